@@ -1,0 +1,1 @@
+//! The benchmark: targets, trials, experiments and their statistics.

@@ -1,0 +1,30 @@
+//! Finds why a C or C++ program crashes, and scores methods that do against known root causes.
+//!
+//! Data flows down the list of modules below, and each uses only those above it.
+#![allow(dead_code, unused_variables)] // TEMPORARY: until the layers are joined
+
+mod interrupt;
+
+mod progress;
+
+mod program;
+
+mod probe;
+
+mod exec;
+
+mod corpus;
+
+mod rank;
+
+mod augment;
+
+mod extract;
+
+mod bench;
+
+mod report;
+
+mod cli;
+
+pub use cli::main;

@@ -1,0 +1,5 @@
+//! The `rcabench` command.
+
+fn main() -> std::process::ExitCode {
+    rcabench::main()
+}

@@ -1,0 +1,78 @@
+//! Progress and warnings on standard error: a live bar on a terminal, plain lines otherwise.
+
+use std::collections::BTreeSet;
+use std::io::{IsTerminal, Write, stderr};
+use std::sync::{LazyLock, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+
+const PLAIN_INTERVAL: Duration = Duration::from_secs(5);
+
+static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+
+/// Prints one line without tearing a bar.
+pub fn note(message: &str) {
+    // A closed standard error is no reason to abandon the work.
+    BARS.suspend(|| drop(writeln!(stderr(), "{message}")));
+}
+
+/// Prints a warning, once however often it is raised.
+pub fn warn(message: &str) {
+    static SEEN: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    let mut seen = SEEN.lock().unwrap_or_else(PoisonError::into_inner);
+    if seen.insert(message.to_owned()) {
+        note(&format!("warning: {message}"));
+    }
+}
+
+/// One piece of long work. The bar goes when this is dropped.
+pub struct Progress {
+    label: String,
+    bar: ProgressBar,
+    /// When the last plain line was printed; `None` on a terminal.
+    plain: Option<Mutex<Instant>>,
+}
+
+impl Progress {
+    /// Starts work of `total` steps, or of unknown length.
+    pub fn start(label: &str, total: Option<u64>) -> Self {
+        let template = match total {
+            Some(_) => "{prefix} [{bar:24}] {wide_msg}",
+            None => "{prefix} {spinner} {elapsed} {wide_msg}",
+        };
+        let style = ProgressStyle::with_template(template).expect("the templates are valid");
+        let bar = BARS.add(total.map_or_else(ProgressBar::no_length, ProgressBar::new));
+        bar.set_style(style.progress_chars("=> "));
+        bar.set_prefix(label.to_owned());
+        let live = stderr().is_terminal();
+        if live {
+            bar.enable_steady_tick(Duration::from_millis(200));
+        }
+        let plain = (!live).then(|| Mutex::new(Instant::now()));
+        Self {
+            label: label.to_owned(),
+            bar,
+            plain,
+        }
+    }
+
+    /// Reports that `position` steps are done. Too dear to call for every execution.
+    pub fn set(&self, position: u64, message: &str) {
+        self.bar.set_position(position);
+        self.bar.set_message(message.to_owned());
+        if let Some(Ok(mut last)) = self.plain.as_ref().map(Mutex::lock)
+            && last.elapsed() >= PLAIN_INTERVAL
+        {
+            *last = Instant::now();
+            note(&format!("{}: {message}", self.label));
+        }
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        self.bar.finish_and_clear();
+        BARS.remove(&self.bar);
+    }
+}
