@@ -36,3 +36,8 @@ impl Augmentation {
         todo!()
     }
 }
+
+/// The method of that name, whatever its case.
+pub fn find(name: &str) -> Option<&'static Augmentation> {
+    METHODS.iter().find(|it| it.name.eq_ignore_ascii_case(name))
+}

@@ -1,10 +1,10 @@
 //! Labelled inputs and their files.
 
-use std::path::Path;
+mod files;
+
 use std::sync::Arc;
 
-#[derive(Debug, thiserror::Error)]
-pub enum Error {}
+pub use files::{Error, Stored};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Label {
@@ -12,7 +12,7 @@ pub enum Label {
     Pass,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Entry {
     pub bytes: Arc<[u8]>,
     pub label: Label,
@@ -21,42 +21,43 @@ pub struct Entry {
 }
 
 /// The seed first, then the inputs in the order in which they were found.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Corpus {
     entries: Vec<Entry>,
 }
 
 impl Corpus {
     pub fn from_seed(seed: &[u8]) -> Self {
-        todo!()
+        let seed = Entry {
+            bytes: seed.into(),
+            label: Label::Crash,
+            time: 0.0,
+        };
+        Self {
+            entries: vec![seed],
+        }
     }
+
+    pub fn push(&mut self, entry: Entry) {
+        self.entries.push(entry);
+    }
+
     pub fn entries(&self) -> &[Entry] {
         &self.entries
     }
+
+    /// How many inputs have `label`. The seed counts as a crash.
     pub fn count(&self, label: Label) -> usize {
-        todo!()
+        let labelled = self.entries.iter().filter(|entry| entry.label == label);
+        labelled.count()
     }
+
     /// The seed and what was found within `seconds`.
     pub fn until(&self, seconds: f64) -> Self {
-        todo!()
+        let (seed, found) = self.entries.split_at(1);
+        let in_time = found.iter().filter(|entry| entry.time <= seconds);
+        Self {
+            entries: seed.iter().chain(in_time).cloned().collect(),
+        }
     }
-    /// Writes `inputs/`, then `result.json` atomically, with `extra` as further keys.
-    pub fn save(
-        &self,
-        folder: &Path,
-        max_timeout: u64,
-        extra: &serde_json::Map<String, serde_json::Value>,
-    ) -> Result<(), Error> {
-        todo!()
-    }
-    /// Reads a folder that we or RCABench wrote; also gives `max_timeout` and the further keys.
-    pub fn load(folder: &Path) -> Result<Stored, Error> {
-        todo!()
-    }
-}
-
-pub struct Stored {
-    pub corpus: Corpus,
-    pub max_timeout: f64,
-    pub extra: serde_json::Map<String, serde_json::Value>,
 }

@@ -26,3 +26,8 @@ impl Extraction {
         todo!()
     }
 }
+
+/// The method of that name, whatever its case.
+pub fn find(name: &str) -> Option<&'static Extraction> {
+    METHODS.iter().find(|it| it.name.eq_ignore_ascii_case(name))
+}

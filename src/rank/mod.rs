@@ -1,22 +1,9 @@
 //! Rankings of lines, ground truth and metrics.
 
-use crate::program::SourceLine;
+mod metrics;
+mod ranking;
+mod truth;
 
-/// One suspect instruction, as its source line.
-#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
-pub struct Suspect {
-    #[serde(flatten)]
-    pub line: SourceLine,
-    /// The calls through which the line was inlined, innermost first.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub inlined_at: Vec<SourceLine>,
-    pub score: f64,
-    /// Reasons, in plain words.
-    pub why: Vec<String>,
-}
-
-/// Suspects, the likeliest first. A line may stand more than once.
-#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
-pub struct Ranking {
-    pub suspects: Vec<Suspect>,
-}
+pub use metrics::Metrics;
+pub use ranking::{Ranking, Suspect};
+pub use truth::{Error, GroundTruth, Location};

@@ -1,0 +1,106 @@
+//! What every extraction returns.
+
+use std::collections::HashMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::program::{Address, Program, SourceLine};
+
+/// A line has many instructions, whose reasons soon only restate the first.
+const REASONS_PER_LINE: usize = 3;
+
+/// One suspect instruction, as its source line.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Suspect {
+    #[serde(flatten)]
+    pub line: SourceLine,
+    /// The calls through which the line was inlined, innermost first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub inlined_at: Vec<SourceLine>,
+    pub score: f64,
+    /// Reasons, in plain words.
+    pub why: Vec<String>,
+}
+
+impl Suspect {
+    /// `None` for an instruction that has no line in the user's code.
+    pub fn at(program: &Program, address: Address, score: f64, why: String) -> Option<Self> {
+        let line = program.line(address)?;
+        let frames = program.frames(address).into_iter();
+        Some(Self {
+            inlined_at: frames.skip_while(|it| *it != line).skip(1).collect(),
+            line,
+            score,
+            why: vec![why],
+        })
+    }
+}
+
+/// Suspects, the likeliest first. A line may stand more than once.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Ranking {
+    pub suspects: Vec<Suspect>,
+}
+
+impl Ranking {
+    /// One entry for each source line, with the place and score of its best suspect and the
+    /// first few distinct reasons of them all.
+    pub fn lines(&self) -> Vec<Suspect> {
+        let mut lines: Vec<Suspect> = Vec::new();
+        let mut positions = HashMap::new();
+        for suspect in &self.suspects {
+            let key = (&suspect.line.file, suspect.line.line);
+            let position = *positions.entry(key).or_insert_with(|| {
+                lines.push(suspect.clone());
+                lines.len() - 1
+            });
+            let reasons = &mut lines[position].why;
+            for reason in &suspect.why {
+                if reasons.len() < REASONS_PER_LINE && !reasons.contains(reason) {
+                    reasons.push(reason.clone());
+                }
+            }
+        }
+        lines
+    }
+}
+
+impl FromIterator<Suspect> for Ranking {
+    fn from_iter<I: IntoIterator<Item = Suspect>>(suspects: I) -> Self {
+        Self {
+            suspects: suspects.into_iter().collect(),
+        }
+    }
+}
+
+#[cfg(test)]
+pub(super) mod tests {
+    use super::*;
+
+    pub fn suspect(file: &str, line: u32, function: &str, score: f64) -> Suspect {
+        Suspect {
+            line: SourceLine {
+                file: file.into(),
+                line,
+                function: function.into(),
+            },
+            inlined_at: Vec::new(),
+            score,
+            why: vec![format!("scored {score}")],
+        }
+    }
+
+    #[test]
+    fn a_line_keeps_its_best_place_and_gathers_distinct_reasons() {
+        let ranking = Ranking::from_iter([
+            suspect("x/a.c", 1, "f", 0.9),
+            suspect("y/a.c", 1, "g", 0.8),
+            suspect("x/a.c", 1, "f", 0.7),
+            suspect("x/a.c", 1, "f", 0.7),
+        ]);
+        let lines = ranking.lines();
+        let scores: Vec<f64> = lines.iter().map(|line| line.score).collect();
+        assert_eq!(scores, [0.9, 0.8]);
+        assert_eq!(lines[0].why, ["scored 0.9", "scored 0.7"]);
+    }
+}

@@ -1,0 +1,227 @@
+//! The lines accepted as a bug's root cause.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{fmt, fs, io};
+
+use crate::program::{Program, SourceLine};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot read {path}: {cause}")]
+    Read { path: PathBuf, cause: io::Error },
+    #[error("line {number}: {text:?} is not a location; write one a line, such as src/lapi.c:1292")]
+    Malformed { number: usize, text: String },
+    #[error("no location is listed; write one a line, such as src/lapi.c:1292")]
+    Empty,
+    #[error("{path}: {cause}")]
+    InFile { path: PathBuf, cause: Box<Error> },
+}
+
+/// One accepted line.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Location {
+    /// A file name, after as many of its folders as were given.
+    pub file: String,
+    pub line: u32,
+}
+
+impl Location {
+    pub fn matches(&self, line: &SourceLine) -> bool {
+        self.line == line.line && self.is_in(&line.file)
+    }
+
+    /// Whether `path` ends in our folders and name, whatever their case.
+    fn is_in(&self, path: &str) -> bool {
+        let mut parts = parts_from_end(path);
+        let mut wanted = self.file.rsplit('/');
+        wanted.all(|want| parts.next().is_some_and(|it| it.eq_ignore_ascii_case(want)))
+    }
+
+    /// Reads `file:line`, also with a column after it or another separator.
+    fn parse(text: &str) -> Option<Self> {
+        fn split_number(text: &str) -> Option<(&str, u32)> {
+            let separators = [':', ',', ';', ' ', '\t'];
+            let (rest, number) = text.trim_end_matches(separators).rsplit_once(separators)?;
+            Some((rest.trim_end_matches(separators), number.parse().ok()?))
+        }
+        let quotes = ['"', '\'', '`'];
+        let (mut file, mut line) = split_number(text.trim_matches(quotes))?;
+        // In `a.c:10:5` the last number is a column; in `a.c:10,12` it may be a second line.
+        if text.ends_with(&format!(":{line}")) {
+            (file, line) = split_number(file).unwrap_or((file, line));
+        }
+        let mut parts: Vec<&str> = parts_from_end(file.trim_matches(quotes)).collect();
+        parts.reverse();
+        let file = parts.join("/");
+        let plausible = !file.is_empty() && !file.contains([':', ',', ';', '\t', '\0']);
+        (plausible && line > 0).then_some(Self { file, line })
+    }
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.file, self.line)
+    }
+}
+
+/// The name and folders of a path, innermost first, with `.` and `..` resolved.
+fn parts_from_end(path: &str) -> impl Iterator<Item = &str> {
+    let mut ups = 0;
+    path.rsplit(['/', '\\']).filter(move |&part| match part {
+        "" | "." => false,
+        ".." => {
+            ups += 1;
+            false
+        }
+        _ if ups > 0 => {
+            ups -= 1;
+            false
+        }
+        _ => true,
+    })
+}
+
+/// A function, as its file and name: static functions of different files may share a name.
+pub(super) type Function = (Arc<str>, Arc<str>);
+
+pub(super) fn function_of(line: &SourceLine) -> Function {
+    (line.file.clone(), line.function.clone())
+}
+
+/// The accepted lines of one bug. Ranking any of them finds it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct GroundTruth {
+    locations: Vec<Location>,
+    pub(super) functions: BTreeSet<Function>,
+}
+
+impl GroundTruth {
+    /// Reads one location a line. `#` starts a comment.
+    pub fn parse(text: &str) -> Result<Self, Error> {
+        let text = text.trim_start_matches('\u{feff}');
+        let mut locations = Vec::new();
+        for (number, line) in (1..).zip(text.lines().flat_map(|line| line.split('\r'))) {
+            let line = line.split_once(" #").map_or(line, |(code, _)| code).trim();
+            if line.is_empty() || line.starts_with('#') {
+                continue;
+            }
+            locations.push(Location::parse(line).ok_or_else(|| Error::Malformed {
+                number,
+                text: line.chars().take(80).collect(),
+            })?);
+        }
+        if locations.is_empty() {
+            return Err(Error::Empty);
+        }
+        Ok(Self {
+            locations,
+            functions: BTreeSet::new(),
+        })
+    }
+
+    pub fn read(path: &Path) -> Result<Self, Error> {
+        let text = fs::read_to_string(path).map_err(|cause| Error::Read {
+            path: path.to_owned(),
+            cause,
+        })?;
+        Self::parse(&text).map_err(|cause| Error::InFile {
+            path: path.to_owned(),
+            cause: Box::new(cause),
+        })
+    }
+
+    pub fn locations(&self) -> &[Location] {
+        &self.locations
+    }
+
+    pub fn accepts(&self, line: &SourceLine) -> bool {
+        self.locations.iter().any(|it| it.matches(line))
+    }
+
+    /// Finds the functions that hold the accepted lines, so that a method can rank the right
+    /// function without ranking the line. Returns the locations that have no code.
+    pub fn locate(&mut self, program: &Program) -> Vec<Location> {
+        let instructions = program.blocks().iter().flat_map(|it| &it.instructions);
+        self.locate_among(instructions.flat_map(|&address| program.frames(address)))
+    }
+
+    pub(super) fn locate_among(&mut self, code: impl Iterator<Item = SourceLine>) -> Vec<Location> {
+        let mut files: BTreeMap<Arc<str>, BTreeMap<u32, Arc<str>>> = BTreeMap::new();
+        for line in code.filter(|line| self.locations.iter().any(|it| it.is_in(&line.file))) {
+            let lines = files.entry(line.file).or_default();
+            lines.entry(line.line).or_insert(line.function);
+        }
+        let mut without_code = Vec::new();
+        for location in &self.locations {
+            let mut has_code = false;
+            for (file, lines) in files.iter().filter(|(file, _)| location.is_in(file)) {
+                has_code |= lines.contains_key(&location.line);
+                // A declaration or comment belongs to the function whose code surrounds it.
+                if let Some((_, above)) = lines.range(..=location.line).next_back()
+                    && let Some((_, below)) = lines.range(location.line..).next()
+                    && above == below
+                {
+                    self.functions.insert((file.clone(), above.clone()));
+                }
+            }
+            if !has_code {
+                without_code.push(location.clone());
+            }
+        }
+        without_code
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::rank::ranking::tests::suspect;
+
+    #[test]
+    fn ways_of_typing_give_the_same_locations() {
+        let clean = GroundTruth::parse("src/a.c:10\nb c.c:7\n").unwrap();
+        assert_eq!(clean.locations()[1].to_string(), "b c.c:7");
+        for text in [
+            "\u{feff}src/a.c:10\r\n\r\nb c.c:7",
+            "src/a.c:10\rb c.c:7\r",
+            "# the fix\n  ./src/a.c : 10  # no check\nb c.c:7:21\n",
+            "src\\a.c,10\n\"b c.c\";7;",
+            "../src/a.c\t10\n`b c.c:7`",
+        ] {
+            assert_eq!(GroundTruth::parse(text).unwrap(), clean, "{text:?}");
+        }
+    }
+
+    #[test]
+    fn what_is_no_location_is_refused_with_its_line() {
+        for text in [
+            "a.c",
+            "a.c:0",
+            ":3",
+            "a.c:x",
+            "a.c:3-5",
+            "a.c:3,5",
+            "a.c:3 b.c:5",
+        ] {
+            let result = GroundTruth::parse(&format!("ok.c:1\r\n{text}"));
+            assert!(
+                matches!(result, Err(Error::Malformed { number: 2, .. })),
+                "{text}"
+            );
+        }
+        assert!(matches!(GroundTruth::parse("#\n\n"), Err(Error::Empty)));
+    }
+
+    #[test]
+    fn folders_match_as_a_suffix_of_whole_names() {
+        let truth = GroundTruth::parse("lib/IO.c:5").unwrap();
+        let accepts = |file, line| truth.accepts(&suspect(file, line, "f", 0.0).line);
+        assert!(accepts("/x/lib/io.c", 5));
+        assert!(accepts("/x/lib/build/.././io.c", 5));
+        assert!(!accepts("/x/zlib/io.c", 5));
+        assert!(!accepts("io.c", 5));
+        assert!(!accepts("/x/lib/io.c", 6));
+    }
+}
