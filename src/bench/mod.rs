@@ -1,1 +1,3 @@
 //! The benchmark: targets, trials, experiments and their statistics.
+
+pub mod target;

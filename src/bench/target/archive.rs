@@ -1,0 +1,83 @@
+//! Hashing and unpacking source archives.
+
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::{Component, Path, PathBuf};
+
+use sha2::{Digest, Sha256};
+
+use super::cache;
+use super::error::{Context, Error};
+use crate::interrupt;
+use crate::progress::Progress;
+
+pub fn sha256(path: &Path) -> Result<String, Error> {
+    let mut file = BufReader::new(File::open(path).context("read", path)?);
+    let mut hash = Sha256::new();
+    loop {
+        let piece = file.fill_buf().context("read", path)?;
+        if piece.is_empty() {
+            return Ok(cache::hex(&hash.finalize()));
+        }
+        hash.update(piece);
+        let length = piece.len();
+        file.consume(length);
+    }
+}
+
+/// Unpacks the archive's `folder` as the new folder `to`. The suffix of `name` gives the format.
+pub fn unpack(archive: &Path, name: &str, folder: &Path, to: &Path) -> Result<(), Error> {
+    let file = BufReader::new(File::open(archive).context("read", archive)?);
+    let suffix = name.rsplit('.').next().unwrap_or_default().to_lowercase();
+    let stream: Box<dyn Read> = match suffix.as_str() {
+        "crate" | "gz" | "tgz" => Box::new(flate2::bufread::MultiGzDecoder::new(file)),
+        "bz2" => Box::new(bzip2::bufread::MultiBzDecoder::new(file)),
+        "xz" => Box::new(lzma_rust2::XzReader::new(file, true)),
+        "tar" => Box::new(file),
+        _ => {
+            return Err(Error::Invalid(format!(
+                "cannot unpack {name}: give a .tar, .tar.gz, .tar.bz2, .tar.xz or .crate file"
+            )));
+        }
+    };
+    let folder = without_dots(folder);
+    let staging = to.with_added_extension("unpacking");
+    cache::recreate(&staging)?;
+    extract(stream, name, &folder, &staging).context("unpack", archive)?;
+    if interrupt::requested() {
+        return Err(Error::Interrupted);
+    }
+    let unpacked = staging.join(&folder);
+    if !unpacked.is_dir() {
+        return Err(Error::Invalid(format!(
+            "{name} has no folder {}; correct `folder` in target.toml",
+            folder.display()
+        )));
+    }
+    fs::rename(&unpacked, to).context("create", to)?;
+    if staging.exists() {
+        fs::remove_dir_all(&staging).context("remove", &staging)?;
+    }
+    Ok(())
+}
+
+fn extract(stream: impl Read, name: &str, folder: &Path, to: &Path) -> io::Result<()> {
+    let progress = Progress::start(&format!("unpacking {name}"), None);
+    for (count, entry) in (0..).zip(tar::Archive::new(stream).entries()?) {
+        let mut entry = entry?;
+        if interrupt::requested() {
+            break;
+        }
+        if without_dots(&entry.path()?).starts_with(folder) {
+            // This refuses to write outside `to`, through `..` or through a link.
+            entry.unpack_in(to)?;
+        }
+        progress.set(count, &format!("{count} files"));
+    }
+    Ok(())
+}
+
+fn without_dots(path: &Path) -> PathBuf {
+    let parts = path.components();
+    parts.filter(|part| *part != Component::CurDir).collect()
+}

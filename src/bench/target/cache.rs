@@ -1,0 +1,128 @@
+//! The user's cache folder, shared safely between processes.
+
+use std::fs::{self, File, TryLockError};
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::{env, thread};
+
+use sha2::{Digest, Sha256};
+
+use super::error::{Context, Error};
+use super::tool::POLL;
+use crate::interrupt;
+use crate::progress::Progress;
+
+/// Changes when the same recipe would give a different folder.
+const LAYOUT: &str = "1";
+
+/// The folder `name` in the cache, made if need be.
+pub fn folder(name: &str) -> Result<PathBuf, Error> {
+    let set = |name| {
+        env::var_os(name)
+            .filter(|v| !v.is_empty())
+            .map(PathBuf::from)
+    };
+    // The XDG specification says to ignore a relative path.
+    let xdg = set("XDG_CACHE_HOME").filter(|path| path.is_absolute());
+    let general = xdg.or_else(|| Some(env::home_dir()?.join(".cache")));
+    let root = set("RCABENCH_CACHE").or_else(|| Some(general?.join("rcabench")));
+    let path = root.ok_or(Error::NoCache)?.join(name);
+    fs::create_dir_all(&path)
+        .and_then(|()| fs::canonicalize(&path))
+        .context("create the cache folder (RCABENCH_CACHE moves it)", &path)
+}
+
+pub fn hex(digest: &[u8]) -> String {
+    digest.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// A hash of everything that decides what a build produces.
+pub struct Key(Sha256);
+
+impl Key {
+    pub fn new() -> Self {
+        Self(Sha256::new_with_prefix(LAYOUT))
+    }
+
+    pub fn add(&mut self, part: impl AsRef<[u8]>) {
+        // With its length, so that text cannot move from one part into the next unnoticed.
+        self.0.update(part.as_ref().len().to_le_bytes());
+        self.0.update(part);
+    }
+}
+
+/// The right to fill one place in the cache.
+pub struct Lock(File);
+
+impl Lock {
+    /// Waits until no other process or thread holds the lock on `place`.
+    pub fn take(place: &Path, label: &str) -> Result<Self, Error> {
+        let path = place.with_added_extension("lock");
+        let mut options = File::options();
+        let file = options.read(true).append(true).create(true).open(&path);
+        let file = file.context("create", &path)?;
+        let mut waiting = None;
+        loop {
+            match file.try_lock() {
+                Ok(()) => return Ok(Self(file)),
+                Err(TryLockError::Error(cause)) => return Err(cause).context("lock", &path),
+                Err(TryLockError::WouldBlock) if interrupt::requested() => {
+                    return Err(Error::Interrupted);
+                }
+                Err(TryLockError::WouldBlock) => {
+                    let progress = waiting.get_or_insert_with(|| Progress::start(label, None));
+                    progress.set(0, "waiting for another process that is doing the same");
+                    thread::sleep(POLL);
+                }
+            }
+        }
+    }
+
+    /// An empty standard input that shares the lock. If we are killed, a tool that was given it
+    /// keeps the next process out until it has stopped writing.
+    pub fn as_stdin(&self) -> std::io::Result<File> {
+        self.0.try_clone()
+    }
+}
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        // Closing is not enough while a daemon that the build started still has the descriptor.
+        drop(self.0.unlock());
+    }
+}
+
+/// Returns the build folder for `key`, first calling `fill` on it unless that once succeeded.
+///
+/// The work happens in place, not under a temporary name: debug information records the path.
+pub fn build_once(
+    name: &str,
+    key: Key,
+    label: &str,
+    fill: impl FnOnce(&Path, &Lock) -> Result<(), Error>,
+) -> Result<PathBuf, Error> {
+    let plain = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
+    let name = name.replace(|c| !plain(c), "_");
+    let name = name.trim_matches(['-', '.']);
+    let name = if name.is_empty() { "build" } else { name };
+    let dir = folder("builds")?.join(format!("{name}-{}", hex(&key.0.finalize()[..6])));
+    let done = dir.join("done");
+    if done.exists() {
+        return Ok(dir);
+    }
+    let lock = Lock::take(&dir, label)?;
+    if !done.exists() {
+        recreate(&dir)?;
+        fill(&dir, &lock)?;
+        fs::write(&done, "").context("write", &done)?;
+    }
+    Ok(dir)
+}
+
+/// Makes an empty folder, in place of whatever an unfinished attempt left.
+pub fn recreate(dir: &Path) -> Result<(), Error> {
+    match fs::remove_dir_all(dir) {
+        Err(cause) if cause.kind() != ErrorKind::NotFound => Err(cause).context("clear", dir),
+        _ => fs::create_dir_all(dir).context("create", dir),
+    }
+}

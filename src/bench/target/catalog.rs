@@ -1,0 +1,108 @@
+//! The targets on offer: the bundled ones and those in the user's folders.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::error::{Context, Error};
+use super::folder::{self, Folder};
+use super::{DEFAULT_SEED, Recipe, Target, classic, manifest};
+
+/// Targets by id.
+#[derive(Debug)]
+pub struct Catalog {
+    /// A broken folder keeps its message, so that it stops only those who ask for it.
+    targets: BTreeMap<String, Result<Target, String>>,
+}
+
+impl Catalog {
+    /// Adds `extra_dirs` to the bundled targets. On equal ids the later folder wins.
+    pub fn open(extra_dirs: &[PathBuf]) -> Result<Self, Error> {
+        let mut folders: Vec<Folder> = Folder::bundled().filter(is_target).collect();
+        for dir in extra_dirs {
+            folders.extend(targets_in(dir)?);
+        }
+        let targets = folders
+            .iter()
+            .map(|folder| {
+                let target = load(folder).map_err(|error| error.to_string());
+                (folder::file_name(folder.path()), target)
+            })
+            .collect();
+        Ok(Self { targets })
+    }
+
+    /// Sorted.
+    pub fn ids(&self) -> Vec<&str> {
+        self.targets.keys().map(String::as_str).collect()
+    }
+
+    /// Finds a target. Letter case matters only where it tells two ids apart.
+    pub fn get(&self, id: &str) -> Result<&Target, Error> {
+        let found = self.targets.get(id).or_else(|| {
+            let mut all = self.targets.iter();
+            all.find_map(|(known, target)| known.eq_ignore_ascii_case(id).then_some(target))
+        });
+        match found {
+            Some(Ok(target)) => Ok(target),
+            Some(Err(message)) => Err(Error::Invalid(message.clone())),
+            None => Err(Error::UnknownTarget {
+                id: id.to_owned(),
+                nearest: self.nearest(&id.to_lowercase()).to_owned(),
+            }),
+        }
+    }
+
+    fn nearest(&self, id: &str) -> &str {
+        // Someone who types only a program or a CVE number means an id that holds it.
+        let distance = |known: &&str| (!known.contains(id), strsim::levenshtein(known, id));
+        self.ids()
+            .into_iter()
+            .min_by_key(distance)
+            .unwrap_or_default()
+    }
+}
+
+fn is_target(folder: &Folder) -> bool {
+    folder.has(manifest::FILE) || folder.has(classic::CONFIG)
+}
+
+/// The targets in `dir`, which may also be one target's own folder.
+fn targets_in(dir: &Path) -> Result<Vec<Folder>, Error> {
+    let root = fs::canonicalize(dir).context("open the folder of targets", dir)?;
+    let itself = Folder::Disk(root.clone());
+    if is_target(&itself) {
+        return Ok(vec![itself]);
+    }
+    let found: Vec<Folder> = folder::entries(&root)?
+        .into_iter()
+        .filter(|path| !folder::file_name(path).starts_with('.'))
+        .map(Folder::Disk)
+        .filter(is_target)
+        .collect();
+    if found.is_empty() {
+        return Err(Error::NoTargets(dir.to_owned()));
+    }
+    Ok(found)
+}
+
+fn load(folder: &Folder) -> Result<Target, Error> {
+    let (bug, locations, recipe) = if folder.has(manifest::FILE) {
+        let (bug, locations, recipe) = manifest::load(folder)?;
+        (bug, locations, Recipe::Native(Box::new(recipe)))
+    } else {
+        let (locations, recipe) = classic::load(folder)?;
+        (Default::default(), locations, Recipe::Classic(recipe))
+    };
+    let seeds = folder.files_in("seeds")?;
+    if !seeds.contains_key(DEFAULT_SEED) {
+        return Err(folder.invalid("seeds", "put a crashing input called `default` here"));
+    }
+    Ok(Target {
+        id: folder::file_name(folder.path()),
+        bug,
+        locations,
+        seeds,
+        recipe,
+    })
+}

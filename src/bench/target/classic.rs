@@ -1,0 +1,177 @@
+//! Target folders in RCABench's format, used as they are.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use super::cache::{self, Lock};
+use super::error::{Context, Error};
+use super::folder::{self, Folder};
+use super::toolchain::Toolchain;
+use super::{Built, build, manifest, tool};
+use crate::{exec, progress};
+
+pub const CONFIG: &str = "config.sh";
+const BUILD: &str = "build.sh";
+const PREINSTALL: &str = "preinstall.sh";
+const LOCATIONS: &str = "root_causes/locations";
+
+/// The folder name that `build.sh` is called with.
+const BUILD_DIR: &str = "source";
+
+#[derive(Debug)]
+pub struct Recipe {
+    folder: PathBuf,
+}
+
+/// Reads the accepted lines. No script runs before the target is built.
+pub fn load(folder: &Folder) -> Result<(Vec<String>, Recipe), Error> {
+    for script in [CONFIG, BUILD] {
+        tool::refuse_crlf(folder, script, &folder.read(script)?)?;
+    }
+    let locations = manifest::parse_locations(&folder.read_text(LOCATIONS)?)
+        .map_err(|why| folder.invalid(LOCATIONS, why))?;
+    let folder = folder.path().to_owned();
+    Ok((locations, Recipe { folder }))
+}
+
+impl Recipe {
+    pub fn build(&self, id: &str) -> Result<Built, Error> {
+        let mut toolchain = Toolchain::from_env();
+        // These scripts link with LDFLAGS alone, which must then bring the sanitizer's runtime.
+        let flags = toolchain.cflags.split_whitespace();
+        for flag in flags.filter(|flag| flag.starts_with("-fsanitize=")) {
+            toolchain.ldflags = format!("{flag} {}", toolchain.ldflags).trim().to_owned();
+        }
+        let mut files = BTreeMap::new();
+        collect_files(&self.folder, Path::new(""), &mut files)?;
+        let mut key = toolchain.key()?;
+        for (name, contents) in &files {
+            if !name.starts_with("seeds") && !name.starts_with("root_causes") {
+                key.add(name.as_os_str().as_bytes());
+                key.add(contents);
+            }
+        }
+        let label = format!("building {id}");
+        let dir = cache::build_once(id, key, &label, |dir, lock| {
+            // The scripts build beside themselves, and the user's folder must stay as it is.
+            for name in files.keys() {
+                let copy = dir.join("root").join(name);
+                let parent = copy.parent().unwrap_or(dir);
+                fs::create_dir_all(parent).context("create", parent)?;
+                fs::copy(self.folder.join(name), &copy).context("write", &copy)?;
+            }
+            self.compile(id, dir, &toolchain, lock)
+        })?;
+        let root = dir.join("root");
+        Ok(Built {
+            command: self.command(&root)?,
+            source: root.join(BUILD_DIR),
+        })
+    }
+
+    fn compile(
+        &self,
+        id: &str,
+        dir: &Path,
+        toolchain: &Toolchain,
+        lock: &Lock,
+    ) -> Result<(), Error> {
+        let root = dir.join("root");
+        let log = dir.join("build.log");
+        let label = format!("building {id}");
+        let program = self.command(&root)?.program;
+        let mut script = bash(&root)?;
+        script.args([BUILD, BUILD_DIR]);
+        for (name, value) in toolchain.variables() {
+            script
+                .env_remove(name)
+                .env(format!("TARGET_DEF_{name}"), value);
+        }
+        progress::note(&format!("{label} (once) in {}", dir.display()));
+        let status = tool::run(&mut script, &log, lock, &label)?;
+        // RCABench ignores the status too: libxml2's script fails after making its program.
+        // One that was killed, though, may have left half a program.
+        if program.is_file() && status.code().is_some() {
+            if !status.success() {
+                progress::warn(&format!(
+                    "{id}: {BUILD} ended with {status}, but it made the program; see {}",
+                    log.display()
+                ));
+            }
+            return Ok(());
+        }
+        Err(Error::Build {
+            id: id.to_owned(),
+            why: format!(
+                "{BUILD} ended with {status} and did not finish {}",
+                program.display()
+            ),
+            tail: tool::tail(&log),
+            log,
+            advice: self.preinstall_advice(),
+        })
+    }
+
+    fn preinstall_advice(&self) -> String {
+        let path = self.folder.join(PREINSTALL);
+        if !path.exists() {
+            return String::new();
+        }
+        format!(
+            "\nIt may need what {} installs. That takes root, so it was not run:\n{}",
+            path.display(),
+            tool::tail(&path)
+        )
+    }
+
+    /// Asks bash for the two variables that `config.sh` sets.
+    fn command(&self, root: &Path) -> Result<exec::Command, Error> {
+        let invalid = |why: &str| Folder::Disk(self.folder.clone()).invalid(CONFIG, why);
+        let print = format!(r#". ./{CONFIG} >&2; printf '%s\0%s' "${{RELPATH-}}" "${{ARGS-}}""#);
+        let mut shell = bash(root)?;
+        shell.env_remove("RELPATH").env_remove("ARGS");
+        let output = shell.args(["-c", &print]).stdin(Stdio::null()).output();
+        let output = output.context("run", &root.join(CONFIG))?;
+        let printed = String::from_utf8_lossy(&output.stdout);
+        let Some((relative, args)) = printed
+            .split_once('\0')
+            .filter(|(path, _)| !path.is_empty())
+        else {
+            let said = String::from_utf8_lossy(&output.stderr);
+            return Err(invalid(format!("it must set RELPATH\n{said}").trim_end()));
+        };
+        let args = shlex::split(args).ok_or_else(|| invalid("ARGS has an unclosed quote"))?;
+        Ok(exec::Command {
+            program: root.join(BUILD_DIR).join(relative),
+            args: args.into_iter().map(Into::into).collect(),
+            ..Default::default()
+        })
+    }
+}
+
+fn bash(root: &Path) -> Result<Command, Error> {
+    let mut bash = Command::new(tool::find("bash", "RCABench's scripts need it on PATH")?);
+    build::prepare_script(&mut bash, root);
+    bash.env("TARGET_ROOT", root);
+    Ok(bash)
+}
+
+/// Reads every file below `root/under`, except git's own.
+fn collect_files(
+    root: &Path,
+    under: &Path,
+    files: &mut BTreeMap<PathBuf, Vec<u8>>,
+) -> Result<(), Error> {
+    for path in folder::entries(&root.join(under))? {
+        let name = under.join(path.file_name().unwrap_or_default());
+        if path.is_file() {
+            files.insert(name, fs::read(&path).context("read", &path)?);
+        } else if path.is_dir() && !name.ends_with(".git") {
+            collect_files(root, &name, files)?;
+        }
+    }
+    Ok(())
+}

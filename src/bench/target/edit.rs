@@ -1,0 +1,96 @@
+//! Small changes to a source tree, which put a bug back or repair it.
+
+use std::cmp::Reverse;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::error::{Context, Error};
+
+/// Replaces the text `old`, which starts in line `line` of `file`, by `new`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Edit {
+    pub file: PathBuf,
+    pub line: usize,
+    /// Empty to insert at the start of the line.
+    #[serde(default)]
+    pub old: String,
+    pub new: String,
+}
+
+/// Makes all `edits`, whose line numbers are those before any of them.
+pub fn apply(root: &Path, edits: &[Edit]) -> Result<(), Error> {
+    let mut bottom_up: Vec<&Edit> = edits.iter().collect();
+    bottom_up.sort_by_key(|edit| Reverse(edit.line));
+    for edit in bottom_up {
+        let path = root.join(&edit.file);
+        let text = fs::read(&path).context("edit", &path)?;
+        let edited = edit.applied_to(&text).ok_or_else(|| {
+            Error::Invalid(format!(
+                "cannot edit {}: {:?} does not start in line {}; correct the edit in target.toml",
+                path.display(),
+                edit.old,
+                edit.line
+            ))
+        })?;
+        fs::write(&path, edited).context("edit", &path)?;
+    }
+    Ok(())
+}
+
+impl Edit {
+    fn applied_to(&self, text: &[u8]) -> Option<Vec<u8>> {
+        let mut lines = text.split_inclusive(|&byte| byte == b'\n').map(<[u8]>::len);
+        let mut start = 0;
+        for _ in 0..self.line.checked_sub(1)? {
+            start += lines.next()?;
+        }
+        // Text may be added after the last line.
+        let end = start + lines.next().unwrap_or(1);
+        let at = (start..end).find(|&at| text[at..].starts_with(self.old.as_bytes()))?;
+        Some(
+            [
+                &text[..at],
+                self.new.as_bytes(),
+                &text[at + self.old.len()..],
+            ]
+            .concat(),
+        )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn edited(line: usize, old: &str, new: &str) -> Option<String> {
+        let edit = Edit {
+            file: PathBuf::new(),
+            line,
+            old: old.into(),
+            new: new.into(),
+        };
+        let bytes = edit.applied_to(b"a = 1;\nb = 1;\nc = 2;\n")?;
+        String::from_utf8(bytes).ok()
+    }
+
+    #[test]
+    fn only_the_named_line_changes() {
+        assert_eq!(edited(2, "1", "7").unwrap(), "a = 1;\nb = 7;\nc = 2;\n");
+        assert_eq!(edited(2, "2", "7"), None);
+    }
+
+    #[test]
+    fn text_may_span_lines_or_be_inserted() {
+        assert_eq!(edited(1, "1;\nb = ", "").unwrap(), "a = 1;\nc = 2;\n");
+        assert_eq!(edited(4, "", "d;").unwrap(), "a = 1;\nb = 1;\nc = 2;\nd;");
+    }
+
+    #[test]
+    fn lines_that_do_not_exist_are_refused() {
+        assert_eq!(edited(0, "a", "b"), None);
+        assert_eq!(edited(5, "", "b"), None);
+    }
+}

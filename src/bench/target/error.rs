@@ -1,0 +1,70 @@
+//! What can go wrong with a target, each with the next step.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot {action} {}: {cause}", path.display())]
+    Io {
+        action: &'static str,
+        path: PathBuf,
+        cause: io::Error,
+    },
+    #[error("no target is called '{id}'; the nearest is '{nearest}' (see `rcabench target list`)")]
+    UnknownTarget { id: String, nearest: String },
+    #[error("{id} has no seed called '{name}'; it has: {known}")]
+    UnknownSeed {
+        id: String,
+        name: String,
+        known: String,
+    },
+    #[error("{} holds no target: each needs a folder with target.toml, or with RCABench's config.sh and build.sh", .0.display())]
+    NoTargets(PathBuf),
+    /// A target's files are wrong. The text names the file.
+    #[error("{0}")]
+    Invalid(String),
+    #[error("cannot tell where the cache is; set RCABENCH_CACHE to a folder")]
+    NoCache,
+    #[error("`{tool}` was not found; {remedy}")]
+    MissingTool { tool: String, remedy: String },
+    #[error(
+        "cannot get {file}: {why}\nIf you have that file from elsewhere, pass it to `rcabench target build --archive FILE`. Its SHA-256 is {sha256}."
+    )]
+    Download {
+        file: String,
+        why: String,
+        sha256: String,
+    },
+    #[error("{} is not the expected archive: its SHA-256 is {found}, not {expected}", path.display())]
+    Checksum {
+        path: PathBuf,
+        expected: String,
+        found: String,
+    },
+    #[error("{id} did not build: {why}. The end of {}:\n{tail}{advice}", log.display())]
+    Build {
+        id: String,
+        why: String,
+        log: PathBuf,
+        tail: String,
+        advice: String,
+    },
+    #[error("interrupted")]
+    Interrupted,
+}
+
+/// Names the action and the file that an I/O error belongs to.
+pub trait Context<T> {
+    fn context(self, action: &'static str, path: &Path) -> Result<T, Error>;
+}
+
+impl<T> Context<T> for io::Result<T> {
+    fn context(self, action: &'static str, path: &Path) -> Result<T, Error> {
+        self.map_err(|cause| Error::Io {
+            action,
+            path: path.to_owned(),
+            cause,
+        })
+    }
+}

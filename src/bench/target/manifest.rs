@@ -1,0 +1,211 @@
+//! `target.toml`, the file that describes a target. docs/targets.md lists its keys.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::build::Recipe;
+use super::edit::Edit;
+use super::error::Error;
+use super::folder::{self, Folder};
+use super::source::{Origin, Source};
+use crate::rank::GroundTruth;
+
+pub const FILE: &str = "target.toml";
+
+/// The newest version of the format that we read, and the one that we write.
+pub const SCHEMA: i64 = 1;
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Manifest {
+    pub schema: i64,
+    #[serde(default)]
+    pub bug: Bug,
+    pub root_cause: RootCause,
+    pub source: Option<SourceTable>,
+    pub build: Build,
+    pub run: Run,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub reintroduce: Vec<Edit>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub repair: Vec<Edit>,
+}
+
+/// Facts about a bug, for people and for tables. No method sees them.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Bug {
+    /// The program's name, without its version.
+    pub program: String,
+    /// The version that is built.
+    pub version: String,
+    /// A CVE number or another public name.
+    pub name: String,
+    /// Such as `use-after-free`.
+    pub kind: String,
+    /// What the code does wrong.
+    pub cause: String,
+    /// The upstream fix.
+    pub fix: String,
+    /// Kept out of the development of methods, to measure them on.
+    pub held_out: bool,
+    /// The version that is built had the fix, and an edit takes it out.
+    #[serde(skip)]
+    pub reintroduced: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RootCause {
+    pub lines: Vec<String>,
+    #[serde(default)]
+    pub reasoning: String,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SourceTable {
+    #[serde(rename = "crate")]
+    pub krate: Option<String>,
+    pub version: Option<String>,
+    pub debian: Option<String>,
+    pub suite: Option<String>,
+    pub file: Option<String>,
+    pub sha256: String,
+    pub inner: Option<PathBuf>,
+    pub folder: Option<PathBuf>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Build {
+    pub script: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub files: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub needs: Vec<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Run {
+    pub program: PathBuf,
+    #[serde(default)]
+    pub args: Vec<String>,
+    pub input_name: Option<String>,
+}
+
+/// Reads a target's description, its accepted lines and all that its build needs.
+pub fn load(folder: &Folder) -> Result<(Bug, Vec<String>, Recipe), Error> {
+    let invalid = |why: String| folder.invalid(FILE, why);
+    let manifest = parse(&folder.read_text(FILE)?).map_err(invalid)?;
+    let locations = parse_locations(&manifest.root_cause.lines.join("\n"))
+        .map_err(|why| invalid(format!("in `lines` of [root_cause], {why}")))?;
+    let mut files = BTreeMap::new();
+    for path in manifest.build.files.iter().chain([&manifest.build.script]) {
+        let name = folder::file_name(Path::new(path));
+        if files.insert(name.clone(), folder.read(path)?).is_some() {
+            return Err(invalid(format!("two files of [build] are called {name}")));
+        }
+    }
+    let script = folder::file_name(Path::new(&manifest.build.script));
+    super::tool::refuse_crlf(folder, &manifest.build.script, &files[&script])?;
+    let source = manifest.source.map(|table| table.resolve(folder));
+    let bug = Bug {
+        reintroduced: !manifest.reintroduce.is_empty(),
+        ..manifest.bug
+    };
+    let recipe = Recipe {
+        name: format!("{}-{}", bug.program, bug.version),
+        source: source.transpose().map_err(invalid)?,
+        script,
+        files,
+        needs: manifest.build.needs,
+        run: manifest.run,
+        reintroduce: manifest.reintroduce,
+        repair: manifest.repair,
+    };
+    Ok((bug, locations, recipe))
+}
+
+fn parse(text: &str) -> Result<Manifest, String> {
+    // The version comes first: a newer file has keys that would otherwise be called mistakes.
+    let table: toml::Table = toml::from_str(text).map_err(|error| error.to_string())?;
+    match table.get("schema").and_then(toml::Value::as_integer) {
+        Some(SCHEMA) => {}
+        Some(newer) if newer > SCHEMA => {
+            return Err(format!(
+                "its schema is {newer}, and this rcabench reads up to {SCHEMA}; upgrade rcabench"
+            ));
+        }
+        _ => return Err(format!("it must start with `schema = {SCHEMA}`")),
+    }
+    let manifest: Manifest = toml::from_str(text).map_err(|error| error.to_string())?;
+    let edits = manifest.reintroduce.iter().chain(&manifest.repair);
+    let outside = edits
+        .map(|edit| &edit.file)
+        .chain([&manifest.run.program])
+        .chain(
+            manifest
+                .source
+                .iter()
+                .flat_map(|it| it.folder.iter().chain(&it.inner)),
+        )
+        .find(|path| !folder::stays_inside(path));
+    if let Some(path) = outside {
+        let path = path.display();
+        return Err(format!("{path} must be a relative path inside the source"));
+    }
+    Ok(manifest)
+}
+
+/// Reads accepted lines, one a line, and spells each as `file:line`.
+pub fn parse_locations(text: &str) -> Result<Vec<String>, String> {
+    let truth = GroundTruth::parse(text).map_err(|error| error.to_string())?;
+    Ok(truth.locations().iter().map(ToString::to_string).collect())
+}
+
+impl SourceTable {
+    fn resolve(self, target: &Folder) -> Result<Source, String> {
+        let sha256 = self.sha256.to_ascii_lowercase();
+        if sha256.len() != 64 || !sha256.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+            return Err("sha256 must be 64 hexadecimal digits, as sha256sum prints them".into());
+        }
+        let mut top = PathBuf::new();
+        let (file, origin) = match (self.krate, self.version, self.debian, self.suite, self.file) {
+            (Some(name), Some(version), None, None, None) => {
+                top.push(format!("{name}-{version}"));
+                let file = format!("{name}-{version}.crate");
+                (file, Origin::Crate { name, version })
+            }
+            (None, None, Some(package), Some(suite), Some(file)) => {
+                (file, Origin::Debian { package, suite })
+            }
+            (None, None, None, None, Some(file)) => {
+                let path = target.path().join(&file);
+                (folder::file_name(&path), Origin::Supplied(path))
+            }
+            _ => {
+                return Err(
+                    "[source] takes `crate` and `version`; or `debian`, `suite` and \
+                            `file`; or `file` alone"
+                        .into(),
+                );
+            }
+        };
+        let folder = self.folder.unwrap_or_default();
+        let (inner, folder) = match self.inner {
+            Some(inner) => (Some(top.join(inner)), folder),
+            None => (None, top.join(folder)),
+        };
+        Ok(Source {
+            origin,
+            file,
+            sha256,
+            inner,
+            folder,
+        })
+    }
+}

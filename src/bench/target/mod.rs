@@ -1,0 +1,98 @@
+//! Real bugs with known root causes: finding their folders, getting their sources, building them.
+
+mod archive;
+mod build;
+mod cache;
+mod catalog;
+mod classic;
+mod edit;
+mod error;
+mod folder;
+mod manifest;
+mod source;
+mod tool;
+mod toolchain;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+pub use catalog::Catalog;
+pub use error::Error;
+pub use manifest::Bug;
+pub use source::import_archive;
+
+use crate::exec;
+
+/// The seed that is used when none is named.
+pub const DEFAULT_SEED: &str = "default";
+
+/// One bug in one program.
+#[derive(Debug)]
+pub struct Target {
+    /// The name of its folder.
+    pub id: String,
+    /// What is known about the bug. Mostly empty for a folder in RCABench's format.
+    pub bug: Bug,
+    locations: Vec<String>,
+    seeds: BTreeMap<String, Vec<u8>>,
+    recipe: Recipe,
+}
+
+#[derive(Debug)]
+enum Recipe {
+    Native(Box<build::Recipe>),
+    Classic(classic::Recipe),
+}
+
+/// A target that is ready to run.
+#[derive(Clone, Debug)]
+pub struct Built {
+    /// The program and its arguments.
+    pub command: exec::Command,
+    /// The folder that holds the sources as they were compiled.
+    pub source: PathBuf,
+}
+
+impl Target {
+    /// The crashing input called `name`, or the default one.
+    pub fn seed(&self, name: Option<&str>) -> Result<Vec<u8>, Error> {
+        let name = name.unwrap_or(DEFAULT_SEED);
+        self.seeds
+            .get(name)
+            .cloned()
+            .ok_or_else(|| Error::UnknownSeed {
+                id: self.id.clone(),
+                name: name.to_owned(),
+                known: self.seed_names().join(", "),
+            })
+    }
+
+    /// The names of the crashing inputs, sorted.
+    pub fn seed_names(&self) -> Vec<&str> {
+        self.seeds.keys().map(String::as_str).collect()
+    }
+
+    /// The accepted root-cause lines, each as `file:line`.
+    pub fn locations(&self) -> &[String] {
+        &self.locations
+    }
+
+    /// Builds the program, unless the cache already holds this very build.
+    pub fn build(&self) -> Result<Built, Error> {
+        match &self.recipe {
+            Recipe::Native(recipe) => recipe.build(&self.id, &[]),
+            Recipe::Classic(recipe) => recipe.build(&self.id),
+        }
+    }
+
+    /// Builds the program with its bug repaired, if the target says how.
+    pub fn build_repaired(&self) -> Result<Option<Built>, Error> {
+        match &self.recipe {
+            Recipe::Native(recipe) if !recipe.repair.is_empty() => {
+                let label = format!("{} (repaired)", self.id);
+                recipe.build(&label, &recipe.repair).map(Some)
+            }
+            _ => Ok(None),
+        }
+    }
+}

@@ -1,0 +1,217 @@
+//! Getting a program's source archive: through cargo, through apt-get, or from the user.
+
+use std::env;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use super::cache::{self, Lock};
+use super::error::{Context, Error};
+use super::{Recipe, Target, archive, folder, tool};
+use crate::progress;
+
+const DEBIAN_MIRROR: &str = "http://mirror.invalid/debian";
+
+/// An archive, known by its hash, and the folder in it that holds the program.
+#[derive(Debug)]
+pub struct Source {
+    pub origin: Origin,
+    pub file: String,
+    pub sha256: String,
+    /// An archive inside the archive, in which `folder` then lies.
+    pub inner: Option<PathBuf>,
+    pub folder: PathBuf,
+}
+
+#[derive(Debug)]
+pub enum Origin {
+    Crate {
+        name: String,
+        version: String,
+    },
+    Debian {
+        package: String,
+        suite: String,
+    },
+    /// The user puts it at this path, or imports it.
+    Supplied(PathBuf),
+}
+
+/// Keeps the user's copy of an archive that one of `targets` needs, so that none is downloaded.
+pub fn import_archive(path: &Path, targets: &[&Target]) -> Result<(), Error> {
+    let found = archive::sha256(path)?;
+    let sources = targets.iter().filter_map(|target| match &target.recipe {
+        Recipe::Native(recipe) => recipe.source.as_ref(),
+        Recipe::Classic(_) => None,
+    });
+    let mut wanted = std::collections::BTreeSet::new();
+    for source in sources {
+        if source.sha256 == found {
+            let kept = source.place()?;
+            let _lock = Lock::take(&kept, &source.file)?;
+            return source.keep(path, &kept);
+        }
+        wanted.insert(format!("\n  {}  {}", source.sha256, source.file));
+    }
+    Err(Error::Invalid(format!(
+        "{} has the SHA-256 {found}, and is not among the archives needed:{}",
+        path.display(),
+        wanted.into_iter().collect::<String>()
+    )))
+}
+
+impl Source {
+    /// Unpacks the program as the new folder `to`.
+    pub fn unpack(&self, to: &Path) -> Result<(), Error> {
+        let outer = self.obtain()?;
+        let Some(inner) = &self.inner else {
+            return archive::unpack(&outer, &self.file, &self.folder, to);
+        };
+        let wrapping = to.with_added_extension("outer");
+        archive::unpack(&outer, &self.file, Path::new(""), &wrapping)?;
+        archive::unpack(
+            &wrapping.join(inner),
+            &folder::file_name(inner),
+            &self.folder,
+            to,
+        )?;
+        fs::remove_dir_all(&wrapping).context("remove", &wrapping)
+    }
+
+    fn place(&self) -> Result<PathBuf, Error> {
+        Ok(cache::folder("archives")?.join(&self.sha256))
+    }
+
+    fn obtain(&self) -> Result<PathBuf, Error> {
+        let kept = self.place()?;
+        let label = format!("getting {}", self.file);
+        let lock = Lock::take(&kept, &label)?;
+        if archive::sha256(&kept).is_ok_and(|found| found == self.sha256) {
+            return Ok(kept);
+        }
+        let download = Download {
+            source: self,
+            dir: kept.with_added_extension("download"),
+            lock: &lock,
+            label: &label,
+        };
+        cache::recreate(&download.dir)?;
+        let found = match &self.origin {
+            Origin::Crate { name, version } => download.with_cargo(name, version)?,
+            Origin::Debian { package, suite } => download.with_apt(package, suite)?,
+            Origin::Supplied(path) if path.exists() => path.clone(),
+            Origin::Supplied(path) => {
+                return Err(self.unavailable(format!("{} does not exist", path.display())));
+            }
+        };
+        self.keep(&found, &kept)?;
+        fs::remove_dir_all(&download.dir).context("remove", &download.dir)?;
+        Ok(kept)
+    }
+
+    /// Copies `from` into the cache if it is the right archive. The caller holds the lock.
+    fn keep(&self, from: &Path, kept: &Path) -> Result<(), Error> {
+        let partial = kept.with_added_extension("partial");
+        let bytes = fs::read(from).context("read", from)?;
+        fs::write(&partial, bytes).context("write", &partial)?;
+        let found = archive::sha256(&partial)?;
+        if found != self.sha256 {
+            fs::remove_file(&partial).context("remove", &partial)?;
+            return Err(Error::Checksum {
+                path: from.to_owned(),
+                expected: self.sha256.clone(),
+                found,
+            });
+        }
+        fs::rename(&partial, kept).context("write", kept)
+    }
+
+    fn unavailable(&self, why: String) -> Error {
+        Error::Download {
+            file: self.file.clone(),
+            why,
+            sha256: self.sha256.clone(),
+        }
+    }
+}
+
+/// One attempt to get an archive, in a scratch folder of its own.
+struct Download<'a> {
+    source: &'a Source,
+    dir: PathBuf,
+    lock: &'a Lock,
+    label: &'a str,
+}
+
+impl Download<'_> {
+    fn with_cargo(&self, name: &str, version: &str) -> Result<PathBuf, Error> {
+        if let Some(path) = in_cargo_cache(&self.source.file) {
+            return Ok(path);
+        }
+        progress::note(&format!("{} with cargo", self.label));
+        self.run("cargo", &["info", "--", &format!("{name}@{version}")])?;
+        in_cargo_cache(&self.source.file).ok_or_else(|| {
+            let why = "`cargo info` did not leave it in cargo's registry cache";
+            self.source.unavailable(why.into())
+        })
+    }
+
+    /// Uses lists of its own, so it needs no root and changes nothing on the machine.
+    fn with_apt(&self, package: &str, suite: &str) -> Result<PathBuf, Error> {
+        let mirror = env::var("RCABENCH_DEBIAN_MIRROR").unwrap_or_else(|_| DEBIAN_MIRROR.into());
+        // We check the archive's SHA-256 ourselves, so a machine without Debian's keys will do.
+        let sources = format!("deb-src [trusted=yes] {mirror} {suite} main\n");
+        let dir = self.dir.display();
+        // The machine's hooks expect root and its own lists. Its proxy settings still apply.
+        let config = format!(
+            "Dir::Etc::SourceList \"{dir}/sources.list\";\n\
+             Dir::Etc::SourceParts \"{dir}/none\";\n\
+             Dir::State::Lists \"{dir}/lists\";\n\
+             Dir::Cache \"{dir}/cache\";\n\
+             #clear APT::Update::Pre-Invoke;\n\
+             #clear APT::Update::Post-Invoke;\n\
+             #clear APT::Update::Post-Invoke-Success;\n"
+        );
+        for (name, text) in [("sources.list", sources), ("apt.conf", config)] {
+            let path = self.dir.join(name);
+            fs::write(&path, text).context("write", &path)?;
+        }
+        for name in ["none", "lists/partial", "cache"] {
+            cache::recreate(&self.dir.join(name))?;
+        }
+        progress::note(&format!("{} with apt-get", self.label));
+        self.run("apt-get", &["-c", "apt.conf", "update"])?;
+        let source = ["source", "--only-source", "--tar-only", "--download-only"];
+        self.run(
+            "apt-get",
+            &[&["-c", "apt.conf"], &source[..], &["--", package]].concat(),
+        )?;
+        let path = self.dir.join(&self.source.file);
+        if !path.exists() {
+            let why = format!("Debian {suite} now has another version of {package}");
+            return Err(self.source.unavailable(why));
+        }
+        Ok(path)
+    }
+
+    fn run(&self, program: &str, args: &[&str]) -> Result<(), Error> {
+        let path = which::which(program)
+            .map_err(|_| self.source.unavailable(format!("{program} is not on PATH")))?;
+        let log = self.dir.join("log");
+        let mut command = Command::new(path);
+        command.args(args).current_dir(&self.dir);
+        if tool::run(&mut command, &log, self.lock, self.label)?.success() {
+            return Ok(());
+        }
+        let why = format!("{program} failed:\n{}", tool::tail(&log));
+        Err(self.source.unavailable(why))
+    }
+}
+
+fn in_cargo_cache(file: &str) -> Option<PathBuf> {
+    let home = env::var_os("CARGO_HOME").map(PathBuf::from);
+    let home = home.or_else(|| Some(env::home_dir()?.join(".cargo")))?;
+    let registries = folder::entries(&home.join("registry/cache")).ok()?;
+    let mut paths = registries.iter().map(|registry| registry.join(file));
+    paths.find(|path| path.exists())
+}
