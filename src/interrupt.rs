@@ -30,3 +30,8 @@ pub fn install() -> io::Result<()> {
 pub fn requested() -> bool {
     REQUESTED.load(Ordering::Relaxed)
 }
+
+/// Lowers the flag, for a last short piece of work that a further Ctrl-C can stop in its turn.
+pub fn resume() {
+    REQUESTED.store(false, Ordering::Relaxed);
+}

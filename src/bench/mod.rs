@@ -1,3 +1,112 @@
 //! The benchmark: targets, trials, experiments and their statistics.
 
+pub mod comparison;
+pub mod config;
+pub mod exploration;
+pub mod folder;
+pub mod names;
+pub mod plan;
+pub mod provenance;
+pub mod record;
+pub mod results;
+pub mod resume;
+pub mod schedule;
+mod statistics;
+mod stored;
 pub mod target;
+pub mod trial;
+mod yaml;
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use crate::program::Program;
+use crate::rank::GroundTruth;
+use crate::{corpus, exec, progress, rank};
+
+/// The longest time that can be asked for: a year.
+pub const MAX_SECONDS: u64 = 365 * 24 * 60 * 60;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Exec(#[from] exec::Error),
+    #[error(transparent)]
+    Corpus(#[from] corpus::Error),
+    #[error(transparent)]
+    Target(#[from] target::Error),
+    #[error("cannot {action} {path}: {cause}")]
+    Io {
+        action: &'static str,
+        path: PathBuf,
+        cause: io::Error,
+    },
+    #[error("{0} already holds results; choose another folder, or replace them with --overwrite")]
+    Occupied(PathBuf),
+    #[error(
+        "{0} would be replaced, but is not part of a result; move it, or choose another folder"
+    )]
+    InTheWay(PathBuf),
+    #[error("another rcabench is writing to {0}; wait for it, or choose another folder")]
+    Busy(PathBuf),
+    #[error("{path} is damaged: {cause}; remove its folder and run again")]
+    Damaged { path: PathBuf, cause: String },
+    #[error("{0} has format version {1}, but this rcabench reads {known}; upgrade it", known = stored::SCHEMA)]
+    TooNew(PathBuf, u64),
+    #[error("the accepted lines of {0}: {1}")]
+    Truth(String, rank::Error),
+    #[error("{0}: {1}")]
+    Config(PathBuf, yaml::Mistake),
+    #[error("{0} is longer than {1} KiB, the limit for a config; is it the right file?")]
+    ConfigTooLong(PathBuf, u64),
+    #[error(
+        "{folder} holds results with {what} {found}, not {wanted}; ask for those, or choose another folder"
+    )]
+    Mismatch {
+        folder: PathBuf,
+        what: &'static str,
+        found: String,
+        wanted: String,
+    },
+    #[error(
+        "nothing says what the result in {0} is of; move it to FE/<fe>/<da>/<target>/<repeat>/<time>/"
+    )]
+    Unplaced(PathBuf),
+    #[error("{0} holds only loc_uniq and loc_dup, not {1}; choose one of those")]
+    NoSuchMetric(PathBuf, &'static str),
+    #[error("a fault in rcabench itself ({0}); please report it")]
+    Panicked(String),
+}
+
+impl Error {
+    fn io(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
+        move |cause| Self::Io {
+            action,
+            path: path.to_owned(),
+            cause,
+        }
+    }
+
+    fn damaged<E: ToString>(path: &Path) -> impl FnOnce(E) -> Self {
+        move |cause| Self::Damaged {
+            path: path.to_owned(),
+            cause: cause.to_string(),
+        }
+    }
+}
+
+/// A target's accepted lines.
+pub fn truth(target: &target::Target) -> Result<GroundTruth, Error> {
+    GroundTruth::parse(&target.locations().join("\n"))
+        .map_err(|cause| Error::Truth(target.id.clone(), cause))
+}
+
+/// Ties accepted lines to the program, and warns of those that no method could rank.
+pub fn locate(truth: &mut GroundTruth, program: &Program) {
+    for location in truth.locate(program) {
+        let program = program.path().display();
+        progress::warn(&format!(
+            "the accepted line {location} has no code in {program}"
+        ));
+    }
+}

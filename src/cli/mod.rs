@@ -1,8 +1,157 @@
 //! Flags and exit codes, a file per command.
 
+mod experiment;
+mod explain;
+mod flags;
+mod method;
+mod report;
+mod run;
+
+use std::ffi::OsString;
+use std::io::{ErrorKind, Write, stdout};
+use std::path::PathBuf;
 use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::{Parser, Subcommand};
+
+use crate::{bench, exec, interrupt, progress};
+
+const FAILED: u8 = 1;
+const WRONG_USAGE: u8 = 2;
+const NO_CRASH: u8 = 3;
+
+const AFTER_HELP: &str = "\
+Start with:
+  rcabench explain -i CRASH -- ./program @@     a crash of your own
+  rcabench explain --target lua_cve-2019-6706   a bundled bug
+
+Exit status: 0 done; 1 failed; 2 wrong usage; 3 the input does not crash; 130 interrupted.";
+
+/// Finds why a C or C++ program crashes, and benchmarks the methods that do
+#[derive(Parser)]
+#[command(name = "rcabench", version, after_help = AFTER_HELP)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// A folder of further targets, which win over bundled ones of the same name
+    #[arg(long, global = true, value_name = "DIR", display_order = 100)]
+    targets_dir: Vec<PathBuf>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Rank the source lines that most likely cause a crash
+    Explain(explain::Args),
+    /// Run an augmentation, an extraction or both on one benchmark target
+    Run(run::Args),
+    /// Run or resume the trials that a YAML file describes
+    Experiment(experiment::Args),
+    /// Compare methods over folders of results
+    Report(report::Args),
+    /// List the methods
+    #[command(subcommand)]
+    Method(method::Command),
+}
+
+/// A mistake on the command line that only shows once it has been parsed.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct WrongUsage(String);
 
 /// Runs the `rcabench` command with this process's arguments.
 pub fn main() -> ExitCode {
-    todo!()
+    let cli = Cli::parse_from(with_dashes(std::env::args_os()));
+    match dispatch(cli) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            let status = exit_status(&error);
+            match status {
+                interrupt::EXIT_STATUS => progress::note("interrupted"),
+                _ => progress::note(&format!("error: {}", describe(&error))),
+            }
+            status.into()
+        }
+    }
+}
+
+fn dispatch(cli: Cli) -> Result<()> {
+    interrupt::install().context("cannot handle Ctrl-C")?;
+    match cli.command {
+        Command::Explain(args) => explain::run(args, &cli.targets_dir),
+        Command::Run(args) => run::run(args, &cli.targets_dir),
+        Command::Experiment(args) => experiment::run(args, &cli.targets_dir),
+        Command::Report(args) => report::run(args),
+        Command::Method(command) => method::run(command),
+    }
+}
+
+fn exit_status(error: &anyhow::Error) -> u8 {
+    let from_exec = match error.downcast_ref() {
+        Some(bench::Error::Exec(error)) => Some(error),
+        _ => error.downcast_ref(),
+    };
+    match from_exec {
+        // Ctrl-C also reaches a target's build, whose failure is then no news.
+        _ if interrupt::requested() => interrupt::EXIT_STATUS,
+        Some(exec::Error::Interrupted) => interrupt::EXIT_STATUS,
+        Some(exec::Error::NoCrash(_)) => NO_CRASH,
+        _ if error.is::<WrongUsage>() => WRONG_USAGE,
+        _ => FAILED,
+    }
+}
+
+/// An error with its causes, leaving out those that it already quotes.
+fn describe(error: &anyhow::Error) -> String {
+    let mut text = error.to_string();
+    for cause in error.chain().skip(1).map(ToString::to_string) {
+        if !text.contains(&cause) {
+            text = format!("{text}: {cause}");
+        }
+    }
+    text
+}
+
+/// Respells `--da_output` as `--da-output`, leaving values and the program's command alone.
+fn with_dashes(arguments: impl IntoIterator<Item = OsString>) -> Vec<OsString> {
+    let mut ours = true;
+    let respell = |argument: OsString| {
+        ours &= argument != "--";
+        match argument.to_str() {
+            Some(text) if ours && text.starts_with("--") => {
+                let (flag, value) = text.split_at(text.find('=').unwrap_or(text.len()));
+                (flag.replace('_', "-") + value).into()
+            }
+            _ => argument,
+        }
+    };
+    arguments.into_iter().map(respell).collect()
+}
+
+/// Writes a result to standard output. A reader that has had enough, such as `head`, is no error.
+fn print(text: &str) -> Result<()> {
+    let mut out = stdout().lock();
+    match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        result => result.context("cannot write to standard output"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn the_flags_are_consistent() {
+        Cli::command().debug_assert();
+    }
+
+    #[test]
+    fn only_our_own_flag_names_are_respelt() {
+        let given = ["--da_output=a_b", "--exp_name", "c_d", "--", "--e_f"];
+        let wanted = ["--da-output=a_b", "--exp-name", "c_d", "--", "--e_f"];
+        assert_eq!(with_dashes(given.map(OsString::from)), wanted);
+    }
 }

@@ -1,1 +1,21 @@
 //! Results as people and programs read them.
+
+pub mod comparison;
+pub mod explanation;
+mod sources;
+mod table;
+pub mod text;
+
+fn json(value: &impl serde::Serialize) -> String {
+    serde_json::to_string_pretty(value).expect("reports have no maps with unusual keys") + "\n"
+}
+
+/// Text on one line, and with nothing that a terminal would obey.
+fn printable(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}
+
+/// A number with its noun: "1 run", "2 runs".
+pub fn count(number: u64, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}

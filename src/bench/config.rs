@@ -1,0 +1,238 @@
+//! RCABench's experiment files, in both modes, checked in full before any work.
+
+use std::path::{Path, PathBuf};
+
+use super::names::{self, Unknown};
+use super::plan::{MAX_REPEATS, Matrix, Plan, Single};
+use super::target::{Catalog, DEFAULT_SEED, Target};
+use super::yaml::{Mistake, Node};
+use super::{Error, MAX_SECONDS, stored};
+use crate::{augment, extract, progress};
+
+const KEYS: &[&str] = &[
+    "schema",
+    "exp_name",
+    "mode",
+    "target_id",
+    "seed",
+    "DA",
+    "FE",
+    "time",
+    "repeat",
+    "output",
+    "rng_seed",
+];
+const METHOD_KEYS: &[&str] = &["name", "output"];
+const MAX_BYTES: u64 = 64 << 10;
+const MAX_RESULTS: usize = 1_000_000;
+
+pub fn read<'a>(path: &Path, catalog: &'a Catalog) -> Result<Plan<'a>, Error> {
+    if path.metadata().is_ok_and(|file| file.len() > MAX_BYTES) {
+        return Err(Error::ConfigTooLong(path.to_owned(), MAX_BYTES >> 10));
+    }
+    parse(&stored::read_text(path)?, catalog)
+        .map_err(|mistake| Error::Config(path.to_owned(), mistake))
+}
+
+fn parse<'a>(source: &str, catalog: &'a Catalog) -> Result<Plan<'a>, Mistake> {
+    let config = Node::parse(source)?;
+    if let Some(schema) = config.get("schema")
+        && schema.number(1..=u64::MAX)? > stored::SCHEMA
+    {
+        return Err(schema.mistake("this config is for a newer rcabench; upgrade it"));
+    }
+    config.with_keys(KEYS)?;
+    let mut plan = Plan {
+        name: config.require("exp_name")?.text()?.to_owned(),
+        rng_seed: config
+            .get("rng_seed")
+            .map(|it| it.number(0..=u64::MAX))
+            .transpose()?,
+        trials: Vec::new(),
+        root: None,
+    };
+    let multiple = match config.get("mode") {
+        None => false,
+        Some(mode) => match mode.text()?.to_lowercase().as_str() {
+            "single" => false,
+            "multiple" => true,
+            other => {
+                return Err(mode.mistake(Unknown::new("mode", other, &["single", "multiple"])));
+            }
+        },
+    };
+    if multiple {
+        let matrix = matrix(&config, catalog)?;
+        plan.trials = matrix.trials();
+        plan.root = Some(matrix.output);
+    } else {
+        plan.trials.push(single(&config, catalog)?.trial(None));
+    }
+    Ok(plan)
+}
+
+fn single<'a>(config: &Node, catalog: &'a Catalog) -> Result<Single<'a>, Mistake> {
+    if let Some(node) = config.get("repeat").or(config.get("output")) {
+        return Err(node.mistake("`repeat` and a common `output` need `mode: multiple`"));
+    }
+    fn one(node: &Node) -> Result<&Node, Mistake> {
+        match node.items()? {
+            [only] if !is_all(only) => Ok(only),
+            _ => Err(node.mistake("more than one value needs `mode: multiple`")),
+        }
+    }
+    let target = target(one(config.require("target_id")?)?, catalog)?;
+    let seed = config.get("seed").map(|node| seed(one(node)?, target));
+    let da = config.require("DA")?.with_keys(METHOD_KEYS)?;
+    let augmentation = da
+        .get("name")
+        .map(|node| named(one(node)?, names::augmentation));
+    let extraction = match config.get("FE") {
+        Some(fe) => {
+            let name = one(fe.with_keys(METHOD_KEYS)?.require("name")?)?;
+            Some((
+                named(name, names::extraction)?,
+                path(fe.require("output")?)?,
+            ))
+        }
+        None if augmentation.is_none() => {
+            return Err(da.mistake("there is nothing to do: give DA a `name`, or add FE"));
+        }
+        None => None,
+    };
+    Ok(Single {
+        target,
+        seed: seed.transpose()?,
+        augmentation: augmentation.transpose()?,
+        corpus: path(da.require("output")?)?,
+        extraction,
+        times: times(config)?,
+    })
+}
+
+fn matrix<'a>(config: &Node, catalog: &'a Catalog) -> Result<Matrix<'a>, Mistake> {
+    let method_names = |stage| {
+        let stage = config.require(stage)?.with_keys(METHOD_KEYS)?;
+        if stage.get("output").is_some() {
+            progress::warn("with `mode: multiple`, all results go to the common `output`");
+        }
+        stage.require("name")
+    };
+    let every_target = catalog
+        .ids()
+        .into_iter()
+        .filter_map(|id| catalog.get(id).ok());
+    let mut targets = Vec::new();
+    for target in several(
+        config.require("target_id")?,
+        every_target,
+        |it| target(it, catalog),
+        |it| it.id.clone(),
+    )? {
+        let seeds = match config.get("seed") {
+            None => vec![DEFAULT_SEED.to_owned()],
+            Some(node) => {
+                let every = target.seed_names().into_iter().map(str::to_owned);
+                several(node, every, |it| seed(it, target), String::clone)?
+            }
+        };
+        targets.push((target, seeds));
+    }
+    let repeat = config.require("repeat")?;
+    let seeds = config
+        .get("seed")
+        .map(Node::items)
+        .transpose()?
+        .unwrap_or_default();
+    let matrix = Matrix {
+        targets,
+        varies_seeds: seeds.len() > 1 || seeds.iter().any(is_all),
+        augmentations: several(
+            method_names("DA")?,
+            augment::METHODS,
+            |it| named(it, names::augmentation),
+            |it| it.name,
+        )?,
+        extractions: several(
+            method_names("FE")?,
+            extract::METHODS,
+            |it| named(it, names::extraction),
+            |it| it.name,
+        )?,
+        times: times(config)?,
+        repeats: repeat.number(1..=MAX_REPEATS.into())? as u32,
+        output: path(config.require("output")?)?,
+    };
+    let cases: usize = matrix.targets.iter().map(|(_, seeds)| seeds.len()).sum();
+    let methods = matrix.augmentations.len() * matrix.extractions.len();
+    let results = cases * methods * matrix.times.len() * matrix.repeats as usize;
+    if results > MAX_RESULTS {
+        return Err(repeat.mistake(format!(
+            "this asks for {results} results, and the limit is {MAX_RESULTS}; split the experiment"
+        )));
+    }
+    Ok(matrix)
+}
+
+fn is_all(node: &Node) -> bool {
+    node.text()
+        .is_ok_and(|text| text.eq_ignore_ascii_case("all"))
+}
+
+/// The things that a value or a list names, each once; `all` stands for `every` one.
+fn several<T, K: PartialEq>(
+    node: &Node,
+    every: impl IntoIterator<Item = T>,
+    find: impl Fn(&Node) -> Result<T, Mistake>,
+    identity: impl Fn(&T) -> K,
+) -> Result<Vec<T>, Mistake> {
+    let mut chosen: Vec<T> = Vec::new();
+    for item in node.items()?.iter().filter(|item| !is_all(item)) {
+        let found = find(item)?;
+        if !chosen
+            .iter()
+            .any(|earlier| identity(earlier) == identity(&found))
+        {
+            chosen.push(found);
+        }
+    }
+    Ok(match node.items()?.iter().any(is_all) {
+        true => every.into_iter().collect(),
+        false => chosen,
+    })
+}
+
+fn named<T, E: std::fmt::Display>(
+    node: &Node,
+    find: impl FnOnce(&str) -> Result<T, E>,
+) -> Result<T, Mistake> {
+    let name = node.text()?;
+    let list = if name.contains([',', ';']) {
+        " (a list is written [a, b])"
+    } else {
+        ""
+    };
+    find(name).map_err(|error| node.mistake(format!("{error}{list}")))
+}
+
+fn target<'a>(node: &Node, catalog: &'a Catalog) -> Result<&'a Target, Mistake> {
+    named(node, |id| catalog.get(id))
+}
+
+fn seed(node: &Node, target: &Target) -> Result<String, Mistake> {
+    named(node, |name| names::seed(target, name))
+}
+
+fn times(config: &Node) -> Result<Vec<u64>, Mistake> {
+    let times = config.require("time")?.items()?.iter();
+    times.map(|time| time.number(1..=MAX_SECONDS)).collect()
+}
+
+/// No shell reads a config, so `~/` is expanded here rather than made a folder of that name.
+fn path(node: &Node) -> Result<PathBuf, Mistake> {
+    let text = node.text()?;
+    Ok(match (text.strip_prefix("~/"), std::env::home_dir()) {
+        (Some(rest), Some(home)) => home.join(rest),
+        _ => text.into(),
+    })
+}

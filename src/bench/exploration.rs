@@ -1,0 +1,138 @@
+//! A corpus together with how it was made, in memory and in its folder.
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::folder::{self, Layout};
+use super::provenance::Provenance;
+use super::{Error, stored};
+use crate::augment::{Augmentation, Budget, Stats};
+use crate::corpus::{Corpus, Label};
+use crate::exec::Subject;
+use crate::interrupt;
+
+pub const JSON_REPORT: &str = "report.json";
+pub const TEXT_REPORT: &str = "report.txt";
+const TIME_TAKEN: &str = "da_time_external.txt";
+/// The key of `result.json` under which the [`Origin`] stands.
+const ORIGIN: &str = "augmentation";
+
+/// The reports belong here because a new corpus makes them untrue.
+pub const LAYOUT: Layout = Layout {
+    marker: "result.json",
+    others: &["inputs", TIME_TAKEN, JSON_REPORT, TEXT_REPORT],
+};
+
+pub struct Exploration {
+    pub corpus: Corpus,
+    /// The time that the corpus stands for: RCABench's `max_timeout`.
+    pub seconds: f64,
+    /// `None` unless one of our augmentations made the corpus.
+    pub origin: Option<Origin>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Origin {
+    pub method: String,
+    pub target: Option<String>,
+    /// The name of the target's crashing input.
+    pub seed: Option<String>,
+    pub rng_seed: u64,
+    pub max_executions: Option<u64>,
+    pub interrupted: bool,
+    /// The inputs kept, the seed among them.
+    pub crashing: usize,
+    pub passing: usize,
+    pub stats: Stats,
+    pub provenance: Option<Provenance>,
+}
+
+/// What `result.json` says of a corpus, without its inputs.
+#[derive(Deserialize)]
+pub struct Header {
+    max_timeout: serde_json::Value,
+    #[serde(rename = "augmentation")]
+    pub origin: Option<Origin>,
+}
+
+impl Header {
+    pub fn read(folder: &Path) -> Result<Self, Error> {
+        stored::read(&folder.join(LAYOUT.marker))
+    }
+
+    pub fn seconds(&self) -> Option<f64> {
+        let text = self.max_timeout.as_str();
+        text.map_or(self.max_timeout.as_f64(), |text| text.trim().parse().ok())
+    }
+}
+
+impl Exploration {
+    pub fn of(corpus: Corpus) -> Self {
+        Self {
+            corpus,
+            seconds: 0.0,
+            origin: None,
+        }
+    }
+
+    pub fn run(method: &Augmentation, subject: &Subject, budget: Budget) -> Result<Self, Error> {
+        let (corpus, stats) = method.run(subject, budget)?;
+        let interrupted = interrupt::requested();
+        let given = budget.time.filter(|_| !interrupted);
+        Ok(Self {
+            seconds: given.map_or(stats.seconds, |time| time.as_secs_f64()),
+            origin: Some(Origin {
+                method: method.name.to_owned(),
+                target: None,
+                seed: None,
+                rng_seed: budget.rng_seed,
+                max_executions: budget.executions,
+                interrupted,
+                crashing: corpus.count(Label::Crash),
+                passing: corpus.count(Label::Pass),
+                stats,
+                provenance: None,
+            }),
+            corpus,
+        })
+    }
+
+    pub fn load(folder: &Path) -> Result<Self, Error> {
+        let mut stored = Corpus::load(folder)?;
+        let origin = stored.extra.remove(ORIGIN).map(serde_json::from_value);
+        Ok(Self {
+            corpus: stored.corpus,
+            seconds: stored.max_timeout,
+            origin: origin
+                .transpose()
+                .map_err(Error::damaged(&folder.join(LAYOUT.marker)))?,
+        })
+    }
+
+    pub fn save(&self, path: &Path) -> Result<(), Error> {
+        let origin = self.origin.iter();
+        let extra = origin
+            .map(|it| (ORIGIN.to_owned(), serde_json::json!(it)))
+            .collect();
+        LAYOUT.at(path).commit(|staging| {
+            self.corpus
+                .save(staging, self.seconds.ceil() as u64, &extra)?;
+            folder::write(
+                &staging.join(TIME_TAKEN),
+                format!("{}\n", self.seconds_taken() as u64),
+            )
+        })
+    }
+
+    pub fn seed(&self) -> &[u8] {
+        &self.corpus.entries()[0].bytes
+    }
+
+    /// Less than `seconds` if the method ran out of things to try.
+    pub fn seconds_taken(&self) -> f64 {
+        self.origin
+            .as_ref()
+            .map_or(self.seconds, |it| it.stats.seconds)
+    }
+}

@@ -1,0 +1,100 @@
+//! What it takes to repeat a result: versions, flags and hashes.
+
+use std::ffi::OsStr;
+use std::hash::{BuildHasher, RandomState};
+use std::path::Path;
+use std::sync::LazyLock;
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use super::Error;
+use crate::exec::{Command, Engine, ExecutorKind, Subject};
+
+static OWN_HASH: LazyLock<Option<String>> =
+    LazyLock::new(|| std::fs::read("/proc/self/exe").ok().as_deref().map(sha256));
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Provenance {
+    pub rcabench_version: String,
+    pub rcabench_sha256: Option<String>,
+    pub command_line: Vec<String>,
+    /// Seconds since 1970.
+    pub started: u64,
+    pub kernel: Option<String>,
+    pub cpu: Option<String>,
+    /// The program under test and its arguments.
+    pub program: Vec<String>,
+    pub program_sha256: String,
+    /// As the program's `.comment` section names them.
+    pub compilers: Vec<String>,
+    pub seed_sha256: String,
+    pub engine: Engine,
+    pub executor: ExecutorKind,
+    pub jobs: usize,
+    /// `None` if it was fitted to the seed.
+    pub timeout_ms: Option<u64>,
+    pub memory_limit_mb: u64,
+    pub confined: bool,
+}
+
+impl Provenance {
+    pub fn of(subject: &Subject, command: &Command) -> Result<Self, Error> {
+        let path: &Path = subject.program().path();
+        let binary = std::fs::read(path).map_err(Error::io("read", path))?;
+        let options = subject.options();
+        let words = command.args.iter().map(text);
+        Ok(Self {
+            rcabench_version: env!("CARGO_PKG_VERSION").to_owned(),
+            rcabench_sha256: OWN_HASH.clone(),
+            command_line: std::env::args_os().map(text).collect(),
+            started: SystemTime::UNIX_EPOCH
+                .elapsed()
+                .map_or(0, |it| it.as_secs()),
+            kernel: std::fs::read_to_string("/proc/sys/kernel/osrelease")
+                .ok()
+                .map(|release| release.trim().to_owned()),
+            cpu: cpu_model(),
+            program: std::iter::once(text(path)).chain(words).collect(),
+            program_sha256: sha256(&binary),
+            compilers: compilers(&binary).unwrap_or_default(),
+            seed_sha256: sha256(subject.seed()),
+            engine: options.engine,
+            executor: options.executor,
+            jobs: options.jobs,
+            timeout_ms: options.timeout.map(|limit| limit.as_millis() as u64),
+            memory_limit_mb: options.memory_limit_mb,
+            confined: options.confine,
+        })
+    }
+}
+
+/// A seed for a run that was given none. It has 32 bits, so that every JSON reader keeps it exact.
+pub fn fresh_rng_seed() -> u64 {
+    RandomState::new().hash_one(()) >> 32
+}
+
+fn text(word: impl AsRef<OsStr>) -> String {
+    word.as_ref().to_string_lossy().into_owned()
+}
+
+fn sha256(bytes: &[u8]) -> String {
+    let digest = Sha256::digest(bytes);
+    digest.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+fn cpu_model() -> Option<String> {
+    let info = std::fs::read_to_string("/proc/cpuinfo").ok()?;
+    let line = info.lines().find(|line| line.starts_with("model name"))?;
+    Some(line.split_once(':')?.1.trim().to_owned())
+}
+
+fn compilers(binary: &[u8]) -> Option<Vec<String>> {
+    let elf = goblin::elf::Elf::parse(binary).ok()?;
+    let mut sections = elf.section_headers.iter();
+    let comment = sections.find(|it| elf.shdr_strtab.get_at(it.sh_name) == Some(".comment"))?;
+    let names = String::from_utf8_lossy(binary.get(comment.file_range()?)?);
+    let names = names.split('\0').filter(|name| !name.is_empty());
+    Some(names.map(str::to_owned).collect())
+}

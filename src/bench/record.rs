@@ -1,0 +1,170 @@
+//! The files of one ranking: RCABench's, and our fuller record beside them.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::Path;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::exploration::Origin;
+use super::folder::{self, Layout};
+use super::provenance::Provenance;
+use super::{Error, stored};
+use crate::program::SourceLine;
+use crate::rank::{Metrics, Ranking};
+
+const RECORD: &str = "trial.json";
+const RANKING: &str = "ranking.json";
+/// Stands alone, in the place of all the other files.
+const FAILURE: &str = "failure.json";
+const TIMES: [&str; 3] = ["abs_time", "fe_time", "check_time"];
+
+pub const LAYOUT: Layout = Layout {
+    marker: "fe_result.txt",
+    others: &[RECORD, RANKING, TIMES[0], TIMES[1], TIMES[2]],
+};
+
+/// The augmentation or seed of a corpus that does not name its own.
+pub const UNNAMED: &str = "stored";
+
+/// How one extraction fared on one corpus at one time.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Record {
+    pub exp_name: String,
+    pub target: String,
+    pub seed: String,
+    pub repeat: u32,
+    pub da: String,
+    pub fe: String,
+    pub time: u64,
+    /// Why there is no ranking.
+    pub error: Option<String>,
+    pub metrics: Metrics,
+    /// The methods that need only the seed, run with every trial so that no report lacks them.
+    pub baselines: BTreeMap<String, Baseline>,
+    pub rng_seed: Option<u64>,
+    /// The inputs that the extraction was given.
+    pub crashing: Option<usize>,
+    pub passing: Option<usize>,
+    /// The time that the whole corpus stands for.
+    pub corpus_seconds: Option<f64>,
+    /// The augmentation's time, up to `time`.
+    pub augment_seconds: Option<f64>,
+    pub extract_seconds: Option<f64>,
+    pub augmentation: Option<Origin>,
+    pub provenance: Option<Provenance>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Baseline {
+    pub metrics: Metrics,
+    pub seconds: Option<f64>,
+    pub error: Option<String>,
+}
+
+impl Record {
+    /// Whether the folder holds a result or a failure.
+    pub fn exists(folder: &Path) -> bool {
+        LAYOUT.at(folder).is_complete() || folder.join(FAILURE).exists()
+    }
+
+    /// Reads a result or a failure of ours, if the folder holds one.
+    pub fn read(folder: &Path) -> Result<Option<Self>, Error> {
+        let path = folder.join(if LAYOUT.at(folder).is_complete() {
+            RECORD
+        } else {
+            FAILURE
+        });
+        path.exists().then(|| stored::read(&path)).transpose()
+    }
+
+    /// `times` are those of preparing, extracting and scoring.
+    pub fn save(&self, path: &Path, ranking: &Ranking, times: [Duration; 3]) -> Result<(), Error> {
+        let shown = |rank: Option<usize>| rank.map_or_else(String::new, |rank| rank.to_string());
+        let (unique, repeated) = (shown(self.metrics.loc_uniq), shown(self.metrics.loc_dup));
+        LAYOUT.at(path).commit(|staging| {
+            let write = |name: &str, text: String| folder::write(&staging.join(name), text);
+            for (name, time) in TIMES.iter().zip(times) {
+                write(name, format!("{}\n", time.as_secs()))?;
+            }
+            write(RANKING, compact(ranking))?;
+            write(RECORD, stored::to_json(self))?;
+            write(
+                LAYOUT.marker,
+                format!("loc_uniq: {unique}\nloc_dup: {repeated}\n"),
+            )
+        })?;
+        folder::remove(&path.join(FAILURE))
+    }
+
+    pub fn save_failure(mut self, path: &Path, error: &Error) -> Result<(), Error> {
+        self.error = Some(error.to_string());
+        folder::write_atomically(&path.join(FAILURE), &stored::to_json(&self))
+    }
+}
+
+/// Reads the two ranks of an `fe_result.txt`.
+pub fn read_ranks(folder: &Path) -> Result<Metrics, Error> {
+    let path = folder.join(LAYOUT.marker);
+    let text = stored::read_text(&path)?;
+    let rank = |key: &str| {
+        let mut pairs = text.lines().filter_map(|line| line.split_once(':'));
+        let found = pairs.find(|(name, _)| name.trim().eq_ignore_ascii_case(key));
+        match found.map(|(_, value)| value.trim()) {
+            None => Err(format!("it has no line `{key}: N`")),
+            Some("") => Ok(None),
+            Some(value) => match value.parse() {
+                Ok(rank) if rank > 0 => Ok(Some(rank)),
+                _ => Err(format!("{key} is `{value}`, which is not a rank")),
+            },
+        }
+        .map_err(Error::damaged(&path))
+    };
+    Ok(Metrics {
+        loc_uniq: rank("loc_uniq")?,
+        loc_dup: rank("loc_dup")?,
+        ..Metrics::default()
+    })
+}
+
+/// A ranking repeats a few paths, names and reasons thousands of times, so each is stored once.
+fn compact(ranking: &Ranking) -> String {
+    let mut strings = Strings::default();
+    let mut suspects = Vec::new();
+    for suspect in &ranking.suspects {
+        let line = strings.line(&suspect.line);
+        let why: Vec<_> = suspect.why.iter().map(|why| strings.number(why)).collect();
+        let inlined: Vec<_> = suspect
+            .inlined_at
+            .iter()
+            .map(|it| strings.line(it))
+            .collect();
+        suspects.push(json!([line, suspect.score, why, inlined]));
+    }
+    json!({ "schema": stored::SCHEMA, "strings": strings.list, "suspects": suspects }).to_string()
+        + "\n"
+}
+
+#[derive(Default)]
+struct Strings<'a> {
+    list: Vec<&'a str>,
+    numbers: HashMap<&'a str, usize>,
+}
+
+impl<'a> Strings<'a> {
+    fn number(&mut self, text: &'a str) -> usize {
+        *self.numbers.entry(text).or_insert_with(|| {
+            self.list.push(text);
+            self.list.len() - 1
+        })
+    }
+
+    fn line(&mut self, line: &'a SourceLine) -> (usize, u32, usize) {
+        (
+            self.number(&line.file),
+            line.line,
+            self.number(&line.function),
+        )
+    }
+}

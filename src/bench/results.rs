@@ -1,0 +1,268 @@
+//! Gathering the results under some folders into one flat list.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+
+use super::plan::{MANIFEST, Manifest, case_name};
+use super::record::{self, Baseline, Record};
+use super::target::DEFAULT_SEED;
+use super::{Error, exploration, stored};
+use crate::extract;
+use crate::rank::Metrics;
+
+/// An extraction with the augmentation that fed it. A baseline is fed by none.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Method {
+    pub da: Option<String>,
+    pub fe: String,
+}
+
+/// One ranking. A failed one has no rank, as a miss has none.
+#[derive(Clone, Debug, Serialize)]
+pub struct Row {
+    pub exp_name: String,
+    pub target: String,
+    pub seed: String,
+    pub repeat: u32,
+    #[serde(flatten)]
+    pub method: Method,
+    pub time: u64,
+    #[serde(flatten)]
+    pub metrics: Metrics,
+    pub crashing: Option<usize>,
+    pub passing: Option<usize>,
+    pub augment_seconds: Option<f64>,
+    pub extract_seconds: Option<f64>,
+    pub rng_seed: Option<u64>,
+    pub error: Option<String>,
+}
+
+#[derive(Default)]
+pub struct Results {
+    /// In order of time, method, target, seed and repeat.
+    pub rows: Vec<Row>,
+    /// How many folders hold a failure.
+    pub failed: usize,
+    /// A folder with only the two ranks that RCABench stores, if there is one.
+    pub bare: Option<PathBuf>,
+    pub warnings: Vec<String>,
+}
+
+impl Method {
+    pub fn name(&self) -> String {
+        match &self.da {
+            Some(da) => format!("{da}+{}", self.fe),
+            None => self.fe.clone(),
+        }
+    }
+}
+
+impl Row {
+    pub fn case(&self) -> String {
+        case_name(&self.target, &self.seed)
+    }
+
+    fn of(record: &Record) -> Self {
+        Self {
+            exp_name: record.exp_name.clone(),
+            target: record.target.clone(),
+            seed: record.seed.clone(),
+            repeat: record.repeat,
+            method: Method {
+                da: Some(record.da.clone()),
+                fe: record.fe.clone(),
+            },
+            time: record.time,
+            metrics: record.metrics,
+            crashing: record.crashing,
+            passing: record.passing,
+            augment_seconds: record.augment_seconds,
+            extract_seconds: record.extract_seconds,
+            rng_seed: record.rng_seed,
+            error: record.error.clone(),
+        }
+    }
+
+    fn of_baseline(record: &Record, name: &str, baseline: &Baseline) -> Self {
+        Self {
+            method: Method {
+                da: None,
+                fe: name.to_owned(),
+            },
+            metrics: baseline.metrics,
+            crashing: None,
+            passing: None,
+            augment_seconds: None,
+            extract_seconds: baseline.seconds,
+            rng_seed: None,
+            error: baseline.error.clone(),
+            ..Self::of(record)
+        }
+    }
+}
+
+impl Results {
+    pub fn read(folders: &[PathBuf]) -> Result<Self, Error> {
+        let mut search = Search::default();
+        for folder in folders {
+            search.visit(&folder.canonicalize().map_err(Error::io("read", folder))?)?;
+        }
+        let Search {
+            records,
+            bare,
+            unfinished,
+            ..
+        } = search;
+        let failed = records.iter().filter(|it| it.error.is_some()).count();
+        let mut rows = baseline_rows(&records);
+        let has_baselines = !rows.is_empty();
+        rows.extend(
+            records
+                .iter()
+                .filter(|it| !is_baseline(&it.fe))
+                .map(Row::of),
+        );
+        rows.sort_by_cached_key(|it| (it.time, it.method.clone(), it.case(), it.repeat));
+
+        let mut warnings = Vec::new();
+        if unfinished > 0 {
+            warnings.push(format!(
+                "{unfinished} of the planned rankings have yet to run and are left out; \
+                 `rcabench experiment` resumes them"
+            ));
+        }
+        if failed > 0 {
+            warnings.push(format!("{failed} of the rankings failed and count as misses; see failure.json in their folders"));
+        }
+        let short = |it: &&Record| it.corpus_seconds.is_some_and(|had| had < it.time as f64);
+        if let short @ 1.. = records.iter().filter(short).count() {
+            warnings.push(format!(
+                "{short} of the rankings had a corpus that was explored for less than their time"
+            ));
+        }
+        if !has_baselines && bare.is_some() {
+            warnings.push(
+                "these results come without baselines; `rcabench run` records them".to_owned(),
+            );
+        }
+        Ok(Self {
+            rows,
+            failed,
+            bare,
+            warnings,
+        })
+    }
+}
+
+fn is_baseline(name: &str) -> bool {
+    extract::find(name).is_some_and(|method| !method.needs_corpus)
+}
+
+/// One row for each baseline wherever a method has one, however many methods share the place.
+fn baseline_rows(records: &[Record]) -> Vec<Row> {
+    let mut rows: BTreeMap<_, Row> = BTreeMap::new();
+    for record in records {
+        let mut baselines = record.baselines.clone();
+        if is_baseline(&record.fe) {
+            let own = Baseline {
+                metrics: record.metrics,
+                seconds: record.extract_seconds,
+                error: record.error.clone(),
+            };
+            baselines.entry(record.fe.clone()).or_insert(own);
+        }
+        // A trial that never started is a miss for the baselines too, or they would gain by it.
+        if record.baselines.is_empty() && record.error.is_some() {
+            for method in extract::METHODS.iter().filter(|it| !it.needs_corpus) {
+                let failed = Baseline {
+                    error: record.error.clone(),
+                    ..Baseline::default()
+                };
+                baselines.insert(method.name.to_owned(), failed);
+            }
+        }
+        for (name, baseline) in baselines {
+            let row = Row::of_baseline(record, &name, &baseline);
+            let key = (
+                &record.exp_name,
+                row.case(),
+                record.repeat,
+                record.time,
+                name,
+            );
+            if rows.get(&key).is_none_or(|known| known.error.is_some()) {
+                rows.insert(key, row);
+            }
+        }
+    }
+    rows.into_values().collect()
+}
+
+#[derive(Default)]
+struct Search {
+    seen: BTreeSet<PathBuf>,
+    records: Vec<Record>,
+    bare: Option<PathBuf>,
+    unfinished: usize,
+}
+
+impl Search {
+    fn visit(&mut self, folder: &Path) -> Result<(), Error> {
+        if !self.seen.insert(folder.to_owned()) {
+            return Ok(());
+        }
+        if let Some(record) = Record::read(folder)? {
+            self.records.push(record);
+        } else if record::LAYOUT.at(folder).is_complete() {
+            self.records.push(bare_record(folder)?);
+            self.bare.get_or_insert_with(|| folder.to_owned());
+        }
+        if folder.join(MANIFEST).exists() {
+            let manifest: Manifest = stored::read(&folder.join(MANIFEST))?;
+            let planned = manifest.results.iter().map(|path| folder.join(path));
+            self.unfinished += planned.filter(|path| !Record::exists(path)).count();
+        }
+        let is_corpus = exploration::LAYOUT.at(folder).is_complete();
+        let mut children = Vec::new();
+        for entry in folder.read_dir().map_err(Error::io("read", folder))? {
+            let entry = entry.map_err(Error::io("read", folder))?;
+            let name = entry.file_name();
+            let skipped =
+                name.as_encoded_bytes().starts_with(b".") || (is_corpus && name == "inputs");
+            if !skipped && entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                children.push(entry.path());
+            }
+        }
+        children.sort();
+        children.iter().try_for_each(|child| self.visit(child))
+    }
+}
+
+/// RCABench's results are named only by their place: `FE/<fe>/<da>/<target>/<repeat>/<time>`.
+fn bare_record(folder: &Path) -> Result<Record, Error> {
+    let parts: Vec<_> = folder.iter().map(|part| part.to_string_lossy()).collect();
+    if let [.., top, fe, da, case, repeat, time] = &parts[..]
+        && top == "FE"
+        && let (Ok(repeat), Ok(time)) = (repeat.parse(), time.parse())
+    {
+        let (target, seed) = case.split_once('@').unwrap_or((case, DEFAULT_SEED));
+        let seconds = stored::read_text(&folder.join("fe_time")).ok();
+        return Ok(Record {
+            target: target.to_owned(),
+            seed: seed.to_owned(),
+            repeat,
+            da: da.to_string(),
+            fe: fe.to_string(),
+            time,
+            metrics: record::read_ranks(folder)?,
+            augment_seconds: Some(time as f64),
+            extract_seconds: seconds
+                .and_then(|it| it.trim().parse::<u32>().ok())
+                .map(f64::from),
+            ..Record::default()
+        });
+    }
+    Err(Error::Unplaced(folder.to_owned()))
+}

@@ -1,0 +1,246 @@
+//! Running one trial: its augmentation, then each extraction, every step saved as it ends.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::{Duration, Instant};
+
+use super::exploration::Exploration;
+use super::plan::{Trial, Wanted};
+use super::provenance::{self, Provenance};
+use super::record::{Baseline, Record, UNNAMED};
+use super::{Error, locate, truth};
+use crate::augment::Budget;
+use crate::corpus::{Corpus, Label};
+use crate::exec::{self, Command, Options, Subject};
+use crate::rank::{GroundTruth, Metrics};
+use crate::{extract, interrupt, progress};
+
+/// What all the trials of a plan share.
+pub struct Settings {
+    pub exp_name: String,
+    /// `jobs` counts the cores of one trial.
+    pub options: Options,
+    pub executions: Option<u64>,
+    pub rng_seed: Option<u64>,
+}
+
+/// A trial under way.
+pub struct Run<'a> {
+    trial: &'a Trial<'a>,
+    settings: &'a Settings,
+    /// What is known so far of every ranking of this trial, failed ones included.
+    common: Record,
+}
+
+/// What the extractions of one corpus share.
+struct Prepared {
+    subject: Subject,
+    truth: GroundTruth,
+    found: Exploration,
+    time_taken: Duration,
+}
+
+impl<'a> Run<'a> {
+    pub fn new(trial: &'a Trial<'a>, settings: &'a Settings) -> Self {
+        let common = Record {
+            exp_name: settings.exp_name.clone(),
+            target: trial.target.id.clone(),
+            seed: trial.seed_name().to_owned(),
+            repeat: trial.repeat,
+            da: trial.da_name.unwrap_or(UNNAMED).to_owned(),
+            ..Record::default()
+        };
+        Self {
+            trial,
+            settings,
+            common,
+        }
+    }
+
+    /// Returns what went wrong, which is also recorded. Ctrl-C is not among that.
+    pub fn execute(mut self, command: &Command) -> Vec<Error> {
+        let mut errors = Vec::new();
+        match guarded(|| self.prepare(command)) {
+            Ok(prepared) => {
+                for wanted in &self.trial.rankings {
+                    match guarded(|| self.extract(&prepared, wanted)) {
+                        Ok(()) => {}
+                        Err(_) if interrupt::requested() => break,
+                        Err(error) => {
+                            errors.extend(
+                                self.blank(wanted)
+                                    .save_failure(&wanted.folder, &error)
+                                    .err(),
+                            );
+                            errors.push(error);
+                        }
+                    }
+                }
+            }
+            Err(_) if interrupt::requested() => {}
+            Err(error) => {
+                errors.extend(self.fail(&error).err());
+                errors.push(error);
+            }
+        }
+        errors
+    }
+
+    /// Records that none of the trial's rankings could be made.
+    pub fn fail(&self, error: &Error) -> Result<(), Error> {
+        let mut rankings = self.trial.rankings.iter();
+        rankings.try_for_each(|wanted| self.blank(wanted).save_failure(&wanted.folder, error))
+    }
+
+    fn blank(&self, wanted: &Wanted) -> Record {
+        Record {
+            fe: wanted.method.name.to_owned(),
+            time: wanted.seconds,
+            ..self.common.clone()
+        }
+    }
+
+    fn prepare(&mut self, command: &Command) -> Result<Prepared, Error> {
+        let (trial, start) = (self.trial, Instant::now());
+        let mut truth = truth(trial.target)?;
+        let stored = trial
+            .augmentation
+            .is_none()
+            .then(|| self.load())
+            .transpose()?;
+        let seed = match &stored {
+            Some(stored) => stored.seed().to_vec(),
+            None => trial.target.seed(trial.seed.as_deref())?,
+        };
+        let subject = Subject::prepare(command.clone(), seed, self.settings.options.clone())?;
+        let time_taken = start.elapsed();
+        self.common.provenance = Some(Provenance::of(&subject, command)?);
+        if !trial.rankings.is_empty() {
+            locate(&mut truth, subject.program());
+            self.run_baselines(&subject, &truth);
+        }
+        let found = match stored {
+            Some(stored) => stored,
+            None => self.explore(&subject)?,
+        };
+        self.common.corpus_seconds = Some(found.seconds);
+        self.common.augmentation = found.origin.clone();
+        Ok(Prepared {
+            subject,
+            truth,
+            found,
+            time_taken,
+        })
+    }
+
+    fn load(&mut self) -> Result<Exploration, Error> {
+        let (trial, target) = (self.trial, self.trial.target);
+        let stored = Exploration::load(&trial.corpus)?;
+        let is_its_seed = |name: &&str| target.seed(Some(name)).is_ok_and(|it| it == stored.seed());
+        let mut names = std::iter::once(trial.seed_name()).chain(target.seed_names());
+        self.common.seed = match (names.find(is_its_seed), trial.da_name) {
+            (_, Some(_)) => trial.seed_name(),
+            (found, None) => found.unwrap_or(UNNAMED),
+        }
+        .to_owned();
+        if let Some(origin) = &stored.origin {
+            self.common.da = origin.method.clone();
+            self.common.rng_seed = Some(origin.rng_seed);
+        }
+        if trial.seconds as f64 > stored.seconds {
+            progress::warn(&format!(
+                "{} holds only {} s of augmentation, so every longer time gets the same inputs",
+                trial.corpus.display(),
+                stored.seconds
+            ));
+        }
+        Ok(stored)
+    }
+
+    fn run_baselines(&mut self, subject: &Subject, truth: &GroundTruth) {
+        let corpus = Corpus::from_seed(subject.seed());
+        for method in extract::METHODS
+            .iter()
+            .filter(|method| !method.needs_corpus)
+        {
+            let start = Instant::now();
+            let ranked = guarded(|| Ok(method.run(subject, &corpus, None)?));
+            let baseline = Baseline {
+                seconds: Some(start.elapsed().as_secs_f64()),
+                metrics: ranked
+                    .as_ref()
+                    .map(|it| Metrics::of(it, truth))
+                    .unwrap_or_default(),
+                error: ranked.err().map(|error| error.to_string()),
+            };
+            self.common
+                .baselines
+                .insert(method.name.to_owned(), baseline);
+        }
+    }
+
+    fn explore(&mut self, subject: &Subject) -> Result<Exploration, Error> {
+        check_interrupt()?;
+        let trial = self.trial;
+        let method = trial
+            .augmentation
+            .expect("a corpus is either stored or explored");
+        let given = self
+            .settings
+            .rng_seed
+            .map(|base| base.wrapping_add(trial.repeat.into()));
+        let budget = Budget {
+            time: Some(Duration::from_secs(trial.seconds)),
+            executions: self.settings.executions,
+            rng_seed: given.unwrap_or_else(provenance::fresh_rng_seed),
+        };
+        self.common.rng_seed = Some(budget.rng_seed);
+        let mut found = Exploration::run(method, subject, budget)?;
+        if let Some(origin) = &mut found.origin {
+            origin.target = Some(trial.target.id.clone());
+            origin.seed = Some(trial.seed_name().to_owned());
+            origin.provenance = self.common.provenance.clone();
+        }
+        found.save(&trial.corpus)?;
+        Ok(found)
+    }
+
+    fn extract(&self, prepared: &Prepared, wanted: &Wanted) -> Result<(), Error> {
+        check_interrupt()?;
+        let corpus = prepared.found.corpus.until(wanted.seconds as f64);
+        let start = Instant::now();
+        let ranking = wanted.method.run(&prepared.subject, &corpus, None)?;
+        let extracting = start.elapsed();
+        // A ranking from half of the corpus would pass for the method's result.
+        check_interrupt()?;
+        let record = Record {
+            metrics: Metrics::of(&ranking, &prepared.truth),
+            crashing: Some(corpus.count(Label::Crash)),
+            passing: Some(corpus.count(Label::Pass)),
+            augment_seconds: Some(prepared.found.seconds_taken().min(wanted.seconds as f64)),
+            extract_seconds: Some(extracting.as_secs_f64()),
+            ..self.blank(wanted)
+        };
+        let times = [
+            prepared.time_taken,
+            extracting,
+            start.elapsed() - extracting,
+        ];
+        record.save(&wanted.folder, &ranking, times)
+    }
+}
+
+fn check_interrupt() -> Result<(), Error> {
+    match interrupt::requested() {
+        true => Err(exec::Error::Interrupted.into()),
+        false => Ok(()),
+    }
+}
+
+/// A fault in one method must not end an experiment of many hours.
+fn guarded<T>(work: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|payload| {
+        let text = payload.downcast_ref::<String>().map(String::as_str);
+        let text = text.or(payload.downcast_ref::<&str>().copied());
+        Err(Error::Panicked(text.unwrap_or("no message").to_owned()))
+    })
+}

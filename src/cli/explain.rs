@@ -1,0 +1,306 @@
+//! `rcabench explain`: one crash, from the input to the ranked lines.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use clap::{ArgGroup, value_parser};
+
+use super::{WrongUsage, flags, print};
+use crate::augment::{self, Augmentation, Budget};
+use crate::bench::exploration::{self, Exploration};
+use crate::bench::provenance::{self, Provenance};
+use crate::bench::target::{Catalog, DEFAULT_SEED};
+use crate::bench::{self, folder, names};
+use crate::corpus::Corpus;
+use crate::exec::{self, Command, MAX_INPUT, Subject};
+use crate::extract::Extraction;
+use crate::rank::{GroundTruth, Metrics};
+use crate::report::explanation::{Analysis, Explanation, Methods};
+use crate::report::text::Text;
+use crate::{interrupt, progress};
+
+pub const DEFAULT_AUGMENTATION: &str = "AFLcem";
+pub const DEFAULT_EXTRACTION: &str = "VulnLocFE";
+
+const DEFAULT_TIME: Duration = Duration::from_secs(60);
+/// Extraction reruns only the inputs that were kept, a small part of those explored.
+const EXPLORATION_SHARE: f64 = 0.8;
+/// Scoring and printing come after the extraction's deadline.
+const DEADLINE_SHARE: f64 = 0.97;
+/// How long ranking may go on after Ctrl-C.
+const GRACE: Duration = Duration::from_millis(1500);
+
+#[derive(clap::Args)]
+#[command(
+    group = ArgGroup::new("crash").required(true).multiple(true),
+    override_usage = "rcabench explain [OPTIONS] -i CRASH -- PROGRAM [ARGS]...\n       \
+                      rcabench explain [OPTIONS] --target ID"
+)]
+pub struct Args {
+    /// An input that crashes the program
+    #[arg(short, long, value_name = "CRASH", group = "crash")]
+    input: Option<PathBuf>,
+    /// A bundled bug to fetch, build and analyse (see `rcabench target list`)
+    #[arg(long, value_name = "ID", group = "crash", conflicts_with = "command")]
+    target: Option<String>,
+    /// Which of the target's crashing inputs to start from
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["input", "corpus", "command"])]
+    seed: Option<String>,
+    /// Rank from the inputs of an earlier run instead of exploring
+    #[arg(
+        long,
+        value_name = "DIR",
+        group = "crash",
+        conflicts_with_all = ["input", "da", "execs", "rng_seed"]
+    )]
+    corpus: Option<PathBuf>,
+    /// The limit on the whole analysis [default: 60, or none with --execs]
+    #[arg(long, value_name = "SECONDS", value_parser = flags::seconds)]
+    time: Option<Duration>,
+    /// Explore for this many runs; with --rng-seed and --jobs 1, the result repeats exactly
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
+    execs: Option<u64>,
+    /// The seed of every random choice [default: a fresh one, which the report names]
+    #[arg(long, value_name = "N")]
+    rng_seed: Option<u64>,
+    /// How inputs are made (see `rcabench method list`)
+    #[arg(long, value_name = "METHOD", default_value = DEFAULT_AUGMENTATION, value_parser = names::augmentation)]
+    da: &'static Augmentation,
+    /// How lines are ranked
+    #[arg(long, value_name = "METHOD", default_value = DEFAULT_EXTRACTION, value_parser = names::extraction)]
+    fe: &'static Extraction,
+    /// What goes to standard output
+    #[arg(long, value_enum, ignore_case = true, default_value = "text")]
+    format: Format,
+    /// How many lines the text shows
+    #[arg(long, value_name = "N", default_value_t = 10, value_parser = value_parser!(u32).range(1..))]
+    top: u32,
+    /// Score the ranking against known root causes, one file:line a line
+    #[arg(long, value_name = "FILE")]
+    truth: Option<PathBuf>,
+    /// Keep the report and the inputs here
+    #[arg(short, long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Replace the results that --out already holds
+    #[arg(long, requires = "out")]
+    overwrite: bool,
+    /// The program and its arguments; @@ stands for the input file, else it is standard input
+    #[arg(last = true, value_name = "PROGRAM ARGS")]
+    command: Vec<OsString>,
+    #[command(flatten)]
+    execution: flags::Execution,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
+
+/// What is to be analysed, wherever it came from.
+struct Case {
+    command: Command,
+    seed: Vec<u8>,
+    truth: Option<GroundTruth>,
+    stored: Option<Exploration>,
+    /// Those of the target and its seed.
+    names: (Option<String>, Option<String>),
+}
+
+pub fn run(args: Args, targets_dirs: &[PathBuf]) -> Result<()> {
+    if args.target.is_none() && args.command.is_empty() {
+        let example = "rcabench explain -i crash -- ./program @@";
+        return Err(WrongUsage(format!("name the program after `--`, as in: {example}")).into());
+    }
+    let _lock = match &args.out {
+        Some(out) => {
+            let lock = folder::lock(std::slice::from_ref(out))?;
+            exploration::LAYOUT.at(out).check_writable(args.overwrite)?;
+            Some(lock)
+        }
+        None => None,
+    };
+    let case = Case::gather(&args, targets_dirs)?;
+    let (explanation, program, kept_in) = analyse(&args, case)?;
+
+    let text = Text::new(&explanation, args.top as usize);
+    print(&match args.format {
+        Format::Text => text.render(),
+        Format::Json => explanation.json(),
+    })?;
+    if let Format::Text = args.format {
+        text.sources
+            .doubts(&program)
+            .iter()
+            .for_each(|it| progress::warn(it));
+    }
+    explanation
+        .warnings
+        .iter()
+        .for_each(|it| progress::warn(it));
+    if let Some(out) = kept_in {
+        folder::write_atomically(&out.join(exploration::JSON_REPORT), &explanation.json())?;
+        folder::write_atomically(&out.join(exploration::TEXT_REPORT), &text.render())?;
+    }
+    ensure!(!explanation.interrupted, exec::Error::Interrupted);
+    Ok(())
+}
+
+impl Case {
+    /// Reads all that can be wrong before it builds a target.
+    fn gather(args: &Args, targets_dirs: &[PathBuf]) -> Result<Self> {
+        let truth = args.truth.as_deref().map(GroundTruth::read).transpose()?;
+        let stored = args.corpus.as_deref().map(Exploration::load).transpose()?;
+        let seed = match (&stored, &args.input) {
+            (Some(stored), _) => Some(stored.seed().to_vec()),
+            (None, input) => input.as_deref().map(read_input).transpose()?,
+        };
+        let Some(id) = &args.target else {
+            let name = args.input.as_deref().and_then(Path::extension);
+            let command = Command {
+                program: args.command[0].clone().into(),
+                args: args.command[1..].to_vec(),
+                input_name: name.map(|it| Path::new("input").with_extension(it).into()),
+                ..Command::default()
+            };
+            let seed = seed.context("no crashing input was given")?;
+            return Ok(Self {
+                command,
+                seed,
+                truth,
+                stored,
+                names: (None, None),
+            });
+        };
+        let catalog = Catalog::open(targets_dirs)?;
+        let target = catalog.get(id)?;
+        let (seed, seed_name) = match seed {
+            Some(seed) => (seed, None),
+            None => {
+                let name = names::seed(target, args.seed.as_deref().unwrap_or(DEFAULT_SEED))?;
+                (target.seed(Some(&name))?, Some(name))
+            }
+        };
+        // A target's accepted lines explain its own crashes, not any that the user brings.
+        let truth = match truth {
+            None if args.input.is_none() => Some(bench::truth(target)?),
+            given => given,
+        };
+        let command = target.build()?.command;
+        let names = (Some(target.id.clone()), seed_name);
+        Ok(Self {
+            command,
+            seed,
+            truth,
+            stored,
+            names,
+        })
+    }
+}
+
+fn read_input(path: &Path) -> Result<Vec<u8>> {
+    let shown = path.display();
+    ensure!(
+        !path.is_dir(),
+        "{shown} is a folder; give -i one crashing input from it"
+    );
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_INPUT as u64 + 1).read_to_end(&mut bytes))
+        .with_context(|| format!("cannot read the crashing input {shown}"))?;
+    let limit = MAX_INPUT >> 20;
+    ensure!(
+        bytes.len() <= MAX_INPUT,
+        "{shown} is longer than the limit of {limit} MiB; minimise it first"
+    );
+    Ok(bytes)
+}
+
+/// Also gives the program's path, and the folder in which the inputs were kept.
+fn analyse(args: &Args, case: Case) -> Result<(Explanation, PathBuf, Option<PathBuf>)> {
+    let start = Instant::now();
+    let time = args.time.or(args.execs.is_none().then_some(DEFAULT_TIME));
+    let mut deadline = time.map(|time| start + time.mul_f64(DEADLINE_SHARE));
+    let options = args.execution.options(args.execs);
+    let subject = Subject::prepare(case.command.clone(), case.seed, options)?;
+
+    let explores = case.stored.is_none() && args.fe.needs_corpus;
+    let budget = Budget {
+        time: time.map(|time| {
+            time.saturating_sub(start.elapsed())
+                .mul_f64(EXPLORATION_SHARE)
+        }),
+        executions: args.execs,
+        rng_seed: args.rng_seed.unwrap_or_else(provenance::fresh_rng_seed),
+    };
+    let mut found = match case.stored {
+        Some(stored) => stored,
+        None if explores => Exploration::run(args.da, &subject, budget)?,
+        None => Exploration::of(Corpus::from_seed(subject.seed())),
+    };
+
+    let cut_short = interrupt::requested();
+    let kept_in = match &args.out {
+        None if cut_short && explores => Some(rescue_folder()?),
+        out => out.clone(),
+    };
+    if let Some(out) = &kept_in {
+        if let Some(origin) = found.origin.as_mut().filter(|_| explores) {
+            (origin.target, origin.seed) = case.names;
+            origin.provenance = Some(Provenance::of(&subject, &case.command)?);
+        }
+        found.save(out)?;
+        if cut_short {
+            let out = out.display();
+            progress::note(&format!(
+                "the inputs found so far are in {out}; --corpus reads them"
+            ));
+        }
+    }
+    if cut_short {
+        interrupt::resume();
+        deadline = Some(Instant::now() + GRACE);
+    }
+
+    let extraction_start = Instant::now();
+    let ranking = args.fe.run(&subject, &found.corpus, deadline)?;
+    let extraction_time = extraction_start.elapsed();
+    let out_of_time = deadline.is_some_and(|deadline| Instant::now() >= deadline);
+    let truth = case.truth.map(|mut truth| {
+        bench::locate(&mut truth, subject.program());
+        Metrics::of(&ranking, &truth)
+    });
+    let origin = found.origin.as_ref().filter(|_| explores);
+    let explanation = Explanation::of(Analysis {
+        subject: &subject,
+        corpus: &found.corpus,
+        exploration: origin.map_or_else(augment::Stats::default, |origin| origin.stats),
+        ranking: &ranking,
+        truth,
+        methods: Methods {
+            augmentation: explores.then_some(args.da.name),
+            extraction: args.fe.name,
+            rng_seed: explores.then_some(budget.rng_seed),
+        },
+        compares_inputs: args.fe.needs_corpus,
+        out_of_time,
+        interrupted: cut_short || interrupt::requested(),
+        extraction_time,
+        total_time: start.elapsed(),
+    });
+    Ok((explanation, subject.program().path().to_owned(), kept_in))
+}
+
+/// A place for the inputs of an interrupted run that was given none.
+fn rescue_folder() -> Result<PathBuf> {
+    let folder = tempfile::Builder::new()
+        .prefix("rcabench-interrupted-")
+        .tempdir();
+    Ok(folder
+        .context("cannot keep the inputs found so far")?
+        .keep())
+}

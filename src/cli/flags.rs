@@ -1,0 +1,85 @@
+//! Flags that several commands share.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::value_parser;
+
+use crate::bench::MAX_SECONDS;
+use crate::exec::{Engine, ExecutorKind, Options};
+
+/// How the program under test is run.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Running the program")]
+pub struct Execution {
+    /// How runs are observed
+    #[arg(long, value_enum, ignore_case = true, default_value_t)]
+    engine: Engine,
+    /// How the program is reset between inputs
+    #[arg(long, value_enum, ignore_case = true, default_value_t)]
+    executor: ExecutorKind,
+    /// Cores to use [default: all]
+    #[arg(short, long, value_name = "N", value_parser = value_parser!(u16).range(1..=1024))]
+    jobs: Option<u16>,
+    /// The limit on one run, in milliseconds [default: fitted to the crashing input]
+    #[arg(long, value_name = "MS", value_parser = value_parser!(u64).range(1..=MAX_SECONDS * 1000))]
+    timeout: Option<u64>,
+    /// The limit on one run's memory, in megabytes
+    #[arg(
+        long,
+        value_name = "MB",
+        value_parser = value_parser!(u64).range(1..=1 << 30),
+        default_value_t = Options::default().memory_limit_mb
+    )]
+    memory_limit: u64,
+    /// Let the program write here too, beside its scratch folder
+    #[arg(long, value_name = "PATH", value_parser = existing_path)]
+    allow_write: Vec<PathBuf>,
+    /// Let the program write anywhere and use the network, on mutated inputs too
+    #[arg(long)]
+    unconfined: bool,
+}
+
+impl Execution {
+    /// Work bounded by a number of `executions` is made repeatable.
+    pub fn options(&self, executions: Option<u64>) -> Options {
+        Options {
+            engine: self.engine,
+            executor: self.executor,
+            jobs: self.jobs.map_or(Options::default().jobs, usize::from),
+            timeout: self.timeout.map(Duration::from_millis),
+            repeatable: executions.is_some(),
+            memory_limit_mb: self.memory_limit,
+            confine: !self.unconfined,
+            allow_write: self.allow_write.clone(),
+        }
+    }
+}
+
+/// Made absolute, because the program runs in a scratch folder.
+fn existing_path(text: &str) -> Result<PathBuf, String> {
+    std::fs::canonicalize(text).map_err(|error| format!("{error}; create it first"))
+}
+
+/// A positive number of seconds, whole or not.
+pub fn seconds(text: &str) -> Result<Duration, String> {
+    match text.parse::<f64>() {
+        Ok(seconds) if seconds > 0.0 && seconds <= MAX_SECONDS as f64 => {
+            Ok(Duration::from_secs_f64(seconds))
+        }
+        _ => Err(format!(
+            "give a number of seconds above 0 and up to {MAX_SECONDS}, without a unit"
+        )),
+    }
+}
+
+/// What makes the trials of `run` and `experiment` repeatable.
+#[derive(clap::Args)]
+pub struct Repeatability {
+    /// End each augmentation after this many runs, if its time has not ended it
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
+    pub execs: Option<u64>,
+    /// The random seed of repeat 0; repeat R gets N + R [default: a fresh one for each trial]
+    #[arg(long, value_name = "N")]
+    pub rng_seed: Option<u64>,
+}

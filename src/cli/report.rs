@@ -1,0 +1,49 @@
+//! `rcabench report`: tables and statistics from folders of results.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+
+use super::{WrongUsage, print};
+use crate::bench::comparison::{Comparison, Metric};
+use crate::bench::results::Results;
+use crate::progress;
+use crate::report::comparison::{self, Format, Part};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Folders that `run` or `experiment` wrote, or any above them
+    #[arg(value_name = "DIR", required = true)]
+    folders: Vec<PathBuf>,
+    /// What goes to standard output
+    #[arg(long, value_enum, ignore_case = true, default_value = "text")]
+    format: Format,
+    /// The rank by which methods are compared
+    #[arg(long, value_enum, ignore_case = true, default_value = "loc_uniq")]
+    metric: Metric,
+    /// Print only these tables [default: trials for CSV, else all the others]
+    #[arg(long, value_enum, ignore_case = true, value_delimiter = ',')]
+    table: Vec<Part>,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let refusal = match args.format {
+        Format::Csv if args.table.len() > 1 => Some("CSV holds one table; give --table one name"),
+        Format::Json if !args.table.is_empty() => Some("JSON holds everything; leave out --table"),
+        _ => None,
+    };
+    if let Some(refusal) = refusal {
+        return Err(WrongUsage(refusal.to_owned()).into());
+    }
+    let results = Results::read(&args.folders)?;
+    ensure!(
+        !results.rows.is_empty(),
+        "there is no fe_result.txt under {}; give the `output` of an experiment, or the \
+         --fe-output of a run",
+        args.folders[0].display()
+    );
+    let comparison = Comparison::of(&results, args.metric)?;
+    print(&comparison::render(&comparison, args.format, &args.table))?;
+    results.warnings.iter().for_each(|it| progress::warn(it));
+    Ok(())
+}

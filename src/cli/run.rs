@@ -1,0 +1,149 @@
+//! `rcabench run`: one method of each kind on one target, with RCABench's flags and files.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use clap::{ArgGroup, value_parser};
+
+use super::{flags, print};
+use crate::augment::Augmentation;
+use crate::bench::plan::{MAX_REPEATS, Plan, Single};
+use crate::bench::record::Record;
+use crate::bench::resume::Existing;
+use crate::bench::schedule::{self, Failure};
+use crate::bench::target::Catalog;
+use crate::bench::trial::Settings;
+use crate::bench::{MAX_SECONDS, exploration, names};
+use crate::extract::Extraction;
+use crate::{exec, interrupt, progress};
+
+#[derive(clap::Args)]
+#[command(
+    group = ArgGroup::new("method").required(true).multiple(true),
+    after_help = "RCABench's spellings, such as --da_output, work too."
+)]
+pub struct Args {
+    /// The augmentation; without it, the corpus in --da-output is used
+    #[arg(long, value_name = "METHOD", group = "method", value_parser = names::augmentation)]
+    da: Option<&'static Augmentation>,
+    /// The folder of the corpus
+    #[arg(long, value_name = "DIR")]
+    da_output: PathBuf,
+    /// The extraction
+    #[arg(long, value_name = "METHOD", group = "method", requires = "fe_output", value_parser = names::extraction)]
+    fe: Option<&'static Extraction>,
+    /// The folder of the rankings, which gets a folder for each time
+    #[arg(long, value_name = "DIR", requires = "fe")]
+    fe_output: Option<PathBuf>,
+    /// A name to record with the results
+    #[arg(long, value_name = "NAME", default_value = "unnamed")]
+    exp_name: String,
+    /// The target (see `rcabench target list`)
+    #[arg(long, value_name = "ID")]
+    target_id: String,
+    /// Augment for the longest of these, and rank from what was found within each
+    #[arg(
+        long,
+        value_name = "SECONDS",
+        required = true,
+        num_args = 1..,
+        value_delimiter = ',',
+        value_parser = value_parser!(u64).range(1..=MAX_SECONDS)
+    )]
+    time: Vec<u64>,
+    /// Which of the target's crashing inputs to start from
+    #[arg(long, value_name = "NAME")]
+    seed: Option<String>,
+    /// Repeat this often, into folders whose names end in _0, _1 and so on
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(MAX_REPEATS)))]
+    num: Option<u32>,
+    /// Replace the results that the output folders already hold
+    #[arg(long)]
+    overwrite: bool,
+    #[command(flatten)]
+    repeatability: flags::Repeatability,
+    #[command(flatten)]
+    execution: flags::Execution,
+}
+
+pub fn run(args: Args, targets_dirs: &[PathBuf]) -> Result<()> {
+    let catalog = Catalog::open(targets_dirs)?;
+    let target = catalog.get(&args.target_id)?;
+    let single = Single {
+        target,
+        seed: args
+            .seed
+            .map(|name| names::seed(target, &name))
+            .transpose()?,
+        augmentation: args.da,
+        corpus: args.da_output,
+        extraction: args.fe.zip(args.fe_output),
+        times: args.time,
+    };
+    let mut plan = Plan {
+        name: args.exp_name,
+        trials: match args.num {
+            None => vec![single.trial(None)],
+            Some(num) => (0..num).map(|repeat| single.trial(Some(repeat))).collect(),
+        },
+        rng_seed: args.repeatability.rng_seed,
+        root: None,
+    };
+    let _lock = plan.claim(if args.overwrite {
+        Existing::Overwrite
+    } else {
+        Existing::Refuse
+    })?;
+    let settings = Settings {
+        exp_name: plan.name.clone(),
+        options: args.execution.options(args.repeatability.execs),
+        executions: args.repeatability.execs,
+        rng_seed: plan.rng_seed,
+    };
+    let mut failures = schedule::run_locally(&plan.trials, &settings, 1);
+    let last = failures.pop();
+    for Failure { what, error } in failures {
+        progress::note(&format!("error: {what}: {error}"));
+    }
+    // After a failure or Ctrl-C, what --overwrite has yet to replace would pass for new.
+    if !args.overwrite || (last.is_none() && !interrupt::requested()) {
+        print(&outcome(&plan)?)?;
+    }
+    ensure!(!interrupt::requested(), exec::Error::Interrupted);
+    last.map_or(Ok(()), |failure| Err(failure.error.into()))
+}
+
+/// A line for each corpus and ranking that the plan has left on disk.
+fn outcome(plan: &Plan<'_>) -> Result<String> {
+    let mut text = String::new();
+    for trial in &plan.trials {
+        if trial.augmentation.is_some()
+            && exploration::LAYOUT.at(&trial.corpus).is_complete()
+            && let Some(origin) = exploration::Header::read(&trial.corpus)?.origin
+        {
+            text += &format!(
+                "{}: {} crashing and {} passing inputs from {} runs in {:.1} s\n",
+                trial.corpus.display(),
+                origin.crashing,
+                origin.passing,
+                origin.stats.executions,
+                origin.stats.seconds
+            );
+        }
+        for wanted in &trial.rankings {
+            if let Some(Record {
+                metrics,
+                error: None,
+                ..
+            }) = Record::read(&wanted.folder)?
+            {
+                let folder = wanted.folder.display();
+                text += &match metrics.loc_uniq.zip(metrics.loc_dup) {
+                    Some((unique, all)) => format!("{folder}: loc_uniq {unique}, loc_dup {all}\n"),
+                    None => format!("{folder}: no accepted line is ranked\n"),
+                };
+            }
+        }
+    }
+    Ok(text)
+}

@@ -1,0 +1,77 @@
+//! The user's source files, for quoting lines and shortening paths.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::program::SourceLine;
+
+/// The files that one report mentions.
+pub struct Sources {
+    /// `None` for a file that cannot be read.
+    texts: BTreeMap<Arc<str>, Option<String>>,
+    here: PathBuf,
+    root: Option<PathBuf>,
+}
+
+impl Sources {
+    pub fn read<'a>(lines: impl IntoIterator<Item = &'a SourceLine>) -> Self {
+        let mut texts = BTreeMap::new();
+        for SourceLine { file, .. } in lines {
+            texts.entry(file.clone()).or_insert_with(|| {
+                // Debug information can name anything, such as /dev/stdin.
+                let path = Some(Path::new(&**file)).filter(|path| path.is_file())?;
+                Some(String::from_utf8_lossy(&std::fs::read(path).ok()?).into_owned())
+            });
+        }
+        let here = std::env::current_dir().unwrap_or_default();
+        let paths: Vec<&Path> = texts.keys().map(|file| Path::new(&**file)).collect();
+        let root = match paths.iter().any(|path| path.starts_with(&here)) {
+            true => None,
+            false => common_folder(&paths),
+        };
+        Self { texts, here, root }
+    }
+
+    /// The folder that short paths start from, unless it is the current one.
+    pub fn root(&self) -> Option<&Path> {
+        self.root.as_deref()
+    }
+
+    pub fn short_path<'a>(&self, file: &'a str) -> &'a Path {
+        let path = Path::new(file);
+        let base = self.root().unwrap_or(&self.here);
+        path.strip_prefix(base).unwrap_or(path)
+    }
+
+    pub fn text(&self, line: &SourceLine) -> Option<&str> {
+        let text = self.texts.get(&line.file)?.as_deref()?;
+        let text = text.trim_start_matches('\u{feff}');
+        text.lines().nth(line.line.checked_sub(1)? as usize)
+    }
+
+    /// Why the quotations may be missing or wrong.
+    pub fn doubts(&self, program: &Path) -> Vec<String> {
+        let modified = |path: &Path| path.metadata().and_then(|it| it.modified()).ok();
+        let built = modified(program);
+        let mut files = self.texts.iter();
+        let missing = files.clone().find(|(_, text)| text.is_none());
+        let newer =
+            files.find(|(file, _)| built.is_some() && modified(Path::new(&***file)) > built);
+        let missing = missing.map(|(file, _)| {
+            format!("cannot read {file}, where the program was built, so its lines are not quoted")
+        });
+        let newer = newer.map(|(file, _)| {
+            format!(
+                "{file} is newer than the program, so quoted lines may be the wrong ones; rebuild"
+            )
+        });
+        missing.into_iter().chain(newer).collect()
+    }
+}
+
+fn common_folder(paths: &[&Path]) -> Option<PathBuf> {
+    let mut folders = paths.first()?.ancestors().skip(1);
+    let folder = folders.find(|folder| paths.iter().all(|path| path.starts_with(folder)))?;
+    folder.parent().is_some().then(|| folder.to_owned())
+}
