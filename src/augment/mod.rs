@@ -1,39 +1,50 @@
 //! Data augmentation: making inputs like the seed, some that crash and some that pass.
+//!
+//! A method is a function from a [`Campaign`] and a line in [`METHODS`].
 
-use std::time::Duration;
+mod aflcem;
+mod campaign;
+mod concfuzz;
+mod coverage;
+mod mutate;
+mod store;
+
+pub use campaign::{Budget, Stats};
 
 use crate::corpus::Corpus;
 use crate::exec::{Error, Subject};
+use campaign::Campaign;
 
-/// Exploration ends at the first limit reached, or at Ctrl-C.
-#[derive(Clone, Copy, Debug)]
-pub struct Budget {
-    pub time: Option<Duration>,
-    pub executions: Option<u64>,
-    pub rng_seed: u64,
-}
-
-/// Counts of runs, whether or not their inputs were kept.
-#[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]
-pub struct Stats {
-    pub executions: u64,
-    pub other_crashes: u64,
-    pub timeouts: u64,
-    pub out_of_memory: u64,
-    pub seconds: f64,
-}
+/// A named generator, so that a recorded seed means the same in every release.
+type Rng = rand_xoshiro::Xoshiro256PlusPlus;
 
 pub struct Augmentation {
     pub name: &'static str,
     pub summary: &'static str,
+    explore: fn(&Campaign<'_>) -> Result<(), Error>,
 }
 
-pub const METHODS: &[Augmentation] = &[];
+pub const METHODS: &[Augmentation] = &[
+    Augmentation {
+        name: "AFLcem",
+        summary: "AFL's crash exploration, keeping passing inputs too",
+        explore: aflcem::explore,
+    },
+    Augmentation {
+        name: "ConcFuzz",
+        summary: "changes one or two bytes at a time, staying close to the seed's path",
+        explore: concfuzz::explore,
+    },
+];
 
 impl Augmentation {
     /// Explores, showing progress. After Ctrl-C it returns what it has found.
     pub fn run(&self, subject: &Subject, budget: Budget) -> Result<(Corpus, Stats), Error> {
-        todo!()
+        let campaign = Campaign::start(self.name, subject, budget);
+        match (self.explore)(&campaign) {
+            Ok(()) | Err(Error::Interrupted) => Ok(campaign.finish()),
+            Err(error) => Err(error),
+        }
     }
 }
 

@@ -1,29 +1,80 @@
 //! Feature extraction: comparing crashing and passing runs to rank source lines.
+//!
+//! A method is a function from a [`Replay`] to a ranking, and a line in [`METHODS`].
+
+mod aurora;
+mod baselines;
+mod history;
+mod ochiai;
+mod replay;
+mod tally;
+mod values;
+mod vulnloc;
 
 use std::time::Instant;
 
 use crate::corpus::Corpus;
 use crate::exec::{Error, Subject};
 use crate::rank::Ranking;
+use replay::Replay;
 
 pub struct Extraction {
     pub name: &'static str,
     pub summary: &'static str,
     /// `false` for the baselines, which look at the seed alone.
     pub needs_corpus: bool,
+    rank: fn(&Replay<'_>) -> Result<Ranking, Error>,
 }
 
-pub const METHODS: &[Extraction] = &[];
+pub const METHODS: &[Extraction] = &[
+    Extraction {
+        name: "VulnLocFE",
+        summary: "branches that crashing runs need and passing runs avoid",
+        needs_corpus: true,
+        rank: vulnloc::rank,
+    },
+    Extraction {
+        name: "AuroraFE",
+        summary: "conditions on values and branches that tell crashing runs from passing ones",
+        needs_corpus: true,
+        rank: aurora::rank,
+    },
+    Extraction {
+        name: "Ochiai",
+        summary: "lines whose execution goes most closely with the crash",
+        needs_corpus: true,
+        rank: ochiai::rank,
+    },
+    Extraction {
+        name: "CrashLine",
+        summary: "baseline: the line that crashes",
+        needs_corpus: false,
+        rank: baselines::crash_line,
+    },
+    Extraction {
+        name: "Stack",
+        summary: "baseline: the call stack at the crash, innermost first",
+        needs_corpus: false,
+        rank: baselines::stack,
+    },
+    Extraction {
+        name: "Recency",
+        summary: "baseline: the lines that ran, latest first",
+        needs_corpus: false,
+        rank: baselines::recency,
+    },
+];
 
 impl Extraction {
-    /// Ranks, showing progress. At `deadline` it ranks from the inputs that it has run so far.
+    /// Ranks, showing progress. At `deadline` or Ctrl-C it ranks from the inputs that it has run
+    /// so far; it fails with [`Error::Interrupted`] only if it could not even run the seed.
     pub fn run(
         &self,
         subject: &Subject,
         corpus: &Corpus,
         deadline: Option<Instant>,
     ) -> Result<Ranking, Error> {
-        todo!()
+        (self.rank)(&Replay::new(self.name, subject, corpus, deadline))
     }
 }
 

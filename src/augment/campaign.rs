@@ -1,0 +1,252 @@
+//! What every augmentation needs: workers, a budget, counts, progress and a place for its finds.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use rand::SeedableRng;
+
+use super::Rng;
+use super::store::Store;
+use crate::corpus::{Corpus, Label};
+use crate::exec::{Error, Executor, Outcome, Subject};
+use crate::interrupt;
+use crate::probe::Probes;
+use crate::progress::Progress;
+
+/// Workers draw on the budget this many runs at a time, so as not to fight over one cache line.
+const RUNS_PER_CLAIM: u64 = 32;
+const REPORT_INTERVAL: Duration = Duration::from_millis(250);
+const PROGRESS_STEPS: u64 = 1000;
+
+/// Exploration ends at the first limit reached, or at Ctrl-C.
+#[derive(Clone, Copy, Debug)]
+pub struct Budget {
+    pub time: Option<Duration>,
+    pub executions: Option<u64>,
+    pub rng_seed: u64,
+}
+
+/// Counts of runs, whether or not their inputs were kept.
+#[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]
+pub struct Stats {
+    pub executions: u64,
+    pub other_crashes: u64,
+    pub timeouts: u64,
+    pub out_of_memory: u64,
+    pub seconds: f64,
+}
+
+/// Why a worker cannot go on. As an error, it ends a method's nested loops through `?`.
+pub enum Stop {
+    /// The budget is used up, or the user has interrupted.
+    Spent,
+    Failed(Error),
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Interrupted => Self::Spent,
+            error => Self::Failed(error),
+        }
+    }
+}
+
+/// How a run ended, as a method sees it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// The seed's bug, or no crash at all.
+    Labelled(Label),
+    OtherCrash,
+    /// It ran out of time or memory.
+    Unfinished,
+}
+
+/// Takes a lock whose holder may have panicked: joining that worker raises the panic anyway.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// One augmentation under way.
+pub struct Campaign<'a> {
+    pub subject: &'a Subject,
+    budget: Budget,
+    started: Instant,
+    claimed: AtomicU64,
+    failed: AtomicBool,
+    stats: Mutex<Stats>,
+    store: Store,
+    progress: Progress,
+}
+
+impl<'a> Campaign<'a> {
+    pub(super) fn start(name: &str, subject: &'a Subject, budget: Budget) -> Self {
+        let bounded = budget.time.is_some() || budget.executions.is_some();
+        Self {
+            subject,
+            budget,
+            started: Instant::now(),
+            claimed: AtomicU64::new(0),
+            failed: AtomicBool::new(false),
+            stats: Mutex::default(),
+            store: Store::new(subject.seed()),
+            progress: Progress::start(name, bounded.then_some(PROGRESS_STEPS)),
+        }
+    }
+
+    /// Runs `work` on every core, each with a random stream of its own.
+    pub fn on_workers(
+        &self,
+        probes: &Probes,
+        work: impl Fn(&mut Worker<'_, '_>) -> Result<(), Stop> + Sync,
+    ) -> Result<(), Error> {
+        let each = |number, executor: &mut Executor<'_>| {
+            let mut rng = Rng::seed_from_u64(self.budget.rng_seed);
+            (0..number).for_each(|_| rng.jump());
+            let mut worker = Worker {
+                campaign: self,
+                executor,
+                rng,
+                claimed: 0,
+                unreported: Stats::default(),
+                next_report: Duration::ZERO,
+            };
+            let result = work(&mut worker);
+            worker.report();
+            match result {
+                Ok(()) | Err(Stop::Spent) => Ok(()),
+                Err(Stop::Failed(error)) => {
+                    self.failed.store(true, Relaxed);
+                    Err(error)
+                }
+            }
+        };
+        self.subject.on_workers(probes, each).map(drop)
+    }
+
+    /// Whether inputs with this label are still being kept. Takes no lock.
+    pub fn has_room(&self, label: Label) -> bool {
+        self.store.has_room(label)
+    }
+
+    /// Adds an input to the corpus, if there is room, and returns the stored copy.
+    pub fn keep(&self, input: &[u8], label: Label) -> Option<Arc<[u8]>> {
+        self.store.keep(input, label, || {
+            // A run that began within the budget belongs to it, though it ended just after.
+            let limit = self.budget.time.unwrap_or(Duration::MAX);
+            self.started.elapsed().min(limit)
+        })
+    }
+
+    pub(super) fn finish(self) -> (Corpus, Stats) {
+        let stats = Stats {
+            seconds: self.started.elapsed().as_secs_f64(),
+            ..*lock(&self.stats)
+        };
+        (self.store.into_corpus(), stats)
+    }
+
+    /// Takes some runs out of the budget; none once it is spent.
+    fn claim(&self) -> u64 {
+        let Some(limit) = self.budget.executions else {
+            return u64::MAX;
+        };
+        let before = self.claimed.fetch_add(RUNS_PER_CLAIM, Relaxed);
+        limit.saturating_sub(before).min(RUNS_PER_CLAIM)
+    }
+
+    fn show(&self, executions: u64) {
+        let seconds = self.started.elapsed().as_secs_f64();
+        let of_time = (self.budget.time).map_or(0.0, |limit| seconds / limit.as_secs_f64());
+        let of_runs = (self.budget.executions).map_or(0.0, |all| executions as f64 / all as f64);
+        let message = format!(
+            "{executions} runs ({:.0} a second), {} crashing and {} passing inputs kept",
+            executions as f64 / seconds,
+            self.store.count(Label::Crash),
+            self.store.count(Label::Pass),
+        );
+        let done = of_time.max(of_runs) * PROGRESS_STEPS as f64;
+        self.progress.set(done as u64, &message);
+    }
+}
+
+/// One core's share of a campaign. Every run goes through it, and so is counted and budgeted.
+pub struct Worker<'w, 'e> {
+    campaign: &'w Campaign<'w>,
+    executor: &'w mut Executor<'e>,
+    pub rng: Rng,
+    claimed: u64,
+    unreported: Stats,
+    next_report: Duration,
+}
+
+impl<'e> Worker<'_, 'e> {
+    pub fn run(&mut self, input: &[u8]) -> Result<Verdict, Stop> {
+        self.spend()?;
+        let outcome = self.executor.run(input)?;
+        Ok(self.judge(&outcome))
+    }
+
+    /// As `run`, for probes that write a stream.
+    pub fn trace(&mut self, input: &[u8], sink: &mut dyn FnMut(&[u32])) -> Result<Verdict, Stop> {
+        self.spend()?;
+        let outcome = self.executor.trace(input, sink)?;
+        Ok(self.judge(&outcome))
+    }
+
+    /// What the probes recorded in the last run.
+    pub fn last(&self) -> &Executor<'e> {
+        self.executor
+    }
+
+    fn spend(&mut self) -> Result<(), Stop> {
+        let campaign = self.campaign;
+        let elapsed = campaign.started.elapsed();
+        if elapsed >= self.next_report {
+            self.next_report = elapsed + REPORT_INTERVAL;
+            self.report();
+        }
+        if self.claimed == 0 {
+            self.claimed = campaign.claim();
+        }
+        if self.claimed == 0
+            || campaign.budget.time.is_some_and(|limit| elapsed >= limit)
+            || campaign.failed.load(Relaxed)
+            || interrupt::requested()
+            || !(campaign.has_room(Label::Crash) || campaign.has_room(Label::Pass))
+        {
+            return Err(Stop::Spent);
+        }
+        self.claimed -= 1;
+        Ok(())
+    }
+
+    fn judge(&mut self, outcome: &Outcome) -> Verdict {
+        let stats = &mut self.unreported;
+        stats.executions += 1;
+        let (count, verdict) = match outcome {
+            Outcome::Pass(_) => return Verdict::Labelled(Label::Pass),
+            Outcome::Crash(crash) if crash.same_bug(self.campaign.subject.crash()) => {
+                return Verdict::Labelled(Label::Crash);
+            }
+            Outcome::Crash(_) => (&mut stats.other_crashes, Verdict::OtherCrash),
+            Outcome::Timeout => (&mut stats.timeouts, Verdict::Unfinished),
+            Outcome::OutOfMemory => (&mut stats.out_of_memory, Verdict::Unfinished),
+        };
+        *count += 1;
+        verdict
+    }
+
+    fn report(&mut self) {
+        let new = std::mem::take(&mut self.unreported);
+        let mut stats = lock(&self.campaign.stats);
+        stats.executions += new.executions;
+        stats.other_crashes += new.other_crashes;
+        stats.timeouts += new.timeouts;
+        stats.out_of_memory += new.out_of_memory;
+        let executions = stats.executions;
+        drop(stats);
+        self.campaign.show(executions);
+    }
+}

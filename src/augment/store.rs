@@ -1,0 +1,100 @@
+//! The corpus while it grows, within bounds that keep memory flat however long the run.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use crate::corpus::{Corpus, Entry, Label};
+use crate::progress;
+
+// Each label has its own allowance, so that a flood of one cannot crowd out the other.
+const MAX_INPUTS: usize = 50_000;
+const MAX_BYTES: usize = 128 << 20;
+
+pub struct Store {
+    contents: Mutex<Contents>,
+    full: [AtomicBool; 2],
+}
+
+struct Contents {
+    corpus: Corpus,
+    inputs: [usize; 2],
+    bytes: [usize; 2],
+}
+
+impl Store {
+    pub fn new(seed: &[u8]) -> Self {
+        let mut contents = Contents {
+            corpus: Corpus::from_seed(seed),
+            inputs: [0; 2],
+            bytes: [0; 2],
+        };
+        contents.inputs[Label::Crash as usize] = 1;
+        Self {
+            contents: Mutex::new(contents),
+            full: Default::default(),
+        }
+    }
+
+    pub fn has_room(&self, label: Label) -> bool {
+        !self.full[label as usize].load(Relaxed)
+    }
+
+    pub fn count(&self, label: Label) -> usize {
+        let contents = self.contents.lock().unwrap_or_else(PoisonError::into_inner);
+        contents.inputs[label as usize]
+    }
+
+    /// `clock` is read under the lock, so that times never decrease along the corpus.
+    pub fn keep(
+        &self,
+        input: &[u8],
+        label: Label,
+        clock: impl FnOnce() -> Duration,
+    ) -> Option<Arc<[u8]>> {
+        let bytes: Arc<[u8]> = input.into();
+        let mut contents = self.contents.lock().unwrap_or_else(PoisonError::into_inner);
+        let side = label as usize;
+        if contents.inputs[side] >= MAX_INPUTS || contents.bytes[side] >= MAX_BYTES {
+            self.full[side].store(true, Relaxed);
+            let kind = match label {
+                Label::Crash => "crashing",
+                Label::Pass => "passing",
+            };
+            progress::warn(&format!(
+                "keeping no more {kind} inputs: the limit is {MAX_INPUTS} or {} MiB",
+                MAX_BYTES >> 20
+            ));
+            return None;
+        }
+        contents.inputs[side] += 1;
+        contents.bytes[side] += input.len();
+        contents.corpus.push(Entry {
+            bytes: bytes.clone(),
+            label,
+            time: clock().as_micros() as f64 / 1e6,
+        });
+        Some(bytes)
+    }
+
+    pub fn into_corpus(self) -> Corpus {
+        let contents = self.contents.into_inner();
+        contents.unwrap_or_else(PoisonError::into_inner).corpus
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flood_of_one_label_leaves_room_for_the_other() {
+        for (input, limit) in [(vec![0], MAX_INPUTS), (vec![0; MAX_BYTES / 8], 8)] {
+            let store = Store::new(b"seed");
+            while store.keep(&input, Label::Pass, Duration::default).is_some() {}
+            assert!(!store.has_room(Label::Pass));
+            assert!(store.keep(b"", Label::Crash, Duration::default).is_some());
+            assert_eq!(store.into_corpus().count(Label::Pass), limit);
+        }
+    }
+}

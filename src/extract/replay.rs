@@ -1,0 +1,133 @@
+//! Running a corpus again, on all cores, under the probes that a method needs.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use super::tally::Tally;
+use crate::corpus::{Corpus, Entry, Label};
+use crate::exec::{Error, Executor, Outcome, Subject};
+use crate::interrupt;
+use crate::probe::Probes;
+use crate::progress::{self, Progress};
+
+const REPORT_INTERVAL: Duration = Duration::from_millis(250);
+
+/// One worker's summary of the runs that it was given.
+pub trait Observer: Send {
+    /// Runs one input. An observer of a stream overrides this to listen.
+    fn run(&mut self, executor: &mut Executor<'_>, input: &[u8]) -> Result<Outcome, Error> {
+        executor.run(input)
+    }
+
+    /// Takes in the last run. Not called if that ran out of time or memory.
+    fn record(&mut self, label: Label, executor: &Executor<'_>);
+}
+
+/// All that an extraction may see.
+#[derive(Clone, Copy)]
+pub struct Replay<'a> {
+    pub subject: &'a Subject,
+    name: &'a str,
+    corpus: &'a Corpus,
+    only: Option<Label>,
+    deadline: Option<Instant>,
+}
+
+#[derive(Default)]
+struct Counts {
+    recorded: Tally,
+    /// Recorded runs that did not end as their label says.
+    contrary: u32,
+}
+
+impl<'a> Replay<'a> {
+    pub fn new(
+        name: &'a str,
+        subject: &'a Subject,
+        corpus: &'a Corpus,
+        deadline: Option<Instant>,
+    ) -> Self {
+        Self {
+            subject,
+            name,
+            corpus,
+            only: None,
+            deadline,
+        }
+    }
+
+    /// The crashing input from which the corpus was made.
+    pub fn seed(&self) -> &'a [u8] {
+        &self.corpus.entries()[0].bytes
+    }
+
+    pub fn only(self, label: Label) -> Self {
+        let only = Some(label);
+        Self { only, ..self }
+    }
+
+    /// Takes only this share of the time that is left, saving the rest for a later pass.
+    pub fn within_share(self, share: f64) -> Self {
+        let now = Instant::now();
+        let left = |end: Instant| end.saturating_duration_since(now);
+        let deadline = self.deadline.map(|end| now + left(end).mul_f64(share));
+        Self { deadline, ..self }
+    }
+
+    /// Shows each input to one worker's observer, and returns the observers with the number of
+    /// runs that they recorded. The first input is run however late it is.
+    pub fn observe<O: Observer>(
+        &self,
+        probes: &Probes,
+        new_observer: impl Fn() -> O + Sync,
+    ) -> Result<(Vec<O>, Tally), Error> {
+        let wanted = |entry: &&Entry| self.only.is_none_or(|label| label == entry.label);
+        let entries: Vec<&Entry> = self.corpus.entries().iter().filter(wanted).collect();
+        let progress = Progress::start(self.name, Some(entries.len() as u64));
+        let next = AtomicUsize::new(0);
+
+        let results = self.subject.on_workers(probes, |_, executor| {
+            let mut observer = new_observer();
+            let mut counts = Counts::default();
+            let mut next_report = Instant::now();
+            loop {
+                let index = next.fetch_add(1, Relaxed);
+                let now = Instant::now();
+                let late = interrupt::requested() || self.deadline.is_some_and(|end| now >= end);
+                let Some(entry) = entries.get(index).filter(|_| index == 0 || !late) else {
+                    break;
+                };
+                if now >= next_report {
+                    next_report = now + REPORT_INTERVAL;
+                    let message = format!("{index} of {} inputs", entries.len());
+                    progress.set(index as u64, &message);
+                }
+                let crashed = match observer.run(executor, &entry.bytes) {
+                    Ok(Outcome::Timeout | Outcome::OutOfMemory) => continue,
+                    Ok(outcome) => matches!(outcome, Outcome::Crash(_)),
+                    Err(Error::Interrupted) if index > 0 => break,
+                    Err(error) => {
+                        next.store(entries.len(), Relaxed);
+                        return Err(error);
+                    }
+                };
+                observer.record(entry.label, executor);
+                counts.recorded += Tally::one(entry.label);
+                counts.contrary += u32::from(crashed != (entry.label == Label::Crash));
+            }
+            Ok((observer, counts))
+        })?;
+
+        let (observers, counts): (Vec<O>, Vec<Counts>) = results.into_iter().unzip();
+        let recorded: Tally = counts.iter().map(|it| it.recorded).sum();
+        let contrary: u32 = counts.iter().map(|it| it.contrary).sum();
+        if self.only.is_none() && contrary > recorded.runs() / 20 {
+            progress::warn(&format!(
+                "{contrary} of {} inputs no longer end as they are labelled; the labels are used \
+                 as they stand. Was the corpus made with another build of the program?",
+                recorded.runs()
+            ));
+        }
+        Ok((observers, recorded))
+    }
+}

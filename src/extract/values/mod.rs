@@ -1,0 +1,9 @@
+//! What values the sites took over a corpus, and the thresholds that best separate the labels.
+
+mod histogram;
+mod statistics;
+mod threshold;
+
+pub use histogram::Histogram;
+pub use statistics::{Collector, Extreme, Pointers, SiteValues, Statistics};
+pub use threshold::{Accuracy, Side, Threshold, fit};
