@@ -26,6 +26,8 @@ pub struct Provenance {
     pub cpu: Option<String>,
     /// The program under test and its arguments.
     pub program: Vec<String>,
+    /// The name of the input file, where it is not the usual one.
+    pub input_name: Option<String>,
     pub program_sha256: String,
     /// As the program's `.comment` section names them.
     pub compilers: Vec<String>,
@@ -57,6 +59,7 @@ impl Provenance {
                 .map(|release| release.trim().to_owned()),
             cpu: cpu_model(),
             program: std::iter::once(text(path)).chain(words).collect(),
+            input_name: command.input_name.as_ref().map(text),
             program_sha256: sha256(&binary),
             compilers: compilers(&binary).unwrap_or_default(),
             seed_sha256: sha256(subject.seed()),

@@ -1,0 +1,166 @@
+//! What the benchmarks share: driving the release binary, and printing Markdown.
+#![allow(dead_code, reason = "each benchmark uses a part of this module")]
+
+pub mod process;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+use tempfile::TempDir;
+
+pub const RCABENCH: &str = env!("CARGO_BIN_EXE_rcabench");
+
+/// Six programs of different kinds, from a small library to large interpreters.
+pub const SIX_PROGRAMS: [&str; 6] = [
+    "lua_cve-2019-6706",
+    "onig_backref-empty",
+    "sqlite_cve-2019-16168",
+    "mruby_h1-185041",
+    "zlib_cve-2022-37434",
+    "libtiff_cve-2016-10094",
+];
+
+#[derive(clap::Args)]
+pub struct Targets {
+    /// Target ids, in the place of the benchmark's own choice
+    #[arg(value_name = "ID")]
+    ids: Vec<String>,
+    /// `cargo bench` passes this.
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+impl Targets {
+    pub fn or(&self, default: &[&str]) -> Vec<String> {
+        match self.ids.is_empty() {
+            true => default.iter().map(|id| id.to_string()).collect(),
+            false => self.ids.clone(),
+        }
+    }
+}
+
+/// Our binary with `words`, which are split at spaces.
+pub fn rcabench(words: &str) -> Command {
+    let mut command = Command::new(RCABENCH);
+    command.args(words.split_whitespace());
+    command
+}
+
+/// A folder in memory, so that no tool is timed on the disk.
+pub fn scratch() -> Result<TempDir> {
+    tempfile::tempdir_in("/dev/shm").context("cannot make a folder in /dev/shm")
+}
+
+/// Builds a target unless it is cached, and gives its program and arguments.
+pub fn build(id: &str, env: &[(&str, &str)]) -> Result<Vec<String>> {
+    let mut command = rcabench(&format!("target build {id}"));
+    let line = process::run(command.envs(env.iter().copied()))?.stdout;
+    shlex::split(&line).with_context(|| format!("`target build` printed {line}"))
+}
+
+/// A stored corpus.
+pub struct Corpus {
+    pub folder: TempDir,
+    pub index: Value,
+}
+
+pub struct Input {
+    pub path: PathBuf,
+    pub crashes: bool,
+}
+
+impl Corpus {
+    /// Runs an augmentation with `flags`, which must include `--time`.
+    pub fn explore(id: &str, method: &str, flags: &str) -> Result<Self> {
+        let folder = scratch()?;
+        let mut command = rcabench(&format!("run --da {method} --target-id {id} {flags}"));
+        process::run(command.arg("--da-output").arg(folder.path()))?;
+        let index = read_json(&folder.path().join("result.json"))?;
+        Ok(Self { folder, index })
+    }
+
+    /// The least corpus that holds a target's seed.
+    pub fn of_seed(id: &str) -> Result<Self> {
+        Self::explore(id, "AFLcem", "--time 1 --execs 1")
+    }
+
+    pub fn seed(&self) -> PathBuf {
+        self.folder.path().join("inputs/seed")
+    }
+
+    /// Without the seed.
+    pub fn inputs(&self) -> Vec<Input> {
+        let listed = self.index["inputs"].as_array().into_iter().flatten();
+        let input = |entry: &Value| Input {
+            path: self
+                .seed()
+                .with_file_name(entry["path"].as_str().unwrap_or_default()),
+            crashes: entry["tag"] == "crash",
+        };
+        listed.map(input).collect()
+    }
+}
+
+pub fn read_json(path: &Path) -> Result<Value> {
+    let text = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    Ok(serde_json::from_slice(&text)?)
+}
+
+pub fn number(document: &Value, pointer: &str) -> Result<f64> {
+    let found = document.pointer(pointer).and_then(Value::as_f64);
+    found.with_context(|| format!("the result has no {pointer}"))
+}
+
+/// At most `count` items, evenly spread.
+pub fn spread<T>(items: Vec<T>, count: usize) -> Vec<T> {
+    let step = items.len().div_ceil(count.max(1)).max(1);
+    items.into_iter().step_by(step).collect()
+}
+
+pub fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    match values.len() {
+        0 => f64::NAN,
+        count => values[count / 2].midpoint(values[(count - 1) / 2]),
+    }
+}
+
+pub fn geometric_mean(values: &[f64]) -> f64 {
+    (values.iter().map(|it| it.ln()).sum::<f64>() / values.len() as f64).exp()
+}
+
+/// Says what the figures were taken on.
+pub fn print_machine() -> Result<()> {
+    let info = fs::read_to_string("/proc/cpuinfo")?;
+    let model = info
+        .lines()
+        .find_map(|line| line.strip_prefix("model name"));
+    let model = model
+        .unwrap_or_default()
+        .trim_start_matches([':', ' ', '\t']);
+    let virtualised = if info.contains(" hypervisor") {
+        " in a virtual machine"
+    } else {
+        ""
+    };
+    let kernel = fs::read_to_string("/proc/sys/kernel/osrelease")?;
+    let cores = process::cores()?.len();
+    println!(
+        "{model}, {cores} cores{virtualised}, Linux {}",
+        kernel.trim()
+    );
+    Ok(())
+}
+
+/// Starts a table whose first column is text and the others numbers.
+pub fn print_heading(title: &str, columns: &[&str]) {
+    println!("\n### {title}\n\n| {} |", columns.join(" | "));
+    println!("|---|{}", "---:|".repeat(columns.len() - 1));
+}
+
+pub fn print_row(name: &str, cells: &[String]) {
+    println!("| {name} | {} |", cells.join(" | "));
+}
