@@ -1,0 +1,2 @@
+#!/bin/sh
+sh rcabench/compile.sh "-Iinclude -include cstdint" "" src/*.cpp
