@@ -6,6 +6,7 @@ mod flags;
 mod method;
 mod report;
 mod run;
+mod target;
 
 use std::ffi::OsString;
 use std::io::{ErrorKind, Write, stdout};
@@ -49,6 +50,8 @@ enum Command {
     Experiment(experiment::Args),
     /// Compare methods over folders of results
     Report(report::Args),
+    /// List, build, check or make benchmark targets
+    Target(target::Args),
     /// List the methods
     #[command(subcommand)]
     Method(method::Command),
@@ -82,6 +85,7 @@ fn dispatch(cli: Cli) -> Result<()> {
         Command::Run(args) => run::run(args, &cli.targets_dir),
         Command::Experiment(args) => experiment::run(args, &cli.targets_dir),
         Command::Report(args) => report::run(args),
+        Command::Target(args) => target::run(args, &cli.targets_dir),
         Command::Method(command) => method::run(command),
     }
 }

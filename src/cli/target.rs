@@ -1,21 +1,23 @@
 //! `rcabench target`: listing, building, proving and making benchmark targets.
 
 use std::iter::once;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::slice;
 
 use anyhow::{Context, Result, bail};
 
+use super::flags::Execution;
 use super::print;
-use crate::bench::target::{self, Catalog, Target};
-use crate::{exec, progress};
+use crate::bench::target::{self, Catalog, Draft, Target, Verdict};
+use crate::{exec, interrupt, progress};
 
-#[derive(Debug, clap::Args)]
+#[derive(clap::Args)]
 pub struct Args {
     #[command(subcommand)]
     action: Action,
 }
 
-#[derive(Debug, clap::Subcommand)]
+#[derive(clap::Subcommand)]
 enum Action {
     /// Print one target a line, its id first
     List(Choice),
@@ -27,9 +29,41 @@ enum Action {
         #[arg(long, value_name = "FILE")]
         archive: Vec<PathBuf>,
     },
+    /// Prove that targets build, crash, and have real root-cause lines and working repairs
+    Check {
+        #[command(flatten)]
+        choice: Choice,
+        #[command(flatten)]
+        execution: Execution,
+    },
+    /// Make a target from your program, crash and fix, in --targets-dir or else ./targets
+    New(New),
 }
 
-#[derive(Debug, clap::Args)]
+#[derive(clap::Args)]
+struct New {
+    /// The name of the new target's folder
+    id: String,
+    /// The source before the fix: a folder, or a .tar, .tar.gz, .tar.bz2 or .tar.xz file
+    #[arg(long, value_name = "PATH")]
+    source: PathBuf,
+    /// The shell command that builds the program in the source, with $CC and $CFLAGS
+    #[arg(long, value_name = "COMMAND")]
+    build: String,
+    /// The input that crashes the program
+    #[arg(short, long, value_name = "CRASH")]
+    input: PathBuf,
+    /// The fix, as a unified diff
+    #[arg(long, value_name = "DIFF")]
+    fix: PathBuf,
+    /// The program, relative to the source, and its arguments; @@ stands for the input file
+    #[arg(last = true, required = true, value_name = "PROGRAM")]
+    command: Vec<String>,
+    #[command(flatten)]
+    execution: Execution,
+}
+
+#[derive(clap::Args)]
 struct Choice {
     /// The targets; all of them if none is named
     #[arg(value_name = "ID")]
@@ -49,7 +83,65 @@ pub fn run(args: Args, targets_dirs: &[PathBuf]) -> Result<()> {
                 print(&format!("{}\n", command_line(&target.build()?.command)?))
             })
         }
+        Action::Check { choice, execution } => {
+            let catalog = Catalog::open(targets_dirs)?;
+            let options = execution.options(None);
+            for_each(&choice.targets(&catalog)?, |target| check(target, &options))
+        }
+        Action::New(args) => {
+            let parent = targets_dirs
+                .last()
+                .map_or(Path::new("targets"), PathBuf::as_path);
+            new(args, parent)
+        }
     }
+}
+
+fn check(target: &Target, options: &exec::Options) -> Result<()> {
+    let findings = target.check(options)?;
+    let mut text = format!("{}\n", target.id);
+    for finding in &findings {
+        let verdict = match finding.verdict {
+            Verdict::Ok => "ok",
+            Verdict::Warning => "warning",
+            Verdict::Failed => "FAILED",
+        };
+        text += &format!(
+            "  {verdict:8}{}\n",
+            finding.text.replace('\n', "\n          ")
+        );
+    }
+    print(&text)?;
+    if findings.iter().any(|it| it.verdict == Verdict::Failed) {
+        bail!("{} failed its check", target.id);
+    }
+    Ok(())
+}
+
+fn new(mut args: New, parent: &Path) -> Result<()> {
+    let options = args.execution.options(None);
+    let draft = Draft {
+        id: args.id,
+        source: args.source,
+        build: args.build,
+        crash: args.input,
+        fix: args.fix,
+        program: args.command.remove(0).into(),
+        args: args.command,
+    };
+    let home = match draft.create(parent, &options) {
+        // Unwrapped, an input that does not crash gets its own exit status.
+        Err(target::Error::Exec(error)) => return Err(error.into()),
+        created => created?,
+    };
+    progress::note(&format!(
+        "made {}; review the root-cause lines in its target.toml",
+        home.display()
+    ));
+    check(
+        Catalog::open(slice::from_ref(&home))?.get(&draft.id)?,
+        &options,
+    )
 }
 
 impl Choice {
@@ -69,7 +161,7 @@ fn for_each(targets: &[&Target], work: impl Fn(&Target) -> Result<()>) -> Result
     let mut failed = Vec::new();
     for target in targets {
         match work(target) {
-            Err(error) if crate::interrupt::requested() => return Err(error),
+            Err(error) if interrupt::requested() => return Err(error),
             Err(error) => {
                 progress::note(&format!("error: {error}"));
                 failed.push(target.id.as_str());

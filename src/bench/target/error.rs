@@ -50,6 +50,8 @@ pub enum Error {
         tail: String,
         advice: String,
     },
+    #[error(transparent)]
+    Exec(#[from] crate::exec::Error),
     #[error("interrupted")]
     Interrupted,
 }

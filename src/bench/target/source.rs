@@ -10,8 +10,6 @@ use super::error::{Context, Error};
 use super::{Recipe, Target, archive, folder, tool};
 use crate::progress;
 
-const DEBIAN_MIRROR: &str = "http://mirror.invalid/debian";
-
 /// An archive, known by its hash, and the folder in it that holds the program.
 #[derive(Debug)]
 pub struct Source {
@@ -158,7 +156,7 @@ impl Download<'_> {
 
     /// Uses lists of its own, so it needs no root and changes nothing on the machine.
     fn with_apt(&self, package: &str, suite: &str) -> Result<PathBuf, Error> {
-        let mirror = env::var("RCABENCH_DEBIAN_MIRROR").unwrap_or_else(|_| DEBIAN_MIRROR.into());
+        let mirror = self.debian_mirror()?;
         // We check the archive's SHA-256 ourselves, so a machine without Debian's keys will do.
         let sources = format!("deb-src [trusted=yes] {mirror} {suite} main\n");
         let dir = self.dir.display();
@@ -194,9 +192,35 @@ impl Download<'_> {
         Ok(path)
     }
 
+    /// The mirror that the user names, or else the one that this machine installs from.
+    fn debian_mirror(&self) -> Result<String, Error> {
+        if let Ok(mirror) = env::var("RCABENCH_DEBIAN_MIRROR") {
+            return Ok(mirror);
+        }
+        let format = "$(COMPONENT) $(REPO_URI)";
+        let ask = ["indextargets", "--no-release-info", "--format", format];
+        let listed = Command::new(self.find("apt-get")?).args(ask).output();
+        let listed = listed.map(|output| output.stdout).unwrap_or_default();
+        String::from_utf8_lossy(&listed)
+            .lines()
+            .filter_map(|line| line.strip_prefix("main "))
+            // The second is how Debian's cloud images name their mirrors.
+            .find(|uri| uri.ends_with("/debian/") || uri.contains("/debian.list"))
+            .map(String::from)
+            .ok_or_else(|| {
+                let why =
+                    "apt knows no Debian mirror here; set RCABENCH_DEBIAN_MIRROR to the URL of one";
+                self.source.unavailable(why.into())
+            })
+    }
+
+    fn find(&self, program: &str) -> Result<PathBuf, Error> {
+        which::which(program)
+            .map_err(|_| self.source.unavailable(format!("{program} is not on PATH")))
+    }
+
     fn run(&self, program: &str, args: &[&str]) -> Result<(), Error> {
-        let path = which::which(program)
-            .map_err(|_| self.source.unavailable(format!("{program} is not on PATH")))?;
+        let path = self.find(program)?;
         let log = self.dir.join("log");
         let mut command = Command::new(path);
         command.args(args).current_dir(&self.dir);

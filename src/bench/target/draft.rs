@@ -1,0 +1,190 @@
+//! Making a target from a user's source, crashing input and fix.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::slice;
+
+use super::edit::Edit;
+use super::error::{Context, Error};
+use super::manifest::{self, Build, Manifest, RootCause, Run, SourceTable};
+use super::{Bug, Catalog, DEFAULT_SEED, archive, fix, folder, pack, reach};
+use crate::exec::{self, Options, Subject};
+
+const SCRIPT: &str = "build.sh";
+
+const REASONING: &str = "Derived from the fix: the lines that it changes, or the executable lines \
+                         around what it inserts, leaving out those that the seed does not execute.";
+
+/// What a new target is made from.
+pub struct Draft {
+    pub id: String,
+    /// The buggy source: a folder or an archive.
+    pub source: PathBuf,
+    /// A shell command that builds the program inside the source.
+    pub build: String,
+    pub crash: PathBuf,
+    /// A unified diff.
+    pub fix: PathBuf,
+    /// Relative to the source.
+    pub program: PathBuf,
+    pub args: Vec<String>,
+}
+
+impl Draft {
+    /// Writes the target's folder in `parent`, whole or not at all, and returns its path.
+    pub fn create(&self, parent: &Path, options: &Options) -> Result<PathBuf, Error> {
+        let home = parent.join(&self.id);
+        self.validate(&home)?;
+        let seed = self.seed()?;
+        let diff = fs::read(&self.fix).context("read", &self.fix)?;
+        fs::create_dir_all(parent).context("create", parent)?;
+        // Hidden, so that a catalog passes over what a killed process leaves.
+        let staging = tempfile::Builder::new().prefix(".new-").tempdir_in(parent);
+        let staging = staging.context("write in", parent)?;
+        let dir = staging.path().join("target").join(&self.id);
+        let seeds = dir.join("seeds");
+        fs::create_dir_all(&seeds).context("create", &seeds)?;
+        write(&seeds.join(DEFAULT_SEED), &seed)?;
+        write(&dir.join(SCRIPT), format!("#!/bin/sh\n{}\n", self.build))?;
+
+        let tree = staging.path().join("tree");
+        let (source, root) = self.store_source(&dir, parent, &tree)?;
+        let repair = fix::edits(&String::from_utf8_lossy(&diff), &root)
+            .map_err(|why| Error::Invalid(format!("{}: {why}", self.fix.display())))?;
+        let mut manifest = self.manifest(source, repair);
+        save(&manifest, &dir)?;
+
+        let built = Catalog::open(slice::from_ref(&dir))?
+            .get(&self.id)?
+            .build()?;
+        let subject = Subject::prepare(built.command, seed, options.clone())?;
+        manifest.bug.kind = subject.crash().kind.to_string();
+        manifest.root_cause.lines = fix::root_cause(&manifest.repair, &reach::of_seed(&subject)?);
+        if manifest.root_cause.lines.is_empty() {
+            return Err(Error::Invalid(format!(
+                "{} executes no line that {} changes, nor one beside what it inserts; check that \
+                 this is the fix for this crash",
+                self.crash.display(),
+                self.fix.display()
+            )));
+        }
+        save(&manifest, &dir)?;
+        fs::rename(&dir, &home).context("create", &home)?;
+        Ok(home)
+    }
+
+    fn validate(&self, home: &Path) -> Result<(), Error> {
+        let plain = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
+        let why = if !self.id.starts_with(char::is_alphanumeric) || !self.id.chars().all(plain) {
+            format!(
+                "'{}' cannot be an id: use letters, digits, '.', '_' and '-'",
+                self.id
+            )
+        } else if home.exists() {
+            format!(
+                "{} exists already; remove it or choose another id",
+                home.display()
+            )
+        } else if !folder::stays_inside(&self.program) {
+            let program = self.program.display();
+            format!("give {program} relative to the source, where the build makes it")
+        } else {
+            return Ok(());
+        };
+        Err(Error::Invalid(why))
+    }
+
+    fn seed(&self) -> Result<Vec<u8>, Error> {
+        let size = fs::metadata(&self.crash)
+            .context("read", &self.crash)?
+            .len();
+        if size > exec::MAX_INPUT as u64 {
+            let (crash, limit) = (self.crash.display(), exec::MAX_INPUT >> 20);
+            return Err(Error::Invalid(format!(
+                "{crash} is over the limit of {limit} MiB"
+            )));
+        }
+        fs::read(&self.crash).context("read", &self.crash)
+    }
+
+    /// Puts the source's archive in `dir`, and unpacks it in `tree`. Returns its top folder too.
+    fn store_source(
+        &self,
+        dir: &Path,
+        parent: &Path,
+        tree: &Path,
+    ) -> Result<(SourceTable, PathBuf), Error> {
+        let is_folder = fs::metadata(&self.source)
+            .context("read", &self.source)?
+            .is_dir();
+        let file = match is_folder {
+            true => "source.tar.gz".into(),
+            false => folder::file_name(&self.source),
+        };
+        let stored = dir.join(&file);
+        if is_folder {
+            pack::folder(&self.source, parent, &stored)?;
+        } else {
+            fs::copy(&self.source, &stored).context("copy", &self.source)?;
+        }
+        archive::unpack(&stored, &file, Path::new(""), tree)?;
+        // A release archive wraps its files in one folder.
+        let root = match folder::entries(tree)?.as_slice() {
+            [only] if !is_folder && only.is_dir() => only.clone(),
+            _ => tree.to_owned(),
+        };
+        let source = SourceTable {
+            sha256: archive::sha256(&stored)?,
+            folder: (root != tree).then(|| folder::file_name(&root).into()),
+            file: Some(file),
+            ..Default::default()
+        };
+        Ok((source, root))
+    }
+
+    fn manifest(&self, source: SourceTable, repair: Vec<Edit>) -> Manifest {
+        // These stand in until the build shows which lines have code.
+        let lines = repair
+            .iter()
+            .map(|edit| format!("{}:{}", edit.file.display(), edit.line));
+        let suffix = self
+            .crash
+            .extension()
+            .map(|suffix| suffix.to_string_lossy());
+        Manifest {
+            schema: manifest::SCHEMA,
+            bug: Bug {
+                program: folder::file_name(&self.program),
+                name: self.id.clone(),
+                fix: folder::file_name(&self.fix),
+                ..Default::default()
+            },
+            root_cause: RootCause {
+                lines: lines.collect(),
+                reasoning: REASONING.into(),
+            },
+            source: Some(source),
+            build: Build {
+                script: SCRIPT.into(),
+                files: Vec::new(),
+                needs: Vec::new(),
+            },
+            run: Run {
+                program: self.program.clone(),
+                args: self.args.clone(),
+                input_name: suffix.map(|suffix| format!("input.{suffix}")),
+            },
+            reintroduce: Vec::new(),
+            repair,
+        }
+    }
+}
+
+fn save(manifest: &Manifest, dir: &Path) -> Result<(), Error> {
+    let text = toml::to_string(manifest).map_err(|error| Error::Invalid(error.to_string()))?;
+    write(&dir.join(manifest::FILE), text)
+}
+
+fn write(path: &Path, contents: impl AsRef<[u8]>) -> Result<(), Error> {
+    fs::write(path, contents).context("write", path)
+}

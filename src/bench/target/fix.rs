@@ -1,0 +1,240 @@
+//! A fix given as a diff: the edits that it makes, and the root-cause lines that follow from them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use diffy::patch_set::{FileOperation, ParseOptions, PatchSet};
+use diffy::{Hunk, Line};
+
+use super::edit::Edit;
+use super::folder;
+use super::reach::Reach;
+use crate::progress;
+use crate::rank::Location;
+
+/// Turns a unified diff into edits of the buggy tree at `root`. The error says what is wrong.
+pub fn edits(diff: &str, root: &Path) -> Result<Vec<Edit>, String> {
+    // An editor may have changed the diff's line ends, so lines are compared without them.
+    let diff = diff.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+    let not_a_diff = |why: &dyn std::fmt::Display| {
+        format!("it is not a unified diff ({why}); make one with `git diff` or `diff -u`")
+    };
+    let mut edits = Vec::new();
+    for file in PatchSet::parse(&diff, ParseOptions::unidiff()) {
+        let file = file.map_err(|error| not_a_diff(&error))?;
+        let (FileOperation::Modify { original, modified }, Some(patch)) =
+            (file.operation(), file.patch().as_text())
+        else {
+            progress::warn("files that the fix adds or removes are left out of the repair");
+            continue;
+        };
+        let Some(name) = find(root, modified).or_else(|| find(root, original)) else {
+            progress::warn(&format!(
+                "{original} is not in the source; its changes are left out"
+            ));
+            continue;
+        };
+        let bytes = fs::read(root.join(&name)).map_err(|error| error.to_string())?;
+        let text = String::from_utf8_lossy(&bytes);
+        let source: Vec<&str> = text.split_inclusive('\n').collect();
+        for hunk in patch.hunks() {
+            let start = place(hunk, &source).ok_or_else(|| misfit(hunk, &source, &name))?;
+            edits.extend(changes(hunk, &source, start, &name));
+        }
+    }
+    if edits.is_empty() {
+        return Err("it changes no file of the source".into());
+    }
+    Ok(edits)
+}
+
+/// Drops leading folders, such as git's `a/`, until the path names a file of the source.
+fn find(root: &Path, path: &str) -> Option<PathBuf> {
+    let parts: Vec<&str> = path.split('/').collect();
+    (0..parts.len())
+        .map(|skip| parts[skip..].iter().collect::<PathBuf>())
+        .find(|name| folder::stays_inside(name) && root.join(name).is_file())
+}
+
+/// The index of the hunk's first line: where it says, or else the nearest place that fits.
+fn place(hunk: &Hunk<'_, str>, source: &[&str]) -> Option<usize> {
+    let old: Vec<&str> = (hunk.lines().iter())
+        .filter_map(|line| match line {
+            Line::Context(text) | Line::Delete(text) => Some(text.trim_end()),
+            Line::Insert(_) => None,
+        })
+        .collect();
+    // An empty range names the line before it.
+    let stated = hunk
+        .old_range()
+        .start()
+        .saturating_sub(usize::from(!old.is_empty()));
+    (0..=source.len().checked_sub(old.len())?)
+        .filter(|&at| {
+            old.iter()
+                .zip(&source[at..])
+                .all(|(old, line)| *old == line.trim_end())
+        })
+        .min_by_key(|at| at.abs_diff(stated))
+}
+
+fn misfit(hunk: &Hunk<'_, str>, source: &[&str], file: &Path) -> String {
+    let (file, line) = (file.display(), hunk.old_range().start());
+    match place(&hunk.reverse(), source) {
+        Some(_) => {
+            format!("{file} already has the change at line {line}; give the source before the fix")
+        }
+        None => format!(
+            "the change at line {line} does not fit {file}; make the diff against this source"
+        ),
+    }
+}
+
+/// One edit for each run of removed and added lines.
+fn changes(hunk: &Hunk<'_, str>, source: &[&str], start: usize, file: &Path) -> Vec<Edit> {
+    let is_context = |line: &Line<'_, str>| matches!(line, Line::Context(_));
+    let mut at = start;
+    let mut edits = Vec::new();
+    for run in hunk.lines().chunk_by(|a, b| is_context(a) == is_context(b)) {
+        if is_context(&run[0]) {
+            at += run.len();
+            continue;
+        }
+        let added: Vec<&str> = (run.iter())
+            .filter_map(|line| match line {
+                Line::Insert(text) => Some(*text),
+                _ => None,
+            })
+            .collect();
+        let end = at + run.len() - added.len();
+        edits.push(Edit {
+            file: file.to_owned(),
+            line: at + 1,
+            old: source[at..end].concat(),
+            new: added.concat(),
+        });
+        at = end;
+    }
+    edits
+}
+
+/// The executed lines that the edits change, or that surround what they insert.
+pub fn root_cause(edits: &[Edit], reach: &Reach) -> Vec<String> {
+    let mut accepted = BTreeSet::new();
+    for edit in edits {
+        let file = edit.file.to_string_lossy().into_owned();
+        let code = lines_of(&file, reach);
+        let first = u32::try_from(edit.line).unwrap_or(u32::MAX);
+        let end = first.saturating_add(u32::try_from(edit.old.lines().count()).unwrap_or(u32::MAX));
+        let mut lines: Vec<_> = code.range(first..end).collect();
+        if lines.is_empty()
+            && let Some(above) = code.range(..first).next_back()
+            && let Some(below) = code.range(end..).next()
+            // Otherwise the edit lies between two functions.
+            && above.1.function == below.1.function
+        {
+            lines = vec![above, below];
+        }
+        let executed = lines.into_iter().filter(|(_, code)| code.executed);
+        accepted.extend(executed.map(|(&line, _)| (file.clone(), line)));
+    }
+    accepted
+        .iter()
+        .map(|(file, line)| format!("{file}:{line}"))
+        .collect()
+}
+
+struct Code<'a> {
+    function: &'a str,
+    executed: bool,
+}
+
+fn lines_of<'a>(file: &str, reach: &'a Reach) -> BTreeMap<u32, Code<'a>> {
+    let mut lines = BTreeMap::new();
+    for (source, &executed) in reach {
+        let (file, line) = (file.to_owned(), source.line);
+        if (Location { file, line }).matches(source) {
+            let function = &source.function;
+            lines
+                .entry(line)
+                .or_insert(Code { function, executed })
+                .executed |= executed;
+        }
+    }
+    lines
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::program::SourceLine;
+
+    const DIFF: &str = "diff --git a/a.c b/a.c\n--- a/a.c\n+++ b/a.c\n\
+                        @@ -1,4 +1,5 @@\n one\n-two\n+2\n three\n+check\n four\n";
+
+    fn edits_of(diff: &str, source: &str) -> Result<Vec<(usize, String, String)>, String> {
+        let dir = tempfile::tempdir().unwrap();
+        fs::write(dir.path().join("a.c"), source).unwrap();
+        let edits = edits(diff, dir.path())?.into_iter();
+        Ok(edits.map(|edit| (edit.line, edit.old, edit.new)).collect())
+    }
+
+    #[test]
+    fn a_diff_applies_at_an_offset_and_with_other_line_ends() {
+        let source = "zero\none\ntwo\nthree\nfour\n";
+        let wanted = vec![
+            (3, "two\n".into(), "2\n".into()),
+            (5, "".into(), "check\n".into()),
+        ];
+        assert_eq!(edits_of(DIFF, source).unwrap(), wanted);
+        let saved_on_windows = format!("\u{feff}{}", DIFF.replace('\n', "\r\n"));
+        assert_eq!(edits_of(&saved_on_windows, source).unwrap(), wanted);
+    }
+
+    #[test]
+    fn a_diff_that_does_not_fit_says_why() {
+        let why = |diff, source| edits_of(diff, source).unwrap_err();
+        assert!(why(DIFF, "one\n2\nthree\ncheck\nfour\n").contains("already has"));
+        assert!(why(DIFF, "other\n").contains("does not fit"));
+        assert!(why("Fix the crash\n", "one\n").contains("not a unified diff"));
+    }
+
+    #[test]
+    fn only_executed_code_is_accepted() {
+        let code = [
+            (2, "f", true),
+            (5, "f", true),
+            (6, "f", false),
+            (9, "g", true),
+        ];
+        let reach = Reach::from(code.map(|(line, function, executed)| {
+            let (file, function) = ("/build/src/a.c".into(), function.into());
+            (
+                SourceLine {
+                    file,
+                    line,
+                    function,
+                },
+                executed,
+            )
+        }));
+        let accepted = |line, old: &str| {
+            let (file, old, new) = ("src/a.c".into(), old.into(), "x\n".into());
+            root_cause(
+                &[Edit {
+                    file,
+                    line,
+                    old,
+                    new,
+                }],
+                &reach,
+            )
+            .join(" ")
+        };
+        assert_eq!(accepted(4, ""), "src/a.c:2 src/a.c:5");
+        assert_eq!(accepted(5, "five\nsix\n"), "src/a.c:5");
+        assert_eq!(accepted(6, "six\n"), "");
+        assert_eq!(accepted(8, ""), "");
+    }
+}

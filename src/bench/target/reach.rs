@@ -1,0 +1,26 @@
+//! Which source lines have code, and which of them a crashing input executes.
+
+use std::collections::BTreeMap;
+
+use crate::exec::{self, Subject};
+use crate::probe::Probes;
+use crate::program::SourceLine;
+
+/// Every line that has code, and whether it was executed.
+pub type Reach = BTreeMap<SourceLine, bool>;
+
+/// A block that was entered counts as executed to its end, even the one that crashed.
+pub fn of_seed(subject: &Subject) -> Result<Reach, exec::Error> {
+    let mut executor = subject.executor(&Probes::Blocks)?;
+    executor.run(subject.seed())?;
+    let program = subject.program();
+    let mut reach = Reach::new();
+    for (block, &entered) in program.blocks().iter().zip(executor.counters()) {
+        for &address in &block.instructions {
+            for line in program.frames(address) {
+                *reach.entry(line).or_default() |= entered != 0;
+            }
+        }
+    }
+    Ok(reach)
+}
