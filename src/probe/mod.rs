@@ -1,6 +1,20 @@
 //! Copies of the program's functions with inline probes. Facts in, bytes out.
+//!
+//! Each function is copied whole, with its jumps and calls retargeted, and its original entry is
+//! patched to jump to the copy. Original bodies stay intact, so what is missed runs unprobed.
 
+mod assembler;
+mod indirect;
+mod layout;
+mod record;
+mod rewrite;
+
+use std::collections::BTreeSet;
 use std::sync::Arc;
+
+pub use layout::{HASH, Layout};
+pub use record::extend_path;
+pub use rewrite::{Image, rewrite};
 
 /// What the runs of an executor record.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -9,7 +23,7 @@ pub enum Probes {
     /// `2b + 1` for jumping; function entries and switch cases follow.
     Coverage,
     /// As `Coverage`, but a counter is 1 if its edge was taken at all; and a hash of the whole
-    /// sequence of edges.
+    /// sequence of branches.
     Path,
     /// One counter a block, 1 if it was entered.
     Blocks,
@@ -23,11 +37,17 @@ pub enum Probes {
     Watch(Arc<Watched>),
 }
 
+impl Probes {
+    pub fn streams(&self) -> bool {
+        matches!(self, Self::BranchTrace | Self::BlockTrace | Self::Watch(_))
+    }
+}
+
 /// The ids whose executions [`Probes::Watch`] reports.
 #[derive(Debug, Default, PartialEq, Eq, Hash)]
 pub struct Watched {
-    pub sites: std::collections::BTreeSet<u32>,
-    pub branches: std::collections::BTreeSet<u32>,
+    pub sites: BTreeSet<u32>,
+    pub branches: BTreeSet<u32>,
 }
 
 /// One execution of something watched.
@@ -38,8 +58,22 @@ pub enum Sighting {
 }
 
 impl Watched {
+    /// Marks a record as an edge's counter. Any other is a site's id and two words of value.
+    const EDGE: u32 = 1 << 31;
+
     /// Reads a piece of the stream. Pieces hold whole records.
     pub fn decode(words: &[u32]) -> impl Iterator<Item = Sighting> {
-        std::iter::empty()
+        let mut words = words.iter().copied();
+        std::iter::from_fn(move || {
+            let first = words.next()?;
+            if first & Self::EDGE != 0 {
+                return Some(Sighting::Edge {
+                    branch: (first & !Self::EDGE) / 2,
+                    taken: first % 2 == 1,
+                });
+            }
+            let value = u64::from(words.next()?) | u64::from(words.next()?) << 32;
+            Some(Sighting::Value { site: first, value })
+        })
     }
 }

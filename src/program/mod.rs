@@ -1,14 +1,42 @@
 //! What a binary holds: functions, blocks, branches and their source lines. Bytes in, facts out.
 
-use std::path::PathBuf;
-use std::sync::Arc;
+mod blocks;
+mod code;
+mod elf;
+mod lines;
+mod liveness;
+mod module;
+mod registers;
+mod sanitizer;
+mod sites;
+mod unwind;
 
-use serde::{Deserialize, Serialize};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use iced_x86::Instruction;
+use rayon::prelude::*;
+
+pub use code::{Flow, Step};
+pub use elf::Elf;
+pub use lines::SourceLine;
+pub use module::{Analysis, Module, read_elf};
+pub use registers::Registers;
+pub use sanitizer::reported_size;
+pub use sites::{Site, SiteKind};
+pub use unwind::{Frame, UnwindTable};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("{0} has no debug information")]
+    #[error("cannot read the program {path}: {1}. Check the path after `--`", path = .0.display())]
+    Read(PathBuf, io::Error),
+    #[error("{path} {1}", path = .0.display())]
+    Unreadable(PathBuf, elf::Unreadable),
+    #[error("{} has no debug information. Rebuild it with -g, and do not strip it", .0.display())]
     NoDebugInfo(PathBuf),
+    #[error("{} takes more than 1 GB once loaded, which is past our limit", .0.display())]
+    TooLarge(PathBuf),
 }
 
 /// A link-time address in one module: 0 is the executable, the rest are its shared libraries.
@@ -18,16 +46,6 @@ pub struct Address {
     pub offset: u64,
 }
 
-/// A line of the user's source.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct SourceLine {
-    /// The path that DWARF records, joined to its compilation folder.
-    pub file: Arc<str>,
-    pub line: u32,
-    /// The demangled name of the innermost function, which may be an inlined one.
-    pub function: Arc<str>,
-}
-
 /// Straight-line code without the sanitizer's checks. A call ends a block.
 pub struct Block {
     /// Its instructions in the order in which they run.
@@ -35,56 +53,183 @@ pub struct Block {
 }
 
 /// The user's code: the executable, and those of its libraries that have debug information.
-pub struct Program {}
+///
+/// Branches, blocks and sites are each sorted by address.
+pub struct Program {
+    modules: Vec<Module>,
+    branches: Vec<Address>,
+    blocks: OnceLock<Vec<Block>>,
+    sites: OnceLock<Vec<Site>>,
+}
 
 impl Program {
-    /// The executable's path.
-    pub fn path(&self) -> &std::path::Path {
-        todo!()
+    /// Reads the executable at `path`, whose contents are `elf`, and the `libraries` that it loads.
+    pub fn new(path: &Path, elf: Elf, libraries: &[PathBuf]) -> Result<Self, Error> {
+        let mut modules = vec![Module::new(path, elf)?];
+        for library in libraries
+            .iter()
+            .filter(|library| !is_runtime_library(library))
+        {
+            match Module::new(library, read_elf(library)?) {
+                Err(Error::NoDebugInfo(_)) => {}
+                module => modules.push(module?),
+            }
+        }
+        let mut branches = Vec::new();
+        for (module, analysis) in numbered(&modules) {
+            let own = analysis
+                .code
+                .steps
+                .iter()
+                .filter(|s| s.flow == Flow::Branch && !s.ignored);
+            branches.extend(own.map(|step| Address {
+                module,
+                offset: step.address,
+            }));
+        }
+        Ok(Self {
+            modules,
+            branches,
+            blocks: OnceLock::new(),
+            sites: OnceLock::new(),
+        })
     }
+
+    /// The executable's path.
+    pub fn path(&self) -> &Path {
+        &self.modules[0].path
+    }
+
+    pub fn modules(&self) -> &[Module] {
+        &self.modules
+    }
+
     /// The source lines of an instruction: its own, then the calls through which it was inlined.
     pub fn frames(&self, address: Address) -> Vec<SourceLine> {
-        todo!()
+        let module = self.modules.get(address.module as usize);
+        module.map_or_else(Vec::new, |module| module.frames(address.offset))
     }
+
     /// The first of `frames` that is not in a system header.
     pub fn line(&self, address: Address) -> Option<SourceLine> {
-        todo!()
+        self.frames(address)
+            .into_iter()
+            .find(|line| !line.in_system_header())
     }
-    /// The program's own conditional branches, without the sanitizer's. The index is the branch's id.
+
+    /// The program's own conditional branches, without the sanitizer's. The index is the id.
     pub fn branches(&self) -> &[Address] {
-        todo!()
+        &self.branches
     }
+
     /// The index is the block's id.
     pub fn blocks(&self) -> &[Block] {
-        todo!()
+        self.blocks.get_or_init(|| {
+            let mut all = Vec::new();
+            for (module, analysis) in numbered(&self.modules) {
+                let address = |&index: &usize| Address {
+                    module,
+                    offset: analysis.code.steps[index].address,
+                };
+                let block = |indices: Vec<usize>| Block {
+                    instructions: indices.iter().map(address).collect(),
+                };
+                all.extend(blocks::find(&analysis.code).into_iter().map(block));
+            }
+            all
+        })
     }
+
     /// What value probes can record. The index is the site's id.
     pub fn sites(&self) -> &[Site] {
-        todo!()
+        self.sites.get_or_init(|| {
+            let mut all = Vec::new();
+            for (module, analysis) in numbered(&self.modules) {
+                let steps = analysis.code.steps.par_iter().enumerate();
+                all.par_extend(steps.filter(|(_, step)| !step.ignored).flat_map_iter(
+                    |(index, step)| {
+                        let address = Address {
+                            module,
+                            offset: step.address,
+                        };
+                        sites::of(
+                            step,
+                            &analysis.instruction(index),
+                            analysis.live_after(index),
+                        )
+                        .map(move |(kind, width)| Site {
+                            address,
+                            kind,
+                            width,
+                        })
+                    },
+                ));
+            }
+            all
+        })
     }
+
+    /// The start of the user's instruction of which `address` is any byte.
+    pub fn instruction_start(&self, address: Address) -> Option<Address> {
+        let code = &self.modules.get(address.module as usize)?.analysis.code;
+        let offset = code.steps[code.index_around(address.offset)?].address;
+        Some(Address { offset, ..address })
+    }
+
     /// The instruction at an address.
-    pub fn instruction(&self, address: Address) -> Option<iced_x86::Instruction> {
-        todo!()
+    pub fn instruction(&self, address: Address) -> Option<Instruction> {
+        let (analysis, index) = self.locate(address)?;
+        Some(analysis.instruction(index))
+    }
+
+    /// The name of the function that the instruction at `address` calls, if it is a fixed one.
+    pub fn callee(&self, address: Address) -> Option<&str> {
+        let (analysis, index) = self.locate(address)?;
+        let leaves = matches!(
+            analysis.code.steps[index].flow,
+            Flow::Call | Flow::Jump | Flow::IndirectJump
+        );
+        analysis
+            .callee(&analysis.instruction(index))
+            .filter(|_| leaves)
+    }
+
+    /// The module's code, and the instruction's index in it.
+    pub fn locate(&self, address: Address) -> Option<(&Analysis, usize)> {
+        let analysis = &self.modules.get(address.module as usize)?.analysis;
+        Some((analysis, analysis.code.index_of(address.offset)?))
     }
 }
 
-/// A value that one instruction produces or tests.
-#[derive(Clone, Copy, Debug)]
-pub struct Site {
-    pub address: Address,
-    pub kind: SiteKind,
-    /// The value's width in bytes; it is recorded zero-extended.
-    pub width: u8,
+fn numbered(modules: &[Module]) -> impl Iterator<Item = (u32, &Analysis)> {
+    (0..).zip(modules.iter().map(|module| &module.analysis))
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum SiteKind {
-    /// The general register written, after the instruction.
-    Register(iced_x86::Register),
-    /// The value written to memory, after the instruction.
-    Store,
-    /// The memory operand of a comparison.
-    Compared,
-    /// The six status flags in their RFLAGS positions, where a later instruction reads them.
-    Flags,
+/// Whether a library is the C library's, the compiler's or a sanitizer's. Some systems leave
+/// their debug information in, but they are not the user's code.
+fn is_runtime_library(path: &Path) -> bool {
+    const STEMS: [&str; 18] = [
+        "ld",
+        "libc",
+        "libm",
+        "libmvec",
+        "libdl",
+        "librt",
+        "libpthread",
+        "libresolv",
+        "libutil",
+        "libgcc_s",
+        "libstdc++",
+        "libc++",
+        "libc++abi",
+        "libunwind",
+        "libasan",
+        "libubsan",
+        "liblsan",
+        "libclang_rt",
+    ];
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    name.split(['.', '-'])
+        .next()
+        .is_some_and(|stem| STEMS.contains(&stem))
 }

@@ -1,0 +1,119 @@
+/* Recording a crash and ending the run, without the cost of printing a report. */
+#include <unwind.h>
+
+#include "runtime.h"
+
+#define SHADOW_OF(address) ((const signed char *)((address) >> 3) + 0x7fff8000)
+
+/* Frames in the C library and the sanitizer are walked but not recorded. */
+enum { MAX_STEPS = 4 * MAX_FRAMES };
+
+extern const char *__asan_get_report_description(void) __attribute__((weak));
+extern void *__asan_get_report_address(void) __attribute__((weak));
+extern void __sanitizer_set_death_callback(void (*)(void)) __attribute__((weak));
+
+/* The thread that is recording; 0 if none is. */
+static long recorder;
+
+struct walk {
+  uint64_t count, wanted, steps;
+};
+
+static bool add_frame(struct walk *walk, uintptr_t pc) {
+  struct origin origin;
+  if (image_origin(pc, &origin)) {
+    control->frames[walk->count++] = origin.frame;
+    control->frame_count = walk->count;
+    walk->wanted -= origin.in_copy;
+  }
+  return walk->wanted && walk->count < MAX_FRAMES;
+}
+
+static _Unwind_Reason_Code on_frame(struct _Unwind_Context *context, void *state) {
+  struct walk *walk = state;
+  int is_exact = 0;
+  uintptr_t pc = _Unwind_GetIPInfo(context, &is_exact);
+  /* A return address may belong to the next line, or the next function. */
+  bool more = add_frame(walk, pc - !is_exact) && ++walk->steps < MAX_STEPS;
+  return more ? _URC_NO_REASON : _URC_END_OF_STACK;
+}
+
+static void begin(enum fault fault, uint64_t detail, uintptr_t address) {
+  long thread = SYS(gettid, 0), other = 0;
+  if (!__atomic_compare_exchange_n(&recorder, &other, thread, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST)) {
+    /* Unwinding a smashed stack can fault in its turn; the frames so far are all there are. */
+    if (other == thread) end_run(EVENT_ENDED, 1 << 8);
+    for (;;) SYS(pause, 0);
+  }
+  control->fault = fault;
+  control->detail = detail;
+  control->fault_address = address;
+  control->frame_count = 0;
+}
+
+/* `pc` is where the fault happened, if that is known. */
+static NORETURN void finish(uintptr_t pc, uint64_t depth) {
+  struct walk first = {.wanted = depth}, all = first;
+  if (add_frame(&first, pc)) _Unwind_Backtrace(on_frame, &all);
+  end_run(EVENT_ENDED, 1 << 8);
+}
+
+void crash_on_signal(int signal, siginfo_t *info, void *context) {
+  greg_t *registers = ((ucontext_t *)context)->uc_mcontext.gregs;
+  uintptr_t address = (uintptr_t)info->si_addr, sp = registers[REG_RSP];
+  /* ASan's rule, so that a plain run gives the crash the same name. */
+  bool overflow = signal == SIGSEGV && (info->si_code == SEGV_MAPERR || info->si_code == SEGV_ACCERR) &&
+                  address + PAGE > sp && address < sp + 0xffff;
+  begin(overflow ? FAULT_STACK_OVERFLOW : FAULT_SIGNAL, signal, address);
+  struct origin origin;
+  if (image_origin(registers[REG_RIP], &origin)) {
+    registers[REG_RSP] += origin.lowered;
+  } else if (signal == SIGSEGV && address == (uintptr_t)registers[REG_RIP]) {
+    /* A call through a bad pointer: go back into the call. */
+    registers[REG_RIP] = *(greg_t *)sp - 1;
+    registers[REG_RSP] += sizeof(greg_t);
+  }
+  finish(registers[REG_RIP], overflow ? MAX_FRAMES : settings.depth);
+}
+
+/* Takes the place of __asan_report_load* and _store*, and picks the shadow byte as they do. */
+void crash_on_access(uintptr_t address, size_t size) {
+  const signed char *shadow = SHADOW_OF(address);
+  if (*shadow == 0 && size > 8) shadow++;
+  if (*shadow > 0) shadow++;
+  begin(FAULT_ACCESS, (unsigned char)*shadow, address);
+  finish((uintptr_t)__builtin_return_address(0) - 1, settings.depth);
+}
+
+static NORETURN void report(const char *name, uintptr_t address) {
+  begin(FAULT_REPORT, 0, address);
+  size_t n = 0;
+  for (; name && name[n] && n + 1 < sizeof control->text; n++) control->text[n] = name[n];
+  control->text[n] = 0;
+  finish(0, settings.depth);
+}
+
+void crash_on_error(void) {
+  report(__asan_get_report_description ? __asan_get_report_description() : NULL,
+         __asan_get_report_address ? (uintptr_t)__asan_get_report_address() : 0);
+}
+
+/* gcc's libasan calls this one. clang links its own into the program, where it is patched. */
+EXPORTED void __asan_on_error(void) { crash_on_error(); }
+
+static void on_sanitizer_death(void) { report(NULL, 0); }
+
+static _Unwind_Reason_Code pass_frame(struct _Unwind_Context *context, void *state) {
+  (void)context, (void)state;
+  return _URC_NO_REASON;
+}
+
+void crash_prepare(void) {
+  static const int fatal[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT, SIGTRAP};
+  for (size_t i = 0; i < COUNT(fatal); i++) signals_handle(fatal[i], crash_on_signal);
+  if (__sanitizer_set_death_callback) __sanitizer_set_death_callback(on_sanitizer_death);
+  /* The unwinder sets itself up on first use, which a signal handler is no place for. */
+  _Unwind_Backtrace(pass_frame, NULL);
+}
+
+void crash_forget(void) { recorder = 0; }

@@ -1,0 +1,164 @@
+/* Loading each module's probed copy beside it, and mapping addresses between the two. */
+#include <link.h>
+#include <sys/stat.h>
+
+#include "runtime.h"
+
+enum { MAX_MODULES = 256, JUMP_SIZE = 5 };
+#define HUGE_PAGE (2UL << 20)
+#define HUGE_UP(n) (((uintptr_t)(n) + HUGE_PAGE - 1) & -HUGE_PAGE)
+
+static struct module {
+  const struct module_plan *plan;
+  const struct map_entry *map;
+  uintptr_t original; /* Where the module's span starts. */
+  uintptr_t copy;     /* 0 if the module is not loaded. */
+} modules[MAX_MODULES];
+static size_t module_count;
+static const char *plan;
+
+/* Finds room for `size` bytes that 32-bit displacements can reach from all of the module: below
+ * it if possible, since the heap grows above. Code will start `lead` bytes in, on a huge page. */
+static uintptr_t reserve_near(const struct module *module, size_t lead, size_t size) {
+  const uintptr_t reach = (1UL << 31) - HUGE_PAGE * 2 - module->plan->span_size - size;
+  const int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+  for (int below = 1; below >= 0; below--) {
+    for (uintptr_t distance = reach; distance >= 64 * HUGE_PAGE; distance -= 16 * HUGE_PAGE) {
+      if (below && module->original < distance + size + HUGE_PAGE) continue;
+      uintptr_t near = below ? module->original - distance : module->original + distance;
+      uintptr_t wanted = HUGE_UP(near + lead) - lead;
+      long got = SYS(mmap, wanted, size, PROT_NONE, flags, -1, 0);
+      if ((uintptr_t)got == wanted) return wanted;
+      if (got > 0) SYS(munmap, got, size);
+    }
+  }
+  fail("find room for the probes within 2 GB of the program", -ENOMEM);
+}
+
+/* Lays out the probes' data, the code and the table for indirect jumps, in that order. */
+static void map_copy(struct module *module) {
+  const struct module_plan *p = module->plan;
+  const int writable = PROT_READ | PROT_WRITE, anonymous = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED;
+  uintptr_t data = reserve_near(module, settings.data_size,
+                                settings.data_size + p->code_size + p->table_size);
+  module->copy = data + settings.data_size;
+  must(SYS(mmap, data, settings.data_size, writable, MAP_SHARED | MAP_FIXED, SHARED_FD, CONTROL_SIZE),
+       "map the probes' data");
+  must(SYS(mmap, module->copy, p->code_size, writable, anonymous, -1, 0), "map the probed code");
+  must(SYS(mmap, module->copy + p->code_size, p->table_size, PROT_READ, MAP_PRIVATE | MAP_FIXED,
+           PLAN_FD, p->table_at),
+       "map the jump table");
+  SYS(madvise, module->copy, p->code_size, MADV_HUGEPAGE);
+  must(SYS(pread64, PLAN_FD, module->copy, p->code_size, p->code_at), "read the probed code");
+
+  const uint32_t *relocations = (const uint32_t *)(plan + p->relocations_at);
+  for (size_t i = 0; i < p->relocation_count; i++) {
+    typedef uint32_t unaligned __attribute__((aligned(1)));
+    *(unaligned *)(module->copy + relocations[i]) += (uint32_t)(module->original - module->copy);
+  }
+  void **hooks = (void **)module->copy;
+  hooks[HOOK_FLUSH] = (void *)stream_flush;
+  hooks[HOOK_ACCESS] = (void *)crash_on_access;
+  hooks[HOOK_ERROR] = (void *)crash_on_error;
+  hooks[HOOK_FIND_FDE] = (void *)unwind_find_fde;
+  hooks[HOOK_SET_IP] = (void *)unwind_set_ip;
+  must(SYS(mprotect, module->copy, p->code_size, PROT_READ | PROT_EXEC), "run the probed code");
+}
+
+static void protect_text(const struct dl_phdr_info *info, int extra) {
+  for (const Elf64_Phdr *h = info->dlpi_phdr; h < info->dlpi_phdr + info->dlpi_phnum; h++) {
+    if (h->p_type != PT_LOAD || !(h->p_flags & PF_X)) continue;
+    uintptr_t start = info->dlpi_addr + h->p_vaddr;
+    int access = PROT_READ | PROT_EXEC | (h->p_flags & PF_W ? PROT_WRITE : 0) | extra;
+    must(SYS(mprotect, start & -PAGE, start % PAGE + h->p_memsz, access), "patch the program");
+  }
+}
+
+static void redirect_entries(const struct module *module, const struct dl_phdr_info *info) {
+  const struct patch *patches = (const struct patch *)(plan + module->plan->patches_at);
+  protect_text(info, PROT_WRITE);
+  for (size_t i = 0; i < module->plan->patch_count; i++) {
+    unsigned char *entry = (unsigned char *)(module->original + patches[i].original);
+    uint32_t distance = module->copy + patches[i].copy - (uintptr_t)(entry + JUMP_SIZE);
+    entry[0] = 0xe9;
+    memcpy(entry + 1, &distance, sizeof distance);
+  }
+  protect_text(info, 0);
+}
+
+static int on_module(struct dl_phdr_info *info, size_t size, void *unused) {
+  (void)size, (void)unused;
+  struct stat file;
+  if (SYS(stat, modules[0].copy ? info->dlpi_name : "/proc/self/exe", &file) < 0) return 0;
+  for (struct module *module = modules; module < modules + module_count; module++) {
+    if (module->copy || module->plan->device != file.st_dev || module->plan->inode != file.st_ino)
+      continue;
+    module->original = info->dlpi_addr + module->plan->span_start;
+    map_copy(module);
+    redirect_entries(module, info);
+  }
+  return 0;
+}
+
+void image_load_all(void) {
+  long size = must(SYS(lseek, PLAN_FD, 0, 2), "read the plan");
+  plan = (const char *)must(SYS(mmap, 0, size, PROT_READ, MAP_PRIVATE, PLAN_FD, 0), "map the plan");
+  module_count = *(const uint64_t *)plan;
+  if (module_count > MAX_MODULES) fail("probe more than 256 libraries", -E2BIG);
+  for (size_t i = 0; i < module_count; i++) {
+    modules[i].plan = (const struct module_plan *)(plan + sizeof(uint64_t)) + i;
+    modules[i].map = (const struct map_entry *)(plan + modules[i].plan->map_at);
+  }
+  dl_iterate_phdr(on_module, NULL);
+  if (!modules[0].copy) fail("find the program, which has changed since it was read", -ESTALE);
+}
+
+/* The last entry at or before `offset` in the copy. */
+static const struct map_entry *entry_at(const struct module *module, uint32_t offset) {
+  size_t low = 0, high = module->plan->map_count;
+  while (low < high) {
+    size_t middle = (low + high) / 2;
+    if (module->map[middle].copy <= offset) low = middle + 1;
+    else high = middle;
+  }
+  return low ? &module->map[low - 1] : NULL;
+}
+
+/* Whether `address` is in a module or its copy. An address in a copy leads to the start of the
+ * instruction that it was made from. */
+bool image_origin(uintptr_t address, struct origin *origin) {
+  for (uint64_t i = 0; i < module_count; i++) {
+    const struct module *module = &modules[i];
+    uintptr_t offset = address - module->original;
+    origin->lowered = 0;
+    if (!module->copy) continue;
+    origin->in_copy = address - module->copy < module->plan->code_size;
+    if (origin->in_copy) {
+      const struct map_entry *entry = entry_at(module, address - module->copy);
+      if (!entry) return false;
+      offset = entry->original;
+      origin->lowered = entry->lowered;
+    }
+    if (offset >= module->plan->span_size) continue;
+    origin->address = module->original + offset;
+    origin->frame = i << 32 | offset;
+    return true;
+  }
+  return false;
+}
+
+/* `original` itself if it has no copy. */
+uintptr_t image_copy_of(uintptr_t original) {
+  for (const struct module *module = modules; module < modules + module_count; module++) {
+    uintptr_t offset = original - module->original;
+    if (!module->copy || offset >= module->plan->span_size) continue;
+    size_t low = 0, count = module->plan->ordered_count, high = count;
+    while (low < high) {
+      size_t middle = (low + high) / 2;
+      if (module->map[middle].original < offset) low = middle + 1;
+      else high = middle;
+    }
+    if (low < count && module->map[low].original == offset) return module->copy + module->map[low].copy;
+  }
+  return original;
+}

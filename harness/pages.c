@@ -1,0 +1,231 @@
+/* Memory: finding the pages that runs have written, and putting their contents back.
+ *
+ * A forked child shares every page with the server until it writes to it, which takes a page
+ * fault and makes the page exclusively its own. So the known pages are restored after every run,
+ * and new ones are looked for only when the count of faults has moved. Soft-dirty bits would do
+ * as well, but kernels are often built without them. */
+#include <fcntl.h>
+#include <immintrin.h>
+#include <sys/ioctl.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/uio.h>
+
+#include "runtime.h"
+
+/* PAGEMAP_SCAN (Linux 6.7), from linux/fs.h. It steps over a sanitizer's terabytes of nothing. */
+struct scan {
+  uint64_t size, flags, start, end, walk_end, vec, vec_len, max_pages;
+  uint64_t inverted, required, any_of, returned;
+};
+struct found {
+  uint64_t start, end, categories;
+};
+#define SCAN _IOWR('f', 16, struct scan)
+enum { IS_FILE = 1 << 2, IS_PRESENT = 1 << 3, IS_ZERO = 1 << 5 };
+#define EXCLUSIVE (1UL << 56)
+#define USER_SPACE_END 0x7ffffffff000UL
+
+enum { MAX_PAGES = 1 << 15, PAGEMAP = FIRST_OWN_DESCRIPTOR };
+
+/* Checking a page that has not changed is wasted. When about as much has been wasted as a fresh
+ * process costs to learn its pages, and most checks are wasted, a fresh process is cheaper. */
+enum { WASTE_LIMIT = 400000 };
+
+struct page {
+  uintptr_t address;
+  const char *pristine; /* NULL for zeros. */
+};
+
+/* Sorted by address. */
+struct pages {
+  size_t count;
+  struct page list[MAX_PAGES];
+};
+
+static struct pages known, in_windows, fresh;
+static struct range store;
+static char *store_next;
+static long server, faults_seen;
+static size_t waste;
+static bool has_avx2;
+
+extern const char __ehdr_start[] __attribute__((visibility("hidden")));
+extern const char _end[] __attribute__((visibility("hidden")));
+
+static long scan(uintptr_t *from, struct found *found, size_t room) {
+  struct scan request = {.size = sizeof request, .start = *from, .end = USER_SPACE_END,
+                         .vec = (uintptr_t)found, .vec_len = room, .inverted = IS_FILE | IS_ZERO,
+                         .required = IS_PRESENT | IS_FILE | IS_ZERO, .returned = IS_PRESENT};
+  long count = must(SYS(ioctl, PAGEMAP, SCAN, &request), "list pages, which needs Linux 6.7");
+  *from = (size_t)count < room ? USER_SPACE_END : found[count - 1].end;
+  return count;
+}
+
+static void open_pagemap(void) {
+  long file = must(SYS(open, "/proc/self/pagemap", O_RDONLY), "read /proc/self/pagemap");
+  must(SYS(dup3, file, PAGEMAP, O_CLOEXEC), "keep a descriptor");
+  SYS(close, file);
+}
+
+void pages_prepare(void) {
+  const int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+  store.start = must(SYS(mmap, 0, MAX_PAGES * PAGE, PROT_READ | PROT_WRITE, flags, -1, 0), "reserve memory");
+  store.end = store.start + MAX_PAGES * PAGE;
+  store_next = (char *)store.start;
+  __builtin_cpu_init();
+  has_avx2 = __builtin_cpu_supports("avx2");
+  /* One write would make a whole huge page ours to restore. */
+  SYS(prctl, PR_SET_THP_DISABLE, 1);
+  /* Under Yama, children may read their parent's memory only by invitation. */
+  SYS(prctl, PR_SET_PTRACER, SYS(getpid, 0));
+  struct found first;
+  uintptr_t from = 0;
+  open_pagemap();
+  scan(&from, &first, 1);
+}
+
+void pages_attach(long parent) {
+  server = parent;
+  open_pagemap();
+}
+
+long pages_faults(void) {
+  struct rusage usage;
+  SYS(getrusage, RUSAGE_THREAD, &usage);
+  control->child_cpu_ns = (usage.ru_utime.tv_sec + usage.ru_stime.tv_sec) * 1000000000UL +
+                          (usage.ru_utime.tv_usec + usage.ru_stime.tv_usec) * 1000UL;
+  return usage.ru_minflt + usage.ru_majflt;
+}
+
+void pages_excuse_faults(long count) { faults_seen += count; }
+
+static size_t position(const struct pages *pages, uintptr_t address) {
+  size_t low = 0, high = pages->count;
+  while (low < high) {
+    size_t middle = (low + high) / 2;
+    if (pages->list[middle].address < address) low = middle + 1;
+    else high = middle;
+  }
+  return low;
+}
+
+static bool contains(const struct pages *pages, uintptr_t address) {
+  size_t at = position(pages, address);
+  return at < pages->count && pages->list[at].address == address;
+}
+
+static bool is_ours(uintptr_t address) {
+  struct range page = {address, address + PAGE};
+  return range_meets(page, store) || range_meets(page, (struct range){(uintptr_t)__ehdr_start, (uintptr_t)_end});
+}
+
+/* Adds to `fresh` the written pages among these that are not known yet. */
+static bool sift(struct range range) {
+  uint64_t entries[512];
+  for (uintptr_t at = range.start; at < range.end;) {
+    size_t count = (range.end - at) / PAGE < COUNT(entries) ? (range.end - at) / PAGE : COUNT(entries);
+    must(SYS(pread64, PAGEMAP, entries, count * 8, at / PAGE * 8), "read /proc/self/pagemap");
+    for (size_t i = 0; i < count; i++, at += PAGE) {
+      bool written = (entries[i] & (EXCLUSIVE | 1UL << 61)) == EXCLUSIVE; /* Bit 61: a file's. */
+      if (!written || is_ours(at) || contains(&known, at) || contains(&in_windows, at)) continue;
+      if (known.count + in_windows.count + fresh.count == MAX_PAGES) return false;
+      fresh.list[fresh.count++] = (struct page){at, NULL};
+    }
+  }
+  return true;
+}
+
+static bool is_zero(const char *page) {
+  uint64_t any = 0;
+  for (size_t i = 0; i < PAGE / 8; i++) any |= ((const uint64_t *)page)[i];
+  return !any;
+}
+
+/* A page that the server lacks is one that the stack has grown into. */
+static const char *fetch(uintptr_t address) {
+  const struct iovec here = {store_next, PAGE}, there = {(void *)address, PAGE};
+  long result = SYS(process_vm_readv, server, &here, 1, &there, 1, 0);
+  if (result == -EFAULT) return NULL;
+  must(result, "read the server's memory");
+  if (is_zero(store_next)) return NULL;
+  store_next += PAGE;
+  return here.iov_base;
+}
+
+/* Merges the fresh pages that are in windows, or those that are not, into `pages`. */
+static void adopt(struct pages *pages, bool windows) {
+  size_t adopted = 0, old = pages->count;
+#define BELONGS(page) \
+  ((mappings_region((struct range){(page).address, (page).address + PAGE}) == REGION_RESERVED) == windows)
+  for (size_t i = 0; i < fresh.count; i++) adopted += BELONGS(fresh.list[i]);
+  size_t to = pages->count += adopted;
+  for (size_t i = fresh.count; i-- > 0;) {
+    struct page page = fresh.list[i];
+    if (!BELONGS(page)) continue;
+    while (old && pages->list[old - 1].address > page.address) pages->list[--to] = pages->list[--old];
+    page.pristine = windows ? NULL : fetch(page.address);
+    pages->list[--to] = page;
+  }
+#undef BELONGS
+}
+
+/* False if there are too many. */
+bool pages_learn(void) {
+  static struct found found[1024];
+  if (pages_faults() == faults_seen) return true;
+  fresh.count = 0;
+  for (uintptr_t from = 0; from < USER_SPACE_END;) {
+    long count = scan(&from, found, COUNT(found));
+    for (long i = 0; i < count; i++) {
+      struct range range = {found[i].start, found[i].end};
+      /* One read for neighbours is cheaper than one for each. */
+      while (i + 1 < count && found[i + 1].start - range.end <= 16 * PAGE) range.end = found[++i].end;
+      if (!sift(range)) return false;
+    }
+  }
+  adopt(&known, false);
+  adopt(&in_windows, true);
+  faults_seen = pages_faults();
+  return true;
+}
+
+/* Writing only where a page differs leaves most of it clean in the cache. */
+__attribute__((target("avx2"))) static bool mend(struct page page) {
+  static const __m256i zeros[PAGE / sizeof(__m256i)];
+  const __m256i *from = page.pristine ? (const __m256i *)page.pristine : zeros;
+  __m256i *to = (__m256i *)page.address;
+  bool changed = false;
+  for (size_t at = 0; at < COUNT(zeros); at += 8, to += 8, from += 8) {
+    __m256i differs = _mm256_setzero_si256();
+#pragma GCC unroll 8
+    for (int i = 0; i < 8; i++) differs |= to[i] ^ from[i];
+    if (_mm256_testz_si256(differs, differs)) continue;
+#pragma GCC unroll 8
+    for (int i = 0; i < 8; i++) to[i] = from[i];
+    changed = true;
+  }
+  return changed;
+}
+
+static bool put_back(struct page page) {
+  if (has_avx2) return mend(page);
+  if (page.pristine) memcpy((void *)page.address, page.pristine, PAGE);
+  else memset((void *)page.address, 0, PAGE);
+  return true;
+}
+
+void pages_clear(struct range window) {
+  for (size_t i = position(&in_windows, window.start); i < in_windows.count; i++) {
+    if (in_windows.list[i].address >= window.end) break;
+    put_back(in_windows.list[i]);
+  }
+}
+
+/* False if a fresh process would be faster. */
+bool pages_restore(void) {
+  size_t changed = 0;
+  for (size_t i = 0; i < known.count; i++) changed += put_back(known.list[i]);
+  if (known.count > 3 * changed) waste += known.count - 3 * changed;
+  return waste < WASTE_LIMIT;
+}

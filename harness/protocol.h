@@ -1,0 +1,82 @@
+/* What rcabench and the runtime share. src/exec/protocol.rs mirrors this file. */
+#pragma once
+#include <stdint.h>
+
+/* Descriptors that the runtime is started with, and closes. */
+enum { PLAN_FD = 197, SHARED_FD = 198, RUNTIME_FD = 199 };
+
+/* The shared file is a control block of this size, then the probes' data. */
+enum { CONTROL_SIZE = 4096, MAX_FRAMES = 256 };
+
+/* The two sides take turns: each sets `turn`, wakes the other and waits on it as a futex. */
+enum turn { TURN_PROGRAM, TURN_RCABENCH };
+
+enum event {
+  EVENT_READY = 1,  /* The server has started. */
+  EVENT_ENDED,      /* A run is over: see `status` and `fault`. */
+  EVENT_STREAM,     /* The stream is full, and the run goes on once it is read. */
+  EVENT_NEEDS_FORK, /* The run made system call `status`, which a snapshot cannot undo. */
+  EVENT_FAILED,     /* The runtime could not do what `text` says; `status` is the errno. */
+};
+
+enum fault {
+  FAULT_NONE,
+  FAULT_SIGNAL,         /* `detail` is the signal. */
+  FAULT_STACK_OVERFLOW,
+  FAULT_ACCESS,         /* An inline check failed; `detail` is the shadow byte. */
+  FAULT_REPORT,         /* The sanitizer's runtime found the error that `text` names. */
+};
+
+enum note {
+  NOTE_FILES = 1,     /* The run may have changed files. */
+  NOTE_DISCARDED = 2, /* The process could not be restored; `detail_call` is to blame. */
+  NOTE_LATE = 4,      /* The server started at the late point. */
+};
+
+struct control {
+  uint32_t turn;
+  uint32_t cancellations; /* A futex, raised each time the server has obeyed SIGTERM. */
+
+  /* Set by rcabench before the program starts. */
+  uint64_t snapshots; /* Whether to restore in place rather than fork. */
+  uint64_t depth;     /* How many of the user's frames a crash must record. */
+  uint64_t data_size, stream_at, stream_size;
+  uint64_t input_device, input_inode;
+
+  /* Set by the runtime. */
+  uint64_t event, status, notes, detail_call;
+  uint64_t child, child_cpu_ns; /* The process that runs inputs, and its clock as a run begins. */
+  uint64_t stream_bytes;
+  uint64_t fault, detail, fault_address, frame_count;
+  uint64_t frames[MAX_FRAMES]; /* The module in the high half, the offset in the low. */
+  char text[128];
+};
+
+/* The start of the probes' data. src/probe/layout.rs has the rest. */
+struct probe_header {
+  char *cursor, *limit;
+};
+
+/* The plan is a count and then one of these for each module. `*_at` are offsets in the plan. */
+struct module_plan {
+  uint64_t device, inode;
+  uint64_t span_start, span_size; /* Link-time. Offsets in the module count from the start. */
+  uint64_t code_at, code_size;
+  uint64_t table_at, table_size;
+  uint64_t relocations_at, relocation_count;
+  uint64_t patches_at, patch_count;
+  uint64_t map_at, map_count;
+  uint64_t ordered_count; /* The map is sorted by copy; this much of it, by original too. */
+};
+
+struct patch {
+  uint32_t original, copy;
+};
+
+struct map_entry {
+  uint32_t copy, original;
+  uint32_t lowered; /* How far a probe has lowered the stack pointer here. */
+};
+
+/* A module's copy starts with these, for the runtime to fill in. */
+enum hook { HOOK_FLUSH, HOOK_ACCESS, HOOK_ERROR, HOOK_FIND_FDE, HOOK_SET_IP };

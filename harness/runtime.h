@@ -1,0 +1,144 @@
+/* The runtime that is preloaded into the program. It does only what must happen in there.
+ *
+ * It makes its own system calls and keeps its state in its own memory, so that it neither trips
+ * a sanitizer's interceptors nor is undone by a snapshot. */
+#pragma once
+#include <errno.h>
+#include <signal.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <ucontext.h>
+
+#include "protocol.h"
+
+#pragma GCC visibility push(hidden)
+
+#define EXPORTED __attribute__((visibility("default")))
+#define NORETURN __attribute__((noreturn))
+#define COUNT(array) (sizeof(array) / sizeof *(array))
+#define PAGE 4096UL
+#define PAGE_UP(n) (((uintptr_t)(n) + PAGE - 1) & -PAGE)
+#define SIGNAL_BIT(signal) (1UL << ((signal) - 1))
+
+struct range {
+  uintptr_t start, end;
+};
+
+static inline bool range_holds(struct range outer, struct range inner) {
+  return outer.start <= inner.start && inner.end <= outer.end;
+}
+
+static inline bool range_meets(struct range a, struct range b) {
+  return a.start < b.end && b.start < a.end;
+}
+
+/* A system call that was stopped before it ran. */
+struct call {
+  long number, arg[6];
+};
+
+/* sys.c. Only calls made between gate_start and gate_end escape interception. */
+extern const char gate_start[], gate_end[];
+long gate(long number, long a, long b, long c, long d, long e, long f);
+void gate_sigreturn(void);
+NORETURN void resume_context(ucontext_t *context);
+NORETURN void call_on_stack(void (*function)(void), void *top);
+#define SYS_(n, a, b, c, d, e, f, ...) \
+  gate(n, (long)(a), (long)(b), (long)(c), (long)(d), (long)(e), (long)(f))
+/* Returns the kernel's result: -errno on failure. */
+#define SYS(name, ...) SYS_(SYS_##name, __VA_ARGS__, 0, 0, 0, 0, 0, 0)
+void *memcpy(void *to, const void *from, size_t size);
+void *memset(void *to, int byte, size_t size);
+struct call stopped_call(const siginfo_t *info, const ucontext_t *context);
+long perform(const struct call *call);
+bool is_harmless(long number);
+extern const short harmless_calls[];
+extern const size_t harmless_count;
+
+/* start.c */
+extern struct control *control;
+extern struct control settings; /* A copy that the program has had no chance to scribble on. */
+extern struct probe_header *probe_data;
+bool is_input(long descriptor);
+
+/* image.c */
+struct origin {
+  uintptr_t address; /* In the original code, at run time. */
+  uint64_t frame;    /* As `control->frames` has it. */
+  uint32_t lowered;
+  bool in_copy;
+};
+void image_load_all(void);
+bool image_origin(uintptr_t address, struct origin *origin);
+uintptr_t image_copy_of(uintptr_t original);
+
+/* unwind.c */
+void unwind_prepare(void);
+void *unwind_find_fde(void *pc, void *bases);
+void unwind_set_ip(void *context, uintptr_t ip);
+
+/* crash.c */
+void crash_prepare(void);
+void crash_on_signal(int signal, siginfo_t *info, void *context);
+void crash_on_access(uintptr_t address, size_t size);
+void crash_on_error(void);
+void crash_forget(void);
+
+/* server.c */
+NORETURN void serve(ucontext_t *context);
+NORETURN void end_run(enum event event, long status);
+NORETURN void fail(const char *what, long error);
+long must(long result, const char *what);
+void stream_prepare(void);
+/* Probes call stream_flush with every register live, so it keeps off the vector registers. */
+#define INTEGER_ONLY __attribute__((target("general-regs-only")))
+INTEGER_ONLY __attribute__((no_caller_saved_registers, force_align_arg_pointer))
+void stream_flush(void);
+
+/* signals.c */
+struct action {
+  void *handler;
+  unsigned long flags;
+  void *restorer;
+  uint64_t mask;
+};
+void signals_prepare(void);
+void signals_handle(int signal, void (*handler)(int, siginfo_t *, void *));
+bool signals_emulate(const struct call *call, ucontext_t *context, long *result);
+void signals_save(void);
+bool signals_restore(void);
+
+/* descriptors.c */
+extern int first_free_descriptor;
+enum { FIRST_OWN_DESCRIPTOR = 512 };
+void descriptors_save(bool keep_copies);
+bool descriptors_emulate(const struct call *call, long *result);
+void descriptors_restore(void);
+void descriptors_rewind(void);
+
+/* mappings.c */
+enum region { REGION_OTHER, REGION_WRITABLE, REGION_RESERVED };
+void mappings_save(void);
+enum region mappings_region(struct range range);
+bool mappings_emulate(const struct call *call, long *result);
+void mappings_drop(void);
+void mappings_close_windows(void);
+
+/* pages.c */
+void pages_prepare(void);
+void pages_attach(long parent);
+void pages_excuse_faults(long count);
+long pages_faults(void);
+bool pages_learn(void);
+void pages_clear(struct range window);
+bool pages_restore(void);
+
+/* snapshot.c */
+void snapshot_take(void);
+void snapshot_on_call(const struct call *call, ucontext_t *context);
+void snapshot_discard(long call);
+bool snapshot_restore(void);
+
+#pragma GCC visibility pop

@@ -1,0 +1,161 @@
+/* The server and its conversation with rcabench.
+ *
+ * The server is the program, stopped for good. It always has one child, which waits for its turn
+ * and then carries on from where the server stopped. A child that can restore itself reports its
+ * own runs; otherwise it exits, and the server reports for it and forks the next.
+ *
+ * The server never writes to the program's memory: its children read pristine pages from it. */
+#include <limits.h>
+#include <linux/futex.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+#include "runtime.h"
+
+/* The kernel's ucontext ends after 64 bits of signal mask. In the saved floating-point state,
+ * bytes 464 on hold a magic number and the size of the whole (arch/x86 sigcontext.h). */
+enum { CONTEXT_SIZE = offsetof(ucontext_t, uc_sigmask) + 8, SOFTWARE_AT = 464, XSTATE_MAGIC = 0x46505853 };
+
+static ucontext_t start_context;
+static char start_vectors[16 << 10] __attribute__((aligned(64)));
+static char own_stack[64 << 10] __attribute__((aligned(16)));
+static bool can_restore;
+static int flushing;
+
+INTEGER_ONLY static void hand_over(void) {
+  __atomic_store_n(&control->turn, TURN_RCABENCH, __ATOMIC_RELEASE);
+  SYS(futex, &control->turn, FUTEX_WAKE, INT_MAX);
+}
+
+INTEGER_ONLY static void await_turn(void) {
+  uint32_t turn;
+  while ((turn = __atomic_load_n(&control->turn, __ATOMIC_ACQUIRE)) != TURN_PROGRAM)
+    SYS(futex, &control->turn, FUTEX_WAIT, turn);
+}
+
+INTEGER_ONLY void stream_prepare(void) {
+  probe_data->cursor = (char *)probe_data + settings.stream_at;
+  probe_data->limit = probe_data->cursor + settings.stream_size;
+}
+
+INTEGER_ONLY static void post(enum event event) {
+  control->event = event;
+  control->stream_bytes = probe_data->cursor - ((char *)probe_data + settings.stream_at);
+  stream_prepare();
+  hand_over();
+}
+
+INTEGER_ONLY __attribute__((no_caller_saved_registers, force_align_arg_pointer))
+void stream_flush(void) {
+  while (__atomic_exchange_n(&flushing, 1, __ATOMIC_ACQUIRE)) SYS(sched_yield, 0);
+  if (probe_data->cursor >= probe_data->limit) {
+    post(EVENT_STREAM);
+    await_turn();
+  }
+  __atomic_store_n(&flushing, 0, __ATOMIC_RELEASE);
+}
+
+void fail(const char *what, long error) {
+  size_t n = 0;
+  for (; what[n]; n++) control->text[n] = what[n];
+  control->text[n] = 0;
+  control->status = -error;
+  control->event = EVENT_FAILED;
+  hand_over();
+  for (;;) SYS(exit_group, 1);
+}
+
+long must(long result, const char *what) {
+  if (result < 0 && result > -4096) fail(what, result);
+  return result;
+}
+
+static NORETURN void begin_run(void) {
+  descriptors_rewind();
+  await_turn();
+  resume_context(&start_context);
+}
+
+static void restore_and_run(void) {
+  if (!snapshot_restore()) SYS(exit_group, 0);
+  crash_forget();
+  flushing = 0;
+  post(EVENT_ENDED);
+  begin_run();
+}
+
+/* `status` is as wait(2) gives it. */
+void end_run(enum event event, long status) {
+  control->status = status;
+  control->event = event;
+  if (can_restore && event == EVENT_ENDED) call_on_stack(restore_and_run, own_stack + sizeof own_stack);
+  for (;;) SYS(exit_group, WEXITSTATUS(status));
+}
+
+static NORETURN void become_child(long server, const struct action *on_sigchld) {
+  SYS(prctl, PR_SET_PDEATHSIG, SIGKILL);
+  if (SYS(getppid, 0) != server) SYS(exit_group, 1);
+  SYS(setpgid, 0, 0);
+  SYS(rt_sigaction, SIGCHLD, on_sigchld, 0, 8);
+  can_restore = settings.snapshots;
+  if (can_restore) pages_attach(server);
+  begin_run();
+}
+
+/* Waits for the child to end (SIGCHLD), or to be told to end it (SIGTERM) or both of us (SIGHUP). */
+static int await_signal(long child) {
+  const uint64_t awaited = SIGNAL_BIT(SIGCHLD) | SIGNAL_BIT(SIGTERM) | SIGNAL_BIT(SIGHUP);
+  for (;;) {
+    long signal = SYS(rt_sigtimedwait, &awaited, 0, 0, 8);
+    siginfo_t ended = {0};
+    if (signal == SIGCHLD) SYS(waitid, P_PID, child, &ended, WEXITED | WNOHANG | WNOWAIT);
+    if (signal > 0 && (signal != SIGCHLD || ended.si_pid)) return signal;
+  }
+}
+
+static void supervise(long child) {
+  int signal = await_signal(child), status = 0;
+  /* Until it is reaped, the child's id cannot pass to another process or group. */
+  SYS(kill, child, SIGKILL);
+  SYS(kill, -child, SIGKILL);
+  SYS(wait4, child, &status, 0);
+  control->child_cpu_ns = 0;
+  if (signal == SIGHUP) SYS(exit_group, 0);
+  if (signal == SIGTERM) {
+    post(EVENT_ENDED);
+    __atomic_add_fetch(&control->cancellations, 1, __ATOMIC_RELEASE);
+    SYS(futex, &control->cancellations, FUTEX_WAKE, INT_MAX);
+  } else if (control->event != EVENT_FAILED) {
+    if (control->event != EVENT_ENDED && control->event != EVENT_NEEDS_FORK) control->status = status;
+    post(control->event == EVENT_NEEDS_FORK ? EVENT_NEEDS_FORK : EVENT_ENDED);
+  }
+}
+
+static void run_server(void) {
+  const struct action by_default = {0};
+  struct action on_sigchld;
+  long server = SYS(getpid, 0);
+  descriptors_save(settings.snapshots);
+  if (settings.snapshots) snapshot_take();
+  SYS(rt_sigaction, SIGCHLD, &by_default, &on_sigchld, 8);
+  SYS(prctl, PR_SET_PDEATHSIG, SIGHUP);
+  post(EVENT_READY);
+  for (;;) {
+    long child = must(SYS(clone, SIGCHLD), "fork");
+    if (child == 0) become_child(server, &on_sigchld);
+    control->child = child;
+    supervise(child);
+  }
+}
+
+/* Each run resumes `context`, which a signal handler was given. */
+void serve(ucontext_t *context) {
+  const uint64_t all = -1;
+  const uint32_t *software = (const uint32_t *)((char *)context->uc_mcontext.fpregs + SOFTWARE_AT);
+  size_t size = software[0] == XSTATE_MAGIC ? software[1] : sizeof *context->uc_mcontext.fpregs;
+  if (size > sizeof start_vectors) fail("save this processor's registers", -E2BIG);
+  SYS(rt_sigprocmask, SIG_SETMASK, &all, 0, 8);
+  memcpy(&start_context, context, CONTEXT_SIZE);
+  start_context.uc_mcontext.fpregs = memcpy(start_vectors, context->uc_mcontext.fpregs, size);
+  call_on_stack(run_server, own_stack + sizeof own_stack);
+}

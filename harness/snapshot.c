@@ -1,0 +1,133 @@
+/* Running input after input in one process.
+ *
+ * A seccomp filter lets through only the system calls whose effects are known to be undone. The
+ * rest come here. One that we cannot undo is still made, and the process is discarded when the
+ * run ends, so the result is that of a fork server. Threads and processes need a real one. */
+#include <fcntl.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/prctl.h>
+
+#include "runtime.h"
+
+enum { CLONE3 = 435, OPENAT2 = 437, WRITING = O_WRONLY | O_RDWR | O_CREAT | O_TRUNC };
+
+static struct sock_filter filter[256];
+static unsigned short filter_length;
+static bool discarded;
+
+#define ARGUMENT(n) offsetof(struct seccomp_data, args[n])
+#define CALLER offsetof(struct seccomp_data, instruction_pointer)
+
+static void emit(uint16_t code, uint32_t value, uint8_t if_true, uint8_t if_false) {
+  filter[filter_length++] = (struct sock_filter){code, if_true, if_false, value};
+}
+
+static void load(uint32_t offset) { emit(BPF_LD | BPF_W | BPF_ABS, offset, 0, 0); }
+
+static void skip(uint16_t test, uint32_t value, uint8_t if_true, uint8_t if_false) {
+  emit(BPF_JMP | test | BPF_K, value, if_true, if_false);
+}
+
+static void allow(void) { emit(BPF_RET | BPF_K, SECCOMP_RET_ALLOW, 0, 0); }
+
+static void allow_always(long number) {
+  skip(BPF_JEQ, number, 0, 1);
+  allow();
+}
+
+/* Allows a call whose word at `offset` has none of `bits`. */
+static void allow_without(long number, uint32_t offset, uint32_t bits) {
+  load(offsetof(struct seccomp_data, nr));
+  skip(BPF_JEQ, number, 0, 3);
+  load(offset);
+  skip(BPF_JSET, bits, 1, 0);
+  allow();
+}
+
+static void allow_between(uint32_t offset, uint32_t low, uint32_t high) {
+  load(offset);
+  skip(BPF_JGE, low, 0, 2);
+  skip(BPF_JGE, high, 1, 0);
+  allow();
+}
+
+static void install_filter(void) {
+  /* New descriptors are closed after each run, and signals to ourselves are handled within it. */
+  static const short undone[] = {SYS_rt_sigreturn, SYS_dup, SYS_pipe, SYS_pipe2, SYS_kill,
+                                 SYS_tgkill, SYS_tkill, SYS_poll, SYS_select, SYS_ftruncate};
+  load(offsetof(struct seccomp_data, nr));
+  for (size_t i = 0; i < harmless_count; i++) allow_always(harmless_calls[i]);
+  for (size_t i = 0; i < COUNT(undone); i++) allow_always(undone[i]);
+  skip(BPF_JEQ, SYS_close, 0, 4);
+  allow_between(ARGUMENT(0), first_free_descriptor, FIRST_OWN_DESCRIPTOR);
+  allow_without(SYS_open, ARGUMENT(1), WRITING);
+  allow_without(SYS_openat, ARGUMENT(2), WRITING);
+  /* These only ask when the pointer to a new setting is null. */
+  allow_without(SYS_sigaltstack, ARGUMENT(0), -1);
+  allow_without(SYS_prlimit64, ARGUMENT(2), -1);
+  load(CALLER + 4);
+  skip(BPF_JEQ, (uintptr_t)gate_start >> 32, 0, 4);
+  allow_between(CALLER, (uintptr_t)gate_start, (uintptr_t)gate_end);
+  emit(BPF_RET | BPF_K, SECCOMP_RET_TRAP, 0, 0);
+  const struct sock_fprog program = {filter_length, filter};
+  must(SYS(prctl, PR_SET_NO_NEW_PRIVS, 1), "install a seccomp filter");
+  /* Older kernels otherwise slow every filtered process down, against speculation attacks. */
+  must(SYS(seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_SPEC_ALLOW, &program),
+       "install a seccomp filter");
+}
+
+void snapshot_take(void) {
+  signals_save();
+  pages_prepare();
+  mappings_save();
+  install_filter();
+}
+
+void snapshot_discard(long call) {
+  discarded = true;
+  control->notes |= NOTE_DISCARDED | NOTE_FILES;
+  control->detail_call = call;
+}
+
+static bool changes_only_files(long number) {
+  switch (number) {
+  case SYS_open: case SYS_openat: case OPENAT2: case SYS_creat: case SYS_truncate:
+  case SYS_mkdir: case SYS_mkdirat: case SYS_rmdir: case SYS_unlink: case SYS_unlinkat:
+  case SYS_rename: case SYS_renameat: case SYS_renameat2: case SYS_link: case SYS_linkat:
+  case SYS_symlink: case SYS_symlinkat: case SYS_chmod: case SYS_fchmod: case SYS_fchmodat:
+  case SYS_chown: case SYS_fchown: case SYS_lchown: case SYS_fchownat: case SYS_utime:
+  case SYS_utimes: case SYS_utimensat: case SYS_fallocate: case SYS_sendfile:
+  case SYS_copy_file_range: case SYS_memfd_create:
+    return true;
+  default:
+    return false;
+  }
+}
+
+void snapshot_on_call(const struct call *call, ucontext_t *context) {
+  long result;
+  switch (call->number) {
+  case SYS_exit: case SYS_exit_group:
+    end_run(EVENT_ENDED, (call->arg[0] & 0xff) << 8);
+  case SYS_clone: case CLONE3: case SYS_fork: case SYS_vfork: case SYS_execve: case SYS_execveat:
+    end_run(EVENT_NEEDS_FORK, call->number);
+  }
+  if (!mappings_emulate(call, &result) && !signals_emulate(call, context, &result) &&
+      !descriptors_emulate(call, &result)) {
+    if (changes_only_files(call->number)) control->notes |= NOTE_FILES;
+    else snapshot_discard(call->number);
+    result = perform(call);
+  }
+  context->uc_mcontext.gregs[REG_RAX] = result;
+}
+
+/* False if the process must be discarded. */
+bool snapshot_restore(void) {
+  if (discarded || !signals_restore()) return false;
+  descriptors_restore();
+  mappings_drop();
+  if (!pages_learn()) return false;
+  mappings_close_windows();
+  return pages_restore();
+}

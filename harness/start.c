@@ -1,0 +1,140 @@
+/* From loading to the moment at which the server starts: the program's first use of its input,
+ * or the first thing it does that copies of the process could not share.
+ *
+ * Until then, Syscall User Dispatch (Linux 5.11) shows us each system call, whoever makes it. */
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+
+#include "runtime.h"
+
+enum { SET_DISPATCH = 59, DISPATCH_OFF = 0, DISPATCH_ON = 1 };
+enum { CAUSE_SECCOMP = 1, CAUSE_DISPATCH = 2 };
+
+struct control *control;
+struct control settings;
+struct probe_header *probe_data;
+static bool started;
+
+extern void __asan_init(void) __attribute__((weak));
+
+static bool names_input(long folder, long path, int flags) {
+  struct stat file;
+  return SYS(newfstatat, folder, path, &file, flags) == 0 &&
+         file.st_dev == settings.input_device && file.st_ino == settings.input_inode;
+}
+
+bool is_input(long descriptor) { return names_input(descriptor, (long)"", AT_EMPTY_PATH); }
+
+static bool uses_input(const struct call *call) {
+  const long *a = call->arg;
+  switch (call->number) {
+  case SYS_open: case SYS_stat: case SYS_lstat:
+    return names_input(AT_FDCWD, a[0], 0);
+  case SYS_openat: case SYS_newfstatat: case SYS_statx:
+    return names_input(a[0], a[1], AT_EMPTY_PATH);
+  case SYS_read: case SYS_pread64: case SYS_readv: case SYS_lseek: case SYS_fstat: case SYS_ioctl:
+    return is_input(a[0]);
+  case SYS_mmap:
+    return !(a[3] & MAP_ANONYMOUS) && is_input(a[4]);
+  default:
+    return false;
+  }
+}
+
+/* Whether all later runs can share the effect of one such call. */
+static bool can_precede_server(const struct call *call) {
+  const long *a = call->arg;
+  const int writing = O_WRONLY | O_RDWR | O_CREAT | O_TRUNC;
+  switch (call->number) {
+  case SYS_open:
+    return !(a[1] & writing);
+  case SYS_openat:
+    return !(a[2] & writing);
+  case SYS_mmap:
+    return !(a[3] & MAP_SHARED) || !(a[2] & PROT_WRITE);
+  case SYS_fcntl:
+    return a[1] == F_GETFD || a[1] == F_SETFD || a[1] == F_GETFL;
+  case SYS_prlimit64:
+    return a[2] == 0;
+  case SYS_close: case SYS_brk: case SYS_munmap: case SYS_mprotect: case SYS_mremap:
+  case SYS_madvise: case SYS_umask:
+    return true;
+  default:
+    return is_harmless(call->number);
+  }
+}
+
+static NORETURN void start_server(ucontext_t *context) {
+  started = true;
+  SYS(prctl, SET_DISPATCH, DISPATCH_OFF);
+  serve(context);
+}
+
+static void on_early_call(const struct call *call, ucontext_t *context) {
+  greg_t *registers = context->uc_mcontext.gregs;
+  long result;
+  if (signals_emulate(call, context, &result)) {
+    registers[REG_RAX] = result;
+  } else if (can_precede_server(call) && !uses_input(call)) {
+    registers[REG_RAX] = perform(call);
+  } else {
+    /* Every run begins by making this call again. */
+    registers[REG_RIP] -= 2;
+    registers[REG_RAX] = call->number;
+    start_server(context);
+  }
+}
+
+static void on_sigsys(int signal, siginfo_t *info, void *context) {
+  struct call call = stopped_call(info, context);
+  if (!started && info->si_code == CAUSE_DISPATCH) on_early_call(&call, context);
+  else if (!started) start_server(context);
+  else if (settings.snapshots && info->si_code == CAUSE_SECCOMP) snapshot_on_call(&call, context);
+  else crash_on_signal(signal, info, context);
+}
+
+/* ASan maps and poisons memory for each size of block when it is first asked for one. Asked now,
+ * it does so once and not in every run. The blocks are kept, so that none is in quarantine. */
+static void warm_allocator(void) {
+  for (size_t size = 8; size <= 96 << 10; size += size < 256 ? 16 : size / 8) {
+    void *volatile block = malloc(size);
+    (void)block;
+  }
+}
+
+/* What the program starts must not load us: our descriptors are gone by then. */
+static void leave_preload_list(char **environment) {
+  static const char name[] = "LD_PRELOAD=";
+  for (; *environment; environment++) {
+    char *at = *environment;
+    size_t n = 0;
+    while (name[n] && at[n] == name[n]) n++;
+    if (name[n]) continue;
+    for (at += n; *at && *at != ':'; at++) *at = ' ';
+  }
+}
+
+__attribute__((constructor)) static void on_load(int count, char **arguments, char **environment) {
+  (void)count, (void)arguments;
+  const int access = PROT_READ | PROT_WRITE;
+  long shared = SYS(mmap, 0, CONTROL_SIZE, access, MAP_SHARED, SHARED_FD, 0);
+  if (shared < 0) return;
+  control = (struct control *)shared;
+  settings = *control;
+  shared = SYS(mmap, 0, settings.data_size, access, MAP_SHARED, SHARED_FD, CONTROL_SIZE);
+  probe_data = (struct probe_header *)must(shared, "map the probes' data");
+  leave_preload_list(environment);
+  stream_prepare();
+  unwind_prepare();
+  image_load_all();
+  for (int descriptor = PLAN_FD; descriptor <= RUNTIME_FD; descriptor++) SYS(close, descriptor);
+  if (settings.snapshots && __asan_init) warm_allocator();
+  signals_prepare();
+  crash_prepare();
+  signals_handle(SIGSYS, on_sigsys);
+  /* An older kernel cannot tell us when the input is used, so the server starts here. */
+  if (SYS(prctl, SET_DISPATCH, DISPATCH_ON, gate_start, gate_end - gate_start) < 0)
+    SYS(kill, SYS(getpid, 0), SIGSYS);
+}

@@ -1,0 +1,124 @@
+//! Deciding whether snapshots can be trusted. Wrong labels are worse than slow ones.
+
+use std::sync::{Mutex, OnceLock, PoisonError};
+use std::time::{Duration, Instant};
+
+use super::Outcome;
+use crate::progress;
+
+/// Every executor compares this many of its first runs with the fork server.
+const FIRST_SAMPLE: u64 = 8;
+/// After that, comparing takes one part in this many of the time.
+const ONE_IN: u32 = 50;
+
+/// What all the executors of one program have learnt.
+#[derive(Default)]
+pub struct Trust {
+    fork_reason: OnceLock<String>,
+    doubted_since: Mutex<Option<Instant>>,
+}
+
+impl Trust {
+    pub fn fork_reason(&self) -> Option<&str> {
+        self.fork_reason.get().map(String::as_str)
+    }
+
+    /// Ends the use of snapshots, whose results so far stand.
+    pub fn fall_back(&self, reason: String) {
+        if self.fork_reason.set(reason.clone()).is_ok() {
+            progress::warn(&format!("using the slower fork server, because {reason}"));
+        }
+    }
+
+    /// Takes note that results since `time` may be wrong.
+    pub fn doubt(&self, time: Instant) {
+        let mut since = self
+            .doubted_since
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        *since = Some(since.map_or(time, |earlier| earlier.min(time)));
+    }
+
+    pub fn is_doubted(&self) -> bool {
+        self.doubted_since
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .is_some()
+    }
+
+    pub fn take_doubt(&self) -> Option<Instant> {
+        self.doubted_since
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .take()
+    }
+}
+
+/// One executor's comparisons.
+pub struct Audit {
+    runs: u64,
+    discards: u64,
+    checks: u64,
+    /// Differences that a fresh snapshot shows too.
+    oddities: u64,
+    running: Duration,
+    checking: Duration,
+    pub started: Instant,
+    pub last_agreement: Instant,
+}
+
+impl Audit {
+    pub fn new() -> Self {
+        let (now, zero) = (Instant::now(), Duration::ZERO);
+        Self {
+            runs: 0,
+            discards: 0,
+            checks: 0,
+            oddities: 0,
+            running: zero,
+            checking: zero,
+            started: now,
+            last_agreement: now,
+        }
+    }
+
+    /// Counts a run, and says whether to compare it.
+    pub fn after_run(&mut self, took: Duration, discarded: bool) -> bool {
+        self.runs += 1;
+        self.discards += u64::from(discarded);
+        self.running += took;
+        self.checks < FIRST_SAMPLE || self.checking <= self.running / ONE_IN
+    }
+
+    /// Whether so many processes have had to be discarded that plain forking is faster.
+    pub fn mostly_discards(&self) -> bool {
+        self.runs >= 32 && 2 * self.discards > self.runs
+    }
+
+    pub fn after_check(&mut self, took: Duration, agreed: bool) {
+        self.checks += 1;
+        if self.checks > FIRST_SAMPLE {
+            self.checking += took;
+        }
+        if agreed {
+            self.last_agreement = Instant::now();
+        }
+    }
+
+    /// Counts a difference that restoring is not to blame for: a wild pointer lands elsewhere in
+    /// each process. Says whether there are too many even so.
+    pub fn too_many_oddities(&mut self) -> bool {
+        self.oddities += 1;
+        self.oddities >= 3 && 50 * self.oddities > self.checks
+    }
+}
+
+/// Whether two runs of one input conflict. Running out of time or memory shows nothing.
+pub fn conflict(a: &Outcome, b: &Outcome) -> bool {
+    match (a, b) {
+        (Outcome::Timeout | Outcome::OutOfMemory, _)
+        | (_, Outcome::Timeout | Outcome::OutOfMemory) => false,
+        (Outcome::Crash(a), Outcome::Crash(b)) => !a.same_bug(b),
+        _ => a != b,
+    }
+}

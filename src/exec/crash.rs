@@ -1,0 +1,218 @@
+//! How runs end, and what makes two crashes the same bug.
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, HashMap};
+
+use nix::libc;
+use nix::sys::signal::Signal;
+
+use crate::program::{Address, Program, SourceLine};
+
+pub const STACK_OVERFLOW: &str = "stack-overflow";
+/// The most frames that a crash records.
+pub const MAX_FRAMES: usize = 256;
+
+/// How a run ended. Timeouts and exhausted memory are neither crashes nor passes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// With its exit status.
+    Pass(i32),
+    Crash(Crash),
+    Timeout,
+    OutOfMemory,
+}
+
+/// What went wrong and where.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Crash {
+    /// Such as `heap-use-after-free`, `SEGV` or `stack-overflow`.
+    pub kind: Cow<'static, str>,
+    /// The innermost line of the user's code. For stack exhaustion, where the last access is
+    /// arbitrary, it is a call in the cycle.
+    pub place: Option<SourceLine>,
+    /// The user's frames, innermost first: the faulting instruction, then the calls.
+    /// Whole in [`super::Subject::crash`]; executors may stop after the place.
+    pub stack: Vec<Address>,
+}
+
+impl Crash {
+    pub fn same_bug(&self, other: &Crash) -> bool {
+        self.kind == other.kind && self.place == other.place
+    }
+
+    pub fn is_stack_overflow(&self) -> bool {
+        self.kind == STACK_OVERFLOW
+    }
+}
+
+impl Outcome {
+    /// From a status as wait(2) gives it, when nothing more is known.
+    pub(super) fn of_status(status: i32) -> Self {
+        match libc::WTERMSIG(status) {
+            0 => Self::Pass(libc::WEXITSTATUS(status)),
+            // Our limit on file size, or the kernel's killer of processes.
+            libc::SIGXFSZ | libc::SIGKILL => Self::OutOfMemory,
+            libc::SIGALRM | libc::SIGXCPU => Self::Timeout,
+            signal => Self::of_kind(signal_kind(signal)),
+        }
+    }
+
+    /// A crash with no place, unless `kind` is a sanitizer's way of saying that memory ran out.
+    pub(super) fn of_kind(kind: Cow<'static, str>) -> Self {
+        match &*kind {
+            "allocation-size-too-big" | "out-of-memory" | "rss-limit-exceeded" => Self::OutOfMemory,
+            _ => Self::Crash(Crash {
+                kind,
+                place: None,
+                stack: Vec::new(),
+            }),
+        }
+    }
+}
+
+/// A signal's name as AddressSanitizer gives it.
+pub fn signal_kind(signal: i32) -> Cow<'static, str> {
+    Signal::try_from(signal).map_or_else(
+        |_| format!("signal-{signal}").into(),
+        |s| s.as_str()[3..].into(),
+    )
+}
+
+/// AddressSanitizer's name for an access to memory with this shadow byte.
+pub fn access_kind(shadow: u8) -> &'static str {
+    match shadow {
+        0xfa | 0xac => "heap-buffer-overflow",
+        0xfd => "heap-use-after-free",
+        0xf1 => "stack-buffer-underflow",
+        0xf2 | 0xf3 => "stack-buffer-overflow",
+        0xf5 => "stack-use-after-return",
+        0xf6 => "initialization-order-fiasco",
+        0xf7 => "use-after-poison",
+        0xf8 => "stack-use-after-scope",
+        0xf9 => "global-buffer-overflow",
+        0xfc => "container-overflow",
+        0xbb => "intra-object-overflow",
+        0xca | 0xcb => "dynamic-stack-buffer-overflow",
+        _ => "unknown-crash",
+    }
+}
+
+/// The kind in a sanitizer's report, such as `SUMMARY: AddressSanitizer: double-free (...)`.
+pub fn reported_kind(stderr: &[u8]) -> Option<Cow<'static, str>> {
+    let text = String::from_utf8_lossy(stderr);
+    let (tool, rest) = text.rsplit_once("SUMMARY: ")?.1.split_once("Sanitizer: ")?;
+    let kind = rest.split_whitespace().next()?;
+    // A leak's summary starts with a count of bytes.
+    let is_error =
+        !tool.contains(char::is_whitespace) && !kind.starts_with(|c: char| c.is_ascii_digit());
+    is_error.then(|| {
+        if tool == "Address" {
+            kind.to_owned().into()
+        } else {
+            OTHER_SANITIZER.into()
+        }
+    })
+}
+
+/// The kind of an error that a sanitizer other than AddressSanitizer ended the run for.
+pub const OTHER_SANITIZER: &str = "sanitizer-error";
+
+/// Gives crashes their place, remembering the lines that it has looked up.
+pub struct Locator<'a> {
+    program: &'a Program,
+    lines: HashMap<Address, Option<SourceLine>>,
+}
+
+impl<'a> Locator<'a> {
+    pub fn new(program: &'a Program) -> Self {
+        Self {
+            program,
+            lines: HashMap::new(),
+        }
+    }
+
+    /// `frames` are any bytes of instructions, innermost first, the user's or not.
+    pub fn locate(
+        &mut self,
+        kind: Cow<'static, str>,
+        frames: impl Iterator<Item = Address>,
+    ) -> Outcome {
+        let mut outcome = Outcome::of_kind(kind);
+        let Outcome::Crash(crash) = &mut outcome else {
+            return outcome;
+        };
+        let program = self.program;
+        crash
+            .stack
+            .extend(frames.filter_map(|frame| program.instruction_start(frame)));
+        let cycle = if crash.is_stack_overflow() {
+            cycle(&crash.stack)
+        } else {
+            Vec::new()
+        };
+        let line = |&address: &Address| {
+            self.lines
+                .entry(address)
+                .or_insert_with(|| program.line(address))
+                .clone()
+        };
+        crash.place = cycle.iter().chain(&crash.stack).find_map(line);
+        if crash.kind == "ABRT" {
+            match crash.stack.first().and_then(|&call| program.callee(call)) {
+                Some("__assert_fail" | "__assert_perror_fail") => {
+                    crash.kind = "assertion-failure".into()
+                }
+                Some("__stack_chk_fail") => crash.kind = "stack-smashing".into(),
+                _ => {}
+            }
+        }
+        outcome
+    }
+}
+
+/// The calls that recur in an exhausted stack, in the order of their addresses. The innermost
+/// half is left out: it holds whatever happened to be running.
+fn cycle(stack: &[Address]) -> Vec<Address> {
+    let mut counts: BTreeMap<Address, usize> = BTreeMap::new();
+    stack[stack.len() / 2..]
+        .iter()
+        .for_each(|&call| *counts.entry(call).or_default() += 1);
+    counts
+        .into_iter()
+        .filter(|&(_, count)| count > 1)
+        .map(|(call, _)| call)
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_the_kind_from_a_report() {
+        let kind = |text: &str| reported_kind(text.as_bytes());
+        assert_eq!(
+            kind("\n\nSUMMARY: AddressSanitizer: double-free (/a+0x1)\n").unwrap(),
+            "double-free"
+        );
+        assert_eq!(
+            kind("SUMMARY: AddressSanitizer: 8 byte(s) leaked in 1 allocation(s)."),
+            None
+        );
+        assert_eq!(kind("SUMMARY: all is well"), None);
+    }
+
+    #[test]
+    fn a_cycle_is_the_same_wherever_the_stack_ran_out() {
+        let at = |offset| Address { module: 0, offset };
+        let stack = |top: &[u64], skip| {
+            top.iter()
+                .chain([30, 10, 20].iter().cycle().skip(skip))
+                .take(256)
+                .map(|&o| at(o))
+                .collect::<Vec<_>>()
+        };
+        assert_eq!(cycle(&stack(&[1, 1, 2], 0)), [at(10), at(20), at(30)]);
+        assert_eq!(cycle(&stack(&[7], 2)), [at(10), at(20), at(30)]);
+    }
+}

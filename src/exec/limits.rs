@@ -1,0 +1,100 @@
+//! Limits on one run's time and memory, enforced from outside.
+//!
+//! A sanitizer reserves terabytes of addresses, so memory cannot be limited with an rlimit.
+
+use std::fs;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::{Id, WaitPidFlag, waitid};
+use nix::time::{clock_getcpuclockid, clock_gettime};
+use nix::unistd::Pid;
+
+use super::Outcome;
+use crate::interrupt;
+
+/// How often a long run is looked at.
+pub const CHECK_INTERVAL: Duration = Duration::from_millis(10);
+
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub time: Duration,
+    pub memory_mb: u64,
+}
+
+impl Limits {
+    /// Whether a run that began `elapsed` ago, when its processor clock stood at `clock_before`,
+    /// must end. Time spent waiting for a busy core is not held against it.
+    pub fn exceeded(
+        &self,
+        process: Pid,
+        elapsed: Duration,
+        clock_before: Duration,
+    ) -> Option<Outcome> {
+        let clock = clock_getcpuclockid(process)
+            .and_then(clock_gettime)
+            .map_or(Duration::ZERO, Duration::from);
+        if clock.saturating_sub(clock_before).min(elapsed) >= self.time {
+            return Some(Outcome::Timeout);
+        }
+        let (running, pages) = state(process).unwrap_or((true, 0));
+        if pages / 256 > self.memory_mb {
+            return Some(Outcome::OutOfMemory);
+        }
+        let longest = if running {
+            self.time * 10 + Duration::from_secs(2)
+        } else {
+            self.time * 3
+        };
+        // After Ctrl-C, nobody wants to wait for a slow run.
+        let unwanted = interrupt::requested() && elapsed >= Duration::from_millis(200);
+        (elapsed >= longest || unwanted).then_some(Outcome::Timeout)
+    }
+
+    /// Calls `wait`, which must return once `child` has ended but not reap it. If the child has
+    /// to be killed for it, the outcome comes with the result.
+    pub fn enforce<T>(&self, child: Pid, wait: impl FnOnce() -> T) -> (T, Option<Outcome>) {
+        let start = Instant::now();
+        let (done, waiting) = mpsc::channel::<()>();
+        thread::scope(|scope| {
+            let watchdog = scope.spawn(move || {
+                while waiting.recv_timeout(CHECK_INTERVAL) == Err(RecvTimeoutError::Timeout) {
+                    if let Some(outcome) = self.exceeded(child, start.elapsed(), Duration::ZERO) {
+                        kill_family(child);
+                        return Some(outcome);
+                    }
+                }
+                None
+            });
+            let result = wait();
+            drop(done);
+            (result, watchdog.join().unwrap_or(None))
+        })
+    }
+}
+
+/// Waits until a child has ended, leaving its id taken.
+pub fn await_end(child: Pid) {
+    while waitid(Id::Pid(child), WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT)
+        == Err(nix::Error::EINTR)
+    {}
+}
+
+/// Kills a child that has not been reaped, and its process group.
+pub fn kill_family(child: Pid) {
+    // It fails only if they have all ended already.
+    let _ = kill(Pid::from_raw(-child.as_raw()), Signal::SIGKILL);
+}
+
+/// Whether a process wants a core, and its resident pages: fields 3 and 24 of proc_pid_stat(5).
+fn state(process: Pid) -> Option<(bool, u64)> {
+    let bytes = fs::read(format!("/proc/{process}/stat")).ok()?;
+    let text = String::from_utf8_lossy(&bytes);
+    let mut fields = text.rsplit_once(')')?.1.split_whitespace();
+    Some((
+        !matches!(fields.next()?, "S" | "T"),
+        fields.nth(20)?.parse().ok()?,
+    ))
+}

@@ -1,0 +1,90 @@
+//! What to run, and how.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+/// A program with its arguments, in which `@@` stands for the input file.
+#[derive(Clone, Debug, Default)]
+pub struct Command {
+    pub program: PathBuf,
+    pub args: Vec<OsString>,
+    /// Added to our own environment.
+    pub env: Vec<(OsString, OsString)>,
+    /// The name of the input file, for programs that look at its suffix; `input` if `None`.
+    pub input_name: Option<OsString>,
+}
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    clap::ValueEnum,
+    serde::Serialize,
+    serde::Deserialize,
+)]
+#[serde(rename_all = "lowercase")]
+pub enum Engine {
+    /// Probes in a copy of the program's code
+    #[default]
+    Probe,
+    /// Breakpoints: slow, but it needs no preloaded library
+    Ptrace,
+}
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    clap::ValueEnum,
+    serde::Serialize,
+    serde::Deserialize,
+)]
+#[serde(rename_all = "lowercase")]
+pub enum ExecutorKind {
+    /// Snapshots, for as long as they agree with the fork server
+    #[default]
+    Auto,
+    /// A fresh process for every input
+    Fork,
+    /// Memory restored in place, without comparing
+    Snapshot,
+}
+
+/// How programs are run.
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub engine: Engine,
+    pub executor: ExecutorKind,
+    pub jobs: usize,
+    /// The limit on one run; fitted to the seed if `None`.
+    pub timeout: Option<Duration>,
+    /// Keep timing out of every decision, so that a run can be repeated exactly.
+    pub repeatable: bool,
+    pub memory_limit_mb: u64,
+    /// `false` lifts Landlock and the ban on sockets; the limits stay.
+    pub confine: bool,
+    /// Paths that the program may write, beside its scratch folder.
+    pub allow_write: Vec<PathBuf>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            engine: Engine::default(),
+            executor: ExecutorKind::default(),
+            jobs: std::thread::available_parallelism().map_or(1, usize::from),
+            timeout: None,
+            repeatable: false,
+            memory_limit_mb: 2048,
+            confine: true,
+            allow_write: Vec::new(),
+        }
+    }
+}

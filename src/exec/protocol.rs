@@ -1,0 +1,81 @@
+//! The control block, as `harness/protocol.h` defines and documents it.
+//!
+//! The program can scribble on it, so no value read from here is trusted.
+
+use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering};
+
+use super::crash::MAX_FRAMES;
+
+pub const PLAN_FD: i32 = 197;
+pub const SHARED_FD: i32 = 198;
+pub const RUNTIME_FD: i32 = 199;
+pub const CONTROL_SIZE: usize = 4096;
+
+pub const TURN_PROGRAM: u32 = 0;
+
+pub const EVENT_READY: u64 = 1;
+pub const EVENT_STREAM: u64 = 3;
+pub const EVENT_NEEDS_FORK: u64 = 4;
+pub const EVENT_FAILED: u64 = 5;
+
+pub const FAULT_SIGNAL: u64 = 1;
+pub const FAULT_STACK_OVERFLOW: u64 = 2;
+pub const FAULT_ACCESS: u64 = 3;
+pub const FAULT_REPORT: u64 = 4;
+
+pub const NOTE_FILES: u64 = 1;
+pub const NOTE_DISCARDED: u64 = 2;
+
+/// A field whose order is kept by the turn.
+#[repr(transparent)]
+pub struct Field(AtomicU64);
+
+impl Field {
+    pub fn get(&self) -> u64 {
+        self.0.load(Ordering::Relaxed)
+    }
+
+    pub fn set(&self, value: u64) {
+        self.0.store(value, Ordering::Relaxed);
+    }
+}
+
+#[repr(C)]
+pub struct Control {
+    pub turn: AtomicU32,
+    pub cancellations: AtomicU32,
+
+    pub snapshots: Field,
+    pub depth: Field,
+    pub data_size: Field,
+    pub stream_at: Field,
+    pub stream_size: Field,
+    pub input_device: Field,
+    pub input_inode: Field,
+
+    pub event: Field,
+    pub status: Field,
+    pub notes: Field,
+    pub detail_call: Field,
+    pub child: Field,
+    pub child_cpu_ns: Field,
+    pub stream_bytes: Field,
+    pub fault: Field,
+    pub detail: Field,
+    pub fault_address: Field,
+    pub frame_count: Field,
+    pub frames: [Field; MAX_FRAMES],
+    text: [AtomicU8; 128],
+}
+
+const _: () = assert!(size_of::<Control>() <= CONTROL_SIZE);
+
+impl Control {
+    pub fn text(&self) -> String {
+        let bytes = self.text.iter().map(|byte| byte.load(Ordering::Relaxed));
+        bytes
+            .take_while(|&byte| byte == b' ' || byte.is_ascii_graphic())
+            .map(char::from)
+            .collect()
+    }
+}

@@ -1,0 +1,182 @@
+//! A traced program: its stops, its memory and where its files are mapped.
+#![allow(unsafe_code)]
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+
+use nix::libc;
+use nix::sys::ptrace::{self, Options};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use crate::exec::limits::kill_family;
+
+/// Why a thread has stopped. Signals are numbers, since nix has no names for real-time ones.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Stop {
+    Signal(Pid, i32),
+    /// The first process has ended, with a status as wait(2) gives it.
+    Ended(i32),
+}
+
+/// A part of a file in the tracee's memory.
+pub struct Mapping {
+    pub range: Range<u64>,
+    /// Where the start of the file is mapped.
+    pub file_start: u64,
+    pub path: PathBuf,
+}
+
+/// A child that asked to be traced, with the threads and processes that it starts.
+///
+/// It must stay on the thread that started it. Dropping it kills and reaps them all.
+pub struct Tracee {
+    pub id: Pid,
+    memory: File,
+    others: BTreeSet<Pid>,
+}
+
+impl Tracee {
+    /// Takes over a child at the stop that follows its exec.
+    pub fn attach(id: Pid) -> io::Result<Self> {
+        let mut tracee = Self {
+            id,
+            memory: File::open("/dev/null")?,
+            others: BTreeSet::new(),
+        };
+        wait(libc::P_PID, id, libc::WSTOPPED)?;
+        let children = Options::PTRACE_O_TRACECLONE
+            | Options::PTRACE_O_TRACEFORK
+            | Options::PTRACE_O_TRACEVFORK;
+        ptrace::setoptions(
+            id,
+            children | Options::PTRACE_O_TRACEEXEC | Options::PTRACE_O_EXITKILL,
+        )?;
+        tracee.memory = File::options()
+            .read(true)
+            .write(true)
+            .open(format!("/proc/{id}/mem"))?;
+        Ok(tracee)
+    }
+
+    /// Waits for a signal or the end. The first process is left unreaped, so its id stays ours.
+    pub fn next_stop(&mut self) -> io::Result<Stop> {
+        loop {
+            let (thread, code, status) = wait(
+                libc::P_PGID,
+                self.id,
+                libc::WEXITED | libc::WSTOPPED | libc::WNOWAIT,
+            )?;
+            match code {
+                libc::CLD_TRAPPED | libc::CLD_STOPPED => {
+                    let is_new = thread != self.id && self.others.insert(thread);
+                    // The high bits name a ptrace event. A new thread starts with a SIGSTOP of ours.
+                    match status > 0xff || is_new || status == libc::SIGSTOP {
+                        true => resume(thread, 0),
+                        false => return Ok(Stop::Signal(thread, status)),
+                    }
+                }
+                libc::CLD_EXITED if thread == self.id => return Ok(Stop::Ended(status << 8)),
+                _ if thread == self.id => return Ok(Stop::Ended(status)),
+                _ => {
+                    wait(libc::P_PID, thread, libc::WEXITED)?;
+                    self.others.remove(&thread);
+                }
+            }
+        }
+    }
+
+    pub fn read(&self, address: u64, bytes: &mut [u8]) -> io::Result<()> {
+        self.memory.read_exact_at(bytes, address)
+    }
+
+    pub fn read_word(&self, address: u64) -> Option<u64> {
+        let mut word = [0; 8];
+        self.read(address, &mut word)
+            .ok()
+            .map(|()| u64::from_le_bytes(word))
+    }
+
+    pub fn write(&self, address: u64, bytes: &[u8]) -> io::Result<()> {
+        self.memory.write_all_at(bytes, address)
+    }
+
+    pub fn mappings(&self) -> io::Result<Vec<Mapping>> {
+        let listing = fs::read(format!("/proc/{}/maps", self.id))?;
+        let mut file_start = 0;
+        // Such as "7f00-7f80 r-xp 00001000 fe:00 1234   /lib/a.so".
+        let parse = |line: &str| {
+            let hex = |text: &str| u64::from_str_radix(text, 16).ok();
+            let mut fields = line.splitn(6, ' ');
+            let (start, end) = fields.next()?.split_once('-')?;
+            let (range, offset) = (hex(start)?..hex(end)?, hex(fields.nth(1)?)?);
+            let path = Some(fields.nth(2)?.trim_start()).filter(|path| path.starts_with('/'))?;
+            file_start = if offset == 0 { range.start } else { file_start };
+            Some(Mapping {
+                range,
+                file_start,
+                path: path.into(),
+            })
+        };
+        Ok(String::from_utf8_lossy(&listing)
+            .lines()
+            .filter_map(parse)
+            .collect())
+    }
+}
+
+impl Drop for Tracee {
+    fn drop(&mut self) {
+        kill_family(self.id);
+        self.others
+            .iter()
+            .for_each(|&other| drop(kill(other, Signal::SIGKILL)));
+        while wait(libc::P_PGID, self.id, libc::WEXITED).is_ok() {}
+        self.others
+            .iter()
+            .for_each(|&other| drop(wait(libc::P_PID, other, libc::WEXITED)));
+    }
+}
+
+/// Lets a stopped thread go on, with `signal` delivered unless it is 0.
+pub fn resume(thread: Pid, signal: i32) {
+    // SAFETY: no pointers. It fails if the thread has been killed, which the next wait shows.
+    unsafe { libc::ptrace(libc::PTRACE_CONT, thread.as_raw(), 0usize, signal as usize) };
+}
+
+/// The address at fault, if the kernel raised this signal for a bad access.
+pub fn fault_address(thread: Pid) -> Option<u64> {
+    const NOT_MAPPED_OR_FORBIDDEN: Range<i32> = 1..3;
+    let info = ptrace::getsiginfo(thread).ok()?;
+    let is_access =
+        info.si_signo == libc::SIGSEGV && NOT_MAPPED_OR_FORBIDDEN.contains(&info.si_code);
+    // SAFETY: for these codes the kernel fills in `si_addr`.
+    is_access.then(|| unsafe { info.si_addr() } as u64)
+}
+
+/// The thread, `si_code` and `si_status` of the next change.
+fn wait(kind: libc::idtype_t, id: Pid, flags: i32) -> io::Result<(Pid, i32, i32)> {
+    loop {
+        // SAFETY: zeros are a valid `siginfo_t`, and waitid fills in the fields that are read.
+        unsafe {
+            let mut info: libc::siginfo_t = std::mem::zeroed();
+            if libc::waitid(
+                kind,
+                id.as_raw() as libc::id_t,
+                &mut info,
+                flags | libc::__WALL,
+            ) == 0
+            {
+                return Ok((Pid::from_raw(info.si_pid()), info.si_code, info.si_status()));
+            }
+        }
+        let error = io::Error::last_os_error();
+        if error.kind() != io::ErrorKind::Interrupted {
+            return Err(error);
+        }
+    }
+}

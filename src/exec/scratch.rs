@@ -1,0 +1,149 @@
+//! The program's working folder, which holds the input and is the only place it may write.
+
+use std::ffi::OsStr;
+use std::fs::{self, File, Metadata, Permissions};
+use std::io;
+use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use tempfile::TempDir;
+
+/// A larger file is linked to rather than copied, and so cannot be written.
+const LARGEST_COPY: u64 = 16 << 20;
+
+pub struct Scratch {
+    folder: TempDir,
+    input_path: PathBuf,
+    input: File,
+    /// The input file's length; `None` if the program may have changed it.
+    length: Option<usize>,
+    /// Entries of the user's working folder that the command names.
+    borrowed: Vec<PathBuf>,
+}
+
+impl Scratch {
+    pub fn new(input_name: &OsStr, borrowed: &[PathBuf]) -> io::Result<Self> {
+        // In memory where possible, so that inputs never touch the disk.
+        let mut builder = tempfile::Builder::new();
+        builder.prefix("rcabench-");
+        let folder = builder
+            .tempdir_in("/dev/shm")
+            .or_else(|_| builder.tempdir())?;
+        let input_path = folder.path().join(input_name);
+        let input = File::create_new(&input_path)?;
+        let borrowed = borrowed
+            .iter()
+            .filter(|path| path.file_name() != Some(input_name))
+            .cloned()
+            .collect();
+        let mut scratch = Self {
+            folder,
+            input_path,
+            input,
+            length: None,
+            borrowed,
+        };
+        scratch.restore()?;
+        Ok(scratch)
+    }
+
+    pub fn path(&self) -> &Path {
+        self.folder.path()
+    }
+
+    pub fn input_path(&self) -> &Path {
+        &self.input_path
+    }
+
+    pub fn input_metadata(&self) -> io::Result<Metadata> {
+        self.input.metadata()
+    }
+
+    pub fn set_input(&mut self, input: &[u8]) -> io::Result<()> {
+        self.input.write_all_at(input, 0)?;
+        if self
+            .length
+            .replace(input.len())
+            .is_none_or(|old| old > input.len())
+        {
+            self.input.set_len(input.len() as u64)?;
+        }
+        Ok(())
+    }
+
+    /// Undoes whatever a run did here.
+    pub fn restore(&mut self) -> io::Result<()> {
+        self.length = None;
+        let input = self.input.metadata()?;
+        let mut has_input = false;
+        let mut missing: Vec<&PathBuf> = self.borrowed.iter().collect();
+        let entries = fs::read_dir(self.path())
+            .or_else(|_| open_up(self.path()).and(fs::read_dir(self.path())));
+        for entry in entries? {
+            let entry = entry?;
+            let (path, found) = (entry.path(), entry.metadata()?);
+            let borrowed = missing
+                .iter()
+                .position(|source| source.file_name() == path.file_name());
+            if path == self.input_path
+                && found.ino() == input.ino()
+                && found.mode() & 0o600 == 0o600
+            {
+                has_input = true;
+            } else if let Some(index) =
+                borrowed.filter(|&index| is_unchanged(&path, &found, missing[index]))
+            {
+                missing.swap_remove(index);
+            } else {
+                remove(&path, &found)?;
+            }
+        }
+        for source in missing {
+            borrow(
+                source,
+                &self
+                    .folder
+                    .path()
+                    .join(source.file_name().unwrap_or_default()),
+            )?;
+        }
+        if !has_input {
+            self.input = File::create_new(&self.input_path)?;
+        }
+        Ok(())
+    }
+}
+
+/// A copy is dated 1970, so that any write to it shows.
+fn borrow(source: &Path, path: &Path) -> io::Result<()> {
+    if !fs::metadata(source).is_ok_and(|found| found.is_file() && found.len() <= LARGEST_COPY) {
+        return symlink(source, path);
+    }
+    fs::copy(source, path)?;
+    File::open(path)?.set_modified(SystemTime::UNIX_EPOCH)
+}
+
+fn is_unchanged(path: &Path, found: &Metadata, source: &Path) -> bool {
+    found.is_file() && found.mtime() == 0
+        || fs::read_link(path).is_ok_and(|target| target == source)
+}
+
+fn open_up(folder: &Path) -> io::Result<()> {
+    fs::set_permissions(folder, Permissions::from_mode(0o700))
+}
+
+/// Also removes folders that the program has locked itself out of. Follows no links.
+fn remove(path: &Path, found: &Metadata) -> io::Result<()> {
+    if !found.is_dir() {
+        return fs::remove_file(path);
+    }
+    fs::remove_dir_all(path).or_else(|_| {
+        open_up(path)?;
+        for entry in fs::read_dir(path)? {
+            let entry = entry?;
+            remove(&entry.path(), &entry.metadata()?)?;
+        }
+        fs::remove_dir(path)
+    })
+}

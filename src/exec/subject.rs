@@ -1,0 +1,247 @@
+//! A program and an input that is known to crash it.
+
+use std::ops::Range;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use super::audit::Trust;
+use super::crash::MAX_FRAMES;
+use super::launch::Launcher;
+use super::plain::{self, FIRST_TIMEOUT, PlainRun};
+use super::plan::Plan;
+use super::ptrace::Tracer;
+use super::server::{Reply, Server, Setup};
+use super::{Command, Crash, Engine, Error, Executor, Options, Outcome, cores};
+use crate::probe::Probes;
+use crate::program::{Program, read_elf};
+use crate::{interrupt, progress};
+
+/// How often the seed may fail to crash before we give up on it.
+const ATTEMPTS: usize = 3;
+
+/// A program and an input that is known to crash it: all that a method may see.
+pub struct Subject {
+    launcher: Launcher,
+    program: Program,
+    seed: Vec<u8>,
+    crash: Crash,
+    /// How many of the user's frames it takes to reach the seed's place.
+    depth: usize,
+    patient_timeout: Duration,
+    pointer_ranges: Vec<Range<u64>>,
+    /// The plan for coverage, which the fork server referees with, and the latest other.
+    plans: Mutex<[Option<Arc<Plan>>; 2]>,
+    trust: Trust,
+}
+
+impl Subject {
+    /// Reads the program and confirms that `seed` crashes it.
+    pub fn prepare(command: Command, seed: Vec<u8>, options: Options) -> Result<Self, Error> {
+        let mut launcher = Launcher::new(&command, &options)?;
+        let elf = read_elf(&launcher.program)?;
+        let libraries = if elf.has_interpreter {
+            plain::libraries(&launcher)?
+        } else {
+            Vec::new()
+        };
+        if !elf.has_interpreter && options.engine == Engine::Probe {
+            progress::warn(
+                "the program is linked statically and takes no probes, so the slow ptrace engine is used",
+            );
+            launcher.options.engine = Engine::Ptrace;
+        }
+        let has_asan = elf.has_asan;
+        let program = Program::new(&launcher.program, elf, &libraries)?;
+        let (run, crash) = crash_plainly(&launcher, &seed, has_asan)?;
+        let mut subject = Self {
+            pointer_ranges: pointer_ranges(&program),
+            patient_timeout: Duration::from_secs(1).max(20 * run.elapsed),
+            depth: MAX_FRAMES,
+            plans: Mutex::default(),
+            trust: Trust::default(),
+            launcher,
+            program,
+            seed,
+            crash,
+        };
+        subject.locate_crash()?;
+        Ok(subject)
+    }
+
+    /// Runs the seed under our engine, which finds the crash's place and stack.
+    fn locate_crash(&mut self) -> Result<(), Error> {
+        let limit = 10 * self.patient_timeout.max(FIRST_TIMEOUT);
+        for _ in 0..ATTEMPTS {
+            let start = Instant::now();
+            let outcome =
+                match self.options().engine {
+                    Engine::Ptrace => Tracer::new(&self.launcher, &self.program, &Probes::Path)?
+                        .run(&self.seed, limit, &mut |_| {})?,
+                    Engine::Probe => {
+                        let mut server =
+                            Server::start(self.setup(false), &*self.plan(&Probes::Coverage)?)?;
+                        let Reply::Ended(outcome) = server.run(&self.seed, limit, &mut |_| {})?
+                        else {
+                            continue;
+                        };
+                        outcome
+                    }
+                };
+            if interrupt::requested() {
+                return Err(Error::Interrupted);
+            }
+            let Outcome::Crash(crash) = outcome else {
+                continue;
+            };
+            if self.options().engine == Engine::Ptrace {
+                self.patient_timeout = self.patient_timeout.max(5 * start.elapsed());
+            }
+            let before_place = crash
+                .stack
+                .iter()
+                .take_while(|&&frame| self.program.line(frame).is_none());
+            self.depth = match before_place.count() {
+                0 => 1,
+                // Another input may take another way through the same headers.
+                frames => frames + 8,
+            };
+            self.crash = crash;
+            return Ok(());
+        }
+        let kind = &self.crash.kind;
+        Err(match self.options().engine {
+            Engine::Probe => Error::Probes(format!(
+                "reproduce the crash ({kind}), which may depend on chance or on where things lie in memory \
+                 (-fsanitize=address makes most crashes reliable)"
+            )),
+            Engine::Ptrace => Error::NoCrash(format!(
+                "the input crashes the program ({kind}), but not under ptrace. Try --engine probe, or rebuild \
+                 with -fsanitize=address"
+            )),
+        })
+    }
+
+    pub fn program(&self) -> &Program {
+        &self.program
+    }
+
+    pub fn options(&self) -> &Options {
+        &self.launcher.options
+    }
+
+    pub fn seed(&self) -> &[u8] {
+        &self.seed
+    }
+
+    /// The seed's crash.
+    pub fn crash(&self) -> &Crash {
+        &self.crash
+    }
+
+    /// The heap's and the stack's ranges of run-time addresses, to tell pointers from numbers.
+    pub fn pointer_ranges(&self) -> &[Range<u64>] {
+        &self.pointer_ranges
+    }
+
+    /// Since when results may be wrong, if snapshots have been caught out since this was last
+    /// asked. All later runs are made by the fork server.
+    pub fn take_doubt(&self) -> Option<Instant> {
+        self.trust.take_doubt()
+    }
+
+    /// Starts an executor, which stays on this thread.
+    /// The ptrace engine serves `Coverage`, `Path` and `BranchTrace` only.
+    pub fn executor(&self, probes: &Probes) -> Result<Executor<'_>, Error> {
+        Executor::new(self, probes)
+    }
+
+    /// Runs `work` on `options().jobs` threads, each with its number, an executor and if possible
+    /// a core of its own, and returns their results in that order.
+    pub fn on_workers<T: Send>(
+        &self,
+        probes: &Probes,
+        work: impl Fn(usize, &mut Executor<'_>) -> Result<T, Error> + Sync,
+    ) -> Result<Vec<T>, Error> {
+        let worker = |number: usize| {
+            let _core = cores::claim();
+            work(number, &mut self.executor(probes)?)
+        };
+        thread::scope(|scope| {
+            let workers: Vec<_> = (0..self.options().jobs.max(1))
+                .map(|n| scope.spawn(move || worker(n)))
+                .collect();
+            let results = workers.into_iter().map(|worker| worker.join());
+            results
+                .map(|result| result.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+                .collect()
+        })
+    }
+
+    pub(super) fn plan(&self, probes: &Probes) -> Result<Arc<Plan>, Error> {
+        // The lock is held while rewriting, so that workers wait for one plan and do not each make it.
+        let mut plans = self.plans.lock().unwrap_or_else(PoisonError::into_inner);
+        let slot = &mut plans[usize::from(*probes != Probes::Coverage)];
+        match slot {
+            Some(plan) if plan.probes == *probes => Ok(plan.clone()),
+            _ => Ok(slot
+                .insert(Arc::new(Plan::new(&self.program, probes)?))
+                .clone()),
+        }
+    }
+
+    pub(super) fn setup(&self, snapshots: bool) -> Setup<'_> {
+        Setup {
+            launcher: &self.launcher,
+            program: &self.program,
+            snapshots,
+            depth: self.depth,
+            output: None,
+        }
+    }
+
+    pub(super) fn launcher(&self) -> &Launcher {
+        &self.launcher
+    }
+
+    pub(super) fn trust(&self) -> &Trust {
+        &self.trust
+    }
+
+    pub(super) fn patient_timeout(&self) -> Duration {
+        self.options().timeout.unwrap_or(self.patient_timeout)
+    }
+}
+
+/// The untouched program's own verdict on the seed.
+fn crash_plainly(
+    launcher: &Launcher,
+    seed: &[u8],
+    has_asan: bool,
+) -> Result<(PlainRun, Crash), Error> {
+    let mut attempt = 1;
+    loop {
+        let run = plain::run(launcher, seed, &[])?;
+        match run.outcome.clone() {
+            _ if interrupt::requested() => return Err(Error::Interrupted),
+            Outcome::Crash(crash) => return Ok((run, crash)),
+            Outcome::Pass(_) if attempt < ATTEMPTS && run.elapsed < Duration::from_secs(1) => {
+                attempt += 1
+            }
+            _ => return Err(Error::NoCrash(run.explain_no_crash(launcher, has_asan))),
+        }
+    }
+}
+
+/// Linux puts position-independent programs with their heap, AddressSanitizer's heap, mappings
+/// and the stack all above 2^46. Only the heap of a program at a fixed address lies lower.
+fn pointer_ranges(program: &Program) -> Vec<Range<u64>> {
+    const LOW_HEAP: u64 = 64 << 20;
+    let elf = &program.modules()[0].analysis.elf;
+    let low_heap =
+        (elf.span.start != 0 && !elf.has_asan).then(|| elf.span.end..elf.span.end + LOW_HEAP);
+    low_heap
+        .into_iter()
+        .chain(std::iter::once(1 << 46..1 << 47))
+        .collect()
+}

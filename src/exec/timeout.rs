@@ -1,0 +1,99 @@
+//! A time limit fitted to the seed, so that inputs that hang do not eat the budget.
+
+use std::time::Duration;
+
+const SHORTEST: Duration = Duration::from_millis(4);
+/// Inputs that time out get a second chance only when they are more than one in this many, and
+/// the second chances may take one part in this many of the time.
+const ONE_IN: u32 = 10;
+
+pub struct Timeout {
+    limit: Duration,
+    /// What is allowed when there is no hurry.
+    patient: Duration,
+    runs: u32,
+    timeouts: u32,
+    running: Duration,
+    retrying: Duration,
+}
+
+impl Timeout {
+    pub fn fixed(limit: Duration) -> Self {
+        Self {
+            limit,
+            patient: limit,
+            runs: 0,
+            timeouts: 0,
+            running: Duration::ZERO,
+            retrying: Duration::ZERO,
+        }
+    }
+
+    /// From the seed's time in a fresh process and in a warm one.
+    pub fn fit(&mut self, cold: Duration, warm: Duration) {
+        self.limit = SHORTEST.max(2 * cold).max(8 * warm).min(self.patient);
+    }
+
+    pub fn limit(&self) -> Duration {
+        self.limit
+    }
+
+    pub fn patient(&self) -> Duration {
+        self.patient
+    }
+
+    /// Counts a run, and gives the limit to try it again with, if that is worth doing. A seed
+    /// that crashes early says little about how long the program takes to finish.
+    pub fn after_run(&mut self, timed_out: bool, took: Duration) -> Option<Duration> {
+        self.runs = self.runs.saturating_add(1);
+        self.timeouts += u32::from(timed_out);
+        self.running += took;
+        let common = self.timeouts >= 3 && self.timeouts > self.runs / ONE_IN;
+        let affordable = self.retrying <= self.running / ONE_IN;
+        (timed_out && common && affordable && self.limit < self.patient).then_some(self.patient)
+    }
+
+    pub fn after_retry(&mut self, timed_out: bool, took: Duration) {
+        self.retrying += took;
+        if !timed_out {
+            self.limit = self.limit.max(2 * took).min(self.patient);
+            (self.runs, self.timeouts) = (0, 0);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MS: Duration = Duration::from_millis(1);
+
+    fn fitted() -> Timeout {
+        let mut timeout = Timeout::fixed(1000 * MS);
+        timeout.fit(MS, MS);
+        assert_eq!(timeout.limit(), 8 * MS);
+        timeout
+    }
+
+    #[test]
+    fn grows_when_ordinary_inputs_are_slower_than_the_seed() {
+        let mut timeout = fitted();
+        let retries: Vec<_> = (0..3).map(|_| timeout.after_run(true, 8 * MS)).collect();
+        assert_eq!(retries, [None, None, Some(1000 * MS)]);
+        timeout.after_retry(false, 50 * MS);
+        assert_eq!(timeout.limit(), 100 * MS);
+    }
+
+    #[test]
+    fn real_hangs_leave_it_alone_and_are_seldom_retried() {
+        let mut timeout = fitted();
+        let mut retries = 0;
+        for _ in 0..1000 {
+            if let Some(limit) = timeout.after_run(true, 8 * MS) {
+                timeout.after_retry(true, limit);
+                retries += 1;
+            }
+        }
+        assert_eq!((retries, timeout.limit()), (1, 8 * MS));
+    }
+}

@@ -1,0 +1,357 @@
+//! Emitting position-independent code, and borrowing registers from the program safely.
+
+use iced_x86::{Code, ConditionCode, Encoder, IcedError, Instruction, MemoryOperand, Register};
+
+use super::layout::PAGE;
+use crate::program::Registers;
+
+/// A leaf function may keep data this far below the stack pointer.
+pub const RED_ZONE: i64 = 128;
+/// Where [`Assembler::probe`] keeps the flags, from the stack pointer: OF, then what `lahf` gives.
+pub const SAVED_FLAGS: i64 = 8;
+
+#[derive(Clone, Copy)]
+pub struct Label(pub u32);
+
+/// What a 32-bit displacement refers to.
+#[derive(Clone, Copy)]
+pub enum Target {
+    Label(Label),
+    /// A link-time address in the module.
+    Module(u64),
+    /// An offset in the probes' data, which is mapped just before the code.
+    Data(usize),
+    /// An offset in the code.
+    Code(usize),
+    /// The table for indirect jumps, which is mapped just after the code.
+    Table,
+}
+
+/// From `copy` on, the code stands for the instruction at `original`.
+#[derive(Clone, Copy)]
+pub struct MapEntry {
+    pub copy: u32,
+    pub original: u32,
+    /// How far a probe has lowered the stack pointer.
+    pub lowered: u32,
+}
+
+struct Fixup {
+    at: u32,
+    /// From the displacement to the end of its instruction.
+    to_end: u8,
+    target: Target,
+}
+
+#[derive(Default)]
+struct Section {
+    bytes: Vec<u8>,
+    fixups: Vec<Fixup>,
+    map: Vec<MapEntry>,
+}
+
+pub struct Assembled {
+    /// A whole number of pages.
+    pub code: Vec<u8>,
+    /// Displacements to which the loader adds the distance from the code to the module.
+    pub relocations: Vec<u32>,
+    pub map: Vec<MapEntry>,
+    /// How much of the map is in the order of the original.
+    pub ordered: usize,
+    labels: Vec<u32>,
+}
+
+impl Assembled {
+    pub fn offset_of(&self, label: Label) -> u32 {
+        self.labels[label.0 as usize]
+    }
+}
+
+/// Writes two sections: the program's instructions in order, then what runs aside from them.
+pub struct Assembler {
+    encoder: Encoder,
+    sections: [Section; 2],
+    current: usize,
+    labels: Vec<(u8, u32)>,
+    module_start: u64,
+    original: u32,
+    lowered: i64,
+}
+
+impl Assembler {
+    /// The first `labels` labels exist from the start.
+    pub fn new(module_start: u64, labels: usize) -> Self {
+        Self {
+            encoder: Encoder::new(64),
+            sections: Default::default(),
+            current: 0,
+            labels: vec![(0, 0); labels],
+            module_start,
+            original: 0,
+            lowered: 0,
+        }
+    }
+
+    fn section(&mut self) -> &mut Section {
+        &mut self.sections[self.current]
+    }
+
+    pub fn label(&mut self) -> Label {
+        self.labels.push((0, 0));
+        Label(self.labels.len() as u32 - 1)
+    }
+
+    pub fn bind(&mut self, label: Label) {
+        self.labels[label.0 as usize] = (self.current as u8, self.section().bytes.len() as u32);
+    }
+
+    /// What follows stands for the instruction at this link-time address.
+    pub fn stand_for(&mut self, address: u64) {
+        self.original = (address - self.module_start) as u32;
+        self.mark();
+    }
+
+    fn mark(&mut self) {
+        let (original, lowered) = (self.original, self.lowered as u32);
+        let section = self.section();
+        section.map.push(MapEntry {
+            copy: section.bytes.len() as u32,
+            original,
+            lowered,
+        });
+    }
+
+    /// Emits `body` out of line, and gives its label.
+    pub fn aside(&mut self, body: impl FnOnce(&mut Self)) -> Label {
+        let label = self.label();
+        // One aside within another would land in its middle.
+        let over = (self.current == 1).then(|| self.label());
+        over.into_iter()
+            .for_each(|over| self.jump(Target::Label(over)));
+        let before = std::mem::replace(&mut self.current, 1);
+        self.bind(label);
+        self.mark();
+        body(self);
+        self.current = before;
+        over.into_iter().for_each(|over| self.bind(over));
+        label
+    }
+
+    pub fn align(&mut self, boundary: usize) {
+        let bytes = &mut self.section().bytes;
+        bytes.resize(bytes.len().next_multiple_of(boundary), 0xcc);
+    }
+
+    pub fn bytes(&mut self, bytes: &[u8]) {
+        self.section().bytes.extend_from_slice(bytes);
+    }
+
+    /// Emits an instruction whose bytes hold a displacement at `at`.
+    pub fn bytes_to(&mut self, bytes: &[u8], at: usize, target: Target) {
+        let section = self.section();
+        let fixup = Fixup {
+            at: (section.bytes.len() + at) as u32,
+            to_end: (bytes.len() - at) as u8,
+            target,
+        };
+        section.fixups.push(fixup);
+        self.bytes(bytes);
+    }
+
+    pub fn jump(&mut self, target: Target) {
+        self.bytes_to(&[0xe9, 0, 0, 0, 0], 1, target);
+    }
+
+    pub fn call(&mut self, target: Target) {
+        self.bytes_to(&[0xe8, 0, 0, 0, 0], 1, target);
+    }
+
+    pub fn branch(&mut self, condition: ConditionCode, target: Target) {
+        // iced numbers the conditions as the processor does, but from 1.
+        self.bytes_to(&[0x0f, 0x80 + condition as u8 - 1, 0, 0, 0, 0], 2, target);
+    }
+
+    pub fn emit(&mut self, instruction: Result<Instruction, IcedError>) {
+        self.emit_to(instruction, None);
+    }
+
+    /// Emits an instruction whose [`here`] operand, if it has one, refers to `target`.
+    pub fn emit_to(
+        &mut self,
+        instruction: Result<Instruction, IcedError>,
+        target: impl Into<Option<Target>>,
+    ) {
+        let encoded = instruction.and_then(|instruction| self.encoder.encode(&instruction, 0));
+        encoded.expect("probes are built from valid operands");
+        let mut bytes = self.encoder.take_buffer();
+        match target.into() {
+            Some(target) => {
+                let at = self.encoder.get_constant_offsets().displacement_offset();
+                self.bytes_to(&bytes, at, target);
+            }
+            None => self.bytes(&bytes),
+        }
+        bytes.clear();
+        self.encoder.set_buffer(bytes);
+    }
+
+    /// The memory operand of one of the program's instructions, as it must be written here.
+    pub fn operand_of(&self, instruction: &Instruction) -> (MemoryOperand, Option<Target>) {
+        let mut operand = here();
+        operand.segment_prefix = instruction.segment_prefix();
+        if instruction.is_ip_rel_memory_operand() {
+            return (
+                operand,
+                Some(Target::Module(instruction.ip_rel_memory_address())),
+            );
+        }
+        operand.base = instruction.memory_base();
+        operand.index = instruction.memory_index();
+        operand.scale = instruction.memory_index_scale();
+        operand.displacement = instruction.memory_displacement64() as i64;
+        operand.displ_size = instruction.memory_displ_size().max(1);
+        if operand.base == Register::RSP {
+            operand.displacement = i64::from((operand.displacement + self.lowered) as i32);
+        }
+        (operand, None)
+    }
+
+    /// Moves the stack pointer down, or up for a negative distance, leaving the flags alone.
+    pub fn lower_stack(&mut self, distance: i64) {
+        self.emit(Instruction::with2(
+            Code::Lea_r64_m,
+            Register::RSP,
+            stack(-distance),
+        ));
+        self.note_lowered(distance);
+    }
+
+    /// How far the stack pointer is below the program's.
+    pub fn lowered(&self) -> i64 {
+        self.lowered
+    }
+
+    /// Takes note that the last instruction moved the stack pointer.
+    pub fn note_lowered(&mut self, distance: i64) {
+        self.lowered += distance;
+        self.mark();
+    }
+
+    /// Emits `body`, which may overwrite the flags and the `N` registers it is given, none of
+    /// which is among `keep`. Whatever of them is `live` is saved around it.
+    pub fn probe<const N: usize>(
+        &mut self,
+        live: Registers,
+        keep: Registers,
+        body: impl FnOnce(&mut Self, [Register; N]),
+    ) {
+        let allowed =
+            Registers::GENERAL - keep - Registers::STACK_POINTER - Registers::of(Register::RBP);
+        let mut choices = (allowed - live)
+            .general()
+            .rev()
+            .chain((allowed & live).general().rev());
+        let scratch: [Register; N] =
+            std::array::from_fn(|_| choices.next().expect("14 to choose from"));
+        let saved = || {
+            (2..)
+                .map(|slot| stack(8 * slot))
+                .zip(scratch)
+                .filter(|&(_, r)| live.meets(Registers::of(r)))
+        };
+        let flags = live.meets(Registers::FLAGS);
+        if !flags && saved().next().is_none() {
+            return body(self, scratch);
+        }
+        let frame = RED_ZONE + 8 * (2 + N as i64);
+        self.lower_stack(frame);
+        saved().for_each(|(slot, register)| self.store(slot, register));
+        if flags {
+            self.with_rax(|code| {
+                code.bytes(&[0x0f, 0x90, 0xc0, 0x9f]); // seto al; lahf
+                code.store(stack(SAVED_FLAGS), Register::RAX);
+            });
+        }
+        body(self, scratch);
+        if flags {
+            self.with_rax(|code| {
+                code.load(Register::RAX, stack(SAVED_FLAGS));
+                code.bytes(&[0x04, 0x7f, 0x9e]); // add al, 127, which overflows if al is 1; sahf
+            });
+        }
+        saved().for_each(|(slot, register)| self.load(register, slot));
+        self.lower_stack(-frame);
+    }
+
+    fn with_rax(&mut self, body: impl FnOnce(&mut Self)) {
+        self.store(stack(0), Register::RAX);
+        body(self);
+        self.load(Register::RAX, stack(0));
+    }
+
+    pub fn load(&mut self, register: Register, from: MemoryOperand) {
+        self.emit(Instruction::with2(Code::Mov_r64_rm64, register, from));
+    }
+
+    pub fn store(&mut self, to: MemoryOperand, register: Register) {
+        self.emit(Instruction::with2(Code::Mov_rm64_r64, to, register));
+    }
+
+    /// Joins the sections and fills in the displacements, given the size of the probes' data.
+    pub fn finish(self, data_size: usize) -> Assembled {
+        let [main, aside] = self.sections;
+        let starts = [0, main.bytes.len() as u32];
+        let labels: Vec<u32> = self
+            .labels
+            .iter()
+            .map(|&(section, at)| starts[section as usize] + at)
+            .collect();
+        let (mut code, mut map) = (main.bytes, main.map);
+        let ordered = map.len();
+        code.extend(aside.bytes);
+        code.resize(code.len().next_multiple_of(PAGE), 0xcc);
+        map.extend(aside.map.iter().map(|&entry| MapEntry {
+            copy: entry.copy + starts[1],
+            ..entry
+        }));
+        let mut relocations = Vec::new();
+        for (fixups, start) in [main.fixups, aside.fixups].into_iter().zip(starts) {
+            for Fixup { at, to_end, target } in fixups {
+                let at = start + at;
+                let offset = match target {
+                    Target::Label(label) => labels[label.0 as usize],
+                    Target::Data(offset) => (offset as u32).wrapping_sub(data_size as u32),
+                    Target::Code(offset) => offset as u32,
+                    Target::Table => code.len() as u32,
+                    Target::Module(address) => {
+                        relocations.push(at);
+                        address.wrapping_sub(self.module_start) as u32
+                    }
+                };
+                let displacement = offset.wrapping_sub(at + u32::from(to_end));
+                code[at as usize..][..4].copy_from_slice(&displacement.to_le_bytes());
+            }
+        }
+        Assembled {
+            code,
+            relocations,
+            map,
+            ordered,
+            labels,
+        }
+    }
+}
+
+/// An operand relative to rip, for [`Assembler::emit_to`].
+pub fn here() -> MemoryOperand {
+    MemoryOperand::with_base_displ(Register::RIP, 0)
+}
+
+pub fn stack(offset: i64) -> MemoryOperand {
+    MemoryOperand::with_base_displ(Register::RSP, offset)
+}
+
+/// The low 32 bits of a 64-bit register.
+pub fn low_half(register: Register) -> Register {
+    register.full_register32()
+}

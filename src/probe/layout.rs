@@ -1,0 +1,77 @@
+//! Where probes keep what they record, in memory shared with us.
+
+use std::ops::Range;
+
+use super::Probes;
+use crate::program::{Program, Step};
+
+pub const PAGE: usize = 4096;
+
+/// The next free address in the stream, and the one at which it must be emptied.
+pub const CURSOR: usize = 0;
+pub const LIMIT: usize = 8;
+/// The hash of the branches so far.
+pub const HASH: usize = 16;
+const HEADER: usize = 64;
+
+/// Small enough to be read back from the cache.
+const STREAM: usize = 512 << 10;
+/// Records are written before the limit is checked, by every thread.
+const STREAM_SLACK: usize = 64 << 10;
+
+/// Offsets in the probes' data, each a multiple of 64.
+#[derive(Clone, Debug)]
+pub struct Layout {
+    pub counters: Range<usize>,
+    /// A byte for each site, set when it is reached.
+    pub reached: Range<usize>,
+    /// Sixteen bytes for each site: its least value, then its greatest.
+    pub extremes: Range<usize>,
+    /// Up to the limit; the slack follows.
+    pub stream: Range<usize>,
+    /// A whole number of pages.
+    pub size: usize,
+}
+
+/// Whether an instruction that is not reached by a branch still has an edge counter.
+pub fn has_entry_counter(step: &Step) -> bool {
+    step.is_entry || step.is_case
+}
+
+impl Layout {
+    pub fn new(program: &Program, probes: &Probes) -> Self {
+        let counters = match probes {
+            Probes::Coverage | Probes::Path | Probes::Values => {
+                let steps = program
+                    .modules()
+                    .iter()
+                    .flat_map(|module| &module.analysis.code.steps);
+                2 * program.branches().len() + steps.filter(|step| has_entry_counter(step)).count()
+            }
+            Probes::Blocks => program.blocks().len(),
+            _ => 0,
+        };
+        let sites = if *probes == Probes::Values {
+            program.sites().len()
+        } else {
+            0
+        };
+        let mut end = HEADER;
+        let mut take = |size: usize| {
+            let start = end;
+            end += size.next_multiple_of(64);
+            start..end
+        };
+        let (counters, reached, extremes) = (take(counters), take(sites), take(16 * sites));
+        let stream = take(if probes.streams() { STREAM } else { 0 });
+        let slack = if probes.streams() { STREAM_SLACK } else { 0 };
+        let size = (stream.end + slack).next_multiple_of(PAGE);
+        Self {
+            counters,
+            reached,
+            extremes,
+            stream,
+            size,
+        }
+    }
+}

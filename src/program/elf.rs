@@ -1,0 +1,220 @@
+//! The facts of an ELF file that the rest needs: segments, functions, imports and pointers.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use goblin::elf::{self, header, program_header, reloc, sym};
+
+/// Why some bytes are not a program that we can read.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Unreadable {
+    #[error(
+        "is a script, not a compiled program. Name the binary that it starts (libtool keeps it \
+         in .libs/), and set LD_LIBRARY_PATH if it needs libraries that are not installed"
+    )]
+    Script,
+    #[error("is not an ELF executable. Name the compiled program after `--`")]
+    NotElf,
+    #[error("is not built for x86-64. Rebuild it for x86-64, without -m32")]
+    OtherMachine,
+    #[error("is an object or core file, not an executable. Name the linked program")]
+    NotLinked,
+    #[error("is damaged ({0}). Rebuild it")]
+    Damaged(String),
+}
+
+/// A function in the symbol table.
+pub struct Symbol {
+    pub name: String,
+    pub range: Range<u64>,
+}
+
+struct Segment {
+    address: u64,
+    bytes: Range<usize>,
+}
+
+pub struct Elf {
+    bytes: Vec<u8>,
+    segments: Vec<Segment>,
+    /// The link-time addresses that loading it covers.
+    pub span: Range<u64>,
+    pub entry: u64,
+    /// Whether it is started by the dynamic loader, and so takes a preloaded library.
+    pub has_interpreter: bool,
+    pub has_dwarf: bool,
+    pub has_asan: bool,
+    /// The link-time addresses of the unwind tables.
+    pub eh_frame: Range<u64>,
+    /// Sorted by address.
+    pub functions: Vec<Symbol>,
+    /// The names of variables and of the slots through which imports are reached.
+    pub data_names: HashMap<u64, String>,
+    /// Words that the loader fills with an address in this module.
+    pointers: HashMap<u64, u64>,
+}
+
+impl Elf {
+    pub fn parse(bytes: Vec<u8>) -> Result<Self, Unreadable> {
+        if bytes.starts_with(b"#!") {
+            return Err(Unreadable::Script);
+        }
+        if !bytes.starts_with(header::ELFMAG) {
+            return Err(Unreadable::NotElf);
+        }
+        let file = elf::Elf::parse(&bytes).map_err(|e| Unreadable::Damaged(e.to_string()))?;
+        if file.header.e_machine != header::EM_X86_64 || !file.is_64 {
+            return Err(Unreadable::OtherMachine);
+        }
+        if ![header::ET_EXEC, header::ET_DYN].contains(&file.header.e_type) {
+            return Err(Unreadable::NotLinked);
+        }
+        let (segments, span) = segments(&file, bytes.len())?;
+        let (functions, mut data_names) = symbols(&file);
+        let mut pointers = HashMap::new();
+        for entry in file.dynrelas.iter().chain(file.pltrelocs.iter()) {
+            match entry.r_type {
+                reloc::R_X86_64_RELATIVE => {
+                    pointers.insert(entry.r_offset, entry.r_addend.unwrap_or(0) as u64);
+                }
+                reloc::R_X86_64_JUMP_SLOT | reloc::R_X86_64_GLOB_DAT => {
+                    let symbol = file.dynsyms.get(entry.r_sym);
+                    if let Some(name) = symbol.and_then(|s| file.dynstrtab.get_at(s.st_name)) {
+                        data_names.insert(entry.r_offset, name.to_owned());
+                    }
+                }
+                _ => {}
+            }
+        }
+        let section = |name: &str| {
+            file.section_headers
+                .iter()
+                .find(|s| file.shdr_strtab.get_at(s.sh_name) == Some(name))
+        };
+        let has_dwarf = section(".debug_line").or(section(".zdebug_line")).is_some();
+        let eh_frame =
+            section(".eh_frame").map_or(0..0, |s| s.sh_addr..s.sh_addr.saturating_add(s.sh_size));
+        let mut names = data_names.values().chain(functions.iter().map(|f| &f.name));
+        let has_asan = names.any(|name| name == "__asan_init");
+        let (entry, has_interpreter) = (file.entry, file.interpreter.is_some());
+        Ok(Self {
+            bytes,
+            segments,
+            span,
+            entry,
+            has_interpreter,
+            has_dwarf,
+            has_asan,
+            eh_frame,
+            functions,
+            data_names,
+            pointers,
+        })
+    }
+
+    /// The file's bytes from `address` to the end of its segment.
+    pub fn bytes_at(&self, address: u64) -> &[u8] {
+        let within = |segment: &Segment| {
+            let skip = usize::try_from(address.checked_sub(segment.address)?).ok()?;
+            self.bytes[segment.bytes.clone()]
+                .get(skip..)
+                .filter(|rest| !rest.is_empty())
+        };
+        self.segments.iter().find_map(within).unwrap_or_default()
+    }
+
+    /// The address that the word at `address` holds once the module is loaded.
+    pub fn pointer_at(&self, address: u64) -> Option<u64> {
+        let stored = || {
+            self.bytes_at(address)
+                .first_chunk()
+                .map(|word| u64::from_le_bytes(*word))
+        };
+        self.pointers.get(&address).copied().or_else(stored)
+    }
+
+    /// The functions that start at `address`: a function may have several names.
+    pub fn functions_at(&self, address: u64) -> impl Iterator<Item = &Symbol> {
+        let first = self.functions.partition_point(|f| f.range.start < address);
+        self.functions[first..]
+            .iter()
+            .take_while(move |f| f.range.start == address)
+    }
+
+    /// How many bytes from the start of a function may be overwritten: up to the next one.
+    pub fn room(&self, address: u64) -> u64 {
+        let next = self.functions.partition_point(|f| f.range.start <= address);
+        match self.functions.get(next) {
+            Some(function) => function.range.start - address,
+            None => self
+                .functions_at(address)
+                .map(|f| f.range.end - address)
+                .max()
+                .unwrap_or(0),
+        }
+    }
+}
+
+fn segments(file: &elf::Elf, file_size: usize) -> Result<(Vec<Segment>, Range<u64>), Unreadable> {
+    /// No loader accepts more, and sums of addresses below it cannot overflow.
+    const ADDRESS_LIMIT: u64 = 1 << 47;
+    let damaged = |what: &str| Unreadable::Damaged(what.to_owned());
+    let mut segments = Vec::new();
+    let mut end = 0;
+    for load in file
+        .program_headers
+        .iter()
+        .filter(|h| h.p_type == program_header::PT_LOAD)
+    {
+        let (bytes, memory) = (load.file_range(), load.vm_range());
+        if bytes.end > file_size || bytes.len() > memory.len() || memory.end as u64 > ADDRESS_LIMIT
+        {
+            return Err(damaged("a segment lies outside the file"));
+        }
+        end = end.max(memory.end as u64);
+        segments.push(Segment {
+            address: load.p_vaddr,
+            bytes,
+        });
+    }
+    let start = segments
+        .iter()
+        .map(|s| s.address)
+        .min()
+        .ok_or(damaged("it has no segments"))?;
+    Ok((segments, start..end))
+}
+
+fn symbols(file: &elf::Elf) -> (Vec<Symbol>, HashMap<u64, String>) {
+    let mut functions = Vec::new();
+    let mut variables = HashMap::new();
+    for symbol in file.syms.iter().filter(|s| s.st_shndx != 0) {
+        let name = file.strtab.get_at(symbol.st_name).unwrap_or_default();
+        let name = name.split('@').next().unwrap_or(name).to_owned();
+        let range = symbol.st_value..symbol.st_value.saturating_add(symbol.st_size);
+        match symbol.st_type() {
+            sym::STT_FUNC if !range.is_empty() => functions.push(Symbol { name, range }),
+            sym::STT_OBJECT => drop(variables.insert(symbol.st_value, name)),
+            _ => {}
+        }
+    }
+    functions.sort_by(|a, b| (a.range.start, &a.name).cmp(&(b.range.start, &b.name)));
+    (functions, variables)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn says_what_a_file_is_instead() {
+        let refusal = |bytes: &[u8]| Elf::parse(bytes.to_vec()).err();
+        assert_eq!(refusal(b"#!/bin/sh\n"), Some(Unreadable::Script));
+        assert_eq!(refusal(b"int main;"), Some(Unreadable::NotElf));
+        assert_eq!(refusal(b""), Some(Unreadable::NotElf));
+        assert!(matches!(
+            refusal(b"\x7fELF\x02\x01"),
+            Some(Unreadable::Damaged(_))
+        ));
+    }
+}

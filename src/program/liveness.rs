@@ -1,0 +1,114 @@
+//! Which registers and flags hold a value that is still needed.
+
+use super::code::{Code, Flow};
+use super::registers::Registers;
+
+/// What is live before each instruction, erring towards live: a probe may overwrite the rest.
+///
+/// gcc's `-fipa-ra` keeps values in caller-saved registers across calls to functions that it can
+/// see, so a call or return is taken to need every register. Only r10 and r11 are exempt, and
+/// only in a module that never carries one of them into or out of a call.
+pub fn for_probes(code: &Code) -> Vec<Registers> {
+    let solve_with = |exempt: Registers| {
+        let needed = Registers::GENERAL - exempt;
+        solve(code, |index, after| {
+            transfer(code, index, after, needed, needed)
+        })
+    };
+    let live = solve_with(Registers::TEMPORARY);
+    let mut carried = Registers::NONE;
+    for (index, step) in code.steps.iter().enumerate() {
+        if step.is_entry {
+            carried |= live[index];
+        }
+        if step.flow == Flow::Call && step.falls_through {
+            carried |= live[index + 1];
+        }
+    }
+    match carried.meets(Registers::TEMPORARY) {
+        true => solve_with(Registers::TEMPORARY - carried),
+        false => live,
+    }
+}
+
+/// Marks as ignored the instructions whose results only ignored ones use.
+pub fn ignore_unused(code: &mut Code) {
+    let unused = |code: &Code, index: usize, after: Registers| {
+        let step = &code.steps[index];
+        step.pure && !step.writes.meets(after | Registers::STACK_POINTER)
+    };
+    let live = solve(code, |index, after| {
+        let step = &code.steps[index];
+        if step.ignored || unused(code, index, after) {
+            return after - step.kills;
+        }
+        let (call, exit) = (Registers::ARGUMENTS, Registers::RESULTS);
+        // A byte written and then read is not a use of what the register held before.
+        let after = if step.reads.meets(Registers::FLAGS) {
+            after
+        } else {
+            after - step.writes
+        };
+        transfer(
+            code,
+            index,
+            after,
+            call | Registers::PRESERVED,
+            exit | Registers::PRESERVED,
+        )
+    });
+    for index in 0..code.steps.len() {
+        let after = live_after(code, &live, index);
+        code.steps[index].ignored |= unused(code, index, after);
+    }
+}
+
+pub fn live_after(code: &Code, live: &[Registers], index: usize) -> Registers {
+    let step = &code.steps[index];
+    if step.flow == Flow::Next && step.falls_through {
+        return live[index + 1];
+    }
+    code.successors(index)
+        .fold(Registers::NONE, |after, next| after | live[next])
+}
+
+/// What is live before an instruction, given what a callee and a caller are taken to need.
+fn transfer(
+    code: &Code,
+    index: usize,
+    after: Registers,
+    call: Registers,
+    exit: Registers,
+) -> Registers {
+    let step = &code.steps[index];
+    let jumps_out = || code.jump_target(index).is_none();
+    let needed = match step.flow {
+        Flow::Call => call,
+        Flow::Return | Flow::Trap => exit,
+        Flow::IndirectJump => after | call,
+        Flow::Jump | Flow::Branch | Flow::Loop if jumps_out() => after | call,
+        Flow::Next if !step.falls_through => Registers::GENERAL | Registers::FLAGS,
+        _ => after - step.kills,
+    };
+    needed | step.reads
+}
+
+fn solve(code: &Code, before: impl Fn(usize, Registers) -> Registers) -> Vec<Registers> {
+    let mut live = vec![Registers::NONE; code.steps.len()];
+    // Functions settle one by one; the outer loop is for jumps to and from `.cold` parts.
+    let mut unsettled = true;
+    while std::mem::take(&mut unsettled) {
+        for function in &code.functions {
+            let mut changed = true;
+            while std::mem::take(&mut changed) {
+                for index in function.steps.clone().rev() {
+                    let now = live[index] | before(index, live_after(code, &live, index));
+                    changed |= now != live[index];
+                    live[index] = now;
+                }
+                unsettled |= changed;
+            }
+        }
+    }
+    live
+}

@@ -1,0 +1,121 @@
+//! The values worth recording: what each instruction computes, stores or compares.
+
+use iced_x86::{Instruction, Mnemonic, OpKind, Register};
+
+use super::Address;
+use super::code::{Flow, Step};
+use super::registers::Registers;
+
+/// A value that one instruction produces or tests.
+#[derive(Clone, Copy, Debug)]
+pub struct Site {
+    pub address: Address,
+    pub kind: SiteKind,
+    /// The value's width in bytes; it is recorded zero-extended.
+    pub width: u8,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SiteKind {
+    /// The general register written, after the instruction.
+    Register(Register),
+    /// The value written to memory, after the instruction.
+    Store,
+    /// The memory operand of a comparison.
+    Compared,
+    /// The status flags that it defines, in their RFLAGS positions, where a later instruction
+    /// reads them.
+    Flags,
+}
+
+/// The kinds and widths of the sites of one instruction.
+pub fn of(
+    step: &Step,
+    instruction: &Instruction,
+    live_after: Registers,
+) -> impl Iterator<Item = (SiteKind, u8)> + use<> {
+    let plain = step.flow == Flow::Next && !step.writes.meets(Registers::STACK_POINTER);
+    let flags = (step.writes & live_after)
+        .meets(Registers::FLAGS)
+        .then_some((SiteKind::Flags, 2));
+    plain
+        .then(|| value(step, instruction).into_iter().chain(flags))
+        .into_iter()
+        .flatten()
+}
+
+fn value(step: &Step, instruction: &Instruction) -> Option<(SiteKind, u8)> {
+    let register = |register: Register| {
+        let high_byte = matches!(
+            register,
+            Register::AH | Register::BH | Register::CH | Register::DH
+        );
+        let written = step.writes.meets(Registers::of(register)) && !high_byte;
+        written.then_some((SiteKind::Register(register), register.size() as u8))
+    };
+    let memory = |kind: SiteKind| {
+        let size = instruction.memory_size().size();
+        let address =
+            Registers::of(instruction.memory_base()) | Registers::of(instruction.memory_index());
+        let readable = matches!(size, 1 | 2 | 4 | 8) && !step.writes.meets(address);
+        let absolute = instruction.memory_base() == Register::None
+            && instruction.memory_displ_size() == 8
+            && i32::try_from(instruction.memory_displacement64() as i64).is_err();
+        (readable && !absolute).then_some((kind, size as u8))
+    };
+    let in_memory = instruction.op_kinds().any(|kind| kind == OpKind::Memory);
+    use Mnemonic as M;
+    match instruction.mnemonic() {
+        M::Cmp | M::Test if in_memory => memory(SiteKind::Compared),
+        M::Div | M::Idiv | M::Mul | M::Imul if instruction.op_count() == 1 => {
+            let size = if in_memory {
+                instruction.memory_size().size()
+            } else {
+                instruction.op0_register().size()
+            };
+            register(if size == 8 {
+                Register::RAX
+            } else {
+                Register::EAX
+            })
+        }
+        _ if is_fixed(step, instruction) => None,
+        _ if instruction.op0_kind() == OpKind::Register => register(instruction.op0_register()),
+        M::Mov
+        | M::Add
+        | M::Sub
+        | M::And
+        | M::Or
+        | M::Xor
+        | M::Inc
+        | M::Dec
+        | M::Neg
+        | M::Not
+        | M::Adc
+        | M::Sbb
+        | M::Shl
+        | M::Shr
+        | M::Sar
+        | M::Rol
+        | M::Ror
+        | M::Xadd
+        | M::Xchg
+        | M::Movd
+        | M::Movq => memory(SiteKind::Store),
+        _ => None,
+    }
+}
+
+/// Whether it loads a register with a constant, or with the address of a variable.
+fn is_fixed(step: &Step, instruction: &Instruction) -> bool {
+    let frame = Registers::STACK_POINTER | Registers::of(Register::RBP);
+    match instruction.mnemonic() {
+        _ if instruction.op0_kind() != OpKind::Register => false,
+        Mnemonic::Lea => step.reads - frame == Registers::NONE,
+        Mnemonic::Mov if instruction.op1_kind() == OpKind::Memory => false,
+        Mnemonic::Mov | Mnemonic::Xor => {
+            step.pure && step.reads - Registers::STACK_POINTER == Registers::NONE
+        }
+        _ => false,
+    }
+}

@@ -1,0 +1,133 @@
+//! Finding a frame's caller from the `.eh_frame` tables, for a process that has no runtime of ours.
+
+use gimli::{
+    BaseAddresses, CfaRule, CieOrFde, EhFrame, EhFrameOffset, EndianSlice, EvaluationResult,
+    LittleEndian, Location, RegisterRule, UnwindContext, UnwindExpression, UnwindSection, Value,
+};
+
+use super::Elf;
+
+type Section<'a> = EhFrame<EndianSlice<'a, LittleEndian>>;
+
+/// The general registers in DWARF's order, then the instruction pointer.
+#[derive(Clone, Copy)]
+pub struct Frame(pub [u64; 17]);
+
+impl Frame {
+    pub const SP: usize = 7;
+    pub const PC: usize = 16;
+}
+
+pub struct UnwindTable {
+    bytes: Vec<u8>,
+    bases: BaseAddresses,
+    /// The link-time address of the module's first page.
+    pub first_page: u64,
+    /// Each function's start and the offset of its entry, sorted.
+    index: Vec<(u64, usize)>,
+}
+
+impl UnwindTable {
+    pub fn new(elf: &Elf) -> Self {
+        let size = (elf.eh_frame.end - elf.eh_frame.start) as usize;
+        let bytes = elf
+            .bytes_at(elf.eh_frame.start)
+            .get(..size)
+            .unwrap_or_default()
+            .to_vec();
+        let bases = BaseAddresses::default().set_eh_frame(elf.eh_frame.start);
+        let section = EhFrame::new(&bytes, LittleEndian);
+        let mut index = Vec::new();
+        let mut entries = section.entries(&bases);
+        while let Ok(Some(entry)) = entries.next() {
+            if let CieOrFde::Fde(entry) = entry
+                && let Ok(entry) = entry.parse(EhFrame::cie_from_offset)
+            {
+                index.push((entry.initial_address(), entry.offset()));
+            }
+        }
+        index.sort_unstable();
+        Self {
+            first_page: elf.span.start & !0xfff,
+            bytes,
+            bases,
+            index,
+        }
+    }
+
+    /// The caller of `frame`, which is at the link-time `address`. `read` gives a word of memory.
+    pub fn caller(
+        &self,
+        address: u64,
+        frame: &Frame,
+        read: &impl Fn(u64) -> Option<u64>,
+    ) -> Option<Frame> {
+        let section = EhFrame::new(&self.bytes, LittleEndian);
+        let found = self
+            .index
+            .partition_point(|&(start, _)| start <= address)
+            .checked_sub(1)?;
+        let offset = EhFrameOffset(self.index[found].1);
+        let entry = section
+            .fde_from_offset(&self.bases, offset, EhFrame::cie_from_offset)
+            .ok()?;
+        let mut context = UnwindContext::new();
+        let row = entry
+            .unwind_info_for_address(&section, &self.bases, &mut context, address)
+            .ok()?;
+        let base = match row.cfa() {
+            CfaRule::RegisterAndOffset { register, offset } => frame
+                .0
+                .get(usize::from(register.0))?
+                .wrapping_add_signed(*offset),
+            CfaRule::Expression(expression) => evaluate(&section, expression, frame, read)?,
+        };
+        let mut caller = *frame;
+        (caller.0[Frame::SP], caller.0[Frame::PC]) = (base, 0);
+        for (register, rule) in row.registers() {
+            let Some(value) = caller.0.get_mut(usize::from(register.0)) else {
+                continue;
+            };
+            match rule {
+                RegisterRule::Offset(offset) => *value = read(base.wrapping_add_signed(*offset))?,
+                RegisterRule::Expression(at) => {
+                    *value = read(evaluate(&section, at, frame, read)?)?
+                }
+                _ => {}
+            }
+        }
+        (caller.0[Frame::PC] != 0).then_some(caller)
+    }
+}
+
+/// Frames that realign the stack, and signal frames, are described by small programs.
+fn evaluate(
+    section: &Section,
+    expression: &UnwindExpression<usize>,
+    frame: &Frame,
+    read: &impl Fn(u64) -> Option<u64>,
+) -> Option<u64> {
+    let encoding = gimli::Encoding {
+        address_size: 8,
+        format: gimli::Format::Dwarf32,
+        version: 4,
+    };
+    let mut evaluation = expression.get(section).ok()?.evaluation(encoding);
+    evaluation.set_max_iterations(64);
+    let mut state = evaluation.evaluate();
+    loop {
+        state = match state.ok()? {
+            EvaluationResult::Complete => break,
+            EvaluationResult::RequiresMemory { address, .. } => {
+                evaluation.resume_with_memory(Value::Generic(read(address)?))
+            }
+            EvaluationResult::RequiresRegister { register, .. } => evaluation
+                .resume_with_register(Value::Generic(*frame.0.get(usize::from(register.0))?)),
+            _ => return None,
+        };
+    }
+    match evaluation.result().first()?.location {
+        Location::Address { address } => Some(address),
+        _ => None,
+    }
+}
