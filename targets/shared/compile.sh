@@ -14,7 +14,7 @@ case $1 in
   *) compiler="$CXX $CXXFLAGS" dialect="-std=gnu++14 -w" driver=rcabench/driver.cpp ;;
 esac
 
-printf '%s\n' "$@" | xargs -P "$JOBS" -I@ $compiler $dialect $flags -c @ -o @.o
+printf '%s\n' "$@" | xargs -P "$JOBS" -I{} $compiler $dialect $flags -c {} -o {}.o
 objects=$(printf '%s.o ' "$@")
 if [ -f $driver ]; then
   # Warnings are errors in our own code, but not in the library's headers.
