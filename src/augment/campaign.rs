@@ -39,7 +39,7 @@ pub struct Stats {
 
 /// Why a worker cannot go on. As an error, it ends a method's nested loops through `?`.
 pub enum Stop {
-    /// The budget is used up, or the user has interrupted.
+    /// The budget is used up, or the campaign has been interrupted or halted.
     Spent,
     Failed(Error),
 }
@@ -74,7 +74,9 @@ pub struct Campaign<'a> {
     budget: Budget,
     started: Instant,
     claimed: AtomicU64,
-    failed: AtomicBool,
+    /// Set when a worker has failed, or results have been called into doubt.
+    halted: AtomicBool,
+    doubted_since: Mutex<Option<Instant>>,
     stats: Mutex<Stats>,
     store: Store,
     progress: Progress,
@@ -88,7 +90,8 @@ impl<'a> Campaign<'a> {
             budget,
             started: Instant::now(),
             claimed: AtomicU64::new(0),
-            failed: AtomicBool::new(false),
+            halted: AtomicBool::new(false),
+            doubted_since: Mutex::default(),
             stats: Mutex::default(),
             store: Store::new(subject.seed()),
             progress: Progress::start(name, bounded.then_some(PROGRESS_STEPS)),
@@ -102,6 +105,7 @@ impl<'a> Campaign<'a> {
         work: impl Fn(&mut Worker<'_, '_>) -> Result<(), Stop> + Sync,
     ) -> Result<(), Error> {
         let each = |number, executor: &mut Executor<'_>| {
+            executor.fit_timeout()?;
             let mut rng = Rng::seed_from_u64(self.budget.rng_seed);
             (0..number).for_each(|_| rng.jump());
             let mut worker = Worker {
@@ -117,7 +121,7 @@ impl<'a> Campaign<'a> {
             match result {
                 Ok(()) | Err(Stop::Spent) => Ok(()),
                 Err(Stop::Failed(error)) => {
-                    self.failed.store(true, Relaxed);
+                    self.halted.store(true, Relaxed);
                     Err(error)
                 }
             }
@@ -137,6 +141,27 @@ impl<'a> Campaign<'a> {
             let limit = self.budget.time.unwrap_or(Duration::MAX);
             self.started.elapsed().min(limit)
         })
+    }
+
+    /// Drops what was found while snapshots may have given wrong results. If that happened, the
+    /// method has been stopped and should start again, since what it has learned is suspect too.
+    pub(super) fn drop_doubtful(&self) -> bool {
+        self.look_for_doubt();
+        let Some(since) = lock(&self.doubted_since).take() else {
+            return false;
+        };
+        self.store
+            .drop_since(since.saturating_duration_since(self.started));
+        self.halted.store(false, Relaxed);
+        true
+    }
+
+    fn look_for_doubt(&self) {
+        if let Some(since) = self.subject.take_doubt() {
+            let mut earliest = lock(&self.doubted_since);
+            *earliest = Some(earliest.map_or(since, |it| it.min(since)));
+            self.halted.store(true, Relaxed);
+        }
     }
 
     pub(super) fn finish(self) -> (Corpus, Stats) {
@@ -212,7 +237,7 @@ impl<'e> Worker<'_, 'e> {
         }
         if self.claimed == 0
             || campaign.budget.time.is_some_and(|limit| elapsed >= limit)
-            || campaign.failed.load(Relaxed)
+            || campaign.halted.load(Relaxed)
             || interrupt::requested()
             || !(campaign.has_room(Label::Crash) || campaign.has_room(Label::Pass))
         {
@@ -248,5 +273,6 @@ impl<'e> Worker<'_, 'e> {
         let executions = stats.executions;
         drop(stats);
         self.campaign.show(executions);
+        self.campaign.look_for_doubt();
     }
 }

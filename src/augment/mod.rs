@@ -8,6 +8,8 @@ mod concfuzz;
 mod coverage;
 mod mutate;
 mod store;
+#[cfg(test)]
+mod tests;
 
 pub use campaign::{Budget, Stats};
 
@@ -41,9 +43,14 @@ impl Augmentation {
     /// Explores, showing progress. After Ctrl-C it returns what it has found.
     pub fn run(&self, subject: &Subject, budget: Budget) -> Result<(Corpus, Stats), Error> {
         let campaign = Campaign::start(self.name, subject, budget);
-        match (self.explore)(&campaign) {
-            Ok(()) | Err(Error::Interrupted) => Ok(campaign.finish()),
-            Err(error) => Err(error),
+        loop {
+            match (self.explore)(&campaign) {
+                Ok(()) | Err(Error::Interrupted) => {}
+                Err(error) => return Err(error),
+            }
+            if !campaign.drop_doubtful() {
+                return Ok(campaign.finish());
+            }
         }
     }
 }

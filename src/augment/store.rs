@@ -22,16 +22,33 @@ struct Contents {
     bytes: [usize; 2],
 }
 
+impl Contents {
+    fn new(seed: &[u8]) -> Self {
+        let mut inputs = [0; 2];
+        inputs[Label::Crash as usize] = 1;
+        Self {
+            corpus: Corpus::from_seed(seed),
+            inputs,
+            bytes: [0; 2],
+        }
+    }
+
+    fn push(&mut self, entry: Entry) {
+        self.inputs[entry.label as usize] += 1;
+        self.bytes[entry.label as usize] += entry.bytes.len();
+        self.corpus.push(entry);
+    }
+}
+
+/// Whole microseconds, which keeps the stored numbers short.
+fn seconds(time: Duration) -> f64 {
+    time.as_micros() as f64 / 1e6
+}
+
 impl Store {
     pub fn new(seed: &[u8]) -> Self {
-        let mut contents = Contents {
-            corpus: Corpus::from_seed(seed),
-            inputs: [0; 2],
-            bytes: [0; 2],
-        };
-        contents.inputs[Label::Crash as usize] = 1;
         Self {
-            contents: Mutex::new(contents),
+            contents: Mutex::new(Contents::new(seed)),
             full: Default::default(),
         }
     }
@@ -67,14 +84,23 @@ impl Store {
             ));
             return None;
         }
-        contents.inputs[side] += 1;
-        contents.bytes[side] += input.len();
-        contents.corpus.push(Entry {
+        contents.push(Entry {
             bytes: bytes.clone(),
             label,
-            time: clock().as_micros() as f64 / 1e6,
+            time: seconds(clock()),
         });
         Some(bytes)
+    }
+
+    /// Forgets the inputs found at `time` or later.
+    pub fn drop_since(&self, time: Duration) {
+        let mut contents = self.contents.lock().unwrap_or_else(PoisonError::into_inner);
+        let old = contents.corpus.clone();
+        let (seed, found) = old.entries().split_at(1);
+        *contents = Contents::new(&seed[0].bytes);
+        let sound = found.iter().filter(|entry| entry.time < seconds(time));
+        sound.for_each(|entry| contents.push(entry.clone()));
+        self.full.iter().for_each(|it| it.store(false, Relaxed));
     }
 
     pub fn into_corpus(self) -> Corpus {
@@ -96,5 +122,17 @@ mod tests {
             assert!(store.keep(b"", Label::Crash, Duration::default).is_some());
             assert_eq!(store.into_corpus().count(Label::Pass), limit);
         }
+    }
+
+    #[test]
+    fn doubted_inputs_go_and_the_seed_stays() {
+        let store = Store::new(b"seed");
+        for second in [1, 2, 3] {
+            store.keep(b"", Label::Pass, || Duration::from_secs(second));
+        }
+        store.drop_since(Duration::from_secs(2));
+        assert_eq!(store.count(Label::Pass), 1);
+        store.drop_since(Duration::ZERO);
+        assert_eq!(store.into_corpus(), Corpus::from_seed(b"seed"));
     }
 }

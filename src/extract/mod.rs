@@ -8,6 +8,8 @@ mod history;
 mod ochiai;
 mod replay;
 mod tally;
+#[cfg(test)]
+mod tests;
 mod values;
 mod vulnloc;
 
@@ -15,6 +17,7 @@ use std::time::Instant;
 
 use crate::corpus::Corpus;
 use crate::exec::{Error, Subject};
+use crate::progress;
 use crate::rank::Ranking;
 use replay::Replay;
 
@@ -74,7 +77,17 @@ impl Extraction {
         corpus: &Corpus,
         deadline: Option<Instant>,
     ) -> Result<Ranking, Error> {
-        (self.rank)(&Replay::new(self.name, subject, corpus, deadline))
+        let replay = Replay::new(self.name, subject, corpus, deadline);
+        let ranking = (self.rank)(&replay)?;
+        if subject.take_doubt().is_none() {
+            Ok(ranking)
+        } else if replay.is_late() {
+            progress::warn("the ranking rests on doubtful runs; repeat it with --executor fork");
+            Ok(ranking)
+        } else {
+            // A summary cannot give back single runs. This time the fork server makes them all.
+            (self.rank)(&replay)
+        }
     }
 }
 

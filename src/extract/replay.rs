@@ -61,6 +61,11 @@ impl<'a> Replay<'a> {
         &self.corpus.entries()[0].bytes
     }
 
+    /// Whether the deadline has passed or the user has interrupted.
+    pub fn is_late(&self) -> bool {
+        interrupt::requested() || self.deadline.is_some_and(|end| Instant::now() >= end)
+    }
+
     pub fn only(self, label: Label) -> Self {
         let only = Some(label);
         Self { only, ..self }
@@ -92,11 +97,11 @@ impl<'a> Replay<'a> {
             let mut next_report = Instant::now();
             loop {
                 let index = next.fetch_add(1, Relaxed);
-                let now = Instant::now();
-                let late = interrupt::requested() || self.deadline.is_some_and(|end| now >= end);
-                let Some(entry) = entries.get(index).filter(|_| index == 0 || !late) else {
+                let Some(entry) = entries.get(index).filter(|_| index == 0 || !self.is_late())
+                else {
                     break;
                 };
+                let now = Instant::now();
                 if now >= next_report {
                     next_report = now + REPORT_INTERVAL;
                     let message = format!("{index} of {} inputs", entries.len());

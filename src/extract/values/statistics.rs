@@ -99,7 +99,7 @@ struct Usual {
 }
 
 /// One worker's way in. Most sites repeat themselves in most runs; those are only counted here,
-/// in the order in which a run meets them, and take no lock.
+/// and take no lock.
 pub struct Collector<'a> {
     statistics: &'a Statistics<'a>,
     /// For each site, its index in `usual` plus one.
