@@ -3,8 +3,6 @@
 
 #include "runtime.h"
 
-#define SHADOW_OF(address) ((const signed char *)((address) >> 3) + 0x7fff8000)
-
 /* Frames in the C library and the sanitizer are walked but not recorded. */
 enum { MAX_STEPS = 4 * MAX_FRAMES };
 

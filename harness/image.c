@@ -102,7 +102,7 @@ static int on_module(struct dl_phdr_info *info, size_t size, void *unused) {
 
 void image_load_all(void) {
   long size = must(SYS(lseek, PLAN_FD, 0, 2), "read the plan");
-  plan = (const char *)must(SYS(mmap, 0, size, PROT_READ, MAP_PRIVATE, PLAN_FD, 0), "map the plan");
+  plan = (const char *)must(SYS(mmap, ASIDE(4UL), size, PROT_READ, MAP_PRIVATE, PLAN_FD, 0), "map the plan");
   module_count = *(const uint64_t *)plan;
   if (module_count > MAX_MODULES) fail("probe more than 256 libraries", -E2BIG);
   for (size_t i = 0; i < module_count; i++) {
@@ -161,4 +161,16 @@ uintptr_t image_copy_of(uintptr_t original) {
     if (low < count && module->map[low].original == offset) return module->copy + module->map[low].copy;
   }
   return original;
+}
+
+/* Replaces the first byte of an instruction's copy, and gives the old one. */
+unsigned char image_poke(uint64_t frame, unsigned char byte) {
+  const struct module *module = &modules[frame >> 32];
+  unsigned char *at = (unsigned char *)image_copy_of(module->original + (uint32_t)frame), old = *at;
+  /* All of the code at once, so that its huge pages are not split. */
+  const size_t size = module->plan->code_size;
+  must(SYS(mprotect, module->copy, size, PROT_READ | PROT_WRITE), "set a breakpoint");
+  *at = byte;
+  must(SYS(mprotect, module->copy, size, PROT_READ | PROT_EXEC), "set a breakpoint");
+  return old;
 }

@@ -6,7 +6,7 @@
 enum { PLAN_FD = 197, SHARED_FD = 198, RUNTIME_FD = 199 };
 
 /* The shared file is a control block of this size, then the probes' data. */
-enum { CONTROL_SIZE = 4096, MAX_FRAMES = 256 };
+enum { CONTROL_SIZE = 36 << 10, MAX_FRAMES = 256, MAX_PLACES = 32, LATE_INPUT_SIZE = 32 << 10 };
 
 /* The two sides take turns: each sets `turn`, wakes the other and waits on it as a futex. */
 enum turn { TURN_PROGRAM, TURN_RCABENCH };
@@ -30,7 +30,16 @@ enum fault {
 enum note {
   NOTE_FILES = 1,     /* The run may have changed files. */
   NOTE_DISCARDED = 2, /* The process could not be restored; `detail_call` is to blame. */
-  NOTE_LATE = 4,      /* The server started at the late point. */
+};
+
+enum { PLACE_REGISTER, PLACE_WORD, PLACE_FITTED_COPY, PLACE_ZEROED_COPY, PLACE_UNCHECKED_COPY };
+
+/* Something that depends on the input at the late point; see `Place` in src/exec/late. */
+struct place {
+  uint64_t kind;
+  uint64_t address; /* Or a register's number. */
+  uint64_t size;    /* A number's width, or the length of a copy's trailer. */
+  int64_t offset;   /* A number, less the input's length. */
 };
 
 struct control {
@@ -39,9 +48,14 @@ struct control {
 
   /* Set by rcabench before the program starts. */
   uint64_t snapshots; /* Whether to restore in place rather than fork. */
+  uint64_t warm;      /* Whether to warm up ASan's allocator. */
   uint64_t depth;     /* How many of the user's frames a crash must record. */
   uint64_t data_size, stream_at, stream_size;
   uint64_t input_device, input_inode;
+  uint64_t late_point; /* Where to start the server, as a frame; 0 for the input's first use. */
+  uint64_t input_size; /* With a late point: that of the reference, and then of each input. */
+  uint64_t place_count;
+  struct place places[MAX_PLACES];
 
   /* Set by the runtime. */
   uint64_t event, status, notes, detail_call;
@@ -50,6 +64,8 @@ struct control {
   uint64_t fault, detail, fault_address, frame_count;
   uint64_t frames[MAX_FRAMES]; /* The module in the high half, the offset in the low. */
   char text[128];
+
+  char input[LATE_INPUT_SIZE]; /* With a late point, set by rcabench for each run. */
 };
 
 /* The start of the probes' data. src/probe/layout.rs has the rest. */

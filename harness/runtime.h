@@ -21,6 +21,10 @@
 #define PAGE 4096UL
 #define PAGE_UP(n) (((uintptr_t)(n) + PAGE - 1) & -PAGE)
 #define SIGNAL_BIT(signal) (1UL << ((signal) - 1))
+#define SHADOW_OF(address) ((signed char *)((address) >> 3) + 0x7fff8000)
+/* What differs in size between kinds of probes is mapped here, out of the way, so that the
+ * program's own mappings lie at the same addresses under all of them. */
+#define ASIDE(gigabyte) (0x7e0000000000UL + ((gigabyte) << 30))
 
 struct range {
   uintptr_t start, end;
@@ -61,7 +65,12 @@ extern const size_t harmless_count;
 extern struct control *control;
 extern struct control settings; /* A copy that the program has had no chance to scribble on. */
 extern struct probe_header *probe_data;
-bool is_input(long descriptor);
+NORETURN void start_server(ucontext_t *context);
+
+/* late.c */
+void late_prepare(void);
+void late_on_open(void);
+void late_fill(ucontext_t *context);
 
 /* image.c */
 struct origin {
@@ -73,6 +82,7 @@ struct origin {
 void image_load_all(void);
 bool image_origin(uintptr_t address, struct origin *origin);
 uintptr_t image_copy_of(uintptr_t original);
+unsigned char image_poke(uint64_t frame, unsigned char byte);
 
 /* unwind.c */
 void unwind_prepare(void);

@@ -73,6 +73,7 @@ long must(long result, const char *what) {
 static NORETURN void begin_run(void) {
   descriptors_rewind();
   await_turn();
+  if (settings.late_point) late_fill(&start_context);
   resume_context(&start_context);
 }
 

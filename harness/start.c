@@ -25,7 +25,7 @@ static bool names_input(long folder, long path, int flags) {
          file.st_dev == settings.input_device && file.st_ino == settings.input_inode;
 }
 
-bool is_input(long descriptor) { return names_input(descriptor, (long)"", AT_EMPTY_PATH); }
+static bool is_input(long descriptor) { return names_input(descriptor, (long)"", AT_EMPTY_PATH); }
 
 static bool uses_input(const struct call *call) {
   const long *a = call->arg;
@@ -66,7 +66,7 @@ static bool can_precede_server(const struct call *call) {
   }
 }
 
-static NORETURN void start_server(ucontext_t *context) {
+void start_server(ucontext_t *context) {
   started = true;
   SYS(prctl, SET_DISPATCH, DISPATCH_OFF);
   serve(context);
@@ -78,6 +78,10 @@ static void on_early_call(const struct call *call, ucontext_t *context) {
   if (signals_emulate(call, context, &result)) {
     registers[REG_RAX] = result;
   } else if (can_precede_server(call) && !uses_input(call)) {
+    registers[REG_RAX] = perform(call);
+  } else if (settings.late_point) {
+    if (!can_precede_server(call)) fail("reach the late point", -EINVAL);
+    late_on_open();
     registers[REG_RAX] = perform(call);
   } else {
     /* Every run begins by making this call again. */
@@ -123,18 +127,20 @@ __attribute__((constructor)) static void on_load(int count, char **arguments, ch
   if (shared < 0) return;
   control = (struct control *)shared;
   settings = *control;
-  shared = SYS(mmap, 0, settings.data_size, access, MAP_SHARED, SHARED_FD, CONTROL_SIZE);
+  shared = SYS(mmap, ASIDE(0UL), settings.data_size, access, MAP_SHARED, SHARED_FD, CONTROL_SIZE);
   probe_data = (struct probe_header *)must(shared, "map the probes' data");
   leave_preload_list(environment);
   stream_prepare();
   unwind_prepare();
   image_load_all();
   for (int descriptor = PLAN_FD; descriptor <= RUNTIME_FD; descriptor++) SYS(close, descriptor);
-  if (settings.snapshots && __asan_init) warm_allocator();
+  if (settings.warm && __asan_init) warm_allocator();
   signals_prepare();
   crash_prepare();
   signals_handle(SIGSYS, on_sigsys);
+  if (settings.late_point) late_prepare();
+  long watching = SYS(prctl, SET_DISPATCH, DISPATCH_ON, gate_start, gate_end - gate_start);
+  if (settings.late_point) must(watching, "watch system calls");
   /* An older kernel cannot tell us when the input is used, so the server starts here. */
-  if (SYS(prctl, SET_DISPATCH, DISPATCH_ON, gate_start, gate_end - gate_start) < 0)
-    SYS(kill, SYS(getpid, 0), SIGSYS);
+  if (watching < 0) SYS(kill, SYS(getpid, 0), SIGSYS);
 }

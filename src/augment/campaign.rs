@@ -106,7 +106,6 @@ impl<'a> Campaign<'a> {
     ) -> Result<(), Error> {
         let each = |number, executor: &mut Executor<'_>| {
             executor.fit_timeout()?;
-            executor.fit_timeout()?;
             let mut rng = Rng::seed_from_u64(self.budget.rng_seed);
             (0..number).for_each(|_| rng.jump());
             let mut worker = Worker {
@@ -170,19 +169,7 @@ impl<'a> Campaign<'a> {
             seconds: self.started.elapsed().as_secs_f64(),
             ..*lock(&self.stats)
         };
-        let corpus = self.store.into_corpus();
-        let Some(doubt) = self.subject.take_doubt() else {
-            return (corpus, stats);
-        };
-        // Between the last comparison that agreed and the fallback, labels may be wrong.
-        let seconds = |time: Instant| time.saturating_duration_since(self.started).as_secs_f64();
-        let doubted = seconds(doubt.start)..=seconds(doubt.end);
-        let mut sound = Corpus::from_seed(self.subject.seed());
-        let found = corpus.entries()[1..].iter();
-        found
-            .filter(|entry| !doubted.contains(&entry.time))
-            .for_each(|entry| sound.push(entry.clone()));
-        (sound, stats)
+        (self.store.into_corpus(), stats)
     }
 
     /// Takes some runs out of the budget; none once it is spent.

@@ -99,7 +99,7 @@ impl Launcher {
             )
             .envs(self.command.env.iter().cloned())
             .env("TMPDIR", scratch.path())
-            .env("ASAN_OPTIONS", self.asan_options(signals))
+            .env("ASAN_OPTIONS", self.asan_options(scratch, signals))
             .current_dir(scratch.path())
             .stdin(stdin)
             .stdout(Stdio::null())
@@ -116,7 +116,7 @@ impl Launcher {
     }
 
     /// Later options win: the user's override our defaults, but not what we depend on.
-    fn asan_options(&self, signals: Signals) -> OsString {
+    fn asan_options(&self, scratch: &Scratch, signals: Signals) -> OsString {
         let limit = self.options.memory_limit_mb;
         let mut options = OsString::from(format!(
             "malloc_context_size=0:max_allocation_size_mb={limit}:"
@@ -125,9 +125,10 @@ impl Launcher {
         // Below the threshold shadow memory is cleared in place, which a snapshot can undo.
         options
             .push(":clear_shadow_mmap_threshold=1048576:verify_asan_link_order=0:detect_leaks=0");
-        options
-            .push(":symbolize=0:halt_on_error=1:abort_on_error=1:print_summary=1:log_path=stderr");
+        options.push(":symbolize=0:halt_on_error=1:abort_on_error=1:print_summary=1");
         options.push(":color=never:handle_abort=0:handle_sigill=0");
+        // The program may have closed standard error.
+        options.push(format!(":log_path='{}'", scratch.report_prefix().display()));
         let handled = u8::from(signals == Signals::Sanitizer);
         options.push(format!(
             ":handle_segv={handled}:handle_sigbus={handled}:handle_sigfpe={handled}"

@@ -5,17 +5,20 @@ mod confine;
 mod cores;
 mod crash;
 mod executor;
+mod late;
 mod launch;
 mod limits;
 mod options;
 mod plain;
 mod plan;
+mod probed;
 mod protocol;
 mod ptrace;
 mod recording;
 mod scratch;
 mod server;
 mod shared;
+mod stream;
 mod subject;
 #[cfg(test)]
 pub mod testing;
@@ -28,11 +31,12 @@ use std::io;
 pub use crash::{Crash, Outcome};
 pub use executor::Executor;
 pub use options::{Command, Engine, ExecutorKind, Options};
-pub use plain::{PlainRun, run_plain};
+pub use plain::run_plain;
 pub use recording::Extremes;
 pub use subject::Subject;
 
 use crate::program;
+use stream::Sink;
 
 /// The longest input that can be run.
 pub const MAX_INPUT: usize = 16 << 20;
@@ -74,6 +78,3 @@ impl<T, E: Into<io::Error>> Doing<T> for Result<T, E> {
         })
     }
 }
-
-/// Takes the stream of a run, piece by piece.
-type Sink<'a> = &'a mut dyn FnMut(&[u32]);

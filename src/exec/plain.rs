@@ -19,7 +19,7 @@ pub const FIRST_TIMEOUT: Duration = Duration::from_secs(20);
 pub struct PlainRun {
     /// A crash has its kind, but no place.
     pub outcome: Outcome,
-    /// The last megabyte of each stream.
+    /// The last megabyte of each stream, and after standard error any report of ASan's.
     pub stdout: Vec<u8>,
     pub stderr: Vec<u8>,
     pub elapsed: Duration,
@@ -58,7 +58,7 @@ pub fn run(
     let elapsed = start.elapsed();
     kill_family(id);
     let status = child.wait().doing("wait for the program")?;
-    let (stdout, stderr) = (stdout.read()?, stderr.read()?);
+    let (stdout, stderr) = (stdout.read()?, [stderr.read()?, scratch.reports()].concat());
     let reported = || {
         reported_kind(&stderr)
             .filter(|_| !status.success())

@@ -9,7 +9,9 @@ use super::crash::MAX_FRAMES;
 pub const PLAN_FD: i32 = 197;
 pub const SHARED_FD: i32 = 198;
 pub const RUNTIME_FD: i32 = 199;
-pub const CONTROL_SIZE: usize = 4096;
+pub const CONTROL_SIZE: usize = 36 << 10;
+pub const MAX_PLACES: usize = 32;
+pub const LATE_INPUT_SIZE: usize = 32 << 10;
 
 pub const TURN_PROGRAM: u32 = 0;
 
@@ -46,12 +48,17 @@ pub struct Control {
     pub cancellations: AtomicU32,
 
     pub snapshots: Field,
+    pub warm: Field,
     pub depth: Field,
     pub data_size: Field,
     pub stream_at: Field,
     pub stream_size: Field,
     pub input_device: Field,
     pub input_inode: Field,
+    pub late_point: Field,
+    pub input_size: Field,
+    pub place_count: Field,
+    pub places: [[Field; 4]; MAX_PLACES],
 
     pub event: Field,
     pub status: Field,
@@ -66,11 +73,23 @@ pub struct Control {
     pub frame_count: Field,
     pub frames: [Field; MAX_FRAMES],
     text: [AtomicU8; 128],
+
+    input: [Field; LATE_INPUT_SIZE / 8],
 }
 
 const _: () = assert!(size_of::<Control>() <= CONTROL_SIZE);
 
 impl Control {
+    /// For a server that started at a late point.
+    pub fn set_input(&self, input: &[u8]) {
+        let (words, rest) = input.as_chunks::<8>();
+        let last = std::array::from_fn(|n| rest.get(n).copied().unwrap_or(0));
+        for (field, word) in self.input.iter().zip(words.iter().chain([&last])) {
+            field.set(u64::from_le_bytes(*word));
+        }
+        self.input_size.set(input.len() as u64);
+    }
+
     pub fn text(&self) -> String {
         let bytes = self.text.iter().map(|byte| byte.load(Ordering::Relaxed));
         bytes

@@ -12,6 +12,8 @@ use tempfile::TempDir;
 /// A larger file is linked to rather than copied, and so cannot be written.
 const LARGEST_COPY: u64 = 16 << 20;
 
+const REPORT: &str = ".sanitizer";
+
 pub struct Scratch {
     folder: TempDir,
     input_path: PathBuf,
@@ -54,6 +56,20 @@ impl Scratch {
 
     pub fn input_path(&self) -> &Path {
         &self.input_path
+    }
+
+    /// AddressSanitizer adds the id of each process that reports.
+    pub fn report_prefix(&self) -> PathBuf {
+        self.path().join(REPORT)
+    }
+
+    /// What AddressSanitizer has written since the folder was last restored.
+    pub fn reports(&self) -> Vec<u8> {
+        let entries = fs::read_dir(self.path()).into_iter().flatten().flatten();
+        let mut paths: Vec<PathBuf> = entries.map(|entry| entry.path()).collect();
+        paths.retain(|path| path.file_stem().is_some_and(|stem| stem == REPORT) && path.is_file());
+        paths.sort();
+        paths.iter().flat_map(fs::read).flatten().collect()
     }
 
     pub fn input_metadata(&self) -> io::Result<Metadata> {

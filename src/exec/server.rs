@@ -13,6 +13,7 @@ use nix::unistd::Pid;
 
 use super::confine::Extras;
 use super::crash::{Locator, OTHER_SANITIZER, STACK_OVERFLOW, access_kind, signal_kind};
+use super::late::{self, LatePoint};
 use super::launch::{Capture, Launcher, Signals, set_input};
 use super::limits::{CHECK_INTERVAL, Limits, kill_family};
 use super::plain::FIRST_TIMEOUT;
@@ -34,6 +35,10 @@ pub struct Setup<'a> {
     pub launcher: &'a Launcher,
     pub program: &'a Program,
     pub snapshots: bool,
+    /// Whether AddressSanitizer maps its heap before the server starts, not in every run.
+    pub warm: bool,
+    /// Where to start the server, if not at the first use of the input.
+    pub late: Option<&'a LatePoint>,
     /// How many of the user's frames a crash records.
     pub depth: usize,
     /// Where standard output goes; nowhere if `None`.
@@ -71,12 +76,19 @@ impl<'a> Server<'a> {
     /// Starts the program and waits until it first uses its input.
     pub fn start(setup: Setup<'a>, plan: &Plan) -> Result<Self, Error> {
         let launcher = setup.launcher;
-        let scratch = launcher.scratch(&[])?;
+        let reference = setup
+            .late
+            .map(|point| late::reference(*point.lengths.end()));
+        let scratch = launcher.scratch(&reference.unwrap_or_default())?;
         let input = scratch.input_metadata().doing("look at the input file")?;
         let mut shared = Shared::new(plan.layout.size)?;
         let recording = Recording::new(&plan.layout, &mut shared);
         let control = shared.control();
         control.snapshots.set(setup.snapshots.into());
+        control.warm.set(setup.warm.into());
+        setup
+            .late
+            .inspect(|point| point.describe(setup.program, control));
         control.depth.set(setup.depth as u64);
         control.data_size.set(plan.layout.size as u64);
         control.stream_at.set(plan.layout.stream.start as u64);
@@ -153,7 +165,18 @@ impl<'a> Server<'a> {
         self.setup.snapshots
     }
 
-    pub fn id(&self) -> Pid {
+    /// A server that started late can run only inputs that would have got there the same way.
+    pub fn can_run(&self, input: &[u8]) -> bool {
+        self.setup
+            .late
+            .is_none_or(|point| point.lengths.contains(&input.len()))
+    }
+
+    pub fn is_late(&self) -> bool {
+        self.setup.late.is_some()
+    }
+
+    fn id(&self) -> Pid {
         Pid::from_raw(self.process.id() as i32)
     }
 
@@ -163,6 +186,9 @@ impl<'a> Server<'a> {
 
     pub fn run(&mut self, input: &[u8], time: Duration, sink: Sink) -> Result<Reply, Error> {
         set_input(&mut self.scratch, input)?;
+        if self.setup.late.is_some() {
+            self.control().set_input(input);
+        }
         self.recording.reset(&mut self.shared);
         self.control().fault.set(0);
         self.control().notes.set(0);

@@ -1,12 +1,13 @@
 //! A program and an input that is known to crash it.
 
 use std::ops::Range;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use super::audit::Trust;
 use super::crash::MAX_FRAMES;
+use super::late::{self, LatePoint};
 use super::launch::Launcher;
 use super::plain::{self, FIRST_TIMEOUT, PlainRun};
 use super::plan::Plan;
@@ -33,6 +34,7 @@ pub struct Subject {
     /// The plan for coverage, which the fork server referees with, and the latest other.
     plans: Mutex<[Option<Arc<Plan>>; 2]>,
     trust: Trust,
+    late_point: OnceLock<Option<LatePoint>>,
 }
 
 impl Subject {
@@ -60,6 +62,7 @@ impl Subject {
             depth: MAX_FRAMES,
             plans: Mutex::default(),
             trust: Trust::default(),
+            late_point: OnceLock::new(),
             launcher,
             program,
             seed,
@@ -195,9 +198,18 @@ impl Subject {
             launcher: &self.launcher,
             program: &self.program,
             snapshots,
+            warm: snapshots,
+            late: None,
             depth: self.depth,
             output: None,
         }
+    }
+
+    /// A failure to find one only costs speed, and shows again when the usual server starts.
+    pub(super) fn late_point(&self) -> Option<&LatePoint> {
+        self.late_point
+            .get_or_init(|| late::find(self).ok().flatten())
+            .as_ref()
     }
 
     pub(super) fn launcher(&self) -> &Launcher {

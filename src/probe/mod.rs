@@ -4,6 +4,7 @@
 //! patched to jump to the copy. Original bodies stay intact, so what is missed runs unprobed.
 
 mod assembler;
+mod flow;
 mod indirect;
 mod layout;
 mod record;
@@ -12,6 +13,7 @@ mod rewrite;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+pub use flow::{Follower, Operation, Recorded, Walker};
 pub use layout::{HASH, Layout};
 pub use record::extend_path;
 pub use rewrite::{Image, rewrite};
@@ -33,13 +35,18 @@ pub enum Probes {
     BranchTrace,
     /// A stream with one word for each block entered: its id.
     BlockTrace,
+    /// A stream of blocks and of the addresses that they use; see [`Walker`].
+    Flow,
     /// A stream for chosen sites and branches; see [`Watched::decode`].
     Watch(Arc<Watched>),
 }
 
 impl Probes {
     pub fn streams(&self) -> bool {
-        matches!(self, Self::BranchTrace | Self::BlockTrace | Self::Watch(_))
+        matches!(
+            self,
+            Self::BranchTrace | Self::BlockTrace | Self::Flow | Self::Watch(_)
+        )
     }
 }
 

@@ -72,22 +72,19 @@ pub fn hash(code: &mut Assembler, live: Registers, counter: u32) {
 /// Appends one word to the stream.
 pub fn word(code: &mut Assembler, live: Registers, word: u32) {
     code.probe(live, Registers::NONE, |code, [cursor]| {
-        append(code, cursor, Some(word), &[])
+        append(code, cursor, word, &[])
     });
 }
 
 /// Appends a word, then two for each register, and has the stream emptied if it is full.
-pub fn append(code: &mut Assembler, cursor: Register, word: Option<u32>, values: &[Register]) {
+pub fn append(code: &mut Assembler, cursor: Register, word: u32, values: &[Register]) {
     let at = |offset: i64| MemoryOperand::with_base_displ(cursor, offset);
     code.emit_to(
         Instruction::with2(Code::Mov_r64_rm64, cursor, here()),
         Target::Data(CURSOR),
     );
-    let mut size = 0;
-    if let Some(word) = word {
-        code.emit(Instruction::with2(Code::Mov_rm32_imm32, at(0), word));
-        size += 4;
-    }
+    code.emit(Instruction::with2(Code::Mov_rm32_imm32, at(0), word));
+    let mut size = 4;
     for &value in values {
         code.store(at(size), value);
         size += 8;
@@ -97,9 +94,6 @@ pub fn append(code: &mut Assembler, cursor: Register, word: Option<u32>, values:
         Instruction::with2(Code::Mov_rm64_r64, here(), cursor),
         Target::Data(CURSOR),
     );
-    if word.is_none() {
-        return;
-    }
     code.emit_to(
         Instruction::with2(Code::Cmp_r64_rm64, cursor, here()),
         Target::Data(LIMIT),
@@ -207,7 +201,7 @@ pub fn defined_flags(instruction: &Instruction) -> u32 {
 pub fn value(code: &mut Assembler, live: Registers, source: Source, id: u32) {
     code.probe(live, source.needs(), |code, [value, cursor]| {
         source.load(code, value);
-        append(code, cursor, Some(id), &[value]);
+        append(code, cursor, id, &[value]);
     });
 }
 

@@ -8,7 +8,7 @@ use super::assembler::{Assembled, Assembler, Label, Target, here};
 use super::indirect::{self, Table};
 use super::layout::{Layout, has_entry_counter};
 use super::record::{self, Source};
-use super::{Probes, Watched};
+use super::{Probes, Watched, flow};
 use crate::program::{Address, Analysis, Flow, Program, Registers, reported_size};
 
 /// The length of the jump that takes the place of a function's first bytes.
@@ -230,7 +230,7 @@ impl Rewriter<'_> {
         let probed = match probes {
             Probes::Coverage | Probes::Path | Probes::Values | Probes::BranchTrace => true,
             Probes::Watch(watched) => watched.branches.contains(&id),
-            Probes::Blocks | Probes::BlockTrace => false,
+            Probes::Blocks | Probes::BlockTrace | Probes::Flow => false,
         };
         if step.ignored || !probed {
             return self.code.branch(condition, target);
@@ -273,10 +273,13 @@ impl Rewriter<'_> {
             Probes::Blocks if self.starts_block(index) => {
                 record::set(&mut self.code, counters + take(&mut self.next.block))
             }
-            Probes::BlockTrace if self.starts_block(index) => {
+            Probes::BlockTrace | Probes::Flow if self.starts_block(index) => {
                 record::word(&mut self.code, live, take(&mut self.next.block) as u32)
             }
             _ => {}
+        }
+        if *self.probes == Probes::Flow {
+            flow::before(&mut self.code, self.analysis, index);
         }
     }
 
@@ -286,6 +289,9 @@ impl Rewriter<'_> {
     }
 
     fn probe_after(&mut self, index: usize) {
+        if *self.probes == Probes::Flow {
+            flow::after(&mut self.code, self.analysis, index);
+        }
         if !matches!(self.probes, Probes::Values | Probes::Watch(_)) {
             return;
         }
@@ -335,7 +341,7 @@ fn edge(code: &mut Assembler, probes: &Probes, layout: &Layout, live: Registers,
         Probes::Values => record::set(code, offset),
         Probes::BranchTrace => record::word(code, live, counter),
         Probes::Watch(_) => record::word(code, live, counter | Watched::EDGE),
-        Probes::Blocks | Probes::BlockTrace => {}
+        Probes::Blocks | Probes::BlockTrace | Probes::Flow => {}
     }
 }
 

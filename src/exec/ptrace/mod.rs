@@ -100,6 +100,7 @@ impl<'a> Tracer<'a> {
         };
         let (followed, stopped) = limits.enforce(tracee.id, || self.follow(&mut tracee, sink));
         drop(tracee);
+        let said = [stderr.read()?, self.scratch.reports()].concat();
         self.scratch.restore().doing("clean the scratch folder")?;
         if let Some(outcome) = stopped {
             return Ok(outcome);
@@ -108,7 +109,7 @@ impl<'a> Tracer<'a> {
         Ok(match (Outcome::of_status(status), fault) {
             (Outcome::Crash(_), Some(Fault { kind, stack })) => {
                 // A sanitizer reports, and then aborts.
-                let reported = reported_kind(&stderr.read()?).filter(|_| kind == "ABRT");
+                let reported = reported_kind(&said).filter(|_| kind == "ABRT");
                 self.locator
                     .locate(reported.unwrap_or(kind), stack.into_iter())
             }

@@ -132,9 +132,9 @@ impl Tracee {
 impl Drop for Tracee {
     fn drop(&mut self) {
         kill_family(self.id);
-        self.others
-            .iter()
-            .for_each(|&other| drop(kill(other, Signal::SIGKILL)));
+        for &other in &self.others {
+            let _ = kill(other, Signal::SIGKILL);
+        }
         while wait(libc::P_PGID, self.id, libc::WEXITED).is_ok() {}
         self.others
             .iter()

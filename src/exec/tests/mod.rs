@@ -2,6 +2,7 @@
 
 mod confinement;
 mod crashes;
+mod late;
 mod snapshots;
 mod traps;
 

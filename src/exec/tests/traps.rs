@@ -77,6 +77,7 @@ fn check(compiler: &str, file: &str, variants: &[&[&str]], deterministic: bool) 
             Probes::Blocks,
             Probes::Values,
             Probes::BlockTrace,
+            Probes::Flow,
             watch_all(&subject),
         ];
         assert_like_plain(&subject, &probes, &INPUTS, &context);

@@ -1,0 +1,178 @@
+//! The probe engine's choice of server: a late snapshot where the input allows, an early one
+//! otherwise, and the fork server once snapshots cannot be trusted.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::audit::{Audit, conflict};
+use super::plan::Plan;
+use super::server::{Reply, Server, Setup};
+use super::stream::Stream;
+use super::{Error, ExecutorKind, Outcome, Subject};
+use crate::probe::Probes;
+
+pub struct Probed<'a> {
+    subject: &'a Subject,
+    plan: Arc<Plan>,
+    /// The server that made the last run.
+    server: Server<'a>,
+    /// If there is a late server, whichever of it and the early one that is not.
+    other: Option<Server<'a>>,
+    /// The fork server that snapshots are compared with.
+    referee: Option<Server<'a>>,
+    audit: Audit,
+}
+
+impl<'a> Probed<'a> {
+    pub fn new(subject: &'a Subject, probes: &Probes) -> Result<Self, Error> {
+        // Values and streams from before a late point would be the reference input's.
+        let suits = matches!(probes, Probes::Coverage | Probes::Path | Probes::Blocks);
+        let late = (suits && wants_snapshots(subject))
+            .then(|| subject.late_point())
+            .flatten();
+        let plan = subject.plan(probes)?;
+        let late = late.and_then(|point| {
+            Server::start(
+                Setup {
+                    late: Some(point),
+                    ..subject.setup(true)
+                },
+                &plan,
+            )
+            .ok()
+        });
+        let server = late.map_or_else(|| start(subject, &plan), Ok)?;
+        Ok(Self {
+            subject,
+            plan,
+            server,
+            other: None,
+            referee: None,
+            audit: Audit::new(),
+        })
+    }
+
+    pub fn server(&self) -> &Server<'a> {
+        &self.server
+    }
+
+    pub fn run(
+        &mut self,
+        input: &[u8],
+        limit: Duration,
+        stream: &mut Stream,
+    ) -> Result<Outcome, Error> {
+        loop {
+            self.choose_server(input)?;
+            match self.server.run(input, limit, &mut stream.attempt())? {
+                Reply::Ended(outcome) => return Ok(outcome),
+                Reply::NeedsFork(reason) if self.server.takes_snapshots() => {
+                    self.subject.trust().fall_back(reason)
+                }
+                Reply::NeedsFork(_) => return Ok(Outcome::Timeout),
+                Reply::Lost(outcome) => {
+                    self.server = start(self.subject, &self.plan)?;
+                    return Ok(outcome);
+                }
+            }
+        }
+    }
+
+    fn choose_server(&mut self, input: &[u8]) -> Result<(), Error> {
+        let trust = self.subject.trust();
+        if self.server.takes_snapshots() && trust.fork_reason().is_some() {
+            if trust.is_doubted() {
+                trust.doubt(self.audit.last_agreement);
+            }
+            (self.other, self.referee) = (None, None);
+            self.server = start(self.subject, &self.plan)?;
+        }
+        let late_would_do = self
+            .other
+            .as_ref()
+            .is_some_and(|other| other.is_late() && other.can_run(input));
+        if late_would_do || !self.server.can_run(input) {
+            let next = self
+                .other
+                .take()
+                .map_or_else(|| start(self.subject, &self.plan), Ok)?;
+            self.other = Some(std::mem::replace(&mut self.server, next));
+        }
+        Ok(())
+    }
+
+    /// Now and then, compares the last run with the fork server. False if it must be made again.
+    pub fn audit(
+        &mut self,
+        input: &[u8],
+        outcome: &Outcome,
+        took: Duration,
+        limit: Duration,
+    ) -> Result<bool, Error> {
+        if !self.server.takes_snapshots() || self.subject.options().executor != ExecutorKind::Auto {
+            return Ok(true);
+        }
+        let trust = self.subject.trust();
+        let discarded_for = self.server.discarded_for();
+        let due = self.audit.after_run(took, discarded_for.is_some());
+        if let Some(call) = discarded_for.filter(|_| self.audit.mostly_discards()) {
+            trust.fall_back(format!(
+                "most runs make system call {call}, which a snapshot cannot undo"
+            ));
+        }
+        if !due || matches!(outcome, Outcome::Timeout | Outcome::OutOfMemory) {
+            return Ok(true);
+        }
+        let start = Instant::now();
+        let forked = self.ask_referee(input, limit)?;
+        // A program that disagrees with itself says nothing about snapshots.
+        let agreed =
+            !conflict(outcome, &forked) || conflict(&forked, &self.ask_referee(input, limit)?);
+        self.audit.after_check(start.elapsed(), agreed);
+        if agreed {
+            return Ok(true);
+        }
+        self.server.discard_child();
+        let afresh = self.run(input, limit, &mut Stream::new(&mut |_| {}))?;
+        if conflict(outcome, &afresh) {
+            trust.doubt(self.audit.last_agreement);
+            trust.fall_back("one run changed the result of a later one under snapshots".into());
+        } else if self.audit.too_many_oddities() {
+            trust.doubt(self.audit.started);
+            trust.fall_back("results under snapshots differ from those of fresh processes".into());
+        }
+        Ok(trust.fork_reason().is_none())
+    }
+
+    fn ask_referee(&mut self, input: &[u8], limit: Duration) -> Result<Outcome, Error> {
+        let mut referee = match self.referee.take() {
+            Some(referee) => referee,
+            None => Server::start(
+                self.subject.setup(false),
+                &*self.subject.plan(&Probes::Coverage)?,
+            )?,
+        };
+        let Reply::Ended(outcome) = referee.run(input, limit, &mut |_| {})? else {
+            return Ok(Outcome::Timeout);
+        };
+        self.referee = Some(referee);
+        Ok(outcome)
+    }
+}
+
+fn wants_snapshots(subject: &Subject) -> bool {
+    subject.options().executor != ExecutorKind::Fork && subject.trust().fork_reason().is_none()
+}
+
+/// Starts a server at the input's first use, with snapshots if they are wanted and possible here.
+fn start<'a>(subject: &'a Subject, plan: &Plan) -> Result<Server<'a>, Error> {
+    if wants_snapshots(subject) {
+        match Server::start(subject.setup(true), plan) {
+            Err(Error::Probes(what)) => subject
+                .trust()
+                .fall_back(format!("snapshots cannot {what}")),
+            started => return started,
+        }
+    }
+    Server::start(subject.setup(false), plan)
+}
