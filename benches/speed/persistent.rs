@@ -8,16 +8,11 @@ use anyhow::{Context, Result};
 use crate::common::{self, Corpus, print_heading, print_row, process};
 use crate::{Args, afl, measure, times, whole};
 
-const TARGET: &str = "zlib_cve-2022-37434";
-const HARNESS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/speed/zlib_harness.c");
-const LIBRARY: [&str; 6] = [
-    "adler32.c",
-    "crc32.c",
-    "inffast.c",
-    "inflate.c",
-    "inftrees.c",
-    "zutil.c",
-];
+const TARGET: &str = "onig_backref-empty";
+const HARNESS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/speed/onig_harness.c");
+const LIBRARY: &str = "regcomp.c regenc.c regerror.c regexec.c regparse.c regsyntax.c regtrav.c \
+    regversion.c st.c onig_init.c ascii.c utf8.c gb18030.c euc_kr.c iso8859_1.c unicode.c \
+    unicode_unfold_key.c unicode_fold1_key.c unicode_fold2_key.c unicode_fold3_key.c";
 
 pub fn compare(args: &Args) -> Result<()> {
     let (corpus, built) = (Corpus::of_seed(TARGET)?, common::build(TARGET, &[])?);
@@ -31,6 +26,8 @@ pub fn compare(args: &Args) -> Result<()> {
         command.args([
             "-g",
             "-O0",
+            "-std=gnu11",
+            "-fcommon",
             "-fsanitize=address",
             flag,
             "-I.",
@@ -40,7 +37,7 @@ pub fn compare(args: &Args) -> Result<()> {
         ]);
         process::run(
             command
-                .args(LIBRARY)
+                .args(LIBRARY.split(' '))
                 .envs(afl::BUILD_ENV)
                 .current_dir(source),
         )?;

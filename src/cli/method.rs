@@ -22,14 +22,9 @@ fn list() -> String {
     let augmentations = augment::METHODS
         .iter()
         .map(|it| (it.name, "augmentation", it.summary));
-    let extractions = extract::METHODS.iter().map(|it| {
-        let kind = if it.needs_corpus {
-            "extraction"
-        } else {
-            "baseline"
-        };
-        (it.name, kind, it.summary)
-    });
+    let extractions = extract::METHODS
+        .iter()
+        .map(|it| (it.name, "extraction", it.summary));
     let methods: Vec<_> = augmentations.chain(extractions).collect();
     let width = methods
         .iter()

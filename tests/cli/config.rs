@@ -1,0 +1,107 @@
+//! Experiment files as people write them, rightly and wrongly.
+
+use crate::workshop::Workshop;
+
+const CONFIG: &str = "\
+exp_name: test
+mode: multiple
+target_id: [toy]
+repeat: 2
+output: 1.10
+DA:
+  name: AFLcem
+FE:
+  name:
+    - VulnLocFE
+    - Ochiai
+time: [10, 30]
+";
+
+/// The plan is written before any build, so a target that fails to build shows it quickly.
+fn unbuildable() -> Workshop {
+    let shop = Workshop::empty();
+    shop.add_target("toy", "exit 1");
+    shop
+}
+
+#[test]
+fn a_mistake_is_refused_before_any_work_with_its_line() {
+    let shop = unbuildable();
+    for (right, wrong, line, advice) in [
+        ("multiple", "multi", 2, "did you mean `multiple`"),
+        ("[toy]", "[toy, toyy]", 3, "toy"),
+        ("[toy]", "[]", 3, "empty list"),
+        ("repeat:", "repeats:", 4, "did you mean `repeat`"),
+        ("repeat: 2", "repeat: 0", 4, "from 1 to"),
+        ("repeat: 2", "repeat: 2\nREPEAT: 3", 5, "twice"),
+        (
+            "repeat: 2",
+            "repeat: 2\nseed: digits",
+            5,
+            "did you mean `digit`",
+        ),
+        ("repeat: 2", "repeat: 2\nschema: 2", 5, "upgrade"),
+        ("mode: multiple", "# single", 4, "mode: multiple"),
+        ("output: 1.10", "output:", 1, "`output`"),
+        ("DA:\n  name:", "DA:", 6, "name, output"),
+        ("AFLcem", "AFL", 7, "did you mean `AFLcem`"),
+        ("AFLcem", "AFLcem, ConcFuzz", 7, "[a, b]"),
+        ("- Ochiai", "- Aurora", 11, "did you mean `AuroraFE`"),
+        ("[10, 30]", "[10, 30s]", 12, "`30s`"),
+        ("[10, 30]", "10, 30", 12, "[10, 30]"),
+        ("[10, 30]", "[10, 30", 12, "not valid YAML"),
+        (CONFIG, "", 1, "key: value"),
+    ] {
+        shop.write("e.yaml", &CONFIG.replace(right, wrong));
+        shop.ends(
+            "experiment e.yaml",
+            1,
+            &[&format!("e.yaml: line {line}: "), advice],
+        );
+        assert!(!shop.has("1.10") && !shop.has("cache"));
+    }
+}
+
+#[test]
+fn ways_of_typing_give_the_same_plan() {
+    let shop = unbuildable();
+    let plan = |config: &str| {
+        shop.write("e.yaml", config);
+        shop.ends("experiment e.yaml", 1, &["8 of 8 rankings failed"]);
+        let plan = shop.json("1.10/plan.json");
+        std::fs::remove_dir_all(shop.path("1.10")).unwrap();
+        plan
+    };
+    let clean = plan(CONFIG);
+    assert_eq!(clean["results"][1], "FE/VulnLocFE/AFLcem/toy/0/30");
+    for variant in [
+        format!("\u{feff}{}", CONFIG.replace('\n', "\r\n")),
+        format!("---\n# déjà vu\n{}", CONFIG.replace('\n', "  \n\n")),
+        CONFIG
+            .to_lowercase()
+            .replace("multiple", "Multiple")
+            .replace('_', "-"),
+        CONFIG
+            .replace("[10, 30]", "['30', 10, 30]")
+            .replace("[toy]", "[toy, TOY]"),
+    ] {
+        assert_eq!(plan(&variant), clean, "{variant}");
+    }
+}
+
+#[test]
+fn all_stands_for_every_target() {
+    let shop = unbuildable();
+    // Too large to be accepted, so that nothing is built; the refusal counts the results.
+    let times = format!("{:?}", (1..=50).collect::<Vec<_>>());
+    let config = CONFIG
+        .replace("[toy]", "all")
+        .replace("repeat: 2", "repeat: 10000");
+    shop.write("e.yaml", &config.replace("[10, 30]", &times));
+    let targets = shop.succeeds("target list").stdout.lines().count();
+    shop.ends(
+        "experiment e.yaml",
+        1,
+        &[&format!("asks for {targets}000000 results")],
+    );
+}

@@ -1,0 +1,167 @@
+//! `explain` on a program whose bug is known.
+
+use std::fs;
+
+use nix::sys::signal::Signal;
+
+use crate::workshop::{CRASHING, SOURCE, Workshop, file_name, line_of, wait_until};
+
+const EXPLAIN: &str = "explain -i crash --execs 1500 --rng-seed 1 --jobs 1";
+
+#[test]
+fn the_text_names_the_crash_and_quotes_the_cause() {
+    let shop = Workshop::with_program();
+    let text = shop
+        .succeeds(&format!("{EXPLAIN} --top 2 -- ./prog @@"))
+        .stdout;
+    let (crash, cause) = (line_of("crash"), line_of("cause"));
+    assert!(
+        text.starts_with(&format!(
+            "Crash: SEGV at prog.c:{crash} in main\n    | *count = 1;"
+        )),
+        "{text}"
+    );
+    assert!(
+        text.contains(&format!(". prog.c:{cause} in find")),
+        "{text}"
+    );
+    assert!(
+        text.contains("| if (letter < 'a' || letter > 'z')"),
+        "{text}"
+    );
+    assert!(text.contains(" 2. ") && !text.contains(" 3. "), "{text}");
+    assert!(text.contains("AFLcem made 1500 runs"), "{text}");
+}
+
+#[test]
+fn the_json_has_the_promised_fields_and_scores_the_truth() {
+    let shop = Workshop::with_program();
+    shop.compile("prog", SOURCE, "-g -fsanitize=address");
+    shop.write("truth", &format!("prog.c:{}\r\n", line_of("cause")));
+    // Without @@, the input goes to standard input.
+    let report = shop
+        .succeeds(&format!("{EXPLAIN} --format JSON --truth truth -- ./prog"))
+        .json();
+    assert_eq!(report["schema"], 1);
+    let (crash, stats) = (&report["crash"], &report["stats"]);
+    assert_eq!(
+        (file_name(&crash["file"]), &crash["function"]),
+        ("prog.c", &"main".into())
+    );
+    assert_eq!(
+        (&crash["kind"], &crash["line"]),
+        (&"SEGV".into(), &line_of("crash").into())
+    );
+
+    let locations = report["locations"].as_array().unwrap();
+    for (index, location) in locations.iter().enumerate() {
+        assert_eq!(location["rank"], index + 1);
+        assert!(
+            location["score"].is_f64() && location["why"][0].is_string(),
+            "{location}"
+        );
+        assert!(
+            locations[..index]
+                .iter()
+                .all(|it| it["line"] != location["line"])
+        );
+    }
+    let cause = locations
+        .iter()
+        .find(|it| it["line"] == line_of("cause"))
+        .unwrap();
+    assert_eq!(report["truth"]["loc_uniq"], cause["rank"]);
+    assert_eq!(stats["executions"], 1500);
+    assert!(
+        stats["crashing"].as_u64() > Some(1) && stats["passing"].as_u64() > Some(0),
+        "{stats}"
+    );
+    assert_eq!(
+        (&stats["other_crashes"], &stats["timeouts"]),
+        (&0.into(), &0.into())
+    );
+    assert!(stats["seconds"].as_f64() > stats["explore_seconds"].as_f64());
+}
+
+#[test]
+fn a_run_repeats_exactly_and_its_corpus_gives_the_same_ranking() {
+    let shop = Workshop::with_program();
+    let explain = |out| {
+        shop.succeeds(&format!("{EXPLAIN} --format json --out {out} -- ./prog @@"))
+            .json()
+    };
+    let (first, second) = (explain("a"), explain("b"));
+    assert_eq!(first["locations"], second["locations"]);
+    assert_eq!(shop.files("a/inputs"), shop.files("b/inputs"));
+    assert_eq!(shop.read("a/inputs/seed"), CRASHING);
+    assert_eq!(shop.json("a/report.json"), first);
+    assert!(shop.read("a/report.txt").starts_with("Crash: "));
+
+    let again = shop
+        .succeeds("explain --corpus a --format json -- ./prog @@")
+        .json();
+    assert_eq!(again["locations"], first["locations"]);
+    assert_eq!(again["stats"]["executions"], 0);
+}
+
+#[test]
+fn a_target_brings_its_program_seed_and_truth() {
+    let shop = Workshop::with_target();
+    let ended = shop.succeeds("explain --target toy --seed digit --fe recency --out out");
+    assert!(
+        ended.stdout.contains("Known root cause: rank "),
+        "{}",
+        ended.stdout
+    );
+    assert_eq!(shop.read("out/inputs/seed"), "!7");
+}
+
+#[test]
+fn ctrl_c_keeps_the_inputs_and_leaves_no_process() {
+    let shop = Workshop::with_program();
+    let running = shop.start("explain -i crash --time 600 --format json -- ./prog @@");
+    wait_until("exploration shows progress", || {
+        shop.read("stderr").contains("AFLcem: ")
+    });
+    assert!(shop.programs_running() > 0);
+    running.signal(Signal::SIGINT);
+    let ended = shop.finish(running);
+    assert_eq!(ended.status, Some(130), "{}", ended.stderr);
+    assert_eq!(shop.programs_running(), 0);
+
+    let report = ended.json();
+    assert_eq!(report["interrupted"], true);
+    assert!(report["locations"][0].is_object());
+    let names = fs::read_dir(shop.path(""))
+        .unwrap()
+        .map(|it| it.unwrap().file_name().into_string().unwrap());
+    let kept = names
+        .into_iter()
+        .find(|name| name.starts_with("rcabench-interrupted-"))
+        .unwrap();
+    assert!(ended.stderr.contains(&kept), "{}", ended.stderr);
+    assert!(shop.files(&format!("{kept}/inputs")).len() > 1);
+    shop.succeeds(&format!("explain --corpus {kept} -- ./prog @@"));
+}
+
+#[test]
+fn methods_are_listed_by_name() {
+    let listing = Workshop::empty().succeeds("method list").stdout;
+    let names: Vec<_> = listing
+        .lines()
+        .filter_map(|line| line.split(' ').next())
+        .collect();
+    for name in [
+        "AFLcem",
+        "ConcFuzz",
+        "VulnLocFE",
+        "AuroraFE",
+        "Ochiai",
+        "CrashLine",
+        "Stack",
+        "Recency",
+    ] {
+        assert!(names.contains(&name), "{listing}");
+    }
+    assert_eq!(listing.matches("(default)").count(), 2);
+}
