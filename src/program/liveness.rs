@@ -40,7 +40,7 @@ pub fn ignore_unused(code: &mut Code) {
     let live = solve(code, |index, after| {
         let step = &code.steps[index];
         if step.ignored || unused(code, index, after) {
-            return after - step.kills;
+            return after - step.writes;
         }
         let (call, exit) = (Registers::ARGUMENTS, Registers::RESULTS);
         // A byte written and then read is not a use of what the register held before.

@@ -106,7 +106,8 @@ impl<'a> Tracker<'a> {
         }
         // A call in tail position gives us no result, so only those that need none will do.
         if operation.step.flow == Flow::Jump {
-            let needs_result = call.lengths != [None; 4] || self.file != File::Closed;
+            let copies = matches!(call.name, Some("memcpy" | "memmove"));
+            let needs_result = call.lengths != [None; 4] && !copies || self.file != File::Closed;
             return if needs_result {
                 Err(Used)
             } else {
