@@ -20,7 +20,7 @@ struct Args {
     #[arg(long, default_value_t = 10)]
     seconds: u64,
     /// The most inputs that the two engines get, since ptrace is slow
-    #[arg(long, default_value_t = 200)]
+    #[arg(long, default_value_t = 500)]
     inputs: usize,
     /// The size of the small corpus; the large one is ten times that
     #[arg(long, default_value_t = 10_000)]

@@ -226,11 +226,10 @@ impl Trial<'_> {
 
 impl fmt::Display for Trial<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{} #{}",
-            case_name(&self.target.id, self.seed_name()),
-            self.repeat
-        )
+        if let Some(method) = self.da_name {
+            write!(f, "{method} on ")?;
+        }
+        let case = case_name(&self.target.id, self.seed_name());
+        write!(f, "{case}, repeat {}", self.repeat)
     }
 }

@@ -128,6 +128,11 @@ pub fn run(args: Args, targets_dirs: &[PathBuf]) -> Result<()> {
     let (explanation, program, kept_in) = analyse(&args, case)?;
 
     let text = Text::new(&explanation, args.top as usize);
+    // Neither a full disk nor a closed terminal may cost the user the other copy.
+    let kept = kept_in.map_or(Ok(()), |out| {
+        folder::write_atomically(&out.join(exploration::JSON_REPORT), &explanation.json())?;
+        folder::write_atomically(&out.join(exploration::TEXT_REPORT), &text.render())
+    });
     print(&match args.format {
         Format::Text => text.render(),
         Format::Json => explanation.json(),
@@ -142,10 +147,7 @@ pub fn run(args: Args, targets_dirs: &[PathBuf]) -> Result<()> {
         .warnings
         .iter()
         .for_each(|it| progress::warn(it));
-    if let Some(out) = kept_in {
-        folder::write_atomically(&out.join(exploration::JSON_REPORT), &explanation.json())?;
-        folder::write_atomically(&out.join(exploration::TEXT_REPORT), &text.render())?;
-    }
+    kept?;
     ensure!(!explanation.interrupted, exec::Error::Interrupted);
     Ok(())
 }
