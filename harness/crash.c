@@ -74,13 +74,34 @@ void crash_on_signal(int signal, siginfo_t *info, void *context) {
   finish(registers[REG_RIP], overflow ? MAX_FRAMES : settings.depth);
 }
 
-/* Takes the place of __asan_report_load* and _store*, and picks the shadow byte as they do. */
-void crash_on_access(uintptr_t address, size_t size) {
+/* Picks the shadow byte that names the error, as ASan does. */
+static NORETURN void bad_access(uintptr_t address, size_t size, void *return_address) {
   const signed char *shadow = SHADOW_OF(address);
   if (*shadow == 0 && size > 8) shadow++;
   if (*shadow > 0) shadow++;
   begin(FAULT_ACCESS, (unsigned char)*shadow, address);
-  finish((uintptr_t)__builtin_return_address(0) - 1, settings.depth);
+  finish((uintptr_t)return_address - 1, settings.depth);
+}
+
+/* Takes the place of __asan_report_load* and _store*. */
+void crash_on_access(uintptr_t address, size_t size) {
+  bad_access(address, size, __builtin_return_address(0));
+}
+
+/* Called before a very long memcpy or memmove, or a memset with `from` as `to`. Given a length
+ * that has wrapped around, ASan reads gigabytes of shadow before it looks for the first bad byte.
+ * We look at once, and leave to ASan whatever it would report in another way. */
+void crash_on_long_copy(uintptr_t to, uintptr_t from, size_t size) {
+  const struct range memory = {0x10007fff8000, 0x7fffffffffff};
+  const struct range source = {from, from + size}, target = {to, to + size};
+  if (size > memory.end || !range_holds(memory, source) || (to != from && range_meets(source, target)))
+    return;
+  for (uintptr_t at = from & -8UL; at < from + LONG_COPY - 8; at += 8) {
+    signed char addressable = *SHADOW_OF(at);
+    if (!addressable) continue;
+    if (addressable > 0) at += addressable;
+    bad_access(at > from ? at : from, size, __builtin_return_address(0));
+  }
 }
 
 static NORETURN void report(const char *name, uintptr_t address) {

@@ -1,5 +1,6 @@
 /* Descriptors: every run starts with those that the server had, at the same offsets. */
 #include <fcntl.h>
+#include <sys/stat.h>
 
 #include "runtime.h"
 
@@ -20,7 +21,9 @@ void descriptors_save(bool keep_copies) {
     long flags = SYS(fcntl, n, F_GETFD);
     saved[n].offset = -1;
     if (flags < 0) continue;
-    bool readable = (SYS(fcntl, n, F_GETFL) & O_ACCMODE) == O_RDONLY;
+    struct stat file;
+    bool readable = (SYS(fcntl, n, F_GETFL) & O_ACCMODE) == O_RDONLY && SYS(fstat, n, &file) == 0 &&
+                    !S_ISCHR(file.st_mode);
     saved[n] = (struct saved){true, flags & FD_CLOEXEC, readable ? SYS(lseek, n, 0, SEEK_CUR) : -1};
     has_gaps |= n != first_free_descriptor;
     first_free_descriptor = n + 1;

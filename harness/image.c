@@ -59,6 +59,7 @@ static void map_copy(struct module *module) {
   void **hooks = (void **)module->copy;
   hooks[HOOK_FLUSH] = (void *)stream_flush;
   hooks[HOOK_ACCESS] = (void *)crash_on_access;
+  hooks[HOOK_LONG_COPY] = (void *)crash_on_long_copy;
   hooks[HOOK_ERROR] = (void *)crash_on_error;
   hooks[HOOK_FIND_FDE] = (void *)unwind_find_fde;
   hooks[HOOK_SET_IP] = (void *)unwind_set_ip;

@@ -94,5 +94,8 @@ struct map_entry {
   uint32_t lowered; /* How far a probe has lowered the stack pointer here. */
 };
 
+/* Copies of this many bytes or more go through HOOK_LONG_COPY. */
+enum { LONG_COPY = 16 << 20 };
+
 /* A module's copy starts with these, for the runtime to fill in. */
-enum hook { HOOK_FLUSH, HOOK_ACCESS, HOOK_ERROR, HOOK_FIND_FDE, HOOK_SET_IP };
+enum hook { HOOK_FLUSH, HOOK_ACCESS, HOOK_LONG_COPY, HOOK_ERROR, HOOK_FIND_FDE, HOOK_SET_IP };

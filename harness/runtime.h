@@ -93,6 +93,7 @@ void unwind_set_ip(void *context, uintptr_t ip);
 void crash_prepare(void);
 void crash_on_signal(int signal, siginfo_t *info, void *context);
 void crash_on_access(uintptr_t address, size_t size);
+void crash_on_long_copy(uintptr_t to, uintptr_t from, size_t size);
 void crash_on_error(void);
 void crash_forget(void);
 

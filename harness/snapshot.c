@@ -115,9 +115,10 @@ void snapshot_on_call(const struct call *call, ucontext_t *context) {
   }
   if (!mappings_emulate(call, &result) && !signals_emulate(call, context, &result) &&
       !descriptors_emulate(call, &result)) {
-    if (changes_only_files(call->number)) control->notes |= NOTE_FILES;
-    else snapshot_discard(call->number);
     result = perform(call);
+    bool refused = result == -EINVAL || result == -EACCES || result == -EPERM || result == -EBADF;
+    if (changes_only_files(call->number)) control->notes |= NOTE_FILES;
+    else if (!refused) snapshot_discard(call->number);
   }
   context->uc_mcontext.gregs[REG_RAX] = result;
 }

@@ -28,7 +28,9 @@ impl Scratch {
     pub fn new(input_name: &OsStr, borrowed: &[PathBuf]) -> io::Result<Self> {
         // In memory where possible, so that inputs never touch the disk.
         let mut builder = tempfile::Builder::new();
-        builder.prefix("rcabench-");
+        builder
+            .prefix("rcabench-")
+            .permissions(Permissions::from_mode(0o700));
         let folder = builder
             .tempdir_in("/dev/shm")
             .or_else(|_| builder.tempdir())?;

@@ -2,30 +2,36 @@
 
 use std::collections::HashMap;
 
-use iced_x86::{Code, Instruction, Register};
+use iced_x86::{Code, ConditionCode, Instruction, Register};
 
-use super::assembler::{Assembled, Assembler, Label, Target, here};
+use super::assembler::{Assembled, Assembler, Label, Target, here, stack};
 use super::indirect::{self, Table};
 use super::layout::{Layout, has_entry_counter};
 use super::record::{self, Source};
 use super::{Probes, Watched, flow};
-use crate::program::{Address, Analysis, Flow, Program, Registers, reported_size};
+use crate::program::{
+    Address, Analysis, Flow, Program, Registers, is_sanitizer_destructor, reported_size,
+};
 
 /// The length of the jump that takes the place of a function's first bytes.
 const PATCH_SIZE: u64 = 5;
+
+/// `LONG_COPY` in `harness/protocol.h`.
+const LONG_COPY: i32 = 16 << 20;
 
 /// Functions of the runtime. It writes their addresses at the start of the code, in this order.
 #[derive(Clone, Copy)]
 pub enum Hook {
     Flush,
     Access,
+    LongCopy,
     Error,
     FindFde,
     SetIp,
 }
 
 impl Hook {
-    const COUNT: usize = 5;
+    const COUNT: usize = 6;
 
     /// Functions that the runtime replaces by being preloaded, unless they are linked in.
     const REPLACED: [(&str, Self); 3] = [
@@ -101,7 +107,7 @@ impl Rewriter<'_> {
     fn run(mut self) -> Image {
         let Analysis { elf, code, .. } = self.analysis;
         self.code.bytes(&[0; 8 * Hook::COUNT]);
-        let hooks = self.replace_linked_hooks();
+        let hooks = [self.replace_linked_hooks(), self.skip_unregistering()].concat();
         let mut patches = Vec::new();
         for function in &code.functions {
             let (first, last) = (
@@ -150,6 +156,22 @@ impl Rewriter<'_> {
         patches
     }
 
+    /// At exit AddressSanitizer takes the redzones off every global, which only costs time.
+    fn skip_unregistering(&mut self) -> Vec<(u64, Label)> {
+        let (elf, stub) = (&self.analysis.elf, self.code.label());
+        self.code.bind(stub);
+        self.code.bytes(&[0xc3]); // ret
+        let destructors = elf
+            .functions
+            .iter()
+            .filter(|function| elf.has_asan && is_sanitizer_destructor(&function.name));
+        destructors
+            .map(|function| function.range.start)
+            .filter(|&start| elf.room(start) >= PATCH_SIZE)
+            .map(|start| (start, stub))
+            .collect()
+    }
+
     fn address(&self, index: usize) -> Address {
         Address {
             module: self.module,
@@ -163,6 +185,9 @@ impl Rewriter<'_> {
         self.code.bind(Label(index as u32));
         self.code.stand_for(step.address);
         self.probe_before(index);
+        if step.flow == Flow::Call && step.target.is_none() && analysis.elf.has_asan {
+            self.check_long_copy(index);
+        }
         let bytes = &analysis.elf.bytes_at(step.address)[..step.length.into()];
         let target = || match step.target {
             Some(target) => Target::Label(Label(target)),
@@ -213,6 +238,45 @@ impl Rewriter<'_> {
         });
         self.code.call(Target::Label(stub));
         true
+    }
+
+    /// Lets the runtime find the fault in a huge `memcpy` sooner than AddressSanitizer would.
+    fn check_long_copy(&mut self, index: usize) {
+        let callee = self.analysis.callee(&self.analysis.instruction(index));
+        let source = match callee.map(|name| name.trim_start_matches("__asan_")) {
+            Some("memcpy" | "memmove") => Register::RSI,
+            Some("memset") => Register::RDI,
+            _ => return,
+        };
+        let back = self.code.label();
+        let long = self.code.aside(|code| {
+            let arguments = || {
+                (0..)
+                    .map(|n| stack(8 * n))
+                    .zip([Register::RDI, Register::RSI, Register::RDX])
+            };
+            code.lower_stack(32);
+            arguments().for_each(|(slot, register)| code.store(slot, register));
+            code.emit(Instruction::with2(
+                Code::Mov_r64_rm64,
+                Register::RSI,
+                source,
+            ));
+            code.emit_to(
+                Instruction::with1(Code::Call_rm64, here()),
+                Hook::LongCopy.slot(),
+            );
+            arguments().for_each(|(slot, register)| code.load(register, slot));
+            code.lower_stack(-32);
+            code.jump(Target::Label(back));
+        });
+        self.code.emit(Instruction::with2(
+            Code::Cmp_rm64_imm32,
+            Register::RDX,
+            LONG_COPY,
+        ));
+        self.code.branch(ConditionCode::ae, Target::Label(long));
+        self.code.bind(back);
     }
 
     /// Probes stand on a branch's two edges, where the flags are seldom live.

@@ -23,7 +23,7 @@ pub use elf::Elf;
 pub use lines::SourceLine;
 pub use module::{Analysis, Module, read_elf};
 pub use registers::Registers;
-pub use sanitizer::reported_size;
+pub use sanitizer::{is_sanitizer_destructor, reported_size};
 pub use sites::{Site, SiteKind};
 pub use unwind::{Frame, UnwindTable};
 

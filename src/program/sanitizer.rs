@@ -31,6 +31,11 @@ pub fn is_constructor(name: &str) -> bool {
     .any(|prefix| name.starts_with(prefix))
 }
 
+/// Whether it is the one among those that runs at exit. 99 is AddressSanitizer's priority in gcc.
+pub fn is_sanitizer_destructor(name: &str) -> bool {
+    name.starts_with("asan.module_dtor") || name.starts_with("_sub_D_00099_")
+}
+
 /// The size of the access that an `__asan_report_*` function reports, if `name` is one.
 /// It is 0 for those that take the size as their second argument.
 pub fn reported_size(name: &str) -> Option<u32> {
@@ -54,6 +59,8 @@ enum Sign {
     Helper,
     /// It starts to choose between the real stack and a fake one.
     FrameChoice,
+    /// It takes an address's granule, or its place in it, unless the program does the same sum.
+    Granule,
     LiveFrame,
     RetiredFrame,
     Nop,
@@ -67,7 +74,7 @@ pub fn mark(elf: &Elf, code: &mut Code) {
         .map(|step| sign(elf, &instruction_at(elf, step.address)))
         .collect();
     for (step, &sign) in code.steps.iter_mut().zip(&signs) {
-        step.ignored = !matches!(sign, Sign::None | Sign::Nop);
+        step.ignored = !matches!(sign, Sign::None | Sign::Nop | Sign::Granule);
         step.falls_through &= sign != Sign::Report { returns: false };
     }
     let predecessors = code.count_predecessors();
@@ -103,6 +110,7 @@ pub fn mark(elf: &Elf, code: &mut Code) {
     }
     for index in 0..signs.len() {
         marker.slow_path(index);
+        marker.granule(index);
     }
     liveness::ignore_unused(code);
 }
@@ -132,6 +140,7 @@ fn sign(elf: &Elf, instruction: &Instruction) -> Sign {
     match (instruction.mnemonic(), instruction.try_immediate(1).ok()) {
         (Mnemonic::Mov, Some(LIVE_FRAME)) => Sign::LiveFrame,
         (Mnemonic::Mov, Some(RETIRED_FRAME)) => Sign::RetiredFrame,
+        (Mnemonic::Shr, Some(3)) | (Mnemonic::And, Some(7)) => Sign::Granule,
         (Mnemonic::Add, _) if instruction.op0_register().is_gpr64() => {
             let adds_offset = constant_address(instruction) == Some(SHADOW_OFFSET);
             if adds_offset {
@@ -273,6 +282,36 @@ impl Marker<'_> {
             }
         }
         self.ignore(marked);
+    }
+
+    /// A granule that goes, at most adjusted, into a check. Liveness alone would keep it whenever
+    /// its register could be an argument of the next call.
+    fn granule(&mut self, start: usize) {
+        let steps = &self.code.steps;
+        if self.signs[start] != Sign::Granule || !steps[start].pure {
+            return;
+        }
+        let register = steps[start].writes & Registers::GENERAL;
+        let mut marked = vec![start];
+        let touches = |&i: &usize| (steps[i].reads | steps[i].kills).meets(register);
+        let readers: Vec<usize> = self
+            .straight(start)
+            .skip(1)
+            .filter(touches)
+            .take(2)
+            .collect();
+        for reader in readers {
+            if steps[reader].ignored && steps[reader].reads.meets(register) {
+                return self.ignore(marked);
+            }
+            let adjusts = steps[reader].pure
+                && steps[reader].reads == register
+                && steps[reader].writes.meets(register);
+            if !adjusts {
+                return;
+            }
+            marked.push(reader);
+        }
     }
 
     /// The second half of a check, for a granule that is partly addressable, and the jump back.

@@ -16,10 +16,11 @@ const SIGNALS: [(&str, &str); 6] = [
     ("c", "SEGV"),
     ("r", "stack-overflow"),
 ];
-const REPORTS: [(&str, &str); 6] = [
+const REPORTS: [(&str, &str); 7] = [
     ("h", "heap-buffer-overflow"),
     ("u", "heap-use-after-free"),
     ("m", "heap-buffer-overflow"),
+    ("w", "heap-buffer-overflow"),
     ("f", "double-free"),
     ("s", "stack-buffer-overflow"),
     ("g", "global-buffer-overflow"),
