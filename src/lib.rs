@@ -1,7 +1,6 @@
 //! Finds why a C or C++ program crashes, and scores methods that do against known root causes.
 //!
 //! Data flows down the list of modules below, and each uses only those above it.
-#![allow(dead_code, unused_variables)] // TEMPORARY: until the layers are joined
 
 mod interrupt;
 

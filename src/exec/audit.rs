@@ -3,6 +3,8 @@
 use std::sync::{Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
+use nix::libc;
+
 use super::Outcome;
 use crate::progress;
 
@@ -120,5 +122,21 @@ pub fn conflict(a: &Outcome, b: &Outcome) -> bool {
         | (_, Outcome::Timeout | Outcome::OutOfMemory) => false,
         (Outcome::Crash(a), Outcome::Crash(b)) => !a.same_bug(b),
         _ => a != b,
+    }
+}
+
+/// What a run does when it makes this system call.
+pub fn describe_call(number: u64) -> String {
+    match number as i64 {
+        libc::SYS_mmap
+        | libc::SYS_munmap
+        | libc::SYS_mremap
+        | libc::SYS_mprotect
+        | libc::SYS_madvise => {
+            "remap memory that they did not map themselves, or allocate a very large block".into()
+        }
+        libc::SYS_alarm | libc::SYS_setitimer | libc::SYS_timer_create => "set a timer".into(),
+        libc::SYS_chdir | libc::SYS_fchdir => "change their working folder".into(),
+        _ => format!("make system call {number}"),
     }
 }

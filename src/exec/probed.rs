@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::audit::{Audit, conflict};
+use super::audit::{Audit, conflict, describe_call};
 use super::plan::Plan;
 use super::server::{Reply, Server, Setup};
 use super::stream::Stream;
@@ -117,7 +117,8 @@ impl<'a> Probed<'a> {
         let due = self.audit.after_run(took, discarded_for.is_some());
         if let Some(call) = discarded_for.filter(|_| self.audit.mostly_discards()) {
             trust.fall_back(format!(
-                "most runs make system call {call}, which a snapshot cannot undo"
+                "most runs {}, which a snapshot cannot undo",
+                describe_call(call)
             ));
         }
         if !due || matches!(outcome, Outcome::Timeout | Outcome::OutOfMemory) {

@@ -5,17 +5,22 @@ use std::fs::{self, File, Metadata, Permissions};
 use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::sync::Once;
+use std::time::{Duration, SystemTime};
 
+use nix::unistd::geteuid;
 use tempfile::TempDir;
 
 /// A larger file is linked to rather than copied, and so cannot be written.
 const LARGEST_COPY: u64 = 16 << 20;
 
+const PREFIX: &str = "rcabench-scratch-";
 const REPORT: &str = ".sanitizer";
 
 pub struct Scratch {
     folder: TempDir,
+    /// Locked for as long as we live, which tells a folder in use from one left by `kill -9`.
+    _claim: File,
     input_path: PathBuf,
     input: File,
     /// The input file's length; `None` if the program may have changed it.
@@ -29,11 +34,15 @@ impl Scratch {
         // In memory where possible, so that inputs never touch the disk.
         let mut builder = tempfile::Builder::new();
         builder
-            .prefix("rcabench-")
+            .prefix(PREFIX)
             .permissions(Permissions::from_mode(0o700));
         let folder = builder
             .tempdir_in("/dev/shm")
             .or_else(|_| builder.tempdir())?;
+        let claim = File::open(folder.path())?;
+        claim.lock_shared()?;
+        static SWEPT: Once = Once::new();
+        SWEPT.call_once(|| folder.path().parent().into_iter().for_each(sweep));
         let input_path = folder.path().join(input_name);
         let input = File::create_new(&input_path)?;
         let borrowed = borrowed
@@ -43,6 +52,7 @@ impl Scratch {
             .collect();
         let mut scratch = Self {
             folder,
+            _claim: claim,
             input_path,
             input,
             length: None,
@@ -133,6 +143,28 @@ impl Scratch {
     }
 }
 
+/// Removes the scratch folders of this user's that nobody holds any more.
+fn sweep(parent: &Path) {
+    // A folder exists for a moment before it is claimed.
+    const SETTLED: Duration = Duration::from_secs(60);
+    for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
+        let Ok(found) = entry.metadata() else {
+            continue;
+        };
+        let ours = entry.file_name().to_string_lossy().starts_with(PREFIX)
+            && found.is_dir()
+            && found.uid() == geteuid().as_raw();
+        let settled = found
+            .modified()
+            .is_ok_and(|time| time.elapsed().is_ok_and(|age| age > SETTLED));
+        if ours && settled && File::open(entry.path()).is_ok_and(|folder| folder.try_lock().is_ok())
+        {
+            // It is only litter; whoever comes next may try again.
+            let _ = remove(&entry.path(), &found);
+        }
+    }
+}
+
 /// A copy is dated 1970, so that any write to it shows.
 fn borrow(source: &Path, path: &Path) -> io::Result<()> {
     if !fs::metadata(source).is_ok_and(|found| found.is_file() && found.len() <= LARGEST_COPY) {
@@ -164,4 +196,31 @@ fn remove(path: &Path, found: &Metadata) -> io::Result<()> {
         }
         fs::remove_dir(path)
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_abandoned_scratch_folders_are_swept() {
+        let parent = tempfile::tempdir().unwrap();
+        let names = [
+            "rcabench-scratch-abandoned",
+            "rcabench-scratch-held",
+            "rcabench-results",
+        ];
+        let folders = names.map(|name| {
+            fs::create_dir(parent.path().join(name)).unwrap();
+            let folder = File::open(parent.path().join(name)).unwrap();
+            folder.set_modified(SystemTime::UNIX_EPOCH).unwrap();
+            folder
+        });
+        folders[1].lock_shared().unwrap();
+        sweep(parent.path());
+        assert_eq!(
+            names.map(|name| parent.path().join(name).exists()),
+            [false, true, true]
+        );
+    }
 }
