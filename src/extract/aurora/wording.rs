@@ -7,6 +7,9 @@ use crate::program::{Address, Program, Site, SiteKind};
 /// Larger numbers are more often masks or addresses than amounts.
 const GREATEST_DECIMAL: u64 = 1_000_000;
 
+/// One wording for values and branches, so that a line does not say it twice.
+const REACHED: &str = "this code ran";
+
 pub fn describe(predicate: Predicate, program: &Program, pointers: Pointers<'_>) -> String {
     match predicate {
         Predicate::Value { site, test } => of_value(test, program.sites()[site as usize], pointers),
@@ -20,7 +23,7 @@ pub fn describe(predicate: Predicate, program: &Program, pointers: Pointers<'_>)
 /// Whether a jump means true or false is the compiler's choice, so a way is named by its line.
 fn of_branch(test: BranchTest, destination: impl Fn(bool) -> Option<u32>) -> String {
     let (taken, always) = match test {
-        BranchTest::Reached => return "this branch ran".to_owned(),
+        BranchTest::Reached => return REACHED.to_owned(),
         BranchTest::OneWay => return "this branch never changed direction".to_owned(),
         BranchTest::BothWays => return "this branch went both ways".to_owned(),
         BranchTest::Went { taken } => (taken, false),
@@ -51,7 +54,7 @@ fn destination(program: &Program, branch: Address, taken: bool) -> Option<u32> {
 
 fn of_value(test: ValueTest, site: Site, pointers: Pointers<'_>) -> String {
     let (extreme, threshold) = match test {
-        ValueTest::Reached => return "this code ran".to_owned(),
+        ValueTest::Reached => return REACHED.to_owned(),
         ValueTest::Flag(flag) => return format!("a test here {}", of_flag(flag)),
         ValueTest::Threshold(extreme, threshold) => (extreme, threshold),
     };
