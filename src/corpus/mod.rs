@@ -4,7 +4,7 @@ mod files;
 
 use std::sync::Arc;
 
-pub use files::{Error, Stored};
+pub use files::Error;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Label {
