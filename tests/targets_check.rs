@@ -3,8 +3,10 @@
 mod targets_fixture;
 
 use std::fs;
+use std::process::Command;
 
-use targets_fixture::{Fixture, MANIFEST, PROGRAM, assert_says};
+use rayon::prelude::*;
+use targets_fixture::{Fixture, MANIFEST, PROGRAM, assert_says, finish};
 
 #[test]
 fn a_sound_target_passes_with_every_seed() {
@@ -133,11 +135,16 @@ fn a_new_target_that_cannot_be_made_leaves_nothing() {
 #[ignore = "downloads sources, and needs cmake, g++, libjpeg-dev and zlib1g-dev"]
 fn every_bundled_target_passes() {
     // With the user's cache, so that other tests and later runs share these builds.
-    let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_rcabench"));
-    let said = targets_fixture::finish(command.args(["target", "check"]), 0);
-    assert!(!said.out.contains("warning"), "{}", said.out);
-    assert_eq!(
-        said.out.matches("seed default no longer crashes").count(),
-        26
-    );
+    let target = |args: &[&str]| {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_rcabench"));
+        finish(command.arg("target").args(args), 0).out
+    };
+    let list = target(&["list"]);
+    assert_eq!(list.lines().count(), 26);
+    // Side by side, because much of each build keeps only one core busy.
+    list.par_lines().for_each(|line| {
+        let said = target(&["check", line.split(' ').next().unwrap()]);
+        assert!(!said.contains("warning"), "{said}");
+        assert_says(&said, "seed default no longer crashes");
+    });
 }

@@ -51,7 +51,7 @@ impl Recipe {
             input_name: self.run.input_name.as_ref().map(Into::into),
             ..Default::default()
         };
-        Ok(Built { command, source })
+        Ok(Built { command })
     }
 
     /// Leaves out the target's id and arguments, so that bugs in one program share its build.

@@ -68,7 +68,6 @@ impl Recipe {
         let root = dir.join("root");
         Ok(Built {
             command: self.command(&root)?,
-            source: root.join(BUILD_DIR),
         })
     }
 

@@ -19,7 +19,6 @@ mod tool;
 mod toolchain;
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 
 pub use catalog::Catalog;
 pub use check::Verdict;
@@ -56,8 +55,6 @@ enum Recipe {
 pub struct Built {
     /// The program and its arguments.
     pub command: exec::Command,
-    /// The folder that holds the sources as they were compiled.
-    pub source: PathBuf,
 }
 
 impl Target {
