@@ -26,4 +26,8 @@ mod report;
 
 mod cli;
 
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub mod fuzzing;
+
 pub use cli::main;

@@ -28,6 +28,8 @@ mod timeout;
 
 use std::io;
 
+#[cfg(feature = "fuzzing")]
+pub use crash::reported_kind;
 pub use crash::{Crash, Outcome};
 pub use executor::Executor;
 pub use options::{Command, Engine, ExecutorKind, Options};
