@@ -125,6 +125,14 @@ impl<'a> Executor<'a> {
         }
     }
 
+    /// The address that the last run, if it crashed on a bad access, tried to reach.
+    pub fn fault_address(&self) -> u64 {
+        match &self.backend {
+            Backend::Probes(probed) => probed.server().fault_address(),
+            Backend::Ptrace(_) => 0,
+        }
+    }
+
     /// How long the last run took.
     pub fn elapsed(&self) -> Duration {
         self.elapsed

@@ -326,6 +326,10 @@ impl<'a> Server<'a> {
             .then(|| self.control().detail_call.get())
     }
 
+    pub fn fault_address(&self) -> u64 {
+        self.control().fault_address.get()
+    }
+
     pub fn counters(&self) -> &[u8] {
         self.recording.counters(&self.shared)
     }

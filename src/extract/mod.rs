@@ -4,8 +4,10 @@
 
 mod aurora;
 mod baselines;
+mod causal;
 mod history;
 mod ochiai;
+mod predicates;
 mod replay;
 mod tally;
 #[cfg(test)]
@@ -30,6 +32,12 @@ pub struct Extraction {
 }
 
 pub const METHODS: &[Extraction] = &[
+    Extraction {
+        name: "Causal",
+        summary: "lines that the fault depends on and whose values tell crashes from passes",
+        needs_corpus: true,
+        rank: causal::rank,
+    },
     Extraction {
         name: "VulnLocFE",
         summary: "branches that crashing runs need and passing runs avoid",

@@ -99,6 +99,8 @@ pub(super) fn after(code: &mut Assembler, analysis: &Analysis, index: usize) {
 
 /// One of the user's instructions, with what a follower needs to know of it.
 pub struct Operation<'a> {
+    /// Operations are numbered from 0 as their blocks are first entered.
+    pub id: u32,
     pub address: Address,
     pub step: Step,
     pub instruction: Instruction,
@@ -109,13 +111,14 @@ pub struct Operation<'a> {
     /// How many bytes it reads and writes at the recorded address.
     pub loads: u64,
     pub stores: u64,
-    /// The name of the function outside the user's code that it calls, if that is fixed.
+    /// The name of the function outside the user's code that it calls, if that is fixed, without
+    /// leading underscores or the marks of a sanitizer, of unlocked streams or of large files.
     pub callee: Option<&'a str>,
 }
 
 /// Hears of everything that a run does in the user's code, in order.
 pub trait Follower<'a> {
-    fn enter(&mut self, block: u32, first: &Operation<'a>);
+    fn enter(&mut self, id: u32, block: &[Operation<'a>]);
     /// `values` are as `operation.recorded` says. The last operation of a crash may not have run.
     fn execute(&mut self, operation: &Operation<'a>, values: &[u64]);
     /// A call with recorded arguments has returned this.
@@ -131,6 +134,7 @@ pub struct Walker<'a> {
     blocks: Vec<Vec<Operation<'a>>>,
     block: usize,
     position: usize,
+    described: u32,
 }
 
 impl<'a> Walker<'a> {
@@ -142,6 +146,7 @@ impl<'a> Walker<'a> {
             blocks: (0..=count).map(|_| Vec::new()).collect(),
             block: count,
             position: 0,
+            described: 0,
         }
     }
 
@@ -175,6 +180,25 @@ impl<'a> Walker<'a> {
         }
     }
 
+    /// The latest operation that the follower has heard of, if it is in the current block.
+    pub fn last(&self) -> Option<&Operation<'a>> {
+        self.blocks[self.block][..self.position].last()
+    }
+
+    /// The operations of the current block that the follower has not heard of.
+    pub fn rest(&self) -> &[Operation<'a>] {
+        &self.blocks[self.block][self.position..]
+    }
+
+    /// Carries on past the stream's end into the block that starts at `address`, if one does.
+    pub fn go_on_at(&mut self, address: Address, follower: &mut impl Follower<'a>) {
+        let blocks = self.program.blocks();
+        if let Ok(id) = blocks.binary_search_by_key(&address, |block| block.instructions[0]) {
+            self.catch_up(follower);
+            self.enter(id as u32, follower);
+        }
+    }
+
     /// Goes through the operations that leave no record, up to the next that does.
     fn catch_up(&mut self, follower: &mut impl Follower<'a>) {
         let rest = self.blocks[self.block][self.position..].iter();
@@ -192,19 +216,19 @@ impl<'a> Walker<'a> {
         let operations = &mut self.blocks[self.block];
         if operations.is_empty() {
             let mut factory = InstructionInfoFactory::new();
+            let numbered = (self.described..).zip(&block.instructions);
             operations.extend(
-                block
-                    .instructions
-                    .iter()
-                    .filter_map(|&at| describe(self.program, at, &mut factory)),
+                numbered.filter_map(|(id, &at)| describe(self.program, id, at, &mut factory)),
             );
+            self.described += operations.len() as u32;
         }
-        follower.enter(id, &operations[0]);
+        follower.enter(id, operations);
     }
 }
 
 fn describe<'a>(
     program: &'a Program,
+    id: u32,
     address: Address,
     factory: &mut InstructionInfoFactory,
 ) -> Option<Operation<'a>> {
@@ -229,8 +253,12 @@ fn describe<'a>(
     } else {
         size
     };
-    let callee = program.callee(address).filter(|_| step.target.is_none());
+    let callee = program
+        .callee(address)
+        .filter(|_| step.target.is_none())
+        .map(undecorated);
     Some(Operation {
+        id,
         address,
         step,
         instruction,
@@ -241,4 +269,12 @@ fn describe<'a>(
         stores,
         callee,
     })
+}
+
+fn undecorated(name: &str) -> &str {
+    let name = name
+        .trim_start_matches("__asan_")
+        .trim_start_matches("__interceptor_")
+        .trim_start_matches('_');
+    name.trim_end_matches("_unlocked").trim_end_matches("64")
 }

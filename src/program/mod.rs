@@ -2,6 +2,7 @@
 
 mod blocks;
 mod code;
+mod control;
 mod elf;
 mod lines;
 mod liveness;
@@ -192,6 +193,19 @@ impl Program {
         analysis
             .callee(&analysis.instruction(index))
             .filter(|_| leaves)
+    }
+
+    /// If `address` is in a sanitizer's check, the user's instruction that follows the check.
+    pub fn after_check(&self, address: Address) -> Option<Address> {
+        let (analysis, index) = self.locate(address)?;
+        let code = &analysis.code;
+        let next = code.steps[index]
+            .ignored
+            .then(|| control::after_check(code, index))??;
+        Some(Address {
+            offset: code.steps[next].address,
+            ..address
+        })
     }
 
     /// The module's code, and the instruction's index in it.

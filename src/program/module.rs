@@ -1,5 +1,6 @@
 //! One executable or shared library, analysed.
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
@@ -10,7 +11,7 @@ use super::code::{self, Code};
 use super::elf::{Elf, Symbol, Unreadable};
 use super::lines::{Lines, SourceLine};
 use super::registers::Registers;
-use super::{Error, liveness, sanitizer};
+use super::{Error, control, liveness, sanitizer};
 
 /// Every part of a module must be within 2 GB of its copy.
 const LARGEST_SPAN: u64 = 1 << 30;
@@ -40,6 +41,11 @@ impl Analysis {
 
     pub fn live_after(&self, index: usize) -> Registers {
         liveness::live_after(&self.code, &self.live, index)
+    }
+
+    /// Where the ways of each branch meet again, in the function that holds this instruction.
+    pub fn joins_around(&self, index: usize) -> HashMap<usize, usize> {
+        control::joins(&self.code, self.code.function_of(index))
     }
 
     /// The name of the function that the instruction calls or jumps to.

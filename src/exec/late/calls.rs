@@ -23,7 +23,7 @@ pub enum File {
 }
 
 pub struct Call<'a> {
-    /// Without the decoration of a sanitizer, fortification or large files. `None` if indirect.
+    /// `None` if indirect.
     pub name: Option<&'a str>,
     values: [u64; 4],
     lengths: [Option<Length>; 4],
@@ -31,20 +31,13 @@ pub struct Call<'a> {
 
 impl<'a> Call<'a> {
     pub fn new(operation: &Operation<'a>, values: &[u64], tracker: &Tracker) -> Self {
-        let plain = |name: &'a str| {
-            let name = name
-                .trim_start_matches("__asan_")
-                .trim_start_matches("__interceptor_")
-                .trim_start_matches('_');
-            name.trim_end_matches("_unlocked").trim_end_matches("64")
-        };
         let argument = |register: Register| {
             tracker
                 .get(register)
                 .filter(|_| tracker.set.meets(Registers::of(register)))
         };
         Self {
-            name: operation.callee.map(plain),
+            name: operation.callee,
             values: std::array::from_fn(|n| values[n]),
             lengths: ARGUMENTS.map(argument),
         }

@@ -332,17 +332,17 @@ impl<'a> Tracker<'a> {
 }
 
 impl<'a> Follower<'a> for Tracker<'a> {
-    fn enter(&mut self, block: u32, first: &Operation<'a>) {
+    fn enter(&mut self, id: u32, block: &[Operation<'a>]) {
         // A call that has come here is the user's own, or calls back.
         self.finished |=
             self.call.take().is_some_and(|call| call.name.is_some()) && self.file != File::Unopened;
-        let is_new = !std::mem::replace(&mut self.entered[block as usize], true);
+        let is_new = !std::mem::replace(&mut self.entered[id as usize], true);
         // A block that is fitted to the input but has not been given it yet cannot be resized.
         let settled = self.unknown.is_empty()
             && self.file == File::Closed
             && self.blocks.iter().all(|&(.., room)| room != Room::Fitted);
         if is_new && settled && !self.finished {
-            self.point = self.point_at(first).or(self.point.take());
+            self.point = self.point_at(&block[0]).or(self.point.take());
         }
     }
 

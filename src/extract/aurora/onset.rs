@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::predicate::Predicate;
 use crate::corpus::Label;
 use crate::exec::{Error, Executor, Outcome};
+use crate::extract::predicates::Predicate;
 use crate::extract::replay::{Observer, Replay};
 use crate::extract::values::Pointers;
 use crate::probe::{Probes, Sighting, Watched};

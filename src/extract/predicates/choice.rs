@@ -1,4 +1,4 @@
-//! The predicates that AuroraFE considers at an instruction, and the choice among them.
+//! The predicates considered at an instruction, and the choice among them.
 
 use super::Finding;
 use crate::extract::tally::Tally;

@@ -1,0 +1,249 @@
+//! Building the dependence graph from a run's operations.
+
+use std::collections::HashMap;
+
+use iced_x86::Register;
+
+use super::graph::{Graph, Link, Node};
+use super::library::Call;
+use super::memory::{Heap, Memory};
+use super::shape::{SLOTS, Shape, Shapes, slots};
+use crate::probe::{Follower, Operation, Recorded};
+use crate::program::{Flow, Program, Registers};
+
+/// A call under way.
+#[derive(Default)]
+struct Frame {
+    call: Node,
+    /// An address in the frame, once one is known. After a longjmp it tells which frames are gone.
+    stack: Option<u64>,
+    /// The values of rbp and rsp, as last seen.
+    bases: [u64; 2],
+    /// The branches whose ways have not met again, each with the place where they will.
+    branches: Vec<(Option<u64>, Node)>,
+}
+
+pub struct Builder<'a> {
+    pub graph: Graph,
+    pub shapes: Shapes<'a>,
+    pub(super) registers: [Node; SLOTS],
+    pub(super) memory: Memory,
+    pub(super) heap: Heap,
+    /// A call that has not yet returned or turned out to be to the user's code.
+    pub(super) call: Option<Call<'a>>,
+    /// The slots written since the last call, which alone can hold its arguments.
+    pub(super) fresh: u64,
+    frame: Frame,
+    callers: Vec<Frame>,
+    /// The latest node, and the latest that was a call or a jump.
+    pub last: Node,
+    transfer: Node,
+    /// The addressing register that the latest operation overwrote, and what it held.
+    replaced: Option<(usize, Node)>,
+}
+
+impl<'a> Builder<'a> {
+    pub fn new(program: &'a Program) -> Self {
+        Self {
+            graph: Graph::new(),
+            shapes: Shapes::new(program),
+            registers: [0; SLOTS],
+            memory: Memory::default(),
+            heap: Heap::default(),
+            call: None,
+            fresh: 0,
+            frame: Frame::default(),
+            callers: Vec::new(),
+            last: 0,
+            transfer: 0,
+            replaced: None,
+        }
+    }
+
+    pub(super) fn link_slots(&mut self, set: u64, link: Link) {
+        slots(set).for_each(|slot| self.graph.link(self.registers[slot], link));
+    }
+
+    pub(super) fn link_memory(&mut self, address: u64, size: u64, link: Link) {
+        self.memory.range(address, size, |writers| {
+            writers
+                .iter()
+                .for_each(|&writer| self.graph.link(writer, link))
+        });
+    }
+
+    /// Makes a node, which also depends on whatever made its code run.
+    pub(super) fn close(&mut self, instruction: u32) -> Node {
+        match self.frame.branches.last() {
+            Some(&(_, branch)) => self.graph.link(branch, Link::Controlled),
+            None => self.graph.link(self.frame.call, Link::Called),
+        }
+        self.last = self.graph.close(instruction);
+        self.last
+    }
+
+    /// The node that an operation which means nothing by itself hands on.
+    fn hand_on(&mut self, shape: &Shape, operation: &Operation, address: u64) -> Node {
+        let mut node = slots(shape.values)
+            .next()
+            .map_or(0, |slot| self.registers[slot]);
+        self.memory
+            .range(address, operation.loads.min(1), |writers| node = writers[0]);
+        node
+    }
+
+    fn leave(&mut self, return_slot: u64) {
+        let mut first = true;
+        while self.frame.stack.map_or(first, |stack| stack <= return_slot) {
+            let Some(caller) = self.callers.pop() else {
+                return self.frame = Frame::default();
+            };
+            (self.frame, first) = (caller, false);
+        }
+    }
+
+    /// The address of an operand on the stack, for an operation that never got to record it.
+    pub fn stack_address(&self, operation: &Operation) -> Option<u64> {
+        let base = self.frame.bases[base_of(operation)?];
+        (base != 0).then(|| base.wrapping_add(operation.instruction.memory_displacement64()))
+    }
+
+    /// A node for a fault in this operation. A bad access is the fault of its address alone.
+    pub fn fault(&mut self, operation: &Operation, is_access: bool) -> Node {
+        let shape = self.shapes.all[operation.id as usize];
+        let mut registers = self.registers;
+        // If the operation has been executed, it may have replaced the register with its address.
+        if let Some((slot, before)) = self
+            .replaced
+            .filter(|_| self.graph.instruction(self.last) == operation.id)
+        {
+            registers[slot] = before;
+        }
+        match is_access {
+            true => slots(shape.addressing)
+                .for_each(|slot| self.graph.link(registers[slot], Link::Copied)),
+            false => self.graph.link(self.last, Link::Copied),
+        }
+        self.close(operation.id)
+    }
+
+    /// A node for the same fault that also depends on the heap block it is in or beside.
+    pub fn with_heap_block(&mut self, fault: Node, address: u64) -> Node {
+        self.graph.link(fault, Link::Copied);
+        self.heap
+            .blame(address)
+            .into_iter()
+            .for_each(|(node, link)| self.graph.link(node, link));
+        self.graph.close(self.graph.instruction(fault))
+    }
+
+    /// The calls under way that are under way many times over.
+    pub fn recursion(&self) -> Vec<Node> {
+        const MANY: usize = 8;
+        let calls = || {
+            self.callers
+                .iter()
+                .map(|frame| frame.call)
+                .filter(|&call| call != 0)
+        };
+        let mut counts: HashMap<u32, usize> = HashMap::new();
+        calls().for_each(|call| *counts.entry(self.graph.instruction(call)).or_default() += 1);
+        calls()
+            .filter(|&call| counts[&self.graph.instruction(call)] >= MANY)
+            .collect()
+    }
+}
+
+fn base_of(operation: &Operation) -> Option<usize> {
+    let instruction = &operation.instruction;
+    let base = [Register::RBP, Register::RSP]
+        .iter()
+        .position(|&base| base == instruction.memory_base());
+    base.filter(|_| instruction.memory_index() == Register::None)
+}
+
+impl<'a> Follower<'a> for Builder<'a> {
+    fn enter(&mut self, _: u32, block: &[Operation<'a>]) {
+        let first = &block[0];
+        if first.id as usize == self.shapes.all.len() {
+            self.shapes.learn(block);
+        }
+        self.call = None;
+        if first.step.is_entry {
+            let frame = Frame {
+                call: self.transfer,
+                ..Frame::default()
+            };
+            self.callers.push(std::mem::replace(&mut self.frame, frame));
+        }
+        let branches = &mut self.frame.branches;
+        if let Some(met) = branches
+            .iter()
+            .position(|&(join, _)| join == Some(first.address.offset))
+        {
+            branches.truncate(met);
+        }
+    }
+
+    fn execute(&mut self, operation: &Operation<'a>, values: &[u64]) {
+        let (shape, address) = (self.shapes.all[operation.id as usize], values[0]);
+        if operation.recorded == Recorded::Arguments {
+            self.transfer = self.begin_call(operation, &shape, values);
+            return;
+        }
+        if let Some(base) = base_of(operation).filter(|_| operation.recorded == Recorded::Address) {
+            self.frame.bases[base] =
+                address.wrapping_sub(operation.instruction.memory_displacement64());
+        }
+        let node = match operation.step.flow {
+            Flow::Return => return self.leave(address),
+            _ if shape.transparent => {
+                if operation.instruction.is_stack_instruction() {
+                    self.frame.stack.get_or_insert(address);
+                }
+                self.hand_on(&shape, operation, address)
+            }
+            // Such as making room on the stack, or taking the frame's address.
+            Flow::Next
+                if shape.values | shape.addressing == 0
+                    && operation.step.reads == Registers::STACK_POINTER
+                    && operation.recorded == Recorded::Nothing =>
+            {
+                0
+            }
+            _ => {
+                self.link_slots(shape.values, shape.link);
+                self.link_slots(shape.addressing, Link::Addressed);
+                self.link_memory(address, operation.loads, shape.link);
+                self.close(operation.id)
+            }
+        };
+        self.replaced = slots(shape.writes & shape.addressing)
+            .next()
+            .map(|slot| (slot, self.registers[slot]));
+        slots(shape.writes).for_each(|slot| self.registers[slot] = node);
+        self.memory.write(address, operation.stores, node);
+        self.fresh |= shape.writes;
+        if operation.step.flow != Flow::Next {
+            self.transfer = node;
+        }
+        if shape.origin.is_branch {
+            // A loop's test takes the place of its last round's, which it has an edge to.
+            let branches = &mut self.frame.branches;
+            if let Some(earlier) = branches.iter().position(|&(join, _)| join == shape.join) {
+                branches.truncate(earlier);
+            }
+            branches.push((shape.join, node));
+        }
+    }
+
+    fn returned(&mut self, result: u64) {
+        if let Some(call) = self.call.take() {
+            self.end_call(&call, result);
+        }
+    }
+
+    fn has_finished(&self) -> bool {
+        false
+    }
+}
