@@ -77,12 +77,15 @@ bool descriptors_emulate(const struct call *call, long *result) {
   return true;
 }
 
-void descriptors_restore(void) {
+/* False if the run opened so many that some may lie among or above our own. */
+bool descriptors_restore(void) {
+  if (SYS(close, FIRST_OWN_DESCRIPTOR - 1) == 0) return false;
   gate(CLOSE_RANGE, first_free_descriptor, FIRST_OWN_DESCRIPTOR - 1, 0, 0, 0, 0);
-  if (!disturbed && !has_gaps) return;
+  if (!disturbed && !has_gaps) return true;
   disturbed = false;
   for (int n = 0; n < first_free_descriptor; n++) {
     if (saved[n].open) SYS(dup3, copy_of(n), n, saved[n].close_on_exec ? O_CLOEXEC : 0);
     else SYS(close, n);
   }
+  return true;
 }

@@ -56,6 +56,8 @@ static bool holds_reference(const struct place *place, ucontext_t *context) {
     memcpy(&number, peek((uintptr_t)number_in(place, context), place->size), place->size);
     return number == settings.input_size + place->offset;
   }
+  /* A string that starts before the copy must not run on into it. */
+  if (place->kind == PLACE_UNCHECKED_COPY && *peek(place->address - 1, 1)) return false;
   const char *bytes = peek(place->address, settings.input_size);
   for (size_t i = 0; i < settings.input_size; i++)
     if (bytes[i] != (char)(i % 251 + 1)) return false;

@@ -59,6 +59,7 @@ struct control {
 
   /* Set by the runtime. */
   uint64_t event, status, notes, detail_call;
+  uint64_t ending; /* The event that a child leaves for the server to post, with `status`. */
   uint64_t child, child_cpu_ns; /* The process that runs inputs, and its clock as a run begins. */
   uint64_t stream_bytes;
   uint64_t fault, detail, fault_address, frame_count;

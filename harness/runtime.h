@@ -126,7 +126,7 @@ extern int first_free_descriptor;
 enum { FIRST_OWN_DESCRIPTOR = 512 };
 void descriptors_save(bool keep_copies);
 bool descriptors_emulate(const struct call *call, long *result);
-void descriptors_restore(void);
+bool descriptors_restore(void);
 void descriptors_rewind(void);
 
 /* mappings.c */

@@ -5,6 +5,7 @@
  * own runs; otherwise it exits, and the server reports for it and forks the next.
  *
  * The server never writes to the program's memory: its children read pristine pages from it. */
+#include <fcntl.h>
 #include <limits.h>
 #include <linux/futex.h>
 #include <sys/prctl.h>
@@ -19,6 +20,7 @@ enum { CONTEXT_SIZE = offsetof(ucontext_t, uc_sigmask) + 8, SOFTWARE_AT = 464, X
 static ucontext_t start_context;
 static char start_vectors[16 << 10] __attribute__((aligned(64)));
 static char own_stack[64 << 10] __attribute__((aligned(16)));
+static long runner; /* The child that runs inputs, as opposed to one that the program forks. */
 static bool can_restore;
 static int flushing;
 
@@ -60,8 +62,11 @@ void fail(const char *what, long error) {
   for (; what[n]; n++) control->text[n] = what[n];
   control->text[n] = 0;
   control->status = -error;
-  control->event = EVENT_FAILED;
-  hand_over();
+  control->ending = EVENT_FAILED;
+  if (!runner) {
+    control->event = EVENT_FAILED;
+    hand_over();
+  }
   for (;;) SYS(exit_group, 1);
 }
 
@@ -81,14 +86,27 @@ static void restore_and_run(void) {
   if (!snapshot_restore()) SYS(exit_group, 0);
   crash_forget();
   flushing = 0;
+  control->ending = 0;
   post(EVENT_ENDED);
   begin_run();
 }
 
+/* For a process that the program forked: its parent must see the death that it would have. */
+static NORETURN void die_as_reported(void) {
+  const struct action by_default = {0};
+  const uint64_t none = 0;
+  int signal = control->fault == FAULT_SIGNAL || control->fault == FAULT_STACK_OVERFLOW ? control->detail : SIGABRT;
+  SYS(rt_sigaction, signal, &by_default, 0, 8);
+  SYS(rt_sigprocmask, SIG_SETMASK, &none, 0, 8);
+  SYS(kill, SYS(getpid, 0), signal);
+  for (;;) SYS(exit_group, 1);
+}
+
 /* `status` is as wait(2) gives it. */
 void end_run(enum event event, long status) {
+  if (runner && !can_restore && SYS(getpid, 0) != runner) die_as_reported();
   control->status = status;
-  control->event = event;
+  control->ending = event;
   if (can_restore && event == EVENT_ENDED) call_on_stack(restore_and_run, own_stack + sizeof own_stack);
   for (;;) SYS(exit_group, WEXITSTATUS(status));
 }
@@ -97,20 +115,56 @@ static NORETURN void become_child(long server, const struct action *on_sigchld) 
   SYS(prctl, PR_SET_PDEATHSIG, SIGKILL);
   if (SYS(getppid, 0) != server) SYS(exit_group, 1);
   SYS(setpgid, 0, 0);
+  runner = SYS(getpid, 0);
   SYS(rt_sigaction, SIGCHLD, on_sigchld, 0, 8);
   can_restore = settings.snapshots;
   if (can_restore) pages_attach(server);
   begin_run();
 }
 
+static const uint64_t orders = SIGNAL_BIT(SIGTERM) | SIGNAL_BIT(SIGHUP);
+
 /* Waits for the child to end (SIGCHLD), or to be told to end it (SIGTERM) or both of us (SIGHUP). */
 static int await_signal(long child) {
-  const uint64_t awaited = SIGNAL_BIT(SIGCHLD) | SIGNAL_BIT(SIGTERM) | SIGNAL_BIT(SIGHUP);
+  const uint64_t awaited = orders | SIGNAL_BIT(SIGCHLD);
   for (;;) {
-    long signal = SYS(rt_sigtimedwait, &awaited, 0, 0, 8);
-    siginfo_t ended = {0};
-    if (signal == SIGCHLD) SYS(waitid, P_PID, child, &ended, WEXITED | WNOHANG | WNOWAIT);
-    if (signal > 0 && (signal != SIGCHLD || ended.si_pid)) return signal;
+    siginfo_t sent = {0}, ended = {0};
+    long signal = SYS(rt_sigtimedwait, &awaited, &sent, 0, 8);
+    if (signal == SIGCHLD) {
+      SYS(waitid, P_PID, child, &ended, WEXITED | WNOHANG | WNOWAIT);
+      if (ended.si_pid) return signal;
+    } else if (signal > 0 && sent.si_pid == child) {
+      /* The program asked for its id before the server started, and means itself. */
+      SYS(kill, child, signal);
+    } else if (signal > 0) {
+      return signal;
+    }
+  }
+}
+
+/* One thread can end a run while rcabench is still reading what another has streamed. Gives
+ * SIGCHLD once the turn is ours to give, or an order that came first. */
+static int await_own_turn(void) {
+  const struct timespec moment = {0, 1000000};
+  while (__atomic_load_n(&control->turn, __ATOMIC_ACQUIRE) != TURN_PROGRAM) {
+    long signal = SYS(rt_sigtimedwait, &orders, 0, &moment, 8);
+    if (signal > 0) return signal;
+  }
+  return SIGCHLD;
+}
+
+/* Processes that the program left behind become our children, even if they left its group. */
+static void end_orphans(void) {
+  for (long found; (found = SYS(wait4, -1, 0, WNOHANG | __WALL)) >= 0;) {
+    char list[16] = {0};
+    long orphan = 0;
+    if (found) continue;
+    long file = SYS(open, "/proc/thread-self/children", O_RDONLY);
+    SYS(read, file, list, sizeof list - 1);
+    SYS(close, file);
+    for (const char *digit = list; *digit >= '0' && *digit <= '9'; digit++) orphan = orphan * 10 + *digit - '0';
+    if (!orphan || SYS(kill, orphan, SIGKILL) < 0) return;
+    SYS(wait4, orphan, 0, __WALL);
   }
 }
 
@@ -120,15 +174,16 @@ static void supervise(long child) {
   SYS(kill, child, SIGKILL);
   SYS(kill, -child, SIGKILL);
   SYS(wait4, child, &status, 0);
-  control->child_cpu_ns = 0;
+  end_orphans();
+  uint64_t ending = control->ending;
+  control->ending = control->child_cpu_ns = 0;
+  if (signal == SIGCHLD) signal = await_own_turn();
   if (signal == SIGHUP) SYS(exit_group, 0);
+  if (!ending) control->status = status;
+  post(ending ? ending : EVENT_ENDED);
   if (signal == SIGTERM) {
-    post(EVENT_ENDED);
     __atomic_add_fetch(&control->cancellations, 1, __ATOMIC_RELEASE);
     SYS(futex, &control->cancellations, FUTEX_WAKE, INT_MAX);
-  } else if (control->event != EVENT_FAILED) {
-    if (control->event != EVENT_ENDED && control->event != EVENT_NEEDS_FORK) control->status = status;
-    post(control->event == EVENT_NEEDS_FORK ? EVENT_NEEDS_FORK : EVENT_ENDED);
   }
 }
 
@@ -140,6 +195,7 @@ static void run_server(void) {
   if (settings.snapshots) snapshot_take();
   SYS(rt_sigaction, SIGCHLD, &by_default, &on_sigchld, 8);
   SYS(prctl, PR_SET_PDEATHSIG, SIGHUP);
+  SYS(prctl, PR_SET_CHILD_SUBREAPER, 1);
   post(EVENT_READY);
   for (;;) {
     long child = must(SYS(clone, SIGCHLD), "fork");

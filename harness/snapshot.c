@@ -125,8 +125,7 @@ void snapshot_on_call(const struct call *call, ucontext_t *context) {
 
 /* False if the process must be discarded. */
 bool snapshot_restore(void) {
-  if (discarded || !signals_restore()) return false;
-  descriptors_restore();
+  if (discarded || !signals_restore() || !descriptors_restore()) return false;
   mappings_drop();
   if (!pages_learn()) return false;
   mappings_close_windows();

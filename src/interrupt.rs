@@ -4,7 +4,7 @@ use std::io;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock};
 
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::consts::{SIGINT, SIGTERM};
 
 /// The exit status of an interrupted command.
 pub const EXIT_STATUS: u8 = 130;
@@ -20,7 +20,8 @@ pub fn install() -> io::Result<()> {
         EXIT_STATUS.into(),
         REQUESTED.clone(),
     )?;
-    for signal in [SIGINT, SIGTERM, SIGHUP] {
+    // SIGHUP is left as it came, so that `nohup` works.
+    for signal in [SIGINT, SIGTERM] {
         signal_hook::flag::register(signal, REQUESTED.clone())?;
     }
     Ok(())

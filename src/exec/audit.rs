@@ -1,5 +1,6 @@
 //! Deciding whether snapshots can be trusted. Wrong labels are worse than slow ones.
 
+use std::sync::atomic::AtomicBool;
 use std::sync::{Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -18,6 +19,9 @@ const ONE_IN: u32 = 50;
 pub struct Trust {
     fork_reason: OnceLock<String>,
     doubted_since: Mutex<Option<Instant>>,
+    /// Whether snapshots, or only late ones, have been caught giving wrong results.
+    pub caught: AtomicBool,
+    pub caught_late: AtomicBool,
 }
 
 impl Trust {
@@ -39,13 +43,6 @@ impl Trust {
             .lock()
             .unwrap_or_else(PoisonError::into_inner);
         *since = Some(since.map_or(time, |earlier| earlier.min(time)));
-    }
-
-    pub fn is_doubted(&self) -> bool {
-        self.doubted_since
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .is_some()
     }
 
     pub fn take_doubt(&self) -> Option<Instant> {
@@ -111,7 +108,7 @@ impl Audit {
     /// each process. Says whether there are too many even so.
     pub fn too_many_oddities(&mut self) -> bool {
         self.oddities += 1;
-        self.oddities >= 3 && 50 * self.oddities > self.checks
+        self.oddities >= 3 && 100 * self.oddities > self.checks
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::probed::Probed;
+use super::probed::{Probed, Verdict};
 use super::ptrace::Tracer;
 use super::stream::Stream;
 use super::timeout::Timeout;
@@ -79,12 +79,14 @@ impl<'a> Executor<'a> {
             self.timeout
                 .after_retry(outcome == Outcome::Timeout, self.elapsed);
         }
-        if let Backend::Probes(probed) = &mut self.backend
-            && !probed.audit(input, &outcome, self.elapsed, self.timeout.patient())?
-        {
-            outcome = self.attempt(input, self.timeout.patient(), &mut stream)?;
+        let Backend::Probes(probed) = &mut self.backend else {
+            return Ok(outcome);
+        };
+        match probed.audit(input, &outcome, self.elapsed, self.timeout.patient())? {
+            Verdict::Stands => Ok(outcome),
+            Verdict::Corrected(outcome) => Ok(outcome),
+            Verdict::RunAgain => self.attempt(input, self.timeout.patient(), &mut stream),
         }
-        Ok(outcome)
     }
 
     fn attempt(

@@ -61,6 +61,9 @@ impl Launcher {
             .unwrap_or("input".as_ref());
         let mut scratch =
             Scratch::new(name, &self.borrowed).doing("make a scratch folder (set TMPDIR)")?;
+        if !self.input_is_named() {
+            scratch.hide_input().doing("make the input file")?;
+        }
         set_input(&mut scratch, input)?;
         Ok(scratch)
     }

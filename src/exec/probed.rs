@@ -2,6 +2,7 @@
 //! otherwise, and the fork server once snapshots cannot be trusted.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use super::audit::{Audit, conflict, describe_call};
@@ -10,6 +11,15 @@ use super::server::{Reply, Server, Setup};
 use super::stream::Stream;
 use super::{Error, ExecutorKind, Outcome, Subject};
 use crate::probe::Probes;
+use crate::progress;
+
+/// What comparing a run with the fork server has shown.
+pub enum Verdict {
+    Stands,
+    Corrected(Outcome),
+    /// Its server is no longer trusted.
+    RunAgain,
+}
 
 pub struct Probed<'a> {
     subject: &'a Subject,
@@ -27,9 +37,10 @@ impl<'a> Probed<'a> {
     pub fn new(subject: &'a Subject, probes: &Probes) -> Result<Self, Error> {
         // Values and streams from before a late point would be the reference input's.
         let suits = matches!(probes, Probes::Coverage | Probes::Path | Probes::Blocks);
-        let late = (suits && wants_snapshots(subject))
-            .then(|| subject.late_point())
-            .flatten();
+        let late =
+            (suits && wants_snapshots(subject) && !subject.trust().caught_late.load(Relaxed))
+                .then(|| subject.late_point())
+                .flatten();
         let plan = subject.plan(probes)?;
         let late = late.and_then(|point| {
             Server::start(
@@ -81,10 +92,13 @@ impl<'a> Probed<'a> {
     fn choose_server(&mut self, input: &[u8]) -> Result<(), Error> {
         let trust = self.subject.trust();
         if self.server.takes_snapshots() && trust.fork_reason().is_some() {
-            if trust.is_doubted() {
-                trust.doubt(self.audit.last_agreement);
-            }
+            self.own_up();
             (self.other, self.referee) = (None, None);
+            self.server = start(self.subject, &self.plan)?;
+        }
+        if trust.caught_late.load(Relaxed) && self.has_late() {
+            self.own_up();
+            self.other = None;
             self.server = start(self.subject, &self.plan)?;
         }
         let late_would_do = self
@@ -101,16 +115,31 @@ impl<'a> Probed<'a> {
         Ok(())
     }
 
-    /// Now and then, compares the last run with the fork server. False if it must be made again.
+    fn has_late(&self) -> bool {
+        self.server.is_late() || self.other.as_ref().is_some_and(Server::is_late)
+    }
+
+    /// If any executor has caught out the kind of snapshot that this one uses, casts doubt on
+    /// this one's results too.
+    fn own_up(&self) {
+        let trust = self.subject.trust();
+        if trust.caught_late.load(Relaxed) && self.has_late() {
+            trust.doubt(self.audit.started);
+        } else if trust.caught.load(Relaxed) && self.server.takes_snapshots() {
+            trust.doubt(self.audit.last_agreement);
+        }
+    }
+
+    /// Now and then, compares the last run with the fork server.
     pub fn audit(
         &mut self,
         input: &[u8],
         outcome: &Outcome,
         took: Duration,
         limit: Duration,
-    ) -> Result<bool, Error> {
+    ) -> Result<Verdict, Error> {
         if !self.server.takes_snapshots() || self.subject.options().executor != ExecutorKind::Auto {
-            return Ok(true);
+            return Ok(Verdict::Stands);
         }
         let trust = self.subject.trust();
         let discarded_for = self.server.discarded_for();
@@ -122,7 +151,7 @@ impl<'a> Probed<'a> {
             ));
         }
         if !due || matches!(outcome, Outcome::Timeout | Outcome::OutOfMemory) {
-            return Ok(true);
+            return Ok(Verdict::Stands);
         }
         let start = Instant::now();
         let forked = self.ask_referee(input, limit)?;
@@ -131,18 +160,35 @@ impl<'a> Probed<'a> {
             !conflict(outcome, &forked) || conflict(&forked, &self.ask_referee(input, limit)?);
         self.audit.after_check(start.elapsed(), agreed);
         if agreed {
-            return Ok(true);
+            return Ok(Verdict::Stands);
         }
         self.server.discard_child();
         let afresh = self.run(input, limit, &mut Stream::new(&mut |_| {}))?;
         if conflict(outcome, &afresh) {
-            trust.doubt(self.audit.last_agreement);
+            trust.caught.store(true, Relaxed);
             trust.fall_back("one run changed the result of a later one under snapshots".into());
+        } else if self.server.is_late() && !conflict(&forked, &self.run_early(input, limit)?) {
+            trust.caught_late.store(true, Relaxed);
+            progress::warn(
+                "starting runs after the input is read changed a result, so they now start before",
+            );
         } else if self.audit.too_many_oddities() {
+            trust.caught.store(true, Relaxed);
             trust.doubt(self.audit.started);
             trust.fall_back("results under snapshots differ from those of fresh processes".into());
+        } else {
+            return Ok(Verdict::Corrected(forked));
         }
-        Ok(trust.fork_reason().is_none())
+        Ok(Verdict::RunAgain)
+    }
+
+    fn run_early(&self, input: &[u8], limit: Duration) -> Result<Outcome, Error> {
+        Ok(
+            match start(self.subject, &self.plan)?.run(input, limit, &mut |_| {})? {
+                Reply::Ended(outcome) | Reply::Lost(outcome) => outcome,
+                Reply::NeedsFork(_) => Outcome::Timeout,
+            },
+        )
     }
 
     fn ask_referee(&mut self, input: &[u8], limit: Duration) -> Result<Outcome, Error> {
@@ -158,6 +204,12 @@ impl<'a> Probed<'a> {
         };
         self.referee = Some(referee);
         Ok(outcome)
+    }
+}
+
+impl Drop for Probed<'_> {
+    fn drop(&mut self) {
+        self.own_up();
     }
 }
 

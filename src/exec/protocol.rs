@@ -64,6 +64,7 @@ pub struct Control {
     pub status: Field,
     pub notes: Field,
     pub detail_call: Field,
+    ending: Field,
     pub child: Field,
     pub child_cpu_ns: Field,
     pub stream_bytes: Field,

@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::fs::{self, File, Metadata, Permissions};
 use std::io;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::sync::Once;
@@ -62,6 +63,13 @@ impl Scratch {
         Ok(scratch)
     }
 
+    /// Takes the input out of the folder, for a program that gets it on standard input. A server
+    /// keeps that open, so the file must never be replaced.
+    pub fn hide_input(&mut self) -> io::Result<()> {
+        let unnamed = format!("/proc/self/fd/{}", self.input.as_raw_fd());
+        fs::remove_file(std::mem::replace(&mut self.input_path, unnamed.into()))
+    }
+
     pub fn path(&self) -> &Path {
         self.folder.path()
     }
@@ -104,11 +112,10 @@ impl Scratch {
     pub fn restore(&mut self) -> io::Result<()> {
         self.length = None;
         let input = self.input.metadata()?;
-        let mut has_input = false;
+        let mut has_input = !self.input_path.starts_with(self.path());
         let mut missing: Vec<&PathBuf> = self.borrowed.iter().collect();
-        let entries = fs::read_dir(self.path())
-            .or_else(|_| open_up(self.path()).and(fs::read_dir(self.path())));
-        for entry in entries? {
+        open_up(self.path())?;
+        for entry in fs::read_dir(self.path())? {
             let entry = entry?;
             let (path, found) = (entry.path(), entry.metadata()?);
             let borrowed = missing

@@ -297,6 +297,8 @@ impl<'a> Server<'a> {
     fn outcome(&mut self) -> Outcome {
         let control = self.shared.control();
         let kind = match control.fault.get() {
+            // A process that the program forked may have crashed, but the program has succeeded.
+            _ if control.status.get() == 0 => return Outcome::Pass(0),
             wire::FAULT_SIGNAL => signal_kind(control.detail.get() as i32),
             wire::FAULT_STACK_OVERFLOW => STACK_OVERFLOW.into(),
             wire::FAULT_ACCESS => access_kind(control.detail.get() as u8).into(),

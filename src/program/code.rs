@@ -145,7 +145,8 @@ impl Code {
             .collect();
         constants.sort_unstable();
         constants.dedup();
-        let mut cases = Vec::new();
+        let last = &self.steps[function.steps.end - 1];
+        let (mut cases, end) = (Vec::new(), last.address + u64::from(last.length));
         for (n, &table) in constants.iter().enumerate() {
             // Offsets read on into the next table would be taken from the wrong base.
             let room = constants
@@ -153,12 +154,11 @@ impl Code {
                 .map_or(usize::MAX, |next| (next - table) as usize);
             let offsets = elf.bytes_at(table).as_chunks().0.iter().take(room / 4);
             let from_table = |offset: &[u8; 4]| i64::from(i32::from_le_bytes(*offset));
-            cases.extend(offsets.map_while(|o| own(table.wrapping_add_signed(from_table(o)))));
-            cases.extend(
-                (table..)
-                    .step_by(8)
-                    .map_while(|at| own(elf.pointer_at(at)?)),
-            );
+            let offsets = offsets.map(|offset| table.wrapping_add_signed(from_table(offset)));
+            let pointers = (table..).step_by(8).map_while(|at| elf.pointer_at(at));
+            // Cases that cannot occur may point just past the function.
+            cases.extend(offsets.filter(|&address| address != end).map_while(own));
+            cases.extend(pointers.filter(|&address| address != end).map_while(own));
             cases.extend(own(table));
         }
         cases.sort_unstable();
@@ -312,6 +312,9 @@ fn describe(instruction: &Instruction, factory: &mut InstructionInfoFactory) -> 
             && instruction.op_register(instruction.op_count() - 1) == Register::CL
             && !matches!(instruction.mnemonic(), Mnemonic::Cmp | Mnemonic::Test);
     let mut kills = if by_count { Registers::NONE } else { writes };
+    if instruction.mnemonic() == Mnemonic::Syscall {
+        reads |= Registers::of(Register::R10);
+    }
     let mut pure = flow == Flow::Next;
     for used in info.used_registers() {
         let register = Registers::of(used.register());

@@ -67,9 +67,9 @@ fn arity_if_shallow(name: &str) -> Option<usize> {
         | "Znwm"
         | "Znam" => 1,
         "strcmp" | "strcpy" | "strchr" | "strrchr" | "strstr" | "strspn" | "strcspn"
-        | "strpbrk" | "strtod" | "strcasecmp" | "realloc" | "gettimeofday" | "clock_gettime"
+        | "strpbrk" | "strtod" | "strcasecmp" | "gettimeofday" | "clock_gettime"
         | "pthread_mutex_init" => 2,
-        "memset" | "memcmp" | "bcmp" | "memchr" | "strncmp" | "strncpy" | "strtol" | "strtoul" => 3,
+        "strtol" | "strtoul" => 3,
         _ => return None,
     })
 }
@@ -162,14 +162,20 @@ impl<'a> Tracker<'a> {
             "setjmp" | "sigsetjmp" if !self.depends(Registers::PRESERVED) => {
                 self.pass_by(call, 1, 1)?
             }
-            "memset" | "memcmp" | "bcmp" | "memchr" => self.pass_by(call, 3, c)?,
+            "memset" | "memcmp" | "bcmp" | "memchr" | "strncmp" | "strncpy" => {
+                self.pass_by(call, 3, c)?
+            }
+            "realloc" => self.pass_by(call, 2, b)?,
             _ => self.pass_by(call, arity_if_shallow(name).ok_or(Used)?, 1)?,
         }
         Ok(())
     }
 
     /// A call that must have nothing to do with the input, in `size` bytes from any argument.
-    fn pass_by(&self, call: &Call, arity: usize, size: u64) -> Result<(), Used> {
+    fn pass_by(&mut self, call: &Call, arity: usize, size: u64) -> Result<(), Used> {
+        call.values[..arity]
+            .iter()
+            .try_for_each(|&pointer| self.spoil_blocks(pointer, size))?;
         let involved = |n: usize| {
             call.lengths[n].is_some()
                 || self.has_unknown(call.values[n], size)
@@ -230,11 +236,17 @@ impl<'a> Tracker<'a> {
     ) -> Result<(), Used> {
         match length {
             // Only under AddressSanitizer can a block be made to look shorter than it is.
-            Some(Length::Plus(0..=64)) if self.has_asan && start != 0 => {
-                self.blocks.push((start, size, Room::Fitted))
+            Some(Length::Plus(trailer @ 0..=64))
+                if self.has_asan && start != 0 && (zeroed || trailer <= 1) =>
+            {
+                self.unterminated
+                    .extend((!zeroed && trailer == 1).then_some(start));
+                self.blocks.push((start, size, Room::Fitted));
             }
             Some(_) => return Err(Used),
             None if zeroed && size >= self.length => self.blocks.push((start, size, Room::Zeroed)),
+            // AddressSanitizer fills a new block, and the C library leaves anything in it.
+            None if self.file != File::Closed => self.written.push((start, size)),
             None => {}
         }
         Ok(())

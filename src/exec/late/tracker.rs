@@ -40,6 +40,10 @@ pub struct Tracker<'a> {
     pub(super) set: Registers,
     /// A call whose result has not come yet.
     pub(super) call: Option<Call<'a>>,
+    /// Copies in a block from malloc whose last byte has not been written yet.
+    pub(super) unterminated: Vec<u64>,
+    /// Whether the last operation was an indirect jump, which may be a call to a library.
+    jumped: bool,
     dependent: Registers,
     shortest: i64,
     entered: Vec<bool>,
@@ -61,6 +65,8 @@ impl<'a> Tracker<'a> {
             written: Vec::new(),
             set: Registers::NONE,
             call: None,
+            unterminated: Vec::new(),
+            jumped: false,
             dependent: Registers::NONE,
             shortest: 0,
             entered: vec![false; program.blocks().len()],
@@ -119,6 +125,19 @@ impl<'a> Tracker<'a> {
         })
     }
 
+    /// A block that is written to is no longer known to hold only zeros, or nothing.
+    pub(super) fn spoil_blocks(&mut self, address: u64, size: u64) -> Result<(), Used> {
+        let meets = |&mut (start, extent, _): &mut (u64, u64, Room)| {
+            address < start + extent && start < address.saturating_add(size)
+        };
+        let fitted = self
+            .blocks
+            .extract_if(.., meets)
+            .filter(|&(.., room)| room == Room::Fitted)
+            .count();
+        if fitted == 0 { Ok(()) } else { Err(Used) }
+    }
+
     pub(super) fn has_unknown(&self, start: u64, size: u64) -> bool {
         self.unknown
             .iter()
@@ -153,6 +172,7 @@ impl<'a> Tracker<'a> {
     }
 
     fn store(&mut self, address: u64, width: u64, value: Option<Length>) -> Result<(), Used> {
+        self.spoil_blocks(address, width)?;
         while let Some(index) = self.find(address, width) {
             match self.memory.swap_remove(index) {
                 Place::Word {
@@ -185,6 +205,7 @@ impl<'a> Tracker<'a> {
         let constant = operation.instruction.mnemonic() == Mnemonic::Mov
             && operation.instruction.op1_kind() == OpKind::Immediate8;
         let length = self.length;
+        self.unterminated.retain(|&copy| copy + length != end);
         let trailer = self.memory.iter_mut().find_map(|place| match place {
             Place::Copy {
                 address, trailer, ..
@@ -207,6 +228,10 @@ impl<'a> Tracker<'a> {
         if operation.recorded == Recorded::Arguments {
             return self.before_call(operation, values);
         }
+        if step.flow == Flow::Branch && step.target.is_none() {
+            return Err(Used);
+        }
+        self.jumped = step.flow == Flow::IndirectJump;
         let address = values[0];
         if step.flow == Flow::Return {
             let dead = address.saturating_sub(STACK_SIZE)..address;
@@ -336,9 +361,12 @@ impl<'a> Follower<'a> for Tracker<'a> {
         // A call that has come here is the user's own, or calls back.
         self.finished |=
             self.call.take().is_some_and(|call| call.name.is_some()) && self.file != File::Unopened;
+        self.finished |=
+            std::mem::take(&mut self.jumped) && !block[0].step.is_case && !block[0].step.is_entry;
         let is_new = !std::mem::replace(&mut self.entered[id as usize], true);
         // A block that is fitted to the input but has not been given it yet cannot be resized.
         let settled = self.unknown.is_empty()
+            && self.unterminated.is_empty()
             && self.file == File::Closed
             && self.blocks.iter().all(|&(.., room)| room != Room::Fitted);
         if is_new && settled && !self.finished {

@@ -66,3 +66,23 @@ fn a_file_named_in_the_arguments_is_lent_as_a_copy() {
         ["original"; 2]
     );
 }
+
+#[test]
+fn a_helper_that_crashes_is_the_programs_affair_and_a_daemon_does_not_outlive_the_run() {
+    let program = build("cc", "state.c", &["-pthread"]);
+    let record = program.folder.path().join("daemon");
+    let command = Command {
+        env: vec![("OUTSIDE".into(), record.clone().into())],
+        ..program.command()
+    };
+    let options = Options {
+        allow_write: vec![program.folder.path().into()],
+        ..Options::default()
+    };
+    let subject = Subject::prepare(command, b"!".to_vec(), options).unwrap();
+    let mut executor = subject.executor(&Probes::Coverage).unwrap();
+    assert_eq!(executor.run(b"K").unwrap(), Outcome::Pass(0));
+    assert_eq!(executor.run(b"D").unwrap(), Outcome::Pass(1));
+    let daemon: u32 = std::fs::read_to_string(record).unwrap().parse().unwrap();
+    assert!(!std::path::Path::new(&format!("/proc/{daemon}")).exists());
+}

@@ -90,12 +90,15 @@ with_both_compilers! {
 }
 
 #[test]
-fn a_look_at_the_input_keeps_the_snapshot_early() {
-    let program = build("cc", "interpreter.c", &["-DREAD=2", ASAN]);
-    assert!(
-        program
-            .subject(b"!!", Options::default())
-            .late_point()
-            .is_none()
-    );
+fn a_look_at_the_input_or_an_unwritten_byte_keeps_the_snapshot_early() {
+    for reader in ["-DREAD=2", "-DREAD=3"] {
+        let program = build("cc", "interpreter.c", &[reader, ASAN]);
+        assert!(
+            program
+                .subject(b"!!", Options::default())
+                .late_point()
+                .is_none(),
+            "{reader}"
+        );
+    }
 }

@@ -143,7 +143,7 @@ impl Observer for Onsets<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::extract::aurora::predicate::{BranchTest, Flag, ValueTest};
+    use crate::extract::predicates::{BranchTest, Flag, ValueTest};
 
     #[test]
     fn ranks_match_a_case_worked_out_here() {

@@ -6,6 +6,8 @@ mod wording;
 use std::collections::BTreeMap;
 
 pub use choice::Predicate;
+#[cfg(test)]
+pub use choice::{BranchTest, Flag, ValueTest};
 pub use wording::describe;
 
 use super::replay::{Observer, Replay};

@@ -16,14 +16,14 @@ __attribute__((noinline)) static char *load(const char *path, size_t *size) {
   *size = fread(buffer, 1, sizeof buffer, file);
   fclose(file);
   return memcpy(calloc(*size + 1, 1), buffer, *size);
-#elif READ == 1 /* By asking for the size first. */
+#elif READ == 1 || READ == 3 /* By asking for the size first; 3 forgets the terminator. */
   FILE *file = fopen(path, "rb");
   fseek(file, 0, SEEK_END);
   *size = ftell(file);
   rewind(file);
   char *text = malloc(*size + 1);
   if (fread(text, 1, *size, file) != *size) exit(8);
-  text[*size] = 0;
+  if (READ == 1) text[*size] = 0;
   fclose(file);
   return text;
 #else /* With a look at the first byte, which rules out a late snapshot. */

@@ -51,7 +51,7 @@ static void disturb(int letter, size_t size) {
   case 'r': if (!freopen("made", "w", stdout) || !freopen("/dev/null", "r", stdin)) exit(9); break;
   case 'o': printf("%d\n", open("/dev/null", O_RDONLY)); break;
   case 'w': mkdir("folder", 0500), close(creat("made", 0600)); break;
-  case 'i': if (input_path) rename(input_path, "made"); break;
+  case 'i': rename("input", "made"), chmod(".", 0500); break;
   case 'I': if (input_path && write(open(input_path, O_WRONLY | O_APPEND), "nnnn", 4) < 0) exit(9); break;
   case 'x': _exit(7);
   case 'j': if (!setjmp(back)) sink(0, 50); break;
@@ -73,6 +73,12 @@ static void disturb(int letter, size_t size) {
   case 'n': *nowhere = 3; break;
   case 'T': pthread_create(&thread, NULL, in_thread, NULL), pthread_join(thread, NULL); break;
   case 'F': fflush(stdout); if (fork() == 0) _exit(3); wait(&file), printf("%d\n", file); break;
+  case 'K': if (fork() == 0) *nowhere = 4; wait(&file), exit(WIFSIGNALED(file) ? 0 : 9);
+  case 'D':
+    if ((file = fork()) == 0) setsid(), sleep(60), _exit(0);
+    while (getsid(file) != file) {}
+    dprintf(creat(getenv("OUTSIDE"), 0600), "%d", file);
+    break;
   case 'S': exit(socket(AF_INET, SOCK_DGRAM, 0) < 0 ? 20 : 21);
   case 'W': exit(creat(getenv("OUTSIDE"), 0600) < 0 ? 20 : 21);
   }
