@@ -49,12 +49,16 @@ INTEGER_ONLY static void post(enum event event) {
 
 INTEGER_ONLY __attribute__((no_caller_saved_registers, force_align_arg_pointer))
 void stream_flush(void) {
+  /* A signal handler of the program's would write to the stream while it is being read. */
+  uint64_t all = -1, mask;
+  SYS(rt_sigprocmask, SIG_SETMASK, &all, &mask, 8);
   while (__atomic_exchange_n(&flushing, 1, __ATOMIC_ACQUIRE)) SYS(sched_yield, 0);
   if (probe_data->cursor >= probe_data->limit) {
     post(EVENT_STREAM);
     await_turn();
   }
   __atomic_store_n(&flushing, 0, __ATOMIC_RELEASE);
+  SYS(rt_sigprocmask, SIG_SETMASK, &mask, 0, 8);
 }
 
 void fail(const char *what, long error) {

@@ -30,6 +30,7 @@ pub struct Replay<'a> {
     name: &'a str,
     corpus: &'a Corpus,
     only: Option<Label>,
+    most_per_label: usize,
     deadline: Option<Instant>,
 }
 
@@ -52,6 +53,7 @@ impl<'a> Replay<'a> {
             name,
             corpus,
             only: None,
+            most_per_label: usize::MAX,
             deadline,
         }
     }
@@ -71,6 +73,14 @@ impl<'a> Replay<'a> {
         Self { only, ..self }
     }
 
+    /// Takes at most so many inputs of each label, spread evenly over the corpus.
+    pub fn at_most(self, most_per_label: usize) -> Self {
+        Self {
+            most_per_label,
+            ..self
+        }
+    }
+
     /// Takes only this share of the time that is left, saving the rest for a later pass.
     pub fn within_share(self, share: f64) -> Self {
         let now = Instant::now();
@@ -86,7 +96,15 @@ impl<'a> Replay<'a> {
         probes: &Probes,
         new_observer: impl Fn() -> O + Sync,
     ) -> Result<(Vec<O>, Tally), Error> {
-        let wanted = |entry: &&Entry| self.only.is_none_or(|label| label == entry.label);
+        let strides = [Label::Crash, Label::Pass]
+            .map(|label| self.corpus.count(label).div_ceil(self.most_per_label));
+        let mut seen = [0; 2];
+        let wanted = |entry: &&Entry| {
+            let side = entry.label as usize;
+            seen[side] += 1;
+            self.only.is_none_or(|label| label == entry.label)
+                && (seen[side] - 1) % strides[side] == 0
+        };
         let entries: Vec<&Entry> = self.corpus.entries().iter().filter(wanted).collect();
         let progress = Progress::start(self.name, Some(entries.len() as u64));
         let next = AtomicUsize::new(0);

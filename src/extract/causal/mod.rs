@@ -33,6 +33,9 @@ const UNCONNECTED: f64 = 25.0;
 /// A predicate that separates the labels less than this is not worth a reader's time.
 const WORTH_SAYING: f64 = 0.2;
 
+/// Of each label. More would move a share of runs by less than a percent or two.
+const MOST_RUNS: usize = 2000;
+
 /// The evidence on one source line.
 struct Evidence<'a> {
     nearest: &'a Executed,
@@ -57,7 +60,7 @@ pub fn rank(replay: &Replay<'_>) -> Result<Ranking, Error> {
         progress::warn("the input did not crash when it was traced, so Causal ranks as Stack does");
         return baselines::stack(replay);
     };
-    let (findings, all) = predicates::find(replay, 0.5)?;
+    let (findings, all) = predicates::find(&replay.at_most(MOST_RUNS), 0.5)?;
     let mut lines = gather(program, &executed, &findings, all);
     lines.sort_by(|a, b| {
         b.score()
