@@ -16,15 +16,17 @@ use crate::bench::provenance::{self, Provenance};
 use crate::bench::target::{Catalog, DEFAULT_SEED};
 use crate::bench::{self, folder, names};
 use crate::corpus::Corpus;
-use crate::exec::{self, Command, MAX_INPUT, Subject};
-use crate::extract::Extraction;
+use crate::exec::{self, Command, Engine, MAX_INPUT, Subject};
+use crate::extract::{self, Extraction};
 use crate::rank::{GroundTruth, Metrics};
 use crate::report::explanation::{Analysis, Explanation, Methods};
 use crate::report::text::Text;
 use crate::{interrupt, progress};
 
 pub const DEFAULT_AUGMENTATION: &str = "AFLcem";
-pub const DEFAULT_EXTRACTION: &str = "VulnLocFE";
+pub const DEFAULT_EXTRACTION: &str = "Causal";
+/// The default where the probes cannot be used.
+const PTRACE_EXTRACTION: &str = "VulnLocFE";
 
 const DEFAULT_TIME: Duration = Duration::from_secs(60);
 /// Extraction reruns only the inputs that were kept, a small part of those explored.
@@ -70,9 +72,9 @@ pub struct Args {
     /// How inputs are made (see `rcabench method list`)
     #[arg(long, value_name = "METHOD", default_value = DEFAULT_AUGMENTATION, value_parser = names::augmentation)]
     da: &'static Augmentation,
-    /// How lines are ranked
-    #[arg(long, value_name = "METHOD", default_value = DEFAULT_EXTRACTION, value_parser = names::extraction)]
-    fe: &'static Extraction,
+    /// How lines are ranked [default: Causal, or VulnLocFE under ptrace]
+    #[arg(long, value_name = "METHOD", value_parser = names::extraction)]
+    fe: Option<&'static Extraction>,
     /// What goes to standard output
     #[arg(long, value_enum, ignore_case = true, default_value = "text")]
     format: Format,
@@ -230,7 +232,15 @@ fn analyse(args: &Args, case: Case) -> Result<(Explanation, PathBuf, Option<Path
     let options = args.execution.options(args.execs);
     let subject = Subject::prepare(case.command.clone(), case.seed, options)?;
 
-    let explores = case.stored.is_none() && args.fe.needs_corpus;
+    let default = match subject.options().engine {
+        Engine::Probe => DEFAULT_EXTRACTION,
+        Engine::Ptrace => PTRACE_EXTRACTION,
+    };
+    let extraction = args
+        .fe
+        .or(extract::find(default))
+        .context("the default method is missing")?;
+    let explores = case.stored.is_none() && extraction.needs_corpus;
     let budget = Budget {
         time: time.map(|time| {
             time.saturating_sub(start.elapsed())
@@ -269,7 +279,7 @@ fn analyse(args: &Args, case: Case) -> Result<(Explanation, PathBuf, Option<Path
     }
 
     let extraction_start = Instant::now();
-    let ranking = args.fe.run(&subject, &found.corpus, deadline)?;
+    let ranking = extraction.run(&subject, &found.corpus, deadline)?;
     let extraction_time = extraction_start.elapsed();
     let out_of_time = deadline.is_some_and(|deadline| Instant::now() >= deadline);
     let truth = case.truth.map(|mut truth| {
@@ -285,10 +295,10 @@ fn analyse(args: &Args, case: Case) -> Result<(Explanation, PathBuf, Option<Path
         truth,
         methods: Methods {
             augmentation: explores.then_some(args.da.name),
-            extraction: args.fe.name,
+            extraction: extraction.name,
             rng_seed: explores.then_some(budget.rng_seed),
         },
-        compares_inputs: args.fe.needs_corpus,
+        compares_inputs: extraction.needs_corpus,
         out_of_time,
         interrupted: cut_short || interrupt::requested(),
         extraction_time,

@@ -168,3 +168,56 @@ fn the_program_tells_the_function_of_an_unranked_line() {
     let metrics = Metrics::of(&rank("Stack", &subject), &truth);
     assert_eq!((metrics.loc_uniq, metrics.function_rank), (None, Some(2)));
 }
+
+#[test]
+fn causal_ranks_what_the_fault_depends_on_above_what_only_goes_with_it() {
+    for flags in [&[][..], &["-fsanitize=address"]] {
+        let program = compile("missing_slot", flags);
+        let lines = rank("Causal", &program.subject(SEED, options(2))).lines();
+        let place = |number| lines.iter().position(|it| it.line.line == number).unwrap();
+        let cause = place(line("cause"));
+        assert!(cause < 5, "{lines:#?}");
+        let null = line("cause") + 1;
+        assert_eq!(
+            lines[cause].why[0],
+            format!("it decides that missing_slot.c:{null} runs, on the way to the crash")
+        );
+        assert!(lines[cause].why[1].ends_with("in all 7 crashing runs and in none of 18 passing"));
+        assert_eq!(
+            lines[place(line("crash"))].why[0],
+            "the program crashes here"
+        );
+        let counting = lines
+            .iter()
+            .position(|it| &*it.line.function == "count_letters");
+        assert!(counting.unwrap() > cause.max(place(null)), "{lines:#?}");
+    }
+}
+
+#[test]
+fn causal_names_the_free_the_allocation_and_the_recursion_from_the_seed_alone() {
+    let program = compile("lifetimes", &["-fsanitize=address"]);
+    let text = std::fs::read_to_string(source("lifetimes.c")).unwrap();
+    for (seed, role) in [
+        ("u", "it frees the block"),
+        ("o", "it allocates the block"),
+        ("r", "this call is part of the recursion"),
+    ] {
+        let subject = program.subject(seed.as_bytes(), options(1));
+        let ranking = find("Causal")
+            .unwrap()
+            .run(&subject, &Corpus::from_seed(seed.as_bytes()), None)
+            .unwrap();
+        let lines = ranking.lines();
+        let named = lines
+            .iter()
+            .find(|it| it.why[0].starts_with(role))
+            .unwrap_or_else(|| panic!("{lines:#?}"));
+        assert!(
+            text.lines()
+                .nth(named.line.line as usize - 1)
+                .unwrap()
+                .ends_with(&format!("/* {seed} */"))
+        );
+    }
+}
