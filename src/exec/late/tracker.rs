@@ -7,7 +7,7 @@ use iced_x86::{Mnemonic, OpKind, Register};
 use super::calls::{Call, File};
 use super::{LatePoint, Place, Room};
 use crate::probe::{Follower, Operation, Recorded};
-use crate::program::{Flow, Program, Registers};
+use crate::program::{Address, Flow, Program, Registers};
 
 /// No stack is deeper, so an address this far below the stack pointer is in a dead frame.
 const STACK_SIZE: u64 = 1 << 30;
@@ -42,8 +42,9 @@ pub struct Tracker<'a> {
     pub(super) call: Option<Call<'a>>,
     /// Copies in a block from malloc whose last byte has not been written yet.
     pub(super) unterminated: Vec<u64>,
-    /// Whether the last operation was an indirect jump, which may be a call to a library.
-    jumped: bool,
+    /// The last operation, if it was an indirect jump, which may be a call to a library.
+    jump: Option<Address>,
+    program: &'a Program,
     dependent: Registers,
     shortest: i64,
     entered: Vec<bool>,
@@ -53,7 +54,7 @@ pub struct Tracker<'a> {
 }
 
 impl<'a> Tracker<'a> {
-    pub fn new(program: &Program, length: u64) -> Self {
+    pub fn new(program: &'a Program, length: u64) -> Self {
         Self {
             length,
             has_asan: program.modules()[0].analysis.elf.has_asan,
@@ -66,7 +67,8 @@ impl<'a> Tracker<'a> {
             set: Registers::NONE,
             call: None,
             unterminated: Vec::new(),
-            jumped: false,
+            jump: None,
+            program,
             dependent: Registers::NONE,
             shortest: 0,
             entered: vec![false; program.blocks().len()],
@@ -231,7 +233,7 @@ impl<'a> Tracker<'a> {
         if step.flow == Flow::Branch && step.target.is_none() {
             return Err(Used);
         }
-        self.jumped = step.flow == Flow::IndirectJump;
+        self.jump = (step.flow == Flow::IndirectJump).then_some(operation.address);
         let address = values[0];
         if step.flow == Flow::Return {
             let dead = address.saturating_sub(STACK_SIZE)..address;
@@ -361,8 +363,15 @@ impl<'a> Follower<'a> for Tracker<'a> {
         // A call that has come here is the user's own, or calls back.
         self.finished |=
             self.call.take().is_some_and(|call| call.name.is_some()) && self.file != File::Unopened;
-        self.finished |=
-            std::mem::take(&mut self.jumped) && !block[0].step.is_case && !block[0].step.is_entry;
+        let function = |address: Address| {
+            let (analysis, index) = self.program.locate(address)?;
+            Some((address.module, analysis.code.function_of(index).steps.start))
+        };
+        let left = self
+            .jump
+            .take()
+            .is_some_and(|jump| function(jump) != function(block[0].address));
+        self.finished |= left && !block[0].step.is_entry;
         let is_new = !std::mem::replace(&mut self.entered[id as usize], true);
         // A block that is fitted to the input but has not been given it yet cannot be resized.
         let settled = self.unknown.is_empty()

@@ -38,7 +38,16 @@ __attribute__((noinline)) static char *load(const char *path, size_t *size) {
 
 __attribute__((noinline)) static void start_up(void) {
   table = malloc(20000 * sizeof *table);
-  for (int i = 0; i < 20000; i++) table[i] = i * i % 97 + sink;
+  for (int i = 0; i < 20000; i++) {
+    switch (i % 6) { /* An indirect jump that is no call. */
+    case 0: table[i] = sink; break;
+    case 1: table[i] = table[i - 1] + 3; break;
+    case 2: table[i] = i * i % 97; break;
+    case 3: table[i] = table[i - 2] ^ i; break;
+    case 4: table[i] = sink + 9; break;
+    default: table[i] = 1;
+    }
+  }
 }
 
 __attribute__((noinline)) static int interpret(const char *text, size_t size) {
