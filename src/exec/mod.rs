@@ -61,9 +61,7 @@ pub enum Error {
     System { action: String, cause: io::Error },
     #[error("the probes cannot {0}. Try --engine ptrace")]
     Probes(String),
-    #[error(
-        "this method needs the probe engine; ptrace serves only AFLcem, ConcFuzz and VulnLocFE"
-    )]
+    #[error("this method needs the probe engine; under ptrace, use VulnLocFE, Stack or CrashLine")]
     NeedsProbes,
 }
 

@@ -117,6 +117,12 @@ fn aurora_finds_the_threshold_where_it_first_shows() {
     );
     assert!(cause.why.contains(&branch), "{:?}", cause.why);
     assert!(lines.iter().all(|it| it.score > 0.9));
+    assert!(
+        !lines
+            .iter()
+            .flat_map(|it| &it.why)
+            .any(|why| why.contains(&format!("ran {runs}")))
+    );
 }
 
 #[test]

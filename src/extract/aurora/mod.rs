@@ -20,7 +20,9 @@ const CUT_OFF: f64 = 0.9;
 const FIRST_PASS_SHARE: f64 = 0.75;
 
 pub fn rank(replay: &Replay<'_>) -> Result<Ranking, Error> {
-    let (findings, all) = predicates::find(&replay.within_share(FIRST_PASS_SHARE), CUT_OFF)?;
+    let (mut findings, all) = predicates::find(&replay.within_share(FIRST_PASS_SHARE), CUT_OFF)?;
+    // Code that only crashing runs reach is the consequence of an earlier decision.
+    findings.retain(|_, (predicate, held)| !predicate.is_reached() || held.passing > 0);
     if all.passing == 0 {
         progress::warn("AuroraFE has no passing run to compare with, so it ranks as Recency does");
         return baselines::recency(replay);

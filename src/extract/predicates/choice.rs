@@ -39,6 +39,22 @@ pub enum Predicate {
     Branch { branch: u32, test: BranchTest },
 }
 
+impl Predicate {
+    /// Whether it says only that its instruction ran.
+    pub fn is_reached(self) -> bool {
+        matches!(
+            self,
+            Self::Value {
+                test: ValueTest::Reached,
+                ..
+            } | Self::Branch {
+                test: BranchTest::Reached,
+                ..
+            }
+        )
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ValueTest {
     Reached,
@@ -137,11 +153,10 @@ pub fn best_for_branch(branch: u32, ways: &Ways, all: Tally) -> Option<Finding> 
     Some((Predicate::Branch { branch, test }, held))
 }
 
-/// The most accurate test, the last on ties. The first must be that the instruction was reached:
-/// one that runs of only one label reach is a consequence of an earlier decision, and is left out.
+/// The most accurate test, the last on ties. The first must be that the instruction was reached.
 fn best<T: Copy>(tests: &[(T, Tally)], all: Tally) -> Option<(T, Tally)> {
     let reached = tests[0].1;
-    if reached.crashing == 0 || reached.passing == 0 {
+    if reached.crashing == 0 {
         return None;
     }
     // A test that holds wherever the instruction is reached says no more than that it was.
@@ -197,9 +212,13 @@ mod tests {
     }
 
     #[test]
-    fn a_site_needs_a_crash_and_a_pass() {
-        let runs = [([1, 1], Tally::new(10, 0))];
-        assert_eq!(site_test(SiteKind::Store, &runs), None);
+    fn a_site_needs_a_crash_and_without_a_pass_is_only_reached() {
+        let (crashes, passes) = (Tally::new(10, 0), Tally::new(0, 10));
+        assert_eq!(site_test(SiteKind::Store, &[([1, 1], passes)]), None);
+        assert_eq!(
+            site_test(SiteKind::Store, &[([1, 1], crashes)]),
+            Some((ValueTest::Reached, crashes))
+        );
     }
 
     #[test]
