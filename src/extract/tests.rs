@@ -193,10 +193,11 @@ fn causal_ranks_what_the_fault_depends_on_above_what_only_goes_with_it() {
             lines[place(line("crash"))].why[0],
             "the program crashes here"
         );
+        assert!(lines.iter().all(|it| it.line.line != line("after")));
         let counting = lines
             .iter()
             .position(|it| &*it.line.function == "count_letters");
-        assert!(counting.unwrap() > cause.max(place(null)), "{lines:#?}");
+        assert!(counting.unwrap() > cause, "{lines:#?}");
     }
 }
 

@@ -111,6 +111,7 @@ impl<'a> Builder<'a> {
     /// A node for a fault in this operation. A bad access is the fault of its address alone.
     pub fn fault(&mut self, operation: &Operation, is_access: bool) -> Node {
         let shape = self.shapes.all[operation.id as usize];
+        self.shapes.all[operation.id as usize].has_run = true;
         let mut registers = self.registers;
         // If the operation has been executed, it may have replaced the register with its address.
         if let Some((slot, before)) = self
@@ -127,13 +128,12 @@ impl<'a> Builder<'a> {
         self.close(operation.id)
     }
 
-    /// A node for the same fault that also depends on the heap block it is in or beside.
-    pub fn with_heap_block(&mut self, fault: Node, address: u64) -> Node {
+    /// A node for the same fault that also depends on `other`.
+    pub fn also_depending(&mut self, fault: Node, other: Option<(Node, Link)>) -> Node {
         self.graph.link(fault, Link::Copied);
-        self.heap
-            .blame(address)
-            .into_iter()
-            .for_each(|(node, link)| self.graph.link(node, link));
+        if let Some((node, link)) = other {
+            self.graph.link(node, link);
+        }
         self.graph.close(self.graph.instruction(fault))
     }
 
@@ -187,6 +187,7 @@ impl<'a> Follower<'a> for Builder<'a> {
 
     fn execute(&mut self, operation: &Operation<'a>, values: &[u64]) {
         let (shape, address) = (self.shapes.all[operation.id as usize], values[0]);
+        self.shapes.all[operation.id as usize].has_run = true;
         if operation.recorded == Recorded::Arguments {
             self.transfer = self.begin_call(operation, &shape, values);
             return;

@@ -48,6 +48,8 @@ pub struct Shape {
     pub transparent: bool,
     /// For a branch, where its ways meet again.
     pub join: Option<u64>,
+    /// False for what follows the fault in its block.
+    pub has_run: bool,
 }
 
 /// The shapes of a walker's operations, by their ids.
@@ -157,6 +159,7 @@ impl<'a> Shapes<'a> {
             },
             transparent: matches!(mnemonic, Mnemonic::Pop | Mnemonic::Leave)
                 || mnemonic == Mnemonic::Push && named != 0,
+            has_run: false,
             join: is_branch.then(|| self.join(*address)).flatten(),
         }
     }

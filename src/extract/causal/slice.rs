@@ -60,9 +60,13 @@ pub fn of(subject: &Subject, input: &[u8]) -> Result<Option<Vec<Executed>>, Erro
     } else {
         Vec::new()
     };
+    let mut blamed = None;
     if faults.is_empty() && builder.last != 0 {
         let fault = run_to_fault(subject.program(), &crash, &mut walker, &mut builder);
-        faults.push(builder.with_heap_block(fault, fault_address));
+        let heap_call = builder.heap.blame(fault_address);
+        faults.push(builder.also_depending(fault, heap_call));
+        let instruction = |node: Node| builder.graph.instruction(node);
+        blamed = heap_call.map(|(call, link)| (instruction(call), (link, instruction(fault))));
     }
     let origins: Vec<Origin> = builder
         .shapes
@@ -71,17 +75,27 @@ pub fn of(subject: &Subject, input: &[u8]) -> Result<Option<Vec<Executed>>, Erro
         .map(|shape| shape.origin)
         .collect();
     let address = |instruction: u32| builder.shapes.all[instruction as usize].address;
-    let executed =
-        (0..)
-            .zip(builder.graph.nearest(&faults, &origins))
-            .map(|(instruction, nearest)| Executed {
+    // That a line made or freed the block says more than any shorter way from it.
+    let heap_role = |instruction: u32| {
+        let line = |instruction: u32| origins[instruction as usize].line;
+        blamed
+            .filter(|&(call, _)| line(call) == line(instruction))
+            .map(|(_, role)| role)
+    };
+    let all = (0..).zip(builder.graph.nearest(&faults, &origins));
+    let executed = all
+        .filter(|&(instruction, _)| builder.shapes.all[instruction as usize].has_run)
+        .map(|(instruction, nearest)| {
+            let onward = nearest.and_then(|nearest| nearest.onward);
+            Executed {
                 address: address(instruction),
                 steps: nearest.map(|nearest| nearest.steps),
                 time: nearest.map_or(0, |nearest| nearest.node),
-                onward: nearest
-                    .and_then(|nearest| nearest.onward)
+                onward: onward
+                    .map(|way| heap_role(instruction).unwrap_or(way))
                     .map(|(link, to)| (link, address(to))),
-            });
+            }
+        });
     Ok(Some(executed.collect()))
 }
 
