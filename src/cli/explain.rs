@@ -9,32 +9,21 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use clap::{ArgGroup, value_parser};
 
+use super::analysis::{DEFAULT_AUGMENTATION, Request};
 use super::{WrongUsage, flags, print};
-use crate::augment::{self, Augmentation, Budget};
+use crate::augment::Augmentation;
 use crate::bench::exploration::{self, Exploration};
-use crate::bench::provenance::{self, Provenance};
+use crate::bench::provenance::Provenance;
 use crate::bench::target::{Catalog, DEFAULT_SEED};
 use crate::bench::{self, folder, names};
-use crate::corpus::Corpus;
-use crate::exec::{self, Command, Engine, MAX_INPUT, Subject};
-use crate::extract::{self, Extraction};
-use crate::rank::{GroundTruth, Metrics};
-use crate::report::explanation::{Analysis, Explanation, Methods};
+use crate::exec::{self, Command, MAX_INPUT, Subject};
+use crate::extract::Extraction;
+use crate::rank::GroundTruth;
+use crate::report::explanation::Explanation;
 use crate::report::text::Text;
 use crate::{interrupt, progress};
 
-pub const DEFAULT_AUGMENTATION: &str = "AFLcem";
-pub const DEFAULT_EXTRACTION: &str = "Causal";
-/// The default where the probes cannot be used.
-const PTRACE_EXTRACTION: &str = "VulnLocFE";
-
 const DEFAULT_TIME: Duration = Duration::from_secs(60);
-/// Extraction reruns only the inputs that were kept, a small part of those explored.
-const EXPLORATION_SHARE: f64 = 0.8;
-/// Scoring and printing come after the extraction's deadline.
-const DEADLINE_SHARE: f64 = 0.97;
-/// How long ranking may go on after Ctrl-C.
-const GRACE: Duration = Duration::from_millis(1500);
 
 #[derive(clap::Args)]
 #[command(
@@ -226,46 +215,29 @@ fn read_input(path: &Path) -> Result<Vec<u8>> {
 
 /// Also gives the program's path, and the folder in which the inputs were kept.
 fn analyse(args: &Args, case: Case) -> Result<(Explanation, PathBuf, Option<PathBuf>)> {
-    let start = Instant::now();
-    let time = args.time.or(args.execs.is_none().then_some(DEFAULT_TIME));
-    let mut deadline = time.map(|time| start + time.mul_f64(DEADLINE_SHARE));
+    let request = Request {
+        start: Instant::now(),
+        time: args.time.or(args.execs.is_none().then_some(DEFAULT_TIME)),
+        executions: args.execs,
+        rng_seed: args.rng_seed,
+        augmentation: args.da,
+        extraction: args.fe,
+    };
     let options = args.execution.options(args.execs);
     let subject = Subject::prepare(case.command.clone(), case.seed, options)?;
-
-    let default = match subject.options().engine {
-        Engine::Probe => DEFAULT_EXTRACTION,
-        Engine::Ptrace => PTRACE_EXTRACTION,
-    };
-    let extraction = args
-        .fe
-        .or(extract::find(default))
-        .context("the default method is missing")?;
-    let explores = case.stored.is_none() && extraction.needs_corpus;
-    let budget = Budget {
-        time: time.map(|time| {
-            time.saturating_sub(start.elapsed())
-                .mul_f64(EXPLORATION_SHARE)
-        }),
-        executions: args.execs,
-        rng_seed: args.rng_seed.unwrap_or_else(provenance::fresh_rng_seed),
-    };
-    let mut found = match case.stored {
-        Some(stored) => stored,
-        None if explores => Exploration::run(args.da, &subject, budget)?,
-        None => Exploration::of(Corpus::from_seed(subject.seed())),
-    };
+    let mut explored = request.explore(&subject, case.stored)?;
 
     let cut_short = interrupt::requested();
     let kept_in = match &args.out {
-        None if cut_short && explores => Some(rescue_folder()?),
+        None if cut_short && explored.is_fresh => Some(rescue_folder()?),
         out => out.clone(),
     };
     if let Some(out) = &kept_in {
-        if let Some(origin) = found.origin.as_mut().filter(|_| explores) {
+        if let Some(origin) = explored.found.origin.as_mut().filter(|_| explored.is_fresh) {
             (origin.target, origin.seed) = case.names;
             origin.provenance = Some(Provenance::of(&subject, &case.command)?);
         }
-        found.save(out)?;
+        explored.found.save(out)?;
         if cut_short {
             let out = out.display();
             progress::note(&format!(
@@ -273,37 +245,7 @@ fn analyse(args: &Args, case: Case) -> Result<(Explanation, PathBuf, Option<Path
             ));
         }
     }
-    if cut_short {
-        interrupt::resume();
-        deadline = Some(Instant::now() + GRACE);
-    }
-
-    let extraction_start = Instant::now();
-    let ranking = extraction.run(&subject, &found.corpus, deadline)?;
-    let extraction_time = extraction_start.elapsed();
-    let out_of_time = deadline.is_some_and(|deadline| Instant::now() >= deadline);
-    let truth = case.truth.map(|mut truth| {
-        bench::locate(&mut truth, subject.program());
-        Metrics::of(&ranking, &truth)
-    });
-    let origin = found.origin.as_ref().filter(|_| explores);
-    let explanation = Explanation::of(Analysis {
-        subject: &subject,
-        corpus: &found.corpus,
-        exploration: origin.map_or_else(augment::Stats::default, |origin| origin.stats),
-        ranking: &ranking,
-        truth,
-        methods: Methods {
-            augmentation: explores.then_some(args.da.name),
-            extraction: extraction.name,
-            rng_seed: explores.then_some(budget.rng_seed),
-        },
-        compares_inputs: extraction.needs_corpus,
-        out_of_time,
-        interrupted: cut_short || interrupt::requested(),
-        extraction_time,
-        total_time: start.elapsed(),
-    });
+    let explanation = request.explain(&subject, &explored, case.truth)?;
     Ok((explanation, subject.program().path().to_owned(), kept_in))
 }
 

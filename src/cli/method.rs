@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::explain::{DEFAULT_AUGMENTATION, DEFAULT_EXTRACTION};
+use super::analysis::{DEFAULT_AUGMENTATION, DEFAULT_EXTRACTION};
 use super::print;
 use crate::{augment, extract};
 

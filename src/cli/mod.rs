@@ -1,5 +1,6 @@
 //! Flags and exit codes, a file per command.
 
+mod analysis;
 mod experiment;
 mod explain;
 mod flags;

@@ -55,11 +55,8 @@ fn in_order(
     (lines.into_iter().enumerate())
         .filter(|(_, line)| seen.insert((line.file.clone(), line.line)))
         .enumerate()
-        .map(|(before, (index, line))| Suspect {
-            line,
-            inlined_at: Vec::new(),
-            score: 1.0 / (before + 1) as f64,
-            why: vec![why(index, before)],
+        .map(|(before, (index, line))| {
+            Suspect::new(line, 1.0 / (before + 1) as f64, why(index, before))
         })
         .collect()
 }

@@ -33,7 +33,7 @@ pub fn rank(replay: &Replay<'_>) -> Result<Ranking, Error> {
     }
     // Stable, so that equal scores stay latest first.
     suspects.sort_by(|a, b| b.score.total_cmp(&a.score));
-    Ok(Ranking { suspects })
+    Ok(Ranking::from_iter(suspects))
 }
 
 struct Spectrum<'a> {

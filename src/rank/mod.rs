@@ -1,5 +1,6 @@
 //! Rankings of lines, ground truth and metrics.
 
+pub mod evidence;
 mod metrics;
 mod ranking;
 mod truth;

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::evidence::{Condition, Evidence, Role};
 use crate::program::{Address, Program, SourceLine};
 
 /// A line has many instructions, whose reasons soon only restate the first.
@@ -20,18 +21,32 @@ pub struct Suspect {
     pub score: f64,
     /// Reasons, in plain words.
     pub why: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub condition: Option<Condition>,
+    /// The lines by which this one leads to the fault, from itself to the fault.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub chain: Vec<Role>,
 }
 
 impl Suspect {
+    pub fn new(line: SourceLine, score: f64, why: String) -> Self {
+        Self {
+            line,
+            inlined_at: Vec::new(),
+            score,
+            why: vec![why],
+            condition: None,
+            chain: Vec::new(),
+        }
+    }
+
     /// `None` for an instruction that has no line in the user's code.
     pub fn at(program: &Program, address: Address, score: f64, why: String) -> Option<Self> {
         let line = program.line(address)?;
         let frames = program.frames(address).into_iter();
         Some(Self {
             inlined_at: frames.skip_while(|it| *it != line).skip(1).collect(),
-            line,
-            score,
-            why: vec![why],
+            ..Self::new(line, score, why)
         })
     }
 }
@@ -40,6 +55,8 @@ impl Suspect {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Ranking {
     pub suspects: Vec<Suspect>,
+    #[serde(default)]
+    pub evidence: Evidence,
 }
 
 impl Ranking {
@@ -69,6 +86,7 @@ impl FromIterator<Suspect> for Ranking {
     fn from_iter<I: IntoIterator<Item = Suspect>>(suspects: I) -> Self {
         Self {
             suspects: suspects.into_iter().collect(),
+            evidence: Evidence::default(),
         }
     }
 }
@@ -78,16 +96,12 @@ pub(super) mod tests {
     use super::*;
 
     pub fn suspect(file: &str, line: u32, function: &str, score: f64) -> Suspect {
-        Suspect {
-            line: SourceLine {
-                file: file.into(),
-                line,
-                function: function.into(),
-            },
-            inlined_at: Vec::new(),
-            score,
-            why: vec![format!("scored {score}")],
-        }
+        let line = SourceLine {
+            file: file.into(),
+            line,
+            function: function.into(),
+        };
+        Suspect::new(line, score, format!("scored {score}"))
     }
 
     #[test]

@@ -9,6 +9,7 @@ use crate::augment;
 use crate::corpus::{Corpus, Label};
 use crate::exec::Subject;
 use crate::program::SourceLine;
+use crate::rank::evidence::Evidence;
 use crate::rank::{Metrics, Ranking, Suspect};
 
 const SCHEMA: u32 = 1;
@@ -22,6 +23,8 @@ pub struct Explanation {
     pub crash: Crash,
     /// The whole ranking, one entry a source line.
     pub locations: Vec<Location>,
+    #[serde(flatten)]
+    pub evidence: Evidence,
     /// How the ranking fares against known root causes, if any were given.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub truth: Option<Metrics>,
@@ -97,6 +100,7 @@ impl Explanation {
             locations: lines
                 .map(|(suspect, rank)| Location { rank, suspect })
                 .collect(),
+            evidence: analysis.ranking.evidence.clone(),
             truth: analysis.truth,
             methods: analysis.methods,
             stats: Stats {

@@ -1,0 +1,116 @@
+//! The analysis of one crash within a limit on time: first exploring, then ranking.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+
+use crate::augment::{self, Augmentation, Budget};
+use crate::bench::exploration::Exploration;
+use crate::bench::{self, provenance};
+use crate::corpus::Corpus;
+use crate::exec::{Engine, Subject};
+use crate::extract::{self, Extraction};
+use crate::interrupt;
+use crate::rank::{GroundTruth, Metrics};
+use crate::report::explanation::{Analysis, Explanation, Methods};
+
+pub const DEFAULT_AUGMENTATION: &str = "AFLcem";
+pub const DEFAULT_EXTRACTION: &str = "Causal";
+/// The default where the probes cannot be used.
+const PTRACE_EXTRACTION: &str = "VulnLocFE";
+
+/// Extraction reruns only the inputs that were kept, a small part of those explored.
+const EXPLORATION_SHARE: f64 = 0.8;
+/// Scoring and printing come after the extraction's deadline.
+const DEADLINE_SHARE: f64 = 0.97;
+/// How long ranking may go on after Ctrl-C.
+const GRACE: Duration = Duration::from_millis(1500);
+
+pub struct Request {
+    /// From when `time` counts.
+    pub start: Instant,
+    pub time: Option<Duration>,
+    pub executions: Option<u64>,
+    /// `None` for a fresh one.
+    pub rng_seed: Option<u64>,
+    pub augmentation: &'static Augmentation,
+    /// `None` for the engine's default.
+    pub extraction: Option<&'static Extraction>,
+}
+
+/// The inputs to rank from.
+pub struct Explored {
+    pub found: Exploration,
+    /// Whether this analysis made them.
+    pub is_fresh: bool,
+}
+
+impl Request {
+    /// Makes inputs, unless there are `stored` ones or the extraction needs none.
+    pub fn explore(&self, subject: &Subject, stored: Option<Exploration>) -> Result<Explored> {
+        let is_fresh = stored.is_none() && self.extraction(subject)?.needs_corpus;
+        let left = |time: Duration| time.saturating_sub(self.start.elapsed());
+        let budget = Budget {
+            time: self.time.map(|time| left(time).mul_f64(EXPLORATION_SHARE)),
+            executions: self.executions,
+            rng_seed: self.rng_seed.unwrap_or_else(provenance::fresh_rng_seed),
+        };
+        let found = match stored {
+            Some(stored) => stored,
+            None if is_fresh => Exploration::run(self.augmentation, subject, budget)?,
+            None => Exploration::of(Corpus::from_seed(subject.seed())),
+        };
+        Ok(Explored { found, is_fresh })
+    }
+
+    /// Ranks in the time that is left, or for a moment if Ctrl-C has ended the exploration.
+    pub fn explain(
+        &self,
+        subject: &Subject,
+        explored: &Explored,
+        truth: Option<GroundTruth>,
+    ) -> Result<Explanation> {
+        let mut deadline = (self.time).map(|time| self.start + time.mul_f64(DEADLINE_SHARE));
+        let cut_short = interrupt::requested();
+        if cut_short {
+            interrupt::resume();
+            deadline = Some(Instant::now() + GRACE);
+        }
+        let (extraction, corpus) = (self.extraction(subject)?, &explored.found.corpus);
+        let extraction_start = Instant::now();
+        let ranking = extraction.run(subject, corpus, deadline)?;
+        let extraction_time = extraction_start.elapsed();
+        let out_of_time = deadline.is_some_and(|deadline| Instant::now() >= deadline);
+        let truth = truth.map(|mut truth| {
+            bench::locate(&mut truth, subject.program());
+            Metrics::of(&ranking, &truth)
+        });
+        let origin = explored.found.origin.as_ref().filter(|_| explored.is_fresh);
+        Ok(Explanation::of(Analysis {
+            subject,
+            corpus,
+            exploration: origin.map_or_else(augment::Stats::default, |origin| origin.stats),
+            ranking: &ranking,
+            truth,
+            methods: Methods {
+                augmentation: origin.map(|_| self.augmentation.name),
+                extraction: extraction.name,
+                rng_seed: origin.map(|origin| origin.rng_seed),
+            },
+            compares_inputs: extraction.needs_corpus,
+            out_of_time,
+            interrupted: cut_short || interrupt::requested(),
+            extraction_time,
+            total_time: self.start.elapsed(),
+        }))
+    }
+
+    fn extraction(&self, subject: &Subject) -> Result<&'static Extraction> {
+        let default = match subject.options().engine {
+            Engine::Probe => DEFAULT_EXTRACTION,
+            Engine::Ptrace => PTRACE_EXTRACTION,
+        };
+        let extraction = self.extraction.or(extract::find(default));
+        extraction.context("the default method is missing")
+    }
+}

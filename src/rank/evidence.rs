@@ -1,0 +1,86 @@
+//! What a method can show for its ranking beyond words. All of it is optional.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use crate::program::SourceLine;
+
+/// A number of crashing runs and a number of passing ones.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Runs {
+    pub crashing: u32,
+    pub passing: u32,
+}
+
+/// The claim about a line that best tells crashing runs from passing ones.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Condition {
+    /// Such as `count == 4`.
+    pub text: String,
+    pub held: Runs,
+    pub of: Runs,
+    /// How the runs that reached the line are spread: over a value, ascending, or a branch's ways.
+    pub values: Vec<Bin>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Bin {
+    /// Such as `4`, `5 to 90`, `NULL` or `both ways`.
+    pub label: String,
+    /// Whether the condition holds in these runs.
+    pub holds: bool,
+    #[serde(flatten)]
+    pub runs: Runs,
+}
+
+/// A line, and the part that it plays in the crash.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Role {
+    #[serde(flatten)]
+    pub line: SourceLine,
+    /// A clause with the line as its subject, such as `frees the block`.
+    pub role: String,
+}
+
+/// What is known of the crash as a whole.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Evidence {
+    /// Where the bad pointer was stored, or the block allocated and freed, in the order of time.
+    pub landmarks: Vec<Role>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub input: Option<InputEvidence>,
+    /// Reasons to trust the ranking less, each with the next step.
+    #[serde(skip)]
+    pub doubts: Vec<String>,
+}
+
+/// The smallest crashing input that is known, and what in it matters.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct InputEvidence {
+    #[serde(rename = "smallest_crashing_hex", with = "hex::serde")]
+    pub smallest_crashing: Vec<u8>,
+    /// The ranges of it in which a changed byte stops the crash, ascending.
+    pub bytes_that_matter: Vec<Range<usize>>,
+    pub nearest_passing: Option<Neighbour>,
+}
+
+/// A passing input, as one edit of the smallest crashing one.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Neighbour {
+    pub replace: Range<usize>,
+    #[serde(rename = "with_hex", with = "hex::serde")]
+    pub with: Vec<u8>,
+}
+
+impl InputEvidence {
+    /// The whole of the nearest passing input.
+    pub fn passing(&self) -> Option<Vec<u8>> {
+        let (input, edit) = (&self.smallest_crashing, self.nearest_passing.as_ref()?);
+        let (before, after) = (
+            input.get(..edit.replace.start)?,
+            input.get(edit.replace.end..)?,
+        );
+        Some([before, &edit.with, after].concat())
+    }
+}
