@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
+use super::html;
 use super::table::{Cell, Column, Table};
 use crate::bench::comparison::{Comparison, Metric, Summary};
 
@@ -17,6 +18,7 @@ pub enum Format {
     #[value(alias = "md")]
     Markdown,
     Latex,
+    Html,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -48,13 +50,6 @@ pub fn render(comparison: &Comparison<'_>, format: Format, parts: &[Part]) -> St
         ],
         _ => parts,
     };
-    let write = match format {
-        Format::Json => return json(comparison),
-        Format::Text => Table::text,
-        Format::Csv => Table::csv,
-        Format::Markdown => Table::markdown,
-        Format::Latex => Table::latex,
-    };
     let tables = parts.iter().map(|part| match part {
         Part::Summary => summary(comparison),
         Part::Metrics => metrics(comparison),
@@ -63,6 +58,16 @@ pub fn render(comparison: &Comparison<'_>, format: Format, parts: &[Part]) -> St
         Part::Time => time(comparison),
         Part::Trials => trials(comparison),
     });
+    let write = match format {
+        Format::Json => return json(comparison),
+        Format::Html => {
+            return html::experiment::render(comparison, &tables.collect::<Vec<_>>());
+        }
+        Format::Text => Table::text,
+        Format::Csv => Table::csv,
+        Format::Markdown => Table::markdown,
+        Format::Latex => Table::latex,
+    };
     tables
         .map(|table| write(&table))
         .collect::<Vec<_>>()

@@ -2,6 +2,7 @@
 
 pub mod comparison;
 pub mod explanation;
+mod html;
 mod sources;
 mod table;
 pub mod text;

@@ -103,7 +103,7 @@ impl Table {
         String::from_utf8(bytes).expect("only text was written")
     }
 
-    fn is_numeric(&self, column: usize) -> bool {
+    pub fn is_numeric(&self, column: usize) -> bool {
         self.rows
             .iter()
             .all(|row| matches!(row[column], Cell::Number { .. }))

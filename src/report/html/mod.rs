@@ -1,0 +1,102 @@
+//! Pages that are one file each, and the parts that they share.
+//!
+//! All markup is written with maud, which escapes every value. Only our own style and script are
+//! exempt, and each page's policy lets the browser load or run nothing else.
+
+pub mod experiment;
+mod table;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use maud::{DOCTYPE, Markup, PreEscaped, html};
+use sha2::{Digest, Sha256};
+
+pub use table::table;
+
+const STYLE: &str = include_str!("page.css");
+const SCRIPT: &str = include_str!("page.js");
+
+pub struct Page {
+    pub title: String,
+    /// A sentence or two under the title.
+    pub lead: Markup,
+    /// What the reader should know before trusting the rest.
+    pub warnings: Vec<String>,
+    /// Rules that only this kind of page needs.
+    pub style: &'static str,
+    pub sections: Vec<Section>,
+}
+
+pub struct Section {
+    /// The name of the link to it at the top of the page. Without one it has no link.
+    pub link: Option<&'static str>,
+    pub heading: String,
+    pub body: Markup,
+}
+
+impl Section {
+    pub fn new(link: &'static str, heading: impl Into<String>, body: Markup) -> Self {
+        Self {
+            link: Some(link),
+            heading: heading.into(),
+            body,
+        }
+    }
+
+    fn id(&self) -> Option<String> {
+        self.link.map(|it| it.to_lowercase().replace(' ', "-"))
+    }
+}
+
+impl Page {
+    pub fn render(&self) -> String {
+        let script = BASE64_STANDARD.encode(Sha256::digest(SCRIPT));
+        let policy = format!(
+            "default-src 'none'; style-src 'unsafe-inline'; img-src data:; \
+             script-src 'sha256-{script}'; form-action 'self'; base-uri 'none'"
+        );
+        let links = (self.sections.iter()).filter_map(|it| Some((it.id()?, it.link?)));
+        let links: Vec<_> = links.collect();
+        let page = html! {
+            (DOCTYPE)
+            html lang="en" {
+                head {
+                    meta charset="utf-8";
+                    meta http-equiv="Content-Security-Policy" content=(policy);
+                    meta name="viewport" content="width=device-width, initial-scale=1";
+                    link rel="icon" href="data:,";
+                    title { (self.title) " · rcabench" }
+                    style { (PreEscaped(STYLE)) (PreEscaped(self.style)) }
+                }
+                body {
+                    header {
+                        p.brand { "rcabench" }
+                        h1 { (self.title) }
+                        div.lead { (self.lead) }
+                        @for warning in &self.warnings { p.warning { (warning) } }
+                    }
+                    @if links.len() > 2 {
+                        nav { @for (id, name) in links { a href={ "#" (id) } { (name) } } }
+                    }
+                    main {
+                        @for section in &self.sections {
+                            section id=[section.id()] {
+                                h2 { (section.heading) }
+                                (section.body)
+                            }
+                        }
+                    }
+                    footer { "Written by rcabench " (env!("CARGO_PKG_VERSION")) }
+                    script { (PreEscaped(SCRIPT)) }
+                }
+            }
+        };
+        page.into_string() + "\n"
+    }
+}
+
+/// Headline figures, each as its label and value.
+pub fn tiles(figures: &[(&str, String)]) -> Markup {
+    html! {
+        dl.tiles { @for (label, value) in figures { div { dt { (label) } dd { (value) } } } }
+    }
+}

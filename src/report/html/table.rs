@@ -1,0 +1,37 @@
+//! A table that the reader can sort.
+
+use maud::{Markup, html};
+
+use crate::report::table::{Cell, Table};
+
+/// Leaves the title to the section around it.
+pub fn table(table: &Table) -> Markup {
+    html! {
+        div.scroll {
+            table.sortable {
+                thead {
+                    tr {
+                        @for (index, column) in table.columns.iter().enumerate() {
+                            th.number[table.is_numeric(index)] scope="col" { (column.heading) }
+                        }
+                    }
+                }
+                tbody {
+                    @for row in &table.rows {
+                        tr { @for it in row { (cell(it)) } }
+                    }
+                }
+            }
+        }
+        @if !table.note.is_empty() { p.note { (table.note) } }
+    }
+}
+
+fn cell(cell: &Cell) -> Markup {
+    match cell {
+        Cell::Text(text) => html! { td { (text) } },
+        Cell::Number { shown, exact } => html! {
+            td.number data-sort=[(shown != exact).then_some(exact)] { (shown) }
+        },
+    }
+}
