@@ -7,6 +7,7 @@ mod campaign;
 mod concfuzz;
 mod coverage;
 mod mutate;
+pub mod search;
 mod store;
 #[cfg(test)]
 mod tests;

@@ -23,7 +23,7 @@ pub enum Outcome {
 }
 
 /// What went wrong and where.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Crash {
     /// Such as `heap-use-after-free`, `SEGV` or `stack-overflow`.
     pub kind: Cow<'static, str>,

@@ -15,6 +15,7 @@ mod probed;
 mod protocol;
 mod ptrace;
 mod recording;
+mod runner;
 mod scratch;
 mod server;
 mod shared;
@@ -33,8 +34,9 @@ pub use crash::reported_kind;
 pub use crash::{Crash, Outcome};
 pub use executor::Executor;
 pub use options::{Command, Engine, ExecutorKind, Options};
-pub use plain::run_plain;
+pub use plain::{PlainRun, run_plain};
 pub use recording::Extremes;
+pub use runner::Runner;
 pub use subject::Subject;
 
 use crate::program;

@@ -20,26 +20,31 @@ use crate::{interrupt, progress};
 
 /// How often the seed may fail to crash before we give up on it.
 const ATTEMPTS: usize = 3;
+const LEAST_PATIENCE: Duration = Duration::from_secs(1);
 
 /// A program and an input that is known to crash it: all that a method may see.
 pub struct Subject {
-    launcher: Launcher,
-    program: Program,
+    launcher: Arc<Launcher>,
+    program: Arc<Program>,
     seed: Vec<u8>,
     crash: Crash,
     /// How many of the user's frames it takes to reach the seed's place.
     depth: usize,
     patient_timeout: Duration,
     pointer_ranges: Vec<Range<u64>>,
-    /// The plan for coverage, which the fork server referees with, and the latest other.
-    plans: Mutex<[Option<Arc<Plan>>; 2]>,
-    trust: Trust,
+    plans: Arc<Mutex<Vec<Arc<Plan>>>>,
+    trust: Arc<Trust>,
     late_point: OnceLock<Option<LatePoint>>,
 }
 
 impl Subject {
     /// Reads the program and confirms that `seed` crashes it.
     pub fn prepare(command: Command, seed: Vec<u8>, options: Options) -> Result<Self, Error> {
+        Self::read(command, seed, options)?.confirm()
+    }
+
+    /// Reads the program. Until `confirm`, the seed is just an input and the crash is blank.
+    pub(super) fn read(command: Command, seed: Vec<u8>, options: Options) -> Result<Self, Error> {
         let mut launcher = Launcher::new(&command, &options)?;
         let elf = read_elf(&launcher.program)?;
         let libraries = if elf.has_interpreter {
@@ -53,23 +58,44 @@ impl Subject {
             );
             launcher.options.engine = Engine::Ptrace;
         }
-        let has_asan = elf.has_asan;
         let program = Program::new(&launcher.program, elf, &libraries)?;
-        let (run, crash) = crash_plainly(&launcher, &seed, has_asan)?;
-        let mut subject = Self {
+        Ok(Self {
             pointer_ranges: pointer_ranges(&program),
-            patient_timeout: Duration::from_secs(1).max(20 * run.elapsed),
+            patient_timeout: LEAST_PATIENCE,
             depth: MAX_FRAMES,
-            plans: Mutex::default(),
-            trust: Trust::default(),
+            plans: Arc::default(),
+            trust: Arc::default(),
             late_point: OnceLock::new(),
-            launcher,
-            program,
+            launcher: launcher.into(),
+            program: program.into(),
             seed,
-            crash,
-        };
-        subject.locate_crash()?;
-        Ok(subject)
+            crash: Crash::default(),
+        })
+    }
+
+    /// As `read` with another seed, sharing what has been read, rewritten and learnt.
+    pub(super) fn with_seed(&self, seed: Vec<u8>) -> Self {
+        Self {
+            pointer_ranges: self.pointer_ranges.clone(),
+            patient_timeout: LEAST_PATIENCE,
+            depth: MAX_FRAMES,
+            plans: self.plans.clone(),
+            trust: self.trust.clone(),
+            late_point: OnceLock::new(),
+            launcher: self.launcher.clone(),
+            program: self.program.clone(),
+            seed,
+            crash: Crash::default(),
+        }
+    }
+
+    pub(super) fn confirm(mut self) -> Result<Self, Error> {
+        let has_asan = self.program.modules()[0].analysis.elf.has_asan;
+        let (run, crash) = crash_plainly(&self.launcher, &self.seed, has_asan)?;
+        self.patient_timeout = LEAST_PATIENCE.max(20 * run.elapsed);
+        self.crash = crash;
+        self.locate_crash()?;
+        Ok(self)
     }
 
     /// Runs the seed under our engine, which finds the crash's place and stack.
@@ -184,13 +210,21 @@ impl Subject {
     pub(super) fn plan(&self, probes: &Probes) -> Result<Arc<Plan>, Error> {
         // The lock is held while rewriting, so that workers wait for one plan and do not each make it.
         let mut plans = self.plans.lock().unwrap_or_else(PoisonError::into_inner);
-        let slot = &mut plans[usize::from(*probes != Probes::Coverage)];
-        match slot {
-            Some(plan) if plan.probes == *probes => Ok(plan.clone()),
-            _ => Ok(slot
-                .insert(Arc::new(Plan::new(&self.program, probes)?))
-                .clone()),
+        if let Some(plan) = plans.iter().find(|plan| plan.probes == *probes) {
+            return Ok(plan.clone());
         }
+        // Plans are large. The fork server referees with the one for coverage, and the others
+        // are worth keeping only if another crash of this program may want them.
+        let shared = Arc::strong_count(&self.plans) > 1;
+        plans.retain(|plan| match plan.probes {
+            Probes::Coverage => true,
+            _ if *probes == Probes::Coverage => true,
+            Probes::Watch(_) => false,
+            _ => shared,
+        });
+        let plan = Arc::new(Plan::new(&self.program, probes)?);
+        plans.push(plan.clone());
+        Ok(plan)
     }
 
     pub(super) fn setup(&self, snapshots: bool) -> Setup<'_> {

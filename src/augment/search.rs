@@ -1,0 +1,354 @@
+//! A coverage-guided search for any crash, from inputs that need not crash.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use rand::{RngExt, SeedableRng};
+
+use super::campaign::{Stop, lock};
+use super::coverage::{Classes, Novelty};
+use super::mutate::{self, Limits, Mutator};
+use super::{Budget, Rng, Stats};
+use crate::exec::{Crash, Error, Executor, MAX_INPUT, Outcome, Runner};
+use crate::interrupt;
+use crate::probe::Probes;
+use crate::progress::Progress;
+
+const RUNS_PER_TURN: u32 = 32;
+/// How many inputs of one crash may fail to crash the untouched program before it is ignored.
+const CONFIRMATIONS: u32 = 5;
+/// Bounds the memory that the queue takes.
+const MAX_QUEUED_BYTES: usize = 256 << 20;
+const REPORT_INTERVAL: Duration = Duration::from_millis(250);
+const PROGRESS_STEPS: u64 = 1000;
+
+/// One of these at a time finds the value just beside a new check, which havoc would overshoot.
+const SINGLE_EDITS: [Mutator; 12] = [
+    |input, rng, _| mutate::change_byte(input, rng),
+    |input, rng, _| mutate::change_byte(input, rng),
+    |input, rng, _| mutate::change_byte(input, rng),
+    |input, rng, _| mutate::flip_bit(input, rng),
+    |input, rng, _| mutate::step::<1>(input, rng),
+    |input, rng, _| mutate::step::<2>(input, rng),
+    |input, rng, _| mutate::set_boundary::<2>(input, rng),
+    |input, rng, _| mutate::set_boundary::<4>(input, rng),
+    mutate::delete_block,
+    mutate::insert_block,
+    |input, rng, _| truncate(input, rng),
+    change_decimal,
+];
+
+pub struct Search<'a> {
+    /// What the progress bar is called.
+    pub name: &'a str,
+    /// Each is run once, in order. Those that reach new code are then mutated.
+    pub inputs: &'a [Arc<[u8]>],
+    /// So many of the first inputs are thought to be near a crash, and get half of all mutations.
+    pub focus: usize,
+    pub budget: Budget,
+    pub stop_at_first: bool,
+}
+
+/// A crash that the untouched program has too, with the shortest input found for it.
+pub struct Found {
+    pub crash: Crash,
+    pub input: Arc<[u8]>,
+}
+
+impl Search<'_> {
+    /// Gives one find for each kind and place of crash, in the order in which they were found.
+    /// After Ctrl-C it returns what it has found.
+    pub fn run(&self, runner: &Runner) -> Result<(Vec<Found>, Stats), Error> {
+        let bounded = self.budget.time.is_some() || self.budget.executions.is_some();
+        let longest = self.inputs.iter().map(|input| input.len()).max();
+        let shared = Shared {
+            search: self,
+            runner,
+            length: (4 * longest.unwrap_or(0)).clamp(8 << 10, MAX_INPUT),
+            started: Instant::now(),
+            progress: Progress::start(self.name, bounded.then_some(PROGRESS_STEPS)),
+            claimed: AtomicU64::new(0),
+            halted: AtomicBool::new(false),
+            seen: Mutex::default(),
+            queue: Mutex::default(),
+            crashes: Mutex::default(),
+        };
+        let counts = match runner.on_workers(&Probes::Coverage, |n, it| shared.work(n, it)) {
+            Err(Error::Interrupted) => Vec::new(),
+            counts => counts?,
+        };
+        let sum = |count: fn(&Stats) -> u64| counts.iter().map(count).sum();
+        let stats = Stats {
+            executions: sum(|it| it.executions),
+            other_crashes: sum(|it| it.other_crashes),
+            timeouts: sum(|it| it.timeouts),
+            out_of_memory: sum(|it| it.out_of_memory),
+            seconds: shared.started.elapsed().as_secs_f64(),
+        };
+        let crashes = std::mem::take(&mut *lock(&shared.crashes));
+        let found = crashes.into_iter().filter_map(|it| it.found);
+        Ok((found.collect(), stats))
+    }
+}
+
+struct Shared<'a> {
+    search: &'a Search<'a>,
+    runner: &'a Runner,
+    /// The longest mutant.
+    length: usize,
+    started: Instant,
+    progress: Progress,
+    claimed: AtomicU64,
+    halted: AtomicBool,
+    seen: Mutex<Classes>,
+    queue: Mutex<Queue>,
+    crashes: Mutex<Vec<Sighted>>,
+}
+
+#[derive(Default)]
+struct Queue {
+    inputs: Vec<Arc<[u8]>>,
+    bytes: usize,
+}
+
+/// A crash under the probes.
+struct Sighted {
+    crash: Crash,
+    found: Option<Found>,
+    refuted: u32,
+}
+
+impl Shared<'_> {
+    fn work(&self, number: usize, executor: &mut Executor<'_>) -> Result<Stats, Error> {
+        let mut rng = Rng::seed_from_u64(self.search.budget.rng_seed);
+        (0..number).for_each(|_| rng.jump());
+        let mut worker = Worker {
+            shared: self,
+            executor,
+            novelty: Novelty::new(&self.seen),
+            rng,
+            stats: Stats::default(),
+            next_report: Duration::ZERO,
+        };
+        match worker.explore(number) {
+            Ok(()) | Err(Stop::Spent) => Ok(worker.stats),
+            Err(Stop::Failed(error)) => {
+                self.halted.store(true, Relaxed);
+                Err(error)
+            }
+        }
+    }
+
+    /// Keeps `input` if it is the shortest for its crash and crashes the untouched program too.
+    fn sight(&self, crash: Crash, input: &[u8]) -> Result<(), Error> {
+        let mut crashes = lock(&self.crashes);
+        let known = crashes.iter().position(|it| it.crash.same_bug(&crash));
+        let index = known.unwrap_or(crashes.len());
+        if known.is_none() {
+            crashes.push(Sighted {
+                crash: crash.clone(),
+                found: None,
+                refuted: 0,
+            });
+        }
+        let sighted = &mut crashes[index];
+        let no_better = |found: &Found| found.input.len() <= input.len();
+        if sighted.refuted >= CONFIRMATIONS || sighted.found.as_ref().is_some_and(no_better) {
+            return Ok(());
+        }
+        if let Outcome::Crash(_) = self.runner.run_plain(input)?.outcome {
+            let input = input.into();
+            sighted.found = Some(Found { crash, input });
+            self.halted.fetch_or(self.search.stop_at_first, Relaxed);
+        } else {
+            sighted.refuted += 1;
+        }
+        Ok(())
+    }
+
+    fn show(&self, runs: u64) {
+        let (budget, seconds) = (self.search.budget, self.started.elapsed().as_secs_f64());
+        let of_time = (budget.time).map_or(0.0, |limit| seconds / limit.as_secs_f64());
+        let of_runs = (budget.executions).map_or(0.0, |all| runs as f64 / all as f64);
+        let crashes = lock(&self.crashes);
+        let found = crashes.iter().filter(|it| it.found.is_some()).count();
+        let done = of_time.max(of_runs) * PROGRESS_STEPS as f64;
+        let message = format!("{runs} runs, different crashes found: {found}");
+        self.progress.set(done as u64, &message);
+    }
+}
+
+struct Worker<'a, 'e> {
+    shared: &'a Shared<'a>,
+    executor: &'a mut Executor<'e>,
+    novelty: Novelty<'a>,
+    rng: Rng,
+    stats: Stats,
+    next_report: Duration,
+}
+
+impl Worker<'_, '_> {
+    fn explore(&mut self, number: usize) -> Result<(), Stop> {
+        let Shared { search, runner, .. } = self.shared;
+        let own = search.inputs.iter().skip(number);
+        for input in own.step_by(runner.options().jobs.max(1)) {
+            self.run(input)?;
+        }
+        self.executor.fit_timeout()?;
+        let mut mutant = Vec::new();
+        loop {
+            let (parent, other) = (self.pick(), self.pick());
+            for _ in 0..RUNS_PER_TURN {
+                self.mutate(&parent, &other, &mut mutant);
+                self.run(&mutant)?;
+            }
+        }
+    }
+
+    fn pick(&mut self) -> Arc<[u8]> {
+        let Search { inputs, focus, .. } = *self.shared.search;
+        let queue = lock(&self.shared.queue);
+        let (pool, from_end) = match &inputs[..focus.min(inputs.len())] {
+            near if !near.is_empty() && self.rng.random() => (near, false),
+            _ if queue.inputs.is_empty() => (inputs, false),
+            _ => (&queue.inputs[..], true),
+        };
+        if pool.is_empty() {
+            return Arc::default();
+        }
+        // Squaring favours the first of the focus, and the latest of the queue.
+        let index = (self.rng.random::<f64>().powi(2) * pool.len() as f64) as usize;
+        let last = pool.len() - 1;
+        pool[if from_end { last - index } else { index }].clone()
+    }
+
+    fn mutate(&mut self, parent: &[u8], other: &[u8], mutant: &mut Vec<u8>) {
+        let rng = &mut self.rng;
+        let limits = Limits {
+            length: self.shared.length,
+            block_sizes: rng.random_range(1..=6_u32).saturating_sub(3).max(1),
+        };
+        if !(rng.random_ratio(1, 8) && mutate::splice(parent, other, rng, mutant)) {
+            parent.clone_into(mutant);
+        }
+        let edits = match rng.random_range(0..8) {
+            0..4 => 1,
+            4..6 => rng.random_range(2..=4),
+            _ => return mutate::havoc(mutant, rng, limits),
+        };
+        for _ in 0..edits {
+            SINGLE_EDITS[rng.random_range(0..SINGLE_EDITS.len())](mutant, rng, limits);
+        }
+    }
+
+    fn run(&mut self, input: &[u8]) -> Result<(), Stop> {
+        self.spend()?;
+        let outcome = self.executor.run(input)?;
+        self.stats.executions += 1;
+        match outcome {
+            Outcome::Timeout => self.stats.timeouts += 1,
+            Outcome::OutOfMemory => self.stats.out_of_memory += 1,
+            Outcome::Crash(crash) => {
+                self.stats.other_crashes += 1;
+                self.shared.sight(crash, input)?;
+            }
+            Outcome::Pass(_) if self.novelty.admit(self.executor.counters()) => {
+                let mut queue = lock(&self.shared.queue);
+                if queue.bytes < MAX_QUEUED_BYTES {
+                    queue.bytes += input.len();
+                    queue.inputs.push(input.into());
+                }
+            }
+            Outcome::Pass(_) => {}
+        }
+        Ok(())
+    }
+
+    fn spend(&mut self) -> Result<(), Stop> {
+        let shared = self.shared;
+        let (budget, elapsed) = (shared.search.budget, shared.started.elapsed());
+        let before = shared.claimed.fetch_add(1, Relaxed);
+        if elapsed >= self.next_report {
+            self.next_report = elapsed + REPORT_INTERVAL;
+            shared.show(before);
+        }
+        let spent = budget.executions.is_some_and(|all| before >= all)
+            || budget.time.is_some_and(|limit| elapsed >= limit)
+            || shared.halted.load(Relaxed)
+            || interrupt::requested();
+        if spent { Err(Stop::Spent) } else { Ok(()) }
+    }
+}
+
+fn truncate(input: &mut Vec<u8>, rng: &mut Rng) {
+    input.truncate(rng.random_range(0..=input.len()));
+}
+
+/// Replaces a number written in digits by a near one, a smaller one, or one beside a power of two.
+fn change_decimal(input: &mut Vec<u8>, rng: &mut Rng, limits: Limits) {
+    let from = rng.random_range(0..=input.len());
+    let is_digit = |&at: &usize| input[at].is_ascii_digit();
+    let Some(inside) = (from..input.len()).chain(0..from).find(is_digit) else {
+        return mutate::change_byte(input, rng);
+    };
+    let start = (0..=inside).rev().take_while(is_digit).last();
+    let end = (inside..input.len()).take_while(is_digit).last();
+    let digits = start.unwrap_or(inside)..=end.unwrap_or(inside);
+    let old: i128 = (input[digits.clone()].iter().take(20))
+        .fold(0, |number, digit| 10 * number + i128::from(digit - b'0'));
+    let new = match rng.random_range(0..5) {
+        0 => old + rng.random_range(-16..=16),
+        1 => rng.random_range(0..=old),
+        2 => -rng.random_range(1..=old.max(1)),
+        3 => (1 << rng.random_range(0..=12)) + rng.random_range(-1..=1),
+        _ => (1 << rng.random_range(13..=64)) + rng.random_range(-1..=1),
+    };
+    input.splice(digits, new.to_string().bytes());
+    input.truncate(limits.length);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::exec::Options;
+    use crate::exec::testing::compile;
+
+    fn crashes(runner: &Runner, stop_at_first: bool) -> (Vec<Found>, Stats) {
+        let search = Search {
+            name: "search",
+            inputs: &[b"R\x00\x01ab"[..].into()],
+            focus: 0,
+            budget: Budget {
+                time: None,
+                executions: Some(3000),
+                rng_seed: 1,
+            },
+            stop_at_first,
+        };
+        search.run(runner).unwrap()
+    }
+
+    #[test]
+    fn a_passing_input_leads_to_both_bugs_each_of_which_can_be_analysed() {
+        let program = compile("missing_slot", &[]);
+        let options = Options {
+            jobs: 1,
+            repeatable: true,
+            ..Options::default()
+        };
+        let runner = Runner::open(program.command(), Vec::new(), options).unwrap();
+        let (found, stats) = crashes(&runner, false);
+        assert_eq!(stats.executions, 3000);
+        let mut kinds: Vec<&str> = found.iter().map(|it| &*it.crash.kind).collect();
+        kinds.sort_unstable();
+        assert_eq!(kinds, ["ABRT", "SEGV"]);
+        for Found { crash, input } in &found {
+            assert_eq!(runner.subject(input.to_vec()).unwrap().crash(), crash);
+        }
+        assert!(matches!(runner.subject(Vec::new()), Err(Error::NoCrash(_))));
+
+        let (first, stats) = crashes(&runner, true);
+        assert!(first.len() == 1 && stats.executions < 3000);
+    }
+}

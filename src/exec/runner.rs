@@ -1,0 +1,46 @@
+//! A program that is ready to run any input, whether or not one is known to crash it.
+
+use super::plain::{self, PlainRun};
+use super::{Command, Error, Executor, Options, Subject};
+use crate::probe::Probes;
+use crate::program::Program;
+
+/// A program, read and rewritten once for all its inputs and all its crashes.
+///
+/// Its executors give crashes their whole stack, and allow a run one second unless the options
+/// say otherwise.
+pub struct Runner(Subject);
+
+impl Runner {
+    /// Reads the program. `sample` is a typical input, to which time limits are fitted.
+    pub fn open(command: Command, sample: Vec<u8>, options: Options) -> Result<Self, Error> {
+        Subject::read(command, sample, options).map(Self)
+    }
+
+    /// As [`Subject::prepare`], without reading or rewriting the program again.
+    pub fn subject(&self, seed: Vec<u8>) -> Result<Subject, Error> {
+        self.0.with_seed(seed).confirm()
+    }
+
+    pub fn program(&self) -> &Program {
+        self.0.program()
+    }
+
+    pub fn options(&self) -> &Options {
+        self.0.options()
+    }
+
+    /// Runs the untouched program once.
+    pub fn run_plain(&self, input: &[u8]) -> Result<PlainRun, Error> {
+        plain::run(self.0.launcher(), input, &[])
+    }
+
+    /// See [`Subject::on_workers`].
+    pub fn on_workers<T: Send>(
+        &self,
+        probes: &Probes,
+        work: impl Fn(usize, &mut Executor<'_>) -> Result<T, Error> + Sync,
+    ) -> Result<Vec<T>, Error> {
+        self.0.on_workers(probes, work)
+    }
+}
