@@ -140,7 +140,17 @@ fn compact(ranking: &Ranking) -> String {
             .iter()
             .map(|it| strings.line(it))
             .collect();
-        suspects.push(json!([line, suspect.score, why, inlined]));
+        suspects.push(match suspect.fields.is_empty() {
+            true => json!([line, suspect.score, why, inlined]),
+            false => json!([
+                line,
+                suspect.score,
+                why,
+                inlined,
+                suspect.fields,
+                suspect.pictures
+            ]),
+        });
     }
     json!({ "schema": stored::SCHEMA, "strings": strings.list, "suspects": suspects }).to_string()
         + "\n"

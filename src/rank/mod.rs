@@ -3,6 +3,7 @@
 pub mod evidence;
 mod metrics;
 mod ranking;
+pub mod sarif;
 mod truth;
 
 pub use metrics::Metrics;

@@ -26,6 +26,13 @@ pub struct Suspect {
     /// The lines by which this one leads to the fault, from itself to the fault.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub chain: Vec<Role>,
+    /// What an external method says of its finding: its own keys and values, in its order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub fields: Vec<(String, String)>,
+    /// The key of each field that holds Graphviz text, and that graph as SVG. The text comes
+    /// from the method, so a page shows it as an image and never as its own markup.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pictures: Vec<(String, String)>,
 }
 
 impl Suspect {
@@ -37,6 +44,8 @@ impl Suspect {
             why: vec![why],
             condition: None,
             chain: Vec::new(),
+            fields: Vec::new(),
+            pictures: Vec::new(),
         }
     }
 
