@@ -1,6 +1,6 @@
 //! The facts of an ELF file that the rest needs: segments, functions, imports and pointers.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use goblin::elf::{self, header, program_header, reloc, sym};
@@ -52,6 +52,7 @@ pub struct Elf {
     pub data_names: HashMap<u64, String>,
     /// Words that the loader fills with an address in this module.
     pointers: HashMap<u64, u64>,
+    import_slots: HashSet<u64>,
 }
 
 impl Elf {
@@ -72,12 +73,14 @@ impl Elf {
         let (segments, span) = segments(&file, bytes.len())?;
         let (functions, mut data_names) = symbols(&file);
         let mut pointers = HashMap::new();
+        let mut import_slots = HashSet::new();
         for entry in file.dynrelas.iter().chain(file.pltrelocs.iter()) {
             match entry.r_type {
                 reloc::R_X86_64_RELATIVE => {
                     pointers.insert(entry.r_offset, entry.r_addend.unwrap_or(0) as u64);
                 }
                 reloc::R_X86_64_JUMP_SLOT | reloc::R_X86_64_GLOB_DAT => {
+                    import_slots.insert(entry.r_offset);
                     let symbol = file.dynsyms.get(entry.r_sym);
                     if let Some(name) = symbol.and_then(|s| file.dynstrtab.get_at(s.st_name)) {
                         data_names.insert(entry.r_offset, name.to_owned());
@@ -109,6 +112,7 @@ impl Elf {
             functions,
             data_names,
             pointers,
+            import_slots,
         })
     }
 
@@ -131,6 +135,11 @@ impl Elf {
                 .map(|word| u64::from_le_bytes(*word))
         };
         self.pointers.get(&address).copied().or_else(stored)
+    }
+
+    /// Whether the loader fills the word at `address` with the address of what it is named after.
+    pub fn is_import_slot(&self, address: u64) -> bool {
+        self.import_slots.contains(&address)
     }
 
     /// The functions that start at `address`: a function may have several names.

@@ -10,6 +10,7 @@ use iced_x86::Instruction;
 use super::code::{self, Code};
 use super::elf::{Elf, Symbol, Unreadable};
 use super::lines::{Lines, SourceLine};
+use super::names::Names;
 use super::registers::Registers;
 use super::{Error, control, liveness, sanitizer};
 
@@ -58,6 +59,7 @@ pub struct Module {
     pub path: PathBuf,
     pub analysis: Analysis,
     lines: Mutex<Lines>,
+    pub(super) names: Names,
 }
 
 impl Module {
@@ -78,6 +80,7 @@ impl Module {
             path: path.into(),
             analysis,
             lines: Mutex::new(lines),
+            names: Names::default(),
         })
     }
 

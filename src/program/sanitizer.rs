@@ -15,7 +15,7 @@ use super::registers::Registers;
 /// AddressSanitizer keeps the state of address `a` at `(a >> 3) + SHADOW_OFFSET`.
 const SHADOW_OFFSET: u64 = 0x7fff_8000;
 /// Stored at the base of a frame with poisoned variables, on entry and on return.
-const LIVE_FRAME: u64 = 0x41b5_8ab3;
+pub const LIVE_FRAME: u64 = 0x41b5_8ab3;
 const RETIRED_FRAME: u64 = 0x45e0_360e;
 
 /// Whether a function is one that the sanitizer adds to each of the user's files.

@@ -1,13 +1,17 @@
 //! Finding a frame's caller from the `.eh_frame` tables, for a process that has no runtime of ours.
 
+use std::ops::Range;
+
 use gimli::{
     BaseAddresses, CfaRule, CieOrFde, EhFrame, EhFrameOffset, EndianSlice, EvaluationResult,
-    LittleEndian, Location, RegisterRule, UnwindContext, UnwindExpression, UnwindSection, Value,
+    FrameDescriptionEntry, LittleEndian, Location, Register, RegisterRule, UnwindContext,
+    UnwindExpression, UnwindSection, Value,
 };
 
 use super::Elf;
 
 type Section<'a> = EhFrame<EndianSlice<'a, LittleEndian>>;
+type Entry<'a> = FrameDescriptionEntry<EndianSlice<'a, LittleEndian>>;
 
 /// The general registers in DWARF's order, then the instruction pointer.
 #[derive(Clone, Copy)]
@@ -55,13 +59,7 @@ impl UnwindTable {
         }
     }
 
-    /// The caller of `frame`, which is at the link-time `address`. `read` gives a word of memory.
-    pub fn caller(
-        &self,
-        address: u64,
-        frame: &Frame,
-        read: &impl Fn(u64) -> Option<u64>,
-    ) -> Option<Frame> {
+    fn entry(&self, address: u64) -> Option<(Section<'_>, Entry<'_>)> {
         let section = EhFrame::new(&self.bytes, LittleEndian);
         let found = self
             .index
@@ -71,6 +69,32 @@ impl UnwindTable {
         let entry = section
             .fde_from_offset(&self.bases, offset, EhFrame::cie_from_offset)
             .ok()?;
+        Some((section, entry))
+    }
+
+    /// In the function around `address`, each stretch of code in which the canonical frame address
+    /// is a register plus an offset.
+    pub fn frame_address_rules(&self, address: u64) -> Option<Vec<(Range<u64>, Register, i64)>> {
+        let (section, entry) = self.entry(address)?;
+        let mut context = UnwindContext::new();
+        let mut rows = entry.rows(&section, &self.bases, &mut context).ok()?;
+        let mut rules = Vec::new();
+        while let Some(row) = rows.next_row().ok()? {
+            if let CfaRule::RegisterAndOffset { register, offset } = *row.cfa() {
+                rules.push((row.start_address()..row.end_address(), register, offset));
+            }
+        }
+        Some(rules)
+    }
+
+    /// The caller of `frame`, which is at the link-time `address`. `read` gives a word of memory.
+    pub fn caller(
+        &self,
+        address: u64,
+        frame: &Frame,
+        read: &impl Fn(u64) -> Option<u64>,
+    ) -> Option<Frame> {
+        let (section, entry) = self.entry(address)?;
         let mut context = UnwindContext::new();
         let row = entry
             .unwind_info_for_address(&section, &self.bases, &mut context, address)

@@ -1,0 +1,53 @@
+//! The registers that a call changes. gcc keeps values in scratch registers across calls to
+//! functions that it knows to leave them alone.
+
+use std::collections::HashMap;
+
+use crate::program::code::Code;
+use crate::program::{Flow, Registers};
+
+const DEEPEST: u32 = 3;
+const LONGEST: usize = 1000;
+
+#[derive(Default)]
+pub struct Clobbers {
+    /// By the index of a function's first instruction.
+    known: HashMap<usize, Registers>,
+}
+
+impl Clobbers {
+    /// What may differ after the instruction at `at`.
+    pub fn written(&mut self, code: &Code, at: usize) -> Registers {
+        let step = &code.steps[at];
+        match step.flow {
+            Flow::Call => self.of_target(code, step.target, DEEPEST) - Registers::PRESERVED,
+            _ => step.writes,
+        }
+    }
+
+    fn of_target(&mut self, code: &Code, target: Option<u32>, depth: u32) -> Registers {
+        let all = Registers::GENERAL | Registers::FLAGS;
+        let (Some(target), Some(depth)) = (target, depth.checked_sub(1)) else {
+            return all;
+        };
+        let own = code.function_of(target as usize).steps.clone();
+        if own.len() > LONGEST {
+            return all;
+        }
+        if let Some(&known) = self.known.get(&own.start) {
+            return known;
+        }
+        let mut written = Registers::FLAGS;
+        for step in &code.steps[own.clone()] {
+            let stays = step.target.is_some_and(|to| own.contains(&(to as usize)));
+            written |= match step.flow {
+                Flow::Next | Flow::Return | Flow::Trap => step.writes,
+                Flow::Call if step.ignored && !step.falls_through => Registers::NONE,
+                _ if stays => step.writes,
+                _ => self.of_target(code, step.target, depth),
+            };
+        }
+        self.known.insert(own.start, written);
+        written
+    }
+}

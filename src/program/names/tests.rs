@@ -1,0 +1,186 @@
+//! Names in small programs, against what the comments in their source expect.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use super::*;
+use crate::exec::testing::{Compiled, compile_with, source};
+use crate::program::read_elf;
+
+const ASAN: &str = "-fsanitize=address";
+
+fn load(path: &Path) -> Program {
+    Program::new(path, read_elf(path).unwrap(), &[]).unwrap()
+}
+
+fn instructions(program: &Program) -> impl Iterator<Item = Address> {
+    let steps = program.modules()[0].analysis.code.steps.iter();
+    steps.map(|step| Address {
+        module: 0,
+        offset: step.address,
+    })
+}
+
+/// Every name with its line, worded as in the comments.
+fn all_names(program: &Program) -> BTreeSet<(u32, String)> {
+    let mut names = BTreeSet::new();
+    let mut add = |address, what: &str, name: Option<String>| {
+        if let (Some(line), Some(name)) = (program.line(address), name) {
+            names.insert((line.line, format!("{what} {name}")));
+        }
+    };
+    for &branch in program.branches() {
+        add(branch, "if", program.name_condition(branch, true));
+        add(branch, "if", program.name_condition(branch, false));
+    }
+    for &site in program.sites() {
+        let name = program.name_value(site).map(|named| named.expression);
+        add(site.address, "value", name);
+    }
+    for access in instructions(program) {
+        add(access, "through", program.name_pointer(access));
+    }
+    names
+}
+
+fn check(compiler: &str, file: &str, builds: &[&[&str]]) {
+    let text = std::fs::read_to_string(source(file)).unwrap();
+    let mut faults = Vec::new();
+    for flags in builds {
+        let compiled = compile_with(compiler, file, flags);
+        let names = all_names(&load(&compiled.path));
+        for (number, line) in (1..).zip(text.lines()) {
+            let Some((_, comment)) = line.split_once("  // ") else {
+                continue;
+            };
+            let here = names.iter().filter(|(line, _)| *line == number);
+            let found: Vec<&String> = here.map(|(_, name)| name).collect();
+            let is_met = |wanted: &str| match wanted {
+                "nameless" => !found.iter().any(|name| name.starts_with("if ")),
+                _ if wanted.contains('~') && flags.contains(&"-O2") => true,
+                _ if wanted.contains('^') && !flags.contains(&"-O2") => true,
+                _ => found.contains(&&wanted.replace(['~', '^'], "")),
+            };
+            if !comment.split("; ").all(is_met) {
+                faults.push(format!("{flags:?}: wanted {comment}, found {found:?}"));
+            }
+        }
+    }
+    assert!(faults.is_empty(), "{}", faults.join("\n"));
+}
+
+const LEVELS: [&[&str]; 4] = [&[], &["-O2"], &[ASAN], &["-O2", ASAN]];
+
+#[test]
+fn names_c_at_each_level() {
+    check("cc", "names.c", &LEVELS);
+}
+
+#[test]
+fn names_c_however_it_is_linked_and_described() {
+    let builds: [&[&str]; 6] = [
+        &["-gdwarf-4", "-O2"],
+        &["-gdwarf-4", "-fdebug-types-section"],
+        &["-gsplit-dwarf", "-O2"],
+        &["-gz"],
+        &["-fno-pie", "-no-pie", "-O2"],
+        &["-fPIC", "-shared"],
+    ];
+    check("cc", "names.c", &builds);
+}
+
+#[test]
+#[ignore = "needs clang"]
+fn names_c_from_clang() {
+    check("clang", "names.c", &LEVELS);
+    check("clang", "names.c", &[&["-gdwarf-4", "-O2"]]);
+}
+
+#[test]
+#[ignore = "needs g++ and clang++"]
+fn names_cpp() {
+    check("g++", "names.cpp", &LEVELS);
+    check("clang++", "names.cpp", &LEVELS);
+}
+
+fn on_line_with(program: &Program, text: &str, address: Address) -> bool {
+    let source = std::fs::read_to_string(source("names.c")).unwrap();
+    let number = source.lines().position(|line| line.contains(text)).unwrap() + 1;
+    program.line(address).map(|line| line.line as usize) == Some(number)
+}
+
+#[test]
+fn tells_the_ways_of_a_branch_apart() {
+    let compiled = compile_with("cc", "names.c", &[]);
+    let program = load(&compiled.path);
+    let is_there = |address| on_line_with(&program, "if (i >= n)", address);
+    // Without optimisation, the branch jumps over the body.
+    let branch = *program.branches().iter().find(|&&b| is_there(b)).unwrap();
+    assert_eq!(program.name_condition(branch, true).unwrap(), "i < n");
+    assert_eq!(program.name_condition(branch, false).unwrap(), "i >= n");
+    let mut flags = program.sites().iter().filter(|s| s.kind == SiteKind::Flags);
+    let site = *flags.find(|site| is_there(site.address)).unwrap();
+    assert_eq!(program.name_flags(site), Some(("i".into(), "n".into())));
+}
+
+#[test]
+fn names_the_pointer_from_the_sanitizers_report() {
+    let compiled = compile_with("cc", "names.c", &[ASAN]);
+    let program = load(&compiled.path);
+    let reports = instructions(&program).filter(|&address| {
+        program.callee(address) == Some("__asan_report_load4")
+            && on_line_with(&program, "if (p->next->x", address)
+    });
+    let names: Vec<_> = reports.map(|call| program.name_pointer(call)).collect();
+    assert_eq!(names, [Some("p->next".into())]);
+}
+
+#[test]
+fn shows_values_as_their_type_has_them() {
+    let compiled = compile_with("cc", "names.c", &[]);
+    let program = load(&compiled.path);
+    let sites = program.sites().iter();
+    let named: Vec<Named> = sites.filter_map(|&s| program.name_value(s)).collect();
+    for (expression, value, width, shown) in [
+        ("p->next", 0, 8, "NULL"),
+        ("p->next", 0x1000, 8, "0x1000"),
+        ("p->next->x", 0xffff_ffff, 4, "-1"),
+        ("root.size.width", 0xfffe, 4, "-2"),
+        ("p->size.depth", 0xfffe, 4, "65534"),
+        ("p->token", 7, 4, "TOKEN_END"),
+        ("p->token", 5, 4, "5"),
+        ("p->done", 1, 1, "true"),
+        ("*s", 97, 1, "'a'"),
+        ("*s", 0, 4, r"'\0'"),
+        ("*s", 0xff, 4, "-1"),
+    ] {
+        let named = named.iter().find(|named| named.expression == expression);
+        assert_eq!(named.expect(expression).show(value, width), shown);
+    }
+}
+
+#[test]
+fn survives_damaged_dwarf() {
+    use object::{Object, ObjectSection};
+    use rand::{RngExt, SeedableRng};
+
+    let Compiled { folder, path } = compile_with("cc", "names.c", &["-O2"]);
+    let intact = std::fs::read(&path).unwrap();
+    let file = object::File::parse(&*intact).unwrap();
+    let section = file.section_by_name(".debug_info").unwrap();
+    let (start, size) = section.file_range().unwrap();
+    let mut random = rand_xoshiro::Xoshiro256PlusPlus::seed_from_u64(1);
+    let mut with_names = 0;
+    for round in 0..40 {
+        let mut bytes = intact.clone();
+        for _ in 0..4 {
+            bytes[random.random_range(start..start + size) as usize] = random.random();
+        }
+        let path = folder.path().join(format!("damaged{round}"));
+        std::fs::write(&path, bytes).unwrap();
+        if let Ok(program) = Program::new(&path, read_elf(&path).unwrap(), &[]) {
+            with_names += usize::from(!all_names(&program).is_empty());
+        }
+    }
+    assert!(with_names > 0);
+}
