@@ -12,7 +12,7 @@ pub mod results;
 pub mod resume;
 pub mod schedule;
 mod statistics;
-mod stored;
+pub mod stored;
 pub mod target;
 pub mod trial;
 mod yaml;

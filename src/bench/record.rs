@@ -1,7 +1,8 @@
 //! The files of one ranking: RCABench's, and our fuller record beside them.
 
 use std::collections::{BTreeMap, HashMap};
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -12,7 +13,7 @@ use super::folder::{self, Layout};
 use super::provenance::Provenance;
 use super::{Error, stored};
 use crate::program::SourceLine;
-use crate::rank::{Metrics, Ranking};
+use crate::rank::{Metrics, Ranking, Suspect};
 
 const RECORD: &str = "trial.json";
 const RANKING: &str = "ranking.json";
@@ -54,6 +55,9 @@ pub struct Record {
     pub extract_seconds: Option<f64>,
     pub augmentation: Option<Origin>,
     pub provenance: Option<Provenance>,
+    /// Where it was read from.
+    #[serde(skip)]
+    pub folder: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -76,7 +80,11 @@ impl Record {
         } else {
             FAILURE
         });
-        path.exists().then(|| stored::read(&path)).transpose()
+        let record = path.exists().then(|| stored::read(&path)).transpose()?;
+        Ok(record.map(|record| Self {
+            folder: Some(folder.to_owned()),
+            ..record
+        }))
     }
 
     /// `times` are those of preparing, extracting and scoring.
@@ -177,4 +185,45 @@ impl<'a> Strings<'a> {
             self.number(&line.function),
         )
     }
+}
+
+/// Reads the ranking that [`Record::save`] wrote.
+pub fn read_ranking(folder: &Path) -> Result<Ranking, Error> {
+    type Line = (usize, u32, usize);
+    #[derive(Deserialize)]
+    struct Entry(
+        Line,
+        Option<f64>,
+        Vec<usize>,
+        Vec<Line>,
+        #[serde(default)] Vec<(String, String)>,
+        #[serde(default)] Vec<(String, String)>,
+    );
+    #[derive(Deserialize)]
+    struct Compact {
+        strings: Vec<Arc<str>>,
+        suspects: Vec<Entry>,
+    }
+    let path = folder.join(RANKING);
+    let Compact { strings, suspects } = stored::read(&path)?;
+    let line = |(file, line, function): Line| {
+        Some(SourceLine {
+            file: strings.get(file)?.clone(),
+            line,
+            function: strings.get(function)?.clone(),
+        })
+    };
+    let suspect = |Entry(place, score, why, inlined, fields, pictures)| {
+        let why = why.into_iter().map(|it| Some(strings.get(it)?.to_string()));
+        Some(Suspect {
+            why: why.collect::<Option<_>>()?,
+            inlined_at: inlined.into_iter().map(line).collect::<Option<_>>()?,
+            fields,
+            pictures,
+            // JSON has no infinite score.
+            ..Suspect::new(line(place)?, score.unwrap_or(f64::NAN), String::new())
+        })
+    };
+    let ranking: Option<Ranking> = suspects.into_iter().map(suspect).collect();
+    (ranking.ok_or("an index lies outside its `strings`")).map_err(Error::damaged(&path))
 }

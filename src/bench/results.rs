@@ -12,6 +12,9 @@ use super::{Error, exploration, stored};
 use crate::extract;
 use crate::rank::Metrics;
 
+/// The file in which `review` keeps what people answered.
+pub const VERDICTS: &str = "verdicts.json";
+
 /// An extraction with the augmentation that fed it. A baseline is fed by none.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Method {
@@ -37,6 +40,9 @@ pub struct Row {
     pub extract_seconds: Option<f64>,
     pub rng_seed: Option<u64>,
     pub error: Option<String>,
+    /// Where its ranking or its failure is kept, if that is anywhere.
+    #[serde(skip)]
+    pub folder: Option<PathBuf>,
 }
 
 #[derive(Default)]
@@ -47,6 +53,8 @@ pub struct Results {
     pub failed: usize,
     /// A folder with only the two ranks that RCABench stores, if there is one.
     pub bare: Option<PathBuf>,
+    /// The files of reviews, each before those below it.
+    pub verdicts: Vec<PathBuf>,
     pub warnings: Vec<String>,
 }
 
@@ -82,6 +90,7 @@ impl Row {
             extract_seconds: record.extract_seconds,
             rng_seed: record.rng_seed,
             error: record.error.clone(),
+            folder: record.folder.clone(),
         }
     }
 
@@ -98,6 +107,7 @@ impl Row {
             extract_seconds: baseline.seconds,
             rng_seed: None,
             error: baseline.error.clone(),
+            folder: record.folder.clone().filter(|_| name == record.fe),
             ..Self::of(record)
         }
     }
@@ -113,6 +123,7 @@ impl Results {
             records,
             bare,
             unfinished,
+            verdicts,
             ..
         } = search;
         let failed = records.iter().filter(|it| it.error.is_some()).count();
@@ -151,6 +162,7 @@ impl Results {
             rows,
             failed,
             bare,
+            verdicts,
             warnings,
         })
     }
@@ -192,7 +204,10 @@ fn baseline_rows(records: &[Record]) -> Vec<Row> {
                 record.time,
                 name,
             );
-            if rows.get(&key).is_none_or(|known| known.error.is_some()) {
+            let adds_ranking = row.folder.is_some() && row.error.is_none();
+            let is_poorer =
+                |known: &Row| known.error.is_some() || (adds_ranking && known.folder.is_none());
+            if rows.get(&key).is_none_or(is_poorer) {
                 rows.insert(key, row);
             }
         }
@@ -206,6 +221,7 @@ struct Search {
     records: Vec<Record>,
     bare: Option<PathBuf>,
     unfinished: usize,
+    verdicts: Vec<PathBuf>,
 }
 
 impl Search {
@@ -219,6 +235,8 @@ impl Search {
             self.records.push(bare_record(folder)?);
             self.bare.get_or_insert_with(|| folder.to_owned());
         }
+        self.verdicts
+            .extend(Some(folder.join(VERDICTS)).filter(|it| it.exists()));
         if folder.join(MANIFEST).exists() {
             let manifest: Manifest = stored::read(&folder.join(MANIFEST))?;
             let planned = manifest.results.iter().map(|path| folder.join(path));

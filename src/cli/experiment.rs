@@ -78,6 +78,7 @@ pub fn run(args: Args, targets_dirs: &[PathBuf]) -> Result<()> {
         let comparison = Comparison::of(&results, Metric::LocUniq)?;
         print(&comparison::render(
             &comparison,
+            None,
             Format::Text,
             &[Part::Summary],
         ))?;

@@ -6,6 +6,7 @@ mod explain;
 mod flags;
 mod method;
 mod report;
+mod review;
 mod run;
 mod target;
 
@@ -51,6 +52,8 @@ enum Command {
     Experiment(experiment::Args),
     /// Compare methods over folders of results
     Report(report::Args),
+    /// Serve a page at which people judge the findings in a folder of results
+    Review(review::Args),
     /// List, build, check or make benchmark targets
     Target(target::Args),
     /// List the methods
@@ -86,6 +89,7 @@ fn dispatch(cli: Cli) -> Result<()> {
         Command::Run(args) => run::run(args, &cli.targets_dir),
         Command::Experiment(args) => experiment::run(args, &cli.targets_dir),
         Command::Report(args) => report::run(args),
+        Command::Review(args) => review::run(args, &cli.targets_dir),
         Command::Target(args) => target::run(args, &cli.targets_dir),
         Command::Method(command) => method::run(command),
     }

@@ -9,6 +9,7 @@ use crate::bench::comparison::{Comparison, Metric};
 use crate::bench::results::Results;
 use crate::progress;
 use crate::report::comparison::{self, Format, Part};
+use crate::report::review::{Findings, Scores, Verdicts};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -43,7 +44,25 @@ pub fn run(args: Args) -> Result<()> {
         args.folders[0].display()
     );
     let comparison = Comparison::of(&results, args.metric)?;
-    print(&comparison::render(&comparison, args.format, &args.table))?;
+    let verdicts = Verdicts::read(&results.verdicts)?;
+    let review = match verdicts.is_empty() {
+        true => None,
+        false => Some(Scores::of(
+            &Findings::gather(&results, verdicts.top())?,
+            &verdicts,
+        )),
+    };
+    ensure!(
+        review.is_some() || !args.table.iter().any(|it| it.needs_review()),
+        "there are no verdicts under {}; `rcabench review` takes them",
+        args.folders[0].display()
+    );
+    print(&comparison::render(
+        &comparison,
+        review.as_ref(),
+        args.format,
+        &args.table,
+    ))?;
     results.warnings.iter().for_each(|it| progress::warn(it));
     Ok(())
 }

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
-use super::html;
+use super::html::experiment;
+use super::review::Scores;
 use super::table::{Cell, Column, Table};
 use crate::bench::comparison::{Comparison, Metric, Summary};
 
@@ -35,10 +36,55 @@ pub enum Part {
     Time,
     /// One row for each ranking
     Trials,
+    /// Precision and recall, by the verdicts of `review`
+    Review,
+    /// Cohen's kappa for every two reviewers
+    Agreement,
+}
+
+impl Part {
+    pub fn needs_review(self) -> bool {
+        matches!(self, Self::Review | Self::Agreement)
+    }
 }
 
 /// Without `parts`, gives those that suit the format.
-pub fn render(comparison: &Comparison<'_>, format: Format, parts: &[Part]) -> String {
+pub fn render(
+    comparison: &Comparison<'_>,
+    review: Option<&Scores>,
+    format: Format,
+    parts: &[Part],
+) -> String {
+    let tables = |parts: &[Part]| -> Vec<Table> {
+        let table = |part: &Part| match part {
+            Part::Summary => Some(summary(comparison)),
+            Part::Metrics => Some(metrics(comparison)),
+            Part::Targets => Some(targets(comparison)),
+            Part::Pairs => Some(pairs(comparison)),
+            Part::Time => Some(time(comparison)),
+            Part::Trials => Some(trials(comparison)),
+            Part::Review => review.map(accuracy),
+            Part::Agreement => review.map(agreement),
+        };
+        parts.iter().filter_map(table).collect()
+    };
+    let write = match format {
+        Format::Json => return json(comparison, review),
+        Format::Html if parts.is_empty() => {
+            let tables = experiment::Tables {
+                summary: summary(comparison),
+                review: tables(&[Part::Review, Part::Agreement]),
+                statistics: tables(&[Part::Metrics, Part::Time, Part::Pairs]),
+                trials: trials(comparison),
+            };
+            return experiment::render(comparison, &tables);
+        }
+        Format::Html => return experiment::render_tables(comparison, &tables(parts)),
+        Format::Text => Table::text,
+        Format::Csv => Table::csv,
+        Format::Markdown => Table::markdown,
+        Format::Latex => Table::latex,
+    };
     let parts = match (parts, format) {
         ([], Format::Csv) => &[Part::Trials][..],
         ([], _) => &[
@@ -47,51 +93,35 @@ pub fn render(comparison: &Comparison<'_>, format: Format, parts: &[Part]) -> St
             Part::Targets,
             Part::Pairs,
             Part::Time,
+            Part::Review,
+            Part::Agreement,
         ],
         _ => parts,
     };
-    let tables = parts.iter().map(|part| match part {
-        Part::Summary => summary(comparison),
-        Part::Metrics => metrics(comparison),
-        Part::Targets => targets(comparison),
-        Part::Pairs => pairs(comparison),
-        Part::Time => time(comparison),
-        Part::Trials => trials(comparison),
-    });
-    let write = match format {
-        Format::Json => return json(comparison),
-        Format::Html => {
-            return html::experiment::render(comparison, &tables.collect::<Vec<_>>());
-        }
-        Format::Text => Table::text,
-        Format::Csv => Table::csv,
-        Format::Markdown => Table::markdown,
-        Format::Latex => Table::latex,
-    };
-    tables
-        .map(|table| write(&table))
-        .collect::<Vec<_>>()
-        .join("\n")
+    let written: Vec<_> = tables(parts).iter().map(write).collect();
+    written.join("\n")
 }
 
-fn json(comparison: &Comparison<'_>) -> String {
+fn json(comparison: &Comparison<'_>, review: Option<&Scores>) -> String {
     #[derive(Serialize)]
     struct Document<'a> {
         schema: u32,
         #[serde(flatten)]
         comparison: &'a Comparison<'a>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        review: Option<&'a Scores>,
     }
     super::json(&Document {
         schema: SCHEMA,
         comparison,
+        review,
     })
 }
 
 fn summary(comparison: &Comparison<'_>) -> Table {
     let row = |it: &Summary| {
         let counts = [it.targets.len(), it.trials].map(|it| whole(Some(it)));
-        let shares = [it.top1, it.top5, it.top10]
-            .map(|it| number(Some(it), |it| format!("{:.0}%", it * 100.0)));
+        let shares = [it.top1, it.top5, it.top10].map(|it| share(Some(it)));
         let ranks = [it.median, it.interval[0], it.interval[1]].map(rank);
         let misses = [it.misses, it.failed].map(|it| whole(Some(it)));
         lead(it)
@@ -260,6 +290,54 @@ fn trials(comparison: &Comparison<'_>) -> Table {
     }
 }
 
+pub(super) fn accuracy(scores: &Scores) -> Table {
+    let rows = scores.methods.iter().map(|it| {
+        let counts = [
+            it.trials,
+            it.findings,
+            it.confirmed,
+            it.rejected,
+            it.disputed,
+            it.open,
+        ];
+        [budget(it.time), text(&it.method)]
+            .into_iter()
+            .chain(counts.map(|it| whole(Some(it))))
+            .chain([it.precision, Some(it.recall)].map(share))
+            .collect()
+    });
+    Table {
+        title: format!("Review of the top {} of each ranking", scores.top),
+        note: "Precision is the share of decided findings that are confirmed. Recall is the share of trials with a confirmed finding."
+            .into(),
+        columns: columns(&[
+            "time", "method", "trials", "findings", "confirmed", "rejected", "disputed", "open",
+            "precision", "recall",
+        ]),
+        rows: rows.collect(),
+    }
+}
+
+pub(super) fn agreement(scores: &Scores) -> Table {
+    let rows = scores.reviewers.iter().map(|it| {
+        let [findings, agreed] = [it.findings, it.agreed].map(|it| whole(Some(it)));
+        vec![
+            text(&it.a),
+            text(&it.b),
+            findings,
+            agreed,
+            decimal(it.kappa),
+        ]
+    });
+    Table {
+        title: "Agreement of reviewers".into(),
+        note: "Cohen's kappa, over the findings to which both said yes or no. It needs two reviewers, and both answers to occur."
+            .into(),
+        columns: columns(&["a", "b", "findings", "agreed", "kappa"]),
+        rows: rows.collect(),
+    }
+}
+
 fn columns(keys: &[&str]) -> Vec<Column> {
     let column = |&key: &&str| {
         let heading = match key {
@@ -304,6 +382,10 @@ fn whole(value: Option<impl ToString>) -> Cell {
 
 fn decimal(value: Option<f64>) -> Cell {
     number(value, |value| format!("{value:.2}"))
+}
+
+fn share(value: Option<f64>) -> Cell {
+    number(value, |value| format!("{:.0}%", value * 100.0))
 }
 
 fn budget(seconds: u64) -> Cell {

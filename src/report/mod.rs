@@ -3,6 +3,7 @@
 pub mod comparison;
 pub mod explanation;
 mod html;
+pub mod review;
 mod sources;
 mod table;
 pub mod text;

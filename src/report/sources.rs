@@ -44,9 +44,13 @@ impl Sources {
         path.strip_prefix(base).unwrap_or(path)
     }
 
+    pub fn whole(&self, file: &str) -> Option<&str> {
+        let text = self.texts.get(file)?.as_deref()?;
+        Some(text.trim_start_matches('\u{feff}'))
+    }
+
     pub fn text(&self, line: &SourceLine) -> Option<&str> {
-        let text = self.texts.get(&line.file)?.as_deref()?;
-        let text = text.trim_start_matches('\u{feff}');
+        let text = self.whole(&line.file)?;
         text.lines().nth(line.line.checked_sub(1)? as usize)
     }
 

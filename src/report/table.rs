@@ -10,12 +10,14 @@ pub struct Table {
     pub rows: Vec<Vec<Cell>>,
 }
 
+#[derive(Clone)]
 pub struct Column {
     /// The heading in CSV, which programs rely on.
     pub key: String,
     pub heading: String,
 }
 
+#[derive(Clone)]
 pub enum Cell {
     Text(String),
     /// `exact` goes to CSV, where it is empty if there is no number.

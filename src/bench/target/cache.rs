@@ -14,6 +14,7 @@ use crate::progress::Progress;
 
 /// Changes when the same recipe would give a different folder.
 const LAYOUT: &str = "1";
+const BUILDS: &str = "builds";
 
 /// The folder `name` in the cache, made if need be.
 pub fn folder(name: &str) -> Result<PathBuf, Error> {
@@ -105,7 +106,7 @@ pub fn build_once(
     let name = name.replace(|c| !plain(c), "_");
     let name = name.trim_matches(['-', '.']);
     let name = if name.is_empty() { "build" } else { name };
-    let dir = folder("builds")?.join(format!("{name}-{}", hex(&key.0.finalize()[..6])));
+    let dir = folder(BUILDS)?.join(format!("{name}-{}", hex(&key.0.finalize()[..6])));
     let done = dir.join("done");
     if done.exists() {
         return Ok(dir);
@@ -117,6 +118,18 @@ pub fn build_once(
         fs::write(&done, "").context("write", &done)?;
     }
     Ok(dir)
+}
+
+/// A path in a build, of any machine's cache, as the folder of its sources and the rest.
+pub fn split_build(path: &Path) -> Option<(&Path, &Path)> {
+    let is_build = |dir: &Path| {
+        let name = dir.file_name().unwrap_or_default().to_string_lossy();
+        let key = name.rsplit_once('-').map(|(_, key)| hex::decode(key));
+        matches!(key, Some(Ok(_))) && dir.parent().is_some_and(|it| it.ends_with(BUILDS))
+    };
+    let mut folders = path.ancestors().skip(1);
+    let sources = folders.find(|it| it.parent().is_some_and(is_build))?;
+    Some((sources, path.strip_prefix(sources).ok()?))
 }
 
 /// Makes an empty folder, in place of whatever an unfinished attempt left.

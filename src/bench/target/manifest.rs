@@ -54,6 +54,9 @@ pub struct Bug {
     /// The version that is built had the fix, and an edit takes it out.
     #[serde(skip)]
     pub reintroduced: bool,
+    /// Why the accepted lines were chosen.
+    #[serde(skip)]
+    pub reasoning: String,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -115,6 +118,7 @@ pub fn load(folder: &Folder) -> Result<(Bug, Vec<String>, Recipe), Error> {
     let source = manifest.source.map(|table| table.resolve(folder));
     let bug = Bug {
         reintroduced: !manifest.reintroduce.is_empty(),
+        reasoning: manifest.root_cause.reasoning,
         ..manifest.bug
     };
     let recipe = Recipe {

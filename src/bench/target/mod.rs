@@ -20,6 +20,7 @@ mod toolchain;
 
 use std::collections::BTreeMap;
 
+pub use cache::split_build;
 pub use catalog::Catalog;
 pub use check::Verdict;
 pub use draft::Draft;

@@ -3,14 +3,18 @@
 //! All markup is written with maud, which escapes every value. Only our own style and script are
 //! exempt, and each page's policy lets the browser load or run nothing else.
 
+pub mod code;
 pub mod experiment;
+pub mod plot;
 mod table;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use maud::{DOCTYPE, Markup, PreEscaped, html};
+use maud::{DOCTYPE, Markup, PreEscaped, Render, html};
 use sha2::{Digest, Sha256};
 
 pub use table::table;
+
+use crate::rank::Suspect;
 
 const STYLE: &str = include_str!("page.css");
 const SCRIPT: &str = include_str!("page.js");
@@ -37,6 +41,14 @@ impl Section {
     pub fn new(link: &'static str, heading: impl Into<String>, body: Markup) -> Self {
         Self {
             link: Some(link),
+            heading: heading.into(),
+            body,
+        }
+    }
+
+    pub fn unlinked(heading: impl Into<String>, body: Markup) -> Self {
+        Self {
+            link: None,
             heading: heading.into(),
             body,
         }
@@ -95,8 +107,36 @@ impl Page {
 }
 
 /// Headline figures, each as its label and value.
-pub fn tiles(figures: &[(&str, String)]) -> Markup {
+pub fn tiles(figures: &[(impl Render, String)]) -> Markup {
     html! {
         dl.tiles { @for (label, value) in figures { div { dt { (label) } dd { (value) } } } }
     }
+}
+
+/// The tile for a number of things.
+pub fn counted(number: u64, noun: &str) -> (String, String) {
+    let ending = if number == 1 { "" } else { "s" };
+    (format!("{noun}{ending}"), number.to_string())
+}
+
+/// A method's reasons for a line, with its own fields. As an image, an SVG can run no script.
+pub fn reasons(suspect: &Suspect) -> Markup {
+    let is_drawn = |key: &String| suspect.pictures.iter().any(|(drawn, _)| drawn == key);
+    let words: Vec<_> = (suspect.fields.iter().filter(|(key, _)| !is_drawn(key))).collect();
+    html! {
+        @if !suspect.why.is_empty() { ul.reasons { @for why in &suspect.why { li { (why) } } } }
+        @if words.len() + suspect.pictures.len() > 0 {
+            dl.fields {
+                @for (key, value) in words { dt { (key) } dd { (value) } }
+                @for (key, svg) in &suspect.pictures {
+                    dt { (key) }
+                    dd { img alt=(key) src=(data_link("image/svg+xml", svg.as_bytes())); }
+                }
+            }
+        }
+    }
+}
+
+fn data_link(kind: &str, bytes: &[u8]) -> String {
+    format!("data:{kind};base64,{}", BASE64_STANDARD.encode(bytes))
 }

@@ -1,0 +1,48 @@
+//! `rcabench review`: a site on this machine at which people judge findings.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use clap::value_parser;
+
+use super::print;
+use crate::bench::results::{Results, VERDICTS};
+use crate::bench::target::Catalog;
+use crate::report::count;
+use crate::report::review::{Server, Site};
+use crate::{exec, interrupt, progress};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A folder that `run` or `experiment` wrote, or any above it; the verdicts are kept in it
+    #[arg(value_name = "DIR")]
+    folder: PathBuf,
+    /// How many lines of each ranking are reviewed [default: as last time, at first 10]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    top: Option<u32>,
+    /// The port on 127.0.0.1 [default: any that is free]
+    #[arg(long, value_name = "N")]
+    port: Option<u16>,
+}
+
+pub fn run(args: Args, targets_dirs: &[PathBuf]) -> Result<()> {
+    let server = Server::bind(args.port.unwrap_or(0))?;
+    let results = Results::read(std::slice::from_ref(&args.folder))?;
+    let top = args.top.map(|top| top as usize);
+    let site = Site::open(&args.folder, &results, top, &Catalog::open(targets_dirs)?)?;
+    ensure!(!interrupt::requested(), exec::Error::Interrupted);
+    ensure!(
+        site.finding_count() > 0,
+        "no ranking.json under {} has a line to review; give the `output` of an experiment, or \
+         the --fe-output of a run",
+        args.folder.display()
+    );
+    progress::note(&format!(
+        "{} to review; each verdict is saved at once in {}. Ctrl-C stops the site. Open:",
+        count(site.finding_count() as u64, "finding"),
+        args.folder.join(VERDICTS).display()
+    ));
+    print(&(server.address() + "\n"))?;
+    server.serve(|request| site.respond(request));
+    Ok(())
+}

@@ -1,0 +1,180 @@
+//! Numbered lines of C or C++, coloured and marked.
+
+use std::collections::BTreeSet;
+
+use maud::{Markup, html};
+
+/// Generated code has lines of megabytes.
+const WIDEST_LINE: usize = 400;
+const KEYWORDS: &str = "auto bool break case catch char class const constexpr continue default \
+    delete do double else enum extern false float for goto if inline int long namespace new \
+    nullptr operator private protected public register return short signed sizeof static struct \
+    switch template this throw true try typedef typename union unsigned using virtual void \
+    volatile while";
+
+/// One source file.
+pub struct Code<'a> {
+    /// Each with whether it starts inside a comment.
+    lines: Vec<(&'a str, bool)>,
+}
+
+/// What sets a line apart.
+#[derive(Default)]
+pub struct Mark {
+    /// How deeply it is shaded, from 0 to 1.
+    pub heat: f64,
+    /// The class that gives the shade its colour, if that is not the usual one.
+    pub tone: Option<&'static str>,
+    /// Stands in the margin.
+    pub label: String,
+    /// Stands after the line.
+    pub remarks: Markup,
+}
+
+impl<'a> Code<'a> {
+    pub fn of(text: &'a str) -> Self {
+        let mut in_comment = false;
+        let lines = text.lines().map(|line| {
+            let before = in_comment;
+            if line.contains('*') {
+                in_comment = tokens(line, before).1;
+            }
+            (line, before)
+        });
+        Self {
+            lines: lines.collect(),
+        }
+    }
+
+    /// Shows `context` lines on either side of each of `centres`; `None` if the file has none.
+    pub fn listing(
+        &self,
+        centres: impl IntoIterator<Item = u32>,
+        context: u32,
+        mark: impl Fn(u32) -> Option<Mark>,
+    ) -> Option<Markup> {
+        let last = self.lines.len() as u32;
+        let around = |it: u32| it.saturating_sub(context).max(1)..=(it + context).min(last);
+        let centres = centres.into_iter().filter(|it| (1..=last).contains(it));
+        let numbers = Vec::from_iter(centres.flat_map(around).collect::<BTreeSet<_>>());
+        (!numbers.is_empty()).then(|| {
+            html! {
+                div.listing { table {
+                    @for run in numbers.chunk_by(|a, b| a + 1 == *b) {
+                        tbody { @for &number in run { (self.row(number, mark(number))) } }
+                    }
+                } }
+            }
+        })
+    }
+
+    fn row(&self, number: u32, mark: Option<Mark>) -> Markup {
+        let (text, in_comment) = self.lines[number as usize - 1];
+        let heat = mark.as_ref().map(|it| format!("--heat:{:.2}", it.heat));
+        let mark = mark.unwrap_or_default();
+        html! {
+            tr class=[mark.tone] style=[heat] {
+                td { (mark.label) }
+                td { (number) }
+                td { (coloured(text, in_comment)) (mark.remarks) }
+            }
+        }
+    }
+
+    /// One line without its indentation.
+    pub fn quote(&self, number: u32) -> Option<Markup> {
+        let (text, in_comment) = self.lines.get(number.checked_sub(1)? as usize)?;
+        Some(html! { code.quote { (coloured(text.trim(), *in_comment)) } })
+    }
+}
+
+fn coloured(line: &str, in_comment: bool) -> Markup {
+    let shown = &line[..line.floor_char_boundary(WIDEST_LINE)];
+    html! {
+        @for (class, text) in tokens(shown, in_comment).0 {
+            @match class {
+                Some(class) => span class=(class) { (text) },
+                None => (text),
+            }
+        }
+        @if shown.len() < line.len() { "…" }
+    }
+}
+
+/// The pieces of a line with their classes, and whether it ends inside a comment.
+fn tokens(line: &str, mut in_comment: bool) -> (Vec<(Option<&'static str>, &str)>, bool) {
+    let is_word = |it: char| it.is_alphanumeric() || it == '_';
+    let (mut tokens, mut rest) = (Vec::new(), line);
+    while let Some(first) = rest.chars().next() {
+        let (class, length) = if in_comment || rest.starts_with("/*") {
+            let from = if in_comment { 0 } else { 2 };
+            let end = rest[from..].find("*/").map(|at| from + at + 2);
+            in_comment = end.is_none();
+            (Some("comment"), end.unwrap_or(rest.len()))
+        } else if rest.starts_with("//") {
+            (Some("comment"), rest.len())
+        } else if matches!(first, '"' | '\'') {
+            (Some("literal"), quoted_length(rest))
+        } else if is_word(first) || first == '#' {
+            let end = rest.char_indices().skip(1).find(|&(_, it)| !is_word(it));
+            let word = &rest[..end.map_or(rest.len(), |(at, _)| at)];
+            let is_keyword = first == '#' || KEYWORDS.split(' ').any(|it| it == word);
+            let number = first.is_ascii_digit().then_some("literal");
+            (number.or(is_keyword.then_some("keyword")), word.len())
+        } else {
+            (None, first.len_utf8())
+        };
+        tokens.push((class, &rest[..length]));
+        rest = &rest[length..];
+    }
+    (tokens, in_comment)
+}
+
+/// Up to the closing quote, or else the end of the line.
+fn quoted_length(text: &str) -> usize {
+    let (bytes, mut at) = (text.as_bytes(), 1);
+    while at < bytes.len() && bytes[at] != bytes[0] {
+        at += if bytes[at] == b'\\' { 2 } else { 1 };
+    }
+    bytes.len().min(at + 1)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    #[test]
+    fn a_comment_is_followed_across_lines_but_not_into_strings() {
+        let code = Code::of("puts(\"\\\"/*\");\nint a; /* if\nelse\n*/ b < 1;");
+        let starts: Vec<bool> = code.lines.iter().map(|it| it.1).collect();
+        assert_eq!(starts, [false, false, true, true]);
+        assert_eq!(
+            code.quote(4).unwrap().into_string(),
+            "<code class=\"quote\"><span class=\"comment\">*/</span> b &lt; \
+             <span class=\"literal\">1</span>;</code>"
+        );
+    }
+
+    #[test]
+    fn a_listing_joins_what_overlaps_and_stays_inside_the_file() {
+        let text = "x\n".repeat(20);
+        let code = Code::of(&text);
+        let listing = code.listing([1, 3, 20], 2, |_| None).unwrap().into_string();
+        assert_eq!(listing.matches("<tbody>").count(), 2);
+        assert_eq!(listing.matches("<tr>").count(), 5 + 3);
+        assert!(code.listing([0, 21, u32::MAX], 2, |_| None).is_none());
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn colouring_loses_no_text(line in "[a1é#/*\"'\\\\ ]{0,24}", in_comment: bool) {
+            let joined: String = tokens(&line, in_comment).0.iter().map(|it| it.1).collect();
+            prop_assert_eq!(joined, line);
+        }
+    }
+}

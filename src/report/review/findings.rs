@@ -1,0 +1,126 @@
+//! The lines that are up for review: the first few of every ranking, pooled.
+//!
+//! Whether a line causes a bug does not depend on who named it, so it is judged once.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+
+use super::Error;
+use crate::bench::results::{Results, Row};
+use crate::bench::{record, target};
+use crate::rank::Suspect;
+
+/// A line of a target, named alike on every machine.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Place {
+    pub target: String,
+    /// From the folder of the target's build, if it lies there.
+    pub file: String,
+    pub line: u32,
+    /// Only where a method named no line.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub function: String,
+}
+
+pub struct Finding {
+    pub place: Place,
+    /// One for each method that named it, the best rank first. Never empty.
+    pub mentions: Vec<Mention>,
+}
+
+/// A finding where one method ranked it best.
+pub struct Mention {
+    pub method: String,
+    pub rank: usize,
+    /// How many of the method's rankings have it.
+    pub rankings: usize,
+    pub suspect: Suspect,
+}
+
+pub struct Findings {
+    /// How many lines were taken from each ranking.
+    pub top: usize,
+    /// By target, and then by best rank.
+    pub all: Vec<Finding>,
+    /// Every ranking with what it contributed, which for a failed one is nothing.
+    pub rankings: Vec<(Row, Vec<Place>)>,
+}
+
+impl Place {
+    fn of(target: &str, suspect: &Suspect) -> Self {
+        let line = &suspect.line;
+        let path = Path::new(&*line.file);
+        let file = target::split_build(path).map_or(path, |(_, rest)| rest);
+        Self {
+            target: target.to_owned(),
+            file: file.to_string_lossy().into_owned(),
+            line: line.line,
+            function: match line.line {
+                0 => line.function.to_string(),
+                _ => String::new(),
+            },
+        }
+    }
+}
+
+impl Finding {
+    pub fn best(&self) -> &Mention {
+        &self.mentions[0]
+    }
+}
+
+impl Findings {
+    /// Leaves out results that keep no ranking: RCABench's, and the baselines of other trials.
+    pub fn gather(results: &Results, top: usize) -> Result<Self, Error> {
+        let read = results.rows.par_iter().filter_map(|row| {
+            let lines = match (&row.folder, &row.error) {
+                (None, _) => return None,
+                (Some(_), Some(_)) => Ok(Vec::new()),
+                (Some(folder), None) => record::read_ranking(folder).map(|it| it.lines()),
+            };
+            Some(lines.map(|lines| (row, lines[..top.min(lines.len())].to_vec())))
+        });
+        let mut pool: BTreeMap<Place, Vec<Mention>> = BTreeMap::new();
+        let mut rankings = Vec::new();
+        for ranking in read.collect::<Vec<_>>() {
+            let (row, lines) = ranking?;
+            let mut places = Vec::new();
+            for (suspect, rank) in lines.into_iter().zip(1..) {
+                let place = Place::of(&row.target, &suspect);
+                let mentions = pool.entry(place.clone()).or_default();
+                mention(mentions, row.method.name(), rank, suspect);
+                places.push(place);
+            }
+            rankings.push((row.clone(), places));
+        }
+        let finding = |(place, mut mentions): (Place, Vec<Mention>)| {
+            mentions.sort_by_key(|it| it.rank);
+            Finding { place, mentions }
+        };
+        let mut all: Vec<_> = pool.into_iter().map(finding).collect();
+        all.sort_by_cached_key(|it| (it.place.target.clone(), it.best().rank));
+        Ok(Self { top, all, rankings })
+    }
+
+    pub fn by_target(&self) -> impl Iterator<Item = &[Finding]> {
+        self.all.chunk_by(|a, b| a.place.target == b.place.target)
+    }
+}
+
+fn mention(mentions: &mut Vec<Mention>, method: String, rank: usize, suspect: Suspect) {
+    let Some(known) = mentions.iter_mut().find(|it| it.method == method) else {
+        return mentions.push(Mention {
+            method,
+            rank,
+            rankings: 1,
+            suspect,
+        });
+    };
+    known.rankings += 1;
+    if rank < known.rank {
+        (known.rank, known.suspect) = (rank, suspect);
+    }
+}
