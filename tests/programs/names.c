@@ -34,6 +34,7 @@ APART struct node *lookup(void) { return sink ? &root : NULL; }
 void scalars(int i, int n, unsigned flags, const char *s) {
   if (i >= n) hit();                    // if i >= n
   if (flags & 4) hit();                 // if (flags & 4) != 0
+  if (flags & 0x800) hit();             // if (flags & 0x800) != 0
   if (s == NULL) return;                // if s == NULL
   if (*s == 'a') hit();                 // if *s == 'a'; through s
   if (s[i] == '\n') hit();              // if s[i] == '\n'
@@ -99,6 +100,13 @@ void inlining(struct node *p) {
 void ranges(char c, int n) {
   if (c >= 'a' && c <= 'f') hit();      // if ^c >= 'a' && c <= 'f'
   if ((unsigned)n > 9) hit();           // if ~(unsigned)n > 9
+}
+
+int stale(struct node *p) {
+  int old = p->x;
+  p->x = sink;
+  if (old == 5) hit();                  // if old == 5
+  return p->x;
 }
 
 void casts(void *opaque, struct size *small) {

@@ -26,4 +26,12 @@ void by_reference(Queue &queue) {
   if (queue.length() == 7) hit();       // if ~queue.length() == 7
 }
 
+__attribute__((noinline)) bool operator==(const Sized &a, const Sized &b) { return a.size == b.size; }
+
+struct Pair { Sized first, second; };
+
+void operators(Pair *pair) {
+  if (pair->first == pair->second) hit();  // if ~pair->first == pair->second
+}
+
 int main() { return 0; }

@@ -29,7 +29,7 @@ impl Query<'_> {
             call.of_type,
             Type::Unknown | Type::Integer { .. } | Type::Pointer(_) | Type::Reference(_)
         );
-        in_rax.then(|| call.stored())
+        (in_rax && self.is_near(at)).then(|| call.stored())
     }
 
     fn direct_call(&self, symbol: &str, at: usize) -> Option<Expression> {
@@ -57,13 +57,18 @@ impl Query<'_> {
             result => result,
         };
         // An optimised copy of a function may have lost parameters, `this` among them.
-        let object = (!symbol.contains('.'))
-            .then(|| self.receiver(die, at))
-            .flatten();
+        let is_copy = symbol.contains('.');
+        let object = (!is_copy).then(|| self.receiver(die, at)).flatten();
         if let Some(operator) = name.strip_prefix("operator")
             && !operator.starts_with(|c: char| c.is_alphanumeric() || c == '_')
         {
-            return self.operator(operator, object?, result, at);
+            return match ["==", "!="].into_iter().find(|it| operator.starts_with(it)) {
+                Some(operator) if !is_copy && result == Type::BOOLEAN => {
+                    let side = |n| self.object_argument(die, n, at);
+                    Some(side(0)?.binary(operator, side(1)?, result))
+                }
+                _ => self.operator(operator, object?, result, at),
+            };
         }
         let name = name.split('<').next()?;
         let method = object.map(|object| Node::Member(object, name.into()));
@@ -72,15 +77,27 @@ impl Query<'_> {
         Some(call(function.unwrap_or_else(|| named(name)), result))
     }
 
+    fn parameters(&self, function: Die) -> impl Iterator<Item = Die> {
+        let children = self.info.children(function).into_iter();
+        children
+            .filter(|(_, entry)| entry.tag() == gimli::DW_TAG_formal_parameter)
+            .map(|(die, _)| die)
+    }
+
     /// The object on which a method is called.
     fn receiver(&self, function: Die, at: usize) -> Option<Expression> {
-        let (first, _) = (self.info.children(function).into_iter())
-            .find(|(_, entry)| entry.tag() == gimli::DW_TAG_formal_parameter)?;
+        let first = self.parameters(function).next()?;
         self.info.attribute(first, gimli::DW_AT_artificial)?;
-        let Type::Pointer(class) = Type::of(self.info, first) else {
+        self.object_argument(function, 0, at)
+    }
+
+    /// The object whose address is the first or the second argument.
+    fn object_argument(&self, function: Die, n: usize, at: usize) -> Option<Expression> {
+        let parameter = self.parameters(function).nth(n)?;
+        let (Type::Pointer(class) | Type::Reference(class)) = Type::of(self.info, parameter) else {
             return None;
         };
-        let address = self.register(Register::RDI, at)?;
+        let address = self.register([Register::RDI, Register::RSI][n], at)?;
         let object = self.value(&address, 8, at)?.dereference()?;
         // An object and its first member have one address.
         self.part_of_class(object, &class)

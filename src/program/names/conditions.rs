@@ -38,6 +38,7 @@ impl Query<'_> {
         let (operator, signed) = match code {
             Code::e => ("==", None),
             Code::ne => ("!=", None),
+            _ if is_high_byte(self.instruction(setter).op0_register()) => return None,
             Code::s => ("<", Some(true)),
             Code::ns => (">=", Some(true)),
             _ if !subtracts && !is_logical => return None,
@@ -71,6 +72,7 @@ impl Query<'_> {
         let operand = |n| self.operand(n, at);
         let (left, right) = match instruction.mnemonic() {
             M::Cmp | M::Sub => (operand(0)?, operand(1)?),
+            M::And if is_high_byte(instruction.op0_register()) => (self.masked(at)?, 0.into()),
             M::Test if with_itself => (operand(0)?, 0.into()),
             M::Test => (self.masked(at)?, 0.into()),
             M::Add | M::Inc | M::Dec | M::Neg | M::And | M::Or | M::Xor => {
@@ -84,12 +86,15 @@ impl Query<'_> {
         Some(Comparison {
             left,
             right,
-            width: width(&instruction),
+            width: match is_high_byte(instruction.op0_register()) {
+                true => 4,
+                false => width(&instruction),
+            },
             at,
         })
     }
 
-    /// The `and` of a `test`. In `test ah, 4` the mask belongs a byte further up.
+    /// The `and` of both operands. In `test ah, 4` the mask belongs a byte further up.
     fn masked(&self, at: usize) -> Option<Sum> {
         let instruction = self.instruction(at);
         let register = instruction.op0_register();
@@ -98,11 +103,7 @@ impl Query<'_> {
         }
         let mask = Expression::number((instruction.try_immediate(1).ok()? as i64 & 0xff) << 8);
         let whole = self.value(&self.register(register.full_register32(), at)?, 4, at)?;
-        let is_equality = matches!(
-            self.instruction(self.subject).condition_code(),
-            Code::e | Code::ne
-        );
-        is_equality.then(|| whole.binary("&", mask, Type::integer(4, false)).into())
+        Some(whole.binary("&", mask, Type::integer(4, false)).into())
     }
 
     fn bit_test(&self, at: usize, code: Code) -> Option<Expression> {

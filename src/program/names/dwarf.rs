@@ -8,13 +8,16 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use gimli::{
-    AttributeValue, DwAt, Dwarf, DwarfPackage, EndianArcSlice, LittleEndian, Operation, Reader,
-    UnitHeader, UnitOffset, UnitRef, UnitType,
+    AttributeValue, DebugInfoOffset, DwAt, Dwarf, DwarfPackage, EndianArcSlice, LittleEndian,
+    Operation, Reader, UnitHeader, UnitOffset, UnitRef, UnitType,
 };
 use object::{Object, ObjectSection};
 
 pub type Bytes = EndianArcSlice<LittleEndian>;
 pub type Entry = gimli::DebuggingInformationEntry<Bytes>;
+
+/// A unit, and the sections that it refers to.
+type Parsed = (Arc<Dwarf<Bytes>>, gimli::Unit<Bytes>);
 
 /// Where an entry is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -34,23 +37,42 @@ pub struct Outline {
 }
 
 struct Unit {
+    /// The file that it is in.
+    dwarf: Arc<Dwarf<Bytes>>,
     header: UnitHeader<Bytes>,
     /// For a split unit, what its skeleton leads to.
-    parsed: OnceLock<Option<(Arc<Dwarf<Bytes>>, gimli::Unit<Bytes>)>>,
+    parsed: OnceLock<Option<Parsed>>,
     outline: OnceLock<Outline>,
+}
+
+impl Unit {
+    fn new(dwarf: &Arc<Dwarf<Bytes>>, header: UnitHeader<Bytes>) -> Self {
+        Self {
+            dwarf: dwarf.clone(),
+            header,
+            parsed: OnceLock::new(),
+            outline: OnceLock::new(),
+        }
+    }
 }
 
 pub struct DebugInfo {
     dwarf: Arc<Dwarf<Bytes>>,
     package: Option<DwarfPackage<Bytes>>,
+    /// The module's own, then from `first_shared` on those of the supplementary file.
     units: Vec<Unit>,
+    first_shared: usize,
     code: Vec<(Range<u64>, usize)>,
     signatures: HashMap<u64, Die>,
 }
 
 impl DebugInfo {
-    pub fn open(path: &Path) -> Option<Self> {
-        let dwarf = with_sections(path, |section| Dwarf::load(|id| section(Some(id.name()))))?;
+    /// `supplement` is the file into which `dwz` has moved what several files share.
+    pub fn open(path: &Path, supplement: Option<&Path>) -> Option<Self> {
+        let load = |path| with_sections(path, |section| Dwarf::load(|id| section(Some(id.name()))));
+        let mut dwarf = load(path)?;
+        dwarf.sup = supplement.and_then(load).map(Arc::new);
+        let dwarf = Arc::new(dwarf);
         let package = with_sections(&path.with_added_extension("dwp"), |section| {
             DwarfPackage::load(|id| section(id.dwo_name()), section(None)?)
         });
@@ -68,14 +90,16 @@ impl DebugInfo {
                 let ranges = collect(dwarf.unit_ranges(&parsed));
                 code.extend(ranges.into_iter().map(|range| (range, unit)));
             }
-            units.push(Unit {
-                header,
-                parsed: OnceLock::new(),
-                outline: OnceLock::new(),
-            });
+            units.push(Unit::new(&dwarf, header));
+        }
+        let first_shared = units.len();
+        if let Some(shared) = &dwarf.sup {
+            let headers = shared.units().map_while(Result::ok);
+            units.extend(headers.map(|header| Unit::new(shared, header)));
         }
         Some(Self {
-            dwarf: Arc::new(dwarf),
+            dwarf,
+            first_shared,
             package,
             units,
             code,
@@ -86,20 +110,17 @@ impl DebugInfo {
     pub fn unit(&self, index: usize) -> Option<UnitRef<'_, Bytes>> {
         let unit = self.units.get(index)?;
         let parse = || {
-            let parsed = self.dwarf.unit(unit.header.clone()).ok()?;
+            let parsed = unit.dwarf.unit(unit.header.clone()).ok()?;
             match parsed.dwo_id {
                 Some(_) => self.split_unit(&parsed),
-                None => Some((self.dwarf.clone(), parsed)),
+                None => Some((unit.dwarf.clone(), parsed)),
             }
         };
         let (dwarf, parsed) = unit.parsed.get_or_init(parse).as_ref()?;
         Some(parsed.unit_ref(dwarf))
     }
 
-    fn split_unit(
-        &self,
-        skeleton: &gimli::Unit<Bytes>,
-    ) -> Option<(Arc<Dwarf<Bytes>>, gimli::Unit<Bytes>)> {
+    fn split_unit(&self, skeleton: &gimli::Unit<Bytes>) -> Option<Parsed> {
         let id = skeleton.dwo_id?;
         let in_own_file = || {
             let name = self.dwarf.attr_string(skeleton, skeleton.dwo_name().ok()??);
@@ -142,20 +163,30 @@ impl DebugInfo {
 
     /// The entry that an attribute of an entry in `unit` refers to.
     pub fn follow(&self, unit: usize, value: AttributeValue<Bytes>) -> Option<Die> {
+        let shared = self.first_shared..self.units.len();
         match value {
             AttributeValue::UnitRef(offset) => Some(Die { unit, offset }),
             AttributeValue::DebugTypesRef(signature) => self.signatures.get(&signature.0).copied(),
+            AttributeValue::DebugInfoRefSup(target) => self.find(shared, target),
+            AttributeValue::DebugInfoRef(target) if shared.contains(&unit) => {
+                self.find(shared, target)
+            }
             AttributeValue::DebugInfoRef(target) if self.unit(unit)?.dwo_id.is_none() => {
-                let starts_before = |unit: &Unit| {
-                    let start = unit.header.debug_info_offset();
-                    start.is_some_and(|start| start <= target)
-                };
-                let unit = self.units.partition_point(starts_before).checked_sub(1)?;
-                let offset = target.to_unit_offset(&self.units[unit].header)?;
-                Some(Die { unit, offset })
+                self.find(0..shared.start, target)
             }
             _ => None,
         }
+    }
+
+    fn find(&self, units: Range<usize>, target: DebugInfoOffset) -> Option<Die> {
+        let starts_before = |unit: &Unit| {
+            let start = unit.header.debug_info_offset();
+            start.is_some_and(|start| start <= target)
+        };
+        let before = self.units[units.clone()].partition_point(starts_before);
+        let unit = units.start + before.checked_sub(1)?;
+        let offset = target.to_unit_offset(&self.units[unit].header)?;
+        Some(Die { unit, offset })
     }
 
     /// An attribute of the entry or of the declaration that it completes, and the unit it is in.

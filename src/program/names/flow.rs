@@ -142,8 +142,7 @@ impl DataFlow {
         for node in 0..self.steps.len() {
             let (at, instruction) = (self.steps[node], analysis.instruction(self.steps[node]));
             let is_lea = instruction.mnemonic() == Mnemonic::Lea;
-            let stores = instruction.op0_kind() == OpKind::Memory
-                && !matches!(instruction.mnemonic(), Mnemonic::Cmp | Mnemonic::Test);
+            let stores = is_store(&instruction);
             let slot = (is_lea || stores).then(|| self.stack_slot(analysis, at));
             match slot.flatten() {
                 Some(slot) if is_lea => drop(self.escaped.insert(slot)),
@@ -300,6 +299,12 @@ fn copied(instruction: &Instruction, register: Register) -> Option<(Register, i6
         }
         _ => None,
     }
+}
+
+pub fn is_store(instruction: &Instruction) -> bool {
+    use Mnemonic::{Call, Cmp, Div, Idiv, Jmp, Push, Test};
+    instruction.op0_kind() == OpKind::Memory
+        && ![Cmp, Test, Push, Call, Jmp, Div, Idiv].contains(&instruction.mnemonic())
 }
 
 fn tracked(number: usize) -> Registers {

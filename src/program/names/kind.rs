@@ -32,7 +32,7 @@ impl ValueKind {
             Self::Character { signed } => match sign_extend(value, width) {
                 0 => r"'\0'".into(),
                 0x22 => "'\"'".into(),
-                code @ (9 | 10 | 13 | 0x20..0x7f) => format!("{:?}", char::from(code as u8)),
+                code @ (9 | 10 | 13 | 0x20..=0x7e) => format!("{:?}", char::from(code as u8)),
                 0x80..0x100 if *signed => sign_extend(value, 1).to_string(),
                 _ if !signed && width == 1 => unsigned.to_string(),
                 code => code.to_string(),

@@ -109,7 +109,7 @@ impl Program {
         let at = analysis.code.index_around(address.offset)?;
         let open = || {
             Some((
-                DebugInfo::open(&module.path)?,
+                DebugInfo::open(&module.path, None)?,
                 UnwindTable::new(&analysis.elf),
             ))
         };

@@ -6,7 +6,7 @@ use iced_x86::{Instruction, Register};
 
 use super::dwarf::{DebugInfo, Die};
 use super::expression::Expression;
-use super::flow::{DataFlow, Position, Root};
+use super::flow::{DataFlow, Position, Root, is_store};
 use super::objects::Search;
 use super::sum::Sum;
 use super::types::Type;
@@ -181,8 +181,43 @@ impl<'a> Query<'a> {
             }
             _ => false,
         };
-        let line = |address| self.module.frames(address).into_iter().next();
-        variable.homes.iter().any(differs) && line(self.code_address(at)) != line(subject)
+        variable.homes.iter().any(differs) && self.lines_from_subject(at) != Some(0)
+    }
+
+    /// How many lines apart it is from the subject, in the innermost function that has both.
+    fn lines_from_subject(&self, at: usize) -> Option<u32> {
+        let frames = |at| self.module.frames(self.code_address(at)).into_iter().rev();
+        let shared = frames(at).zip(frames(self.subject));
+        let mut distances = shared.map(|(a, b)| a.line.abs_diff(b.line)).peekable();
+        distances.peek()?;
+        Some(distances.find(|&distance| distance != 0).unwrap_or(0))
+    }
+
+    /// Whether a reader at the subject's line would connect it with what was done at `at`.
+    pub fn is_near(&self, at: usize) -> bool {
+        const NEAR: u32 = 10;
+        self.lines_from_subject(at)
+            .is_none_or(|lines| lines <= NEAR)
+    }
+
+    /// Whether what was loaded at `at`, on another line, is written again before the subject.
+    pub fn is_overwritten(&self, at: usize) -> bool {
+        const FARTHEST: usize = 500;
+        let place = |at| {
+            let instruction = self.instruction(at);
+            let offset = instruction.memory_displacement64() as i64;
+            match instruction.memory_base() {
+                Register::RIP => Some((Root::Module, offset)),
+                base => self
+                    .trace(base, at)
+                    .map(|base| (base.root, base.plus(offset).offset)),
+            }
+        };
+        let loaded = place(at);
+        let overwrites = |next| is_store(&self.instruction(next)) && place(next) == loaded;
+        loaded.is_some()
+            && (at + 1..self.subject).take(FARTHEST).any(overwrites)
+            && self.lines_from_subject(at) != Some(0)
     }
 
     /// What an access of `size` bytes at `address` touches or, without a size, what starts there.

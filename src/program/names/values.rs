@@ -189,7 +189,10 @@ impl Query<'_> {
             return Some(self.external(elf.data_names.get(&fixed)?)?.address().into());
         }
         if let Some(object) = self.accessed(Moment::Before(at)) {
-            return Some(object.into());
+            // Memory that was read long ago may hold something else by now.
+            let is_variable = matches!(*object.node, Node::Name(_) | Node::Prefix("&", _));
+            let is_current = (is_variable || self.is_near(at)) && !self.is_overwritten(at);
+            return is_current.then(|| object.into());
         }
         let flow = &self.function.flow;
         let slot = flow.stack_slot(self.analysis, at)?;
@@ -339,6 +342,13 @@ impl Query<'_> {
 /// The low `width` bytes of a value.
 fn truncated(value: &Expression, width: u8) -> Option<Expression> {
     if value.of_type.size() <= Some(width.into()) {
+        return Some(value.clone());
+    }
+    if let Node::Binary(_, "&", mask) = &*value.node
+        && mask
+            .constant()
+            .is_some_and(|mask| mask >= 0 && sign_extend(mask as u64, width) == mask)
+    {
         return Some(value.clone());
     }
     let signed = value.of_type.kind().is_signed().unwrap_or(true) && width >= 4;
