@@ -13,6 +13,7 @@ use crate::exec::Subject;
 use crate::interrupt;
 
 pub const JSON_REPORT: &str = "report.json";
+pub const HTML_REPORT: &str = "report.html";
 pub const TEXT_REPORT: &str = "report.txt";
 const TIME_TAKEN: &str = "da_time_external.txt";
 /// The key of `result.json` under which the [`Origin`] stands.
@@ -21,7 +22,7 @@ const ORIGIN: &str = "augmentation";
 /// The reports belong here because a new corpus makes them untrue.
 pub const LAYOUT: Layout = Layout {
     marker: "result.json",
-    others: &["inputs", TIME_TAKEN, JSON_REPORT, TEXT_REPORT],
+    others: &["inputs", TIME_TAKEN, JSON_REPORT, HTML_REPORT, TEXT_REPORT],
 };
 
 pub struct Exploration {

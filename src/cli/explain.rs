@@ -21,6 +21,7 @@ use crate::extract::Extraction;
 use crate::rank::GroundTruth;
 use crate::report::explanation::Explanation;
 use crate::report::text::Text;
+use crate::report::{html, sarif};
 use crate::{interrupt, progress};
 
 const DEFAULT_TIME: Duration = Duration::from_secs(60);
@@ -67,7 +68,7 @@ pub struct Args {
     /// What goes to standard output
     #[arg(long, value_enum, ignore_case = true, default_value = "text")]
     format: Format,
-    /// How many lines the text shows
+    /// How many lines are explained, in every format but JSON
     #[arg(long, value_name = "N", default_value_t = 10, value_parser = value_parser!(u32).range(1..))]
     top: u32,
     /// Score the ranking against known root causes, one file:line a line
@@ -90,6 +91,10 @@ pub struct Args {
 enum Format {
     Text,
     Json,
+    /// SARIF 2.1.0, for code hosts and editors
+    Sarif,
+    /// One page that needs no other file
+    Html,
 }
 
 /// What is to be analysed, wherever it came from.
@@ -118,17 +123,22 @@ pub fn run(args: Args, targets_dirs: &[PathBuf]) -> Result<()> {
     let case = Case::gather(&args, targets_dirs)?;
     let (explanation, program, kept_in) = analyse(&args, case)?;
 
-    let text = Text::new(&explanation, args.top as usize);
+    let top = args.top as usize;
+    let text = Text::new(&explanation, top);
+    let page = || html::crash::explanation(&explanation, top);
     // Neither a full disk nor a closed terminal may cost the user the other copy.
     let kept = kept_in.map_or(Ok(()), |out| {
         folder::write_atomically(&out.join(exploration::JSON_REPORT), &explanation.json())?;
+        folder::write_atomically(&out.join(exploration::HTML_REPORT), &page())?;
         folder::write_atomically(&out.join(exploration::TEXT_REPORT), &text.render())
     });
     print(&match args.format {
         Format::Text => text.render(),
         Format::Json => explanation.json(),
+        Format::Sarif => sarif::explanation(&explanation, top),
+        Format::Html => page(),
     })?;
-    if let Format::Text = args.format {
+    if let Format::Text | Format::Html = args.format {
         text.sources
             .doubts(&program)
             .iter()

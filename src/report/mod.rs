@@ -2,8 +2,9 @@
 
 pub mod comparison;
 pub mod explanation;
-mod html;
+pub mod html;
 pub mod review;
+pub mod sarif;
 mod sources;
 mod table;
 pub mod text;

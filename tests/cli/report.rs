@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::workshop::Workshop;
 
 /// Results as RCABench leaves them. An empty rank is a miss.
-fn store(shop: &Workshop, fe: &str, target: &str, ranks: &[&str]) {
+pub fn store(shop: &Workshop, fe: &str, target: &str, ranks: &[&str]) {
     for (repeat, rank) in ranks.iter().enumerate() {
         let folder = format!("out/FE/{fe}/AFLcem/{target}/{repeat}/10");
         shop.write(
@@ -16,7 +16,7 @@ fn store(shop: &Workshop, fe: &str, target: &str, ranks: &[&str]) {
     }
 }
 
-fn two_methods() -> Workshop {
+pub fn two_methods() -> Workshop {
     let shop = Workshop::empty();
     store(&shop, "AuroraFE", "one", &["1", "1", "2"]);
     store(&shop, "AuroraFE", "two", &["2", "3", ""]);

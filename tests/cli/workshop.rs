@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
 use std::time::{Duration, Instant};
@@ -196,6 +197,13 @@ impl Ended {
 }
 
 impl Running {
+    /// Waits for a line of standard output. It is empty if the command ends first.
+    pub fn first_line(&mut self) -> String {
+        let stdout = self.0.as_mut().unwrap().stdout.as_mut().unwrap();
+        let line = BufReader::new(stdout).lines().next();
+        line.transpose().unwrap().unwrap_or_default()
+    }
+
     pub fn signal(&self, signal: Signal) {
         kill(Pid::from_raw(self.0.as_ref().unwrap().id() as i32), signal).unwrap();
     }

@@ -23,8 +23,8 @@ pub struct Code<'a> {
 pub struct Mark {
     /// How deeply it is shaded, from 0 to 1.
     pub heat: f64,
-    /// The class that gives the shade its colour, if that is not the usual one.
-    pub tone: Option<&'static str>,
+    /// Gives the shade another colour, or the line more weight.
+    pub class: Option<&'static str>,
     /// Stands in the margin.
     pub label: String,
     /// Stands after the line.
@@ -73,7 +73,7 @@ impl<'a> Code<'a> {
         let heat = mark.as_ref().map(|it| format!("--heat:{:.2}", it.heat));
         let mark = mark.unwrap_or_default();
         html! {
-            tr class=[mark.tone] style=[heat] {
+            tr class=[mark.class] style=[heat] {
                 td { (mark.label) }
                 td { (number) }
                 td { (coloured(text, in_comment)) (mark.remarks) }

@@ -4,6 +4,7 @@
 //! exempt, and each page's policy lets the browser load or run nothing else.
 
 pub mod code;
+pub mod crash;
 pub mod experiment;
 pub mod plot;
 mod table;

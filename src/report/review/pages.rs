@@ -328,7 +328,7 @@ fn source(known: &Known, finding: &Finding) -> Markup {
                 heat: 1.0,
                 label: "▶".to_owned(),
                 remarks: html! { @if is_known { (cause_badge()) } },
-                tone: None,
+                class: None,
             }),
             false => is_known.then(cause_mark),
         }
@@ -349,7 +349,7 @@ fn source(known: &Known, finding: &Finding) -> Markup {
 fn cause_mark() -> Mark {
     Mark {
         heat: 0.6,
-        tone: Some("known"),
+        class: Some("known"),
         label: "●".to_owned(),
         ..Mark::default()
     }

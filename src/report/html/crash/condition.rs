@@ -1,0 +1,94 @@
+//! A condition, with a plot of its values in crashing and in passing runs.
+
+use maud::{Markup, html};
+
+use crate::rank::evidence::{Condition, Runs};
+use crate::report::html::plot;
+
+/// Bars show shares, since passing runs often outnumber crashing ones a hundredfold.
+pub fn condition(condition: &Condition) -> Markup {
+    let Condition {
+        text,
+        held,
+        of,
+        values,
+    } = condition;
+    let row = |label: &str, holds: bool, runs: Runs| {
+        html! {
+            tr.holds[holds] {
+                th scope="row" { (label) }
+                (side("bad", runs.crashing, of.crashing))
+                (side("known", runs.passing, of.passing))
+            }
+        }
+    };
+    let less = |all: Runs, some: &Runs| Runs {
+        crashing: all.crashing.saturating_sub(some.crashing),
+        passing: all.passing.saturating_sub(some.passing),
+    };
+    let rest = values.iter().map(|it| &it.runs).fold(*of, less);
+    html! {
+        h3 { code { (text) } }
+        p.note {
+            "Holds in " (held.crashing) " of " (of.crashing) " crashing runs and in "
+            (held.passing) " of " (of.passing) " passing."
+        }
+        table.values {
+            thead { tr {
+                td {}
+                th.bad colspan="2" { "crashing" }
+                th.known colspan="2" { "passing" }
+            } }
+            tbody {
+                @if values.is_empty() {
+                    (row("true", true, *held))
+                    (row("false", false, less(*of, held)))
+                } @else {
+                    @for bin in values { (row(&bin.label, bin.holds, bin.runs)) }
+                    @if rest != Runs::default() { (row("not reached", false, rest)) }
+                }
+            }
+        }
+    }
+}
+
+fn side(tone: &str, runs: u32, of: u32) -> Markup {
+    // One run in thousands would otherwise draw nothing, and may be the one that matters.
+    const THINNEST: f64 = 0.015;
+    html! {
+        td.number { @if runs > 0 { (runs) } @else { span.muted { "·" } } }
+        td class=(tone) {
+            @if runs > 0 { (plot::bar((f64::from(runs) / f64::from(of.max(1))).max(THINNEST))) }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::rank::evidence::Bin;
+
+    #[test]
+    fn bars_are_shares_of_all_runs_of_their_kind() {
+        let runs = |crashing, passing| Runs { crashing, passing };
+        let bin = |label: &str, holds, runs| Bin {
+            label: label.to_owned(),
+            holds,
+            runs,
+        };
+        let plot = condition(&Condition {
+            text: "n > 3".to_owned(),
+            held: runs(5, 1),
+            of: runs(5, 1000),
+            values: vec![
+                bin("0 to 3", false, runs(0, 599)),
+                bin("4", true, runs(5, 1)),
+            ],
+        });
+        let plot = plot.into_string();
+        let widths = plot.split("width=\"").skip(1);
+        let widths: Vec<_> = widths.filter_map(|it| it.split('"').next()).collect();
+        assert_eq!(widths, ["59.9%", "100.0%", "1.5%", "40.0%"]);
+        assert!(plot.contains("n &gt; 3") && plot.contains("not reached"));
+    }
+}

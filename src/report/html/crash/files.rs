@@ -1,0 +1,46 @@
+//! The source files of one page, and the ways in which it names their lines.
+
+use std::collections::BTreeMap;
+
+use maud::{Markup, html};
+
+use crate::program::SourceLine;
+use crate::report::html::code::Code;
+use crate::report::sources::Sources;
+
+pub struct Files<'a> {
+    sources: &'a Sources,
+    code: BTreeMap<&'a str, Option<Code<'a>>>,
+}
+
+impl<'a> Files<'a> {
+    pub fn of(sources: &'a Sources, mentioned: &'a [SourceLine]) -> Self {
+        let mut code = BTreeMap::new();
+        for SourceLine { file, .. } in mentioned {
+            (code.entry(&**file)).or_insert_with(|| sources.whole(file).map(Code::of));
+        }
+        Self { sources, code }
+    }
+
+    pub fn code(&self, file: &str) -> Option<&Code<'a>> {
+        self.code.get(file)?.as_ref()
+    }
+
+    pub fn path(&self, file: &str) -> String {
+        self.sources.short_path(file).display().to_string()
+    }
+
+    pub fn name(&self, line: &SourceLine) -> Markup {
+        html! { code.place title=(line.file) { (self.path(&line.file)) ":" (line.line) } }
+    }
+
+    pub fn name_in_function(&self, line: &SourceLine) -> Markup {
+        html! { (self.name(line)) " " span.muted { "in " (line.function) } }
+    }
+
+    /// Empty if the file cannot be read.
+    pub fn quote(&self, line: &SourceLine) -> Markup {
+        let quote = self.code(&line.file).and_then(|it| it.quote(line.line));
+        quote.unwrap_or_default()
+    }
+}

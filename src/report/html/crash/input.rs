@@ -1,0 +1,167 @@
+//! The smallest crashing input with the bytes that matter, beside one that passes.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use maud::{Markup, html};
+
+use crate::rank::evidence::InputEvidence;
+use crate::report::count;
+use crate::report::html::data_link;
+
+const BYTES_A_ROW: usize = 16;
+const MOST_ROWS: usize = 48;
+const LONGEST_TEXT: usize = 4 << 10;
+const LONGEST_DOWNLOAD: usize = 64 << 10;
+
+pub fn inputs(evidence: &InputEvidence) -> Markup {
+    let (crashing, matter) = (&evidence.smallest_crashing, &evidence.bytes_that_matter);
+    let passing = evidence.passing().zip(evidence.nearest_passing.as_ref());
+    // Both are shown alike, so that the eye can compare them.
+    let as_text = is_text(crashing)
+        && passing
+            .as_ref()
+            .is_none_or(|(it, _)| it.len() <= LONGEST_TEXT);
+    let mattering = count(matter.iter().map(|it| it.len() as u64).sum(), "byte");
+    html! {
+        div.card.columns {
+            div.bad {
+                (heading("Smallest crashing input", "crashing-input", crashing))
+                (bytes(crashing, matter, as_text))
+                p.note {
+                    @if matter.is_empty() { "No single byte was found to matter." }
+                    @else { "Marked: the " (mattering) " at which a change stops the crash." }
+                }
+            }
+            @if let Some((input, edit)) = &passing {
+                @let start = edit.replace.start;
+                @let changed = start..start + edit.with.len();
+                div.known {
+                    (heading("Nearest passing input", "passing-input", input))
+                    (bytes(input, std::slice::from_ref(&changed), as_text))
+                    p.note {
+                        "At offset " (start) " it "
+                        @match [edit.replace.len(), edit.with.len()].map(|it| it as u64) {
+                            [removed, 0] => { "lacks " (count(removed, "byte")) }
+                            [0, added] => { "adds " (count(added, "byte")) }
+                            [removed, added] => { "has " (count(added, "byte")) " in the place of " (removed) }
+                        }
+                        "."
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn heading(title: &str, file_name: &str, input: &[u8]) -> Markup {
+    html! {
+        h3 {
+            (title) " "
+            small.muted {
+                (count(input.len() as u64, "byte"))
+                @if input.len() <= LONGEST_DOWNLOAD {
+                    " · " a download=(file_name) href=(data_link("application/octet-stream", input)) { "save" }
+                }
+            }
+        }
+    }
+}
+
+fn is_plain(byte: u8) -> bool {
+    matches!(byte, b' '..=b'~' | b'\n' | b'\t')
+}
+
+/// A fuzzer leaves a few stray bytes in what is otherwise a script.
+fn is_text(input: &[u8]) -> bool {
+    let stray = input.iter().filter(|&&it| !is_plain(it)).count();
+    input.len() <= LONGEST_TEXT && stray * 8 <= input.len()
+}
+
+/// `marked` is ascending.
+fn bytes(input: &[u8], marked: &[Range<usize>], as_text: bool) -> Markup {
+    let is_marked = |at: usize| {
+        let range = marked.get(marked.partition_point(|it| it.end <= at));
+        range.is_some_and(|it| it.contains(&at))
+    };
+    let runs = |span: Range<usize>, show: &dyn Fn(u8) -> Markup| {
+        let offsets = Vec::from_iter(span);
+        html! {
+            @for run in offsets.chunk_by(|&a, &b| is_marked(a) == is_marked(b)) {
+                @let shown = html! { @for &at in run { (show(input[at])) } };
+                @if is_marked(run[0]) { mark { (shown) } } @else { (shown) }
+            }
+        }
+    };
+    if as_text {
+        let letter = |byte: u8| match byte {
+            b'\n' => html! { span.muted { "↵" } "\n" },
+            _ if is_plain(byte) => html! { (char::from(byte)) },
+            _ => html! { span.stray { (format!("\\x{byte:02x}")) } },
+        };
+        return html! { pre.text { (runs(0..input.len(), &letter)) } };
+    }
+    let digits = |byte: u8| html! { i { (format!("{byte:02x}")) } };
+    let letter =
+        |byte: u8| html! { (if matches!(byte, b' '..=b'~') { char::from(byte) } else { '·' }) };
+    let all = input.len().div_ceil(BYTES_A_ROW);
+    let rows = rows_to_show(all, marked);
+    html! {
+        pre.dump {
+            @for (index, &row) in rows.iter().enumerate() {
+                @let span = row * BYTES_A_ROW..input.len().min((row + 1) * BYTES_A_ROW);
+                @if row != index.checked_sub(1).map_or(0, |before| rows[before] + 1) { "⋮\n" }
+                span.muted { (format!("{:05x} ", span.start)) }
+                span.digits { (runs(span.clone(), &digits)) } " " (runs(span, &letter)) "\n"
+            }
+            @if rows.last().is_some_and(|last| last + 1 < all) { "⋮" }
+        }
+    }
+}
+
+/// Of a long input, the first row and those around marks, as far as there is room.
+fn rows_to_show(all: usize, marked: &[Range<usize>]) -> Vec<usize> {
+    if all <= MOST_ROWS {
+        return (0..all).collect();
+    }
+    let around = |it: &Range<usize>| {
+        (it.start / BYTES_A_ROW).saturating_sub(1)..all.min(it.end.div_ceil(BYTES_A_ROW) + 1)
+    };
+    let rows: BTreeSet<_> = marked.iter().flat_map(around).chain([0]).collect();
+    rows.into_iter().take(MOST_ROWS).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::rank::evidence::Neighbour;
+
+    fn shown(input: &[u8], matters: Range<usize>, with: &[u8]) -> String {
+        let evidence = InputEvidence {
+            smallest_crashing: input.to_vec(),
+            bytes_that_matter: vec![matters.clone()],
+            nearest_passing: Some(Neighbour {
+                replace: matters,
+                with: with.to_vec(),
+            }),
+        };
+        inputs(&evidence).into_string()
+    }
+
+    #[test]
+    fn text_is_marked_and_stays_text() {
+        let page = shown(b"if a<b then\xff", 3..6, b"1");
+        assert!(page.contains("if <mark>a&lt;b</mark> then<span class=\"stray\">\\xff<"));
+        assert!(page.contains("if <mark>1</mark> then"));
+    }
+
+    #[test]
+    fn a_long_input_is_cut_down_to_its_marks() {
+        let mut input = vec![0; 1 << 20];
+        input[0x8_0003] = 0xab;
+        let page = shown(&input, 0x8_0003..0x8_0004, b"");
+        assert!(page.contains("80000 ") && page.contains("<mark><i>ab</i></mark>"));
+        assert!(page.contains("At offset 524291 it lacks 1 byte."));
+        assert!(page.len() < 10_000);
+    }
+}

@@ -1,0 +1,90 @@
+//! The pages that explain crashes.
+
+mod condition;
+mod files;
+mod input;
+mod parts;
+
+use maud::{Markup, html};
+
+use super::{Page, Section, counted, tiles};
+use crate::report::count;
+use crate::report::explanation::Explanation;
+use crate::report::sources::Sources;
+use files::Files;
+use parts::Parts;
+
+const STYLE: &str = include_str!("crash.css");
+/// How many of the likeliest causes are unfolded at first.
+const UNFOLDED: usize = 3;
+/// How far down the ranking the source is shaded and the table goes.
+const LINES_SHADED: usize = 100;
+
+/// With the first `top` ranked lines in full.
+pub fn explanation(explanation: &Explanation, top: usize) -> String {
+    let shaded = LINES_SHADED.max(top);
+    let mentioned = parts::mentioned(explanation, top, shaded);
+    let sources = Sources::read(&mentioned);
+    let files = Files::of(&sources, &mentioned);
+    let parts = Parts::new(explanation, &files, shaded);
+    let crash = &explanation.crash;
+
+    let mut sections = vec![
+        Section::new("Causes", "Likeliest causes", parts.causes(top, UNFOLDED)),
+        Section::new("Crash", "The crash", parts.crash()),
+    ];
+    let input = explanation.evidence.input.as_ref();
+    sections.extend(input.map(|it| Section::new("Input", "The input", input::inputs(it))));
+    if !explanation.locations.is_empty() {
+        let heading = "Source, shaded by suspicion";
+        sections.push(Section::new("Source", heading, parts.source()));
+        sections.push(Section::new("Ranking", "Ranking", parts.ranking()));
+    }
+    let page = Page {
+        title: match &crash.function {
+            Some(function) => format!("{} in {function}", crash.kind),
+            None => crash.kind.clone(),
+        },
+        lead: html! {
+            p {
+                @match crash.place() {
+                    Some(place) => { "The program crashes at " (files.name(&place)) ". " }
+                    None => "The program crashes outside the code that has debug information. ",
+                }
+                (methods(explanation))
+            }
+            (figures(explanation))
+        },
+        warnings: explanation.warnings.clone(),
+        style: STYLE,
+        sections,
+    };
+    page.render()
+}
+
+fn methods(explanation: &Explanation) -> Markup {
+    let methods = &explanation.methods;
+    html! {
+        (methods.extraction) " ranked " (count(explanation.locations.len() as u64, "line"))
+        @if let (Some(method), Some(seed)) = (&methods.augmentation, methods.rng_seed) {
+            ", from inputs that " (method) " made with " code { "--rng-seed " (seed) }
+        }
+        "."
+    }
+}
+
+fn figures(explanation: &Explanation) -> Markup {
+    let stats = &explanation.stats;
+    let mut figures =
+        Vec::from_iter((stats.executions > 0).then(|| counted(stats.executions, "run")));
+    figures.extend([
+        counted(stats.crashing as u64, "crashing input"),
+        counted(stats.passing as u64, "passing input"),
+        ("seconds".to_owned(), format!("{:.1}", stats.seconds)),
+    ]);
+    figures.extend(explanation.truth.map(|metrics| {
+        let rank = (metrics.loc_uniq).map_or("none".to_owned(), |rank| rank.to_string());
+        ("rank of the known cause".to_owned(), rank)
+    }));
+    tiles(&figures)
+}

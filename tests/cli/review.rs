@@ -1,0 +1,285 @@
+//! `review`: its guards, what it saves, and the figures that `report` makes of that.
+
+use nix::sys::signal::Signal;
+use serde_json::{Value, json};
+
+use crate::web::{Browser, Reply, request};
+use crate::workshop::{Running, SOURCE, Workshop, line_of};
+
+const PICTURE: &str = "<svg xmlns='http://www.w3.org/2000/svg' width='40' height='20'>\
+                       <script>document.title = 'ran'</script></svg>";
+
+struct Site {
+    running: Running,
+    address: String,
+    port: u16,
+    token: String,
+}
+
+impl Site {
+    fn start(shop: &Workshop, arguments: &str) -> Self {
+        let mut running = shop.start(&format!("review {arguments}"));
+        let address = running.first_line();
+        let parts = address.strip_prefix("http://127.0.0.1:");
+        let (port, token) = (parts.and_then(|it| it.split_once("/?token=")))
+            .unwrap_or_else(|| panic!("{address:?}\n{}", shop.read("stderr")));
+        Self {
+            running,
+            port: port.parse().unwrap(),
+            token: token.to_owned(),
+            address,
+        }
+    }
+
+    fn finding(&self, line: usize) -> String {
+        let token = &self.token;
+        format!("/finding?token={token}&target=toy&file=toy.c&line={line}")
+    }
+
+    fn send(&self, method: &str, path: &str, form: &str) -> Reply {
+        let head = format!("{method} {path} HTTP/1.1\nHost: localhost:{}", self.port);
+        request(self.port, &head, form)
+    }
+
+    #[track_caller]
+    fn answer(&self, line: usize, form: &str) {
+        let reply = self.send("POST", &self.finding(line), form);
+        assert_eq!(reply.status, 303, "{}", reply.body);
+    }
+}
+
+/// A ranking of lines of `toy.c`, as a method with fields of its own leaves it.
+fn store(shop: &Workshop, out: &str, fe: &str, repeat: u32, lines: &[usize]) {
+    let write = |name: &str, content: Value| {
+        let path = format!("{out}/FE/{fe}/AFLcem/toy/{repeat}/10/{name}");
+        shop.write(&path, &content.to_string());
+    };
+    let fields = json!([
+        ["pattern", "a <b>check</b> is missing"],
+        ["graph", "digraph {}"]
+    ]);
+    let suspect = |line| json!([[0, line, 1], 0.5, [2], [], fields, [["graph", PICTURE]]]);
+    let suspects: Vec<_> = lines.iter().map(suspect).collect();
+    let strings = ["toy.c", "find", "it looks odd"];
+    write(
+        "ranking.json",
+        json!({ "schema": 1, "strings": strings, "suspects": suspects }),
+    );
+    let trial = json!({
+        "schema": 1, "exp_name": "test", "target": "toy", "seed": "default", "repeat": repeat,
+        "da": "AFLcem", "fe": fe, "time": 10, "metrics": {}, "baselines": {},
+    });
+    write("trial.json", trial);
+    write("fe_result.txt", json!(""));
+}
+
+/// Five findings, of which the first is the known cause.
+fn results() -> Workshop {
+    let shop = Workshop::with_target();
+    assert_eq!(line_of("cause"), 8);
+    shop.write("toy.c", SOURCE);
+    store(&shop, "out", "One", 0, &[8, 9, 10]);
+    store(&shop, "out", "Two", 0, &[17, 8]);
+    store(&shop, "out", "Two", 1, &[17, 18]);
+    shop
+}
+
+fn review(shop: &Workshop, folders: &str) -> Value {
+    let report = shop.succeeds(&format!("report {folders} --format json"));
+    report.json()["review"].take()
+}
+
+#[test]
+fn verdicts_become_precision_recall_and_kappa() {
+    let shop = results();
+    shop.ends(
+        "report out --table review",
+        1,
+        &["no verdicts", "rcabench review"],
+    );
+    let site = Site::start(&shop, "out");
+    for (line, ann, bo) in [
+        (8, "yes", "yes"),
+        (9, "yes", "no"),
+        (10, "no", "unsure"),
+        (17, "no", "no"),
+        (18, "no", "no"),
+    ] {
+        site.answer(line, &format!("reviewer=Ann&answer={ann}"));
+        site.answer(line, &format!("reviewer=Bo&answer={bo}"));
+    }
+    let before = review(&shop, "out");
+    let one = json!({
+        "time": 10, "method": "AFLcem+One", "trials": 1, "findings": 3, "confirmed": 1,
+        "rejected": 0, "disputed": 1, "open": 1, "precision": 1.0, "recall": 1.0,
+    });
+    assert_eq!(before["methods"][0], one);
+    let two = &before["methods"][1];
+    assert_eq!(
+        (&two["precision"], &two["recall"]),
+        (&json!(0.25), &json!(0.5))
+    );
+    // They agree on 3/4, and chance gives 2/4 * 1/4 + 2/4 * 3/4.
+    let pair = json!([{ "a": "Ann", "b": "Bo", "findings": 4, "agreed": 3, "kappa": 0.5 }]);
+    assert_eq!(before["reviewers"], pair);
+
+    site.answer(9, "reviewer=Resolution&answer=no");
+    site.running.signal(Signal::SIGKILL);
+    let after = review(&shop, "out");
+    assert_eq!(after["methods"][0]["precision"], 0.5);
+    assert_eq!(after["reviewers"], pair);
+    let printed = |flags| shop.succeeds(&format!("report out {flags}")).stdout;
+    assert_eq!(
+        printed("--format csv --table agreement"),
+        "a,b,findings,agreed,kappa\nAnn,Bo,4,3,0.5\n"
+    );
+    for format in ["", "--format html", "--format latex", "--format markdown"] {
+        let report = printed(format);
+        assert!(
+            report.contains("precision") && report.contains("kappa"),
+            "{format}"
+        );
+    }
+}
+
+#[test]
+fn reviews_of_separate_copies_are_merged() {
+    let shop = results();
+    store(&shop, "copy", "One", 1, &[8, 9, 10]);
+    Site::start(&shop, "out --top 2").answer(8, "reviewer=Ann&answer=yes");
+    Site::start(&shop, "copy").answer(8, "reviewer=Bo&answer=no");
+    let merged = review(&shop, "out copy");
+    assert_eq!(
+        (&merged["top"], &merged["methods"][0]["disputed"]),
+        (&json!(2), &json!(2))
+    );
+    let again = Site::start(&shop, "out");
+    assert_eq!(again.send("GET", &again.finding(10), "").status, 404);
+}
+
+#[test]
+fn only_the_holder_of_the_address_is_served() {
+    let shop = results();
+    let site = Site::start(&shop, "out");
+    let (page, port) = (site.finding(8), site.port);
+    let form = "reviewer=Ann&answer=yes";
+    let own = format!("Host: 127.0.0.1:{port}");
+    for (path, headers) in [
+        (page.replace(&site.token, ""), own.clone()),
+        (page.replace(&site.token, &site.token[1..]), own.clone()),
+        (page.clone(), format!("Host: other.example:{port}")),
+        (page.clone(), "Host: localhost.other.example".to_owned()),
+        (page.clone(), "Accept: */*".to_owned()),
+        (page.clone(), format!("{own}\nOrigin: http://other.example")),
+    ] {
+        for method in ["GET", "POST"] {
+            let reply = request(port, &format!("{method} {path} HTTP/1.1\n{headers}"), form);
+            assert_eq!(reply.status, 403, "{method} {path} {headers}");
+            assert!(!reply.body.contains(&site.token));
+        }
+    }
+    let long = |length| format!("{form}&comment={}", "x".repeat(length));
+    for (path, form, status) in [
+        (&page, "reviewer=+&answer=yes", 400),
+        (&page, "reviewer=Ann&answer=maybe", 400),
+        (&page, &long(10_001), 400),
+        (&page, &long(300_000), 413),
+        (&site.finding(1), form, 404),
+    ] {
+        assert_eq!(site.send("POST", path, form).status, status);
+    }
+    assert_eq!(request(port, "not HTTP", "").status, 400);
+    assert_eq!(site.send("GET", &format!("{page}&{form}"), "").status, 200);
+    assert_eq!(shop.json("out/verdicts.json")["verdicts"], json!([]));
+
+    shop.ends(&format!("review out --port {port}"), 1, &["--port"]);
+    site.running.signal(Signal::SIGINT);
+    assert_eq!(shop.finish(site.running).status, Some(0));
+}
+
+#[test]
+fn verdicts_that_cannot_be_read_are_left_alone() {
+    let shop = results();
+    shop.ends("review targets", 1, &["no ranking.json"]);
+    let site = Site::start(&shop, "out");
+    for (text, complaint) in [("{\"schema\": 2}", "upgrade"), ("{\"verd", "repair it")] {
+        shop.write("out/verdicts.json", text);
+        let reply = site.send("POST", &site.finding(8), "reviewer=Ann&answer=yes");
+        assert!(reply.status == 500 && reply.body.contains(complaint));
+        shop.ends("review out", 1, &["verdicts.json", complaint]);
+        shop.ends("report out", 1, &["verdicts.json", complaint]);
+        assert_eq!(shop.read("out/verdicts.json"), text);
+    }
+}
+
+#[test]
+fn results_from_another_machine_are_shown_with_their_source() {
+    let shop = Workshop::with_target();
+    shop.succeeds(
+        "run --exp_name test --target_id toy --da AFLcem --fe Ochiai --da_output D \
+         --fe_output F --time 30 --execs 1500 --rng_seed 7 --jobs 1",
+    );
+    let ranking = shop.read("F/30/ranking.json");
+    shop.write(
+        "F/30/ranking.json",
+        &ranking.replace("/cache/", "/elsewhere/"),
+    );
+    let site = Site::start(&shop, "F");
+    let path = site.finding(9).replace("toy.c", "rcabench/toy.c");
+    let page = site.send("GET", &path, "").body;
+    assert_eq!(page.matches("/* cause */").count(), 3, "{page}");
+    assert!(page.contains("AFLcem+Ochiai") && page.contains("crashing runs"));
+}
+
+#[test]
+#[ignore = "needs chromium and chromedriver"]
+fn two_people_disagree_in_a_browser_and_settle_it() {
+    let shop = results();
+    let site = Site::start(&shop, "out");
+    let browser = Browser::start(&shop);
+    let comment = "no </textarea> & <i>no</i>\nsecond line";
+    for (name, answer) in [("Zoë <1>", "yes"), ("Bo", "no")] {
+        browser.open(&site.address);
+        browser.fill("[name=reviewer]", name);
+        browser.follow("form button");
+        browser.follow("tbody a");
+        browser.follow("a.button");
+        assert_eq!(browser.texts("h1"), ["toy.c:8 in find"]);
+        assert!(browser.texts("blockquote").is_empty());
+        browser.fill("#verdict textarea", comment);
+        browser.follow(&format!("#verdict [value={answer}]"));
+        assert_eq!(browser.texts("h1"), ["toy.c:17 in find"]);
+    }
+    assert_eq!(
+        shop.json("out/verdicts.json")["verdicts"][0]["comment"],
+        comment
+    );
+
+    browser.follow("header a[href*='/target']");
+    assert_eq!(
+        browser.texts("tbody tr:first-child td .badge"),
+        ["no", "disputed"]
+    );
+    browser.check_looks();
+    browser.follow("tbody a");
+    assert_eq!(browser.texts("blockquote"), [comment; 2]);
+    assert_eq!(browser.texts("#verdicts b"), ["Zoë <1>", "Bo"]);
+    assert!(browser.texts(".listing tr.known")[0].contains("/* cause */"));
+    assert!(
+        browser
+            .texts("dd")
+            .contains(&"a <b>check</b> is missing".to_owned())
+    );
+    assert_eq!(browser.evaluate("document.images[0].naturalWidth"), 40);
+    assert_ne!(browser.evaluate("document.title"), "ran");
+    browser.check_looks();
+
+    browser.follow("#resolution [value=yes]");
+    assert_eq!(
+        browser.texts("tbody tr:first-child td .badge"),
+        ["no", "resolved: yes"]
+    );
+    browser.open(&site.address);
+    browser.check_looks();
+    assert_eq!(review(&shop, "out")["methods"][0]["precision"], 1.0);
+}

@@ -1,0 +1,84 @@
+//! SARIF output.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use crate::workshop::{Workshop, line_of};
+
+const EXPLAIN: &str = "explain -i crash --execs 1500 --rng-seed 1 --jobs 1";
+
+fn line(location: &Value) -> &Value {
+    &location["physicalLocation"]["region"]["startLine"]
+}
+
+#[test]
+fn each_ranked_line_is_a_result_that_flows_to_the_crash() {
+    let shop = Workshop::with_program();
+    let log = shop.succeeds(&format!(
+        "{EXPLAIN} --format sarif --top 3 --out run -- ./prog @@"
+    ));
+    let (log, report) = (log.json(), shop.json("run/report.json"));
+    let run = &log["runs"][0];
+    assert_eq!(run["tool"]["driver"]["rules"][0]["id"], "SEGV");
+    let results = run["results"].as_array().unwrap();
+    assert_eq!(results.len(), 3);
+    for (result, ranked) in results.iter().zip(report["locations"].as_array().unwrap()) {
+        let location = &result["locations"][0];
+        assert_eq!(
+            location["physicalLocation"]["artifactLocation"],
+            json!({ "uri": "prog.c", "uriBaseId": "SRCROOT" })
+        );
+        let steps = result["codeFlows"][0]["threadFlows"][0]["locations"]
+            .as_array()
+            .unwrap();
+        assert_eq!(
+            [line(location), line(&steps[0]["location"])],
+            [&ranked["line"]; 2]
+        );
+        assert_eq!(*line(&steps[steps.len() - 1]["location"]), line_of("crash"));
+    }
+}
+
+/// The copy of the schema that the serde-sarif crate ships. `cargo info` unpacks a crate.
+fn schema(shop: &Workshop) -> PathBuf {
+    let mut info = Command::new(env!("CARGO"));
+    info.args(["info", "serde-sarif@0.8.0"])
+        .current_dir(shop.path(""));
+    let info = info.output().unwrap();
+    assert!(info.status.success(), "{info:?}");
+    let home = std::env::var_os("CARGO_HOME").map(PathBuf::from);
+    let home = home.unwrap_or_else(|| std::env::home_dir().unwrap().join(".cargo"));
+    let registries = home.join("registry/src").read_dir().unwrap();
+    let mut paths =
+        registries.map(|it| it.unwrap().path().join("serde-sarif-0.8.0/src/schema.json"));
+    paths.find(|it| it.exists()).unwrap()
+}
+
+#[test]
+#[ignore = "needs the jsonschema command, and fetches a crate"]
+fn logs_are_valid_against_the_schema() {
+    let shop = Workshop::with_program();
+    let schema = schema(&shop);
+    let validate = |log: &str| {
+        shop.write("log.sarif", log);
+        let mut command = Command::new("jsonschema");
+        command.arg("-i").arg(shop.path("log.sarif")).arg(&schema);
+        command.output().expect("jsonschema is on PATH")
+    };
+    let freed = "#include <stdio.h>\n#include <stdlib.h>\nint main(void) {\n\
+                 char *volatile block = malloc(1);\nif (getchar() == '!')\nfree(block);\n\
+                 block[0] = 1;\nfree(block);\n}\n";
+    shop.compile("freed", freed, "-g -fsanitize=address");
+    for command in [
+        format!("{EXPLAIN} --format sarif -- ./prog @@"),
+        format!("{EXPLAIN} --format sarif -- ./freed"),
+        "explain -i crash --execs 1 --fe VulnLocFE --format sarif -- ./prog @@".to_owned(),
+    ] {
+        let log = shop.succeeds(&command).stdout;
+        let checked = validate(&log);
+        assert!(checked.status.success(), "{command}: {checked:?}");
+        assert!(!validate(&log.replace("startLine", "line")).status.success());
+    }
+}
