@@ -22,6 +22,8 @@ mod extract;
 
 mod bench;
 
+mod triage;
+
 mod report;
 
 mod cli;

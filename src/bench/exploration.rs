@@ -15,6 +15,8 @@ use crate::interrupt;
 pub const JSON_REPORT: &str = "report.json";
 pub const HTML_REPORT: &str = "report.html";
 pub const TEXT_REPORT: &str = "report.txt";
+/// What the passing inputs did, for checking a repair.
+pub const BEHAVIOUR: &str = "behaviour.json";
 const TIME_TAKEN: &str = "da_time_external.txt";
 /// The key of `result.json` under which the [`Origin`] stands.
 const ORIGIN: &str = "augmentation";
@@ -22,7 +24,14 @@ const ORIGIN: &str = "augmentation";
 /// The reports belong here because a new corpus makes them untrue.
 pub const LAYOUT: Layout = Layout {
     marker: "result.json",
-    others: &["inputs", TIME_TAKEN, JSON_REPORT, HTML_REPORT, TEXT_REPORT],
+    others: &[
+        "inputs",
+        TIME_TAKEN,
+        JSON_REPORT,
+        HTML_REPORT,
+        TEXT_REPORT,
+        BEHAVIOUR,
+    ],
 };
 
 pub struct Exploration {

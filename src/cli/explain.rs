@@ -22,6 +22,8 @@ use crate::rank::GroundTruth;
 use crate::report::explanation::Explanation;
 use crate::report::text::Text;
 use crate::report::{html, sarif};
+use crate::triage::Deadline;
+use crate::triage::behaviour::Baseline;
 use crate::{interrupt, progress};
 
 const DEFAULT_TIME: Duration = Duration::from_secs(60);
@@ -256,6 +258,12 @@ fn analyse(args: &Args, case: Case) -> Result<(Explanation, PathBuf, Option<Path
         }
     }
     let explanation = request.explain(&subject, &explored, case.truth)?;
+    if let Some(out) = kept_in.as_ref().filter(|_| !explanation.interrupted) {
+        let left = (request.time).map(|time| time.saturating_sub(request.start.elapsed()));
+        let kept = Baseline::keep(&subject, &explored.found.corpus, out, Deadline::after(left));
+        // The ranking is worth more than what a later check would compare with.
+        kept.unwrap_or_else(|error| progress::warn(&error.to_string()));
+    }
     Ok((explanation, subject.program().path().to_owned(), kept_in))
 }
 

@@ -1,6 +1,7 @@
 //! Flags and exit codes, a file per command.
 
 mod analysis;
+mod check_fix;
 mod experiment;
 mod explain;
 mod flags;
@@ -9,6 +10,7 @@ mod report;
 mod review;
 mod run;
 mod target;
+mod triage;
 
 use std::ffi::OsString;
 use std::io::{ErrorKind, Write, stdout};
@@ -27,6 +29,7 @@ const NO_CRASH: u8 = 3;
 const AFTER_HELP: &str = "\
 Start with:
   rcabench explain -i CRASH -- ./program @@     a crash of your own
+  rcabench triage findings -- ./program @@      a fuzzer's output folder
   rcabench explain --target lua_cve-2019-6706   a bundled bug
 
 Exit status: 0 done; 1 failed; 2 wrong usage; 3 the input does not crash; 130 interrupted.";
@@ -46,6 +49,10 @@ struct Cli {
 enum Command {
     /// Rank the source lines that most likely cause a crash
     Explain(explain::Args),
+    /// Group a fuzzer's crashes by root cause, and explain each group
+    Triage(triage::Args),
+    /// Check that a repaired program no longer crashes, on old inputs and new ones
+    CheckFix(check_fix::Args),
     /// Run an augmentation, an extraction or both on one benchmark target
     Run(run::Args),
     /// Run or resume the trials that a YAML file describes
@@ -86,6 +93,8 @@ fn dispatch(cli: Cli) -> Result<()> {
     interrupt::install().context("cannot handle Ctrl-C")?;
     match cli.command {
         Command::Explain(args) => explain::run(args, &cli.targets_dir),
+        Command::Triage(args) => triage::run(args),
+        Command::CheckFix(args) => check_fix::run(args),
         Command::Run(args) => run::run(args, &cli.targets_dir),
         Command::Experiment(args) => experiment::run(args, &cli.targets_dir),
         Command::Report(args) => report::run(args),

@@ -42,6 +42,8 @@ pub enum Error {
 #[derive(Debug)]
 pub struct Stored {
     pub corpus: Corpus,
+    /// The file of each entry.
+    pub paths: Vec<PathBuf>,
     /// The seconds that the augmentation was given.
     pub max_timeout: f64,
     /// The keys of `result.json` that are not the corpus's own.
@@ -152,9 +154,12 @@ impl Corpus {
         let inputs = inputs.canonicalize().map_err(unreadable(&inputs))?;
 
         let mut corpus = Self::from_seed(&read_input(&inputs, &index.seed)?);
+        let path = |name: &str| folder.join(INPUTS).join(name);
+        let mut paths = vec![path(&index.seed)];
         // RCABench lists inputs by label and in directory order.
         index.inputs.sort_by(|a, b| a.time.total_cmp(&b.time));
         for listed in index.inputs.iter().filter(|it| it.path != index.seed) {
+            paths.push(path(&listed.path));
             corpus.push(Entry {
                 bytes: read_input(&inputs, &listed.path)?.into(),
                 label: listed.tag,
@@ -163,6 +168,7 @@ impl Corpus {
         }
         Ok(Stored {
             corpus,
+            paths,
             max_timeout: index.max_timeout,
             extra: index.extra,
         })

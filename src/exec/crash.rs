@@ -33,11 +33,15 @@ pub struct Crash {
     /// The user's frames, innermost first: the faulting instruction, then the calls.
     /// Whole in [`super::Subject::crash`]; executors may stop after the place.
     pub stack: Vec<Address>,
+    /// How many of `stack` another crash must share to be this bug, if its place is not enough.
+    pub telling_frames: usize,
 }
 
 impl Crash {
     pub fn same_bug(&self, other: &Crash) -> bool {
-        self.kind == other.kind && self.place == other.place
+        let callers = 1..self.telling_frames.max(other.telling_frames);
+        self.kind == other.kind && self.place == other.place && { callers }
+            .all(|frame| self.stack.get(frame) == other.stack.get(frame))
     }
 
     pub fn is_stack_overflow(&self) -> bool {
@@ -63,8 +67,7 @@ impl Outcome {
             "allocation-size-too-big" | "out-of-memory" | "rss-limit-exceeded" => Self::OutOfMemory,
             _ => Self::Crash(Crash {
                 kind,
-                place: None,
-                stack: Vec::new(),
+                ..Crash::default()
             }),
         }
     }

@@ -62,6 +62,11 @@ impl<'a> Executor<'a> {
         Ok(())
     }
 
+    /// Replaces the limit on later runs.
+    pub fn set_timeout(&mut self, limit: Duration) {
+        self.timeout = Timeout::fixed(limit);
+    }
+
     pub fn run(&mut self, input: &[u8]) -> Result<Outcome, Error> {
         self.trace(input, &mut |_| {})
     }

@@ -23,6 +23,9 @@ pub struct PlainRun {
     pub stdout: Vec<u8>,
     pub stderr: Vec<u8>,
     pub elapsed: Duration,
+    /// What it was called and where it ran, which its output may mention.
+    pub program: PathBuf,
+    pub folder: PathBuf,
 }
 
 /// Runs any program once, untouched, whether or not it crashes.
@@ -72,6 +75,8 @@ pub fn run(
         stdout,
         stderr,
         elapsed,
+        program: launcher.program.clone(),
+        folder: scratch.path().to_owned(),
     })
 }
 

@@ -1,7 +1,8 @@
 //! A program that is ready to run any input, whether or not one is known to crash it.
 
-use super::plain::{self, PlainRun};
-use super::{Command, Error, Executor, Options, Subject};
+use std::time::Instant;
+
+use super::{Command, Error, Executor, Options, PlainRun, Subject};
 use crate::probe::Probes;
 use crate::program::Program;
 
@@ -32,7 +33,18 @@ impl Runner {
 
     /// Runs the untouched program once.
     pub fn run_plain(&self, input: &[u8]) -> Result<PlainRun, Error> {
-        plain::run(self.0.launcher(), input, &[])
+        self.0.run_plain(input)
+    }
+
+    /// Why a run is no crash, and what to try.
+    pub fn explain_no_crash(&self, run: &PlainRun) -> String {
+        let has_asan = self.program().modules()[0].analysis.elf.has_asan;
+        run.explain_no_crash(self.0.launcher(), has_asan)
+    }
+
+    /// See [`Subject::take_doubt`].
+    pub fn take_doubt(&self) -> Option<Instant> {
+        self.0.take_doubt()
     }
 
     /// See [`Subject::on_workers`].

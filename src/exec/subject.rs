@@ -151,6 +151,18 @@ impl Subject {
         })
     }
 
+    /// Makes a crash another bug unless it has the seed's innermost `frames`, for a place at
+    /// which several bugs are known to crash.
+    pub fn compare_frames(&mut self, frames: usize) {
+        self.crash.telling_frames = frames;
+        self.depth = self.depth.max(frames);
+    }
+
+    /// Runs the untouched program once.
+    pub fn run_plain(&self, input: &[u8]) -> Result<PlainRun, Error> {
+        plain::run(&self.launcher, input, &[])
+    }
+
     pub fn program(&self) -> &Program {
         &self.program
     }

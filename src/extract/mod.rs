@@ -21,6 +21,7 @@ use crate::corpus::Corpus;
 use crate::exec::{Error, Subject};
 use crate::progress;
 use crate::rank::Ranking;
+pub use causal::dependences;
 use replay::Replay;
 
 pub struct Extraction {

@@ -271,7 +271,7 @@ fn describe<'a>(
     })
 }
 
-fn undecorated(name: &str) -> &str {
+pub fn undecorated(name: &str) -> &str {
     let name = name
         .trim_start_matches("__asan_")
         .trim_start_matches("__interceptor_")

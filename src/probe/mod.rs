@@ -13,7 +13,7 @@ mod rewrite;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-pub use flow::{Follower, Operation, Recorded, Walker};
+pub use flow::{Follower, Operation, Recorded, Walker, undecorated};
 pub use layout::{HASH, Layout};
 pub use record::extend_path;
 pub use rewrite::{Image, rewrite};

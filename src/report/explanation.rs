@@ -7,8 +7,8 @@ use serde::Serialize;
 
 use crate::augment;
 use crate::corpus::{Corpus, Label};
-use crate::exec::Subject;
-use crate::program::SourceLine;
+use crate::exec::{self, Subject};
+use crate::program::{Program, SourceLine};
 use crate::rank::evidence::Evidence;
 use crate::rank::{Metrics, Ranking, Suspect};
 
@@ -179,7 +179,10 @@ impl Explanation {
 
 impl Crash {
     fn of(subject: &Subject) -> Self {
-        let crash = subject.crash();
+        Self::new(subject.crash(), subject.program())
+    }
+
+    pub fn new(crash: &exec::Crash, program: &Program) -> Self {
         let place = crash.place.as_ref();
         let frames = crash.stack.iter();
         Self {
@@ -187,10 +190,13 @@ impl Crash {
             file: place.map(|place| place.file.clone()),
             line: place.map(|place| place.line),
             function: place.map(|place| place.function.clone()),
-            stack: frames
-                .flat_map(|&at| subject.program().frames(at))
-                .collect(),
+            stack: frames.flat_map(|&at| program.frames(at)).collect(),
         }
+    }
+
+    /// The stack without the frames in the system's headers.
+    pub fn users_frames(&self) -> impl Iterator<Item = &SourceLine> {
+        self.stack.iter().filter(|line| !line.in_system_header())
     }
 
     pub fn place(&self) -> Option<SourceLine> {

@@ -2,12 +2,14 @@
 
 pub mod comparison;
 pub mod explanation;
+pub mod fix;
 pub mod html;
 pub mod review;
 pub mod sarif;
 mod sources;
 mod table;
 pub mod text;
+pub mod triage;
 
 fn json(value: &impl serde::Serialize) -> String {
     serde_json::to_string_pretty(value).expect("reports have no maps with unusual keys") + "\n"

@@ -1,6 +1,7 @@
 //! The command line, used as a user would use it.
 
 mod bad_input;
+mod check_fix;
 mod config;
 mod experiment;
 mod explain;
@@ -9,5 +10,6 @@ mod report;
 mod review;
 mod run;
 mod sarif;
+mod triage;
 mod web;
 mod workshop;

@@ -105,7 +105,7 @@ impl Graph {
         self.nodes[node as usize].0
     }
 
-    fn edges_of(&self, node: usize) -> impl Iterator<Item = (usize, Link)> {
+    pub fn edges_of(&self, node: usize) -> impl Iterator<Item = (usize, Link)> {
         let edges = &self.edges[self.nodes[node - 1].1 as usize..self.nodes[node].1 as usize];
         edges.iter().map(|&edge| {
             (

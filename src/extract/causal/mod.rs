@@ -3,6 +3,7 @@
 //! Hundreds of lines correlate with a crash, and half of all lines feed into it. Few do both.
 
 mod builder;
+pub mod dependences;
 mod graph;
 mod library;
 mod memory;

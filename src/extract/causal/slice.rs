@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use super::builder::Builder;
 use super::graph::{Link, Node, Origin};
-use crate::exec::{Crash, Error, Outcome, Subject};
+use crate::exec::{Crash, Error, Executor, Outcome, Subject};
 use crate::probe::{Follower, Probes, Recorded, Walker};
 use crate::program::{Address, Program};
 use crate::progress;
@@ -26,15 +26,7 @@ pub struct Executed {
 /// `None` if `input` does not crash as the seed does this time.
 pub fn of(subject: &Subject, input: &[u8]) -> Result<Option<Vec<Executed>>, Error> {
     let mut executor = subject.executor(&Probes::Flow)?;
-    let (mut pieces, mut words, mut cut) = (VecDeque::<Vec<u32>>::new(), 0, false);
-    let outcome = executor.trace(input, &mut |piece| {
-        pieces.push_back(piece.to_vec());
-        words += piece.len();
-        while words > MOST_WORDS {
-            words -= pieces.pop_front().map_or(0, |piece| piece.len());
-            cut = true;
-        }
-    })?;
+    let (outcome, pieces, cut) = record(&mut executor, input, MOST_WORDS)?;
     let Outcome::Crash(crash) = outcome else {
         return Ok(None);
     };
@@ -99,8 +91,26 @@ pub fn of(subject: &Subject, input: &[u8]) -> Result<Option<Vec<Executed>>, Erro
     Ok(Some(executed.collect()))
 }
 
+/// Gives the stream's last `most_words` or fewer, and whether any went before them.
+pub fn record(
+    executor: &mut Executor<'_>,
+    input: &[u8],
+    most_words: usize,
+) -> Result<(Outcome, VecDeque<Vec<u32>>, bool), Error> {
+    let (mut pieces, mut words, mut cut) = (VecDeque::<Vec<u32>>::new(), 0, false);
+    let outcome = executor.trace(input, &mut |piece| {
+        pieces.push_back(piece.to_vec());
+        words += piece.len();
+        while words > most_words {
+            words -= pieces.pop_front().map_or(0, |piece| piece.len());
+            cut = true;
+        }
+    })?;
+    Ok((outcome, pieces, cut))
+}
+
 /// The stream ends at its last record, which may be before the fault or the fault itself.
-fn run_to_fault<'a>(
+pub fn run_to_fault<'a>(
     program: &'a Program,
     crash: &Crash,
     walker: &mut Walker<'a>,

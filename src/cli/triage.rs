@@ -1,0 +1,319 @@
+//! `rcabench triage`: a fuzzer's findings, grouped by root cause and explained.
+
+use std::ffi::OsString;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use clap::value_parser;
+
+use super::analysis::{DEFAULT_AUGMENTATION, Request};
+use super::{describe, flags, print};
+use crate::augment::Augmentation;
+use crate::bench::exploration::{Exploration, JSON_REPORT, TEXT_REPORT};
+use crate::bench::provenance::Provenance;
+use crate::bench::{self, folder, names};
+use crate::corpus::Corpus;
+use crate::exec::{self, Command, Outcome, Runner, Subject};
+use crate::extract::Extraction;
+use crate::report::explanation::Crash;
+use crate::report::text::Text;
+use crate::report::triage::{self as report, Triage, path_text};
+use crate::triage::behaviour::Baseline;
+use crate::triage::findings::Findings;
+use crate::triage::group::{self, Group};
+use crate::triage::reproduce::{self, Run};
+use crate::triage::{Deadline, FOUND, GROUPS, LAYOUT, TEXT_SUMMARY};
+use crate::{interrupt, progress};
+
+/// Short of a minute by enough for a last slow run.
+const DEFAULT_TIME: Duration = Duration::from_secs(50);
+/// With less, an explanation is not worth starting.
+const LEAST_TIME: Duration = Duration::from_millis(500);
+/// With many groups, the largest get this much each and the rest go without.
+const USEFUL_TIME: Duration = Duration::from_secs(2);
+/// How many of a group's inputs may fail to crash again before it goes unexplained.
+const EXAMPLES_TRIED: usize = 3;
+/// How many ranked lines the text of a kept run shows.
+const KEPT_TOP: usize = 10;
+
+#[derive(clap::Args)]
+#[command(override_usage = "rcabench triage [OPTIONS] DIR -- PROGRAM [ARGS]...")]
+pub struct Args {
+    /// The output of AFL, AFL++, libFuzzer or honggfuzz, or any folder of inputs
+    #[arg(value_name = "DIR")]
+    folder: PathBuf,
+    /// The limit on the whole job [default: 50, or none with --execs]
+    #[arg(long, value_name = "SECONDS", value_parser = flags::seconds)]
+    time: Option<Duration>,
+    /// Explore for this many runs in each group
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
+    execs: Option<u64>,
+    /// The seed of every random choice [default: a fresh one for each group]
+    #[arg(long, value_name = "N")]
+    rng_seed: Option<u64>,
+    /// Only group the inputs
+    #[arg(long, conflicts_with_all = ["execs", "rng_seed", "da", "fe", "top"])]
+    no_explain: bool,
+    /// How inputs are made (see `rcabench method list`)
+    #[arg(long, value_name = "METHOD", default_value = DEFAULT_AUGMENTATION, value_parser = names::augmentation)]
+    da: &'static Augmentation,
+    /// How lines are ranked [default: Causal, or VulnLocFE under ptrace]
+    #[arg(long, value_name = "METHOD", value_parser = names::extraction)]
+    fe: Option<&'static Extraction>,
+    /// What goes to standard output
+    #[arg(long, value_enum, ignore_case = true, default_value = "text")]
+    format: Format,
+    /// How many lines the text shows for each group
+    #[arg(long, value_name = "N", default_value_t = 3, value_parser = value_parser!(u32).range(1..))]
+    top: u32,
+    /// Keep the report here, and for each group a run that `check-fix` reads
+    #[arg(short, long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Replace the results that --out already holds
+    #[arg(long, requires = "out")]
+    overwrite: bool,
+    /// The program and its arguments; @@ stands for the input file, else it is standard input
+    #[arg(last = true, required = true, value_name = "PROGRAM ARGS")]
+    command: Vec<OsString>,
+    #[command(flatten)]
+    execution: flags::Execution,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
+
+struct Job<'a> {
+    args: &'a Args,
+    command: Command,
+    runner: Runner,
+    findings: Findings,
+    /// Where the groups' runs are written, until the whole result is put in place.
+    staging: Option<&'a Path>,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let start = Instant::now();
+    let deadline = Deadline::after(args.time.or(args.execs.is_none().then_some(DEFAULT_TIME)));
+    let program = Path::new(&args.command[0]);
+    let ours: Vec<&Path> = args.out.as_deref().into_iter().chain([program]).collect();
+    let findings = Findings::gather(&args.folder, &ours)?;
+    let command = Command {
+        program: program.into(),
+        args: args.command[1..].to_vec(),
+        input_name: findings.input_name(),
+        ..Command::default()
+    };
+    let sample = findings.inputs.first().map(|it| it.read()).transpose()?;
+    let options = args.execution.options(args.execs);
+    let runner = Runner::open(command.clone(), sample.unwrap_or_default(), options)?;
+    let out = args
+        .out
+        .as_deref()
+        .map(|out| Out::claim(out, args.overwrite));
+    let out = out.transpose()?;
+    let job = Job {
+        staging: out.as_ref().map(|it| it.staging.path()),
+        args: &args,
+        command,
+        runner,
+        findings,
+    };
+    let triage = job.run(start, deadline)?;
+
+    let text = triage.text(args.top as usize);
+    // Neither a full disk nor a closed terminal may cost the user the other copy.
+    let kept = out.map_or(Ok(()), |out| out.commit(&triage.json(), &text));
+    print(&match args.format {
+        Format::Text => text,
+        Format::Json => triage.json(),
+    })?;
+    triage.warnings.iter().for_each(|it| progress::warn(it));
+    kept?;
+    ensure!(!triage.interrupted, exec::Error::Interrupted);
+    Ok(())
+}
+
+impl Job<'_> {
+    fn run(&self, start: Instant, deadline: Deadline) -> Result<Triage> {
+        let (runner, inputs) = (&self.runner, &self.findings.inputs);
+        let runs = reproduce::all(runner, inputs, deadline.share(0.7))?;
+        let tracing = deadline.share(if self.args.no_explain { 0.9 } else { 0.4 });
+        let (groups, is_partial) = group::all(runner, inputs, &runs, tracing)?;
+        let mut triage = Triage::new(&self.findings, &runs);
+        triage.stats.group_seconds = start.elapsed().as_secs_f64();
+        triage
+            .warnings
+            .extend(self.doubts(&runs, &groups, is_partial));
+
+        for (index, group) in groups.iter().enumerate() {
+            let mut entry = report::Group::new(group, runner.program(), &self.findings);
+            let waiting = (groups.len() - index) as u32;
+            let time = (deadline.left()).map(|left| (left / waiting).max(USEFUL_TIME).min(left));
+            let number = (index + 1).to_string();
+            let folder = self.staging.map(|it| it.join(&number));
+            triage.interrupted |= interrupt::requested();
+            if self.args.no_explain {
+            } else if triage.interrupted {
+                entry.unexplained = Some("interrupted".to_owned());
+            } else if time.is_some_and(|time| time < LEAST_TIME) {
+                entry.unexplained = Some("no time was left; raise --time".to_owned());
+            } else if let Err(error) = self.explain(group, &mut entry, time, folder.as_deref()) {
+                entry.unexplained = Some(describe(&error));
+            }
+            triage.interrupted |= entry.explanation.as_ref().is_some_and(|it| it.interrupted);
+            if let Some((folder, out)) = folder.zip(self.args.out.as_ref()) {
+                self.keep_inputs(group, &folder)?;
+                entry.run = Some(path_text(&out.join(GROUPS).join(&number)));
+            }
+            triage.groups.push(entry);
+        }
+        triage.interrupted |= interrupt::requested();
+        triage.stats.seconds = start.elapsed().as_secs_f64();
+        Ok(triage)
+    }
+
+    fn doubts(&self, runs: &[Option<Run>], groups: &[Group], is_partial: bool) -> Option<String> {
+        if interrupt::requested() {
+            Some(
+                "the triage was interrupted, so some crashes are grouped by their stacks alone"
+                    .into(),
+            )
+        } else if groups.is_empty() {
+            // The reason that `explain` would give for the first input mostly holds for all.
+            let passes = |run: &Option<Run>| {
+                matches!(
+                    run,
+                    Some(Run {
+                        outcome: Outcome::Pass(_),
+                        ..
+                    })
+                )
+            };
+            let first = &self.findings.inputs[runs.iter().position(passes)?];
+            let run = self.runner.run_plain(&first.read().ok()?).ok()?;
+            let reason = self.runner.explain_no_crash(&run);
+            Some(format!(
+                "nothing crashes. {}: {reason}",
+                first.path.display()
+            ))
+        } else if self.runner.options().engine == exec::Engine::Ptrace {
+            Some("under ptrace values are not followed, so crashes are grouped by their stacks alone".into())
+        } else {
+            is_partial.then(|| {
+                "time ran out while tracing, so some crashes are grouped by their stacks alone; raise --time".into()
+            })
+        }
+    }
+
+    fn explain(
+        &self,
+        group: &Group,
+        entry: &mut report::Group,
+        time: Option<Duration>,
+        folder: Option<&Path>,
+    ) -> Result<()> {
+        let deadline = Deadline::after(time);
+        let request = Request {
+            start: Instant::now(),
+            time,
+            executions: self.args.execs,
+            rng_seed: self.args.rng_seed,
+            augmentation: self.args.da,
+            extraction: self.args.fe,
+        };
+        let (example, mut subject) = self.example(group)?;
+        subject.compare_frames(group.telling_frames);
+        entry.example = path_text(&self.findings.inputs[example].path);
+        entry.crash = Crash::new(subject.crash(), subject.program());
+        let mut explored = request.explore(&subject, None)?;
+        let explanation = entry
+            .explanation
+            .insert(request.explain(&subject, &explored, None)?);
+        let Some(folder) = folder else {
+            return Ok(());
+        };
+        if let Some(origin) = &mut explored.found.origin {
+            origin.provenance = Some(Provenance::of(&subject, &self.command)?);
+        }
+        explored.found.save(folder)?;
+        folder::write(&folder.join(JSON_REPORT), explanation.json())?;
+        folder::write(
+            &folder.join(TEXT_REPORT),
+            Text::new(explanation, KEPT_TOP).render(),
+        )?;
+        Ok(Baseline::keep(
+            &subject,
+            &explored.found.corpus,
+            folder,
+            deadline,
+        )?)
+    }
+
+    /// The first of a group's inputs that crashes the untouched program too.
+    fn example(&self, group: &Group) -> Result<(usize, Subject)> {
+        let prepare = |index: usize| -> Result<_> {
+            Ok((
+                index,
+                self.runner.subject(self.findings.inputs[index].read()?)?,
+            ))
+        };
+        let mut attempts = group.inputs().take(EXAMPLES_TRIED).map(prepare);
+        let first = attempts.next().context("the group is empty")?;
+        first.or_else(|error| attempts.find(Result::is_ok).unwrap_or(Err(error)))
+    }
+
+    /// Copies a group's inputs to its run, and makes that one if there was no analysis.
+    fn keep_inputs(&self, group: &Group, folder: &Path) -> Result<()> {
+        let inputs = group
+            .inputs()
+            .filter_map(|it| self.findings.inputs[it].read().ok());
+        for (number, input) in inputs.enumerate() {
+            if number == 0 {
+                if !bench::exploration::LAYOUT.at(folder).is_complete() {
+                    Exploration::of(Corpus::from_seed(&input)).save(folder)?;
+                }
+                fs::create_dir(folder.join(FOUND)).context("cannot keep a group's inputs")?;
+            }
+            folder::write(&folder.join(FOUND).join(format!("{number:06}")), input)?;
+        }
+        Ok(())
+    }
+}
+
+/// The folder that `--out` names.
+struct Out<'a> {
+    path: &'a Path,
+    staging: tempfile::TempDir,
+    _lock: folder::Lock,
+}
+
+impl<'a> Out<'a> {
+    fn claim(path: &'a Path, overwrite: bool) -> Result<Self> {
+        let _lock = folder::lock(&[path.to_owned()])?;
+        LAYOUT.at(path).check_writable(overwrite)?;
+        let staging = tempfile::Builder::new().prefix(".groups-").tempdir_in(path);
+        Ok(Self {
+            staging: staging.with_context(|| format!("cannot write in {}", path.display()))?,
+            path,
+            _lock,
+        })
+    }
+
+    fn commit(self, json: &str, text: &str) -> Result<()> {
+        Ok(LAYOUT.at(self.path).commit(|fresh| {
+            let groups = fresh.join(GROUPS);
+            let moved = fs::create_dir(&groups).and_then(|()| {
+                let mut runs = fs::read_dir(self.staging.path())?.flatten();
+                runs.try_for_each(|run| fs::rename(run.path(), groups.join(run.file_name())))
+            });
+            moved.map_err(bench::Error::io("write", &groups))?;
+            folder::write(&fresh.join(TEXT_SUMMARY), text)?;
+            folder::write(&fresh.join(LAYOUT.marker), json)
+        })?)
+    }
+}

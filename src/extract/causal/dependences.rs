@@ -1,0 +1,116 @@
+//! The dependence graph of one crashing run, for those who ask their own questions of it.
+
+use iced_x86::Instruction;
+
+use super::builder::Builder;
+use super::graph::Graph;
+pub use super::graph::{Link, Node};
+use super::shape::Shape;
+use super::slice;
+use crate::exec::{Crash, Error, Executor, Outcome};
+use crate::probe::{Walker, undecorated};
+use crate::program::{Address, Program};
+
+/// Less than Causal follows, since every worker holds a graph of its own.
+const MOST_WORDS: usize = 12 << 20;
+
+pub struct Dependences<'a> {
+    pub program: &'a Program,
+    pub crash: Crash,
+    /// The last node.
+    pub fault: Node,
+    pub fault_address: u64,
+    /// The call that freed the block at the fault's address, or made the block beside it.
+    pub heap_call: Option<(Node, Link)>,
+    graph: Graph,
+    shapes: Vec<Shape>,
+    /// For each node, the call within which it ran.
+    calls: Vec<Node>,
+}
+
+impl<'a> Dependences<'a> {
+    /// `executor` must have the flow probes. `None` if `input` does not crash this time.
+    pub fn trace(
+        program: &'a Program,
+        executor: &mut Executor<'_>,
+        input: &[u8],
+    ) -> Result<Option<Self>, Error> {
+        let (Outcome::Crash(crash), pieces, _) = slice::record(executor, input, MOST_WORDS)? else {
+            return Ok(None);
+        };
+        let (mut walker, mut builder) = (Walker::new(program), Builder::new(program));
+        for piece in pieces {
+            walker.feed(&piece, &mut builder);
+        }
+        if builder.last == 0 {
+            return Ok(None);
+        }
+        let fault = slice::run_to_fault(program, &crash, &mut walker, &mut builder);
+        let mut calls = vec![0];
+        for node in 1..=fault as usize {
+            let mut edges = builder.graph.edges_of(node);
+            let call = edges.find_map(|(from, link)| match link {
+                Link::Called => Some(from as Node),
+                Link::Controlled => Some(calls[from]),
+                _ => None,
+            });
+            calls.push(call.unwrap_or(0));
+        }
+        Ok(Some(Self {
+            heap_call: builder.heap.blame(executor.fault_address()),
+            fault_address: executor.fault_address(),
+            graph: builder.graph,
+            shapes: builder.shapes.all,
+            program,
+            crash,
+            fault,
+            calls,
+        }))
+    }
+
+    /// The earlier nodes that `node` depends on.
+    pub fn edges(&self, node: Node) -> impl Iterator<Item = (Node, Link)> {
+        let edges = self.graph.edges_of(node as usize);
+        edges.map(|(from, link)| (from as Node, link))
+    }
+
+    /// Those that gave it a value.
+    pub fn operands(&self, node: Node) -> impl Iterator<Item = (Node, Link)> {
+        let is_value = |(_, link): &(Node, Link)| matches!(link, Link::Copied | Link::Computed);
+        self.edges(node).filter(is_value)
+    }
+
+    /// The call within which `node` ran, which thus names its frame; 0 in the outermost.
+    pub fn call(&self, node: Node) -> Node {
+        self.calls[node as usize]
+    }
+
+    pub fn address(&self, node: Node) -> Address {
+        self.shape(node).address
+    }
+
+    pub fn instruction(&self, node: Node) -> Instruction {
+        let instruction = self.program.instruction(self.address(node));
+        instruction.unwrap_or_default()
+    }
+
+    /// The function outside the user's code that `node` calls, without decoration.
+    pub fn library_callee(&self, node: Node) -> Option<&'a str> {
+        let (analysis, index) = self.program.locate(self.address(node))?;
+        let leaves = analysis.code.steps[index].target.is_none();
+        let name = leaves.then(|| self.program.callee(self.address(node)))?;
+        name.map(undecorated)
+    }
+
+    pub fn same_line(&self, a: Node, b: Node) -> bool {
+        self.shape(a).origin.line == self.shape(b).origin.line
+    }
+
+    pub fn is_branch(&self, node: Node) -> bool {
+        self.shape(node).origin.is_branch
+    }
+
+    fn shape(&self, node: Node) -> &Shape {
+        &self.shapes[self.graph.instruction(node) as usize]
+    }
+}

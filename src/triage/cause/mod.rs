@@ -1,0 +1,399 @@
+//! Where a crash comes from, read off the flow of values in its run.
+//!
+//! The stack says where a bad value was used. Whether two crashes need one repair or two depends
+//! on where it was made: the call that freed the block, the line that gave the null pointer, the
+//! last check of the index. In doubt no clue is shared, since a wrong merge hides a bug.
+
+mod clue;
+mod decision;
+mod trail;
+
+use std::collections::BTreeSet;
+
+use iced_x86::{Mnemonic, OpKind, Register};
+
+use crate::exec::Crash;
+use crate::extract::dependences::{Dependences, Link, Node};
+use crate::program::Program;
+pub use clue::Clue;
+use clue::{Object, Site, Use};
+use decision::{Act, Decision};
+use trail::{Birth, Trail, callers, is_load, is_ordering, is_users, named_global};
+
+/// A fault below this address is a null pointer plus a member's offset.
+const NULL_PAGES: u64 = 1 << 16;
+/// How many of the user's frames may be helpers that only do as they are told.
+const MOST_HELPERS: usize = 3;
+/// A decision more lines than this from the crash is too remote to be blamed alone.
+const NEAR: u32 = 6;
+const DEALLOCATORS: [&str; 6] = ["free", "realloc", "ZdlPv", "ZdaPv", "ZdlPvm", "ZdaPvm"];
+
+/// The functions that recur in an exhausted stack.
+pub fn of_recursion(program: &Program, crash: &Crash) -> Vec<Clue> {
+    // The innermost half holds whatever happened to be running.
+    let outer = &crash.stack[crash.stack.len() / 2..];
+    let mut seen = BTreeSet::new();
+    let recurring: BTreeSet<_> = outer.iter().filter(|&&call| !seen.insert(call)).collect();
+    let lines = recurring.into_iter().filter_map(|&call| program.line(call));
+    let clues = lines.map(|line| Clue::Recursion(line.function.to_string()));
+    clues.collect()
+}
+
+/// Empty if the run tells nothing.
+pub fn of(run: &Dependences<'_>) -> Vec<Clue> {
+    // A call or a division that faults has a node for its execution before that for the fault.
+    let is_same = |&node: &Node| run.address(node) == run.address(run.fault);
+    let executed = run.operands(run.fault).map(|it| it.0).find(is_same);
+    let is_call = run.library_callee(run.fault).is_some();
+    let kind = &*run.crash.kind;
+    let start = executed.filter(|_| is_call || kind == "FPE");
+    let inquiry = Inquiry {
+        run,
+        start: start.unwrap_or(run.fault),
+    };
+    let is_access = ["SEGV", "BUS", "unknown-crash"].contains(&kind)
+        || ["flow", "use-after", "free", "param"]
+            .iter()
+            .any(|it| kind.contains(it));
+    match kind {
+        "FPE" => inquiry.division(),
+        _ if is_access => inquiry.access(),
+        _ => inquiry.refusal(),
+    }
+}
+
+struct Inquiry<'a> {
+    run: &'a Dependences<'a>,
+    /// The node whose operands are at fault.
+    start: Node,
+}
+
+impl<'a> Inquiry<'a> {
+    fn access(&self) -> Vec<Clue> {
+        let (run, kind) = (self.run, &*self.run.crash.kind);
+        let trail = Trail::of_operands(run, self.start);
+        if kind == "SEGV"
+            && run.fault_address < NULL_PAGES
+            && let Some(clues) = self.zero(&trail, true)
+        {
+            return clues;
+        }
+        if ["heap-use-after-free", "double-free"].contains(&kind)
+            && let Some(clues) = self.freed(&trail)
+        {
+            return clues;
+        }
+        self.overrun(&trail)
+    }
+
+    fn zero(&self, trail: &Trail<'_>, is_pointer: bool) -> Option<Vec<Clue>> {
+        let run = self.run;
+        let is_zero = |it: &&(Node, Birth)| matches!(it.1, Birth::Zero | Birth::Cleared(_));
+        let &(node, birth) = trail.births.iter().find(is_zero)?;
+        // Beside a real pointer, a zero is an offset, and the address is merely a wild one.
+        let is_object = |it: &(Node, Birth)| matches!(it.1, Birth::Heap | Birth::Global(_));
+        if run.library_callee(self.start).is_none() && trail.births.first().is_some_and(is_object) {
+            return None;
+        }
+        let (writer, field) = match birth {
+            Birth::Cleared(writer) => {
+                let mut instructions = trail.onward(node).map(|it| run.instruction(it));
+                let load = instructions.find(is_load);
+                (writer, load.map(|it| it.memory_displacement64()))
+            }
+            _ => (node, None),
+        };
+        let known = Some(writer).filter(|&it| it != 0);
+        // An optimiser makes copies of a line, and an allocator clears memory for anyone.
+        let at = known.and_then(|it| self.site(&self.owner(it)).pop());
+        let is_static = run.instruction(node).is_ip_rel_memory_operand();
+        let mut clues = vec![Clue::Zero {
+            instruction: (at.is_none() && !is_static).then(|| run.address(node)),
+            at,
+            field,
+            is_pointer,
+        }];
+        let landing = trail.landing(node);
+        let in_registers = |&it: &Node| run.instruction(it).op0_kind() == OpKind::Register;
+        let mut inside = trail
+            .onward(node)
+            .take_while(|&it| run.call(it) == run.call(node));
+        if is_pointer
+            && birth == Birth::Zero
+            && landing.len() > 1
+            && inside.all(|it| in_registers(&it))
+        {
+            clues.extend(self.site(&landing[..2]).pop().map(Clue::NullResult));
+        }
+        Some(clues)
+    }
+
+    /// `None` if the pointer was never to the freed block, which a wild index merely hit.
+    fn freed(&self, trail: &Trail<'_>) -> Option<Vec<Clue>> {
+        let run = self.run;
+        let blamed = run
+            .heap_call
+            .filter(|it| it.1 == Link::Freed)
+            .map(|it| it.0);
+        let block_of = |free: Node| Trail::of_operands(run, free).born(Birth::Heap).collect();
+        let blocks: Vec<Node> = trail.born(Birth::Heap).collect();
+        let shared = |free: Node| {
+            let freed: Vec<Node> = block_of(free);
+            Some((free, *blocks.iter().find(|it| freed.contains(it))?))
+        };
+        let is_free = |&node: &Node| {
+            (run.library_callee(node)).is_some_and(|name| DEALLOCATORS.contains(&name))
+        };
+        let Some(&oldest) = blocks.iter().min() else {
+            let (at, pointer) = (self.site(&self.owner(blamed?)), Site::new());
+            return Some(vec![Clue::Freed { at, pointer }]);
+        };
+        let frees = (oldest + 1..self.start).filter(is_free);
+        let (free, made) = blamed.into_iter().chain(frees).find_map(shared)?;
+        let stored = trail.onward(made).take_while(|&it| it < free).last();
+        let pointers = [Some(trail.landing(made)), stored.map(|it| self.owner(it))];
+        let clue = |nodes: Vec<Node>| Clue::Freed {
+            at: self.site(&self.owner(free)),
+            pointer: self.site(&nodes),
+        };
+        Some(pointers.into_iter().flatten().map(clue).collect())
+    }
+
+    fn overrun(&self, address: &Trail<'_>) -> Vec<Clue> {
+        let run = self.run;
+        let object = self.object(address);
+        let is_indexed = address.born(Birth::Input).next().is_some();
+        let bound = if is_indexed { None } else { self.loop_bound() };
+        let extent = bound.as_ref().map_or(address, |it| &it.1);
+        let decision = Decision::last(run, extent, bound.as_ref().map(|it| it.0));
+
+        let size = (object.as_ref())
+            .filter(|it| matches!(it.1, Object::Heap(_)))
+            .map(|it| Trail::of_operands(run, it.0));
+        let sized_by: Vec<Node> = size.iter().flat_map(|it| it.born(Birth::Input)).collect();
+        let too_small = !sized_by.is_empty()
+            && match decision {
+                Some(_) => extent.born(Birth::Input).any(|it| sized_by.contains(&it)),
+                None => self.is_write(),
+            };
+        // Every parser reads the input's buffer, and each can overrun it in its own way.
+        let is_length = |it: &(Node, Birth)| matches!(it.1, Birth::Length | Birth::Cleared(0));
+        let holds_input =
+            sized_by.is_empty() && size.is_some_and(|it| it.births.iter().any(is_length));
+
+        let mut clues = Vec::new();
+        let named = object.as_ref().map(|it| address.landing(it.0));
+        let object = object.map(|it| it.1);
+        if let Some(Object::Heap(at)) = object.as_ref().filter(|_| too_small) {
+            clues.push(Clue::TooSmall(at.clone()));
+        }
+        if let Some(decision) = &decision {
+            let is_table = is_indexed && run.library_callee(self.start).is_none();
+            let uses = [
+                object.clone().filter(|_| !holds_input).map(Use::Within),
+                (is_table && decision.has_fixed_limit).then_some(Use::Index),
+            ];
+            clues.extend(
+                uses.into_iter()
+                    .flatten()
+                    .map(|it| self.value(decision, it)),
+            );
+        }
+        let object = object.filter(|it| too_small || !matches!(it, Object::Heap(_)));
+        let named = named.and_then(|nodes| nodes.last().copied());
+        clues.extend(self.responsible(decision.as_ref(), named, object));
+        clues
+    }
+
+    fn division(&self) -> Vec<Clue> {
+        let run = self.run;
+        // The dividend comes first, in rax and then, widened, in rdx.
+        let is_divisor = |&node: &Node| {
+            let instruction = run.instruction(node);
+            !matches!(instruction.mnemonic(), Mnemonic::Cdq | Mnemonic::Cqo)
+                && instruction.op0_register().full_register() != Register::RDX
+        };
+        let operands = run.operands(self.start).skip(1).map(|it| it.0);
+        let trail = Trail::of(run, self.start, operands.filter(is_divisor).collect());
+        let Some(decision) = Decision::last(run, &trail, None) else {
+            return self.zero(&trail, false).unwrap_or_default();
+        };
+        let mut clues = vec![self.value(&decision, Use::Divisor)];
+        clues.extend(self.responsible(Some(&decision), None, None));
+        clues
+    }
+
+    /// For an abort or a failed assertion, which some branch has chosen.
+    fn refusal(&self) -> Vec<Clue> {
+        let run = self.run;
+        let mut frames = std::iter::once(self.start).chain(callers(run, self.start));
+        let Some(branch) =
+            frames.find_map(|it| self.controller(it).filter(|&it| is_users(run, it)))
+        else {
+            return Vec::new();
+        };
+        let trail = Trail::of_operands(run, branch);
+        let decision = Decision::last(run, &trail, Some(branch));
+        // A helper that is handed a verdict, as in `require(size < 8)`, only carries it out.
+        let is_verdict = |it: Node| {
+            matches!(
+                run.instruction(it).mnemonic(),
+                Mnemonic::Cmp | Mnemonic::Test
+            ) && decision.is_none()
+        };
+        let judge = match run.operands(branch).find(|it| is_verdict(it.0)) {
+            Some((test, _)) => *self.owner(test).last().unwrap_or(&branch),
+            None => branch,
+        };
+        self.responsible(decision.as_ref(), Some(judge), None)
+    }
+
+    /// The code that answers for the crash whoever calls it: the first frame that chose the
+    /// `named` object or made the decision.
+    fn responsible(
+        &self,
+        decision: Option<&Decision>,
+        named: Option<Node>,
+        object: Option<Object>,
+    ) -> Vec<Clue> {
+        let run = self.run;
+        let mut frames: Vec<Node> = vec![self.start];
+        frames.extend(callers(run, self.start));
+        let mut users = (0..frames.len()).filter(|&depth| is_users(run, frames[depth]));
+        let Some(place) = users.next() else {
+            return Vec::new();
+        };
+        let deepest = users.take(MOST_HELPERS).last().unwrap_or(place);
+        let depth_of = |node: Node| {
+            let depth = frames.iter().position(|&it| run.call(it) == run.call(node));
+            depth.map(|depth| (depth.max(place), node))
+        };
+        let decided = decision.and_then(|it| depth_of(it.top()));
+        let is_suspect = |it: &&Decision| it.act != Act::Read && it.distance <= NEAR;
+        let chosen = match decision.filter(is_suspect) {
+            // Between a check and the crash stand only those who trusted it.
+            Some(_) if decided.is_some() => decided,
+            Some(decision) => {
+                let place = self.site(&frames[..=place]).pop();
+                return Vec::from_iter(place.map(|it| self.value(decision, Use::At(it))));
+            }
+            None => decided.into_iter().chain(named.and_then(depth_of)).min(),
+        };
+        let chosen = chosen.filter(|it| it.0 <= deepest);
+        let depth = chosen.map_or(deepest, |it| it.0);
+        let mut site = self.site(&frames[..depth]);
+        // The last frame's callers by inlining matter as little as its callers on the stack.
+        let function = chosen.and_then(|it| Some(run.program.line(run.address(it.1))?.function));
+        let last = self.site(&frames[depth..=depth]);
+        let end = last
+            .iter()
+            .position(|it| Some(&it.function) == function.as_ref());
+        site.extend(last.into_iter().take(end.map_or(usize::MAX, |end| end + 1)));
+        let object = object.filter(|_| site.len() > 1);
+        let mut clues = vec![Clue::Responsible { site, object }];
+        if let Some(decision) = decision.filter(|it| it.act == Act::Checked && depth == place) {
+            let place = self.site(&frames[..=place]).into_iter().next();
+            clues.extend(place.map(|it| self.value(decision, Use::At(it))));
+        }
+        clues
+    }
+
+    /// What the access was meant for, with the node that made or named it.
+    fn object(&self, trail: &Trail<'_>) -> Option<(Node, Object)> {
+        let (run, kind) = (self.run, &*self.run.crash.kind);
+        let own =
+            named_global(run, self.start).filter(|_| run.library_callee(self.start).is_none());
+        let own = own.map(|address| (self.start, Birth::Global(address)));
+        let blamed = run.heap_call.map(|it| (it.0, Birth::Heap));
+        let blamed = blamed.filter(|it| trail.births.contains(it));
+        let mut births: Vec<_> = blamed.into_iter().chain(own).collect();
+        births.extend(&trail.births);
+        births.retain(|it| matches!(it.1, Birth::Heap | Birth::Global(_) | Birth::Local));
+        // A library's function has several pointers, and the sanitizer says where the bad one is.
+        let fits = |it: &&(Node, Birth)| match it.1 {
+            Birth::Heap => kind.starts_with("heap"),
+            Birth::Global(_) => kind.starts_with("global"),
+            _ => kind.contains("stack"),
+        };
+        let &(node, birth) = births.iter().find(fits).or(births.first())?;
+        let object = match birth {
+            Birth::Heap => Object::Heap(self.site(&trail.landing(node))),
+            Birth::Global(address) => Object::Global(address),
+            _ => Object::Local(self.site(&[node]).pop()?.function.to_string()),
+        };
+        Some((node, object))
+    }
+
+    /// The branch of a loop around the fault, if the input sets its limit.
+    fn loop_bound(&self) -> Option<(Node, Trail<'a>)> {
+        const NESTED: usize = 3;
+        let run = self.run;
+        let branches =
+            std::iter::successors(self.controller(self.start), |&it| self.controller(it));
+        branches.take(NESTED).find_map(|branch| {
+            let trail = Trail::of_operands(run, branch);
+            let read = trail.born(Birth::Input).max()?;
+            // A loop that looks for a string's end has no limit.
+            let seeks =
+                !is_ordering(&run.instruction(branch)) && run.call(read) == run.call(branch);
+            let repeats = std::iter::successors(self.controller(branch), |&it| self.controller(it))
+                .take(NESTED)
+                .any(|it| run.address(it) == run.address(branch));
+            (repeats && !seeks).then_some((branch, trail))
+        })
+    }
+
+    fn controller(&self, node: Node) -> Option<Node> {
+        let mut edges = self.run.edges(node);
+        edges.find(|it| it.1 == Link::Controlled).map(|it| it.0)
+    }
+
+    fn is_write(&self) -> bool {
+        match self.run.library_callee(self.start) {
+            Some(name) => ["cpy", "cat", "printf", "memset"]
+                .iter()
+                .any(|it| name.contains(it)),
+            None => !is_load(&self.run.instruction(self.start)),
+        }
+    }
+
+    /// `node`, then the calls of wrappers that only hand it their caller's value.
+    fn owner(&self, node: Node) -> Vec<Node> {
+        let run = self.run;
+        let (mut nodes, mut top) = (vec![node], node);
+        let source = |&node: &Node| Some(run.operands(node).last()?.0);
+        let is_copy = |&node: &Node| run.operands(node).all(|it| it.1 == Link::Copied);
+        let mut value = source(&node);
+        while run.call(top) != 0 && nodes.len() <= 4 * MOST_HELPERS {
+            let frame = run.call(top);
+            // What a wrapper loads from anywhere but its own frame is its own choice.
+            while let Some(inside) = value.filter(|&it| it > frame) {
+                let instruction = run.instruction(inside);
+                let is_spill = [Register::RBP, Register::RSP].contains(&instruction.memory_base());
+                let passes = is_copy(&inside) && (is_spill || !is_load(&instruction));
+                value = source(&inside).filter(|_| passes);
+            }
+            if value.is_none() && is_users(run, top) {
+                break;
+            }
+            top = frame;
+            nodes.push(top);
+        }
+        nodes
+    }
+
+    fn value(&self, decision: &Decision, used: Use) -> Clue {
+        let mut at = self.site(&decision.nodes);
+        if decision.act == Act::Checked {
+            at.truncate(1);
+        }
+        let act = decision.act;
+        Clue::Value { act, at, used }
+    }
+
+    fn site(&self, nodes: &[Node]) -> Site {
+        let frames = |&node: &Node| self.run.program.frames(self.run.address(node));
+        let lines = nodes.iter().flat_map(frames);
+        lines.filter(|line| !line.in_system_header()).collect()
+    }
+}

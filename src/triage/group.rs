@@ -1,0 +1,273 @@
+//! Sorting crashes into groups: first by their stacks, then by what their traces say.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use super::cause::{self, Clue};
+use super::findings::Finding;
+use super::pool::{Deadline, Pool};
+use super::reproduce::{Run, Sketch};
+use crate::exec::{Crash, Engine, Error, Outcome, Runner};
+use crate::extract::dependences::Dependences;
+use crate::probe::Probes;
+use crate::program::{Program, SourceLine};
+
+/// How many of the user's frames make two untraced crashes alike.
+const FRAMES_COMPARED: usize = 3;
+/// How many inputs with one stack are traced. The others go with the one whose path is nearest.
+const MOST_TRACES: usize = 32;
+const MOST_REASONS: usize = 3;
+/// The flow probes slow a run down several times.
+const TRACE_LIMIT: Duration = Duration::from_secs(5);
+
+/// The inputs of one root cause.
+pub struct Group {
+    /// The largest first.
+    pub sites: Vec<Site>,
+    /// Why crashes that differ in kind or stack are together.
+    pub merged_because: Vec<String>,
+    /// What sets it apart, if another group crashes at one of its lines.
+    pub apart_because: Option<String>,
+    /// How many frames tell its first site from the other groups' crashes at that line.
+    pub telling_frames: usize,
+}
+
+/// Inputs of one group that crash alike: in kind, line and caller.
+pub struct Site {
+    /// That of the first input.
+    pub crash: Crash,
+    /// Indices of findings. The best examples come first: those traced, reliable and short.
+    pub inputs: Vec<usize>,
+}
+
+struct Member<'a> {
+    index: usize,
+    crash: &'a Crash,
+    sketch: &'a Sketch,
+    is_unreliable: bool,
+    /// The innermost few of the user's frames.
+    top: Vec<SourceLine>,
+    clues: Vec<Clue>,
+}
+
+impl Group {
+    pub fn inputs(&self) -> impl Iterator<Item = usize> {
+        self.sites.iter().flat_map(|it| it.inputs.iter().copied())
+    }
+}
+
+/// The groups, the largest first, and whether time ran out before all were traced.
+pub fn all(
+    runner: &Runner,
+    findings: &[Finding],
+    runs: &[Option<Run>],
+    deadline: Deadline,
+) -> Result<(Vec<Group>, bool), Error> {
+    let program = runner.program();
+    let member = |(index, run)| Member::new(program, index, Option::as_ref(run)?);
+    let mut members: Vec<Member> = runs.iter().enumerate().filter_map(member).collect();
+    members.sort_by_key(|it| (it.is_unreliable, findings[it.index].length, it.index));
+
+    let samples = match runner.options().engine {
+        Engine::Probe => samples(&members),
+        Engine::Ptrace => Vec::new(),
+    };
+    let pool = Pool::new("Tracing", &samples, deadline);
+    let traced = pool.on_executors(runner, &Probes::Flow, |&sample, executor| {
+        let Member { index, crash, .. } = members[sample];
+        if runner.options().timeout.is_none() {
+            executor.set_timeout(TRACE_LIMIT);
+        }
+        let input = findings[index].read().unwrap_or_default();
+        let run = Dependences::trace(program, executor, &input)?;
+        let run = run.filter(|run| run.crash.place == crash.place);
+        Ok(run.map_or_else(Vec::new, |run| cause::of(&run)))
+    })?;
+    let is_partial = traced.len() < samples.len().min(stacks(&members).len());
+    for (&sample, clues) in traced {
+        members[sample].clues = clues;
+    }
+
+    let mut sets = merge(&members);
+    sets.sort_by_key(|set| (usize::MAX - set.len(), set.iter().map(|it| it.index).min()));
+    let mut crashing_at: BTreeMap<&SourceLine, usize> = BTreeMap::new();
+    for place in sets.iter().flat_map(|set| places(set)) {
+        *crashing_at.entry(place).or_default() += 1;
+    }
+    let group = |set: &Vec<&Member>| {
+        let has_twin = places(set).iter().any(|place| crashing_at[place] > 1);
+        let mut group = describe(set, has_twin);
+        let others = sets
+            .iter()
+            .filter(|it| has_twin && it[0].index != set[0].index);
+        group.telling_frames =
+            telling_frames(&group.sites[0].crash, others.flatten().map(|it| it.crash));
+        group
+    };
+    Ok((sets.iter().map(group).collect(), is_partial))
+}
+
+fn telling_frames<'a>(crash: &Crash, others: impl Iterator<Item = &'a Crash>) -> usize {
+    /// Further out, callers vary within one bug too.
+    const MOST: usize = 8;
+    let first_difference =
+        |other: &Crash| (1..MOST).find(|&frame| crash.stack.get(frame) != other.stack.get(frame));
+    let twins = others.filter(|other| other.same_bug(crash));
+    twins
+        .filter_map(first_difference)
+        .max()
+        .map_or(0, |frame| frame + 1)
+}
+
+impl<'a> Member<'a> {
+    fn new(program: &Program, index: usize, run: &'a Run) -> Option<Self> {
+        let Outcome::Crash(crash) = &run.outcome else {
+            return None;
+        };
+        let lines = crash.stack.iter().flat_map(|&it| program.frames(it));
+        let lines = lines.filter(|it| !it.in_system_header());
+        let (top, clues) = match crash.is_stack_overflow() {
+            true => (
+                Vec::from_iter(crash.place.clone()),
+                cause::of_recursion(program, crash),
+            ),
+            false => (lines.take(FRAMES_COMPARED).collect(), Vec::new()),
+        };
+        Some(Self {
+            sketch: &run.sketch,
+            is_unreliable: run.is_unreliable,
+            index,
+            crash,
+            top,
+            clues,
+        })
+    }
+
+    fn look(&self, frames: usize) -> (&str, &[SourceLine]) {
+        (&self.crash.kind, &self.top[..frames.min(self.top.len())])
+    }
+}
+
+/// The positions of the members that have each kind and top of the stack.
+fn stacks(members: &[Member]) -> Vec<Vec<usize>> {
+    let mut stacks: BTreeMap<_, Vec<usize>> = BTreeMap::new();
+    for (position, member) in members.iter().enumerate() {
+        let alike = stacks.entry(member.look(FRAMES_COMPARED));
+        alike.or_default().push(position);
+    }
+    stacks.into_values().collect()
+}
+
+/// The members to trace: one of each stack, then round by round the one least like those before.
+fn samples(members: &[Member]) -> Vec<usize> {
+    let mut samples = Vec::new();
+    for stack in stacks(members) {
+        let first = &members[stack[0]];
+        if first.crash.is_stack_overflow() || first.crash.stack.is_empty() {
+            continue;
+        }
+        let (mut next, mut nearest) = (0, vec![u32::MAX; stack.len()]);
+        for round in 0..MOST_TRACES {
+            samples.push((round, stack[next]));
+            let sketch = members[stack[next]].sketch;
+            for (distance, &other) in nearest.iter_mut().zip(&stack) {
+                *distance = sketch.distance(members[other].sketch).min(*distance);
+            }
+            next = (0..stack.len())
+                .rev()
+                .max_by_key(|&it| nearest[it])
+                .unwrap_or(0);
+            if nearest[next] == 0 {
+                break;
+            }
+        }
+    }
+    samples.sort_unstable();
+    samples.into_iter().map(|it| it.1).collect()
+}
+
+/// Joins members that share a clue, and gives those without any to their nearest like.
+fn merge<'m, 'a>(members: &'m [Member<'a>]) -> Vec<Vec<&'m Member<'a>>> {
+    let mut leaders: Vec<usize> = (0..members.len()).collect();
+    let leader = |leaders: &[usize], position: usize| {
+        let above = |&it: &usize| Some(leaders[it]).filter(|&above| above != it);
+        std::iter::successors(Some(position), above)
+            .last()
+            .unwrap_or(position)
+    };
+    let mut join = |a: usize, b: usize| {
+        let (a, b) = (leader(&leaders, a), leader(&leaders, b));
+        leaders[a.max(b)] = a.min(b);
+    };
+    let mut holders = BTreeMap::new();
+    for (position, member) in members.iter().enumerate() {
+        for clue in &member.clues {
+            join(position, *holders.entry(clue).or_insert(position));
+        }
+    }
+    for stack in stacks(members) {
+        let (blank, traced): (Vec<usize>, Vec<usize>) =
+            stack.iter().partition(|&&it| members[it].clues.is_empty());
+        for position in blank {
+            let member = &members[position];
+            let nearest = traced.iter().min_by_key(|&&it| {
+                let other = &members[it];
+                let differs = other.crash.stack != member.crash.stack;
+                (differs, other.sketch.distance(member.sketch))
+            });
+            join(position, *nearest.unwrap_or(&stack[0]));
+        }
+    }
+    let mut sets: BTreeMap<usize, Vec<&Member>> = BTreeMap::new();
+    for (position, member) in members.iter().enumerate() {
+        let set = sets.entry(leader(&leaders, position));
+        set.or_default().push(member);
+    }
+    sets.into_values().collect()
+}
+
+fn places<'a>(set: &[&Member<'a>]) -> BTreeSet<&'a SourceLine> {
+    set.iter()
+        .filter_map(|it| it.crash.place.as_ref())
+        .collect()
+}
+
+fn describe(set: &[&Member], has_twin: bool) -> Group {
+    let mut alike: BTreeMap<_, Vec<&Member>> = BTreeMap::new();
+    let mut spans: BTreeMap<&Clue, BTreeSet<_>> = BTreeMap::new();
+    for &member in set {
+        alike.entry(member.look(2)).or_default().push(member);
+        for clue in &member.clues {
+            spans.entry(clue).or_default().insert(member.look(2));
+        }
+    }
+    let mut sites: Vec<Site> = (alike.into_values())
+        .map(|mut members| {
+            members.sort_by_key(|it| it.clues.is_empty());
+            Site {
+                crash: members[0].crash.clone(),
+                inputs: members.iter().map(|it| it.index).collect(),
+            }
+        })
+        .collect();
+    sites.sort_by_key(|site| usize::MAX - site.inputs.len());
+
+    let mut spans: Vec<_> = spans.into_iter().collect();
+    spans.sort_by_key(|it| usize::MAX - it.1.len());
+    let (mut covered, mut merged_because) = (BTreeSet::new(), Vec::new());
+    for (clue, looks) in spans.iter().filter(|it| it.1.len() > 1) {
+        let reason = clue.describe();
+        if !looks.is_subset(&covered) && !merged_because.contains(&reason) {
+            covered.extend(looks);
+            merged_because.push(reason);
+        }
+    }
+    merged_because.truncate(MOST_REASONS);
+    let own = spans.first().map(|it| it.0.describe());
+    Group {
+        apart_because: has_twin.then(|| own.unwrap_or("its kind or its callers differ".to_owned())),
+        telling_frames: 0,
+        sites,
+        merged_because,
+    }
+}

@@ -1,0 +1,52 @@
+//! From a fuzzer's findings to one group for each root cause, and from a repair to a verdict.
+
+pub mod behaviour;
+mod cause;
+pub mod findings;
+pub mod fix;
+pub mod group;
+pub mod history;
+mod pool;
+pub mod reproduce;
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use crate::bench::folder::Layout;
+use crate::{bench, exec};
+pub use pool::Deadline;
+
+/// In a triage's folder: a run for each group, by its number.
+pub const GROUPS: &str = "groups";
+/// In a group's run: copies of all its inputs.
+pub const FOUND: &str = "found";
+pub const TEXT_SUMMARY: &str = "triage.txt";
+pub const LAYOUT: Layout = Layout {
+    marker: "triage.json",
+    others: &[GROUPS, TEXT_SUMMARY],
+};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Exec(#[from] exec::Error),
+    #[error(transparent)]
+    Stored(#[from] bench::Error),
+    #[error("cannot read {path}: {cause}")]
+    Read { path: PathBuf, cause: io::Error },
+    #[error("{0} is not a folder. For one input, use `rcabench explain -i {0}`")]
+    NotAFolder(PathBuf),
+    #[error("{0} holds no inputs; name the fuzzer's output folder, once it has found a crash")]
+    NoInputs(PathBuf),
+    #[error("{0} holds more than {most} files; name only the folder with the crashes", most = findings::MOST_FILES)]
+    TooManyFiles(PathBuf),
+    #[error("{0} holds no run; name the folder that --out of `explain` or `triage` wrote")]
+    NoRun(PathBuf),
+}
+
+fn unreadable(path: &Path) -> impl FnOnce(io::Error) -> Error {
+    move |cause| Error::Read {
+        path: path.to_owned(),
+        cause,
+    }
+}

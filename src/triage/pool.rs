@@ -1,0 +1,115 @@
+//! A list of work that several threads take from, in order, until a deadline.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use crate::exec::{Error, Executor, Runner};
+use crate::interrupt;
+use crate::probe::Probes;
+use crate::progress::Progress;
+
+/// When a piece of work must end, if it must.
+#[derive(Clone, Copy)]
+pub struct Deadline(Option<Instant>);
+
+impl Deadline {
+    pub fn after(time: Option<Duration>) -> Self {
+        Self(time.map(|time| Instant::now() + time))
+    }
+
+    pub fn left(self) -> Option<Duration> {
+        (self.0).map(|end| end.saturating_duration_since(Instant::now()))
+    }
+
+    /// An earlier one, which leaves the rest of the time to later work.
+    pub fn share(self, share: f64) -> Self {
+        Self::after(self.left().map(|left| left.mul_f64(share)))
+    }
+
+    /// Ctrl-C counts too.
+    pub fn has_passed(self) -> bool {
+        interrupt::requested() || self.left() == Some(Duration::ZERO)
+    }
+}
+
+pub struct Pool<'a, T> {
+    items: &'a [T],
+    next: AtomicUsize,
+    deadline: Deadline,
+    progress: Progress,
+}
+
+impl<'a, T: Sync> Pool<'a, T> {
+    pub fn new(name: &str, items: &'a [T], deadline: Deadline) -> Self {
+        Self {
+            progress: Progress::start(name, Some(items.len() as u64)),
+            next: AtomicUsize::new(0),
+            items,
+            deadline,
+        }
+    }
+
+    /// Gives the items that were reached in time, in order, each with its result.
+    pub fn on_executors<R: Send>(
+        &self,
+        runner: &Runner,
+        probes: &Probes,
+        work: impl Fn(&T, &mut Executor<'_>) -> Result<R, Error> + Sync,
+    ) -> Result<Vec<(&'a T, R)>, Error> {
+        if self.items.is_empty() || self.deadline.has_passed() {
+            return Ok(Vec::new());
+        }
+        match runner.on_workers(probes, |_, it| self.drain(|item| work(item, it))) {
+            Err(Error::Interrupted) => Ok(Vec::new()),
+            shares => Ok(self.gather(shares?)),
+        }
+    }
+
+    /// As `on_executors`, for work that needs none.
+    pub fn on_threads<R: Send>(
+        &self,
+        jobs: usize,
+        work: impl Fn(&T) -> Result<R, Error> + Sync,
+    ) -> Result<Vec<(&'a T, R)>, Error> {
+        let shares = std::thread::scope(|scope| {
+            let spawn = |_| scope.spawn(|| self.drain(&work));
+            let threads: Vec<_> = (0..jobs.max(1)).map(spawn).collect();
+            let results = threads.into_iter().map(|thread| thread.join());
+            results
+                .map(|result| result.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+                .collect::<Result<_, _>>()
+        });
+        Ok(self.gather(shares?))
+    }
+
+    fn drain<R>(
+        &self,
+        mut work: impl FnMut(&T) -> Result<R, Error>,
+    ) -> Result<Vec<(usize, R)>, Error> {
+        let (mut results, count) = (Vec::new(), self.items.len());
+        while !self.deadline.has_passed() {
+            let index = self.next.fetch_add(1, Relaxed);
+            let Some(item) = self.items.get(index) else {
+                break;
+            };
+            (self.progress).set(index as u64, &format!("{index} of {count} inputs"));
+            match work(item) {
+                // Ctrl-C cuts runs short, which then look as if they hung.
+                _ if interrupt::requested() => break,
+                Ok(result) => results.push((index, result)),
+                Err(error) => {
+                    self.next.store(count, Relaxed);
+                    return Err(error);
+                }
+            }
+        }
+        Ok(results)
+    }
+
+    fn gather<R>(&self, shares: Vec<Vec<(usize, R)>>) -> Vec<(&'a T, R)> {
+        let mut results: Vec<_> = shares.into_iter().flatten().collect();
+        results.sort_by_key(|it| it.0);
+        let with_item = |(index, result)| (&self.items[index], result);
+        results.into_iter().map(with_item).collect()
+    }
+}

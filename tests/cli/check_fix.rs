@@ -1,0 +1,129 @@
+//! `check-fix` on good repairs and bad ones.
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use crate::workshop::{Ended, Workshop};
+
+const SOURCE: &str = include_str!("../programs/lookup.c");
+const FLAGS: &str = "-g -fsanitize=address";
+const CHECK: &str = "check-fix run --execs 2000 --rng-seed 1 --jobs 1 --out new";
+const GOOD: &str = "if (index >= 40) return 1;";
+
+/// With `./old`, and in `run` the analysis of its crash after so many runs.
+fn analysed(runs: u32) -> Workshop {
+    let shop = Workshop::empty();
+    shop.compile("old", SOURCE, FLAGS);
+    shop.write("crash", "42");
+    let flags = format!("--execs {runs} --rng-seed 1 --jobs 1");
+    shop.succeeds(&format!("explain -i crash {flags} --out run -- ./old @@"));
+    shop
+}
+
+#[track_caller]
+fn check(shop: &Workshop, repair: &str, flags: &str, status: i32) -> Ended {
+    shop.compile("fixed", &SOURCE.replace("/* repair */", repair), FLAGS);
+    shop.ends(&format!("{CHECK} {flags} -- ./fixed @@"), status, &[])
+}
+
+fn list(value: &Value) -> &[Value] {
+    value.as_array().unwrap()
+}
+
+#[test]
+fn a_good_repair_passes_and_no_repair_fails() {
+    let shop = analysed(1000);
+    let before = shop.files("run");
+    let report = check(&shop, GOOD, "--format json", 0).json();
+    assert_eq!(report["passed"], true);
+    for key in [
+        "still_crashing",
+        "new_crashes",
+        "changed",
+        "hanging",
+        "warnings",
+    ] {
+        assert_eq!(report[key], json!([]), "{key}");
+    }
+    assert!(report["stats"]["compared"].as_u64().unwrap() > 0);
+    assert_eq!(report["stats"]["executions"], 2000);
+    assert_eq!(shop.files("run"), before);
+
+    let line = format!("{CHECK} -- ./old @@");
+    let text = shop.ends(&line, 1, &["has it been rebuilt?"]).stdout;
+    assert!(text.starts_with("Not fixed: "), "{text}");
+    assert!(text.contains("\n  run/inputs/seed\n"), "{text}");
+}
+
+#[test]
+fn a_repair_that_stops_only_the_known_inputs_is_caught() {
+    // After one run, the corpus has hardly more than the original input.
+    let shop = analysed(1);
+    for repair in [
+        "if (atoi(text) == 42) return 1;",
+        "if (index > 40) return 1;",
+    ] {
+        let report = check(&shop, repair, "--format json", 1).json();
+        assert_eq!(report["still_crashing"], json!([]), "{repair}");
+        let new = &report["new_crashes"][0];
+        assert_eq!(new["like_original"], true, "{repair}");
+        let input = new["inputs"][0].as_str().unwrap();
+        shop.succeeds(&format!("explain -i {input} --fe Stack -- ./fixed @@"));
+    }
+}
+
+#[test]
+fn harm_to_passing_inputs_is_reported() {
+    let shop = analysed(1000);
+    let report = check(&shop, "if (index >= 2) return 1;", "--format json", 0).json();
+    let changed = list(&report["changed"]);
+    assert!(!changed.is_empty());
+    assert!(
+        changed
+            .iter()
+            .all(|it| it["status"] == json!({"before": 0, "after": 1}))
+    );
+
+    let text = check(&shop, &format!("{GOOD} sum = 1000;"), "", 0).stdout;
+    assert!(
+        text.starts_with("Nothing crashes, but the result of "),
+        "{text}"
+    );
+    assert!(text.contains(": output `PROGRAM: ./input: "), "{text}");
+
+    let text = check(&shop, &format!("{GOOD} abort();"), "", 1).stdout;
+    assert!(
+        text.contains("Passed before, crashing now: ABRT at fixed.c:"),
+        "{text}"
+    );
+}
+
+#[test]
+fn a_run_without_a_record_is_compared_with_the_old_program() {
+    let shop = analysed(1000);
+    let repair = format!("{GOOD} sum = 1000;");
+    shop.write("run/behaviour.json", "{\"schema\": 2}");
+    assert!(
+        check(&shop, &repair, "", 1)
+            .stderr
+            .contains("format version 2")
+    );
+    fs::remove_file(shop.path("run/behaviour.json")).unwrap();
+    assert!(
+        check(&shop, &repair, "", 0)
+            .stderr
+            .contains("with --before")
+    );
+    let report = check(&shop, &repair, "--before ./old --format json", 0).json();
+    assert!(!list(&report["changed"]).is_empty());
+}
+
+#[test]
+fn a_check_that_shows_nothing_says_so() {
+    let shop = analysed(1);
+    shop.compile("plain", SOURCE, "-g");
+    let advice = ["rebuild with -fsanitize=address", "arguments differ"];
+    shop.ends(&format!("{CHECK} -- ./plain"), 0, &advice);
+    shop.ends("check-fix targets -- ./old @@", 1, &["holds no run"]);
+}

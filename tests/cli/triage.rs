@@ -1,0 +1,185 @@
+//! `triage` on a program whose bugs are known.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use crate::workshop::{Workshop, file_name};
+
+const SOURCE: &str = include_str!("../programs/many_bugs.c");
+const BUGS: &str = "ABCDEFGHIJKLMNOPQR";
+const QUICKLY: &str = "--execs 300 --rng-seed 1 --jobs 1";
+
+fn line_of(mark: &str) -> usize {
+    let mark = format!("/* {mark} */");
+    1 + SOURCE.lines().position(|it| it.contains(&mark)).unwrap()
+}
+
+/// With `./prog`, and in `found/` six inputs for each of `bugs`, named after it.
+fn workshop(flags: &str, bugs: &str) -> Workshop {
+    let shop = Workshop::empty();
+    shop.compile("prog", SOURCE, &format!("-g -fsanitize=address {flags}"));
+    add_inputs(&shop, bugs);
+    shop
+}
+
+fn add_inputs(shop: &Workshop, bugs: &str) {
+    for bug in bugs.chars() {
+        for way in ['a', 'b', 'c'] {
+            for number in [17_u8, 18] {
+                let input = format!(
+                    "{bug}{way}{}text",
+                    char::from(number + u8::from(bug == 'D'))
+                );
+                shop.write(&format!("found/{bug}-{way}-{number}"), &input);
+            }
+        }
+    }
+}
+
+fn list(value: &Value) -> &[Value] {
+    value.as_array().unwrap()
+}
+
+fn bugs_in(group: &Value) -> String {
+    let names = list(&group["inputs"]).iter().map(file_name);
+    let bugs: BTreeSet<&str> = names.map(|name| &name[..1]).collect();
+    bugs.into_iter().collect()
+}
+
+#[track_caller]
+fn check_one_group_for_each_bug(shop: &Workshop) -> Value {
+    let line = "triage found --no-explain --time 600 --format json -- ./prog @@";
+    let report = shop.succeeds(line).json();
+    let mut groups: Vec<String> = list(&report["groups"]).iter().map(bugs_in).collect();
+    groups.sort();
+    assert_eq!(groups, BUGS.chars().map(String::from).collect::<Vec<_>>());
+    assert_eq!(report["stats"]["crashing"], 6 * BUGS.len());
+    report
+}
+
+#[test]
+fn a_cause_with_many_sites_is_one_group_and_bugs_in_one_helper_are_several() {
+    let report = check_one_group_for_each_bug(&workshop("", BUGS));
+    let said = |bug: &str, key: &str| {
+        let mut groups = list(&report["groups"]).iter();
+        groups.find(|it| bugs_in(it) == bug).unwrap()[key].to_string()
+    };
+    for (bug, key, words, line) in [
+        (
+            "A",
+            "merged_because",
+            "null pointer comes from",
+            line_of("lookup") + 1,
+        ),
+        ("B", "merged_because", "was freed at", line_of("evict")),
+        ("C", "merged_because", "its last check at", line_of("loose")),
+        ("D", "merged_because", "block allocated at", line_of("half")),
+        (
+            "H",
+            "apart_because",
+            "block allocated at",
+            line_of("name") - 1,
+        ),
+    ] {
+        let said = said(bug, key);
+        assert!(said.contains(&format!("{words} prog.c:{line} ")), "{said}");
+    }
+}
+
+#[test]
+fn optimised_and_fixed_address_builds_are_grouped_alike() {
+    for flags in ["-O1", "-O2", "-no-pie -fno-pie"] {
+        check_one_group_for_each_bug(&workshop(flags, BUGS));
+    }
+}
+
+#[test]
+fn each_group_is_explained_by_its_own_lines_and_can_be_checked_later() {
+    let shop = workshop("", "HI");
+    let line = format!("triage found {QUICKLY} --out kept --format json -- ./prog @@");
+    let report = shop.succeeds(&line).json();
+    for (group, [own, other]) in list(&report["groups"])
+        .iter()
+        .zip([["name", "title"], ["title", "name"]])
+    {
+        let ranked = list(&group["explanation"]["locations"]);
+        let is_ranked = |mark| ranked.iter().any(|it| it["line"] == line_of(mark));
+        assert!(is_ranked(own) && !is_ranked(other), "{own}");
+        assert_eq!(group["crash"]["kind"], "heap-buffer-overflow");
+    }
+    assert_eq!(shop.json("kept/triage.json"), report);
+    let kept = shop.files("kept/groups/1/inputs");
+    let mut crashing = kept
+        .iter()
+        .filter(|it| !it.0.to_str().unwrap().ends_with("non_crash"));
+    assert!(crashing.all(|it| it.1[0] == b'H'));
+    shop.ends(&line, 1, &["already holds results"]);
+
+    let repaired = SOURCE.replace("copy(name, data, length)", "copy(name, data, length % 16)");
+    shop.compile("prog", &repaired, "-g -fsanitize=address");
+    let still = |run: &str| {
+        let line = format!("check-fix {run} --execs 1 --format json -- ./prog @@");
+        list(&shop.finish(shop.start(&line)).json()["still_crashing"]).len()
+    };
+    assert_eq!(
+        ["kept/groups/1", "kept/groups/2", "kept"].map(still),
+        [0, 1, 1]
+    );
+}
+
+#[test]
+fn the_text_says_what_was_merged_and_lists_what_does_not_crash() {
+    let shop = Workshop::empty();
+    shop.compile("prog", SOURCE, "-g");
+    for (name, input) in [
+        ("out/one/fuzzer_stats", "Aa~"),
+        ("out/one/queue/id:000000", "Aa~"),
+        ("out/one/crashes/README.txt", "Aa~"),
+        ("out/one/crashes/id:000000", "Aa~"),
+        ("out/one/crashes.2026-01-01-00:00:00/id:000000", "Ab~"),
+        ("out/one/crashes/id:000001", "calm"),
+        ("out/one/hangs/id:000000", "Zzz"),
+    ] {
+        shop.write(name, input);
+    }
+    let line = format!("triage out {QUICKLY} --timeout 200 -- ./prog");
+    let text = shop.succeeds(&line).stdout;
+    for phrase in [
+        "4 inputs: 2 crashing in 1 group, 2 not crashing.\n",
+        "Group 1: 2 inputs that crash in 2 ways\n",
+        "  Merged because the null pointer comes from prog.c:",
+        "  Likeliest causes:\n   1. prog.c:",
+        "Hanging (1):\n  out/one/hangs/id:000000\n",
+        "Ending normally (1):\n  out/one/crashes/id:000001\n",
+    ] {
+        assert!(text.contains(phrase), "no {phrase:?} in\n{text}");
+    }
+}
+
+#[test]
+fn mistakes_are_named() {
+    let shop = workshop("", "A");
+    shop.ends("triage targets -- ./prog @@", 1, &["holds no inputs"]);
+    shop.ends("triage gone -- ./prog @@", 1, &["cannot read gone"]);
+    shop.ends("triage prog.c -- ./prog @@", 1, &["rcabench explain -i"]);
+    shop.ends("triage found -- ./gone @@", 1, &["gone"]);
+    shop.ends("triage found", 2, &["PROGRAM"]);
+    let line = "triage found --format json -- ./prog /dev/null";
+    let report = shop.ends(line, 0, &["nothing crashes", "write @@"]).json();
+    assert_eq!(list(&report["not_crashing"]).len(), 6);
+}
+
+#[test]
+#[ignore = "needs clang"]
+fn clangs_builds_are_grouped_alike() {
+    for level in ["-O0", "-O1", "-O2"] {
+        let shop = Workshop::empty();
+        shop.write("prog.c", SOURCE);
+        let mut clang = std::process::Command::new("clang");
+        clang.args(["-g", "-fsanitize=address", level, "-o", "prog", "prog.c"]);
+        assert!(clang.current_dir(shop.path("")).status().unwrap().success());
+        add_inputs(&shop, BUGS);
+        check_one_group_for_each_bug(&shop);
+    }
+}
