@@ -26,7 +26,7 @@ pub use lines::SourceLine;
 pub use module::{Analysis, Module, read_elf};
 pub use names::{Named, ValueKind};
 pub use registers::Registers;
-pub use sanitizer::{is_sanitizer_destructor, reported_size};
+pub use sanitizer::{LIVE_FRAME, is_sanitizer_destructor, reported_size};
 pub use sites::{Site, SiteKind};
 pub use unwind::{Frame, UnwindTable};
 

@@ -9,7 +9,7 @@ use crate::workshop::{Ended, Workshop};
 const SOURCE: &str = include_str!("../programs/lookup.c");
 const FLAGS: &str = "-g -fsanitize=address";
 const CHECK: &str = "check-fix run --execs 2000 --rng-seed 1 --jobs 1 --out new";
-const GOOD: &str = "if (index >= 40) return 1;";
+const GOOD: &str = "if (index >= 40) { return 1; }";
 
 /// With `./old`, and in `run` the analysis of its crash after so many runs.
 fn analysed(runs: u32) -> Workshop {

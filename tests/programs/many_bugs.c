@@ -14,7 +14,7 @@ struct record {
 };
 
 static struct record records[4];
-static int table[16], widths[16], heights[16];
+int table[16], widths[16], heights[16];
 static int current, divisor;
 static struct record *cached;
 volatile int sink;
@@ -115,7 +115,7 @@ APART static void short_block(Bytes data) {
 APART static int share(int amount) { return amount / divisor; }
 
 APART static void zero_divisor(Bytes data) {
-  divisor = data[2] < 17;
+  divisor = data[2] / 32;
   sink = data[1] == 'a' ? share(data[3]) : data[4] % divisor;
 }
 
@@ -160,10 +160,13 @@ APART static void set_cell(Bytes data) {
     put(cell), sink--;
 }
 
+APART static void show_name(struct record *record) { sink = first_letter(record->name); }
+APART static void show_title(struct record *record) { sink = -first_letter(record->title); }
+
 APART static void lose_field(Bytes data) {
   struct record *record = calloc(1, sizeof *record);
   if (data[2] > 16)
-    sink = first_letter(data[0] == 'L' ? record->name : record->title);
+    data[0] == 'L' ? show_name(record) : show_title(record);
   free(record);
 }
 

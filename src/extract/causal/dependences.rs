@@ -9,7 +9,7 @@ use super::shape::Shape;
 use super::slice;
 use crate::exec::{Crash, Error, Executor, Outcome};
 use crate::probe::{Walker, undecorated};
-use crate::program::{Address, Program};
+use crate::program::{Address, Program, SourceLine};
 
 /// Less than Causal follows, since every worker holds a graph of its own.
 const MOST_WORDS: usize = 12 << 20;
@@ -87,6 +87,17 @@ impl<'a> Dependences<'a> {
 
     pub fn address(&self, node: Node) -> Address {
         self.shape(node).address
+    }
+
+    /// The user's lines of a node: its own, then the calls through which it was inlined.
+    pub fn lines(&self, node: Node) -> Vec<SourceLine> {
+        // An optimiser may let several lines share an access, but not the sanitizer's report.
+        let reported = self.crash.stack.first().filter(|_| node == self.fault);
+        let mut lines = self
+            .program
+            .frames(reported.map_or(self.address(node), |at| *at));
+        lines.retain(|line| !line.in_system_header());
+        lines
     }
 
     pub fn instruction(&self, node: Node) -> Instruction {

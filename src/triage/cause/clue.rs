@@ -61,6 +61,14 @@ pub enum Clue {
 }
 
 impl Clue {
+    /// False if it rests on code that has no line, which any other such code would match.
+    pub fn has_place(&self) -> bool {
+        match self {
+            Self::Freed { at, .. } | Self::TooSmall(at) | Self::Value { at, .. } => !at.is_empty(),
+            _ => true,
+        }
+    }
+
     /// As a clause about "the crash", in plain words.
     pub fn describe(&self) -> String {
         match self {
@@ -87,7 +95,7 @@ impl Clue {
                     Use::At(_) => "the bad value",
                 };
                 let act = match act {
-                    Act::Read => "is used as it was read",
+                    Act::Read => "comes from the input",
                     Act::Computed => "was computed",
                     Act::Checked => "got past its last check",
                 };

@@ -29,21 +29,42 @@ impl Decision {
     /// `None` if nothing on the trail comes from the input. Arithmetic within the crashing
     /// function, and the branch `own`, are part of the use and decide nothing.
     pub fn last(run: &Dependences<'_>, trail: &Trail<'_>, own: Option<Node>) -> Option<Self> {
+        let user = user(run);
+        Self::last_outside(run, trail, own, |node| run.call(node) == run.call(user))
+    }
+
+    /// As `last`, but only the crashing line is the use: a function may compute a bad value and
+    /// then use it both itself and through others.
+    pub fn last_before_line(
+        run: &Dependences<'_>,
+        trail: &Trail<'_>,
+        own: Option<Node>,
+    ) -> Option<Self> {
+        let user = user(run);
+        Self::last_outside(run, trail, own, |node| run.same_line(node, user))
+    }
+
+    fn last_outside(
+        run: &Dependences<'_>,
+        trail: &Trail<'_>,
+        own: Option<Node>,
+        is_use: impl Fn(Node) -> bool,
+    ) -> Option<Self> {
         let tainted = trail.tainted();
         let read = trail.born(Birth::Input).max()?;
-        let user = std::iter::once(run.fault).chain(callers(run, run.fault));
-        let user = { user }.find(|&it| is_users(run, it)).unwrap_or(run.fault);
-        let computed = tainted.range(read + 1..run.fault).rev().find(|&&node| {
-            !run.is_branch(node)
-                && Some(node) != own.and_then(|own| Some(run.operands(own).next()?.0))
-                && run.call(node) != run.call(user)
+        let own_test = own.and_then(|own| Some(run.operands(own).next()?.0));
+        let computed = tainted.range(read..run.fault).rev().find(|&&node| {
+            node != read
+                && Some(node) != own_test
+                && !run.is_branch(node)
+                && !is_use(node)
                 && run.operands(node).any(|(_, link)| link == Link::Computed)
                 && !is_conversion(run, node)
                 && is_users(run, node)
         });
         let (act, node) = computed.map_or((Act::Read, read), |&node| (Act::Computed, node));
         let distance = trail.distance(node);
-        let Some(check) = last_check(run, &tainted, own).filter(|&check| check > node) else {
+        let Some(check) = last_check(run, &tainted, own).filter(|&check| check >= node) else {
             return Some(Self {
                 nodes: trail.landing(node),
                 has_fixed_limit: false,
@@ -64,6 +85,12 @@ impl Decision {
     pub fn top(&self) -> Node {
         self.nodes[self.nodes.len() - 1]
     }
+}
+
+/// The fault, or the call that leads to it from the user's code.
+fn user(run: &Dependences<'_>) -> Node {
+    let mut frames = std::iter::once(run.fault).chain(callers(run, run.fault));
+    frames.find(|&it| is_users(run, it)).unwrap_or(run.fault)
 }
 
 /// Whether `node` only changes a value's width, or is part of putting bytes together.
@@ -92,6 +119,11 @@ fn last_check(run: &Dependences<'_>, values: &BTreeSet<Node>, own: Option<Node>)
         holds[(value - first) as usize] = Holds::Value;
     }
     let mut tests = BTreeMap::new();
+    // An optimiser turns a check that only replaces the value into a conditional move.
+    let clamps = values.iter().copied().filter(|&node| {
+        let instruction = run.instruction(node);
+        is_ordering(&instruction) && instruction.op_count() == 2
+    });
     for node in first..run.fault {
         let passed = |(from, link): (Node, Link)| match holds[from.checked_sub(first)? as usize] {
             Holds::Value if link == Link::Copied => Some(Holds::Value),
@@ -116,5 +148,5 @@ fn last_check(run: &Dependences<'_>, values: &BTreeSet<Node>, own: Option<Node>)
     let is_check = |&node: &Node| {
         Some(node) != own && is_ordering(&run.instruction(node)) && is_users(run, node)
     };
-    single.flatten().filter(is_check).max()
+    single.flatten().chain(clamps).filter(is_check).max()
 }

@@ -14,11 +14,13 @@ use iced_x86::{Mnemonic, OpKind, Register};
 
 use crate::exec::Crash;
 use crate::extract::dependences::{Dependences, Link, Node};
-use crate::program::Program;
+use crate::program::{LIVE_FRAME, Program};
 pub use clue::Clue;
 use clue::{Object, Site, Use};
 use decision::{Act, Decision};
-use trail::{Birth, Trail, callers, is_load, is_ordering, is_users, named_global};
+use trail::{
+    Birth, Trail, callers, field_of, immediate, is_load, is_ordering, is_users, named_global,
+};
 
 /// A fault below this address is a null pointer plus a member's offset.
 const NULL_PAGES: u64 = 1 << 16;
@@ -55,11 +57,13 @@ pub fn of(run: &Dependences<'_>) -> Vec<Clue> {
         || ["flow", "use-after", "free", "param"]
             .iter()
             .any(|it| kind.contains(it));
-    match kind {
+    let mut clues = match kind {
         "FPE" => inquiry.division(),
         _ if is_access => inquiry.access(),
         _ => inquiry.refusal(),
-    }
+    };
+    clues.retain(Clue::has_place);
+    clues
 }
 
 struct Inquiry<'a> {
@@ -97,9 +101,8 @@ impl<'a> Inquiry<'a> {
         }
         let (writer, field) = match birth {
             Birth::Cleared(writer) => {
-                let mut instructions = trail.onward(node).map(|it| run.instruction(it));
-                let load = instructions.find(is_load);
-                (writer, load.map(|it| it.memory_displacement64()))
+                let load = trail.onward(node).find(|&it| is_load(&run.instruction(it)));
+                (writer, load.map(|it| field_of(run, it)))
             }
             _ => (node, None),
         };
@@ -187,7 +190,8 @@ impl<'a> Inquiry<'a> {
         if let Some(Object::Heap(at)) = object.as_ref().filter(|_| too_small) {
             clues.push(Clue::TooSmall(at.clone()));
         }
-        if let Some(decision) = &decision {
+        let nearer = Decision::last_before_line(run, extent, bound.as_ref().map(|it| it.0));
+        for decision in decision.iter().chain(&nearer) {
             let is_table = is_indexed && run.library_callee(self.start).is_none();
             let uses = [
                 object.clone().filter(|_| !holds_input).map(Use::Within),
@@ -218,7 +222,9 @@ impl<'a> Inquiry<'a> {
         let Some(decision) = Decision::last(run, &trail, None) else {
             return self.zero(&trail, false).unwrap_or_default();
         };
-        let mut clues = vec![self.value(&decision, Use::Divisor)];
+        let nearer = Decision::last_before_line(run, &trail, None);
+        let decisions = std::iter::once(&decision).chain(&nearer);
+        let mut clues: Vec<Clue> = decisions.map(|it| self.value(it, Use::Divisor)).collect();
         clues.extend(self.responsible(Some(&decision), None, None));
         clues
     }
@@ -283,7 +289,7 @@ impl<'a> Inquiry<'a> {
         let depth = chosen.map_or(deepest, |it| it.0);
         let mut site = self.site(&frames[..depth]);
         // The last frame's callers by inlining matter as little as its callers on the stack.
-        let function = chosen.and_then(|it| Some(run.program.line(run.address(it.1))?.function));
+        let function = chosen.and_then(|it| Some(run.lines(it.1).into_iter().next()?.function));
         let last = self.site(&frames[depth..=depth]);
         let end = last
             .iter()
@@ -315,13 +321,29 @@ impl<'a> Inquiry<'a> {
             Birth::Global(_) => kind.starts_with("global"),
             _ => kind.contains("stack"),
         };
-        let &(node, birth) = births.iter().find(fits).or(births.first())?;
+        let guarded = self.guarded_frame().filter(|_| kind.contains("stack"));
+        let guarded = guarded.map(|it| (it, Birth::Local));
+        let &(node, birth) = (births.iter().find(fits).or(guarded.as_ref())).or(births.first())?;
         let object = match birth {
             Birth::Heap => Object::Heap(self.site(&trail.landing(node))),
             Birth::Global(address) => Object::Global(address),
             _ => Object::Local(self.site(&[node]).pop()?.function.to_string()),
         };
         Some((node, object))
+    }
+
+    /// A node in the innermost frame whose variables AddressSanitizer guards. Their addresses
+    /// may be made by the sanitizer's code, which leaves no trail.
+    fn guarded_frame(&self) -> Option<Node> {
+        let run = self.run;
+        let is_guarded = |&node: &Node| {
+            (run.program.locate(run.address(node))).is_some_and(|(analysis, index)| {
+                let mut steps = analysis.code.function_of(index).steps.clone();
+                steps.any(|it| immediate(&analysis.instruction(it)) == Some(LIVE_FRAME))
+            })
+        };
+        let mut frames = std::iter::once(self.start).chain(callers(run, self.start));
+        frames.find(|it| is_users(run, *it) && is_guarded(it))
     }
 
     /// The branch of a loop around the fault, if the input sets its limit.
@@ -392,8 +414,6 @@ impl<'a> Inquiry<'a> {
     }
 
     fn site(&self, nodes: &[Node]) -> Site {
-        let frames = |&node: &Node| self.run.program.frames(self.run.address(node));
-        let lines = nodes.iter().flat_map(frames);
-        lines.filter(|line| !line.in_system_header()).collect()
+        nodes.iter().flat_map(|&it| self.run.lines(it)).collect()
     }
 }

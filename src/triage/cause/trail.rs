@@ -163,7 +163,7 @@ pub fn callers(run: &Dependences<'_>, node: Node) -> impl Iterator<Item = Node> 
 
 /// Whether `node` is outside the system's headers.
 pub fn is_users(run: &Dependences<'_>, node: Node) -> bool {
-    run.program.line(run.address(node)).is_some()
+    !run.lines(node).is_empty()
 }
 
 /// Whether a branch asks which of two values is greater, as a check of bounds does.
@@ -181,6 +181,33 @@ pub fn is_load(instruction: &Instruction) -> bool {
 
 pub fn immediate(instruction: &Instruction) -> Option<u64> {
     (0..instruction.op_count()).find_map(|operand| instruction.try_immediate(operand).ok())
+}
+
+/// The constant part of the address that `load` reads: the offset of a member.
+pub fn field_of(run: &Dependences<'_>, load: Node) -> u64 {
+    const PARKING_MOVES: usize = 3;
+    let addends = run.edges(load).filter(|it| it.1 == Link::Addressed);
+    let added = addends.filter_map(|(from, _)| {
+        let instruction = run.instruction(from);
+        match instruction.mnemonic() {
+            Mnemonic::Add => immediate(&instruction),
+            Mnemonic::Lea => Some(instruction.memory_displacement64()),
+            // Unoptimised code parks an address on the stack while the sanitizer checks it.
+            Mnemonic::Mov => {
+                let copied = |&it: &Node| Some(run.operands(it).next()?.0);
+                let mut chain = std::iter::successors(Some(from), copied)
+                    .take(PARKING_MOVES)
+                    .map(|it| run.instruction(it));
+                let sum = chain.find(|it| it.mnemonic() != Mnemonic::Mov)?;
+                immediate(&sum).filter(|_| sum.mnemonic() == Mnemonic::Add)
+            }
+            _ => None,
+        }
+    });
+    added.fold(
+        run.instruction(load).memory_displacement64(),
+        u64::wrapping_add,
+    )
 }
 
 /// The variable whose address `node` has built in.
