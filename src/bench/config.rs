@@ -2,12 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
+use super::method::{Extractor, Kind, Methods, Mode};
 use super::names::{self, Unknown};
 use super::plan::{MAX_REPEATS, Matrix, Plan, Single};
 use super::target::{Catalog, DEFAULT_SEED, Target};
 use super::yaml::{Mistake, Node};
 use super::{Error, MAX_SECONDS, stored};
-use crate::{augment, extract, progress};
+use crate::progress;
 
 const KEYS: &[&str] = &[
     "schema",
@@ -22,20 +23,21 @@ const KEYS: &[&str] = &[
     "output",
     "rng_seed",
 ];
-const METHOD_KEYS: &[&str] = &["name", "output"];
+const DA_KEYS: &[&str] = &["name", "output"];
+const FE_KEYS: &[&str] = &["name", "output", "mode"];
 const MAX_BYTES: u64 = 64 << 10;
 const MAX_RESULTS: usize = 1_000_000;
 
-pub fn read<'a>(path: &Path, catalog: &'a Catalog) -> Result<Plan<'a>, Error> {
+pub fn read<'a>(path: &Path, catalog: &'a Catalog, methods: &Methods) -> Result<Plan<'a>, Error> {
     if path.metadata().is_ok_and(|file| file.len() > MAX_BYTES) {
         return Err(Error::ConfigTooLong(path.to_owned(), MAX_BYTES >> 10));
     }
-    parse(&stored::read_text(path)?, catalog)
+    parse(&stored::read_text(path)?, catalog, methods)
         .map_err(|mistake| Error::Config(path.to_owned(), mistake))
 }
 
-fn parse<'a>(source: &str, catalog: &'a Catalog) -> Result<Plan<'a>, Mistake> {
-    let config = Node::parse(source)?;
+fn parse<'a>(source: &str, catalog: &'a Catalog, methods: &Methods) -> Result<Plan<'a>, Mistake> {
+    let config = Node::parse("the config", source)?;
     if let Some(schema) = config.get("schema")
         && schema.number(1..=u64::MAX)? > stored::SCHEMA
     {
@@ -61,17 +63,24 @@ fn parse<'a>(source: &str, catalog: &'a Catalog) -> Result<Plan<'a>, Mistake> {
             }
         },
     };
+    let mode = config.get("FE").and_then(|fe| fe.get("mode"));
+    let methods = &methods.or_in_mode(mode.map(Mode::read).transpose()?);
     if multiple {
-        let matrix = matrix(&config, catalog)?;
+        let matrix = matrix(&config, catalog, methods)?;
         plan.trials = matrix.trials();
         plan.root = Some(matrix.output);
     } else {
-        plan.trials.push(single(&config, catalog)?.trial(None));
+        plan.trials
+            .push(single(&config, catalog, methods)?.trial(None));
     }
     Ok(plan)
 }
 
-fn single<'a>(config: &Node, catalog: &'a Catalog) -> Result<Single<'a>, Mistake> {
+fn single<'a>(
+    config: &Node,
+    catalog: &'a Catalog,
+    methods: &Methods,
+) -> Result<Single<'a>, Mistake> {
     if let Some(node) = config.get("repeat").or(config.get("output")) {
         return Err(node.mistake("`repeat` and a common `output` need `mode: multiple`"));
     }
@@ -83,41 +92,61 @@ fn single<'a>(config: &Node, catalog: &'a Catalog) -> Result<Single<'a>, Mistake
     }
     let target = target(one(config.require("target_id")?)?, catalog)?;
     let seed = config.get("seed").map(|node| seed(one(node)?, target));
-    let da = config.require("DA")?.with_keys(METHOD_KEYS)?;
-    let augmentation = da
-        .get("name")
-        .map(|node| named(one(node)?, names::augmentation));
+    let da = config.get("DA").map(|it| it.with_keys(DA_KEYS));
+    let da = da.transpose()?;
+    let name = da.and_then(|it| it.get("name"));
+    let augmentation = name.map(|node| named(one(node)?, |it| methods.augmentation(it)));
     let extraction = match config.get("FE") {
         Some(fe) => {
-            let name = one(fe.with_keys(METHOD_KEYS)?.require("name")?)?;
-            Some((
-                named(name, names::extraction)?,
-                path(fe.require("output")?)?,
-            ))
+            let name = one(fe.with_keys(FE_KEYS)?.require("name")?)?;
+            let method = named(name, |it| methods.extraction(it))?;
+            Some((method, path(fe.require("output")?)?))
         }
         None if augmentation.is_none() => {
+            let da = config.require("DA")?;
             return Err(da.mistake("there is nothing to do: give DA a `name`, or add FE"));
         }
         None => None,
+    };
+    let corpus = match (da, &extraction) {
+        (None, Some((method, _))) if !method.needs_corpus() => None,
+        _ => Some(path(config.require("DA")?.require("output")?)?),
     };
     Ok(Single {
         target,
         seed: seed.transpose()?,
         augmentation: augmentation.transpose()?,
-        corpus: path(da.require("output")?)?,
+        corpus,
         extraction,
         times: times(config)?,
     })
 }
 
-fn matrix<'a>(config: &Node, catalog: &'a Catalog) -> Result<Matrix<'a>, Mistake> {
-    let method_names = |stage| {
-        let stage = config.require(stage)?.with_keys(METHOD_KEYS)?;
-        if stage.get("output").is_some() {
-            progress::warn("with `mode: multiple`, all results go to the common `output`");
+/// The methods that `DA` or `FE` names in a matrix.
+fn stage<T>(
+    stage: &Node,
+    every: impl FnOnce() -> Vec<String>,
+    find: impl Fn(&str) -> Result<T, super::method::Error>,
+    identity: impl Fn(&T) -> &'static str,
+) -> Result<Vec<T>, Mistake> {
+    if stage.get("output").is_some() {
+        progress::warn("with `mode: multiple`, all results go to the common `output`");
+    }
+    let names = stage.require("name")?;
+    let mut all = Vec::new();
+    if names.items()?.iter().any(is_all) {
+        for name in every() {
+            all.push(find(&name).map_err(|error| names.mistake(error))?);
         }
-        stage.require("name")
-    };
+    }
+    several(names, all, |it| named(it, &find), identity)
+}
+
+fn matrix<'a>(
+    config: &Node,
+    catalog: &'a Catalog,
+    methods: &Methods,
+) -> Result<Matrix<'a>, Mistake> {
     let every_target = catalog
         .ids()
         .into_iter()
@@ -144,21 +173,28 @@ fn matrix<'a>(config: &Node, catalog: &'a Catalog) -> Result<Matrix<'a>, Mistake
         .map(Node::items)
         .transpose()?
         .unwrap_or_default();
+    let augmentations = config.get("DA").map(|da| {
+        let (every, find) = (
+            || methods.all(Kind::Augmentation),
+            |it: &str| methods.augmentation(it),
+        );
+        stage(da.with_keys(DA_KEYS)?, every, find, |it| it.name())
+    });
+    let augmentations = augmentations.transpose()?;
+    let extractions = stage(
+        config.require("FE")?.with_keys(FE_KEYS)?,
+        || methods.all(Kind::Extraction),
+        |it| methods.extraction(it),
+        |it| it.name(),
+    )?;
+    if extractions.iter().copied().any(Extractor::needs_corpus) {
+        config.require("DA")?;
+    }
     let matrix = Matrix {
         targets,
         varies_seeds: seeds.len() > 1 || seeds.iter().any(is_all),
-        augmentations: several(
-            method_names("DA")?,
-            augment::METHODS,
-            |it| named(it, names::augmentation),
-            |it| it.name,
-        )?,
-        extractions: several(
-            method_names("FE")?,
-            extract::METHODS,
-            |it| named(it, names::extraction),
-            |it| it.name,
-        )?,
+        augmentations: augmentations.map_or(vec![None], |all| all.into_iter().map(Some).collect()),
+        extractions,
         times: times(config)?,
         repeats: repeat.number(1..=MAX_REPEATS.into())? as u32,
         output: path(config.require("output")?)?,

@@ -5,9 +5,10 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::folder::{self, Layout};
+use super::method::{Augmenter, Occasion, Stamp};
 use super::provenance::Provenance;
 use super::{Error, stored};
-use crate::augment::{Augmentation, Budget, Stats};
+use crate::augment::{Budget, Stats};
 use crate::corpus::{Corpus, Label};
 use crate::exec::Subject;
 use crate::interrupt;
@@ -38,13 +39,16 @@ pub struct Exploration {
     pub corpus: Corpus,
     /// The time that the corpus stands for: RCABench's `max_timeout`.
     pub seconds: f64,
-    /// `None` unless one of our augmentations made the corpus.
+    /// `None` unless rcabench made the corpus.
     pub origin: Option<Origin>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Origin {
     pub method: String,
+    /// That of an external method.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub release: Option<Stamp>,
     pub target: Option<String>,
     /// The name of the target's crashing input.
     pub seed: Option<String>,
@@ -86,14 +90,20 @@ impl Exploration {
         }
     }
 
-    pub fn run(method: &Augmentation, subject: &Subject, budget: Budget) -> Result<Self, Error> {
-        let (corpus, stats) = method.run(subject, budget)?;
+    pub fn run(
+        method: Augmenter,
+        subject: &Subject,
+        budget: Budget,
+        occasion: Occasion<'_>,
+    ) -> Result<Self, Error> {
+        let (corpus, stats) = method.run(subject, budget, occasion)?;
         let interrupted = interrupt::requested();
         let given = budget.time.filter(|_| !interrupted);
         Ok(Self {
             seconds: given.map_or(stats.seconds, |time| time.as_secs_f64()),
             origin: Some(Origin {
-                method: method.name.to_owned(),
+                method: method.name().to_owned(),
+                release: method.stamp(),
                 target: None,
                 seed: None,
                 rng_seed: budget.rng_seed,

@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use super::Error;
 
 const STAGING: &str = ".partial";
+const STALE: &str = ".stale";
 
 /// What one kind of result consists of.
 pub struct Layout {
@@ -68,6 +69,27 @@ impl Folder<'_> {
         }
         remove(&staging)
     }
+
+    /// Moves the result, and the files `also`, to a hidden folder inside that is called `name`.
+    pub fn set_aside(&self, name: &str, also: &[&str]) -> Result<(), Error> {
+        let staging = self.path.join(STAGING);
+        fs::create_dir_all(&staging).map_err(Error::io("create", &staging))?;
+        let (stale, name) = (
+            self.path.join(STALE),
+            if name.is_empty() { "built-in" } else { name },
+        );
+        let numbered = (1..).map(|number| stale.join(format!("{name:.8}-{number}")));
+        let aside = numbered.into_iter().find(|it| !it.exists());
+        let aside = aside.expect("some number is free");
+        fs::create_dir_all(&aside).map_err(Error::io("create", &aside))?;
+        for name in [&[self.layout.marker], self.layout.others, also].concat() {
+            let from = self.path.join(name);
+            if from.exists() {
+                fs::rename(&from, aside.join(name)).map_err(Error::io("move", &from))?;
+            }
+        }
+        remove(&staging)
+    }
 }
 
 pub fn remove(path: &Path) -> Result<(), Error> {
@@ -104,6 +126,15 @@ pub struct Lock {
 
 /// Creates the folders, and proves that they can be written before any work is spent.
 pub fn lock(folders: &[PathBuf]) -> Result<Lock, Error> {
+    take(folders, File::try_lock)
+}
+
+/// As [`lock`], but lets in others that only share them too.
+pub fn share(folders: &[PathBuf]) -> Result<Lock, Error> {
+    take(folders, File::try_lock_shared)
+}
+
+fn take(folders: &[PathBuf], how: fn(&File) -> Result<(), TryLockError>) -> Result<Lock, Error> {
     let (mut held, mut seen) = (Vec::new(), Vec::new());
     for folder in folders {
         fs::create_dir_all(folder).map_err(Error::io("create the folder", folder))?;
@@ -114,7 +145,7 @@ pub fn lock(folders: &[PathBuf]) -> Result<Lock, Error> {
         }
         let file = File::open(&real).map_err(Error::io("open", folder))?;
         // Some network file systems cannot lock a folder; that is no reason to refuse them.
-        if let Err(TryLockError::WouldBlock) = file.try_lock() {
+        if let Err(TryLockError::WouldBlock) = how(&file) {
             return Err(Error::Busy(folder.clone()));
         }
         held.push(file);

@@ -1,9 +1,12 @@
 //! The benchmark: targets, trials, experiments and their statistics.
 
+pub mod builds;
 pub mod comparison;
 pub mod config;
+mod drift;
 pub mod exploration;
 pub mod folder;
+pub mod method;
 pub mod names;
 pub mod plan;
 pub mod provenance;
@@ -35,6 +38,16 @@ pub enum Error {
     Corpus(#[from] corpus::Error),
     #[error(transparent)]
     Target(#[from] target::Error),
+    #[error(transparent)]
+    Methods(#[from] method::Error),
+    #[error("{0}: {1}")]
+    Method(String, Box<method::Error>),
+    #[error("{0} needs a build of its own: {1}")]
+    OwnBuild(String, String),
+    #[error(
+        "{0}. Give the same flags, choose another folder, or accept the mixture with --allow-mixed"
+    )]
+    Drift(drift::Drift),
     #[error("cannot {action} {path}: {cause}")]
     Io {
         action: &'static str,

@@ -1,8 +1,6 @@
 //! Finding things by name, with a suggestion when the name is wrong.
 
 use super::target::Target;
-use crate::augment::{self, Augmentation};
-use crate::extract::{self, Extraction};
 
 /// More names than this would bury the message.
 const MOST_LISTED: usize = 12;
@@ -43,18 +41,4 @@ pub fn seed(target: &Target, name: &str) -> Result<String, Unknown> {
     let found = exact.or(valid.iter().find(|it| it.eq_ignore_ascii_case(name)));
     let unknown = || Unknown::new(&format!("seed of {}:", target.id), name, &valid);
     found.map(|it| it.to_string()).ok_or_else(unknown)
-}
-
-pub fn augmentation(name: &str) -> Result<&'static Augmentation, Unknown> {
-    augment::find(name).ok_or_else(|| {
-        let valid: Vec<_> = augment::METHODS.iter().map(|method| method.name).collect();
-        Unknown::new("augmentation", name, &valid)
-    })
-}
-
-pub fn extraction(name: &str) -> Result<&'static Extraction, Unknown> {
-    extract::find(name).ok_or_else(|| {
-        let valid: Vec<_> = extract::METHODS.iter().map(|method| method.name).collect();
-        Unknown::new("extraction", name, &valid)
-    })
 }

@@ -6,11 +6,13 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::exploration;
-use super::resume::Existing;
+use super::method::{Augmenter, External, Extractor};
+use super::record::NO_CORPUS;
+use super::resume::{Existing, Survey};
 use super::target::{DEFAULT_SEED, Target};
+use super::trial::Settings;
 use super::{Error, folder, stored};
-use crate::augment::Augmentation;
-use crate::extract::Extraction;
+use crate::progress;
 
 pub struct Plan<'a> {
     pub name: String,
@@ -28,17 +30,18 @@ pub struct Trial<'a> {
     pub seed: Option<String>,
     pub repeat: u32,
     /// The augmentation that was asked for, even if it has already run.
-    pub da_name: Option<&'static str>,
+    pub da: Option<Augmenter>,
     /// `None` if the corpus is already stored.
-    pub augmentation: Option<&'static Augmentation>,
+    pub augmentation: Option<Augmenter>,
     pub seconds: u64,
-    pub corpus: PathBuf,
+    /// `None` if the extractions are given only the target.
+    pub corpus: Option<PathBuf>,
     pub rankings: Vec<Wanted>,
 }
 
 /// One extraction from the inputs found within `seconds`.
 pub struct Wanted {
-    pub method: &'static Extraction,
+    pub method: Extractor,
     pub seconds: u64,
     pub folder: PathBuf,
 }
@@ -47,9 +50,9 @@ pub struct Wanted {
 pub struct Single<'a> {
     pub target: &'a Target,
     pub seed: Option<String>,
-    pub augmentation: Option<&'static Augmentation>,
-    pub corpus: PathBuf,
-    pub extraction: Option<(&'static Extraction, PathBuf)>,
+    pub augmentation: Option<Augmenter>,
+    pub corpus: Option<PathBuf>,
+    pub extraction: Option<(Extractor, PathBuf)>,
     pub times: Vec<u64>,
 }
 
@@ -58,8 +61,9 @@ pub struct Matrix<'a> {
     pub targets: Vec<(&'a Target, Vec<String>)>,
     /// Whether folder names must tell seeds apart.
     pub varies_seeds: bool,
-    pub augmentations: Vec<&'static Augmentation>,
-    pub extractions: Vec<&'static Extraction>,
+    /// A lone `None` if the extractions are given only the target.
+    pub augmentations: Vec<Option<Augmenter>>,
+    pub extractions: Vec<Extractor>,
     pub times: Vec<u64>,
     pub repeats: u32,
     pub output: PathBuf,
@@ -75,7 +79,7 @@ pub struct Manifest {
 pub const MANIFEST: &str = "plan.json";
 pub const MAX_REPEATS: u32 = 10_000;
 
-fn wanted(method: &'static Extraction, base: &Path, times: &[u64]) -> Vec<Wanted> {
+fn wanted(method: Extractor, base: &Path, times: &[u64]) -> Vec<Wanted> {
     let mut times = times.to_vec();
     times.sort_unstable();
     times.dedup();
@@ -101,12 +105,12 @@ impl<'a> Single<'a> {
             target: self.target,
             seed: self.seed.clone(),
             repeat: repeat.unwrap_or(0),
-            da_name: self.augmentation.map(|method| method.name),
+            da: self.augmentation,
             augmentation: self.augmentation,
             seconds: self.times.iter().copied().max().unwrap_or(0),
-            corpus: numbered(&self.corpus),
+            corpus: self.corpus.as_deref().map(numbered),
             rankings: extraction
-                .flat_map(|(method, base)| wanted(method, &numbered(base), &self.times))
+                .flat_map(|(method, base)| wanted(*method, &numbered(base), &self.times))
                 .collect(),
         }
     }
@@ -120,7 +124,7 @@ impl<'a> Matrix<'a> {
             for (target, seeds) in &self.targets {
                 for seed in seeds {
                     let methods = self.augmentations.iter();
-                    trials.extend(methods.map(|method| self.trial(target, seed, method, repeat)));
+                    trials.extend(methods.map(|&method| self.trial(target, seed, method, repeat)));
                 }
             }
         }
@@ -131,26 +135,28 @@ impl<'a> Matrix<'a> {
         &self,
         target: &'a Target,
         seed: &str,
-        method: &'static Augmentation,
+        method: Option<Augmenter>,
         repeat: u32,
     ) -> Trial<'a> {
         let case = match self.varies_seeds {
             true => case_name(&target.id, seed),
             false => target.id.clone(),
         };
-        let place = Path::new(method.name).join(case).join(repeat.to_string());
+        let place = Path::new(method.map_or(NO_CORPUS, Augmenter::name))
+            .join(case)
+            .join(repeat.to_string());
         let base =
-            |extraction: &Extraction| self.output.join("FE").join(extraction.name).join(&place);
+            |extraction: Extractor| self.output.join("FE").join(extraction.name()).join(&place);
         Trial {
             target,
             seed: Some(seed.to_owned()),
             repeat,
-            da_name: Some(method.name),
-            augmentation: Some(method),
+            da: method,
+            augmentation: method,
             seconds: self.times.iter().copied().max().unwrap_or(0),
-            corpus: self.output.join("DA").join(&place),
+            corpus: method.map(|_| self.output.join("DA").join(&place)),
             rankings: (self.extractions.iter())
-                .flat_map(|extraction| wanted(extraction, &base(extraction), &self.times))
+                .flat_map(|&extraction| wanted(extraction, &base(extraction), &self.times))
                 .collect(),
         }
     }
@@ -165,26 +171,49 @@ pub fn case_name(target: &str, seed: &str) -> String {
 }
 
 impl Plan<'_> {
-    /// Claims the output folders, and drops from the plan what is already done.
-    pub fn claim(&mut self, existing: Existing) -> Result<folder::Lock, Error> {
-        let mut absent = self.trials.iter().filter(|it| it.augmentation.is_none());
-        if let Some(trial) = absent.find(|it| !exploration::LAYOUT.at(&it.corpus).is_complete()) {
-            return Err(crate::corpus::Error::Missing(trial.corpus.clone()).into());
-        }
+    /// Claims the output folders, and settles what is left to do.
+    pub fn claim(
+        &mut self,
+        existing: Existing,
+        settings: &Settings,
+    ) -> Result<folder::Lock, Error> {
+        self.check_corpora()?;
         let lock = folder::lock(&self.outputs())?;
-        let manifest = self
-            .root
-            .as_ref()
-            .map(|root| (root.join(MANIFEST), self.manifest(root)));
+        self.settle(existing, settings)?;
+        Ok(lock)
+    }
+
+    /// Drops from the plan what is already done, and sets aside what has gone stale.
+    pub fn settle(&mut self, existing: Existing, settings: &Settings) -> Result<(), Error> {
+        self.check_corpora()?;
+        let manifest = (self.root.as_ref()).map(|root| (root.join(MANIFEST), self.manifest(root)));
+        let mut survey = Survey::new(existing, settings);
         for trial in &mut self.trials {
-            trial.trim(existing)?;
+            survey.trim(trial)?;
         }
         self.trials
             .retain(|it| it.augmentation.is_some() || !it.rankings.is_empty());
+        match survey.drift.take() {
+            Some(drift) if settings.allow_mixed || self.trials.is_empty() => {
+                progress::warn(&drift.to_string());
+            }
+            Some(drift) => return Err(Error::Drift(drift)),
+            None => {}
+        }
+        survey.set_aside()?;
         if let Some((path, manifest)) = manifest {
             folder::write_atomically(&path, &stored::to_json(&manifest))?;
         }
-        Ok(lock)
+        Ok(())
+    }
+
+    fn check_corpora(&self) -> Result<(), Error> {
+        let stored = self.trials.iter().filter(|it| it.augmentation.is_none());
+        let mut stored = stored.filter_map(|it| it.corpus.as_ref());
+        match stored.find(|it| !exploration::LAYOUT.at(it).is_complete()) {
+            Some(absent) => Err(crate::corpus::Error::Missing(absent.clone()).into()),
+            None => Ok(()),
+        }
     }
 
     pub fn result_folders(&self) -> Vec<PathBuf> {
@@ -198,7 +227,7 @@ impl Plan<'_> {
         }
         let mut outputs = Vec::new();
         for trial in &self.trials {
-            outputs.extend(trial.augmentation.map(|_| trial.corpus.clone()));
+            outputs.extend(trial.augmentation.and(trial.corpus.clone()));
             let base = trial.rankings.first().and_then(|it| it.folder.parent());
             outputs.extend(base.map(Path::to_owned));
         }
@@ -222,12 +251,18 @@ impl Trial<'_> {
     pub fn seed_name(&self) -> &str {
         self.seed.as_deref().unwrap_or(DEFAULT_SEED)
     }
+
+    /// The external methods that it has yet to run.
+    pub fn externals(&self) -> impl Iterator<Item = &'static External> {
+        let extractions = self.rankings.iter().filter_map(|it| it.method.external());
+        extractions.chain(self.augmentation.and_then(Augmenter::external))
+    }
 }
 
 impl fmt::Display for Trial<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Some(method) = self.da_name {
-            write!(f, "{method} on ")?;
+        if let Some(method) = self.da {
+            write!(f, "{} on ", method.name())?;
         }
         let case = case_name(&self.target.id, self.seed_name());
         write!(f, "{case}, repeat {}", self.repeat)

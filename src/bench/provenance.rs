@@ -33,6 +33,9 @@ pub struct Provenance {
     pub compilers: Vec<String>,
     pub seed_sha256: String,
     pub engine: Engine,
+    /// `--engine`, which a static program overrules. Trials record it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub engine_asked: Option<Engine>,
     pub executor: ExecutorKind,
     pub jobs: usize,
     /// `None` if it was fitted to the seed.
@@ -64,6 +67,7 @@ impl Provenance {
             compilers: compilers(&binary).unwrap_or_default(),
             seed_sha256: sha256(subject.seed()),
             engine: options.engine,
+            engine_asked: None,
             executor: options.executor,
             jobs: options.jobs,
             timeout_ms: options.timeout.map(|limit| limit.as_millis() as u64),

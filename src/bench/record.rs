@@ -10,6 +10,7 @@ use serde_json::json;
 
 use super::exploration::Origin;
 use super::folder::{self, Layout};
+use super::method::Stamp;
 use super::provenance::Provenance;
 use super::{Error, stored};
 use crate::program::SourceLine;
@@ -18,7 +19,7 @@ use crate::rank::{Metrics, Ranking, Suspect};
 const RECORD: &str = "trial.json";
 const RANKING: &str = "ranking.json";
 /// Stands alone, in the place of all the other files.
-const FAILURE: &str = "failure.json";
+pub const FAILURE: &str = "failure.json";
 const TIMES: [&str; 3] = ["abs_time", "fe_time", "check_time"];
 
 pub const LAYOUT: Layout = Layout {
@@ -28,6 +29,8 @@ pub const LAYOUT: Layout = Layout {
 
 /// The augmentation or seed of a corpus that does not name its own.
 pub const UNNAMED: &str = "stored";
+/// The augmentation of a trial that has no corpus.
+pub const NO_CORPUS: &str = "none";
 
 /// How one extraction fared on one corpus at one time.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -38,7 +41,14 @@ pub struct Record {
     pub repeat: u32,
     pub da: String,
     pub fe: String,
+    /// Those of external methods.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub da_release: Option<Stamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fe_release: Option<Stamp>,
     pub time: u64,
+    /// `success`, `error` or `timeout`.
+    pub result: Option<String>,
     /// Why there is no ranking.
     pub error: Option<String>,
     pub metrics: Metrics,
@@ -108,6 +118,10 @@ impl Record {
 
     pub fn save_failure(mut self, path: &Path, error: &Error) -> Result<(), Error> {
         self.error = Some(error.to_string());
+        self.result = Some(match error {
+            Error::Method(_, cause) => cause.result().to_owned(),
+            _ => "error".to_owned(),
+        });
         folder::write_atomically(&path.join(FAILURE), &stored::to_json(&self))
     }
 }
@@ -148,7 +162,7 @@ fn compact(ranking: &Ranking) -> String {
             .iter()
             .map(|it| strings.line(it))
             .collect();
-        suspects.push(match suspect.fields.is_empty() {
+        suspects.push(match suspect.fields.is_empty() && !suspect.whole_function {
             true => json!([line, suspect.score, why, inlined]),
             false => json!([
                 line,
@@ -156,7 +170,8 @@ fn compact(ranking: &Ranking) -> String {
                 why,
                 inlined,
                 suspect.fields,
-                suspect.pictures
+                suspect.pictures,
+                suspect.whole_function
             ]),
         });
     }
@@ -198,6 +213,7 @@ pub fn read_ranking(folder: &Path) -> Result<Ranking, Error> {
         Vec<Line>,
         #[serde(default)] Vec<(String, String)>,
         #[serde(default)] Vec<(String, String)>,
+        #[serde(default)] bool,
     );
     #[derive(Deserialize)]
     struct Compact {
@@ -213,13 +229,14 @@ pub fn read_ranking(folder: &Path) -> Result<Ranking, Error> {
             function: strings.get(function)?.clone(),
         })
     };
-    let suspect = |Entry(place, score, why, inlined, fields, pictures)| {
+    let suspect = |Entry(place, score, why, inlined, fields, pictures, whole_function)| {
         let why = why.into_iter().map(|it| Some(strings.get(it)?.to_string()));
         Some(Suspect {
             why: why.collect::<Option<_>>()?,
             inlined_at: inlined.into_iter().map(line).collect::<Option<_>>()?,
             fields,
             pictures,
+            whole_function,
             // JSON has no infinite score.
             ..Suspect::new(line(place)?, score.unwrap_or(f64::NAN), String::new())
         })

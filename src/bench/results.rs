@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
+use super::method::{self, Stamp};
 use super::plan::{MANIFEST, Manifest, case_name};
-use super::record::{self, Baseline, Record};
+use super::record::{self, Baseline, NO_CORPUS, Record};
 use super::target::DEFAULT_SEED;
 use super::{Error, exploration, stored};
 use crate::extract;
@@ -79,7 +80,7 @@ impl Row {
             seed: record.seed.clone(),
             repeat: record.repeat,
             method: Method {
-                da: Some(record.da.clone()),
+                da: Some(record.da.clone()).filter(|name| name != NO_CORPUS),
                 fe: record.fe.clone(),
             },
             time: record.time,
@@ -120,21 +121,18 @@ impl Results {
             search.visit(&folder.canonicalize().map_err(Error::io("read", folder))?)?;
         }
         let Search {
-            records,
+            mut records,
             bare,
             unfinished,
             verdicts,
             ..
         } = search;
+        tell_releases_apart(&mut records, |it| (&mut it.da, &it.da_release));
+        tell_releases_apart(&mut records, |it| (&mut it.fe, &it.fe_release));
         let failed = records.iter().filter(|it| it.error.is_some()).count();
         let mut rows = baseline_rows(&records);
         let has_baselines = !rows.is_empty();
-        rows.extend(
-            records
-                .iter()
-                .filter(|it| !is_baseline(&it.fe))
-                .map(Row::of),
-        );
+        rows.extend(records.iter().filter(|it| !is_baseline(it)).map(Row::of));
         rows.sort_by_cached_key(|it| (it.time, it.method.clone(), it.case(), it.repeat));
 
         let mut warnings = Vec::new();
@@ -168,8 +166,40 @@ impl Results {
     }
 }
 
-fn is_baseline(name: &str) -> bool {
-    extract::find(name).is_some_and(|method| !method.needs_corpus)
+fn is_baseline(record: &Record) -> bool {
+    let built_in = extract::find(&record.fe).filter(|_| record.fe_release.is_none());
+    built_in.is_some_and(|method| !method.needs_corpus)
+}
+
+/// Where several releases or modes of a method meet, each gets a name of its own, so that their
+/// trials are not pooled.
+fn tell_releases_apart(
+    records: &mut [Record],
+    stage: impl Fn(&mut Record) -> (&mut String, &Option<Stamp>),
+) {
+    let mut known: BTreeMap<String, Vec<Option<Stamp>>> = BTreeMap::new();
+    let digest = |it: &Option<Stamp>| it.as_ref().map(|it| it.digest.clone());
+    for (name, release) in records.iter_mut().map(&stage) {
+        let releases = known.entry(name.clone()).or_default();
+        if !releases.iter().any(|it| digest(it) == digest(release)) {
+            releases.push(release.clone());
+        }
+    }
+    for (name, release) in records.iter_mut().map(&stage) {
+        if let (Some(own), all @ [_, _, ..]) = (release, &known[name.as_str()][..]) {
+            let others: Vec<_> = all
+                .iter()
+                .flatten()
+                .filter(|it| it.digest != own.digest)
+                .collect();
+            let mark = match own.mode {
+                _ if others.iter().all(|it| it.tag != own.tag) => &own.tag,
+                Some(mode) if others.iter().all(|it| it.mode != own.mode) => mode.name(),
+                _ => own.digest.get(..8).unwrap_or(&own.digest),
+            };
+            *name = format!("{name}@{mark}");
+        }
+    }
 }
 
 /// One row for each baseline wherever a method has one, however many methods share the place.
@@ -177,7 +207,7 @@ fn baseline_rows(records: &[Record]) -> Vec<Row> {
     let mut rows: BTreeMap<_, Row> = BTreeMap::new();
     for record in records {
         let mut baselines = record.baselines.clone();
-        if is_baseline(&record.fe) {
+        if is_baseline(record) {
             let own = Baseline {
                 metrics: record.metrics,
                 seconds: record.extract_seconds,
@@ -247,8 +277,9 @@ impl Search {
         for entry in folder.read_dir().map_err(Error::io("read", folder))? {
             let entry = entry.map_err(Error::io("read", folder))?;
             let name = entry.file_name();
-            let skipped =
-                name.as_encoded_bytes().starts_with(b".") || (is_corpus && name == "inputs");
+            let skipped = name.as_encoded_bytes().starts_with(b".")
+                || name == method::OUTPUT
+                || (is_corpus && name == "inputs");
             if !skipped && entry.file_type().is_ok_and(|kind| kind.is_dir()) {
                 children.push(entry.path());
             }

@@ -1,13 +1,16 @@
 //! Comparing a trial with what its folders already hold, so that nothing is lost or redone.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use super::Error;
-use super::exploration::{self, Header};
+use super::exploration::{self, Header, Origin};
+use super::folder::Layout;
+use super::method::{self, Augmenter, Stamp};
 use super::plan::{Trial, Wanted};
+use super::provenance::Provenance;
 use super::record::{self, Record};
 use super::target::DEFAULT_SEED;
-use crate::augment::Augmentation;
+use super::trial::Settings;
+use super::{Error, drift};
 use crate::progress;
 
 /// What becomes of results that are already there.
@@ -18,83 +21,194 @@ pub enum Existing {
     Resume { retry_failed: bool },
 }
 
-impl Trial<'_> {
+/// What the folders of a plan were found to hold. Looking changes nothing.
+pub(super) struct Survey<'a> {
+    existing: Existing,
+    settings: &'a Settings,
+    /// Results of another release of their method, with that release's digest.
+    stale: Vec<(&'static Layout, PathBuf, String)>,
+    /// The first result that stays although it was made with other flags.
+    pub drift: Option<drift::Drift>,
+}
+
+impl<'a> Survey<'a> {
+    pub fn new(existing: Existing, settings: &'a Settings) -> Self {
+        Self {
+            existing,
+            settings,
+            stale: Vec::new(),
+            drift: None,
+        }
+    }
+
     /// Drops the steps that are done, and refuses folders that may not be written.
-    pub(super) fn trim(&mut self, existing: Existing) -> Result<(), Error> {
-        let planned = std::mem::take(&mut self.rankings);
+    pub fn trim(&mut self, trial: &mut Trial<'_>) -> Result<(), Error> {
+        let corpus = trial.corpus.clone();
+        let stored = corpus.as_deref().filter(|_| trial.augmentation.is_none());
+        let header = stored.map(Header::read).transpose()?;
+        let feeding = match &header {
+            Some(header) => header.origin.as_ref().and_then(|it| it.release.clone()),
+            None => trial.augmentation.and_then(Augmenter::stamp),
+        };
+        let planned = std::mem::take(&mut trial.rankings);
         let ranks = !planned.is_empty();
         for wanted in planned {
-            if !self.is_done(&wanted, existing)? {
-                record::LAYOUT
-                    .at(&wanted.folder)
-                    .check_writable(existing == Existing::Overwrite)?;
-                self.rankings.push(wanted);
+            if self.is_wanted(trial, &wanted, &feeding)? {
+                trial.rankings.push(wanted);
             }
         }
-        let corpus = exploration::LAYOUT.at(&self.corpus);
-        let Some(method) = self.augmentation else {
-            return self.check_stored(&Header::read(&self.corpus)?);
-        };
-        let reusable = match existing {
-            Existing::Overwrite => false,
-            _ if !corpus.is_complete() => false,
-            // Naming the same augmentation again, with an extraction, asks only for the latter.
-            Existing::Refuse => ranks && self.would_have_made(method)?,
-            Existing::Resume { .. } => {
-                let header = Header::read(&self.corpus)?;
-                let whole = !header.origin.as_ref().is_some_and(|it| it.interrupted);
-                if whole {
-                    self.check_own(&header, method)?;
+        match (corpus, trial.augmentation, header) {
+            (Some(corpus), _, Some(header)) => trial.check_stored(&corpus, &header)?,
+            (Some(corpus), Some(method), _) => {
+                let reusable = self.is_reusable(trial, &corpus, method, ranks)?;
+                if reusable || (ranks && trial.rankings.is_empty()) {
+                    trial.augmentation = None;
                 }
-                whole
             }
-        };
-        if !reusable {
-            corpus.check_writable(existing != Existing::Refuse)?;
-        } else if existing == Existing::Refuse {
-            progress::note(&format!(
-                "using the corpus already in {}",
-                self.corpus.display()
-            ));
-        }
-        if reusable || (ranks && self.rankings.is_empty()) {
-            self.augmentation = None;
+            _ => {}
         }
         Ok(())
     }
 
-    fn is_done(&self, wanted: &Wanted, existing: Existing) -> Result<bool, Error> {
-        let Existing::Resume { retry_failed } = existing else {
-            return Ok(false);
-        };
-        let Some(record) = Record::read(&wanted.folder)? else {
-            return Ok(record::LAYOUT.at(&wanted.folder).is_complete());
-        };
-        let differs = Mismatch(&wanted.folder);
-        differs.unless("target", &record.target, &self.target.id)?;
-        differs.unless("extraction", &record.fe, wanted.method.name)?;
-        if let Some(method) = self.augmentation {
-            differs.unless("augmentation", &record.da, method.name)?;
-            differs.unless("seed", &record.seed, self.seed_name())?;
+    /// Moves the stale results out of the way, and out of every report.
+    pub fn set_aside(&self) -> Result<(), Error> {
+        for (layout, folder, digest) in &self.stale {
+            let also = [record::FAILURE, method::OUTPUT];
+            layout.at(folder).set_aside(digest, &also)?;
         }
-        Ok(!(retry_failed && record.error.is_some()))
+        if let Some((_, first, _)) = self.stale.first() {
+            progress::note(&format!(
+                "a method's release or mode has changed, so stored results are made again ({} in all); the old ones move to .stale/ in their folders, such as {}",
+                self.stale.len(),
+                first.display()
+            ));
+        }
+        Ok(())
     }
 
-    fn would_have_made(&self, method: &Augmentation) -> Result<bool, Error> {
-        let header = Header::read(&self.corpus)?;
-        let ours = header
-            .origin
-            .as_ref()
-            .is_some_and(|it| it.target.is_some() && !it.interrupted);
-        Ok(ours && self.check_own(&header, method).is_ok())
+    fn is_wanted(
+        &mut self,
+        trial: &Trial<'_>,
+        wanted: &Wanted,
+        feeding: &Option<Stamp>,
+    ) -> Result<bool, Error> {
+        let folder = record::LAYOUT.at(&wanted.folder);
+        let resumes = matches!(self.existing, Existing::Resume { .. });
+        let record = match self.existing {
+            Existing::Overwrite => None,
+            Existing::Refuse => Record::read(&wanted.folder).ok().flatten(),
+            Existing::Resume { .. } => Record::read(&wanted.folder)?,
+        };
+        if let Some(record) = record {
+            let own = trial.check_ranking(wanted, &record);
+            let (old, new) = (
+                [&record.da_release, &record.fe_release].map(digest),
+                [feeding, &wanted.method.stamp()].map(|it| digest(it).to_owned()),
+            );
+            if own.is_ok() && old != new {
+                let stale = (&record::LAYOUT, wanted.folder.clone(), old.concat());
+                self.stale.push(stale);
+                return Ok(true);
+            }
+            if let Existing::Resume { retry_failed } = self.existing {
+                own?;
+                if record.error.is_none() {
+                    let origin = record.augmentation.as_ref().filter(|_| trial.da.is_some());
+                    self.compare(trial, &wanted.folder, record.provenance.as_ref(), origin);
+                }
+                if !(retry_failed && record.error.is_some()) {
+                    return Ok(false);
+                }
+            }
+        } else if resumes && folder.is_complete() {
+            return Ok(false);
+        }
+        folder.check_writable(self.existing == Existing::Overwrite)?;
+        Ok(true)
+    }
+
+    fn is_reusable(
+        &mut self,
+        trial: &Trial<'_>,
+        corpus: &Path,
+        method: Augmenter,
+        ranks: bool,
+    ) -> Result<bool, Error> {
+        let folder = exploration::LAYOUT.at(corpus);
+        let refuses = self.existing == Existing::Refuse;
+        let header = match self.existing {
+            Existing::Overwrite => None,
+            _ if !folder.is_complete() => None,
+            Existing::Refuse if !ranks => Header::read(corpus).ok(),
+            _ => Some(Header::read(corpus)?),
+        };
+        let is_whole = |it: &Header| !it.origin.as_ref().is_some_and(|it| it.interrupted);
+        if let Some(header) = header.filter(is_whole) {
+            let (origin, own) = (
+                header.origin.as_ref(),
+                trial.check_own(corpus, &header, method),
+            );
+            let ours = origin.filter(|it| it.target.is_some() && own.is_ok());
+            if let Some(ours) = ours.filter(|it| digest(&it.release) != digest(&method.stamp())) {
+                let old = digest(&ours.release).to_owned();
+                (self.stale).push((&exploration::LAYOUT, corpus.to_owned(), old));
+                return Ok(false);
+            }
+            // Naming the same augmentation again, with an extraction, asks only for the latter.
+            if !refuses || (ranks && ours.is_some()) {
+                own?;
+                let provenance = origin.and_then(|it| it.provenance.as_ref());
+                match refuses {
+                    true => {
+                        progress::note(&format!("using the corpus already in {}", corpus.display()))
+                    }
+                    false => self.compare(trial, corpus, provenance, origin),
+                }
+                return Ok(true);
+            }
+        }
+        folder.check_writable(!refuses)?;
+        Ok(false)
+    }
+
+    fn compare(
+        &mut self,
+        trial: &Trial<'_>,
+        folder: &Path,
+        provenance: Option<&Provenance>,
+        origin: Option<&Origin>,
+    ) {
+        if self.drift.is_none() {
+            self.drift = drift::between(folder, provenance, origin, self.settings, trial.repeat);
+        }
+    }
+}
+
+/// Empty for a built-in method.
+fn digest(release: &Option<Stamp>) -> &str {
+    release.as_ref().map_or("", |it| &it.digest)
+}
+
+impl Trial<'_> {
+    fn check_ranking(&self, wanted: &Wanted, record: &Record) -> Result<(), Error> {
+        let differs = Mismatch(&wanted.folder);
+        differs.unless("target", &record.target, &self.target.id)?;
+        differs.unless("extraction", &record.fe, wanted.method.name())?;
+        if let Some(method) = self.da {
+            differs.unless("augmentation", &record.da, method.name())?;
+        }
+        if self.da.is_some() || self.corpus.is_none() {
+            differs.unless("seed", &record.seed, self.seed_name())?;
+        }
+        Ok(())
     }
 
     /// Refuses a corpus that another experiment left where this trial's belongs.
-    fn check_own(&self, header: &Header, method: &Augmentation) -> Result<(), Error> {
-        self.check_stored(header)?;
-        let differs = Mismatch(&self.corpus);
+    fn check_own(&self, corpus: &Path, header: &Header, method: Augmenter) -> Result<(), Error> {
+        self.check_stored(corpus, header)?;
+        let differs = Mismatch(corpus);
         if let Some(origin) = &header.origin {
-            differs.unless("augmentation", &origin.method, method.name)?;
+            differs.unless("augmentation", &origin.method, method.name())?;
             let seed = origin.seed.as_deref().unwrap_or(DEFAULT_SEED);
             differs.unless("seed", seed, self.seed_name())?;
         }
@@ -106,8 +220,8 @@ impl Trial<'_> {
         }
     }
 
-    fn check_stored(&self, header: &Header) -> Result<(), Error> {
-        let (differs, origin) = (Mismatch(&self.corpus), header.origin.as_ref());
+    fn check_stored(&self, corpus: &Path, header: &Header) -> Result<(), Error> {
+        let (differs, origin) = (Mismatch(corpus), header.origin.as_ref());
         if let Some(target) = origin.and_then(|it| it.target.as_ref()) {
             differs.unless("target", target, &self.target.id)?;
         }

@@ -1,13 +1,12 @@
 //! Running a plan's trials side by side on this machine.
 
-use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
 use super::Error;
+use super::builds::Builds;
 use super::plan::Trial;
 use super::trial::{Run, Settings};
-use crate::exec::Command;
 use crate::{interrupt, progress};
 
 /// Something that went wrong, with the trial or target that it befell.
@@ -16,19 +15,25 @@ pub struct Failure {
     pub error: Error,
 }
 
-/// Runs `lanes` trials at a time until all have ended or the user interrupts.
-pub fn run_locally(trials: &[Trial<'_>], settings: &Settings, lanes: usize) -> Vec<Failure> {
-    let (commands, mut failures) = build_targets(trials, settings);
+/// Runs `lanes` trials at a time until all have ended or the user interrupts. Those of a target
+/// that has no build are passed over.
+pub fn run_locally(
+    trials: &[Trial<'_>],
+    builds: &Builds,
+    settings: &Settings,
+    lanes: usize,
+) -> Vec<Failure> {
+    let mut failures = Vec::new();
     let ready: Vec<_> = (trials.iter())
-        .filter_map(|trial| Some((trial, commands.get(trial.target.id.as_str())?.as_ref()?)))
+        .filter_map(|trial| Some((trial, builds.targets.get(&trial.target.id)?)))
         .collect();
     let (next, ended) = (AtomicUsize::new(0), AtomicUsize::new(0));
     let work = || {
         let mut failures = Vec::new();
         while !interrupt::requested()
-            && let Some((trial, command)) = ready.get(next.fetch_add(1, Ordering::Relaxed))
+            && let Some((trial, programs)) = ready.get(next.fetch_add(1, Ordering::Relaxed))
         {
-            let errors = Run::new(trial, settings).execute(command);
+            let errors = Run::new(trial, settings).execute(programs);
             if ready.len() > 1 && !interrupt::requested() {
                 let number = ended.fetch_add(1, Ordering::Relaxed) + 1;
                 let outcome = if errors.is_empty() { "done" } else { "failed" };
@@ -59,36 +64,4 @@ fn on_own_pool<T: Send>(settings: &Settings, work: impl FnOnce() -> T + Send) ->
         Ok(pool) => pool.install(work),
         Err(_) => work(),
     }
-}
-
-/// Builds before any trial starts, since a compiler would take cores from timed work.
-/// A target that fails to build has no command, and its trials are recorded as failed.
-fn build_targets<'a>(
-    trials: &[Trial<'a>],
-    settings: &Settings,
-) -> (BTreeMap<&'a str, Option<Command>>, Vec<Failure>) {
-    let (mut commands, mut failures) = (BTreeMap::new(), Vec::new());
-    for &Trial { target, .. } in trials {
-        if commands.contains_key(target.id.as_str()) {
-            continue;
-        }
-        let built = target.build().map_err(Error::from);
-        if interrupt::requested() {
-            break;
-        }
-        commands.insert(
-            target.id.as_str(),
-            built.as_ref().ok().map(|it| it.command.clone()),
-        );
-        if let Err(error) = built {
-            let mut affected = trials.iter().filter(|trial| trial.target.id == target.id);
-            let recorded = affected.try_for_each(|trial| Run::new(trial, settings).fail(&error));
-            let errors = recorded.err().into_iter().chain([error]);
-            failures.extend(errors.map(|error| Failure {
-                what: target.id.clone(),
-                error,
-            }));
-        }
-    }
-    (commands, failures)
 }

@@ -1,16 +1,19 @@
 //! Running one trial: its augmentation, then each extraction, every step saved as it ends.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
 use std::time::{Duration, Instant};
 
+use super::builds::Programs;
 use super::exploration::Exploration;
+use super::method::{self, Augmenter, Occasion};
 use super::plan::{Trial, Wanted};
 use super::provenance::{self, Provenance};
-use super::record::{Baseline, Record, UNNAMED};
-use super::{Error, locate, truth};
+use super::record::{Baseline, NO_CORPUS, Record, UNNAMED};
+use super::{Error, folder, locate, truth};
 use crate::augment::Budget;
 use crate::corpus::{Corpus, Label};
-use crate::exec::{self, Command, Options, Subject};
+use crate::exec::{self, Options, Subject};
 use crate::rank::{GroundTruth, Metrics};
 use crate::{extract, interrupt, progress};
 
@@ -21,6 +24,8 @@ pub struct Settings {
     pub options: Options,
     pub executions: Option<u64>,
     pub rng_seed: Option<u64>,
+    /// Whether to add to results that were made with other flags.
+    pub allow_mixed: bool,
 }
 
 /// A trial under way.
@@ -46,7 +51,13 @@ impl<'a> Run<'a> {
             target: trial.target.id.clone(),
             seed: trial.seed_name().to_owned(),
             repeat: trial.repeat,
-            da: trial.da_name.unwrap_or(UNNAMED).to_owned(),
+            da: match (trial.da, &trial.corpus) {
+                (Some(method), _) => method.name(),
+                (None, Some(_)) => UNNAMED,
+                (None, None) => NO_CORPUS,
+            }
+            .to_owned(),
+            da_release: trial.da.and_then(Augmenter::stamp),
             ..Record::default()
         };
         Self {
@@ -57,12 +68,12 @@ impl<'a> Run<'a> {
     }
 
     /// Returns what went wrong, which is also recorded. Ctrl-C is not among that.
-    pub fn execute(mut self, command: &Command) -> Vec<Error> {
+    pub fn execute(mut self, programs: &Programs) -> Vec<Error> {
         let mut errors = Vec::new();
-        match guarded(|| self.prepare(command)) {
+        match guarded(|| self.prepare(programs)) {
             Ok(prepared) => {
                 for wanted in &self.trial.rankings {
-                    match guarded(|| self.extract(&prepared, wanted)) {
+                    match guarded(|| self.extract(&prepared, programs, wanted)) {
                         Ok(()) => {}
                         Err(_) if interrupt::requested() => break,
                         Err(error) => {
@@ -93,36 +104,42 @@ impl<'a> Run<'a> {
 
     fn blank(&self, wanted: &Wanted) -> Record {
         Record {
-            fe: wanted.method.name.to_owned(),
+            fe: wanted.method.name().to_owned(),
+            fe_release: wanted.method.stamp(),
             time: wanted.seconds,
             ..self.common.clone()
         }
     }
 
-    fn prepare(&mut self, command: &Command) -> Result<Prepared, Error> {
+    fn prepare(&mut self, programs: &Programs) -> Result<Prepared, Error> {
         let (trial, start) = (self.trial, Instant::now());
         let mut truth = truth(trial.target)?;
+        let command = &programs.usual;
         let stored = trial
-            .augmentation
-            .is_none()
-            .then(|| self.load())
-            .transpose()?;
+            .corpus
+            .as_ref()
+            .filter(|_| trial.augmentation.is_none());
+        let stored = stored.map(|folder| self.load(folder)).transpose()?;
         let seed = match &stored {
             Some(stored) => stored.seed().to_vec(),
             None => trial.target.seed(trial.seed.as_deref())?,
         };
         let subject = Subject::prepare(command.clone(), seed, self.settings.options.clone())?;
         let time_taken = start.elapsed();
-        self.common.provenance = Some(Provenance::of(&subject, command)?);
+        self.common.provenance = Some(Provenance {
+            engine_asked: Some(self.settings.options.engine),
+            ..Provenance::of(&subject, command)?
+        });
         if !trial.rankings.is_empty() {
             locate(&mut truth, subject.program());
             self.run_baselines(&subject, &truth);
         }
-        let found = match stored {
-            Some(stored) => stored,
-            None => self.explore(&subject)?,
+        let found = match (stored, trial.augmentation.zip(trial.corpus.as_ref())) {
+            (Some(stored), _) => stored,
+            (None, Some((method, folder))) => self.explore(method, &subject, programs, folder)?,
+            (None, None) => Exploration::of(Corpus::from_seed(subject.seed())),
         };
-        self.common.corpus_seconds = Some(found.seconds);
+        self.common.corpus_seconds = trial.corpus.as_ref().map(|_| found.seconds);
         self.common.augmentation = found.origin.clone();
         Ok(Prepared {
             subject,
@@ -132,24 +149,25 @@ impl<'a> Run<'a> {
         })
     }
 
-    fn load(&mut self) -> Result<Exploration, Error> {
+    fn load(&mut self, folder: &Path) -> Result<Exploration, Error> {
         let (trial, target) = (self.trial, self.trial.target);
-        let stored = Exploration::load(&trial.corpus)?;
+        let stored = Exploration::load(folder)?;
         let is_its_seed = |name: &&str| target.seed(Some(name)).is_ok_and(|it| it == stored.seed());
         let mut names = std::iter::once(trial.seed_name()).chain(target.seed_names());
-        self.common.seed = match (names.find(is_its_seed), trial.da_name) {
+        self.common.seed = match (names.find(is_its_seed), trial.da) {
             (_, Some(_)) => trial.seed_name(),
             (found, None) => found.unwrap_or(UNNAMED),
         }
         .to_owned();
         if let Some(origin) = &stored.origin {
             self.common.da = origin.method.clone();
+            self.common.da_release = origin.release.clone();
             self.common.rng_seed = Some(origin.rng_seed);
         }
         if trial.seconds as f64 > stored.seconds {
             progress::warn(&format!(
                 "{} holds only {} s of augmentation, so every longer time gets the same inputs",
-                trial.corpus.display(),
+                folder.display(),
                 stored.seconds
             ));
         }
@@ -178,12 +196,15 @@ impl<'a> Run<'a> {
         }
     }
 
-    fn explore(&mut self, subject: &Subject) -> Result<Exploration, Error> {
+    fn explore(
+        &mut self,
+        method: Augmenter,
+        subject: &Subject,
+        programs: &Programs,
+        folder: &Path,
+    ) -> Result<Exploration, Error> {
         check_interrupt()?;
         let trial = self.trial;
-        let method = trial
-            .augmentation
-            .expect("a corpus is either stored or explored");
         let given = self
             .settings
             .rng_seed
@@ -194,25 +215,33 @@ impl<'a> Run<'a> {
             rng_seed: given.unwrap_or_else(provenance::fresh_rng_seed),
         };
         self.common.rng_seed = Some(budget.rng_seed);
-        let mut found = Exploration::run(method, subject, budget)?;
+        let occasion = occasion(programs, method.external(), folder)?;
+        let mut found = Exploration::run(method, subject, budget, occasion)?;
         if let Some(origin) = &mut found.origin {
             origin.target = Some(trial.target.id.clone());
             origin.seed = Some(trial.seed_name().to_owned());
             origin.provenance = self.common.provenance.clone();
         }
-        found.save(&trial.corpus)?;
+        found.save(folder)?;
         Ok(found)
     }
 
-    fn extract(&self, prepared: &Prepared, wanted: &Wanted) -> Result<(), Error> {
+    fn extract(
+        &self,
+        prepared: &Prepared,
+        programs: &Programs,
+        wanted: &Wanted,
+    ) -> Result<(), Error> {
         check_interrupt()?;
         let corpus = prepared.found.corpus.until(wanted.seconds as f64);
         let start = Instant::now();
-        let ranking = wanted.method.run(&prepared.subject, &corpus, None)?;
+        let occasion = occasion(programs, wanted.method.external(), &wanted.folder)?;
+        let ranking = wanted.method.run(&prepared.subject, &corpus, occasion)?;
         let extracting = start.elapsed();
         // A ranking from half of the corpus would pass for the method's result.
         check_interrupt()?;
         let record = Record {
+            result: Some("success".to_owned()),
             metrics: Metrics::of(&ranking, &prepared.truth),
             crashing: Some(corpus.count(Label::Crash)),
             passing: Some(corpus.count(Label::Pass)),
@@ -227,6 +256,21 @@ impl<'a> Run<'a> {
         ];
         record.save(&wanted.folder, &ranking, times)
     }
+}
+
+/// Clears what an earlier runner left in `folder`, which would pass for this method's.
+fn occasion<'a>(
+    programs: &'a Programs,
+    method: Option<&method::External>,
+    folder: &'a Path,
+) -> Result<Occasion<'a>, Error> {
+    if folder.join(method::OUTPUT).join(method::LOG).exists() {
+        folder::remove(&folder.join(method::OUTPUT))?;
+    }
+    Ok(Occasion {
+        keep_in: Some(folder),
+        ..programs.occasion(method)?
+    })
 }
 
 fn check_interrupt() -> Result<(), Error> {

@@ -5,6 +5,7 @@ use std::fmt;
 use serde::Deserialize;
 use serde::de::{self, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_saphyr::Spanned;
+use serde_saphyr::options::NonFiniteFloatPolicy;
 
 use super::names::Unknown;
 
@@ -26,28 +27,57 @@ pub struct Node {
 enum Value {
     Empty,
     Text(String),
+    /// A number or a truth value, as it was typed: a folder called 1.10 is not the number 1.1.
+    Literal(String),
     List(Vec<Node>),
     Map(Vec<Node>),
 }
 
-impl Node {
-    pub fn parse(source: &str) -> Result<Self, Mistake> {
-        let raw = serde_saphyr::from_str(source).map_err(|error| Mistake {
+impl From<serde_saphyr::Error> for Mistake {
+    fn from(error: serde_saphyr::Error) -> Self {
+        Self {
             line: error.location().map_or(1, |at| at.line()),
             message: format!("this is not valid YAML: {}", error.without_snippet()),
-        })?;
-        Ok(Self::from_raw("the config", raw, source))
+        }
+    }
+}
+
+/// A runner's findings pass the parser's usual limits, which are meant for configs.
+fn options() -> serde_saphyr::Options {
+    serde_saphyr::options! {
+        non_finite_float_policy: NonFiniteFloatPolicy::PassThrough,
+        budget: serde_saphyr::budget! {
+            max_documents: 200_000,
+            max_nodes: 5_000_000,
+            max_events: 10_000_000,
+        },
+    }
+}
+
+impl Node {
+    /// `what` names the whole in messages.
+    pub fn parse(what: &str, source: &str) -> Result<Self, Mistake> {
+        let raw = serde_saphyr::from_str_with_options(source, options())?;
+        Ok(Self::from_raw(what, raw, source))
+    }
+
+    /// The documents of a stream, without the empty ones.
+    pub fn parse_stream(what: &str, source: &str) -> Result<Vec<Self>, Mistake> {
+        let documents = serde_saphyr::from_multiple_with_options(source, options())?;
+        let node = |raw| Self::from_raw(what, raw, source);
+        Ok(documents.into_iter().map(node).collect())
     }
 
     fn from_raw(key: &str, raw: Spanned<Raw>, source: &str) -> Self {
         let value = match raw.value {
             Raw::Empty => Value::Empty,
             Raw::Text(text) => Value::Text(text),
-            // As it was typed: a folder called 1.10 is not the number 1.1.
             Raw::Literal => {
                 let span = raw.defined.span();
-                let typed = source.chars().skip(span.offset() as usize);
-                Value::Text(typed.take(span.len() as usize).collect())
+                let bytes = span.byte_offset().zip(span.byte_len());
+                let typed =
+                    bytes.and_then(|(at, len)| source.get(at as usize..(at + len) as usize));
+                Value::Literal(typed.unwrap_or_default().to_owned())
             }
             Raw::List(items) => Value::List(
                 items
@@ -97,16 +127,54 @@ impl Node {
         Ok(self)
     }
 
-    fn is(&self, key: &str) -> bool {
+    pub fn key(&self) -> &str {
+        &self.key
+    }
+
+    pub fn is_map(&self) -> bool {
+        matches!(self.value, Value::Map(_))
+    }
+
+    /// Those of a map, in the document's order.
+    pub fn entries(&self) -> &[Self] {
+        match &self.value {
+            Value::Map(entries) => entries,
+            _ => &[],
+        }
+    }
+
+    /// Any value as text for a reader, with a line for each item or entry.
+    pub fn shown(&self) -> String {
+        let nested = |node: &Self| node.shown().replace('\n', "\n  ");
+        let lines: Vec<String> = match &self.value {
+            Value::Empty => Vec::new(),
+            Value::Text(text) | Value::Literal(text) => vec![text.trim().to_owned()],
+            Value::List(items) => items.iter().map(nested).collect(),
+            Value::Map(entries) => {
+                let entry = |it: &Self| format!("{}: {}", it.key, nested(it));
+                entries.iter().map(entry).collect()
+            }
+        };
+        lines.join("\n")
+    }
+
+    pub fn json(&self) -> serde_json::Value {
+        match &self.value {
+            Value::Empty => serde_json::Value::Null,
+            Value::Text(text) => text.as_str().into(),
+            Value::Literal(text) => text.parse().unwrap_or_else(|_| text.as_str().into()),
+            Value::List(items) => items.iter().map(Self::json).collect(),
+            Value::Map(entries) => entries.iter().map(|it| (&it.key, it.json())).collect(),
+        }
+    }
+
+    pub fn is(&self, key: &str) -> bool {
         self.key.replace('-', "_").eq_ignore_ascii_case(key)
     }
 
     /// A key without a value counts as absent.
     pub fn get(&self, key: &str) -> Option<&Self> {
-        let Value::Map(entries) = &self.value else {
-            return None;
-        };
-        entries
+        self.entries()
             .iter()
             .find(|it| it.is(key) && !matches!(it.value, Value::Empty))
     }
@@ -129,7 +197,7 @@ impl Node {
 
     pub fn text(&self) -> Result<&str, Mistake> {
         match &self.value {
-            Value::Text(text) if !text.trim().is_empty() => Ok(text.trim()),
+            Value::Text(text) | Value::Literal(text) if !text.trim().is_empty() => Ok(text.trim()),
             Value::List(items) if items.len() == 1 => items[0].text(),
             _ => Err(self.mistake(format!("`{}` must be one plain value", self.key))),
         }

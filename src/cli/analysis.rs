@@ -4,12 +4,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
-use crate::augment::{self, Augmentation, Budget};
+use crate::augment::{self, Budget};
+use crate::bench::builds::Programs;
 use crate::bench::exploration::Exploration;
+use crate::bench::method::{Augmenter, External, Extractor, Occasion};
 use crate::bench::{self, provenance};
 use crate::corpus::Corpus;
 use crate::exec::{Engine, Subject};
-use crate::extract::{self, Extraction};
+use crate::extract;
 use crate::interrupt;
 use crate::rank::{GroundTruth, Metrics};
 use crate::report::explanation::{Analysis, Explanation, Methods};
@@ -33,9 +35,11 @@ pub struct Request {
     pub executions: Option<u64>,
     /// `None` for a fresh one.
     pub rng_seed: Option<u64>,
-    pub augmentation: &'static Augmentation,
+    pub augmentation: Augmenter,
     /// `None` for the engine's default.
-    pub extraction: Option<&'static Extraction>,
+    pub extraction: Option<Extractor>,
+    /// The builds of the benchmark target, if the program is one.
+    pub target: Option<Programs>,
 }
 
 /// The inputs to rank from.
@@ -48,7 +52,7 @@ pub struct Explored {
 impl Request {
     /// Makes inputs, unless there are `stored` ones or the extraction needs none.
     pub fn explore(&self, subject: &Subject, stored: Option<Exploration>) -> Result<Explored> {
-        let is_fresh = stored.is_none() && self.extraction(subject)?.needs_corpus;
+        let is_fresh = stored.is_none() && self.extraction(subject)?.needs_corpus();
         let left = |time: Duration| time.saturating_sub(self.start.elapsed());
         let budget = Budget {
             time: self.time.map(|time| left(time).mul_f64(EXPLORATION_SHARE)),
@@ -57,7 +61,11 @@ impl Request {
         };
         let found = match stored {
             Some(stored) => stored,
-            None if is_fresh => Exploration::run(self.augmentation, subject, budget)?,
+            None if is_fresh => {
+                let deadline = budget.time.map(|time| Instant::now() + time);
+                let occasion = self.occasion(self.augmentation.external(), deadline)?;
+                Exploration::run(self.augmentation, subject, budget, occasion)?
+            }
             None => Exploration::of(Corpus::from_seed(subject.seed())),
         };
         Ok(Explored { found, is_fresh })
@@ -78,7 +86,8 @@ impl Request {
         }
         let (extraction, corpus) = (self.extraction(subject)?, &explored.found.corpus);
         let extraction_start = Instant::now();
-        let ranking = extraction.run(subject, corpus, deadline)?;
+        let occasion = self.occasion(extraction.external(), deadline)?;
+        let ranking = extraction.run(subject, corpus, occasion)?;
         let extraction_time = extraction_start.elapsed();
         let out_of_time = deadline.is_some_and(|deadline| Instant::now() >= deadline);
         let truth = truth.map(|mut truth| {
@@ -93,11 +102,11 @@ impl Request {
             ranking: &ranking,
             truth,
             methods: Methods {
-                augmentation: origin.map(|_| self.augmentation.name),
-                extraction: extraction.name,
+                augmentation: origin.map(|_| self.augmentation.name()),
+                extraction: extraction.name(),
                 rng_seed: origin.map(|origin| origin.rng_seed),
             },
-            compares_inputs: extraction.needs_corpus,
+            compares_inputs: extraction.needs_corpus(),
             out_of_time,
             interrupted: cut_short || interrupt::requested(),
             extraction_time,
@@ -105,12 +114,26 @@ impl Request {
         }))
     }
 
-    fn extraction(&self, subject: &Subject) -> Result<&'static Extraction> {
+    fn occasion(
+        &self,
+        method: Option<&External>,
+        deadline: Option<Instant>,
+    ) -> Result<Occasion<'_>> {
+        let occasion = self.target.as_ref().map(|it| it.occasion(method));
+        Ok(Occasion {
+            deadline,
+            ..occasion.transpose()?.unwrap_or_default()
+        })
+    }
+
+    fn extraction(&self, subject: &Subject) -> Result<Extractor> {
         let default = match subject.options().engine {
             Engine::Probe => DEFAULT_EXTRACTION,
             Engine::Ptrace => PTRACE_EXTRACTION,
         };
-        let extraction = self.extraction.or(extract::find(default));
+        let extraction = self
+            .extraction
+            .or(extract::find(default).map(Extractor::BuiltIn));
         extraction.context("the default method is missing")
     }
 }

@@ -6,6 +6,7 @@ use anyhow::{Result, bail, ensure};
 use clap::value_parser;
 
 use super::{WrongUsage, flags, print};
+use crate::bench::builds::Builds;
 use crate::bench::comparison::{Comparison, Metric};
 use crate::bench::config;
 use crate::bench::plan::Plan;
@@ -32,10 +33,15 @@ pub struct Args {
     /// Run again the trials that are recorded as failed
     #[arg(long)]
     retry_failed: bool,
+    /// Add to results that were made with other execution flags
+    #[arg(long)]
+    allow_mixed: bool,
     #[command(flatten)]
     repeatability: flags::Repeatability,
     #[command(flatten)]
     execution: flags::Execution,
+    #[command(flatten)]
+    external: flags::External,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -46,25 +52,26 @@ enum Backend {
 
 pub fn run(args: Args, targets_dirs: &[PathBuf]) -> Result<()> {
     let catalog = Catalog::open(targets_dirs)?;
-    let mut plan = config::read(&args.config, &catalog)?;
+    let mut plan = config::read(&args.config, &catalog, &args.external.methods()?)?;
     let mut options = args.execution.options(args.repeatability.execs);
     let lanes = lanes(options.jobs, args.trial_jobs.into())?;
     options.jobs = args.trial_jobs.into();
 
     let (planned, folders) = (plan.trials.len(), plan.result_folders());
-    let _lock = plan.claim(Existing::Resume {
-        retry_failed: args.retry_failed,
-    })?;
-    announce(&plan, planned, lanes);
     let settings = Settings {
         exp_name: plan.name.clone(),
         options,
         executions: args.repeatability.execs,
         rng_seed: args.repeatability.rng_seed.or(plan.rng_seed),
+        allow_mixed: args.allow_mixed,
     };
-    let failures = match args.backend {
-        Backend::Local => schedule::run_locally(&plan.trials, &settings, lanes),
-    };
+    let retry_failed = args.retry_failed;
+    let _lock = plan.claim(Existing::Resume { retry_failed }, &settings)?;
+    announce(&plan, planned, lanes);
+    let (builds, mut failures) = Builds::make(&plan.trials, &settings);
+    failures.extend(match args.backend {
+        Backend::Local => schedule::run_locally(&plan.trials, &builds, &settings, lanes),
+    });
     for Failure { what, error } in &failures {
         progress::note(&format!("error: {what}: {error}"));
     }

@@ -11,13 +11,13 @@ use clap::{ArgGroup, value_parser};
 
 use super::analysis::{DEFAULT_AUGMENTATION, Request};
 use super::{WrongUsage, flags, print};
-use crate::augment::Augmentation;
+use crate::bench::builds::Programs;
 use crate::bench::exploration::{self, Exploration};
+use crate::bench::method::{Augmenter, Extractor};
 use crate::bench::provenance::Provenance;
 use crate::bench::target::{Catalog, DEFAULT_SEED};
 use crate::bench::{self, folder, names};
 use crate::exec::{self, Command, MAX_INPUT, Subject};
-use crate::extract::Extraction;
 use crate::rank::GroundTruth;
 use crate::report::explanation::Explanation;
 use crate::report::text::Text;
@@ -62,11 +62,11 @@ pub struct Args {
     #[arg(long, value_name = "N")]
     rng_seed: Option<u64>,
     /// How inputs are made (see `rcabench method list`)
-    #[arg(long, value_name = "METHOD", default_value = DEFAULT_AUGMENTATION, value_parser = names::augmentation)]
-    da: &'static Augmentation,
+    #[arg(long, value_name = "METHOD", default_value = DEFAULT_AUGMENTATION)]
+    da: String,
     /// How lines are ranked [default: Causal, or VulnLocFE under ptrace]
-    #[arg(long, value_name = "METHOD", value_parser = names::extraction)]
-    fe: Option<&'static Extraction>,
+    #[arg(long, value_name = "METHOD")]
+    fe: Option<String>,
     /// What goes to standard output
     #[arg(long, value_enum, ignore_case = true, default_value = "text")]
     format: Format,
@@ -87,6 +87,8 @@ pub struct Args {
     command: Vec<OsString>,
     #[command(flatten)]
     execution: flags::Execution,
+    #[command(flatten)]
+    external: flags::External,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -107,6 +109,8 @@ struct Case {
     stored: Option<Exploration>,
     /// Those of the target and its seed.
     names: (Option<String>, Option<String>),
+    methods: (Augmenter, Option<Extractor>),
+    target: Option<Programs>,
 }
 
 pub fn run(args: Args, targets_dirs: &[PathBuf]) -> Result<()> {
@@ -158,6 +162,9 @@ pub fn run(args: Args, targets_dirs: &[PathBuf]) -> Result<()> {
 impl Case {
     /// Reads all that can be wrong before it builds a target.
     fn gather(args: &Args, targets_dirs: &[PathBuf]) -> Result<Self> {
+        let offered = args.external.methods()?;
+        let extraction = args.fe.as_ref().map(|name| offered.extraction(name));
+        let methods = (offered.augmentation(&args.da)?, extraction.transpose()?);
         let truth = args.truth.as_deref().map(GroundTruth::read).transpose()?;
         let stored = args.corpus.as_deref().map(Exploration::load).transpose()?;
         let seed = match (&stored, &args.input) {
@@ -179,6 +186,8 @@ impl Case {
                 truth,
                 stored,
                 names: (None, None),
+                methods,
+                target: None,
             });
         };
         let catalog = Catalog::open(targets_dirs)?;
@@ -195,14 +204,20 @@ impl Case {
             None if args.input.is_none() => Some(bench::truth(target)?),
             given => given,
         };
-        let command = target.build()?.command;
+        let externals = [
+            methods.0.external(),
+            methods.1.and_then(Extractor::external),
+        ];
+        let programs = Programs::build(target, externals.into_iter().flatten())?;
         let names = (Some(target.id.clone()), seed_name);
         Ok(Self {
-            command,
+            command: programs.usual.clone(),
             seed,
             truth,
             stored,
             names,
+            methods,
+            target: Some(programs),
         })
     }
 }
@@ -232,8 +247,9 @@ fn analyse(args: &Args, case: Case) -> Result<(Explanation, PathBuf, Option<Path
         time: args.time.or(args.execs.is_none().then_some(DEFAULT_TIME)),
         executions: args.execs,
         rng_seed: args.rng_seed,
-        augmentation: args.da,
-        extraction: args.fe,
+        augmentation: case.methods.0,
+        extraction: case.methods.1,
+        target: case.target,
     };
     let options = args.execution.options(args.execs);
     let subject = Subject::prepare(case.command.clone(), case.seed, options)?;

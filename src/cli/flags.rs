@@ -6,6 +6,7 @@ use std::time::Duration;
 use clap::value_parser;
 
 use crate::bench::MAX_SECONDS;
+use crate::bench::method::{self, Choices, Methods, Mode};
 use crate::exec::{Engine, ExecutorKind, Options};
 
 /// How the program under test is run.
@@ -53,6 +54,38 @@ impl Execution {
             confine: !self.unconfined,
             allow_write: self.allow_write.clone(),
         }
+    }
+}
+
+/// Which release of an external method is run, and how.
+#[derive(clap::Args)]
+#[command(next_help_heading = "External methods")]
+pub struct External {
+    #[arg(from_global)]
+    methods_dir: Vec<PathBuf>,
+    /// The release of every external method that is not named as METHOD@TAG [default: latest]
+    #[arg(long, value_name = "TAG")]
+    tag: Option<String>,
+    /// What an extraction is given [default: its release's mode, or detect_only]
+    #[arg(long, value_enum, value_name = "MODE", ignore_case = true)]
+    detector_mode: Option<Mode>,
+    /// Examples of correct use, to give it in the place of the corpus
+    #[arg(long, value_name = "DIR", value_parser = existing_path)]
+    examples: Option<PathBuf>,
+    /// The limit on an extraction [default: 600], or on an augmentation's overrun [default: 30]
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    method_timeout: Option<Duration>,
+}
+
+impl External {
+    pub fn methods(&self) -> Result<Methods, method::Error> {
+        let choices = Choices {
+            tag: self.tag.clone(),
+            mode: self.detector_mode,
+            examples: self.examples.clone(),
+            timeout: self.method_timeout,
+        };
+        Methods::open(&self.methods_dir, choices)
     }
 }
 

@@ -1,40 +1,90 @@
-//! `rcabench method`: the augmentations and extractions at hand.
+//! `rcabench method`: the augmentations and extractions at hand, and a test for one's own.
 
-use anyhow::Result;
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
 
 use super::analysis::{DEFAULT_AUGMENTATION, DEFAULT_EXTRACTION};
-use super::print;
-use crate::{augment, extract};
+use super::{flags, print};
+use crate::bench::method::{Choices, Listed, Methods, check};
+use crate::bench::target::{Catalog, Target};
+use crate::report::count;
+use crate::{exec, interrupt};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Print one method a line: its name, its kind and what it does
-    List,
+    List {
+        /// Only this method
+        id: Option<String>,
+        #[arg(from_global)]
+        methods_dir: Vec<PathBuf>,
+    },
+    /// Try each release of an external method on a small program, and say what is wrong
+    Check(Box<CheckArgs>),
 }
 
-pub fn run(command: Command) -> Result<()> {
+#[derive(clap::Args)]
+pub struct CheckArgs {
+    /// The method [default: all under --methods-dir]
+    id: Option<String>,
+    /// Try it on this benchmark target instead
+    #[arg(long, value_name = "ID", alias = "target")]
+    target_id: Option<String>,
+    #[command(flatten)]
+    external: flags::External,
+    #[command(flatten)]
+    execution: flags::Execution,
+}
+
+pub fn run(command: Command, targets_dirs: &[PathBuf]) -> Result<()> {
     match command {
-        Command::List => print(&list()),
+        Command::List { id, methods_dir } => {
+            let methods = Methods::open(&methods_dir, Choices::default())?;
+            print(&list(&methods.select(id.as_deref())?))
+        }
+        Command::Check(args) => check_all(&args, targets_dirs),
     }
 }
 
-fn list() -> String {
-    let augmentations = augment::METHODS
-        .iter()
-        .map(|it| (it.name, "augmentation", it.summary));
-    let extractions = extract::METHODS
-        .iter()
-        .map(|it| (it.name, "extraction", it.summary));
-    let methods: Vec<_> = augmentations.chain(extractions).collect();
-    let width = methods
-        .iter()
-        .map(|(name, ..)| name.len())
-        .max()
-        .unwrap_or(0);
-    let line = |(name, kind, summary)| {
+fn list(methods: &[Listed]) -> String {
+    let width = methods.iter().map(|it| it.name.len()).max().unwrap_or(0);
+    let line = |method: &Listed| {
+        let (name, kind, summary) = (method.name.as_str(), method.kind, &method.summary);
         let default = [DEFAULT_AUGMENTATION, DEFAULT_EXTRACTION].contains(&name);
         let default = if default { " (default)" } else { "" };
         format!("{name:width$}  {kind:12}  {summary}{default}\n")
     };
-    methods.into_iter().map(line).collect()
+    methods.iter().map(line).collect()
+}
+
+fn check_all(args: &CheckArgs, targets_dirs: &[PathBuf]) -> Result<()> {
+    let methods = args.external.methods()?;
+    let names = methods.releases(args.id.as_deref())?;
+    if names.is_empty() {
+        return print(&match &args.id {
+            Some(id) => format!("{id}: ok; it is built in\n"),
+            None => "nothing to check: name a method, or a folder with --methods-dir\n".to_owned(),
+        });
+    }
+    let (catalog, sample) = (Catalog::open(targets_dirs)?, Target::sample());
+    let target = args.target_id.as_deref().map(|id| catalog.get(id));
+    let target = target.transpose()?.unwrap_or(&sample);
+    let (options, mut failed) = (args.execution.options(None), 0);
+    for name in &names {
+        let mut notes = Vec::new();
+        let verdict = check::check(&methods, name, target, &options, &mut notes);
+        ensure!(!interrupt::requested(), exec::Error::Interrupted);
+        failed += usize::from(verdict.is_err());
+        let verdict = match verdict {
+            Ok(delivered) => format!("ok; {delivered}"),
+            Err(crate::bench::Error::Method(_, cause)) => format!("FAILED: {cause}"),
+            Err(error) => format!("FAILED: {error}"),
+        };
+        let notes: String = notes.iter().map(|it| format!("  note: {it}\n")).collect();
+        print(&format!("{name}: {verdict}\n{notes}"))?;
+    }
+    let all = count(names.len() as u64, "release");
+    ensure!(failed == 0, "{failed} of {all} failed the check");
+    Ok(())
 }

@@ -43,6 +43,9 @@ struct Cli {
     /// A folder of further targets, which win over bundled ones of the same name
     #[arg(long, global = true, value_name = "DIR", display_order = 100)]
     targets_dir: Vec<PathBuf>,
+    /// A folder of external methods, which win over bundled ones of the same name
+    #[arg(long, global = true, value_name = "DIR", display_order = 100)]
+    methods_dir: Vec<PathBuf>,
 }
 
 #[derive(Subcommand)]
@@ -63,7 +66,7 @@ enum Command {
     Review(review::Args),
     /// List, build, check or make benchmark targets
     Target(target::Args),
-    /// List the methods
+    /// List the methods, or check an external one
     #[command(subcommand)]
     Method(method::Command),
 }
@@ -100,7 +103,7 @@ fn dispatch(cli: Cli) -> Result<()> {
         Command::Report(args) => report::run(args),
         Command::Review(args) => review::run(args, &cli.targets_dir),
         Command::Target(args) => target::run(args, &cli.targets_dir),
-        Command::Method(command) => method::run(command),
+        Command::Method(command) => method::run(command, &cli.targets_dir),
     }
 }
 
@@ -115,6 +118,12 @@ fn exit_status(error: &anyhow::Error) -> u8 {
         Some(exec::Error::Interrupted) => interrupt::EXIT_STATUS,
         Some(exec::Error::NoCrash(_)) => NO_CRASH,
         _ if error.is::<WrongUsage>() => WRONG_USAGE,
+        _ if error
+            .downcast_ref()
+            .is_some_and(bench::method::Error::is_wrong_name) =>
+        {
+            WRONG_USAGE
+        }
         _ => FAILED,
     }
 }

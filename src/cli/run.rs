@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use clap::{ArgGroup, value_parser};
 
-use super::{flags, print};
-use crate::augment::Augmentation;
+use super::{WrongUsage, flags, print};
+use crate::bench::builds::Builds;
 use crate::bench::plan::{MAX_REPEATS, Plan, Single};
 use crate::bench::record::Record;
 use crate::bench::resume::Existing;
@@ -14,7 +14,6 @@ use crate::bench::schedule::{self, Failure};
 use crate::bench::target::Catalog;
 use crate::bench::trial::Settings;
 use crate::bench::{MAX_SECONDS, exploration, names};
-use crate::extract::Extraction;
 use crate::{exec, interrupt, progress};
 
 #[derive(clap::Args)]
@@ -24,14 +23,14 @@ use crate::{exec, interrupt, progress};
 )]
 pub struct Args {
     /// The augmentation; without it, the corpus in --da-output is used
-    #[arg(long, value_name = "METHOD", group = "method", value_parser = names::augmentation)]
-    da: Option<&'static Augmentation>,
-    /// The folder of the corpus
+    #[arg(long, value_name = "METHOD", group = "method")]
+    da: Option<String>,
+    /// The folder of the corpus, which only an extraction that needs none can do without
     #[arg(long, value_name = "DIR")]
-    da_output: PathBuf,
+    da_output: Option<PathBuf>,
     /// The extraction
-    #[arg(long, value_name = "METHOD", group = "method", requires = "fe_output", value_parser = names::extraction)]
-    fe: Option<&'static Extraction>,
+    #[arg(long, value_name = "METHOD", group = "method", requires = "fe_output")]
+    fe: Option<String>,
     /// The folder of the rankings, which gets a folder for each time
     #[arg(long, value_name = "DIR", requires = "fe")]
     fe_output: Option<PathBuf>,
@@ -64,9 +63,23 @@ pub struct Args {
     repeatability: flags::Repeatability,
     #[command(flatten)]
     execution: flags::Execution,
+    #[command(flatten)]
+    external: flags::External,
 }
 
 pub fn run(args: Args, targets_dirs: &[PathBuf]) -> Result<()> {
+    let methods = args.external.methods()?;
+    let augmentation = args
+        .da
+        .map(|name| methods.augmentation(&name))
+        .transpose()?;
+    let extraction = args.fe.map(|name| methods.extraction(&name)).transpose()?;
+    let needs_corpus = augmentation.is_some() || extraction.is_some_and(|it| it.needs_corpus());
+    let wrong = "name the folder of the corpus with --da-output";
+    ensure!(
+        args.da_output.is_some() || !needs_corpus,
+        WrongUsage(wrong.to_owned())
+    );
     let catalog = Catalog::open(targets_dirs)?;
     let target = catalog.get(&args.target_id)?;
     let single = Single {
@@ -75,9 +88,9 @@ pub fn run(args: Args, targets_dirs: &[PathBuf]) -> Result<()> {
             .seed
             .map(|name| names::seed(target, &name))
             .transpose()?,
-        augmentation: args.da,
+        augmentation,
         corpus: args.da_output,
-        extraction: args.fe.zip(args.fe_output),
+        extraction: extraction.zip(args.fe_output),
         times: args.time,
     };
     let mut plan = Plan {
@@ -89,18 +102,20 @@ pub fn run(args: Args, targets_dirs: &[PathBuf]) -> Result<()> {
         rng_seed: args.repeatability.rng_seed,
         root: None,
     };
-    let _lock = plan.claim(if args.overwrite {
-        Existing::Overwrite
-    } else {
-        Existing::Refuse
-    })?;
     let settings = Settings {
         exp_name: plan.name.clone(),
         options: args.execution.options(args.repeatability.execs),
         executions: args.repeatability.execs,
         rng_seed: plan.rng_seed,
+        allow_mixed: true,
     };
-    let mut failures = schedule::run_locally(&plan.trials, &settings, 1);
+    let existing = match args.overwrite {
+        true => Existing::Overwrite,
+        false => Existing::Refuse,
+    };
+    let _lock = plan.claim(existing, &settings)?;
+    let (builds, mut failures) = Builds::make(&plan.trials, &settings);
+    failures.extend(schedule::run_locally(&plan.trials, &builds, &settings, 1));
     let last = failures.pop();
     for Failure { what, error } in failures {
         progress::note(&format!("error: {what}: {error}"));
@@ -117,13 +132,13 @@ pub fn run(args: Args, targets_dirs: &[PathBuf]) -> Result<()> {
 fn outcome(plan: &Plan<'_>) -> Result<String> {
     let mut text = String::new();
     for trial in &plan.trials {
-        if trial.augmentation.is_some()
-            && exploration::LAYOUT.at(&trial.corpus).is_complete()
-            && let Some(origin) = exploration::Header::read(&trial.corpus)?.origin
+        if let Some(corpus) = trial.augmentation.and(trial.corpus.as_ref())
+            && exploration::LAYOUT.at(corpus).is_complete()
+            && let Some(origin) = exploration::Header::read(corpus)?.origin
         {
             text += &format!(
                 "{}: {} crashing and {} passing inputs from {} runs in {:.1} s\n",
-                trial.corpus.display(),
+                corpus.display(),
                 origin.crashing,
                 origin.passing,
                 origin.stats.executions,

@@ -31,6 +31,21 @@ pub struct Extras {
     /// Descriptors of ours, each with the number that the child knows it by.
     pub descriptors: Vec<(RawFd, RawFd)>,
     pub traced: bool,
+    /// Lifts the limit on the size of a file.
+    pub large_files: bool,
+}
+
+/// As [`confine`], for a tool that runs the program itself and may write long traces of it.
+pub fn confine_tool(
+    command: &mut process::Command,
+    scratch: &Path,
+    options: &Options,
+) -> Result<(), Error> {
+    let extras = Extras {
+        large_files: true,
+        ..Extras::default()
+    };
+    confine(command, scratch, options, extras)
 }
 
 /// Makes `command` start a confined child, which dies with the calling thread.
@@ -54,6 +69,9 @@ pub fn confine(
     let parent = Pid::this();
     let prepare = move || {
         prepare_child(parent)?;
+        if !extras.large_files {
+            lower(Resource::RLIMIT_FSIZE, LARGEST_FILE)?;
+        }
         if let Some(rules) = &rules {
             // SAFETY: a system call with no pointers.
             check(unsafe {
@@ -94,7 +112,6 @@ fn prepare_child(parent: Pid) -> io::Result<()> {
     SigSet::empty().thread_set_mask()?;
     // With a limit of 1, unlike 0, the kernel does not even pipe a core to a collector.
     lower(Resource::RLIMIT_CORE, 1)?;
-    lower(Resource::RLIMIT_FSIZE, LARGEST_FILE)?;
     if getrlimit(Resource::RLIMIT_STACK)?.0 == libc::RLIM_INFINITY {
         lower(Resource::RLIMIT_STACK, USUAL_STACK)?;
     }

@@ -21,7 +21,7 @@ const INPUT_MARK: &[u8] = b"@@";
 pub struct Launcher {
     pub program: PathBuf,
     pub options: Options,
-    command: Command,
+    pub command: Command,
     /// Entries of the user's working folder that the arguments name.
     borrowed: Vec<PathBuf>,
 }

@@ -29,6 +29,7 @@ mod timeout;
 
 use std::io;
 
+pub use confine::confine_tool;
 #[cfg(feature = "fuzzing")]
 pub use crash::reported_kind;
 pub use crash::{Crash, Outcome};

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 /// A program with its arguments, in which `@@` stands for the input file.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Command {
     pub program: PathBuf,
     pub args: Vec<OsString>,

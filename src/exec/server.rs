@@ -114,7 +114,7 @@ impl<'a> Server<'a> {
             &scratch,
             Extras {
                 descriptors,
-                traced: false,
+                ..Extras::default()
             },
         )?;
         let locator = Locator::new(setup.program);

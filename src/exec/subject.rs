@@ -171,6 +171,10 @@ impl Subject {
         &self.launcher.options
     }
 
+    pub fn command(&self) -> &Command {
+        &self.launcher.command
+    }
+
     pub fn seed(&self) -> &[u8] {
         &self.seed
     }

@@ -26,7 +26,7 @@ pub struct Metrics {
 impl Metrics {
     /// Call [`GroundTruth::locate`] first, or only ranked accepted lines reveal their functions.
     pub fn of(ranking: &Ranking, truth: &GroundTruth) -> Self {
-        let accepted = |suspect: &Suspect| truth.accepts(&suspect.line);
+        let accepted = |suspect: &Suspect| truth.is_found_by(suspect);
         let lines = ranking.lines();
         let first = lines.iter().position(accepted);
         let last_of_ties = first.map(|first| {

@@ -26,6 +26,9 @@ pub struct Suspect {
     /// The lines by which this one leads to the fault, from itself to the fault.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub chain: Vec<Role>,
+    /// Whether an external method named only the function. `line` is then its first.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub whole_function: bool,
     /// What an external method says of its finding: its own keys and values, in its order.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub fields: Vec<(String, String)>,
@@ -44,6 +47,7 @@ impl Suspect {
             why: vec![why],
             condition: None,
             chain: Vec::new(),
+            whole_function: false,
             fields: Vec::new(),
             pictures: Vec::new(),
         }
@@ -75,7 +79,8 @@ impl Ranking {
         let mut lines: Vec<Suspect> = Vec::new();
         let mut positions = HashMap::new();
         for suspect in &self.suspects {
-            let key = (&suspect.line.file, suspect.line.line);
+            let function = suspect.whole_function.then_some(&suspect.line.function);
+            let key = (&suspect.line.file, suspect.line.line, function);
             let position = *positions.entry(key).or_insert_with(|| {
                 lines.push(suspect.clone());
                 lines.len() - 1

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fmt, fs, io};
 
+use super::Suspect;
 use crate::program::{Program, SourceLine};
 
 #[derive(Debug, thiserror::Error)]
@@ -138,6 +139,14 @@ impl GroundTruth {
 
     pub fn accepts(&self, line: &SourceLine) -> bool {
         self.locations.iter().any(|it| it.matches(line))
+    }
+
+    /// By its line or, if it stands for a whole function, by file and function.
+    pub fn is_found_by(&self, suspect: &Suspect) -> bool {
+        match suspect.whole_function {
+            true => self.functions.contains(&function_of(&suspect.line)),
+            false => self.accepts(&suspect.line),
+        }
     }
 
     /// Finds the functions that hold the accepted lines, so that a method can rank the right

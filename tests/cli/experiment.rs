@@ -144,3 +144,20 @@ fn after_kill_9_nothing_is_lost_or_redone() {
 fn after_ctrl_c_no_trial_is_left_cut_short() {
     stop_and_resume(Signal::SIGINT, Some(130));
 }
+
+#[test]
+fn resuming_with_other_flags_is_refused_unless_allowed() {
+    let shop = Workshop::with_target();
+    shop.write("e.yaml", &matrix("toy", "repeat: 1\ntime: 20"));
+    shop.succeeds("experiment e.yaml --execs 200");
+    let other = "experiment e.yaml --execs 100 --executor fork";
+    let difference = "--executor auto and --execs 200, but this command has --executor fork and";
+    shop.ends(other, 0, &["warning", difference]);
+
+    shop.write("e.yaml", &matrix("toy", "repeat: 2\ntime: 20"));
+    let before = shop.files("out");
+    shop.ends(other, 1, &[difference, "--allow-mixed"]);
+    assert_eq!(shop.files("out"), before);
+    shop.succeeds(&format!("{other} --allow-mixed"));
+    assert!(shop.has("out/FE/Ochiai/AFLcem/toy/1/20/fe_result.txt"));
+}

@@ -5,6 +5,7 @@ mod check_fix;
 mod config;
 mod experiment;
 mod explain;
+mod external;
 mod pages;
 mod report;
 mod review;

@@ -36,13 +36,12 @@ pub struct Recipe {
 
 impl Recipe {
     /// Builds the buggy program, with `edits` on top.
-    pub fn build(&self, id: &str, edits: &[Edit]) -> Result<Built, Error> {
-        let toolchain = Toolchain::from_env();
-        let key = self.key(&toolchain, edits)?;
+    pub fn build(&self, id: &str, toolchain: &Toolchain, edits: &[Edit]) -> Result<Built, Error> {
+        let key = self.key(toolchain, edits)?;
         let label = format!("building {id}");
         let dir = cache::build_once(&self.name, key, &label, |dir, lock| {
             self.lay_out(&dir.join("source"), edits)?;
-            self.compile(id, dir, &toolchain, lock)
+            self.compile(id, dir, toolchain, lock)
         })?;
         let source = dir.join("source");
         let command = exec::Command {

@@ -38,8 +38,7 @@ pub fn load(folder: &Folder) -> Result<(Vec<String>, Recipe), Error> {
 }
 
 impl Recipe {
-    pub fn build(&self, id: &str) -> Result<Built, Error> {
-        let mut toolchain = Toolchain::from_env();
+    pub fn build(&self, id: &str, mut toolchain: Toolchain) -> Result<Built, Error> {
         // These scripts link with LDFLAGS alone, which must then bring the sanitizer's runtime.
         let flags = toolchain.cflags.split_whitespace();
         for flag in flags.filter(|flag| flag.starts_with("-fsanitize=")) {
@@ -66,6 +65,13 @@ impl Recipe {
             self.compile(id, dir, &toolchain, lock)
         })?;
         let root = dir.join("root");
+        // External methods are told where the program is, and must not find the answer beside it.
+        let answers = root.join("root_causes");
+        if let Err(cause) = fs::remove_dir_all(&answers)
+            && answers.exists()
+        {
+            return Err(cause).context("remove", &answers);
+        }
         Ok(Built {
             command: self.command(&root)?,
         })

@@ -14,6 +14,7 @@ mod folder;
 mod manifest;
 mod pack;
 mod reach;
+mod sample;
 mod source;
 mod tool;
 mod toolchain;
@@ -27,8 +28,10 @@ pub use draft::Draft;
 pub use error::Error;
 pub use manifest::Bug;
 pub use source::import_archive;
+pub use toolchain::{VARIABLES, Variables};
 
 use crate::exec;
+use toolchain::Toolchain;
 
 /// The seed that is used when none is named.
 pub const DEFAULT_SEED: &str = "default";
@@ -84,9 +87,15 @@ impl Target {
 
     /// Builds the program, unless the cache already holds this very build.
     pub fn build(&self) -> Result<Built, Error> {
+        self.build_with(&Variables::new())
+    }
+
+    /// As `build`, with `variables` in the place of the environment's.
+    pub fn build_with(&self, variables: &Variables) -> Result<Built, Error> {
+        let toolchain = Toolchain::from_env(variables);
         match &self.recipe {
-            Recipe::Native(recipe) => recipe.build(&self.id, &[]),
-            Recipe::Classic(recipe) => recipe.build(&self.id),
+            Recipe::Native(recipe) => recipe.build(&self.id, &toolchain, &[]),
+            Recipe::Classic(recipe) => recipe.build(&self.id, toolchain),
         }
     }
 
@@ -95,7 +104,8 @@ impl Target {
         match &self.recipe {
             Recipe::Native(recipe) if !recipe.repair.is_empty() => {
                 let label = format!("{} (repaired)", self.id);
-                recipe.build(&label, &recipe.repair).map(Some)
+                let toolchain = Toolchain::from_env(&Variables::new());
+                recipe.build(&label, &toolchain, &recipe.repair).map(Some)
             }
             _ => Ok(None),
         }

@@ -1,5 +1,6 @@
 //! The compilers and flags that a build uses, taken from the environment.
 
+use std::collections::BTreeMap;
 use std::env;
 use std::process::{Command, Stdio};
 
@@ -9,6 +10,11 @@ use super::tool;
 use crate::progress;
 
 const DEFAULT_CFLAGS: &str = "-g -O0 -fsanitize=address";
+
+pub const VARIABLES: [&str; 5] = ["CC", "CXX", "CFLAGS", "CXXFLAGS", "LDFLAGS"];
+
+/// Values for some of the [`VARIABLES`].
+pub type Variables = BTreeMap<&'static str, String>;
 
 /// The usual `make` variables, each with a value.
 pub struct Toolchain {
@@ -20,8 +26,9 @@ pub struct Toolchain {
 }
 
 impl Toolchain {
-    pub fn from_env() -> Self {
-        let set = |name| env::var(name).ok().filter(|value| !value.trim().is_empty());
+    pub fn from_env(chosen: &Variables) -> Self {
+        let inherited = |name| env::var(name).ok().filter(|value| !value.trim().is_empty());
+        let set = |name| chosen.get(name).cloned().or_else(|| inherited(name));
         let cflags = set("CFLAGS").unwrap_or_else(|| DEFAULT_CFLAGS.into());
         // Conda and some shells set CFLAGS for their own ends.
         let has = |prefix| {
@@ -29,7 +36,7 @@ impl Toolchain {
                 .split_whitespace()
                 .any(|flag| flag.starts_with(prefix))
         };
-        if !has("-g") || !has("-fsanitize=") {
+        if (!has("-g") || !has("-fsanitize=")) && !chosen.contains_key("CFLAGS") {
             progress::warn(&format!(
                 "CFLAGS is '{cflags}', which replaces '{DEFAULT_CFLAGS}'. Analysis needs -g, and \
                  most targets crash only with the sanitizer; unset CFLAGS to get both"

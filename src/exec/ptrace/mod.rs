@@ -205,8 +205,8 @@ fn launch(launcher: &Launcher, scratch: &Scratch, stderr: &Capture) -> Result<Tr
         command,
         scratch,
         Extras {
-            descriptors: Vec::new(),
             traced: true,
+            ..Extras::default()
         },
     )?;
     Tracee::attach(Pid::from_raw(child.id() as i32)).doing("trace the program")

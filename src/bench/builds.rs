@@ -1,0 +1,93 @@
+//! The builds of the targets that some trials need, made before any of them starts.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::Error;
+use super::method::{External, Occasion};
+use super::plan::Trial;
+use super::schedule::Failure;
+use super::target::Target;
+use super::trial::{Run, Settings};
+use crate::exec::Command;
+use crate::interrupt;
+
+/// By the target's id. One that failed to build is absent.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Builds {
+    pub targets: BTreeMap<String, Programs>,
+}
+
+/// One target, ready to run.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Programs {
+    id: String,
+    pub usual: Command,
+    /// For each external method that wants a build of its own: that, or why there is none.
+    own: BTreeMap<String, Result<Command, String>>,
+}
+
+impl Builds {
+    /// A compiler would take cores from timed work, so all are made first. The trials of a
+    /// target that fails to build are recorded as failed.
+    pub fn make(trials: &[Trial<'_>], settings: &Settings) -> (Self, Vec<Failure>) {
+        let mut by_target: BTreeMap<&str, Vec<&Trial<'_>>> = BTreeMap::new();
+        for trial in trials {
+            by_target.entry(&trial.target.id).or_default().push(trial);
+        }
+        let (mut builds, mut failures) = (Self::default(), Vec::new());
+        for (id, trials) in by_target {
+            let methods = trials.iter().flat_map(|trial| trial.externals());
+            match Programs::build(trials[0].target, methods) {
+                _ if interrupt::requested() => break,
+                Ok(programs) => drop(builds.targets.insert(id.to_owned(), programs)),
+                Err(error) => {
+                    let record = |trial: &&Trial<'_>| Run::new(trial, settings).fail(&error);
+                    let errors = trials.iter().try_for_each(record).err();
+                    failures.extend(errors.into_iter().chain([error]).map(|error| Failure {
+                        what: id.to_owned(),
+                        error,
+                    }));
+                }
+            }
+        }
+        (builds, failures)
+    }
+}
+
+impl Programs {
+    pub fn build<'a>(
+        target: &Target,
+        methods: impl IntoIterator<Item = &'a External>,
+    ) -> Result<Self, Error> {
+        let (usual, mut own) = (target.build()?.command, BTreeMap::new());
+        for method in methods {
+            if let Some(variables) = method.build() {
+                own.entry(method.name().to_owned()).or_insert_with(|| {
+                    let built = target.build_with(variables);
+                    built.map(|it| it.command).map_err(|it| it.to_string())
+                });
+            }
+        }
+        Ok(Self {
+            id: target.id.clone(),
+            usual,
+            own,
+        })
+    }
+
+    /// What a method needs to know of the target.
+    pub fn occasion(&self, method: Option<&External>) -> Result<Occasion<'_>, Error> {
+        let own_build = match method.and_then(|it| self.own.get_key_value(it.name())) {
+            Some((name, Err(why))) => return Err(Error::OwnBuild(name.clone(), why.clone())),
+            Some((_, Ok(command))) => Some(command),
+            None => None,
+        };
+        Ok(Occasion {
+            own_build,
+            examples: Some(&self.id),
+            ..Occasion::default()
+        })
+    }
+}

@@ -1,0 +1,182 @@
+//! Methods by name: ours, and other people's programs behind MUBench's detector interface.
+//!
+//! Nothing here is given a target or its accepted lines, so no runner can be handed them.
+
+mod augmentation;
+mod catalog;
+pub mod check;
+mod display;
+mod error;
+mod extraction;
+mod findings;
+mod places;
+mod process;
+mod release;
+mod session;
+mod sources;
+mod spectrum;
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+
+pub use catalog::{Choices, Listed, Methods};
+pub use error::Error;
+pub use release::{Kind, Mode};
+
+use super::target::Variables;
+use crate::augment::{Augmentation, Budget, Stats};
+use crate::corpus::Corpus;
+use crate::exec::{Command, Subject};
+use crate::extract::Extraction;
+use crate::rank::Ranking;
+use release::Release;
+
+/// The folder, beside a result, that keeps a runner's findings, statistics and log.
+pub const OUTPUT: &str = "runner_output";
+/// The log in that folder.
+pub const LOG: &str = "out.log";
+
+/// One release of an external method, as the user has set it up.
+pub struct External {
+    /// The method's id, followed by `@tag` if it was chosen that way.
+    name: String,
+    release: Release,
+    mode: Mode,
+    examples: Option<PathBuf>,
+    timeout: Option<Duration>,
+    stamp: Stamp,
+}
+
+/// Which release made a result. The result is stale once its `digest` is another.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stamp {
+    pub tag: String,
+    pub cli_version: String,
+    pub md5: String,
+    /// `None` for an augmentation.
+    pub mode: Option<Mode>,
+    /// Of the program, and of all else in the release and its set-up that decides the result.
+    pub digest: String,
+}
+
+/// The circumstances of one use of a method. Built-in methods heed only the deadline.
+#[derive(Clone, Copy, Default)]
+pub struct Occasion<'a> {
+    /// When the whole must be over.
+    pub deadline: Option<Instant>,
+    /// The program as the method asked to have it built.
+    pub own_build: Option<&'a Command>,
+    /// Which folder of the examples to prefer.
+    pub examples: Option<&'a str>,
+    /// The folder that gets [`OUTPUT`].
+    pub keep_in: Option<&'a Path>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Augmenter {
+    BuiltIn(&'static Augmentation),
+    External(&'static External),
+}
+
+#[derive(Clone, Copy)]
+pub enum Extractor {
+    BuiltIn(&'static Extraction),
+    External(&'static External),
+}
+
+impl Augmenter {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::BuiltIn(method) => method.name,
+            Self::External(method) => &method.name,
+        }
+    }
+
+    pub fn external(self) -> Option<&'static External> {
+        match self {
+            Self::BuiltIn(_) => None,
+            Self::External(method) => Some(method),
+        }
+    }
+
+    pub fn stamp(self) -> Option<Stamp> {
+        self.external().map(|method| method.stamp.clone())
+    }
+
+    pub fn run(
+        self,
+        subject: &Subject,
+        budget: Budget,
+        occasion: Occasion<'_>,
+    ) -> Result<(Corpus, Stats), super::Error> {
+        match self {
+            Self::BuiltIn(method) => Ok(method.run(subject, budget)?),
+            Self::External(method) => augmentation::run(method, subject, budget, occasion)
+                .map_err(|cause| method.blame(cause)),
+        }
+    }
+}
+
+impl Extractor {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::BuiltIn(method) => method.name,
+            Self::External(method) => &method.name,
+        }
+    }
+
+    pub fn external(self) -> Option<&'static External> {
+        match self {
+            Self::BuiltIn(_) => None,
+            Self::External(method) => Some(method),
+        }
+    }
+
+    pub fn stamp(self) -> Option<Stamp> {
+        self.external().map(|method| method.stamp.clone())
+    }
+
+    pub fn needs_corpus(self) -> bool {
+        match self {
+            Self::BuiltIn(method) => method.needs_corpus,
+            Self::External(method) => method.needs_corpus(),
+        }
+    }
+
+    pub fn run(
+        self,
+        subject: &Subject,
+        corpus: &Corpus,
+        occasion: Occasion<'_>,
+    ) -> Result<Ranking, super::Error> {
+        match self {
+            Self::BuiltIn(method) => Ok(method.run(subject, corpus, occasion.deadline)?),
+            Self::External(method) => extraction::run(method, subject, corpus, occasion)
+                .map_err(|cause| method.blame(cause)),
+        }
+    }
+}
+
+impl External {
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The compilers and flags with which it wants a target built, if not the usual ones.
+    pub fn build(&self) -> Option<&Variables> {
+        Some(&self.release.build).filter(|variables| !variables.is_empty())
+    }
+
+    fn needs_corpus(&self) -> bool {
+        self.mode == Mode::DetectOnly && self.examples.is_none()
+    }
+
+    fn blame(&self, cause: Error) -> super::Error {
+        match cause {
+            Error::Exec(error) => error.into(),
+            cause => super::Error::Method(self.name.clone(), Box::new(cause)),
+        }
+    }
+}

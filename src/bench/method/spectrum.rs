@@ -1,0 +1,100 @@
+//! How many crashing and passing inputs run each line, for a runner that has no tracer of its own.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Instant;
+
+use serde_json::json;
+
+use crate::corpus::{Corpus, Label};
+use crate::exec::{Error, Executor, Outcome, Subject};
+use crate::interrupt;
+use crate::probe::Probes;
+use crate::program::SourceLine;
+use crate::progress::Progress;
+
+/// Crashing and passing runs.
+type Counts = [u32; 2];
+
+/// As JSON, from the inputs that can be run before `deadline`.
+pub fn measure(
+    subject: &Subject,
+    corpus: &Corpus,
+    deadline: Option<Instant>,
+) -> Result<String, Error> {
+    let program = subject.program();
+    let mut blocks_by_line: BTreeMap<SourceLine, Vec<usize>> = BTreeMap::new();
+    for (id, block) in program.blocks().iter().enumerate() {
+        for line in block.instructions.iter().filter_map(|&it| program.line(it)) {
+            let blocks = blocks_by_line.entry(line).or_default();
+            if blocks.last() != Some(&id) {
+                blocks.push(id);
+            }
+        }
+    }
+    let lines: Vec<&[usize]> = blocks_by_line.values().map(Vec::as_slice).collect();
+    let mut counts = count(subject, corpus, &lines, deadline)?;
+    if subject.take_doubt().is_some() {
+        counts = count(subject, corpus, &lines, deadline)?;
+    }
+    let [crashing, passing] = counts.pop().unwrap_or_default();
+    let ran = blocks_by_line
+        .keys()
+        .zip(counts)
+        .filter(|it| it.1 != [0, 0]);
+    let lines = ran.map(|(it, [crashing, passing])| {
+        json!({
+            "file": it.file, "line": it.line, "function": it.function,
+            "crashing": crashing, "passing": passing,
+        })
+    });
+    let lines: Vec<_> = lines.collect();
+    Ok(json!({"schema": 1, "crashing": crashing, "passing": passing, "lines": lines}).to_string())
+}
+
+/// The counts of each line, and after them those of all runs.
+fn count(
+    subject: &Subject,
+    corpus: &Corpus,
+    lines: &[&[usize]],
+    deadline: Option<Instant>,
+) -> Result<Vec<Counts>, Error> {
+    let (entries, next) = (corpus.entries(), AtomicUsize::new(0));
+    let progress = Progress::start("spectrum", Some(entries.len() as u64));
+    let work = |_, executor: &mut Executor<'_>| {
+        let mut counts = vec![Counts::default(); lines.len() + 1];
+        loop {
+            let index = next.fetch_add(1, Ordering::Relaxed);
+            let late = index > 0 && deadline.is_some_and(|it| Instant::now() >= it);
+            let Some(entry) = entries.get(index).filter(|_| !late) else {
+                return Ok(counts);
+            };
+            if interrupt::requested() {
+                return Err(Error::Interrupted);
+            }
+            if index % 64 == 0 {
+                progress.set(
+                    index as u64,
+                    &format!("{index} of {} inputs", entries.len()),
+                );
+            }
+            let side = match (executor.run(&entry.bytes)?, entry.label) {
+                (Outcome::Crash(_), Label::Crash) => 0,
+                (Outcome::Pass(_), Label::Pass) => 1,
+                _ => continue,
+            };
+            let counters = executor.counters();
+            for (count, blocks) in counts.iter_mut().zip(lines) {
+                count[side] += u32::from(blocks.iter().any(|&block| counters[block] != 0));
+            }
+            counts[lines.len()][side] += 1;
+        }
+    };
+    let mut total = vec![Counts::default(); lines.len() + 1];
+    for counts in subject.on_workers(&Probes::Blocks, work)? {
+        for (sum, count) in total.iter_mut().zip(counts) {
+            *sum = [sum[0] + count[0], sum[1] + count[1]];
+        }
+    }
+    Ok(total)
+}
