@@ -10,13 +10,12 @@ use clap::value_parser;
 
 use super::analysis::{DEFAULT_AUGMENTATION, Request};
 use super::{describe, flags, print};
-use crate::augment::Augmentation;
 use crate::bench::exploration::{Exploration, JSON_REPORT, TEXT_REPORT};
+use crate::bench::method::{Augmenter, Extractor};
 use crate::bench::provenance::Provenance;
-use crate::bench::{self, folder, names};
+use crate::bench::{self, folder};
 use crate::corpus::Corpus;
 use crate::exec::{self, Command, Outcome, Runner, Subject};
-use crate::extract::Extraction;
 use crate::report::explanation::Crash;
 use crate::report::text::Text;
 use crate::report::triage::{self as report, Triage, path_text};
@@ -57,11 +56,11 @@ pub struct Args {
     #[arg(long, conflicts_with_all = ["execs", "rng_seed", "da", "fe", "top"])]
     no_explain: bool,
     /// How inputs are made (see `rcabench method list`)
-    #[arg(long, value_name = "METHOD", default_value = DEFAULT_AUGMENTATION, value_parser = names::augmentation)]
-    da: &'static Augmentation,
+    #[arg(long, value_name = "METHOD", default_value = DEFAULT_AUGMENTATION)]
+    da: String,
     /// How lines are ranked [default: Causal, or VulnLocFE under ptrace]
-    #[arg(long, value_name = "METHOD", value_parser = names::extraction)]
-    fe: Option<&'static Extraction>,
+    #[arg(long, value_name = "METHOD")]
+    fe: Option<String>,
     /// What goes to standard output
     #[arg(long, value_enum, ignore_case = true, default_value = "text")]
     format: Format,
@@ -79,6 +78,8 @@ pub struct Args {
     command: Vec<OsString>,
     #[command(flatten)]
     execution: flags::Execution,
+    #[command(flatten)]
+    external: flags::External,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -89,6 +90,7 @@ enum Format {
 
 struct Job<'a> {
     args: &'a Args,
+    methods: (Augmenter, Option<Extractor>),
     command: Command,
     runner: Runner,
     findings: Findings,
@@ -99,6 +101,9 @@ struct Job<'a> {
 pub fn run(args: Args) -> Result<()> {
     let start = Instant::now();
     let deadline = Deadline::after(args.time.or(args.execs.is_none().then_some(DEFAULT_TIME)));
+    let offered = args.external.methods()?;
+    let extraction = args.fe.as_ref().map(|name| offered.extraction(name));
+    let methods = (offered.augmentation(&args.da)?, extraction.transpose()?);
     let program = Path::new(&args.command[0]);
     let ours: Vec<&Path> = args.out.as_deref().into_iter().chain([program]).collect();
     let findings = Findings::gather(&args.folder, &ours)?;
@@ -119,6 +124,7 @@ pub fn run(args: Args) -> Result<()> {
     let job = Job {
         staging: out.as_ref().map(|it| it.staging.path()),
         args: &args,
+        methods,
         command,
         runner,
         findings,
@@ -223,8 +229,9 @@ impl Job<'_> {
             time,
             executions: self.args.execs,
             rng_seed: self.args.rng_seed,
-            augmentation: self.args.da,
-            extraction: self.args.fe,
+            augmentation: self.methods.0,
+            extraction: self.methods.1,
+            target: None,
         };
         let (example, mut subject) = self.example(group)?;
         subject.compare_frames(group.telling_frames);
