@@ -92,7 +92,7 @@ pub struct Args {
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
+pub enum Format {
     Text,
     Json,
     /// SARIF 2.1.0, for code hosts and editors

@@ -9,8 +9,9 @@ use anyhow::{Context, Result, ensure};
 use clap::value_parser;
 
 use super::analysis::{DEFAULT_AUGMENTATION, Request};
+use super::explain::Format;
 use super::{describe, flags, print};
-use crate::bench::exploration::{Exploration, JSON_REPORT, TEXT_REPORT};
+use crate::bench::exploration::{Exploration, HTML_REPORT, JSON_REPORT, TEXT_REPORT};
 use crate::bench::method::{Augmenter, Extractor};
 use crate::bench::provenance::Provenance;
 use crate::bench::{self, folder};
@@ -19,11 +20,12 @@ use crate::exec::{self, Command, Outcome, Runner, Subject};
 use crate::report::explanation::Crash;
 use crate::report::text::Text;
 use crate::report::triage::{self as report, Triage, path_text};
+use crate::report::{html, sarif};
 use crate::triage::behaviour::Baseline;
 use crate::triage::findings::Findings;
 use crate::triage::group::{self, Group};
 use crate::triage::reproduce::{self, Run};
-use crate::triage::{Deadline, FOUND, GROUPS, LAYOUT, TEXT_SUMMARY};
+use crate::triage::{Deadline, FOUND, GROUPS, HTML_SUMMARY, LAYOUT, TEXT_SUMMARY};
 use crate::{interrupt, progress};
 
 /// Short of a minute by enough for a last slow run.
@@ -34,7 +36,7 @@ const LEAST_TIME: Duration = Duration::from_millis(500);
 const USEFUL_TIME: Duration = Duration::from_secs(2);
 /// How many of a group's inputs may fail to crash again before it goes unexplained.
 const EXAMPLES_TRIED: usize = 3;
-/// How many ranked lines the text of a kept run shows.
+/// How many ranked lines the reports of a kept run show.
 const KEPT_TOP: usize = 10;
 
 #[derive(clap::Args)]
@@ -64,7 +66,7 @@ pub struct Args {
     /// What goes to standard output
     #[arg(long, value_enum, ignore_case = true, default_value = "text")]
     format: Format,
-    /// How many lines the text shows for each group
+    /// How many lines of each group are explained, in every format but JSON
     #[arg(long, value_name = "N", default_value_t = 3, value_parser = value_parser!(u32).range(1..))]
     top: u32,
     /// Keep the report here, and for each group a run that `check-fix` reads
@@ -80,12 +82,6 @@ pub struct Args {
     execution: flags::Execution,
     #[command(flatten)]
     external: flags::External,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
-    Text,
-    Json,
 }
 
 struct Job<'a> {
@@ -131,12 +127,16 @@ pub fn run(args: Args) -> Result<()> {
     };
     let triage = job.run(start, deadline)?;
 
-    let text = triage.text(args.top as usize);
+    let top = args.top as usize;
+    let text = triage.text(top);
+    let page = || html::crash::triage(&triage, top);
     // Neither a full disk nor a closed terminal may cost the user the other copy.
-    let kept = out.map_or(Ok(()), |out| out.commit(&triage.json(), &text));
+    let kept = out.map_or(Ok(()), |out| out.commit(&triage.json(), &text, &page()));
     print(&match args.format {
         Format::Text => text,
         Format::Json => triage.json(),
+        Format::Sarif => sarif::triage(&triage, top),
+        Format::Html => page(),
     })?;
     triage.warnings.iter().for_each(|it| progress::warn(it));
     kept?;
@@ -249,6 +249,8 @@ impl Job<'_> {
         }
         explored.found.save(folder)?;
         folder::write(&folder.join(JSON_REPORT), explanation.json())?;
+        let page = html::crash::explanation(explanation, KEPT_TOP);
+        folder::write(&folder.join(HTML_REPORT), page)?;
         folder::write(
             &folder.join(TEXT_REPORT),
             Text::new(explanation, KEPT_TOP).render(),
@@ -311,7 +313,7 @@ impl<'a> Out<'a> {
         })
     }
 
-    fn commit(self, json: &str, text: &str) -> Result<()> {
+    fn commit(self, json: &str, text: &str, page: &str) -> Result<()> {
         Ok(LAYOUT.at(self.path).commit(|fresh| {
             let groups = fresh.join(GROUPS);
             let moved = fs::create_dir(&groups).and_then(|()| {
@@ -320,6 +322,7 @@ impl<'a> Out<'a> {
             });
             moved.map_err(bench::Error::io("write", &groups))?;
             folder::write(&fresh.join(TEXT_SUMMARY), text)?;
+            folder::write(&fresh.join(HTML_SUMMARY), page)?;
             folder::write(&fresh.join(LAYOUT.marker), json)
         })?)
     }

@@ -9,6 +9,7 @@ use sha2::{Digest, Sha256};
 
 use super::explanation::{Crash, Explanation, Location};
 use super::sources::Sources;
+use super::triage::{Group, Triage};
 use crate::program::SourceLine;
 use crate::rank::evidence::Role;
 
@@ -30,9 +31,30 @@ pub fn explanation(explanation: &Explanation, top: usize) -> String {
         .map(|location| log.cause(explanation, location, &[]))
         .collect();
     if results.is_empty() {
-        results.push(log.crash(&explanation.crash, "No line was ranked."));
+        results.push(log.crash(&explanation.crash));
     }
     log.finish(results, &explanation.warnings, explanation.interrupted)
+}
+
+/// A result for each group, so that a host raises one alert for each bug.
+pub fn triage(triage: &Triage, top: usize) -> String {
+    let explanations = triage.groups.iter().flat_map(|it| &it.explanation);
+    let firsts = explanations.filter_map(|it| it.locations.first());
+    let log = Log::new(firsts.map(|it| &it.suspect.line));
+    let result = |group: &Group| {
+        let explanation = group.explanation.as_ref();
+        let ranked = explanation.map_or(&[][..], |it| &it.locations[..top.min(it.locations.len())]);
+        let mut result = match (explanation, ranked) {
+            (Some(explanation), [first, others @ ..]) => log.cause(explanation, first, others),
+            _ => log.crash(&group.crash),
+        };
+        result["occurrenceCount"] = json!(group.inputs.len());
+        result["properties"]["example"] = json!(group.example);
+        result["properties"]["inputs"] = json!(group.inputs);
+        result
+    };
+    let results = triage.groups.iter().map(result).collect();
+    log.finish(results, &triage.warnings, triage.interrupted)
 }
 
 struct Log {
@@ -89,9 +111,12 @@ impl Log {
         }))
     }
 
-    fn crash(&self, crash: &Crash, remark: &str) -> Value {
+    fn crash(&self, crash: &Crash) -> Value {
         let place = crash.place();
-        let text = format!("The program crashes with {}. {remark}", crash.kind);
+        let text = format!(
+            "The program crashes with {}. No line is ranked as its cause.",
+            crash.kind
+        );
         let mut result = json!({
             "ruleId": crash.kind,
             "level": "error",
@@ -153,7 +178,7 @@ impl Log {
             text += &format!(": {}", suspect.why.join("; "));
         }
 
-        let mut result = self.crash(crash, "");
+        let mut result = self.crash(crash);
         result["level"] = json!(if *rank == 1 { "error" } else { "warning" });
         result["message"] = message(&format!("{}.", text.trim_end_matches('.')));
         result["rank"] = json!(100.0 / *rank as f64);

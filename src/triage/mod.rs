@@ -21,9 +21,10 @@ pub const GROUPS: &str = "groups";
 /// In a group's run: copies of all its inputs.
 pub const FOUND: &str = "found";
 pub const TEXT_SUMMARY: &str = "triage.txt";
+pub const HTML_SUMMARY: &str = "triage.html";
 pub const LAYOUT: Layout = Layout {
     marker: "triage.json",
-    others: &[GROUPS, TEXT_SUMMARY],
+    others: &[GROUPS, TEXT_SUMMARY, HTML_SUMMARY],
 };
 
 #[derive(Debug, thiserror::Error)]

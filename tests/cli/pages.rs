@@ -1,6 +1,7 @@
 //! The HTML reports.
 
 use crate::report::{store, two_methods};
+use crate::triage::{self, QUICKLY};
 use crate::web::Browser;
 use crate::workshop::{CRASHING, SOURCE, Workshop, line_of};
 
@@ -104,4 +105,34 @@ fn an_experiment_in_a_browser_sorts_and_switches_times() {
     let dots = format!("[...document.querySelectorAll(\"{first} circle\")].length");
     assert_eq!(browser.evaluate(&dots), 4, "ranks 1 and 2, and 2 and 3");
     assert_eq!(browser.texts("#time .pooled").len(), 2);
+}
+
+#[test]
+fn a_triage_keeps_its_page_and_one_for_each_group() {
+    let shop = triage::workshop("", "AB");
+    shop.write("found/<i>", "");
+    let line = format!("triage found {QUICKLY} --format html --out run -- ./prog @@");
+    let page = shop.succeeds(&line).stdout;
+    assert_eq!(page, shop.read("run/triage.html"));
+    assert!(page.contains("Group 2: ") && !page.contains("Group 3"));
+    assert!(page.contains("Merged because") && page.contains("found/&lt;i&gt;"));
+    assert!(
+        shop.read("run/groups/2/report.html")
+            .contains("Likeliest causes")
+    );
+}
+
+#[test]
+#[ignore = "needs chromium and chromedriver"]
+fn a_triage_in_a_browser() {
+    let shop = triage::workshop("", "AB");
+    let browser = Browser::start(&shop);
+    open(
+        &browser,
+        &shop,
+        &format!("triage found {QUICKLY} --format html -- ./prog @@"),
+    );
+    assert_eq!(browser.texts(".groups td.number"), ["6", "6"]);
+    browser.click(".groups tr:last-child a");
+    assert!(browser.texts("section:has(:target) h2")[0].starts_with("Group 2"));
 }

@@ -5,7 +5,8 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::workshop::{Workshop, line_of};
+use crate::triage::{self, QUICKLY};
+use crate::workshop::{CRASHING, Workshop, line_of};
 
 const EXPLAIN: &str = "explain -i crash --execs 1500 --rng-seed 1 --jobs 1";
 
@@ -41,6 +42,23 @@ fn each_ranked_line_is_a_result_that_flows_to_the_crash() {
     }
 }
 
+#[test]
+fn a_triage_has_one_result_for_each_bug() {
+    let shop = triage::workshop("", "AB");
+    for (flags, has_flows) in [(QUICKLY, true), ("--no-explain --time 600", false)] {
+        let log = shop
+            .succeeds(&format!("triage found {flags} --format sarif -- ./prog @@"))
+            .json();
+        let results = log["runs"][0]["results"].as_array().unwrap();
+        assert_eq!(results.len(), 2);
+        for result in results {
+            assert_eq!(result["occurrenceCount"], 6);
+            assert_eq!(result["codeFlows"].is_array(), has_flows);
+            assert!(line(&result["locations"][0]).is_u64());
+        }
+    }
+}
+
 /// The copy of the schema that the serde-sarif crate ships. `cargo info` unpacks a crate.
 fn schema(shop: &Workshop) -> PathBuf {
     let mut info = Command::new(env!("CARGO"));
@@ -70,11 +88,14 @@ fn logs_are_valid_against_the_schema() {
     let freed = "#include <stdio.h>\n#include <stdlib.h>\nint main(void) {\n\
                  char *volatile block = malloc(1);\nif (getchar() == '!')\nfree(block);\n\
                  block[0] = 1;\nfree(block);\n}\n";
+    shop.write("found/one", CRASHING);
     shop.compile("freed", freed, "-g -fsanitize=address");
     for command in [
         format!("{EXPLAIN} --format sarif -- ./prog @@"),
         format!("{EXPLAIN} --format sarif -- ./freed"),
         "explain -i crash --execs 1 --fe VulnLocFE --format sarif -- ./prog @@".to_owned(),
+        format!("triage found {QUICKLY} --format sarif -- ./freed"),
+        "triage found --no-explain --time 600 --format sarif -- ./prog @@".to_owned(),
     ] {
         let log = shop.succeeds(&command).stdout;
         let checked = validate(&log);

@@ -8,7 +8,7 @@ use crate::workshop::{Workshop, file_name};
 
 const SOURCE: &str = include_str!("../programs/many_bugs.c");
 const BUGS: &str = "ABCDEFGHIJKLMNOPQR";
-const QUICKLY: &str = "--execs 300 --rng-seed 1 --jobs 1";
+pub const QUICKLY: &str = "--execs 300 --rng-seed 1 --jobs 1";
 
 fn line_of(mark: &str) -> usize {
     let mark = format!("/* {mark} */");
@@ -16,7 +16,7 @@ fn line_of(mark: &str) -> usize {
 }
 
 /// With `./prog`, and in `found/` six inputs for each of `bugs`, named after it.
-fn workshop(flags: &str, bugs: &str) -> Workshop {
+pub fn workshop(flags: &str, bugs: &str) -> Workshop {
     let shop = Workshop::empty();
     shop.compile("prog", SOURCE, &format!("-g -fsanitize=address {flags}"));
     add_inputs(&shop, bugs);

@@ -85,7 +85,7 @@ impl Page {
                         p.brand { "rcabench" }
                         h1 { (self.title) }
                         div.lead { (self.lead) }
-                        @for warning in &self.warnings { p.warning { (warning) } }
+                        @for it in &self.warnings { (warning(it)) }
                     }
                     @if links.len() > 2 {
                         nav { @for (id, name) in links { a href={ "#" (id) } { (name) } } }
@@ -107,6 +107,21 @@ impl Page {
     }
 }
 
+pub fn warning(text: &str) -> Markup {
+    html! { p.warning { (prose(text)) } }
+}
+
+/// Words written for a terminal, in which backticks stand around code.
+pub fn prose(text: &str) -> Markup {
+    let pieces: Vec<_> = text.split('`').collect();
+    if pieces.len() % 2 == 0 {
+        return html! { (text) };
+    }
+    html! {
+        @for pair in pieces.chunks(2) { (pair[0]) @if let Some(code) = pair.get(1) { code { (code) } } }
+    }
+}
+
 /// Headline figures, each as its label and value.
 pub fn tiles(figures: &[(impl Render, String)]) -> Markup {
     html! {
@@ -125,7 +140,7 @@ pub fn reasons(suspect: &Suspect) -> Markup {
     let is_drawn = |key: &String| suspect.pictures.iter().any(|(drawn, _)| drawn == key);
     let words: Vec<_> = (suspect.fields.iter().filter(|(key, _)| !is_drawn(key))).collect();
     html! {
-        @if !suspect.why.is_empty() { ul.reasons { @for why in &suspect.why { li { (why) } } } }
+        @if !suspect.why.is_empty() { ul.reasons { @for why in &suspect.why { li { (prose(why)) } } } }
         @if words.len() + suspect.pictures.len() > 0 {
             dl.fields {
                 @for (key, value) in words { dt { (key) } dd { (value) } }
@@ -140,4 +155,16 @@ pub fn reasons(suspect: &Suspect) -> Markup {
 
 fn data_link(kind: &str, bytes: &[u8]) -> String {
     format!("data:{kind};base64,{}", BASE64_STANDARD.encode(bytes))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_paired_backticks_mark_code() {
+        let marked = prose("`a < b` held").into_string();
+        assert_eq!(marked, "<code>a &lt; b</code> held");
+        assert_eq!(prose("it is '`'").into_string(), "it is '`'");
+    }
 }

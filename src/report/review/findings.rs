@@ -20,7 +20,7 @@ pub struct Place {
     /// From the folder of the target's build, if it lies there.
     pub file: String,
     pub line: u32,
-    /// Only where a method named no line.
+    /// Only where a method named a whole function. `line` is then its first, or 0.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub function: String,
 }
@@ -58,9 +58,9 @@ impl Place {
             target: target.to_owned(),
             file: file.to_string_lossy().into_owned(),
             line: line.line,
-            function: match line.line {
-                0 => line.function.to_string(),
-                _ => String::new(),
+            function: match suspect.whole_function {
+                true => line.function.to_string(),
+                false => String::new(),
             },
         }
     }

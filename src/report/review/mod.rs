@@ -1,5 +1,6 @@
 //! People's verdicts on what methods found: the site that takes them, and the figures they give.
 
+mod exhibits;
 mod findings;
 mod http;
 mod pages;

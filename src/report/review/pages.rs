@@ -2,24 +2,18 @@
 
 use maud::{Markup, html};
 
-use super::findings::{Finding, Mention, Place};
+use super::exhibits::{cause, cause_badge, mention, source};
+use super::findings::{Finding, Place};
 use super::scores::Scores;
 use super::site::{Known, Site};
 use super::verdicts::{Answer, State, Verdict, Verdicts};
-use crate::program::SourceLine;
 use crate::report::comparison::{accuracy, agreement};
 use crate::report::count;
-use crate::report::html::code::{Code, Mark};
-use crate::report::html::{Page, Section, plot, reasons, table, tiles};
-use crate::report::sources::Sources;
+use crate::report::html::{Page, Section, plot, table, tiles};
 
 pub const LONGEST_NAME: usize = 80;
 pub const LONGEST_COMMENT: usize = 10_000;
 const STYLE: &str = include_str!("pages.css");
-/// The lines shown on either side of a finding, and of an accepted line.
-const AROUND_FINDING: u32 = 8;
-const AROUND_CAUSE: u32 = 4;
-const WIDER: u32 = 80;
 
 /// One request's view of the site.
 pub struct Visit<'a> {
@@ -146,7 +140,7 @@ impl Visit<'_> {
             }
         };
         let title = match &*finding.best().suspect.line.function {
-            function if function.is_empty() || place.line == 0 => name(place),
+            function if function.is_empty() || !place.function.is_empty() => name(place),
             function => format!("{} in {function}", name(place)),
         };
         let question = Section::unlinked("Is this a cause of the bug?", beside);
@@ -279,9 +273,10 @@ fn page(title: String, lead: Markup, sections: Vec<Section>) -> String {
 }
 
 fn name(place: &Place) -> String {
-    match place.line {
-        0 => format!("{} in {}", place.function, place.file),
-        line => format!("{}:{line}", place.file),
+    match (&*place.function, place.line) {
+        ("", 0) => place.file.clone(),
+        ("", line) => format!("{}:{line}", place.file),
+        (function, _) => format!("all of {function} in {}", place.file),
     }
 }
 
@@ -295,96 +290,4 @@ fn tone(answer: Answer) -> &'static str {
 
 fn answer_badge(answer: Answer) -> Markup {
     html! { span.badge.(tone(answer)) { (answer.name()) } }
-}
-
-fn cause_badge() -> Markup {
-    html! { span.badge.known { "known cause" } }
-}
-
-fn mention(it: &Mention) -> Markup {
-    html! {
-        p {
-            b { (it.method) }
-            span.muted {
-                " rank " (it.rank) ", score " (format!("{:.2}", it.suspect.score))
-                @if it.rankings > 1 { "; its best of " (it.rankings) " rankings" }
-            }
-        }
-        (reasons(&it.suspect))
-    }
-}
-
-fn source(known: &Known, finding: &Finding) -> Markup {
-    let line = known.here(finding);
-    let sources = Sources::read([&line]);
-    let code = sources.whole(&line.file).map(Code::of);
-    let mark = |number: u32| {
-        let is_known = known.accepts(&SourceLine {
-            line: number,
-            ..line.clone()
-        });
-        match number == line.line {
-            true => Some(Mark {
-                heat: 1.0,
-                label: "▶".to_owned(),
-                remarks: html! { @if is_known { (cause_badge()) } },
-                class: None,
-            }),
-            false => is_known.then(cause_mark),
-        }
-    };
-    let listing = |context| code.as_ref()?.listing([line.line], context, mark);
-    html! {
-        @if let (Some(near), Some(wider)) = (listing(AROUND_FINDING), listing(WIDER)) {
-            (near)
-            details { summary.note { "More of the file" } (wider) }
-        } @else if line.line == 0 {
-            p.note { "The method names no line." }
-        } @else {
-            p.note { "Cannot read line " (line.line) " of " (line.file) "." }
-        }
-    }
-}
-
-fn cause_mark() -> Mark {
-    Mark {
-        heat: 0.6,
-        class: Some("known"),
-        label: "●".to_owned(),
-        ..Mark::default()
-    }
-}
-
-fn cause(known: &Known, findings: &[Finding]) -> Markup {
-    let Some(truth) = &known.truth else {
-        return html! { p.note { "This target is not in the catalogue; give its --targets-dir." } };
-    };
-    let mut lines = known.accepted_lines(findings);
-    lines.sort();
-    let sources = Sources::read(&lines);
-    let listing = |lines: &[SourceLine]| {
-        let numbers: Vec<u32> = lines.iter().map(|it| it.line).collect();
-        let mark = |number| numbers.contains(&number).then(cause_mark);
-        Code::of(sources.whole(&lines[0].file)?).listing(numbers.clone(), AROUND_CAUSE, mark)
-    };
-    let locations: Vec<_> = truth.locations().iter().map(ToString::to_string).collect();
-    let bug = &known.bug;
-    let facts = [
-        ("kind", &bug.kind),
-        ("lines", &locations.join(", ")),
-        ("why these", &bug.reasoning),
-        ("fix", &bug.fix),
-    ];
-    html! {
-        @if !bug.cause.is_empty() { p { (bug.cause) } }
-        @for of_file in lines.chunk_by(|a, b| a.file == b.file) {
-            @if let Some(listing) = listing(of_file) {
-                p.note { (of_file[0].file.rsplit('/').next().unwrap_or_default()) }
-                (listing)
-            }
-        }
-        dl.fields {
-            @for (name, text) in facts { @if !text.is_empty() { dt { (name) } dd { (text) } } }
-        }
-    }
 }

@@ -4,15 +4,17 @@ mod condition;
 mod files;
 mod input;
 mod parts;
+mod triage;
 
 use maud::{Markup, html};
 
 use super::{Page, Section, counted, tiles};
 use crate::report::count;
-use crate::report::explanation::Explanation;
+use crate::report::explanation::{Crash, Explanation};
 use crate::report::sources::Sources;
 use files::Files;
 use parts::Parts;
+pub use triage::triage;
 
 const STYLE: &str = include_str!("crash.css");
 /// How many of the likeliest causes are unfolded at first.
@@ -41,10 +43,7 @@ pub fn explanation(explanation: &Explanation, top: usize) -> String {
         sections.push(Section::new("Ranking", "Ranking", parts.ranking()));
     }
     let page = Page {
-        title: match &crash.function {
-            Some(function) => format!("{} in {function}", crash.kind),
-            None => crash.kind.clone(),
-        },
+        title: title(crash),
         lead: html! {
             p {
                 @match crash.place() {
@@ -60,6 +59,13 @@ pub fn explanation(explanation: &Explanation, top: usize) -> String {
         sections,
     };
     page.render()
+}
+
+fn title(crash: &Crash) -> String {
+    match &crash.function {
+        Some(function) => format!("{} in {function}", crash.kind),
+        None => crash.kind.clone(),
+    }
 }
 
 fn methods(explanation: &Explanation) -> Markup {

@@ -11,7 +11,7 @@ use crate::rank::evidence::Role;
 use crate::report::count;
 use crate::report::explanation::{Explanation, Location};
 use crate::report::html::code::Mark;
-use crate::report::html::{plot, reasons};
+use crate::report::html::{plot, prose, reasons};
 
 /// The lines shown on either side of a cause or the crash, and of any other ranked line.
 const AROUND_CAUSE: u32 = 5;
@@ -35,12 +35,8 @@ pub fn mentioned(explanation: &Explanation, top: usize, shaded: usize) -> Vec<So
     let roles = (told.flat_map(|it| &it.chain)).chain(&explanation.evidence.landmarks);
     let lines = (ranked.take(shaded).map(|it| &it.line))
         .chain(roles.map(|it| &it.line))
-        .chain(frames(explanation).take(FRAMES_SHOWN));
+        .chain(explanation.crash.users_frames().take(FRAMES_SHOWN));
     lines.cloned().chain(explanation.crash.place()).collect()
-}
-
-fn frames(explanation: &Explanation) -> impl Iterator<Item = &SourceLine> {
-    (explanation.crash.stack.iter()).filter(|it| !it.in_system_header())
 }
 
 impl<'a> Parts<'a> {
@@ -113,7 +109,7 @@ impl<'a> Parts<'a> {
 
     pub fn crash(&self) -> Markup {
         let landmarks = &self.explanation.evidence.landmarks;
-        let stack: Vec<_> = frames(self.explanation).collect();
+        let stack: Vec<_> = self.explanation.crash.users_frames().collect();
         let hidden = stack.len().saturating_sub(FRAMES_SHOWN);
         html! {
             div.card.columns {
@@ -186,7 +182,7 @@ impl<'a> Parts<'a> {
                         td { (suspect.line.function) }
                         td.number { (format!("{:.3}", suspect.score)) }
                         td { (plot::bar(suspect.score / highest)) }
-                        td { (suspect.why.first().map_or("", String::as_str)) }
+                        td { (prose(suspect.why.first().map_or("", String::as_str))) }
                     } } }
                 } }
                 @if all > self.shaded.len() {
@@ -200,7 +196,7 @@ impl<'a> Parts<'a> {
         html! {
             ol.steps { @for Role { line, role } in steps {
                 li.bad[self.is_crash(&line.file, line.line)] {
-                    (self.files.name(line)) " " (role) (self.files.quote(line))
+                    (self.files.name(line)) " " (prose(role)) (self.files.quote(line))
                 }
             } }
         }

@@ -1,0 +1,160 @@
+//! The page of a triage: a table of its groups, and then each of them.
+
+use std::collections::BTreeSet;
+
+use maud::{Markup, html};
+
+use super::files::Files;
+use super::parts::{self, Parts};
+use super::{LINES_SHADED, STYLE, input, methods, title};
+use crate::program::SourceLine;
+use crate::report::count;
+use crate::report::explanation::Crash;
+use crate::report::html::{Page, Section, counted, prose, tiles, warning};
+use crate::report::sources::Sources;
+use crate::report::triage::{Group, Triage};
+
+/// A fuzzer can leave a hundred thousand.
+const PATHS_SHOWN: usize = 200;
+
+/// With the first `top` ranked lines of each group.
+pub fn triage(triage: &Triage, top: usize) -> String {
+    let shaded = LINES_SHADED.max(top);
+    let mut mentioned = Vec::new();
+    for group in &triage.groups {
+        let crashes = group.sites.iter().map(|it| &it.crash).chain([&group.crash]);
+        mentioned.extend(crashes.flat_map(|it| it.place().into_iter().chain(caller(it))));
+        let explanation = group.explanation.iter();
+        mentioned.extend(explanation.flat_map(|it| parts::mentioned(it, top, top)));
+    }
+    let sources = Sources::read(&mentioned);
+    let files = Files::of(&sources, &mentioned);
+
+    let mut sections = Vec::new();
+    if !triage.groups.is_empty() {
+        sections.push(Section::unlinked(
+            "Groups",
+            overview(&triage.groups, &files),
+        ));
+    }
+    for (group, number) in triage.groups.iter().zip(1..) {
+        let heading = format!("Group {number}: {}", title(&group.crash));
+        let body = html! {
+            div.anchor id={ "group-" (number) } {}
+            (members(group, &files))
+            @if let Some(why) = &group.unexplained { (warning(&format!("not explained: {why}"))) }
+            @if let Some(explanation) = &group.explanation {
+                @let parts = Parts::new(explanation, &files, shaded);
+                @for it in &explanation.warnings { (warning(it)) }
+                (parts.causes(top, 1))
+                details {
+                    summary { "The crash" @if explanation.evidence.input.is_some() { " and the input" } }
+                    (parts.crash())
+                    @if let Some(it) = &explanation.evidence.input { (input::inputs(it)) }
+                    p.note { (methods(explanation)) }
+                }
+            }
+        };
+        sections.push(Section::unlinked(heading, body));
+    }
+    sections.extend(others(triage));
+    let stats = &triage.stats;
+    let page = Page {
+        title: format!("Triage of {}", count(stats.inputs as u64, "input")),
+        lead: tiles(&[
+            counted(triage.groups.len() as u64, "group"),
+            ("crashing".to_owned(), stats.crashing.to_string()),
+            (
+                "not crashing".to_owned(),
+                triage.not_crashing.len().to_string(),
+            ),
+            ("seconds".to_owned(), format!("{:.1}", stats.seconds)),
+        ]),
+        warnings: triage.warnings.clone(),
+        style: STYLE,
+        sections,
+    };
+    page.render()
+}
+
+fn caller(crash: &Crash) -> Option<SourceLine> {
+    let place = crash.place()?;
+    let mut frames = crash.users_frames().skip_while(|it| **it != place);
+    frames.nth(1).cloned()
+}
+
+fn overview(groups: &[Group], files: &Files<'_>) -> Markup {
+    html! {
+        div.scroll { table.sortable.groups {
+            thead { tr {
+                th { "group" } th.number { "inputs" } th { "kind" } th { "crashes at" }
+                th { "likeliest cause" }
+            } }
+            tbody { @for (group, number) in groups.iter().zip(1..) { tr {
+                td { a href={ "#group-" (number) } { "Group " (number) } }
+                td.number { (group.inputs.len()) }
+                td { (group.crash.kind) }
+                td {
+                    @if let Some(place) = group.crash.place() { (files.name_in_function(&place)) }
+                    @if group.sites.len() > 1 {
+                        " " span.badge { (count(group.sites.len() as u64 - 1, "more way")) }
+                    }
+                }
+                td {
+                    @if let Some(first) = group.explanation.as_ref().and_then(|it| it.locations.first()) {
+                        (files.name_in_function(&first.suspect.line))
+                    }
+                }
+            } } }
+        } }
+    }
+}
+
+fn members(group: &Group, files: &Files<'_>) -> Markup {
+    html! {
+        div.card {
+            ul.sites { @for site in &group.sites { li {
+                span.badge { (count(site.inputs.len() as u64, "input")) } " " (site.crash.kind)
+                @if let Some(place) = site.crash.place() { " at " (files.name_in_function(&place)) }
+                @if let Some(caller) = caller(&site.crash) { ", from " (files.name_in_function(&caller)) }
+            } } }
+            @for why in &group.merged_because { p.note { "Merged because " (prose(why)) "." } }
+            @if let Some(why) = &group.apart_because {
+                p.note { "Another group crashes at the same line, but here " (prose(why)) "." }
+            }
+            dl.fields {
+                dt { "example" } dd { code { (group.example) } }
+                @if let Some(run) = &group.run { dt { "run" } dd { code { (run) } } }
+            }
+            @if group.inputs.len() > 1 { (paths("All inputs", &group.inputs)) }
+        }
+    }
+}
+
+fn others(triage: &Triage) -> Option<Section> {
+    let stuck: BTreeSet<_> = triage.hanging.iter().chain(&triage.out_of_memory).collect();
+    let passing = triage.not_crashing.iter().filter(|it| !stuck.contains(it));
+    let skipped = (triage.skipped.iter()).map(|it| format!("{}: {}", it.path, it.reason));
+    let lists = [
+        ("Crashing only sometimes", &triage.unreliable),
+        ("Hanging", &triage.hanging),
+        ("Out of memory", &triage.out_of_memory),
+        ("Ending normally", &passing.cloned().collect()),
+        ("Skipped", &skipped.collect()),
+    ];
+    let filled: Vec<_> = lists.iter().filter(|(_, list)| !list.is_empty()).collect();
+    let body = html! { @for (title, list) in &filled { div.card { (paths(title, list)) } } };
+    (!filled.is_empty()).then(|| Section::unlinked("Other inputs", body))
+}
+
+fn paths(title: &str, paths: &[String]) -> Markup {
+    html! {
+        details {
+            summary { (title) " (" (paths.len()) ")" }
+            pre { @for path in paths.iter().take(PATHS_SHOWN) { (path) "\n" } }
+            @if paths.len() > PATHS_SHOWN {
+                p.note { "And " (paths.len() - PATHS_SHOWN) " more, which " code { "--format json" } " lists." }
+            }
+        }
+    }
+}
