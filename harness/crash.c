@@ -10,7 +10,7 @@ extern const char *__asan_get_report_description(void) __attribute__((weak));
 extern void *__asan_get_report_address(void) __attribute__((weak));
 extern void __sanitizer_set_death_callback(void (*)(void)) __attribute__((weak));
 
-/* The thread that is recording; 0 if none is. */
+/* The thread that is recording, or is in the program's handler for what it recorded; or 0. */
 static long recorder;
 
 struct walk {
@@ -38,11 +38,15 @@ static _Unwind_Reason_Code on_frame(struct _Unwind_Context *context, void *state
 
 static void begin(enum fault fault, uint64_t detail, uintptr_t address) {
   long thread = SYS(gettid, 0), other = 0;
-  if (!__atomic_compare_exchange_n(&recorder, &other, thread, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST)) {
-    /* Unwinding a smashed stack can fault in its turn; the frames so far are all there are. */
+  while (!__atomic_compare_exchange_n(&recorder, &other, thread, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST)) {
+    /* Unwinding a smashed stack can fault in its turn, and a program's own handler often aborts.
+     * The first fault is the crash. */
     if (other == thread) end_run(EVENT_ENDED, 1 << 8);
-    for (;;) SYS(pause, 0);
+    const struct timespec moment = {0, 100000};
+    SYS(nanosleep, &moment);
+    other = 0;
   }
+  control->notes &= ~(NOTE_RECOVERED | NOTE_IN_CHILD);
   control->fault = fault;
   control->detail = detail;
   control->fault_address = address;
@@ -50,28 +54,54 @@ static void begin(enum fault fault, uint64_t detail, uintptr_t address) {
 }
 
 /* `pc` is where the fault happened, if that is known. */
-static NORETURN void finish(uintptr_t pc, uint64_t depth) {
+static void record_stack(uintptr_t pc, uint64_t depth) {
   struct walk first = {.wanted = depth}, all = first;
   if (add_frame(&first, pc)) _Unwind_Backtrace(on_frame, &all);
+}
+
+static NORETURN void finish(uintptr_t pc, uint64_t depth) {
+  record_stack(pc, depth);
   end_run(EVENT_ENDED, 1 << 8);
 }
 
-void crash_on_signal(int signal, siginfo_t *info, void *context) {
-  greg_t *registers = ((ucontext_t *)context)->uc_mcontext.gregs;
-  uintptr_t address = (uintptr_t)info->si_addr, sp = registers[REG_RSP];
+static void record_signal(int signal, const siginfo_t *info, greg_t *registers) {
+  const uintptr_t address = (uintptr_t)info->si_addr, ip = registers[REG_RIP], sp = registers[REG_RSP];
   /* ASan's rule, so that a plain run gives the crash the same name. */
   bool overflow = signal == SIGSEGV && (info->si_code == SEGV_MAPERR || info->si_code == SEGV_ACCERR) &&
                   address + PAGE > sp && address < sp + 0xffff;
   begin(overflow ? FAULT_STACK_OVERFLOW : FAULT_SIGNAL, signal, address);
   struct origin origin;
-  if (image_origin(registers[REG_RIP], &origin)) {
+  if (image_origin(ip, &origin)) {
     registers[REG_RSP] += origin.lowered;
-  } else if (signal == SIGSEGV && address == (uintptr_t)registers[REG_RIP]) {
+  } else if (signal == SIGSEGV && address == ip) {
     /* A call through a bad pointer: go back into the call. */
     registers[REG_RIP] = *(greg_t *)sp - 1;
     registers[REG_RSP] += sizeof(greg_t);
   }
-  finish(registers[REG_RIP], overflow ? MAX_FRAMES : settings.depth);
+  record_stack(registers[REG_RIP], overflow ? MAX_FRAMES : settings.depth);
+  registers[REG_RIP] = ip;
+  registers[REG_RSP] = sp;
+}
+
+void crash_on_signal(int signal, siginfo_t *info, void *context) {
+  if (signal == SIGILL && image_on_loader_event(context)) return;
+  /* Only a signal that was sent can be ignored. */
+  if (handlers_ignore(signal) && info->si_code <= 0) return;
+  record_signal(signal, info, ((ucontext_t *)context)->uc_mcontext.gregs);
+  if (!handlers_catch(signal)) end_run(EVENT_ENDED, 1 << 8);
+  control->notes |= NOTE_HANDLING;
+  if (settings.ends_at_fault) end_run(EVENT_ENDED, 1 << 8);
+  handlers_call(signal, info, context);
+  control->notes &= ~NOTE_HANDLING;
+  /* A fault that was not mended comes again, but abort goes on to end the process unseen. */
+  if (signal != SIGABRT) control->fault = FAULT_NONE;
+  crash_forget();
+}
+
+void crash_on_longjmp(void) {
+  if (!recorder || recorder != SYS(gettid, 0)) return;
+  control->notes = (control->notes & ~NOTE_HANDLING) | NOTE_RECOVERED;
+  crash_forget();
 }
 
 /* Picks the shadow byte that names the error, as ASan does. */
@@ -128,11 +158,10 @@ static _Unwind_Reason_Code pass_frame(struct _Unwind_Context *context, void *sta
 }
 
 void crash_prepare(void) {
-  static const int fatal[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT, SIGTRAP};
-  for (size_t i = 0; i < COUNT(fatal); i++) signals_handle(fatal[i], crash_on_signal);
+  if (settings.panic_entry) image_trap(image_address(settings.panic_entry));
   if (__sanitizer_set_death_callback) __sanitizer_set_death_callback(on_sanitizer_death);
   /* The unwinder sets itself up on first use, which a signal handler is no place for. */
   _Unwind_Backtrace(pass_frame, NULL);
 }
 
-void crash_forget(void) { recorder = 0; }
+void crash_forget(void) { __atomic_store_n(&recorder, 0, __ATOMIC_SEQ_CST); }

@@ -4,7 +4,7 @@
 
 #include "runtime.h"
 
-enum { MAX_MODULES = 256, JUMP_SIZE = 5 };
+enum { MAX_MODULES = 256, JUMP_SIZE = 5, INVALID_INSTRUCTION = 0x06 };
 #define HUGE_PAGE (2UL << 20)
 #define HUGE_UP(n) (((uintptr_t)(n) + HUGE_PAGE - 1) & -HUGE_PAGE)
 
@@ -13,6 +13,7 @@ static struct module {
   const struct map_entry *map;
   uintptr_t original; /* Where the module's span starts. */
   uintptr_t copy;     /* 0 if the module is not loaded. */
+  bool listed;        /* Whether the loader has named it since we last asked. */
 } modules[MAX_MODULES];
 static size_t module_count;
 static const char *plan;
@@ -35,6 +36,11 @@ static uintptr_t reserve_near(const struct module *module, size_t lead, size_t s
   fail("find room for the probes within 2 GB of the program", -ENOMEM);
 }
 
+/* Maps shared memory a second time. Its descriptor is gone by the time of a dlopen. */
+static void map_again(const void *mapped, size_t size, uintptr_t at, const char *what) {
+  must(SYS(mremap, mapped, 0, size, MREMAP_MAYMOVE | MREMAP_FIXED, at), what);
+}
+
 /* Lays out the probes' data, the code and the table for indirect jumps, in that order. */
 static void map_copy(struct module *module) {
   const struct module_plan *p = module->plan;
@@ -42,14 +48,13 @@ static void map_copy(struct module *module) {
   uintptr_t data = reserve_near(module, settings.data_size,
                                 settings.data_size + p->code_size + p->table_size);
   module->copy = data + settings.data_size;
-  must(SYS(mmap, data, settings.data_size, writable, MAP_SHARED | MAP_FIXED, SHARED_FD, CONTROL_SIZE),
-       "map the probes' data");
+  map_again(probe_data, settings.data_size, data, "map the probes' data");
   must(SYS(mmap, module->copy, p->code_size, writable, anonymous, -1, 0), "map the probed code");
-  must(SYS(mmap, module->copy + p->code_size, p->table_size, PROT_READ, MAP_PRIVATE | MAP_FIXED,
-           PLAN_FD, p->table_at),
-       "map the jump table");
+  map_again(plan + p->table_at, p->table_size, module->copy + p->code_size, "map the jump table");
   SYS(madvise, module->copy, p->code_size, MADV_HUGEPAGE);
-  must(SYS(pread64, PLAN_FD, module->copy, p->code_size, p->code_at), "read the probed code");
+  memcpy((void *)module->copy, plan + p->code_at, p->code_size);
+  /* Or the code would count twice against the limit on memory. */
+  SYS(madvise, plan + p->code_at, p->code_size, MADV_DONTNEED);
 
   const uint32_t *relocations = (const uint32_t *)(plan + p->relocations_at);
   for (size_t i = 0; i < p->relocation_count; i++) {
@@ -87,8 +92,13 @@ static void redirect_entries(const struct module *module, const struct dl_phdr_i
   protect_text(info, 0);
 }
 
-static int on_module(struct dl_phdr_info *info, size_t size, void *unused) {
-  (void)size, (void)unused;
+static int on_module(struct dl_phdr_info *info, size_t size, void *changed) {
+  (void)size;
+  for (struct module *module = modules; module < modules + module_count; module++) {
+    if (!module->copy || module->original != info->dlpi_addr + module->plan->span_start) continue;
+    module->listed = true;
+    return 0;
+  }
   struct stat file;
   if (SYS(stat, modules[0].copy ? info->dlpi_name : "/proc/self/exe", &file) < 0) return 0;
   for (struct module *module = modules; module < modules + module_count; module++) {
@@ -97,22 +107,63 @@ static int on_module(struct dl_phdr_info *info, size_t size, void *unused) {
     module->original = info->dlpi_addr + module->plan->span_start;
     map_copy(module);
     redirect_entries(module, info);
+    module->listed = *(bool *)changed = true;
+    break;
   }
   return 0;
 }
 
+/* Gives each loaded module its copy, and takes it from those that are gone. False if none was. */
+static bool follow_loader(void) {
+  bool changed = false;
+  dl_iterate_phdr(on_module, &changed);
+  for (struct module *module = modules; module < modules + module_count; module++) {
+    if (module->copy && !module->listed) {
+      const size_t size = settings.data_size + module->plan->code_size + module->plan->table_size;
+      SYS(munmap, module->copy - settings.data_size, size);
+      module->copy = 0;
+      changed = true;
+    }
+    module->listed = false;
+  }
+  return changed;
+}
+
+/* Makes an instruction that has no copy raise SIGILL. */
+void image_trap(uintptr_t address) {
+  must(SYS(mprotect, address & -PAGE, PAGE, PROT_READ | PROT_WRITE | PROT_EXEC), "patch the program");
+  *(unsigned char *)address = INVALID_INSTRUCTION;
+  must(SYS(mprotect, address & -PAGE, PAGE, PROT_READ | PROT_EXEC), "patch the program");
+}
+
+/* For debuggers, the loader calls an empty function once it has mapped a library and before it
+ * runs any of it. Wrapping dlopen instead would change the folders that dlopen searches. */
+bool image_on_loader_event(ucontext_t *context) {
+  greg_t *registers = context->uc_mcontext.gregs;
+  if ((uintptr_t)registers[REG_RIP] != _r_debug.r_brk) return false;
+  registers[REG_RIP] = *(greg_t *)registers[REG_RSP];
+  registers[REG_RSP] += sizeof(greg_t);
+  if (_r_debug.r_state == RT_CONSISTENT && follow_loader()) snapshot_discard(SYS_mmap);
+  return true;
+}
+
 void image_load_all(void) {
   long size = must(SYS(lseek, PLAN_FD, 0, 2), "read the plan");
-  plan = (const char *)must(SYS(mmap, ASIDE(4UL), size, PROT_READ, MAP_PRIVATE, PLAN_FD, 0), "map the plan");
+  plan = (const char *)must(SYS(mmap, ASIDE(4UL), size, PROT_READ, MAP_SHARED, PLAN_FD, 0), "map the plan");
   module_count = *(const uint64_t *)plan;
   if (module_count > MAX_MODULES) fail("probe more than 256 libraries", -E2BIG);
   for (size_t i = 0; i < module_count; i++) {
     modules[i].plan = (const struct module_plan *)(plan + sizeof(uint64_t)) + i;
     modules[i].map = (const struct map_entry *)(plan + modules[i].plan->map_at);
   }
-  dl_iterate_phdr(on_module, NULL);
+  follow_loader();
   if (!modules[0].copy) fail("find the program, which has changed since it was read", -ESTALE);
+  bool awaited = false;
+  for (size_t i = 0; i < module_count; i++) awaited |= !modules[i].copy;
+  if (awaited) image_trap(_r_debug.r_brk);
 }
+
+uintptr_t image_address(uint64_t frame) { return modules[frame >> 32].original + (uint32_t)frame; }
 
 /* The last entry at or before `offset` in the copy. */
 static const struct map_entry *entry_at(const struct module *module, uint32_t offset) {
@@ -167,7 +218,8 @@ uintptr_t image_copy_of(uintptr_t original) {
 /* Replaces the first byte of an instruction's copy, and gives the old one. */
 unsigned char image_poke(uint64_t frame, unsigned char byte) {
   const struct module *module = &modules[frame >> 32];
-  unsigned char *at = (unsigned char *)image_copy_of(module->original + (uint32_t)frame), old = *at;
+  if (!module->copy) fail("set a breakpoint in a library that is not loaded yet", -ENOENT);
+  unsigned char *at = (unsigned char *)image_copy_of(image_address(frame)), old = *at;
   /* All of the code at once, so that its huge pages are not split. */
   const size_t size = module->plan->code_size;
   must(SYS(mprotect, module->copy, size, PROT_READ | PROT_WRITE), "set a breakpoint");

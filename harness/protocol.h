@@ -2,8 +2,8 @@
 #pragma once
 #include <stdint.h>
 
-/* Descriptors that the runtime is started with, and closes. */
-enum { PLAN_FD = 197, SHARED_FD = 198, RUNTIME_FD = 199 };
+/* Descriptors that the runtime is started with, and closes. AFL's runtime uses 198 and 199. */
+enum { PLAN_FD = 187, SHARED_FD = 188, RUNTIME_FD = 189 };
 
 /* The shared file is a control block of this size, then the probes' data. */
 enum { CONTROL_SIZE = 36 << 10, MAX_FRAMES = 256, MAX_PLACES = 32, LATE_INPUT_SIZE = 32 << 10 };
@@ -30,6 +30,9 @@ enum fault {
 enum note {
   NOTE_FILES = 1,     /* The run may have changed files. */
   NOTE_DISCARDED = 2, /* The process could not be restored; `detail_call` is to blame. */
+  NOTE_HANDLING = 4,  /* The program's own handler was given the fault, and has not come back. */
+  NOTE_RECOVERED = 8, /* It left that handler by longjmp. */
+  NOTE_IN_CHILD = 16, /* The fault was in a process that the program forked. */
 };
 
 enum { PLACE_REGISTER, PLACE_WORD, PLACE_FITTED_COPY, PLACE_ZEROED_COPY, PLACE_UNCHECKED_COPY };
@@ -52,6 +55,9 @@ struct control {
   uint64_t depth;     /* How many of the user's frames a crash must record. */
   uint64_t data_size, stream_at, stream_size;
   uint64_t input_device, input_inode;
+  uint64_t fuzz_target, fuzz_initialize; /* As frames: what to call instead of main, or 0. */
+  uint64_t panic_entry;                  /* As a frame: where to stop a Rust panic, or 0. */
+  uint64_t ends_at_fault; /* Whether the program's handlers and parent processes get no say. */
   uint64_t late_point; /* Where to start the server, as a frame; 0 for the input's first use. */
   uint64_t input_size; /* With a late point: that of the reference, and then of each input. */
   uint64_t place_count;

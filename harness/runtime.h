@@ -65,6 +65,7 @@ extern const size_t harmless_count;
 extern struct control *control;
 extern struct control settings; /* A copy that the program has had no chance to scribble on. */
 extern struct probe_header *probe_data;
+bool names_input(long folder, long path, int flags);
 NORETURN void start_server(ucontext_t *context);
 
 /* late.c */
@@ -80,6 +81,9 @@ struct origin {
   bool in_copy;
 };
 void image_load_all(void);
+bool image_on_loader_event(ucontext_t *context);
+uintptr_t image_address(uint64_t frame);
+void image_trap(uintptr_t address);
 bool image_origin(uintptr_t address, struct origin *origin);
 uintptr_t image_copy_of(uintptr_t original);
 unsigned char image_poke(uint64_t frame, unsigned char byte);
@@ -95,6 +99,7 @@ void crash_on_signal(int signal, siginfo_t *info, void *context);
 void crash_on_access(uintptr_t address, size_t size);
 void crash_on_long_copy(uintptr_t to, uintptr_t from, size_t size);
 void crash_on_error(void);
+void crash_on_longjmp(void);
 void crash_forget(void);
 
 /* server.c */
@@ -120,6 +125,14 @@ void signals_handle(int signal, void (*handler)(int, siginfo_t *, void *));
 bool signals_emulate(const struct call *call, ucontext_t *context, long *result);
 void signals_save(void);
 bool signals_restore(void);
+
+/* handlers.c */
+void handlers_prepare(void);
+bool handlers_ignore(int signal);
+bool handlers_catch(int signal);
+void handlers_call(int signal, siginfo_t *info, void *context);
+void handlers_save(void);
+void handlers_restore(void);
 
 /* descriptors.c */
 extern int first_free_descriptor;

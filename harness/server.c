@@ -108,9 +108,13 @@ static NORETURN void die_as_reported(void) {
 
 /* `status` is as wait(2) gives it. */
 void end_run(enum event event, long status) {
-  if (runner && !can_restore && SYS(getpid, 0) != runner) die_as_reported();
+  const bool in_child = runner && !can_restore && SYS(getpid, 0) != runner;
+  if (in_child) control->notes |= NOTE_IN_CHILD;
+  if (in_child && !settings.ends_at_fault) die_as_reported();
   control->status = status;
   control->ending = event;
+  /* The runner leads our group, whose id cannot pass to another while we are in it. */
+  if (in_child && SYS(getpgid, 0) == runner) SYS(kill, runner, SIGKILL);
   if (can_restore && event == EVENT_ENDED) call_on_stack(restore_and_run, own_stack + sizeof own_stack);
   for (;;) SYS(exit_group, WEXITSTATUS(status));
 }
@@ -120,6 +124,7 @@ static NORETURN void become_child(long server, const struct action *on_sigchld) 
   if (SYS(getppid, 0) != server) SYS(exit_group, 1);
   SYS(setpgid, 0, 0);
   runner = SYS(getpid, 0);
+  crash_forget();
   SYS(rt_sigaction, SIGCHLD, on_sigchld, 0, 8);
   can_restore = settings.snapshots;
   if (can_restore) pages_attach(server);

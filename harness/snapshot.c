@@ -78,7 +78,9 @@ static void install_filter(void) {
 }
 
 void snapshot_take(void) {
+  discarded = false;
   signals_save();
+  handlers_save();
   pages_prepare();
   mappings_save();
   install_filter();
@@ -126,6 +128,7 @@ void snapshot_on_call(const struct call *call, ucontext_t *context) {
 /* False if the process must be discarded. */
 bool snapshot_restore(void) {
   if (discarded || !signals_restore() || !descriptors_restore()) return false;
+  handlers_restore();
   mappings_drop();
   if (!pages_learn()) return false;
   mappings_close_windows();

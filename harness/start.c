@@ -19,7 +19,7 @@ static bool started;
 
 extern void __asan_init(void) __attribute__((weak));
 
-static bool names_input(long folder, long path, int flags) {
+bool names_input(long folder, long path, int flags) {
   struct stat file;
   return SYS(newfstatat, folder, path, &file, flags) == 0 &&
          file.st_dev == settings.input_device && file.st_ino == settings.input_inode;
@@ -136,6 +136,7 @@ __attribute__((constructor)) static void on_load(int count, char **arguments, ch
   for (int descriptor = PLAN_FD; descriptor <= RUNTIME_FD; descriptor++) SYS(close, descriptor);
   if (settings.warm && __asan_init) warm_allocator();
   signals_prepare();
+  handlers_prepare();
   crash_prepare();
   signals_handle(SIGSYS, on_sigsys);
   if (settings.late_point) late_prepare();

@@ -2,7 +2,7 @@
 
 use std::hint::black_box;
 
-use crate::exec::reported_kind;
+use crate::exec::Report;
 use crate::program::{Analysis, Elf, UnwindTable};
 use crate::rank::GroundTruth;
 
@@ -16,7 +16,7 @@ pub fn elf(bytes: &[u8]) {
 
 /// Reads a sanitizer's report.
 pub fn sanitizer_report(bytes: &[u8]) {
-    black_box(reported_kind(bytes));
+    black_box(Report::last_in(bytes));
 }
 
 /// Reads a list of accepted lines.

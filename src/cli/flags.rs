@@ -7,7 +7,8 @@ use clap::value_parser;
 
 use crate::bench::MAX_SECONDS;
 use crate::bench::method::{self, Choices, Methods, Mode};
-use crate::exec::{Engine, ExecutorKind, Options};
+use crate::exec::{Engine, ExecutorKind, Harness, Options};
+use crate::program::Lookup;
 
 /// How the program under test is run.
 #[derive(clap::Args)]
@@ -39,6 +40,24 @@ pub struct Execution {
     /// Let the program write anywhere and use the network, on mutated inputs too
     #[arg(long)]
     unconfined: bool,
+    /// The kind of build, which decides how it is given the input
+    #[arg(
+        long,
+        value_enum,
+        value_name = "KIND",
+        ignore_case = true,
+        default_value_t
+    )]
+    harness: Harness,
+    /// How the name of the input file must end, such as .png [default: as the crashing input's]
+    #[arg(long, value_name = "EXT", value_parser = suffix)]
+    suffix: Option<String>,
+    /// Sources that were built in the folder OLD are now in NEW
+    #[arg(long, value_name = "OLD=NEW", value_parser = moved_folder)]
+    source_map: Vec<(PathBuf, PathBuf)>,
+    /// Look here too for separate debug files, by name and by build id
+    #[arg(long, value_name = "DIR", value_parser = existing_folder)]
+    debug_dir: Vec<PathBuf>,
 }
 
 impl Execution {
@@ -53,6 +72,12 @@ impl Execution {
             memory_limit_mb: self.memory_limit,
             confine: !self.unconfined,
             allow_write: self.allow_write.clone(),
+            harness: self.harness,
+            suffix: self.suffix.clone(),
+            lookup: Lookup {
+                debug_folders: self.debug_dir.clone(),
+                source_map: self.source_map.clone(),
+            },
         }
     }
 }
@@ -92,6 +117,27 @@ impl External {
 /// Made absolute, because the program runs in a scratch folder.
 fn existing_path(text: &str) -> Result<PathBuf, String> {
     std::fs::canonicalize(text).map_err(|error| format!("{error}; create it first"))
+}
+
+fn existing_folder(text: &str) -> Result<PathBuf, String> {
+    let folder = std::fs::canonicalize(text).ok().filter(|it| it.is_dir());
+    folder.ok_or_else(|| format!("there is no folder {text}"))
+}
+
+fn moved_folder(text: &str) -> Result<(PathBuf, PathBuf), String> {
+    let (old, new) = text
+        .split_once('=')
+        .ok_or("give the two folders as OLD=NEW, such as /build/src=.")?;
+    Ok((old.into(), existing_folder(new)?))
+}
+
+/// Without its dot.
+fn suffix(text: &str) -> Result<String, String> {
+    let suffix = text.strip_prefix('.').unwrap_or(text);
+    match suffix.is_empty() || suffix.len() > 200 || suffix.contains('/') {
+        true => Err("give the end of a file's name, such as .png".into()),
+        false => Ok(suffix.into()),
+    }
 }
 
 /// A positive number of seconds, whole or not.

@@ -1,6 +1,6 @@
 //! Deciding whether snapshots can be trusted. Wrong labels are worse than slow ones.
 
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -20,8 +20,8 @@ pub struct Trust {
     fork_reason: OnceLock<String>,
     doubted_since: Mutex<Option<Instant>>,
     /// Whether snapshots, or only late ones, have been caught giving wrong results.
-    pub caught: AtomicBool,
-    pub caught_late: AtomicBool,
+    caught: AtomicBool,
+    caught_late: AtomicBool,
 }
 
 impl Trust {
@@ -34,6 +34,28 @@ impl Trust {
         if self.fork_reason.set(reason.clone()).is_ok() {
             progress::warn(&format!("using the slower fork server, because {reason}"));
         }
+    }
+
+    /// Ends the use of snapshots, which have given a wrong result.
+    pub fn catch_out(&self, reason: &str) {
+        self.caught.store(true, Relaxed);
+        self.fall_back(reason.into());
+    }
+
+    pub fn is_caught(&self) -> bool {
+        self.caught.load(Relaxed)
+    }
+
+    /// Ends the use of late snapshots, one of which has given a wrong result.
+    pub fn catch_out_late(&self) {
+        self.caught_late.store(true, Relaxed);
+        progress::warn(
+            "starting runs after the input is read changed a result, so they now start before",
+        );
+    }
+
+    pub fn is_late_caught(&self) -> bool {
+        self.caught_late.load(Relaxed)
     }
 
     /// Takes note that results since `time` may be wrong.

@@ -11,15 +11,16 @@ use landlock::{
     ABI, Access, AccessFs, AccessNet, PathBeneath, PathFd, Ruleset, RulesetAttr,
     RulesetCreatedAttr, Scope,
 };
+use nix::errno::Errno;
 use nix::libc;
 use nix::sys::personality::{self, Persona};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
 use nix::sys::{prctl, ptrace};
 use nix::unistd::{Pid, getppid, setsid};
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter, TargetArch};
 
-use super::{Doing, Error, Options};
+use super::{Doing, Error, Options, keeper};
 use crate::progress;
 
 const LARGEST_FILE: u64 = 64 << 20;
@@ -30,7 +31,7 @@ const USUAL_STACK: u64 = 8 << 20;
 pub struct Extras {
     /// Descriptors of ours, each with the number that the child knows it by.
     pub descriptors: Vec<(RawFd, RawFd)>,
-    pub traced: bool,
+    pub watcher: Watcher,
     /// Lifts the limit on the size of a file.
     pub large_files: bool,
 }
@@ -48,6 +49,23 @@ pub fn confine_tool(
     confine(command, scratch, options, extras)
 }
 
+/// Who ends the processes that the program starts.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Watcher {
+    /// The server, from inside.
+    #[default]
+    Runtime,
+    /// The child that we get is a [`keeper`], and the program is its child.
+    Keeper,
+    Tracer,
+}
+
+/// Our parent may have left SIGCHLD ignored, and the kernel would then discard every exit status.
+pub fn reap_own_children() {
+    // SAFETY: no handler is installed, and nothing of ours has one for this signal.
+    let _ = unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) };
+}
+
 /// Makes `command` start a confined child, which dies with the calling thread.
 pub fn confine(
     command: &mut process::Command,
@@ -60,15 +78,15 @@ pub fn confine(
     } else {
         None
     };
-    let no_sockets = options
-        .confine
-        .then(socket_filter)
-        .transpose()
-        .map_err(io::Error::other);
-    let no_sockets = no_sockets.doing("build a seccomp filter")?;
-    let parent = Pid::this();
+    let no_sockets = options.confine.then(socket_filter).transpose()?;
+    let one_group = (extras.watcher == Watcher::Tracer).then(group_filter);
+    let one_group = one_group.transpose()?;
+    let us = Pid::this();
     let prepare = move || {
-        prepare_child(parent)?;
+        prepare_child(match extras.watcher {
+            Watcher::Keeper => keeper::split(us)?,
+            _ => us,
+        })?;
         if !extras.large_files {
             lower(Resource::RLIMIT_FSIZE, LARGEST_FILE)?;
         }
@@ -78,21 +96,11 @@ pub fn confine(
                 libc::syscall(libc::SYS_landlock_restrict_self, rules.as_raw_fd(), 0)
             })?;
         }
-        if let Some(filter) = &no_sockets {
-            let program = libc::sock_fprog {
-                len: filter.len() as u16,
-                filter: filter.as_ptr().cast_mut().cast(),
-            };
-            let (mode, flags) = (
-                libc::SECCOMP_SET_MODE_FILTER,
-                libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW,
-            );
-            // SAFETY: `program` points to `len` instructions in the kernel's layout, which it copies.
-            check(unsafe { libc::syscall(libc::SYS_seccomp, mode, flags, &raw const program) })?;
-        }
+        no_sockets.iter().chain(&one_group).try_for_each(install)?;
         pass_descriptors(&extras.descriptors)?;
-        if extras.traced {
-            ptrace::traceme()?;
+        if extras.watcher == Watcher::Tracer {
+            // Sandboxes refuse it with all sorts of errors.
+            ptrace::traceme().map_err(|_| Errno::EPERM)?;
         }
         Ok(())
     };
@@ -194,14 +202,38 @@ fn landlock_rules(scratch: &Path, options: &Options) -> Result<Option<OwnedFd>, 
 }
 
 /// Landlock knows only TCP, and only from Linux 6.7. With no sockets there is no network at all.
-fn socket_filter() -> Result<BpfProgram, seccompiler::BackendError> {
-    let denied = [libc::SYS_socket, libc::SYS_io_uring_setup].map(|call| (call, Vec::new()));
-    let refusal = SeccompAction::Errno(libc::EACCES as u32);
-    SeccompFilter::new(
-        denied.into(),
+fn socket_filter() -> Result<BpfProgram, Error> {
+    answering([libc::SYS_socket, libc::SYS_io_uring_setup], libc::EACCES)
+}
+
+/// The tracer waits for one process group, so leaving it only seems to succeed.
+fn group_filter() -> Result<BpfProgram, Error> {
+    answering([libc::SYS_setsid, libc::SYS_setpgid], 0)
+}
+
+/// A filter under which `calls` do nothing but return `errno`.
+fn answering(calls: [i64; 2], errno: i32) -> Result<BpfProgram, Error> {
+    let filter = SeccompFilter::new(
+        calls.map(|call| (call, Vec::new())).into(),
         SeccompAction::Allow,
-        refusal,
+        SeccompAction::Errno(errno as u32),
         TargetArch::x86_64,
-    )?
-    .try_into()
+    );
+    let program = filter.and_then(BpfProgram::try_from);
+    program
+        .map_err(io::Error::other)
+        .doing("build a seccomp filter")
+}
+
+fn install(filter: &BpfProgram) -> io::Result<()> {
+    let program = libc::sock_fprog {
+        len: filter.len() as u16,
+        filter: filter.as_ptr().cast_mut().cast(),
+    };
+    let (mode, flags) = (
+        libc::SECCOMP_SET_MODE_FILTER,
+        libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW,
+    );
+    // SAFETY: `program` points to `len` instructions in the kernel's layout, which it copies.
+    check(unsafe { libc::syscall(libc::SYS_seccomp, mode, flags, &raw const program) }).map(drop)
 }

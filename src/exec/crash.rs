@@ -6,9 +6,11 @@ use std::collections::{BTreeMap, HashMap};
 use nix::libc;
 use nix::sys::signal::Signal;
 
+use super::sanitizers::{OTHER_SANITIZER, Report};
 use crate::program::{Address, Program, SourceLine};
 
 pub const STACK_OVERFLOW: &str = "stack-overflow";
+pub const PANIC: &str = "panic";
 /// The most frames that a crash records.
 pub const MAX_FRAMES: usize = 256;
 
@@ -100,26 +102,6 @@ pub fn access_kind(shadow: u8) -> &'static str {
     }
 }
 
-/// The kind in a sanitizer's report, such as `SUMMARY: AddressSanitizer: double-free (...)`.
-pub fn reported_kind(stderr: &[u8]) -> Option<Cow<'static, str>> {
-    let text = String::from_utf8_lossy(stderr);
-    let (tool, rest) = text.rsplit_once("SUMMARY: ")?.1.split_once("Sanitizer: ")?;
-    let kind = rest.split_whitespace().next()?;
-    // A leak's summary starts with a count of bytes.
-    let is_error =
-        !tool.contains(char::is_whitespace) && !kind.starts_with(|c: char| c.is_ascii_digit());
-    is_error.then(|| {
-        if tool == "Address" {
-            kind.to_owned().into()
-        } else {
-            OTHER_SANITIZER.into()
-        }
-    })
-}
-
-/// The kind of an error that a sanitizer other than AddressSanitizer ended the run for.
-pub const OTHER_SANITIZER: &str = "sanitizer-error";
-
 /// Gives crashes their place, remembering the lines that it has looked up.
 pub struct Locator<'a> {
     program: &'a Program,
@@ -134,20 +116,37 @@ impl<'a> Locator<'a> {
         }
     }
 
-    /// `frames` are any bytes of instructions, innermost first, the user's or not.
+    /// `frames` are any bytes of instructions, innermost first, the user's or not. `said` gives
+    /// the sanitizers' reports, and is only asked where they could name the crash.
     pub fn locate(
         &mut self,
         kind: Cow<'static, str>,
         frames: impl Iterator<Item = Address>,
+        said: impl FnOnce() -> Vec<u8>,
     ) -> Outcome {
-        let mut outcome = Outcome::of_kind(kind);
+        let (program, mut frames) = (self.program, frames.peekable());
+        let panics = frames.peek().is_some() && frames.peek().copied() == program.panic_entry();
+        let stack: Vec<Address> = frames
+            .filter_map(|frame| program.instruction_start(frame))
+            .collect();
+        let callee = || stack.first().and_then(|&call| program.callee(call));
+        let reported = |by_undefined| Report::last_in(&said())?.kind(by_undefined);
+        let better = match &*kind {
+            _ if panics => Some(PANIC.into()),
+            // A sanitizer reports, and then aborts.
+            "ABRT" => match callee().unwrap_or_default() {
+                "__assert_fail" | "__assert_perror_fail" => Some("assertion-failure".into()),
+                "__stack_chk_fail" => Some("stack-smashing".into()),
+                name => reported(name.starts_with("__ubsan_handle")),
+            },
+            OTHER_SANITIZER => reported(true),
+            _ => None,
+        };
+        let mut outcome = Outcome::of_kind(better.unwrap_or(kind));
         let Outcome::Crash(crash) = &mut outcome else {
             return outcome;
         };
-        let program = self.program;
-        crash
-            .stack
-            .extend(frames.filter_map(|frame| program.instruction_start(frame)));
+        crash.stack = stack;
         let cycle = if crash.is_stack_overflow() {
             cycle(&crash.stack)
         } else {
@@ -160,15 +159,6 @@ impl<'a> Locator<'a> {
                 .clone()
         };
         crash.place = cycle.iter().chain(&crash.stack).find_map(line);
-        if crash.kind == "ABRT" {
-            match crash.stack.first().and_then(|&call| program.callee(call)) {
-                Some("__assert_fail" | "__assert_perror_fail") => {
-                    crash.kind = "assertion-failure".into()
-                }
-                Some("__stack_chk_fail") => crash.kind = "stack-smashing".into(),
-                _ => {}
-            }
-        }
         outcome
     }
 }
@@ -190,20 +180,6 @@ fn cycle(stack: &[Address]) -> Vec<Address> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn reads_the_kind_from_a_report() {
-        let kind = |text: &str| reported_kind(text.as_bytes());
-        assert_eq!(
-            kind("\n\nSUMMARY: AddressSanitizer: double-free (/a+0x1)\n").unwrap(),
-            "double-free"
-        );
-        assert_eq!(
-            kind("SUMMARY: AddressSanitizer: 8 byte(s) leaked in 1 allocation(s)."),
-            None
-        );
-        assert_eq!(kind("SUMMARY: all is well"), None);
-    }
 
     #[test]
     fn a_cycle_is_the_same_wherever_the_stack_ran_out() {

@@ -9,47 +9,90 @@ use std::os::unix::process::CommandExt;
 use std::path::{self, Component, Path, PathBuf};
 use std::process::{self, Child, Stdio};
 
+use nix::libc;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
-use super::confine::{Extras, confine};
+use super::confine::{Extras, Watcher, confine, reap_own_children};
+use super::sanitizers::{Settings, Signals, Tuning, VARIABLES};
 use super::scratch::Scratch;
-use super::{Command, Doing, Error, MAX_INPUT, Options};
+use super::{Command, Doing, Error, Harness, MAX_INPUT, Options, harness, libtool};
+use crate::program::Elf;
 
 const INPUT_MARK: &[u8] = b"@@";
 
 /// A command with its paths resolved, and the options to run it with.
+#[derive(Clone)]
 pub struct Launcher {
     pub program: PathBuf,
     pub options: Options,
+    pub tuning: Tuning,
+    pub outlived: Outlived,
+    /// Whether a Rust panic ends the run at once, as it does under a fuzzer.
+    pub stops_panics: bool,
+    /// Entries of the user's working folder that the program names by itself, and those of them
+    /// that its own folder gets.
+    pub lendable: Vec<PathBuf>,
+    pub lent: Vec<PathBuf>,
     pub command: Command,
     /// Entries of the user's working folder that the arguments name.
     borrowed: Vec<PathBuf>,
 }
 
-/// Who deals with the program's fatal signals.
+/// What is made of a fault in a child process, or of one that the program has a handler for.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Signals {
-    Sanitizer,
-    Us,
+pub enum Outlived {
+    /// It is no crash if the program then exits as if all were well.
+    Passes,
+    /// It is a crash unless the handler returns.
+    Counts,
+    /// It ends the run at once, so that what would follow cannot be taken for its cause.
+    EndsRun,
 }
 
 impl Launcher {
     pub fn new(command: &Command, options: &Options) -> Result<Self, Error> {
+        reap_own_children();
         let mut command = command.clone();
         let here = env::current_dir().doing("find the working folder")?;
         let borrowed = command
             .args
             .iter_mut()
-            .filter_map(|argument| borrow(&here, argument));
-        let mut borrowed: Vec<PathBuf> = borrowed.collect();
-        borrowed.sort();
-        borrowed.dedup();
-        Ok(Self {
+            .filter_map(|argument| borrow(&here, argument))
+            .collect();
+        if let Some(suffix) = &options.suffix {
+            command.input_name = Some(format!("input.{suffix}").into());
+        }
+        let mut launcher = Self {
             program: find_program(&here, &command.program)?,
             options: options.clone(),
+            tuning: Tuning::default(),
+            outlived: Outlived::Passes,
+            stops_panics: true,
+            lendable: Vec::new(),
+            lent: Vec::new(),
             command,
             borrowed,
-        })
+        };
+        if let Some(wrapped) = libtool::unwrap(&launcher.program)? {
+            launcher.program = wrapped.program;
+            let mut folders = wrapped.library_path;
+            folders.push(launcher.variable("LD_LIBRARY_PATH").unwrap_or_default());
+            let variable = ("LD_LIBRARY_PATH".into(), folders);
+            launcher.command.env.push(variable);
+        }
+        Ok(launcher)
+    }
+
+    /// Settles the kind of harness, and gives it the arguments that it needs.
+    pub fn fit_harness(&mut self, elf: &Elf) {
+        self.options.harness = self.options.harness.resolve(elf);
+        if self.options.harness == Harness::Libfuzzer {
+            // Given no file, it would start to fuzz.
+            if !self.input_is_named() {
+                self.command.args.push(OsStr::from_bytes(INPUT_MARK).into());
+            }
+            self.command.args.splice(..0, harness::libfuzzer_flags(elf));
+        }
     }
 
     /// A working folder that holds `input`.
@@ -59,8 +102,10 @@ impl Launcher {
             .input_name
             .as_deref()
             .unwrap_or("input".as_ref());
-        let mut scratch =
-            Scratch::new(name, &self.borrowed).doing("make a scratch folder (set TMPDIR)")?;
+        let mut borrowed = [&self.borrowed[..], &self.lent].concat();
+        borrowed.sort();
+        borrowed.dedup();
+        let mut scratch = Scratch::new(name, &borrowed).map_err(Error::Scratch)?;
         if !self.input_is_named() {
             scratch.hide_input().doing("make the input file")?;
         }
@@ -88,9 +133,15 @@ impl Launcher {
     pub fn command(&self, scratch: &Scratch, signals: Signals) -> Result<process::Command, Error> {
         let mut command = process::Command::new(&self.program);
         let input = scratch.input_path();
-        let stdin = match self.input_is_named() {
+        let stdin = match self.input_is_named() && self.options.harness != Harness::Afl {
             true => Stdio::null(),
             false => File::open(input).doing("open the input file")?.into(),
+        };
+        let sanitizers = Settings {
+            tuning: self.tuning,
+            signals,
+            memory_limit_mb: self.options.memory_limit_mb,
+            report_prefix: &scratch.report_prefix(),
         };
         command
             .arg0(&self.program)
@@ -102,7 +153,8 @@ impl Launcher {
             )
             .envs(self.command.env.iter().cloned())
             .env("TMPDIR", scratch.path())
-            .env("ASAN_OPTIONS", self.asan_options(scratch, signals))
+            .envs(VARIABLES.map(|name| (name, sanitizers.value(name, self.variable(name)))))
+            .env("RUST_BACKTRACE", "0")
             .current_dir(scratch.path())
             .stdin(stdin)
             .stdout(Stdio::null())
@@ -118,38 +170,24 @@ impl Launcher {
         Ok(command)
     }
 
-    /// Later options win: the user's override our defaults, but not what we depend on.
-    fn asan_options(&self, scratch: &Scratch, signals: Signals) -> OsString {
-        let limit = self.options.memory_limit_mb;
-        let mut options = OsString::from(format!(
-            "malloc_context_size=0:max_allocation_size_mb={limit}:"
-        ));
-        options.push(self.variable("ASAN_OPTIONS").unwrap_or_default());
-        // Below the threshold shadow memory is cleared in place, which a snapshot can undo.
-        options
-            .push(":clear_shadow_mmap_threshold=1048576:verify_asan_link_order=0:detect_leaks=0");
-        options.push(":symbolize=0:halt_on_error=1:abort_on_error=1:print_summary=1");
-        options.push(":color=never:handle_abort=0:handle_sigill=0");
-        // The program may have closed standard error.
-        options.push(format!(":log_path='{}'", scratch.report_prefix().display()));
-        let handled = u8::from(signals == Signals::Sanitizer);
-        options.push(format!(
-            ":handle_segv={handled}:handle_sigbus={handled}:handle_sigfpe={handled}"
-        ));
-        options
-    }
-
     pub fn spawn(
         &self,
         mut command: process::Command,
         scratch: &Scratch,
         extras: Extras,
     ) -> Result<Child, Error> {
-        let verb = if extras.traced { "trace" } else { "start" };
+        let is_traced = extras.watcher == Watcher::Tracer;
         confine(&mut command, scratch.path(), &self.options, extras)?;
-        command
-            .spawn()
-            .doing(&format!("{verb} {}", self.program.display()))
+        match command.spawn() {
+            Err(error) if is_traced && error.raw_os_error() == Some(libc::EPERM) => {
+                Err(Error::PtraceForbidden)
+            }
+            Err(error) if error.raw_os_error() == Some(libc::EACCES) => Err(error).doing(&format!(
+                "start {}, which must be executable and not on a noexec mount",
+                self.program.display()
+            )),
+            started => started.doing(&format!("start {}", self.program.display())),
+        }
     }
 }
 
@@ -157,9 +195,7 @@ pub fn set_input(scratch: &mut Scratch, input: &[u8]) -> Result<(), Error> {
     if input.len() > MAX_INPUT {
         return Err(Error::InputTooLong(input.len()));
     }
-    scratch
-        .set_input(input)
-        .doing("write the input to the scratch folder")
+    scratch.set_input(input).map_err(Error::Scratch)
 }
 
 /// A file in memory.

@@ -53,16 +53,21 @@ impl Limits {
         (elapsed >= longest || unwanted).then_some(Outcome::Timeout)
     }
 
-    /// Calls `wait`, which must return once `child` has ended but not reap it. If the child has
-    /// to be killed for it, the outcome comes with the result.
-    pub fn enforce<T>(&self, child: Pid, wait: impl FnOnce() -> T) -> (T, Option<Outcome>) {
+    /// Calls `wait`, which must return once `child` has ended but not reap what `kill` signals.
+    /// If the child has to be killed for it, the outcome comes with the result.
+    pub fn enforce<T>(
+        &self,
+        child: Pid,
+        kill: impl Fn() + Send,
+        wait: impl FnOnce() -> T,
+    ) -> (T, Option<Outcome>) {
         let start = Instant::now();
         let (done, waiting) = mpsc::channel::<()>();
         thread::scope(|scope| {
             let watchdog = scope.spawn(move || {
                 while waiting.recv_timeout(CHECK_INTERVAL) == Err(RecvTimeoutError::Timeout) {
                     if let Some(outcome) = self.exceeded(child, start.elapsed(), Duration::ZERO) {
-                        kill_family(child);
+                        kill();
                         return Some(outcome);
                     }
                 }

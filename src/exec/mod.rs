@@ -2,12 +2,17 @@
 
 mod audit;
 mod confine;
+mod confirm;
 mod cores;
 mod crash;
 mod executor;
+mod harness;
+mod keeper;
 mod late;
 mod launch;
+mod libtool;
 mod limits;
+mod no_crash;
 mod options;
 mod plain;
 mod plan;
@@ -15,12 +20,15 @@ mod probed;
 mod protocol;
 mod ptrace;
 mod recording;
+mod reproduce;
 mod runner;
+mod sanitizers;
 mod scratch;
 mod server;
 mod shared;
 mod stream;
 mod subject;
+mod survey;
 #[cfg(test)]
 pub mod testing;
 #[cfg(test)]
@@ -28,16 +36,18 @@ mod tests;
 mod timeout;
 
 use std::io;
+use std::path::PathBuf;
 
 pub use confine::confine_tool;
-#[cfg(feature = "fuzzing")]
-pub use crash::reported_kind;
 pub use crash::{Crash, Outcome};
 pub use executor::Executor;
-pub use options::{Command, Engine, ExecutorKind, Options};
+pub use options::{Command, Engine, ExecutorKind, Harness, Options};
 pub use plain::{PlainRun, run_plain};
 pub use recording::Extremes;
+pub use reproduce::Reproduction;
 pub use runner::Runner;
+#[cfg(feature = "fuzzing")]
+pub use sanitizers::Report;
 pub use subject::Subject;
 
 use crate::program;
@@ -58,6 +68,20 @@ pub enum Error {
     Interrupted,
     #[error("cannot find the program `{0}` on PATH. For one in this folder, write ./{0}")]
     NotOnPath(String),
+    #[error(
+        "{} is libtool's wrapper for {}, which is missing. Run make, and then the wrapper once",
+        .0.display(), .1.display()
+    )]
+    NotWrapped(PathBuf, PathBuf),
+    #[error(
+        "ptrace is forbidden here, by kernel.yama.ptrace_scope or a container's seccomp profile. \
+         The default engine does without it, for a program that is not linked with -static"
+    )]
+    PtraceForbidden,
+    #[error(
+        "cannot write the input to a scratch folder: {0}. Free some space in /dev/shm, or set TMPDIR"
+    )]
+    Scratch(io::Error),
     #[error("the input has {0} bytes, and the limit is 16 MiB. Minimise it first")]
     InputTooLong(usize),
     #[error("cannot {action}: {cause}")]

@@ -4,6 +4,8 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::program::Lookup;
+
 /// A program with its arguments, in which `@@` stands for the input file.
 #[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Command {
@@ -57,6 +59,20 @@ pub enum ExecutorKind {
     Snapshot,
 }
 
+/// How a program takes its input.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Harness {
+    /// Told from its symbols
+    #[default]
+    Auto,
+    /// As the command is written
+    Plain,
+    /// Through LLVMFuzzerTestOneInput, with or without @@
+    Libfuzzer,
+    /// On standard input even with @@, as AFL++'s shared-memory mode does outside afl-fuzz
+    Afl,
+}
+
 /// How programs are run.
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -72,6 +88,10 @@ pub struct Options {
     pub confine: bool,
     /// Paths that the program may write, beside its scratch folder.
     pub allow_write: Vec<PathBuf>,
+    pub harness: Harness,
+    /// How the input file's name ends, whatever the command says.
+    pub suffix: Option<String>,
+    pub lookup: Lookup,
 }
 
 impl Default for Options {
@@ -85,6 +105,9 @@ impl Default for Options {
             memory_limit_mb: 2048,
             confine: true,
             allow_write: Vec::new(),
+            harness: Harness::default(),
+            suffix: None,
+            lookup: Lookup::default(),
         }
     }
 }

@@ -1,25 +1,30 @@
 //! Running the untouched binary, which is the truth that every executor must agree with.
 
 use std::os::unix::process::ExitStatusExt;
-use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use nix::libc;
 use nix::unistd::Pid;
 
-use super::confine::Extras;
-use super::crash::reported_kind;
-use super::launch::{Capture, Launcher, Signals};
-use super::limits::{Limits, await_end, kill_family};
-use super::{Command, Doing, Error, Options, Outcome};
+use super::confine::{Extras, Watcher};
+use super::crash::PANIC;
+use super::launch::{Capture, Launcher};
+use super::limits::{Limits, await_end};
+use super::sanitizers::{Report, Signals};
+use super::scratch::Scratch;
+use super::{Command, Doing, Error, Options, Outcome, keeper};
 
 /// The limit on a run when the user gives none and nothing is known to fit one to.
 pub const FIRST_TIMEOUT: Duration = Duration::from_secs(20);
+
+/// What a Rust program exits with when its main thread panics.
+const PANIC_STATUS: i32 = 101;
 
 /// A run of the untouched binary, with its limits and confinement but nothing of ours inside.
 pub struct PlainRun {
     /// A crash has its kind, but no place.
     pub outcome: Outcome,
-    /// The last megabyte of each stream, and after standard error any report of ASan's.
+    /// The last megabyte of each stream, and after standard error any sanitizer's report.
     pub stdout: Vec<u8>,
     pub stderr: Vec<u8>,
     pub elapsed: Duration,
@@ -38,15 +43,26 @@ pub fn run(
     input: &[u8],
     variables: &[(&str, &str)],
 ) -> Result<PlainRun, Error> {
-    let scratch = launcher.scratch(input)?;
+    run_in(launcher, &launcher.scratch(input)?, variables)
+}
+
+pub fn run_in(
+    launcher: &Launcher,
+    scratch: &Scratch,
+    variables: &[(&str, &str)],
+) -> Result<PlainRun, Error> {
     let (stdout, stderr) = (Capture::new()?, Capture::new()?);
-    let mut command = launcher.command(&scratch, Signals::Sanitizer)?;
+    let mut command = launcher.command(scratch, Signals::Sanitizer)?;
     command
         .envs(variables.iter().copied())
         .stdout(stdout.stdio()?)
         .stderr(stderr.stdio()?);
     let start = Instant::now();
-    let mut child = launcher.spawn(command, &scratch, Extras::default())?;
+    let extras = Extras {
+        watcher: Watcher::Keeper,
+        ..Extras::default()
+    };
+    let mut child = launcher.spawn(command, scratch, extras)?;
     let id = Pid::from_raw(child.id() as i32);
     // A limit meant for one input must not count the program's start-up against it.
     let time = launcher
@@ -57,14 +73,16 @@ pub fn run(
         time,
         memory_mb: launcher.options.memory_limit_mb,
     }
-    .enforce(id, || await_end(id));
+    .enforce(keeper::ward(id), || keeper::dismiss(id), || await_end(id));
     let elapsed = start.elapsed();
-    kill_family(id);
     let status = child.wait().doing("wait for the program")?;
     let (stdout, stderr) = (stdout.read()?, [stderr.read()?, scratch.reports()].concat());
+    let aborted = status.signal() == Some(libc::SIGABRT);
     let reported = || {
-        reported_kind(&stderr)
-            .filter(|_| !status.success())
+        let report = Report::last_in(&stderr).filter(|_| !status.success());
+        let panicked = (aborted || status.code() == Some(PANIC_STATUS)) && tells_of_panic(&stderr);
+        let kind = report.and_then(|report| report.kind(aborted));
+        kind.or(panicked.then_some(PANIC.into()))
             .map(Outcome::of_kind)
     };
     let outcome = stopped
@@ -80,88 +98,14 @@ pub fn run(
     })
 }
 
-/// The shared libraries that the program starts with, as its own loader lists them.
-pub fn libraries(launcher: &Launcher) -> Result<Vec<PathBuf>, Error> {
-    let listing = run(launcher, &[], &[("LD_TRACE_LOADED_OBJECTS", "1")])?.stdout;
-    let path = |line: &str| {
-        let path = line.rsplit_once(" (0x")?.0;
-        Some(PathBuf::from(
-            path.split_once(" => ")
-                .map_or(path.trim_start(), |(_, path)| path),
-        ))
-    };
-    Ok(String::from_utf8_lossy(&listing)
-        .lines()
-        .filter_map(path)
-        .filter(|path| path.is_absolute())
-        .collect())
+impl PlainRun {
+    /// Whether a Rust program went on after a panic, to end in another way.
+    pub(super) fn has_caught_a_panic(&self) -> bool {
+        let is_other = matches!(&self.outcome, Outcome::Crash(crash) if crash.kind != PANIC);
+        is_other && tells_of_panic(&self.stderr)
+    }
 }
 
-impl PlainRun {
-    /// Why this run is no crash, and what to try.
-    pub(super) fn explain_no_crash(&self, launcher: &Launcher, has_asan: bool) -> String {
-        let mut text = match self.outcome {
-            Outcome::Timeout => {
-                format!(
-                    "the input does not crash the program: it was still running after {:.1?}",
-                    self.elapsed
-                )
-            }
-            Outcome::OutOfMemory => format!(
-                "the input does not crash the program: it needs more than {} MB of memory, or a file of over 64 MB",
-                launcher.options.memory_limit_mb
-            ),
-            Outcome::Pass(status) => {
-                format!("the input does not crash the program: it exited with status {status}")
-            }
-            Outcome::Crash(_) => return String::new(),
-        };
-        let stderr = String::from_utf8_lossy(&self.stderr);
-        let last: Vec<&str> = stderr
-            .lines()
-            .rev()
-            .filter(|line| !line.trim().is_empty())
-            .take(5)
-            .collect();
-        for line in last.into_iter().rev() {
-            text += "\n  | ";
-            text.extend(
-                line.chars()
-                    .take(200)
-                    .map(|c| if c.is_control() { ' ' } else { c }),
-            );
-        }
-        let passed = matches!(self.outcome, Outcome::Pass(_));
-        let denied = launcher.options.confine && stderr.contains("Permission denied");
-        let advice = [
-            (
-                self.outcome == Outcome::Timeout,
-                "If it crashes later, raise --timeout.",
-            ),
-            (
-                self.outcome == Outcome::OutOfMemory,
-                "If it crashes with more, raise --memory-limit.",
-            ),
-            (
-                denied,
-                "It may write only in its working folder: allow a path with --allow-write, or use --unconfined.",
-            ),
-            (
-                passed && !launcher.input_is_named(),
-                "It got the input on standard input; write @@ where it takes a file name.",
-            ),
-            (
-                passed && !has_asan,
-                "Many memory errors go unnoticed in a plain build: rebuild with -g -fsanitize=address.",
-            ),
-            (
-                passed && has_asan,
-                "Check that the arguments and the -fsanitize=address build are those that crashed.",
-            ),
-        ];
-        advice
-            .iter()
-            .filter(|(applies, _)| *applies)
-            .fold(text, |text, (_, advice)| text + "\n" + advice)
-    }
+fn tells_of_panic(stderr: &[u8]) -> bool {
+    String::from_utf8_lossy(stderr).contains(" panicked at ")
 }

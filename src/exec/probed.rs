@@ -2,16 +2,15 @@
 //! otherwise, and the fork server once snapshots cannot be trusted.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use super::audit::{Audit, conflict, describe_call};
 use super::plan::Plan;
+use super::reproduce::Repeats;
 use super::server::{Reply, Server, Setup};
 use super::stream::Stream;
 use super::{Error, ExecutorKind, Outcome, Subject};
 use crate::probe::Probes;
-use crate::progress;
 
 /// What comparing a run with the fork server has shown.
 pub enum Verdict {
@@ -37,10 +36,9 @@ impl<'a> Probed<'a> {
     pub fn new(subject: &'a Subject, probes: &Probes) -> Result<Self, Error> {
         // Values and streams from before a late point would be the reference input's.
         let suits = matches!(probes, Probes::Coverage | Probes::Path | Probes::Blocks);
-        let late =
-            (suits && wants_snapshots(subject) && !subject.trust().caught_late.load(Relaxed))
-                .then(|| subject.late_point())
-                .flatten();
+        let late = (suits && wants_snapshots(subject) && !subject.trust().is_late_caught())
+            .then(|| subject.late_point())
+            .flatten();
         let plan = subject.plan(probes)?;
         let late = late.and_then(|point| {
             Server::start(
@@ -96,7 +94,7 @@ impl<'a> Probed<'a> {
             (self.other, self.referee) = (None, None);
             self.server = start(self.subject, &self.plan)?;
         }
-        if trust.caught_late.load(Relaxed) && self.has_late() {
+        if trust.is_late_caught() && self.has_late() {
             self.own_up();
             self.other = None;
             self.server = start(self.subject, &self.plan)?;
@@ -123,9 +121,9 @@ impl<'a> Probed<'a> {
     /// this one's results too.
     fn own_up(&self) {
         let trust = self.subject.trust();
-        if trust.caught_late.load(Relaxed) && self.has_late() {
+        if trust.is_late_caught() && self.has_late() {
             trust.doubt(self.audit.started);
-        } else if trust.caught.load(Relaxed) && self.server.takes_snapshots() {
+        } else if trust.is_caught() && self.server.takes_snapshots() {
             trust.doubt(self.audit.last_agreement);
         }
     }
@@ -165,17 +163,12 @@ impl<'a> Probed<'a> {
         self.server.discard_child();
         let afresh = self.run(input, limit, &mut Stream::new(&mut |_| {}))?;
         if conflict(outcome, &afresh) {
-            trust.caught.store(true, Relaxed);
-            trust.fall_back("one run changed the result of a later one under snapshots".into());
+            trust.catch_out("one run changed the result of a later one under snapshots");
         } else if self.server.is_late() && !conflict(&forked, &self.run_early(input, limit)?) {
-            trust.caught_late.store(true, Relaxed);
-            progress::warn(
-                "starting runs after the input is read changed a result, so they now start before",
-            );
+            trust.catch_out_late();
         } else if self.audit.too_many_oddities() {
-            trust.caught.store(true, Relaxed);
             trust.doubt(self.audit.started);
-            trust.fall_back("results under snapshots differ from those of fresh processes".into());
+            trust.catch_out("results under snapshots differ from those of fresh processes");
         } else {
             return Ok(Verdict::Corrected(forked));
         }
@@ -214,11 +207,32 @@ impl Drop for Probed<'_> {
 }
 
 fn wants_snapshots(subject: &Subject) -> bool {
-    subject.options().executor != ExecutorKind::Fork && subject.trust().fork_reason().is_none()
+    let wanted = match subject.options().executor {
+        // Comparing two runs of a program that disagrees with itself shows nothing.
+        ExecutorKind::Auto => !subject.reproduction().is_flaky(),
+        kind => kind == ExecutorKind::Snapshot,
+    };
+    wanted && subject.trust().fork_reason().is_none()
 }
 
-/// Starts a server at the input's first use, with snapshots if they are wanted and possible here.
+/// Starts a server at the input's first use. What a program leaves to chance before that point is
+/// the same in all of a server's runs, so for a flaky crash it takes one in which the seed crashes.
 fn start<'a>(subject: &'a Subject, plan: &Plan) -> Result<Server<'a>, Error> {
+    let (began, mut runs) = (Instant::now(), 0);
+    loop {
+        let mut server = start_any(subject, plan)?;
+        if !subject.reproduction().is_flaky() || !Repeats::SEEKING.allow(runs, began) {
+            return Ok(server);
+        }
+        match server.run(subject.seed(), subject.patient_timeout(), &mut |_| {})? {
+            Reply::Ended(Outcome::Crash(_)) | Reply::NeedsFork(_) => return Ok(server),
+            _ => runs += 1,
+        }
+    }
+}
+
+/// With snapshots if they are wanted and possible here.
+fn start_any<'a>(subject: &'a Subject, plan: &Plan) -> Result<Server<'a>, Error> {
     if wants_snapshots(subject) {
         match Server::start(subject.setup(true), plan) {
             Err(Error::Probes(what)) => subject

@@ -5,10 +5,11 @@
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering};
 
 use super::crash::MAX_FRAMES;
+use crate::program::{Address, Program};
 
-pub const PLAN_FD: i32 = 197;
-pub const SHARED_FD: i32 = 198;
-pub const RUNTIME_FD: i32 = 199;
+pub const PLAN_FD: i32 = 187;
+pub const SHARED_FD: i32 = 188;
+pub const RUNTIME_FD: i32 = 189;
 pub const CONTROL_SIZE: usize = 36 << 10;
 pub const MAX_PLACES: usize = 32;
 pub const LATE_INPUT_SIZE: usize = 32 << 10;
@@ -27,6 +28,15 @@ pub const FAULT_REPORT: u64 = 4;
 
 pub const NOTE_FILES: u64 = 1;
 pub const NOTE_DISCARDED: u64 = 2;
+pub const NOTE_HANDLING: u64 = 4;
+pub const NOTE_RECOVERED: u64 = 8;
+pub const NOTE_IN_CHILD: u64 = 16;
+
+/// An address as the runtime knows it: the module in the high half, the offset in the low.
+pub fn frame(program: &Program, address: Address) -> u64 {
+    let span = &program.modules()[address.module as usize].analysis.elf.span;
+    u64::from(address.module) << 32 | address.offset.wrapping_sub(span.start) & 0xffff_ffff
+}
 
 /// A field whose order is kept by the turn.
 #[repr(transparent)]
@@ -55,6 +65,10 @@ pub struct Control {
     pub stream_size: Field,
     pub input_device: Field,
     pub input_inode: Field,
+    pub fuzz_target: Field,
+    pub fuzz_initialize: Field,
+    pub panic_entry: Field,
+    pub ends_at_fault: Field,
     pub late_point: Field,
     pub input_size: Field,
     pub place_count: Field,

@@ -15,7 +15,9 @@ pub struct Runner(Subject);
 impl Runner {
     /// Reads the program. `sample` is a typical input, to which time limits are fitted.
     pub fn open(command: Command, sample: Vec<u8>, options: Options) -> Result<Self, Error> {
-        Subject::read(command, sample, options).map(Self)
+        let mut subject = Subject::read(command, sample, options)?;
+        subject.adapt_to_seed();
+        Ok(Self(subject))
     }
 
     /// As [`Subject::prepare`], without reading or rewriting the program again.

@@ -1,19 +1,23 @@
 //! The program's working folder, which holds the input and is the only place it may write.
 
+use std::cmp::Reverse;
 use std::ffi::OsStr;
 use std::fs::{self, File, Metadata, Permissions};
-use std::io;
+use std::io::{self, Read};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::sync::Once;
 use std::time::{Duration, SystemTime};
 
+use nix::sys::statvfs::statvfs;
 use nix::unistd::geteuid;
 use tempfile::TempDir;
 
 /// A larger file is linked to rather than copied, and so cannot be written.
 const LARGEST_COPY: u64 = 16 << 20;
+
+const ENOUGH_ROOM: u64 = 2 * super::MAX_INPUT as u64;
 
 const PREFIX: &str = "rcabench-scratch-";
 const REPORT: &str = ".sanitizer";
@@ -37,9 +41,11 @@ impl Scratch {
         builder
             .prefix(PREFIX)
             .permissions(Permissions::from_mode(0o700));
+        let mut parents = [PathBuf::from("/dev/shm"), std::env::temp_dir()];
+        parents.sort_by_key(|parent| Reverse(room(parent).min(ENOUGH_ROOM)));
         let folder = builder
-            .tempdir_in("/dev/shm")
-            .or_else(|_| builder.tempdir())?;
+            .tempdir_in(&parents[0])
+            .or_else(|_| builder.tempdir_in(&parents[1]))?;
         let claim = File::open(folder.path())?;
         claim.lock_shared()?;
         static SWEPT: Once = Once::new();
@@ -78,12 +84,12 @@ impl Scratch {
         &self.input_path
     }
 
-    /// AddressSanitizer adds the id of each process that reports.
+    /// A sanitizer adds the id of each process that reports.
     pub fn report_prefix(&self) -> PathBuf {
         self.path().join(REPORT)
     }
 
-    /// What AddressSanitizer has written since the folder was last restored.
+    /// What sanitizers have written since the folder was last restored.
     pub fn reports(&self) -> Vec<u8> {
         let entries = fs::read_dir(self.path()).into_iter().flatten().flatten();
         let mut paths: Vec<PathBuf> = entries.map(|entry| entry.path()).collect();
@@ -150,6 +156,13 @@ impl Scratch {
     }
 }
 
+/// Free bytes.
+fn room(folder: &Path) -> u64 {
+    statvfs(folder).map_or(0, |it| {
+        it.blocks_available().saturating_mul(it.fragment_size())
+    })
+}
+
 /// Removes the scratch folders of this user's that nobody holds any more.
 fn sweep(parent: &Path) {
     // A folder exists for a moment before it is claimed.
@@ -174,11 +187,20 @@ fn sweep(parent: &Path) {
 
 /// A copy is dated 1970, so that any write to it shows.
 fn borrow(source: &Path, path: &Path) -> io::Result<()> {
-    if !fs::metadata(source).is_ok_and(|found| found.is_file() && found.len() <= LARGEST_COPY) {
+    if !fs::metadata(source).is_ok_and(|found| found.is_file() && found.len() <= LARGEST_COPY)
+        || is_elf(source)
+    {
         return symlink(source, path);
     }
     fs::copy(source, path)?;
     File::open(path)?.set_modified(SystemTime::UNIX_EPOCH)
+}
+
+/// The probes know a library by its inode, and the scratch folder may forbid running code.
+fn is_elf(path: &Path) -> bool {
+    let mut magic = [0; 4];
+    let read = File::open(path).and_then(|mut file| file.read_exact(&mut magic));
+    read.is_ok() && magic == *b"\x7fELF"
 }
 
 fn is_unchanged(path: &Path, found: &Metadata, source: &Path) -> bool {

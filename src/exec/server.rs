@@ -12,17 +12,18 @@ use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 use nix::unistd::Pid;
 
 use super::confine::Extras;
-use super::crash::{Locator, OTHER_SANITIZER, STACK_OVERFLOW, access_kind, signal_kind};
+use super::crash::{Locator, STACK_OVERFLOW, access_kind, signal_kind};
 use super::late::{self, LatePoint};
-use super::launch::{Capture, Launcher, Signals, set_input};
+use super::launch::{Capture, Launcher, Outlived, set_input};
 use super::limits::{CHECK_INTERVAL, Limits, kill_family};
 use super::plain::FIRST_TIMEOUT;
 use super::plan::Plan;
 use super::protocol::{self as wire, Control};
 use super::recording::{Extremes, Recording};
+use super::sanitizers::{OTHER_SANITIZER, Signals};
 use super::scratch::Scratch;
 use super::shared::{Shared, await_change, wake};
-use super::{Doing, Error, Outcome, Sink};
+use super::{Doing, Error, Outcome, Sink, harness};
 use crate::interrupt;
 use crate::program::{Address, Program};
 
@@ -89,6 +90,9 @@ impl<'a> Server<'a> {
         setup
             .late
             .inspect(|point| point.describe(setup.program, control));
+        harness::describe(launcher, setup.program, control);
+        let ends_at_fault = launcher.outlived == Outlived::EndsRun;
+        control.ends_at_fault.set(ends_at_fault.into());
         control.depth.set(setup.depth as u64);
         control.data_size.set(plan.layout.size as u64);
         control.stream_at.set(plan.layout.stream.start as u64);
@@ -140,7 +144,11 @@ impl<'a> Server<'a> {
             time,
             memory_mb: options.memory_limit_mb,
         };
-        match self.await_event(limits, &mut |words| stream.extend(words)) {
+        let mut keep = |words: &[u32]| {
+            stream.extend(words);
+            false
+        };
+        match self.await_event(limits, &mut keep) {
             Wait::Event(wire::EVENT_READY) => {}
             Wait::Event(_) => return Err(Error::Probes(self.failure())),
             Wait::Exceeded(_) if interrupt::requested() => return Err(Error::Interrupted),
@@ -159,6 +167,11 @@ impl<'a> Server<'a> {
         self.stream_start = stream;
         self.recording.keep_as_start(&mut self.shared);
         Ok(())
+    }
+
+    /// The stream up to where the server stopped. The streams of later runs start from there.
+    pub fn take_start_up(&mut self) -> Vec<u32> {
+        std::mem::take(&mut self.stream_start)
     }
 
     pub fn takes_snapshots(&self) -> bool {
@@ -185,6 +198,19 @@ impl<'a> Server<'a> {
     }
 
     pub fn run(&mut self, input: &[u8], time: Duration, sink: Sink) -> Result<Reply, Error> {
+        self.run_until(input, time, &mut |words| {
+            sink(words);
+            false
+        })
+    }
+
+    /// As `run`, but ends it as a timeout once `sink` answers that it has seen enough.
+    pub fn run_until(
+        &mut self,
+        input: &[u8],
+        time: Duration,
+        sink: &mut dyn FnMut(&[u32]) -> bool,
+    ) -> Result<Reply, Error> {
         set_input(&mut self.scratch, input)?;
         if self.setup.late.is_some() {
             self.control().set_input(input);
@@ -234,7 +260,7 @@ impl<'a> Server<'a> {
     }
 
     /// Waits for anything but a piece of the stream.
-    fn await_event(&self, limits: Limits, sink: Sink) -> Wait {
+    fn await_event(&self, limits: Limits, sink: &mut dyn FnMut(&[u32]) -> bool) -> Wait {
         let control = self.control();
         let mut start = Instant::now();
         loop {
@@ -244,13 +270,17 @@ impl<'a> Server<'a> {
                 limits.time.min(CHECK_INTERVAL),
             ) {
                 let (event, words) = (control.event.get(), self.recording.stream(&self.shared));
+                let mut has_enough = false;
                 if !words.is_empty() {
                     let before = Instant::now();
-                    sink(words);
+                    has_enough = sink(words);
                     start += before.elapsed();
                 }
                 if event != wire::EVENT_STREAM {
                     return Wait::Event(event);
+                }
+                if has_enough {
+                    return Wait::Exceeded(Outcome::Timeout);
                 }
                 self.hand_over();
             } else if self.has_ended() {
@@ -296,16 +326,21 @@ impl<'a> Server<'a> {
 
     fn outcome(&mut self) -> Outcome {
         let control = self.shared.control();
+        let (status, notes) = (control.status.get() as i32, control.notes.get());
+        // A process that the program forked may have crashed, while the program has succeeded.
+        let is_well =
+            notes & wire::NOTE_HANDLING == 0 && (status == 0 || notes & wire::NOTE_RECOVERED != 0);
         let kind = match control.fault.get() {
-            // A process that the program forked may have crashed, but the program has succeeded.
-            _ if control.status.get() == 0 => return Outcome::Pass(0),
+            _ if is_well && self.setup.launcher.outlived == Outlived::Passes => {
+                return Outcome::of_status(status);
+            }
             wire::FAULT_SIGNAL => signal_kind(control.detail.get() as i32),
             wire::FAULT_STACK_OVERFLOW => STACK_OVERFLOW.into(),
             wire::FAULT_ACCESS => access_kind(control.detail.get() as u8).into(),
             wire::FAULT_REPORT => Some(control.text())
                 .filter(|text| !text.is_empty())
                 .map_or(OTHER_SANITIZER.into(), Into::into),
-            _ => return Outcome::of_status(control.status.get() as i32),
+            _ => return Outcome::of_status(status),
         };
         let modules = self.setup.program.modules();
         let frames = control
@@ -319,7 +354,13 @@ impl<'a> Server<'a> {
                     offset: modules.get(module as usize)?.analysis.elf.span.start + offset,
                 })
             });
-        self.locator.locate(kind, frames)
+        self.locator.locate(kind, frames, || self.scratch.reports())
+    }
+
+    /// Whether the last run's fault went to the program's own handler, or was in a child process.
+    pub fn outlived(&self) -> bool {
+        let outlived = wire::NOTE_HANDLING | wire::NOTE_RECOVERED | wire::NOTE_IN_CHILD;
+        self.control().notes.get() & outlived != 0
     }
 
     /// The system call that made the last run's process impossible to restore, if one did.

@@ -6,20 +6,18 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::audit::Trust;
+use super::confirm::confirm;
 use super::crash::MAX_FRAMES;
 use super::late::{self, LatePoint};
 use super::launch::Launcher;
-use super::plain::{self, FIRST_TIMEOUT, PlainRun};
 use super::plan::Plan;
-use super::ptrace::Tracer;
-use super::server::{Reply, Server, Setup};
-use super::{Command, Crash, Engine, Error, Executor, Options, Outcome, cores};
+use super::server::Setup;
+use super::survey::Survey;
+use super::{Command, Crash, Engine, Error, Executor, Options, Reproduction, cores};
 use crate::probe::Probes;
-use crate::program::{Program, read_elf};
-use crate::{interrupt, progress};
+use crate::program::{Binary, Program};
+use crate::progress;
 
-/// How often the seed may fail to crash before we give up on it.
-const ATTEMPTS: usize = 3;
 const LEAST_PATIENCE: Duration = Duration::from_secs(1);
 
 /// A program and an input that is known to crash it: all that a method may see.
@@ -28,6 +26,7 @@ pub struct Subject {
     program: Arc<Program>,
     seed: Vec<u8>,
     crash: Crash,
+    reproduction: Reproduction,
     /// How many of the user's frames it takes to reach the seed's place.
     depth: usize,
     patient_timeout: Duration,
@@ -46,19 +45,18 @@ impl Subject {
     /// Reads the program. Until `confirm`, the seed is just an input and the crash is blank.
     pub(super) fn read(command: Command, seed: Vec<u8>, options: Options) -> Result<Self, Error> {
         let mut launcher = Launcher::new(&command, &options)?;
-        let elf = read_elf(&launcher.program)?;
-        let libraries = if elf.has_interpreter {
-            plain::libraries(&launcher)?
-        } else {
-            Vec::new()
-        };
-        if !elf.has_interpreter && options.engine == Engine::Probe {
+        let executable = Binary::read(&launcher.program, &options.lookup)?;
+        launcher.fit_harness(&executable.elf);
+        let is_dynamic = executable.elf.has_interpreter;
+        let survey = Survey::make(&launcher, &seed, is_dynamic)?;
+        (launcher.lent, launcher.lendable) = (survey.surely_needed(), survey.used);
+        if !is_dynamic && options.engine == Engine::Probe {
             progress::warn(
                 "the program is linked statically and takes no probes, so the slow ptrace engine is used",
             );
             launcher.options.engine = Engine::Ptrace;
         }
-        let program = Program::new(&launcher.program, elf, &libraries)?;
+        let program = Program::new(executable, &survey.libraries, &options.lookup)?;
         Ok(Self {
             pointer_ranges: pointer_ranges(&program),
             patient_timeout: LEAST_PATIENCE,
@@ -70,6 +68,7 @@ impl Subject {
             program: program.into(),
             seed,
             crash: Crash::default(),
+            reproduction: Reproduction::default(),
         })
     }
 
@@ -86,69 +85,29 @@ impl Subject {
             program: self.program.clone(),
             seed,
             crash: Crash::default(),
+            reproduction: Reproduction::default(),
         }
     }
 
     pub(super) fn confirm(mut self) -> Result<Self, Error> {
-        let has_asan = self.program.modules()[0].analysis.elf.has_asan;
-        let (run, crash) = crash_plainly(&self.launcher, &self.seed, has_asan)?;
-        self.patient_timeout = LEAST_PATIENCE.max(20 * run.elapsed);
-        self.crash = crash;
-        self.locate_crash()?;
+        let confirmed = confirm(&mut self)?;
+        let frames = confirmed.crash.stack.iter();
+        let before_place = frames.take_while(|&&frame| self.program.line(frame).is_none());
+        self.depth = match before_place.count() {
+            0 => 1,
+            // Another input may take another way through the same headers.
+            frames => frames + 8,
+        };
+        self.patient_timeout = LEAST_PATIENCE.max(confirmed.patience);
+        (self.crash, self.reproduction) = (confirmed.crash, confirmed.reproduction);
         Ok(self)
     }
 
-    /// Runs the seed under our engine, which finds the crash's place and stack.
-    fn locate_crash(&mut self) -> Result<(), Error> {
-        let limit = 10 * self.patient_timeout.max(FIRST_TIMEOUT);
-        for _ in 0..ATTEMPTS {
-            let start = Instant::now();
-            let outcome =
-                match self.options().engine {
-                    Engine::Ptrace => Tracer::new(&self.launcher, &self.program, &Probes::Path)?
-                        .run(&self.seed, limit, &mut |_| {})?,
-                    Engine::Probe => {
-                        let mut server =
-                            Server::start(self.setup(false), &*self.plan(&Probes::Coverage)?)?;
-                        let Reply::Ended(outcome) = server.run(&self.seed, limit, &mut |_| {})?
-                        else {
-                            continue;
-                        };
-                        outcome
-                    }
-                };
-            if interrupt::requested() {
-                return Err(Error::Interrupted);
-            }
-            let Outcome::Crash(crash) = outcome else {
-                continue;
-            };
-            if self.options().engine == Engine::Ptrace {
-                self.patient_timeout = self.patient_timeout.max(5 * start.elapsed());
-            }
-            let before_place = crash
-                .stack
-                .iter()
-                .take_while(|&&frame| self.program.line(frame).is_none());
-            self.depth = match before_place.count() {
-                0 => 1,
-                // Another input may take another way through the same headers.
-                frames => frames + 8,
-            };
-            self.crash = crash;
-            return Ok(());
+    /// Takes over whatever it needs to make the seed crash, if anything does.
+    pub(super) fn adapt_to_seed(&mut self) {
+        if let Ok(confirmed) = self.with_seed(self.seed.clone()).confirm() {
+            self.launcher = confirmed.launcher;
         }
-        let kind = &self.crash.kind;
-        Err(match self.options().engine {
-            Engine::Probe => Error::Probes(format!(
-                "reproduce the crash ({kind}), which may depend on chance or on where things lie in memory \
-                 (-fsanitize=address makes most crashes reliable)"
-            )),
-            Engine::Ptrace => Error::NoCrash(format!(
-                "the input crashes the program ({kind}), but not under ptrace. Try --engine probe, or rebuild \
-                 with -fsanitize=address"
-            )),
-        })
     }
 
     /// Makes a crash another bug unless it has the seed's innermost `frames`, for a place at
@@ -182,6 +141,11 @@ impl Subject {
     /// The seed's crash.
     pub fn crash(&self) -> &Crash {
         &self.crash
+    }
+
+    /// How often the seed crashes the program.
+    pub fn reproduction(&self) -> Reproduction {
+        self.reproduction
     }
 
     /// The heap's and the stack's ranges of run-time addresses, to tell pointers from numbers.
@@ -266,32 +230,16 @@ impl Subject {
         &self.launcher
     }
 
+    pub(super) fn set_launcher(&mut self, launcher: Launcher) {
+        self.launcher = launcher.into();
+    }
+
     pub(super) fn trust(&self) -> &Trust {
         &self.trust
     }
 
     pub(super) fn patient_timeout(&self) -> Duration {
         self.options().timeout.unwrap_or(self.patient_timeout)
-    }
-}
-
-/// The untouched program's own verdict on the seed.
-fn crash_plainly(
-    launcher: &Launcher,
-    seed: &[u8],
-    has_asan: bool,
-) -> Result<(PlainRun, Crash), Error> {
-    let mut attempt = 1;
-    loop {
-        let run = plain::run(launcher, seed, &[])?;
-        match run.outcome.clone() {
-            _ if interrupt::requested() => return Err(Error::Interrupted),
-            Outcome::Crash(crash) => return Ok((run, crash)),
-            Outcome::Pass(_) if attempt < ATTEMPTS && run.elapsed < Duration::from_secs(1) => {
-                attempt += 1
-            }
-            _ => return Err(Error::NoCrash(run.explain_no_crash(launcher, has_asan))),
-        }
     }
 }
 

@@ -3,14 +3,14 @@
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
-use goblin::elf::{self, header, program_header, reloc, sym};
+use goblin::elf::{self, header, program_header, reloc, section_header, sym};
 
 /// Why some bytes are not a program that we can read.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Unreadable {
     #[error(
-        "is a script, not a compiled program. Name the binary that it starts (libtool keeps it \
-         in .libs/), and set LD_LIBRARY_PATH if it needs libraries that are not installed"
+        "is a script, not a compiled program. Name the binary that it starts, and set \
+         LD_LIBRARY_PATH if it needs libraries that are not installed"
     )]
     Script,
     #[error("is not an ELF executable. Name the compiled program after `--`")]
@@ -23,10 +23,16 @@ pub enum Unreadable {
     Damaged(String),
 }
 
-/// A function in the symbol table.
+/// A function or variable in the symbol table.
 pub struct Symbol {
     pub name: String,
     pub range: Range<u64>,
+}
+
+pub struct Section {
+    pub name: String,
+    pub addresses: Range<u64>,
+    bytes: Range<usize>,
 }
 
 struct Segment {
@@ -37,6 +43,7 @@ struct Segment {
 pub struct Elf {
     bytes: Vec<u8>,
     segments: Vec<Segment>,
+    pub sections: Vec<Section>,
     /// The link-time addresses that loading it covers.
     pub span: Range<u64>,
     pub entry: u64,
@@ -50,6 +57,8 @@ pub struct Elf {
     pub functions: Vec<Symbol>,
     /// The names of variables and of the slots through which imports are reached.
     pub data_names: HashMap<u64, String>,
+    /// With ranges that count from the thread pointer, as they do in an executable.
+    pub thread_variables: Vec<Symbol>,
     /// Words that the loader fills with an address in this module.
     pointers: HashMap<u64, u64>,
     import_slots: HashSet<u64>,
@@ -71,7 +80,7 @@ impl Elf {
             return Err(Unreadable::NotLinked);
         }
         let (segments, span) = segments(&file, bytes.len())?;
-        let (functions, mut data_names) = symbols(&file);
+        let (functions, mut data_names, thread_variables) = symbols(&file);
         let mut pointers = HashMap::new();
         let mut import_slots = HashSet::new();
         for entry in file.dynrelas.iter().chain(file.pltrelocs.iter()) {
@@ -79,7 +88,7 @@ impl Elf {
                 reloc::R_X86_64_RELATIVE => {
                     pointers.insert(entry.r_offset, entry.r_addend.unwrap_or(0) as u64);
                 }
-                reloc::R_X86_64_JUMP_SLOT | reloc::R_X86_64_GLOB_DAT => {
+                reloc::R_X86_64_JUMP_SLOT | reloc::R_X86_64_GLOB_DAT | reloc::R_X86_64_TPOFF64 => {
                     import_slots.insert(entry.r_offset);
                     let symbol = file.dynsyms.get(entry.r_sym);
                     if let Some(name) = symbol.and_then(|s| file.dynstrtab.get_at(s.st_name)) {
@@ -89,31 +98,59 @@ impl Elf {
                 _ => {}
             }
         }
-        let section = |name: &str| {
-            file.section_headers
-                .iter()
-                .find(|s| file.shdr_strtab.get_at(s.sh_name) == Some(name))
-        };
+        let sections = sections(&file);
+        let section = |name: &str| sections.iter().find(|section| section.name == name);
         let has_dwarf = section(".debug_line").or(section(".zdebug_line")).is_some();
-        let eh_frame =
-            section(".eh_frame").map_or(0..0, |s| s.sh_addr..s.sh_addr.saturating_add(s.sh_size));
-        let mut names = data_names.values().chain(functions.iter().map(|f| &f.name));
-        let has_asan = names.any(|name| name == "__asan_init");
+        let eh_frame = section(".eh_frame").map_or(0..0, |it| it.addresses.clone());
         let (entry, has_interpreter) = (file.entry, file.interpreter.is_some());
-        Ok(Self {
+        let mut elf = Self {
             bytes,
             segments,
+            sections,
             span,
             entry,
             has_interpreter,
             has_dwarf,
-            has_asan,
+            has_asan: false,
             eh_frame,
             functions,
             data_names,
+            thread_variables,
             pointers,
             import_slots,
-        })
+        };
+        elf.has_asan = elf.has_symbol("__asan_init");
+        Ok(elf)
+    }
+
+    /// Takes the symbols that were stripped from this file and kept in `debug`.
+    pub fn adopt_symbols(&mut self, debug: Self) {
+        if debug.functions.len() > self.functions.len() {
+            (self.functions, self.thread_variables) = (debug.functions, debug.thread_variables);
+            self.data_names.extend(debug.data_names);
+            self.has_asan |= debug.has_asan;
+        }
+    }
+
+    /// Whether it defines or imports this name.
+    pub fn has_symbol(&self, name: &str) -> bool {
+        self.function_named(name).is_some() || self.data_names.values().any(|it| it == name)
+    }
+
+    /// Where a function that it defines starts.
+    pub fn function_named(&self, name: &str) -> Option<u64> {
+        let function = self.functions.iter().find(|it| it.name == name)?;
+        Some(function.range.start)
+    }
+
+    /// The whole file.
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    pub fn section(&self, name: &str) -> Option<&[u8]> {
+        let section = self.sections.iter().find(|section| section.name == name)?;
+        self.bytes.get(section.bytes.clone())
     }
 
     /// The file's bytes from `address` to the end of its segment.
@@ -176,6 +213,8 @@ fn segments(file: &elf::Elf, file_size: usize) -> Result<(Vec<Segment>, Range<u6
         .filter(|h| h.p_type == program_header::PT_LOAD)
     {
         let (bytes, memory) = (load.file_range(), load.vm_range());
+        // A debug file keeps the segments, without their contents.
+        let bytes = if bytes.is_empty() { 0..0 } else { bytes };
         if bytes.end > file_size || bytes.len() > memory.len() || memory.end as u64 > ADDRESS_LIMIT
         {
             return Err(damaged("a segment lies outside the file"));
@@ -194,21 +233,43 @@ fn segments(file: &elf::Elf, file_size: usize) -> Result<(Vec<Segment>, Range<u6
     Ok((segments, start..end))
 }
 
-fn symbols(file: &elf::Elf) -> (Vec<Symbol>, HashMap<u64, String>) {
-    let mut functions = Vec::new();
-    let mut variables = HashMap::new();
-    for symbol in file.syms.iter().filter(|s| s.st_shndx != 0) {
-        let name = file.strtab.get_at(symbol.st_name).unwrap_or_default();
+fn sections(file: &elf::Elf) -> Vec<Section> {
+    let section = |header: &section_header::SectionHeader| Section {
+        name: file.shdr_strtab.get_at(header.sh_name).unwrap_or("").into(),
+        addresses: header.sh_addr..header.sh_addr.saturating_add(header.sh_size),
+        bytes: header.file_range().unwrap_or_default(),
+    };
+    file.section_headers.iter().map(section).collect()
+}
+
+/// Functions, variables and thread-local variables. A stripped file still has those it exports.
+fn symbols(file: &elf::Elf) -> (Vec<Symbol>, HashMap<u64, String>, Vec<Symbol>) {
+    let (mut functions, mut variables, mut locals) = (Vec::new(), HashMap::new(), Vec::new());
+    let (table, names) = match file.syms.is_empty() {
+        true => (&file.dynsyms, &file.dynstrtab),
+        false => (&file.syms, &file.strtab),
+    };
+    // An executable's thread-local block ends at the thread pointer.
+    let mut headers = file.program_headers.iter();
+    let block = headers.find(|header| header.p_type == program_header::PT_TLS);
+    let block = block.and_then(|it| it.p_memsz.checked_next_multiple_of(it.p_align));
+    for symbol in table.iter().filter(|s| s.st_shndx != 0) {
+        let name = names.get_at(symbol.st_name).unwrap_or_default();
         let name = name.split('@').next().unwrap_or(name).to_owned();
-        let range = symbol.st_value..symbol.st_value.saturating_add(symbol.st_size);
+        let from = |start: u64| start..start.saturating_add(symbol.st_size);
+        let range = from(symbol.st_value);
         match symbol.st_type() {
             sym::STT_FUNC if !range.is_empty() => functions.push(Symbol { name, range }),
             sym::STT_OBJECT => drop(variables.insert(symbol.st_value, name)),
+            sym::STT_TLS => locals.push(Symbol {
+                name,
+                range: from(symbol.st_value.wrapping_sub(block.unwrap_or(0))),
+            }),
             _ => {}
         }
     }
     functions.sort_by(|a, b| (a.range.start, &a.name).cmp(&(b.range.start, &b.name)));
-    (functions, variables)
+    (functions, variables, locals)
 }
 
 #[cfg(test)]

@@ -4,13 +4,16 @@ use std::collections::{HashMap, HashSet};
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
-use addr2line::Loader;
+use addr2line::{Loader, demangle_auto};
 use serde::{Deserialize, Serialize};
+
+use super::binary::{DwarfFiles, Lookup};
+use super::tools::is_rust_library;
 
 /// A line of the user's source.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct SourceLine {
-    /// The path that DWARF records, joined to its compilation folder.
+    /// The path that DWARF records, joined to its compilation folder and then mapped.
     pub file: Arc<str>,
     pub line: u32,
     /// The demangled name of the innermost function, which may be an inlined one.
@@ -18,7 +21,7 @@ pub struct SourceLine {
 }
 
 impl SourceLine {
-    /// Whether it is in the C or C++ library's headers, or the compiler's, wherever installed.
+    /// Whether it is in the C or C++ library's headers, the compiler's, or Rust's library.
     pub fn in_system_header(&self) -> bool {
         const FOLDERS: [&str; 5] = [
             "/usr/include/",
@@ -27,33 +30,33 @@ impl SourceLine {
             "/lib/gcc/",
             "/lib/clang/",
         ];
-        FOLDERS.iter().any(|folder| self.file.contains(folder))
+        FOLDERS.iter().any(|folder| self.file.contains(folder)) || is_rust_library(&self.file)
     }
 }
 
 /// One module's DWARF. Names are shared between the lines that it hands out.
 pub struct Lines {
     loader: Loader,
+    source_map: Vec<(PathBuf, PathBuf)>,
     files: HashMap<String, Arc<str>>,
     functions: HashSet<Arc<str>>,
 }
 
 impl Lines {
-    pub fn open(path: &Path) -> Result<Self, String> {
-        let loader = Loader::new(path).map_err(|error| error.to_string())?;
+    pub fn open(files: &DwarfFiles, lookup: &Lookup) -> Result<Self, String> {
+        let loader = Loader::new_with_sup(&files.main, files.supplement.as_ref());
         Ok(Self {
-            loader,
+            loader: loader.map_err(|error| error.to_string())?,
+            source_map: lookup.source_map.clone(),
             files: HashMap::new(),
             functions: HashSet::new(),
         })
     }
 
-    /// Whether the code in this range was compiled from the user's source. A sanitizer's
-    /// runtime may be linked in with DWARF of its own.
-    pub fn covers(&self, range: &std::ops::Range<u64>) -> bool {
+    /// The source file in which the code in this range starts.
+    pub fn first_file(&self, range: &std::ops::Range<u64>) -> Option<&str> {
         let rows = self.loader.find_location_range(range.start, range.end);
-        let file = rows.ok().and_then(|mut rows| rows.next()?.2.file);
-        file.is_some_and(|file| !file.contains("compiler-rt/") && !file.contains("libsanitizer/"))
+        rows.ok()?.next()?.2.file
     }
 
     /// Innermost first. Frames to which the compiler gave no line are left out.
@@ -73,10 +76,14 @@ impl Lines {
                 .function
                 .as_ref()
                 .and_then(|name| name.demangle().ok());
-            let name = name
-                .as_deref()
-                .or_else(|| self.loader.find_symbol(address))
-                .unwrap_or("?");
+            let symbol = || {
+                Some(demangle_auto(
+                    self.loader.find_symbol(address)?.into(),
+                    None,
+                ))
+            };
+            let name = name.or_else(symbol);
+            let name = name.as_deref().unwrap_or("?");
             let function = self
                 .functions
                 .get(name)
@@ -88,7 +95,7 @@ impl Lines {
                 None => self
                     .files
                     .entry(file.to_owned())
-                    .or_insert(tidy(file))
+                    .or_insert(moved(file, &self.source_map))
                     .clone(),
             };
             lines.push(SourceLine {
@@ -101,17 +108,28 @@ impl Lines {
     }
 }
 
+/// Where a file is now. The longest folder that holds it decides.
+fn moved(file: &str, map: &[(PathBuf, PathBuf)]) -> Arc<str> {
+    let path = tidy(file.as_ref());
+    let below = map
+        .iter()
+        .filter_map(|(old, new)| Some((path.strip_prefix(tidy(old)).ok()?, new)));
+    let best = below.min_by_key(|(rest, _)| rest.as_os_str().len());
+    let mapped = best.map(|(rest, new)| tidy(&new.join(rest)));
+    mapped.as_ref().unwrap_or(&path).to_string_lossy().into()
+}
+
 /// Removes `.` and `..`, so that a header reached by two routes is one file.
-fn tidy(file: &str) -> Arc<str> {
+fn tidy(file: &Path) -> PathBuf {
     let mut path = PathBuf::new();
-    for component in Path::new(file).components() {
+    for component in file.components() {
         match component {
             Component::CurDir => {}
             Component::ParentDir if path.file_name().is_some() => drop(path.pop()),
             other => path.push(other),
         }
     }
-    path.to_string_lossy().into()
+    path
 }
 
 #[cfg(test)]
@@ -120,7 +138,22 @@ mod tests {
 
     #[test]
     fn one_file_has_one_name() {
-        assert_eq!(&*tidy("/src/tools/../lib/./a.h"), "/src/lib/a.h");
-        assert_eq!(&*tidy("./../../a.c"), "../../a.c");
+        assert_eq!(&*moved("/src/tools/../lib/./a.h", &[]), "/src/lib/a.h");
+        assert_eq!(&*moved("./../../a.c", &[]), "../../a.c");
+    }
+
+    #[test]
+    fn the_longest_whole_folder_is_mapped() {
+        let map = [("/src", "/a"), ("/src/lib/", "/b"), (".", "/c")];
+        let map = map.map(|(old, new)| (old.into(), new.into()));
+        for (file, now) in [
+            ("/src/x.c", "/a/x.c"),
+            ("/src/lib/x.c", "/b/x.c"),
+            ("/src/library/x.c", "/a/library/x.c"),
+            ("./x.c", "/c/x.c"),
+            ("/other/x.c", "/other/x.c"),
+        ] {
+            assert_eq!(&*moved(file, &map), now);
+        }
     }
 }

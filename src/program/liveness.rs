@@ -83,7 +83,8 @@ fn transfer(
     let step = &code.steps[index];
     let jumps_out = || code.jump_target(index).is_none();
     let needed = match step.flow {
-        Flow::Call => call,
+        // afl-gcc puts calls between a comparison and its branch, and they keep the flags.
+        Flow::Call => call | (after & Registers::FLAGS),
         Flow::Return | Flow::Trap => exit,
         Flow::IndirectJump => after | call,
         Flow::Jump | Flow::Branch | Flow::Loop if jumps_out() => after | call,

@@ -1,5 +1,6 @@
 //! What a binary holds: functions, blocks, branches and their source lines. Bytes in, facts out.
 
+mod binary;
 mod blocks;
 mod code;
 mod control;
@@ -11,6 +12,7 @@ mod names;
 mod registers;
 mod sanitizer;
 mod sites;
+mod tools;
 mod unwind;
 
 use std::io;
@@ -20,10 +22,11 @@ use std::sync::OnceLock;
 use iced_x86::Instruction;
 use rayon::prelude::*;
 
+pub use binary::{Binary, Lookup, read_elf};
 pub use code::{Flow, Step};
 pub use elf::Elf;
 pub use lines::SourceLine;
-pub use module::{Analysis, Module, read_elf};
+pub use module::{Analysis, Module};
 pub use names::{Named, ValueKind};
 pub use registers::Registers;
 pub use sanitizer::{LIVE_FRAME, is_sanitizer_destructor, reported_size};
@@ -38,6 +41,18 @@ pub enum Error {
     Unreadable(PathBuf, elf::Unreadable),
     #[error("{} has no debug information. Rebuild it with -g, and do not strip it", .0.display())]
     NoDebugInfo(PathBuf),
+    #[error(
+        "{} keeps its debug information in {}, which was not found. Put that file beside it, \
+         name its folder with --debug-dir, or rebuild with -g",
+        .0.display(), .1.display()
+    )]
+    NoDebugFile(PathBuf, PathBuf),
+    #[error(
+        "{} has no debug information, and {} does not belong to this build. Make it again, or \
+         rebuild with -g",
+        .0.display(), .1.display()
+    )]
+    StaleDebugFile(PathBuf, PathBuf),
     #[error("{} takes more than 1 GB once loaded, which is past our limit", .0.display())]
     TooLarge(PathBuf),
 }
@@ -61,22 +76,24 @@ pub struct Block {
 pub struct Program {
     modules: Vec<Module>,
     branches: Vec<Address>,
+    panic_entry: Option<Address>,
     blocks: OnceLock<Vec<Block>>,
     sites: OnceLock<Vec<Site>>,
 }
 
 impl Program {
-    /// Reads the executable at `path`, whose contents are `elf`, and the `libraries` that it loads.
-    pub fn new(path: &Path, elf: Elf, libraries: &[PathBuf]) -> Result<Self, Error> {
-        let mut modules = vec![Module::new(path, elf)?];
-        for library in libraries
-            .iter()
-            .filter(|library| !is_runtime_library(library))
-        {
-            match Module::new(library, read_elf(library)?) {
-                Err(Error::NoDebugInfo(_)) => {}
-                module => modules.push(module?),
+    /// Analyses an executable and the `libraries` that it loads.
+    pub fn new(executable: Binary, libraries: &[PathBuf], lookup: &Lookup) -> Result<Self, Error> {
+        let lack = executable.lack(lookup);
+        let mut modules = vec![Module::new(executable, lookup)?];
+        for path in libraries.iter().filter(|it| !tools::is_runtime_library(it)) {
+            let library = Binary::read(path, lookup)?;
+            if library.dwarf.is_some() {
+                modules.extend(Some(Module::new(library, lookup)?).filter(Module::has_code));
             }
+        }
+        if !modules.iter().any(Module::has_code) {
+            return Err(lack);
         }
         let mut branches = Vec::new();
         for (module, analysis) in numbered(&modules) {
@@ -90,7 +107,9 @@ impl Program {
                 offset: step.address,
             }));
         }
+        let panic_entry = tools::panic_entry(&modules[0].analysis.elf);
         Ok(Self {
+            panic_entry: panic_entry.map(|offset| Address { module: 0, offset }),
             modules,
             branches,
             blocks: OnceLock::new(),
@@ -105,6 +124,11 @@ impl Program {
 
     pub fn modules(&self) -> &[Module] {
         &self.modules
+    }
+
+    /// Where every panic of a Rust program goes.
+    pub fn panic_entry(&self) -> Option<Address> {
+        self.panic_entry
     }
 
     /// The source lines of an instruction: its own, then the calls through which it was inlined.
@@ -219,33 +243,4 @@ impl Program {
 
 fn numbered(modules: &[Module]) -> impl Iterator<Item = (u32, &Analysis)> {
     (0..).zip(modules.iter().map(|module| &module.analysis))
-}
-
-/// Whether a library is the C library's, the compiler's or a sanitizer's. Some systems leave
-/// their debug information in, but they are not the user's code.
-fn is_runtime_library(path: &Path) -> bool {
-    const STEMS: [&str; 18] = [
-        "ld",
-        "libc",
-        "libm",
-        "libmvec",
-        "libdl",
-        "librt",
-        "libpthread",
-        "libresolv",
-        "libutil",
-        "libgcc_s",
-        "libstdc++",
-        "libc++",
-        "libc++abi",
-        "libunwind",
-        "libasan",
-        "libubsan",
-        "liblsan",
-        "libclang_rt",
-    ];
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    name.split(['.', '-'])
-        .next()
-        .is_some_and(|stem| STEMS.contains(&stem))
 }

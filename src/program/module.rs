@@ -1,18 +1,18 @@
 //! One executable or shared library, analysed.
 
 use std::collections::HashMap;
-use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
 
 use iced_x86::Instruction;
 
+use super::binary::{Binary, DwarfFiles, Lookup};
 use super::code::{self, Code};
 use super::elf::{Elf, Symbol, Unreadable};
 use super::lines::{Lines, SourceLine};
 use super::names::Names;
 use super::registers::Registers;
-use super::{Error, control, liveness, sanitizer};
+use super::{Error, control, liveness, sanitizer, tools};
 
 /// Every part of a module must be within 2 GB of its copy.
 const LARGEST_SPAN: u64 = 1 << 30;
@@ -27,10 +27,8 @@ pub struct Analysis {
 
 impl Analysis {
     /// Analyses the functions for which `is_users` holds.
-    pub fn new(elf: Elf, is_users: impl Fn(&Range<u64>) -> bool) -> Self {
-        let wanted =
-            |symbol: &&Symbol| !sanitizer::is_constructor(&symbol.name) && is_users(&symbol.range);
-        let mut code = Code::decode(&elf, elf.functions.iter().filter(wanted));
+    pub fn new(elf: Elf, is_users: impl Fn(&Symbol) -> bool) -> Self {
+        let mut code = Code::decode(&elf, elf.functions.iter().filter(|it| is_users(it)));
         sanitizer::mark(&elf, &mut code);
         let live = liveness::for_probes(&code);
         Self { elf, code, live }
@@ -58,41 +56,42 @@ impl Analysis {
 pub struct Module {
     pub path: PathBuf,
     pub analysis: Analysis,
-    lines: Mutex<Lines>,
+    pub(super) dwarf: Option<DwarfFiles>,
     pub(super) names: Names,
+    /// `None` for an executable without debug information, whose libraries have it.
+    lines: Option<Mutex<Lines>>,
 }
 
 impl Module {
-    pub fn new(path: &Path, elf: Elf) -> Result<Self, Error> {
-        if !elf.has_dwarf {
-            return Err(Error::NoDebugInfo(path.into()));
-        }
+    pub fn new(binary: Binary, lookup: &Lookup) -> Result<Self, Error> {
+        let Binary { path, elf, dwarf } = binary;
         if elf.span.end - elf.span.start > LARGEST_SPAN {
-            return Err(Error::TooLarge(path.into()));
+            return Err(Error::TooLarge(path));
         }
-        let damaged = |why: String| Error::Unreadable(path.into(), Unreadable::Damaged(why));
-        let lines = Lines::open(path).map_err(damaged)?;
-        let analysis = Analysis::new(elf, |range| lines.covers(range));
-        if analysis.code.steps.is_empty() {
-            return Err(Error::NoDebugInfo(path.into()));
-        }
+        let damaged = |why: String| Error::Unreadable(path.clone(), Unreadable::Damaged(why));
+        let lines = dwarf.as_ref().map(|files| Lines::open(files, lookup));
+        let lines = lines.transpose().map_err(damaged)?;
+        let analysis = Analysis::new(elf, |function| {
+            let file = lines.as_ref().and_then(|it| it.first_file(&function.range));
+            file.is_some_and(|file| !tools::is_runtime_function(&function.name, file))
+        });
         Ok(Self {
-            path: path.into(),
+            path,
             analysis,
-            lines: Mutex::new(lines),
+            dwarf,
             names: Names::default(),
+            lines: lines.map(Mutex::new),
         })
     }
 
-    pub fn frames(&self, address: u64) -> Vec<SourceLine> {
-        self.lines
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .frames(address)
+    pub fn has_code(&self) -> bool {
+        !self.analysis.code.steps.is_empty()
     }
-}
 
-pub fn read_elf(path: &Path) -> Result<Elf, Error> {
-    let bytes = std::fs::read(path).map_err(|error| Error::Read(path.into(), error))?;
-    Elf::parse(bytes).map_err(|why| Error::Unreadable(path.into(), why))
+    pub fn frames(&self, address: u64) -> Vec<SourceLine> {
+        self.lines.as_ref().map_or_else(Vec::new, |lines| {
+            let mut lines = lines.lock().unwrap_or_else(PoisonError::into_inner);
+            lines.frames(address)
+        })
+    }
 }

@@ -1,4 +1,4 @@
-//! Telling a sanitizer's inline code from the program's own.
+//! Telling a sanitizer's or a fuzzer's inline code from the program's own.
 //!
 //! A mistake here costs a probe too many or too few; every instruction is copied either way.
 
@@ -11,6 +11,7 @@ use super::code::{Code, Flow, callee, constant_address, instruction_at};
 use super::elf::Elf;
 use super::liveness;
 use super::registers::Registers;
+use super::tools::{self, ToolData};
 
 /// AddressSanitizer keeps the state of address `a` at `(a >> 3) + SHADOW_OFFSET`.
 const SHADOW_OFFSET: u64 = 0x7fff_8000;
@@ -18,20 +19,8 @@ const SHADOW_OFFSET: u64 = 0x7fff_8000;
 pub const LIVE_FRAME: u64 = 0x41b5_8ab3;
 const RETIRED_FRAME: u64 = 0x45e0_360e;
 
-/// Whether a function is one that the sanitizer adds to each of the user's files.
-pub fn is_constructor(name: &str) -> bool {
-    [
-        "asan.module",
-        "msan.module",
-        "sancov.module",
-        "_sub_I_",
-        "_sub_D_",
-    ]
-    .iter()
-    .any(|prefix| name.starts_with(prefix))
-}
-
-/// Whether it is the one among those that runs at exit. 99 is AddressSanitizer's priority in gcc.
+/// Whether a function is the one that AddressSanitizer adds to each file, to run at exit. 99 is
+/// its priority in gcc.
 pub fn is_sanitizer_destructor(name: &str) -> bool {
     name.starts_with("asan.module_dtor") || name.starts_with("_sub_D_00099_")
 }
@@ -49,7 +38,7 @@ pub fn reported_size(name: &str) -> Option<u32> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Sign {
     None,
-    /// It computes or touches a shadow address.
+    /// It computes or touches a shadow address, or a fuzzer's counter.
     Shadow,
     /// A call that reports an error, and whether it may return.
     Report {
@@ -68,15 +57,17 @@ enum Sign {
 
 /// Marks the sanitizer's instructions, and padding, as ignored.
 pub fn mark(elf: &Elf, code: &mut Code) {
+    let data = ToolData::of(elf);
     let signs: Vec<Sign> = code
         .steps
         .par_iter()
-        .map(|step| sign(elf, &instruction_at(elf, step.address)))
+        .map(|step| sign(elf, &data, &instruction_at(elf, step.address)))
         .collect();
     for (step, &sign) in code.steps.iter_mut().zip(&signs) {
         step.ignored = !matches!(sign, Sign::None | Sign::Nop | Sign::Granule);
         step.falls_through &= sign != Sign::Report { returns: false };
     }
+    tools::ignore_trampolines(elf, code);
     let predecessors = code.count_predecessors();
     for index in 0..signs.len() {
         let reached = match predecessors[index] {
@@ -115,10 +106,11 @@ pub fn mark(elf: &Elf, code: &mut Code) {
     liveness::ignore_unused(code);
 }
 
-fn sign(elf: &Elf, instruction: &Instruction) -> Sign {
+fn sign(elf: &Elf, data: &ToolData, instruction: &Instruction) -> Sign {
     match instruction.mnemonic() {
         Mnemonic::Call => return callee(elf, instruction).map_or(Sign::None, sign_of_call),
         Mnemonic::Nop | Mnemonic::Int3 => return Sign::Nop,
+        _ if data.is_named_by(elf, instruction) => return Sign::Shadow,
         _ if !elf.has_asan => return Sign::None,
         _ => {}
     }
@@ -154,7 +146,14 @@ fn sign(elf: &Elf, instruction: &Instruction) -> Sign {
 }
 
 fn sign_of_call(name: &str) -> Sign {
-    const RUNTIMES: [&str; 5] = ["__asan_", "__ubsan_", "__msan_", "__sanitizer_", "__afl_"];
+    const RUNTIMES: [&str; 6] = [
+        "__asan_",
+        "__ubsan_",
+        "__msan_",
+        "__sanitizer_",
+        "__afl_",
+        "__cmplog_",
+    ];
     let Some(rest) = RUNTIMES.iter().find_map(|prefix| name.strip_prefix(prefix)) else {
         return Sign::None;
     };
@@ -167,6 +166,11 @@ fn sign_of_call(name: &str) -> Sign {
         _ if name.starts_with("__ubsan_handle") => Sign::Report {
             returns: !name.ends_with("_abort"),
         },
+        _ if name.starts_with("__msan_warning") => Sign::Report {
+            returns: !name.ends_with("_noreturn"),
+        },
+        // The program's loop turns on its result.
+        "persistent_loop" => Sign::None,
         _ if rest.starts_with("stack_malloc") => Sign::FrameChoice,
         _ => Sign::Helper,
     }

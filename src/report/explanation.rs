@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use crate::augment;
 use crate::corpus::{Corpus, Label};
-use crate::exec::{self, Subject};
+use crate::exec::{self, Reproduction, Subject};
 use crate::program::{Program, SourceLine};
 use crate::rank::evidence::Evidence;
 use crate::rank::{Metrics, Ranking, Suspect};
@@ -44,6 +44,9 @@ pub struct Crash {
     pub function: Option<Arc<str>>,
     /// Innermost first, inlined calls included.
     pub stack: Vec<SourceLine>,
+    /// The share of fresh runs in which the input gave this crash, if that was measured.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reproduction_rate: Option<f64>,
 }
 
 #[derive(Serialize)]
@@ -120,6 +123,8 @@ impl Explanation {
         if analysis.compares_inputs {
             explanation.warnings = explanation.doubts(analysis.out_of_time);
         }
+        let flaky = Some(analysis.subject.reproduction()).filter(|it| it.is_flaky());
+        explanation.warnings.extend(flaky.map(flakiness));
         explanation
     }
 
@@ -177,9 +182,19 @@ impl Explanation {
     }
 }
 
+fn flakiness(Reproduction { crashes, runs }: Reproduction) -> String {
+    format!(
+        "the crash reproduces only sometimes, in {crashes} of {runs} runs, so some inputs that \
+         passed could have crashed. Fix the program's random seed, clock or threads if you can"
+    )
+}
+
 impl Crash {
     fn of(subject: &Subject) -> Self {
-        Self::new(subject.crash(), subject.program())
+        Self {
+            reproduction_rate: Some(subject.reproduction().rate()),
+            ..Self::new(subject.crash(), subject.program())
+        }
     }
 
     pub fn new(crash: &exec::Crash, program: &Program) -> Self {
@@ -191,6 +206,7 @@ impl Crash {
             line: place.map(|place| place.line),
             function: place.map(|place| place.function.clone()),
             stack: frames.flat_map(|&at| program.frames(at)).collect(),
+            reproduction_rate: None,
         }
     }
 

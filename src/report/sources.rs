@@ -63,7 +63,10 @@ impl Sources {
         let newer =
             files.find(|(file, _)| built.is_some() && modified(Path::new(&***file)) > built);
         let missing = missing.map(|(file, _)| {
-            format!("cannot read {file}, where the program was built, so its lines are not quoted")
+            format!(
+                "cannot read {file}, where the program was built, so its lines are not quoted; if \
+                 the sources have moved, give --source-map OLD=NEW"
+            )
         });
         let newer = newer.map(|(file, _)| {
             format!(

@@ -7,6 +7,7 @@ mod experiment;
 mod explain;
 mod external;
 mod pages;
+mod programs;
 mod report;
 mod review;
 mod run;

@@ -13,9 +13,9 @@ use std::ops::RangeInclusive;
 
 use iced_x86::Register;
 
-use super::protocol::{Control, LATE_INPUT_SIZE, MAX_PLACES};
+use super::protocol::{Control, LATE_INPUT_SIZE, MAX_PLACES, frame};
 use super::server::{Server, Setup};
-use super::{Error, Subject};
+use super::{Error, Harness, Subject};
 use crate::probe::{Probes, Walker};
 use crate::program::{Address, Program};
 use tracker::Tracker;
@@ -77,7 +77,10 @@ pub fn find(subject: &Subject) -> Result<Option<LatePoint>, Error> {
         .max(4 * subject.seed().len())
         .min(LATE_INPUT_SIZE);
     let program = subject.program();
-    if subject.seed().len() > length || !subject.launcher().input_is_named() {
+    // A fuzzer's harness is handed its input, and so starts up first.
+    let opens_input =
+        subject.launcher().input_is_named() && subject.options().harness == Harness::Plain;
+    if subject.seed().len() > length || !opens_input {
         return Ok(None);
     }
     // The heap must lie as it will under snapshots, but what the run maps must really be mapped.
@@ -87,16 +90,15 @@ pub fn find(subject: &Subject) -> Result<Option<LatePoint>, Error> {
     };
     let mut server = Server::start(setup, &*subject.plan(&Probes::Flow)?)?;
     let (mut walker, mut tracker) = (Walker::new(program), Tracker::new(program, length as u64));
-    let mut start_up = true;
-    server.run(
+    // Start-up ends in the call that opens the input.
+    walker.feed(&server.take_start_up(), &mut tracker);
+    tracker.input_is_being_opened();
+    server.run_until(
         &reference(length),
         subject.patient_timeout(),
         &mut |words| {
             walker.feed(words, &mut tracker);
-            // The first piece ends where the server stopped: in the call that opens the input.
-            if std::mem::take(&mut start_up) {
-                tracker.input_is_being_opened();
-            }
+            tracker.has_finished()
         },
     )?;
     Ok(tracker
@@ -107,11 +109,7 @@ pub fn find(subject: &Subject) -> Result<Option<LatePoint>, Error> {
 impl LatePoint {
     /// Tells the runtime of it.
     pub fn describe(&self, program: &Program, control: &Control) {
-        let module = &program.modules()[self.address.module as usize];
-        let offset = self.address.offset - module.analysis.elf.span.start;
-        control
-            .late_point
-            .set(u64::from(self.address.module) << 32 | offset);
+        control.late_point.set(frame(program, self.address));
         control.input_size.set(*self.lengths.end() as u64);
         control.place_count.set(self.places.len() as u64);
         for (place, fields) in self.places.iter().zip(&control.places) {

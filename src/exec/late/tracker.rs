@@ -83,6 +83,10 @@ impl<'a> Tracker<'a> {
         self.finished = self.call.is_none();
     }
 
+    pub fn has_finished(&self) -> bool {
+        self.finished
+    }
+
     pub fn into_point(self) -> Option<LatePoint> {
         self.point
     }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use nix::libc::user_regs_struct;
 
-use super::tracee::Tracee;
+use super::tracee::Memory;
 use crate::exec::crash::MAX_FRAMES;
 use crate::program::{Frame, UnwindTable, read_elf};
 
@@ -17,9 +17,9 @@ pub struct Unwinder {
 
 impl Unwinder {
     /// A run-time address within the current instruction of each frame, innermost first.
-    pub fn backtrace(&mut self, tracee: &Tracee, r: &user_regs_struct) -> Vec<u64> {
-        let mappings = tracee.mappings().unwrap_or_default();
-        let read = |address: u64| tracee.read_word(address);
+    pub fn backtrace(&mut self, memory: &Memory, r: &user_regs_struct) -> Vec<u64> {
+        let mappings = memory.mappings().unwrap_or_default();
+        let read = |address: u64| memory.read_word(address);
         let mut frame = Frame([
             r.rax, r.rdx, r.rcx, r.rbx, r.rsi, r.rdi, r.rbp, r.rsp, r.r8, r.r9, r.r10, r.r11,
             r.r12, r.r13, r.r14, r.r15, r.rip,

@@ -4,12 +4,12 @@
 //! and is the reference against which the probes are tested.
 
 mod backtrace;
+mod loaded;
 #[cfg(test)]
 pub mod stepping;
 mod tracee;
 
 use std::borrow::Cow;
-use std::fs;
 use std::io;
 use std::time::Duration;
 
@@ -19,17 +19,20 @@ use nix::sys::ptrace;
 use nix::unistd::Pid;
 
 use self::backtrace::Unwinder;
-use self::tracee::{Stop, Tracee, fault_address, resume};
-use super::confine::Extras;
-use super::crash::{Locator, STACK_OVERFLOW, reported_kind, signal_kind};
-use super::launch::{Capture, Launcher, Signals, set_input};
-use super::limits::Limits;
+use self::loaded::{Loaded, run_to_entry};
+use self::tracee::{Memory, Stop, Tracee, fault_address, resume};
+use super::confine::{Extras, Watcher};
+use super::crash::{Locator, STACK_OVERFLOW, signal_kind};
+use super::launch::{Capture, Launcher, Outlived, set_input};
+use super::limits::{Limits, kill_family};
+use super::sanitizers::Signals;
 use super::scratch::Scratch;
 use super::{Doing, Error, Outcome, Sink};
 use crate::probe::{Probes, extend_path};
 use crate::program::{Address, Program};
 
-const BREAKPOINT: u8 = 0xcc;
+/// Raises SIGILL, and leaves the instruction pointer where it is.
+const INVALID_INSTRUCTION: u8 = 0x06;
 const FATAL: [i32; 6] = [
     libc::SIGSEGV,
     libc::SIGBUS,
@@ -48,12 +51,15 @@ pub struct Tracer<'a> {
     unwinder: Unwinder,
     counters: Vec<u8>,
     hash: u64,
+    outlived: bool,
 }
 
 /// The last fatal signal that a thread was sent. The program may yet handle it.
 struct Fault {
     kind: Cow<'static, str>,
     stack: Vec<Address>,
+    /// At run time.
+    address: u64,
 }
 
 impl<'a> Tracer<'a> {
@@ -77,6 +83,7 @@ impl<'a> Tracer<'a> {
             unwinder: Unwinder::default(),
             counters: vec![0; (2 * program.branches().len()).next_multiple_of(64)],
             hash: 0,
+            outlived: false,
         })
     }
 
@@ -88,9 +95,14 @@ impl<'a> Tracer<'a> {
         self.hash
     }
 
+    /// Whether the last run went on after its fault.
+    pub fn outlived(&self) -> bool {
+        self.outlived
+    }
+
     pub fn run(&mut self, input: &[u8], time: Duration, sink: Sink) -> Result<Outcome, Error> {
         self.counters.fill(0);
-        self.hash = 0;
+        (self.hash, self.outlived) = (0, false);
         set_input(&mut self.scratch, input)?;
         let stderr = Capture::new()?;
         let mut tracee = launch(self.launcher, &self.scratch, &stderr)?;
@@ -98,7 +110,9 @@ impl<'a> Tracer<'a> {
             time,
             memory_mb: self.launcher.options.memory_limit_mb,
         };
-        let (followed, stopped) = limits.enforce(tracee.id, || self.follow(&mut tracee, sink));
+        let id = tracee.id;
+        let (followed, stopped) =
+            limits.enforce(id, || kill_family(id), || self.follow(&mut tracee, sink));
         drop(tracee);
         let said = [stderr.read()?, self.scratch.reports()].concat();
         self.scratch.restore().doing("clean the scratch folder")?;
@@ -106,27 +120,29 @@ impl<'a> Tracer<'a> {
             return Ok(outcome);
         }
         let (status, fault) = followed.doing("trace the program")?;
-        Ok(match (Outcome::of_status(status), fault) {
-            (Outcome::Crash(_), Some(Fault { kind, stack })) => {
-                // A sanitizer reports, and then aborts.
-                let reported = reported_kind(&said).filter(|_| kind == "ABRT");
-                self.locator
-                    .locate(reported.unwrap_or(kind), stack.into_iter())
+        let outcome = Outcome::of_status(status);
+        let exited = matches!(outcome, Outcome::Pass(_));
+        self.outlived |= exited;
+        let counts = matches!(outcome, Outcome::Crash(_))
+            || exited && self.launcher.outlived != Outlived::Passes;
+        Ok(match fault.filter(|_| counts) {
+            Some(Fault { kind, stack, .. }) => {
+                self.locator.locate(kind, stack.into_iter(), || said)
             }
-            (outcome, _) => outcome,
+            None => outcome,
         })
     }
 
     fn follow(&mut self, tracee: &mut Tracee, sink: Sink) -> io::Result<(i32, Option<Fault>)> {
-        let loaded = match run_to_entry(tracee, self.program)? {
+        let mut loaded = match run_to_entry(tracee, self.program)? {
             Ok(loaded) => loaded,
             Err(status) => return Ok((status, None)),
         };
-        loaded.set_breakpoints(tracee, self.program.branches())?;
+        let loader_hook = self.set_traps(&loaded, &Memory::of(tracee.id)?)?;
         resume(tracee.id, 0);
-        let mut fault = None;
+        let mut fault: Option<Fault> = None;
         loop {
-            let (thread, signal) = match tracee.next_stop()? {
+            let (thread, mut signal) = match tracee.next_stop()? {
                 Stop::Ended(status) => return Ok((status, fault)),
                 Stop::Signal(thread, signal) => (thread, signal),
             };
@@ -135,30 +151,51 @@ impl<'a> Tracer<'a> {
             };
             if signal == libc::SIGTRAP && self.take_branch(&loaded, &mut registers, sink) {
                 let _ = ptrace::setregs(thread, registers);
-                resume(thread, 0);
-                continue;
-            }
-            if FATAL.contains(&signal) {
-                let near_stack = |at: u64| {
-                    at.saturating_add(4096) > registers.rsp
-                        && at < registers.rsp.saturating_add(0xffff)
-                };
-                let overflow = fault_address(thread).is_some_and(near_stack);
-                let stack = self.unwinder.backtrace(tracee, &registers);
-                fault = Some(Fault {
-                    kind: if overflow {
-                        STACK_OVERFLOW.into()
-                    } else {
-                        signal_kind(signal)
-                    },
-                    stack: stack
-                        .into_iter()
-                        .filter_map(|pc| loaded.link_time(pc))
-                        .collect(),
-                });
+                signal = 0;
+            } else if signal == libc::SIGILL && Some(registers.rip) == loader_hook {
+                let memory = Memory::of(thread)?;
+                loaded.refresh(&memory)?;
+                registers.rip = memory.read_word(registers.rsp).unwrap_or(0);
+                registers.rsp += 8;
+                let _ = ptrace::setregs(thread, registers);
+                signal = 0;
+            } else if FATAL.contains(&signal)
+                && let Ok(memory) = Memory::of(thread)
+            {
+                let stack = self.unwinder.backtrace(&memory, &registers);
+                // A handler that aborts, or faults in its turn, still has the first fault under it.
+                let mut callers = stack.iter().skip(1).map(|pc| pc.wrapping_add(1));
+                self.outlived = callers.any(|pc| fault.as_ref().is_some_and(|it| it.address == pc));
+                if !self.outlived {
+                    fault = Some(Fault {
+                        kind: fault_kind(thread, signal, registers.rsp),
+                        stack: stack.iter().flat_map(|&pc| loaded.link_time(pc)).collect(),
+                        address: registers.rip,
+                    });
+                }
+                if self.launcher.outlived == Outlived::EndsRun {
+                    return Ok((signal, fault));
+                }
             }
             resume(thread, signal);
         }
+    }
+
+    /// Gives the address of the trap in the loader, if a library is yet to come.
+    fn set_traps(&self, loaded: &Loaded, memory: &Memory) -> io::Result<Option<u64>> {
+        loaded.set_breakpoints(memory, self.program.branches())?;
+        let loader_hook = (!loaded.is_whole())
+            .then(|| loaded.loader_hook(memory))
+            .flatten();
+        let panic_entry = self
+            .program
+            .panic_entry()
+            .filter(|_| self.launcher.stops_panics);
+        let panic_entry = panic_entry.and_then(|entry| loaded.run_time(entry));
+        for address in loader_hook.into_iter().chain(panic_entry) {
+            memory.write(address, &[INVALID_INSTRUCTION])?;
+        }
+        Ok(loader_hook)
     }
 
     /// If a breakpoint of ours has been hit, does what the branch would have. The breakpoint can
@@ -198,6 +235,17 @@ impl<'a> Tracer<'a> {
     }
 }
 
+/// By AddressSanitizer's rule, so that a plain run gives the crash the same name.
+fn fault_kind(thread: Pid, signal: i32, stack_pointer: u64) -> Cow<'static, str> {
+    let near_stack = |at: u64| {
+        at.saturating_add(4096) > stack_pointer && at < stack_pointer.saturating_add(0xffff)
+    };
+    match fault_address(thread).is_some_and(near_stack) {
+        true => STACK_OVERFLOW.into(),
+        false => signal_kind(signal),
+    }
+}
+
 fn launch(launcher: &Launcher, scratch: &Scratch, stderr: &Capture) -> Result<Tracee, Error> {
     let mut command = launcher.command(scratch, Signals::Us)?;
     command.stderr(stderr.stdio()?);
@@ -205,114 +253,11 @@ fn launch(launcher: &Launcher, scratch: &Scratch, stderr: &Capture) -> Result<Tr
         command,
         scratch,
         Extras {
-            traced: true,
+            watcher: Watcher::Tracer,
             ..Extras::default()
         },
     )?;
     Tracee::attach(Pid::from_raw(child.id() as i32)).doing("trace the program")
-}
-
-/// Runs until the libraries are loaded. If the program ends first, gives its status instead.
-fn run_to_entry<'a>(
-    tracee: &mut Tracee,
-    program: &'a Program,
-) -> io::Result<Result<Loaded<'a>, i32>> {
-    let entry = Address {
-        module: 0,
-        offset: program.modules()[0].analysis.elf.entry,
-    };
-    let entry = Loaded::find(tracee, program)?
-        .run_time(entry)
-        .ok_or(io::ErrorKind::NotFound)?;
-    let mut original = [0];
-    tracee.read(entry, &mut original)?;
-    tracee.write(entry, &[BREAKPOINT])?;
-    resume(tracee.id, 0);
-    loop {
-        match tracee.next_stop()? {
-            Stop::Ended(status) => return Ok(Err(status)),
-            Stop::Signal(thread, libc::SIGTRAP) if thread == tracee.id => break,
-            Stop::Signal(thread, signal) => resume(thread, signal),
-        }
-    }
-    tracee.write(entry, &original)?;
-    ptrace::setregs(
-        tracee.id,
-        user_regs_struct {
-            rip: entry,
-            ..ptrace::getregs(tracee.id)?
-        },
-    )?;
-    Loaded::find(tracee, program).map(Ok)
-}
-
-/// Where the program's modules are in one process.
-struct Loaded<'a> {
-    program: &'a Program,
-    /// For each module, what to add to a link-time address.
-    biases: Vec<Option<u64>>,
-}
-
-impl<'a> Loaded<'a> {
-    fn find(tracee: &Tracee, program: &'a Program) -> io::Result<Self> {
-        let mappings = tracee.mappings()?;
-        let biases = program.modules().iter().map(|module| {
-            let path = fs::canonicalize(&module.path).ok()?;
-            let mapping = mappings.iter().find(|mapping| mapping.path == path)?;
-            Some(
-                mapping
-                    .range
-                    .start
-                    .wrapping_sub(module.analysis.elf.span.start & !0xfff),
-            )
-        });
-        Ok(Self {
-            program,
-            biases: biases.collect(),
-        })
-    }
-
-    fn run_time(&self, address: Address) -> Option<u64> {
-        Some(
-            address
-                .offset
-                .wrapping_add(self.biases[address.module as usize]?),
-        )
-    }
-
-    fn link_time(&self, address: u64) -> Option<Address> {
-        (0..)
-            .zip(self.program.modules())
-            .zip(&self.biases)
-            .find_map(|((number, module), bias)| {
-                let offset = address.wrapping_sub((*bias)?);
-                module
-                    .analysis
-                    .elf
-                    .span
-                    .contains(&offset)
-                    .then_some(Address {
-                        module: number,
-                        offset,
-                    })
-            })
-    }
-
-    /// `addresses` are sorted. Each run of neighbours takes one read and one write.
-    fn set_breakpoints(&self, tracee: &Tracee, addresses: &[Address]) -> io::Result<()> {
-        for run in addresses.chunk_by(|a, b| a.module == b.module && b.offset - a.offset < 4096) {
-            let Some(start) = self.run_time(run[0]) else {
-                continue;
-            };
-            let position = |address: &Address| (address.offset - run[0].offset) as usize;
-            let mut text = vec![0; position(&run[run.len() - 1]) + 1];
-            tracee.read(start, &mut text)?;
-            run.iter()
-                .for_each(|address| text[position(address)] = BREAKPOINT);
-            tracee.write(start, &text)?;
-        }
-        Ok(())
-    }
 }
 
 fn holds(condition: ConditionCode, flags: u64) -> bool {

@@ -4,8 +4,9 @@ use iced_x86::{Register, RflagsBits};
 use nix::libc::{self, user_regs_struct};
 use nix::sys::ptrace;
 
-use super::tracee::{Stop, resume};
-use super::{BREAKPOINT, launch, run_to_entry};
+use super::launch;
+use super::loaded::{BREAKPOINT, run_to_entry};
+use super::tracee::{Memory, Stop, resume};
 use crate::exec::launch::{Capture, Launcher};
 use crate::program::{Program, SiteKind};
 
@@ -26,10 +27,11 @@ pub fn values(launcher: &Launcher, program: &Program, input: &[u8]) -> Vec<(u32,
     let scratch = launcher.scratch(input).unwrap();
     let mut tracee = launch(launcher, &scratch, &Capture::new().unwrap()).unwrap();
     let loaded = run_to_entry(&mut tracee, program).unwrap().ok().unwrap();
+    let memory = Memory::of(tracee.id).unwrap();
     let sites = program.sites();
     loaded
         .set_breakpoints(
-            &tracee,
+            &memory,
             &sites.iter().map(|site| site.address).collect::<Vec<_>>(),
         )
         .unwrap();
@@ -41,7 +43,7 @@ pub fn values(launcher: &Launcher, program: &Program, input: &[u8]) -> Vec<(u32,
         before.rip -= 1;
         let address = loaded.link_time(before.rip).unwrap();
         let elf = &program.modules()[address.module as usize].analysis.elf;
-        tracee
+        memory
             .write(before.rip, &elf.bytes_at(address.offset)[..1])
             .unwrap();
         ptrace::setregs(thread, before).unwrap();
@@ -89,7 +91,7 @@ pub fn values(launcher: &Launcher, program: &Program, input: &[u8]) -> Vec<(u32,
                         0
                     };
                     let mut bytes = [0; 8];
-                    tracee
+                    memory
                         .read(at + bias, &mut bytes[..site.width.into()])
                         .unwrap();
                     u64::from_le_bytes(bytes)
@@ -97,7 +99,7 @@ pub fn values(launcher: &Launcher, program: &Program, input: &[u8]) -> Vec<(u32,
             };
             found.push((id, value & u64::MAX >> (64 - 8 * site.width)));
         }
-        tracee.write(before.rip, &[BREAKPOINT]).unwrap();
+        memory.write(before.rip, &[BREAKPOINT]).unwrap();
         resume(thread, 0);
     }
     found

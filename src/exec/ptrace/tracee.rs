@@ -36,16 +36,14 @@ pub struct Mapping {
 /// It must stay on the thread that started it. Dropping it kills and reaps them all.
 pub struct Tracee {
     pub id: Pid,
-    memory: File,
     others: BTreeSet<Pid>,
 }
 
 impl Tracee {
     /// Takes over a child at the stop that follows its exec.
     pub fn attach(id: Pid) -> io::Result<Self> {
-        let mut tracee = Self {
+        let tracee = Self {
             id,
-            memory: File::open("/dev/null")?,
             others: BTreeSet::new(),
         };
         wait(libc::P_PID, id, libc::WSTOPPED)?;
@@ -56,10 +54,6 @@ impl Tracee {
             id,
             children | Options::PTRACE_O_TRACEEXEC | Options::PTRACE_O_EXITKILL,
         )?;
-        tracee.memory = File::options()
-            .read(true)
-            .write(true)
-            .open(format!("/proc/{id}/mem"))?;
         Ok(tracee)
     }
 
@@ -89,9 +83,23 @@ impl Tracee {
             }
         }
     }
+}
+
+/// The address space of a traced thread, which is its own if the program has forked it.
+pub struct Memory {
+    id: Pid,
+    file: File,
+}
+
+impl Memory {
+    pub fn of(id: Pid) -> io::Result<Self> {
+        let path = format!("/proc/{id}/mem");
+        let file = File::options().read(true).write(true).open(path)?;
+        Ok(Self { id, file })
+    }
 
     pub fn read(&self, address: u64, bytes: &mut [u8]) -> io::Result<()> {
-        self.memory.read_exact_at(bytes, address)
+        self.file.read_exact_at(bytes, address)
     }
 
     pub fn read_word(&self, address: u64) -> Option<u64> {
@@ -102,7 +110,7 @@ impl Tracee {
     }
 
     pub fn write(&self, address: u64, bytes: &[u8]) -> io::Result<()> {
-        self.memory.write_all_at(bytes, address)
+        self.file.write_all_at(bytes, address)
     }
 
     pub fn mappings(&self) -> io::Result<Vec<Mapping>> {

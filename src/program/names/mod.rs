@@ -108,8 +108,9 @@ impl Program {
         let (analysis, names) = (&module.analysis, &module.names);
         let at = analysis.code.index_around(address.offset)?;
         let open = || {
+            let files = module.dwarf.as_ref()?;
             Some((
-                DebugInfo::open(&module.path, None)?,
+                DebugInfo::open(&files.main, files.supplement.as_deref())?,
                 UnwindTable::new(&analysis.elf),
             ))
         };

@@ -5,12 +5,17 @@ use std::path::Path;
 
 use super::*;
 use crate::exec::testing::{Compiled, compile_with, source};
-use crate::program::read_elf;
+use crate::program::{Binary, Error, Lookup};
 
 const ASAN: &str = "-fsanitize=address";
 
 fn load(path: &Path) -> Program {
-    Program::new(path, read_elf(path).unwrap(), &[]).unwrap()
+    try_load(path).unwrap()
+}
+
+fn try_load(path: &Path) -> Result<Program, Error> {
+    let lookup = Lookup::default();
+    Program::new(Binary::read(path, &lookup)?, &[], &lookup)
 }
 
 fn instructions(program: &Program) -> impl Iterator<Item = Address> {
@@ -178,7 +183,7 @@ fn survives_damaged_dwarf() {
         }
         let path = folder.path().join(format!("damaged{round}"));
         std::fs::write(&path, bytes).unwrap();
-        if let Ok(program) = Program::new(&path, read_elf(&path).unwrap(), &[]) {
+        if let Ok(program) = try_load(&path) {
             with_names += usize::from(!all_names(&program).is_empty());
         }
     }

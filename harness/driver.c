@@ -1,0 +1,53 @@
+/* A main for libFuzzer's targets. Their own clears tens of megabytes and starts a thread for
+ * every input, which no snapshot could keep up with.
+ *
+ * Unlike the rest of the runtime this acts for the program, so it uses the C library: the server
+ * must see the input being opened, and a sanitizer must see it being read. */
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "runtime.h"
+
+typedef int main_function(int, char **, char **);
+typedef int start_function(main_function *, int, char **, void *, void *, void *, void *);
+
+extern void __msan_unpoison_param(size_t count) __attribute__((weak));
+
+static void define_arguments(void) {
+  if (__msan_unpoison_param) __msan_unpoison_param(2);
+}
+
+static int drive(int count, char **arguments, char **environment) {
+  (void)environment;
+  const char *path = NULL;
+  for (int i = 1; i < count; i++)
+    if (names_input(AT_FDCWD, (long)arguments[i], 0)) path = arguments[i];
+  if (!path) fail("find the input among the fuzz target's arguments", -ENOENT);
+  if (settings.fuzz_initialize) {
+    /* Targets keep these pointers, and MemorySanitizer takes static memory as initialised. */
+    static int kept_count;
+    static char **kept_arguments;
+    kept_count = count, kept_arguments = arguments;
+    define_arguments();
+    ((int (*)(int *, char ***))image_address(settings.fuzz_initialize))(&kept_count, &kept_arguments);
+  }
+  int file = open(path, O_RDONLY);
+  off_t size = lseek(file, 0, SEEK_END);
+  /* No larger than the input, so that a sanitizer sees a read past its end. */
+  unsigned char *data = size < 0 ? NULL : malloc(size);
+  if (!data || pread(file, data, size, 0) != size) return 1;
+  close(file);
+  define_arguments();
+  ((int (*)(const unsigned char *, size_t))image_address(settings.fuzz_target))(data, size);
+  free(data);
+  return 0;
+}
+
+EXPORTED start_function __libc_start_main;
+
+int __libc_start_main(main_function *own, int count, char **arguments, void *a, void *b, void *c, void *d) {
+  start_function *real = (start_function *)dlsym(RTLD_NEXT, "__libc_start_main");
+  return real(settings.fuzz_target ? drive : own, count, arguments, a, b, c, d);
+}

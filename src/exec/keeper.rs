@@ -1,0 +1,109 @@
+//! A process between us and an untouched program, which ends whatever the program leaves behind.
+//!
+//! It adopts the program's orphans, so a daemon cannot escape by leaving its process group, and
+//! it outlives us, so it does its work after `kill -9` too. It exits as the program did.
+#![allow(unsafe_code)]
+
+use std::io;
+
+use nix::errno::Errno;
+use nix::fcntl::{OFlag, open};
+use nix::libc;
+use nix::sys::prctl;
+use nix::sys::signal::{SigSet, Signal, kill};
+use nix::sys::stat::Mode;
+use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
+use nix::unistd::{Pid, getppid, read, setsid};
+
+/// Call between fork and exec. The caller becomes the keeper, and this returns in a new child,
+/// with the keeper's id. Nothing here allocates or locks.
+pub fn split(parent: Pid) -> io::Result<Pid> {
+    SigSet::all().thread_set_mask()?;
+    prctl::set_pdeathsig(Signal::SIGTERM)?;
+    if getppid() != parent {
+        return Err(Errno::ESRCH.into());
+    }
+    setsid()?;
+    prctl::set_child_subreaper(true)?;
+    let keeper = Pid::this();
+    // SAFETY: this process has one thread. Unlike the C library's, this fork runs no handlers.
+    match Errno::result(unsafe { libc::syscall(libc::SYS_fork) })? {
+        0 => Ok(keeper),
+        program => keep(Pid::from_raw(program as i32)),
+    }
+}
+
+/// The program's id, to be looked at and never signalled; the keeper's if it has ended.
+pub fn ward(keeper: Pid) -> Pid {
+    first_child(format!("/proc/{keeper}/task/{keeper}/children").as_str()).unwrap_or(keeper)
+}
+
+/// Has a keeper that is not reaped yet end the program.
+pub fn dismiss(keeper: Pid) {
+    // It fails only if the keeper has ended already.
+    let _ = kill(keeper, Signal::SIGTERM);
+}
+
+fn keep(program: Pid) -> ! {
+    // Whoever kills rcabench by name must not take us too.
+    let _ = prctl::set_name(c"keeper");
+    close_descriptors();
+    let awaited = SigSet::from_iter([Signal::SIGCHLD, Signal::SIGTERM]);
+    let peek = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
+    while awaited.wait() == Ok(Signal::SIGCHLD)
+        && waitid(Id::Pid(program), peek) == Ok(WaitStatus::StillAlive)
+    {}
+    // Until it is reaped, the program's id cannot pass to another process or group.
+    let _ = kill(Pid::from_raw(-program.as_raw()), Signal::SIGKILL);
+    let status = end(program);
+    while let Some(orphan) = first_child("/proc/thread-self/children") {
+        end(orphan);
+    }
+    exit_with(status)
+}
+
+/// Kills and reaps a child, and gives its status as wait(2) does.
+fn end(child: Pid) -> i32 {
+    let _ = kill(child, Signal::SIGKILL);
+    let mut status = 0;
+    // SAFETY: `status` is ours to write.
+    unsafe { libc::waitpid(child.as_raw(), &mut status, libc::__WALL) };
+    status
+}
+
+fn first_child(listing: &str) -> Option<Pid> {
+    let mut text = [0; 16];
+    let file = open(listing, OFlag::O_RDONLY | OFlag::O_CLOEXEC, Mode::empty()).ok()?;
+    let length = read(&file, &mut text).ok()?;
+    let first = str::from_utf8(&text[..length]).ok()?.split(' ').next()?;
+    first.parse().ok().map(Pid::from_raw)
+}
+
+/// Starting a child is over only when every copy of a certain pipe is closed.
+fn close_descriptors() {
+    // SAFETY: nothing in this process uses a descriptor of ours again.
+    unsafe {
+        if libc::syscall(libc::SYS_close_range, 0, u32::MAX, 0) < 0 {
+            for descriptor in 0..libc::sysconf(libc::_SC_OPEN_MAX).min(1 << 16) {
+                libc::close(descriptor as i32);
+            }
+        }
+    }
+}
+
+fn exit_with(status: i32) -> ! {
+    // A core of ours would be of no use to anybody.
+    let _ = prctl::set_dumpable(false);
+    let signal = libc::WTERMSIG(status);
+    // SAFETY: zeros are a valid `sigset_t`, and the process ends here.
+    unsafe {
+        if signal != 0 {
+            let mut only = std::mem::zeroed();
+            libc::sigaddset(&mut only, signal);
+            libc::signal(signal, libc::SIG_DFL);
+            libc::sigprocmask(libc::SIG_UNBLOCK, &only, std::ptr::null_mut());
+            libc::kill(libc::getpid(), signal);
+        }
+        libc::_exit(libc::WEXITSTATUS(status))
+    }
+}

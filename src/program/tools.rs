@@ -1,0 +1,147 @@
+//! What fuzzers, sanitizers and language runtimes add to a program, none of which is the user's.
+
+use std::ops::Range;
+use std::path::Path;
+
+use iced_x86::{Instruction, Mnemonic, OpKind, Register};
+
+use super::code::{Code, Flow, constant_address, instruction_at};
+use super::elf::Elf;
+use super::registers::Registers;
+
+/// Whether a library is the C library's, the compiler's or a tool's. Some systems have their
+/// debug information.
+pub fn is_runtime_library(path: &Path) -> bool {
+    const STEMS: &str = "ld libc libm libmvec libdl librt libpthread libresolv libutil libanl \
+        libgcc_s libstdc++ libc++ libc++abi libunwind libasan libubsan liblsan libtsan libclang_rt";
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let stem = name.split(['.', '-']).next().unwrap_or_default();
+    STEMS.split(' ').any(|known| known == stem)
+        || stem.starts_with("libnss_")
+        || path.parent().is_some_and(|it| it.ends_with("gconv"))
+}
+
+/// Whether a function that starts in the source `file` belongs to a runtime that was linked in.
+pub fn is_runtime_function(name: &str, file: &str) -> bool {
+    const PREFIXES: [&str; 8] = [
+        "asan.module",
+        "msan.module",
+        "sancov.module",
+        "_sub_I_",
+        "_sub_D_",
+        "__afl_",
+        "__cmplog_",
+        "_ZN6fuzzer",
+    ];
+    const SOURCES: [&str; 10] = [
+        "compiler-rt/",
+        "libsanitizer/",
+        "afl-compiler-rt.o.c",
+        "afl-llvm-rt",
+        "aflpp_driver.c",
+        "afl_driver.cpp",
+        "libhfuzz/",
+        "libhfcommon/",
+        "/libfuzzer-sys-",
+        "/rust/deps/",
+    ];
+    // The rest of Rust's library is probed, as C++ templates are: the user's values pass through.
+    let panics = || {
+        let words = ["panic", "fail", "begin_unwind", "end_short_backtrace"];
+        is_rust_library(file) && words.iter().any(|word| name.contains(word))
+    };
+    PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+        || SOURCES.iter().any(|source| file.contains(source))
+        || panics()
+}
+
+pub fn is_rust_library(file: &str) -> bool {
+    ["/rustc/", "/rust/deps/"]
+        .iter()
+        .any(|folder| file.starts_with(folder))
+        || file.contains("/lib/rustlib/src/")
+}
+
+/// The function through which every Rust panic goes before anything is printed.
+pub fn panic_entry(elf: &Elf) -> Option<u64> {
+    let named = |name: &str| name.contains("3std9panicking") && name.contains("panic_with_hook");
+    let all = elf.functions.iter().filter(|it| named(&it.name));
+    // Its closures have longer names.
+    Some(all.min_by_key(|it| it.name.len())?.range.start)
+}
+
+/// Where a fuzzer's inline code keeps its counters, and MemorySanitizer's its state.
+pub struct ToolData {
+    addresses: Vec<Range<u64>>,
+    /// From the thread pointer.
+    offsets: Vec<Range<u64>>,
+    has_msan: bool,
+    is_fixed: bool,
+}
+
+impl ToolData {
+    pub fn of(elf: &Elf) -> Self {
+        let is_tools = |name: &str| {
+            name == "__afl_area_ptr"
+                || name == "__sancov_lowest_stack"
+                || name.starts_with("__afl_prev_")
+                || name.starts_with("__msan_") && name.ends_with("_tls")
+        };
+        let variables = elf.data_names.iter().filter(|(_, name)| is_tools(name));
+        let sections = elf.sections.iter();
+        let sections = sections.filter(|it| it.name.starts_with("__sancov_"));
+        let locals = elf.thread_variables.iter().filter(|it| is_tools(&it.name));
+        Self {
+            addresses: variables
+                .map(|(&at, _)| at..at.saturating_add(8))
+                .chain(sections.map(|it| it.addresses.clone()))
+                .collect(),
+            offsets: locals.map(|it| it.range.clone()).collect(),
+            has_msan: elf.has_symbol("__msan_init"),
+            is_fixed: elf.span.start != 0,
+        }
+    }
+
+    /// Whether an instruction names any of it. What is computed from there is the tool's too.
+    pub fn is_named_by(&self, elf: &Elf, instruction: &Instruction) -> bool {
+        /// MemorySanitizer keeps the state of address `a` at `a ^ MSAN_MASK`.
+        const MSAN_MASK: u64 = 0x5000_0000_0000;
+        if self.addresses.is_empty() && self.offsets.is_empty() {
+            return false;
+        }
+        let Some(constant) = constant_address(instruction) else {
+            return false;
+        };
+        let within = |ranges: &[Range<u64>]| ranges.iter().any(|it| it.contains(&constant));
+        let is_thread_local = |it: &Instruction| it.segment_prefix() == Register::FS;
+        if instruction.is_ip_rel_memory_operand() || self.is_fixed && within(&self.addresses) {
+            return within(&self.addresses);
+        }
+        if instruction.op_kinds().any(|kind| kind == OpKind::Memory) {
+            return is_thread_local(instruction) && within(&self.offsets);
+        }
+        // The linker puts an offset into the instruction, where a small one could be any number.
+        let is_offset = || {
+            (constant as i64) < -256 || is_thread_local(&instruction_at(elf, instruction.next_ip()))
+        };
+        instruction.mnemonic() == Mnemonic::Mov
+            && (self.has_msan && constant == MSAN_MASK
+                || self.offsets.iter().any(|it| it.start == constant) && is_offset())
+    }
+}
+
+/// Marks what afl-gcc puts at every edge: ten instructions that save registers, call the
+/// fuzzer's runtime and restore them.
+pub fn ignore_trampolines(elf: &Elf, code: &mut Code) {
+    const LOWER_STACK: [u8; 8] = [0x48, 0x8d, 0xa4, 0x24, 0x68, 0xff, 0xff, 0xff];
+    const RAISE_STACK: [u8; 8] = [0x48, 0x8d, 0xa4, 0x24, 0x98, 0, 0, 0];
+    for call in 5..code.steps.len().saturating_sub(4) {
+        let steps = &mut code.steps[call - 5..=call + 4];
+        let is = |at: usize, bytes: &[u8]| elf.bytes_at(steps[at].address).starts_with(bytes);
+        if steps[5].flow == Flow::Call && is(0, &LOWER_STACK) && is(9, &RAISE_STACK) {
+            for step in steps {
+                (step.ignored, step.writes, step.kills) = (true, Registers::NONE, Registers::NONE);
+            }
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! Wherever the debug information and the sources are.
+
+use super::*;
+
+const DETACH: &str = "objcopy --only-keep-debug host host.dbg; strip host";
+
+#[test]
+fn inlined_compressed_or_split() {
+    for flags in ["", "-gz", "-gsplit-dwarf", "-gsplit-dwarf -gdwarf-4"] {
+        let shop = built(&format!("$CC -O2 {flags} inlined.c -o prog"));
+        let report = shop.succeeds(&format!("{QUICKLY} -- ./prog")).json();
+        assert_crash(&report, "SEGV", "inlined.c:inner");
+        assert_eq!(report["crash"]["function"], "store", "{flags}");
+        let caller = place(&report["crash"]["stack"][1]);
+        assert_eq!(caller, marked("inlined.c:outer"), "{flags}");
+    }
+}
+
+#[test]
+fn split_dwarf_that_is_gone_still_gives_lines() {
+    let shop = built("$CC -gsplit-dwarf host.c library.c -o host; rm *.dwo");
+    ranks_the_cause(&shop, "-- ./host");
+}
+
+#[test]
+fn a_file_named_by_debuglink() {
+    let shop = built(&format!(
+        "$CC -Wl,--build-id=none host.c library.c -o host; {DETACH}
+        objcopy --add-gnu-debuglink=host.dbg host"
+    ));
+    ranks_the_cause(&shop, "-- ./host");
+    let line = format!("{QUICKLY} -- ./host");
+    succeeds(&shop, "mkdir away; mv host.dbg away");
+    shop.ends(&line, 1, &["host.dbg", "--debug-dir"]);
+    finds_the_crash(&shop, "--debug-dir away -- ./host");
+    succeeds(&shop, "$CC inlined.c -o host.dbg");
+    shop.ends(&line, 1, &["host.dbg does not belong to this build"]);
+}
+
+#[test]
+fn a_file_found_by_build_id() {
+    let shop = built(&format!(
+        "$CC -Wl,--build-id=0xabcdef01 host.c library.c -o host; {DETACH}
+        mkdir -p debug/.build-id/ab; mv host.dbg debug/.build-id/ab/cdef01.debug"
+    ));
+    finds_the_crash(&shop, "--debug-dir debug -- ./host");
+}
+
+#[test]
+fn sources_that_have_moved() {
+    let shop = built(r#"$CC -fdebug-prefix-map="$(pwd -P)"=/build/src host.c library.c -o host"#);
+    let explain = |flags| format!("explain -i crash --fe Stack {flags} -- ./host");
+    let lost = shop.ends(&explain(""), 0, &["/build/src/", "--source-map"]);
+    assert!(!lost.stdout.contains("*slot += 1"));
+    let found = shop.succeeds(&explain("--source-map /build/src=."));
+    assert!(found.stdout.contains("*slot += 1"), "{}", found.stdout);
+    assert_eq!(found.stderr, "");
+    shop.ends(&explain("--source-map /build/src"), 2, &["OLD=NEW"]);
+    shop.ends(
+        &explain("--source-map /build=absent"),
+        2,
+        &["no folder absent"],
+    );
+}
+
+#[test]
+fn two_files_with_one_name() {
+    let shop = built(
+        "mkdir a b; cp bug.h b/; cp host.c a/part.c; cp library.c b/part.c
+        $CC a/part.c b/part.c -o host",
+    );
+    let text = shop
+        .succeeds("explain -i crash --fe Stack -- ./host")
+        .stdout;
+    for quoted in [
+        "b/part.c:3 in entry",
+        "a/part.c:",
+        "return entry(",
+        "return parse(",
+    ] {
+        assert!(text.contains(quoted), "no {quoted} in {text}");
+    }
+}

@@ -1,0 +1,64 @@
+//! Builds that were made for a fuzzer, as they are.
+
+use super::*;
+
+#[track_caller]
+fn assert_only_ours_is_ranked(ended: &Ended) {
+    for location in locations(&ended.json()) {
+        let ours = Path::new(SOURCES).join(place(location).0).exists();
+        assert!(ours, "{location}");
+    }
+}
+
+#[test]
+#[ignore = "needs clang and its runtimes"]
+fn libfuzzer() {
+    for flags in ["-O0 -fsanitize=fuzzer", "-O1 -fsanitize=fuzzer,address"] {
+        let shop = built(&format!("clang -g {flags} fuzz_target.c -o target"));
+        let ended = ranks_the_cause(&shop, "-- ./target");
+        assert_only_ours_is_ranked(&ended);
+        assert!(!ended.stderr.contains("threads"), "{}", ended.stderr);
+        finds_the_crash(&shop, "-- ./target -runs=1 @@");
+        finds_the_crash(&shop, "--harness plain -- ./target @@");
+        if flags.contains("address") {
+            shop.write("crash", "Over");
+            let report = shop.succeeds(&format!("{QUICKLY} -- ./target")).json();
+            assert_crash(&report, "heap-buffer-overflow", "fuzz_target.c:past");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs AFL++"]
+fn afl_in_persistent_mode() {
+    let shop = built("afl-clang-fast -g persistent.c -o target");
+    assert_only_ours_is_ranked(&ranks_the_cause(&shop, "-- ./target"));
+    finds_the_crash(&shop, "-- ./target @@");
+    let forced = format!("{QUICKLY} --harness plain -- ./target @@");
+    shop.ends(&forced, 3, &["status 0"]);
+}
+
+#[test]
+#[ignore = "needs AFL++"]
+fn afl_with_its_other_compilers_and_drivers() {
+    for (build, arguments) in [
+        ("afl-clang-fast -g -fsanitize=fuzzer fuzz_target.c", ""),
+        ("afl-gcc -g habits.c -pthread", "plain @@"),
+    ] {
+        let shop = built(&format!("{build} -o target"));
+        assert_only_ours_is_ranked(&ranks_the_cause(&shop, &format!("-- ./target {arguments}")));
+    }
+}
+
+#[test]
+fn the_kind_can_be_forced() {
+    let shop = built("$CC host.c library.c -o reads-stdin");
+    shop.ends(
+        &format!("{QUICKLY} -- ./reads-stdin @@"),
+        3,
+        &["does not crash"],
+    );
+    finds_the_crash(&shop, "--harness afl -- ./reads-stdin @@");
+    succeeds(&shop, "$CC habits.c -o habits -pthread");
+    finds_the_crash(&shop, "--harness libfuzzer -- ./habits closes");
+}

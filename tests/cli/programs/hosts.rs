@@ -1,0 +1,83 @@
+//! Machines that are set up in other ways than a developer's. No test changes this one.
+
+use super::*;
+
+#[track_caller]
+fn assert_found(ended: &Ended) {
+    assert_eq!(ended.status, Some(0), "{}", ended.stderr);
+    assert_crash(&ended.json(), "SEGV", "bug.h:crash");
+}
+
+#[test]
+fn an_unprivileged_user() {
+    let script = format!(
+        r#"cp "$(command -v rcabench)" .; chmod -R a+rX .
+        [ "$(id -u)" != 0 ] || drop="setpriv --reuid 65534 --regid 65534 --clear-groups"
+        $drop ./rcabench {FULLY} -- ./habits plain @@"#
+    );
+    let ended = shell(&habits(), &script);
+    assert_found(&ended);
+    assert_ranked(&ended.json(), "bug.h:cause");
+}
+
+/// Under a limit of 1, and no other, the kernel starts no collector for a piped core_pattern.
+#[test]
+fn no_core_is_dumped_or_piped() {
+    let script = format!(r#"ulimit -Sc "$(ulimit -Hc)"; rcabench {QUICKLY} -- ./habits no-core"#);
+    assert_found(&shell(&habits(), &script));
+}
+
+#[test]
+fn ptrace_is_forbidden() {
+    let shop = built("$CC habits.c -o habits -pthread; $CC forbid_ptrace.c -o strict");
+    let explain = |flags| format!(r#"./strict "$(command -v rcabench)" {flags} -- ./habits plain"#);
+    let ended = shell(&shop, &explain(FULLY));
+    assert_found(&ended);
+    assert_ranked(&ended.json(), "bug.h:cause");
+    let refused = shell(&shop, &explain(&format!("{QUICKLY} --engine ptrace")));
+    assert_eq!(refused.status, Some(1));
+    assert!(
+        refused.stderr.contains("ptrace is forbidden"),
+        "{}",
+        refused.stderr
+    );
+}
+
+#[test]
+fn paths_with_spaces_and_accents() {
+    let shop = built(
+        r#"mkdir "mes données: l'été"; cp *.[ch] "mes données: l'été"; cd mes*
+        cp ../crash "entrée 1"; $CC -fsanitize=address -shared -fPIC library.c -o "greffon é.so"
+        $CC -fsanitize=address host.c '-DPLUGIN="./greffon é.so"' -o "mon hôte" -ldl"#,
+    );
+    let script =
+        r#"cd mes*; TMPDIR=$PWD rcabench explain -i "entrée 1" --fe Stack -- "./mon hôte""#;
+    let text = succeeds(&shop, script).stdout;
+    assert!(text.contains("*slot += 1"), "{text}");
+}
+
+#[test]
+#[ignore = "needs user namespaces"]
+fn temporary_folders_that_are_noexec_or_full() {
+    let shop = built("$CC -fsanitize=address habits.c -o habits -pthread; mkdir \"l'été tmp\"");
+    let explain = |full: &str| {
+        shop.write(
+            "inside.sh",
+            &format!(
+                r#"export TMPDIR="$PWD/l'été tmp"
+                for folder in /dev/shm "$TMPDIR"; do mount -t tmpfs -o noexec,size=1m none "$folder"; done
+                for folder in {full}; do head -c 1048576 /dev/zero >"$folder/filler"; done
+                rcabench {QUICKLY} -- ./habits plain @@"#
+            ),
+        );
+        shell(&shop, "unshare --map-root-user --mount sh -e inside.sh")
+    };
+    for full in ["", "/dev/shm", r#""$TMPDIR""#] {
+        assert_found(&explain(full));
+    }
+    let ended = explain(r#"/dev/shm "$TMPDIR""#);
+    assert_eq!(ended.status, Some(1));
+    for phrase in ["No space left", "TMPDIR"] {
+        assert!(ended.stderr.contains(phrase), "{}", ended.stderr);
+    }
+}

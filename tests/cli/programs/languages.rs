@@ -1,0 +1,34 @@
+//! C++ and Rust.
+
+use super::*;
+
+#[test]
+#[ignore = "needs g++"]
+fn an_uncaught_exception_from_a_template() {
+    let shop = built("c++ -g templates.cc -o prog");
+    let report = shop.succeeds(&format!("{FULLY} -- ./prog")).json();
+    assert_crash(&report, "ABRT", "templates.cc:throws");
+    assert_ranked(&report, "templates.cc:throws");
+    let function = report["crash"]["function"].as_str().unwrap();
+    assert!(function.starts_with("Table<int>::get"), "{function}");
+    assert!(
+        locations(&report)
+            .iter()
+            .all(|it| place(it).0 == "templates.cc")
+    );
+}
+
+#[test]
+fn a_rust_panic() {
+    let shop = built("rustc -g panics.rs -o prog");
+    let report = shop.succeeds(&format!("{FULLY} -- ./prog")).json();
+    assert_crash(&report, "panic", "panics.rs:panics");
+    assert_ranked(&report, "panics.rs:cause");
+    assert!(
+        locations(&report)
+            .iter()
+            .all(|it| place(it).0 == "panics.rs")
+    );
+    let traced = shop.succeeds(&format!("{QUICKLY} --engine ptrace -- ./prog"));
+    assert_crash(&traced.json(), "panic", "panics.rs:panics");
+}

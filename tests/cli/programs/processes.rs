@@ -1,0 +1,80 @@
+//! Threads, child processes and signal handlers, and that nothing is left running.
+
+use nix::sys::signal::Signal;
+
+use super::*;
+use crate::workshop::wait_until;
+
+const ENGINES: [&str; 2] = ["--engine probe", "--engine ptrace"];
+
+#[test]
+fn a_thread_that_blocks_signals_or_exhausts_its_stack() {
+    let shop = habits();
+    ranks_the_cause(&shop, "-- ./habits thread");
+    finds_the_crash(&shop, "--engine ptrace -- ./habits thread");
+    let ended = shop.succeeds(&format!("{QUICKLY} -- ./habits thread-recurses"));
+    assert_crash(&ended.json(), "stack-overflow", "habits.c:recursion");
+}
+
+#[test]
+fn a_crash_in_a_child_process() {
+    let shop = habits();
+    for habit in ["forks", "forks-and-fails", "ignores-children"] {
+        for engine in ENGINES {
+            let ended = finds_the_crash(&shop, &format!("{engine} -- ./habits {habit}"));
+            assert!(ended.stderr.contains("child process"), "{}", ended.stderr);
+        }
+    }
+    ranks_the_cause(&shop, "-- ./habits forks");
+}
+
+#[test]
+fn a_crash_handler_of_the_programs_own() {
+    let shop = habits();
+    for habit in ["exits", "aborts", "raises", "jumps"] {
+        for engine in ENGINES {
+            finds_the_crash(&shop, &format!("{engine} -- ./habits handler-{habit}"));
+        }
+    }
+    ranks_the_cause(&shop, "-- ./habits handler-exits");
+    ranks_the_cause(&shop, "--executor fork -- ./habits handler-jumps");
+}
+
+#[test]
+fn a_fault_that_the_program_provokes_and_survives_is_no_crash() {
+    let shop = habits();
+    for habit in ["handler-mends", "probes-first"] {
+        let ended = ranks_the_cause(&shop, &format!("-- ./habits {habit}"));
+        assert_eq!(ended.json()["stats"]["other_crashes"], 0, "{habit}");
+    }
+}
+
+#[test]
+fn a_daemon_does_not_outlive_us() {
+    let shop = habits();
+    for engine in ENGINES {
+        finds_the_crash(&shop, &format!("{engine} -- ./habits daemon"));
+        assert_eq!(shop.programs_running(), 0, "{engine}");
+    }
+}
+
+#[test]
+fn killing_us_during_a_plain_run_ends_its_daemon_and_nothing_else() {
+    let shop = habits();
+    let mut bystander = Command::new("sleep").arg("300").spawn().unwrap();
+    let running = shop.start(&format!(
+        "{QUICKLY} --timeout 200000 -- ./habits daemon-hangs"
+    ));
+    wait_until("the daemon runs", || shop.programs_running() >= 2);
+    running.signal(Signal::SIGKILL);
+    wait_until("all have ended", || shop.programs_running() == 0);
+    assert_eq!(bystander.try_wait().unwrap(), None);
+    bystander.kill().unwrap();
+    bystander.wait().unwrap();
+}
+
+#[test]
+fn our_own_parent_ignores_sigchld() {
+    let line = format!("env --ignore-signal=CHLD rcabench {QUICKLY} -- ./habits plain");
+    assert_crash(&succeeds(&habits(), &line).json(), "SEGV", "bug.h:crash");
+}
