@@ -80,17 +80,11 @@ pub fn run(args: Args) -> Result<()> {
         ..Command::default()
     };
     let options = args.execution.options(args.execs);
-    let runner = Runner::open(
-        command.clone(),
-        history.contents[0].to_vec(),
-        options.clone(),
-    )?;
+    let runner = Runner::open(command, history.contents[0].to_vec(), options.clone())?;
     if let Some(before) = &args.before {
-        let program = before.clone();
-        let before = Command { program, ..command };
         let passing = &history.contents[history.crashing()..];
         let passing: Vec<&[u8]> = passing.iter().map(|it| &**it).collect();
-        let run = |input: &[u8]| exec::run_plain(&before, input, &options);
+        let run = |input: &[u8]| runner.run_other_build(before, input);
         history.baseline = Baseline::record(&passing, options.jobs, deadline.share(0.2), run)?;
     }
     let budget = Budget {

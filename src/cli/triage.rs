@@ -201,8 +201,9 @@ impl Job<'_> {
                 )
             };
             let first = &self.findings.inputs[runs.iter().position(passes)?];
-            let run = self.runner.run_plain(&first.read().ok()?).ok()?;
-            let reason = self.runner.explain_no_crash(&run);
+            let input = first.read().ok()?;
+            let run = self.runner.run_plain(&input).ok()?;
+            let reason = self.runner.explain_no_crash(&input, &run);
             Some(format!(
                 "nothing crashes. {}: {reason}",
                 first.path.display()

@@ -61,10 +61,9 @@ pub fn confirm(subject: &mut Subject) -> Result<Confirmed, Error> {
                 _ => None,
             };
             let Some(sighting) = hidden.filter(|it| it.is_outlived) else {
-                let elf = &subject.program().modules()[0].analysis.elf;
                 return Err(match interrupt::requested() {
                     true => Error::Interrupted,
-                    false => no_crash::explain(&launcher, elf, seed, &run),
+                    false => Error::NoCrash(no_crash::explain(subject, seed, &run)),
                 });
             };
             progress::warn(

@@ -63,7 +63,7 @@ impl Launcher {
             command.input_name = Some(format!("input.{suffix}").into());
         }
         let mut launcher = Self {
-            program: find_program(&here, &command.program)?,
+            program: PathBuf::new(),
             options: options.clone(),
             tuning: Tuning::default(),
             outlived: Outlived::Passes,
@@ -73,14 +73,21 @@ impl Launcher {
             command,
             borrowed,
         };
-        if let Some(wrapped) = libtool::unwrap(&launcher.program)? {
-            launcher.program = wrapped.program;
-            let mut folders = wrapped.library_path;
-            folders.push(launcher.variable("LD_LIBRARY_PATH").unwrap_or_default());
-            let variable = ("LD_LIBRARY_PATH".into(), folders);
-            launcher.command.env.push(variable);
-        }
+        launcher.set_program(&launcher.command.program.clone())?;
         Ok(launcher)
+    }
+
+    /// Finds a program as the shell would, and looks through libtool's wrapper.
+    pub fn set_program(&mut self, program: &Path) -> Result<(), Error> {
+        let here = env::current_dir().doing("find the working folder")?;
+        self.program = find_program(&here, program)?;
+        if let Some(wrapped) = libtool::unwrap(&self.program)? {
+            self.program = wrapped.program;
+            let mut folders = wrapped.library_path;
+            folders.push(self.variable("LD_LIBRARY_PATH").unwrap_or_default());
+            self.command.env.push(("LD_LIBRARY_PATH".into(), folders));
+        }
+        Ok(())
     }
 
     /// Settles the kind of harness, and gives it the arguments that it needs.

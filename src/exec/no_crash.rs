@@ -3,11 +3,14 @@
 use super::launch::Launcher;
 use super::plain::{self, PlainRun};
 use super::sanitizers::Report;
-use super::{Error, Harness, Outcome};
-use crate::program::Elf;
+use super::{Harness, Outcome, Subject};
 
 /// `run` is one of `input` that did not crash.
-pub fn explain(launcher: &Launcher, elf: &Elf, input: &[u8], run: &PlainRun) -> Error {
+pub fn explain(subject: &Subject, input: &[u8], run: &PlainRun) -> String {
+    let (launcher, elf) = (
+        subject.launcher(),
+        &subject.program().modules()[0].analysis.elf,
+    );
     let stderr = String::from_utf8_lossy(&run.stderr);
     let passed = matches!(run.outcome, Outcome::Pass(_));
     let oversized = stderr.contains("Sanitizer: allocation-size-too-big");
@@ -51,6 +54,10 @@ pub fn explain(launcher: &Launcher, elf: &Elf, input: &[u8], run: &PlainRun) -> 
              program by itself, and LeakSanitizer shows where the block was allocated.",
         ),
         (
+            passed && matches!(Report::last_in(&run.stderr), Some(Report::Undefined(_))),
+            "To count undefined behaviour as a crash, set UBSAN_OPTIONS=halt_on_error=1.",
+        ),
+        (
             stderr.contains("libFuzzer: fuzz target exited"),
             "libFuzzer counts a call of exit as a crash, and rcabench does not: call abort there.",
         ),
@@ -84,7 +91,7 @@ pub fn explain(launcher: &Launcher, elf: &Elf, input: &[u8], run: &PlainRun) -> 
         ),
     ];
     let advice = advice.iter().filter(|(applies, _)| *applies);
-    Error::NoCrash(advice.fold(text, |text, (_, advice)| text + "\n" + advice))
+    advice.fold(text, |text, (_, advice)| text + "\n" + advice)
 }
 
 fn last_lines(stderr: &str) -> impl Iterator<Item = String> {

@@ -1,6 +1,7 @@
 //! Running the untouched binary, which is the truth that every executor must agree with.
 
 use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use nix::libc;

@@ -1,8 +1,9 @@
 //! A program that is ready to run any input, whether or not one is known to crash it.
 
+use std::path::Path;
 use std::time::Instant;
 
-use super::{Command, Error, Executor, Options, PlainRun, Subject};
+use super::{Command, Error, Executor, Options, PlainRun, Subject, no_crash, plain};
 use crate::probe::Probes;
 use crate::program::Program;
 
@@ -13,7 +14,8 @@ use crate::program::Program;
 pub struct Runner(Subject);
 
 impl Runner {
-    /// Reads the program. `sample` is a typical input, to which time limits are fitted.
+    /// Reads the program. `sample` is a typical input. Time limits are fitted to it, and it shows
+    /// which libraries, files and options the program needs.
     pub fn open(command: Command, sample: Vec<u8>, options: Options) -> Result<Self, Error> {
         let mut subject = Subject::read(command, sample, options)?;
         subject.adapt_to_seed();
@@ -38,10 +40,16 @@ impl Runner {
         self.0.run_plain(input)
     }
 
-    /// Why a run is no crash, and what to try.
-    pub fn explain_no_crash(&self, run: &PlainRun) -> String {
-        let has_asan = self.program().modules()[0].analysis.elf.has_asan;
-        run.explain_no_crash(self.0.launcher(), has_asan)
+    /// Runs another build of the program once, in the same way.
+    pub fn run_other_build(&self, program: &Path, input: &[u8]) -> Result<PlainRun, Error> {
+        let mut launcher = self.0.launcher().clone();
+        launcher.set_program(program)?;
+        plain::run(&launcher, input, &[])
+    }
+
+    /// Why a `run` of `input` is no crash, and what to try.
+    pub fn explain_no_crash(&self, input: &[u8], run: &PlainRun) -> String {
+        no_crash::explain(&self.0, input, run)
     }
 
     /// See [`Subject::take_doubt`].

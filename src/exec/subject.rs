@@ -10,6 +10,7 @@ use super::confirm::confirm;
 use super::crash::MAX_FRAMES;
 use super::late::{self, LatePoint};
 use super::launch::Launcher;
+use super::plain::{self, PlainRun};
 use super::plan::Plan;
 use super::server::Setup;
 use super::survey::Survey;
