@@ -29,7 +29,11 @@ pub fn table(table: &Table) -> Markup {
 
 fn cell(cell: &Cell) -> Markup {
     match cell {
-        Cell::Text(text) => html! { td { (text) } },
+        // An error can end in pages of a log, which no row has room for.
+        Cell::Text(text) => match text.trim_end().split_once('\n') {
+            Some((first, _)) => html! { td { (first) " …" } },
+            None => html! { td { (text) } },
+        },
         Cell::Number { shown, exact } => html! {
             td.number data-sort=[(shown != exact).then_some(exact)] { (shown) }
         },

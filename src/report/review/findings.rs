@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::Error;
 use crate::bench::results::{Results, Row};
 use crate::bench::{record, target};
-use crate::rank::Suspect;
+use crate::rank::{Ranking, Suspect};
 
 /// A line of a target, named alike on every machine.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -76,12 +76,11 @@ impl Findings {
     /// Leaves out results that keep no ranking: RCABench's, and the baselines of other trials.
     pub fn gather(results: &Results, top: usize) -> Result<Self, Error> {
         let read = results.rows.par_iter().filter_map(|row| {
-            let lines = match (&row.folder, &row.error) {
-                (None, _) => return None,
-                (Some(_), Some(_)) => Ok(Vec::new()),
-                (Some(folder), None) => record::read_ranking(folder).map(|it| it.lines()),
+            let lines = match (row.folder.as_ref()?, &row.error) {
+                (_, Some(_)) => Ok(Vec::new()),
+                (folder, None) => record::read_ranking(folder).map(|it| first_lines(&it, top)),
             };
-            Some(lines.map(|lines| (row, lines[..top.min(lines.len())].to_vec())))
+            Some(lines.map(|lines| (row, lines)))
         });
         let mut pool: BTreeMap<Place, Vec<Mention>> = BTreeMap::new();
         let mut rankings = Vec::new();
@@ -110,6 +109,23 @@ impl Findings {
     }
 }
 
+/// An analyser may say several things of one line, and a reviewer needs them all.
+fn first_lines(ranking: &Ranking, top: usize) -> Vec<Suspect> {
+    let mut lines = ranking.lines();
+    lines.truncate(top);
+    for first in &mut lines {
+        let place = (&first.line, first.whole_function);
+        let all = (ranking.suspects.iter()).filter(|it| (&it.line, it.whole_function) == place);
+        for later in all.skip(1).filter(|it| !it.fields.is_empty()) {
+            if !first.fields.ends_with(&later.fields) {
+                first.fields.extend_from_slice(&later.fields);
+                first.pictures.extend_from_slice(&later.pictures);
+            }
+        }
+    }
+    lines
+}
+
 fn mention(mentions: &mut Vec<Mention>, method: String, rank: usize, suspect: Suspect) {
     let Some(known) = mentions.iter_mut().find(|it| it.method == method) else {
         return mentions.push(Mention {
@@ -122,5 +138,50 @@ fn mention(mentions: &mut Vec<Mention>, method: String, rank: usize, suspect: Su
     known.rankings += 1;
     if rank < known.rank {
         (known.rank, known.suspect) = (rank, suspect);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::program::SourceLine;
+
+    fn suspect(file: &str, line: u32, rule: &str) -> Suspect {
+        let line = SourceLine {
+            file: file.into(),
+            line,
+            function: "f".into(),
+        };
+        Suspect {
+            fields: vec![("rule".to_owned(), rule.to_owned())],
+            ..Suspect::new(line, 1.0, String::new())
+        }
+    }
+
+    #[test]
+    fn a_line_keeps_the_fields_of_all_its_findings() {
+        let found = [(1, "leak"), (2, "unused"), (1, "null"), (1, "null")];
+        let ranking = Ranking::from_iter(found.map(|(line, rule)| suspect("a.c", line, rule)));
+        let lines = first_lines(&ranking, 1);
+        let rules: Vec<_> = lines
+            .iter()
+            .flat_map(|it| &it.fields)
+            .map(|it| &*it.1)
+            .collect();
+        assert_eq!(rules, ["leak", "null"]);
+    }
+
+    #[test]
+    fn a_place_does_not_depend_on_the_cache_or_the_build() {
+        let file = |path| Place::of("toy", &suspect(path, 1, "")).file;
+        assert_eq!(file("/a/builds/toy-0123456789ab/source/lib/x.c"), "lib/x.c");
+        assert_eq!(
+            file("/builds/b/builds/toy-ba9876543210/source/lib/x.c"),
+            "lib/x.c"
+        );
+        assert_eq!(
+            file("/builds/my-toy/source/x.c"),
+            "/builds/my-toy/source/x.c"
+        );
     }
 }
