@@ -2,6 +2,7 @@
 
 mod binary;
 mod blocks;
+mod brief;
 mod code;
 mod control;
 mod elf;
@@ -23,6 +24,7 @@ use iced_x86::Instruction;
 use rayon::prelude::*;
 
 pub use binary::{Binary, Lookup, read_elf};
+pub use brief::brief_name;
 pub use code::{Flow, Step};
 pub use elf::Elf;
 pub use lines::SourceLine;

@@ -3,7 +3,7 @@
 use super::explanation::{Explanation, Location};
 use super::sources::Sources;
 use super::{count, printable};
-use crate::program::SourceLine;
+use crate::program::{SourceLine, brief_name};
 
 const CALLERS_SHOWN: usize = 4;
 const REASONS_SHOWN: usize = 2;
@@ -126,7 +126,7 @@ impl<'a> Text<'a> {
 
     fn name(&self, line: &SourceLine) -> String {
         let path = self.sources.short_path(&line.file).display();
-        format!("{path}:{} in {}", line.line, line.function)
+        format!("{path}:{} in {}", line.line, brief_name(&line.function))
     }
 
     fn quote(&self, line: &SourceLine) -> Option<String> {

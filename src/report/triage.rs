@@ -8,7 +8,7 @@ use super::explanation::{Crash, Explanation};
 use super::sources::Sources;
 use super::{count, printable};
 use crate::exec::Outcome;
-use crate::program::{Program, SourceLine};
+use crate::program::{Program, SourceLine, brief_name};
 use crate::triage::findings::{Claim, Findings};
 use crate::triage::group;
 use crate::triage::reproduce::Run;
@@ -303,7 +303,7 @@ pub(super) fn headline(crash: &Crash, sources: &Sources) -> String {
 
 fn name(line: &SourceLine, sources: &Sources) -> String {
     let path = sources.short_path(&line.file).display();
-    format!("{path}:{} in {}", line.line, line.function)
+    format!("{path}:{} in {}", line.line, brief_name(&line.function))
 }
 
 fn quote(line: &SourceLine, sources: &Sources) -> Option<String> {

@@ -68,25 +68,18 @@ pub fn all(
     let mut members: Vec<Member> = runs.iter().enumerate().filter_map(member).collect();
     members.sort_by_key(|it| (it.is_unreliable, findings[it.index].length, it.index));
 
-    let samples = match runner.options().engine {
+    let [first, further] = match runner.options().engine {
         Engine::Probe => samples(&members),
-        Engine::Ptrace => Vec::new(),
+        Engine::Ptrace => Default::default(),
     };
-    let pool = Pool::new("Tracing", &samples, deadline);
-    let traced = pool.on_executors(runner, &Probes::Flow, |&sample, executor| {
-        let Member { index, crash, .. } = members[sample];
-        if runner.options().timeout.is_none() {
-            executor.set_timeout(TRACE_LIMIT);
-        }
-        let input = findings[index].read().unwrap_or_default();
-        let run = Dependences::trace(program, executor, &input)?;
-        let run = run.filter(|run| run.crash.place == crash.place);
-        Ok(run.map_or_else(Vec::new, |run| cause::of(&run)))
-    })?;
-    let is_partial = traced.len() < samples.len().min(stacks(&members).len());
-    for (&sample, clues) in traced {
-        members[sample].clues = clues;
-    }
+    let is_partial = trace(runner, findings, &mut members, &first, deadline)? < first.len();
+    trace(
+        runner,
+        findings,
+        &mut members,
+        &further,
+        deadline.share(0.4),
+    )?;
 
     let mut sets = merge(&members);
     sets.sort_by_key(|set| (usize::MAX - set.len(), set.iter().map(|it| it.index).min()));
@@ -105,6 +98,32 @@ pub fn all(
         group
     };
     Ok((sets.iter().map(group).collect(), is_partial))
+}
+
+/// Gives the members at the positions `samples` their clues, and says how many there was time for.
+fn trace(
+    runner: &Runner,
+    findings: &[Finding],
+    members: &mut [Member],
+    samples: &[usize],
+    deadline: Deadline,
+) -> Result<usize, Error> {
+    let pool = Pool::new("Tracing", samples, deadline);
+    let traced = pool.on_executors(runner, &Probes::Flow, |&sample, executor| {
+        let Member { index, crash, .. } = members[sample];
+        if runner.options().timeout.is_none() {
+            executor.set_timeout(TRACE_LIMIT);
+        }
+        let input = findings[index].read().unwrap_or_default();
+        let run = Dependences::trace(runner.program(), executor, &input)?;
+        let run = run.filter(|run| run.crash.place == crash.place);
+        Ok(run.map_or_else(Vec::new, |run| cause::of(&run)))
+    })?;
+    let count = traced.len();
+    for (&sample, clues) in traced {
+        members[sample].clues = clues;
+    }
+    Ok(count)
 }
 
 fn telling_frames<'a>(crash: &Crash, others: impl Iterator<Item = &'a Crash>) -> usize {
@@ -159,7 +178,7 @@ fn stacks(members: &[Member]) -> Vec<Vec<usize>> {
 }
 
 /// The members to trace: one of each stack, then round by round the one least like those before.
-fn samples(members: &[Member]) -> Vec<usize> {
+fn samples(members: &[Member]) -> [Vec<usize>; 2] {
     let mut samples = Vec::new();
     for stack in stacks(members) {
         let first = &members[stack[0]];
@@ -183,7 +202,8 @@ fn samples(members: &[Member]) -> Vec<usize> {
         }
     }
     samples.sort_unstable();
-    samples.into_iter().map(|it| it.1).collect()
+    let (first, further) = samples.split_at(samples.partition_point(|it| it.0 == 0));
+    [first, further].map(|samples| samples.iter().map(|it| it.1).collect())
 }
 
 /// Joins members that share a clue, and gives those without any to their nearest like.

@@ -62,11 +62,11 @@ pub fn all(
     };
     reproduction.try_briefly(&claiming(Claim::Crash), deadline)?;
     reproduction.try_briefly(&claiming(Claim::Pass), deadline.share(0.8))?;
-    reproduction.try_briefly(&claiming(Claim::Hang), deadline.share(0.3))?;
+    reproduction.try_briefly(&claiming(Claim::Hang), deadline.share(0.2))?;
     reproduction.try_briefly(&claiming(Claim::Bystander), deadline.share(0.1))?;
     reproduction.try_plainly(deadline.share(0.2))?;
     if runner.options().timeout.is_none() {
-        reproduction.try_patiently(deadline.share(0.4))?;
+        reproduction.try_patiently(deadline.share(0.25))?;
     }
     Ok(reproduction.runs)
 }
@@ -139,10 +139,10 @@ impl Reproduction<'_> {
         Ok(())
     }
 
-    /// The findings, bystanders apart, whose runs ended so.
+    /// The findings whose runs ended so, of those that were expected to end at all.
     fn ending(&self, so: impl Fn(&Outcome) -> bool) -> Vec<usize> {
         let counts = |&index: &usize| {
-            self.findings[index].claim != Claim::Bystander
+            matches!(self.findings[index].claim, Claim::Crash | Claim::Pass)
                 && self.runs[index].as_ref().is_some_and(|it| so(&it.outcome))
         };
         (0..self.runs.len()).filter(counts).collect()

@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::workshop::{Workshop, file_name};
 
 const SOURCE: &str = include_str!("../programs/many_bugs.c");
-const BUGS: &str = "ABCDEFGHIJKLMNOPQR";
+const BUGS: &str = "ABCDEFGHIJKLMNOPQRS";
 pub const QUICKLY: &str = "--execs 300 --rng-seed 1 --jobs 1";
 
 fn line_of(mark: &str) -> usize {

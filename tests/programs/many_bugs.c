@@ -135,6 +135,28 @@ APART static int nest(int way, int depth) {
   return depth < 0 ? 0 : (way == 'a' ? list(depth) : map(depth)) - sink;
 }
 
+APART static size_t find_end(const char *text) {
+  size_t length = 0;
+  while (text[length] != ';')
+    length++;
+  return length;
+}
+
+static char *line;
+APART static void read_line(Bytes data) {
+  line = allocate(8);
+  memset(line, data[2] > 16 ? 'x' : ';', 8);
+}
+APART static void parse_value(void) { sink = (int)find_end(line) + 1; }
+APART static void parse_field(void) { parse_value(), sink++; }
+APART static void parse_item(void) { parse_field(), sink++; }
+APART static void parse_entry(void) { parse_field(), sink--; }
+
+APART static void endless_text(Bytes data) {
+  data[1] == 'a' ? parse_item() : parse_entry();
+  sink++;
+}
+
 /* Pairs of bugs that crash in one helper. */
 
 APART static void read_name(Bytes data, size_t length) {
@@ -204,6 +226,7 @@ int main(int argc, char **argv) {
   case 'P': require(length <= 16), sink++; break;
   case 'Q': require(length <= 16 || data[1] == 'z'), sink--; break;
   case 'R': assert(length <= 16); break;
+  case 'S': read_line(data), endless_text(data); break;
   case 'Z':
     while (data[1] == 'z' && length == 'z')
       sink++;

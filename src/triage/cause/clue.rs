@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::decision::Act;
-use crate::program::{Address, SourceLine};
+use crate::program::{Address, SourceLine, brief_name};
 
 /// A line, then as many of its callers as it takes to reach the code that is responsible for it.
 pub type Site = Vec<SourceLine>;
@@ -53,7 +53,7 @@ pub enum Clue {
         used: Use,
     },
     Recursion(String),
-    /// Nothing further up the stack has had a say.
+    /// Nothing further up the stack has had a say. A line 0 stands for any in its function.
     Responsible {
         site: Site,
         object: Option<Object>,
@@ -105,7 +105,9 @@ impl Clue {
                 };
                 format!("{value} {act} at {}{object}", site(at))
             }
-            Self::Recursion(function) => format!("the recursion goes through {function}"),
+            Self::Recursion(function) => {
+                format!("the recursion goes through {}", brief_name(function))
+            }
             Self::Responsible { site: lines, .. } => match &lines[..] {
                 [only] => format!("the fault lies with {}, whoever calls it", name(only)),
                 _ => format!("the bad arguments come from {}", site(lines)),
@@ -119,7 +121,7 @@ impl Object {
         match self {
             Self::Heap(at) => format!("the block allocated at {}", site(at)),
             Self::Global(_) => "one global variable".to_owned(),
-            Self::Local(function) => format!("a variable of {function}"),
+            Self::Local(function) => format!("a variable of {}", brief_name(function)),
         }
     }
 }
@@ -130,5 +132,10 @@ fn site(lines: &Site) -> String {
 
 fn name(line: &SourceLine) -> String {
     let file = Path::new(&*line.file).file_name().unwrap_or_default();
-    format!("{}:{} in {}", file.display(), line.line, line.function)
+    format!(
+        "{}:{} in {}",
+        file.display(),
+        line.line,
+        brief_name(&line.function)
+    )
 }

@@ -6,6 +6,7 @@
 
 mod clue;
 mod decision;
+mod responsible;
 mod trail;
 
 use std::collections::BTreeSet;
@@ -18,16 +19,13 @@ use crate::program::{LIVE_FRAME, Program};
 pub use clue::Clue;
 use clue::{Object, Site, Use};
 use decision::{Act, Decision};
+use responsible::{MOST_HELPERS, Target};
 use trail::{
     Birth, Trail, callers, field_of, immediate, is_load, is_ordering, is_users, named_global,
 };
 
 /// A fault below this address is a null pointer plus a member's offset.
 const NULL_PAGES: u64 = 1 << 16;
-/// How many of the user's frames may be helpers that only do as they are told.
-const MOST_HELPERS: usize = 3;
-/// A decision more lines than this from the crash is too remote to be blamed alone.
-const NEAR: u32 = 6;
 const DEALLOCATORS: [&str; 6] = ["free", "realloc", "ZdlPv", "ZdaPv", "ZdlPvm", "ZdaPvm"];
 
 /// The functions that recur in an exhausted stack.
@@ -53,13 +51,9 @@ pub fn of(run: &Dependences<'_>) -> Vec<Clue> {
         run,
         start: start.unwrap_or(run.fault),
     };
-    let is_access = ["SEGV", "BUS", "unknown-crash"].contains(&kind)
-        || ["flow", "use-after", "free", "param"]
-            .iter()
-            .any(|it| kind.contains(it));
     let mut clues = match kind {
         "FPE" => inquiry.division(),
-        _ if is_access => inquiry.access(),
+        _ if inquiry.is_access() => inquiry.access(),
         _ => inquiry.refusal(),
     };
     clues.retain(Clue::has_place);
@@ -73,9 +67,17 @@ struct Inquiry<'a> {
 }
 
 impl<'a> Inquiry<'a> {
+    fn is_access(&self) -> bool {
+        let kind = &*self.run.crash.kind;
+        ["SEGV", "BUS", "unknown-crash"].contains(&kind)
+            || ["flow", "use-after", "free", "param"]
+                .iter()
+                .any(|it| kind.contains(it))
+    }
+
     fn access(&self) -> Vec<Clue> {
         let (run, kind) = (self.run, &*self.run.crash.kind);
-        let trail = Trail::of_operands(run, self.start);
+        let trail = Trail::of(run, self.start, self.arguments());
         if kind == "SEGV"
             && run.fault_address < NULL_PAGES
             && let Some(clues) = self.zero(&trail, true)
@@ -203,9 +205,12 @@ impl<'a> Inquiry<'a> {
                     .map(|it| self.value(decision, it)),
             );
         }
-        let object = object.filter(|it| too_small || !matches!(it, Object::Heap(_)));
-        let named = named.and_then(|nodes| nodes.last().copied());
-        clues.extend(self.responsible(decision.as_ref(), named, object));
+        let target = Target {
+            named: named.and_then(|nodes| nodes.last().copied()),
+            is_too_small: too_small,
+            object,
+        };
+        clues.extend(self.responsible(decision.as_ref(), target));
         clues
     }
 
@@ -225,7 +230,7 @@ impl<'a> Inquiry<'a> {
         let nearer = Decision::last_before_line(run, &trail, None);
         let decisions = std::iter::once(&decision).chain(&nearer);
         let mut clues: Vec<Clue> = decisions.map(|it| self.value(it, Use::Divisor)).collect();
-        clues.extend(self.responsible(Some(&decision), None, None));
+        clues.extend(self.responsible(Some(&decision), Target::default()));
         clues
     }
 
@@ -251,57 +256,14 @@ impl<'a> Inquiry<'a> {
             Some((test, _)) => *self.owner(test).last().unwrap_or(&branch),
             None => branch,
         };
-        self.responsible(decision.as_ref(), Some(judge), None)
-    }
-
-    /// The code that answers for the crash whoever calls it: the first frame that chose the
-    /// `named` object or made the decision.
-    fn responsible(
-        &self,
-        decision: Option<&Decision>,
-        named: Option<Node>,
-        object: Option<Object>,
-    ) -> Vec<Clue> {
-        let run = self.run;
-        let mut frames: Vec<Node> = vec![self.start];
-        frames.extend(callers(run, self.start));
-        let mut users = (0..frames.len()).filter(|&depth| is_users(run, frames[depth]));
-        let Some(place) = users.next() else {
-            return Vec::new();
-        };
-        let deepest = users.take(MOST_HELPERS).last().unwrap_or(place);
-        let depth_of = |node: Node| {
-            let depth = frames.iter().position(|&it| run.call(it) == run.call(node));
-            depth.map(|depth| (depth.max(place), node))
-        };
-        let decided = decision.and_then(|it| depth_of(it.top()));
-        let is_suspect = |it: &&Decision| it.act != Act::Read && it.distance <= NEAR;
-        let chosen = match decision.filter(is_suspect) {
-            // Between a check and the crash stand only those who trusted it.
-            Some(_) if decided.is_some() => decided,
-            Some(decision) => {
-                let place = self.site(&frames[..=place]).pop();
-                return Vec::from_iter(place.map(|it| self.value(decision, Use::At(it))));
-            }
-            None => decided.into_iter().chain(named.and_then(depth_of)).min(),
-        };
-        let chosen = chosen.filter(|it| it.0 <= deepest);
-        let depth = chosen.map_or(deepest, |it| it.0);
-        let mut site = self.site(&frames[..depth]);
-        // The last frame's callers by inlining matter as little as its callers on the stack.
-        let function = chosen.and_then(|it| Some(run.lines(it.1).into_iter().next()?.function));
-        let last = self.site(&frames[depth..=depth]);
-        let end = last
-            .iter()
-            .position(|it| Some(&it.function) == function.as_ref());
-        site.extend(last.into_iter().take(end.map_or(usize::MAX, |end| end + 1)));
-        let object = object.filter(|_| site.len() > 1);
-        let mut clues = vec![Clue::Responsible { site, object }];
-        if let Some(decision) = decision.filter(|it| it.act == Act::Checked && depth == place) {
-            let place = self.site(&frames[..=place]).into_iter().next();
-            clues.extend(place.map(|it| self.value(decision, Use::At(it))));
-        }
-        clues
+        let named = Some(judge);
+        self.responsible(
+            decision.as_ref(),
+            Target {
+                named,
+                ..Target::default()
+            },
+        )
     }
 
     /// What the access was meant for, with the node that made or named it.
@@ -363,6 +325,24 @@ impl<'a> Inquiry<'a> {
                 .any(|it| run.address(it) == run.address(branch));
             (repeats && !seeks).then_some((branch, trail))
         })
+    }
+
+    /// The fault's operands. The graph takes any register that was set lately for an argument of
+    /// a function that it does not know, but those for strings have few.
+    fn arguments(&self) -> Vec<Node> {
+        use Register::{R8, R9, RCX, RDX};
+        let run = self.run;
+        let unused: &[Register] = match run.library_callee(self.start) {
+            Some(name) if name.starts_with("strn") || name.starts_with("mem") => &[RCX, R8, R9],
+            Some(name) if name.starts_with("str") || name.starts_with("ato") => &[RDX, RCX, R8, R9],
+            _ => &[],
+        };
+        let is_used =
+            |&it: &Node| !unused.contains(&run.instruction(it).op0_register().full_register());
+        run.operands(self.start)
+            .map(|it| it.0)
+            .filter(is_used)
+            .collect()
     }
 
     fn controller(&self, node: Node) -> Option<Node> {

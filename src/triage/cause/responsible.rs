@@ -1,0 +1,85 @@
+//! Telling the code that answers for a crash from helpers that only do as they are told.
+
+use super::Inquiry;
+use super::clue::{Clue, Object, Use};
+use super::decision::{Act, Decision};
+use super::trail::{callers, is_users};
+use crate::extract::dependences::Node;
+
+/// How many of the user's frames may be helpers.
+pub const MOST_HELPERS: usize = 3;
+/// A decision more lines than this from the crash is too remote to be blamed alone.
+const NEAR: u32 = 6;
+
+/// What is known of the memory that a bad access was meant for.
+#[derive(Default)]
+pub struct Target {
+    /// The node that chose it, or for an abort the one that chose to.
+    pub named: Option<Node>,
+    pub object: Option<Object>,
+    pub is_too_small: bool,
+}
+
+impl Inquiry<'_> {
+    /// Blames the first frame that chose the target or made the decision, whoever calls it.
+    pub(super) fn responsible(&self, decision: Option<&Decision>, target: Target) -> Vec<Clue> {
+        let run = self.run;
+        let mut frames: Vec<Node> = vec![self.start];
+        frames.extend(callers(run, self.start));
+        let users = (0..frames.len()).filter(|&depth| is_users(run, frames[depth]));
+        let users: Vec<usize> = users.take(1 + MOST_HELPERS).collect();
+        let (Some(&place), Some(&deepest)) = (users.first(), users.last()) else {
+            return Vec::new();
+        };
+        let here = |decision| {
+            let line = run.lines(frames[place]).swap_remove(0);
+            self.value(decision, Use::At(line))
+        };
+        let depth_of = |node: Node| {
+            let depth = frames.iter().position(|&it| run.call(it) == run.call(node));
+            depth.map(|depth| (depth.max(place), node))
+        };
+        let decided = decision.and_then(|it| depth_of(it.top()));
+        let chosen = match decision.filter(|it| it.act != Act::Read && it.distance <= NEAR) {
+            // Between a check and the crash stand only those who trusted it.
+            Some(_) if decided.is_some() => decided,
+            Some(decision) => return vec![here(decision)],
+            None => (decided.into_iter().chain(target.named.and_then(depth_of))).min(),
+        };
+        // Failing that, the first whose own branch led here, as a loop that seeks an end does.
+        let branching = || {
+            let own = |&depth: &usize| Some((depth, self.controller(frames[depth])?));
+            users[usize::from(decision.is_some())..]
+                .iter()
+                .find_map(own)
+        };
+        let chosen = chosen.filter(|it| it.0 <= deepest).or_else(branching);
+        let depth = chosen.map_or(deepest, |it| it.0);
+
+        let mut site = self.site(&frames[..depth]);
+        // The last frame's callers by inlining matter as little as its callers on the stack.
+        let function = chosen.and_then(|it| Some(run.lines(it.1).into_iter().next()?.function));
+        let last = run.lines(frames[depth]);
+        let end = last
+            .iter()
+            .position(|it| Some(&it.function) == function.as_ref());
+        site.extend(last.into_iter().take(end.map_or(usize::MAX, |end| end + 1)));
+
+        let mut clues = Vec::new();
+        let has_helper = site.len() > 1;
+        // A helper that is given a bad pointer may trip over it at any of its reads.
+        if has_helper && self.is_access() && !self.is_write() {
+            let (mut site, object) = (site.clone(), target.object.clone());
+            site[0].line = 0;
+            clues.push(Clue::Responsible { site, object });
+        }
+        let object = target.object.filter(|_| has_helper && target.is_too_small);
+        clues.push(Clue::Responsible { site, object });
+        clues.extend(
+            decision
+                .filter(|it| it.act == Act::Checked && depth == place)
+                .map(here),
+        );
+        clues
+    }
+}
