@@ -74,6 +74,28 @@ impl<'a> Executor<'a> {
     /// As `run`, handing the stream to `sink` piece by piece, in order, from the program's start.
     /// The program can scribble on the stream: look ids up with `get`.
     pub fn trace(&mut self, input: &[u8], sink: Sink) -> Result<Outcome, Error> {
+        /// The longest stream that is held back until it is known to be the last attempt's.
+        const MOST_HELD: usize = 16 << 20;
+        // Where a crash comes only sometimes, one pass shows little.
+        for _ in 0..self.subject.reproduction().retries() {
+            let mut held = Vec::new();
+            let outcome = self.trace_once(input, &mut |words| {
+                if held.len() <= MOST_HELD {
+                    held.extend(words);
+                }
+            })?;
+            if held.len() > MOST_HELD {
+                break;
+            }
+            if !matches!(outcome, Outcome::Pass(_)) {
+                sink(&held);
+                return Ok(outcome);
+            }
+        }
+        self.trace_once(input, sink)
+    }
+
+    fn trace_once(&mut self, input: &[u8], sink: Sink) -> Result<Outcome, Error> {
         let mut stream = Stream::new(sink);
         let mut outcome = self.attempt(input, self.timeout.limit(), &mut stream)?;
         if let Some(longer) = self

@@ -92,11 +92,11 @@ impl Writer<'_> {
             assembled.code.len() as u64,
             table_at,
             table_size,
-            self.append(&bytes(assembled.relocations.iter().copied()))?,
+            self.append_words(assembled.relocations.iter().copied())?,
             assembled.relocations.len() as u64,
-            self.append(&bytes(patches.iter().flatten().copied()))?,
+            self.append_words(patches.iter().flatten().copied())?,
             patches.len() as u64,
-            self.append(&bytes(map))?,
+            self.append_words(map)?,
             assembled.map.len() as u64,
             assembled.ordered as u64,
         ])
@@ -106,6 +106,20 @@ impl Writer<'_> {
         let start = self.end.next_multiple_of(PAGE);
         self.end = start + size;
         start
+    }
+
+    /// In pieces, since a large program's map is larger than its code.
+    fn append_words(&mut self, mut words: impl Iterator<Item = u32>) -> io::Result<u64> {
+        const PIECE: usize = 1 << 16;
+        let start = self.reserve(0);
+        loop {
+            let piece = bytes(words.by_ref().take(PIECE));
+            if piece.is_empty() {
+                return Ok(start);
+            }
+            self.file.write_all_at(&piece, self.end)?;
+            self.end += piece.len() as u64;
+        }
     }
 
     fn append(&mut self, bytes: &[u8]) -> io::Result<u64> {

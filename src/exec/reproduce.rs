@@ -56,6 +56,16 @@ impl Reproduction {
         f64::from(self.crashes) / f64::from(self.runs.max(1))
     }
 
+    /// How often to repeat a passing run, so that at most one crashing input in a hundred passes.
+    pub(super) fn retries(self) -> u32 {
+        const MOST: u32 = 20;
+        if !self.is_flaky() {
+            return 0;
+        }
+        let runs = 0.01f64.ln() / (1.0 - self.rate()).ln();
+        (runs.ceil() as u32).saturating_sub(1).clamp(1, MOST)
+    }
+
     /// Adds runs until there are enough.
     pub(super) fn measure(
         mut self,

@@ -81,13 +81,13 @@ impl Code {
             fits
         };
         let symbols: Vec<&Symbol> = symbols.filter(apart).collect();
-        let decoded: Vec<Option<Vec<Step>>> = symbols
-            .par_iter()
-            .map(|symbol| decode_function(elf, &symbol.range))
-            .collect();
+        // A batch at a time, or a large program's instructions would all be in memory twice.
+        const BATCH: usize = 2048;
+        let decoded = symbols.chunks(BATCH).flat_map(|batch| {
+            let decode = |symbol: &&Symbol| decode_function(elf, &symbol.range);
+            batch.par_iter().map(decode).collect::<Vec<_>>()
+        });
         let mut code = Self::default();
-        code.steps
-            .reserve(decoded.iter().flatten().map(Vec::len).sum());
         for (symbol, steps) in symbols.iter().zip(decoded) {
             let Some(mut steps) = steps else { continue };
             let is_cold = symbol.name.split('.').skip(1).any(|part| part == "cold");
@@ -112,10 +112,11 @@ impl Code {
                 Flow::Branch | Flow::Loop | Flow::Jump | Flow::Call
             )
             .then(|| self.index_of(instruction_at(elf, step.address).near_branch_target()))?
+            .map(|index| index as u32)
         };
-        let targets: Vec<Option<usize>> = self.steps.par_iter().map(target).collect();
+        let targets: Vec<Option<u32>> = self.steps.par_iter().map(target).collect();
         for (step, target) in self.steps.iter_mut().zip(targets) {
-            step.target = target.map(|index| index as u32);
+            step.target = target;
         }
         for function in 0..self.functions.len() {
             if self.functions[function].dispatches {

@@ -1,6 +1,6 @@
 //! The user's source files, for quoting lines and shortening paths.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -10,6 +10,8 @@ use crate::program::SourceLine;
 pub struct Sources {
     /// `None` for a file that cannot be read.
     texts: BTreeMap<Arc<str>, Option<String>>,
+    /// Those that are the language's and not the user's, who is not asked to find them.
+    libraries: BTreeSet<Arc<str>>,
     here: PathBuf,
     root: Option<PathBuf>,
 }
@@ -17,7 +19,9 @@ pub struct Sources {
 impl Sources {
     pub fn read<'a>(lines: impl IntoIterator<Item = &'a SourceLine>) -> Self {
         let mut texts = BTreeMap::new();
-        for SourceLine { file, .. } in lines {
+        let mut libraries = BTreeSet::new();
+        for line @ SourceLine { file, .. } in lines {
+            libraries.extend(line.in_system_header().then(|| file.clone()));
             texts.entry(file.clone()).or_insert_with(|| {
                 // Debug information can name anything, such as /dev/stdin.
                 let path = Some(Path::new(&**file)).filter(|path| path.is_file())?;
@@ -30,7 +34,12 @@ impl Sources {
             true => None,
             false => common_folder(&paths),
         };
-        Self { texts, here, root }
+        Self {
+            texts,
+            libraries,
+            here,
+            root,
+        }
     }
 
     /// The folder that short paths start from, unless it is the current one.
@@ -58,7 +67,8 @@ impl Sources {
     pub fn doubts(&self, program: &Path) -> Vec<String> {
         let modified = |path: &Path| path.metadata().and_then(|it| it.modified()).ok();
         let built = modified(program);
-        let mut files = self.texts.iter();
+        let files = self.texts.iter();
+        let mut files = files.filter(|(file, _)| !self.libraries.contains(*file));
         let missing = files.clone().find(|(_, text)| text.is_none());
         let newer =
             files.find(|(file, _)| built.is_some() && modified(Path::new(&***file)) > built);

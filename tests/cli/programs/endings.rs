@@ -105,12 +105,12 @@ fn a_second_bug_does_not_take_over() {
 }
 
 #[test]
-fn a_flaky_crash_is_measured() {
+fn a_flaky_crash_is_measured_and_still_explained() {
     let shop = habits();
     shop.write("counter", "");
     let counter = shop.path("counter").display().to_string();
     let arguments = format!("--allow-write {counter} -- ./habits flaky @@ {counter}");
-    let report = finds_the_crash(&shop, &arguments).json();
+    let report = ranks_the_cause(&shop, &arguments).json();
     let rate = report["crash"]["reproduction_rate"].as_f64().unwrap();
     assert!((0.2..=0.5).contains(&rate), "{rate}");
     assert!(report["warnings"].to_string().contains("only sometimes"));

@@ -62,3 +62,18 @@ fn the_kind_can_be_forced() {
     succeeds(&shop, "$CC habits.c -o habits -pthread");
     finds_the_crash(&shop, "--harness libfuzzer -- ./habits closes");
 }
+
+#[test]
+#[ignore = "needs clang and its runtimes"]
+fn libfuzzer_under_triage_and_check_fix() {
+    let shop = built(
+        "mkdir found; cp crash found/crash-1; clang -g -fsanitize=fuzzer fuzz_target.c -o target
+        sed -i 's/return NULL/return slots/' bug.h
+        clang -g -fsanitize=fuzzer fuzz_target.c -o fixed",
+    );
+    let triage = shop.succeeds("triage found --execs 200 --jobs 1 --format json -- ./target");
+    assert_crash(&triage.json()["groups"][0], "SEGV", "bug.h:crash");
+    shop.succeeds(&format!("{FULLY} --out run -- ./target"));
+    shop.ends("check-fix run --execs 200 --jobs 1 -- ./target", 1, &[]);
+    shop.succeeds("check-fix run --execs 200 --jobs 1 --before ./target -- ./fixed");
+}

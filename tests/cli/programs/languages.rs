@@ -29,6 +29,8 @@ fn a_rust_panic() {
             .iter()
             .all(|it| place(it).0 == "panics.rs")
     );
+    let text = shop.succeeds("explain -i crash --fe Stack -- ./prog");
+    assert_eq!(text.stderr, "");
     let traced = shop.succeeds(&format!("{QUICKLY} --engine ptrace -- ./prog"));
     assert_crash(&traced.json(), "panic", "panics.rs:panics");
 }
