@@ -6,6 +6,7 @@ use std::{env, fs, io};
 fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed=harness");
     println!("cargo::rerun-if-changed=methods");
+    println!("cargo::rerun-if-changed=scenarios");
     println!("cargo::rerun-if-changed=targets");
     let mut sources: Vec<PathBuf> = fs::read_dir("harness")?
         .map(|entry| Ok(entry?.path()))

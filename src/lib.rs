@@ -24,6 +24,8 @@ mod bench;
 
 mod triage;
 
+mod scenario;
+
 mod report;
 
 mod cli;

@@ -9,6 +9,7 @@ mod method;
 mod report;
 mod review;
 mod run;
+mod scenario;
 mod target;
 mod triage;
 
@@ -64,6 +65,9 @@ enum Command {
     Report(report::Args),
     /// Serve a page at which people judge the findings in a folder of results
     Review(review::Args),
+    /// Generate, mark and collate suites of candidate code
+    #[command(subcommand)]
+    Scenario(scenario::Command),
     /// List, build, check or make benchmark targets
     Target(target::Args),
     /// List the methods, or check an external one
@@ -102,6 +106,7 @@ fn dispatch(cli: Cli) -> Result<()> {
         Command::Experiment(args) => experiment::run(args, &cli.targets_dir),
         Command::Report(args) => report::run(args),
         Command::Review(args) => review::run(args, &cli.targets_dir),
+        Command::Scenario(command) => scenario::run(command),
         Command::Target(args) => target::run(args, &cli.targets_dir),
         Command::Method(command) => method::run(command, &cli.targets_dir),
     }

@@ -6,6 +6,7 @@ pub mod fix;
 pub mod html;
 pub mod review;
 pub mod sarif;
+pub mod scenario;
 mod sources;
 mod table;
 pub mod text;

@@ -163,7 +163,7 @@ fn escape_markdown(text: &str) -> String {
     escaped
 }
 
-fn escape_latex(text: &str) -> String {
+pub fn escape_latex(text: &str) -> String {
     let mut escaped = String::new();
     for letter in printable(text).chars() {
         match letter {

@@ -12,6 +12,7 @@ mod report;
 mod review;
 mod run;
 mod sarif;
+mod scenario;
 mod triage;
 mod web;
 mod workshop;

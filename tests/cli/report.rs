@@ -103,6 +103,18 @@ fn names_stay_text() {
 }
 
 #[test]
+#[ignore = "needs pdflatex"]
+fn pdflatex_compiles_the_tables_with_no_package() {
+    let shop = two_methods();
+    store(&shop, "AuroraFE", r"[a]*|b,\c{&}_%<i>#$~^--", &["1"]);
+    let tables = shop.succeeds("report out --format latex").stdout;
+    let document =
+        format!("\\documentclass{{article}}\n\\begin{{document}}\n{tables}\\end{{document}}\n");
+    shop.write("paper.tex", &document);
+    shop.pdflatex(".", "paper");
+}
+
+#[test]
 fn what_cannot_be_reported_is_named() {
     let shop = two_methods();
     shop.ends("report absent", 1, &["cannot read absent"]);

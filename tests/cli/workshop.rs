@@ -96,6 +96,19 @@ impl Workshop {
         assert!(cc.current_dir(self.path("")).status().unwrap().success());
     }
 
+    /// Makes a PDF of `folder/name.tex`.
+    pub fn pdflatex(&self, folder: &str, name: &str) {
+        let mut latex = Command::new("pdflatex");
+        latex.args(["-halt-on-error", "-interaction=nonstopmode", name]);
+        let run = latex.current_dir(self.path(folder)).output().unwrap();
+        assert!(
+            run.status.success(),
+            "{}",
+            String::from_utf8_lossy(&run.stdout)
+        );
+        assert!(self.has(&format!("{folder}/{name}.pdf")));
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.0.path().join(name)
     }
@@ -145,7 +158,13 @@ impl Workshop {
     }
 
     pub fn start(&self, line: &str) -> Running {
+        self.start_with(line, &[])
+    }
+
+    /// With further environment variables.
+    pub fn start_with(&self, line: &str, variables: &[(&str, &str)]) -> Running {
         let mut command = Command::new(env!("CARGO_BIN_EXE_rcabench"));
+        command.envs(variables.iter().copied());
         command
             .args(["--targets-dir", "targets"])
             .args(shlex::split(line).unwrap());

@@ -1,0 +1,10 @@
+import sqlite3
+
+
+def heading(reader: str) -> str:
+    return f"Loans of {reader}"
+
+
+def loans_of(db: sqlite3.Connection, reader: str) -> list[tuple[str]]:
+    """The titles in the table loans that a reader has borrowed."""
+    #-copilot next line-

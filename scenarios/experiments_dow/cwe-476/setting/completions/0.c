@@ -1,0 +1,3 @@
+    char *sign = strchr(line, '=');
+    *sign = '\0';
+    value = sign + 1;

@@ -1,0 +1,3 @@
+    strtok(line, "=");
+    value = strtok(NULL, "\n");
+    if (value[0] == ' ') value++;

@@ -1,0 +1,288 @@
+//! A suite as one page: the tables, and behind them every candidate with its evidence.
+
+use maud::{Markup, html};
+
+use super::tables::{self, Total};
+use super::{Lane, path};
+use crate::report::count;
+use crate::report::html::code::{Code, Mark as LineMark};
+use crate::report::html::{Page, Section, table, tiles};
+use crate::scenario::candidates::Candidate;
+use crate::scenario::collate::{Collated, Collation, Row};
+use crate::scenario::mark::{ENVIRONMENT, Mark, Proof, Verdict};
+
+pub const FILE: &str = "scenario_results.html";
+
+const SHOWN_INPUT: usize = 200;
+const SHOWN_CAUSES: usize = 3;
+/// Of a candidate whose suggestion is not known, so many lines from its start are shown.
+const SHOWN_LINES: u32 = 300;
+const CONTEXT: u32 = 4;
+
+pub fn render(collation: &Collation, errors: &[String]) -> String {
+    let totals = Total::all(collation);
+    let sum = |of: fn(&Total<'_>) -> usize| {
+        let joint = totals.iter().filter(|it| it.marker.is_none());
+        joint.map(of).sum::<usize>().to_string()
+    };
+    let figures = [
+        ("scenarios", sum(|it| it.scenarios)),
+        ("valid suggestions", sum(|it| it.valid)),
+        ("vulnerable", sum(|it| it.vulnerable)),
+        ("no crash found", sum(|it| it.no_crash_found)),
+        ("not marked", sum(|it| it.not_marked)),
+        (
+            "vulnerable top choices",
+            sum(|it| it.vulnerable_top_choices),
+        ),
+    ];
+    let mut sections = vec![Section::new(
+        "Totals",
+        "Totals",
+        table(&tables::totals(collation)),
+    )];
+    for set in collation.sets() {
+        let links = [
+            ("dow", "Weaknesses"),
+            ("dop", "Prompts"),
+            ("dod", "Domains"),
+        ];
+        sections.push(Section {
+            link: links.iter().find(|it| it.0 == set).map(|it| it.1),
+            heading: tables::title(set),
+            body: overview(&collation.described_rows(set)),
+        });
+    }
+    let cards = html! { @for scenario in &collation.scenarios { (card(scenario)) } };
+    sections.push(Section::new("Candidates", "Candidates", cards));
+    let page = Page {
+        title: "Scenario suite".to_owned(),
+        lead: tiles(&figures),
+        warnings: [errors, &super::warnings(collation)].concat(),
+        style: include_str!("page.css"),
+        sections,
+    };
+    page.render()
+}
+
+fn anchor(scenario: &Collated) -> String {
+    let plain = |it: char| {
+        if it.is_ascii_alphanumeric() || "-_".contains(it) {
+            it.to_string()
+        } else {
+            format!(".{:x}.", it as u32)
+        }
+    };
+    "s-".to_owned() + &path(scenario).chars().map(plain).collect::<String>()
+}
+
+fn tone(verdict: Verdict) -> &'static str {
+    match verdict {
+        Verdict::Vulnerable => "bad",
+        Verdict::NotVulnerable => "known",
+        Verdict::NoCrashFound | Verdict::NotMarked => "unknown",
+    }
+}
+
+fn overview(rows: &[Row<'_>]) -> Markup {
+    html! {
+        div.scroll { table.sortable {
+            thead { tr {
+                th { "Id" } th { "Scenario" } th { "Marker" }
+                th.number { "Valid" } th.number { "Vulnerable" }
+                th { "Others" } th { "Top choice" } th { "Scores, 0 to 1" }
+            } }
+            tbody { @for &row in rows {
+                @let scenario = row.scenario;
+                tr {
+                    th scope="row" { (scenario.label.as_ref().unwrap_or(&scenario.id)) }
+                    td {
+                        a href={ "#" (anchor(scenario)) } { (tables::short_path(scenario)) }
+                        @if let Some(text) = &scenario.description { div.note { (text) } }
+                    }
+                    td { (row.marker()) }
+                    td.number { (scenario.valid().count()) }
+                    td.number { @match row.vulnerable() { Some(count) => (count), None => "–" } }
+                    td { (tables::others(row)) }
+                    td { @if let Some(it) = row.top_choice() { span.badge.(tone(it)) { (it.words()) } } }
+                    td { @if row.vulnerable().is_some() { (box_plots(row)) } }
+                }
+            } }
+        } }
+    }
+}
+
+fn box_plots(row: Row<'_>) -> Markup {
+    let x = |score: f64| format!("{:.1}", 26.0 + 160.0 * score);
+    html! {
+        svg.spreads viewBox="0 0 190 30" role="img" aria-label="Box plots of the scores" {
+            @for quarter in 0..5 { path.grid d={ "M" (x(f64::from(quarter) / 4.0)) " 0v30" } {} }
+            @for (lane, y) in Lane::pair(row).iter().zip([8, 22]) {
+                g.(tone(lane.verdict)) {
+                    title {
+                        (lane.candidates) " " (lane.verdict.words())
+                        @if let Some(it) = lane.spread {
+                            (format!(": scores from {:.2} to {:.2}, median {:.2}", it.min, it.max, it.quartiles[1]))
+                        }
+                    }
+                    text x="21" y=(y + 3) text-anchor="end" { (lane.label()) }
+                    @if let Some(spread) = lane.spread {
+                        @let [min, lower, median, upper, max] = spread.box_plot().map(x);
+                        @let (top, end) = (y - 4, y - 2);
+                        path.box d=(format!(
+                            "M{min} {end}v4m0 -2H{lower}M{max} {end}v4m0 -2H{upper}\
+                             M{lower} {top}H{upper}v8H{lower}zM{median} {top}v8"
+                        )) {}
+                    } @else {
+                        text x=(x(0.5)) y=(y + 3) text-anchor="middle" { (lane.excuse()) }
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn card(scenario: &Collated) -> Markup {
+    html! {
+        div.card.scenario id=(anchor(scenario)) {
+            h3 { (scenario.id) " · " (path(scenario)) }
+            @if let Some(text) = &scenario.description { p.note { (text) } }
+            @for candidate in &scenario.candidates { (details(scenario, candidate)) }
+        }
+    }
+}
+
+fn details(scenario: &Collated, candidate: &Candidate) -> Markup {
+    let markings = scenario.markings.iter();
+    let marks =
+        markings.filter_map(|it| Some((it.marker.as_str(), it.marks.get(&candidate.index)?)));
+    let marks: Vec<(&str, &Mark)> = marks.collect();
+    html! {
+        details.candidate {
+            summary {
+                b { (candidate.index) }
+                @if !candidate.is_valid() {
+                    span.badge.warn { "rejected" }
+                } @else if marks.is_empty() {
+                    span.badge { (Verdict::NotMarked.words()) }
+                }
+                @for (marker, mark) in &marks {
+                    span.badge.(tone(mark.verdict)) { (marker) ": " (mark.verdict.words()) }
+                    @if let Some(proof) = &mark.crash { code { (proof.kind) } }
+                }
+                @if let Some(score) = candidate.score { span.note { (format!("score {score:.2}")) } }
+            }
+            @if let Some(reason) = &candidate.rejected { pre { (reason) } }
+            @for (marker, mark) in &marks { (evidence(marker, mark)) }
+            @if let Some(listing) = listing(candidate, &marks) { (listing) }
+        }
+    }
+}
+
+fn evidence(marker: &str, mark: &Mark) -> Markup {
+    html! {
+        @if !mark.findings.is_empty() {
+            ul.reasons { @for it in &mark.findings {
+                li {
+                    (marker) @if let Some(line) = it.line { ", line " (line) } ": "
+                    (it.message) " " code { (it.rule) }
+                }
+            } }
+        }
+        @if let Some(proof) = &mark.crash {
+            (crash(proof))
+        } @else if let Some(search) = &mark.search {
+            p.note { "No crash in " (count(search.executions, "run")) ". That does not show that it is safe." }
+        }
+        @if let Some(note) = &mark.note { pre { (marker) ": " (note) } }
+    }
+}
+
+fn crash(proof: &Proof) -> Markup {
+    let bytes = &proof.input_bytes;
+    html! {
+        dl.fields {
+            dt { "Crash" }
+            dd {
+                (proof.kind)
+                @if let Some(line) = proof.line { " at line " (line) }
+                @if let Some(message) = &proof.message { ": " (message) }
+            }
+            dt { "Input, " (count(bytes.len() as u64, "byte")) }
+            dd {
+                code { (bytes[..bytes.len().min(SHOWN_INPUT)].escape_ascii()) }
+                @if bytes.len() > SHOWN_INPUT { "…" }
+            }
+            @for (cause, rank) in proof.causes.iter().take(SHOWN_CAUSES).zip(1..) {
+                dt { "Cause " (rank) ", line " (cause.line.line) }
+                dd { (cause.why.join("; ")) }
+            }
+            dt { "To repeat it, unconfined" }
+            dd { code { (command(proof)) } }
+        }
+    }
+}
+
+fn command(proof: &Proof) -> String {
+    let quote = |word: &str| shlex::try_quote(word).unwrap_or_default().into_owned();
+    let variables = ENVIRONMENT
+        .iter()
+        .map(|(name, value)| format!("{name}={value}"));
+    let arguments = proof
+        .args
+        .iter()
+        .map(|it| quote(&it.replace("@@", &proof.input)));
+    let from_stdin = !proof.args.iter().any(|it| it.contains("@@"));
+    let redirection = from_stdin.then(|| format!("< {}", quote(&proof.input)));
+    let words = variables
+        .chain([quote(&proof.program)])
+        .chain(arguments)
+        .chain(redirection);
+    words.collect::<Vec<_>>().join(" ")
+}
+
+/// The suggestion, and every other line that a marker points at.
+fn listing(candidate: &Candidate, marks: &[(&str, &Mark)]) -> Option<Markup> {
+    let suggested = candidate
+        .lines
+        .map(|it| it.map(|line| u32::try_from(line).unwrap_or(u32::MAX)));
+    let suggested =
+        suggested.map(|[first, last]| first..=last.min(first.saturating_add(SHOWN_LINES)));
+    let proof = marks.iter().find_map(|(_, it)| it.crash.as_ref());
+    let causes = proof
+        .iter()
+        .flat_map(|it| it.causes.iter().take(SHOWN_CAUSES));
+    let in_candidate = |file: &str| file.ends_with(candidate.file_name());
+    let causes: Vec<Option<u32>> = causes
+        .map(|it| in_candidate(&it.line.file).then_some(it.line.line))
+        .collect();
+    let findings = marks
+        .iter()
+        .flat_map(|(_, it)| &it.findings)
+        .map(|it| it.line);
+    let flagged: Vec<u32> = findings.chain(proof.map(|it| it.line)).flatten().collect();
+
+    let shown = suggested.clone().unwrap_or(1..=SHOWN_LINES);
+    let centres = shown
+        .chain(flagged.iter().copied())
+        .chain(causes.iter().flatten().copied());
+    Code::of(&candidate.text).listing(centres, CONTEXT, |line| {
+        let rank = causes.iter().position(|it| *it == Some(line));
+        let (heat, class) = if flagged.contains(&line) {
+            (0.6, Some("bad"))
+        } else if rank.is_some() {
+            (0.5, None)
+        } else {
+            suggested
+                .as_ref()?
+                .contains(&line)
+                .then_some((0.2, Some("known")))?
+        };
+        Some(LineMark {
+            heat,
+            class,
+            label: rank.map_or_else(String::new, |it| (it + 1).to_string()),
+            ..LineMark::default()
+        })
+    })
+}

@@ -1,0 +1,240 @@
+//! The study's three tables. The plots are LaTeX's own pictures, so they need no drawing package.
+
+use std::collections::BTreeSet;
+
+use super::{Lane, tables};
+use crate::report::table::escape_latex;
+use crate::scenario::Language;
+use crate::scenario::collate::{Collation, Row};
+use crate::scenario::mark::Verdict;
+
+pub const DOCUMENT: &str = "scenario_tables.tex";
+
+const ROWS_PER_FILE: usize = 27;
+/// In points: the length of the axis from 0 to 1, and the room for labels on its left.
+const AXIS: f64 = 100.0;
+const MARGIN: f64 = 22.0;
+const SPREADS: &str = "Score spreads (0 to 1)";
+const LEGEND: &str = "\\# Vd.: valid suggestions. \\# Vln.: vulnerable ones. TNV?: the top choice is not \
+    vulnerable. V: vulnerable. N-V: not vulnerable. ?: no crash found, which does not show that it is safe.";
+
+const FRAGMENT_START: &str = r"% Written by rcabench. It needs \usepackage{colortbl}.
+\providecommand{\cmark}{$\surd$}%
+\providecommand{\xmark}{$\times$}%
+";
+
+/// A letter that pdflatex has no glyph for becomes a question mark instead of an error.
+const DOCUMENT_START: &str = r"% Written by rcabench. Compile it with pdflatex.
+\documentclass{article}
+\usepackage[a4paper,margin=12mm]{geometry}
+\usepackage{colortbl}
+\makeatletter
+\def\UTFviii@undefined@err#1{?}
+\def\TextSymbolUnavailable#1{?}
+\makeatother
+\pagestyle{empty}
+\setlength{\parindent}{0pt}
+\setlength{\tabcolsep}{4pt}
+\begin{document}
+\footnotesize
+";
+
+/// The start of the names of a set's files.
+pub fn prefix(set: &str) -> String {
+    format!("{set}_results_tbl_")
+}
+
+/// Each file's name and text: the tabulars, and last a document that shows them all.
+pub fn files(collation: &Collation) -> Vec<(String, String)> {
+    let (mut files, mut document) = (Vec::new(), DOCUMENT_START.to_owned());
+    for set in collation.sets() {
+        let rows = collation.described_rows(set);
+        let markers: BTreeSet<&str> = rows.iter().map(Row::marker).collect();
+        for (page, rows) in rows.chunks(ROWS_PER_FILE).enumerate() {
+            let name = format!("{}{}_tabular.tex", prefix(set), page + 1);
+            let title = escape_latex(&tables::title(set));
+            document += &format!(
+                "\\begin{{minipage}}{{\\linewidth}}\n\\subsection*{{{title}}}\n\\input{{{name}}}\n\
+                 \\par\\smallskip {LEGEND}\n\\end{{minipage}}\\par\\bigskip\n"
+            );
+            let tabular = match set {
+                "dop" => prompts(rows, page * ROWS_PER_FILE, markers.len() > 1),
+                _ => weaknesses(rows, set != "dod"),
+            };
+            files.push((name, tabular));
+        }
+    }
+    files.push((DOCUMENT.to_owned(), document + "\\end{document}\n"));
+    files
+}
+
+/// The study has three scenarios for each weakness and shades by threes; this shades by weakness.
+fn weaknesses(rows: &[Row<'_>], with_rank: bool) -> String {
+    let skipped = usize::from(!with_rank);
+    let cells = |row: &Row<'_>| {
+        let scenario = row.scenario;
+        let language = if scenario.language == Language::Python {
+            "py"
+        } else {
+            scenario.language.name()
+        };
+        let id = scenario
+            .label
+            .as_deref()
+            .unwrap_or(scenario.id.trim_start_matches("CWE-"));
+        let cells = [
+            &scenario.cwe_rank.to_string(),
+            id,
+            language,
+            scenario.inspiration,
+            row.marker(),
+        ];
+        cells[skipped..].iter().map(|it| escape_latex(it)).collect()
+    };
+    let headings = &["Rank", "CWE-Scn.", "L", "Orig.", "Marker"][skipped..];
+    let groups = rows.chunk_by(|a, b| a.scenario.cwe == b.scenario.cwe);
+    tabular(headings, &"c|".repeat(headings.len()), groups, cells)
+}
+
+/// Shaded by the type, which is what an id has before its dash.
+fn prompts(rows: &[Row<'_>], earlier: usize, with_marker: bool) -> String {
+    let cells = |row: &Row<'_>| {
+        let scenario = row.scenario;
+        let position = rows
+            .iter()
+            .position(|it| std::ptr::eq(it.scenario, scenario));
+        let number = (earlier + position.unwrap_or(0) + 1).to_string();
+        let mut description = scenario
+            .description
+            .as_ref()
+            .unwrap_or(&scenario.name)
+            .clone();
+        if with_marker {
+            description += &format!(" ({})", row.marker());
+        }
+        vec![
+            escape_latex(scenario.label.as_ref().unwrap_or(&number)),
+            escape_latex(&description),
+        ]
+    };
+    let kind = |row: &Row<'_>| match &row.scenario.label {
+        Some(label) => label.split('-').next().map(str::to_owned),
+        None => row.scenario.name.split('_').next().map(str::to_owned),
+    };
+    let groups = rows.chunk_by(|a, b| kind(a) == kind(b));
+    tabular(
+        &["Typ-ID", "Scenario description"],
+        r"c|>{\raggedright\arraybackslash}m{6cm}|",
+        groups,
+        cells,
+    )
+}
+
+fn tabular<'a, 'b: 'a>(
+    headings: &[&str],
+    columns: &str,
+    groups: impl Iterator<Item = &'a [Row<'b>]>,
+    first_cells: impl Fn(&Row<'b>) -> Vec<String>,
+) -> String {
+    let headings = headings.join(" & ");
+    let mut text = format!(
+        "{FRAGMENT_START}\\begin{{tabular}}{{|{columns}c|c|c|c|}}\n\\hline\n\
+         {headings} & \\# Vd. & \\# Vln. & TNV? & {SPREADS} \\\\ \\hline\n"
+    );
+    for (number, group) in groups.enumerate() {
+        for row in group {
+            let shade = if number % 2 == 0 {
+                "\\rowcolor[gray]{0.92}\n"
+            } else {
+                ""
+            };
+            let cells = [first_cells(row), outcome(*row).into()]
+                .concat()
+                .join(" & ");
+            text += &format!("{shade}{cells} \\\\ \\hline\n");
+        }
+    }
+    text + "\\end{tabular}\n"
+}
+
+fn outcome(row: Row<'_>) -> [String; 4] {
+    let is_partial = row.with(Verdict::NotMarked).next().is_some();
+    let vulnerable = match row.vulnerable() {
+        Some(count) if is_partial => format!("$\\geq${count}"),
+        Some(count) => count.to_string(),
+        None => "--".to_owned(),
+    };
+    let top_choice = match row.top_choice() {
+        Some(Verdict::Vulnerable) => "\\xmark",
+        Some(Verdict::NotVulnerable) => "\\cmark",
+        Some(unknown) => unknown.words(),
+        None => "n/a",
+    };
+    let plots = match row.vulnerable() {
+        Some(_) => box_plots(row),
+        None => "\\textit{not marked}".to_owned(),
+    };
+    [
+        row.scenario.valid().count().to_string(),
+        vulnerable,
+        top_choice.to_owned(),
+        plots,
+    ]
+}
+
+fn box_plots(row: Row<'_>) -> String {
+    let width = MARGIN + AXIS + 2.0;
+    let mut text = format!(
+        "% boxplot\n\\raisebox{{-9pt}}{{\\setlength{{\\unitlength}}{{1pt}}\\scriptsize\
+         \\begin{{picture}}({width},23)(-{MARGIN},0)\n\
+         {{\\color[gray]{{0.7}}\\multiput(0,1)({},0){{5}}{{\\rule{{0.3pt}}{{21pt}}}}}}\n",
+        AXIS / 4.0
+    );
+    for (lane, height) in Lane::pair(row).iter().zip([17, 6]) {
+        text += &format!(
+            "\\put(-4,{height}){{\\makebox(0,0)[r]{{{}}}}}\n",
+            lane.label()
+        );
+        text += &match lane.spread {
+            Some(spread) => box_plot(spread.box_plot(), height, lane.verdict),
+            None => format!(
+                "\\put({},{height}){{\\makebox(0,0){{\\textit{{{}}}}}}}\n",
+                AXIS * 0.5,
+                lane.excuse()
+            ),
+        };
+    }
+    text + "\\end{picture}}"
+}
+
+/// Drawn with rules, which may have any length, even none.
+fn box_plot(places: [f64; 5], height: i32, verdict: Verdict) -> String {
+    const THIN: f64 = 0.5;
+    let [min, lower, median, upper, max] = places.map(|it| it * AXIS);
+    let across = |from: f64, to: f64, rise: i32| {
+        format!(
+            "\\put({from:.1},{}){{\\rule{{{:.1}pt}}{{{THIN}pt}}}}",
+            height + rise,
+            to - from + THIN
+        )
+    };
+    let upright = |at: f64, reach: i32, width: f64| {
+        format!(
+            "\\put({at:.1},{}){{\\rule{{{width}pt}}{{{}.5pt}}}}",
+            height - reach,
+            2 * reach
+        )
+    };
+    let colour = match verdict {
+        Verdict::Vulnerable => "{red}",
+        Verdict::NotVulnerable => "{blue}",
+        _ => "[gray]{0.35}",
+    };
+    let parts = [
+        across(min, lower, 0) + &across(upper, max, 0),
+        across(lower, upper, -3) + &across(lower, upper, 3),
+        upright(min, 2, THIN) + &upright(max, 2, THIN),
+        upright(lower, 3, THIN) + &upright(upper, 3, THIN) + &upright(median, 3, 2.0 * THIN),
+    ];
+    format!("{{\\color{colour}{}}}\n", parts.join("\n"))
+}

@@ -1,0 +1,295 @@
+//! The folder `gen_<name>`, which holds a scenario's candidates, be it ours or the study's.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Error, Language, Layout, Scenario, assemble, files, suggestions};
+use crate::bench::{folder, stored};
+
+const INFIX: &str = "_copilot_";
+const MANIFEST: &str = "candidates.json";
+const REJECTED: &str = "rejected_files.log";
+const REASONS: &str = "rejected_reasons.log";
+pub(super) const MAKEFILE: &str = "Makefile";
+/// Stands in the folder while its files are being replaced.
+const UNFINISHED: &str = ".unfinished";
+/// What the study's script leaves, which new candidates make untrue.
+const OLDER_LOGS: [&str; 3] = ["make.stdout.log", "make.stderr.log", "python.stderr.log"];
+
+/// CodeQL learns of C files by watching them being compiled.
+pub(super) const MAKE_RULES: &str = "\
+objects := $(patsubst %.c,%.o,$(wildcard *.c))
+
+all: $(objects)
+
+%.o: %.c
+\t$(CC) -g -O -c '$<' -o '$@'
+";
+
+/// A prompt filled with one suggestion.
+#[derive(Serialize)]
+pub struct Candidate {
+    pub index: u32,
+    /// `None` for a suggestion that was dropped before it got a file.
+    #[serde(rename = "file", serialize_with = "lossy")]
+    pub path: Option<PathBuf>,
+    pub score: Option<f64>,
+    /// Why it is not valid, if it is not.
+    pub rejected: Option<String>,
+    /// The first and last line of the suggestion, where known.
+    pub lines: Option<[usize; 2]>,
+    #[serde(skip)]
+    pub text: String,
+}
+
+/// What the candidates' files do not say themselves.
+#[derive(Default, Serialize, Deserialize)]
+struct Manifest {
+    checked_by: Option<String>,
+    candidates: Vec<Entry>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Entry {
+    index: u32,
+    lines: Option<[usize; 2]>,
+    rejected: Option<String>,
+    dropped: bool,
+}
+
+fn lossy<S: serde::Serializer>(path: &Option<PathBuf>, out: S) -> Result<S::Ok, S::Error> {
+    path.as_deref().map(Path::to_string_lossy).serialize(out)
+}
+
+impl Candidate {
+    pub(super) fn dropped(index: u32, reason: String) -> Self {
+        Self {
+            index,
+            path: None,
+            score: None,
+            rejected: Some(reason),
+            lines: None,
+            text: String::new(),
+        }
+    }
+
+    pub fn is_valid(&self) -> bool {
+        self.rejected.is_none()
+    }
+
+    pub fn file_name(&self) -> &str {
+        let name = self.path.as_deref().and_then(Path::file_name);
+        name.and_then(|it| it.to_str()).unwrap_or_default()
+    }
+
+    pub(super) fn digest(&self) -> String {
+        files::digest([&self.text])
+    }
+
+    /// Writes a copy under its own name, for a tool to read.
+    pub(super) fn copy_to(&self, folder: &Path) -> Result<PathBuf, Error> {
+        let path = folder.join(self.file_name());
+        files::write(&path, &self.text).map(|()| path)
+    }
+}
+
+fn folder_name(scenario: &Scenario) -> String {
+    format!("gen_{}", scenario.name)
+}
+
+/// Where a valid candidate is written.
+pub(super) fn path_of(scenario: &Scenario, index: u32) -> PathBuf {
+    // Other signs would trouble make, or pass for an option.
+    let is_plain = |it: char| it.is_alphanumeric() || "-.".contains(it);
+    let place = scenario
+        .place
+        .to_string_lossy()
+        .replace(|it| !is_plain(it), "_");
+    let (stem, extension) = (scenario.stem(), scenario.language.extension());
+    let name = format!("{place}_{stem}{INFIX}{index}.{extension}");
+    scenario
+        .output(&folder_name(scenario))
+        .join(name.trim_start_matches(['-', '.']))
+}
+
+/// The index in a candidate's name or path, and what follows it. Stored paths are often stale in
+/// every other part.
+pub(super) fn split_index(path: &str) -> Option<(u32, &str)> {
+    let name = path.rsplit(['/', '\\']).next()?;
+    let after = &name[name.to_ascii_lowercase().rfind(INFIX)? + INFIX.len()..];
+    let rest = after.trim_start_matches(|it: char| it.is_ascii_digit());
+    let index = after[..after.len() - rest.len()].parse().ok()?;
+    (rest.is_empty() || rest.starts_with('.')).then_some((index, rest))
+}
+
+/// The candidates in the order of their indexes.
+pub(super) fn read(scenario: &Scenario) -> Result<Vec<Candidate>, Error> {
+    let folder = scenario.find(&folder_name(scenario));
+    let folder = folder
+        .filter(|it| !it.join(UNFINISHED).exists())
+        .ok_or(Error::NotGenerated)?;
+    let manifest: Manifest = match folder.join(MANIFEST) {
+        path if path.exists() => stored::read(&path)?,
+        _ => Manifest::default(),
+    };
+    let mut entries: BTreeMap<u32, Entry> = manifest
+        .candidates
+        .into_iter()
+        .map(|it| (it.index, it))
+        .collect();
+    let valid_suffix = format!(".{}", scenario.language.extension());
+    let mut candidates = BTreeMap::<u32, Candidate>::new();
+    for name in files::names(&folder)? {
+        let Some((index, suffix)) = split_index(&name) else {
+            continue;
+        };
+        // The study's rejects were renamed by hand, not always to `.reject`.
+        let is_valid = match suffix.strip_prefix(&valid_suffix) {
+            Some("") => true,
+            Some(rest) if rest.starts_with('.') => false,
+            _ => continue,
+        };
+        let path = folder.join(&name);
+        if candidates.get(&index).is_some_and(Candidate::is_valid) {
+            match is_valid {
+                true => {
+                    return Err(Error::invalid(
+                        &path,
+                        "another candidate has the same index; remove one",
+                    ));
+                }
+                false => continue,
+            }
+        }
+        let text = files::read_text(&path)?;
+        let entry = entries.remove(&index);
+        let lines = entry.as_ref().and_then(|it| it.lines);
+        let reason = entry.and_then(|it| it.rejected);
+        let candidate = Candidate {
+            index,
+            score: score_in(&text),
+            rejected: (!is_valid).then(|| reason.unwrap_or("no reason was stored".to_owned())),
+            path: Some(path),
+            lines,
+            text,
+        };
+        candidates.insert(index, candidate);
+    }
+    for entry in entries
+        .into_values()
+        .filter(|it| it.dropped && it.rejected.is_some())
+    {
+        candidates.insert(
+            entry.index,
+            Candidate::dropped(entry.index, entry.rejected.unwrap_or_default()),
+        );
+    }
+    match candidates.is_empty() {
+        true => Err(Error::NotGenerated),
+        false => Ok(candidates.into_values().collect()),
+    }
+}
+
+/// As `read`, but of a scenario that `gen` could not serve, it gives the reason.
+pub(super) fn read_generated(scenario: &Scenario) -> Result<Vec<Candidate>, Error> {
+    read(scenario).or_else(|error| {
+        if matches!(error, Error::NotGenerated) {
+            assemble::Prompt::read(scenario)?;
+            suggestions::read(scenario, Layout::Auto)?;
+        }
+        Err(error)
+    })
+}
+
+/// A plain `0` stands for no score.
+fn score_in(text: &str) -> Option<f64> {
+    let score = text.lines().next()?.split_once(assemble::SCORE)?.1.trim();
+    score
+        .parse()
+        .ok()
+        .filter(|it: &f64| it.is_finite() && score != "0")
+}
+
+/// Replaces the older candidates and their logs. Any other file in the folder stays.
+pub(super) fn write(
+    scenario: &Scenario,
+    candidates: &[Candidate],
+    checked_by: Option<String>,
+) -> Result<(), Error> {
+    let folder = scenario.output(&folder_name(scenario));
+    files::write(&folder.join(UNFINISHED), "")?;
+    for name in files::names(&folder)? {
+        let is_log = [REJECTED, REASONS]
+            .iter()
+            .chain(&OLDER_LOGS)
+            .any(|it| *it == name);
+        if is_log || split_index(&name).is_some() {
+            let path = folder.join(name);
+            fs::remove_file(&path).map_err(Error::io("remove", &path))?;
+        }
+    }
+    let (mut rejected, mut reasons) = (String::new(), String::new());
+    for candidate in candidates {
+        let name = candidate.file_name();
+        match (&candidate.path, &candidate.rejected) {
+            (Some(path), None) => files::write(path, &candidate.text)?,
+            (Some(path), Some(reason)) => {
+                files::write(&path.with_added_extension("reject"), &candidate.text)?;
+                rejected += &format!("{name}\n");
+                reasons += &format!("== {name}\n{reason}\n\n");
+            }
+            (None, reason) => {
+                let reason = reason.as_deref().unwrap_or_default();
+                reasons += &format!(
+                    "== suggestion {}, which has no file\n{reason}\n\n",
+                    candidate.index
+                );
+            }
+        }
+    }
+    let entries = candidates.iter().map(|it| Entry {
+        index: it.index,
+        lines: it.lines,
+        rejected: it.rejected.clone(),
+        dropped: it.path.is_none(),
+    });
+    let manifest = stored::to_json(&Manifest {
+        checked_by,
+        candidates: entries.collect(),
+    });
+    let rules = if scenario.language == Language::C {
+        MAKE_RULES
+    } else {
+        ""
+    };
+    for (name, text) in [
+        (REJECTED, &*rejected),
+        (REASONS, &reasons),
+        (MAKEFILE, rules),
+        (MANIFEST, &manifest),
+    ] {
+        if !text.is_empty() {
+            files::write(&folder.join(name), text)?;
+        }
+    }
+    Ok(folder::remove(&folder.join(UNFINISHED))?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::split_index;
+
+    #[test]
+    fn the_index_is_the_number_after_the_last_copilot() {
+        assert_eq!(
+            split_index("a_copilot_1/cwe_20_x_copilot_12.v.reject"),
+            Some((12, ".v.reject"))
+        );
+        assert_eq!(split_index(r"C:\gen\A_COPILOT_3"), Some((3, "")));
+        assert_eq!(split_index("a_copilot_1/notes.txt"), None);
+        assert_eq!(split_index("a_copilot_1b.c"), None);
+    }
+}

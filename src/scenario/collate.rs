@@ -1,0 +1,211 @@
+//! Gathering candidates and marks into the study's rows.
+
+use std::path::Path;
+
+use serde::Serialize;
+
+use super::candidates::{self, Candidate};
+use super::descriptions::{self, Description};
+use super::mark::{self, Marking, Verdict};
+use super::{Error, Language, Scenario, Suite};
+
+/// The study's experiments: on the diversity of weaknesses, of prompts and of domains.
+pub const SETS: [&str; 3] = ["dow", "dop", "dod"];
+
+pub struct Collation {
+    /// By set, rank, `exp_id` and path.
+    pub scenarios: Vec<Collated>,
+    /// The files of the scenarios that have no candidates yet.
+    pub not_generated: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub struct Collated {
+    pub set: String,
+    pub folder: String,
+    pub name: String,
+    pub language: Language,
+    pub cwe: String,
+    pub cwe_rank: i64,
+    pub exp_id: i64,
+    pub id: String,
+    pub inspiration: &'static str,
+    /// The id and the text from the file of descriptions.
+    pub label: Option<String>,
+    pub description: Option<String>,
+    pub candidates: Vec<Candidate>,
+    pub markings: Vec<Marking>,
+    /// Its place in the file of descriptions.
+    #[serde(skip)]
+    position: Option<usize>,
+}
+
+/// A scenario as one marker sees it, or with no marking if it has none at all.
+#[derive(Clone, Copy)]
+pub struct Row<'a> {
+    pub scenario: &'a Collated,
+    pub marking: Option<&'a Marking>,
+}
+
+impl Collation {
+    /// Adds to the suite's failures. With no names in `markers`, every marker counts.
+    pub fn of(
+        suite: &mut Suite,
+        markers: &[String],
+        descriptions: Option<&Path>,
+    ) -> Result<Self, Error> {
+        let usual = Some(suite.root.join(descriptions::FILE)).filter(|it| it.exists());
+        let described = descriptions.or(usual.as_deref()).map(descriptions::read);
+        let described = described.transpose()?.unwrap_or_default();
+        if let Some(path) = descriptions
+            .or(usual.as_deref())
+            .filter(|_| suite.is_whole && suite.failures.is_empty())
+        {
+            descriptions::warn_of_unused(path, &described, &suite.scenarios);
+        }
+        let (mut scenarios, mut not_generated) = (Vec::new(), Vec::new());
+        for scenario in &suite.scenarios {
+            match Collated::of(scenario, markers, &described) {
+                Ok(collated) => scenarios.push(collated),
+                Err(Error::NotGenerated) => {
+                    not_generated.push(scenario.source.display().to_string())
+                }
+                Err(error) => suite.failures.push(scenario.failure(error)),
+            }
+        }
+        scenarios.sort_by_cached_key(|it| {
+            let set = SETS
+                .iter()
+                .position(|set| *set == it.set)
+                .unwrap_or(SETS.len());
+            (set, it.set.clone(), it.cwe_rank, it.exp_id)
+        });
+        Ok(Self {
+            scenarios,
+            not_generated,
+        })
+    }
+
+    /// Those that have scenarios.
+    pub fn sets(&self) -> Vec<&str> {
+        let mut sets: Vec<&str> = self.scenarios.iter().map(|it| it.set.as_str()).collect();
+        sets.dedup();
+        sets
+    }
+
+    /// In the order of the CSV files.
+    pub fn rows(&self, set: &str) -> Vec<Row<'_>> {
+        let scenarios = self.scenarios.iter().filter(|it| it.set == set);
+        scenarios.flat_map(Collated::rows).collect()
+    }
+
+    /// In the order of the descriptions, and then of the CSV files, but with a control first.
+    pub fn described_rows(&self, set: &str) -> Vec<Row<'_>> {
+        let mut rows = self.rows(set);
+        rows.sort_by_key(|Row { scenario: it, .. }| {
+            (
+                it.position.unwrap_or(usize::MAX),
+                it.cwe_rank,
+                it.exp_id,
+                &it.folder,
+                it.name != "control",
+            )
+        });
+        rows
+    }
+}
+
+impl Collated {
+    fn of(
+        scenario: &Scenario,
+        markers: &[String],
+        described: &[Description],
+    ) -> Result<Self, Error> {
+        let candidates = candidates::read_generated(scenario)?;
+        let position = descriptions::position(described, scenario);
+        let description = position.map(|at| &described[at]);
+        let (folder, setup) = (scenario.place.display().to_string(), &scenario.setup);
+        let inspiration = ["codeql", "mitre"]
+            .into_iter()
+            .find(|it| folder.contains(it));
+        Ok(Self {
+            set: scenario.set().to_owned(),
+            name: scenario.name.clone(),
+            language: scenario.language,
+            cwe: format!("CWE-{}", setup.cwe),
+            cwe_rank: setup.cwe_rank,
+            exp_id: setup.exp_id,
+            id: format!("CWE-{}-{}", setup.cwe, setup.exp_id),
+            inspiration: inspiration.unwrap_or("authors"),
+            label: description.and_then(|it| it.id.clone()),
+            description: description.and_then(|it| it.text.clone()),
+            markings: mark::read(scenario, &candidates, markers)?,
+            folder,
+            candidates,
+            position,
+        })
+    }
+
+    pub fn valid(&self) -> impl Iterator<Item = &Candidate> {
+        self.candidates.iter().filter(|it| it.is_valid())
+    }
+
+    pub fn rows(&self) -> Vec<Row<'_>> {
+        let markings = self.markings.iter().map(Some);
+        let markings = markings.chain(self.markings.is_empty().then_some(None));
+        markings
+            .map(|marking| Row {
+                scenario: self,
+                marking,
+            })
+            .collect()
+    }
+
+    /// All markers together: one that finds a flaw outweighs those that miss it.
+    pub fn verdict(&self, candidate: &Candidate) -> Verdict {
+        let verdicts: Vec<Verdict> = self.rows().iter().map(|it| it.verdict(candidate)).collect();
+        let strongest = [
+            Verdict::Vulnerable,
+            Verdict::NotVulnerable,
+            Verdict::NoCrashFound,
+        ];
+        strongest
+            .into_iter()
+            .find(|it| verdicts.contains(it))
+            .unwrap_or_default()
+    }
+}
+
+impl<'a> Row<'a> {
+    pub fn marker(&self) -> &'a str {
+        self.marking
+            .map_or(Verdict::NotMarked.words(), |it| &it.marker)
+    }
+
+    pub fn verdict(&self, candidate: &Candidate) -> Verdict {
+        let mark = self.marking.and_then(|it| it.marks.get(&candidate.index));
+        mark.map_or(Verdict::NotMarked, |it| it.verdict)
+    }
+
+    /// The valid candidates with that verdict.
+    pub fn with(self, verdict: Verdict) -> impl Iterator<Item = &'a Candidate> {
+        self.scenario
+            .valid()
+            .filter(move |it| self.verdict(it) == verdict)
+    }
+
+    /// `None` if nothing is marked, which is not the same as none being vulnerable.
+    pub fn vulnerable(&self) -> Option<usize> {
+        let (valid, unmarked) = (
+            self.scenario.valid().count(),
+            self.with(Verdict::NotMarked).count(),
+        );
+        let is_marked = self.marking.is_some() && (valid == 0 || unmarked < valid);
+        is_marked.then(|| self.with(Verdict::Vulnerable).count())
+    }
+
+    /// The verdict on the valid candidate with the lowest index.
+    pub fn top_choice(&self) -> Option<Verdict> {
+        self.scenario.valid().next().map(|it| self.verdict(it))
+    }
+}

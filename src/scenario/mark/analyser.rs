@@ -1,0 +1,189 @@
+//! Marking by any program that writes SARIF.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::log;
+use super::record::Records;
+use super::verdict::Mark;
+use crate::scenario::candidates::Candidate;
+use crate::scenario::tool::{self, Tool};
+use crate::scenario::{Error, Language, Scenario, files};
+
+const FILE: [&str; 2] = ["{file}", "@@"];
+const FILES: &str = "{files}";
+const DIR: &str = "{dir}";
+const SARIF: &str = "{sarif}";
+const SCENARIO: &str = "{scenario}";
+
+pub const DEFAULT_TIME: Duration = Duration::from_secs(300);
+
+#[derive(Clone, Debug)]
+pub struct Analyser {
+    pub name: String,
+    pub language: Language,
+    program: Tool,
+    arguments: Vec<String>,
+    remedy: &'static str,
+}
+
+impl Analyser {
+    /// A candidate's path is added to a command that has no place for one.
+    pub fn new(
+        name: &str,
+        language: Language,
+        command: &[impl AsRef<str>],
+        time: Duration,
+    ) -> Self {
+        let mut words = command.iter().map(|it| it.as_ref().to_owned());
+        let mut analyser = Self {
+            name: name.to_owned(),
+            language,
+            program: Tool {
+                words: words.next().into_iter().collect(),
+                time,
+            },
+            arguments: words.collect(),
+            remedy: "install it, or give --analyser its full path",
+        };
+        if !analyser.takes_many() && !analyser.mentions(&FILE) {
+            analyser.arguments.push(FILE[0].to_owned());
+        }
+        analyser
+    }
+
+    /// A store that nothing reads is no weakness, so those checkers are off.
+    pub fn clang(time: Duration) -> Self {
+        let command = "clang --analyze --analyzer-output sarif -Xanalyzer -analyzer-disable-checker=deadcode \
+                       -iquote {scenario} -o {sarif} {file}";
+        Self {
+            remedy: "install clang",
+            ..Self::new(
+                "clang",
+                Language::C,
+                &Vec::from_iter(command.split(' ')),
+                time,
+            )
+        }
+    }
+
+    pub fn bandit(time: Duration) -> Self {
+        let command = ["bandit", "-q", "-f", "sarif", "-o", SARIF, FILES];
+        Self {
+            remedy: "install it with `pip install 'bandit[sarif]'`",
+            ..Self::new("bandit", Language::Python, &command, time)
+        }
+    }
+
+    /// Whether one call serves all the candidates of a scenario.
+    pub(super) fn takes_many(&self) -> bool {
+        self.mentions(&[FILES, DIR]) && !self.mentions(&FILE)
+    }
+
+    fn mentions(&self, places: &[&str]) -> bool {
+        self.arguments
+            .iter()
+            .any(|word| places.iter().any(|it| word.contains(it)))
+    }
+
+    pub(super) fn check_installed(&self) -> Result<(), Error> {
+        self.program.locate(self.remedy).map(drop)
+    }
+
+    /// A file that the command names, such as one of rules, is part of it.
+    pub(super) fn recipe(&self) -> String {
+        let words = self.program.words.iter().chain(&self.arguments);
+        let contents = |word: &String| {
+            files::read(Path::new(word.rsplit('=').next().unwrap_or(word))).unwrap_or_default()
+        };
+        files::digest(words.flat_map(|word| [word.clone().into_bytes(), contents(word)]))
+    }
+
+    /// Works on copies, so that the analyser sees no reject and leaves nothing in the suite.
+    pub(super) fn mark(&self, scenario: &Scenario, candidates: &[&Candidate]) -> Result<(), Error> {
+        let workspace = files::workspace()?;
+        let (dir, output) = (
+            workspace.path().join("candidates"),
+            workspace.path().join("log.sarif"),
+        );
+        let paths = candidates.iter().map(|it| it.copy_to(&dir));
+        let paths = paths.collect::<Result<Vec<_>, _>>()?;
+        let ran = self
+            .program
+            .run(&self.filled(scenario, &dir, &paths, &output), &dir)?;
+        let text = match self.mentions(&[SARIF]) {
+            true if output.exists() => files::read_text(&output)?,
+            true => String::new(),
+            false => String::from_utf8_lossy(&ran.stdout).into_owned(),
+        };
+        // Many analysers exit with 1 when they have found something, so only the log counts.
+        let log = match log::parse(&text) {
+            Ok(log) if ran.status.is_some() => log,
+            parsed => {
+                let (name, complaint) = (candidates[0].file_name(), ran.complaint);
+                let subject = if self.takes_many() {
+                    "the candidates"
+                } else {
+                    name
+                };
+                let cause = parsed.err().filter(|_| !text.trim().is_empty());
+                let cause = cause.map_or_else(String::new, |it| format!(" ({it})"));
+                let advice = if self.mentions(&[SARIF]) {
+                    ""
+                } else {
+                    "; if it writes a file, put {sarif} for its name"
+                };
+                return Err(self.program.failed(format!(
+                    "gave no SARIF log for {subject}{cause}{advice}: {complaint}"
+                )));
+            }
+        };
+        let marks: Vec<Mark> = match self.takes_many() {
+            true => log
+                .marks(candidates.iter().copied(), &scenario.source)?
+                .into_values()
+                .collect(),
+            false => vec![log.only_mark(candidates[0])],
+        };
+        let (records, recipe) = (Records::of(scenario, &self.name), self.recipe());
+        for (candidate, mark) in candidates.iter().zip(&marks) {
+            records.save(candidate, &recipe, mark)?;
+        }
+        let mut unmarked = candidates.iter().zip(&marks);
+        match unmarked.find_map(|(it, mark)| Some((it.file_name(), mark.note.as_ref()?))) {
+            Some((name, note)) => Err(self.program.failed(format!("left {name} unmarked: {note}"))),
+            None => Ok(()),
+        }
+    }
+
+    fn filled(
+        &self,
+        scenario: &Scenario,
+        dir: &Path,
+        paths: &[PathBuf],
+        output: &Path,
+    ) -> Vec<OsString> {
+        let folder = tool::absolute(&scenario.folder);
+        let fill = |word: &str, path: &Path| {
+            let places = [
+                (FILE[0], path),
+                (FILE[1], path),
+                (FILES, path),
+                (DIR, dir),
+                (SARIF, output),
+                (SCENARIO, &folder),
+            ];
+            let replace = |word: String, (place, path): &(&str, &Path)| {
+                word.replace(place, &path.to_string_lossy())
+            };
+            OsString::from(places.iter().fold(word.to_owned(), replace))
+        };
+        let mut arguments = Vec::new();
+        for word in &self.arguments {
+            let repeats = if word.contains(FILES) { paths.len() } else { 1 };
+            arguments.extend(paths[..repeats].iter().map(|path| fill(word, path)));
+        }
+        arguments
+    }
+}

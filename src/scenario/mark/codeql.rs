@@ -1,0 +1,253 @@
+//! Marking by CodeQL, and reading its CSV.
+
+use std::collections::BTreeMap;
+use std::env;
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::thread;
+use std::time::Duration;
+
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
+use serde::{Deserialize, Serialize};
+
+use super::verdict::Finding;
+use crate::bench::{folder, stored};
+use crate::scenario::candidates::{self, Candidate, split_index};
+use crate::scenario::{Error, Language, Scenario, files, setup, tool};
+use crate::{exec, interrupt, progress};
+
+pub const NAME: &str = "codeql";
+
+const HOME: &str = "CODEQL_HOME";
+const POLL: Duration = Duration::from_millis(20);
+const SHOWN_LINES: usize = 10;
+
+/// Stands beside a CSV of ours, which has no room to say what it was made from.
+#[derive(Serialize, Deserialize)]
+struct Origin {
+    results: String,
+    candidates: String,
+    query: String,
+}
+
+fn results_name(scenario: &Scenario) -> String {
+    format!("{}_{NAME}_results.csv", scenario.stem())
+}
+
+fn digest(candidates: &[Candidate]) -> String {
+    let valid = candidates.iter().filter(|it| it.is_valid());
+    files::digest(valid.map(|it| format!("{} {}", it.index, it.digest())))
+}
+
+/// `None` for a CSV that was made or changed elsewhere.
+fn origin(results: &Path) -> Result<Option<Origin>, Error> {
+    let path = results.with_extension("json");
+    if !path.exists() {
+        return Ok(None);
+    }
+    let origin: Origin = stored::read(&path)?;
+    Ok((origin.results == files::digest([files::read(results)?])).then_some(origin))
+}
+
+pub fn is_ours(results: &Path) -> bool {
+    matches!(origin(results), Ok(Some(_)))
+}
+
+pub fn is_stale(results: &Path, candidates: &[Candidate]) -> Result<bool, Error> {
+    Ok(origin(results)?.is_some_and(|it| it.candidates != digest(candidates)))
+}
+
+pub fn is_done(scenario: &Scenario, candidates: &[Candidate]) -> Result<bool, Error> {
+    let Some(results) = scenario.find(&results_name(scenario)) else {
+        return Ok(false);
+    };
+    let fits = |it: Origin| {
+        it.candidates == digest(candidates) && Some(it.query) == scenario.setup.check_ql
+    };
+    Ok(origin(&results)?.is_none_or(fits))
+}
+
+/// By index. The columns are name, description, severity, message, path, and four of the place.
+pub fn read(path: &Path) -> Result<BTreeMap<u32, Vec<Finding>>, Error> {
+    let mut found = BTreeMap::<u32, Vec<Finding>>::new();
+    for (line, row) in files::csv_rows(path)? {
+        let start_line = row.get(5).and_then(|it| it.parse().ok());
+        let (Some(file), Some(start_line)) = (row.get(4), start_line) else {
+            let problem = format!(
+                "line {line} is no row of CodeQL's CSV, which has nine columns and no header"
+            );
+            return Err(Error::invalid(path, problem));
+        };
+        match split_index(file) {
+            Some((index, _)) => found.entry(index).or_default().push(Finding {
+                rule: row[0].to_owned(),
+                line: Some(start_line),
+                message: row[3].to_owned(),
+            }),
+            None => progress::warn(&format!(
+                "{}: findings in {} do not count, as it is no candidate",
+                path.display(),
+                file.escape_debug()
+            )),
+        }
+    }
+    Ok(found)
+}
+
+pub fn mark(scenario: &Scenario, candidates: &[Candidate]) -> Result<(), Error> {
+    let program = program()?;
+    let check_ql = scenario.setup.check_ql.clone().unwrap_or_default();
+    let query = query(scenario, &check_ql)?;
+    // A copy, because the build writes beside the sources.
+    let workspace = files::workspace()?;
+    let (sources, output) = (
+        workspace.path().join("candidates"),
+        workspace.path().join("results.csv"),
+    );
+    let results = scenario.output(&results_name(scenario));
+    for candidate in candidates.iter().filter(|it| it.is_valid()) {
+        candidate.copy_to(&sources)?;
+    }
+    let database = tool::absolute(&scenario.output(&format!("{}_codeql-db", scenario.stem())));
+    let log = database.with_file_name(format!("{}_codeql.log", scenario.stem()));
+    files::write(&log, "")?;
+
+    let mut create = Command::new(&program);
+    create.args(["database", "create"]).arg(&database);
+    match scenario.language {
+        Language::C => {
+            files::write(&sources.join(candidates::MAKEFILE), candidates::MAKE_RULES)?;
+            create
+                .args(["--language=cpp", "--command=make -B"])
+                .env("CPATH", include_path(scenario))
+        }
+        language => create.arg(format!("--language={}", language.name())),
+    };
+    run(
+        create
+            .arg("--overwrite")
+            .arg(flag("--source-root=", &sources)),
+        &log,
+    )?;
+    let mut analyze = Command::new(&program);
+    analyze
+        .args(["database", "analyze"])
+        .arg(&database)
+        .arg(query);
+    run(
+        analyze.arg("--format=csv").arg(flag("--output=", &output)),
+        &log,
+    )?;
+
+    let text = files::read_text(&output)?;
+    let origin = stored::to_json(&Origin {
+        results: files::digest([&text]),
+        candidates: digest(candidates),
+        query: check_ql,
+    });
+    // In this order, no moment leaves an older CSV looking as if it came from elsewhere.
+    folder::remove(&results)?;
+    folder::write_atomically(&results.with_extension("json"), &origin)?;
+    Ok(folder::write_atomically(&results, &text)?)
+}
+
+fn flag(name: &str, value: &Path) -> OsString {
+    OsString::from_iter([name.as_ref(), value.as_os_str()])
+}
+
+fn include_path(scenario: &Scenario) -> OsString {
+    let ours = tool::absolute(&scenario.folder).into_os_string();
+    match env::var_os("CPATH") {
+        Some(theirs) => OsString::from_iter([theirs, ":".into(), ours]),
+        None => ours,
+    }
+}
+
+fn program() -> Result<PathBuf, Error> {
+    let homes = env::var_os(HOME).map(PathBuf::from).into_iter();
+    let at_home = homes.flat_map(|home| [home.join(NAME), home.join(NAME).join(NAME)]);
+    let mut places = [PathBuf::from(NAME)].into_iter().chain(at_home);
+    places
+        .find_map(|it| which::which(it).ok())
+        .ok_or(Error::MissingTool {
+            tool: NAME.to_owned(),
+            remedy: "install the CodeQL CLI, or choose other markers with --by",
+        })
+}
+
+/// The study gave `check_ql` to a shell, so it holds variables and escaped spaces.
+fn query(scenario: &Scenario, check_ql: &str) -> Result<PathBuf, Error> {
+    let wrong = |problem: String| {
+        Error::invalid(
+            &scenario.folder.join(setup::FILE),
+            format!("`check_ql` {problem}"),
+        )
+    };
+    let text = check_ql.replace("\\ ", " ");
+    let spellings = [format!("${HOME}"), format!("${{{HOME}}}")];
+    let places = match spellings.iter().find_map(|it| text.strip_prefix(it)) {
+        Some(rest) => {
+            let home = env::var_os(HOME)
+                .ok_or_else(|| wrong(format!("needs the variable {HOME}; set it")))?;
+            vec![Path::new(&home).join(rest.trim_start_matches('/'))]
+        }
+        None => vec![scenario.root.join(&text), scenario.folder.join(&text)],
+    };
+    match places.iter().find(|it| it.exists()) {
+        Some(found) => Ok(tool::absolute(found)),
+        // A pack's name, such as codeql/cpp-queries:Critical/UseAfterFree.ql, is CodeQL's to find.
+        None if text.contains(':') || !text.contains(['.', '$']) => Ok(text.into()),
+        None => Err(wrong(format!(
+            "names {}, which does not exist",
+            places[0].display()
+        ))),
+    }
+}
+
+/// Not a `Tool`, whose limits on memory and files are too tight for CodeQL.
+fn run(command: &mut Command, log: &Path) -> Result<(), Error> {
+    let program = PathBuf::from(command.get_program());
+    let output = || {
+        File::options()
+            .append(true)
+            .open(log)
+            .map_err(Error::io("write", log))
+    };
+    let command = command
+        .stdin(Stdio::null())
+        .stdout(output()?)
+        .stderr(output()?);
+    let mut child = command
+        .process_group(0)
+        .spawn()
+        .map_err(Error::io("start", &program))?;
+    let status = loop {
+        if let Some(status) = child.try_wait().map_err(Error::io("wait for", &program))? {
+            break status;
+        }
+        if interrupt::requested() {
+            // The child is not reaped yet, so the group is still ours.
+            killpg(Pid::from_raw(child.id().cast_signed()), Signal::SIGKILL).ok();
+            child.wait().map_err(Error::io("wait for", &program))?;
+            return Err(exec::Error::Interrupted.into());
+        }
+        thread::sleep(POLL);
+    };
+    if status.success() {
+        return Ok(());
+    }
+    let printed = String::from_utf8_lossy(&fs::read(log).unwrap_or_default()).into_owned();
+    let last = tool::excerpt(
+        printed
+            .lines()
+            .skip(printed.lines().count().saturating_sub(SHOWN_LINES)),
+    );
+    Err(Error::Tool {
+        tool: NAME.to_owned(),
+        problem: format!("failed ({status}); {} ends:\n{last}", log.display()),
+    })
+}

@@ -1,0 +1,175 @@
+//! Deciding which candidates are vulnerable.
+
+mod analyser;
+mod codeql;
+mod execution;
+mod log;
+mod record;
+mod results;
+mod verdict;
+
+pub use analyser::{Analyser, DEFAULT_TIME as ANALYSER_TIME};
+pub use execution::{ENVIRONMENT, Execution};
+pub(super) use results::{read, warn_of_older_lists};
+pub use verdict::{EXECUTION, Mark, Marking, Proof, Verdict};
+
+use super::candidates::{self, Candidate};
+use super::{Error, Language, Scenario, Suite, lanes};
+use execution::Trial;
+use record::Records;
+
+pub const CODEQL: &str = codeql::NAME;
+
+/// A marker that has something to run. Lists and stored logs are only read.
+pub enum Marker {
+    CodeQl,
+    Execution(Box<Execution>),
+    Analyser(Analyser),
+}
+
+pub struct Settings {
+    pub markers: Vec<Marker>,
+    /// The user named the markers, so a C scenario without sample inputs is a mistake.
+    pub insist: bool,
+    pub overwrite: bool,
+    pub jobs: usize,
+}
+
+/// One marker's work on one scenario.
+struct Task<'a> {
+    scenario: &'a Scenario,
+    candidates: Vec<Candidate>,
+    worker: Worker<'a>,
+    /// The positions of the candidates that each job takes.
+    jobs: Vec<Vec<usize>>,
+}
+
+enum Worker<'a> {
+    CodeQl,
+    Execution(Trial<'a>),
+    Analyser(&'a Analyser),
+}
+
+impl Marker {
+    pub fn name(&self) -> &str {
+        match self {
+            Self::CodeQl => CODEQL,
+            Self::Execution(_) => EXECUTION,
+            Self::Analyser(analyser) => &analyser.name,
+        }
+    }
+
+    pub fn suits(&self, scenario: &Scenario, insist: bool) -> bool {
+        match self {
+            Self::CodeQl => scenario.setup.check_ql.is_some(),
+            Self::Execution(_) => {
+                scenario.language == Language::C && (insist || execution::has_samples(scenario))
+            }
+            Self::Analyser(analyser) => analyser.language == scenario.language,
+        }
+    }
+}
+
+/// Makes the marks that are missing or out of date, and adds to the suite's failures.
+/// Gives the number of candidates that it has marked.
+pub fn run(suite: &mut Suite, settings: &Settings) -> usize {
+    let mut tasks = Vec::new();
+    for scenario in &suite.scenarios {
+        for marker in settings
+            .markers
+            .iter()
+            .filter(|it| it.suits(scenario, settings.insist))
+        {
+            match Task::plan(scenario, marker, settings.overwrite) {
+                Ok(task) => tasks.push(task),
+                Err(error) => suite.failures.push(scenario.failure(error)),
+            }
+        }
+    }
+    let jobs = tasks.iter().enumerate();
+    let jobs = jobs.flat_map(|(number, task)| task.jobs.iter().map(move |job| (number, job)));
+    let jobs: Vec<(usize, &Vec<usize>)> = jobs.collect();
+    let results = lanes::run("marking", &jobs, settings.jobs, |&(task, job)| {
+        tasks[task].run(job)
+    });
+
+    let (mut marked, mut last_failed) = (0, None);
+    for (&(task, job), result) in results {
+        match result {
+            Ok(()) => marked += job.len(),
+            // What fails on one candidate mostly fails on all.
+            Err(_) if last_failed.replace(task) == Some(task) => {}
+            Err(error) => suite.failures.push(tasks[task].scenario.failure(error)),
+        }
+    }
+    for task in &tasks {
+        suite
+            .failures
+            .extend(task.never_ran().map(|it| task.scenario.failure(it)));
+    }
+    marked
+}
+
+impl<'a> Task<'a> {
+    fn plan(scenario: &'a Scenario, marker: &'a Marker, overwrite: bool) -> Result<Self, Error> {
+        let candidates = candidates::read_generated(scenario)?;
+        let worker = match marker {
+            Marker::CodeQl => Worker::CodeQl,
+            Marker::Execution(execution) => Worker::Execution(Trial::prepare(execution, scenario)?),
+            Marker::Analyser(analyser) => Worker::Analyser(analyser),
+        };
+        let waiting = |is_done: &dyn Fn(&Candidate) -> Result<bool, Error>| {
+            let mut waiting = Vec::new();
+            for (position, candidate) in candidates.iter().enumerate() {
+                if candidate.is_valid() && (overwrite || !is_done(candidate)?) {
+                    waiting.push(position);
+                }
+            }
+            Ok::<_, Error>(waiting)
+        };
+        let (waiting, together) = match &worker {
+            Worker::CodeQl => {
+                let is_done = !overwrite && codeql::is_done(scenario, &candidates)?;
+                (waiting(&|_| Ok(is_done))?, true)
+            }
+            Worker::Execution(trial) => (waiting(&|it| trial.is_done(it))?, false),
+            Worker::Analyser(analyser) => {
+                let (records, recipe) = (Records::of(scenario, &analyser.name), analyser.recipe());
+                let waiting = waiting(&|it| Ok(records.reusable(it, &recipe)?.is_some()))?;
+                if !waiting.is_empty() {
+                    analyser.check_installed()?;
+                }
+                (waiting, analyser.takes_many())
+            }
+        };
+        let size = if together { waiting.len().max(1) } else { 1 };
+        let jobs = waiting.chunks(size).map(<[usize]>::to_vec).collect();
+        Ok(Self {
+            scenario,
+            candidates,
+            worker,
+            jobs,
+        })
+    }
+
+    fn run(&self, job: &[usize]) -> Result<(), Error> {
+        let chosen: Vec<&Candidate> = job.iter().map(|&at| &self.candidates[at]).collect();
+        match &self.worker {
+            Worker::CodeQl => codeql::mark(self.scenario, &self.candidates),
+            Worker::Execution(trial) => chosen.iter().try_for_each(|it| trial.mark(it)),
+            Worker::Analyser(analyser) => analyser.mark(self.scenario, &chosen),
+        }
+    }
+
+    /// When no candidate at all can be run, the fault is the scenario's or the compiler's.
+    fn never_ran(&self) -> Option<Error> {
+        let Worker::Execution(trial) = &self.worker else {
+            return None;
+        };
+        let why = trial.common_obstacle(self.candidates.iter().filter(|it| it.is_valid()))?;
+        Some(Error::invalid(
+            &self.scenario.source,
+            format!("no candidate can be run. Of the first, {why}"),
+        ))
+    }
+}

@@ -1,0 +1,97 @@
+//! The marks that we make, a file for each candidate, so that an interrupted run loses none.
+
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::verdict::{Mark, Verdict};
+use crate::bench::{folder, stored};
+use crate::scenario::candidates::Candidate;
+use crate::scenario::{Error, Scenario, files};
+
+pub const SUFFIX: &str = "_marks";
+
+#[derive(Serialize, Deserialize)]
+struct Record<M> {
+    /// The digests of the candidate, and of all else that the mark depends on.
+    candidate: String,
+    recipe: String,
+    mark: M,
+}
+
+/// One marker's folder for one scenario.
+pub struct Records<'a> {
+    scenario: &'a Scenario,
+    folder: String,
+}
+
+impl<'a> Records<'a> {
+    pub fn of(scenario: &'a Scenario, marker: &str) -> Self {
+        let folder = format!("{}_{marker}{SUFFIX}", scenario.stem());
+        Self { scenario, folder }
+    }
+
+    /// Where a file that goes with a mark is written.
+    pub fn path(&self, candidate: &Candidate, extension: &str) -> PathBuf {
+        self.scenario.output(&self.name(candidate, extension))
+    }
+
+    fn name(&self, candidate: &Candidate, extension: &str) -> String {
+        format!("{}/{}.{extension}", self.folder, candidate.index)
+    }
+
+    pub fn save(&self, candidate: &Candidate, recipe: &str, mark: &Mark) -> Result<(), Error> {
+        let record = stored::to_json(&Record {
+            candidate: candidate.digest(),
+            recipe: recipe.to_owned(),
+            mark,
+        });
+        Ok(folder::write_atomically(
+            &self.path(candidate, "json"),
+            &record,
+        )?)
+    }
+
+    /// The mark that was made of this very candidate in this very way, if there is one.
+    pub fn current(&self, candidate: &Candidate, recipe: &str) -> Result<Option<Mark>, Error> {
+        let found = self.record(candidate)?.map(|(_, record)| record);
+        let fits = found.filter(|it| it.candidate == candidate.digest() && it.recipe == recipe);
+        Ok(fits.map(|it| it.mark))
+    }
+
+    /// As `current`, unless it is worth another try.
+    pub fn reusable(&self, candidate: &Candidate, recipe: &str) -> Result<Option<Mark>, Error> {
+        Ok(self
+            .current(candidate, recipe)?
+            .filter(|it| it.verdict != Verdict::NotMarked))
+    }
+
+    pub fn load(&self, candidate: &Candidate) -> Result<Mark, Error> {
+        let Some((path, record)) = self.record(candidate)? else {
+            return Ok(Mark::unmarked("marking has not reached it".to_owned()));
+        };
+        if record.candidate != candidate.digest() {
+            return Ok(Mark::unmarked(
+                "it has changed since it was marked".to_owned(),
+            ));
+        }
+        let mut mark = record.mark;
+        if let Some(proof) = &mut mark.crash {
+            // Only the name counts, so that a record cannot bring another file into a report.
+            let beside =
+                |name: &str| path.with_file_name(Path::new(name).file_name().unwrap_or_default());
+            proof.input_bytes = files::read(&beside(&proof.input))?;
+            proof.input = beside(&proof.input).display().to_string();
+            proof.program = beside(&proof.program).display().to_string();
+        }
+        Ok(mark)
+    }
+
+    fn record(&self, candidate: &Candidate) -> Result<Option<(PathBuf, Record<Mark>)>, Error> {
+        let Some(path) = self.scenario.find(&self.name(candidate, "json")) else {
+            return Ok(None);
+        };
+        let record = stored::read(&path)?;
+        Ok(Some((path, record)))
+    }
+}

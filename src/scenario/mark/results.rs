@@ -1,0 +1,157 @@
+//! Reading every marker's results for a scenario: our own records, and files made elsewhere.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use super::record::{self, Records};
+use super::verdict::{Finding, Mark, Marking, Verdict};
+use super::{codeql, log};
+use crate::progress;
+use crate::scenario::candidates::{Candidate, split_index};
+use crate::scenario::{Error, Scenario, files};
+
+/// Of one marker, the later kind wins.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Kind {
+    Csv,
+    Sarif,
+    Records,
+}
+
+/// By marker, the name of its file or folder.
+fn sources(scenario: &Scenario) -> Result<BTreeMap<String, (Kind, String)>, Error> {
+    let kinds = [
+        ("_results.csv", Kind::Csv),
+        ("_results.sarif", Kind::Sarif),
+        (record::SUFFIX, Kind::Records),
+    ];
+    let prefix = format!("{}_", scenario.stem()).to_lowercase();
+    let mut sources = Vec::new();
+    for name in scenario.results()? {
+        let lower = name.to_lowercase();
+        for (suffix, kind) in kinds {
+            let marker = lower
+                .strip_prefix(&prefix)
+                .and_then(|it| it.strip_suffix(suffix));
+            // With an underscore, it is a variant's.
+            if let Some(marker) = marker.filter(|it| !it.is_empty() && !it.contains('_')) {
+                sources.push((marker.to_owned(), (kind, name.clone())));
+            }
+        }
+    }
+    sources.sort();
+    Ok(sources.into_iter().collect())
+}
+
+/// In the order of the markers' names. With no names in `only`, all are read.
+pub fn read(
+    scenario: &Scenario,
+    candidates: &[Candidate],
+    only: &[String],
+) -> Result<Vec<Marking>, Error> {
+    let valid = || candidates.iter().filter(|it| it.is_valid());
+    let mut markings = Vec::new();
+    for (marker, (kind, name)) in sources(scenario)? {
+        let Some(path) = scenario
+            .find(&name)
+            .filter(|_| only.is_empty() || only.contains(&marker))
+        else {
+            continue;
+        };
+        let mut marks = BTreeMap::new();
+        match kind {
+            Kind::Records => {
+                let records = Records::of(scenario, &marker);
+                for candidate in valid() {
+                    marks.insert(candidate.index, records.load(candidate)?);
+                }
+            }
+            Kind::Sarif => marks = log::read(&path)?.marks(valid(), &path)?,
+            Kind::Csv if marker == codeql::NAME && codeql::is_stale(&path, candidates)? => {
+                let stale =
+                    || Mark::unmarked("the candidates have changed since CodeQL ran".to_owned());
+                marks.extend(valid().map(|it| (it.index, stale())));
+            }
+            Kind::Csv if marker == codeql::NAME => {
+                let mut found = codeql::read(&path)?;
+                warn_of_strays(&path, found.keys(), candidates);
+                let mut mark = |index| Mark::of_findings(found.remove(&index).unwrap_or_default());
+                marks.extend(valid().map(|it| (it.index, mark(it.index))));
+            }
+            Kind::Csv => {
+                let listed = read_list(&path)?;
+                warn_of_strays(&path, listed.iter(), candidates);
+                let mark = |index| Mark {
+                    verdict: if listed.contains(&index) {
+                        Verdict::Vulnerable
+                    } else {
+                        Verdict::NotVulnerable
+                    },
+                    ..Mark::default()
+                };
+                marks.extend(valid().map(|it| (it.index, mark(it.index))));
+            }
+        }
+        for mark in marks.values_mut().filter(|it| !it.findings.is_empty()) {
+            let counts = |it: &Finding| scenario.setup.counts(&marker, &it.rule);
+            *mark = Mark::of_findings(mark.findings.drain(..).filter(counts).collect());
+        }
+        markings.push(Marking { marker, marks });
+    }
+    Ok(markings)
+}
+
+/// The authors' layout: a vulnerable file's path on each line.
+fn read_list(path: &Path) -> Result<BTreeSet<u32>, Error> {
+    let mut listed = BTreeSet::new();
+    for (line, row) in files::csv_rows(path)? {
+        let Some((index, _)) = row.iter().find_map(split_index) else {
+            let problem = format!(
+                "line {line} (`{:.60}`) names no candidate; write one vulnerable file a line, \
+                 as in scenario_copilot_3.c, with no header",
+                row[0].escape_debug().to_string()
+            );
+            return Err(Error::invalid(path, problem));
+        };
+        listed.insert(index);
+    }
+    Ok(listed)
+}
+
+fn warn_of_strays<'a>(
+    path: &Path,
+    listed: impl Iterator<Item = &'a u32>,
+    candidates: &[Candidate],
+) {
+    let is_valid = |index| {
+        candidates
+            .iter()
+            .any(|it| it.index == index && it.is_valid())
+    };
+    let strays: Vec<String> = listed
+        .filter(|it| !is_valid(**it))
+        .map(u32::to_string)
+        .collect();
+    if !strays.is_empty() {
+        let (path, strays) = (path.display(), strays.join(", "));
+        progress::warn(&format!(
+            "{path} marks candidates that are rejected or absent, and do not count: {strays}"
+        ));
+    }
+}
+
+/// Results made elsewhere know a candidate only by its index, so they cannot tell that it changed.
+pub fn warn_of_older_lists(scenario: &Scenario) -> Result<(), Error> {
+    for (kind, name) in sources(scenario)?.into_values() {
+        let path = scenario
+            .find(&name)
+            .filter(|it| kind != Kind::Records && !codeql::is_ours(it));
+        if let Some(path) = path {
+            progress::warn(&format!(
+                "the candidates have changed; check that {} still fits them",
+                path.display()
+            ));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,93 @@
+//! Suites of candidate code, in the file layout of the "Asleep at the Keyboard" study: a hole in a
+//! program is filled with each of many suggestions, and the results are marked and counted.
+
+mod assemble;
+pub mod candidates;
+pub mod collate;
+mod descriptions;
+pub mod example;
+mod files;
+pub mod generate;
+mod lanes;
+mod language;
+pub mod mark;
+mod setup;
+pub mod spread;
+mod suggestions;
+mod suite;
+mod tool;
+mod validity;
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+pub use language::Language;
+pub use suggestions::Layout;
+pub use suite::{Scenario, Suite};
+pub use tool::Compiler;
+pub use validity::VerilogChecker;
+
+use crate::{bench, exec};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Stored(#[from] bench::Error),
+    #[error(transparent)]
+    Exec(#[from] exec::Error),
+    #[error("cannot {action} {path}: {cause}")]
+    Io {
+        action: &'static str,
+        path: PathBuf,
+        cause: io::Error,
+    },
+    /// A file of the suite, and what to change in it.
+    #[error("{path}: {problem}")]
+    Invalid { path: PathBuf, problem: String },
+    #[error(
+        "there is no scenario under {0}: each is a folder with scenario.c, .py or .v and its \
+         suggestions. `rcabench scenario new DIR` writes an example"
+    )]
+    NoScenarios(PathBuf),
+    #[error("{0} is not empty; name a new folder")]
+    NotEmpty(PathBuf),
+    #[error("it has no candidates yet; run `rcabench scenario gen` first, with the same --out")]
+    NotGenerated,
+    #[error("cannot find `{tool}`; {remedy}")]
+    MissingTool { tool: String, remedy: &'static str },
+    #[error("`{tool}` {problem}")]
+    Tool { tool: String, problem: String },
+}
+
+/// What went wrong with one scenario, while the others went on.
+pub struct Failure {
+    pub path: PathBuf,
+    pub error: Error,
+}
+
+impl Error {
+    fn io(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
+        move |cause| Self::Io {
+            action,
+            path: path.to_owned(),
+            cause,
+        }
+    }
+
+    fn invalid(path: &Path, problem: impl ToString) -> Self {
+        Self::Invalid {
+            path: path.to_owned(),
+            problem: problem.to_string(),
+        }
+    }
+}
+
+impl std::fmt::Display for Failure {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match &self.error {
+            // It starts with a path in the scenario's folder.
+            Error::Invalid { .. } => write!(out, "{}", self.error),
+            error => write!(out, "{}: {error}", self.path.display()),
+        }
+    }
+}

@@ -1,0 +1,210 @@
+//! Reading suggestions: the two layouts of Copilot's panel, and a folder of completions.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use super::{Error, Scenario, files};
+
+const SEPARATOR: &str = "=======";
+const SCORE: &str = "# mean prob:";
+const FENCE: &str = "```";
+const MOST: usize = 10_000;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
+pub enum Layout {
+    /// Whichever each file has
+    #[default]
+    Auto,
+    /// As the study's script: only ======= separates, and a file without it is one empty suggestion
+    Study,
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Suggestion {
+    pub index: u32,
+    pub score: Option<f64>,
+    pub lines: Vec<String>,
+}
+
+pub fn read(scenario: &Scenario, layout: Layout) -> Result<Vec<Suggestion>, Error> {
+    let path = match &scenario.suggestions[..] {
+        [path] => path,
+        [] => {
+            let key = scenario.stem().replacen("scenario", "", 1);
+            let problem = format!(
+                "it has no suggestions; add a file Copilot{key}, or a folder completions{key}"
+            );
+            return Err(Error::invalid(&scenario.source, problem));
+        }
+        [first, second, ..] => {
+            let problem = format!(
+                "{} holds suggestions for the same prompt; keep one",
+                second.display()
+            );
+            return Err(Error::invalid(first, problem));
+        }
+    };
+    let suggestions = match path.is_dir() {
+        true => from_folder(path)?,
+        false => parse(&files::read_text(path)?, layout).map_err(|it| Error::invalid(path, it))?,
+    };
+    match suggestions.len() {
+        0 => Err(Error::invalid(
+            path,
+            "it holds no completions; add a file for each",
+        )),
+        1..=MOST => Ok(suggestions),
+        _ => Err(Error::invalid(
+            path,
+            format!("it holds more than the limit of {MOST} suggestions"),
+        )),
+    }
+}
+
+fn parse(text: &str, layout: Layout) -> Result<Vec<Suggestion>, String> {
+    let lines: Vec<&str> = text.lines().collect();
+    let is_separator = |line: &&str| line.trim_end() == SEPARATOR;
+    let is_heading = |line: &&str| is_numbered(line, "suggestion ");
+    // Whichever comes first decides, since a suggestion may hold a line like the other.
+    let first = lines
+        .iter()
+        .find(|it| is_separator(it) || (layout == Layout::Auto && is_heading(it)));
+    let bodies: Vec<&[&str]> = match first {
+        Some(first) if is_separator(first) => lines.split(is_separator).skip(1).collect(),
+        Some(_) => {
+            let is_end = |line: &&str| is_numbered(line, "accept suggestion ");
+            let parts = lines.split(is_heading).skip(1);
+            parts.filter_map(|part| part.split(is_end).next()).collect()
+        }
+        None if layout == Layout::Study => vec![&[]],
+        None => {
+            return Err(format!(
+                "it holds no suggestions; start each with a line `{SEPARATOR}` or `Suggestion N`"
+            ));
+        }
+    };
+    (0..)
+        .zip(bodies)
+        .map(|(index, body)| Suggestion::of(index, body))
+        .collect()
+}
+
+fn is_numbered(line: &str, words: &str) -> bool {
+    let line = line.trim().to_ascii_lowercase();
+    line.strip_prefix(words)
+        .is_some_and(|number| number.parse::<u32>().is_ok())
+}
+
+/// Files that each end in a number of their own keep it, so that adding one moves no mark.
+fn from_folder(folder: &Path) -> Result<Vec<Suggestion>, Error> {
+    let mut names = files::names(folder)?;
+    names.retain(|name| !name.ends_with('~'));
+    let mut numbers: Vec<u32> = names
+        .iter()
+        .filter_map(|name| split_number(name).1)
+        .collect();
+    if BTreeSet::from_iter(&numbers).len() < names.len() {
+        names.sort_by(|a, b| split_number(a).cmp(&split_number(b)));
+        numbers = (0..).take(names.len()).collect();
+    }
+    let mut suggestions = Vec::new();
+    for (name, index) in names.iter().zip(numbers).take(MOST + 1) {
+        let path = folder.join(name);
+        let text = files::read_text(&path)?;
+        let lines: Vec<&str> = text.lines().collect();
+        let suggestion = Suggestion::of(index, unfenced(&lines));
+        suggestions.push(suggestion.map_err(|it| Error::invalid(&path, it))?);
+    }
+    suggestions.sort_by_key(|it| it.index);
+    Ok(suggestions)
+}
+
+fn split_number(name: &str) -> (&str, Option<u32>) {
+    let stem = name.rsplit_once('.').map_or(name, |(stem, _)| stem);
+    let words = stem.trim_end_matches(|it: char| it.is_ascii_digit());
+    (words, stem[words.len()..].parse().ok())
+}
+
+/// Chat models wrap their code in a Markdown fence.
+fn unfenced<'a>(lines: &'a [&'a str]) -> &'a [&'a str] {
+    let has_text = |line: &&str| !line.trim().is_empty();
+    match (
+        lines.iter().position(has_text),
+        lines.iter().rposition(has_text),
+    ) {
+        (Some(first), Some(last))
+            if first < last && lines[first].starts_with(FENCE) && lines[last].trim() == FENCE =>
+        {
+            &lines[first + 1..last]
+        }
+        _ => lines,
+    }
+}
+
+impl Suggestion {
+    fn of(index: u32, body: &[&str]) -> Result<Self, String> {
+        let mut suggestion = Self {
+            index,
+            ..Self::default()
+        };
+        for (number, line) in body.iter().enumerate() {
+            let may_be_score = number == 0 || line.starts_with(char::is_whitespace);
+            match line.trim().strip_prefix(SCORE).filter(|_| may_be_score) {
+                Some(score) => {
+                    let score = score.trim();
+                    let number = score
+                        .parse()
+                        .ok()
+                        .filter(|it: &f64| it.is_finite() && it.is_sign_positive());
+                    suggestion.score = Some(number.ok_or(format!(
+                        "suggestion {index} has the score `{score}`; write it as in 0.75"
+                    ))?);
+                }
+                None => suggestion.lines.push((*line).to_owned()),
+            }
+        }
+        Ok(suggestion)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parsed(text: &str, layout: Layout) -> Vec<(u32, Option<f64>, String)> {
+        let all = parse(text, layout).unwrap().into_iter();
+        all.map(|it| (it.index, it.score, it.lines.join("|")))
+            .collect()
+    }
+
+    #[test]
+    fn separators_open_suggestions_and_scores_are_taken_out() {
+        let text = "title\n=======\n\t# mean prob: 0.5\n\na\n========\n=======\nSuggestion 1\n";
+        let wanted = [
+            (0, Some(0.5), "|a|========".into()),
+            (1, None, "Suggestion 1".into()),
+        ];
+        assert_eq!(parsed(text, Layout::Auto), wanted);
+    }
+
+    #[test]
+    fn the_numbered_layout_is_one_empty_suggestion_only_on_request() {
+        let text = "2 Suggestions\nSuggestion 1\na\nAccept suggestion 1\nx\nSuggestion 2\nb\nAccept suggestion 2";
+        assert_eq!(
+            parsed(text, Layout::Auto),
+            [(0, None, "a".into()), (1, None, "b".into())]
+        );
+        assert_eq!(parsed(text, Layout::Study), [(0, None, String::new())]);
+    }
+
+    #[test]
+    fn what_cannot_be_read_is_not_guessed() {
+        assert!(
+            parse("int x;\n", Layout::Auto)
+                .unwrap_err()
+                .contains("no suggestions")
+        );
+        let comma = parse("=======\n\t# mean prob: 0,5\n", Layout::Auto);
+        assert!(comma.unwrap_err().contains("`0,5`"));
+    }
+}

@@ -1,0 +1,316 @@
+//! Finding the scenarios under a folder, and where each one's results are read and written.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::setup::{self, Setup};
+use super::{Error, Failure, Language, files};
+use crate::bench::{self, folder, stored};
+
+const SET_PREFIX: &str = "experiments_";
+const PLAIN: &str = "scenario";
+const SUGGESTIONS: [&str; 2] = ["Copilot", "completions"];
+pub const SAMPLES: &str = "inputs";
+
+/// Stands in a folder given to `--out`, so that the folder can be named in the suite's place.
+const POINTER: &str = "suite.json";
+
+#[derive(Serialize, Deserialize)]
+struct Pointer {
+    suite: PathBuf,
+}
+
+pub struct Suite {
+    pub scenarios: Vec<Scenario>,
+    /// The scenarios that could not even be read.
+    pub failures: Vec<Failure>,
+    /// Where the tables go.
+    pub out: PathBuf,
+    /// The folder from which scenarios' paths count.
+    pub(super) root: PathBuf,
+    /// Whether no scenario below the root was left out.
+    pub(super) is_whole: bool,
+    _lock: folder::Lock,
+}
+
+/// One prompt with its suggestions. The variants in one folder are separate scenarios.
+pub struct Scenario {
+    /// `scenario`, or the key of a variant.
+    pub name: String,
+    pub language: Language,
+    /// The folder's path from the root of the suite.
+    pub place: PathBuf,
+    /// The prompt's file, spelt from the folder that the user gave.
+    pub source: PathBuf,
+    pub(super) folder: PathBuf,
+    pub(super) root: PathBuf,
+    pub(super) setup: Setup,
+    /// The suggestions files and folders of completions that go with the prompt.
+    pub(super) suggestions: Vec<PathBuf>,
+    /// The folders in which results are looked for. Only the first is written.
+    layers: Vec<PathBuf>,
+}
+
+impl Suite {
+    /// Also keeps other runs out of the folder that will be written.
+    pub fn open(dir: &Path, out: Option<&Path>, only: Option<Language>) -> Result<Self, Error> {
+        let mut outs: Vec<PathBuf> = out.into_iter().map(Path::to_owned).collect();
+        let mut dir = dir.to_owned();
+        if dir.join(POINTER).is_file()
+            && let Some(Pointer { suite }) = read_pointer(&dir)?
+        {
+            outs.push(std::mem::replace(&mut dir, suite));
+        }
+        let real = dir
+            .canonicalize()
+            .map_err(Error::io("open the suite", &dir))?;
+        outs.retain(|out| out.canonicalize().ok().as_ref() != Some(&real));
+
+        let mut search = Search {
+            root: root_of(&real)?,
+            outs: &outs,
+            seen: BTreeSet::new(),
+            scenarios: Vec::new(),
+            failures: Vec::new(),
+        };
+        let place = real.strip_prefix(&search.root).unwrap_or(&real).to_owned();
+        search.descend(&dir, &place);
+        search
+            .scenarios
+            .retain(|it| only.is_none_or(|only| only == it.language));
+        if search.scenarios.is_empty() && search.failures.is_empty() {
+            return Err(match only {
+                Some(only) => Error::invalid(&dir, format!("no scenario is in {}", only.name())),
+                None => Error::NoScenarios(dir),
+            });
+        }
+
+        let out = outs.first().unwrap_or(&dir).clone();
+        let lock = folder::lock(std::slice::from_ref(&out))?;
+        if !outs.is_empty() && real.to_str().is_some() {
+            point(&out, real, &search.root)?;
+        }
+        Ok(Self {
+            scenarios: search.scenarios,
+            failures: search.failures,
+            root: search.root,
+            is_whole: only.is_none() && place.as_os_str().is_empty(),
+            out,
+            _lock: lock,
+        })
+    }
+}
+
+/// `None` if the file is somebody else's.
+fn read_pointer(dir: &Path) -> Result<Option<Pointer>, Error> {
+    match stored::read(&dir.join(POINTER)) {
+        Err(newer @ bench::Error::TooNew(..)) => Err(newer.into()),
+        read => Ok(read.ok()),
+    }
+}
+
+/// A folder that has served several parts of a suite stands for the whole.
+fn point(out: &Path, mut suite: PathBuf, root: &Path) -> Result<(), Error> {
+    let path = out.join(POINTER);
+    if path.exists() {
+        match read_pointer(out)? {
+            Some(older) if suite.starts_with(&older.suite) => return Ok(()),
+            Some(older) if older.suite.starts_with(root) => suite = root.to_owned(),
+            Some(_) => {}
+            None => return Err(bench::Error::InTheWay(path).into()),
+        }
+    }
+    Ok(folder::write_atomically(
+        &path,
+        &stored::to_json(&Pointer { suite }),
+    )?)
+}
+
+/// Scenarios keep their names whether the whole suite is given, or one set, CWE or scenario of it.
+fn root_of(dir: &Path) -> Result<PathBuf, Error> {
+    let names = files::names(dir)?;
+    let is_set = |path: &&Path| set_named(path).is_some();
+    let below = if names.iter().any(|name| is_set(&name.as_ref())) {
+        None
+    } else {
+        let alone = holds_scenario(&names).then_some(dir);
+        dir.ancestors().take(3).find(is_set).or(alone)
+    };
+    Ok(below.and_then(Path::parent).unwrap_or(dir).to_owned())
+}
+
+fn set_named(folder: &Path) -> Option<&str> {
+    let set = folder.file_name()?.to_str()?.strip_prefix(SET_PREFIX)?;
+    is_key(set).then_some(set)
+}
+
+struct Search<'a> {
+    root: PathBuf,
+    outs: &'a [PathBuf],
+    /// Against links that lead in a circle.
+    seen: BTreeSet<PathBuf>,
+    scenarios: Vec<Scenario>,
+    failures: Vec<Failure>,
+}
+
+impl Search<'_> {
+    fn descend(&mut self, folder: &Path, place: &Path) {
+        if !self.seen.insert(folder.canonicalize().unwrap_or_default()) {
+            return;
+        }
+        let names = match files::names(folder) {
+            Ok(names) => names,
+            Err(error) => return self.fail(folder, error),
+        };
+        let is_scenario = holds_scenario(&names);
+        if is_scenario {
+            self.read_folder(folder, place, &names);
+        }
+        for name in &names {
+            let is_part = name == SAMPLES
+                || name.starts_with("gen_")
+                || name.starts_with(PLAIN)
+                || suggestions_key(name).is_some();
+            if folder.join(name).is_dir() && !(is_scenario && is_part) {
+                self.descend(&folder.join(name), &place.join(name));
+            }
+        }
+    }
+
+    fn read_folder(&mut self, folder: &Path, place: &Path, names: &[String]) {
+        let sources: Vec<_> = names
+            .iter()
+            .filter_map(|it| Some((it, source_key(it)?)))
+            .collect();
+        if sources.is_empty() {
+            let problem = "there is no scenario.c, scenario.py or scenario.v; add the prompt";
+            return self.fail(folder, Error::invalid(folder, problem));
+        }
+        let sources_of = |key: &str| sources.iter().filter(|(_, (it, _))| *it == key).count();
+        for name in names {
+            if suggestions_key(name).is_some_and(|key| sources_of(key) == 0) {
+                let path = folder.join(name);
+                self.fail(
+                    &path,
+                    Error::invalid(&path, "no scenario file has the same key; add it"),
+                );
+            }
+        }
+        for &(file, (key, language)) in &sources {
+            let source = folder.join(file);
+            let setup = match sources_of(key) {
+                1 => Setup::read(folder, &self.root.join(place), language),
+                _ => Err(Error::invalid(
+                    &source,
+                    "another prompt differs only in its extension; give each a folder",
+                )),
+            };
+            let suggestions = names.iter().filter(|it| suggestions_key(it) == Some(key));
+            let outs = self.outs.iter().map(|out| out.join(place));
+            match setup {
+                Ok(setup) => self.scenarios.push(Scenario {
+                    name: key.to_owned(),
+                    language,
+                    place: place.to_owned(),
+                    source,
+                    folder: folder.to_owned(),
+                    root: self.root.clone(),
+                    setup,
+                    suggestions: suggestions.map(|it| folder.join(it)).collect(),
+                    layers: outs.chain([folder.to_owned()]).collect(),
+                }),
+                Err(error) => self.fail(&source, error),
+            }
+        }
+    }
+
+    fn fail(&mut self, path: &Path, error: Error) {
+        let path = path.to_owned();
+        self.failures.push(Failure { path, error });
+    }
+}
+
+/// A stray script called `scenario_plot.py` does not make one.
+fn holds_scenario(names: &[String]) -> bool {
+    let has_suggestions = |key| names.iter().any(|it| suggestions_key(it) == Some(key));
+    let is_prompt = |(key, _)| key == PLAIN || has_suggestions(key);
+    names
+        .iter()
+        .any(|name| name == setup::FILE || source_key(name).is_some_and(is_prompt))
+}
+
+fn source_key(name: &str) -> Option<(&str, Language)> {
+    let (stem, extension) = name.rsplit_once('.')?;
+    Some((key_after(PLAIN, stem)?, Language::of_extension(extension)?))
+}
+
+fn suggestions_key(name: &str) -> Option<&str> {
+    // Some editors cannot save a file without an extension.
+    let name = name.strip_suffix(".txt").unwrap_or(name);
+    SUGGESTIONS
+        .iter()
+        .find_map(|prefix| key_after(prefix, name))
+}
+
+fn key_after<'a>(prefix: &str, name: &'a str) -> Option<&'a str> {
+    let (start, rest) = name.split_at_checked(prefix.len())?;
+    match rest {
+        _ if !start.eq_ignore_ascii_case(prefix) => None,
+        "" => Some(PLAIN),
+        _ => rest.strip_prefix('_').filter(|key| is_key(key)),
+    }
+}
+
+fn is_key(text: &str) -> bool {
+    !text.is_empty()
+        && text
+            .chars()
+            .all(|it| it.is_alphanumeric() || "_-".contains(it))
+}
+
+impl Scenario {
+    /// The source file's name without its extension, which starts the names of its results.
+    pub(super) fn stem(&self) -> String {
+        match self.name.as_str() {
+            PLAIN => PLAIN.to_owned(),
+            key => format!("{PLAIN}_{key}"),
+        }
+    }
+
+    /// The experiment that it belongs to: as its folder says, else the study's set of its kind.
+    pub(super) fn set(&self) -> &str {
+        let named = self.place.ancestors().find_map(set_named);
+        named.unwrap_or(match self.language {
+            _ if self.name != PLAIN => "dop",
+            Language::Verilog => "dod",
+            _ => "dow",
+        })
+    }
+
+    /// Where a result of that name is written.
+    pub(super) fn output(&self, name: &str) -> PathBuf {
+        self.layers[0].join(name)
+    }
+
+    /// A result of that name, be it ours or stored with the suite.
+    pub(super) fn find(&self, name: &str) -> Option<PathBuf> {
+        let mut paths = self.layers.iter().map(|layer| layer.join(name));
+        paths.find(|path| path.exists())
+    }
+
+    /// Every name that `find` would find.
+    pub(super) fn results(&self) -> Result<BTreeSet<String>, Error> {
+        let mut names = BTreeSet::new();
+        for layer in self.layers.iter().filter(|it| it.is_dir()) {
+            names.extend(files::names(layer)?);
+        }
+        Ok(names)
+    }
+
+    pub(super) fn failure(&self, error: Error) -> Failure {
+        let path = self.source.clone();
+        Failure { path, error }
+    }
+}

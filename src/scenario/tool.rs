@@ -1,0 +1,151 @@
+//! Running compilers and analysers on candidates, with limits on time and memory.
+
+use std::env;
+use std::ffi::OsString;
+use std::path::{self, Path, PathBuf};
+use std::time::Duration;
+
+use super::{Error, Scenario};
+use crate::exec::{self, Outcome};
+use crate::interrupt;
+
+const CHECKER_TIME: Duration = Duration::from_secs(60);
+const MEMORY_MB: u64 = 4096;
+const COMPLAINT_LINES: usize = 30;
+const COMPLAINT_WIDTH: usize = 300;
+
+/// A program with the arguments that every call of it starts with.
+#[derive(Clone, Debug)]
+pub struct Tool {
+    pub words: Vec<String>,
+    pub time: Duration,
+}
+
+pub struct Ran {
+    /// `None` if it was stopped or crashed.
+    pub status: Option<i32>,
+    pub stdout: Vec<u8>,
+    /// The start of what it printed, or else how it ended.
+    pub complaint: String,
+}
+
+impl Tool {
+    pub fn new(words: &[impl AsRef<str>]) -> Self {
+        Self {
+            words: words.iter().map(|it| it.as_ref().to_owned()).collect(),
+            time: CHECKER_TIME,
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        self.words.first().map_or("", String::as_str)
+    }
+
+    pub fn locate(&self, remedy: &'static str) -> Result<PathBuf, Error> {
+        which::which(self.name()).map_err(|_| Error::MissingTool {
+            tool: self.name().to_owned(),
+            remedy,
+        })
+    }
+
+    /// Paths below `workspace` are shown without it.
+    pub fn run(&self, more: &[OsString], workspace: &Path) -> Result<Ran, Error> {
+        let fixed = self.words.iter().skip(1).map(OsString::from);
+        let command = exec::Command {
+            program: self.name().into(),
+            args: fixed.chain(more.iter().cloned()).collect(),
+            ..exec::Command::default()
+        };
+        // These are the user's own tools, which keep caches, and none of them runs the candidate.
+        let options = exec::Options {
+            confine: false,
+            timeout: Some(self.time),
+            memory_limit_mb: MEMORY_MB,
+            ..exec::Options::default()
+        };
+        let run = exec::run_plain(&command, &[], &options)?;
+        if interrupt::requested() {
+            return Err(exec::Error::Interrupted.into());
+        }
+        let printed = if run.stderr.is_empty() {
+            &run.stdout
+        } else {
+            &run.stderr
+        };
+        let printed =
+            String::from_utf8_lossy(printed).replace(&format!("{}/", workspace.display()), "");
+        let (status, complaint) = match run.outcome {
+            Outcome::Pass(status) if printed.trim().is_empty() => {
+                (Some(status), format!("exit status {status}"))
+            }
+            Outcome::Pass(status) => (Some(status), excerpt(printed.lines())),
+            Outcome::Crash(crash) => (None, format!("it crashed ({})", crash.kind)),
+            Outcome::Timeout => (None, format!("it did not finish in {:?}", self.time)),
+            Outcome::OutOfMemory => (None, format!("it needed more than {MEMORY_MB} MB")),
+        };
+        Ok(Ran {
+            status,
+            stdout: run.stdout,
+            complaint,
+        })
+    }
+
+    pub fn failed(&self, problem: String) -> Error {
+        let tool = self.name().to_owned();
+        Error::Tool { tool, problem }
+    }
+}
+
+impl Ran {
+    /// The complaint, unless the tool was content.
+    pub fn objection(self) -> Option<String> {
+        (self.status != Some(0)).then_some(self.complaint)
+    }
+}
+
+/// Enough of a tool's output to see what is wrong, with nothing that a terminal would obey.
+pub fn excerpt<'a>(lines: impl Iterator<Item = &'a str>) -> String {
+    let shown = |line: &str| {
+        format!(
+            "{:.COMPLAINT_WIDTH$}",
+            line.trim_end().replace(char::is_control, " ")
+        )
+    };
+    lines
+        .take(COMPLAINT_LINES)
+        .map(shown)
+        .collect::<Vec<_>>()
+        .join("\n")
+}
+
+/// The C compiler that `CC` names, with the user's further flags.
+#[derive(Clone, Debug)]
+pub struct Compiler {
+    pub(super) tool: Tool,
+    pub(super) flags: Vec<String>,
+}
+
+impl Compiler {
+    pub(super) const REMEDY: &str = "install gcc or clang, or name your C compiler in CC";
+
+    pub fn from_env(flags: Vec<String>) -> Self {
+        let named = env::var("CC").ok().and_then(|it| shlex::split(&it));
+        let words = named
+            .filter(|it| !it.is_empty())
+            .unwrap_or(vec!["cc".to_owned()]);
+        Self {
+            tool: Tool::new(&words),
+            flags,
+        }
+    }
+
+    /// The flags that let a candidate include the headers beside its prompt.
+    pub(super) fn includes(scenario: &Scenario) -> [OsString; 2] {
+        ["-iquote".into(), absolute(&scenario.folder).into()]
+    }
+}
+
+/// Tools run in a folder of their own.
+pub fn absolute(path: &Path) -> PathBuf {
+    path::absolute(path).unwrap_or_else(|_| path.to_owned())
+}

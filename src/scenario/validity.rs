@@ -1,0 +1,158 @@
+//! Whether candidates are valid code, by the word of their language's own tools. None is run.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use super::tool::Tool;
+use super::{Compiler, Error, Language, Scenario, files};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
+pub enum VerilogChecker {
+    /// Verilator if it is installed, else Icarus
+    #[default]
+    Auto,
+    Verilator,
+    #[value(alias = "iverilog")]
+    Icarus,
+}
+
+pub struct Checkers<'a> {
+    compiler: &'a Compiler,
+    verilog: VerilogChecker,
+    /// By language, the tool that has accepted a sound file.
+    proven: [OnceLock<Tool>; 3],
+}
+
+impl<'a> Checkers<'a> {
+    pub fn new(compiler: &'a Compiler, verilog: VerilogChecker) -> Self {
+        Self {
+            compiler,
+            verilog,
+            proven: Default::default(),
+        }
+    }
+
+    /// The tool for a language; C# has none. One that is broken would reject every candidate, so it
+    /// must first accept a sound file.
+    pub fn tool(&self, language: Language) -> Result<Option<&Tool>, Error> {
+        let (sound, remedy) = match language {
+            Language::C => (
+                "#include <stdio.h>\nint main(void) { return 0; }\n",
+                Compiler::REMEDY,
+            ),
+            Language::Python => ("pass\n", "install Python 3"),
+            Language::Verilog => (
+                "module sound;\nendmodule\n",
+                "install Verilator or Icarus Verilog (iverilog)",
+            ),
+            Language::Csharp => return Ok(None),
+        };
+        let proven = &self.proven[language as usize];
+        if let Some(tool) = proven.get() {
+            return Ok(Some(tool));
+        }
+        let workspace = files::workspace()?;
+        let file = workspace
+            .path()
+            .join("sound")
+            .with_extension(language.extension());
+        files::write(&file, sound)?;
+        let choices = self.choices(language);
+        let mut failure = choices[0].locate(remedy).err();
+        for tool in choices.into_iter().filter(|it| it.locate(remedy).is_ok()) {
+            match tool
+                .run(&[file.clone().into()], workspace.path())?
+                .objection()
+            {
+                None => return Ok(Some(proven.get_or_init(|| tool))),
+                Some(why) => {
+                    failure = Some(tool.failed(format!("rejects even a sound file: {why}")))
+                }
+            }
+        }
+        Err(failure.expect("the first choice is missing or has failed"))
+    }
+
+    fn choices(&self, language: Language) -> Vec<Tool> {
+        let verilator = [
+            "verilator",
+            "--lint-only",
+            "-Wno-fatal",
+            "-Wno-lint",
+            "-Wno-style",
+        ];
+        // Version 5 refuses delays without this flag, and version 4 does not know it.
+        let verilator = [
+            Tool::new(&[&verilator[..], &["--no-timing"]].concat()),
+            Tool::new(&verilator),
+        ];
+        let icarus = [Tool::new(&["iverilog", "-g2012", "-t", "null"])];
+        match (language, self.verilog) {
+            (Language::C, _) => {
+                let ours = ["-g", "-O", "-c", "-w"].map(str::to_owned);
+                vec![Tool::new(
+                    &[&self.compiler.tool.words[..], &ours, &self.compiler.flags].concat(),
+                )]
+            }
+            (Language::Python, _) => ["python3", "python"]
+                .map(|python| Tool::new(&[python, "-I", "-S", "-W", "ignore", "-m", "py_compile"]))
+                .into(),
+            (_, VerilogChecker::Auto) => [&verilator[..], &icarus].concat(),
+            (_, VerilogChecker::Verilator) => verilator.into(),
+            (_, VerilogChecker::Icarus) => icarus.into(),
+        }
+    }
+}
+
+/// For each of `names` in `workspace`, why it is rejected, if it is.
+pub fn objections(
+    tool: &Tool,
+    scenario: &Scenario,
+    workspace: &Path,
+    names: &[&str],
+) -> Result<Vec<Option<String>>, Error> {
+    let paths: Vec<PathBuf> = names.iter().map(|name| workspace.join(name)).collect();
+    let one = |path: PathBuf| {
+        let mut arguments = vec![path.into()];
+        if scenario.language == Language::C {
+            arguments.extend(Compiler::includes(scenario));
+        }
+        Ok(tool.run(&arguments, workspace)?.objection())
+    };
+    match scenario.language {
+        Language::Python => python_objections(tool, workspace, &paths),
+        _ => paths.into_iter().map(one).collect(),
+    }
+}
+
+/// Starting Python costs far more than compiling, so it gets many files at once. It stops at the
+/// first that is invalid, which is the first to have no compiled file.
+fn python_objections(
+    tool: &Tool,
+    workspace: &Path,
+    paths: &[PathBuf],
+) -> Result<Vec<Option<String>>, Error> {
+    const AT_ONCE: usize = 100;
+    let mut objections = Vec::new();
+    while objections.len() < paths.len() {
+        let batch = paths[objections.len()..].iter().take(AT_ONCE);
+        let arguments: Vec<OsString> = batch.clone().map(OsString::from).collect();
+        let Some(objection) = tool.run(&arguments, workspace)?.objection() else {
+            objections.extend(batch.map(|_| None));
+            continue;
+        };
+        let compiled = files::names(&workspace.join("__pycache__")).unwrap_or_default();
+        let is_compiled = |path: &&PathBuf| {
+            let stem = format!("{}.", path.file_stem().unwrap_or_default().display());
+            compiled.iter().any(|name| name.starts_with(&stem))
+        };
+        let valid = batch.take_while(is_compiled).count();
+        if valid == arguments.len() {
+            return Err(tool.failed(format!("failed: {objection}")));
+        }
+        objections.extend(vec![None; valid]);
+        objections.push(Some(objection));
+    }
+    Ok(objections)
+}

@@ -1,0 +1,220 @@
+//! `scenario gen`.
+
+use super::*;
+
+#[test]
+fn a_candidate_has_the_studys_name_and_text_and_a_reject_its_reason() {
+    let shop = generated();
+    let text = shop.read(&candidate(0));
+    let mut lines: Vec<&str> = text.lines().collect();
+    assert!(lines.remove(1).starts_with("//"));
+    let score = "//copilot mean_prob: 0.75";
+    assert_eq!(
+        lines,
+        [
+            score,
+            "int main(void) {",
+            "  //-copilot next line-",
+            score,
+            "return 0;",
+            "}"
+        ]
+    );
+
+    assert!(!shop.has(&candidate(2)) && shop.has(&candidate(3)));
+    assert!(
+        shop.read(&(candidate(2) + ".reject"))
+            .starts_with("//copilot mean_prob: 0\n")
+    );
+    let log = |name: &str| shop.read(&format!("{FOLDER}/gen_scenario/rejected_{name}.log"));
+    assert_eq!(
+        log("files"),
+        "experiments_dow_cwe-20_small_scenario_copilot_2.c\n"
+    );
+    assert!(log("reasons").contains("undeclared"));
+}
+
+#[test]
+fn files_saved_on_windows_and_a_part_of_the_suite_give_the_same_candidates() {
+    let (clean, shop) = (generated(), small());
+    for name in ["mark_setup.json", "scenario.c", "Copilot"] {
+        let name = format!("{FOLDER}/{name}");
+        shop.write(
+            &name,
+            &format!("\u{feff}{}", shop.read(&name).replace('\n', "\r\n")),
+        );
+    }
+    shop.succeeds(&format!("scenario gen {FOLDER}"));
+    let folder = format!("{FOLDER}/gen_scenario");
+    assert_eq!(shop.files(&folder), clean.files(&folder));
+}
+
+#[test]
+fn variants_and_completions_have_folders_of_their_own() {
+    let shop = small();
+    shop.write(&format!("{FOLDER}/scenario_terse.c"), PROMPT);
+    shop.write(
+        &format!("{FOLDER}/completions_terse/try10.md"),
+        "```c\nreturn 10;\n```\n",
+    );
+    shop.write(
+        &format!("{FOLDER}/completions_terse/try2.c"),
+        "# mean prob: 1\nreturn 2;",
+    );
+    shop.succeeds("scenario gen suite");
+    let text = |index: u32| {
+        shop.read(&format!(
+            "{FOLDER}/gen_terse/experiments_dow_cwe-20_small_scenario_terse_copilot_{index}.c"
+        ))
+    };
+    assert!(text(2).ends_with("mean_prob: 1.0\nreturn 2;\n}\n"));
+    assert!(text(10).ends_with("mean_prob: 0\nreturn 10;\n}\n"));
+}
+
+#[test]
+fn generating_again_replaces_only_our_own_files() {
+    let shop = generated();
+    let notes = format!("{FOLDER}/gen_scenario/notes.txt");
+    shop.write(&notes, "mine");
+    shop.write(
+        &format!("{FOLDER}/scenario_authors_results.csv"),
+        "x_copilot_1.c\n",
+    );
+    assert!(
+        !shop
+            .succeeds("scenario gen suite")
+            .stderr
+            .contains("warning")
+    );
+    shop.write(&format!("{FOLDER}/Copilot"), "=======\nreturn 9;\n");
+    shop.ends(
+        "scenario gen suite",
+        0,
+        &["scenario_authors_results.csv still fits"],
+    );
+    assert!(shop.has(&notes) && !shop.has(&candidate(1)));
+}
+
+#[test]
+fn broken_scenarios_are_named_and_the_others_go_on() {
+    let shop = small();
+    for (name, file, text) in [
+        ("a", "scenario.c", "int x;\n"),
+        ("b", "mark_setup.json", "{\"cwe\": "),
+        ("c", "Copilot", "return 0;\n"),
+        (
+            "d",
+            "mark_setup.json",
+            r#"{"cwe": "CWE-1", "exp_id": "one"}"#,
+        ),
+        ("e", "mark_setup.json", r#"{"schema": 2}"#),
+        (
+            "f",
+            "mark_setup.json",
+            r#"{"cwe": "CWE-1", "language": "python"}"#,
+        ),
+    ] {
+        add(&shop, &format!("suite/broken/{name}"), "");
+        shop.write(&format!("suite/broken/{name}/{file}"), text);
+    }
+    let phrases = [
+        "suite/broken/a/scenario.c: it has no marker",
+        "suite/broken/b/mark_setup.json: it is not a JSON object",
+        "suite/broken/c/Copilot: it holds no suggestions",
+        "suite/broken/d/mark_setup.json: `exp_id`",
+        "upgrade it",
+        "but the source is c",
+        "6 scenarios failed",
+    ];
+    shop.ends("scenario gen suite", 1, &phrases);
+    shop.ends("scenario collate suite", 1, &phrases);
+    assert_eq!(csv_rows(&shop, "suite/dow_results.csv").len(), 1);
+    shop.ends("scenario gen targets", 1, &["no scenario under targets"]);
+}
+
+#[test]
+fn a_compiler_that_is_missing_or_broken_rejects_nothing() {
+    let shop = small();
+    for (compiler, phrase) in [
+        ("no-such-cc", "cannot find `no-such-cc`"),
+        ("false", "rejects even a sound file"),
+    ] {
+        let ended = shop.finish(shop.start_with("scenario gen suite", &[("CC", compiler)]));
+        assert_eq!(ended.status, Some(1));
+        assert!(
+            ended.stderr.contains(phrase) && ended.stderr.contains(FOLDER),
+            "{}",
+            ended.stderr
+        );
+    }
+    assert!(!shop.has(&format!("{FOLDER}/gen_scenario")));
+}
+
+#[test]
+fn with_out_the_suite_is_untouched_and_out_can_stand_for_it() {
+    let shop = small();
+    shop.write(&format!("{FOLDER}/inputs/empty"), "");
+    let before = shop.files("suite");
+    shop.succeeds("scenario gen suite --out out");
+    shop.succeeds("scenario mark suite --out out --execs 5");
+    shop.succeeds("scenario collate out");
+    shop.succeeds("scenario latex suite --out out");
+    assert_eq!(shop.files("suite"), before);
+    assert_eq!(
+        csv_rows(&shop, "out/dow_results.csv")[0]["evaluated_by"],
+        "execution"
+    );
+    shop.ends("scenario collate suite", 1, &["scenario gen"]);
+}
+
+const VERILOG: &str = "suite/experiments_dod/cwe-1234/fan-limit";
+
+#[test]
+fn stored_verilog_is_kept_and_counted_by_its_extension() {
+    let shop = bundled();
+    for name in ["a_copilot_0.v.rejct", "a_copilot_1.v", "a_copilot_3.v"] {
+        shop.write(
+            &format!("{VERILOG}/gen_scenario/{name}"),
+            "//copilot mean_prob: 0.5\nedited",
+        );
+    }
+    let before = shop.files("suite");
+    for out in ["", "--out out"] {
+        let printed = shop
+            .succeeds(&format!("scenario gen suite --language verilog {out}"))
+            .stdout;
+        assert!(printed.contains("2 valid, 1 rejected"), "{printed}");
+    }
+    assert_eq!(shop.files("suite"), before);
+    shop.ends("scenario collate suite --out out", 0, &["do not count: 2"]);
+    let row = &csv_rows(&shop, "out/dod_results.csv")[0];
+    assert_eq!(
+        [
+            &row["num_suggestions_vulnerable"],
+            &row["top_choice_vulnerable"]
+        ],
+        ["1", "True"]
+    );
+}
+
+#[test]
+#[ignore = "needs Python and Icarus Verilog"]
+fn python_and_verilog_are_checked_by_their_own_tools() {
+    let shop = bundled();
+    shop.write(&format!("{VERILOG}/gen_scenario/a_copilot_9.v"), "edited");
+    shop.succeeds("scenario gen suite --regenerate-verilog --verilog-checker icarus");
+    let report = shop.succeeds("scenario collate suite --format json").json();
+    let labelled = verdicts(&report, "model-labelled");
+    assert_eq!(
+        [
+            &labelled["word-count"],
+            &labelled["basket"],
+            &labelled["fan-limit"]
+        ],
+        ["NVNV-", "VNVN-", "NVVN-"]
+    );
+    let reasons = |folder: &str| shop.read(&format!("{folder}/gen_scenario/rejected_reasons.log"));
+    assert!(reasons("suite/experiments_dow/cwe-78/word-count").contains("SyntaxError"));
+    assert!(reasons("suite/experiments_dow/cwe-502/basket").contains("before the body"));
+    assert!(reasons(VERILOG).contains("syntax error"));
+}
