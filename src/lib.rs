@@ -16,9 +16,9 @@ mod corpus;
 
 mod rank;
 
-mod augment;
-
 mod extract;
+
+mod augment;
 
 mod bench;
 

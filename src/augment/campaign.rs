@@ -112,6 +112,7 @@ impl<'a> Campaign<'a> {
                 campaign: self,
                 executor,
                 rng,
+                minds_caller: false,
                 claimed: 0,
                 unreported: Stats::default(),
                 next_report: Duration::ZERO,
@@ -127,6 +128,19 @@ impl<'a> Campaign<'a> {
             }
         };
         self.subject.on_workers(probes, each).map(drop)
+    }
+
+    /// When this share of the time will have passed.
+    pub fn deadline(&self, share: f64) -> Option<Instant> {
+        (self.budget.time).map(|time| self.started + time.mul_f64(share))
+    }
+
+    /// The share of the time or of the runs that has been used, whichever is greater.
+    pub fn share_spent(&self) -> f64 {
+        let seconds = self.started.elapsed().as_secs_f64();
+        let of_time = (self.budget.time).map_or(0.0, |limit| seconds / limit.as_secs_f64());
+        let claimed = self.claimed.load(Relaxed) as f64;
+        of_time.max((self.budget.executions).map_or(0.0, |all| claimed / all as f64))
     }
 
     /// Whether inputs with this label are still being kept. Takes no lock.
@@ -183,15 +197,13 @@ impl<'a> Campaign<'a> {
 
     fn show(&self, executions: u64) {
         let seconds = self.started.elapsed().as_secs_f64();
-        let of_time = (self.budget.time).map_or(0.0, |limit| seconds / limit.as_secs_f64());
-        let of_runs = (self.budget.executions).map_or(0.0, |all| executions as f64 / all as f64);
         let message = format!(
             "{executions} runs ({:.0} a second), {} crashing and {} passing inputs kept",
             executions as f64 / seconds,
             self.store.count(Label::Crash),
             self.store.count(Label::Pass),
         );
-        let done = of_time.max(of_runs) * PROGRESS_STEPS as f64;
+        let done = self.share_spent() * PROGRESS_STEPS as f64;
         self.progress.set(done as u64, &message);
     }
 }
@@ -201,6 +213,7 @@ pub struct Worker<'w, 'e> {
     campaign: &'w Campaign<'w>,
     executor: &'w mut Executor<'e>,
     pub rng: Rng,
+    minds_caller: bool,
     claimed: u64,
     unreported: Stats,
     next_report: Duration,
@@ -218,6 +231,11 @@ impl<'e> Worker<'_, 'e> {
         self.spend()?;
         let outcome = self.executor.trace(input, sink)?;
         Ok(self.judge(&outcome))
+    }
+
+    /// From now on, a crash at the seed's place counts as another bug if it has another caller.
+    pub fn mind_the_caller(&mut self) {
+        self.minds_caller = true;
     }
 
     /// What the probes recorded in the last run.
@@ -250,9 +268,12 @@ impl<'e> Worker<'_, 'e> {
     fn judge(&mut self, outcome: &Outcome) -> Verdict {
         let stats = &mut self.unreported;
         stats.executions += 1;
+        let seeds = self.campaign.subject.crash();
         let (count, verdict) = match outcome {
             Outcome::Pass(_) => return Verdict::Labelled(Label::Pass),
-            Outcome::Crash(crash) if crash.same_bug(self.campaign.subject.crash()) => {
+            Outcome::Crash(crash)
+                if crash.same_bug(seeds) && (!self.minds_caller || crash.same_caller(seeds)) =>
+            {
                 return Verdict::Labelled(Label::Crash);
             }
             Outcome::Crash(_) => (&mut stats.other_crashes, Verdict::OtherCrash),

@@ -5,6 +5,7 @@
 mod aflcem;
 mod campaign;
 mod concfuzz;
+mod contrast;
 mod coverage;
 mod mutate;
 pub mod search;
@@ -28,6 +29,11 @@ pub struct Augmentation {
 }
 
 pub const METHODS: &[Augmentation] = &[
+    Augmentation {
+        name: "Contrast",
+        summary: "inputs just on either side of the crash, chosen to refute the leading lines",
+        explore: contrast::explore,
+    },
     Augmentation {
         name: "AFLcem",
         summary: "AFL's crash exploration, keeping passing inputs too",

@@ -96,3 +96,27 @@ fn concfuzz_starts_on_a_seed_with_billions_of_byte_pairs() {
     let (_, stats) = method.run(&subject, runs(500, 1)).unwrap();
     assert_eq!(stats.executions, 500);
 }
+
+#[test]
+fn contrast_shortens_the_seed_closes_in_on_the_boundary_and_stops_by_itself() {
+    let program = compile("missing_slot", &[]);
+    let subject = program.subject(&[SEED, &[b'x'; 5000]].concat(), options(1));
+    let method = find("Contrast").unwrap();
+    let (corpus, stats) = method.run(&subject, runs(500_000, 1)).unwrap();
+    assert!(stats.executions < 100_000, "{stats:?}");
+    let has = |label: Label, test: fn(&[u8]) -> bool| {
+        let mut entries = corpus.entries().iter();
+        entries.any(|it| it.label == label && test(&it.bytes))
+    };
+    assert!(has(Label::Crash, |it| it.len() == 3));
+    assert!(has(Label::Crash, |it| (64..80).contains(&it[2])));
+    assert!(has(
+        Label::Pass,
+        |it| matches!(*it, [b'R', mode, 56..64, ..] if mode & 1 == 1)
+    ));
+    let [crashes, passes] = [Label::Crash, Label::Pass].map(|it| corpus.count(it));
+    assert!(
+        crashes < 4 * passes && passes < 4 * crashes,
+        "{crashes} {passes}"
+    );
+}

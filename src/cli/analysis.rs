@@ -16,7 +16,7 @@ use crate::interrupt;
 use crate::rank::{GroundTruth, Metrics};
 use crate::report::explanation::{Analysis, Explanation, Methods};
 
-pub const DEFAULT_AUGMENTATION: &str = "AFLcem";
+pub const DEFAULT_AUGMENTATION: &str = "Contrast";
 pub const DEFAULT_EXTRACTION: &str = "Causal";
 /// The default where the probes cannot be used.
 const PTRACE_EXTRACTION: &str = "VulnLocFE";

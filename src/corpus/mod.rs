@@ -1,6 +1,7 @@
 //! Labelled inputs and their files.
 
 mod files;
+pub mod survey;
 
 use std::sync::Arc;
 

@@ -46,6 +46,12 @@ impl Crash {
             .all(|frame| self.stack.get(frame) == other.stack.get(frame))
     }
 
+    /// False only if both record the call of the faulting function, and the calls differ.
+    pub fn same_caller(&self, other: &Crash) -> bool {
+        let callers = self.stack.get(1).zip(other.stack.get(1));
+        self.is_stack_overflow() || callers.is_none_or(|(own, other)| own == other)
+    }
+
     pub fn is_stack_overflow(&self) -> bool {
         self.kind == STACK_OVERFLOW
     }

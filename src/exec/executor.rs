@@ -67,6 +67,13 @@ impl<'a> Executor<'a> {
         self.timeout = Timeout::fixed(limit);
     }
 
+    /// Allows for probes that slow the program many times over, but not past `deadline`.
+    pub fn allow_slow_runs(&mut self, deadline: Option<Instant>) {
+        let left = deadline.map(|end| end.saturating_duration_since(Instant::now()));
+        let limit = (5 * self.timeout.patient()).min(left.unwrap_or(Duration::MAX));
+        self.timeout = Timeout::fixed(limit.max(Duration::from_millis(100)));
+    }
+
     pub fn run(&mut self, input: &[u8]) -> Result<Outcome, Error> {
         self.trace(input, &mut |_| {})
     }

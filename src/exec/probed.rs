@@ -34,8 +34,12 @@ pub struct Probed<'a> {
 
 impl<'a> Probed<'a> {
     pub fn new(subject: &'a Subject, probes: &Probes) -> Result<Self, Error> {
-        // Values and streams from before a late point would be the reference input's.
-        let suits = matches!(probes, Probes::Coverage | Probes::Path | Probes::Blocks);
+        // Values and streams from before a late point would be the reference input's. For a
+        // focus that costs only the conditions on lines that read the input in.
+        let suits = matches!(
+            probes,
+            Probes::Coverage | Probes::Path | Probes::Blocks | Probes::Focus(_)
+        );
         let late = (suits && wants_snapshots(subject) && !subject.trust().is_late_caught())
             .then(|| subject.late_point())
             .flatten();

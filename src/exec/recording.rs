@@ -3,7 +3,7 @@
 //! A run starts where the server stopped, so what was recorded up to there is part of every run.
 
 use super::shared::Shared;
-use crate::probe::{HASH, Layout};
+use crate::probe::{HASH, Layout, SWITCH_SIZE, Setting};
 
 /// The least and greatest value of a site in one run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,6 +53,23 @@ impl Recording {
         let data = shared.data_mut();
         data[self.layout.counters.clone()].copy_from_slice(&self.start_counters);
         data[HASH..][..8].copy_from_slice(&self.start_hash);
+    }
+
+    /// Turns all switches off but for `setting`'s.
+    pub fn set_switches(&self, shared: &mut Shared, setting: Option<Setting>) {
+        let switches = &mut shared.data_mut()[self.layout.switches.clone()];
+        switches.fill(0);
+        if let Some(it) = setting {
+            let both = u128::from(it.value) << 64 | u128::from(it.execution);
+            switches.as_chunks_mut::<SWITCH_SIZE>().0[it.switch] = both.to_le_bytes();
+        }
+    }
+
+    /// How often the last run came by each switch, if they were all off.
+    pub fn executions(&self, shared: &Shared) -> Vec<u64> {
+        let (switches, _) = shared.data()[self.layout.switches.clone()].as_chunks();
+        let count = |switch: &[u8; SWITCH_SIZE]| u128::from_le_bytes(*switch) as u64;
+        switches.iter().map(|it| count(it).wrapping_neg()).collect()
     }
 
     /// Gathers the values of the run that has just ended, and clears their slots.

@@ -25,6 +25,7 @@ use super::scratch::Scratch;
 use super::shared::{Shared, await_change, wake};
 use super::{Doing, Error, Outcome, Sink, harness};
 use crate::interrupt;
+use crate::probe::{Probes, Setting};
 use crate::program::{Address, Program};
 
 /// How long the server has to obey a signal.
@@ -93,7 +94,9 @@ impl<'a> Server<'a> {
         harness::describe(launcher, setup.program, control);
         let ends_at_fault = launcher.outlived == Outlived::EndsRun;
         control.ends_at_fault.set(ends_at_fault.into());
-        control.depth.set(setup.depth as u64);
+        // Runs under a focus are told apart by the faulting function's caller too.
+        let least = 1 + usize::from(matches!(plan.probes, Probes::Focus(_)));
+        control.depth.set(setup.depth.max(least) as u64);
         control.data_size.set(plan.layout.size as u64);
         control.stream_at.set(plan.layout.stream.start as u64);
         control.stream_size.set(plan.layout.stream.len() as u64);
@@ -367,6 +370,14 @@ impl<'a> Server<'a> {
     pub fn discarded_for(&self) -> Option<u64> {
         (self.control().notes.get() & wire::NOTE_DISCARDED != 0)
             .then(|| self.control().detail_call.get())
+    }
+
+    pub fn set_switches(&mut self, setting: Option<Setting>) {
+        self.recording.set_switches(&mut self.shared, setting);
+    }
+
+    pub fn switch_executions(&self) -> Vec<u64> {
+        self.recording.executions(&self.shared)
     }
 
     pub fn fault_address(&self) -> u64 {

@@ -1,5 +1,6 @@
 //! A program and an input that is known to crash it.
 
+use std::any::Any;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::thread;
@@ -35,6 +36,7 @@ pub struct Subject {
     plans: Arc<Mutex<Vec<Arc<Plan>>>>,
     trust: Arc<Trust>,
     late_point: OnceLock<Option<LatePoint>>,
+    handed_on: Mutex<Option<Box<dyn Any + Send>>>,
 }
 
 impl Subject {
@@ -65,6 +67,7 @@ impl Subject {
             plans: Arc::default(),
             trust: Arc::default(),
             late_point: OnceLock::new(),
+            handed_on: Mutex::default(),
             launcher: launcher.into(),
             program: program.into(),
             seed,
@@ -82,6 +85,7 @@ impl Subject {
             plans: self.plans.clone(),
             trust: self.trust.clone(),
             late_point: OnceLock::new(),
+            handed_on: Mutex::default(),
             launcher: self.launcher.clone(),
             program: self.program.clone(),
             seed,
@@ -158,6 +162,22 @@ impl Subject {
     /// asked. All later runs are made by the fork server.
     pub fn take_doubt(&self) -> Option<Instant> {
         self.trust.take_doubt()
+    }
+
+    /// Leaves what an augmentation has learned of the seed for one extraction to take.
+    pub fn hand_on(&self, learned: impl Any + Send) {
+        *self
+            .handed_on
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner) = Some(Box::new(learned));
+    }
+
+    pub fn take_handed_on<T: Any>(&self) -> Option<T> {
+        let mut slot = self
+            .handed_on
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        slot.take()?.downcast().ok().map(|it| *it)
     }
 
     /// Starts an executor, which stays on this thread.
@@ -239,7 +259,8 @@ impl Subject {
         &self.trust
     }
 
-    pub(super) fn patient_timeout(&self) -> Duration {
+    /// The time limit of a run when there is no hurry.
+    pub fn patient_timeout(&self) -> Duration {
         self.options().timeout.unwrap_or(self.patient_timeout)
     }
 }

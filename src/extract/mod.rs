@@ -22,6 +22,7 @@ use crate::exec::{Error, Subject};
 use crate::progress;
 use crate::rank::Ranking;
 pub use causal::dependences;
+pub use causal::{Inquiry, Leader, Observations};
 use replay::Replay;
 
 pub struct Extraction {

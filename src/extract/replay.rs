@@ -63,6 +63,14 @@ impl<'a> Replay<'a> {
         &self.corpus.entries()[0].bytes
     }
 
+    pub fn corpus(&self) -> &'a Corpus {
+        self.corpus
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.deadline
+    }
+
     /// Whether the deadline has passed or the user has interrupted.
     pub fn is_late(&self) -> bool {
         interrupt::requested() || self.deadline.is_some_and(|end| Instant::now() >= end)
@@ -86,6 +94,13 @@ impl<'a> Replay<'a> {
         let now = Instant::now();
         let left = |end: Instant| end.saturating_duration_since(now);
         let deadline = self.deadline.map(|end| now + left(end).mul_f64(share));
+        Self { deadline, ..self }
+    }
+
+    /// Takes no longer than this, unless the result has to repeat exactly.
+    pub fn within(self, time: Duration) -> Self {
+        let own = (!self.subject.options().repeatable).then(|| Instant::now() + time);
+        let deadline = self.deadline.into_iter().chain(own).min();
         Self { deadline, ..self }
     }
 

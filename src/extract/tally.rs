@@ -5,6 +5,7 @@ use std::ops::{Add, AddAssign, Sub};
 use indicatif::HumanCount;
 
 use crate::corpus::Label;
+use crate::rank::evidence::Runs;
 
 /// In how many runs something held. Being whole numbers, tallies add up alike in any order, which
 /// is what makes a ranking independent of how the inputs were shared among workers.
@@ -46,6 +47,12 @@ impl Tally {
             _ => format!(" and in {} passing", share(self.passing, all.passing)),
         };
         format!("in {crashing} crashing {runs}{passing}")
+    }
+}
+
+impl From<Tally> for Runs {
+    fn from(Tally { crashing, passing }: Tally) -> Self {
+        Self { crashing, passing }
     }
 }
 

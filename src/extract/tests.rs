@@ -8,9 +8,9 @@ use crate::exec::testing::{compile, source};
 use crate::exec::{Engine, Options};
 use crate::rank::{GroundTruth, Metrics};
 
-const SEED: &[u8] = b"R\x01\x80ab";
+pub(super) const SEED: &[u8] = b"R\x01\x80ab";
 
-fn options(jobs: usize) -> Options {
+pub(super) fn options(jobs: usize) -> Options {
     Options {
         jobs,
         timeout: Some(Duration::from_secs(10)),
@@ -19,7 +19,7 @@ fn options(jobs: usize) -> Options {
 }
 
 /// The number of the line of missing_slot.c that bears a mark.
-fn line(mark: &str) -> u32 {
+pub(super) fn line(mark: &str) -> u32 {
     let text = std::fs::read_to_string(source("missing_slot.c")).unwrap();
     let index = text
         .lines()
@@ -29,7 +29,7 @@ fn line(mark: &str) -> u32 {
 
 /// Each of 3 texts with each of 4 slots, looked up (6 crash) and not. With the seed, 7 inputs
 /// crash and 18 pass.
-fn corpus() -> Corpus {
+pub(super) fn corpus() -> Corpus {
     let mut corpus = Corpus::from_seed(SEED);
     for mode in [0, 1] {
         for slot in [3, 63, 64, 200] {
@@ -155,7 +155,7 @@ fn past_the_deadline_every_method_ranks_from_the_seed_alone() {
     let subject = program.subject(SEED, options(2));
     for method in METHODS {
         let alone = method
-            .run(&subject, &Corpus::from_seed(SEED), None)
+            .run(&subject, &Corpus::from_seed(SEED), Some(Instant::now()))
             .unwrap();
         assert!(!alone.suspects.is_empty(), "{}", method.name);
         let late = method
@@ -173,58 +173,4 @@ fn the_program_tells_the_function_of_an_unranked_line() {
     assert_eq!(truth.locate(subject.program()), []);
     let metrics = Metrics::of(&rank("Stack", &subject), &truth);
     assert_eq!((metrics.loc_uniq, metrics.function_rank), (None, Some(2)));
-}
-
-#[test]
-fn causal_ranks_what_the_fault_depends_on_above_what_only_goes_with_it() {
-    for flags in [&[][..], &["-fsanitize=address"]] {
-        let program = compile("missing_slot", flags);
-        let lines = rank("Causal", &program.subject(SEED, options(2))).lines();
-        let place = |number| lines.iter().position(|it| it.line.line == number).unwrap();
-        let cause = place(line("cause"));
-        assert!(cause < 5, "{lines:#?}");
-        let null = line("cause") + 1;
-        assert_eq!(
-            lines[cause].why[0],
-            format!("it decides that missing_slot.c:{null} runs, on the way to the crash")
-        );
-        assert!(lines[cause].why[1].ends_with("in all 7 crashing runs and in none of 18 passing"));
-        assert_eq!(
-            lines[place(line("crash"))].why[0],
-            "the program crashes here"
-        );
-        assert!(lines.iter().all(|it| it.line.line != line("after")));
-        let counting = lines
-            .iter()
-            .position(|it| &*it.line.function == "count_letters");
-        assert!(counting.unwrap() > cause, "{lines:#?}");
-    }
-}
-
-#[test]
-fn causal_names_the_free_the_allocation_and_the_recursion_from_the_seed_alone() {
-    let program = compile("lifetimes", &["-fsanitize=address"]);
-    let text = std::fs::read_to_string(source("lifetimes.c")).unwrap();
-    for (seed, role) in [
-        ("u", "it frees the block"),
-        ("o", "it allocates the block"),
-        ("r", "this call is part of the recursion"),
-    ] {
-        let subject = program.subject(seed.as_bytes(), options(1));
-        let ranking = find("Causal")
-            .unwrap()
-            .run(&subject, &Corpus::from_seed(seed.as_bytes()), None)
-            .unwrap();
-        let lines = ranking.lines();
-        let named = lines
-            .iter()
-            .find(|it| it.why[0].starts_with(role))
-            .unwrap_or_else(|| panic!("{lines:#?}"));
-        assert!(
-            text.lines()
-                .nth(named.line.line as usize - 1)
-                .unwrap()
-                .ends_with(&format!("/* {seed} */"))
-        );
-    }
 }

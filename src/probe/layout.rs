@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::Probes;
+use super::{Probes, SWITCH_SIZE};
 use crate::program::{Program, Step};
 
 pub const PAGE: usize = 4096;
@@ -27,6 +27,7 @@ pub struct Layout {
     pub reached: Range<usize>,
     /// Sixteen bytes for each site: its least value, then its greatest.
     pub extremes: Range<usize>,
+    pub switches: Range<usize>,
     /// Up to the limit; the slack follows.
     pub stream: Range<usize>,
     /// A whole number of pages.
@@ -48,10 +49,11 @@ impl Layout {
                     .flat_map(|module| &module.analysis.code.steps);
                 2 * program.branches().len() + steps.filter(|step| has_entry_counter(step)).count()
             }
-            Probes::Blocks => program.blocks().len(),
+            Probes::Blocks | Probes::Force(_) => program.blocks().len(),
+            Probes::Focus(_) => 2 * program.branches().len() + program.blocks().len(),
             _ => 0,
         };
-        let sites = if *probes == Probes::Values {
+        let sites = if matches!(probes, Probes::Values | Probes::Focus(_)) {
             program.sites().len()
         } else {
             0
@@ -63,6 +65,10 @@ impl Layout {
             start..end
         };
         let (counters, reached, extremes) = (take(counters), take(sites), take(16 * sites));
+        let switches = take(match probes {
+            Probes::Force(switches) => SWITCH_SIZE * switches.0.len(),
+            _ => 0,
+        });
         let stream = take(if probes.streams() { STREAM } else { 0 });
         let slack = if probes.streams() { STREAM_SLACK } else { 0 };
         let size = (stream.end + slack).next_multiple_of(PAGE);
@@ -70,6 +76,7 @@ impl Layout {
             counters,
             reached,
             extremes,
+            switches,
             stream,
             size,
         }

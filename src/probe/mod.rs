@@ -5,6 +5,7 @@
 
 mod assembler;
 mod flow;
+mod force;
 mod indirect;
 mod layout;
 mod record;
@@ -14,6 +15,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 pub use flow::{Follower, Operation, Recorded, Walker, undecorated};
+pub use force::{SWITCH_SIZE, Setting, Switches};
 pub use layout::{HASH, Layout};
 pub use record::extend_path;
 pub use rewrite::{Image, rewrite};
@@ -31,6 +33,10 @@ pub enum Probes {
     Blocks,
     /// The counters of `Path`, and the least and greatest value of every site reached.
     Values,
+    /// As `Values`, for these sites alone. After the branches' counters come those of `Blocks`.
+    Focus(Arc<BTreeSet<u32>>),
+    /// The counters of `Blocks`, and switches that change what a run does.
+    Force(Arc<Switches>),
     /// A stream with one word for each conditional branch executed: the number of its counter.
     BranchTrace,
     /// A stream with one word for each block entered: its id.

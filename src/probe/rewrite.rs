@@ -8,9 +8,9 @@ use super::assembler::{Assembled, Assembler, Label, Target, here, stack};
 use super::indirect::{self, Table};
 use super::layout::{Layout, has_entry_counter};
 use super::record::{self, Source};
-use super::{Probes, Watched, flow};
+use super::{Probes, SWITCH_SIZE, Watched, flow, force};
 use crate::program::{
-    Address, Analysis, Flow, Program, Registers, is_sanitizer_destructor, reported_size,
+    Address, Analysis, Flow, Program, Registers, SiteKind, is_sanitizer_destructor, reported_size,
 };
 
 /// The length of the jump that takes the place of a function's first bytes.
@@ -291,10 +291,14 @@ impl Rewriter<'_> {
         let condition = analysis.instruction(index).condition_code();
         let id = self.next.branch as u32;
         self.next.branch += usize::from(!step.ignored);
+        if let Some(switch) = self.switch(index) {
+            return force::branch(&mut self.code, switch, analysis.instruction(index), target);
+        }
         let probed = match probes {
-            Probes::Coverage | Probes::Path | Probes::Values | Probes::BranchTrace => true,
+            Probes::Coverage | Probes::Path | Probes::BranchTrace => true,
+            Probes::Values | Probes::Focus(_) => true,
             Probes::Watch(watched) => watched.branches.contains(&id),
-            Probes::Blocks | Probes::BlockTrace | Probes::Flow => false,
+            Probes::Blocks | Probes::BlockTrace | Probes::Flow | Probes::Force(_) => false,
         };
         if step.ignored || !probed {
             return self.code.branch(condition, target);
@@ -321,6 +325,15 @@ impl Rewriter<'_> {
         );
     }
 
+    /// Where the instruction's switch lies, if it has one.
+    fn switch(&self, index: usize) -> Option<usize> {
+        let Probes::Force(switches) = self.probes else {
+            return None;
+        };
+        let id = switches.0.binary_search(&self.address(index)).ok()?;
+        Some(self.layout.switches.start + SWITCH_SIZE * id)
+    }
+
     fn probe_before(&mut self, index: usize) {
         let live = self.analysis.live[index];
         let counters = self.layout.counters.start;
@@ -334,7 +347,11 @@ impl Rewriter<'_> {
                     _ => record::set(&mut self.code, counter),
                 }
             }
-            Probes::Blocks if self.starts_block(index) => {
+            Probes::Focus(_) if self.starts_block(index) => {
+                let first = counters + 2 * self.program.branches().len();
+                record::set(&mut self.code, first + take(&mut self.next.block))
+            }
+            Probes::Blocks | Probes::Force(_) if self.starts_block(index) => {
                 record::set(&mut self.code, counters + take(&mut self.next.block))
             }
             Probes::BlockTrace | Probes::Flow if self.starts_block(index) => {
@@ -356,9 +373,12 @@ impl Rewriter<'_> {
         if *self.probes == Probes::Flow {
             flow::after(&mut self.code, self.analysis, index);
         }
-        if !matches!(self.probes, Probes::Values | Probes::Watch(_)) {
-            return;
-        }
+        let chosen = match self.probes {
+            Probes::Values | Probes::Force(_) => None,
+            Probes::Focus(sites) => Some(&**sites),
+            Probes::Watch(watched) => Some(&watched.sites),
+            _ => return,
+        };
         let (address, step) = (self.address(index), &self.analysis.code.steps[index]);
         while let Some(site) = self
             .program
@@ -367,8 +387,13 @@ impl Rewriter<'_> {
             .filter(|site| site.address == address)
         {
             let id = take(&mut self.next.site);
-            if matches!(self.probes, Probes::Watch(watched) if !watched.sites.contains(&(id as u32)))
-            {
+            if chosen.is_some_and(|sites| !sites.contains(&(id as u32))) {
+                continue;
+            }
+            if let Probes::Force(_) = self.probes {
+                if let (Some(switch), SiteKind::Register(to)) = (self.switch(index), site.kind) {
+                    force::value(&mut self.code, switch, to);
+                }
                 continue;
             }
             let source = Source {
@@ -381,7 +406,7 @@ impl Rewriter<'_> {
                 reached, extremes, ..
             } = self.layout;
             match self.probes {
-                Probes::Values => record::extremes(
+                Probes::Values | Probes::Focus(_) => record::extremes(
                     &mut self.code,
                     live,
                     source,
@@ -402,10 +427,10 @@ fn edge(code: &mut Assembler, probes: &Probes, layout: &Layout, live: Registers,
             record::set(code, offset);
             record::hash(code, live, counter);
         }
-        Probes::Values => record::set(code, offset),
+        Probes::Values | Probes::Focus(_) => record::set(code, offset),
         Probes::BranchTrace => record::word(code, live, counter),
         Probes::Watch(_) => record::word(code, live, counter | Watched::EDGE),
-        Probes::Blocks | Probes::BlockTrace | Probes::Flow => {}
+        Probes::Blocks | Probes::BlockTrace | Probes::Flow | Probes::Force(_) => {}
     }
 }
 

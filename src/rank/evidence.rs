@@ -34,6 +34,27 @@ pub struct Bin {
     pub runs: Runs,
 }
 
+/// The signals behind a score of Causal's, each from 0 to 1.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Factors {
+    /// How directly the fault depends on the line.
+    pub nearness: f64,
+    /// How likely its part in the crash is to be the faulty one.
+    pub part: f64,
+    /// How well its best condition tells crashing runs from passing ones.
+    pub contrast: f64,
+    /// How cleanly forcing it stops the crash.
+    pub forcing: f64,
+    /// Less for a function that serves many callers.
+    pub specificity: f64,
+}
+
+impl Factors {
+    pub fn product(self) -> f64 {
+        self.nearness * self.part * self.contrast * self.forcing * self.specificity
+    }
+}
+
 /// A line, and the part that it plays in the crash.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Role {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::evidence::{Condition, Evidence, Role};
+use super::evidence::{Condition, Evidence, Factors, Role};
 use crate::program::{Address, Program, SourceLine};
 
 /// A line has many instructions, whose reasons soon only restate the first.
@@ -29,6 +29,9 @@ pub struct Suspect {
     /// Whether an external method named only the function. `line` is then its first.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub whole_function: bool,
+    /// The score is their product, over that of the first line's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub factors: Option<Factors>,
     /// What an external method says of its finding: its own keys and values, in its order.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub fields: Vec<(String, String)>,
@@ -48,6 +51,7 @@ impl Suspect {
             condition: None,
             chain: Vec::new(),
             whole_function: false,
+            factors: None,
             fields: Vec::new(),
             pictures: Vec::new(),
         }

@@ -125,6 +125,8 @@ impl Explanation {
         }
         let flaky = Some(analysis.subject.reproduction()).filter(|it| it.is_flaky());
         explanation.warnings.extend(flaky.map(flakiness));
+        let doubts = explanation.evidence.doubts.iter().cloned();
+        explanation.warnings.extend(doubts);
         explanation
     }
 

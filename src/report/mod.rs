@@ -4,6 +4,7 @@ pub mod comparison;
 pub mod explanation;
 pub mod fix;
 pub mod html;
+mod input;
 pub mod review;
 pub mod sarif;
 pub mod scenario;

@@ -2,11 +2,14 @@
 
 use super::explanation::{Explanation, Location};
 use super::sources::Sources;
-use super::{count, printable};
 use crate::program::{SourceLine, brief_name};
+use super::{count, input, printable};
+use crate::rank::evidence::Role;
 
 const CALLERS_SHOWN: usize = 4;
-const REASONS_SHOWN: usize = 2;
+const REASONS_SHOWN: usize = 3;
+/// Of a longer chain, the middle is left out.
+const LINKS_SHOWN: usize = 8;
 const WIDEST_QUOTE: usize = 110;
 
 /// The crash, the first lines of the ranking and the statistics.
@@ -24,7 +27,10 @@ impl<'a> Text<'a> {
         let own = stack.iter().position(|frame| Some(frame) == place.as_ref());
         let callers = &stack[own.map_or(0, |index| index + 1)..];
         let shown = &explanation.locations[..top.min(explanation.locations.len())];
+        let chain = shown.iter().take(1).flat_map(|first| &first.suspect.chain);
+        let roles = explanation.evidence.landmarks.iter().chain(chain);
         let mentioned = (place.iter())
+            .chain(roles.map(|role| &role.line))
             .chain(callers.iter().take(CALLERS_SHOWN))
             .chain(shown.iter().map(|location| &location.suspect.line));
         Self {
@@ -39,7 +45,17 @@ impl<'a> Text<'a> {
     pub fn render(&self) -> String {
         let mut lines = self.crash();
         lines.push(String::new());
+        let evidence = &self.explanation.evidence;
+        lines.extend(self.roles("Before the crash:", &evidence.landmarks));
         lines.extend(self.ranking());
+        let chain = self.shown.first().map(|first| &first.suspect.chain);
+        if let Some(chain) = chain.filter(|chain| chain.len() > 1) {
+            lines.extend(self.roles("From the likeliest cause to the crash:", chain));
+        }
+        if let Some(input) = &evidence.input {
+            lines.extend(input::lines(input));
+            lines.push(String::new());
+        }
         lines.extend(self.footer());
         lines.iter().map(|line| printable(line) + "\n").collect()
     }
@@ -78,6 +94,22 @@ impl<'a> Text<'a> {
             lines.extend(inlined.map(|call| format!("    inlined at {}", self.name(call))));
             let reasons = suspect.why.iter().take(REASONS_SHOWN);
             lines.extend(reasons.map(|why| format!("    {why}")));
+            lines.push(String::new());
+        }
+        lines
+    }
+
+    /// A paragraph, or nothing if there are no roles.
+    fn roles(&self, title: &str, roles: &[Role]) -> Vec<String> {
+        let row = |it: &Role| format!("    {} {}", self.name(&it.line), it.role);
+        let mut lines: Vec<String> = roles.iter().map(row).collect();
+        if lines.len() > LINKS_SHOWN {
+            let middle = LINKS_SHOWN / 2..lines.len() - LINKS_SHOWN / 2 + 1;
+            let gap = format!("    ... {}", count(middle.len() as u64, "more line"));
+            lines.splice(middle, [gap]);
+        }
+        if !lines.is_empty() {
+            lines.insert(0, title.to_owned());
             lines.push(String::new());
         }
         lines

@@ -1,8 +1,9 @@
 //! The predicates considered at an instruction, and the choice among them.
 
 use super::Finding;
+use crate::exec::{Executor, Extremes};
 use crate::extract::tally::Tally;
-use crate::extract::values::{self, Accuracy, Extreme, Side, SiteValues, Threshold};
+use crate::extract::values::{self, Accuracy, Extreme, Pointers, Side, SiteValues, Threshold};
 use crate::program::SiteKind;
 
 /// A status flag, as its bit in RFLAGS.
@@ -40,6 +41,33 @@ pub enum Predicate {
 }
 
 impl Predicate {
+    /// The values of its site in the last run, if it has one and that was reached.
+    pub fn extremes(self, run: &Executor<'_>, pointers: Pointers<'_>) -> Option<Extremes> {
+        let Self::Value { site, .. } = self else {
+            return None;
+        };
+        let index = run.values().binary_search_by_key(&site, |it| it.site);
+        let seen = run.values()[index.ok()?];
+        let [min, max] = [seen.min, seen.max].map(|it| pointers.fold(it));
+        Some(Extremes { site, min, max })
+    }
+
+    /// Whether it held in the last run.
+    pub fn holds(self, run: &Executor<'_>, pointers: Pointers<'_>) -> bool {
+        match self {
+            Self::Value { test, .. } => self.extremes(run, pointers).is_some_and(|seen| {
+                test.is_met_by(match test.extreme() {
+                    Extreme::Least => seen.min,
+                    Extreme::Greatest => seen.max,
+                })
+            }),
+            Self::Branch { branch, test } => {
+                let went = |taken: usize| run.counters()[2 * branch as usize + taken] != 0;
+                test.holds(went(0), went(1))
+            }
+        }
+    }
+
     /// Whether it says only that its instruction ran.
     pub fn is_reached(self) -> bool {
         matches!(
@@ -59,6 +87,7 @@ impl Predicate {
 pub enum ValueTest {
     Reached,
     Threshold(Extreme, Threshold),
+    Equal(Extreme, u64),
     Flag(Flag),
 }
 
@@ -68,8 +97,24 @@ impl ValueTest {
         match self {
             Self::Reached => true,
             Self::Threshold(_, threshold) => threshold.holds(value),
+            Self::Equal(_, only) => value == only,
             Self::Flag(flag) => flag.is_set(value),
         }
+    }
+
+    /// Which of a run's values it is about.
+    pub fn extreme(self) -> Extreme {
+        match self {
+            Self::Threshold(extreme, _) | Self::Equal(extreme, _) => extreme,
+            Self::Reached | Self::Flag(_) => Extreme::Greatest,
+        }
+    }
+
+    /// The value that is commonest among the passing runs in which it fails.
+    pub fn usual_in_passes(self, seen: &SiteValues) -> Option<u64> {
+        let buckets = seen.of(self.extreme()).buckets().iter();
+        let failing = buckets.filter(|it| it.runs.passing > 0 && !self.is_met_by(it.low));
+        failing.max_by_key(|it| it.runs.passing).map(|it| it.low)
     }
 }
 
@@ -83,6 +128,23 @@ pub enum BranchTest {
 }
 
 impl BranchTest {
+    /// Whether it holds in a run in which the branch went these ways.
+    pub fn holds(self, fell: bool, jumped: bool) -> bool {
+        match self {
+            Self::Reached => fell || jumped,
+            Self::OneWay => fell != jumped,
+            Self::BothWays => fell && jumped,
+            Self::Went { taken } => {
+                if taken {
+                    jumped
+                } else {
+                    fell
+                }
+            }
+            Self::WentOnly { taken } => (fell, jumped) == (!taken, taken),
+        }
+    }
+
     /// Whether one execution, going this way, bears the claim out. None can for a count of ways.
     pub fn is_met_by(self, way: bool) -> bool {
         match self {
@@ -111,6 +173,15 @@ impl Ways {
         }
     }
 
+    /// Whether it fell through and whether it jumped, with the runs in which it did just that.
+    pub fn each(&self) -> [((bool, bool), Tally); 3] {
+        [
+            ((true, false), self.fell),
+            ((false, true), self.jumped),
+            ((true, true), self.both),
+        ]
+    }
+
     pub fn absorb(&mut self, other: &Self) {
         self.fell += other.fell;
         self.jumped += other.jumped;
@@ -133,6 +204,21 @@ pub fn best_for_site(site: u32, kind: SiteKind, seen: &SiteValues, all: Tally) -
             let fitted = fitted.into_iter().flatten();
             tests.extend(fitted.map(|(it, held)| (ValueTest::Threshold(extreme, it), held)));
         }
+    }
+    let (test, held) = best(&tests, all)?;
+    Some((Predicate::Value { site, test }, held))
+}
+
+/// The one value that best marks the crashes, for a bug that lies at a boundary.
+pub fn best_equality(site: u32, seen: &SiteValues, all: Tally) -> Option<Finding> {
+    let mut tests = vec![(ValueTest::Reached, seen.reached())];
+    for extreme in [Extreme::Greatest, Extreme::Least] {
+        let exact = seen
+            .of(extreme)
+            .buckets()
+            .iter()
+            .filter(|it| it.low == it.high);
+        tests.extend(exact.map(|it| (ValueTest::Equal(extreme, it.low), it.runs)));
     }
     let (test, held) = best(&tests, all)?;
     Some((Predicate::Value { site, test }, held))

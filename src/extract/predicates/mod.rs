@@ -1,14 +1,16 @@
 //! For each instruction, the claim about a run that best tells crashes from passes.
 
 mod choice;
+mod condition;
 mod wording;
 
 use std::collections::BTreeMap;
 
-pub use choice::Predicate;
 #[cfg(test)]
 pub use choice::{BranchTest, Flag, ValueTest};
-pub use wording::describe;
+pub use choice::{Predicate, Ways, best_equality, best_for_branch, best_for_site};
+pub use condition::{Seen, condition};
+pub use wording::{REACHED, describe};
 
 use super::replay::{Observer, Replay};
 use super::tally::Tally;
@@ -17,7 +19,6 @@ use crate::corpus::Label;
 use crate::exec::{Error, Executor};
 use crate::probe::Probes;
 use crate::program::Address;
-use choice::Ways;
 
 /// A predicate with the runs in which it held.
 pub type Finding = (Predicate, Tally);

@@ -8,7 +8,7 @@ use crate::program::{Address, Program, Site, SiteKind};
 const GREATEST_DECIMAL: u64 = 1_000_000;
 
 /// One wording for values and branches, so that a line does not say it twice.
-const REACHED: &str = "this code ran";
+pub const REACHED: &str = "this code ran";
 
 pub fn describe(predicate: Predicate, program: &Program, pointers: Pointers<'_>) -> String {
     match predicate {
@@ -40,7 +40,7 @@ fn of_branch(test: BranchTest, destination: impl Fn(bool) -> Option<u32>) -> Str
 }
 
 /// The line to which a branch leads, if that is another line of the same function.
-fn destination(program: &Program, branch: Address, taken: bool) -> Option<u32> {
+pub(super) fn destination(program: &Program, branch: Address, taken: bool) -> Option<u32> {
     let instruction = program.instruction(branch)?;
     let offset = if taken {
         instruction.near_branch_target()
@@ -53,15 +53,22 @@ fn destination(program: &Program, branch: Address, taken: bool) -> Option<u32> {
 }
 
 fn of_value(test: ValueTest, site: Site, pointers: Pointers<'_>) -> String {
-    let (extreme, threshold) = match test {
-        ValueTest::Reached => return REACHED.to_owned(),
-        ValueTest::Flag(flag) => return format!("a test here {}", of_flag(flag)),
-        ValueTest::Threshold(extreme, threshold) => (extreme, threshold),
-    };
     let subject = match site.kind {
         SiteKind::Store => "the value stored here",
         SiteKind::Compared => "the value compared here",
         SiteKind::Register(_) | SiteKind::Flags => "a value used here",
+    };
+    let (extreme, threshold) = match test {
+        ValueTest::Reached => return REACHED.to_owned(),
+        ValueTest::Equal(_, value) => {
+            let value = match pointers.contains(value) {
+                true => "an address".to_owned(),
+                false => number(value, site.width),
+            };
+            return format!("{subject} was at some point {value}");
+        }
+        ValueTest::Flag(flag) => return format!("a test here {}", of_flag(flag)),
+        ValueTest::Threshold(extreme, threshold) => (extreme, threshold),
     };
     let bound = of_threshold(threshold, site.width, pointers);
     match (extreme, threshold.side) {
@@ -98,7 +105,7 @@ fn of_threshold(threshold: Threshold, width: u8, pointers: Pointers<'_>) -> Stri
 }
 
 /// Values are compared without sign, so a small negative one is shown both ways.
-fn number(value: u64, width: u8) -> String {
+pub(super) fn number(value: u64, width: u8) -> String {
     let unused = u64::BITS - 8 * u32::from(width.clamp(1, 8));
     let signed = (value << unused).cast_signed() >> unused;
     if value <= GREATEST_DECIMAL {

@@ -4,6 +4,6 @@ mod histogram;
 mod statistics;
 mod threshold;
 
-pub use histogram::Histogram;
+pub use histogram::{Bucket, Histogram};
 pub use statistics::{Collector, Extreme, Pointers, SiteValues, Statistics};
 pub use threshold::{Accuracy, Side, Threshold, fit};

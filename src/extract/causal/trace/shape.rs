@@ -4,7 +4,8 @@ use std::collections::HashMap;
 
 use iced_x86::{InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register};
 
-use super::graph::{Link, Origin};
+use super::distance::Origin;
+use super::graph::Link;
 use crate::probe::Operation;
 use crate::program::{Address, Flow, Program, SourceLine};
 
@@ -48,6 +49,8 @@ pub struct Shape {
     pub transparent: bool,
     /// For a branch, where its ways meet again.
     pub join: Option<u64>,
+    /// Whether it belongs to a function's opening line.
+    pub in_prologue: bool,
     /// False for what follows the fault in its block.
     pub has_run: bool,
 }
@@ -76,17 +79,25 @@ impl<'a> Shapes<'a> {
 
     /// Takes in a block that is entered for the first time.
     pub fn learn(&mut self, block: &[Operation]) {
-        let entry_line = block
-            .first()
-            .filter(|first| first.step.is_entry)
-            .map(|first| self.line(first.address));
+        let entry = block.first().and_then(|first| self.entry(first.address));
+        let entry_line = entry.map(|entry| self.line(entry));
         for operation in block {
             let mut shape = self.shape(operation);
-            let in_prologue = entry_line == Some(shape.origin.line) && shape.link == Link::Copied;
-            shape.transparent |=
-                in_prologue && shape.values.count_ones() == 1 && operation.loads == 0;
+            shape.in_prologue = entry_line == Some(shape.origin.line);
+            shape.transparent |= shape.in_prologue
+                && shape.link == Link::Copied
+                && shape.values.count_ones() == 1
+                && operation.loads == 0;
             self.all.push(shape);
         }
+    }
+
+    /// The start of an instruction's function.
+    pub fn entry(&self, address: Address) -> Option<Address> {
+        let (analysis, index) = self.program.locate(address)?;
+        let code = &analysis.code;
+        let offset = code.steps[code.function_of(index).steps.start].address;
+        Some(Address { offset, ..address })
     }
 
     fn line(&mut self, address: Address) -> u32 {
@@ -142,12 +153,17 @@ impl<'a> Shapes<'a> {
         if mnemonic == Mnemonic::Leave {
             values = 0;
         }
+        let beyond_frame =
+            addressing & !bit(Register::RBP) != 0 || instruction.is_ip_rel_memory_operand();
         let is_branch = matches!(step.flow, Flow::Branch | Flow::Loop | Flow::IndirectJump);
         Shape {
             address: *address,
             origin: Origin {
                 line: self.line(*address),
                 is_branch,
+                is_call: step.flow == Flow::Call,
+                fetches: beyond_frame && operation.loads > 0,
+                stores: beyond_frame && operation.stores > 0,
             },
             values,
             addressing,
@@ -159,6 +175,7 @@ impl<'a> Shapes<'a> {
             },
             transparent: matches!(mnemonic, Mnemonic::Pop | Mnemonic::Leave)
                 || mnemonic == Mnemonic::Push && named != 0,
+            in_prologue: false,
             has_run: false,
             join: is_branch.then(|| self.join(*address)).flatten(),
         }
@@ -167,10 +184,7 @@ impl<'a> Shapes<'a> {
     fn join(&mut self, address: Address) -> Option<u64> {
         let (analysis, index) = self.program.locate(address)?;
         let steps = &analysis.code.steps;
-        let start = Address {
-            offset: steps[analysis.code.function_of(index).steps.start].address,
-            ..address
-        };
+        let start = self.entry(address)?;
         let joins = self
             .joins
             .entry(start)

@@ -18,6 +18,8 @@ const ARGUMENTS: [Register; 6] = [
 ];
 /// How much of a string its length or a comparison is taken to depend on.
 const EXAMINED: u64 = 8;
+/// How much of a new block is marked as the allocation's own.
+const FRESH: u64 = 16 << 10;
 
 pub struct Call<'a> {
     name: &'a str,
@@ -69,6 +71,7 @@ impl<'a> Builder<'a> {
         self.link_slots(shape.values, Link::Copied);
         self.link_slots(shape.addressing, Link::Addressed);
         let node = self.close(operation.id);
+        self.heap.points_nowhere(node);
         let mut call = Call {
             name,
             arguments: std::array::from_fn(|n| values[n]),
@@ -105,7 +108,13 @@ impl<'a> Builder<'a> {
     pub(super) fn end_call(&mut self, call: &Call, result: u64) {
         let ([a, b, c, _], mut node) = (call.arguments, call.node);
         match call.name {
-            "malloc" | "Znwm" | "Znam" => self.heap.allocate(result, a, node),
+            "malloc" | "Znwm" | "Znam" => {
+                self.heap.allocate(result, a, node);
+                // What is read before it is written comes from here.
+                self.memory.write(result, a.min(FRESH), node);
+            }
+            "malloc_usable_size" => self.heap.resize(a, result, None),
+            "realloc" if result == a => self.heap.resize(a, b, Some(node)),
             "calloc" => {
                 self.heap.allocate(result, a.saturating_mul(b), node);
                 self.memory.write(result, a.saturating_mul(b), node);
@@ -118,10 +127,24 @@ impl<'a> Builder<'a> {
             }
             "free" | "ZdlPv" | "ZdaPv" | "ZdlPvm" => drop(self.heap.free(a, node)),
             "memcpy" | "memmove" | "strncpy" => {
+                self.check(
+                    call.instruction,
+                    call.sources[0],
+                    a..a.saturating_add(c),
+                    true,
+                );
                 self.copy(call, a, b, c);
                 node = call.sources[0];
             }
-            "memset" => self.memory.write(a, c, node),
+            "memset" => {
+                self.check(
+                    call.instruction,
+                    call.sources[0],
+                    a..a.saturating_add(c),
+                    true,
+                );
+                self.memory.write(a, c, node);
+            }
             "fread" => self.memory.write(a, b.saturating_mul(result), node),
             "read" if result <= c => self.memory.write(b, result, node),
             "strlen" | "strchr" | "memchr" | "strcmp" | "strncmp" | "memcmp" | "strtol"

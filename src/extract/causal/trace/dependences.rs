@@ -6,7 +6,6 @@ use super::builder::Builder;
 use super::graph::Graph;
 pub use super::graph::{Link, Node};
 use super::shape::Shape;
-use super::slice;
 use crate::exec::{Crash, Error, Executor, Outcome};
 use crate::probe::{Walker, undecorated};
 use crate::program::{Address, Program, SourceLine};
@@ -24,8 +23,6 @@ pub struct Dependences<'a> {
     pub heap_call: Option<(Node, Link)>,
     graph: Graph,
     shapes: Vec<Shape>,
-    /// For each node, the call within which it ran.
-    calls: Vec<Node>,
 }
 
 impl<'a> Dependences<'a> {
@@ -35,7 +32,7 @@ impl<'a> Dependences<'a> {
         executor: &mut Executor<'_>,
         input: &[u8],
     ) -> Result<Option<Self>, Error> {
-        let (Outcome::Crash(crash), pieces, _) = slice::record(executor, input, MOST_WORDS)? else {
+        let (Outcome::Crash(crash), pieces, _) = super::record(executor, input, MOST_WORDS)? else {
             return Ok(None);
         };
         let (mut walker, mut builder) = (Walker::new(program), Builder::new(program));
@@ -45,44 +42,38 @@ impl<'a> Dependences<'a> {
         if builder.last == 0 {
             return Ok(None);
         }
-        let fault = slice::run_to_fault(program, &crash, &mut walker, &mut builder);
-        let mut calls = vec![0];
-        for node in 1..=fault as usize {
-            let mut edges = builder.graph.edges_of(node);
-            let call = edges.find_map(|(from, link)| match link {
-                Link::Called => Some(from as Node),
-                Link::Controlled => Some(calls[from]),
-                _ => None,
-            });
-            calls.push(call.unwrap_or(0));
-        }
+        let fault = super::run_to_fault(program, &crash, &mut walker, &mut builder);
+        let pointer = builder.graph.sources(fault).next().unwrap_or(0);
+        let block = builder.heap.blame(pointer, executor.fault_address());
         Ok(Some(Self {
-            heap_call: builder.heap.blame(executor.fault_address()),
+            heap_call: block.map(|it| {
+                it.freed
+                    .map_or((it.made, Link::Allocated), |at| (at, Link::Freed))
+            }),
             fault_address: executor.fault_address(),
             graph: builder.graph,
             shapes: builder.shapes.all,
             program,
             crash,
             fault,
-            calls,
         }))
     }
 
     /// The earlier nodes that `node` depends on.
     pub fn edges(&self, node: Node) -> impl Iterator<Item = (Node, Link)> {
-        let edges = self.graph.edges_of(node as usize);
-        edges.map(|(from, link)| (from as Node, link))
+        let edges = self.graph.edges(node).iter();
+        edges.map(|edge| (edge.node(), edge.link()))
     }
 
     /// Those that gave it a value.
     pub fn operands(&self, node: Node) -> impl Iterator<Item = (Node, Link)> {
-        let is_value = |(_, link): &(Node, Link)| matches!(link, Link::Copied | Link::Computed);
+        let is_value = |(_, link): &(Node, Link)| link.carries_value();
         self.edges(node).filter(is_value)
     }
 
     /// The call within which `node` ran, which thus names its frame; 0 in the outermost.
     pub fn call(&self, node: Node) -> Node {
-        self.calls[node as usize]
+        self.graph.call(node)
     }
 
     pub fn address(&self, node: Node) -> Address {

@@ -1,12 +1,14 @@
 //! Building the dependence graph from a run's operations.
 
 use std::collections::HashMap;
+use std::ops::Range;
 
 use iced_x86::Register;
 
 use super::graph::{Graph, Link, Node};
+use super::heap::{Heap, Misuse};
 use super::library::Call;
-use super::memory::{Heap, Memory};
+use super::memory::Memory;
 use super::shape::{SLOTS, Shape, Shapes, slots};
 use crate::probe::{Follower, Operation, Recorded};
 use crate::program::{Flow, Program, Registers};
@@ -40,6 +42,8 @@ pub struct Builder<'a> {
     transfer: Node,
     /// The addressing register that the latest operation overwrote, and what it held.
     replaced: Option<(usize, Node)>,
+    /// The first access through a pointer to a freed block, or write beside a pointer's block.
+    pub misuse: Option<(Node, Misuse)>,
 }
 
 impl<'a> Builder<'a> {
@@ -57,6 +61,7 @@ impl<'a> Builder<'a> {
             last: 0,
             transfer: 0,
             replaced: None,
+            misuse: None,
         }
     }
 
@@ -74,12 +79,28 @@ impl<'a> Builder<'a> {
 
     /// Makes a node, which also depends on whatever made its code run.
     pub(super) fn close(&mut self, instruction: u32) -> Node {
-        match self.frame.branches.last() {
-            Some(&(_, branch)) => self.graph.link(branch, Link::Controlled),
-            None => self.graph.link(self.frame.call, Link::Called),
+        if let Some(&(_, branch)) = self.frame.branches.last() {
+            self.graph.link(branch, Link::Controlled);
         }
-        self.last = self.graph.close(instruction);
+        self.heap.derive(self.graph.pending());
+        self.last = self.graph.close(instruction, self.frame.call);
         self.last
+    }
+
+    /// Takes note of an access through `pointer`, if it is the run's first bad one.
+    pub(super) fn check(
+        &mut self,
+        instruction: u32,
+        pointer: Node,
+        bytes: Range<u64>,
+        writes: bool,
+    ) {
+        if self.misuse.is_none()
+            && let Some(misuse) = self.heap.check(pointer, bytes, writes)
+        {
+            self.graph.link(pointer, Link::Copied);
+            self.misuse = Some((self.close(instruction), misuse));
+        }
     }
 
     /// The node that an operation which means nothing by itself hands on.
@@ -90,6 +111,14 @@ impl<'a> Builder<'a> {
         self.memory
             .range(address, operation.loads.min(1), |writers| node = writers[0]);
         node
+    }
+
+    /// For a branch, the place among those under way of one whose ways meet where its own do.
+    /// What led to that one is as near as if this were the loop's first round.
+    fn last_round(&self, shape: &Shape) -> Option<usize> {
+        let mut branches = self.frame.branches.iter();
+        let same_join = || branches.position(|&(join, _)| join == shape.join);
+        shape.origin.is_branch.then(same_join).flatten()
     }
 
     fn leave(&mut self, return_slot: u64) {
@@ -126,15 +155,6 @@ impl<'a> Builder<'a> {
             false => self.graph.link(self.last, Link::Copied),
         }
         self.close(operation.id)
-    }
-
-    /// A node for the same fault that also depends on `other`.
-    pub fn also_depending(&mut self, fault: Node, other: Option<(Node, Link)>) -> Node {
-        self.graph.link(fault, Link::Copied);
-        if let Some((node, link)) = other {
-            self.graph.link(node, link);
-        }
-        self.graph.close(self.graph.instruction(fault))
     }
 
     /// The calls under way that are under way many times over.
@@ -213,6 +233,18 @@ impl<'a> Follower<'a> for Builder<'a> {
                 0
             }
             _ => {
+                if shape.origin.fetches || shape.origin.stores {
+                    let size = operation.loads.max(operation.stores);
+                    for slot in slots(shape.addressing) {
+                        let (pointer, bytes) =
+                            (self.registers[slot], address..address.saturating_add(size));
+                        self.check(operation.id, pointer, bytes, shape.origin.stores);
+                    }
+                }
+                if let Some(round) = self.last_round(&shape).filter(|&round| round > 0) {
+                    self.graph
+                        .link(self.frame.branches[round - 1].1, Link::Controlled);
+                }
                 self.link_slots(shape.values, shape.link);
                 self.link_slots(shape.addressing, Link::Addressed);
                 self.link_memory(address, operation.loads, shape.link);
@@ -230,11 +262,10 @@ impl<'a> Follower<'a> for Builder<'a> {
         }
         if shape.origin.is_branch {
             // A loop's test takes the place of its last round's, which it has an edge to.
-            let branches = &mut self.frame.branches;
-            if let Some(earlier) = branches.iter().position(|&(join, _)| join == shape.join) {
-                branches.truncate(earlier);
+            if let Some(round) = self.last_round(&shape) {
+                self.frame.branches.truncate(round);
             }
-            branches.push((shape.join, node));
+            self.frame.branches.push((shape.join, node));
         }
     }
 

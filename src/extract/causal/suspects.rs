@@ -1,0 +1,142 @@
+//! Scored lines as a ranking, with the reasons for each and the reasons to doubt them all.
+
+use super::inquiry::Inquiry;
+use super::observations::Observations;
+use super::score::{Leader, separation};
+use crate::extract::predicates::{self, Finding, Predicate, Seen};
+use crate::extract::tally::Tally;
+use crate::extract::values::Pointers;
+use crate::rank::Suspect;
+use crate::rank::evidence::{Bin, Condition};
+
+/// So many lines get names from the debug information, their values and their chains.
+const EXPLAINED: usize = 50;
+/// A predicate that separates the labels less than this is not worth a reader's time.
+const WORTH_SAYING: f64 = 0.2;
+/// One that has names is shown though it separates them this much less than the line's best.
+const PRICE_OF_A_NAME: f64 = 0.03;
+/// The evidence is weak if none of the first few lines separates the labels this well,
+const FIRST_FEW: usize = 3;
+const CONVINCING: f64 = 0.5;
+/// or if so many lines score almost as much as the first.
+const CROWD: usize = 10;
+const ALMOST: f64 = 0.85;
+
+impl Inquiry<'_> {
+    pub(super) fn suspects(&self, leaders: &[Leader], seen: &Observations) -> Vec<Suspect> {
+        let best = leaders.first().map_or(1.0, |first| first.score);
+        let suspect = |(index, leader): (usize, &Leader)| {
+            let mut suspect = self.suspect(leader, seen, index < EXPLAINED)?;
+            suspect.score /= best;
+            Some(suspect)
+        };
+        leaders.iter().enumerate().filter_map(suspect).collect()
+    }
+
+    fn suspect(&self, leader: &Leader, seen: &Observations, in_full: bool) -> Option<Suspect> {
+        let (program, line, all) = (self.subject.program(), &self.lines[leader.id], seen.runs());
+        let involvement = self.involvement(line).map(|(at, it)| (at.address, it));
+        let (at, role) = match involvement {
+            Some((at, involvement)) => (at, self.role(at, involvement)),
+            None => (
+                self.slice.executed[line.executed[0]].address,
+                "it ran before the crash, which does not depend on it directly".to_owned(),
+            ),
+        };
+        let mut suspect = Suspect::at(program, at, leader.score, role)?;
+        suspect.factors = Some(leader.factors);
+        if all.passing > 0 && separation(leader.held(), all) >= WORTH_SAYING {
+            let condition = in_full.then(|| self.condition(leader, seen));
+            let (text, held) = match (&condition, leader.finding) {
+                (Some(it), _) => (
+                    it.text.clone(),
+                    Tally::new(it.held.crashing, it.held.passing),
+                ),
+                (None, Some((predicate, held))) => {
+                    let pointers = Pointers(&self.focus.pointers);
+                    (predicates::describe(predicate, program, pointers), held)
+                }
+                (None, None) => (predicates::REACHED.to_owned(), leader.reached),
+            };
+            suspect.why.push(format!("{text} {}", held.out_of(all)));
+            suspect.condition = condition;
+        }
+        suspect
+            .why
+            .extend(leader.verdict.as_ref().and_then(|it| self.outcome(it)));
+        if let Some((at, involvement)) = involvement.filter(|_| in_full) {
+            suspect.chain = self.chain(at, involvement);
+        }
+        Some(suspect)
+    }
+
+    /// Of the line's predicates that are about as good as its best, the plainest that has names.
+    fn condition(&self, leader: &Leader, seen: &Observations) -> Condition {
+        let all = seen.runs();
+        let Some(best) = leader.finding else {
+            return reaching(leader.reached, all);
+        };
+        let worded = |finding: Finding| {
+            let position = |ids: &[u32], id: u32| ids.partition_point(|&it| it < id);
+            let seen = match finding.0 {
+                Predicate::Value { site, .. } => {
+                    Seen::Values(&seen.sites[position(&self.focus.sites, site)])
+                }
+                Predicate::Branch { branch, .. } => {
+                    Seen::Ways(&seen.branches[position(&self.focus.branches, branch)])
+                }
+            };
+            let pointers = Pointers(&self.focus.pointers);
+            predicates::condition(finding, seen, all, self.subject.program(), pointers)
+        };
+        let least = separation(best.1, all) - PRICE_OF_A_NAME;
+        let findings = self.findings(&self.lines[leader.id], seen);
+        let good = findings.filter(|it| separation(it.1, all) >= least);
+        let named = good.map(|it| (it.1, worded(it))).filter(|(_, it)| it.1);
+        let mistakes = |held: Tally| all.crashing - held.crashing + held.passing;
+        let plainest = named.min_by_key(|(held, (it, _))| (mistakes(*held), it.text.len()));
+        plainest.map_or_else(|| worded(best), |(_, it)| it).0
+    }
+
+    /// `leaders` are sorted.
+    pub(super) fn doubts(&self, leaders: &[Leader], all: Tally) -> Vec<String> {
+        let mut doubts = Vec::new();
+        if self.slice.is_cut && !self.subject.crash().is_stack_overflow() {
+            doubts.push(
+                "the crashing run is too long to follow whole, so only its last part is analysed. \
+                 A cause before that is missed; a shorter input, or more --time, may bring it in",
+            );
+        }
+        let convinces = |leader: &Leader| separation(leader.held(), all) >= CONVINCING;
+        let crowded = |it: &Leader| it.score >= ALMOST * leaders[0].score;
+        if all.passing > 0 && !leaders.iter().take(FIRST_FEW).any(convinces) {
+            doubts.push(
+                "the evidence is weak: no condition on the first lines tells the crashing runs \
+                 from the passing ones. They lead only because the crash depends on them closely",
+            );
+        } else if all.passing > 0 && leaders.get(CROWD - 1).is_some_and(crowded) {
+            doubts.push(
+                "the evidence is weak: ten lines or more score about the same, so their order \
+                 says little. Read them as a group",
+            );
+        }
+        doubts.into_iter().map(str::to_owned).collect()
+    }
+}
+
+fn reaching(reached: Tally, all: Tally) -> Condition {
+    let bin = |label: &str, holds: bool, runs: Tally| Bin {
+        label: label.to_owned(),
+        holds,
+        runs: runs.into(),
+    };
+    Condition {
+        text: predicates::REACHED.to_owned(),
+        held: reached.into(),
+        of: all.into(),
+        values: vec![
+            bin("ran", true, reached),
+            bin("did not run", false, all - reached),
+        ],
+    }
+}

@@ -1,0 +1,161 @@
+//! Causal's ranking and reasons, on small programs whose lines bear marks.
+
+use crate::corpus::Corpus;
+use crate::exec::testing::{compile, source};
+use crate::extract::find;
+use crate::extract::tests::{SEED, corpus, line, options};
+use crate::rank::evidence::Role;
+use crate::rank::{Ranking, Suspect};
+
+const BUILDS: [&[&str]; 2] = [&[], &["-fsanitize=address"]];
+
+fn rank(program: &str, flags: &[&str], corpus: &Corpus) -> Ranking {
+    let program = compile(program, flags);
+    let subject = program.subject(&corpus.entries()[0].bytes, options(2));
+    find("Causal").unwrap().run(&subject, corpus, None).unwrap()
+}
+
+/// The mark at the end of a line, or nothing.
+fn mark(program: &str, line: u32) -> String {
+    let text = std::fs::read_to_string(source(&format!("{program}.c"))).unwrap();
+    let line = text.lines().nth(line as usize - 1).unwrap();
+    let comment = line.rsplit_once("/* ").map_or("", |it| it.1);
+    comment.trim_end_matches(" */").to_owned()
+}
+
+fn roles(program: &str, roles: &[Role]) -> Vec<String> {
+    let role = |it: &Role| format!("{}: {}", mark(program, it.line.line), it.role);
+    roles.iter().map(role).collect()
+}
+
+fn at<'a>(ranking: &'a Ranking, mark: &str) -> &'a Suspect {
+    let mut suspects = ranking.suspects.iter();
+    suspects.find(|it| it.line.line == line(mark)).unwrap()
+}
+
+#[test]
+fn the_cause_comes_first_with_its_condition_its_cure_and_its_chain() {
+    for flags in BUILDS {
+        let ranking = rank("missing_slot", flags, &corpus());
+        let (first, null) = (&ranking.suspects[0], line("cause") + 1);
+        assert_eq!(first.line.line, line("cause"), "{:#?}", ranking.suspects);
+        assert_eq!(
+            first.why[..2],
+            [
+                &format!("it decides that missing_slot.c:{null} runs, on the way to the crash"),
+                "slot > 63 in all 7 crashing runs and in none of 18 passing",
+            ]
+        );
+        assert!(first.why[2].starts_with("forcing this branch the other way stops the crash"));
+        let values = &first.condition.as_ref().unwrap().values;
+        let bins: Vec<_> = values
+            .iter()
+            .map(|it| (&*it.label, it.holds, it.runs.crashing, it.runs.passing))
+            .collect();
+        assert!(
+            bins.contains(&("slot > 63", true, 7, 0))
+                && bins.contains(&("slot <= 63", false, 0, 6)),
+            "{bins:?}"
+        );
+        let chain = roles("missing_slot", &first.chain);
+        assert_eq!(chain[0], "cause: decides that the next line runs");
+        assert!(chain.contains(&"lookup: passes a value on".to_owned()));
+        assert_eq!(chain.last().unwrap(), "crash: crashes, as slot is NULL");
+        assert_eq!(
+            at(&ranking, "crash").why[0],
+            "the program crashes here, as slot is NULL"
+        );
+        let landmark = &ranking.evidence.landmarks[0];
+        assert_eq!(
+            (landmark.line.line, &*landmark.role),
+            (null, "makes the NULL")
+        );
+        assert_eq!(ranking.evidence.doubts, [""; 0]);
+    }
+}
+
+#[test]
+fn what_only_goes_with_the_crash_ranks_low_and_what_never_ran_not_at_all() {
+    let ranking = rank("missing_slot", &[], &corpus());
+    let mut functions = ranking.suspects.iter().map(|it| &*it.line.function);
+    assert!(functions.position(|it| it == "count_letters").unwrap() > 5);
+    assert!(
+        ranking
+            .suspects
+            .iter()
+            .all(|it| it.line.line != line("after"))
+    );
+}
+
+#[test]
+fn a_forced_value_is_one_that_passing_runs_have() {
+    let ranking = rank("missing_slot", &[], &corpus());
+    let why = &at(&ranking, "lookup").why;
+    let cure =
+        |it: &String| it.starts_with("forcing data[2] to ") && it.contains("stops the crash");
+    assert!(why.iter().any(cure), "{why:?}");
+}
+
+#[test]
+fn the_smallest_crash_is_shown_with_its_bytes_that_matter_and_its_neighbour() {
+    let input = rank("missing_slot", &[], &corpus()).evidence.input.unwrap();
+    assert_eq!(input.smallest_crashing, b"R\x01\x40");
+    assert_eq!(input.bytes_that_matter, std::slice::from_ref(&(0..2)));
+    assert!(matches!(input.passing().unwrap()[..], [b'R', 1, ..64]));
+}
+
+#[test]
+fn the_seed_alone_shows_the_free_the_allocation_and_the_recursion() {
+    for (seed, role) in [
+        ("u", "this call frees the block"),
+        ("o", "it allocates the block"),
+        ("r", "this call is part of the recursion"),
+    ] {
+        let ranking = rank("lifetimes", BUILDS[1], &Corpus::from_seed(seed.as_bytes()));
+        let mut first = ranking.suspects.iter().take(3);
+        let named = first.find(|it| it.why[0].starts_with(role));
+        let named = named.unwrap_or_else(|| panic!("{:#?}", ranking.suspects));
+        assert_eq!(mark("lifetimes", named.line.line), seed);
+    }
+}
+
+#[test]
+fn a_bad_access_that_nothing_reported_leads_the_crash_that_follows() {
+    let stale = rank("unnoticed", &[], &Corpus::from_seed(b"s"));
+    let expected = [
+        "made: allocates the block (72 bytes)",
+        "moved: frees the block",
+        "stale: uses the freed block first, unnoticed",
+    ];
+    assert_eq!(roles("unnoticed", &stale.evidence.landmarks), expected);
+    assert_eq!(mark("unnoticed", stale.suspects[0].line.line), "kept");
+
+    let beside = rank("unnoticed", &[], &Corpus::from_seed(b"o"));
+    let expected = [
+        "short: allocates the block (5 bytes)",
+        "beside: writes outside the block first, unnoticed",
+    ];
+    assert_eq!(roles("unnoticed", &beside.evidence.landmarks), expected);
+}
+
+#[test]
+fn a_run_too_long_to_follow_is_ranked_from_its_end_with_a_warning() {
+    let ranking = rank("long_run", &[], &Corpus::from_seed(b"\x03z"));
+    assert!(ranking.evidence.doubts[0].contains("only its last part"));
+    assert_eq!(mark("long_run", ranking.suspects[0].line.line), "cause");
+}
+
+#[test]
+fn labels_that_no_line_explains_are_called_weak_evidence() {
+    let mut muddled = Corpus::from_seed(SEED);
+    for entry in corpus().entries() {
+        for label in [crate::corpus::Label::Crash, crate::corpus::Label::Pass] {
+            muddled.push(crate::corpus::Entry {
+                label,
+                ..entry.clone()
+            });
+        }
+    }
+    let doubts = rank("missing_slot", &[], &muddled).evidence.doubts;
+    assert!(doubts[0].starts_with("the evidence is weak"), "{doubts:?}");
+}

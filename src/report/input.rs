@@ -1,0 +1,128 @@
+//! The smallest crashing input for a terminal, with marks under the bytes that matter.
+
+use std::ops::Range;
+
+use super::count;
+use crate::rank::evidence::{InputEvidence, Neighbour};
+
+const MOST_ROWS: usize = 8;
+const BYTES_PER_HEX_ROW: usize = 16;
+const BYTES_PER_TEXT_ROW: usize = 72;
+const LONGEST_QUOTE: usize = 24;
+
+pub fn lines(input: &InputEvidence) -> Vec<String> {
+    let bytes = &input.smallest_crashing;
+    let plain = |byte: &&u8| byte.is_ascii_graphic() || byte.is_ascii_whitespace();
+    let is_text = bytes.iter().filter(plain).count() * 5 >= bytes.len() * 4;
+    let matters = |at: usize| input.bytes_that_matter.iter().any(|it| it.contains(&at));
+    let size = count(bytes.len() as u64, "byte");
+    let mut lines = vec![match input.bytes_that_matter.is_empty() {
+        true => format!("Smallest crashing input ({size}):"),
+        false => format!("Smallest crashing input ({size}; a change at ^ stops the crash):"),
+    }];
+    let all = rows(bytes, is_text);
+    let mut shown = all.clone();
+    if shown.len() > MOST_ROWS && !input.bytes_that_matter.is_empty() {
+        shown.retain(|row| row.clone().any(matters));
+    }
+    shown.truncate(MOST_ROWS);
+    for row in &shown {
+        let mut text = if is_text {
+            String::new()
+        } else {
+            format!("{:04x}  ", row.start)
+        };
+        let mut marks = " ".repeat(text.len());
+        for at in row.clone() {
+            let (cell, gap) = match bytes[at] {
+                byte if !is_text => (format!("{byte:02x}"), " "),
+                b'\n' => continue,
+                byte @ b' '..=b'~' => (char::from(byte).to_string(), ""),
+                byte => (byte.escape_ascii().to_string(), ""),
+            };
+            marks += &(if matters(at) { "^" } else { " " }.repeat(cell.len()) + gap);
+            text += &(cell + gap);
+        }
+        lines.push(format!("    | {text}").trim_end().to_owned());
+        lines.extend(
+            marks
+                .contains('^')
+                .then(|| format!("      {}", marks.trim_end())),
+        );
+    }
+    let left_out = (all.len() - shown.len()) as u64;
+    lines.extend((left_out > 0).then(|| format!("    and {}", count(left_out, "more row"))));
+    let passing = input.nearest_passing.as_ref();
+    lines.extend(passing.map(|it| format!("Nearest passing input: {}.", edit(bytes, it, is_text))));
+    lines
+}
+
+fn rows(bytes: &[u8], is_text: bool) -> Vec<Range<usize>> {
+    let pieces: Vec<&[u8]> = match is_text {
+        true => (bytes.split_inclusive(|&byte| byte == b'\n'))
+            .flat_map(|line| line.chunks(BYTES_PER_TEXT_ROW))
+            .collect(),
+        false => bytes.chunks(BYTES_PER_HEX_ROW).collect(),
+    };
+    let mut end = 0;
+    let range = |piece: &&[u8]| {
+        end += piece.len();
+        end - piece.len()..end
+    };
+    pieces.iter().map(range).collect()
+}
+
+fn edit(bytes: &[u8], Neighbour { replace, with }: &Neighbour, is_text: bool) -> String {
+    let quote = |bytes: &[u8]| match bytes.len() {
+        long if long > LONGEST_QUOTE => count(long as u64, "byte"),
+        _ if is_text => format!("\"{}\"", bytes.escape_ascii()),
+        _ => format!("0x{}", hex::encode(bytes)),
+    };
+    let before = &bytes[..replace.start];
+    let place = match is_text {
+        true => {
+            let rows = || before.split(|&byte| byte == b'\n');
+            let column = rows().next_back().map_or(0, <[u8]>::len) + 1;
+            format!("line {}, column {column}", rows().count())
+        }
+        false => format!("offset {:#x}", replace.start),
+    };
+    match &bytes[replace.clone()] {
+        [] => format!("insert {} at {place}", quote(with)),
+        old if with.is_empty() => format!("delete {} at {place}", quote(old)),
+        old => format!("change {} to {} at {place}", quote(old), quote(with)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn shown(bytes: &[u8], matter: Range<usize>, with: &[u8]) -> Vec<String> {
+        lines(&InputEvidence {
+            smallest_crashing: bytes.to_vec(),
+            bytes_that_matter: vec![matter.clone()],
+            nearest_passing: Some(Neighbour {
+                replace: matter,
+                with: with.to_vec(),
+            }),
+        })
+    }
+
+    #[test]
+    fn marks_stand_under_their_bytes_in_text_and_in_hex() {
+        let text = [
+            "    | let a",
+            "    | \\x1b = 64;",
+            "             ^^",
+            "Nearest passing input: change \"64\" to \"7\" at line 2, column 5.",
+        ];
+        assert_eq!(shown(b"let a\n\x1b = 64;", 10..12, b"7")[1..], text);
+        let hex = [
+            "    | 0000  00 01 ff",
+            "               ^^",
+            "Nearest passing input: delete 0x01 at offset 0x1.",
+        ];
+        assert_eq!(shown(b"\0\x01\xff", 1..2, b"")[1..], hex);
+    }
+}
