@@ -29,7 +29,9 @@ pub use code::{Flow, Step};
 pub use elf::Elf;
 pub use lines::SourceLine;
 pub use module::{Analysis, Module};
-pub use names::{Named, ValueKind};
+pub use names::Named;
+#[cfg(test)]
+pub use names::ValueKind;
 pub use registers::Registers;
 pub use sanitizer::{LIVE_FRAME, is_sanitizer_destructor, reported_size};
 pub use sites::{Site, SiteKind};

@@ -64,7 +64,8 @@ impl Inquiry<'_> {
     ) -> Result<Vec<Verdict>, Error> {
         let trials = leaders.iter().flat_map(|it| self.trials(it, observations));
         let trials: Vec<Trial> = trials.collect();
-        if trials.is_empty() || replay.is_late() {
+        // A crash that comes and goes by itself would seem to be cured by anything.
+        if trials.is_empty() || replay.is_late() || self.subject.reproduction().is_flaky() {
             return Ok(Vec::new());
         }
         let mut addresses: Vec<Address> = trials.iter().map(|it| it.address).collect();
@@ -120,7 +121,8 @@ impl Inquiry<'_> {
             .take(MOST_BRANCHES)
             .map(|it| (it, Change::OtherWay));
 
-        let value = leader.finding.and_then(|(predicate, _)| {
+        let findings = self.good_findings(leader, observations).into_iter();
+        let value = findings.rev().find_map(|(predicate, _)| {
             let Predicate::Value { site, test } = predicate else {
                 return None;
             };

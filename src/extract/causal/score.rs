@@ -22,6 +22,9 @@ const HALF_CURE: f64 = 4.0;
 /// The score falls by this power of the number of places that call the line's function.
 const SHARING: f64 = 0.2;
 
+/// Predicates that separate the labels this much less than the best are as good to show or force.
+const AS_GOOD: f64 = 0.03;
+
 /// A line with its score.
 #[derive(Clone)]
 pub struct Leader {
@@ -133,6 +136,16 @@ impl Inquiry<'_> {
         });
         let found = values.chain(branches).flatten();
         found.filter(|(predicate, _)| !predicate.is_reached())
+    }
+
+    /// A leader's predicates that are about as good as its best, if that says more than that it ran.
+    pub(super) fn good_findings(&self, leader: &Leader, seen: &Observations) -> Vec<Finding> {
+        let of = |finding: &Finding| separation(finding.1, seen.runs());
+        let least = leader
+            .finding
+            .map_or(f64::INFINITY, |best| of(&best) - AS_GOOD);
+        let findings = self.findings(&self.lines[leader.id], seen);
+        findings.filter(|it| of(it) >= least).collect()
     }
 
     /// The part that speaks most against a line, and the instruction that plays it.

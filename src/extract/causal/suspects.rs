@@ -13,8 +13,6 @@ use crate::rank::evidence::{Bin, Condition};
 const EXPLAINED: usize = 50;
 /// A predicate that separates the labels less than this is not worth a reader's time.
 const WORTH_SAYING: f64 = 0.2;
-/// One that has names is shown though it separates them this much less than the line's best.
-const PRICE_OF_A_NAME: f64 = 0.03;
 /// The evidence is weak if none of the first few lines separates the labels this well,
 const FIRST_FEW: usize = 3;
 const CONVINCING: f64 = 0.5;
@@ -89,9 +87,7 @@ impl Inquiry<'_> {
             let pointers = Pointers(&self.focus.pointers);
             predicates::condition(finding, seen, all, self.subject.program(), pointers)
         };
-        let least = separation(best.1, all) - PRICE_OF_A_NAME;
-        let findings = self.findings(&self.lines[leader.id], seen);
-        let good = findings.filter(|it| separation(it.1, all) >= least);
+        let good = self.good_findings(leader, seen).into_iter();
         let named = good.map(|it| (it.1, worded(it))).filter(|(_, it)| it.1);
         let mistakes = |held: Tally| all.crashing - held.crashing + held.passing;
         let plainest = named.min_by_key(|(held, (it, _))| (mistakes(*held), it.text.len()));

@@ -30,6 +30,7 @@ const MOST_WORDS: usize = 40 << 20;
 const MOST_WORDS_OF_RECURSION: usize = 8 << 20;
 /// These take a tenth of a second.
 const WORDS_WHEN_LATE: usize = 1 << 20;
+const TRIES_IF_FLAKY: u32 = 100;
 
 /// Why there is no slice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,7 +50,19 @@ pub fn follow(
     };
     let mut executor = subject.executor(&Probes::Flow)?;
     executor.allow_slow_runs(deadline);
-    let (outcome, mut pieces, mut is_cut) = record(&mut executor, subject.seed(), most)?;
+    let is_late = || interrupt::requested() || deadline.is_some_and(|end| Instant::now() >= end);
+    let mut tries = if subject.reproduction().is_flaky() {
+        TRIES_IF_FLAKY
+    } else {
+        1
+    };
+    let (outcome, mut pieces, mut is_cut) = loop {
+        let recorded = record(&mut executor, subject.seed(), most)?;
+        tries -= 1;
+        if tries == 0 || is_late() || !matches!(recorded.0, Outcome::Pass(_)) {
+            break recorded;
+        }
+    };
     let mut words: usize = pieces.iter().map(Vec::len).sum();
     let crash = match outcome {
         Outcome::Crash(crash) if crash.same_bug(subject.crash()) => crash,
@@ -65,8 +78,7 @@ pub fn follow(
     while let Some(piece) = pieces.pop_front() {
         words -= piece.len();
         walker.feed(&piece, &mut builder);
-        let is_late = interrupt::requested() || deadline.is_some_and(|end| Instant::now() >= end);
-        if is_late && words > 2 * WORDS_WHEN_LATE {
+        if words > 2 * WORDS_WHEN_LATE && is_late() {
             while words > WORDS_WHEN_LATE {
                 words -= pieces.pop_front().map_or(words, |piece| piece.len());
             }
