@@ -30,7 +30,7 @@ fn the_text_names_the_crash_and_quotes_the_cause() {
         "{text}"
     );
     assert!(text.contains(" 3. ") && !text.contains(" 4. "), "{text}");
-    assert!(text.contains("AFLcem made 1500 runs"), "{text}");
+    assert!(text.contains("Contrast made 1500 runs"), "{text}");
 }
 
 #[test]
@@ -119,7 +119,7 @@ fn a_target_brings_its_program_seed_and_truth() {
 #[test]
 fn ctrl_c_keeps_the_inputs_and_leaves_no_process() {
     let shop = Workshop::with_program();
-    let running = shop.start("explain -i crash --time 600 --format json -- ./prog @@");
+    let running = shop.start("explain -i crash --da AFLcem --time 600 --format json -- ./prog @@");
     wait_until("exploration shows progress", || {
         shop.read("stderr").contains("AFLcem: ")
     });

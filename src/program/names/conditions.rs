@@ -20,11 +20,6 @@ struct Comparison {
 }
 
 impl Query<'_> {
-    /// The two sides of the comparison that the instruction at `at` makes.
-    pub fn sides(&self, at: usize) -> Option<(Expression, Expression)> {
-        self.operands(&self.comparison(at)?)
-    }
-
     /// When the branch at `at` is taken, or the `setcc` there gives 1.
     pub fn condition(&self, at: usize) -> Option<Expression> {
         let setter = self.function.flow.flags_writer(at)?;

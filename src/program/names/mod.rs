@@ -60,7 +60,7 @@ pub struct Names {
 }
 
 impl Program {
-    /// The expression whose value a site records. A `Flags` site has two: see `name_flags`.
+    /// The expression whose value a site records. A `Flags` site has none.
     pub fn name_value(&self, site: Site) -> Option<Named> {
         self.ask(site.address, |query, at| {
             let value = recorded(query, site, at)?;
@@ -85,15 +85,6 @@ impl Program {
                 condition.negated()
             }
             .text()
-        })
-    }
-
-    /// The two things that a `Flags` site compares: the flags are those of the first minus the
-    /// second.
-    pub fn name_flags(&self, site: Site) -> Option<(String, String)> {
-        self.ask(site.address, |query, at| {
-            let (left, right) = query.sides(at)?;
-            Some((left.text()?, right.text()?))
         })
     }
 

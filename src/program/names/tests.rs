@@ -123,9 +123,6 @@ fn tells_the_ways_of_a_branch_apart() {
     let branch = *program.branches().iter().find(|&&b| is_there(b)).unwrap();
     assert_eq!(program.name_condition(branch, true).unwrap(), "i < n");
     assert_eq!(program.name_condition(branch, false).unwrap(), "i >= n");
-    let mut flags = program.sites().iter().filter(|s| s.kind == SiteKind::Flags);
-    let site = *flags.find(|site| is_there(site.address)).unwrap();
-    assert_eq!(program.name_flags(site), Some(("i".into(), "n".into())));
 }
 
 #[test]
