@@ -43,10 +43,18 @@ fn main() -> Result<()> {
 
     print_heading(
         &format!("Triage of {} inputs of {} bugs", args.inputs, BUGS.len()),
-        &["command", "groups", "explained", "seconds to group", "seconds in all", "processor seconds"],
+        &[
+            "command",
+            "groups",
+            "explained",
+            "seconds to group",
+            "seconds in all",
+            "processor seconds",
+        ],
     );
     for command in ["triage --no-explain", "triage"] {
-        let mut triage = common::rcabench(&format!("{command} crashes --format json -- ./program @@"));
+        let mut triage =
+            common::rcabench(&format!("{command} crashes --format json -- ./program @@"));
         let before = processor_seconds()?;
         let finished = process::run(triage.current_dir(scratch.path()))?;
         let report: Value = serde_json::from_str(&finished.stdout)?;
@@ -75,7 +83,11 @@ fn write_inputs(folder: &Path, count: usize) -> Result<()> {
     fs::create_dir(folder)?;
     let mut rng = Xoshiro256PlusPlus::seed_from_u64(1);
     for (index, &bug) in BUGS.iter().cycle().take(count).enumerate() {
-        let mut input = vec![bug, rng.random_range(b'a'..=b'c'), rng.random_range(17..=20)];
+        let mut input = vec![
+            bug,
+            rng.random_range(b'a'..=b'c'),
+            rng.random_range(17..=20),
+        ];
         let length = rng.random_range(8..200);
         input.resize_with(length, || rng.random());
         fs::write(folder.join(format!("{}-{index}", char::from(bug))), input)?;

@@ -62,7 +62,11 @@ impl Provenance {
                 .map(|release| release.trim().to_owned()),
             cpu: cpu_model(),
             program: std::iter::once(text(path)).chain(words).collect(),
-            input_name: command.input_name.as_ref().map(text),
+            input_name: (options
+                .suffix
+                .as_ref()
+                .map(|suffix| format!("input.{suffix}")))
+            .or(command.input_name.as_ref().map(text)),
             program_sha256: sha256(&binary),
             compilers: compilers(&binary).unwrap_or_default(),
             seed_sha256: sha256(subject.seed()),

@@ -68,15 +68,11 @@ pub fn run(args: Args) -> Result<()> {
     let deadline = Deadline::after(args.time.or(args.execs.is_none().then_some(DEFAULT_TIME)));
     let mut history = History::load(&args.run)?;
     let _lock = folder::lock(args.out.as_slice())?;
-    let input_name = history
-        .provenance
-        .as_ref()
-        .and_then(|it| it.input_name.clone());
+
     let command = Command {
         program: args.command[0].clone().into(),
         args: args.command[1..].to_vec(),
-        // A folder from someone else must not name a file outside the scratch folder.
-        input_name: input_name.and_then(|it| Some(Path::new(&it).file_name()?.to_owned())),
+        input_name: history.input_name.clone(),
         ..Command::default()
     };
     let options = args.execution.options(args.execs);

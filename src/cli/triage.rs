@@ -1,6 +1,6 @@
 //! `rcabench triage`: a fuzzer's findings, grouped by root cause and explained.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -163,14 +163,17 @@ impl Job<'_> {
             let number = (index + 1).to_string();
             let folder = self.staging.map(|it| it.join(&number));
             triage.interrupted |= interrupt::requested();
-            if self.args.no_explain {
-            } else if triage.interrupted {
-                entry.unexplained = Some("interrupted".to_owned());
-            } else if time.is_some_and(|time| time < LEAST_TIME) {
-                entry.unexplained = Some("no time was left; raise --time".to_owned());
-            } else if let Err(error) = self.explain(group, &mut entry, time, folder.as_deref()) {
-                entry.unexplained = Some(describe(&error));
-            }
+            entry.unexplained = match time {
+                _ if self.args.no_explain => None,
+                _ if triage.interrupted => Some("interrupted".to_owned()),
+                Some(time) if time < LEAST_TIME => {
+                    Some("no time was left; raise --time".to_owned())
+                }
+                _ => self
+                    .explain(group, &mut entry, time, folder.as_deref())
+                    .err()
+                    .map(|error| describe(&error)),
+            };
             triage.interrupted |= entry.explanation.as_ref().is_some_and(|it| it.interrupted);
             if let Some((folder, out)) = folder.zip(self.args.out.as_ref()) {
                 self.keep_inputs(group, &folder)?;
@@ -282,6 +285,10 @@ impl Job<'_> {
         let inputs = group
             .inputs()
             .filter_map(|it| self.findings.inputs[it].read().ok());
+        // check-fix learns from the copies what the input file must be called.
+        let name = Path::new(self.command.input_name.as_deref().unwrap_or_default());
+        let given = self.runner.options().suffix.as_deref().map(OsStr::new);
+        let suffix = given.or(name.extension()).unwrap_or_default();
         for (number, input) in inputs.enumerate() {
             if number == 0 {
                 if !bench::exploration::LAYOUT.at(folder).is_complete() {
@@ -289,7 +296,8 @@ impl Job<'_> {
                 }
                 fs::create_dir(folder.join(FOUND)).context("cannot keep a group's inputs")?;
             }
-            folder::write(&folder.join(FOUND).join(format!("{number:06}")), input)?;
+            let path = folder.join(FOUND).join(format!("{number:06}"));
+            folder::write(&path.with_extension(suffix), input)?;
         }
         Ok(())
     }

@@ -254,6 +254,8 @@ impl Group {
         let Some(explanation) = &self.explanation else {
             return lines;
         };
+        let input = explanation.evidence.input.as_ref();
+        lines.extend(input.map(|it| format!("  Minimised: {}", excerpt(&it.smallest_crashing))));
         lines.push("  Likeliest causes:".to_owned());
         for location in explanation.locations.iter().take(top) {
             let (rank, suspect) = (location.rank, &location.suspect);
@@ -270,6 +272,17 @@ impl Group {
         );
         lines
     }
+}
+
+fn excerpt(input: &[u8]) -> String {
+    const SHOWN: usize = 60;
+    let (start, rest) = input.split_at(input.len().min(SHOWN));
+    let more = if rest.is_empty() { "" } else { "..." };
+    format!(
+        "\"{}\"{more} ({})",
+        start.escape_ascii(),
+        count(input.len() as u64, "byte")
+    )
 }
 
 /// Indented, with a count in the place of the rest.

@@ -1,5 +1,6 @@
 //! What the folder of an earlier `explain` or `triage` knows of the program before its repair.
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -29,6 +30,8 @@ pub struct History {
     pub originals: Vec<Original>,
     pub baseline: Baseline,
     pub provenance: Option<Provenance>,
+    /// What the input file was called, if not the usual.
+    pub input_name: Option<OsString>,
 }
 
 impl History {
@@ -38,6 +41,13 @@ impl History {
         for run in runs(folder)? {
             history.read_run(&run, &mut inputs)?;
         }
+        // A folder from someone else must not name a file outside the scratch folder.
+        let recorded = history
+            .provenance
+            .as_ref()
+            .and_then(|it| it.input_name.as_ref());
+        let recorded = recorded.and_then(|name| Some(Path::new(name).file_name()?.to_owned()));
+        history.input_name = recorded.or(history.input_name.take());
         inputs.sort_by_key(|(is_seed, finding, _)| (finding.claim, !is_seed));
         (history.inputs, history.contents) = inputs.into_iter().map(|it| (it.1, it.2)).unzip();
         Ok(history)
@@ -68,7 +78,9 @@ impl History {
             inputs.push((is_seed, finding, bytes));
         };
         if run.join(FOUND).is_dir() {
-            for found in Findings::gather(&run.join(FOUND), &[])?.inputs {
+            let findings = Findings::gather(&run.join(FOUND), &[])?;
+            self.input_name = findings.input_name();
+            for found in findings.inputs {
                 let bytes = found.read()?.into();
                 add(false, found.path, Claim::Crash, bytes);
             }

@@ -120,6 +120,20 @@ fn a_run_without_a_record_is_compared_with_the_old_program() {
 }
 
 #[test]
+fn the_input_keeps_the_suffix_that_it_was_analysed_with() {
+    let shop = Workshop::empty();
+    let picky = "if (!strstr(argv[1], \".num\")) { return 1; }";
+    shop.compile("old", &SOURCE.replace("/* repair */", picky), FLAGS);
+    shop.write("found/crash", "42");
+    shop.succeeds("explain -i found/crash --execs 1 --suffix num --out one -- ./old @@");
+    shop.succeeds("triage found --no-explain --suffix num --out all -- ./old @@");
+    for run in ["one", "all"] {
+        let line = format!("check-fix {run} --execs 1 -- ./old @@");
+        shop.ends(&line, 1, &["the program crashes"]);
+    }
+}
+
+#[test]
 fn a_check_that_shows_nothing_says_so() {
     let shop = analysed(1);
     shop.compile("plain", SOURCE, "-g");

@@ -58,7 +58,20 @@ impl Inquiry<'_> {
 
         let mut site = self.site(&frames[..depth]);
         // The last frame's callers by inlining matter as little as its callers on the stack.
-        let function = chosen.and_then(|it| Some(run.lines(it.1).into_iter().next()?.function));
+        let function = chosen.and_then(|(_, node)| {
+            let mut lines = run.lines(node).into_iter();
+            // Which of the inlined functions a frame's variable belongs to is not known.
+            let is_variable =
+                Some(node) == target.named && matches!(target.object, Some(Object::Local(_)));
+            Some(
+                if is_variable {
+                    lines.last()
+                } else {
+                    lines.next()
+                }?
+                .function,
+            )
+        });
         let last = run.lines(frames[depth]);
         let end = last
             .iter()
