@@ -54,6 +54,10 @@ impl Builds {
         }
         (builds, failures)
     }
+
+    pub fn has(&self, trial: &Trial<'_>) -> bool {
+        self.targets.contains_key(&trial.target.id)
+    }
 }
 
 impl Programs {

@@ -28,12 +28,21 @@ const FE_KEYS: &[&str] = &["name", "output", "mode"];
 const MAX_BYTES: u64 = 64 << 10;
 const MAX_RESULTS: usize = 1_000_000;
 
-pub fn read<'a>(path: &Path, catalog: &'a Catalog, methods: &Methods) -> Result<Plan<'a>, Error> {
+pub fn read(path: &Path) -> Result<String, Error> {
     if path.metadata().is_ok_and(|file| file.len() > MAX_BYTES) {
         return Err(Error::ConfigTooLong(path.to_owned(), MAX_BYTES >> 10));
     }
-    parse(&stored::read_text(path)?, catalog, methods)
-        .map_err(|mistake| Error::Config(path.to_owned(), mistake))
+    stored::read_text(path)
+}
+
+/// `source` is what was read from `path`.
+pub fn plan<'a>(
+    path: &Path,
+    source: &str,
+    catalog: &'a Catalog,
+    methods: &Methods,
+) -> Result<Plan<'a>, Error> {
+    parse(source, catalog, methods).map_err(|mistake| Error::Config(path.to_owned(), mistake))
 }
 
 fn parse<'a>(source: &str, catalog: &'a Catalog, methods: &Methods) -> Result<Plan<'a>, Mistake> {

@@ -75,6 +75,11 @@ impl Header {
         stored::read(&folder.join(LAYOUT.marker))
     }
 
+    /// Whether the augmentation ran to its end.
+    pub fn is_whole(&self) -> bool {
+        !self.origin.as_ref().is_some_and(|it| it.interrupted)
+    }
+
     pub fn seconds(&self) -> Option<f64> {
         let text = self.max_timeout.as_str();
         text.map_or(self.max_timeout.as_f64(), |text| text.trim().parse().ok())

@@ -1,6 +1,7 @@
 //! The benchmark: targets, trials, experiments and their statistics.
 
 pub mod builds;
+pub mod cluster;
 pub mod comparison;
 pub mod config;
 mod drift;
@@ -40,6 +41,11 @@ pub enum Error {
     Target(#[from] target::Error),
     #[error(transparent)]
     Methods(#[from] method::Error),
+    #[error(transparent)]
+    Cluster(#[from] cluster::Error),
+    /// As another process has recorded it.
+    #[error("{0}")]
+    Recorded(String),
     #[error("{0}: {1}")]
     Method(String, Box<method::Error>),
     #[error("{0} needs a build of its own: {1}")]

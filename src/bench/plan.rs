@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::exploration;
 use super::method::{Augmenter, External, Extractor};
-use super::record::NO_CORPUS;
+use super::names::Unknown;
+use super::record::{NO_CORPUS, Record};
 use super::resume::{Existing, Survey};
 use super::target::{DEFAULT_SEED, Target};
 use super::trial::Settings;
@@ -183,6 +184,28 @@ impl Plan<'_> {
         Ok(lock)
     }
 
+    /// Keeps a local run out of a matrix's folder, while its trials run in processes of their own.
+    pub fn share(&self) -> Result<folder::Lock, Error> {
+        self.check_corpora()?;
+        folder::share(self.root.as_slice())
+    }
+
+    /// The first folder that the plan writes to.
+    pub fn home(&self) -> PathBuf {
+        self.outputs().swap_remove(0)
+    }
+
+    /// Narrows the plan to one trial, which then claims only its own folders.
+    pub fn narrow_to(&mut self, key: &str) -> Result<(), Unknown> {
+        let Some(index) = self.trials.iter().position(|it| it.key() == key) else {
+            let keys: Vec<String> = self.trials.iter().map(Trial::key).collect();
+            return Err(Unknown::new("trial", key, &keys));
+        };
+        self.trials = vec![self.trials.swap_remove(index)];
+        self.root = None;
+        Ok(())
+    }
+
     /// Drops from the plan what is already done, and sets aside what has gone stale.
     pub fn settle(&mut self, existing: Existing, settings: &Settings) -> Result<(), Error> {
         self.check_corpora()?;
@@ -250,6 +273,32 @@ impl Plan<'_> {
 impl Trial<'_> {
     pub fn seed_name(&self) -> &str {
         self.seed.as_deref().unwrap_or(DEFAULT_SEED)
+    }
+
+    /// What tells it from the others of its plan, however that plan grows.
+    pub fn key(&self) -> String {
+        let da = self.da.map_or(NO_CORPUS, Augmenter::name);
+        let case = case_name(&self.target.id, self.seed_name());
+        format!("{da}/{case}/{}", self.repeat)
+    }
+
+    /// The failures that its folders record; `None` while they lack something.
+    pub fn outcome(&self) -> Result<Option<Vec<Error>>, Error> {
+        let mut failures = Vec::new();
+        for wanted in &self.rankings {
+            match Record::read(&wanted.folder)? {
+                Some(record) => failures.extend(record.error),
+                None => return Ok(None),
+            }
+        }
+        if let (Some(corpus), []) = (&self.corpus, &self.rankings[..]) {
+            let is_there = exploration::LAYOUT.at(corpus).is_complete();
+            if !is_there || !exploration::Header::read(corpus)?.is_whole() {
+                return Ok(None);
+            }
+        }
+        failures.dedup();
+        Ok(Some(failures.into_iter().map(Error::Recorded).collect()))
     }
 
     /// The external methods that it has yet to run.

@@ -142,8 +142,7 @@ impl<'a> Survey<'a> {
             Existing::Refuse if !ranks => Header::read(corpus).ok(),
             _ => Some(Header::read(corpus)?),
         };
-        let is_whole = |it: &Header| !it.origin.as_ref().is_some_and(|it| it.interrupted);
-        if let Some(header) = header.filter(is_whole) {
+        if let Some(header) = header.filter(Header::is_whole) {
             let (origin, own) = (
                 header.origin.as_ref(),
                 trial.check_own(corpus, &header, method),

@@ -26,6 +26,8 @@ pub struct Settings {
     pub rng_seed: Option<u64>,
     /// Whether to add to results that were made with other flags.
     pub allow_mixed: bool,
+    /// Whether a scheduler has started this process for one trial.
+    pub is_task: bool,
 }
 
 /// A trial under way.
@@ -75,7 +77,7 @@ impl<'a> Run<'a> {
                 for wanted in &self.trial.rankings {
                     match guarded(|| self.extract(&prepared, programs, wanted)) {
                         Ok(()) => {}
-                        Err(_) if interrupt::requested() => break,
+                        Err(_) if self.is_being_stopped() => break,
                         Err(error) => {
                             errors.extend(
                                 self.blank(wanted)
@@ -87,13 +89,22 @@ impl<'a> Run<'a> {
                     }
                 }
             }
-            Err(_) if interrupt::requested() => {}
+            Err(_) if self.is_being_stopped() => {}
             Err(error) => {
                 errors.extend(self.fail(&error).err());
                 errors.push(error);
             }
         }
         errors
+    }
+
+    /// A scheduler signals a task's processes one by one, so a method may die of it a moment
+    /// before we hear of it. That is not the method's failure.
+    fn is_being_stopped(&self) -> bool {
+        if self.settings.is_task && !interrupt::requested() {
+            std::thread::sleep(Duration::from_secs(1));
+        }
+        interrupt::requested()
     }
 
     /// Records that none of the trial's rankings could be made.

@@ -1,12 +1,13 @@
 //! `rcabench experiment`: the trials that a config describes, resumed where they stopped.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 use clap::value_parser;
 
 use super::{WrongUsage, flags, print};
 use crate::bench::builds::Builds;
+use crate::bench::cluster::{self, Cluster, Invocation};
 use crate::bench::comparison::{Comparison, Metric};
 use crate::bench::config;
 use crate::bench::plan::Plan;
@@ -37,6 +38,8 @@ pub struct Args {
     #[arg(long)]
     allow_mixed: bool,
     #[command(flatten)]
+    elsewhere: Elsewhere,
+    #[command(flatten)]
     repeatability: flags::Repeatability,
     #[command(flatten)]
     execution: flags::Execution,
@@ -44,43 +47,174 @@ pub struct Args {
     external: flags::External,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
+#[derive(clap::Args)]
+#[command(next_help_heading = "Clusters")]
+struct Elsewhere {
+    /// A flag for sbatch, such as --sbatch=--partition=long; may be repeated
+    #[arg(long, value_name = "FLAG", allow_hyphen_values = true)]
+    sbatch: Vec<String>,
+    /// The most tasks in one job array [default: what the cluster allows]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    array_size: Option<u32>,
+    /// Build the targets and print a shell command for each trial left, as for GNU parallel
+    #[arg(long, conflicts_with = "trial")]
+    print_commands: bool,
+    /// Run only this trial, here, as the printed commands do
+    #[arg(long, value_name = "DA/TARGET/REPEAT")]
+    trial: Option<String>,
+    /// The folder with the config and the builds that a Slurm task was submitted with
+    #[arg(long, value_name = "DIR", requires = "trial", hide = true)]
+    prepared: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum Backend {
     /// This machine
     Local,
+    /// Job arrays, on nodes that share the output, the cache and this program
+    Slurm,
 }
 
 pub fn run(args: Args, targets_dirs: &[PathBuf]) -> Result<()> {
-    let catalog = Catalog::open(targets_dirs)?;
-    let mut plan = config::read(&args.config, &catalog, &args.external.methods()?)?;
-    let mut options = args.execution.options(args.repeatability.execs);
-    let lanes = lanes(options.jobs, args.trial_jobs.into())?;
-    options.jobs = args.trial_jobs.into();
+    let elsewhere = &args.elsewhere;
+    let for_slurm = !elsewhere.sbatch.is_empty() || elsewhere.array_size.is_some();
+    let wrong = "--sbatch and --array-size need --backend slurm";
+    ensure!(
+        !for_slurm || args.backend == Backend::Slurm,
+        WrongUsage(wrong.to_owned())
+    );
 
-    let (planned, folders) = (plan.trials.len(), plan.result_folders());
+    let (catalog, methods) = (Catalog::open(targets_dirs)?, args.external.methods()?);
+    let prepared = elsewhere.prepared.as_deref();
+    let path = prepared.map_or_else(|| args.config.clone(), cluster::config_in);
+    let source = config::read(&path)?;
+    let mut plan = config::plan(&path, &source, &catalog, &methods)?;
     let settings = Settings {
         exp_name: plan.name.clone(),
-        options,
+        options: exec::Options {
+            jobs: args.trial_jobs.into(),
+            ..args.execution.options(args.repeatability.execs)
+        },
         executions: args.repeatability.execs,
         rng_seed: args.repeatability.rng_seed.or(plan.rng_seed),
         allow_mixed: args.allow_mixed,
+        is_task: elsewhere.trial.is_some(),
     };
-    let retry_failed = args.retry_failed;
-    let _lock = plan.claim(Existing::Resume { retry_failed }, &settings)?;
-    announce(&plan, planned, lanes);
-    let (builds, mut failures) = Builds::make(&plan.trials, &settings);
-    failures.extend(match args.backend {
-        Backend::Local => schedule::run_locally(&plan.trials, &builds, &settings, lanes),
-    });
-    for Failure { what, error } in &failures {
+    // The command that submits a task has already cleared the failures to be retried.
+    let retry_failed = args.retry_failed && prepared.is_none();
+    let existing = Existing::Resume { retry_failed };
+
+    let folders = plan.result_folders();
+    let failures = match (&elsewhere.trial, args.backend) {
+        (Some(key), _) => run_one(&mut plan, key, prepared, existing, &settings),
+        (None, _) if elsewhere.print_commands => print_commands(&mut plan, existing, &settings),
+        (None, Backend::Local) => run_here(&mut plan, &args, existing, &settings),
+        (None, Backend::Slurm) => run_on_slurm(&mut plan, &args, &source, existing, &settings),
+    };
+    for Failure { what, error } in failures.iter().flatten() {
         progress::note(&format!("error: {what}: {error}"));
     }
     if interrupt::requested() {
         progress::note("finished trials are kept; the same command resumes the rest");
         bail!(exec::Error::Interrupted);
     }
+    let failures = failures?;
+    if elsewhere.trial.is_none() && !elsewhere.print_commands {
+        summarise(&folders)?;
+    }
+    ensure!(failures.is_empty(), "the experiment is incomplete");
+    Ok(())
+}
 
-    let results = Results::read(&folders)?;
+fn run_here(
+    plan: &mut Plan<'_>,
+    args: &Args,
+    existing: Existing,
+    settings: &Settings,
+) -> Result<Vec<Failure>> {
+    let jobs = args.execution.options(None).jobs;
+    let (lanes, planned) = (lanes(jobs, args.trial_jobs.into())?, plan.trials.len());
+    let _lock = plan.claim(existing, settings)?;
+    announce(plan, planned, Some(lanes));
+    let (builds, mut failures) = Builds::make(&plan.trials, settings);
+    failures.extend(schedule::run_locally(
+        &plan.trials,
+        &builds,
+        settings,
+        lanes,
+    ));
+    Ok(failures)
+}
+
+fn run_on_slurm(
+    plan: &mut Plan<'_>,
+    args: &Args,
+    source: &str,
+    existing: Existing,
+    settings: &Settings,
+) -> Result<Vec<Failure>> {
+    let request = cluster::Request {
+        flags: args.elsewhere.sbatch.clone(),
+        array_size: args.elsewhere.array_size.map(|it| it as usize),
+        lanes: (args.execution.jobs).map(|jobs| usize::from(jobs / args.trial_jobs).max(1)),
+        trial_jobs: args.trial_jobs.into(),
+    };
+    let (invocation, planned) = (Invocation::current()?, plan.trials.len());
+    let cluster = Cluster::claim(plan)?;
+    plan.settle(existing, settings)?;
+    announce(plan, planned, request.lanes);
+    let (builds, mut failures) = Builds::make(&plan.trials, settings);
+    failures.extend(cluster.run(&plan.trials, (source, &builds), &invocation, &request)?);
+    Ok(failures)
+}
+
+fn print_commands(
+    plan: &mut Plan<'_>,
+    existing: Existing,
+    settings: &Settings,
+) -> Result<Vec<Failure>> {
+    let (invocation, planned) = (Invocation::current()?, plan.trials.len());
+    let _shared = plan.share()?;
+    plan.settle(existing, settings)?;
+    announce(plan, planned, None);
+    let (builds, failures) = Builds::make(&plan.trials, settings);
+    ensure!(!interrupt::requested(), exec::Error::Interrupted);
+    for trial in plan.trials.iter().filter(|it| builds.has(it)) {
+        print(&(invocation.line(trial, None)? + "\n"))?;
+    }
+    Ok(failures)
+}
+
+fn run_one(
+    plan: &mut Plan<'_>,
+    key: &str,
+    prepared: Option<&Path>,
+    existing: Existing,
+    settings: &Settings,
+) -> Result<Vec<Failure>> {
+    let _shared = plan.share()?;
+    plan.narrow_to(key)
+        .map_err(|it| WrongUsage(it.to_string()))?;
+    let _lock = plan.claim(existing, settings)?;
+    let Some(trial) = plan.trials.first() else {
+        progress::note(&format!("{key} has already run"));
+        return Ok(Vec::new());
+    };
+    let (builds, mut failures) = match prepared {
+        Some(folder) => (cluster::builds_in(folder, trial)?, Vec::new()),
+        None => Builds::make(&plan.trials, settings),
+    };
+    failures.extend(schedule::run_locally(&plan.trials, &builds, settings, 1));
+    if failures.is_empty() && !interrupt::requested() {
+        progress::note(&format!("{trial}: done"));
+    }
+    Ok(failures)
+}
+
+/// Prints the comparison, and fails if any ranking did.
+fn summarise(folders: &[PathBuf]) -> Result<()> {
+    let begun: Vec<PathBuf> = folders.iter().filter(|it| it.exists()).cloned().collect();
+    let results = Results::read(&begun)?;
     if !results.rows.is_empty() {
         let comparison = Comparison::of(&results, Metric::LocUniq)?;
         print(&comparison::render(
@@ -96,7 +230,6 @@ pub fn run(args: Args, targets_dirs: &[PathBuf]) -> Result<()> {
         results.failed,
         count(folders.len() as u64, "ranking")
     );
-    ensure!(failures.is_empty(), "the experiment is incomplete");
     Ok(())
 }
 
@@ -117,17 +250,19 @@ fn lanes(jobs: usize, trial_jobs: usize) -> Result<usize, WrongUsage> {
     }
 }
 
-fn announce(plan: &Plan<'_>, planned: usize, lanes: usize) {
+/// `lanes` is unknown where a scheduler decides it.
+fn announce(plan: &Plan<'_>, planned: usize, lanes: Option<usize>) {
     let left = plan.trials.len();
-    let lanes = lanes.min(left).max(1);
     let exploring = plan.trials.iter().filter(|it| it.augmentation.is_some());
-    let seconds = exploring.map(|it| it.seconds).sum::<u64>() / lanes as u64;
+    let seconds = exploring.map(|it| it.seconds).sum::<u64>();
+    let about = |seconds| indicatif::HumanDuration(std::time::Duration::from_secs(seconds));
     let (name, planned) = (&plan.name, count(planned as u64, "trial"));
-    progress::note(&match left {
-        0 => format!("{name}: {planned}, none left to run"),
-        _ => format!(
+    progress::note(&match (left, lanes.map(|lanes| lanes.min(left))) {
+        (0, _) => format!("{name}: {planned}, none left to run"),
+        (_, None) => format!("{name}: {planned}, {left} to run"),
+        (_, Some(lanes)) => format!(
             "{name}: {planned}, {left} to run, {lanes} at a time; augmentation takes about {}",
-            indicatif::HumanDuration(std::time::Duration::from_secs(seconds))
+            about(seconds / lanes as u64)
         ),
     });
 }

@@ -22,7 +22,7 @@ pub struct Execution {
     executor: ExecutorKind,
     /// Cores to use [default: all]
     #[arg(short, long, value_name = "N", value_parser = value_parser!(u16).range(1..=1024))]
-    jobs: Option<u16>,
+    pub jobs: Option<u16>,
     /// The limit on one run, in milliseconds [default: fitted to the crashing input]
     #[arg(long, value_name = "MS", value_parser = value_parser!(u64).range(1..=MAX_SECONDS * 1000))]
     timeout: Option<u64>,

@@ -108,6 +108,7 @@ pub fn run(args: Args, targets_dirs: &[PathBuf]) -> Result<()> {
         executions: args.repeatability.execs,
         rng_seed: plan.rng_seed,
         allow_mixed: true,
+        is_task: false,
     };
     let existing = match args.overwrite {
         true => Existing::Overwrite,

@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod check_fix;
+mod cluster;
 mod config;
 mod experiment;
 mod explain;

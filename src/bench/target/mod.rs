@@ -28,6 +28,7 @@ pub use draft::Draft;
 pub use error::Error;
 pub use manifest::Bug;
 pub use source::import_archive;
+pub use tool::tail;
 pub use toolchain::{VARIABLES, Variables};
 
 use crate::exec;

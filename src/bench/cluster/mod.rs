@@ -1,0 +1,104 @@
+//! Running trials on other machines that share our folders: a command for each, and Slurm.
+//!
+//! A trial's command is the user's own with `--trial` added. It skips what is done and writes
+//! each result atomically, so running it twice does no harm and nothing needs merging.
+
+mod slurm;
+mod watch;
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::{env, io};
+
+pub use watch::{Cluster, Request};
+
+use super::builds::Builds;
+use super::plan::Trial;
+use super::stored;
+
+const CONFIG: &str = "config.yaml";
+const BUILDS: &str = "builds.json";
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("`{0}` is not on PATH; --backend slurm is for a machine that submits Slurm jobs")]
+    NoSlurm(&'static str),
+    #[error("cannot run {0}: {1}")]
+    Start(&'static str, io::Error),
+    #[error("{0} failed: {1}")]
+    Refused(&'static str, String),
+    #[error("this cluster allows no job arrays; --print-commands gives a command for each trial")]
+    NoArrays,
+    #[error("its task ended {attempts} times without a result. The end of {log}:\n{tail}")]
+    Lost {
+        attempts: u32,
+        log: PathBuf,
+        tail: String,
+    },
+    #[error("this machine does not have {0}; set RCABENCH_CACHE to a folder that all nodes share")]
+    NotShared(PathBuf),
+    #[error("cannot make a shell command that starts this rcabench: {0}")]
+    NoCommand(String),
+}
+
+/// This process's command line, from which a trial's is made.
+pub struct Invocation {
+    folder: PathBuf,
+    words: Vec<OsString>,
+}
+
+impl Invocation {
+    pub fn current() -> Result<Self, Error> {
+        let failed = |cause: io::Error| Error::NoCommand(cause.to_string());
+        let is_kept =
+            |word: &OsString| word.to_string_lossy().replace('_', "-") != "--print-commands";
+        let mut words = vec![env::current_exe().map_err(failed)?.into()];
+        words.extend(env::args_os().skip(1).filter(is_kept));
+        Ok(Self {
+            folder: env::current_dir().map_err(failed)?,
+            words,
+        })
+    }
+
+    /// A line for `sh` that runs one trial, whatever the folder that it is started in.
+    pub fn line(&self, trial: &Trial<'_>, prepared: Option<&Path>) -> Result<String, Error> {
+        let mut own = vec![OsString::from(format!("--trial={}", trial.key()))];
+        if let Some(folder) = prepared {
+            own.extend(["--prepared".into(), folder.into()]);
+        }
+        let mut words = self.words.clone();
+        let end = words
+            .iter()
+            .position(|it| it == "--")
+            .unwrap_or(words.len());
+        words.splice(end..end, own);
+        let folder = quoted(&[self.folder.clone().into()])?;
+        // Slurm signals the script's own process when a task is cancelled.
+        let exec = if prepared.is_some() { "exec " } else { "" };
+        Ok(format!("cd {folder} && {exec}{}", quoted(&words)?))
+    }
+}
+
+fn quoted(words: &[OsString]) -> Result<String, Error> {
+    let bytes = shlex::bytes::try_join(words.iter().map(|it| it.as_bytes()));
+    let text = bytes.ok().and_then(|it| String::from_utf8(it).ok());
+    let odd = "a path or an argument holds a line break, or is not UTF-8";
+    (text.filter(|it| !it.contains('\n'))).ok_or_else(|| Error::NoCommand(odd.to_owned()))
+}
+
+/// The config as it was when the tasks in `prepared` were submitted.
+pub fn config_in(prepared: &Path) -> PathBuf {
+    prepared.join(CONFIG)
+}
+
+/// The builds that were made for `trial`. A node needs no compiler, nor the same one.
+pub fn builds_in(prepared: &Path, trial: &Trial<'_>) -> Result<Builds, super::Error> {
+    let builds: Builds = stored::read(&prepared.join(BUILDS))?;
+    match builds.targets.get(&trial.target.id) {
+        Some(it) if !it.usual.program.exists() => {
+            Err(Error::NotShared(it.usual.program.clone()).into())
+        }
+        _ => Ok(builds),
+    }
+}
