@@ -4,7 +4,7 @@ use std::hint::black_box;
 
 use crate::exec::Report;
 use crate::program::{Analysis, Elf, UnwindTable};
-use crate::rank::GroundTruth;
+use crate::rank::{GroundTruth, sarif};
 
 /// Reads an ELF file and analyses all of its functions.
 pub fn elf(bytes: &[u8]) {
@@ -17,6 +17,11 @@ pub fn elf(bytes: &[u8]) {
 /// Reads a sanitizer's report.
 pub fn sanitizer_report(bytes: &[u8]) {
     black_box(Report::last_in(bytes));
+}
+
+/// Reads an analyser's log.
+pub fn sarif(bytes: &[u8]) {
+    black_box(sarif::parse(&String::from_utf8_lossy(bytes)).is_ok());
 }
 
 /// Reads a list of accepted lines.

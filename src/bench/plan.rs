@@ -102,6 +102,14 @@ impl<'a> Single<'a> {
             PathBuf::from(path)
         };
         let extraction = self.extraction.iter();
+        // RCABench's flags always name a corpus, which a method given only the target never opens.
+        let is_unread = |corpus: &PathBuf| {
+            let mut methods = self.extraction.iter().map(|(method, _)| method);
+            self.augmentation.is_none()
+                && methods.any(|it| it.external().is_some() && !it.needs_corpus())
+                && !exploration::LAYOUT.at(corpus).is_complete()
+        };
+        let corpus = self.corpus.as_deref().map(numbered);
         Trial {
             target: self.target,
             seed: self.seed.clone(),
@@ -109,7 +117,7 @@ impl<'a> Single<'a> {
             da: self.augmentation,
             augmentation: self.augmentation,
             seconds: self.times.iter().copied().max().unwrap_or(0),
-            corpus: self.corpus.as_deref().map(numbered),
+            corpus: corpus.filter(|it| !is_unread(it)),
             rankings: extraction
                 .flat_map(|(method, base)| wanted(*method, &numbered(base), &self.times))
                 .collect(),

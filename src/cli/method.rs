@@ -1,6 +1,7 @@
 //! `rcabench method`: the augmentations and extractions at hand, and a test for one's own.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
@@ -10,6 +11,9 @@ use crate::bench::method::{Choices, Listed, Methods, check};
 use crate::bench::target::{Catalog, Target};
 use crate::report::count;
 use crate::{exec, interrupt};
+
+/// On a program of twenty lines, a method that takes longer has hung.
+const SAMPLE_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -59,7 +63,8 @@ fn list(methods: &[Listed]) -> String {
 }
 
 fn check_all(args: &CheckArgs, targets_dirs: &[PathBuf]) -> Result<()> {
-    let methods = args.external.methods()?;
+    let limit = args.target_id.is_none().then_some(SAMPLE_TIMEOUT);
+    let methods = args.external.methods()?.or_within(limit);
     let names = methods.releases(args.id.as_deref())?;
     if names.is_empty() {
         return print(&match &args.id {

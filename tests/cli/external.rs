@@ -7,7 +7,7 @@ use std::process::Command;
 use md5::{Digest, Md5};
 use serde_json::json;
 
-use crate::workshop::{Workshop, line_of};
+use crate::workshop::{CRASHING, SOURCE, Workshop, line_of};
 
 const OLD: &str = "cli_version: 0.0.13";
 const OURS: &str = "cli_version: 1.0.0";
@@ -82,7 +82,9 @@ fn a_runner_gets_the_keys_of_its_interface_and_mode() {
     ));
     assert_eq!(shop.log("B"), format!("{alone} \ntoy.c\n"));
 
-    shop.succeeds(&format!("{RUN} --fe Old --fe-output C --examples good"));
+    shop.succeeds(&format!(
+        "{RUN} --fe Old --fe-output C --da-output absent --examples good"
+    ));
     assert!(shop.log("C").starts_with(trained) && shop.log("C").contains("use.c"));
 
     shop.succeeds(&format!("{RUN} --da-output D --fe Ours --fe-output E"));
@@ -250,6 +252,14 @@ fn an_augmentations_inputs_are_labelled_by_running_them() {
     shop.add_method("Maker", AUGMENTS, &body("printf '!b' > more;"));
     assert_eq!(counts(), json!([2, 2]));
 
+    let late = "echo > \"$target/x\"; touch -d '1 hour' \"$target/x\"";
+    shop.add_method("Late", AUGMENTS, late);
+    shop.ends(
+        &format!("{RUN} --da Late --da-output D"),
+        1,
+        &["after its time"],
+    );
+
     let outside = shop.path("outside");
     shop.add_method("Strays", AUGMENTS, &format!("echo > {}", outside.display()));
     let strays = format!("{RUN} --da Strays --da-output D");
@@ -281,6 +291,34 @@ fn explain_runs_external_methods_and_hands_them_no_truth() {
     assert_eq!(report["truth"]["loc_uniq"], 1);
     let swapped = "explain --methods-dir methods --fe Maker -i crash -- ./prog";
     shop.ends(swapped, 2, &["is an augmentation"]);
+}
+
+#[test]
+fn the_accepted_lines_of_an_rcabench_folder_do_not_lie_beside_its_program() {
+    let shop = Workshop::empty();
+    for (name, text) in [
+        ("config.sh", "export RELPATH=program ARGS=@@\n"),
+        (
+            "build.sh",
+            "mkdir \"$1\" && cc -g -o \"$1/program\" toy.c\n",
+        ),
+        ("toy.c", SOURCE),
+        ("seeds/default", CRASHING),
+        (
+            "root_causes/locations",
+            &format!("toy.c:{}\n", line_of("cause")),
+        ),
+    ] {
+        shop.write(&format!("targets/toy/{name}"), text);
+    }
+    let looks = "ls -R \"$(dirname \"$target_classpath\")/..\" \"$target_src_path\"";
+    shop.add_method("Looks", "cli_version: 0.0.13, mode: 0", looks);
+    shop.succeeds(&format!("{RUN} --fe Looks --fe-output F"));
+    let log = shop.log("F");
+    assert!(
+        log.contains("config.sh") && !log.contains("locations"),
+        "{log}"
+    );
 }
 
 #[test]

@@ -21,6 +21,8 @@ use crate::{interrupt, progress};
 
 /// How long past its time a runner may take to start and to convert its output.
 const OVERRUN: Duration = Duration::from_secs(30);
+/// Inputs delivered so soon after its time count as made within it. Later ones would be unfair.
+const WINDING_UP: Duration = Duration::from_secs(2);
 /// Of the time until a deadline, what the runner is told to use and when it is stopped.
 /// Labelling gets the rest.
 const TOLD_SHARE: f64 = 0.7;
@@ -41,6 +43,7 @@ pub fn run(
 ) -> Result<(Corpus, Stats), Error> {
     let start = Instant::now();
     let mut session = Session::start(method, subject, occasion)?;
+    session.give("target_classpath", subject.program().path());
     let made = make(&mut session, budget, occasion);
     let reported = session.statistics.iter().find(|it| it.0 == "executions");
     let (reported, runtime) = (reported.and_then(|it| it.1.as_u64()), session.runtime);
@@ -121,7 +124,12 @@ fn make(
     }
     made.sort_by(|a, b| a.0.total_cmp(&b.0));
     let last = budget.time.map_or(f64::MAX, |it| it.as_secs_f64());
-    // What it delivers while it winds up was made within its time.
+    made.retain(|it| it.0 <= last + WINDING_UP.as_secs_f64());
+    if made.is_empty() && end != End::Interrupted {
+        let why =
+            "all its inputs date from after its time; deliver them as they come, or with `cp -p`";
+        return Err(Error::Nonsense(why.to_owned()));
+    }
     made.iter_mut().for_each(|it| it.0 = it.0.clamp(0.0, last));
     Ok(made)
 }
@@ -187,7 +195,7 @@ fn try_all(
             if index >= made.len() || late || interrupt::requested() != was_interrupted {
                 return Ok(outcomes);
             }
-            if index % 64 == 0 {
+            if index.is_multiple_of(64) {
                 progress.set(index as u64, &format!("{index} of {} inputs", made.len()));
             }
             match executor.run(&made[index].1) {

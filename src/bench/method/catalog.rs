@@ -17,6 +17,8 @@ pub struct Choices {
     pub mode: Option<Mode>,
     pub examples: Option<PathBuf>,
     pub timeout: Option<Duration>,
+    /// For a release that has no limit of its own.
+    pub default_timeout: Option<Duration>,
 }
 
 #[derive(Clone)]
@@ -59,6 +61,12 @@ impl Methods {
         let mut methods = self.clone();
         methods.choices.mode = self.choices.mode.or(mode);
         methods
+    }
+
+    /// The same, with `limit` where neither the user nor a release sets one.
+    pub fn or_within(mut self, limit: Option<Duration>) -> Self {
+        self.choices.default_timeout = limit;
+        self
     }
 
     pub fn augmentation(&self, name: &str) -> Result<Augmenter, Error> {
@@ -168,7 +176,13 @@ impl Methods {
         let Some(home) = home else {
             return Ok(None);
         };
-        let release = home.release(tag.or(self.choices.tag.as_deref()).unwrap_or(LATEST))?;
+        // A bundled example has one release, and must not keep --tag from the method beside it.
+        let common = self
+            .choices
+            .tag
+            .as_deref()
+            .filter(|_| matches!(home, Home::Disk(_)));
+        let release = home.release(tag.or(common).unwrap_or(LATEST))?;
         let name = match tag {
             Some(_) => format!("{}@{}", home.id(), release.tag),
             None => home.id().into_owned(),
@@ -198,7 +212,7 @@ impl Methods {
         let stamp = stamp(&release, is_extraction.then_some(mode), examples.as_deref())?;
         // The few methods that a command names live as long as it does, like the built-in ones.
         Ok(Some(Box::leak(Box::new(External {
-            timeout: self.choices.timeout.or(release.timeout),
+            timeout: (self.choices.timeout.or(release.timeout)).or(self.choices.default_timeout),
             name,
             release,
             mode,

@@ -89,11 +89,10 @@ fn give_arguments(
         session.give("corpus", &stored);
     }
     if release.wants_spectrum {
-        let (path, now) = (session.work.join("spectrum.json"), Instant::now());
-        let half_way = (occasion.deadline).map(|it| now + it.saturating_duration_since(now) / 2);
+        let path = session.work.join("spectrum.json");
         let seed = Corpus::from_seed(subject.seed());
         let given = if method.needs_corpus() { corpus } else { &seed };
-        let text = spectrum::measure(subject, given, half_way)?;
+        let text = spectrum::measure(subject, given, occasion.deadline)?;
         fs::write(&path, text).map_err(Error::io("write", &path))?;
         session.give("spectrum", path);
     }

@@ -74,7 +74,7 @@ impl Places {
         };
         let most = self.0.keys().map(|known| shared(known)).max().unwrap_or(0);
         // Sharing a name alone does not make /usr/include/error.h the program's error.h.
-        let enough = most > 1 || (most == 1 && (file.iter().count() == 1 || !file.exists()));
+        let enough = most > usize::from(file.is_absolute() && file.exists());
         let fitting = |(known, _): &File<'_>| enough && shared(known) == most;
         self.0.iter().filter(fitting).collect()
     }

@@ -332,6 +332,8 @@ impl Release {
             return Ok(Command::new(path));
         }
         let mut java = Command::new("java");
+        // Java does not heed TMPDIR.
+        java.arg(format!("-Djava.io.tmpdir={}", work.display()));
         java.args(&self.java_options).arg("-jar").arg(path);
         Ok(java)
     }

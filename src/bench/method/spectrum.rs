@@ -11,12 +11,12 @@ use crate::exec::{Error, Executor, Outcome, Subject};
 use crate::interrupt;
 use crate::probe::Probes;
 use crate::program::SourceLine;
-use crate::progress::Progress;
+use crate::progress::{self, Progress};
 
 /// Crashing and passing runs.
 type Counts = [u32; 2];
 
-/// As JSON, from the inputs that can be run before `deadline`.
+/// As JSON, from the inputs that can be run in half of the time until `deadline`.
 pub fn measure(
     subject: &Subject,
     corpus: &Corpus,
@@ -33,6 +33,8 @@ pub fn measure(
         }
     }
     let lines: Vec<&[usize]> = blocks_by_line.values().map(Vec::as_slice).collect();
+    let now = Instant::now();
+    let deadline = deadline.map(|it| now + it.saturating_duration_since(now) / 2);
     let mut counts = count(subject, corpus, &lines, deadline)?;
     if subject.take_doubt().is_some() {
         counts = count(subject, corpus, &lines, deadline)?;
@@ -66,13 +68,19 @@ fn count(
         loop {
             let index = next.fetch_add(1, Ordering::Relaxed);
             let late = index > 0 && deadline.is_some_and(|it| Instant::now() >= it);
-            let Some(entry) = entries.get(index).filter(|_| !late) else {
+            let Some(entry) = entries.get(index) else {
                 return Ok(counts);
             };
+            if late {
+                progress::warn(
+                    "the spectrum leaves out some inputs for want of time; raise --time",
+                );
+                return Ok(counts);
+            }
             if interrupt::requested() {
                 return Err(Error::Interrupted);
             }
-            if index % 64 == 0 {
+            if index.is_multiple_of(64) {
                 progress.set(
                     index as u64,
                     &format!("{index} of {} inputs", entries.len()),
