@@ -38,9 +38,9 @@ pub struct Args {
     #[arg(long)]
     allow_mixed: bool,
     #[command(flatten)]
-    elsewhere: Elsewhere,
-    #[command(flatten)]
     repeatability: flags::Repeatability,
+    #[command(flatten)]
+    elsewhere: Elsewhere,
     #[command(flatten)]
     execution: flags::Execution,
     #[command(flatten)]
