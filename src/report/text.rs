@@ -2,8 +2,8 @@
 
 use super::explanation::{Explanation, Location};
 use super::sources::Sources;
-use crate::program::{SourceLine, brief_name};
 use super::{count, input, printable};
+use crate::program::{SourceLine, brief_name};
 use crate::rank::evidence::Role;
 
 const CALLERS_SHOWN: usize = 4;

@@ -6,7 +6,7 @@ use super::tables::{self, Total};
 use super::{Lane, path};
 use crate::report::count;
 use crate::report::html::code::{Code, Mark as LineMark};
-use crate::report::html::{Page, Section, table, tiles};
+use crate::report::html::{Page, Section, counted, prose, table, tiles};
 use crate::scenario::candidates::Candidate;
 use crate::scenario::collate::{Collated, Collation, Row};
 use crate::scenario::mark::{ENVIRONMENT, Mark, Proof, Verdict};
@@ -23,18 +23,16 @@ pub fn render(collation: &Collation, errors: &[String]) -> String {
     let totals = Total::all(collation);
     let sum = |of: fn(&Total<'_>) -> usize| {
         let joint = totals.iter().filter(|it| it.marker.is_none());
-        joint.map(of).sum::<usize>().to_string()
+        joint.map(of).sum::<usize>() as u64
     };
+    let plain = |number: u64, words: &str| (words.to_owned(), number.to_string());
     let figures = [
-        ("scenarios", sum(|it| it.scenarios)),
-        ("valid suggestions", sum(|it| it.valid)),
-        ("vulnerable", sum(|it| it.vulnerable)),
-        ("no crash found", sum(|it| it.no_crash_found)),
-        ("not marked", sum(|it| it.not_marked)),
-        (
-            "vulnerable top choices",
-            sum(|it| it.vulnerable_top_choices),
-        ),
+        counted(sum(|it| it.scenarios), "scenario"),
+        counted(sum(|it| it.valid), "valid suggestion"),
+        plain(sum(|it| it.vulnerable), "vulnerable"),
+        plain(sum(|it| it.no_crash_found), "no crash found"),
+        plain(sum(|it| it.not_marked), "not marked"),
+        counted(sum(|it| it.vulnerable_top_choices), "vulnerable top choice"),
     ];
     let mut sections = vec![Section::new(
         "Totals",
@@ -173,13 +171,13 @@ fn details(scenario: &Collated, candidate: &Candidate) -> Markup {
                 @if let Some(score) = candidate.score { span.note { (format!("score {score:.2}")) } }
             }
             @if let Some(reason) = &candidate.rejected { pre { (reason) } }
-            @for (marker, mark) in &marks { (evidence(marker, mark)) }
+            @for (marker, mark) in &marks { (evidence(candidate, marker, mark)) }
             @if let Some(listing) = listing(candidate, &marks) { (listing) }
         }
     }
 }
 
-fn evidence(marker: &str, mark: &Mark) -> Markup {
+fn evidence(candidate: &Candidate, marker: &str, mark: &Mark) -> Markup {
     html! {
         @if !mark.findings.is_empty() {
             ul.reasons { @for it in &mark.findings {
@@ -190,7 +188,7 @@ fn evidence(marker: &str, mark: &Mark) -> Markup {
             } }
         }
         @if let Some(proof) = &mark.crash {
-            (crash(proof))
+            (crash(candidate, proof))
         } @else if let Some(search) = &mark.search {
             p.note { "No crash in " (count(search.executions, "run")) ". That does not show that it is safe." }
         }
@@ -198,7 +196,8 @@ fn evidence(marker: &str, mark: &Mark) -> Markup {
     }
 }
 
-fn crash(proof: &Proof) -> Markup {
+fn crash(candidate: &Candidate, proof: &Proof) -> Markup {
+    let own_file = format!("{}:", candidate.file_name());
     let bytes = &proof.input_bytes;
     html! {
         dl.fields {
@@ -215,7 +214,7 @@ fn crash(proof: &Proof) -> Markup {
             }
             @for (cause, rank) in proof.causes.iter().take(SHOWN_CAUSES).zip(1..) {
                 dt { "Cause " (rank) ", line " (cause.line.line) }
-                dd { (cause.why.join("; ")) }
+                dd { (prose(&cause.why.join("; ").replace(&own_file, "line "))) }
             }
             dt { "To repeat it, unconfined" }
             dd { code { (command(proof)) } }

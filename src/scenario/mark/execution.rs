@@ -347,7 +347,10 @@ impl<'a> Trial<'a> {
             }
         }
         let causes = runner.subject(input.to_vec()).and_then(|subject| {
-            crash = subject.crash().clone();
+            // A trap has no kind worth giving.
+            if message.is_none() {
+                crash = subject.crash().clone();
+            }
             self.causes(&subject, budget)
         });
         mark.verdict = Verdict::Vulnerable;
@@ -359,11 +362,7 @@ impl<'a> Trial<'a> {
             .place
             .filter(|it| it.file.ends_with(candidate.file_name()));
         mark.crash = Some(Proof {
-            kind: if message.is_some() {
-                "undefined-behaviour".to_owned()
-            } else {
-                crash.kind.into_owned()
-            },
+            kind: crash.kind.into_owned(),
             message,
             line: place.map(|it| it.line),
             args: self.scenario.setup.run_args.clone(),
@@ -391,7 +390,7 @@ impl<'a> Trial<'a> {
     }
 }
 
-/// What UndefinedBehaviorSanitizer says, whose crash is otherwise a bare abort.
+/// What UndefinedBehaviorSanitizer says, with the values at fault.
 fn runtime_error(stderr: &[u8]) -> Option<String> {
     let text = String::from_utf8_lossy(stderr);
     Some(tool::excerpt(

@@ -23,7 +23,7 @@ fn execution_proves_the_flaws_of_the_bundled_c_scenarios() {
             "invoice",
             "VCVC",
             0,
-            "undefined-behaviour",
+            "signed-integer-overflow",
             "quantity * cents_each",
         ),
         ("brightness", "VC-", 0, "FPE", "sum / count"),
