@@ -12,7 +12,7 @@ use crate::augment::Budget;
 use crate::augment::search::Found;
 use crate::bench::folder;
 use crate::bench::provenance::{self, sha256};
-use crate::exec::{self, Command, Runner};
+use crate::exec::{self, Command, Outcome, Runner};
 use crate::report::count;
 use crate::report::fix::{Checked, Verdict};
 use crate::report::triage::path_text;
@@ -92,11 +92,23 @@ pub fn run(args: Args) -> Result<()> {
 
     let mut warnings = mismatches(&args, &runner, &history);
     warnings.extend(gaps(&history, &check));
+    let paths = keep(&check.found, args.out.as_deref())?;
+    let passed_before = |found: &Found| {
+        let run = runner.run_other_build(args.before.as_ref()?, &found.input);
+        match run.ok()?.outcome {
+            Outcome::Pass(_) => Some(true),
+            Outcome::Crash(_) => Some(false),
+            _ => None,
+        }
+    };
     let verdict = Verdict::of(Checked {
         program: runner.program(),
         history: &history,
         check: &check,
-        found_paths: keep(&check.found, args.out.as_deref())?,
+        found: paths
+            .into_iter()
+            .zip(check.found.iter().map(passed_before))
+            .collect(),
         rng_seed: budget.rng_seed,
         seconds: start.elapsed().as_secs_f64(),
         interrupted: interrupt::requested(),

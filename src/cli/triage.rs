@@ -17,6 +17,7 @@ use crate::bench::provenance::Provenance;
 use crate::bench::{self, folder};
 use crate::corpus::Corpus;
 use crate::exec::{self, Command, Outcome, Runner, Subject};
+use crate::report::count;
 use crate::report::explanation::Crash;
 use crate::report::text::Text;
 use crate::report::triage::{self as report, Triage, path_text};
@@ -227,6 +228,11 @@ impl Job<'_> {
         time: Option<Duration>,
         folder: Option<&Path>,
     ) -> Result<()> {
+        let inputs = count(entry.inputs.len() as u64, "input");
+        progress::note(&format!(
+            "explaining a group of {inputs} ({})",
+            entry.crash.kind
+        ));
         let deadline = Deadline::after(time);
         let request = Request {
             start: Instant::now(),

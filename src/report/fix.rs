@@ -38,8 +38,8 @@ struct Crashing {
     inputs: Vec<String>,
     /// Whether it has the kind and the function of a crash that was analysed.
     like_original: bool,
-    /// Whether its inputs are old ones that used to pass.
-    passed_before: bool,
+    /// Whether the old program passes its inputs, if that is known.
+    passed_before: Option<bool>,
 }
 
 #[derive(Serialize)]
@@ -76,8 +76,9 @@ pub struct Checked<'a> {
     pub program: &'a Program,
     pub history: &'a History,
     pub check: &'a Check,
-    /// Where the input of each of `check.found` has been written.
-    pub found_paths: Vec<String>,
+    /// For each of `check.found`, where its input has been written and whether the old program
+    /// passes that.
+    pub found: Vec<(String, Option<bool>)>,
     pub rng_seed: u64,
     pub seconds: f64,
     pub interrupted: bool,
@@ -103,11 +104,11 @@ impl Verdict {
             crashing(
                 &it.crash,
                 it.inputs.iter().map(path).collect(),
-                passed_before,
+                Some(passed_before),
             )
         };
-        let found = (check.found.iter().zip(checked.found_paths))
-            .map(|(found, path)| crashing(&found.crash, vec![path], false));
+        let found = (check.found.iter().zip(checked.found))
+            .map(|(found, (path, before))| crashing(&found.crash, vec![path], before));
         let change = |it: &fix::Change| Change {
             input: path(&it.input),
             status: (it.before.status != it.after.status).then_some(Difference {
@@ -179,8 +180,11 @@ impl Verdict {
         lines.extend([
             String::new(),
             format!(
-                "Replayed {} of {} crashing and {} passing inputs, and compared the results of {}.",
-                stats.replayed, stats.crashing, stats.passing, stats.compared
+                "Replayed {} of {} inputs ({} used to crash), and compared the results of {}.",
+                stats.replayed,
+                stats.crashing + stats.passing,
+                stats.crashing,
+                stats.compared
             ),
             format!(
                 "Explored with {} in {:.1} s (--rng-seed {}); {:.1} s in all.",
@@ -201,11 +205,11 @@ impl Verdict {
     fn summary(&self) -> String {
         let still: usize = self.still_crashing.iter().map(|it| it.inputs.len()).sum();
         let others = self.changed.len() + self.hanging.len();
-        if still > 0 {
-            format!(
-                "Not fixed: {still} of {} crashing inputs still crash.",
-                self.stats.crashing
-            )
+        let of_all = format!("{still} of {} crashing inputs", self.stats.crashing);
+        if self.still_crashing.iter().any(|it| it.like_original) {
+            format!("Not fixed: {of_all} still crash.")
+        } else if still > 0 {
+            format!("Still crashing: {of_all}.")
         } else if self.new_crashes.iter().any(|it| it.like_original) {
             "Not fixed: the old crashing inputs pass, but others crash in the same way.".to_owned()
         } else if !self.new_crashes.is_empty() {
@@ -224,9 +228,10 @@ impl Verdict {
 impl Crashing {
     fn title(&self) -> &'static str {
         match (self.passed_before, self.like_original) {
-            (true, _) => "Passed before, crashing now",
-            (false, true) => "New input, old crash",
-            (false, false) => "New crash, from the repair or from another bug",
+            (Some(true), _) => "Passed before, crashing now",
+            (_, true) => "New input, old crash",
+            (Some(false), false) => "Another bug, which the old program has too",
+            (None, false) => "New crash, from the repair or from another bug",
         }
     }
 }

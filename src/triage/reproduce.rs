@@ -80,12 +80,21 @@ struct Reproduction<'a> {
 impl Reproduction<'_> {
     fn try_briefly(&mut self, which: &[usize], deadline: Deadline) -> Result<(), Error> {
         let [shortest, longest] = FIRST_LIMITS;
+        let all_hang = which
+            .iter()
+            .all(|&it| self.findings[it].claim == Claim::Hang);
+        let longest = match all_hang {
+            true => self.affordable(which, deadline).clamp(shortest, longest),
+            false => longest,
+        };
         let slowest_micros = AtomicU64::new(0);
         let fits = self.runner.options().timeout.is_none() && deadline.left().is_some();
         self.run(which, deadline, |input, executor| {
             let slowest = Duration::from_micros(slowest_micros.load(Relaxed));
-            if fits && !slowest.is_zero() {
-                executor.set_timeout((10 * slowest).clamp(shortest, longest));
+            match slowest {
+                _ if !fits => {}
+                Duration::ZERO => executor.set_timeout(longest),
+                _ => executor.set_timeout((10 * slowest).clamp(shortest, longest)),
             }
             let outcome = executor.run(input)?;
             if outcome != Outcome::Timeout {
@@ -98,13 +107,18 @@ impl Reproduction<'_> {
     fn try_patiently(&mut self, deadline: Deadline) -> Result<(), Error> {
         let [shortest, longest] = SECOND_LIMITS;
         let slow = self.ending(|outcome| *outcome == Outcome::Timeout);
-        let rounds = slow.len().div_ceil(self.runner.options().jobs.max(1));
-        // A program that sleeps is given three times the limit.
-        let each = (deadline.left()).map_or(longest, |left| left / (3 * rounds.max(1) as u32));
+        let each = self.affordable(&slow, deadline);
         self.run(&slow, deadline, |input, executor| {
             executor.set_timeout(each.clamp(shortest, longest));
             executor.run(input)
         })
+    }
+
+    /// The limit with which there is time for all of `which` to hang.
+    fn affordable(&self, which: &[usize], deadline: Deadline) -> Duration {
+        let rounds = which.len().div_ceil(self.runner.options().jobs.max(1));
+        // A program that sleeps is given three times the limit.
+        (deadline.left()).map_or(Duration::MAX, |left| left / (3 * rounds.max(1) as u32))
     }
 
     /// A crash may depend on chance, or on where things lie in memory.

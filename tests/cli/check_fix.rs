@@ -64,10 +64,11 @@ fn a_repair_that_stops_only_the_known_inputs_is_caught() {
         "if (atoi(text) == 42) return 1;",
         "if (index > 40) return 1;",
     ] {
-        let report = check(&shop, repair, "--format json", 1).json();
+        let report = check(&shop, repair, "--before ./old --format json", 1).json();
         assert_eq!(report["still_crashing"], json!([]), "{repair}");
         let new = &report["new_crashes"][0];
         assert_eq!(new["like_original"], true, "{repair}");
+        assert_eq!(new["passed_before"], false, "{repair}");
         let input = new["inputs"][0].as_str().unwrap();
         shop.succeeds(&format!("explain -i {input} --fe Stack -- ./fixed @@"));
     }
