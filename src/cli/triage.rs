@@ -35,6 +35,8 @@ const DEFAULT_TIME: Duration = Duration::from_secs(50);
 const LEAST_TIME: Duration = Duration::from_millis(500);
 /// With many groups, the largest get this much each and the rest go without.
 const USEFUL_TIME: Duration = Duration::from_secs(2);
+/// Of the time of a group that is kept. The rest records what its passing inputs do.
+const ANALYSIS_SHARE: f64 = 0.9;
 /// How many of a group's inputs may fail to crash again before it goes unexplained.
 const EXAMPLES_TRIED: usize = 3;
 /// How many ranked lines the reports of a kept run show.
@@ -236,7 +238,13 @@ impl Job<'_> {
         let deadline = Deadline::after(time);
         let request = Request {
             start: Instant::now(),
-            time,
+            time: time.map(|time| {
+                time.mul_f64(if folder.is_some() {
+                    ANALYSIS_SHARE
+                } else {
+                    1.0
+                })
+            }),
             executions: self.args.execs,
             rng_seed: self.args.rng_seed,
             augmentation: self.methods.0,
@@ -265,12 +273,10 @@ impl Job<'_> {
             &folder.join(TEXT_REPORT),
             Text::new(explanation, KEPT_TOP).render(),
         )?;
-        Ok(Baseline::keep(
-            &subject,
-            &explored.found.corpus,
-            folder,
-            deadline,
-        )?)
+        if !explanation.interrupted {
+            Baseline::keep(&subject, &explored.found.corpus, folder, deadline)?;
+        }
+        Ok(())
     }
 
     /// The first of a group's inputs that crashes the untouched program too.

@@ -242,7 +242,12 @@ impl Group {
                 .iter()
                 .map(|it| format!("  Merged because {it}.")),
         );
-        let apart = |it| format!("  Another group crashes at the same line, but here {it}.");
+        let apart = |it| match self.merged_because.contains(it) {
+            true => {
+                "  That sets it apart from another group that crashes at the same line.".to_owned()
+            }
+            false => format!("  Another group crashes at the same line, but here {it}."),
+        };
         lines.extend(self.apart_because.iter().map(apart));
         lines.push(format!("  Example: {}", self.example));
         lines.extend(self.run.iter().map(|it| format!("  Run: {it}")));

@@ -36,6 +36,8 @@ pub struct Pool<'a, T> {
     items: &'a [T],
     next: AtomicUsize,
     deadline: Deadline,
+    /// How many items are done however late it is.
+    least: usize,
     progress: Progress,
 }
 
@@ -44,9 +46,20 @@ impl<'a, T: Sync> Pool<'a, T> {
         Self {
             progress: Progress::start(name, Some(items.len() as u64)),
             next: AtomicUsize::new(0),
+            least: 0,
             items,
             deadline,
         }
+    }
+
+    /// Does the first item however late it is.
+    pub fn with_first(self) -> Self {
+        Self { least: 1, ..self }
+    }
+
+    fn is_over(&self) -> bool {
+        interrupt::requested()
+            || self.deadline.has_passed() && self.next.load(Relaxed) >= self.least
     }
 
     /// Gives the items that were reached in time, in order, each with its result.
@@ -56,7 +69,7 @@ impl<'a, T: Sync> Pool<'a, T> {
         probes: &Probes,
         work: impl Fn(&T, &mut Executor<'_>) -> Result<R, Error> + Sync,
     ) -> Result<Vec<(&'a T, R)>, Error> {
-        if self.items.is_empty() || self.deadline.has_passed() {
+        if self.items.is_empty() || self.is_over() {
             return Ok(Vec::new());
         }
         match runner.on_workers(probes, |_, it| self.drain(|item| work(item, it))) {
@@ -87,7 +100,7 @@ impl<'a, T: Sync> Pool<'a, T> {
         mut work: impl FnMut(&T) -> Result<R, Error>,
     ) -> Result<Vec<(usize, R)>, Error> {
         let (mut results, count) = (Vec::new(), self.items.len());
-        while !self.deadline.has_passed() {
+        while !self.is_over() {
             let index = self.next.fetch_add(1, Relaxed);
             let Some(item) = self.items.get(index) else {
                 break;

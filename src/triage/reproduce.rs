@@ -179,7 +179,12 @@ impl Reproduction<'_> {
                 is_unreliable: false,
             }))
         };
-        let pool = || Pool::new("Reproducing", which, deadline);
+        // A verdict needs at least the first input, however long the program took to read.
+        let is_first = self.runs.first().is_some_and(Option::is_none) && which.first() == Some(&0);
+        let pool = || {
+            let pool = Pool::new("Reproducing", which, deadline);
+            if is_first { pool.with_first() } else { pool }
+        };
         let mut runs = pool().on_executors(self.runner, &Probes::Coverage, one)?;
         if self.runner.take_doubt().is_some() {
             // Snapshots have been caught out, so this time the fork server makes the runs.
