@@ -80,6 +80,9 @@ fn an_explanation_in_a_browser() {
     let shaded = browser.texts("#source tr[style]");
     assert!(shaded.iter().any(|it| it.contains(MARKUP)), "{shaded:?}");
     assert!(browser.texts("#crash .focus")[0].contains("*count = 1;"));
+    assert!(browser.texts(".values .holds .bad .bar").len() > 1);
+    assert!(browser.texts("#causes .steps li:last-child")[0].contains("*count = 1;"));
+    assert!(browser.texts("#input .bad mark")[0].starts_with('!'));
 }
 
 #[test]

@@ -29,7 +29,7 @@ pub fn inputs(evidence: &InputEvidence) -> Markup {
                 (heading("Smallest crashing input", "crashing-input", crashing))
                 (bytes(crashing, matter, as_text))
                 p.note {
-                    @if matter.is_empty() { "No single byte was found to matter." }
+                    @if matter.is_empty() { "It is not known which of its bytes matter." }
                     @else { "Marked: the " (mattering) " at which a change stops the crash." }
                 }
             }
@@ -44,6 +44,7 @@ pub fn inputs(evidence: &InputEvidence) -> Markup {
                         @match [edit.replace.len(), edit.with.len()].map(|it| it as u64) {
                             [removed, 0] => { "lacks " (count(removed, "byte")) }
                             [0, added] => { "adds " (count(added, "byte")) }
+                            [removed, added] if removed == added => { "differs in " (count(added, "byte")) }
                             [removed, added] => { "has " (count(added, "byte")) " in the place of " (removed) }
                         }
                         "."
