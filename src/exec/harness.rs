@@ -51,10 +51,10 @@ pub fn describe(launcher: &Launcher, program: &Program, control: &Control) {
 
 /// What libFuzzer is told before the user's arguments, if it is there.
 pub fn libfuzzer_flags(elf: &Elf) -> Vec<OsString> {
-    let flags = LIBFUZZER_FLAGS.split(' ').map(OsString::from);
-    has_libfuzzer(elf)
-        .then(|| flags.collect())
-        .unwrap_or_default()
+    match has_libfuzzer(elf) {
+        true => LIBFUZZER_FLAGS.split(' ').map(Into::into).collect(),
+        false => Vec::new(),
+    }
 }
 
 fn has_libfuzzer(elf: &Elf) -> bool {
