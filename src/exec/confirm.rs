@@ -20,6 +20,8 @@ pub struct Confirmed {
     pub reproduction: Reproduction,
     /// A generous limit on one run.
     pub patience: Duration,
+    /// The crashing run's coverage counters; `None` under ptrace.
+    pub coverage: Option<Vec<u8>>,
 }
 
 /// A crash as our engine sees it.
@@ -28,6 +30,7 @@ struct Sighting {
     /// Whether the program's handler got the fault, or it was in a child process.
     is_outlived: bool,
     took: Duration,
+    coverage: Option<Vec<u8>>,
 }
 
 /// Changes how `subject` launches the program, where the crash depends on that.
@@ -93,6 +96,7 @@ pub fn confirm(subject: &mut Subject) -> Result<Confirmed, Error> {
             Engine::Ptrace => patience.max(5 * sighting.took),
         },
         crash: sighting.crash,
+        coverage: sighting.coverage,
         reproduction,
     })
 }
@@ -111,6 +115,7 @@ fn seek(subject: &Subject, limit: Duration, is_flaky: bool) -> Result<Option<Sig
 /// Runs the seed in a fresh process under our engine.
 fn sight(subject: &Subject, limit: Duration) -> Result<Option<Sighting>, Error> {
     let (start, seed) = (Instant::now(), subject.seed());
+    let mut coverage = None;
     let (outcome, is_outlived) = match subject.options().engine {
         Engine::Ptrace => {
             let mut tracer = Tracer::new(subject.launcher(), subject.program(), &Probes::Path)?;
@@ -119,7 +124,9 @@ fn sight(subject: &Subject, limit: Duration) -> Result<Option<Sighting>, Error> 
         Engine::Probe => {
             let plan = subject.plan(&Probes::Coverage)?;
             let mut server = Server::start(subject.setup(false), &plan)?;
-            match server.run(seed, limit, &mut |_| {})? {
+            let reply = server.run(seed, limit, &mut |_| {})?;
+            coverage = Some(server.counters().to_vec());
+            match reply {
                 Reply::Ended(outcome) => (outcome, server.outlived()),
                 _ => (Outcome::Timeout, false),
             }
@@ -131,6 +138,7 @@ fn sight(subject: &Subject, limit: Duration) -> Result<Option<Sighting>, Error> 
             crash,
             is_outlived,
             took: start.elapsed(),
+            coverage,
         })),
         _ => Ok(None),
     }

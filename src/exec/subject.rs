@@ -16,10 +16,12 @@ use super::plan::Plan;
 use super::server::Setup;
 use super::survey::Survey;
 use super::{Command, Crash, Engine, Error, Executor, Options, Reproduction, cores};
-use crate::probe::Probes;
+use crate::probe::{Probes, functions_near};
 use crate::program::{Binary, Program};
 use crate::progress;
 
+/// About 16 MB of code. Tracing a larger program whole would take gigabytes.
+const MOST_INSTRUCTIONS: usize = 4_000_000;
 const LEAST_PATIENCE: Duration = Duration::from_secs(1);
 
 /// A program and an input that is known to crash it: all that a method may see.
@@ -42,7 +44,23 @@ pub struct Subject {
 impl Subject {
     /// Reads the program and confirms that `seed` crashes it.
     pub fn prepare(command: Command, seed: Vec<u8>, options: Options) -> Result<Self, Error> {
-        Self::read(command, seed, options)?.confirm()
+        Self::read(command, seed, options)?.confirm_and_narrow(MOST_INSTRUCTIONS)
+    }
+
+    /// As `confirm`; and of a program with over `most` instructions, keeps only the functions near
+    /// the crashing run.
+    pub(super) fn confirm_and_narrow(mut self, most: usize) -> Result<Self, Error> {
+        let coverage = self.settle()?;
+        let modules = self.program.modules().iter();
+        let size: usize = modules.map(|it| it.analysis.code.steps.len()).sum();
+        let Some(coverage) = coverage.filter(|_| size > most) else {
+            return Ok(self);
+        };
+        let kept = functions_near(&self.program, &coverage);
+        self.plans = Arc::default();
+        self.program = Arc::try_unwrap(self.program)
+            .map_or_else(|shared| shared, |whole| whole.narrowed(&kept).into());
+        Ok(self)
     }
 
     /// Reads the program. Until `confirm`, the seed is just an input and the crash is blank.
@@ -95,7 +113,12 @@ impl Subject {
     }
 
     pub(super) fn confirm(mut self) -> Result<Self, Error> {
-        let confirmed = confirm(&mut self)?;
+        self.settle().map(|_| self)
+    }
+
+    /// Learns the seed's crash, and gives that run's coverage.
+    fn settle(&mut self) -> Result<Option<Vec<u8>>, Error> {
+        let confirmed = confirm(self)?;
         let frames = confirmed.crash.stack.iter();
         let before_place = frames.take_while(|&&frame| self.program.line(frame).is_none());
         self.depth = match before_place.count() {
@@ -105,7 +128,7 @@ impl Subject {
         };
         self.patient_timeout = LEAST_PATIENCE.max(confirmed.patience);
         (self.crash, self.reproduction) = (confirmed.crash, confirmed.reproduction);
-        Ok(self)
+        Ok(confirmed.coverage)
     }
 
     /// Takes over whatever it needs to make the seed crash, if anything does.

@@ -8,6 +8,7 @@ mod flow;
 mod force;
 mod indirect;
 mod layout;
+mod reach;
 mod record;
 mod rewrite;
 
@@ -17,6 +18,7 @@ use std::sync::Arc;
 pub use flow::{Follower, Operation, Recorded, Walker, undecorated};
 pub use force::{SWITCH_SIZE, Setting, Switches};
 pub use layout::{HASH, Layout};
+pub use reach::functions_near;
 pub use record::extend_path;
 pub use rewrite::{Image, rewrite};
 

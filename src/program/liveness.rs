@@ -9,13 +9,7 @@ use super::registers::Registers;
 /// see, so a call or return is taken to need every register. Only r10 and r11 are exempt, and
 /// only in a module that never carries one of them into or out of a call.
 pub fn for_probes(code: &Code) -> Vec<Registers> {
-    let solve_with = |exempt: Registers| {
-        let needed = Registers::GENERAL - exempt;
-        solve(code, |index, after| {
-            transfer(code, index, after, needed, needed)
-        })
-    };
-    let live = solve_with(Registers::TEMPORARY);
+    let live = solve_with(code, Registers::TEMPORARY);
     let mut carried = Registers::NONE;
     for (index, step) in code.steps.iter().enumerate() {
         if step.is_entry {
@@ -26,9 +20,21 @@ pub fn for_probes(code: &Code) -> Vec<Registers> {
         }
     }
     match carried.meets(Registers::TEMPORARY) {
-        true => solve_with(Registers::TEMPORARY - carried),
+        true => solve_with(code, Registers::TEMPORARY - carried),
         false => live,
     }
+}
+
+/// As [`for_probes`], for a part of a module: a caller that is left out may carry any register.
+pub fn for_probes_in_part(code: &Code) -> Vec<Registers> {
+    solve_with(code, Registers::NONE)
+}
+
+fn solve_with(code: &Code, exempt: Registers) -> Vec<Registers> {
+    let needed = Registers::GENERAL - exempt;
+    solve(code, |index, after| {
+        transfer(code, index, after, needed, needed)
+    })
 }
 
 /// Marks as ignored the instructions whose results only ignored ones use.

@@ -16,6 +16,7 @@ mod sites;
 mod tools;
 mod unwind;
 
+use std::collections::HashSet;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
@@ -99,6 +100,19 @@ impl Program {
         if !modules.iter().any(Module::has_code) {
             return Err(lack);
         }
+        Ok(Self::of(modules))
+    }
+
+    /// The same program, with only the functions that start at these addresses. The others run
+    /// unprobed, as a library without debug information does.
+    pub fn narrowed(self, kept: &HashSet<Address>) -> Self {
+        let narrow = |(module, whole): (u32, Module)| {
+            whole.narrowed(|offset| kept.contains(&Address { module, offset }))
+        };
+        Self::of((0..).zip(self.modules).map(narrow).collect())
+    }
+
+    fn of(modules: Vec<Module>) -> Self {
         let mut branches = Vec::new();
         for (module, analysis) in numbered(&modules) {
             let own = analysis
@@ -112,13 +126,13 @@ impl Program {
             }));
         }
         let panic_entry = tools::panic_entry(&modules[0].analysis.elf);
-        Ok(Self {
+        Self {
             panic_entry: panic_entry.map(|offset| Address { module: 0, offset }),
             modules,
             branches,
             blocks: OnceLock::new(),
             sites: OnceLock::new(),
-        })
+        }
     }
 
     /// The executable's path.

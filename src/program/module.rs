@@ -84,6 +84,17 @@ impl Module {
         })
     }
 
+    /// With only the functions for whose start `is_kept` holds.
+    pub fn narrowed(self, is_kept: impl Fn(u64) -> bool) -> Self {
+        let mut analysis = Analysis::new(self.analysis.elf, |it| is_kept(it.range.start));
+        analysis.live = liveness::for_probes_in_part(&analysis.code);
+        Self {
+            analysis,
+            names: Names::default(),
+            ..self
+        }
+    }
+
     pub fn has_code(&self) -> bool {
         !self.analysis.code.steps.is_empty()
     }

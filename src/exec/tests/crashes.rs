@@ -166,3 +166,32 @@ fn an_input_that_passes_is_refused_with_advice() {
         "{text}"
     );
 }
+
+#[test]
+fn a_large_program_keeps_only_the_functions_near_the_crashing_run() {
+    let program = build("cc", "faults.c", &[]);
+    let narrowed = |seed: &[u8]| {
+        let whole = Subject::read(program.command(), seed.to_vec(), Options::default());
+        whole.unwrap().confirm_and_narrow(0).unwrap()
+    };
+    let has = |subject: &Subject, function: &str| {
+        let analysis = &subject.program().modules()[0].analysis;
+        let start = analysis.elf.function_named(function).unwrap();
+        analysis.code.index_of(start).is_some()
+    };
+    // This input crashes in main, which could have called run, which could have called recurse.
+    let subject = narrowed(b"!");
+    let functions = ["main", "run", "recurse"];
+    assert_eq!(functions.map(|it| has(&subject, it)), [true, true, false]);
+    assert!(has(&narrowed(b"n"), "recurse"));
+    for probes in [Probes::Coverage, Probes::Flow] {
+        let mut executor = subject.executor(&probes).unwrap();
+        assert_eq!(executor.run(b"pass").unwrap(), Outcome::Pass(1));
+        for (input, is_same) in [(b"!", true), (b"r", false)] {
+            let Outcome::Crash(crash) = executor.run(input).unwrap() else {
+                panic!("{input:?}")
+            };
+            assert_eq!(crash.same_bug(subject.crash()), is_same);
+        }
+    }
+}
