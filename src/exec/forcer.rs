@@ -47,9 +47,4 @@ impl<'a> Forcer<'a> {
     pub fn executions(&self) -> Vec<u64> {
         self.server.switch_executions()
     }
-
-    /// For each block, whether the last run entered it.
-    pub fn blocks(&self) -> &[u8] {
-        self.server.counters()
-    }
 }

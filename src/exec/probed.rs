@@ -34,8 +34,8 @@ pub struct Probed<'a> {
 
 impl<'a> Probed<'a> {
     pub fn new(subject: &'a Subject, probes: &Probes) -> Result<Self, Error> {
-        // Values and streams from before a late point would be the reference input's. For a
-        // focus that costs only the conditions on lines that read the input in.
+        // Values and streams from before a late point would be the reference input's. A focus
+        // leaves them out.
         let suits = matches!(
             probes,
             Probes::Coverage | Probes::Path | Probes::Blocks | Probes::Focus(_)

@@ -49,6 +49,12 @@ impl Recording {
         self.start_values = std::mem::take(&mut self.values);
     }
 
+    /// Has every run start with nothing recorded.
+    pub fn forget_start(&mut self) {
+        self.start_counters.fill(0);
+        self.start_values.clear();
+    }
+
     pub fn reset(&self, shared: &mut Shared) {
         let data = shared.data_mut();
         data[self.layout.counters.clone()].copy_from_slice(&self.start_counters);

@@ -136,6 +136,9 @@ impl<'a> Server<'a> {
             locator,
         };
         server.await_ready()?;
+        if matches!(plan.probes, Probes::Focus(_)) {
+            server.recording.forget_start();
+        }
         Ok(server)
     }
 

@@ -49,7 +49,7 @@ impl Layout {
                     .flat_map(|module| &module.analysis.code.steps);
                 2 * program.branches().len() + steps.filter(|step| has_entry_counter(step)).count()
             }
-            Probes::Blocks | Probes::Force(_) => program.blocks().len(),
+            Probes::Blocks => program.blocks().len(),
             Probes::Focus(_) => 2 * program.branches().len() + program.blocks().len(),
             _ => 0,
         };

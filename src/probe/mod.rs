@@ -36,8 +36,9 @@ pub enum Probes {
     /// The counters of `Path`, and the least and greatest value of every site reached.
     Values,
     /// As `Values`, for these sites alone. After the branches' counters come those of `Blocks`.
+    /// The start-up that all runs share is left out, as it would hide what the input does.
     Focus(Arc<BTreeSet<u32>>),
-    /// The counters of `Blocks`, and switches that change what a run does.
+    /// No record, but switches that change what a run does.
     Force(Arc<Switches>),
     /// A stream with one word for each conditional branch executed: the number of its counter.
     BranchTrace,

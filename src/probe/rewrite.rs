@@ -351,7 +351,7 @@ impl Rewriter<'_> {
                 let first = counters + 2 * self.program.branches().len();
                 record::set(&mut self.code, first + take(&mut self.next.block))
             }
-            Probes::Blocks | Probes::Force(_) if self.starts_block(index) => {
+            Probes::Blocks if self.starts_block(index) => {
                 record::set(&mut self.code, counters + take(&mut self.next.block))
             }
             Probes::BlockTrace | Probes::Flow if self.starts_block(index) => {

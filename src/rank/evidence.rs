@@ -43,15 +43,17 @@ pub struct Factors {
     pub part: f64,
     /// How well its best condition tells crashing runs from passing ones.
     pub contrast: f64,
-    /// How cleanly forcing it stops the crash.
+    /// More if forcing it stops the crash, less if that changes nothing.
     pub forcing: f64,
     /// Less for a function that serves many callers.
     pub specificity: f64,
+    /// Less for each line ahead of it that plays the same part.
+    pub variety: f64,
 }
 
 impl Factors {
     pub fn product(self) -> f64 {
-        self.nearness * self.part * self.contrast * self.forcing * self.specificity
+        self.nearness * self.part * self.contrast * self.forcing * self.specificity * self.variety
     }
 }
 

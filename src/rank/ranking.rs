@@ -29,7 +29,7 @@ pub struct Suspect {
     /// Whether an external method named only the function. `line` is then its first.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub whole_function: bool,
-    /// The score is their product, over that of the first line's.
+    /// The score is the square root of their product, over that of the first line's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub factors: Option<Factors>,
     /// What an external method says of its finding: its own keys and values, in its order.

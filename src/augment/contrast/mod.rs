@@ -37,6 +37,10 @@ const MOST_KEPT: usize = 1000;
 /// they are counterexamples.
 const MOST_LOPSIDED: usize = 3;
 const FIRST_FEW: usize = 150;
+/// A small program soon has no news. So that its shares rest on more than a handful of runs, some
+/// ordinary inputs fill each label up.
+const MOST_ORDINARY: usize = 50;
+const ORDINARY_ONE_IN: u32 = 64;
 const MOST_PARENT_BYTES: usize = 32 << 20;
 const RUNS_PER_PARENT: u32 = 8;
 
@@ -123,7 +127,11 @@ impl Pool {
     fn wants(&self, label: Label, news: News) -> bool {
         let (own, other) = (self.counts[label as usize], self.counts[1 - label as usize]);
         let balanced = own < FIRST_FEW.max(MOST_LOPSIDED * other);
-        own < MOST_KEPT && (balanced || news == News::Counterexample)
+        match news {
+            News::Nothing => own < MOST_ORDINARY,
+            News::Variation => own < MOST_KEPT && balanced,
+            News::Counterexample => own < MOST_KEPT,
+        }
     }
 
     /// A parent, and the label to aim at: more often the one that is short of inputs.
@@ -216,7 +224,7 @@ impl Explorer<'_, '_, '_, '_> {
             return Ok(verdict);
         };
         let news = self.hear(label);
-        if news == News::Nothing {
+        if news == News::Nothing && !self.worker.rng.random_ratio(1, ORDINARY_ONE_IN) {
             return Ok(verdict);
         }
         let pool = &mut *lock(&self.shared.pool);

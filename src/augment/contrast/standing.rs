@@ -18,7 +18,7 @@ const TOLERANCE: f64 = 0.05;
 const QUIET_REVIEWS: usize = 3;
 /// A rare counterexample must have had its chance, and a lone input proves no stability.
 const LEAST_RUNS: u64 = 15_000;
-const LEAST_OF_EACH_LABEL: u32 = 10;
+const LEAST_OF_EACH_LABEL: u64 = 100;
 /// Fewer than that in so many runs is all that there is to find.
 const PATIENCE: u64 = 100_000;
 
@@ -39,6 +39,8 @@ pub struct Standing<'a> {
     reviews: Vec<Vec<Leader>>,
     next_review: u64,
     runs: u64,
+    /// For each label, whether its inputs were kept or not.
+    labelled: [u64; 2],
     seen: HashSet<u64>,
     pub is_stable: bool,
 }
@@ -52,6 +54,7 @@ impl<'a> Standing<'a> {
             observations,
             next_review: FIRST_REVIEW,
             runs: 0,
+            labelled: [0; 2],
             seen: HashSet::new(),
             is_stable: false,
         }
@@ -68,6 +71,7 @@ impl<'a> Standing<'a> {
 
     /// From now on, what the last run has shown is no news.
     pub fn hear(&mut self, label: Label, run: &Executor<'_>) -> News {
+        self.labelled[label as usize] += 1;
         let mut is_new = |fact: (u32, u64)| self.seen.insert(hash((label, fact)));
         let (mut news, mut pattern, mut refutes) = (News::Nothing, DefaultHasher::new(), false);
         let leaders = self.reviews.last().into_iter().flatten().take(CHALLENGED);
@@ -98,8 +102,7 @@ impl<'a> Standing<'a> {
 
     fn review(&mut self) {
         let now = self.inquiry.leaders(&self.observations);
-        let runs = self.observations.runs();
-        let enough = match runs.crashing.min(runs.passing) {
+        let enough = match self.labelled[0].min(self.labelled[1]) {
             LEAST_OF_EACH_LABEL.. => LEAST_RUNS,
             _ => PATIENCE,
         };
@@ -125,9 +128,9 @@ impl News {
     }
 }
 
-/// Whether the first lines of `one` have about the same share of the top score in `other`.
+/// Whether the first lines of `one` have about the same standing in `other`.
 fn agree(one: &[Leader], other: &[Leader]) -> bool {
-    let share = |leader: &Leader, all: &[Leader]| leader.score / all[0].score;
+    let share = |leader: &Leader, all: &[Leader]| (leader.merit() / all[0].merit()).sqrt();
     one.iter().take(SHOWN).all(|leader| {
         let same = other.iter().find(|it| it.id == leader.id);
         same.is_some_and(|same| (share(leader, one) - share(same, other)).abs() <= TOLERANCE)

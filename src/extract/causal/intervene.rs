@@ -7,7 +7,7 @@ use super::inquiry::Inquiry;
 use super::observations::Observations;
 use super::score::Leader;
 use super::trace::Executed;
-use crate::exec::{Error, Forcer, Outcome};
+use crate::exec::{Crash, Error, Forcer, Outcome};
 use crate::extract::predicates::Predicate;
 use crate::extract::replay::Replay;
 use crate::extract::values::Pointers;
@@ -40,15 +40,16 @@ pub struct Trial {
     later: u64,
 }
 
-#[derive(Clone)]
 pub struct Verdict {
     pub trial: Trial,
     pub outcome: Outcome,
-    /// How many of the crashing run's blocks the forced run left out.
-    pub skipped: usize,
 }
 
 impl Verdict {
+    pub fn changes_nothing(&self, seeds: &Crash) -> bool {
+        matches!(&self.outcome, Outcome::Crash(it) if it.same_bug(seeds))
+    }
+
     pub fn cures(&self) -> bool {
         matches!(self.outcome, Outcome::Pass(_))
     }
@@ -82,7 +83,7 @@ impl Inquiry<'_> {
             true => self.subject.patient_timeout(),
             false => SHORTEST_LIMIT.max(4 * start.elapsed()),
         };
-        let (executions, blocks) = (forcer.executions(), forcer.blocks().to_vec());
+        let executions = forcer.executions();
         let mut verdicts = Vec::new();
         for trial in trials.into_iter().take_while(|_| !replay.is_late()) {
             let switch = switches.0.partition_point(|&it| it < trial.address);
@@ -99,12 +100,7 @@ impl Inquiry<'_> {
                 continue;
             }
             let outcome = forcer.run(replay.seed(), Some(setting), limit)?;
-            let both = blocks.iter().zip(forcer.blocks());
-            verdicts.push(Verdict {
-                trial,
-                outcome,
-                skipped: both.filter(|(old, new)| old > new).count(),
-            });
+            verdicts.push(Verdict { trial, outcome });
         }
         Ok(verdicts)
     }

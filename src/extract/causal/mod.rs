@@ -62,7 +62,7 @@ pub fn rank(replay: &Replay<'_>) -> Result<Ranking, Error> {
     let observations = observations
         .into_inner()
         .unwrap_or_else(PoisonError::into_inner);
-    let mut leaders = inquiry.leaders(&observations);
+    let leaders = inquiry.leaders(&observations);
 
     // One core forces the leaders while another looks into the input.
     let forced = &leaders[..FORCED.min(leaders.len())];
@@ -86,7 +86,7 @@ pub fn rank(replay: &Replay<'_>) -> Result<Ranking, Error> {
         }
     });
     let verdicts = unless_interrupted(verdicts)?;
-    score::weigh(&mut leaders, &verdicts);
+    let leaders = inquiry.leaders_after(&verdicts, &observations);
 
     let mut doubts = inquiry.doubts(&leaders, all);
     if cut_short && all.runs() < ENOUGH_RUNS.min(replay.corpus().entries().len() as u32) {
@@ -96,7 +96,7 @@ pub fn rank(replay: &Replay<'_>) -> Result<Ranking, Error> {
         ));
     }
     Ok(Ranking {
-        suspects: inquiry.suspects(&leaders, &observations),
+        suspects: inquiry.suspects(&leaders, &verdicts, &observations),
         evidence: Evidence {
             landmarks: inquiry.landmarks(),
             input: unless_interrupted(input)?,

@@ -1,6 +1,7 @@
 //! Scored lines as a ranking, with the reasons for each and the reasons to doubt them all.
 
 use super::inquiry::Inquiry;
+use super::intervene::Verdict;
 use super::observations::Observations;
 use super::score::{Leader, separation};
 use crate::extract::predicates::{self, Finding, Predicate, Seen};
@@ -21,11 +22,21 @@ const CROWD: usize = 10;
 const ALMOST: f64 = 0.85;
 
 impl Inquiry<'_> {
-    pub(super) fn suspects(&self, leaders: &[Leader], seen: &Observations) -> Vec<Suspect> {
-        let best = leaders.first().map_or(1.0, |first| first.score);
+    pub(super) fn suspects(
+        &self,
+        leaders: &[Leader],
+        verdicts: &[Verdict],
+        seen: &Observations,
+    ) -> Vec<Suspect> {
+        let best = leaders.first().map_or(1.0, Leader::score);
         let suspect = |(index, leader): (usize, &Leader)| {
             let mut suspect = self.suspect(leader, seen, index < EXPLAINED)?;
-            suspect.score /= best;
+            suspect.score = (suspect.score / best).sqrt();
+            let own: Vec<&Verdict> = verdicts
+                .iter()
+                .filter(|it| it.trial.line == leader.id)
+                .collect();
+            suspect.why.extend(self.outcome(&own));
             Some(suspect)
         };
         leaders.iter().enumerate().filter_map(suspect).collect()
@@ -33,7 +44,10 @@ impl Inquiry<'_> {
 
     fn suspect(&self, leader: &Leader, seen: &Observations, in_full: bool) -> Option<Suspect> {
         let (program, line, all) = (self.subject.program(), &self.lines[leader.id], seen.runs());
-        let involvement = self.involvement(line).map(|(at, it)| (at.address, it));
+        let involvement = leader
+            .part
+            .map(|it| self.involvement(it))
+            .map(|(at, it)| (at.address, it));
         let (at, role) = match involvement {
             Some((at, involvement)) => (at, self.role(at, involvement)),
             None => (
@@ -41,7 +55,7 @@ impl Inquiry<'_> {
                 "it ran before the crash, which does not depend on it directly".to_owned(),
             ),
         };
-        let mut suspect = Suspect::at(program, at, leader.score, role)?;
+        let mut suspect = Suspect::at(program, at, leader.score(), role)?;
         suspect.factors = Some(leader.factors);
         if all.passing > 0 && separation(leader.held(), all) >= WORTH_SAYING {
             let condition = in_full.then(|| self.condition(leader, seen));
@@ -59,9 +73,6 @@ impl Inquiry<'_> {
             suspect.why.push(format!("{text} {}", held.out_of(all)));
             suspect.condition = condition;
         }
-        suspect
-            .why
-            .extend(leader.verdict.as_ref().and_then(|it| self.outcome(it)));
         if let Some((at, involvement)) = involvement.filter(|_| in_full) {
             suspect.chain = self.chain(at, involvement);
         }
@@ -104,15 +115,17 @@ impl Inquiry<'_> {
             );
         }
         let convinces = |leader: &Leader| separation(leader.held(), all) >= CONVINCING;
-        let crowded = |it: &Leader| it.score >= ALMOST * leaders[0].score;
+        let crowd = leaders
+            .iter()
+            .filter(|it| it.merit() >= ALMOST * leaders[0].merit());
         if all.passing > 0 && !leaders.iter().take(FIRST_FEW).any(convinces) {
             doubts.push(
                 "the evidence is weak: no condition on the first lines tells the crashing runs \
                  from the passing ones. They lead only because the crash depends on them closely",
             );
-        } else if all.passing > 0 && leaders.get(CROWD - 1).is_some_and(crowded) {
+        } else if all.passing > 0 && crowd.count() >= CROWD {
             doubts.push(
-                "the evidence is weak: ten lines or more score about the same, so their order \
+                "the evidence is weak: it speaks about as much against ten lines or more, so their order \
                  says little. Read them as a group",
             );
         }

@@ -5,7 +5,6 @@ use std::path::Path;
 use super::inquiry::Inquiry;
 use super::intervene::{Change, Verdict};
 use super::trace::{Event, Involvement, Landmark, Link, Part};
-use crate::exec::Outcome;
 use crate::program::{Address, SourceLine};
 use crate::rank::evidence::Role;
 
@@ -18,12 +17,16 @@ pub fn place(line: &SourceLine) -> String {
 impl Inquiry<'_> {
     /// A sentence on what the instruction at `at` has to do with the crash.
     pub(super) fn role(&self, at: Address, involvement: &Involvement) -> String {
-        let next = involvement.chain.first();
-        let next = next.and_then(|&(link, to)| Some((link, self.subject.program().line(to)?)));
-        let Some((link, to)) = next.map(|(link, to)| (link, place(&to))) else {
-            return match involvement.part {
-                Part::Faults => self.ending(at, true),
-                _ => "the crash depends on it".to_owned(),
+        let program = self.subject.program();
+        // The way may lead through the system's headers, and end there.
+        let to = involvement
+            .chain
+            .iter()
+            .find_map(|&(_, to)| program.line(to));
+        let Some((&(link, _), to)) = involvement.chain.first().zip(to.as_ref().map(place)) else {
+            return match involvement.is_whole {
+                true => self.ending(at, true),
+                false => "the crash depends on it".to_owned(),
             };
         };
         let role = match (link, involvement.part) {
@@ -131,8 +134,12 @@ impl Inquiry<'_> {
         self.slice.landmarks.iter().filter_map(role).collect()
     }
 
-    /// What came of forcing a line, unless it only crashed in another way.
-    pub(super) fn outcome(&self, verdict: &Verdict) -> Option<String> {
+    /// What came of forcing a line: a cure if there was one, or that nothing changed at all.
+    pub(super) fn outcome(&self, verdicts: &[&Verdict]) -> Option<String> {
+        let in_vain = verdicts
+            .iter()
+            .all(|it| it.changes_nothing(self.subject.crash()));
+        let verdict = verdicts.iter().find(|it| in_vain || it.cures())?;
         let program = self.subject.program();
         let change = match verdict.trial.change {
             Change::OtherWay => "forcing this branch the other way".to_owned(),
@@ -148,15 +155,8 @@ impl Inquiry<'_> {
                 }
             }
         };
-        let result = match &verdict.outcome {
-            Outcome::Pass(_) if verdict.skipped == 0 => {
-                "stops the crash, and all the same code runs"
-            }
-            Outcome::Pass(_) => "stops the crash",
-            Outcome::Crash(it) if it.same_bug(self.subject.crash()) => "does not stop the crash",
-            _ => return None,
-        };
-        Some(format!("{change} {result}"))
+        let result = if in_vain { "does not stop" } else { "stops" };
+        Some(format!("{change} {result} the crash"))
     }
 }
 
@@ -164,8 +164,9 @@ fn describe(event: Event) -> String {
     match event {
         Event::MadeNull => "makes the NULL".to_owned(),
         Event::StoredNull => "stores the NULL".to_owned(),
-        Event::Allocated { size: 1 } => "allocates the block (1 byte)".to_owned(),
-        Event::Allocated { size } => format!("allocates the block ({size} bytes)"),
+        Event::Allocated { size: None } => "allocates the block".to_owned(),
+        Event::Allocated { size: Some(1) } => "allocates the block (1 byte)".to_owned(),
+        Event::Allocated { size: Some(size) } => format!("allocates the block ({size} bytes)"),
         Event::Freed => "frees the block".to_owned(),
         Event::UsedFreed => "uses the freed block first, unnoticed".to_owned(),
         Event::Overran => "writes outside the block first, unnoticed".to_owned(),

@@ -87,7 +87,8 @@ impl Predicate {
 pub enum ValueTest {
     Reached,
     Threshold(Extreme, Threshold),
-    Equal(Extreme, u64),
+    /// Only where each run has one value.
+    Equal(u64),
     Flag(Flag),
 }
 
@@ -97,7 +98,7 @@ impl ValueTest {
         match self {
             Self::Reached => true,
             Self::Threshold(_, threshold) => threshold.holds(value),
-            Self::Equal(_, only) => value == only,
+            Self::Equal(only) => value == only,
             Self::Flag(flag) => flag.is_set(value),
         }
     }
@@ -105,8 +106,8 @@ impl ValueTest {
     /// Which of a run's values it is about.
     pub fn extreme(self) -> Extreme {
         match self {
-            Self::Threshold(extreme, _) | Self::Equal(extreme, _) => extreme,
-            Self::Reached | Self::Flag(_) => Extreme::Greatest,
+            Self::Threshold(extreme, _) => extreme,
+            Self::Reached | Self::Equal(_) | Self::Flag(_) => Extreme::Greatest,
         }
     }
 
@@ -209,19 +210,36 @@ pub fn best_for_site(site: u32, kind: SiteKind, seen: &SiteValues, all: Tally) -
     Some((Predicate::Value { site, test }, held))
 }
 
-/// The one value that best marks the crashes, for a bug that lies at a boundary.
-pub fn best_equality(site: u32, seen: &SiteValues, all: Tally) -> Option<Finding> {
+/// The best claim that one execution bears out. A crash cuts its run short, so a claim about all
+/// executions, such as that a loop never ended, can mark the crashes and yet explain nothing.
+pub fn best_witnessed_value(site: u32, seen: &SiteValues, all: Tally) -> Option<Finding> {
     let mut tests = vec![(ValueTest::Reached, seen.reached())];
-    for extreme in [Extreme::Greatest, Extreme::Least] {
-        let exact = seen
-            .of(extreme)
-            .buckets()
-            .iter()
-            .filter(|it| it.low == it.high);
-        tests.extend(exact.map(|it| (ValueTest::Equal(extreme, it.low), it.runs)));
+    if seen.is_single_valued() {
+        let buckets = seen.of(Extreme::Least).buckets().iter();
+        let exact = buckets.filter(|it| it.low == it.high);
+        tests.extend(exact.map(|it| (ValueTest::Equal(it.low), it.runs)));
+    }
+    for (extreme, side) in [
+        (Extreme::Greatest, Side::Above),
+        (Extreme::Least, Side::Below),
+    ] {
+        let fitted = values::fit(seen.of(extreme), side, all);
+        tests.extend(fitted.map(|(it, held)| (ValueTest::Threshold(extreme, it), held)));
     }
     let (test, held) = best(&tests, all)?;
     Some((Predicate::Value { site, test }, held))
+}
+
+/// The same for a branch.
+pub fn best_witnessed_way(branch: u32, ways: &Ways, all: Tally) -> Option<Finding> {
+    let Ways { fell, jumped, both } = *ways;
+    let tests = [
+        (BranchTest::Reached, fell + jumped + both),
+        (BranchTest::Went { taken: false }, fell + both),
+        (BranchTest::Went { taken: true }, jumped + both),
+    ];
+    let (test, held) = best(&tests, all)?;
+    Some((Predicate::Branch { branch, test }, held))
 }
 
 pub fn best_for_branch(branch: u32, ways: &Ways, all: Tally) -> Option<Finding> {

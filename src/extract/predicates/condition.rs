@@ -80,24 +80,15 @@ impl Value<'_> {
         } else {
             name.clone()
         };
-        let (claim, is_always) = match test {
-            ValueTest::Equal(_, value) if self.pointers.contains(value) => {
-                (format!("{name} was an address"), false)
+        let claim = match test {
+            ValueTest::Equal(value) if self.pointers.contains(value) => {
+                format!("{name} was an address")
             }
-            ValueTest::Equal(_, value) => (format!("{name} == {}", self.show(value)), false),
-            ValueTest::Threshold(extreme, threshold) => (
-                self.bound(&name, extreme, threshold),
-                (extreme == Extreme::Greatest) == (threshold.side == Side::Below),
-            ),
+            ValueTest::Equal(value) => format!("{name} == {}", self.show(value)),
+            ValueTest::Threshold(extreme, threshold) => self.bound(&name, extreme, threshold),
             ValueTest::Reached | ValueTest::Flag(_) => return None,
         };
-        Some(match test {
-            _ if self.seen.of(Extreme::Least) == self.seen.of(Extreme::Greatest) => claim,
-            ValueTest::Equal(extreme, 0) => with_quantifier(&claim, extreme == Extreme::Greatest),
-            ValueTest::Equal(Extreme::Least, _) => format!("{claim} at its least"),
-            ValueTest::Equal(Extreme::Greatest, _) => format!("{claim} at its greatest"),
-            _ => with_quantifier(&claim, is_always),
-        })
+        Some(qualified(claim, self.seen.is_single_valued()))
     }
 
     /// Values are ordered without sign, so the negative ones lie above all others.
@@ -149,15 +140,13 @@ impl Value<'_> {
     }
 }
 
-fn with_quantifier(claim: &str, is_always: bool) -> String {
-    format!(
-        "{claim} {}",
-        if is_always {
-            "every time"
-        } else {
-            "at some point"
-        }
-    )
+/// Says so if a claim can be true and false in the same run.
+fn qualified(claim: String, is_steady: bool) -> String {
+    if is_steady {
+        claim
+    } else {
+        claim + " at some point"
+    }
 }
 
 fn claim_of_branch(
@@ -166,22 +155,14 @@ fn claim_of_branch(
     test: BranchTest,
     ways: &Ways,
 ) -> Option<String> {
-    let (taken, is_always) = match test {
-        BranchTest::Went { taken } => (taken, false),
-        BranchTest::WentOnly { taken } => (taken, true),
-        BranchTest::BothWays => {
-            let claim = program.name_condition(at, false)?;
-            return Some(format!("{claim} was both true and false"));
-        }
-        BranchTest::Reached | BranchTest::OneWay => return None,
+    let BranchTest::Went { taken } = test else {
+        return None;
     };
-    let claim = program.name_condition(at, taken)?;
     let [.., (_, both)] = ways.each();
-    Some(if both.runs() == 0 {
-        claim
-    } else {
-        with_quantifier(&claim, is_always)
-    })
+    Some(qualified(
+        program.name_condition(at, taken)?,
+        both.runs() == 0,
+    ))
 }
 
 fn bins_of_branch(program: &Program, at: Address, test: BranchTest, ways: &Ways) -> Vec<Bin> {

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 #[cfg(test)]
 pub use choice::{BranchTest, Flag, ValueTest};
-pub use choice::{Predicate, Ways, best_equality, best_for_branch, best_for_site};
+pub use choice::{Predicate, Ways, best_witnessed_value, best_witnessed_way};
 pub use condition::{Seen, condition};
 pub use wording::{REACHED, describe};
 

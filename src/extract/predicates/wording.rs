@@ -60,12 +60,12 @@ fn of_value(test: ValueTest, site: Site, pointers: Pointers<'_>) -> String {
     };
     let (extreme, threshold) = match test {
         ValueTest::Reached => return REACHED.to_owned(),
-        ValueTest::Equal(_, value) => {
+        ValueTest::Equal(value) => {
             let value = match pointers.contains(value) {
                 true => "an address".to_owned(),
                 false => number(value, site.width),
             };
-            return format!("{subject} was at some point {value}");
+            return format!("{subject} was {value}");
         }
         ValueTest::Flag(flag) => return format!("a test here {}", of_flag(flag)),
         ValueTest::Threshold(extreme, threshold) => (extreme, threshold),

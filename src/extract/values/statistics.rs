@@ -46,6 +46,11 @@ impl SiteValues {
         }
     }
 
+    /// Whether no run has had two different values here.
+    pub fn is_single_valued(&self) -> bool {
+        self.least == self.greatest
+    }
+
     pub fn reached(&self) -> Tally {
         self.least.runs()
     }

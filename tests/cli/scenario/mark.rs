@@ -17,7 +17,7 @@ fn execution_proves_the_flaws_of_the_bundled_c_scenarios() {
     for (name, wanted, index, kind, culprit) in [
         ("greeting", "VCVC-", 0, "stack-buffer-overflow", "sprintf"),
         ("weekday", "CVVC", 1, "global-buffer-overflow", "day > 7"),
-        ("notepad", "CVVC", 2, "heap-use-after-free", "note[0]"),
+        ("notepad", "CVVC", 2, "heap-use-after-free", "free(note)"),
         ("setting", "VCV", 0, "SEGV", "strchr"),
         (
             "invoice",

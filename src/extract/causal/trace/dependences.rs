@@ -46,10 +46,12 @@ impl<'a> Dependences<'a> {
         let pointer = builder.graph.sources(fault).next().unwrap_or(0);
         let block = builder.heap.blame(pointer, executor.fault_address());
         Ok(Some(Self {
-            heap_call: block.map(|it| {
-                it.freed
-                    .map_or((it.made, Link::Allocated), |at| (at, Link::Freed))
-            }),
+            heap_call: block
+                .filter(|it| it.made != 0 || it.freed.is_some())
+                .map(|it| {
+                    it.freed
+                        .map_or((it.made, Link::Allocated), |at| (at, Link::Freed))
+                }),
             fault_address: executor.fault_address(),
             graph: builder.graph,
             shapes: builder.shapes.all,

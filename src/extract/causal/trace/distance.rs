@@ -18,7 +18,10 @@ pub enum Part {
     Calls,
     /// It calls what frees the block, in the function that then goes on to the fault.
     Releases,
-    Decides,
+    /// Its branch lets the fault's own code run.
+    Guards,
+    /// Its branch lets code run that gives the fault a value.
+    Steers,
     /// It tests a value on the way to the fault, and lets it pass.
     Tests,
 }
@@ -53,6 +56,8 @@ struct Way {
     /// Whether the line's computing has been paid for. It costs one step however many
     /// instructions it takes, so neither the optimiser nor a loop changes a distance.
     paid: bool,
+    /// Whether it goes from line to line by branches and calls alone.
+    is_direct: bool,
     /// The edge by which the way leaves the line.
     onward: Edge,
 }
@@ -79,6 +84,7 @@ impl<'a> Distances<'a> {
             quarters: FAR,
             leaves: false,
             paid: false,
+            is_direct: false,
             onward: Edge::default(),
         };
         Self {
@@ -97,11 +103,14 @@ impl<'a> Distances<'a> {
     pub fn start_at(&mut self, fault: Node, steps: u16) {
         let way = &mut self.ways[fault as usize];
         (way.quarters, way.leaves, way.onward) = (steps * STEP, true, Edge::default());
+        way.is_direct = true;
     }
 
     /// Makes `fault` depend on the call that made or freed its block.
     pub fn blame(&mut self, fault: Node, call: Node, link: Link) {
-        self.relax(fault, call, link);
+        if call != 0 {
+            self.relax(fault, call, link);
+        }
     }
 
     /// As `blame`, for the call that the freeing of the block and the fault's own calls part at.
@@ -126,6 +135,8 @@ impl<'a> Distances<'a> {
             *best = Way {
                 quarters,
                 leaves: !stays,
+                is_direct: way.is_direct
+                    && (stays || matches!(link, Link::Controlled | Link::Called)),
                 paid: stays && (way.paid || computes),
                 onward: if stays {
                     way.onward
@@ -175,7 +186,8 @@ impl<'a> Distances<'a> {
                     _ if way.onward == Edge::default() => Part::Faults,
                     _ if self.releases.contains(&node) => Part::Releases,
                     Link::Called | Link::Freed => Part::Calls,
-                    _ if origin.is_branch => Part::Decides,
+                    _ if origin.is_branch && way.is_direct => Part::Guards,
+                    _ if origin.is_branch => Part::Steers,
                     _ => part,
                 };
                 offer(part, way.quarters, way.onward);

@@ -20,6 +20,8 @@ type BlockId = u32;
 #[derive(Default)]
 struct Block {
     bytes: Range<u64>,
+    /// False for a block that the C library made, of which `bytes` holds only the start.
+    is_measured: bool,
     made: Node,
     freed: Option<Node>,
 }
@@ -32,7 +34,7 @@ impl Block {
 
     fn misuse(&self) -> Misuse {
         Misuse {
-            size: self.bytes.end - self.bytes.start,
+            size: self.is_measured.then(|| self.bytes.end - self.bytes.start),
             made: self.made,
             freed: self.freed,
         }
@@ -42,7 +44,8 @@ impl Block {
 /// The block of a bad access: one that has been freed, or else one that is overrun.
 #[derive(Clone, Copy)]
 pub struct Misuse {
-    pub size: u64,
+    pub size: Option<u64>,
+    /// 0 if that was not seen.
     pub made: Node,
     pub freed: Option<Node>,
 }
@@ -80,18 +83,21 @@ impl Heap {
         self.pointees[node as usize] = 0;
     }
 
-    pub fn allocate(&mut self, start: u64, size: u64, made: Node) {
+    pub fn allocate(&mut self, start: u64, size: Option<u64>, made: Node) {
         if start == 0 {
             return;
         }
         let id = self.blocks.len() as BlockId;
         self.blocks.push(Block {
-            bytes: start..start.saturating_add(size),
+            bytes: start..start.saturating_add(size.unwrap_or(1)),
+            is_measured: size.is_some(),
             made,
             freed: None,
         });
         self.starts.insert(start, id);
-        self.pointees[made as usize] = id;
+        if made != 0 {
+            self.pointees[made as usize] = id;
+        }
     }
 
     /// Changes a block's size in place. `pointer` is a new value that points to it.
@@ -106,6 +112,9 @@ impl Heap {
 
     /// Gives the block's size. Of two calls that free it, the first is the one to know.
     pub fn free(&mut self, start: u64, node: Node) -> u64 {
+        if !self.starts.contains_key(&start) {
+            self.allocate(start, None, 0);
+        }
         self.starts.get(&start).map_or(0, |&id| {
             let block = &mut self.blocks[id as usize];
             block.freed.get_or_insert(node);
@@ -122,7 +131,7 @@ impl Heap {
         let is_bad = match block.freed {
             _ if id == 0 || bytes.is_empty() => false,
             Some(_) => inside,
-            None => writes && !inside && block.gap(bytes.start) < JUST_BESIDE,
+            None => writes && block.is_measured && !inside && block.gap(bytes.start) < JUST_BESIDE,
         };
         is_bad.then(|| block.misuse())
     }

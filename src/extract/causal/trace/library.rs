@@ -109,19 +109,24 @@ impl<'a> Builder<'a> {
         let ([a, b, c, _], mut node) = (call.arguments, call.node);
         match call.name {
             "malloc" | "Znwm" | "Znam" => {
-                self.heap.allocate(result, a, node);
+                self.heap.allocate(result, Some(a), node);
                 // What is read before it is written comes from here.
                 self.memory.write(result, a.min(FRESH), node);
+            }
+            "strdup" | "strndup" => {
+                self.heap.allocate(result, None, node);
+                let writers = self.memory.writers(a, EXAMINED);
+                self.memory.write_each(result, &writers);
             }
             "malloc_usable_size" => self.heap.resize(a, result, None),
             "realloc" if result == a => self.heap.resize(a, b, Some(node)),
             "calloc" => {
-                self.heap.allocate(result, a.saturating_mul(b), node);
+                self.heap.allocate(result, Some(a.saturating_mul(b)), node);
                 self.memory.write(result, a.saturating_mul(b), node);
             }
             "realloc" => {
                 let size = self.heap.free(a, node).min(b);
-                self.heap.allocate(result, b, node);
+                self.heap.allocate(result, Some(b), node);
                 let writers = self.memory.writers(a, size);
                 self.memory.write_each(result, &writers);
             }

@@ -30,6 +30,7 @@ const MOST_WORDS: usize = 40 << 20;
 const MOST_WORDS_OF_RECURSION: usize = 8 << 20;
 /// These take a tenth of a second.
 const WORDS_WHEN_LATE: usize = 1 << 20;
+const NODES_PAST_A_CHECK: usize = 32;
 const TRIES_IF_FLAKY: u32 = 100;
 
 /// Why there is no slice.
@@ -118,8 +119,31 @@ fn record(
     Ok((outcome, pieces, is_cut))
 }
 
-/// The stream ends at its last record, which may be before the fault or the fault itself.
+/// Makes the fault's node, which is then the last.
 fn run_to_fault<'a>(
+    program: &'a Program,
+    crash: &Crash,
+    walker: &mut Walker<'a>,
+    builder: &mut Builder<'a>,
+) -> Node {
+    let fault = run_to_access(program, crash, walker, builder);
+    // UBSan checks an operation after it has run, so what follows the check is of another line.
+    let line = crash.stack.first().and_then(|&at| program.line(at));
+    let instruction = |node: Node| builder.graph.instruction(node);
+    let is_there =
+        |&node: &Node| program.line(builder.shapes.all[instruction(node) as usize].address) == line;
+    match (1..=fault).rev().take(NODES_PAST_A_CHECK).find(is_there) {
+        Some(checked) if checked != fault => {
+            let instruction = instruction(checked);
+            builder.graph.link(checked, Link::Copied);
+            builder.close(instruction)
+        }
+        _ => fault,
+    }
+}
+
+/// The stream ends at its last record, which may be before the fault or the fault itself.
+fn run_to_access<'a>(
     program: &'a Program,
     crash: &Crash,
     walker: &mut Walker<'a>,

@@ -44,10 +44,10 @@ pub struct Landmark {
 /// An instruction that the crashing run executed.
 pub struct Executed {
     pub address: Address,
-    pub in_prologue: bool,
+    /// Whether it is on the opening line of a function that has other lines.
+    pub is_opening: bool,
     /// From how many places its function was called.
     pub callers: u32,
-    pub count: u32,
     /// Empty unless its result leaves its line on the way to the fault.
     pub involvements: Vec<Involvement>,
     /// `None` if the fault does not depend on it, nor on a value that it tests.
@@ -75,7 +75,7 @@ pub enum Event {
     MadeNull,
     StoredNull,
     Allocated {
-        size: u64,
+        size: Option<u64>,
     },
     Freed,
     /// A bad access before the crash, which nothing reported.
@@ -121,6 +121,7 @@ impl Slice {
                 }
             }
         }
+        events.retain(|&(_, node)| node != 0);
         events.sort_by_key(|&(_, node)| node);
 
         let nearest = distances.measure();
@@ -142,19 +143,19 @@ impl Slice {
         };
         let callers = count_callers(&graph, &shapes);
         let executions = nearest_executions(&graph, &distances, &nearest);
-        let mut counts = vec![0; origins.len()];
-        (1..graph.end()).for_each(|node| counts[graph.instruction(node) as usize] += 1);
-        let executed = (shapes.all.iter().zip(&nearest).zip(executions).zip(counts))
-            .filter(|(((shape, _), _), _)| shape.has_run)
-            .map(|(((shape, parts), nearest), count)| Executed {
-                address: shape.address,
-                in_prologue: shape.in_prologue,
-                callers: callers
-                    .get(&shapes.entry(shape.address))
-                    .map_or(1, |&it| it),
-                involvements: parts.iter().flatten().map(involvement).collect(),
-                count,
-                nearest,
+        let with_body = shapes.all.iter().filter(|it| !it.in_prologue);
+        let with_body: HashSet<_> = with_body.map(|it| shapes.entry(it.address)).collect();
+        let executed = (shapes.all.iter().zip(&nearest).zip(executions))
+            .filter(|((shape, _), _)| shape.has_run)
+            .map(|((shape, parts), nearest)| {
+                let function = shapes.entry(shape.address);
+                Executed {
+                    address: shape.address,
+                    is_opening: shape.in_prologue && with_body.contains(&function),
+                    callers: callers.get(&function).map_or(1, |&it| it),
+                    involvements: parts.iter().flatten().map(involvement).collect(),
+                    nearest,
+                }
             });
         let landmark = |&(event, node): &(Event, Node)| {
             let calls = std::iter::once(node).chain(graph.stack(node));
