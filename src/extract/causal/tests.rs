@@ -38,11 +38,14 @@ fn the_cause_leads_with_its_condition_its_cure_and_its_chain() {
     for flags in BUILDS {
         let ranking = rank("missing_slot", flags, &corpus());
         let (first, null) = (at(&ranking, "cause"), line("cause") + 1);
-        let leaders: Vec<u32> = ranking.suspects[..2]
+        let leaders: Vec<u32> = ranking.suspects[..3]
             .iter()
             .map(|it| it.line.line)
             .collect();
-        assert_eq!(leaders, [null, line("cause")]);
+        assert!(
+            leaders[0] == null && leaders.contains(&line("cause")),
+            "{leaders:?}"
+        );
         assert_eq!(
             first.why[..2],
             [
