@@ -50,10 +50,6 @@ pub enum Error {
     Method(String, Box<method::Error>),
     #[error("{0} needs a build of its own: {1}")]
     OwnBuild(String, String),
-    #[error(
-        "{0}. Give the same flags, choose another folder, or accept the mixture with --allow-mixed"
-    )]
-    Drift(drift::Drift),
     #[error("cannot {action} {path}: {cause}")]
     Io {
         action: &'static str,

@@ -224,12 +224,10 @@ impl Plan<'_> {
         }
         self.trials
             .retain(|it| it.augmentation.is_some() || !it.rankings.is_empty());
-        match survey.drift.take() {
-            Some(drift) if settings.allow_mixed || self.trials.is_empty() => {
-                progress::warn(&drift.to_string());
-            }
-            Some(drift) => return Err(Error::Drift(drift)),
-            None => {}
+        if let Some(drift) = &survey.drift {
+            progress::warn(&format!(
+                "{drift}; for trials that can be compared, give the same flags or another output"
+            ));
         }
         survey.set_aside()?;
         if let Some((path, manifest)) = manifest {

@@ -24,8 +24,6 @@ pub struct Settings {
     pub options: Options,
     pub executions: Option<u64>,
     pub rng_seed: Option<u64>,
-    /// Whether to add to results that were made with other flags.
-    pub allow_mixed: bool,
     /// Whether a scheduler has started this process for one trial.
     pub is_task: bool,
 }

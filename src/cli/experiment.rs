@@ -34,9 +34,6 @@ pub struct Args {
     /// Run again the trials that are recorded as failed
     #[arg(long)]
     retry_failed: bool,
-    /// Add to results that were made with other execution flags
-    #[arg(long)]
-    allow_mixed: bool,
     #[command(flatten)]
     repeatability: flags::Repeatability,
     #[command(flatten)]
@@ -97,7 +94,6 @@ pub fn run(args: Args, targets_dirs: &[PathBuf]) -> Result<()> {
         },
         executions: args.repeatability.execs,
         rng_seed: args.repeatability.rng_seed.or(plan.rng_seed),
-        allow_mixed: args.allow_mixed,
         is_task: elsewhere.trial.is_some(),
     };
     // The command that submits a task has already cleared the failures to be retried.

@@ -107,7 +107,6 @@ pub fn run(args: Args, targets_dirs: &[PathBuf]) -> Result<()> {
         options: args.execution.options(args.repeatability.execs),
         executions: args.repeatability.execs,
         rng_seed: plan.rng_seed,
-        allow_mixed: true,
         is_task: false,
     };
     let existing = match args.overwrite {

@@ -146,7 +146,7 @@ fn after_ctrl_c_no_trial_is_left_cut_short() {
 }
 
 #[test]
-fn resuming_with_other_flags_is_refused_unless_allowed() {
+fn resuming_with_other_flags_draws_a_warning() {
     let shop = Workshop::with_target();
     shop.write("e.yaml", &matrix("toy", "repeat: 1\ntime: 20"));
     shop.succeeds("experiment e.yaml --execs 200");
@@ -155,9 +155,8 @@ fn resuming_with_other_flags_is_refused_unless_allowed() {
     shop.ends(other, 0, &["warning", difference]);
 
     shop.write("e.yaml", &matrix("toy", "repeat: 2\ntime: 20"));
-    let before = shop.files("out");
-    shop.ends(other, 1, &[difference, "--allow-mixed"]);
-    assert_eq!(shop.files("out"), before);
-    shop.succeeds(&format!("{other} --allow-mixed"));
+    let before = shop.files("out/DA/AFLcem/toy/0");
+    shop.ends(other, 0, &["warning", difference]);
+    assert_eq!(shop.files("out/DA/AFLcem/toy/0"), before);
     assert!(shop.has("out/FE/Ochiai/AFLcem/toy/1/20/fe_result.txt"));
 }
