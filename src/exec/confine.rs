@@ -37,12 +37,14 @@ pub struct Extras {
 }
 
 /// As [`confine`], for a tool that runs the program itself and may write long traces of it.
+/// The child that we get is a [`keeper`].
 pub fn confine_tool(
     command: &mut process::Command,
     scratch: &Path,
     options: &Options,
 ) -> Result<(), Error> {
     let extras = Extras {
+        watcher: Watcher::Keeper,
         large_files: true,
         ..Extras::default()
     };

@@ -49,10 +49,7 @@ fn keep(program: Pid) -> ! {
     let _ = prctl::set_name(c"keeper");
     close_descriptors();
     let awaited = SigSet::from_iter([Signal::SIGCHLD, Signal::SIGTERM]);
-    let peek = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
-    while awaited.wait() == Ok(Signal::SIGCHLD)
-        && waitid(Id::Pid(program), peek) == Ok(WaitStatus::StillAlive)
-    {}
+    while awaited.wait() == Ok(Signal::SIGCHLD) && reap_orphans(program) {}
     // Until it is reaped, the program's id cannot pass to another process or group.
     let _ = kill(Pid::from_raw(-program.as_raw()), Signal::SIGKILL);
     let status = end(program);
@@ -60,6 +57,17 @@ fn keep(program: Pid) -> ! {
         end(orphan);
     }
     exit_with(status)
+}
+
+/// Reaps the orphans that have ended, as init would. Returns whether the program still runs.
+fn reap_orphans(program: Pid) -> bool {
+    let peek = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
+    while let Ok(Some(child)) = waitid(Id::All, peek).map(|it| it.pid())
+        && child != program
+    {
+        end(child);
+    }
+    waitid(Id::Pid(program), peek) == Ok(WaitStatus::StillAlive)
 }
 
 /// Kills and reaps a child, and gives its status as wait(2) does.

@@ -43,6 +43,7 @@ pub use confine::confine_tool;
 pub use crash::{Crash, Outcome};
 pub use executor::Executor;
 pub use forcer::Forcer;
+pub use keeper::dismiss;
 pub use options::{Command, Engine, ExecutorKind, Harness, Options};
 pub use plain::{PlainRun, run_plain};
 pub use recording::Extremes;

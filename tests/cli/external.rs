@@ -5,9 +5,10 @@ use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
 use md5::{Digest, Md5};
+use nix::sys::signal::Signal;
 use serde_json::json;
 
-use crate::workshop::{CRASHING, SOURCE, Workshop, line_of};
+use crate::workshop::{CRASHING, SOURCE, Workshop, line_of, wait_until};
 
 const OLD: &str = "cli_version: 0.0.13";
 const OURS: &str = "cli_version: 1.0.0";
@@ -228,7 +229,34 @@ fn failing_hanging_and_babbling_methods_are_recorded_and_the_rest_go_on() {
         shop.ranks("out/FE/Works/AFLcem/toy/0")
             .starts_with("loc_uniq: 1")
     );
-    crate::workshop::wait_until("the runner's children end", || shop.programs_running() == 0);
+    wait_until("the runner's children end", || shop.programs_running() == 0);
+}
+
+#[test]
+fn a_runners_descendants_do_not_outlive_kill_9() {
+    let shop = Workshop::with_target();
+    fs::copy(which::which("sleep").unwrap(), shop.path("sleep")).unwrap();
+    let sleep = shop.path("sleep").display().to_string();
+    let body = format!("(setsid {sleep} 600 &); {sleep} 600 & wait");
+    shop.add_method("Forks", &format!("{OLD}, mode: 0"), &body);
+    let sleepers = || {
+        let all = fs::read_dir("/proc").unwrap().flatten();
+        let programs = all.filter_map(|it| it.path().join("exe").read_link().ok());
+        let sleep = shop.path("sleep").canonicalize().unwrap();
+        programs.filter(|it| *it == sleep).count()
+    };
+    let running = shop.start(&format!("{RUN} --fe Forks --fe-output F"));
+    wait_until("the runner's children start", || sleepers() == 2);
+    running.signal(Signal::SIGKILL);
+    wait_until("the runner's children end", || sleepers() == 0);
+}
+
+#[test]
+fn a_runner_sees_its_orphans_end() {
+    let shop = Workshop::with_target();
+    let body = "(sleep 0.1 & echo $! > pid); while kill -0 $(cat pid); do sleep 0.05; done";
+    shop.add_method("Waits", &format!("{OLD}, mode: 0, timeout: 100"), body);
+    shop.succeeds(&format!("{RUN} --fe Waits --fe-output F"));
 }
 
 #[test]

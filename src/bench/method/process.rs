@@ -106,15 +106,14 @@ pub fn run(
     // Semaphores and shared memory live there.
     (options.allow_write).extend(Some(PathBuf::from("/dev/shm")).filter(|it| it.exists()));
     exec::confine_tool(&mut command, work, &options)?;
-    let mut family = Family {
-        child: spawn(&mut command).map_err(|cause| match cause.kind() {
+    let family = Family {
+        keeper: spawn(&mut command).map_err(|cause| match cause.kind() {
             io::ErrorKind::NotFound => Error::Unusable(format!(
                 "cannot start {}: the interpreter that it names is not installed",
                 program.display()
             )),
             _ => unstartable()(cause),
         })?,
-        known: BTreeSet::new(),
     };
     drop(command);
 
@@ -124,7 +123,7 @@ pub fn run(
         log.follow(&mut output, POLL_MS);
         if interrupt::requested() {
             break Some(End::Interrupted);
-        } else if family.head_has_ended() {
+        } else if family.has_ended() {
             break None;
         } else if start.elapsed() >= limits.time {
             break Some(End::OutOfTime);
@@ -143,7 +142,7 @@ pub fn run(
     if stopped.is_some() {
         (family.members().iter()).for_each(|it| it.signal(Signal::SIGTERM));
         let asked = Instant::now();
-        while !family.head_has_ended() && asked.elapsed() < GRACE {
+        while !family.has_ended() && asked.elapsed() < GRACE {
             log.follow(&mut output, POLL_MS);
         }
     }
@@ -166,66 +165,54 @@ fn spawn(command: &mut Command) -> io::Result<Child> {
     command.spawn()
 }
 
-/// A child, which leads a session, and its descendants. Some of those make sessions of their own.
+/// A runner and its descendants, all below a keeper that adopts their orphans and ends them.
 struct Family {
-    child: Child,
-    /// Each with its time of birth, which tells it from a later process of the same id.
-    known: BTreeSet<(i32, u64)>,
+    keeper: Child,
 }
 
 impl Family {
-    fn head(&self) -> i32 {
-        self.child.id().cast_signed()
+    fn head(&self) -> Pid {
+        Pid::from_raw(self.keeper.id().cast_signed())
     }
 
-    /// Leaves it unreaped, so that no stranger can get its id.
-    fn head_has_ended(&self) -> bool {
+    /// Leaves the keeper unreaped, so that no stranger can get its id.
+    fn has_ended(&self) -> bool {
         let flags = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
-        waitid(Id::Pid(Pid::from_raw(self.head())), flags) != Ok(WaitStatus::StillAlive)
+        waitid(Id::Pid(self.head()), flags) != Ok(WaitStatus::StillAlive)
     }
 
-    fn members(&mut self) -> Vec<Process> {
+    /// All but the keeper.
+    fn members(&self) -> Vec<Process> {
         let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
         let ids = entries.filter_map(|it| it.file_name().to_str()?.parse().ok());
         let mut others: Vec<Process> = ids.filter_map(Process::read).collect();
-        let (mut members, mut ids) = (Vec::new(), BTreeSet::from([self.head()]));
+        let (mut members, mut ids) = (Vec::new(), BTreeSet::from([self.head().as_raw()]));
         loop {
-            let is_member = |it: &mut Process| {
-                ids.contains(&it.session)
-                    || ids.contains(&it.parent)
-                    || self.known.contains(&(it.id, it.born))
-            };
+            let is_member = |it: &mut Process| ids.contains(&it.parent);
             let found: Vec<Process> = others.extract_if(.., is_member).collect();
             if found.is_empty() {
-                break;
+                return members;
             }
             ids.extend(found.iter().map(|it| it.id));
             members.extend(found);
         }
-        self.known = members.iter().map(|it| (it.id, it.born)).collect();
-        members
     }
 
+    /// Gives the runner's status.
     fn end(mut self) -> io::Result<ExitStatus> {
-        // The second round takes those that were being born during the first.
-        for _ in 0..2 {
-            (self.members().iter()).for_each(|it| it.signal(Signal::SIGKILL));
-        }
-        self.child.kill()?;
-        self.child.wait()
+        exec::dismiss(self.head());
+        self.keeper.wait()
     }
 }
 
 struct Process {
     id: i32,
     parent: i32,
-    session: i32,
-    born: u64,
     megabytes: u64,
 }
 
 impl Process {
-    /// Fields 4, 6, 22 and 24 of proc_pid_stat(5).
+    /// Fields 4 and 24 of proc_pid_stat(5).
     fn read(id: i32) -> Option<Self> {
         let bytes = fs::read(format!("/proc/{id}/stat")).ok()?;
         let text = String::from_utf8_lossy(&bytes);
@@ -234,8 +221,6 @@ impl Process {
         Some(Self {
             id,
             parent: field(4)?.parse().ok()?,
-            session: field(6)?.parse().ok()?,
-            born: field(22)?.parse().ok()?,
             megabytes: field(24)?.parse::<u64>().ok()? / 256,
         })
     }
