@@ -59,7 +59,8 @@ impl Draft {
             .build()?;
         let subject = Subject::prepare(built.command, seed, options.clone())?;
         manifest.bug.kind = subject.crash().kind.to_string();
-        manifest.root_cause.lines = fix::root_cause(&manifest.repair, &reach::of_seed(&subject)?);
+        let reach = reach::of_seed(&subject)?;
+        manifest.root_cause.lines = fix::root_cause(&manifest.repair, &root, &reach);
         if manifest.root_cause.lines.is_empty() {
             return Err(Error::Invalid(format!(
                 "{} executes no line that {} changes, nor one beside what it inserts; check that \

@@ -8,6 +8,7 @@ use diffy::patch_set::{FileOperation, ParseOptions, PatchSet};
 use diffy::{Hunk, Line};
 
 use super::edit::Edit;
+use super::effect::{self, Effect};
 use super::folder;
 use super::reach::Reach;
 use crate::progress;
@@ -120,9 +121,13 @@ fn changes(hunk: &Hunk<'_, str>, source: &[&str], start: usize, file: &Path) -> 
 }
 
 /// The executed lines that the edits change, or that surround what they insert.
-pub fn root_cause(edits: &[Edit], reach: &Reach) -> Vec<String> {
+pub fn root_cause(edits: &[Edit], root: &Path, reach: &Reach) -> Vec<String> {
+    let changes_code = |edit: &&Edit| {
+        let source = fs::read(root.join(&edit.file)).unwrap_or_default();
+        effect::of(edit, &String::from_utf8_lossy(&source)) == Effect::Code
+    };
     let mut accepted = BTreeSet::new();
-    for edit in edits {
+    for edit in edits.iter().filter(changes_code) {
         let file = edit.file.to_string_lossy().into_owned();
         let code = lines_of(&file, reach);
         let first = u32::try_from(edit.line).unwrap_or(u32::MAX);
@@ -219,8 +224,8 @@ mod tests {
                 executed,
             )
         }));
-        let accepted = |line, old: &str| {
-            let (file, old, new) = ("src/a.c".into(), old.into(), "x\n".into());
+        let changed = |line, old: &str, new: &str| {
+            let (file, old, new) = ("src/a.c".into(), old.into(), new.into());
             root_cause(
                 &[Edit {
                     file,
@@ -228,10 +233,14 @@ mod tests {
                     old,
                     new,
                 }],
+                Path::new(""),
                 &reach,
             )
             .join(" ")
         };
+        let accepted = |line, old| changed(line, old, "x\n");
+        assert_eq!(changed(4, "// old\n", "// new\n"), "");
+        assert_eq!(changed(4, "", "int n;\n"), "");
         assert_eq!(accepted(4, ""), "src/a.c:2 src/a.c:5");
         assert_eq!(accepted(5, "five\nsix\n"), "src/a.c:5");
         assert_eq!(accepted(6, "six\n"), "");

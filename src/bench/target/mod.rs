@@ -8,6 +8,7 @@ mod check;
 mod classic;
 mod draft;
 mod edit;
+mod effect;
 mod error;
 mod fix;
 mod folder;
