@@ -9,15 +9,15 @@ use crate::workshop::{Running, SOURCE, Workshop, line_of};
 const PICTURE: &str = "<svg xmlns='http://www.w3.org/2000/svg' width='40' height='20'>\
                        <script>document.title = 'ran'</script></svg>";
 
-struct Site {
+pub struct Site {
     running: Running,
     address: String,
     port: u16,
-    token: String,
+    pub token: String,
 }
 
 impl Site {
-    fn start(shop: &Workshop, arguments: &str) -> Self {
+    pub fn start(shop: &Workshop, arguments: &str) -> Self {
         let mut running = shop.start(&format!("review {arguments}"));
         let address = running.first_line();
         let parts = address.strip_prefix("http://127.0.0.1:");
@@ -36,7 +36,7 @@ impl Site {
         format!("/finding?token={token}&target=toy&file=toy.c&line={line}")
     }
 
-    fn send(&self, method: &str, path: &str, form: &str) -> Reply {
+    pub fn send(&self, method: &str, path: &str, form: &str) -> Reply {
         let head = format!("{method} {path} HTTP/1.1\nHost: localhost:{}", self.port);
         request(self.port, &head, form)
     }
@@ -210,6 +210,28 @@ fn verdicts_that_cannot_be_read_are_left_alone() {
         shop.ends("report out", 1, &["verdicts.json", complaint]);
         assert_eq!(shop.read("out/verdicts.json"), text);
     }
+}
+
+#[test]
+fn a_function_that_holds_the_known_cause_is_badged() {
+    let shop = Workshop::with_target();
+    let body =
+        "printf 'file: toy.c\\nmethod: main\\n---\\nfile: toy.c\\nmethod: find\\n' > \"$target\"";
+    shop.add_method("Names", "cli_version: 0.0.13, mode: 0", body);
+    shop.succeeds("run --methods-dir methods --target-id toy --time 20 --fe Names --fe-output F");
+    let ranking = shop.read("F/20/ranking.json");
+    shop.write(
+        "F/20/ranking.json",
+        &ranking.replace("/cache/", "/elsewhere/"),
+    );
+    let site = Site::start(&shop, "F");
+    let path = format!("/target?token={}&target=toy", site.token);
+    let page = site.send("GET", &path, "").body;
+    let is_badged = |function: &str| {
+        let row = page.split_once(&format!("all of {function} in")).unwrap().1;
+        row.split_once("</th>").unwrap().0.contains("known cause")
+    };
+    assert!(is_badged("find") && !is_badged("main"), "{page}");
 }
 
 #[test]

@@ -44,7 +44,7 @@ pub fn source(known: &Known, finding: &Finding) -> Markup {
             true => Some(Mark {
                 heat: 1.0,
                 label: "▶".to_owned(),
-                remarks: html! { @if is_known { (cause_badge()) } },
+                remarks: html! { @if known.is_found_by(finding) { (cause_badge()) } },
                 class: None,
             }),
             false => is_known.then(cause_mark),

@@ -93,7 +93,7 @@ impl Visit<'_> {
                 tbody { @for it in all { tr {
                     th {
                         a href=(self.finding_link(&it.place)) { (name(&it.place)) }
-                        @if known.accepts(&it.best().suspect.line) { " " (cause_badge()) }
+                        @if known.is_found_by(it) { " " (cause_badge()) }
                     }
                     td { (it.best().suspect.line.function) }
                     td.number { (it.best().rank) }

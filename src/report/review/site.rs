@@ -5,14 +5,15 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use super::Error;
-use super::findings::{Finding, Findings};
+use super::findings::{Finding, Findings, Place};
 use super::http::{Request, Response};
 use super::pages::{LONGEST_COMMENT, LONGEST_NAME, Visit};
 use super::verdicts::{Answer, Verdict, Verdicts, person};
 use crate::bench::results::{Results, VERDICTS};
 use crate::bench::target::{self, Bug, Catalog, Target};
+use crate::exec::{Options, Subject};
 use crate::program::SourceLine;
-use crate::rank::{GroundTruth, Location};
+use crate::rank::{GroundTruth, Location, Suspect};
 use crate::{bench, interrupt, progress};
 
 /// As in MUBench, whoever takes this name settles disputes.
@@ -33,6 +34,8 @@ pub(super) struct Known {
     pub truth: Option<GroundTruth>,
     /// The folder of its build on this machine.
     build: Option<PathBuf>,
+    /// The findings that name a whole function in which an accepted line lies.
+    functions: Vec<Place>,
 }
 
 impl Site {
@@ -156,10 +159,19 @@ impl Known {
                 }
             }
         }
+        let truth = bench::truth(target)?;
+        let functions = functions_at_fault(target, &truth, findings).unwrap_or_else(|error| {
+            let id = &target.id;
+            progress::warn(&format!(
+                "cannot tell which functions hold the cause of {id}: {error}"
+            ));
+            Vec::new()
+        });
         Ok(Self {
             bug: target.bug.clone(),
-            truth: Some(bench::truth(target)?),
+            truth: Some(truth),
             build,
+            functions,
         })
     }
 
@@ -172,6 +184,14 @@ impl Known {
                 ..line
             },
             _ => line,
+        }
+    }
+
+    pub fn is_found_by(&self, finding: &Finding) -> bool {
+        let suspect = &finding.best().suspect;
+        match suspect.whole_function {
+            true => self.functions.contains(&finding.place),
+            false => self.accepts(&suspect.line),
         }
     }
 
@@ -195,6 +215,33 @@ impl Known {
         let locations = self.truth.iter().flat_map(GroundTruth::locations);
         locations.filter_map(find).collect()
     }
+}
+
+/// Only the program knows which lines a function has, so it is opened if a finding names one.
+fn functions_at_fault(
+    target: &Target,
+    truth: &GroundTruth,
+    findings: &[Finding],
+) -> Result<Vec<Place>, bench::Error> {
+    let is_whole = |it: &&Finding| it.best().suspect.whole_function;
+    let whole: Vec<&Finding> = findings.iter().filter(is_whole).collect();
+    if whole.is_empty() {
+        return Ok(Vec::new());
+    }
+    let command = target.build()?.command;
+    let build = target::split_build(&command.program).map(|it| it.0.to_owned());
+    let subject = Subject::prepare(command, target.seed(None)?, Options::default())?;
+    let mut truth = truth.clone();
+    truth.locate(subject.program());
+    let is_found = |finding: &&Finding| {
+        let mut here: Suspect = finding.best().suspect.clone();
+        if let Some(build) = &build {
+            here.line.file = build.join(&finding.place.file).to_string_lossy().into();
+        }
+        truth.is_found_by(&here)
+    };
+    let found = whole.into_iter().filter(is_found);
+    Ok(found.map(|it| it.place.clone()).collect())
 }
 
 fn files_below(folder: &Path) -> Vec<PathBuf> {
