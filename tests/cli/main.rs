@@ -14,6 +14,7 @@ mod review;
 mod run;
 mod sarif;
 mod scenario;
+mod stored;
 mod triage;
 mod web;
 mod workshop;
