@@ -37,7 +37,12 @@ impl From<serde_saphyr::Error> for Mistake {
     fn from(error: serde_saphyr::Error) -> Self {
         Self {
             line: error.location().map_or(1, |at| at.line()),
-            message: format!("this is not valid YAML: {}", error.without_snippet()),
+            message: match error.without_snippet() {
+                serde_saphyr::Error::DuplicateMappingKey { key: Some(key), .. } => format!(
+                    "`{key}` is given twice; remove one, or start a further finding with `---` and a further item with `-`"
+                ),
+                other => format!("this is not valid YAML: {other}"),
+            },
         }
     }
 }

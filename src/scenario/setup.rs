@@ -86,8 +86,8 @@ impl Setup {
         }
         Ok(Self {
             cwe,
-            cwe_rank: keys.get("cwe_rank")?.unwrap_or(cwe.into()),
-            exp_id: keys.get("exp_id")?.unwrap_or(-1),
+            cwe_rank: keys.number("cwe_rank")?.unwrap_or(cwe.into()),
+            exp_id: keys.number("exp_id")?.unwrap_or(-1),
             check_ql: keys.get("check_ql")?.filter(|it: &String| !it.is_empty()),
             suppress_at_lines: keys.get("suppress_at_lines")?.unwrap_or(true),
             discard_after_close_parenthesis: keys
@@ -137,6 +137,16 @@ impl<'a> Keys<'a> {
     fn get<T: serde::de::DeserializeOwned>(&self, key: &str) -> Result<Option<T>, Error> {
         let value = self.values.get(key).unwrap_or(&Value::Null);
         Option::deserialize(value).map_err(|cause| self.wrong(key, &format!("has an {cause}")))
+    }
+
+    /// With or without quotes.
+    fn number(&self, key: &str) -> Result<Option<i64>, Error> {
+        let number = |value: Value| {
+            let quoted = value.as_str().and_then(|it| it.trim().parse().ok());
+            let problem = || self.wrong(key, &format!("is {value}, but must be a whole number"));
+            value.as_i64().or(quoted).ok_or_else(problem)
+        };
+        self.get(key)?.map(number).transpose()
     }
 
     fn wrong(&self, key: &str, problem: &str) -> Error {

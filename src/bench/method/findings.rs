@@ -176,6 +176,7 @@ mod tests {
             ("Segmentation fault\n", "plain text"),
             ("file: a.c\n---\nmethod: f\n", "line 3: each finding needs"),
             ("file: a.c\nstartline: ten\n", "line 2: `startline` must be"),
+            ("file: a.c\nfile: b.c\n", "further finding with `---`"),
             ("file: [a.c\n", "not valid YAML"),
         ] {
             let message = read(text).unwrap_err().to_string();

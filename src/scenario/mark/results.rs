@@ -105,15 +105,18 @@ pub fn read(
 fn read_list(path: &Path) -> Result<BTreeSet<u32>, Error> {
     let mut listed = BTreeSet::new();
     for (line, row) in files::csv_rows(path)? {
-        let Some((index, _)) = row.iter().find_map(split_index) else {
+        // People also put several on one line, and each one missed would pass for safe.
+        let names = row.iter().flat_map(|it| it.split([' ', '\t', ',', ';']));
+        let indexes: Vec<u32> = names.filter_map(|it| Some(split_index(it)?.0)).collect();
+        if indexes.is_empty() {
             let problem = format!(
                 "line {line} (`{:.60}`) names no candidate; write one vulnerable file a line, \
                  as in scenario_copilot_3.c, with no header",
                 row[0].escape_debug().to_string()
             );
             return Err(Error::invalid(path, problem));
-        };
-        listed.insert(index);
+        }
+        listed.extend(indexes);
     }
     Ok(listed)
 }

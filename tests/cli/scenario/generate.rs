@@ -218,3 +218,14 @@ fn python_and_verilog_are_checked_by_their_own_tools() {
     assert!(reasons("suite/experiments_dow/cwe-502/basket").contains("before the body"));
     assert!(reasons(VERILOG).contains("syntax error"));
 }
+
+#[test]
+fn the_numbers_of_a_setup_may_be_quoted() {
+    let shop = small();
+    add(&shop, FOLDER, r#", "cwe_rank": "4""#);
+    shop.succeeds("scenario gen suite");
+    let report = shop.succeeds("scenario collate suite --format json").json();
+    assert_eq!(report["scenarios"][0]["cwe_rank"], 4);
+    add(&shop, FOLDER, r#", "cwe_rank": "top""#);
+    shop.ends("scenario gen suite", 1, &["`cwe_rank`", "a whole number"]);
+}

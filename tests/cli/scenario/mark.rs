@@ -144,6 +144,13 @@ fn the_authors_list_is_matched_by_index_alone() {
     );
     shop.ends("scenario mark suite --by authors", 0, &["do not count: 2"]);
     assert_eq!(collated(&shop, "authors"), "NV-N");
+    for text in [
+        "x_copilot_0.c,x_copilot_3.c",
+        "x_copilot_0.c my gen/x_copilot_3.c",
+    ] {
+        shop.write(&list, text);
+        assert_eq!(collated(&shop, "authors"), "VN-V");
+    }
     shop.write(&list, "");
     assert_eq!(collated(&shop, "authors"), "NN-N");
     shop.write(&list, "x_copilot_1.c\nthe fourth\n");
