@@ -104,7 +104,11 @@ impl<'a> Campaign<'a> {
         probes: &Probes,
         work: impl Fn(&mut Worker<'_, '_>) -> Result<(), Stop> + Sync,
     ) -> Result<(), Error> {
+        if self.is_out_of_time() {
+            return Ok(());
+        }
         let each = |number, executor: &mut Executor<'_>| {
+            executor.end_by(self.deadline());
             executor.fit_timeout()?;
             let mut rng = Rng::seed_from_u64(self.budget.rng_seed);
             (0..number).for_each(|_| rng.jump());
@@ -130,9 +134,12 @@ impl<'a> Campaign<'a> {
         self.subject.on_workers(probes, each).map(drop)
     }
 
-    /// When this share of the time will have passed.
-    pub fn deadline(&self, share: f64) -> Option<Instant> {
-        (self.budget.time).map(|time| self.started + time.mul_f64(share))
+    pub fn deadline(&self) -> Option<Instant> {
+        (self.budget.time).map(|time| self.started + time)
+    }
+
+    fn is_out_of_time(&self) -> bool {
+        self.deadline().is_some_and(|end| Instant::now() >= end)
     }
 
     /// The share of the time or of the runs that has been used, whichever is greater.
@@ -223,14 +230,14 @@ impl<'e> Worker<'_, 'e> {
     pub fn run(&mut self, input: &[u8]) -> Result<Verdict, Stop> {
         self.spend()?;
         let outcome = self.executor.run(input)?;
-        Ok(self.judge(&outcome))
+        self.judge(&outcome)
     }
 
     /// As `run`, for probes that write a stream.
     pub fn trace(&mut self, input: &[u8], sink: &mut dyn FnMut(&[u32])) -> Result<Verdict, Stop> {
         self.spend()?;
         let outcome = self.executor.trace(input, sink)?;
-        Ok(self.judge(&outcome))
+        self.judge(&outcome)
     }
 
     /// From now on, a crash at the seed's place counts as another bug if it has another caller.
@@ -265,23 +272,26 @@ impl<'e> Worker<'_, 'e> {
         Ok(())
     }
 
-    fn judge(&mut self, outcome: &Outcome) -> Verdict {
+    fn judge(&mut self, outcome: &Outcome) -> Result<Verdict, Stop> {
+        if *outcome == Outcome::Timeout && self.campaign.is_out_of_time() {
+            return Err(Stop::Spent);
+        }
         let stats = &mut self.unreported;
         stats.executions += 1;
         let seeds = self.campaign.subject.crash();
         let (count, verdict) = match outcome {
-            Outcome::Pass(_) => return Verdict::Labelled(Label::Pass),
+            Outcome::Pass(_) => return Ok(Verdict::Labelled(Label::Pass)),
             Outcome::Crash(crash)
                 if crash.same_bug(seeds) && (!self.minds_caller || crash.same_caller(seeds)) =>
             {
-                return Verdict::Labelled(Label::Crash);
+                return Ok(Verdict::Labelled(Label::Crash));
             }
             Outcome::Crash(_) => (&mut stats.other_crashes, Verdict::OtherCrash),
             Outcome::Timeout => (&mut stats.timeouts, Verdict::Unfinished),
             Outcome::OutOfMemory => (&mut stats.out_of_memory, Verdict::Unfinished),
         };
         *count += 1;
-        verdict
+        Ok(verdict)
     }
 
     fn report(&mut self) {

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::probed::{Probed, Verdict};
 use super::ptrace::Tracer;
 use super::stream::Stream;
-use super::timeout::Timeout;
+use super::timeout::{Timeout, shortened};
 use super::{Engine, Error, Extremes, Outcome, Sink, Subject};
 use crate::probe::Probes;
 
@@ -14,6 +14,7 @@ pub struct Executor<'a> {
     subject: &'a Subject,
     backend: Backend<'a>,
     timeout: Timeout,
+    deadline: Option<Instant>,
     elapsed: Duration,
 }
 
@@ -36,6 +37,7 @@ impl<'a> Executor<'a> {
             subject,
             backend,
             timeout: Timeout::fixed(subject.patient_timeout()),
+            deadline: None,
             elapsed: Duration::ZERO,
         })
     }
@@ -67,11 +69,9 @@ impl<'a> Executor<'a> {
         self.timeout = Timeout::fixed(limit);
     }
 
-    /// Allows for probes that slow the program many times over, but not past `deadline`.
-    pub fn allow_slow_runs(&mut self, deadline: Option<Instant>) {
-        let left = deadline.map(|end| end.saturating_duration_since(Instant::now()));
-        let limit = (5 * self.timeout.patient()).min(left.unwrap_or(Duration::MAX));
-        self.timeout = Timeout::fixed(limit.max(Duration::from_millis(100)));
+    /// From now on, a run that is still going at `deadline` times out.
+    pub fn end_by(&mut self, deadline: Option<Instant>) {
+        self.deadline = deadline;
     }
 
     pub fn run(&mut self, input: &[u8]) -> Result<Outcome, Error> {
@@ -116,7 +116,8 @@ impl<'a> Executor<'a> {
         let Backend::Probes(probed) = &mut self.backend else {
             return Ok(outcome);
         };
-        match probed.audit(input, &outcome, self.elapsed, self.timeout.patient())? {
+        let patient = shortened(self.timeout.patient(), self.deadline);
+        match probed.audit(input, &outcome, self.elapsed, patient)? {
             Verdict::Stands => Ok(outcome),
             Verdict::Corrected(outcome) => Ok(outcome),
             Verdict::RunAgain => self.attempt(input, self.timeout.patient(), &mut stream),
@@ -129,7 +130,7 @@ impl<'a> Executor<'a> {
         limit: Duration,
         stream: &mut Stream,
     ) -> Result<Outcome, Error> {
-        let start = Instant::now();
+        let (start, limit) = (Instant::now(), shortened(limit, self.deadline));
         let outcome = match &mut self.backend {
             Backend::Probes(probed) => probed.run(input, limit, stream),
             Backend::Ptrace(tracer) => tracer.run(input, limit, &mut stream.attempt()),

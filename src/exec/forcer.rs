@@ -3,10 +3,11 @@
 //! A forced program may do anything to itself, so each run is a fresh process of the fork server.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::plan::Plan;
 use super::server::{Reply, Server};
+use super::timeout::shortened;
 use super::{Error, Outcome, Subject};
 use crate::probe::{Probes, Setting, Switches};
 
@@ -14,15 +15,21 @@ pub struct Forcer<'a> {
     subject: &'a Subject,
     plan: Arc<Plan>,
     server: Server<'a>,
+    deadline: Option<Instant>,
 }
 
 impl<'a> Forcer<'a> {
-    pub fn new(subject: &'a Subject, switches: Arc<Switches>) -> Result<Self, Error> {
+    pub fn new(
+        subject: &'a Subject,
+        switches: Arc<Switches>,
+        deadline: Option<Instant>,
+    ) -> Result<Self, Error> {
         let plan = subject.plan(&Probes::Force(switches))?;
         Ok(Self {
             server: Server::start(subject.setup(false), &plan)?,
             subject,
             plan,
+            deadline,
         })
     }
 
@@ -34,7 +41,10 @@ impl<'a> Forcer<'a> {
         limit: Duration,
     ) -> Result<Outcome, Error> {
         self.server.set_switches(setting);
-        match self.server.run(input, limit, &mut |_| {})? {
+        match self
+            .server
+            .run(input, shortened(limit, self.deadline), &mut |_| {})?
+        {
             Reply::Ended(outcome) => Ok(outcome),
             Reply::NeedsFork(_) | Reply::Lost(_) => {
                 self.server = Server::start(self.subject.setup(false), &self.plan)?;

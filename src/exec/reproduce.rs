@@ -35,7 +35,7 @@ impl Repeats {
         // A busy machine must not cut the repeats of a quick program down to nothing.
         const ASSURED: u32 = 6;
         let elapsed = start.elapsed();
-        let is_quick = elapsed < Duration::from_millis(700) * runs.max(1);
+        let is_quick = elapsed < Duration::from_millis(200) * runs.max(1);
         runs < self.most && (elapsed < self.time || runs < ASSURED && is_quick)
     }
 }

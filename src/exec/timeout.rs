@@ -1,11 +1,18 @@
 //! A time limit fitted to the seed, so that inputs that hang do not eat the budget.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 const SHORTEST: Duration = Duration::from_millis(4);
 /// Inputs that time out get a second chance only when they are more than one in this many, and
 /// the second chances may take one part in this many of the time.
 const ONE_IN: u32 = 10;
+
+/// `limit`, or what is left until `deadline` if that is less. An ordinary run still gets to end.
+pub fn shortened(limit: Duration, deadline: Option<Instant>) -> Duration {
+    const LEAST: Duration = Duration::from_millis(100);
+    let left = deadline.map(|end| end.saturating_duration_since(Instant::now()));
+    left.map_or(limit, |left| limit.min(left.max(LEAST)))
+}
 
 pub struct Timeout {
     limit: Duration,

@@ -26,8 +26,7 @@ use crate::probe::Probes;
 use edit::Marked;
 use standing::{News, Standing};
 
-/// The shares of the budget by which tracing, shortening and the survey of bytes must have ended.
-const TRACED_BY: f64 = 0.5;
+/// The shares of the budget by which shortening and the survey of bytes must have ended.
 const MINIMISED_BY: f64 = 0.5;
 const SURVEYED_BY: f64 = 0.7;
 const MOST_MINIMISING_RUNS: u32 = 6000;
@@ -49,7 +48,7 @@ pub fn explore(campaign: &Campaign<'_>) -> Result<(), Error> {
     if subject.options().engine == Engine::Ptrace {
         return explore_with(campaign, None);
     }
-    let inquiry = Inquiry::open(subject, campaign.deadline(TRACED_BY))?;
+    let inquiry = Inquiry::open(subject, campaign.deadline())?;
     inquiry.iter().for_each(Inquiry::announce);
     let result = explore_with(campaign, inquiry.as_ref().ok());
     Inquiry::hand_on(subject, inquiry);

@@ -19,6 +19,7 @@ pub fn examine(replay: &Replay<'_>, probes: &Probes) -> Result<Option<InputEvide
         return Ok(None);
     }
     let mut executor = replay.subject.executor(probes)?;
+    executor.end_by(replay.deadline());
     let labelled = |label: Label| {
         let entries = replay.corpus().entries().iter();
         entries
@@ -30,8 +31,7 @@ pub fn examine(replay: &Replay<'_>, probes: &Probes) -> Result<Option<InputEvide
     crashes.truncate(CRASHES_TRIED);
     crashes.push(replay.seed());
     for smallest in crashes.into_iter().filter(|it| it.len() <= LONGEST_SHOWN) {
-        if is_the_bug(replay, &executor.run(smallest)?) {
-            executor.fit_timeout()?;
+        if !replay.is_late() && is_the_bug(replay, &executor.run(smallest)?) {
             let passes = labelled(Label::Pass).map(|it| (difference(smallest, it), it));
             let mut passes: Vec<_> = passes.filter(|it| it.1.len() <= LONGEST_SHOWN).collect();
             passes.sort_by_key(|(edit, _)| size(edit));
@@ -42,14 +42,15 @@ pub fn examine(replay: &Replay<'_>, probes: &Probes) -> Result<Option<InputEvide
     Ok(None)
 }
 
+/// The executor has just run `smallest`.
 fn compare(
     replay: &Replay<'_>,
     executor: &mut Executor<'_>,
     smallest: &[u8],
     passes: &[(Neighbour, &[u8])],
 ) -> Result<InputEvidence, Error> {
-    executor.run(smallest)?;
     let crashing_path = executor.counters().to_vec();
+    executor.fit_timeout()?;
     // An input that is refused at once is a byte away too, and shows nothing. The nearest is the
     // one that leaves out the least of the crashing run.
     let mut nearest: Option<(usize, Neighbour)> = None;
@@ -66,7 +67,7 @@ fn compare(
                 nearest = Some((distance, edit));
             }
         }
-        Ok(Some(is_the_bug(replay, &outcome)))
+        Ok((!replay.is_late()).then(|| is_the_bug(replay, &outcome)))
     };
     for (_, input) in passes {
         run(input)?;

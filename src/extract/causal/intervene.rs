@@ -73,7 +73,7 @@ impl Inquiry<'_> {
         addresses.sort_unstable();
         addresses.dedup();
         let switches = Arc::new(Switches(addresses));
-        let mut forcer = Forcer::new(self.subject, switches.clone())?;
+        let mut forcer = Forcer::new(self.subject, switches.clone(), replay.deadline())?;
         let start = Instant::now();
         let unforced = forcer.run(replay.seed(), None, self.subject.patient_timeout())?;
         if !matches!(unforced, Outcome::Crash(crash) if crash.same_bug(self.subject.crash())) {

@@ -16,7 +16,7 @@ mod wording;
 use std::panic::resume_unwind;
 use std::sync::{Mutex, PoisonError};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 pub use inquiry::Inquiry;
 pub use observations::Observations;
@@ -25,8 +25,9 @@ pub use trace::dependences;
 
 use super::baselines;
 use super::replay::{Observer, Replay};
+use super::tally::Tally;
 use crate::corpus::Label;
-use crate::exec::{Error, Executor};
+use crate::exec::{Error, Executor, Outcome};
 use crate::rank::Ranking;
 use crate::rank::evidence::Evidence;
 use trace::Untraced;
@@ -41,23 +42,42 @@ const FORCED: usize = 80;
 const FORCING_TIME: Duration = Duration::from_secs(6);
 const EXAMINING_TIME: Duration = Duration::from_secs(4);
 
-struct Recorder<'a>(&'a Mutex<Observations>);
+struct Recorder<'a> {
+    observations: &'a Mutex<Observations>,
+    deadline: Option<Instant>,
+}
 
 impl Observer for Recorder<'_> {
+    /// With the trace in hand, not even the first input is worth being late for.
+    fn run(&mut self, executor: &mut Executor<'_>, input: &[u8]) -> Result<Outcome, Error> {
+        executor.end_by(self.deadline);
+        executor.run(input)
+    }
+
     fn record(&mut self, label: Label, executor: &Executor<'_>) {
-        let mut observations = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut observations = self
+            .observations
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
         observations.add(label, executor);
     }
 }
 
 pub fn rank(replay: &Replay<'_>) -> Result<Ranking, Error> {
-    let inquiry = match Inquiry::open(replay.subject, replay.within_share(0.5).deadline())? {
+    let inquiry = match Inquiry::open(replay.subject, replay.within_share(0.8).deadline())? {
         Ok(inquiry) => inquiry,
         Err(untraced) => return without_trace(replay, untraced),
     };
     let (probes, observations) = (inquiry.probes(), Mutex::new(inquiry.no_observations()));
     let observing = replay.at_most(MOST_RUNS).within_share(0.5);
-    let (_, all) = observing.observe(&probes, || Recorder(&observations))?;
+    let recorder = || Recorder {
+        observations: &observations,
+        deadline: observing.deadline(),
+    };
+    let all = match observing.is_late() {
+        true => Tally::default(),
+        false => observing.observe(&probes, recorder)?.1,
+    };
     let cut_short = observing.is_late() && !replay.is_late();
     let observations = observations
         .into_inner()

@@ -31,7 +31,8 @@ const MOST_WORDS_OF_RECURSION: usize = 8 << 20;
 /// These take a tenth of a second.
 const WORDS_WHEN_LATE: usize = 1 << 20;
 const NODES_PAST_A_CHECK: usize = 32;
-const TRIES_IF_FLAKY: u32 = 100;
+/// Tracing can slow a program past the limit that suits other probes.
+const PATIENCE: u32 = 5;
 
 /// Why there is no slice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,20 +51,10 @@ pub fn follow(
         false => MOST_WORDS,
     };
     let mut executor = subject.executor(&Probes::Flow)?;
-    executor.allow_slow_runs(deadline);
+    executor.set_timeout(PATIENCE * subject.patient_timeout());
+    executor.end_by(deadline);
     let is_late = || interrupt::requested() || deadline.is_some_and(|end| Instant::now() >= end);
-    let mut tries = if subject.reproduction().is_flaky() {
-        TRIES_IF_FLAKY
-    } else {
-        1
-    };
-    let (outcome, mut pieces, mut is_cut) = loop {
-        let recorded = record(&mut executor, subject.seed(), most)?;
-        tries -= 1;
-        if tries == 0 || is_late() || !matches!(recorded.0, Outcome::Pass(_)) {
-            break recorded;
-        }
-    };
+    let (outcome, mut pieces, mut is_cut) = record(&mut executor, subject.seed(), most)?;
     let mut words: usize = pieces.iter().map(Vec::len).sum();
     let crash = match outcome {
         Outcome::Crash(crash) if crash.same_bug(subject.crash()) => crash,
