@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::io::{IsTerminal, Write, stderr};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{LazyLock, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -10,11 +11,24 @@ use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 const PLAIN_INTERVAL: Duration = Duration::from_secs(5);
 
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+static SHOWS_DETAILS: AtomicBool = AtomicBool::new(false);
 
 /// Prints one line without tearing a bar.
 pub fn note(message: &str) {
     // A closed standard error is no reason to abandon the work.
     BARS.suspend(|| drop(writeln!(stderr(), "{message}")));
+}
+
+/// Lets [`detail`] print, for a command that analyses one crash rather than many.
+pub fn show_details() {
+    SHOWS_DETAILS.store(true, Ordering::Relaxed);
+}
+
+/// Prints news from inside an analysis, which would mean nothing among those of others.
+pub fn detail(message: &str) {
+    if SHOWS_DETAILS.load(Ordering::Relaxed) {
+        note(message);
+    }
 }
 
 /// Prints a warning, once however often it is raised.

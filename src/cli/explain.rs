@@ -118,6 +118,7 @@ pub fn run(args: Args, targets_dirs: &[PathBuf]) -> Result<()> {
         let example = "rcabench explain -i crash -- ./program @@";
         return Err(WrongUsage(format!("name the program after `--`, as in: {example}")).into());
     }
+    progress::show_details();
     let _lock = match &args.out {
         Some(out) => {
             let lock = folder::lock(std::slice::from_ref(out))?;

@@ -165,3 +165,12 @@ fn methods_are_listed_by_name() {
     }
     assert_eq!(listing.matches("(default)").count(), 2);
 }
+
+#[test]
+fn only_explain_announces_its_first_suspects() {
+    let shop = Workshop::with_target();
+    shop.ends("explain --target toy --execs 200", 0, &["first suspects"]);
+    let trial =
+        shop.succeeds("run --target-id toy --da Contrast --da-output D --time 20 --execs 200");
+    assert!(!trial.stderr.contains("first suspects"), "{}", trial.stderr);
+}

@@ -147,7 +147,7 @@ impl<'a> Inquiry<'a> {
         let leaders = self.leaders(&self.no_observations());
         let name = |leader: &Leader| super::wording::place(&self.lines[leader.id].source);
         let first: Vec<String> = leaders.iter().take(3).map(name).collect();
-        progress::note(&format!(
+        progress::detail(&format!(
             "first suspects, from one run: {}",
             first.join(", ")
         ));
