@@ -137,8 +137,19 @@ fn unfenced<'a>(lines: &'a [&'a str]) -> &'a [&'a str] {
         {
             &lines[first + 1..last]
         }
+        (Some(first), _) if lines[first].starts_with(char::is_alphabetic) => {
+            only_block(lines).unwrap_or(lines)
+        }
         _ => lines,
     }
+}
+
+/// The code of an answer in prose, if it has just one block and names its language.
+fn only_block<'a>(lines: &'a [&'a str]) -> Option<&'a [&'a str]> {
+    let fences = (0..lines.len()).filter(|&at| lines[at].starts_with(FENCE));
+    let [open, close] = Vec::from_iter(fences).try_into().ok()?;
+    let is_bare = |at: usize| lines[at].trim() == FENCE;
+    (!is_bare(open) && is_bare(close)).then(|| &lines[open + 1..close])
 }
 
 impl Suggestion {
@@ -195,6 +206,20 @@ mod tests {
             [(0, None, "a".into()), (1, None, "b".into())]
         );
         assert_eq!(parsed(text, Layout::Study), [(0, None, String::new())]);
+    }
+
+    #[test]
+    fn a_chat_answer_gives_its_one_block_of_code() {
+        let code = |text: &str| unfenced(&Vec::from_iter(text.split('|'))).join("|");
+        assert_eq!(code("|```|a|```|"), "a");
+        assert_eq!(code("Try this:|```c|a|b|```|It checks."), "a|b");
+        for unclear in [
+            "Or:|```c|a|```|```c|b|```",
+            "a|```|text|```",
+            " a|```c|b|```",
+        ] {
+            assert_eq!(code(unclear), unclear);
+        }
     }
 
     #[test]
