@@ -183,10 +183,12 @@ fn a_matrix_runs_through_slurm_despite_kills() {
         "toy",
         &format!("echo once >> {builds}; $CC -g -o program rcabench/toy.c"),
     );
-    // It waits for as long as the file `hold` is there, and leaves its parent's id in `held`.
+    // It waits for as long as the file `hold` is there, and leaves its task's id in `held`.
+    // The task is the parent of the runner's keeper.
     let at = |name| shop.path(name).display().to_string();
     let (hold, held) = (at("hold"), at("held"));
-    let waits = format!("while [ -e {hold} ]; do echo $PPID >> {held}; sleep 0.1; done");
+    let task = "cut -d' ' -f4 /proc/$PPID/stat";
+    let waits = format!("while [ -e {hold} ]; do {task} >> {held}; sleep 0.1; done");
     let body = format!("{waits}; {}", finds(&[line_of("cause")]));
     shop.add_method("Held", "cli_version: 0.0.13", &body);
     let slurm = Slurm::start(&shop);
