@@ -69,7 +69,9 @@ static void record_signal(int signal, const siginfo_t *info, greg_t *registers) 
   /* ASan's rule, so that a plain run gives the crash the same name. */
   bool overflow = signal == SIGSEGV && (info->si_code == SEGV_MAPERR || info->si_code == SEGV_ACCERR) &&
                   address + PAGE > sp && address < sp + 0xffff;
-  begin(overflow ? FAULT_STACK_OVERFLOW : FAULT_SIGNAL, signal, address);
+  /* For an address that is not canonical the kernel gives 0, which would pass for a null pointer. */
+  bool is_unknown = signal == SIGSEGV && (info->si_code == SI_KERNEL || info->si_code <= 0);
+  begin(overflow ? FAULT_STACK_OVERFLOW : FAULT_SIGNAL, signal, is_unknown ? UINTPTR_MAX : address);
   struct origin origin;
   if (image_origin(ip, &origin)) {
     registers[REG_RSP] += origin.lowered;

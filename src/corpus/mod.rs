@@ -7,6 +7,12 @@ use std::sync::Arc;
 
 pub use files::Error;
 
+/// A fuzzer leaves stray bytes in text, so a few do not count against it.
+pub fn is_text(input: &[u8]) -> bool {
+    let plain = |byte: &&u8| byte.is_ascii_graphic() || byte.is_ascii_whitespace();
+    input.iter().filter(plain).count() * 5 >= input.len() * 4
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Label {
     Crash,

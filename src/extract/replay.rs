@@ -160,7 +160,7 @@ impl<'a> Replay<'a> {
         let (observers, counts): (Vec<O>, Vec<Counts>) = results.into_iter().unzip();
         let recorded: Tally = counts.iter().map(|it| it.recorded).sum();
         let contrary: u32 = counts.iter().map(|it| it.contrary).sum();
-        if self.only.is_none() && contrary > recorded.runs() / 20 {
+        if self.only.is_none() && contrary > (recorded.runs() / 20).max(2) {
             progress::warn(&format!(
                 "{contrary} of {} inputs no longer end as they are labelled; the labels are used \
                  as they stand. Was the corpus made with another build of the program?",

@@ -2,15 +2,20 @@
 //!
 //! A record is a word, then two for each value. The word is a block's id, or a tag and a count.
 
-use iced_x86::{Code, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register};
+use iced_x86::{
+    Code, ConditionCode, Instruction, InstructionInfoFactory, MemoryOperand, Mnemonic, OpAccess,
+    OpKind, Register,
+};
 
-use super::assembler::{Assembler, stack};
+use super::assembler::{Assembler, Target, stack};
 use super::record::append;
 use crate::program::{Address, Analysis, Flow, Program, Registers, Step};
 
 const OPERANDS: u32 = 1 << 31;
 const RESULT: u32 = 3 << 30;
 const MOST_VALUES: usize = 4;
+/// These return the string that they have just written, whose length is recorded too.
+const GIVE_STRINGS: [&str; 6] = ["strcpy", "strcat", "strncat", "strdup", "strndup", "fgets"];
 
 /// What is recorded before an instruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,7 +65,7 @@ pub(super) fn before(code: &mut Assembler, analysis: &Analysis, index: usize) {
                 _ if instruction.op_kinds().any(|kind| kind == OpKind::Memory) => {
                     code.operand_of(&instruction)
                 }
-                Mnemonic::Leave => (iced_x86::MemoryOperand::with_base(Register::RBP), None),
+                Mnemonic::Leave => (MemoryOperand::with_base(Register::RBP), None),
                 _ => (
                     stack(code.lowered() + i64::from(instruction.stack_pointer_increment().min(0))),
                     None,
@@ -86,15 +91,37 @@ pub(super) fn before(code: &mut Assembler, analysis: &Analysis, index: usize) {
 
 pub(super) fn after(code: &mut Assembler, analysis: &Analysis, index: usize) {
     let step = &analysis.code.steps[index];
-    if step.flow == Flow::Call && step.target.is_none() && !step.ignored {
-        code.probe(
-            analysis.live_after(index) | Registers::PRESERVED,
-            Registers::RESULTS,
-            |code, [cursor]| {
-                append(code, cursor, RESULT | 1, &[Register::RAX]);
-            },
-        );
+    if step.flow != Flow::Call || step.target.is_some() || step.ignored {
+        return;
     }
+    let live = analysis.live_after(index) | Registers::PRESERVED;
+    let callee = analysis.callee(&analysis.instruction(index));
+    let name = undecorated(callee.unwrap_or_default()).trim_end_matches("_chk");
+    if GIVE_STRINGS.contains(&name) {
+        code.probe(live, Registers::RESULTS, |code, [length, cursor]| {
+            measure_string(code, Register::RAX, length);
+            append(code, cursor, RESULT | 2, &[Register::RAX, length]);
+        });
+    } else {
+        code.probe(live, Registers::RESULTS, |code, [cursor]| {
+            append(code, cursor, RESULT | 1, &[Register::RAX]);
+        });
+    }
+}
+
+/// A null pointer has length 0.
+fn measure_string(code: &mut Assembler, string: Register, length: Register) {
+    let [again, done] = [code.label(), code.label()];
+    code.emit(Instruction::with2(Code::Xor_r64_rm64, length, length));
+    code.emit(Instruction::with2(Code::Test_rm64_r64, string, string));
+    code.branch(ConditionCode::e, Target::Label(done));
+    code.bind(again);
+    let next = MemoryOperand::with_base_index(string, length);
+    code.emit(Instruction::with2(Code::Cmp_rm8_imm8, next, 0));
+    code.branch(ConditionCode::e, Target::Label(done));
+    code.emit(Instruction::with1(Code::Inc_rm64, length));
+    code.jump(Target::Label(again));
+    code.bind(done);
 }
 
 /// One of the user's instructions, with what a follower needs to know of it.
@@ -121,8 +148,9 @@ pub trait Follower<'a> {
     fn enter(&mut self, id: u32, block: &[Operation<'a>]);
     /// `values` are as `operation.recorded` says. The last operation of a crash may not have run.
     fn execute(&mut self, operation: &Operation<'a>, values: &[u64]);
-    /// A call with recorded arguments has returned this.
-    fn returned(&mut self, result: u64);
+    /// A call with recorded arguments has returned this. If it is one of those that return a
+    /// string that they have written, `length` is that string's.
+    fn returned(&mut self, result: u64, length: u64);
     /// Whether the rest of the run is of no interest.
     fn has_finished(&self) -> bool;
 }
@@ -172,7 +200,7 @@ impl<'a> Walker<'a> {
             if first < OPERANDS {
                 self.enter(first, follower);
             } else if first >= RESULT {
-                follower.returned(values[0]);
+                follower.returned(values[0], values[1]);
             } else if let Some(operation) = self.blocks[self.block].get(self.position) {
                 follower.execute(operation, &values);
                 self.position += 1;

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::count;
+use crate::corpus;
 use crate::rank::evidence::{InputEvidence, Neighbour};
 
 const MOST_ROWS: usize = 8;
@@ -12,13 +13,12 @@ const LONGEST_QUOTE: usize = 24;
 
 pub fn lines(input: &InputEvidence) -> Vec<String> {
     let bytes = &input.smallest_crashing;
-    let plain = |byte: &&u8| byte.is_ascii_graphic() || byte.is_ascii_whitespace();
-    let is_text = bytes.iter().filter(plain).count() * 5 >= bytes.len() * 4;
+    let is_text = corpus::is_text(bytes);
     let matters = |at: usize| input.bytes_that_matter.iter().any(|it| it.contains(&at));
     let size = count(bytes.len() as u64, "byte");
     let mut lines = vec![match input.bytes_that_matter.is_empty() {
         true => format!("Smallest crashing input ({size}):"),
-        false => format!("Smallest crashing input ({size}; a change at ^ stops the crash):"),
+        false => format!("Smallest crashing input ({size}; a change at ^ stops this crash):"),
     }];
     let all = rows(bytes, is_text);
     let mut shown = all.clone();

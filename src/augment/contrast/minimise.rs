@@ -3,9 +3,13 @@
 use std::ops::Range;
 
 use super::tokens;
+use crate::corpus::is_text;
 
 /// So many pieces in a row are tried at every place; more, only side by side.
 const LONGEST_SLIDING: usize = 4;
+
+/// A longer token is likelier to be filling than a name, and is shortened by bytes.
+const LONGEST_WORD: usize = 20;
 
 type Split = fn(&[u8]) -> Vec<Range<usize>>;
 
@@ -16,9 +20,20 @@ pub fn minimise<E>(
     input: &[u8],
     mut crashes: impl FnMut(&[u8]) -> Result<Option<bool>, E>,
 ) -> Result<Vec<u8>, E> {
-    let words: Split = |it| tokens::split(it).into_iter().map(|it| it.bytes).collect();
+    let words: Split = |it| {
+        let pieces = |token: Range<usize>| {
+            let width = if token.len() > LONGEST_WORD {
+                1
+            } else {
+                token.len()
+            };
+            token.step_by(width).map(move |at| at..at + width)
+        };
+        let tokens = tokens::split(it).into_iter();
+        tokens.flat_map(|it| pieces(it.bytes)).collect()
+    };
     let bytes: Split = |it| (0..it.len()).map(|at| at..at + 1).collect();
-    let splits: &[Split] = match tokens::is_text(input) {
+    let splits: &[Split] = match is_text(input) {
         // Cutting letters out of words would leave the text shorter, and harder to read.
         true if input.len() > 32 => &[tokens::statements, words],
         true => &[tokens::statements, words, bytes],

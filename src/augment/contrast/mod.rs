@@ -19,7 +19,7 @@ use super::Rng;
 use super::campaign::{Campaign, Stop, Verdict, Worker, lock};
 use super::coverage::{Classes, Novelty};
 use super::mutate::{self, Limits};
-use crate::corpus::{Label, survey};
+use crate::corpus::{Label, is_text, survey};
 use crate::exec::{Engine, Error, MAX_INPUT};
 use crate::extract::Inquiry;
 use crate::probe::Probes;
@@ -62,7 +62,7 @@ fn explore_with(campaign: &Campaign<'_>, inquiry: Option<&Inquiry<'_>>) -> Resul
         standing: inquiry.map(|it| Mutex::new(Standing::new(it))),
         coverage: Default::default(),
         pool: Mutex::new(Pool::new(seed)),
-        is_text: tokens::is_text(seed),
+        is_text: is_text(seed),
         length: (2 * seed.len()).clamp(4 << 10, MAX_INPUT),
         prepared: AtomicBool::new(false),
     };

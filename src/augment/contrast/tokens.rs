@@ -16,12 +16,6 @@ pub struct Token {
     pub bytes: Range<usize>,
 }
 
-/// A fuzzer leaves stray bytes in text, so a few do not count against it.
-pub fn is_text(input: &[u8]) -> bool {
-    let plain = |byte: &&u8| byte.is_ascii_graphic() || byte.is_ascii_whitespace();
-    input.iter().filter(plain).count() * 5 >= input.len() * 4
-}
-
 /// The tokens cover the input.
 pub fn split(input: &[u8]) -> Vec<Token> {
     let mut tokens: Vec<Token> = Vec::new();

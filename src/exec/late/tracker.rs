@@ -397,7 +397,7 @@ impl<'a> Follower<'a> for Tracker<'a> {
         }
     }
 
-    fn returned(&mut self, result: u64) {
+    fn returned(&mut self, result: u64, _: u64) {
         if let Some(call) = self.call.take().filter(|_| self.file != File::Unopened) {
             self.finished |= self.after_call(&call, result).is_err();
         }

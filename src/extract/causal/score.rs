@@ -1,6 +1,6 @@
 //! A line's score, from its part in the traced crash and from what the other runs did there.
 //!
-//! docs/methods.md says how the constants were chosen.
+//! docs/causal.md says how the constants were chosen.
 
 use std::collections::BTreeMap;
 

@@ -176,3 +176,29 @@ fn an_overflow_that_ubsan_finds_is_blamed_on_its_own_line() {
     assert_eq!(mark("product", first.line.line), "crash");
     assert!(first.why[0].starts_with("the program crashes here"));
 }
+
+#[test]
+fn the_c_library_is_followed_without_a_sanitizer() {
+    let of = |seed: &[u8]| rank("misused", &[], &Corpus::from_seed(seed));
+    let leads = |ranking: &Ranking, wanted: &str| {
+        let mut first = ranking.suspects.iter().take(2);
+        first.any(|it| mark("misused", it.line.line) == wanted)
+    };
+    let overwritten = of(&[b'p'; 30]);
+    assert!(leads(&overwritten, "p"), "{:#?}", overwritten.suspects);
+    assert_eq!(overwritten.evidence.landmarks, []);
+    assert!(
+        overwritten
+            .suspects
+            .iter()
+            .all(|it| !it.why[0].contains("NULL"))
+    );
+
+    assert!(leads(&of(b"d"), "d"));
+
+    let landmarks = roles("misused", &of(b"r").evidence.landmarks);
+    assert!(
+        landmarks.iter().all(|it| it.ends_with("the NULL")),
+        "{landmarks:?}"
+    );
+}

@@ -29,7 +29,9 @@ impl Inquiry<'_> {
                 false => "the crash depends on it".to_owned(),
             };
         };
+        let is_own = program.line(at).is_some_and(|own| place(&own) == to);
         let role = match (link, involvement.part) {
+            (Link::Controlled, _) if is_own => "its own test decides what it does".to_owned(),
             (Link::Freed, Part::Releases) => {
                 return format!("this call frees the block that {to} then uses");
             }

@@ -42,6 +42,11 @@ pub struct Builder<'a> {
     transfer: Node,
     /// The addressing register that the latest operation overwrote, and what it held.
     replaced: Option<(usize, Node)>,
+    /// What last wrote where the latest return took its address from. Calls leave no mark there,
+    /// so this means something only if the return faults.
+    return_address: Node,
+    /// How many nodes the copies of memory have made.
+    pub(super) copied: u32,
     /// The first access through a pointer to a freed block, or write beside a pointer's block.
     pub misuse: Option<(Node, Misuse)>,
 }
@@ -61,6 +66,8 @@ impl<'a> Builder<'a> {
             last: 0,
             transfer: 0,
             replaced: None,
+            return_address: 0,
+            copied: 0,
             misuse: None,
         }
     }
@@ -150,6 +157,9 @@ impl<'a> Builder<'a> {
             registers[slot] = before;
         }
         match is_access {
+            _ if operation.step.flow == Flow::Return => {
+                self.graph.link(self.return_address, Link::Copied)
+            }
             true => slots(shape.addressing)
                 .for_each(|slot| self.graph.link(registers[slot], Link::Copied)),
             false => self.graph.link(self.last, Link::Copied),
@@ -217,7 +227,10 @@ impl<'a> Follower<'a> for Builder<'a> {
                 address.wrapping_sub(operation.instruction.memory_displacement64());
         }
         let node = match operation.step.flow {
-            Flow::Return => return self.leave(address),
+            Flow::Return => {
+                self.return_address = self.memory.writer(address);
+                return self.leave(address);
+            }
             _ if shape.transparent => {
                 if operation.instruction.is_stack_instruction() {
                     self.frame.stack.get_or_insert(address);
@@ -269,9 +282,9 @@ impl<'a> Follower<'a> for Builder<'a> {
         }
     }
 
-    fn returned(&mut self, result: u64) {
+    fn returned(&mut self, result: u64, length: u64) {
         if let Some(call) = self.call.take() {
-            self.end_call(&call, result);
+            self.end_call(&call, result, length);
         }
     }
 

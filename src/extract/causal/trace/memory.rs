@@ -7,6 +7,9 @@ use super::graph::Node;
 const PAGE: u64 = 4096;
 /// Of a longer range only the start is followed: its length is more likely the bug than its end.
 const LONGEST_RANGE: u64 = 1 << 20;
+/// One call can touch a megabyte. Once so many bytes have been followed, every range is cut short.
+const MOST_BULK: usize = 256 << 20;
+const SHORT_RANGE: usize = 1 << 10;
 /// Past 64 MB of the program's memory, pages are forgotten and taken for others in turn.
 const MOST_PAGES: usize = 16 << 10;
 
@@ -15,6 +18,8 @@ pub struct Memory {
     numbers: HashMap<u64, usize>,
     pages: Vec<(u64, Box<[Node]>)>,
     taken: usize,
+    /// The bytes of all ranges so far that were not short.
+    bulk: usize,
     /// A few recent pages, by the low bits of their addresses.
     recent: [Option<(u64, usize)>; 32],
 }
@@ -52,6 +57,14 @@ impl Memory {
     /// Calls `visit` with the writers of a range, a page at a time.
     pub fn range(&mut self, mut address: u64, size: u64, mut visit: impl FnMut(&mut [Node])) {
         let mut left = size.min(LONGEST_RANGE) as usize;
+        if left > SHORT_RANGE {
+            self.bulk += left;
+            left = if self.bulk > MOST_BULK {
+                SHORT_RANGE
+            } else {
+                left
+            };
+        }
         while left > 0 {
             let page = self.page(address);
             let count = page.len().min(left);
@@ -62,6 +75,10 @@ impl Memory {
 
     pub fn write(&mut self, address: u64, size: u64, node: Node) {
         self.range(address, size, |writers| writers.fill(node));
+    }
+
+    pub fn writer(&mut self, address: u64) -> Node {
+        self.page(address)[0]
     }
 
     pub fn writers(&mut self, address: u64, size: u64) -> Vec<Node> {

@@ -61,7 +61,12 @@ pub fn follow(
         Outcome::Timeout => return Ok(Err(Untraced::TooSlow)),
         _ => return Ok(Err(Untraced::NoCrash)),
     };
-    let is_access = crash.kind == "SEGV" || executor.fault_address() != 0 && crash.kind != "FPE";
+    // With other signals the kernel gives the instruction's address, or the sender's id.
+    let is_access = match &*crash.kind {
+        "SEGV" => true,
+        "FPE" | "ILL" | "TRAP" | "ABRT" | "assertion-failure" | "stack-smashing" => false,
+        _ => executor.fault_address() != 0,
+    };
     let fault_address = is_access.then(|| executor.fault_address());
     drop(executor);
     let program = subject.program();
@@ -77,13 +82,14 @@ pub fn follow(
             ((walker, builder), is_cut) = (afresh(), true);
         }
     }
+    let address = fault_address.or_else(|| builder.freed_again());
     let recursion = crash.is_stack_overflow().then(|| builder.recursion());
     let ending = match recursion.filter(|calls| !calls.is_empty()) {
         Some(calls) => slice::Ending::Recursion(calls),
         None if builder.last == 0 => return Ok(Err(Untraced::NoCrash)),
         None => slice::Ending::Fault {
             node: run_to_fault(program, &crash, &mut walker, &mut builder),
-            address: fault_address,
+            address,
         },
     };
     Ok(Ok(Slice::of(builder, &ending, is_cut)))

@@ -261,7 +261,7 @@ fn null_history(graph: &Graph, origins: &[Origin], fault: Node) -> Vec<(Event, N
         stored = stored.or(origin(node).stores.then_some(node));
     }
     // A load with no source read what was there before we looked.
-    if node == fault || origin(node).fetches {
+    if graph.instruction(node) == graph.instruction(fault) || origin(node).fetches {
         return Vec::new();
     }
     let made = Some(node).filter(|&it| stored.is_none_or(|at| origin(at).line != origin(it).line));
