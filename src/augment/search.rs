@@ -123,6 +123,7 @@ impl Shared<'_> {
     fn work(&self, number: usize, executor: &mut Executor<'_>) -> Result<Stats, Error> {
         let mut rng = Rng::seed_from_u64(self.search.budget.rng_seed);
         (0..number).for_each(|_| rng.jump());
+        executor.end_by(self.search.budget.time.map(|time| self.started + time));
         let mut worker = Worker {
             shared: self,
             executor,
@@ -157,7 +158,7 @@ impl Shared<'_> {
         if sighted.refuted >= CONFIRMATIONS || sighted.found.as_ref().is_some_and(no_better) {
             return Ok(());
         }
-        if let Outcome::Crash(_) = self.runner.run_plain(input)?.outcome {
+        if self.runner.confirms_crash(input)? {
             let input = input.into();
             sighted.found = Some(Found { crash, input });
             self.halted.fetch_or(self.search.stop_at_first, Relaxed);

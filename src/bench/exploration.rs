@@ -21,6 +21,7 @@ pub const BEHAVIOUR: &str = "behaviour.json";
 const TIME_TAKEN: &str = "da_time_external.txt";
 /// The key of `result.json` under which the [`Origin`] stands.
 const ORIGIN: &str = "augmentation";
+const PROVENANCE: &str = "provenance";
 
 /// The reports belong here because a new corpus makes them untrue.
 pub const LAYOUT: Layout = Layout {
@@ -41,6 +42,8 @@ pub struct Exploration {
     pub seconds: f64,
     /// `None` unless rcabench made the corpus.
     pub origin: Option<Origin>,
+    /// That of a corpus with no origin, since nothing was explored.
+    pub unexplored: Option<Provenance>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -68,9 +71,14 @@ pub struct Header {
     max_timeout: serde_json::Value,
     #[serde(rename = "augmentation")]
     pub origin: Option<Origin>,
+    provenance: Option<Provenance>,
 }
 
 impl Header {
+    pub fn into_provenance(self) -> Option<Provenance> {
+        self.origin.and_then(|it| it.provenance).or(self.provenance)
+    }
+
     pub fn read(folder: &Path) -> Result<Self, Error> {
         stored::read(&folder.join(LAYOUT.marker))
     }
@@ -92,6 +100,7 @@ impl Exploration {
             corpus,
             seconds: 0.0,
             origin: None,
+            unexplored: None,
         }
     }
 
@@ -119,6 +128,7 @@ impl Exploration {
                 stats,
                 provenance: None,
             }),
+            unexplored: None,
             corpus,
         })
     }
@@ -126,7 +136,11 @@ impl Exploration {
     pub fn load(folder: &Path) -> Result<Self, Error> {
         let mut stored = Corpus::load(folder)?;
         let origin = stored.extra.remove(ORIGIN).map(serde_json::from_value);
+        let unexplored = stored.extra.remove(PROVENANCE).map(serde_json::from_value);
         Ok(Self {
+            unexplored: unexplored
+                .transpose()
+                .map_err(Error::damaged(&folder.join(LAYOUT.marker)))?,
             corpus: stored.corpus,
             seconds: stored.max_timeout,
             origin: origin
@@ -139,6 +153,9 @@ impl Exploration {
         let origin = self.origin.iter();
         let extra = origin
             .map(|it| (ORIGIN.to_owned(), serde_json::json!(it)))
+            .chain(
+                (self.unexplored.iter()).map(|it| (PROVENANCE.to_owned(), serde_json::json!(it))),
+            )
             .collect();
         LAYOUT.at(path).commit(|staging| {
             self.corpus
@@ -148,6 +165,11 @@ impl Exploration {
                 format!("{}\n", self.seconds_taken() as u64),
             )
         })
+    }
+
+    pub fn provenance(&self) -> Option<&Provenance> {
+        let explored = self.origin.as_ref().and_then(|it| it.provenance.as_ref());
+        explored.or(self.unexplored.as_ref())
     }
 
     pub fn seed(&self) -> &[u8] {

@@ -1,6 +1,6 @@
 //! What it takes to repeat a result: versions, flags and hashes.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
 use std::sync::LazyLock;
@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::Error;
-use crate::exec::{Command, Engine, ExecutorKind, Subject};
+use crate::exec::{Command, Engine, ExecutorKind, Needs, Subject};
 
 static OWN_HASH: LazyLock<Option<String>> =
     LazyLock::new(|| std::fs::read("/proc/self/exe").ok().as_deref().map(sha256));
@@ -42,6 +42,9 @@ pub struct Provenance {
     pub timeout_ms: Option<u64>,
     pub memory_limit_mb: u64,
     pub confined: bool,
+    /// How the program had to be run for the crash to show.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub needs: Option<Needs>,
 }
 
 impl Provenance {
@@ -77,7 +80,13 @@ impl Provenance {
             timeout_ms: options.timeout.map(|limit| limit.as_millis() as u64),
             memory_limit_mb: options.memory_limit_mb,
             confined: options.confine,
+            needs: Some(subject.needs()),
         })
+    }
+
+    /// `input_name`, which in a run from someone else must not lead out of the scratch folder.
+    pub fn input_file(&self) -> Option<OsString> {
+        Some(Path::new(self.input_name.as_ref()?).file_name()?.to_owned())
     }
 }
 

@@ -16,10 +16,10 @@ use crate::exec::{self, Command, Outcome, Runner};
 use crate::report::count;
 use crate::report::fix::{Checked, Verdict};
 use crate::report::triage::path_text;
-use crate::triage::Deadline;
 use crate::triage::behaviour::Baseline;
 use crate::triage::fix::Check;
 use crate::triage::history::History;
+use crate::triage::{Deadline, reproduce};
 use crate::{interrupt, progress};
 
 const DEFAULT_TIME: Duration = Duration::from_secs(20);
@@ -76,7 +76,13 @@ pub fn run(args: Args) -> Result<()> {
         ..Command::default()
     };
     let options = args.execution.options(args.execs);
-    let runner = Runner::open(command, history.contents[0].to_vec(), options.clone())?;
+    let sample = history.contents[0].to_vec();
+    let mut runner = match &history.needs {
+        Some(needs) => Runner::reopen(command, sample, options.clone(), needs)?,
+        None => Runner::open(command, sample, options.clone())?,
+    };
+    let crashing = &history.inputs[..history.crashing()];
+    reproduce::adapt(&mut runner, crashing, deadline.share(0.15));
     if let Some(before) = &args.before {
         let passing = &history.contents[history.crashing()..];
         let passing: Vec<&[u8]> = passing.iter().map(|it| &**it).collect();
@@ -96,7 +102,7 @@ pub fn run(args: Args) -> Result<()> {
     let passed_before = |found: &Found| {
         let run = runner.run_other_build(args.before.as_ref()?, &found.input);
         match run.ok()?.outcome {
-            Outcome::Pass(_) => Some(true),
+            Outcome::Pass(_) if !runner.outlives_faults() => Some(true),
             Outcome::Crash(_) => Some(false),
             _ => None,
         }
@@ -178,6 +184,12 @@ fn gaps(history: &History, check: &Check) -> Vec<String> {
     if check.replayed < history.inputs.len() {
         let left = inputs(history.inputs.len() - check.replayed);
         warnings.push(format!("there was no time to replay {left}; raise --time"));
+    }
+    if check.undecided > 0 {
+        warnings.push(format!(
+            "{} that used to crash ran out of time, and may crash later or hang; raise --time and --timeout",
+            inputs(check.undecided)
+        ));
     }
     if history.baseline.inputs.is_empty() && history.crashing() < history.inputs.len() {
         warnings.push(

@@ -174,10 +174,12 @@ impl Case {
         };
         let Some(id) = &args.target else {
             let name = args.input.as_deref().and_then(Path::extension);
+            let name = name.map(|it| Path::new("input").with_extension(it).into());
+            let recorded = || stored.as_ref()?.provenance()?.input_file();
             let command = Command {
                 program: args.command[0].clone().into(),
                 args: args.command[1..].to_vec(),
-                input_name: name.map(|it| Path::new("input").with_extension(it).into()),
+                input_name: name.or_else(recorded),
                 ..Command::default()
             };
             let seed = seed.context("no crashing input was given")?;
@@ -265,6 +267,8 @@ fn analyse(args: &Args, case: Case) -> Result<(Explanation, PathBuf, Option<Path
         if let Some(origin) = explored.found.origin.as_mut().filter(|_| explored.is_fresh) {
             (origin.target, origin.seed) = case.names;
             origin.provenance = Some(Provenance::of(&subject, &case.command)?);
+        } else if args.corpus.is_none() {
+            explored.found.unexplored = Some(Provenance::of(&subject, &case.command)?);
         }
         explored.found.save(out)?;
         if cut_short {

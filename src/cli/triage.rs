@@ -13,7 +13,7 @@ use super::explain::Format;
 use super::{describe, flags, print};
 use crate::bench::exploration::{Exploration, HTML_REPORT, JSON_REPORT, TEXT_REPORT};
 use crate::bench::method::{Augmenter, Extractor};
-use crate::bench::provenance::Provenance;
+use crate::bench::provenance::{Provenance, sha256};
 use crate::bench::{self, folder};
 use crate::corpus::Corpus;
 use crate::exec::{self, Command, Outcome, Runner, Subject};
@@ -95,6 +95,8 @@ struct Job<'a> {
     findings: Findings,
     /// Where the groups' runs are written, until the whole result is put in place.
     staging: Option<&'a Path>,
+    /// For the runs of groups that go unexplained.
+    provenance: Option<Provenance>,
 }
 
 pub fn run(args: Args) -> Result<()> {
@@ -114,13 +116,16 @@ pub fn run(args: Args) -> Result<()> {
     };
     let sample = findings.inputs.first().map(|it| it.read()).transpose()?;
     let options = args.execution.options(args.execs);
-    let runner = Runner::open(command.clone(), sample.unwrap_or_default(), options)?;
+    let mut runner = Runner::open(command.clone(), sample.unwrap_or_default(), options)?;
     let out = args
         .out
         .as_deref()
         .map(|out| Out::claim(out, args.overwrite));
     let out = out.transpose()?;
+    reproduce::adapt(&mut runner, &findings.inputs, deadline.share(0.15));
+    let provenance = (out.as_ref()).map(|_| Provenance::of(runner.sample(), &command));
     let job = Job {
+        provenance: provenance.transpose()?,
         staging: out.as_ref().map(|it| it.staging.path()),
         args: &args,
         methods,
@@ -129,6 +134,7 @@ pub fn run(args: Args) -> Result<()> {
         findings,
     };
     let triage = job.run(start, deadline)?;
+    let program = job.runner.program().path().to_owned();
 
     let top = args.top as usize;
     let text = triage.text(top);
@@ -141,6 +147,10 @@ pub fn run(args: Args) -> Result<()> {
         Format::Sarif => sarif::triage(&triage, top),
         Format::Html => page(),
     })?;
+    if let Format::Text | Format::Html = args.format {
+        let doubts = triage.sources(top).doubts(&program);
+        doubts.iter().for_each(|it| progress::warn(it));
+    }
     triage.warnings.iter().for_each(|it| progress::warn(it));
     kept?;
     ensure!(!triage.interrupted, exec::Error::Interrupted);
@@ -262,8 +272,10 @@ impl Job<'_> {
         let Some(folder) = folder else {
             return Ok(());
         };
-        if let Some(origin) = &mut explored.found.origin {
-            origin.provenance = Some(Provenance::of(&subject, &self.command)?);
+        let provenance = Some(Provenance::of(&subject, &self.command)?);
+        match &mut explored.found.origin {
+            Some(origin) => origin.provenance = provenance,
+            None => explored.found.unexplored = provenance,
         }
         explored.found.save(folder)?;
         folder::write(&folder.join(JSON_REPORT), explanation.json())?;
@@ -304,7 +316,12 @@ impl Job<'_> {
         for (number, input) in inputs.enumerate() {
             if number == 0 {
                 if !bench::exploration::LAYOUT.at(folder).is_complete() {
-                    Exploration::of(Corpus::from_seed(&input)).save(folder)?;
+                    let mut run = Exploration::of(Corpus::from_seed(&input));
+                    run.unexplored = self.provenance.clone().map(|it| Provenance {
+                        seed_sha256: sha256(&input),
+                        ..it
+                    });
+                    run.save(folder)?;
                 }
                 fs::create_dir(folder.join(FOUND)).context("cannot keep a group's inputs")?;
             }

@@ -112,6 +112,22 @@ fn seek(subject: &Subject, limit: Duration, is_flaky: bool) -> Result<Option<Sig
     Ok(None)
 }
 
+/// Whether the seed has a fault under the settings that hide the least. It takes one run.
+pub fn may_crash(mut subject: Subject) -> bool {
+    let mut launcher = subject.launcher().clone();
+    launcher.tuning.halts_on_undefined = true;
+    launcher.tuning.drops_users_options = true;
+    launcher.outlived = Outlived::Counts;
+    launcher.lent = launcher.lendable.clone();
+    subject.set_launcher(launcher);
+    matches!(sight(&subject, subject.patient_timeout()), Ok(Some(_)))
+}
+
+/// Whether the seed has a fault that the exit status of the untouched program would hide.
+pub fn is_outlived(subject: &Subject, limit: Duration) -> Result<bool, Error> {
+    Ok(sight(subject, limit)?.is_some_and(|it| it.is_outlived))
+}
+
 /// Runs the seed in a fresh process under our engine.
 fn sight(subject: &Subject, limit: Duration) -> Result<Option<Sighting>, Error> {
     let (start, seed) = (Instant::now(), subject.seed());

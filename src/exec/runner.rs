@@ -1,60 +1,123 @@
 //! A program that is ready to run any input, whether or not one is known to crash it.
 
 use std::path::Path;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use super::{Command, Error, Executor, Options, PlainRun, Subject, no_crash, plain};
+use super::launch::Outlived;
+use super::{Command, Error, Executor, Needs, Options, Outcome, PlainRun, Subject};
+use super::{confirm, no_crash, plain};
 use crate::probe::Probes;
 use crate::program::Program;
 
 /// A program, read and rewritten once for all its inputs and all its crashes.
 ///
-/// Its executors give crashes their whole stack, and allow a run one second unless the options
-/// say otherwise.
-pub struct Runner(Subject);
+/// Its executors give crashes their whole stack, and allow a run its `patient_timeout`.
+pub struct Runner {
+    subject: Subject,
+    is_adapted: bool,
+}
 
 impl Runner {
     /// Reads the program. `sample` is a typical input. Time limits are fitted to it, and it shows
     /// which libraries, files and options the program needs.
     pub fn open(command: Command, sample: Vec<u8>, options: Options) -> Result<Self, Error> {
         let mut subject = Subject::read(command, sample, options)?;
+        let is_adapted = subject.adapt_to_seed();
+        Ok(Self {
+            subject,
+            is_adapted,
+        })
+    }
+
+    /// As `open`, for a program that may no longer have the crash that showed its `needs`.
+    pub fn reopen(
+        command: Command,
+        sample: Vec<u8>,
+        options: Options,
+        needs: &Needs,
+    ) -> Result<Self, Error> {
+        let mut subject = Subject::read(command, sample, options)?;
+        subject.meet(needs);
         subject.adapt_to_seed();
-        Ok(Self(subject))
+        // In search of a crash, adapting may have taken the program's files away.
+        subject.meet(needs);
+        Ok(Self {
+            subject,
+            is_adapted: true,
+        })
+    }
+
+    /// Whether it is known how to run the program so that a crash shows.
+    pub fn is_adapted(&self) -> bool {
+        self.is_adapted
+    }
+
+    /// Learns that from `input`, if it crashes.
+    pub fn adapt_to(&mut self, input: &[u8]) {
+        self.is_adapted |= self.subject.adapt_to(input);
+    }
+
+    /// The program with its sample, which need not crash it.
+    pub fn sample(&self) -> &Subject {
+        &self.subject
+    }
+
+    /// The time limit of a run when there is no hurry: a second, or more if a crash is slow.
+    pub fn patient_timeout(&self) -> Duration {
+        self.subject.patient_timeout()
+    }
+
+    /// Whether the program is known to exit normally after a fault.
+    pub fn outlives_faults(&self) -> bool {
+        self.subject.launcher().outlived != Outlived::Passes
+    }
+
+    /// Whether `input` crashes the untouched program or, where the exit status of that would hide
+    /// the fault, a fresh process under our engine.
+    pub fn confirms_crash(&self, input: &[u8]) -> Result<bool, Error> {
+        match self.run_plain(input)?.outcome {
+            Outcome::Crash(_) => Ok(true),
+            Outcome::Pass(_) if self.outlives_faults() => {
+                let subject = self.subject.with_seed(input.to_vec());
+                confirm::is_outlived(&subject, self.patient_timeout())
+            }
+            _ => Ok(false),
+        }
     }
 
     /// As [`Subject::prepare`], without reading or rewriting the program again.
     pub fn subject(&self, seed: Vec<u8>) -> Result<Subject, Error> {
-        self.0.with_seed(seed).confirm()
+        self.subject.with_seed(seed).confirm()
     }
 
     pub fn program(&self) -> &Program {
-        self.0.program()
+        self.subject.program()
     }
 
     pub fn options(&self) -> &Options {
-        self.0.options()
+        self.subject.options()
     }
 
     /// Runs the untouched program once.
     pub fn run_plain(&self, input: &[u8]) -> Result<PlainRun, Error> {
-        self.0.run_plain(input)
+        self.subject.run_plain(input)
     }
 
     /// Runs another build of the program once, in the same way.
     pub fn run_other_build(&self, program: &Path, input: &[u8]) -> Result<PlainRun, Error> {
-        let mut launcher = self.0.launcher().clone();
+        let mut launcher = self.subject.launcher().clone();
         launcher.set_program(program)?;
         plain::run(&launcher, input, &[])
     }
 
     /// Why a `run` of `input` is no crash, and what to try.
     pub fn explain_no_crash(&self, input: &[u8], run: &PlainRun) -> String {
-        no_crash::explain(&self.0, input, run)
+        no_crash::explain(&self.subject, input, run)
     }
 
     /// See [`Subject::take_doubt`].
     pub fn take_doubt(&self) -> Option<Instant> {
-        self.0.take_doubt()
+        self.subject.take_doubt()
     }
 
     /// See [`Subject::on_workers`].
@@ -63,6 +126,6 @@ impl Runner {
         probes: &Probes,
         work: impl Fn(usize, &mut Executor<'_>) -> Result<T, Error> + Sync,
     ) -> Result<Vec<T>, Error> {
-        self.0.on_workers(probes, work)
+        self.subject.on_workers(probes, work)
     }
 }

@@ -7,7 +7,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::audit::Trust;
-use super::confirm::confirm;
+use super::confirm::{confirm, may_crash};
 use super::crash::MAX_FRAMES;
 use super::late::{self, LatePoint};
 use super::launch::Launcher;
@@ -15,7 +15,7 @@ use super::plain::{self, PlainRun};
 use super::plan::Plan;
 use super::server::Setup;
 use super::survey::Survey;
-use super::{Command, Crash, Engine, Error, Executor, Options, Reproduction, cores};
+use super::{Command, Crash, Engine, Error, Executor, Needs, Options, Reproduction, cores};
 use crate::probe::{Probes, functions_near};
 use crate::program::{Binary, Program};
 use crate::progress;
@@ -131,11 +131,45 @@ impl Subject {
         Ok(confirmed.coverage)
     }
 
-    /// Takes over whatever it needs to make the seed crash, if anything does.
-    pub(super) fn adapt_to_seed(&mut self) {
-        if let Ok(confirmed) = self.with_seed(self.seed.clone()).confirm() {
-            self.launcher = confirmed.launcher;
+    /// Takes over whatever it needs to make the seed crash, if anything does, and says whether.
+    pub(super) fn adapt_to_seed(&mut self) -> bool {
+        self.learn_from(self.with_seed(self.seed.clone()))
+    }
+
+    /// As `adapt_to_seed` for another input, and quick if that has no fault.
+    pub(super) fn adapt_to(&mut self, input: &[u8]) -> bool {
+        let mut launcher = self.launcher().clone();
+        // The survey is not offered what is lent already, so all that it finds is more.
+        let Ok(survey) = Survey::make(&launcher, input, false) else {
+            return false;
+        };
+        launcher.lent.extend(survey.surely_needed());
+        launcher.lendable.extend(survey.used);
+        for entries in [&mut launcher.lent, &mut launcher.lendable] {
+            entries.sort();
+            entries.dedup();
         }
+        self.set_launcher(launcher);
+        may_crash(self.with_seed(input.to_vec())) && self.learn_from(self.with_seed(input.to_vec()))
+    }
+
+    fn learn_from(&mut self, other: Self) -> bool {
+        let Ok(confirmed) = other.confirm() else {
+            return false;
+        };
+        self.launcher = confirmed.launcher;
+        self.patient_timeout = self.patient_timeout.max(confirmed.patient_timeout);
+        true
+    }
+
+    /// What has been learnt of how to run the program.
+    pub fn needs(&self) -> Needs {
+        Needs::of(&self.launcher, self.patient_timeout)
+    }
+
+    pub(super) fn meet(&mut self, needs: &Needs) {
+        needs.apply(Arc::make_mut(&mut self.launcher));
+        self.patient_timeout = self.patient_timeout.max(needs.patience());
     }
 
     /// Makes a crash another bug unless it has the seed's innermost `frames`, for a place at

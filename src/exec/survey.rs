@@ -20,7 +20,7 @@ const TIME: Duration = Duration::from_secs(3);
 /// A larger folder is a corpus, not a program's home.
 const MOST_OFFERED: usize = 2000;
 /// A program that uses more is only listing its folder.
-const MOST_USED: usize = 32;
+pub const MOST_USED: usize = 32;
 
 pub struct Survey {
     /// Those that it starts with, in the loader's order, and then those that it opens.

@@ -121,7 +121,7 @@ impl Verdict {
         let regressions = check.regressions.iter().map(|it| old(it, true));
         Self {
             schema: SCHEMA,
-            passed: !check.has_crashes() && check.untried == 0 && !checked.interrupted,
+            passed: !check.has_crashes() && check.is_finished() && !checked.interrupted,
             still_crashing: check
                 .still_crashing
                 .iter()

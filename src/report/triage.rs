@@ -131,8 +131,8 @@ impl Triage {
         super::json(self)
     }
 
-    /// With the first `top` ranked lines of each group.
-    pub fn text(&self, top: usize) -> String {
+    /// The files that `text` mentions.
+    pub fn sources(&self, top: usize) -> Sources {
         let mentioned = self.groups.iter().flat_map(|group| {
             let ranked = group
                 .explanation
@@ -144,7 +144,12 @@ impl Triage {
                 .flat_map(|it| it.crash.users_frames().take(2));
             stacks.chain(ranked.map(|it| &it.suspect.line))
         });
-        let sources = Sources::read(mentioned);
+        Sources::read(mentioned)
+    }
+
+    /// With the first `top` ranked lines of each group.
+    pub fn text(&self, top: usize) -> String {
+        let sources = self.sources(top);
         let mut lines = vec![format!(
             "{}: {} crashing in {}, {} not crashing.",
             count(self.stats.inputs as u64, "input"),

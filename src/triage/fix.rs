@@ -36,6 +36,8 @@ pub struct Check {
     pub replayed: usize,
     /// Crashing inputs that there was no time to replay.
     pub untried: usize,
+    /// Crashing inputs that timed out and may yet crash: analysed ones, and any that was hurried.
+    pub undecided: usize,
     pub compared: usize,
     /// Inputs whose results differ from run to run, and so cannot be compared.
     pub unsteady: usize,
@@ -91,6 +93,11 @@ impl Check {
         !(self.still_crashing.is_empty() && self.regressions.is_empty() && self.found.is_empty())
     }
 
+    /// Whether every input that used to crash has had its chance to.
+    pub fn is_finished(&self) -> bool {
+        self.untried + self.undecided == 0
+    }
+
     fn replay(
         &mut self,
         runner: &Runner,
@@ -102,6 +109,10 @@ impl Check {
         for (index, run) in runs.into_iter().enumerate() {
             self.replayed += usize::from(run.is_some());
             self.untried += usize::from(run.is_none() && index < crashing);
+            if let Some(run) = run.as_ref().filter(|it| it.outcome == Outcome::Timeout) {
+                let is_open = index < history.seeds || index < crashing && run.was_hurried;
+                self.undecided += usize::from(is_open);
+            }
             match run.map(|run| run.outcome) {
                 None | Some(Outcome::Pass(_)) => {}
                 Some(Outcome::Timeout | Outcome::OutOfMemory) => self.unfinished.push(index),

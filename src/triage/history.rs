@@ -13,6 +13,7 @@ use crate::bench::exploration::{self, Header, JSON_REPORT};
 use crate::bench::provenance::Provenance;
 use crate::bench::{self, stored};
 use crate::corpus::{Corpus, Label};
+use crate::exec::Needs;
 
 /// A crash that was analysed. Its line is left out, since the repair may have moved it.
 #[derive(Deserialize)]
@@ -27,9 +28,13 @@ pub struct History {
     pub inputs: Vec<Finding>,
     /// The bytes of each.
     pub contents: Vec<Arc<[u8]>>,
+    /// How many of them were analysed, or stand for a group.
+    pub seeds: usize,
     pub originals: Vec<Original>,
     pub baseline: Baseline,
     pub provenance: Option<Provenance>,
+    /// `None` if no run has recorded them.
+    pub needs: Option<Needs>,
     /// What the input file was called, if not the usual.
     pub input_name: Option<OsString>,
 }
@@ -41,12 +46,9 @@ impl History {
         for run in runs(folder)? {
             history.read_run(&run, &mut inputs)?;
         }
-        // A folder from someone else must not name a file outside the scratch folder.
-        let recorded = history
-            .provenance
-            .as_ref()
-            .and_then(|it| it.input_name.as_ref());
-        let recorded = recorded.and_then(|name| Some(Path::new(name).file_name()?.to_owned()));
+        history.originals.extend(grouped_crashes(folder)?);
+        history.seeds = inputs.iter().filter(|it| it.0).count();
+        let recorded = history.provenance.as_ref().and_then(Provenance::input_file);
         history.input_name = recorded.or(history.input_name.take());
         inputs.sort_by_key(|(is_seed, finding, _)| (finding.claim, !is_seed));
         (history.inputs, history.contents) = inputs.into_iter().map(|it| (it.1, it.2)).unzip();
@@ -98,10 +100,51 @@ impl History {
             self.originals.push(report.crash);
         }
         self.baseline.inputs.extend(Baseline::load(run)?.inputs);
-        let provenance = Header::read(run)?.origin.and_then(|it| it.provenance);
+        let provenance = Header::read(run)?.into_provenance();
+        let needs = provenance.as_ref().and_then(|it| it.needs.clone());
+        self.needs = self
+            .needs
+            .take()
+            .into_iter()
+            .chain(needs)
+            .reduce(Needs::and);
         self.provenance = self.provenance.take().or(provenance);
         Ok(())
     }
+}
+
+/// The crashes that a triage lists, explained or not, if `folder` is its own or a group's.
+fn grouped_crashes(folder: &Path) -> Result<Vec<Original>, Error> {
+    #[derive(Deserialize)]
+    struct Triage {
+        groups: Vec<Group>,
+    }
+    #[derive(Deserialize)]
+    struct Group {
+        sites: Vec<Site>,
+    }
+    #[derive(Deserialize)]
+    struct Site {
+        crash: Original,
+    }
+
+    let folder = folder.canonicalize().map_err(unreadable(folder))?;
+    let as_group = || {
+        let number: usize = folder.file_name()?.to_str()?.parse().ok()?;
+        let groups = folder.parent().filter(|it| it.ends_with(GROUPS))?;
+        Some((groups.parent()?, Some(number)))
+    };
+    let mut places = [(&*folder, None)].into_iter().chain(as_group());
+    let Some((root, wanted)) = places.find(|it| LAYOUT.at(it.0).is_complete()) else {
+        return Ok(Vec::new());
+    };
+    let triage: Triage = stored::read(&root.join(LAYOUT.marker))?;
+    let groups = (1..).zip(triage.groups);
+    let groups = groups.filter(|(number, _)| wanted.is_none_or(|it| it == *number));
+    Ok(groups
+        .flat_map(|it| it.1.sites)
+        .map(|it| it.crash)
+        .collect())
 }
 
 /// The folder itself, or the runs of all the groups of a triage.

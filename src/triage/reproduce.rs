@@ -1,7 +1,7 @@
 //! Running every finding, without letting those that hang take the time of the others.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::findings::{Claim, Finding};
 use super::pool::{Deadline, Pool};
@@ -9,6 +9,7 @@ use crate::exec::{Error, Executor, Outcome, Runner};
 use crate::probe::Probes;
 
 /// The limit of the first try is ten times the slowest run so far, within these bounds.
+/// The limits of both tries are higher where a crash is known to be slow.
 const FIRST_LIMITS: [Duration; 2] = [Duration::from_millis(100), Duration::from_secs(1)];
 /// The limit of the second try is what there is time for, within these.
 const SECOND_LIMITS: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(5)];
@@ -16,6 +17,8 @@ const SECOND_LIMITS: [Duration; 2] = [Duration::from_secs(1), Duration::from_sec
 const PLAIN_TRIES: usize = 3;
 /// How often one that crashes only there is given to the probes again, to learn where.
 const PROBED_TRIES: usize = 10;
+/// How many findings are asked how the program must be run.
+const MOST_ASKED: usize = 256;
 const SKETCH_WORDS: usize = 128;
 
 /// The edges that a run took, folded into a fixed number of bits.
@@ -42,6 +45,25 @@ pub struct Run {
     pub sketch: Sketch,
     /// Whether it has both crashed and passed.
     pub is_unreliable: bool,
+    /// Whether it timed out before a patient run would have.
+    pub was_hurried: bool,
+}
+
+/// Unless `runner` knows how to run the program, learns that from one of `findings` that crashes.
+/// The first is taken to have been its sample.
+pub fn adapt(runner: &mut Runner, findings: &[Finding], deadline: Deadline) {
+    let mut order: Vec<usize> = (1..findings.len()).collect();
+    order.retain(|&it| findings[it].claim != Claim::Hang);
+    // Neighbours by name tend to be alike.
+    order.sort_by_key(|&it| (findings[it].claim, it.reverse_bits()));
+    for (asked, index) in order.into_iter().take(MOST_ASKED).enumerate() {
+        if runner.is_adapted() || asked > 0 && deadline.has_passed() {
+            return;
+        }
+        if let Ok(input) = findings[index].read() {
+            runner.adapt_to(&input);
+        }
+    }
 }
 
 /// One run for each finding; `None` where there was no time, or the file has gone.
@@ -66,7 +88,7 @@ pub fn all(
     reproduction.try_briefly(&claiming(Claim::Bystander), deadline.share(0.1))?;
     reproduction.try_plainly(deadline.share(0.2))?;
     if runner.options().timeout.is_none() {
-        reproduction.try_patiently(deadline.share(0.25))?;
+        reproduction.try_patiently(deadline)?;
     }
     Ok(reproduction.runs)
 }
@@ -85,7 +107,7 @@ impl Reproduction<'_> {
             .all(|&it| self.findings[it].claim == Claim::Hang);
         let longest = match all_hang {
             true => self.affordable(which, deadline).clamp(shortest, longest),
-            false => longest,
+            false => longest.max(self.runner.patient_timeout() / 4),
         };
         let slowest_micros = AtomicU64::new(0);
         let fits = self.runner.options().timeout.is_none() && deadline.left().is_some();
@@ -107,9 +129,13 @@ impl Reproduction<'_> {
     fn try_patiently(&mut self, deadline: Deadline) -> Result<(), Error> {
         let [shortest, longest] = SECOND_LIMITS;
         let slow = self.ending(|outcome| *outcome == Outcome::Timeout);
-        let each = self.affordable(&slow, deadline);
-        self.run(&slow, deadline, |input, executor| {
-            executor.set_timeout(each.clamp(shortest, longest));
+        let starting = deadline.share(0.25);
+        let each = self.affordable(&slow, starting).clamp(shortest, longest);
+        let each = each.max(self.runner.patient_timeout());
+        let end = (deadline.left()).map(|left| Instant::now() + left.max(shortest));
+        self.run(&slow, starting, |input, executor| {
+            executor.set_timeout(each);
+            executor.end_by(end);
             executor.run(input)
         })
     }
@@ -173,8 +199,11 @@ impl Reproduction<'_> {
             let Ok(input) = self.findings[index].read() else {
                 return Ok(None);
             };
+            let outcome = run(&input, executor)?;
             Ok(Some(Run {
-                outcome: run(&input, executor)?,
+                was_hurried: outcome == Outcome::Timeout
+                    && executor.elapsed() < self.runner.patient_timeout(),
+                outcome,
                 sketch: Sketch::of(executor.counters()),
                 is_unreliable: false,
             }))

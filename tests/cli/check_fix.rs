@@ -132,6 +132,46 @@ fn the_input_keeps_the_suffix_that_it_was_analysed_with() {
         let line = format!("check-fix {run} --execs 1 -- ./old @@");
         shop.ends(&line, 1, &["the program crashes"]);
     }
+    for run in ["one", "all/groups/1"] {
+        shop.succeeds(&format!("explain --corpus {run} --fe Stack -- ./old @@"));
+    }
+}
+
+#[test]
+fn a_group_that_was_not_explained_still_knows_its_crash_and_program() {
+    let shop = Workshop::empty();
+    shop.compile("old", SOURCE, FLAGS);
+    shop.write("found/crash", "42");
+    shop.succeeds("triage found --no-explain --out all -- ./old @@");
+    for run in ["all", "all/groups/1"] {
+        let line = format!("check-fix {run} --execs 1 --format json -- ./old @@");
+        let report = shop.ends(&line, 1, &["has it been rebuilt?"]).json();
+        assert_eq!(report["still_crashing"][0]["like_original"], true, "{run}");
+    }
+    fs::remove_file(shop.path("old.c")).unwrap();
+    shop.ends(
+        "triage found --no-explain -- ./old @@",
+        0,
+        &["--source-map"],
+    );
+}
+
+#[test]
+fn a_crashing_input_that_is_slow_is_never_taken_for_fixed() {
+    let shop = analysed(1);
+    let slow = "if (index >= 40) while (clock() < CLOCKS_PER_SEC * 14 / 10) {}";
+    let source = SOURCE.replace("/* repair */", slow);
+    shop.compile("slow", &source, &format!("{FLAGS} -include time.h"));
+    let line = "check-fix run --time 8 --execs 1 --format json -- ./slow @@";
+    assert_eq!(shop.ends(line, 1, &[]).json()["passed"], false);
+
+    shop.compile(
+        "stuck",
+        &SOURCE.replace("/* repair */", "for (;;) {}"),
+        FLAGS,
+    );
+    let line = "check-fix run --timeout 100 --execs 1 -- ./stuck @@";
+    shop.ends(line, 1, &["that used to crash ran out of time"]);
 }
 
 #[test]

@@ -7,6 +7,7 @@ mod config;
 mod experiment;
 mod explain;
 mod external;
+mod hidden_crashes;
 mod pages;
 mod programs;
 mod report;

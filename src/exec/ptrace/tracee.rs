@@ -10,7 +10,6 @@ use std::path::PathBuf;
 
 use nix::libc;
 use nix::sys::ptrace::{self, Options};
-use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use crate::exec::limits::kill_family;
@@ -139,14 +138,9 @@ impl Memory {
 
 impl Drop for Tracee {
     fn drop(&mut self) {
+        // None can leave the group, whereas an id in `others` may by now be a stranger's.
         kill_family(self.id);
-        for &other in &self.others {
-            let _ = kill(other, Signal::SIGKILL);
-        }
         while wait(libc::P_PGID, self.id, libc::WEXITED).is_ok() {}
-        self.others
-            .iter()
-            .for_each(|&other| drop(wait(libc::P_PID, other, libc::WEXITED)));
     }
 }
 

@@ -112,7 +112,8 @@ impl Site {
                 (true, "/finding", Some(all), Some(at)) => match verdict(request, &all[at]) {
                     Ok(verdict) => {
                         let next = visit.after(all, at, verdict.resolution);
-                        Verdicts::update(&self.folder, |it| it.add(verdict))?;
+                        let verdict = visit.verdicts.postdate(verdict);
+                        Verdicts::update(&self.folder, |it| it.add(it.postdate(verdict)))?;
                         Response::SeeOther(next)
                     }
                     Err(why) => Response::bad_request(format!("Nothing was saved: {why}.")),

@@ -160,6 +160,15 @@ impl Verdicts {
         }
     }
 
+    /// Dates a new answer after the one that it replaces, which a fast clock may have dated.
+    pub fn postdate(&self, mut verdict: Verdict) -> Verdict {
+        let mut known = self.on(&verdict.place).iter();
+        if let Some(known) = known.find(|it| it.competes_with(&verdict)) {
+            verdict.saved = verdict.saved.max(known.saved.saturating_add(1));
+        }
+        verdict
+    }
+
     pub fn on(&self, place: &Place) -> &[Verdict] {
         self.by_place.get(place).map_or(&[], Vec::as_slice)
     }
@@ -218,6 +227,16 @@ mod tests {
             verdicts.add(verdict(reviewer, answer, saved));
             assert_eq!(verdicts.state(&Place::default()), state, "{reviewer}");
         }
+    }
+
+    #[test]
+    fn a_new_answer_replaces_one_from_the_future() {
+        let mut verdicts = Verdicts::default();
+        verdicts.add(verdict("a", Answer::Yes, 9));
+        verdicts.add(verdicts.postdate(verdict("a", Answer::No, 1)));
+        // As when another file that holds the old answer is merged.
+        verdicts.add(verdict("a", Answer::Yes, 9));
+        assert_eq!(verdicts.state(&Place::default()), State::Agreed(false));
     }
 
     #[test]
