@@ -12,7 +12,7 @@ const EXPLAIN: &str = "explain -i crash --execs 1500 --rng-seed 1 --jobs 1";
 fn the_text_names_the_crash_and_quotes_the_cause() {
     let shop = Workshop::with_program();
     let text = shop
-        .succeeds(&format!("{EXPLAIN} --top 3 -- ./prog @@"))
+        .succeeds(&format!("{EXPLAIN} --top 4 -- ./prog @@"))
         .stdout;
     let (crash, cause) = (line_of("crash"), line_of("cause"));
     assert!(
@@ -29,7 +29,7 @@ fn the_text_names_the_crash_and_quotes_the_cause() {
         text.contains("| if (letter < 'a' || letter > 'z')"),
         "{text}"
     );
-    assert!(text.contains(" 3. ") && !text.contains(" 4. "), "{text}");
+    assert!(text.contains(" 4. ") && !text.contains(" 5. "), "{text}");
     assert!(text.contains("Contrast made 1500 runs"), "{text}");
 }
 

@@ -202,3 +202,13 @@ fn the_c_library_is_followed_without_a_sanitizer() {
         "{landmarks:?}"
     );
 }
+
+#[test]
+fn a_smashed_stack_is_blamed_on_the_write_and_not_on_the_return() {
+    for protector in ["-fno-stack-protector", "-fstack-protector-all"] {
+        let ranking = rank("misused", &[protector], &Corpus::from_seed(&[b's'; 40]));
+        let expected = ["s: writes past a buffer on the stack, unnoticed"];
+        assert_eq!(roles("misused", &ranking.evidence.landmarks), expected);
+        assert_eq!(mark("misused", ranking.suspects[0].line.line), "s");
+    }
+}

@@ -19,19 +19,22 @@ impl Inquiry<'_> {
     pub(super) fn role(&self, at: Address, involvement: &Involvement) -> String {
         let program = self.subject.program();
         // The way may lead through the system's headers, and end there.
-        let to = involvement
+        let own = program.line(at);
+        let mut lines = involvement
             .chain
             .iter()
-            .find_map(|&(_, to)| program.line(to));
+            .filter_map(|&(_, to)| program.line(to))
+            .peekable();
+        let is_own = lines.peek() == own.as_ref();
+        let to = lines.find(|line| Some(line) != own.as_ref());
         let Some((&(link, _), to)) = involvement.chain.first().zip(to.as_ref().map(place)) else {
             return match involvement.is_whole {
                 true => self.ending(at, true),
                 false => "the crash depends on it".to_owned(),
             };
         };
-        let is_own = program.line(at).is_some_and(|own| place(&own) == to);
         let role = match (link, involvement.part) {
-            (Link::Controlled, _) if is_own => "its own test decides what it does".to_owned(),
+            (Link::Controlled, _) if is_own => format!("its test decides what it gives {to}"),
             (Link::Freed, Part::Releases) => {
                 return format!("this call frees the block that {to} then uses");
             }
@@ -56,7 +59,8 @@ impl Inquiry<'_> {
     fn ending(&self, at: Address, as_sentence: bool) -> String {
         let (crash, program) = (self.subject.crash(), self.subject.program());
         let is_unnoticed = |it: &&Landmark| {
-            it.stack[0] == at && matches!(it.event, Event::UsedFreed | Event::Overran)
+            it.stack[0] == at
+                && matches!(it.event, Event::UsedFreed | Event::Overran | Event::Smashed)
         };
         let [sentence, clause] = match self.slice.landmarks.iter().find(is_unnoticed) {
             Some(it) => [format!("it {}", describe(it.event)), describe(it.event)],
@@ -91,7 +95,12 @@ impl Inquiry<'_> {
         };
         let mut here = at;
         for &(link, next) in &involvement.chain {
+            let program = self.subject.program();
             let role = match link {
+                // The same line's next step would add nothing.
+                _ if here != at && program.line(here) == program.line(at) => {
+                    "decides what it passes on"
+                }
                 Link::Copied | Link::Computed if here == at && involvement.part == Part::Makes => {
                     "makes the value"
                 }
@@ -171,6 +180,7 @@ fn describe(event: Event) -> String {
         Event::Allocated { size: Some(size) } => format!("allocates the block ({size} bytes)"),
         Event::Freed => "frees the block".to_owned(),
         Event::UsedFreed => "uses the freed block first, unnoticed".to_owned(),
+        Event::Smashed => "writes past a buffer on the stack, unnoticed".to_owned(),
         Event::Overran => "writes outside the block first, unnoticed".to_owned(),
     }
 }

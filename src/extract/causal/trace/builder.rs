@@ -42,8 +42,7 @@ pub struct Builder<'a> {
     transfer: Node,
     /// The addressing register that the latest operation overwrote, and what it held.
     replaced: Option<(usize, Node)>,
-    /// What last wrote where the latest return took its address from. Calls leave no mark there,
-    /// so this means something only if the return faults.
+    /// What overwrote the address that the latest return took, if anything did.
     return_address: Node,
     /// How many nodes the copies of memory have made.
     pub(super) copied: u32,
@@ -228,7 +227,8 @@ impl<'a> Follower<'a> for Builder<'a> {
         }
         let node = match operation.step.flow {
             Flow::Return => {
-                self.return_address = self.memory.writer(address);
+                let writer = self.memory.writer(address);
+                self.return_address = if writer > self.frame.call { writer } else { 0 };
                 return self.leave(address);
             }
             _ if shape.transparent => {

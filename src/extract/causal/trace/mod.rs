@@ -13,6 +13,8 @@ mod slice;
 use std::collections::VecDeque;
 use std::time::Instant;
 
+use iced_x86::FlowControl;
+
 pub use distance::Part;
 pub use graph::Link;
 pub use slice::{Event, Executed, Involvement, Landmark, Slice};
@@ -87,10 +89,15 @@ pub fn follow(
     let ending = match recursion.filter(|calls| !calls.is_empty()) {
         Some(calls) => slice::Ending::Recursion(calls),
         None if builder.last == 0 => return Ok(Err(Untraced::NoCrash)),
-        None => slice::Ending::Fault {
-            node: run_to_fault(program, &crash, &mut walker, &mut builder),
-            address,
-        },
+        None => {
+            let node = run_to_fault(program, &crash, &mut walker, &mut builder);
+            let at = crash.stack.first().and_then(|&at| program.instruction(at));
+            let returns = at.is_some_and(|it| it.flow_control() == FlowControl::Return);
+            match returns || crash.kind == "stack-smashing" {
+                true => slice::Ending::Smashed(node),
+                false => slice::Ending::Fault { node, address },
+            }
+        }
     };
     Ok(Ok(Slice::of(builder, &ending, is_cut)))
 }

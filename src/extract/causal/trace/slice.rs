@@ -20,6 +20,8 @@ const FARTHEST_CHAINED: f64 = 12.0;
 pub enum Ending {
     /// With the address that it tried to reach, if it is a bad access.
     Fault { node: Node, address: Option<u64> },
+    /// A return, or the check before it, has found its frame overwritten.
+    Smashed(Node),
     /// The calls under way that exhaust the stack.
     Recursion(Vec<Node>),
 }
@@ -81,6 +83,7 @@ pub enum Event {
     /// A bad access before the crash, which nothing reported.
     UsedFreed,
     Overran,
+    Smashed,
 }
 
 impl Slice {
@@ -94,6 +97,12 @@ impl Slice {
         let (mut events, mut is_null) = (Vec::new(), false);
         match *ending {
             Ending::Recursion(ref calls) => calls.iter().for_each(|&it| distances.start_at(it, 0)),
+            Ending::Smashed(node) => {
+                let write = smashing_write(&graph, &shapes, node);
+                distances.start_at(node, write.map_or(0, |_| AFTER_A_MISUSE));
+                write.into_iter().for_each(|it| distances.start_at(it, 0));
+                events.extend(write.map(|it| (Event::Smashed, it)));
+            }
             Ending::Fault { node, address } => {
                 let earlier = misuse.filter(|&(access, _)| access != node);
                 distances.start_at(node, earlier.map_or(0, |_| AFTER_A_MISUSE));
@@ -181,6 +190,18 @@ fn first_misuse(builder: &Builder<'_>, ending: &Ending) -> Option<(Node, Misuse)
     let pointer = graph.sources(node).next().unwrap_or(0);
     let fatal = || Some((node, builder.heap.blame(pointer, address?)?));
     builder.misuse.filter(is_elsewhere).or_else(fatal)
+}
+
+/// The latest value from another line that the return at `fault`, or its check, has read.
+fn smashing_write(graph: &Graph, shapes: &Shapes<'_>, fault: Node) -> Option<Node> {
+    const LONGEST_EPILOGUE: usize = 16;
+    let shape = |node: Node| shapes.all[graph.instruction(node) as usize];
+    let is_own = |node: &Node| shape(*node).origin.line == shape(fault).origin.line;
+    let own = (1..=fault).rev().take(LONGEST_EPILOGUE).take_while(is_own);
+    let read = own.flat_map(|node| graph.sources(node));
+    // The prologue's write is the canary itself.
+    read.filter(|it| !is_own(it) && !shape(*it).in_prologue)
+        .max()
 }
 
 /// For the start of each function, from how many places it was called.
