@@ -212,3 +212,15 @@ fn a_smashed_stack_is_blamed_on_the_write_and_not_on_the_return() {
         assert_eq!(mark("misused", ranking.suspects[0].line.line), "s");
     }
 }
+
+#[test]
+fn the_first_statement_of_an_optimised_function_is_not_taken_for_its_opening() {
+    let flags = ["-O2", "-fno-inline", "-fcf-protection=none"];
+    let ranking = rank("missing_slot", &flags, &corpus());
+    let mut first = ranking.suspects.iter().take(3);
+    assert!(
+        first.any(|it| &*it.line.function == "find"),
+        "{:#?}",
+        ranking.suspects
+    );
+}

@@ -80,7 +80,17 @@ impl<'a> Shapes<'a> {
     /// Takes in a block that is entered for the first time.
     pub fn learn(&mut self, block: &[Operation]) {
         let entry = block.first().and_then(|first| self.entry(first.address));
-        let entry_line = entry.map(|entry| self.line(entry));
+        // An optimised function that needs no frame starts with its first statement.
+        let makes_frame = |entry: &Address| {
+            self.program
+                .instruction(*entry)
+                .is_some_and(|it| match it.mnemonic() {
+                    Mnemonic::Push | Mnemonic::Endbr64 => true,
+                    Mnemonic::Sub => it.op0_register() == Register::RSP,
+                    _ => false,
+                })
+        };
+        let entry_line = entry.filter(makes_frame).map(|entry| self.line(entry));
         for operation in block {
             let mut shape = self.shape(operation);
             shape.in_prologue = entry_line == Some(shape.origin.line);
