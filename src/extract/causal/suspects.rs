@@ -125,7 +125,7 @@ impl Inquiry<'_> {
             );
         } else if all.passing > 0 && crowd.count() >= CROWD {
             doubts.push(
-                "the evidence is weak: it speaks about as much against ten lines or more, so their order \
+                "the evidence is weak: ten lines or more are about equally suspect, so their order \
                  says little. Read them as a group",
             );
         }
