@@ -6,6 +6,8 @@ mod interrupt;
 
 mod progress;
 
+mod text;
+
 mod program;
 
 mod probe;

@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::{fmt, fs, io};
+use std::{fmt, io};
 
 use super::Suspect;
 use crate::program::{Program, SourceLine};
+use crate::text;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -123,7 +124,7 @@ impl GroundTruth {
     }
 
     pub fn read(path: &Path) -> Result<Self, Error> {
-        let text = fs::read_to_string(path).map_err(|cause| Error::Read {
+        let text = text::read(path, text::HANDWRITTEN_MIB).map_err(|cause| Error::Read {
             path: path.to_owned(),
             cause,
         })?;

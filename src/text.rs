@@ -1,0 +1,71 @@
+//! The one place where a user's text file is read, however an editor or a spreadsheet saved it.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+/// The limit for a file that people write by hand. docs/limits.md lists every limit.
+pub const HANDWRITTEN_MIB: u64 = 16;
+
+/// The file's text, as `decode` gives it.
+pub fn read(path: &Path, largest_mib: u64) -> io::Result<String> {
+    read_bytes(path, largest_mib).map(decode)
+}
+
+/// Fails with `ErrorKind::FileTooLarge`, and a message that names the limit, on a longer file.
+pub fn read_bytes(path: &Path, largest_mib: u64) -> io::Result<Vec<u8>> {
+    let limit = largest_mib << 20;
+    let file = File::open(path)?;
+    let size = file.metadata()?.len();
+    if size <= limit {
+        let mut bytes = Vec::new();
+        bytes.try_reserve_exact(size as usize)?;
+        // A pipe or a device states no size, and may have no end.
+        if file.take(limit + 1).read_to_end(&mut bytes)? as u64 <= limit {
+            return Ok(bytes);
+        }
+    }
+    let problem = format!(
+        "it is longer than the limit of {largest_mib} MiB; check that it is the right file"
+    );
+    Err(io::Error::new(io::ErrorKind::FileTooLarge, problem))
+}
+
+/// UTF-8, or UTF-16 after a byte order mark, as text without the mark and with LF line ends.
+///
+/// Other bytes become U+FFFD, so that a comment in a legacy encoding does no harm.
+pub fn decode(bytes: impl AsRef<[u8]>) -> String {
+    let (text, _, _) = encoding_rs::UTF_8.decode(bytes.as_ref());
+    let text = text.replace("\r\n", "\n");
+    match text.contains('\r') {
+        true => text.replace('\r', "\n"),
+        false => text,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn marks_and_line_ends_make_no_difference() {
+        let saved = "\u{feff}é\r\nb\rc\n";
+        let little: Vec<u8> = saved.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let big: Vec<u8> = saved.encode_utf16().flat_map(u16::to_be_bytes).collect();
+        for bytes in [saved.as_bytes(), &little, &big] {
+            assert_eq!(decode(bytes), "é\nb\nc\n");
+        }
+    }
+
+    #[test]
+    fn a_file_is_read_up_to_the_limit_and_no_further() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        file.as_file().set_len(1 << 20).unwrap();
+        assert_eq!(read(file.path(), 1).unwrap().len(), 1 << 20);
+        file.as_file().set_len((1 << 20) + 1).unwrap();
+        for path in [file.path(), Path::new("/dev/zero")] {
+            let refusal = read(path, 1).unwrap_err().to_string();
+            assert!(refusal.contains("limit of 1 MiB"), "{refusal}");
+        }
+    }
+}
