@@ -1,4 +1,4 @@
-/* What rcabench and the runtime share. src/exec/protocol.rs mirrors this file. */
+/* What rcabench and the runtime share. src/exec/server/protocol.rs mirrors this file. */
 #pragma once
 #include <stdint.h>
 
@@ -37,7 +37,7 @@ enum note {
 
 enum { PLACE_REGISTER, PLACE_WORD, PLACE_FITTED_COPY, PLACE_ZEROED_COPY, PLACE_UNCHECKED_COPY };
 
-/* Something that depends on the input at the late point; see `Place` in src/exec/late. */
+/* Something that depends on the input at the late point; see `Place` in src/exec/probed/late. */
 struct place {
   uint64_t kind;
   uint64_t address; /* Or a register's number. */

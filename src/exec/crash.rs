@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, HashMap};
 use nix::libc;
 use nix::sys::signal::Signal;
 
-use super::sanitizers::{OTHER_SANITIZER, Report};
+use super::process::sanitizers::{OTHER_SANITIZER, Report};
 use crate::program::{Address, Program, SourceLine};
 
 pub const STACK_OVERFLOW: &str = "stack-overflow";

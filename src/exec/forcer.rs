@@ -5,7 +5,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::plan::Plan;
+use super::server::plan::Plan;
 use super::server::{Reply, Server};
 use super::timeout::shortened;
 use super::{Error, Outcome, Subject};

@@ -1,36 +1,17 @@
 //! Running one input: launch, confinement, executors and crash identity.
 
-mod audit;
-mod confine;
-mod confirm;
-mod cores;
 mod crash;
 mod executor;
 mod forcer;
-mod harness;
-mod keeper;
-mod late;
-mod launch;
-mod libtool;
-mod limits;
-mod needs;
-mod no_crash;
 mod options;
-mod plain;
-mod plan;
 mod probed;
-mod protocol;
+mod process;
 mod ptrace;
-mod recording;
-mod reproduce;
 mod runner;
-mod sanitizers;
-mod scratch;
+mod seed;
 mod server;
-mod shared;
 mod stream;
 mod subject;
-mod survey;
 #[cfg(test)]
 pub mod testing;
 #[cfg(test)]
@@ -40,19 +21,19 @@ mod timeout;
 use std::io;
 use std::path::PathBuf;
 
-pub use confine::confine_tool;
 pub use crash::{Crash, Outcome};
 pub use executor::Executor;
 pub use forcer::Forcer;
-pub use keeper::dismiss;
-pub use needs::Needs;
 pub use options::{Command, Engine, ExecutorKind, Harness, Options};
-pub use plain::{PlainRun, run_plain};
-pub use recording::Extremes;
-pub use reproduce::Reproduction;
-pub use runner::Runner;
+pub use process::confine::confine_tool;
+pub use process::keeper::dismiss;
+pub use process::plain::{PlainRun, run_plain};
 #[cfg(feature = "fuzzing")]
-pub use sanitizers::Report;
+pub use process::sanitizers::Report;
+pub use runner::Runner;
+pub use seed::needs::Needs;
+pub use seed::reproduce::Reproduction;
+pub use server::recording::Extremes;
 pub use subject::Subject;
 
 use crate::program;

@@ -3,9 +3,10 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use super::launch::Outlived;
+use super::process::launch::Outlived;
+use super::process::plain;
+use super::seed::{confirm, no_crash};
 use super::{Command, Error, Executor, Needs, Options, Outcome, PlainRun, Subject};
-use super::{confirm, no_crash, plain};
 use crate::probe::Probes;
 use crate::program::Program;
 

@@ -7,7 +7,7 @@ use nix::sys::ptrace;
 use super::launch;
 use super::loaded::{BREAKPOINT, run_to_entry};
 use super::tracee::{Memory, Stop, resume};
-use crate::exec::launch::{Capture, Launcher};
+use crate::exec::process::launch::{Capture, Launcher};
 use crate::program::{Program, SiteKind};
 
 fn register(r: &user_regs_struct, register: Register) -> u64 {

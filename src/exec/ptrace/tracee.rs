@@ -12,7 +12,7 @@ use nix::libc;
 use nix::sys::ptrace::{self, Options};
 use nix::unistd::Pid;
 
-use crate::exec::limits::kill_family;
+use crate::exec::process::limits::kill_family;
 
 /// Why a thread has stopped. Signals are numbers, since nix has no names for real-time ones.
 #[derive(Debug, PartialEq, Eq)]

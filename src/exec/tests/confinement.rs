@@ -1,7 +1,7 @@
 //! The program writes only where it may, and opens no socket.
 
 use super::build;
-use crate::exec::scratch::Scratch;
+use crate::exec::process::scratch::Scratch;
 use crate::exec::{Command, Engine, ExecutorKind, Options, Outcome, Subject};
 use crate::probe::Probes;
 

@@ -2,9 +2,10 @@
 
 use super::traps::with_both_compilers;
 use super::{ASAN, PATIENCE, build, summary};
-use crate::exec::launch::Capture;
+use crate::exec::process::launch::Capture;
+use crate::exec::process::plain;
 use crate::exec::server::{Reply, Server, Setup};
-use crate::exec::{ExecutorKind, Options, plain};
+use crate::exec::{ExecutorKind, Options};
 use crate::probe::Probes;
 
 fn start_up_is_skipped(compiler: &str) {

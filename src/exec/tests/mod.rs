@@ -8,10 +8,11 @@ mod traps;
 
 use std::time::Duration;
 
-use super::launch::Capture;
+use super::process::launch::Capture;
+use super::process::plain;
 use super::server::{Reply, Server, Setup};
 use super::testing::{Compiled, compile_with};
-use super::{Options, Outcome, Subject, plain};
+use super::{Options, Outcome, Subject};
 use crate::probe::Probes;
 
 const ASAN: &str = "-fsanitize=address";

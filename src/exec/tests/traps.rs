@@ -46,7 +46,7 @@ fn assert_same_branches(subject: &Subject, context: &str) {
         assert!(!expected.is_empty(), "{context}");
         assert_eq!(probed, expected, "{context}");
         assert!(
-            !crate::exec::audit::conflict(&by_probes, &by_ptrace),
+            !crate::exec::probed::audit::conflict(&by_probes, &by_ptrace),
             "{by_probes:?} {by_ptrace:?} {context}"
         );
         counting.run(input, PATIENCE, &mut |_| {}).unwrap();

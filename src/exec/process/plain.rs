@@ -8,12 +8,13 @@ use nix::libc;
 use nix::unistd::Pid;
 
 use super::confine::{Extras, Watcher};
-use super::crash::PANIC;
+use super::keeper;
 use super::launch::{Capture, Launcher};
 use super::limits::{Limits, await_end};
 use super::sanitizers::{Report, Signals};
 use super::scratch::Scratch;
-use super::{Command, Doing, Error, Options, Outcome, keeper};
+use crate::exec::crash::PANIC;
+use crate::exec::{Command, Doing, Error, Options, Outcome};
 
 /// The limit on a run when the user gives none and nothing is known to fit one to.
 pub const FIRST_TIMEOUT: Duration = Duration::from_secs(20);
@@ -101,7 +102,7 @@ pub fn run_in(
 
 impl PlainRun {
     /// Whether a Rust program went on after a panic, to end in another way.
-    pub(super) fn has_caught_a_panic(&self) -> bool {
+    pub(in crate::exec) fn has_caught_a_panic(&self) -> bool {
         let is_other = matches!(&self.outcome, Outcome::Crash(crash) if crash.kind != PANIC);
         is_other && tells_of_panic(&self.stderr)
     }

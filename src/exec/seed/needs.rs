@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::launch::{Launcher, Outlived};
-use super::plain::FIRST_TIMEOUT;
 use super::survey::MOST_USED;
+use crate::exec::process::launch::{Launcher, Outlived};
+use crate::exec::process::plain::FIRST_TIMEOUT;
 use crate::progress;
 
 /// Departures from the usual way to run a program, which only a crashing input can teach.
@@ -28,7 +28,7 @@ pub struct Needs {
 }
 
 impl Needs {
-    pub(super) fn of(launcher: &Launcher, patience: Duration) -> Self {
+    pub(in crate::exec) fn of(launcher: &Launcher, patience: Duration) -> Self {
         let name = |path: &PathBuf| Some(path.file_name()?.to_str()?.to_owned());
         let withheld = (launcher.lendable.iter()).filter(|it| !launcher.lent.contains(it));
         Self {
@@ -56,11 +56,11 @@ impl Needs {
         self
     }
 
-    pub(super) fn patience(&self) -> Duration {
+    pub(in crate::exec) fn patience(&self) -> Duration {
         Duration::from_millis(self.patience_ms).min(20 * FIRST_TIMEOUT)
     }
 
-    pub(super) fn apply(&self, launcher: &mut Launcher) {
+    pub(in crate::exec) fn apply(&self, launcher: &mut Launcher) {
         launcher.tuning.halts_on_undefined |= self.halts_on_undefined;
         launcher.tuning.drops_users_options |= self.drops_users_options;
         launcher.stops_panics &= !self.catches_panics;

@@ -1,15 +1,18 @@
 //! The probe engine's choice of server: a late snapshot where the input allows, an early one
 //! otherwise, and the fork server once snapshots cannot be trusted.
 
+pub mod audit;
+pub mod late;
+
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::audit::{Audit, conflict, describe_call};
-use super::plan::Plan;
-use super::reproduce::Repeats;
-use super::server::{Reply, Server, Setup};
-use super::stream::Stream;
-use super::{Error, ExecutorKind, Outcome, Subject};
+use self::audit::{Audit, conflict, describe_call};
+use crate::exec::seed::reproduce::Repeats;
+use crate::exec::server::plan::Plan;
+use crate::exec::server::{Reply, Server, Setup};
+use crate::exec::stream::Stream;
+use crate::exec::{Error, ExecutorKind, Outcome, Subject};
 use crate::probe::Probes;
 
 /// What comparing a run with the fork server has shown.

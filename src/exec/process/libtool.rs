@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use super::Error;
+use crate::exec::Error;
 
 /// No wrapper is longer.
 const LONGEST: u64 = 64 << 10;

@@ -12,9 +12,9 @@ use nix::libc;
 use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
 use nix::sys::time::TimeSpec;
 
-use super::launch::memory_file;
 use super::protocol::{CONTROL_SIZE, Control};
-use super::{Doing, Error};
+use crate::exec::process::launch::memory_file;
+use crate::exec::{Doing, Error};
 
 /// A control block, then the probes' data.
 ///

@@ -20,7 +20,8 @@ use nix::sys::{prctl, ptrace};
 use nix::unistd::{Pid, getppid, setsid};
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter, TargetArch};
 
-use super::{Doing, Error, Options, keeper};
+use super::keeper;
+use crate::exec::{Doing, Error, Options};
 use crate::progress;
 
 const LARGEST_FILE: u64 = 64 << 20;

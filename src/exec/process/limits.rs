@@ -12,7 +12,7 @@ use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::time::{clock_getcpuclockid, clock_gettime};
 use nix::unistd::Pid;
 
-use super::Outcome;
+use crate::exec::Outcome;
 use crate::interrupt;
 
 /// How often a long run is looked at.

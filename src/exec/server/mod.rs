@@ -1,5 +1,10 @@
 //! Our side of the server in the program: starting it, and having it run inputs.
 
+pub mod plan;
+pub mod protocol;
+pub mod recording;
+pub mod shared;
+
 use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
@@ -11,19 +16,20 @@ use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 use nix::unistd::Pid;
 
-use super::confine::Extras;
-use super::crash::{Locator, STACK_OVERFLOW, access_kind, signal_kind};
-use super::late::{self, LatePoint};
-use super::launch::{Capture, Launcher, Outlived, set_input};
-use super::limits::{CHECK_INTERVAL, Limits, kill_family};
-use super::plain::FIRST_TIMEOUT;
-use super::plan::Plan;
-use super::protocol::{self as wire, Control};
-use super::recording::{Extremes, Recording};
-use super::sanitizers::{OTHER_SANITIZER, Signals};
-use super::scratch::Scratch;
-use super::shared::{Shared, await_change, wake};
-use super::{Doing, Error, Outcome, Sink, harness};
+use self::plan::Plan;
+use self::protocol::{self as wire, Control};
+use self::recording::{Extremes, Recording};
+use self::shared::{Shared, await_change, wake};
+use crate::exec::crash::{Locator, STACK_OVERFLOW, access_kind, signal_kind};
+use crate::exec::probed::late::{self, LatePoint};
+use crate::exec::process::confine::Extras;
+use crate::exec::process::harness;
+use crate::exec::process::launch::{Capture, Launcher, Outlived, set_input};
+use crate::exec::process::limits::{CHECK_INTERVAL, Limits, kill_family};
+use crate::exec::process::plain::FIRST_TIMEOUT;
+use crate::exec::process::sanitizers::{OTHER_SANITIZER, Signals};
+use crate::exec::process::scratch::Scratch;
+use crate::exec::{Doing, Error, Outcome, Sink};
 use crate::interrupt;
 use crate::probe::{Probes, Setting};
 use crate::program::{Address, Program};

@@ -15,7 +15,8 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 use super::confine::{Extras, Watcher, confine, reap_own_children};
 use super::sanitizers::{Settings, Signals, Tuning, VARIABLES};
 use super::scratch::Scratch;
-use super::{Command, Doing, Error, Harness, MAX_INPUT, Options, harness, libtool};
+use super::{harness, libtool};
+use crate::exec::{Command, Doing, Error, Harness, MAX_INPUT, Options};
 use crate::program::Elf;
 
 const INPUT_MARK: &[u8] = b"@@";

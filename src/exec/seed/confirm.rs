@@ -2,12 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use super::launch::Outlived;
-use super::plain::FIRST_TIMEOUT;
-use super::ptrace::Tracer;
+use super::no_crash;
 use super::reproduce::{self, Repeats, Reproduction};
-use super::server::{Reply, Server};
-use super::{Crash, Engine, Error, Outcome, Subject, no_crash};
+use crate::exec::process::launch::Outlived;
+use crate::exec::process::plain::FIRST_TIMEOUT;
+use crate::exec::ptrace::Tracer;
+use crate::exec::server::{Reply, Server};
+use crate::exec::{Crash, Engine, Error, Outcome, Subject};
 use crate::probe::Probes;
 use crate::{interrupt, progress};
 

@@ -1,9 +1,9 @@
 //! Telling the user why an input does not crash the program, and what to try.
 
-use super::launch::Launcher;
-use super::plain::{self, PlainRun};
-use super::sanitizers::Report;
-use super::{Harness, Outcome, Subject};
+use crate::exec::process::launch::Launcher;
+use crate::exec::process::plain::{self, PlainRun};
+use crate::exec::process::sanitizers::Report;
+use crate::exec::{Harness, Outcome, Subject};
 
 /// `run` is one of `input` that did not crash.
 pub fn explain(subject: &Subject, input: &[u8], run: &PlainRun) -> String {

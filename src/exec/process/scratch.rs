@@ -17,7 +17,7 @@ use tempfile::TempDir;
 /// A larger file is linked to rather than copied, and so cannot be written.
 const LARGEST_COPY: u64 = 16 << 20;
 
-const ENOUGH_ROOM: u64 = 2 * super::MAX_INPUT as u64;
+const ENOUGH_ROOM: u64 = 2 * crate::exec::MAX_INPUT as u64;
 
 const PREFIX: &str = "rcabench-scratch-";
 const REPORT: &str = ".sanitizer";

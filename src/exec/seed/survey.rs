@@ -11,9 +11,9 @@ use nix::fcntl::AT_FDCWD;
 use nix::sys::stat::{UtimensatFlags, utimensat};
 use nix::sys::time::TimeSpec;
 
-use super::launch::Launcher;
-use super::plain;
-use super::{Doing, Error};
+use crate::exec::process::launch::Launcher;
+use crate::exec::process::plain;
+use crate::exec::{Doing, Error};
 
 /// Libraries are loaded early, and an input that hangs should not be waited for twice.
 const TIME: Duration = Duration::from_secs(3);

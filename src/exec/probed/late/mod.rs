@@ -13,9 +13,9 @@ use std::ops::RangeInclusive;
 
 use iced_x86::Register;
 
-use super::protocol::{Control, LATE_INPUT_SIZE, MAX_PLACES, frame};
-use super::server::{Server, Setup};
-use super::{Error, Harness, Subject};
+use crate::exec::server::protocol::{Control, LATE_INPUT_SIZE, MAX_PLACES, frame};
+use crate::exec::server::{Server, Setup};
+use crate::exec::{Error, Harness, Subject};
 use crate::probe::{Probes, Walker};
 use crate::program::{Address, Program};
 use tracker::Tracker;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use nix::libc;
 
-use super::Outcome;
+use crate::exec::Outcome;
 use crate::progress;
 
 /// Every executor compares this many of its first runs with the fork server.

@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use super::launch::Launcher;
-use super::plain::{self, PlainRun};
-use super::sanitizers::{Report, VARIABLES};
-use super::{Error, Outcome};
+use crate::exec::process::launch::Launcher;
+use crate::exec::process::plain::{self, PlainRun};
+use crate::exec::process::sanitizers::{Report, VARIABLES};
+use crate::exec::{Error, Outcome};
 use crate::{interrupt, progress};
 
 /// How often to repeat a run: up to `most` times, or for about as long as `time`.
@@ -57,7 +57,7 @@ impl Reproduction {
     }
 
     /// How often to repeat a passing run, so that at most one crashing input in a hundred passes.
-    pub(super) fn retries(self) -> u32 {
+    pub(in crate::exec) fn retries(self) -> u32 {
         const MOST: u32 = 20;
         if !self.is_flaky() {
             return 0;
@@ -67,7 +67,7 @@ impl Reproduction {
     }
 
     /// Adds runs until there are enough.
-    pub(super) fn measure(
+    pub(in crate::exec) fn measure(
         mut self,
         mut crashes: impl FnMut() -> Result<bool, Error>,
     ) -> Result<Self, Error> {

@@ -2,9 +2,9 @@
 
 use std::ffi::OsString;
 
-use super::Harness;
 use super::launch::Launcher;
-use super::protocol::{Control, frame};
+use crate::exec::Harness;
+use crate::exec::server::protocol::{Control, frame};
 use crate::program::{Address, Elf, Program};
 
 /// Leave limits, signals and leaks to us, so that a crash has the kind it would in any program.
@@ -13,7 +13,7 @@ const LIBFUZZER_FLAGS: &str = "-rss_limit_mb=0 -malloc_limit_mb=0 -timeout=0 -de
 
 impl Harness {
     /// Never `Auto`.
-    pub(super) fn resolve(self, elf: &Elf) -> Self {
+    pub(in crate::exec) fn resolve(self, elf: &Elf) -> Self {
         // AFL++'s and honggfuzz's stand-ins for libFuzzer. A program with a main of its own
         // decides for itself what the fuzz target is given.
         let has_driver = || {

@@ -4,8 +4,8 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::{FileExt, MetadataExt};
 
-use super::launch::memory_file;
-use super::{Doing, Error};
+use crate::exec::process::launch::memory_file;
+use crate::exec::{Doing, Error};
 use crate::probe::{Image, Layout, Probes, rewrite};
 use crate::program::{Module, Program};
 

@@ -1,0 +1,12 @@
+//! Starting the program as a confined process, and running it untouched.
+
+pub mod confine;
+pub mod cores;
+pub mod harness;
+pub mod keeper;
+pub mod launch;
+pub mod libtool;
+pub mod limits;
+pub mod plain;
+pub mod sanitizers;
+pub mod scratch;

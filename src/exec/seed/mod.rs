@@ -1,0 +1,7 @@
+//! Learning from one input how the program must be run, and whether and where it crashes.
+
+pub mod confirm;
+pub mod needs;
+pub mod no_crash;
+pub mod reproduce;
+pub mod survey;
