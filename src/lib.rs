@@ -28,7 +28,11 @@ mod triage;
 
 mod scenario;
 
+mod review;
+
 mod report;
+
+mod site;
 
 mod cli;
 

@@ -9,7 +9,7 @@ use crate::bench::comparison::{Comparison, Metric};
 use crate::bench::results::Results;
 use crate::progress;
 use crate::report::comparison::{self, Format, Part};
-use crate::report::review::{Findings, Scores, Verdicts};
+use crate::review::{Findings, Scores, Verdicts};
 
 #[derive(clap::Args)]
 pub struct Args {

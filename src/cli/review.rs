@@ -9,7 +9,7 @@ use super::print;
 use crate::bench::results::{Results, VERDICTS};
 use crate::bench::target::Catalog;
 use crate::report::count;
-use crate::report::review::{Server, Site};
+use crate::site::{Server, Site};
 use crate::{exec, interrupt, progress};
 
 #[derive(clap::Args)]

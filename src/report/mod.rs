@@ -5,11 +5,10 @@ pub mod explanation;
 pub mod fix;
 pub mod html;
 mod input;
-pub mod review;
 pub mod sarif;
 pub mod scenario;
-mod sources;
-mod table;
+pub mod sources;
+pub mod table;
 pub mod text;
 pub mod triage;
 

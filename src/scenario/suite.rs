@@ -101,6 +101,12 @@ impl Suite {
             _lock: lock,
         })
     }
+
+    /// The failures in words, each once.
+    pub fn errors(&self) -> Vec<String> {
+        let distinct: BTreeSet<String> = self.failures.iter().map(ToString::to_string).collect();
+        distinct.into_iter().collect()
+    }
 }
 
 /// `None` if the file is somebody else's.

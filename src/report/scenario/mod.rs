@@ -1,8 +1,9 @@
 //! Scenario suites as text, JSON, the study's CSV and LaTeX, and a page.
 
-pub mod csv;
+mod csv;
 pub mod html;
-pub mod latex;
+mod latex;
+pub mod save;
 mod tables;
 
 use serde::Serialize;

@@ -12,7 +12,6 @@ use std::time::Duration;
 use nix::poll::{PollFd, PollFlags, poll};
 use sha2::{Digest, Sha256};
 
-use super::Error;
 use crate::interrupt;
 
 /// Browsers send the cookies of every other server on localhost too.
@@ -22,6 +21,14 @@ const MOST_HEADERS: usize = 100;
 const PATIENCE: Duration = Duration::from_secs(10);
 const POLL_MS: u8 = 100;
 const OWN_NAMES: [&str; 3] = ["127.0.0.1", "localhost", "[::1]"];
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot listen on port {0}: {1}; choose another with --port")]
+    Listen(u16, io::Error),
+    #[error("cannot make a random token: {0}")]
+    Token(getrandom::Error),
+}
 
 pub struct Server {
     listener: TcpListener,

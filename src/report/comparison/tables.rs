@@ -2,123 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use serde::Serialize;
-
-use super::html::experiment;
-use super::review::Scores;
-use super::table::{Cell, Column, Table};
+use super::cells::{
+    absent, budget, columns, decimal, miss_in_words, number, rank, share, text, whole,
+};
 use crate::bench::comparison::{Comparison, Metric, Summary};
+use crate::report::table::{Cell, Column, Table};
+use crate::review::Scores;
 
-const SCHEMA: u32 = 1;
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-pub enum Format {
-    Text,
-    Csv,
-    Json,
-    #[value(alias = "md")]
-    Markdown,
-    Latex,
-    Html,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-pub enum Part {
-    /// Top-1, 5 and 10, and the median rank with its interval
-    Summary,
-    /// The median of every metric
-    Metrics,
-    /// The median rank of each method on each target
-    Targets,
-    /// Mann-Whitney tests and A12 for every two methods
-    Pairs,
-    /// Seconds spent on augmentation and extraction
-    Time,
-    /// One row for each ranking
-    Trials,
-    /// Precision and recall, by the verdicts of `review`
-    Review,
-    /// Cohen's kappa for every two reviewers
-    Agreement,
-}
-
-impl Part {
-    pub fn needs_review(self) -> bool {
-        matches!(self, Self::Review | Self::Agreement)
-    }
-}
-
-/// Without `parts`, gives those that suit the format.
-pub fn render(
-    comparison: &Comparison<'_>,
-    review: Option<&Scores>,
-    format: Format,
-    parts: &[Part],
-) -> String {
-    let tables = |parts: &[Part]| -> Vec<Table> {
-        let table = |part: &Part| match part {
-            Part::Summary => Some(summary(comparison)),
-            Part::Metrics => Some(metrics(comparison)),
-            Part::Targets => Some(targets(comparison)),
-            Part::Pairs => Some(pairs(comparison)),
-            Part::Time => Some(time(comparison)),
-            Part::Trials => Some(trials(comparison)),
-            Part::Review => review.map(accuracy),
-            Part::Agreement => review.map(agreement),
-        };
-        parts.iter().filter_map(table).collect()
-    };
-    let write = match format {
-        Format::Json => return json(comparison, review),
-        Format::Html if parts.is_empty() => {
-            let tables = experiment::Tables {
-                summary: summary(comparison),
-                review: tables(&[Part::Review, Part::Agreement]),
-                statistics: tables(&[Part::Metrics, Part::Time, Part::Pairs]),
-                trials: trials(comparison),
-            };
-            return experiment::render(comparison, &tables);
-        }
-        Format::Html => return experiment::render_tables(comparison, &tables(parts)),
-        Format::Text => Table::text,
-        Format::Csv => Table::csv,
-        Format::Markdown => Table::markdown,
-        Format::Latex => Table::latex,
-    };
-    let parts = match (parts, format) {
-        ([], Format::Csv) => &[Part::Trials][..],
-        ([], _) => &[
-            Part::Summary,
-            Part::Metrics,
-            Part::Targets,
-            Part::Pairs,
-            Part::Time,
-            Part::Review,
-            Part::Agreement,
-        ],
-        _ => parts,
-    };
-    let written: Vec<_> = tables(parts).iter().map(write).collect();
-    written.join("\n")
-}
-
-fn json(comparison: &Comparison<'_>, review: Option<&Scores>) -> String {
-    #[derive(Serialize)]
-    struct Document<'a> {
-        schema: u32,
-        #[serde(flatten)]
-        comparison: &'a Comparison<'a>,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        review: Option<&'a Scores>,
-    }
-    super::json(&Document {
-        schema: SCHEMA,
-        comparison,
-        review,
-    })
-}
-
-fn summary(comparison: &Comparison<'_>) -> Table {
+pub fn summary(comparison: &Comparison<'_>) -> Table {
     let row = |it: &Summary| {
         let counts = [it.targets.len(), it.trials].map(|it| whole(Some(it)));
         let shares = [it.top1, it.top5, it.top10].map(|it| share(Some(it)));
@@ -143,7 +34,7 @@ fn summary(comparison: &Comparison<'_>) -> Table {
     }
 }
 
-fn metrics(comparison: &Comparison<'_>) -> Table {
+pub fn metrics(comparison: &Comparison<'_>) -> Table {
     let names = comparison.metrics.iter().map(|it| it.name());
     let row = |it: &Summary| {
         lead(it)
@@ -163,7 +54,7 @@ fn metrics(comparison: &Comparison<'_>) -> Table {
     }
 }
 
-fn targets(comparison: &Comparison<'_>) -> Table {
+pub fn targets(comparison: &Comparison<'_>) -> Table {
     let methods = comparison.methods.iter();
     let methods: BTreeSet<_> = methods
         .map(|it| (it.stages.da.is_none(), &it.method))
@@ -202,7 +93,7 @@ fn targets(comparison: &Comparison<'_>) -> Table {
     }
 }
 
-fn pairs(comparison: &Comparison<'_>) -> Table {
+pub fn pairs(comparison: &Comparison<'_>) -> Table {
     let p_value = |p: f64| {
         if p < 0.001 {
             "<0.001".to_owned()
@@ -234,7 +125,7 @@ fn pairs(comparison: &Comparison<'_>) -> Table {
     }
 }
 
-fn time(comparison: &Comparison<'_>) -> Table {
+pub fn time(comparison: &Comparison<'_>) -> Table {
     let row = |it: &Summary| {
         lead(it)
             .chain([it.augment_seconds, it.extract_seconds, it.extract_ratio].map(decimal))
@@ -248,7 +139,7 @@ fn time(comparison: &Comparison<'_>) -> Table {
     }
 }
 
-fn trials(comparison: &Comparison<'_>) -> Table {
+pub fn trials(comparison: &Comparison<'_>) -> Table {
     let rows = comparison.trials.iter().map(|it| {
         let mut row = vec![
             text(&it.exp_name),
@@ -290,7 +181,7 @@ fn trials(comparison: &Comparison<'_>) -> Table {
     }
 }
 
-pub(super) fn accuracy(scores: &Scores) -> Table {
+pub fn accuracy(scores: &Scores) -> Table {
     let rows = scores.methods.iter().map(|it| {
         let counts = [
             it.trials,
@@ -318,7 +209,7 @@ pub(super) fn accuracy(scores: &Scores) -> Table {
     }
 }
 
-pub(super) fn agreement(scores: &Scores) -> Table {
+pub fn agreement(scores: &Scores) -> Table {
     let rows = scores.reviewers.iter().map(|it| {
         let [findings, agreed] = [it.findings, it.agreed].map(|it| whole(Some(it)));
         vec![
@@ -338,75 +229,6 @@ pub(super) fn agreement(scores: &Scores) -> Table {
     }
 }
 
-fn columns(keys: &[&str]) -> Vec<Column> {
-    let column = |&key: &&str| {
-        let heading = match key {
-            "top1" | "top5" | "top10" => key.replace("top", "top-"),
-            "a" | "b" | "a12" | "u" => key.to_uppercase(),
-            "extract_ratio" => "ratio".to_owned(),
-            _ => key.replace("_seconds", " (s)"),
-        };
-        Column {
-            key: key.to_owned(),
-            heading,
-        }
-    };
-    keys.iter().map(column).collect()
-}
-
 fn lead(summary: &Summary) -> impl Iterator<Item = Cell> {
     [budget(summary.time), text(&summary.method)].into_iter()
-}
-
-fn text(text: &str) -> Cell {
-    Cell::Text(text.to_owned())
-}
-
-fn number<T: ToString>(value: Option<T>, show: impl Fn(T) -> String) -> Cell {
-    value.map_or_else(absent, |value| Cell::Number {
-        exact: value.to_string(),
-        shown: show(value),
-    })
-}
-
-fn absent() -> Cell {
-    Cell::Number {
-        shown: "-".into(),
-        exact: String::new(),
-    }
-}
-
-fn whole(value: Option<impl ToString>) -> Cell {
-    number(value, |value| value.to_string())
-}
-
-fn decimal(value: Option<f64>) -> Cell {
-    number(value, |value| format!("{value:.2}"))
-}
-
-fn share(value: Option<f64>) -> Cell {
-    number(value, |value| format!("{:.0}%", value * 100.0))
-}
-
-fn budget(seconds: u64) -> Cell {
-    number(Some(seconds), |seconds| format!("{seconds} s"))
-}
-
-/// In CSV a miss is empty, as it is in `fe_result.txt`.
-fn rank(rank: f64) -> Cell {
-    match rank.is_finite() {
-        true => whole(Some(rank)),
-        false => Cell::Number {
-            shown: "miss".into(),
-            exact: String::new(),
-        },
-    }
-}
-
-/// For a table in which an empty cell already means "not run".
-fn miss_in_words(value: f64) -> Cell {
-    match value.is_finite() {
-        true => rank(value),
-        false => whole(Some("miss")),
-    }
 }

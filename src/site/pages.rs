@@ -2,14 +2,13 @@
 
 use maud::{Markup, html};
 
+use super::Site;
 use super::exhibits::{cause, cause_badge, mention, source};
-use super::findings::{Finding, Place};
-use super::scores::Scores;
-use super::site::{Known, Site};
-use super::verdicts::{Answer, State, Verdict, Verdicts};
+use super::known::Known;
 use crate::report::comparison::{accuracy, agreement};
 use crate::report::count;
 use crate::report::html::{Page, Section, plot, table, tiles};
+use crate::review::{Answer, Finding, Place, Scores, State, Verdict, Verdicts};
 
 pub const LONGEST_NAME: usize = 80;
 pub const LONGEST_COMMENT: usize = 10_000;

@@ -2,12 +2,12 @@
 
 use maud::{Markup, html};
 
-use super::findings::{Finding, Mention};
-use super::site::Known;
+use super::known::Known;
 use crate::program::SourceLine;
 use crate::report::html::code::{Code, Mark};
 use crate::report::html::reasons;
 use crate::report::sources::Sources;
+use crate::review::{Finding, Mention};
 
 /// The lines shown on either side of a finding, and of an accepted line.
 const AROUND_FINDING: u32 = 8;

@@ -1,21 +1,15 @@
-//! People's verdicts on what methods found: the site that takes them, and the figures they give.
+//! People's verdicts on what methods found, and the figures that they give.
 
-mod exhibits;
 mod findings;
-mod http;
-mod pages;
 mod scores;
-mod site;
 mod verdicts;
 
 use std::io;
 use std::path::{Path, PathBuf};
 
-pub use findings::Findings;
-pub use http::Server;
+pub use findings::{Finding, Findings, Mention, Place};
 pub use scores::Scores;
-pub use site::Site;
-pub use verdicts::Verdicts;
+pub use verdicts::{Answer, State, Verdict, Verdicts, person};
 
 use crate::bench;
 
@@ -31,10 +25,6 @@ pub enum Error {
     },
     #[error("{0} is damaged: {1}; repair it, or move it away to start the review afresh")]
     Damaged(PathBuf, String),
-    #[error("cannot listen on port {0}: {1}; choose another with --port")]
-    Listen(u16, io::Error),
-    #[error("cannot make a random token: {0}")]
-    Token(getrandom::Error),
 }
 
 impl Error {

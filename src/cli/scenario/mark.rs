@@ -1,0 +1,207 @@
+//! `rcabench scenario mark`: the choice of markers.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::value_parser;
+
+use super::{Format, Place, Work, conclude, ensure_candidates, show, words};
+use crate::bench::MAX_SECONDS;
+use crate::cli::analysis::{DEFAULT_AUGMENTATION, DEFAULT_EXTRACTION};
+use crate::cli::{WrongUsage, flags};
+use crate::exec::Options;
+use crate::report::count;
+use crate::scenario::collate::Collation;
+use crate::scenario::mark::{self, Analyser, Execution, Marker};
+use crate::scenario::{Language, Suite};
+use crate::{augment, extract, progress};
+
+const DEFAULT_SEARCH: Duration = Duration::from_secs(3);
+const AUTHORS: &str = "authors";
+const MISSING_DEFAULT: &str = "the default method is missing";
+
+#[derive(clap::Args)]
+pub struct MarkArgs {
+    #[command(flatten)]
+    place: Place,
+    /// The markers [default: codeql where there is a check_ql, execution where there are inputs]
+    #[arg(
+        long,
+        value_enum,
+        ignore_case = true,
+        value_delimiter = ',',
+        value_name = "MARKER"
+    )]
+    by: Vec<By>,
+    /// Mark by a command that writes SARIF: {file}, {files} or {dir} is what it reads, and {sarif}
+    /// what it writes, else standard output
+    #[arg(long, alias = "analyzer", value_name = "COMMAND")]
+    analyser: Option<String>,
+    /// What the tables call the analyser [default: its program's name]
+    #[arg(long, requires = "analyser")]
+    name: Option<String>,
+    /// The limit on one call of an analyser [default: 300]
+    #[arg(long, alias = "analyzer-time", value_name = "SECONDS", value_parser = flags::seconds)]
+    analyser_time: Option<Duration>,
+    /// Search each candidate for a crash this long, and as long for its cause [default: 3, or no
+    /// limit with --execs]
+    #[arg(long, value_name = "SECONDS", value_parser = flags::seconds)]
+    time: Option<Duration>,
+    /// Search for this many runs; with --rng-seed, the result repeats exactly
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
+    execs: Option<u64>,
+    /// The seed of every random choice [default: a fresh one, which each mark names]
+    #[arg(long, value_name = "N")]
+    rng_seed: Option<u64>,
+    /// The limit on one run of a candidate, in milliseconds [default: 1000 at most]
+    #[arg(long, value_name = "MS", value_parser = value_parser!(u64).range(1..=MAX_SECONDS * 1000))]
+    timeout: Option<u64>,
+    /// Make the marks again, even those that are up to date
+    #[arg(long)]
+    overwrite: bool,
+    /// What goes to standard output
+    #[arg(long, value_enum, ignore_case = true, default_value = "text")]
+    format: Format,
+    #[command(flatten)]
+    work: Work,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
+enum By {
+    /// Build C with sanitizers and search for a crash, confined
+    Execution,
+    /// Run the scenario's check_ql, unless its CSV is stored
+    Codeql,
+    /// Only check and show the lists and other results that are stored
+    Authors,
+    /// clang --analyze, on C
+    Clang,
+    /// Bandit, on Python
+    Bandit,
+}
+
+pub fn run(args: &MarkArgs) -> Result<()> {
+    let mut suite = args.place.open()?;
+    let settings = mark::Settings {
+        markers: args.markers(&suite)?,
+        insist: !args.by.is_empty(),
+        overwrite: args.overwrite,
+        jobs: args.work.jobs(),
+    };
+    let marked = mark::run(&mut suite, &settings);
+    progress::note(&format!(
+        "made {}; any others were stored",
+        count(marked as u64, "mark")
+    ));
+    let collation = Collation::of(&mut suite, &[], None)?;
+    show(&collation, &suite, args.format)?;
+    conclude(&suite)?;
+    ensure_candidates(&collation)?;
+    let is_marked = collation.scenarios.iter().any(|it| !it.markings.is_empty());
+    ensure!(
+        is_marked,
+        "no marker applies to any scenario; add sample inputs or a list of vulnerable files, or \
+         choose an analyser with --by or --analyser"
+    );
+    Ok(())
+}
+
+impl MarkArgs {
+    fn markers(&self, suite: &Suite) -> Result<Vec<Marker>> {
+        let mut chosen: BTreeSet<By> = self.by.iter().copied().collect();
+        if chosen.is_empty() && self.analyser.is_none() {
+            chosen.extend([By::Execution, By::Codeql]);
+        }
+        let time = self.analyser_time.unwrap_or(mark::ANALYSER_TIME);
+        let mut markers = Vec::new();
+        for by in chosen {
+            markers.push(match by {
+                By::Execution => Marker::Execution(Box::new(self.execution()?)),
+                By::Codeql => Marker::CodeQl,
+                By::Clang => Marker::Analyser(Analyser::clang(time)),
+                By::Bandit => Marker::Analyser(Analyser::bandit(time)),
+                By::Authors => continue,
+            });
+        }
+        if let Some(command) = &self.analyser {
+            let analyser = self.own_analyser(command, suite, time)?;
+            let built_in = markers
+                .iter()
+                .filter(|it| matches!(it, Marker::Analyser(_)))
+                .map(Marker::name);
+            let taken: Vec<&str> = [mark::EXECUTION, mark::CODEQL, AUTHORS]
+                .into_iter()
+                .chain(built_in)
+                .collect();
+            if taken.contains(&analyser.name.as_str()) {
+                bail!(WrongUsage(format!(
+                    "`{}` is another marker's name; choose one with --name",
+                    analyser.name
+                )));
+            }
+            markers.push(Marker::Analyser(analyser));
+        }
+        let is_idle = |it: &&Marker| {
+            suite
+                .scenarios
+                .iter()
+                .all(|scenario| !it.suits(scenario, true))
+        };
+        for marker in markers
+            .iter()
+            .filter(|_| !self.by.is_empty())
+            .filter(is_idle)
+        {
+            progress::warn(&format!(
+                "no scenario here can be marked by {}",
+                marker.name()
+            ));
+        }
+        Ok(markers)
+    }
+
+    fn execution(&self) -> Result<Execution> {
+        Ok(Execution {
+            compiler: self.work.compiler()?,
+            options: Options {
+                jobs: 1,
+                timeout: self.timeout.map(Duration::from_millis),
+                repeatable: self.execs.is_some(),
+                ..Options::default()
+            },
+            time: self.time.or(self.execs.is_none().then_some(DEFAULT_SEARCH)),
+            executions: self.execs,
+            rng_seed: self.rng_seed,
+            augmentation: augment::find(DEFAULT_AUGMENTATION).context(MISSING_DEFAULT)?,
+            extraction: extract::find(DEFAULT_EXTRACTION).context(MISSING_DEFAULT)?,
+        })
+    }
+
+    fn own_analyser(&self, command: &str, suite: &Suite, time: Duration) -> Result<Analyser> {
+        let command = words("--analyser", command)?;
+        let program = command.first().and_then(|it| Path::new(it).file_stem());
+        let program = program.context(WrongUsage("give --analyser a command".to_owned()))?;
+        let name = self
+            .name
+            .clone()
+            .unwrap_or_else(|| program.display().to_string());
+        // It becomes part of file names, in which an underscore would end a variant's key.
+        let name = name
+            .to_lowercase()
+            .replace(|it: char| !it.is_ascii_alphanumeric(), "-");
+        ensure!(!name.is_empty(), WrongUsage("--name is empty".to_owned()));
+        // An analyser finds nothing in a language that it cannot read, which would pass for a verdict.
+        let mut languages: BTreeSet<Language> =
+            suite.scenarios.iter().map(|it| it.language).collect();
+        let language = languages.pop_first().unwrap_or(Language::C);
+        ensure!(
+            languages.is_empty(),
+            WrongUsage(
+                "the suite has several languages; name the analyser's with --language".to_owned()
+            )
+        );
+        Ok(Analyser::new(&name, language, &command, time))
+    }
+}

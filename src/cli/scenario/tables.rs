@@ -1,0 +1,75 @@
+//! `rcabench scenario collate` and `latex`.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+
+use super::{Format, Place, conclude, ensure_candidates, show};
+use crate::cli::print;
+use crate::progress;
+use crate::report::scenario::{self as report, save};
+use crate::scenario::Suite;
+use crate::scenario::collate::Collation;
+
+#[derive(clap::Args)]
+pub struct Tables {
+    #[command(flatten)]
+    place: Place,
+    /// Count only these markers [default: all that have results]
+    #[arg(long, value_delimiter = ',', value_name = "MARKER")]
+    by: Vec<String>,
+    /// A CSV of scenario,id,description, in the tables' order [default: the suite's descriptions.csv]
+    #[arg(long, value_name = "FILE")]
+    descriptions: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+pub struct CollateArgs {
+    #[command(flatten)]
+    tables: Tables,
+    /// What goes to standard output
+    #[arg(long, value_enum, ignore_case = true, default_value = "text")]
+    format: Format,
+}
+
+pub fn collate(args: &CollateArgs) -> Result<()> {
+    let (suite, collation) = args.tables.collate()?;
+    let names = save::results(&collation, &suite)?;
+    show(&collation, &suite, args.format)?;
+    let (names, out) = (names.join(", "), suite.out.display());
+    progress::note(&format!("wrote {names} in {out}"));
+    conclude(&suite)
+}
+
+pub fn latex(args: &Tables) -> Result<()> {
+    let (suite, collation) = args.collate()?;
+    let names = save::latex(&collation, &suite.out)?;
+    let line = |name: &String| format!("{}\n", suite.out.join(name).display());
+    print(&names.iter().map(line).collect::<String>())?;
+    let warnings = report::warnings(&collation);
+    warnings.iter().for_each(|it| progress::warn(it));
+    conclude(&suite)
+}
+
+impl Tables {
+    fn collate(&self) -> Result<(Suite, Collation)> {
+        let mut suite = self.place.open()?;
+        let markers: Vec<String> = self.by.iter().map(|it| it.trim().to_lowercase()).collect();
+        let collation = Collation::of(&mut suite, &markers, self.descriptions.as_deref())?;
+        if collation.scenarios.is_empty() {
+            conclude(&suite)?;
+        }
+        ensure_candidates(&collation)?;
+        let markings = || collation.scenarios.iter().flat_map(|it| &it.markings);
+        if let Some(absent) = markers
+            .iter()
+            .find(|name| markings().all(|it| it.marker != **name))
+        {
+            conclude(&suite)?;
+            bail!(
+                "no scenario is marked by `{absent}`; run `rcabench scenario mark`, or leave out --by"
+            );
+        }
+        Ok((suite, collation))
+    }
+}
