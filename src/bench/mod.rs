@@ -1,9 +1,12 @@
 //! The benchmark: targets, trials, experiments and their statistics.
+//!
+//! A `plan` pairs each `target` with each `method`. After `builds` has made the programs,
+//! `schedule` or `cluster` runs every `trial` that `resume` has not found done. A trial stores an
+//! `exploration` and a `record` of each ranking, which `results` gathers for a `comparison`.
 
 pub mod builds;
 pub mod cluster;
 pub mod comparison;
-pub mod config;
 mod drift;
 pub mod exploration;
 pub mod folder;
@@ -15,7 +18,6 @@ pub mod record;
 pub mod results;
 pub mod resume;
 pub mod schedule;
-mod statistics;
 pub mod stored;
 pub mod target;
 pub mod trial;

@@ -1,17 +1,19 @@
 //! Gathering the results under some folders into one flat list.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
+mod search;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use serde::Serialize;
 
-use super::method::{self, Stamp};
-use super::plan::{MANIFEST, Manifest, case_name};
-use super::record::{self, Baseline, NO_CORPUS, Record};
-use super::target::DEFAULT_SEED;
-use super::{Error, exploration, stored};
+use super::Error;
+use super::method::Stamp;
+use super::plan::case_name;
+use super::record::{Baseline, NO_CORPUS, Record};
 use crate::extract;
 use crate::rank::Metrics;
+use search::Search;
 
 /// The file in which `review` keeps what people answered.
 pub const VERDICTS: &str = "verdicts.json";
@@ -243,75 +245,4 @@ fn baseline_rows(records: &[Record]) -> Vec<Row> {
         }
     }
     rows.into_values().collect()
-}
-
-#[derive(Default)]
-struct Search {
-    seen: BTreeSet<PathBuf>,
-    records: Vec<Record>,
-    bare: Option<PathBuf>,
-    unfinished: usize,
-    verdicts: Vec<PathBuf>,
-}
-
-impl Search {
-    fn visit(&mut self, folder: &Path) -> Result<(), Error> {
-        if !self.seen.insert(folder.to_owned()) {
-            return Ok(());
-        }
-        if let Some(record) = Record::read(folder)? {
-            self.records.push(record);
-        } else if record::LAYOUT.at(folder).is_complete() {
-            self.records.push(bare_record(folder)?);
-            self.bare.get_or_insert_with(|| folder.to_owned());
-        }
-        self.verdicts
-            .extend(Some(folder.join(VERDICTS)).filter(|it| it.exists()));
-        if folder.join(MANIFEST).exists() {
-            let manifest: Manifest = stored::read(&folder.join(MANIFEST))?;
-            let planned = manifest.results.iter().map(|path| folder.join(path));
-            self.unfinished += planned.filter(|path| !Record::exists(path)).count();
-        }
-        let is_corpus = exploration::LAYOUT.at(folder).is_complete();
-        let mut children = Vec::new();
-        for entry in folder.read_dir().map_err(Error::io("read", folder))? {
-            let entry = entry.map_err(Error::io("read", folder))?;
-            let name = entry.file_name();
-            let skipped = name.as_encoded_bytes().starts_with(b".")
-                || name == method::OUTPUT
-                || (is_corpus && name == "inputs");
-            if !skipped && entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-                children.push(entry.path());
-            }
-        }
-        children.sort();
-        children.iter().try_for_each(|child| self.visit(child))
-    }
-}
-
-/// RCABench's results are named only by their place: `FE/<fe>/<da>/<target>/<repeat>/<time>`.
-fn bare_record(folder: &Path) -> Result<Record, Error> {
-    let parts: Vec<_> = folder.iter().map(|part| part.to_string_lossy()).collect();
-    if let [.., top, fe, da, case, repeat, time] = &parts[..]
-        && top == "FE"
-        && let (Ok(repeat), Ok(time)) = (repeat.parse(), time.parse())
-    {
-        let (target, seed) = case.split_once('@').unwrap_or((case, DEFAULT_SEED));
-        let seconds = stored::read_text(&folder.join("fe_time")).ok();
-        return Ok(Record {
-            target: target.to_owned(),
-            seed: seed.to_owned(),
-            repeat,
-            da: da.to_string(),
-            fe: fe.to_string(),
-            time,
-            metrics: record::read_ranks(folder)?,
-            augment_seconds: Some(time as f64),
-            extract_seconds: seconds
-                .and_then(|it| it.trim().parse::<u32>().ok())
-                .map(f64::from),
-            ..Record::default()
-        });
-    }
-    Err(Error::Unplaced(folder.to_owned()))
 }

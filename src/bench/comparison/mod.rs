@@ -1,12 +1,14 @@
 //! Methods compared over a set of results, at each time on its own.
 
+mod statistics;
+
 use std::collections::BTreeMap;
 
 use serde::Serialize;
 
 use super::Error;
 use super::results::{Method, Results, Row};
-use super::statistics::{Test, mann_whitney, median, median_interval};
+use statistics::{Test, mann_whitney, median, median_interval};
 
 /// A way to count the rank of the root cause.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, clap::ValueEnum)]

@@ -2,12 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use super::method::{Extractor, Kind, Methods, Mode};
-use super::names::{self, Unknown};
-use super::plan::{MAX_REPEATS, Matrix, Plan, Single};
-use super::target::{Catalog, DEFAULT_SEED, Target};
-use super::yaml::{Mistake, Node};
-use super::{Error, MAX_SECONDS, stored};
+use super::shapes::{Matrix, Single};
+use super::{MAX_REPEATS, Plan};
+use crate::bench::method::{Extractor, Kind, Methods, Mode};
+use crate::bench::names::{self, Unknown};
+use crate::bench::target::{Catalog, DEFAULT_SEED, Target};
+use crate::bench::yaml::{Mistake, Node};
+use crate::bench::{Error, MAX_SECONDS, stored};
 use crate::progress;
 
 const KEYS: &[&str] = &[
@@ -135,7 +136,7 @@ fn single<'a>(
 fn stage<T>(
     stage: &Node,
     every: impl FnOnce() -> Vec<String>,
-    find: impl Fn(&str) -> Result<T, super::method::Error>,
+    find: impl Fn(&str) -> Result<T, crate::bench::method::Error>,
     identity: impl Fn(&T) -> &'static str,
 ) -> Result<Vec<T>, Mistake> {
     if stage.get("output").is_some() {

@@ -1,9 +1,14 @@
 //! What an experiment consists of: trials that do not depend on one another, and their folders.
 
+pub mod config;
+mod shapes;
+
 use std::fmt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
+
+pub use shapes::Single;
 
 use super::exploration;
 use super::method::{Augmenter, External, Extractor};
@@ -47,29 +52,6 @@ pub struct Wanted {
     pub folder: PathBuf,
 }
 
-/// One augmentation and one extraction on one target, in folders of the user's choice.
-pub struct Single<'a> {
-    pub target: &'a Target,
-    pub seed: Option<String>,
-    pub augmentation: Option<Augmenter>,
-    pub corpus: Option<PathBuf>,
-    pub extraction: Option<(Extractor, PathBuf)>,
-    pub times: Vec<u64>,
-}
-
-/// Every augmentation with every extraction, on every target from each of its chosen seeds.
-pub struct Matrix<'a> {
-    pub targets: Vec<(&'a Target, Vec<String>)>,
-    /// Whether folder names must tell seeds apart.
-    pub varies_seeds: bool,
-    /// A lone `None` if the extractions are given only the target.
-    pub augmentations: Vec<Option<Augmenter>>,
-    pub extractions: Vec<Extractor>,
-    pub times: Vec<u64>,
-    pub repeats: u32,
-    pub output: PathBuf,
-}
-
 /// The list of a matrix's result folders, from which a report learns what has yet to run.
 #[derive(Serialize, Deserialize)]
 pub struct Manifest {
@@ -79,97 +61,6 @@ pub struct Manifest {
 
 pub const MANIFEST: &str = "plan.json";
 pub const MAX_REPEATS: u32 = 10_000;
-
-fn wanted(method: Extractor, base: &Path, times: &[u64]) -> Vec<Wanted> {
-    let mut times = times.to_vec();
-    times.sort_unstable();
-    times.dedup();
-    let at = |seconds: u64| Wanted {
-        method,
-        seconds,
-        folder: base.join(seconds.to_string()),
-    };
-    times.into_iter().map(at).collect()
-}
-
-impl<'a> Single<'a> {
-    /// Repeat `r` goes to folders whose names end in `_r`.
-    pub fn trial(&self, repeat: Option<u32>) -> Trial<'a> {
-        let numbered = |path: &Path| {
-            // Collecting the components drops a final slash.
-            let mut path = path.components().collect::<PathBuf>().into_os_string();
-            path.push(repeat.map_or_else(String::new, |repeat| format!("_{repeat}")));
-            PathBuf::from(path)
-        };
-        let extraction = self.extraction.iter();
-        // RCABench's flags always name a corpus, which a method given only the target never opens.
-        let is_unread = |corpus: &PathBuf| {
-            let mut methods = self.extraction.iter().map(|(method, _)| method);
-            self.augmentation.is_none()
-                && methods.any(|it| it.external().is_some() && !it.needs_corpus())
-                && !exploration::LAYOUT.at(corpus).is_complete()
-        };
-        let corpus = self.corpus.as_deref().map(numbered);
-        Trial {
-            target: self.target,
-            seed: self.seed.clone(),
-            repeat: repeat.unwrap_or(0),
-            da: self.augmentation,
-            augmentation: self.augmentation,
-            seconds: self.times.iter().copied().max().unwrap_or(0),
-            corpus: corpus.filter(|it| !is_unread(it)),
-            rankings: extraction
-                .flat_map(|(method, base)| wanted(*method, &numbered(base), &self.times))
-                .collect(),
-        }
-    }
-}
-
-impl<'a> Matrix<'a> {
-    /// Repeat by repeat, so that an experiment stopped half way is still balanced.
-    pub fn trials(&self) -> Vec<Trial<'a>> {
-        let mut trials = Vec::new();
-        for repeat in 0..self.repeats {
-            for (target, seeds) in &self.targets {
-                for seed in seeds {
-                    let methods = self.augmentations.iter();
-                    trials.extend(methods.map(|&method| self.trial(target, seed, method, repeat)));
-                }
-            }
-        }
-        trials
-    }
-
-    fn trial(
-        &self,
-        target: &'a Target,
-        seed: &str,
-        method: Option<Augmenter>,
-        repeat: u32,
-    ) -> Trial<'a> {
-        let case = match self.varies_seeds {
-            true => case_name(&target.id, seed),
-            false => target.id.clone(),
-        };
-        let place = Path::new(method.map_or(NO_CORPUS, Augmenter::name))
-            .join(case)
-            .join(repeat.to_string());
-        let base =
-            |extraction: Extractor| self.output.join("FE").join(extraction.name()).join(&place);
-        Trial {
-            target,
-            seed: Some(seed.to_owned()),
-            repeat,
-            da: method,
-            augmentation: method,
-            seconds: self.times.iter().copied().max().unwrap_or(0),
-            corpus: method.map(|_| self.output.join("DA").join(&place)),
-            rankings: (self.extractions.iter())
-                .flat_map(|&extraction| wanted(extraction, &base(extraction), &self.times))
-                .collect(),
-        }
-    }
-}
 
 /// A target with its seed, as folders and tables name it.
 pub fn case_name(target: &str, seed: &str) -> String {
