@@ -24,6 +24,8 @@ mod augment;
 
 mod bench;
 
+mod analysis;
+
 mod triage;
 
 mod scenario;

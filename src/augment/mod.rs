@@ -25,24 +25,26 @@ type Rng = rand_xoshiro::Xoshiro256PlusPlus;
 pub struct Augmentation {
     pub name: &'static str,
     pub summary: &'static str,
-    explore: fn(&Campaign<'_>) -> Result<(), Error>,
+    pub explore: &'static (dyn Fn(&Campaign<'_>) -> Result<(), Error> + Sync),
 }
+
+pub const DEFAULT: &Augmentation = &METHODS[0];
 
 pub const METHODS: &[Augmentation] = &[
     Augmentation {
         name: "Contrast",
         summary: "inputs just on either side of the crash, chosen to refute the leading lines",
-        explore: contrast::explore,
+        explore: &contrast::explore,
     },
     Augmentation {
         name: "AFLcem",
         summary: "AFL's crash exploration, keeping passing inputs too",
-        explore: aflcem::explore,
+        explore: &aflcem::explore,
     },
     Augmentation {
         name: "ConcFuzz",
         summary: "changes one or two bytes at a time, staying close to the seed's path",
-        explore: concfuzz::explore,
+        explore: &concfuzz::explore,
     },
 ];
 

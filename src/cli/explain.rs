@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use clap::{ArgGroup, value_parser};
 
-use super::analysis::{DEFAULT_AUGMENTATION, Request};
 use super::{WrongUsage, flags, print};
+use crate::analysis::{DEFAULT_TIME, Explanation, Request};
 use crate::bench::builds::Programs;
 use crate::bench::exploration::{self, Exploration};
 use crate::bench::method::{Augmenter, Extractor};
@@ -19,14 +19,11 @@ use crate::bench::target::{Catalog, DEFAULT_SEED};
 use crate::bench::{self, folder, names};
 use crate::exec::{self, Command, MAX_INPUT, Subject};
 use crate::rank::GroundTruth;
-use crate::report::explanation::Explanation;
 use crate::report::text::Text;
-use crate::report::{html, sarif};
+use crate::report::{html, json, sarif};
 use crate::triage::Deadline;
 use crate::triage::behaviour::Baseline;
-use crate::{interrupt, progress};
-
-const DEFAULT_TIME: Duration = Duration::from_secs(60);
+use crate::{augment, interrupt, progress};
 
 #[derive(clap::Args)]
 #[command(
@@ -62,7 +59,7 @@ pub struct Args {
     #[arg(long, value_name = "N")]
     rng_seed: Option<u64>,
     /// How inputs are made (see `rcabench method list`)
-    #[arg(long, value_name = "METHOD", default_value = DEFAULT_AUGMENTATION)]
+    #[arg(long, value_name = "METHOD", default_value = augment::DEFAULT.name)]
     da: String,
     /// How lines are ranked [default: Causal, or VulnLocFE under ptrace]
     #[arg(long, value_name = "METHOD")]
@@ -135,13 +132,13 @@ pub fn run(args: Args, targets_dirs: &[PathBuf]) -> Result<()> {
     let page = || html::crash::explanation(&explanation, top);
     // Neither a full disk nor a closed terminal may cost the user the other copy.
     let kept = kept_in.map_or(Ok(()), |out| {
-        folder::write_atomically(&out.join(exploration::JSON_REPORT), &explanation.json())?;
+        folder::write_atomically(&out.join(exploration::JSON_REPORT), &json(&explanation))?;
         folder::write_atomically(&out.join(exploration::HTML_REPORT), &page())?;
         folder::write_atomically(&out.join(exploration::TEXT_REPORT), &text.render())
     });
     print(&match args.format {
         Format::Text => text.render(),
-        Format::Json => explanation.json(),
+        Format::Json => json(&explanation),
         Format::Sarif => sarif::explanation(&explanation, top),
         Format::Html => page(),
     })?;

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
-use super::analysis::{DEFAULT_AUGMENTATION, DEFAULT_EXTRACTION};
 use super::{flags, print};
 use crate::bench::method::{Choices, Listed, Methods, check};
 use crate::bench::target::{Catalog, Target};
 use crate::report::count;
+use crate::{augment, extract};
 use crate::{exec, interrupt};
 
 /// On a program of twenty lines, a method that takes longer has hung.
@@ -55,7 +55,7 @@ fn list(methods: &[Listed]) -> String {
     let width = methods.iter().map(|it| it.name.len()).max().unwrap_or(0);
     let line = |method: &Listed| {
         let (name, kind, summary) = (method.name.as_str(), method.kind, &method.summary);
-        let default = [DEFAULT_AUGMENTATION, DEFAULT_EXTRACTION].contains(&name);
+        let default = [augment::DEFAULT.name, extract::DEFAULT.name].contains(&name);
         let default = if default { " (default)" } else { "" };
         format!("{name:width$}  {kind:12}  {summary}{default}\n")
     };

@@ -1,6 +1,5 @@
 //! Flags and exit codes, a file per command.
 
-mod analysis;
 mod check_fix;
 mod experiment;
 mod explain;

@@ -8,9 +8,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use clap::value_parser;
 
-use super::analysis::{DEFAULT_AUGMENTATION, Request};
 use super::explain::Format;
 use super::{describe, flags, print};
+use crate::analysis::Crash;
+use crate::analysis::Request;
 use crate::bench::exploration::{Exploration, HTML_REPORT, JSON_REPORT, TEXT_REPORT};
 use crate::bench::method::{Augmenter, Extractor};
 use crate::bench::provenance::{Provenance, sha256};
@@ -18,7 +19,6 @@ use crate::bench::{self, folder};
 use crate::corpus::Corpus;
 use crate::exec::{self, Command, Outcome, Runner, Subject};
 use crate::report::count;
-use crate::report::explanation::Crash;
 use crate::report::text::Text;
 use crate::report::triage::{self as report, Triage, path_text};
 use crate::report::{html, sarif};
@@ -61,7 +61,7 @@ pub struct Args {
     #[arg(long, conflicts_with_all = ["execs", "rng_seed", "da", "fe", "top"])]
     no_explain: bool,
     /// How inputs are made (see `rcabench method list`)
-    #[arg(long, value_name = "METHOD", default_value = DEFAULT_AUGMENTATION)]
+    #[arg(long, value_name = "METHOD", default_value = crate::augment::DEFAULT.name)]
     da: String,
     /// How lines are ranked [default: Causal, or VulnLocFE under ptrace]
     #[arg(long, value_name = "METHOD")]
@@ -278,7 +278,7 @@ impl Job<'_> {
             None => explored.found.unexplored = provenance,
         }
         explored.found.save(folder)?;
-        folder::write(&folder.join(JSON_REPORT), explanation.json())?;
+        folder::write(&folder.join(JSON_REPORT), crate::report::json(&explanation))?;
         let page = html::crash::explanation(explanation, KEPT_TOP);
         folder::write(&folder.join(HTML_REPORT), page)?;
         folder::write(

@@ -18,7 +18,7 @@ mod vulnloc;
 use std::time::Instant;
 
 use crate::corpus::Corpus;
-use crate::exec::{Error, Subject};
+use crate::exec::{Engine, Error, Subject};
 use crate::progress;
 use crate::rank::Ranking;
 pub use causal::dependences;
@@ -30,51 +30,55 @@ pub struct Extraction {
     pub summary: &'static str,
     /// `false` for the baselines, which look at the seed alone.
     pub needs_corpus: bool,
-    rank: fn(&Replay<'_>) -> Result<Ranking, Error>,
+    pub rank: &'static (dyn Fn(&Replay<'_>) -> Result<Ranking, Error> + Sync),
 }
+
+pub const DEFAULT: &Extraction = &METHODS[0];
+/// The best of those that need no probes.
+const DEFAULT_UNDER_PTRACE: &Extraction = &METHODS[1];
 
 pub const METHODS: &[Extraction] = &[
     Extraction {
         name: "Causal",
         summary: "lines that the fault depends on and whose values tell crashes from passes",
         needs_corpus: true,
-        rank: causal::rank,
+        rank: &causal::rank,
     },
     Extraction {
         name: "VulnLocFE",
         summary: "branches that crashing runs need and passing runs avoid",
         needs_corpus: true,
-        rank: vulnloc::rank,
+        rank: &vulnloc::rank,
     },
     Extraction {
         name: "AuroraFE",
         summary: "conditions on values and branches that tell crashing runs from passing ones",
         needs_corpus: true,
-        rank: aurora::rank,
+        rank: &aurora::rank,
     },
     Extraction {
         name: "Ochiai",
         summary: "lines whose execution goes most closely with the crash",
         needs_corpus: true,
-        rank: ochiai::rank,
+        rank: &ochiai::rank,
     },
     Extraction {
         name: "CrashLine",
         summary: "baseline: the line that crashes",
         needs_corpus: false,
-        rank: baselines::crash_line,
+        rank: &baselines::crash_line,
     },
     Extraction {
         name: "Stack",
         summary: "baseline: the call stack at the crash, innermost first",
         needs_corpus: false,
-        rank: baselines::stack,
+        rank: &baselines::stack,
     },
     Extraction {
         name: "Recency",
         summary: "baseline: the lines that ran, latest first",
         needs_corpus: false,
-        rank: baselines::recency,
+        rank: &baselines::recency,
     },
 ];
 
@@ -104,4 +108,11 @@ impl Extraction {
 /// The method of that name, whatever its case.
 pub fn find(name: &str) -> Option<&'static Extraction> {
     METHODS.iter().find(|it| it.name.eq_ignore_ascii_case(name))
+}
+
+pub fn default_for(engine: Engine) -> &'static Extraction {
+    match engine {
+        Engine::Probe => DEFAULT,
+        Engine::Ptrace => DEFAULT_UNDER_PTRACE,
+    }
 }

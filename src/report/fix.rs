@@ -2,10 +2,10 @@
 
 use serde::Serialize;
 
-use super::explanation::Crash;
 use super::sources::Sources;
 use super::triage::{first_few, headline, path_text};
 use super::{count, printable};
+use crate::analysis::Crash;
 use crate::exec;
 use crate::program::Program;
 use crate::triage::behaviour::Output;

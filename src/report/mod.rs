@@ -1,7 +1,6 @@
 //! Results as people and programs read them.
 
 pub mod comparison;
-pub mod explanation;
 pub mod fix;
 pub mod html;
 mod input;
@@ -12,7 +11,7 @@ pub mod table;
 pub mod text;
 pub mod triage;
 
-fn json(value: &impl serde::Serialize) -> String {
+pub fn json(value: &impl serde::Serialize) -> String {
     serde_json::to_string_pretty(value).expect("reports have no maps with unusual keys") + "\n"
 }
 

@@ -7,9 +7,9 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::explanation::{Crash, Explanation, Location};
 use super::sources::Sources;
 use super::triage::{Group, Triage};
+use crate::analysis::{Crash, Explanation, Location};
 use crate::program::SourceLine;
 use crate::rank::evidence::Role;
 

@@ -1,8 +1,8 @@
 //! An explanation as a maintainer reads it in a terminal.
 
-use super::explanation::{Explanation, Location};
 use super::sources::Sources;
 use super::{count, input, printable};
+use crate::analysis::{Explanation, Location};
 use crate::program::{SourceLine, brief_name};
 use crate::rank::evidence::Role;
 

@@ -4,9 +4,9 @@ use std::path::Path;
 
 use serde::Serialize;
 
-use super::explanation::{Crash, Explanation};
 use super::sources::Sources;
 use super::{count, printable};
+use crate::analysis::{Crash, Explanation};
 use crate::exec::Outcome;
 use crate::program::{Program, SourceLine, brief_name};
 use crate::triage::findings::{Claim, Findings};

@@ -50,7 +50,7 @@ pub fn check(
         ));
     }
     budget.executions = Some(EXECUTIONS);
-    let (corpus, _) = augment::METHODS[0].run(&subject, budget)?;
+    let (corpus, _) = augment::DEFAULT.run(&subject, budget)?;
     let ranking = Extractor::External(method).run(&subject, &corpus, occasion)?;
     notes.extend(doubts(&ranking));
     let (mode, findings) = (method.mode.name(), ranking.suspects.len());

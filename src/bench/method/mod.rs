@@ -74,26 +74,17 @@ pub struct Occasion<'a> {
     pub keep_in: Option<&'a Path>,
 }
 
+/// The method for one step of an analysis.
 #[derive(Clone, Copy)]
-pub enum Augmenter {
-    BuiltIn(&'static Augmentation),
+pub enum Chosen<M> {
+    BuiltIn(M),
     External(&'static External),
 }
 
-#[derive(Clone, Copy)]
-pub enum Extractor {
-    BuiltIn(&'static Extraction),
-    External(&'static External),
-}
+pub type Augmenter = Chosen<&'static Augmentation>;
+pub type Extractor = Chosen<&'static Extraction>;
 
-impl Augmenter {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::BuiltIn(method) => method.name,
-            Self::External(method) => &method.name,
-        }
-    }
-
+impl<M> Chosen<M> {
     pub fn external(self) -> Option<&'static External> {
         match self {
             Self::BuiltIn(_) => None,
@@ -103,6 +94,15 @@ impl Augmenter {
 
     pub fn stamp(self) -> Option<Stamp> {
         self.external().map(|method| method.stamp.clone())
+    }
+}
+
+impl Augmenter {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::BuiltIn(method) => method.name,
+            Self::External(method) => &method.name,
+        }
     }
 
     pub fn run(
@@ -125,17 +125,6 @@ impl Extractor {
             Self::BuiltIn(method) => method.name,
             Self::External(method) => &method.name,
         }
-    }
-
-    pub fn external(self) -> Option<&'static External> {
-        match self {
-            Self::BuiltIn(_) => None,
-            Self::External(method) => Some(method),
-        }
-    }
-
-    pub fn stamp(self) -> Option<Stamp> {
-        self.external().map(|method| method.stamp.clone())
     }
 
     pub fn needs_corpus(self) -> bool {

@@ -9,7 +9,6 @@ use clap::value_parser;
 
 use super::{Format, Place, Work, conclude, ensure_candidates, show, words};
 use crate::bench::MAX_SECONDS;
-use crate::cli::analysis::{DEFAULT_AUGMENTATION, DEFAULT_EXTRACTION};
 use crate::cli::{WrongUsage, flags};
 use crate::exec::Options;
 use crate::report::count;
@@ -20,7 +19,6 @@ use crate::{augment, extract, progress};
 
 const DEFAULT_SEARCH: Duration = Duration::from_secs(3);
 const AUTHORS: &str = "authors";
-const MISSING_DEFAULT: &str = "the default method is missing";
 
 #[derive(clap::Args)]
 pub struct MarkArgs {
@@ -174,8 +172,8 @@ impl MarkArgs {
             time: self.time.or(self.execs.is_none().then_some(DEFAULT_SEARCH)),
             executions: self.execs,
             rng_seed: self.rng_seed,
-            augmentation: augment::find(DEFAULT_AUGMENTATION).context(MISSING_DEFAULT)?,
-            extraction: extract::find(DEFAULT_EXTRACTION).context(MISSING_DEFAULT)?,
+            augmentation: augment::DEFAULT,
+            extraction: extract::DEFAULT,
         })
     }
 

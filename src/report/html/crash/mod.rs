@@ -9,8 +9,8 @@ mod triage;
 use maud::{Markup, html};
 
 use super::{Page, Section, counted, tiles};
+use crate::analysis::{Crash, Explanation};
 use crate::report::count;
-use crate::report::explanation::{Crash, Explanation};
 use crate::report::sources::Sources;
 use files::Files;
 use parts::Parts;

@@ -6,10 +6,10 @@ use maud::{Markup, html};
 
 use super::condition::condition;
 use super::files::Files;
+use crate::analysis::{Explanation, Location};
 use crate::program::SourceLine;
 use crate::rank::evidence::Role;
 use crate::report::count;
-use crate::report::explanation::{Explanation, Location};
 use crate::report::html::code::Mark;
 use crate::report::html::{plot, prose, reasons};
 

@@ -1,26 +1,25 @@
 //! The analysis of one crash within a limit on time: first exploring, then ranking.
 
+mod explanation;
+
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+pub use explanation::{Crash, Explanation, Location};
 
 use crate::augment::{self, Budget};
 use crate::bench::builds::Programs;
 use crate::bench::exploration::Exploration;
 use crate::bench::method::{Augmenter, External, Extractor, Occasion};
-use crate::bench::{self, provenance};
+use crate::bench::{self, Error, provenance};
 use crate::corpus::Corpus;
-use crate::exec::{Engine, Subject};
+use crate::exec::Subject;
 use crate::extract;
 use crate::interrupt;
 use crate::rank::{GroundTruth, Metrics};
-use crate::report::explanation::{Analysis, Explanation, Methods};
+use explanation::{Analysis, Methods};
 
-pub const DEFAULT_AUGMENTATION: &str = "Contrast";
-pub const DEFAULT_EXTRACTION: &str = "Causal";
-/// The default where the probes cannot be used.
-const PTRACE_EXTRACTION: &str = "VulnLocFE";
-
+/// The limit on an analysis that is given none.
+pub const DEFAULT_TIME: Duration = Duration::from_secs(60);
 /// Extraction reruns only the inputs that were kept, a small part of those explored.
 const EXPLORATION_SHARE: f64 = 0.8;
 /// Scoring and printing come after the extraction's deadline.
@@ -51,8 +50,12 @@ pub struct Explored {
 
 impl Request {
     /// Makes inputs, unless there are `stored` ones or the extraction needs none.
-    pub fn explore(&self, subject: &Subject, stored: Option<Exploration>) -> Result<Explored> {
-        let is_fresh = stored.is_none() && self.extraction(subject)?.needs_corpus();
+    pub fn explore(
+        &self,
+        subject: &Subject,
+        stored: Option<Exploration>,
+    ) -> Result<Explored, Error> {
+        let is_fresh = stored.is_none() && self.extraction(subject).needs_corpus();
         let left = |time: Duration| time.saturating_sub(self.start.elapsed());
         let budget = Budget {
             time: self.time.map(|time| left(time).mul_f64(EXPLORATION_SHARE)),
@@ -77,14 +80,14 @@ impl Request {
         subject: &Subject,
         explored: &Explored,
         truth: Option<GroundTruth>,
-    ) -> Result<Explanation> {
+    ) -> Result<Explanation, Error> {
         let mut deadline = (self.time).map(|time| self.start + time.mul_f64(DEADLINE_SHARE));
         let cut_short = interrupt::requested();
         if cut_short {
             interrupt::resume();
             deadline = Some(Instant::now() + GRACE);
         }
-        let (extraction, corpus) = (self.extraction(subject)?, &explored.found.corpus);
+        let (extraction, corpus) = (self.extraction(subject), &explored.found.corpus);
         let extraction_start = Instant::now();
         let occasion = self.occasion(extraction.external(), deadline)?;
         let ranking = extraction.run(subject, corpus, occasion)?;
@@ -118,7 +121,7 @@ impl Request {
         &self,
         method: Option<&External>,
         deadline: Option<Instant>,
-    ) -> Result<Occasion<'_>> {
+    ) -> Result<Occasion<'_>, Error> {
         let occasion = self.target.as_ref().map(|it| it.occasion(method));
         Ok(Occasion {
             deadline,
@@ -126,14 +129,8 @@ impl Request {
         })
     }
 
-    fn extraction(&self, subject: &Subject) -> Result<Extractor> {
-        let default = match subject.options().engine {
-            Engine::Probe => DEFAULT_EXTRACTION,
-            Engine::Ptrace => PTRACE_EXTRACTION,
-        };
-        let extraction = self
-            .extraction
-            .or(extract::find(default).map(Extractor::BuiltIn));
-        extraction.context("the default method is missing")
+    fn extraction(&self, subject: &Subject) -> Extractor {
+        let default = extract::default_for(subject.options().engine);
+        self.extraction.unwrap_or(Extractor::BuiltIn(default))
     }
 }

@@ -130,10 +130,6 @@ impl Explanation {
         explanation
     }
 
-    pub fn json(&self) -> String {
-        super::json(self)
-    }
-
     fn doubts(&self, out_of_time: bool) -> Vec<String> {
         let stats = &self.stats;
         let mut doubts = Vec::new();
