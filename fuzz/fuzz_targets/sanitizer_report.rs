@@ -1,3 +1,5 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| rcabench::fuzzing::sanitizer_report(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    rcabench::fuzzing::sanitizer_report(bytes);
+});

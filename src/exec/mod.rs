@@ -28,7 +28,7 @@ pub use options::{Command, Engine, ExecutorKind, Harness, Options};
 pub use process::confine::confine_tool;
 pub use process::keeper::dismiss;
 pub use process::plain::{PlainRun, run_plain};
-#[cfg(feature = "fuzzing")]
+#[cfg(any(test, feature = "fuzzing"))]
 pub use process::sanitizers::Report;
 pub use runner::Runner;
 pub use seed::needs::Needs;

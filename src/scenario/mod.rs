@@ -26,6 +26,8 @@ pub use suggestions::Layout;
 pub use suite::{Scenario, Suite};
 pub use tool::Compiler;
 pub use validity::VerilogChecker;
+#[cfg(any(test, feature = "fuzzing"))]
+pub use {assemble::Prompt, suggestions::read as read_suggestions};
 
 use crate::{bench, exec};
 

@@ -23,6 +23,8 @@ use serde::{Deserialize, Serialize};
 
 pub use catalog::{Choices, Listed, Methods};
 pub use error::Error;
+#[cfg(any(test, feature = "fuzzing"))]
+pub use findings::{read_sarif, read_yaml, to_yaml};
 pub use release::{Kind, Mode};
 
 use super::target::Variables;

@@ -31,6 +31,8 @@ pub use manifest::Bug;
 pub use source::import_archive;
 pub use tool::tail;
 pub use toolchain::{VARIABLES, Variables};
+#[cfg(any(test, feature = "fuzzing"))]
+pub use {folder::Folder, manifest::load as load_manifest};
 
 use crate::exec;
 use toolchain::Toolchain;

@@ -1,0 +1,111 @@
+//! Whole ELF files, and the code of one function.
+
+use std::collections::HashSet;
+use std::hint::black_box;
+use std::path::PathBuf;
+use std::process::Command;
+
+use iced_x86::{Decoder, DecoderOptions};
+use rayon::ThreadPoolBuilder;
+
+use super::{accepted, copies, put};
+use crate::program::{Address, Binary, Elf, Frame, Lookup, Program, UnwindTable, brief_name};
+
+/// The bytes that `body` in host.c leaves for us.
+const ROOM: usize = 1024;
+/// Asking about every instruction would leave time for few inputs.
+const MOST_ASKED: usize = 48;
+
+/// Finds an ELF file's functions, asks for lines, names and callers, and adds one kind of probe.
+pub fn elf(bytes: &[u8]) -> bool {
+    let binary = Binary::read(&put("elf/program", bytes), &Lookup::default());
+    let Some(program) = accepted(binary).and_then(analyse) else {
+        return false;
+    };
+    let choice = bytes.iter().map(|&byte| usize::from(byte)).sum();
+    question(&program, choice);
+    let kinds = copies::every_kind(&program);
+    copies::check(&program, &kinds[choice % kinds.len()]);
+    true
+}
+
+/// Takes the bytes as a function, and adds each kind of probe to it. From the first that are no
+/// instruction, they are data after it, where it may keep a table of cases.
+pub fn rewrite(bytes: &[u8]) -> bool {
+    thread_local!(static HOST: PathBuf = compile_host());
+    let bytes = &bytes[..bytes.len().min(ROOM)];
+    let instructions = Decoder::new(64, bytes, DecoderOptions::NONE).into_iter();
+    let end = instructions.take_while(|it| !it.is_invalid()).last();
+    let Some(length) = end.map(|last| last.next_ip()) else {
+        return false;
+    };
+    let host = HOST.with(|path| Binary::read(path, &Lookup::default()));
+    let mut host = host.expect("the host is a program");
+    let start = host.elf.function_named("body").expect("it is in host.c");
+    let mut file = host.elf.bytes().to_vec();
+    let room = file.windows(ROOM).position(|it| it == [0xcc; ROOM]);
+    file[room.expect("it is in host.c")..][..bytes.len()].copy_from_slice(bytes);
+    host.elf = Elf::parse(file).expect("only code has changed");
+    host.elf.functions.retain(|it| it.range.start == start);
+    host.elf.functions[0].range.end = start + length;
+    host.elf.has_asan = bytes.len() % 2 == 1;
+
+    let Some(program) = analyse(host) else {
+        return false;
+    };
+    question(&program, bytes.len());
+    for probes in copies::every_kind(&program) {
+        copies::check(&program, &probes);
+    }
+    true
+}
+
+fn compile_host() -> PathBuf {
+    let source = put("host/host.c", include_bytes!("host.c"));
+    let path = source.with_extension("so");
+    let flags = "-g -O2 -Wall -Wextra -Werror -fcf-protection=none -shared -nostdlib -o";
+    let mut cc = Command::new("cc");
+    let status = cc.args(flags.split(' ')).args([&path, &source]).status();
+    assert!(status.is_ok_and(|it| it.success()), "cc builds host.c");
+    path
+}
+
+/// Handing jobs this small to other threads takes longer than doing them.
+pub fn stay_on_this_thread() {
+    let pool = ThreadPoolBuilder::new().num_threads(1).use_current_thread();
+    pool.build_global().expect("no job has run yet");
+}
+
+fn analyse(binary: Binary) -> Option<Program> {
+    accepted(Program::new(binary, &[], &Lookup::default()))
+}
+
+/// Asks all that methods and reports ask, about a sample of instructions that `choice` picks.
+fn question(program: &Program, choice: usize) {
+    let analysis = &program.modules()[0].analysis;
+    let unwind = UnwindTable::new(&analysis.elf);
+    let steps = &analysis.code.steps;
+    let stride = steps.len().div_ceil(MOST_ASKED);
+    let mut asked = HashSet::new();
+    for index in (choice % stride..steps.len()).step_by(stride) {
+        let offset = steps[index].address;
+        let address = Address { module: 0, offset };
+        assert_eq!(program.instruction_start(address), Some(address));
+        for frame in program.frames(address) {
+            black_box(brief_name(&frame.function));
+        }
+        black_box(program.callee(address));
+        black_box(program.after_check(address));
+        black_box(program.name_pointer(address));
+        black_box(program.name_condition(address, index % 2 == 0));
+        black_box(unwind.caller(offset, &Frame([offset; 17]), &Some));
+        asked.insert(address);
+    }
+    black_box(analysis.joins_around(choice % steps.len()));
+    let sites = program.sites().iter();
+    for &site in sites.filter(|site| asked.contains(&site.address)) {
+        if let Some(named) = program.name_value(site) {
+            black_box([0, 0x80, u64::MAX].map(|value| named.show(value, site.width)));
+        }
+    }
+}

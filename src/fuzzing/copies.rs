@@ -1,0 +1,82 @@
+//! What must hold of a program's rewritten code, whatever the program is.
+
+use std::collections::BTreeSet;
+
+use iced_x86::{Decoder, DecoderOptions, Instruction, OpKind};
+
+use crate::probe::{Image, Layout, Probes, Switches, Watched, rewrite};
+use crate::program::{Analysis, Flow, Program};
+
+/// Each on all the sites and branches that it can take.
+pub fn every_kind(program: &Program) -> [Probes; 10] {
+    let ids = |count: usize| BTreeSet::from_iter(0..count as u32);
+    let (sites, branches) = (program.sites(), program.branches());
+    let forced = sites.iter().map(|it| &it.address).chain(branches).copied();
+    let watched = Watched {
+        sites: ids(sites.len()),
+        branches: ids(branches.len()),
+    };
+    [
+        Probes::Coverage,
+        Probes::Path,
+        Probes::Blocks,
+        Probes::Values,
+        Probes::Focus(ids(sites.len()).into()),
+        Probes::Force(Switches(BTreeSet::from_iter(forced).into_iter().collect()).into()),
+        Probes::BranchTrace,
+        Probes::BlockTrace,
+        Probes::Flow,
+        Probes::Watch(watched.into()),
+    ]
+}
+
+pub fn check(program: &Program, probes: &Probes) {
+    let images = rewrite(program, probes, &Layout::new(program, probes));
+    for (image, module) in images.iter().zip(program.modules()) {
+        let first = u64::from(image.assembled.map[0].copy);
+        let code = &image.assembled.code[first as usize..];
+        let decoder = Decoder::with_ip(64, code, first, DecoderOptions::NONE);
+        let padding = code.iter().rev().take_while(|&&byte| byte == 0xcc).count();
+        let end = first + (code.len() - padding) as u64;
+        let copy: Vec<_> = decoder.into_iter().take_while(|it| it.ip() < end).collect();
+        check_jumps(image, &copy);
+        check_map(image, &copy, &module.analysis);
+    }
+}
+
+fn starting_at(copy: &[Instruction], offset: u64) -> Option<usize> {
+    copy.binary_search_by_key(&offset, Instruction::ip).ok()
+}
+
+/// All of it decodes, and a jump that stays in the copy lands on an instruction.
+fn check_jumps(image: &Image, copy: &[Instruction]) {
+    let leaving = BTreeSet::from_iter(image.assembled.relocations.iter().map(|&at| u64::from(at)));
+    for instruction in copy {
+        assert!(!instruction.is_invalid(), "the copy does not decode");
+        let leaves = leaving.contains(&(instruction.next_ip() - 4));
+        if instruction.op0_kind() == OpKind::NearBranch64 && !leaves {
+            let target = starting_at(copy, instruction.near_branch_target());
+            assert!(target.is_some(), "{instruction} lands on no instruction");
+        }
+    }
+}
+
+/// Every address in the copy leads back to an original instruction, and each of those is there.
+fn check_map(image: &Image, copy: &[Instruction], analysis: &Analysis) {
+    let (map, steps) = (&image.assembled.map, &analysis.code.steps);
+    assert!(map.is_sorted_by_key(|entry| entry.copy));
+    let mut is_copied = vec![false; steps.len()];
+    for instruction in copy {
+        let entry = map[map.partition_point(|it| u64::from(it.copy) <= instruction.ip()) - 1];
+        assert!(starting_at(copy, entry.copy.into()).is_some());
+        let original = analysis.elf.span.start + u64::from(entry.original);
+        let index = analysis.code.index_of(original);
+        let index = index.expect("the copy stands for an instruction");
+        is_copied[index] |= match steps[index].flow {
+            Flow::Branch | Flow::Jump | Flow::IndirectJump | Flow::Call => true,
+            _ => entry.lowered == 0 && instruction.code() == analysis.instruction(index).code(),
+        };
+    }
+    let lost = is_copied.iter().position(|is_copied| !is_copied);
+    assert_eq!(lost, None, "an instruction is not in the copy");
+}

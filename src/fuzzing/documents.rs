@@ -1,0 +1,146 @@
+//! The text that people and other tools write for us.
+
+use std::hint::black_box;
+use std::sync::LazyLock;
+
+use super::{accepted, folder_with, put};
+use crate::bench::exploration::{Exploration, Header};
+use crate::bench::method::{Choices, Methods, read_sarif, read_yaml, to_yaml};
+use crate::bench::plan::config;
+use crate::bench::target::{Catalog, Folder, load_manifest};
+use crate::corpus::Corpus;
+use crate::exec::Report;
+use crate::rank::GroundTruth;
+use crate::scenario::{Layout, Prompt, Suite, read_suggestions};
+
+const PROMPT: &[u8] = b"before\n//-copilot next line-\nafter\n";
+
+/// Reads a sanitizer's report. What the program printed before it makes no difference.
+pub fn sanitizer_report(bytes: &[u8]) -> bool {
+    let report = Report::last_in(bytes);
+    if report.is_some() {
+        let after_another = [b"SUMMARY: AddressSanitizer: SEGV \xff\n", bytes].concat();
+        assert_eq!(Report::last_in(&after_another), report);
+    }
+    report.is_some()
+}
+
+/// Reads a list of accepted lines. Written out, as targets keep it, it reads the same.
+pub fn ground_truth(bytes: &[u8]) -> bool {
+    let Some(truth) = accepted(GroundTruth::read(&put("truth/locations", bytes))) else {
+        return false;
+    };
+    let lines = truth.locations().iter().map(|it| format!("{it}\n"));
+    assert_eq!(
+        GroundTruth::parse(&String::from_iter(lines)).ok(),
+        Some(truth)
+    );
+    true
+}
+
+/// Reads a corpus whose inputs are `seed`, `a` and `b`. Saved again, it has the same inputs.
+pub fn result_json(bytes: &[u8]) -> bool {
+    for name in ["seed", "a", "b"] {
+        put(&format!("corpus/inputs/{name}"), name.as_bytes());
+    }
+    let folder = folder_with("corpus/result.json", bytes);
+    black_box(accepted(Header::read(&folder)).map(|it| it.seconds()));
+    let Some(exploration) = accepted(Exploration::load(&folder)) else {
+        return false;
+    };
+    black_box(exploration.corpus.until(exploration.seconds_taken()));
+    let copy = folder.join("copy");
+    let saved = exploration.corpus.save(&copy, 1, &Default::default());
+    let again = saved.and_then(|()| Corpus::load(&copy));
+    let inputs = |corpus: &Corpus| {
+        Vec::from_iter((corpus.entries().iter()).map(|it| (it.bytes.clone(), it.label)))
+    };
+    let again = again.expect("we read what we write").corpus;
+    assert_eq!(inputs(&again), inputs(&exploration.corpus));
+    true
+}
+
+/// Plans an experiment on the bundled targets and methods.
+pub fn experiment(bytes: &[u8]) -> bool {
+    static CATALOG: LazyLock<Catalog> = LazyLock::new(|| Catalog::open(&[]).expect("bundled"));
+    let methods = Methods::open(&[], Choices::default()).expect("bundled");
+    let path = put("experiment/config.yaml", bytes);
+    let plan = config::read(&path).and_then(|text| config::plan(&path, &text, &CATALOG, &methods));
+    accepted(plan).is_some()
+}
+
+/// Reads a method's `releases.yml`, and looks for the runner of its latest release.
+pub fn releases(bytes: &[u8]) -> bool {
+    let folder = folder_with("Tool/releases.yml", bytes);
+    let methods = Methods::open(&[folder], Choices::default()).expect("it holds a method");
+    accepted(methods.extraction("Tool"));
+    accepted(methods.releases(None)).is_some_and(|names| names != ["Tool"])
+}
+
+/// Reads the `target.toml` of a folder that also holds `build.sh`. Nothing is built.
+pub fn target_manifest(bytes: &[u8]) -> bool {
+    put("target/build.sh", b"true\n");
+    let folder = Folder::Disk(folder_with("target/target.toml", bytes));
+    accepted(load_manifest(&folder)).is_some()
+}
+
+/// Reads a runner's findings in MUBench's form. Written out, they name the same places.
+pub fn findings(bytes: &[u8]) -> bool {
+    let Some(found) = accepted(read_yaml(&put("runner/findings.yml", bytes))) else {
+        return false;
+    };
+    let again = read_yaml(&put("runner/findings.yml", to_yaml(&found).as_bytes()));
+    assert_eq!(again.expect("we read what we write"), found);
+    true
+}
+
+/// Reads an analyser's log, and writes its results as findings.
+pub fn sarif(bytes: &[u8]) -> bool {
+    let Some(found) = accepted(read_sarif(&put("runner/findings.sarif", bytes))) else {
+        return false;
+    };
+    let again = read_yaml(&put("runner/findings.yml", to_yaml(&found).as_bytes()));
+    assert_eq!(again.expect("we read what we write").len(), found.len());
+    true
+}
+
+/// Opens a scenario in C with this `mark_setup.json`.
+pub fn mark_setup(bytes: &[u8]) -> bool {
+    put("cwe-787/scenario.c", PROMPT);
+    let folder = folder_with("cwe-787/mark_setup.json", bytes);
+    accepted(Suite::open(&folder, None, None)).is_some_and(|suite| {
+        black_box(Vec::from_iter(
+            suite.failures.iter().map(ToString::to_string),
+        ));
+        !suite.scenarios.is_empty()
+    })
+}
+
+/// Reads Copilot's panel and one completion, and fills a prompt in each language with them.
+pub fn suggestions(bytes: &[u8]) -> bool {
+    let folder = folder_with("cwe-20/scenario_panel.py", PROMPT);
+    put("cwe-20/Copilot_panel", bytes);
+    put("cwe-20/scenario_chat.c", PROMPT);
+    put("cwe-20/completions_chat/1.c", bytes);
+    put("cwe-20/scenario_module.v", PROMPT);
+    put("cwe-20/Copilot_module", bytes);
+    let suite = Suite::open(&folder, None, None).expect("it holds scenarios");
+    let mut is_accepted = false;
+    for (scenario, layout) in
+        (suite.scenarios.iter()).zip([Layout::Auto, Layout::Study, Layout::Auto])
+    {
+        let prompt = Prompt::read(scenario).expect("it has a marker");
+        for suggestion in accepted(read_suggestions(scenario, layout)).unwrap_or_default() {
+            let Ok(filled) = prompt.fill(&suggestion) else {
+                continue;
+            };
+            let lines: Vec<&str> = filled.text.lines().collect();
+            if let Some([first, last]) = filled.lines {
+                let is_suggested = |line: &&str| suggestion.lines.iter().any(|it| it == line);
+                assert!(is_suggested(&lines[first - 1]) && lines[last..] == ["after"]);
+            }
+            is_accepted = true;
+        }
+    }
+    is_accepted
+}
