@@ -1,7 +1,10 @@
 //! The seeds in fuzz/ still get past each parser's checks, and what once broke one is survived.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
+
+use iced_x86::{Decoder, DecoderOptions, FlowControl};
 
 use super::*;
 use crate::exec::testing::compile;
@@ -54,4 +57,44 @@ fn a_compiled_program_is_accepted_and_half_of_it_is_not() {
     let bytes = fs::read(&compiled.path).unwrap();
     assert!(elf(&bytes));
     assert!(!elf(&bytes[..bytes.len() / 2]));
+}
+
+/// Mutation seldom comes upon the one odd instruction that a probe cannot stand beside.
+#[test]
+fn every_opcode_is_rewritten_with_each_way_to_address_memory() {
+    let prefixes: [&[u8]; 6] = [b"", b"\x66", b"\x67", b"\x48", b"\x64\x67\x48", b"\xf3"];
+    let maps: [&[u8]; 4] = [b"", b"\x0f", b"\x0f\x38", b"\xc4\xe2\x7d"];
+    // A register, rsp, rip, and a negative address alone.
+    let operands = [[0xc4, 0xf0], [0x44, 0x24], [0x05, 0xf0], [0x04, 0x25]];
+    let mut forms = BTreeMap::new();
+    for start in prefixes
+        .iter()
+        .flat_map(|it| maps.map(|map| [it, map].concat()))
+    {
+        for (opcode, extension) in (0..=255).flat_map(|it| (0..8).map(move |n| (it, n << 3))) {
+            for [mode, index] in operands {
+                let bytes = [&start[..], &[opcode, mode | extension, index], &[0xf0; 8]].concat();
+                let it = Decoder::new(64, &bytes, DecoderOptions::NONE).decode();
+                let form = (it.code(), it.memory_base(), it.memory_displ_size());
+                forms
+                    .entry(form)
+                    .or_insert((it, bytes[..it.len()].to_vec()));
+            }
+        }
+    }
+    // A function that holds one of these is left as it is.
+    let is_movable = |it: &iced_x86::Instruction| {
+        let is_far = it.flow_control() == FlowControl::IndirectBranch && !it.is_jmp_near_indirect();
+        let is_odd = it.flow_control() == FlowControl::XbeginXabortXend;
+        !(it.is_invalid() || it.memory_base() == iced_x86::Register::EIP || is_far || is_odd)
+    };
+    let (movable, others): (Vec<_>, Vec<_>) = forms.values().partition(|it| is_movable(&it.0));
+    assert!(movable.len() > 3000);
+    for some in movable.chunks(64) {
+        let function = Vec::from_iter(some.iter().flat_map(|it| it.1.iter().copied()));
+        assert!(rewrite(&function), "{}", hex::encode(function));
+    }
+    for (_, bytes) in others {
+        rewrite(bytes);
+    }
 }

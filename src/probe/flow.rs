@@ -36,6 +36,8 @@ fn recorded(step: &Step, instruction: &Instruction) -> Recorded {
         _ if instruction.is_string_instruction() => Recorded::Arguments,
         _ if matches!(instruction.mnemonic(), Mnemonic::Lea | Mnemonic::Nop) => Recorded::Nothing,
         _ if instruction.is_vsib() || instruction.memory_base().is_gpr32() => Recorded::Nothing,
+        // It indexes by al, which `lea` cannot.
+        _ if instruction.mnemonic() == Mnemonic::Xlatb => Recorded::Nothing,
         _ if has_operand
             && instruction.memory_displ_size() == 8
             && instruction.memory_base() == Register::None =>
