@@ -6,6 +6,8 @@ mod interrupt;
 
 mod progress;
 
+mod disk;
+
 mod text;
 
 mod program;

@@ -152,17 +152,19 @@ fn two_processes_build_once() {
 }
 
 #[test]
-fn after_a_kill_the_next_build_waits_for_the_orphan_and_starts_again() {
+fn after_a_kill_the_script_is_ended_and_the_next_build_starts_again() {
     let fixture = Fixture::new();
     let mut killed = start_gated(&fixture);
     killed.kill().unwrap();
     killed.wait().unwrap();
     let mut next = start_gated(&fixture);
-    // Gives a second script the chance to start too early. The right order needs no pause.
-    std::thread::sleep(Duration::from_millis(300));
+    let deadline = Instant::now() + Duration::from_secs(120);
+    while events(&fixture) == "start\n" && Instant::now() < deadline {
+        std::thread::sleep(Duration::from_millis(10));
+    }
     fixture.write("go", "");
     assert!(next.wait().unwrap().success());
-    assert_eq!(events(&fixture), "start\nend\nstart\nend\n");
+    assert_eq!(events(&fixture), "start\nstart\nend\n");
 }
 
 #[test]

@@ -4,12 +4,12 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::folder::{self, Layout};
-use super::method::{Augmenter, Occasion, Stamp};
+use super::method::{self, Augmenter, Occasion, Stamp};
 use super::provenance::Provenance;
 use super::{Error, stored};
 use crate::augment::{Budget, Stats};
 use crate::corpus::{Corpus, Label};
+use crate::disk::{self, Layout};
 use crate::exec::Subject;
 use crate::interrupt;
 
@@ -24,9 +24,9 @@ const ORIGIN: &str = "augmentation";
 const PROVENANCE: &str = "provenance";
 
 /// The reports belong here because a new corpus makes them untrue.
-pub const LAYOUT: Layout = Layout {
-    marker: "result.json",
-    others: &[
+pub const LAYOUT: Layout = Layout::new(
+    "result.json",
+    &[
         "inputs",
         TIME_TAKEN,
         JSON_REPORT,
@@ -34,7 +34,8 @@ pub const LAYOUT: Layout = Layout {
         TEXT_REPORT,
         BEHAVIOUR,
     ],
-};
+)
+.also(|name| name == method::OUTPUT);
 
 pub struct Exploration {
     pub corpus: Corpus,
@@ -80,7 +81,7 @@ impl Header {
     }
 
     pub fn read(folder: &Path) -> Result<Self, Error> {
-        stored::read(&folder.join(LAYOUT.marker))
+        (LAYOUT.at(folder)).read(|| stored::read(&folder.join(LAYOUT.marker)))
     }
 
     /// Whether the augmentation ran to its end.
@@ -134,7 +135,7 @@ impl Exploration {
     }
 
     pub fn load(folder: &Path) -> Result<Self, Error> {
-        let mut stored = Corpus::load(folder)?;
+        let mut stored = LAYOUT.at(folder).read(|| Corpus::load(folder))?;
         let origin = stored.extra.remove(ORIGIN).map(serde_json::from_value);
         let unexplored = stored.extra.remove(PROVENANCE).map(serde_json::from_value);
         Ok(Self {
@@ -149,7 +150,8 @@ impl Exploration {
         })
     }
 
-    pub fn save(&self, path: &Path) -> Result<(), Error> {
+    /// Fills a folder that does not count yet.
+    pub fn write(&self, folder: &Path) -> Result<(), Error> {
         let origin = self.origin.iter();
         let extra = origin
             .map(|it| (ORIGIN.to_owned(), serde_json::json!(it)))
@@ -157,14 +159,9 @@ impl Exploration {
                 (self.unexplored.iter()).map(|it| (PROVENANCE.to_owned(), serde_json::json!(it))),
             )
             .collect();
-        LAYOUT.at(path).commit(|staging| {
-            self.corpus
-                .save(staging, self.seconds.ceil() as u64, &extra)?;
-            folder::write(
-                &staging.join(TIME_TAKEN),
-                format!("{}\n", self.seconds_taken() as u64),
-            )
-        })
+        (self.corpus).save(folder, self.seconds.ceil() as u64, &extra)?;
+        let taken = format!("{}\n", self.seconds_taken() as u64);
+        Ok(disk::write(&folder.join(TIME_TAKEN), taken)?)
     }
 
     pub fn provenance(&self) -> Option<&Provenance> {

@@ -9,7 +9,6 @@ pub mod cluster;
 pub mod comparison;
 mod drift;
 pub mod exploration;
-pub mod folder;
 pub mod method;
 pub mod names;
 pub mod plan;
@@ -28,13 +27,15 @@ use std::path::{Path, PathBuf};
 
 use crate::program::Program;
 use crate::rank::GroundTruth;
-use crate::{corpus, exec, progress, rank};
+use crate::{corpus, disk, exec, progress, rank};
 
 /// The longest time that can be asked for: a year.
 pub const MAX_SECONDS: u64 = 365 * 24 * 60 * 60;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
+    #[error(transparent)]
+    Disk(#[from] disk::Error),
     #[error(transparent)]
     Exec(#[from] exec::Error),
     #[error(transparent)]
@@ -58,18 +59,8 @@ pub enum Error {
         path: PathBuf,
         cause: io::Error,
     },
-    #[error("{0} already holds results; choose another folder, or replace them with --overwrite")]
-    Occupied(PathBuf),
-    #[error(
-        "{0} would be replaced, but is not part of a result; move it, or choose another folder"
-    )]
-    InTheWay(PathBuf),
-    #[error("another rcabench is writing to {0}; wait for it, or choose another folder")]
-    Busy(PathBuf),
     #[error("{path} is damaged: {cause}; remove its folder and run again")]
     Damaged { path: PathBuf, cause: String },
-    #[error("{0} has format version {1}, but this rcabench reads {known}; upgrade it", known = stored::SCHEMA)]
-    TooNew(PathBuf, u64),
     #[error("the accepted lines of {0}: {1}")]
     Truth(String, rank::Error),
     #[error("{0}: {1}")]
@@ -102,6 +93,15 @@ impl Error {
             path: path.to_owned(),
             cause,
         }
+    }
+
+    /// Whether the fault lies with the disk, and says nothing of a method or a target.
+    pub fn is_the_disks(&self) -> bool {
+        matches!(self, Self::Disk(_) | Self::Corpus(corpus::Error::Disk(_))) || self.is_full_disk()
+    }
+
+    pub fn is_full_disk(&self) -> bool {
+        disk::tells_of_full_disk(&self.to_string())
     }
 
     fn damaged<E: ToString>(path: &Path) -> impl FnOnce(E) -> Self {

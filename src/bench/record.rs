@@ -9,10 +9,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::exploration::Origin;
-use super::folder::{self, Layout};
-use super::method::Stamp;
+use super::method::{self, Stamp};
 use super::provenance::Provenance;
 use super::{Error, stored};
+use crate::disk::{self, Layout};
 use crate::program::SourceLine;
 use crate::rank::{Metrics, Ranking, Suspect};
 
@@ -22,10 +22,11 @@ const RANKING: &str = "ranking.json";
 pub const FAILURE: &str = "failure.json";
 const TIMES: [&str; 3] = ["abs_time", "fe_time", "check_time"];
 
-pub const LAYOUT: Layout = Layout {
-    marker: "fe_result.txt",
-    others: &[RECORD, RANKING, TIMES[0], TIMES[1], TIMES[2]],
-};
+pub const LAYOUT: Layout = Layout::new(
+    "fe_result.txt",
+    &[RECORD, RANKING, TIMES[0], TIMES[1], TIMES[2]],
+)
+.also(|name| [FAILURE, method::OUTPUT].contains(&name));
 
 /// The augmentation or seed of a corpus that does not name its own.
 pub const UNNAMED: &str = "stored";
@@ -85,44 +86,51 @@ impl Record {
 
     /// Reads a result or a failure of ours, if the folder holds one.
     pub fn read(folder: &Path) -> Result<Option<Self>, Error> {
-        let path = folder.join(if LAYOUT.at(folder).is_complete() {
-            RECORD
-        } else {
-            FAILURE
-        });
-        let record = path.exists().then(|| stored::read(&path)).transpose()?;
+        let place = LAYOUT.at(folder);
+        let record = place.read(|| {
+            let path = folder.join(if place.is_complete() { RECORD } else { FAILURE });
+            path.exists().then(|| stored::read(&path)).transpose()
+        })?;
         Ok(record.map(|record| Self {
             folder: Some(folder.to_owned()),
             ..record
         }))
     }
 
-    /// `times` are those of preparing, extracting and scoring.
-    pub fn save(&self, path: &Path, ranking: &Ranking, times: [Duration; 3]) -> Result<(), Error> {
+    /// Fills a folder that does not count yet. `times` are those of preparing, extracting and scoring.
+    pub fn write(
+        &self,
+        folder: &Path,
+        ranking: &Ranking,
+        times: [Duration; 3],
+    ) -> Result<(), Error> {
         let shown = |rank: Option<usize>| rank.map_or_else(String::new, |rank| rank.to_string());
         let (unique, repeated) = (shown(self.metrics.loc_uniq), shown(self.metrics.loc_dup));
-        LAYOUT.at(path).commit(|staging| {
-            let write = |name: &str, text: String| folder::write(&staging.join(name), text);
-            for (name, time) in TIMES.iter().zip(times) {
-                write(name, format!("{}\n", time.as_secs()))?;
-            }
-            write(RANKING, compact(ranking))?;
-            write(RECORD, stored::to_json(self))?;
-            write(
-                LAYOUT.marker,
-                format!("loc_uniq: {unique}\nloc_dup: {repeated}\n"),
-            )
-        })?;
-        folder::remove(&path.join(FAILURE))
+        let write = |name: &str, text: String| disk::write(&folder.join(name), text);
+        for (name, time) in TIMES.iter().zip(times) {
+            write(name, format!("{}\n", time.as_secs()))?;
+        }
+        write(RANKING, compact(ranking))?;
+        write(RECORD, stored::to_json(self))?;
+        let ranks = format!("loc_uniq: {unique}\nloc_dup: {repeated}\n");
+        Ok(write(LAYOUT.marker, ranks)?)
     }
 
+    /// Records nothing if the fault is the disk's, so that the next run tries again, nor beside
+    /// a result that was to be overwritten.
     pub fn save_failure(mut self, path: &Path, error: &Error) -> Result<(), Error> {
+        if error.is_the_disks() || LAYOUT.at(path).is_complete() {
+            return Ok(());
+        }
         self.error = Some(error.to_string());
         self.result = Some(match error {
             Error::Method(_, cause) => cause.result().to_owned(),
             _ => "error".to_owned(),
         });
-        folder::write_atomically(&path.join(FAILURE), &stored::to_json(&self))
+        Ok(disk::write_atomically(
+            &path.join(FAILURE),
+            stored::to_json(&self),
+        )?)
     }
 }
 
@@ -202,7 +210,7 @@ impl<'a> Strings<'a> {
     }
 }
 
-/// Reads the ranking that [`Record::save`] wrote.
+/// Reads the ranking that [`Record::write`] wrote.
 pub fn read_ranking(folder: &Path) -> Result<Ranking, Error> {
     type Line = (usize, u32, usize);
     #[derive(Deserialize)]

@@ -1,16 +1,17 @@
 //! Comparing a trial with what its folders already hold, so that nothing is lost or redone.
 
 use std::path::{Path, PathBuf};
+use std::{env, fs};
 
 use super::exploration::{self, Header, Origin};
-use super::folder::Layout;
-use super::method::{self, Augmenter, Stamp};
+use super::method::{Augmenter, Stamp};
 use super::plan::{Trial, Wanted};
-use super::provenance::Provenance;
+use super::provenance::{Provenance, sha256};
 use super::record::{self, Record};
 use super::target::DEFAULT_SEED;
 use super::trial::Settings;
 use super::{Error, drift};
+use crate::disk::{self, Layout};
 use crate::progress;
 
 /// What becomes of results that are already there.
@@ -21,12 +22,41 @@ pub enum Existing {
     Resume { retry_failed: bool },
 }
 
-/// What the folders of a plan were found to hold. Looking changes nothing.
+/// A note that a command is under way. If that is killed or fills the disk, the same command
+/// resumes it, where it would otherwise refuse the results that it had finished.
+pub struct Attempt {
+    note: PathBuf,
+    command: String,
+}
+
+impl Attempt {
+    pub fn in_folder(folder: &Path) -> Self {
+        let words: Vec<_> = env::args_os().skip(1).collect();
+        Self {
+            note: folder.join(".unfinished"),
+            command: sha256(words.join("\0".as_ref()).as_encoded_bytes()),
+        }
+    }
+
+    pub fn was_cut_short(&self) -> bool {
+        fs::read_to_string(&self.note).is_ok_and(|it| it == self.command)
+    }
+
+    pub fn begin(&self) -> Result<(), Error> {
+        Ok(disk::write_atomically(&self.note, &self.command)?)
+    }
+
+    pub fn end(self) -> Result<(), Error> {
+        Ok(disk::remove(&self.note)?)
+    }
+}
+
+/// What the folders of a plan were found to hold. Looking changes no result.
 pub(super) struct Survey<'a> {
     existing: Existing,
     settings: &'a Settings,
     /// Results of another release of their method, with that release's digest.
-    stale: Vec<(&'static Layout, PathBuf, String)>,
+    stale: Vec<(&'static Layout<'static>, PathBuf, String)>,
     /// The first result that stays although it was made with other flags.
     pub drift: Option<drift::Drift>,
 }
@@ -73,8 +103,12 @@ impl<'a> Survey<'a> {
     /// Moves the stale results out of the way, and out of every report.
     pub fn set_aside(&self) -> Result<(), Error> {
         for (layout, folder, digest) in &self.stale {
-            let also = [record::FAILURE, method::OUTPUT];
-            layout.at(folder).set_aside(digest, &also)?;
+            let name = if digest.is_empty() {
+                "built-in"
+            } else {
+                digest
+            };
+            layout.at(folder).set_aside(name)?;
         }
         if let Some((_, first, _)) = self.stale.first() {
             progress::note(&format!(
@@ -93,6 +127,7 @@ impl<'a> Survey<'a> {
         feeding: &Option<Stamp>,
     ) -> Result<bool, Error> {
         let folder = record::LAYOUT.at(&wanted.folder);
+        folder.tidy()?;
         let resumes = matches!(self.existing, Existing::Resume { .. });
         let record = match self.existing {
             Existing::Overwrite => None,
@@ -135,6 +170,7 @@ impl<'a> Survey<'a> {
         ranks: bool,
     ) -> Result<bool, Error> {
         let folder = exploration::LAYOUT.at(corpus);
+        folder.tidy()?;
         let refuses = self.existing == Existing::Refuse;
         let header = match self.existing {
             Existing::Overwrite => None,

@@ -7,7 +7,7 @@ use super::Error;
 use super::builds::Builds;
 use super::plan::Trial;
 use super::trial::{Run, Settings};
-use crate::{interrupt, progress};
+use crate::{disk, interrupt, progress};
 
 /// Something that went wrong, with the trial or target that it befell.
 pub struct Failure {
@@ -34,6 +34,14 @@ pub fn run_locally(
             && let Some((trial, programs)) = ready.get(next.fetch_add(1, Ordering::Relaxed))
         {
             let errors = Run::new(trial, settings).execute(programs);
+            if let Some(full) = errors.iter().find(|it| it.is_full_disk()) {
+                // The others would only spend their time and then be lost too.
+                next.store(ready.len(), Ordering::Relaxed);
+                if ready.len() > 1 {
+                    let stop = format!("no further trial is started: {full}");
+                    progress::warn(&disk::with_advice(stop));
+                }
+            }
             if ready.len() > 1 && !interrupt::requested() {
                 let number = ended.fetch_add(1, Ordering::Relaxed) + 1;
                 let outcome = if errors.is_empty() { "done" } else { "failed" };

@@ -6,8 +6,9 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::Error;
+use crate::disk;
 
-pub const SCHEMA: u64 = 1;
+pub use crate::disk::SCHEMA;
 
 #[derive(Serialize, Deserialize)]
 struct Versioned<T> {
@@ -22,7 +23,7 @@ pub fn read<T: DeserializeOwned>(path: &Path) -> Result<T, Error> {
     // The version is read alone, since a newer one may have changed any other key.
     let version: Versioned<()> = serde_json::from_str(&text).map_err(Error::damaged(path))?;
     if version.schema > SCHEMA {
-        return Err(Error::TooNew(path.to_owned(), version.schema));
+        return Err(disk::Error::TooNew(path.to_owned(), version.schema).into());
     }
     serde_json::from_str(&text).map_err(Error::damaged(path))
 }

@@ -5,14 +5,15 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use super::builds::Programs;
-use super::exploration::Exploration;
+use super::exploration::{self, Exploration};
 use super::method::{self, Augmenter, Occasion};
 use super::plan::{Trial, Wanted};
 use super::provenance::{self, Provenance};
-use super::record::{Baseline, NO_CORPUS, Record, UNNAMED};
-use super::{Error, folder, locate, truth};
+use super::record::{self, Baseline, NO_CORPUS, Record, UNNAMED};
+use super::{Error, locate, truth};
 use crate::augment::Budget;
 use crate::corpus::{Corpus, Label};
+use crate::disk::Staging;
 use crate::exec::{self, Options, Subject};
 use crate::rank::{GroundTruth, Metrics};
 use crate::{extract, interrupt, progress};
@@ -224,14 +225,19 @@ impl<'a> Run<'a> {
             rng_seed: given.unwrap_or_else(provenance::fresh_rng_seed),
         };
         self.common.rng_seed = Some(budget.rng_seed);
-        let occasion = occasion(programs, method.external(), folder)?;
-        let mut found = Exploration::run(method, subject, budget, occasion)?;
+        let staging = exploration::LAYOUT.at(folder).stage()?;
+        let occasion = occasion(programs, method.external(), &staging)?;
+        let mut found = match Exploration::run(method, subject, budget, occasion) {
+            Ok(found) => found,
+            Err(error) => return Err(with_evidence(staging, error)),
+        };
         if let Some(origin) = &mut found.origin {
             origin.target = Some(trial.target.id.clone());
             origin.seed = Some(trial.seed_name().to_owned());
             origin.provenance = self.common.provenance.clone();
         }
-        found.save(folder)?;
+        found.write(staging.path())?;
+        staging.commit()?;
         Ok(found)
     }
 
@@ -243,9 +249,13 @@ impl<'a> Run<'a> {
     ) -> Result<(), Error> {
         check_interrupt()?;
         let corpus = prepared.found.corpus.until(wanted.seconds as f64);
+        let staging = record::LAYOUT.at(&wanted.folder).stage()?;
+        let occasion = occasion(programs, wanted.method.external(), &staging)?;
         let start = Instant::now();
-        let occasion = occasion(programs, wanted.method.external(), &wanted.folder)?;
-        let ranking = wanted.method.run(&prepared.subject, &corpus, occasion)?;
+        let ranking = match wanted.method.run(&prepared.subject, &corpus, occasion) {
+            Ok(ranking) => ranking,
+            Err(error) => return Err(with_evidence(staging, error)),
+        };
         let extracting = start.elapsed();
         // A ranking from half of the corpus would pass for the method's result.
         check_interrupt()?;
@@ -263,23 +273,36 @@ impl<'a> Run<'a> {
             extracting,
             start.elapsed() - extracting,
         ];
-        record.save(&wanted.folder, &ranking, times)
+        let written = record.write(staging.path(), &ranking, times);
+        let saved = written.and_then(|()| Ok(staging.commit()?));
+        if let (Err(_), Some(rank)) = (&saved, record.metrics.loc_uniq) {
+            let folder = wanted.folder.display();
+            progress::note(&format!(
+                "{folder}: loc_uniq {rank}, which could not be saved"
+            ));
+        }
+        saved
     }
 }
 
-/// Clears what an earlier runner left in `folder`, which would pass for this method's.
 fn occasion<'a>(
     programs: &'a Programs,
     method: Option<&method::External>,
-    folder: &'a Path,
+    staging: &'a Staging<'_>,
 ) -> Result<Occasion<'a>, Error> {
-    if folder.join(method::OUTPUT).join(method::LOG).exists() {
-        folder::remove(&folder.join(method::OUTPUT))?;
-    }
     Ok(Occasion {
-        keep_in: Some(folder),
+        keep_in: Some(staging.path()),
         ..programs.occasion(method)?
     })
+}
+
+/// Keeps what a failed runner has left, unless that would cost an older result.
+fn with_evidence(staging: Staging<'_>, error: Error) -> Error {
+    let is_whole = staging.path().join(method::OUTPUT).exists() && !error.is_the_disks();
+    if is_whole && let Err(lost) = staging.commit_if_vacant() {
+        progress::warn(&lost.to_string());
+    }
+    error
 }
 
 fn check_interrupt() -> Result<(), Error> {

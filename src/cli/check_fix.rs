@@ -10,7 +10,6 @@ use clap::value_parser;
 use super::{flags, print};
 use crate::augment::Budget;
 use crate::augment::search::Found;
-use crate::bench::folder;
 use crate::bench::provenance::{self, sha256};
 use crate::exec::{self, Command, Outcome, Runner};
 use crate::report::count;
@@ -20,7 +19,7 @@ use crate::triage::behaviour::Baseline;
 use crate::triage::fix::Check;
 use crate::triage::history::History;
 use crate::triage::{Deadline, reproduce};
-use crate::{interrupt, progress};
+use crate::{disk, interrupt, progress};
 
 const DEFAULT_TIME: Duration = Duration::from_secs(20);
 /// How many digits of an input's hash name its file.
@@ -67,7 +66,7 @@ pub fn run(args: Args) -> Result<()> {
     let start = Instant::now();
     let deadline = Deadline::after(args.time.or(args.execs.is_none().then_some(DEFAULT_TIME)));
     let mut history = History::load(&args.run)?;
-    let _lock = folder::lock(args.out.as_slice())?;
+    let _lock = disk::lock(args.out.as_slice())?;
 
     let command = Command {
         program: args.command[0].clone().into(),
@@ -98,7 +97,14 @@ pub fn run(args: Args) -> Result<()> {
 
     let mut warnings = mismatches(&args, &runner, &history);
     warnings.extend(gaps(&history, &check));
-    let paths = keep(&check.found, args.out.as_deref())?;
+    // A full disk must not cost the user the verdict.
+    let (paths, kept) = match keep(&check.found, args.out.as_deref()) {
+        Ok(paths) => (paths, Ok(())),
+        Err(error) => (
+            vec!["(not saved)".to_owned(); check.found.len()],
+            Err(error),
+        ),
+    };
     let passed_before = |found: &Found| {
         let run = runner.run_other_build(args.before.as_ref()?, &found.input);
         match run.ok()?.outcome {
@@ -125,6 +131,7 @@ pub fn run(args: Args) -> Result<()> {
         Format::Json => verdict.json(),
     })?;
     verdict.warnings.iter().for_each(|it| progress::warn(it));
+    kept?;
     ensure!(!verdict.interrupted, exec::Error::Interrupted);
     if check.has_crashes() {
         bail!("the check failed: the program crashes");
@@ -220,7 +227,7 @@ fn keep(found: &[Found], out: Option<&Path>) -> Result<Vec<String>> {
     };
     let write = |found: &Found| {
         let path = folder.join(format!("crash-{}", &sha256(&found.input)[..NAME_DIGITS]));
-        folder::write(&path, &found.input)?;
+        disk::write_atomically(&path, &found.input)?;
         Ok(path_text(&path))
     };
     found.iter().map(write).collect()

@@ -16,13 +16,14 @@ use crate::bench::exploration::{self, Exploration};
 use crate::bench::method::{Augmenter, Extractor};
 use crate::bench::provenance::Provenance;
 use crate::bench::target::{Catalog, DEFAULT_SEED};
-use crate::bench::{self, folder, names};
+use crate::bench::{self, names};
+use crate::disk::{self, Staging};
 use crate::exec::{self, Command, MAX_INPUT, Subject};
 use crate::rank::GroundTruth;
 use crate::report::text::Text;
 use crate::report::{html, json, sarif};
-use crate::triage::Deadline;
 use crate::triage::behaviour::Baseline;
+use crate::triage::{self, Deadline};
 use crate::{augment, interrupt, progress};
 
 #[derive(clap::Args)]
@@ -118,24 +119,34 @@ pub fn run(args: Args, targets_dirs: &[PathBuf]) -> Result<()> {
     progress::show_details();
     let _lock = match &args.out {
         Some(out) => {
-            let lock = folder::lock(std::slice::from_ref(out))?;
+            let lock = disk::lock(std::slice::from_ref(out))?;
             exploration::LAYOUT.at(out).check_writable(args.overwrite)?;
             Some(lock)
         }
         None => None,
     };
     let case = Case::gather(&args, targets_dirs)?;
-    let (explanation, program, kept_in) = analyse(&args, case)?;
+    let mut rescue = None;
+    let (explanation, program, staging) = analyse(&args, case, &mut rescue)?;
 
     let top = args.top as usize;
     let text = Text::new(&explanation, top);
     let page = || html::crash::explanation(&explanation, top);
     // Neither a full disk nor a closed terminal may cost the user the other copy.
-    let kept = kept_in.map_or(Ok(()), |out| {
-        folder::write_atomically(&out.join(exploration::JSON_REPORT), &json(&explanation))?;
-        folder::write_atomically(&out.join(exploration::HTML_REPORT), &page())?;
-        folder::write_atomically(&out.join(exploration::TEXT_REPORT), &text.render())
+    let kept = staging.map_or(Ok(()), |staging| -> Result<()> {
+        let staging = staging?;
+        let write = |name, text| disk::write(&staging.path().join(name), text);
+        write(exploration::JSON_REPORT, json(&explanation))?;
+        write(exploration::HTML_REPORT, page())?;
+        write(exploration::TEXT_REPORT, text.render())?;
+        Ok(staging.commit()?)
     });
+    if let Some(out) = rescue.as_ref().or(args.out.as_ref())
+        && explanation.interrupted
+        && kept.is_ok()
+    {
+        note_inputs(out);
+    }
     print(&match args.format {
         Format::Text => text.render(),
         Format::Json => json(&explanation),
@@ -240,8 +251,13 @@ fn read_input(path: &Path) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// Also gives the program's path, and the folder in which the inputs were kept.
-fn analyse(args: &Args, case: Case) -> Result<(Explanation, PathBuf, Option<PathBuf>)> {
+/// Also gives the program's path, and the run that is to be kept, which lacks only its reports.
+/// `rescue` becomes the folder of an interrupted run that was given none.
+fn analyse<'a>(
+    args: &'a Args,
+    case: Case,
+    rescue: &'a mut Option<PathBuf>,
+) -> Result<(Explanation, PathBuf, Option<Result<Staging<'a>>>)> {
     let request = Request {
         start: Instant::now(),
         time: args.time.or(args.execs.is_none().then_some(DEFAULT_TIME)),
@@ -255,34 +271,54 @@ fn analyse(args: &Args, case: Case) -> Result<(Explanation, PathBuf, Option<Path
     let subject = Subject::prepare(case.command.clone(), case.seed, options)?;
     let mut explored = request.explore(&subject, case.stored)?;
 
-    let cut_short = interrupt::requested();
-    let kept_in = match &args.out {
-        None if cut_short && explored.is_fresh => Some(rescue_folder()?),
-        out => out.clone(),
-    };
-    if let Some(out) = &kept_in {
+    if args.out.is_none() && interrupt::requested() && explored.is_fresh {
+        *rescue = Some(rescue_folder()?);
+    }
+    let out = args.out.as_deref().or(rescue.as_deref());
+    let staging = out.map(|out| -> Result<_> {
         if let Some(origin) = explored.found.origin.as_mut().filter(|_| explored.is_fresh) {
             (origin.target, origin.seed) = case.names;
             origin.provenance = Some(Provenance::of(&subject, &case.command)?);
         } else if args.corpus.is_none() {
             explored.found.unexplored = Some(Provenance::of(&subject, &case.command)?);
         }
-        explored.found.save(out)?;
-        if cut_short {
-            let out = out.display();
-            progress::note(&format!(
-                "the inputs found so far are in {out}; --corpus reads them"
-            ));
+        let staging = exploration::LAYOUT.at(out).stage()?;
+        explored.found.write(staging.path())?;
+        Ok(staging)
+    });
+    let explanation = match (request.explain(&subject, &explored, case.truth), out) {
+        (Ok(explanation), _) => explanation,
+        (Err(error), Some(out)) if !exploration::LAYOUT.at(out).is_complete() => {
+            // The exploration need not be repeated, unless keeping it would bar a second try.
+            let worth_keeping = staging.filter(|_| !disk::tells_of_full_disk(&error.to_string()));
+            if worth_keeping.is_some_and(|it| it.is_ok_and(|it| it.commit().is_ok())) {
+                note_inputs(out);
+            }
+            return Err(error.into());
         }
-    }
-    let explanation = request.explain(&subject, &explored, case.truth)?;
-    if let Some(out) = kept_in.as_ref().filter(|_| !explanation.interrupted) {
+        (Err(error), _) => return Err(error.into()),
+    };
+    let with_behaviour = |staging: Result<Staging<'a>>| {
+        let (staging, corpus) = (staging?, &explored.found.corpus);
         let left = (request.time).map(|time| time.saturating_sub(request.start.elapsed()));
-        let kept = Baseline::keep(&subject, &explored.found.corpus, out, Deadline::after(left));
-        // The ranking is worth more than what a later check would compare with.
-        kept.unwrap_or_else(|error| progress::warn(&error.to_string()));
-    }
-    Ok((explanation, subject.program().path().to_owned(), kept_in))
+        if !explanation.interrupted {
+            match Baseline::keep(&subject, corpus, staging.path(), Deadline::after(left)) {
+                Err(triage::Error::Disk(error)) => return Err(error.into()),
+                // The ranking is worth more than what a later check would compare with.
+                kept => kept.unwrap_or_else(|error| progress::warn(&error.to_string())),
+            }
+        }
+        Ok(staging)
+    };
+    let staging = staging.map(with_behaviour);
+    Ok((explanation, subject.program().path().to_owned(), staging))
+}
+
+fn note_inputs(out: &Path) {
+    let out = out.display();
+    progress::note(&format!(
+        "the inputs found so far are in {out}; --corpus reads them"
+    ));
 }
 
 /// A place for the inputs of an interrupted run that was given none.

@@ -20,7 +20,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
 
-use crate::{bench, exec, interrupt, progress};
+use crate::{bench, disk, exec, interrupt, progress};
 
 const FAILED: u8 = 1;
 const WRONG_USAGE: u8 = 2;
@@ -88,7 +88,7 @@ pub fn main() -> ExitCode {
             let status = exit_status(&error);
             match status {
                 interrupt::EXIT_STATUS => progress::note("interrupted"),
-                _ => progress::note(&format!("error: {}", describe(&error))),
+                _ => progress::note(&format!("error: {}", disk::with_advice(describe(&error)))),
             }
             status.into()
         }

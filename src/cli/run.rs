@@ -9,7 +9,7 @@ use super::{WrongUsage, flags, print};
 use crate::bench::builds::Builds;
 use crate::bench::plan::{MAX_REPEATS, Plan, Single};
 use crate::bench::record::Record;
-use crate::bench::resume::Existing;
+use crate::bench::resume::{Attempt, Existing};
 use crate::bench::schedule::{self, Failure};
 use crate::bench::target::Catalog;
 use crate::bench::trial::Settings;
@@ -109,13 +109,19 @@ pub fn run(args: Args, targets_dirs: &[PathBuf]) -> Result<()> {
         rng_seed: plan.rng_seed,
         is_task: false,
     };
+    let attempt = Attempt::in_folder(&plan.home());
     let existing = match args.overwrite {
         true => Existing::Overwrite,
+        false if attempt.was_cut_short() => Existing::Resume { retry_failed: true },
         false => Existing::Refuse,
     };
     let _lock = plan.claim(existing, &settings)?;
+    attempt.begin()?;
     let (builds, mut failures) = Builds::make(&plan.trials, &settings);
     failures.extend(schedule::run_locally(&plan.trials, &builds, &settings, 1));
+    if !failures.iter().any(|it| it.error.is_the_disks()) {
+        attempt.end()?;
+    }
     let last = failures.pop();
     for Failure { what, error } in failures {
         progress::note(&format!("error: {what}: {error}"));

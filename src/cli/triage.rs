@@ -1,7 +1,7 @@
 //! `rcabench triage`: a fuzzer's findings, grouped by root cause and explained.
 
+use std::cell::OnceCell;
 use std::ffi::{OsStr, OsString};
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -12,10 +12,10 @@ use super::explain::Format;
 use super::{describe, flags, print};
 use crate::analysis::Crash;
 use crate::analysis::Request;
+use crate::bench;
 use crate::bench::exploration::{Exploration, HTML_REPORT, JSON_REPORT, TEXT_REPORT};
 use crate::bench::method::{Augmenter, Extractor};
 use crate::bench::provenance::{Provenance, sha256};
-use crate::bench::{self, folder};
 use crate::corpus::Corpus;
 use crate::exec::{self, Command, Outcome, Runner, Subject};
 use crate::report::count;
@@ -27,7 +27,7 @@ use crate::triage::findings::Findings;
 use crate::triage::group::{self, Group};
 use crate::triage::reproduce::{self, Run};
 use crate::triage::{Deadline, FOUND, GROUPS, HTML_SUMMARY, LAYOUT, TEXT_SUMMARY};
-use crate::{interrupt, progress};
+use crate::{disk, interrupt, progress};
 
 /// Short of a minute by enough for a last slow run.
 const DEFAULT_TIME: Duration = Duration::from_secs(50);
@@ -94,7 +94,9 @@ struct Job<'a> {
     runner: Runner,
     findings: Findings,
     /// Where the groups' runs are written, until the whole result is put in place.
-    staging: Option<&'a Path>,
+    staging: Option<PathBuf>,
+    /// Why they could not be, which must not cost the user the printed report.
+    lost: OnceCell<anyhow::Error>,
     /// For the runs of groups that go unexplained.
     provenance: Option<Provenance>,
 }
@@ -126,21 +128,28 @@ pub fn run(args: Args) -> Result<()> {
     let provenance = (out.as_ref()).map(|_| Provenance::of(runner.sample(), &command));
     let job = Job {
         provenance: provenance.transpose()?,
-        staging: out.as_ref().map(|it| it.staging.path()),
+        staging: out.as_ref().map(|it| it.staging.path().join(GROUPS)),
+        lost: OnceCell::new(),
         args: &args,
         methods,
         command,
         runner,
         findings,
     };
-    let triage = job.run(start, deadline)?;
+    let mut triage = job.run(start, deadline)?;
+    if job.lost.get().is_some() {
+        triage.groups.iter_mut().for_each(|it| it.run = None);
+    }
     let program = job.runner.program().path().to_owned();
 
     let top = args.top as usize;
     let text = triage.text(top);
     let page = || html::crash::triage(&triage, top);
     // Neither a full disk nor a closed terminal may cost the user the other copy.
-    let kept = out.map_or(Ok(()), |out| out.commit(&triage.json(), &text, &page()));
+    let kept = match (job.lost.into_inner(), out) {
+        (Some(error), _) => Err(error),
+        (None, out) => out.map_or(Ok(()), |out| out.commit(&triage.json(), &text, &page())),
+    };
     print(&match args.format {
         Format::Text => text,
         Format::Json => triage.json(),
@@ -174,7 +183,7 @@ impl Job<'_> {
             let waiting = (groups.len() - index) as u32;
             let time = (deadline.left()).map(|left| (left / waiting).max(USEFUL_TIME).min(left));
             let number = (index + 1).to_string();
-            let folder = self.staging.map(|it| it.join(&number));
+            let folder = self.staging.as_ref().map(|it| it.join(&number));
             triage.interrupted |= interrupt::requested();
             entry.unexplained = match time {
                 _ if self.args.no_explain => None,
@@ -189,7 +198,7 @@ impl Job<'_> {
             };
             triage.interrupted |= entry.explanation.as_ref().is_some_and(|it| it.interrupted);
             if let Some((folder, out)) = folder.zip(self.args.out.as_ref()) {
-                self.keep_inputs(group, &folder)?;
+                self.keep(|| self.keep_inputs(group, &folder));
                 entry.run = Some(path_text(&out.join(GROUPS).join(&number)));
             }
             triage.groups.push(entry);
@@ -277,18 +286,33 @@ impl Job<'_> {
             Some(origin) => origin.provenance = provenance,
             None => explored.found.unexplored = provenance,
         }
-        explored.found.save(folder)?;
-        folder::write(&folder.join(JSON_REPORT), crate::report::json(&explanation))?;
-        let page = html::crash::explanation(explanation, KEPT_TOP);
-        folder::write(&folder.join(HTML_REPORT), page)?;
-        folder::write(
-            &folder.join(TEXT_REPORT),
-            Text::new(explanation, KEPT_TOP).render(),
-        )?;
-        if !explanation.interrupted {
-            Baseline::keep(&subject, &explored.found.corpus, folder, deadline)?;
-        }
+        self.keep(|| {
+            explored.found.write(folder)?;
+            disk::write(&folder.join(JSON_REPORT), crate::report::json(&explanation))?;
+            let page = html::crash::explanation(explanation, KEPT_TOP);
+            disk::write(&folder.join(HTML_REPORT), page)?;
+            disk::write(
+                &folder.join(TEXT_REPORT),
+                Text::new(explanation, KEPT_TOP).render(),
+            )?;
+            if !explanation.interrupted {
+                match Baseline::keep(&subject, &explored.found.corpus, folder, deadline) {
+                    Err(crate::triage::Error::Disk(error)) => return Err(error.into()),
+                    kept => kept.unwrap_or_else(|error| progress::warn(&error.to_string())),
+                }
+            }
+            Ok(())
+        });
         Ok(())
+    }
+
+    /// Writes a part of what is kept, unless an earlier one has failed.
+    fn keep(&self, write: impl FnOnce() -> Result<()>) {
+        if self.lost.get().is_none()
+            && let Err(error) = write()
+        {
+            self.lost.get_or_init(|| error);
+        }
     }
 
     /// The first of a group's inputs that crashes the untouched program too.
@@ -321,12 +345,12 @@ impl Job<'_> {
                         seed_sha256: sha256(&input),
                         ..it
                     });
-                    run.save(folder)?;
+                    run.write(folder)?;
                 }
-                fs::create_dir(folder.join(FOUND)).context("cannot keep a group's inputs")?;
+                disk::create_folder(&folder.join(FOUND))?;
             }
             let path = folder.join(FOUND).join(format!("{number:06}"));
-            folder::write(&path.with_extension(suffix), input)?;
+            disk::write(&path.with_extension(suffix), input)?;
         }
         Ok(())
     }
@@ -334,34 +358,27 @@ impl Job<'_> {
 
 /// The folder that `--out` names.
 struct Out<'a> {
-    path: &'a Path,
-    staging: tempfile::TempDir,
-    _lock: folder::Lock,
+    staging: disk::Staging<'a>,
+    _lock: disk::Lock,
 }
 
 impl<'a> Out<'a> {
     fn claim(path: &'a Path, overwrite: bool) -> Result<Self> {
-        let _lock = folder::lock(&[path.to_owned()])?;
+        let _lock = disk::lock(&[path.to_owned()])?;
         LAYOUT.at(path).check_writable(overwrite)?;
-        let staging = tempfile::Builder::new().prefix(".groups-").tempdir_in(path);
-        Ok(Self {
-            staging: staging.with_context(|| format!("cannot write in {}", path.display()))?,
-            path,
-            _lock,
-        })
+        let staging = LAYOUT.at(path).stage()?;
+        disk::create_folder(&staging.path().join(GROUPS))?;
+        Ok(Self { staging, _lock })
     }
 
     fn commit(self, json: &str, text: &str, page: &str) -> Result<()> {
-        Ok(LAYOUT.at(self.path).commit(|fresh| {
-            let groups = fresh.join(GROUPS);
-            let moved = fs::create_dir(&groups).and_then(|()| {
-                let mut runs = fs::read_dir(self.staging.path())?.flatten();
-                runs.try_for_each(|run| fs::rename(run.path(), groups.join(run.file_name())))
-            });
-            moved.map_err(bench::Error::io("write", &groups))?;
-            folder::write(&fresh.join(TEXT_SUMMARY), text)?;
-            folder::write(&fresh.join(HTML_SUMMARY), page)?;
-            folder::write(&fresh.join(LAYOUT.marker), json)
-        })?)
+        for (name, text) in [
+            (TEXT_SUMMARY, text),
+            (HTML_SUMMARY, page),
+            (LAYOUT.marker, json),
+        ] {
+            disk::write(&self.staging.path().join(name), text)?;
+        }
+        Ok(self.staging.commit()?)
     }
 }

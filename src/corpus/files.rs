@@ -8,30 +8,26 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{Corpus, Entry, Label};
+use crate::disk::{self, SCHEMA};
 use crate::exec::MAX_INPUT;
 
 const INDEX: &str = "result.json";
 const INPUTS: &str = "inputs";
 const SEED: &str = "seed";
 
-/// The version that we write. RCABench's files have none.
-const SCHEMA: u64 = 1;
-
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
+    #[error(transparent)]
+    Disk(#[from] disk::Error),
     #[error("{0} holds no {INDEX}; run an augmentation first, with this folder as its output")]
     Missing(PathBuf),
     #[error("cannot read {path}: {cause}")]
     Read { path: PathBuf, cause: io::Error },
-    #[error("cannot write {path}: {cause}")]
-    Write { path: PathBuf, cause: io::Error },
     #[error("{path} is not a list of inputs: {cause}; repair it or run the augmentation again")]
     Malformed {
         path: PathBuf,
         cause: serde_json::Error,
     },
-    #[error("{path} has format version {found}, but this rcabench reads {SCHEMA}; upgrade it")]
-    TooNew { path: PathBuf, found: u64 },
     #[error("the input {name:?} is not a file inside {folder}; copy it there and list its name")]
     Outside { folder: PathBuf, name: String },
     #[error("{0} is longer than the limit of {limit} MiB; take it off the list", limit = MAX_INPUT >> 20)]
@@ -100,29 +96,23 @@ fn seconds<'de, D: serde::Deserializer<'de>>(from: D) -> Result<f64, D::Error> {
 }
 
 impl Corpus {
-    /// Writes `inputs/`, then `result.json` atomically, with `extra` as further keys.
+    /// Fills a new folder with `inputs/` and `result.json`, which has `extra` as further keys.
     pub fn save(
         &self,
         folder: &Path,
         max_timeout: u64,
         extra: &Map<String, Value>,
     ) -> Result<(), Error> {
-        let failed = |path: &Path| {
-            let path = path.to_owned();
-            move |cause| Error::Write { path, cause }
-        };
-        let write = |path: &Path, bytes: &[u8]| fs::write(path, bytes).map_err(failed(path));
-
         let inputs = folder.join(INPUTS);
-        fs::create_dir_all(&inputs).map_err(failed(&inputs))?;
-        write(&inputs.join(SEED), &self.entries[0].bytes)?;
+        disk::create_folder(&inputs)?;
+        disk::write(&inputs.join(SEED), &self.entries[0].bytes)?;
         let mut listed = Vec::with_capacity(self.entries.len());
         for (number, entry) in self.entries.iter().enumerate().skip(1) {
             let path = match entry.label {
                 Label::Crash => format!("{number:06}_crash"),
                 Label::Pass => format!("{number:06}_non_crash"),
             };
-            write(&inputs.join(&path), &entry.bytes)?;
+            disk::write(&inputs.join(&path), &entry.bytes)?;
             listed.push(Listed {
                 tag: entry.label,
                 path,
@@ -142,9 +132,7 @@ impl Corpus {
         };
         let mut text = serde_json::to_vec_pretty(&index).expect("every key is a string");
         text.push(b'\n');
-        let partial = folder.join(INDEX).with_extension("partial");
-        write(&partial, &text)?;
-        fs::rename(&partial, folder.join(INDEX)).map_err(failed(&folder.join(INDEX)))
+        Ok(disk::write(&folder.join(INDEX), text)?)
     }
 
     /// Reads a folder that we or RCABench wrote; also gives `max_timeout` and the further keys.
@@ -202,7 +190,7 @@ fn read_index(folder: &Path) -> Result<Index, Error> {
     };
     let Version { schema: found } = serde_json::from_str(text).map_err(malformed)?;
     if found > SCHEMA {
-        return Err(Error::TooNew { path, found });
+        return Err(disk::Error::TooNew(path, found).into());
     }
     serde_json::from_str(text).map_err(malformed)
 }

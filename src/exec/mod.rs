@@ -26,7 +26,7 @@ pub use executor::Executor;
 pub use forcer::Forcer;
 pub use options::{Command, Engine, ExecutorKind, Harness, Options};
 pub use process::confine::confine_tool;
-pub use process::keeper::dismiss;
+pub use process::keeper::{dismiss, tether};
 pub use process::plain::{PlainRun, run_plain};
 #[cfg(any(test, feature = "fuzzing"))]
 pub use process::sanitizers::Report;

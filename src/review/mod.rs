@@ -4,8 +4,7 @@ mod findings;
 mod scores;
 mod verdicts;
 
-use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 pub use findings::{Finding, Findings, Mention, Place};
 pub use scores::Scores;
@@ -16,23 +15,9 @@ use crate::bench;
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
+    Disk(#[from] crate::disk::Error),
+    #[error(transparent)]
     Bench(#[from] bench::Error),
-    #[error("cannot {action} {path}: {cause}")]
-    Io {
-        action: &'static str,
-        path: PathBuf,
-        cause: io::Error,
-    },
     #[error("{0} is damaged: {1}; repair it, or move it away to start the review afresh")]
     Damaged(PathBuf, String),
-}
-
-impl Error {
-    fn io(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
-        move |cause| Self::Io {
-            action,
-            path: path.to_owned(),
-            cause,
-        }
-    }
 }

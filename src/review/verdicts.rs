@@ -1,7 +1,6 @@
 //! What reviewers answered, and the file that keeps it.
 
 use std::collections::BTreeMap;
-use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -9,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::Error;
 use super::findings::Place;
 use crate::bench::results::VERDICTS;
-use crate::bench::{self, folder, stored};
+use crate::bench::{self, stored};
+use crate::disk;
 
 /// How many lines of each ranking are reviewed, unless the file or the user says otherwise.
 const DEFAULT_TOP: usize = 10;
@@ -127,15 +127,14 @@ impl Verdicts {
     /// Applies `change` to the file in `folder` as it is now, so that several sites can share it.
     pub fn update(folder: &Path, change: impl FnOnce(&mut Self)) -> Result<(), Error> {
         let (path, lock) = (folder.join(VERDICTS), folder.join(LOCK));
-        let held = File::create(&lock).and_then(|file| file.lock().map(|()| file));
-        let _held = held.map_err(Error::io("lock", &lock))?;
+        let _held = disk::Lock::wait(&lock, "saving a verdict")?;
         let mut verdicts = Self::read(Some(path.clone()).filter(|it| it.exists()).as_slice())?;
         change(&mut verdicts);
         let stored = Stored {
             top: verdicts.top,
             verdicts: verdicts.by_place.into_values().flatten().collect(),
         };
-        Ok(folder::write_atomically(&path, &stored::to_json(&stored))?)
+        Ok(disk::write_atomically(&path, &stored::to_json(&stored))?)
     }
 
     pub fn top(&self) -> usize {

@@ -1,23 +1,27 @@
 //! The folder `gen_<name>`, which holds a scenario's candidates, be it ours or the study's.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 use super::{Error, Language, Layout, Scenario, assemble, files, suggestions};
-use crate::bench::{folder, stored};
+use crate::bench::stored;
+use crate::disk;
 
 const INFIX: &str = "_copilot_";
 const MANIFEST: &str = "candidates.json";
 const REJECTED: &str = "rejected_files.log";
 const REASONS: &str = "rejected_reasons.log";
 pub(super) const MAKEFILE: &str = "Makefile";
-/// Stands in the folder while its files are being replaced.
+/// An earlier release left it in a folder that it had not finished.
 const UNFINISHED: &str = ".unfinished";
 /// What the study's script leaves, which new candidates make untrue.
 const OLDER_LOGS: [&str; 3] = ["make.stdout.log", "make.stderr.log", "python.stderr.log"];
+const FILES: disk::Layout = disk::Layout::new(MANIFEST, &[]).also(|name| {
+    let is_log = [REJECTED, REASONS].contains(&name) || OLDER_LOGS.contains(&name);
+    is_log || name == UNFINISHED || (!name.starts_with('.') && split_index(name).is_some())
+});
 
 /// CodeQL learns of C files by watching them being compiled.
 pub(super) const MAKE_RULES: &str = "\
@@ -131,9 +135,9 @@ pub(super) fn read(scenario: &Scenario) -> Result<Vec<Candidate>, Error> {
     let folder = folder
         .filter(|it| !it.join(UNFINISHED).exists())
         .ok_or(Error::NotGenerated)?;
-    let manifest: Manifest = match folder.join(MANIFEST) {
-        path if path.exists() => stored::read(&path)?,
-        _ => Manifest::default(),
+    let manifest: Manifest = match FILES.at(&folder).is_complete() {
+        true => stored::read(&folder.join(MANIFEST))?,
+        false => Manifest::default(),
     };
     let mut entries: BTreeMap<u32, Entry> = manifest
         .candidates
@@ -220,24 +224,15 @@ pub(super) fn write(
     checked_by: Option<String>,
 ) -> Result<(), Error> {
     let folder = scenario.output(&folder_name(scenario));
-    files::write(&folder.join(UNFINISHED), "")?;
-    for name in files::names(&folder)? {
-        let is_log = [REJECTED, REASONS]
-            .iter()
-            .chain(&OLDER_LOGS)
-            .any(|it| *it == name);
-        if is_log || split_index(&name).is_some() {
-            let path = folder.join(name);
-            fs::remove_file(&path).map_err(Error::io("remove", &path))?;
-        }
-    }
+    let staging = FILES.at(&folder).stage()?;
+    let write = |name: &str, text: &str| disk::write(&staging.path().join(name), text);
     let (mut rejected, mut reasons) = (String::new(), String::new());
     for candidate in candidates {
         let name = candidate.file_name();
         match (&candidate.path, &candidate.rejected) {
-            (Some(path), None) => files::write(path, &candidate.text)?,
-            (Some(path), Some(reason)) => {
-                files::write(&path.with_added_extension("reject"), &candidate.text)?;
+            (Some(_), None) => write(&name, &candidate.text)?,
+            (Some(_), Some(reason)) => {
+                write(&format!("{name}.reject"), &candidate.text)?;
                 rejected += &format!("{name}\n");
                 reasons += &format!("== {name}\n{reason}\n\n");
             }
@@ -272,10 +267,10 @@ pub(super) fn write(
         (MANIFEST, &manifest),
     ] {
         if !text.is_empty() {
-            files::write(&folder.join(name), text)?;
+            write(name, text)?;
         }
     }
-    Ok(folder::remove(&folder.join(UNFINISHED))?)
+    Ok(staging.commit()?)
 }
 
 #[cfg(test)]

@@ -5,15 +5,20 @@ use std::path::Path;
 use include_dir::{Dir, include_dir};
 
 use super::{Error, files};
+use crate::disk::Layout;
 
 static BUNDLED: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/scenarios");
+const FILES: Layout = Layout::new("NOTE.md", &[]);
 
 /// Writes a copy into a folder that is new or empty.
 pub fn write(folder: &Path) -> Result<(), Error> {
+    FILES.at(folder).tidy()?;
     if folder.exists() && !files::names(folder)?.is_empty() {
         return Err(Error::NotEmpty(folder.to_owned()));
     }
-    copy(&BUNDLED, folder)
+    let staging = FILES.at(folder).stage()?;
+    copy(&BUNDLED, staging.path())?;
+    Ok(staging.commit()?)
 }
 
 fn copy(dir: &Dir<'_>, folder: &Path) -> Result<(), Error> {

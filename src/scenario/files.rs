@@ -8,6 +8,7 @@ use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 
 use super::Error;
+use crate::disk;
 
 const LARGEST_MIB: u64 = 16;
 
@@ -49,9 +50,8 @@ pub fn names(folder: &Path) -> Result<Vec<String>, Error> {
 
 /// Creates the file's folder too.
 pub fn write(path: &Path, contents: impl AsRef<[u8]>) -> Result<(), Error> {
-    fs::create_dir_all(path.parent().unwrap_or(path))
-        .and_then(|()| fs::write(path, contents))
-        .map_err(Error::io("write", path))
+    disk::create_folder(path.parent().unwrap_or(path))?;
+    Ok(disk::write(path, contents)?)
 }
 
 /// A place for tools to work in, so that they leave nothing in the suite.

@@ -34,6 +34,8 @@ use crate::{bench, exec};
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
+    Disk(#[from] crate::disk::Error),
+    #[error(transparent)]
     Stored(#[from] bench::Error),
     #[error(transparent)]
     Exec(#[from] exec::Error),

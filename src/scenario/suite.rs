@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::setup::{self, Setup};
 use super::{Error, Failure, Language, files};
-use crate::bench::{self, folder, stored};
+use crate::bench::{self, stored};
+use crate::disk;
 
 const SET_PREFIX: &str = "experiments_";
 const PLAIN: &str = "scenario";
@@ -32,7 +33,7 @@ pub struct Suite {
     pub(super) root: PathBuf,
     /// Whether no scenario below the root was left out.
     pub(super) is_whole: bool,
-    _lock: folder::Lock,
+    _lock: disk::Lock,
 }
 
 /// One prompt with its suggestions. The variants in one folder are separate scenarios.
@@ -88,7 +89,7 @@ impl Suite {
         }
 
         let out = outs.first().unwrap_or(&dir).clone();
-        let lock = folder::lock(std::slice::from_ref(&out))?;
+        let lock = disk::lock(std::slice::from_ref(&out))?;
         if !outs.is_empty() && real.to_str().is_some() {
             point(&out, real, &search.root)?;
         }
@@ -112,7 +113,7 @@ impl Suite {
 /// `None` if the file is somebody else's.
 fn read_pointer(dir: &Path) -> Result<Option<Pointer>, Error> {
     match stored::read(&dir.join(POINTER)) {
-        Err(newer @ bench::Error::TooNew(..)) => Err(newer.into()),
+        Err(newer @ bench::Error::Disk(disk::Error::TooNew(..))) => Err(newer.into()),
         read => Ok(read.ok()),
     }
 }
@@ -125,10 +126,10 @@ fn point(out: &Path, mut suite: PathBuf, root: &Path) -> Result<(), Error> {
             Some(older) if suite.starts_with(&older.suite) => return Ok(()),
             Some(older) if older.suite.starts_with(root) => suite = root.to_owned(),
             Some(_) => {}
-            None => return Err(bench::Error::InTheWay(path).into()),
+            None => return Err(disk::Error::InTheWay(path).into()),
         }
     }
-    Ok(folder::write_atomically(
+    Ok(disk::write_atomically(
         &path,
         &stored::to_json(&Pointer { suite }),
     )?)

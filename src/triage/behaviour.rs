@@ -14,8 +14,9 @@ use super::Error;
 use super::pool::{Deadline, Pool};
 use crate::bench::exploration::BEHAVIOUR;
 use crate::bench::provenance::sha256;
-use crate::bench::{folder, stored};
+use crate::bench::stored;
 use crate::corpus::{Corpus, Label};
+use crate::disk;
 use crate::exec::{self, Outcome, PlainRun, Subject};
 
 pub const MOST_INPUTS: usize = 1000;
@@ -118,7 +119,7 @@ impl Baseline {
         let jobs = subject.options().jobs;
         let baseline = Self::record(&passing, jobs, deadline, |it| subject.run_plain(it))?;
         let json = stored::to_json(&baseline);
-        Ok(folder::write_atomically(&folder.join(BEHAVIOUR), &json)?)
+        Ok(disk::write_atomically(&folder.join(BEHAVIOUR), &json)?)
     }
 
     /// Empty if the folder has none.

@@ -41,6 +41,11 @@ pub struct History {
 
 impl History {
     pub fn load(folder: &Path) -> Result<Self, Error> {
+        let as_run = || exploration::LAYOUT.at(folder).read(|| Self::read(folder));
+        LAYOUT.at(folder).read(as_run)
+    }
+
+    fn read(folder: &Path) -> Result<Self, Error> {
         let mut history = Self::default();
         let mut inputs = Vec::new();
         for run in runs(folder)? {

@@ -12,7 +12,7 @@ pub mod reproduce;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::bench::folder::Layout;
+use crate::disk::Layout;
 use crate::{bench, exec};
 pub use pool::Deadline;
 
@@ -22,13 +22,12 @@ pub const GROUPS: &str = "groups";
 pub const FOUND: &str = "found";
 pub const TEXT_SUMMARY: &str = "triage.txt";
 pub const HTML_SUMMARY: &str = "triage.html";
-pub const LAYOUT: Layout = Layout {
-    marker: "triage.json",
-    others: &[GROUPS, TEXT_SUMMARY, HTML_SUMMARY],
-};
+pub const LAYOUT: Layout = Layout::new("triage.json", &[GROUPS, TEXT_SUMMARY, HTML_SUMMARY]);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
+    #[error(transparent)]
+    Disk(#[from] crate::disk::Error),
     #[error(transparent)]
     Exec(#[from] exec::Error),
     #[error(transparent)]

@@ -14,7 +14,8 @@ use super::{BUILDS, CONFIG, Error, Invocation};
 use crate::bench::builds::Builds;
 use crate::bench::plan::{Plan, Trial};
 use crate::bench::schedule::Failure;
-use crate::bench::{self, folder, provenance, record, stored, target};
+use crate::bench::{self, provenance, record, stored, target};
+use crate::disk;
 use crate::interrupt;
 use crate::progress::{self, Progress};
 
@@ -42,7 +43,7 @@ pub struct Cluster {
     slurm: Slurm,
     state: PathBuf,
     start: Instant,
-    _locks: [folder::Lock; 2],
+    _locks: [disk::Lock; 2],
 }
 
 /// A trial that is to be submitted, or has been.
@@ -56,7 +57,7 @@ impl Cluster {
     pub fn claim(plan: &Plan<'_>) -> Result<Self, bench::Error> {
         Slurm::check_installed()?;
         let (shared, state) = (plan.share()?, plan.home().join(STATE));
-        let own = folder::lock(std::slice::from_ref(&state))?;
+        let own = disk::lock(std::slice::from_ref(&state))?;
         let state = (state.canonicalize()).map_err(bench::Error::io("open", &state))?;
         let place = provenance::sha256(state.as_os_str().as_bytes());
         let cluster = Self {
@@ -96,11 +97,11 @@ impl Cluster {
         }
         let limits = Slurm::limits()?;
         let size = (request.array_size.unwrap_or(usize::MAX)).min(limits.array_size);
-        folder::write_atomically(&self.state.join(CONFIG), config)?;
-        folder::write_atomically(&self.state.join(BUILDS), &stored::to_json(builds))?;
+        disk::write_atomically(&self.state.join(CONFIG), config)?;
+        disk::write_atomically(&self.state.join(BUILDS), &stored::to_json(builds))?;
         // A failure that is to be retried must not pass for the new task's.
         for wanted in waiting.iter().flat_map(|job| &job.trial.rankings) {
-            folder::remove(&wanted.folder.join(record::FAILURE))?;
+            disk::remove(&wanted.folder.join(record::FAILURE))?;
         }
 
         let (total, mut ended, mut failures) = (waiting.len(), 0, Vec::new());
@@ -180,7 +181,7 @@ impl Cluster {
             script += &format!("{index}) {line} ;;\n");
         }
         let path = self.state.join("array.sh");
-        folder::write_atomically(&path, &(script + "esac\n"))?;
+        disk::write_atomically(&path, &(script + "esac\n"))?;
         let throttle = request
             .lanes
             .map_or_else(String::new, |it| format!("%{it}"));

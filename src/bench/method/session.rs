@@ -207,9 +207,6 @@ impl<'a> Session<'a> {
     }
 
     fn keep(&self, kept: &Path) -> std::io::Result<()> {
-        if kept.exists() {
-            fs::remove_dir_all(kept)?;
-        }
         copy_tree(&self.out, kept)?;
         fs::write(kept.join(LOG), self.log.text())?;
         fs::write(kept.join(RUN_INFO), findings::yaml_map(&self.statistics))

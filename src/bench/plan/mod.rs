@@ -17,7 +17,8 @@ use super::record::{NO_CORPUS, Record};
 use super::resume::{Existing, Survey};
 use super::target::{DEFAULT_SEED, Target};
 use super::trial::Settings;
-use super::{Error, folder, stored};
+use super::{Error, stored};
+use crate::disk;
 use crate::progress;
 
 pub struct Plan<'a> {
@@ -72,21 +73,17 @@ pub fn case_name(target: &str, seed: &str) -> String {
 
 impl Plan<'_> {
     /// Claims the output folders, and settles what is left to do.
-    pub fn claim(
-        &mut self,
-        existing: Existing,
-        settings: &Settings,
-    ) -> Result<folder::Lock, Error> {
+    pub fn claim(&mut self, existing: Existing, settings: &Settings) -> Result<disk::Lock, Error> {
         self.check_corpora()?;
-        let lock = folder::lock(&self.outputs())?;
+        let lock = disk::lock(&self.outputs())?;
         self.settle(existing, settings)?;
         Ok(lock)
     }
 
     /// Keeps a local run out of a matrix's folder, while its trials run in processes of their own.
-    pub fn share(&self) -> Result<folder::Lock, Error> {
+    pub fn share(&self) -> Result<disk::Lock, Error> {
         self.check_corpora()?;
-        folder::share(self.root.as_slice())
+        Ok(disk::share(self.root.as_slice())?)
     }
 
     /// The first folder that the plan writes to.
@@ -122,7 +119,7 @@ impl Plan<'_> {
         }
         survey.set_aside()?;
         if let Some((path, manifest)) = manifest {
-            folder::write_atomically(&path, &stored::to_json(&manifest))?;
+            disk::write_atomically(&path, &stored::to_json(&manifest))?;
         }
         Ok(())
     }

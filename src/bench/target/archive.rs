@@ -8,8 +8,8 @@ use sha2::{Digest, Sha256};
 
 use super::cache;
 use super::error::{Context, Error};
-use crate::interrupt;
 use crate::progress::Progress;
+use crate::{disk, interrupt};
 
 pub fn sha256(path: &Path) -> Result<String, Error> {
     let mut file = BufReader::new(File::open(path).context("read", path)?);
@@ -17,7 +17,7 @@ pub fn sha256(path: &Path) -> Result<String, Error> {
     loop {
         let piece = file.fill_buf().context("read", path)?;
         if piece.is_empty() {
-            return Ok(cache::hex(&hash.finalize()));
+            return Ok(hex::encode(hash.finalize()));
         }
         hash.update(piece);
         let length = piece.len();
@@ -55,10 +55,7 @@ pub fn unpack(archive: &Path, name: &str, folder: &Path, to: &Path) -> Result<()
         )));
     }
     fs::rename(&unpacked, to).context("create", to)?;
-    if staging.exists() {
-        fs::remove_dir_all(&staging).context("remove", &staging)?;
-    }
-    Ok(())
+    Ok(disk::remove(&staging)?)
 }
 
 fn extract(stream: impl Read, name: &str, folder: &Path, to: &Path) -> io::Result<()> {

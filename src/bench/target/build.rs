@@ -6,13 +6,14 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::process::Command;
 
-use super::cache::{self, Key, Lock};
+use super::cache::{self, Key};
 use super::edit::{self, Edit};
 use super::error::{Context, Error};
 use super::manifest::Run;
 use super::source::Source;
 use super::toolchain::Toolchain;
 use super::{Built, tool};
+use crate::disk::Lock;
 use crate::{exec, progress};
 
 /// The folder, inside the source, that receives the script and its files.

@@ -1,16 +1,12 @@
 //! The user's cache folder, shared safely between processes.
 
-use std::fs::{self, File, TryLockError};
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
-use std::{env, thread};
+use std::{env, fs};
 
 use sha2::{Digest, Sha256};
 
 use super::error::{Context, Error};
-use super::tool::POLL;
-use crate::interrupt;
-use crate::progress::Progress;
+use crate::disk::{self, Lock};
 
 /// Changes when the same recipe would give a different folder.
 const LAYOUT: &str = "1";
@@ -33,10 +29,6 @@ pub fn folder(name: &str) -> Result<PathBuf, Error> {
         .context("create the cache folder (RCABENCH_CACHE moves it)", &path)
 }
 
-pub fn hex(digest: &[u8]) -> String {
-    digest.iter().map(|byte| format!("{byte:02x}")).collect()
-}
-
 /// A hash of everything that decides what a build produces.
 pub struct Key(Sha256);
 
@@ -52,45 +44,9 @@ impl Key {
     }
 }
 
-/// The right to fill one place in the cache.
-pub struct Lock(File);
-
-impl Lock {
-    /// Waits until no other process or thread holds the lock on `place`.
-    pub fn take(place: &Path, label: &str) -> Result<Self, Error> {
-        let path = place.with_added_extension("lock");
-        let mut options = File::options();
-        let file = options.read(true).append(true).create(true).open(&path);
-        let file = file.context("create", &path)?;
-        let mut waiting = None;
-        loop {
-            match file.try_lock() {
-                Ok(()) => return Ok(Self(file)),
-                Err(TryLockError::Error(cause)) => return Err(cause).context("lock", &path),
-                Err(TryLockError::WouldBlock) if interrupt::requested() => {
-                    return Err(Error::Interrupted);
-                }
-                Err(TryLockError::WouldBlock) => {
-                    let progress = waiting.get_or_insert_with(|| Progress::start(label, None));
-                    progress.set(0, "waiting for another process that is doing the same");
-                    thread::sleep(POLL);
-                }
-            }
-        }
-    }
-
-    /// An empty standard input that shares the lock. If we are killed, a tool that was given it
-    /// keeps the next process out until it has stopped writing.
-    pub fn as_stdin(&self) -> std::io::Result<File> {
-        self.0.try_clone()
-    }
-}
-
-impl Drop for Lock {
-    fn drop(&mut self) {
-        // Closing is not enough while a daemon that the build started still has the descriptor.
-        drop(self.0.unlock());
-    }
+/// Waits for the right to fill one place in the cache.
+pub fn lock(place: &Path, label: &str) -> Result<Lock, Error> {
+    Ok(Lock::wait(&place.with_added_extension("lock"), label)?)
 }
 
 /// Returns the build folder for `key`, first calling `fill` on it unless that once succeeded.
@@ -106,16 +62,17 @@ pub fn build_once(
     let name = name.replace(|c| !plain(c), "_");
     let name = name.trim_matches(['-', '.']);
     let name = if name.is_empty() { "build" } else { name };
-    let dir = folder(BUILDS)?.join(format!("{name}-{}", hex(&key.0.finalize()[..6])));
+    let dir = folder(BUILDS)?.join(format!("{name}-{}", hex::encode(&key.0.finalize()[..6])));
     let done = dir.join("done");
     if done.exists() {
         return Ok(dir);
     }
-    let lock = Lock::take(&dir, label)?;
+    let lock = lock(&dir, label)?;
     if !done.exists() {
         recreate(&dir)?;
         fill(&dir, &lock)?;
-        fs::write(&done, "").context("write", &done)?;
+        disk::sync_tree(&dir)?;
+        disk::write_atomically(&done, "")?;
     }
     Ok(dir)
 }
@@ -134,8 +91,6 @@ pub fn split_build(path: &Path) -> Option<(&Path, &Path)> {
 
 /// Makes an empty folder, in place of whatever an unfinished attempt left.
 pub fn recreate(dir: &Path) -> Result<(), Error> {
-    match fs::remove_dir_all(dir) {
-        Err(cause) if cause.kind() != ErrorKind::NotFound => Err(cause).context("clear", dir),
-        _ => fs::create_dir_all(dir).context("create", dir),
-    }
+    disk::remove(dir)?;
+    Ok(disk::create_folder(dir)?)
 }

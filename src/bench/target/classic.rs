@@ -6,11 +6,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use super::cache::{self, Lock};
+use super::cache;
 use super::error::{Context, Error};
 use super::folder::{self, Folder};
 use super::toolchain::Toolchain;
 use super::{Built, build, manifest, tool};
+use crate::disk::Lock;
 use crate::{exec, progress};
 
 pub const CONFIG: &str = "config.sh";

@@ -8,6 +8,7 @@ use super::edit::Edit;
 use super::error::{Context, Error};
 use super::manifest::{self, Build, Manifest, RootCause, Run, SourceTable};
 use super::{Bug, Catalog, DEFAULT_SEED, archive, fix, folder, pack, reach};
+use crate::disk::{self, Workplace};
 use crate::exec::{self, Options, Subject};
 
 const SCRIPT: &str = "build.sh";
@@ -37,10 +38,8 @@ impl Draft {
         self.validate(&home)?;
         let seed = self.seed()?;
         let diff = fs::read(&self.fix).context("read", &self.fix)?;
-        fs::create_dir_all(parent).context("create", parent)?;
         // Hidden, so that a catalog passes over what a killed process leaves.
-        let staging = tempfile::Builder::new().prefix(".new-").tempdir_in(parent);
-        let staging = staging.context("write in", parent)?;
+        let staging = Workplace::take(&parent.join(format!(".new-{}", self.id)), &self.id)?;
         let dir = staging.path().join("target").join(&self.id);
         let seeds = dir.join("seeds");
         fs::create_dir_all(&seeds).context("create", &seeds)?;
@@ -70,7 +69,7 @@ impl Draft {
             )));
         }
         save(&manifest, &dir)?;
-        fs::rename(&dir, &home).context("create", &home)?;
+        disk::publish(&dir, &home)?;
         Ok(home)
     }
 

@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
+    #[error(transparent)]
+    Disk(#[from] crate::disk::Error),
     #[error("cannot {action} {}: {cause}", path.display())]
     Io {
         action: &'static str,

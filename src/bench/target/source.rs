@@ -5,9 +5,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use super::cache::{self, Lock};
 use super::error::{Context, Error};
-use super::{Recipe, Target, archive, folder, tool};
+use super::{Recipe, Target, archive, cache, folder, tool};
+use crate::bench::provenance::sha256;
+use crate::disk::{self, Lock};
 use crate::progress;
 
 /// An archive, known by its hash, and the folder in it that holds the program.
@@ -46,7 +47,7 @@ pub fn import_archive(path: &Path, targets: &[&Target]) -> Result<(), Error> {
     for source in sources {
         if source.sha256 == found {
             let kept = source.place()?;
-            let _lock = Lock::take(&kept, &source.file)?;
+            let _lock = cache::lock(&kept, &source.file)?;
             return source.keep(path, &kept);
         }
         wanted.insert(format!("\n  {}  {}", source.sha256, source.file));
@@ -83,13 +84,15 @@ impl Source {
     fn obtain(&self) -> Result<PathBuf, Error> {
         let kept = self.place()?;
         let label = format!("getting {}", self.file);
-        let lock = Lock::take(&kept, &label)?;
+        let lock = cache::lock(&kept, &label)?;
+        let dir = kept.with_added_extension("download");
         if archive::sha256(&kept).is_ok_and(|found| found == self.sha256) {
+            disk::remove(&dir)?;
             return Ok(kept);
         }
         let download = Download {
             source: self,
-            dir: kept.with_added_extension("download"),
+            dir,
             lock: &lock,
             label: &label,
         };
@@ -109,19 +112,16 @@ impl Source {
 
     /// Copies `from` into the cache if it is the right archive. The caller holds the lock.
     fn keep(&self, from: &Path, kept: &Path) -> Result<(), Error> {
-        let partial = kept.with_added_extension("partial");
         let bytes = fs::read(from).context("read", from)?;
-        fs::write(&partial, bytes).context("write", &partial)?;
-        let found = archive::sha256(&partial)?;
+        let found = sha256(&bytes);
         if found != self.sha256 {
-            fs::remove_file(&partial).context("remove", &partial)?;
             return Err(Error::Checksum {
                 path: from.to_owned(),
                 expected: self.sha256.clone(),
                 found,
             });
         }
-        fs::rename(&partial, kept).context("write", kept)
+        Ok(disk::write_atomically(kept, bytes)?)
     }
 
     fn unavailable(&self, why: String) -> Error {

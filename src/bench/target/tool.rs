@@ -1,24 +1,25 @@
 //! Running build scripts and package managers, with a log, progress and Ctrl-C.
 
 use std::fs::{self, File};
-use std::os::unix::process::CommandExt;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 
-use super::cache::Lock;
 use super::error::{Context, Error};
 use super::folder::Folder;
-use crate::interrupt;
+use crate::disk::Lock;
 use crate::progress::Progress;
+use crate::{exec, interrupt};
 
 /// How often waiting work looks for Ctrl-C.
-pub const POLL: Duration = Duration::from_millis(20);
+const POLL: Duration = Duration::from_millis(20);
 
+/// With less room than this, a failure is put down to the disk.
+const LEAST_ROOM: usize = 64 << 10;
 const TAIL_LINES: usize = 20;
 const TAIL_WIDTH: usize = 300;
 
@@ -30,7 +31,7 @@ pub fn find(tool: &str, remedy: &str) -> Result<PathBuf, Error> {
     })
 }
 
-/// Runs `command` to its end, adding its output to `log`.
+/// Runs `command` to its end, adding its output to `log`. Nothing that it starts outlives it or us.
 pub fn run(
     command: &mut Command,
     log: &Path,
@@ -40,22 +41,27 @@ pub fn run(
     let program = PathBuf::from(command.get_program());
     let output = File::options().append(true).create(true).open(log);
     let output = output.context("write", log)?;
+    exec::tether(command);
     let mut child = command
         .stdin(lock.as_stdin().context("start", &program)?)
         .stdout(output.try_clone().context("write", log)?)
         .stderr(output)
-        .process_group(0)
         .spawn()
         .context("start", &program)?;
     let progress = Progress::start(label, None);
     let started = Instant::now();
     loop {
         if let Some(status) = child.try_wait().context("wait for", &program)? {
+            // On a full disk the tool's own complaint may not have reached the log.
+            if !status.success() {
+                let tried = tempfile::tempfile_in(log.parent().unwrap_or(log));
+                let tried = tried.and_then(|mut file| file.write_all(&[0; LEAST_ROOM]));
+                tried.context("write", log)?;
+            }
             return Ok(status);
         }
         if interrupt::requested() {
-            // The child is not reaped yet, so the group is still ours.
-            killpg(Pid::from_raw(child.id().cast_signed()), Signal::SIGKILL).ok();
+            exec::dismiss(Pid::from_raw(child.id().cast_signed()));
             child.wait().context("wait for", &program)?;
             return Err(Error::Interrupted);
         }

@@ -5,6 +5,8 @@
 #![allow(unsafe_code)]
 
 use std::io;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, open};
@@ -14,6 +16,18 @@ use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::stat::Mode;
 use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 use nix::unistd::{Pid, getppid, read, setsid};
+
+/// Makes `command` start under a keeper, but otherwise free. It ends with the calling thread.
+pub fn tether(command: &mut Command) {
+    let us = Pid::this();
+    let prepare = move || {
+        split(us)?;
+        setsid()?;
+        Ok(SigSet::empty().thread_set_mask()?)
+    };
+    // SAFETY: `prepare` only makes system calls: it does not allocate, lock or panic.
+    unsafe { command.pre_exec(prepare) };
+}
 
 /// Call between fork and exec. The caller becomes the keeper, and this returns in a new child,
 /// with the keeper's id. Nothing here allocates or locks.

@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use super::{csv, html, latex};
-use crate::bench::{Error, folder};
+use crate::bench::Error;
+use crate::disk;
 use crate::scenario::Suite;
 use crate::scenario::collate::{Collation, SETS};
 
@@ -32,7 +33,7 @@ pub fn latex(collation: &Collation, out: &Path) -> Result<Vec<String>, Error> {
         let is_page =
             |set: &&str| name.starts_with(&latex::prefix(set)) && name.ends_with("_tabular.tex");
         if collation.sets().iter().any(is_page) && !names.contains(&name) {
-            folder::remove(&entry.path())?;
+            disk::remove(&entry.path())?;
         }
     }
     Ok(names)
@@ -40,7 +41,7 @@ pub fn latex(collation: &Collation, out: &Path) -> Result<Vec<String>, Error> {
 
 fn write(out: &Path, files: Vec<(String, String)>) -> Result<Vec<String>, Error> {
     for (name, text) in &files {
-        folder::write_atomically(&out.join(name), text)?;
+        disk::write_atomically(&out.join(name), text)?;
     }
     Ok(files.into_iter().map(|(name, _)| name).collect())
 }

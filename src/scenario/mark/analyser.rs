@@ -147,11 +147,12 @@ impl Analyser {
             false => vec![log.only_mark(candidates[0])],
         };
         let (records, recipe) = (Records::of(scenario, &self.name), self.recipe());
-        for (candidate, mark) in candidates.iter().zip(&marks) {
-            records.save(candidate, &recipe, mark)?;
+        let mut unmarked = None;
+        for (candidate, mark) in candidates.iter().zip(marks) {
+            unmarked = unmarked.or(mark.note.clone().map(|it| (candidate.file_name(), it)));
+            records.save(candidate, &recipe, mark, None)?;
         }
-        let mut unmarked = candidates.iter().zip(&marks);
-        match unmarked.find_map(|(it, mark)| Some((it.file_name(), mark.note.as_ref()?))) {
+        match unmarked {
             Some((name, note)) => Err(self.program.failed(format!("left {name} unmarked: {note}"))),
             None => Ok(()),
         }

@@ -15,10 +15,10 @@ use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
 use super::verdict::Finding;
-use crate::bench::{folder, stored};
+use crate::bench::stored;
 use crate::scenario::candidates::{self, Candidate, split_index};
 use crate::scenario::{Error, Language, Scenario, files, setup, tool};
-use crate::{exec, interrupt, progress};
+use crate::{disk, exec, interrupt, progress};
 
 pub const NAME: &str = "codeql";
 
@@ -62,6 +62,7 @@ pub fn is_stale(results: &Path, candidates: &[Candidate]) -> Result<bool, Error>
 }
 
 pub fn is_done(scenario: &Scenario, candidates: &[Candidate]) -> Result<bool, Error> {
+    tidy(scenario)?;
     let Some(results) = scenario.find(&results_name(scenario)) else {
         return Ok(false);
     };
@@ -108,7 +109,6 @@ pub fn mark(scenario: &Scenario, candidates: &[Candidate]) -> Result<(), Error> 
         workspace.path().join("candidates"),
         workspace.path().join("results.csv"),
     );
-    let results = scenario.output(&results_name(scenario));
     for candidate in candidates.iter().filter(|it| it.is_valid()) {
         candidate.copy_to(&sources)?;
     }
@@ -149,10 +149,33 @@ pub fn mark(scenario: &Scenario, candidates: &[Candidate]) -> Result<(), Error> 
         candidates: digest(candidates),
         query: check_ql,
     });
-    // In this order, no moment leaves an older CSV looking as if it came from elsewhere.
-    folder::remove(&results)?;
-    folder::write_atomically(&results.with_extension("json"), &origin)?;
-    Ok(folder::write_atomically(&results, &text)?)
+    with_folder(scenario, |folder| {
+        let staging = folder.stage()?;
+        let results = staging.path().join(results_name(scenario));
+        disk::write(&results.with_extension("json"), origin)?;
+        disk::write(&results, text)?;
+        staging.commit()
+    })
+}
+
+/// Finishes saving the results of a run that was killed.
+pub fn tidy(scenario: &Scenario) -> Result<(), Error> {
+    with_folder(scenario, |folder| folder.tidy())
+}
+
+/// Calls `work` with the place of the CSV and its origin, which are replaced together.
+fn with_folder(
+    scenario: &Scenario,
+    work: impl FnOnce(disk::Folder<'_>) -> Result<(), disk::Error>,
+) -> Result<(), Error> {
+    let name = results_name(scenario);
+    let origin = Path::new(&name)
+        .with_extension("json")
+        .display()
+        .to_string();
+    Ok(work(
+        disk::Layout::new(&name, &[&origin]).at(&scenario.output("")),
+    )?)
 }
 
 fn flag(name: &str, value: &Path) -> OsString {

@@ -1,7 +1,6 @@
 //! Marking by proof: build with sanitizers, search for a crash, and rank its causes.
 
 use std::ffi::OsString;
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -10,7 +9,7 @@ use super::record::Records;
 use super::verdict::{EXECUTION, Effort, Mark, Proof, Verdict};
 use crate::augment::search::{Found, Search};
 use crate::augment::{Augmentation, Budget};
-use crate::bench::{folder, provenance};
+use crate::bench::provenance;
 use crate::exec::{self, Command, Options, Outcome, Runner};
 use crate::extract::Extraction;
 use crate::interrupt;
@@ -153,7 +152,7 @@ impl<'a> Trial<'a> {
     pub fn mark(&self, candidate: &Candidate) -> Result<(), Error> {
         let workspace = files::workspace()?;
         let records = Records::of(self.scenario, EXECUTION);
-        let (mut mark, evidence) = match self.build(candidate, workspace.path(), Build::Strict)? {
+        let (mark, evidence) = match self.build(candidate, workspace.path(), Build::Strict)? {
             Ok(program) => self.examine(candidate, workspace.path(), program)?,
             Err(complaint) => (
                 Mark::unmarked(format!("it does not build into a program:\n{complaint}")),
@@ -163,18 +162,7 @@ impl<'a> Trial<'a> {
         if interrupt::requested() {
             return Err(exec::Error::Interrupted.into());
         }
-        let [record, input, program] =
-            ["json", "crash", "program"].map(|it| records.path(candidate, it));
-        [&record, &input, &program]
-            .into_iter()
-            .try_for_each(|it| folder::remove(it))?;
-        if let (Some(proof), Some(built)) = (&mut mark.crash, evidence) {
-            files::write(&input, &proof.input_bytes)?;
-            fs::copy(built, &program).map_err(Error::io("write", &program))?;
-            let name = |path: &Path| path.file_name().unwrap_or_default().display().to_string();
-            (proof.input, proof.program) = (name(&input), name(&program));
-        }
-        records.save(candidate, &self.recipe, &mark)
+        records.save(candidate, &self.recipe, mark, evidence.as_deref())
     }
 
     /// The inner error is the compiler's complaint.

@@ -1,22 +1,24 @@
 //! The marks that we make, a file for each candidate, so that an interrupted run loses none.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 use super::verdict::{Mark, Verdict};
-use crate::bench::{folder, stored};
+use crate::bench::stored;
+use crate::disk;
 use crate::scenario::candidates::Candidate;
 use crate::scenario::{Error, Scenario, files};
 
 pub const SUFFIX: &str = "_marks";
 
 #[derive(Serialize, Deserialize)]
-struct Record<M> {
+struct Record {
     /// The digests of the candidate, and of all else that the mark depends on.
     candidate: String,
     recipe: String,
-    mark: M,
+    mark: Mark,
 }
 
 /// One marker's folder for one scenario.
@@ -31,25 +33,37 @@ impl<'a> Records<'a> {
         Self { scenario, folder }
     }
 
-    /// Where a file that goes with a mark is written.
-    pub fn path(&self, candidate: &Candidate, extension: &str) -> PathBuf {
-        self.scenario.output(&self.name(candidate, extension))
+    /// The names of a candidate's mark, of its crashing input and of the program that this crashes.
+    fn names(candidate: &Candidate) -> [String; 3] {
+        ["json", "crash", "program"].map(|it| format!("{}.{it}", candidate.index))
     }
 
-    fn name(&self, candidate: &Candidate, extension: &str) -> String {
-        format!("{}/{}.{extension}", self.folder, candidate.index)
-    }
-
-    pub fn save(&self, candidate: &Candidate, recipe: &str, mark: &Mark) -> Result<(), Error> {
-        let record = stored::to_json(&Record {
+    /// Replaces a mark together with its proof, if it has a crash of the program `built`.
+    pub fn save(
+        &self,
+        candidate: &Candidate,
+        recipe: &str,
+        mut mark: Mark,
+        built: Option<&Path>,
+    ) -> Result<(), Error> {
+        let (folder, [name, input, program]) =
+            (self.scenario.output(&self.folder), Self::names(candidate));
+        let others = [input.as_str(), &program];
+        let layout = disk::Layout::new(&name, &others);
+        let staging = layout.at(&folder).stage()?;
+        if let Some((proof, built)) = mark.crash.as_mut().zip(built) {
+            disk::write(&staging.path().join(&input), &proof.input_bytes)?;
+            let copy = staging.path().join(&program);
+            fs::copy(built, &copy).map_err(Error::io("write", &copy))?;
+            (proof.input, proof.program) = (input.clone(), program.clone());
+        }
+        let record = Record {
             candidate: candidate.digest(),
             recipe: recipe.to_owned(),
             mark,
-        });
-        Ok(folder::write_atomically(
-            &self.path(candidate, "json"),
-            &record,
-        )?)
+        };
+        disk::write(&staging.path().join(&name), stored::to_json(&record))?;
+        Ok(staging.commit()?)
     }
 
     /// The mark that was made of this very candidate in this very way, if there is one.
@@ -87,8 +101,13 @@ impl<'a> Records<'a> {
         Ok(mark)
     }
 
-    fn record(&self, candidate: &Candidate) -> Result<Option<(PathBuf, Record<Mark>)>, Error> {
-        let Some(path) = self.scenario.find(&self.name(candidate, "json")) else {
+    fn record(&self, candidate: &Candidate) -> Result<Option<(PathBuf, Record)>, Error> {
+        let [name, input, program] = Self::names(candidate);
+        let own = self.scenario.output(&self.folder);
+        disk::Layout::new(&name, &[&input, &program])
+            .at(&own)
+            .tidy()?;
+        let Some(path) = self.scenario.find(&format!("{}/{name}", self.folder)) else {
             return Ok(None);
         };
         let record = stored::read(&path)?;

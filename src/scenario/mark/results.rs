@@ -27,6 +27,7 @@ fn sources(scenario: &Scenario) -> Result<BTreeMap<String, (Kind, String)>, Erro
     ];
     let prefix = format!("{}_", scenario.stem()).to_lowercase();
     let mut sources = Vec::new();
+    codeql::tidy(scenario)?;
     for name in scenario.results()? {
         let lower = name.to_lowercase();
         for (suffix, kind) in kinds {
