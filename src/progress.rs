@@ -11,12 +11,18 @@ use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 const PLAIN_INTERVAL: Duration = Duration::from_secs(5);
 
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+static SHOWS_PROGRESS: AtomicBool = AtomicBool::new(false);
 static SHOWS_DETAILS: AtomicBool = AtomicBool::new(false);
 
 /// Prints one line without tearing a bar.
 pub fn note(message: &str) {
     // A closed standard error is no reason to abandon the work.
     BARS.suspend(|| drop(writeln!(stderr(), "{message}")));
+}
+
+/// Lets [`Progress`] be seen, which a caller of the library has not asked for.
+pub fn show() {
+    SHOWS_PROGRESS.store(true, Ordering::Relaxed);
 }
 
 /// Lets [`detail`] print, for a command that analyses one crash rather than many.
@@ -44,7 +50,7 @@ pub fn warn(message: &str) {
 pub struct Progress {
     label: String,
     bar: ProgressBar,
-    /// When the last plain line was printed; `None` on a terminal.
+    /// When the last plain line was printed; `None` on a terminal, or if nothing is shown.
     plain: Option<Mutex<Instant>>,
 }
 
@@ -56,14 +62,18 @@ impl Progress {
             None => "{prefix} {spinner} {elapsed} {wide_msg}",
         };
         let style = ProgressStyle::with_template(template).expect("the templates are valid");
-        let bar = BARS.add(total.map_or_else(ProgressBar::no_length, ProgressBar::new));
+        let shown = SHOWS_PROGRESS.load(Ordering::Relaxed);
+        let bar = match shown {
+            true => BARS.add(total.map_or_else(ProgressBar::no_length, ProgressBar::new)),
+            false => ProgressBar::hidden(),
+        };
         bar.set_style(style.progress_chars("=> "));
         bar.set_prefix(label.to_owned());
-        let live = stderr().is_terminal();
+        let live = shown && stderr().is_terminal();
         if live {
             bar.enable_steady_tick(Duration::from_millis(200));
         }
-        let plain = (!live).then(|| Mutex::new(Instant::now()));
+        let plain = (shown && !live).then(|| Mutex::new(Instant::now()));
         Self {
             label: label.to_owned(),
             bar,

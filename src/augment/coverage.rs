@@ -5,7 +5,7 @@
 
 use std::sync::Mutex;
 
-use super::campaign::lock;
+use super::meter::lock;
 
 const CHUNK: usize = 64;
 

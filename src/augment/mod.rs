@@ -7,17 +7,19 @@ mod campaign;
 mod concfuzz;
 mod contrast;
 mod coverage;
+mod meter;
 mod mutate;
 pub mod search;
 mod store;
 #[cfg(test)]
 mod tests;
 
-pub use campaign::{Budget, Stats};
+pub use campaign::{Campaign, Verdict};
+pub use coverage::{Classes, Novelty};
+pub use meter::{Budget, Stats, Stop};
 
 use crate::corpus::Corpus;
 use crate::exec::{Error, Subject};
-use campaign::Campaign;
 
 /// A named generator, so that a recorded seed means the same in every release.
 type Rng = rand_xoshiro::Xoshiro256PlusPlus;
@@ -62,9 +64,4 @@ impl Augmentation {
             }
         }
     }
-}
-
-/// The method of that name, whatever its case.
-pub fn find(name: &str) -> Option<&'static Augmentation> {
-    METHODS.iter().find(|it| it.name.eq_ignore_ascii_case(name))
 }

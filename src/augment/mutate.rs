@@ -1,6 +1,6 @@
-//! AFL's random edits, as plain functions.
+//! Random edits, nearly all of them AFL's, as plain functions.
 //!
-//! An edit that does not fit the input leaves it alone. None allocates once the input has room
+//! An edit that does not fit the input leaves it alone. Havoc never allocates once the input has room
 //! for [`Limits::length`] bytes.
 
 use rand::RngExt;
@@ -100,6 +100,22 @@ pub fn step<const WIDTH: usize>(input: &mut [u8], rng: &mut Rng) {
             step.wrapping_neg()
         })
     });
+}
+
+/// For a number written in digits: a near one, a small one, or one beside a power of two.
+pub fn near_number(digits: &[u8], rng: &mut Rng) -> Vec<u8> {
+    let digit = |number: i128, digit: &u8| 10 * number + i128::from(digit - b'0');
+    let old = digits.iter().take(20).fold(0, digit);
+    let new = match rng.random_range(0..8) {
+        0 | 1 => old + rng.random_range(-2..=2),
+        2 => old + rng.random_range(-32..=32),
+        3 => rng.random_range(0..=old),
+        4 => rng.random_range(old..=2 * old + 8),
+        5 => rng.random_range(-1..=9),
+        6 => -old,
+        _ => (1 << rng.random_range(3..=64)) + rng.random_range(-1..=1),
+    };
+    new.to_string().into_bytes()
 }
 
 pub fn delete_block(input: &mut Vec<u8>, rng: &mut Rng, limits: Limits) {

@@ -1,27 +1,21 @@
 //! A coverage-guided search for any crash, from inputs that need not crash.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
 
-use rand::{RngExt, SeedableRng};
+use rand::RngExt;
 
-use super::campaign::{Stop, lock};
 use super::coverage::{Classes, Novelty};
+use super::meter::{Meter, Stop, Tab, lock};
 use super::mutate::{self, Limits, Mutator};
 use super::{Budget, Rng, Stats};
 use crate::exec::{Crash, Error, Executor, MAX_INPUT, Outcome, Runner};
-use crate::interrupt;
 use crate::probe::Probes;
-use crate::progress::Progress;
 
 const RUNS_PER_TURN: u32 = 32;
 /// How many inputs of one crash may fail to crash the untouched program before it is ignored.
 const CONFIRMATIONS: u32 = 5;
 /// Bounds the memory that the queue takes.
 const MAX_QUEUED_BYTES: usize = 256 << 20;
-const REPORT_INTERVAL: Duration = Duration::from_millis(250);
-const PROGRESS_STEPS: u64 = 1000;
 
 /// One of these at a time finds the value just beside a new check, which havoc would overshoot.
 const SINGLE_EDITS: [Mutator; 12] = [
@@ -60,35 +54,23 @@ impl Search<'_> {
     /// Gives one find for each kind and place of crash, in the order in which they were found.
     /// After Ctrl-C it returns what it has found.
     pub fn run(&self, runner: &Runner) -> Result<(Vec<Found>, Stats), Error> {
-        let bounded = self.budget.time.is_some() || self.budget.executions.is_some();
         let longest = self.inputs.iter().map(|input| input.len()).max();
         let shared = Shared {
             search: self,
             runner,
             length: (4 * longest.unwrap_or(0)).clamp(8 << 10, MAX_INPUT),
-            started: Instant::now(),
-            progress: Progress::start(self.name, bounded.then_some(PROGRESS_STEPS)),
-            claimed: AtomicU64::new(0),
-            halted: AtomicBool::new(false),
+            meter: Meter::start(self.name, self.budget),
             seen: Mutex::default(),
             queue: Mutex::default(),
             crashes: Mutex::default(),
         };
-        let counts = match runner.on_workers(&Probes::Coverage, |n, it| shared.work(n, it)) {
-            Err(Error::Interrupted) => Vec::new(),
-            counts => counts?,
-        };
-        let sum = |count: fn(&Stats) -> u64| counts.iter().map(count).sum();
-        let stats = Stats {
-            executions: sum(|it| it.executions),
-            other_crashes: sum(|it| it.other_crashes),
-            timeouts: sum(|it| it.timeouts),
-            out_of_memory: sum(|it| it.out_of_memory),
-            seconds: shared.started.elapsed().as_secs_f64(),
-        };
+        match runner.on_workers(&Probes::Coverage, |n, it| shared.work(n, it)) {
+            Ok(_) | Err(Error::Interrupted) => {}
+            Err(error) => return Err(error),
+        }
         let crashes = std::mem::take(&mut *lock(&shared.crashes));
         let found = crashes.into_iter().filter_map(|it| it.found);
-        Ok((found.collect(), stats))
+        Ok((found.collect(), shared.meter.stats()))
     }
 }
 
@@ -97,10 +79,7 @@ struct Shared<'a> {
     runner: &'a Runner,
     /// The longest mutant.
     length: usize,
-    started: Instant,
-    progress: Progress,
-    claimed: AtomicU64,
-    halted: AtomicBool,
+    meter: Meter,
     seen: Mutex<Classes>,
     queue: Mutex<Queue>,
     crashes: Mutex<Vec<Sighted>>,
@@ -120,25 +99,16 @@ struct Sighted {
 }
 
 impl Shared<'_> {
-    fn work(&self, number: usize, executor: &mut Executor<'_>) -> Result<Stats, Error> {
-        let mut rng = Rng::seed_from_u64(self.search.budget.rng_seed);
-        (0..number).for_each(|_| rng.jump());
-        executor.end_by(self.search.budget.time.map(|time| self.started + time));
+    fn work(&self, number: usize, executor: &mut Executor<'_>) -> Result<(), Error> {
+        executor.end_by(self.meter.deadline());
         let mut worker = Worker {
             shared: self,
             executor,
             novelty: Novelty::new(&self.seen),
-            rng,
-            stats: Stats::default(),
-            next_report: Duration::ZERO,
+            rng: self.meter.rng(number),
+            tab: Tab::open(&self.meter),
         };
-        match worker.explore(number) {
-            Ok(()) | Err(Stop::Spent) => Ok(worker.stats),
-            Err(Stop::Failed(error)) => {
-                self.halted.store(true, Relaxed);
-                Err(error)
-            }
-        }
+        self.meter.settle(worker.explore(number))
     }
 
     /// Keeps `input` if it is the shortest for its crash and crashes the untouched program too.
@@ -161,22 +131,20 @@ impl Shared<'_> {
         if self.runner.confirms_crash(input)? {
             let input = input.into();
             sighted.found = Some(Found { crash, input });
-            self.halted.fetch_or(self.search.stop_at_first, Relaxed);
+            if self.search.stop_at_first {
+                self.meter.set_halted(true);
+            }
         } else {
             sighted.refuted += 1;
         }
         Ok(())
     }
 
-    fn show(&self, runs: u64) {
-        let (budget, seconds) = (self.search.budget, self.started.elapsed().as_secs_f64());
-        let of_time = (budget.time).map_or(0.0, |limit| seconds / limit.as_secs_f64());
-        let of_runs = (budget.executions).map_or(0.0, |all| runs as f64 / all as f64);
+    fn show(&self) {
         let crashes = lock(&self.crashes);
         let found = crashes.iter().filter(|it| it.found.is_some()).count();
-        let done = of_time.max(of_runs) * PROGRESS_STEPS as f64;
-        let message = format!("{runs} runs, different crashes found: {found}");
-        self.progress.set(done as u64, &message);
+        let runs = self.meter.stats().executions;
+        (self.meter).show(&format!("{runs} runs, different crashes found: {found}"));
     }
 }
 
@@ -185,8 +153,7 @@ struct Worker<'a, 'e> {
     executor: &'a mut Executor<'e>,
     novelty: Novelty<'a>,
     rng: Rng,
-    stats: Stats,
-    next_report: Duration,
+    tab: Tab<'a>,
 }
 
 impl Worker<'_, '_> {
@@ -244,14 +211,15 @@ impl Worker<'_, '_> {
     }
 
     fn run(&mut self, input: &[u8]) -> Result<(), Stop> {
-        self.spend()?;
+        self.tab.spend(|| self.shared.show())?;
         let outcome = self.executor.run(input)?;
-        self.stats.executions += 1;
+        let stats = &mut self.tab.unreported;
+        stats.executions += 1;
         match outcome {
-            Outcome::Timeout => self.stats.timeouts += 1,
-            Outcome::OutOfMemory => self.stats.out_of_memory += 1,
+            Outcome::Timeout => stats.timeouts += 1,
+            Outcome::OutOfMemory => stats.out_of_memory += 1,
             Outcome::Crash(crash) => {
-                self.stats.other_crashes += 1;
+                stats.other_crashes += 1;
                 self.shared.sight(crash, input)?;
             }
             Outcome::Pass(_) if self.novelty.admit(self.executor.counters()) => {
@@ -265,28 +233,12 @@ impl Worker<'_, '_> {
         }
         Ok(())
     }
-
-    fn spend(&mut self) -> Result<(), Stop> {
-        let shared = self.shared;
-        let (budget, elapsed) = (shared.search.budget, shared.started.elapsed());
-        let before = shared.claimed.fetch_add(1, Relaxed);
-        if elapsed >= self.next_report {
-            self.next_report = elapsed + REPORT_INTERVAL;
-            shared.show(before);
-        }
-        let spent = budget.executions.is_some_and(|all| before >= all)
-            || budget.time.is_some_and(|limit| elapsed >= limit)
-            || shared.halted.load(Relaxed)
-            || interrupt::requested();
-        if spent { Err(Stop::Spent) } else { Ok(()) }
-    }
 }
 
 fn truncate(input: &mut Vec<u8>, rng: &mut Rng) {
     input.truncate(rng.random_range(0..=input.len()));
 }
 
-/// Replaces a number written in digits by a near one, a smaller one, or one beside a power of two.
 fn change_decimal(input: &mut Vec<u8>, rng: &mut Rng, limits: Limits) {
     let from = rng.random_range(0..=input.len());
     let is_digit = |&at: &usize| input[at].is_ascii_digit();
@@ -296,16 +248,8 @@ fn change_decimal(input: &mut Vec<u8>, rng: &mut Rng, limits: Limits) {
     let start = (0..=inside).rev().take_while(is_digit).last();
     let end = (inside..input.len()).take_while(is_digit).last();
     let digits = start.unwrap_or(inside)..=end.unwrap_or(inside);
-    let old: i128 = (input[digits.clone()].iter().take(20))
-        .fold(0, |number, digit| 10 * number + i128::from(digit - b'0'));
-    let new = match rng.random_range(0..5) {
-        0 => old + rng.random_range(-16..=16),
-        1 => rng.random_range(0..=old),
-        2 => -rng.random_range(1..=old.max(1)),
-        3 => (1 << rng.random_range(0..=12)) + rng.random_range(-1..=1),
-        _ => (1 << rng.random_range(13..=64)) + rng.random_range(-1..=1),
-    };
-    input.splice(digits, new.to_string().bytes());
+    let new = mutate::near_number(&input[digits.clone()], rng);
+    input.splice(digits, new);
     input.truncate(limits.length);
 }
 

@@ -36,6 +36,10 @@ fn runs(executions: u64, rng_seed: u64) -> Budget {
     }
 }
 
+fn named(name: &str) -> &'static Augmentation {
+    METHODS.iter().find(|it| it.name == name).unwrap()
+}
+
 #[test]
 fn each_method_finds_both_labels_and_sets_another_bug_aside() {
     let program = compile("missing_slot", &[]);
@@ -92,7 +96,7 @@ fn a_spent_budget_gives_the_seed_alone() {
 fn concfuzz_starts_on_a_seed_with_billions_of_byte_pairs() {
     let program = compile("missing_slot", &[]);
     let subject = program.subject(&[SEED, &[0; 100_000]].concat(), options(2));
-    let method = find("concfuzz").unwrap();
+    let method = named("ConcFuzz");
     let (_, stats) = method.run(&subject, runs(500, 1)).unwrap();
     assert_eq!(stats.executions, 500);
 }
@@ -101,7 +105,7 @@ fn concfuzz_starts_on_a_seed_with_billions_of_byte_pairs() {
 fn contrast_shortens_the_seed_closes_in_on_the_boundary_and_stops_by_itself() {
     let program = compile("missing_slot", &[]);
     let subject = program.subject(&[SEED, &[b'x'; 5000]].concat(), options(1));
-    let method = find("Contrast").unwrap();
+    let method = named("Contrast");
     let (corpus, stats) = method.run(&subject, runs(500_000, 1)).unwrap();
     assert!(stats.executions < 100_000, "{stats:?}");
     let has = |label: Label, test: fn(&[u8]) -> bool| {

@@ -109,7 +109,7 @@ impl External {
             mode: self.detector_mode,
             examples: self.examples.clone(),
             timeout: self.method_timeout,
-            default_timeout: None,
+            ..super::added::choices()
         };
         Methods::open(&self.methods_dir, choices)
     }

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
-use super::{flags, print};
-use crate::bench::method::{Choices, Listed, Methods, check};
+use super::{added, flags, print};
+use crate::bench::method::{Listed, Methods, check};
 use crate::bench::target::{Catalog, Target};
 use crate::report::count;
 use crate::{augment, extract};
@@ -44,7 +44,7 @@ pub struct CheckArgs {
 pub fn run(command: Command, targets_dirs: &[PathBuf]) -> Result<()> {
     match command {
         Command::List { id, methods_dir } => {
-            let methods = Methods::open(&methods_dir, Choices::default())?;
+            let methods = Methods::open(&methods_dir, added::choices())?;
             print(&list(&methods.select(id.as_deref())?))
         }
         Command::Check(args) => check_all(&args, targets_dirs),

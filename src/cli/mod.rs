@@ -1,5 +1,6 @@
 //! Flags and exit codes, a file per command.
 
+mod added;
 mod check_fix;
 mod experiment;
 mod explain;
@@ -20,6 +21,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
 
+use crate::api::Method;
 use crate::{bench, disk, exec, interrupt, progress};
 
 const FAILED: u8 = 1;
@@ -81,8 +83,17 @@ struct WrongUsage(String);
 
 /// Runs the `rcabench` command with this process's arguments.
 pub fn main() -> ExitCode {
+    main_with([])
+}
+
+/// Runs the `rcabench` command with further methods, which work wherever the built-in ones do:
+/// in `explain`, `triage`, `run` and `experiment`, on a cluster, and under the name `all`.
+///
+/// It fails if a method's name is taken, or has anything but letters, digits, `-` and `_`.
+pub fn main_with(methods: impl IntoIterator<Item = Method>) -> ExitCode {
+    progress::show();
     let cli = Cli::parse_from(with_dashes(std::env::args_os()));
-    match dispatch(cli) {
+    match dispatch(cli, methods) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             let status = exit_status(&error);
@@ -95,7 +106,8 @@ pub fn main() -> ExitCode {
     }
 }
 
-fn dispatch(cli: Cli) -> Result<()> {
+fn dispatch(cli: Cli, methods: impl IntoIterator<Item = Method>) -> Result<()> {
+    added::set(methods)?;
     interrupt::install().context("cannot handle Ctrl-C")?;
     match cli.command {
         Command::Explain(args) => explain::run(args, &cli.targets_dir),

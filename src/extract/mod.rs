@@ -6,6 +6,7 @@ mod aurora;
 mod baselines;
 mod causal;
 mod history;
+mod lines;
 mod ochiai;
 mod predicates;
 mod replay;
@@ -23,7 +24,8 @@ use crate::progress;
 use crate::rank::Ranking;
 pub use causal::dependences;
 pub use causal::{Inquiry, Leader, Observations};
-use replay::Replay;
+pub use lines::LineBlocks;
+pub use replay::{Observer, Replay};
 
 pub struct Extraction {
     pub name: &'static str,

@@ -9,20 +9,32 @@ use crate::rank::evidence::{InputEvidence, Neighbour};
 const MOST_ROWS: usize = 8;
 const BYTES_PER_HEX_ROW: usize = 16;
 const BYTES_PER_TEXT_ROW: usize = 72;
+const FEW_BYTES: usize = 16;
 const LONGEST_QUOTE: usize = 24;
 
 pub fn lines(input: &InputEvidence) -> Vec<String> {
     let bytes = &input.smallest_crashing;
     let is_text = corpus::is_text(bytes);
-    let matters = |at: usize| input.bytes_that_matter.iter().any(|it| it.contains(&at));
+    let mattering: usize = input.bytes_that_matter.iter().map(Range::len).sum();
+    // So it is in a minimised script, where marks would only underline everything.
+    let nearly_all = bytes.len() > FEW_BYTES && mattering * 8 >= bytes.len() * 7;
+    let marked = if nearly_all {
+        &[][..]
+    } else {
+        &input.bytes_that_matter
+    };
+    let matters = |at: usize| marked.iter().any(|it| it.contains(&at));
     let size = count(bytes.len() as u64, "byte");
-    let mut lines = vec![match input.bytes_that_matter.is_empty() {
+    let mut lines = vec![match marked.is_empty() {
+        true if nearly_all => {
+            format!("Smallest crashing input ({size}, nearly all of which matter):")
+        }
         true => format!("Smallest crashing input ({size}):"),
         false => format!("Smallest crashing input ({size}; a change at ^ stops this crash):"),
     }];
     let all = rows(bytes, is_text);
     let mut shown = all.clone();
-    if shown.len() > MOST_ROWS && !input.bytes_that_matter.is_empty() {
+    if shown.len() > MOST_ROWS && !marked.is_empty() {
         shown.retain(|row| row.clone().any(matters));
     }
     shown.truncate(MOST_ROWS);
@@ -36,7 +48,7 @@ pub fn lines(input: &InputEvidence) -> Vec<String> {
         for at in row.clone() {
             let (cell, gap) = match bytes[at] {
                 byte if !is_text => (format!("{byte:02x}"), " "),
-                b'\n' => continue,
+                b'\n' if !matters(at) => continue,
                 byte @ b' '..=b'~' => (char::from(byte).to_string(), ""),
                 byte => (byte.escape_ascii().to_string(), ""),
             };
@@ -124,5 +136,9 @@ mod tests {
             "Nearest passing input: delete 0x01 at offset 0x1.",
         ];
         assert_eq!(shown(b"\0\x01\xff", 1..2, b"")[1..], hex);
+        let line_break = ["    | a\\n", "       ^^", "    | b"];
+        assert_eq!(shown(b"a\nb", 1..2, b" ")[1..4], line_break);
+        let script = shown(b"print(1 + 2 + 3 + 4)", 0..19, b"");
+        assert!(script[0].contains("nearly all") && !script.concat().contains('^'));
     }
 }

@@ -8,6 +8,7 @@ mod experiment;
 mod explain;
 mod external;
 mod hidden_crashes;
+mod library;
 mod pages;
 mod programs;
 mod report;

@@ -4,8 +4,9 @@ mod queue;
 
 use std::sync::{Arc, Mutex};
 
-use super::campaign::{Campaign, Stop, Verdict, Worker, lock};
+use super::campaign::{Campaign, Verdict, Worker};
 use super::coverage::{Classes, Novelty};
+use super::meter::{Stop, lock};
 use super::mutate::{self, Limits};
 use crate::corpus::Label;
 use crate::exec::{Error, MAX_INPUT};

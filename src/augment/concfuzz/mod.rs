@@ -12,7 +12,8 @@ use std::sync::{Arc, Mutex};
 use rand::RngExt;
 
 use super::Rng;
-use super::campaign::{Campaign, Stop, Verdict, Worker, lock};
+use super::campaign::{Campaign, Verdict, Worker};
+use super::meter::{Stop, lock};
 use crate::corpus::Label;
 use crate::exec::Error;
 use crate::probe::Probes;

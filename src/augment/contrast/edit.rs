@@ -132,13 +132,13 @@ fn edit_token(text: &[u8], at: usize, rng: &mut Rng) -> Edit {
     };
     let elsewhere = text[span(rng.random_range(0..all.len()), rng)].to_vec();
     match (rng.random_range(0..10), class) {
-        (0..6, Class::Number) => (own.clone(), near_number(&text[own], rng)),
+        (0..6, Class::Number) => (own.clone(), mutate::near_number(&text[own], rng)),
         (0..3, Class::Word | Class::Mark) => {
             let alike: Vec<&Token> = all.iter().filter(|it| it.class == class).collect();
             let other = alike.choose(rng).map_or(0..0, |it| it.bytes.clone());
             (own, text[other].to_vec())
         }
-        (3, Class::Word) => (own, near_number(b"1", rng)),
+        (3, Class::Word) => (own, mutate::near_number(b"1", rng)),
         (4, Class::Word) => (at..at + 1, vec![rng.random_range(b'a'..=b'z')]),
         (3 | 4, Class::Mark) => (own, vec![MARKS[rng.random_range(0..MARKS.len())]]),
         (5, _) => (at..at, vec![rng.random_range(b' '..=b'~')]),
@@ -147,21 +147,6 @@ fn edit_token(text: &[u8], at: usize, rng: &mut Rng) -> Edit {
         (9, _) => (own.start..own.start, text[span(index, rng)].to_vec()),
         _ => (own.start..own.start, elsewhere),
     }
-}
-
-fn near_number(digits: &[u8], rng: &mut Rng) -> Vec<u8> {
-    let digit = |number: i128, digit: &u8| 10 * number + i128::from(digit - b'0');
-    let old = digits.iter().take(20).fold(0, digit);
-    let new = match rng.random_range(0..8) {
-        0 | 1 => old + rng.random_range(-2..=2),
-        2 => old + rng.random_range(-32..=32),
-        3 => rng.random_range(0..=old),
-        4 => rng.random_range(old..=2 * old + 8),
-        5 => rng.random_range(-1..=9),
-        6 => -old,
-        _ => (1 << rng.random_range(3..=64)) + rng.random_range(-1..=1),
-    };
-    new.to_string().into_bytes()
 }
 
 #[cfg(test)]

@@ -16,8 +16,9 @@ use rand::RngExt;
 use rand::seq::IndexedRandom;
 
 use super::Rng;
-use super::campaign::{Campaign, Stop, Verdict, Worker, lock};
+use super::campaign::{Campaign, Verdict, Worker};
 use super::coverage::{Classes, Novelty};
+use super::meter::{Stop, lock};
 use super::mutate::{self, Limits};
 use crate::corpus::{Label, is_text, survey};
 use crate::exec::{Engine, Error, MAX_INPUT};

@@ -6,13 +6,14 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::release::{self, Home, LATEST, OLDEST};
-use super::{Augmenter, Error, External, Extractor, Kind, Mode, Stamp};
+use super::{Augmenter, BuiltIn, Error, External, Extractor, Kind, Mode, Stamp};
 use crate::bench::names::Unknown;
-use crate::{augment, extract, progress};
+use crate::progress;
 
-/// What the user has chosen for every external method.
+/// The methods that are compiled in, and what the user has chosen for every external one.
 #[derive(Clone, Default)]
 pub struct Choices {
+    pub built_in: BuiltIn,
     pub tag: Option<String>,
     pub mode: Option<Mode>,
     pub examples: Option<PathBuf>,
@@ -33,13 +34,6 @@ pub struct Listed {
     pub name: String,
     pub kind: &'static str,
     pub summary: String,
-}
-
-fn built_in() -> impl Iterator<Item = (&'static str, Kind, &'static str)> {
-    let augmentations = augment::METHODS.iter();
-    let extractions = extract::METHODS.iter();
-    (augmentations.map(|it| (it.name, Kind::Augmentation, it.summary)))
-        .chain(extractions.map(|it| (it.name, Kind::Extraction, it.summary)))
 }
 
 impl Methods {
@@ -72,16 +66,24 @@ impl Methods {
     pub fn augmentation(&self, name: &str) -> Result<Augmenter, Error> {
         match self.external(name, Some(Kind::Augmentation))? {
             Some(method) => Ok(Augmenter::External(method)),
-            None => (augment::find(name).map(Augmenter::BuiltIn))
-                .ok_or_else(|| self.unknown(name, Some(Kind::Augmentation))),
+            None => (self
+                .choices
+                .built_in
+                .augmentation(name)
+                .map(Augmenter::BuiltIn))
+            .ok_or_else(|| self.unknown(name, Some(Kind::Augmentation))),
         }
     }
 
     pub fn extraction(&self, name: &str) -> Result<Extractor, Error> {
         match self.external(name, Some(Kind::Extraction))? {
             Some(method) => Ok(Extractor::External(method)),
-            None => (extract::find(name).map(Extractor::BuiltIn))
-                .ok_or_else(|| self.unknown(name, Some(Kind::Extraction))),
+            None => (self
+                .choices
+                .built_in
+                .extraction(name)
+                .map(Extractor::BuiltIn))
+            .ok_or_else(|| self.unknown(name, Some(Kind::Extraction))),
         }
     }
 
@@ -113,7 +115,11 @@ impl Methods {
     }
 
     fn list(&self) -> Vec<Listed> {
-        let own = built_in().filter(|(name, ..)| !self.homes.contains_key(&name.to_lowercase()));
+        let own = self
+            .choices
+            .built_in
+            .all()
+            .filter(|(name, ..)| !self.homes.contains_key(&name.to_lowercase()));
         let own = own.map(|(name, kind, summary)| Listed {
             name: name.to_owned(),
             kind: kind.name(),
@@ -132,7 +138,7 @@ impl Methods {
             Some(name) => match (self.home(name), name.rsplit_once('@')) {
                 (Some(home), _) => vec![home],
                 (None, Some((id, _))) if self.home(id).is_some() => return Ok(vec![name.into()]),
-                _ if built_in().any(|(own, ..)| own.eq_ignore_ascii_case(name)) => Vec::new(),
+                _ if self.choices.built_in.has(name) => Vec::new(),
                 _ => return Err(self.unknown(name, None)),
             },
         };
@@ -158,7 +164,11 @@ impl Methods {
         self.homes.get(&name).or_else(|| {
             let mut fitting = self.homes.iter().filter(|(id, _)| id.starts_with(&name));
             let (_, only) = fitting.next().filter(|_| fitting.next().is_none())?;
-            let is_ours = built_in().any(|(own, ..)| own.to_lowercase().starts_with(&name));
+            let is_ours = self
+                .choices
+                .built_in
+                .all()
+                .any(|(own, ..)| own.to_lowercase().starts_with(&name));
             (!is_ours && matches!(only, Home::Disk(_))).then_some(only)
         })
     }

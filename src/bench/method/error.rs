@@ -47,6 +47,10 @@ pub enum Error {
     Nonsense(String),
     #[error("{why}. The end of its log:\n{log}")]
     Failed { why: String, log: String },
+    #[error(
+        "cannot add a method called `{0}`; give it a name of its own, of letters, digits, - and _"
+    )]
+    UnfitName(&'static str),
     #[error("timeout: it was stopped after {seconds:.1} s; {remedy}. The end of its log:\n{log}")]
     Timeout {
         seconds: f64,

@@ -3,6 +3,7 @@
 //! Nothing here is given a target or its accepted lines, so no runner can be handed them.
 
 mod augmentation;
+mod built_in;
 mod catalog;
 pub mod check;
 mod display;
@@ -21,6 +22,7 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
+pub use built_in::BuiltIn;
 pub use catalog::{Choices, Listed, Methods};
 pub use error::Error;
 #[cfg(any(test, feature = "fuzzing"))]

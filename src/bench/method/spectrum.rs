@@ -1,6 +1,5 @@
 //! How many crashing and passing inputs run each line, for a runner that has no tracer of its own.
 
-use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Instant;
 
@@ -8,9 +7,9 @@ use serde_json::json;
 
 use crate::corpus::{Corpus, Label};
 use crate::exec::{Error, Executor, Outcome, Subject};
+use crate::extract::LineBlocks;
 use crate::interrupt;
 use crate::probe::Probes;
-use crate::program::SourceLine;
 use crate::progress::{self, Progress};
 
 /// Crashing and passing runs.
@@ -22,17 +21,7 @@ pub fn measure(
     corpus: &Corpus,
     deadline: Option<Instant>,
 ) -> Result<String, Error> {
-    let program = subject.program();
-    let mut blocks_by_line: BTreeMap<SourceLine, Vec<usize>> = BTreeMap::new();
-    for (id, block) in program.blocks().iter().enumerate() {
-        for line in block.instructions.iter().filter_map(|&it| program.line(it)) {
-            let blocks = blocks_by_line.entry(line).or_default();
-            if blocks.last() != Some(&id) {
-                blocks.push(id);
-            }
-        }
-    }
-    let lines: Vec<&[usize]> = blocks_by_line.values().map(Vec::as_slice).collect();
+    let lines = LineBlocks::of(subject.program());
     let now = Instant::now();
     let deadline = deadline.map(|it| now + it.saturating_duration_since(now) / 2);
     let mut counts = count(subject, corpus, &lines, deadline)?;
@@ -40,10 +29,7 @@ pub fn measure(
         counts = count(subject, corpus, &lines, deadline)?;
     }
     let [crashing, passing] = counts.pop().unwrap_or_default();
-    let ran = blocks_by_line
-        .keys()
-        .zip(counts)
-        .filter(|it| it.1 != [0, 0]);
+    let ran = lines.lines().zip(counts).filter(|it| it.1 != [0, 0]);
     let lines = ran.map(|(it, [crashing, passing])| {
         json!({
             "file": it.file, "line": it.line, "function": it.function,
@@ -58,13 +44,14 @@ pub fn measure(
 fn count(
     subject: &Subject,
     corpus: &Corpus,
-    lines: &[&[usize]],
+    lines: &LineBlocks,
     deadline: Option<Instant>,
 ) -> Result<Vec<Counts>, Error> {
     let (entries, next) = (corpus.entries(), AtomicUsize::new(0));
+    let all = lines.lines().len();
     let progress = Progress::start("spectrum", Some(entries.len() as u64));
     let work = |_, executor: &mut Executor<'_>| {
-        let mut counts = vec![Counts::default(); lines.len() + 1];
+        let mut counts = vec![Counts::default(); all + 1];
         loop {
             let index = next.fetch_add(1, Ordering::Relaxed);
             let late = index > 0 && deadline.is_some_and(|it| Instant::now() >= it);
@@ -91,14 +78,13 @@ fn count(
                 (Outcome::Pass(_), Label::Pass) => 1,
                 _ => continue,
             };
-            let counters = executor.counters();
-            for (count, blocks) in counts.iter_mut().zip(lines) {
-                count[side] += u32::from(blocks.iter().any(|&block| counters[block] != 0));
+            for line in lines.entered(executor.counters()) {
+                counts[line][side] += 1;
             }
-            counts[lines.len()][side] += 1;
+            counts[all][side] += 1;
         }
     };
-    let mut total = vec![Counts::default(); lines.len() + 1];
+    let mut total = vec![Counts::default(); all + 1];
     for counts in subject.on_workers(&Probes::Blocks, work)? {
         for (sum, count) in total.iter_mut().zip(counts) {
             *sum = [sum[0] + count[0], sum[1] + count[1]];

@@ -105,10 +105,13 @@ pub fn rank(replay: &Replay<'_>) -> Result<Ranking, Error> {
             )
         }
     });
-    let verdicts = unless_interrupted(verdicts)?;
+    let mut omissions = Vec::new();
+    let verdicts = or_without(verdicts, "no line was tested by forcing", &mut omissions);
+    let input = or_without(input, "the input was not examined", &mut omissions);
     let leaders = inquiry.leaders_after(&verdicts, &observations);
 
     let mut doubts = inquiry.doubts(&leaders, all);
+    doubts.extend(omissions);
     if cut_short && all.runs() < ENOUGH_RUNS.min(replay.corpus().entries().len() as u32) {
         doubts.push(format!(
             "there was time to compare only {} of the inputs; raise --time",
@@ -119,18 +122,20 @@ pub fn rank(replay: &Replay<'_>) -> Result<Ranking, Error> {
         suspects: inquiry.suspects(&leaders, &verdicts, &observations),
         evidence: Evidence {
             landmarks: inquiry.landmarks(),
-            input: unless_interrupted(input)?,
+            input,
             doubts,
         },
     })
 }
 
-/// After Ctrl-C the ranking does without what the last steps would have added.
-fn unless_interrupted<T: Default>(result: Result<T, Error>) -> Result<T, Error> {
-    match result {
-        Err(Error::Interrupted) => Ok(T::default()),
-        result => result,
-    }
+/// The ranking does without what one of the last steps would have added, after Ctrl-C or a failure.
+fn or_without<T: Default>(result: Result<T, Error>, loss: &str, doubts: &mut Vec<String>) -> T {
+    result.unwrap_or_else(|error| {
+        if !matches!(error, Error::Interrupted) {
+            doubts.push(format!("{loss}: {error}"));
+        }
+        T::default()
+    })
 }
 
 fn without_trace(replay: &Replay<'_>, untraced: Untraced) -> Result<Ranking, Error> {

@@ -1,0 +1,178 @@
+//! The result of an analysis.
+
+use std::fmt;
+
+use crate::analysis;
+use crate::program::SourceLine;
+use crate::rank::Suspect;
+use crate::report::text::Text;
+use crate::report::{self, html, sarif};
+
+/// How many lines the text, the page and the SARIF log explain.
+const SHOWN: usize = 10;
+
+/// A crash and the ranked lines that may cause it. It displays as `rcabench explain` prints it.
+pub struct Explanation {
+    whole: analysis::Explanation,
+    crash: Crash,
+    locations: Vec<Location>,
+}
+
+/// How and where the program crashes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Crash {
+    kind: String,
+    line: Option<Line>,
+    stack: Vec<Line>,
+}
+
+/// A line of the program's source. It is cheap to clone, and displays as `file:number`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Line(pub(super) SourceLine);
+
+/// A suspect line, with its score and the reasons for it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Location {
+    line: Line,
+    score: f64,
+    why: Vec<String>,
+}
+
+impl Explanation {
+    pub(super) fn of(whole: analysis::Explanation) -> Self {
+        let locations = whole.locations.iter().map(|it| Location {
+            line: Line(it.suspect.line.clone()),
+            score: it.suspect.score,
+            why: it.suspect.why.clone(),
+        });
+        Self {
+            crash: Crash::of(&whole.crash),
+            locations: locations.collect(),
+            whole,
+        }
+    }
+
+    /// The crash that is explained.
+    pub fn crash(&self) -> &Crash {
+        &self.crash
+    }
+
+    /// The whole ranking, the likeliest cause first, with one entry for each source line.
+    pub fn locations(&self) -> &[Location] {
+        &self.locations
+    }
+
+    /// Reasons to trust the ranking less, each with the next step.
+    pub fn warnings(&self) -> &[String] {
+        &self.whole.warnings
+    }
+
+    /// All that is known, statistics and evidence included, as `--format json` prints it.
+    pub fn to_json(&self) -> String {
+        report::json(&self.whole)
+    }
+
+    /// The first ten lines as a SARIF 2.1.0 log.
+    pub fn to_sarif(&self) -> String {
+        sarif::explanation(&self.whole, SHOWN)
+    }
+
+    /// The first ten lines as a page that needs no other file.
+    pub fn to_html(&self) -> String {
+        html::crash::explanation(&self.whole, SHOWN)
+    }
+}
+
+impl fmt::Display for Explanation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&Text::new(&self.whole, SHOWN).render())
+    }
+}
+
+impl fmt::Debug for Explanation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (f.debug_struct("Explanation"))
+            .field("crash", &self.crash)
+            .field("locations", &self.locations)
+            .finish_non_exhaustive()
+    }
+}
+
+impl Crash {
+    pub(super) fn of(crash: &analysis::Crash) -> Self {
+        Self {
+            kind: crash.kind.clone(),
+            line: crash.place().map(Line),
+            stack: crash.stack.iter().cloned().map(Line).collect(),
+        }
+    }
+
+    /// A sanitizer's name for the error, such as `heap-use-after-free`, or a signal's, such as
+    /// `SEGV`.
+    pub fn kind(&self) -> &str {
+        &self.kind
+    }
+
+    /// The innermost line outside system headers; `None` if no frame has debug information.
+    pub fn line(&self) -> Option<&Line> {
+        self.line.as_ref()
+    }
+
+    /// The frames that have debug information, innermost first, inlined calls included.
+    pub fn stack(&self) -> &[Line] {
+        &self.stack
+    }
+}
+
+impl Line {
+    /// The path that the debug information records, joined to the folder of the build.
+    pub fn file(&self) -> &str {
+        &self.0.file
+    }
+
+    /// The line's number, from 1.
+    pub fn number(&self) -> u32 {
+        self.0.line
+    }
+
+    /// The demangled name of the function that the line is written in.
+    pub fn function(&self) -> &str {
+        &self.0.function
+    }
+}
+
+impl fmt::Display for Line {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.file(), self.number())
+    }
+}
+
+impl Location {
+    /// What an [extraction](super::Method::extraction) says of one line.
+    pub fn new(line: Line, score: f64, why: impl Into<String>) -> Self {
+        let why = vec![why.into()];
+        Self { line, score, why }
+    }
+
+    /// The suspect line.
+    pub fn line(&self) -> &Line {
+        &self.line
+    }
+
+    /// Higher is likelier. The scale is the method's own.
+    pub fn score(&self) -> f64 {
+        self.score
+    }
+
+    /// The reasons, in plain words.
+    pub fn why(&self) -> &[String] {
+        &self.why
+    }
+
+    pub(super) fn into_suspect(self) -> Suspect {
+        Suspect {
+            why: self.why,
+            ..Suspect::new(self.line.0, self.score, String::new())
+        }
+    }
+}

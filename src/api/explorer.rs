@@ -1,0 +1,126 @@
+//! What an augmentation of the caller's sees.
+
+use std::sync::Mutex;
+
+use rand::RngExt;
+
+use crate::augment::{Campaign, Classes, Novelty, Stop, Verdict};
+use crate::corpus::Label;
+use crate::exec::Error;
+use crate::probe::Probes;
+
+/// Runs an input, and says how it ended and whether its coverage is new.
+type Try<'a> = dyn FnMut(&[u8]) -> Result<(Verdict, bool), Stop> + 'a;
+
+/// One core's share of an [augmentation](super::Method::augmentation).
+pub struct Explorer<'a> {
+    campaign: &'a Campaign<'a>,
+    try_input: &'a mut Try<'a>,
+    rng_seed: u64,
+    stopped: Option<Stop>,
+}
+
+/// One run that an [`Explorer`] has made.
+pub struct Attempt<'a> {
+    campaign: &'a Campaign<'a>,
+    input: &'a [u8],
+    verdict: Verdict,
+    is_novel: bool,
+}
+
+/// How a run ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Outcome {
+    /// It crashed with the bug that is to be explained.
+    Crash,
+    /// It exited, with any status.
+    Pass,
+    /// It crashed in another way or place.
+    OtherCrash,
+    /// It ran out of time or memory.
+    Unfinished,
+}
+
+impl<'a> Explorer<'a> {
+    /// The crashing input to start from. It is kept already.
+    pub fn seed(&self) -> &'a [u8] {
+        self.campaign.subject.seed()
+    }
+
+    /// A seed for this core's random choices, which follows from that of the analysis.
+    pub fn rng_seed(&self) -> u64 {
+        self.rng_seed
+    }
+
+    /// Runs the program on `input`, of up to 16 MiB. `None` means that exploration is over: its
+    /// budget is spent, or it has been interrupted, or has failed with an error that the analysis
+    /// will report.
+    pub fn run<'b>(&mut self, input: &'b [u8]) -> Option<Attempt<'b>>
+    where
+        'a: 'b,
+    {
+        if self.stopped.is_some() {
+            return None;
+        }
+        let tried = (self.try_input)(input).map_err(|stop| self.stopped = Some(stop));
+        tried.ok().map(|(verdict, is_novel)| Attempt {
+            campaign: self.campaign,
+            input,
+            verdict,
+            is_novel,
+        })
+    }
+}
+
+impl Attempt<'_> {
+    /// How the run ended.
+    pub fn outcome(&self) -> Outcome {
+        match self.verdict {
+            Verdict::Labelled(Label::Crash) => Outcome::Crash,
+            Verdict::Labelled(Label::Pass) => Outcome::Pass,
+            Verdict::OtherCrash => Outcome::OtherCrash,
+            Verdict::Unfinished => Outcome::Unfinished,
+        }
+    }
+
+    /// Whether it crashed or passed, and took a branch, or took one a number of times, that no
+    /// earlier run with its outcome did on any core.
+    pub fn is_novel(&self) -> bool {
+        self.is_novel
+    }
+
+    /// Keeps the input for the extraction, and says whether it could. Only one that crashed or
+    /// passed is kept, and of each kind up to 50,000 inputs or 128 MiB.
+    pub fn keep(self) -> bool {
+        match self.verdict {
+            Verdict::Labelled(label) => self.campaign.keep(self.input, label).is_some(),
+            Verdict::OtherCrash | Verdict::Unfinished => false,
+        }
+    }
+}
+
+pub(super) fn on_workers(
+    campaign: &Campaign<'_>,
+    explore: impl Fn(&mut Explorer<'_>) -> Result<(), Error> + Sync,
+) -> Result<(), Error> {
+    let coverage: [Mutex<Classes>; 2] = Default::default();
+    campaign.on_workers(&Probes::Coverage, |worker| {
+        let rng_seed = worker.rng.random();
+        let mut novelty = coverage.each_ref().map(Novelty::new);
+        let mut try_input = |input: &[u8]| {
+            let verdict = worker.run(input)?;
+            let is_novel = matches!(verdict, Verdict::Labelled(label)
+                if novelty[label as usize].admit(worker.last().counters()));
+            Ok((verdict, is_novel))
+        };
+        let mut explorer = Explorer {
+            campaign,
+            try_input: &mut try_input,
+            rng_seed,
+            stopped: None,
+        };
+        explore(&mut explorer)?;
+        explorer.stopped.map_or(Ok(()), Err)
+    })
+}

@@ -1,0 +1,135 @@
+//! Methods as values: ours by name, and the caller's from a function.
+
+use std::{fmt, io};
+
+use super::{Error, Explorer, Location, Runs, explorer};
+use crate::augment::{self, Augmentation, Campaign};
+use crate::bench::method::BuiltIn;
+use crate::bench::names::Unknown;
+use crate::exec;
+use crate::extract::{self, Extraction, Replay};
+use crate::rank::Ranking;
+
+/// Whatever makes a method of your own fail. It ends the analysis, or one trial of an experiment.
+pub type MethodError = Box<dyn std::error::Error + Send + Sync>;
+
+/// One step of an analysis: an *augmentation*, which makes inputs like the crashing one, or an
+/// *extraction*, which compares their runs and ranks lines. Any two work together.
+///
+/// A method is never shown the known root causes or a target's name. One of your own lives as
+/// long as the process, so make it once and copy it.
+#[derive(Clone, Copy)]
+pub struct Method {
+    pub(super) step: Step,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Step {
+    Augmentation(&'static Augmentation),
+    Extraction(&'static Extraction),
+}
+
+impl Method {
+    /// One of ours, such as `AFLcem` or `Ochiai`, by its name in any case.
+    ///
+    /// # Errors
+    ///
+    /// If no built-in method has the name. The message lists those that there are.
+    pub fn built_in(name: &str) -> Result<Self, Error> {
+        let augmentations = augment::METHODS.iter().map(Step::Augmentation);
+        let steps = augmentations.chain(extract::METHODS.iter().map(Step::Extraction));
+        let all: Vec<Self> = steps.map(|step| Self { step }).collect();
+        let found = all.iter().find(|it| it.name().eq_ignore_ascii_case(name));
+        found.copied().ok_or_else(|| {
+            let names: Vec<&str> = all.iter().map(Self::name).collect();
+            Error::invalid(Unknown::new("method", name, &names))
+        })
+    }
+
+    /// An augmentation of your own. `summary` is its line in `rcabench method list`.
+    ///
+    /// `explore` is called on every core at once, and should return when [`Explorer::run`] gives
+    /// `None`. It is called afresh if the engine finds that some results were wrong.
+    pub fn augmentation(
+        name: &'static str,
+        summary: &'static str,
+        explore: impl Fn(&mut Explorer<'_>) -> Result<(), MethodError> + Sync + 'static,
+    ) -> Self {
+        let explore = move |campaign: &Campaign<'_>| {
+            explorer::on_workers(campaign, |it| explore(it).map_err(|it| blame(name, it)))
+        };
+        let method = Augmentation {
+            name,
+            summary,
+            explore: Box::leak(Box::new(explore)),
+        };
+        let step = Step::Augmentation(Box::leak(Box::new(method)));
+        Self { step }
+    }
+
+    /// An extraction of your own. `summary` is its line in `rcabench method list`.
+    ///
+    /// What `rank` returns is sorted by score, which must be finite; equal scores keep their
+    /// order. It is called afresh if the engine finds that some results were wrong.
+    pub fn extraction(
+        name: &'static str,
+        summary: &'static str,
+        rank: impl Fn(&Runs<'_>) -> Result<Vec<Location>, MethodError> + Sync + 'static,
+    ) -> Self {
+        let rank = move |replay: &Replay<'_>| {
+            let ranking = rank(&Runs::of(replay)).and_then(ranking);
+            ranking.map_err(|error| blame(name, error))
+        };
+        let method = Extraction {
+            name,
+            summary,
+            needs_corpus: true,
+            rank: Box::leak(Box::new(rank)),
+        };
+        let step = Step::Extraction(Box::leak(Box::new(method)));
+        Self { step }
+    }
+
+    /// The name by which reports and the command line know it.
+    pub fn name(&self) -> &'static str {
+        match self.step {
+            Step::Augmentation(method) => method.name,
+            Step::Extraction(method) => method.name,
+        }
+    }
+
+    pub(crate) fn add_to(self, methods: &mut BuiltIn) -> Result<(), crate::bench::method::Error> {
+        methods.check_new_name(self.name())?;
+        match self.step {
+            Step::Augmentation(method) => methods.augmentations.push(method),
+            Step::Extraction(method) => methods.extractions.push(method),
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Method {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Method").field(&self.name()).finish()
+    }
+}
+
+fn ranking(mut locations: Vec<Location>) -> Result<Ranking, MethodError> {
+    if let Some(odd) = locations.iter().find(|it| !it.score().is_finite()) {
+        let (line, score) = (odd.line(), odd.score());
+        return Err(format!("it scored {line} as {score}; give finite scores").into());
+    }
+    locations.sort_by(|a, b| b.score().total_cmp(&a.score()));
+    Ok(locations.into_iter().map(Location::into_suspect).collect())
+}
+
+/// The engine's own errors, Ctrl-C among them, pass through a method unchanged.
+fn blame(name: &str, error: MethodError) -> exec::Error {
+    let cause = match error.downcast::<Error>().map(|ours| ours.into_exec()) {
+        Ok(Ok(error)) => return error,
+        Ok(Err(ours)) => io::Error::other(ours),
+        Err(theirs) => io::Error::other(theirs),
+    };
+    let action = format!("finish {name}");
+    exec::Error::System { action, cause }
+}

@@ -1,0 +1,17 @@
+//! The public library: all that `lib.rs` exports but the command line.
+//!
+//! Its types wrap the private ones and hide their fields, so that those stay free to change.
+
+mod analysis;
+mod error;
+mod explanation;
+mod explorer;
+mod method;
+mod runs;
+
+pub use analysis::Analysis;
+pub use error::{Error, ErrorKind};
+pub use explanation::{Crash, Explanation, Line, Location};
+pub use explorer::{Attempt, Explorer, Outcome};
+pub use method::{Method, MethodError};
+pub use runs::{Run, Runs};

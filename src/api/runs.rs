@@ -1,0 +1,84 @@
+//! What an extraction of the caller's sees.
+
+use std::sync::{Mutex, PoisonError};
+
+use super::{Crash, Error, Line};
+use crate::analysis;
+use crate::corpus::Label;
+use crate::exec::Executor;
+use crate::extract::{LineBlocks, Observer, Replay};
+use crate::probe::Probes;
+
+/// The crashing and passing inputs, as an [extraction](super::Method::extraction) is given them.
+pub struct Runs<'a> {
+    replay: Replay<'a>,
+    crash: Crash,
+}
+
+/// What one input made the program do.
+#[derive(Debug)]
+pub struct Run<'a> {
+    label: Label,
+    lines: Vec<&'a Line>,
+}
+
+impl<'a> Runs<'a> {
+    pub(super) fn of(replay: &Replay<'a>) -> Self {
+        let crash = analysis::Crash::new(replay.subject.crash(), replay.subject.program());
+        Self {
+            replay: *replay,
+            crash: Crash::of(&crash),
+        }
+    }
+
+    /// The crash that is to be explained.
+    pub fn crash(&self) -> &Crash {
+        &self.crash
+    }
+
+    /// Runs the inputs on all cores, and shows each run to `visit`, one at a time and in no fixed
+    /// order. Inputs that pass a limit, or for which no time is left, are skipped.
+    ///
+    /// # Errors
+    ///
+    /// If the program cannot be run under probes, as when it is linked statically.
+    pub fn for_each(&self, visit: impl FnMut(&Run<'_>) + Send) -> Result<(), Error> {
+        let blocks = LineBlocks::of(self.replay.subject.program());
+        let lines: Vec<Line> = blocks.lines().cloned().map(Line).collect();
+        let visit = Mutex::new(visit);
+        let visitor = || Visitor {
+            blocks: &blocks,
+            lines: &lines,
+            visit: &visit,
+        };
+        let visited = self.replay.observe(&Probes::Blocks, visitor);
+        visited.map(drop).map_err(Error::of)
+    }
+}
+
+impl Run<'_> {
+    /// Whether the input is one of those that crash. Any other passes.
+    pub fn crashes(&self) -> bool {
+        self.label == Label::Crash
+    }
+
+    /// The lines of every block of code that the run entered, each once, in sorted order.
+    pub fn lines(&self) -> impl Iterator<Item = &Line> {
+        self.lines.iter().copied()
+    }
+}
+
+struct Visitor<'a, F> {
+    blocks: &'a LineBlocks,
+    lines: &'a [Line],
+    visit: &'a Mutex<F>,
+}
+
+impl<F: FnMut(&Run<'_>) + Send> Observer for Visitor<'_, F> {
+    fn record(&mut self, label: Label, executor: &Executor<'_>) {
+        let ran = self.blocks.entered(executor.counters());
+        let lines = ran.map(|index| &self.lines[index]).collect();
+        let mut visit = self.visit.lock().unwrap_or_else(PoisonError::into_inner);
+        visit(&Run { label, lines });
+    }
+}
