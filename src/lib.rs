@@ -83,6 +83,8 @@ mod report;
 
 mod site;
 
+mod workflow;
+
 mod api;
 
 mod cli;

@@ -68,6 +68,7 @@ impl Execution {
             executor: self.executor,
             jobs: self.jobs.map_or(Options::default().jobs, usize::from),
             timeout: self.timeout.map(Duration::from_millis),
+            ends_by: None,
             repeatable: executions.is_some(),
             memory_limit_mb: self.memory_limit,
             confine: !self.unconfined,

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::program::Lookup;
 
@@ -81,6 +81,8 @@ pub struct Options {
     pub jobs: usize,
     /// The limit on one run; fitted to the seed if `None`.
     pub timeout: Option<Duration>,
+    /// A run that is still going then times out, whatever its own limit.
+    pub ends_by: Option<Instant>,
     /// Keep timing out of every decision, so that a run can be repeated exactly.
     pub repeatable: bool,
     pub memory_limit_mb: u64,
@@ -101,6 +103,7 @@ impl Default for Options {
             executor: ExecutorKind::default(),
             jobs: std::thread::available_parallelism().map_or(1, usize::from),
             timeout: None,
+            ends_by: None,
             repeatable: false,
             memory_limit_mb: 2048,
             confine: true,

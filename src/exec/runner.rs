@@ -39,12 +39,12 @@ impl Runner {
     ) -> Result<Self, Error> {
         let mut subject = Subject::read(command, sample, options)?;
         subject.meet(needs);
-        subject.adapt_to_seed();
+        let is_adapted = confirm::may_crash(subject.twin()) && subject.adapt_to_seed();
         // In search of a crash, adapting may have taken the program's files away.
         subject.meet(needs);
         Ok(Self {
             subject,
-            is_adapted: true,
+            is_adapted,
         })
     }
 
@@ -56,6 +56,43 @@ impl Runner {
     /// Learns that from `input`, if it crashes.
     pub fn adapt_to(&mut self, input: &[u8]) {
         self.is_adapted |= self.subject.adapt_to(input);
+    }
+
+    /// Another runner, under which `input` crashes, if it does in any way.
+    pub fn adapted_to(&self, input: &[u8]) -> Option<Self> {
+        let mut other = self.twin();
+        other.subject.adapt_to(input).then_some(other)
+    }
+
+    /// Another runner, with the settings that hide the fewest faults.
+    pub fn hiding_least(&self) -> Self {
+        let mut other = self.twin();
+        confirm::hide_least(&mut other.subject);
+        other
+    }
+
+    /// If this one has learnt to halt at undefined behaviour, another that goes on.
+    pub fn tolerating_undefined(&self) -> Option<Self> {
+        let mut launcher = self.subject.launcher().clone();
+        std::mem::take(&mut launcher.tuning.halts_on_undefined).then(|| {
+            let mut other = self.twin();
+            other.subject.set_launcher(launcher);
+            other
+        })
+    }
+
+    fn twin(&self) -> Self {
+        Self {
+            subject: self.subject.twin(),
+            is_adapted: self.is_adapted,
+        }
+    }
+
+    /// From now on, any run that is still going at `end` times out.
+    pub fn end_by(&mut self, end: Option<Instant>) {
+        let mut launcher = self.subject.launcher().clone();
+        launcher.options.ends_by = end;
+        self.subject.set_launcher(launcher);
     }
 
     /// The program with its sample, which need not crash it.
@@ -109,6 +146,11 @@ impl Runner {
         let mut launcher = self.subject.launcher().clone();
         launcher.set_program(program)?;
         plain::run(&launcher, input, &[])
+    }
+
+    /// Whether LeakSanitizer reports a leak at the end of a run of `input`.
+    pub fn leaks(&self, input: &[u8]) -> bool {
+        no_crash::leaks(&self.subject, input)
     }
 
     /// Why a `run` of `input` is no crash, and what to try.

@@ -113,6 +113,14 @@ impl Subject {
         }
     }
 
+    /// A copy that can learn for itself.
+    pub(super) fn twin(&self) -> Self {
+        Self {
+            patient_timeout: self.patient_timeout,
+            ..self.with_seed(self.seed.clone())
+        }
+    }
+
     pub(super) fn confirm(mut self) -> Result<Self, Error> {
         self.settle().map(|_| self)
     }

@@ -146,6 +146,10 @@ impl Verdict {
         }
     }
 
+    pub fn has_crashes(&self) -> bool {
+        !(self.still_crashing.is_empty() && self.new_crashes.is_empty())
+    }
+
     pub fn json(&self) -> String {
         super::json(self)
     }

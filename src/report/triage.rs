@@ -1,5 +1,6 @@
 //! A triage: its JSON, on which every other format draws, and its text.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use serde::Serialize;
@@ -22,10 +23,11 @@ pub struct Triage {
     schema: u32,
     /// The largest first.
     pub groups: Vec<Group>,
-    /// Those that hang or run out of memory are among them.
+    /// Those that hang, run out of memory or leak are among them.
     pub not_crashing: Vec<String>,
     pub hanging: Vec<String>,
     pub out_of_memory: Vec<String>,
+    pub leaking: Vec<String>,
     /// Inputs in groups that crash only sometimes.
     pub unreliable: Vec<String>,
     pub skipped: Vec<Skipped>,
@@ -108,6 +110,9 @@ impl Triage {
                     match outcome {
                         Outcome::Timeout => triage.hanging.push(path.clone()),
                         Outcome::OutOfMemory => triage.out_of_memory.push(path.clone()),
+                        _ if run.as_ref().is_some_and(|it| it.leaks) => {
+                            triage.leaking.push(path.clone())
+                        }
                         _ => {}
                     }
                     triage.not_crashing.push(path);
@@ -125,6 +130,27 @@ impl Triage {
     fn skip(&mut self, path: String, reason: &str) {
         let reason = reason.to_owned();
         self.skipped.push(Skipped { path, reason });
+    }
+
+    /// The inputs that are in no group or only sometimes crash, by what became of them.
+    pub fn others(&self) -> Vec<(&'static str, Vec<String>)> {
+        let odd = [&self.hanging, &self.out_of_memory, &self.leaking];
+        let odd: BTreeSet<&String> = odd.into_iter().flatten().collect();
+        let passing = self.not_crashing.iter().filter(|it| !odd.contains(it));
+        let skipped = self
+            .skipped
+            .iter()
+            .map(|it| format!("{}: {}", it.path, it.reason));
+        let mut lists = vec![
+            ("Crashing only sometimes", self.unreliable.clone()),
+            ("Hanging", self.hanging.clone()),
+            ("Out of memory", self.out_of_memory.clone()),
+            ("Leaking memory", self.leaking.clone()),
+            ("Ending normally", passing.cloned().collect()),
+            ("Skipped", skipped.collect()),
+        ];
+        lists.retain(|it| !it.1.is_empty());
+        lists
     }
 
     pub fn json(&self) -> String {
@@ -161,24 +187,7 @@ impl Triage {
             lines.push(String::new());
             lines.extend(group.text(number, top, &sources));
         }
-        let passing = self
-            .not_crashing
-            .iter()
-            .filter(|it| !self.hanging.contains(it) && !self.out_of_memory.contains(it));
-        let skipped = self.skipped.iter();
-        let lists: [(&str, Vec<String>); 5] = [
-            ("Crashing only sometimes", self.unreliable.clone()),
-            ("Hanging", self.hanging.clone()),
-            ("Out of memory", self.out_of_memory.clone()),
-            ("Ending normally", passing.cloned().collect()),
-            (
-                "Skipped",
-                skipped
-                    .map(|it| format!("{}: {}", it.path, it.reason))
-                    .collect(),
-            ),
-        ];
-        for (title, paths) in lists.iter().filter(|it| !it.1.is_empty()) {
+        for (title, paths) in &self.others() {
             lines.extend([String::new(), format!("{title} ({}):", paths.len())]);
             lines.extend(first_few(paths, INPUTS_SHOWN));
         }

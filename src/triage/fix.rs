@@ -1,6 +1,7 @@
 //! Checking a repair: the old inputs again, then new ones made from them.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::behaviour::Behaviour;
 use super::history::History;
@@ -42,6 +43,8 @@ pub struct Check {
     /// Inputs whose results differ from run to run, and so cannot be compared.
     pub unsteady: usize,
     pub search: Stats,
+    /// The middle time of the replayed runs.
+    pace: Duration,
 }
 
 impl Check {
@@ -52,18 +55,23 @@ impl Check {
         check.replay(runner, history, deadline.share(0.6))?;
         let changes = check.compare(runner, history, deadline.share(0.3))?;
 
-        let searching = deadline.share(if changes.is_empty() { 1.0 } else { 0.85 });
+        // A crash that is found at the last moment has yet to be confirmed.
+        let searching = deadline.less(2 * check.pace);
+        let searching = searching.share(if changes.is_empty() { 1.0 } else { 0.85 });
+        let starts = check.affordable_starts(searching, runner.options().jobs);
         let search = Search {
             name: "Exploring",
-            inputs: &starting_points(history),
-            focus: history.crashing().min(MOST_STARTS),
+            inputs: &starting_points(history, starts),
+            focus: history.crashing().min(starts),
             budget: Budget {
                 time: searching.left(),
                 ..budget
             },
             stop_at_first: false,
         };
-        (check.found, check.search) = search.run(runner)?;
+        if !searching.has_passed() {
+            (check.found, check.search) = search.run(runner)?;
+        }
         let known = check.still_crashing.iter().chain(&check.regressions);
         (check.found).retain(|found| !known.clone().any(|it| it.crash.same_bug(&found.crash)));
 
@@ -71,7 +79,8 @@ impl Check {
         let again = Pool::new("Comparing again", &changes, deadline);
         let is_steady = |change: &Change| {
             let run = runner.run_plain(&history.contents[change.input])?;
-            Ok(Behaviour::of(&run).as_ref() == Some(&change.after))
+            let is_cut_short = run.outcome == Outcome::Timeout && deadline.has_passed();
+            Ok(is_cut_short || Behaviour::of(&run).as_ref() == Some(&change.after))
         };
         let steady = again.on_threads(runner.options().jobs, is_steady)?;
         let unsteady: Vec<usize> =
@@ -98,6 +107,13 @@ impl Check {
         self.untried + self.undecided == 0
     }
 
+    /// So many inputs of each label can be run again and leave most of the time to new ones.
+    fn affordable_starts(&self, deadline: Deadline, jobs: usize) -> usize {
+        let runs = |left: Duration| left.div_duration_f64(self.pace) * jobs as f64;
+        let starts = deadline.left().map(|left| (runs(left) / 8.0) as usize);
+        starts.map_or(MOST_STARTS, |it| it.clamp(1, MOST_STARTS))
+    }
+
     fn replay(
         &mut self,
         runner: &Runner,
@@ -105,6 +121,9 @@ impl Check {
         deadline: Deadline,
     ) -> Result<(), Error> {
         let runs = reproduce::all(runner, &history.inputs, deadline)?;
+        let mut times: Vec<Duration> = runs.iter().flatten().map(|it| it.took).collect();
+        times.sort_unstable();
+        self.pace = times.get(times.len() / 2).copied().unwrap_or_default();
         let crashing = history.crashing();
         for (index, run) in runs.into_iter().enumerate() {
             self.replayed += usize::from(run.is_some());
@@ -156,7 +175,7 @@ impl Check {
         let pool = Pool::new("Comparing", &recorded, deadline);
         let mut changes = Vec::new();
         for (&(input, before), after) in pool.on_threads(runner.options().jobs, observe)? {
-            self.compared += 1;
+            self.compared += usize::from(after.is_some());
             changes.extend(after.filter(|it| it != before).map(|after| Change {
                 before: before.clone(),
                 input,
@@ -171,10 +190,10 @@ impl Check {
 /// Of each label, so that rerunning a large corpus leaves time for new inputs.
 const MOST_STARTS: usize = 300;
 
-fn starting_points(history: &History) -> Vec<Arc<[u8]>> {
+fn starting_points(history: &History, most: usize) -> Vec<Arc<[u8]>> {
     let (crashing, passing) = history.contents.split_at(history.crashing());
-    let step = passing.len().div_ceil(MOST_STARTS).max(1);
-    let starts = crashing.iter().take(MOST_STARTS);
+    let step = passing.len().div_ceil(most).max(1);
+    let starts = crashing.iter().take(most);
     starts
         .chain(passing.iter().step_by(step))
         .cloned()

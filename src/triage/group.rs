@@ -7,7 +7,8 @@ use super::cause::{self, Clue};
 use super::findings::Finding;
 use super::pool::{Deadline, Pool};
 use super::reproduce::{Run, Sketch};
-use crate::exec::{Crash, Engine, Error, Outcome, Runner};
+use super::ways::Ways;
+use crate::exec::{Crash, Engine, Error, Executor, Outcome};
 use crate::extract::dependences::Dependences;
 use crate::probe::Probes;
 use crate::program::{Program, SourceLine};
@@ -17,7 +18,7 @@ const FRAMES_COMPARED: usize = 3;
 /// How many inputs with one stack are traced. The others go with the one whose path is nearest.
 const MOST_TRACES: usize = 32;
 const MOST_REASONS: usize = 3;
-/// The flow probes slow a run down several times.
+/// The least limit on a traced run. The flow probes slow one down several times.
 const TRACE_LIMIT: Duration = Duration::from_secs(5);
 
 /// The inputs of one root cause.
@@ -45,6 +46,7 @@ struct Member<'a> {
     crash: &'a Crash,
     sketch: &'a Sketch,
     is_unreliable: bool,
+    way: usize,
     /// The innermost few of the user's frames.
     top: Vec<SourceLine>,
     clues: Vec<Clue>,
@@ -58,11 +60,12 @@ impl Group {
 
 /// The groups, the largest first, and whether time ran out before all were traced.
 pub fn all(
-    runner: &Runner,
+    ways: &Ways,
     findings: &[Finding],
     runs: &[Option<Run>],
     deadline: Deadline,
 ) -> Result<(Vec<Group>, bool), Error> {
+    let runner = ways.usual();
     let program = runner.program();
     let member = |(index, run)| Member::new(program, index, Option::as_ref(run)?);
     let mut members: Vec<Member> = runs.iter().enumerate().filter_map(member).collect();
@@ -72,14 +75,8 @@ pub fn all(
         Engine::Probe => samples(&members),
         Engine::Ptrace => Default::default(),
     };
-    let is_partial = trace(runner, findings, &mut members, &first, deadline)? < first.len();
-    trace(
-        runner,
-        findings,
-        &mut members,
-        &further,
-        deadline.share(0.4),
-    )?;
+    let is_partial = trace(ways, findings, &mut members, &first, deadline)? < first.len();
+    trace(ways, findings, &mut members, &further, deadline.share(0.4))?;
 
     let mut sets = merge(&members);
     sets.sort_by_key(|set| (usize::MAX - set.len(), set.iter().map(|it| it.index).min()));
@@ -102,26 +99,36 @@ pub fn all(
 
 /// Gives the members at the positions `samples` their clues, and says how many there was time for.
 fn trace(
-    runner: &Runner,
+    ways: &Ways,
     findings: &[Finding],
     members: &mut [Member],
     samples: &[usize],
     deadline: Deadline,
 ) -> Result<usize, Error> {
-    let pool = Pool::new("Tracing", samples, deadline);
-    let traced = pool.on_executors(runner, &Probes::Flow, |&sample, executor| {
-        let Member { index, crash, .. } = members[sample];
-        if runner.options().timeout.is_none() {
-            executor.set_timeout(TRACE_LIMIT);
+    let mut count = 0;
+    for (way, runner) in ways.all().iter().enumerate() {
+        let mut samples = samples.to_vec();
+        samples.retain(|&it| members[it].way == way);
+        let clues = |&sample: &usize, executor: &mut Executor<'_>| {
+            let Member { index, crash, .. } = members[sample];
+            if runner.options().timeout.is_none() {
+                executor.set_timeout(TRACE_LIMIT.max(runner.patient_timeout()));
+            }
+            executor.end_by(deadline.end(TRACE_LIMIT));
+            let input = findings[index].read().unwrap_or_default();
+            Ok(
+                match Dependences::trace(runner.program(), executor, &input)? {
+                    Some(run) if run.crash.place == crash.place => Some(cause::of(&run)),
+                    None if deadline.has_passed() => None,
+                    _ => Some(Vec::new()),
+                },
+            )
+        };
+        let pool = Pool::new("Tracing", &samples, deadline);
+        for (&sample, clues) in pool.on_executors(runner, &Probes::Flow, clues)? {
+            count += usize::from(clues.is_some());
+            members[sample].clues = clues.unwrap_or_default();
         }
-        let input = findings[index].read().unwrap_or_default();
-        let run = Dependences::trace(runner.program(), executor, &input)?;
-        let run = run.filter(|run| run.crash.place == crash.place);
-        Ok(run.map_or_else(Vec::new, |run| cause::of(&run)))
-    })?;
-    let count = traced.len();
-    for (&sample, clues) in traced {
-        members[sample].clues = clues;
     }
     Ok(count)
 }
@@ -155,6 +162,7 @@ impl<'a> Member<'a> {
         Some(Self {
             sketch: &run.sketch,
             is_unreliable: run.is_unreliable,
+            way: run.way,
             index,
             crash,
             top,

@@ -39,6 +39,18 @@ pub struct History {
     pub input_name: Option<OsString>,
 }
 
+impl Original {
+    pub fn needs_asan(&self) -> bool {
+        let kinds = ["buffer", "use-after", "double-free"];
+        kinds.iter().any(|it| self.kind.contains(it))
+    }
+
+    /// Whether UndefinedBehaviorSanitizer may have ended the run.
+    fn may_be_undefined(&self) -> bool {
+        !self.needs_asan() && !["SEGV", "BUS", "FPE", "stack-overflow"].contains(&&*self.kind)
+    }
+}
+
 impl History {
     pub fn load(folder: &Path) -> Result<Self, Error> {
         let as_run = || exploration::LAYOUT.at(folder).read(|| Self::read(folder));
@@ -58,6 +70,13 @@ impl History {
         inputs.sort_by_key(|(is_seed, finding, _)| (finding.claim, !is_seed));
         (history.inputs, history.contents) = inputs.into_iter().map(|it| (it.1, it.2)).unzip();
         Ok(history)
+    }
+
+    /// How the program is to be run. A repair may leave no input that could show it.
+    pub fn needs_or_assumed(&self) -> Needs {
+        let is_unknown = self.originals.is_empty();
+        let may_be_undefined = is_unknown || self.originals.iter().any(Original::may_be_undefined);
+        (self.needs.clone()).unwrap_or_else(|| Needs::assumed(may_be_undefined))
     }
 
     /// How many inputs used to crash.

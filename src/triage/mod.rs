@@ -8,6 +8,7 @@ pub mod group;
 pub mod history;
 mod pool;
 pub mod reproduce;
+pub mod ways;
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -42,6 +43,8 @@ pub enum Error {
     TooManyFiles(PathBuf),
     #[error("{0} holds no run; name the folder that --out of `explain` or `triage` wrote")]
     NoRun(PathBuf),
+    #[error("cannot keep the new crashing inputs: {0}; name a folder with --out")]
+    NoTemporaryFolder(io::Error),
 }
 
 fn unreadable(path: &Path) -> impl FnOnce(io::Error) -> Error {

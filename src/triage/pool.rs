@@ -26,6 +26,16 @@ impl Deadline {
         Self::after(self.left().map(|left| left.mul_f64(share)))
     }
 
+    /// An earlier one, which leaves `time` to later work.
+    pub fn less(self, time: Duration) -> Self {
+        Self::after(self.left().map(|left| left.saturating_sub(time)))
+    }
+
+    /// The moment, put off if less than `least` is left.
+    pub fn end(self, least: Duration) -> Option<Instant> {
+        self.left().map(|left| Instant::now() + left.max(least))
+    }
+
     /// Ctrl-C counts too.
     pub fn has_passed(self) -> bool {
         interrupt::requested() || self.left() == Some(Duration::ZERO)

@@ -1,7 +1,7 @@
 //! Running every finding, without letting those that hang take the time of the others.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::findings::{Claim, Finding};
 use super::pool::{Deadline, Pool};
@@ -17,8 +17,6 @@ const SECOND_LIMITS: [Duration; 2] = [Duration::from_secs(1), Duration::from_sec
 const PLAIN_TRIES: usize = 3;
 /// How often one that crashes only there is given to the probes again, to learn where.
 const PROBED_TRIES: usize = 10;
-/// How many findings are asked how the program must be run.
-const MOST_ASKED: usize = 256;
 const SKETCH_WORDS: usize = 128;
 
 /// The edges that a run took, folded into a fixed number of bits.
@@ -47,22 +45,20 @@ pub struct Run {
     pub is_unreliable: bool,
     /// Whether it timed out before a patient run would have.
     pub was_hurried: bool,
+    pub took: Duration,
+    /// Which of the [`Ways`](super::ways::Ways) it was made in.
+    pub way: usize,
+    /// Whether it is known to pass with a leak.
+    pub leaks: bool,
 }
 
-/// Unless `runner` knows how to run the program, learns that from one of `findings` that crashes.
-/// The first is taken to have been its sample.
-pub fn adapt(runner: &mut Runner, findings: &[Finding], deadline: Deadline) {
-    let mut order: Vec<usize> = (1..findings.len()).collect();
-    order.retain(|&it| findings[it].claim != Claim::Hang);
-    // Neighbours by name tend to be alike.
-    order.sort_by_key(|&it| (findings[it].claim, it.reverse_bits()));
-    for (asked, index) in order.into_iter().take(MOST_ASKED).enumerate() {
-        if runner.is_adapted() || asked > 0 && deadline.has_passed() {
-            return;
-        }
-        if let Ok(input) = findings[index].read() {
-            runner.adapt_to(&input);
-        }
+impl Run {
+    pub fn crashed(&self) -> bool {
+        matches!(self.outcome, Outcome::Crash(_))
+    }
+
+    pub fn passed(&self) -> bool {
+        matches!(self.outcome, Outcome::Pass(_))
     }
 }
 
@@ -72,11 +68,7 @@ pub fn all(
     findings: &[Finding],
     deadline: Deadline,
 ) -> Result<Vec<Option<Run>>, Error> {
-    let mut reproduction = Reproduction {
-        runs: findings.iter().map(|_| None).collect(),
-        runner,
-        findings,
-    };
+    let mut reproduction = Reproduction::new(runner, findings);
     let claiming = |claim: Claim| -> Vec<usize> {
         (0..findings.len())
             .filter(|&it| findings[it].claim == claim)
@@ -93,13 +85,33 @@ pub fn all(
     Ok(reproduction.runs)
 }
 
+/// One brief run for each of the findings `which`, as far as there is time.
+pub(super) fn some(
+    runner: &Runner,
+    findings: &[Finding],
+    which: &[usize],
+    deadline: Deadline,
+) -> Result<Vec<Option<Run>>, Error> {
+    let mut reproduction = Reproduction::new(runner, findings);
+    reproduction.try_briefly(which, deadline)?;
+    Ok(reproduction.runs)
+}
+
 struct Reproduction<'a> {
     runner: &'a Runner,
     findings: &'a [Finding],
     runs: Vec<Option<Run>>,
 }
 
-impl Reproduction<'_> {
+impl<'a> Reproduction<'a> {
+    fn new(runner: &'a Runner, findings: &'a [Finding]) -> Self {
+        Self {
+            runs: findings.iter().map(|_| None).collect(),
+            runner,
+            findings,
+        }
+    }
+
     fn try_briefly(&mut self, which: &[usize], deadline: Deadline) -> Result<(), Error> {
         let [shortest, longest] = FIRST_LIMITS;
         let all_hang = which
@@ -132,7 +144,7 @@ impl Reproduction<'_> {
         let starting = deadline.share(0.25);
         let each = self.affordable(&slow, starting).clamp(shortest, longest);
         let each = each.max(self.runner.patient_timeout());
-        let end = (deadline.left()).map(|left| Instant::now() + left.max(shortest));
+        let end = deadline.end(shortest);
         self.run(&slow, starting, |input, executor| {
             executor.set_timeout(each);
             executor.end_by(end);
@@ -171,7 +183,7 @@ impl Reproduction<'_> {
         for (&index, plain) in crashed {
             if let Some(run) = &mut self.runs[index] {
                 run.is_unreliable = true;
-                if !matches!(run.outcome, Outcome::Crash(_)) {
+                if !run.crashed() {
                     run.outcome = plain;
                 }
             }
@@ -206,6 +218,9 @@ impl Reproduction<'_> {
                 outcome,
                 sketch: Sketch::of(executor.counters()),
                 is_unreliable: false,
+                took: executor.elapsed(),
+                way: 0,
+                leaks: false,
             }))
         };
         // A verdict needs at least the first input, however long the program took to read.

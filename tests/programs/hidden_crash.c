@@ -2,6 +2,7 @@
 #include <limits.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -15,6 +16,19 @@ static void leave(int number) {
 int main(void) {
     int first = getchar();
     /* repair */
+#ifdef OTHERS
+    static int *volatile elsewhere;
+    if (first == '!') return *elsewhere;
+    if (first == '?') {
+        volatile int sum = INT_MAX;
+        sum += first;
+        return *nowhere + sum;
+    }
+    if (first == '#') {
+        for (int i = 0; i < 100; i++) nowhere = malloc(sizeof *nowhere);
+        return 0;
+    }
+#endif
     if (first <= 'm') return 0;
     if (WAY == 1) {
         volatile int sum = INT_MAX;

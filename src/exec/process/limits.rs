@@ -22,6 +22,7 @@ pub const CHECK_INTERVAL: Duration = Duration::from_millis(10);
 pub struct Limits {
     pub time: Duration,
     pub memory_mb: u64,
+    pub ends_by: Option<Instant>,
 }
 
 impl Limits {
@@ -50,7 +51,8 @@ impl Limits {
         };
         // After Ctrl-C, nobody wants to wait for a slow run.
         let unwanted = interrupt::requested() && elapsed >= Duration::from_millis(200);
-        (elapsed >= longest || unwanted).then_some(Outcome::Timeout)
+        let is_late = self.ends_by.is_some_and(|end| Instant::now() >= end);
+        (elapsed >= longest || unwanted || is_late).then_some(Outcome::Timeout)
     }
 
     /// Calls `wait`, which must return once `child` has ended but not reap what `kill` signals.

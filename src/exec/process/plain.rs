@@ -74,6 +74,7 @@ pub fn run_in(
     let ((), stopped) = Limits {
         time,
         memory_mb: launcher.options.memory_limit_mb,
+        ends_by: launcher.options.ends_by,
     }
     .enforce(keeper::ward(id), || keeper::dismiss(id), || await_end(id));
     let elapsed = start.elapsed();

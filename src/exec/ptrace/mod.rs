@@ -109,6 +109,7 @@ impl<'a> Tracer<'a> {
         let limits = Limits {
             time,
             memory_mb: self.launcher.options.memory_limit_mb,
+            ends_by: self.launcher.options.ends_by,
         };
         let id = tracee.id;
         let (followed, stopped) =

@@ -115,13 +115,17 @@ fn seek(subject: &Subject, limit: Duration, is_flaky: bool) -> Result<Option<Sig
 
 /// Whether the seed has a fault under the settings that hide the least. It takes one run.
 pub fn may_crash(mut subject: Subject) -> bool {
+    hide_least(&mut subject);
+    matches!(sight(&subject, subject.patient_timeout()), Ok(Some(_)))
+}
+
+pub fn hide_least(subject: &mut Subject) {
     let mut launcher = subject.launcher().clone();
     launcher.tuning.halts_on_undefined = true;
     launcher.tuning.drops_users_options = true;
     launcher.outlived = Outlived::Counts;
     launcher.lent = launcher.lendable.clone();
     subject.set_launcher(launcher);
-    matches!(sight(&subject, subject.patient_timeout()), Ok(Some(_)))
 }
 
 /// Whether the seed has a fault that the exit status of the untouched program would hide.

@@ -42,6 +42,15 @@ impl Needs {
         }
     }
 
+    /// For a crash whose needs were not recorded: whatever could have shown it.
+    pub fn assumed(may_be_undefined: bool) -> Self {
+        Self {
+            halts_on_undefined: may_be_undefined,
+            outlives_faults: true,
+            ..Self::default()
+        }
+    }
+
     /// What the crashes of both need.
     pub fn and(mut self, other: Self) -> Self {
         self.halts_on_undefined |= other.halts_on_undefined;

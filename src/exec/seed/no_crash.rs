@@ -1,6 +1,5 @@
 //! Telling the user why an input does not crash the program, and what to try.
 
-use crate::exec::process::launch::Launcher;
 use crate::exec::process::plain::{self, PlainRun};
 use crate::exec::process::sanitizers::Report;
 use crate::exec::{Harness, Outcome, Subject};
@@ -30,7 +29,6 @@ pub fn explain(subject: &Subject, input: &[u8], run: &PlainRun) -> String {
     text.extend(last_lines(&stderr));
 
     let has_sanitizer = elf.has_asan || elf.has_symbol("__msan_init");
-    let finds_leaks = elf.has_asan || elf.has_symbol("__lsan_init");
     let is_plain = launcher.options.harness == Harness::Plain;
     let is_named = launcher.input_is_named();
     let failed = passed && run.outcome != Outcome::Pass(0);
@@ -49,7 +47,7 @@ pub fn explain(subject: &Subject, input: &[u8], run: &PlainRun) -> String {
              ASAN_OPTIONS=allocator_may_return_null=1.",
         ),
         (
-            passed && finds_leaks && leaks(launcher, input),
+            passed && leaks(subject, input),
             "It leaks memory. A leak is not a memory error and has no crash to explain: run the \
              program by itself, and LeakSanitizer shows where the block was allocated.",
         ),
@@ -105,8 +103,13 @@ fn last_lines(stderr: &str) -> impl Iterator<Item = String> {
     last.into_iter().rev()
 }
 
-fn leaks(launcher: &Launcher, input: &[u8]) -> bool {
-    let mut launcher = launcher.clone();
+/// False if the program has no LeakSanitizer to say.
+pub fn leaks(subject: &Subject, input: &[u8]) -> bool {
+    let elf = &subject.program().modules()[0].analysis.elf;
+    if !elf.has_asan && !elf.has_symbol("__lsan_init") {
+        return false;
+    }
+    let mut launcher = subject.launcher().clone();
     launcher.tuning.finds_leaks = true;
     plain::run(&launcher, input, &[])
         .is_ok_and(|run| Report::last_in(&run.stderr) == Some(Report::Leak))

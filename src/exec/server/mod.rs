@@ -155,6 +155,7 @@ impl<'a> Server<'a> {
         let limits = Limits {
             time,
             memory_mb: options.memory_limit_mb,
+            ends_by: None,
         };
         let mut keep = |words: &[u32]| {
             stream.extend(words);
@@ -237,6 +238,7 @@ impl<'a> Server<'a> {
         let limits = Limits {
             time,
             memory_mb: self.setup.launcher.options.memory_limit_mb,
+            ends_by: self.setup.launcher.options.ends_by,
         };
         let mut restore_files = true;
         let reply = match self.await_event(limits, sink) {

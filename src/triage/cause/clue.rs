@@ -31,10 +31,7 @@ pub enum Use {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Clue {
     /// `pointer` is where the block was allocated, or where the dangling pointer was stored.
-    Freed {
-        at: Site,
-        pointer: Site,
-    },
+    Freed { at: Site, pointer: Site },
     /// `field` tells apart the members of something that was cleared as a whole.
     Zero {
         at: Option<SourceLine>,
@@ -47,17 +44,11 @@ pub enum Clue {
     /// A block is smaller than what it was allocated for.
     TooSmall(Site),
     /// A value from the input got its last treatment here.
-    Value {
-        act: Act,
-        at: Site,
-        used: Use,
-    },
-    Recursion(String),
+    Value { act: Act, at: Site, used: Use },
+    /// The function, with its file, since static ones may share a name. The line is 0.
+    Recursion(SourceLine),
     /// Nothing further up the stack has had a say. A line 0 stands for any in its function.
-    Responsible {
-        site: Site,
-        object: Option<Object>,
-    },
+    Responsible { site: Site, object: Option<Object> },
 }
 
 impl Clue {
@@ -105,7 +96,7 @@ impl Clue {
                 };
                 format!("{value} {act} at {}{object}", site(at))
             }
-            Self::Recursion(function) => {
+            Self::Recursion(SourceLine { function, .. }) => {
                 format!("the recursion goes through {}", brief_name(function))
             }
             Self::Responsible { site: lines, .. } => match &lines[..] {

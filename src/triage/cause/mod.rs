@@ -15,7 +15,7 @@ use iced_x86::{Mnemonic, OpKind, Register};
 
 use crate::exec::Crash;
 use crate::extract::dependences::{Dependences, Link, Node};
-use crate::program::{LIVE_FRAME, Program};
+use crate::program::{LIVE_FRAME, Program, SourceLine};
 pub use clue::Clue;
 use clue::{Object, Site, Use};
 use decision::{Act, Decision};
@@ -26,7 +26,24 @@ use trail::{
 
 /// A fault below this address is a null pointer plus a member's offset.
 const NULL_PAGES: u64 = 1 << 16;
-const DEALLOCATORS: [&str; 6] = ["free", "realloc", "ZdlPv", "ZdaPv", "ZdlPvm", "ZdaPvm"];
+const DEALLOCATORS: [&str; 7] = [
+    "free",
+    "realloc",
+    "reallocarray",
+    "ZdlPv",
+    "ZdaPv",
+    "ZdlPvm",
+    "ZdaPvm",
+];
+/// Parts of the names of bad accesses. An overflow of arithmetic is none.
+const MISUSES: [&str; 6] = [
+    "buffer",
+    "container-overflow",
+    "object-overflow",
+    "use-after",
+    "free",
+    "param",
+];
 
 /// The functions that recur in an exhausted stack.
 pub fn of_recursion(program: &Program, crash: &Crash) -> Vec<Clue> {
@@ -35,7 +52,7 @@ pub fn of_recursion(program: &Program, crash: &Crash) -> Vec<Clue> {
     let mut seen = BTreeSet::new();
     let recurring: BTreeSet<_> = outer.iter().filter(|&&call| !seen.insert(call)).collect();
     let lines = recurring.into_iter().filter_map(|&call| program.line(call));
-    let clues = lines.map(|line| Clue::Recursion(line.function.to_string()));
+    let clues = lines.map(|line| Clue::Recursion(SourceLine { line: 0, ..line }));
     clues.collect()
 }
 
@@ -70,9 +87,7 @@ impl<'a> Inquiry<'a> {
     fn is_access(&self) -> bool {
         let kind = &*self.run.crash.kind;
         ["SEGV", "BUS", "unknown-crash"].contains(&kind)
-            || ["flow", "use-after", "free", "param"]
-                .iter()
-                .any(|it| kind.contains(it))
+            || MISUSES.iter().any(|it| kind.contains(it))
     }
 
     fn access(&self) -> Vec<Clue> {

@@ -11,7 +11,7 @@ use crate::program::Address;
 /// Long chains are counters of loops, whose start says little.
 const MOST_NODES: usize = 20_000;
 
-const ALLOCATORS: [&str; 9] = [
+const ALLOCATORS: [&str; 8] = [
     "malloc",
     "calloc",
     "realloc",
@@ -19,8 +19,7 @@ const ALLOCATORS: [&str; 9] = [
     "aligned_alloc",
     "strdup",
     "strndup",
-    "Znwm",
-    "Znam",
+    "memalign",
 ];
 
 /// Where a value begins.
@@ -246,6 +245,8 @@ fn birth(run: &Dependences<'_>, node: Node) -> Option<Birth> {
     if let Some(name) = run.library_callee(node) {
         return Some(match name {
             _ if ALLOCATORS.contains(&name) => Birth::Heap,
+            // Every `operator new`, also those that align or do not throw.
+            _ if name.starts_with("Znwm") || name.starts_with("Znam") => Birth::Heap,
             "fread" | "read" | "ftell" | "ftello" | "lseek" => Birth::Length,
             _ => Birth::Input,
         });

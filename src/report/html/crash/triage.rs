@@ -1,7 +1,5 @@
 //! The page of a triage: a table of its groups, and then each of them.
 
-use std::collections::BTreeSet;
-
 use maud::{Markup, html};
 
 use super::files::Files;
@@ -132,17 +130,7 @@ fn members(group: &Group, files: &Files<'_>) -> Markup {
 }
 
 fn others(triage: &Triage) -> Option<Section> {
-    let stuck: BTreeSet<_> = triage.hanging.iter().chain(&triage.out_of_memory).collect();
-    let passing = triage.not_crashing.iter().filter(|it| !stuck.contains(it));
-    let skipped = (triage.skipped.iter()).map(|it| format!("{}: {}", it.path, it.reason));
-    let lists = [
-        ("Crashing only sometimes", &triage.unreliable),
-        ("Hanging", &triage.hanging),
-        ("Out of memory", &triage.out_of_memory),
-        ("Ending normally", &passing.cloned().collect()),
-        ("Skipped", &skipped.collect()),
-    ];
-    let filled: Vec<_> = lists.iter().filter(|(_, list)| !list.is_empty()).collect();
+    let filled = triage.others();
     let body = html! { @for (title, list) in &filled { div.card { (paths(title, list)) } } };
     (!filled.is_empty()).then(|| Section::unlinked("Other inputs", body))
 }
