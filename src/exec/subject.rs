@@ -224,6 +224,11 @@ impl Subject {
         &self.pointer_ranges
     }
 
+    /// Why snapshots were given up for the fork server, if they were.
+    pub fn fork_reason(&self) -> Option<&str> {
+        self.trust.fork_reason()
+    }
+
     /// Since when results may be wrong, if snapshots have been caught out since this was last
     /// asked. All later runs are made by the fork server.
     pub fn take_doubt(&self) -> Option<Instant> {

@@ -30,15 +30,30 @@ pub struct Survey {
 
 impl Survey {
     pub fn make(launcher: &Launcher, input: &[u8], is_dynamic: bool) -> Result<Self, Error> {
+        match Self::attempt(launcher, input, is_dynamic, true) {
+            // `--unconfined` must work on a kernel that refuses confinement.
+            Err(Error::System { .. }) if !launcher.options.confine => {
+                Self::attempt(launcher, input, is_dynamic, false)
+            }
+            made => made,
+        }
+    }
+
+    fn attempt(
+        launcher: &Launcher,
+        input: &[u8],
+        is_dynamic: bool,
+        confined: bool,
+    ) -> Result<Self, Error> {
         let here = env::current_dir().doing("find the working folder")?;
         let mut launcher = launcher.clone();
         // Nothing may be written through the links.
-        launcher.options.confine = true;
+        launcher.options.confine = confined;
         launcher.options.timeout.get_or_insert(TIME);
         let scratch = launcher.scratch(input)?;
         let entries = fs::read_dir(&here).into_iter().flatten().flatten();
         let mut offered: Vec<_> = entries.take(MOST_OFFERED + 1).map(|it| it.path()).collect();
-        if offered.len() > MOST_OFFERED {
+        if offered.len() > MOST_OFFERED || !confined {
             offered.clear();
         }
         let link = |entry: &Path| scratch.path().join(entry.file_name().unwrap_or_default());
