@@ -85,6 +85,8 @@ mod site;
 
 mod workflow;
 
+mod doctor;
+
 mod api;
 
 mod cli;

@@ -13,6 +13,7 @@ const PLAIN_INTERVAL: Duration = Duration::from_secs(5);
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 static SHOWS_PROGRESS: AtomicBool = AtomicBool::new(false);
 static SHOWS_DETAILS: AtomicBool = AtomicBool::new(false);
+static HIDES_WARNINGS: AtomicBool = AtomicBool::new(false);
 
 /// Prints one line without tearing a bar.
 pub fn note(message: &str) {
@@ -37,11 +38,16 @@ pub fn detail(message: &str) {
     }
 }
 
+/// Silences [`warn`], for a command whose result says the same.
+pub fn hide_warnings() {
+    HIDES_WARNINGS.store(true, Ordering::Relaxed);
+}
+
 /// Prints a warning, once however often it is raised.
 pub fn warn(message: &str) {
     static SEEN: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
     let mut seen = SEEN.lock().unwrap_or_else(PoisonError::into_inner);
-    if seen.insert(message.to_owned()) {
+    if seen.insert(message.to_owned()) && !HIDES_WARNINGS.load(Ordering::Relaxed) {
         note(&format!("warning: {message}"));
     }
 }

@@ -95,7 +95,7 @@ pub struct External {
     /// What an extraction is given [default: its release's mode, or detect_only]
     #[arg(long, value_enum, value_name = "MODE", ignore_case = true)]
     detector_mode: Option<Mode>,
-    /// Examples of correct use, to give it in the place of the corpus
+    /// Examples of correct use, which an extraction gets in the place of the corpus
     #[arg(long, value_name = "DIR", value_parser = existing_path)]
     examples: Option<PathBuf>,
     /// The limit on an extraction [default: 600], or on an augmentation's overrun [default: 30]

@@ -2,9 +2,13 @@
 
 mod added;
 mod check_fix;
+mod completions;
+mod doctor;
+mod examples;
 mod experiment;
 mod explain;
 mod flags;
+mod man;
 mod method;
 mod report;
 mod review;
@@ -19,7 +23,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::api::Method;
 use crate::{bench, disk, exec, interrupt, progress};
@@ -29,16 +33,12 @@ const WRONG_USAGE: u8 = 2;
 const NO_CRASH: u8 = 3;
 
 const AFTER_HELP: &str = "\
-Start with:
-  rcabench explain -i CRASH -- ./program @@     a crash of your own
-  rcabench triage findings -- ./program @@      a fuzzer's output folder
-  rcabench explain --target lua_cve-2019-6706   a bundled bug
-
-Exit status: 0 done; 1 failed; 2 wrong usage; 3 the input does not crash; 130 interrupted.";
+Exit status: 0 done; 1 failed; 2 wrong usage; 3 the input does not crash; 130 interrupted.
+The whole manual: rcabench man | man -l -";
 
 /// Finds why a C or C++ program crashes, and benchmarks the methods that do
 #[derive(Parser)]
-#[command(name = "rcabench", version, after_help = AFTER_HELP)]
+#[command(name = "rcabench", bin_name = "rcabench", version, after_help = AFTER_HELP)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -74,6 +74,12 @@ enum Command {
     /// List the methods, or check an external one
     #[command(subcommand)]
     Method(method::Command),
+    /// Try what this machine allows, and say what is missing
+    Doctor(doctor::Args),
+    /// Print a script that completes commands, flags and bundled names in a shell
+    Completions(completions::Args),
+    /// Print the manual page
+    Man,
 }
 
 /// A mistake on the command line that only shows once it has been parsed.
@@ -92,7 +98,8 @@ pub fn main() -> ExitCode {
 /// It fails if a method's name is taken, or has anything but letters, digits, `-` and `_`.
 pub fn main_with(methods: impl IntoIterator<Item = Method>) -> ExitCode {
     progress::show();
-    let cli = Cli::parse_from(with_dashes(std::env::args_os()));
+    let matches = command().get_matches_from(with_dashes(std::env::args_os()));
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     match dispatch(cli, methods) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
@@ -104,6 +111,11 @@ pub fn main_with(methods: impl IntoIterator<Item = Method>) -> ExitCode {
             status.into()
         }
     }
+}
+
+/// Every command and flag, with examples in their help.
+fn command() -> clap::Command {
+    examples::attach(Cli::command(), "")
 }
 
 fn dispatch(cli: Cli, methods: impl IntoIterator<Item = Method>) -> Result<()> {
@@ -120,6 +132,9 @@ fn dispatch(cli: Cli, methods: impl IntoIterator<Item = Method>) -> Result<()> {
         Command::Scenario(command) => scenario::run(command),
         Command::Target(args) => target::run(args, &cli.targets_dir),
         Command::Method(command) => method::run(command, &cli.targets_dir),
+        Command::Doctor(args) => doctor::run(args),
+        Command::Completions(args) => completions::run(args),
+        Command::Man => man::run(),
     }
 }
 
@@ -182,13 +197,11 @@ fn print(text: &str) -> Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use clap::CommandFactory;
-
     use super::*;
 
     #[test]
     fn the_flags_are_consistent() {
-        Cli::command().debug_assert();
+        command().debug_assert();
     }
 
     #[test]

@@ -12,8 +12,8 @@ use crate::disk::{self, Lock};
 const LAYOUT: &str = "1";
 const BUILDS: &str = "builds";
 
-/// The folder `name` in the cache, made if need be.
-pub fn folder(name: &str) -> Result<PathBuf, Error> {
+/// Where the cache is or would be.
+pub fn root() -> Result<PathBuf, Error> {
     let set = |name| {
         env::var_os(name)
             .filter(|v| !v.is_empty())
@@ -23,7 +23,12 @@ pub fn folder(name: &str) -> Result<PathBuf, Error> {
     let xdg = set("XDG_CACHE_HOME").filter(|path| path.is_absolute());
     let general = xdg.or_else(|| Some(env::home_dir()?.join(".cache")));
     let root = set("RCABENCH_CACHE").or_else(|| Some(general?.join("rcabench")));
-    let path = root.ok_or(Error::NoCache)?.join(name);
+    root.ok_or(Error::NoCache)
+}
+
+/// The folder `name` in the cache, made if need be.
+pub fn folder(name: &str) -> Result<PathBuf, Error> {
+    let path = root()?.join(name);
     fs::create_dir_all(&path)
         .and_then(|()| fs::canonicalize(&path))
         .context("create the cache folder (RCABENCH_CACHE moves it)", &path)

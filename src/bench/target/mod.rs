@@ -22,7 +22,7 @@ mod toolchain;
 
 use std::collections::BTreeMap;
 
-pub use cache::split_build;
+pub use cache::{root as cache_root, split_build};
 pub use catalog::Catalog;
 pub use check::Verdict;
 pub use draft::Draft;
@@ -30,7 +30,7 @@ pub use error::Error;
 pub use manifest::Bug;
 pub use source::import_archive;
 pub use tool::tail;
-pub use toolchain::{VARIABLES, Variables};
+pub use toolchain::{VARIABLES, Variables, compilers};
 #[cfg(any(test, feature = "fuzzing"))]
 pub use {folder::Folder, manifest::load as load_manifest};
 

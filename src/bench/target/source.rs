@@ -1,4 +1,4 @@
-//! Getting a program's source archive: through cargo, through apt-get, or from the user.
+//! Getting a program's source archive: through cargo, apt-get, curl or wget, or from the user.
 
 use std::env;
 use std::fs;
@@ -10,6 +10,11 @@ use super::{Recipe, Target, archive, cache, folder, tool};
 use crate::bench::provenance::sha256;
 use crate::disk::{self, Lock};
 use crate::progress;
+
+const CRATES_MIRROR: &str = "RCABENCH_CRATES_MIRROR";
+const DEBIAN_MIRROR: &str = "RCABENCH_DEBIAN_MIRROR";
+const CRATES_IO: &str = "https://static.crates.io/crates";
+const DEBIAN: &str = "https://deb.debian.org/debian";
 
 /// An archive, known by its hash, and the folder in it that holds the program.
 #[derive(Debug)]
@@ -146,6 +151,16 @@ impl Download<'_> {
         if let Some(path) = in_cargo_cache(&self.source.file) {
             return Ok(path);
         }
+        // rustup's stand-in for cargo is on PATH even for a user who has no toolchain.
+        let has_cargo = || {
+            let answer = Command::new("cargo").arg("--version").output();
+            answer.is_ok_and(|it| it.status.success()) && which::which("rustc").is_ok()
+        };
+        let mirror = named(CRATES_MIRROR);
+        if mirror.is_some() || !has_cargo() {
+            let mirror = mirror.as_deref().unwrap_or(CRATES_IO);
+            return self.directly(mirror, &format!("{name}/{version}/download"));
+        }
         progress::note(&format!("{} with cargo", self.label));
         self.run("cargo", &["info", "--", &format!("{name}@{version}")])?;
         in_cargo_cache(&self.source.file).ok_or_else(|| {
@@ -156,7 +171,15 @@ impl Download<'_> {
 
     /// Uses lists of its own, so it needs no root and changes nothing on the machine.
     fn with_apt(&self, package: &str, suite: &str) -> Result<PathBuf, Error> {
-        let mirror = self.debian_mirror()?;
+        let mirror = debian_mirror();
+        if which::which("apt-get").is_err() {
+            let shelf = if package.starts_with("lib") { 4 } else { 1 };
+            let file = &self.source.file;
+            return self.directly(
+                &mirror,
+                &format!("pool/main/{package:.shelf$}/{package}/{file}"),
+            );
+        }
         // We check the archive's SHA-256 ourselves, so a machine without Debian's keys will do.
         let sources = format!("deb-src [trusted=yes] {mirror} {suite} main\n");
         let dir = self.dir.display();
@@ -192,26 +215,20 @@ impl Download<'_> {
         Ok(path)
     }
 
-    /// The mirror that the user names, or else the one that this machine installs from.
-    fn debian_mirror(&self) -> Result<String, Error> {
-        if let Ok(mirror) = env::var("RCABENCH_DEBIAN_MIRROR") {
-            return Ok(mirror);
-        }
-        let format = "$(COMPONENT) $(REPO_URI)";
-        let ask = ["indextargets", "--no-release-info", "--format", format];
-        let listed = Command::new(self.find("apt-get")?).args(ask).output();
-        let listed = listed.map(|output| output.stdout).unwrap_or_default();
-        String::from_utf8_lossy(&listed)
-            .lines()
-            .filter_map(|line| line.strip_prefix("main "))
-            // The second is how Debian's cloud images name their mirrors.
-            .find(|uri| uri.ends_with("/debian/") || uri.contains("/debian.list"))
-            .map(String::from)
-            .ok_or_else(|| {
-                let why =
-                    "apt knows no Debian mirror here; set RCABENCH_DEBIAN_MIRROR to the URL of one";
-                self.source.unavailable(why.into())
-            })
+    /// For a user without the package manager. Both programs heed the usual proxy variables.
+    fn directly(&self, mirror: &str, path: &str) -> Result<PathBuf, Error> {
+        const CURL: &str = "curl --fail --silent --show-error --location --globoff \
+                            --connect-timeout 30 --speed-time 60 --output";
+        const WGET: &str = "wget --no-verbose --tries 1 --timeout 60 --output-document";
+        let url = format!("{}/{path}", mirror.trim_end_matches('/'));
+        let mut commands = [CURL, WGET].into_iter().filter_map(|it| it.split_once(' '));
+        let Some((program, flags)) = commands.find(|it| which::which(it.0).is_ok()) else {
+            let why = format!("neither curl nor wget is on PATH; install one, or download {url}");
+            return Err(self.source.unavailable(why));
+        };
+        progress::note(&format!("{} with {program}", self.label));
+        let args: Vec<&str> = flags.split(' ').chain(["archive", "--", &url]).collect();
+        self.run(program, &args).map(|()| self.dir.join("archive"))
     }
 
     fn find(&self, program: &str) -> Result<PathBuf, Error> {
@@ -227,9 +244,38 @@ impl Download<'_> {
         if tool::run(&mut command, &log, self.lock, self.label)?.success() {
             return Ok(());
         }
-        let why = format!("{program} failed:\n{}", tool::tail(&log));
+        let mirror = match self.source.origin {
+            Origin::Crate { .. } => CRATES_MIRROR,
+            _ => DEBIAN_MIRROR,
+        };
+        let why = format!(
+            "{program} failed:\n{}\nBehind a proxy, set https_proxy and http_proxy. For a \
+             mirror, set {mirror} to its URL.",
+            tool::tail(&log)
+        );
         Err(self.source.unavailable(why))
     }
+}
+
+fn named(variable: &str) -> Option<String> {
+    env::var(variable).ok().filter(|it| !it.is_empty())
+}
+
+/// The mirror that the user names, or the one that this machine installs from, or Debian's own.
+fn debian_mirror() -> String {
+    let of_machine = || {
+        let format = "$(COMPONENT) $(REPO_URI)";
+        let ask = ["indextargets", "--no-release-info", "--format", format];
+        let listed = Command::new("apt-get").args(ask).output().ok()?.stdout;
+        String::from_utf8_lossy(&listed)
+            .lines()
+            .filter_map(|line| line.strip_prefix("main "))
+            // The second is how Debian's cloud images name their mirrors.
+            .find(|uri| uri.ends_with("/debian/") || uri.contains("/debian.list"))
+            .map(String::from)
+    };
+    let mirror = named(DEBIAN_MIRROR).or_else(of_machine);
+    mirror.unwrap_or_else(|| DEBIAN.into())
 }
 
 fn in_cargo_cache(file: &str) -> Option<PathBuf> {

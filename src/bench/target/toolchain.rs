@@ -83,6 +83,12 @@ impl Toolchain {
     }
 }
 
+/// The commands of the C and the C++ compiler that a build would use.
+pub fn compilers() -> (String, String) {
+    let Toolchain { cc, cxx, .. } = Toolchain::from_env(&Variables::new());
+    (cc, cxx)
+}
+
 /// The C++ compiler of the same family, so that one sanitizer runtime serves both languages.
 fn matching_cxx(cc: &str) -> String {
     let name_starts = cc.rfind(['/', ' ']).map_or(0, |at| at + 1);

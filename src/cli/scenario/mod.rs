@@ -23,6 +23,7 @@ use tables::{CollateArgs, Tables};
 pub enum Command {
     /// Write the bundled example suite into a new folder
     New {
+        /// The folder to create
         #[arg(value_name = "DIR")]
         folder: PathBuf,
     },

@@ -190,7 +190,8 @@ fn include_path(scenario: &Scenario) -> OsString {
     }
 }
 
-fn program() -> Result<PathBuf, Error> {
+/// Where the CodeQL CLI is.
+pub fn program() -> Result<PathBuf, Error> {
     let homes = env::var_os(HOME).map(PathBuf::from).into_iter();
     let at_home = homes.flat_map(|home| [home.join(NAME), home.join(NAME).join(NAME)]);
     let mut places = [PathBuf::from(NAME)].into_iter().chain(at_home);

@@ -9,6 +9,7 @@ mod results;
 mod verdict;
 
 pub use analyser::{Analyser, DEFAULT_TIME as ANALYSER_TIME};
+pub use codeql::program as find_codeql;
 pub use execution::{ENVIRONMENT, Execution};
 pub(super) use results::{read, warn_of_older_lists};
 pub use verdict::{EXECUTION, Mark, Marking, Proof, Verdict};

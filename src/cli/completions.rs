@@ -1,0 +1,71 @@
+//! `rcabench completions`
+
+use anyhow::Result;
+use clap::builder::PossibleValuesParser;
+use clap::{Arg, Command, ValueHint};
+use clap_complete::Shell;
+
+use super::print;
+use crate::bench::method::{Choices, Kind, Methods};
+use crate::bench::target::Catalog;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The shell that will read the script
+    #[arg(value_enum, ignore_case = true)]
+    shell: Shell,
+}
+
+/// The bundled names. Only the script gets them, so the real command still takes any other.
+struct Names {
+    targets: Vec<String>,
+    augmentations: Vec<String>,
+    extractions: Vec<String>,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let methods = Methods::open(&[], Choices::default())?.select(None)?;
+    let of_kind = |kind: Kind| {
+        let methods = methods.iter().filter(|it| it.kind == kind.name());
+        methods.map(|it| it.name.clone()).collect()
+    };
+    let names = Names {
+        targets: Catalog::open(&[])?
+            .ids()
+            .into_iter()
+            .map(Into::into)
+            .collect(),
+        augmentations: of_kind(Kind::Augmentation),
+        extractions: of_kind(Kind::Extraction),
+    };
+    let mut command = with_hints(super::command(), "", &names);
+    let mut script = Vec::new();
+    clap_complete::generate(args.shell, &mut command, "rcabench", &mut script);
+    print(&String::from_utf8(script)?)
+}
+
+fn with_hints(command: Command, parent: &str, names: &Names) -> Command {
+    let name = command.get_name().to_owned();
+    command
+        .mut_args(|arg| with_hint(arg, [parent, &name], names))
+        .mut_subcommands(|inner| with_hints(inner, &name, names))
+}
+
+fn with_hint(arg: Arg, command: [&str; 2], names: &Names) -> Arg {
+    let value = arg.get_value_names().and_then(|all| all.first());
+    let value = value.map(ToString::to_string).unwrap_or_default();
+    let offered = match (command, arg.get_long(), value.as_str()) {
+        (_, Some("da"), _) => names.augmentations.clone(),
+        (_, Some("fe"), _) => names.extractions.clone(),
+        (["method", _], None, "ID") => [&names.augmentations[..], &names.extractions].concat(),
+        (["target", "new"], _, "ID") => return arg.value_hint(ValueHint::Other),
+        (_, _, "ID") => names.targets.clone(),
+        (_, _, "DIR" | "RUN_DIR") => return arg.value_hint(ValueHint::DirPath),
+        (_, None, value) if value.contains("PROGRAM") => return arg.value_hint(ValueHint::AnyPath),
+        (_, _, "N" | "SECONDS" | "MS" | "MB" | "NAME" | "TAG" | "EXT") => {
+            return arg.value_hint(ValueHint::Other);
+        }
+        _ => return arg,
+    };
+    arg.value_parser(PossibleValuesParser::new(offered))
+}
