@@ -5,9 +5,11 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl};
+use object::{Object, ObjectSection};
 
 use super::*;
 use crate::exec::testing::compile;
+use crate::program::Elf;
 
 type Target = fn(&[u8]) -> bool;
 
@@ -97,4 +99,32 @@ fn every_opcode_is_rewritten_with_each_way_to_address_memory() {
     for (_, bytes) in others {
         rewrite(bytes);
     }
+}
+
+#[test]
+fn a_compressed_section_that_claims_gigabytes_is_refused() {
+    let mut bytes = fs::read(&compile("names", &["-gz"]).path).unwrap();
+    assert!(elf(&bytes));
+    let file = object::File::parse(&*bytes).unwrap();
+    let section = file.section_by_name(".debug_info").unwrap();
+    let size_at = section.file_range().unwrap().0 as usize + 8;
+    bytes[size_at..][..8].copy_from_slice(&(8_u64 << 30).to_le_bytes());
+    let refusal = Elf::parse(bytes).err().unwrap().to_string();
+    assert!(refusal.contains("compressed section"), "{refusal}");
+}
+
+#[test]
+fn a_function_outside_the_program_is_not_patched() {
+    let flags = ["-no-pie", "-Dmain=__asan_on_error", "-Wl,--defsym=main=0"];
+    let mut bytes = fs::read(&compile("many_bugs", &flags).path).unwrap();
+    let hook = |bytes: &[u8]| {
+        Elf::parse(bytes.to_vec())
+            .unwrap()
+            .function_named("__asan_on_error")
+    };
+    let address = hook(&bytes).unwrap().to_le_bytes();
+    let symbol_at = bytes.windows(8).rposition(|it| it == address).unwrap();
+    bytes[symbol_at..][..8].fill(0);
+    assert_eq!(hook(&bytes), None);
+    assert!(elf(&bytes));
 }

@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use goblin::elf::{self, header, program_header, reloc, section_header, sym};
+use object::{CompressionFormat, Object, ObjectSection};
 
 /// Why some bytes are not a program that we can read.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -80,7 +81,13 @@ impl Elf {
             return Err(Unreadable::NotLinked);
         }
         let (segments, span) = segments(&file, bytes.len())?;
-        let (functions, mut data_names, thread_variables) = symbols(&file);
+        if overstates_a_section(&bytes) {
+            let why = "a compressed section is shorter than its contents can be";
+            return Err(Unreadable::Damaged(why.to_owned()));
+        }
+        let (mut functions, mut data_names, thread_variables) = symbols(&file);
+        // Patches are placed by these addresses.
+        functions.retain(|function| span.contains(&function.range.start));
         let mut pointers = HashMap::new();
         let mut import_slots = HashSet::new();
         for entry in file.dynrelas.iter().chain(file.pltrelocs.iter()) {
@@ -231,6 +238,18 @@ fn segments(file: &elf::Elf, file_size: usize) -> Result<(Vec<Segment>, Range<u6
         .min()
         .ok_or(damaged("it has no segments"))?;
     Ok((segments, start..end))
+}
+
+/// Whether a compressed section claims a size that it cannot have. Decompression allocates that
+/// size before it reads anything.
+fn overstates_a_section(bytes: &[u8]) -> bool {
+    /// The most that zlib achieves. zstd does better only on long runs, which DWARF does not have.
+    const BEST_RATIO: u64 = 1032;
+    object::File::parse(bytes).is_ok_and(|file| {
+        let sections = file.sections().filter_map(|it| it.compressed_data().ok());
+        let mut sections = sections.filter(|it| it.format != CompressionFormat::None);
+        sections.any(|it| it.uncompressed_size / BEST_RATIO > it.data.len() as u64)
+    })
 }
 
 fn sections(file: &elf::Elf) -> Vec<Section> {
