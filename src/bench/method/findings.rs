@@ -70,7 +70,7 @@ fn finding(document: &Node) -> Result<Finding, Mistake> {
         Ok(number) => Ok(u32::try_from(number).ok().filter(|&line| line > 0)),
         Err(_) => Err(node.mistake(format!("`{}` must be a whole number", node.key()))),
     });
-    let method = document.get("method").map(Node::shown);
+    let method = document.get("method").map(trimmed);
     Ok(Finding {
         file: document.require("file")?.text()?.to_owned(),
         line: line.transpose()?.flatten(),
@@ -82,9 +82,13 @@ fn finding(document: &Node) -> Result<Finding, Mistake> {
 pub fn own_fields(document: &Node) -> Vec<(String, String)> {
     let entries = document.entries().iter();
     let own = entries.filter(|it| !PLACE_KEYS.iter().any(|key| it.is(key)));
-    own.map(|it| (it.key().to_owned(), it.shown()))
+    own.map(|it| (it.key().to_owned(), trimmed(it)))
         .filter(|(_, value)| !value.is_empty())
         .collect()
+}
+
+fn trimmed(value: &Node) -> String {
+    value.shown().trim().to_owned()
 }
 
 /// The gravest level first, and otherwise in the log's order. Results with no file are left out.
@@ -128,15 +132,29 @@ pub fn to_yaml(findings: &[Finding]) -> String {
     findings.iter().map(document).collect()
 }
 
-/// One entry a line, in order. JSON values are YAML too.
+/// One entry a line, in order.
 pub fn yaml_map(entries: &[(String, Value)]) -> String {
     let line = |(key, value): &(String, Value)| match !key.is_empty()
         && key.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
     {
-        true => format!("{key}: {value}\n"),
-        false => format!("{}: {value}\n", json!(key)),
+        true => format!("{key}: {}\n", yaml_value(value)),
+        false => format!("{}: {}\n", yaml_value(&json!(key)), yaml_value(value)),
     };
     entries.iter().map(line).collect()
+}
+
+/// JSON is YAML too, but for some characters that YAML forbids or takes for line breaks.
+fn yaml_value(value: &Value) -> String {
+    let mut text = String::new();
+    for letter in value.to_string().chars() {
+        match letter {
+            '\x7f'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}' => {
+                text += &format!("\\u{:04x}", u32::from(letter));
+            }
+            _ => text.push(letter),
+        }
+    }
+    text
 }
 
 #[cfg(test)]
@@ -160,6 +178,13 @@ mod tests {
         assert_eq!(found[1].method.as_deref(), Some("f(int)"));
         let from_windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
         assert_eq!(read(&from_windows).unwrap(), found);
+        assert_eq!(read(&to_yaml(&found)).unwrap(), found);
+    }
+
+    #[test]
+    fn control_characters_are_written_so_that_they_read_back() {
+        let found = read(r#"{file: a.c, "k\x7f": "a\x7f\x80\N\uffff b", list: ["", c]}"#).unwrap();
+        assert_eq!(found[0].fields[0].1, "a\x7f\u{80}\u{85}\u{ffff} b");
         assert_eq!(read(&to_yaml(&found)).unwrap(), found);
     }
 
