@@ -350,8 +350,3 @@ pub fn here() -> MemoryOperand {
 pub fn stack(offset: i64) -> MemoryOperand {
     MemoryOperand::with_base_displ(Register::RSP, offset)
 }
-
-/// The low 32 bits of a 64-bit register.
-pub fn low_half(register: Register) -> Register {
-    register.full_register32()
-}

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use iced_x86::{Code, ConditionCode, Instruction, MemoryOperand, OpKind, Register};
 
-use super::assembler::{Assembled, Assembler, Label, RED_ZONE, Target, here, low_half, stack};
+use super::assembler::{Assembled, Assembler, Label, RED_ZONE, Target, here, stack};
 use crate::program::{Analysis, Registers};
 
 /// For each byte of original code, the offset of its copy or 0. Nearly all of it is 0.
@@ -25,10 +25,7 @@ impl Table {
     pub fn new(analysis: &Analysis, assembled: &Assembled) -> Self {
         let (code, covered) = (&analysis.code, covered(analysis));
         let position = |index: usize| (code.steps[index].address - covered.start) as usize;
-        let functions = code
-            .functions
-            .iter()
-            .filter(|f| !f.cases.is_empty() || f.is_cold);
+        let functions = code.functions.iter().filter(|f| f.dispatches || f.is_cold);
         let runs = functions.map(|function| {
             let first = position(function.steps.start);
             let mut run = vec![0; position(function.steps.end - 1) - first + 1];
@@ -121,7 +118,7 @@ fn translate(
     let entry = MemoryOperand::with_base_index_scale(table, offset, 4);
     code.emit(Instruction::with2(
         Code::Mov_r32_rm32,
-        low_half(offset),
+        offset.full_register32(),
         entry,
     ));
     code.emit(Instruction::with2(Code::Test_rm64_r64, offset, offset));

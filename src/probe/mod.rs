@@ -1,26 +1,31 @@
 //! Copies of the program's functions with inline probes. Facts in, bytes out.
 //!
 //! Each function is copied whole, with its jumps and calls retargeted, and its original entry is
-//! patched to jump to the copy. Original bodies stay intact, so what is missed runs unprobed.
+//! patched to jump to the copy. Original bodies stay in place, so what is missed runs unprobed.
 
 mod assembler;
 mod flow;
 mod force;
+mod hooks;
 mod indirect;
 mod layout;
+mod patches;
+mod placer;
 mod reach;
 mod record;
 mod rewrite;
+mod walker;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-pub use flow::{Follower, Operation, Recorded, Walker, undecorated};
+pub use flow::{Recorded, undecorated};
 pub use force::{SWITCH_SIZE, Setting, Switches};
 pub use layout::{HASH, Layout};
 pub use reach::functions_near;
 pub use record::extend_path;
 pub use rewrite::{Image, rewrite};
+pub use walker::{Follower, Operation, Walker};
 
 /// What the runs of an executor record.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

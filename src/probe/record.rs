@@ -4,9 +4,9 @@
 
 use iced_x86::{Code, ConditionCode, Instruction, MemoryOperand, Register, RflagsBits};
 
-use super::assembler::{Assembler, RED_ZONE, SAVED_FLAGS, Target, here, low_half, stack};
+use super::assembler::{Assembler, RED_ZONE, SAVED_FLAGS, Target, here, stack};
+use super::hooks::Hook;
 use super::layout::{CURSOR, HASH, LIMIT};
-use super::rewrite::Hook;
 use crate::program::{Registers, Site, SiteKind, Step};
 
 const PATH_FACTOR: i32 = 0x5bd1_e995;
@@ -29,7 +29,7 @@ pub fn count(code: &mut Assembler, live: Registers, offset: usize) {
     // `lea` adds without touching the flags, which is cheaper than saving them.
     code.probe(live - Registers::FLAGS, Registers::NONE, |code, [sum]| {
         code.emit_to(
-            Instruction::with2(Code::Movzx_r32_rm8, low_half(sum), here()),
+            Instruction::with2(Code::Movzx_r32_rm8, sum.full_register32(), here()),
             counter,
         );
         code.emit(Instruction::with2(
@@ -101,10 +101,7 @@ pub fn append(code: &mut Assembler, cursor: Register, word: u32, values: &[Regis
     let back = code.label();
     let full = code.aside(|code| {
         code.lower_stack(RED_ZONE);
-        code.emit_to(
-            Instruction::with1(Code::Call_rm64, here()),
-            Hook::Flush.slot(),
-        );
+        Hook::Flush.call(code);
         code.lower_stack(-RED_ZONE);
         code.jump(Target::Label(back));
     });
@@ -144,9 +141,9 @@ impl Source<'_> {
 
     fn load(&self, code: &mut Assembler, to: Register) {
         let (load, to) = match self.site.width {
-            1 => (Code::Movzx_r32_rm8, low_half(to)),
-            2 => (Code::Movzx_r32_rm16, low_half(to)),
-            4 => (Code::Mov_r32_rm32, low_half(to)),
+            1 => (Code::Movzx_r32_rm8, to.full_register32()),
+            2 => (Code::Movzx_r32_rm16, to.full_register32()),
+            4 => (Code::Mov_r32_rm32, to.full_register32()),
             _ => (Code::Mov_r64_rm64, to),
         };
         match self.site.kind {

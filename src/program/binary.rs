@@ -1,9 +1,11 @@
 //! An ELF file with its debug information, which may lie in other files.
 
 use std::ffi::OsStr;
-use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use object::{Object, ObjectSection};
 
 use super::Error;
 use super::elf::Elf;
@@ -30,16 +32,18 @@ pub struct DwarfFiles {
     pub main: PathBuf,
     /// What `dwz` has moved out of it, to share with other files.
     pub supplement: Option<PathBuf>,
+    /// Its split units, if `dwp` has gathered them.
+    pub package: Option<PathBuf>,
 }
 
 impl Binary {
     pub fn read(path: &Path, lookup: &Lookup) -> Result<Self, Error> {
         let mut elf = read_elf(path)?;
         let dwarf = match elf.has_dwarf {
-            true => Some(DwarfFiles::at(path, &elf, lookup)),
+            true => Some(DwarfFiles::at(path, path, &elf, lookup)),
             false => candidates(path, &elf, lookup).iter().find_map(|candidate| {
                 let debug = read_elf(candidate).ok().filter(|it| belongs(it, &elf))?;
-                let files = DwarfFiles::at(candidate, &debug, lookup);
+                let files = DwarfFiles::at(path, candidate, &debug, lookup);
                 elf.adopt_symbols(debug);
                 Some(files)
             }),
@@ -66,20 +70,53 @@ impl Binary {
 }
 
 impl DwarfFiles {
-    fn at(path: &Path, elf: &Elf, lookup: &Lookup) -> Self {
-        let supplement = elf.section(".gnu_debugaltlink").and_then(|link| {
-            let name = leading_name(link);
-            let id = link.get(name.as_os_str().len() + 1..)?;
+    /// For the `program` whose DWARF is in `elf`, which is at `path`.
+    fn at(program: &Path, path: &Path, elf: &Elf, lookup: &Lookup) -> Self {
+        let supplement = supplement_link(elf).and_then(|(name, id)| {
             let near = real(path).with_file_name("").join(name);
-            let moved = lookup.debug_folders.iter();
-            let moved = moved.filter_map(|folder| Some(folder.join(name.file_name()?)));
+            let below = name.strip_prefix(SYSTEM_DEBUG_FOLDER).ok();
+            let names = below.into_iter().chain(name.file_name().map(Path::new));
+            let moved = names.flat_map(|name| roots(lookup).map(move |root| root.join(name)));
             let mut all = by_build_id(id, lookup).chain([near]).chain(moved);
-            all.find(|it| it.is_file())
+            all.find(|it| is_supplement(it, id) == Some(true))
         });
+        let mut packages = [program, path]
+            .into_iter()
+            .map(|it| it.with_added_extension("dwp"));
         Self {
             main: path.into(),
             supplement,
+            package: packages.find(|it| it.is_file()),
         }
+    }
+}
+
+/// The name and the identity of a supplementary file, in GNU's form or in DWARF 5's (7.3.6).
+fn supplement_link(elf: &Elf) -> Option<(&Path, &[u8])> {
+    // The latter starts with a version and a flag, and has a length before the identity.
+    let (link, gap) = match elf.section(".gnu_debugaltlink") {
+        Some(link) => (link, 1),
+        None => (elf.section(".debug_sup")?.get(3..)?, 2),
+    };
+    let name = leading_name(link);
+    Some((name, link.get(name.as_os_str().len() + gap..)?))
+}
+
+/// Names from another build's would be wrong without any sign of it.
+fn is_supplement(path: &Path, id: &[u8]) -> Option<bool> {
+    let bytes = read_linked(path).ok()?;
+    let file = object::File::parse(&*bytes).ok()?;
+    match file.section_by_name(".debug_sup") {
+        Some(section) => Some(section.uncompressed_data().ok()?.ends_with(id)),
+        None => Some(file.build_id().ok()?? == id),
+    }
+}
+
+/// Reads a file that another names. That may be a pipe or a device, which might never end.
+pub fn read_linked(path: &Path) -> io::Result<Vec<u8>> {
+    match path.is_file() {
+        true => fs::read(path),
+        false => Err(io::ErrorKind::NotFound.into()),
     }
 }
 
@@ -133,7 +170,10 @@ fn build_id(elf: &Elf) -> &[u8] {
     /// Three words and "GNU\0".
     const NOTE_HEADER: usize = 16;
     let note = elf.section(".note.gnu.build-id").unwrap_or_default();
-    note.get(NOTE_HEADER..).unwrap_or_default()
+    // The id is padded to a whole word, so its length is taken from the second.
+    let length = note.as_chunks().0.get(1).map(|it| u32::from_le_bytes(*it));
+    let id = note.get(NOTE_HEADER..NOTE_HEADER + length.unwrap_or(0) as usize);
+    id.unwrap_or_default()
 }
 
 fn debug_link(elf: &Elf) -> Option<&Path> {

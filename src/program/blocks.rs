@@ -1,6 +1,7 @@
 //! Straight-line runs of the program's own instructions, seen through the sanitizer's checks.
 
-use super::code::{Code, Flow};
+use super::code::Code;
+use super::step::Flow;
 
 /// Each block as the indices of its instructions, in the order of their first addresses.
 pub fn find(code: &Code) -> Vec<Vec<usize>> {

@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 
 use super::blocks::Walk;
-use super::code::{Code, Flow, Function};
+use super::code::{Code, Function};
+use super::step::Flow;
 
 /// For each of a function's own branches and indirect jumps, the first of its own instructions
 /// that every way from there must reach: the immediate post-dominator. One whose ways only meet

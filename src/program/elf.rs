@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
-use goblin::elf::{self, header, program_header, reloc, section_header, sym};
+use goblin::elf::{self, dynamic, header, program_header, reloc, section_header, sym};
 use object::{CompressionFormat, Object, ObjectSection};
 
 /// Why some bytes are not a program that we can read.
@@ -63,6 +63,8 @@ pub struct Elf {
     /// Words that the loader fills with an address in this module.
     pointers: HashMap<u64, u64>,
     import_slots: HashSet<u64>,
+    /// Sorted. Every word that the loader changes, if it may change code (`DT_TEXTREL`).
+    text_relocations: Vec<u64>,
 }
 
 impl Elf {
@@ -109,6 +111,14 @@ impl Elf {
         let section = |name: &str| sections.iter().find(|section| section.name == name);
         let has_dwarf = section(".debug_line").or(section(".zdebug_line")).is_some();
         let eh_frame = section(".eh_frame").map_or(0..0, |it| it.addresses.clone());
+        let mut text_relocations = Vec::new();
+        let info = file.dynamic.as_ref().map(|dynamic| &dynamic.info);
+        if info.is_some_and(|it| it.textrel || it.flags & dynamic::DF_TEXTREL != 0) {
+            let packed = section(".relr.dyn").and_then(|it| bytes.get(it.bytes.clone()));
+            text_relocations = unpack_relocations(packed.unwrap_or_default());
+            text_relocations.extend(file.dynrelas.iter().map(|entry| entry.r_offset));
+            text_relocations.sort_unstable();
+        }
         let (entry, has_interpreter) = (file.entry, file.interpreter.is_some());
         let mut elf = Self {
             bytes,
@@ -125,6 +135,7 @@ impl Elf {
             thread_variables,
             pointers,
             import_slots,
+            text_relocations,
         };
         elf.has_asan = elf.has_symbol("__asan_init");
         Ok(elf)
@@ -184,6 +195,19 @@ impl Elf {
     /// Whether the loader fills the word at `address` with the address of what it is named after.
     pub fn is_import_slot(&self, address: u64) -> bool {
         self.import_slots.contains(&address)
+    }
+
+    /// Whether this code is different in memory from what it is in the file.
+    pub fn is_changed_by_loader(&self, code: &Range<u64>) -> bool {
+        let next = self.text_relocations.partition_point(|&at| at < code.start);
+        (self.text_relocations.get(next)).is_some_and(|at| code.contains(at))
+    }
+
+    /// The name of the function that holds `address`.
+    pub fn function_around(&self, address: u64) -> Option<&str> {
+        let next = self.functions.partition_point(|f| f.range.start <= address);
+        let function = self.functions[..next].last()?;
+        function.range.contains(&address).then_some(&function.name)
     }
 
     /// The functions that start at `address`: a function may have several names.
@@ -252,6 +276,28 @@ fn overstates_a_section(bytes: &[u8]) -> bool {
     })
 }
 
+/// The addresses in an `SHT_RELR` section. An even word is one; an odd word has a bit for each of
+/// the next 63 words.
+fn unpack_relocations(packed: &[u8]) -> Vec<u64> {
+    let (mut addresses, mut next) = (Vec::new(), 0_u64);
+    for word in packed
+        .as_chunks()
+        .0
+        .iter()
+        .map(|it| u64::from_le_bytes(*it))
+    {
+        if word % 2 == 0 {
+            addresses.push(word);
+            next = word.wrapping_add(8);
+        } else {
+            let set = (0..63).filter(|n| word >> (n + 1) & 1 == 1);
+            addresses.extend(set.map(|n| next.wrapping_add(8 * n)));
+            next = next.wrapping_add(8 * 63);
+        }
+    }
+    addresses
+}
+
 fn sections(file: &elf::Elf) -> Vec<Section> {
     let section = |header: &section_header::SectionHeader| Section {
         name: file.shdr_strtab.get_at(header.sh_name).unwrap_or("").into(),
@@ -271,7 +317,7 @@ fn symbols(file: &elf::Elf) -> (Vec<Symbol>, HashMap<u64, String>, Vec<Symbol>) 
     // An executable's thread-local block ends at the thread pointer.
     let mut headers = file.program_headers.iter();
     let block = headers.find(|header| header.p_type == program_header::PT_TLS);
-    let block = block.and_then(|it| it.p_memsz.checked_next_multiple_of(it.p_align));
+    let block = block.and_then(|it| it.p_memsz.checked_next_multiple_of(it.p_align.max(1)));
     for symbol in table.iter().filter(|s| s.st_shndx != 0) {
         let name = names.get_at(symbol.st_name).unwrap_or_default();
         let name = name.split('@').next().unwrap_or(name).to_owned();
@@ -294,6 +340,13 @@ fn symbols(file: &elf::Elf) -> (Vec<Symbol>, HashMap<u64, String>, Vec<Symbol>) 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn unpacks_addresses_and_bitmaps() {
+        let packed = [0x1000_u64, 0b1011, 0b11, 0x4000].map(u64::to_le_bytes);
+        let addresses = unpack_relocations(packed.as_flattened());
+        assert_eq!(addresses, [0x1000, 0x1008, 0x1018, 0x1200, 0x4000]);
+    }
 
     #[test]
     fn says_what_a_file_is_instead() {

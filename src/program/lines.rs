@@ -4,10 +4,12 @@ use std::collections::{HashMap, HashSet};
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
-use addr2line::{Loader, demangle_auto};
+use addr2line::{Context, LookupContinuation, LookupResult, demangle_auto};
 use serde::{Deserialize, Serialize};
 
-use super::binary::{DwarfFiles, Lookup};
+use super::binary::Lookup;
+use super::debug_sections::{Bytes, DebugSections};
+use super::elf::Elf;
 use super::tools::is_rust_library;
 
 /// A line of the user's source.
@@ -36,17 +38,19 @@ impl SourceLine {
 
 /// One module's DWARF. Names are shared between the lines that it hands out.
 pub struct Lines {
-    loader: Loader,
+    sections: DebugSections,
+    context: Context<Bytes>,
     source_map: Vec<(PathBuf, PathBuf)>,
     files: HashMap<String, Arc<str>>,
     functions: HashSet<Arc<str>>,
 }
 
 impl Lines {
-    pub fn open(files: &DwarfFiles, lookup: &Lookup) -> Result<Self, String> {
-        let loader = Loader::new_with_sup(&files.main, files.supplement.as_ref());
+    pub fn new(sections: DebugSections, lookup: &Lookup) -> Result<Self, String> {
+        let context = Context::from_arc_dwarf(sections.dwarf.clone());
         Ok(Self {
-            loader: loader.map_err(|error| error.to_string())?,
+            context: context.map_err(|error| error.to_string())?,
+            sections,
             source_map: lookup.source_map.clone(),
             files: HashMap::new(),
             functions: HashSet::new(),
@@ -55,15 +59,23 @@ impl Lines {
 
     /// The source file in which the code in this range starts.
     pub fn first_file(&self, range: &std::ops::Range<u64>) -> Option<&str> {
-        let rows = self.loader.find_location_range(range.start, range.end);
+        let rows = self.context.find_location_range(range.start, range.end);
         rows.ok()?.next()?.2.file
     }
 
     /// Innermost first. Frames to which the compiler gave no line are left out.
-    pub fn frames(&mut self, address: u64) -> Vec<SourceLine> {
+    pub fn frames(&mut self, elf: &Elf, address: u64) -> Vec<SourceLine> {
         let mut lines = Vec::new();
-        let Ok(mut frames) = self.loader.find_frames(address) else {
-            return lines;
+        let mut search = self.context.find_frames(address);
+        let mut frames = loop {
+            match search {
+                LookupResult::Load { load, continuation } => {
+                    let split = (self.sections).split_unit(load.dwo_id, load.comp_dir, load.path);
+                    search = continuation.resume(split.map(|(dwarf, _)| dwarf));
+                }
+                LookupResult::Output(Ok(frames)) => break frames,
+                LookupResult::Output(Err(_)) => return lines,
+            }
         };
         while let Ok(Some(frame)) = frames.next() {
             let Some(location) = frame.location else {
@@ -76,12 +88,7 @@ impl Lines {
                 .function
                 .as_ref()
                 .and_then(|name| name.demangle().ok());
-            let symbol = || {
-                Some(demangle_auto(
-                    self.loader.find_symbol(address)?.into(),
-                    None,
-                ))
-            };
+            let symbol = || Some(demangle_auto(elf.function_around(address)?.into(), None));
             let name = name.or_else(symbol);
             let name = name.as_deref().unwrap_or("?");
             let function = self
@@ -135,6 +142,27 @@ fn tidy(file: &Path) -> PathBuf {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::exec::testing::compile;
+    use crate::program::{Address, Binary, Program};
+
+    #[test]
+    fn discarded_code_does_not_lend_its_lines() {
+        for version in ["-gdwarf-4", "-gdwarf-5", "-gsplit-dwarf"] {
+            let flags = ["-ffunction-sections", "-Wl,--gc-sections", version];
+            let (compiled, lookup) = (compile("discarded", &flags), Lookup::default());
+            let binary = Binary::read(&compiled.path, &lookup).unwrap();
+            let program = Program::new(binary, &[], &lookup).unwrap();
+            let steps = program.modules()[0].analysis.code.steps.iter();
+            let lines = steps.map(|step| {
+                let (module, offset) = (0, step.address);
+                let line = program.line(Address { module, offset }).unwrap();
+                format!("{}:{}", line.function, line.line)
+            });
+            let mut lines: Vec<String> = lines.collect();
+            lines.dedup();
+            assert_eq!(lines, ["kept:4", "main:9"], "{version}");
+        }
+    }
 
     #[test]
     fn one_file_has_one_name() {

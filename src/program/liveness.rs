@@ -1,7 +1,8 @@
 //! Which registers and flags hold a value that is still needed.
 
-use super::code::{Code, Flow};
+use super::code::Code;
 use super::registers::Registers;
+use super::step::Flow;
 
 /// What is live before each instruction, erring towards live: a probe may overwrite the rest.
 ///
@@ -9,7 +10,28 @@ use super::registers::Registers;
 /// see, so a call or return is taken to need every register. Only r10 and r11 are exempt, and
 /// only in a module that never carries one of them into or out of a call.
 pub fn for_probes(code: &Code) -> Vec<Registers> {
-    let live = solve_with(code, Registers::TEMPORARY);
+    let mut live = vec![Registers::NONE; code.steps.len()];
+    // A caller that is left out may carry any register.
+    let mut exempt = Registers::NONE;
+    if !code.has_gaps {
+        let needed = Registers::GENERAL - Registers::TEMPORARY;
+        solve(code, &mut live, |index, after| {
+            transfer(code, index, after, needed, needed)
+        });
+        exempt = Registers::TEMPORARY - carried(code, &live);
+    }
+    // What is only feared comes second, or one such place would cost the whole module both.
+    if exempt != Registers::TEMPORARY || code.steps.iter().any(|it| it.needs != Registers::NONE) {
+        let needed = Registers::GENERAL - exempt;
+        solve(code, &mut live, |index, after| {
+            transfer(code, index, after, needed, needed) | code.steps[index].needs
+        });
+    }
+    live
+}
+
+/// What is live on entry to a function, or on return from one.
+fn carried(code: &Code, live: &[Registers]) -> Registers {
     let mut carried = Registers::NONE;
     for (index, step) in code.steps.iter().enumerate() {
         if step.is_entry {
@@ -19,22 +41,7 @@ pub fn for_probes(code: &Code) -> Vec<Registers> {
             carried |= live[index + 1];
         }
     }
-    match carried.meets(Registers::TEMPORARY) {
-        true => solve_with(code, Registers::TEMPORARY - carried),
-        false => live,
-    }
-}
-
-/// As [`for_probes`], for a part of a module: a caller that is left out may carry any register.
-pub fn for_probes_in_part(code: &Code) -> Vec<Registers> {
-    solve_with(code, Registers::NONE)
-}
-
-fn solve_with(code: &Code, exempt: Registers) -> Vec<Registers> {
-    let needed = Registers::GENERAL - exempt;
-    solve(code, |index, after| {
-        transfer(code, index, after, needed, needed)
-    })
+    carried
 }
 
 /// Marks as ignored the instructions whose results only ignored ones use.
@@ -43,7 +50,8 @@ pub fn ignore_unused(code: &mut Code) {
         let step = &code.steps[index];
         step.pure && !step.writes.meets(after | Registers::STACK_POINTER)
     };
-    let live = solve(code, |index, after| {
+    let mut live = vec![Registers::NONE; code.steps.len()];
+    solve(code, &mut live, |index, after| {
         let step = &code.steps[index];
         if step.ignored || unused(code, index, after) {
             return after - step.writes;
@@ -94,14 +102,14 @@ fn transfer(
         Flow::Return | Flow::Trap => exit,
         Flow::IndirectJump => after | call,
         Flow::Jump | Flow::Branch | Flow::Loop if jumps_out() => after | call,
-        Flow::Next if !step.falls_through => Registers::GENERAL | Registers::FLAGS,
+        Flow::Next if !step.falls_through => Registers::ALL,
         _ => after - step.kills,
     };
     needed | step.reads
 }
 
-fn solve(code: &Code, before: impl Fn(usize, Registers) -> Registers) -> Vec<Registers> {
-    let mut live = vec![Registers::NONE; code.steps.len()];
+/// Adds to `live` until it holds what `before` asks for at every instruction.
+fn solve(code: &Code, live: &mut [Registers], before: impl Fn(usize, Registers) -> Registers) {
     // Functions settle one by one; the outer loop is for jumps to and from `.cold` parts.
     let mut unsettled = true;
     while std::mem::take(&mut unsettled) {
@@ -109,7 +117,7 @@ fn solve(code: &Code, before: impl Fn(usize, Registers) -> Registers) -> Vec<Reg
             let mut changed = true;
             while std::mem::take(&mut changed) {
                 for index in function.steps.clone().rev() {
-                    let now = live[index] | before(index, live_after(code, &live, index));
+                    let now = live[index] | before(index, live_after(code, live, index));
                     changed |= now != live[index];
                     live[index] = now;
                 }
@@ -117,5 +125,4 @@ fn solve(code: &Code, before: impl Fn(usize, Registers) -> Registers) -> Vec<Reg
             }
         }
     }
-    live
 }

@@ -5,7 +5,10 @@ mod blocks;
 mod brief;
 mod code;
 mod control;
+mod debug_sections;
 mod elf;
+mod exits;
+mod instruction;
 mod lines;
 mod liveness;
 mod module;
@@ -13,6 +16,7 @@ mod names;
 mod registers;
 mod sanitizer;
 mod sites;
+mod step;
 mod tools;
 mod unwind;
 
@@ -26,8 +30,9 @@ use rayon::prelude::*;
 
 pub use binary::{Binary, Lookup, read_elf};
 pub use brief::brief_name;
-pub use code::{Flow, Step};
+pub use code::Function;
 pub use elf::Elf;
+pub use instruction::Operands;
 pub use lines::SourceLine;
 pub use module::{Analysis, Module};
 pub use names::Named;
@@ -36,6 +41,7 @@ pub use names::ValueKind;
 pub use registers::Registers;
 pub use sanitizer::{LIVE_FRAME, is_sanitizer_destructor, reported_size};
 pub use sites::{Site, SiteKind};
+pub use step::{Flow, Step};
 pub use unwind::{Frame, UnwindTable};
 
 #[derive(Debug, thiserror::Error)]

@@ -6,13 +6,14 @@ use std::sync::{Mutex, PoisonError};
 
 use iced_x86::Instruction;
 
-use super::binary::{Binary, DwarfFiles, Lookup};
-use super::code::{self, Code};
+use super::binary::{Binary, Lookup};
+use super::code::Code;
+use super::debug_sections::DebugSections;
 use super::elf::{Elf, Symbol, Unreadable};
 use super::lines::{Lines, SourceLine};
 use super::names::Names;
 use super::registers::Registers;
-use super::{Error, control, liveness, sanitizer, tools};
+use super::{Error, control, instruction, liveness, sanitizer, tools};
 
 /// Every part of a module must be within 2 GB of its copy.
 const LARGEST_SPAN: u64 = 1 << 30;
@@ -28,18 +29,27 @@ pub struct Analysis {
 impl Analysis {
     /// Analyses the functions for which `is_users` holds.
     pub fn new(elf: Elf, is_users: impl Fn(&Symbol) -> bool) -> Self {
-        let mut code = Code::decode(&elf, elf.functions.iter().filter(|it| is_users(it)));
+        let code = Code::decode(&elf, elf.functions.iter().filter(|it| is_users(it)));
+        Self::of(elf, code)
+    }
+
+    fn of(elf: Elf, mut code: Code) -> Self {
         sanitizer::mark(&elf, &mut code);
         let live = liveness::for_probes(&code);
         Self { elf, code, live }
     }
 
     pub fn instruction(&self, index: usize) -> Instruction {
-        code::instruction_at(&self.elf, self.code.steps[index].address)
+        instruction::instruction_at(&self.elf, self.code.steps[index].address)
+    }
+
+    pub fn bytes_of(&self, index: usize) -> &[u8] {
+        let step = &self.code.steps[index];
+        &self.elf.bytes_at(step.address)[..step.length.into()]
     }
 
     pub fn live_after(&self, index: usize) -> Registers {
-        liveness::live_after(&self.code, &self.live, index)
+        liveness::live_after(&self.code, &self.live, index) | self.code.steps[index].needs
     }
 
     /// Where the ways of each branch meet again, in the function that holds this instruction.
@@ -49,14 +59,14 @@ impl Analysis {
 
     /// The name of the function that the instruction calls or jumps to.
     pub fn callee(&self, instruction: &Instruction) -> Option<&str> {
-        code::callee(&self.elf, instruction)
+        instruction::callee(&self.elf, instruction)
     }
 }
 
 pub struct Module {
     pub path: PathBuf,
     pub analysis: Analysis,
-    pub(super) dwarf: Option<DwarfFiles>,
+    pub(super) dwarf: Option<DebugSections>,
     pub(super) names: Names,
     /// `None` for an executable without debug information, whose libraries have it.
     lines: Option<Mutex<Lines>>,
@@ -69,7 +79,9 @@ impl Module {
             return Err(Error::TooLarge(path));
         }
         let damaged = |why: String| Error::Unreadable(path.clone(), Unreadable::Damaged(why));
-        let lines = dwarf.as_ref().map(|files| Lines::open(files, lookup));
+        let dwarf = dwarf.as_ref().map(DebugSections::open);
+        let dwarf = dwarf.transpose().map_err(damaged)?;
+        let lines = dwarf.clone().map(|sections| Lines::new(sections, lookup));
         let lines = lines.transpose().map_err(damaged)?;
         let analysis = Analysis::new(elf, |function| {
             let file = lines.as_ref().and_then(|it| it.first_file(&function.range));
@@ -86,10 +98,14 @@ impl Module {
 
     /// With only the functions for whose start `is_kept` holds.
     pub fn narrowed(self, is_kept: impl Fn(u64) -> bool) -> Self {
-        let mut analysis = Analysis::new(self.analysis.elf, |it| is_kept(it.range.start));
-        analysis.live = liveness::for_probes_in_part(&analysis.code);
+        let elf = self.analysis.elf;
+        let mut code = Code::decode(
+            &elf,
+            elf.functions.iter().filter(|it| is_kept(it.range.start)),
+        );
+        code.has_gaps = true;
         Self {
-            analysis,
+            analysis: Analysis::of(elf, code),
             names: Names::default(),
             ..self
         }
@@ -102,7 +118,7 @@ impl Module {
     pub fn frames(&self, address: u64) -> Vec<SourceLine> {
         self.lines.as_ref().map_or_else(Vec::new, |lines| {
             let mut lines = lines.lock().unwrap_or_else(PoisonError::into_inner);
-            lines.frames(address)
+            lines.frames(&self.analysis.elf, address)
         })
     }
 }

@@ -12,6 +12,7 @@ impl Registers {
     pub const NONE: Self = Self(0);
     pub const GENERAL: Self = Self(0xffff);
     pub const FLAGS: Self = Self(0x3f << 16);
+    pub const ALL: Self = Self(Self::GENERAL.0 | Self::FLAGS.0);
     /// rax (the count of vector arguments), rcx, rdx, rsi, rdi, r8 and r9.
     pub const ARGUMENTS: Self = Self(0b11_1100_0111);
     /// rax and rdx.

@@ -4,13 +4,15 @@
 
 use std::collections::HashSet;
 
-use iced_x86::{Instruction, Mnemonic, OpKind};
+use iced_x86::{Instruction, Mnemonic};
 use rayon::prelude::*;
 
-use super::code::{Code, Flow, callee, constant_address, instruction_at};
+use super::code::Code;
 use super::elf::Elf;
+use super::instruction::{Operands, callee, constant_address, instruction_at};
 use super::liveness;
 use super::registers::Registers;
+use super::step::Flow;
 use super::tools::{self, ToolData};
 
 /// AddressSanitizer keeps the state of address `a` at `(a >> 3) + SHADOW_OFFSET`.
@@ -125,8 +127,9 @@ fn sign(elf: &Elf, data: &ToolData, instruction: &Instruction) -> Sign {
     }
     // A frame's redzones are poisoned at small distances from the shadow of its base.
     let near_shadow = SHADOW_OFFSET - 0x10..SHADOW_OFFSET + 0x8000;
-    let in_memory = instruction.op_kinds().any(|kind| kind == OpKind::Memory);
-    if in_memory && near_shadow.contains(&instruction.memory_displacement64()) {
+    if instruction.has_memory_operand()
+        && near_shadow.contains(&instruction.memory_displacement64())
+    {
         return Sign::Shadow;
     }
     match (instruction.mnemonic(), instruction.try_immediate(1).ok()) {
@@ -164,7 +167,10 @@ fn sign_of_call(name: &str) -> Sign {
             returns: name.ends_with("_noabort"),
         },
         _ if name.starts_with("__ubsan_handle") => Sign::Report {
-            returns: !name.ends_with("_abort"),
+            // These two finish the check, and return if it passes.
+            returns: !name.ends_with("_abort")
+                || name.contains("cache_miss")
+                || name.contains("function_type_mismatch_v1"),
         },
         _ if name.starts_with("__msan_warning") => Sign::Report {
             returns: !name.ends_with("_noreturn"),

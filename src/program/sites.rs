@@ -3,8 +3,9 @@
 use iced_x86::{Instruction, Mnemonic, OpKind, Register};
 
 use super::Address;
-use super::code::{Flow, Step};
+use super::instruction::{Operands, is_high_byte};
 use super::registers::Registers;
+use super::step::{Flow, Step};
 
 /// A value that one instruction produces or tests.
 #[derive(Clone, Copy, Debug)]
@@ -46,11 +47,7 @@ pub fn of(
 
 fn value(step: &Step, instruction: &Instruction) -> Option<(SiteKind, u8)> {
     let register = |register: Register| {
-        let high_byte = matches!(
-            register,
-            Register::AH | Register::BH | Register::CH | Register::DH
-        );
-        let written = step.writes.meets(Registers::of(register)) && !high_byte;
+        let written = step.writes.meets(Registers::of(register)) && !is_high_byte(register);
         written.then_some((SiteKind::Register(register), register.size() as u8))
     };
     let memory = |kind: SiteKind| {
@@ -58,12 +55,9 @@ fn value(step: &Step, instruction: &Instruction) -> Option<(SiteKind, u8)> {
         let address =
             Registers::of(instruction.memory_base()) | Registers::of(instruction.memory_index());
         let readable = matches!(size, 1 | 2 | 4 | 8) && !step.writes.meets(address);
-        let absolute = instruction.memory_base() == Register::None
-            && instruction.memory_displ_size() == 8
-            && i32::try_from(instruction.memory_displacement64() as i64).is_err();
-        (readable && !absolute).then_some((kind, size as u8))
+        (readable && instruction.has_ordinary_address()).then_some((kind, size as u8))
     };
-    let in_memory = instruction.op_kinds().any(|kind| kind == OpKind::Memory);
+    let in_memory = instruction.has_memory_operand();
     use Mnemonic as M;
     match instruction.mnemonic() {
         M::Cmp | M::Test if in_memory => memory(SiteKind::Compared),

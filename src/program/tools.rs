@@ -3,11 +3,13 @@
 use std::ops::Range;
 use std::path::Path;
 
-use iced_x86::{Instruction, Mnemonic, OpKind, Register};
+use iced_x86::{Instruction, Mnemonic, Register};
 
-use super::code::{Code, Flow, constant_address, instruction_at};
+use super::code::Code;
 use super::elf::Elf;
+use super::instruction::{Operands, constant_address, instruction_at};
 use super::registers::Registers;
+use super::step::Flow;
 
 /// Whether a library is the C library's, the compiler's or a tool's. Some systems have their
 /// debug information.
@@ -117,7 +119,7 @@ impl ToolData {
         if instruction.is_ip_rel_memory_operand() || self.is_fixed && within(&self.addresses) {
             return within(&self.addresses);
         }
-        if instruction.op_kinds().any(|kind| kind == OpKind::Memory) {
+        if instruction.has_memory_operand() {
             return is_thread_local(instruction) && within(&self.offsets);
         }
         // The linker puts an offset into the instruction, where a small one could be any number.

@@ -69,7 +69,7 @@ impl UnwindTable {
         let entry = section
             .fde_from_offset(&self.bases, offset, EhFrame::cie_from_offset)
             .ok()?;
-        Some((section, entry))
+        entry.contains(address).then_some((section, entry))
     }
 
     /// In the function around `address`, each stretch of code in which the canonical frame address
@@ -104,7 +104,7 @@ impl UnwindTable {
                 .0
                 .get(usize::from(register.0))?
                 .wrapping_add_signed(*offset),
-            CfaRule::Expression(expression) => evaluate(&section, expression, frame, read)?,
+            CfaRule::Expression(expression) => evaluate(&section, expression, None, frame, read)?,
         };
         let mut caller = *frame;
         (caller.0[Frame::SP], caller.0[Frame::PC]) = (base, 0);
@@ -112,22 +112,26 @@ impl UnwindTable {
             let Some(value) = caller.0.get_mut(usize::from(register.0)) else {
                 continue;
             };
-            match rule {
-                RegisterRule::Offset(offset) => *value = read(base.wrapping_add_signed(*offset))?,
-                RegisterRule::Expression(at) => {
-                    *value = read(evaluate(&section, at, frame, read)?)?
-                }
-                _ => {}
-            }
+            let computed = |expression| evaluate(&section, expression, Some(base), frame, read);
+            *value = match rule {
+                RegisterRule::Offset(offset) => read(base.wrapping_add_signed(*offset))?,
+                RegisterRule::ValOffset(offset) => base.wrapping_add_signed(*offset),
+                RegisterRule::Register(other) => *frame.0.get(usize::from(other.0))?,
+                RegisterRule::Expression(expression) => read(computed(expression)?)?,
+                RegisterRule::ValExpression(expression) => computed(expression)?,
+                _ => continue,
+            };
         }
         (caller.0[Frame::PC] != 0).then_some(caller)
     }
 }
 
-/// Frames that realign the stack, and signal frames, are described by small programs.
+/// Frames that realign the stack, and signal frames, are described by small programs. One for a
+/// register starts with the canonical frame address on its stack (DWARF 5, 6.4.2.3).
 fn evaluate(
     section: &Section,
     expression: &UnwindExpression<usize>,
+    frame_address: Option<u64>,
     frame: &Frame,
     read: &impl Fn(u64) -> Option<u64>,
 ) -> Option<u64> {
@@ -138,6 +142,9 @@ fn evaluate(
     };
     let mut evaluation = expression.get(section).ok()?.evaluation(encoding);
     evaluation.set_max_iterations(64);
+    if let Some(address) = frame_address {
+        evaluation.set_initial_value(address);
+    }
     let mut state = evaluation.evaluate();
     loop {
         state = match state.ok()? {

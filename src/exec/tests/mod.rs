@@ -5,6 +5,7 @@ mod crashes;
 mod late;
 mod snapshots;
 mod traps;
+mod workloads;
 
 use std::time::Duration;
 

@@ -1,11 +1,13 @@
 //! Code that is hard to copy. Probed runs must do what plain runs do, and see what ptrace sees.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::{ASAN, PATIENCE, assert_like_plain, build, subject};
 use crate::exec::ptrace::{Tracer, stepping};
+use crate::exec::testing::source;
 use crate::exec::{Options, Subject};
-use crate::probe::{Probes, Sighting, Watched};
+use crate::probe::{Probes, Sighting, Switches, Watched};
 
 const INPUTS: [&[u8]; 5] = [
     b"",
@@ -21,6 +23,25 @@ fn watch_all(subject: &Subject) -> Probes {
         sites,
         branches: (0..subject.program().branches().len() as u32).collect(),
     }))
+}
+
+/// Each kind of probe, wherever it can stand. No switch is set.
+pub fn every_kind(subject: &Subject) -> [Probes; 10] {
+    let (sites, branches) = (subject.program().sites(), subject.program().branches());
+    let places = sites.iter().map(|site| &site.address).chain(branches);
+    let switches = Vec::from_iter(places.copied().collect::<BTreeSet<_>>());
+    [
+        Probes::Coverage,
+        Probes::Path,
+        Probes::Blocks,
+        Probes::Values,
+        Probes::Focus(Arc::new((0..sites.len() as u32).collect())),
+        Probes::Force(Arc::new(Switches(switches))),
+        Probes::BranchTrace,
+        Probes::BlockTrace,
+        Probes::Flow,
+        watch_all(subject),
+    ]
 }
 
 fn assert_same_branches(subject: &Subject, context: &str) {
@@ -71,15 +92,7 @@ fn check(compiler: &str, file: &str, variants: &[&[&str]], deterministic: bool) 
         let context = format!("{compiler} {file} {flags:?}");
         let program = build(compiler, file, &flags);
         let subject = subject(&program, Options::default());
-        let probes = [
-            Probes::Coverage,
-            Probes::Path,
-            Probes::Blocks,
-            Probes::Values,
-            Probes::BlockTrace,
-            Probes::Flow,
-            watch_all(&subject),
-        ];
+        let probes = every_kind(&subject);
         assert_like_plain(&subject, &probes, &INPUTS, &context);
         if deterministic {
             assert_same_branches(&subject, &context);
@@ -121,6 +134,9 @@ with_both_compilers! {
     sanitizer_checks: |cc| check(cc, "checked.c", &[&[ASAN], &[ASAN, "-fno-pie", "-no-pie"]], true);
     sanitizer_checks_are_not_branches: only_own_branches;
     values_match_single_stepping: same_values;
+    code_that_needs_more_than_the_convention: |cc| routines(cc, "unconventional.S", true);
+    code_that_runs_in_its_original_place: |cc| routines(cc, "immovable.S", false);
+    calls_that_the_loader_answers_by_their_caller: |cc| check(cc, "asks_loader.c", &[&["-ldl"], &["-ldl", "-fno-plt"]], true);
     shared_library: shared_library_is_probed;
 }
 
@@ -140,6 +156,12 @@ fn exceptions() {
             true,
         );
     }
+}
+
+fn routines(compiler: &str, file: &str, is_all_probed: bool) {
+    let path = source(&format!("engine/{file}"));
+    let flags = [path.to_str().unwrap(), "-Wl,-z,notext"];
+    check(compiler, "routines.c", &[&flags], is_all_probed);
 }
 
 fn only_own_branches(compiler: &str) {

@@ -26,13 +26,12 @@ impl Clobbers {
     }
 
     fn of_target(&mut self, code: &Code, target: Option<u32>, depth: u32) -> Registers {
-        let all = Registers::GENERAL | Registers::FLAGS;
         let (Some(target), Some(depth)) = (target, depth.checked_sub(1)) else {
-            return all;
+            return Registers::ALL;
         };
         let own = code.function_of(target as usize).steps.clone();
         if own.len() > LONGEST {
-            return all;
+            return Registers::ALL;
         }
         if let Some(&known) = self.known.get(&own.start) {
             return known;

@@ -8,7 +8,8 @@ use super::objects::tested_bits;
 use super::query::Query;
 use super::sum::Sum;
 use super::types::Type;
-use super::values::{is_high_byte, width};
+use super::values::width;
+use crate::program::instruction::{Operands, is_high_byte};
 
 /// The two values whose difference set the flags.
 struct Comparison {
@@ -62,13 +63,11 @@ impl Query<'_> {
 
     fn comparison(&self, at: usize) -> Option<Comparison> {
         let instruction = self.instruction(at);
-        let with_itself = instruction.op0_kind() == OpKind::Register
-            && instruction.op0_register() == instruction.op1_register();
         let operand = |n| self.operand(n, at);
         let (left, right) = match instruction.mnemonic() {
             M::Cmp | M::Sub => (operand(0)?, operand(1)?),
             M::And if is_high_byte(instruction.op0_register()) => (self.masked(at)?, 0.into()),
-            M::Test if with_itself => (operand(0)?, 0.into()),
+            M::Test if instruction.has_one_register_twice() => (operand(0)?, 0.into()),
             M::Test => (self.masked(at)?, 0.into()),
             M::Add | M::Inc | M::Dec | M::Neg | M::And | M::Or | M::Xor => {
                 (self.result(at)?, 0.into())

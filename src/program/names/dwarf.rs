@@ -1,23 +1,17 @@
 //! A module's debugging entries, read one unit at a time.
 
 use std::collections::HashMap;
-use std::ffi::OsStr;
 use std::ops::Range;
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use gimli::{
-    AttributeValue, DebugInfoOffset, DwAt, Dwarf, DwarfPackage, EndianArcSlice, LittleEndian,
-    Operation, Reader, UnitHeader, UnitOffset, UnitRef, UnitType,
+    AttributeValue, DebugInfoOffset, DwAt, Dwarf, Operation, Reader, UnitHeader, UnitOffset,
+    UnitRef, UnitType,
 };
-use object::{Object, ObjectSection};
 
-pub type Bytes = EndianArcSlice<LittleEndian>;
+use crate::program::debug_sections::{Bytes, DebugSections, Parsed};
+
 pub type Entry = gimli::DebuggingInformationEntry<Bytes>;
-
-/// A unit, and the sections that it refers to.
-type Parsed = (Arc<Dwarf<Bytes>>, gimli::Unit<Bytes>);
 
 /// Where an entry is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -57,8 +51,7 @@ impl Unit {
 }
 
 pub struct DebugInfo {
-    dwarf: Arc<Dwarf<Bytes>>,
-    package: Option<DwarfPackage<Bytes>>,
+    sections: DebugSections,
     /// The module's own, then from `first_shared` on those of the supplementary file.
     units: Vec<Unit>,
     first_shared: usize,
@@ -67,15 +60,8 @@ pub struct DebugInfo {
 }
 
 impl DebugInfo {
-    /// `supplement` is the file into which `dwz` has moved what several files share.
-    pub fn open(path: &Path, supplement: Option<&Path>) -> Option<Self> {
-        let load = |path| with_sections(path, |section| Dwarf::load(|id| section(Some(id.name()))));
-        let mut dwarf = load(path)?;
-        dwarf.sup = supplement.and_then(load).map(Arc::new);
-        let dwarf = Arc::new(dwarf);
-        let package = with_sections(&path.with_added_extension("dwp"), |section| {
-            DwarfPackage::load(|id| section(id.dwo_name()), section(None)?)
-        });
+    pub fn new(sections: DebugSections) -> Self {
+        let dwarf = &sections.dwarf;
         let (mut units, mut code, mut signatures) = (Vec::new(), Vec::new(), HashMap::new());
         let headers = dwarf.units().map_while(Result::ok);
         for header in headers.chain(dwarf.type_units().map_while(Result::ok)) {
@@ -90,21 +76,20 @@ impl DebugInfo {
                 let ranges = collect(dwarf.unit_ranges(&parsed));
                 code.extend(ranges.into_iter().map(|range| (range, unit)));
             }
-            units.push(Unit::new(&dwarf, header));
+            units.push(Unit::new(dwarf, header));
         }
         let first_shared = units.len();
         if let Some(shared) = &dwarf.sup {
             let headers = shared.units().map_while(Result::ok);
             units.extend(headers.map(|header| Unit::new(shared, header)));
         }
-        Some(Self {
-            dwarf,
+        Self {
+            sections,
             first_shared,
-            package,
             units,
             code,
             signatures,
-        })
+        }
     }
 
     pub fn unit(&self, index: usize) -> Option<UnitRef<'_, Bytes>> {
@@ -121,24 +106,12 @@ impl DebugInfo {
     }
 
     fn split_unit(&self, skeleton: &gimli::Unit<Bytes>) -> Option<Parsed> {
-        let id = skeleton.dwo_id?;
-        let in_own_file = || {
-            let name = self.dwarf.attr_string(skeleton, skeleton.dwo_name().ok()??);
-            let parts = skeleton.comp_dir.iter().chain(name.iter());
-            let path: PathBuf = parts.map(|part| OsStr::from_bytes(part.bytes())).collect();
-            let mut dwarf =
-                with_sections(&path, |section| Dwarf::load(|id| section(id.dwo_name())))?;
-            dwarf.make_dwo(&self.dwarf);
-            Some(dwarf)
-        };
-        let package = self.package.as_ref();
-        let packaged = package.and_then(|package| package.find_cu(id, &self.dwarf).ok()?);
-        let dwarf = packaged.or_else(in_own_file)?;
-        let mut unit = (dwarf.units().map_while(Result::ok))
-            .filter_map(|header| dwarf.unit(header).ok())
-            .find(|unit| unit.dwo_id == Some(id))?;
+        let name = skeleton.dwo_name().ok()?;
+        let name = name.and_then(|name| self.sections.dwarf.attr_string(skeleton, name).ok());
+        let folder = skeleton.comp_dir.clone();
+        let (dwarf, mut unit) = self.sections.split_unit(skeleton.dwo_id?, folder, name)?;
         unit.copy_relocated_attributes(skeleton);
-        Some((Arc::new(dwarf), unit))
+        Some((dwarf, unit))
     }
 
     pub fn entry(&self, die: Die) -> Option<Entry> {
@@ -299,26 +272,11 @@ fn fixed_address(unit: UnitRef<Bytes>, variable: &Entry) -> Option<u64> {
     (address != 0 && operations.next().ok()?.is_none()).then_some(address)
 }
 
-/// Code that the linker discarded is left at address 0.
+/// In `.debug_ranges`, code that the linker discarded may still be at address 0.
 fn collect(ranges: gimli::Result<gimli::RangeIter<Bytes>>) -> Vec<Range<u64>> {
     let ranges = ranges.into_iter().flat_map(|all| all.map_while(Result::ok));
     ranges
         .filter(|range| range.begin != 0)
         .map(|range| range.begin..range.end)
         .collect()
-}
-
-/// Calls `load` with a way to get the file's sections by name. A missing one is empty.
-fn with_sections<T>(
-    path: &Path,
-    load: impl FnOnce(&dyn Fn(Option<&str>) -> gimli::Result<Bytes>) -> gimli::Result<T>,
-) -> Option<T> {
-    // DWARF may name any path, and reading a pipe or a device might never end.
-    let bytes = path.is_file().then(|| std::fs::read(path))?.ok()?;
-    let file = object::File::parse(&*bytes).ok()?;
-    let section = |name: Option<&str>| {
-        let data = name.and_then(|name| file.section_by_name(name)?.uncompressed_data().ok());
-        Ok(Bytes::new(data.unwrap_or_default().into(), LittleEndian))
-    };
-    load(&section).ok()
 }

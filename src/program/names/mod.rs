@@ -99,11 +99,8 @@ impl Program {
         let (analysis, names) = (&module.analysis, &module.names);
         let at = analysis.code.index_around(address.offset)?;
         let open = || {
-            let files = module.dwarf.as_ref()?;
-            Some((
-                DebugInfo::open(&files.main, files.supplement.as_deref())?,
-                UnwindTable::new(&analysis.elf),
-            ))
+            let info = DebugInfo::new(module.dwarf.clone()?);
+            Some((info, UnwindTable::new(&analysis.elf)))
         };
         let (info, unwind) = names.tables.get_or_init(open).as_ref()?;
         let die = info.function_at(address.offset)?;

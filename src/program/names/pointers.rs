@@ -1,13 +1,13 @@
 //! The pointer that an access goes through.
 
-use iced_x86::{Mnemonic, OpKind, Register};
+use iced_x86::{Mnemonic, Register};
 
 use super::expression::Expression;
 use super::flow::Root;
 use super::query::{Moment, Query};
 use super::sum::Sum;
 use super::types::Type;
-use crate::program::{Flow, reported_size};
+use crate::program::{Flow, Operands, reported_size};
 
 impl Query<'_> {
     /// The pointer, or the indexed array, behind the access at `at` or the one checked there.
@@ -32,10 +32,9 @@ impl Query<'_> {
             let reported = || self.register(Register::RDI, self.report_from(at)?);
             return self.shadowed(at).or_else(reported);
         }
-        let in_memory = instruction.op_kinds().any(|kind| kind == OpKind::Memory);
         match step.flow {
             _ if instruction.mnemonic() == Mnemonic::Lea => None,
-            _ if in_memory => self.address(at),
+            _ if instruction.has_memory_operand() => self.address(at),
             Flow::Call | Flow::IndirectJump => self.register(instruction.op0_register(), at),
             _ => None,
         }

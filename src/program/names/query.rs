@@ -241,6 +241,7 @@ impl<'a> Query<'a> {
     pub fn variable_at(&self, address: &Sum, moment: Moment) -> Option<(Expression, Sum)> {
         let (variable, constant) = match address.anchor {
             // Code that is not position-independent has addresses as plain numbers.
+            None if self.analysis.elf.span.start == 0 => return None,
             None | Some(Root::Module) => self.static_at(address.constant as u64)?,
             Some(root) => self.local_at(root, address.constant, moment)?,
         };
@@ -265,9 +266,9 @@ impl<'a> Query<'a> {
 
     fn static_at(&self, address: u64) -> Option<(Expression, i64)> {
         let elf = &self.analysis.elf;
-        let last = elf.functions.last()?;
-        // Nothing before the end of the code is a variable, and small numbers are no addresses.
-        if !(last.range.end..elf.span.end).contains(&address) {
+        // GNU ld puts constants after the code, and lld before it.
+        let code = elf.functions.first()?.range.start..elf.functions.last()?.range.end;
+        if !elf.span.contains(&address) || code.contains(&address) {
             return None;
         }
         let unit = self.function.die.unit;

@@ -154,8 +154,11 @@ pub fn members(info: &DebugInfo, record: Die) -> Vec<Member> {
         let of_type = Type::of(info, die);
         let bits = bounded(&entry, gimli::DW_AT_bit_size);
         let within = match bounded(&entry, gimli::DW_AT_bit_offset) {
-            // The older attribute counts from the most significant bit.
-            Some(from_top) => 8 * of_type.size()? - from_top - bits?,
+            // The older attribute counts from the most significant bit of its storage unit.
+            Some(from_top) => {
+                let unit = bounded(&entry, gimli::DW_AT_byte_size).or(of_type.size())?;
+                8 * unit - from_top - bits?
+            }
             None if entry.has_attr(gimli::DW_AT_bit_offset) => return None,
             None => bounded(&entry, gimli::DW_AT_data_bit_offset).unwrap_or(0),
         };

@@ -10,6 +10,7 @@ use super::query::{Moment, Query};
 use super::sum::Sum;
 use super::types::Type;
 use crate::program::Flow;
+use crate::program::instruction::{Operands, is_high_byte};
 
 /// The size of an instruction's first operand, in bytes.
 pub fn width(instruction: &Instruction) -> u8 {
@@ -17,10 +18,6 @@ pub fn width(instruction: &Instruction) -> u8 {
         OpKind::Register => instruction.op0_register().size() as u8,
         _ => instruction.memory_size().size() as u8,
     }
-}
-
-pub fn is_high_byte(register: Register) -> bool {
-    (Register::AH..=Register::BH).contains(&register)
 }
 
 impl Query<'_> {
@@ -95,8 +92,7 @@ impl Query<'_> {
         let instruction = self.instruction(at);
         let width = width(&instruction);
         let operand = |n| self.operand(n, at);
-        let with_itself = instruction.op0_kind() == OpKind::Register
-            && instruction.op0_register() == instruction.op1_register();
+        let with_itself = instruction.has_one_register_twice();
         match instruction.mnemonic() {
             M::Mov if width == 8 => operand(1),
             M::Mov => narrowed(operand(1)?, width),

@@ -5,10 +5,11 @@ use std::ops::Range;
 use gimli::{Expression, Operation, UnitRef};
 use iced_x86::Register;
 
-use super::dwarf::{Bytes, DebugInfo, Die, Entry};
+use super::dwarf::{DebugInfo, Die, Entry};
 use super::flow::{DataFlow, Position, dwarf_register};
 use super::types::Type;
 use crate::program::Analysis;
+use crate::program::debug_sections::Bytes;
 
 const DEEPEST_SCOPE: usize = 64;
 const EVERYWHERE: Range<u64> = 0..u64::MAX;
@@ -168,6 +169,8 @@ impl Collector<'_> {
                     add(&std::mem::take(&mut pending), start..end.min(size));
                     start = end;
                 }
+                // After a piece that is counted in bits, we would lose our place.
+                Ok(Some(Operation::Piece { .. })) => break,
                 Ok(Some(operation)) => pending.push(operation),
                 Ok(None) if start == 0 => break add(&pending, 0..size),
                 _ => break,

@@ -40,10 +40,25 @@ fn a_file_named_by_debuglink() {
 #[test]
 fn a_file_found_by_build_id() {
     let shop = built(&format!(
-        "$CC -Wl,--build-id=0xabcdef01 host.c library.c -o host; {DETACH}
-        mkdir -p debug/.build-id/ab; mv host.dbg debug/.build-id/ab/cdef01.debug"
+        "$CC -Wl,--build-id=0xabcdef0102 host.c library.c -o host; {DETACH}
+        mkdir -p debug/.build-id/ab; mv host.dbg debug/.build-id/ab/cdef0102.debug"
     ));
     finds_the_crash(&shop, "--debug-dir debug -- ./host");
+}
+
+#[test]
+#[ignore = "needs dwz"]
+fn a_supplementary_file_in_either_form() {
+    for form in ["", "--dwarf-5"] {
+        let shop = built(&format!(
+            "$CC -O2 inlined.c -o prog; cp prog twin; dwz {form} -m shared.debug prog twin
+            mkdir away; mv shared.debug away"
+        ));
+        let line = format!("{QUICKLY} --debug-dir away -- ./prog");
+        let report = shop.succeeds(&line).json();
+        assert_crash(&report, "SEGV", "inlined.c:inner");
+        assert_eq!(report["crash"]["function"], "store", "{form}");
+    }
 }
 
 #[test]

@@ -1,0 +1,88 @@
+//! Where the original code can be overwritten with a jump to its copy.
+
+use std::collections::{BTreeSet, HashSet};
+
+use iced_x86::{Code, Instruction, Register};
+
+use super::assembler::{Assembler, Label, Target, here};
+use crate::program::{Analysis, Flow, Function, Registers, Step};
+
+/// The length of a jump.
+pub const PATCH_SIZE: u64 = 5;
+
+/// A link-time address, and where the jump that is written there goes.
+pub type Patch = (u64, Label);
+
+/// Whether a function's first bytes are free to take. If not, only calls by name reach its copy.
+pub fn can_patch_entry(analysis: &Analysis, function: &Function) -> bool {
+    let (code, span) = (&analysis.code, analysis.code.span_of(function));
+    let patched = span.start + 1..span.start + PATCH_SIZE;
+    let goes_there = |index| {
+        let target = code.jump_target(index);
+        target.is_some_and(|target| patched.contains(&code.steps[target].address))
+    };
+    code.steps[function.steps.start].is_entry
+        && patched.end <= span.end
+        && analysis.elf.room(span.start) >= PATCH_SIZE
+        && !(function.strays && function.steps.clone().any(goes_there))
+}
+
+/// The calls that must return to the original code, where a patch leads back to the copy.
+///
+/// The loader takes the scope of a search and the library path from the module that holds the
+/// return address (dlopen(3), dlsym(3)), and a copy is in none.
+pub fn calls_to_loader(analysis: &Analysis) -> BTreeSet<usize> {
+    const LOADER: [&str; 4] = ["dlopen", "dlmopen", "dlsym", "dlvsym"];
+    let Analysis { elf, code, .. } = analysis;
+    if !LOADER.iter().any(|name| elf.has_symbol(name)) {
+        return BTreeSet::new();
+    }
+    let asks_loader = |&index: &usize| {
+        let step = &code.steps[index];
+        let callee = || analysis.callee(&analysis.instruction(index));
+        step.flow != Flow::Next
+            && step.target.is_none()
+            && callee().is_some_and(|name| LOADER.contains(&name))
+    };
+    let is_call = |index: &usize| code.steps[*index].flow == Flow::Call;
+    let asking = (0..code.steps.len()).filter(asks_loader);
+    let (mut calls, jumps): (BTreeSet<usize>, _) = asking.partition(is_call);
+    // A call in tail position hands on the return address of its function.
+    let entry = |index| code.function_of(index).steps.start as u32;
+    let wrappers: HashSet<u32> = jumps.into_iter().map(entry).collect();
+    let is_wrapped = |&index: &usize| {
+        let target = code.steps[index].target;
+        target.is_some_and(|target| wrappers.contains(&target))
+    };
+    calls.extend((0..code.steps.len()).filter(is_call).filter(is_wrapped));
+
+    calls.retain(|&index| {
+        let function = code.function_of(index);
+        // An unwinder looks up the byte before a return address, so the frame must be the same.
+        let keeps_frame = |before: &Step| {
+            before.flow == Flow::Next && !before.writes.meets(Registers::STACK_POINTER)
+        };
+        code.steps[index].address >= code.span_of(function).start + PATCH_SIZE
+            && keeps_frame(&code.steps[index - 1])
+            && !function.strays
+    });
+    calls
+}
+
+/// Emits one of the [`calls_to_loader`]. It returns to where the original call is.
+pub fn call_loader(code: &mut Assembler, call: &Instruction, target: Target) -> Patch {
+    let address = Instruction::with2(Code::Lea_r64_m, Register::R11, here());
+    code.emit_to(address, Target::Module(call.ip()));
+    code.emit(Instruction::with1(Code::Push_r64, Register::R11));
+    code.note_lowered(8);
+    if call.is_call_near() {
+        code.jump(target);
+    } else {
+        let slot = Target::Module(call.ip_rel_memory_address());
+        code.emit_to(Instruction::with1(Code::Jmp_rm64, here()), slot);
+    }
+    code.note_lowered(-8);
+    let back = code.label();
+    code.bind(back);
+    (call.ip(), back)
+}

@@ -1,0 +1,148 @@
+//! A module's DWARF sections, read once for both lines and names.
+
+use std::error::Error;
+use std::ffi::OsStr;
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use gimli::{
+    AbbreviationsCacheStrategy, Dwarf, DwarfPackage, DwoId, EndianArcSlice, LittleEndian, Relocate,
+    RelocateReader, Section, Unit, UnitHeader,
+};
+use object::{Object, ObjectSection};
+
+use super::binary::{DwarfFiles, read_linked};
+
+pub type Bytes = RelocateReader<EndianArcSlice<LittleEndian>, Discarded>;
+
+/// A unit, and the sections that it refers to.
+pub type Parsed = (Arc<Dwarf<Bytes>>, Unit<Bytes>);
+
+type Loaded<T> = Result<T, Box<dyn Error>>;
+
+#[derive(Clone)]
+pub struct DebugSections {
+    /// With those of the supplementary file.
+    pub dwarf: Arc<Dwarf<Bytes>>,
+    package: Option<Arc<DwarfPackage<Bytes>>>,
+}
+
+/// Where in a section the address 0 stands for code that the linker has discarded.
+///
+/// In a position-independent program such code seems to reach over the code that was kept. It is
+/// read as being at -1 instead, which gimli knows as a tombstone.
+#[derive(Clone, Debug)]
+pub enum Discarded {
+    Nowhere,
+    Anywhere,
+    /// But for these sorted stretches.
+    Outside(Arc<[Range<usize>]>),
+}
+
+impl Relocate for Discarded {
+    fn relocate_address(&self, offset: usize, value: u64) -> gimli::Result<u64> {
+        let is_discarded = || match self {
+            Self::Nowhere => false,
+            Self::Anywhere => true,
+            Self::Outside(spared) => {
+                let next = spared.get(spared.partition_point(|it| it.end <= offset));
+                !next.is_some_and(|it| it.contains(&offset))
+            }
+        };
+        Ok(match value {
+            0 if is_discarded() => u64::MAX,
+            _ => value,
+        })
+    }
+
+    fn relocate_offset(&self, _: usize, value: usize) -> gimli::Result<usize> {
+        Ok(value)
+    }
+}
+
+impl DebugSections {
+    pub fn open(files: &DwarfFiles) -> Result<Self, String> {
+        let load = |path: &Path| {
+            with_sections(path, |section| Dwarf::load(|id| section(Some(id.name()))))
+                .map_err(|error| error.to_string())
+        };
+        let mut dwarf = load(&files.main)?;
+        dwarf.sup = files
+            .supplement
+            .as_deref()
+            .map(load)
+            .transpose()?
+            .map(Arc::new);
+        dwarf.populate_abbreviations_cache(AbbreviationsCacheStrategy::Duplicates);
+        // In a unit's own entry, 0 is the base of its range lists.
+        let headers = dwarf.units().map_while(Result::ok);
+        let roots = headers.filter_map(|it| root_entry(&dwarf, &it)).collect();
+        let entries = dwarf.debug_info.reader().inner().clone();
+        dwarf.debug_info = Bytes::new(entries, Discarded::Outside(roots)).into();
+        let package = files.package.as_ref().and_then(|path| {
+            with_sections(path, |section| {
+                DwarfPackage::load(|id| section(id.dwo_name()), section(None)?)
+            })
+            .ok()
+        });
+        Ok(Self {
+            dwarf: dwarf.into(),
+            package: package.map(Arc::new),
+        })
+    }
+
+    /// The unit that a skeleton stands for: from the package, or from the file `name` in `folder`.
+    pub fn split_unit(
+        &self,
+        id: DwoId,
+        folder: Option<Bytes>,
+        name: Option<Bytes>,
+    ) -> Option<Parsed> {
+        let in_own_file = || {
+            let parts = folder.iter().chain(&name).map(|part| part.inner().bytes());
+            let path: PathBuf = parts.map(OsStr::from_bytes).collect();
+            let dwarf = with_sections(&path, |section| Dwarf::load(|id| section(id.dwo_name())));
+            let mut dwarf = dwarf.ok()?;
+            dwarf.make_dwo(&self.dwarf);
+            Some(dwarf)
+        };
+        let package = self.package.as_ref();
+        let packaged = package.and_then(|package| package.find_cu(id, &self.dwarf).ok()?);
+        let dwarf = packaged.or_else(in_own_file)?;
+        let unit = (dwarf.units().map_while(Result::ok))
+            .filter_map(|header| dwarf.unit(header).ok())
+            .find(|unit| unit.dwo_id == Some(id))?;
+        Some((dwarf.into(), unit))
+    }
+}
+
+/// The bytes of `.debug_info` from a unit's start to its second entry.
+fn root_entry(dwarf: &Dwarf<Bytes>, header: &UnitHeader<Bytes>) -> Option<Range<usize>> {
+    let abbreviations = dwarf.abbreviations(header).ok()?;
+    let mut entries = header.entries_raw(&abbreviations, None).ok()?;
+    let root = entries.read_abbreviation().ok()??;
+    entries.skip_attributes(root.attributes()).ok()?;
+    let start = header.debug_info_offset()?.0;
+    Some(start..start + entries.next_offset().0)
+}
+
+/// Calls `load` with a way to get the file's sections by name. A missing one is empty.
+fn with_sections<T>(
+    path: &Path,
+    load: impl FnOnce(&dyn Fn(Option<&str>) -> Loaded<Bytes>) -> Loaded<T>,
+) -> Loaded<T> {
+    let bytes = read_linked(path)?;
+    let file = object::File::parse(&*bytes)?;
+    load(&|name| {
+        let section = name.and_then(|name| file.section_by_name(name));
+        let data = section.map(|it| it.uncompressed_data()).transpose()?;
+        let discarded = match name {
+            Some(".debug_line" | ".debug_addr" | ".debug_rnglists") => Discarded::Anywhere,
+            _ => Discarded::Nowhere,
+        };
+        let data = EndianArcSlice::new(data.unwrap_or_default().into(), LittleEndian);
+        Ok(Bytes::new(data, discarded))
+    })
+}

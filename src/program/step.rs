@@ -1,0 +1,165 @@
+//! What one instruction does to control, registers and flags.
+
+use std::ops::Range;
+
+use iced_x86::{
+    Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess,
+    Register,
+};
+
+use super::elf::Elf;
+use super::registers::Registers;
+
+/// Where an instruction sends control.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flow {
+    Next,
+    /// A jump on the flags.
+    Branch,
+    /// `loop` and `jrcxz`, which have only a short form.
+    Loop,
+    Jump,
+    IndirectJump,
+    Call,
+    Return,
+    /// `ud2` and the like.
+    Trap,
+}
+
+/// What we keep of an instruction. The rest is decoded again when needed.
+#[derive(Clone, Copy, Debug)]
+pub struct Step {
+    pub address: u64,
+    pub length: u8,
+    pub flow: Flow,
+    /// Where its bytes hold a displacement from rip; 0 if they do not.
+    pub displacement_at: u8,
+    /// Whether the next in the list can run right after it.
+    pub falls_through: bool,
+    /// The start of a function that can be called.
+    pub is_entry: bool,
+    /// A likely target of an indirect jump.
+    pub is_case: bool,
+    /// Padding, or the sanitizer's: copied, but neither probed nor ranked.
+    pub ignored: bool,
+    /// Whether it does nothing but compute registers, from registers or the stack.
+    pub pure: bool,
+    /// The index of a direct jump's or call's target, if that is in the list.
+    pub target: Option<u32>,
+    pub reads: Registers,
+    pub writes: Registers,
+    /// The writes that leave nothing of the old value.
+    pub kills: Registers,
+    /// What code that we cannot follow may read after it, whatever the calling convention says.
+    pub needs: Registers,
+}
+
+impl Step {
+    /// The address just after it.
+    pub fn end(&self) -> u64 {
+        self.address + u64::from(self.length)
+    }
+}
+
+/// `None` for a function that would not do the same elsewhere.
+pub fn decode_function(elf: &Elf, range: &Range<u64>) -> Option<Vec<Step>> {
+    if elf.is_changed_by_loader(range) {
+        return None;
+    }
+    let bytes = elf
+        .bytes_at(range.start)
+        .get(..usize::try_from(range.end - range.start).ok()?)?;
+    let mut decoder = Decoder::with_ip(64, bytes, range.start, DecoderOptions::NONE);
+    let mut factory = InstructionInfoFactory::new();
+    let mut steps = Vec::new();
+    while decoder.can_decode() {
+        let instruction = decoder.decode();
+        // A call into its own body is a way to learn its address.
+        if instruction.is_call_near()
+            && (range.start + 1..range.end).contains(&instruction.near_branch_target())
+        {
+            return None;
+        }
+        let mut step = describe(&instruction, &mut factory)?;
+        if instruction.is_ip_rel_memory_operand() {
+            let offsets = decoder.get_constant_offsets(&instruction);
+            step.displacement_at = offsets.displacement_offset() as u8;
+        }
+        steps.push(step);
+    }
+    let last = steps.last_mut()?;
+    if std::mem::take(&mut last.falls_through) && last.flow != Flow::Call {
+        last.needs = Registers::ALL;
+    }
+    Some(steps)
+}
+
+/// `None` for what cannot be moved elsewhere.
+fn describe(instruction: &Instruction, factory: &mut InstructionInfoFactory) -> Option<Step> {
+    let flow = match instruction.flow_control() {
+        _ if instruction.is_invalid() || instruction.memory_base() == Register::EIP => return None,
+        FlowControl::XbeginXabortXend => return None,
+        FlowControl::ConditionalBranch if instruction.is_jcc_short_or_near() => Flow::Branch,
+        FlowControl::ConditionalBranch => Flow::Loop,
+        FlowControl::UnconditionalBranch => Flow::Jump,
+        FlowControl::IndirectBranch if instruction.is_jmp_near_indirect() => Flow::IndirectJump,
+        FlowControl::IndirectBranch => return None,
+        FlowControl::Call | FlowControl::IndirectCall => Flow::Call,
+        FlowControl::Return => Flow::Return,
+        FlowControl::Exception => Flow::Trap,
+        FlowControl::Next | FlowControl::Interrupt => Flow::Next,
+    };
+    let info = factory.info(instruction);
+    let mut reads = Registers::flags(instruction.rflags_read());
+    let mut writes = Registers::flags(instruction.rflags_modified());
+    // A shift by cl, or a repeated comparison, leaves the flags alone when the count is zero.
+    let by_count = instruction.is_string_instruction()
+        || instruction.op_count() > 1
+            && instruction.op_register(instruction.op_count() - 1) == Register::CL
+            && !matches!(instruction.mnemonic(), Mnemonic::Cmp | Mnemonic::Test);
+    let mut kills = if by_count { Registers::NONE } else { writes };
+    reads |= match instruction.mnemonic() {
+        Mnemonic::Syscall => Registers::of(Register::R10),
+        // The older way to make a system call.
+        Mnemonic::Int => Registers::GENERAL - Registers::TEMPORARY,
+        // Without a shadow stack, these do nothing.
+        Mnemonic::Rdsspd | Mnemonic::Rdsspq => Registers::of(instruction.op0_register()),
+        _ => Registers::NONE,
+    };
+    let mut pure = flow == Flow::Next;
+    for used in info.used_registers() {
+        let register = Registers::of(used.register());
+        if !matches!(used.access(), OpAccess::Write | OpAccess::CondWrite) {
+            reads |= register;
+        }
+        if !matches!(used.access(), OpAccess::Read | OpAccess::CondRead) {
+            writes |= register;
+            pure &= used.register().is_gpr();
+        }
+        if used.access() == OpAccess::Write && used.register().size() >= 4 {
+            kills |= register;
+        }
+    }
+    pure &= writes != Registers::NONE
+        && info.used_memory().iter().all(|memory| {
+            memory.access() == OpAccess::Read
+                && matches!(memory.base(), Register::RBP | Register::RSP)
+                && memory.index() == Register::None
+        });
+    Some(Step {
+        address: instruction.ip(),
+        length: instruction.len() as u8,
+        flow,
+        displacement_at: 0,
+        falls_through: matches!(flow, Flow::Next | Flow::Branch | Flow::Loop | Flow::Call),
+        is_entry: false,
+        is_case: false,
+        ignored: false,
+        pure,
+        target: None,
+        reads,
+        writes,
+        kills,
+        needs: Registers::NONE,
+    })
+}
