@@ -69,7 +69,6 @@ fn a_wrong_file_is_refused_with_its_cause() {
             MANIFEST.replace("[\"table.c\"]", "[\"gone.c\"]"),
             "gone.c",
         ),
-        (BUILD, SCRIPT.replace('\n', "\r\n"), "CRLF"),
     ] {
         let fixture = Fixture::new();
         fixture.write(file, contents);
@@ -88,6 +87,7 @@ fn a_build_is_shared_until_its_recipe_or_flags_change() {
     fixture.add_target("twin");
     let saved_on_windows = format!("\u{feff}{}", MANIFEST.replace('\n', "\r\n"));
     fixture.write("targets/twin/target.toml", saved_on_windows);
+    fixture.write("targets/twin/build.sh", SCRIPT.replace('\n', "\r\n"));
     let twin = fixture.run(&["build", "twin"], 0);
     assert_eq!((&twin.out, twin.err.as_str()), (&first.out, ""));
 

@@ -59,14 +59,12 @@ pub enum Error {
         path: PathBuf,
         cause: io::Error,
     },
-    #[error("{path} is damaged: {cause}; remove its folder and run again")]
+    #[error("{path} is damaged: {cause}; repair it, or remove its folder and run again")]
     Damaged { path: PathBuf, cause: String },
     #[error("the accepted lines of {0}: {1}")]
     Truth(String, rank::Error),
     #[error("{0}: {1}")]
     Config(PathBuf, yaml::Mistake),
-    #[error("{0} is longer than {1} KiB, the limit for a config; is it the right file?")]
-    ConfigTooLong(PathBuf, u64),
     #[error(
         "{folder} holds results with {what} {found}, not {wanted}; ask for those, or choose another folder"
     )]

@@ -4,6 +4,7 @@ use super::target::Target;
 
 /// More names than this would bury the message.
 const MOST_LISTED: usize = 12;
+const LONGEST_NAME: usize = 200;
 
 /// A name that means nothing, with the nearest one that does.
 #[derive(Debug, thiserror::Error)]
@@ -16,6 +17,7 @@ pub struct Unknown {
 
 impl Unknown {
     pub fn new(kind: &str, name: &str, valid: &[impl AsRef<str>]) -> Self {
+        let name = format!("{name:.LONGEST_NAME$}");
         let valid: Vec<&str> = valid.iter().map(AsRef::as_ref).collect();
         let likeness =
             |other: &str| strsim::jaro_winkler(&name.to_lowercase(), &other.to_lowercase());
@@ -28,7 +30,7 @@ impl Unknown {
         }
         Self {
             kind: kind.to_owned(),
-            name: name.to_owned(),
+            name,
             advice,
         }
     }

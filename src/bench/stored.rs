@@ -2,17 +2,17 @@
 
 use std::path::Path;
 
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 
 use super::Error;
 use crate::disk;
+use crate::text::{self, json};
 
 pub use crate::disk::SCHEMA;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize)]
 struct Versioned<T> {
-    #[serde(default)]
     schema: u64,
     #[serde(flatten)]
     content: T,
@@ -20,18 +20,15 @@ struct Versioned<T> {
 
 pub fn read<T: DeserializeOwned>(path: &Path) -> Result<T, Error> {
     let text = read_text(path)?;
-    // The version is read alone, since a newer one may have changed any other key.
-    let version: Versioned<()> = serde_json::from_str(&text).map_err(Error::damaged(path))?;
-    if version.schema > SCHEMA {
-        return Err(disk::Error::TooNew(path.to_owned(), version.schema).into());
+    let schema = json::schema(&text).map_err(Error::damaged(path))?;
+    if schema > SCHEMA {
+        return Err(disk::Error::TooNew(path.to_owned(), schema).into());
     }
-    serde_json::from_str(&text).map_err(Error::damaged(path))
+    json::parse(&text).map_err(Error::damaged(path))
 }
 
-/// Without the byte order mark that some editors add.
 pub fn read_text(path: &Path) -> Result<String, Error> {
-    let text = std::fs::read_to_string(path).map_err(Error::io("read", path))?;
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
+    text::read(path, text::GENERATED_MIB).map_err(Error::io("read", path))
 }
 
 pub fn to_json(content: &impl Serialize) -> String {

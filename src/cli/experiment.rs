@@ -155,7 +155,7 @@ fn run_on_slurm(
         trial_jobs: args.trial_jobs.into(),
     };
     let (invocation, planned) = (Invocation::current()?, plan.trials.len());
-    let cluster = Cluster::claim(plan)?;
+    let cluster = Cluster::claim(plan, &request)?;
     plan.settle(existing, settings)?;
     announce(plan, planned, request.lanes);
     let (builds, mut failures) = Builds::make(&plan.trials, settings);

@@ -7,7 +7,7 @@ use clap::{ArgGroup, value_parser};
 
 use super::{WrongUsage, flags, print};
 use crate::bench::builds::Builds;
-use crate::bench::plan::{MAX_REPEATS, Plan, Single};
+use crate::bench::plan::{MAX_REPEATS, Plan, Single, check_size};
 use crate::bench::record::Record;
 use crate::bench::resume::{Attempt, Existing};
 use crate::bench::schedule::{self, Failure};
@@ -80,6 +80,7 @@ pub fn run(args: Args, targets_dirs: &[PathBuf]) -> Result<()> {
         args.da_output.is_some() || !needs_corpus,
         WrongUsage(wrong.to_owned())
     );
+    check_size(&[args.time.len(), args.num.unwrap_or(1) as usize]).map_err(WrongUsage)?;
     let catalog = Catalog::open(targets_dirs)?;
     let target = catalog.get(&args.target_id)?;
     let single = Single {

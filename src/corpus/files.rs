@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io;
+use std::iter::once;
 use std::path::{Component, Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -10,10 +11,14 @@ use serde_json::{Map, Value};
 use super::{Corpus, Entry, Label};
 use crate::disk::{self, SCHEMA};
 use crate::exec::MAX_INPUT;
+use crate::text::{self, json};
 
 const INDEX: &str = "result.json";
 const INPUTS: &str = "inputs";
 const SEED: &str = "seed";
+
+/// For all the inputs together, since they are held in memory.
+const LARGEST_GIB: u64 = 4;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -32,6 +37,8 @@ pub enum Error {
     Outside { folder: PathBuf, name: String },
     #[error("{0} is longer than the limit of {limit} MiB; take it off the list", limit = MAX_INPUT >> 20)]
     TooLong(PathBuf),
+    #[error("the inputs in {0} are longer in all than the limit of {LARGEST_GIB} GiB; list fewer")]
+    TooLarge(PathBuf),
 }
 
 /// What a corpus folder holds.
@@ -60,7 +67,7 @@ struct Index {
 
 #[derive(Serialize, Deserialize)]
 struct Listed {
-    #[serde(with = "Tag")]
+    #[serde(serialize_with = "as_tag", deserialize_with = "label")]
     tag: Label,
     path: String,
     #[serde(deserialize_with = "seconds")]
@@ -70,13 +77,22 @@ struct Listed {
     info: [(); 0],
 }
 
-#[derive(Serialize, Deserialize)]
-#[serde(remote = "Label")]
-enum Tag {
-    #[serde(rename = "crash")]
-    Crash,
-    #[serde(rename = "non_crash")]
-    Pass,
+fn as_tag<S: serde::Serializer>(label: &Label, to: S) -> Result<S::Ok, S::Error> {
+    to.serialize_str(match label {
+        Label::Crash => "crash",
+        Label::Pass => "non_crash",
+    })
+}
+
+fn label<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Label, D::Error> {
+    let tag = String::deserialize(from)?;
+    match &*tag.trim().to_ascii_lowercase().replace(['_', '-', ' '], "") {
+        "crash" => Ok(Label::Crash),
+        "noncrash" => Ok(Label::Pass),
+        _ => Err(serde::de::Error::custom(format!(
+            "the tag `{tag:.80}` is neither `crash` nor `non_crash`"
+        ))),
+    }
 }
 
 fn as_text<S: serde::Serializer>(seconds: &f64, to: S) -> Result<S::Ok, S::Error> {
@@ -141,15 +157,22 @@ impl Corpus {
         let inputs = folder.join(INPUTS);
         let inputs = inputs.canonicalize().map_err(unreadable(&inputs))?;
 
-        let mut corpus = Self::from_seed(&read_input(&inputs, &index.seed)?);
-        let path = |name: &str| folder.join(INPUTS).join(name);
-        let mut paths = vec![path(&index.seed)];
+        index.inputs.retain(|it| it.path != index.seed);
         // RCABench lists inputs by label and in directory order.
         index.inputs.sort_by(|a, b| a.time.total_cmp(&b.time));
-        for listed in index.inputs.iter().filter(|it| it.path != index.seed) {
-            paths.push(path(&listed.path));
+        let names = once(&index.seed).chain(index.inputs.iter().map(|it| &it.path));
+        let paths = (names.clone().map(|name| folder.join(INPUTS).join(name))).collect();
+        let found = names.map(|name| find_input(&inputs, name));
+        let found = found.collect::<Result<Vec<_>, _>>()?;
+        if found.iter().map(|(_, size)| size).sum::<u64>() > LARGEST_GIB << 30 {
+            return Err(Error::TooLarge(inputs));
+        }
+
+        let read = |(path, _): &(PathBuf, u64)| fs::read(path).map_err(unreadable(path));
+        let mut corpus = Self::from_seed(&read(&found[0])?);
+        for (listed, file) in index.inputs.iter().zip(&found[1..]) {
             corpus.push(Entry {
-                bytes: read_input(&inputs, &listed.path)?.into(),
+                bytes: read(file)?.into(),
                 label: listed.tag,
                 time: listed.time,
             });
@@ -171,33 +194,25 @@ fn unreadable(path: &Path) -> impl FnOnce(io::Error) -> Error {
 }
 
 fn read_index(folder: &Path) -> Result<Index, Error> {
-    /// Read first and alone, since a newer version may have changed any other key.
-    #[derive(Deserialize)]
-    struct Version {
-        #[serde(default)]
-        schema: u64,
-    }
-
     let path = folder.join(INDEX);
-    let text = fs::read_to_string(&path).map_err(|cause| match cause.kind() {
+    let text = text::read(&path, text::GENERATED_MIB).map_err(|cause| match cause.kind() {
         io::ErrorKind::NotFound => Error::Missing(folder.to_owned()),
         _ => unreadable(&path)(cause),
     })?;
-    let text = text.trim_start_matches('\u{feff}');
     let malformed = |cause| Error::Malformed {
         path: path.clone(),
         cause,
     };
-    let Version { schema: found } = serde_json::from_str(text).map_err(malformed)?;
+    let found = json::schema(&text).map_err(malformed)?;
     if found > SCHEMA {
         return Err(disk::Error::TooNew(path, found).into());
     }
-    serde_json::from_str(text).map_err(malformed)
+    json::parse(&text).map_err(malformed)
 }
 
-/// Reads `name` from `folder`, a canonical path. A corpus may come from a stranger, so neither
-/// `..` nor a link may lead us to another of the user's files.
-fn read_input(folder: &Path, name: &str) -> Result<Vec<u8>, Error> {
+/// The path and size of `name` in `folder`, a canonical path. A corpus may come from a stranger,
+/// so neither `..` nor a link may lead us to another of the user's files.
+fn find_input(folder: &Path, name: &str) -> Result<(PathBuf, u64), Error> {
     let outside = || Error::Outside {
         folder: folder.to_owned(),
         name: name.to_owned(),
@@ -219,7 +234,7 @@ fn read_input(folder: &Path, name: &str) -> Result<Vec<u8>, Error> {
     if metadata.len() > MAX_INPUT as u64 {
         return Err(Error::TooLong(path));
     }
-    fs::read(&path).map_err(unreadable(&path))
+    Ok((path, metadata.len()))
 }
 
 #[cfg(test)]
@@ -274,7 +289,7 @@ mod tests {
             "\u{feff}{\"seed\": \"seed\", \"max_timeout\": \"900\", \"inputs\": [\r\n\
              {\"tag\": \"crash\", \"path\": \"a\", \"time\": 7, \"info\": [\"x\"]},\
              {\"tag\": \"crash\", \"path\": \"seed\", \"time\": 0, \"info\": []},\
-             {\"tag\": \"non_crash\", \"path\": \"b\", \"time\": \"2.5\"}]}",
+             {\"tag\": \"Non-Crash\", \"path\": \"b\", \"time\": \"2.5\"}]}",
         );
         let corpus = Corpus::load(folder.path()).unwrap().corpus;
         let names: Vec<&[u8]> = corpus.entries().iter().map(|it| &*it.bytes).collect();

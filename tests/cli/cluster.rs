@@ -13,13 +13,13 @@ use crate::workshop::{Workshop, line_of, wait_until};
 
 fn matrix(repeats: u32, fe: &str) -> String {
     format!(
-        "exp_name: test\nmode: multiple\ntarget_id: toy\noutput: \"it's out\"\ntime: 20\n\
+        "exp_name: test\nmode: multiple\ntarget_id: toy\noutput: \"it's 5%j\"\ntime: 20\n\
          repeat: {repeats}\nDA: {{name: AFLcem}}\nFE: {{name: {fe}}}\n"
     )
 }
 
 fn trials_of(shop: &Workshop, method: &str) -> serde_json::Value {
-    let report = shop.succeeds("report \"it's out\" --format json").json();
+    let report = shop.succeeds("report \"it's 5%j\" --format json").json();
     let mut methods = report["methods"].as_array().unwrap().iter();
     methods.find(|it| it["method"] == method).unwrap()["trials"].clone()
 }
@@ -47,9 +47,9 @@ fn printed_commands_run_one_trial_each_in_any_order() {
     }
     assert_eq!(printed().trim_end(), lines[1]);
 
-    let done = shop.files("it's out/FE/Ochiai/AFLcem/toy/2");
+    let done = shop.files("it's 5%j/FE/Ochiai/AFLcem/toy/2");
     assert!(start(&all).wait().unwrap().success());
-    assert_eq!(shop.files("it's out/FE/Ochiai/AFLcem/toy/2"), done);
+    assert_eq!(shop.files("it's 5%j/FE/Ochiai/AFLcem/toy/2"), done);
     assert_eq!(trials_of(&shop, "AFLcem+Ochiai"), 3);
     shop.ends(experiment, 0, &["none left to run"]);
     shop.ends(
@@ -195,7 +195,9 @@ fn a_matrix_runs_through_slurm_despite_kills() {
     assert_eq!(slurm.addresses(), ["0100007F"; 2]);
 
     let experiment = "experiment e.yaml --backend slurm --methods-dir methods --execs 200";
-    let start = || shop.start_with(experiment, &[("SLURM_CONF", &at("slurm/slurm.conf"))]);
+    let conf = at("slurm/slurm.conf");
+    let variables = [("SLURM_CONF", &*conf), ("SBATCH_ERROR", "/dev/null")];
+    let start = || shop.start_with(experiment, &variables);
     let hold_tasks = |repeats| {
         shop.write("e.yaml", &matrix(repeats, "[Ochiai, Held]"));
         shop.write("hold", "");
@@ -214,14 +216,17 @@ fn a_matrix_runs_through_slurm_despite_kills() {
     assert_eq!(ended.status, Some(0), "{}", ended.stderr);
     assert_eq!(ended.stderr.matches("is run again").count(), 1);
     assert!(ended.stderr.contains("[3/3]") && ended.stdout.contains("AFLcem+Held"));
-    let first = shop.files("it's out/DA/AFLcem/toy/0");
+    let logs = shop.files("it's 5%j/.slurm");
+    let is_done = |log: &&Vec<u8>| log.ends_with(b": done\n");
+    assert_eq!(logs.values().filter(is_done).count(), 3);
+    let first = shop.files("it's 5%j/DA/AFLcem/toy/0");
 
     // Ctrl-C cancels the task, which records no failure.
     let running = hold_tasks(4);
     running.signal(Signal::SIGINT);
     assert_eq!(shop.finish(running).status, Some(130));
     wait_until("the queue is empty", || slurm.ask("squeue -h").is_empty());
-    assert!(!shop.has("it's out/FE/Held/AFLcem/toy/3/20/failure.json"));
+    assert!(!shop.has("it's 5%j/FE/Held/AFLcem/toy/3/20/failure.json"));
 
     // A task outlives a killed command, and the next waits for it.
     drop(hold_tasks(4));
@@ -233,7 +238,7 @@ fn a_matrix_runs_through_slurm_despite_kills() {
     let ended = shop.finish(running);
     assert!(ended.status == Some(0) && ended.stderr.contains("none left to run"));
 
-    assert_eq!(shop.files("it's out/DA/AFLcem/toy/0"), first);
+    assert_eq!(shop.files("it's 5%j/DA/AFLcem/toy/0"), first);
     for method in ["AFLcem+Ochiai", "AFLcem+Held", "Stack"] {
         assert_eq!(trials_of(&shop, method), 4);
     }

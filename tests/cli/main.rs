@@ -9,6 +9,7 @@ mod experiment;
 mod explain;
 mod external;
 mod fetch;
+mod files;
 mod help;
 mod hidden_crashes;
 mod library;

@@ -28,6 +28,10 @@ pub enum Error {
     Start(&'static str, io::Error),
     #[error("{0} failed: {1}")]
     Refused(&'static str, String),
+    #[error("{0} cannot be used here; {1}")]
+    Flag(String, &'static str),
+    #[error("Slurm cannot log in {0}; choose an output whose path is UTF-8 with no backslash")]
+    NoLogs(PathBuf),
     #[error("this cluster allows no job arrays; --print-commands gives a command for each trial")]
     NoArrays,
     #[error("its task ended {attempts} times without a result. The end of {log}:\n{tail}")]

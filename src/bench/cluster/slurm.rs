@@ -5,10 +5,32 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use super::Error;
+use crate::progress;
 
 /// Slurm's own defaults for `MaxArraySize` and `MaxJobCount`.
 const ARRAY_SIZE: usize = 1001;
 const JOB_COUNT: usize = 10_000;
+/// The states of a task that will not run again. `squeue` shows them for some minutes.
+const ENDED: [&str; 10] = [
+    "BOOT_FAIL",
+    "CANCELLED",
+    "COMPLETED",
+    "DEADLINE",
+    "FAILED",
+    "NODE_FAIL",
+    "OUT_OF_MEMORY",
+    "PREEMPTED",
+    "REVOKED",
+    "TIMEOUT",
+];
+const ON_A_NODE: [&str; 5] = [
+    "CONFIGURING",
+    "RUNNING",
+    "COMPLETING",
+    "SIGNALING",
+    "STAGE_OUT",
+];
+const OTHER_CLUSTER: &str = "set SLURM_CLUSTERS instead, so that squeue and scancel look there too";
 
 /// The jobs of one experiment, which are known by their name.
 pub struct Slurm {
@@ -38,17 +60,47 @@ impl Slurm {
         missing.map_or(Ok(()), |tool| Err(Error::NoSlurm(tool)))
     }
 
+    /// Refuses the flags of `sbatch` after which we could not follow our tasks.
+    pub fn check_flags(flags: &[String]) -> Result<(), Error> {
+        if std::env::var_os("SBATCH_CLUSTERS").is_some() {
+            return Err(Error::Flag("SBATCH_CLUSTERS".to_owned(), OTHER_CLUSTER));
+        }
+        for flag in flags {
+            let name = match flag.starts_with("--") {
+                true => flag.split('=').next(),
+                false => flag.get(..2),
+            };
+            let advice = match name.unwrap_or_default() {
+                "-M" | "--cluster" | "--clusters" => OTHER_CLUSTER,
+                "-W" | "--wait" => "leave it out, since this command waits for the tasks itself",
+                "-Q" | "--quiet" => "leave it out, since it hides the job's id",
+                "--test-only" | "--wrap" => "--print-commands gives a command for each trial",
+                "-a" | "--array" | "-J" | "--job-name" | "-o" | "--output" | "-e" | "--error"
+                | "--open-mode" => {
+                    progress::warn(&format!(
+                        "--sbatch={flag} is ignored: rcabench sets that itself"
+                    ));
+                    continue;
+                }
+                _ => continue,
+            };
+            return Err(Error::Flag(format!("--sbatch={flag}"), advice));
+        }
+        Ok(())
+    }
+
     pub fn limits() -> Result<Limits, Error> {
         limits_in(&ask("scontrol", ["show", "config"])?)
     }
 
-    /// Returns the array's id. Its tasks start in `folder`, and log there.
+    /// Returns the array's id. Its tasks log in `folder`.
     pub fn submit(&self, script: &Path, folder: &Path, flags: &[String]) -> Result<u64, Error> {
+        let log = log_pattern(folder)?;
         let own = [
             "--parsable".to_owned(),
             format!("--job-name={}", self.job_name),
-            format!("--chdir={}", folder.display()),
-            "--output=%A_%a.log".to_owned(),
+            format!("--output={log}"),
+            format!("--error={log}"),
             "--open-mode=append".to_owned(),
             script.display().to_string(),
         ];
@@ -60,21 +112,19 @@ impl Slurm {
     }
 
     pub fn queue(&self) -> Result<Vec<Task>, Error> {
-        let format = ["--noheader", "--all", "--array", "--format=%F %K %T %r"];
+        // Unless asked for all states, squeue need not list a task that is suspended or held.
+        let format = [
+            "--noheader",
+            "--all",
+            "--array",
+            "--states=all",
+            "--format=%F %K %T %r",
+        ];
         let listing = ask(
             "squeue",
             format.map(String::from).iter().chain(&self.ours()),
         )?;
-        let task = |line: &str| {
-            let mut words = line.trim().splitn(4, ' ');
-            Some(Task {
-                array: words.next()?.parse().ok()?,
-                index: words.next()?.parse().ok()?,
-                is_pending: words.next()? == "PENDING",
-                reason: words.next().unwrap_or_default().to_owned(),
-            })
-        };
-        Ok(listing.lines().filter_map(task).collect())
+        Ok(listing.lines().filter_map(task_in).collect())
     }
 
     pub fn cancel(&self) -> Result<(), Error> {
@@ -90,6 +140,30 @@ impl Slurm {
     }
 }
 
+/// Slurm expands the whole path, even the part that a relative one takes from its folder.
+fn log_pattern(folder: &Path) -> Result<String, Error> {
+    // A backslash turns all expansion off, and nothing escapes it.
+    match folder.to_str().filter(|it| !it.contains('\\')) {
+        Some(folder) => Ok(format!("{}/%A_%a.log", folder.replace('%', "%%"))),
+        None => Err(Error::NoLogs(folder.to_owned())),
+    }
+}
+
+fn task_in(line: &str) -> Option<Task> {
+    let mut words = line.trim().splitn(4, ' ');
+    let (array, index) = (words.next()?.parse().ok()?, words.next()?.parse().ok()?);
+    let state = words.next().filter(|state| !ENDED.contains(state))?;
+    Some(Task {
+        array,
+        index,
+        is_pending: !ON_A_NODE.contains(&state),
+        reason: match words.next() {
+            Some(reason) if state == "PENDING" => reason.to_owned(),
+            _ => state.to_owned(),
+        },
+    })
+}
+
 fn ask(
     tool: &'static str,
     arguments: impl IntoIterator<Item = impl AsRef<std::ffi::OsStr>>,
@@ -97,8 +171,8 @@ fn ask(
     let mut command = Command::new(tool);
     // A user's defaults for these would hide tasks from us, or make sbatch wait for them.
     for (name, _) in std::env::vars_os() {
-        let hiding = ["SQUEUE_", "SCANCEL_", "SBATCH_WAIT"];
-        if (hiding.iter()).any(|it| name.as_encoded_bytes().starts_with(it.as_bytes())) {
+        let hides = |start: &&str| name.as_encoded_bytes().starts_with(start.as_bytes());
+        if ["SQUEUE_", "SCANCEL_"].iter().any(hides) || name == "SBATCH_WAIT" {
             command.env_remove(name);
         }
     }
@@ -141,6 +215,30 @@ fn limits_in(config: &str) -> Result<Limits, Error> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_task_is_in_the_queue_until_it_has_ended() {
+        let listing = "CLUSTER: far\n7 0 COMPLETED None\n7 1 RUNNING None\n7 2 SUSPENDED None\n\
+                       7 3 TIMEOUT TimeLimit\n7 4 PENDING ReqNodeNotAvail, May be reserved";
+        let tasks = listing.lines().filter_map(task_in);
+        let tasks: Vec<_> = tasks.map(|it| (it.index, it.is_pending)).collect();
+        assert_eq!(tasks, [(1, false), (2, true), (4, true)]);
+    }
+
+    #[test]
+    fn flags_that_would_lose_the_tasks_are_refused() {
+        let is_taken = |flag: &str| Slurm::check_flags(&[flag.to_owned()]).is_ok();
+        assert!(
+            !["-Mfar", "--clusters=far", "--wait", "-Q"]
+                .into_iter()
+                .any(is_taken)
+        );
+        assert!(
+            ["--wait-all-nodes=1", "-p", "long", "--time=1-0"]
+                .into_iter()
+                .all(is_taken)
+        );
+    }
 
     #[test]
     fn the_tightest_limit_decides_the_size_of_an_array() {

@@ -54,7 +54,8 @@ struct Job<'a> {
 
 impl Cluster {
     /// Also waits for the tasks that an earlier, killed command has left in the queue.
-    pub fn claim(plan: &Plan<'_>) -> Result<Self, bench::Error> {
+    pub fn claim(plan: &Plan<'_>, request: &Request) -> Result<Self, bench::Error> {
+        Slurm::check_flags(&request.flags)?;
         Slurm::check_installed()?;
         let (shared, state) = (plan.share()?, plan.home().join(STATE));
         let own = disk::lock(std::slice::from_ref(&state))?;

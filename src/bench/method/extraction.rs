@@ -1,5 +1,6 @@
 //! An external extraction: MUBench's runner protocol, from the arguments to the ranking.
 
+use std::collections::HashMap;
 use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -137,13 +138,18 @@ fn rank(
     sources: &Sources,
 ) -> Ranking {
     let mut suspects = Vec::new();
+    // Looking for a function goes through its whole file, and findings repeat their functions.
+    let mut resolved = HashMap::new();
     for (number, (finding, score)) in (1..).zip(found.iter().zip(scores)) {
         let said = finding.field(&["why", "message", "description"]);
         let said = said.map_or_else(
             || format!("finding {number} of {name}"),
             |text| text.replace(char::is_control, " "),
         );
-        for line in places.resolve(&sources.original(&finding.file), finding) {
+        let lines = resolved
+            .entry((&finding.file, finding.line, &finding.method))
+            .or_insert_with(|| places.resolve(&sources.original(&finding.file), finding));
+        for line in lines.iter().cloned() {
             let why = match finding.line {
                 Some(_) => said.clone(),
                 None => format!("{said} (it names no single line)"),

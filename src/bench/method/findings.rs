@@ -1,15 +1,14 @@
 //! What a runner found: MUBench's stream of YAML documents, or a SARIF log.
 
-use std::fs;
 use std::path::Path;
 
 use serde_json::{Value, json};
 
 use super::Error;
-use crate::bench::yaml::{Mistake, Node};
+use crate::bench::yaml::{self, Mistake, Node};
 use crate::rank::sarif;
+use crate::text;
 
-const MAX_MEGABYTES: u64 = 64;
 const LINE_KEYS: [&str; 2] = ["startline", "line"];
 const PLACE_KEYS: [&str; 4] = ["file", "method", LINE_KEYS[0], LINE_KEYS[1]];
 
@@ -35,13 +34,11 @@ pub fn documents(path: &Path, what: &str) -> Result<Vec<Node>, Error> {
     let Ok(file) = path.metadata() else {
         return Ok(Vec::new());
     };
-    if !file.is_file() || file.len() > MAX_MEGABYTES << 20 {
-        let why = format!("it must be a plain file of at most {MAX_MEGABYTES} MB");
-        return Err(nonsense(path, why));
+    if !file.is_file() {
+        return Err(nonsense(path, "it must be a plain file"));
     }
-    let text = fs::read_to_string(path).map_err(|cause| nonsense(path, cause))?;
-    let documents = Node::parse_stream(what, text.trim_start_matches('\u{feff}'))
-        .map_err(|mistake| nonsense(path, mistake))?;
+    let text = text::read(path, yaml::GENERATED_MIB).map_err(|cause| nonsense(path, cause))?;
+    let documents = Node::parse_stream(what, &text).map_err(|mistake| nonsense(path, mistake))?;
     match documents.iter().find(|it| !it.is_map()) {
         None => Ok(documents),
         Some(other) => {
@@ -65,10 +62,10 @@ pub fn read_yaml(path: &Path) -> Result<Vec<Finding>, Error> {
 
 fn finding(document: &Node) -> Result<Finding, Mistake> {
     let line = LINE_KEYS.iter().find_map(|key| document.get(key));
-    let line = line.map(|node| match node.text()?.parse::<i32>() {
+    let line = line.map(|node| match node.whole::<i32>() {
         // MUBench's runners write -1 for a line that they do not know.
-        Ok(number) => Ok(u32::try_from(number).ok().filter(|&line| line > 0)),
-        Err(_) => Err(node.mistake(format!("`{}` must be a whole number", node.key()))),
+        Some(number) => Ok(u32::try_from(number).ok().filter(|&line| line > 0)),
+        None => Err(node.mistake(format!("`{}` must be a whole number", node.key()))),
     });
     let method = document.get("method").map(trimmed);
     Ok(Finding {
@@ -96,10 +93,8 @@ pub fn read_sarif(path: &Path) -> Result<Vec<Finding>, Error> {
     if !path.is_file() {
         return Err(nonsense(path, "it was not written to the path in `target`"));
     }
-    let mut results = sarif::read(path).map_err(|error| match error {
-        sarif::Error::InFile { cause, .. } => nonsense(path, cause),
-        other => nonsense(path, other),
-    })?;
+    let text = text::read(path, text::GENERATED_MIB).map_err(|cause| nonsense(path, cause))?;
+    let mut results = sarif::parse(&text).map_err(|cause| nonsense(path, cause))?;
     let levels = ["error", "warning", "note"];
     results.sort_by_key(|it| (levels.iter().take_while(|&&level| level != it.level)).count());
     let finding = |result: sarif::Finding| {
@@ -163,7 +158,7 @@ mod tests {
 
     fn read(text: &str) -> Result<Vec<Finding>, Error> {
         let file = tempfile::NamedTempFile::new().unwrap();
-        fs::write(&file, text).unwrap();
+        std::fs::write(&file, text).unwrap();
         read_yaml(file.path())
     }
 

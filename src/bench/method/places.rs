@@ -72,11 +72,14 @@ impl Places {
             let pairs = Path::new(known).iter().rev().zip(file.iter().rev());
             pairs.take_while(|(a, b)| a == b).count()
         };
-        let most = self.0.keys().map(|known| shared(known)).max().unwrap_or(0);
+        // There may be thousands of files and of findings, and this test is the cheap one.
+        let name = file.file_name().unwrap_or_default().to_string_lossy();
+        let mut files: Vec<File<'_>> = self.0.iter().filter(|it| it.0.ends_with(&*name)).collect();
+        let most = files.iter().map(|it| shared(it.0)).max().unwrap_or(0);
         // Sharing a name alone does not make /usr/include/error.h the program's error.h.
         let enough = most > usize::from(file.is_absolute() && file.exists());
-        let fitting = |(known, _): &File<'_>| enough && shared(known) == most;
-        self.0.iter().filter(fitting).collect()
+        files.retain(|it| enough && shared(it.0) == most);
+        files
     }
 }
 

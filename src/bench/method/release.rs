@@ -15,13 +15,13 @@ use super::Error;
 use crate::bench::MAX_SECONDS;
 use crate::bench::names::Unknown;
 use crate::bench::target::{VARIABLES, Variables};
-use crate::bench::yaml::{Mistake, Node};
+use crate::bench::yaml::{self, Mistake, Node};
+use crate::text;
 
 static BUNDLED: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/methods");
 
 pub const FILE: &str = "releases.yml";
 pub const LATEST: &str = "latest";
-const MAX_BYTES: usize = 1 << 20;
 
 /// MUBench's oldest interface, the one that added `dep_classpath`, and ours.
 pub const OLDEST: Version = [0, 0, 7];
@@ -154,15 +154,14 @@ impl Home {
     /// In the file's order, of which there is at least one.
     pub fn releases(&self) -> Result<Vec<Release>, Error> {
         let path = self.path().join(FILE);
-        let bytes = self.read(&path)?;
-        let unusable = |why| Error::Unusable(format!("{} {why}", path.display()));
-        if bytes.len() > MAX_BYTES {
-            return Err(unusable("is over 1 MiB; is it the right file?"));
-        }
-        let text =
-            String::from_utf8(bytes).map_err(|_| unusable("is not UTF-8; save it as that"))?;
+        let text = match self {
+            Self::Bundled(_) => text::decode(self.read(&path)?),
+            Self::Disk(_) => {
+                text::read(&path, yaml::HANDWRITTEN_MIB).map_err(Error::io("read", &path))?
+            }
+        };
         let parse = || -> Result<Vec<Release>, Mistake> {
-            let list = Node::parse("a release", text.trim_start_matches('\u{feff}'))?;
+            let list = Node::parse("a release", &text)?;
             let entries = list.items()?.iter();
             entries.map(|entry| Release::read(self, entry)).collect()
         };
@@ -201,7 +200,7 @@ impl Release {
             node.with_keys(&VARIABLES)?;
             for name in VARIABLES {
                 if let Some(value) = node.get(name) {
-                    build.insert(name, value.text()?.to_owned());
+                    build.insert(name, value.exact_text()?.to_owned());
                 }
             }
         }
@@ -224,9 +223,9 @@ impl Release {
             writes_sarif: is("output", ["findings", "sarif"])?,
             postprocess: name("postprocess")?,
             timeout: timeout.transpose()?.map(Duration::from_secs),
-            java_options: (java_options.map(|it| it.text().map(str::to_owned)))
+            java_options: (java_options.map(|it| it.exact_text().map(str::to_owned)))
                 .collect::<Result<_, _>>()?,
-            wants_spectrum: is("spectrum", ["false", "true"])?,
+            wants_spectrum: entry.get("spectrum").map_or(Ok(false), Node::is_true)?,
             build,
             ignored: (entry.entries().iter())
                 .filter(|it| !KEYS.iter().any(|key| it.is(key)))
@@ -344,8 +343,7 @@ fn is_jar(name: &str) -> bool {
 }
 
 pub fn md5(bytes: &[u8]) -> String {
-    let digest = Md5::digest(bytes);
-    digest.iter().map(|byte| format!("{byte:02x}")).collect()
+    hex::encode(Md5::digest(bytes))
 }
 
 fn file_name(node: &Node) -> Result<String, Mistake> {

@@ -3,13 +3,13 @@
 use std::path::{Path, PathBuf};
 
 use super::shapes::{Matrix, Single};
-use super::{MAX_REPEATS, Plan};
+use super::{MAX_REPEATS, Plan, check_size};
 use crate::bench::method::{Extractor, Kind, Methods, Mode};
 use crate::bench::names::{self, Unknown};
 use crate::bench::target::{Catalog, DEFAULT_SEED, Target};
-use crate::bench::yaml::{Mistake, Node};
+use crate::bench::yaml::{self, Mistake, Node};
 use crate::bench::{Error, MAX_SECONDS, stored};
-use crate::progress;
+use crate::{progress, text};
 
 const KEYS: &[&str] = &[
     "schema",
@@ -26,14 +26,9 @@ const KEYS: &[&str] = &[
 ];
 const DA_KEYS: &[&str] = &["name", "output"];
 const FE_KEYS: &[&str] = &["name", "output", "mode"];
-const MAX_BYTES: u64 = 64 << 10;
-const MAX_RESULTS: usize = 1_000_000;
 
 pub fn read(path: &Path) -> Result<String, Error> {
-    if path.metadata().is_ok_and(|file| file.len() > MAX_BYTES) {
-        return Err(Error::ConfigTooLong(path.to_owned(), MAX_BYTES >> 10));
-    }
-    stored::read_text(path)
+    text::read(path, yaml::HANDWRITTEN_MIB).map_err(Error::io("read", path))
 }
 
 /// `source` is what was read from `path`.
@@ -55,7 +50,7 @@ fn parse<'a>(source: &str, catalog: &'a Catalog, methods: &Methods) -> Result<Pl
     }
     config.with_keys(KEYS)?;
     let mut plan = Plan {
-        name: config.require("exp_name")?.text()?.to_owned(),
+        name: config.require("exp_name")?.exact_text()?.to_owned(),
         rng_seed: config
             .get("rng_seed")
             .map(|it| it.number(0..=u64::MAX))
@@ -211,12 +206,8 @@ fn matrix<'a>(
     };
     let cases: usize = matrix.targets.iter().map(|(_, seeds)| seeds.len()).sum();
     let methods = matrix.augmentations.len() * matrix.extractions.len();
-    let results = cases * methods * matrix.times.len() * matrix.repeats as usize;
-    if results > MAX_RESULTS {
-        return Err(repeat.mistake(format!(
-            "this asks for {results} results, and the limit is {MAX_RESULTS}; split the experiment"
-        )));
-    }
+    check_size(&[cases, methods, matrix.times.len(), matrix.repeats as usize])
+        .map_err(|why| repeat.mistake(why))?;
     Ok(matrix)
 }
 
@@ -276,7 +267,7 @@ fn times(config: &Node) -> Result<Vec<u64>, Mistake> {
 
 /// No shell reads a config, so `~/` is expanded here rather than made a folder of that name.
 fn path(node: &Node) -> Result<PathBuf, Mistake> {
-    let text = node.text()?;
+    let text = node.exact_text()?;
     Ok(match (text.strip_prefix("~/"), std::env::home_dir()) {
         (Some(rest), Some(home)) => home.join(rest),
         _ => text.into(),

@@ -6,6 +6,7 @@ mod shapes;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use serde::{Deserialize, Serialize};
 
 pub use shapes::Single;
@@ -62,6 +63,20 @@ pub struct Manifest {
 
 pub const MANIFEST: &str = "plan.json";
 pub const MAX_REPEATS: u32 = 10_000;
+const MAX_RESULTS: usize = 1_000_000;
+
+/// Refuses a plan of too many results, before it is made. They are the product of `factors`.
+pub fn check_size(factors: &[usize]) -> Result<(), String> {
+    match factors
+        .iter()
+        .fold(1, |all: usize, it| all.saturating_mul(*it))
+    {
+        ..=MAX_RESULTS => Ok(()),
+        results => Err(format!(
+            "this asks for {results} results, and the limit is {MAX_RESULTS}; split the experiment"
+        )),
+    }
+}
 
 /// A target with its seed, as folders and tables name it.
 pub fn case_name(target: &str, seed: &str) -> String {
@@ -71,11 +86,25 @@ pub fn case_name(target: &str, seed: &str) -> String {
     }
 }
 
+/// Each locked folder stays open, and `--num` can name more than the usual limit of 1,024 files.
+fn allow_open_files(locked: usize) {
+    const FOR_THE_WORK: u64 = 512;
+    let wanted = locked as u64 + FOR_THE_WORK;
+    if let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE)
+        && soft < wanted
+    {
+        // If this fails, locking says that too many files are open.
+        setrlimit(Resource::RLIMIT_NOFILE, wanted.min(hard), hard).ok();
+    }
+}
+
 impl Plan<'_> {
     /// Claims the output folders, and settles what is left to do.
     pub fn claim(&mut self, existing: Existing, settings: &Settings) -> Result<disk::Lock, Error> {
         self.check_corpora()?;
-        let lock = disk::lock(&self.outputs())?;
+        let outputs = self.outputs();
+        allow_open_files(outputs.len());
+        let lock = disk::lock(&outputs)?;
         self.settle(existing, settings)?;
         Ok(lock)
     }

@@ -94,7 +94,7 @@ fn load(folder: &Folder) -> Result<Target, Error> {
         let (locations, recipe) = classic::load(folder)?;
         (Default::default(), locations, Recipe::Classic(recipe))
     };
-    let seeds = folder.files_in("seeds")?;
+    let seeds = folder.inputs_in("seeds")?;
     if !seeds.contains_key(DEFAULT_SEED) {
         return Err(folder.invalid("seeds", "put a crashing input called `default` here"));
     }

@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 
 use super::cache;
 use super::error::{Context, Error};
-use super::folder::{self, Folder};
+use super::folder::{self, Folder, LARGEST_MIB};
 use super::toolchain::Toolchain;
 use super::{Built, build, manifest, tool};
 use crate::disk::Lock;
@@ -21,6 +21,7 @@ const LOCATIONS: &str = "root_causes/locations";
 
 /// The folder name that `build.sh` is called with.
 const BUILD_DIR: &str = "source";
+const MOST_FILES: usize = 100_000;
 
 #[derive(Debug)]
 pub struct Recipe {
@@ -30,7 +31,7 @@ pub struct Recipe {
 /// Reads the accepted lines. No script runs before the target is built.
 pub fn load(folder: &Folder) -> Result<(Vec<String>, Recipe), Error> {
     for script in [CONFIG, BUILD] {
-        tool::refuse_crlf(folder, script, &folder.read(script)?)?;
+        folder.read_script(script)?;
     }
     let locations = manifest::parse_locations(&folder.read_text(LOCATIONS)?)
         .map_err(|why| folder.invalid(LOCATIONS, why))?;
@@ -45,8 +46,7 @@ impl Recipe {
         for flag in flags.filter(|flag| flag.starts_with("-fsanitize=")) {
             toolchain.ldflags = format!("{flag} {}", toolchain.ldflags).trim().to_owned();
         }
-        let mut files = BTreeMap::new();
-        collect_files(&self.folder, Path::new(""), &mut files)?;
+        let files = self.files()?;
         let mut key = toolchain.key()?;
         for (name, contents) in &files {
             if !name.starts_with("seeds") && !name.starts_with("root_causes") {
@@ -57,11 +57,17 @@ impl Recipe {
         let label = format!("building {id}");
         let dir = cache::build_once(id, key, &label, |dir, lock| {
             // The scripts build beside themselves, and the user's folder must stay as it is.
-            for name in files.keys() {
+            for (name, contents) in &files {
                 let copy = dir.join("root").join(name);
                 let parent = copy.parent().unwrap_or(dir);
                 fs::create_dir_all(parent).context("create", parent)?;
-                fs::copy(self.folder.join(name), &copy).context("write", &copy)?;
+                let original = self.folder.join(name);
+                let mode = original
+                    .metadata()
+                    .context("read", &original)?
+                    .permissions();
+                (fs::write(&copy, contents).and_then(|()| fs::set_permissions(&copy, mode)))
+                    .context("write", &copy)?;
             }
             self.compile(id, dir, &toolchain, lock)
         })?;
@@ -76,6 +82,42 @@ impl Recipe {
         Ok(Built {
             command: self.command(&root)?,
         })
+    }
+
+    /// Every file below the folder, except git's own.
+    fn files(&self) -> Result<BTreeMap<PathBuf, Vec<u8>>, Error> {
+        let home = Folder::Disk(self.folder.clone());
+        let (mut pending, mut names) = (vec![PathBuf::new()], Vec::new());
+        let (mut entries, mut bytes) = (0, 0);
+        while let Some(under) = pending.pop() {
+            for path in folder::entries(&self.folder.join(&under))? {
+                let name = under.join(path.file_name().unwrap_or_default());
+                match path.metadata() {
+                    Ok(it) if it.is_dir() && !name.ends_with(".git") => pending.push(name),
+                    Ok(it) if it.is_file() => {
+                        bytes += it.len();
+                        names.push(name);
+                    }
+                    _ => {}
+                }
+                entries += 1;
+                if entries > MOST_FILES || bytes > LARGEST_MIB << 20 {
+                    let why = format!(
+                        "it holds more than the limit of {MOST_FILES} files or {LARGEST_MIB} MiB; move out what the build does not need"
+                    );
+                    return Err(home.invalid("", why));
+                }
+            }
+        }
+        let read = |name: PathBuf| {
+            let is_seed = name.starts_with("seeds");
+            let contents = match is_seed {
+                true => home.read(&name, LARGEST_MIB)?,
+                false => home.read_part(&name)?,
+            };
+            Ok((name, contents))
+        };
+        names.into_iter().map(read).collect()
     }
 
     fn compile(
@@ -163,21 +205,4 @@ fn bash(root: &Path) -> Result<Command, Error> {
     build::prepare_script(&mut bash, root);
     bash.env("TARGET_ROOT", root);
     Ok(bash)
-}
-
-/// Reads every file below `root/under`, except git's own.
-fn collect_files(
-    root: &Path,
-    under: &Path,
-    files: &mut BTreeMap<PathBuf, Vec<u8>>,
-) -> Result<(), Error> {
-    for path in folder::entries(&root.join(under))? {
-        let name = under.join(path.file_name().unwrap_or_default());
-        if path.is_file() {
-            files.insert(name, fs::read(&path).context("read", &path)?);
-        } else if path.is_dir() && !name.ends_with(".git") {
-            collect_files(root, &name, files)?;
-        }
-    }
-    Ok(())
 }

@@ -10,6 +10,7 @@ use super::manifest::{self, Build, Manifest, RootCause, Run, SourceTable};
 use super::{Bug, Catalog, DEFAULT_SEED, archive, fix, folder, pack, reach};
 use crate::disk::{self, Workplace};
 use crate::exec::{self, Options, Subject};
+use crate::text;
 
 const SCRIPT: &str = "build.sh";
 
@@ -36,8 +37,9 @@ impl Draft {
     pub fn create(&self, parent: &Path, options: &Options) -> Result<PathBuf, Error> {
         let home = parent.join(&self.id);
         self.validate(&home)?;
-        let seed = self.seed()?;
-        let diff = fs::read(&self.fix).context("read", &self.fix)?;
+        let seed = text::read_bytes(&self.crash, exec::MAX_INPUT as u64 >> 20);
+        let seed = seed.context("read", &self.crash)?;
+        let diff = text::read(&self.fix, text::HANDWRITTEN_MIB).context("read", &self.fix)?;
         // Hidden, so that a catalog passes over what a killed process leaves.
         let staging = Workplace::take(&parent.join(format!(".new-{}", self.id)), &self.id)?;
         let dir = staging.path().join("target").join(&self.id);
@@ -48,7 +50,7 @@ impl Draft {
 
         let tree = staging.path().join("tree");
         let (source, root) = self.store_source(&dir, parent, &tree)?;
-        let repair = fix::edits(&String::from_utf8_lossy(&diff), &root)
+        let repair = fix::edits(&diff, &root)
             .map_err(|why| Error::Invalid(format!("{}: {why}", self.fix.display())))?;
         let mut manifest = self.manifest(source, repair);
         save(&manifest, &dir)?;
@@ -92,19 +94,6 @@ impl Draft {
             return Ok(());
         };
         Err(Error::Invalid(why))
-    }
-
-    fn seed(&self) -> Result<Vec<u8>, Error> {
-        let size = fs::metadata(&self.crash)
-            .context("read", &self.crash)?
-            .len();
-        if size > exec::MAX_INPUT as u64 {
-            let (crash, limit) = (self.crash.display(), exec::MAX_INPUT >> 20);
-            return Err(Error::Invalid(format!(
-                "{crash} is over the limit of {limit} MiB"
-            )));
-        }
-        fs::read(&self.crash).context("read", &self.crash)
     }
 
     /// Puts the source's archive in `dir`, and unpacks it in `tree`. Returns its top folder too.

@@ -16,13 +16,11 @@ use crate::rank::Location;
 
 /// Turns a unified diff into edits of the buggy tree at `root`. The error says what is wrong.
 pub fn edits(diff: &str, root: &Path) -> Result<Vec<Edit>, String> {
-    // An editor may have changed the diff's line ends, so lines are compared without them.
-    let diff = diff.trim_start_matches('\u{feff}').replace("\r\n", "\n");
     let not_a_diff = |why: &dyn std::fmt::Display| {
         format!("it is not a unified diff ({why}); make one with `git diff` or `diff -u`")
     };
     let mut edits = Vec::new();
-    for file in PatchSet::parse(&diff, ParseOptions::unidiff()) {
+    for file in PatchSet::parse(diff, ParseOptions::unidiff()) {
         let file = file.map_err(|error| not_a_diff(&error))?;
         let (FileOperation::Modify { original, modified }, Some(patch)) =
             (file.operation(), file.patch().as_text())
@@ -194,7 +192,10 @@ mod tests {
         ];
         assert_eq!(edits_of(DIFF, source).unwrap(), wanted);
         let saved_on_windows = format!("\u{feff}{}", DIFF.replace('\n', "\r\n"));
-        assert_eq!(edits_of(&saved_on_windows, source).unwrap(), wanted);
+        assert_eq!(
+            edits_of(&crate::text::decode(saved_on_windows), source).unwrap(),
+            wanted
+        );
     }
 
     #[test]

@@ -8,8 +8,12 @@ use std::path::{Component, Path, PathBuf};
 use include_dir::{Dir, include_dir};
 
 use super::error::{Context, Error};
+use crate::{exec, text};
 
 static BUNDLED: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/targets");
+
+/// The limit on a file that a build uses, and on the whole of a folder in RCABench's format.
+pub const LARGEST_MIB: u64 = 1024;
 
 #[derive(Clone, Debug)]
 pub enum Folder {
@@ -36,26 +40,45 @@ impl Folder {
         }
     }
 
-    pub fn read(&self, name: &str) -> Result<Vec<u8>, Error> {
+    pub fn read(&self, name: impl AsRef<Path>, largest_mib: u64) -> Result<Vec<u8>, Error> {
         let path = self.path().join(name);
         match self {
             Self::Bundled(_) => BUNDLED
                 .get_file(without_parents(&path))
                 .map(|file| file.contents().to_vec())
                 .ok_or_else(|| ErrorKind::NotFound.into()),
-            Self::Disk(_) => fs::read(&path),
+            Self::Disk(_) => text::read_bytes(&path, largest_mib),
         }
         .context("read", &path)
     }
 
     pub fn read_text(&self, name: &str) -> Result<String, Error> {
-        let text = String::from_utf8(self.read(name)?)
-            .map_err(|_| self.invalid(name, "it is not UTF-8 text; save it as UTF-8"))?;
-        Ok(text.trim_start_matches('\u{feff}').to_owned())
+        self.read(name, text::HANDWRITTEN_MIB).map(text::decode)
     }
 
-    /// The files directly inside the folder `name`, without hidden ones.
-    pub fn files_in(&self, name: &str) -> Result<BTreeMap<String, Vec<u8>>, Error> {
+    /// A script as a shell needs it.
+    pub fn read_script(&self, name: impl AsRef<Path>) -> Result<Vec<u8>, Error> {
+        let saved = self.read(name, text::HANDWRITTEN_MIB)?;
+        // A script that a shell can run stays as it is, since its strings may hold any byte.
+        let is_runnable = saved.first().is_some_and(u8::is_ascii)
+            && saved.contains(&b'\n')
+            && !saved.windows(2).any(|pair| pair == b"\r\n");
+        Ok(match is_runnable {
+            true => saved,
+            false => text::decode(saved).into_bytes(),
+        })
+    }
+
+    /// A file that a build uses.
+    pub fn read_part(&self, name: impl AsRef<Path>) -> Result<Vec<u8>, Error> {
+        match name.as_ref().extension().is_some_and(|it| it == "sh") {
+            true => self.read_script(name),
+            false => self.read(name, LARGEST_MIB),
+        }
+    }
+
+    /// The inputs directly inside the folder `name`, without hidden ones.
+    pub fn inputs_in(&self, name: &str) -> Result<BTreeMap<String, Vec<u8>>, Error> {
         let dir = self.path().join(name);
         let paths: Vec<PathBuf> = match self {
             Self::Bundled(_) => BUNDLED
@@ -66,11 +89,12 @@ impl Folder {
                 .collect(),
             Self::Disk(_) => entries(&dir)?.into_iter().filter(|p| p.is_file()).collect(),
         };
+        let read = |file: &str| self.read(format!("{name}/{file}"), exec::MAX_INPUT as u64 >> 20);
         paths
             .iter()
             .map(|path| file_name(path))
             .filter(|file| !file.starts_with('.'))
-            .map(|file| Ok((file.clone(), self.read(&format!("{name}/{file}"))?)))
+            .map(|file| Ok((file.clone(), read(&file)?)))
             .collect()
     }
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::build::Recipe;
@@ -11,6 +12,7 @@ use super::error::Error;
 use super::folder::{self, Folder};
 use super::source::{Origin, Source};
 use crate::rank::GroundTruth;
+use crate::text;
 
 pub const FILE: &str = "target.toml";
 
@@ -109,12 +111,15 @@ pub fn load(folder: &Folder) -> Result<(Bug, Vec<String>, Recipe), Error> {
     let mut files = BTreeMap::new();
     for path in manifest.build.files.iter().chain([&manifest.build.script]) {
         let name = folder::file_name(Path::new(path));
-        if files.insert(name.clone(), folder.read(path)?).is_some() {
+        let contents = match *path == manifest.build.script {
+            true => folder.read_script(path)?,
+            false => folder.read_part(path)?,
+        };
+        if files.insert(name.clone(), contents).is_some() {
             return Err(invalid(format!("two files of [build] are called {name}")));
         }
     }
     let script = folder::file_name(Path::new(&manifest.build.script));
-    super::tool::refuse_crlf(folder, &manifest.build.script, &files[&script])?;
     let source = manifest.source.map(|table| table.resolve(folder));
     let bug = Bug {
         reintroduced: !manifest.reintroduce.is_empty(),
@@ -136,7 +141,7 @@ pub fn load(folder: &Folder) -> Result<(Bug, Vec<String>, Recipe), Error> {
 
 fn parse(text: &str) -> Result<Manifest, String> {
     // The version comes first: a newer file has keys that would otherwise be called mistakes.
-    let table: toml::Table = toml::from_str(text).map_err(|error| error.to_string())?;
+    let table: toml::Table = from_toml(text)?;
     match table.get("schema").and_then(toml::Value::as_integer) {
         Some(SCHEMA) => {}
         Some(newer) if newer > SCHEMA => {
@@ -146,7 +151,10 @@ fn parse(text: &str) -> Result<Manifest, String> {
         }
         _ => return Err(format!("it must start with `schema = {SCHEMA}`")),
     }
-    let manifest: Manifest = toml::from_str(text).map_err(|error| error.to_string())?;
+    let manifest: Manifest = from_toml(text)?;
+    for word in manifest.run.args.iter().chain(&manifest.run.input_name) {
+        text::exact(word)?;
+    }
     let edits = manifest.reintroduce.iter().chain(&manifest.repair);
     let outside = edits
         .map(|edit| &edit.file)
@@ -163,6 +171,24 @@ fn parse(text: &str) -> Result<Manifest, String> {
         return Err(format!("{path} must be a relative path inside the source"));
     }
     Ok(manifest)
+}
+
+/// The library's own message quotes the whole line, however long, and does not name its limit.
+fn from_toml<T: DeserializeOwned>(text: &str) -> Result<T, String> {
+    toml::from_str(text).map_err(|error| {
+        let before = error.span().and_then(|at| text.get(..at.start));
+        let index = before.unwrap_or_default().matches('\n').count();
+        let line = text.lines().nth(index).unwrap_or_default();
+        let why = match error.message() {
+            why if why.contains("recursion") => "this is past the limit of 80 levels of nesting",
+            _ if line.contains(['\u{a0}', '“', '”']) => &format!(
+                "{}; replace no-break spaces and curly quotes with plain ones",
+                error.message()
+            ),
+            why => why,
+        };
+        format!("line {}: {why:.1000}\n  {line:.100}", index + 1)
+    })
 }
 
 /// Reads accepted lines, one a line, and spells each as `file:line`.

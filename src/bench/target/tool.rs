@@ -10,7 +10,6 @@ use std::time::{Duration, Instant};
 use nix::unistd::Pid;
 
 use super::error::{Context, Error};
-use super::folder::Folder;
 use crate::disk::Lock;
 use crate::progress::Progress;
 use crate::{exec, interrupt};
@@ -83,15 +82,4 @@ pub fn tail(log: &Path) -> String {
         .map(|line| format!("  {line:.TAIL_WIDTH$}"))
         .collect::<Vec<_>>()
         .join("\n")
-}
-
-/// A shell would take the carriage return or the mark for part of a word, and say so obscurely.
-pub fn refuse_crlf(folder: &Folder, name: &str, script: &[u8]) -> Result<(), Error> {
-    if script.windows(2).any(|pair| pair == b"\r\n") {
-        return Err(folder.invalid(name, "it has Windows (CRLF) line ends; save it with LF"));
-    }
-    if script.starts_with("\u{feff}".as_bytes()) {
-        return Err(folder.invalid(name, "it starts with a byte-order mark; save it without"));
-    }
-    Ok(())
 }

@@ -1,33 +1,33 @@
 //! Reads what an analyser found from its SARIF 2.1.0 log.
 
+mod rules;
 mod schema;
 
 use std::collections::BTreeSet;
-use std::fs::File;
-use std::io::{self, Read};
-use std::path::{Path, PathBuf};
 
 use percent_encoding::percent_decode_str;
-use serde_json::Value;
 
-use schema::{ArtifactLocation, Component, Location, Log, Outcome, Rule, Run};
+use crate::text::{GENERATED_MIB, json};
+use rules::{Inherited, Rules};
+use schema::{ArtifactLocation, Component, Location, Log, Outcome, Rule, Run, Version};
 
-const MAX_MEGABYTES: u64 = 256;
+/// For all findings together. They repeat their rules' texts, and so may outgrow the log.
+const MOST_TEXT: usize = (GENERATED_MIB << 20) as usize;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("cannot read {path}: {cause}")]
-    Read { path: PathBuf, cause: io::Error },
-    #[error("{0} is over {MAX_MEGABYTES} MB; have the analyser report fewer rules or files")]
-    TooLarge(PathBuf),
     #[error("not a SARIF log: {0}")]
     Malformed(#[from] serde_json::Error),
     #[error("not a SARIF log: it needs the keys \"version\" and \"runs\"")]
     OtherJson,
-    #[error("this is SARIF {0}; have the analyser write version 2.1.0")]
+    #[error("this is SARIF {0:.80}; have the analyser write version 2.1.0")]
     Version(String),
-    #[error("{path}: {cause}")]
-    InFile { path: PathBuf, cause: Box<Error> },
+    #[error("its results are in external property files; have the analyser write one log")]
+    External,
+    #[error(
+        "its results hold more than the limit of {GENERATED_MIB} MiB of text; have the analyser report fewer rules or files"
+    )]
+    TooLarge,
 }
 
 /// One result of an analyser.
@@ -46,59 +46,54 @@ pub struct Finding {
     pub cwes: Vec<u32>,
 }
 
-/// As [`parse`], of a file.
-pub fn read(path: &Path) -> Result<Vec<Finding>, Error> {
-    let unreadable = |cause| Error::Read {
-        path: path.to_owned(),
-        cause,
-    };
-    let limit = MAX_MEGABYTES << 20;
-    let file = File::open(path).map_err(unreadable)?;
-    if file.metadata().map_err(unreadable)?.len() > limit {
-        return Err(Error::TooLarge(path.to_owned()));
-    }
-    let text = io::read_to_string(file.take(limit)).map_err(unreadable)?;
-    parse(&text).map_err(|cause| Error::InFile {
-        path: path.to_owned(),
-        cause: Box::new(cause),
-    })
-}
-
 /// The results of all runs, in the log's order. Those that report no present problem (passed,
-/// not applicable, suppressed, or gone since the baseline) are left out.
+/// informational, not applicable, suppressed, or gone since the baseline) are left out.
 pub fn parse(text: &str) -> Result<Vec<Finding>, Error> {
-    let log: Log = serde_json::from_str(text.trim_start_matches('\u{feff}'))?;
-    let (Some(version), Some(runs)) = (log.version, log.runs) else {
-        return Err(Error::OtherJson);
-    };
+    let Version { version } = json::parse(text)?;
+    let version = version.ok_or(Error::OtherJson)?;
     if !version.starts_with("2.1.") {
         return Err(Error::Version(version));
     }
-    let mut findings = Vec::new();
-    for run in &runs {
-        let problems = run.results.iter().flatten().filter(|it| is_problem(it));
-        findings.extend(problems.map(|result| finding(run, result)));
+    let Log { runs } = json::parse(text)?;
+    let (mut findings, mut size) = (Vec::new(), 0);
+    for run in &runs.ok_or(Error::OtherJson)? {
+        if !run.external_property_file_references.results.is_empty() {
+            return Err(Error::External);
+        }
+        let rules = Rules::of(run);
+        for result in run.results.iter().flatten().filter(|it| is_problem(it)) {
+            let found = finding(run, result, rules.inherited_by(result));
+            let texts = [&found.rule, &found.level, &found.message].into_iter();
+            size += (texts.chain(&found.file).chain(&found.function))
+                .map(String::len)
+                .sum::<usize>();
+            if size > MOST_TEXT {
+                return Err(Error::TooLarge);
+            }
+            findings.push(found);
+        }
     }
     Ok(findings)
 }
 
 fn is_problem(result: &Outcome) -> bool {
     let mut suppressions = result.suppressions.iter().flatten();
-    !matches!(result.kind.as_deref(), Some("pass" | "notApplicable"))
-        && result.baseline_state.as_deref() != Some("absent")
+    !matches!(
+        result.kind.as_deref(),
+        Some("pass" | "informational" | "notApplicable")
+    ) && result.baseline_state.as_deref() != Some("absent")
         && !suppressions.any(|it| matches!(it.status.as_deref(), None | Some("accepted")))
 }
 
-fn finding(run: &Run, result: &Outcome) -> Finding {
-    let component = result.rule.tool_component.index.of(&run.tool.extensions);
-    let component = component.unwrap_or(&run.tool.driver);
+fn finding(run: &Run, result: &Outcome, inherited: Inherited<'_>) -> Finding {
+    let Inherited {
+        component,
+        rule,
+        level,
+    } = inherited;
     let id = result.rule_id.as_ref().or(result.rule.id.as_ref());
-    let rule = (result.rule_index.of(&component.rules))
-        .or_else(|| result.rule.index.of(&component.rules))
-        .or_else(|| component.rules.iter().find(|rule| Some(&rule.id) == id));
-
     let default_level = match result.kind.as_deref() {
-        None | Some("fail") => rule.and_then(|it| it.default_configuration.level.as_deref()),
+        None | Some("fail") => level,
         Some(_) => Some("none"),
     };
     let level = result.level.as_deref().or(default_level);
@@ -112,7 +107,7 @@ fn finding(run: &Run, result: &Outcome) -> Finding {
         file: physical.and_then(|it| file(run, &it.artifact_location)),
         line: line.filter(|&line| line > 0),
         function: location.and_then(|it| function(run, it)),
-        cwes: cwes(result, rule),
+        cwes: rules::cwes(run, result, rule),
     }
 }
 
@@ -130,7 +125,9 @@ fn message(result: &Outcome, rule: Option<&Rule>, component: &Component) -> Opti
     }
     let mut text = String::new();
     let mut rest = template.as_str();
-    while let Some(brace) = rest.find(['{', '}']) {
+    while text.len() <= MOST_TEXT
+        && let Some(brace) = rest.find(['{', '}'])
+    {
         text.push_str(&rest[..brace]);
         let (brace, after) = rest[brace..].split_at(1);
         let digits = after.bytes().take_while(u8::is_ascii_digit).count();
@@ -154,7 +151,7 @@ fn file<'a>(run: &'a Run, mut location: &'a ArtifactLocation) -> Option<String> 
     // Bases may rest on bases. Each serves once, so that a cycle ends.
     let mut used = BTreeSet::new();
     while !uri.starts_with('/')
-        && !uri.starts_with("file:")
+        && without_scheme(&uri).is_none()
         && let Some(id) = &location.uri_base_id
         && let Some(base) = run.original_uri_base_ids.get(id)
         && let Some(folder) = &base.uri
@@ -164,12 +161,19 @@ fn file<'a>(run: &'a Run, mut location: &'a ArtifactLocation) -> Option<String> 
         uri = format!("{folder}{}{uri}", if slash { "/" } else { "" });
         location = base;
     }
-    let path = match uri.strip_prefix("file://") {
+    let path = without_scheme(&uri).unwrap_or(&uri);
+    let path = match path.strip_prefix("//") {
         Some(rest) if rest.starts_with("localhost/") => &rest["localhost".len()..],
         Some(rest) => rest,
-        None => uri.strip_prefix("file:").unwrap_or(&uri),
+        None => path,
     };
     Some(percent_decode_str(path).decode_utf8_lossy().into_owned())
+}
+
+fn without_scheme(uri: &str) -> Option<&str> {
+    let (scheme, rest) = uri.split_once(':')?;
+    let is_remote = rest.starts_with("//") && !scheme.contains('/');
+    (is_remote || scheme.eq_ignore_ascii_case("file")).then_some(rest)
 }
 
 fn function(run: &Run, location: &Location) -> Option<String> {
@@ -187,46 +191,15 @@ fn function(run: &Run, location: &Location) -> Option<String> {
     })
 }
 
-/// Analysers tag (`external/cwe/cwe-079`, `CWE-79: Cross-site scripting`) or cite a taxonomy.
-fn cwes(result: &Outcome, rule: Option<&Rule>) -> Vec<u32> {
-    fn number_in(tag: &str) -> Option<u32> {
-        let tag = tag.to_ascii_lowercase();
-        let (_, rest) = tag.split_once("cwe-")?;
-        rest.split(|c: char| !c.is_ascii_digit())
-            .next()?
-            .parse()
-            .ok()
-    }
-    let bags = [Some(&result.properties), rule.map(|it| &it.properties)];
-    let values = bags
-        .into_iter()
-        .flatten()
-        .flat_map(|it| [&it.tags, &it.cwe]);
-    let tags = values.flat_map(|value| match value {
-        Value::Array(tags) => tags.as_slice(),
-        tag => std::slice::from_ref(tag),
-    });
-    let mut numbers: BTreeSet<u32> = tags.filter_map(|tag| number_in(tag.as_str()?)).collect();
-
-    let related = rule.iter().flat_map(|it| &it.relationships);
-    for taxon in result.taxa.iter().chain(related.map(|it| &it.target)) {
-        let id = taxon.id.as_deref().unwrap_or_default();
-        let taxonomy = taxon.tool_component.name.as_deref().unwrap_or_default();
-        let bare = (id.parse().ok()).filter(|_| taxonomy.eq_ignore_ascii_case("cwe"));
-        numbers.extend(bare.or_else(|| number_in(id)));
-    }
-    numbers.into_iter().collect()
-}
-
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
 
     fn findings(run: Value) -> Vec<Finding> {
         let log = json!({"version": "2.1.0", "runs": [run]});
-        parse(&format!("\u{feff}{log}\r\n")).unwrap()
+        parse(&log.to_string()).unwrap()
     }
 
     #[test]
@@ -267,7 +240,7 @@ mod tests {
     fn every_way_to_name_a_file_is_resolved() {
         let results = [
             json!({"uri": "file:///my%20src/a.c", "uriBaseId": "SRC"}),
-            json!({"uri": "file://localhost/my%20src/a.c"}),
+            json!({"uri": "FILE://localhost/my%20src/a.c"}),
             json!({"uri": "a.c", "uriBaseId": "SRC", "index": -1}),
             json!({"index": 0}),
             json!({"uri": "a.c", "uriBaseId": "%SRCROOT%"}),
@@ -294,6 +267,7 @@ mod tests {
         let found = findings(json!({"results": [
             {"ruleId": "z", "level": "note"},
             {"ruleId": "passed", "kind": "pass"},
+            {"ruleId": "told", "kind": "informational"},
             {"ruleId": "hidden", "suppressions": [{"kind": "inSource"}]},
             {"ruleId": "gone", "baselineState": "absent"},
             {"ruleId": "a", "suppressions": [{"status": "rejected"}]},
@@ -306,11 +280,38 @@ mod tests {
     fn what_is_no_log_is_refused() {
         assert!(matches!(parse("warning: x"), Err(Error::Malformed(_))));
         assert!(matches!(parse("{}"), Err(Error::OtherJson)));
-        let old = parse(r#"{"version": "1.0.0", "runs": []}"#);
+        let old = parse(r#"{"version": "1.0.0", "runs": [{"results": [{"message": "x"}]}]}"#);
         assert!(matches!(old, Err(Error::Version(_))));
+        let run = json!({"externalPropertyFileReferences": {"results": [{"guid": "a"}]}});
+        let split = parse(&json!({"version": "2.1.0", "runs": [run]}).to_string());
+        assert!(matches!(split, Err(Error::External)));
+    }
 
-        let file = tempfile::NamedTempFile::new().unwrap();
-        file.as_file().set_len((MAX_MEGABYTES << 20) + 1).unwrap();
-        assert!(matches!(read(file.path()), Err(Error::TooLarge(_))));
+    #[test]
+    fn every_way_to_name_a_rule_gives_its_level_and_weaknesses() {
+        let cwe = |index| json!({"index": index, "toolComponent": {"guid": "T"}});
+        let found = findings(json!({
+            "tool": {"extensions": [{"guid": "X", "rules": [
+                {"id": "a", "guid": "A", "defaultConfiguration": {"level": "note"},
+                 "relationships": [{"target": cwe(0)}, {"target": cwe(1), "kinds": ["disjoint"]}]},
+                {"id": "b", "defaultConfiguration": {"level": "note"}},
+            ]}]},
+            "taxonomies": [{"name": "CWE", "guid": "t", "taxa": [{"id": "416"}, {"id": "20"}]}],
+            "invocations": [{"ruleConfigurationOverrides": [{
+                "descriptor": {"index": 1, "toolComponent": {"index": 0}},
+                "configuration": {"level": "error"},
+            }]}],
+            "results": [
+                {"rule": {"guid": "A", "toolComponent": {"guid": "X"}}},
+                {"ruleId": "a/md5", "rule": {"toolComponent": {"index": 0}}},
+                {"ruleId": "b", "rule": {"toolComponent": {"index": 0}}},
+                {"ruleId": "b", "rule": {"toolComponent": {"index": 0}},
+                 "provenance": {"invocationIndex": -1}},
+                {"ruleId": "b", "kind": "review"},
+            ],
+        }));
+        let levels: Vec<_> = found.iter().map(|it| &*it.level).collect();
+        assert_eq!(levels, ["note", "note", "error", "note", "none"]);
+        assert_eq!((&*found[0].rule, &found[1].cwes[..]), ("a", &[416][..]));
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::Value;
 
 /// An index into one of a run's tables, where -1 stands for none.
@@ -10,14 +11,28 @@ use serde_json::Value;
 pub struct Index(Option<i64>);
 
 impl Index {
-    pub fn of<T>(self, table: &[T]) -> Option<&T> {
-        table.get(usize::try_from(self.0?).ok()?)
+    pub fn get(self) -> Option<usize> {
+        usize::try_from(self.0?).ok()
     }
+
+    pub fn of<T>(self, table: &[T]) -> Option<&T> {
+        table.get(self.get()?)
+    }
+
+    pub fn is_given(self) -> bool {
+        self.0.is_some()
+    }
+}
+
+/// Read alone, since other versions give the same keys other shapes.
+#[derive(Deserialize)]
+#[serde(expecting = "an object in { }")]
+pub struct Version {
+    pub version: Option<String>,
 }
 
 #[derive(Deserialize)]
 pub struct Log {
-    pub version: Option<String>,
     pub runs: Option<Vec<Run>>,
 }
 
@@ -29,6 +44,34 @@ pub struct Run {
     pub artifacts: Vec<Artifact>,
     pub logical_locations: Vec<LogicalLocation>,
     pub original_uri_base_ids: BTreeMap<String, ArtifactLocation>,
+    pub invocations: Vec<Invocation>,
+    pub taxonomies: Vec<Component>,
+    pub external_property_file_references: ExternalFiles,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct ExternalFiles {
+    pub results: Vec<IgnoredAny>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Invocation {
+    pub rule_configuration_overrides: Vec<Override>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Override {
+    pub descriptor: Reference,
+    pub configuration: Configuration,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Provenance {
+    pub invocation_index: Index,
 }
 
 #[derive(Default, Deserialize)]
@@ -41,7 +84,10 @@ pub struct Tool {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Component {
+    pub name: Option<String>,
+    pub guid: Option<String>,
     pub rules: Vec<Rule>,
+    pub taxa: Vec<Rule>,
     pub global_message_strings: BTreeMap<String, Message>,
 }
 
@@ -49,6 +95,7 @@ pub struct Component {
 #[serde(default, rename_all = "camelCase")]
 pub struct Rule {
     pub id: String,
+    pub guid: Option<String>,
     pub default_configuration: Configuration,
     pub message_strings: BTreeMap<String, Message>,
     pub relationships: Vec<Relationship>,
@@ -65,6 +112,7 @@ pub struct Configuration {
 #[serde(default)]
 pub struct Relationship {
     pub target: Reference,
+    pub kinds: Vec<String>,
 }
 
 /// A property bag, whose values are each tool's own affair.
@@ -80,6 +128,7 @@ pub struct Properties {
 #[serde(default, rename_all = "camelCase")]
 pub struct Reference {
     pub id: Option<String>,
+    pub guid: Option<String>,
     pub index: Index,
     pub tool_component: ComponentReference,
 }
@@ -87,6 +136,7 @@ pub struct Reference {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct ComponentReference {
+    pub guid: Option<String>,
     pub name: Option<String>,
     pub index: Index,
 }
@@ -104,6 +154,7 @@ pub struct Outcome {
     pub locations: Vec<Location>,
     pub taxa: Vec<Reference>,
     pub suppressions: Option<Vec<Suppression>>,
+    pub provenance: Provenance,
     pub baseline_state: Option<String>,
     pub properties: Properties,
 }

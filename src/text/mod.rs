@@ -1,11 +1,17 @@
 //! The one place where a user's text file is read, however an editor or a spreadsheet saved it.
 
+pub mod json;
+
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
 /// The limit for a file that people write by hand. docs/limits.md lists every limit.
 pub const HANDWRITTEN_MIB: u64 = 16;
+/// The limit for a list or a log that a program writes.
+pub const GENERATED_MIB: u64 = 256;
+/// A pipe or a device states no size and may have no end, so all that it gives must be held.
+const STREAM_MIB: u64 = 64;
 
 /// The file's text, as `decode` gives it.
 pub fn read(path: &Path, largest_mib: u64) -> io::Result<String> {
@@ -14,13 +20,16 @@ pub fn read(path: &Path, largest_mib: u64) -> io::Result<String> {
 
 /// Fails with `ErrorKind::FileTooLarge`, and a message that names the limit, on a longer file.
 pub fn read_bytes(path: &Path, largest_mib: u64) -> io::Result<Vec<u8>> {
-    let limit = largest_mib << 20;
     let file = File::open(path)?;
-    let size = file.metadata()?.len();
+    let found = file.metadata()?;
+    let largest_mib = match found.is_file() {
+        true => largest_mib,
+        false => largest_mib.min(STREAM_MIB),
+    };
+    let (size, limit) = (found.len(), largest_mib << 20);
     if size <= limit {
         let mut bytes = Vec::new();
         bytes.try_reserve_exact(size as usize)?;
-        // A pipe or a device states no size, and may have no end.
         if file.take(limit + 1).read_to_end(&mut bytes)? as u64 <= limit {
             return Ok(bytes);
         }
@@ -37,9 +46,20 @@ pub fn read_bytes(path: &Path, largest_mib: u64) -> io::Result<Vec<u8>> {
 pub fn decode(bytes: impl AsRef<[u8]>) -> String {
     let (text, _, _) = encoding_rs::UTF_8.decode(bytes.as_ref());
     let text = text.replace("\r\n", "\n");
+    drop(bytes);
     match text.contains('\r') {
         true => text.replace('\r', "\n"),
         false => text,
+    }
+}
+
+/// Refuses a value that must be exact, such as a path, if `decode` could not read all of it.
+pub fn exact(value: &str) -> Result<&str, String> {
+    match value.contains(char::REPLACEMENT_CHARACTER) {
+        true => Err(format!(
+            "`{value:.80}` is not UTF-8; save the file as UTF-8"
+        )),
+        false => Ok(value),
     }
 }
 

@@ -1,6 +1,8 @@
 //! The lines accepted as a bug's root cause.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod list;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fmt, io};
@@ -17,6 +19,8 @@ pub enum Error {
     Malformed { number: usize, text: String },
     #[error("no location is listed; write one a line, such as src/lapi.c:1292")]
     Empty,
+    #[error("it lists more than the limit of {} locations", list::MOST_LOCATIONS)]
+    TooMany,
     #[error("{path}: {cause}")]
     InFile { path: PathBuf, cause: Box<Error> },
 }
@@ -39,26 +43,6 @@ impl Location {
         let mut parts = parts_from_end(path);
         let mut wanted = self.file.rsplit('/');
         wanted.all(|want| parts.next().is_some_and(|it| it.eq_ignore_ascii_case(want)))
-    }
-
-    /// Reads `file:line`, also with a column after it or another separator.
-    fn parse(text: &str) -> Option<Self> {
-        fn split_number(text: &str) -> Option<(&str, u32)> {
-            let separators = [':', ',', ';', ' ', '\t'];
-            let (rest, number) = text.trim_end_matches(separators).rsplit_once(separators)?;
-            Some((rest.trim_end_matches(separators), number.parse().ok()?))
-        }
-        let quotes = ['"', '\'', '`'];
-        let (mut file, mut line) = split_number(text.trim_matches(quotes))?;
-        // In `a.c:10:5` the last number is a column; in `a.c:10,12` it may be a second line.
-        if text.ends_with(&format!(":{line}")) {
-            (file, line) = split_number(file).unwrap_or((file, line));
-        }
-        let mut parts: Vec<&str> = parts_from_end(file.trim_matches(quotes)).collect();
-        parts.reverse();
-        let file = parts.join("/");
-        let plausible = !file.is_empty() && !file.contains([':', ',', ';', '\t', '\0']);
-        (plausible && line > 0).then_some(Self { file, line })
     }
 }
 
@@ -100,20 +84,9 @@ pub struct GroundTruth {
 }
 
 impl GroundTruth {
-    /// Reads one location a line. `#` starts a comment.
+    /// Reads one location a line, or a table with a header. `#` starts a comment.
     pub fn parse(text: &str) -> Result<Self, Error> {
-        let text = text.trim_start_matches('\u{feff}');
-        let mut locations = Vec::new();
-        for (number, line) in (1..).zip(text.lines().flat_map(|line| line.split('\r'))) {
-            let line = line.split_once(" #").map_or(line, |(code, _)| code).trim();
-            if line.is_empty() || line.starts_with('#') {
-                continue;
-            }
-            locations.push(Location::parse(line).ok_or_else(|| Error::Malformed {
-                number,
-                text: line.chars().take(80).collect(),
-            })?);
-        }
+        let locations = list::parse(text)?;
         if locations.is_empty() {
             return Err(Error::Empty);
         }
@@ -159,7 +132,11 @@ impl GroundTruth {
 
     pub(super) fn locate_among(&mut self, code: impl Iterator<Item = SourceLine>) -> Vec<Location> {
         let mut files: BTreeMap<Arc<str>, BTreeMap<u32, Arc<str>>> = BTreeMap::new();
-        for line in code.filter(|line| self.locations.iter().any(|it| it.is_in(&line.file))) {
+        let mut is_named = HashMap::new();
+        for line in code.filter(|line| {
+            let is_in = |file: &Arc<str>| self.locations.iter().any(|it| it.is_in(file));
+            *is_named.entry(line.file.clone()).or_insert_with_key(is_in)
+        }) {
             let lines = files.entry(line.file).or_default();
             lines.entry(line.line).or_insert(line.function);
         }
@@ -188,41 +165,6 @@ impl GroundTruth {
 mod tests {
     use super::*;
     use crate::rank::ranking::tests::suspect;
-
-    #[test]
-    fn ways_of_typing_give_the_same_locations() {
-        let clean = GroundTruth::parse("src/a.c:10\nb c.c:7\n").unwrap();
-        assert_eq!(clean.locations()[1].to_string(), "b c.c:7");
-        for text in [
-            "\u{feff}src/a.c:10\r\n\r\nb c.c:7",
-            "src/a.c:10\rb c.c:7\r",
-            "# the fix\n  ./src/a.c : 10  # no check\nb c.c:7:21\n",
-            "src\\a.c,10\n\"b c.c\";7;",
-            "../src/a.c\t10\n`b c.c:7`",
-        ] {
-            assert_eq!(GroundTruth::parse(text).unwrap(), clean, "{text:?}");
-        }
-    }
-
-    #[test]
-    fn what_is_no_location_is_refused_with_its_line() {
-        for text in [
-            "a.c",
-            "a.c:0",
-            ":3",
-            "a.c:x",
-            "a.c:3-5",
-            "a.c:3,5",
-            "a.c:3 b.c:5",
-        ] {
-            let result = GroundTruth::parse(&format!("ok.c:1\r\n{text}"));
-            assert!(
-                matches!(result, Err(Error::Malformed { number: 2, .. })),
-                "{text}"
-            );
-        }
-        assert!(matches!(GroundTruth::parse("#\n\n"), Err(Error::Empty)));
-    }
 
     #[test]
     fn folders_match_as_a_suffix_of_whole_names() {
