@@ -2,6 +2,7 @@
 //!
 //! Some network file systems cannot lock; that is no reason to refuse them.
 
+use std::collections::HashSet;
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
@@ -32,12 +33,12 @@ pub fn share(folders: &[PathBuf]) -> Result<Lock, Error> {
 }
 
 fn claim(folders: &[PathBuf], how: fn(&File) -> Result<(), TryLockError>) -> Result<Lock, Error> {
-    let (mut held, mut seen) = (Lock(Vec::new()), Vec::new());
+    let (mut held, mut seen) = (Lock(Vec::new()), HashSet::new());
     for folder in folders {
         create_folder(folder)?;
         tempfile::tempfile_in(folder).map_err(Error::io("write in", folder))?;
         let real = folder.canonicalize().map_err(Error::io("open", folder))?;
-        if seen.contains(&real) {
+        if !seen.insert(real.clone()) {
             continue;
         }
         let file = File::open(&real).map_err(Error::io("open", folder))?;
@@ -46,7 +47,6 @@ fn claim(folders: &[PathBuf], how: fn(&File) -> Result<(), TryLockError>) -> Res
         }
         file::sweep(folder);
         held.0.push(file);
-        seen.push(real);
     }
     Ok(held)
 }

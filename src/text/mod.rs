@@ -5,6 +5,7 @@ pub mod json;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
+use std::str::FromStr;
 
 /// The limit for a file that people write by hand. docs/limits.md lists every limit.
 pub const HANDWRITTEN_MIB: u64 = 16;
@@ -51,6 +52,12 @@ pub fn decode(bytes: impl AsRef<[u8]>) -> String {
         true => text.replace('\r', "\n"),
         false => text,
     }
+}
+
+/// A whole number, also as a spreadsheet shows it. `1.000` is none, since it may be a thousand.
+pub fn whole<T: FromStr>(value: &str) -> Option<T> {
+    let digits = value.strip_suffix(".0").or(value.strip_suffix(".00"));
+    digits.unwrap_or(value).parse().ok()
 }
 
 /// Refuses a value that must be exact, such as a path, if `decode` could not read all of it.

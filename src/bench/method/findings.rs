@@ -62,7 +62,7 @@ pub fn read_yaml(path: &Path) -> Result<Vec<Finding>, Error> {
 
 fn finding(document: &Node) -> Result<Finding, Mistake> {
     let line = LINE_KEYS.iter().find_map(|key| document.get(key));
-    let line = line.map(|node| match node.whole::<i32>() {
+    let line = line.map(|node| match text::whole::<i32>(node.text()?) {
         // MUBench's runners write -1 for a line that they do not know.
         Some(number) => Ok(u32::try_from(number).ok().filter(|&line| line > 0)),
         None => Err(node.mistake(format!("`{}` must be a whole number", node.key()))),

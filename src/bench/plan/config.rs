@@ -1,5 +1,6 @@
 //! RCABench's experiment files, in both modes, checked in full before any work.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use super::shapes::{Matrix, Single};
@@ -224,7 +225,10 @@ fn several<T, K: PartialEq>(
     identity: impl Fn(&T) -> K,
 ) -> Result<Vec<T>, Mistake> {
     let mut chosen: Vec<T> = Vec::new();
-    for item in node.items()?.iter().filter(|item| !is_all(item)) {
+    // Finding an external method reads and verifies its program.
+    let mut typed = HashSet::new();
+    let is_new = |item: &&Node| !is_all(item) && typed.insert(item.shown());
+    for item in node.items()?.iter().filter(is_new) {
         let found = find(item)?;
         if !chosen
             .iter()

@@ -149,7 +149,11 @@ fn parse(text: &str) -> Result<Manifest, String> {
                 "its schema is {newer}, and this rcabench reads up to {SCHEMA}; upgrade rcabench"
             ));
         }
-        _ => return Err(format!("it must start with `schema = {SCHEMA}`")),
+        _ => {
+            return Err(format!(
+                "it must start with `schema = {SCHEMA}`, without quotes"
+            ));
+        }
     }
     let manifest: Manifest = from_toml(text)?;
     for word in manifest.run.args.iter().chain(&manifest.run.input_name) {

@@ -162,24 +162,20 @@ impl Node {
         }
     }
 
-    /// Also with the `.0` that a table of floats leaves behind.
-    pub fn whole<T: std::str::FromStr>(&self) -> Option<T> {
-        let text = self.text().ok()?;
-        text.strip_suffix(".0").unwrap_or(text).parse().ok()
-    }
-
     pub fn number(&self, range: std::ops::RangeInclusive<u64>) -> Result<u64, Mistake> {
         let text = self.text()?;
-        self.whole().filter(|it| range.contains(it)).ok_or_else(|| {
-            let (key, least, most) = (&self.key, range.start(), range.end());
-            let list = if text.contains([',', ' ', ';']) {
-                "; a list is written [10, 30]"
-            } else {
-                ""
-            };
-            self.mistake(format!(
-                "`{key}` takes a whole number from {least} to {most}, not `{text:.80}`{list}"
-            ))
-        })
+        text::whole(text)
+            .filter(|it| range.contains(it))
+            .ok_or_else(|| {
+                let (key, least, most) = (&self.key, range.start(), range.end());
+                let list = if text.contains([',', ' ', ';']) {
+                    "; a list is written [10, 30]"
+                } else {
+                    ""
+                };
+                self.mistake(format!(
+                    "`{key}` takes a whole number from {least} to {most}, not `{text:.80}`{list}"
+                ))
+            })
     }
 }

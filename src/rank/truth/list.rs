@@ -1,6 +1,7 @@
 //! Accepted lines as people type them and as spreadsheets save them.
 
 use super::{Error, Location, parts_from_end};
+use crate::text;
 
 pub const MOST_LOCATIONS: usize = 10_000;
 /// A title may stand above a table's header.
@@ -118,8 +119,7 @@ fn split_number(text: &str) -> Option<(&str, &str, u32)> {
     let (_, digits) = text.rsplit_once(is_separator)?;
     let before = &text[..text.len() - digits.len()];
     let (rest, between) = before.split_at(before.trim_end_matches(is_separator).len());
-    let number = digits.strip_suffix(".0").unwrap_or(digits).parse().ok()?;
-    Some((rest, between, number))
+    Some((rest, between, text::whole(digits)?))
 }
 
 /// Reads `file:line`, also with a column after it or another separator.
@@ -157,7 +157,7 @@ mod tests {
             "src\\a.c,10\n\"b c.c\";7;",
             "../src/a.c\t10\n`b c.c:7`",
             "- src/a.c:\u{a0}10\n\n* b c.c 7",
-            "sep=;\n\"src/a.c\";\"10\"\n;\nb c.c;7.0\n",
+            "sep=;\n\"src/a.c\";\"10\"\n;\nb c.c;7.00\n",
             "Causes 2024,,\n\nNote,Line number,File\n\"one,\ntwo\",10,src/a.c\n,,\n,7,b c.c\n",
             "location;why\nsrc/a.c:10;no check, at 3\n# other;x\nb c.c:7\n",
         ] {

@@ -15,7 +15,9 @@ use crate::text;
 pub enum Error {
     #[error("cannot read {path}: {cause}")]
     Read { path: PathBuf, cause: io::Error },
-    #[error("line {number}: {text:?} is not a location; write one a line, such as src/lapi.c:1292")]
+    #[error(
+        "line {number}: {text:?} is not a location; write one a line, in plain digits, such as src/lapi.c:1292"
+    )]
     Malformed { number: usize, text: String },
     #[error("no location is listed; write one a line, such as src/lapi.c:1292")]
     Empty,

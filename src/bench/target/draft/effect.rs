@@ -1,6 +1,6 @@
 //! What an edit of C or C++ does to the program, as far as its text shows.
 
-use super::edit::Edit;
+use crate::bench::target::edit::Edit;
 
 /// Words that start a statement which would otherwise look like a declaration.
 const STATEMENTS: [&str; 7] = [

@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 use diffy::patch_set::{FileOperation, ParseOptions, PatchSet};
 use diffy::{Hunk, Line};
 
-use super::edit::Edit;
 use super::effect::{self, Effect};
-use super::folder;
-use super::reach::Reach;
+use crate::bench::target::edit::Edit;
+use crate::bench::target::folder;
+use crate::bench::target::reach::Reach;
 use crate::progress;
 use crate::rank::Location;
 

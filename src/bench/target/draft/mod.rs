@@ -1,5 +1,9 @@
 //! Making a target from a user's source, crashing input and fix.
 
+mod effect;
+mod fix;
+mod pack;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::slice;
@@ -7,7 +11,7 @@ use std::slice;
 use super::edit::Edit;
 use super::error::{Context, Error};
 use super::manifest::{self, Build, Manifest, RootCause, Run, SourceTable};
-use super::{Bug, Catalog, DEFAULT_SEED, archive, fix, folder, pack, reach};
+use super::{Bug, Catalog, DEFAULT_SEED, archive, folder, reach};
 use crate::disk::{self, Workplace};
 use crate::exec::{self, Options, Subject};
 use crate::text;

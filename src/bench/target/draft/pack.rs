@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use flate2::Compression;
 use flate2::write::GzEncoder;
 
-use super::error::{Context, Error};
-use super::folder::{entries, file_name};
+use crate::bench::target::error::{Context, Error};
+use crate::bench::target::folder::{entries, file_name};
 use crate::interrupt;
 use crate::progress::{self, Progress};
 
