@@ -27,7 +27,7 @@ fn build_runtime() -> io::Result<()> {
         .args(["-fasynchronous-unwind-tables", "-fvisibility=hidden"])
         .args(["-fPIC", "-shared"])
         .args(sources)
-        .args(["-Wl,-z,now", "-ldl", "-lgcc_s"]);
+        .args(["-Wl,-z,now,-z,relro", "-ldl", "-lgcc_s"]);
     finish(command, "runtime.so")
 }
 

@@ -7,16 +7,19 @@
 /* Opening takes the lowest free number, so a start-up leaves none higher than this. */
 enum { MAX_SAVED = 128, CLOSE_RANGE = 436, OWN_DESCRIPTORS = MAX_SAVED + 1 };
 
-static struct saved {
+LASTING static struct saved {
   bool open, close_on_exec;
   long offset; /* Negative if it need not be rewound. */
 } saved[MAX_SAVED];
-int first_free_descriptor;
-static bool has_gaps, disturbed;
+LASTING int first_free_descriptor;
+LASTING static bool has_gaps;
+static bool disturbed;
 
 static int copy_of(int descriptor) { return FIRST_OWN_DESCRIPTOR + 1 + descriptor; }
 
 void descriptors_save(bool keep_copies) {
+  /* A container's seccomp profile may be older than the kernel. */
+  if (keep_copies) must(gate(CLOSE_RANGE, ~0U, ~0U, 0, 0, 0, 0), "close a range of descriptors");
   for (int n = 0; n < MAX_SAVED; n++) {
     long flags = SYS(fcntl, n, F_GETFD);
     saved[n].offset = -1;

@@ -11,15 +11,16 @@ enum { LAST_FATAL = SIGSEGV, THREAD_STACK = 64 << 10 };
 /* A fault kills a thread that blocks these without calling any handler. abort unblocks its own. */
 static const uint64_t faults = SIGNAL_BIT(SIGSEGV) | SIGNAL_BIT(SIGBUS) | SIGNAL_BIT(SIGFPE) |
                                SIGNAL_BIT(SIGILL) | SIGNAL_BIT(SIGTRAP);
-static struct action own[LAST_FATAL + 1], saved[LAST_FATAL + 1];
-static bool prepared;
+static struct action own[LAST_FATAL + 1];
+LASTING static struct action saved[LAST_FATAL + 1];
+LASTING static bool prepared;
 
 extern void __sanitizer_set_death_callback(void (*)(void)) __attribute__((weak));
 
 #define WRAPPED(X) \
   X(sigaction) X(signal) X(__sysv_signal) X(sigprocmask) X(pthread_sigmask) X(pthread_create) \
   X(longjmp) X(_longjmp) X(siglongjmp) X(__longjmp_chk)
-#define DECLARE(name) static void *real_##name;
+#define DECLARE(name) LASTING static void *real_##name;
 WRAPPED(DECLARE)
 /* Sanitizers and other libraries call some of these before our constructor has run. */
 #define REAL(name) resolve(&real_##name, #name)

@@ -8,15 +8,15 @@ enum { MAX_MODULES = 256, JUMP_SIZE = 5, INVALID_INSTRUCTION = 0x06 };
 #define HUGE_PAGE (2UL << 20)
 #define HUGE_UP(n) (((uintptr_t)(n) + HUGE_PAGE - 1) & -HUGE_PAGE)
 
-static struct module {
+LASTING static struct module {
   const struct module_plan *plan;
   const struct map_entry *map;
   uintptr_t original; /* Where the module's span starts. */
   uintptr_t copy;     /* 0 if the module is not loaded. */
   bool listed;        /* Whether the loader has named it since we last asked. */
 } modules[MAX_MODULES];
-static size_t module_count;
-static const char *plan;
+LASTING static size_t module_count;
+LASTING static const char *plan;
 
 /* Finds room for `size` bytes that 32-bit displacements can reach from all of the module: below
  * it if possible, since the heap grows above. Code will start `lead` bytes in, on a huge page. */
@@ -143,13 +143,16 @@ bool image_on_loader_event(ucontext_t *context) {
   if ((uintptr_t)registers[REG_RIP] != _r_debug.r_brk) return false;
   registers[REG_RIP] = *(greg_t *)registers[REG_RSP];
   registers[REG_RSP] += sizeof(greg_t);
-  if (_r_debug.r_state == RT_CONSISTENT && follow_loader()) snapshot_discard(SYS_mmap);
+  if (_r_debug.r_state != RT_CONSISTENT) return true;
+  const bool was_protected = snapshot_protect(false);
+  if (follow_loader()) snapshot_discard(SYS_mmap);
+  snapshot_protect(was_protected);
   return true;
 }
 
 void image_load_all(void) {
   long size = must(SYS(lseek, PLAN_FD, 0, 2), "read the plan");
-  plan = (const char *)must(SYS(mmap, ASIDE(4UL), size, PROT_READ, MAP_SHARED, PLAN_FD, 0), "map the plan");
+  plan = (const char *)must(SYS(mmap, ASIDE(ASIDE_PLAN), size, PROT_READ, MAP_SHARED, PLAN_FD, 0), "map the plan");
   module_count = *(const uint64_t *)plan;
   if (module_count > MAX_MODULES) fail("probe more than 256 libraries", -E2BIG);
   for (size_t i = 0; i < module_count; i++) {

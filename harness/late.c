@@ -1,5 +1,5 @@
-/* Starting the server after the input has been read. src/exec/probed/late finds the point and the places
- * that depend on the input; here they are checked, emptied, and filled in again for each run. */
+/* Starting the server after the input has been read. src/exec/probed/late finds the point and the
+ * places that depend on the input; here they are checked, emptied, and filled in for each run. */
 #include <sys/uio.h>
 
 #include "runtime.h"

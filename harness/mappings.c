@@ -15,11 +15,11 @@ enum { MAX_REGIONS = 8192, MAX_MAPPINGS = 1024 };
 #define RESERVE (MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE)
 
 /* The snapshot's private mappings that are writable or inaccessible, in order. */
-static struct {
+LASTING static struct {
   struct range range;
   enum region kind;
 } regions[MAX_REGIONS];
-static size_t region_count;
+LASTING static size_t region_count;
 
 static struct mapping {
   struct range range;
@@ -28,9 +28,9 @@ static struct mapping {
 static size_t mapping_count;
 
 /* Like the kernel, the pool hands out its highest free addresses. */
-static struct range pool;
-static uintptr_t pool_top;
-static uintptr_t start_break, current_break, break_limit;
+LASTING static struct range pool;
+LASTING static uintptr_t start_break, break_limit;
+static uintptr_t pool_top, current_break;
 
 static const char *parse_hex(const char *at, uintptr_t *value) {
   for (*value = 0; *at != '-' && *at != ' '; at++) *value = *value * 16 + (*at <= '9' ? *at - '0' : *at - 'a' + 10);

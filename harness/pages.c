@@ -22,8 +22,12 @@ struct found {
   uint64_t start, end, categories;
 };
 #define SCAN _IOWR('f', 16, struct scan)
-enum { IS_FILE = 1 << 2, IS_PRESENT = 1 << 3, IS_ZERO = 1 << 5 };
+enum { IS_FILE = 1 << 2, IS_PRESENT = 1 << 3, IS_SWAPPED = 1 << 4, IS_ZERO = 1 << 5 };
+/* Bits of an entry in /proc/self/pagemap. */
 #define EXCLUSIVE (1UL << 56)
+#define GUARD (1UL << 58)
+#define OF_FILE (1UL << 61)
+#define SWAPPED (1UL << 62)
 #define USER_SPACE_END 0x7ffffffff000UL
 
 enum { MAX_PAGES = 1 << 15, PAGEMAP = FIRST_OWN_DESCRIPTOR };
@@ -43,12 +47,17 @@ struct pages {
   struct page list[MAX_PAGES];
 };
 
-static struct pages known, in_windows, fresh;
-static struct range store;
-static char *store_next;
-static long server, faults_seen;
+/* What every later run is restored from. It is read-only but for the moments when it grows. */
+LASTING static struct ledger {
+  char store[MAX_PAGES][PAGE];
+  size_t stored;
+  struct pages known, in_windows;
+} *ledger;
+LASTING static long server;
+LASTING static bool has_avx2;
+static struct pages fresh;
+static long faults_seen;
 static size_t waste;
-static bool has_avx2;
 
 extern const char __ehdr_start[] __attribute__((visibility("hidden")));
 extern const char _end[] __attribute__((visibility("hidden")));
@@ -56,7 +65,8 @@ extern const char _end[] __attribute__((visibility("hidden")));
 static long scan(uintptr_t *from, struct found *found, size_t room) {
   struct scan request = {.size = sizeof request, .start = *from, .end = USER_SPACE_END,
                          .vec = (uintptr_t)found, .vec_len = room, .inverted = IS_FILE | IS_ZERO,
-                         .required = IS_PRESENT | IS_FILE | IS_ZERO, .returned = IS_PRESENT};
+                         .required = IS_FILE | IS_ZERO, .any_of = IS_PRESENT | IS_SWAPPED,
+                         .returned = IS_PRESENT};
   long count = must(SYS(ioctl, PAGEMAP, SCAN, &request), "list pages, which needs Linux 6.7");
   *from = (size_t)count < room ? USER_SPACE_END : found[count - 1].end;
   return count;
@@ -70,9 +80,8 @@ static void open_pagemap(void) {
 
 void pages_prepare(void) {
   const int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
-  store.start = must(SYS(mmap, 0, MAX_PAGES * PAGE, PROT_READ | PROT_WRITE, flags, -1, 0), "reserve memory");
-  store.end = store.start + MAX_PAGES * PAGE;
-  store_next = (char *)store.start;
+  ledger = (struct ledger *)must(SYS(mmap, ASIDE(ASIDE_LEDGER), sizeof *ledger, PROT_READ, flags, -1, 0),
+                                 "reserve memory");
   __builtin_cpu_init();
   has_avx2 = __builtin_cpu_supports("avx2");
   /* One write would make a whole huge page ours to restore. */
@@ -117,19 +126,28 @@ static bool contains(const struct pages *pages, uintptr_t address) {
 
 static bool is_ours(uintptr_t address) {
   struct range page = {address, address + PAGE};
-  return range_meets(page, store) || range_meets(page, (struct range){(uintptr_t)__ehdr_start, (uintptr_t)_end});
+  return range_meets(page, (struct range){(uintptr_t)ledger, (uintptr_t)(ledger + 1)}) ||
+         range_meets(page, (struct range){(uintptr_t)__ehdr_start, (uintptr_t)_end});
+}
+
+/* A page that is swapped out, or that the kernel is moving, does not tell whose it is. */
+static bool may_be_written(uintptr_t address, uint64_t entry) {
+  if (entry & (OF_FILE | GUARD)) return false;
+  if (entry & SWAPPED) return mappings_region((struct range){address, address + PAGE}) != REGION_OTHER;
+  return entry & EXCLUSIVE;
 }
 
 /* Adds to `fresh` the written pages among these that are not known yet. */
 static bool sift(struct range range) {
+  const struct pages *known = &ledger->known, *in_windows = &ledger->in_windows;
   uint64_t entries[512];
   for (uintptr_t at = range.start; at < range.end;) {
     size_t count = (range.end - at) / PAGE < COUNT(entries) ? (range.end - at) / PAGE : COUNT(entries);
     must(SYS(pread64, PAGEMAP, entries, count * 8, at / PAGE * 8), "read /proc/self/pagemap");
     for (size_t i = 0; i < count; i++, at += PAGE) {
-      bool written = (entries[i] & (EXCLUSIVE | 1UL << 61)) == EXCLUSIVE; /* Bit 61: a file's. */
-      if (!written || is_ours(at) || contains(&known, at) || contains(&in_windows, at)) continue;
-      if (known.count + in_windows.count + fresh.count == MAX_PAGES) return false;
+      if (!may_be_written(at, entries[i]) || is_ours(at)) continue;
+      if (contains(known, at) || contains(in_windows, at)) continue;
+      if (known->count + in_windows->count + fresh.count == MAX_PAGES) return false;
       fresh.list[fresh.count++] = (struct page){at, NULL};
     }
   }
@@ -144,12 +162,12 @@ static bool is_zero(const char *page) {
 
 /* A page that the server lacks is one that the stack has grown into. */
 static const char *fetch(uintptr_t address) {
-  const struct iovec here = {store_next, PAGE}, there = {(void *)address, PAGE};
+  const struct iovec here = {ledger->store[ledger->stored], PAGE}, there = {(void *)address, PAGE};
   long result = SYS(process_vm_readv, server, &here, 1, &there, 1, 0);
   if (result == -EFAULT) return NULL;
   must(result, "read the server's memory");
-  if (is_zero(store_next)) return NULL;
-  store_next += PAGE;
+  if (is_zero(here.iov_base)) return NULL;
+  ledger->stored++;
   return here.iov_base;
 }
 
@@ -184,8 +202,12 @@ bool pages_learn(void) {
       if (!sift(range)) return false;
     }
   }
-  adopt(&known, false);
-  adopt(&in_windows, true);
+  if (fresh.count) {
+    must(SYS(mprotect, ledger, sizeof *ledger, PROT_READ | PROT_WRITE), "keep a page");
+    adopt(&ledger->known, false);
+    adopt(&ledger->in_windows, true);
+    SYS(mprotect, ledger, sizeof *ledger, PROT_READ);
+  }
   faults_seen = pages_faults();
   return true;
 }
@@ -216,16 +238,18 @@ static bool put_back(struct page page) {
 }
 
 void pages_clear(struct range window) {
-  for (size_t i = position(&in_windows, window.start); i < in_windows.count; i++) {
-    if (in_windows.list[i].address >= window.end) break;
-    put_back(in_windows.list[i]);
+  const struct pages *in_windows = &ledger->in_windows;
+  for (size_t i = position(in_windows, window.start); i < in_windows->count; i++) {
+    if (in_windows->list[i].address >= window.end) break;
+    put_back(in_windows->list[i]);
   }
 }
 
 /* False if a fresh process would be faster. */
 bool pages_restore(void) {
+  const struct pages *known = &ledger->known;
   size_t changed = 0;
-  for (size_t i = 0; i < known.count; i++) changed += put_back(known.list[i]);
-  if (known.count > 3 * changed) waste += known.count - 3 * changed;
+  for (size_t i = 0; i < known->count; i++) changed += put_back(known->list[i]);
+  if (known->count > 3 * changed) waste += known->count - 3 * changed;
   return waste < WASTE_LIMIT;
 }

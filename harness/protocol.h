@@ -8,11 +8,14 @@ enum { PLAN_FD = 187, SHARED_FD = 188, RUNTIME_FD = 189 };
 /* The shared file is a control block of this size, then the probes' data. */
 enum { CONTROL_SIZE = 36 << 10, MAX_FRAMES = 256, MAX_PLACES = 32, LATE_INPUT_SIZE = 32 << 10 };
 
+/* What the runtime says is numbered from here, so that a wild write is unlikely to say it. */
+enum { MARK = 0x5ca1ab00 };
+
 /* The two sides take turns: each sets `turn`, wakes the other and waits on it as a futex. */
-enum turn { TURN_PROGRAM, TURN_RCABENCH };
+enum turn { TURN_PROGRAM, TURN_RCABENCH = MARK };
 
 enum event {
-  EVENT_READY = 1,  /* The server has started. */
+  EVENT_READY = MARK + 1, /* The server has started. */
   EVENT_ENDED,      /* A run is over: see `status` and `fault`. */
   EVENT_STREAM,     /* The stream is full, and the run goes on once it is read. */
   EVENT_NEEDS_FORK, /* The run made system call `status`, which a snapshot cannot undo. */
@@ -21,7 +24,7 @@ enum event {
 
 enum fault {
   FAULT_NONE,
-  FAULT_SIGNAL,         /* `detail` is the signal. */
+  FAULT_SIGNAL = MARK + 1, /* `detail` is the signal. */
   FAULT_STACK_OVERFLOW,
   FAULT_ACCESS,         /* An inline check failed; `detail` is the shadow byte. */
   FAULT_REPORT,         /* The sanitizer's runtime found the error that `text` names. */
@@ -37,7 +40,7 @@ enum note {
 
 enum { PLACE_REGISTER, PLACE_WORD, PLACE_FITTED_COPY, PLACE_ZEROED_COPY, PLACE_UNCHECKED_COPY };
 
-/* Something that depends on the input at the late point; see `Place` in src/exec/probed/late. */
+/* Something that depends on the input at the late point; see `Place` in src/exec/server/late_point.rs. */
 struct place {
   uint64_t kind;
   uint64_t address; /* Or a register's number. */
@@ -63,14 +66,19 @@ struct control {
   uint64_t place_count;
   struct place places[MAX_PLACES];
 
+  uint64_t first_guard; /* rcabench looks at both guards after every run. */
+
   /* Set by the runtime. */
+  uint64_t loaded;
   uint64_t event, status, notes, detail_call;
   uint64_t ending; /* The event that a child leaves for the server to post, with `status`. */
-  uint64_t child, child_cpu_ns; /* The process that runs inputs, and its clock as a run begins. */
+  uint64_t child_cpu_ns; /* The clock of the process that runs inputs, as a run begins. */
   uint64_t stream_bytes;
   uint64_t fault, detail, fault_address, frame_count;
   uint64_t frames[MAX_FRAMES]; /* The module in the high half, the offset in the low. */
   char text[128];
+
+  uint64_t last_guard;
 
   char input[LATE_INPUT_SIZE]; /* With a late point, set by rcabench for each run. */
 };

@@ -22,9 +22,15 @@
 #define PAGE_UP(n) (((uintptr_t)(n) + PAGE - 1) & -PAGE)
 #define SIGNAL_BIT(signal) (1UL << ((signal) - 1))
 #define SHADOW_OF(address) ((signed char *)((address) >> 3) + 0x7fff8000)
-/* What differs in size between kinds of probes is mapped here, out of the way, so that the
- * program's own mappings lie at the same addresses under all of them. */
-#define ASIDE(gigabyte) (0x7e0000000000UL + ((gigabyte) << 30))
+/* Our own mappings lie out of the way. No overflow of the program's runs on into them there, and
+ * its mappings have the same addresses under all kinds of probes. */
+#define ASIDE(gigabyte) (0x7e0000000000UL + ((uintptr_t)(gigabyte) << 30))
+enum aside { ASIDE_DATA = 0, ASIDE_CONTROL = 2, ASIDE_LEDGER = 3, ASIDE_PLAN = 4 };
+
+/* No snapshot undoes a wild write to our own variables. Those that last from run to run are
+ * therefore read-only in a process that restores itself. Each file's fill whole pages. */
+#define LASTING __attribute__((section("lasting")))
+__asm__(".pushsection lasting, \"aw\", @progbits\n.subsection 1\n.balign 4096\n.popsection");
 
 struct range {
   uintptr_t start, end;
@@ -41,6 +47,7 @@ static inline bool range_meets(struct range a, struct range b) {
 /* A system call that was stopped before it ran. */
 struct call {
   long number, arg[6];
+  bool is_foreign; /* Made by `int 0x80`, which has other numbers and registers. */
 };
 
 /* sys.c. Only calls made between gate_start and gate_end escape interception. */
@@ -161,6 +168,7 @@ bool pages_restore(void);
 
 /* snapshot.c */
 void snapshot_take(void);
+bool snapshot_protect(bool read_only);
 void snapshot_on_call(const struct call *call, ucontext_t *context);
 void snapshot_discard(long call);
 bool snapshot_restore(void);

@@ -17,11 +17,12 @@
  * bytes 464 on hold a magic number and the size of the whole (arch/x86 sigcontext.h). */
 enum { CONTEXT_SIZE = offsetof(ucontext_t, uc_sigmask) + 8, SOFTWARE_AT = 464, XSTATE_MAGIC = 0x46505853 };
 
-static ucontext_t start_context;
-static char start_vectors[16 << 10] __attribute__((aligned(64)));
+LASTING static ucontext_t start_context;
+LASTING static char start_vectors[16 << 10] __attribute__((aligned(64)));
 static char own_stack[64 << 10] __attribute__((aligned(16)));
-static long runner; /* The child that runs inputs, as opposed to one that the program forks. */
-static bool can_restore;
+LASTING static long runner; /* The child that runs inputs, as opposed to one that the program forks. */
+LASTING static bool can_restore;
+static bool restoring;
 static int flushing;
 
 INTEGER_ONLY static void hand_over(void) {
@@ -82,12 +83,18 @@ long must(long result, const char *what) {
 static NORETURN void begin_run(void) {
   descriptors_rewind();
   await_turn();
-  if (settings.late_point) late_fill(&start_context);
-  resume_context(&start_context);
+  ucontext_t context;
+  memcpy(&context, &start_context, CONTEXT_SIZE);
+  if (settings.late_point) late_fill(&context);
+  resume_context(&context);
 }
 
 static void restore_and_run(void) {
+  /* Restoring can fault if the run has overwritten our notes on it. */
+  if (restoring) SYS(exit_group, 0);
+  restoring = true;
   if (!snapshot_restore()) SYS(exit_group, 0);
+  restoring = false;
   crash_forget();
   flushing = 0;
   control->ending = 0;
@@ -128,6 +135,7 @@ static NORETURN void become_child(long server, const struct action *on_sigchld) 
   SYS(rt_sigaction, SIGCHLD, on_sigchld, 0, 8);
   can_restore = settings.snapshots;
   if (can_restore) pages_attach(server);
+  snapshot_protect(can_restore);
   begin_run();
 }
 
@@ -155,7 +163,7 @@ static int await_signal(long child) {
  * SIGCHLD once the turn is ours to give, or an order that came first. */
 static int await_own_turn(void) {
   const struct timespec moment = {0, 1000000};
-  while (__atomic_load_n(&control->turn, __ATOMIC_ACQUIRE) != TURN_PROGRAM) {
+  while (__atomic_load_n(&control->turn, __ATOMIC_ACQUIRE) == TURN_RCABENCH) {
     long signal = SYS(rt_sigtimedwait, &orders, 0, &moment, 8);
     if (signal > 0) return signal;
   }
@@ -209,7 +217,6 @@ static void run_server(void) {
   for (;;) {
     long child = must(SYS(clone, SIGCHLD), "fork");
     if (child == 0) become_child(server, &on_sigchld);
-    control->child = child;
     supervise(child);
   }
 }

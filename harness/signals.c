@@ -6,10 +6,11 @@ enum { HAS_RESTORER = 0x04000000, SIGNALS = 64 };
 
 /* ASan clears this stack's shadow at every longjmp, so it is no larger than it has to be. */
 static char alternate_stack[64 << 10] __attribute__((aligned(4096)));
-static struct action saved[SIGNALS + 1];
+LASTING static struct action saved[SIGNALS + 1];
 static uint64_t changed;
-static uint64_t one_shot; /* Handlers that the kernel removes as it calls them. */
-static bool blocked_at_start, has_blocked;
+LASTING static uint64_t one_shot; /* Handlers that the kernel removes as it calls them. */
+LASTING static bool blocked_at_start;
+static bool has_blocked;
 
 void signals_prepare(void) {
   const stack_t stack = {.ss_sp = alternate_stack, .ss_size = sizeof alternate_stack};

@@ -4,6 +4,7 @@
  * rest come here. One that we cannot undo is still made, and the process is discarded when the
  * run ends, so the result is that of a fork server. Threads and processes need a real one. */
 #include <fcntl.h>
+#include <linux/audit.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sys/prctl.h>
@@ -15,6 +16,10 @@ enum { CLONE3 = 435, OPENAT2 = 437, WRITING = O_WRONLY | O_RDWR | O_CREAT | O_TR
 static struct sock_filter filter[256];
 static unsigned short filter_length;
 static bool discarded;
+LASTING static bool is_protected;
+
+extern char __start_lasting[] __attribute__((visibility("hidden")));
+extern char __stop_lasting[] __attribute__((visibility("hidden")));
 
 #define ARGUMENT(n) offsetof(struct seccomp_data, args[n])
 #define CALLER offsetof(struct seccomp_data, instruction_pointer)
@@ -56,6 +61,10 @@ static void install_filter(void) {
   /* New descriptors are closed after each run, and signals to ourselves are handled within it. */
   static const short undone[] = {SYS_rt_sigreturn, SYS_dup, SYS_pipe, SYS_pipe2, SYS_kill,
                                  SYS_tgkill, SYS_tkill, SYS_poll, SYS_select, SYS_ftruncate};
+  /* The numbers below are x86-64's. Those of x32 have a high bit set, and so match none. */
+  load(offsetof(struct seccomp_data, arch));
+  skip(BPF_JEQ, AUDIT_ARCH_X86_64, 1, 0);
+  emit(BPF_RET | BPF_K, SECCOMP_RET_TRAP, 0, 0);
   load(offsetof(struct seccomp_data, nr));
   for (size_t i = 0; i < harmless_count; i++) allow_always(harmless_calls[i]);
   for (size_t i = 0; i < COUNT(undone); i++) allow_always(undone[i]);
@@ -86,6 +95,15 @@ void snapshot_take(void) {
   install_filter();
 }
 
+/* Makes what is LASTING read-only or writable, and says whether it was read-only. */
+bool snapshot_protect(bool read_only) {
+  if (read_only == is_protected) return read_only;
+  if (read_only) is_protected = true;
+  SYS(mprotect, __start_lasting, __stop_lasting - __start_lasting, PROT_READ | (read_only ? 0 : PROT_WRITE));
+  if (!read_only) is_protected = false;
+  return !read_only;
+}
+
 void snapshot_discard(long call) {
   discarded = true;
   control->notes |= NOTE_DISCARDED | NOTE_FILES;
@@ -109,6 +127,7 @@ static bool changes_only_files(long number) {
 
 void snapshot_on_call(const struct call *call, ucontext_t *context) {
   long result;
+  if (call->is_foreign) end_run(EVENT_NEEDS_FORK, call->number);
   switch (call->number) {
   case SYS_exit: case SYS_exit_group:
     end_run(EVENT_ENDED, (call->arg[0] & 0xff) << 8);

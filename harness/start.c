@@ -12,10 +12,10 @@
 enum { SET_DISPATCH = 59, DISPATCH_OFF = 0, DISPATCH_ON = 1 };
 enum { CAUSE_SECCOMP = 1, CAUSE_DISPATCH = 2 };
 
-struct control *control;
-struct control settings;
-struct probe_header *probe_data;
-static bool started;
+LASTING struct control *control;
+LASTING struct control settings;
+LASTING struct probe_header *probe_data;
+LASTING static bool started;
 
 extern void __asan_init(void) __attribute__((weak));
 
@@ -75,12 +75,13 @@ void start_server(ucontext_t *context) {
 static void on_early_call(const struct call *call, ucontext_t *context) {
   greg_t *registers = context->uc_mcontext.gregs;
   long result;
-  if (signals_emulate(call, context, &result)) {
+  const bool can_precede = !call->is_foreign && can_precede_server(call);
+  if (!call->is_foreign && signals_emulate(call, context, &result)) {
     registers[REG_RAX] = result;
-  } else if (can_precede_server(call) && !uses_input(call)) {
+  } else if (can_precede && !uses_input(call)) {
     registers[REG_RAX] = perform(call);
   } else if (settings.late_point) {
-    if (!can_precede_server(call)) fail("reach the late point", -EINVAL);
+    if (!can_precede) fail("reach the late point", -EINVAL);
     late_on_open();
     registers[REG_RAX] = perform(call);
   } else {
@@ -123,11 +124,12 @@ static void leave_preload_list(char **environment) {
 __attribute__((constructor)) static void on_load(int count, char **arguments, char **environment) {
   (void)count, (void)arguments;
   const int access = PROT_READ | PROT_WRITE;
-  long shared = SYS(mmap, 0, CONTROL_SIZE, access, MAP_SHARED, SHARED_FD, 0);
+  long shared = SYS(mmap, ASIDE(ASIDE_CONTROL), CONTROL_SIZE, access, MAP_SHARED, SHARED_FD, 0);
   if (shared < 0) return;
   control = (struct control *)shared;
+  control->loaded = true;
   settings = *control;
-  shared = SYS(mmap, ASIDE(0UL), settings.data_size, access, MAP_SHARED, SHARED_FD, CONTROL_SIZE);
+  shared = SYS(mmap, ASIDE(ASIDE_DATA), settings.data_size, access, MAP_SHARED, SHARED_FD, CONTROL_SIZE);
   probe_data = (struct probe_header *)must(shared, "map the probes' data");
   leave_preload_list(environment);
   stream_prepare();

@@ -1,4 +1,6 @@
 /* System calls and the two C library functions that compilers call unasked. */
+#include <linux/audit.h>
+
 #include "runtime.h"
 
 /* gate_sigreturn has no unwind entry and exactly the instructions by which libgcc knows a
@@ -43,7 +45,8 @@ void *memset(void *to, int byte, size_t size) {
 struct call stopped_call(const siginfo_t *info, const ucontext_t *context) {
   const greg_t *r = context->uc_mcontext.gregs;
   return (struct call){info->si_syscall,
-                       {r[REG_RDI], r[REG_RSI], r[REG_RDX], r[REG_R10], r[REG_R8], r[REG_R9]}};
+                       {r[REG_RDI], r[REG_RSI], r[REG_RDX], r[REG_R10], r[REG_R8], r[REG_R9]},
+                       info->si_arch != AUDIT_ARCH_X86_64};
 }
 
 long perform(const struct call *call) {

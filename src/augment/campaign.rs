@@ -7,7 +7,7 @@ use super::Rng;
 use super::meter::{Budget, Meter, Stats, Stop, Tab, lock};
 use super::store::Store;
 use crate::corpus::{Corpus, Label};
-use crate::exec::{Error, Executor, Outcome, Subject};
+use crate::exec::{Crash, Error, Executor, Outcome, Subject};
 use crate::probe::Probes;
 
 /// How a run ended, as a method sees it.
@@ -55,7 +55,7 @@ impl<'a> Campaign<'a> {
                 campaign: self,
                 executor,
                 rng: self.meter.rng(number),
-                minds_caller: false,
+                bug: self.subject.crash().clone(),
                 tab: Tab::open(&self.meter),
             };
             let result = work(&mut worker);
@@ -129,7 +129,8 @@ pub struct Worker<'w, 'e> {
     campaign: &'w Campaign<'w>,
     executor: &'w mut Executor<'e>,
     pub rng: Rng,
-    minds_caller: bool,
+    /// What a crash must be like to count as the seed's.
+    bug: Crash,
     tab: Tab<'w>,
 }
 
@@ -149,7 +150,7 @@ impl<'e> Worker<'_, 'e> {
 
     /// From now on, a crash at the seed's place counts as another bug if it has another caller.
     pub fn mind_the_caller(&mut self) {
-        self.minds_caller = true;
+        self.bug = self.bug.told_by(Crash::WITH_CALLER);
     }
 
     /// What the probes recorded in the last run.
@@ -174,12 +175,9 @@ impl<'e> Worker<'_, 'e> {
         }
         let stats = &mut self.tab.unreported;
         stats.executions += 1;
-        let seeds = self.campaign.subject.crash();
         let (count, verdict) = match outcome {
             Outcome::Pass(_) => return Ok(Verdict::Labelled(Label::Pass)),
-            Outcome::Crash(crash)
-                if crash.same_bug(seeds) && (!self.minds_caller || crash.same_caller(seeds)) =>
-            {
+            Outcome::Crash(crash) if crash.same_bug(&self.bug) => {
                 return Ok(Verdict::Labelled(Label::Crash));
             }
             Outcome::Crash(_) => (&mut stats.other_crashes, Verdict::OtherCrash),

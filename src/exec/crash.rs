@@ -40,16 +40,27 @@ pub struct Crash {
 }
 
 impl Crash {
+    /// The telling frames of a crash whose function must also have been called from the same place.
+    pub const WITH_CALLER: usize = 2;
+
+    /// A frame that one of the two has not recorded tells nothing, and nor do the innermost frames
+    /// of an exhausted stack.
     pub fn same_bug(&self, other: &Crash) -> bool {
-        let callers = 1..self.telling_frames.max(other.telling_frames);
-        self.kind == other.kind && self.place == other.place && { callers }
-            .all(|frame| self.stack.get(frame) == other.stack.get(frame))
+        let frames = self.stack.iter().zip(&other.stack);
+        let mut callers = frames
+            .take(self.telling_frames.max(other.telling_frames))
+            .skip(1);
+        self.kind == other.kind
+            && self.place == other.place
+            && (self.is_stack_overflow() || callers.all(|(own, other)| own == other))
     }
 
-    /// False only if both record the call of the faulting function, and the calls differ.
-    pub fn same_caller(&self, other: &Crash) -> bool {
-        let callers = self.stack.get(1).zip(other.stack.get(1));
-        self.is_stack_overflow() || callers.is_none_or(|(own, other)| own == other)
+    /// This crash, with at least so many telling frames.
+    pub fn told_by(&self, frames: usize) -> Self {
+        Self {
+            telling_frames: self.telling_frames.max(frames),
+            ..self.clone()
+        }
     }
 
     pub fn is_stack_overflow(&self) -> bool {
@@ -186,6 +197,25 @@ fn cycle(stack: &[Address]) -> Vec<Address> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_telling_frames_that_both_record_tell_crashes_apart() {
+        let crash = |kind: &'static str, stack: &[u64]| Crash {
+            kind: kind.into(),
+            stack: stack
+                .iter()
+                .map(|&offset| Address { module: 0, offset })
+                .collect(),
+            ..Crash::default()
+        };
+        let seeds = crash("SEGV", &[1, 2, 3]);
+        let same = |stack| [0, 2, 3].map(|n| seeds.told_by(n).same_bug(&crash("SEGV", stack)));
+        assert_eq!(same(&[1, 9, 3]), [true, false, false]);
+        assert_eq!(same(&[1, 2, 9]), [true, true, false]);
+        assert_eq!(same(&[1]), [true; 3]);
+        let exhausted = crash(STACK_OVERFLOW, &[1, 2]).told_by(2);
+        assert!(exhausted.same_bug(&crash(STACK_OVERFLOW, &[3, 4])));
+    }
 
     #[test]
     fn a_cycle_is_the_same_wherever_the_stack_ran_out() {

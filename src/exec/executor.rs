@@ -142,14 +142,14 @@ impl<'a> Executor<'a> {
     /// Padded with zeros to a multiple of 64.
     pub fn counters(&self) -> &[u8] {
         match &self.backend {
-            Backend::Probes(probed) => probed.server().counters(),
+            Backend::Probes(probed) => probed.server().recording().counters(),
             Backend::Ptrace(tracer) => tracer.counters(),
         }
     }
 
     pub fn path_hash(&self) -> u64 {
         match &self.backend {
-            Backend::Probes(probed) => probed.server().path_hash(),
+            Backend::Probes(probed) => probed.server().recording().path_hash(),
             Backend::Ptrace(tracer) => tracer.path_hash(),
         }
     }
@@ -157,7 +157,7 @@ impl<'a> Executor<'a> {
     /// The sites reached, in the order of their ids.
     pub fn values(&self) -> &[Extremes] {
         match &self.backend {
-            Backend::Probes(probed) => probed.server().values(),
+            Backend::Probes(probed) => probed.server().recording().values(),
             Backend::Ptrace(_) => &[],
         }
     }
@@ -165,7 +165,7 @@ impl<'a> Executor<'a> {
     /// The address that the last run, if it crashed on a bad access, tried to reach.
     pub fn fault_address(&self) -> u64 {
         match &self.backend {
-            Backend::Probes(probed) => probed.server().fault_address(),
+            Backend::Probes(probed) => probed.server().ending().fault_address,
             Backend::Ptrace(_) => 0,
         }
     }

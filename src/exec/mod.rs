@@ -30,6 +30,7 @@ pub use process::keeper::{dismiss, tether};
 pub use process::plain::{PlainRun, run_plain};
 #[cfg(any(test, feature = "fuzzing"))]
 pub use process::sanitizers::Report;
+pub use process::temporary::TemporaryFolder;
 pub use runner::Runner;
 pub use seed::needs::Needs;
 pub use seed::reproduce::Reproduction;
@@ -65,8 +66,11 @@ pub enum Error {
     )]
     PtraceForbidden,
     #[error(
-        "cannot write the input to a scratch folder: {0}. Free some space in /dev/shm, or set TMPDIR"
+        "seccomp filters cannot be installed here, so the program cannot be kept off the network. \
+         Allow the seccomp system call, or give --unconfined on a machine that you can spare"
     )]
+    NoSeccomp,
+    #[error("cannot write to a scratch folder: {0}. Free some space in /dev/shm, or set TMPDIR")]
     Scratch(io::Error),
     #[error("the input has {0} bytes, and the limit is 16 MiB. Minimise it first")]
     InputTooLong(usize),

@@ -8,13 +8,14 @@ use std::time::{Duration, Instant};
 
 use super::crash::MAX_FRAMES;
 use super::probed::audit::Trust;
-use super::probed::late::{self, LatePoint};
+use super::probed::late;
 use super::process::cores;
 use super::process::launch::Launcher;
 use super::process::plain::{self, PlainRun};
 use super::seed::confirm::{confirm, may_crash};
 use super::seed::survey::Survey;
 use super::server::Setup;
+use super::server::late_point::LatePoint;
 use super::server::plan::Plan;
 use super::{Command, Crash, Engine, Error, Executor, Needs, Options, Reproduction};
 use crate::probe::{Probes, functions_near};
@@ -184,7 +185,7 @@ impl Subject {
     /// Makes a crash another bug unless it has the seed's innermost `frames`, for a place at
     /// which several bugs are known to crash.
     pub fn compare_frames(&mut self, frames: usize) {
-        self.crash.telling_frames = frames;
+        self.crash = self.crash.told_by(frames);
         self.depth = self.depth.max(frames);
     }
 

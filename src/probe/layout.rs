@@ -12,6 +12,8 @@ pub const CURSOR: usize = 0;
 pub const LIMIT: usize = 8;
 /// The hash of the branches so far.
 pub const HASH: usize = 16;
+/// No probe writes here, so a change shows that the program has.
+pub const GUARD: usize = 24;
 const HEADER: usize = 64;
 
 /// Small enough to be read back from the cache.

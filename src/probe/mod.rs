@@ -21,7 +21,7 @@ use std::sync::Arc;
 
 pub use flow::{Recorded, undecorated};
 pub use force::{SWITCH_SIZE, Setting, Switches};
-pub use layout::{HASH, Layout};
+pub use layout::{GUARD, HASH, Layout};
 pub use reach::functions_near;
 pub use record::extend_path;
 pub use rewrite::{Image, rewrite};

@@ -5,10 +5,10 @@ use std::io::Read;
 use std::path::Path;
 
 use sha2::{Digest, Sha256};
-use tempfile::TempDir;
 
 use super::Error;
 use crate::disk;
+use crate::exec::TemporaryFolder;
 
 const LARGEST_MIB: u64 = 16;
 
@@ -55,9 +55,8 @@ pub fn write(path: &Path, contents: impl AsRef<[u8]>) -> Result<(), Error> {
 }
 
 /// A place for tools to work in, so that they leave nothing in the suite.
-pub fn workspace() -> Result<TempDir, Error> {
-    let folder = tempfile::Builder::new().prefix("rcabench-").tempdir();
-    folder.map_err(Error::io("make a folder in", &std::env::temp_dir()))
+pub fn workspace() -> Result<TemporaryFolder, Error> {
+    TemporaryFolder::new().map_err(Error::io("make a folder in", &std::env::temp_dir()))
 }
 
 /// Tells whether a stored result was made from the same things.

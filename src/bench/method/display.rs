@@ -9,6 +9,7 @@ use super::Error;
 use super::findings::{self, Finding};
 use super::process::{self, End, Limits, Log};
 use super::session::Session;
+use crate::exec::TemporaryFolder;
 use crate::rank::Ranking;
 use crate::{interrupt, progress};
 
@@ -74,7 +75,7 @@ fn is_graph(text: &str) -> bool {
 
 fn picture(graph: &str, deadline: Instant) -> Result<String, String> {
     let dot = which::which("dot").map_err(|_| "install Graphviz's `dot` to get pictures")?;
-    let folder = tempfile::tempdir().map_err(|cause| cause.to_string())?;
+    let folder = TemporaryFolder::new().map_err(|cause| cause.to_string())?;
     fs::write(folder.path().join("graph"), graph).map_err(|cause| cause.to_string())?;
     let mut command = Command::new(dot);
     command.args(["-Tsvg", "-o", "graph.svg", "graph"]);

@@ -7,12 +7,11 @@ use std::path::{self, Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
 use serde_json::{Value, json};
-use tempfile::TempDir;
 
 use super::process::{self, End, Limits, Log};
 use super::{Error, External, LOG, OUTPUT, Occasion, findings};
 use crate::bench::yaml::Node;
-use crate::exec::{self, Subject};
+use crate::exec::{self, Subject, TemporaryFolder};
 
 /// The limit on a runner for which neither the user nor its release gives one.
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
@@ -22,7 +21,7 @@ pub struct Session<'a> {
     pub method: &'a External,
     subject: &'a Subject,
     occasion: Occasion<'a>,
-    _folder: TempDir,
+    _folder: TemporaryFolder,
     /// The runner's working folder.
     pub work: PathBuf,
     /// The part of it that is kept.
@@ -44,10 +43,7 @@ impl<'a> Session<'a> {
     ) -> Result<Self, Error> {
         let base = std::env::temp_dir();
         let failed = || Error::io("make a folder (set TMPDIR) in", &base);
-        let folder = tempfile::Builder::new()
-            .prefix("rcabench-method-")
-            .tempdir();
-        let folder = folder.map_err(failed())?;
+        let folder = TemporaryFolder::new().map_err(failed())?;
         let work = folder.path().canonicalize().map_err(failed())?;
         let out = work.join("out");
         fs::create_dir(&out).map_err(failed())?;

@@ -147,7 +147,7 @@ impl<'a> Probed<'a> {
             return Ok(Verdict::Stands);
         }
         let trust = self.subject.trust();
-        let discarded_for = self.server.discarded_for();
+        let discarded_for = self.server.ending().discarded_for();
         let due = self.audit.after_run(took, discarded_for.is_some());
         if let Some(call) = discarded_for.filter(|_| self.audit.mostly_discards()) {
             trust.fall_back(format!(

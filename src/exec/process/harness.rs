@@ -2,10 +2,8 @@
 
 use std::ffi::OsString;
 
-use super::launch::Launcher;
 use crate::exec::Harness;
-use crate::exec::server::protocol::{Control, frame};
-use crate::program::{Address, Elf, Program};
+use crate::program::Elf;
 
 /// Leave limits, signals and leaks to us, so that a crash has the kind it would in any program.
 const LIBFUZZER_FLAGS: &str = "-rss_limit_mb=0 -malloc_limit_mb=0 -timeout=0 -detect_leaks=0 \
@@ -27,26 +25,6 @@ impl Harness {
             forced => forced,
         }
     }
-}
-
-/// Tells the runtime what to call instead of main, and where to stop a panic.
-pub fn describe(launcher: &Launcher, program: &Program, control: &Control) {
-    let encode = |address: Option<Address>| address.map_or(0, |it| frame(program, it));
-    if launcher.options.harness == Harness::Libfuzzer {
-        let elf = &program.modules()[0].analysis.elf;
-        let function = |name| {
-            encode(
-                elf.function_named(name)
-                    .map(|offset| Address { module: 0, offset }),
-            )
-        };
-        control.fuzz_target.set(function("LLVMFuzzerTestOneInput"));
-        control
-            .fuzz_initialize
-            .set(function("LLVMFuzzerInitialize"));
-    }
-    let panic_entry = program.panic_entry().filter(|_| launcher.stops_panics);
-    control.panic_entry.set(encode(panic_entry));
 }
 
 /// What libFuzzer is told before the user's arguments, if it is there.

@@ -47,9 +47,9 @@ pub fn split(parent: Pid) -> io::Result<Pid> {
     }
 }
 
-/// The program's id, to be looked at and never signalled; the keeper's if it has ended.
-pub fn ward(keeper: Pid) -> Pid {
-    first_child(format!("/proc/{keeper}/task/{keeper}/children").as_str()).unwrap_or(keeper)
+/// The id of the program under a keeper or a server, to be looked at and never signalled.
+pub fn ward(keeper: Pid) -> Option<Pid> {
+    first_child(format!("/proc/{keeper}/task/{keeper}/children").as_str())
 }
 
 /// Has a keeper that is not reaped yet end the program.

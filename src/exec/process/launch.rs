@@ -3,20 +3,18 @@
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
-use std::io::{Read, Seek, SeekFrom};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::process::CommandExt;
 use std::path::{self, Component, Path, PathBuf};
 use std::process::{self, Child, Stdio};
 
 use nix::libc;
-use nix::sys::memfd::{MFdFlags, memfd_create};
 
 use super::confine::{Extras, Watcher, confine, reap_own_children};
 use super::sanitizers::{Settings, Signals, Tuning, VARIABLES};
 use super::scratch::Scratch;
 use super::{harness, libtool};
-use crate::exec::{Command, Doing, Error, Harness, MAX_INPUT, Options};
+use crate::exec::{Command, Doing, Error, Harness, Options};
 use crate::program::Elf;
 
 const INPUT_MARK: &[u8] = b"@@";
@@ -117,7 +115,7 @@ impl Launcher {
         if !self.input_is_named() {
             scratch.hide_input().doing("make the input file")?;
         }
-        set_input(&mut scratch, input)?;
+        scratch.set_input(input)?;
         Ok(scratch)
     }
 
@@ -196,51 +194,6 @@ impl Launcher {
             )),
             started => started.doing(&format!("start {}", self.program.display())),
         }
-    }
-}
-
-pub fn set_input(scratch: &mut Scratch, input: &[u8]) -> Result<(), Error> {
-    if input.len() > MAX_INPUT {
-        return Err(Error::InputTooLong(input.len()));
-    }
-    scratch.set_input(input).map_err(Error::Scratch)
-}
-
-/// A file in memory.
-pub fn memory_file(name: &str) -> Result<File, Error> {
-    Ok(memfd_create(name, MFdFlags::MFD_CLOEXEC)
-        .doing("create a file in memory")?
-        .into())
-}
-
-/// Collects one of a child's output streams.
-pub struct Capture(File);
-
-impl Capture {
-    /// How much of the end is read back.
-    const KEPT: u64 = 1 << 20;
-
-    pub fn new() -> Result<Self, Error> {
-        memory_file("output").map(Self)
-    }
-
-    pub fn stdio(&self) -> Result<Stdio, Error> {
-        Ok(self
-            .0
-            .try_clone()
-            .doing("capture the program's output")?
-            .into())
-    }
-
-    pub fn read(&self) -> Result<Vec<u8>, Error> {
-        let (mut file, mut bytes) = (&self.0, Vec::new());
-        let skipped = file
-            .metadata()
-            .map(|found| found.len().saturating_sub(Self::KEPT));
-        let read = skipped
-            .and_then(|at| file.seek(SeekFrom::Start(at)))
-            .and_then(|_| file.read_to_end(&mut bytes));
-        read.doing("read the program's output").map(|_| bytes)
     }
 }
 

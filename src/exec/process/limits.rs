@@ -12,7 +12,7 @@ use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::time::{clock_getcpuclockid, clock_gettime};
 use nix::unistd::Pid;
 
-use crate::exec::Outcome;
+use crate::exec::{Options, Outcome};
 use crate::interrupt;
 
 /// How often a long run is looked at.
@@ -26,21 +26,29 @@ pub struct Limits {
 }
 
 impl Limits {
+    pub fn new(time: Duration, options: &Options) -> Self {
+        Self {
+            time,
+            memory_mb: options.memory_limit_mb,
+            ends_by: options.ends_by,
+        }
+    }
+
     /// Whether a run that began `elapsed` ago, when its processor clock stood at `clock_before`,
     /// must end. Time spent waiting for a busy core is not held against it.
     pub fn exceeded(
         &self,
-        process: Pid,
+        process: Option<Pid>,
         elapsed: Duration,
         clock_before: Duration,
     ) -> Option<Outcome> {
-        let clock = clock_getcpuclockid(process)
-            .and_then(clock_gettime)
+        let clock = process
+            .and_then(|id| clock_getcpuclockid(id).and_then(clock_gettime).ok())
             .map_or(Duration::ZERO, Duration::from);
         if clock.saturating_sub(clock_before).min(elapsed) >= self.time {
             return Some(Outcome::Timeout);
         }
-        let (running, pages) = state(process).unwrap_or((true, 0));
+        let (running, pages) = process.and_then(state).unwrap_or((true, 0));
         if pages / 256 > self.memory_mb {
             return Some(Outcome::OutOfMemory);
         }
@@ -59,7 +67,7 @@ impl Limits {
     /// If the child has to be killed for it, the outcome comes with the result.
     pub fn enforce<T>(
         &self,
-        child: Pid,
+        child: Option<Pid>,
         kill: impl Fn() + Send,
         wait: impl FnOnce() -> T,
     ) -> (T, Option<Outcome>) {

@@ -9,8 +9,9 @@ use nix::unistd::Pid;
 
 use super::confine::{Extras, Watcher};
 use super::keeper;
-use super::launch::{Capture, Launcher};
+use super::launch::Launcher;
 use super::limits::{Limits, await_end};
+use super::memory_file::Capture;
 use super::sanitizers::{Report, Signals};
 use super::scratch::Scratch;
 use crate::exec::crash::PANIC;
@@ -45,7 +46,12 @@ pub fn run(
     input: &[u8],
     variables: &[(&str, &str)],
 ) -> Result<PlainRun, Error> {
-    run_in(launcher, &launcher.scratch(input)?, variables)
+    let mut scratch = launcher.scratch(input)?;
+    let mut run = run_in(launcher, &scratch, variables)?;
+    if scratch.is_full() {
+        scratch.end_run(&mut run.outcome)?;
+    }
+    Ok(run)
 }
 
 pub fn run_in(
@@ -71,12 +77,11 @@ pub fn run_in(
         .options
         .timeout
         .map_or(FIRST_TIMEOUT, |limit| limit + Duration::from_secs(1));
-    let ((), stopped) = Limits {
-        time,
-        memory_mb: launcher.options.memory_limit_mb,
-        ends_by: launcher.options.ends_by,
-    }
-    .enforce(keeper::ward(id), || keeper::dismiss(id), || await_end(id));
+    let ((), stopped) = Limits::new(time, &launcher.options).enforce(
+        keeper::ward(id),
+        || keeper::dismiss(id),
+        || await_end(id),
+    );
     let elapsed = start.elapsed();
     let status = child.wait().doing("wait for the program")?;
     let (stdout, stderr) = (stdout.read()?, [stderr.read()?, scratch.reports()].concat());

@@ -1,13 +1,17 @@
 //! The options that sanitizers are given, and what their reports say.
 
 use std::borrow::Cow;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{self, Path};
+
+use crate::progress;
 
 /// The kind of an error that a sanitizer ended the run for without naming it.
 pub const OTHER_SANITIZER: &str = "sanitizer-error";
 
-/// Runtimes that are linked together share most options, and read all of these.
+/// Runtimes that are linked together share most options and read several of these, of which the
+/// last one read wins. So what we depend on is in all of them.
 pub const VARIABLES: [&str; 4] = [
     "ASAN_OPTIONS",
     "MSAN_OPTIONS",
@@ -44,51 +48,93 @@ impl Settings<'_> {
     /// Later options win: the `users` override our defaults, but not what we depend on.
     pub fn value(&self, variable: &str, users: Option<OsString>) -> OsString {
         let finds_memory_errors = matches!(variable, "ASAN_OPTIONS" | "MSAN_OPTIONS");
-        let mut value = OsString::new();
+        let mut options: Vec<Vec<u8>> = Vec::new();
         if finds_memory_errors {
             let limit = self.memory_limit_mb;
-            value.push(format!(
-                "malloc_context_size=0:max_allocation_size_mb={limit}:"
-            ));
+            options.push(format!("malloc_context_size=0:max_allocation_size_mb={limit}").into());
         }
         if let Some(users) = users.filter(|_| !self.tuning.drops_users_options) {
-            value.push(&users);
-            // The program runs in another folder.
-            let users = users.to_string_lossy();
-            let files = users.split([':', ',', ' ']);
-            let files = files.filter_map(|option| option.strip_prefix("suppressions="));
-            for file in files.flat_map(path::absolute).filter(|it| it.is_file()) {
-                value.push(format!(":suppressions={}", quoted(&file)));
-            }
+            options.extend(relocated(variable, users.as_bytes()));
+        }
+        let mut add = |text: &str| options.push(text.into());
+        // A runtime dies of more than twenty options that it does not know, counting the user's.
+        match variable {
+            "ASAN_OPTIONS" => add("verify_asan_link_order=0"),
+            "UBSAN_OPTIONS" => add("report_error_type=1"),
+            _ => {}
+        }
+        if finds_memory_errors || variable == "UBSAN_OPTIONS" && self.tuning.halts_on_undefined {
+            add("halt_on_error=1");
         }
         // Below the threshold shadow memory is cleared in place, which a snapshot can undo.
-        value.push(":clear_shadow_mmap_threshold=1048576:verify_asan_link_order=0");
-        value.push(":symbolize=0:abort_on_error=1:print_summary=1:report_error_type=1");
-        value.push(":color=never:handle_abort=0:handle_sigill=0:log_exe_name=0");
-        value.push(match self.tuning.finds_leaks {
+        add("clear_shadow_mmap_threshold=1048576");
+        add("symbolize=0:abort_on_error=1:print_summary=1:color=never:log_exe_name=0");
+        // It would lower our limit on core files from 1 to 0, at which a core is still piped.
+        add("disable_coredump=0");
+        add(match self.tuning.finds_leaks {
             // A block without a stack is never called a leak.
-            true => ":detect_leaks=1:malloc_context_size=2",
-            false => ":detect_leaks=0",
+            true => "detect_leaks=1:malloc_context_size=2",
+            false => "detect_leaks=0",
         });
-        if finds_memory_errors || self.tuning.halts_on_undefined {
-            value.push(":halt_on_error=1");
-        }
-        let (log, ours) = (
-            quoted(self.report_prefix),
-            u8::from(self.signals == Signals::Sanitizer),
-        );
-        value.push(format!(
-            ":log_path={log}:handle_segv={ours}:handle_sigbus={ours}:handle_sigfpe={ours}"
+        let handles = u8::from(self.signals == Signals::Sanitizer);
+        add("handle_abort=0:handle_sigill=0:handle_sigtrap=0");
+        add(&format!(
+            "handle_segv={handles}:handle_sigbus={handles}:handle_sigfpe={handles}"
         ));
-        value
+        let log = option(b"log_path", self.report_prefix.as_os_str().as_bytes());
+        options.push(log.unwrap_or_else(|| b"log_path=stderr".into()));
+        OsString::from_vec(options.join(&b':'))
     }
 }
 
-/// The sanitizers' parser has no escapes.
-fn quoted(path: &Path) -> String {
-    let path = path.to_string_lossy();
-    let quote = if path.contains('\'') { '"' } else { '\'' };
-    format!("{quote}{path}{quote}")
+/// The user's options, with the files that they name made absolute: the program runs elsewhere.
+fn relocated(variable: &str, mut text: &[u8]) -> Vec<Vec<u8>> {
+    let mut options = Vec::new();
+    while let Some(start) = text.iter().position(|byte| !SEPARATORS.contains(byte)) {
+        text = &text[start..];
+        let Some((name, value, rest)) = first_option(text) else {
+            progress::warn(&format!(
+                "{variable} is left out from {:?} on, where a sanitizer would stop at it: each \
+                 option is NAME=VALUE, and a quote must be closed",
+                String::from_utf8_lossy(text)
+            ));
+            break;
+        };
+        let file = matches!(name, b"suppressions" | b"include" | b"include_if_exists")
+            .then(|| path::absolute(OsStr::from_bytes(value)).ok())
+            .flatten()
+            .filter(|file| file.is_file());
+        let moved = file.and_then(|file| option(name, file.as_os_str().as_bytes()));
+        options.push(moved.unwrap_or_else(|| text[..text.len() - rest.len()].into()));
+        text = rest;
+    }
+    options
+}
+
+const SEPARATORS: &[u8] = b" ,:\n\t\r";
+
+/// The name, the value and the rest, by the rules of the sanitizers' own parser.
+fn first_option(text: &[u8]) -> Option<(&[u8], &[u8], &[u8])> {
+    let word_end = text.iter().position(|byte| SEPARATORS.contains(byte));
+    let (word, after_word) = text.split_at(word_end.unwrap_or(text.len()));
+    let name = &word[..word.iter().position(|&byte| byte == b'=')?];
+    match &text[name.len() + 1..] {
+        [quote @ (b'\'' | b'"'), quoted @ ..] => {
+            let end = quoted.iter().position(|byte| byte == quote)?;
+            Some((name, &quoted[..end], &quoted[end + 1..]))
+        }
+        _ => Some((name, &word[name.len() + 1..], after_word)),
+    }
+}
+
+/// That parser has no escapes, so a path with both kinds of quote and a separator has no spelling.
+fn option(name: &[u8], path: &[u8]) -> Option<Vec<u8>> {
+    let is_bare = !path.iter().any(|byte| SEPARATORS.contains(byte));
+    let quote = match [b"'", b"\""].into_iter().find(|it| !path.contains(&it[0])) {
+        Some(quote) => &quote[..],
+        None => is_bare.then_some(&[])?,
+    };
+    Some([name, b"=", quote, path, quote].concat())
 }
 
 /// The last line such as `SUMMARY: AddressSanitizer: double-free (...)`.
@@ -128,6 +174,38 @@ impl Report {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_users_options_are_split_as_a_sanitizer_would_and_their_files_are_found() {
+        let here = std::env::current_dir().unwrap();
+        let here = here.display();
+        for (users, expected) in [
+            (
+                " a=1,b='x: y'c=\td=it's\r\n",
+                "a=1|b='x: y'|c=|d=it's".to_owned(),
+            ),
+            (
+                "include=\"Cargo.toml\"\nsuppressions=LICENSE:suppressions=absent",
+                format!(
+                    "include='{here}/Cargo.toml'|suppressions='{here}/LICENSE'|suppressions=absent"
+                ),
+            ),
+            ("a=1:verbose:b=2", "a=1".to_owned()),
+            ("a=1:b='open", "a=1".to_owned()),
+        ] {
+            let options = relocated("ASAN_OPTIONS", users.as_bytes()).join(&b'|');
+            assert_eq!(String::from_utf8(options).unwrap(), expected);
+        }
+    }
+
+    #[test]
+    fn a_path_is_spelt_so_that_it_reads_back() {
+        for path in [&b"/a b:c"[..], b"/l'\xe9t\xe9 1", b"/\"a\" b", b"/'\""] {
+            let text = option(b"log_path", path).unwrap();
+            assert_eq!(first_option(&text), Some((&b"log_path"[..], path, &[][..])));
+        }
+        assert_eq!(option(b"log_path", b"/' \""), None);
+    }
 
     #[test]
     fn reads_the_kind_from_a_report() {

@@ -2,32 +2,39 @@
 
 use std::cmp::Reverse;
 use std::ffi::OsStr;
-use std::fs::{self, File, Metadata, Permissions};
+use std::fs::{self, File, Metadata};
 use std::io::{self, Read};
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt, symlink};
+use std::os::unix::fs::{FileExt, MetadataExt, symlink};
 use std::path::{Path, PathBuf};
-use std::sync::Once;
-use std::time::{Duration, SystemTime};
+use std::sync::LazyLock;
+use std::time::{Duration, Instant, SystemTime};
 
-use nix::sys::statvfs::statvfs;
+use nix::sys::statvfs::{Statvfs, fstatvfs, statvfs};
 use nix::unistd::geteuid;
-use tempfile::TempDir;
+
+use super::memory_file::read_end;
+use super::temporary::{self, TemporaryFolder, open_up, remove};
+use crate::exec::{Error, MAX_INPUT, Outcome};
 
 /// A larger file is linked to rather than copied, and so cannot be written.
 const LARGEST_COPY: u64 = 16 << 20;
 
-const ENOUGH_ROOM: u64 = 2 * crate::exec::MAX_INPUT as u64;
+const ENOUGH_ROOM: u64 = 2 * MAX_INPUT as u64;
+/// With less, a sanitizer's report may not fit.
+const LEAST_ROOM: u64 = 64 << 10;
+/// How long another worker's program has to give back the room that it has filled.
+const PATIENCE: Duration = Duration::from_secs(2);
 
-const PREFIX: &str = "rcabench-scratch-";
+/// A program may fork without end, and each process writes a report of its own.
+const MOST_REPORTS: usize = 16;
 const REPORT: &str = ".sanitizer";
 
 pub struct Scratch {
-    folder: TempDir,
-    /// Locked for as long as we live, which tells a folder in use from one left by `kill -9`.
-    _claim: File,
+    folder: TemporaryFolder,
     input_path: PathBuf,
     input: File,
+    input_inode: u64,
     /// The input file's length; `None` if the program may have changed it.
     length: Option<usize>,
     /// Entries of the user's working folder that the command names.
@@ -36,20 +43,10 @@ pub struct Scratch {
 
 impl Scratch {
     pub fn new(input_name: &OsStr, borrowed: &[PathBuf]) -> io::Result<Self> {
-        // In memory where possible, so that inputs never touch the disk.
-        let mut builder = tempfile::Builder::new();
-        builder
-            .prefix(PREFIX)
-            .permissions(Permissions::from_mode(0o700));
-        let mut parents = [PathBuf::from("/dev/shm"), std::env::temp_dir()];
-        parents.sort_by_key(|parent| Reverse(room(parent).min(ENOUGH_ROOM)));
-        let folder = builder
-            .tempdir_in(&parents[0])
-            .or_else(|_| builder.tempdir_in(&parents[1]))?;
-        let claim = File::open(folder.path())?;
-        claim.lock_shared()?;
-        static SWEPT: Once = Once::new();
-        SWEPT.call_once(|| folder.path().parent().into_iter().for_each(sweep));
+        let mut parents = temporary::parents();
+        parents.sort_by_cached_key(|parent| Reverse(room(statvfs(parent)).min(ENOUGH_ROOM)));
+        let folder = TemporaryFolder::new_in(&parents[0])
+            .or_else(|_| TemporaryFolder::new_in(&parents[1]))?;
         let input_path = folder.path().join(input_name);
         let input = File::create_new(&input_path)?;
         let borrowed = borrowed
@@ -59,13 +56,14 @@ impl Scratch {
             .collect();
         let mut scratch = Self {
             folder,
-            _claim: claim,
+            input_inode: input.metadata()?.ino(),
             input_path,
             input,
             length: None,
             borrowed,
         };
         scratch.restore()?;
+        scratch.await_room()?;
         Ok(scratch)
     }
 
@@ -93,16 +91,26 @@ impl Scratch {
     pub fn reports(&self) -> Vec<u8> {
         let entries = fs::read_dir(self.path()).into_iter().flatten().flatten();
         let mut paths: Vec<PathBuf> = entries.map(|entry| entry.path()).collect();
-        paths.retain(|path| path.file_stem().is_some_and(|stem| stem == REPORT) && path.is_file());
+        let is_report = |name: &OsStr| name.as_encoded_bytes().starts_with(REPORT.as_bytes());
+        paths.retain(|path| path.file_name().is_some_and(is_report) && path.is_file());
         paths.sort();
-        paths.iter().flat_map(fs::read).flatten().collect()
+        let latest = paths[paths.len().saturating_sub(MOST_REPORTS)..].iter();
+        let read = |path| read_end(&File::open(path)?);
+        latest.flat_map(read).flatten().collect()
     }
 
     pub fn input_metadata(&self) -> io::Result<Metadata> {
         self.input.metadata()
     }
 
-    pub fn set_input(&mut self, input: &[u8]) -> io::Result<()> {
+    pub fn set_input(&mut self, input: &[u8]) -> Result<(), Error> {
+        if input.len() > MAX_INPUT {
+            return Err(Error::InputTooLong(input.len()));
+        }
+        self.write_input(input).map_err(Error::Scratch)
+    }
+
+    fn write_input(&mut self, input: &[u8]) -> io::Result<()> {
         self.input.write_all_at(input, 0)?;
         if self
             .length
@@ -114,10 +122,36 @@ impl Scratch {
         Ok(())
     }
 
+    pub fn is_full(&self) -> bool {
+        room(fstatvfs(&self.input)) < LEAST_ROOM
+    }
+
+    /// Restores the folder after a run. A program that could not write may have ended in any way,
+    /// so a run that leaves no room is out of memory, and it is an error if none comes back.
+    pub fn end_run(&mut self, outcome: &mut Outcome) -> Result<(), Error> {
+        let was_full = self.is_full();
+        self.restore().map_err(Error::Scratch)?;
+        if was_full {
+            self.await_room().map_err(Error::Scratch)?;
+            *outcome = Outcome::OutOfMemory;
+        }
+        Ok(())
+    }
+
+    fn await_room(&self) -> io::Result<()> {
+        let start = Instant::now();
+        while self.is_full() {
+            if start.elapsed() > PATIENCE {
+                return Err(nix::Error::ENOSPC.into());
+            }
+            std::thread::sleep(PATIENCE / 100);
+        }
+        Ok(())
+    }
+
     /// Undoes whatever a run did here.
     pub fn restore(&mut self) -> io::Result<()> {
         self.length = None;
-        let input = self.input.metadata()?;
         let mut has_input = !self.input_path.starts_with(self.path());
         let mut missing: Vec<&PathBuf> = self.borrowed.iter().collect();
         open_up(self.path())?;
@@ -128,7 +162,7 @@ impl Scratch {
                 .iter()
                 .position(|source| source.file_name() == path.file_name());
             if path == self.input_path
-                && found.ino() == input.ino()
+                && found.ino() == self.input_inode
                 && found.mode() & 0o600 == 0o600
             {
                 has_input = true;
@@ -151,38 +185,22 @@ impl Scratch {
         }
         if !has_input {
             self.input = File::create_new(&self.input_path)?;
+            self.input_inode = self.input.metadata()?.ino();
         }
         Ok(())
     }
 }
 
-/// Free bytes.
-fn room(folder: &Path) -> u64 {
-    statvfs(folder).map_or(0, |it| {
-        it.blocks_available().saturating_mul(it.fragment_size())
+/// Free bytes, of which a file system that can make no more files has none.
+fn room(found: nix::Result<Statvfs>) -> u64 {
+    static IS_ROOT: LazyLock<bool> = LazyLock::new(|| geteuid().is_root());
+    found.map_or(0, |it| match *IS_ROOT {
+        // One without a limit counts nothing.
+        _ if it.files() > 0 && it.files_free() == 0 => 0,
+        _ if it.blocks() == 0 => u64::MAX,
+        true => it.blocks_free().saturating_mul(it.fragment_size()),
+        false => it.blocks_available().saturating_mul(it.fragment_size()),
     })
-}
-
-/// Removes the scratch folders of this user's that nobody holds any more.
-fn sweep(parent: &Path) {
-    // A folder exists for a moment before it is claimed.
-    const SETTLED: Duration = Duration::from_secs(60);
-    for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
-        let Ok(found) = entry.metadata() else {
-            continue;
-        };
-        let ours = entry.file_name().to_string_lossy().starts_with(PREFIX)
-            && found.is_dir()
-            && found.uid() == geteuid().as_raw();
-        let settled = found
-            .modified()
-            .is_ok_and(|time| time.elapsed().is_ok_and(|age| age > SETTLED));
-        if ours && settled && File::open(entry.path()).is_ok_and(|folder| folder.try_lock().is_ok())
-        {
-            // It is only litter; whoever comes next may try again.
-            let _ = remove(&entry.path(), &found);
-        }
-    }
 }
 
 /// A copy is dated 1970, so that any write to it shows.
@@ -206,50 +224,4 @@ fn is_elf(path: &Path) -> bool {
 fn is_unchanged(path: &Path, found: &Metadata, source: &Path) -> bool {
     found.is_file() && found.mtime() == 0
         || fs::read_link(path).is_ok_and(|target| target == source)
-}
-
-fn open_up(folder: &Path) -> io::Result<()> {
-    fs::set_permissions(folder, Permissions::from_mode(0o700))
-}
-
-/// Also removes folders that the program has locked itself out of. Follows no links.
-fn remove(path: &Path, found: &Metadata) -> io::Result<()> {
-    if !found.is_dir() {
-        return fs::remove_file(path);
-    }
-    fs::remove_dir_all(path).or_else(|_| {
-        open_up(path)?;
-        for entry in fs::read_dir(path)? {
-            let entry = entry?;
-            remove(&entry.path(), &entry.metadata()?)?;
-        }
-        fs::remove_dir(path)
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_abandoned_scratch_folders_are_swept() {
-        let parent = tempfile::tempdir().unwrap();
-        let names = [
-            "rcabench-scratch-abandoned",
-            "rcabench-scratch-held",
-            "rcabench-results",
-        ];
-        let folders = names.map(|name| {
-            fs::create_dir(parent.path().join(name)).unwrap();
-            let folder = File::open(parent.path().join(name)).unwrap();
-            folder.set_modified(SystemTime::UNIX_EPOCH).unwrap();
-            folder
-        });
-        folders[1].lock_shared().unwrap();
-        sweep(parent.path());
-        assert_eq!(
-            names.map(|name| parent.path().join(name).exists()),
-            [false, true, true]
-        );
-    }
 }

@@ -23,8 +23,9 @@ use self::loaded::{Loaded, run_to_entry};
 use self::tracee::{Memory, Stop, Tracee, fault_address, resume};
 use super::crash::{Locator, STACK_OVERFLOW, signal_kind};
 use super::process::confine::{Extras, Watcher};
-use super::process::launch::{Capture, Launcher, Outlived, set_input};
+use super::process::launch::{Launcher, Outlived};
 use super::process::limits::{Limits, kill_family};
+use super::process::memory_file::Capture;
 use super::process::sanitizers::Signals;
 use super::process::scratch::Scratch;
 use super::{Doing, Error, Outcome, Sink};
@@ -103,35 +104,38 @@ impl<'a> Tracer<'a> {
     pub fn run(&mut self, input: &[u8], time: Duration, sink: Sink) -> Result<Outcome, Error> {
         self.counters.fill(0);
         (self.hash, self.outlived) = (0, false);
-        set_input(&mut self.scratch, input)?;
+        self.scratch.set_input(input)?;
         let stderr = Capture::new()?;
         let mut tracee = launch(self.launcher, &self.scratch, &stderr)?;
-        let limits = Limits {
-            time,
-            memory_mb: self.launcher.options.memory_limit_mb,
-            ends_by: self.launcher.options.ends_by,
-        };
+        let limits = Limits::new(time, &self.launcher.options);
         let id = tracee.id;
-        let (followed, stopped) =
-            limits.enforce(id, || kill_family(id), || self.follow(&mut tracee, sink));
+        let (followed, stopped) = limits.enforce(
+            Some(id),
+            || kill_family(id),
+            || self.follow(&mut tracee, sink),
+        );
         drop(tracee);
         let said = [stderr.read()?, self.scratch.reports()].concat();
-        self.scratch.restore().doing("clean the scratch folder")?;
-        if let Some(outcome) = stopped {
-            return Ok(outcome);
-        }
-        let (status, fault) = followed.doing("trace the program")?;
+        let mut outcome = match stopped {
+            Some(outcome) => outcome,
+            None => self.outcome(followed.doing("trace the program")?, said),
+        };
+        self.scratch.end_run(&mut outcome)?;
+        Ok(outcome)
+    }
+
+    fn outcome(&mut self, (status, fault): (i32, Option<Fault>), said: Vec<u8>) -> Outcome {
         let outcome = Outcome::of_status(status);
         let exited = matches!(outcome, Outcome::Pass(_));
         self.outlived |= exited;
         let counts = matches!(outcome, Outcome::Crash(_))
             || exited && self.launcher.outlived != Outlived::Passes;
-        Ok(match fault.filter(|_| counts) {
+        match fault.filter(|_| counts) {
             Some(Fault { kind, stack, .. }) => {
                 self.locator.locate(kind, stack.into_iter(), || said)
             }
             None => outcome,
-        })
+        }
     }
 
     fn follow(&mut self, tracee: &mut Tracee, sink: Sink) -> io::Result<(i32, Option<Fault>)> {
@@ -157,7 +161,7 @@ impl<'a> Tracer<'a> {
                 let memory = Memory::of(thread)?;
                 loaded.refresh(&memory)?;
                 registers.rip = memory.read_word(registers.rsp).unwrap_or(0);
-                registers.rsp += 8;
+                registers.rsp = registers.rsp.wrapping_add(8);
                 let _ = ptrace::setregs(thread, registers);
                 signal = 0;
             } else if FATAL.contains(&signal)

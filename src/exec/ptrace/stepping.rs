@@ -7,7 +7,8 @@ use nix::sys::ptrace;
 use super::launch;
 use super::loaded::{BREAKPOINT, run_to_entry};
 use super::tracee::{Memory, Stop, resume};
-use crate::exec::process::launch::{Capture, Launcher};
+use crate::exec::process::launch::Launcher;
+use crate::exec::process::memory_file::Capture;
 use crate::program::{Program, SiteKind};
 
 fn register(r: &user_regs_struct, register: Register) -> u64 {

@@ -21,7 +21,7 @@ pub struct Confirmed {
     pub reproduction: Reproduction,
     /// A generous limit on one run.
     pub patience: Duration,
-    /// The crashing run's coverage counters; `None` under ptrace.
+    /// The crashing run's coverage counters; `None` under ptrace, or if it overwrote them.
     pub coverage: Option<Vec<u8>>,
 }
 
@@ -145,11 +145,13 @@ fn sight(subject: &Subject, limit: Duration) -> Result<Option<Sighting>, Error> 
         Engine::Probe => {
             let plan = subject.plan(&Probes::Coverage)?;
             let mut server = Server::start(subject.setup(false), &plan)?;
-            let reply = server.run(seed, limit, &mut |_| {})?;
-            coverage = Some(server.counters().to_vec());
-            match reply {
-                Reply::Ended(outcome) => (outcome, server.outlived()),
-                _ => (Outcome::Timeout, false),
+            match server.run(seed, limit, &mut |_| {})? {
+                Reply::Ended(outcome) => {
+                    coverage = Some(server.recording().counters().to_vec());
+                    (outcome, server.ending().is_outlived())
+                }
+                Reply::Lost(outcome) => (outcome, false),
+                Reply::NeedsFork(_) => (Outcome::Timeout, false),
             }
         }
     };

@@ -4,7 +4,9 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::{FileExt, MetadataExt};
 
-use crate::exec::process::launch::memory_file;
+use nix::fcntl::SealFlag;
+
+use crate::exec::process::memory_file;
 use crate::exec::{Doing, Error};
 use crate::probe::{Image, Layout, Probes, rewrite};
 use crate::program::{Module, Program};
@@ -26,10 +28,17 @@ pub struct Plan {
 impl Plan {
     pub fn new(program: &Program, probes: &Probes) -> Result<Self, Error> {
         let layout = Layout::new(program, probes);
-        let (file, mut runtime) = (memory_file("plan")?, memory_file("rcabench-runtime")?);
+        let (file, mut runtime) = (
+            memory_file::create("plan")?,
+            memory_file::create("rcabench-runtime")?,
+        );
         runtime.write_all(RUNTIME).doing("unpack the runtime")?;
         write(&file, program.modules(), rewrite(program, probes, &layout))
             .doing("store the probed program")?;
+        // Every worker's program gets these very files. Before Linux 6.7 one that is sealed against
+        // all writing cannot be mapped as shared, even to be read.
+        memory_file::seal(&file, SealFlag::F_SEAL_FUTURE_WRITE)?;
+        memory_file::seal(&runtime, SealFlag::F_SEAL_WRITE)?;
         Ok(Self {
             probes: probes.clone(),
             layout,

@@ -1,9 +1,10 @@
-//! Reading what the probes recorded, and resetting it for the next run.
+//! Copying out what the probes recorded, and resetting it for the next run.
 //!
 //! A run starts where the server stopped, so what was recorded up to there is part of every run.
 
-use super::shared::Shared;
-use crate::probe::{HASH, Layout, SWITCH_SIZE, Setting};
+use super::protocol::{Field, INTACT};
+use super::shared::{LINE, Shared};
+use crate::probe::{GUARD, HASH, Layout, SWITCH_SIZE, Setting};
 
 /// The least and greatest value of a site in one run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,132 +15,198 @@ pub struct Extremes {
 }
 
 /// A least value that anything is below, and a greatest that anything is above.
-const UNREACHED: [u8; 16] = (u64::MAX as u128).to_le_bytes();
+const UNREACHED: [u64; 2] = [u64::MAX, 0];
+/// How many sites' slots are cleared after each run, in turn, whether or not it reached them.
+const PATROLLED: usize = 128;
+
+type Slot = [Field; 2];
 
 pub struct Recording {
     layout: Layout,
-    start_counters: Vec<u8>,
-    start_hash: [u8; 8],
+    start_counters: Vec<[u8; LINE]>,
+    start_hash: u64,
     start_values: Vec<Extremes>,
+    counters: Vec<[u8; LINE]>,
+    /// The lines in which `counters` differs from `start_counters`.
+    changed: Vec<usize>,
+    hash: u64,
     values: Vec<Extremes>,
+    next_patrolled: usize,
+    piece: Vec<u32>,
 }
 
 impl Recording {
     /// Readies the data for a program that is about to start.
-    pub fn new(layout: &Layout, shared: &mut Shared) -> Self {
-        shared.data_mut()[layout.extremes.clone()]
-            .as_chunks_mut()
-            .0
-            .fill(UNREACHED);
-        let (start_counters, start_values, values) = Default::default();
+    pub fn new(layout: &Layout, shared: &Shared) -> Self {
+        slots(layout, shared).iter().for_each(clear);
+        header(shared, GUARD).set(INTACT);
+        let zeros = vec![[0; LINE]; layout.counters.len() / LINE];
         Self {
             layout: layout.clone(),
-            start_counters,
-            start_hash: [0; 8],
-            start_values,
-            values,
+            start_counters: zeros.clone(),
+            start_hash: 0,
+            start_values: Vec::new(),
+            counters: zeros,
+            changed: Vec::new(),
+            hash: 0,
+            values: Vec::new(),
+            next_patrolled: 0,
+            piece: Vec::new(),
         }
     }
 
     /// Takes what has been recorded so far as the start of every run.
-    pub fn keep_as_start(&mut self, shared: &mut Shared) {
-        self.start_counters = self.counters(shared).to_vec();
-        self.start_hash = Self::path_hash(shared).to_le_bytes();
+    pub fn keep_as_start(&mut self, shared: &Shared) {
+        let lines = shared.lines(&self.layout.counters);
+        self.start_counters = lines.iter().map(|line| line.get()).collect();
+        self.counters.clone_from(&self.start_counters);
+        self.start_hash = header(shared, HASH).get();
         self.collect(shared);
         self.start_values = std::mem::take(&mut self.values);
     }
 
-    /// Has every run start with nothing recorded.
-    pub fn forget_start(&mut self) {
-        self.start_counters.fill(0);
-        self.start_values.clear();
-    }
-
-    pub fn reset(&self, shared: &mut Shared) {
-        let data = shared.data_mut();
-        data[self.layout.counters.clone()].copy_from_slice(&self.start_counters);
-        data[HASH..][..8].copy_from_slice(&self.start_hash);
+    /// Whether the data shows no sign of a wild write.
+    pub fn is_intact(&self, shared: &Shared) -> bool {
+        header(shared, GUARD).get() == INTACT && self.piece_size(shared).is_some()
     }
 
     /// Turns all switches off but for `setting`'s.
-    pub fn set_switches(&self, shared: &mut Shared, setting: Option<Setting>) {
-        let switches = &mut shared.data_mut()[self.layout.switches.clone()];
-        switches.fill(0);
+    pub fn set_switches(&self, shared: &Shared, setting: Option<Setting>) {
+        let switches = shared.fields(&self.layout.switches);
+        switches.iter().for_each(|field| field.set(0));
         if let Some(it) = setting {
-            let both = u128::from(it.value) << 64 | u128::from(it.execution);
-            switches.as_chunks_mut::<SWITCH_SIZE>().0[it.switch] = both.to_le_bytes();
+            let [countdown, value] = &switches.as_chunks::<{ SWITCH_SIZE / 8 }>().0[it.switch];
+            countdown.set(it.execution);
+            value.set(it.value);
         }
     }
 
     /// How often the last run came by each switch, if they were all off.
     pub fn executions(&self, shared: &Shared) -> Vec<u64> {
-        let (switches, _) = shared.data()[self.layout.switches.clone()].as_chunks();
-        let count = |switch: &[u8; SWITCH_SIZE]| u128::from_le_bytes(*switch) as u64;
-        switches.iter().map(|it| count(it).wrapping_neg()).collect()
+        let countdowns = shared.fields(&self.layout.switches).iter();
+        let countdowns = countdowns.step_by(SWITCH_SIZE / 8);
+        countdowns.map(|it| it.get().wrapping_neg()).collect()
     }
 
-    /// Gathers the values of the run that has just ended, and clears their slots.
-    pub fn collect(&mut self, shared: &mut Shared) {
-        let (before, slots) = shared.data_mut().split_at_mut(self.layout.extremes.start);
-        let slots = slots[..self.layout.extremes.len()].as_chunks_mut::<16>().0;
-        let mut at_start = self.start_values.iter().copied().peekable();
-        self.values.clear();
-        for (group, flags) in before[self.layout.reached.clone()]
-            .as_chunks_mut::<8>()
-            .0
-            .iter_mut()
-            .enumerate()
-        {
-            let mut reached = u64::from_le_bytes(*flags) & 0x0101_0101_0101_0101;
-            if reached == 0 {
-                continue;
-            }
-            *flags = [0; 8];
-            while reached != 0 {
-                let site = 8 * group as u32 + reached.trailing_zeros() / 8;
-                reached &= reached - 1;
-                let Some(slot) = slots.get_mut(site as usize) else {
-                    break;
-                };
-                let both = u128::from_le_bytes(std::mem::replace(slot, UNREACHED));
-                let mut found = Extremes {
-                    site,
-                    min: both as u64,
-                    max: (both >> 64) as u64,
-                };
-                while let Some(earlier) = at_start.next_if(|earlier| earlier.site <= site) {
-                    match earlier.site == site {
-                        true => {
-                            (found.min, found.max) =
-                                (found.min.min(earlier.min), found.max.max(earlier.max))
-                        }
-                        false => self.values.push(earlier),
-                    }
-                }
-                self.values.push(found);
+    /// Takes what the run that has just ended has recorded, and puts the data back to the start.
+    pub fn collect(&mut self, shared: &Shared) {
+        self.collect_counters(shared);
+        self.hash = header(shared, HASH).get();
+        header(shared, HASH).set(self.start_hash);
+        self.collect_values(shared);
+        self.patrol(shared);
+    }
+
+    fn collect_counters(&mut self, shared: &Shared) {
+        for index in self.changed.drain(..) {
+            self.counters[index] = self.start_counters[index];
+        }
+        let lines = shared.lines(&self.layout.counters).iter();
+        for (index, (line, start)) in lines.zip(&self.start_counters).enumerate() {
+            if !line.holds(start) {
+                self.counters[index] = line.get();
+                self.changed.push(index);
+                line.set(start);
             }
         }
+    }
+
+    fn collect_values(&mut self, shared: &Shared) {
+        let slots = slots(&self.layout, shared);
+        let mut at_start = self.start_values.iter().copied().peekable();
+        self.values.clear();
+        take_reached(&self.layout, shared, |site| {
+            let Some(slot) = slots.get(site as usize) else {
+                return;
+            };
+            let (mut min, mut max) = (slot[0].get(), slot[1].get());
+            clear(slot);
+            while let Some(earlier) = at_start.next_if(|earlier| earlier.site <= site) {
+                match earlier.site == site {
+                    true => (min, max) = (min.min(earlier.min), max.max(earlier.max)),
+                    false => self.values.push(earlier),
+                }
+            }
+            self.values.push(Extremes { site, min, max });
+        });
         self.values.extend(at_start);
     }
 
-    pub fn counters<'a>(&self, shared: &'a Shared) -> &'a [u8] {
-        &shared.data()[self.layout.counters.clone()]
+    /// A site is marked as reached only by a value beyond those in its slot, so a wild write to
+    /// a slot could hide it for good.
+    fn patrol(&mut self, shared: &Shared) {
+        let rest = &slots(&self.layout, shared)[self.next_patrolled..];
+        rest.iter().take(PATROLLED).for_each(clear);
+        self.next_patrolled = match rest.len() > PATROLLED {
+            true => self.next_patrolled + PATROLLED,
+            false => 0,
+        };
     }
 
-    pub fn path_hash(shared: &Shared) -> u64 {
-        shared.data()[HASH..]
-            .first_chunk()
-            .map_or(0, |bytes| u64::from_le_bytes(*bytes))
+    pub fn counters(&self) -> &[u8] {
+        self.counters.as_flattened()
+    }
+
+    pub fn path_hash(&self) -> u64 {
+        self.hash
     }
 
     pub fn values(&self) -> &[Extremes] {
         &self.values
     }
 
+    pub fn has_stream(&self) -> bool {
+        !self.layout.stream.is_empty()
+    }
+
     /// The piece of the stream that the runtime has just handed over.
-    pub fn stream<'a>(&self, shared: &'a Shared) -> &'a [u32] {
-        let start = self.layout.stream.start;
-        let size = (shared.control().stream_bytes.get() as usize).min(self.layout.size - start);
-        shared.words(start..start + size)
+    pub fn piece(&mut self, shared: &Shared) -> &[u32] {
+        let words = self.piece_size(shared).unwrap_or(0) / 4;
+        if words == 0 {
+            return &[];
+        }
+        self.piece.resize(words.max(self.piece.len()), 0);
+        shared.copy_out(self.layout.stream.start, &mut self.piece[..words]);
+        &self.piece[..words]
+    }
+
+    /// `None` if the cursor has left the stream, or has run on to the end of the slack.
+    fn piece_size(&self, shared: &Shared) -> Option<usize> {
+        let most = match self.has_stream() {
+            true => self.layout.size - self.layout.stream.start - LINE,
+            false => 0,
+        };
+        Some(shared.control().stream_bytes.get() as usize).filter(|&size| size <= most)
+    }
+}
+
+fn header(shared: &Shared, offset: usize) -> &Field {
+    &shared.fields(&(0..LINE))[offset / 8]
+}
+
+fn slots<'a>(layout: &Layout, shared: &'a Shared) -> &'a [Slot] {
+    shared.fields(&layout.extremes).as_chunks().0
+}
+
+fn clear(slot: &Slot) {
+    slot[0].set(UNREACHED[0]);
+    slot[1].set(UNREACHED[1]);
+}
+
+/// Calls `visit` with each site that is marked as reached, in order, and takes the marks away.
+fn take_reached(layout: &Layout, shared: &Shared, mut visit: impl FnMut(u32)) {
+    for (index, line) in shared.lines(&layout.reached).iter().enumerate() {
+        if line.holds(&[0; LINE]) {
+            continue;
+        }
+        let marks = line.get();
+        line.set(&[0; LINE]);
+        for (group, marks) in marks.as_chunks().0.iter().enumerate() {
+            let mut reached = u64::from_le_bytes(*marks) & 0x0101_0101_0101_0101;
+            while reached != 0 {
+                visit((LINE * index + 8 * group) as u32 + reached.trailing_zeros() / 8);
+                reached &= reached - 1;
+            }
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use super::traps::with_both_compilers;
 use super::{ASAN, PATIENCE, build, summary};
-use crate::exec::process::launch::Capture;
+use crate::exec::process::memory_file::Capture;
 use crate::exec::process::plain;
 use crate::exec::server::{Reply, Server, Setup};
 use crate::exec::{ExecutorKind, Options};
@@ -67,7 +67,7 @@ fn start_up_is_skipped(compiler: &str) {
             early.run(input, PATIENCE, &mut |_| {}).unwrap();
             assert_eq!(
                 (executor.counters(), executor.path_hash()),
-                (early.counters(), early.path_hash()),
+                (early.recording().counters(), early.recording().path_hash()),
                 "{context}"
             );
             if server.can_run(input) {

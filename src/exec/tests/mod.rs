@@ -3,13 +3,14 @@
 mod confinement;
 mod crashes;
 mod late;
+mod scribbles;
 mod snapshots;
 mod traps;
 mod workloads;
 
 use std::time::Duration;
 
-use super::process::launch::Capture;
+use super::process::memory_file::Capture;
 use super::process::plain;
 use super::server::{Reply, Server, Setup};
 use super::testing::{Compiled, compile_with};

@@ -1,7 +1,7 @@
 //! The corpus's smallest crashing input, the bytes in it that matter, and its nearest passing one.
 
 use crate::corpus::{Entry, Label, survey};
-use crate::exec::{Error, Executor, Outcome};
+use crate::exec::{Crash, Error, Executor, Outcome};
 use crate::extract::replay::Replay;
 use crate::probe::Probes;
 use crate::rank::evidence::{InputEvidence, Neighbour};
@@ -81,8 +81,8 @@ fn compare(
 }
 
 fn is_the_bug(replay: &Replay<'_>, outcome: &Outcome) -> bool {
-    let seeds = replay.subject.crash();
-    matches!(outcome, Outcome::Crash(it) if it.same_bug(seeds) && it.same_caller(seeds))
+    let seeds = replay.subject.crash().told_by(Crash::WITH_CALLER);
+    matches!(outcome, Outcome::Crash(it) if it.same_bug(&seeds))
 }
 
 /// The one edit that turns `from` into `to`.

@@ -25,22 +25,18 @@ fn an_unprivileged_user() {
 fn no_core_is_dumped_or_piped() {
     let script = format!(r#"ulimit -Sc "$(ulimit -Hc)"; rcabench {QUICKLY} -- ./habits no-core"#);
     assert_found(&shell(&habits(), &script));
+    // A sanitizer would lower the limit by itself.
+    let shop = built("$CC -fsanitize=address habits.c -o habits -pthread");
+    assert_found(&shell(&shop, &script));
 }
 
 #[test]
-fn ptrace_is_forbidden() {
-    let shop = built("$CC habits.c -o habits -pthread; $CC forbid_ptrace.c -o strict");
-    let explain = |flags| format!(r#"./strict "$(command -v rcabench)" {flags} -- ./habits plain"#);
-    let ended = shell(&shop, &explain(FULLY));
+fn what_our_parent_ignores_or_limits_does_not_reach_the_program() {
+    let script =
+        format!("ulimit -Sn 64; trap '' XFSZ HUP; rcabench {FULLY} -- ./habits default-signals");
+    let ended = shell(&habits(), &script);
     assert_found(&ended);
-    assert_ranked(&ended.json(), "bug.h:cause");
-    let refused = shell(&shop, &explain(&format!("{QUICKLY} --engine ptrace")));
-    assert_eq!(refused.status, Some(1));
-    assert!(
-        refused.stderr.contains("ptrace is forbidden"),
-        "{}",
-        refused.stderr
-    );
+    assert!(!ended.stderr.contains("descriptor"), "{}", ended.stderr);
 }
 
 #[test]
@@ -80,4 +76,30 @@ fn temporary_folders_that_are_noexec_or_full() {
     for phrase in ["No space left", "TMPDIR"] {
         assert!(ended.stderr.contains(phrase), "{}", ended.stderr);
     }
+}
+
+#[test]
+#[ignore = "needs user namespaces"]
+fn a_temporary_folder_that_fills_up_gives_no_label() {
+    let shop = habits();
+    let explain = |flags: &str, filler: &str| {
+        let script = format!(
+            "mount -t tmpfs -o size=1m none /dev/shm
+            TMPDIR=/dev/shm rcabench {FULLY} {flags} -- ./habits fills @@ {filler}"
+        );
+        shop.write("inside.sh", &script);
+        shell(&shop, "unshare --map-root-user --mount sh -e inside.sh")
+    };
+    for flags in ["--executor fork", "--executor snapshot"] {
+        let ended = explain(flags, "filler");
+        assert_found(&ended);
+        assert!(ended.json()["stats"]["out_of_memory"].as_u64() > Some(0));
+    }
+    let for_good = explain("--allow-write /dev/shm", "/dev/shm/filler");
+    assert_eq!(for_good.status, Some(1), "{}", for_good.stderr);
+    assert!(
+        for_good.stderr.contains("No space left"),
+        "{}",
+        for_good.stderr
+    );
 }

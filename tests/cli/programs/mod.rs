@@ -5,9 +5,11 @@ mod endings;
 mod fuzzers;
 mod hosts;
 mod inputs;
+mod kernels;
 mod languages;
 mod libraries;
 mod processes;
+mod scribbles;
 
 use std::fs;
 use std::path::Path;

@@ -73,6 +73,44 @@ fn killing_us_during_a_plain_run_ends_its_daemon_and_nothing_else() {
     bystander.wait().unwrap();
 }
 
+/// The working folders of the processes whose program lies in the workshop.
+fn scratch_folders(shop: &Workshop) -> Vec<std::path::PathBuf> {
+    let root = shop.path("").canonicalize().unwrap();
+    let processes = fs::read_dir("/proc").unwrap().flatten().map(|it| it.path());
+    let is_ours = |it: &Path| {
+        it.join("exe")
+            .read_link()
+            .is_ok_and(|it| it.starts_with(&root))
+    };
+    let ours = processes.filter(|it| is_ours(it));
+    ours.filter_map(|it| it.join("cwd").read_link().ok())
+        .collect()
+}
+
+#[test]
+fn killing_us_at_any_moment_leaves_no_process_and_no_lasting_folder() {
+    let shop = habits();
+    let mut folders = Vec::new();
+    for (flags, habit) in [
+        ("--executor snapshot", "plain"),
+        ("--executor fork", "daemon"),
+        ("--engine ptrace", "daemon"),
+    ] {
+        for delay in [0, 40, 300] {
+            let line = format!("explain -i crash --time 60 --da AFLcem --fe VulnLocFE {flags}");
+            let running = shop.start(&format!("{line} -- ./habits {habit}"));
+            wait_until("the program runs", || shop.programs_running() > 0);
+            std::thread::sleep(std::time::Duration::from_millis(delay));
+            folders.extend(scratch_folders(&shop));
+            drop(running);
+            wait_until("all have ended", || shop.programs_running() == 0);
+        }
+    }
+    assert!(!folders.is_empty());
+    finds_the_crash(&shop, "-- ./habits plain");
+    wait_until("all are swept", || !folders.iter().any(|it| it.exists()));
+}
+
 #[test]
 fn our_own_parent_ignores_sigchld() {
     let line = format!("env --ignore-signal=CHLD rcabench {QUICKLY} -- ./habits plain");

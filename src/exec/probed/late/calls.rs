@@ -83,7 +83,8 @@ impl<'a> Tracker<'a> {
     ) -> Result<(), Used> {
         let call = Call::new(operation, values, self);
         if operation.step.flow == Flow::Next {
-            let size = operation.instruction.memory_size().size() as u64 * values[3].max(1);
+            let size = (operation.instruction.memory_size().size() as u64)
+                .saturating_mul(values[3].max(1));
             let touches = |(register, start): (Register, u64)| {
                 operation.step.reads.meets(Registers::of(register))
                     && self.find(start, size).is_some()
@@ -237,7 +238,10 @@ impl<'a> Tracker<'a> {
         match length {
             // Only under AddressSanitizer can a block be made to look shorter than it is.
             Some(Length::Plus(trailer @ 0..=64))
-                if self.has_asan && start != 0 && (zeroed || trailer <= 1) =>
+                if self.has_asan
+                    && start != 0
+                    && size == self.length + trailer as u64
+                    && (zeroed || trailer <= 1) =>
             {
                 self.unterminated
                     .extend((!zeroed && trailer == 1).then_some(start));
@@ -253,8 +257,9 @@ impl<'a> Tracker<'a> {
     }
 
     fn add_copy(&mut self, address: u64) -> Result<(), Used> {
-        let overwrites =
-            |&(start, size): &(u64, u64)| start < address + self.length && address < start + size;
+        let overwrites = |&(start, size): &(u64, u64)| {
+            start < address.saturating_add(self.length) && address < start.saturating_add(size)
+        };
         if self.find(address, self.length).is_some() || self.written.iter().any(overwrites) {
             return Err(Used);
         }

@@ -127,14 +127,14 @@ impl<'a> Tracker<'a> {
                 } => (address, self.length + trailer),
                 Place::Register { .. } => return false,
             };
-            start < address + extent && address < start.saturating_add(size)
+            start < address.saturating_add(extent) && address < start.saturating_add(size)
         })
     }
 
     /// A block that is written to is no longer known to hold only zeros, or nothing.
     pub(super) fn spoil_blocks(&mut self, address: u64, size: u64) -> Result<(), Used> {
         let meets = |&mut (start, extent, _): &mut (u64, u64, Room)| {
-            address < start + extent && start < address.saturating_add(size)
+            address < start.saturating_add(extent) && start < address.saturating_add(size)
         };
         let fitted = self
             .blocks
@@ -147,7 +147,7 @@ impl<'a> Tracker<'a> {
     pub(super) fn has_unknown(&self, start: u64, size: u64) -> bool {
         self.unknown
             .iter()
-            .any(|&word| start < word + 8 && word < start.saturating_add(size))
+            .any(|&word| start < word.saturating_add(8) && word < start.saturating_add(size))
     }
 
     /// Keeps to the lengths for which `length + offset` compares with `constant` as it does now.
@@ -185,7 +185,7 @@ impl<'a> Tracker<'a> {
                     address: at,
                     width: old,
                     ..
-                } if at >= address && at + old <= address + width => {}
+                } if at >= address && at - address + old <= width => {}
                 _ => return Err(Used),
             }
         }
@@ -211,11 +211,12 @@ impl<'a> Tracker<'a> {
         let constant = operation.instruction.mnemonic() == Mnemonic::Mov
             && operation.instruction.op1_kind() == OpKind::Immediate8;
         let length = self.length;
-        self.unterminated.retain(|&copy| copy + length != end);
+        self.unterminated
+            .retain(|&copy| copy.wrapping_add(length) != end);
         let trailer = self.memory.iter_mut().find_map(|place| match place {
             Place::Copy {
                 address, trailer, ..
-            } if *address + length == end && constant => Some(trailer),
+            } if address.wrapping_add(length) == end && constant => Some(trailer),
             _ => None,
         });
         trailer

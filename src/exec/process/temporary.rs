@@ -1,0 +1,123 @@
+//! Temporary folders that do not pile up, however we end.
+//!
+//! Each is locked for as long as it is in use. The first that a process makes removes those that
+//! nobody holds, which `kill -9` has left.
+
+use std::fs::{self, File, Metadata, Permissions};
+use std::io;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{self, Path, PathBuf};
+use std::sync::Once;
+
+use nix::unistd::geteuid;
+
+const PREFIX: &str = "rcabench-scratch-";
+
+/// A folder that only this user can enter, and that is removed when this is dropped.
+pub struct TemporaryFolder {
+    path: PathBuf,
+    _claim: File,
+}
+
+/// Where such folders are made: in memory, so that inputs need not touch the disk, and in `TMPDIR`.
+pub(super) fn parents() -> [PathBuf; 2] {
+    ["/dev/shm".into(), std::env::temp_dir()]
+}
+
+impl TemporaryFolder {
+    /// Makes one in `TMPDIR`.
+    pub fn new() -> io::Result<Self> {
+        Self::new_in(&std::env::temp_dir())
+    }
+
+    pub(super) fn new_in(parent: &Path) -> io::Result<Self> {
+        static SWEPT: Once = Once::new();
+        SWEPT.call_once(|| parents().iter().for_each(|it| sweep(it)));
+        let mut builder = tempfile::Builder::new();
+        builder
+            .prefix(PREFIX)
+            .permissions(Permissions::from_mode(0o700));
+        // Another process may sweep it away before it is claimed, but each sweeps only once.
+        loop {
+            let path = builder.tempdir_in(path::absolute(parent)?)?.keep();
+            let claim = match File::open(&path) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+                opened => opened?,
+            };
+            // On a file system without locks, nobody can sweep either.
+            let _ = claim.lock_shared();
+            if path.exists() {
+                return Ok(Self {
+                    path,
+                    _claim: claim,
+                });
+            }
+        }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+}
+
+impl Drop for TemporaryFolder {
+    fn drop(&mut self) {
+        // What stays is swept up later.
+        let _ = fs::symlink_metadata(&self.path).and_then(|found| remove(&self.path, &found));
+    }
+}
+
+/// Removes this user's folders that nobody holds any more.
+fn sweep(parent: &Path) {
+    let entries = fs::read_dir(parent).into_iter().flatten().flatten();
+    for entry in entries.filter(|it| it.file_name().to_string_lossy().starts_with(PREFIX)) {
+        if let Ok(found) = entry.metadata()
+            && found.is_dir()
+            && found.uid() == geteuid().as_raw()
+            && let Ok(folder) = File::open(entry.path())
+            && folder.try_lock().is_ok()
+        {
+            // It is only litter; whoever comes next may try again.
+            let _ = remove(&entry.path(), &found);
+        }
+    }
+}
+
+pub(super) fn open_up(folder: &Path) -> io::Result<()> {
+    fs::set_permissions(folder, Permissions::from_mode(0o700))
+}
+
+/// Also removes folders that the program has locked itself out of. Follows no links.
+pub(super) fn remove(path: &Path, found: &Metadata) -> io::Result<()> {
+    if !found.is_dir() {
+        return fs::remove_file(path);
+    }
+    fs::remove_dir_all(path).or_else(|_| {
+        open_up(path)?;
+        for entry in fs::read_dir(path)? {
+            let entry = entry?;
+            remove(&entry.path(), &entry.metadata()?)?;
+        }
+        fs::remove_dir(path)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_abandoned_folders_are_swept() {
+        let parent = tempfile::tempdir().unwrap();
+        let held = TemporaryFolder::new_in(parent.path()).unwrap();
+        let [abandoned, results] =
+            ["rcabench-scratch-abandoned", "rcabench-results"].map(|it| parent.path().join(it));
+        fs::create_dir_all(abandoned.join("deep")).unwrap();
+        fs::create_dir(&results).unwrap();
+        sweep(parent.path());
+        assert_eq!(
+            [held.path(), &abandoned, &results].map(Path::exists),
+            [true, false, true]
+        );
+    }
+}

@@ -1,0 +1,85 @@
+//! A point after the reading of the input at which the server can start, as the runtime is told it.
+
+use std::ops::RangeInclusive;
+
+use iced_x86::Register;
+
+use super::protocol::{Control, frame};
+use crate::program::{Address, Program};
+
+/// Something that depends on the input. `offset` is a number less the input's length.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Place {
+    Register {
+        register: Register,
+        offset: i64,
+    },
+    Word {
+        address: u64,
+        width: u64,
+        offset: i64,
+    },
+    /// The input, then `trailer` bytes that do not depend on it.
+    Copy {
+        address: u64,
+        trailer: u64,
+        room: Room,
+    },
+}
+
+/// What lies after a copy of the input.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Room {
+    /// The end of a heap block, which AddressSanitizer guards.
+    Fitted,
+    /// Zeros, from calloc.
+    Zeroed,
+    /// Zeros, if the runtime finds nothing else there when the input is opened.
+    Unchecked,
+}
+
+#[derive(Clone, Debug)]
+pub struct LatePoint {
+    /// An instruction that runs here for the first time.
+    pub address: Address,
+    /// The inputs that take the same path up to here. The longest is the reference.
+    pub lengths: RangeInclusive<usize>,
+    pub places: Vec<Place>,
+    /// How many instructions lie between the opening of the input and here.
+    pub skipped: u64,
+}
+
+/// Bytes that memory is unlikely to hold by chance. `harness/late.c` checks for the same.
+pub fn reference(length: usize) -> Vec<u8> {
+    (0..length).map(|index| (index % 251 + 1) as u8).collect()
+}
+
+impl LatePoint {
+    /// Tells the runtime of it.
+    pub fn describe(&self, program: &Program, control: &Control) {
+        control.late_point.set(frame(program, self.address));
+        control.input_size.set(*self.lengths.end() as u64);
+        control.place_count.set(self.places.len() as u64);
+        for (place, fields) in self.places.iter().zip(&control.places) {
+            let values = match *place {
+                Place::Register { register, offset } => {
+                    [0, register.number() as u64, 8, offset as u64]
+                }
+                Place::Word {
+                    address,
+                    width,
+                    offset,
+                } => [1, address, width, offset as u64],
+                Place::Copy {
+                    address,
+                    trailer,
+                    room,
+                } => [2 + room as u64, address, trailer, 0],
+            };
+            fields
+                .iter()
+                .zip(values)
+                .for_each(|(field, value)| field.set(value));
+        }
+    }
+}
