@@ -8,6 +8,7 @@ mod doctor;
 mod experiment;
 mod explain;
 mod external;
+mod faults;
 mod fetch;
 mod files;
 mod help;

@@ -1,17 +1,26 @@
-//! What version 0.1.0 stored must always open. `tests/stored/` is its output for the toy target,
-//! with the machine's paths, kernel and processor replaced. It is never made again.
+//! What a release stored must always open. Each folder of `tests/stored/` is one release's output
+//! for the toy program, with the machine's paths, kernel and processor replaced, and without pages
+//! and programs. None is ever made again.
 
 use std::path::Path;
 use std::process::Command;
 
+use serde_json::{Value, json};
+
 use crate::review::Site;
-use crate::workshop::{SOURCE, Workshop, line_of};
+use crate::workshop::{SOURCE, Workshop, file_name, line_of};
 
 const RANKING: &str = "out/FE/Ochiai/AFLcem/toy/0/20";
 
-fn with_stored() -> Workshop {
+const FIRST: &str = "0.1.0";
+const SECOND: &str = "caa98ae";
+const SCENARIO: &str = "marked/experiments_dow/cwe-369/share";
+const EXPERIMENT: &str = "experiment e.yaml --methods-dir methods --execs 60 --rng-seed 1";
+const TASK: &str = "experiment q.yaml --execs 60 --trial AFLcem/toy/0 --prepared queued/.slurm";
+
+fn with_stored(release: &str) -> Workshop {
     let shop = Workshop::with_target();
-    let stored = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/stored/0.1.0/.");
+    let stored = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/stored/{release}/."));
     let mut copy = Command::new("cp");
     copy.arg("-R").args([stored, shop.path("")]);
     assert!(copy.status().unwrap().success());
@@ -20,7 +29,7 @@ fn with_stored() -> Workshop {
 
 #[test]
 fn an_older_experiment_is_reported_and_reviewed() {
-    let shop = with_stored();
+    let shop = with_stored(FIRST);
     let rank = &shop.json(&format!("{RANKING}/trial.json"))["metrics"]["loc_uniq"];
     assert!(rank.is_u64());
     let report = shop.succeeds("report out --format csv");
@@ -42,7 +51,7 @@ fn an_older_experiment_is_reported_and_reviewed() {
 
 #[test]
 fn an_older_experiment_resumes_and_its_corpus_is_used_whole() {
-    let shop = with_stored();
+    let shop = with_stored(FIRST);
     let before = shop.files("out");
     shop.ends("experiment e.yaml", 0, &["none left to run"]);
     assert_eq!(shop.files("out"), before);
@@ -68,7 +77,7 @@ fn an_older_experiment_resumes_and_its_corpus_is_used_whole() {
 
 #[test]
 fn an_older_run_of_explain_is_ranked_again_and_checks_a_fix() {
-    let shop = with_stored();
+    let shop = with_stored(FIRST);
     shop.compile("prog", SOURCE, "-g");
     let line = "explain --corpus run --fe Ochiai --format json -- ./prog @@";
     let (new, old) = (shop.succeeds(line).json(), shop.json("run/report.json"));
@@ -77,4 +86,161 @@ fn an_older_run_of_explain_is_ranked_again_and_checks_a_fix() {
     }
     shop.compile("fixed", &SOURCE.replace("return NULL", "return uses"), "-g");
     shop.succeeds("check-fix run --execs 200 -- ./fixed @@");
+}
+
+/// With `./prog`, and with the paths that are followed pointing into the workshop.
+fn with_every_format() -> Workshop {
+    let shop = with_stored(SECOND);
+    shop.compile("prog", SOURCE, "-g");
+    let mut builds = shop.json("queued/.slurm/builds.json");
+    builds["targets"]["toy"]["usual"]["program"] = json!(shop.path("prog"));
+    shop.write("queued/.slurm/builds.json", &builds.to_string());
+    let mut pointer = shop.json("marked/suite.json");
+    pointer["suite"] = json!(shop.path("suite").canonicalize().unwrap());
+    shop.write("marked/suite.json", &pointer.to_string());
+    shop
+}
+
+#[test]
+fn stored_runs_and_triages_give_their_crashes_and_behaviour_to_check_fix() {
+    let shop = with_every_format();
+    let repaired = SOURCE.replace("return NULL", "return uses");
+    shop.compile("changed", &repaired.replace("return 0", "return 7"), "-g");
+    for run in ["run", "triage", "triage/groups/1"] {
+        let unfixed = shop.ends(&format!("check-fix {run} --execs 1 -- ./prog @@"), 1, &[]);
+        assert!(unfixed.stdout.contains("SEGV"), "{}", unfixed.stdout);
+        let line = format!("check-fix {run} --execs 1 --format json -- ./changed @@");
+        let report = shop.finish(shop.start(&line));
+        assert!(report.stdout.contains("000001_non_crash"), "{report:?}");
+    }
+    let line = "explain --corpus triage/groups/1 --fe Ochiai --format json -- ./prog @@";
+    let stats = &shop.succeeds(line).json()["stats"];
+    assert_eq!([&stats["crashing"], &stats["passing"]], [2, 1]);
+}
+
+#[test]
+fn stored_external_results_failures_and_verdicts_are_reported_and_not_redone() {
+    let shop = with_every_format();
+    let report = shop.succeeds("report out --format json").json();
+    let of = |list: &Value, name: &str| {
+        let mut all = list.as_array().unwrap().iter();
+        all.find(|it| it["method"] == name).unwrap().clone()
+    };
+    assert_eq!(of(&report["methods"], "Maker+Broken")["failed"], 1);
+    for (method, rank, findings) in [("Maker+Causal", 4.0, 10), ("Maker+Lines", 2.0, 2)] {
+        assert_eq!(of(&report["methods"], method)["median"], rank);
+        let review = of(&report["review"]["methods"], method);
+        let counts = ["findings", "confirmed", "disputed"].map(|it| review[it].clone());
+        assert_eq!(counts, [findings, 1, 1]);
+    }
+    let before = shop.files("out");
+    shop.ends(
+        EXPERIMENT,
+        1,
+        &["none left to run", "1 of 3 rankings failed"],
+    );
+    assert_eq!(shop.files("out"), before);
+
+    let site = Site::start(&shop, "out");
+    let (token, line) = (&site.token, line_of("cause"));
+    let path = format!("/finding?token={token}&target=toy&file=rcabench/toy.c&line={line}");
+    assert!(
+        site.send("GET", &path, "")
+            .body
+            .contains("a check is missing")
+    );
+}
+
+#[test]
+fn a_task_that_an_older_release_queued_runs_on_its_builds() {
+    let shop = with_every_format();
+    shop.succeeds(TASK);
+    let trial = shop.json("queued/FE/Ochiai/AFLcem/toy/0/20/trial.json");
+    assert_eq!(trial["exp_name"], "queued");
+    assert_eq!(file_name(&trial["provenance"]["program"][0]), "prog");
+}
+
+#[test]
+fn a_stored_target_builds_and_is_repaired() {
+    let checked = with_stored(SECOND).succeeds("target check made").stdout;
+    for phrase in ["executes toy.c:9", "no longer crashes"] {
+        assert!(checked.contains(phrase), "{checked}");
+    }
+}
+
+#[test]
+fn stored_candidates_and_marks_collate_as_they_did() {
+    let shop = with_every_format();
+    let before = shop.read("marked/dow_results.csv");
+    shop.write("marked/dow_results.csv", "");
+    let report = shop
+        .succeeds("scenario collate marked --format json")
+        .json();
+    assert_eq!(shop.read("marked/dow_results.csv"), before);
+    let scenario = &report["scenarios"][0];
+    let reason = scenario["candidates"][2]["rejected"].as_str().unwrap();
+    assert!(reason.contains("undeclared"), "{reason}");
+    let mut markings = scenario["markings"].as_array().unwrap().iter();
+    let marks = &markings.find(|it| it["marker"] == "execution").unwrap()["marks"];
+    assert_eq!(marks["0"]["crash"]["kind"], "FPE");
+    assert_eq!(marks["0"]["crash"]["causes"][0]["line"], 5);
+}
+
+#[test]
+fn a_newer_format_is_refused_and_never_replaced() {
+    let shop = with_every_format();
+    let explain = "explain -i run/inputs/seed --execs 1 --out run --overwrite -- ./prog @@";
+    let triage = "triage run/inputs --no-explain --out triage --overwrite -- ./prog @@";
+    let run =
+        "run --target-id toy --time 20 --fe Stack --overwrite --fe-output out/FE/Lines/Maker/toy/0";
+    let (check, check_triage) = (
+        "check-fix run -- ./prog @@",
+        "check-fix triage -- ./prog @@",
+    );
+    let (report, collate) = ("report out", "scenario collate marked");
+    let mark = "scenario mark marked --by execution --overwrite --execs 1";
+    let in_scenario = |name| format!("{SCENARIO}/{name}");
+    let cases: &[(&str, &[&str])] = &[
+        (
+            "run/result.json",
+            &[explain, check, "explain --corpus run -- ./prog @@"],
+        ),
+        ("run/report.json", &[explain, check]),
+        ("run/behaviour.json", &[explain, check]),
+        ("triage/triage.json", &[triage, check_triage]),
+        ("out/plan.json", &[report, EXPERIMENT]),
+        ("out/verdicts.json", &[report]),
+        (
+            "out/FE/Lines/Maker/toy/0/20/trial.json",
+            &[report, run, EXPERIMENT],
+        ),
+        ("out/FE/Lines/Maker/toy/0/20/ranking.json", &[report, run]),
+        (
+            "out/FE/Broken/Maker/toy/0/20/failure.json",
+            &[report, EXPERIMENT],
+        ),
+        ("queued/.slurm/builds.json", &[TASK]),
+        (
+            "marked/suite.json",
+            &[collate, "scenario gen suite --out marked"],
+        ),
+        (
+            &in_scenario("gen_scenario/candidates.json"),
+            &[collate, "scenario gen marked"],
+        ),
+        (
+            &in_scenario("scenario_execution_marks/0.json"),
+            &[collate, mark],
+        ),
+        (&in_scenario("scenario_codeql_results.json"), &[collate]),
+    ];
+    for (file, lines) in cases {
+        let (known, newer) = (shop.read(file), r#"{"schema": 2, "all": "has changed"}"#);
+        shop.write(file, newer);
+        for line in *lines {
+            shop.ends(line, 1, &["has format version 2", "upgrade"]);
+            assert_eq!(shop.read(file), newer, "{line}");
+        }
+        shop.write(file, &known);
+    }
 }

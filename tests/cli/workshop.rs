@@ -163,7 +163,14 @@ impl Workshop {
 
     /// With further environment variables.
     pub fn start_with(&self, line: &str, variables: &[(&str, &str)]) -> Running {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_rcabench"));
+        self.start_under(&[], line, variables)
+    }
+
+    /// As the last arguments of another command.
+    pub fn start_under(&self, wrapper: &[&str], line: &str, variables: &[(&str, &str)]) -> Running {
+        let words = [wrapper, &[env!("CARGO_BIN_EXE_rcabench")]].concat();
+        let mut command = Command::new(words[0]);
+        command.args(&words[1..]);
         command.envs(variables.iter().copied());
         command
             .args(["--targets-dir", "targets"])

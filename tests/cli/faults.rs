@@ -1,0 +1,169 @@
+//! A full disk, `kill -9` and rival runs cost no stored result, and need no cleaning up.
+
+use std::fs::{self, File};
+
+use crate::workshop::{Ended, SOURCE, Workshop};
+
+const EXPLAIN: &str = "explain -i crash --da AFLcem --fe Ochiai --execs 30 --jobs 1 --out out";
+const RUN: &str = "run --target-id toy --da AFLcem --fe Ochiai --execs 30 --jobs 1 --time 10 20 \
+                   --da-output out/D --fe-output out/F";
+const ADVICE: &str = "free some space";
+
+/// With a run in `out` whose random seed is 1, and the command that replaces it with seed 2.
+fn with_older_run() -> (Workshop, String) {
+    let shop = Workshop::with_program();
+    shop.succeeds(&format!("{EXPLAIN} --rng-seed 1 -- ./prog @@"));
+    (
+        shop,
+        format!("{EXPLAIN} --rng-seed 2 --overwrite -- ./prog @@"),
+    )
+}
+
+impl Workshop {
+    /// Runs a shell script in which `"$@"` is the command.
+    fn through(&self, script: &str, line: &str) -> Ended {
+        self.finish(self.start_under(&["sh", "-c", script, "sh"], line, &[]))
+    }
+
+    /// Does `fault` to the `count`th call of `call` by a thread of the command.
+    fn injecting(&self, call: &str, count: u32, fault: &str, line: &str) -> Ended {
+        let strace = "exec strace -f -b execve -o trace";
+        let flags = format!("-e trace={call} -e inject={call}:{fault}:when={count}");
+        self.through(&format!("{strace} {flags} \"$@\""), line)
+    }
+
+    fn has_litter(&self) -> bool {
+        let files = self.files("out");
+        files
+            .keys()
+            .flatten()
+            .any(|it| it.to_string_lossy().starts_with('.'))
+    }
+}
+
+#[test]
+fn a_full_terminal_does_not_cost_the_stored_run() {
+    let shop = Workshop::with_program();
+    let line = format!("{EXPLAIN} --overwrite -- ./prog @@");
+    let ended = shop.through("\"$@\" >/dev/full", &line);
+    assert_eq!(ended.status, Some(1));
+    for phrase in ["standard output", ADVICE] {
+        assert!(ended.stderr.contains(phrase), "{}", ended.stderr);
+    }
+    assert!(shop.read("out/report.txt").contains("prog.c"));
+    assert_eq!(shop.through("\"$@\" 2>/dev/full", &line).status, Some(0));
+    let both = shop.through("\"$@\" >/dev/full 2>&1", &line);
+    assert_eq!(both.status, Some(1));
+}
+
+#[test]
+fn a_run_that_cannot_be_saved_is_printed_and_leaves_the_older_one() {
+    let (shop, line) = with_older_run();
+    fs::create_dir_all(shop.path("out/.result.json.partial/lock")).unwrap();
+    let before = shop.files("out");
+    let ended = shop.ends(&line, 1, &["cannot create out/"]);
+    assert!(ended.stdout.contains("prog.c"), "{}", ended.stdout);
+    assert_eq!(shop.files("out"), before);
+}
+
+#[test]
+fn a_folder_in_use_is_refused_and_leftovers_are_swept() {
+    let (shop, line) = with_older_run();
+    let rival = File::open(shop.path("out")).unwrap();
+    rival.lock().unwrap();
+    for line in [&line, "check-fix out --out out -- ./prog @@"] {
+        shop.ends(line, 1, &["another rcabench is writing to out"]);
+    }
+    rival.unlock().unwrap();
+    shop.write("out/.result.json.partial/new/result.json", "{");
+    shop.write("out/.crash-0.rcabench-partial", "");
+    shop.succeeds("explain --corpus out --fe Stack -- ./prog @@");
+    shop.succeeds(&line);
+    assert!(!shop.has_litter());
+}
+
+#[test]
+fn a_failed_overwrite_keeps_an_external_methods_result_and_files() {
+    let shop = Workshop::with_target();
+    let line = "run --methods-dir methods --target-id toy --time 20 --fe M --fe-output out";
+    let body = format!("[ -z \"$FAILS\" ]; {}", crate::external::finds(&[8]));
+    shop.add_method("M", "cli_version: 0.0.13, mode: 0", &body);
+    shop.succeeds(line);
+    let before = shop.files("out");
+    let failing = shop.start_with(&format!("{line} --overwrite"), &[("FAILS", "yes")]);
+    assert_eq!(shop.finish(failing).status, Some(1));
+    assert_eq!(shop.files("out"), before);
+}
+
+#[test]
+#[ignore = "needs strace"]
+fn a_kill_at_any_rename_leaves_the_older_run_or_the_newer() {
+    let (shop, line) = with_older_run();
+    shop.compile("fixed", &SOURCE.replace("return NULL", "return uses"), "-g");
+    shop.through("cp -R out older", "");
+    let mut seen = Vec::new();
+    for count in 1.. {
+        shop.through("rm -r out; cp -R older out", "");
+        if shop.injecting("rename", count, "signal=KILL", &line).status == Some(0) {
+            break;
+        }
+        shop.succeeds("check-fix out --execs 1 -- ./fixed @@");
+        let seed = shop.json("out/result.json")["augmentation"]["rng_seed"].take();
+        assert_eq!(shop.json("out/report.json")["methods"]["rng_seed"], seed);
+        seen.push(seed);
+    }
+    seen.dedup();
+    assert_eq!(seen, [1, 2]);
+}
+
+#[test]
+#[ignore = "needs strace"]
+fn the_same_command_finishes_a_run_that_was_killed_or_met_a_full_disk() {
+    let shop = Workshop::with_target();
+    shop.succeeds("target build toy");
+    for (fault, status) in [("signal=KILL", None), ("error=ENOSPC", Some(1))] {
+        // Amid the first ranking's files, so that a corpus and half a result are there.
+        let ended = shop.injecting("rename", 11, fault, RUN);
+        assert_eq!(ended.status, status, "{}", ended.stderr);
+        assert!(!shop.has("out/F/10/fe_result.txt") && !shop.has("out/F/10/failure.json"));
+        let corpus = shop.files("out/D/inputs");
+        shop.succeeds(RUN);
+        assert!(shop.has("out/F/10/fe_result.txt") && shop.has("out/F/20/fe_result.txt"));
+        assert_eq!(shop.files("out/D/inputs"), corpus);
+        assert!(!shop.has_litter());
+        shop.ends(RUN, 1, &["already holds results"]);
+        fs::remove_dir_all(shop.path("out")).unwrap();
+    }
+}
+
+#[test]
+#[ignore = "needs root, to mount a small disk in a namespace of its own"]
+fn a_disk_that_fills_at_any_point_keeps_the_older_run() {
+    let (shop, line) = with_older_run();
+    fs::rename(shop.path("out"), shop.path("older")).unwrap();
+    fs::create_dir(shop.path("out")).unwrap();
+    let mut failures = 0;
+    for free_kib in [0, 8, 16, 32, 64, 1024] {
+        let script = format!(
+            "mount -t tmpfs none out && cp -R older/. out && \
+             mount -o remount,size=$(($(du -sk out | cut -f1) + {free_kib}))k out || exit 9
+             \"$@\"; status=$?; rm -rf after; cp -R out after; exit $status"
+        );
+        let wrapper = ["unshare", "--mount", "sh", "-c", &script, "sh"];
+        let ended = shop.finish(shop.start_under(&wrapper, &line, &[]));
+        assert!(ended.stdout.contains("prog.c"), "{ended:?}");
+        if ended.status != Some(0) {
+            failures += 1;
+            assert_eq!(ended.status, Some(1));
+            for phrase in ["cannot write out/", ADVICE] {
+                assert!(ended.stderr.contains(phrase), "{}", ended.stderr);
+            }
+            assert_eq!(shop.files("after"), shop.files("older"));
+        }
+    }
+    assert!(failures >= 3);
+    assert_eq!(
+        shop.json("after/result.json")["augmentation"]["rng_seed"],
+        2
+    );
+}
