@@ -51,9 +51,9 @@ mod interrupt;
 
 mod progress;
 
-mod disk;
-
 mod text;
+
+mod disk;
 
 mod program;
 

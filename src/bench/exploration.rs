@@ -35,7 +35,12 @@ pub const LAYOUT: Layout = Layout::new(
         BEHAVIOUR,
     ],
 )
-.also(|name| name == method::OUTPUT);
+.also(is_runners_output);
+
+/// Whether an external method left it, rather than somebody else a folder of that name.
+pub(super) fn is_runners_output(path: &Path) -> bool {
+    path.ends_with(method::OUTPUT) && path.join(method::LOG).exists()
+}
 
 pub struct Exploration {
     pub corpus: Corpus,

@@ -4,6 +4,7 @@
 //! `schedule` or `cluster` runs every `trial` that `resume` has not found done. A trial stores an
 //! `exploration` and a `record` of each ranking, which `results` gathers for a `comparison`.
 
+pub mod attempt;
 pub mod builds;
 pub mod cluster;
 pub mod comparison;
@@ -94,7 +95,7 @@ impl Error {
     }
 
     /// Whether the fault lies with the disk, and says nothing of a method or a target.
-    pub fn is_the_disks(&self) -> bool {
+    pub fn is_disk_fault(&self) -> bool {
         matches!(self, Self::Disk(_) | Self::Corpus(corpus::Error::Disk(_))) || self.is_full_disk()
     }
 

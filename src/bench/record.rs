@@ -8,8 +8,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::exploration::Origin;
-use super::method::{self, Stamp};
+use super::exploration::{Origin, is_runners_output};
+use super::method::Stamp;
 use super::provenance::Provenance;
 use super::{Error, stored};
 use crate::disk::{self, Layout};
@@ -26,7 +26,7 @@ pub const LAYOUT: Layout = Layout::new(
     "fe_result.txt",
     &[RECORD, RANKING, TIMES[0], TIMES[1], TIMES[2]],
 )
-.also(|name| [FAILURE, method::OUTPUT].contains(&name));
+.also(|path| path.ends_with(FAILURE) || is_runners_output(path));
 
 /// The augmentation or seed of a corpus that does not name its own.
 pub const UNNAMED: &str = "stored";
@@ -119,7 +119,7 @@ impl Record {
     /// Records nothing if the fault is the disk's, so that the next run tries again, nor beside
     /// a result that was to be overwritten.
     pub fn save_failure(mut self, path: &Path, error: &Error) -> Result<(), Error> {
-        if error.is_the_disks() || LAYOUT.at(path).is_complete() {
+        if error.is_disk_fault() || LAYOUT.at(path).is_complete() {
             return Ok(());
         }
         self.error = Some(error.to_string());

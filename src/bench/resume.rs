@@ -1,17 +1,16 @@
 //! Comparing a trial with what its folders already hold, so that nothing is lost or redone.
 
 use std::path::{Path, PathBuf};
-use std::{env, fs};
 
 use super::exploration::{self, Header, Origin};
 use super::method::{Augmenter, Stamp};
 use super::plan::{Trial, Wanted};
-use super::provenance::{Provenance, sha256};
+use super::provenance::Provenance;
 use super::record::{self, Record};
 use super::target::DEFAULT_SEED;
 use super::trial::Settings;
 use super::{Error, drift};
-use crate::disk::{self, Layout};
+use crate::disk::Layout;
 use crate::progress;
 
 /// What becomes of results that are already there.
@@ -20,35 +19,6 @@ pub enum Existing {
     Refuse,
     Overwrite,
     Resume { retry_failed: bool },
-}
-
-/// A note that a command is under way. If that is killed or fills the disk, the same command
-/// resumes it, where it would otherwise refuse the results that it had finished.
-pub struct Attempt {
-    note: PathBuf,
-    command: String,
-}
-
-impl Attempt {
-    pub fn in_folder(folder: &Path) -> Self {
-        let words: Vec<_> = env::args_os().skip(1).collect();
-        Self {
-            note: folder.join(".unfinished"),
-            command: sha256(words.join("\0".as_ref()).as_encoded_bytes()),
-        }
-    }
-
-    pub fn was_cut_short(&self) -> bool {
-        fs::read_to_string(&self.note).is_ok_and(|it| it == self.command)
-    }
-
-    pub fn begin(&self) -> Result<(), Error> {
-        Ok(disk::write_atomically(&self.note, &self.command)?)
-    }
-
-    pub fn end(self) -> Result<(), Error> {
-        Ok(disk::remove(&self.note)?)
-    }
 }
 
 /// What the folders of a plan were found to hold. Looking changes no result.

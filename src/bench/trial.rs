@@ -237,7 +237,10 @@ impl<'a> Run<'a> {
             origin.provenance = self.common.provenance.clone();
         }
         found.write(staging.path())?;
-        staging.commit()?;
+        match interrupt::requested() {
+            true => drop(staging.commit_if_vacant()?),
+            false => staging.commit()?,
+        }
         Ok(found)
     }
 
@@ -298,7 +301,7 @@ fn occasion<'a>(
 
 /// Keeps what a failed runner has left, unless that would cost an older result.
 fn with_evidence(staging: Staging<'_>, error: Error) -> Error {
-    let is_whole = staging.path().join(method::OUTPUT).exists() && !error.is_the_disks();
+    let is_whole = staging.path().join(method::OUTPUT).exists() && !error.is_disk_fault();
     if is_whole && let Err(lost) = staging.commit_if_vacant() {
         progress::warn(&lost.to_string());
     }

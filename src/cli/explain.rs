@@ -133,18 +133,20 @@ pub fn run(args: Args, targets_dirs: &[PathBuf]) -> Result<()> {
     let text = Text::new(&explanation, top);
     let page = || html::crash::explanation(&explanation, top);
     // Neither a full disk nor a closed terminal may cost the user the other copy.
-    let kept = staging.map_or(Ok(()), |staging| -> Result<()> {
+    let is_partly_kept = staging.map_or(Ok(false), |staging| -> Result<bool> {
         let staging = staging?;
         let write = |name, text| disk::write(&staging.path().join(name), text);
         write(exploration::JSON_REPORT, json(&explanation))?;
         write(exploration::HTML_REPORT, page())?;
         write(exploration::TEXT_REPORT, text.render())?;
-        Ok(staging.commit()?)
+        if !explanation.interrupted {
+            staging.commit()?;
+        } else if staging.commit_if_vacant()? {
+            return Ok(true);
+        }
+        Ok(false)
     });
-    if let Some(out) = rescue.as_ref().or(args.out.as_ref())
-        && explanation.interrupted
-        && kept.is_ok()
-    {
+    if let (Ok(true), Some(out)) = (&is_partly_kept, rescue.as_ref().or(args.out.as_ref())) {
         note_inputs(out);
     }
     print(&match args.format {
@@ -163,7 +165,7 @@ pub fn run(args: Args, targets_dirs: &[PathBuf]) -> Result<()> {
         .warnings
         .iter()
         .for_each(|it| progress::warn(it));
-    kept?;
+    is_partly_kept?;
     ensure!(!explanation.interrupted, exec::Error::Interrupted);
     Ok(())
 }
@@ -252,7 +254,7 @@ fn read_input(path: &Path) -> Result<Vec<u8>> {
 }
 
 /// Also gives the program's path, and the run that is to be kept, which lacks only its reports.
-/// `rescue` becomes the folder of an interrupted run that was given none.
+/// `rescue` becomes the folder of an interrupted run that has no vacant one.
 fn analyse<'a>(
     args: &'a Args,
     case: Case,
@@ -271,10 +273,11 @@ fn analyse<'a>(
     let subject = Subject::prepare(case.command.clone(), case.seed, options)?;
     let mut explored = request.explore(&subject, case.stored)?;
 
-    if args.out.is_none() && interrupt::requested() && explored.is_fresh {
+    let is_vacant = |out: &Path| !exploration::LAYOUT.at(out).is_complete();
+    if !args.out.as_deref().is_some_and(is_vacant) && interrupt::requested() && explored.is_fresh {
         *rescue = Some(rescue_folder()?);
     }
-    let out = args.out.as_deref().or(rescue.as_deref());
+    let out = rescue.as_deref().or(args.out.as_deref());
     let staging = out.map(|out| -> Result<_> {
         if let Some(origin) = explored.found.origin.as_mut().filter(|_| explored.is_fresh) {
             (origin.target, origin.seed) = case.names;
@@ -288,7 +291,7 @@ fn analyse<'a>(
     });
     let explanation = match (request.explain(&subject, &explored, case.truth), out) {
         (Ok(explanation), _) => explanation,
-        (Err(error), Some(out)) if !exploration::LAYOUT.at(out).is_complete() => {
+        (Err(error), Some(out)) if is_vacant(out) => {
             // The exploration need not be repeated, unless keeping it would bar a second try.
             let worth_keeping = staging.filter(|_| !disk::tells_of_full_disk(&error.to_string()));
             if worth_keeping.is_some_and(|it| it.is_ok_and(|it| it.commit().is_ok())) {
@@ -321,7 +324,7 @@ fn note_inputs(out: &Path) {
     ));
 }
 
-/// A place for the inputs of an interrupted run that was given none.
+/// A place for the inputs of an interrupted run that has no vacant folder.
 fn rescue_folder() -> Result<PathBuf> {
     let folder = tempfile::Builder::new()
         .prefix("rcabench-interrupted-")

@@ -6,10 +6,11 @@ use anyhow::{Result, ensure};
 use clap::{ArgGroup, value_parser};
 
 use super::{WrongUsage, flags, print};
+use crate::bench::attempt::Attempt;
 use crate::bench::builds::Builds;
 use crate::bench::plan::{MAX_REPEATS, Plan, Single, check_size};
 use crate::bench::record::Record;
-use crate::bench::resume::{Attempt, Existing};
+use crate::bench::resume::Existing;
 use crate::bench::schedule::{self, Failure};
 use crate::bench::target::Catalog;
 use crate::bench::trial::Settings;
@@ -120,7 +121,7 @@ pub fn run(args: Args, targets_dirs: &[PathBuf]) -> Result<()> {
     attempt.begin()?;
     let (builds, mut failures) = Builds::make(&plan.trials, &settings);
     failures.extend(schedule::run_locally(&plan.trials, &builds, &settings, 1));
-    if !failures.iter().any(|it| it.error.is_the_disks()) {
+    if !failures.iter().any(|it| it.error.is_disk_fault()) {
         attempt.end()?;
     }
     let last = failures.pop();

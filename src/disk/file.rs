@@ -2,16 +2,20 @@
 
 use std::ffi::OsString;
 use std::fs::{self, File};
-use std::io::{BufReader, Write};
+use std::io::Write;
 use std::path::Path;
 
 use serde::Deserialize;
 
 use super::sync::sync_folder;
 use super::{Error, Lock, parent};
+use crate::text;
 
 /// The newest version of our JSON files, which each states under the key `schema`.
 pub const SCHEMA: u64 = 1;
+
+/// Beyond every limit on a file that we read.
+const LARGEST_MIB: u64 = 4096;
 
 /// Ends the hidden name under which a file is written.
 const UNFINISHED: &str = ".rcabench-partial";
@@ -76,8 +80,8 @@ pub(super) fn refuse_newer(path: &Path) -> Result<(), Error> {
 
     if path.extension().is_some_and(|it| it == "json")
         && path.is_file()
-        && let Ok(file) = File::open(path)
-        && let Ok(Version { schema }) = serde_json::from_reader(BufReader::new(file))
+        && let Ok(json) = text::read(path, LARGEST_MIB)
+        && let Ok(Version { schema }) = serde_json::from_str(&json)
         && schema > SCHEMA
     {
         return Err(Error::TooNew(path.to_owned(), schema));

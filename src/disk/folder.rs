@@ -9,6 +9,7 @@
 //! | `ready` | Synced; the old files are moving out, the marker first | The next comer goes on |
 //! | `placing` | Its files are moving in, the marker last | Likewise |
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -17,6 +18,7 @@ use std::path::{Path, PathBuf};
 use super::file::refuse_newer;
 use super::sync::{sync_folder, sync_tree};
 use super::{Error, Workplace, create_folder, remove, write_atomically};
+use crate::progress;
 
 const NEW: &str = "new";
 const READY: &str = "ready";
@@ -33,7 +35,7 @@ pub struct Layout<'a> {
     /// Without the marker, these are somebody else's.
     others: &'a [&'a str],
     /// Tells further files that a new result replaces, and that may stand without one.
-    also: Option<fn(&str) -> bool>,
+    also: Option<fn(&Path) -> bool>,
 }
 
 /// The place of one result. Files that its layout does not name are left alone.
@@ -59,7 +61,7 @@ impl<'a> Layout<'a> {
         }
     }
 
-    pub const fn also(mut self, is_replaced: fn(&str) -> bool) -> Self {
+    pub const fn also(mut self, is_replaced: fn(&Path) -> bool) -> Self {
         self.also = Some(is_replaced);
         self
     }
@@ -160,7 +162,7 @@ impl<'a> Folder<'a> {
         let mut names: Vec<OsString> = named.map(Into::into).collect();
         if let Some(also) = self.layout.also.filter(|_| self.path.exists()) {
             let listed = list(self.path)?.into_iter();
-            names.extend(listed.filter(|it| it.to_str().is_some_and(also)));
+            names.extend(listed.filter(|it| also(&self.path.join(it))));
         }
         Ok(names)
     }
@@ -172,8 +174,9 @@ impl<'a> Folder<'a> {
         place.stays = true;
         if exists(&ready)? {
             for name in self.replaced()? {
-                if exists(&self.path.join(&name))? {
-                    rename(&self.path.join(&name), &old.join(&name))?;
+                let from = self.path.join(&name);
+                if exists(&from)? {
+                    fs::rename(&from, old.join(&name)).map_err(Error::io("replace", &from))?;
                 }
             }
             sync_folder(self.path)?;
@@ -206,6 +209,14 @@ impl Staging<'_> {
     }
 
     pub fn commit(mut self) -> Result<(), Error> {
+        // Past this point there is no way back, and a rename replaces only a file with a file.
+        let replaced = BTreeSet::from_iter(self.folder.replaced()?);
+        for name in list(&self.new)?.iter().filter(|it| !replaced.contains(*it)) {
+            let (from, to) = (self.new.join(name), self.folder.path.join(name));
+            if exists(&to)? && (from.is_dir() || to.is_dir()) {
+                return Err(Error::InTheWay(to));
+            }
+        }
         sync_tree(&self.new)?;
         rename(&self.new, &self.place.path().join(READY))?;
         self.place.stays = true;
@@ -213,12 +224,15 @@ impl Staging<'_> {
         self.folder.finish(&mut self.place)
     }
 
-    /// Commits what a failed attempt has to show, unless that would cost a result.
-    pub fn commit_if_vacant(self) -> Result<(), Error> {
-        match exists(&self.folder.path.join(self.folder.layout.marker))? {
-            true => Ok(()),
-            false => self.commit(),
+    /// Commits what a failed or interrupted attempt has to show, unless that would cost a result.
+    /// Returns whether it did.
+    pub fn commit_if_vacant(self) -> Result<bool, Error> {
+        if exists(&self.folder.path.join(self.folder.layout.marker))? {
+            let folder = self.folder.path.display();
+            progress::note(&format!("{folder} keeps its older result"));
+            return Ok(false);
         }
+        self.commit().map(|()| true)
     }
 }
 

@@ -18,7 +18,12 @@ pub(super) const MAKEFILE: &str = "Makefile";
 const UNFINISHED: &str = ".unfinished";
 /// What the study's script leaves, which new candidates make untrue.
 const OLDER_LOGS: [&str; 3] = ["make.stdout.log", "make.stderr.log", "python.stderr.log"];
-const FILES: disk::Layout = disk::Layout::new(MANIFEST, &[]).also(|name| {
+const FILES: disk::Layout = disk::Layout::new(MANIFEST, &[]).also(|path| {
+    let name = path
+        .file_name()
+        .unwrap_or_default()
+        .to_str()
+        .unwrap_or_default();
     let is_log = [REJECTED, REASONS].contains(&name) || OLDER_LOGS.contains(&name);
     is_log || name == UNFINISHED || (!name.starts_with('.') && split_index(name).is_some())
 });

@@ -115,7 +115,7 @@ impl<'a> Out<'a> {
         self.path.join(GROUPS).join(group.to_string())
     }
 
-    /// If that fails, the groups are left without a run.
+    /// An interrupted triage replaces no other. Unless it is kept, the groups are left without a run.
     pub fn commit(self, triage: &mut Triage, top: usize) -> Result<(), Error> {
         self.keep(|| {
             let write = |name, text| disk::write(&self.staging.path().join(name), text);
@@ -125,9 +125,13 @@ impl<'a> Out<'a> {
         });
         let kept = match self.lost.into_inner() {
             Some(error) => Err(error),
-            None => self.staging.commit().map_err(Error::from),
+            None if triage.interrupted => self.staging.commit_if_vacant().map_err(Error::from),
+            None => self.staging.commit().map(|()| true).map_err(Error::from),
         };
-        kept.inspect_err(|_| triage.groups.iter_mut().for_each(|it| it.run = None))
+        if !matches!(kept, Ok(true)) {
+            triage.groups.iter_mut().for_each(|it| it.run = None);
+        }
+        kept.map(drop)
     }
 
     /// Writes a part of what is kept, unless an earlier one has failed.

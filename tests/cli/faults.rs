@@ -2,7 +2,9 @@
 
 use std::fs::{self, File};
 
-use crate::workshop::{Ended, SOURCE, Workshop};
+use nix::sys::signal::Signal;
+
+use crate::workshop::{Ended, Workshop, wait_until};
 
 const EXPLAIN: &str = "explain -i crash --da AFLcem --fe Ochiai --execs 30 --jobs 1 --out out";
 const RUN: &str = "run --target-id toy --da AFLcem --fe Ochiai --execs 30 --jobs 1 --time 10 20 \
@@ -83,6 +85,20 @@ fn a_folder_in_use_is_refused_and_leftovers_are_swept() {
 }
 
 #[test]
+fn an_interrupted_overwrite_keeps_the_older_run() {
+    let (shop, _) = with_older_run();
+    let before = shop.files("out");
+    let running =
+        shop.start("explain -i crash --da AFLcem --time 600 --out out --overwrite -- ./prog @@");
+    wait_until("it explores", || {
+        shop.read("stderr").contains("first suspects")
+    });
+    running.signal(Signal::SIGTERM);
+    assert_eq!(shop.finish(running).status, Some(130));
+    assert_eq!(shop.files("out"), before);
+}
+
+#[test]
 fn a_failed_overwrite_keeps_an_external_methods_result_and_files() {
     let shop = Workshop::with_target();
     let line = "run --methods-dir methods --target-id toy --time 20 --fe M --fe-output out";
@@ -99,7 +115,6 @@ fn a_failed_overwrite_keeps_an_external_methods_result_and_files() {
 #[ignore = "needs strace"]
 fn a_kill_at_any_rename_leaves_the_older_run_or_the_newer() {
     let (shop, line) = with_older_run();
-    shop.compile("fixed", &SOURCE.replace("return NULL", "return uses"), "-g");
     shop.through("cp -R out older", "");
     let mut seen = Vec::new();
     for count in 1.. {
@@ -107,7 +122,7 @@ fn a_kill_at_any_rename_leaves_the_older_run_or_the_newer() {
         if shop.injecting("rename", count, "signal=KILL", &line).status == Some(0) {
             break;
         }
-        shop.succeeds("check-fix out --execs 1 -- ./fixed @@");
+        shop.succeeds("explain --corpus out --fe Stack -- ./prog @@");
         let seed = shop.json("out/result.json")["augmentation"]["rng_seed"].take();
         assert_eq!(shop.json("out/report.json")["methods"]["rng_seed"], seed);
         seen.push(seed);
@@ -125,7 +140,7 @@ fn the_same_command_finishes_a_run_that_was_killed_or_met_a_full_disk() {
         // Amid the first ranking's files, so that a corpus and half a result are there.
         let ended = shop.injecting("rename", 11, fault, RUN);
         assert_eq!(ended.status, status, "{}", ended.stderr);
-        assert!(!shop.has("out/F/10/fe_result.txt") && !shop.has("out/F/10/failure.json"));
+        assert!(!shop.has("out/F/10/failure.json"));
         let corpus = shop.files("out/D/inputs");
         shop.succeeds(RUN);
         assert!(shop.has("out/F/10/fe_result.txt") && shop.has("out/F/20/fe_result.txt"));

@@ -1,5 +1,6 @@
 //! Hashing and unpacking source archives.
 
+use std::error::Error as _;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Component, Path, PathBuf};
@@ -67,11 +68,20 @@ fn extract(stream: impl Read, name: &str, folder: &Path, to: &Path) -> io::Resul
         }
         if without_dots(&entry.path()?).starts_with(folder) {
             // This refuses to write outside `to`, through `..` or through a link.
-            entry.unpack_in(to)?;
+            entry.unpack_in(to).map_err(with_cause)?;
         }
         progress.set(count, &format!("{count} files"));
     }
     Ok(())
+}
+
+/// The `tar` crate's message names the file but leaves out what went wrong.
+fn with_cause(error: io::Error) -> io::Error {
+    let chain = std::iter::successors(error.source(), |&it| it.source());
+    match chain.last() {
+        Some(cause) => io::Error::other(format!("{error}: {cause}")),
+        None => error,
+    }
 }
 
 fn without_dots(path: &Path) -> PathBuf {

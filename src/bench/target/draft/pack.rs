@@ -1,6 +1,7 @@
 //! Packing a user's source folder, so that a target made from it can be built anywhere.
 
 use std::fs::{self, File};
+use std::io::ErrorKind;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
@@ -38,9 +39,10 @@ pub fn folder(source: &Path, targets: &Path, to: &Path) -> Result<(), Error> {
             return Err(Error::Interrupted);
         }
         let name = path.strip_prefix(&source).unwrap_or(path);
-        archive
-            .append_path_with_name(path, name)
-            .context("pack", path)?;
+        match archive.append_path_with_name(path, name) {
+            Err(cause) if cause.kind() == ErrorKind::StorageFull => Err(cause).context("write", to),
+            packed => packed.context("pack", path),
+        }?;
         progress.set(count, &format!("{count} files"));
     }
     archive
