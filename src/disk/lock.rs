@@ -116,6 +116,11 @@ impl Workplace {
         Ok(place)
     }
 
+    /// Removes the folder if a killed process has left it.
+    pub fn sweep(path: &Path) {
+        drop(Self::abandoned(path));
+    }
+
     pub(super) fn wait(path: &Path, label: &str) -> Result<Self, Error> {
         Ok(Self::held(path, Lock::wait(&path.join(LOCK), label)?))
     }

@@ -90,9 +90,7 @@ fn an_interrupted_overwrite_keeps_the_older_run() {
     let before = shop.files("out");
     let running =
         shop.start("explain -i crash --da AFLcem --time 600 --out out --overwrite -- ./prog @@");
-    wait_until("it explores", || {
-        shop.read("stderr").contains("first suspects")
-    });
+    wait_until("it explores", || shop.read("stderr").contains("AFLcem: "));
     running.signal(Signal::SIGTERM);
     assert_eq!(shop.finish(running).status, Some(130));
     assert_eq!(shop.files("out"), before);

@@ -17,6 +17,8 @@ use crate::exec::{self, Options, Subject};
 use crate::text;
 
 const SCRIPT: &str = "build.sh";
+/// Hidden, so that a catalog passes over what a killed process leaves.
+const STAGING: &str = ".new-target.partial";
 
 const REASONING: &str = "Derived from the fix: the lines that it changes, or the executable lines \
                          around what it inserts, leaving out those that the seed does not execute.";
@@ -40,12 +42,15 @@ impl Draft {
     /// Writes the target's folder in `parent`, whole or not at all, and returns its path.
     pub fn create(&self, parent: &Path, options: &Options) -> Result<PathBuf, Error> {
         let home = parent.join(&self.id);
+        let hidden = parent.join(STAGING);
+        Workplace::sweep(&hidden);
         self.validate(&home)?;
         let seed = text::read_bytes(&self.crash, exec::MAX_INPUT as u64 >> 20);
         let seed = seed.context("read", &self.crash)?;
         let diff = text::read(&self.fix, text::HANDWRITTEN_MIB).context("read", &self.fix)?;
-        // Hidden, so that a catalog passes over what a killed process leaves.
-        let staging = Workplace::take(&parent.join(format!(".new-{}", self.id)), &self.id)?;
+        let staging = Workplace::take(&hidden, &self.id)?;
+        // Another process may have made it while we waited.
+        self.validate(&home)?;
         let dir = staging.path().join("target").join(&self.id);
         let seeds = dir.join("seeds");
         fs::create_dir_all(&seeds).context("create", &seeds)?;
