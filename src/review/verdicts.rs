@@ -134,7 +134,7 @@ impl Verdicts {
             top: verdicts.top,
             verdicts: verdicts.by_place.into_values().flatten().collect(),
         };
-        Ok(disk::write_atomically(&path, &stored::to_json(&stored))?)
+        Ok(disk::write_atomically(&path, stored::to_json(&stored))?)
     }
 
     pub fn top(&self) -> usize {

@@ -235,7 +235,7 @@ pub(super) fn write(
     for candidate in candidates {
         let name = candidate.file_name();
         match (&candidate.path, &candidate.rejected) {
-            (Some(_), None) => write(&name, &candidate.text)?,
+            (Some(_), None) => write(name, &candidate.text)?,
             (Some(_), Some(reason)) => {
                 write(&format!("{name}.reject"), &candidate.text)?;
                 rejected += &format!("{name}\n");

@@ -131,7 +131,7 @@ fn point(out: &Path, mut suite: PathBuf, root: &Path) -> Result<(), Error> {
     }
     Ok(disk::write_atomically(
         &path,
-        &stored::to_json(&Pointer { suite }),
+        stored::to_json(&Pointer { suite }),
     )?)
 }
 

@@ -99,7 +99,7 @@ impl Cluster {
         let limits = Slurm::limits()?;
         let size = (request.array_size.unwrap_or(usize::MAX)).min(limits.array_size);
         disk::write_atomically(&self.state.join(CONFIG), config)?;
-        disk::write_atomically(&self.state.join(BUILDS), &stored::to_json(builds))?;
+        disk::write_atomically(&self.state.join(BUILDS), stored::to_json(builds))?;
         // A failure that is to be retried must not pass for the new task's.
         for wanted in waiting.iter().flat_map(|job| &job.trial.rankings) {
             disk::remove(&wanted.folder.join(record::FAILURE))?;

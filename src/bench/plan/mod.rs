@@ -148,7 +148,7 @@ impl Plan<'_> {
         }
         survey.set_aside()?;
         if let Some((path, manifest)) = manifest {
-            disk::write_atomically(&path, &stored::to_json(&manifest))?;
+            disk::write_atomically(&path, stored::to_json(&manifest))?;
         }
         Ok(())
     }
