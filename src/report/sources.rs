@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::program::SourceLine;
+use crate::text;
 
 /// The files that one report mentions.
 pub struct Sources {
@@ -25,7 +26,7 @@ impl Sources {
             texts.entry(file.clone()).or_insert_with(|| {
                 // Debug information can name anything, such as /dev/stdin.
                 let path = Some(Path::new(&**file)).filter(|path| path.is_file())?;
-                Some(String::from_utf8_lossy(&std::fs::read(path).ok()?).into_owned())
+                text::read(path, text::GENERATED_MIB).ok()
             });
         }
         let here = std::env::current_dir().unwrap_or_default();
@@ -54,8 +55,7 @@ impl Sources {
     }
 
     pub fn whole(&self, file: &str) -> Option<&str> {
-        let text = self.texts.get(file)?.as_deref()?;
-        Some(text.trim_start_matches('\u{feff}'))
+        self.texts.get(file)?.as_deref()
     }
 
     pub fn text(&self, line: &SourceLine) -> Option<&str> {

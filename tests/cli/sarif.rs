@@ -31,6 +31,15 @@ fn each_ranked_line_is_a_result_that_flows_to_the_crash() {
             location["physicalLocation"]["artifactLocation"],
             json!({ "uri": "prog.c", "uriBaseId": "SRCROOT" })
         );
+        assert!(location["physicalLocation"]["region"]["endColumn"].is_u64());
+        assert!(result["partialFingerprints"]["primaryLocationLineHash"].is_string());
+        let link = format!("at [prog.c:{}](1).", line_of("crash"));
+        assert!(result["message"]["text"].as_str().unwrap().contains(&link));
+        let fault = &result["relatedLocations"][0];
+        assert_eq!(
+            (&fault["id"], line(fault)),
+            (&json!(1), &json!(line_of("crash")))
+        );
         let steps = result["codeFlows"][0]["threadFlows"][0]["locations"]
             .as_array()
             .unwrap();

@@ -1,32 +1,24 @@
 //! Explanations as SARIF 2.1.0, which code hosts and editors show beside the source.
 
+mod places;
+
 use std::collections::BTreeSet;
-use std::path::{Component, Path, PathBuf};
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 
-use super::sources::Sources;
 use super::triage::{Group, Triage};
 use crate::analysis::{Crash, Explanation, Location};
 use crate::program::SourceLine;
 use crate::rank::evidence::Role;
+use places::Places;
 
 const SCHEMA: &str =
     "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json";
-const BASE: &str = "SRCROOT";
-const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
-    .remove(b'/')
-    .remove(b'.')
-    .remove(b'-')
-    .remove(b'_')
-    .remove(b'~');
 
 /// A result for each of the first `top` ranked lines, or else one for the crash itself.
 pub fn explanation(explanation: &Explanation, top: usize) -> String {
     let shown = &explanation.locations[..top.min(explanation.locations.len())];
-    let log = Log::new(shown.iter().map(|it| &it.suspect.line));
+    let log = Log::new(mentioned(explanation, top));
     let mut results: Vec<_> = (shown.iter())
         .map(|location| log.cause(explanation, location, &[]))
         .collect();
@@ -38,9 +30,10 @@ pub fn explanation(explanation: &Explanation, top: usize) -> String {
 
 /// A result for each group, so that a host raises one alert for each bug.
 pub fn triage(triage: &Triage, top: usize) -> String {
-    let explanations = triage.groups.iter().flat_map(|it| &it.explanation);
-    let firsts = explanations.filter_map(|it| it.locations.first());
-    let log = Log::new(firsts.map(|it| &it.suspect.line));
+    let log = Log::new(triage.groups.iter().flat_map(|group| {
+        let explained = group.explanation.iter().flat_map(|it| mentioned(it, top));
+        group.crash.stack.iter().chain(explained)
+    }));
     let result = |group: &Group| {
         let explanation = group.explanation.as_ref();
         let ranked = explanation.map_or(&[][..], |it| &it.locations[..top.min(it.locations.len())]);
@@ -57,20 +50,25 @@ pub fn triage(triage: &Triage, top: usize) -> String {
     log.finish(results, &triage.warnings, triage.interrupted)
 }
 
+fn mentioned(explanation: &Explanation, top: usize) -> impl Iterator<Item = &SourceLine> {
+    let suspects = explanation.locations.iter().take(top).map(|it| &it.suspect);
+    let steps = suspects
+        .clone()
+        .flat_map(|it| &it.chain)
+        .chain(&explanation.evidence.landmarks);
+    (suspects.map(|it| &it.line))
+        .chain(steps.map(|it| &it.line))
+        .chain(&explanation.crash.stack)
+}
+
 struct Log {
-    /// Hosts match paths from the top of the repository, wherever in it we were run.
-    root: PathBuf,
-    sources: Sources,
+    places: Places,
 }
 
 impl Log {
-    /// `ranked` are the lines that will have results.
-    fn new<'a>(ranked: impl IntoIterator<Item = &'a SourceLine>) -> Self {
-        let here = std::env::current_dir().unwrap_or_else(|_| "/".into());
-        let repository = here.ancestors().find(|it| it.join(".git").exists());
+    fn new<'a>(mentioned: impl IntoIterator<Item = &'a SourceLine>) -> Self {
         Self {
-            root: repository.unwrap_or(&here).to_owned(),
-            sources: Sources::read(ranked),
+            places: Places::new(mentioned),
         }
     }
 
@@ -79,6 +77,7 @@ impl Log {
         let rule = |kind: &str| {
             json!({
                 "id": kind,
+                "name": kind,
                 "shortDescription": message(&format!("Likely cause of a crash: {kind}")),
                 "fullDescription": message(&format!(
                     "An input ends the program with {kind}, and this line is among its likeliest causes."
@@ -88,10 +87,14 @@ impl Log {
                      code flow to the crash."
                 ),
                 "defaultConfiguration": { "level": "error" },
+                "properties": { "precision": "medium", "problem.severity": "error" },
             })
         };
-        let notice = |text: &String| json!({ "level": "warning", "message": message(text) });
-        let root = format!("file://{}/", encode(&self.root).trim_end_matches('/'));
+        let notice = |text: &String| {
+            // A plain message may not be indented.
+            let text = Vec::from_iter(text.lines().map(str::trim)).join("\n");
+            json!({ "level": "warning", "message": message(&text) })
+        };
         super::json(&json!({
             "$schema": SCHEMA,
             "version": "2.1.0",
@@ -105,7 +108,8 @@ impl Log {
                     "executionSuccessful": !interrupted,
                     "toolExecutionNotifications": Vec::from_iter(warnings.iter().map(notice)),
                 }],
-                "originalUriBaseIds": { BASE: { "uri": root } },
+                "originalUriBaseIds": self.places.bases(),
+                "columnKind": "utf16CodeUnits",
                 "results": results,
             }],
         }))
@@ -121,13 +125,16 @@ impl Log {
             "ruleId": crash.kind,
             "level": "error",
             "message": message(&text),
-            "locations": Vec::from_iter(place.iter().map(|it| self.location(it, None))),
+            "locations": [place.as_ref().map_or_else(Places::nowhere, |it| self.places.location(it))],
         });
+        if let Some(place) = &place {
+            result["partialFingerprints"] = self.places.fingerprints(crash, place);
+        }
         if !crash.stack.is_empty() {
             let frames = crash
                 .stack
                 .iter()
-                .map(|it| json!({ "location": self.location(it, None) }));
+                .map(|it| json!({ "location": self.places.location(it) }));
             let stack =
                 json!({ "message": message("At the crash"), "frames": Vec::from_iter(frames) });
             result["stacks"] = json!([stack]);
@@ -171,22 +178,28 @@ impl Log {
         });
         let at = crash.place().map_or(String::new(), |it| {
             let name = it.file.rsplit('/').next().unwrap_or_default();
-            format!(" at {name}:{}", it.line)
+            // A code host shows a related location only through a link. The fault is the first.
+            format!(
+                " at [{}:{}](1)",
+                escape_brackets(&escape_braces(name)),
+                it.line
+            )
         });
-        let mut text = format!("Likely cause {rank} of the {}{at}", crash.kind);
+        // Where room is short, only the first sentence is shown.
+        let mut text = format!("Likely cause {rank} of the {}{at}.", literal(&crash.kind));
         if !suspect.why.is_empty() {
-            text += &format!(": {}", suspect.why.join("; "));
+            let why = literal(&suspect.why.join("; "));
+            text += &format!(" Why: {}.", why.trim_end_matches('.'));
         }
 
         let mut result = self.crash(crash);
         result["level"] = json!(if *rank == 1 { "error" } else { "warning" });
-        result["message"] = message(&format!("{}.", text.trim_end_matches('.')));
+        result["message"] = json!({ "text": text });
         result["rank"] = json!(100.0 / *rank as f64);
-        result["locations"] = json!([self.location(&suspect.line, None)]);
+        result["locations"] = json!([self.places.location(&suspect.line)]);
         result["relatedLocations"] = related.collect();
         result["codeFlows"] = flows.into();
-        result["partialFingerprints"] =
-            json!({ "cause/v1": self.fingerprint(crash, &suspect.line) });
+        result["partialFingerprints"] = self.places.fingerprints(crash, &suspect.line);
         result["properties"] = json!({ "rank": rank, "score": suspect.score });
         result
     }
@@ -197,98 +210,46 @@ impl Log {
     }
 
     fn step(&self, step: &Role) -> Value {
-        self.location(&step.line, Some(&format!("This line {}.", step.role)))
-    }
-
-    fn location(&self, line: &SourceLine, text: Option<&str>) -> Value {
-        let mut location =
-            json!({ "physicalLocation": { "artifactLocation": self.artifact(&line.file) } });
-        if line.line > 0 {
-            location["physicalLocation"]["region"] = json!({ "startLine": line.line });
-        }
-        if !line.function.is_empty() {
-            location["logicalLocations"] = json!([{ "name": line.function, "kind": "function" }]);
-        }
-        if let Some(text) = text {
-            location["message"] = message(text);
-        }
+        let mut location = self.places.location(&step.line);
+        location["message"] = message(&format!("This line {}.", step.role));
         location
     }
-
-    fn artifact(&self, file: &str) -> Value {
-        let path = without_dots(&self.root.join(file));
-        // The compiler may have reached the repository through a link.
-        let real = path.canonicalize().unwrap_or_else(|_| path.clone());
-        match (path.strip_prefix(&self.root)).or_else(|_| real.strip_prefix(&self.root)) {
-            Ok(inside) => json!({ "uri": encode(inside), "uriBaseId": BASE }),
-            Err(_) => json!({ "uri": format!("file://{}", encode(&path)) }),
-        }
-    }
-
-    /// Has no line number in it, so that a host knows the alert again after an edit elsewhere.
-    fn fingerprint(&self, crash: &Crash, line: &SourceLine) -> String {
-        let text = self.sources.text(line).map(str::trim);
-        let parts = json!([
-            crash.kind,
-            crash.function,
-            self.artifact(&line.file)["uri"],
-            line.function,
-            text.map_or(json!(line.line), |it| json!(it)),
-        ]);
-        hex::encode(&Sha256::digest(parts.to_string())[..16])
-    }
 }
 
-/// In a message, braces hold arguments and `[text](target)` is a link.
 fn message(text: &str) -> Value {
-    let mut text = text.replace('{', "{{").replace('}', "}}");
-    if text.contains("](") {
-        text = text
-            .replace('\\', r"\\")
-            .replace('[', r"\[")
-            .replace(']', r"\]");
-    }
-    json!({ "text": text })
+    json!({ "text": literal(text) })
 }
 
-fn encode(path: &Path) -> String {
-    utf8_percent_encode(&path.to_string_lossy(), ESCAPED).to_string()
+/// In a message, braces hold arguments and `[text](target)` is a link. Brackets and backslashes
+/// are left as they are where no reader could take them for more.
+fn literal(text: &str) -> String {
+    match ["](", r"\\", r"\[", r"\]"]
+        .iter()
+        .any(|it| text.contains(it))
+    {
+        true => escape_brackets(&escape_braces(text)),
+        false => escape_braces(text),
+    }
 }
 
-/// A build in a folder of its own records paths such as `build/../src/a.c`.
-fn without_dots(path: &Path) -> PathBuf {
-    let mut plain = PathBuf::new();
-    for part in path.components() {
-        match part {
-            Component::ParentDir => drop(plain.pop()),
-            _ => plain.push(part),
-        }
-    }
-    plain
+fn escape_braces(text: &str) -> String {
+    text.replace('{', "{{").replace('}', "}}")
+}
+
+fn escape_brackets(text: &str) -> String {
+    text.replace('\\', r"\\")
+        .replace('[', r"\[")
+        .replace(']', r"\]")
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
-
-    #[test]
-    fn paths_become_uris_from_the_root_where_they_can() {
-        let log = Log {
-            root: "/no/repo".into(),
-            sources: Sources::read([]),
-        };
-        let inside = json!({ "uri": "src/a%20b%23%3A%C3%A9.c", "uriBaseId": BASE });
-        assert_eq!(log.artifact("/no/repo/build/../src/./a b#:é.c"), inside);
-        assert_eq!(log.artifact("./src/a b#:é.c"), inside);
-        assert_eq!(
-            log.artifact("/no/repo2/a.c"),
-            json!({ "uri": "file:///no/repo2/a.c" })
-        );
-    }
+    use super::literal;
 
     #[test]
     fn code_in_a_message_is_neither_argument_nor_link() {
-        assert_eq!(message("a[i] == {0}")["text"], "a[i] == {{0}}");
-        assert_eq!(message("table[i](1)")["text"], r"table\[i\](1)");
+        assert_eq!(literal(r"a[i] == {0} || '\0'"), r"a[i] == {{0}} || '\0'");
+        assert_eq!(literal("table[i](1)"), r"table\[i\](1)");
+        assert_eq!(literal(r"c == '\\'"), r"c == '\\\\'");
     }
 }

@@ -1,0 +1,191 @@
+//! Source lines as SARIF locations, and what lets a code host know one again after an edit.
+
+use std::path::{Component, Path, PathBuf};
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use crate::analysis::Crash;
+use crate::program::SourceLine;
+use crate::report::sources::Sources;
+
+const BASE: &str = "SRCROOT";
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'/')
+    .remove(b'.')
+    .remove(b'-')
+    .remove(b'_')
+    .remove(b'~');
+
+pub struct Places {
+    /// Hosts match paths from the top of the repository, wherever in it we were run.
+    root: PathBuf,
+    sources: Sources,
+}
+
+impl Places {
+    pub fn new<'a>(mentioned: impl IntoIterator<Item = &'a SourceLine>) -> Self {
+        let here = std::env::current_dir().unwrap_or_else(|_| "/".into());
+        let repository = here.ancestors().find(|it| it.join(".git").exists());
+        Self {
+            root: repository.unwrap_or(&here).to_owned(),
+            sources: Sources::read(mentioned),
+        }
+    }
+
+    pub fn bases(&self) -> Value {
+        let root = format!("file://{}/", encode(&self.root).trim_end_matches('/'));
+        json!({ BASE: { "uri": root } })
+    }
+
+    /// The repository as a whole, since GitHub shows no result without a location.
+    pub fn nowhere() -> Value {
+        json!({ "physicalLocation": { "artifactLocation": { "uri": "./", "uriBaseId": BASE } } })
+    }
+
+    pub fn location(&self, line: &SourceLine) -> Value {
+        let mut location =
+            json!({ "physicalLocation": { "artifactLocation": self.artifact(&line.file) } });
+        if line.line > 0 {
+            location["physicalLocation"]["region"] = region(line.line, self.sources.text(line));
+        }
+        if !line.function.is_empty() {
+            location["logicalLocations"] = json!([{ "name": line.function, "kind": "function" }]);
+        }
+        location
+    }
+
+    /// GitHub follows no links, so a file in the repository goes by its real path.
+    fn artifact(&self, file: &str) -> Value {
+        let path = self.root.join(file);
+        let paths = [path.canonicalize().unwrap_or_default(), without_dots(&path)];
+        match paths.iter().find_map(|it| it.strip_prefix(&self.root).ok()) {
+            Some(inside) => json!({ "uri": encode(inside), "uriBaseId": BASE }),
+            None => json!({ "uri": format!("file://{}", encode(&paths[1])) }),
+        }
+    }
+
+    /// They have no line number in them, so that they outlive an edit elsewhere.
+    pub fn fingerprints(&self, crash: &Crash, line: &SourceLine) -> Value {
+        let text = self.sources.text(line).map(str::trim);
+        let parts = json!([
+            crash.kind,
+            crash.function,
+            self.artifact(&line.file)["uri"],
+            line.function,
+            text.map_or(json!(line.line), |it| json!(it)),
+        ]);
+        let mut fingerprints =
+            json!({ "cause/v1": hex::encode(&Sha256::digest(parts.to_string())[..16]) });
+        if let Some(hash) = self
+            .sources
+            .whole(&line.file)
+            .and_then(|it| line_hash(it, line.line))
+        {
+            fingerprints["primaryLocationLineHash"] = hash.into();
+        }
+        fingerprints
+    }
+}
+
+/// The line's text without its indentation, in UTF-16 code units, or else all of the line.
+fn region(line: u32, text: Option<&str>) -> Value {
+    let mut region = json!({ "startLine": line, "endLine": line });
+    if let Some(text) = text.map(str::trim_end) {
+        let end = text.encode_utf16().count() + 1;
+        region["startColumn"] = json!(end - text.trim_start().encode_utf16().count());
+        region["endColumn"] = json!(end);
+    }
+    region
+}
+
+/// The only fingerprint that GitHub reads, as its upload action defines it: a polynomial of the
+/// next 100 code units that are no space or tab, and how many lines up to this one have the same.
+fn line_hash(source: &str, line: u32) -> Option<String> {
+    const WINDOW: usize = 100;
+    let source = source.replace([' ', '\t'], "");
+    let units: Vec<u16> = source.encode_utf16().chain([u16::MAX]).collect();
+    let starts = (0..units.len()).filter(|&at| at == 0 || units[at - 1] == u16::from(b'\n'));
+    let hash = |start: usize| {
+        let window = units[start..]
+            .iter()
+            .copied()
+            .chain(std::iter::repeat(0))
+            .take(WINDOW);
+        window.fold(0_u64, |sum, unit| {
+            sum.wrapping_mul(37).wrapping_add(unit.into())
+        })
+    };
+    let hashes: Vec<u64> = starts.take(line as usize).map(hash).collect();
+    let own = hashes.get(line.checked_sub(1)? as usize)?;
+    Some(format!(
+        "{own:x}:{}",
+        hashes.iter().filter(|it| *it == own).count()
+    ))
+}
+
+fn encode(path: &Path) -> String {
+    utf8_percent_encode(&path.to_string_lossy(), ESCAPED).to_string()
+}
+
+/// A build in a folder of its own records paths such as `build/../src/a.c`.
+fn without_dots(path: &Path) -> PathBuf {
+    let mut plain = PathBuf::new();
+    for part in path.components() {
+        match part {
+            Component::ParentDir => drop(plain.pop()),
+            _ => plain.push(part),
+        }
+    }
+    plain
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn places(root: &Path) -> Places {
+        Places {
+            root: root.to_owned(),
+            sources: Sources::read([]),
+        }
+    }
+
+    #[test]
+    fn paths_become_uris_from_the_root_where_they_can() {
+        let places = places("/no/repo".as_ref());
+        let inside = json!({ "uri": "src/a%20b%23%3A%C3%A9.c", "uriBaseId": BASE });
+        assert_eq!(places.artifact("/no/repo/build/../src/./a b#:é.c"), inside);
+        assert_eq!(places.artifact("./src/a b#:é.c"), inside);
+        assert_eq!(
+            places.artifact("/no/repo2/a.c"),
+            json!({ "uri": "file:///no/repo2/a.c" })
+        );
+    }
+
+    #[test]
+    fn a_link_in_the_repository_is_resolved() {
+        let folder = tempfile::tempdir().unwrap();
+        let root = folder.path().canonicalize().unwrap();
+        std::fs::write(root.join("real.c"), "").unwrap();
+        std::os::unix::fs::symlink("real.c", root.join("link.c")).unwrap();
+        assert_eq!(places(&root).artifact("link.c")["uri"], "real.c");
+    }
+
+    #[test]
+    fn columns_count_code_units() {
+        let wanted = json!({ "startLine": 3, "endLine": 3, "startColumn": 3, "endColumn": 7 });
+        assert_eq!(region(3, Some("\t é😀; ")), wanted);
+    }
+
+    #[test]
+    fn line_hashes_are_those_that_github_computes() {
+        for source in [" a\nb\n  \t\tc\n d", "a\nb\nc\nd"] {
+            assert_eq!(line_hash(source, 1).unwrap(), "271789c17abda88f:1");
+            assert_eq!(line_hash(source, 4).unwrap(), "a23a3dc5e078b07b:1");
+            assert_eq!(line_hash(source, 5), None);
+        }
+        assert!(line_hash(&"a\n".repeat(200), 3).unwrap().ends_with(":3"));
+    }
+}
