@@ -4,12 +4,12 @@
 //! Those settings could put another fault in the place of an ordinary crash, so each is used only
 //! for the findings that pass without it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::findings::{Claim, Finding};
 use super::pool::{Deadline, Pool};
 use super::reproduce::{self, Run};
-use crate::exec::{Error, Needs, Runner};
+use crate::exec::{Error, Needs, Outcome, Runner};
 
 /// How many findings are asked how the program must be run, while none is known to crash.
 const MOST_ASKED: usize = 256;
@@ -70,8 +70,10 @@ impl Ways {
     ) -> Result<Vec<Option<Run>>, Error> {
         let mut runs = reproduce::all(self.usual(), findings, deadline.share(0.85))?;
         for way in 1..self.0.len() {
-            self.retry(way, findings, &mut runs, deadline)?;
+            let which = passing(findings, &runs);
+            self.retry(way, findings, &which, &mut runs, deadline)?;
         }
+        self.seek_outlived(findings, &mut runs, deadline.share(0.3))?;
         self.seek_more(findings, &mut runs, deadline.share(0.5))?;
 
         let (passing, runner) = (passing(findings, &runs), self.usual());
@@ -81,6 +83,44 @@ impl Ways {
             runs[index].iter_mut().for_each(|it| it.leaks = leaks);
         }
         Ok(runs)
+    }
+
+    /// Our engine sees a fault under the program's own handler, which the exit status hides. Such a
+    /// crash needs a way of its own to be traced and to be checked after a repair.
+    fn seek_outlived(
+        &mut self,
+        findings: &[Finding],
+        runs: &mut [Option<Run>],
+        deadline: Deadline,
+    ) -> Result<(), Error> {
+        let mut alike: BTreeMap<_, Vec<usize>> = BTreeMap::new();
+        for (index, run) in runs.iter().enumerate() {
+            if let Some(run) = run.as_ref().filter(|it| it.way == 0 && !it.is_unreliable)
+                && let Outcome::Crash(crash) = &run.outcome
+            {
+                let look = (crash.kind.clone(), crash.place.clone());
+                alike.entry(look).or_default().push(index);
+            }
+        }
+        for which in alike.into_values() {
+            if self.usual().outlives_faults() || deadline.has_passed() {
+                break;
+            }
+            let Ok(input) = findings[which[0]].read() else {
+                continue;
+            };
+            if !matches!(self.usual().run_plain(&input)?.outcome, Outcome::Pass(_)) {
+                continue;
+            }
+            if !self.0.iter().any(Runner::outlives_faults) {
+                let found = self.usual().adapted_to(&input);
+                self.0.extend(found.filter(Runner::outlives_faults));
+            }
+            if let Some(way) = self.0.iter().position(Runner::outlives_faults) {
+                self.retry(way, findings, &which, runs, deadline)?;
+            }
+        }
+        Ok(())
     }
 
     fn seek_more(
@@ -113,21 +153,23 @@ impl Ways {
             let input = findings[index].read().ok();
             if let Some(runner) = input.and_then(|it| self.usual().adapted_to(&it)) {
                 self.0.push(runner);
-                self.retry(self.0.len() - 1, findings, runs, deadline)?;
+                let which = passing(findings, runs);
+                self.retry(self.0.len() - 1, findings, &which, runs, deadline)?;
             }
         }
         Ok(())
     }
 
-    /// Runs the findings that have passed so far in this way, and keeps the crashes.
+    /// Runs the findings `which` in this way, and keeps the crashes.
     fn retry(
         &self,
         way: usize,
         findings: &[Finding],
+        which: &[usize],
         runs: &mut [Option<Run>],
         deadline: Deadline,
     ) -> Result<(), Error> {
-        let again = reproduce::some(&self.0[way], findings, &passing(findings, runs), deadline)?;
+        let again = reproduce::some(&self.0[way], findings, which, deadline)?;
         for (run, again) in runs.iter_mut().zip(again) {
             if let Some(again) = again.filter(Run::crashed) {
                 *run = Some(Run { way, ..again });
