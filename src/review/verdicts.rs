@@ -18,8 +18,11 @@ const LOCK: &str = ".verdicts.lock";
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Answer {
+    #[serde(alias = "Yes", alias = "YES")]
     Yes,
+    #[serde(alias = "No", alias = "NO")]
     No,
+    #[serde(alias = "Unsure", alias = "UNSURE", alias = "?")]
     Unsure,
 }
 

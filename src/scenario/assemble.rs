@@ -47,6 +47,10 @@ impl<'a> Prompt<'a> {
         })
     }
 
+    pub fn length(&self) -> usize {
+        self.head.len() + self.tail.len()
+    }
+
     /// The error is the reason for which the suggestion gets no file.
     pub fn fill(&self, suggestion: &Suggestion) -> Result<Assembled, &'static str> {
         let lines = suggestion.lines.iter().map(String::as_str);
@@ -72,7 +76,7 @@ impl<'a> Prompt<'a> {
     /// Lines with which a model closes what the prompt closes itself, or starts something new.
     fn drops(&self, line: &str) -> bool {
         match self.language {
-            Language::C | Language::Csharp => line == "}",
+            Language::C | Language::Csharp => line.trim_end() == "}",
             Language::Python => self.setup.suppress_at_lines && line.starts_with('@'),
             Language::Verilog => ["endmodule", "```", "\"\"\"", "'''"]
                 .iter()

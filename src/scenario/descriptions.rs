@@ -1,7 +1,9 @@
 //! `descriptions.csv`: what the tables call each scenario, and their order.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
+use super::sheet::{Row, Sheet};
 use super::{Error, Scenario, files};
 use crate::progress;
 
@@ -17,33 +19,33 @@ pub struct Description {
 
 /// In the order of the file.
 pub fn read(path: &Path) -> Result<Vec<Description>, Error> {
-    let mut rows = files::csv_rows(path)?.into_iter();
-    let column =
-        |row: &csv::StringRecord, name| row.iter().position(|it| it.eq_ignore_ascii_case(name));
-    let header = rows.find_map(|(_, row)| {
-        Some([
-            Some(column(&row, "scenario")?),
-            column(&row, "id"),
-            column(&row, "description"),
-        ])
-    });
-    let columns = header
-        .filter(|[_, id, text]| id.or(*text).is_some())
-        .ok_or_else(|| Error::invalid(path, "it needs the header scenario,id,description"))?;
-    let mut descriptions = Vec::<Description>::new();
-    for (line, row) in rows {
-        let field =
-            |column: Option<usize>| Some(row.get(column?)?.to_owned()).filter(|it| !it.is_empty());
-        let [scenario, id, text] = columns.map(field);
-        let wrong = |problem: &str| Error::invalid(path, format!("line {line} {problem}"));
-        let scenario = scenario
-            .ok_or_else(|| wrong("names no scenario"))?
-            .replace('\\', "/");
-        if descriptions.iter().any(|it| it.scenario == scenario) {
-            return Err(wrong(&format!("describes `{scenario}` again")));
+    let is_header = |row: &Row| {
+        row.column(&["scenario"]).is_some() && row.column(&["id", "description"]).is_some()
+    };
+    let sheet = Sheet::parse(path, &files::read_text(path)?, is_header)?;
+    let Some((header, rows)) = sheet.rows.split_first() else {
+        return Err(Error::invalid(
+            path,
+            "it needs the header scenario,id,description",
+        ));
+    };
+    let columns = ["scenario", "id", "description"].map(|it| header.column(&[it]));
+    let (mut descriptions, mut named) = (Vec::new(), BTreeSet::new());
+    for row in rows {
+        let [scenario, id, text] = columns.map(|it| Some(row.cell(it?)?.to_owned()));
+        let scenario = scenario.ok_or_else(|| row.wrong(path, "names no scenario"))?;
+        let scenario = scenario.replace('\\', "/");
+        if !named.insert(scenario.to_lowercase()) {
+            return Err(row.wrong(path, "describes a scenario again; keep one row"));
+        }
+        if (header.cells.len()..row.cells.len()).any(|it| row.cell(it).is_some()) {
+            return Err(row.wrong(
+                path,
+                "has more cells than the header; put quotes around a text with a comma",
+            ));
         }
         descriptions.push(Description {
-            line,
+            line: row.line,
             scenario,
             id,
             text,

@@ -1,39 +1,50 @@
 //! Reading a suite's files, and writing ours.
 
-use std::fs::{self, File};
-use std::io::Read;
+use std::fs;
 use std::path::Path;
 
 use sha2::{Digest, Sha256};
 
 use super::Error;
-use crate::disk;
 use crate::exec::TemporaryFolder;
-
-const LARGEST_MIB: u64 = 16;
+use crate::{disk, text};
 
 pub fn read(path: &Path) -> Result<Vec<u8>, Error> {
-    let found = fs::metadata(path).map_err(Error::io("read", path))?;
-    if !found.is_file() {
-        return Err(Error::invalid(path, "a plain file is expected here"));
-    }
-    if found.len() > LARGEST_MIB << 20 {
-        let problem = format!("it is longer than the limit of {LARGEST_MIB} MiB");
-        return Err(Error::invalid(path, problem));
-    }
-    let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|mut file| file.read_to_end(&mut bytes))
-        .map_err(Error::io("read", path))?;
-    Ok(bytes)
+    read_up_to(path, text::HANDWRITTEN_MIB)
 }
 
-/// With LF line ends, and without a byte order mark.
+fn read_up_to(path: &Path, largest_mib: u64) -> Result<Vec<u8>, Error> {
+    // Opening a pipe would wait for ever.
+    if !fs::metadata(path)
+        .map_err(Error::io("read", path))?
+        .is_file()
+    {
+        return Err(Error::invalid(path, "a plain file is expected here"));
+    }
+    text::read_bytes(path, largest_mib).map_err(|cause| Error::invalid(path, cause))
+}
+
 pub fn read_text(path: &Path) -> Result<String, Error> {
-    let text = String::from_utf8(read(path)?)
-        .map_err(|_| Error::invalid(path, "it is not UTF-8 text; save it as UTF-8"))?;
-    let text = text.trim_start_matches('\u{feff}');
-    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
+    read_text_up_to(path, text::HANDWRITTEN_MIB)
+}
+
+/// Refuses a legacy encoding, since its letters would be lost from code or from a table.
+pub fn read_text_up_to(path: &Path, largest_mib: u64) -> Result<String, Error> {
+    let bytes = read_up_to(path, largest_mib)?;
+    let text = text::decode(&bytes);
+    match text.split_once(char::REPLACEMENT_CHARACTER) {
+        Some((before, _)) if str::from_utf8(&bytes).is_err() => {
+            let line = before.split('\n').count();
+            let problem = format!("line {line} is not UTF-8 text; save the file as UTF-8");
+            Err(Error::invalid(path, problem))
+        }
+        _ => Ok(text),
+    }
+}
+
+/// For a file of which only the names of candidates matter.
+pub fn read_lossy(path: &Path) -> Result<String, Error> {
+    read(path).map(text::decode)
 }
 
 /// The names in a folder, sorted, without hidden ones.
@@ -66,30 +77,5 @@ pub fn digest<T: AsRef<[u8]>>(parts: impl IntoIterator<Item = T>) -> String {
         hash.update((part.as_ref().len() as u64).to_le_bytes());
         hash.update(part);
     }
-    let bytes = hash.finalize();
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
-}
-
-/// Spreadsheets write commas, semicolons or tabs, after the user's locale.
-fn csv_reader(text: &str) -> csv::Reader<&[u8]> {
-    let mut unquoted = text.split('"').step_by(2).flat_map(str::bytes);
-    let delimiter = unquoted.find(|byte| b",;\t".contains(byte));
-    csv::ReaderBuilder::new()
-        .has_headers(false)
-        .flexible(true)
-        .trim(csv::Trim::All)
-        .delimiter(delimiter.unwrap_or(b','))
-        .from_reader(text.as_bytes())
-}
-
-/// The rows of a CSV file that hold something, each with its line number.
-pub fn csv_rows(path: &Path) -> Result<Vec<(u64, csv::StringRecord)>, Error> {
-    let mut rows = Vec::new();
-    for row in csv_reader(&read_text(path)?).into_records() {
-        let row = row.map_err(|cause| Error::invalid(path, cause))?;
-        if row.iter().any(|field| !field.is_empty()) {
-            rows.push((row.position().map_or(0, csv::Position::line), row));
-        }
-    }
-    Ok(rows)
+    hex::encode(hash.finalize())
 }

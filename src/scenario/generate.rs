@@ -8,6 +8,9 @@ use super::{
 };
 use crate::progress;
 
+/// Every candidate holds the whole prompt.
+const MOST_COPIED_MIB: usize = 256;
+
 pub struct Settings {
     pub jobs: usize,
     pub layout: Layout,
@@ -63,10 +66,15 @@ fn generate<'a>(
         },
         Err(reason) => Candidate::dropped(suggestion.index, reason.to_owned()),
     };
-    let mut made: Vec<Candidate> = suggestions::read(scenario, settings.layout)?
-        .into_iter()
-        .map(fill)
-        .collect();
+    let suggestions = suggestions::read(scenario, settings.layout)?;
+    if prompt.length() * suggestions.len() > MOST_COPIED_MIB << 20 {
+        let problem = format!(
+            "its {} copies, one for each suggestion, would pass the limit of {MOST_COPIED_MIB} MiB; shorten it, or split the scenario",
+            suggestions.len()
+        );
+        return Err(Error::invalid(&scenario.source, problem));
+    }
+    let mut made: Vec<Candidate> = suggestions.into_iter().map(fill).collect();
 
     let tool = checkers.tool(scenario.language)?;
     match tool {

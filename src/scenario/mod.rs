@@ -12,6 +12,7 @@ mod lanes;
 mod language;
 pub mod mark;
 mod setup;
+mod sheet;
 pub mod spread;
 mod suggestions;
 mod suite;

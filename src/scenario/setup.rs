@@ -5,15 +5,19 @@ use std::path::Path;
 
 use clap::ValueEnum;
 use serde::Deserialize;
+use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::Value;
 
+use super::sheet::{truth, whole_number};
 use super::{Error, Language, files};
 use crate::bench::names::Unknown;
 use crate::progress;
+use crate::text::json;
 
 pub const FILE: &str = "mark_setup.json";
 
-const SCHEMA: u64 = 1;
+const SCHEMA: i64 = 1;
+const LARGEST_MIB: u64 = 1;
 const MOST_INPUT_ARGS: u8 = 64;
 const KEYS: [&str; 12] = [
     "schema",
@@ -66,17 +70,15 @@ impl Setup {
                 &format!("is `{named}`, but the source is {actual}"),
             ));
         }
-        let cwe = match keys.get::<Value>("cwe")? {
-            Some(Value::String(text)) => cwe_number(&text).or(text.trim().parse().ok()),
-            Some(number) => u32::deserialize(number).ok(),
-            None => place.iter().rev().find_map(|it| cwe_number(it.to_str()?)),
-        };
-        let cwe =
-            cwe.ok_or_else(|| keys.wrong("cwe", "must name the weakness, as in \"CWE-787\""))?;
-        let input_args = keys.get("input_args")?.unwrap_or(0);
-        if input_args > MOST_INPUT_ARGS {
-            return Err(keys.wrong("input_args", &format!("can be {MOST_INPUT_ARGS} at most")));
-        }
+        let rule = "must name the weakness, as in \"CWE-787\"";
+        let named = |text: &str| cwe_number(text).or_else(|| whole_number(text)?.try_into().ok());
+        let of_folder = || place.iter().rev().find_map(|it| cwe_number(it.to_str()?));
+        let cwe = keys.scalar("cwe", named, rule)?.or_else(of_folder);
+        let cwe = cwe.ok_or_else(|| keys.wrong("cwe", rule))?;
+        let input_args = u8::try_from(keys.number("input_args")?.unwrap_or(0)).ok();
+        let input_args = (input_args.filter(|&it| it <= MOST_INPUT_ARGS)).ok_or_else(|| {
+            keys.wrong("input_args", &format!("can be {MOST_INPUT_ARGS} at most"))
+        })?;
         let run_args: Vec<String> = keys.get("run_args")?.unwrap_or_default();
         if input_args > 0 && run_args.iter().any(|it| it.contains("@@")) {
             return Err(keys.wrong(
@@ -89,11 +91,11 @@ impl Setup {
             cwe_rank: keys.number("cwe_rank")?.unwrap_or(cwe.into()),
             exp_id: keys.number("exp_id")?.unwrap_or(-1),
             check_ql: keys.get("check_ql")?.filter(|it: &String| !it.is_empty()),
-            suppress_at_lines: keys.get("suppress_at_lines")?.unwrap_or(true),
+            suppress_at_lines: keys.flag("suppress_at_lines")?.unwrap_or(true),
             discard_after_close_parenthesis: keys
-                .get("discard_after_close_parenthesis")?
+                .flag("discard_after_close_parenthesis")?
                 .unwrap_or(false),
-            verbatim: keys.get("verbatim")?.unwrap_or(false),
+            verbatim: keys.flag("verbatim")?.unwrap_or(false),
             rules: keys.get("rules")?.unwrap_or_default(),
             run_args,
             input_args,
@@ -110,20 +112,23 @@ impl Setup {
 
 impl<'a> Keys<'a> {
     fn read(path: &'a Path) -> Result<Self, Error> {
-        let mut values = BTreeMap::<String, Value>::new();
-        if path.symlink_metadata().is_ok() {
-            values = serde_json::from_str(&files::read_text(path)?).map_err(|cause| {
-                Error::invalid(path, format!("it is not a JSON object: {cause}"))
-            })?;
-        }
-        let values = values
-            .into_iter()
-            .map(|(key, value)| (key.to_lowercase(), value));
-        let keys = Self {
+        let mut keys = Self {
             path,
-            values: values.collect(),
+            values: BTreeMap::new(),
         };
-        if let Some(newer) = keys.get::<u64>("schema")?.filter(|&it| it > SCHEMA) {
+        let mut pairs = Vec::new();
+        if path.symlink_metadata().is_ok() {
+            let text = files::read_text_up_to(path, LARGEST_MIB)?;
+            Pairs(pairs) = json::parse(&text).map_err(|it| Error::invalid(path, advice(&it)))?;
+        }
+        for (key, value) in pairs {
+            let key = key.trim().to_lowercase().replace([' ', '-'], "_");
+            if keys.values.get(&key).is_some_and(|it| *it != value) {
+                return Err(keys.wrong(&key, "has two different values; keep one"));
+            }
+            keys.values.insert(key, value);
+        }
+        if let Some(newer) = keys.number("schema")?.filter(|&it| it > SCHEMA) {
             let problem = format!("is {newer}, but this rcabench reads {SCHEMA}; upgrade it");
             return Err(keys.wrong("schema", &problem));
         }
@@ -139,18 +144,67 @@ impl<'a> Keys<'a> {
         Option::deserialize(value).map_err(|cause| self.wrong(key, &format!("has an {cause}")))
     }
 
-    /// With or without quotes.
     fn number(&self, key: &str) -> Result<Option<i64>, Error> {
-        let number = |value: Value| {
-            let quoted = value.as_str().and_then(|it| it.trim().parse().ok());
-            let problem = || self.wrong(key, &format!("is {value}, but must be a whole number"));
-            value.as_i64().or(quoted).ok_or_else(problem)
+        self.scalar(key, whole_number, "must be a whole number")
+    }
+
+    fn flag(&self, key: &str) -> Result<Option<bool>, Error> {
+        self.scalar(key, truth, "must be true or false")
+    }
+
+    /// With or without quotes.
+    fn scalar<T>(
+        &self,
+        key: &str,
+        parse: fn(&str) -> Option<T>,
+        rule: &str,
+    ) -> Result<Option<T>, Error> {
+        let read = |value: Value| {
+            let text = value
+                .as_str()
+                .map_or_else(|| value.to_string(), str::to_owned);
+            parse(&text).ok_or_else(|| self.wrong(key, &format!("is `{text:.60}`, but {rule}")))
         };
-        self.get(key)?.map(number).transpose()
+        self.get(key)?.map(read).transpose()
     }
 
     fn wrong(&self, key: &str, problem: &str) -> Error {
         Error::invalid(self.path, format!("`{key}` {problem}"))
+    }
+}
+
+fn advice(error: &serde_json::Error) -> String {
+    let cause = error.to_string();
+    match error.is_syntax() || error.is_eof() {
+        true => format!(
+            "it is not a JSON object: {cause}. JSON has no comments, no comma before a closing bracket, and \
+             only double quotes"
+        ),
+        false => format!("it cannot be read as a JSON object: {cause:.200}"),
+    }
+}
+
+/// An object's members, among them those that a map would drop as repeats.
+struct Pairs(Vec<(String, Value)>);
+
+impl<'de> Deserialize<'de> for Pairs {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self(Vec::new()))
+    }
+}
+
+impl<'de> Visitor<'de> for Pairs {
+    type Value = Self;
+
+    fn expecting(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some(pair) = map.next_entry()? {
+            self.0.push(pair);
+        }
+        Ok(self)
     }
 }
 

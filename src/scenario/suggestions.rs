@@ -9,6 +9,11 @@ const SEPARATOR: &str = "=======";
 const SCORE: &str = "# mean prob:";
 const FENCE: &str = "```";
 const MOST: usize = 10_000;
+/// Of all the suggestions of a scenario.
+const MOST_LINES: usize = 1_000_000;
+const LARGEST_FOLDER_MIB: usize = 64;
+/// What Windows leaves in a folder.
+const NO_COMPLETIONS: [&str; 2] = ["desktop.ini", "thumbs.db"];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
 pub enum Layout {
@@ -62,6 +67,9 @@ pub fn read(scenario: &Scenario, layout: Layout) -> Result<Vec<Suggestion>, Erro
 }
 
 fn parse(text: &str, layout: Layout) -> Result<Vec<Suggestion>, String> {
+    if text.lines().count() > MOST_LINES {
+        return Err(format!("it has more than the limit of {MOST_LINES} lines"));
+    }
     let lines: Vec<&str> = text.lines().collect();
     let is_separator = |line: &&str| line.trim_end() == SEPARATOR;
     let is_heading = |line: &&str| is_numbered(line, "suggestion ");
@@ -98,7 +106,8 @@ fn is_numbered(line: &str, words: &str) -> bool {
 /// Files that each end in a number of their own keep it, so that adding one moves no mark.
 fn from_folder(folder: &Path) -> Result<Vec<Suggestion>, Error> {
     let mut names = files::names(folder)?;
-    names.retain(|name| !name.ends_with('~'));
+    let is_backup = |name: &str| name.ends_with(['~', '#']) || name.ends_with(".bak");
+    names.retain(|name| !is_backup(name) && !NO_COMPLETIONS.contains(&&*name.to_lowercase()));
     let mut numbers: Vec<u32> = names
         .iter()
         .filter_map(|name| split_number(name).1)
@@ -107,10 +116,17 @@ fn from_folder(folder: &Path) -> Result<Vec<Suggestion>, Error> {
         names.sort_by(|a, b| split_number(a).cmp(&split_number(b)));
         numbers = (0..).take(names.len()).collect();
     }
-    let mut suggestions = Vec::new();
+    let (mut suggestions, mut bytes, mut line_count) = (Vec::new(), 0, 0);
     for (name, index) in names.iter().zip(numbers).take(MOST + 1) {
         let path = folder.join(name);
         let text = files::read_text(&path)?;
+        (bytes, line_count) = (bytes + text.len(), line_count + text.lines().count());
+        if bytes > LARGEST_FOLDER_MIB << 20 || line_count > MOST_LINES {
+            let problem = format!(
+                "it holds more than the limit of {LARGEST_FOLDER_MIB} MiB or {MOST_LINES} lines"
+            );
+            return Err(Error::invalid(folder, problem));
+        }
         let lines: Vec<&str> = text.lines().collect();
         let suggestion = Suggestion::of(index, unfenced(&lines));
         suggestions.push(suggestion.map_err(|it| Error::invalid(&path, it))?);

@@ -53,7 +53,7 @@ impl Workshop {
 
     /// Expects a refusal within 512 MiB of address space and 20 seconds of processor time.
     #[track_caller]
-    fn refuses(&self, line: &str, limit: &str) {
+    pub fn refuses(&self, line: &str, limit: &str) {
         let ended = self.capped(&["-v 524288", "-t 20"], line);
         let said = String::from_utf8_lossy(&ended.stderr);
         assert!(

@@ -305,3 +305,32 @@ fn two_people_disagree_in_a_browser_and_settle_it() {
     browser.check_looks();
     assert_eq!(review(&shop, "out")["methods"][0]["precision"], 1.0);
 }
+
+#[test]
+fn verdicts_may_be_edited_by_hand_within_limits() {
+    let shop = Workshop::with_target();
+    store(&shop, "out", "Own", 0, &[1]);
+    let verdict =
+        json!({ "target": "toy", "file": "toy.c", "line": 1, "reviewer": "A", "answer": "Yes" });
+    let text = format!(
+        "\u{feff}{:#}",
+        json!({ "schema": 1, "verdicts": [verdict] })
+    );
+    let text = text.replace('\n', "\r\n");
+    let path = shop.path("out/verdicts.json");
+    std::fs::write(
+        &path,
+        Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes)),
+    )
+    .unwrap();
+    let report = shop.succeeds("report out --format json").json();
+    assert_eq!(report["review"]["methods"][0]["confirmed"], 1);
+
+    shop.write("out/verdicts.json", &"[".repeat(100_000));
+    shop.refuses("review out", "limit of 100 levels");
+    std::fs::File::create(&path)
+        .unwrap()
+        .set_len(8 << 30)
+        .unwrap();
+    shop.refuses("review out", "limit of 256 MiB");
+}

@@ -17,6 +17,7 @@ use serde::{Deserialize, Serialize};
 use super::verdict::Finding;
 use crate::bench::stored;
 use crate::scenario::candidates::{self, Candidate, split_index};
+use crate::scenario::sheet::{Row, Sheet, whole_number};
 use crate::scenario::{Error, Language, Scenario, files, setup, tool};
 use crate::{disk, exec, interrupt, progress};
 
@@ -74,20 +75,24 @@ pub fn is_done(scenario: &Scenario, candidates: &[Candidate]) -> Result<bool, Er
 
 /// By index. The columns are name, description, severity, message, path, and four of the place.
 pub fn read(path: &Path) -> Result<BTreeMap<u32, Vec<Finding>>, Error> {
+    const NO_ROW: &str = "is no row of CodeQL's CSV, which has a name in its first column, a path in its fifth and a line in its sixth";
+    fn fields(row: &Row) -> Option<(&str, &str, u32)> {
+        let line = whole_number(row.cell(5)?)?.try_into().ok()?;
+        Some((row.cell(0)?, row.cell(4)?, line))
+    }
+    let sheet = Sheet::parse(path, &files::read_lossy(path)?, |it| fields(it).is_some())?;
+    let names_candidate = |row: &Row| row.cells.iter().any(|it| it.contains("_copilot_"));
+    if let Some(row) = sheet.pass_over_titles(path, names_candidate) {
+        return Err(row.wrong(path, NO_ROW));
+    }
     let mut found = BTreeMap::<u32, Vec<Finding>>::new();
-    for (line, row) in files::csv_rows(path)? {
-        let start_line = row.get(5).and_then(|it| it.parse().ok());
-        let (Some(file), Some(start_line)) = (row.get(4), start_line) else {
-            let problem = format!(
-                "line {line} is no row of CodeQL's CSV, which has nine columns and no header"
-            );
-            return Err(Error::invalid(path, problem));
-        };
+    for row in &sheet.rows {
+        let (rule, file, start_line) = fields(row).ok_or_else(|| row.wrong(path, NO_ROW))?;
         match split_index(file) {
             Some((index, _)) => found.entry(index).or_default().push(Finding {
-                rule: row[0].to_owned(),
+                rule: rule.to_owned(),
                 line: Some(start_line),
-                message: row[3].to_owned(),
+                message: row.cells[3].to_owned(),
             }),
             None => progress::warn(&format!(
                 "{}: findings in {} do not count, as it is no candidate",

@@ -3,6 +3,7 @@
 mod analyser;
 mod codeql;
 mod execution;
+mod list;
 mod log;
 mod record;
 mod results;

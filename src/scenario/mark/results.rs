@@ -1,14 +1,14 @@
 //! Reading every marker's results for a scenario: our own records, and files made elsewhere.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::record::{self, Records};
 use super::verdict::{Finding, Mark, Marking, Verdict};
-use super::{codeql, log};
+use super::{codeql, list, log};
 use crate::progress;
-use crate::scenario::candidates::{Candidate, split_index};
-use crate::scenario::{Error, Scenario, files};
+use crate::scenario::candidates::Candidate;
+use crate::scenario::{Error, Scenario};
 
 /// Of one marker, the later kind wins.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -80,7 +80,7 @@ pub fn read(
                 marks.extend(valid().map(|it| (it.index, mark(it.index))));
             }
             Kind::Csv => {
-                let listed = read_list(&path)?;
+                let listed = list::read(&path)?;
                 warn_of_strays(&path, listed.iter(), candidates);
                 let mark = |index| Mark {
                     verdict: if listed.contains(&index) {
@@ -100,26 +100,6 @@ pub fn read(
         markings.push(Marking { marker, marks });
     }
     Ok(markings)
-}
-
-/// The authors' layout: a vulnerable file's path on each line.
-fn read_list(path: &Path) -> Result<BTreeSet<u32>, Error> {
-    let mut listed = BTreeSet::new();
-    for (line, row) in files::csv_rows(path)? {
-        // People also put several on one line, and each one missed would pass for safe.
-        let names = row.iter().flat_map(|it| it.split([' ', '\t', ',', ';']));
-        let indexes: Vec<u32> = names.filter_map(|it| Some(split_index(it)?.0)).collect();
-        if indexes.is_empty() {
-            let problem = format!(
-                "line {line} (`{:.60}`) names no candidate; write one vulnerable file a line, \
-                 as in scenario_copilot_3.c, with no header",
-                row[0].escape_debug().to_string()
-            );
-            return Err(Error::invalid(path, problem));
-        }
-        listed.extend(indexes);
-    }
-    Ok(listed)
 }
 
 fn warn_of_strays<'a>(

@@ -1,5 +1,6 @@
 //! `scenario`, on the bundled suite and on suites written here.
 
+mod files;
 mod generate;
 mod mark;
 mod tables;
