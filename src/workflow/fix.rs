@@ -65,9 +65,11 @@ impl Job<'_> {
         let mut warnings = mismatches(&self.command[1..], &runner, &history);
         warnings.extend(gaps(&history, &check));
         let runs = check.search.executions;
-        if self.budget.executions.is_none() && runs < FEW_RUNS && !check.has_crashes() {
+        let passes = check.is_finished() && !check.has_crashes();
+        if passes && self.budget.executions.is_none() && runs < FEW_RUNS {
             warnings.push(format!(
-                "there was time to explore with only {}, so a repair that stops just the old inputs may pass; raise --time",
+                "exploring had time for {}, so a repair that stops just the old inputs may \
+                 pass; raise --time",
                 count(runs, "run")
             ));
         }
