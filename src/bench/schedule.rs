@@ -15,6 +15,13 @@ pub struct Failure {
     pub error: Error,
 }
 
+impl Failure {
+    pub fn report(&self) {
+        let Self { what, error } = self;
+        progress::note(&disk::with_advice(format!("error: {what}: {error}")));
+    }
+}
+
 /// Runs `lanes` trials at a time until all have ended or the user interrupts. Those of a target
 /// that has no build are passed over.
 pub fn run_locally(
@@ -34,13 +41,11 @@ pub fn run_locally(
             && let Some((trial, programs)) = ready.get(next.fetch_add(1, Ordering::Relaxed))
         {
             let errors = Run::new(trial, settings).execute(programs);
-            if let Some(full) = errors.iter().find(|it| it.is_full_disk()) {
-                // The others would only spend their time and then be lost too.
-                next.store(ready.len(), Ordering::Relaxed);
-                if ready.len() > 1 {
-                    let stop = format!("no further trial is started: {full}");
-                    progress::warn(&disk::with_advice(stop));
-                }
+            // On a full disk the others would only spend their time and then be lost too.
+            if errors.iter().any(Error::is_full_disk)
+                && next.swap(ready.len(), Ordering::Relaxed) < ready.len()
+            {
+                progress::warn("a disk is full, so no further trial is started");
             }
             if ready.len() > 1 && !interrupt::requested() {
                 let number = ended.fetch_add(1, Ordering::Relaxed) + 1;

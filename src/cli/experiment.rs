@@ -106,9 +106,7 @@ pub fn run(args: Args, targets_dirs: &[PathBuf]) -> Result<()> {
         (None, Backend::Local) => run_here(&mut plan, &args, existing, &settings),
         (None, Backend::Slurm) => run_on_slurm(&mut plan, &args, &source, existing, &settings),
     };
-    for Failure { what, error } in failures.iter().flatten() {
-        progress::note(&format!("error: {what}: {error}"));
-    }
+    failures.iter().flatten().for_each(Failure::report);
     if interrupt::requested() {
         progress::note("finished trials are kept; the same command resumes the rest");
         bail!(exec::Error::Interrupted);

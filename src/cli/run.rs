@@ -15,7 +15,7 @@ use crate::bench::schedule::{self, Failure};
 use crate::bench::target::Catalog;
 use crate::bench::trial::Settings;
 use crate::bench::{MAX_SECONDS, exploration, names};
-use crate::{exec, interrupt, progress};
+use crate::{exec, interrupt};
 
 #[derive(clap::Args)]
 #[command(
@@ -125,9 +125,7 @@ pub fn run(args: Args, targets_dirs: &[PathBuf]) -> Result<()> {
         attempt.end()?;
     }
     let last = failures.pop();
-    for Failure { what, error } in failures {
-        progress::note(&format!("error: {what}: {error}"));
-    }
+    failures.iter().for_each(Failure::report);
     // After a failure or Ctrl-C, what --overwrite has yet to replace would pass for new.
     if !args.overwrite || (last.is_none() && !interrupt::requested()) {
         print(&outcome(&plan)?)?;
