@@ -47,6 +47,8 @@
 
 // Data flows down this list of modules, and each uses only those above it.
 
+mod sync;
+
 mod interrupt;
 
 mod progress;

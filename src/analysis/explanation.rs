@@ -5,17 +5,15 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use super::warnings;
 use crate::augment;
 use crate::corpus::{Corpus, Label};
-use crate::exec::{self, Reproduction, Subject};
+use crate::exec::{self, Subject};
 use crate::program::{Program, SourceLine};
 use crate::rank::evidence::Evidence;
 use crate::rank::{Metrics, Ranking, Suspect};
 
 const SCHEMA: u32 = 1;
-
-/// With more lines than this at the top score, their order says little.
-const MANY_TIED: usize = 10;
 
 #[derive(Serialize)]
 pub struct Explanation {
@@ -79,7 +77,7 @@ pub struct Stats {
 }
 
 /// All that an analysis produced.
-pub struct Analysis<'a> {
+pub struct Results<'a> {
     pub subject: &'a Subject,
     pub corpus: &'a Corpus,
     pub exploration: augment::Stats,
@@ -95,96 +93,42 @@ pub struct Analysis<'a> {
 }
 
 impl Explanation {
-    pub fn of(analysis: Analysis<'_>) -> Self {
-        let lines = analysis.ranking.lines().into_iter().zip(1..);
+    pub fn of(results: Results<'_>) -> Self {
+        let lines = results.ranking.lines().into_iter().zip(1..);
         let mut explanation = Self {
             schema: SCHEMA,
-            crash: Crash::of(analysis.subject),
+            crash: Crash::of(results.subject),
             locations: lines
                 .map(|(suspect, rank)| Location { rank, suspect })
                 .collect(),
-            evidence: analysis.ranking.evidence.clone(),
-            truth: analysis.truth,
-            methods: analysis.methods,
+            evidence: results.ranking.evidence.clone(),
+            truth: results.truth,
+            methods: results.methods,
             stats: Stats {
-                executions: analysis.exploration.executions,
-                crashing: analysis.corpus.count(Label::Crash),
-                passing: analysis.corpus.count(Label::Pass),
-                other_crashes: analysis.exploration.other_crashes,
-                timeouts: analysis.exploration.timeouts,
-                out_of_memory: analysis.exploration.out_of_memory,
-                explore_seconds: analysis.exploration.seconds,
-                extract_seconds: analysis.extraction_time.as_secs_f64(),
-                seconds: analysis.total_time.as_secs_f64(),
+                executions: results.exploration.executions,
+                crashing: results.corpus.count(Label::Crash),
+                passing: results.corpus.count(Label::Pass),
+                other_crashes: results.exploration.other_crashes,
+                timeouts: results.exploration.timeouts,
+                out_of_memory: results.exploration.out_of_memory,
+                explore_seconds: results.exploration.seconds,
+                extract_seconds: results.extraction_time.as_secs_f64(),
+                seconds: results.total_time.as_secs_f64(),
             },
-            interrupted: analysis.interrupted,
+            interrupted: results.interrupted,
             warnings: Vec::new(),
         };
-        if analysis.compares_inputs {
-            explanation.warnings = explanation.doubts(analysis.out_of_time);
+        let mut all = Vec::new();
+        if results.compares_inputs {
+            all.extend(warnings::of_haste(results.interrupted, results.out_of_time));
+            all.extend(warnings::of_comparison(&explanation));
+            all.extend(warnings::of_lost_runs(&explanation.stats));
         }
-        let flaky = Some(analysis.subject.reproduction()).filter(|it| it.is_flaky());
-        explanation.warnings.extend(flaky.map(flakiness));
-        let doubts = explanation.evidence.doubts.iter().cloned();
-        explanation.warnings.extend(doubts);
+        all.extend(warnings::of_flakiness(results.subject.reproduction()));
+        all.extend(explanation.evidence.doubts.iter().cloned());
+        explanation.warnings = all;
         explanation
     }
-
-    fn doubts(&self, out_of_time: bool) -> Vec<String> {
-        let stats = &self.stats;
-        let mut doubts = Vec::new();
-        let mut doubt = |text: &str| doubts.push(text.to_owned());
-        if self.interrupted {
-            doubt("the analysis was interrupted, so the ranking rests on few inputs");
-        } else if out_of_time {
-            doubt("time ran out while ranking, so some inputs may be left out; raise --time");
-        }
-        let top = self.locations.first().map(|first| first.suspect.score);
-        let tied = self.locations.iter();
-        let tied = tied.take_while(|it| Some(it.suspect.score) == top).count();
-        if stats.passing == 0 {
-            doubt(
-                "no passing input was found, so there is nothing to compare the crash with and \
-                 the ranking is a guess. Check that the program reads this input (@@ stands for \
-                 its path; without @@ it goes to standard input) and that some input runs \
-                 cleanly; then raise --time",
-            );
-        } else if top.is_none() {
-            doubt(
-                "no line tells the crashing runs from the passing ones; raise --time, or try \
-                 another --fe (see `rcabench method list`)",
-            );
-        } else if stats.crashing == 1 {
-            doubt(
-                "no other crashing input was found, so lines that this input merely happens to \
-                 run may rank high; raise --time, or try another --da (see `rcabench method list`)",
-            );
-        } else if tied > MANY_TIED {
-            doubt(&format!(
-                "{tied} lines share the top score, so their order says little; raise --time, or \
-                 try another --fe (see `rcabench method list`)"
-            ));
-        }
-        for (count, fate, flag) in [
-            (stats.timeouts, "timed out", "--timeout"),
-            (stats.out_of_memory, "ran out of memory", "--memory-limit"),
-        ] {
-            if count * 4 > stats.executions {
-                let all = stats.executions;
-                doubt(&format!(
-                    "{count} of {all} runs {fate} and were left out; raise {flag}"
-                ));
-            }
-        }
-        doubts
-    }
-}
-
-fn flakiness(Reproduction { crashes, runs }: Reproduction) -> String {
-    format!(
-        "the crash reproduces only sometimes, in {crashes} of {runs} runs, so some inputs that \
-         passed could have crashed. Fix the program's random seed, clock or threads if you can"
-    )
 }
 
 impl Crash {

@@ -1,6 +1,7 @@
 //! The analysis of one crash within a limit on time: first exploring, then ranking.
 
 mod explanation;
+mod warnings;
 
 use std::time::{Duration, Instant};
 
@@ -16,7 +17,7 @@ use crate::exec::Subject;
 use crate::extract;
 use crate::interrupt;
 use crate::rank::{GroundTruth, Metrics};
-use explanation::{Analysis, Methods};
+use explanation::{Methods, Results};
 
 /// The limit on an analysis that is given none.
 pub const DEFAULT_TIME: Duration = Duration::from_secs(60);
@@ -98,7 +99,7 @@ impl Request {
             Metrics::of(&ranking, &truth)
         });
         let origin = explored.found.origin.as_ref().filter(|_| explored.is_fresh);
-        Ok(Explanation::of(Analysis {
+        Ok(Explanation::of(Results {
             subject,
             corpus,
             exploration: origin.map_or_else(augment::Stats::default, |origin| origin.stats),

@@ -4,11 +4,12 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use super::Rng;
-use super::meter::{Budget, Meter, Stats, Stop, Tab, lock};
+use super::meter::{Budget, Meter, Stats, Stop, Tab};
 use super::store::Store;
 use crate::corpus::{Corpus, Label};
 use crate::exec::{Crash, Error, Executor, Outcome, Subject};
 use crate::probe::Probes;
+use crate::sync::lock;
 
 /// How a run ended, as a method sees it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -5,7 +5,7 @@
 
 use std::sync::Mutex;
 
-use super::meter::lock;
+use crate::sync::lock;
 
 const CHUNK: usize = 64;
 

@@ -1,8 +1,8 @@
 //! Spending a budget on several cores, with counts and progress.
 
 use std::ops::AddAssign;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use rand::SeedableRng;
@@ -11,6 +11,7 @@ use super::Rng;
 use crate::exec::Error;
 use crate::interrupt;
 use crate::progress::Progress;
+use crate::sync::lock;
 
 /// Workers draw on the budget this many runs at a time, so as not to fight over one cache line.
 const RUNS_PER_CLAIM: u64 = 32;
@@ -49,11 +50,6 @@ impl From<Error> for Stop {
             error => Self::Failed(error),
         }
     }
-}
-
-/// Takes a lock whose holder may have panicked: joining that worker raises the panic anyway.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl AddAssign for Stats {
@@ -199,5 +195,9 @@ impl<'a> Tab<'a> {
 impl Drop for Tab<'_> {
     fn drop(&mut self) {
         self.report();
+        // Or the panic would be raised only once the other workers had spent the budget.
+        if std::thread::panicking() {
+            self.meter.set_halted(true);
+        }
     }
 }

@@ -6,6 +6,7 @@
 use rand::RngExt;
 
 use super::Rng;
+use crate::exec::MAX_INPUT;
 
 /// The greatest step of an arithmetic edit.
 const MAX_STEP: u32 = 35;
@@ -27,7 +28,7 @@ pub struct Limits {
     pub block_sizes: u32,
 }
 
-pub type Mutator = fn(&mut Vec<u8>, &mut Rng, Limits);
+type Mutator = fn(&mut Vec<u8>, &mut Rng, Limits);
 
 /// Repeats give AFL's weights. Deletion outweighs insertion so that inputs stay short.
 const HAVOC: [Mutator; 15] = [
@@ -47,6 +48,31 @@ const HAVOC: [Mutator; 15] = [
     insert_block,
     |input, rng, limits| overwrite_block(input, rng, limits),
 ];
+
+/// One of these at a time finds the value just beside a new check, which havoc would overshoot.
+const SINGLE_EDITS: [Mutator; 12] = [
+    |input, rng, _| change_byte(input, rng),
+    |input, rng, _| change_byte(input, rng),
+    |input, rng, _| change_byte(input, rng),
+    |input, rng, _| flip_bit(input, rng),
+    |input, rng, _| step::<1>(input, rng),
+    |input, rng, _| step::<2>(input, rng),
+    |input, rng, _| set_boundary::<2>(input, rng),
+    |input, rng, _| set_boundary::<4>(input, rng),
+    delete_block,
+    insert_block,
+    |input, rng, _| truncate(input, rng),
+    change_decimal,
+];
+
+/// Inputs far longer than the one that they come from run slowly and say little about its bug.
+pub fn longest_mutant(seed_length: usize) -> usize {
+    (4 * seed_length).clamp(8 << 10, MAX_INPUT)
+}
+
+pub fn single_edit(input: &mut Vec<u8>, rng: &mut Rng, limits: Limits) {
+    SINGLE_EDITS[rng.random_range(0..SINGLE_EDITS.len())](input, rng, limits);
+}
 
 /// Applies 2, 4, ... or 128 edits.
 pub fn havoc(input: &mut Vec<u8>, rng: &mut Rng, limits: Limits) {
@@ -118,7 +144,25 @@ pub fn near_number(digits: &[u8], rng: &mut Rng) -> Vec<u8> {
     new.to_string().into_bytes()
 }
 
-pub fn delete_block(input: &mut Vec<u8>, rng: &mut Rng, limits: Limits) {
+fn truncate(input: &mut Vec<u8>, rng: &mut Rng) {
+    input.truncate(rng.random_range(0..=input.len()));
+}
+
+fn change_decimal(input: &mut Vec<u8>, rng: &mut Rng, limits: Limits) {
+    let from = rng.random_range(0..=input.len());
+    let is_digit = |&at: &usize| input[at].is_ascii_digit();
+    let Some(inside) = (from..input.len()).chain(0..from).find(is_digit) else {
+        return change_byte(input, rng);
+    };
+    let start = (0..=inside).rev().take_while(is_digit).last();
+    let end = (inside..input.len()).take_while(is_digit).last();
+    let digits = start.unwrap_or(inside)..=end.unwrap_or(inside);
+    let new = near_number(&input[digits.clone()], rng);
+    input.splice(digits, new);
+    input.truncate(limits.length);
+}
+
+fn delete_block(input: &mut Vec<u8>, rng: &mut Rng, limits: Limits) {
     if input.len() >= 2 {
         let length = block_length(input.len() - 1, rng, limits);
         let at = rng.random_range(0..=input.len() - length);
@@ -127,7 +171,7 @@ pub fn delete_block(input: &mut Vec<u8>, rng: &mut Rng, limits: Limits) {
 }
 
 /// Inserts a copy of some block or, one time in four, a run of one byte.
-pub fn insert_block(input: &mut Vec<u8>, rng: &mut Rng, limits: Limits) {
+fn insert_block(input: &mut Vec<u8>, rng: &mut Rng, limits: Limits) {
     let before = input.len();
     let room = limits.length.saturating_sub(before);
     if room == 0 {
@@ -146,7 +190,7 @@ pub fn insert_block(input: &mut Vec<u8>, rng: &mut Rng, limits: Limits) {
 }
 
 /// Overwrites a block with another or, one time in four, with a run of one byte.
-pub fn overwrite_block(input: &mut [u8], rng: &mut Rng, limits: Limits) {
+fn overwrite_block(input: &mut [u8], rng: &mut Rng, limits: Limits) {
     if input.len() < 2 {
         return;
     }

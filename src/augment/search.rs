@@ -5,33 +5,18 @@ use std::sync::{Arc, Mutex};
 use rand::RngExt;
 
 use super::coverage::{Classes, Novelty};
-use super::meter::{Meter, Stop, Tab, lock};
-use super::mutate::{self, Limits, Mutator};
+use super::meter::{Meter, Stop, Tab};
+use super::mutate::{self, Limits};
 use super::{Budget, Rng, Stats};
-use crate::exec::{Crash, Error, Executor, MAX_INPUT, Outcome, Runner};
+use crate::exec::{Crash, Error, Executor, Outcome, Runner};
 use crate::probe::Probes;
+use crate::sync::lock;
 
 const RUNS_PER_TURN: u32 = 32;
 /// How many inputs of one crash may fail to crash the untouched program before it is ignored.
 const CONFIRMATIONS: u32 = 5;
 /// Bounds the memory that the queue takes.
 const MAX_QUEUED_BYTES: usize = 256 << 20;
-
-/// One of these at a time finds the value just beside a new check, which havoc would overshoot.
-const SINGLE_EDITS: [Mutator; 12] = [
-    |input, rng, _| mutate::change_byte(input, rng),
-    |input, rng, _| mutate::change_byte(input, rng),
-    |input, rng, _| mutate::change_byte(input, rng),
-    |input, rng, _| mutate::flip_bit(input, rng),
-    |input, rng, _| mutate::step::<1>(input, rng),
-    |input, rng, _| mutate::step::<2>(input, rng),
-    |input, rng, _| mutate::set_boundary::<2>(input, rng),
-    |input, rng, _| mutate::set_boundary::<4>(input, rng),
-    mutate::delete_block,
-    mutate::insert_block,
-    |input, rng, _| truncate(input, rng),
-    change_decimal,
-];
 
 pub struct Search<'a> {
     /// What the progress bar is called.
@@ -58,7 +43,7 @@ impl Search<'_> {
         let shared = Shared {
             search: self,
             runner,
-            length: (4 * longest.unwrap_or(0)).clamp(8 << 10, MAX_INPUT),
+            length: mutate::longest_mutant(longest.unwrap_or(0)),
             meter: Meter::start(self.name, self.budget),
             seen: Mutex::default(),
             queue: Mutex::default(),
@@ -206,7 +191,7 @@ impl Worker<'_, '_> {
             _ => return mutate::havoc(mutant, rng, limits),
         };
         for _ in 0..edits {
-            SINGLE_EDITS[rng.random_range(0..SINGLE_EDITS.len())](mutant, rng, limits);
+            mutate::single_edit(mutant, rng, limits);
         }
     }
 
@@ -233,24 +218,6 @@ impl Worker<'_, '_> {
         }
         Ok(())
     }
-}
-
-fn truncate(input: &mut Vec<u8>, rng: &mut Rng) {
-    input.truncate(rng.random_range(0..=input.len()));
-}
-
-fn change_decimal(input: &mut Vec<u8>, rng: &mut Rng, limits: Limits) {
-    let from = rng.random_range(0..=input.len());
-    let is_digit = |&at: &usize| input[at].is_ascii_digit();
-    let Some(inside) = (from..input.len()).chain(0..from).find(is_digit) else {
-        return mutate::change_byte(input, rng);
-    };
-    let start = (0..=inside).rev().take_while(is_digit).last();
-    let end = (inside..input.len()).take_while(is_digit).last();
-    let digits = start.unwrap_or(inside)..=end.unwrap_or(inside);
-    let new = mutate::near_number(&input[digits.clone()], rng);
-    input.splice(digits, new);
-    input.truncate(limits.length);
 }
 
 #[cfg(test)]

@@ -1,11 +1,12 @@
 //! The corpus while it grows, within bounds that keep memory flat however long the run.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use crate::corpus::{Corpus, Entry, Label};
 use crate::progress;
+use crate::sync::{into_inner, lock};
 
 // Each label has its own allowance, so that a flood of one cannot crowd out the other.
 const MAX_INPUTS: usize = 50_000;
@@ -58,8 +59,7 @@ impl Store {
     }
 
     pub fn count(&self, label: Label) -> usize {
-        let contents = self.contents.lock().unwrap_or_else(PoisonError::into_inner);
-        contents.inputs[label as usize]
+        lock(&self.contents).inputs[label as usize]
     }
 
     /// `clock` is read under the lock, so that times never decrease along the corpus.
@@ -70,7 +70,7 @@ impl Store {
         clock: impl FnOnce() -> Duration,
     ) -> Option<Arc<[u8]>> {
         let bytes: Arc<[u8]> = input.into();
-        let mut contents = self.contents.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut contents = lock(&self.contents);
         let side = label as usize;
         if contents.inputs[side] >= MAX_INPUTS || contents.bytes[side] >= MAX_BYTES {
             self.full[side].store(true, Relaxed);
@@ -94,7 +94,7 @@ impl Store {
 
     /// Forgets the inputs found at `time` or later.
     pub fn drop_since(&self, time: Duration) {
-        let mut contents = self.contents.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut contents = lock(&self.contents);
         let old = contents.corpus.clone();
         let (seed, found) = old.entries().split_at(1);
         *contents = Contents::new(&seed[0].bytes);
@@ -104,8 +104,7 @@ impl Store {
     }
 
     pub fn into_corpus(self) -> Corpus {
-        let contents = self.contents.into_inner();
-        contents.unwrap_or_else(PoisonError::into_inner).corpus
+        into_inner(self.contents).corpus
     }
 }
 

@@ -1,7 +1,7 @@
 //! VulnLocFE: ranks the seed's branches by how necessary and how sufficient they are for a crash.
 
 use std::collections::HashSet;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use super::history;
 use super::replay::{Observer, Replay};
@@ -10,6 +10,7 @@ use crate::corpus::Label;
 use crate::exec::{Error, Executor};
 use crate::probe::Probes;
 use crate::rank::{Ranking, Suspect};
+use crate::sync::lock;
 
 pub fn rank(replay: &Replay<'_>) -> Result<Ranking, Error> {
     let candidates = history::branches(replay)?;
@@ -43,11 +44,9 @@ struct Spectrum<'a> {
 
 impl Observer for Spectrum<'_> {
     fn record(&mut self, label: Label, executor: &Executor<'_>) {
-        let mut paths = self.paths.lock().unwrap_or_else(PoisonError::into_inner);
-        if !paths.insert((executor.path_hash(), label)) {
+        if !lock(self.paths).insert((executor.path_hash(), label)) {
             return;
         }
-        drop(paths);
         let run = Tally::one(label);
         self.all += run;
         let (edges, _) = executor.counters().as_chunks::<2>();

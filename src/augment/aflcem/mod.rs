@@ -6,11 +6,12 @@ use std::sync::{Arc, Mutex};
 
 use super::campaign::{Campaign, Verdict, Worker};
 use super::coverage::{Classes, Novelty};
-use super::meter::{Stop, lock};
+use super::meter::Stop;
 use super::mutate::{self, Limits};
 use crate::corpus::Label;
-use crate::exec::{Error, MAX_INPUT};
+use crate::exec::Error;
 use crate::probe::Probes;
+use crate::sync::lock;
 use queue::{Edges, MAX_ENERGY, Queue, Turn};
 
 // AFL's own figures, for an entry of ordinary energy.
@@ -24,8 +25,7 @@ pub fn explore(campaign: &Campaign<'_>) -> Result<(), Error> {
     let seed = campaign.subject.seed();
     let seen = Mutex::default();
     let queue = Mutex::default();
-    // Inputs far longer than the seed run slowly and say little about its bug.
-    let length = (4 * seed.len()).clamp(8 << 10, MAX_INPUT);
+    let length = mutate::longest_mutant(seed.len());
     campaign.on_workers(&Probes::Coverage, |worker| {
         let mut fuzzer = Fuzzer {
             campaign,

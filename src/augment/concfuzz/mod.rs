@@ -13,10 +13,11 @@ use rand::RngExt;
 
 use super::Rng;
 use super::campaign::{Campaign, Verdict, Worker};
-use super::meter::{Stop, lock};
+use super::meter::Stop;
 use crate::corpus::Label;
 use crate::exec::Error;
 use crate::probe::Probes;
+use crate::sync::lock;
 use sensitivity::{Sensitivity, Unit};
 use trace::Trace;
 

@@ -5,43 +5,34 @@
 
 mod edit;
 mod minimise;
+mod pool;
 mod standing;
 mod tokens;
 
-use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use rand::RngExt;
-use rand::seq::IndexedRandom;
 
-use super::Rng;
 use super::campaign::{Campaign, Verdict, Worker};
 use super::coverage::{Classes, Novelty};
-use super::meter::{Stop, lock};
+use super::meter::Stop;
 use super::mutate::{self, Limits};
 use crate::corpus::{Label, is_text, survey};
 use crate::exec::{Engine, Error, MAX_INPUT};
 use crate::extract::Inquiry;
 use crate::probe::Probes;
+use crate::sync::lock;
 use edit::Marked;
+use pool::Pool;
 use standing::{News, Standing};
 
 /// The shares of the budget by which shortening and the survey of bytes must have ended.
 const MINIMISED_BY: f64 = 0.5;
 const SURVEYED_BY: f64 = 0.7;
 const MOST_MINIMISING_RUNS: u32 = 6000;
-/// Of each label. More would move a share of runs by no more than a few percent.
-const MOST_KEPT: usize = 1000;
-/// Past a first few, neither label may have more than so many times the other's inputs, unless
-/// they are counterexamples.
-const MOST_LOPSIDED: usize = 3;
-const FIRST_FEW: usize = 150;
-/// A small program soon has no news. So that its shares rest on more than a handful of runs, some
-/// ordinary inputs fill each label up.
-const MOST_ORDINARY: usize = 50;
+/// So few of the runs that bring no news are offered to the pool.
 const ORDINARY_ONE_IN: u32 = 64;
-const MOST_PARENT_BYTES: usize = 32 << 20;
 const RUNS_PER_PARENT: u32 = 8;
 
 pub fn explore(campaign: &Campaign<'_>) -> Result<(), Error> {
@@ -95,60 +86,6 @@ struct Shared<'a> {
     /// The longest mutant.
     length: usize,
     prepared: AtomicBool,
-}
-
-/// The inputs to make others from.
-struct Pool {
-    seed: Arc<Marked>,
-    smallest: Arc<Marked>,
-    crashes: Vec<Arc<Marked>>,
-    /// Of both labels.
-    counterexamples: Vec<Arc<Marked>>,
-    bytes: usize,
-    /// All that has been kept, and how much of each label.
-    kept: HashSet<Arc<[u8]>>,
-    counts: [usize; 2],
-}
-
-impl Pool {
-    fn new(seed: &[u8]) -> Self {
-        let marked = Arc::new(Marked::new(seed, &[]));
-        Self {
-            seed: marked.clone(),
-            smallest: marked,
-            crashes: Vec::new(),
-            counterexamples: Vec::new(),
-            bytes: 0,
-            kept: HashSet::from([seed.into()]),
-            counts: [0; 2],
-        }
-    }
-
-    fn wants(&self, label: Label, news: News) -> bool {
-        let (own, other) = (self.counts[label as usize], self.counts[1 - label as usize]);
-        let balanced = own < FIRST_FEW.max(MOST_LOPSIDED * other);
-        match news {
-            News::Nothing => own < MOST_ORDINARY,
-            News::Variation => own < MOST_KEPT && balanced,
-            News::Counterexample => own < MOST_KEPT,
-        }
-    }
-
-    /// A parent, and the label to aim at: more often the one that is short of inputs.
-    fn pick(&self, rng: &mut Rng) -> (Arc<Marked>, Label) {
-        let parent = match rng.random_range(0..10) {
-            0 => Some(&self.seed),
-            1..4 => None,
-            4..7 => self.crashes.choose(rng),
-            _ => self.counterexamples.choose(rng),
-        };
-        let [crashes, passes] = self.counts.map(|count| count as f64 + 1.0);
-        let aim = match rng.random_bool((passes / (crashes + passes)).clamp(0.2, 0.8)) {
-            true => Label::Crash,
-            false => Label::Pass,
-        };
-        (parent.unwrap_or(&self.smallest).clone(), aim)
-    }
 }
 
 struct Explorer<'a, 's, 'w, 'e> {
@@ -228,16 +165,8 @@ impl Explorer<'_, '_, '_, '_> {
             return Ok(verdict);
         }
         let pool = &mut *lock(&self.shared.pool);
-        if pool.wants(label, news)
-            && self.keep(pool, &input.bytes, label)
-            && pool.bytes < MOST_PARENT_BYTES
-        {
-            pool.bytes += input.bytes.len();
-            let parent = Arc::new(input.clone());
-            let refutes = news == News::Counterexample;
-            pool.counterexamples.extend(refutes.then(|| parent.clone()));
-            pool.crashes
-                .extend((label == Label::Crash).then_some(parent));
+        if pool.wants(label, news) && self.keep(pool, &input.bytes, label) {
+            pool.adopt(input, label, news);
         }
         Ok(verdict)
     }
@@ -255,15 +184,13 @@ impl Explorer<'_, '_, '_, '_> {
 
     /// Keeps the input of the last run, unless it has been kept before.
     fn keep(&self, pool: &mut Pool, input: &[u8], label: Label) -> bool {
-        let is_new = !pool.kept.contains(input);
-        let Some(kept) = is_new
-            .then(|| self.shared.campaign.keep(input, label))
-            .flatten()
-        else {
+        if pool.has(input) {
+            return false;
+        }
+        let Some(kept) = self.shared.campaign.keep(input, label) else {
             return false;
         };
-        pool.kept.insert(kept);
-        pool.counts[label as usize] += 1;
+        pool.note_kept(kept, label);
         self.record(label);
         true
     }

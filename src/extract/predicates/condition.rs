@@ -1,6 +1,6 @@
 //! A predicate in the source's own names, with the spread of the runs behind it.
 
-use super::choice::{BranchTest, Predicate, ValueTest, Ways};
+use super::claims::{BranchTest, Predicate, ValueTest, Ways};
 use super::{Finding, wording};
 use crate::extract::tally::Tally;
 use crate::extract::values::{Bucket, Extreme, Pointers, Side, SiteValues, Threshold};
@@ -158,7 +158,7 @@ fn claim_of_branch(
     let BranchTest::Went { taken } = test else {
         return None;
     };
-    let [.., (_, both)] = ways.each();
+    let both = ways.held(BranchTest::BothWays);
     Some(qualified(
         program.name_condition(at, taken)?,
         both.runs() == 0,

@@ -1,14 +1,16 @@
 //! For each instruction, the claim about a run that best tells crashes from passes.
 
 mod choice;
+mod claims;
 mod condition;
 mod wording;
 
 use std::collections::BTreeMap;
 
+pub use choice::{best_witnessed_value, best_witnessed_way};
 #[cfg(test)]
-pub use choice::{BranchTest, Flag, ValueTest};
-pub use choice::{Predicate, Ways, best_witnessed_value, best_witnessed_way};
+pub use claims::{BranchTest, Flag, ValueTest};
+pub use claims::{Predicate, Ways, ways_taken};
 pub use condition::{Seen, condition};
 pub use wording::{REACHED, describe};
 
@@ -23,7 +25,8 @@ use crate::program::Address;
 /// A predicate with the runs in which it held.
 pub type Finding = (Predicate, Tally);
 
-/// Each instruction's best predicate, where that is more accurate than `cut_off`, and the number of runs.
+/// Each instruction's best predicate, where that is more accurate than `cut_off`, and the number
+/// of runs.
 pub fn find(
     replay: &Replay<'_>,
     cut_off: f64,

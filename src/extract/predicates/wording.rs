@@ -1,6 +1,6 @@
 //! Predicates in words for someone who reads the source and not the machine code.
 
-use super::choice::{BranchTest, Flag, Predicate, ValueTest};
+use super::claims::{BranchTest, Flag, Predicate, ValueTest};
 use crate::extract::values::{Extreme, Pointers, Side, Threshold};
 use crate::program::{Address, Program, Site, SiteKind};
 

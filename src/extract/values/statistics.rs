@@ -1,12 +1,13 @@
 //! Gathers each site's least and greatest value per run into histograms that all workers share.
 
 use std::ops::Range;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use super::Histogram;
 use crate::corpus::Label;
 use crate::exec::Extremes;
 use crate::extract::tally::Tally;
+use crate::sync::{into_inner, lock};
 
 /// Which of a run's values at a site is meant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -83,15 +84,13 @@ impl<'a> Statistics<'a> {
 
     /// The sites that were reached, by id. Finish every collector first.
     pub fn into_sites(self) -> impl Iterator<Item = (u32, Box<SiteValues>)> {
-        (0..).zip(self.sites).filter_map(|(id, site)| {
-            let values = site.into_inner().unwrap_or_else(PoisonError::into_inner);
-            Some((id, values?))
-        })
+        (0..)
+            .zip(self.sites)
+            .filter_map(|(id, site)| Some((id, into_inner(site)?)))
     }
 
     fn add(&self, site: u32, values: [u64; 2], runs: Tally) {
-        let site = self.sites[site as usize].lock();
-        let mut site = site.unwrap_or_else(PoisonError::into_inner);
+        let mut site = lock(&self.sites[site as usize]);
         site.get_or_insert_default().add(values, runs);
     }
 }
