@@ -10,7 +10,6 @@ use super::trace::Executed;
 use crate::exec::{Crash, Error, Forcer, Outcome};
 use crate::extract::predicates::Predicate;
 use crate::extract::replay::Replay;
-use crate::extract::values::Pointers;
 use crate::probe::{Setting, Switches};
 use crate::program::{Address, SiteKind};
 
@@ -126,8 +125,8 @@ impl Inquiry<'_> {
             let value = test.usual_in_passes(seen)?;
             let at = program.sites()[site as usize];
             // Addresses are recorded without their digits, and another run's would be no good here.
-            let can_force = matches!(at.kind, SiteKind::Register(_))
-                && !Pointers(&self.focus.pointers).contains(value);
+            let can_force =
+                matches!(at.kind, SiteKind::Register(_)) && !self.focus.pointers().contains(value);
             let instruction = executed.iter().find(|it| it.address == at.address)?;
             can_force.then_some((instruction, Change::Value { site, value }))
         });

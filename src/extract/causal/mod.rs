@@ -2,6 +2,7 @@
 //!
 //! Hundreds of lines correlate with a crash, and half of all lines feed into it. Few do both.
 
+mod focus;
 mod input;
 mod inquiry;
 mod intervene;
@@ -14,7 +15,7 @@ mod trace;
 mod wording;
 
 use std::panic::resume_unwind;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -30,6 +31,7 @@ use crate::corpus::Label;
 use crate::exec::{Error, Executor, Outcome};
 use crate::rank::Ranking;
 use crate::rank::evidence::Evidence;
+use crate::sync::{into_inner, lock};
 use trace::Untraced;
 
 /// Of each label. More would move a share of runs by less than a percent or two.
@@ -38,6 +40,10 @@ const MOST_RUNS: usize = 1200;
 const ENOUGH_RUNS: u32 = 100;
 /// So many of the first lines are forced.
 const FORCED: usize = 80;
+/// The share of the time left that tracing, forcing or examining the input may take,
+const STEP_SHARE: f64 = 0.8;
+/// and that running the corpus may.
+const OBSERVING_SHARE: f64 = 0.5;
 /// These matter only for a slow program.
 const FORCING_TIME: Duration = Duration::from_secs(6);
 const EXAMINING_TIME: Duration = Duration::from_secs(4);
@@ -55,21 +61,17 @@ impl Observer for Recorder<'_> {
     }
 
     fn record(&mut self, label: Label, executor: &Executor<'_>) {
-        let mut observations = self
-            .observations
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner);
-        observations.add(label, executor);
+        lock(self.observations).add(label, executor);
     }
 }
 
 pub fn rank(replay: &Replay<'_>) -> Result<Ranking, Error> {
-    let inquiry = match Inquiry::open(replay.subject, replay.within_share(0.8).deadline())? {
+    let inquiry = match Inquiry::open(replay.subject, replay.within_share(STEP_SHARE).deadline())? {
         Ok(inquiry) => inquiry,
         Err(untraced) => return without_trace(replay, untraced),
     };
     let (probes, observations) = (inquiry.probes(), Mutex::new(inquiry.no_observations()));
-    let observing = replay.at_most(MOST_RUNS).within_share(0.5);
+    let observing = replay.at_most(MOST_RUNS).within_share(OBSERVING_SHARE);
     let recorder = || Recorder {
         observations: &observations,
         deadline: observing.deadline(),
@@ -79,21 +81,14 @@ pub fn rank(replay: &Replay<'_>) -> Result<Ranking, Error> {
         false => observing.observe(&probes, recorder)?.1,
     };
     let cut_short = observing.is_late() && !replay.is_late();
-    let observations = observations
-        .into_inner()
-        .unwrap_or_else(PoisonError::into_inner);
+    let observations = into_inner(observations);
     let leaders = inquiry.leaders(&observations);
 
     // One core forces the leaders while another looks into the input.
     let forced = &leaders[..FORCED.min(leaders.len())];
-    let force = || {
-        inquiry.intervene(
-            &replay.within_share(0.8).within(FORCING_TIME),
-            forced,
-            &observations,
-        )
-    };
-    let examine = || input::examine(&replay.within_share(0.8).within(EXAMINING_TIME), &probes);
+    let within = |time: Duration| replay.within_share(STEP_SHARE).within(time);
+    let force = || inquiry.intervene(&within(FORCING_TIME), forced, &observations);
+    let examine = || input::examine(&within(EXAMINING_TIME), &probes);
     let (verdicts, input) = thread::scope(|scope| match replay.subject.options().jobs {
         ..=1 => (force(), examine()),
         _ => {
@@ -148,6 +143,10 @@ fn without_trace(replay: &Replay<'_>, untraced: Untraced) -> Result<Ranking, Err
         Untraced::TooSlow => {
             "the crashing run is too slow to trace in this time, so the ranking is only the call \
              stack; raise --time or --timeout"
+        }
+        Untraced::TooLong => {
+            "the crashing run computes too much to follow, so the ranking is only the call stack. \
+             Try a shorter input, or --fe Ochiai"
         }
     }.to_owned());
     Ok(ranking)

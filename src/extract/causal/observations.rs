@@ -1,21 +1,11 @@
 //! What the runs of a corpus did at the instructions in focus.
 
+use super::focus::Focus;
 use crate::corpus::Label;
 use crate::exec::Executor;
-use crate::extract::predicates::Ways;
+use crate::extract::predicates::{Ways, ways_taken};
 use crate::extract::tally::Tally;
 use crate::extract::values::SiteValues;
-
-/// Ids of the program's, each list ascending.
-#[derive(Clone, Default)]
-pub struct Focus {
-    pub sites: Vec<u32>,
-    pub branches: Vec<u32>,
-    pub blocks: Vec<u32>,
-    /// The counter of the program's first block.
-    pub first_block: usize,
-    pub pointers: Vec<std::ops::Range<u64>>,
-}
 
 /// Each list follows that of the focus. The order in which runs are added does not matter.
 pub struct Observations {
@@ -43,18 +33,18 @@ impl Observations {
 
     /// Takes in the last run of an executor that has the focus's probes.
     pub fn add(&mut self, label: Label, run: &Executor<'_>) {
-        let (one, counters, focus) = (Tally::one(label), run.counters(), &self.focus);
+        let (one, focus) = (Tally::one(label), &self.focus);
         self.runs += one;
         for (runs, &block) in self.blocks.iter_mut().zip(&focus.blocks) {
-            if counters[focus.first_block + block as usize] != 0 {
+            if focus.entered(run, block) {
                 *runs += one;
             }
         }
         for (ways, &branch) in self.branches.iter_mut().zip(&focus.branches) {
-            let went = |taken: usize| counters[2 * branch as usize + taken] != 0;
-            ways.add(went(0), went(1), one);
+            let (fell, jumped) = ways_taken(run, branch);
+            ways.add(fell, jumped, one);
         }
-        let pointers = crate::extract::values::Pointers(&focus.pointers);
+        let pointers = focus.pointers();
         for seen in run.values() {
             if let Ok(index) = focus.sites.binary_search(&seen.site) {
                 self.sites[index].add([seen.min, seen.max].map(|it| pointers.fold(it)), one);

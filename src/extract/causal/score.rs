@@ -4,7 +4,8 @@
 
 use std::collections::BTreeMap;
 
-use super::inquiry::{Inquiry, Line};
+use super::focus::Line;
+use super::inquiry::Inquiry;
 use super::intervene::{Change, Verdict};
 use super::observations::Observations;
 use super::trace::{Executed, Involvement, Part};

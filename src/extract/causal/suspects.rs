@@ -6,7 +6,6 @@ use super::observations::Observations;
 use super::score::{Leader, separation};
 use crate::extract::predicates::{self, Finding, Predicate, Seen};
 use crate::extract::tally::Tally;
-use crate::extract::values::Pointers;
 use crate::rank::Suspect;
 use crate::rank::evidence::{Bin, Condition};
 
@@ -65,7 +64,7 @@ impl Inquiry<'_> {
                     Tally::new(it.held.crashing, it.held.passing),
                 ),
                 (None, Some((predicate, held))) => {
-                    let pointers = Pointers(&self.focus.pointers);
+                    let pointers = self.focus.pointers();
                     (predicates::describe(predicate, program, pointers), held)
                 }
                 (None, None) => (predicates::REACHED.to_owned(), leader.reached),
@@ -95,7 +94,7 @@ impl Inquiry<'_> {
                     Seen::Ways(&seen.branches[position(&self.focus.branches, branch)])
                 }
             };
-            let pointers = Pointers(&self.focus.pointers);
+            let pointers = self.focus.pointers();
             predicates::condition(finding, seen, all, self.subject.program(), pointers)
         };
         let good = self.good_findings(leader, seen).into_iter();

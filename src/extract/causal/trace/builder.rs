@@ -48,10 +48,12 @@ pub struct Builder<'a> {
     pub(super) copied: u32,
     /// The first access through a pointer to a freed block, or write beside a pointer's block.
     pub misuse: Option<(Node, Misuse)>,
+    most_nodes: Node,
 }
 
 impl<'a> Builder<'a> {
-    pub fn new(program: &'a Program) -> Self {
+    /// It follows no further once it has made `most_nodes`.
+    pub fn new(program: &'a Program, most_nodes: Node) -> Self {
         Self {
             graph: Graph::new(),
             shapes: Shapes::new(program),
@@ -68,6 +70,7 @@ impl<'a> Builder<'a> {
             return_address: 0,
             copied: 0,
             misuse: None,
+            most_nodes,
         }
     }
 
@@ -131,7 +134,8 @@ impl<'a> Builder<'a> {
         let mut first = true;
         while self.frame.stack.map_or(first, |stack| stack <= return_slot) {
             let Some(caller) = self.callers.pop() else {
-                return self.frame = Frame::default();
+                self.frame = Frame::default();
+                return;
             };
             (self.frame, first) = (caller, false);
         }
@@ -289,6 +293,6 @@ impl<'a> Follower<'a> for Builder<'a> {
     }
 
     fn has_finished(&self) -> bool {
-        false
+        self.last >= self.most_nodes
     }
 }

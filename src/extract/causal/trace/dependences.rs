@@ -2,12 +2,13 @@
 
 use iced_x86::Instruction;
 
-use super::builder::Builder;
+use super::fault::run_to_fault;
 use super::graph::Graph;
 pub use super::graph::{Link, Node};
+use super::recording::Recording;
 use super::shape::Shape;
 use crate::exec::{Crash, Error, Executor, Outcome};
-use crate::probe::{Walker, undecorated};
+use crate::probe::undecorated;
 use crate::program::{Address, Program, SourceLine};
 
 /// Less than Causal follows, since every worker holds a graph of its own.
@@ -26,23 +27,24 @@ pub struct Dependences<'a> {
 }
 
 impl<'a> Dependences<'a> {
-    /// `executor` must have the flow probes. `None` if `input` does not crash this time.
+    /// `executor` must have the flow probes. `None` if `input` does not crash this time, or its run
+    /// cannot be followed.
     pub fn trace(
         program: &'a Program,
         executor: &mut Executor<'_>,
         input: &[u8],
     ) -> Result<Option<Self>, Error> {
-        let (Outcome::Crash(crash), pieces, _) = super::record(executor, input, MOST_WORDS)? else {
+        let (Outcome::Crash(crash), recording) = Recording::of(executor, input, MOST_WORDS)? else {
             return Ok(None);
         };
-        let (mut walker, mut builder) = (Walker::new(program), Builder::new(program));
-        for piece in pieces {
-            walker.feed(&piece, &mut builder);
-        }
+        let Some(built) = recording.build(program, || false) else {
+            return Ok(None);
+        };
+        let (mut walker, mut builder) = (built.walker, built.builder);
         if builder.last == 0 {
             return Ok(None);
         }
-        let fault = super::run_to_fault(program, &crash, &mut walker, &mut builder);
+        let fault = run_to_fault(program, &crash, &mut walker, &mut builder);
         let pointer = builder.graph.sources(fault).next().unwrap_or(0);
         let block = builder.heap.blame(pointer, executor.fault_address());
         Ok(Some(Self {

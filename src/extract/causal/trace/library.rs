@@ -1,6 +1,6 @@
 //! What the C library's functions do to values, since we do not see inside them.
 
-use iced_x86::Register;
+use iced_x86::{OpKind, Register};
 
 use super::builder::Builder;
 use super::graph::{Link, Node};
@@ -57,22 +57,13 @@ impl<'a> Builder<'a> {
         };
         let slot_of = |register: Register| slot(register).unwrap_or_default();
         // Through a pointer we more often reach the user's code, which takes its own arguments.
-        let taken = if operation.callee.is_some() {
-            arity(name)
-        } else {
-            0
-        };
-        let set = ARGUMENTS[..taken]
-            .iter()
-            .fold(0, |set, &register| set | 1 << slot_of(register));
-        self.link_slots(
-            if taken == ARGUMENTS.len() {
-                set & self.fresh
-            } else {
-                set
-            },
-            Link::Copied,
-        );
+        let taken = operation.callee.map_or(0, |_| arity(name));
+        let slots = ARGUMENTS[..taken].iter().map(|&it| 1 << slot_of(it));
+        let mut given = slots.fold(0, |set, slot| set | slot);
+        if taken == ARGUMENTS.len() {
+            given &= self.fresh;
+        }
+        self.link_slots(given, Link::Copied);
         self.link_slots(shape.values, Link::Copied);
         self.link_slots(shape.addressing, Link::Addressed);
         let node = self.close(operation.id);
@@ -97,10 +88,10 @@ impl<'a> Builder<'a> {
                 };
                 call.arguments[2] = count.saturating_mul(instruction.memory_size().size() as u64);
                 match (instruction.op0_kind(), instruction.op1_kind()) {
-                    (iced_x86::OpKind::MemoryESRDI, iced_x86::OpKind::MemorySegRSI) => {
+                    (OpKind::MemoryESRDI, OpKind::MemorySegRSI) => {
                         self.copy(&call, values[0], values[1], call.arguments[2])
                     }
-                    (iced_x86::OpKind::MemoryESRDI, _) => {
+                    (OpKind::MemoryESRDI, _) => {
                         self.memory.write(values[0], call.arguments[2], node)
                     }
                     _ => {}
@@ -156,15 +147,9 @@ impl<'a> Builder<'a> {
             | "strtoul" | "strtod" | "atoi" => {
                 self.graph.link(node, Link::Copied);
                 self.link_memory(a, EXAMINED, Link::Computed);
-                self.link_memory(
-                    b,
-                    if call.name.ends_with("cmp") {
-                        EXAMINED
-                    } else {
-                        0
-                    },
-                    Link::Computed,
-                );
+                if call.name.ends_with("cmp") {
+                    self.link_memory(b, EXAMINED, Link::Computed);
+                }
                 node = self.close(call.instruction);
             }
             _ => {}

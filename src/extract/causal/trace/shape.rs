@@ -27,6 +27,10 @@ fn bit(register: Register) -> u64 {
     slot(register).map_or(0, |slot| 1 << slot)
 }
 
+fn only_if(condition: bool, set: u64) -> u64 {
+    if condition { set } else { 0 }
+}
+
 pub fn slots(mut set: u64) -> impl Iterator<Item = usize> {
     std::iter::from_fn(move || {
         let slot = (set != 0).then(|| set.trailing_zeros() as usize)?;
@@ -124,42 +128,20 @@ impl<'a> Shapes<'a> {
         } = operation;
         let mnemonic = instruction.mnemonic();
         let in_memory = operation.loads + operation.stores > 0 || step.flow == Flow::Call;
-        let addressing = if in_memory {
-            bit(instruction.memory_base()) | bit(instruction.memory_index())
-        } else {
-            0
-        };
-        let mut values = if instruction.rflags_read() != 0 {
-            FLAGS
-        } else {
-            0
-        };
-        let mut writes = if instruction.rflags_modified() != 0 {
-            FLAGS
-        } else {
-            0
-        };
+        let locating = bit(instruction.memory_base()) | bit(instruction.memory_index());
+        let addressing = only_if(in_memory, locating);
+        let mut values = only_if(instruction.rflags_read() != 0, FLAGS);
+        let mut writes = only_if(instruction.rflags_modified() != 0, FLAGS);
         for used in self.factory.info(instruction).used_registers() {
-            values |= if used.access() == OpAccess::Write {
-                0
-            } else {
-                bit(used.register())
-            };
-            writes |= if matches!(used.access(), OpAccess::Read | OpAccess::CondRead) {
-                0
-            } else {
-                bit(used.register())
-            };
+            let only_reads = matches!(used.access(), OpAccess::Read | OpAccess::CondRead);
+            values |= only_if(used.access() != OpAccess::Write, bit(used.register()));
+            writes |= only_if(!only_reads, bit(used.register()));
         }
         let operands =
             (0..instruction.op_count()).filter(|&n| instruction.op_kind(n) == OpKind::Register);
         let named = operands.fold(0, |set, n| set | bit(instruction.op_register(n)));
-        values &= !addressing
-            | if is_move(mnemonic) && operation.loads > 0 {
-                0
-            } else {
-                named
-            };
+        let is_load = is_move(mnemonic) && operation.loads > 0;
+        values &= !addressing | only_if(!is_load, named);
         if mnemonic == Mnemonic::Leave {
             values = 0;
         }
