@@ -14,10 +14,12 @@ use crate::exec::{Command, Options, Subject};
 use crate::extract::Extraction;
 
 const MOST_JOBS: usize = 1024;
+const LONGEST_SUFFIX: usize = 200;
 
 /// A program, and how its crashes are to be explained. The defaults are `rcabench explain`'s.
 ///
-/// Every run of the program is confined, and limited in time and memory.
+/// Every run of the program is limited in time and to 2 GiB of memory, and is confined to a scratch
+/// folder. That guards against accidents, not against a hostile binary.
 #[derive(Clone)]
 #[must_use]
 pub struct Analysis {
@@ -66,7 +68,8 @@ impl Analysis {
     }
 
     /// The limit on the whole analysis: a minute by default, or none with
-    /// [`executions`](Self::executions).
+    /// [`executions`](Self::executions). The few runs that confirm the crash can overrun it, and
+    /// so can a method of your own.
     pub fn time(mut self, time: Duration) -> Self {
         self.time = Some(time);
         self
@@ -86,7 +89,7 @@ impl Analysis {
         self
     }
 
-    /// How many cores to use; all by default.
+    /// How many runs to make at once, from 1 to 1,024; one for each core by default.
     pub fn jobs(mut self, jobs: usize) -> Self {
         self.options.jobs = jobs;
         self
@@ -109,13 +112,27 @@ impl Analysis {
 
     /// Ranks the source lines that most likely make `input` crash the program.
     ///
-    /// It blocks until it is done, and installs no signal handler. It prints nothing but
-    /// warnings about the machine or the program, each once, on standard error.
+    /// It blocks until it is done, and several threads may call it at once.
+    ///
+    /// # The calling process
+    ///
+    /// - Nothing is printed but warnings about the machine, the program or a method, each once, on
+    ///   standard error.
+    /// - No signal handler is installed or removed. If `SIGCHLD` is ignored, it gets its default
+    ///   action for good, since the statuses of children would be lost.
+    /// - The program runs in child processes, which end with the call. Do not wait for *any* child
+    ///   meanwhile, as `wait` and `waitpid(-1)` do.
+    /// - The binary is read on rayon's threads, however many [jobs](Self::jobs) there are.
     ///
     /// # Errors
     ///
     /// [`ErrorKind::NoCrash`](super::ErrorKind::NoCrash) if `input` does not crash the program,
-    /// and other kinds if a setting is wrong or the program cannot be read or run.
+    /// and other kinds if a setting is wrong or the program cannot be read or run, or a method
+    /// of your own fails.
+    ///
+    /// # Panics
+    ///
+    /// If a method of your own does, once the program's runs have been ended.
     pub fn explain(&self, input: &[u8]) -> Result<Explanation, Error> {
         self.check()?;
         let request = Request {
@@ -143,7 +160,9 @@ impl Analysis {
             "allow at least one execution".to_owned()
         } else if !(1..=MOST_JOBS).contains(&self.options.jobs) {
             format!("give from 1 to {MOST_JOBS} jobs")
-        } else if suffix.is_some_and(|it| it.is_empty() || it.contains('/')) {
+        } else if suffix
+            .is_some_and(|it| !(1..=LONGEST_SUFFIX).contains(&it.len()) || it.contains(['/', '\0']))
+        {
             "give the end of a file's name as the suffix, such as png".to_owned()
         } else {
             return Ok(());
@@ -157,6 +176,12 @@ impl std::fmt::Debug for Analysis {
         (f.debug_struct("Analysis"))
             .field("program", &self.command.program)
             .field("args", &self.command.args)
+            .field("time", &self.time)
+            .field("executions", &self.executions)
+            .field("rng_seed", &self.rng_seed)
+            .field("jobs", &self.options.jobs)
+            .field("augmentation", &self.augmentation.name)
+            .field("extraction", &self.extraction.map(|it| it.name))
             .finish_non_exhaustive()
     }
 }

@@ -4,7 +4,10 @@ use std::fmt;
 
 use crate::{bench, exec};
 
-/// Why a crash could not be explained. The message says what to do next.
+/// Why a crash could not be explained.
+///
+/// The message says what to do next, and names settings by the command's flags. Its wording may
+/// change; its [`kind`](Self::kind) is what to match on.
 #[derive(Debug)]
 pub struct Error(Box<Cause>);
 
@@ -22,7 +25,8 @@ pub enum ErrorKind {
     NoCrash,
     /// A method's name is unknown, or a setting is out of range.
     InvalidSetting,
-    /// Anything else, such as a program that is missing or has no debug information.
+    /// Anything else, such as a program that is missing or has no debug information, or a method
+    /// of your own that fails.
     Failed,
 }
 

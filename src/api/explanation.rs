@@ -12,6 +12,8 @@ use crate::report::{self, html, sarif};
 const SHOWN: usize = 10;
 
 /// A crash and the ranked lines that may cause it. It displays as `rcabench explain` prints it.
+///
+/// The text and the page quote the source files as they are when those are made.
 pub struct Explanation {
     whole: analysis::Explanation,
     crash: Crash,
@@ -27,7 +29,10 @@ pub struct Crash {
 }
 
 /// A line of the program's source. It is cheap to clone, and displays as `file:number`.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+///
+/// Lines compare by file, number and function, so one that is in several instances of a template
+/// is a `Line` for each.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Line(pub(super) SourceLine);
 
 /// A suspect line, with its score and the reasons for it.
@@ -62,7 +67,7 @@ impl Explanation {
         &self.locations
     }
 
-    /// Reasons to trust the ranking less, each with the next step.
+    /// Reasons to trust the ranking less, each with the next step. They are not printed.
     pub fn warnings(&self) -> &[String] {
         &self.whole.warnings
     }
@@ -147,6 +152,16 @@ impl fmt::Display for Line {
     }
 }
 
+impl fmt::Debug for Line {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (f.debug_struct("Line"))
+            .field("file", &self.file())
+            .field("number", &self.number())
+            .field("function", &self.function())
+            .finish()
+    }
+}
+
 impl Location {
     /// What an [extraction](super::Method::extraction) says of one line.
     pub fn new(line: Line, score: f64, why: impl Into<String>) -> Self {
@@ -164,7 +179,7 @@ impl Location {
         self.score
     }
 
-    /// The reasons, in plain words.
+    /// The reasons, in plain words, which may change from one release to the next.
     pub fn why(&self) -> &[String] {
         &self.why
     }

@@ -1,5 +1,6 @@
 //! What an augmentation of the caller's sees.
 
+use std::fmt;
 use std::sync::Mutex;
 
 use rand::RngExt;
@@ -54,8 +55,9 @@ impl<'a> Explorer<'a> {
     }
 
     /// Runs the program on `input`, of up to 16 MiB. `None` means that exploration is over: its
-    /// budget is spent, or it has been interrupted, or has failed with an error that the analysis
-    /// will report.
+    /// budget is spent or no more inputs can be kept, or it has been interrupted, or has failed
+    /// with an error that the analysis will report.
+    #[must_use = "an input is kept only by `Attempt::keep`, and `None` means that it is time to return"]
     pub fn run<'b>(&mut self, input: &'b [u8]) -> Option<Attempt<'b>>
     where
         'a: 'b,
@@ -91,12 +93,30 @@ impl Attempt<'_> {
     }
 
     /// Keeps the input for the extraction, and says whether it could. Only one that crashed or
-    /// passed is kept, and of each kind up to 50,000 inputs or 128 MiB.
+    /// passed is kept, and of each kind up to 50,000 inputs or 128 MiB. An input that is kept twice
+    /// counts twice.
     pub fn keep(self) -> bool {
         match self.verdict {
             Verdict::Labelled(label) => self.campaign.keep(self.input, label).is_some(),
             Verdict::OtherCrash | Verdict::Unfinished => false,
         }
+    }
+}
+
+impl fmt::Debug for Explorer<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (f.debug_struct("Explorer"))
+            .field("rng_seed", &self.rng_seed)
+            .finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Attempt<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (f.debug_struct("Attempt"))
+            .field("outcome", &self.outcome())
+            .field("is_novel", &self.is_novel)
+            .finish_non_exhaustive()
     }
 }
 
@@ -120,7 +140,11 @@ pub(super) fn on_workers(
             rng_seed,
             stopped: None,
         };
-        explore(&mut explorer)?;
-        explorer.stopped.map_or(Ok(()), Err)
+        let result = explore(&mut explorer);
+        match explorer.stopped {
+            // Whatever the method made of being stopped, this is the cause.
+            Some(failure @ Stop::Failed(_)) => Err(failure),
+            Some(Stop::Spent) | None => Ok(result?),
+        }
     })
 }

@@ -1,5 +1,6 @@
 //! Methods as values: ours by name, and the caller's from a function.
 
+use std::cmp::Ordering;
 use std::{fmt, io};
 
 use super::{Error, Explorer, Location, Runs, explorer};
@@ -49,7 +50,9 @@ impl Method {
     /// An augmentation of your own. `summary` is its line in `rcabench method list`.
     ///
     /// `explore` is called on every core at once, and should return when [`Explorer::run`] gives
-    /// `None`. It is called afresh if the engine finds that some results were wrong.
+    /// `None`. Its thread may be bound to that core, and so are any that it starts. An error or a
+    /// panic on one core stops the others. It is called afresh if the engine finds that some
+    /// results were wrong.
     pub fn augmentation(
         name: &'static str,
         summary: &'static str,
@@ -70,7 +73,8 @@ impl Method {
     /// An extraction of your own. `summary` is its line in `rcabench method list`.
     ///
     /// What `rank` returns is sorted by score, which must be finite; equal scores keep their
-    /// order. It is called afresh if the engine finds that some results were wrong.
+    /// order. A line that stands more than once keeps its best score and its first three reasons.
+    /// It is called afresh if the engine finds that some results were wrong.
     pub fn extraction(
         name: &'static str,
         summary: &'static str,
@@ -119,7 +123,8 @@ fn ranking(mut locations: Vec<Location>) -> Result<Ranking, MethodError> {
         let (line, score) = (odd.line(), odd.score());
         return Err(format!("it scored {line} as {score}; give finite scores").into());
     }
-    locations.sort_by(|a, b| b.score().total_cmp(&a.score()));
+    // Unlike `total_cmp`, this takes 0 and -0 as equal.
+    locations.sort_by(|a, b| b.score().partial_cmp(&a.score()).unwrap_or(Ordering::Equal));
     Ok(locations.into_iter().map(Location::into_suspect).collect())
 }
 

@@ -1,6 +1,7 @@
 //! What an extraction of the caller's sees.
 
-use std::sync::{Mutex, PoisonError};
+use std::fmt;
+use std::sync::Mutex;
 
 use super::{Crash, Error, Line};
 use crate::analysis;
@@ -16,7 +17,6 @@ pub struct Runs<'a> {
 }
 
 /// What one input made the program do.
-#[derive(Debug)]
 pub struct Run<'a> {
     label: Label,
     lines: Vec<&'a Line>,
@@ -37,7 +37,8 @@ impl<'a> Runs<'a> {
     }
 
     /// Runs the inputs on all cores, and shows each run to `visit`, one at a time and in no fixed
-    /// order. Inputs that pass a limit, or for which no time is left, are skipped.
+    /// order. Inputs that pass a limit, or for which no time is left, are skipped. Each call runs them
+    /// all again.
     ///
     /// # Errors
     ///
@@ -62,9 +63,28 @@ impl Run<'_> {
         self.label == Label::Crash
     }
 
-    /// The lines of every block of code that the run entered, each once, in sorted order.
+    /// The lines of every block of code that the run entered, each once, in sorted order. A
+    /// crash may have come before the last lines of its block, or in a sanitizer's check before the
+    /// block of [its own line](Crash::line).
     pub fn lines(&self) -> impl Iterator<Item = &Line> {
         self.lines.iter().copied()
+    }
+}
+
+impl fmt::Debug for Runs<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (f.debug_struct("Runs"))
+            .field("crash", &self.crash)
+            .finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Run<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (f.debug_struct("Run"))
+            .field("crashes", &self.crashes())
+            .field("lines", &self.lines)
+            .finish()
     }
 }
 
@@ -78,7 +98,9 @@ impl<F: FnMut(&Run<'_>) + Send> Observer for Visitor<'_, F> {
     fn record(&mut self, label: Label, executor: &Executor<'_>) {
         let ran = self.blocks.entered(executor.counters());
         let lines = ran.map(|index| &self.lines[index]).collect();
-        let mut visit = self.visit.lock().unwrap_or_else(PoisonError::into_inner);
-        visit(&Run { label, lines });
+        // A visitor that has panicked is not called again. The panic is raised when all have ended.
+        if let Ok(mut visit) = self.visit.lock() {
+            visit(&Run { label, lines });
+        }
     }
 }

@@ -81,7 +81,7 @@ pub enum Error {
     Unplaced(PathBuf),
     #[error("{0} holds only loc_uniq and loc_dup, not {1}; choose one of those")]
     NoSuchMetric(PathBuf, &'static str),
-    #[error("a fault in rcabench itself ({0}); please report it")]
+    #[error("a fault in rcabench, or in a method added to it ({0}); please report it")]
     Panicked(String),
 }
 

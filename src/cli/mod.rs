@@ -88,11 +88,14 @@ enum Command {
 struct WrongUsage(String);
 
 /// Runs the `rcabench` command with this process's arguments.
+///
+/// It is meant to be all of a program's `main`: it prints, takes over `SIGINT` and `SIGTERM` for
+/// good, and ends the process itself after `--help`, wrong usage or a second Ctrl-C.
 pub fn main() -> ExitCode {
     main_with([])
 }
 
-/// Runs the `rcabench` command with further methods, which work wherever the built-in ones do:
+/// As [`main`], with further methods, which work wherever the built-in ones do:
 /// in `explain`, `triage`, `run` and `experiment`, on a cluster, and under the name `all`.
 ///
 /// It fails if a method's name is taken, or has anything but letters, digits, `-` and `_`.

@@ -1,12 +1,18 @@
 //! The library, through its public items alone, and its examples.
 
 use std::collections::BTreeMap;
+use std::fmt::Debug;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::process::Command;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
+use rayon::prelude::*;
 use rcabench::{Analysis, ErrorKind, Line, Location, Method, Outcome};
 use serde_json::Value;
+use signal_hook::consts::SIGCHLD;
 
 use crate::workshop::{CRASHING, Workshop, line_of};
 
@@ -111,7 +117,7 @@ fn errors_have_kinds_and_name_their_cause() {
     let refuses = Method::augmentation("Shy", "", |_| Err("not today".into()));
     fails(usual().method(refuses), CRASHING, failed, "Shy: not today");
     let overlong = Method::augmentation("Long", "", |explorer| {
-        assert!(explorer.run(&vec![0; 17 << 20]).is_none());
+        explorer.run(&vec![0; 17 << 20]).ok_or("it was not run")?;
         Ok(())
     });
     fails(usual().method(overlong), CRASHING, failed, "16 MiB");
@@ -124,6 +130,76 @@ fn errors_have_kinds_and_name_their_cause() {
     assert_eq!(Method::built_in("aflCEM").unwrap().name(), "AFLcem");
     let unknown = Method::built_in("Ochai").unwrap_err();
     assert!(unknown.kind() == invalid && unknown.to_string().contains("`Ochiai`?"));
+}
+
+#[test]
+fn the_public_types_can_be_shown_and_shared() {
+    fn shared<T: Debug + Send + Sync>() {}
+    fn shown<T: Debug>() {}
+    shared::<(
+        Analysis,
+        Method,
+        rcabench::Explanation,
+        rcabench::Crash,
+        Line,
+        Location,
+    )>();
+    shared::<(
+        rcabench::Error,
+        ErrorKind,
+        Outcome,
+        rcabench::Runs,
+        rcabench::Run,
+    )>();
+    shown::<(rcabench::Explorer, rcabench::Attempt)>();
+    assert_eq!(
+        format!("{:?}", Method::built_in("stack").unwrap()),
+        r#"Method("Stack")"#
+    );
+}
+
+#[test]
+fn a_panic_on_one_core_stops_the_others_and_reaches_the_caller() {
+    let shop = Workshop::with_program();
+    let is_first = AtomicBool::new(true);
+    let explore = Method::augmentation("Rash", "", move |explorer| {
+        assert!(!is_first.swap(false, Relaxed), "the first gives up");
+        while explorer.run(b"plain").is_some() {}
+        Ok(())
+    });
+    let endless = analysis(&shop).executions(u64::MAX).jobs(2).method(explore);
+    let panic = catch_unwind(AssertUnwindSafe(|| endless.explain(CRASHING.as_bytes())));
+    assert_eq!(
+        panic.unwrap_err().downcast_ref(),
+        Some(&"the first gives up")
+    );
+    assert_eq!(shop.programs_running(), 0);
+}
+
+/// It runs in a process of its own, since a handler and rayon's pool are the whole process's.
+#[test]
+fn a_caller_keeps_its_signal_handler_and_may_fill_rayons_pool() {
+    const ALONE: &str = "RCABENCH_TEST_ALONE";
+    if std::env::var_os(ALONE).is_none() {
+        let ended = Command::new(std::env::current_exe().unwrap())
+            .arg("a_caller_keeps_its_signal_handler")
+            .envs([(ALONE, "1"), ("RAYON_NUM_THREADS", "2")])
+            .output()
+            .unwrap();
+        let printed = String::from_utf8_lossy(&ended.stdout);
+        return assert!(printed.contains("ok. 1 passed"), "{printed}");
+    }
+    let shop = Workshop::with_program();
+    let heard = Arc::new(AtomicBool::new(false));
+    signal_hook::flag::register(SIGCHLD, heard.clone()).unwrap();
+    ["AFLcem", "AuroraFE"].par_iter().for_each(|name| {
+        let analysis = analysis(&shop).method(Method::built_in(name).unwrap());
+        let explanation = analysis.explain(CRASHING.as_bytes()).unwrap();
+        assert!(!explanation.locations().is_empty());
+    });
+    heard.store(false, Relaxed);
+    signal_hook::low_level::raise(SIGCHLD).unwrap();
+    assert!(heard.load(Relaxed));
 }
 
 #[test]

@@ -61,9 +61,21 @@ pub enum Watcher {
 }
 
 /// Our parent may have left SIGCHLD ignored, and the kernel would then discard every exit status.
+/// A handler that a caller of the library has installed stays.
 pub fn reap_own_children() {
-    // SAFETY: no handler is installed, and nothing of ours has one for this signal.
-    let _ = unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) };
+    // SAFETY: zeros are a valid `sigaction`, and no handler is installed but the one that was there.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(libc::SIGCHLD, std::ptr::null(), &mut action);
+        let is_ignored = action.sa_sigaction == libc::SIG_IGN;
+        if is_ignored || action.sa_flags & libc::SA_NOCLDWAIT != 0 {
+            if is_ignored {
+                action.sa_sigaction = libc::SIG_DFL;
+            }
+            action.sa_flags &= !libc::SA_NOCLDWAIT;
+            libc::sigaction(libc::SIGCHLD, &action, std::ptr::null_mut());
+        }
+    }
 }
 
 /// Makes `command` start a confined child, which dies with the calling thread.
