@@ -13,6 +13,7 @@ mod fetch;
 mod files;
 mod help;
 mod hidden_crashes;
+mod layers;
 mod library;
 mod pages;
 mod programs;
