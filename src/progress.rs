@@ -3,10 +3,12 @@
 use std::collections::BTreeSet;
 use std::io::{IsTerminal, Write, stderr};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{LazyLock, Mutex, PoisonError};
+use std::sync::{LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+
+use crate::sync::lock;
 
 const PLAIN_INTERVAL: Duration = Duration::from_secs(5);
 
@@ -46,7 +48,7 @@ pub fn hide_warnings() {
 /// Prints a warning, once however often it is raised.
 pub fn warn(message: &str) {
     static SEEN: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
-    let mut seen = SEEN.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut seen = lock(&SEEN);
     if seen.insert(message.to_owned()) && !HIDES_WARNINGS.load(Ordering::Relaxed) {
         note(&format!("warning: {message}"));
     }

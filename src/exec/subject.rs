@@ -2,7 +2,7 @@
 
 use std::any::Any;
 use std::ops::Range;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -21,6 +21,7 @@ use super::{Command, Crash, Engine, Error, Executor, Needs, Options, Reproductio
 use crate::probe::{Probes, functions_near};
 use crate::program::{Binary, Program};
 use crate::progress;
+use crate::sync::lock;
 
 /// About 16 MB of code. Tracing a larger program whole would take gigabytes.
 const MOST_INSTRUCTIONS: usize = 4_000_000;
@@ -238,17 +239,11 @@ impl Subject {
 
     /// Leaves what an augmentation has learned of the seed for one extraction to take.
     pub fn hand_on(&self, learned: impl Any + Send) {
-        *self
-            .handed_on
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner) = Some(Box::new(learned));
+        *lock(&self.handed_on) = Some(Box::new(learned));
     }
 
     pub fn take_handed_on<T: Any>(&self) -> Option<T> {
-        let mut slot = self
-            .handed_on
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner);
+        let mut slot = lock(&self.handed_on);
         slot.take()?.downcast().ok().map(|it| *it)
     }
 
@@ -282,7 +277,7 @@ impl Subject {
 
     pub(super) fn plan(&self, probes: &Probes) -> Result<Arc<Plan>, Error> {
         // The lock is held while rewriting, so that workers wait for one plan and do not each make it.
-        let mut plans = self.plans.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut plans = lock(&self.plans);
         if let Some(plan) = plans.iter().find(|plan| plan.probes == *probes) {
             return Ok(plan.clone());
         }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use iced_x86::Instruction;
 
@@ -14,6 +14,7 @@ use super::lines::{Lines, SourceLine};
 use super::names::Names;
 use super::registers::Registers;
 use super::{Error, control, instruction, liveness, sanitizer, tools};
+use crate::sync::lock;
 
 /// Every part of a module must be within 2 GB of its copy.
 const LARGEST_SPAN: u64 = 1 << 30;
@@ -117,7 +118,7 @@ impl Module {
 
     pub fn frames(&self, address: u64) -> Vec<SourceLine> {
         self.lines.as_ref().map_or_else(Vec::new, |lines| {
-            let mut lines = lines.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut lines = lock(lines);
             lines.frames(&self.analysis.elf, address)
         })
     }

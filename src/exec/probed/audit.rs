@@ -1,13 +1,14 @@
 //! Deciding whether snapshots can be trusted. Wrong labels are worse than slow ones.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use nix::libc;
 
 use crate::exec::Outcome;
 use crate::progress;
+use crate::sync::lock;
 
 /// Every executor compares this many of its first runs with the fork server.
 const FIRST_SAMPLE: u64 = 8;
@@ -60,18 +61,12 @@ impl Trust {
 
     /// Takes note that results since `time` may be wrong.
     pub fn doubt(&self, time: Instant) {
-        let mut since = self
-            .doubted_since
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner);
+        let mut since = lock(&self.doubted_since);
         *since = Some(since.map_or(time, |earlier| earlier.min(time)));
     }
 
     pub fn take_doubt(&self) -> Option<Instant> {
-        self.doubted_since
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .take()
+        lock(&self.doubted_since).take()
     }
 }
 

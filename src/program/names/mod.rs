@@ -23,11 +23,12 @@ mod variables;
 
 use std::collections::HashMap;
 use std::ffi::CStr;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use iced_x86::Mnemonic;
 
 use super::{Address, Analysis, Flow, Program, Site, SiteKind, UnwindTable};
+use crate::sync::lock;
 use dwarf::{DebugInfo, Die};
 use expression::Expression;
 use flow::DataFlow;
@@ -111,10 +112,7 @@ impl Program {
 
 impl Names {
     fn function(&self, die: Die, read: impl FnOnce() -> Option<Function>) -> Option<Arc<Function>> {
-        let mut kept = self
-            .functions
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner);
+        let mut kept = lock(&self.functions);
         if !kept.contains_key(&die) {
             if kept.values().map(|f| f.flow.len()).sum::<usize>() > MOST_KEPT {
                 kept.clear();
