@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use crate::bench::target::split_build;
 use crate::program::SourceLine;
 use crate::text;
 
@@ -31,7 +32,12 @@ impl Sources {
         }
         let here = std::env::current_dir().unwrap_or_default();
         let paths: Vec<&Path> = texts.keys().map(|file| Path::new(&**file)).collect();
-        let root = match paths.iter().any(|path| path.starts_with(&here)) {
+        // The cache lies below the home folder, but its builds are not the user's own files.
+        let is_own = |path: &&Path| {
+            path.starts_with(&here)
+                && split_build(path).is_none_or(|(root, _)| here.starts_with(root))
+        };
+        let root = match paths.iter().any(is_own) {
             true => None,
             false => common_folder(&paths),
         };
