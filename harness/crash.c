@@ -42,6 +42,8 @@ static void begin(enum fault fault, uint64_t detail, uintptr_t address) {
     /* Unwinding a smashed stack can fault in its turn, and a program's own handler often aborts.
      * The first fault is the crash. */
     if (other == thread) end_run(EVENT_ENDED, 1 << 8);
+    /* That thread has exited from its handler, or is a wild write's invention: take its place. */
+    if (SYS(tgkill, SYS(getpid, 0), other, 0) < 0) continue;
     const struct timespec moment = {0, 100000};
     SYS(nanosleep, &moment);
     other = 0;

@@ -24,6 +24,8 @@ type Slot = [Field; 2];
 pub struct Recording {
     layout: Layout,
     start_counters: Vec<[u8; LINE]>,
+    /// Which of those lines hold only zeros. Most do, and need not be read to be compared with.
+    starts_blank: Vec<bool>,
     start_hash: u64,
     start_values: Vec<Extremes>,
     counters: Vec<[u8; LINE]>,
@@ -44,6 +46,7 @@ impl Recording {
         Self {
             layout: layout.clone(),
             start_counters: zeros.clone(),
+            starts_blank: vec![true; zeros.len()],
             start_hash: 0,
             start_values: Vec::new(),
             counters: zeros,
@@ -59,6 +62,11 @@ impl Recording {
     pub fn keep_as_start(&mut self, shared: &Shared) {
         let lines = shared.lines(&self.layout.counters);
         self.start_counters = lines.iter().map(|line| line.get()).collect();
+        self.starts_blank = self
+            .start_counters
+            .iter()
+            .map(|it| *it == [0; LINE])
+            .collect();
         self.counters.clone_from(&self.start_counters);
         self.start_hash = header(shared, HASH).get();
         self.collect(shared);
@@ -102,8 +110,13 @@ impl Recording {
             self.counters[index] = self.start_counters[index];
         }
         let lines = shared.lines(&self.layout.counters).iter();
-        for (index, (line, start)) in lines.zip(&self.start_counters).enumerate() {
-            if !line.holds(start) {
+        let starts = self.start_counters.iter().zip(&self.starts_blank);
+        for (index, (line, (start, &is_blank))) in lines.zip(starts).enumerate() {
+            let is_unchanged = match is_blank {
+                true => line.holds(&[0; LINE]),
+                false => line.holds(start),
+            };
+            if !is_unchanged {
                 self.counters[index] = line.get();
                 self.changed.push(index);
                 line.set(start);

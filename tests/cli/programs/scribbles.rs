@@ -34,3 +34,11 @@ fn on_the_crashing_input_itself() {
         }
     }
 }
+
+#[test]
+fn a_crash_that_has_wrecked_the_runtime_is_still_a_crash() {
+    let (shop, random_runtime) = (scribbler(), 7);
+    fs::write(shop.path("crash"), [b'R', b'z', random_runtime]).unwrap();
+    let ended = shop.succeeds(&format!("{QUICKLY} -- ./scribbles @@"));
+    assert_eq!(ended.json()["crash"]["kind"], "SEGV");
+}
