@@ -131,7 +131,7 @@ impl Job<'_> {
         ways::adapt(&mut runner, &findings.inputs, deadline.share(0.15));
         let mut ways = Ways::new(runner);
         Ok(Reproduced {
-            runs: ways.reproduce(&findings.inputs, deadline.share(0.75))?,
+            runs: ways.reproduce(&findings.inputs, deadline.share(0.8))?,
             findings,
             ways,
             out,
