@@ -8,7 +8,7 @@ use std::{fs, io};
 use object::{Object, ObjectSection};
 
 use super::Error;
-use super::elf::Elf;
+use super::elf::{Elf, overstates_a_section};
 
 const SYSTEM_DEBUG_FOLDER: &str = "/usr/lib/debug";
 
@@ -112,11 +112,16 @@ fn is_supplement(path: &Path, id: &[u8]) -> Option<bool> {
     }
 }
 
-/// Reads a file that another names. That may be a pipe or a device, which might never end.
+/// Reads a file that another names, whose sections are then safe to unpack.
 pub fn read_linked(path: &Path) -> io::Result<Vec<u8>> {
-    match path.is_file() {
-        true => fs::read(path),
-        false => Err(io::ErrorKind::NotFound.into()),
+    // A pipe or a device might never end.
+    if !path.is_file() {
+        return Err(io::ErrorKind::NotFound.into());
+    }
+    let bytes = fs::read(path)?;
+    match overstates_a_section(&bytes) {
+        true => Err(io::ErrorKind::InvalidData.into()),
+        false => Ok(bytes),
     }
 }
 

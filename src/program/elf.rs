@@ -266,7 +266,7 @@ fn segments(file: &elf::Elf, file_size: usize) -> Result<(Vec<Segment>, Range<u6
 
 /// Whether a compressed section claims a size that it cannot have. Decompression allocates that
 /// size before it reads anything.
-fn overstates_a_section(bytes: &[u8]) -> bool {
+pub fn overstates_a_section(bytes: &[u8]) -> bool {
     /// The most that zlib achieves. zstd does better only on long runs, which DWARF does not have.
     const BEST_RATIO: u64 = 1032;
     object::File::parse(bytes).is_ok_and(|file| {
