@@ -45,10 +45,7 @@ impl Layout {
     pub fn new(program: &Program, probes: &Probes) -> Self {
         let counters = match probes {
             Probes::Coverage | Probes::Path | Probes::Values => {
-                let steps = program
-                    .modules()
-                    .iter()
-                    .flat_map(|module| &module.analysis.code.steps);
+                let steps = program.analyses().flat_map(|(_, it)| &it.code.steps);
                 2 * program.branches().len() + steps.filter(|step| has_entry_counter(step)).count()
             }
             Probes::Blocks => program.blocks().len(),

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::layout::has_entry_counter;
-use crate::program::{Address, Flow, Program};
+use crate::program::{Address, Analysis, Flow, Program};
 
 /// The starts of the functions that a run with [`super::Probes::Coverage`] entered, and of those
 /// that they call or jump to by name.
@@ -11,7 +11,7 @@ pub fn functions_near(program: &Program, counters: &[u8]) -> HashSet<Address> {
     let (edges, entries) = counters.split_at(2 * program.branches().len());
     let (mut edges, mut entries) = (edges.chunks(2), entries.iter());
     let mut near = HashSet::new();
-    for (module, code) in (0..).zip(program.modules().iter().map(|it| &it.analysis.code)) {
+    for (module, Analysis { code, .. }) in program.analyses() {
         for function in &code.functions {
             let steps = &code.steps[function.steps.clone()];
             // Counters wrap, so any of the function's will do.

@@ -23,7 +23,7 @@ pub struct Image {
 pub fn rewrite(program: &Program, probes: &Probes, layout: &Layout) -> Vec<Image> {
     let mut placer = Placer::new(program, probes, layout);
     let mut images = Vec::new();
-    for (module, analysis) in (0..).zip(program.modules().iter().map(|module| &module.analysis)) {
+    for (module, analysis) in program.analyses() {
         let rewriter = Rewriter {
             module,
             analysis,

@@ -150,6 +150,11 @@ impl Program {
         &self.modules
     }
 
+    /// Each module's number and code.
+    pub fn analyses(&self) -> impl Iterator<Item = (u32, &Analysis)> {
+        numbered(&self.modules)
+    }
+
     /// Where every panic of a Rust program goes.
     pub fn panic_entry(&self) -> Option<Address> {
         self.panic_entry
@@ -177,7 +182,7 @@ impl Program {
     pub fn blocks(&self) -> &[Block] {
         self.blocks.get_or_init(|| {
             let mut all = Vec::new();
-            for (module, analysis) in numbered(&self.modules) {
+            for (module, analysis) in self.analyses() {
                 let address = |&index: &usize| Address {
                     module,
                     offset: analysis.code.steps[index].address,
@@ -195,7 +200,7 @@ impl Program {
     pub fn sites(&self) -> &[Site] {
         self.sites.get_or_init(|| {
             let mut all = Vec::new();
-            for (module, analysis) in numbered(&self.modules) {
+            for (module, analysis) in self.analyses() {
                 let steps = analysis.code.steps.par_iter().enumerate();
                 all.par_extend(steps.filter(|(_, step)| !step.ignored).flat_map_iter(
                     |(index, step)| {
