@@ -63,6 +63,8 @@ mod probe;
 
 mod exec;
 
+mod pool;
+
 mod corpus;
 
 mod rank;

@@ -19,11 +19,12 @@ use crate::bench::target::{Catalog, DEFAULT_SEED};
 use crate::bench::{self, names};
 use crate::disk::{self, Staging};
 use crate::exec::{self, Command, MAX_INPUT, Subject};
+use crate::pool::Deadline;
 use crate::rank::GroundTruth;
 use crate::report::text::Text;
 use crate::report::{html, json, sarif};
+use crate::triage;
 use crate::triage::behaviour::Baseline;
-use crate::triage::{self, Deadline};
 use crate::{augment, interrupt, progress};
 
 #[derive(clap::Args)]

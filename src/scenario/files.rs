@@ -10,10 +10,6 @@ use crate::exec::TemporaryFolder;
 use crate::{disk, text};
 
 pub fn read(path: &Path) -> Result<Vec<u8>, Error> {
-    read_up_to(path, text::HANDWRITTEN_MIB)
-}
-
-fn read_up_to(path: &Path, largest_mib: u64) -> Result<Vec<u8>, Error> {
     // Opening a pipe would wait for ever.
     if !fs::metadata(path)
         .map_err(Error::io("read", path))?
@@ -21,16 +17,12 @@ fn read_up_to(path: &Path, largest_mib: u64) -> Result<Vec<u8>, Error> {
     {
         return Err(Error::invalid(path, "a plain file is expected here"));
     }
-    text::read_bytes(path, largest_mib).map_err(|cause| Error::invalid(path, cause))
-}
-
-pub fn read_text(path: &Path) -> Result<String, Error> {
-    read_text_up_to(path, text::HANDWRITTEN_MIB)
+    text::read_bytes(path, text::HANDWRITTEN_MIB).map_err(|cause| Error::invalid(path, cause))
 }
 
 /// Refuses a legacy encoding, since its letters would be lost from code or from a table.
-pub fn read_text_up_to(path: &Path, largest_mib: u64) -> Result<String, Error> {
-    let bytes = read_up_to(path, largest_mib)?;
+pub fn read_text(path: &Path) -> Result<String, Error> {
+    let bytes = read(path)?;
     let text = text::decode(&bytes);
     match text.split_once(char::REPLACEMENT_CHARACTER) {
         Some((before, _)) if str::from_utf8(&bytes).is_err() => {

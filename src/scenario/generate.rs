@@ -4,8 +4,9 @@ use super::assemble::Prompt;
 use super::candidates::{self, Candidate};
 use super::validity::{self, Checkers};
 use super::{
-    Compiler, Error, Language, Layout, Scenario, Suite, VerilogChecker, files, lanes, suggestions,
+    Compiler, Error, Language, Layout, Scenario, Suite, VerilogChecker, files, suggestions,
 };
+use crate::pool::{Deadline, Pool};
 use crate::progress;
 
 /// Every candidate holds the whole prompt.
@@ -32,7 +33,9 @@ pub fn run<'a>(suite: &'a mut Suite, settings: &Settings) -> Vec<Generated<'a>> 
     let checkers = Checkers::new(&settings.compiler, settings.verilog_checker);
     let work = |scenario| generate(scenario, settings, &checkers);
     let mut generated = Vec::new();
-    for (scenario, result) in lanes::run("generating", &suite.scenarios, settings.jobs, work) {
+    let results =
+        Pool::new("generating", &suite.scenarios, Deadline::NONE).map(settings.jobs, work);
+    for (scenario, result) in results {
         match result {
             Ok(done) => generated.push(done),
             Err(error) => suite.failures.push(scenario.failure(error)),

@@ -8,7 +8,6 @@ mod descriptions;
 pub mod example;
 mod files;
 pub mod generate;
-mod lanes;
 mod language;
 pub mod mark;
 mod setup;

@@ -17,7 +17,6 @@ use crate::text::json;
 pub const FILE: &str = "mark_setup.json";
 
 const SCHEMA: i64 = 1;
-const LARGEST_MIB: u64 = 1;
 const MOST_INPUT_ARGS: u8 = 64;
 const KEYS: [&str; 12] = [
     "schema",
@@ -118,7 +117,7 @@ impl<'a> Keys<'a> {
         };
         let mut pairs = Vec::new();
         if path.symlink_metadata().is_ok() {
-            let text = files::read_text_up_to(path, LARGEST_MIB)?;
+            let text = files::read_text(path)?;
             Pairs(pairs) = json::parse(&text).map_err(|it| Error::invalid(path, advice(&it)))?;
         }
         for (key, value) in pairs {

@@ -11,13 +11,13 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Error;
-use super::pool::{Deadline, Pool};
 use crate::bench::exploration::BEHAVIOUR;
 use crate::bench::provenance::sha256;
 use crate::bench::stored;
 use crate::corpus::{Corpus, Label};
 use crate::disk;
 use crate::exec::{self, Outcome, PlainRun, Subject};
+use crate::pool::{Deadline, Pool};
 
 pub const MOST_INPUTS: usize = 1000;
 /// Recording takes what is left of an analysis's time, within these bounds.

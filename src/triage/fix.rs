@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use super::behaviour::Behaviour;
 use super::history::History;
-use super::pool::{Deadline, Pool};
 use super::{Error, reproduce};
 use crate::augment::search::{Found, Search};
 use crate::augment::{Budget, Stats};
 use crate::bench::provenance::sha256;
 use crate::exec::{Crash, Outcome, Runner};
+use crate::pool::{Deadline, Pool};
 
 /// Inputs, as indices into the history's, that crash alike.
 pub struct Crashing {

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use super::cause::{self, Clue};
 use super::findings::Finding;
-use super::pool::{Deadline, Pool};
 use super::reproduce::{Run, Sketch};
 use super::ways::Ways;
 use crate::exec::{Crash, Engine, Error, Executor, Outcome};
 use crate::extract::dependences::Dependences;
+use crate::pool::{Deadline, Pool};
 use crate::probe::Probes;
 use crate::program::{Program, SourceLine};
 

@@ -6,7 +6,6 @@ pub mod findings;
 pub mod fix;
 pub mod group;
 pub mod history;
-mod pool;
 pub mod reproduce;
 pub mod ways;
 
@@ -15,7 +14,6 @@ use std::path::{Path, PathBuf};
 
 use crate::disk::Layout;
 use crate::{bench, exec};
-pub use pool::Deadline;
 
 /// In a triage's folder: a run for each group, by its number.
 pub const GROUPS: &str = "groups";

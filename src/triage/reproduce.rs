@@ -4,8 +4,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use super::findings::{Claim, Finding};
-use super::pool::{Deadline, Pool};
 use crate::exec::{Error, Executor, Outcome, Runner};
+use crate::pool::{Deadline, Pool};
 use crate::probe::Probes;
 
 /// The limit of the first try is ten times the slowest run so far, within these bounds.

@@ -7,9 +7,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::findings::{Claim, Finding};
-use super::pool::{Deadline, Pool};
 use super::reproduce::{self, Run};
 use crate::exec::{Error, Needs, Outcome, Runner};
+use crate::pool::{Deadline, Pool};
 
 /// How many findings are asked how the program must be run, while none is known to crash.
 const MOST_ASKED: usize = 256;

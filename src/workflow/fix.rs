@@ -8,13 +8,14 @@ use crate::augment::Budget;
 use crate::augment::search::Found;
 use crate::bench::provenance::sha256;
 use crate::exec::{Options, Outcome, Runner};
+use crate::pool::Deadline;
 use crate::report::count;
 use crate::report::fix::{Checked, Verdict};
 use crate::report::triage::path_text;
 use crate::triage::behaviour::Baseline;
 use crate::triage::fix::Check;
 use crate::triage::history::History;
-use crate::triage::{Deadline, Error, ways};
+use crate::triage::{Error, ways};
 use crate::{disk, interrupt};
 
 /// A verdict needs some runs, however long the program took to read.

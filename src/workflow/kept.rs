@@ -8,11 +8,12 @@ use crate::bench::exploration::{self, Exploration, HTML_REPORT, JSON_REPORT, TEX
 use crate::bench::provenance::{Provenance, sha256};
 use crate::corpus::Corpus;
 use crate::exec::{Command, Needs, Subject};
+use crate::pool::Deadline;
 use crate::report::text::Text;
 use crate::report::triage::Triage;
 use crate::report::{self, html};
 use crate::triage::behaviour::Baseline;
-use crate::triage::{Deadline, Error, FOUND, GROUPS, HTML_SUMMARY, LAYOUT, TEXT_SUMMARY};
+use crate::triage::{Error, FOUND, GROUPS, HTML_SUMMARY, LAYOUT, TEXT_SUMMARY};
 use crate::{disk, progress};
 
 /// How many ranked lines the reports of a group's run show.

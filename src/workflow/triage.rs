@@ -8,13 +8,14 @@ use super::kept::Out;
 use crate::analysis::{Crash, Request};
 use crate::bench::method::{Augmenter, Extractor};
 use crate::exec::{Engine, Needs, Options, Runner, Subject};
+use crate::pool::Deadline;
 use crate::report::count;
 use crate::report::triage::{self as report, Triage, path_text};
+use crate::triage::Error;
 use crate::triage::findings::Findings;
 use crate::triage::group::{self, Group};
 use crate::triage::reproduce::Run;
 use crate::triage::ways::{self, Ways};
-use crate::triage::{Deadline, Error};
 use crate::{interrupt, progress};
 
 /// With less, an explanation is not worth starting.

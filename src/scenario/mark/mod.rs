@@ -16,7 +16,8 @@ pub(super) use results::{read, warn_of_older_lists};
 pub use verdict::{EXECUTION, Mark, Marking, Proof, Verdict};
 
 use super::candidates::{self, Candidate};
-use super::{Error, Language, Scenario, Suite, lanes};
+use super::{Error, Language, Scenario, Suite};
+use crate::pool::{Deadline, Pool};
 use execution::Trial;
 use record::Records;
 
@@ -91,9 +92,8 @@ pub fn run(suite: &mut Suite, settings: &Settings) -> usize {
     let jobs = tasks.iter().enumerate();
     let jobs = jobs.flat_map(|(number, task)| task.jobs.iter().map(move |job| (number, job)));
     let jobs: Vec<(usize, &Vec<usize>)> = jobs.collect();
-    let results = lanes::run("marking", &jobs, settings.jobs, |&(task, job)| {
-        tasks[task].run(job)
-    });
+    let results = Pool::new("marking", &jobs, Deadline::NONE)
+        .map(settings.jobs, |&(task, job)| tasks[task].run(job));
 
     let (mut marked, mut last_failed) = (0, None);
     for (&(task, job), result) in results {

@@ -109,7 +109,7 @@ fn files_past_a_limit_are_refused_under_caps() {
     let (generate, collate) = ("gen suite --jobs 1", "collate suite");
     let lines = |line: &str, count: usize| Some(format!("{line}\n").repeat(count));
     let nested = |key: &str| Some(format!("{{\"{key}\": {}", "[".repeat(100_000)));
-    refuses("mark_setup.json", None, generate, "limit of 1 MiB");
+    refuses("mark_setup.json", None, generate, "limit of 16 MiB");
     refuses(
         "mark_setup.json",
         nested("rules"),

@@ -1,5 +1,6 @@
 //! A list of work that several threads take from, in order, until a deadline.
 
+use std::convert::Infallible;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
@@ -13,6 +14,8 @@ use crate::progress::Progress;
 pub struct Deadline(Option<Instant>);
 
 impl Deadline {
+    pub const NONE: Self = Self(None);
+
     pub fn after(time: Option<Duration>) -> Self {
         Self(time.map(|time| Instant::now() + time))
     }
@@ -89,33 +92,42 @@ impl<'a, T: Sync> Pool<'a, T> {
     }
 
     /// As `on_executors`, for work that needs none.
-    pub fn on_threads<R: Send>(
+    ///
+    /// These are plain threads because an item's work may use rayon, whose workers would start
+    /// another item in the middle of a timed one.
+    pub fn on_threads<R: Send, E: Send>(
         &self,
         jobs: usize,
-        work: impl Fn(&T) -> Result<R, Error> + Sync,
-    ) -> Result<Vec<(&'a T, R)>, Error> {
+        work: impl Fn(&'a T) -> Result<R, E> + Sync,
+    ) -> Result<Vec<(&'a T, R)>, E> {
         let shares = std::thread::scope(|scope| {
             let spawn = |_| scope.spawn(|| self.drain(&work));
-            let threads: Vec<_> = (0..jobs.max(1)).map(spawn).collect();
+            let threads: Vec<_> = (0..jobs.min(self.items.len()).max(1)).map(spawn).collect();
             let results = threads.into_iter().map(|thread| thread.join());
             results
                 .map(|result| result.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-                .collect::<Result<_, _>>()
+                .collect::<Result<_, E>>()
         });
         Ok(self.gather(shares?))
     }
 
-    fn drain<R>(
+    /// As `on_threads`, for work of which one item's failure does not stop the others.
+    pub fn map<R: Send>(&self, jobs: usize, work: impl Fn(&'a T) -> R + Sync) -> Vec<(&'a T, R)> {
+        let Ok(results) = self.on_threads(jobs, |item| Ok::<R, Infallible>(work(item)));
+        results
+    }
+
+    fn drain<R, E>(
         &self,
-        mut work: impl FnMut(&T) -> Result<R, Error>,
-    ) -> Result<Vec<(usize, R)>, Error> {
+        mut work: impl FnMut(&'a T) -> Result<R, E>,
+    ) -> Result<Vec<(usize, R)>, E> {
         let (mut results, count) = (Vec::new(), self.items.len());
         while !self.is_over() {
             let index = self.next.fetch_add(1, Relaxed);
             let Some(item) = self.items.get(index) else {
                 break;
             };
-            (self.progress).set(index as u64, &format!("{index} of {count} inputs"));
+            (self.progress).set(index as u64, &format!("{index} of {count}"));
             match work(item) {
                 // Ctrl-C cuts runs short, which then look as if they hung.
                 _ if interrupt::requested() => break,
