@@ -3,7 +3,6 @@
 use std::fs;
 use std::process::Command;
 
-use nix::libc;
 use serde_json::Value;
 
 use crate::workshop::Workshop;
@@ -38,10 +37,14 @@ fn doctor(prefix: &str) -> Diagnosis {
     doctor_in(&Workshop::empty(), prefix)
 }
 
-fn refusing(call: i64, errno: i32) -> Diagnosis {
+fn refusing(lacking: &str) -> Diagnosis {
     let shop = Workshop::empty();
-    shop.compile("refuse", include_str!("../programs/refuse_call.c"), "");
-    doctor_in(&shop, &format!("./refuse {call} {errno}"))
+    shop.compile(
+        "refuse",
+        include_str!("../programs/situations/refuse.c"),
+        "",
+    );
+    doctor_in(&shop, &format!("./refuse {lacking}"))
 }
 
 impl Diagnosis {
@@ -107,36 +110,24 @@ fn a_limit_on_open_files_stops_the_probes() {
 
 #[test]
 fn explain_works_without_what_only_speeds_or_guards_it() {
-    for (call, errno, id, phrase) in [
-        (libc::SYS_ptrace, libc::EPERM, "ptrace", "static"),
-        (
-            libc::SYS_process_vm_readv,
-            libc::EPERM,
-            "snapshots",
-            "slower",
-        ),
-        (libc::SYS_ioctl, libc::ENOTTY, "snapshots", "list pages"),
-        (libc::SYS_personality, libc::EPERM, "aslr", "personality"),
-        (
-            libc::SYS_landlock_create_ruleset,
-            libc::ENOSYS,
-            "landlock",
-            "any file",
-        ),
+    for (lacking, id, phrase) in [
+        ("ptrace", "ptrace", "static"),
+        ("ptrace", "snapshots", "slower"),
+        ("pagemap-scan", "snapshots", "list pages"),
+        ("personality", "aslr", "personality"),
+        ("landlock", "landlock", "any file"),
     ] {
-        refusing(call, errno)
-            .has(id, "limited", phrase)
-            .is_ready(true);
+        refusing(lacking).has(id, "limited", phrase).is_ready(true);
     }
 }
 
 #[test]
 fn explain_does_not_work_without_seccomp_or_files_in_memory() {
-    refusing(libc::SYS_seccomp, libc::ENOSYS)
+    refusing("seccomp")
         .has("seccomp", "failed", "--unconfined")
         .has("probes", "ok", "")
         .is_ready(false);
-    refusing(libc::SYS_memfd_create, libc::ENOSYS)
+    refusing("memfd")
         .has("probes", "failed", "file in memory")
         .has("snapshots", "untried", "")
         .is_ready(false);

@@ -22,6 +22,7 @@ static const struct refusal {
     {"pagemap-scan", SYS_ioctl, ENOTTY, 1, 0xffff, 'f' << 8 | 16},
     {"dispatch", SYS_prctl, EINVAL, 0, ~0u, 59},
     {"personality", SYS_personality, EPERM, 0, ~0u, 0x0040000},
+    {"memfd", SYS_memfd_create, ENOSYS, 0, 0, 0},
     {"memfd-flag", SYS_memfd_create, EINVAL, 1, 8, 8},
     {"memfd-exec", SYS_memfd_create, EACCES, 1, 8, 0},
     {"future-seal", SYS_fcntl, EINVAL, 2, ~0u, 0x17},
