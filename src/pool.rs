@@ -1,6 +1,5 @@
 //! A list of work that several threads take from, in order, until a deadline.
 
-use std::convert::Infallible;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
@@ -95,32 +94,32 @@ impl<'a, T: Sync> Pool<'a, T> {
     ///
     /// These are plain threads because an item's work may use rayon, whose workers would start
     /// another item in the middle of a timed one.
-    pub fn on_threads<R: Send, E: Send>(
+    pub fn on_threads<R: Send>(
         &self,
         jobs: usize,
-        work: impl Fn(&'a T) -> Result<R, E> + Sync,
-    ) -> Result<Vec<(&'a T, R)>, E> {
+        work: impl Fn(&'a T) -> Result<R, Error> + Sync,
+    ) -> Result<Vec<(&'a T, R)>, Error> {
         let shares = std::thread::scope(|scope| {
             let spawn = |_| scope.spawn(|| self.drain(&work));
             let threads: Vec<_> = (0..jobs.min(self.items.len()).max(1)).map(spawn).collect();
             let results = threads.into_iter().map(|thread| thread.join());
             results
                 .map(|result| result.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-                .collect::<Result<_, E>>()
+                .collect::<Result<_, _>>()
         });
         Ok(self.gather(shares?))
     }
 
     /// As `on_threads`, for work of which one item's failure does not stop the others.
     pub fn map<R: Send>(&self, jobs: usize, work: impl Fn(&'a T) -> R + Sync) -> Vec<(&'a T, R)> {
-        let Ok(results) = self.on_threads(jobs, |item| Ok::<R, Infallible>(work(item)));
-        results
+        // Only `work` could give an error.
+        (self.on_threads(jobs, |item| Ok(work(item)))).unwrap_or_default()
     }
 
-    fn drain<R, E>(
+    fn drain<R>(
         &self,
-        mut work: impl FnMut(&'a T) -> Result<R, E>,
-    ) -> Result<Vec<(usize, R)>, E> {
+        mut work: impl FnMut(&'a T) -> Result<R, Error>,
+    ) -> Result<Vec<(usize, R)>, Error> {
         let (mut results, count) = (Vec::new(), self.items.len());
         while !self.is_over() {
             let index = self.next.fetch_add(1, Relaxed);
