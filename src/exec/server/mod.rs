@@ -106,7 +106,10 @@ impl<'a> Server<'a> {
                  nothing can be preloaded from /proc/self/fd here"
             }
             Wait::Exceeded(_) if is_intact => "the program never got to its input",
-            Wait::Gone if is_intact => "the program ended before it used its input",
+            Wait::Gone if is_intact => {
+                "the program ended before it used its input. If it does so without rcabench too, \
+                 look for the cause in its start-up or its arguments"
+            }
             _ => "the program overwrites their memory before it uses its input",
         };
         Err(Error::Probes(format!("start: {why}")))
