@@ -302,6 +302,14 @@ fn analyse<'a>(
         }
         (Err(error), _) => return Err(error.into()),
     };
+    if explanation.interrupted && explored.is_fresh && out.is_some_and(|it| !is_vacant(it)) {
+        // Ctrl-C came while ranking, and the older run stays where it is.
+        let folder = rescue_folder()?;
+        let rescued = exploration::LAYOUT.at(&folder).stage()?;
+        explored.found.write(rescued.path())?;
+        rescued.commit()?;
+        note_inputs(&folder);
+    }
     let with_behaviour = |staging: Result<Staging<'a>>| {
         let (staging, corpus) = (staging?, &explored.found.corpus);
         let left = (request.time).map(|time| time.saturating_sub(request.start.elapsed()));

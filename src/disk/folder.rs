@@ -16,6 +16,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::file::refuse_newer;
+use super::lock::refuse_link;
 use super::sync::{sync_folder, sync_tree};
 use super::{Error, Workplace, create_folder, remove, write_atomically};
 use crate::progress;
@@ -172,6 +173,7 @@ impl<'a> Folder<'a> {
         let [ready, placing, old, keep_as] =
             [READY, PLACING, OLD, KEEP_AS].map(|it| place.path().join(it));
         place.stays = true;
+        ([&ready, &placing, &old].into_iter()).try_for_each(|it| refuse_link(it))?;
         if exists(&ready)? {
             for name in self.replaced()? {
                 let from = self.path.join(&name);
@@ -334,5 +336,22 @@ mod tests {
         assert!(matches!(refused, Err(Error::InTheWay(_))));
         fs::write(root.path().join("done.json"), r#"{"schema": 2}"#).unwrap();
         assert!(matches!(folder.stage(), Err(Error::TooNew(_, 2))));
+    }
+
+    #[test]
+    fn a_link_in_the_place_of_a_hidden_folder_is_never_followed() {
+        for link in [".done.json.partial", ".done.json.partial/placing"] {
+            let [root, other] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+            fs::write(other.path().join("theirs"), "").unwrap();
+            fs::create_dir(other.path().join(PLACING)).unwrap();
+            let link = root.path().join(link);
+            fs::create_dir_all(link.parent().unwrap()).unwrap();
+            std::os::unix::fs::symlink(other.path(), link).unwrap();
+            let folder = LAYOUT.at(root.path());
+            drop(folder.tidy());
+            assert!(!folder.is_complete());
+            assert!(matches!(folder.stage(), Err(Error::InTheWay(_))));
+            assert_eq!(list(other.path()).unwrap().len(), 2);
+        }
     }
 }

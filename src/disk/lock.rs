@@ -122,11 +122,13 @@ impl Workplace {
     }
 
     pub(super) fn wait(path: &Path, label: &str) -> Result<Self, Error> {
+        refuse_link(path)?;
         Ok(Self::held(path, Lock::wait(&path.join(LOCK), label)?))
     }
 
     /// `None` if there is no such folder, or it is in use.
     pub(super) fn abandoned(path: &Path) -> Option<Self> {
+        refuse_link(path).ok()?;
         Some(Self::held(path, Lock::try_take(&path.join(LOCK)).ok()??))
     }
 
@@ -146,6 +148,15 @@ impl Workplace {
         let entries = fs::read_dir(&self.path).map_err(Error::io("read", &self.path))?;
         let mut entries = entries.flatten().filter(|it| it.file_name() != LOCK);
         entries.try_for_each(|it| remove(&it.path()))
+    }
+}
+
+/// Results may come from anywhere, and a link in the place of a hidden folder of ours would have
+/// us empty the folder that it leads to.
+pub(super) fn refuse_link(path: &Path) -> Result<(), Error> {
+    match path.is_symlink() {
+        true => Err(Error::InTheWay(path.to_owned())),
+        false => Ok(()),
     }
 }
 

@@ -48,8 +48,15 @@ pub fn calls_to_loader(analysis: &Analysis) -> BTreeSet<usize> {
     let asking = (0..code.steps.len()).filter(asks_loader);
     let (mut calls, jumps): (BTreeSet<usize>, _) = asking.partition(is_call);
     // A call in tail position hands on the return address of its function.
-    let entry = |index| code.function_of(index).steps.start as u32;
-    let wrappers: HashSet<u32> = jumps.into_iter().map(entry).collect();
+    // One that may throw is left out: the byte before its call is outside the caller's `try`.
+    let cannot_throw = |function: &&Function| {
+        let is_inside = |target: u32| function.steps.contains(&(target as usize));
+        let mut steps = code.steps[function.steps.clone()].iter();
+        steps.all(|step| step.flow != Flow::Call && step.target.is_none_or(is_inside))
+    };
+    let wrappers = jumps.into_iter().map(|index| code.function_of(index));
+    let entry = |function: &Function| function.steps.start as u32;
+    let wrappers: HashSet<u32> = wrappers.filter(cannot_throw).map(entry).collect();
     let is_wrapped = |&index: &usize| {
         let target = code.steps[index].target;
         target.is_some_and(|target| wrappers.contains(&target))

@@ -60,9 +60,11 @@ impl Folder {
     pub fn read_script(&self, name: impl AsRef<Path>) -> Result<Vec<u8>, Error> {
         let saved = self.read(name, text::HANDWRITTEN_MIB)?;
         // A script that a shell can run stays as it is, since its strings may hold any byte.
+        // So does one with an archive at its end, in which CRLF is no line end.
+        let has_crlf = saved.windows(2).any(|pair| pair == b"\r\n");
         let is_runnable = saved.first().is_some_and(u8::is_ascii)
             && saved.contains(&b'\n')
-            && !saved.windows(2).any(|pair| pair == b"\r\n");
+            && (!has_crlf || saved.contains(&0));
         Ok(match is_runnable {
             true => saved,
             false => text::decode(saved).into_bytes(),

@@ -66,6 +66,9 @@ struct Header {
 
 impl Header {
     fn parse(line: &str) -> Option<Self> {
+        if location(without_comment(line)).is_some() {
+            return None;
+        }
         DELIMITERS.into_iter().find_map(|delimiter| {
             let delimiter = delimiter as u8;
             let cells = rows(line, delimiter).next()?;
@@ -154,6 +157,7 @@ mod tests {
         assert_eq!(clean[1].to_string(), "b c.c:7");
         for text in [
             "# the fix, line, file\n  ./src/a.c : 10\t# no check\nb c.c:7:21\n",
+            "src/a.c:10  # see the fix, location\nb c.c:7 # function, file, line",
             "src\\a.c,10\n\"b c.c\";7;",
             "../src/a.c\t10\n`b c.c:7`",
             "- src/a.c:\u{a0}10\n\n* b c.c 7",
