@@ -4,7 +4,7 @@ target_id: all
 DA:
   name: [AFLcem, ConcFuzz]
 FE:
-  name: [AuroraFE, VulnLocFE, Ochiai, CrashLine, Stack, Recency]
+  name: all
 time: [10, 30]
 repeat: 1
 rng_seed: 1
