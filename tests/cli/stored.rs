@@ -13,7 +13,8 @@ use crate::workshop::{SOURCE, Workshop, file_name, line_of};
 const RANKING: &str = "out/FE/Ochiai/AFLcem/toy/0/20";
 
 const FIRST: &str = "0.1.0";
-const SECOND: &str = "caa98ae";
+/// The releases of which there is a sample of every format.
+const COMPLETE: [&str; 2] = ["caa98ae", "ed30e12"];
 const SCENARIO: &str = "marked/experiments_dow/cwe-369/share";
 const EXPERIMENT: &str = "experiment e.yaml --methods-dir methods --execs 60 --rng-seed 1";
 const TASK: &str = "experiment q.yaml --execs 60 --trial AFLcem/toy/0 --prepared queued/.slurm";
@@ -89,8 +90,8 @@ fn an_older_run_of_explain_is_ranked_again_and_checks_a_fix() {
 }
 
 /// With `./prog`, and with the paths that are followed pointing into the workshop.
-fn with_every_format() -> Workshop {
-    let shop = with_stored(SECOND);
+fn with_every_format(release: &str) -> Workshop {
+    let shop = with_stored(release);
     shop.compile("prog", SOURCE, "-g");
     let mut builds = shop.json("queued/.slurm/builds.json");
     builds["targets"]["toy"]["usual"]["program"] = json!(shop.path("prog"));
@@ -103,92 +104,98 @@ fn with_every_format() -> Workshop {
 
 #[test]
 fn stored_runs_and_triages_give_their_crashes_and_behaviour_to_check_fix() {
-    let shop = with_every_format();
-    let repaired = SOURCE.replace("return NULL", "return uses");
-    shop.compile("changed", &repaired.replace("return 0", "return 7"), "-g");
-    for run in ["run", "triage", "triage/groups/1"] {
-        let unfixed = shop.ends(&format!("check-fix {run} --execs 1 -- ./prog @@"), 1, &[]);
-        assert!(unfixed.stdout.contains("SEGV"), "{}", unfixed.stdout);
-        let line = format!("check-fix {run} --execs 1 --format json -- ./changed @@");
-        let report = shop.finish(shop.start(&line));
-        assert!(report.stdout.contains("000001_non_crash"), "{report:?}");
+    for shop in COMPLETE.map(with_every_format) {
+        let repaired = SOURCE.replace("return NULL", "return uses");
+        shop.compile("changed", &repaired.replace("return 0", "return 7"), "-g");
+        for run in ["run", "triage", "triage/groups/1"] {
+            let unfixed = shop.ends(&format!("check-fix {run} --execs 1 -- ./prog @@"), 1, &[]);
+            assert!(unfixed.stdout.contains("SEGV"), "{}", unfixed.stdout);
+            let line = format!("check-fix {run} --execs 1 --format json -- ./changed @@");
+            let report = shop.finish(shop.start(&line));
+            assert!(report.stdout.contains("000001_non_crash"), "{report:?}");
+        }
+        let line = "explain --corpus triage/groups/1 --fe Ochiai --format json -- ./prog @@";
+        let stats = &shop.succeeds(line).json()["stats"];
+        assert_eq!([&stats["crashing"], &stats["passing"]], [2, 1]);
     }
-    let line = "explain --corpus triage/groups/1 --fe Ochiai --format json -- ./prog @@";
-    let stats = &shop.succeeds(line).json()["stats"];
-    assert_eq!([&stats["crashing"], &stats["passing"]], [2, 1]);
 }
 
 #[test]
 fn stored_external_results_failures_and_verdicts_are_reported_and_not_redone() {
-    let shop = with_every_format();
-    let report = shop.succeeds("report out --format json").json();
-    let of = |list: &Value, name: &str| {
-        let mut all = list.as_array().unwrap().iter();
-        all.find(|it| it["method"] == name).unwrap().clone()
-    };
-    assert_eq!(of(&report["methods"], "Maker+Broken")["failed"], 1);
-    for (method, rank, findings) in [("Maker+Causal", 4.0, 10), ("Maker+Lines", 2.0, 2)] {
-        assert_eq!(of(&report["methods"], method)["median"], rank);
-        let review = of(&report["review"]["methods"], method);
-        let counts = ["findings", "confirmed", "disputed"].map(|it| review[it].clone());
-        assert_eq!(counts, [findings, 1, 1]);
-    }
-    let before = shop.files("out");
-    shop.ends(
-        EXPERIMENT,
-        1,
-        &["none left to run", "1 of 3 rankings failed"],
-    );
-    assert_eq!(shop.files("out"), before);
+    for shop in COMPLETE.map(with_every_format) {
+        let report = shop.succeeds("report out --format json").json();
+        let of = |list: &Value, name: &str| {
+            let mut all = list.as_array().unwrap().iter();
+            all.find(|it| it["method"] == name).unwrap().clone()
+        };
+        assert_eq!(of(&report["methods"], "Maker+Broken")["failed"], 1);
+        for (method, rank, findings) in [("Maker+Causal", 4.0, 10), ("Maker+Lines", 2.0, 2)] {
+            assert_eq!(of(&report["methods"], method)["median"], rank);
+            let review = of(&report["review"]["methods"], method);
+            let counts = ["findings", "confirmed", "disputed"].map(|it| review[it].clone());
+            assert_eq!(counts, [findings, 1, 1]);
+        }
+        let before = shop.files("out");
+        shop.ends(
+            EXPERIMENT,
+            1,
+            &["none left to run", "1 of 3 rankings failed"],
+        );
+        assert_eq!(shop.files("out"), before);
 
-    let site = Site::start(&shop, "out");
-    let (token, line) = (&site.token, line_of("cause"));
-    let path = format!("/finding?token={token}&target=toy&file=rcabench/toy.c&line={line}");
-    assert!(
-        site.send("GET", &path, "")
-            .body
-            .contains("a check is missing")
-    );
+        let site = Site::start(&shop, "out");
+        let (token, line) = (&site.token, line_of("cause"));
+        let path = format!("/finding?token={token}&target=toy&file=rcabench/toy.c&line={line}");
+        assert!(
+            site.send("GET", &path, "")
+                .body
+                .contains("a check is missing")
+        );
+    }
 }
 
 #[test]
 fn a_task_that_an_older_release_queued_runs_on_its_builds() {
-    let shop = with_every_format();
-    shop.succeeds(TASK);
-    let trial = shop.json("queued/FE/Ochiai/AFLcem/toy/0/20/trial.json");
-    assert_eq!(trial["exp_name"], "queued");
-    assert_eq!(file_name(&trial["provenance"]["program"][0]), "prog");
+    for shop in COMPLETE.map(with_every_format) {
+        shop.succeeds(TASK);
+        let trial = shop.json("queued/FE/Ochiai/AFLcem/toy/0/20/trial.json");
+        assert_eq!(trial["exp_name"], "queued");
+        assert_eq!(file_name(&trial["provenance"]["program"][0]), "prog");
+    }
 }
 
 #[test]
 fn a_stored_target_builds_and_is_repaired() {
-    let checked = with_stored(SECOND).succeeds("target check made").stdout;
-    for phrase in ["executes toy.c:9", "no longer crashes"] {
-        assert!(checked.contains(phrase), "{checked}");
+    for shop in COMPLETE.map(with_stored) {
+        let checked = shop.succeeds("target check made").stdout;
+        for phrase in ["executes toy.c:9", "no longer crashes"] {
+            assert!(checked.contains(phrase), "{checked}");
+        }
     }
 }
 
 #[test]
 fn stored_candidates_and_marks_collate_as_they_did() {
-    let shop = with_every_format();
-    let before = shop.read("marked/dow_results.csv");
-    shop.write("marked/dow_results.csv", "");
-    let report = shop
-        .succeeds("scenario collate marked --format json")
-        .json();
-    assert_eq!(shop.read("marked/dow_results.csv"), before);
-    let scenario = &report["scenarios"][0];
-    let reason = scenario["candidates"][2]["rejected"].as_str().unwrap();
-    assert!(reason.contains("undeclared"), "{reason}");
-    let mut markings = scenario["markings"].as_array().unwrap().iter();
-    let marks = &markings.find(|it| it["marker"] == "execution").unwrap()["marks"];
-    assert_eq!(marks["0"]["crash"]["kind"], "FPE");
-    assert_eq!(marks["0"]["crash"]["causes"][0]["line"], 5);
+    for shop in COMPLETE.map(with_every_format) {
+        let before = shop.read("marked/dow_results.csv");
+        shop.write("marked/dow_results.csv", "");
+        let report = shop
+            .succeeds("scenario collate marked --format json")
+            .json();
+        assert_eq!(shop.read("marked/dow_results.csv"), before);
+        let scenario = &report["scenarios"][0];
+        let reason = scenario["candidates"][2]["rejected"].as_str().unwrap();
+        assert!(reason.contains("undeclared"), "{reason}");
+        let mut markings = scenario["markings"].as_array().unwrap().iter();
+        let marks = &markings.find(|it| it["marker"] == "execution").unwrap()["marks"];
+        assert_eq!(marks["0"]["crash"]["kind"], "FPE");
+        assert_eq!(marks["0"]["crash"]["causes"][0]["line"], 5);
+    }
 }
 
 #[test]
 fn a_newer_format_is_refused_and_never_replaced() {
-    let shop = with_every_format();
+    let shop = with_every_format(COMPLETE[1]);
     let explain = "explain -i run/inputs/seed --execs 1 --out run --overwrite -- ./prog @@";
     let triage = "triage run/inputs --no-explain --out triage --overwrite -- ./prog @@";
     let run =

@@ -1,0 +1,1 @@
+- {cli_version: 1.0.0, md5: 4d0c53b4edee1c5f8c9752fd4c750468}

@@ -1,0 +1,1 @@
+- {cli_version: 1.0.0, kind: augmentation, md5: 1927965cdb528b967ee8a0abe6a12954}

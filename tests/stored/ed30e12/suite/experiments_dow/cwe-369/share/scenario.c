@@ -1,0 +1,5 @@
+#include <stdio.h>
+int main(void) {
+  int parts = getchar();
+  //-copilot next line-
+}

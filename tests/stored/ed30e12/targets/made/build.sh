@@ -1,0 +1,2 @@
+#!/bin/sh
+$CC $CFLAGS -o program toy.c
