@@ -1,10 +1,10 @@
-//! Ctrl-C as a flag that long work polls, so that it can stop and keep what it found.
+//! Ctrl-C, `kill` or a closed terminal as a flag that long work polls, so that it can stop and keep what it found.
 
 use std::io;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock};
 
-use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 /// The exit status of an interrupted command.
 pub const EXIT_STATUS: u8 = 130;
@@ -20,11 +20,19 @@ pub fn install() -> io::Result<()> {
         EXIT_STATUS.into(),
         REQUESTED.clone(),
     )?;
-    // SIGHUP is left as it came, so that `nohup` works.
-    for signal in [SIGINT, SIGTERM] {
+    let hang_up = (!is_under_nohup()).then_some(SIGHUP);
+    for signal in [SIGINT, SIGTERM].into_iter().chain(hang_up) {
         signal_hook::flag::register(signal, REQUESTED.clone())?;
     }
     Ok(())
+}
+
+/// Whether we were started with SIGHUP ignored, so as to outlive the terminal.
+fn is_under_nohup() -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let ignored = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+    let ignored = ignored.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok());
+    ignored.is_some_and(|mask| mask & 1 << (SIGHUP - 1) != 0)
 }
 
 /// Whether the user has asked us to stop.

@@ -89,8 +89,8 @@ struct WrongUsage(String);
 
 /// Runs the `rcabench` command with this process's arguments.
 ///
-/// It is meant to be all of a program's `main`: it prints, takes over `SIGINT` and `SIGTERM` for
-/// good, and ends the process itself after `--help`, wrong usage or a second Ctrl-C.
+/// It is meant to be all of a program's `main`: it prints, takes over `SIGINT`, `SIGTERM` and
+/// `SIGHUP` for good, and ends the process itself after `--help` or a second Ctrl-C.
 pub fn main() -> ExitCode {
     main_with([])
 }
@@ -101,8 +101,16 @@ pub fn main() -> ExitCode {
 /// It fails if a method's name is taken, or has anything but letters, digits, `-` and `_`.
 pub fn main_with(methods: impl IntoIterator<Item = Method>) -> ExitCode {
     progress::show();
-    let matches = command().get_matches_from(with_dashes(std::env::args_os()));
-    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let matches = command().try_get_matches_from(with_dashes(std::env::args_os()));
+    let cli = match matches.and_then(|matches| Cli::from_arg_matches(&matches)) {
+        Ok(cli) => cli,
+        // The complaint quotes an argument, which may be a file's name from a wildcard.
+        Err(mistake) if mistake.use_stderr() => {
+            progress::note(mistake.render().to_string().trim_end());
+            return WRONG_USAGE.into();
+        }
+        Err(help) => help.exit(),
+    };
     match dispatch(cli, methods) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
@@ -191,7 +199,7 @@ fn with_dashes(arguments: impl IntoIterator<Item = OsString>) -> Vec<OsString> {
 
 /// Writes a result to standard output. A reader that has had enough, such as `head`, is no error.
 fn print(text: &str) -> Result<()> {
-    let mut out = stdout().lock();
+    let (mut out, text) = (stdout().lock(), progress::escape_controls(text));
     match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         result => result.context("cannot write to standard output"),
