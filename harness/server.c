@@ -109,7 +109,7 @@ static NORETURN void die_as_reported(void) {
   int signal = control->fault == FAULT_SIGNAL || control->fault == FAULT_STACK_OVERFLOW ? control->detail : SIGABRT;
   SYS(rt_sigaction, signal, &by_default, 0, 8);
   SYS(rt_sigprocmask, SIG_SETMASK, &none, 0, 8);
-  SYS(kill, SYS(getpid, 0), signal);
+  SEND_SIGNAL(SYS(getpid, 0), signal);
   for (;;) SYS(exit_group, 1);
 }
 
@@ -121,7 +121,7 @@ void end_run(enum event event, long status) {
   control->status = status;
   control->ending = event;
   /* The runner leads our group, whose id cannot pass to another while we are in it. */
-  if (in_child && SYS(getpgid, 0) == runner) SYS(kill, runner, SIGKILL);
+  if (in_child && SYS(getpgid, 0) == runner) SEND_SIGNAL(runner, SIGKILL);
   if (can_restore && event == EVENT_ENDED) call_on_stack(restore_and_run, own_stack + sizeof own_stack);
   for (;;) SYS(exit_group, WEXITSTATUS(status));
 }
@@ -152,7 +152,7 @@ static int await_signal(long child) {
       if (ended.si_pid) return signal;
     } else if (signal > 0 && sent.si_pid == child) {
       /* The program asked for its id before the server started, and means itself. */
-      SYS(kill, child, signal);
+      SEND_SIGNAL(child, signal);
     } else if (signal > 0) {
       return signal;
     }
@@ -180,7 +180,7 @@ static void end_orphans(void) {
     SYS(read, file, list, sizeof list - 1);
     SYS(close, file);
     for (const char *digit = list; *digit >= '0' && *digit <= '9'; digit++) orphan = orphan * 10 + *digit - '0';
-    if (!orphan || SYS(kill, orphan, SIGKILL) < 0) return;
+    if (!orphan || SEND_SIGNAL(orphan, SIGKILL) < 0) return;
     SYS(wait4, orphan, 0, __WALL);
   }
 }
@@ -188,8 +188,8 @@ static void end_orphans(void) {
 static void supervise(long child) {
   int signal = await_signal(child), status = 0;
   /* Until it is reaped, the child's id cannot pass to another process or group. */
-  SYS(kill, child, SIGKILL);
-  SYS(kill, -child, SIGKILL);
+  SEND_SIGNAL(child, SIGKILL);
+  SEND_SIGNAL(-child, SIGKILL);
   SYS(wait4, child, &status, 0);
   end_orphans();
   uint64_t ending = control->ending;

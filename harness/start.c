@@ -145,5 +145,5 @@ __attribute__((constructor)) static void on_load(int count, char **arguments, ch
   long watching = SYS(prctl, SET_DISPATCH, DISPATCH_ON, gate_start, gate_end - gate_start);
   if (settings.late_point) must(watching, "watch system calls");
   /* An older kernel cannot tell us when the input is used, so the server starts here. */
-  if (watching < 0) SYS(kill, SYS(getpid, 0), SIGSYS);
+  if (watching < 0) SEND_SIGNAL(SYS(getpid, 0), SIGSYS);
 }
