@@ -61,6 +61,7 @@ struct control {
   uint64_t fuzz_target, fuzz_initialize; /* As frames: what to call instead of main, or 0. */
   uint64_t panic_entry;                  /* As a frame: where to stop a Rust panic, or 0. */
   uint64_t ends_at_fault; /* Whether the program's handlers and parent processes get no say. */
+  uint64_t serves_before_main; /* Whether to start the server at once. */
   uint64_t late_point; /* Where to start the server, as a frame; 0 for the input's first use. */
   uint64_t input_size; /* With a late point: that of the reference, and then of each input. */
   uint64_t place_count;

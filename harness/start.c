@@ -142,7 +142,8 @@ __attribute__((constructor)) static void on_load(int count, char **arguments, ch
   crash_prepare();
   signals_handle(SIGSYS, on_sigsys);
   if (settings.late_point) late_prepare();
-  long watching = SYS(prctl, SET_DISPATCH, DISPATCH_ON, gate_start, gate_end - gate_start);
+  long watching = -EINVAL;
+  if (!settings.serves_before_main) watching = SYS(prctl, SET_DISPATCH, DISPATCH_ON, gate_start, gate_end - gate_start);
   if (settings.late_point) must(watching, "watch system calls");
   /* An older kernel cannot tell us when the input is used, so the server starts here. */
   if (watching < 0) SEND_SIGNAL(SYS(getpid, 0), SIGSYS);

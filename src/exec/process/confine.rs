@@ -32,6 +32,10 @@ pub struct Extras {
     pub watcher: Watcher,
     /// Lifts the limit on the size of a file.
     pub large_files: bool,
+    /// Leaves address randomisation as the user has it.
+    pub random_addresses: bool,
+    /// Leaves the stack unlimited if the user has it so.
+    pub keeps_stack_limit: bool,
 }
 
 /// As [`confine`], for a tool that runs the program itself and may write long traces of it.
@@ -99,6 +103,7 @@ pub fn confine(
             Watcher::Keeper => keeper::split(us)?,
             _ => us,
         })?;
+        fix_address_space(&extras)?;
         if !extras.large_files {
             lower(Resource::RLIMIT_FSIZE, LARGEST_FILE)?;
         }
@@ -135,16 +140,26 @@ fn prepare_child(parent: Pid) -> io::Result<()> {
     SigSet::empty().thread_set_mask()?;
     // With a limit of 1, unlike 0, the kernel does not even pipe a core to a collector.
     lower(Resource::RLIMIT_CORE, 1)?;
-    // Only the soft limit, which a program that needs a deep stack raises by itself.
-    if let (libc::RLIM_INFINITY, hard) = getrlimit(Resource::RLIMIT_STACK)? {
-        setrlimit(Resource::RLIMIT_STACK, USUAL_STACK, hard)?;
-    }
     if let (..USUAL_DESCRIPTORS, hard) = getrlimit(Resource::RLIMIT_NOFILE)? {
         setrlimit(Resource::RLIMIT_NOFILE, USUAL_DESCRIPTORS.min(hard), hard)?;
     }
-    // Some containers forbid this. Runs then differ more, but nothing of ours depends on it.
-    let _ = personality::get().and_then(|old| personality::set(old | Persona::ADDR_NO_RANDOMIZE));
     Ok(prctl::set_no_new_privs()?)
+}
+
+/// Makes runs repeatable, and ends a runaway recursion before it has used up the memory.
+fn fix_address_space(extras: &Extras) -> nix::Result<()> {
+    // Only the soft limit, which a program that needs a deep stack raises by itself.
+    if let (libc::RLIM_INFINITY, hard) = getrlimit(Resource::RLIMIT_STACK)?
+        && !extras.keeps_stack_limit
+    {
+        setrlimit(Resource::RLIMIT_STACK, USUAL_STACK, hard)?;
+    }
+    if !extras.random_addresses {
+        // Some containers forbid this. Runs then differ more, but nothing of ours depends on it.
+        let fixed = personality::get().map(|old| old | Persona::ADDR_NO_RANDOMIZE);
+        let _ = fixed.and_then(personality::set);
+    }
+    Ok(())
 }
 
 fn lower(resource: Resource, limit: u64) -> nix::Result<()> {

@@ -28,6 +28,10 @@ pub struct Launcher {
     pub outlived: Outlived,
     /// Whether a Rust panic ends the run at once, as it does under a fuzzer.
     pub stops_panics: bool,
+    /// Whether address randomisation stays as the user has it, and is not turned off.
+    pub random_addresses: bool,
+    /// Whether the server starts before `main`, and not at the first use of the input.
+    pub serves_before_main: bool,
     /// Entries of the user's working folder that the program names by itself, and those of them
     /// that its own folder gets.
     pub lendable: Vec<PathBuf>,
@@ -67,6 +71,8 @@ impl Launcher {
             tuning: Tuning::default(),
             outlived: Outlived::Passes,
             stops_panics: true,
+            random_addresses: false,
+            serves_before_main: false,
             lendable: Vec::new(),
             lent: Vec::new(),
             command,
@@ -180,8 +186,9 @@ impl Launcher {
         &self,
         mut command: process::Command,
         scratch: &Scratch,
-        extras: Extras,
+        mut extras: Extras,
     ) -> Result<Child, Error> {
+        extras.random_addresses = self.random_addresses;
         let is_traced = extras.watcher == Watcher::Tracer;
         confine(&mut command, scratch.path(), &self.options, extras)?;
         match command.spawn() {

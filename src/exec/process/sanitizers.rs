@@ -33,6 +33,8 @@ pub struct Tuning {
     /// UndefinedBehaviorSanitizer otherwise reports and goes on, unless built not to.
     pub halts_on_undefined: bool,
     pub finds_leaks: bool,
+    /// Our limit on one allocation would otherwise hand the program a null pointer.
+    pub allows_any_allocation: bool,
 }
 
 /// What the options of one run depend on.
@@ -50,7 +52,14 @@ impl Settings<'_> {
         let finds_memory_errors = matches!(variable, "ASAN_OPTIONS" | "MSAN_OPTIONS");
         let mut options: Vec<Vec<u8>> = Vec::new();
         if finds_memory_errors {
-            let limit = self.memory_limit_mb;
+            // The limit on resident memory holds either way.
+            let returns_null = users.as_ref().is_some_and(|options| {
+                (options.to_string_lossy()).contains("allocator_may_return_null")
+            });
+            let limit = match self.tuning.allows_any_allocation || returns_null {
+                true => 0,
+                false => self.memory_limit_mb,
+            };
             options.push(format!("malloc_context_size=0:max_allocation_size_mb={limit}").into());
         }
         if let Some(users) = users.filter(|_| !self.tuning.drops_users_options) {

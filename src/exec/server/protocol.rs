@@ -85,6 +85,7 @@ pub struct Control {
     pub fuzz_initialize: Field,
     pub panic_entry: Field,
     pub ends_at_fault: Field,
+    pub serves_before_main: Field,
     pub late_point: Field,
     pub input_size: Field,
     pub place_count: Field,

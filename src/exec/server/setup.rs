@@ -78,6 +78,8 @@ impl Setup<'_> {
         describe_entries(self.launcher, self.program, control);
         let ends_at_fault = self.launcher.outlived == Outlived::EndsRun;
         control.ends_at_fault.set(ends_at_fault.into());
+        let serves_before_main = self.launcher.serves_before_main;
+        control.serves_before_main.set(serves_before_main.into());
         let least = match plan.probes {
             Probes::Focus(_) => Crash::WITH_CALLER,
             _ => 1,

@@ -86,7 +86,7 @@ fn the_ptrace_engine_needs_only_ptrace() {
     );
 }
 
-/// The program crashes only if it cannot create a file outside its folder.
+/// The program tries to create a file outside its folder.
 #[test]
 fn every_landlock_abi_confines_and_the_first_two_warn() {
     let shop = shop();

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 static volatile int zero, sink, most = INT_MAX;
-static volatile size_t huge = 1UL << 36;
+static volatile size_t huge = 1UL << 46;
 
 int main(void) {
   char *volatile block = malloc(8);

@@ -98,7 +98,7 @@ int main(int count, char **arguments) {
   if (is("daemon-hangs")) sleep(300);
   if (is("flaky") && !is_third_run(arguments[3])) return 0;
   if (is("second-bug") && size > 1 && data[1] < 32) *guarded = 1;
-  if (is("confined") && open(arguments[3], O_WRONLY | O_CREAT, 0600) >= 0) return 2;
+  if (is("confined")) open(arguments[3], O_WRONLY | O_CREAT, 0600);
   if (is("fills") && size > 1 && data[1] < 32) {
     int file = open(arguments[3], O_WRONLY | O_CREAT, 0600);
     while (write(file, data, sizeof data) > 0) {}

@@ -29,7 +29,7 @@ pub fn find(subject: &Subject) -> Result<Option<LatePoint>, Error> {
     // A fuzzer's harness is handed its input, and so starts up first.
     let opens_input =
         subject.launcher().input_is_named() && subject.options().harness == Harness::Plain;
-    if subject.seed().len() > length || !opens_input {
+    if subject.seed().len() > length || !opens_input || subject.launcher().serves_before_main {
         return Ok(None);
     }
     // The heap must lie as it will under snapshots, but what the run maps must really be mapped.
