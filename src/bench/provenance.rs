@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::Error;
-use crate::exec::{Command, Engine, ExecutorKind, Needs, Subject};
+use crate::exec::{Command, Confinement, Engine, ExecutorKind, Needs, Subject};
 
 static OWN_HASH: LazyLock<Option<String>> =
     LazyLock::new(|| std::fs::read("/proc/self/exe").ok().as_deref().map(sha256));
@@ -42,6 +42,9 @@ pub struct Provenance {
     pub timeout_ms: Option<u64>,
     pub memory_limit_mb: u64,
     pub confined: bool,
+    /// What stopped each kind of harm. Releases up to 0.2.0 did not record it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub confinement: Option<Confinement>,
     /// How the program had to be run for the crash to show.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub needs: Option<Needs>,
@@ -80,6 +83,7 @@ impl Provenance {
             timeout_ms: options.timeout.map(|limit| limit.as_millis() as u64),
             memory_limit_mb: options.memory_limit_mb,
             confined: options.confine,
+            confinement: (options.confine.then(Confinement::of_this_machine)).transpose()?,
             needs: Some(subject.needs()),
         })
     }

@@ -2,30 +2,38 @@
 
 use super::sample::Sample;
 use super::{Finding, Status, sysctl};
-
-/// The first ABI with which Landlock also stops a program from truncating files.
-const TRUNCATION_ABI: u32 = 3;
+use crate::exec::{Confinement, Means};
 
 pub fn landlock(sample: &Sample) -> Finding {
-    let abi = sample.facts.landlock_abi;
-    let enable = "use Linux 6.2 or later with landlock among its lsm= modules, and allow its \
-                  system calls in a container";
-    match &sample.refusal {
-        Some(why) if sample.facts.takes_filters => unconfinable(why, "Landlock's system calls"),
-        Some(_) => Finding::untried("confinement fails without seccomp"),
-        None if abi == 0 || sample.facts.writes_outside => Finding::limited(
-            "writes outside the scratch folder are not stopped",
+    let confinement = match (&sample.refusal, Confinement::of_this_machine()) {
+        (None, Ok(confinement)) => confinement,
+        (Some(why), _) if sample.facts.takes_filters => {
+            return unconfinable(why, "Landlock's system calls");
+        }
+        _ => return Finding::untried("confinement fails without seccomp"),
+    };
+    let version = match confinement.landlock_abi {
+        0 => "no Landlock, so rcabench checks each write itself".to_owned(),
+        abi => format!("ABI {abi}"),
+    };
+    if sample.facts.writes_outside {
+        Finding::lacking(
+            Status::Failed,
+            format!("{version}; a write outside the scratch folder was not stopped"),
             "on a mutated input, the program can change any file that you can",
-            enable,
-        ),
-        None if abi < TRUNCATION_ABI => Finding::limited(
-            format!("ABI {abi} stops writes outside the scratch folder, but not truncation"),
-            "on a mutated input, the program can empty any file that you can",
-            enable,
-        ),
-        None => Finding::ok(format!(
-            "ABI {abi}; a write outside the scratch folder was refused"
-        )),
+            "use another kernel, or a machine that you can spare",
+        )
+    } else if confinement.attributes == Means::Filter {
+        Finding::limited(
+            format!("{version}, but rcabench cannot supervise system calls here"),
+            "the program cannot change the modes and times even of its own files, nor before \
+             Linux 6.12 kill its own processes",
+            "if it needs to, run rcabench outside the sandbox that supervises them already",
+        )
+    } else {
+        Finding::ok(format!(
+            "{version}; a write outside the scratch folder was refused"
+        ))
     }
 }
 

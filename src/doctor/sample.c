@@ -12,10 +12,10 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-/* Older headers have no Landlock. */
-enum { LANDLOCK_CREATE_RULESET = 444, LANDLOCK_VERSION = 1 };
-
-static void say(const char *name, int holds) { printf("\"%s\":%s,", name, holds ? "true" : "false"); }
+static void say(const char *name, int holds) {
+  static int said;
+  printf("%c\"%s\":%s", said++ ? ',' : '{', name, holds ? "true" : "false");
+}
 
 static int takes_filters(void) {
   struct sock_filter allow = BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW);
@@ -27,17 +27,15 @@ static void print_facts(const char *outside) {
   const size_t asan_shadow = 16UL << 40;
   const int unbacked = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
   int persona = personality(0xffffffff);
-  long landlock = syscall(LANDLOCK_CREATE_RULESET, NULL, 0, LANDLOCK_VERSION);
   struct rlimit core = {0, 0};
   getrlimit(RLIMIT_CORE, &core);
-  printf("{");
   say("writes_outside", open(outside, O_WRONLY | O_CREAT, 0600) >= 0);
   say("makes_sockets", socket(AF_UNIX, SOCK_STREAM, 0) >= 0);
   say("takes_filters", takes_filters());
   say("fixed_addresses", persona != -1 && persona & ADDR_NO_RANDOMIZE);
   say("reserves_shadow", mmap(NULL, asan_shadow, PROT_READ | PROT_WRITE, unbacked, -1, 0) != MAP_FAILED);
   say("keeps_cores_from_pipes", core.rlim_cur == 1);
-  printf("\"landlock_abi\":%ld}\n", landlock > 0 ? landlock : 0);
+  puts("}");
 }
 
 int main(int count, char **arguments) {

@@ -35,8 +35,6 @@ pub struct Facts {
     pub fixed_addresses: bool,
     pub reserves_shadow: bool,
     pub keeps_cores_from_pipes: bool,
-    /// 0 without Landlock.
-    pub landlock_abi: u32,
 }
 
 #[derive(Debug, thiserror::Error)]

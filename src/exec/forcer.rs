@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use super::server::plan::Plan;
 use super::server::{Reply, Server};
 use super::timeout::shortened;
-use super::{Error, Outcome, Subject};
+use super::{Confinement, Error, Outcome, Subject};
 use crate::probe::{Probes, Setting, Switches};
 
 pub struct Forcer<'a> {
@@ -24,6 +24,8 @@ impl<'a> Forcer<'a> {
         switches: Arc<Switches>,
         deadline: Option<Instant>,
     ) -> Result<Self, Error> {
+        Confinement::of_this_machine()
+            .map_err(|_| Error::NotForced("this kernel cannot ensure that"))?;
         let plan = subject.plan(&Probes::Force(switches))?;
         Ok(Self {
             server: Server::start(subject.setup(false), &plan)?,

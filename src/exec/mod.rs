@@ -26,6 +26,7 @@ pub use executor::Executor;
 pub use forcer::Forcer;
 pub use options::{Command, Engine, ExecutorKind, Harness, Options};
 pub use process::confine::confine_tool;
+pub use process::guard::{Confinement, Means};
 pub use process::keeper::{dismiss, tether};
 pub use process::plain::{PlainRun, run_plain};
 #[cfg(any(test, feature = "fuzzing"))]
@@ -66,10 +67,12 @@ pub enum Error {
     )]
     PtraceForbidden,
     #[error(
-        "seccomp filters cannot be installed here, so the program cannot be kept off the network. \
-         Allow the seccomp system call, or give --unconfined on a machine that you can spare"
+        "the program cannot be confined here: {0}. Or give --unconfined, on a machine that you \
+         can spare"
     )]
-    NoSeccomp,
+    Unconfinable(&'static str),
+    #[error("a forced run is always confined to its scratch folder, and {0}")]
+    NotForced(&'static str),
     #[error("cannot write to a scratch folder: {0}. Free some space in /dev/shm, or set TMPDIR")]
     Scratch(io::Error),
     #[error("the input has {0} bytes, and the limit is 16 MiB. Minimise it first")]

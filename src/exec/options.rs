@@ -86,7 +86,7 @@ pub struct Options {
     /// Keep timing out of every decision, so that a run can be repeated exactly.
     pub repeatable: bool,
     pub memory_limit_mb: u64,
-    /// `false` lifts Landlock and the ban on sockets; the limits stay.
+    /// `false` lifts the confinement of all but forced runs; the limits stay.
     pub confine: bool,
     /// Paths that the program may write, beside its scratch folder.
     pub allow_write: Vec<PathBuf>,

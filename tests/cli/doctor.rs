@@ -115,10 +115,20 @@ fn explain_works_without_what_only_speeds_or_guards_it() {
         ("ptrace", "snapshots", "slower"),
         ("pagemap-scan", "snapshots", "list pages"),
         ("personality", "aslr", "personality"),
-        ("landlock", "landlock", "any file"),
+        ("notifications", "landlock", "modes and times"),
     ] {
         refusing(lacking).has(id, "limited", phrase).is_ready(true);
     }
+}
+
+#[test]
+fn writes_are_stopped_by_landlock_or_else_by_a_supervisor() {
+    refusing("landlock")
+        .has("landlock", "ok", "checks each write")
+        .is_ready(true);
+    refusing("landlock,notifications")
+        .has("landlock", "failed", "--unconfined")
+        .is_ready(false);
 }
 
 #[test]

@@ -15,8 +15,8 @@ use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
 use nix::sys::{prctl, ptrace};
 use nix::unistd::{Pid, getppid, setsid};
 
+use super::guard::{Family, Filter, Guard};
 use super::keeper;
-use super::rules::{Filter, Landlock};
 use crate::exec::{Error, Options};
 
 const LARGEST_FILE: u64 = 64 << 20;
@@ -30,8 +30,11 @@ pub struct Extras {
     /// Descriptors of ours, each with the number that the child knows it by.
     pub descriptors: Vec<(RawFd, RawFd)>,
     pub watcher: Watcher,
-    /// Lifts the limit on the size of a file.
-    pub large_files: bool,
+    /// A tool may write files of any size, and share memory with the program that it runs.
+    pub is_tool: bool,
+    /// A forced run executes code that the user's arguments have switched off, so it is confined
+    /// to its scratch folder whatever the options allow.
+    pub is_forced: bool,
     /// Leaves address randomisation as the user has it.
     pub random_addresses: bool,
     /// Leaves the stack unlimited if the user has it so.
@@ -47,7 +50,7 @@ pub fn confine_tool(
 ) -> Result<(), Error> {
     let extras = Extras {
         watcher: Watcher::Keeper,
-        large_files: true,
+        is_tool: true,
         ..Extras::default()
     };
     confine(command, scratch, options, extras)
@@ -89,29 +92,32 @@ pub fn confine(
     options: &Options,
     extras: Extras,
 ) -> Result<(), Error> {
-    let rules = if options.confine {
-        Landlock::new(scratch, options)?
-    } else {
-        None
+    let allowed = match extras.is_forced {
+        true => &[][..],
+        false => &options.allow_write,
     };
-    let no_sockets = options.confine.then(Filter::no_sockets).transpose()?;
-    let one_group = (extras.watcher == Watcher::Tracer).then(Filter::one_group);
-    let one_group = one_group.transpose()?.flatten();
+    let guard = (options.confine || extras.is_forced)
+        .then(|| Guard::new(scratch, allowed, extras.is_tool))
+        .transpose()?;
+    let one_group = (extras.watcher == Watcher::Tracer && Filter::is_available())
+        .then(Filter::one_group)
+        .transpose()?;
     let us = Pid::this();
     let prepare = move || {
-        prepare_child(match extras.watcher {
-            Watcher::Keeper => keeper::split(us)?,
-            _ => us,
-        })?;
+        let keeper = (extras.watcher == Watcher::Keeper)
+            .then(|| keeper::split(us))
+            .transpose()?;
+        prepare_child(keeper.unwrap_or(us))?;
         fix_address_space(&extras)?;
-        if !extras.large_files {
+        if !extras.is_tool {
             lower(Resource::RLIMIT_FSIZE, LARGEST_FILE)?;
         }
-        rules.iter().try_for_each(Landlock::enforce)?;
-        no_sockets
-            .iter()
-            .chain(&one_group)
-            .try_for_each(Filter::install)?;
+        let family = Family {
+            leader: Pid::this(),
+            ancestor: keeper.unwrap_or(Pid::this()),
+        };
+        guard.iter().try_for_each(|guard| guard.enforce(family))?;
+        one_group.iter().try_for_each(Filter::install)?;
         pass_descriptors(&extras.descriptors)?;
         if extras.watcher == Watcher::Tracer {
             // Sandboxes refuse it with all sorts of errors.

@@ -2,7 +2,6 @@
 //!
 //! A sanitizer reserves terabytes of addresses, so memory cannot be limited with an rlimit.
 
-use std::fs;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -12,6 +11,7 @@ use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::time::{clock_getcpuclockid, clock_gettime};
 use nix::unistd::Pid;
 
+use super::tree::{Status, exceeds_memory};
 use crate::exec::{Options, Outcome};
 use crate::interrupt;
 
@@ -48,11 +48,13 @@ impl Limits {
         if clock.saturating_sub(clock_before).min(elapsed) >= self.time {
             return Some(Outcome::Timeout);
         }
-        let (running, pages) = process.and_then(state).unwrap_or((true, 0));
-        if pages / 256 > self.memory_mb {
+        let status = process.and_then(Status::of);
+        if let Some((process, status)) = process.zip(status)
+            && exceeds_memory(process, status, self.memory_mb)
+        {
             return Some(Outcome::OutOfMemory);
         }
-        let longest = if running {
+        let longest = if status.is_none_or(|status| status.wants_core) {
             self.time * 10 + Duration::from_secs(2)
         } else {
             self.time * 3
@@ -101,15 +103,4 @@ pub fn await_end(child: Pid) {
 pub fn kill_family(child: Pid) {
     // It fails only if they have all ended already.
     let _ = kill(Pid::from_raw(-child.as_raw()), Signal::SIGKILL);
-}
-
-/// Whether a process wants a core, and its resident pages: fields 3 and 24 of proc_pid_stat(5).
-fn state(process: Pid) -> Option<(bool, u64)> {
-    let bytes = fs::read(format!("/proc/{process}/stat")).ok()?;
-    let text = String::from_utf8_lossy(&bytes);
-    let mut fields = text.rsplit_once(')')?.1.split_whitespace();
-    Some((
-        !matches!(fields.next()?, "S" | "T"),
-        fields.nth(20)?.parse().ok()?,
-    ))
 }

@@ -2,6 +2,7 @@
 
 pub mod confine;
 pub mod cores;
+pub mod guard;
 pub mod harness;
 pub mod keeper;
 pub mod launch;
@@ -9,7 +10,7 @@ pub mod libtool;
 pub mod limits;
 pub mod memory_file;
 pub mod plain;
-mod rules;
 pub mod sanitizers;
 pub mod scratch;
 pub mod temporary;
+mod tree;

@@ -32,7 +32,7 @@ impl Survey {
     pub fn make(launcher: &Launcher, input: &[u8], is_dynamic: bool) -> Result<Self, Error> {
         match Self::attempt(launcher, input, is_dynamic, true) {
             // `--unconfined` must work on a kernel that refuses confinement.
-            Err(Error::System { .. } | Error::NoSeccomp) if !launcher.options.confine => {
+            Err(Error::System { .. } | Error::Unconfinable(_)) if !launcher.options.confine => {
                 Self::attempt(launcher, input, is_dynamic, false)
             }
             made => made,

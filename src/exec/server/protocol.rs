@@ -14,7 +14,7 @@ pub const CONTROL_SIZE: usize = 36 << 10;
 pub const MAX_PLACES: usize = 32;
 pub const LATE_INPUT_SIZE: usize = 32 << 10;
 
-const MARK: u64 = 0x5ca1_ab00;
+pub const MARK: u64 = 0x5ca1_ab00;
 /// What a guard holds until the program overwrites it.
 pub const INTACT: u64 = 0xa55a_c33c_9669_e11e;
 

@@ -62,6 +62,7 @@ impl Setup<'_> {
                 (shared.file.as_raw_fd(), wire::SHARED_FD),
                 (plan.runtime.as_raw_fd(), wire::RUNTIME_FD),
             ],
+            is_forced: matches!(plan.probes, Probes::Force(_)),
             ..Extras::default()
         };
         self.launcher.spawn(command, scratch, extras)

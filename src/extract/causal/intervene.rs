@@ -76,7 +76,12 @@ impl Inquiry<'_> {
         let start = Instant::now();
         let unforced = forcer.run(replay.seed(), None, self.subject.patient_timeout())?;
         if !matches!(unforced, Outcome::Crash(crash) if crash.same_bug(self.subject.crash())) {
-            return Ok(Vec::new());
+            let options = self.subject.options();
+            let may_need_more = !options.confine || !options.allow_write.is_empty();
+            return match may_need_more && !replay.is_late() {
+                true => Err(Error::NotForced("the crash does not show there")),
+                false => Ok(Vec::new()),
+            };
         }
         let limit = match self.subject.options().repeatable {
             true => self.subject.patient_timeout(),

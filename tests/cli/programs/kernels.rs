@@ -4,7 +4,7 @@ use super::*;
 
 fn shop() -> Workshop {
     built(
-        r#"$CC habits.c -o habits -pthread; $CC refuse.c -o refuse
+        r#"$CC habits.c -o habits -pthread; $CC refuse.c -o refuse; $CC harms.c -o harms -pthread
         $CC -shared -fPIC old_landlock.c -o old_landlock.so -ldl
         cp "$(command -v rcabench)" .; mkdir outside; chmod -R a+rX .; chmod a+w outside"#,
     )
@@ -31,7 +31,6 @@ fn explains_without(shop: &Workshop, refused: &str) -> String {
 fn each_missing_feature_costs_one_warning() {
     let shop = shop();
     for (refused, warning) in [
-        ("landlock", "no Landlock"),
         ("pagemap-scan", "slower fork server"),
         ("close-range", "slower fork server"),
         ("ptrace", "slower fork server"),
@@ -86,22 +85,102 @@ fn the_ptrace_engine_needs_only_ptrace() {
     );
 }
 
-/// The program tries to create a file outside its folder.
+/// The ways to start rcabench as on each kernel that people have, and what then stops signals.
+fn kernels() -> Vec<(String, &'static str)> {
+    let landlock = |abi| format!(r#"env LANDLOCK_ABI={abi} LD_PRELOAD="$PWD/old_landlock.so""#);
+    vec![
+        ("./refuse landlock".into(), "supervisor"),
+        (landlock("1"), "supervisor"),
+        (landlock("4"), "supervisor"),
+        (landlock("6 NO_SCOPES=1"), "supervisor"),
+        (format!("./refuse notifications {}", landlock("1")), "filter"),
+    ]
+}
+
+/// Gives the program's user a file, a folder and a process, and a function that describes them.
+const VICTIMS: &str = r#"
+    echo text >outside/file; chmod 600 outside/file; touch -d 2001-01-01 outside/file; mkdir outside/empty
+    sleep 600 >/dev/null 2>&1 & other=$!; trap 'kill -KILL $other; rm -r outside/*' EXIT
+    state() { ls -Al --full-time outside; cat outside/file /proc/$other/limits; cut -d' ' -f3,19 /proc/$other/stat; }
+"#;
+
+/// Runs rcabench with `arguments` on `harms`, and checks that nothing outside has changed.
+#[track_caller]
+fn does_no_harm(shop: &Workshop, kernel: &str, arguments: &str, habit: &str) -> Ended {
+    let script = format!(
+        r#"{VICTIMS}
+        until state | grep -q '^S '; do :; done; before=$(state); status=0
+        {kernel} ./rcabench {arguments} -- ./harms {habit} @@ "$PWD/outside" $other || status=$?
+        [ "$(state)" = "$before" ] || {{ echo "harm was done: $(state)" >&2; exit 99; }}
+        exit $status"#
+    );
+    shop.write("script", &script);
+    let ended = unprivileged(shop, "sh -e script");
+    assert_ne!(ended.status, Some(99), "{kernel}: {}", ended.stderr);
+    ended
+}
+
 #[test]
-fn every_landlock_abi_confines_and_the_first_two_warn() {
+fn on_every_kernel_nothing_outside_changes_and_the_means_is_recorded() {
     let shop = shop();
-    for abi in 1..=6 {
-        let command = format!(
-            r#"env LANDLOCK_ABI={abi} LD_PRELOAD="$PWD/old_landlock.so" \
-            ./rcabench {QUICKLY} -- ./habits confined @@ "$PWD/outside/file""#
-        );
-        let ended = unprivileged(&shop, &command);
-        assert_eq!(ended.status, Some(0), "{abi}: {}", ended.stderr);
-        assert!(!shop.has("outside/file"));
-        assert!(
-            abi >= 3 || ended.stderr.contains("truncating"),
-            "{}",
-            ended.stderr
-        );
+    succeeds(&shop, "mkdir -m 777 runs");
+    for (number, (kernel, signals)) in kernels().into_iter().enumerate() {
+        let arguments = format!("{FULLY} --out runs/{number}");
+        let ended = does_no_harm(&shop, &kernel, &arguments, "if-passing");
+        assert_eq!(ended.status, Some(0), "{kernel}: {}", ended.stderr);
+        assert_crash(&ended.json(), "SEGV", "harms.c:crash");
+        assert!(ended.json()["stats"]["passing"].as_u64() > Some(0));
+        let run = shop.json(&format!("runs/{number}/result.json"));
+        let confinement = &run["augmentation"]["provenance"]["confinement"];
+        assert_eq!(confinement["signals"], signals, "{kernel}");
     }
+    for flags in ["", "--executor fork", "--engine ptrace"] {
+        let ended = does_no_harm(&shop, "", &format!("{FULLY} {flags}"), "if-passing");
+        assert_eq!(ended.status, Some(0), "{flags}: {}", ended.stderr);
+    }
+}
+
+#[test]
+fn a_program_may_do_all_that_within_its_own_run() {
+    let shop = shop();
+    let supervised = kernels().into_iter().filter(|(_, means)| *means != "filter");
+    for kernel in supervised.map(|(kernel, _)| kernel).chain([String::new()]) {
+        let ended = does_no_harm(&shop, &kernel, QUICKLY, "at-home");
+        assert_eq!(ended.status, Some(0), "{kernel}: {}", ended.stderr);
+        assert_crash(&ended.json(), "SEGV", "harms.c:crash");
+    }
+}
+
+#[test]
+fn a_forced_run_changes_nothing_outside_whatever_the_flags() {
+    let shop = shop();
+    for flags in ["", "--allow-write outside", "--unconfined"] {
+        let ended = does_no_harm(&shop, "", &format!("{FULLY} {flags}"), "dry-run");
+        assert!(ended.stdout.contains("forcing this"), "{ended:?}");
+    }
+    let unconfined = format!("{FULLY} --unconfined");
+    let ended = does_no_harm(&shop, "./refuse seccomp", &unconfined, "dry-run");
+    let warnings = ended.json()["warnings"].to_string();
+    assert!(warnings.contains("no line was tested by forcing"));
+}
+
+#[test]
+fn where_nothing_can_confine_a_program_it_is_not_started() {
+    let (shop, kernel) = (shop(), "./refuse landlock,notifications");
+    let refused = does_no_harm(&shop, kernel, FULLY, "if-passing");
+    assert_eq!(refused.status, Some(1));
+    assert!(refused.stderr.contains("--unconfined"), "{refused:?}");
+}
+
+#[test]
+fn the_memory_limit_covers_children_and_counts_shared_pages_once() {
+    let shop = shop();
+    let arguments = format!("{QUICKLY} --memory-limit 100");
+    for habit in ["hungry-child", "hungry-orphan"] {
+        let stopped = does_no_harm(&shop, "", &arguments, habit);
+        assert_eq!(stopped.status, Some(3), "{stopped:?}");
+        assert!(stopped.stderr.contains("--memory-limit"), "{stopped:?}");
+    }
+    let shared = does_no_harm(&shop, "", &arguments, "sharing-children");
+    assert_crash(&shared.json(), "SEGV", "harms.c:crash");
 }

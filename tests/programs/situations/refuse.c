@@ -18,6 +18,7 @@ static const struct refusal {
     {"landlock", 444, ENOSYS, 0, 0, 0},
     {"close-range", 436, ENOSYS, 0, 0, 0},
     {"seccomp", SYS_seccomp, ENOSYS, 0, 0, 0},
+    {"notifications", SYS_seccomp, EBUSY, 1, 8, 8},
     {"speculation", SYS_seccomp, EINVAL, 1, 4, 4},
     {"pagemap-scan", SYS_ioctl, ENOTTY, 1, 0xffff, 'f' << 8 | 16},
     {"dispatch", SYS_prctl, EINVAL, 0, ~0u, 59},

@@ -1,0 +1,155 @@
+//! A thread that answers the system calls which a child's filter holds up: seccomp_unotify(2).
+//!
+//! Once it has gone, as after `kill -9`, all of those calls fail.
+#![allow(unsafe_code)]
+
+use std::io::{self, IoSlice, IoSliceMut};
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::net::UnixStream;
+use std::{mem, ptr, thread};
+
+use nix::errno::Errno;
+use nix::libc;
+use nix::poll::{PollFd, PollFlags, poll};
+use nix::sys::prctl;
+use nix::sys::signal::kill;
+use nix::unistd::Pid;
+
+use super::filter::Filter;
+use super::policy::{Family, Policy, Request};
+
+/// Before Linux 5.8 a listener is not told that its run has ended, so it looks this often.
+const LOOK_INTERVAL_MS: u16 = 1000;
+
+/// The child's end of the connection by which the thread gets its listener.
+pub struct Supervisor(UnixStream);
+
+/// A control message that passes one descriptor: unix(7).
+#[repr(C)]
+struct Rights {
+    header: libc::cmsghdr,
+    descriptor: RawFd,
+}
+
+impl Supervisor {
+    /// It takes Linux 5.5, and no other listener above us, such as WSL2's or LXD's.
+    pub fn is_available() -> bool {
+        // The filter binds only the thread that tries it.
+        let trial = thread::Builder::new().spawn(|| {
+            prctl::set_no_new_privs().ok()?;
+            let filter = Filter::notifying(&[]).ok()?;
+            let listener = filter.install_with_listener().ok()?;
+            // A kernel that can let a call go on complains only that no such call waits.
+            Some(answer(&listener, 0, Ok(())) == Err(Errno::ENOENT))
+        });
+        trial.is_ok_and(|thread| matches!(thread.join(), Ok(Some(true))))
+    }
+
+    /// The thread ends with the run, or when this is dropped without one.
+    pub fn start(policy: Policy) -> io::Result<Self> {
+        let (ours, childs) = UnixStream::pair()?;
+        let supervise = move || {
+            if let Some((listener, family)) = receive(ours) {
+                serve(&listener, &policy, family);
+            }
+        };
+        (thread::Builder::new().name("supervisor".into())).spawn(supervise)?;
+        Ok(Self(childs))
+    }
+
+    /// Call this in the child, between fork and exec. It does not allocate or lock.
+    pub fn hand_over(&self, listener: OwnedFd, family: Family) -> io::Result<()> {
+        let ids = [family.leader, family.ancestor].map(|id| id.as_raw().to_ne_bytes());
+        let mut rights = Rights::of(listener.as_raw_fd());
+        let mut data = IoSlice::new(ids.as_flattened());
+        let message = rights.message(ptr::from_mut(&mut data).cast());
+        // SAFETY: `message` points to `data` and `rights`, which outlive the call.
+        let sent = unsafe { libc::sendmsg(self.0.as_raw_fd(), &message, libc::MSG_NOSIGNAL) };
+        Ok(Errno::result(sent).map(drop)?)
+    }
+}
+
+impl Rights {
+    fn of(descriptor: RawFd) -> Self {
+        // SAFETY: zeros are a valid `cmsghdr`.
+        let mut header: libc::cmsghdr = unsafe { mem::zeroed() };
+        header.cmsg_len = (size_of::<libc::cmsghdr>() + size_of::<RawFd>()) as _;
+        (header.cmsg_level, header.cmsg_type) = (libc::SOL_SOCKET, libc::SCM_RIGHTS);
+        Self { header, descriptor }
+    }
+
+    fn message(&mut self, data: *mut libc::iovec) -> libc::msghdr {
+        // SAFETY: zeros are a valid `msghdr`.
+        let mut message: libc::msghdr = unsafe { mem::zeroed() };
+        (message.msg_iov, message.msg_iovlen) = (data, 1);
+        message.msg_control = ptr::from_mut(self).cast();
+        message.msg_controllen = size_of::<Self>() as _;
+        message
+    }
+}
+
+/// Gives `None` if no child was started.
+fn receive(connection: UnixStream) -> Option<(OwnedFd, Family)> {
+    let (mut ids, mut rights) = ([[0; 4]; 2], Rights::of(-1));
+    let mut data = IoSliceMut::new(ids.as_flattened_mut());
+    let mut message = rights.message(ptr::from_mut(&mut data).cast());
+    let socket = connection.as_raw_fd();
+    // SAFETY: `message` points to `data` and `rights` with their sizes, and they outlive the call.
+    let mut take = || unsafe { libc::recvmsg(socket, &mut message, libc::MSG_CMSG_CLOEXEC) };
+    while Errno::result(take()) == Err(Errno::EINTR) {}
+    // SAFETY: only the kernel can have put a descriptor there, and it is a new one.
+    let listener =
+        (rights.descriptor >= 0).then(|| unsafe { OwnedFd::from_raw_fd(rights.descriptor) })?;
+    let [leader, ancestor] = ids.map(|id| Pid::from_raw(i32::from_ne_bytes(id)));
+    Some((listener, Family { leader, ancestor }))
+}
+
+fn serve(listener: &OwnedFd, policy: &Policy, family: Family) {
+    loop {
+        let mut watched = [PollFd::new(listener.as_fd(), PollFlags::POLLIN)];
+        let has_call = |watched: &PollFd<'_>| watched.all() == Some(true);
+        match poll(&mut watched, LOOK_INTERVAL_MS) {
+            Ok(0) if kill(family.ancestor, None) != Err(Errno::ESRCH) => {}
+            Err(Errno::EINTR) => {}
+            Ok(_) if has_call(&watched[0]) => {
+                // Either step fails if the caller was killed or interrupted meanwhile.
+                if let Ok((id, request)) = next_request(listener) {
+                    let _ = answer(listener, id, policy.check(&request, family));
+                }
+            }
+            _ => return,
+        }
+    }
+}
+
+fn next_request(listener: &OwnedFd) -> nix::Result<(u64, Request)> {
+    // SAFETY: zeros are a valid `seccomp_notif`, and the request writes just one of those.
+    let notice = unsafe {
+        let mut notice: libc::seccomp_notif = mem::zeroed();
+        let request = libc::SECCOMP_IOCTL_NOTIF_RECV;
+        Errno::result(libc::ioctl(listener.as_raw_fd(), request, &mut notice))?;
+        notice
+    };
+    let request = Request {
+        thread: Pid::from_raw(notice.pid as i32),
+        number: notice.data.nr.into(),
+        arguments: notice.data.args,
+    };
+    Ok((notice.id, request))
+}
+
+fn answer(listener: &OwnedFd, id: u64, decision: Result<(), Errno>) -> nix::Result<()> {
+    let (error, flags) = match decision {
+        Ok(()) => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
+        Err(errno) => (-(errno as i32), 0),
+    };
+    let response = libc::seccomp_notif_resp {
+        id,
+        val: 0,
+        error,
+        flags,
+    };
+    let request = libc::SECCOMP_IOCTL_NOTIF_SEND;
+    // SAFETY: the request reads one `seccomp_notif_resp`.
+    Errno::result(unsafe { libc::ioctl(listener.as_raw_fd(), request, &response) }).map(drop)
+}

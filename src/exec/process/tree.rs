@@ -1,0 +1,75 @@
+//! What `/proc` tells of a run's processes.
+
+use std::fs;
+
+use nix::unistd::Pid;
+
+const KIB_PER_PAGE: u64 = 4;
+
+/// Some fields of proc_pid_stat(5).
+#[derive(Clone, Copy)]
+pub struct Status {
+    pub wants_core: bool,
+    pub parent: Pid,
+    pub session: Pid,
+    resident_kib: u64,
+}
+
+impl Status {
+    /// Gives `None` if there is no such process or thread.
+    pub fn of(process: Pid) -> Option<Self> {
+        let bytes = fs::read(format!("/proc/{process}/stat")).ok()?;
+        let text = String::from_utf8_lossy(&bytes);
+        let fields: Vec<&str> = text.rsplit_once(')')?.1.split_whitespace().collect();
+        // The manual counts from 1, and the first two end at the bracket.
+        let field = |number: usize| fields.get(number - 3).copied();
+        Some(Self {
+            wants_core: !matches!(field(3)?, "S" | "T"),
+            parent: Pid::from_raw(field(4)?.parse().ok()?),
+            session: Pid::from_raw(field(6)?.parse().ok()?),
+            resident_kib: KIB_PER_PAGE * field(24)?.parse::<u64>().ok()?,
+        })
+    }
+}
+
+/// Whether `program` and all that it has started hold more memory than `limit_mb` together.
+pub fn exceeds_memory(program: Pid, status: Status, limit_mb: u64) -> bool {
+    let limit_kib = limit_mb << 10;
+    if status.resident_kib > limit_kib {
+        return true;
+    }
+    // A keeper or a server adopts the program's orphans, and has no other children.
+    let mut members = match status.parent == Pid::this() || status.parent.as_raw() <= 1 {
+        true => vec![program],
+        false => children(status.parent),
+    };
+    let mut visited = 0;
+    while let Some(&member) = members.get(visited) {
+        members.extend(children(member));
+        visited += 1;
+    }
+    let resident = |&member: &Pid| Status::of(member).map_or(0, |status| status.resident_kib);
+    // Pages that a fork left shared are resident in each process. Sharing them out is slow.
+    members.len() > 1
+        && members.iter().map(resident).sum::<u64>() > limit_kib
+        && (members.iter())
+            .map(|member| proportional_kib(*member).unwrap_or_else(|| resident(member)))
+            .sum::<u64>()
+            > limit_kib
+}
+
+fn children(process: Pid) -> Vec<Pid> {
+    let threads = fs::read_dir(format!("/proc/{process}/task"));
+    let threads = threads.into_iter().flatten().flatten();
+    let lists = threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok());
+    let ids: String = lists.collect();
+    let ids = ids.split_whitespace().filter_map(|id| id.parse().ok());
+    ids.map(Pid::from_raw).collect()
+}
+
+/// The process's resident memory, with each shared page divided among those who share it.
+fn proportional_kib(process: Pid) -> Option<u64> {
+    let summary = fs::read_to_string(format!("/proc/{process}/smaps_rollup")).ok()?;
+    let line = summary.lines().find_map(|line| line.strip_prefix("Pss:"))?;
+    line.split_whitespace().next()?.parse().ok()
+}
