@@ -1,13 +1,15 @@
 //! The analysis of one crash within a limit on time: first exploring, then ranking.
 
 mod explanation;
+mod kept_run;
 mod warnings;
 
 use std::time::{Duration, Instant};
 
 pub use explanation::{Crash, Explanation, Location};
+pub use kept_run::KeptRun;
 
-use crate::augment::{self, Budget};
+use crate::augment::{self, Budget, Checkpoint};
 use crate::bench::builds::Programs;
 use crate::bench::exploration::Exploration;
 use crate::bench::method::{Augmenter, External, Extractor, Occasion};
@@ -50,11 +52,26 @@ pub struct Explored {
 }
 
 impl Request {
+    /// When every run of the program must be over.
+    pub fn ends_by(&self) -> Option<Instant> {
+        self.time.map(|time| self.start + time)
+    }
+
     /// Makes inputs, unless there are `stored` ones or the extraction needs none.
     pub fn explore(
         &self,
         subject: &Subject,
         stored: Option<Exploration>,
+    ) -> Result<Explored, Error> {
+        self.explore_with(subject, stored, None)
+    }
+
+    /// As [`explore`](Self::explore), giving `checkpoint` the inputs so far now and then.
+    pub fn explore_with(
+        &self,
+        subject: &Subject,
+        stored: Option<Exploration>,
+        checkpoint: Option<Checkpoint<'_>>,
     ) -> Result<Explored, Error> {
         let is_fresh = stored.is_none() && self.extraction(subject).needs_corpus();
         let left = |time: Duration| time.saturating_sub(self.start.elapsed());
@@ -67,7 +84,10 @@ impl Request {
             Some(stored) => stored,
             None if is_fresh => {
                 let deadline = budget.time.map(|time| Instant::now() + time);
-                let occasion = self.occasion(self.augmentation.external(), deadline)?;
+                let occasion = Occasion {
+                    checkpoint,
+                    ..self.occasion(self.augmentation.external(), deadline)?
+                };
                 Exploration::run(self.augmentation, subject, budget, occasion)?
             }
             None => Exploration::of(Corpus::from_seed(subject.seed())),

@@ -68,8 +68,7 @@ impl Analysis {
     }
 
     /// The limit on the whole analysis: a minute by default, or none with
-    /// [`executions`](Self::executions). The few runs that confirm the crash can overrun it, and
-    /// so can a method of your own.
+    /// [`executions`](Self::executions). A method of your own can overrun it.
     pub fn time(mut self, time: Duration) -> Self {
         self.time = Some(time);
         self
@@ -144,8 +143,12 @@ impl Analysis {
             extraction: self.extraction.map(Chosen::BuiltIn),
             target: None,
         };
-        let subject = Subject::prepare(self.command.clone(), input.to_vec(), self.options.clone())
-            .map_err(Error::of)?;
+        let options = Options {
+            ends_by: request.ends_by(),
+            ..self.options.clone()
+        };
+        let subject =
+            Subject::prepare(self.command.clone(), input.to_vec(), options).map_err(Error::of)?;
         let explored = request.explore(&subject, None).map_err(Error::of)?;
         let explanation = request.explain(&subject, &explored, None);
         explanation.map(Explanation::of).map_err(Error::of)

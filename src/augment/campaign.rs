@@ -109,6 +109,10 @@ impl<'a> Campaign<'a> {
         }
     }
 
+    pub(super) fn found_so_far(&self) -> Corpus {
+        self.store.so_far()
+    }
+
     pub(super) fn finish(self) -> (Corpus, Stats) {
         (self.store.into_corpus(), self.meter.stats())
     }

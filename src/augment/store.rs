@@ -103,6 +103,10 @@ impl Store {
         self.full.iter().for_each(|it| it.store(false, Relaxed));
     }
 
+    pub fn so_far(&self) -> Corpus {
+        lock(&self.contents).corpus.clone()
+    }
+
     pub fn into_corpus(self) -> Corpus {
         into_inner(self.contents).corpus
     }

@@ -8,7 +8,7 @@ use super::method::{self, Augmenter, Occasion, Stamp};
 use super::provenance::Provenance;
 use super::{Error, stored};
 use crate::augment::{Budget, Stats};
-use crate::corpus::{Corpus, Label};
+use crate::corpus::{Corpus, Entry, Label};
 use crate::disk::{self, Layout};
 use crate::exec::Subject;
 use crate::interrupt;
@@ -139,6 +139,15 @@ impl Exploration {
         })
     }
 
+    /// As [`load`](Self::load) or, from a folder without a result, what a killed run had found.
+    pub fn load_even_unfinished(folder: &Path) -> Result<Self, Error> {
+        let place = LAYOUT.at(folder);
+        match place.unfinished().filter(|_| !place.is_complete()) {
+            Some(unfinished) => Self::load(&unfinished),
+            None => Self::load(folder),
+        }
+    }
+
     pub fn load(folder: &Path) -> Result<Self, Error> {
         let mut stored = LAYOUT.at(folder).read(|| Corpus::load(folder))?;
         let origin = stored.extra.remove(ORIGIN).map(serde_json::from_value);
@@ -157,6 +166,11 @@ impl Exploration {
 
     /// Fills a folder that does not count yet.
     pub fn write(&self, folder: &Path) -> Result<(), Error> {
+        self.write_after(&[], folder)
+    }
+
+    /// As [`write`](Self::write), in a folder that holds the inputs `saved`.
+    pub fn write_after(&self, saved: &[Entry], folder: &Path) -> Result<(), Error> {
         let origin = self.origin.iter();
         let extra = origin
             .map(|it| (ORIGIN.to_owned(), serde_json::json!(it)))
@@ -164,7 +178,7 @@ impl Exploration {
                 (self.unexplored.iter()).map(|it| (PROVENANCE.to_owned(), serde_json::json!(it))),
             )
             .collect();
-        (self.corpus).save(folder, self.seconds.ceil() as u64, &extra)?;
+        (self.corpus).save_after(saved, folder, self.seconds.ceil() as u64, &extra)?;
         let taken = format!("{}\n", self.seconds_taken() as u64);
         Ok(disk::write(&folder.join(TIME_TAKEN), taken)?)
     }

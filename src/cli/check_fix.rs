@@ -11,7 +11,7 @@ use super::{flags, print};
 use crate::augment::Budget;
 use crate::bench::provenance;
 use crate::workflow::fix::Job;
-use crate::{exec, progress};
+use crate::{disk, exec, progress};
 
 const DEFAULT_TIME: Duration = Duration::from_secs(20);
 
@@ -53,6 +53,10 @@ enum Format {
 }
 
 pub fn run(args: Args) -> Result<()> {
+    disk::keep_as_private_as(
+        &args.run,
+        &args.out.clone().unwrap_or_else(std::env::temp_dir),
+    );
     let job = Job {
         run: &args.run,
         command: &args.command,

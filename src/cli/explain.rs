@@ -1,16 +1,19 @@
 //! `rcabench explain`: one crash, from the input to the ranked lines.
 
+use std::env;
 use std::ffi::OsString;
-use std::fs::File;
+use std::fs::{File, Permissions};
 use std::io::Read;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use clap::{ArgGroup, value_parser};
 
 use super::{WrongUsage, flags, print};
-use crate::analysis::{DEFAULT_TIME, Explanation, Request};
+use crate::analysis::{DEFAULT_TIME, Explanation, Explored, KeptRun, Request};
 use crate::bench::builds::Programs;
 use crate::bench::exploration::{self, Exploration};
 use crate::bench::method::{Augmenter, Extractor};
@@ -18,11 +21,12 @@ use crate::bench::provenance::Provenance;
 use crate::bench::target::{Catalog, DEFAULT_SEED};
 use crate::bench::{self, names};
 use crate::disk::{self, Staging};
-use crate::exec::{self, Command, MAX_INPUT, Subject};
+use crate::exec::{self, Command, MAX_INPUT, Options, Subject};
 use crate::pool::Deadline;
 use crate::rank::GroundTruth;
 use crate::report::text::Text;
 use crate::report::{html, json, sarif};
+use crate::sync::lock;
 use crate::triage;
 use crate::triage::behaviour::Baseline;
 use crate::{augment, interrupt, progress};
@@ -118,6 +122,10 @@ pub fn run(args: Args, targets_dirs: &[PathBuf]) -> Result<()> {
         return Err(WrongUsage(format!("name the program after `--`, as in: {example}")).into());
     }
     progress::show_details();
+    let destination = args.out.clone().unwrap_or_else(env::temp_dir);
+    for source in args.input.iter().chain(&args.corpus) {
+        disk::keep_as_private_as(source, &destination);
+    }
     let _lock = match &args.out {
         Some(out) => {
             let lock = disk::lock(std::slice::from_ref(out))?;
@@ -127,46 +135,158 @@ pub fn run(args: Args, targets_dirs: &[PathBuf]) -> Result<()> {
         None => None,
     };
     let case = Case::gather(&args, targets_dirs)?;
-    let mut rescue = None;
-    let (explanation, program, staging) = analyse(&args, case, &mut rescue)?;
+    let request = Request {
+        start: Instant::now(),
+        time: args.time.or(args.execs.is_none().then_some(DEFAULT_TIME)),
+        executions: args.execs,
+        rng_seed: args.rng_seed,
+        augmentation: case.methods.0,
+        extraction: case.methods.1,
+        target: case.target,
+    };
+    let options = Options {
+        ends_by: request.ends_by(),
+        ..args.execution.options(args.execs)
+    };
+    let subject = Subject::prepare(case.command.clone(), case.seed, options)?;
+    let describe = || Provenance::of(&subject, &case.command);
+    let is_described = args.out.is_some() && case.stored.is_none();
+    let provenance = is_described.then(describe).transpose()?;
+
+    let rescue;
+    let mut out = args.out.as_deref();
+    let mut kept = out.map(KeptRun::begin);
+    let mut explored = explore(&request, &subject, case.stored, &provenance, kept.as_mut())?;
+    if let Some(origin) = explored.found.origin.as_mut().filter(|_| explored.is_fresh) {
+        (origin.target, origin.seed) = case.names;
+        origin.provenance = provenance;
+    } else if provenance.is_some() {
+        explored.found.unexplored = provenance;
+    }
+    kept.iter_mut().for_each(|run| run.save(&explored.found));
+
+    // Ranking lowers the flag, to have a moment for itself.
+    let was_interrupted = interrupt::requested();
+    let explained = request.explain(&subject, &explored, case.truth);
+    if (was_interrupted || interrupt::requested())
+        && explored.is_fresh
+        && !out.is_some_and(is_vacant)
+    {
+        if let Some(origin) = &mut explored.found.origin {
+            origin.provenance = Some(describe()?);
+        }
+        rescue = rescue_folder()?;
+        let mut rescued = KeptRun::begin(&rescue);
+        rescued.save(&explored.found);
+        (out, kept) = (Some(rescue.as_path()), Some(rescued));
+    }
+    let mut explanation = match explained {
+        Ok(explanation) => explanation,
+        Err(error) => {
+            // The exploration need not be repeated, unless keeping it would bar a second try.
+            if let Some((out, kept)) = out.zip(kept)
+                && is_vacant(out)
+                && !disk::tells_of_full_disk(&error.to_string())
+                && kept
+                    .into_staging()
+                    .is_ok_and(|staging| staging.commit().is_ok())
+            {
+                note_inputs(out);
+            }
+            return Err(error.into());
+        }
+    };
+    let staging = kept.map(|kept| -> Result<_> {
+        let staging = kept.into_staging()?;
+        if !explanation.interrupted {
+            record_behaviour(&request, &subject, &explored, &staging)?;
+        }
+        Ok(staging)
+    });
 
     let top = args.top as usize;
-    let text = Text::new(&explanation, top);
-    let page = || html::crash::explanation(&explanation, top);
-    // Neither a full disk nor a closed terminal may cost the user the other copy.
-    let is_partly_kept = staging.map_or(Ok(false), |staging| -> Result<bool> {
+    let sources = Text::new(&explanation, top).sources;
+    explanation
+        .warnings
+        .extend(sources.doubts(subject.program().path()));
+    let mut unsaid = explanation.warnings.clone();
+    let said = progress::warnings();
+    unsaid.retain(|warning| !said.contains(warning));
+    explanation.warnings = [said, unsaid].concat();
+    publish(&args, &explanation, out.zip(staging))
+}
+
+/// Explores, and meanwhile saves to `kept` what has been found.
+fn explore(
+    request: &Request,
+    subject: &Subject,
+    stored: Option<Exploration>,
+    provenance: &Option<Provenance>,
+    kept: Option<&mut KeptRun<'_>>,
+) -> Result<Explored, bench::Error> {
+    let Some(kept) = kept.map(Mutex::new) else {
+        return request.explore(subject, stored);
+    };
+    let checkpoint = |corpus| {
+        lock(&kept).save(&Exploration {
+            seconds: request.start.elapsed().as_secs_f64(),
+            unexplored: provenance.clone(),
+            ..Exploration::of(corpus)
+        });
+    };
+    request.explore_with(subject, stored, Some(&checkpoint))
+}
+
+/// Records what the passing inputs do, for `check-fix` to compare with.
+fn record_behaviour(
+    request: &Request,
+    subject: &Subject,
+    explored: &Explored,
+    staging: &Staging<'_>,
+) -> Result<(), disk::Error> {
+    let left = (request.time).map(|time| time.saturating_sub(request.start.elapsed()));
+    let (corpus, deadline) = (&explored.found.corpus, Deadline::after(left));
+    match Baseline::keep(subject, corpus, staging.path(), deadline) {
+        Err(triage::Error::Disk(error)) => return Err(error),
+        // The ranking is worth more than what a later check would compare with.
+        kept => kept.unwrap_or_else(|error| progress::warn(&error.to_string())),
+    }
+    Ok(())
+}
+
+/// Adds the reports to the run that is kept, and prints one. Neither a full disk nor a closed
+/// terminal may cost the user the other copy.
+fn publish(
+    args: &Args,
+    explanation: &Explanation,
+    kept: Option<(&Path, Result<Staging<'_>>)>,
+) -> Result<()> {
+    let top = args.top as usize;
+    let text = Text::new(explanation, top);
+    let page = || html::crash::explanation(explanation, top);
+    let stored = kept.map_or(Ok(()), |(out, staging)| -> Result<()> {
         let staging = staging?;
         let write = |name, text| disk::write(&staging.path().join(name), text);
-        write(exploration::JSON_REPORT, json(&explanation))?;
+        write(exploration::JSON_REPORT, json(explanation))?;
         write(exploration::HTML_REPORT, page())?;
         write(exploration::TEXT_REPORT, text.render())?;
         if !explanation.interrupted {
             staging.commit()?;
         } else if staging.commit_if_vacant()? {
-            return Ok(true);
+            note_inputs(out);
         }
-        Ok(false)
+        Ok(())
     });
-    if let (Ok(true), Some(out)) = (&is_partly_kept, rescue.as_ref().or(args.out.as_ref())) {
-        note_inputs(out);
-    }
     print(&match args.format {
         Format::Text => text.render(),
-        Format::Json => json(&explanation),
-        Format::Sarif => sarif::explanation(&explanation, top),
+        Format::Json => json(explanation),
+        Format::Sarif => sarif::explanation(explanation, top),
         Format::Html => page(),
     })?;
-    if let Format::Text | Format::Html = args.format {
-        text.sources
-            .doubts(&program)
-            .iter()
-            .for_each(|it| progress::warn(it));
+    for warning in &explanation.warnings {
+        progress::warn(warning);
     }
-    explanation
-        .warnings
-        .iter()
-        .for_each(|it| progress::warn(it));
-    is_partly_kept?;
+    stored?;
     ensure!(!explanation.interrupted, exec::Error::Interrupted);
     Ok(())
 }
@@ -178,7 +298,11 @@ impl Case {
         let extraction = args.fe.as_ref().map(|name| offered.extraction(name));
         let methods = (offered.augmentation(&args.da)?, extraction.transpose()?);
         let truth = args.truth.as_deref().map(GroundTruth::read).transpose()?;
-        let stored = args.corpus.as_deref().map(Exploration::load).transpose()?;
+        let stored = args
+            .corpus
+            .as_deref()
+            .map(Exploration::load_even_unfinished)
+            .transpose()?;
         let seed = match (&stored, &args.input) {
             (Some(stored), _) => Some(stored.seed().to_vec()),
             (None, input) => input.as_deref().map(read_input).transpose()?,
@@ -254,76 +378,8 @@ fn read_input(path: &Path) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// Also gives the program's path, and the run that is to be kept, which lacks only its reports.
-/// `rescue` becomes the folder of an interrupted run that has no vacant one.
-fn analyse<'a>(
-    args: &'a Args,
-    case: Case,
-    rescue: &'a mut Option<PathBuf>,
-) -> Result<(Explanation, PathBuf, Option<Result<Staging<'a>>>)> {
-    let request = Request {
-        start: Instant::now(),
-        time: args.time.or(args.execs.is_none().then_some(DEFAULT_TIME)),
-        executions: args.execs,
-        rng_seed: args.rng_seed,
-        augmentation: case.methods.0,
-        extraction: case.methods.1,
-        target: case.target,
-    };
-    let options = args.execution.options(args.execs);
-    let subject = Subject::prepare(case.command.clone(), case.seed, options)?;
-    let mut explored = request.explore(&subject, case.stored)?;
-
-    let is_vacant = |out: &Path| !exploration::LAYOUT.at(out).is_complete();
-    if !args.out.as_deref().is_some_and(is_vacant) && interrupt::requested() && explored.is_fresh {
-        *rescue = Some(rescue_folder()?);
-    }
-    let out = rescue.as_deref().or(args.out.as_deref());
-    let staging = out.map(|out| -> Result<_> {
-        if let Some(origin) = explored.found.origin.as_mut().filter(|_| explored.is_fresh) {
-            (origin.target, origin.seed) = case.names;
-            origin.provenance = Some(Provenance::of(&subject, &case.command)?);
-        } else if args.corpus.is_none() {
-            explored.found.unexplored = Some(Provenance::of(&subject, &case.command)?);
-        }
-        let staging = exploration::LAYOUT.at(out).stage()?;
-        explored.found.write(staging.path())?;
-        Ok(staging)
-    });
-    let explanation = match (request.explain(&subject, &explored, case.truth), out) {
-        (Ok(explanation), _) => explanation,
-        (Err(error), Some(out)) if is_vacant(out) => {
-            // The exploration need not be repeated, unless keeping it would bar a second try.
-            let worth_keeping = staging.filter(|_| !disk::tells_of_full_disk(&error.to_string()));
-            if worth_keeping.is_some_and(|it| it.is_ok_and(|it| it.commit().is_ok())) {
-                note_inputs(out);
-            }
-            return Err(error.into());
-        }
-        (Err(error), _) => return Err(error.into()),
-    };
-    if explanation.interrupted && explored.is_fresh && out.is_some_and(|it| !is_vacant(it)) {
-        // Ctrl-C came while ranking, and the older run stays where it is.
-        let folder = rescue_folder()?;
-        let rescued = exploration::LAYOUT.at(&folder).stage()?;
-        explored.found.write(rescued.path())?;
-        rescued.commit()?;
-        note_inputs(&folder);
-    }
-    let with_behaviour = |staging: Result<Staging<'a>>| {
-        let (staging, corpus) = (staging?, &explored.found.corpus);
-        let left = (request.time).map(|time| time.saturating_sub(request.start.elapsed()));
-        if !explanation.interrupted {
-            match Baseline::keep(&subject, corpus, staging.path(), Deadline::after(left)) {
-                Err(triage::Error::Disk(error)) => return Err(error.into()),
-                // The ranking is worth more than what a later check would compare with.
-                kept => kept.unwrap_or_else(|error| progress::warn(&error.to_string())),
-            }
-        }
-        Ok(staging)
-    };
-    let staging = staging.map(with_behaviour);
-    Ok((explanation, subject.program().path().to_owned(), staging))
+fn is_vacant(out: &Path) -> bool {
+    !exploration::LAYOUT.at(out).is_complete()
 }
 
 fn note_inputs(out: &Path) {
@@ -337,6 +393,7 @@ fn note_inputs(out: &Path) {
 fn rescue_folder() -> Result<PathBuf> {
     let folder = tempfile::Builder::new()
         .prefix("rcabench-interrupted-")
+        .permissions(Permissions::from_mode(0o700))
         .tempdir();
     Ok(folder
         .context("cannot keep the inputs found so far")?

@@ -132,6 +132,12 @@ fn command() -> clap::Command {
 fn dispatch(cli: Cli, methods: impl IntoIterator<Item = Method>) -> Result<()> {
     added::set(methods)?;
     interrupt::install().context("cannot handle Ctrl-C")?;
+    if matches!(
+        cli.command,
+        Command::Explain(_) | Command::Run(_) | Command::Experiment(_)
+    ) {
+        keep_as_private_as_seeds(&cli.targets_dir);
+    }
     match cli.command {
         Command::Explain(args) => explain::run(args, &cli.targets_dir),
         Command::Triage(args) => triage::run(args),
@@ -146,6 +152,14 @@ fn dispatch(cli: Cli, methods: impl IntoIterator<Item = Method>) -> Result<()> {
         Command::Doctor(args) => doctor::run(args),
         Command::Completions(args) => completions::run(args),
         Command::Man => man::run(),
+    }
+}
+
+/// A target of the user's own may have been made from an input that is not for others to read.
+fn keep_as_private_as_seeds(targets_dirs: &[PathBuf]) {
+    let targets = targets_dirs.iter().flat_map(std::fs::read_dir).flatten();
+    for target in targets.flatten().map(|entry| entry.path()) {
+        disk::keep_as_private_as(&target.join("seeds"), &target);
     }
 }
 

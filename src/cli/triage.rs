@@ -11,7 +11,7 @@ use super::explain::Format;
 use super::{flags, print};
 use crate::report::{html, sarif};
 use crate::workflow::triage::{Done, Explaining, Job};
-use crate::{augment, exec, progress};
+use crate::{augment, disk, exec, progress};
 
 /// Short of a minute by enough for a last slow run.
 const DEFAULT_TIME: Duration = Duration::from_secs(50);
@@ -62,6 +62,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
+    disk::keep_as_private_as(&args.folder, args.out.as_ref().unwrap_or(&args.folder));
     let offered = args.external.methods()?;
     let extraction = args.fe.as_ref().map(|name| offered.extraction(name));
     let explaining = Explaining {

@@ -119,36 +119,32 @@ impl Corpus {
         max_timeout: u64,
         extra: &Map<String, Value>,
     ) -> Result<(), Error> {
+        self.save_after(&[], folder, max_timeout, extra)
+    }
+
+    /// As [`save`](Self::save), in a folder that holds the entries `saved`. Only the difference is
+    /// written, and `result.json` never lists a file that is not whole.
+    pub fn save_after(
+        &self,
+        saved: &[Entry],
+        folder: &Path,
+        max_timeout: u64,
+        extra: &Map<String, Value>,
+    ) -> Result<(), Error> {
         let inputs = folder.join(INPUTS);
         disk::create_folder(&inputs)?;
-        disk::write(&inputs.join(SEED), &self.entries[0].bytes)?;
-        let mut listed = Vec::with_capacity(self.entries.len());
-        for (number, entry) in self.entries.iter().enumerate().skip(1) {
-            let path = match entry.label {
-                Label::Crash => format!("{number:06}_crash"),
-                Label::Pass => format!("{number:06}_non_crash"),
-            };
-            disk::write(&inputs.join(&path), &entry.bytes)?;
-            listed.push(Listed {
-                tag: entry.label,
-                path,
-                time: entry.time,
-                info: [],
-            });
+        let pairs = saved.iter().zip(&self.entries);
+        let common = pairs.take_while(|(old, new)| old == new).count();
+        if common < saved.len() {
+            write_index(&saved[..common], folder, max_timeout, extra)?;
         }
-
-        let mut extra = extra.clone();
-        extra.retain(|key, _| !["schema", "seed", "max_timeout", "inputs"].contains(&key.as_str()));
-        let index = Index {
-            schema: SCHEMA,
-            seed: SEED.to_owned(),
-            max_timeout: max_timeout as f64,
-            extra,
-            inputs: listed,
-        };
-        let mut text = serde_json::to_vec_pretty(&index).expect("every key is a string");
-        text.push(b'\n');
-        Ok(disk::write(&folder.join(INDEX), text)?)
+        for (number, entry) in saved.iter().enumerate().skip(common) {
+            disk::remove(&inputs.join(file_name(number, entry)))?;
+        }
+        for (number, entry) in self.entries.iter().enumerate().skip(common) {
+            disk::write(&inputs.join(file_name(number, entry)), &entry.bytes)?;
+        }
+        write_index(&self.entries, folder, max_timeout, extra)
     }
 
     /// Reads a folder that we or RCABench wrote; also gives `max_timeout` and the further keys.
@@ -184,6 +180,40 @@ impl Corpus {
             extra: index.extra,
         })
     }
+}
+
+fn file_name(number: usize, entry: &Entry) -> String {
+    match entry.label {
+        _ if number == 0 => SEED.to_owned(),
+        Label::Crash => format!("{number:06}_crash"),
+        Label::Pass => format!("{number:06}_non_crash"),
+    }
+}
+
+fn write_index(
+    entries: &[Entry],
+    folder: &Path,
+    max_timeout: u64,
+    extra: &Map<String, Value>,
+) -> Result<(), Error> {
+    let listed = |(number, entry): (usize, &Entry)| Listed {
+        tag: entry.label,
+        path: file_name(number, entry),
+        time: entry.time,
+        info: [],
+    };
+    let mut extra = extra.clone();
+    extra.retain(|key, _| !["schema", "seed", "max_timeout", "inputs"].contains(&key.as_str()));
+    let index = Index {
+        schema: SCHEMA,
+        seed: SEED.to_owned(),
+        max_timeout: max_timeout as f64,
+        extra,
+        inputs: entries.iter().enumerate().skip(1).map(listed).collect(),
+    };
+    let mut text = serde_json::to_vec_pretty(&index).expect("every key is a string");
+    text.push(b'\n');
+    Ok(disk::rewrite(&folder.join(INDEX), text)?)
 }
 
 fn unreadable(path: &Path) -> impl FnOnce(io::Error) -> Error {
@@ -281,6 +311,34 @@ mod tests {
             index["inputs"][0],
             json!({"tag": "non_crash", "path": "000001_non_crash", "time": 0.25, "info": []})
         );
+    }
+
+    #[test]
+    fn saving_again_adds_the_new_inputs_and_removes_the_dropped_ones() {
+        let corpus = |found: &[(&[u8], Label)]| {
+            let mut corpus = Corpus::from_seed(b"boom");
+            for &(bytes, label) in found {
+                let (bytes, time) = (bytes.into(), 1.0);
+                corpus.push(Entry { bytes, label, time });
+            }
+            corpus
+        };
+        let (folder, mut saved) = (TempDir::new().unwrap(), Vec::new());
+        for corpus in [
+            corpus(&[(b"a", Label::Pass)]),
+            corpus(&[
+                (b"a", Label::Pass),
+                (b"b", Label::Pass),
+                (b"c", Label::Pass),
+            ]),
+            corpus(&[(b"a", Label::Pass), (b"d", Label::Crash)]),
+        ] {
+            (corpus.save_after(&saved, folder.path(), 1, &Map::new())).unwrap();
+            assert_eq!(Corpus::load(folder.path()).unwrap().corpus, corpus);
+            let files = fs::read_dir(folder.path().join(INPUTS)).unwrap();
+            assert_eq!(files.count(), corpus.entries().len());
+            saved = corpus.entries().to_vec();
+        }
     }
 
     #[test]

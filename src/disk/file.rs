@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
@@ -30,13 +30,27 @@ pub fn write(path: &Path, contents: impl AsRef<[u8]>) -> Result<(), Error> {
     fs::write(path, contents).map_err(Error::io("write", path))
 }
 
+/// As [`write`], for a file that is read if we are killed: it is then the old or the new one.
+pub fn rewrite(path: &Path, contents: impl AsRef<[u8]>) -> Result<(), Error> {
+    let unfinished = unfinished_name(path);
+    let written = fs::write(&unfinished, contents).and_then(|()| fs::rename(&unfinished, path));
+    written.map_err(Error::io("write", path))
+}
+
+/// It is always the same, so that the next attempt takes the place of a killed one.
+fn unfinished_name(path: &Path) -> PathBuf {
+    let name = path.file_name().unwrap_or_default();
+    path.with_file_name(OsString::from_iter([
+        ".".as_ref(),
+        name,
+        UNFINISHED.as_ref(),
+    ]))
+}
+
 /// Writes a file that stands on its own, and its folder. It is the old or the new one at any time.
 pub fn write_atomically(path: &Path, contents: impl AsRef<[u8]>) -> Result<(), Error> {
     refuse_newer(path)?;
-    // Always the same name, so that the next attempt takes the place of a killed one.
-    let name = path.file_name().unwrap_or_default();
-    let unfinished = OsString::from_iter([".".as_ref(), name, UNFINISHED.as_ref()]);
-    let unfinished = path.with_file_name(unfinished);
+    let unfinished = unfinished_name(path);
     let _lock = Lock::wait(&unfinished, "saving")?;
     let written = File::create(&unfinished).and_then(|mut file| {
         file.write_all(contents.as_ref())?;

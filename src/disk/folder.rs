@@ -5,7 +5,7 @@
 //!
 //! | Name | State | After a kill |
 //! |---|---|---|
-//! | `new` | Being written | It is discarded |
+//! | `new` | Being written | The next writer discards it |
 //! | `ready` | Synced; the old files are moving out, the marker first | The next comer goes on |
 //! | `placing` | Its files are moving in, the marker last | Likewise |
 
@@ -101,6 +101,11 @@ impl<'a> Folder<'a> {
                 return value;
             }
         }
+    }
+
+    /// Where a writer that was killed, or is still at work, has come as far as its marker.
+    pub fn unfinished(self) -> Option<PathBuf> {
+        Some(self.hidden().join(NEW)).filter(|new| new.join(self.layout.marker).exists())
     }
 
     /// Finishes or discards what a killed writer has left.

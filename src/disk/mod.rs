@@ -4,6 +4,7 @@
 mod file;
 mod folder;
 mod lock;
+mod privacy;
 mod sync;
 
 use std::io;
@@ -11,9 +12,10 @@ use std::path::{Path, PathBuf};
 
 use nix::libc::{EDQUOT, ENOSPC};
 
-pub use file::{SCHEMA, create_folder, remove, write, write_atomically};
+pub use file::{SCHEMA, create_folder, remove, rewrite, write, write_atomically};
 pub use folder::{Folder, Layout, Staging};
 pub use lock::{Lock, Workplace, lock, share};
+pub use privacy::keep_as_private_as;
 pub use sync::{publish, sync_tree};
 
 const MAKE_ROOM: &str = "free some space on that disk, then run the same command again";

@@ -174,3 +174,26 @@ fn only_explain_announces_its_first_suspects() {
         shop.succeeds("run --target-id toy --da Contrast --da-output D --time 20 --execs 200");
     assert!(!trial.stderr.contains("first suspects"), "{}", trial.stderr);
 }
+
+#[test]
+fn every_warning_is_in_the_json_and_none_steers_the_terminal() {
+    let shop = Workshop::with_program();
+    let name = "a\x1b[2J";
+    shop.compile(name, SOURCE, "-g");
+    std::fs::remove_file(shop.path(&format!("{name}.c"))).unwrap();
+    let line = format!("explain -i crash --execs 50 --out run -- './{name}' @@");
+    let ended = shop.finish(shop.start_with(&line, &[("ASAN_OPTIONS", "no-value")]));
+    assert!(!ended.stdout.contains('\x1b') && !ended.stderr.contains('\x1b'));
+    let said = ended
+        .stderr
+        .lines()
+        .filter_map(|line| line.strip_prefix("warning: "));
+    let said: Vec<String> = said.map(|text| text.replace("\\u001b", "\x1b")).collect();
+    assert!(said.len() >= 2, "{said:?}");
+    assert_eq!(
+        shop.json("run/report.json")["warnings"],
+        serde_json::json!(said)
+    );
+    let refused = shop.ends(&format!("explain '{name}'"), 2, &["unexpected argument"]);
+    assert!(!refused.stderr.contains('\x1b'));
+}

@@ -96,6 +96,64 @@ fn an_interrupted_overwrite_keeps_the_older_run() {
     assert_eq!(shop.files("out"), before);
 }
 
+const ENDLESS: &str = "explain -i crash --da AFLcem --time 600 --out out -- ./prog @@";
+
+/// Waits until a passing input of the endless exploration has been saved.
+fn await_checkpoint(shop: &Workshop) {
+    let index = shop.path("out/.result.json.partial/new/result.json");
+    let has_passing = || fs::read_to_string(&index).is_ok_and(|text| text.contains("non_crash"));
+    wait_until("it saves inputs", has_passing);
+}
+
+#[test]
+fn explored_inputs_survive_a_kill_and_a_hang_up() {
+    for (signal, status) in [(Signal::SIGKILL, None), (Signal::SIGHUP, Some(130))] {
+        let shop = Workshop::with_program();
+        let running = shop.start_under(&["env", "--default-signal=HUP"], ENDLESS, &[]);
+        await_checkpoint(&shop);
+        running.signal(signal);
+        assert_eq!(shop.finish(running).status, status);
+        let line = "explain --corpus out --fe Ochiai --format json -- ./prog @@";
+        assert!(shop.succeeds(line).json()["stats"]["passing"].as_u64() > Some(0));
+    }
+}
+
+#[test]
+fn under_nohup_a_hang_up_changes_nothing() {
+    let shop = Workshop::with_program();
+    let line = ENDLESS.replace("--time 600", "--time 4 --fe Ochiai");
+    let running = shop.start_under(&["nohup"], &line, &[]);
+    wait_until("it starts", || shop.has("out"));
+    running.signal(Signal::SIGHUP);
+    assert_eq!(shop.finish(running).status, Some(0));
+}
+
+#[test]
+fn what_is_made_from_a_private_input_is_private() {
+    let shop = Workshop::with_program();
+    let readable = |mode: &str, line: &str, folder: &str| {
+        let script = format!(
+            "umask 22; mkdir -p in; cp crash in; chmod {mode} crash in/crash; \"$@\" >&2
+             ls {folder}/* >/dev/null && find {folder} -type f -perm /044 | wc -l"
+        );
+        shop.through(&script, line)
+            .stdout
+            .trim()
+            .parse::<u32>()
+            .unwrap()
+    };
+    let explain = format!("{EXPLAIN} --overwrite -- ./prog @@");
+    assert!(readable("644", &explain, "out") > 0);
+    assert_eq!(readable("600", &explain, "out"), 0);
+    for line in [
+        "explain --corpus out --fe Ochiai --out again -- ./prog @@",
+        "triage in --execs 30 --out again -- ./prog @@",
+    ] {
+        assert_eq!(readable("600", line, "again"), 0, "{line}");
+        fs::remove_dir_all(shop.path("again")).unwrap();
+    }
+}
+
 #[test]
 fn a_failed_overwrite_keeps_an_external_methods_result_and_files() {
     let shop = Workshop::with_target();

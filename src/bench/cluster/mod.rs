@@ -87,8 +87,9 @@ impl Invocation {
 fn quoted(words: &[OsString]) -> Result<String, Error> {
     let bytes = shlex::bytes::try_join(words.iter().map(|it| it.as_bytes()));
     let text = bytes.ok().and_then(|it| String::from_utf8(it).ok());
-    let odd = "a path or an argument holds a line break, or is not UTF-8";
-    (text.filter(|it| !it.contains('\n'))).ok_or_else(|| Error::NoCommand(odd.to_owned()))
+    let odd = "a path or an argument holds a line break or an escape, or is not UTF-8";
+    (text.filter(|it| !it.contains(|c: char| c.is_control() && c != '\t')))
+        .ok_or_else(|| Error::NoCommand(odd.to_owned()))
 }
 
 /// The config as it was when the tasks in `prepared` were submitted.

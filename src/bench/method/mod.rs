@@ -30,7 +30,7 @@ pub use findings::{read_sarif, read_yaml, to_yaml};
 pub use release::{Kind, Mode};
 
 use super::target::Variables;
-use crate::augment::{Augmentation, Budget, Stats};
+use crate::augment::{Augmentation, Budget, Checkpoint, Stats};
 use crate::corpus::Corpus;
 use crate::exec::{Command, Subject};
 use crate::extract::Extraction;
@@ -65,7 +65,8 @@ pub struct Stamp {
     pub digest: String,
 }
 
-/// The circumstances of one use of a method. Built-in methods heed only the deadline.
+/// The circumstances of one use of a method. Built-in methods heed only the deadline and the
+/// checkpoint.
 #[derive(Clone, Copy, Default)]
 pub struct Occasion<'a> {
     /// When the whole must be over.
@@ -76,6 +77,7 @@ pub struct Occasion<'a> {
     pub examples: Option<&'a str>,
     /// The folder that gets [`OUTPUT`].
     pub keep_in: Option<&'a Path>,
+    pub checkpoint: Option<Checkpoint<'a>>,
 }
 
 /// The method for one step of an analysis.
@@ -116,7 +118,7 @@ impl Augmenter {
         occasion: Occasion<'_>,
     ) -> Result<(Corpus, Stats), super::Error> {
         match self {
-            Self::BuiltIn(method) => Ok(method.run(subject, budget)?),
+            Self::BuiltIn(method) => Ok(method.run_with(subject, budget, occasion.checkpoint)?),
             Self::External(method) => augmentation::run(method, subject, budget, occasion)
                 .map_err(|cause| method.blame(cause)),
         }

@@ -61,7 +61,8 @@ pub fn exceeds_memory(program: Pid, status: Status, limit_mb: u64) -> bool {
 fn children(process: Pid) -> Vec<Pid> {
     let threads = fs::read_dir(format!("/proc/{process}/task"));
     let threads = threads.into_iter().flatten().flatten();
-    let lists = threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok());
+    let lists =
+        threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok());
     let ids: String = lists.collect();
     let ids = ids.split_whitespace().filter_map(|id| id.parse().ok());
     ids.map(Pid::from_raw).collect()

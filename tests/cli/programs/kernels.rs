@@ -93,7 +93,10 @@ fn kernels() -> Vec<(String, &'static str)> {
         (landlock("1"), "supervisor"),
         (landlock("4"), "supervisor"),
         (landlock("6 NO_SCOPES=1"), "supervisor"),
-        (format!("./refuse notifications {}", landlock("1")), "filter"),
+        (
+            format!("./refuse notifications {}", landlock("1")),
+            "filter",
+        ),
     ]
 }
 
@@ -143,7 +146,9 @@ fn on_every_kernel_nothing_outside_changes_and_the_means_is_recorded() {
 #[test]
 fn a_program_may_do_all_that_within_its_own_run() {
     let shop = shop();
-    let supervised = kernels().into_iter().filter(|(_, means)| *means != "filter");
+    let supervised = kernels()
+        .into_iter()
+        .filter(|(_, means)| *means != "filter");
     for kernel in supervised.map(|(kernel, _)| kernel).chain([String::new()]) {
         let ended = does_no_harm(&shop, &kernel, QUICKLY, "at-home");
         assert_eq!(ended.status, Some(0), "{kernel}: {}", ended.stderr);
