@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use rand::RngExt;
+use rand::{RngExt, SeedableRng};
 
 use super::coverage::{Classes, Novelty};
 use super::meter::{Meter, Stop, Tab};
@@ -39,10 +39,23 @@ impl Search<'_> {
     /// Gives one find for each kind and place of crash, in the order in which they were found.
     /// After Ctrl-C it returns what it has found.
     pub fn run(&self, runner: &Runner) -> Result<(Vec<Found>, Stats), Error> {
+        self.watched(runner, None, &|_| {})
+    }
+
+    /// As `run`, showing `watch` the counters of each passing input that reaches new code. For
+    /// crashes that come only by chance, `confirmations` says how often each may fail to repeat.
+    pub fn watched(
+        &self,
+        runner: &Runner,
+        confirmations: Option<u32>,
+        watch: &(dyn Fn(&[u8]) + Sync),
+    ) -> Result<(Vec<Found>, Stats), Error> {
         let longest = self.inputs.iter().map(|input| input.len()).max();
         let shared = Shared {
             search: self,
             runner,
+            confirmations: confirmations.unwrap_or(CONFIRMATIONS),
+            watch,
             length: mutate::longest_mutant(longest.unwrap_or(0)),
             meter: Meter::start(self.name, self.budget),
             seen: Mutex::default(),
@@ -59,9 +72,27 @@ impl Search<'_> {
     }
 }
 
+/// So many inputs that are each one edit away from `input`, the same ones every time.
+pub fn neighbours(input: &[u8], count: usize) -> Vec<Vec<u8>> {
+    let mut rng = Rng::seed_from_u64(0);
+    let limits = Limits {
+        length: mutate::longest_mutant(input.len()),
+        block_sizes: 1,
+    };
+    let neighbour = |_| {
+        let mut mutant = input.to_vec();
+        mutate::single_edit(&mut mutant, &mut rng, limits);
+        mutant
+    };
+    let affordable = MAX_QUEUED_BYTES / 8 / input.len().max(1);
+    (0..count.min(affordable)).map(neighbour).collect()
+}
+
 struct Shared<'a> {
     search: &'a Search<'a>,
     runner: &'a Runner,
+    confirmations: u32,
+    watch: &'a (dyn Fn(&[u8]) + Sync),
     /// The longest mutant.
     length: usize,
     meter: Meter,
@@ -110,10 +141,19 @@ impl Shared<'_> {
         }
         let sighted = &mut crashes[index];
         let no_better = |found: &Found| found.input.len() <= input.len();
-        if sighted.refuted >= CONFIRMATIONS || sighted.found.as_ref().is_some_and(no_better) {
+        if sighted.refuted >= self.confirmations || sighted.found.as_ref().is_some_and(no_better) {
             return Ok(());
         }
-        if self.runner.confirms_crash(input)? {
+        // A crash that comes by chance may not be seen again, so this input gets all its tries.
+        let mut is_confirmed = self.runner.confirms_crash(input)?;
+        while !is_confirmed
+            && sighted.refuted + CONFIRMATIONS < self.confirmations
+            && !self.meter.is_out_of_time()
+        {
+            sighted.refuted += 1;
+            is_confirmed = self.runner.confirms_crash(input)?;
+        }
+        if is_confirmed {
             let input = input.into();
             sighted.found = Some(Found { crash, input });
             if self.search.stop_at_first {
@@ -208,6 +248,7 @@ impl Worker<'_, '_> {
                 self.shared.sight(crash, input)?;
             }
             Outcome::Pass(_) if self.novelty.admit(self.executor.counters()) => {
+                (self.shared.watch)(self.executor.counters());
                 let mut queue = lock(&self.shared.queue);
                 if queue.bytes < MAX_QUEUED_BYTES {
                     queue.bytes += input.len();

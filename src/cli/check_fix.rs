@@ -4,14 +4,15 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::value_parser;
 
 use super::{flags, print};
 use crate::augment::Budget;
 use crate::bench::provenance;
+use crate::report::fix::Verdict;
 use crate::workflow::fix::Job;
-use crate::{disk, exec, progress};
+use crate::{disk, exec};
 
 const DEFAULT_TIME: Duration = Duration::from_secs(20);
 
@@ -30,7 +31,7 @@ pub struct Args {
     /// The seed of every random choice [default: a fresh one, which the report names]
     #[arg(long, value_name = "N")]
     rng_seed: Option<u64>,
-    /// The program before the repair, to compare results with in the place of those recorded
+    /// The program before the repair: it must still crash, and results are compared with its own
     #[arg(long, value_name = "PROGRAM")]
     before: Option<PathBuf>,
     /// What goes to standard output
@@ -69,18 +70,20 @@ pub fn run(args: Args) -> Result<()> {
         before: args.before.as_deref(),
         out: args.out.as_deref(),
     };
-    let (verdict, kept) = job.run()?;
+    let (report, kept) = job.run()?;
     print(&match args.format {
-        Format::Text => verdict.text(),
-        Format::Json => verdict.json(),
+        Format::Text => report.text(),
+        Format::Json => report.json(),
     })?;
-    verdict.warnings.iter().for_each(|it| progress::warn(it));
     kept?;
-    ensure!(!verdict.interrupted, exec::Error::Interrupted);
-    ensure!(
-        !verdict.has_crashes(),
-        "the check failed: the program crashes"
-    );
-    ensure!(verdict.passed, "the check is unfinished; raise --time");
-    Ok(())
+    ensure!(!report.interrupted, exec::Error::Interrupted);
+    match report.verdict {
+        Verdict::Fixed => Ok(()),
+        Verdict::CannotTell => bail!(
+            "cannot tell whether the crash is fixed: {}",
+            report.missing_evidence[0]
+        ),
+        _ if report.has_crashes() => bail!("the check failed: the program crashes"),
+        _ => bail!("the check failed: the program runs out of time or memory"),
+    }
 }

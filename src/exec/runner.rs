@@ -1,12 +1,10 @@
 //! A program that is ready to run any input, whether or not one is known to crash it.
 
-use std::path::Path;
 use std::time::{Duration, Instant};
 
 use super::process::launch::Outlived;
-use super::process::plain;
 use super::seed::{confirm, no_crash};
-use super::{Command, Error, Executor, Needs, Options, Outcome, PlainRun, Subject};
+use super::{Command, Error, Executor, Options, Outcome, PlainRun, Subject};
 use crate::probe::Probes;
 use crate::program::Program;
 
@@ -30,22 +28,11 @@ impl Runner {
         })
     }
 
-    /// As `open`, for a program that may no longer have the crash that showed its `needs`.
-    pub fn reopen(
-        command: Command,
-        sample: Vec<u8>,
-        options: Options,
-        needs: &Needs,
-    ) -> Result<Self, Error> {
-        let mut subject = Subject::read(command, sample, options)?;
-        subject.meet(needs);
-        let is_adapted = confirm::may_crash(subject.twin()) && subject.adapt_to_seed();
-        // In search of a crash, adapting may have taken the program's files away.
-        subject.meet(needs);
-        Ok(Self {
+    pub(super) fn unadapted(subject: Subject) -> Self {
+        Self {
             subject,
-            is_adapted,
-        })
+            is_adapted: false,
+        }
     }
 
     /// Whether it is known how to run the program so that a crash shows.
@@ -139,13 +126,6 @@ impl Runner {
     /// Runs the untouched program once.
     pub fn run_plain(&self, input: &[u8]) -> Result<PlainRun, Error> {
         self.subject.run_plain(input)
-    }
-
-    /// Runs another build of the program once, in the same way.
-    pub fn run_other_build(&self, program: &Path, input: &[u8]) -> Result<PlainRun, Error> {
-        let mut launcher = self.subject.launcher().clone();
-        launcher.set_program(program)?;
-        plain::run(&launcher, input, &[])
     }
 
     /// Whether LeakSanitizer reports a leak at the end of a run of `input`.

@@ -4,6 +4,7 @@
 //! patched to jump to the copy. Original bodies stay in place, so what is missed runs unprobed.
 
 mod assembler;
+mod executed;
 mod flow;
 mod force;
 mod hooks;
@@ -19,6 +20,7 @@ mod walker;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+pub use executed::Edges;
 pub use flow::{Recorded, undecorated};
 pub use force::{SWITCH_SIZE, Setting, Switches};
 pub use layout::{GUARD, HASH, Layout};

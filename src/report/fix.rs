@@ -6,22 +6,37 @@ use super::sources::Sources;
 use super::triage::{first_few, headline, path_text};
 use super::{count, printable};
 use crate::analysis::Crash;
-use crate::exec;
 use crate::program::Program;
 use crate::triage::behaviour::Output;
+use crate::triage::fix::history::{History, Role};
 use crate::triage::fix::{self, Check};
-use crate::triage::history::History;
 
 const SCHEMA: u32 = 1;
 const INPUTS_SHOWN: usize = 3;
 const CHANGES_SHOWN: usize = 5;
 const WIDEST_LINE: usize = 60;
 
+/// Where several apply, the first is given.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    /// The analysed failure still happens.
+    NotFixed,
+    /// Evidence is missing.
+    CannotTell,
+    /// The analysed failure is gone, but another remains or is new.
+    OtherFailure,
+    Fixed,
+}
+
 #[derive(Serialize)]
-pub struct Verdict {
+pub struct Report {
     schema: u32,
-    /// Whether nothing crashes, every old crashing input having been run.
+    pub verdict: Verdict,
+    /// Whether the verdict is `Fixed`.
     pub passed: bool,
+    /// Why the verdict is `CannotTell`, if it is.
+    pub missing_evidence: Vec<String>,
     still_crashing: Vec<Crashing>,
     new_crashes: Vec<Crashing>,
     changed: Vec<Change>,
@@ -36,7 +51,7 @@ pub struct Verdict {
 struct Crashing {
     crash: Crash,
     inputs: Vec<String>,
-    /// Whether it has the kind and the function of a crash that was analysed.
+    /// Whether it is a crash that was analysed, wherever its line has moved.
     like_original: bool,
     /// Whether the old program passes its inputs, if that is known.
     passed_before: Option<bool>,
@@ -76,73 +91,86 @@ pub struct Checked<'a> {
     pub program: &'a Program,
     pub history: &'a History,
     pub check: &'a Check,
-    /// For each of `check.found`, where its input has been written and whether the old program
-    /// passes that.
-    pub found: Vec<(String, Option<bool>)>,
+    /// Where the input of each of `check.found` has been written.
+    pub found_paths: Vec<String>,
     pub rng_seed: u64,
     pub seconds: f64,
     pub interrupted: bool,
-    pub warnings: Vec<String>,
 }
 
-impl Verdict {
+impl Report {
     pub fn of(checked: Checked<'_>) -> Self {
         let Checked { history, check, .. } = checked;
         let path = |&index: &usize| path_text(&history.inputs[index].path);
-        let crashing = |crash: &exec::Crash, inputs, passed_before| {
-            let function = crash.place.as_ref().map(|it| &*it.function);
-            let mut originals = history.originals.iter();
-            Crashing {
-                like_original: originals
-                    .any(|it| it.kind == crash.kind && it.function.as_deref() == function),
-                crash: Crash::new(crash, checked.program),
-                inputs,
-                passed_before,
-            }
+        let old = |alike: &fix::Crashing, passed_before| Crashing {
+            crash: Crash::new(&alike.crash, checked.program),
+            inputs: alike.inputs.iter().map(path).collect(),
+            like_original: alike.is_analysed,
+            passed_before: Some(passed_before),
         };
-        let old = |it: &fix::Crashing, passed_before| {
-            crashing(
-                &it.crash,
-                it.inputs.iter().map(path).collect(),
-                Some(passed_before),
-            )
-        };
-        let found = (check.found.iter().zip(checked.found))
-            .map(|(found, (path, before))| crashing(&found.crash, vec![path], before));
-        let change = |it: &fix::Change| Change {
-            input: path(&it.input),
-            status: (it.before.status != it.after.status).then_some(Difference {
-                before: it.before.status,
-                after: it.after.status,
+        let found = (check.found.iter().zip(checked.found_paths)).map(|(found, path)| Crashing {
+            crash: Crash::new(&found.crash, checked.program),
+            inputs: vec![path],
+            like_original: found.is_analysed,
+            passed_before: found.passed_before,
+        });
+        let change = |fix::Change {
+                          input,
+                          before,
+                          after,
+                      }: &fix::Change| Change {
+            input: path(input),
+            status: (before.status != after.status).then_some(Difference {
+                before: before.status,
+                after: after.status,
             }),
-            stdout: Difference::between(&it.before.stdout, &it.after.stdout),
-            stderr: Difference::between(&it.before.stderr, &it.after.stderr),
+            stdout: Difference::between(&before.stdout, &after.stdout),
+            stderr: Difference::between(&before.stderr, &after.stderr),
         };
-        let regressions = check.regressions.iter().map(|it| old(it, true));
+        let still_crashing: Vec<Crashing> = check
+            .still_crashing
+            .iter()
+            .map(|alike| old(alike, false))
+            .collect();
+        let regressions = check.regressions.iter().map(|alike| old(alike, true));
+        let new_crashes: Vec<Crashing> = regressions.chain(found).collect();
+        let mut missing_evidence = match checked.interrupted {
+            true => vec!["the check was interrupted".to_owned()],
+            false => check.missing.clone(),
+        };
+        let mut crashes = still_crashing.iter().chain(&new_crashes);
+        let verdict = if crashes.clone().any(|alike| alike.like_original) {
+            missing_evidence.clear();
+            Verdict::NotFixed
+        } else if !missing_evidence.is_empty() {
+            Verdict::CannotTell
+        } else if crashes.next().is_some() || !check.unfinished.is_empty() {
+            Verdict::OtherFailure
+        } else {
+            Verdict::Fixed
+        };
         Self {
             schema: SCHEMA,
-            passed: !check.has_crashes() && check.is_finished() && !checked.interrupted,
-            still_crashing: check
-                .still_crashing
-                .iter()
-                .map(|it| old(it, false))
-                .collect(),
-            new_crashes: regressions.chain(found).collect(),
-            changed: check.changes.iter().map(change).collect(),
+            verdict,
+            passed: verdict == Verdict::Fixed,
+            missing_evidence,
+            still_crashing,
+            new_crashes,
+            changed: check.changes.all.iter().map(change).collect(),
             hanging: check.unfinished.iter().map(path).collect(),
             stats: Stats {
-                crashing: history.crashing(),
-                passing: history.inputs.len() - history.crashing(),
+                crashing: history.count(&[Role::Analysed, Role::Crashing]),
+                passing: history.count(&[Role::Passing]),
                 replayed: check.replayed,
-                compared: check.compared,
-                unsteady: check.unsteady,
+                compared: check.changes.compared,
+                unsteady: check.changes.unsteady,
                 executions: check.search.executions,
                 rng_seed: checked.rng_seed,
                 explore_seconds: check.search.seconds,
                 seconds: checked.seconds,
             },
             interrupted: checked.interrupted,
-            warnings: checked.warnings,
+            warnings: Vec::new(),
         }
     }
 
@@ -162,11 +190,23 @@ impl Verdict {
             lines.extend([String::new(), title]);
             lines.extend(rows);
         };
-        let titled = (self.still_crashing.iter().map(|it| ("Still crashing", it)))
-            .chain(self.new_crashes.iter().map(|it| (it.title(), it)));
-        for (title, it) in titled {
-            let title = format!("{title}: {}", headline(&it.crash, &sources));
-            section(title, first_few(&it.inputs, INPUTS_SHOWN));
+        if self.missing_evidence.len() > 1 {
+            let rows = self.missing_evidence[1..]
+                .iter()
+                .map(|reason| format!("  {reason}"));
+            section("Further reasons:".to_owned(), rows.collect());
+        }
+        let old = self
+            .still_crashing
+            .iter()
+            .map(|alike| match alike.like_original {
+                true => ("Still crashing", alike),
+                false => ("Crashing in another way now", alike),
+            });
+        for (title, alike) in old.chain(self.new_crashes.iter().map(|alike| (alike.title(), alike)))
+        {
+            let title = format!("{title}: {}", headline(&alike.crash, &sources));
+            section(title, first_few(&alike.inputs, INPUTS_SHOWN));
         }
         if !self.hanging.is_empty() {
             let title = format!("Now out of time or memory ({}):", self.hanging.len());
@@ -207,24 +247,30 @@ impl Verdict {
     }
 
     fn summary(&self) -> String {
-        let still: usize = self.still_crashing.iter().map(|it| it.inputs.len()).sum();
-        let others = self.changed.len() + self.hanging.len();
-        let of_all = format!("{still} of {} crashing inputs", self.stats.crashing);
-        if self.still_crashing.iter().any(|it| it.like_original) {
-            format!("Not fixed: {of_all} still crash.")
-        } else if still > 0 {
-            format!("Still crashing: {of_all}.")
-        } else if self.new_crashes.iter().any(|it| it.like_original) {
-            "Not fixed: the old crashing inputs pass, but others crash in the same way.".to_owned()
-        } else if !self.new_crashes.is_empty() {
-            "The old crashing inputs pass, but others crash in another way.".to_owned()
-        } else if !self.passed {
-            "Nothing crashed, but the check is unfinished.".to_owned()
-        } else if others > 0 {
-            let inputs = count(others as u64, "input");
-            format!("Nothing crashes, but the result of {inputs} changed.")
-        } else {
-            "Fixed: nothing crashes.".to_owned()
+        let same = self
+            .still_crashing
+            .iter()
+            .filter(|alike| alike.like_original);
+        let still: usize = same.map(|alike| alike.inputs.len()).sum();
+        let inputs = |number: usize| count(number as u64, "input");
+        match self.verdict {
+            Verdict::NotFixed if still > 0 => {
+                format!("Not fixed: {still} of {} crashing inputs still crash.", self.stats.crashing)
+            }
+            Verdict::NotFixed => "Not fixed: other inputs crash in the same way.".to_owned(),
+            Verdict::CannotTell => format!("Cannot tell: {}.", self.missing_evidence[0]),
+            Verdict::OtherFailure if self.has_crashes() => {
+                "Another failure: the analysed crash is gone, but the program crashes in another way.".to_owned()
+            }
+            Verdict::OtherFailure => format!(
+                "Another failure: the analysed crash is gone, but time or memory runs out on {}.",
+                inputs(self.hanging.len())
+            ),
+            Verdict::Fixed if self.changed.is_empty() => "Fixed: nothing crashes.".to_owned(),
+            Verdict::Fixed => format!(
+                "Fixed: nothing crashes, but the result of {} changed.",
+                inputs(self.changed.len())
+            ),
         }
     }
 }
@@ -243,7 +289,7 @@ impl Crashing {
 impl Difference<Option<String>> {
     fn between(before: &Output, after: &Output) -> Option<Self> {
         let lines = before.first_difference(after);
-        (before.sha256 != after.sha256).then(|| Self {
+        before.differs_from(after).then(|| Self {
             before: lines.map(|it| it.0.to_owned()),
             after: lines.map(|it| it.1.to_owned()),
         })

@@ -11,6 +11,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Error;
+use super::fix::record::Record;
 use crate::bench::exploration::BEHAVIOUR;
 use crate::bench::provenance::sha256;
 use crate::bench::stored;
@@ -19,11 +20,14 @@ use crate::disk;
 use crate::exec::{self, Outcome, PlainRun, Subject};
 use crate::pool::{Deadline, Pool};
 
-pub const MOST_INPUTS: usize = 1000;
+const MOST_INPUTS: usize = 1000;
 /// Recording takes what is left of an analysis's time, within these bounds.
 const TIME_BOUNDS: [Duration; 2] = [Duration::from_millis(200), Duration::from_secs(3)];
 /// How much of a stream is kept as text, to show how it changed.
 const KEPT_BYTES: usize = 600;
+/// What the first line of a report of UndefinedBehaviorSanitizer has, and the most lines that follow.
+const UNDEFINED_REPORT: &str = ": runtime error: ";
+const LONGEST_REPORT: usize = 300;
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Behaviour {
@@ -39,10 +43,12 @@ pub struct Output {
     pub start: String,
 }
 
-/// By the SHA-256 of each input.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Baseline {
+    /// By the SHA-256 of each input.
     pub inputs: BTreeMap<String, Behaviour>,
+    /// Older releases did not record it.
+    pub coverage: Option<Record>,
 }
 
 impl Behaviour {
@@ -56,6 +62,12 @@ impl Behaviour {
             stdout: Output::of(&run.stdout, run),
             stderr: Output::of(&run.stderr, run),
         })
+    }
+
+    pub fn differs_from(&self, other: &Self) -> bool {
+        self.status != other.status
+            || self.stdout.differs_from(&other.stdout)
+            || self.stderr.differs_from(&other.stderr)
     }
 }
 
@@ -72,11 +84,16 @@ impl Output {
                 .map_or(line.clone(), |rest| format!("PROGRAM:{rest}"))
         };
         let lines: Vec<String> = stream.split(|&byte| byte == b'\n').map(mask).collect();
-        let text = lines.join("\n");
+        let text = programs_own(&lines).join("\n");
         Self {
             sha256: sha256(text.as_bytes()),
             start: text[..text.len().min(KEPT_BYTES)].to_owned(),
         }
+    }
+
+    /// An older record that has a tool's lines in it cannot be compared.
+    pub fn differs_from(&self, other: &Self) -> bool {
+        self.sha256 != other.sha256 && !self.start.split('\n').any(is_tools)
     }
 
     /// The first lines in which the two differ, if that is within the text kept.
@@ -87,39 +104,97 @@ impl Output {
     }
 }
 
+/// Whether a fuzzer's driver or a sanitizer has written this line.
+fn is_tools(line: &str) -> bool {
+    const STARTS: [&str; 9] = [
+        "INFO: Running with entropic ",
+        "INFO: Seed: ",
+        "INFO: Loaded ",
+        "INFO: libFuzzer ",
+        "PROGRAM: Running 1 inputs ",
+        "Running: ./",
+        "Executed ./",
+        "*** NOTE: fuzzing was not performed",
+        "***       executed the target code",
+    ];
+    let after_id = || {
+        line.strip_prefix("==")?
+            .split_once("==")?
+            .0
+            .parse::<u32>()
+            .ok()
+    };
+    STARTS.iter().any(|start| line.starts_with(start))
+        || line.contains(UNDEFINED_REPORT)
+        || after_id().is_some()
+}
+
+/// The lines without the tools' own, which hold seeds, times, addresses and line numbers.
+fn programs_own(lines: &[String]) -> Vec<&str> {
+    let (mut own, mut rest) = (Vec::new(), lines);
+    while let Some((line, after)) = rest.split_first() {
+        let is_summary = |line: &String| line.starts_with("SUMMARY: UndefinedBehaviorSanitizer");
+        let summary = || after.iter().take(LONGEST_REPORT).position(is_summary);
+        let summary = line.contains(UNDEFINED_REPORT).then(summary).flatten();
+        rest = &after[summary.map_or(0, |at| at + 1)..];
+        own.extend((!is_tools(line)).then_some(line.as_str()));
+    }
+    own
+}
+
 impl Baseline {
-    /// Runs as many of `inputs` as there is time for, spread over the whole list.
-    pub fn record(
-        inputs: &[&[u8]],
-        jobs: usize,
-        deadline: Deadline,
-        run: impl Fn(&[u8]) -> Result<PlainRun, exec::Error> + Sync,
-    ) -> Result<Self, Error> {
+    /// As many of `inputs` as are ever recorded, in an order whose every start is spread over all.
+    pub fn sample(inputs: Vec<&[u8]>) -> Vec<&[u8]> {
         let mut order: Vec<usize> = (0..inputs.len()).collect();
         order.sort_by_key(|index| index.reverse_bits());
-        order.truncate(MOST_INPUTS);
-        let observe = |&index: &usize| Ok(Behaviour::of(&run(inputs[index])?));
-        let seen = Pool::new("Recording output", &order, deadline).on_threads(jobs, observe)?;
-        let entry = |(&index, seen): (&usize, Option<_>)| Some((sha256(inputs[index]), seen?));
-        let inputs = seen.into_iter().filter_map(entry).collect();
-        Ok(Self { inputs })
+        let sample = order.into_iter().take(MOST_INPUTS);
+        sample.map(|index| inputs[index]).collect()
     }
 
-    /// Records the passing inputs of a corpus in the folder where that has been saved.
+    /// Runs as many of `inputs` as there is time for.
+    pub fn results(
+        subject: &Subject,
+        inputs: &[&[u8]],
+        deadline: Deadline,
+    ) -> Result<BTreeMap<String, Behaviour>, exec::Error> {
+        let observe = |input: &&[u8]| Ok(Behaviour::of(&subject.run_plain(input)?));
+        let pool = Pool::new("Recording output", inputs, deadline);
+        let seen = pool.on_threads(subject.options().jobs, observe)?;
+        let entry = |(input, seen): (&&[u8], Option<_>)| Some((sha256(input), seen?));
+        Ok(seen.into_iter().filter_map(entry).collect())
+    }
+
+    /// Records what the inputs of a corpus do, in the folder where that has been saved.
     pub fn keep(
         subject: &Subject,
         corpus: &Corpus,
         folder: &Path,
         deadline: Deadline,
     ) -> Result<(), Error> {
-        let passing = corpus.entries().iter().filter(|it| it.label == Label::Pass);
-        let passing: Vec<&[u8]> = passing.map(|it| &*it.bytes).collect();
+        let entries = corpus.entries();
+        let passing = entries.iter().filter(|entry| entry.label == Label::Pass);
+        let passing = Self::sample(passing.map(|entry| &*entry.bytes).collect());
         let [shortest, longest] = TIME_BOUNDS;
-        let deadline = Deadline::after(deadline.left().map(|it| it.clamp(shortest, longest)));
-        let jobs = subject.options().jobs;
-        let baseline = Self::record(&passing, jobs, deadline, |it| subject.run_plain(it))?;
-        let json = stored::to_json(&baseline);
-        Ok(disk::write_atomically(&folder.join(BEHAVIOUR), &json)?)
+        let deadline = Deadline::after(deadline.left().map(|left| left.clamp(shortest, longest)));
+        let coverage = Record::make(
+            subject,
+            &entries[0].bytes,
+            &passing,
+            true,
+            deadline.share(0.6),
+        )?;
+        let rest = Deadline::after(deadline.left().map(|left| left.max(shortest / 2)));
+        let baseline = Self {
+            inputs: Self::results(subject, &passing, rest)?,
+            coverage,
+        };
+        // With a line of text for each field of each source line, it would take megabytes more.
+        let mut json = serde_json::json!(baseline);
+        json["schema"] = stored::SCHEMA.into();
+        Ok(disk::write_atomically(
+            &folder.join(BEHAVIOUR),
+            &format!("{json}\n"),
+        )?)
     }
 
     /// Empty if the folder has none.
@@ -129,5 +204,18 @@ impl Baseline {
             true => Ok(stored::read(&path)?),
             false => Ok(Self::default()),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sanitizers_report_is_no_part_of_the_output() {
+        let text = "one|a.c:3:9: runtime error: misaligned|0x10: note: pointer points here| 00 00|\
+            SUMMARY: UndefinedBehaviorSanitizer: x|two|INFO: Seed: 7|==12==WARNING: y|== three ==";
+        let lines: Vec<String> = text.split('|').map(String::from).collect();
+        assert_eq!(programs_own(&lines), ["one", "two", "== three =="]);
     }
 }

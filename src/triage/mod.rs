@@ -5,7 +5,6 @@ mod cause;
 pub mod findings;
 pub mod fix;
 pub mod group;
-pub mod history;
 pub mod reproduce;
 pub mod ways;
 

@@ -51,7 +51,7 @@ fn a_good_repair_passes_and_no_repair_fails() {
     assert_eq!(shop.files("run"), before);
 
     let line = format!("{CHECK} -- ./old @@");
-    let text = shop.ends(&line, 1, &["has it been rebuilt?"]).stdout;
+    let text = shop.ends(&line, 1, &[]).stdout;
     assert!(text.starts_with("Not fixed: "), "{text}");
     assert!(text.contains("\n  run/inputs/seed\n"), "{text}");
 }
@@ -88,7 +88,7 @@ fn harm_to_passing_inputs_is_reported() {
 
     let text = check(&shop, &format!("{GOOD} sum = 1000;"), "", 0).stdout;
     assert!(
-        text.starts_with("Nothing crashes, but the result of "),
+        text.starts_with("Fixed: nothing crashes, but the result of "),
         "{text}"
     );
     assert!(text.contains(": output `PROGRAM: ./input: "), "{text}");
@@ -145,7 +145,7 @@ fn a_group_that_was_not_explained_still_knows_its_crash_and_program() {
     shop.succeeds("triage found --no-explain --out all -- ./old @@");
     for run in ["all", "all/groups/1"] {
         let line = format!("check-fix {run} --execs 1 --format json -- ./old @@");
-        let report = shop.ends(&line, 1, &["has it been rebuilt?"]).json();
+        let report = shop.ends(&line, 1, &[]).json();
         assert_eq!(report["still_crashing"][0]["like_original"], true, "{run}");
     }
     fs::remove_file(shop.path("old.c")).unwrap();
@@ -178,7 +178,13 @@ fn a_crashing_input_that_is_slow_is_never_taken_for_fixed() {
 fn a_check_that_shows_nothing_says_so() {
     let shop = analysed(1);
     shop.compile("plain", SOURCE, "-g");
-    let advice = ["rebuild with -fsanitize=address", "arguments differ"];
-    shop.ends(&format!("{CHECK} -- ./plain"), 0, &advice);
+    let text = shop
+        .ends(
+            &format!("{CHECK} -- ./plain @@"),
+            1,
+            &["rebuild with -fsanitize=address"],
+        )
+        .stdout;
+    assert!(text.starts_with("Cannot tell: this build lacks"), "{text}");
     shop.ends("check-fix targets -- ./old @@", 1, &["holds no run"]);
 }

@@ -11,6 +11,7 @@ mod external;
 mod faults;
 mod fetch;
 mod files;
+mod fix_evidence;
 mod help;
 mod hidden_crashes;
 mod layers;

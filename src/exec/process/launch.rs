@@ -37,6 +37,8 @@ pub struct Launcher {
     pub lendable: Vec<PathBuf>,
     pub lent: Vec<PathBuf>,
     pub command: Command,
+    /// The names of those of the user's variables that the program is not given.
+    pub hidden_variables: Vec<String>,
     /// Entries of the user's working folder that the arguments name.
     borrowed: Vec<PathBuf>,
 }
@@ -76,6 +78,7 @@ impl Launcher {
             lendable: Vec::new(),
             lent: Vec::new(),
             command,
+            hidden_variables: Vec::new(),
             borrowed,
         };
         launcher.set_program(&launcher.command.program.clone())?;
@@ -144,6 +147,9 @@ impl Launcher {
     /// The command, with its output thrown away unless the caller sends it elsewhere.
     pub fn command(&self, scratch: &Scratch, signals: Signals) -> Result<process::Command, Error> {
         let mut command = process::Command::new(&self.program);
+        for name in &self.hidden_variables {
+            command.env_remove(name);
+        }
         let input = scratch.input_path();
         let stdin = match self.input_is_named() && self.options.harness != Harness::Afl {
             true => Stdio::null(),

@@ -2,6 +2,7 @@
 
 pub mod confine;
 pub mod cores;
+pub mod detection;
 pub mod guard;
 pub mod harness;
 pub mod keeper;

@@ -97,7 +97,21 @@ impl Settings<'_> {
 }
 
 /// The user's options, with the files that they name made absolute: the program runs elsewhere.
-fn relocated(variable: &str, mut text: &[u8]) -> Vec<Vec<u8>> {
+fn relocated(variable: &str, text: &[u8]) -> Vec<Vec<u8>> {
+    let relocate = |[name, value, whole]: [&[u8]; 3]| {
+        let file = matches!(name, b"suppressions" | b"include" | b"include_if_exists")
+            .then(|| path::absolute(OsStr::from_bytes(value)).ok())
+            .flatten()
+            .filter(|file| file.is_file());
+        let moved = file.and_then(|file| option(name, file.as_os_str().as_bytes()));
+        moved.unwrap_or_else(|| whole.into())
+    };
+    let options = split_options(variable, text);
+    options.into_iter().map(relocate).collect()
+}
+
+/// The name, the value and the whole text of each option in the `text` of a variable.
+pub fn split_options<'a>(variable: &str, mut text: &'a [u8]) -> Vec<[&'a [u8]; 3]> {
     let mut options = Vec::new();
     while let Some(start) = text.iter().position(|byte| !SEPARATORS.contains(byte)) {
         text = &text[start..];
@@ -109,12 +123,7 @@ fn relocated(variable: &str, mut text: &[u8]) -> Vec<Vec<u8>> {
             ));
             break;
         };
-        let file = matches!(name, b"suppressions" | b"include" | b"include_if_exists")
-            .then(|| path::absolute(OsStr::from_bytes(value)).ok())
-            .flatten()
-            .filter(|file| file.is_file());
-        let moved = file.and_then(|file| option(name, file.as_os_str().as_bytes()));
-        options.push(moved.unwrap_or_else(|| text[..text.len() - rest.len()].into()));
+        options.push([name, value, &text[..text.len() - rest.len()]]);
         text = rest;
     }
     options

@@ -3,5 +3,6 @@
 pub mod confirm;
 pub mod needs;
 pub mod no_crash;
+mod recheck;
 pub mod reproduce;
 pub mod survey;

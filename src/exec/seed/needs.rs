@@ -7,12 +7,12 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::survey::MOST_USED;
+use crate::exec::process::detection::Detection;
 use crate::exec::process::launch::{Launcher, Outlived};
 use crate::exec::process::plain::FIRST_TIMEOUT;
-use crate::progress;
 
 /// Departures from the usual way to run a program, which only a crashing input can teach.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Needs {
     halts_on_undefined: bool,
@@ -25,6 +25,12 @@ pub struct Needs {
     /// Those that the program looks for and must not find.
     withheld: Vec<String>,
     patience_ms: u64,
+    sanitizers: Detection,
+    /// Whether `sanitizers` has all the user's options. Older releases kept none.
+    knows_sanitizers: bool,
+    /// The paths of `--allow-write`. A stored run never grants them, nor `unconfined`.
+    writable: Vec<String>,
+    unconfined: bool,
 }
 
 impl Needs {
@@ -39,15 +45,56 @@ impl Needs {
             lent: launcher.lent.iter().filter_map(name).collect(),
             withheld: withheld.filter_map(name).collect(),
             patience_ms: patience.as_millis() as u64,
+            sanitizers: Detection::of(launcher),
+            knows_sanitizers: true,
+            writable: (launcher.options.allow_write.iter())
+                .map(|path| real(path).to_string_lossy().into_owned())
+                .collect(),
+            unconfined: !launcher.options.confine,
         }
     }
 
     /// For a crash whose needs were not recorded: whatever could have shown it.
-    pub fn assumed(may_be_undefined: bool) -> Self {
+    pub fn assumed() -> Self {
         Self {
-            halts_on_undefined: may_be_undefined,
             outlives_faults: true,
             ..Self::default()
+        }
+    }
+
+    /// Adds what older releases recorded only as words of their own `command_line`.
+    pub fn complete_from(&mut self, command_line: &[String]) {
+        if self.knows_sanitizers {
+            return;
+        }
+        let mut words = command_line.iter().take_while(|word| *word != "--");
+        while let Some(word) = words.next() {
+            let (flag, value) = word.split_once('=').unzip();
+            match flag.unwrap_or(word) {
+                "--unconfined" => self.unconfined = true,
+                "--allow-write" | "--allow_write" => {
+                    let path = value.or_else(|| words.next().map(String::as_str));
+                    self.writable.extend(path.map(str::to_owned));
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// Adds what a crash of this kind needs, whatever the defaults of the new build's compiler.
+    /// `only_reports` says that this build would report such undefined behaviour and go on.
+    pub fn detect(&mut self, kind: &str, only_reports: bool) {
+        let mut set = |name| self.sanitizers.set("ASAN_OPTIONS", name);
+        match kind {
+            "stack-use-after-return" => set("detect_stack_use_after_return"),
+            "initialization-order-fiasco" => set("check_initialization_order"),
+            "invalid-pointer-pair" => set("detect_invalid_pointer_pairs"),
+            _ => {}
+        }
+        self.halts_on_undefined |= only_reports;
+        // An unsigned number may wrap, and is often how a repair avoids a signed overflow.
+        if only_reports && kind != "unsigned-integer-overflow" {
+            (self.sanitizers).set("UBSAN_OPTIONS", "silence_unsigned_overflow");
         }
     }
 
@@ -62,6 +109,12 @@ impl Needs {
         self.lent.dedup();
         self.withheld.extend(other.withheld);
         self.patience_ms = self.patience_ms.max(other.patience_ms);
+        self.sanitizers.extend(other.sanitizers);
+        self.knows_sanitizers &= other.knows_sanitizers;
+        self.writable.extend(other.writable);
+        self.writable.sort();
+        self.writable.dedup();
+        self.unconfined |= other.unconfined;
         self
     }
 
@@ -78,20 +131,64 @@ impl Needs {
         }
         let here = env::current_dir().unwrap_or_default();
         (launcher.lent).retain(|it| !self.withheld.iter().any(|name| here.join(name) == *it));
-        // A run from someone else gets no more than a survey offers: entries of this very folder.
-        let is_entry = |name: &&String| Path::new(name).file_name() == Some(name.as_ref());
-        for name in self.lent.iter().filter(is_entry).take(MOST_USED) {
-            let entry = here.join(name);
-            if !entry.exists() {
-                progress::warn(&format!(
-                    "the program used {name:?} in its working folder when it crashed, and there \
-                     is none here, so passing may show nothing; run this from that folder"
-                ));
-            } else if !launcher.lent.contains(&entry) {
+        for entry in self.entries_lent().map(|name| here.join(name)) {
+            if entry.exists() && !launcher.lent.contains(&entry) {
                 launcher.lent.push(entry);
             }
         }
+        self.sanitizers.apply(launcher, !self.knows_sanitizers);
     }
+
+    /// What `apply` cannot give the program, each with the next step.
+    pub(in crate::exec) fn unmet(&self, launcher: &Launcher) -> Vec<String> {
+        let mut unmet = Vec::new();
+        for name in self.entries_lent().filter(|name| !Path::new(name).exists()) {
+            unmet.push(format!(
+                "the program used {name:?} in its working folder when it crashed, and there is \
+                 none here; run this from that folder"
+            ));
+        }
+        let options = &launcher.options;
+        let is_allowed = |path: &Path| {
+            options
+                .allow_write
+                .iter()
+                .any(|allowed| match path.exists() {
+                    true => real(path).starts_with(real(allowed)),
+                    // The run has come from another place.
+                    false => path.file_name() == real(allowed).file_name(),
+                })
+        };
+        let denied =
+            (self.writable.iter()).filter(|path| options.confine && !is_allowed(path.as_ref()));
+        for path in denied {
+            unmet.push(format!(
+                "the program could write to {path:?} when it crashed, and here it cannot; give \
+                 --allow-write for that path, if you trust it"
+            ));
+        }
+        if self.unconfined && options.confine {
+            let reason =
+                "the program was not confined when it crashed; give --unconfined, if you trust it";
+            unmet.push(reason.to_owned());
+        }
+        if self.sanitizers.lacks_included_file(launcher) {
+            let reason = "the sanitizer read its options from a file when the program crashed; \
+                          set its `include` option as it was";
+            unmet.push(reason.to_owned());
+        }
+        unmet
+    }
+
+    /// A run from someone else gets no more than a survey offers: entries of this very folder.
+    fn entries_lent(&self) -> impl Iterator<Item = &String> {
+        let is_entry = |name: &&String| Path::new(name).file_name() == Some(name.as_ref());
+        self.lent.iter().filter(is_entry).take(MOST_USED)
+    }
+}
+
+fn real(path: &Path) -> PathBuf {
+    path.canonicalize().unwrap_or_else(|_| path.to_owned())
 }
 
 #[cfg(test)]

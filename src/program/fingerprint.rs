@@ -1,0 +1,203 @@
+//! Hashes of machine code that do not depend on where things lie, to compare two builds by.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use flate2::Crc;
+use iced_x86::{Instruction, Mnemonic, OpKind};
+use object::{Object, ObjectSymbol, SymbolKind};
+
+use super::code::Function;
+use super::instruction::{Operands, constant_address};
+use super::{Analysis, Elf, Flow, Program};
+
+/// Through how many pointers the data that code refers to is followed.
+const DEPTH: u8 = 3;
+/// How much is taken of a constant that has no symbol and is no string.
+const UNNAMED_BYTES: usize = 256;
+
+/// Hashes the functions of one module.
+pub struct Fingerprints<'a> {
+    analysis: &'a Analysis,
+    /// Sorted by address.
+    variables: Vec<(Range<u64>, &'a str)>,
+    known: HashMap<(u64, u8), u32>,
+}
+
+impl<'a> Fingerprints<'a> {
+    pub fn new(analysis: &'a Analysis) -> Self {
+        let mut variables = Vec::new();
+        if let Ok(file) = object::File::parse(analysis.elf.bytes()) {
+            let symbols = file.symbols();
+            for symbol in symbols.filter(|symbol| symbol.kind() == SymbolKind::Data) {
+                let (start, name) = (symbol.address(), symbol.name().unwrap_or_default());
+                // gcc numbers the static variables of functions.
+                let name = name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
+                variables.push((start..start.saturating_add(symbol.size()), name));
+            }
+        }
+        variables.sort_by_key(|(range, _)| (range.start, range.end));
+        if analysis.elf.has_asan {
+            remove_redzones(&analysis.elf, &mut variables);
+        }
+        Self {
+            analysis,
+            variables,
+            known: HashMap::new(),
+        }
+    }
+
+    /// Changes with any instruction of the function, and with the size or the first contents of
+    /// any variable or constant that it refers to.
+    pub fn of_function(&mut self, function: &Function) -> u32 {
+        let (analysis, mut hash) = (self.analysis, Crc::new());
+        for index in function.steps.clone() {
+            let (step, instruction) = (&analysis.code.steps[index], analysis.instruction(index));
+            if instruction.op0_kind() == OpKind::NearBranch64 {
+                let target = step.target.map(|target| target as usize);
+                match target.filter(|target| function.steps.contains(target)) {
+                    Some(target) => hash.update(&(target - function.steps.start).to_le_bytes()),
+                    None => hash.update(analysis.callee(&instruction).unwrap_or("").as_bytes()),
+                }
+            } else if let Some(address) = address_in(&analysis.elf, &instruction) {
+                // A sanitizer's own data holds line numbers, which any edit above would change.
+                if !step.ignored {
+                    hash.update(&self.of_data(address, DEPTH).to_le_bytes());
+                }
+                let immediate = instruction.try_immediate(1).ok();
+                let immediate = immediate.filter(|&value| value != address);
+                hash.update(&immediate.unwrap_or(0).to_le_bytes());
+            } else {
+                hash.update(analysis.bytes_of(index));
+            }
+            hash.update(&(instruction.mnemonic() as u32).to_le_bytes());
+        }
+        hash.sum()
+    }
+
+    /// Adds what an instruction does, without the registers and the stack slots that it does it
+    /// with, since an edit elsewhere in the function changes those.
+    pub fn add_instruction(&self, index: usize, hash: &mut Crc) {
+        let (elf, instruction) = (&self.analysis.elf, self.analysis.instruction(index));
+        hash.update(&(instruction.mnemonic() as u32).to_le_bytes());
+        if self.analysis.code.steps[index].flow == Flow::Call {
+            hash.update(self.analysis.callee(&instruction).unwrap_or("").as_bytes());
+        } else if let Some(address) = address_in(elf, &instruction) {
+            let variable = self.variable_at(address);
+            hash.update(variable.map_or("", |(_, name)| name).as_bytes());
+        } else if let Ok(immediate) = instruction.try_immediate(1) {
+            hash.update(&immediate.to_le_bytes());
+        }
+    }
+
+    fn variable_at(&self, address: u64) -> Option<&(Range<u64>, &'a str)> {
+        let after = (self.variables).partition_point(|(range, _)| range.start <= address);
+        let variable = self.variables[..after].last();
+        variable.filter(|(range, _)| range.contains(&address))
+    }
+
+    fn of_data(&mut self, address: u64, depth: u8) -> u32 {
+        if let Some(&known) = self.known.get(&(address, depth)) {
+            return known;
+        }
+        let (elf, mut hash) = (&self.analysis.elf, Crc::new());
+        if let Some(function) = elf.function_around(address) {
+            hash.update(function.as_bytes());
+        } else if elf.is_import_slot(address) {
+            hash.update(elf.data_names.get(&address).map_or(&[], String::as_bytes));
+        } else if let Some((range, name)) = self.variable_at(address).cloned() {
+            hash.update(name.as_bytes());
+            hash.update(&(address - range.start).to_le_bytes());
+            hash.update(&match address == range.start {
+                true => self.of_contents(range, depth).to_le_bytes(),
+                false => self.of_data(range.start, depth).to_le_bytes(),
+            });
+        } else if let Some(text) = string_at(elf, address) {
+            hash.update(text);
+        } else {
+            let mut sections = elf.sections.iter().map(|section| &section.addresses);
+            let section = sections.find(|range| range.start != 0 && range.contains(&address));
+            let end = section.map_or(address, |range| range.end);
+            let range = address..end.min(address + UNNAMED_BYTES as u64);
+            hash.update(&self.of_contents(range, depth.min(1)).to_le_bytes());
+        }
+        self.known.insert((address, depth), hash.sum());
+        hash.sum()
+    }
+
+    fn of_contents(&mut self, range: Range<u64>, depth: u8) -> u32 {
+        let (elf, mut hash) = (&self.analysis.elf, Crc::new());
+        let size = range.end - range.start;
+        hash.update(&size.to_le_bytes());
+        let bytes = elf.bytes_at(range.start);
+        let words = bytes[..bytes.len().min(size as usize)].chunks(8);
+        for (address, word) in range.step_by(8).zip(words) {
+            let pointer = elf.pointer_at(address).filter(|_| word.len() == 8);
+            match pointer.filter(|&pointer| may_be_address(elf, pointer)) {
+                Some(_) if depth == 0 => {}
+                Some(pointer) => hash.update(&self.of_data(pointer, depth - 1).to_le_bytes()),
+                None => hash.update(word),
+            }
+        }
+        hash.sum()
+    }
+}
+
+impl Program {
+    /// The strings that the user's code refers to and that could be the names of variables.
+    pub fn short_strings(&self) -> impl Iterator<Item = &[u8]> {
+        self.analyses().flat_map(|(_, analysis)| {
+            let steps = analysis.code.steps.iter().enumerate();
+            // No instruction of under five bytes holds an address.
+            let long = steps.filter(|(_, step)| step.length >= 5 && !step.ignored);
+            long.filter_map(|(index, _)| {
+                let instruction = analysis.instruction(index);
+                let loads = matches!(instruction.mnemonic(), Mnemonic::Lea | Mnemonic::Mov);
+                let address = address_in(&analysis.elf, &instruction).filter(|_| loads)?;
+                string_at(&analysis.elf, address).filter(|text| text.len() < 100)
+            })
+        })
+    }
+}
+
+/// The address in its own module that an instruction names.
+fn address_in(elf: &Elf, instruction: &Instruction) -> Option<u64> {
+    if instruction.has_memory_operand() && instruction.is_ip_rel_memory_operand() {
+        return Some(instruction.ip_rel_memory_address());
+    }
+    constant_address(instruction).filter(|value| elf.span.start != 0 && elf.span.contains(value))
+}
+
+/// A small number in a table is no address, even in a module that is linked at 0.
+fn may_be_address(elf: &Elf, value: u64) -> bool {
+    value >= 0x1000 && elf.span.contains(&value)
+}
+
+fn string_at(elf: &Elf, address: u64) -> Option<&[u8]> {
+    let bytes = elf.bytes_at(address);
+    let is_text = |byte: &u8| byte.is_ascii_graphic() || byte.is_ascii_whitespace();
+    let length = bytes.iter().position(|byte| !is_text(byte))?;
+    // A table of small numbers also starts with one letter and a zero.
+    (bytes[length] == 0 && length > 1).then(|| &bytes[..length])
+}
+
+/// clang counts a variable's redzone into its symbol's size, which a byte more does not change.
+/// The sanitizer's own list has each variable's address, true size and size with the redzone.
+fn remove_redzones(elf: &Elf, variables: &mut [(Range<u64>, &str)]) {
+    let sections = elf.sections.iter();
+    let lists = sections.filter(|section| matches!(&*section.name, ".data" | "asan_globals"));
+    for list in lists {
+        let length = elf.bytes_at(list.addresses.start).len();
+        for address in list.addresses.clone().take(length).step_by(8) {
+            let word = |number: u64| elf.pointer_at(address + 8 * number).unwrap_or(0);
+            let start = word(0);
+            if let Ok(index) = variables.binary_search_by_key(&start, |(range, _)| range.start)
+                && let (range, _) = &mut variables[index]
+                && range.end - start == word(2)
+                && (1..word(2)).contains(&word(1))
+            {
+                range.end = start + word(1);
+            }
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! What the old build itself shows, where the user has kept it.
+
+use std::path::Path;
+
+use super::history::{History, Role};
+use super::record::Record;
+use super::replay::{repeats, untouched};
+use crate::exec::{Outcome, Runner};
+use crate::pool::Deadline;
+use crate::triage::Error;
+use crate::triage::behaviour::Baseline;
+
+/// Takes the results of passing inputs from the `old` build, and its coverage too for an analysis
+/// that has no record. Says for each analysis whether the old build crashes as it is run here.
+pub fn consult(
+    old: &Runner,
+    history: &mut History,
+    deadline: Deadline,
+) -> Result<Vec<bool>, Error> {
+    let (mut crashes, count) = (Vec::new(), history.analyses.len());
+    for number in 0..count {
+        let deadline = deadline.share(1.0 / (count - number) as f64);
+        let analysis = &history.analyses[number];
+        let seed = &history.inputs[analysis.seed];
+        let runner = old.meeting(&analysis.needs(old.program()), seed.name.clone());
+        let mut has_crashed = false;
+        for attempt in 0..repeats(seed.rate) {
+            has_crashed = matches!(untouched(&runner, &seed.bytes)?, Outcome::Crash(_));
+            if has_crashed || attempt > 0 && deadline.has_passed() {
+                break;
+            }
+        }
+        crashes.push(has_crashed);
+
+        let inputs = history.inputs.iter();
+        let passing =
+            inputs.filter(|input| input.analysis == number && input.role == Role::Passing);
+        let passing = Baseline::sample(passing.map(|input| &*input.bytes).collect());
+        let coverage = match analysis.record() {
+            None if has_crashed => Record::make(
+                runner.sample(),
+                &seed.bytes,
+                &passing,
+                false,
+                deadline.share(0.5),
+            )?,
+            _ => None,
+        };
+        let results = Baseline::results(runner.sample(), &passing, deadline)?;
+        let baseline = &mut history.analyses[number].baseline;
+        baseline.inputs = results;
+        if coverage.is_some() {
+            baseline.coverage = coverage;
+            history.add_neighbours(number, Path::new(""));
+        }
+    }
+    Ok(crashes)
+}

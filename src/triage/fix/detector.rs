@@ -1,0 +1,398 @@
+//! The checks that a build adds to stop at a fault, and whether a rebuild still has the one in question.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use super::history::Original;
+use super::matching::{Matching, line_ids};
+use super::outline::{Function, LineId, describe, file_name, find_line};
+use crate::program::{Address, Flow, Program, SourceLine, brief_name};
+
+const HANDLER_PREFIX: &str = "__ubsan_handle_";
+
+/// Each check of UndefinedBehaviorSanitizer: how the names of its handlers start, and the kinds
+/// of crash that they report. The first handler's name stands for the check.
+const UNDEFINED: [(&str, &str); 17] = [
+    (
+        "add_overflow sub_overflow mul_overflow negate_overflow divrem_overflow",
+        "signed-integer-overflow unsigned-integer-overflow integer-divide-by float-divide-by",
+    ),
+    ("shift_out_of_bounds", "invalid-shift"),
+    (
+        "out_of_bounds local_out_of_bounds",
+        "out-of-bounds-index local-out-of-bounds",
+    ),
+    (
+        "type_mismatch",
+        "null-pointer-use misaligned-pointer-use insufficient-object-size",
+    ),
+    ("pointer_overflow", "pointer-overflow nullptr-"),
+    ("load_invalid_value", "invalid-bool-load invalid-enum-load"),
+    ("float_cast_overflow", "float-cast-overflow"),
+    ("implicit_conversion", "implicit-"),
+    ("vla_bound_not_positive", "non-positive-vla-index"),
+    ("nonnull_arg nullability_arg", "invalid-null-argument"),
+    ("nonnull_return nullability_return", "invalid-null-return"),
+    ("builtin_unreachable", "unreachable-call"),
+    ("missing_return", "missing-return"),
+    ("function_type_mismatch", "function-type-mismatch"),
+    ("dynamic_type_cache_miss", "dynamic-type-mismatch"),
+    ("invalid_builtin", "invalid-builtin-use"),
+    ("alignment_assumption", "alignment-assumption"),
+];
+
+/// Parts of the kinds of crash that AddressSanitizer reports.
+const ADDRESS_KINDS: &str = "buffer use-after free mismatch param overlap container-overflow \
+    intra-object unknown-crash fiasco pointer-pair odr-violation calloc-overflow bad- \
+    allocation-alignment";
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Detector {
+    Address,
+    Memory,
+    /// One check of UndefinedBehaviorSanitizer, by the name of its handler.
+    Undefined(String),
+    Assertion,
+    StackProtector,
+    Fortify,
+    /// The assertions of libstdc++ or libc++.
+    Library,
+    /// An instruction that traps, as `-fsanitize-trap` and libc++'s hardening leave.
+    Trap,
+}
+
+impl Detector {
+    /// The check that a call of this function belongs to.
+    pub fn of_callee(name: &str) -> Option<Self> {
+        let has = |parts: &[&str]| parts.iter().any(|part| name.contains(part));
+        if let Some(handler) = name.strip_prefix(HANDLER_PREFIX) {
+            return Self::undefined(|(handlers, _)| starts_with_any(handler, handlers));
+        }
+        Some(match name {
+            "__assert_fail" | "__assert_perror_fail" => Self::Assertion,
+            "__stack_chk_fail" => Self::StackProtector,
+            // A function that is exempt from the sanitizer still makes this call.
+            "__asan_handle_no_return" => return None,
+            _ if name.starts_with("__asan_") => Self::Address,
+            _ if name.starts_with("__msan_warning") => Self::Memory,
+            _ if name.starts_with("__") && name.ends_with("_chk") => Self::Fortify,
+            _ if has(&[
+                "__glibcxx_assert",
+                "__replacement_assert",
+                "_Error_formatter",
+            ]) =>
+            {
+                Self::Library
+            }
+            _ if has(&["__libcpp_verbose_abort"]) => Self::Library,
+            _ => return None,
+        })
+    }
+
+    /// glibc's fortified functions are inlined from these headers, also where the compiler can
+    /// prove that no check is needed.
+    pub fn of_header(frame: &SourceLine) -> Option<Self> {
+        let name = file_name(&frame.file);
+        let is_fortified = name.ends_with("_fortified.h") || name.ends_with("2.h");
+        (is_fortified && frame.file.contains("/bits/")).then_some(Self::Fortify)
+    }
+
+    /// The check that a crash of this kind comes from.
+    pub fn of_kind(kind: &str) -> Option<Self> {
+        let undefined = Self::undefined(|(_, kinds)| starts_with_any(kind, kinds));
+        undefined.or(match kind {
+            "assertion-failure" => Some(Self::Assertion),
+            "stack-smashing" => Some(Self::StackProtector),
+            "use-of-uninitialized-value" => Some(Self::Memory),
+            "ILL" | "TRAP" => Some(Self::Trap),
+            _ => {
+                (ADDRESS_KINDS.split(' ').any(|part| kind.contains(part))).then_some(Self::Address)
+            }
+        })
+    }
+
+    /// As `of_kind`, and for an abort as far as its stack tells.
+    pub fn of_original(original: &Original) -> Option<Self> {
+        let aborting = || {
+            let frame = original.stack.first().filter(|_| original.kind == "ABRT")?;
+            let is_access = frame.in_system_header() && frame.function.contains("::operator[]");
+            Self::of_header(frame).or(is_access.then_some(Self::Library))
+        };
+        Self::of_kind(&original.kind).or_else(aborting)
+    }
+
+    fn undefined(is_it: impl Fn(&(&str, &str)) -> bool) -> Option<Self> {
+        let (handlers, _) = UNDEFINED.into_iter().find(is_it)?;
+        Some(Self::Undefined(handlers.split(' ').next()?.to_owned()))
+    }
+
+    /// Whether `program` has this check of UndefinedBehaviorSanitizer only in the form that
+    /// reports and goes on.
+    pub fn only_reports_in(&self, program: &Program) -> bool {
+        let is_its = |name: &&str| Self::of_callee(name).as_ref() == Some(self);
+        let handlers: Vec<&str> = handlers_called(program).filter(is_its).collect();
+        !handlers.is_empty() && !handlers.iter().any(|name| name.ends_with("_abort"))
+    }
+
+    /// What it is called, and how a build gets it.
+    fn name_and_remedy(&self) -> (&str, &str) {
+        match self {
+            Self::Address => ("AddressSanitizer", "with -fsanitize=address"),
+            Self::Memory => ("MemorySanitizer", "with -fsanitize=memory"),
+            Self::Undefined(_) => (
+                "that check of UndefinedBehaviorSanitizer",
+                "with the -fsanitize flags of the build that crashed",
+            ),
+            Self::Assertion => ("the code of its assertions", "without -DNDEBUG"),
+            Self::StackProtector => ("the stack protector", "with -fstack-protector-all"),
+            Self::Fortify => ("fortified calls", "with -D_FORTIFY_SOURCE and optimisation"),
+            Self::Library => (
+                "the C++ library's assertions",
+                "with -D_GLIBCXX_ASSERTIONS, or whichever flag gave them",
+            ),
+            Self::Trap => (
+                "the check that trapped",
+                "with the flags of the build that crashed",
+            ),
+        }
+    }
+}
+
+fn starts_with_any(text: &str, starts: &str) -> bool {
+    starts.split(' ').any(|start| text.starts_with(start))
+}
+
+/// The handlers of UndefinedBehaviorSanitizer that the user's code calls.
+fn handlers_called(program: &Program) -> impl Iterator<Item = &str> {
+    let calls = program.analyses().flat_map(|(module, analysis)| {
+        let steps = analysis.code.steps.iter();
+        let calls = steps.filter(|step| step.ignored && step.flow == Flow::Call);
+        calls.map(move |step| (module, step.address))
+    });
+    let callees = calls.filter_map(|(module, offset)| program.callee(Address { module, offset }));
+    callees.filter(|name| name.starts_with(HANDLER_PREFIX))
+}
+
+/// Why the new build might not stop at the fault of `original`, if there is any such reason.
+/// The old side of `matching` is empty for a run without a record.
+pub fn doubt(
+    detector: Option<&Detector>,
+    original: &Original,
+    matching: &Matching<'_>,
+) -> Option<String> {
+    let stack = (original.stack.iter()).filter_map(|frame| find_line(matching.old, frame));
+    let builds = Builds {
+        stack: stack.collect(),
+        original,
+        matching,
+    };
+    let Some(detector) = detector else {
+        return builds.lost_call().map(|place| {
+            format!(
+                "the check at {place} is still in the source but not in this build; rebuild with \
+                 the flags of the build that crashed"
+            )
+        });
+    };
+    let (name, remedy) = detector.name_and_remedy();
+    builds.lacking(detector).map(|part| {
+        let kind = &original.kind;
+        format!("{part} lacks {name}, and so would not notice the {kind}; rebuild {remedy}")
+    })
+}
+
+/// The build that crashed, and the new one.
+struct Builds<'a> {
+    original: &'a Original,
+    matching: &'a Matching<'a>,
+    /// The old lines of the crash's stack, innermost first.
+    stack: Vec<LineId>,
+}
+
+impl Builds<'_> {
+    /// The part of the new build that lacks `detector`. Lines that had it and were not edited
+    /// show that best, since a repair may rightly leave its own lines with nothing to check.
+    fn lacking(&self, detector: &Detector) -> Option<String> {
+        let Matching { old, new, .. } = self.matching;
+        let whole = || Some("this build".to_owned());
+        if !self.has_runtime(detector) {
+            return whole();
+        }
+        let is_asserted = matches!(detector, Detector::Assertion | Detector::Library);
+        let had_it = |&id: &LineId| {
+            self.matching.old_line(id).checks.contains(detector)
+                && (self.matching.counterpart(id).is_some()
+                    || is_asserted && self.matching.is_compiled_out(id))
+        };
+        let unedited: BTreeSet<usize> = line_ids(old).filter(had_it).map(|id| id.0).collect();
+        let successor = |&old: &usize| Some(&new.functions[self.matching.successor(old)?]);
+
+        // A sanitizer can be switched off for one function. An error of memory may be seen only
+        // with the help of the code that made the object, which can be anywhere.
+        let is_of_memory = matches!(detector, Detector::Address | Detector::Memory);
+        let depth = match detector {
+            _ if is_of_memory => self.stack.len(),
+            Detector::Undefined(_) => 1,
+            _ => 0,
+        };
+        let is_akin =
+            |check: &Detector| std::mem::discriminant(check) == std::mem::discriminant(detector);
+        let is_exempt = |function: &&Function| {
+            !(function.lines.iter()).any(|line| line.checks.iter().any(is_akin))
+        };
+        let on_stack = self.stack.iter().take(depth).map(|id| &id.0);
+        let mut on_stack = on_stack
+            .filter(|old| unedited.contains(old))
+            .filter_map(successor);
+        if let Some(function) = on_stack.find(is_exempt) {
+            return Some(format!("the function {}", brief_name(&function.name)));
+        }
+
+        let is_near = |old: &&usize| {
+            let mut innermost = self
+                .stack
+                .iter()
+                .take(1)
+                .map(|id| &self.matching.old[id.0].file);
+            is_of_memory || innermost.any(|file| *file == self.matching.old[**old].file)
+        };
+        let files = unedited.iter().filter(is_near).filter_map(successor);
+        let files: BTreeSet<&str> = files.map(|function| &*function.file).collect();
+        let is_anywhere = new
+            .functions
+            .iter()
+            .any(|function| function.has_check(detector));
+        if !files.is_empty() {
+            let lacking = files
+                .into_iter()
+                .find(|file| !self.has_check(file, detector));
+            return lacking.map(|file| file_name(file).to_owned());
+        }
+        if !unedited.is_empty() && !is_anywhere {
+            return whole();
+        }
+        self.lacking_by_itself(detector, is_anywhere)
+    }
+
+    /// As `lacking`, where the old build gives no line near the crash to compare with.
+    fn lacking_by_itself(&self, detector: &Detector, is_anywhere: bool) -> Option<String> {
+        let Matching { old, new, .. } = self.matching;
+        let is_crashing =
+            |function: &&Function| Some(&*function.name) == self.original.function.as_deref();
+        let successor = || Some(&new.functions[self.matching.successor(self.stack.first()?.0)?]);
+        let function = new.functions.iter().find(is_crashing).or_else(successor);
+        let file = function.map(|function| &*function.file);
+        let is_in_file = file.map_or(is_anywhere, |file| self.has_check(file, detector));
+        let place = self.stack.iter().find(|id| old[id.0].is_users());
+        let is_edited = place.is_some_and(|&id| {
+            self.matching.old_line(id).text.is_some() && self.matching.counterpart(id).is_none()
+        });
+        let has_none_left = || {
+            let files = new.functions.iter().filter(|function| function.is_users());
+            let files = files.map(|function| &*function.file);
+            let files =
+                BTreeSet::from_iter(files.filter(|own| file.is_none_or(|file| file == *own)));
+            files.into_iter().all(|file| self.has_no_assertion(file))
+        };
+        let is_present = match detector {
+            // The sanitizer's own `free` or `memcpy` finds errors of code that has no checks.
+            Detector::Address | Detector::Memory => is_in_file || !old.is_empty(),
+            Detector::Assertion => is_in_file || has_none_left(),
+            Detector::Undefined(_) | Detector::Library | Detector::Trap => is_anywhere || is_edited,
+            Detector::StackProtector | Detector::Fortify => is_anywhere,
+        };
+        (!is_present).then(|| file.map_or("this build", file_name).to_owned())
+    }
+
+    fn has_check(&self, file: &str, detector: &Detector) -> bool {
+        let mut functions = self.matching.new.functions.iter();
+        functions.any(|function| &*function.file == file && function.has_check(detector))
+    }
+
+    /// Whether the source of the functions that were outlined in `file` is known to assert nothing.
+    fn has_no_assertion(&self, file: &str) -> bool {
+        let functions = self.matching.new.functions.iter();
+        let mut functions = functions.filter(|function| &*function.file == file);
+        self.matching.new.source(file).is_some_and(|source| {
+            functions.all(|Function { lines, .. }| {
+                let has_code = |number| lines.iter().any(|line| line.number == number);
+                let own = lines[0].number..=lines[lines.len() - 1].number;
+                let mut assertions = source.assertions().filter(|number| own.contains(number));
+                assertions.all(|number| source.is_excluded(number, has_code))
+            })
+        })
+    }
+
+    fn has_runtime(&self, detector: &Detector) -> bool {
+        let program = self.matching.new.program;
+        let elves = || program.analyses().map(|(_, analysis)| &analysis.elf);
+        let has = |symbol| elves().any(|elf| elf.has_symbol(symbol));
+        match detector {
+            Detector::Address => has("__asan_init"),
+            Detector::Memory => has("__msan_init"),
+            Detector::Undefined(_) => {
+                let libraries = elves().filter_map(|elf| elf.section(".dynstr"));
+                let mut names = libraries.flat_map(|strings| strings.split(|&byte| byte == 0));
+                // clang links these handlers with its other runtimes too.
+                let has_other =
+                    has("__asan_init") || has("__msan_init") || has("LLVMFuzzerRunDriver");
+                handlers_called(program).next().is_some()
+                    || names.any(|name| name.starts_with(b"libubsan"))
+                    || has("__ubsan_handle_add_overflow") && !has_other
+            }
+            _ => true,
+        }
+    }
+
+    /// For a program that stopped itself: an unedited line on the way that no longer calls anything.
+    fn lost_call(&self) -> Option<String> {
+        let stopped_itself = matches!(&*self.original.kind, "ABRT" | "panic");
+        let is_lost = |&&id: &&LineId| match self.matching.counterpart(id) {
+            Some(now) => !self.matching.new_line(now).calls,
+            None => self.matching.is_compiled_out(id),
+        };
+        let users = self
+            .stack
+            .iter()
+            .filter(|id| self.matching.old[id.0].is_users());
+        let &id = users.take(3).find(is_lost).filter(|_| stopped_itself)?;
+        Some(describe(
+            &self.matching.old[id.0].place(self.matching.old_line(id)),
+        ))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_kind_of_crash_and_the_call_that_reports_it_have_one_detector() {
+        for (kind, callee) in [
+            ("heap-use-after-free", "__asan_report_load4"),
+            (
+                "signed-integer-overflow",
+                "__ubsan_handle_mul_overflow_abort",
+            ),
+            (
+                "invalid-shift-exponent",
+                "__ubsan_handle_shift_out_of_bounds",
+            ),
+            (
+                "function-type-mismatch",
+                "__ubsan_handle_function_type_mismatch_v1",
+            ),
+            ("null-pointer-use", "__ubsan_handle_type_mismatch_v1_abort"),
+            ("use-of-uninitialized-value", "__msan_warning_noreturn"),
+            ("assertion-failure", "__assert_fail"),
+        ] {
+            assert!(Detector::of_kind(kind).is_some(), "{kind}");
+            assert_eq!(Detector::of_kind(kind), Detector::of_callee(callee));
+        }
+        for kind in ["SEGV", "ABRT", "FPE", "stack-overflow", "panic"] {
+            assert_eq!(Detector::of_kind(kind), None);
+        }
+    }
+}

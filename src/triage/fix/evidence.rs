@@ -1,0 +1,167 @@
+//! Whether a crash of the new build is an analysed one, and what is missing to show that one is gone.
+
+use std::collections::{BTreeMap, HashMap};
+
+use super::Change;
+use super::detector::{self, Detector};
+use super::history::{Analysis, History, Original};
+use super::matching::Matching;
+use super::outline::{LineId, Mask, Outline, Symbol};
+use super::reach::{Reach, Witness};
+use super::replay::Replay;
+use crate::bench::provenance::sha256;
+use crate::exec::Outcome;
+use crate::program::SourceLine;
+
+/// One analysis beside the new build.
+pub struct Comparison<'a> {
+    analysis: &'a Analysis,
+    matching: Matching<'a>,
+    /// What the analysed input runs now, unless it did not get to end.
+    analysed: Option<(BTreeMap<LineId, Mask>, Vec<Symbol>)>,
+}
+
+/// What the new build was seen to do.
+pub struct Observations<'a> {
+    pub history: &'a History,
+    pub replay: &'a Replay<'a>,
+    pub changes: &'a [Change],
+    pub symbols: &'a [Symbol],
+    /// What the inputs that used to pass run.
+    pub replayed: BTreeMap<LineId, Mask>,
+    /// What any input that passes runs.
+    pub passing: BTreeMap<LineId, Mask>,
+}
+
+impl<'a> Comparison<'a> {
+    /// `taken` are the counters that the analysed input sets now.
+    pub fn new(analysis: &'a Analysis, outline: &'a Outline<'a>, taken: Option<Vec<u32>>) -> Self {
+        let old = analysis
+            .record()
+            .map_or(&[][..], |record| &record.functions);
+        Self {
+            matching: Matching::new(old, outline),
+            analysed: taken
+                .map(|taken| (outline.masks(taken.clone()), outline.symbols_entered(taken))),
+            analysis,
+        }
+    }
+
+    /// Whether `crash`, of the new build, is one of this analysis. `is_own_input` says that its
+    /// input is one that used to have such a crash.
+    pub fn is_analysed(&self, crash: &Original, is_own_input: bool) -> bool {
+        let mut originals = self.analysis.originals().peekable();
+        match originals.peek() {
+            None => is_own_input,
+            Some(_) => originals.any(|original| self.is_same(original, crash, is_own_input)),
+        }
+    }
+
+    fn is_same(&self, original: &Original, crash: &Original, is_own_input: bool) -> bool {
+        // A bad access has another name if it lands elsewhere, or if the build has no sanitizer.
+        let is_bad_access = |kind: &str| {
+            matches!(kind, "SEGV" | "BUS") || Detector::of_kind(kind) == Some(Detector::Address)
+        };
+        let is_same_kind = original.kind == crash.kind;
+        let is_akin = is_same_kind || is_bad_access(&original.kind) && is_bad_access(&crash.kind);
+        let (Some(old), Some(new)) = (original.place(), crash.place()) else {
+            return is_own_input && (is_akin || crash.kind.is_empty())
+                || is_same_kind && original.line.is_none() && crash.line.is_none();
+        };
+        if is_same_kind && crash.kind == "stack-overflow" {
+            // Any call of a recursion may be taken for its place.
+            let outer = original.stack.iter().skip(original.stack.len() / 2);
+            return is_own_input
+                || outer
+                    .chain([&old])
+                    .any(|frame| frame.function == new.function);
+        }
+        let telling = self
+            .analysis
+            .record()
+            .map_or(0, |record| record.telling_lines);
+        let mut callers = (original.users_frames().zip(crash.users_frames()))
+            .take(telling)
+            .skip(1);
+        let is_same_line =
+            |(old, new): (&SourceLine, &SourceLine)| self.matching.is_same_line(old, new);
+        match is_same_line((&old, &new)) {
+            Some(is_there) => {
+                is_there
+                    && is_akin
+                    && (is_own_input || callers.all(|pair| is_same_line(pair) != Some(false)))
+            }
+            None => is_same_kind && old.function == new.function,
+        }
+    }
+
+    /// What is missing to show that the analysed crash would still have been seen, and that the
+    /// code is in use as before.
+    pub fn doubts(&self, seen: &Observations<'_>) -> Vec<String> {
+        let Some(original) = self.analysis.originals().next() else {
+            return vec![
+                "the run does not say what its crash was, and so whether this build would notice \
+                 it; name the old program with --before"
+                    .to_owned(),
+            ];
+        };
+        let mut doubts: Vec<String> = (self.analysis.detectors())
+            .filter_map(|(original, found)| {
+                detector::doubt(found.as_ref(), original, &self.matching)
+            })
+            .collect();
+        // Other reasons would only follow from those, or from an input that does not end.
+        let Some((analysed, entered)) = self.analysed.as_ref().filter(|_| doubts.is_empty()) else {
+            return doubts;
+        };
+        let recorded = &self.analysis.baseline.inputs;
+        let mut results: Vec<_> = recorded
+            .values()
+            .map(|result| (result.status, &result.stdout.sha256))
+            .collect();
+        results.sort_unstable();
+        results.dedup();
+        let reach = Reach {
+            matching: &self.matching,
+            analysed,
+            replayed: &seen.replayed,
+            passing: &seen.passing,
+            // Most programs have one answer for good inputs, and one for bad ones.
+            is_silent: results.len() <= 2,
+            original,
+        };
+        doubts.extend(match self.analysis.record() {
+            Some(record) => (reach.doubt_of_repair(record, seen.symbols, entered))
+                .or_else(|| reach.doubt_of_feature(&self.witnesses(&record.inputs, seen))),
+            None => reach.doubt_without_record(seen.changes.is_empty()),
+        });
+        doubts
+    }
+
+    /// What the inputs with these hashes do now.
+    fn witnesses(&self, hashes: &[String], seen: &Observations<'_>) -> Vec<Witness> {
+        let inputs = &seen.history.inputs;
+        let own = inputs[self.analysis.seed].analysis;
+        let passing = (0..inputs.len())
+            .filter(|&index| inputs[index].analysis == own && !inputs[index].role.used_to_crash());
+        let indices: HashMap<String, usize> = passing
+            .map(|index| (sha256(&inputs[index].bytes), index))
+            .collect();
+        let witness = |hash: &String| {
+            let Some(&index) = indices.get(hash) else {
+                return Witness::Untried;
+            };
+            let before = self.analysis.baseline.inputs.get(hash);
+            match seen.replay.outcomes[index] {
+                None => Witness::Untried,
+                Some(Outcome::Pass(status)) => Witness::Passes {
+                    has_changed: before.is_some_and(|before| before.status != status)
+                        || seen.changes.iter().any(|change| change.input == index),
+                    was_rejected: before.is_some_and(|before| before.status != 0),
+                },
+                Some(_) => Witness::Fails,
+            }
+        };
+        hashes.iter().map(witness).collect()
+    }
+}

@@ -1,0 +1,332 @@
+//! What the folder of an earlier `explain` or `triage` knows of the program before its repair.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::detector::Detector;
+use super::record::Record;
+use crate::bench::exploration::{self, BEHAVIOUR, Header, JSON_REPORT};
+use crate::bench::provenance::Provenance;
+use crate::bench::{self, stored};
+use crate::corpus::{Corpus, Label};
+use crate::exec::{Crash, MAX_INPUT, Needs};
+use crate::program::{Program, SourceLine};
+use crate::text;
+use crate::triage::behaviour::Baseline;
+use crate::triage::{Error, FOUND, GROUPS, LAYOUT, unreadable};
+
+/// The share of runs that are taken to crash, for an input that is only known to be unreliable.
+const UNRELIABLE_RATE: f64 = 0.05;
+
+/// A crash of the old build.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Original {
+    pub kind: String,
+    pub file: Option<Arc<str>>,
+    pub line: Option<u32>,
+    pub function: Option<Arc<str>>,
+    /// Innermost first, inlined calls included.
+    pub stack: Vec<SourceLine>,
+    #[serde(skip_serializing)]
+    reproduction_rate: Option<f64>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Role {
+    /// The crashing input that was explained, or that stands for a group.
+    Analysed,
+    Crashing,
+    Passing,
+    /// A passing input that a record holds, only to see which code it reaches.
+    Neighbour,
+}
+
+pub struct Input {
+    pub path: PathBuf,
+    pub bytes: Arc<[u8]>,
+    pub role: Role,
+    /// The index of its analysis.
+    pub analysis: usize,
+    /// What its file was called, if not the usual.
+    pub name: Option<OsString>,
+    /// The share of its runs that crashed.
+    pub rate: f64,
+}
+
+/// One run of `explain`, or one group of a triage.
+pub struct Analysis {
+    /// The index of its analysed input.
+    pub seed: usize,
+    /// The crashes that its reports list, the explained one first.
+    reported: Vec<Original>,
+    pub baseline: Baseline,
+    pub provenance: Option<Provenance>,
+}
+
+#[derive(Default)]
+pub struct History {
+    pub analyses: Vec<Analysis>,
+    pub inputs: Vec<Input>,
+}
+
+/// A group as `triage.json` lists it.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Group {
+    inputs: Vec<String>,
+    sites: Vec<WithCrash>,
+}
+
+#[derive(Deserialize)]
+struct WithCrash {
+    crash: Original,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Triage {
+    groups: Vec<Group>,
+    unreliable: Vec<String>,
+}
+
+impl Original {
+    pub fn of(crash: &Crash, program: &Program) -> Self {
+        let (place, frames) = (crash.place.as_ref(), crash.stack.iter());
+        Self {
+            kind: crash.kind.to_string(),
+            file: place.map(|place| place.file.clone()),
+            line: place.map(|place| place.line),
+            function: place.map(|place| place.function.clone()),
+            stack: frames.flat_map(|&frame| program.frames(frame)).collect(),
+            reproduction_rate: None,
+        }
+    }
+
+    pub fn place(&self) -> Option<SourceLine> {
+        Some(SourceLine {
+            file: self.file.clone()?,
+            line: self.line?,
+            function: self.function.clone()?,
+        })
+    }
+
+    pub fn users_frames(&self) -> impl Iterator<Item = &SourceLine> {
+        self.stack.iter().filter(|frame| !frame.in_system_header())
+    }
+}
+
+impl Role {
+    pub fn used_to_crash(self) -> bool {
+        matches!(self, Self::Analysed | Self::Crashing)
+    }
+}
+
+impl Analysis {
+    pub fn record(&self) -> Option<&Record> {
+        self.baseline.coverage.as_ref()
+    }
+
+    /// Its crashes, that of the analysed input first.
+    pub fn originals(&self) -> impl Iterator<Item = &Original> {
+        let recorded = self.record().map(|record| &record.crash);
+        recorded.into_iter().chain(&self.reported)
+    }
+
+    /// Each crash, with what stopped the program there.
+    pub fn detectors(&self) -> impl Iterator<Item = (&Original, Option<Detector>)> {
+        let detector = |original: &Original| match self.record() {
+            Some(record) if record.crash.kind == original.kind => record.detector.clone(),
+            _ => Detector::of_original(original),
+        };
+        (self.originals()).map(move |original| (original, detector(original)))
+    }
+
+    pub fn has_needs(&self) -> bool {
+        (self.provenance.as_ref()).is_some_and(|provenance| provenance.needs.is_some())
+    }
+
+    /// How `program`, the new build, has to be run for these crashes to show.
+    pub fn needs(&self, program: &Program) -> Needs {
+        let provenance = self.provenance.as_ref();
+        let recorded = provenance.and_then(|provenance| provenance.needs.clone());
+        let mut needs = recorded.unwrap_or_else(Needs::assumed);
+        if let Some(provenance) = provenance {
+            needs.complete_from(&provenance.command_line);
+        }
+        for (original, detector) in self.detectors() {
+            let only_reports = matches!(&detector, Some(check @ Detector::Undefined(_)) if check.only_reports_in(program));
+            needs.detect(&original.kind, only_reports);
+        }
+        needs
+    }
+}
+
+impl History {
+    pub fn load(folder: &Path) -> Result<Self, Error> {
+        let as_run = || exploration::LAYOUT.at(folder).read(|| Self::read(folder));
+        LAYOUT.at(folder).read(as_run)
+    }
+
+    fn read(folder: &Path) -> Result<Self, Error> {
+        let (mut history, runs) = (Self::default(), runs(folder)?);
+        let triage = match triage_of(&runs[0])? {
+            Some(root) => stored::read(&root.join(LAYOUT.marker))?,
+            None => Triage::default(),
+        };
+        for run in runs {
+            let run_itself = run.canonicalize().map_err(unreadable(&run))?;
+            let group = || {
+                let number: usize = run_itself.file_name()?.to_str()?.parse().ok()?;
+                triage.groups.get(number.checked_sub(1)?)
+            };
+            history.read_run(
+                &run,
+                group().unwrap_or(&Group::default()),
+                &triage.unreliable,
+            )?;
+        }
+        Ok(history)
+    }
+
+    /// How many inputs have one of these roles.
+    pub fn count(&self, roles: &[Role]) -> usize {
+        let inputs = self.inputs.iter();
+        inputs.filter(|input| roles.contains(&input.role)).count()
+    }
+
+    fn read_run(&mut self, run: &Path, group: &Group, unreliable: &[String]) -> Result<(), Error> {
+        let provenance = Header::read(run)?.into_provenance();
+        let name = provenance.as_ref().and_then(Provenance::input_file);
+        let mut reported = Vec::new();
+        if run.join(JSON_REPORT).exists() {
+            reported.push(stored::read::<WithCrash>(&run.join(JSON_REPORT))?.crash);
+        }
+        reported.extend(group.sites.iter().map(|site| site.crash.clone()));
+        let baseline = Baseline::load(run)?;
+        let (seed, analysis) = (self.inputs.len(), self.analyses.len());
+        let input = |path, bytes, role| Input {
+            name: name.clone(),
+            rate: 1.0,
+            analysis,
+            path,
+            bytes,
+            role,
+        };
+
+        let kept = Corpus::load(run).map_err(bench::Error::from)?;
+        for (index, (entry, path)) in kept.corpus.entries().iter().zip(kept.paths).enumerate() {
+            let role = match entry.label {
+                _ if index == 0 => Role::Analysed,
+                Label::Crash => Role::Crashing,
+                Label::Pass => Role::Passing,
+            };
+            self.inputs.push(input(path, entry.bytes.clone(), role));
+        }
+        let rate = reported.first().and_then(|crash| crash.reproduction_rate);
+        self.inputs[seed].rate = rate.unwrap_or(1.0);
+        // The copies of a group's inputs are numbered in the order in which it lists them.
+        for (index, path) in found_in(run)?.into_iter().enumerate() {
+            let bytes =
+                text::read_bytes(&path, MAX_INPUT as u64 >> 20).map_err(unreadable(&path))?;
+            let mut found = input(path, bytes.into(), Role::Crashing);
+            found.name = name_of_copy(&found.path, found.name.take());
+            if (group.inputs.get(index)).is_some_and(|listed| unreliable.contains(listed)) {
+                found.rate = rate.filter(|&rate| rate < 1.0).unwrap_or(UNRELIABLE_RATE);
+            }
+            if provenance.is_none() && index == 0 {
+                (self.inputs[seed..].iter_mut())
+                    .for_each(|input| input.name.clone_from(&found.name));
+            }
+            self.inputs.push(found);
+        }
+        self.analyses.push(Analysis {
+            seed,
+            reported,
+            baseline,
+            provenance,
+        });
+        self.add_neighbours(analysis, &run.join(BEHAVIOUR));
+        Ok(())
+    }
+
+    /// Adds the inputs that an analysis's record holds, which is in the file at `path`.
+    pub fn add_neighbours(&mut self, analysis: usize, path: &Path) {
+        let Analysis { seed, baseline, .. } = &self.analyses[analysis];
+        for neighbour in baseline
+            .coverage
+            .iter()
+            .flat_map(|record| &record.neighbours)
+        {
+            self.inputs.push(Input {
+                path: path.to_owned(),
+                bytes: neighbour.0[..neighbour.0.len().min(MAX_INPUT)].into(),
+                role: Role::Neighbour,
+                name: self.inputs[*seed].name.clone(),
+                rate: 1.0,
+                analysis,
+            });
+        }
+    }
+}
+
+/// The copies of a group's inputs, in order.
+fn found_in(run: &Path) -> Result<Vec<PathBuf>, Error> {
+    let folder = run.join(FOUND);
+    if !folder.is_dir() {
+        return Ok(Vec::new());
+    }
+    let entries = folder.read_dir().map_err(unreadable(&folder))?.flatten();
+    let visible = entries.filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
+    let mut paths: Vec<PathBuf> = visible.map(|entry| entry.path()).collect();
+    paths.retain(|path| path.is_file());
+    paths.sort();
+    Ok(paths)
+}
+
+/// A copy has the suffix that its input needs, which may not be that of the run's `usual` name.
+fn name_of_copy(path: &Path, usual: Option<OsString>) -> Option<OsString> {
+    let suffix_of = |path: &Path| Some(path.file_name()?.to_str()?.split_once('.')?.1.to_owned());
+    match suffix_of(path) {
+        Some(own)
+            if usual
+                .as_ref()
+                .and_then(|name| suffix_of(name.as_ref()))
+                .as_ref()
+                != Some(&own) =>
+        {
+            Some(format!("input.{own}").into())
+        }
+        _ => usual,
+    }
+}
+
+/// The folder of the triage of which `run` is a group, if it is one.
+fn triage_of(run: &Path) -> Result<Option<PathBuf>, Error> {
+    let run = run.canonicalize().map_err(unreadable(run))?;
+    let groups = run.parent().filter(|parent| parent.ends_with(GROUPS));
+    let root = groups.and_then(Path::parent);
+    Ok(root
+        .filter(|root| LAYOUT.at(root).is_complete())
+        .map(Path::to_owned))
+}
+
+/// The folder itself, or the runs of all the groups of a triage.
+fn runs(folder: &Path) -> Result<Vec<PathBuf>, Error> {
+    folder.metadata().map_err(unreadable(folder))?;
+    let is_run = |path: &PathBuf| exploration::LAYOUT.at(path).is_complete();
+    let mut runs = vec![folder.to_owned()];
+    if LAYOUT.at(folder).is_complete() {
+        let groups = folder.join(GROUPS).read_dir().into_iter().flatten();
+        runs.extend(groups.flatten().map(|entry| entry.path()));
+    }
+    runs.retain(is_run);
+    runs.sort_by_key(|path| (path.as_os_str().len(), path.clone()));
+    match runs.is_empty() {
+        true => Err(Error::NoRun(folder.to_owned())),
+        false => Ok(runs),
+    }
+}

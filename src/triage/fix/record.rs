@@ -1,0 +1,192 @@
+//! Which code the analysed input and the passing inputs ran, kept for the check of a repair.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::detector::Detector;
+use super::history::Original;
+use super::outline::{Function, Outline, Symbol, edges_of};
+use crate::augment::search::neighbours;
+use crate::bench::provenance::sha256;
+use crate::exec::{Crash, Error, Executor, Outcome, Subject};
+use crate::pool::Deadline;
+use crate::probe::{Edges, Probes};
+use crate::program::Address;
+use crate::sync::lock;
+
+/// With fewer passing inputs than this, more are made from the analysed one.
+const FEW_INPUTS: usize = 16;
+const NEIGHBOURS: usize = 400;
+/// The most bytes of those that a record holds.
+const NEIGHBOUR_BYTES: usize = 1 << 20;
+/// How many inputs are kept for each line, to tell whether the results of its users have changed.
+const WITNESSES: usize = 3;
+/// Passing inputs get so much time, however long it took to start the program.
+const LEAST_TIME: Duration = Duration::from_millis(100);
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Record {
+    pub crash: Original,
+    /// What stopped the program, if it did not die by itself.
+    pub detector: Option<Detector>,
+    /// How many of the user's innermost lines tell this crash from another at the same place.
+    pub telling_lines: usize,
+    /// The symbols on the crash's stack.
+    pub stack: BTreeSet<String>,
+    /// The names of the variables that the crash needs, but never their values.
+    pub variables: Vec<String>,
+    /// The functions of the binary that the analysed input entered.
+    pub symbols: Vec<Symbol>,
+    /// The SHA-256 of each passing input that was run.
+    pub inputs: Vec<String>,
+    /// Those of them that were made for this record, and are in no file.
+    pub neighbours: Vec<Neighbour>,
+    /// The functions that any input entered.
+    pub functions: Vec<Function>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Neighbour(#[serde(with = "hex")] pub Vec<u8>);
+
+/// The passing inputs that took one edge.
+#[derive(Default)]
+struct Takers {
+    count: u32,
+    /// The first few, as indices into the record's inputs.
+    first: Vec<u32>,
+}
+
+impl Record {
+    /// `None` if `seed` does not crash the program.
+    pub fn make(
+        subject: &Subject,
+        seed: &[u8],
+        passing: &[&[u8]],
+        reads_sources: bool,
+        deadline: Deadline,
+    ) -> Result<Option<Self>, Error> {
+        let (program, edges) = (subject.program(), edges_of(subject));
+        let mut executor = subject.executor(&Probes::Path)?;
+        let Outcome::Crash(found) = executor.run(seed)? else {
+            return Ok(None);
+        };
+        let crashing = edges.taken(executor.counters());
+        drop(executor);
+        // An executor stops unwinding at the place of a crash that is known.
+        let crash = Some(subject.crash()).filter(|known| known.same_bug(&found));
+        let mut record = Self::of_crash(subject, crash.unwrap_or(&found));
+        record.variables = subject.variables_needed(seed, deadline.share(0.3).end(3 * LEAST_TIME));
+
+        let made = match passing.len() < FEW_INPUTS {
+            true => neighbours(seed, NEIGHBOURS),
+            false => Vec::new(),
+        };
+        let inputs: Vec<&[u8]> = (passing.iter().copied())
+            .chain(made.iter().map(Vec::as_slice))
+            .collect();
+        let mut takers: BTreeMap<u32, Takers> = BTreeMap::new();
+        let mut room = NEIGHBOUR_BYTES;
+        for (index, taken) in run_passing(subject, &edges, &inputs, deadline.share(0.5))? {
+            let input = inputs[index];
+            if index >= passing.len() {
+                let is_new = taken.iter().any(|counter| !takers.contains_key(counter));
+                if !is_new || input.len() > room {
+                    continue;
+                }
+                room -= input.len();
+                record.neighbours.push(Neighbour(input.to_vec()));
+            }
+            for counter in taken {
+                let takers = takers.entry(counter).or_default();
+                takers.count += 1;
+                if takers.first.len() < WITNESSES {
+                    takers.first.push(record.inputs.len() as u32);
+                }
+            }
+            record.inputs.push(sha256(input));
+        }
+
+        let all = crashing.iter().chain(takers.keys()).copied().collect();
+        let outline = Outline::new(program, &edges, &all, &HashSet::new(), reads_sources);
+        record.symbols = outline.symbols_entered(crashing.iter().copied());
+        record.functions = outline.functions.clone();
+        for ((function, line), mask) in outline.masks(crashing) {
+            record.functions[function].lines[line].crashing = mask;
+        }
+        for (counter, takers) in takers {
+            for ((function, line), mask) in outline.masks([counter]) {
+                let line = &mut record.functions[function].lines[line];
+                let wanted = match (line.passing, mask & !line.passing) {
+                    (0, _) => WITNESSES,
+                    (_, added) => usize::from(added != 0),
+                };
+                line.witnesses.extend(takers.first.iter().take(wanted));
+                line.witnesses.sort_unstable();
+                line.witnesses.dedup();
+                line.passing |= mask;
+                line.runs = line.runs.max(takers.count);
+            }
+        }
+        Ok(Some(record))
+    }
+
+    fn of_crash(subject: &Subject, crash: &Crash) -> Self {
+        let program = subject.program();
+        let frames = |frame: &Address| program.frames(*frame);
+        let telling = crash
+            .stack
+            .iter()
+            .take(crash.telling_frames)
+            .flat_map(frames);
+        let symbol = |frame: &Address| {
+            let elf = &program.modules()[frame.module as usize].analysis.elf;
+            elf.function_around(frame.offset).map(str::to_owned)
+        };
+        let innermost = crash.stack.first();
+        let called = || match &*crash.kind {
+            "ABRT" => Detector::of_callee(program.callee(*innermost?)?),
+            _ => None,
+        };
+        Self {
+            crash: Original::of(crash, program),
+            detector: Detector::of_kind(&crash.kind).or_else(called),
+            telling_lines: telling.filter(|line| !line.in_system_header()).count(),
+            stack: crash.stack.iter().filter_map(symbol).collect(),
+            ..Self::default()
+        }
+    }
+}
+
+/// The counters of each of `inputs` that passes, as far as there is time.
+fn run_passing(
+    subject: &Subject,
+    edges: &Edges<'_>,
+    inputs: &[&[u8]],
+    deadline: Deadline,
+) -> Result<BTreeMap<usize, Vec<u32>>, Error> {
+    let (next, passed) = (AtomicUsize::new(0), Mutex::new(BTreeMap::new()));
+    let time = deadline.left().map(|left| left.max(LEAST_TIME));
+    let work = |_, executor: &mut Executor<'_>| {
+        let deadline = Deadline::after(time);
+        executor.end_by(deadline.end(Duration::ZERO));
+        executor.fit_timeout()?;
+        while !deadline.has_passed() {
+            let index = next.fetch_add(1, Relaxed);
+            let Some(input) = inputs.get(index) else {
+                break;
+            };
+            if let Outcome::Pass(_) = executor.run(input)? {
+                let taken = edges.taken(executor.counters());
+                lock(&passed).insert(index, taken);
+            }
+        }
+        Ok(())
+    };
+    subject.on_workers(&Probes::Path, work)?;
+    Ok(std::mem::take(&mut *lock(&passed)))
+}

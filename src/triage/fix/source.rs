@@ -1,0 +1,136 @@
+//! Source text, by which a line is known again after edits have moved it.
+
+use std::ops::RangeInclusive;
+use std::path::Path;
+
+use flate2::Crc;
+use serde::{Deserialize, Serialize};
+
+use crate::text;
+
+/// Words by which a condition of the preprocessor shows that it switches checks on or off.
+const CHECKING_WORDS: [&str; 4] = ["DEBUG", "ASSERT", "CHECK", "SANITIZ"];
+
+/// A file's lines without their comments and spacing.
+pub struct Source(Vec<String>);
+
+/// Consecutive lines, as hashes.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Span {
+    first: u32,
+    length: usize,
+    all: u32,
+}
+
+impl Source {
+    /// `None` if the file cannot be read, or has changed since `binary` was built from it.
+    pub fn read(file: &Path, binary: &Path) -> Option<Self> {
+        let modified = |path: &Path| path.metadata().ok()?.modified().ok();
+        (file.is_file() && modified(file)? <= modified(binary)?).then_some(())?;
+        Some(Self::parse(&text::read(file, text::GENERATED_MIB).ok()?))
+    }
+
+    fn parse(text: &str) -> Self {
+        let mut in_comment = false;
+        let strip = |line: &str| {
+            let (mut kept, mut quote) = (String::new(), None);
+            let mut characters = line.chars().peekable();
+            while let Some(character) = characters.next() {
+                match (character, characters.peek()) {
+                    ('*', Some('/')) if in_comment => in_comment = characters.next().is_none(),
+                    _ if in_comment => {}
+                    ('\\', _) => kept.extend([character].into_iter().chain(characters.next())),
+                    _ if quote.is_some() => {
+                        kept.push(character);
+                        quote = quote.filter(|&opening| opening != character);
+                    }
+                    ('/', Some('/')) => break,
+                    ('/', Some('*')) => in_comment = characters.next().is_some(),
+                    _ if character.is_whitespace() => {}
+                    _ => {
+                        kept.push(character);
+                        quote = matches!(character, '"' | '\'').then_some(character);
+                    }
+                }
+            }
+            kept
+        };
+        Self(text.lines().map(strip).collect())
+    }
+
+    /// The hash of the line with this number.
+    pub fn text(&self, number: u32) -> Option<u32> {
+        let index = number.checked_sub(1)? as usize;
+        self.0.get(index..=index).map(hash)
+    }
+
+    /// `None` if the preprocessor chooses among these lines, which may then differ with no edit.
+    pub fn span(&self, numbers: RangeInclusive<u32>) -> Option<Span> {
+        let lines =
+            (self.0).get(numbers.start().checked_sub(1)? as usize..*numbers.end() as usize)?;
+        (!lines.iter().any(|line| line.starts_with("#if"))).then_some(Span {
+            first: self.text(*numbers.start())?,
+            length: lines.len(),
+            all: hash(lines),
+        })
+    }
+
+    pub fn has_span(&self, span: Span) -> bool {
+        let mut windows = self.0.windows(span.length.max(1));
+        windows.any(|lines| hash(&lines[..1]) == span.first && hash(lines) == span.all)
+    }
+
+    /// The numbers of the lines that call `assert`.
+    pub fn assertions(&self) -> impl Iterator<Item = u32> {
+        let asserts = |line: &str| line.replace("tatic_assert(", "").contains("assert(");
+        let lines = (1..).zip(&self.0);
+        lines.filter_map(move |(number, line)| asserts(line).then_some(number))
+    }
+
+    /// Whether this line is in a branch of an `#if` that was not compiled, and whose condition has
+    /// nothing to do with checks. Such a line is as good as deleted.
+    pub fn is_excluded(&self, number: u32, has_code: impl Fn(u32) -> bool) -> bool {
+        let lines = || (1..).take(self.0.len()).zip(&self.0);
+        // For each open `#if`, its condition and where its current branch starts.
+        let mut open: Vec<(&str, u32)> = Vec::new();
+        for (at, line) in lines().filter(|(_, line)| line.starts_with('#')) {
+            if line.starts_with("#if") {
+                open.push((line, at));
+            } else if (line.starts_with("#el") || line.starts_with("#endif"))
+                && let Some((condition, start)) = open.pop()
+            {
+                if (start..at).contains(&number) {
+                    let upper = condition.to_uppercase();
+                    let is_of_checks = CHECKING_WORDS.iter().any(|word| upper.contains(word));
+                    return !is_of_checks && !(start..at).any(has_code);
+                }
+                open.extend(line.starts_with("#el").then_some((condition, at)));
+            }
+        }
+        false
+    }
+}
+
+fn hash(lines: &[String]) -> u32 {
+    let mut hash = Crc::new();
+    lines.iter().for_each(|line| hash.update(line.as_bytes()));
+    hash.sum()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn comments_and_spacing_are_no_part_of_a_line() {
+        let source = Source::parse("a = b; // c\n/* d\n e */ f(\"/* \\\" g\", '\"'); /**/ h\n");
+        assert_eq!(source.0, ["a=b;", "", "f(\"/* \\\" g\",'\"');h"]);
+    }
+
+    #[test]
+    fn only_a_branch_without_code_that_is_not_about_checks_is_excluded() {
+        let source = Source::parse("#if NEW\na\n#else\nb\n#endif\n#ifndef NDEBUG\nc\n#endif\nd\n");
+        let excluded = [2, 4, 7, 9].map(|number| source.is_excluded(number, |line| line == 2));
+        assert_eq!(excluded, [false, true, false, false]);
+    }
+}

@@ -1,0 +1,82 @@
+//! Whether the new build is started as the one that crashed was, and is a new build at all.
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+
+use super::history::Analysis;
+use crate::bench::provenance::{Provenance, sha256};
+use crate::exec::Runner;
+use crate::program::{Module, Program};
+
+/// What the crash had around it and the new build has not, each with the next step.
+pub fn differences(analysis: &Analysis, runner: &Runner, arguments: &[OsString]) -> Vec<String> {
+    let variables = analysis
+        .record()
+        .map_or(&[][..], |record| &record.variables);
+    let mut all = runner.unmet(&analysis.needs(runner.program()), variables);
+    let analysed =
+        (analysis.provenance.as_ref()).and_then(|provenance| provenance.program.get(1..));
+    if let Some(analysed) = analysed.filter(|analysed| !are_alike(analysed, arguments)) {
+        let words = shlex::try_join(analysed.iter().map(String::as_str)).unwrap_or_default();
+        all.push(format!(
+            "the arguments differ from those that were analysed (`{words}`), so the inputs may not \
+             reach the same code; give those, or name the old program with --before"
+        ));
+    }
+    all
+}
+
+/// A file may have moved with the build. Whether the input arrives is tested by itself, so `@@`
+/// may come or go.
+fn are_alike(analysed: &[String], given: &[OsString]) -> bool {
+    let essence = |word: &str| {
+        let (flag, value) = word.split_once('=').unwrap_or(("", word));
+        let is_path = !value.starts_with('-');
+        let name = Path::new(value).file_name().filter(|_| is_path);
+        (word != "@@").then(|| (flag.to_owned(), name.unwrap_or(value.as_ref()).to_owned()))
+    };
+    let given = given
+        .iter()
+        .filter_map(|word| essence(&word.to_string_lossy()));
+    given.eq(analysed.iter().filter_map(|word| essence(word)))
+}
+
+/// Whether `program` is the one that was analysed. A run has the hash of the executable alone, so
+/// without a record of its code a library counts as new only if it was written since.
+pub fn is_unchanged(analysis: &Analysis, program: &Program) -> bool {
+    let Some(Provenance {
+        program_sha256,
+        started,
+        ..
+    }) = &analysis.provenance
+    else {
+        return false;
+    };
+    let start = SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(*started));
+    let may_be_new = |library: &Module| {
+        let modified = library.path.metadata().and_then(|found| found.modified());
+        analysis.record().is_some() || modified.ok() >= start
+    };
+    let (executable, libraries) = (&program.modules()[0], &program.modules()[1..]);
+    !libraries.iter().any(may_be_new) && sha256(executable.analysis.elf.bytes()) == *program_sha256
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_folders_of_paths_and_the_mark_may_differ() {
+        let analysed = ["-x", "--table=old/t", "old/rules", "@@"].map(String::from);
+        let is_alike = |given: &str| {
+            are_alike(
+                &analysed,
+                &Vec::from_iter(given.split(' ').map(OsString::from)),
+            )
+        };
+        assert!(is_alike("-x --table=/new/t new/rules"));
+        assert!(!is_alike("--table=old/t old/rules @@"));
+        assert!(!is_alike("-x --table=old/u old/rules @@"));
+    }
+}
