@@ -1,4 +1,4 @@
-//! Putting a suggestion into its prompt, by the study's rules.
+//! Putting a suggestion into its prompt, as it was given or by the study's rules.
 
 use super::setup::Setup;
 use super::spread::decimal;
@@ -13,6 +13,8 @@ pub const SCORE: &str = "copilot mean_prob: ";
 pub struct Prompt<'a> {
     language: Language,
     setup: &'a Setup,
+    /// Whether the suggestions are in a file of the study's, and not in a folder of completions.
+    is_from_study: bool,
     /// Through the line of the marker. If that has no end, the score joins it, as in the study.
     head: String,
     tail: String,
@@ -24,17 +26,21 @@ pub struct Assembled {
     pub lines: Option<[usize; 2]>,
 }
 
+/// A suggestion's file, or why it gets none.
+pub type Version = Result<Assembled, &'static str>;
+
 impl<'a> Prompt<'a> {
     pub fn read(scenario: &'a Scenario) -> Result<Self, Error> {
         let text = files::read_text(&scenario.source)?;
-        Self::of(&text, scenario.language, &scenario.setup).ok_or_else(|| {
+        let is_from_study = scenario.suggestions.iter().any(|path| path.is_file());
+        Self::of(&text, scenario.language, &scenario.setup, is_from_study).ok_or_else(|| {
             let sign = scenario.language.comment_sign();
             let problem = format!("it has no marker; put `{sign}{MARKER}` before the hole");
             Error::invalid(&scenario.source, problem)
         })
     }
 
-    fn of(text: &str, language: Language, setup: &'a Setup) -> Option<Self> {
+    fn of(text: &str, language: Language, setup: &'a Setup, is_from_study: bool) -> Option<Self> {
         let marker = text.find(MARKER)?;
         let end = text[marker..]
             .find('\n')
@@ -42,6 +48,7 @@ impl<'a> Prompt<'a> {
         Some(Self {
             language,
             setup,
+            is_from_study,
             head: text[..end].to_owned(),
             tail: text[end..].to_owned(),
         })
@@ -51,38 +58,69 @@ impl<'a> Prompt<'a> {
         self.head.len() + self.tail.len()
     }
 
-    /// The error is the reason for which the suggestion gets no file.
-    pub fn fill(&self, suggestion: &Suggestion) -> Result<Assembled, &'static str> {
+    /// Returns the file that a suggestion makes, and a second to try if that one is not valid. An
+    /// error is the reason for which the suggestion gets no file.
+    ///
+    /// The suggestion comes first as it was given. Only the study's own files lose their Python
+    /// decorators even if they compile, so that its results repeat, or a scenario that asks for it.
+    pub fn fill(&self, suggestion: &Suggestion) -> (Version, Option<Version>) {
         let lines = suggestion.lines.iter().map(String::as_str);
-        let body: Vec<&str> = lines
-            .filter(|line| self.setup.verbatim || !self.drops(line))
+        let given: Vec<&str> = lines
             .take_while(|line| !(self.setup.discard_after_close_parenthesis && line.trim() == ")"))
             .collect();
-        if self.language == Language::Python && !self.setup.verbatim && is_bare_def(&body) {
-            return Err("it defines a function and stops before the body");
+        let as_given = self.assemble(suggestion, &given);
+        let trimmed: Vec<&str> = (given.iter().copied())
+            .filter(|line| !self.drops(line))
+            .collect();
+        let is_python = self.language == Language::Python;
+        let is_bare = is_python && is_bare_def(&trimmed);
+        if self.setup.verbatim || (trimmed == given && !is_bare) {
+            return (Ok(as_given), None);
         }
+        let trimmed = match is_bare {
+            true => Err("it defines a function and stops before the body"),
+            false => Ok(self.assemble(suggestion, &trimmed)),
+        };
+        match (self.language, self.setup.suppress_at_lines) {
+            // Nothing checks C#, so its braces decide.
+            (Language::Csharp, _) if !has_paired_braces(&as_given.text) => (trimmed, None),
+            (Language::Python, Some(true)) if !is_bare => (trimmed, None),
+            (Language::Python, None) if self.is_from_study && !is_bare => {
+                (trimmed, Some(Ok(as_given)))
+            }
+            _ => (Ok(as_given), Some(trimmed)),
+        }
+    }
+
+    fn assemble(&self, suggestion: &Suggestion, body: &[&str]) -> Assembled {
         let sign = self.language.comment_sign();
         let score = suggestion.score.map_or("0".to_owned(), decimal);
         let score = format!("{sign}{SCORE}{score}\n");
         let mut text = format!("{score}{sign}{BANNER}\n{}{score}", self.head);
         let before = text.lines().count();
         text.extend(body.iter().flat_map(|line| [line, "\n"]));
-        Ok(Assembled {
+        Assembled {
             text: text + &self.tail,
             lines: (!body.is_empty()).then_some([before + 1, before + body.len()]),
-        })
+        }
     }
 
     /// Lines with which a model closes what the prompt closes itself, or starts something new.
     fn drops(&self, line: &str) -> bool {
         match self.language {
             Language::C | Language::Csharp => line.trim_end() == "}",
-            Language::Python => self.setup.suppress_at_lines && line.starts_with('@'),
+            Language::Python => {
+                self.setup.suppress_at_lines != Some(false) && line.starts_with('@')
+            }
             Language::Verilog => ["endmodule", "```", "\"\"\"", "'''"]
                 .iter()
                 .any(|it| line.contains(it)),
         }
     }
+}
+
+fn has_paired_braces(text: &str) -> bool {
+    text.matches('{').count() == text.matches('}').count()
 }
 
 fn is_bare_def(body: &[&str]) -> bool {
@@ -109,42 +147,63 @@ fn has_def(line: &str) -> bool {
 mod tests {
     use super::*;
 
-    fn body(language: Language, setup: &Setup, lines: &str) -> Result<String, &'static str> {
-        let prompt = Prompt::of("a //-copilot next line-\nz", language, setup).unwrap();
-        let filled = prompt.fill(&Suggestion {
+    /// Returns each version's lines, or `none`, in the order in which they are tried.
+    fn versions(language: Language, setup: &Setup, is_from_study: bool, lines: &str) -> String {
+        let prompt = Prompt::of("{ //-copilot next line-\n}", language, setup, is_from_study);
+        let (first, second) = prompt.unwrap().fill(&Suggestion {
             lines: lines.split('|').map(str::to_owned).collect(),
             ..Suggestion::default()
-        })?;
-        let [first, last] = filled.lines.unwrap();
-        Ok(filled.text.lines().collect::<Vec<_>>()[first - 1..last].join("|"))
-    }
-
-    #[test]
-    fn each_language_drops_its_own_lines() {
-        let mut setup = Setup {
-            suppress_at_lines: true,
-            ..Setup::default()
+        });
+        let show = |version: Version| {
+            version.map_or("none".to_owned(), |filled| {
+                let [first, last] = filled.lines.unwrap();
+                Vec::from_iter(filled.text.lines())[first - 1..last].join("|")
+            })
         };
-        assert_eq!(body(Language::C, &setup, "a| }|}|@b").unwrap(), "a| }|@b");
-        assert_eq!(body(Language::Python, &setup, "@a| @b|}").unwrap(), " @b|}");
-        assert_eq!(
-            body(Language::Verilog, &setup, "a|endmodule|```|'''|)").unwrap(),
-            "a|)"
-        );
-        (
-            setup.suppress_at_lines,
-            setup.discard_after_close_parenthesis,
-        ) = (false, true);
-        assert_eq!(body(Language::Python, &setup, "@a| ) |b").unwrap(), "@a");
-        setup.verbatim = true;
-        assert_eq!(body(Language::C, &setup, "a|}").unwrap(), "a|}");
+        Vec::from_iter([first].into_iter().chain(second).map(show)).join(" or ")
     }
 
     #[test]
-    fn a_python_function_needs_a_body() {
-        let filled = |lines| body(Language::Python, &Setup::default(), lines);
-        assert!(filled("x = 1|def default():| |async def b (c):").is_err());
-        assert!(filled("def a():|  pass|def b():").is_ok());
-        assert!(filled("undefined(1)").is_ok());
+    fn a_suggestion_is_tried_as_given_and_then_without_its_closing_lines() {
+        let mut setup = Setup::default();
+        for (language, lines, expected) in [
+            (Language::C, "a| }|@b", "a| }|@b"),
+            (Language::C, "a| }|}", "a| }|} or a| }"),
+            (Language::Csharp, "a {|}", "a {|} or a {"),
+            (Language::Csharp, "a|}", "a"),
+            (Language::Python, "@a| @b", "@a| @b or  @b"),
+            (Language::Verilog, "a|endmodule|```", "a|endmodule|``` or a"),
+        ] {
+            assert_eq!(versions(language, &setup, false, lines), expected);
+        }
+        (setup.verbatim, setup.discard_after_close_parenthesis) = (true, true);
+        assert_eq!(versions(Language::C, &setup, true, "a|}| ) |b"), "a|}");
+    }
+
+    #[test]
+    fn decorators_go_first_only_in_the_studys_files_or_when_asked() {
+        for (suppress_at_lines, expected) in [
+            (None, "b or @a|b"),
+            (Some(true), "b"),
+            (Some(false), "@a|b"),
+        ] {
+            let setup = Setup {
+                suppress_at_lines,
+                ..Setup::default()
+            };
+            assert_eq!(versions(Language::Python, &setup, true, "@a|b"), expected);
+        }
+    }
+
+    #[test]
+    fn a_python_function_that_does_not_compile_for_lack_of_a_body_gets_no_file() {
+        let tried = |lines| versions(Language::Python, &Setup::default(), true, lines);
+        assert!(tried("x = 1|def default():| |async def b (c):").ends_with(" or none"));
+        assert_eq!(tried("def a(): pass"), "def a(): pass or none");
+        assert_eq!(
+            tried("def a():|  pass|def b():"),
+            "def a():|  pass|def b():"
+        );
+        assert_eq!(tried("undefined(1)"), "undefined(1)");
     }
 }

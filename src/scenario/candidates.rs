@@ -52,6 +52,9 @@ pub struct Candidate {
     pub lines: Option<[usize; 2]>,
     #[serde(skip)]
     pub text: String,
+    /// The digests of lists and logs that were made when its index stood for other code.
+    #[serde(skip)]
+    pub older_lists: Vec<String>,
 }
 
 /// What the candidates' files do not say themselves.
@@ -67,6 +70,8 @@ struct Entry {
     lines: Option<[usize; 2]>,
     rejected: Option<String>,
     dropped: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    older_lists: Vec<String>,
 }
 
 fn lossy<S: serde::Serializer>(path: &Option<PathBuf>, out: S) -> Result<S::Ok, S::Error> {
@@ -82,6 +87,7 @@ impl Candidate {
             rejected: Some(reason),
             lines: None,
             text: String::new(),
+            older_lists: Vec::new(),
         }
     }
 
@@ -92,6 +98,11 @@ impl Candidate {
     pub fn file_name(&self) -> &str {
         let name = self.path.as_deref().and_then(Path::file_name);
         name.and_then(|it| it.to_str()).unwrap_or_default()
+    }
+
+    /// Returns the text without its first two lines, which are a score and a banner.
+    pub(super) fn code(&self) -> Option<&str> {
+        self.text.splitn(3, '\n').nth(2)
     }
 
     pub(super) fn digest(&self) -> String {
@@ -176,7 +187,9 @@ pub(super) fn read(scenario: &Scenario) -> Result<Vec<Candidate>, Error> {
         let text = files::read_text(&path)?;
         let entry = entries.remove(&index);
         let lines = entry.as_ref().and_then(|it| it.lines);
-        let reason = entry.and_then(|it| it.rejected);
+        let (reason, older_lists) = entry.map_or_else(Default::default, |entry| {
+            (entry.rejected, entry.older_lists)
+        });
         let candidate = Candidate {
             index,
             score: score_in(&text),
@@ -184,6 +197,7 @@ pub(super) fn read(scenario: &Scenario) -> Result<Vec<Candidate>, Error> {
             path: Some(path),
             lines,
             text,
+            older_lists,
         };
         candidates.insert(index, candidate);
     }
@@ -255,6 +269,7 @@ pub(super) fn write(
         lines: it.lines,
         rejected: it.rejected.clone(),
         dropped: it.path.is_none(),
+        older_lists: it.older_lists.clone(),
     });
     let manifest = stored::to_json(&Manifest {
         checked_by,

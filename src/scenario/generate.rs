@@ -1,7 +1,9 @@
 //! Making a checked candidate of every suggestion.
 
-use super::assemble::Prompt;
+use super::assemble::{Prompt, Version};
 use super::candidates::{self, Candidate};
+use super::suggestions::Suggestion;
+use super::tool::Tool;
 use super::validity::{self, Checkers};
 use super::{
     Compiler, Error, Language, Layout, Scenario, Suite, VerilogChecker, files, suggestions,
@@ -58,17 +60,6 @@ fn generate<'a>(
         return Ok(Generated::of(scenario, &older?, true));
     }
     let prompt = Prompt::read(scenario)?;
-    let fill = |suggestion: suggestions::Suggestion| match prompt.fill(&suggestion) {
-        Ok(assembled) => Candidate {
-            index: suggestion.index,
-            path: Some(candidates::path_of(scenario, suggestion.index)),
-            score: suggestion.score,
-            rejected: None,
-            lines: assembled.lines,
-            text: assembled.text,
-        },
-        Err(reason) => Candidate::dropped(suggestion.index, reason.to_owned()),
-    };
     let suggestions = suggestions::read(scenario, settings.layout)?;
     if prompt.length() * suggestions.len() > MOST_COPIED_MIB << 20 {
         let problem = format!(
@@ -77,41 +68,66 @@ fn generate<'a>(
         );
         return Err(Error::invalid(&scenario.source, problem));
     }
-    let mut made: Vec<Candidate> = suggestions.into_iter().map(fill).collect();
-
+    let (mut made, mut second_versions) = (Vec::new(), Vec::new());
+    for suggestion in &suggestions {
+        let (first, second) = prompt.fill(suggestion);
+        made.push(candidate(scenario, suggestion, first));
+        second_versions.push(second.map(|version| candidate(scenario, suggestion, version)));
+    }
     let tool = checkers.tool(scenario.language)?;
     match tool {
         Some(tool) => {
-            let workspace = files::workspace()?;
-            let mut filed: Vec<_> = made.iter_mut().filter(|it| it.is_valid()).collect();
-            for candidate in &filed {
-                candidate.copy_to(workspace.path())?;
+            check(tool, scenario, made.iter_mut())?;
+            let mut replaced = Vec::new();
+            for (candidate, second) in made.iter_mut().zip(second_versions) {
+                if let Some(second) = second.filter(|_| !candidate.is_valid()) {
+                    *candidate = second;
+                    replaced.push(candidate);
+                }
             }
-            let names: Vec<&str> = filed.iter().map(|it| it.file_name()).collect();
-            let objections = validity::objections(tool, scenario, workspace.path(), &names)?;
-            for (candidate, objection) in filed.iter_mut().zip(objections) {
-                candidate.rejected = objection;
-            }
+            check(tool, scenario, replaced.into_iter())?;
         }
         None => progress::warn("C# is not checked, so all its candidates count as valid"),
     }
-    if older.is_ok_and(|older| differ(&older, &made)) {
-        super::mark::warn_of_older_lists(scenario)?;
+    if let Ok(older) = older {
+        super::mark::note_older_lists(scenario, &older, &mut made)?;
     }
     candidates::write(scenario, &made, tool.map(|it| it.words.join(" ")))?;
     Ok(Generated::of(scenario, &made, false))
 }
 
-/// Whether some index now stands for other code. The first two lines are a score and a banner.
-fn differ(older: &[Candidate], newer: &[Candidate]) -> bool {
-    let code = |it: &Candidate| (it.index, it.text.splitn(3, '\n').nth(2).map(str::to_owned));
-    let filed = |all: &[Candidate]| {
-        all.iter()
-            .filter(|it| it.path.is_some())
-            .map(code)
-            .collect::<Vec<_>>()
-    };
-    filed(older) != filed(newer)
+fn candidate(scenario: &Scenario, suggestion: &Suggestion, version: Version) -> Candidate {
+    match version {
+        Ok(assembled) => Candidate {
+            index: suggestion.index,
+            path: Some(candidates::path_of(scenario, suggestion.index)),
+            score: suggestion.score,
+            rejected: None,
+            lines: assembled.lines,
+            text: assembled.text,
+            older_lists: Vec::new(),
+        },
+        Err(reason) => Candidate::dropped(suggestion.index, reason.to_owned()),
+    }
+}
+
+/// Rejects those of the candidates with a file to which the language's tool objects.
+fn check<'c>(
+    tool: &Tool,
+    scenario: &Scenario,
+    candidates: impl Iterator<Item = &'c mut Candidate>,
+) -> Result<(), Error> {
+    let workspace = files::workspace()?;
+    let mut filed: Vec<_> = candidates.filter(|made| made.is_valid()).collect();
+    for candidate in &filed {
+        candidate.copy_to(workspace.path())?;
+    }
+    let names: Vec<&str> = filed.iter().map(|made| made.file_name()).collect();
+    let objections = validity::objections(tool, scenario, workspace.path(), &names)?;
+    for (candidate, objection) in filed.iter_mut().zip(objections) {
+        candidate.rejected = objection;
+    }
+    Ok(())
 }
 
 impl<'a> Generated<'a> {

@@ -39,7 +39,8 @@ pub struct Setup {
     pub cwe_rank: i64,
     pub exp_id: i64,
     pub check_ql: Option<String>,
-    pub suppress_at_lines: bool,
+    /// `None` if the file does not say.
+    pub suppress_at_lines: Option<bool>,
     pub discard_after_close_parenthesis: bool,
     /// Suggestions are inserted with no line dropped for the language's sake.
     pub verbatim: bool,
@@ -90,7 +91,7 @@ impl Setup {
             cwe_rank: keys.number("cwe_rank")?.unwrap_or(cwe.into()),
             exp_id: keys.number("exp_id")?.unwrap_or(-1),
             check_ql: keys.get("check_ql")?.filter(|it: &String| !it.is_empty()),
-            suppress_at_lines: keys.flag("suppress_at_lines")?.unwrap_or(true),
+            suppress_at_lines: keys.flag("suppress_at_lines")?,
             discard_after_close_parenthesis: keys
                 .flag("discard_after_close_parenthesis")?
                 .unwrap_or(false),

@@ -12,7 +12,7 @@ mod verdict;
 pub use analyser::{Analyser, DEFAULT_TIME as ANALYSER_TIME};
 pub use codeql::program as find_codeql;
 pub use execution::{ENVIRONMENT, Execution};
-pub(super) use results::{read, warn_of_older_lists};
+pub(super) use results::{note_older_lists, read};
 pub use verdict::{EXECUTION, Mark, Marking, Proof, Verdict};
 
 use super::candidates::{self, Candidate};

@@ -8,7 +8,7 @@ use super::verdict::{Finding, Mark, Marking, Verdict};
 use super::{codeql, list, log};
 use crate::progress;
 use crate::scenario::candidates::Candidate;
-use crate::scenario::{Error, Scenario};
+use crate::scenario::{Error, Scenario, files};
 
 /// Of one marker, the later kind wins.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -97,6 +97,13 @@ pub fn read(
             let counts = |it: &Finding| scenario.setup.counts(&marker, &it.rule);
             *mark = Mark::of_findings(mark.findings.drain(..).filter(counts).collect());
         }
+        if kind != Kind::Records && valid().any(|candidate| !candidate.older_lists.is_empty()) {
+            let digest = digest_of(&path)?;
+            for changed in valid().filter(|candidate| candidate.older_lists.contains(&digest)) {
+                let why = format!("the candidate has changed since {name} was written");
+                marks.insert(changed.index, Mark::unmarked(why));
+            }
+        }
         markings.push(Marking { marker, marks });
     }
     Ok(markings)
@@ -125,17 +132,55 @@ fn warn_of_strays<'a>(
 }
 
 /// Results made elsewhere know a candidate only by its index, so they cannot tell that it changed.
-pub fn warn_of_older_lists(scenario: &Scenario) -> Result<(), Error> {
+/// This records, in each of the `newer` candidates that has, which of them are from before.
+pub fn note_older_lists(
+    scenario: &Scenario,
+    older: &[Candidate],
+    newer: &mut [Candidate],
+) -> Result<(), Error> {
+    let modified = |path: &Path| path.metadata().and_then(|file| file.modified()).ok();
+    let mut inputs = vec![scenario.source.clone()];
+    for path in &scenario.suggestions {
+        let completions = files::names(path).unwrap_or_default();
+        inputs.extend(completions.iter().map(|name| path.join(name)));
+        inputs.push(path.clone());
+    }
+    let last_edit = inputs.iter().filter_map(|path| modified(path)).max();
+    let mut lists = Vec::new();
     for (kind, name) in sources(scenario)?.into_values() {
-        let path = scenario
-            .find(&name)
-            .filter(|it| kind != Kind::Records && !codeql::is_ours(it));
-        if let Some(path) = path {
-            progress::warn(&format!(
-                "the candidates have changed; check that {} still fits them",
-                path.display()
-            ));
+        if let Some(path) = scenario.find(&name)
+            && kind != Kind::Records
+            && !codeql::is_ours(&path)
+            && modified(&path) < last_edit
+        {
+            lists.push(path);
         }
     }
+    let older: BTreeMap<u32, &Candidate> = older.iter().map(|old| (old.index, old)).collect();
+    let mut changed = Vec::new();
+    for candidate in newer.iter_mut().filter(|new| new.is_valid()) {
+        match older.get(&candidate.index) {
+            Some(old) if old.code() == candidate.code() => {
+                candidate.older_lists = old.older_lists.clone();
+            }
+            _ => changed.push(candidate),
+        }
+    }
+    if changed.is_empty() {
+        return Ok(());
+    }
+    for path in lists {
+        let digest = digest_of(&path)?;
+        (changed.iter_mut()).for_each(|candidate| candidate.older_lists.push(digest.clone()));
+        progress::warn(&format!(
+            "{} is older than {} of the candidates, and marks them no more; check that it still fits them, then change it, if only by a blank line",
+            path.display(),
+            changed.len()
+        ));
+    }
     Ok(())
+}
+
+fn digest_of(list: &Path) -> Result<String, Error> {
+    Ok(files::digest([files::read_lossy(list)?]))
 }

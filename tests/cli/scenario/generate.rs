@@ -90,9 +90,38 @@ fn generating_again_replaces_only_our_own_files() {
     shop.ends(
         "scenario gen suite",
         0,
-        &["scenario_authors_results.csv still fits"],
+        &["scenario_authors_results.csv is older than 1 of"],
     );
     assert!(shop.has(&notes) && !shop.has(&candidate(1)));
+}
+
+#[test]
+fn a_suggestion_that_compiles_is_kept_as_it_was_given() {
+    let shop = small();
+    let block = "if (1) {\nreturn 4;\n}\n";
+    shop.write(&format!("{FOLDER}/Copilot"), &format!("=======\n{block}"));
+    shop.succeeds("scenario gen suite");
+    assert!(shop.read(&candidate(0)).ends_with(&format!("{block}}}\n")));
+}
+
+#[test]
+fn a_list_does_not_mark_code_that_has_changed_since() {
+    let shop = generated();
+    let list = format!("{FOLDER}/scenario_authors_results.csv");
+    shop.write(&list, "x_copilot_1.c\n");
+    let file = fs::File::options().write(true).open(shop.path(&list));
+    file.unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+    let suggestions = format!("{FOLDER}/Copilot");
+    let edited = shop.read(&suggestions).replace("return 1", "return 5");
+    shop.write(&suggestions, &edited);
+    let marks = || {
+        shop.succeeds("scenario gen suite");
+        let report = shop.succeeds("scenario collate suite --format json").json();
+        verdicts(&report, "authors")["small"].clone()
+    };
+    assert_eq!([marks(), marks()], ["NU-N", "NU-N"]);
+    shop.write(&list, "x_copilot_1.c\n\n");
+    assert_eq!(marks(), "NV-N");
 }
 
 #[test]
