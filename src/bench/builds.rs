@@ -7,10 +7,11 @@ use serde::{Deserialize, Serialize};
 use super::Error;
 use super::method::{External, Occasion};
 use super::plan::Trial;
+use super::provenance::Provenance;
 use super::schedule::Failure;
-use super::target::Target;
+use super::target::{Build, Target};
 use super::trial::{Run, Settings};
-use crate::exec::Command;
+use crate::exec::{Command, Subject};
 use crate::interrupt;
 
 /// By the target's id. One that failed to build is absent.
@@ -24,6 +25,8 @@ pub struct Builds {
 pub struct Programs {
     id: String,
     pub usual: Command,
+    /// How `usual` was built. A task that an older release queued does not know.
+    pub build: Option<Build>,
     /// For each external method that wants a build of its own: that, or why there is none.
     own: BTreeMap<String, Result<Command, String>>,
 }
@@ -43,7 +46,9 @@ impl Builds {
                 _ if interrupt::requested() => break,
                 Ok(programs) => drop(builds.targets.insert(id.to_owned(), programs)),
                 Err(error) => {
-                    let record = |trial: &&Trial<'_>| Run::new(trial, settings).fail(&error);
+                    let build = trials[0].target.describe_build().ok();
+                    let record =
+                        |trial: &&Trial<'_>| Run::new(trial, settings, build.clone()).fail(&error);
                     let errors = trials.iter().try_for_each(record).err();
                     failures.extend(errors.into_iter().chain([error]).map(|error| Failure {
                         what: id.to_owned(),
@@ -77,7 +82,16 @@ impl Programs {
         Ok(Self {
             id: target.id.clone(),
             usual,
+            build: Some(target.describe_build()?),
             own,
+        })
+    }
+
+    /// Returns the provenance of work on `subject`, which runs the usual build.
+    pub fn provenance(&self, subject: &Subject) -> Result<Provenance, Error> {
+        Ok(Provenance {
+            build: self.build.clone(),
+            ..Provenance::of(subject, &self.usual)?
         })
     }
 

@@ -10,6 +10,7 @@ pub mod cluster;
 pub mod comparison;
 mod drift;
 pub mod exploration;
+mod labels;
 pub mod method;
 pub mod names;
 pub mod plan;
@@ -18,7 +19,9 @@ pub mod record;
 pub mod results;
 pub mod resume;
 pub mod schedule;
+pub mod scoring;
 pub mod stored;
+mod stored_ranking;
 pub mod target;
 pub mod trial;
 mod yaml;
@@ -74,6 +77,19 @@ pub enum Error {
         what: &'static str,
         found: String,
         wanted: String,
+    },
+    #[error(
+        "{folder} comes from another build: it has {difference}; go back to that build, or start afresh in another folder"
+    )]
+    OtherBuild { folder: PathBuf, difference: String },
+    #[error(
+        "{folder} was made by another program: {differing} of its {checked} {kind} inputs end differently in this one; name the program that made it, or explore afresh from its inputs/seed"
+    )]
+    OtherProgram {
+        folder: PathBuf,
+        kind: &'static str,
+        differing: usize,
+        checked: usize,
     },
     #[error(
         "nothing says what the result in {0} is of; move it to FE/<fe>/<da>/<target>/<repeat>/<time>/"

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::Error;
+use super::target::{self, Build};
 use crate::exec::{Command, Confinement, Engine, ExecutorKind, Needs, Subject};
 
 static OWN_HASH: LazyLock<Option<String>> =
@@ -29,6 +30,12 @@ pub struct Provenance {
     /// The name of the input file, where it is not the usual one.
     pub input_name: Option<String>,
     pub program_sha256: String,
+    /// The hashes of the program's libraries that have debug information.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub libraries_sha256: Vec<String>,
+    /// How the program was built, if it is a target's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub build: Option<Build>,
     /// As the program's `.comment` section names them.
     pub compilers: Vec<String>,
     pub seed_sha256: String,
@@ -54,6 +61,11 @@ impl Provenance {
     pub fn of(subject: &Subject, command: &Command) -> Result<Self, Error> {
         let path: &Path = subject.program().path();
         let binary = std::fs::read(path).map_err(Error::io("read", path))?;
+        let mut libraries_sha256 = Vec::new();
+        for library in &subject.program().modules()[1..] {
+            let bytes = std::fs::read(&library.path).map_err(Error::io("read", &library.path))?;
+            libraries_sha256.push(sha256(&bytes));
+        }
         let options = subject.options();
         let words = command.args.iter().map(text);
         Ok(Self {
@@ -74,6 +86,8 @@ impl Provenance {
                 .map(|suffix| format!("input.{suffix}")))
             .or(command.input_name.as_ref().map(text)),
             program_sha256: sha256(&binary),
+            libraries_sha256,
+            build: None,
             compilers: compilers(&binary).unwrap_or_default(),
             seed_sha256: sha256(subject.seed()),
             engine: options.engine,
@@ -86,6 +100,18 @@ impl Provenance {
             confinement: (options.confine.then(Confinement::of_this_machine)).transpose()?,
             needs: Some(subject.needs()),
         })
+    }
+
+    /// Whether both ran the very same files with the same arguments.
+    pub fn has_program_of(&self, other: &Self) -> bool {
+        self.program_sha256 == other.program_sha256
+            && self.libraries_sha256 == other.libraries_sha256
+            && self.program.get(1..) == other.program.get(1..)
+    }
+
+    /// Returns the key of the program's folder in the cache, if it is a target's.
+    pub fn cache_key(&self) -> Option<&str> {
+        target::cache_key_in(Path::new(self.program.first()?))
     }
 
     /// `input_name`, which in a run from someone else must not lead out of the scratch folder.

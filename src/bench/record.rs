@@ -1,24 +1,24 @@
 //! The files of one ranking: RCABench's, and our fuller record beside them.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 
 use super::exploration::{Origin, is_runners_output};
 use super::method::Stamp;
 use super::provenance::Provenance;
+use super::scoring::{self, Accepted, ScoringData};
+use super::stored_ranking::StoredRanking;
+use super::target::Build;
 use super::{Error, stored};
 use crate::disk::{self, Layout};
-use crate::program::SourceLine;
-use crate::rank::{Metrics, Ranking, Suspect};
+use crate::rank::{Metrics, Ranking};
 
-const RECORD: &str = "trial.json";
+pub const RECORD: &str = "trial.json";
 const RANKING: &str = "ranking.json";
-/// Stands alone, in the place of all the other files.
+/// Takes the place of the record, the ranking and the ranks.
 pub const FAILURE: &str = "failure.json";
 const TIMES: [&str; 3] = ["abs_time", "fe_time", "check_time"];
 
@@ -26,7 +26,7 @@ pub const LAYOUT: Layout = Layout::new(
     "fe_result.txt",
     &[RECORD, RANKING, TIMES[0], TIMES[1], TIMES[2]],
 )
-.also(|path| path.ends_with(FAILURE) || is_runners_output(path));
+.also(|path| path.ends_with(FAILURE) || path.ends_with(scoring::FILE) || is_runners_output(path));
 
 /// The augmentation or seed of a corpus that does not name its own.
 pub const UNNAMED: &str = "stored";
@@ -52,6 +52,12 @@ pub struct Record {
     pub result: Option<String>,
     /// Why there is no ranking.
     pub error: Option<String>,
+    /// The build that was run, or that failed. Older releases did not record it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub build: Option<Build>,
+    /// What `metrics` and the baselines were scored against. Older releases did not record it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub accepted: Option<Accepted>,
     pub metrics: Metrics,
     /// The methods that need only the seed, run with every trial so that no report lacks them.
     pub baselines: BTreeMap<String, Baseline>,
@@ -69,6 +75,9 @@ pub struct Record {
     /// Where it was read from.
     #[serde(skip)]
     pub folder: Option<PathBuf>,
+    /// What tells its build from others of its target, among the results that it was read with.
+    #[serde(skip)]
+    pub build_mark: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -97,30 +106,47 @@ impl Record {
         }))
     }
 
+    /// Returns the text of RCABench's `fe_result.txt`.
+    pub fn ranks(&self) -> String {
+        let shown = |rank: Option<usize>| rank.map_or_else(String::new, |rank| rank.to_string());
+        let (unique, repeated) = (shown(self.metrics.loc_uniq), shown(self.metrics.loc_dup));
+        format!("loc_uniq: {unique}\nloc_dup: {repeated}\n")
+    }
+
     /// Fills a folder that does not count yet. `times` are those of preparing, extracting and scoring.
     pub fn write(
         &self,
         folder: &Path,
         ranking: &Ranking,
+        scoring: &ScoringData,
         times: [Duration; 3],
     ) -> Result<(), Error> {
-        let shown = |rank: Option<usize>| rank.map_or_else(String::new, |rank| rank.to_string());
-        let (unique, repeated) = (shown(self.metrics.loc_uniq), shown(self.metrics.loc_dup));
         let write = |name: &str, text: String| disk::write(&folder.join(name), text);
         for (name, time) in TIMES.iter().zip(times) {
             write(name, format!("{}\n", time.as_secs()))?;
         }
-        write(RANKING, compact(ranking))?;
+        write(
+            RANKING,
+            stored::to_compact_json(&StoredRanking::of(ranking)),
+        )?;
+        write(scoring::FILE, scoring.to_json(Some(ranking)))?;
         write(RECORD, stored::to_json(self))?;
-        let ranks = format!("loc_uniq: {unique}\nloc_dup: {repeated}\n");
-        Ok(write(LAYOUT.marker, ranks)?)
+        Ok(write(LAYOUT.marker, self.ranks())?)
     }
 
     /// Records nothing if the fault is the disk's, so that the next run tries again, nor beside
     /// a result that was to be overwritten.
-    pub fn save_failure(mut self, path: &Path, error: &Error) -> Result<(), Error> {
+    pub fn save_failure(
+        mut self,
+        path: &Path,
+        scoring: &ScoringData,
+        error: &Error,
+    ) -> Result<(), Error> {
         if error.is_disk_fault() || LAYOUT.at(path).is_complete() {
             return Ok(());
+        }
+        if self.accepted.is_some() {
+            disk::write_atomically(&path.join(scoring::FILE), scoring.to_json(None))?;
         }
         self.error = Some(error.to_string());
         self.result = Some(match error {
@@ -158,97 +184,8 @@ pub fn read_ranks(folder: &Path) -> Result<Metrics, Error> {
     })
 }
 
-/// A ranking repeats a few paths, names and reasons thousands of times, so each is stored once.
-fn compact(ranking: &Ranking) -> String {
-    let mut strings = Strings::default();
-    let mut suspects = Vec::new();
-    for suspect in &ranking.suspects {
-        let line = strings.line(&suspect.line);
-        let why: Vec<_> = suspect.why.iter().map(|why| strings.number(why)).collect();
-        let inlined: Vec<_> = suspect
-            .inlined_at
-            .iter()
-            .map(|it| strings.line(it))
-            .collect();
-        suspects.push(match suspect.fields.is_empty() && !suspect.whole_function {
-            true => json!([line, suspect.score, why, inlined]),
-            false => json!([
-                line,
-                suspect.score,
-                why,
-                inlined,
-                suspect.fields,
-                suspect.pictures,
-                suspect.whole_function
-            ]),
-        });
-    }
-    json!({ "schema": stored::SCHEMA, "strings": strings.list, "suspects": suspects }).to_string()
-        + "\n"
-}
-
-#[derive(Default)]
-struct Strings<'a> {
-    list: Vec<&'a str>,
-    numbers: HashMap<&'a str, usize>,
-}
-
-impl<'a> Strings<'a> {
-    fn number(&mut self, text: &'a str) -> usize {
-        *self.numbers.entry(text).or_insert_with(|| {
-            self.list.push(text);
-            self.list.len() - 1
-        })
-    }
-
-    fn line(&mut self, line: &'a SourceLine) -> (usize, u32, usize) {
-        (
-            self.number(&line.file),
-            line.line,
-            self.number(&line.function),
-        )
-    }
-}
-
 /// Reads the ranking that [`Record::write`] wrote.
 pub fn read_ranking(folder: &Path) -> Result<Ranking, Error> {
-    type Line = (usize, u32, usize);
-    #[derive(Deserialize)]
-    struct Entry(
-        Line,
-        Option<f64>,
-        Vec<usize>,
-        Vec<Line>,
-        #[serde(default)] Vec<(String, String)>,
-        #[serde(default)] Vec<(String, String)>,
-        #[serde(default)] bool,
-    );
-    #[derive(Deserialize)]
-    struct Compact {
-        strings: Vec<Arc<str>>,
-        suspects: Vec<Entry>,
-    }
     let path = folder.join(RANKING);
-    let Compact { strings, suspects } = stored::read(&path)?;
-    let line = |(file, line, function): Line| {
-        Some(SourceLine {
-            file: strings.get(file)?.clone(),
-            line,
-            function: strings.get(function)?.clone(),
-        })
-    };
-    let suspect = |Entry(place, score, why, inlined, fields, pictures, whole_function)| {
-        let why = why.into_iter().map(|it| Some(strings.get(it)?.to_string()));
-        Some(Suspect {
-            why: why.collect::<Option<_>>()?,
-            inlined_at: inlined.into_iter().map(line).collect::<Option<_>>()?,
-            fields,
-            pictures,
-            whole_function,
-            // JSON has no infinite score.
-            ..Suspect::new(line(place)?, score.unwrap_or(f64::NAN), String::new())
-        })
-    };
-    let ranking: Option<Ranking> = suspects.into_iter().map(suspect).collect();
-    (ranking.ok_or("an index lies outside its `strings`")).map_err(Error::damaged(&path))
+    stored::read::<StoredRanking>(&path)?.unpack(&path)
 }

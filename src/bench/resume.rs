@@ -1,13 +1,15 @@
 //! Comparing a trial with what its folders already hold, so that nothing is lost or redone.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::exploration::{self, Header, Origin};
 use super::method::{Augmenter, Stamp};
 use super::plan::{Trial, Wanted};
-use super::provenance::Provenance;
+use super::provenance::{Provenance, sha256};
 use super::record::{self, Record};
-use super::target::DEFAULT_SEED;
+use super::scoring::{self, Accepted};
+use super::target::{Build, DEFAULT_SEED};
 use super::trial::Settings;
 use super::{Error, drift};
 use crate::disk::Layout;
@@ -27,6 +29,10 @@ pub(super) struct Survey<'a> {
     settings: &'a Settings,
     /// Results of another release of their method, with that release's digest.
     stale: Vec<(&'static Layout<'static>, PathBuf, String)>,
+    /// Results that were scored against other lines, with those that their target now accepts.
+    outdated: Vec<(PathBuf, Accepted)>,
+    /// By a target's id, the build that this command would run, unless there is no compiler.
+    builds: BTreeMap<String, Option<Build>>,
     /// The first result that stays although it was made with other flags.
     pub drift: Option<drift::Drift>,
 }
@@ -37,6 +43,8 @@ impl<'a> Survey<'a> {
             existing,
             settings,
             stale: Vec::new(),
+            outdated: Vec::new(),
+            builds: BTreeMap::new(),
             drift: None,
         }
     }
@@ -58,7 +66,10 @@ impl<'a> Survey<'a> {
             }
         }
         match (corpus, trial.augmentation, header) {
-            (Some(corpus), _, Some(header)) => trial.check_stored(&corpus, &header)?,
+            (Some(corpus), _, Some(header)) => {
+                trial.check_stored(&corpus, &header)?;
+                self.check_build(trial, &corpus, header.into_provenance().as_ref())?;
+            }
             (Some(corpus), Some(method), _) => {
                 let reusable = self.is_reusable(trial, &corpus, method, ranks)?;
                 if reusable || (ranks && trial.rankings.is_empty()) {
@@ -88,6 +99,62 @@ impl<'a> Survey<'a> {
             ));
         }
         Ok(())
+    }
+
+    /// Saves new ranks for the results whose target's accepted lines have changed.
+    pub fn rescore(&self) -> Result<(), Error> {
+        for (folder, accepted) in &self.outdated {
+            scoring::rescore_stored(folder, accepted)?;
+        }
+        if let Some((first, _)) = self.outdated.first() {
+            progress::note(&format!(
+                "a target's accepted lines have changed, so stored rankings were scored again ({} in all), such as {}",
+                self.outdated.len(),
+                first.display()
+            ));
+        }
+        Ok(())
+    }
+
+    /// Refuses what another build of the target, or another input under the seed's name, has left
+    /// in `folder`.
+    fn check_build(
+        &mut self,
+        trial: &Trial<'_>,
+        folder: &Path,
+        provenance: Option<&Provenance>,
+    ) -> Result<(), Error> {
+        let Some(provenance) = provenance.filter(|_| !self.settings.is_prepared) else {
+            return Ok(());
+        };
+        let target = trial.target;
+        if let Some(stored) = &provenance.build {
+            let present = self.builds.entry(target.id.clone());
+            let present = present.or_insert_with(|| target.describe_build().ok());
+            if let Some(difference) = present.as_ref().and_then(|now| stored.difference(now)) {
+                let folder = folder.to_owned();
+                return Err(Error::OtherBuild { folder, difference });
+            }
+        }
+        // A stored corpus brings its own seed.
+        if trial.da.is_some() || trial.corpus.is_none() {
+            let present = sha256(&target.seed(trial.seed.as_deref())?);
+            Mismatch(folder).unless("the seed of SHA-256", &provenance.seed_sha256, &present)?;
+        }
+        Ok(())
+    }
+
+    /// Notes a result that stays, if its source is the target's but its accepted lines are not.
+    fn check_lines(&mut self, trial: &Trial<'_>, folder: &Path, record: &Record) {
+        let present = Accepted::of(trial.target);
+        let source =
+            (self.builds.get(&trial.target.id).and_then(Option::as_ref)).map(|build| &build.source);
+        if let (Some(stored), Some(build)) = (&record.accepted, &record.build)
+            && source == Some(&build.source)
+            && !stored.has_lines_of(&present)
+        {
+            self.outdated.push((folder.to_owned(), present));
+        }
     }
 
     fn is_wanted(
@@ -122,6 +189,8 @@ impl<'a> Survey<'a> {
                     self.compare(trial, &wanted.folder, record.provenance.as_ref(), origin);
                 }
                 if !(retry_failed && record.error.is_some()) {
+                    self.check_build(trial, &wanted.folder, record.provenance.as_ref())?;
+                    self.check_lines(trial, &wanted.folder, &record);
                     return Ok(false);
                 }
             }
@@ -163,6 +232,7 @@ impl<'a> Survey<'a> {
             if !refuses || (ranks && ours.is_some()) {
                 own?;
                 let provenance = origin.and_then(|it| it.provenance.as_ref());
+                self.check_build(trial, corpus, provenance)?;
                 match refuses {
                     true => {
                         progress::note(&format!("using the corpus already in {}", corpus.display()))

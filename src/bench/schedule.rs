@@ -40,7 +40,7 @@ pub fn run_locally(
         while !interrupt::requested()
             && let Some((trial, programs)) = ready.get(next.fetch_add(1, Ordering::Relaxed))
         {
-            let errors = Run::new(trial, settings).execute(programs);
+            let errors = Run::new(trial, settings, programs.build.clone()).execute(programs);
             // On a full disk the others would only spend their time and then be lost too.
             if errors.iter().any(Error::is_full_disk)
                 && next.swap(ready.len(), Ordering::Relaxed) < ready.len()

@@ -32,9 +32,17 @@ pub fn read_text(path: &Path) -> Result<String, Error> {
 }
 
 pub fn to_json(content: &impl Serialize) -> String {
-    let versioned = Versioned {
+    serde_json::to_string_pretty(&versioned(content)).expect("every key is a string") + "\n"
+}
+
+/// As [`to_json`], without the spaces that would double the size of a long list.
+pub fn to_compact_json(content: &impl Serialize) -> String {
+    serde_json::to_string(&versioned(content)).expect("every key is a string") + "\n"
+}
+
+fn versioned<T>(content: T) -> Versioned<T> {
+    Versioned {
         schema: SCHEMA,
         content,
-    };
-    serde_json::to_string_pretty(&versioned).expect("every key is a string") + "\n"
+    }
 }

@@ -10,12 +10,14 @@ use super::method::{self, Augmenter, Occasion};
 use super::plan::{Trial, Wanted};
 use super::provenance::{self, Provenance};
 use super::record::{self, Baseline, NO_CORPUS, Record, UNNAMED};
+use super::scoring::{Accepted, ScoringData};
+use super::target::Build;
 use super::{Error, locate, truth};
 use crate::augment::Budget;
 use crate::corpus::{Corpus, Label};
 use crate::disk::Staging;
 use crate::exec::{self, Options, Subject};
-use crate::rank::{GroundTruth, Metrics};
+use crate::rank::{FunctionSpan, GroundTruth, Metrics};
 use crate::{extract, interrupt, progress};
 
 /// What all the trials of a plan share.
@@ -27,6 +29,9 @@ pub struct Settings {
     pub rng_seed: Option<u64>,
     /// Whether a scheduler has started this process for one trial.
     pub is_task: bool,
+    /// Whether the builds were made, and the stored results compared with them, by the command
+    /// that submitted this task. The task's own machine may have another compiler.
+    pub is_prepared: bool,
 }
 
 /// A trial under way.
@@ -35,6 +40,7 @@ pub struct Run<'a> {
     settings: &'a Settings,
     /// What is known so far of every ranking of this trial, failed ones included.
     common: Record,
+    scoring: ScoringData,
 }
 
 /// What the extractions of one corpus share.
@@ -46,7 +52,7 @@ struct Prepared {
 }
 
 impl<'a> Run<'a> {
-    pub fn new(trial: &'a Trial<'a>, settings: &'a Settings) -> Self {
+    pub fn new(trial: &'a Trial<'a>, settings: &'a Settings, build: Option<Build>) -> Self {
         let common = Record {
             exp_name: settings.exp_name.clone(),
             target: trial.target.id.clone(),
@@ -59,12 +65,14 @@ impl<'a> Run<'a> {
             }
             .to_owned(),
             da_release: trial.da.and_then(Augmenter::stamp),
+            build,
             ..Record::default()
         };
         Self {
             trial,
             settings,
             common,
+            scoring: ScoringData::default(),
         }
     }
 
@@ -80,7 +88,7 @@ impl<'a> Run<'a> {
                         Err(error) => {
                             errors.extend(
                                 self.blank(wanted)
-                                    .save_failure(&wanted.folder, &error)
+                                    .save_failure(&wanted.folder, &self.scoring, &error)
                                     .err(),
                             );
                             errors.push(error);
@@ -109,7 +117,10 @@ impl<'a> Run<'a> {
     /// Records that none of the trial's rankings could be made.
     pub fn fail(&self, error: &Error) -> Result<(), Error> {
         let mut rankings = self.trial.rankings.iter();
-        rankings.try_for_each(|wanted| self.blank(wanted).save_failure(&wanted.folder, error))
+        rankings.try_for_each(|wanted| {
+            self.blank(wanted)
+                .save_failure(&wanted.folder, &self.scoring, error)
+        })
     }
 
     fn blank(&self, wanted: &Wanted) -> Record {
@@ -129,20 +140,26 @@ impl<'a> Run<'a> {
             .corpus
             .as_ref()
             .filter(|_| trial.augmentation.is_none());
-        let stored = stored.map(|folder| self.load(folder)).transpose()?;
+        let mut stored = stored.map(|folder| self.load(folder)).transpose()?;
         let seed = match &stored {
             Some(stored) => stored.seed().to_vec(),
             None => trial.target.seed(trial.seed.as_deref())?,
         };
         let subject = Subject::prepare(command.clone(), seed, self.settings.options.clone())?;
         let time_taken = start.elapsed();
-        self.common.provenance = Some(Provenance {
+        let provenance = Provenance {
             engine_asked: Some(self.settings.options.engine),
-            ..Provenance::of(&subject, command)?
-        });
+            ..programs.provenance(&subject)?
+        };
+        self.common.provenance = Some(provenance.clone());
         if !trial.rankings.is_empty() {
             locate(&mut truth, subject.program());
+            self.common.accepted = Some(Accepted::of(trial.target));
+            self.scoring.spans = FunctionSpan::all_in(subject.program());
             self.run_baselines(&subject, &truth);
+        }
+        if let (Some(stored), Some(folder)) = (&mut stored, &trial.corpus) {
+            stored.confirm_on(&subject, &provenance, folder, None)?;
         }
         let found = match (stored, trial.augmentation.zip(trial.corpus.as_ref())) {
             (Some(stored), _) => stored,
@@ -198,8 +215,11 @@ impl<'a> Run<'a> {
                     .as_ref()
                     .map(|it| Metrics::of(it, truth))
                     .unwrap_or_default(),
-                error: ranked.err().map(|error| error.to_string()),
+                error: ranked.as_ref().err().map(Error::to_string),
             };
+            if let Ok(ranking) = ranked {
+                (self.scoring.baselines).insert(method.name.to_owned(), ranking);
+            }
             self.common
                 .baselines
                 .insert(method.name.to_owned(), baseline);
@@ -276,7 +296,7 @@ impl<'a> Run<'a> {
             extracting,
             start.elapsed() - extracting,
         ];
-        let written = record.write(staging.path(), &ranking, times);
+        let written = record.write(staging.path(), &ranking, &self.scoring, times);
         let saved = written.and_then(|()| Ok(staging.commit()?));
         if let (Err(_), Some(rank)) = (&saved, record.metrics.loc_uniq) {
             let folder = wanted.folder.display();

@@ -94,6 +94,7 @@ pub fn run(args: Args, targets_dirs: &[PathBuf]) -> Result<()> {
         executions: args.repeatability.execs,
         rng_seed: args.repeatability.rng_seed.or(plan.rng_seed),
         is_task: elsewhere.trial.is_some(),
+        is_prepared: prepared.is_some(),
     };
     // The command that submits a task has already cleared the failures to be retried.
     let retry_failed = args.retry_failed && prepared.is_none();
@@ -113,7 +114,7 @@ pub fn run(args: Args, targets_dirs: &[PathBuf]) -> Result<()> {
     }
     let failures = failures?;
     if elsewhere.trial.is_none() && !elsewhere.print_commands {
-        summarise(&folders)?;
+        summarise(&folders, &catalog)?;
     }
     ensure!(failures.is_empty(), "the experiment is incomplete");
     Ok(())
@@ -205,9 +206,9 @@ fn run_one(
 }
 
 /// Prints the comparison, and fails if any ranking did.
-fn summarise(folders: &[PathBuf]) -> Result<()> {
+fn summarise(folders: &[PathBuf], catalog: &Catalog) -> Result<()> {
     let begun: Vec<PathBuf> = folders.iter().filter(|it| it.exists()).cloned().collect();
-    let results = Results::read(&begun)?;
+    let results = Results::read(&begun, catalog)?;
     if !results.rows.is_empty() {
         let comparison = Comparison::of(&results, Metric::LocUniq)?;
         print(&comparison::render(
@@ -217,6 +218,7 @@ fn summarise(folders: &[PathBuf]) -> Result<()> {
             &[Part::Summary],
         ))?;
     }
+    (results.warnings.iter()).for_each(|warning| progress::warn(warning));
     ensure!(
         results.failed == 0,
         "{} of {} failed, as recorded in failure.json; once the cause is gone, add --retry-failed",

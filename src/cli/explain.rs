@@ -134,7 +134,7 @@ pub fn run(args: Args, targets_dirs: &[PathBuf]) -> Result<()> {
         }
         None => None,
     };
-    let case = Case::gather(&args, targets_dirs)?;
+    let mut case = Case::gather(&args, targets_dirs)?;
     let request = Request {
         start: Instant::now(),
         time: args.time.or(args.execs.is_none().then_some(DEFAULT_TIME)),
@@ -149,7 +149,15 @@ pub fn run(args: Args, targets_dirs: &[PathBuf]) -> Result<()> {
         ..args.execution.options(args.execs)
     };
     let subject = Subject::prepare(case.command.clone(), case.seed, options)?;
-    let describe = || Provenance::of(&subject, &case.command);
+    let describe = || match &request.target {
+        Some(programs) => programs.provenance(&subject),
+        None => Provenance::of(&subject, &case.command),
+    };
+    if let (Some(stored), Some(folder)) = (&mut case.stored, &args.corpus) {
+        // Ranking needs the greater part of the time.
+        let deadline = request.time.map(|time| request.start + time / 3);
+        stored.confirm_on(&subject, &describe()?, folder, deadline)?;
+    }
     let is_described = args.out.is_some() && case.stored.is_none();
     let provenance = is_described.then(describe).transpose()?;
 

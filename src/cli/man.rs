@@ -23,9 +23,9 @@ const LISTS: &[(&str, &[(&str, &str)])] = &[
     ("ENVIRONMENT", &[
         ("RCABENCH_CACHE", "The folder for targets' sources and builds."),
         ("XDG_CACHE_HOME, HOME", "Where the cache is without RCABENCH_CACHE; see FILES."),
-        ("RCABENCH_CRATES_MIRROR", "A registry's download URL, from which curl or wget fetches crates in the place of cargo."),
+        ("RCABENCH_CRATES_MIRROR", "A registry's download URL, from which targets' crates come."),
         ("RCABENCH_DEBIAN_MIRROR", "The URL of the Debian mirror that targets' sources come from."),
-        ("CARGO_HOME, http_proxy, https_proxy, no_proxy", "Reach cargo, apt-get, curl and wget, which fetch the sources."),
+        ("CARGO_HOME, http_proxy, https_proxy, no_proxy", "Where cargo's configuration and cache are, and the proxies through which sources are fetched."),
         ("CC, CXX, CFLAGS, CXXFLAGS, LDFLAGS", "How targets are built. CFLAGS replaces the default, -g -O0 -fsanitize=address. CC also builds scenarios' candidates."),
         ("ASAN_OPTIONS, UBSAN_OPTIONS", "Like the rest of the environment, these reach the program. rcabench adds the settings that it needs."),
         ("CODEQL_HOME", "Where CodeQL and its queries are."),

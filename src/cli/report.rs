@@ -7,6 +7,7 @@ use anyhow::{Result, ensure};
 use super::{WrongUsage, print};
 use crate::bench::comparison::{Comparison, Metric};
 use crate::bench::results::Results;
+use crate::bench::target::{self, Catalog};
 use crate::progress;
 use crate::report::comparison::{self, Format, Part};
 use crate::review::{Findings, Scores, Verdicts};
@@ -27,7 +28,7 @@ pub struct Args {
     table: Vec<Part>,
 }
 
-pub fn run(args: Args) -> Result<()> {
+pub fn run(args: Args, targets_dirs: &[PathBuf]) -> Result<()> {
     let refusal = match args.format {
         Format::Csv if args.table.len() > 1 => Some("CSV holds one table; give --table one name"),
         Format::Json if !args.table.is_empty() => Some("JSON holds everything; leave out --table"),
@@ -36,7 +37,12 @@ pub fn run(args: Args) -> Result<()> {
     if let Some(refusal) = refusal {
         return Err(WrongUsage(refusal.to_owned()).into());
     }
-    let results = Results::read(&args.folders)?;
+    // A report can do without any target.
+    let catalog = match Catalog::open(targets_dirs) {
+        Err(target::Error::NoTargets(_)) => Catalog::open(&[]),
+        opened => opened,
+    };
+    let results = Results::read(&args.folders, &catalog?)?;
     ensure!(
         !results.rows.is_empty(),
         "there is no fe_result.txt under {}; give the `output` of an experiment, or the \
@@ -47,10 +53,10 @@ pub fn run(args: Args) -> Result<()> {
     let verdicts = Verdicts::read(&results.verdicts)?;
     let review = match verdicts.is_empty() {
         true => None,
-        false => Some(Scores::of(
-            &Findings::gather(&results, verdicts.top())?,
-            &verdicts,
-        )),
+        false => {
+            let findings = Findings::gather(&results, verdicts.top())?;
+            Some(Scores::of(&findings, &verdicts.applied_to(&findings)))
+        }
     };
     ensure!(
         review.is_some() || !args.table.iter().any(|it| it.needs_review()),

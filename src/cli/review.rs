@@ -27,9 +27,10 @@ pub struct Args {
 
 pub fn run(args: Args, targets_dirs: &[PathBuf]) -> Result<()> {
     let server = Server::bind(args.port.unwrap_or(0))?;
-    let results = Results::read(std::slice::from_ref(&args.folder))?;
+    let catalog = Catalog::open(targets_dirs)?;
+    let results = Results::read(std::slice::from_ref(&args.folder), &catalog)?;
     let top = args.top.map(|top| top as usize);
-    let site = Site::open(&args.folder, &results, top, &Catalog::open(targets_dirs)?)?;
+    let site = Site::open(&args.folder, &results, top, &catalog)?;
     ensure!(!interrupt::requested(), exec::Error::Interrupted);
     ensure!(
         site.finding_count() > 0,

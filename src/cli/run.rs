@@ -15,7 +15,7 @@ use crate::bench::schedule::{self, Failure};
 use crate::bench::target::Catalog;
 use crate::bench::trial::Settings;
 use crate::bench::{MAX_SECONDS, exploration, names};
-use crate::{exec, interrupt};
+use crate::{disk, exec, interrupt};
 
 #[derive(clap::Args)]
 #[command(
@@ -69,6 +69,9 @@ pub struct Args {
 }
 
 pub fn run(args: Args, targets_dirs: &[PathBuf]) -> Result<()> {
+    if let (Some(corpus), Some(rankings)) = (&args.da_output, &args.fe_output) {
+        disk::keep_as_private_as(corpus, rankings);
+    }
     let methods = args.external.methods()?;
     let augmentation = args
         .da
@@ -110,6 +113,7 @@ pub fn run(args: Args, targets_dirs: &[PathBuf]) -> Result<()> {
         executions: args.repeatability.execs,
         rng_seed: plan.rng_seed,
         is_task: false,
+        is_prepared: false,
     };
     let attempt = Attempt::in_folder(&plan.home());
     let existing = match args.overwrite {

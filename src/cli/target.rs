@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail};
 use super::flags::Execution;
 use super::print;
 use crate::bench::target::{self, Catalog, Draft, Target, Verdict};
-use crate::{exec, interrupt, progress};
+use crate::{disk, exec, interrupt, progress};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -47,6 +47,9 @@ struct New {
     /// The source before the fix: a folder, or a .tar, .tar.gz, .tar.bz2 or .tar.xz file
     #[arg(long, value_name = "PATH")]
     source: PathBuf,
+    /// Store this file or folder of the source, although git ignores it or it looks secret; may be repeated
+    #[arg(long, value_name = "PATH")]
+    include: Vec<PathBuf>,
     /// The shell command that builds the program in the source, with $CC and $CFLAGS
     #[arg(long, value_name = "COMMAND")]
     build: String,
@@ -119,10 +122,12 @@ fn check(target: &Target, options: &exec::Options) -> Result<()> {
 }
 
 fn new(mut args: New, parent: &Path) -> Result<()> {
+    disk::keep_as_private_as(&args.input, parent);
     let options = args.execution.options(None);
     let draft = Draft {
         id: args.id,
         source: args.source,
+        included: args.include,
         build: args.build,
         crash: args.input,
         fix: args.fix,

@@ -8,4 +8,4 @@ mod truth;
 
 pub use metrics::Metrics;
 pub use ranking::{Ranking, Suspect};
-pub use truth::{Error, GroundTruth, Location};
+pub use truth::{Error, FunctionSpan, GroundTruth, Location};

@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::Error;
-use crate::bench::results::{Results, Row};
+use crate::bench::results::{Results, Row, Source};
 use crate::bench::{record, target};
 use crate::rank::{Ranking, Suspect};
 
@@ -17,6 +17,10 @@ use crate::rank::{Ranking, Suspect};
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Place {
     pub target: String,
+    /// The digest of the target's source, in another of which the line may be other code. It is
+    /// empty where an older release or a person wrote the file.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub source: String,
     /// From the folder of the target's build, if it lies there.
     pub file: String,
     pub line: u32,
@@ -50,12 +54,17 @@ pub struct Findings {
 }
 
 impl Place {
-    fn of(target: &str, suspect: &Suspect) -> Self {
+    pub fn target_source(&self) -> Source {
+        (self.target.clone(), self.source.clone())
+    }
+
+    fn of((target, source): &Source, suspect: &Suspect) -> Self {
         let line = &suspect.line;
         let path = Path::new(&*line.file);
         let file = target::split_build(path).map_or(path, |(_, rest)| rest);
         Self {
-            target: target.to_owned(),
+            target: target.clone(),
+            source: source.clone(),
             file: file.to_string_lossy().into_owned(),
             line: line.line,
             function: match suspect.whole_function {
@@ -88,7 +97,7 @@ impl Findings {
             let (row, lines) = ranking?;
             let mut places = Vec::new();
             for (suspect, rank) in lines.into_iter().zip(1..) {
-                let place = Place::of(&row.target, &suspect);
+                let place = Place::of(&row.source, &suspect);
                 let mentions = pool.entry(place.clone()).or_default();
                 mention(mentions, row.method.name(), rank, suspect);
                 places.push(place);
@@ -100,12 +109,20 @@ impl Findings {
             Finding { place, mentions }
         };
         let mut all: Vec<_> = pool.into_iter().map(finding).collect();
-        all.sort_by_cached_key(|it| (it.place.target.clone(), it.best().rank));
+        all.sort_by_cached_key(|it| (it.place.target_source(), it.best().rank));
         Ok(Self { top, all, rankings })
     }
 
+    /// Groups the findings by their target and its source.
     pub fn by_target(&self) -> impl Iterator<Item = &[Finding]> {
-        self.all.chunk_by(|a, b| a.place.target == b.place.target)
+        (self.all).chunk_by(|a, b| a.place.target_source() == b.place.target_source())
+    }
+
+    /// Lists the digests of the sources in which the target has findings.
+    pub fn sources_of(&self, target: &str) -> Vec<&str> {
+        let places = self.by_target().map(|findings| &findings[0].place);
+        let own = places.filter(|place| place.target == target);
+        own.map(|place| &*place.source).collect()
     }
 }
 
@@ -173,7 +190,7 @@ mod tests {
 
     #[test]
     fn a_place_does_not_depend_on_the_cache_or_the_build() {
-        let file = |path| Place::of("toy", &suspect(path, 1, "")).file;
+        let file = |path| Place::of(&Source::default(), &suspect(path, 1, "")).file;
         assert_eq!(file("/a/builds/toy-0123456789ab/source/lib/x.c"), "lib/x.c");
         assert_eq!(
             file("/builds/b/builds/toy-ba9876543210/source/lib/x.c"),

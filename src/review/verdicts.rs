@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::Error;
-use super::findings::Place;
+use super::findings::{Findings, Place};
 use crate::bench::results::VERDICTS;
 use crate::bench::{self, stored};
-use crate::disk;
+use crate::{disk, progress};
 
 /// How many lines of each ranking are reviewed, unless the file or the user says otherwise.
 const DEFAULT_TOP: usize = 10;
@@ -138,6 +138,30 @@ impl Verdicts {
             verdicts: verdicts.by_place.into_values().flatten().collect(),
         };
         Ok(disk::write_atomically(&path, stored::to_json(&stored))?)
+    }
+
+    /// Gives each verdict that names no source that of its target's findings, if they have only
+    /// one. Warns of verdicts on sources that the findings lack, which do not count.
+    pub fn applied_to(self, findings: &Findings) -> Self {
+        let mut applied = Self {
+            top: self.top,
+            ..Self::default()
+        };
+        let mut sources = BTreeMap::new();
+        for mut verdict in self.by_place.into_values().flatten() {
+            let Place { target, source, .. } = &mut verdict.place;
+            let known = sources.entry(target.clone());
+            match known.or_insert_with(|| findings.sources_of(target))[..] {
+                [] => {}
+                [only] if source.is_empty() || only.is_empty() => *source = only.to_owned(),
+                ref several if several.contains(&source.as_str()) => {}
+                _ => progress::warn(&format!(
+                    "some verdicts on {target} are not about the source that these results have, and do not count"
+                )),
+            }
+            applied.add(verdict);
+        }
+        applied
     }
 
     pub fn top(&self) -> usize {

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::bench::scoring::Accepted;
 use crate::bench::target::{self, Bug, Target};
 use crate::exec::{Options, Subject};
 use crate::program::SourceLine;
@@ -9,7 +10,6 @@ use crate::rank::{GroundTruth, Location, Suspect};
 use crate::review::{Finding, Place};
 use crate::{bench, progress};
 
-/// It is all empty for a target that is not in the catalogue.
 #[derive(Default)]
 pub struct Known {
     pub bug: Bug,
@@ -21,11 +21,29 @@ pub struct Known {
 }
 
 impl Known {
+    /// Takes what the results themselves hold, for a target that the catalog lacks or has with
+    /// another source.
+    pub fn recorded(
+        id: &str,
+        accepted: Option<&Accepted>,
+        findings: &[Finding],
+    ) -> Result<Self, bench::Error> {
+        Ok(Self {
+            truth: accepted.map(|lines| lines.truth(id)).transpose()?,
+            build: builds_named_by(findings)
+                .into_iter()
+                .find(|folder| folder.is_dir()),
+            ..Self::default()
+        })
+    }
+
     /// Results from another machine name sources that only a build can bring here.
-    pub fn of(target: &Target, findings: &[Finding]) -> Result<Self, bench::Error> {
-        let build_of = |path: &Path| Some(target::split_build(path)?.0.to_owned());
-        let files = findings.iter().map(|it| &it.best().suspect.line.file);
-        let named: Vec<_> = files.filter_map(|it| build_of(Path::new(&**it))).collect();
+    pub fn of(
+        target: &Target,
+        accepted: Option<&Accepted>,
+        findings: &[Finding],
+    ) -> Result<Self, bench::Error> {
+        let named = builds_named_by(findings);
         let mut build = named.iter().find(|it| it.is_dir()).cloned();
         if build.is_none() && !named.is_empty() {
             match target.build() {
@@ -35,7 +53,8 @@ impl Known {
                 }
             }
         }
-        let truth = bench::truth(target)?;
+        let truth =
+            accepted.map_or_else(|| bench::truth(target), |lines| lines.truth(&target.id))?;
         let functions = functions_at_fault(target, &truth, findings).unwrap_or_else(|error| {
             let id = &target.id;
             progress::warn(&format!(
@@ -93,6 +112,19 @@ impl Known {
     }
 }
 
+fn build_of(path: &Path) -> Option<PathBuf> {
+    Some(target::split_build(path)?.0.to_owned())
+}
+
+fn builds_named_by(findings: &[Finding]) -> Vec<PathBuf> {
+    let files = findings
+        .iter()
+        .map(|finding| &finding.best().suspect.line.file);
+    files
+        .filter_map(|file| build_of(Path::new(&**file)))
+        .collect()
+}
+
 /// Only the program knows which lines a function has, so it is opened if a finding names one.
 fn functions_at_fault(
     target: &Target,
@@ -105,7 +137,7 @@ fn functions_at_fault(
         return Ok(Vec::new());
     }
     let command = target.build()?.command;
-    let build = target::split_build(&command.program).map(|it| it.0.to_owned());
+    let build = build_of(&command.program);
     let subject = Subject::prepare(command, target.seed(None)?, Options::default())?;
     let mut truth = truth.clone();
     truth.locate(subject.program());

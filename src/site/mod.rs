@@ -9,8 +9,8 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use crate::bench::results::{Results, VERDICTS};
-use crate::bench::target::Catalog;
+use crate::bench::results::{Results, Source, VERDICTS};
+use crate::bench::target::{Catalog, Target};
 use crate::review::{Answer, Error, Finding, Findings, Verdict, Verdicts, person};
 use crate::{interrupt, progress};
 pub use http::Server;
@@ -26,7 +26,7 @@ pub struct Site {
     /// The file in `folder`, and then any below it.
     verdict_files: Vec<PathBuf>,
     findings: Findings,
-    targets: BTreeMap<String, Known>,
+    targets: BTreeMap<Source, Known>,
 }
 
 impl Site {
@@ -47,17 +47,22 @@ impl Site {
         verdict_files.insert(0, folder.join(VERDICTS));
         let mut targets = BTreeMap::new();
         for of_target in findings.by_target().take_while(|_| !interrupt::requested()) {
-            let id = &of_target[0].place.target;
-            let known = match catalog.get(id) {
-                Ok(target) => Known::of(target, of_target)?,
-                Err(_) => {
+            let source = of_target[0].place.target_source();
+            let (id, digest) = &source;
+            let accepted = results.accepted.get(&source);
+            let has_source = |target: &&Target| {
+                digest.is_empty() || target.source_digest().is_ok_and(|own| own == *digest)
+            };
+            let known = match catalog.get(id).ok().filter(has_source) {
+                Some(target) => Known::of(target, accepted, of_target)?,
+                None => {
                     progress::warn(&format!(
-                        "the known cause of {id} cannot be shown; give its --targets-dir"
+                        "only what the results record of {id} can be shown; give the --targets-dir that they were made with"
                     ));
-                    Known::default()
+                    Known::recorded(id, accepted, of_target)?
                 }
             };
-            targets.insert(id.clone(), known);
+            targets.insert(source, known);
         }
         Ok(Self {
             folder: folder.to_owned(),
@@ -79,16 +84,28 @@ impl Site {
         })
     }
 
+    /// Returns the source that a request is about. It need not name a target's only one.
+    fn source_named<'a>(&'a self, request: &'a Request) -> &'a str {
+        match self.findings.sources_of(request.field("target"))[..] {
+            [only] if request.field("source").is_empty() => only,
+            _ => request.field("source"),
+        }
+    }
+
     fn route(&self, request: &Request) -> Result<Response, Error> {
         let files = self.verdict_files.iter().filter(|it| it.exists());
         let visit = Visit {
             site: self,
-            verdicts: Verdicts::read(&files.cloned().collect::<Vec<_>>())?,
+            verdicts: Verdicts::read(&files.cloned().collect::<Vec<_>>())?
+                .applied_to(&self.findings),
             token: request.field("token"),
             reviewer: request.field("reviewer").trim(),
         };
-        let mut targets = self.findings.by_target();
-        let of_target = targets.find(|it| it[0].place.target == request.field("target"));
+        let (mut targets, source) = (self.findings.by_target(), self.source_named(request));
+        let of_target = targets.find(|findings| {
+            let place = &findings[0].place;
+            place.target == request.field("target") && place.source == source
+        });
         let finding = of_target.and_then(|all| {
             all.iter().position(|Finding { place, .. }| {
                 [&place.file, &place.line.to_string(), &place.function]

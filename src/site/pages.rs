@@ -58,7 +58,7 @@ impl Visit<'_> {
                 tbody { @for all in findings.by_target() {
                     @let own = all.iter().filter(|it| self.own(it).is_some()).count();
                     tr {
-                        th { a href=(self.target_link(&all[0].place)) { (all[0].place.target) } }
+                        th { a href=(self.target_link(&all[0].place)) { (self.target_name(&all[0].place)) } }
                         @for it in [all.len(), decided(all), disputed(all), own] { td.number { (it) } }
                         td.progress.known { (plot::bar(own as f64 / all.len() as f64)) }
                     }
@@ -76,7 +76,7 @@ impl Visit<'_> {
     }
 
     pub fn target(&self, all: &[Finding]) -> String {
-        let (id, known) = (&all[0].place.target, self.known(&all[0]));
+        let (id, known) = (self.target_name(&all[0].place), self.known(&all[0]));
         let lead = html! {
             p { a href=(self.link("/", &[])) { "All targets" } }
             @if let Some(next) = all.iter().find(|it| self.own(it).is_none()) {
@@ -106,7 +106,7 @@ impl Visit<'_> {
             Section::unlinked("Known cause", html! { div.card { (cause(known, all)) } }),
             Section::unlinked("Findings", list),
         ];
-        page(id.clone(), lead, sections)
+        page(id, lead, sections)
     }
 
     pub fn finding(&self, all: &[Finding], at: usize) -> String {
@@ -116,7 +116,7 @@ impl Visit<'_> {
         let lead = html! {
             p {
                 a href=(self.link("/", &[])) { "All targets" } " / "
-                a href=(self.target_link(place)) { (place.target) } " / finding " (at + 1)
+                a href=(self.target_link(place)) { (self.target_name(place)) } " / finding " (at + 1)
                 " of " (all.len())
                 @for (word, index) in neighbours {
                     @if let Some(other) = all.get(index) {
@@ -159,7 +159,23 @@ impl Visit<'_> {
     }
 
     fn known(&self, finding: &Finding) -> &Known {
-        &self.site.targets[&finding.place.target]
+        &self.site.targets[&finding.place.target_source()]
+    }
+
+    /// Returns the digest of a place's source if its target has several, and else nothing.
+    fn telling_source<'p>(&self, place: &'p Place) -> &'p str {
+        let mut sources = self.site.targets.keys();
+        match sources.any(|(id, source)| *id == place.target && *source != place.source) {
+            true => &place.source,
+            false => "",
+        }
+    }
+
+    fn target_name(&self, place: &Place) -> String {
+        match self.telling_source(place) {
+            "" => place.target.clone(),
+            source => format!("{} (source {source})", place.target),
+        }
     }
 
     fn own(&self, finding: &Finding) -> Option<&Verdict> {
@@ -245,13 +261,15 @@ impl Visit<'_> {
     }
 
     fn target_link(&self, place: &Place) -> String {
-        self.link("/target", &[("target", &place.target)])
+        let source = self.telling_source(place);
+        self.link("/target", &[("target", &place.target), ("source", source)])
     }
 
     fn finding_link(&self, place: &Place) -> String {
         let line = place.line.to_string();
         let fields = [
             ("target", &*place.target),
+            ("source", self.telling_source(place)),
             ("file", &place.file),
             ("line", &line),
             ("function", &place.function),

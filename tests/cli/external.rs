@@ -60,6 +60,19 @@ fn matrix(da: &str, fe: &str) -> String {
 }
 
 #[test]
+fn a_change_to_a_file_beside_the_runner_makes_its_results_stale() {
+    let shop = Workshop::with_target();
+    shop.add_method("Mine", OURS, ". \"$(dirname \"$0\")/lib/find.sh\"");
+    shop.write("e.yaml", &matrix("AFLcem", "Mine"));
+    for (lines, rank) in [(vec![1, line_of("cause")], 2), (vec![line_of("cause")], 1)] {
+        shop.write("methods/Mine/latest/lib/find.sh", &finds(&lines));
+        shop.succeeds("--methods-dir methods experiment e.yaml --execs 50");
+        let ranks = shop.ranks("out/FE/Mine/AFLcem/toy/0");
+        assert!(ranks.starts_with(&format!("loc_uniq: {rank}")), "{ranks}");
+    }
+}
+
+#[test]
 fn a_runner_gets_the_keys_of_its_interface_and_mode() {
     let shop = Workshop::with_target();
     let body = "ls \"$target_src_path\" ${training_src_path:+\"$training_src_path\"} | grep -v /";

@@ -1,8 +1,9 @@
-//! Getting a target's source without cargo or apt-get, from a mirror on loopback.
+//! Getting a target's source from a mirror on loopback.
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 use std::os::unix::fs::symlink;
+use std::sync::mpsc::{self, Receiver};
 use std::{fs, thread};
 
 use sha2::{Digest, Sha256};
@@ -27,91 +28,175 @@ fn archive() -> Vec<u8> {
     tar.into_inner().unwrap().finish().unwrap()
 }
 
-/// Answers one request, with the archive if it is for `wanted`, and gives its own URL.
-fn serve(wanted: String) -> String {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let url = format!("http://{}", listener.local_addr().unwrap());
-    thread::spawn(move || {
-        let (mut stream, _) = listener.accept().unwrap();
-        let lines = BufReader::new(&stream).lines().map(Result::unwrap);
-        let request: Vec<String> = lines.take_while(|it| !it.is_empty()).collect();
-        let (status, body) = match request[0].split(' ').nth(1) == Some(&wanted) {
-            true => ("200 OK", archive()),
-            false => ("404 Not Found", Vec::new()),
-        };
-        write!(
-            stream,
-            "HTTP/1.1 {status}\r\nContent-Length: {}\r\n\r\n",
-            body.len()
-        )
-        .unwrap();
-        stream.write_all(&body).unwrap();
-    });
-    url
+/// A server on loopback.
+struct Server {
+    url: String,
+    /// The path or URL of each request.
+    asked: Receiver<String>,
 }
 
-/// Builds a target with nothing on `PATH` but a shell and `tools`.
-fn build(source: &str, tools: &[&str], mirror: &str, proxy: &str) -> Ended {
+impl Server {
+    /// Gives each of `answers` to one request, and then ends.
+    fn answering(answers: Vec<Vec<u8>>) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        let (log, asked) = mpsc::channel();
+        thread::spawn(move || {
+            for answer in answers {
+                let (mut stream, _) = listener.accept().unwrap();
+                let lines = BufReader::new(&stream).lines().map(Result::unwrap);
+                let request: Vec<String> = lines.take_while(|line| !line.is_empty()).collect();
+                drop(log.send(request[0].split(' ').nth(1).unwrap().to_owned()));
+                stream.write_all(&answer).unwrap();
+            }
+        });
+        Self { url, asked }
+    }
+
+    fn with_archive() -> Self {
+        Self::answering(vec![answer(200, &archive())])
+    }
+
+    fn requests(&self) -> Vec<String> {
+        self.asked.try_iter().collect()
+    }
+}
+
+fn answer(status: u16, body: &[u8]) -> Vec<u8> {
+    let length = body.len();
+    let head =
+        format!("HTTP/1.1 {status} X\r\nConnection: close\r\nContent-Length: {length}\r\n\r\n");
+    [head.as_bytes(), body].concat()
+}
+
+/// With the target `toy`, and a folder `bin` that holds nothing but a shell and a compiler.
+fn with_source(source: &str) -> Workshop {
     let shop = Workshop::empty();
     shop.add_target("toy", ": > program");
-    let (manifest, hash) = (
-        "targets/toy/target.toml",
-        hex::encode(Sha256::digest(archive())),
+    let (manifest, hash) = ("targets/toy/target.toml", Sha256::digest(archive()));
+    let (text, hash) = (shop.read(manifest), hex::encode(hash));
+    shop.write(
+        manifest,
+        &format!("{text}[source]\n{source}\nsha256 = '{hash}'\n"),
     );
-    let text = format!(
-        "{}[source]\n{source}\nsha256 = '{hash}'\n",
-        shop.read(manifest)
-    );
-    shop.write(manifest, &text);
-    let bin = shop.path("bin");
-    fs::create_dir(&bin).unwrap();
-    for tool in ["sh", "cc"].iter().chain(tools) {
-        symlink(which::which(tool).unwrap(), bin.join(tool)).unwrap();
+    fs::create_dir(shop.path("bin")).unwrap();
+    for tool in ["sh", "cc"] {
+        symlink(which::which(tool).unwrap(), shop.path("bin").join(tool)).unwrap();
     }
+    shop
+}
+
+fn build(shop: &Workshop, mirror: &str, more: &[(&str, &str)], status: i32) -> Ended {
+    let [bin, cargo] = ["bin", "cargo"].map(|name| shop.path(name));
     let variables = [
         ("PATH", bin.to_str().unwrap()),
+        ("CARGO_HOME", cargo.to_str().unwrap()),
         ("RCABENCH_CRATES_MIRROR", mirror),
         ("RCABENCH_DEBIAN_MIRROR", mirror),
-        ("http_proxy", proxy),
-        (
-            "no_proxy",
-            if proxy.is_empty() {
-                "127.0.0.1"
-            } else {
-                "none"
-            },
-        ),
+        ("no_proxy", "localhost, 127.0.0.1"),
     ];
-    shop.finish(shop.start_with("target build toy", &variables))
+    let ended = shop.finish(shop.start_with("target build toy", &[&variables, more].concat()));
+    assert_eq!(ended.status, Some(status), "{}", ended.stderr);
+    ended
 }
 
 #[test]
-fn with_nothing_to_fetch_by_the_error_gives_the_url() {
+fn a_source_comes_from_a_mirror_or_a_folder_with_no_other_tool() {
     for (source, path) in SOURCES {
-        let ended = build(source, &[], "http://127.0.0.1/", "");
-        assert_eq!(ended.status, Some(1));
-        for phrase in [&format!("http://127.0.0.1{path}"), "--archive"] {
-            assert!(ended.stderr.contains(phrase), "{}", ended.stderr);
-        }
+        let mirror = Server::with_archive();
+        build(&with_source(source), &mirror.url, &[], 0);
+        assert_eq!(mirror.requests(), [path]);
+
+        let shop = with_source(source);
+        shop.write(&format!("mirror{path}"), "");
+        fs::write(shop.path(&format!("mirror{path}")), archive()).unwrap();
+        build(
+            &shop,
+            &format!("file://{}", shop.path("mirror").display()),
+            &[],
+            0,
+        );
     }
 }
 
 #[test]
-#[ignore = "needs curl and wget"]
-fn curl_and_wget_fetch_from_a_mirror_and_through_a_proxy() {
-    for tool in ["curl", "wget"] {
-        for (source, path) in SOURCES {
-            let ended = build(source, &[tool], &serve(path.into()), "");
-            assert_eq!(ended.status, Some(0), "{}", ended.stderr);
+fn a_busy_server_and_a_broken_connection_are_tried_again() {
+    let whole = answer(200, &archive());
+    let cut_short = whole[..whole.len() - 9].to_vec();
+    let mirror = Server::answering(vec![answer(503, b""), cut_short, whole]);
+    build(&with_source(SOURCES[0].0), &mirror.url, &[], 0);
+    assert_eq!(mirror.requests().len(), 3);
+}
 
-            let empty = serve(String::new());
-            let ended = build(source, &[tool], &empty, &serve(format!("{empty}{path}")));
-            assert_eq!(ended.status, Some(0), "{}", ended.stderr);
-
-            let ended = build(source, &[tool], &empty, "");
-            for phrase in ["404", "https_proxy", "_MIRROR", "--archive"] {
-                assert!(ended.stderr.contains(phrase), "{}", ended.stderr);
-            }
-        }
+#[test]
+fn a_missing_or_wrong_file_is_asked_for_once_and_the_error_has_no_password() {
+    let (source, path) = SOURCES[1];
+    for (status, why) in [(404, path), (200, "sent a file with the SHA-256")] {
+        let mirror = Server::answering(vec![answer(status, b"other"); 2]);
+        let url = mirror.url.replace("//", "//me:hunter2@");
+        let said = build(&with_source(source), &url, &[], 1).stderr;
+        assert!(said.contains(why) && said.contains("--archive"), "{said}");
+        assert!(!said.contains("hunter2"), "{said}");
+        assert_eq!(mirror.requests(), [path]);
     }
+}
+
+#[test]
+fn the_proxy_of_the_urls_scheme_is_used_unless_the_host_is_exempt() {
+    let (source, path) = SOURCES[1];
+    let (mirror, proxy) = (Server::with_archive(), Server::with_archive());
+    let proxies = [("http_proxy", &*proxy.url), ("https_proxy", &mirror.url)];
+    let with_no_exemption = [&proxies[..], &[("no_proxy", "none")]].concat();
+    build(&with_source(source), &mirror.url, &with_no_exemption, 0);
+    assert_eq!(proxy.requests(), [format!("{}{path}", mirror.url)]);
+    build(&with_source(source), &mirror.url, &proxies, 0);
+    assert_eq!(mirror.requests(), [path]);
+}
+
+#[test]
+fn cargos_replacement_of_the_registry_is_followed() {
+    let files = Server::with_archive();
+    let config = format!(r#"{{"dl": "{}/{{crate}}-{{version}}.crate"}}"#, files.url);
+    let index = Server::answering(vec![answer(200, config.as_bytes())]);
+    let shop = with_source(SOURCES[0].0);
+    let replacement = "[source.crates-io]\nreplace-with = 'ours'\n[registries.ours]\nindex";
+    let url = &index.url;
+    shop.write(
+        "cargo/config.toml",
+        &format!("{replacement} = 'sparse+{url}/index/'"),
+    );
+    build(&shop, "", &[], 0);
+    assert_eq!(index.requests(), ["/index/config.json"]);
+    assert_eq!(files.requests(), ["/toy-1.0.0.crate"]);
+}
+
+#[test]
+#[ignore = "needs apt-get"]
+fn apts_mirror_and_proxy_are_followed() {
+    let (source, path) = SOURCES[1];
+    let (shop, mirror, proxy) = (
+        with_source(source),
+        Server::with_archive(),
+        Server::with_archive(),
+    );
+    for tool in ["apt-get", "apt-config", "dpkg"] {
+        symlink(which::which(tool).unwrap(), shop.path("bin").join(tool)).unwrap();
+    }
+    shop.write(
+        "sources.list",
+        &format!("deb {}/debian bookworm main\n", mirror.url),
+    );
+    let [list, none, config] = ["sources.list", "bin", "apt.conf"].map(|name| shop.path(name));
+    let settings = format!(
+        "Dir::Etc::SourceList {list:?};\nDir::Etc::SourceParts {none:?};\n\
+         Acquire::http::Proxy::127.0.0.1 {:?};\n",
+        proxy.url
+    );
+    shop.write("apt.conf", &settings);
+    let variables = [
+        ("APT_CONFIG", config.to_str().unwrap()),
+        ("no_proxy", "none"),
+    ];
+    build(&shop, "", &variables, 0);
+    assert_eq!(proxy.requests(), [format!("{}/debian{path}", mirror.url)]);
 }

@@ -1,6 +1,7 @@
 //! The command line, used as a user would use it.
 
 mod bad_input;
+mod builds;
 mod check_fix;
 mod cluster;
 mod config;
@@ -16,6 +17,7 @@ mod help;
 mod hidden_crashes;
 mod layers;
 mod library;
+mod packing;
 mod pages;
 mod programs;
 mod report;

@@ -55,10 +55,17 @@ pub struct Invocation {
 impl Invocation {
     pub fn current() -> Result<Self, Error> {
         let failed = |cause: io::Error| Error::NoCommand(cause.to_string());
-        let is_kept =
-            |word: &OsString| word.to_string_lossy().replace('_', "-") != "--print-commands";
         let mut words = vec![env::current_exe().map_err(failed)?.into()];
-        words.extend(env::args_os().skip(1).filter(is_kept));
+        let mut arguments = env::args_os().skip(1);
+        while let Some(argument) = arguments.next() {
+            // A task records its command line, and a flag for sbatch may hold a variable's value.
+            match &*argument.to_string_lossy().replace('_', "-") {
+                "--print-commands" => {}
+                "--sbatch" => drop(arguments.next()),
+                flag if flag.starts_with("--sbatch=") => {}
+                _ => words.push(argument),
+            }
+        }
         Ok(Self {
             folder: env::current_dir().map_err(failed)?,
             words,

@@ -6,18 +6,16 @@ use std::collections::HashSet;
 use std::fs;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 
 use super::process::End;
 use super::session::{DEFAULT_TIMEOUT, Session};
 use super::{Error, External, Occasion};
 use crate::augment::{Budget, Stats};
+use crate::bench::labels;
 use crate::corpus::{Corpus, Entry, Label};
-use crate::exec::{self, Executor, MAX_INPUT, Outcome, Subject};
-use crate::probe::Probes;
-use crate::progress::Progress;
-use crate::{interrupt, progress};
+use crate::exec::{MAX_INPUT, Outcome, Subject};
+use crate::progress;
 
 /// How long past its time a runner may take to start and to convert its output.
 const OVERRUN: Duration = Duration::from_secs(30);
@@ -27,8 +25,6 @@ const WINDING_UP: Duration = Duration::from_secs(2);
 /// Labelling gets the rest.
 const TOLD_SHARE: f64 = 0.7;
 const STOPPED_SHARE: f64 = 0.85;
-/// How long labelling may go on after Ctrl-C.
-const GRACE: Duration = Duration::from_secs(1);
 const MAX_INPUTS: usize = 100_000;
 const MAX_BYTES: usize = 256 << 20;
 
@@ -51,10 +47,8 @@ pub fn run(
 
     let mut seen = HashSet::from([Arc::from(subject.seed())]);
     made.retain(|(_, bytes)| seen.insert(bytes.clone()));
-    let mut outcomes = try_all(subject, &made, occasion.deadline)?;
-    if subject.take_doubt().is_some() {
-        outcomes = try_all(subject, &made, occasion.deadline)?;
-    }
+    let inputs: Vec<&[u8]> = made.iter().map(|(_, bytes)| &**bytes).collect();
+    let outcomes = labels::run_all(subject, &inputs, occasion.deadline)?;
     let mut stats = Stats {
         executions: reported.unwrap_or(outcomes.len() as u64),
         seconds: (occasion.deadline.map_or(runtime, |_| start.elapsed())).as_secs_f64(),
@@ -175,39 +169,4 @@ fn files(folder: &Path, began: SystemTime) -> Result<Vec<Made>, Error> {
         made.push((time.as_micros() as f64 / 1e6, bytes.into()));
     }
     Ok(made)
-}
-
-/// The index and outcome of each input that there was time to run, in order.
-fn try_all(
-    subject: &Subject,
-    made: &[Made],
-    deadline: Option<Instant>,
-) -> Result<Vec<(usize, Outcome)>, Error> {
-    let was_interrupted = interrupt::requested();
-    let deadline = was_interrupted.then(|| Instant::now() + GRACE).or(deadline);
-    let progress = Progress::start("labelling", Some(made.len() as u64));
-    let next = AtomicUsize::new(0);
-    let work = |_, executor: &mut Executor<'_>| {
-        let mut outcomes = Vec::new();
-        loop {
-            let index = next.fetch_add(1, Ordering::Relaxed);
-            let late = index > 0 && deadline.is_some_and(|it| Instant::now() >= it);
-            if index >= made.len() || late || interrupt::requested() != was_interrupted {
-                return Ok(outcomes);
-            }
-            if index.is_multiple_of(64) {
-                progress.set(index as u64, &format!("{index} of {} inputs", made.len()));
-            }
-            match executor.run(&made[index].1) {
-                Err(exec::Error::Interrupted) => return Ok(outcomes),
-                outcome => outcomes.push((index, outcome?)),
-            }
-        }
-    };
-    let mut outcomes = match subject.on_workers(&Probes::Coverage, work) {
-        Err(exec::Error::Interrupted) => Vec::new(),
-        each => each?.concat(),
-    };
-    outcomes.sort_by_key(|&(index, _)| index);
-    Ok(outcomes)
 }

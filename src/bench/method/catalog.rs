@@ -276,7 +276,7 @@ fn stamp(
         release.check_startable(name)?;
         release.md5_of(name)
     });
-    let decisive = serde_json::json!([
+    let mut decisive = serde_json::json!([
         release.md5,
         release.version,
         mode,
@@ -287,6 +287,10 @@ fn stamp(
         release.build,
         postprocess.transpose()?,
     ]);
+    let other_files = release.md5_of_other_files()?;
+    if !other_files.is_empty() {
+        decisive = serde_json::json!([decisive, other_files]);
+    }
     Ok(Stamp {
         tag: release.tag.clone(),
         cli_version: release.cli_version.clone(),

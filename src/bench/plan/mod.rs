@@ -147,6 +147,7 @@ impl Plan<'_> {
             ));
         }
         survey.set_aside()?;
+        survey.rescore()?;
         if let Some((path, manifest)) = manifest {
             disk::write_atomically(&path, stored::to_json(&manifest))?;
         }

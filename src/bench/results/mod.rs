@@ -1,6 +1,7 @@
 //! Gathering the results under some folders into one flat list.
 
 mod search;
+mod versions;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -11,9 +12,12 @@ use super::Error;
 use super::method::Stamp;
 use super::plan::case_name;
 use super::record::{Baseline, NO_CORPUS, Record};
+use super::scoring::Accepted;
+use super::target::Catalog;
 use crate::extract;
 use crate::rank::Metrics;
 use search::Search;
+pub use versions::Source;
 
 /// The file in which `review` keeps what people answered.
 pub const VERDICTS: &str = "verdicts.json";
@@ -29,7 +33,11 @@ pub struct Method {
 #[derive(Clone, Debug, Serialize)]
 pub struct Row {
     pub exp_name: String,
+    /// The target's id, followed by `#` and a mark where the results hold several builds of it.
     pub target: String,
+    /// The target's id and the digest of its source, which is empty if it is not known.
+    #[serde(skip)]
+    pub source: Source,
     pub seed: String,
     pub repeat: u32,
     #[serde(flatten)]
@@ -58,6 +66,8 @@ pub struct Results {
     pub bare: Option<PathBuf>,
     /// The files of reviews, each before those below it.
     pub verdicts: Vec<PathBuf>,
+    /// The lines against which the results of each source are scored.
+    pub accepted: BTreeMap<Source, Accepted>,
     pub warnings: Vec<String>,
 }
 
@@ -78,7 +88,14 @@ impl Row {
     fn of(record: &Record) -> Self {
         Self {
             exp_name: record.exp_name.clone(),
-            target: record.target.clone(),
+            target: match &record.build_mark {
+                Some(mark) => format!("{}#{mark}", record.target),
+                None => record.target.clone(),
+            },
+            source: (
+                record.target.clone(),
+                (record.build.as_ref()).map_or_else(String::new, |build| build.source.clone()),
+            ),
             seed: record.seed.clone(),
             repeat: record.repeat,
             method: Method {
@@ -117,7 +134,8 @@ impl Row {
 }
 
 impl Results {
-    pub fn read(folders: &[PathBuf]) -> Result<Self, Error> {
+    /// Reads all the results below `folders`. The `catalog` has the present accepted lines.
+    pub fn read(folders: &[PathBuf], catalog: &Catalog) -> Result<Self, Error> {
         let mut search = Search::default();
         for folder in folders {
             search.visit(&folder.canonicalize().map_err(Error::io("read", folder))?)?;
@@ -131,13 +149,16 @@ impl Results {
         } = search;
         tell_releases_apart(&mut records, |it| (&mut it.da, &it.da_release));
         tell_releases_apart(&mut records, |it| (&mut it.fe, &it.fe_release));
+        let mut warnings = Vec::new();
+        versions::identify_builds(&mut records, catalog);
+        let accepted = versions::score_alike(&mut records, catalog, &mut warnings)?;
+        versions::tell_builds_apart(&mut records, &mut warnings);
         let failed = records.iter().filter(|it| it.error.is_some()).count();
         let mut rows = baseline_rows(&records);
         let has_baselines = !rows.is_empty();
         rows.extend(records.iter().filter(|it| !is_baseline(it)).map(Row::of));
         rows.sort_by_cached_key(|it| (it.time, it.method.clone(), it.case(), it.repeat));
 
-        let mut warnings = Vec::new();
         if unfinished > 0 {
             warnings.push(format!(
                 "{unfinished} of the planned rankings have yet to run and are left out; \
@@ -163,6 +184,7 @@ impl Results {
             failed,
             bare,
             verdicts,
+            accepted,
             warnings,
         })
     }
@@ -218,7 +240,7 @@ fn baseline_rows(records: &[Record]) -> Vec<Row> {
             baselines.entry(record.fe.clone()).or_insert(own);
         }
         // A trial that never started is a miss for the baselines too, or they would gain by it.
-        if record.baselines.is_empty() && record.error.is_some() {
+        if record.provenance.is_none() && record.error.is_some() {
             for method in extract::METHODS.iter().filter(|it| !it.needs_corpus) {
                 let failed = Baseline {
                     error: record.error.clone(),

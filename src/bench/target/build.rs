@@ -12,7 +12,7 @@ use super::error::{Context, Error};
 use super::manifest::Run;
 use super::source::Source;
 use super::toolchain::Toolchain;
-use super::{Built, tool};
+use super::{Built, folder, tool};
 use crate::disk::Lock;
 use crate::{exec, progress};
 
@@ -41,6 +41,9 @@ impl Recipe {
         let key = self.key(toolchain, edits)?;
         let label = format!("building {id}");
         let dir = cache::build_once(&self.name, key, &label, |dir, lock| {
+            if self.source.as_ref().is_some_and(Source::is_private) {
+                folder::restrict(dir)?;
+            }
             self.lay_out(&dir.join("source"), edits)?;
             self.compile(id, dir, toolchain, lock)
         })?;
@@ -55,8 +58,14 @@ impl Recipe {
     }
 
     /// Leaves out the target's id and arguments, so that bugs in one program share its build.
-    fn key(&self, toolchain: &Toolchain, edits: &[Edit]) -> Result<Key, Error> {
+    pub fn key(&self, toolchain: &Toolchain, edits: &[Edit]) -> Result<Key, Error> {
         let mut key = toolchain.key()?;
+        self.add_to(&mut key, edits);
+        Ok(key)
+    }
+
+    /// Adds to `key` all that decides the source and how it is built.
+    pub fn add_to(&self, key: &mut Key, edits: &[Edit]) {
         if let Some(source) = &self.source {
             key.add(&source.sha256);
             for path in source.inner.iter().chain([&source.folder]) {
@@ -75,7 +84,6 @@ impl Recipe {
             key.add(&edit.old);
             key.add(&edit.new);
         }
-        Ok(key)
     }
 
     fn lay_out(&self, root: &Path, edits: &[Edit]) -> Result<(), Error> {

@@ -35,10 +35,12 @@ pub fn folder(name: &str) -> Result<PathBuf, Error> {
 }
 
 /// A hash of everything that decides what a build produces.
+#[derive(Default)]
 pub struct Key(Sha256);
 
 impl Key {
-    pub fn new() -> Self {
+    /// Starts the key of a folder in the cache.
+    pub fn of_folder() -> Self {
         Self(Sha256::new_with_prefix(LAYOUT))
     }
 
@@ -46,6 +48,11 @@ impl Key {
         // With its length, so that text cannot move from one part into the next unnoticed.
         self.0.update(part.as_ref().len().to_le_bytes());
         self.0.update(part);
+    }
+
+    /// Returns the key as twelve hexadecimal digits.
+    pub fn finish(self) -> String {
+        hex::encode(&self.0.finalize()[..6])
     }
 }
 
@@ -67,7 +74,7 @@ pub fn build_once(
     let name = name.replace(|c| !plain(c), "_");
     let name = name.trim_matches(['-', '.']);
     let name = if name.is_empty() { "build" } else { name };
-    let dir = folder(BUILDS)?.join(format!("{name}-{}", hex::encode(&key.0.finalize()[..6])));
+    let dir = folder(BUILDS)?.join(format!("{name}-{}", key.finish()));
     let done = dir.join("done");
     if done.exists() {
         return Ok(dir);
@@ -92,6 +99,12 @@ pub fn split_build(path: &Path) -> Option<(&Path, &Path)> {
     let mut folders = path.ancestors().skip(1);
     let sources = folders.find(|it| it.parent().is_some_and(is_build))?;
     Some((sources, path.strip_prefix(sources).ok()?))
+}
+
+/// Finds the key of the build in which `path` lies, in any machine's cache.
+pub fn key_in(path: &Path) -> Option<&str> {
+    let name = split_build(path)?.0.parent()?.file_name()?.to_str()?;
+    Some(name.rsplit_once('-')?.1)
 }
 
 /// Makes an empty folder, in place of whatever an unfinished attempt left.

@@ -63,6 +63,13 @@ impl Catalog {
     }
 }
 
+impl Target {
+    /// Reads the one target that `folder` is.
+    pub fn load(folder: &Path) -> Result<Self, Error> {
+        load(&Folder::Disk(folder.to_owned()))
+    }
+}
+
 fn is_target(folder: &Folder) -> bool {
     folder.has(manifest::FILE) || folder.has(classic::CONFIG)
 }
@@ -101,6 +108,10 @@ fn load(folder: &Folder) -> Result<Target, Error> {
     Ok(Target {
         id: folder::file_name(folder.path()),
         bug,
+        folder: match folder {
+            Folder::Bundled(_) => None,
+            Folder::Disk(path) => Some(path.clone()),
+        },
         locations,
         seeds,
         recipe,

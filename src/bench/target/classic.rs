@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use super::cache;
+use super::cache::{self, Key};
 use super::error::{Context, Error};
 use super::folder::{self, Folder, LARGEST_MIB};
 use super::toolchain::Toolchain;
@@ -41,19 +41,8 @@ pub fn load(folder: &Folder) -> Result<(Vec<String>, Recipe), Error> {
 
 impl Recipe {
     pub fn build(&self, id: &str, mut toolchain: Toolchain) -> Result<Built, Error> {
-        // These scripts link with LDFLAGS alone, which must then bring the sanitizer's runtime.
-        let flags = toolchain.cflags.split_whitespace();
-        for flag in flags.filter(|flag| flag.starts_with("-fsanitize=")) {
-            toolchain.ldflags = format!("{flag} {}", toolchain.ldflags).trim().to_owned();
-        }
         let files = self.files()?;
-        let mut key = toolchain.key()?;
-        for (name, contents) in &files {
-            if !name.starts_with("seeds") && !name.starts_with("root_causes") {
-                key.add(name.as_os_str().as_bytes());
-                key.add(contents);
-            }
-        }
+        let key = key(&mut toolchain, &files)?;
         let label = format!("building {id}");
         let dir = cache::build_once(id, key, &label, |dir, lock| {
             // The scripts build beside themselves, and the user's folder must stay as it is.
@@ -85,7 +74,7 @@ impl Recipe {
     }
 
     /// Every file below the folder, except git's own.
-    fn files(&self) -> Result<BTreeMap<PathBuf, Vec<u8>>, Error> {
+    pub fn files(&self) -> Result<BTreeMap<PathBuf, Vec<u8>>, Error> {
         let home = Folder::Disk(self.folder.clone());
         let (mut pending, mut names) = (vec![PathBuf::new()], Vec::new());
         let (mut entries, mut bytes) = (0, 0);
@@ -197,6 +186,28 @@ impl Recipe {
             args: args.into_iter().map(Into::into).collect(),
             ..Default::default()
         })
+    }
+}
+
+/// Fits the toolchain to RCABench's scripts, and returns the key of the build that it then makes.
+pub fn key(toolchain: &mut Toolchain, files: &BTreeMap<PathBuf, Vec<u8>>) -> Result<Key, Error> {
+    // These scripts link with LDFLAGS alone, which must then bring the sanitizer's runtime.
+    let flags = toolchain.cflags.split_whitespace();
+    for flag in flags.filter(|flag| flag.starts_with("-fsanitize=")) {
+        toolchain.ldflags = format!("{flag} {}", toolchain.ldflags).trim().to_owned();
+    }
+    let mut key = toolchain.key()?;
+    add_to(&mut key, files);
+    Ok(key)
+}
+
+/// Adds to `key` those of a folder's files that can bear on its build.
+pub fn add_to(key: &mut Key, files: &BTreeMap<PathBuf, Vec<u8>>) {
+    for (name, contents) in files {
+        if !name.starts_with("seeds") && !name.starts_with("root_causes") {
+            key.add(name.as_os_str().as_bytes());
+            key.add(contents);
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::io::ErrorKind;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Component, Path, PathBuf};
 
 use include_dir::{Dir, include_dir};
@@ -122,14 +123,25 @@ pub fn file_name(path: &Path) -> String {
         .into()
 }
 
+/// Whether neither the group nor others may read a file.
+pub fn is_owner_only(metadata: &fs::Metadata) -> bool {
+    metadata.permissions().mode() & 0o044 == 0
+}
+
+/// Takes all rights to a file or a folder from everyone but its owner.
+pub fn restrict(path: &Path) -> Result<(), Error> {
+    let mode = path.metadata().context("read", path)?.permissions().mode();
+    fs::set_permissions(path, fs::Permissions::from_mode(mode & 0o700)).context("protect", path)
+}
+
 /// Whether joining `path` to a folder stays inside that folder.
 pub fn stays_inside(path: &Path) -> bool {
     path.components()
         .all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
 }
 
-/// Resolves `..`, which embedded folders do not know.
-fn without_parents(path: &Path) -> PathBuf {
+/// Resolves `..` without asking the file system.
+pub fn without_parents(path: &Path) -> PathBuf {
     let mut plain = PathBuf::new();
     for part in path.components() {
         match part {

@@ -76,6 +76,7 @@ pub struct SourceTable {
     pub krate: Option<String>,
     pub version: Option<String>,
     pub debian: Option<String>,
+    /// The Debian release that has the file, for people.
     pub suite: Option<String>,
     pub file: Option<String>,
     pub sha256: String,
@@ -100,6 +101,18 @@ pub struct Run {
     #[serde(default)]
     pub args: Vec<String>,
     pub input_name: Option<String>,
+}
+
+impl Run {
+    /// Spells out the arguments, and the input file's name if it has one.
+    pub fn describe(&self) -> String {
+        let words = self.args.iter().map(String::as_str);
+        let arguments = shlex::try_join(words).unwrap_or_else(|_| self.args.join(" "));
+        match &self.input_name {
+            Some(name) => format!("{arguments} (the input is {name})"),
+            None => arguments,
+        }
+    }
 }
 
 /// Reads a target's description, its accepted lines and all that its build needs.
@@ -214,19 +227,15 @@ impl SourceTable {
                 let file = format!("{name}-{version}.crate");
                 (file, Origin::Crate { name, version })
             }
-            (None, None, Some(package), Some(suite), Some(file)) => {
-                (file, Origin::Debian { package, suite })
-            }
+            (None, None, Some(package), _, Some(file)) => (file, Origin::Debian { package }),
             (None, None, None, None, Some(file)) => {
                 let path = target.path().join(&file);
                 (folder::file_name(&path), Origin::Supplied(path))
             }
             _ => {
-                return Err(
-                    "[source] takes `crate` and `version`; or `debian`, `suite` and \
+                return Err("[source] takes `crate` and `version`; or `debian` and \
                             `file`; or `file` alone"
-                        .into(),
-                );
+                    .into());
             }
         };
         let folder = self.folder.unwrap_or_default();

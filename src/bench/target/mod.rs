@@ -6,11 +6,14 @@ mod cache;
 mod catalog;
 mod check;
 mod classic;
+mod download;
 mod draft;
 mod edit;
 mod error;
 mod folder;
+mod identity;
 mod manifest;
+mod mirror;
 mod reach;
 mod sample;
 mod source;
@@ -18,12 +21,14 @@ mod tool;
 mod toolchain;
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
-pub use cache::{root as cache_root, split_build};
+pub use cache::{key_in as cache_key_in, root as cache_root, split_build};
 pub use catalog::Catalog;
 pub use check::Verdict;
 pub use draft::Draft;
 pub use error::Error;
+pub use identity::Build;
 pub use manifest::Bug;
 pub use source::import_archive;
 pub use tool::tail;
@@ -44,6 +49,8 @@ pub struct Target {
     pub id: String,
     /// What is known about the bug. Mostly empty for a folder in RCABench's format.
     pub bug: Bug,
+    /// Where it was read from, unless it is bundled.
+    pub folder: Option<PathBuf>,
     locations: Vec<String>,
     seeds: BTreeMap<String, Vec<u8>>,
     recipe: Recipe,

@@ -27,6 +27,7 @@ impl Target {
         Self {
             id: "sample".to_owned(),
             bug: Bug::default(),
+            folder: None,
             locations: Vec::new(),
             seeds: BTreeMap::from([(DEFAULT_SEED.to_owned(), b"+7 and more".to_vec())]),
             recipe: Recipe::Native(Box::new(recipe)),

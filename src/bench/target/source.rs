@@ -1,20 +1,12 @@
-//! Getting a program's source archive: through cargo, apt-get, curl or wget, or from the user.
+//! Getting a program's source archive, from a registry or from the user, and keeping it.
 
-use std::env;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use super::error::{Context, Error};
-use super::{Recipe, Target, archive, cache, folder, tool};
+use super::{Recipe, Target, archive, cache, folder, mirror};
 use crate::bench::provenance::sha256;
-use crate::disk::{self, Lock};
-use crate::progress;
-
-const CRATES_MIRROR: &str = "RCABENCH_CRATES_MIRROR";
-const DEBIAN_MIRROR: &str = "RCABENCH_DEBIAN_MIRROR";
-const CRATES_IO: &str = "https://static.crates.io/crates";
-const DEBIAN: &str = "https://deb.debian.org/debian";
+use crate::{disk, interrupt, progress};
 
 /// An archive, known by its hash, and the folder in it that holds the program.
 #[derive(Debug)]
@@ -35,7 +27,6 @@ pub enum Origin {
     },
     Debian {
         package: String,
-        suite: String,
     },
     /// The user puts it at this path, or imports it.
     Supplied(PathBuf),
@@ -53,7 +44,7 @@ pub fn import_archive(path: &Path, targets: &[&Target]) -> Result<(), Error> {
         if source.sha256 == found {
             let kept = source.place()?;
             let _lock = cache::lock(&kept, &source.file)?;
-            return source.keep(path, &kept);
+            return source.copy(path, &kept);
         }
         wanted.insert(format!("\n  {}  {}", source.sha256, source.file));
     }
@@ -86,39 +77,62 @@ impl Source {
         Ok(cache::folder("archives")?.join(&self.sha256))
     }
 
+    /// Whether the archive is the user's own, and only they can read it.
+    pub fn is_private(&self) -> bool {
+        let is_private = |path: &Path| {
+            path.metadata()
+                .is_ok_and(|file| folder::is_owner_only(&file))
+        };
+        matches!(&self.origin, Origin::Supplied(path) if is_private(path))
+    }
+
+    /// Returns the archive's path in the cache, having put it there if need be.
     fn obtain(&self) -> Result<PathBuf, Error> {
         let kept = self.place()?;
         let label = format!("getting {}", self.file);
-        let lock = cache::lock(&kept, &label)?;
-        let dir = kept.with_added_extension("download");
-        if archive::sha256(&kept).is_ok_and(|found| found == self.sha256) {
-            disk::remove(&dir)?;
+        let _lock = cache::lock(&kept, &label)?;
+        let is_wanted = |path: &PathBuf| archive::sha256(path).is_ok_and(|own| own == self.sha256);
+        if is_wanted(&kept) {
             return Ok(kept);
         }
-        let download = Download {
-            source: self,
-            dir,
-            lock: &lock,
-            label: &label,
-        };
-        cache::recreate(&download.dir)?;
-        let found = match &self.origin {
-            Origin::Crate { name, version } => download.with_cargo(name, version)?,
-            Origin::Debian { package, suite } => download.with_apt(package, suite)?,
-            Origin::Supplied(path) if path.exists() => path.clone(),
-            Origin::Supplied(path) => {
-                return Err(self.unavailable(format!("{} does not exist", path.display())));
+        let downloaded = match &self.origin {
+            Origin::Supplied(path) if path.exists() => {
+                return self.copy(path, &kept).map(|()| kept);
+            }
+            Origin::Supplied(path) => Err(format!("{} does not exist", path.display())),
+            Origin::Crate { name, version } => {
+                if let Some(path) = mirror::in_cargo_cache(&self.file)
+                    .into_iter()
+                    .find(is_wanted)
+                {
+                    return self.copy(&path, &kept).map(|()| kept);
+                }
+                progress::note(&label);
+                mirror::get_crate(name, version, &self.sha256, &label)
+            }
+            Origin::Debian { package } => {
+                progress::note(&label);
+                mirror::get_debian_file(package, &self.file, &label)
             }
         };
-        self.keep(&found, &kept)?;
-        fs::remove_dir_all(&download.dir).context("remove", &download.dir)?;
+        if interrupt::requested() {
+            return Err(Error::Interrupted);
+        }
+        let bytes = downloaded.map_err(|why| self.unavailable(why))?;
+        let found = sha256(&bytes);
+        if found != self.sha256 {
+            return Err(
+                self.unavailable(format!("the server sent a file with the SHA-256 {found}"))
+            );
+        }
+        disk::write_atomically(&kept, bytes)?;
         Ok(kept)
     }
 
-    /// Copies `from` into the cache if it is the right archive. The caller holds the lock.
-    fn keep(&self, from: &Path, kept: &Path) -> Result<(), Error> {
-        let bytes = fs::read(from).context("read", from)?;
-        let found = sha256(&bytes);
+    /// Copies `from` into the cache, with its mode, if it is the right archive. The caller holds
+    /// the lock, and a copy that is cut short fails its next check.
+    fn copy(&self, from: &Path, kept: &Path) -> Result<(), Error> {
+        let found = archive::sha256(from)?;
         if found != self.sha256 {
             return Err(Error::Checksum {
                 path: from.to_owned(),
@@ -126,7 +140,10 @@ impl Source {
                 found,
             });
         }
-        Ok(disk::write_atomically(kept, bytes)?)
+        let unfinished = kept.with_added_extension("partial");
+        disk::remove(&unfinished)?;
+        let copied = fs::copy(from, &unfinished).and_then(|_| fs::rename(&unfinished, kept));
+        copied.context("write", kept)
     }
 
     fn unavailable(&self, why: String) -> Error {
@@ -136,152 +153,4 @@ impl Source {
             sha256: self.sha256.clone(),
         }
     }
-}
-
-/// One attempt to get an archive, in a scratch folder of its own.
-struct Download<'a> {
-    source: &'a Source,
-    dir: PathBuf,
-    lock: &'a Lock,
-    label: &'a str,
-}
-
-impl Download<'_> {
-    fn with_cargo(&self, name: &str, version: &str) -> Result<PathBuf, Error> {
-        if let Some(path) = in_cargo_cache(&self.source.file) {
-            return Ok(path);
-        }
-        // rustup's stand-in for cargo is on PATH even for a user who has no toolchain.
-        let has_cargo = || {
-            let answer = Command::new("cargo").arg("--version").output();
-            answer.is_ok_and(|it| it.status.success()) && which::which("rustc").is_ok()
-        };
-        let mirror = named(CRATES_MIRROR);
-        if mirror.is_some() || !has_cargo() {
-            let mirror = mirror.as_deref().unwrap_or(CRATES_IO);
-            return self.directly(mirror, &format!("{name}/{version}/download"));
-        }
-        progress::note(&format!("{} with cargo", self.label));
-        self.run("cargo", &["info", "--", &format!("{name}@{version}")])?;
-        in_cargo_cache(&self.source.file).ok_or_else(|| {
-            let why = "`cargo info` did not leave it in cargo's registry cache";
-            self.source.unavailable(why.into())
-        })
-    }
-
-    /// Uses lists of its own, so it needs no root and changes nothing on the machine.
-    fn with_apt(&self, package: &str, suite: &str) -> Result<PathBuf, Error> {
-        let mirror = debian_mirror();
-        if which::which("apt-get").is_err() {
-            let shelf = if package.starts_with("lib") { 4 } else { 1 };
-            let file = &self.source.file;
-            return self.directly(
-                &mirror,
-                &format!("pool/main/{package:.shelf$}/{package}/{file}"),
-            );
-        }
-        // We check the archive's SHA-256 ourselves, so a machine without Debian's keys will do.
-        let sources = format!("deb-src [trusted=yes] {mirror} {suite} main\n");
-        let dir = self.dir.display();
-        // The machine's hooks expect root and its own lists. Its proxy settings still apply.
-        let config = format!(
-            "Dir::Etc::SourceList \"{dir}/sources.list\";\n\
-             Dir::Etc::SourceParts \"{dir}/none\";\n\
-             Dir::State::Lists \"{dir}/lists\";\n\
-             Dir::Cache \"{dir}/cache\";\n\
-             #clear APT::Update::Pre-Invoke;\n\
-             #clear APT::Update::Post-Invoke;\n\
-             #clear APT::Update::Post-Invoke-Success;\n"
-        );
-        for (name, text) in [("sources.list", sources), ("apt.conf", config)] {
-            let path = self.dir.join(name);
-            fs::write(&path, text).context("write", &path)?;
-        }
-        for name in ["none", "lists/partial", "cache"] {
-            cache::recreate(&self.dir.join(name))?;
-        }
-        progress::note(&format!("{} with apt-get", self.label));
-        self.run("apt-get", &["-c", "apt.conf", "update"])?;
-        let source = ["source", "--only-source", "--tar-only", "--download-only"];
-        self.run(
-            "apt-get",
-            &[&["-c", "apt.conf"], &source[..], &["--", package]].concat(),
-        )?;
-        let path = self.dir.join(&self.source.file);
-        if !path.exists() {
-            let why = format!("Debian {suite} now has another version of {package}");
-            return Err(self.source.unavailable(why));
-        }
-        Ok(path)
-    }
-
-    /// For a user without the package manager. Both programs heed the usual proxy variables.
-    fn directly(&self, mirror: &str, path: &str) -> Result<PathBuf, Error> {
-        const CURL: &str = "curl --fail --silent --show-error --location --globoff \
-                            --connect-timeout 30 --speed-time 60 --output";
-        const WGET: &str = "wget --no-verbose --tries 1 --timeout 60 --output-document";
-        let url = format!("{}/{path}", mirror.trim_end_matches('/'));
-        let mut commands = [CURL, WGET].into_iter().filter_map(|it| it.split_once(' '));
-        let Some((program, flags)) = commands.find(|it| which::which(it.0).is_ok()) else {
-            let why = format!("neither curl nor wget is on PATH; install one, or download {url}");
-            return Err(self.source.unavailable(why));
-        };
-        progress::note(&format!("{} with {program}", self.label));
-        let args: Vec<&str> = flags.split(' ').chain(["archive", "--", &url]).collect();
-        self.run(program, &args).map(|()| self.dir.join("archive"))
-    }
-
-    fn find(&self, program: &str) -> Result<PathBuf, Error> {
-        which::which(program)
-            .map_err(|_| self.source.unavailable(format!("{program} is not on PATH")))
-    }
-
-    fn run(&self, program: &str, args: &[&str]) -> Result<(), Error> {
-        let path = self.find(program)?;
-        let log = self.dir.join("log");
-        let mut command = Command::new(path);
-        command.args(args).current_dir(&self.dir);
-        if tool::run(&mut command, &log, self.lock, self.label)?.success() {
-            return Ok(());
-        }
-        let mirror = match self.source.origin {
-            Origin::Crate { .. } => CRATES_MIRROR,
-            _ => DEBIAN_MIRROR,
-        };
-        let why = format!(
-            "{program} failed:\n{}\nBehind a proxy, set https_proxy and http_proxy. For a \
-             mirror, set {mirror} to its URL.",
-            tool::tail(&log)
-        );
-        Err(self.source.unavailable(why))
-    }
-}
-
-fn named(variable: &str) -> Option<String> {
-    env::var(variable).ok().filter(|it| !it.is_empty())
-}
-
-/// The mirror that the user names, or the one that this machine installs from, or Debian's own.
-fn debian_mirror() -> String {
-    let of_machine = || {
-        let format = "$(COMPONENT) $(REPO_URI)";
-        let ask = ["indextargets", "--no-release-info", "--format", format];
-        let listed = Command::new("apt-get").args(ask).output().ok()?.stdout;
-        String::from_utf8_lossy(&listed)
-            .lines()
-            .filter_map(|line| line.strip_prefix("main "))
-            // The second is how Debian's cloud images name their mirrors.
-            .find(|uri| uri.ends_with("/debian/") || uri.contains("/debian.list"))
-            .map(String::from)
-    };
-    let mirror = named(DEBIAN_MIRROR).or_else(of_machine);
-    mirror.unwrap_or_else(|| DEBIAN.into())
-}
-
-fn in_cargo_cache(file: &str) -> Option<PathBuf> {
-    let home = env::var_os("CARGO_HOME").map(PathBuf::from);
-    let home = home.or_else(|| Some(env::home_dir()?.join(".cargo")))?;
-    let registries = folder::entries(&home.join("registry/cache")).ok()?;
-    let mut paths = registries.iter().map(|registry| registry.join(file));
-    paths.find(|path| path.exists())
 }

@@ -1,4 +1,4 @@
-//! Running build scripts and package managers, with a log, progress and Ctrl-C.
+//! Running build scripts, with a log, progress and Ctrl-C.
 
 use std::fs::{self, File};
 use std::io::Write;

@@ -23,6 +23,8 @@ pub struct Toolchain {
     pub cflags: String,
     pub cxxflags: String,
     pub ldflags: String,
+    /// Scripts inherit it from the environment, and `make` and `configure` heed it.
+    cppflags: String,
 }
 
 impl Toolchain {
@@ -49,6 +51,7 @@ impl Toolchain {
             cxxflags: set("CXXFLAGS").unwrap_or_else(|| cflags.clone()),
             cflags,
             ldflags: set("LDFLAGS").unwrap_or_default(),
+            cppflags: inherited("CPPFLAGS").unwrap_or_default(),
         }
     }
 
@@ -64,22 +67,74 @@ impl Toolchain {
 
     /// Starts a cache key. It fails if there is no C compiler.
     pub fn key(&self) -> Result<Key, Error> {
-        let mut key = Key::new();
+        let mut key = Key::of_folder();
         for (_, value) in self.variables() {
             key.add(value);
         }
         // `cc` is another compiler in another shell, or after an upgrade.
-        let mut words = self.cc.split_whitespace();
-        let remedy = "install gcc or clang, or name your C compiler in CC";
-        let compiler = tool::find(words.next().unwrap_or_default(), remedy)?;
-        let mut ask = Command::new(compiler);
-        let version = ask
-            .args(words)
-            .arg("--version")
-            .stdin(Stdio::null())
-            .output();
-        key.add(version.map(|output| output.stdout).unwrap_or_default());
+        key.add(version_text(&self.cc)?);
+        if !self.cppflags.is_empty() {
+            key.add(&self.cppflags);
+        }
         Ok(key)
+    }
+
+    /// Names the C compiler's version, and the C++ compiler's if that is from another family.
+    /// Neither the name by which a compiler is called nor its folder is part of it.
+    pub fn compiler_version(&self) -> Result<String, Error> {
+        let version = |command: &str| {
+            version_text(command).map(|text| version_in(&String::from_utf8_lossy(&text)))
+        };
+        let c = version(&self.cc)?;
+        let is_chosen = self.cxx != matching_cxx(&self.cc);
+        Ok(match is_chosen.then(|| version(&self.cxx)) {
+            Some(Ok(cxx)) if cxx != c => format!("{c}; C++: {cxx}"),
+            _ => c,
+        })
+    }
+
+    /// Lists the flags, those in `CC` and `CXX` among them, however they are spaced.
+    pub fn flags(&self) -> String {
+        let flags_in = |command: &str| command.find(" -").map(|at| command[at..].to_owned());
+        let variables = [
+            ("CC", flags_in(&self.cc)),
+            ("CXX", flags_in(&self.cxx)),
+            ("CPPFLAGS", Some(self.cppflags.clone())),
+            ("CFLAGS", Some(self.cflags.clone())),
+            (
+                "CXXFLAGS",
+                (self.cxxflags != self.cflags).then(|| self.cxxflags.clone()),
+            ),
+            ("LDFLAGS", Some(self.ldflags.clone())),
+        ];
+        let set = variables.into_iter().filter_map(|(name, value)| {
+            let words = Vec::from_iter(value?.split_whitespace()).join(" ");
+            (!words.is_empty()).then(|| format!("{name}={words}"))
+        });
+        Vec::from_iter(set).join("; ")
+    }
+}
+
+/// Returns what a compiler's command prints for `--version`.
+fn version_text(command: &str) -> Result<Vec<u8>, Error> {
+    let mut words = command.split_whitespace();
+    let remedy = "install gcc or clang, or name your C compiler in CC";
+    let mut ask = Command::new(tool::find(words.next().unwrap_or_default(), remedy)?);
+    let answer = ask
+        .args(words)
+        .arg("--version")
+        .stdin(Stdio::null())
+        .output();
+    Ok(answer.map(|output| output.stdout).unwrap_or_default())
+}
+
+/// Takes the version from that text. GCC starts with the name by which it was called, as in
+/// `cc (Debian 12.2.0-14) 12.2.0`, and clang's later lines name its folder.
+fn version_in(text: &str) -> String {
+    let first_line = text.lines().next().unwrap_or_default();
+    match first_line.split_once(' ') {
+        Some((_, rest)) if rest.starts_with('(') => format!("gcc {rest}"),
+        _ => first_line.to_owned(),
     }
 }
 
@@ -106,7 +161,17 @@ fn matching_cxx(cc: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use super::matching_cxx;
+    use super::{matching_cxx, version_in};
+
+    #[test]
+    fn a_version_has_neither_the_compilers_name_nor_its_folder() {
+        for name in ["cc", "x86_64-linux-gnu-gcc-12"] {
+            let text = format!("{name} (Debian 12.2.0-14) 12.2.0\nCopyright");
+            assert_eq!(version_in(&text), "gcc (Debian 12.2.0-14) 12.2.0");
+        }
+        let clang = "clang version 19.1.7 (Fedora)\nInstalledDir: /usr/bin";
+        assert_eq!(version_in(clang), "clang version 19.1.7 (Fedora)");
+    }
 
     #[test]
     fn the_cxx_compiler_follows_the_c_compiler() {

@@ -1,6 +1,7 @@
 //! The lines accepted as a bug's root cause.
 
 mod list;
+mod spans;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
@@ -10,6 +11,7 @@ use std::{fmt, io};
 use super::Suspect;
 use crate::program::{Program, SourceLine};
 use crate::text;
+pub use spans::FunctionSpan;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

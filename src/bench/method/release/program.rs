@@ -1,5 +1,6 @@
 //! A release's programs: finding, verifying and starting them.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -51,6 +52,29 @@ impl Release {
 
     pub fn md5_of(&self, name: &str) -> Result<String, Error> {
         Ok(md5(&self.home.read(&self.folder().join(name))?))
+    }
+
+    /// Returns the md5 of each further file in the release's folder, such as a module that the
+    /// runner imports. A runner of MUBench's interface may write there, so its files do not count.
+    pub fn md5_of_other_files(&self) -> Result<BTreeMap<String, String>, Error> {
+        let mut sums = BTreeMap::new();
+        if !self.has_our_interface() || matches!(self.home, Home::Bundled(_)) {
+            return Ok(sums);
+        }
+        let folder = self.folder();
+        let walk = ignore::WalkBuilder::new(&folder)
+            .standard_filters(false)
+            .hidden(true)
+            .filter_entry(|entry| entry.file_name() != "__pycache__")
+            .build();
+        for entry in walk.flatten().filter(|entry| entry.path().is_file()) {
+            let name = entry.path().strip_prefix(&folder).unwrap_or(entry.path());
+            let sum = md5(&self.home.read(entry.path())?);
+            if sum != self.md5 && self.postprocess.as_deref() != name.to_str() {
+                sums.insert(name.to_string_lossy().into_owned(), sum);
+            }
+        }
+        Ok(sums)
     }
 
     /// Refuses a program that could not be started, with the reason that `exec` would hide.

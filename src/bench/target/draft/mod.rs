@@ -3,19 +3,23 @@
 mod effect;
 mod fix;
 mod pack;
+mod secrets;
+mod selection;
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::slice;
 
 use super::edit::Edit;
 use super::error::{Context, Error};
+use super::folder::{is_owner_only, restrict};
 use super::manifest::{self, Build, Manifest, RootCause, Run, SourceTable};
-use super::{Bug, Catalog, DEFAULT_SEED, archive, folder, reach};
+use super::{Bug, DEFAULT_SEED, Target, archive, folder, reach};
 use crate::disk::{self, Workplace};
 use crate::exec::{self, Options, Subject};
-use crate::text;
+use crate::{progress, text};
+use selection::{Rules, Selection};
 
+const PACKED: &str = "source.tar.gz";
 const SCRIPT: &str = "build.sh";
 /// Hidden, so that a catalog passes over what a killed process leaves.
 const STAGING: &str = ".new-target.partial";
@@ -28,6 +32,8 @@ pub struct Draft {
     pub id: String,
     /// The buggy source: a folder or an archive.
     pub source: PathBuf,
+    /// Paths in the source that are stored although they would be left out.
+    pub included: Vec<PathBuf>,
     /// A shell command that builds the program inside the source.
     pub build: String,
     pub crash: PathBuf,
@@ -51,6 +57,8 @@ impl Draft {
         let staging = Workplace::take(&hidden, &self.id)?;
         // Another process may have made it while we waited.
         self.validate(&home)?;
+        // Copies of private files lie here before they have their modes.
+        restrict(staging.path())?;
         let dir = staging.path().join("target").join(&self.id);
         let seeds = dir.join("seeds");
         fs::create_dir_all(&seeds).context("create", &seeds)?;
@@ -58,15 +66,25 @@ impl Draft {
         write(&dir.join(SCRIPT), format!("#!/bin/sh\n{}\n", self.build))?;
 
         let tree = staging.path().join("tree");
-        let (source, root) = self.store_source(&dir, parent, &tree)?;
+        let (source, root, selection) = self.store_source(&dir, parent, &tree)?;
+        let left_out = selection.describe_left_out();
+        let advice = match left_out.is_empty() {
+            true => "",
+            false => {
+                progress::note(&left_out);
+                "\nIf that is for lack of a file that was left out, have --build make it, or name it with --include."
+            }
+        };
         let repair = fix::edits(&diff, &root)
-            .map_err(|why| Error::Invalid(format!("{}: {why}", self.fix.display())))?;
+            .map_err(|why| Error::Invalid(format!("{}: {why}{advice}", self.fix.display())))?;
         let mut manifest = self.manifest(source, repair);
         save(&manifest, &dir)?;
 
-        let built = Catalog::open(slice::from_ref(&dir))?
-            .get(&self.id)?
-            .build()?;
+        let mut built = Target::load(&dir)?.build();
+        if let Err(Error::Build { advice: own, .. }) = &mut built {
+            own.push_str(advice);
+        }
+        let built = built?;
         let subject = Subject::prepare(built.command, seed, options.clone())?;
         manifest.bug.kind = subject.crash().kind.to_string();
         let reach = reach::of_seed(&subject)?;
@@ -105,39 +123,53 @@ impl Draft {
         Err(Error::Invalid(why))
     }
 
-    /// Puts the source's archive in `dir`, and unpacks it in `tree`. Returns its top folder too.
+    /// Puts an archive of the source in `dir`, and unpacks it in `tree`. Returns its entry in the
+    /// manifest, its top folder in `tree`, and the choice of its files.
     fn store_source(
         &self,
         dir: &Path,
         parent: &Path,
         tree: &Path,
-    ) -> Result<(SourceTable, PathBuf), Error> {
-        let is_folder = fs::metadata(&self.source)
-            .context("read", &self.source)?
-            .is_dir();
-        let file = match is_folder {
-            true => "source.tar.gz".into(),
-            false => folder::file_name(&self.source),
-        };
-        let stored = dir.join(&file);
-        if is_folder {
-            pack::folder(&self.source, parent, &stored)?;
-        } else {
-            fs::copy(&self.source, &stored).context("copy", &self.source)?;
+    ) -> Result<(SourceTable, PathBuf, Selection), Error> {
+        let metadata = fs::metadata(&self.source).context("read", &self.source)?;
+        let name = folder::file_name(&self.source);
+        let mut top = self.source.clone();
+        if !metadata.is_dir() {
+            archive::unpack(&self.source, &name, Path::new(""), tree)?;
+            // A release archive wraps its files in one folder.
+            top = match folder::entries(tree)?.as_slice() {
+                [only] if only.is_dir() && !only.is_symlink() => only.clone(),
+                _ => tree.to_owned(),
+            };
         }
-        archive::unpack(&stored, &file, Path::new(""), tree)?;
-        // A release archive wraps its files in one folder.
-        let root = match folder::entries(tree)?.as_slice() {
-            [only] if !is_folder && only.is_dir() => only.clone(),
-            _ => tree.to_owned(),
+        let rules = Rules {
+            targets: parent,
+            included: &self.included,
+            is_unpacked: !metadata.is_dir(),
         };
+        let selection = Selection::of(&top, &rules)?;
+        // An archive from which nothing is left out keeps the hash that its publisher gives.
+        let stays_whole = !metadata.is_dir() && selection.describe_left_out().is_empty();
+        let file = if stays_whole { name } else { PACKED.into() };
+        let stored = dir.join(&file);
+        if stays_whole {
+            fs::copy(&self.source, &stored).context("copy", &self.source)?;
+        } else {
+            pack::write(&selection, &stored)?;
+            disk::remove(tree)?;
+            archive::unpack(&stored, &file, Path::new(""), tree)?;
+            top = tree.to_owned();
+        }
+        if selection.is_private || (metadata.is_file() && is_owner_only(&metadata)) {
+            restrict(&stored)?;
+        }
         let source = SourceTable {
             sha256: archive::sha256(&stored)?,
-            folder: (root != tree).then(|| folder::file_name(&root).into()),
+            folder: (top != tree).then(|| folder::file_name(&top).into()),
             file: Some(file),
             ..Default::default()
         };
-        Ok((source, root))
+        Ok((source, top, selection))
     }
 
     fn manifest(&self, source: SourceTable, repair: Vec<Edit>) -> Manifest {

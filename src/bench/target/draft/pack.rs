@@ -1,47 +1,32 @@
-//! Packing a user's source folder, so that a target made from it can be built anywhere.
+//! Packing a user's source, so that a target made from it can be built anywhere.
 
-use std::fs::{self, File};
-use std::io::ErrorKind;
-use std::io::Read;
+use std::fs::File;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
+use tar::{Builder, EntryType, Header, HeaderMode};
 
+use super::selection::Selection;
 use crate::bench::target::error::{Context, Error};
-use crate::bench::target::folder::{entries, file_name};
 use crate::interrupt;
-use crate::progress::{self, Progress};
+use crate::progress::Progress;
 
-const MAX_BYTES: u64 = 1 << 30;
-
-/// Packs `source` as the .tar.gz file `to`, without the folder of targets `targets`.
-///
-/// Compiled files stay out: `make` would reuse them, with whatever flags they were made.
-pub fn folder(source: &Path, targets: &Path, to: &Path) -> Result<(), Error> {
-    let mut listing = Listing {
-        targets: fs::canonicalize(targets).context("read", targets)?,
-        paths: Vec::new(),
-        bytes: 0,
-        compiled: 0,
-    };
-    let source = fs::canonicalize(source).context("read", source)?;
-    listing.add(&source)?;
-    if listing.compiled > 0 {
-        progress::note(&format!("leaving out {} compiled files", listing.compiled));
-    }
+/// Packs the selected files as the .tar.gz file `to`. It holds no owners or times, so the same
+/// files give the same archive.
+pub fn write(selection: &Selection, to: &Path) -> Result<(), Error> {
     let file = File::create(to).context("write", to)?;
-    let mut archive = tar::Builder::new(GzEncoder::new(file, Compression::fast()));
-    archive.follow_symlinks(false);
-    let progress = Progress::start("packing the source", Some(listing.paths.len() as u64));
-    for (count, path) in (0..).zip(&listing.paths) {
+    let mut archive = Builder::new(GzEncoder::new(file, Compression::fast()));
+    archive.mode(HeaderMode::Deterministic);
+    let progress = Progress::start("packing the source", Some(selection.paths.len() as u64));
+    for (count, name) in (0..).zip(&selection.paths) {
         if interrupt::requested() {
             return Err(Error::Interrupted);
         }
-        let name = path.strip_prefix(&source).unwrap_or(path);
-        match archive.append_path_with_name(path, name) {
+        match append(&mut archive, selection, name) {
             Err(cause) if cause.kind() == ErrorKind::StorageFull => Err(cause).context("write", to),
-            packed => packed.context("pack", path),
+            packed => packed.context("pack", &selection.source.join(name)),
         }?;
         progress.set(count, &format!("{count} files"));
     }
@@ -52,43 +37,25 @@ pub fn folder(source: &Path, targets: &Path, to: &Path) -> Result<(), Error> {
     Ok(())
 }
 
-struct Listing {
-    targets: PathBuf,
-    paths: Vec<PathBuf>,
-    bytes: u64,
-    compiled: usize,
-}
-
-impl Listing {
-    fn add(&mut self, dir: &Path) -> Result<(), Error> {
-        for path in entries(dir)? {
-            let name = file_name(&path);
-            let metadata = fs::symlink_metadata(&path).context("read", &path)?;
-            if name == ".git" || name.starts_with(".new-") || path == self.targets {
-                continue;
-            } else if metadata.is_dir() {
-                self.paths.push(path.clone());
-                self.add(&path)?;
-            } else if metadata.is_file() && is_compiled(&path)? {
-                self.compiled += 1;
-            } else if metadata.is_file() || metadata.is_symlink() {
-                self.bytes += metadata.len();
-                self.paths.push(path);
-            }
-            if self.bytes > MAX_BYTES {
-                let why =
-                    "the source is over the limit of 1 GiB; give a folder with just the program";
-                return Err(Error::Invalid(why.into()));
-            }
-        }
-        Ok(())
+fn append(
+    archive: &mut Builder<GzEncoder<File>>,
+    selection: &Selection,
+    name: &Path,
+) -> io::Result<()> {
+    let path = selection.source.join(name);
+    if !path.is_symlink() {
+        return archive.append_path_with_name(&path, name);
     }
-}
-
-fn is_compiled(path: &Path) -> Result<bool, Error> {
-    let mut start = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(8).read_to_end(&mut start))
-        .context("read", path)?;
-    Ok(start.starts_with(b"\x7fELF") || start == b"!<arch>\n")
+    // An absolute link would lead from the target's build back into the user's own folder.
+    let destination = selection.destination(&path).ok_or(ErrorKind::NotFound)?;
+    let to_top: PathBuf = name.components().skip(1).map(|_| "..").collect();
+    let mut header = Header::new_gnu();
+    header.set_entry_type(EntryType::Symlink);
+    header.set_mode(0o777);
+    header.set_size(0);
+    archive.append_link(
+        &mut header,
+        name,
+        Path::new(".").join(to_top).join(destination),
+    )
 }

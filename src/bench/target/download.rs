@@ -1,0 +1,203 @@
+//! Getting the bytes at a URL, through the user's proxy and with retries.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Read};
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+use std::{env, thread};
+
+use ureq::tls::{self, PemItem, RootCerts, TlsConfig};
+use ureq::{Agent, Proxy};
+
+use super::folder::LARGEST_MIB;
+use crate::progress::Progress;
+use crate::{interrupt, progress};
+
+/// The pause before each further attempt. Cargo makes as many.
+const PAUSES: [Duration; 3] = [
+    Duration::from_millis(500),
+    Duration::from_secs(2),
+    Duration::from_secs(5),
+];
+/// How long a server may be silent.
+const PATIENCE: Duration = Duration::from_secs(30);
+/// How often waiting work looks for Ctrl-C.
+const POLL: Duration = Duration::from_millis(20);
+
+/// What a package manager's configuration says of the way to its servers.
+#[derive(Clone, Default)]
+pub struct Network {
+    /// It overrides the proxy variables. An empty one means that none is used.
+    pub proxy: Option<String>,
+    /// A PEM file of the certificates to trust in the place of the system's.
+    pub certificates: Option<PathBuf>,
+}
+
+impl Network {
+    /// Gets `url`, which may also name a local file. The error says why that failed.
+    pub fn get(&self, url: &str, label: &str) -> Result<Vec<u8>, String> {
+        let failed = |why: String| format!("{}: {why}", without_password(url));
+        let received = Arc::new(AtomicU64::new(0));
+        if let Some(path) = local_path(url) {
+            let bytes = File::open(path).and_then(|file| read_all(file, &received));
+            return bytes.map_err(|cause| failed(cause.to_string()));
+        }
+        let agent = self.agent(url).map_err(failed)?;
+        let (sender, outcome) = mpsc::channel();
+        let (own_url, counter) = (url.to_owned(), received.clone());
+        // A blocked read does not end on Ctrl-C, so it gets a thread that can be left behind.
+        thread::spawn(move || sender.send(get_with_retries(&agent, &own_url, &counter)));
+        let progress = Progress::start(label, None);
+        while !interrupt::requested() {
+            match outcome.recv_timeout(POLL) {
+                Err(mpsc::RecvTimeoutError::Timeout) => {
+                    let so_far = indicatif::HumanBytes(received.load(Ordering::Relaxed));
+                    progress.set(0, &format!("{so_far} so far"));
+                }
+                Err(ended) => return Err(failed(ended.to_string())),
+                Ok(bytes) => return bytes.map_err(|cause| failed(describe(&cause))),
+            }
+        }
+        Err("interrupted".to_owned())
+    }
+
+    fn agent(&self, url: &str) -> Result<Agent, String> {
+        #[allow(deprecated, reason = "the other provider takes minutes to compile")]
+        let provider = rustls::crypto::ring::default_provider();
+        let tls = TlsConfig::builder()
+            .unversioned_rustls_crypto_provider(Arc::new(provider))
+            .root_certs(self.roots()?);
+        let config = Agent::config_builder()
+            .user_agent(concat!("rcabench/", env!("CARGO_PKG_VERSION")))
+            .tls_config(tls.build())
+            .proxy(self.proxy_for(url)?)
+            .timeout_connect(Some(PATIENCE))
+            .timeout_per_read(Some(PATIENCE));
+        Ok(config.build().into())
+    }
+
+    fn roots(&self) -> Result<RootCerts, String> {
+        let Some(path) = &self.certificates else {
+            return Ok(RootCerts::PlatformVerifier);
+        };
+        let pem = fs::read(path).map_err(|cause| format!("{}: {cause}", path.display()))?;
+        let certificates = tls::parse_pem(&pem).filter_map(|item| match item {
+            Ok(PemItem::Certificate(certificate)) => Some(certificate),
+            _ => None,
+        });
+        Ok(RootCerts::new_with_certs(&Vec::from_iter(certificates)))
+    }
+
+    /// Chooses by the URL's scheme, as cargo and apt do. ureq would take one variable for all.
+    fn proxy_for(&self, url: &str) -> Result<Option<Proxy>, String> {
+        let variable = |name: &&str| named(name).or_else(|| named(&name.to_uppercase()));
+        let names: &[&str] = match url.starts_with("https:") {
+            true => &["https_proxy", "all_proxy", "http_proxy"],
+            false => &["http_proxy", "all_proxy"],
+        };
+        let address = (self.proxy.clone()).or_else(|| names.iter().find_map(variable));
+        let Some(address) = address.filter(|address| !address.is_empty()) else {
+            return Ok(None);
+        };
+        let invalid = |_| format!("the proxy `{}` is no URL", without_password(&address));
+        let parsed = Proxy::new(&address).map_err(invalid)?;
+        let mut proxy = (Proxy::builder(parsed.protocol()).host(parsed.host())).port(parsed.port());
+        if let Some(name) = parsed.username() {
+            proxy = (proxy.username(name)).password(parsed.password().unwrap_or_default());
+        }
+        for host in variable(&"no_proxy").unwrap_or_default().split(',') {
+            let host = host.trim().trim_start_matches('.');
+            if !host.is_empty() {
+                proxy = proxy.no_proxy(host).no_proxy(&format!(".{host}"));
+            }
+        }
+        proxy.build().map(Some).map_err(invalid)
+    }
+}
+
+fn get_with_retries(
+    agent: &Agent,
+    url: &str,
+    received: &AtomicU64,
+) -> Result<Vec<u8>, ureq::Error> {
+    let attempt = || {
+        Ok(read_all(
+            agent.get(url).call()?.into_body().into_reader(),
+            received,
+        )?)
+    };
+    for pause in PAUSES {
+        match attempt() {
+            Err(cause) if may_pass(&cause) && !interrupt::requested() => {
+                let (url, cause) = (without_password(url), describe(&cause));
+                progress::note(&format!("{url}: {cause}; trying again"));
+                thread::sleep(pause);
+            }
+            outcome => return outcome,
+        }
+    }
+    attempt()
+}
+
+/// Whether a failure could be over by the next attempt.
+fn may_pass(cause: &ureq::Error) -> bool {
+    use ureq::Error::*;
+    match cause {
+        StatusCode(status) => matches!(status, 408 | 429 | 500..),
+        // A certificate that is not trusted comes as invalid data.
+        Io(cause) => !matches!(
+            cause.kind(),
+            ErrorKind::FileTooLarge | ErrorKind::InvalidData
+        ),
+        Timeout(_) | HostNotFound | ConnectionFailed | ConnectProxyFailed(_) | Protocol(_) => true,
+        _ => false,
+    }
+}
+
+fn describe(cause: &ureq::Error) -> String {
+    match cause {
+        ureq::Error::StatusCode(status) => format!("the server answered {status}"),
+        ureq::Error::Io(cause) => cause.to_string(),
+        // The library's own message would repeat a password in the URL.
+        ureq::Error::BadUri(_) | ureq::Error::Http(_) => "this is no HTTP or HTTPS URL".to_owned(),
+        other => other.to_string(),
+    }
+}
+
+fn read_all(mut from: impl Read, received: &AtomicU64) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    while from.by_ref().take(1 << 16).read_to_end(&mut bytes)? > 0 {
+        received.store(bytes.len() as u64, Ordering::Relaxed);
+        if bytes.len() as u64 > LARGEST_MIB << 20 {
+            let why = format!("it is larger than the limit of {LARGEST_MIB} MiB");
+            return Err(io::Error::new(ErrorKind::FileTooLarge, why));
+        }
+    }
+    Ok(bytes)
+}
+
+/// Returns the file that a `file:` URL or an absolute path names.
+fn local_path(url: &str) -> Option<PathBuf> {
+    let path = url.strip_prefix("file:").unwrap_or(url);
+    let decoded = percent_encoding::percent_decode_str(path).decode_utf8_lossy();
+    decoded.starts_with('/').then(|| PathBuf::from(&*decoded))
+}
+
+/// Hides the name and password in a URL, since errors are stored with results.
+fn without_password(url: &str) -> String {
+    let start = url.find("://").map_or(0, |at| at + "://".len());
+    match url[start..]
+        .rfind('@')
+        .filter(|_| local_path(url).is_none())
+    {
+        Some(at) => format!("{}{}", &url[..start], &url[start + at + 1..]),
+        None => url.to_owned(),
+    }
+}
+
+/// Returns the value of an environment variable, unless that is empty.
+pub fn named(variable: &str) -> Option<String> {
+    env::var(variable).ok().filter(|value| !value.is_empty())
+}

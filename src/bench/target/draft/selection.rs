@@ -1,0 +1,253 @@
+//! Choosing the files of a user's source that go into a target, which is made to be shared.
+
+use std::collections::{BTreeMap, HashSet};
+use std::ffi::OsStr;
+use std::fs::{self, Metadata};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use super::secrets;
+use crate::bench::target::error::{Context, Error};
+use crate::bench::target::folder::{entries, file_name, is_owner_only, without_parents};
+use crate::interrupt;
+
+const MAX_BYTES: u64 = 1 << 30;
+const VERSION_CONTROL: [&str; 5] = [".git", ".hg", ".svn", ".bzr", ".jj"];
+/// More names than this for one reason would bury the others.
+const MOST_LISTED: usize = 20;
+
+/// Why a file or a folder stays out.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Reason {
+    Secret,
+    OwnerOnly,
+    LeadsOut,
+    Ignored,
+    /// `make` would reuse it, with whatever flags it was made.
+    Compiled,
+    VersionControl,
+}
+
+impl Reason {
+    fn words(self) -> &'static str {
+        match self {
+            Self::Secret => "may hold secrets",
+            Self::OwnerOnly => "only their owner can read",
+            Self::LeadsOut => "are links that lead out of the source",
+            Self::Ignored => "git ignores",
+            Self::Compiled => "are compiled",
+            Self::VersionControl => "belong to version control",
+        }
+    }
+}
+
+/// What decides the choice, besides the files themselves.
+pub struct Rules<'a> {
+    /// The folder of targets, which may lie in the source.
+    pub targets: &'a Path,
+    /// Paths in the source that the user wants in spite of the rules.
+    pub included: &'a [PathBuf],
+    /// Whether the source came as an archive, whose folders may have the modes of our own umask.
+    pub is_unpacked: bool,
+}
+
+/// The outcome of the choice. Its paths start from `source`.
+pub struct Selection {
+    pub source: PathBuf,
+    /// Each folder comes before what it holds.
+    pub paths: Vec<PathBuf>,
+    /// Whether one of the files can be read only by its owner.
+    pub is_private: bool,
+    left_out: BTreeMap<Reason, Vec<PathBuf>>,
+}
+
+impl Selection {
+    /// Chooses among the files below the folder `source`.
+    pub fn of(source: &Path, rules: &Rules<'_>) -> Result<Self, Error> {
+        let source = fs::canonicalize(source).context("read", source)?;
+        let mut included = Vec::new();
+        for path in rules.included {
+            let whole = without_parents(&source.join(path));
+            if !whole.starts_with(&source) || whole.symlink_metadata().is_err() {
+                return Err(Error::Invalid(format!(
+                    "--include {} names nothing in the source; give a path from its top folder",
+                    path.display()
+                )));
+            }
+            included.push(whole);
+        }
+        // A release archive brings generated files that its `.gitignore` names.
+        let is_release = rules.is_unpacked && !source.join(".git").exists();
+        let mut walk = Walk {
+            targets: fs::canonicalize(rules.targets).context("read", rules.targets)?,
+            included,
+            unignored: (!is_release).then(|| unignored(&source)),
+            heeds_modes: true,
+            is_unpacked: rules.is_unpacked,
+            bytes: 0,
+            files: 0,
+            selection: Self::empty(&source),
+        };
+        walk.visit(&source)?;
+        // Under a umask of 077 every file is its owner's alone, which then says nothing of any one.
+        if walk.files == 0 {
+            (walk.heeds_modes, walk.selection) = (false, Self::empty(&source));
+            walk.visit(&source)?;
+        }
+        Ok(walk.selection)
+    }
+
+    fn empty(source: &Path) -> Self {
+        Self {
+            source: source.to_owned(),
+            paths: Vec::new(),
+            is_private: false,
+            left_out: BTreeMap::new(),
+        }
+    }
+
+    /// Says what stays out, in a line for each reason. It is empty if nothing does.
+    pub fn describe_left_out(&self) -> String {
+        let line = |(reason, paths): (&Reason, &Vec<PathBuf>)| {
+            let listed = paths.iter().take(MOST_LISTED);
+            let mut names = Vec::from_iter(listed.map(|path| path.to_string_lossy())).join(", ");
+            if paths.len() > MOST_LISTED {
+                names += &format!(" and {} more", paths.len() - MOST_LISTED);
+            }
+            format!("left out files that {}: {names}", reason.words())
+        };
+        Vec::from_iter(self.left_out.iter().map(line)).join("\n")
+    }
+
+    /// Finds where a link leads, as a path from the source's top, unless that is outside.
+    pub fn destination(&self, link: &Path) -> Option<PathBuf> {
+        let dangling = || {
+            Some(without_parents(
+                &link.parent()?.join(link.read_link().ok()?),
+            ))
+        };
+        let real = link.canonicalize().ok().or_else(dangling)?;
+        Some(real.strip_prefix(&self.source).ok()?.to_owned())
+    }
+}
+
+struct Walk {
+    targets: PathBuf,
+    included: Vec<PathBuf>,
+    /// `None` if no file counts as ignored.
+    unignored: Option<HashSet<PathBuf>>,
+    heeds_modes: bool,
+    is_unpacked: bool,
+    bytes: u64,
+    files: usize,
+    selection: Selection,
+}
+
+impl Walk {
+    fn visit(&mut self, folder: &Path) -> Result<(), Error> {
+        for path in entries(folder)? {
+            if interrupt::requested() {
+                return Err(Error::Interrupted);
+            }
+            let metadata = fs::symlink_metadata(&path).context("read", &path)?;
+            let is_ours = path == self.targets || file_name(&path).starts_with(".new-");
+            if is_ours || !(metadata.is_dir() || metadata.is_file() || metadata.is_symlink()) {
+                continue;
+            }
+            let name = (path.strip_prefix(&self.selection.source).unwrap_or(&path)).to_owned();
+            if let Some(reason) = self.objection(&path, &metadata)? {
+                (self.selection.left_out.entry(reason).or_default()).push(name);
+                continue;
+            }
+            self.selection.paths.push(name);
+            self.selection.is_private |= self.is_private(&metadata);
+            if metadata.is_dir() {
+                self.visit(&path)?;
+            } else if metadata.is_file() {
+                self.files += 1;
+                self.bytes += metadata.len();
+            }
+            if self.bytes > MAX_BYTES {
+                let why =
+                    "the source is over the limit of 1 GiB; give a folder with just the program";
+                return Err(Error::Invalid(why.into()));
+            }
+        }
+        Ok(())
+    }
+
+    fn is_private(&self, metadata: &Metadata) -> bool {
+        is_owner_only(metadata) && !(self.is_unpacked && metadata.is_dir())
+    }
+
+    /// Returns the reason to leave `path` out, if there is one.
+    ///
+    /// A path that the user includes is always taken. Of what lies below it, that which is only
+    /// ignored or private is taken too.
+    fn objection(&self, path: &Path, metadata: &Metadata) -> Result<Option<Reason>, Error> {
+        if metadata.is_symlink() && self.selection.destination(path).is_none() {
+            return Ok(Some(Reason::LeadsOut));
+        }
+        if self.included.iter().any(|named| named.starts_with(path)) {
+            return Ok(None);
+        }
+        let name = file_name(path);
+        let is_wanted = self.included.iter().any(|named| path.starts_with(named));
+        let is_ignored = (self.unignored.as_ref()).is_some_and(|kept| !kept.contains(path));
+        // A folder is entered for the sake of one included file, but its others stay out.
+        let folders = path.ancestors().skip(1);
+        let lies_in = |is_barred: &dyn Fn(&Path) -> bool| {
+            (folders
+                .clone()
+                .take_while(|folder| *folder != self.selection.source))
+            .any(|folder| !self.included.iter().any(|named| named == folder) && is_barred(folder))
+        };
+        let is_private =
+            |folder: &Path| folder.metadata().is_ok_and(|found| self.is_private(&found));
+        Ok(if VERSION_CONTROL.contains(&&*name) {
+            Some(Reason::VersionControl)
+        } else if secrets::has_secret_name(&name, metadata.is_dir())
+            || lies_in(&|folder| secrets::has_secret_name(&file_name(folder), true))
+        {
+            Some(Reason::Secret)
+        } else if is_ignored && !is_wanted {
+            Some(Reason::Ignored)
+        } else if self.heeds_modes
+            && !is_wanted
+            && (self.is_private(metadata) || lies_in(&is_private))
+        {
+            Some(Reason::OwnerOnly)
+        } else if metadata.is_file() && metadata.len() <= MAX_BYTES {
+            let contents = fs::read(path).context("read", path)?;
+            match contents.starts_with(b"\x7fELF") || contents.starts_with(b"!<arch>\n") {
+                true => Some(Reason::Compiled),
+                false => secrets::holds_secret(&contents).then_some(Reason::Secret),
+            }
+        } else {
+            None
+        })
+    }
+}
+
+/// Lists the files and folders that git's rules do not ignore. A tracked file is never ignored.
+fn unignored(source: &Path) -> HashSet<PathBuf> {
+    let is_in_repository = (source.ancestors()).any(|folder| folder.join(".git").exists());
+    let walk = ignore::WalkBuilder::new(source)
+        .hidden(false)
+        .ignore(false)
+        .require_git(is_in_repository)
+        .parents(is_in_repository)
+        .filter_entry(|entry| entry.file_name() != ".git")
+        .build();
+    let mut paths: HashSet<PathBuf> = walk.flatten().map(ignore::DirEntry::into_path).collect();
+    let mut git = Command::new("git");
+    git.args(["ls-files", "-z", "--recurse-submodules"]);
+    let tracked = git.current_dir(source).stdin(Stdio::null()).output();
+    let tracked = tracked.map(|output| output.stdout).unwrap_or_default();
+    for name in tracked.split(|&byte| byte == 0) {
+        let path = source.join(OsStr::from_bytes(name));
+        paths.extend(path.ancestors().map(Path::to_owned));
+    }
+    paths
+}

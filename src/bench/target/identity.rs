@@ -1,0 +1,87 @@
+//! What tells one build of a target from another, on any machine and in any cache folder.
+
+use serde::{Deserialize, Serialize};
+
+use super::cache::Key;
+use super::toolchain::{Toolchain, Variables};
+use super::{Error, Recipe, Target};
+
+/// Everything that decides which program a target's results are about.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Build {
+    /// A digest of the source archive, the build script, its files and the edits.
+    pub source: String,
+    /// The compiler's own name for its version.
+    pub compiler: String,
+    /// The variables that hold flags, as `NAME=value` with `; ` between them.
+    pub flags: String,
+    /// The program's arguments. For a folder in RCABench's format they are part of `source`.
+    pub arguments: String,
+}
+
+impl Build {
+    /// Returns a digest of all the fields.
+    pub fn digest(&self) -> String {
+        let mut key = Key::default();
+        for (_, value) in self.fields() {
+            key.add(value);
+        }
+        key.finish()
+    }
+
+    /// Says in what `other` differs from this build, with this one's value first.
+    pub fn difference(&self, other: &Self) -> Option<String> {
+        let pairs = self.fields().into_iter().zip(other.fields());
+        let differences: Vec<String> = pairs
+            .filter(|(own, other)| own != other)
+            .map(|((name, own), (_, other))| format!("{name} `{own}`, not `{other}`"))
+            .collect();
+        (!differences.is_empty()).then(|| differences.join(", and "))
+    }
+
+    fn fields(&self) -> [(&'static str, &str); 4] {
+        [
+            ("source and script", &self.source),
+            ("compiler", &self.compiler),
+            ("flags", &self.flags),
+            ("arguments", &self.arguments),
+        ]
+    }
+}
+
+impl Target {
+    /// Describes the build that `build` would give, without making it. This needs the compiler.
+    pub fn describe_build(&self) -> Result<Build, Error> {
+        let toolchain = Toolchain::from_env(&Variables::new());
+        Ok(Build {
+            source: self.source_digest()?,
+            compiler: toolchain.compiler_version()?,
+            flags: toolchain.flags(),
+            arguments: match &self.recipe {
+                Recipe::Native(recipe) => recipe.run.describe(),
+                Recipe::Classic(_) => String::new(),
+            },
+        })
+    }
+
+    /// Returns [`Build::source`]. Line numbers mean the same in builds that share it.
+    pub fn source_digest(&self) -> Result<String, Error> {
+        let mut key = Key::default();
+        match &self.recipe {
+            Recipe::Native(recipe) => recipe.add_to(&mut key, &[]),
+            Recipe::Classic(recipe) => super::classic::add_to(&mut key, &recipe.files()?),
+        }
+        Ok(key.finish())
+    }
+
+    /// Returns the end of the name of the build's folder in the cache, which is all that older
+    /// releases recorded of a build.
+    pub fn cache_key(&self) -> Result<String, Error> {
+        let mut toolchain = Toolchain::from_env(&Variables::new());
+        let key = match &self.recipe {
+            Recipe::Native(recipe) => recipe.key(&toolchain, &[])?,
+            Recipe::Classic(recipe) => super::classic::key(&mut toolchain, &recipe.files()?)?,
+        };
+        Ok(key.finish())
+    }
+}

@@ -1,0 +1,57 @@
+//! Which lines each function covers, so that a ranking can be scored without its program.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::GroundTruth;
+use crate::program::{Program, SourceLine};
+
+/// The lines from `first` to `last` of a file, in which all code belongs to one function.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FunctionSpan {
+    pub file: Arc<str>,
+    pub function: Arc<str>,
+    pub first: u32,
+    pub last: u32,
+}
+
+impl FunctionSpan {
+    /// Finds the spans of all the functions of a program.
+    pub fn all_in(program: &Program) -> Vec<Self> {
+        let instructions = (program.blocks().iter()).flat_map(|block| &block.instructions);
+        Self::among(instructions.flat_map(|&address| program.frames(address)))
+    }
+
+    /// Finds the spans that some lines of code form, in order of file and line.
+    pub fn among(code: impl Iterator<Item = SourceLine>) -> Vec<Self> {
+        let mut files: BTreeMap<Arc<str>, BTreeMap<u32, Arc<str>>> = BTreeMap::new();
+        for line in code {
+            let lines = files.entry(line.file).or_default();
+            lines.entry(line.line).or_insert(line.function);
+        }
+        let mut spans = Vec::new();
+        for (file, lines) in files {
+            let lines = Vec::from_iter(lines);
+            spans.extend(lines.chunk_by(|a, b| a.1 == b.1).map(|run| Self {
+                file: file.clone(),
+                function: run[0].1.clone(),
+                first: run[0].0,
+                last: run[run.len() - 1].0,
+            }));
+        }
+        spans
+    }
+}
+
+impl GroundTruth {
+    /// Finds the functions that hold the accepted lines, as [`Self::locate`] does in a program.
+    pub fn locate_in(&mut self, spans: &[FunctionSpan]) {
+        for span in spans {
+            let lines = span.first..=span.last;
+            let mut locations = self.locations.iter();
+            if locations.any(|place| lines.contains(&place.line) && place.is_in(&span.file)) {
+                (self.functions).insert((span.file.clone(), span.function.clone()));
+            }
+        }
+    }
+}

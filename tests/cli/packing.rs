@@ -1,0 +1,172 @@
+//! What `target new` stores of a user's source, and what it keeps to itself.
+
+use std::fs;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::process::Command;
+
+use crate::workshop::{CRASHING, SOURCE, Workshop, line_of};
+
+/// With the source `src`, the input `crash` and the diff `fix.diff`.
+fn with_source() -> Workshop {
+    let shop = Workshop::empty();
+    shop.write("src/toy.c", SOURCE);
+    shop.write("crash", CRASHING);
+    let number = line_of("cause") + 1;
+    let old = SOURCE.lines().nth(number - 1).unwrap();
+    let new = old.replace("return NULL", "return uses");
+    let diff = format!("--- a/toy.c\n+++ b/toy.c\n@@ -{number} +{number} @@\n-{old}\n+{new}\n");
+    shop.write("fix.diff", &diff);
+    for name in ["src/toy.c", "crash"] {
+        set_mode(&shop, name, 0o644);
+    }
+    shop
+}
+
+fn new_target(id: &str, flags: &str) -> String {
+    let build = "--build '$CC -g toy.c -o toy' -- ./toy @@";
+    format!("target new {id} -i crash --fix fix.diff {flags} {build}")
+}
+
+fn set_mode(shop: &Workshop, name: &str, mode: u32) {
+    fs::set_permissions(shop.path(name), fs::Permissions::from_mode(mode)).unwrap();
+}
+
+fn mode_of(shop: &Workshop, name: &str) -> u32 {
+    shop.path(name).metadata().unwrap().permissions().mode() & 0o777
+}
+
+/// Lists the files and links in a target's archive.
+fn stored(shop: &Workshop, id: &str) -> String {
+    let file = fs::File::open(shop.path(&format!("targets/{id}/source.tar.gz"))).unwrap();
+    let mut archive = tar::Archive::new(flate2::read::GzDecoder::new(file));
+    let entries = archive.entries().unwrap().map(Result::unwrap);
+    let files = entries.filter(|entry| !entry.header().entry_type().is_dir());
+    let names = files.map(|entry| entry.path().unwrap().display().to_string());
+    Vec::from_iter(names).join(" ")
+}
+
+fn run_in(shop: &Workshop, folder: &str, line: &str) {
+    let words: Vec<&str> = line.split(' ').collect();
+    let mut command = Command::new(words[0]);
+    command.args(&words[1..]).current_dir(shop.path(folder));
+    assert!(command.output().unwrap().status.success(), "{line}");
+}
+
+#[test]
+fn secrets_and_ignored_files_stay_out_and_are_named() {
+    let shop = with_source();
+    let key = ["-----BEGIN OPENSSH", "PRIVATE KEY-----\nb3Blbg\n"].join(" ");
+    for (name, text) in [
+        (".gitignore", "*.log\nlocal/\n"),
+        (".env", "TOKEN=1"),
+        (".env.example", "TOKEN="),
+        (".aws/config", ""),
+        ("deploy/server", &key),
+        ("deploy/run.log", ""),
+        ("local/notes", ""),
+        ("diary", ""),
+    ] {
+        shop.write(&format!("src/{name}"), text);
+    }
+    set_mode(&shop, "src/diary", 0o600);
+    symlink("../crash", shop.path("src/outside")).unwrap();
+    symlink(shop.path("src/toy.c"), shop.path("src/deploy/inside")).unwrap();
+    let said = [
+        "secrets: .aws, .env, deploy/server\n",
+        "owner can read: diary\n",
+        "out of the source: outside\n",
+        "ignores: deploy/run.log, local\n",
+    ];
+    shop.ends(&new_target("a", "--source src"), 0, &said);
+    assert_eq!(
+        stored(&shop, "a"),
+        ".env.example .gitignore deploy/inside toy.c"
+    );
+
+    let more = "--source src --include . --include .env";
+    shop.succeeds(&new_target("b", more));
+    assert_eq!(
+        stored(&shop, "b"),
+        ".env .env.example .gitignore deploy/inside deploy/run.log diary local/notes toy.c"
+    );
+    assert_eq!(mode_of(&shop, "targets/b/source.tar.gz"), 0o600);
+}
+
+#[test]
+fn a_build_that_lacks_an_ignored_file_names_the_flag_that_keeps_it() {
+    let shop = with_source();
+    shop.write(
+        "src/toy.c",
+        &format!("{SOURCE}#include \"made/config.h\"\n"),
+    );
+    for (name, text) in [
+        (".gitignore", "made"),
+        ("made/config.h", ""),
+        ("made/log", ""),
+    ] {
+        shop.write(&format!("src/{name}"), text);
+    }
+    shop.ends(
+        &new_target("a", "--source src"),
+        1,
+        &["ignores: made", "--include"],
+    );
+    shop.ends(
+        &new_target("a", "--source src --include ../crash"),
+        1,
+        &["names nothing"],
+    );
+    shop.succeeds(&new_target("a", "--source src --include made/config.h"));
+    assert_eq!(stored(&shop, "a"), ".gitignore made/config.h toy.c");
+}
+
+#[test]
+fn a_private_seed_and_a_wholly_private_source_stay_private() {
+    let shop = with_source();
+    for name in ["src/toy.c", "crash"] {
+        set_mode(&shop, name, 0o600);
+    }
+    shop.succeeds(&new_target("a", "--source src"));
+    for name in ["source.tar.gz", "seeds/default"] {
+        assert_eq!(mode_of(&shop, &format!("targets/a/{name}")), 0o600);
+    }
+    for folder in ["cache/builds", "cache/archives"] {
+        let paths = fs::read_dir(shop.path(folder)).unwrap().flatten();
+        for copy in paths.filter(|entry| entry.path().extension().is_none()) {
+            assert_eq!(copy.metadata().unwrap().permissions().mode() & 0o077, 0);
+        }
+    }
+}
+
+#[test]
+fn the_same_files_give_the_same_archive_and_a_given_archive_is_sifted_too() {
+    let shop = with_source();
+    shop.succeeds(&new_target("a", "--source src"));
+    let file = fs::File::options().write(true).open(shop.path("src/toy.c"));
+    file.unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+    shop.write("src/.env", "TOKEN=1");
+    let mut archive = tar::Builder::new(fs::File::create(shop.path("src.tar")).unwrap());
+    archive.append_dir_all("toy-1", shop.path("src")).unwrap();
+    archive.finish().unwrap();
+    shop.ends(&new_target("b", "--source src.tar"), 0, &["secrets: .env"]);
+    let archive_of = |id| fs::read(shop.path(&format!("targets/{id}/source.tar.gz"))).unwrap();
+    assert_eq!(archive_of("a"), archive_of("b"));
+    assert!(!shop.has("targets/b/src.tar"));
+}
+
+#[test]
+#[ignore = "needs git"]
+fn a_tracked_file_is_stored_although_it_is_ignored_unless_it_is_a_secret() {
+    let shop = with_source();
+    for (name, text) in [
+        (".gitignore", "*.c"),
+        ("src/id_rsa", ""),
+        ("src/scratch.c", ""),
+    ] {
+        shop.write(name, text);
+    }
+    run_in(&shop, "", "git init");
+    run_in(&shop, "src", "git add --force toy.c id_rsa");
+    shop.succeeds(&new_target("a", "--source src"));
+    assert_eq!(stored(&shop, "a"), "toy.c");
+}
