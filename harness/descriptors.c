@@ -1,15 +1,16 @@
 /* Descriptors: every run starts with those that the server had, at the same offsets. */
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 
 #include "runtime.h"
 
-/* Opening takes the lowest free number, so a start-up leaves none higher than this. */
-enum { MAX_SAVED = 128, CLOSE_RANGE = 436, OWN_DESCRIPTORS = MAX_SAVED + 1 };
+enum { CLOSE_RANGE = 436, OWN_DESCRIPTORS = MAX_SAVED + 1 };
 
 LASTING static struct saved {
   bool open, close_on_exec;
   long offset; /* Negative if it need not be rewound. */
+  long status_flags;
 } saved[MAX_SAVED];
 LASTING int first_free_descriptor;
 LASTING static bool has_gaps;
@@ -25,9 +26,9 @@ void descriptors_save(bool keep_copies) {
     saved[n].offset = -1;
     if (flags < 0) continue;
     struct stat file;
-    bool readable = (SYS(fcntl, n, F_GETFL) & O_ACCMODE) == O_RDONLY && SYS(fstat, n, &file) == 0 &&
-                    !S_ISCHR(file.st_mode);
-    saved[n] = (struct saved){true, flags & FD_CLOEXEC, readable ? SYS(lseek, n, 0, SEEK_CUR) : -1};
+    const long status_flags = SYS(fcntl, n, F_GETFL);
+    bool readable = (status_flags & O_ACCMODE) == O_RDONLY && SYS(fstat, n, &file) == 0 && !S_ISCHR(file.st_mode);
+    saved[n] = (struct saved){true, flags & FD_CLOEXEC, readable ? SYS(lseek, n, 0, SEEK_CUR) : -1, status_flags};
     has_gaps |= n != first_free_descriptor;
     first_free_descriptor = n + 1;
     if (keep_copies) must(SYS(dup3, n, copy_of(n), O_CLOEXEC), "keep a descriptor");
@@ -38,6 +39,18 @@ void descriptors_save(bool keep_copies) {
 void descriptors_rewind(void) {
   for (int n = 0; n < first_free_descriptor; n++)
     if (saved[n].offset >= 0) SYS(lseek, n, saved[n].offset, SEEK_SET);
+}
+
+/* So are status flags and some locks, which would outlive the child that set them. */
+void descriptors_reset_shared(void) {
+  const struct flock unlock = {.l_type = F_UNLCK};
+  for (int n = 0; n < first_free_descriptor; n++) {
+    if (!saved[n].open) continue;
+    SYS(fcntl, n, F_SETFL, saved[n].status_flags);
+    if (saved[n].offset < 0) continue;
+    SYS(flock, n, LOCK_UN);
+    SYS(fcntl, n, F_OFD_SETLK, &unlock);
+  }
 }
 
 static bool is_ours(unsigned descriptor) {

@@ -31,6 +31,8 @@ static size_t mapping_count;
 LASTING static struct range pool;
 LASTING static uintptr_t start_break, break_limit;
 static uintptr_t pool_top, current_break;
+/* The pages of the heap that this run has given back or asked for. */
+static struct range heap_moved;
 
 static const char *parse_hex(const char *at, uintptr_t *value) {
   for (*value = 0; *at != '-' && *at != ' '; at++) *value = *value * 16 + (*at <= '9' ? *at - '0' : *at - 'a' + 10);
@@ -71,9 +73,10 @@ static void read_regions(void) {
 void mappings_save(void) {
   pool.start = must(SYS(mmap, 0, POOL_SIZE, PROT_NONE, RESERVE, -1, 0), "reserve memory");
   pool_top = pool.end = pool.start + POOL_SIZE;
-  break_limit = current_break = start_break = SYS(brk, 0);
-  uintptr_t room = SYS(mmap, PAGE_UP(start_break), HEAP_ROOM, PROT_NONE, RESERVE, -1, 0);
-  if (room == PAGE_UP(start_break)) break_limit = room + HEAP_ROOM;
+  current_break = start_break = SYS(brk, 0);
+  heap_moved.start = heap_moved.end = break_limit = PAGE_UP(start_break);
+  uintptr_t room = SYS(mmap, break_limit, HEAP_ROOM, PROT_NONE, RESERVE, -1, 0);
+  if (room == break_limit) break_limit += HEAP_ROOM;
   read_regions();
 }
 
@@ -131,11 +134,24 @@ static bool map(const struct call *call, long *result) {
   return true;
 }
 
-/* The heap only grows during a run; the C library takes a refusal to shrink it calmly. */
+/* The kernel's break stays where it was. What the heap gives back is closed like a window. */
 static long move_break(uintptr_t wanted) {
-  uintptr_t top = PAGE_UP(current_break);
-  if (wanted < current_break || wanted > break_limit) return current_break;
-  if (wanted > top && open_window(top, wanted - top) < 0) return current_break;
+  const uintptr_t top = PAGE_UP(current_break), new_top = PAGE_UP(wanted);
+  if (new_top < wanted) return current_break;
+  if (wanted < start_break && mappings_region((struct range){wanted, start_break}) != REGION_WRITABLE)
+    return current_break;
+  const uintptr_t room_end = heap_moved.end > break_limit ? heap_moved.end : break_limit;
+  if (new_top > room_end) {
+    const int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE;
+    if (SYS(mmap, room_end, new_top - room_end, WRITABLE, flags, -1, 0) < 0) return current_break;
+    snapshot_discard(SYS_brk);
+  }
+  if (new_top < top) SYS(mprotect, new_top, top - new_top, PROT_NONE);
+  if (new_top > top) SYS(mprotect, top, new_top - top, WRITABLE);
+  const uintptr_t reused_end = new_top < heap_moved.end ? new_top : heap_moved.end;
+  if (reused_end > top) memset((void *)top, 0, reused_end - top);
+  if (new_top < heap_moved.start) heap_moved.start = new_top;
+  if (new_top > heap_moved.end) heap_moved.end = new_top;
   return current_break = wanted;
 }
 
@@ -155,19 +171,40 @@ static bool alter(const struct call *call, long *result) {
   return true;
 }
 
+/* Whether the program cannot tell if this advice was taken, and so neither can its child. */
+bool mappings_is_hint(long advice) {
+  enum { FREE = 8, COLD = 20, PAGEOUT = 21 };
+  switch (advice) {
+  case MADV_NORMAL: case MADV_RANDOM: case MADV_SEQUENTIAL: case MADV_WILLNEED: case MADV_HUGEPAGE:
+  case MADV_NOHUGEPAGE: case MADV_DONTDUMP: case MADV_DODUMP: case FREE: case COLD: case PAGEOUT:
+    return true;
+  default:
+    return false;
+  }
+}
+
+static bool advise(const struct call *call, long *result) {
+  const long *a = call->arg;
+  if (mappings_is_hint(a[2])) {
+    /* This fails for the same ranges, and leaves the pages where a restore looks for them. */
+    *result = SYS(madvise, a[0], a[1], MADV_NORMAL);
+    return true;
+  }
+  /* A window outlasts the run, and so would a guard page or any other mark on it. */
+  const struct mapping *mapping = find((struct range){a[0], a[0] + PAGE_UP(a[1])}, range_holds);
+  return mapping && (!mapping->is_window || a[2] == MADV_DONTNEED) && alter(call, result);
+}
+
 bool mappings_emulate(const struct call *call, long *result) {
-  const long advice = call->arg[2];
   if (mapping_count == MAX_MAPPINGS && call->number != SYS_brk) return false;
   switch (call->number) {
   case SYS_mmap:
     return map(call, result);
   case SYS_brk:
-    *result = mapping_count < MAX_MAPPINGS ? move_break(call->arg[0]) : (long)current_break;
+    *result = move_break(call->arg[0]);
     return true;
   case SYS_madvise:
-    if (advice == MADV_DONTNEED || advice == MADV_REMOVE) return alter(call, result);
-    *result = 0;
-    return true;
+    return advise(call, result);
   case SYS_munmap: case SYS_mprotect: case SYS_mremap:
     return alter(call, result);
   default:
@@ -177,6 +214,8 @@ bool mappings_emulate(const struct call *call, long *result) {
 
 /* Unmaps what was really mapped, and makes the windows writable for clearing. */
 void mappings_drop(void) {
+  if (PAGE_UP(current_break) < heap_moved.end)
+    SYS(mprotect, heap_moved.start, heap_moved.end - heap_moved.start, WRITABLE);
   for (struct mapping *m = mappings; m < mappings + mapping_count; m++) {
     size_t size = m->range.end - m->range.start;
     if (!m->is_window) SYS(munmap, m->range.start, size);
@@ -184,7 +223,15 @@ void mappings_drop(void) {
   }
 }
 
+static void close_window(struct range range) {
+  pages_clear(range);
+  SYS(mprotect, range.start, range.end - range.start, PROT_NONE);
+}
+
 void mappings_close_windows(void) {
+  const uintptr_t heap_end = PAGE_UP(start_break);
+  if (heap_moved.end > heap_end) close_window((struct range){heap_end, heap_moved.end});
+  heap_moved = (struct range){heap_end, heap_end};
   for (struct mapping *m = mappings; m < mappings + mapping_count; m++) {
     if (!m->is_window) continue;
     struct range range = m->range;
@@ -193,8 +240,7 @@ void mappings_close_windows(void) {
       else if (m[1].range.end == range.start) range.start = m[1].range.start;
       else break;
     }
-    pages_clear(range);
-    SYS(mprotect, range.start, range.end - range.start, PROT_NONE);
+    close_window(range);
   }
   mapping_count = 0;
   pool_top = pool.end;

@@ -32,6 +32,9 @@ enum aside { ASIDE_DATA = 0, ASIDE_CONTROL = 2, ASIDE_LEDGER = 3, ASIDE_PLAN = 4
 #define LASTING __attribute__((section("lasting")))
 __asm__(".pushsection lasting, \"aw\", @progbits\n.subsection 1\n.balign 4096\n.popsection");
 
+/* The kernel's ucontext ends after 64 bits of signal mask. */
+enum { CONTEXT_SIZE = offsetof(ucontext_t, uc_sigmask) + 8 };
+
 struct range {
   uintptr_t start, end;
 };
@@ -146,16 +149,19 @@ void handlers_restore(void);
 
 /* descriptors.c */
 extern int first_free_descriptor;
-enum { FIRST_OWN_DESCRIPTOR = 512 };
+/* The server starts before the program has a descriptor of MAX_SAVED or above. */
+enum { MAX_SAVED = 128, FIRST_OWN_DESCRIPTOR = 512 };
 void descriptors_save(bool keep_copies);
 bool descriptors_emulate(const struct call *call, long *result);
 bool descriptors_restore(void);
 void descriptors_rewind(void);
+void descriptors_reset_shared(void);
 
 /* mappings.c */
 enum region { REGION_OTHER, REGION_WRITABLE, REGION_RESERVED };
 void mappings_save(void);
 enum region mappings_region(struct range range);
+bool mappings_is_hint(long advice);
 bool mappings_emulate(const struct call *call, long *result);
 void mappings_drop(void);
 void mappings_close_windows(void);

@@ -13,9 +13,9 @@
 
 #include "runtime.h"
 
-/* The kernel's ucontext ends after 64 bits of signal mask. In the saved floating-point state,
- * bytes 464 on hold a magic number and the size of the whole (arch/x86 sigcontext.h). */
-enum { CONTEXT_SIZE = offsetof(ucontext_t, uc_sigmask) + 8, SOFTWARE_AT = 464, XSTATE_MAGIC = 0x46505853 };
+/* In the saved floating-point state, bytes 464 on hold a magic number and the size of the whole
+ * (arch/x86 sigcontext.h). */
+enum { SOFTWARE_AT = 464, XSTATE_MAGIC = 0x46505853 };
 
 LASTING static ucontext_t start_context;
 LASTING static char start_vectors[16 << 10] __attribute__((aligned(64)));
@@ -132,6 +132,7 @@ static NORETURN void become_child(long server, const struct action *on_sigchld) 
   SYS(setpgid, 0, 0);
   runner = SYS(getpid, 0);
   crash_forget();
+  descriptors_reset_shared();
   SYS(rt_sigaction, SIGCHLD, on_sigchld, 0, 8);
   can_restore = settings.snapshots;
   if (can_restore) pages_attach(server);

@@ -2,7 +2,7 @@
  * The mask needs no undoing, since each run starts from a saved context. */
 #include "runtime.h"
 
-enum { HAS_RESTORER = 0x04000000, SIGNALS = 64 };
+enum { HAS_RESTORER = 0x04000000, SIGNALS = 64, SMALLEST_STACK = 2048 };
 
 /* ASan clears this stack's shadow at every longjmp, so it is no larger than it has to be. */
 static char alternate_stack[64 << 10] __attribute__((aligned(4096)));
@@ -47,6 +47,28 @@ static long set_mask(uint64_t *mask, long how, const uint64_t *wanted, uint64_t 
   return 0;
 }
 
+/* As with the mask, returning from our handler installs the stack. Crashes are recorded on it, so
+ * ours stays in the place of a smaller one. */
+static long set_stack(stack_t *stack, const stack_t *wanted, stack_t *old) {
+  const stack_t before = *stack;
+  if (wanted && !(wanted->ss_flags & SS_DISABLE)) {
+    if (wanted->ss_size < SMALLEST_STACK) return -ENOMEM;
+    if (wanted->ss_size >= sizeof alternate_stack) *stack = *wanted;
+  } else if (wanted) {
+    *stack = (stack_t){.ss_sp = alternate_stack, .ss_size = sizeof alternate_stack};
+  }
+  if (old) *old = before;
+  return 0;
+}
+
+/* Returns from our handler with a result of 0. The kernel changes no stack that the context lies on. */
+static NORETURN void leave_stack(const ucontext_t *context) {
+  static ucontext_t copy;
+  memcpy(&copy, context, CONTEXT_SIZE);
+  copy.uc_mcontext.gregs[REG_RAX] = 0;
+  resume_context(&copy);
+}
+
 bool signals_emulate(const struct call *call, ucontext_t *context, long *result) {
   const long *a = call->arg;
   switch (call->number) {
@@ -57,8 +79,8 @@ bool signals_emulate(const struct call *call, ucontext_t *context, long *result)
     *result = set_mask((uint64_t *)&context->uc_sigmask, a[0], (const uint64_t *)a[1], (uint64_t *)a[2]);
     return true;
   case SYS_sigaltstack:
-    if (a[1]) *(stack_t *)a[1] = context->uc_stack;
-    *result = 0;
+    *result = set_stack(&context->uc_stack, (const stack_t *)a[0], (stack_t *)a[1]);
+    if (*result == 0) leave_stack(context);
     return true;
   default:
     return false;

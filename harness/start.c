@@ -16,6 +16,7 @@ LASTING struct control *control;
 LASTING struct control settings;
 LASTING struct probe_header *probe_data;
 LASTING static bool started;
+static bool has_many_descriptors;
 
 extern void __asan_init(void) __attribute__((weak));
 
@@ -49,17 +50,25 @@ static bool can_precede_server(const struct call *call) {
   const int writing = O_WRONLY | O_RDWR | O_CREAT | O_TRUNC;
   switch (call->number) {
   case SYS_open:
-    return !(a[1] & writing);
+    return !(a[1] & writing) && !has_many_descriptors;
   case SYS_openat:
-    return !(a[2] & writing);
+    return !(a[2] & writing) && !has_many_descriptors;
   case SYS_mmap:
-    return !(a[3] & MAP_SHARED) || !(a[2] & PROT_WRITE);
+    /* A fork drops locks on memory. What is shared may be made writable later, unless it is a
+     * file's: those that are open so far are read-only. */
+    if (a[3] & MAP_LOCKED) return false;
+    return (a[3] & MAP_TYPE) == MAP_PRIVATE || (a[3] & (MAP_TYPE | MAP_ANONYMOUS)) == MAP_SHARED;
+  case SYS_madvise:
+    /* Other advice, such as MADV_DONTFORK, may give a child other memory than the server has. */
+    return a[2] == MADV_DONTNEED || mappings_is_hint(a[2]);
+  case SYS_getpid: case SYS_gettid: case SYS_getppid:
+    /* The answer would be the server's, and the program may keep it. */
+    return false;
   case SYS_fcntl:
     return a[1] == F_GETFD || a[1] == F_SETFD || a[1] == F_GETFL;
   case SYS_prlimit64:
     return a[2] == 0;
-  case SYS_close: case SYS_brk: case SYS_munmap: case SYS_mprotect: case SYS_mremap:
-  case SYS_madvise: case SYS_umask:
+  case SYS_close: case SYS_brk: case SYS_munmap: case SYS_mprotect: case SYS_mremap: case SYS_umask:
     return true;
   default:
     return is_harmless(call->number);
@@ -79,7 +88,8 @@ static void on_early_call(const struct call *call, ucontext_t *context) {
   if (!call->is_foreign && signals_emulate(call, context, &result)) {
     registers[REG_RAX] = result;
   } else if (can_precede && !uses_input(call)) {
-    registers[REG_RAX] = perform(call);
+    registers[REG_RAX] = result = perform(call);
+    if (call->number == SYS_open || call->number == SYS_openat) has_many_descriptors = result >= MAX_SAVED - 1;
   } else if (settings.late_point) {
     if (!can_precede) fail("reach the late point", -EINVAL);
     late_on_open();

@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use super::Rng;
+use super::labels::LabelCheck;
 use super::meter::{Budget, Meter, Stats, Stop, Tab};
 use super::store::Store;
 use crate::corpus::{Corpus, Label};
@@ -28,13 +29,16 @@ pub struct Campaign<'a> {
     meter: Meter,
     doubted_since: Mutex<Option<Instant>>,
     store: Store,
+    labels: LabelCheck<'a>,
 }
 
 impl<'a> Campaign<'a> {
     pub(super) fn start(name: &str, subject: &'a Subject, budget: Budget) -> Self {
+        let meter = Meter::start(name, budget);
         Self {
             subject,
-            meter: Meter::start(name, budget),
+            labels: LabelCheck::new(subject, meter.deadline(), budget.rng_seed),
+            meter,
             doubted_since: Mutex::default(),
             store: Store::new(subject.seed()),
         }
@@ -81,11 +85,13 @@ impl<'a> Campaign<'a> {
 
     /// Adds an input to the corpus, if there is room, and returns the stored copy.
     pub fn keep(&self, input: &[u8], label: Label) -> Option<Arc<[u8]>> {
-        self.store.keep(input, label, || {
+        let kept = self.store.keep(input, label, || {
             // A run that began within the budget belongs to it, though it ended just after.
             let limit = self.meter.budget.time.unwrap_or(Duration::MAX);
             self.meter.started.elapsed().min(limit)
-        })
+        })?;
+        self.labels.add(&kept, label);
+        Some(kept)
     }
 
     /// Drops what was found while snapshots may have given wrong results. If that happened, the
@@ -97,6 +103,7 @@ impl<'a> Campaign<'a> {
         };
         self.store
             .drop_since(since.saturating_duration_since(self.meter.started));
+        self.labels.forget_since(since);
         self.meter.set_halted(false);
         true
     }
@@ -109,12 +116,20 @@ impl<'a> Campaign<'a> {
         }
     }
 
+    /// The inputs whose labels stand so far.
     pub(super) fn found_so_far(&self) -> Corpus {
-        self.store.so_far()
+        self.labels.keep_trusted(self.store.so_far())
+    }
+
+    /// Call this once the method has ended.
+    pub(super) fn check_last_labels(&self) -> Result<(), Error> {
+        self.labels.check_rest()
     }
 
     pub(super) fn finish(self) -> (Corpus, Stats) {
-        (self.store.into_corpus(), self.meter.stats())
+        let found = self.store.into_corpus();
+        self.labels.report(&found);
+        (self.labels.keep_trusted(found), self.meter.stats())
     }
 
     fn show(&self) {
@@ -168,10 +183,14 @@ impl<'e> Worker<'_, 'e> {
         if !(campaign.has_room(Label::Crash) || campaign.has_room(Label::Pass)) {
             return Err(Stop::Spent);
         }
-        self.tab.spend(|| {
+        let mut checked = Ok(());
+        let spent = self.tab.spend(|| {
             campaign.show();
             campaign.look_for_doubt();
-        })
+            checked = campaign.labels.catch_up();
+        });
+        checked?;
+        spent
     }
 
     fn judge(&mut self, outcome: &Outcome) -> Result<Verdict, Stop> {

@@ -7,6 +7,7 @@ mod campaign;
 mod concfuzz;
 mod contrast;
 mod coverage;
+mod labels;
 mod meter;
 mod mutate;
 pub mod search;
@@ -101,7 +102,7 @@ impl Augmentation {
                 Err(error) => return Err(error),
             }
             if !campaign.drop_doubtful() {
-                return Ok(());
+                return campaign.check_last_labels();
             }
         }
     }

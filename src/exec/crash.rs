@@ -69,6 +69,13 @@ impl Crash {
 }
 
 impl Outcome {
+    pub fn crash(&self) -> Option<&Crash> {
+        match self {
+            Self::Crash(crash) => Some(crash),
+            _ => None,
+        }
+    }
+
     /// From a status as wait(2) gives it, when nothing more is known.
     pub(super) fn of_status(status: i32) -> Self {
         match libc::WTERMSIG(status) {

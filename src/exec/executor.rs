@@ -72,6 +72,10 @@ impl<'a> Executor<'a> {
     /// From now on, a run that is still going at `deadline` times out.
     pub fn end_by(&mut self, deadline: Option<Instant>) {
         self.deadline = deadline;
+        match &mut self.backend {
+            Backend::Probes(probed) => probed.deadline = deadline,
+            Backend::Ptrace(tracer) => tracer.deadline = deadline,
+        }
     }
 
     pub fn run(&mut self, input: &[u8]) -> Result<Outcome, Error> {
@@ -84,7 +88,11 @@ impl<'a> Executor<'a> {
         /// The longest stream that is held back until it is known to be the last attempt's.
         const MOST_HELD: usize = 16 << 20;
         // Where a crash comes only sometimes, one pass shows little.
-        for _ in 0..self.subject.reproduction().retries() {
+        let retries = match self.subject.baseline().is_erratic {
+            true => self.subject.reproduction().retries(),
+            false => 0,
+        };
+        for _ in 0..retries {
             let mut held = Vec::new();
             let outcome = self.trace_once(input, &mut |words| {
                 if held.len() <= MOST_HELD {

@@ -20,6 +20,7 @@ mod timeout;
 
 use std::io;
 use std::path::PathBuf;
+use std::time::Duration;
 
 pub use crash::{Crash, Outcome};
 pub use executor::Executor;
@@ -33,6 +34,7 @@ pub use process::plain::{PlainRun, run_plain};
 pub use process::sanitizers::Report;
 pub use process::temporary::TemporaryFolder;
 pub use runner::Runner;
+pub use seed::labels::Addresses;
 pub use seed::needs::Needs;
 pub use seed::reproduce::Reproduction;
 pub use server::recording::Extremes;
@@ -52,6 +54,22 @@ pub enum Error {
     /// Exit status 3. The text says how the run ended and what to try.
     #[error("{0}")]
     NoCrash(String),
+    #[error(
+        "the program is denied {0}, and then crashes. That crash is not explained, since it may \
+         not happen outside rcabench's confinement"
+    )]
+    Denied(String),
+    #[error("the program fails while it starts, which is not the input's doing{0}")]
+    FailsToStart(String),
+    #[error(
+        "{0}, and no other way to run it gives the true crash either. It may depend on chance or \
+         on where things lie in memory: -fsanitize=address makes most crashes reliable"
+    )]
+    Unfaithful(String),
+    #[error(
+        "time ran out while the crash was being confirmed. One run takes {0:.1?}; raise --time"
+    )]
+    OutOfTime(Duration),
     #[error("interrupted")]
     Interrupted,
     #[error("cannot find the program `{0}` on PATH. For one in this folder, write ./{0}")]

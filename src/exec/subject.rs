@@ -12,7 +12,7 @@ use super::probed::late;
 use super::process::cores;
 use super::process::launch::Launcher;
 use super::process::plain::{self, PlainRun};
-use super::seed::confirm::{confirm, may_crash};
+use super::seed::confirm::{Baseline, confirm, may_crash};
 use super::seed::survey::Survey;
 use super::server::Setup;
 use super::server::late_point::LatePoint;
@@ -34,6 +34,7 @@ pub struct Subject {
     seed: Vec<u8>,
     crash: Crash,
     reproduction: Reproduction,
+    baseline: Baseline,
     /// How many of the user's frames it takes to reach the seed's place.
     depth: usize,
     patient_timeout: Duration,
@@ -94,6 +95,7 @@ impl Subject {
             seed,
             crash: Crash::default(),
             reproduction: Reproduction::default(),
+            baseline: Baseline::default(),
         })
     }
 
@@ -112,6 +114,7 @@ impl Subject {
             seed,
             crash: Crash::default(),
             reproduction: Reproduction::default(),
+            baseline: Baseline::default(),
         }
     }
 
@@ -139,6 +142,7 @@ impl Subject {
         };
         self.patient_timeout = LEAST_PATIENCE.max(confirmed.patience);
         (self.crash, self.reproduction) = (confirmed.crash, confirmed.reproduction);
+        self.baseline = confirmed.baseline;
         Ok(confirmed.coverage)
     }
 
@@ -219,6 +223,11 @@ impl Subject {
     /// How often the seed crashes the program.
     pub fn reproduction(&self) -> Reproduction {
         self.reproduction
+    }
+
+    /// What the seed's runs say of how far other runs can be trusted.
+    pub fn baseline(&self) -> &Baseline {
+        &self.baseline
     }
 
     /// The heap's and the stack's ranges of run-time addresses, to tell pointers from numbers.

@@ -3,15 +3,27 @@
 use std::time::{Duration, Instant};
 
 const SHORTEST: Duration = Duration::from_millis(4);
+/// What a run gets that starts at its deadline.
+const LAST_RUN: Duration = Duration::from_millis(100);
 /// Inputs that time out get a second chance only when they are more than one in this many, and
 /// the second chances may take one part in this many of the time.
 const ONE_IN: u32 = 10;
 
 /// `limit`, or what is left until `deadline` if that is less. An ordinary run still gets to end.
 pub fn shortened(limit: Duration, deadline: Option<Instant>) -> Duration {
-    const LEAST: Duration = Duration::from_millis(100);
     let left = deadline.map(|end| end.saturating_duration_since(Instant::now()));
-    left.map_or(limit, |left| limit.min(left.max(LEAST)))
+    left.map_or(limit, |left| limit.min(left.max(LAST_RUN)))
+}
+
+/// When a run that starts now must end, even if it sleeps or waits for a core and so uses up none
+/// of its own limit.
+pub fn latest_end(ends_by: Option<Instant>, deadline: Option<Instant>) -> Option<Instant> {
+    let deadline = deadline.map(|end| end.max(Instant::now() + LAST_RUN));
+    ends_by.into_iter().chain(deadline).min()
+}
+
+pub fn has_passed(deadline: Option<Instant>) -> bool {
+    deadline.is_some_and(|end| Instant::now() >= end)
 }
 
 pub struct Timeout {

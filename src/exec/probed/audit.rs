@@ -12,6 +12,8 @@ use crate::sync::lock;
 
 /// Every executor compares this many of its first runs with the fork server.
 const FIRST_SAMPLE: u64 = 8;
+/// Of runs that take this long, a short budget has room for only a few, so one must do.
+const SLOW: Duration = Duration::from_millis(100);
 /// After that, comparing takes one part in this many of the time.
 const ONE_IN: u32 = 50;
 
@@ -103,7 +105,8 @@ impl Audit {
         self.runs += 1;
         self.discards += u64::from(discarded);
         self.running += took;
-        self.checks < FIRST_SAMPLE || self.checking <= self.running / ONE_IN
+        let is_first = self.checks == 0 || self.checks < FIRST_SAMPLE && took < SLOW;
+        is_first || self.checking <= self.running / ONE_IN
     }
 
     /// Whether so many processes have had to be discarded that plain forking is faster.
@@ -113,7 +116,7 @@ impl Audit {
 
     pub fn after_check(&mut self, took: Duration, agreed: bool) {
         self.checks += 1;
-        if self.checks > FIRST_SAMPLE {
+        if self.checks > FIRST_SAMPLE || took >= SLOW {
             self.checking += took;
         }
         if agreed {
@@ -142,13 +145,14 @@ pub fn conflict(a: &Outcome, b: &Outcome) -> bool {
 /// What a run does when it makes this system call.
 pub fn describe_call(number: u64) -> String {
     match number as i64 {
-        libc::SYS_mmap
+        libc::SYS_brk
+        | libc::SYS_mmap
         | libc::SYS_munmap
         | libc::SYS_mremap
-        | libc::SYS_mprotect
-        | libc::SYS_madvise => {
+        | libc::SYS_mprotect => {
             "remap memory that they did not map themselves, or allocate a very large block".into()
         }
+        libc::SYS_madvise => "give the kernel lasting advice on their memory".into(),
         libc::SYS_alarm | libc::SYS_setitimer | libc::SYS_timer_create => "set a timer".into(),
         libc::SYS_chdir | libc::SYS_fchdir => "change their working folder".into(),
         _ => format!("make system call {number}"),

@@ -33,6 +33,8 @@ pub struct Probed<'a> {
     /// The fork server that snapshots are compared with.
     referee: Option<Server<'a>>,
     audit: Audit,
+    /// A run that is still going then times out.
+    pub deadline: Option<Instant>,
 }
 
 impl<'a> Probed<'a> {
@@ -65,6 +67,7 @@ impl<'a> Probed<'a> {
             other: None,
             referee: None,
             audit: Audit::new(),
+            deadline: None,
         })
     }
 
@@ -80,6 +83,7 @@ impl<'a> Probed<'a> {
     ) -> Result<Outcome, Error> {
         loop {
             self.choose_server(input)?;
+            self.server.deadline = self.deadline;
             match self.server.run(input, limit, &mut stream.attempt())? {
                 Reply::Ended(outcome) => return Ok(outcome),
                 Reply::NeedsFork(reason) if self.server.takes_snapshots() => {
@@ -173,7 +177,7 @@ impl<'a> Probed<'a> {
             trust.catch_out("one run changed the result of a later one under snapshots");
         } else if self.server.is_late() && !conflict(&forked, &self.run_early(input, limit)?) {
             trust.catch_out_late();
-        } else if self.audit.too_many_oddities() {
+        } else if input == self.subject.seed() || self.audit.too_many_oddities() {
             trust.doubt(self.audit.started);
             trust.catch_out("results under snapshots differ from those of fresh processes");
         } else {
@@ -199,6 +203,7 @@ impl<'a> Probed<'a> {
                 &*self.subject.plan(&Probes::Coverage)?,
             )?,
         };
+        referee.deadline = self.deadline;
         let Reply::Ended(outcome) = referee.run(input, limit, &mut |_| {})? else {
             return Ok(Outcome::Timeout);
         };
@@ -216,7 +221,7 @@ impl Drop for Probed<'_> {
 fn wants_snapshots(subject: &Subject) -> bool {
     let wanted = match subject.options().executor {
         // Comparing two runs of a program that disagrees with itself shows nothing.
-        ExecutorKind::Auto => !subject.reproduction().is_flaky(),
+        ExecutorKind::Auto => !subject.baseline().is_erratic,
         kind => kind == ExecutorKind::Snapshot,
     };
     wanted && subject.trust().fork_reason().is_none()
@@ -228,7 +233,7 @@ fn start<'a>(subject: &'a Subject, plan: &Plan) -> Result<Server<'a>, Error> {
     let (began, mut runs) = (Instant::now(), 0);
     loop {
         let mut server = start_any(subject, plan)?;
-        if !subject.reproduction().is_flaky() || !Repeats::SEEKING.allow(runs, began) {
+        if !subject.baseline().is_erratic || !Repeats::SEEKING.allow(runs, began) {
             return Ok(server);
         }
         match server.run(subject.seed(), subject.patient_timeout(), &mut |_| {})? {

@@ -30,6 +30,8 @@ pub struct Launcher {
     pub stops_panics: bool,
     /// Whether address randomisation stays as the user has it, and is not turned off.
     pub random_addresses: bool,
+    /// Whether the stack stays unlimited if the user has it so.
+    pub keeps_stack_limit: bool,
     /// Whether the server starts before `main`, and not at the first use of the input.
     pub serves_before_main: bool,
     /// Entries of the user's working folder that the program names by itself, and those of them
@@ -74,6 +76,7 @@ impl Launcher {
             outlived: Outlived::Passes,
             stops_panics: true,
             random_addresses: false,
+            keeps_stack_limit: false,
             serves_before_main: false,
             lendable: Vec::new(),
             lent: Vec::new(),
@@ -107,6 +110,14 @@ impl Launcher {
                 self.command.args.push(OsStr::from_bytes(INPUT_MARK).into());
             }
             self.command.args.splice(..0, harness::libfuzzer_flags(elf));
+        }
+    }
+
+    /// This launcher, with address randomisation as the user has it.
+    pub fn with_random_addresses(&self) -> Self {
+        Self {
+            random_addresses: true,
+            ..self.clone()
         }
     }
 
@@ -195,6 +206,7 @@ impl Launcher {
         mut extras: Extras,
     ) -> Result<Child, Error> {
         extras.random_addresses = self.random_addresses;
+        extras.keeps_stack_limit = self.keeps_stack_limit;
         let is_traced = extras.watcher == Watcher::Tracer;
         confine(&mut command, scratch.path(), &self.options, extras)?;
         match command.spawn() {

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use nix::libc;
+use nix::sys::resource::{Resource, getrlimit};
 use nix::unistd::Pid;
 
 use super::confine::{Extras, Watcher};
@@ -85,6 +86,9 @@ pub fn run_in(
     let elapsed = start.elapsed();
     let status = child.wait().doing("wait for the program")?;
     let (stdout, stderr) = (stdout.read()?, [stderr.read()?, scratch.reports()].concat());
+    if !status.success() && tells_of_failed_start(&stderr) {
+        return Err(failure_to_start(&stderr));
+    }
     let aborted = status.signal() == Some(libc::SIGABRT);
     let reported = || {
         let report = Report::last_in(&stderr).filter(|_| !status.success());
@@ -107,11 +111,73 @@ pub fn run_in(
 }
 
 impl PlainRun {
+    /// Whether the crash may be an abort of the program's own. One that follows a report of
+    /// undefined behaviour has that report's kind, whether or not the program went on after it.
+    pub(in crate::exec) fn may_be_abort(&self) -> bool {
+        let Some(crash) = self.outcome.crash() else {
+            return false;
+        };
+        let report = Report::last_in(&self.stderr);
+        crash.kind == "ABRT" || report == Some(Report::Undefined(crash.kind.clone()))
+    }
+
     /// Whether a Rust program went on after a panic, to end in another way.
     pub(in crate::exec) fn has_caught_a_panic(&self) -> bool {
         let is_other = matches!(&self.outcome, Outcome::Crash(crash) if crash.kind != PANIC);
         is_other && tells_of_panic(&self.stderr)
     }
+}
+
+/// A sanitizer that cannot start aborts, just as it does for the program's own errors.
+fn tells_of_failed_start(stderr: &[u8]) -> bool {
+    const SIGNS: [&str; 7] = [
+        "ReserveShadowMemoryRange failed",
+        "Shadow memory range interleaves with an existing memory mapping",
+        "Sanitizer can not mmap the shadow memory",
+        "Sanitizer: unexpected memory mapping",
+        "Sanitizer: failed to read suppressions file",
+        "Sanitizer: failed to parse suppressions",
+        "linked against incompatible ASan runtimes",
+    ];
+    let text = String::from_utf8_lossy(stderr);
+    SIGNS.iter().any(|sign| text.contains(sign))
+}
+
+/// The error for a program that has ended before its own code ran, and has said `stderr`.
+pub fn failure_to_start(stderr: &[u8]) -> Error {
+    let advice = match address_space_limit() {
+        Some(kilobytes) => format!(
+            "The address space is limited (ulimit -v {kilobytes}), and a sanitizer reserves \
+             terabytes of it. Lift that limit; --memory-limit bounds the memory in use."
+        ),
+        None => "Get the program to start by itself first.".into(),
+    };
+    // The survey has the loader list what it does, in lines such as "1234:\tfile=libc.so.6".
+    let text = String::from_utf8_lossy(stderr);
+    let lines: Vec<_> = text.lines().filter(|line| !line.contains(":\t")).collect();
+    Error::FailsToStart(format!(
+        "{}\n{advice}",
+        quote_end(lines.join("\n").as_bytes())
+    ))
+}
+
+/// The user's `ulimit -v`, in kilobytes.
+pub fn address_space_limit() -> Option<u64> {
+    let (soft, _) = getrlimit(Resource::RLIMIT_AS).ok()?;
+    (soft != libc::RLIM_INFINITY).then_some(soft >> 10)
+}
+
+/// The last few lines of a program's output, each indented on a new line.
+pub fn quote_end(output: &[u8]) -> String {
+    let text = String::from_utf8_lossy(output);
+    let lines = text.lines().rev().filter(|line| !line.trim().is_empty());
+    let quote = |line: &str| {
+        let shown = line.chars().take(200);
+        let shown = shown.map(|c| if c.is_control() { ' ' } else { c });
+        "\n  | ".chars().chain(shown).collect()
+    };
+    let last: Vec<String> = lines.take(5).map(quote).collect();
+    last.into_iter().rev().collect()
 }
 
 fn tells_of_panic(stderr: &[u8]) -> bool {

@@ -1,13 +1,13 @@
 //! The stack of a stopped thread.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use nix::libc::user_regs_struct;
 
 use super::tracee::Memory;
 use crate::exec::crash::MAX_FRAMES;
-use crate::program::{Frame, UnwindTable, read_elf};
+use crate::program::{Frame, Program, UnwindTable, read_elf};
 
 /// Keeps the unwind tables of the files that it has met.
 #[derive(Default)]
@@ -17,7 +17,12 @@ pub struct Unwinder {
 
 impl Unwinder {
     /// A run-time address within the current instruction of each frame, innermost first.
-    pub fn backtrace(&mut self, memory: &Memory, r: &user_regs_struct) -> Vec<u64> {
+    pub fn backtrace(
+        &mut self,
+        program: &Program,
+        memory: &Memory,
+        r: &user_regs_struct,
+    ) -> Vec<u64> {
         let mappings = memory.mappings().unwrap_or_default();
         let read = |address: u64| memory.read_word(address);
         let mut frame = Frame([
@@ -31,11 +36,7 @@ impl Unwinder {
             stack.push(pc);
             let caller = match mappings.iter().find(|mapping| mapping.range.contains(&pc)) {
                 Some(mapping) => {
-                    let load = || {
-                        read_elf(&mapping.path)
-                            .ok()
-                            .map(|elf| UnwindTable::new(&elf))
-                    };
+                    let load = || load(program, &mapping.path);
                     let table = self
                         .tables
                         .entry(mapping.path.clone())
@@ -56,5 +57,14 @@ impl Unwinder {
             frame = caller;
         }
         stack
+    }
+}
+
+/// A module of the program may be large, and has been read already.
+fn load(program: &Program, path: &Path) -> Option<UnwindTable> {
+    let mut modules = program.modules().iter();
+    match modules.find(|module| module.path.canonicalize().is_ok_and(|real| real == path)) {
+        Some(module) => Some(UnwindTable::new(&module.analysis.elf)),
+        None => read_elf(path).ok().map(|elf| UnwindTable::new(&elf)),
     }
 }

@@ -5,7 +5,7 @@ use std::{fs, io};
 use nix::libc::{self, user_regs_struct};
 use nix::sys::ptrace;
 
-use super::tracee::{Memory, Stop, Tracee, resume};
+use super::tracee::{Memory, Stop, Tracee};
 use crate::program::{Address, Program};
 
 pub const BREAKPOINT: u8 = 0xcc;
@@ -26,12 +26,12 @@ pub fn run_to_entry<'a>(
     let mut original = [0];
     memory.read(entry, &mut original)?;
     memory.write(entry, &[BREAKPOINT])?;
-    resume(tracee.id, 0);
+    tracee.resume(tracee.id, 0);
     loop {
         match tracee.next_stop()? {
             Stop::Ended(status) => return Ok(Err(status)),
             Stop::Signal(thread, libc::SIGTRAP) if thread == tracee.id => break,
-            Stop::Signal(thread, signal) => resume(thread, signal),
+            Stop::Signal(thread, signal) => tracee.resume(thread, signal),
         }
     }
     memory.write(entry, &original)?;
@@ -117,10 +117,9 @@ impl<'a> Loaded<'a> {
         memory.read_word(memory.read_word(entry + 8)?.wrapping_add(HOOK_AT))
     }
 
-    /// Looks again, and sets breakpoints on the branches of the modules that are new.
-    pub fn refresh(&mut self, memory: &Memory) -> io::Result<()> {
+    /// Looks again, and sets breakpoints on those `branches` whose modules are new.
+    pub fn refresh(&mut self, memory: &Memory, branches: &[Address]) -> io::Result<()> {
         let old = std::mem::replace(self, Self::find(memory, self.program)?);
-        let branches = self.program.branches();
         for branches in branches.chunk_by(|a, b| a.module == b.module) {
             let module = branches[0].module as usize;
             if old.biases[module] != self.biases[module] {

@@ -4,23 +4,28 @@
 //! and is the reference against which the probes are tested.
 
 mod backtrace;
+mod denials;
 mod loaded;
+mod stand_ins;
 #[cfg(test)]
 pub mod stepping;
 mod tracee;
 
 use std::borrow::Cow;
 use std::io;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use iced_x86::ConditionCode;
 use nix::libc::{self, user_regs_struct};
 use nix::sys::ptrace;
 use nix::unistd::Pid;
 
+pub use self::denials::Denial;
+
 use self::backtrace::Unwinder;
+use self::denials::Denials;
 use self::loaded::{Loaded, run_to_entry};
-use self::tracee::{Memory, Stop, Tracee, fault_address, resume};
+use self::tracee::{Memory, Stop, Tracee, fault_address};
 use super::crash::{Locator, STACK_OVERFLOW, signal_kind};
 use super::process::confine::{Extras, Watcher};
 use super::process::launch::{Launcher, Outlived};
@@ -28,6 +33,7 @@ use super::process::limits::{Limits, kill_family};
 use super::process::memory_file::Capture;
 use super::process::sanitizers::Signals;
 use super::process::scratch::Scratch;
+use super::timeout::latest_end;
 use super::{Doing, Error, Outcome, Sink};
 use crate::probe::{Probes, extend_path};
 use crate::program::{Address, Program};
@@ -47,12 +53,30 @@ pub struct Tracer<'a> {
     launcher: &'a Launcher,
     program: &'a Program,
     probes: Probes,
+    /// Those that get a breakpoint.
+    branches: &'a [Address],
     scratch: Scratch,
     locator: Locator<'a>,
     unwinder: Unwinder,
     counters: Vec<u8>,
     hash: u64,
     outlived: bool,
+    /// Whether the last run got to the program's entry point.
+    has_started: bool,
+    denials: Option<Denials>,
+    /// A run that is still going then times out.
+    pub deadline: Option<Instant>,
+}
+
+/// A run of the untouched program, seen from outside.
+pub struct Watched {
+    /// A crash has its place.
+    pub outcome: Outcome,
+    /// Whether the program went on after its fault.
+    pub is_outlived: bool,
+    /// Whether the loader and any sanitizer got as far as the program's entry point.
+    pub has_started: bool,
+    pub denials: Vec<Denial>,
 }
 
 /// The last fatal signal that a thread was sent. The program may yet handle it.
@@ -84,7 +108,36 @@ impl<'a> Tracer<'a> {
             unwinder: Unwinder::default(),
             counters: vec![0; (2 * program.branches().len()).next_multiple_of(64)],
             hash: 0,
+            branches: program.branches(),
             outlived: false,
+            has_started: false,
+            denials: None,
+            deadline: None,
+        })
+    }
+
+    /// Runs `input` with no breakpoint on any branch, and finds the calls that we deny. If it
+    /// `pretends`, they seem to succeed.
+    pub fn watch(
+        launcher: &'a Launcher,
+        program: &'a Program,
+        input: &[u8],
+        time: Duration,
+        pretends: bool,
+    ) -> Result<Watched, Error> {
+        let mut tracer = Self::new(launcher, program, &Probes::Coverage)?;
+        let is_confined = launcher.options.confine;
+        tracer.denials = Some(Denials::new(tracer.scratch.path(), is_confined, pretends));
+        tracer.branches = &[];
+        Ok(Watched {
+            outcome: tracer.run(input, time, &mut |_| {})?,
+            is_outlived: tracer.outlived,
+            has_started: tracer.has_started,
+            denials: tracer
+                .denials
+                .into_iter()
+                .flat_map(|denials| denials.found)
+                .collect(),
         })
     }
 
@@ -103,17 +156,20 @@ impl<'a> Tracer<'a> {
 
     pub fn run(&mut self, input: &[u8], time: Duration, sink: Sink) -> Result<Outcome, Error> {
         self.counters.fill(0);
-        (self.hash, self.outlived) = (0, false);
+        (self.hash, self.outlived, self.has_started) = (0, false, false);
         self.scratch.set_input(input)?;
         let stderr = Capture::new()?;
         let mut tracee = launch(self.launcher, &self.scratch, &stderr)?;
-        let limits = Limits::new(time, &self.launcher.options);
+        tracee.denials = self.denials.take();
+        let mut limits = Limits::new(time, &self.launcher.options);
+        limits.ends_by = latest_end(limits.ends_by, self.deadline);
         let id = tracee.id;
         let (followed, stopped) = limits.enforce(
             Some(id),
             || kill_family(id),
             || self.follow(&mut tracee, sink),
         );
+        self.denials = tracee.denials.take();
         drop(tracee);
         let said = [stderr.read()?, self.scratch.reports()].concat();
         let mut outcome = match stopped {
@@ -144,7 +200,8 @@ impl<'a> Tracer<'a> {
             Err(status) => return Ok((status, None)),
         };
         let loader_hook = self.set_traps(&loaded, &Memory::of(tracee.id)?)?;
-        resume(tracee.id, 0);
+        self.has_started = true;
+        tracee.resume(tracee.id, 0);
         let mut fault: Option<Fault> = None;
         loop {
             let (thread, mut signal) = match tracee.next_stop()? {
@@ -159,7 +216,7 @@ impl<'a> Tracer<'a> {
                 signal = 0;
             } else if signal == libc::SIGILL && Some(registers.rip) == loader_hook {
                 let memory = Memory::of(thread)?;
-                loaded.refresh(&memory)?;
+                loaded.refresh(&memory, self.branches)?;
                 registers.rip = memory.read_word(registers.rsp).unwrap_or(0);
                 registers.rsp = registers.rsp.wrapping_add(8);
                 let _ = ptrace::setregs(thread, registers);
@@ -167,7 +224,7 @@ impl<'a> Tracer<'a> {
             } else if FATAL.contains(&signal)
                 && let Ok(memory) = Memory::of(thread)
             {
-                let stack = self.unwinder.backtrace(&memory, &registers);
+                let stack = self.unwinder.backtrace(self.program, &memory, &registers);
                 // A handler that aborts, or faults in its turn, still has the first fault under it.
                 let mut callers = stack.iter().skip(1).map(|pc| pc.wrapping_add(1));
                 self.outlived = callers.any(|pc| fault.as_ref().is_some_and(|it| it.address == pc));
@@ -182,13 +239,13 @@ impl<'a> Tracer<'a> {
                     return Ok((signal, fault));
                 }
             }
-            resume(thread, signal);
+            tracee.resume(thread, signal);
         }
     }
 
     /// Gives the address of the trap in the loader, if a library is yet to come.
     fn set_traps(&self, loaded: &Loaded, memory: &Memory) -> io::Result<Option<u64>> {
-        loaded.set_breakpoints(memory, self.program.branches())?;
+        loaded.set_breakpoints(memory, self.branches)?;
         let loader_hook = (!loaded.is_whole())
             .then(|| loaded.loader_hook(memory))
             .flatten();
@@ -215,7 +272,7 @@ impl<'a> Tracer<'a> {
         let Some(address) = loaded.link_time(at) else {
             return false;
         };
-        let Ok(branch) = self.program.branches().binary_search(&address) else {
+        let Ok(branch) = self.branches.binary_search(&address) else {
             return false;
         };
         let Some(instruction) = self.program.instruction(address) else {

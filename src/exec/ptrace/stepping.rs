@@ -6,7 +6,7 @@ use nix::sys::ptrace;
 
 use super::launch;
 use super::loaded::{BREAKPOINT, run_to_entry};
-use super::tracee::{Memory, Stop, resume};
+use super::tracee::{Memory, Stop};
 use crate::exec::process::launch::Launcher;
 use crate::exec::process::memory_file::Capture;
 use crate::program::{Program, SiteKind};
@@ -37,7 +37,7 @@ pub fn values(launcher: &Launcher, program: &Program, input: &[u8]) -> Vec<(u32,
         )
         .unwrap();
     let mut found = Vec::new();
-    resume(tracee.id, 0);
+    tracee.resume(tracee.id, 0);
     while let Stop::Signal(thread, signal) = tracee.next_stop().unwrap() {
         assert_eq!(signal, libc::SIGTRAP);
         let mut before = ptrace::getregs(thread).unwrap();
@@ -101,7 +101,7 @@ pub fn values(launcher: &Launcher, program: &Program, input: &[u8]) -> Vec<(u32,
             found.push((id, value & u64::MAX >> (64 - 8 * site.width)));
         }
         memory.write(before.rip, &[BREAKPOINT]).unwrap();
-        resume(thread, 0);
+        tracee.resume(thread, 0);
     }
     found
 }

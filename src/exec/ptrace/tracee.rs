@@ -12,7 +12,10 @@ use nix::libc;
 use nix::sys::ptrace::{self, Options};
 use nix::unistd::Pid;
 
+use super::denials::Denials;
 use crate::exec::process::limits::kill_family;
+
+const IN_SYSTEM_CALL: i32 = libc::SIGTRAP | 0x80;
 
 /// Why a thread has stopped. Signals are numbers, since nix has no names for real-time ones.
 #[derive(Debug, PartialEq, Eq)]
@@ -36,6 +39,8 @@ pub struct Mapping {
 pub struct Tracee {
     pub id: Pid,
     others: BTreeSet<Pid>,
+    /// If there are any, every system call is shown to them.
+    pub denials: Option<Denials>,
 }
 
 impl Tracee {
@@ -44,16 +49,25 @@ impl Tracee {
         let tracee = Self {
             id,
             others: BTreeSet::new(),
+            denials: None,
         };
         wait(libc::P_PID, id, libc::WSTOPPED)?;
         let children = Options::PTRACE_O_TRACECLONE
             | Options::PTRACE_O_TRACEFORK
             | Options::PTRACE_O_TRACEVFORK;
-        ptrace::setoptions(
-            id,
-            children | Options::PTRACE_O_TRACEEXEC | Options::PTRACE_O_EXITKILL,
-        )?;
+        let stops = Options::PTRACE_O_TRACEEXEC | Options::PTRACE_O_TRACESYSGOOD;
+        ptrace::setoptions(id, children | stops | Options::PTRACE_O_EXITKILL)?;
         Ok(tracee)
+    }
+
+    /// Lets a stopped thread go on, with `signal` delivered unless it is 0.
+    pub fn resume(&self, thread: Pid, signal: i32) {
+        let request = match self.denials {
+            Some(_) => libc::PTRACE_SYSCALL,
+            None => libc::PTRACE_CONT,
+        };
+        // SAFETY: no pointers. It fails if the thread has been killed, which the next wait shows.
+        unsafe { libc::ptrace(request, thread.as_raw(), 0usize, signal as usize) };
     }
 
     /// Waits for a signal or the end. The first process is left unreaped, so its id stays ours.
@@ -65,11 +79,15 @@ impl Tracee {
                 libc::WEXITED | libc::WSTOPPED | libc::WNOWAIT,
             )?;
             match code {
+                libc::CLD_TRAPPED if status == IN_SYSTEM_CALL => {
+                    (self.denials.iter_mut()).for_each(|denials| denials.on_stop(thread));
+                    self.resume(thread, 0);
+                }
                 libc::CLD_TRAPPED | libc::CLD_STOPPED => {
                     let is_new = thread != self.id && self.others.insert(thread);
                     // The high bits name a ptrace event. A new thread starts with a SIGSTOP of ours.
                     match status > 0xff || is_new || status == libc::SIGSTOP {
-                        true => resume(thread, 0),
+                        true => self.resume(thread, 0),
                         false => return Ok(Stop::Signal(thread, status)),
                     }
                 }
@@ -142,12 +160,6 @@ impl Drop for Tracee {
         kill_family(self.id);
         while wait(libc::P_PGID, self.id, libc::WEXITED).is_ok() {}
     }
-}
-
-/// Lets a stopped thread go on, with `signal` delivered unless it is 0.
-pub fn resume(thread: Pid, signal: i32) {
-    // SAFETY: no pointers. It fails if the thread has been killed, which the next wait shows.
-    unsafe { libc::ptrace(libc::PTRACE_CONT, thread.as_raw(), 0usize, signal as usize) };
 }
 
 /// The address at fault, if the kernel raised this signal for a bad access.

@@ -1,122 +1,204 @@
 //! Confirming that the seed crashes the program, and finding where and how reliably.
+//!
+//! The untouched program says what the crash is. Our engine must then show the same one.
 
-use std::time::{Duration, Instant};
+use std::borrow::Cow;
+use std::time::Duration;
 
 use super::no_crash;
-use super::reproduce::{self, Repeats, Reproduction};
-use crate::exec::process::launch::Outlived;
-use crate::exec::process::plain::FIRST_TIMEOUT;
-use crate::exec::ptrace::Tracer;
-use crate::exec::server::{Reply, Server};
+use super::reproduce::{self, Reproduction};
+use super::sighting::{Expected, Sighting, find_agreeing_way, seek, sight, sight_within};
+use super::watch::Watcher;
+use crate::exec::process::launch::{Launcher, Outlived};
+use crate::exec::process::plain::PlainRun;
 use crate::exec::{Crash, Engine, Error, Outcome, Subject};
-use crate::probe::Probes;
 use crate::{interrupt, progress};
-
-/// How often our engine may fail to repeat a crash that the untouched program always has.
-const ATTEMPTS: u32 = 3;
 
 /// What the seed does.
 pub struct Confirmed {
     pub crash: Crash,
     pub reproduction: Reproduction,
+    pub baseline: Baseline,
     /// A generous limit on one run.
     pub patience: Duration,
     /// The crashing run's coverage counters; `None` under ptrace, or if it overwrote them.
     pub coverage: Option<Vec<u8>>,
 }
 
-/// A crash as our engine sees it.
-struct Sighting {
-    crash: Crash,
-    /// Whether the program's handler got the fault, or it was in a child process.
-    is_outlived: bool,
-    took: Duration,
-    coverage: Option<Vec<u8>>,
+/// What the seed's runs say of how far other runs can be trusted.
+#[derive(Clone, Default)]
+pub struct Baseline {
+    /// What a plain run calls the crash; `None` if its exit status hides it.
+    pub plain_kind: Option<Cow<'static, str>>,
+    /// Whether it may be an abort that has been named after an earlier report.
+    pub may_be_abort: bool,
+    /// How long a plain run takes.
+    pub plain_time: Duration,
+    /// Whether the crash comes and goes under our engine, and not only with the address layout.
+    pub is_erratic: bool,
+    /// Whether it comes from a wild pointer or a corrupt heap, where the layout decides the outcome.
+    pub is_wild: bool,
 }
 
 /// Changes how `subject` launches the program, where the crash depends on that.
 pub fn confirm(subject: &mut Subject) -> Result<Confirmed, Error> {
     let mut launcher = subject.launcher().clone();
-    let (run, runs) = reproduce::crash(&mut launcher, subject.seed())?;
-    // A panic that the program catches must not take the place of the crash that follows.
-    launcher.stops_panics &= !run.has_caught_a_panic();
-    let usual = std::mem::replace(&mut launcher.outlived, Outlived::Counts);
-    subject.set_launcher(launcher.clone());
-    let (seed, patience) = (subject.seed(), 20 * run.elapsed);
-    let limit = 10 * patience.max(FIRST_TIMEOUT);
-    let first = Reproduction { crashes: 1, runs };
-
-    let (sighting, reproduction) = match &run.outcome {
-        Outcome::Crash(plain) => {
-            let reproduction = first.measure(|| {
-                let again = reproduce::run(&launcher, seed)?.outcome;
-                Ok(matches!(again, Outcome::Crash(it) if it.kind == plain.kind))
-            })?;
-            let sighting = seek(subject, limit, reproduction.is_flaky())?;
-            (
-                sighting.ok_or_else(|| elusive(subject, &plain.kind))?,
-                reproduction,
-            )
-        }
-        outcome => {
-            // The exit status hides a fault that only our engine can see.
-            let hidden = match outcome {
-                Outcome::Pass(_) => sight(subject, limit).ok().flatten(),
-                _ => None,
-            };
-            let Some(sighting) = hidden.filter(|it| it.is_outlived) else {
-                return Err(match interrupt::requested() {
-                    true => Error::Interrupted,
-                    false => Error::NoCrash(no_crash::explain(subject, seed, &run)),
-                });
-            };
-            progress::warn(
-                "the program exits after a fault in a child process, or one that its own signal \
-                 handler catches; that fault is taken as the crash",
-            );
-            let reproduction = Reproduction { runs: 1, ..first }.measure(|| {
-                Ok(sight(subject, limit)?.is_some_and(|it| it.crash.same_bug(&sighting.crash)))
-            })?;
-            (sighting, reproduction)
+    let usual = launcher.outlived;
+    let (run, mut expected, reproduction) = loop {
+        let (run, runs) = reproduce::crash(subject, &mut launcher)?;
+        // A panic that the program catches must not take the place of the crash that follows.
+        launcher.stops_panics &= !run.has_caught_a_panic();
+        launcher.outlived = Outlived::Counts;
+        subject.set_launcher(launcher.clone());
+        let (mut expected, reproduction) = match &run.outcome {
+            Outcome::Crash(plain) => measure(subject, &run, &plain.kind, runs)?,
+            _ => measure_hidden(subject, &run)?,
+        };
+        match watch(subject, &run, &mut expected)? {
+            Some(truer) => launcher = truer,
+            None => break (run, expected, reproduction),
         }
     };
+    let sighting = find_agreeing_way(subject, &mut expected)?;
+    let crash = sighting.outcome.crash().cloned().unwrap_or_default();
+    if expected.plain_kind.is_none() {
+        progress::warn(
+            "the program exits after a fault in a child process, or one that its own signal \
+             handler catches; that fault is taken as the crash",
+        );
+    }
+    let mut launcher = subject.launcher().clone();
     launcher.outlived = usual;
     if sighting.is_outlived {
         launcher.outlived = Outlived::EndsRun;
         subject.set_launcher(launcher.clone());
         // An earlier fault, which the program survives on purpose, would end the run instead.
-        let first = seek(subject, limit, reproduction.is_flaky())?;
-        if !first.is_some_and(|it| it.crash.same_bug(&sighting.crash)) {
+        if !seek(subject, &expected, |first| first.has_bug_of(&crash))?.has_bug_of(&crash) {
             launcher.outlived = Outlived::Counts;
         }
     }
     subject.set_launcher(launcher);
+    let patience = 20 * run.elapsed;
     Ok(Confirmed {
         patience: match subject.options().engine {
             Engine::Probe => patience,
             Engine::Ptrace => patience.max(5 * sighting.took),
         },
-        crash: sighting.crash,
+        baseline: Baseline {
+            is_wild: sighting.is_wild || reproduction.is_flaky(),
+            is_erratic: expected.is_erratic,
+            plain_kind: expected.plain_kind,
+            may_be_abort: expected.may_be_abort,
+            plain_time: run.elapsed,
+        },
+        crash,
         coverage: sighting.coverage,
         reproduction,
     })
 }
 
-fn seek(subject: &Subject, limit: Duration, is_flaky: bool) -> Result<Option<Sighting>, Error> {
-    let (start, mut runs) = (Instant::now(), 0);
-    while runs < ATTEMPTS || is_flaky && Repeats::SEEKING.allow(runs, start) {
-        if let Some(sighting) = sight(subject, limit)? {
-            return Ok(Some(sighting));
-        }
-        runs += 1;
+/// Repeats a `run` that crashed, as the last of `runs`, with addresses as the user's runs have them.
+fn measure(
+    subject: &Subject,
+    run: &PlainRun,
+    kind: &Cow<'static, str>,
+    runs: u32,
+) -> Result<(Expected, Reproduction), Error> {
+    let measure = |first: Reproduction, launcher: &Launcher| {
+        first.measure(subject.options().ends_by, run.elapsed, || {
+            let again = reproduce::repeat(subject, launcher, subject.seed(), 20 * run.elapsed)?;
+            Ok(again
+                .map(|again| matches!(again.outcome, Outcome::Crash(crash) if crash.kind == *kind)))
+        })
+    };
+    let first = Reproduction { crashes: 1, runs };
+    let reproduction = measure(first, &subject.launcher().with_random_addresses())?;
+    let is_erratic = first.is_flaky()
+        || reproduction.is_flaky() && measure(first, subject.launcher())?.is_flaky();
+    let expected = Expected {
+        plain_kind: Some(kind.clone()),
+        may_be_abort: run.may_be_abort(),
+        crashes: Vec::new(),
+        each: run.elapsed,
+        is_erratic,
+        is_flaky: reproduction.is_flaky(),
+    };
+    Ok((expected, reproduction))
+}
+
+/// As `measure` for a `run` that did not crash. Its exit status may hide a fault that only our
+/// engine can see.
+fn measure_hidden(subject: &Subject, run: &PlainRun) -> Result<(Expected, Reproduction), Error> {
+    let hidden = match run.outcome {
+        Outcome::Pass(_) => sight(subject, run.elapsed).ok(),
+        _ => None,
+    };
+    let Some(sighting) = hidden.filter(Sighting::is_hidden_crash) else {
+        return Err(no_crash_error(subject, run));
+    };
+    let first = Reproduction {
+        crashes: 1,
+        runs: 1,
+    };
+    let reproduction = first.measure(subject.options().ends_by, sighting.took, || {
+        let again = sight(subject, run.elapsed)?;
+        Ok(Some(
+            again
+                .outcome
+                .crash()
+                .is_some_and(|crash| sighting.has_bug_of(crash)),
+        ))
+    })?;
+    let expected = Expected {
+        plain_kind: None,
+        may_be_abort: false,
+        crashes: Vec::new(),
+        each: run.elapsed,
+        is_erratic: reproduction.is_flaky(),
+        is_flaky: reproduction.is_flaky(),
+    };
+    Ok((expected, reproduction))
+}
+
+/// Adds the place of the untouched program's crash to what is `expected`. If the crash comes from
+/// how we launch the program, it gives the launcher to start again with.
+fn watch(
+    subject: &Subject,
+    run: &PlainRun,
+    expected: &mut Expected,
+) -> Result<Option<Launcher>, Error> {
+    let mut watcher = Watcher::new(subject, subject.seed(), run.elapsed);
+    watcher.repeats_passes = expected.is_erratic;
+    let launcher = match expected.is_erratic {
+        true => &subject.launcher().with_random_addresses(),
+        false => subject.launcher(),
+    };
+    let Some(watched) = watcher.watch(launcher)? else {
+        return Ok(None);
+    };
+    if let Some(mut truer) = watcher.find_truer_launcher(launcher, run, &watched)? {
+        truer.random_addresses = subject.launcher().random_addresses;
+        return Ok(Some(truer));
     }
+    watcher.blame_program(launcher, run, &watched)?;
+    if expected.plain_kind.is_none() && matches!(watched.outcome, Outcome::Pass(_)) {
+        return Err(no_crash_error(subject, run));
+    }
+    expected.add(&watched);
     Ok(None)
+}
+
+fn no_crash_error(subject: &Subject, run: &PlainRun) -> Error {
+    match interrupt::requested() {
+        true => Error::Interrupted,
+        false => Error::NoCrash(no_crash::explain(subject, subject.seed(), run)),
+    }
 }
 
 /// Whether the seed has a fault under the settings that hide the least. It takes one run.
 pub fn may_crash(mut subject: Subject) -> bool {
     hide_least(&mut subject);
-    matches!(sight(&subject, subject.patient_timeout()), Ok(Some(_)))
+    sight_within(&subject, subject.patient_timeout()).is_ok_and(|run| run.outcome.crash().is_some())
 }
 
 pub fn hide_least(subject: &mut Subject) {
@@ -130,52 +212,5 @@ pub fn hide_least(subject: &mut Subject) {
 
 /// Whether the seed has a fault that the exit status of the untouched program would hide.
 pub fn is_outlived(subject: &Subject, limit: Duration) -> Result<bool, Error> {
-    Ok(sight(subject, limit)?.is_some_and(|it| it.is_outlived))
-}
-
-/// Runs the seed in a fresh process under our engine.
-fn sight(subject: &Subject, limit: Duration) -> Result<Option<Sighting>, Error> {
-    let (start, seed) = (Instant::now(), subject.seed());
-    let mut coverage = None;
-    let (outcome, is_outlived) = match subject.options().engine {
-        Engine::Ptrace => {
-            let mut tracer = Tracer::new(subject.launcher(), subject.program(), &Probes::Path)?;
-            (tracer.run(seed, limit, &mut |_| {})?, tracer.outlived())
-        }
-        Engine::Probe => {
-            let plan = subject.plan(&Probes::Coverage)?;
-            let mut server = Server::start(subject.setup(false), &plan)?;
-            match server.run(seed, limit, &mut |_| {})? {
-                Reply::Ended(outcome) => {
-                    coverage = Some(server.recording().counters().to_vec());
-                    (outcome, server.ending().is_outlived())
-                }
-                Reply::Lost(outcome) => (outcome, false),
-                Reply::NeedsFork(_) => (Outcome::Timeout, false),
-            }
-        }
-    };
-    match outcome {
-        _ if interrupt::requested() => Err(Error::Interrupted),
-        Outcome::Crash(crash) => Ok(Some(Sighting {
-            crash,
-            is_outlived,
-            took: start.elapsed(),
-            coverage,
-        })),
-        _ => Ok(None),
-    }
-}
-
-fn elusive(subject: &Subject, kind: &str) -> Error {
-    match subject.options().engine {
-        Engine::Probe => Error::Probes(format!(
-            "reproduce the crash ({kind}), which may depend on chance or on where things lie in memory \
-             (-fsanitize=address makes most crashes reliable)"
-        )),
-        Engine::Ptrace => Error::NoCrash(format!(
-            "the input crashes the program ({kind}), but not under ptrace. Try --engine probe, or rebuild \
-             with -fsanitize=address"
-        )),
-    }
+    Ok(sight_within(subject, limit)?.is_hidden_crash())
 }

@@ -1,7 +1,11 @@
 //! Telling the user why an input does not crash the program, and what to try.
 
+use std::time::Duration;
+
+use super::watch::{self, Watcher};
 use crate::exec::process::plain::{self, PlainRun};
 use crate::exec::process::sanitizers::Report;
+use crate::exec::timeout::has_passed;
 use crate::exec::{Harness, Outcome, Subject};
 
 /// `run` is one of `input` that did not crash.
@@ -26,7 +30,8 @@ pub fn explain(subject: &Subject, input: &[u8], run: &PlainRun) -> String {
         _ => format!("it was still running after {:.1?}", run.elapsed),
     };
     let mut text = format!("the input does not crash the program: {ending}");
-    text.extend(last_lines(&stderr));
+    text += &plain::quote_end(&run.stderr);
+    text.extend(denials(subject, input, run).map(|denied| format!("\n{denied}")));
 
     let has_sanitizer = elf.has_asan || elf.has_symbol("__msan_init");
     let is_plain = launcher.options.harness == Harness::Plain;
@@ -34,8 +39,16 @@ pub fn explain(subject: &Subject, input: &[u8], run: &PlainRun) -> String {
     let failed = passed && run.outcome != Outcome::Pass(0);
     let advice = [
         (
-            run.outcome == Outcome::Timeout,
+            run.outcome == Outcome::Timeout && !has_passed(launcher.options.ends_by),
             "If it crashes later, raise --timeout.",
+        ),
+        (
+            run.outcome == Outcome::Timeout && has_passed(launcher.options.ends_by),
+            "If it crashes later, raise --time, and --timeout too if it needs over 20 s.",
+        ),
+        (
+            plain::address_space_limit().is_some(),
+            "Its address space is limited: try without ulimit -v.",
         ),
         (
             run.outcome == Outcome::OutOfMemory,
@@ -60,8 +73,9 @@ pub fn explain(subject: &Subject, input: &[u8], run: &PlainRun) -> String {
             "libFuzzer counts a call of exit as a crash, and rcabench does not: call abort there.",
         ),
         (
-            launcher.options.confine && stderr.contains("Permission denied"),
-            "It may write only in its working folder: allow a path with --allow-write, or use --unconfined.",
+            passed && crashes_without_files(subject, input),
+            "It crashes if it does not find the files that it uses in this folder. To explain that \
+             crash, start rcabench in an empty folder.",
         ),
         (
             stderr.contains("error while loading shared libraries"),
@@ -92,15 +106,38 @@ pub fn explain(subject: &Subject, input: &[u8], run: &PlainRun) -> String {
     advice.fold(text, |text, (_, advice)| text + "\n" + advice)
 }
 
-fn last_lines(stderr: &str) -> impl Iterator<Item = String> {
-    let lines = stderr.lines().rev().filter(|line| !line.trim().is_empty());
-    let quote = |line: &str| {
-        let shown = line.chars().take(200);
-        let shown = shown.map(|c| if c.is_control() { ' ' } else { c });
-        "\n  | ".chars().chain(shown).collect()
+/// What our confinement has denied the program, which may be why it does not crash.
+fn denials(subject: &Subject, input: &[u8], run: &PlainRun) -> Option<String> {
+    // A program that hangs may be trying a denied call over and over, and has shown that by now.
+    let each = match run.outcome {
+        Outcome::Timeout => Duration::ZERO,
+        _ => run.elapsed,
     };
-    let last: Vec<String> = lines.take(5).map(quote).collect();
-    last.into_iter().rev()
+    let Some(watched) = Watcher::new(subject, input, each)
+        .watch(subject.launcher())
+        .ok()?
+    else {
+        let is_denied = String::from_utf8_lossy(&run.stderr).contains("Permission denied");
+        let advice = "It may write only in its working folder: allow a path with --allow-write, or \
+                      use --unconfined.";
+        return (is_denied && subject.options().confine).then(|| advice.into());
+    };
+    let denied = watch::list(&watched.denials);
+    (!denied.is_empty()).then(|| match watched.outcome.crash() {
+        Some(crash) => format!(
+            "rcabench denies it {denied}. With that allowed, it crashes ({}).",
+            crash.kind
+        ),
+        None => format!("rcabench denies it {denied}."),
+    })
+}
+
+/// Whether the input crashes a program that finds none of the files in the user's folder.
+fn crashes_without_files(subject: &Subject, input: &[u8]) -> bool {
+    let mut launcher = subject.launcher().clone();
+    !std::mem::take(&mut launcher.lent).is_empty()
+        && plain::run(&launcher, input, &[])
+            .is_ok_and(|run| matches!(run.outcome, Outcome::Crash(_)))
 }
 
 /// False if the program has no LeakSanitizer to say.

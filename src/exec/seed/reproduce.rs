@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 use crate::exec::process::launch::Launcher;
 use crate::exec::process::plain::{self, PlainRun};
 use crate::exec::process::sanitizers::{Report, VARIABLES};
-use crate::exec::{Error, Outcome};
+use crate::exec::timeout::has_passed;
+use crate::exec::{Error, Outcome, Subject};
 use crate::{interrupt, progress};
 
 /// How often to repeat a run: up to `most` times, or for about as long as `time`.
@@ -19,7 +20,9 @@ impl Repeats {
     /// Before an input is said not to crash.
     pub const SEEKING: Self = Self::new(40, 1500);
     /// Before a crash is said to be reliable.
-    const CHECKING: Self = Self::new(12, 500);
+    const CHECKING: Self = Self::new(40, 500);
+    /// Before a place is said to be none that the untouched program crashes at.
+    pub const PLACING: Self = Self::new(12, 1000);
     /// Once it is known not to be.
     const MEASURING: Self = Self::new(100, 2000);
 
@@ -28,6 +31,21 @@ impl Repeats {
             most,
             time: Duration::from_millis(milliseconds),
         }
+    }
+
+    pub fn at_most(self, runs: u32) -> Self {
+        Self {
+            most: self.most.min(runs),
+            ..self
+        }
+    }
+
+    /// No more repeats than fit in a small part of the time until `end`, if a run takes `each`.
+    pub fn within(self, end: Option<Instant>, each: Duration) -> Self {
+        const ONE_IN: u32 = 10;
+        let Some(end) = end else { return self };
+        let spare = end.saturating_duration_since(Instant::now()) / ONE_IN;
+        self.at_most((spare.div_duration_f64(each) as u32).saturating_add(1))
     }
 
     /// Whether another run may follow the `runs` made since `start`.
@@ -66,48 +84,83 @@ impl Reproduction {
         (runs.ceil() as u32).saturating_sub(1).clamp(1, MOST)
     }
 
-    /// Adds runs until there are enough.
+    /// Adds runs that take about `each` until there are enough, or as many as `end` leaves time
+    /// for. `crashes` makes one, and gives `None` if it shows nothing.
     pub(in crate::exec) fn measure(
         mut self,
-        mut crashes: impl FnMut() -> Result<bool, Error>,
+        end: Option<Instant>,
+        each: Duration,
+        mut crashes: impl FnMut() -> Result<Option<bool>, Error>,
     ) -> Result<Self, Error> {
-        let start = Instant::now();
-        let repeats = |so_far: Self| match so_far.is_flaky() {
-            true => Repeats::MEASURING,
-            false => Repeats::CHECKING,
-        };
-        while repeats(self).allow(self.runs, start) {
-            self.crashes += u32::from(crashes()?);
-            self.runs += 1;
+        let (start, mut attempts) = (Instant::now(), self.runs);
+        let [checking, measuring] =
+            [Repeats::CHECKING, Repeats::MEASURING].map(|repeats| repeats.within(end, each));
+        while if self.is_flaky() { measuring } else { checking }.allow(attempts, start) {
+            attempts += 1;
+            if let Some(has_crashed) = crashes()? {
+                self.crashes += u32::from(has_crashed);
+                self.runs += 1;
+            }
         }
         Ok(self)
     }
 }
 
-/// A run that crashes, and how many it took; or else the last under the usual settings.
-/// `launcher` is changed if that is what makes the input crash.
-pub fn crash(launcher: &mut Launcher, input: &[u8]) -> Result<(PlainRun, u32), Error> {
-    let (start, mut runs) = (Instant::now(), 1);
-    let mut usual = run(launcher, input)?;
-    let is_undefined = matches!(Report::last_in(&usual.stderr), Some(Report::Undefined(_)));
-    while matches!(usual.outcome, Outcome::Pass(_))
-        && !is_undefined
-        && Repeats::SEEKING.allow(runs, start)
-    {
-        (usual, runs) = (run(launcher, input)?, runs + 1);
-    }
+/// A run of the seed that crashes, and how many it took; or else the first under the usual
+/// settings. `launcher` is changed if that is what makes the input crash.
+pub fn crash(subject: &Subject, launcher: &mut Launcher) -> Result<(PlainRun, u32), Error> {
+    let (start, input) = (Instant::now(), subject.seed());
+    let usual = run(launcher, input)?;
     if !matches!(usual.outcome, Outcome::Pass(_)) {
-        return Ok((usual, runs));
+        return Ok((usual, 1));
+    }
+    let is_undefined = matches!(Report::last_in(&usual.stderr), Some(Report::Undefined(_)));
+    let repeats = Repeats::SEEKING.within(launcher.options.ends_by, usual.elapsed);
+    let (random, mut runs) = (launcher.with_random_addresses(), 1);
+    while !is_undefined && repeats.allow(runs, start) {
+        runs += 1;
+        let again = repeat(subject, &random, input, 20 * usual.elapsed)?;
+        if let Some(again) = again.filter(|again| matches!(again.outcome, Outcome::Crash(_))) {
+            return Ok((again, runs));
+        }
     }
     for (changed, warning) in alternatives(launcher, is_undefined) {
         let run = run(&changed, input)?;
         if let Outcome::Crash(_) = run.outcome {
-            warning.inspect(|it| progress::warn(it));
+            warning.inspect(|warning| progress::warn(warning));
             *launcher = changed;
             return Ok((run, 1));
         }
     }
     Ok((usual, runs))
+}
+
+/// A further run of an input that is known to end within `patience`. `None` if the run shows
+/// nothing, because the time for all runs is over or a sanitizer has failed to start.
+pub fn repeat(
+    subject: &Subject,
+    launcher: &Launcher,
+    input: &[u8],
+    patience: Duration,
+) -> Result<Option<PlainRun>, Error> {
+    let mut launcher = launcher.clone();
+    launcher.options.timeout.get_or_insert(patience);
+    let run = match run(&launcher, input) {
+        Err(Error::FailsToStart(_)) => return Ok(None),
+        run => run?,
+    };
+    // Older sanitizers cannot start in some layouts of a kernel with much randomness, and then
+    // fault or hang without a report.
+    let elf = &subject.program().modules()[0].analysis.elf;
+    let may_fail = launcher.random_addresses && (elf.has_asan || elf.has_symbol("__msan_init"));
+    let shows_nothing = match &run.outcome {
+        Outcome::Pass(_) => false,
+        Outcome::Crash(crash) => {
+            may_fail && crash.kind == "SEGV" && Report::last_in(&run.stderr).is_none()
+        }
+        _ => may_fail || has_passed(launcher.options.ends_by),
+    };
+    Ok((!shows_nothing).then_some(run))
 }
 
 /// Other ways to run the program, each with what the user should know of it.
@@ -129,9 +182,6 @@ fn alternatives(usual: &Launcher, is_undefined: bool) -> Vec<(Launcher, Option<&
     }
     if usual.lent != usual.lendable {
         add(None, &|it| it.lent = it.lendable.clone());
-    }
-    if !usual.lent.is_empty() {
-        add(None, &|it| it.lent.clear());
     }
     all
 }

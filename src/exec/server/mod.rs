@@ -13,7 +13,7 @@ mod setup;
 mod shared;
 
 use std::io;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 pub use setup::Setup;
 
@@ -27,6 +27,7 @@ use super::crash::Locator;
 use super::process::limits::Limits;
 use super::process::plain::FIRST_TIMEOUT;
 use super::process::scratch::Scratch;
+use super::timeout::{has_passed, latest_end};
 use super::{Error, Outcome, Sink};
 use crate::probe::{Probes, Setting};
 use crate::{interrupt, progress};
@@ -53,10 +54,13 @@ pub struct Server<'a> {
     stream_start: Vec<u32>,
     scratch: Scratch,
     locator: Locator<'a>,
+    /// A run that is still going then times out.
+    pub deadline: Option<Instant>,
 }
 
 impl<'a> Server<'a> {
-    /// Starts the program and waits until it first uses its input.
+    /// Starts the program and waits until it first uses its input. If the time of the whole
+    /// analysis runs out first, every run times out.
     pub fn start(setup: Setup<'a>, plan: &Plan) -> Result<Self, Error> {
         let (scratch, shared) = (setup.scratch()?, Shared::new(plan.layout.size)?);
         let recording = Recording::new(&plan.layout, &shared);
@@ -65,6 +69,7 @@ impl<'a> Server<'a> {
             ending: Ending::default(),
             stream_start: Vec::new(),
             locator: Locator::new(setup.program),
+            deadline: None,
             setup,
             recording,
             scratch,
@@ -80,10 +85,7 @@ impl<'a> Server<'a> {
     fn await_ready(&mut self) -> Result<(), Error> {
         let options = &self.setup.launcher.options;
         let time = 3 * options.timeout.unwrap_or_default().max(FIRST_TIMEOUT);
-        let limits = Limits {
-            ends_by: None,
-            ..Limits::new(time, options)
-        };
+        let limits = Limits::new(time, options);
         let mut stream = Vec::new();
         let waited = self.await_event(limits, &mut |words| {
             if stream.len() > LONGEST_START_UP {
@@ -101,6 +103,10 @@ impl<'a> Server<'a> {
             }
             Wait::Event(wire::EVENT_FAILED) => return Err(Error::Probes(self.failure())),
             Wait::Exceeded(_) if interrupt::requested() => return Err(Error::Interrupted),
+            Wait::Exceeded(_) if has_passed(limits.ends_by) => {
+                self.channel.close();
+                return Ok(());
+            }
             Wait::Gone if is_intact && self.control().loaded.get() == 0 => {
                 "the program ended before their runtime started. Either it fails while loading, or \
                  nothing can be preloaded from /proc/self/fd here"
@@ -153,6 +159,11 @@ impl<'a> Server<'a> {
         time: Duration,
         sink: &mut dyn FnMut(&[u32]) -> bool,
     ) -> Result<Reply, Error> {
+        let mut limits = Limits::new(time, &self.setup.launcher.options);
+        if !self.channel.is_serving && has_passed(limits.ends_by) {
+            return Ok(Reply::Ended(Outcome::Timeout));
+        }
+        limits.ends_by = latest_end(limits.ends_by, self.deadline);
         self.scratch.set_input(input)?;
         if self.is_late() {
             self.control().set_input(input);
@@ -163,7 +174,7 @@ impl<'a> Server<'a> {
             sink(&self.stream_start);
         }
         self.channel.hand_over();
-        let waited = self.await_event(Limits::new(time, &self.setup.launcher.options), sink);
+        let waited = self.await_event(limits, sink);
         let is_unseen = !self.setup.snapshots || !matches!(waited, Wait::Event(wire::EVENT_ENDED));
         let mut reply = self.reply(waited)?;
         match reply {

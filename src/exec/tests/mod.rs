@@ -1,5 +1,6 @@
 //! The engines against plain runs and against each other, on programs built during the test.
 
+mod calls;
 mod confinement;
 mod crashes;
 mod late;

@@ -65,7 +65,7 @@ impl Inquiry<'_> {
         let trials = leaders.iter().flat_map(|it| self.trials(it, observations));
         let trials: Vec<Trial> = trials.collect();
         // A crash that comes and goes by itself would seem to be cured by anything.
-        if trials.is_empty() || replay.is_late() || self.subject.reproduction().is_flaky() {
+        if trials.is_empty() || replay.is_late() || self.subject.baseline().is_erratic {
             return Ok(Vec::new());
         }
         let mut addresses: Vec<Address> = trials.iter().map(|it| it.address).collect();

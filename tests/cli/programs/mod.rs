@@ -10,6 +10,7 @@ mod languages;
 mod libraries;
 mod processes;
 mod scribbles;
+mod surroundings;
 
 use std::fs;
 use std::path::Path;

@@ -104,7 +104,7 @@ pub enum Links {
     ByFlag(usize),
 }
 
-const fn path(path: usize) -> FileName {
+pub const fn path(path: usize) -> FileName {
     FileName {
         descriptor: None,
         path: Some(path),
@@ -112,7 +112,7 @@ const fn path(path: usize) -> FileName {
 }
 
 /// The calls that end in "at" take a folder's descriptor and then a path.
-const fn at(descriptor: usize) -> FileName {
+pub const fn at(descriptor: usize) -> FileName {
     FileName {
         descriptor: Some(descriptor),
         path: Some(descriptor + 1),

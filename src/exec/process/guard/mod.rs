@@ -4,7 +4,7 @@
 //! a supervisor lets those go on that stay within the run. All is prepared before the fork, so that
 //! putting it in force afterwards takes only system calls.
 
-mod calls;
+pub mod calls;
 mod filter;
 mod landlock;
 mod policy;
@@ -18,7 +18,7 @@ use nix::libc;
 use serde::{Deserialize, Serialize};
 
 pub use filter::Filter;
-pub use policy::Family;
+pub use policy::{Family, Request};
 
 use self::calls::Harm;
 use self::landlock::Landlock;

@@ -128,7 +128,7 @@ impl Request {
     }
 
     /// The path without links that the caller means.
-    fn resolve(&self, name: FileName, follows_last_link: bool) -> Result<PathBuf, Errno> {
+    pub fn resolve(&self, name: FileName, follows_last_link: bool) -> Result<PathBuf, Errno> {
         let path = match name.path.map(|index| self.arguments[index]) {
             None | Some(0) => PathBuf::new(),
             Some(address) => self.read_path(address)?,

@@ -1,0 +1,185 @@
+//! Watching the untouched program from outside, to learn where it crashes and whether we are the
+//! cause: through a call that our confinement refuses, a limit, or a file that it does not find.
+
+use std::time::{Duration, Instant};
+
+use nix::libc;
+use nix::sys::resource::{Resource, getrlimit};
+
+use super::reproduce::Repeats;
+use crate::exec::crash::PANIC;
+use crate::exec::process::launch::Launcher;
+use crate::exec::process::plain::{self, PlainRun};
+use crate::exec::ptrace::{Denial, Tracer, Watched};
+use crate::exec::{Crash, Error, Outcome, Subject};
+use crate::{interrupt, progress};
+
+/// How a program crashes that cannot go on after a call has failed, or does not notice.
+const AFTER_FAILURE: [&str; 6] = ["ABRT", "assertion-failure", PANIC, "SEGV", "ILL", "TRAP"];
+/// So many denials are named in a message.
+const MOST_NAMED: usize = 4;
+
+/// Runs one input under ptrace, with no breakpoint on any branch.
+pub struct Watcher<'a> {
+    subject: &'a Subject,
+    input: &'a [u8],
+    /// How long a plain run takes.
+    each: Duration,
+    /// Whether a run that passes is made again, since the crash comes only sometimes.
+    pub repeats_passes: bool,
+}
+
+impl<'a> Watcher<'a> {
+    pub fn new(subject: &'a Subject, input: &'a [u8], each: Duration) -> Self {
+        Self {
+            subject,
+            input,
+            each,
+            repeats_passes: false,
+        }
+    }
+
+    /// A run as it would go if we refused nothing. `None` where ptrace is forbidden.
+    pub fn watch(&self, launcher: &Launcher) -> Result<Option<Watched>, Error> {
+        self.run(launcher, true)
+    }
+
+    fn run(&self, launcher: &Launcher, pretends: bool) -> Result<Option<Watched>, Error> {
+        let ends_by = launcher.options.ends_by;
+        // Each system call stops the program twice, which the rest of the analysis must not pay for.
+        let spare = ends_by.map_or(Duration::MAX, |end| (end - Instant::now().min(end)) / 4);
+        let limit = 3 * self.each + spare.clamp(Duration::from_millis(500), Duration::from_secs(5));
+        let repeats = Repeats::SEEKING.within(ends_by, self.each);
+        let (start, mut runs) = (Instant::now(), 0);
+        loop {
+            let program = self.subject.program();
+            let watched = match Tracer::watch(launcher, program, self.input, limit, pretends) {
+                _ if interrupt::requested() => return Err(Error::Interrupted),
+                Err(Error::PtraceForbidden) => return Ok(None),
+                watched => watched?,
+            };
+            runs += 1;
+            let passes = matches!(watched.outcome, Outcome::Pass(_));
+            if !(passes && self.repeats_passes && repeats.allow(runs, start)) {
+                return Ok(Some(watched));
+            }
+        }
+    }
+
+    /// A launcher that is closer to the user's own run, if the input ends in another way under it.
+    /// `run` and `watched` were made with `usual`.
+    pub fn find_truer_launcher(
+        &self,
+        usual: &Launcher,
+        run: &PlainRun,
+        watched: &Watched,
+    ) -> Result<Option<Launcher>, Error> {
+        let differs = |launcher: &Launcher| -> Result<Option<Outcome>, Error> {
+            let outcome = self.watch(launcher)?.map(|other| other.outcome);
+            Ok(outcome.filter(|other| is_other_ending(&watched.outcome, other)))
+        };
+        let mut lending = usual.clone();
+        lending.lent.clone_from(&usual.lendable);
+        if usual.lendable.len() > usual.lent.len() && differs(&lending)?.is_some() {
+            return Ok(Some(lending));
+        }
+
+        let mut allocating = usual.clone();
+        let was_limited = !std::mem::replace(&mut allocating.tuning.allows_any_allocation, true);
+        let has_failed =
+            String::from_utf8_lossy(&run.stderr).contains("Sanitizer failed to allocate");
+        if was_limited && has_failed && differs(&allocating)?.is_some() {
+            progress::warn(
+                "--memory-limit made an allocation fail and the program crash, so it now limits \
+                 only resident memory",
+            );
+            return Ok(Some(allocating));
+        }
+
+        let mut recursing = usual.clone();
+        let was_limited = !std::mem::replace(&mut recursing.keeps_stack_limit, true)
+            && getrlimit(Resource::RLIMIT_STACK).is_ok_and(|(soft, _)| soft == libc::RLIM_INFINITY);
+        let overflows = watched
+            .outcome
+            .crash()
+            .is_some_and(Crash::is_stack_overflow);
+        // A recursion that uses up all memory instead is a runaway one under any limit.
+        if was_limited
+            && overflows
+            && differs(&recursing)?.is_some_and(|other| other != Outcome::OutOfMemory)
+        {
+            progress::warn(
+                "the stack overflows only under rcabench's limit of 8 MB, so it stays unlimited as \
+                 you have it. To explain that overflow, set ulimit -s 8192",
+            );
+            return Ok(Some(recursing));
+        }
+        Ok(None)
+    }
+
+    /// Fails if the crash of `run` comes from our confinement, or before the program has started.
+    pub fn blame_program(
+        &self,
+        launcher: &Launcher,
+        run: &PlainRun,
+        watched: &Watched,
+    ) -> Result<(), Error> {
+        if !watched.has_started && watched.outcome.crash().is_some() {
+            return Err(plain::failure_to_start(&run.stderr));
+        }
+        let is_foreign = matches!(&run.outcome, Outcome::Crash(crash) if crash.kind == "SYS");
+        if is_foreign && launcher.options.confine {
+            return Err(Error::Denied(
+                "a 32-bit system call (give --unconfined)".into(),
+            ));
+        }
+        if watched.denials.is_empty() {
+            return Ok(());
+        }
+        // There is no telling what would follow such a call, so only a sanitizer's error stands.
+        let is_unknown = watched
+            .denials
+            .iter()
+            .any(|denial| matches!(denial, Denial::Call(_)));
+        let follows_failure = |crash: &Crash| AFTER_FAILURE.contains(&&*crash.kind);
+        if is_unknown && watched.outcome.crash().is_some_and(follows_failure) {
+            return Err(Error::Denied(list(&watched.denials)));
+        }
+        let confined = self.run(launcher, false)?.map(|confined| confined.outcome);
+        if confined.is_some_and(|outcome| {
+            matches!(outcome, Outcome::Crash(_))
+                && (watched.outcome == Outcome::Timeout
+                    || is_other_ending(&outcome, &watched.outcome))
+        }) {
+            return Err(Error::Denied(list(&watched.denials)));
+        }
+        // The C library asks for a socket by itself, to look up a user's name.
+        let mut own = watched.denials.clone();
+        own.retain(|denial| *denial != Denial::Socket);
+        if !own.is_empty() {
+            progress::warn(&format!(
+                "the program is denied {}. The crash is the same either way",
+                list(&own)
+            ));
+        }
+        Ok(())
+    }
+}
+
+/// Whether two runs are known to differ in more than their exit status.
+fn is_other_ending(one: &Outcome, other: &Outcome) -> bool {
+    match (one, other) {
+        (Outcome::Timeout, _) | (_, Outcome::Timeout) | (Outcome::Pass(_), Outcome::Pass(_)) => {
+            false
+        }
+        (Outcome::Crash(one), Outcome::Crash(other)) => !one.same_bug(other),
+        _ => one != other,
+    }
+}
+
+/// The first few denials, each with the flag that lifts it.
+pub fn list(denials: &[Denial]) -> String {
+    let named = denials.iter().take(MOST_NAMED).map(ToString::to_string);
+    let more = (denials.len() > MOST_NAMED).then(|| format!("{} more", denials.len() - MOST_NAMED));
+    named.chain(more).collect::<Vec<_>>().join(", and ")
+}

@@ -1,0 +1,150 @@
+//! A crash that our own confinement, limits or runtime bring about is never explained, and labels
+//! are those of plain runs.
+
+use super::*;
+
+fn shop(flags: &str) -> Workshop {
+    built(&format!(
+        "$CC {flags} surroundings.c -o program; mkdir outside"
+    ))
+}
+
+#[track_caller]
+fn assert_says(ended: &Ended, status: i32, phrase: &str) {
+    assert_eq!(ended.status, Some(status), "{}", ended.stderr);
+    assert!(ended.stderr.contains(phrase), "{}", ended.stderr);
+}
+
+#[test]
+fn a_denied_write_is_named_whether_it_causes_a_crash_or_hides_one() {
+    for (flags, status) in [("", 1), ("-DQUIETLY", 3)] {
+        let shop = shop(flags);
+        let outside = shop.path("outside").canonicalize().unwrap();
+        let (flag, command) = (
+            format!("--allow-write {}", outside.display()),
+            format!("-- ./program spool {}", outside.display()),
+        );
+        for engine in ["probe", "ptrace"] {
+            let line = format!("rcabench {QUICKLY} --engine {engine} {command}");
+            assert_says(&shell(&shop, &line), status, &format!("{flag})"));
+        }
+        assert_eq!(fs::read_dir(&outside).unwrap().count(), 0);
+        finds_the_crash(&shop, &format!("{flag} {command}"));
+    }
+}
+
+#[test]
+fn a_denied_write_that_changes_nothing_is_only_a_warning() {
+    let shop = shop("");
+    let log = shop.path("outside/log");
+    let ended = finds_the_crash(&shop, &format!("-- ./program log {}", log.display()));
+    assert_says(&ended, 0, "the same either way");
+    assert!(!log.exists());
+}
+
+#[test]
+fn other_denied_calls_and_the_limit_on_files_are_named() {
+    let shop = shop("");
+    for (need, phrase) in [
+        ("socket", "a socket (give --unconfined)"),
+        ("mode $PWD/outside", "the mode, owner or times of"),
+        ("signal $$", "another process"),
+        ("ipc", "System V"),
+        ("large-file", "64 MB"),
+    ] {
+        let line = format!("rcabench {QUICKLY} -- ./program {need}");
+        assert_says(&shell(&shop, &line), 1, phrase);
+    }
+}
+
+#[test]
+fn a_file_of_the_users_folder_is_never_missed_only_under_us() {
+    let shop = shop("");
+    shop.write("share/table", "");
+    finds_the_crash(&shop, "-- ./program table");
+    shop.write("settings.ini", "");
+    shop.write("crash", "harmless");
+    let ended = shell(&shop, &format!("rcabench {QUICKLY} -- ./program settings"));
+    assert_says(&ended, 3, "if it does not find the files");
+}
+
+#[test]
+fn our_limit_on_memory_hands_out_no_null_pointer() {
+    let shop = shop("-fsanitize=address");
+    let line = format!(
+        "ASAN_OPTIONS=allocator_may_return_null=1 rcabench {QUICKLY} --memory-limit 90 -- ./program memory"
+    );
+    assert_crash(&succeeds(&shop, &line).json(), "SEGV", "bug.h:crash");
+}
+
+#[test]
+fn a_stack_that_the_user_has_unlimited_does_not_overflow() {
+    let shop = shop("");
+    let explain = |limit| {
+        let line = format!("ulimit -s {limit}; rcabench {QUICKLY} -- ./program stack");
+        succeeds(&shop, &line).json()
+    };
+    assert_crash(
+        &explain("8192"),
+        "stack-overflow",
+        "surroundings.c:recursion",
+    );
+    if succeeds(&shop, "ulimit -Hs").stdout.trim() == "unlimited" {
+        assert_crash(&explain("unlimited"), "SEGV", "bug.h:crash");
+    }
+}
+
+#[test]
+fn a_sanitizer_that_cannot_start_is_not_the_crash() {
+    let shop = shop("-fsanitize=address");
+    for engine in ["probe", "ptrace"] {
+        let line =
+            format!("ulimit -v 4000000; rcabench {QUICKLY} --engine {engine} -- ./program plain");
+        assert_says(&shell(&shop, &line), 1, "ulimit -v 4000000");
+    }
+}
+
+#[test]
+fn a_crash_that_the_server_changes_is_run_in_another_way() {
+    let shop = built(
+        r#"$CC -DLIBRARY -shared -fPIC surroundings.c -o libarena.so; $CC refuse.c -o refuse
+        $CC surroundings.c -o program -Wl,--no-as-needed -L. -larena -Wl,-rpath,"$PWD""#,
+    );
+    let early = ranks_the_cause(&shop, "-- ./program clock");
+    assert_says(&early, 0, "starts before main");
+    let traced = finds_the_crash(&shop, "-- ./program arena");
+    assert_says(&traced, 0, "ptrace engine is used");
+    // Without ptrace, the kind of the plain run's crash is still compared.
+    let line = format!("./refuse ptrace rcabench {QUICKLY} -- ./program clock");
+    assert_crash(&succeeds(&shop, &line).json(), "SEGV", "bug.h:crash");
+}
+
+#[test]
+fn a_crash_in_half_of_all_layouts_is_found_and_measured() {
+    if fs::read_to_string("/proc/sys/kernel/randomize_va_space").is_ok_and(|on| on.trim() == "0") {
+        return;
+    }
+    let shop = shop("-fPIE -pie");
+    for half in [0, 1] {
+        let report = ranks_the_cause(&shop, &format!("-- ./program layout {half}")).json();
+        let rate = report["crash"]["reproduction_rate"].as_f64().unwrap();
+        assert!(rate < 1.0, "{rate}");
+    }
+}
+
+#[test]
+fn stored_labels_are_those_of_plain_runs() {
+    let shop = shop("");
+    shop.write("crash", "Rzb");
+    let ended = ranks_the_cause(&shop, "--out run -- ./program preloaded");
+    assert_says(&ended, 0, "are left out");
+    let script = r#"for input in run/inputs/*crash; do
+          ./program preloaded <"$input" || [ $? = 1 ] && label=non_crash || label=crash
+          [ "${input#run/inputs/*_}" = $label ] && echo right || echo "wrong: $input"
+        done"#;
+    let verdicts = succeeds(&shop, script).stdout;
+    assert!(
+        verdicts.contains("right") && !verdicts.contains("wrong"),
+        "{verdicts}"
+    );
+}
