@@ -28,6 +28,9 @@ enum Action {
         /// Take a source archive from this file and do not download it
         #[arg(long, value_name = "FILE")]
         archive: Vec<PathBuf>,
+        /// Build each with its repair, as `check` does
+        #[arg(long)]
+        repaired: bool,
     },
     /// Prove that targets build, crash, and have real root-cause lines and working repairs
     Check {
@@ -76,14 +79,24 @@ struct Choice {
 pub fn run(args: Args, targets_dirs: &[PathBuf]) -> Result<()> {
     match args.action {
         Action::List(choice) => list(&choice, &Catalog::open(targets_dirs)?),
-        Action::Build { choice, archive } => {
+        Action::Build {
+            choice,
+            archive,
+            repaired,
+        } => {
             let catalog = Catalog::open(targets_dirs)?;
             let targets = choice.targets(&catalog)?;
             for path in &archive {
                 target::import_archive(path, &targets)?;
             }
             for_each(&targets, |target| {
-                print(&format!("{}\n", command_line(&target.build()?.command)?))
+                let built = match repaired {
+                    true => target
+                        .build_repaired()?
+                        .context("it has no repair; add one to its target.toml")?,
+                    false => target.build()?,
+                };
+                print(&format!("{}\n", command_line(&built.command)?))
             })
         }
         Action::Check { choice, execution } => {
