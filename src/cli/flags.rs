@@ -26,7 +26,7 @@ pub struct Execution {
     /// The limit on one run, in milliseconds [default: fitted to the crashing input]
     #[arg(long, value_name = "MS", value_parser = value_parser!(u64).range(1..=MAX_SECONDS * 1000))]
     timeout: Option<u64>,
-    /// The limit on one run's memory, in megabytes
+    /// The limit on one run's memory, its children's included, in megabytes
     #[arg(
         long,
         value_name = "MB",

@@ -19,7 +19,7 @@ pub trait Observer: Send {
         executor.run(input)
     }
 
-    /// Takes in the last run. Not called if that ran out of time or memory.
+    /// Takes in the last run. Not called if that ran out of time or memory, or belied its label.
     fn record(&mut self, label: Label, executor: &Executor<'_>);
 }
 
@@ -37,7 +37,7 @@ pub struct Replay<'a> {
 #[derive(Default)]
 struct Counts {
     recorded: Tally,
-    /// Recorded runs that did not end as their label says.
+    /// Runs that were left out because they did not end as their label says.
     contrary: u32,
 }
 
@@ -150,9 +150,14 @@ impl<'a> Replay<'a> {
                         return Err(error);
                     }
                 };
+                // A crash that comes by chance takes the same way when it stays away.
+                let is_by_chance = !crashed && self.subject.reproduction().is_flaky();
+                if crashed != (entry.label == Label::Crash) && !is_by_chance {
+                    counts.contrary += 1;
+                    continue;
+                }
                 observer.record(entry.label, executor);
                 counts.recorded += Tally::one(entry.label);
-                counts.contrary += u32::from(crashed != (entry.label == Label::Crash));
             }
             Ok((observer, counts))
         })?;
@@ -162,9 +167,9 @@ impl<'a> Replay<'a> {
         let contrary: u32 = counts.iter().map(|it| it.contrary).sum();
         if self.only.is_none() && contrary > (recorded.runs() / 20).max(2) {
             progress::warn(&format!(
-                "{contrary} of {} inputs no longer end as they are labelled; the labels are used \
-                 as they stand. Was the corpus made with another build of the program?",
-                recorded.runs()
+                "{contrary} of {} inputs no longer end as they are labelled, and are left out. Was \
+                 the corpus made with another build of the program?",
+                recorded.runs() + contrary
             ));
         }
         Ok((observers, recorded))

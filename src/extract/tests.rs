@@ -174,3 +174,20 @@ fn the_program_tells_the_function_of_an_unranked_line() {
     let metrics = Metrics::of(&rank("Stack", &subject), &truth);
     assert_eq!((metrics.loc_uniq, metrics.function_rank), (None, Some(2)));
 }
+
+#[test]
+fn an_input_that_belies_its_label_is_left_out() {
+    let program = compile("missing_slot", &[]);
+    let subject = program.subject(SEED, options(1));
+    let mut mislabelled = corpus();
+    for (bytes, label) in [(SEED, Label::Pass), (&b"R\x00\x03"[..], Label::Crash)] {
+        let (bytes, time) = (bytes.into(), 0.0);
+        mislabelled.push(Entry { bytes, label, time });
+    }
+    let scores = |ranking: Ranking| {
+        let lines = ranking.lines().into_iter();
+        Vec::from_iter(lines.map(|suspect| (suspect.line.line, suspect.score)))
+    };
+    let ranking = find("Ochiai").unwrap().run(&subject, &mislabelled, None);
+    assert_eq!(scores(ranking.unwrap()), scores(rank("Ochiai", &subject)));
+}

@@ -180,13 +180,13 @@ fn pass_descriptors(descriptors: &[(RawFd, RawFd)]) -> io::Result<()> {
     let mut aside = [0; MOST];
     // SAFETY: system calls with no pointers, in a child that is about to exec.
     unsafe {
-        // Whatever our own parent left open is not the program's. Before Linux 5.11 it stays.
-        libc::syscall(
-            libc::SYS_close_range,
-            3,
-            u32::MAX,
-            libc::CLOSE_RANGE_CLOEXEC,
-        );
+        // Whatever our own parent left open is not the program's. The quick way takes Linux 5.11.
+        let at_exec = libc::CLOSE_RANGE_CLOEXEC;
+        if libc::syscall(libc::SYS_close_range, 3, u32::MAX, at_exec) < 0 {
+            for descriptor in 3..USUAL_DESCRIPTORS as i32 {
+                libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC);
+            }
+        }
         for (aside, &(ours, _)) in aside.iter_mut().zip(descriptors) {
             *aside = Errno::result(libc::fcntl(ours, libc::F_DUPFD_CLOEXEC, ASIDE))?;
         }

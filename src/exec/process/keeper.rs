@@ -17,6 +17,8 @@ use nix::sys::stat::Mode;
 use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 use nix::unistd::{Pid, getppid, read, setsid};
 
+use super::tree;
+
 /// Makes `command` start under a keeper, but otherwise free. It ends with the calling thread.
 pub fn tether(command: &mut Command) {
     let us = Pid::this();
@@ -49,7 +51,7 @@ pub fn split(parent: Pid) -> io::Result<Pid> {
 
 /// The id of the program under a keeper or a server, to be looked at and never signalled.
 pub fn ward(keeper: Pid) -> Option<Pid> {
-    first_child(format!("/proc/{keeper}/task/{keeper}/children").as_str())
+    tree::children(keeper).first().copied()
 }
 
 /// Has a keeper that is not reaped yet end the program.
@@ -67,7 +69,7 @@ fn keep(program: Pid) -> ! {
     // Until it is reaped, the program's id cannot pass to another process or group.
     let _ = kill(Pid::from_raw(-program.as_raw()), Signal::SIGKILL);
     let status = end(program);
-    while let Some(orphan) = first_child("/proc/thread-self/children") {
+    while let Some(orphan) = first_child() {
         end(orphan);
     }
     exit_with(status)
@@ -93,8 +95,8 @@ fn end(child: Pid) -> i32 {
     status
 }
 
-fn first_child(listing: &str) -> Option<Pid> {
-    let mut text = [0; 16];
+fn first_child() -> Option<Pid> {
+    let (listing, mut text) = ("/proc/thread-self/children", [0; 16]);
     let file = open(listing, OFlag::O_RDONLY | OFlag::O_CLOEXEC, Mode::empty()).ok()?;
     let length = read(&file, &mut text).ok()?;
     let first = str::from_utf8(&text[..length]).ok()?.split(' ').next()?;

@@ -1,6 +1,8 @@
 //! What `/proc` tells of a run's processes.
 
 use std::fs;
+use std::path::Path;
+use std::sync::LazyLock;
 
 use nix::unistd::Pid;
 
@@ -58,7 +60,13 @@ pub fn exceeds_memory(program: Pid, status: Status, limit_mb: u64) -> bool {
             > limit_kib
 }
 
-fn children(process: Pid) -> Vec<Pid> {
+/// The kernel lists the oldest first.
+pub fn children(process: Pid) -> Vec<Pid> {
+    static ARE_LISTED: LazyLock<bool> =
+        LazyLock::new(|| Path::new("/proc/thread-self/children").exists());
+    if !*ARE_LISTED {
+        return search_for_children(process);
+    }
     let threads = fs::read_dir(format!("/proc/{process}/task"));
     let threads = threads.into_iter().flatten().flatten();
     let lists =
@@ -68,9 +76,34 @@ fn children(process: Pid) -> Vec<Pid> {
     ids.map(Pid::from_raw).collect()
 }
 
+/// This is for a kernel without `CONFIG_PROC_CHILDREN`.
+fn search_for_children(parent: Pid) -> Vec<Pid> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    let ids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    let is_child = |&id: &Pid| Status::of(id).is_some_and(|status| status.parent == parent);
+    ids.map(Pid::from_raw).filter(is_child).collect()
+}
+
 /// The process's resident memory, with each shared page divided among those who share it.
 fn proportional_kib(process: Pid) -> Option<u64> {
     let summary = fs::read_to_string(format!("/proc/{process}/smaps_rollup")).ok()?;
     let line = summary.lines().find_map(|line| line.strip_prefix("Pss:"))?;
     line.split_whitespace().next()?.parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::{Command, Stdio};
+
+    use super::*;
+
+    #[test]
+    fn a_child_is_found_with_or_without_the_kernels_list() {
+        let mut child = Command::new("cat").stdin(Stdio::piped()).spawn().unwrap();
+        let id = Pid::from_raw(child.id() as i32);
+        assert!(children(Pid::this()).contains(&id));
+        assert!(search_for_children(Pid::this()).contains(&id));
+        assert_eq!(search_for_children(id), []);
+        child.wait().unwrap();
+    }
 }
