@@ -135,9 +135,13 @@ pub fn run(args: Args, targets_dirs: &[PathBuf]) -> Result<()> {
         None => None,
     };
     let mut case = Case::gather(&args, targets_dirs)?;
+    let time = args.time.or(args.execs.is_none().then_some(DEFAULT_TIME));
+    let recording = time
+        .filter(|_| args.out.is_some())
+        .map_or(Duration::ZERO, Baseline::share_of);
     let request = Request {
         start: Instant::now(),
-        time: args.time.or(args.execs.is_none().then_some(DEFAULT_TIME)),
+        time: time.map(|time| time - recording),
         executions: args.execs,
         rng_seed: args.rng_seed,
         augmentation: case.methods.0,
@@ -148,7 +152,7 @@ pub fn run(args: Args, targets_dirs: &[PathBuf]) -> Result<()> {
         ends_by: request.ends_by(),
         ..args.execution.options(args.execs)
     };
-    let subject = Subject::prepare(case.command.clone(), case.seed, options)?;
+    let mut subject = Subject::prepare(case.command.clone(), case.seed, options)?;
     let describe = || match &request.target {
         Some(programs) => programs.provenance(&subject),
         None => Provenance::of(&subject, &case.command),
@@ -207,7 +211,8 @@ pub fn run(args: Args, targets_dirs: &[PathBuf]) -> Result<()> {
     let staging = kept.map(|kept| -> Result<_> {
         let staging = kept.into_staging()?;
         if !explanation.interrupted {
-            record_behaviour(&request, &subject, &explored, &staging)?;
+            let left = time.map(|time| time.saturating_sub(request.start.elapsed()));
+            record_behaviour(&mut subject, &explored, &staging, left)?;
         }
         Ok(staging)
     });
@@ -247,12 +252,12 @@ fn explore(
 
 /// Records what the passing inputs do, for `check-fix` to compare with.
 fn record_behaviour(
-    request: &Request,
-    subject: &Subject,
+    subject: &mut Subject,
     explored: &Explored,
     staging: &Staging<'_>,
+    left: Option<Duration>,
 ) -> Result<(), disk::Error> {
-    let left = (request.time).map(|time| time.saturating_sub(request.start.elapsed()));
+    subject.allow_at_least(left.unwrap_or_default().max(Baseline::LEAST_TIME));
     let (corpus, deadline) = (&explored.found.corpus, Deadline::after(left));
     match Baseline::keep(subject, corpus, staging.path(), deadline) {
         Err(triage::Error::Disk(error)) => return Err(error),

@@ -143,6 +143,14 @@ fn programs_own(lines: &[String]) -> Vec<&str> {
 }
 
 impl Baseline {
+    /// Without a record a repair can hardly be checked, so runs for it may end this late.
+    pub const LEAST_TIME: Duration = Duration::from_millis(500);
+
+    /// How much of an analysis's `time` is set aside for recording.
+    pub fn share_of(time: Duration) -> Duration {
+        (time / 10).min(TIME_BOUNDS[1])
+    }
+
     /// As many of `inputs` as are ever recorded, in an order whose every start is spread over all.
     pub fn sample(inputs: Vec<&[u8]>) -> Vec<&[u8]> {
         let mut order: Vec<usize> = (0..inputs.len()).collect();

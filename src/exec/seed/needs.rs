@@ -20,6 +20,9 @@ pub struct Needs {
     /// Whether the fault is in a child process, or one that the program has a handler for.
     outlives_faults: bool,
     catches_panics: bool,
+    random_addresses: bool,
+    keeps_stack_limit: bool,
+    serves_before_main: bool,
     /// Names of entries of the working folder.
     lent: Vec<String>,
     /// Those that the program looks for and must not find.
@@ -42,6 +45,9 @@ impl Needs {
             drops_users_options: launcher.tuning.drops_users_options,
             outlives_faults: launcher.outlived != Outlived::Passes,
             catches_panics: !launcher.stops_panics,
+            random_addresses: launcher.random_addresses,
+            keeps_stack_limit: launcher.keeps_stack_limit,
+            serves_before_main: launcher.serves_before_main,
             lent: launcher.lent.iter().filter_map(name).collect(),
             withheld: withheld.filter_map(name).collect(),
             patience_ms: patience.as_millis() as u64,
@@ -104,6 +110,9 @@ impl Needs {
         self.drops_users_options |= other.drops_users_options;
         self.outlives_faults |= other.outlives_faults;
         self.catches_panics |= other.catches_panics;
+        self.random_addresses |= other.random_addresses;
+        self.keeps_stack_limit |= other.keeps_stack_limit;
+        self.serves_before_main |= other.serves_before_main;
         self.lent.extend(other.lent);
         self.lent.sort();
         self.lent.dedup();
@@ -126,6 +135,9 @@ impl Needs {
         launcher.tuning.halts_on_undefined |= self.halts_on_undefined;
         launcher.tuning.drops_users_options |= self.drops_users_options;
         launcher.stops_panics &= !self.catches_panics;
+        launcher.random_addresses |= self.random_addresses;
+        launcher.keeps_stack_limit |= self.keeps_stack_limit;
+        launcher.serves_before_main |= self.serves_before_main;
         if self.outlives_faults && launcher.outlived == Outlived::Passes {
             launcher.outlived = Outlived::Counts;
         }

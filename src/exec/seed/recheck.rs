@@ -12,11 +12,12 @@ use nix::sys::stat::{UtimensatFlags, utimensat};
 use nix::sys::statvfs::{FsFlags, statvfs};
 use nix::sys::time::TimeSpec;
 
+use super::reproduce;
 use super::survey::Survey;
 use crate::exec::process::launch::{Launcher, Outlived};
 use crate::exec::process::plain::{self, PlainRun};
 use crate::exec::process::sanitizers::VARIABLES;
-use crate::exec::{Command, Doing, Error, Needs, Options, Outcome, Runner, Subject};
+use crate::exec::{Command, Crash, Doing, Error, Needs, Options, Outcome, Runner, Subject};
 
 /// A crash that seems to need more variables depends on their size, and not on what they say.
 const MOST_VARIABLES: usize = 4;
@@ -78,6 +79,20 @@ impl Runner {
         unset.chain(needs.unmet(launcher)).collect()
     }
 
+    /// Runs `input` once more in a fresh process, with addresses as random as they were when the
+    /// rate of its crash was measured. A fault that the program outlives gives a crash with no
+    /// kind, and a run that shows nothing gives `None`.
+    pub fn run_again(&self, input: &[u8], limit: Duration) -> Result<Option<Outcome>, Error> {
+        if self.outlives_faults() && self.confirms_crash(input)? {
+            return Ok(Some(Outcome::Crash(Crash::default())));
+        }
+        let random = self.sample().launcher().with_random_addresses();
+        match reproduce::repeat(self.sample(), &random, input, limit) {
+            Err(Error::Interrupted) => Ok(None),
+            run => Ok(run?.map(|run| run.outcome)),
+        }
+    }
+
     /// Runs the untouched program once, and says whether it read its input.
     pub fn run_watching_input(
         &self,
@@ -102,6 +117,14 @@ impl Runner {
 }
 
 impl Subject {
+    /// Puts off the end of all runs, if it is less than `time` away.
+    pub fn allow_at_least(&mut self, time: Duration) {
+        let mut launcher = self.launcher().clone();
+        let end = &mut launcher.options.ends_by;
+        *end = end.map(|end| end.max(Instant::now() + time));
+        self.set_launcher(launcher);
+    }
+
     /// The names of the user's variables without which `input` does not crash. Where experiments
     /// cannot tell by `end`, they are all those that the program names.
     pub fn variables_needed(&self, input: &[u8], end: Option<Instant>) -> Vec<String> {

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::history::{History, Role};
 use super::record::Record;
-use super::replay::{repeats, untouched};
+use super::replay::repeats;
 use crate::exec::{Outcome, Runner};
 use crate::pool::Deadline;
 use crate::triage::Error;
@@ -25,7 +25,13 @@ pub fn consult(
         let runner = old.meeting(&analysis.needs(old.program()), seed.name.clone());
         let mut has_crashed = false;
         for attempt in 0..repeats(seed.rate) {
-            has_crashed = matches!(untouched(&runner, &seed.bytes)?, Outcome::Crash(_));
+            has_crashed = match attempt {
+                0 => runner.confirms_crash(&seed.bytes)?,
+                _ => matches!(
+                    runner.run_again(&seed.bytes, runner.patient_timeout())?,
+                    Some(Outcome::Crash(_))
+                ),
+            };
             if has_crashed || attempt > 0 && deadline.has_passed() {
                 break;
             }

@@ -8,6 +8,7 @@ use super::history::{Analysis, History, Original};
 use super::matching::Matching;
 use super::outline::{LineId, Mask, Outline, Symbol};
 use super::reach::{Reach, Witness};
+use super::record::Record;
 use super::replay::Replay;
 use crate::bench::provenance::sha256;
 use crate::exec::Outcome;
@@ -132,14 +133,14 @@ impl<'a> Comparison<'a> {
         };
         doubts.extend(match self.analysis.record() {
             Some(record) => (reach.doubt_of_repair(record, seen.symbols, entered))
-                .or_else(|| reach.doubt_of_feature(&self.witnesses(&record.inputs, seen))),
+                .or_else(|| reach.doubt_of_feature(&self.witnesses(record, seen))),
             None => reach.doubt_without_record(seen.changes.is_empty()),
         });
         doubts
     }
 
-    /// What the inputs with these hashes do now.
-    fn witnesses(&self, hashes: &[String], seen: &Observations<'_>) -> Vec<Witness> {
+    /// What the inputs of the record do now.
+    fn witnesses(&self, record: &Record, seen: &Observations<'_>) -> Vec<Witness> {
         let inputs = &seen.history.inputs;
         let own = inputs[self.analysis.seed].analysis;
         let passing = (0..inputs.len())
@@ -147,21 +148,24 @@ impl<'a> Comparison<'a> {
         let indices: HashMap<String, usize> = passing
             .map(|index| (sha256(&inputs[index].bytes), index))
             .collect();
-        let witness = |hash: &String| {
+        let witness = |(number, hash): (usize, &String)| {
             let Some(&index) = indices.get(hash) else {
                 return Witness::Untried;
             };
             let before = self.analysis.baseline.inputs.get(hash);
+            // Some programs never exit with 0.
+            let complained = before.is_some_and(|before| !before.stderr.start.is_empty());
+            let was_rejected = number >= record.accepted && (record.accepted > 0 || complained);
             match seen.replay.outcomes[index] {
                 None => Witness::Untried,
+                Some(Outcome::Pass(1..)) if was_rejected => Witness::Rejected,
                 Some(Outcome::Pass(status)) => Witness::Passes {
                     has_changed: before.is_some_and(|before| before.status != status)
                         || seen.changes.iter().any(|change| change.input == index),
-                    was_rejected: before.is_some_and(|before| before.status != 0),
                 },
                 Some(_) => Witness::Fails,
             }
         };
-        hashes.iter().map(witness).collect()
+        record.inputs.iter().enumerate().map(witness).collect()
     }
 }

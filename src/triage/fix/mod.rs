@@ -319,7 +319,8 @@ impl Request<'_> {
     fn passed_before(&self, like: usize, input: &[u8]) -> Option<bool> {
         let (old, like) = (self.before.as_ref()?.0, &self.history.inputs[like]);
         let needs = self.history.analyses[like.analysis].needs(old.program());
-        match replay::untouched(&old.meeting(&needs, like.name.clone()), input).ok()? {
+        let old = old.meeting(&needs, like.name.clone());
+        match old.run_again(input, old.patient_timeout()).ok()?? {
             Outcome::Pass(_) => Some(true),
             Outcome::Crash(_) => Some(false),
             Outcome::Timeout | Outcome::OutOfMemory => None,

@@ -18,11 +18,11 @@ const COMMON: usize = 10;
 pub enum Witness {
     Untried,
     Fails,
+    /// The program turned it away, and still does.
+    Rejected,
     Passes {
         /// Whether its result differs from the recorded one.
         has_changed: bool,
-        /// Whether it used to exit with a status other than 0.
-        was_rejected: bool,
     },
 }
 
@@ -188,15 +188,7 @@ impl Reach<'_> {
         let is_cut_off = on_path.len() > 1 && !stack.first().is_some_and(is_place_run);
         let cut_off = on_path.first().filter(|_| is_cut_off);
 
-        let has_changed = |witness: &Witness| {
-            matches!(
-                witness,
-                Witness::Passes {
-                    has_changed: true,
-                    ..
-                }
-            )
-        };
+        let has_changed = |witness: &Witness| *witness != Witness::Passes { has_changed: false };
         let deleted = (stack.iter())
             .find(|id| losses.dropped.contains(id))
             .filter(|&&id| {
@@ -217,20 +209,9 @@ impl Reach<'_> {
             .bypassed
             .iter()
             .filter(|&&(id, lost)| lost == matching.old_line(id).passing);
-        let was_accepted = |witness: &Witness| {
-            matches!(
-                witness,
-                Witness::Passes {
-                    was_rejected: false,
-                    ..
-                }
-            )
-        };
         let is_feature = |&id: &LineId| {
             let line = matching.old_line(id);
-            line.does_work()
-                && line.runs as usize * COMMON >= witnesses.len()
-                && of(id).any(was_accepted)
+            line.does_work() && line.runs as usize * COMMON >= witnesses.len()
         };
         let elsewhere: Vec<LineId> = (wholly
             .map(|&(id, _)| id)
@@ -286,6 +267,12 @@ impl Reach<'_> {
             };
             // An input that fails now is reported as that, whatever it no longer reaches.
             if lost == 0 || any_is(Witness::Fails) {
+                continue;
+            }
+            // Inputs that were turned away may now be turned away sooner.
+            let is_rejected =
+                |&index: &u32| witnesses.get(index as usize) == Some(&Witness::Rejected);
+            if line.witnesses.iter().all(is_rejected) {
                 continue;
             }
             match new {

@@ -44,6 +44,8 @@ pub struct Record {
     pub symbols: Vec<Symbol>,
     /// The SHA-256 of each passing input that was run.
     pub inputs: Vec<String>,
+    /// So many of the first of them exited with status 0.
+    pub accepted: usize,
     /// Those of them that were made for this record, and are in no file.
     pub neighbours: Vec<Neighbour>,
     /// The functions that any input entered.
@@ -91,7 +93,9 @@ impl Record {
             .collect();
         let mut takers: BTreeMap<u32, Takers> = BTreeMap::new();
         let mut room = NEIGHBOUR_BYTES;
-        for (index, taken) in run_passing(subject, &edges, &inputs, deadline.share(0.5))? {
+        for ((is_rejected, index), taken) in
+            run_passing(subject, &edges, &inputs, deadline.share(0.5))?
+        {
             let input = inputs[index];
             if index >= passing.len() {
                 let is_new = taken.iter().any(|counter| !takers.contains_key(counter));
@@ -109,6 +113,7 @@ impl Record {
                 }
             }
             record.inputs.push(sha256(input));
+            record.accepted += usize::from(!is_rejected);
         }
 
         let all = crashing.iter().chain(takers.keys()).copied().collect();
@@ -162,13 +167,14 @@ impl Record {
     }
 }
 
-/// The counters of each of `inputs` that passes, as far as there is time.
+/// The counters of each of `inputs` that passes, as far as there is time, by whether its exit
+/// status is other than 0 and then by its index.
 fn run_passing(
     subject: &Subject,
     edges: &Edges<'_>,
     inputs: &[&[u8]],
     deadline: Deadline,
-) -> Result<BTreeMap<usize, Vec<u32>>, Error> {
+) -> Result<BTreeMap<(bool, usize), Vec<u32>>, Error> {
     let (next, passed) = (AtomicUsize::new(0), Mutex::new(BTreeMap::new()));
     let time = deadline.left().map(|left| left.max(LEAST_TIME));
     let work = |_, executor: &mut Executor<'_>| {
@@ -180,9 +186,9 @@ fn run_passing(
             let Some(input) = inputs.get(index) else {
                 break;
             };
-            if let Outcome::Pass(_) = executor.run(input)? {
+            if let Outcome::Pass(status) = executor.run(input)? {
                 let taken = edges.taken(executor.counters());
-                lock(&passed).insert(index, taken);
+                lock(&passed).insert((status != 0, index), taken);
             }
         }
         Ok(())

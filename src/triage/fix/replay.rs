@@ -306,20 +306,23 @@ impl<'a> Replay<'a> {
         deadline: Deadline,
     ) -> Result<bool, Error> {
         let has_crashed = AtomicBool::new(false);
+        let limit = runner.patient_timeout().max(self.patience);
         let run = |&index: &usize| {
             if has_crashed.load(Relaxed) {
                 return Ok(None);
             }
-            let outcome = untouched(runner, &self.history.inputs[index].bytes)?;
-            has_crashed.fetch_or(matches!(outcome, Outcome::Crash(_)), Relaxed);
-            Ok(Some(outcome))
+            let outcome = runner.run_again(&self.history.inputs[index].bytes, limit)?;
+            has_crashed.fetch_or(matches!(outcome, Some(Outcome::Crash(_))), Relaxed);
+            Ok(outcome)
         };
         let runs =
             Pool::new("Repeating", tries, deadline).on_threads(runner.options().jobs, run)?;
         let passes = runs
             .iter()
             .filter(|(_, outcome)| matches!(outcome, Some(Outcome::Pass(_))));
-        let is_complete = passes.count() == tries.len() || has_crashed.into_inner();
+        // A sanitizer fails to start in some layouts, for which the number of repeats leaves room.
+        let is_complete = runs.len() == tries.len() && 2 * passes.count() > tries.len()
+            || has_crashed.into_inner();
         for (&index, outcome) in runs {
             if let Some(Outcome::Crash(crash)) = outcome {
                 let located = locate(runner, &self.history.inputs[index].bytes, deadline)?;
@@ -327,14 +330,6 @@ impl<'a> Replay<'a> {
             }
         }
         Ok(is_complete)
-    }
-}
-
-/// Runs `input` in a fresh process. A fault that the program outlives gives a crash with no kind.
-pub fn untouched(runner: &Runner, input: &[u8]) -> Result<Outcome, Error> {
-    match runner.outlives_faults() && runner.confirms_crash(input)? {
-        true => Ok(Outcome::Crash(Crash::default())),
-        false => Ok(runner.run_plain(input)?.outcome),
     }
 }
 
