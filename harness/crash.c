@@ -53,6 +53,7 @@ static void begin(enum fault fault, uint64_t detail, uintptr_t address) {
   control->detail = detail;
   control->fault_address = address;
   control->frame_count = 0;
+  control->error_number = errno;
 }
 
 /* `pc` is where the fault happened, if that is known. */

@@ -18,7 +18,8 @@ LASTING static bool prepared;
 extern void __sanitizer_set_death_callback(void (*)(void)) __attribute__((weak));
 
 #define WRAPPED(X) \
-  X(sigaction) X(signal) X(__sysv_signal) X(sigprocmask) X(pthread_sigmask) X(pthread_create) \
+  X(sigaction) X(signal) X(__sysv_signal) X(sysv_signal) X(bsd_signal) X(sigset) \
+  X(sigprocmask) X(pthread_sigmask) X(pthread_create) \
   X(longjmp) X(_longjmp) X(siglongjmp) X(__longjmp_chk)
 #define DECLARE(name) LASTING static void *real_##name;
 WRAPPED(DECLARE)
@@ -86,6 +87,9 @@ static void take_back(int signal, const struct action *ours) {
 ACTION_WRAPPER(int, sigaction, (int number, const void *action, void *old), number, action, old)
 ACTION_WRAPPER(void *, signal, (int number, void *handler), number, handler)
 ACTION_WRAPPER(void *, __sysv_signal, (int number, void *handler), number, handler)
+ACTION_WRAPPER(void *, sysv_signal, (int number, void *handler), number, handler)
+ACTION_WRAPPER(void *, bsd_signal, (int number, void *handler), number, handler)
+ACTION_WRAPPER(void *, sigset, (int number, void *handler), number, handler)
 
 #define MASK_WRAPPER(name)                                            \
   WRAPPER(int, name, (int how, const sigset_t *set, sigset_t *old)) { \

@@ -76,6 +76,7 @@ struct control {
   uint64_t child_cpu_ns; /* The clock of the process that runs inputs, as a run begins. */
   uint64_t stream_bytes;
   uint64_t fault, detail, fault_address, frame_count;
+  uint64_t error_number; /* The faulting thread's errno. */
   uint64_t frames[MAX_FRAMES]; /* The module in the high half, the offset in the low. */
   char text[128];
 

@@ -66,6 +66,8 @@ pub enum Error {
          on where things lie in memory: -fsanitize=address makes most crashes reliable"
     )]
     Unfaithful(String),
+    #[error("the crash is in {}, which the program starts. Name that after `--` instead", .0.display())]
+    OtherProgram(PathBuf),
     #[error(
         "time ran out while the crash was being confirmed. One run takes {0:.1?}; raise --time"
     )]

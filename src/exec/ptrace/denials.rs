@@ -82,6 +82,8 @@ impl fmt::Display for Denial {
 /// Looks at every system call of a traced program.
 pub struct Denials {
     pub found: BTreeSet<Denial>,
+    /// The threads that have returned from a signal handler.
+    pub returned: BTreeSet<Pid>,
     scratch: PathBuf,
     is_confined: bool,
     /// Whether a denied call is made to seem to succeed.
@@ -98,6 +100,7 @@ impl Denials {
         let scratch = scratch.canonicalize().unwrap_or_else(|_| scratch.into());
         Self {
             found: BTreeSet::new(),
+            returned: BTreeSet::new(),
             stand_ins: StandIns::new(&scratch),
             scratch,
             is_confined,
@@ -159,7 +162,9 @@ impl Denials {
         now: user_regs_struct,
     ) -> Option<user_regs_struct> {
         let number = call.orig_rax as i64;
-        // These two replace all registers.
+        self.returned
+            .extend((number == libc::SYS_rt_sigreturn).then_some(thread));
+        // These replace all registers.
         if matches!(
             number,
             libc::SYS_rt_sigreturn | libc::SYS_execve | libc::SYS_execveat

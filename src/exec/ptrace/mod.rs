@@ -12,8 +12,9 @@ pub mod stepping;
 mod tracee;
 
 use std::borrow::Cow;
-use std::io;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
+use std::{fs, io};
 
 use iced_x86::ConditionCode;
 use nix::libc::{self, user_regs_struct};
@@ -63,6 +64,8 @@ pub struct Tracer<'a> {
     outlived: bool,
     /// Whether the last run got to the program's entry point.
     has_started: bool,
+    /// The executable of the process that had the last run's fault.
+    faulted_in: Option<PathBuf>,
     denials: Option<Denials>,
     /// A run that is still going then times out.
     pub deadline: Option<Instant>,
@@ -76,6 +79,8 @@ pub struct Watched {
     pub is_outlived: bool,
     /// Whether the loader and any sanitizer got as far as the program's entry point.
     pub has_started: bool,
+    /// The executable that had the fault, if the program has started another one.
+    pub crashed_in: Option<PathBuf>,
     pub denials: Vec<Denial>,
 }
 
@@ -85,6 +90,7 @@ struct Fault {
     stack: Vec<Address>,
     /// At run time.
     address: u64,
+    thread: Pid,
 }
 
 impl<'a> Tracer<'a> {
@@ -111,6 +117,7 @@ impl<'a> Tracer<'a> {
             branches: program.branches(),
             outlived: false,
             has_started: false,
+            faulted_in: None,
             denials: None,
             deadline: None,
         })
@@ -133,6 +140,12 @@ impl<'a> Tracer<'a> {
             outcome: tracer.run(input, time, &mut |_| {})?,
             is_outlived: tracer.outlived,
             has_started: tracer.has_started,
+            crashed_in: (tracer.faulted_in).filter(|path| {
+                launcher
+                    .program
+                    .canonicalize()
+                    .is_ok_and(|own| own != *path)
+            }),
             denials: tracer
                 .denials
                 .into_iter()
@@ -184,8 +197,12 @@ impl<'a> Tracer<'a> {
         let outcome = Outcome::of_status(status);
         let exited = matches!(outcome, Outcome::Pass(_));
         self.outlived |= exited;
+        // Only a run whose system calls are seen shows that a handler has mended the fault.
+        let returned = self.denials.as_ref().zip(fault.as_ref());
+        let is_mended =
+            returned.is_some_and(|(calls, fault)| calls.returned.contains(&fault.thread));
         let counts = matches!(outcome, Outcome::Crash(_))
-            || exited && self.launcher.outlived != Outlived::Passes;
+            || exited && !is_mended && self.launcher.outlived != Outlived::Passes;
         match fault.filter(|_| counts) {
             Some(Fault { kind, stack, .. }) => {
                 self.locator.locate(kind, stack.into_iter(), || said)
@@ -233,7 +250,10 @@ impl<'a> Tracer<'a> {
                         kind: fault_kind(thread, signal, registers.rsp),
                         stack: stack.iter().flat_map(|&pc| loaded.link_time(pc)).collect(),
                         address: registers.rip,
+                        thread,
                     });
+                    self.faulted_in = fs::read_link(format!("/proc/{thread}/exe")).ok();
+                    (tracee.denials.iter_mut()).for_each(|denials| denials.returned.clear());
                 }
                 if self.launcher.outlived == Outlived::EndsRun {
                     return Ok((signal, fault));

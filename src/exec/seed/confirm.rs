@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::no_crash;
 use super::reproduce::{self, Reproduction};
 use super::sighting::{Expected, Sighting, find_agreeing_way, seek, sight, sight_within};
-use super::watch::Watcher;
+use super::watch::{Watcher, blame_unwatched};
 use crate::exec::process::launch::{Launcher, Outlived};
 use crate::exec::process::plain::PlainRun;
 use crate::exec::{Crash, Engine, Error, Outcome, Subject};
@@ -61,6 +61,9 @@ pub fn confirm(subject: &mut Subject) -> Result<Confirmed, Error> {
     };
     let sighting = find_agreeing_way(subject, &mut expected)?;
     let crash = sighting.outcome.crash().cloned().unwrap_or_default();
+    if expected.crashes.is_empty() && subject.options().confine {
+        blame_unwatched(&crash, sighting.error_number)?;
+    }
     if expected.plain_kind.is_none() {
         progress::warn(
             "the program exits after a fault in a child process, or one that its own signal \

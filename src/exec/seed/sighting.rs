@@ -28,6 +28,8 @@ pub struct Sighting {
     pub is_outlived: bool,
     /// Whether the crash comes from a wild pointer or a corrupt heap.
     pub is_wild: bool,
+    /// What `errno` was at the fault; 0 under ptrace.
+    pub error_number: i32,
     pub took: Duration,
     pub coverage: Option<Vec<u8>>,
 }
@@ -70,10 +72,9 @@ impl Expected {
         let Some(ours) = sighting.outcome.crash() else {
             return false;
         };
-        // A smashed stack may leave either without a place.
+        // A smashed stack may leave a watched run without a place.
         let is_same = |theirs: &Crash| {
-            let places = theirs.place.as_ref().zip(ours.place.as_ref());
-            theirs.kind == ours.kind && places.is_none_or(|(theirs, ours)| theirs == ours)
+            theirs.kind == ours.kind && (theirs.place.is_none() || theirs.place == ours.place)
         };
         match self.crashes.is_empty() {
             true => self.has_kind(ours, sighting.is_outlived),
@@ -200,7 +201,7 @@ pub fn sight(subject: &Subject, each: Duration) -> Result<Sighting, Error> {
 /// Runs the seed in a fresh process under our engine.
 pub fn sight_within(subject: &Subject, limit: Duration) -> Result<Sighting, Error> {
     let (start, seed) = (Instant::now(), subject.seed());
-    let (mut coverage, mut address) = (None, u64::MAX);
+    let (mut coverage, mut address, mut error_number) = (None, u64::MAX, 0);
     let (outcome, is_outlived) = match subject.options().engine {
         Engine::Ptrace => {
             let mut tracer = Tracer::new(subject.launcher(), subject.program(), &Probes::Path)?;
@@ -213,6 +214,7 @@ pub fn sight_within(subject: &Subject, limit: Duration) -> Result<Sighting, Erro
                 Reply::Ended(outcome) => {
                     coverage = Some(server.recording().counters().to_vec());
                     address = server.ending().fault_address;
+                    error_number = server.ending().error_number;
                     (outcome, server.ending().is_outlived())
                 }
                 Reply::Lost(outcome) => (outcome, false),
@@ -239,6 +241,7 @@ pub fn sight_within(subject: &Subject, limit: Duration) -> Result<Sighting, Erro
         is_wild: outcome.crash().is_some_and(is_wild),
         outcome,
         is_outlived,
+        error_number,
         took: start.elapsed(),
         coverage,
     })

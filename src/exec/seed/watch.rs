@@ -3,6 +3,7 @@
 
 use std::time::{Duration, Instant};
 
+use nix::errno::Errno;
 use nix::libc;
 use nix::sys::resource::{Resource, getrlimit};
 
@@ -117,7 +118,7 @@ impl<'a> Watcher<'a> {
         Ok(None)
     }
 
-    /// Fails if the crash of `run` comes from our confinement, or before the program has started.
+    /// Fails if the crash of `run` comes from our confinement, or is not in the program's own run.
     pub fn blame_program(
         &self,
         launcher: &Launcher,
@@ -126,6 +127,13 @@ impl<'a> Watcher<'a> {
     ) -> Result<(), Error> {
         if !watched.has_started && watched.outcome.crash().is_some() {
             return Err(plain::failure_to_start(&run.stderr));
+        }
+        if let Some(other) = watched
+            .crashed_in
+            .as_ref()
+            .filter(|_| watched.outcome.crash().is_some())
+        {
+            return Err(Error::OtherProgram(other.clone()));
         }
         let is_foreign = matches!(&run.outcome, Outcome::Crash(crash) if crash.kind == "SYS");
         if is_foreign && launcher.options.confine {
@@ -163,6 +171,19 @@ impl<'a> Watcher<'a> {
             ));
         }
         Ok(())
+    }
+}
+
+/// For a crash that could not be watched. Fails if it follows a call that we may have denied, as
+/// far as the program's `errno` tells.
+pub fn blame_unwatched(crash: &Crash, error_number: i32) -> Result<(), Error> {
+    let is_denial = [libc::EACCES, libc::EPERM, libc::EROFS, libc::EFBIG].contains(&error_number);
+    match is_denial && AFTER_FAILURE.contains(&&*crash.kind) {
+        true => Err(Error::Denied(format!(
+            "a call that could not be traced: {} (give --allow-write PATH or --unconfined)",
+            Errno::from_raw(error_number).desc()
+        ))),
+        false => Ok(()),
     }
 }
 

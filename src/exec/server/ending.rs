@@ -12,6 +12,8 @@ pub struct Ending {
     /// As wait(2) gives it.
     pub status: i32,
     pub fault_address: u64,
+    /// What `errno` was at the fault.
+    pub error_number: i32,
     /// Whether the program has overwritten the block. A fault that it had afterwards is still known.
     pub is_overwritten: bool,
     kind: Option<Cow<'static, str>>,
@@ -42,6 +44,7 @@ impl Ending {
         Self {
             status: control.status.get() as i32,
             fault_address: control.fault_address.get(),
+            error_number: control.error_number.get() as i32,
             notes: if is_overwritten { 0 } else { notes },
             call: control.detail_call.get(),
             is_overwritten,

@@ -105,6 +105,7 @@ pub struct Control {
     pub detail: Field,
     pub fault_address: Field,
     pub frame_count: Field,
+    pub error_number: Field,
     pub frames: [Field; MAX_FRAMES],
     text: [AtomicU8; 128],
 

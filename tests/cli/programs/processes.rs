@@ -50,6 +50,16 @@ fn a_fault_that_the_program_provokes_and_survives_is_no_crash() {
 }
 
 #[test]
+fn a_mended_fault_alone_is_no_crash_under_either_engine() {
+    let shop = habits();
+    shop.write("crash", "harmless");
+    for engine in ENGINES {
+        let line = format!("{QUICKLY} {engine} -- ./habits handler-mends");
+        shop.ends(&line, 3, &["does not crash"]);
+    }
+}
+
+#[test]
 fn a_daemon_does_not_outlive_us() {
     let shop = habits();
     for engine in ENGINES {

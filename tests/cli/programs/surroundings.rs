@@ -58,6 +58,21 @@ fn other_denied_calls_and_the_limit_on_files_are_named() {
 }
 
 #[test]
+fn a_denial_is_noticed_even_where_ptrace_is_forbidden() {
+    let shop = shop("");
+    let line = format!(
+        "$CC refuse.c -o refuse; ./refuse ptrace rcabench {QUICKLY} -- ./program spool $PWD/outside"
+    );
+    assert_says(&shell(&shop, &line), 1, "--allow-write");
+}
+
+#[test]
+fn the_crash_of_another_program_is_not_this_ones() {
+    let line = format!("rcabench {QUICKLY} -- ./program helper");
+    assert_says(&shell(&shop(""), &line), 1, "which the program starts");
+}
+
+#[test]
 fn a_file_of_the_users_folder_is_never_missed_only_under_us() {
     let shop = shop("");
     shop.write("share/table", "");

@@ -68,6 +68,7 @@ int main(int count, char **arguments) {
   if (is("arena")) *arena = 1;
   if (is("spool")) spool(outside, data, size);
   if (is("log")) creat(outside, 0600);
+  if (is("helper")) execl("/bin/sh", "sh", "-c", "kill -SEGV $$", NULL);
   if (is("mode")) require(chmod(outside, 0700) == 0);
   if (is("signal")) require(kill(atoi(outside), SIGWINCH) == 0);
   if (is("ipc")) require(shmctl(shmget(IPC_PRIVATE, 4096, 0600), IPC_RMID, NULL) == 0);
