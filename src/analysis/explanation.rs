@@ -124,7 +124,8 @@ impl Explanation {
             all.extend(warnings::of_comparison(&explanation));
             all.extend(warnings::of_lost_runs(&explanation.stats));
         }
-        all.extend(warnings::of_flakiness(results.subject.reproduction()));
+        let (reproduction, baseline) = (results.subject.reproduction(), results.subject.baseline());
+        all.extend(warnings::of_flakiness(reproduction, baseline.is_erratic));
         all.extend(explanation.evidence.doubts.iter().cloned());
         explanation.warnings = all;
         explanation

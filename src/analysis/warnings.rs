@@ -55,12 +55,16 @@ pub fn of_lost_runs(stats: &Stats) -> impl Iterator<Item = String> {
     })
 }
 
-pub fn of_flakiness(reproduction: Reproduction) -> Option<String> {
+pub fn of_flakiness(reproduction: Reproduction, is_erratic: bool) -> Option<String> {
     let Reproduction { crashes, runs } = reproduction;
-    reproduction.is_flaky().then(|| {
-        format!(
+    reproduction.is_flaky().then(|| match is_erratic {
+        true => format!(
             "the crash reproduces only sometimes, in {crashes} of {runs} runs, so some inputs that \
              passed could have crashed. Fix the program's random seed, clock or threads if you can"
-        )
+        ),
+        false => format!(
+            "the crash reproduces only sometimes, in {crashes} of {runs} runs, since it depends on \
+             addresses or on uninitialised memory. It is explained in one layout that always has it"
+        ),
     })
 }

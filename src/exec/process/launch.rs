@@ -28,7 +28,8 @@ pub struct Launcher {
     pub outlived: Outlived,
     /// Whether a Rust panic ends the run at once, as it does under a fuzzer.
     pub stops_panics: bool,
-    /// Whether address randomisation stays as the user has it, and is not turned off.
+    /// Whether memory is as in the user's own runs: addresses stay random, and a sanitizer leaves
+    /// on the stack what it usually does.
     pub random_addresses: bool,
     /// Whether the stack stays unlimited if the user has it so.
     pub keeps_stack_limit: bool,
@@ -170,6 +171,7 @@ impl Launcher {
             tuning: self.tuning,
             signals,
             memory_limit_mb: self.options.memory_limit_mb,
+            records_allocations: self.random_addresses,
             report_prefix: &scratch.report_prefix(),
         };
         command

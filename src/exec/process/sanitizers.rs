@@ -42,6 +42,8 @@ pub struct Settings<'a> {
     pub tuning: Tuning,
     pub signals: Signals,
     pub memory_limit_mb: u64,
+    /// Recording where each block is allocated is slow, and changes what is left on the stack.
+    pub records_allocations: bool,
     /// Reports go to files, since the program may have closed standard error.
     pub report_prefix: &'a Path,
 }
@@ -60,7 +62,10 @@ impl Settings<'_> {
                 true => 0,
                 false => self.memory_limit_mb,
             };
-            options.push(format!("malloc_context_size=0:max_allocation_size_mb={limit}").into());
+            if !self.records_allocations {
+                options.push("malloc_context_size=0".into());
+            }
+            options.push(format!("max_allocation_size_mb={limit}").into());
         }
         if let Some(users) = users.filter(|_| !self.tuning.drops_users_options) {
             options.extend(relocated(variable, users.as_bytes()));

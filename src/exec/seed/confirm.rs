@@ -14,6 +14,9 @@ use crate::exec::process::plain::PlainRun;
 use crate::exec::{Crash, Engine, Error, Outcome, Subject};
 use crate::{interrupt, progress};
 
+/// If none of so many runs like the user's crashes, the crash is taken for an effect of our layout.
+const CONVINCING_RUNS: u32 = 20;
+
 /// What the seed does.
 pub struct Confirmed {
     pub crash: Crash,
@@ -118,6 +121,13 @@ fn measure(
     let reproduction = measure(first, &subject.launcher().with_random_addresses())?;
     let is_erratic = first.is_flaky()
         || reproduction.is_flaky() && measure(first, subject.launcher())?.is_flaky();
+    if !is_erratic && reproduction.crashes == 1 && reproduction.runs > CONVINCING_RUNS {
+        return Err(Error::NoCrash(no_crash::explain_layout(
+            subject,
+            kind,
+            reproduction.runs - 1,
+        )));
+    }
     let expected = Expected {
         plain_kind: Some(kind.clone()),
         may_be_abort: run.may_be_abort(),

@@ -106,6 +106,20 @@ pub fn explain(subject: &Subject, input: &[u8], run: &PlainRun) -> String {
     advice.fold(text, |text, (_, advice)| text + "\n" + advice)
 }
 
+/// For an input that has a crash of this `kind` in our fixed layout, and in none of so many `runs`
+/// like the user's.
+pub fn explain_layout(subject: &Subject, kind: &str, runs: u32) -> String {
+    let options = match subject.program().modules()[0].analysis.elf.has_asan {
+        true => "ASAN_OPTIONS=malloc_context_size=0 ",
+        false => "",
+    };
+    format!(
+        "the input does not crash the program in {runs} ordinary runs. It does ({kind}) with memory \
+         laid out as rcabench has it, so it depends on addresses or on uninitialised memory.\n\
+         To explain that crash, run: {options}setarch -R rcabench ..."
+    )
+}
+
 /// What our confinement has denied the program, which may be why it does not crash.
 fn denials(subject: &Subject, input: &[u8], run: &PlainRun) -> Option<String> {
     // A program that hangs may be trying a denied call over and over, and has shown that by now.

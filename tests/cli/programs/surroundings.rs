@@ -148,6 +148,22 @@ fn a_crash_in_half_of_all_layouts_is_found_and_measured() {
 }
 
 #[test]
+fn a_crash_that_only_our_layout_has_is_explained_only_on_request() {
+    let (shop, line) = (
+        shop(""),
+        format!("rcabench {QUICKLY} -- ./program fixed-layout"),
+    );
+    let ended = shell(&shop, &line);
+    // A busy machine may leave too few runs to say that it never crashes.
+    match ended.status {
+        Some(0) => assert!(ended.json()["crash"]["reproduction_rate"].as_f64() < Some(1.0)),
+        _ => assert_says(&ended, 3, "setarch -R"),
+    }
+    let report = succeeds(&shop, &format!("setarch -R {line}")).json();
+    assert_eq!(report["crash"]["reproduction_rate"], 1.0);
+}
+
+#[test]
 fn stored_labels_are_those_of_plain_runs() {
     let shop = shop("");
     shop.write("crash", "Rzb");

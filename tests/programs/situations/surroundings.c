@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/personality.h>
 #include <sys/shm.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -80,6 +81,7 @@ int main(int count, char **arguments) {
   if (is("stack")) descend(20000);
   /* Half of all layouts go on. The last argument says which half. */
   if (is("layout") && ((uintptr_t)&slots >> 12 & 1) != (outside[0] & 1)) return 0;
+  if (is("fixed-layout") && !(personality(0xffffffff) & ADDR_NO_RANDOMIZE)) return 0;
   /* Inputs with an odd third byte get to the bug only where a library has been preloaded. */
   if (is("preloaded") && size > 2 && data[2] % 2 && !getenv("LD_PRELOAD")) return 0;
   return parse(data, size);
