@@ -159,4 +159,16 @@ fn resuming_with_other_flags_draws_a_warning() {
     shop.ends(other, 0, &["warning", difference]);
     assert_eq!(shop.files("out/DA/AFLcem/toy/0"), before);
     assert!(shop.has("out/FE/Ochiai/AFLcem/toy/1/20/fe_result.txt"));
+    shop.ends("report out", 0, &["not equal work"]);
+}
+
+#[test]
+fn a_trials_command_has_no_flag_for_sbatch_to_record() {
+    let shop = Workshop::with_target();
+    shop.write("e.yaml", &matrix("toy", "repeat: 1\ntime: 20"));
+    let flags = "--backend slurm --sbatch=--export=A=hunter2 --sbatch --export=B=hunter2 --execs 9";
+    let line = format!("experiment e.yaml --print-commands {flags}");
+    let printed = shop.succeeds(&line).stdout;
+    assert!(printed.contains("--execs 9"), "{printed}");
+    assert!(!printed.contains("hunter2"), "{printed}");
 }

@@ -3,7 +3,7 @@
 mod search;
 mod versions;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use serde::Serialize;
@@ -173,6 +173,16 @@ impl Results {
             warnings.push(format!(
                 "{short} of the rankings had a corpus that was explored for less than their time"
             ));
+        }
+        let origins = records
+            .iter()
+            .filter_map(|record| record.augmentation.as_ref());
+        let budgets = origins
+            .filter_map(|origin| Some((origin.provenance.as_ref()?.jobs, origin.max_executions)));
+        if BTreeSet::from_iter(budgets).len() > 1 {
+            warnings.push(
+                "the augmentations had different numbers of cores or different --execs, so equal times are not equal work; `run` takes all cores, and `experiment` one for each trial".to_owned(),
+            );
         }
         if !has_baselines && bare.is_some() {
             warnings.push(

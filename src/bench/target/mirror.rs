@@ -59,7 +59,7 @@ pub fn in_cargo_cache(file: &str) -> Vec<PathBuf> {
 
 fn with_advice(why: &str, mirror: &str) -> String {
     format!(
-        "{why}\nBehind a proxy, set https_proxy and http_proxy. For a mirror, set {mirror} to its URL."
+        "{why}\nBehind a proxy, set https_proxy and http_proxy, and for its certificate SSL_CERT_FILE. For a mirror, set {mirror} to its URL."
     )
 }
 
