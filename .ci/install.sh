@@ -30,23 +30,17 @@ CARGO_INCREMENTAL=0 cargo install --locked --quiet --debug --path "$work/source"
 rm -rf "$work/source"
 
 as_user=()
-tools=$(rustc --print sysroot)
 if [ "$(id -u)" = 0 ]; then
   as_user=(setpriv --reuid nobody --regid "$(id -g nobody)" --clear-groups)
   chown nobody "$work/home"
-  # The bug's source comes through cargo, and root's toolchain is closed to others.
-  mkdir "$work/lib"
-  cp "$tools"/bin/{cargo,rustc} "$work/bin"
-  cp -a "$tools"/lib/*.so* "$work/lib"
-  tools=$work
 fi
 kept=()
-for name in {http,https,no}_proxy {HTTP,HTTPS,NO}_PROXY; do
+for name in {http,https,no}_proxy {HTTP,HTTPS,NO}_PROXY SSL_CERT_{FILE,DIR}; do
   [ -z "${!name-}" ] || kept+=("$name=${!name}")
 done
 stranger() {
   (cd "$work/home" &&
-    "${as_user[@]}" env -i HOME="$work/home" PATH="$work/bin:$tools/bin:/usr/bin:/bin" "${kept[@]}" "$@")
+    "${as_user[@]}" env -i HOME="$work/home" PATH="$work/bin:/usr/bin:/bin" "${kept[@]}" "$@")
 }
 
 stranger rcabench doctor
