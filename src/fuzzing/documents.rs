@@ -131,15 +131,15 @@ pub fn suggestions(bytes: &[u8]) -> bool {
     {
         let prompt = Prompt::read(scenario).expect("it has a marker");
         for suggestion in accepted(read_suggestions(scenario, layout)).unwrap_or_default() {
-            let Ok(filled) = prompt.fill(&suggestion) else {
-                continue;
-            };
-            let lines: Vec<&str> = filled.text.lines().collect();
-            if let Some([first, last]) = filled.lines {
-                let is_suggested = |line: &&str| suggestion.lines.iter().any(|it| it == line);
-                assert!(is_suggested(&lines[first - 1]) && lines[last..] == ["after"]);
+            let (first, second) = prompt.fill(&suggestion);
+            for filled in [first].into_iter().chain(second).flatten() {
+                let lines: Vec<&str> = filled.text.lines().collect();
+                if let Some([first, last]) = filled.lines {
+                    let is_suggested = |line: &&str| suggestion.lines.iter().any(|own| own == line);
+                    assert!(is_suggested(&lines[first - 1]) && lines[last..] == ["after"]);
+                }
+                is_accepted = true;
             }
-            is_accepted = true;
         }
     }
     is_accepted
