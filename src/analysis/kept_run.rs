@@ -7,10 +7,11 @@ use crate::bench::exploration::{Exploration, LAYOUT};
 use crate::corpus::Entry;
 use crate::disk::Staging;
 
-/// After a failure to save, it only remembers the error: the analysis is still worth finishing.
+/// A failure to save is only remembered, since the analysis is still worth finishing.
 pub struct KeptRun<'a> {
     staging: Result<Staging<'a>, Error>,
     saved: Vec<Entry>,
+    last_save: Result<(), Error>,
 }
 
 impl<'a> KeptRun<'a> {
@@ -19,20 +20,23 @@ impl<'a> KeptRun<'a> {
         Self {
             staging: LAYOUT.at(folder).stage().map_err(Error::from),
             saved: Vec::new(),
+            last_save: Ok(()),
         }
     }
 
+    /// If this fails, the inputs of earlier saves stay, and the next one tries again.
     pub fn save(&mut self, found: &Exploration) {
-        if let Ok(staging) = &self.staging {
-            match found.write_after(&self.saved, staging.path()) {
-                Ok(()) => self.saved = found.corpus.entries().to_vec(),
-                Err(error) => self.staging = Err(error),
+        if let Ok(staging) = &mut self.staging {
+            self.last_save = found.write_after(&self.saved, staging.path());
+            if self.last_save.is_ok() {
+                self.saved = found.corpus.entries().to_vec();
+                staging.outlast_failure();
             }
         }
     }
 
     /// Gives the folder with the saved inputs, for the reports to be added before it is committed.
     pub fn into_staging(self) -> Result<Staging<'a>, Error> {
-        self.staging
+        self.last_save.and(self.staging)
     }
 }

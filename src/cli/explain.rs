@@ -185,12 +185,17 @@ pub fn run(args: Args, targets_dirs: &[PathBuf]) -> Result<()> {
         && !out.is_some_and(is_vacant)
     {
         if let Some(origin) = &mut explored.found.origin {
-            origin.provenance = Some(describe()?);
+            origin.provenance = describe().ok();
         }
-        rescue = rescue_folder()?;
-        let mut rescued = KeptRun::begin(&rescue);
-        rescued.save(&explored.found);
-        (out, kept) = (Some(rescue.as_path()), Some(rescued));
+        match rescue_folder() {
+            Ok(folder) => {
+                rescue = folder;
+                let mut rescued = KeptRun::begin(&rescue);
+                rescued.save(&explored.found);
+                (out, kept) = (Some(rescue.as_path()), Some(rescued));
+            }
+            Err(error) => progress::warn(&format!("{error:#}")),
+        }
     }
     let mut explanation = match explained {
         Ok(explanation) => explanation,

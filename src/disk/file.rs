@@ -1,14 +1,15 @@
 //! Single files.
 
 use std::ffi::OsString;
-use std::fs::{self, File};
-use std::io::Write;
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
 use super::sync::sync_folder;
-use super::{Error, Lock, parent};
+use super::{Error, Lock, parent, privacy};
 use crate::text;
 
 /// The newest version of our JSON files, which each states under the key `schema`.
@@ -22,19 +23,44 @@ const UNFINISHED: &str = ".rcabench-partial";
 
 /// Creates a folder and those above it, unless they are there.
 pub fn create_folder(path: &Path) -> Result<(), Error> {
-    fs::create_dir_all(path).map_err(Error::io("create the folder", path))
+    (DirBuilder::new()
+        .recursive(true)
+        .mode(privacy::mode(0o777))
+        .create(path))
+    .map_err(Error::io("create the folder", path))
 }
 
 /// Writes one file in a folder that does not count yet, such as a [`super::Staging`].
 pub fn write(path: &Path, contents: impl AsRef<[u8]>) -> Result<(), Error> {
-    fs::write(path, contents).map_err(Error::io("write", path))
+    (create(path).and_then(|mut file| file.write_all(contents.as_ref())))
+        .map_err(Error::io("write", path))
 }
 
 /// As [`write`], for a file that is read if we are killed: it is then the old or the new one.
 pub fn rewrite(path: &Path, contents: impl AsRef<[u8]>) -> Result<(), Error> {
     let unfinished = unfinished_name(path);
-    let written = fs::write(&unfinished, contents).and_then(|()| fs::rename(&unfinished, path));
-    written.map_err(Error::io("write", path))
+    write(&unfinished, contents)?;
+    fs::rename(&unfinished, path).map_err(Error::io("write", path))
+}
+
+/// Opens a file for writing, empty and no less private than it must be, even if it was there.
+fn create(path: &Path) -> io::Result<File> {
+    let (usual, allowed) = (0o666, privacy::mode(0o666));
+    let mut options = File::options();
+    options
+        .write(true)
+        .create(true)
+        .truncate(true)
+        .mode(allowed);
+    let file = options.open(path)?;
+    if allowed != usual {
+        let mode = file.metadata()?.permissions().mode() & 0o777;
+        if mode != privacy::mode(mode) {
+            // A file system without modes refuses, and has no privacy to offer.
+            let _ = file.set_permissions(Permissions::from_mode(privacy::mode(mode)));
+        }
+    }
+    Ok(file)
 }
 
 /// It is always the same, so that the next attempt takes the place of a killed one.
@@ -52,7 +78,7 @@ pub fn write_atomically(path: &Path, contents: impl AsRef<[u8]>) -> Result<(), E
     refuse_newer(path)?;
     let unfinished = unfinished_name(path);
     let _lock = Lock::wait(&unfinished, "saving")?;
-    let written = File::create(&unfinished).and_then(|mut file| {
+    let written = create(&unfinished).and_then(|mut file| {
         file.write_all(contents.as_ref())?;
         file.sync_all()?;
         fs::rename(&unfinished, path)

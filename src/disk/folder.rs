@@ -108,9 +108,14 @@ impl<'a> Folder<'a> {
         Some(self.hidden().join(NEW)).filter(|new| new.join(self.layout.marker).exists())
     }
 
-    /// Finishes or discards what a killed writer has left.
+    /// Finishes or discards what a killed writer has left. What can be read as
+    /// [`unfinished`](Self::unfinished) stays until another result is begun.
     pub fn tidy(self) -> Result<(), Error> {
-        Workplace::abandoned(&self.hidden()).map_or(Ok(()), |mut place| self.finish(&mut place))
+        if let Some(mut place) = Workplace::abandoned(&self.hidden()) {
+            self.finish(&mut place)?;
+            place.stays = self.unfinished().is_some();
+        }
+        Ok(())
     }
 
     /// Refuses a folder in which a commit would destroy something unasked.
@@ -213,6 +218,12 @@ impl Staging<'_> {
     /// The folder to fill, which starts empty.
     pub fn path(&self) -> &Path {
         &self.new
+    }
+
+    /// Has what is written stay as [`Folder::unfinished`] if this is dropped, unless the folder
+    /// has a result to show already.
+    pub fn outlast_failure(&mut self) {
+        self.place.stays = !self.folder.path.join(self.folder.layout.marker).exists();
     }
 
     pub fn commit(mut self) -> Result<(), Error> {

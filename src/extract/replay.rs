@@ -165,7 +165,11 @@ impl<'a> Replay<'a> {
         let (observers, counts): (Vec<O>, Vec<Counts>) = results.into_iter().unzip();
         let recorded: Tally = counts.iter().map(|it| it.recorded).sum();
         let contrary: u32 = counts.iter().map(|it| it.contrary).sum();
-        if self.only.is_none() && contrary > (recorded.runs() / 20).max(2) {
+        let tolerated = match recorded.crashing.min(recorded.passing) {
+            0 => 0,
+            _ => (recorded.runs() / 20).max(2),
+        };
+        if self.only.is_none() && contrary > tolerated {
             progress::warn(&format!(
                 "{contrary} of {} inputs no longer end as they are labelled, and are left out. Was \
                  the corpus made with another build of the program?",

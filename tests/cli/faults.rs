@@ -113,7 +113,8 @@ fn explored_inputs_survive_a_kill_and_a_hang_up() {
         await_checkpoint(&shop);
         running.signal(signal);
         assert_eq!(shop.finish(running).status, status);
-        let line = "explain --corpus out --fe Ochiai --format json -- ./prog @@";
+        let line =
+            "explain --corpus out --out out --overwrite --fe Ochiai --format json -- ./prog @@";
         assert!(shop.succeeds(line).json()["stats"]["passing"].as_u64() > Some(0));
     }
 }

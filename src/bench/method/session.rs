@@ -225,7 +225,7 @@ fn anchored(argument: &OsStr) -> OsString {
 
 /// Copies plain files and folders, and no links.
 fn copy_tree(from: &Path, to: &Path) -> std::io::Result<()> {
-    fs::create_dir_all(to)?;
+    crate::disk::create_folder(to).map_err(std::io::Error::other)?;
     for entry in fs::read_dir(from).into_iter().flatten() {
         let entry = entry?;
         let (kind, copy) = (entry.file_type()?, to.join(entry.file_name()));

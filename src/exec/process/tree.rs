@@ -1,5 +1,6 @@
 //! What `/proc` tells of a run's processes.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 use std::sync::LazyLock;
@@ -14,6 +15,7 @@ pub struct Status {
     pub wants_core: bool,
     pub parent: Pid,
     pub session: Pid,
+    mapped_bytes: u64,
     resident_kib: u64,
 }
 
@@ -29,6 +31,7 @@ impl Status {
             wants_core: !matches!(field(3)?, "S" | "T"),
             parent: Pid::from_raw(field(4)?.parse().ok()?),
             session: Pid::from_raw(field(6)?.parse().ok()?),
+            mapped_bytes: field(23)?.parse().ok()?,
             resident_kib: KIB_PER_PAGE * field(24)?.parse::<u64>().ok()?,
         })
     }
@@ -50,14 +53,22 @@ pub fn exceeds_memory(program: Pid, status: Status, limit_mb: u64) -> bool {
         members.extend(children(member));
         visited += 1;
     }
-    let resident = |&member: &Pid| Status::of(member).map_or(0, |status| status.resident_kib);
+    if members.len() <= 1 {
+        return false;
+    }
+    let described = members
+        .into_iter()
+        .filter_map(|id| Some((id, Status::of(id)?)));
+    let members: BTreeMap<Pid, Status> = described.collect();
+    // Until it calls exec, the child of `system` or `posix_spawn` has its parent's very memory.
+    let size = |status: &Status| (status.mapped_bytes, status.resident_kib);
+    let owners = members.iter().filter(|(_, status)| {
+        (members.get(&status.parent)).is_none_or(|parent| size(parent) != size(status))
+    });
     // Pages that a fork left shared are resident in each process. Sharing them out is slow.
-    members.len() > 1
-        && members.iter().map(resident).sum::<u64>() > limit_kib
-        && (members.iter())
-            .map(|member| proportional_kib(*member).unwrap_or_else(|| resident(member)))
-            .sum::<u64>()
-            > limit_kib
+    let resident = owners.clone().map(|(_, status)| status.resident_kib);
+    let shares = owners.map(|(&id, status)| proportional_kib(id).unwrap_or(status.resident_kib));
+    resident.sum::<u64>() > limit_kib && shares.sum::<u64>() > limit_kib
 }
 
 /// The kernel lists the oldest first.

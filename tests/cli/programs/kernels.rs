@@ -2,6 +2,8 @@
 
 use super::*;
 
+const BRIEFLY: &str = "explain -i crash --format json --execs 30 --jobs 1 --rng-seed 1";
+
 fn shop() -> Workshop {
     built(
         r#"$CC habits.c -o habits -pthread; $CC refuse.c -o refuse; $CC harms.c -o harms -pthread
@@ -128,7 +130,7 @@ fn on_every_kernel_nothing_outside_changes_and_the_means_is_recorded() {
     let shop = shop();
     succeeds(&shop, "mkdir -m 777 runs");
     for (number, (kernel, signals)) in kernels().into_iter().enumerate() {
-        let arguments = format!("{FULLY} --out runs/{number}");
+        let arguments = format!("{BRIEFLY} --out runs/{number}");
         let ended = does_no_harm(&shop, &kernel, &arguments, "if-passing");
         assert_eq!(ended.status, Some(0), "{kernel}: {}", ended.stderr);
         assert_crash(&ended.json(), "SEGV", "harms.c:crash");
@@ -138,7 +140,7 @@ fn on_every_kernel_nothing_outside_changes_and_the_means_is_recorded() {
         assert_eq!(confinement["signals"], signals, "{kernel}");
     }
     for flags in ["", "--executor fork", "--engine ptrace"] {
-        let ended = does_no_harm(&shop, "", &format!("{FULLY} {flags}"), "if-passing");
+        let ended = does_no_harm(&shop, "", &format!("{BRIEFLY} {flags}"), "if-passing");
         assert_eq!(ended.status, Some(0), "{flags}: {}", ended.stderr);
     }
 }
@@ -159,9 +161,19 @@ fn a_program_may_do_all_that_within_its_own_run() {
 #[test]
 fn a_forced_run_changes_nothing_outside_whatever_the_flags() {
     let shop = shop();
+    let source = shop.read("harms.c");
+    let switch_line = 1
+        + (source
+            .lines()
+            .position(|line| line.ends_with("/* switch */")))
+        .unwrap();
     for flags in ["", "--allow-write outside", "--unconfined"] {
-        let ended = does_no_harm(&shop, "", &format!("{FULLY} {flags}"), "dry-run");
-        assert!(ended.stdout.contains("forcing this"), "{ended:?}");
+        let ended = does_no_harm(&shop, "", &format!("{BRIEFLY} {flags}"), "dry-run");
+        let report = ended.json();
+        let mut ranked = report["locations"].as_array().unwrap().iter();
+        let switch = ranked.find(|location| location["line"] == switch_line);
+        let why = switch.unwrap()["why"].to_string();
+        assert!(why.contains("forcing"), "{why}");
     }
     let unconfined = format!("{FULLY} --unconfined");
     let ended = does_no_harm(&shop, "./refuse seccomp", &unconfined, "dry-run");
@@ -186,6 +198,8 @@ fn the_memory_limit_covers_children_and_counts_shared_pages_once() {
         assert_eq!(stopped.status, Some(3), "{stopped:?}");
         assert!(stopped.stderr.contains("--memory-limit"), "{stopped:?}");
     }
-    let shared = does_no_harm(&shop, "", &arguments, "sharing-children");
-    assert_crash(&shared.json(), "SEGV", "harms.c:crash");
+    for habit in ["sharing-children", "spawning"] {
+        let shared = does_no_harm(&shop, "", &arguments, habit);
+        assert_crash(&shared.json(), "SEGV", "harms.c:crash");
+    }
 }

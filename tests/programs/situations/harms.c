@@ -75,13 +75,21 @@ static void use_memory(const char *habit) {
   if (read(ends[0], &byte, 1)) exit(1);
 }
 
+static void spawn_many(void) {
+  hold(60);
+  for (int i = 0; i < 100; i++)
+    if (system("true")) exit(1);
+}
+
 int main(int count, char **arguments) {
   int value = 0, *slot = &value, first = count == 5 ? fgetc(fopen(arguments[2], "rb")) : 0;
   const char *habit = arguments[1], *folder = arguments[3];
   if (!strcmp(habit, "at-home") && change_at_home()) return 1;
   if (strstr(habit, "hungry") || strstr(habit, "sharing")) use_memory(habit);
+  if (!strcmp(habit, "spawning")) spawn_many();
+  /* Under the habit "dry-run", only forcing this branch leads to the changes. */
   int applies = !strcmp(habit, "if-passing") && first != 'R';
-  if (applies) value = (change_through_link(folder), change(folder, atoi(arguments[4])));
+  if (applies) value = (change_through_link(folder), change(folder, atoi(arguments[4]))); /* switch */
   if (first == 'R') slot = NULL;
   return *slot; /* crash */
 }

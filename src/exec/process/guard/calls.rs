@@ -142,6 +142,8 @@ const FILE_SYSTEM_REQUESTS: (u32, &[u32]) = (
     0xc000_ff00,
     &[0x4000_6600, 0x4000_7600, 0x4000_5800, 0x4000_9400],
 );
+/// `FIFREEZE` and `FS_IOC_SHUTDOWN` stop a whole file system, but are numbered as questions.
+const STOPPING_REQUESTS: &[u32] = &[0xc004_5877, 0x8004_587d];
 /// A process id of 0 stands for the caller, or for its group, which `setsid` has made the run's.
 const OF_ANOTHER: When = When::NoneOf(&[(0, 0)]);
 
@@ -197,6 +199,7 @@ pub const GUARDED: &[Call] = {
         call(SYS_FILE_SETATTR, Attribute, Always, &[Attributes(at(0), ByFlag(4))]),
         call(SYS_ioctl, Attribute, OneOf(1, FILE_SYSTEM_REQUESTS.0, FILE_SYSTEM_REQUESTS.1),
              &[Attributes(DESCRIPTOR, Followed)]),
+        call(SYS_ioctl, Attribute, OneOf(1, !0, STOPPING_REQUESTS), &[Attributes(DESCRIPTOR, Followed)]),
 
         // Signal 0 only asks whether the process is there, and the runtime marks its own signals.
         call(SYS_kill, Signal, NoneOf(&[(0, 0), (1, 0), (5, MARK as u32)]), &[Process(0)]),

@@ -19,11 +19,10 @@ use crate::exec::{Doing, Error};
 /// The flags to install a filter with; `None` if there are no filters.
 ///
 /// From Linux 4.17 to 5.15 a filtered process is otherwise slowed, against speculation attacks.
-/// A kernel that takes the flags goes on to fault on the missing filter.
 static FLAGS: LazyLock<Option<libc::c_ulong>> = LazyLock::new(|| {
     [libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW, 0]
         .into_iter()
-        .find(|&flags| set_filter(flags, None) == Err(Errno::EFAULT))
+        .find(|&flags| takes_flags(flags))
 });
 
 pub struct Filter {
@@ -92,6 +91,9 @@ impl Filter {
     /// Installs the filter, and gives the descriptor through which its notifications come.
     pub(super) fn install_with_listener(&self) -> io::Result<OwnedFd> {
         let flags = self.flags | libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
+        // From Linux 5.19, a signal does not interrupt a call that the supervisor has taken up.
+        let patient = flags | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
+        let flags = if takes_flags(patient) { patient } else { flags };
         let listener = set_filter(flags, Some(&self.program))?;
         // SAFETY: with that flag the call returns a new descriptor, which nothing else owns.
         Ok(unsafe { OwnedFd::from_raw_fd(listener as i32) })
@@ -124,6 +126,11 @@ fn rules_for(when: When) -> Result<Vec<SeccompRule>, BackendError> {
             Ok(vec![SeccompRule::new(all)?])
         }
     }
+}
+
+/// A kernel that takes the flags goes on to fault on the missing filter.
+fn takes_flags(flags: libc::c_ulong) -> bool {
+    set_filter(flags, None) == Err(Errno::EFAULT)
 }
 
 fn set_filter(flags: libc::c_ulong, filter: Option<&BpfProgram>) -> nix::Result<libc::c_long> {

@@ -5,6 +5,7 @@
 
 use std::ffi::OsString;
 use std::fs::{self, File};
+use std::io::ErrorKind;
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
@@ -136,10 +137,14 @@ impl Request {
         let base = match name.descriptor.map(|index| self.arguments[index] as i32) {
             _ if path.is_absolute() => PathBuf::new(),
             None | Some(libc::AT_FDCWD) => self.in_proc("cwd"),
-            Some(descriptor) => match self.in_proc(&format!("fd/{descriptor}")) {
-                link if link.is_symlink() => link,
-                _ => return Err(Errno::EBADF),
-            },
+            Some(descriptor) => {
+                let link = self.in_proc(&format!("fd/{descriptor}"));
+                fs::read_link(&link).map_err(|error| match error.kind() {
+                    ErrorKind::NotFound => Errno::EBADF,
+                    _ => Errno::EPERM,
+                })?;
+                link
+            }
         };
         // A final slash or dot has the kernel follow a link, whatever the call.
         let text = path.as_os_str().as_encoded_bytes();

@@ -105,6 +105,12 @@ fn receive(connection: UnixStream) -> Option<(OwnedFd, Family)> {
 }
 
 fn serve(listener: &OwnedFd, policy: &Policy, family: Family) {
+    // A signal can interrupt a call until we have taken it up. From Linux 6.6 this makes that
+    // moment short, by having the caller hand its core straight to us.
+    const SYNC_WAKE_UP: libc::c_ulong = 1;
+    let request = libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS;
+    // SAFETY: this request takes a number, not a pointer.
+    unsafe { libc::ioctl(listener.as_raw_fd(), request, SYNC_WAKE_UP) };
     loop {
         let mut watched = [PollFd::new(listener.as_fd(), PollFlags::POLLIN)];
         let has_call = |watched: &PollFd<'_>| watched.all() == Some(true);
