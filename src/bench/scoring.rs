@@ -61,9 +61,12 @@ pub struct ScoringData {
 #[derive(Serialize, Deserialize)]
 struct StoredScoringData {
     baselines: BTreeMap<String, StoredRanking>,
-    /// By file, each span's function, first line and last line.
-    functions: BTreeMap<Arc<str>, Vec<(Arc<str>, u32, u32)>>,
+    /// The spans of each file.
+    functions: BTreeMap<Arc<str>, Vec<StoredSpan>>,
 }
+
+/// The function, the first line and the last line.
+type StoredSpan = (Arc<str>, u32, u32);
 
 impl ScoringData {
     /// Returns the text of the file. It leaves out the baselines' reasons, and the functions that
