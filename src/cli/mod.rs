@@ -56,7 +56,7 @@ enum Command {
     Explain(explain::Args),
     /// Group a fuzzer's crashes by root cause, and explain each group
     Triage(triage::Args),
-    /// Check that a repaired program no longer crashes, on old inputs and new ones
+    /// Tell whether a repair has fixed a crash, from old inputs and new ones
     CheckFix(check_fix::Args),
     /// Run an augmentation, an extraction or both on one benchmark target
     Run(run::Args),

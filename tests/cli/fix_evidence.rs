@@ -374,6 +374,20 @@ fn the_input_must_be_read_with_the_same_arguments() {
         "cannot_tell: does not crash either",
     );
     case.gives("fixed");
+    // What makes it crash is now outside the program, where nothing is recorded.
+    let case = Case::built(
+        "cc",
+        &conditional("access(FLAG, F_OK) == 0"),
+        "-DFLAG=0",
+        "z",
+    );
+    let flags = format!("-DFLAG={:?}", case.shop.path("flag"));
+    case.shop.write("flag", "");
+    case.rebuild(&[], &flags);
+    let case = case.explained("", &[]);
+    std::fs::remove_file(case.shop.path("flag")).unwrap();
+    case.rebuild(&[UNRELATED], &flags)
+        .gives("cannot_tell: has changed");
 }
 
 #[test]
@@ -391,11 +405,7 @@ fn a_variable_is_recorded_by_its_name_alone() {
     }
     case.rebuild(&[IDLE], "").gives("cannot_tell: MODE");
     let other_value = [("MODE", "other")];
-    case.rebuild(&[UNRELATED], "").gives_with(
-        "-- ./prog @@",
-        &other_value,
-        "cannot_tell: has changed",
-    );
+    case.gives_with("-- ./prog @@", &other_value, "cannot_tell: value of MODE");
     case.rebuild(&[REPAIR], "")
         .gives_with("-- ./prog @@", &variables[..1], "fixed");
 }

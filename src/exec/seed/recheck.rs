@@ -21,6 +21,8 @@ use crate::exec::{Command, Crash, Doing, Error, Needs, Options, Outcome, Runner,
 
 /// A crash that seems to need more variables depends on their size, and not on what they say.
 const MOST_VARIABLES: usize = 4;
+/// A value that no program gives a meaning to.
+const ARBITRARY: &str = "rcabench";
 const MOST_SURVEYS: usize = 8;
 
 impl Runner {
@@ -66,6 +68,13 @@ impl Runner {
         launcher.hidden_variables = subject.variables_named();
         (launcher.hidden_variables).retain(|name| !needed.contains(name));
         subject.set_launcher(launcher);
+        Self::unadapted(subject)
+    }
+
+    /// Another runner, which gives this variable an arbitrary value.
+    pub fn with_arbitrary(&self, variable: &str) -> Self {
+        let mut subject = self.sample().twin();
+        subject.set_launcher(with_arbitrary(subject.launcher(), variable));
         Self::unadapted(subject)
     }
 
@@ -161,6 +170,36 @@ impl Subject {
         search().unwrap_or_else(|| self.variables_named())
     }
 
+    /// Those of the variables `needed` that the program's own code reads, and with an arbitrary
+    /// value of which `input` does not crash.
+    pub fn values_needed(
+        &self,
+        input: &[u8],
+        needed: &[String],
+        end: Option<Instant>,
+    ) -> Vec<String> {
+        let run = |mut launcher: Launcher| {
+            launcher.options.ends_by = end;
+            plain::run(&launcher, input, &[]).map(|run| run.outcome)
+        };
+        if needed.is_empty()
+            || self.reproduction().is_flaky()
+            || !matches!(run(harmless(self.launcher())), Ok(Outcome::Crash(_)))
+        {
+            return Vec::new();
+        }
+        let passes = |name: &String| {
+            matches!(
+                run(with_arbitrary(self.launcher(), name)),
+                Ok(Outcome::Pass(_))
+            )
+        };
+        let named = self.variables_named().into_iter();
+        named
+            .filter(|name| needed.contains(name) && passes(name))
+            .collect()
+    }
+
     /// The names of the user's variables that the program's own code mentions.
     fn variables_named(&self) -> Vec<String> {
         let mut names = users_variables();
@@ -176,6 +215,18 @@ fn users_variables() -> Vec<String> {
     let is_ours = |name: &str| ["LD_LIBRARY_PATH", "TMPDIR"].contains(&name);
     let names = names.filter(|name| !VARIABLES.contains(&&**name) && !is_ours(name));
     BTreeSet::from_iter(names).into_iter().collect()
+}
+
+fn with_arbitrary(launcher: &Launcher, variable: &str) -> Launcher {
+    let mut launcher = harmless(launcher);
+    // The name may come from someone else's run, so only one that the user has set is changed.
+    if users_variables().iter().any(|name| name == variable) {
+        launcher
+            .command
+            .env
+            .push((variable.into(), ARBITRARY.into()));
+    }
+    launcher
 }
 
 /// A variable may be all that keeps the program from doing harm, so a run without it is confined

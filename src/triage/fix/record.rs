@@ -40,6 +40,8 @@ pub struct Record {
     pub stack: BTreeSet<String>,
     /// The names of the variables that the crash needs, but never their values.
     pub variables: Vec<String>,
+    /// Those of them for which not just any value will do.
+    pub values_needed: Vec<String>,
     /// The functions of the binary that the analysed input entered.
     pub symbols: Vec<Symbol>,
     /// The SHA-256 of each passing input that was run.
@@ -82,7 +84,9 @@ impl Record {
         // An executor stops unwinding at the place of a crash that is known.
         let crash = Some(subject.crash()).filter(|known| known.same_bug(&found));
         let mut record = Self::of_crash(subject, crash.unwrap_or(&found));
-        record.variables = subject.variables_needed(seed, deadline.share(0.3).end(3 * LEAST_TIME));
+        let end = deadline.share(0.3).end(3 * LEAST_TIME);
+        record.variables = subject.variables_needed(seed, end);
+        record.values_needed = subject.values_needed(seed, &record.variables, end);
 
         let made = match passing.len() < FEW_INPUTS {
             true => neighbours(seed, NEIGHBOURS),

@@ -4,10 +4,15 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-use super::history::Analysis;
+use super::history::{Analysis, History};
 use crate::bench::provenance::{Provenance, sha256};
-use crate::exec::Runner;
+use crate::exec::{Error, Runner};
+use crate::pool::Deadline;
+use crate::probe::Probes;
 use crate::program::{Module, Program};
+
+/// On so many inputs a variable's value is compared with an arbitrary one.
+const MOST_COMPARED: usize = 64;
 
 /// What the crash had around it and the new build has not, each with the next step.
 pub fn differences(analysis: &Analysis, runner: &Runner, arguments: &[OsString]) -> Vec<String> {
@@ -25,6 +30,46 @@ pub fn differences(analysis: &Analysis, runner: &Runner, arguments: &[OsString])
         ));
     }
     all
+}
+
+/// No value is recorded, so the evidence that a variable has the one that the crash needed is
+/// that some input takes another path with it than with an arbitrary one.
+pub fn doubtful_values(
+    history: &History,
+    number: usize,
+    runner: &Runner,
+    deadline: Deadline,
+) -> Result<Vec<String>, Error> {
+    let mut doubts = Vec::new();
+    for name in history.analyses[number]
+        .record()
+        .iter()
+        .flat_map(|record| &record.values_needed)
+    {
+        let control = runner.with_arbitrary(name);
+        let mut given = runner.sample().executor(&Probes::Path)?;
+        let mut arbitrary = control.sample().executor(&Probes::Path)?;
+        let own = history
+            .inputs
+            .iter()
+            .filter(|input| input.analysis == number);
+        let mut has_effect = false;
+        for input in own.take(MOST_COMPARED) {
+            if has_effect || deadline.has_passed() {
+                break;
+            }
+            given.run(&input.bytes)?;
+            arbitrary.run(&input.bytes)?;
+            has_effect = given.counters() != arbitrary.counters();
+        }
+        doubts.extend((!has_effect).then(|| {
+            format!(
+                "the crash needed a certain value of {name}, and yours acts like an arbitrary one; \
+                 set it as it was, or name the old program with --before"
+            )
+        }));
+    }
+    Ok(doubts)
 }
 
 /// A file may have moved with the build. Whether the input arrives is tested by itself, so `@@`
