@@ -62,8 +62,8 @@ impl Draft {
         let dir = staging.path().join("target").join(&self.id);
         let seeds = dir.join("seeds");
         fs::create_dir_all(&seeds).context("create", &seeds)?;
-        write(&seeds.join(DEFAULT_SEED), &seed)?;
-        write(&dir.join(SCRIPT), format!("#!/bin/sh\n{}\n", self.build))?;
+        disk::write(&seeds.join(DEFAULT_SEED), &seed)?;
+        disk::write(&dir.join(SCRIPT), format!("#!/bin/sh\n{}\n", self.build))?;
 
         let tree = staging.path().join("tree");
         let (source, root, selection) = self.store_source(&dir, parent, &tree)?;
@@ -212,9 +212,5 @@ impl Draft {
 
 fn save(manifest: &Manifest, dir: &Path) -> Result<(), Error> {
     let text = toml::to_string(manifest).map_err(|error| Error::Invalid(error.to_string()))?;
-    write(&dir.join(manifest::FILE), text)
-}
-
-fn write(path: &Path, contents: impl AsRef<[u8]>) -> Result<(), Error> {
-    fs::write(path, contents).context("write", path)
+    Ok(disk::write(&dir.join(manifest::FILE), text)?)
 }
