@@ -9,7 +9,7 @@ use super::warnings;
 use crate::augment;
 use crate::corpus::{Corpus, Label};
 use crate::exec::{self, Subject};
-use crate::program::{Program, SourceLine};
+use crate::program::{Address, Program, SourceLine};
 use crate::rank::evidence::Evidence;
 use crate::rank::{Metrics, Ranking, Suspect};
 
@@ -45,6 +45,9 @@ pub struct Crash {
     /// The share of fresh runs in which the input gave this crash, if that was measured.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reproduction_rate: Option<f64>,
+    /// For formats that cannot show a crash without a line: the last line known to have run.
+    #[serde(skip)]
+    pub nearest_line: Option<SourceLine>,
 }
 
 #[derive(Serialize)]
@@ -150,6 +153,7 @@ impl Crash {
             function: place.map(|place| place.function.clone()),
             stack: frames.flat_map(|&at| program.frames(at)).collect(),
             reproduction_rate: None,
+            nearest_line: place.cloned().or_else(|| first_line(program)),
         }
     }
 
@@ -165,4 +169,18 @@ impl Crash {
             function: self.function.clone()?,
         })
     }
+}
+
+/// Where the user's code starts: at its entry point if that has a line, or else anywhere.
+fn first_line(program: &Program) -> Option<SourceLine> {
+    let elf = &program.modules()[0].analysis.elf;
+    let entries = ["LLVMFuzzerTestOneInput", "main"].map(|name| elf.function_named(name));
+    let entries = (entries.into_iter().flatten()).map(|offset| Address { module: 0, offset });
+    let steps = program.analyses().flat_map(|(module, analysis)| {
+        let offsets = analysis.code.steps.iter().map(|step| step.address);
+        offsets.map(move |offset| Address { module, offset })
+    });
+    entries
+        .chain(steps)
+        .find_map(|address| program.line(address))
 }

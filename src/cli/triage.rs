@@ -82,21 +82,13 @@ pub fn run(args: Args) -> Result<()> {
         overwrite: args.overwrite,
         top,
     };
-    let Done {
-        triage,
-        program,
-        kept,
-    } = job.run()?;
+    let Done { triage, kept } = job.run()?;
     print(&match args.format {
         Format::Text => triage.text(top),
         Format::Json => triage.json(),
         Format::Sarif => sarif::triage(&triage, top),
         Format::Html => html::crash::triage(&triage, top),
     })?;
-    if let Format::Text | Format::Html = args.format {
-        let doubts = triage.sources(top).doubts(&program);
-        doubts.iter().for_each(|it| progress::warn(it));
-    }
     triage.warnings.iter().for_each(|it| progress::warn(it));
     kept?;
     ensure!(!triage.interrupted, exec::Error::Interrupted);

@@ -37,6 +37,7 @@ pub use runner::Runner;
 pub use seed::labels::Addresses;
 pub use seed::needs::Needs;
 pub use seed::reproduce::Reproduction;
+pub use seed::survey::Survey;
 pub use server::recording::Extremes;
 pub use subject::Subject;
 

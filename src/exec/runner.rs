@@ -1,54 +1,46 @@
 //! A program that is ready to run any input, whether or not one is known to crash it.
 
+use std::collections::BTreeSet;
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use super::process::launch::Outlived;
+use super::process::launch::{Launcher, Outlived};
+use super::seed::watch::Watcher;
 use super::seed::{confirm, no_crash};
-use super::{Command, Error, Executor, Options, Outcome, PlainRun, Subject};
+use super::{Command, Error, Executor, Needs, Options, Outcome, PlainRun, Subject, Survey};
 use crate::probe::Probes;
 use crate::program::Program;
+
+/// A run may take this many times as long as the crash did.
+const PATIENCE: u32 = 20;
 
 /// A program, read and rewritten once for all its inputs and all its crashes.
 ///
 /// Its executors give crashes their whole stack, and allow a run its `patient_timeout`.
 pub struct Runner {
     subject: Subject,
-    is_adapted: bool,
 }
 
 impl Runner {
-    /// Reads the program. `sample` is a typical input. Time limits are fitted to it, and it shows
-    /// which libraries, files and options the program needs.
+    /// Reads the program. `sample` is a typical input, which shows the libraries and files that
+    /// the program uses. If it crashes, it also shows the settings and the time that runs need.
     pub fn open(command: Command, sample: Vec<u8>, options: Options) -> Result<Self, Error> {
         let mut subject = Subject::read(command, sample, options)?;
-        let is_adapted = subject.adapt_to_seed();
-        Ok(Self {
-            subject,
-            is_adapted,
-        })
+        subject.adapt_to_seed();
+        Ok(Self { subject })
     }
 
     pub(super) fn unadapted(subject: Subject) -> Self {
-        Self {
-            subject,
-            is_adapted: false,
-        }
+        Self { subject }
     }
 
-    /// Whether it is known how to run the program so that a crash shows.
-    pub fn is_adapted(&self) -> bool {
-        self.is_adapted
-    }
-
-    /// Learns that from `input`, if it crashes.
-    pub fn adapt_to(&mut self, input: &[u8]) {
-        self.is_adapted |= self.subject.adapt_to(input);
-    }
-
-    /// Another runner, under which `input` crashes, if it does in any way.
-    pub fn adapted_to(&self, input: &[u8]) -> Option<Self> {
-        let mut other = self.twin();
-        other.subject.adapt_to(input).then_some(other)
+    /// Another runner, under which `input` crashes as it does the untouched program. Its
+    /// [`sample`](Self::sample) has that crash, and its executors repeat runs if that is flaky.
+    pub fn adapted_to(&self, input: &[u8]) -> Result<Self, Error> {
+        let mut subject = self.subject(input.to_vec())?;
+        subject.record_whole_stacks();
+        Ok(Self { subject })
     }
 
     /// Another runner, with the settings that hide the fewest faults.
@@ -58,20 +50,85 @@ impl Runner {
         other
     }
 
-    /// If this one has learnt to halt at undefined behaviour, another that goes on.
-    pub fn tolerating_undefined(&self) -> Option<Self> {
-        let mut launcher = self.subject.launcher().clone();
-        std::mem::take(&mut launcher.tuning.halts_on_undefined).then(|| {
-            let mut other = self.twin();
-            other.subject.set_launcher(launcher);
-            other
-        })
+    /// If this one lends the program entries of the working folder, another that lends none.
+    pub fn lending_nothing(&self) -> Option<Self> {
+        let lends = !self.subject.launcher().lent.is_empty();
+        lends.then(|| self.changed(|launcher| launcher.lent.clear()))
+    }
+
+    /// Another runner, whose input file has this name.
+    pub fn named(&self, input_name: Option<OsString>) -> Self {
+        self.changed(|launcher| launcher.command.input_name = input_name)
+    }
+
+    pub fn input_name(&self) -> Option<&OsStr> {
+        self.subject.command().input_name.as_deref()
+    }
+
+    /// Whether the program sees the input file's name, and the user has left that open.
+    pub fn name_may_vary(&self) -> bool {
+        self.subject.launcher().input_is_named() && self.options().suffix.is_none()
+    }
+
+    /// Runs the untouched program once, to learn what `input` makes it load and open.
+    pub fn survey(&self, input: &[u8]) -> Result<Survey, Error> {
+        Survey::make(self.subject.launcher(), input, false)
+    }
+
+    /// Whether our confinement denies the untouched program anything, in a run that takes `time`.
+    pub fn denies(&self, input: &[u8], time: Duration) -> bool {
+        let watched = Watcher::new(&self.subject, input, time).watch(self.subject.launcher());
+        matches!(watched, Ok(Some(watched)) if !watched.denials.is_empty())
+    }
+
+    /// Another runner that lends the program what it used in `survey`, if this one does not.
+    /// Folders are lent only if asked for, since the program cannot write in a lent one.
+    pub fn lending(&self, survey: &Survey, with_folders: bool) -> Option<Self> {
+        let needed = match with_folders {
+            true => survey.used.clone(),
+            false => survey.surely_needed(),
+        };
+        let merged = |own: &[PathBuf], more: &[PathBuf]| -> Vec<PathBuf> {
+            let all = BTreeSet::from_iter(own.iter().chain(more));
+            all.into_iter().cloned().collect()
+        };
+        let own = self.subject.launcher();
+        let (lent, lendable) = (
+            merged(&own.lent, &needed),
+            merged(&own.lendable, &survey.used),
+        );
+        (lent.len() > own.lent.len() || lendable.len() > own.lendable.len())
+            .then(|| self.changed(|launcher| (launcher.lent, launcher.lendable) = (lent, lendable)))
+    }
+
+    /// Whether `survey` shows a library of the user's that was not read with the program.
+    pub fn lacks_a_library(&self, survey: &Survey) -> bool {
+        let is_systems = |path: &Path| {
+            let folders = ["/lib", "/lib64", "/usr/lib", "/usr/lib64"];
+            folders.iter().any(|folder| path.starts_with(folder))
+        };
+        let modules = self.program().modules();
+        let is_read = |path: &Path| modules.iter().any(|module| module.path == path);
+        (survey.libraries.iter()).any(|path| !is_systems(path) && !is_read(path))
+    }
+
+    /// What it takes to repeat a crash that took `time`.
+    pub fn needs(&self, time: Duration) -> Needs {
+        let mut subject = self.subject.twin();
+        subject.allow_time(PATIENCE * time);
+        subject.needs()
+    }
+
+    fn changed(&self, change: impl FnOnce(&mut Launcher)) -> Self {
+        let (mut other, mut launcher) = (self.twin(), self.subject.launcher().clone());
+        change(&mut launcher);
+        other.subject.set_launcher(launcher);
+        other
     }
 
     fn twin(&self) -> Self {
         Self {
             subject: self.subject.twin(),
-            is_adapted: self.is_adapted,
         }
     }
 

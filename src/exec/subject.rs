@@ -12,7 +12,7 @@ use super::probed::late;
 use super::process::cores;
 use super::process::launch::Launcher;
 use super::process::plain::{self, PlainRun};
-use super::seed::confirm::{Baseline, confirm, may_crash};
+use super::seed::confirm::{Baseline, confirm};
 use super::seed::survey::Survey;
 use super::server::Setup;
 use super::server::late_point::LatePoint;
@@ -146,35 +146,12 @@ impl Subject {
         Ok(confirmed.coverage)
     }
 
-    /// Takes over whatever it needs to make the seed crash, if anything does, and says whether.
-    pub(super) fn adapt_to_seed(&mut self) -> bool {
-        self.learn_from(self.with_seed(self.seed.clone()))
-    }
-
-    /// As `adapt_to_seed` for another input, and quick if that has no fault.
-    pub(super) fn adapt_to(&mut self, input: &[u8]) -> bool {
-        let mut launcher = self.launcher().clone();
-        // The survey is not offered what is lent already, so all that it finds is more.
-        let Ok(survey) = Survey::make(&launcher, input, false) else {
-            return false;
-        };
-        launcher.lent.extend(survey.surely_needed());
-        launcher.lendable.extend(survey.used);
-        for entries in [&mut launcher.lent, &mut launcher.lendable] {
-            entries.sort();
-            entries.dedup();
+    /// Takes over whatever it needs to make the seed crash, if anything does.
+    pub(super) fn adapt_to_seed(&mut self) {
+        if let Ok(confirmed) = self.with_seed(self.seed.clone()).confirm() {
+            self.launcher = confirmed.launcher;
+            self.patient_timeout = self.patient_timeout.max(confirmed.patient_timeout);
         }
-        self.set_launcher(launcher);
-        may_crash(self.with_seed(input.to_vec())) && self.learn_from(self.with_seed(input.to_vec()))
-    }
-
-    fn learn_from(&mut self, other: Self) -> bool {
-        let Ok(confirmed) = other.confirm() else {
-            return false;
-        };
-        self.launcher = confirmed.launcher;
-        self.patient_timeout = self.patient_timeout.max(confirmed.patient_timeout);
-        true
     }
 
     /// What has been learnt of how to run the program.
@@ -187,11 +164,21 @@ impl Subject {
         self.patient_timeout = self.patient_timeout.max(needs.patience());
     }
 
+    /// Raises the time limit of a run to at least `limit`.
+    pub(super) fn allow_time(&mut self, limit: Duration) {
+        self.patient_timeout = self.patient_timeout.max(limit);
+    }
+
     /// Makes a crash another bug unless it has the seed's innermost `frames`, for a place at
     /// which several bugs are known to crash.
     pub fn compare_frames(&mut self, frames: usize) {
         self.crash = self.crash.told_by(frames);
         self.depth = self.depth.max(frames);
+    }
+
+    /// Makes executors record every frame of a crash, and not only those up to the seed's place.
+    pub(super) fn record_whole_stacks(&mut self) {
+        self.depth = MAX_FRAMES;
     }
 
     /// Runs the untouched program once.

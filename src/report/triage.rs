@@ -9,10 +9,11 @@ use super::sources::Sources;
 use super::{count, printable};
 use crate::analysis::{Crash, Explanation};
 use crate::exec::Outcome;
-use crate::program::{Program, SourceLine, brief_name};
+use crate::program::{SourceLine, brief_name};
 use crate::triage::findings::{Claim, Findings};
 use crate::triage::group;
 use crate::triage::reproduce::Run;
+use crate::triage::ways::Ways;
 
 const SCHEMA: u32 = 1;
 const SITES_SHOWN: usize = 5;
@@ -31,6 +32,8 @@ pub struct Triage {
     /// Inputs in groups that crash only sometimes.
     pub unreliable: Vec<String>,
     pub skipped: Vec<Skipped>,
+    /// Files that are no findings, and folders that were not entered.
+    pub ignored: Vec<Skipped>,
     pub stats: Stats,
     pub interrupted: bool,
     pub warnings: Vec<String>,
@@ -47,6 +50,8 @@ pub struct Group {
     pub merged_because: Vec<String>,
     /// Present if another group crashes at one of the same lines.
     pub apart_because: Option<String>,
+    /// Other groups that may have the same cause.
+    pub related: Vec<Related>,
     pub explanation: Option<Explanation>,
     /// Why there is no explanation.
     pub unexplained: Option<String>,
@@ -59,6 +64,14 @@ pub struct Group {
 pub struct Site {
     pub crash: Crash,
     pub inputs: Vec<String>,
+}
+
+/// Groups that have something in common with this one, which does not prove one cause.
+#[derive(Serialize)]
+pub struct Related {
+    /// Their numbers, which count from 1.
+    pub groups: Vec<usize>,
+    pub because: String,
 }
 
 #[derive(Serialize)]
@@ -90,25 +103,40 @@ impl Triage {
         for (path, reason) in &findings.skipped {
             triage.skip(path_text(path), reason);
         }
-        let mut unreached = 0;
+        let ignored = findings.ignored.iter().map(|(path, reason)| Skipped {
+            path: path_text(path),
+            reason: (*reason).to_owned(),
+        });
+        triage.ignored = ignored.collect();
+        let (mut unreached, mut hurried) = (0, 0);
         for (finding, run) in findings.inputs.iter().zip(runs) {
             let path = path_text(&finding.path);
+            let refusal = run.as_ref().and_then(|run| run.refusal.as_deref());
             match run.as_ref().map(|run| (&run.outcome, run.is_unreliable)) {
+                _ if refusal.is_some() => triage.skip(path, refusal.unwrap_or_default()),
                 Some((Outcome::Crash(_), is_unreliable)) => {
                     triage.stats.crashing += 1;
                     triage.unreliable.extend(is_unreliable.then_some(path));
                 }
-                _ if finding.claim == Claim::Bystander => {
-                    triage.skip(path, "not named like the fuzzer's findings");
+                Some(_) if finding.claim == Claim::Bystander => {
+                    triage.skip(
+                        path,
+                        "not named like the fuzzer's findings, and does not crash",
+                    );
                     continue;
                 }
+                None if !finding.path.exists() => triage.skip(path, "removed before it was run"),
                 None => {
                     unreached += 1;
                     triage.skip(path, "not run in the time given");
                 }
                 Some((outcome, _)) => {
                     match outcome {
-                        Outcome::Timeout => triage.hanging.push(path.clone()),
+                        Outcome::Timeout => {
+                            let was_hurried = run.as_ref().is_some_and(|run| run.was_hurried);
+                            hurried += u64::from(was_hurried && finding.claim == Claim::Crash);
+                            triage.hanging.push(path.clone());
+                        }
                         Outcome::OutOfMemory => triage.out_of_memory.push(path.clone()),
                         _ if run.as_ref().is_some_and(|it| it.leaks) => {
                             triage.leaking.push(path.clone())
@@ -124,7 +152,22 @@ impl Triage {
             let inputs = count(unreached, "input");
             (triage.warnings).push(format!("there was no time to run {inputs}; raise --time"));
         }
+        if hurried > 0 {
+            triage.warnings.push(format!(
+                "there was no time to wait a second for {}, which may crash later; raise --time",
+                count(hurried, "hanging input")
+            ));
+        }
         triage
+    }
+
+    /// Adds the warnings that have been raised outside this report, each once.
+    pub fn add_warnings(&mut self, warnings: impl IntoIterator<Item = String>) {
+        for warning in warnings {
+            if !self.warnings.contains(&warning) {
+                self.warnings.push(warning);
+            }
+        }
     }
 
     fn skip(&mut self, path: String, reason: &str) {
@@ -137,17 +180,18 @@ impl Triage {
         let odd = [&self.hanging, &self.out_of_memory, &self.leaking];
         let odd: BTreeSet<&String> = odd.into_iter().flatten().collect();
         let passing = self.not_crashing.iter().filter(|it| !odd.contains(it));
-        let skipped = self
-            .skipped
-            .iter()
-            .map(|it| format!("{}: {}", it.path, it.reason));
+        let with_reasons = |files: &[Skipped]| {
+            let line = |file: &Skipped| format!("{}: {}", file.path, file.reason);
+            files.iter().map(line).collect()
+        };
         let mut lists = vec![
             ("Crashing only sometimes", self.unreliable.clone()),
             ("Hanging", self.hanging.clone()),
             ("Out of memory", self.out_of_memory.clone()),
             ("Leaking memory", self.leaking.clone()),
             ("Ending normally", passing.cloned().collect()),
-            ("Skipped", skipped.collect()),
+            ("Skipped", with_reasons(&self.skipped)),
+            ("Not findings", with_reasons(&self.ignored)),
         ];
         lists.retain(|it| !it.1.is_empty());
         lists
@@ -207,23 +251,33 @@ impl Triage {
 
 impl Group {
     /// With no explanation yet.
-    pub fn new(group: &group::Group, program: &Program, findings: &Findings) -> Self {
+    pub fn new(group: &group::Group, ways: &Ways, findings: &Findings) -> Self {
         let path = |index: usize| path_text(&findings.inputs[index].path);
         let sorted = |mut indices: Vec<usize>| {
             indices.sort_unstable();
             indices.into_iter().map(path).collect()
         };
+        let crash = |site: &group::Site| {
+            let mut crash = Crash::new(&site.crash, ways.get(site.way).program());
+            crash.nearest_line = site.last_line.clone().or(crash.nearest_line);
+            crash
+        };
+        let related = |relation: &group::Relation| Related {
+            groups: relation.groups.iter().map(|index| index + 1).collect(),
+            because: relation.because.clone(),
+        };
         let site = |site: &group::Site| Site {
-            crash: Crash::new(&site.crash, program),
+            crash: crash(site),
             inputs: sorted(site.inputs.clone()),
         };
         Self {
-            crash: Crash::new(&group.sites[0].crash, program),
+            crash: crash(&group.sites[0]),
             inputs: sorted(group.inputs().collect()),
             example: path(group.sites[0].inputs[0]),
             sites: group.sites.iter().map(site).collect(),
             merged_because: group.merged_because.clone(),
             apart_because: group.apart_because.clone(),
+            related: group.related.iter().map(related).collect(),
             explanation: None,
             unexplained: None,
             run: None,
@@ -263,6 +317,10 @@ impl Group {
             false => format!("  Another group crashes at the same line, but here {it}."),
         };
         lines.extend(self.apart_because.iter().map(apart));
+        for related in &self.related {
+            let groups = related.name_groups(|number| number.to_string());
+            lines.push(format!("  Related to {groups}: {}.", related.because));
+        }
         lines.push(format!("  Example: {}", self.example));
         lines.extend(self.run.iter().map(|it| format!("  Run: {it}")));
         lines.extend(
@@ -290,6 +348,21 @@ impl Group {
                 .map(|it| format!("  Note: {it}")),
         );
         lines
+    }
+}
+
+impl Related {
+    /// Such as "groups 2, 3 and 5", with each number as `show` writes it.
+    pub(super) fn name_groups(&self, show: impl Fn(usize) -> String) -> String {
+        const SHOWN: usize = 8;
+        let mut names = Vec::from_iter(self.groups.iter().take(SHOWN).map(|&number| show(number)));
+        if self.groups.len() > SHOWN {
+            names.push(format!("{} more", self.groups.len() - SHOWN));
+        }
+        match names.split_last() {
+            Some((last, others @ [_, ..])) => format!("groups {} and {last}", others.join(", ")),
+            _ => format!("group {}", names.concat()),
+        }
     }
 }
 

@@ -10,12 +10,24 @@ use crate::exec::MAX_INPUT;
 
 pub const MOST_FILES: usize = 200_000;
 
+/// What AFL and AFL++ write beside an instance's folders.
+const AFL_RECORDS: [&str; 10] = [
+    "cmdline",
+    "fastresume.bin",
+    "fuzz_bitmap",
+    "fuzzer_setup",
+    "fuzzer_stats",
+    "introspection.txt",
+    "is_main_node",
+    "plot_data",
+    "queue_data",
+    "target_hash",
+];
+
 /// What a file's name and folder say of it. Inputs are run in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Claim {
     Crash,
-    /// An earlier run of ours saw it pass.
-    Pass,
     /// The fuzzer saw it run out of time or memory.
     Hang,
     /// It lies beside a fuzzer's findings without being named like one, and counts if it crashes.
@@ -35,6 +47,8 @@ pub struct Findings {
     pub inputs: Vec<Finding>,
     /// Files that cannot be run, with the reason.
     pub skipped: Vec<(PathBuf, String)>,
+    /// Files that are no findings, and folders that were not entered, with what they are.
+    pub ignored: Vec<(PathBuf, &'static str)>,
     /// Whether any name or folder is a fuzzer's.
     from_fuzzer: bool,
 }
@@ -47,6 +61,23 @@ impl Finding {
             .map_err(unreadable(&self.path))?;
         Ok(bytes)
     }
+
+    /// The name under which the program gets it, if its own has a suffix such as `png` or `tar.gz`.
+    pub fn input_name(&self) -> Option<OsString> {
+        const LONGEST: usize = 32;
+        let (stem, last) = self.path.file_name()?.to_str()?.rsplit_once('.')?;
+        let fits = |c: char| c.is_alphanumeric() || "+-_~".contains(c);
+        if !(1..=LONGEST).contains(&last.len()) || !last.chars().all(fits) {
+            return None;
+        }
+        let is_suffix =
+            |part: &&str| (1..=4).contains(&part.len()) && part.chars().all(char::is_alphabetic);
+        let inner = stem.rsplit_once('.').map(|(_, inner)| inner);
+        Some(match inner.filter(is_suffix) {
+            Some(inner) => format!("input.{inner}.{last}").into(),
+            None => format!("input.{last}").into(),
+        })
+    }
 }
 
 impl Findings {
@@ -57,7 +88,7 @@ impl Findings {
         }
         let mut findings = Self::default();
         let ours: Vec<_> = ours.iter().filter_map(|it| identity(it)).collect();
-        let mut pending = vec![(folder.to_owned(), Claim::Bystander)];
+        let mut pending = vec![(folder.to_owned(), Some(Claim::Bystander))];
         while let Some((path, claim)) = pending.pop() {
             match findings.visit(&path, claim, &ours) {
                 Ok(folders) => pending.extend(folders),
@@ -73,32 +104,30 @@ impl Findings {
         }
         (findings.inputs).sort_by(|a, b| (a.claim, &a.path).cmp(&(b.claim, &b.path)));
         findings.skipped.sort();
+        findings.ignored.sort();
         if findings.inputs.is_empty() && findings.skipped.is_empty() {
             return Err(Error::NoInputs(folder.to_owned()));
         }
         Ok(findings)
     }
 
-    /// The name under which inputs are given to the program: with their suffix, if most agree.
+    /// The [`Finding::input_name`] of most inputs, if most agree.
     pub fn input_name(&self) -> Option<OsString> {
-        let claimed = self.inputs.iter().filter(|it| it.claim != Claim::Bystander);
-        let mut suffixes: Vec<_> = claimed.map(|it| it.path.extension()).collect();
-        suffixes.sort();
-        let commonest = *suffixes.get(suffixes.len() / 2)?;
-        let agreeing = suffixes.iter().filter(|it| **it == commonest).count();
-        let suffix = commonest?
-            .to_str()
-            .filter(|_| 2 * agreeing > suffixes.len())?;
-        (suffix.chars().all(char::is_alphanumeric)).then(|| format!("input.{suffix}").into())
+        let claimed = (self.inputs.iter()).filter(|finding| finding.claim != Claim::Bystander);
+        let mut names: Vec<_> = claimed.map(Finding::input_name).collect();
+        names.sort();
+        let commonest = names.get(names.len() / 2)?;
+        let agreeing = names.iter().filter(|name| *name == commonest).count();
+        commonest.clone().filter(|_| 2 * agreeing > names.len())
     }
 
-    /// Takes a folder's files, and gives those of its folders that may hold more.
+    /// Takes a folder's files, and gives its folders. AFL's queue has no `claim`.
     fn visit(
         &mut self,
         folder: &Path,
-        claim: Claim,
+        claim: Option<Claim>,
         ours: &[(u64, u64)],
-    ) -> std::io::Result<Vec<(PathBuf, Claim)>> {
+    ) -> std::io::Result<Vec<(PathBuf, Option<Claim>)>> {
         let is_afl = folder.join("fuzzer_stats").is_file()
             || folder.join("queue").is_dir() && folder.join("crashes").is_dir();
         self.from_fuzzer |= is_afl;
@@ -107,24 +136,30 @@ impl Findings {
             let entry = entry?;
             let (path, name) = (entry.path(), entry.file_name());
             let name = name.to_string_lossy();
-            if name.starts_with('.') || identity(&path).is_some_and(|it| ours.contains(&it)) {
-                continue;
-            }
+            if name.starts_with('.') {
+                self.ignored.push((path, "hidden"));
+            } else if identity(&path).is_some_and(|found| ours.contains(&found)) {
+                self.ignored
+                    .push((path, "the program, or the folder of --out"));
             // A link to a folder is not followed, since it may lead in a circle.
-            if entry.file_type()?.is_dir() {
-                match name.split('.').next() {
-                    _ if !is_afl => folders.push((path, claim)),
-                    Some("crashes") => folders.push((path, Claim::Crash)),
-                    Some("hangs") => folders.push((path, Claim::Hang)),
-                    _ => {}
-                }
-            } else if !is_afl && !is_fuzzers_note(&name) {
+            } else if entry.file_type()?.is_dir() {
+                let claim = match name.split('.').next() {
+                    Some("crashes") if is_afl => Some(Claim::Crash),
+                    Some("hangs") if is_afl => Some(Claim::Hang),
+                    Some("queue") if is_afl => None,
+                    _ => claim,
+                };
+                folders.push((path, claim));
+            } else if is_fuzzers_note(&name) || is_afl && AFL_RECORDS.contains(&&*name) {
+                self.ignored.push((path, "a fuzzer's note or record"));
+            } else if let Some(claim) = claim {
                 let named = claim_of_name(&name);
                 self.from_fuzzer |= named.is_some();
-                self.add(
-                    path,
-                    named.filter(|_| claim == Claim::Bystander).unwrap_or(claim),
-                );
+                let named = named.filter(|_| claim == Claim::Bystander);
+                self.add(path, named.unwrap_or(claim));
+            } else {
+                self.ignored
+                    .push((path, "in AFL's queue of passing inputs"));
             }
         }
         Ok(folders)
@@ -213,6 +248,9 @@ mod tests {
                 .iter()
                 .find(|it| it.path == folder.path().join(name));
             assert_eq!(found.map(|it| it.claim), *claim, "{name}");
+            let mut ignored = findings.ignored.iter();
+            let is_ignored = ignored.any(|(path, _)| folder.path().join(name).starts_with(path));
+            assert_eq!(is_ignored, claim.is_none(), "{name}");
         }
         assert_eq!(findings.input_name(), input_name.map(OsString::from));
     }
@@ -227,6 +265,8 @@ mod tests {
             ("main/crashes/id:000000,sig:06,src:000001", Some(Crash)),
             ("main/crashes.2026-01-02-03:04:05/id:000000", Some(Crash)),
             ("main/hangs/id:000000,src:000002", Some(Hang)),
+            ("main/kept-by-hand", Some(Bystander)),
+            ("main/minimised/one", Some(Bystander)),
             ("second/queue/.state/x", None),
             ("second/crashes/renamed", Some(Crash)),
         ];
@@ -248,6 +288,24 @@ mod tests {
             ("program", None),
         ];
         check(&files, None);
+    }
+
+    #[test]
+    fn a_finding_keeps_its_own_suffix() {
+        for (path, expected) in [
+            ("a.PNG", Some("input.PNG")),
+            ("v1.2/a.tar.gz", Some("input.tar.gz")),
+            ("crash.001.c++", Some("input.c++")),
+            ("v1.2/a", None),
+            ("id:000001,orig:a.png,+cov", None),
+        ] {
+            let finding = Finding {
+                path: path.into(),
+                claim: Crash,
+                length: 0,
+            };
+            assert_eq!(finding.input_name(), expected.map(OsString::from));
+        }
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::cause::{self, Clue};
+use super::cause::{Clue, Evidence};
 use super::findings::Finding;
 use super::reproduce::{Run, Sketch};
 use super::ways::Ways;
@@ -11,13 +11,17 @@ use crate::exec::{Crash, Engine, Error, Executor, Outcome};
 use crate::extract::dependences::Dependences;
 use crate::pool::{Deadline, Pool};
 use crate::probe::Probes;
-use crate::program::{Program, SourceLine};
+use crate::program::SourceLine;
 
 /// How many of the user's frames make two untraced crashes alike.
 const FRAMES_COMPARED: usize = 3;
 /// How many inputs with one stack are traced. The others go with the one whose path is nearest.
-const MOST_TRACES: usize = 32;
+const MOST_TRACES: usize = 256;
+/// How often a run is traced before its crash is given up. An executor may repeat it, too.
+const TRACE_ATTEMPTS: usize = 4;
 const MOST_REASONS: usize = 3;
+/// How many groups one relation lists.
+const MOST_RELATED: usize = 100;
 /// The least limit on a traced run. The flow probes slow one down several times.
 const TRACE_LIMIT: Duration = Duration::from_secs(5);
 
@@ -29,14 +33,26 @@ pub struct Group {
     pub merged_because: Vec<String>,
     /// What sets it apart, if another group crashes at one of its lines.
     pub apart_because: Option<String>,
+    pub related: Vec<Relation>,
     /// How many frames tell its first site from the other groups' crashes at that line.
     pub telling_frames: usize,
+}
+
+/// What a group has in common with others, which does not prove one cause.
+pub struct Relation {
+    /// Their positions among the groups.
+    pub groups: Vec<usize>,
+    pub because: String,
 }
 
 /// Inputs of one group that crash alike: in kind, line and caller.
 pub struct Site {
     /// That of the first input.
     pub crash: Crash,
+    /// The way in which that input was run.
+    pub way: usize,
+    /// The last line that it ran, if it was traced and has no place.
+    pub last_line: Option<SourceLine>,
     /// Indices of findings. The best examples come first: those traced, reliable and short.
     pub inputs: Vec<usize>,
 }
@@ -49,7 +65,8 @@ struct Member<'a> {
     way: usize,
     /// The innermost few of the user's frames.
     top: Vec<SourceLine>,
-    clues: Vec<Clue>,
+    took: Duration,
+    evidence: Evidence,
 }
 
 impl Group {
@@ -65,18 +82,13 @@ pub fn all(
     runs: &[Option<Run>],
     deadline: Deadline,
 ) -> Result<(Vec<Group>, bool), Error> {
-    let runner = ways.usual();
-    let program = runner.program();
-    let member = |(index, run)| Member::new(program, index, Option::as_ref(run)?);
+    let member = |(index, run)| Member::new(ways, index, Option::as_ref(run)?);
     let mut members: Vec<Member> = runs.iter().enumerate().filter_map(member).collect();
     members.sort_by_key(|it| (it.is_unreliable, findings[it.index].length, it.index));
 
-    let [first, further] = match runner.options().engine {
-        Engine::Probe => samples(&members),
-        Engine::Ptrace => Default::default(),
-    };
+    let [first, further] = samples(ways, &members);
     let is_partial = trace(ways, findings, &mut members, &first, deadline)? < first.len();
-    trace(ways, findings, &mut members, &further, deadline.share(0.4))?;
+    trace(ways, findings, &mut members, &further, deadline.share(0.7))?;
 
     let mut sets = merge(&members);
     sets.sort_by_key(|set| (usize::MAX - set.len(), set.iter().map(|it| it.index).min()));
@@ -94,7 +106,35 @@ pub fn all(
             telling_frames(&group.sites[0].crash, others.flatten().map(|it| it.crash));
         group
     };
-    Ok((sets.iter().map(group).collect(), is_partial))
+    let mut groups: Vec<Group> = sets.iter().map(group).collect();
+    relate(&mut groups, &sets);
+    Ok((groups, is_partial))
+}
+
+/// Tells each group which others share a hint with it.
+fn relate(groups: &mut [Group], sets: &[Vec<&Member>]) {
+    let mut sharing: BTreeMap<&Clue, BTreeSet<usize>> = BTreeMap::new();
+    for (position, set) in sets.iter().enumerate() {
+        for hint in set.iter().flat_map(|member| &member.evidence.hints) {
+            sharing.entry(hint).or_default().insert(position);
+        }
+    }
+    for (hint, positions) in sharing {
+        for &position in &positions {
+            let related = &mut groups[position].related;
+            let is_new = |other: &usize| {
+                *other != position && related.iter().all(|known| !known.groups.contains(other))
+            };
+            let others = positions.iter().copied().filter(is_new).take(MOST_RELATED);
+            let relation = Relation {
+                groups: others.collect(),
+                because: format!("in each, {}", hint.describe()),
+            };
+            if !relation.groups.is_empty() && related.len() < MOST_REASONS {
+                related.push(relation);
+            }
+        }
+    }
 }
 
 /// Gives the members at the positions `samples` their clues, and says how many there was time for.
@@ -109,25 +149,32 @@ fn trace(
     for (way, runner) in ways.all().iter().enumerate() {
         let mut samples = samples.to_vec();
         samples.retain(|&it| members[it].way == way);
-        let clues = |&sample: &usize, executor: &mut Executor<'_>| {
-            let Member { index, crash, .. } = members[sample];
+        let evidence = |&sample: &usize, executor: &mut Executor<'_>| {
+            let member = &members[sample];
             if runner.options().timeout.is_none() {
-                executor.set_timeout(TRACE_LIMIT.max(runner.patient_timeout()));
+                executor.set_timeout(TRACE_LIMIT.max(20 * member.took));
             }
-            executor.end_by(deadline.end(TRACE_LIMIT));
-            let input = findings[index].read().unwrap_or_default();
-            Ok(
+            executor.end_by(deadline.end(Duration::from_secs(1)));
+            let input = findings[member.index].read().unwrap_or_default();
+            for _ in 0..if member.is_unreliable {
+                TRACE_ATTEMPTS
+            } else {
+                1
+            } {
                 match Dependences::trace(runner.program(), executor, &input)? {
-                    Some(run) if run.crash.place == crash.place => Some(cause::of(&run)),
-                    None if deadline.has_passed() => None,
-                    _ => Some(Vec::new()),
-                },
-            )
+                    Some(run) if run.crash.place == member.crash.place => {
+                        return Ok(Some(Evidence::of_run(&run)));
+                    }
+                    None if deadline.has_passed() => return Ok(None),
+                    _ => {}
+                }
+            }
+            Ok(Some(Evidence::default()))
         };
         let pool = Pool::new("Tracing", &samples, deadline);
-        for (&sample, clues) in pool.on_executors(runner, &Probes::Flow, clues)? {
-            count += usize::from(clues.is_some());
-            members[sample].clues = clues.unwrap_or_default();
+        for (&sample, traced) in pool.on_executors(runner, &Probes::Flow, evidence)? {
+            count += usize::from(traced.is_some());
+            members[sample].evidence.add(traced.unwrap_or_default());
         }
     }
     Ok(count)
@@ -146,18 +193,18 @@ fn telling_frames<'a>(crash: &Crash, others: impl Iterator<Item = &'a Crash>) ->
 }
 
 impl<'a> Member<'a> {
-    fn new(program: &Program, index: usize, run: &'a Run) -> Option<Self> {
-        let Outcome::Crash(crash) = &run.outcome else {
+    fn new(ways: &Ways, index: usize, run: &'a Run) -> Option<Self> {
+        let (Outcome::Crash(crash), None) = (&run.outcome, &run.refusal) else {
             return None;
         };
+        let program = ways.get(run.way).program();
         let lines = crash.stack.iter().flat_map(|&it| program.frames(it));
         let lines = lines.filter(|it| !it.in_system_header());
-        let (top, clues) = match crash.is_stack_overflow() {
-            true => (
-                Vec::from_iter(crash.place.clone()),
-                cause::of_recursion(program, crash),
-            ),
-            false => (lines.take(FRAMES_COMPARED).collect(), Vec::new()),
+        let evidence = Evidence::of_stack(program, crash);
+        // The innermost frames of a recursion are whatever happened to be running.
+        let top = match evidence.clues.is_empty() {
+            true => lines.take(FRAMES_COMPARED).collect(),
+            false => Vec::from_iter(crash.place.clone()),
         };
         Some(Self {
             sketch: &run.sketch,
@@ -165,8 +212,9 @@ impl<'a> Member<'a> {
             way: run.way,
             index,
             crash,
+            took: run.took,
             top,
-            clues,
+            evidence,
         })
     }
 
@@ -186,11 +234,14 @@ fn stacks(members: &[Member]) -> Vec<Vec<usize>> {
 }
 
 /// The members to trace: one of each stack, then round by round the one least like those before.
-fn samples(members: &[Member]) -> [Vec<usize>; 2] {
+fn samples(ways: &Ways, members: &[Member]) -> [Vec<usize>; 2] {
     let mut samples = Vec::new();
-    for stack in stacks(members) {
-        let first = &members[stack[0]];
-        if first.crash.is_stack_overflow() || first.crash.stack.is_empty() {
+    for mut stack in stacks(members) {
+        stack.retain(|&position| {
+            let Member { way, evidence, .. } = &members[position];
+            evidence.clues.is_empty() && ways.get(*way).options().engine == Engine::Probe
+        });
+        if stack.is_empty() {
             continue;
         }
         let (mut next, mut nearest) = (0, vec![u32::MAX; stack.len()]);
@@ -229,21 +280,32 @@ fn merge<'m, 'a>(members: &'m [Member<'a>]) -> Vec<Vec<&'m Member<'a>>> {
     };
     let mut holders = BTreeMap::new();
     for (position, member) in members.iter().enumerate() {
-        for clue in &member.clues {
+        for clue in &member.evidence.clues {
             join(position, *holders.entry(clue).or_insert(position));
         }
     }
     for stack in stacks(members) {
-        let (blank, traced): (Vec<usize>, Vec<usize>) =
-            stack.iter().partition(|&&it| members[it].clues.is_empty());
-        for position in blank {
+        let (blank, traced): (Vec<usize>, Vec<usize>) = stack
+            .iter()
+            .partition(|&&it| members[it].evidence.clues.is_empty());
+        let mut first_with_path = BTreeMap::new();
+        for &position in &blank {
             let member = &members[position];
+            if member.top.is_empty() {
+                // Without a stack, only the very same path through the program is evidence.
+                let twin = traced
+                    .iter()
+                    .find(|&&other| members[other].sketch == member.sketch);
+                let first = *first_with_path.entry(member.sketch).or_insert(position);
+                join(position, *twin.unwrap_or(&first));
+                continue;
+            }
             let nearest = traced.iter().min_by_key(|&&it| {
                 let other = &members[it];
                 let differs = other.crash.stack != member.crash.stack;
                 (differs, other.sketch.distance(member.sketch))
             });
-            join(position, *nearest.unwrap_or(&stack[0]));
+            join(position, *nearest.unwrap_or(&blank[0]));
         }
     }
     let mut sets: BTreeMap<usize, Vec<&Member>> = BTreeMap::new();
@@ -265,14 +327,16 @@ fn describe(set: &[&Member], has_twin: bool) -> Group {
     let mut spans: BTreeMap<&Clue, BTreeSet<_>> = BTreeMap::new();
     for &member in set {
         alike.entry(member.look(2)).or_default().push(member);
-        for clue in &member.clues {
+        for clue in &member.evidence.clues {
             spans.entry(clue).or_default().insert(member.look(2));
         }
     }
     let mut sites: Vec<Site> = (alike.into_values())
         .map(|mut members| {
-            members.sort_by_key(|it| it.clues.is_empty());
+            members.sort_by_key(|it| it.evidence.clues.is_empty());
             Site {
+                way: members[0].way,
+                last_line: members[0].evidence.last_line.clone(),
                 crash: members[0].crash.clone(),
                 inputs: members.iter().map(|it| it.index).collect(),
             }
@@ -294,6 +358,7 @@ fn describe(set: &[&Member], has_twin: bool) -> Group {
     let own = spans.first().map(|it| it.0.describe());
     Group {
         apart_because: has_twin.then(|| own.unwrap_or("its kind or its callers differ".to_owned())),
+        related: Vec::new(),
         telling_frames: 0,
         sites,
         merged_because,

@@ -1,7 +1,7 @@
 //! Running every finding, without letting those that hang take the time of the others.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::findings::{Claim, Finding};
 use crate::exec::{Error, Executor, Outcome, Runner};
@@ -12,15 +12,11 @@ use crate::probe::Probes;
 /// The limits of both tries are higher where a crash is known to be slow.
 const FIRST_LIMITS: [Duration; 2] = [Duration::from_millis(100), Duration::from_secs(1)];
 /// The limit of the second try is what there is time for, within these.
-const SECOND_LIMITS: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(5)];
-/// How often an input that passes is given to the untouched program as well.
-const PLAIN_TRIES: usize = 3;
-/// How often one that crashes only there is given to the probes again, to learn where.
-const PROBED_TRIES: usize = 10;
+const SECOND_LIMITS: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(20)];
 const SKETCH_WORDS: usize = 128;
 
 /// The edges that a run took, folded into a fixed number of bits.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Sketch(Box<[u64; SKETCH_WORDS]>);
 
 impl Sketch {
@@ -50,6 +46,8 @@ pub struct Run {
     pub way: usize,
     /// Whether it is known to pass with a leak.
     pub leaks: bool,
+    /// Why its crash does not count, if our confinement caused it.
+    pub refusal: Option<String>,
 }
 
 impl Run {
@@ -62,39 +60,30 @@ impl Run {
     }
 }
 
-/// One run for each finding; `None` where there was no time, or the file has gone.
-pub fn all(
-    runner: &Runner,
-    findings: &[Finding],
-    deadline: Deadline,
-) -> Result<Vec<Option<Run>>, Error> {
-    let mut reproduction = Reproduction::new(runner, findings);
-    let claiming = |claim: Claim| -> Vec<usize> {
-        (0..findings.len())
-            .filter(|&it| findings[it].claim == claim)
-            .collect()
-    };
-    reproduction.try_briefly(&claiming(Claim::Crash), deadline)?;
-    reproduction.try_briefly(&claiming(Claim::Pass), deadline.share(0.8))?;
-    reproduction.try_briefly(&claiming(Claim::Hang), deadline.share(0.2))?;
-    reproduction.try_briefly(&claiming(Claim::Bystander), deadline.share(0.1))?;
-    reproduction.try_plainly(deadline.share(0.2))?;
-    if runner.options().timeout.is_none() {
-        reproduction.try_patiently(deadline)?;
-    }
-    Ok(reproduction.runs)
-}
-
 /// One brief run for each of the findings `which`, as far as there is time.
-pub(super) fn some(
+pub(super) fn briefly(
     runner: &Runner,
     findings: &[Finding],
     which: &[usize],
     deadline: Deadline,
-) -> Result<Vec<Option<Run>>, Error> {
+) -> Result<Vec<(usize, Run)>, Error> {
     let mut reproduction = Reproduction::new(runner, findings);
     reproduction.try_briefly(which, deadline)?;
-    Ok(reproduction.runs)
+    Ok(reproduction.made())
+}
+
+/// A longer run for each of the findings `which`, unless the user has set the limit.
+pub(super) fn patiently(
+    runner: &Runner,
+    findings: &[Finding],
+    which: &[usize],
+    deadline: Deadline,
+) -> Result<Vec<(usize, Run)>, Error> {
+    let mut reproduction = Reproduction::new(runner, findings);
+    if runner.options().timeout.is_none() {
+        reproduction.try_patiently(which, deadline)?;
+    }
+    Ok(reproduction.made())
 }
 
 struct Reproduction<'a> {
@@ -112,13 +101,21 @@ impl<'a> Reproduction<'a> {
         }
     }
 
+    fn made(self) -> Vec<(usize, Run)> {
+        let runs = self.runs.into_iter().enumerate();
+        runs.filter_map(|(index, run)| Some((index, run?)))
+            .collect()
+    }
+
     fn try_briefly(&mut self, which: &[usize], deadline: Deadline) -> Result<(), Error> {
         let [shortest, longest] = FIRST_LIMITS;
         let all_hang = which
             .iter()
             .all(|&it| self.findings[it].claim == Claim::Hang);
         let longest = match all_hang {
-            true => self.affordable(which, deadline).clamp(shortest, longest),
+            true => self
+                .affordable(which, deadline.share(0.5))
+                .clamp(shortest, longest),
             false => longest.max(self.runner.patient_timeout() / 4),
         };
         let slowest_micros = AtomicU64::new(0);
@@ -138,17 +135,33 @@ impl<'a> Reproduction<'a> {
         })
     }
 
-    fn try_patiently(&mut self, deadline: Deadline) -> Result<(), Error> {
+    /// The first runs get a generous limit. If one of them ends, the program is slow and does not
+    /// hang, so the others get a multiple of its time even if there is not enough for all.
+    fn try_patiently(&mut self, slow: &[usize], deadline: Deadline) -> Result<(), Error> {
         let [shortest, longest] = SECOND_LIMITS;
-        let slow = self.ending(|outcome| *outcome == Outcome::Timeout);
-        let starting = deadline.share(0.25);
-        let each = self.affordable(&slow, starting).clamp(shortest, longest);
-        let each = each.max(self.runner.patient_timeout());
-        let end = deadline.end(shortest);
-        self.run(&slow, starting, |input, executor| {
-            executor.set_timeout(each);
-            executor.end_by(end);
-            executor.run(input)
+        let bounded = |limit: Duration| {
+            limit
+                .clamp(shortest, longest)
+                .max(self.runner.patient_timeout())
+        };
+        let generous = bounded(deadline.share(0.2).left().unwrap_or(longest));
+        let usual = bounded(self.affordable(slow, deadline.share(0.5)).min(generous));
+        let (started, slowest_micros) = (AtomicU64::new(0), AtomicU64::new(0));
+        let jobs = self.runner.options().jobs as u64;
+        self.run(slow, deadline.share(0.8), |input, executor| {
+            let limit = match started.fetch_add(1, Relaxed) < jobs {
+                true => generous,
+                false => usual.max(3 * Duration::from_micros(slowest_micros.load(Relaxed))),
+            };
+            executor.set_timeout(limit);
+            // A program that sleeps would otherwise be given three times the limit.
+            let end = deadline.end(shortest);
+            executor.end_by(end.map(|end| end.min(Instant::now() + 2 * limit)));
+            let outcome = executor.run(input)?;
+            if outcome != Outcome::Timeout {
+                slowest_micros.fetch_max(executor.elapsed().as_micros() as u64, Relaxed);
+            }
+            Ok(outcome)
         })
     }
 
@@ -159,59 +172,23 @@ impl<'a> Reproduction<'a> {
         (deadline.left()).map_or(Duration::MAX, |left| left / (3 * rounds.max(1) as u32))
     }
 
-    /// A crash may depend on chance, or on where things lie in memory.
-    fn try_plainly(&mut self, deadline: Deadline) -> Result<(), Error> {
-        let mut passing = self.ending(|outcome| matches!(outcome, Outcome::Pass(_)));
-        passing.retain(|&it| self.findings[it].claim == Claim::Crash);
-        let tries = passing.repeat(PLAIN_TRIES);
-        let run = |&index: &usize| match self.findings[index].read() {
-            Ok(input) => Ok(self.runner.run_plain(&input)?.outcome),
-            Err(_) => Ok(Outcome::Pass(0)),
-        };
-        let jobs = self.runner.options().jobs;
-        let mut crashed =
-            Pool::new("Retrying", &tries, deadline.share(0.7)).on_threads(jobs, run)?;
-        crashed.retain(|it| matches!(it.1, Outcome::Crash(_)));
-        crashed.sort_by_key(|it| it.0);
-        crashed.dedup_by_key(|it| it.0);
-        let which: Vec<usize> = crashed.iter().map(|it| *it.0).collect();
-        self.run(&which, deadline, |input, executor| {
-            let mut outcomes = (0..PROBED_TRIES).map(|_| executor.run(input));
-            let other = outcomes.find(|it| !matches!(it, Ok(Outcome::Pass(_))));
-            other.unwrap_or(Ok(Outcome::Pass(0)))
-        })?;
-        for (&index, plain) in crashed {
-            if let Some(run) = &mut self.runs[index] {
-                run.is_unreliable = true;
-                if !run.crashed() {
-                    run.outcome = plain;
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// The findings whose runs ended so, of those that were expected to end at all.
-    fn ending(&self, so: impl Fn(&Outcome) -> bool) -> Vec<usize> {
-        let counts = |&index: &usize| {
-            matches!(self.findings[index].claim, Claim::Crash | Claim::Pass)
-                && self.runs[index].as_ref().is_some_and(|it| so(&it.outcome))
-        };
-        (0..self.runs.len()).filter(counts).collect()
-    }
-
     fn run(
         &mut self,
         which: &[usize],
         deadline: Deadline,
         run: impl Fn(&[u8], &mut Executor<'_>) -> Result<Outcome, Error> + Sync,
     ) -> Result<(), Error> {
+        let is_cut = || (self.runner.options().ends_by).is_some_and(|end| Instant::now() >= end);
         let one = |&index: &usize, executor: &mut Executor<'_>| {
             // A fuzzer that is still running may have moved it.
             let Ok(input) = self.findings[index].read() else {
                 return Ok(None);
             };
             let outcome = run(&input, executor)?;
+            // The end of the job may cut a run short before it can show anything.
+            if outcome == Outcome::Timeout && executor.elapsed() < FIRST_LIMITS[0] && is_cut() {
+                return Ok(None);
+            }
             Ok(Some(Run {
                 was_hurried: outcome == Outcome::Timeout
                     && executor.elapsed() < self.runner.patient_timeout(),
@@ -221,6 +198,7 @@ impl<'a> Reproduction<'a> {
                 took: executor.elapsed(),
                 way: 0,
                 leaks: false,
+ refusal: None,
             }))
         };
         // A verdict needs at least the first input, however long the program took to read.
@@ -235,7 +213,7 @@ impl<'a> Reproduction<'a> {
             runs.extend(pool().on_executors(self.runner, &Probes::Coverage, one)?);
         }
         for (&index, run) in runs {
-            self.runs[index] = run;
+            self.runs[index] = run.or(self.runs[index].take());
         }
         Ok(())
     }

@@ -14,19 +14,25 @@ use crate::report::triage::Triage;
 use crate::report::{self, html};
 use crate::triage::behaviour::Baseline;
 use crate::triage::{Error, FOUND, GROUPS, HTML_SUMMARY, LAYOUT, TEXT_SUMMARY};
-use crate::{disk, progress};
+use crate::{disk, interrupt, progress};
 
 /// How many ranked lines the reports of a group's run show.
 const KEPT_TOP: usize = 10;
 
+/// The groups are put in place as soon as they are known, and each exploration and explanation
+/// when it is made, so that a kill costs only the step that was under way.
 pub struct Out<'a> {
     path: &'a Path,
-    /// Where the groups' runs are written, until the whole result is put in place.
-    staging: disk::Staging<'a>,
-    /// Why they could not be, which must not cost the user the printed report.
+    /// Where the groups' runs are written, until they are put in place.
+    staging: Option<disk::Staging<'a>>,
+    /// Whether the folder holds this triage.
+    is_in_place: bool,
+    /// Why something could not be written, which must not cost the user the printed report.
     lost: OnceCell<Error>,
     /// What all the groups' runs have in common.
     provenance: Provenance,
+    /// How many ranked lines of each group the reports show.
+    top: usize,
     _lock: disk::Lock,
 }
 
@@ -36,46 +42,114 @@ impl<'a> Out<'a> {
         overwrite: bool,
         sample: &Subject,
         command: &Command,
+        top: usize,
     ) -> Result<Self, Error> {
         let _lock = disk::lock(&[path.to_owned()])?;
         LAYOUT.at(path).check_writable(overwrite)?;
         let staging = LAYOUT.at(path).stage()?;
         disk::create_folder(&staging.path().join(GROUPS))?;
         Ok(Self {
-            staging,
+            staging: Some(staging),
+            is_in_place: false,
             lost: OnceCell::new(),
             provenance: Provenance::of(sample, command)?,
             path,
+            top,
             _lock,
         })
     }
 
-    pub fn keep_analysis(
+    /// Begins a group's run with copies of its inputs, each given with the subject that ran it.
+    /// Gives the place that the run will have.
+    pub fn keep_inputs<'s>(
+        &self,
+        group: usize,
+        inputs: impl Iterator<Item = (Vec<u8>, &'s Subject)>,
+        needs: Option<Needs>,
+    ) -> PathBuf {
+        self.keep(|| {
+            let folder = &self.run_of(group);
+            let (copies, mut inputs) = (folder.join(FOUND), inputs.peekable());
+            if let Some((first, subject)) = inputs.peek() {
+                let mut run = Exploration::of(Corpus::from_seed(first));
+                run.unexplored = Some(self.provenance(subject, first, needs));
+                run.write(folder)?;
+                disk::create_folder(&copies)?;
+            }
+            for (number, (input, subject)) in inputs.enumerate() {
+                // check-fix learns from each copy what the input file must be called.
+                let name = subject.command().input_name.as_deref().unwrap_or_default();
+                let name = name.to_string_lossy();
+                let suffix = name.find('.').map_or("", |dot| &name[dot..]);
+                disk::write(&copies.join(format!("{number:06}{suffix}")), input)?;
+            }
+            Ok(())
+        });
+        self.path.join(GROUPS).join(group.to_string())
+    }
+
+    /// Takes the place of any older triage, unless the grouping was cut short by Ctrl-C. If it
+    /// does not, the groups are left without a run.
+    pub fn put_in_place(&mut self, triage: &mut Triage) {
+        let Some(staging) = self.staging.take() else {
+            return;
+        };
+        let mut is_in_place = false;
+        self.keep(|| {
+            for (name, text) in self.reports(triage) {
+                disk::write(&staging.path().join(name), text)?;
+            }
+            is_in_place = match interrupt::requested() {
+                true => staging.commit_if_vacant()?,
+                false => staging.commit().map(|()| true)?,
+            };
+            Ok(())
+        });
+        self.is_in_place = is_in_place;
+        if !is_in_place {
+            triage.groups.iter_mut().for_each(|group| group.run = None);
+        }
+    }
+
+    pub fn keep_exploration(
         &self,
         group: usize,
         subject: &Subject,
         needs: Needs,
-        mut found: Exploration,
+        found: &mut Exploration,
+    ) {
+        let provenance = Some(self.provenance(subject, subject.seed(), Some(needs)));
+        match &mut found.origin {
+            Some(origin) => origin.provenance = provenance,
+            None => found.unexplored = provenance,
+        }
+        self.add(|| {
+            let folder = self.run_of(group);
+            let staging = exploration::LAYOUT.at(&folder).stage()?;
+            found.write(staging.path())?;
+            Ok(staging.commit()?)
+        });
+    }
+
+    pub fn keep_explanation(
+        &self,
+        group: usize,
+        subject: &Subject,
+        corpus: &Corpus,
         explanation: &Explanation,
         deadline: Deadline,
     ) {
-        self.keep(|| {
+        self.add(|| {
             let folder = &self.run_of(group);
-            let provenance = Some(self.provenance(subject.seed(), Some(needs)));
-            match &mut found.origin {
-                Some(origin) => origin.provenance = provenance,
-                None => found.unexplored = provenance,
-            }
-            found.write(folder)?;
             for (name, text) in [
                 (JSON_REPORT, report::json(explanation)),
                 (HTML_REPORT, html::crash::explanation(explanation, KEPT_TOP)),
                 (TEXT_REPORT, Text::new(explanation, KEPT_TOP).render()),
             ] {
-                disk::write(&folder.join(name), text)?;
+                disk::write_atomically(&folder.join(name), text)?;
             }
             if !explanation.interrupted {
-                match Baseline::keep(subject, &found.corpus, folder, deadline) {
+                match Baseline::keep(subject, corpus, folder, deadline) {
                     Err(error @ Error::Disk(_)) => return Err(error),
                     kept => kept.unwrap_or_else(|error| progress::warn(&error.to_string())),
                 }
@@ -84,55 +158,27 @@ impl<'a> Out<'a> {
         });
     }
 
-    /// Copies a group's inputs to its run, and makes that one if there was no analysis.
-    /// Gives the place that the run will have.
-    pub fn keep_inputs(
-        &self,
-        group: usize,
-        inputs: impl Iterator<Item = Vec<u8>>,
-        needs: Option<Needs>,
-    ) -> PathBuf {
-        self.keep(|| {
-            let folder = &self.run_of(group);
-            let (copies, mut inputs) = (folder.join(FOUND), inputs.peekable());
-            if let Some(first) = inputs.peek() {
-                if !exploration::LAYOUT.at(folder).is_complete() {
-                    let mut run = Exploration::of(Corpus::from_seed(first));
-                    run.unexplored = Some(self.provenance(first, needs));
-                    run.write(folder)?;
-                }
-                disk::create_folder(&copies)?;
-            }
-            // check-fix learns from the copies what the input file must be called.
-            let name = self.provenance.input_file().unwrap_or_default();
-            let name = name.to_string_lossy();
-            let suffix = name.split_once('.').map_or("", |(_, suffix)| suffix);
-            for (number, input) in inputs.enumerate() {
-                let path = copies.join(format!("{number:06}"));
-                disk::write(&path.with_extension(suffix), input)?;
+    /// Brings the reports up to date.
+    pub fn keep_reports(&self, triage: &Triage) {
+        self.add(|| {
+            for (name, text) in self.reports(triage) {
+                disk::write_atomically(&self.path.join(name), text)?;
             }
             Ok(())
         });
-        self.path.join(GROUPS).join(group.to_string())
     }
 
-    /// An interrupted triage replaces no other. Unless it is kept, the groups are left without a run.
-    pub fn commit(self, triage: &mut Triage, top: usize) -> Result<(), Error> {
-        self.keep(|| {
-            let write = |name, text| disk::write(&self.staging.path().join(name), text);
-            write(TEXT_SUMMARY, triage.text(top))?;
-            write(HTML_SUMMARY, html::crash::triage(triage, top))?;
-            Ok(write(LAYOUT.marker, triage.json())?)
-        });
-        let kept = match self.lost.into_inner() {
-            Some(error) => Err(error),
-            None if triage.interrupted => self.staging.commit_if_vacant().map_err(Error::from),
-            None => self.staging.commit().map(|()| true).map_err(Error::from),
-        };
-        if !matches!(kept, Ok(true)) {
-            triage.groups.iter_mut().for_each(|it| it.run = None);
-        }
-        kept.map(drop)
+    /// Says whether everything was written.
+    pub fn close(self) -> Result<(), Error> {
+        self.lost.into_inner().map_or(Ok(()), Err)
+    }
+
+    fn reports(&self, triage: &Triage) -> [(&'static str, String); 3] {
+        [
+            (TEXT_SUMMARY, triage.text(self.top)),
+            (HTML_SUMMARY, html::crash::triage(triage, self.top)),
+            (LAYOUT.marker, triage.json()),
+        ]
     }
 
     /// Writes a part of what is kept, unless an earlier one has failed.
@@ -144,13 +190,24 @@ impl<'a> Out<'a> {
         }
     }
 
-    fn run_of(&self, group: usize) -> PathBuf {
-        self.staging.path().join(GROUPS).join(group.to_string())
+    /// As `keep`, for what belongs in a triage that is in place.
+    fn add(&self, write: impl FnOnce() -> Result<(), Error>) {
+        if self.is_in_place {
+            self.keep(write);
+        }
     }
 
-    fn provenance(&self, seed: &[u8], needs: Option<Needs>) -> Provenance {
+    fn run_of(&self, group: usize) -> PathBuf {
+        let root = self.staging.as_ref().map_or(self.path, disk::Staging::path);
+        root.join(GROUPS).join(group.to_string())
+    }
+
+    fn provenance(&self, subject: &Subject, seed: &[u8], needs: Option<Needs>) -> Provenance {
+        let name = subject.command().input_name.as_ref();
         Provenance {
             seed_sha256: sha256(seed),
+            input_name: name.map(|name| name.to_string_lossy().into_owned()),
+            engine: subject.options().engine,
             needs,
             ..self.provenance.clone()
         }

@@ -1,7 +1,7 @@
 //! A fuzzer's findings, grouped by root cause and explained.
 
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use super::kept::Out;
@@ -12,7 +12,7 @@ use crate::pool::Deadline;
 use crate::report::count;
 use crate::report::triage::{self as report, Triage, path_text};
 use crate::triage::Error;
-use crate::triage::findings::Findings;
+use crate::triage::findings::{Finding, Findings};
 use crate::triage::group::{self, Group};
 use crate::triage::reproduce::Run;
 use crate::triage::ways::{self, Ways};
@@ -24,8 +24,11 @@ const LEAST_TIME: Duration = Duration::from_millis(500);
 const USEFUL_TIME: Duration = Duration::from_secs(2);
 /// Of the time of a group that is kept. The rest records what its passing inputs do.
 const ANALYSIS_SHARE: f64 = 0.9;
+/// Of the whole time. The rest is for the last reports, and for runs that end late.
+const WORKING_SHARE: f64 = 0.97;
 /// How many of a group's inputs may fail to crash again before it goes unexplained.
 const EXAMPLES_TRIED: usize = 3;
+const NO_TIME: &str = "no time was left; raise --time";
 
 pub struct Job<'a> {
     pub folder: &'a Path,
@@ -51,8 +54,6 @@ pub struct Explaining {
 
 pub struct Done {
     pub triage: Triage,
-    /// The binary that was run.
-    pub program: PathBuf,
     /// A full disk must not cost the user the report as well.
     pub kept: Result<(), Error>,
 }
@@ -67,50 +68,66 @@ struct Reproduced<'a> {
 
 impl Job<'_> {
     pub fn run(&self) -> Result<Done, Error> {
-        let (start, deadline) = (Instant::now(), Deadline::after(self.time));
-        let all = self.reproduce(deadline)?;
+        let (start, deadline) = (
+            Instant::now(),
+            Deadline::after(self.time).share(WORKING_SHARE),
+        );
+        let mut all = self.reproduce(deadline)?;
+        all.ways.end_by(deadline.end(Duration::ZERO));
         let tracing = deadline.share(if self.explaining.is_some() { 0.4 } else { 0.9 });
         let (groups, is_partial) = group::all(&all.ways, &all.findings.inputs, &all.runs, tracing)?;
         let mut triage = Triage::new(&all.findings, &all.runs);
         triage.stats.group_seconds = start.elapsed().as_secs_f64();
         triage.warnings.extend(all.doubt(&groups, is_partial));
-
-        let program = all.ways.usual().program();
-        for (index, group) in groups.iter().enumerate() {
-            let mut entry = report::Group::new(group, program, &all.findings);
-            let waiting = (groups.len() - index) as u32;
-            let time = (deadline.left()).map(|left| (left / waiting).max(USEFUL_TIME).min(left));
-            triage.interrupted |= interrupt::requested();
-            entry.unexplained = match (self.explaining, time) {
-                (None, _) => None,
-                _ if triage.interrupted => Some("interrupted".to_owned()),
-                (_, Some(time)) if time < LEAST_TIME => {
-                    Some("no time was left; raise --time".to_owned())
-                }
-                (Some(how), _) => {
-                    let explained = all.explain(how, index + 1, group, &mut entry, time);
-                    explained.err().map(|error| error.to_string())
-                }
-            };
-            triage.interrupted |= entry.explanation.as_ref().is_some_and(|it| it.interrupted);
-            if let Some(out) = &all.out {
-                let inputs = group
-                    .inputs()
-                    .filter_map(|it| all.findings.inputs[it].read().ok());
-                let run = out.keep_inputs(index + 1, inputs, all.needs(group));
-                entry.run = Some(path_text(&run));
-            }
+        for (group, number) in groups.iter().zip(1..) {
+            let mut entry = report::Group::new(group, &all.ways, &all.findings);
+            entry.unexplained = self.explaining.map(|_| "interrupted".to_owned());
+            entry.run = all.keep_inputs(number, group);
             triage.groups.push(entry);
         }
-        triage.interrupted |= interrupt::requested();
-        triage.stats.seconds = start.elapsed().as_secs_f64();
-        Ok(Done {
-            program: program.path().to_owned(),
-            kept: all
-                .out
-                .map_or(Ok(()), |out| out.commit(&mut triage, self.top)),
-            triage,
-        })
+        let program = all.ways.usual().program().path().to_owned();
+        let update = |triage: &mut Triage, is_unfinished: bool| {
+            triage.interrupted = is_unfinished;
+            triage.stats.seconds = start.elapsed().as_secs_f64();
+            let doubts = triage.sources(self.top).doubts(&program);
+            triage.add_warnings(progress::warnings().into_iter().chain(doubts));
+        };
+        let mut interrupted = interrupt::requested();
+        // What a kill leaves behind says that it is not the whole result.
+        update(&mut triage, interrupted || self.explaining.is_some());
+        if let Some(out) = &mut all.out {
+            out.put_in_place(&mut triage);
+        }
+
+        let Some(how) = self.explaining else {
+            return Ok(all.done(triage));
+        };
+        for (index, group) in groups.iter().enumerate() {
+            interrupted |= interrupt::requested();
+            if interrupted {
+                break;
+            }
+            let waiting = (groups.len() - index) as u32;
+            let time = (deadline.left()).map(|left| (left / waiting).max(USEFUL_TIME).min(left));
+            let entry = &mut triage.groups[index];
+            if time.is_some_and(|time| time < LEAST_TIME) {
+                entry.unexplained = Some(NO_TIME.to_owned());
+                continue;
+            }
+            entry.unexplained = match all.explain(how, index + 1, group, entry, time) {
+                Ok(()) => None,
+                Err(_) if deadline.left() == Some(Duration::ZERO) => Some(NO_TIME.to_owned()),
+                Err(error) => Some(error.to_string()),
+            };
+            interrupted |= (entry.explanation.as_ref()).is_some_and(|made| made.interrupted);
+            if let Some(out) = all.out.as_ref().filter(|_| index + 1 < groups.len()) {
+                update(&mut triage, true);
+                out.keep_reports(&triage);
+            }
+        }
+        update(&mut triage, interrupted || interrupt::requested());
+        all.out.iter().for_each(|out| out.keep_reports(&triage));
+        Ok(all.done(triage))
     }
 
     fn reproduce(&self, deadline: Deadline) -> Result<Reproduced<'_>, Error> {
@@ -120,29 +137,36 @@ impl Job<'_> {
             .chain([self.command[0].as_ref()])
             .collect();
         let findings = Findings::gather(self.folder, &ours)?;
-        let command = super::command(self.command, findings.input_name());
-        let sample = findings.inputs.first().map(|it| it.read()).transpose()?;
-        let mut runner = Runner::open(
-            command.clone(),
-            sample.unwrap_or_default(),
-            self.options.clone(),
-        )?;
-        let out = (self.out).map(|out| Out::claim(out, self.overwrite, runner.sample(), &command));
-        let out = out.transpose()?;
-        ways::adapt(&mut runner, &findings.inputs, deadline.share(0.15));
-        let mut ways = Ways::new(runner);
+        let first = findings.inputs.first();
+        let command = super::command(self.command, first.and_then(Finding::input_name));
+        let sample = first
+            .and_then(|first| first.read().ok())
+            .unwrap_or_default();
+        let options = Options {
+            ends_by: deadline.end(Duration::ZERO),
+            ..self.options.clone()
+        };
+        let runner = Runner::reopen(command.clone(), sample, options)?;
+        let claim = |out| Out::claim(out, self.overwrite, runner.sample(), &command, self.top);
+        let out = self.out.map(claim).transpose()?;
+        let share = if self.explaining.is_some() { 0.7 } else { 0.8 };
+        let (ways, runs) = ways::reproduce(runner, &command, &findings, deadline.share(share))?;
         Ok(Reproduced {
-            runs: ways.reproduce(&findings.inputs, deadline.share(0.8))?,
             findings,
             ways,
+            runs,
             out,
         })
     }
 }
 
 impl Reproduced<'_> {
+    fn done(self, triage: Triage) -> Done {
+        let kept = self.out.map_or(Ok(()), Out::close);
+        Done { triage, kept }
+    }
+
     fn doubt(&self, groups: &[Group], is_partial: bool) -> Option<String> {
-        let runner = self.ways.usual();
         if interrupt::requested() {
             Some(
                 "the triage was interrupted, so some crashes are grouped by their stacks alone"
@@ -151,20 +175,36 @@ impl Reproduced<'_> {
         } else if groups.is_empty() {
             // The reason that `explain` would give for the first input mostly holds for all.
             let passed = |run: &Option<Run>| run.as_ref().is_some_and(Run::passed);
-            let first = &self.findings.inputs[self.runs.iter().position(passed)?];
+            let index = self.runs.iter().position(passed)?;
+            let (first, runner) = (&self.findings.inputs[index], self.runner_of(index));
             let input = first.read().ok()?;
             let reason = runner.explain_no_crash(&input, &runner.run_plain(&input).ok()?);
             Some(format!(
                 "nothing crashes. {}: {reason}",
                 first.path.display()
             ))
-        } else if runner.options().engine == Engine::Ptrace {
+        } else if self.ways.usual().options().engine == Engine::Ptrace {
             Some("under ptrace values are not followed, so crashes are grouped by their stacks alone".into())
         } else {
             is_partial.then(|| {
                 "time ran out while tracing, so some crashes are grouped by their stacks alone; raise --time".into()
             })
         }
+    }
+
+    fn runner_of(&self, index: usize) -> &Runner {
+        self.ways
+            .get(self.runs[index].as_ref().map_or(0, |run| run.way))
+    }
+
+    /// Gives the folder of the group's run, if there is to be one.
+    fn keep_inputs(&self, number: usize, group: &Group) -> Option<String> {
+        let inputs = group.inputs().filter_map(|index| {
+            let input = self.findings.inputs[index].read().ok()?;
+            Some((input, self.runner_of(index).sample()))
+        });
+        let run = (self.out.as_ref()?).keep_inputs(number, inputs, self.needs(group));
+        Some(path_text(&run))
     }
 
     fn needs(&self, group: &Group) -> Option<Needs> {
@@ -203,33 +243,31 @@ impl Reproduced<'_> {
         let (example, mut subject) = self.example(group)?;
         subject.compare_frames(group.telling_frames);
         entry.example = path_text(&self.findings.inputs[example].path);
-        entry.crash = Crash::new(subject.crash(), subject.program());
-        let explored = request.explore(&subject, None)?;
+        let nearest_line = entry.crash.nearest_line.take();
+        entry.crash = Crash {
+            nearest_line,
+            ..Crash::new(subject.crash(), subject.program())
+        };
+        let mut explored = request.explore(&subject, None)?;
+        if let Some(out) = &self.out {
+            let needs = (self.needs(group).into_iter()).fold(subject.needs(), Needs::and);
+            out.keep_exploration(number, &subject, needs, &mut explored.found);
+        }
         let explanation = entry
             .explanation
             .insert(request.explain(&subject, &explored, None)?);
-        let Some(out) = &self.out else {
-            return Ok(());
-        };
-        let needs = (self.needs(group).into_iter()).fold(subject.needs(), Needs::and);
-        out.keep_analysis(
-            number,
-            &subject,
-            needs,
-            explored.found,
-            explanation,
-            deadline,
-        );
+        if let Some(out) = &self.out {
+            let corpus = &explored.found.corpus;
+            out.keep_explanation(number, &subject, corpus, explanation, deadline);
+        }
         Ok(())
     }
 
     /// The first of a group's inputs that crashes the untouched program too.
     fn example(&self, group: &Group) -> Result<(usize, Subject), Error> {
         let prepare = |index: usize| -> Result<_, Error> {
-            let runner = self
-                .ways
-                .get(self.runs[index].as_ref().map_or(0, |it| it.way));
-            Ok((index, runner.subject(self.findings.inputs[index].read()?)?))
+            let input = self.findings.inputs[index].read()?;
+            Ok((index, self.runner_of(index).subject(input)?))
         };
         let mut others = group.inputs().take(EXAMPLES_TRIED).skip(1).map(prepare);
         prepare(group.sites[0].inputs[0])

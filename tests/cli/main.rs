@@ -27,5 +27,6 @@ mod sarif;
 mod scenario;
 mod stored;
 mod triage;
+mod triage_needs;
 mod web;
 mod workshop;

@@ -68,6 +68,44 @@ fn a_triage_has_one_result_for_each_bug() {
     }
 }
 
+#[test]
+fn a_crash_with_no_line_still_has_a_place_and_a_fingerprint_of_its_own() {
+    let shop = Workshop::empty();
+    let forget = "__asm__ volatile(\"xor %esp, %esp; xor %eax, %eax; jmp *%rax\");";
+    let source = format!(
+        "#include <stdio.h>\nint main(void) {{\nint first = getchar();\n\
+         if (first == 'x') {forget}\nif (first == 'y') {forget}\n}}\n"
+    );
+    shop.compile("prog", &source, "-g");
+    shop.write("found/x", "x");
+    shop.write("found/y", "y");
+    let results = |command: &str| {
+        let log = shop
+            .succeeds(&format!("{command} --format sarif -- ./prog"))
+            .json();
+        log["runs"][0]["results"].as_array().unwrap().clone()
+    };
+    let grouped = results("triage found --no-explain --time 600");
+    let explained = results("explain -i found/x --execs 1 --fe Stack");
+    assert_eq!((grouped.len(), explained.len()), (2, 1));
+    let mut hashes = std::collections::BTreeSet::new();
+    for result in grouped.iter().chain(&explained) {
+        let location = &result["locations"][0];
+        assert_eq!(
+            location["physicalLocation"]["artifactLocation"]["uri"],
+            "prog.c"
+        );
+        assert!(line(location).is_u64());
+        assert!(
+            hashes.insert(
+                result["partialFingerprints"]["primaryLocationLineHash"]
+                    .as_str()
+                    .unwrap()
+            )
+        );
+    }
+}
+
 /// The copy of the schema that the serde-sarif crate ships. `cargo info` unpacks a crate.
 fn schema(shop: &Workshop) -> PathBuf {
     let mut info = Command::new(env!("CARGO"));

@@ -7,6 +7,7 @@ use serde_json::Value;
 use crate::workshop::{Workshop, file_name};
 
 const SOURCE: &str = include_str!("../programs/many_bugs.c");
+const SHARED_CODE: &str = include_str!("../programs/shared_code.c");
 const BUGS: &str = "ABCDEFGHIJKLMNOPQRS";
 pub const QUICKLY: &str = "--execs 300 --rng-seed 1 --jobs 1";
 
@@ -91,6 +92,88 @@ fn a_cause_with_many_sites_is_one_group_and_bugs_in_one_helper_are_several() {
 fn optimised_and_fixed_address_builds_are_grouped_alike() {
     for flags in ["-O1", "-O2", "-no-pie -fno-pie"] {
         check_one_group_for_each_bug(&workshop(flags, BUGS));
+    }
+}
+
+/// Each bug of `shared_code.c` must be one group, and related to the other of its pair.
+fn check_shared_code(shop: &Workshop) -> Value {
+    let bugs = 'A'..='U';
+    for bug in bugs.clone() {
+        let number = if "IJ".contains(bug) { '\0' } else { '\x08' };
+        for way in ['a', 'b'] {
+            shop.write(
+                &format!("found/{bug}-{way}"),
+                &format!("{bug}{way}{number}"),
+            );
+        }
+    }
+    let line = "triage found --no-explain --time 600 --format json --out kept -- ./prog @@";
+    let report = shop.succeeds(line).json();
+    let mut groups: Vec<String> = list(&report["groups"]).iter().map(bugs_in).collect();
+    groups.sort();
+    assert_eq!(groups, Vec::from_iter(bugs.map(String::from)));
+    report
+}
+
+#[test]
+fn bugs_that_only_share_code_are_apart_and_related() {
+    let shop = Workshop::empty();
+    shop.compile("prog", SHARED_CODE, "-g -fsanitize=address");
+    let report = check_shared_code(&shop);
+    let groups = list(&report["groups"]);
+    for pair in ["AB", "CD", "EF", "GH", "IJ", "KL", "MN", "OP", "QR", "ST"] {
+        let [own, other] = [&pair[..1], &pair[1..]].map(|bug| {
+            groups
+                .iter()
+                .position(|group| bugs_in(group) == bug)
+                .unwrap()
+        });
+        let mut related = list(&groups[own]["related"]).iter();
+        assert!(
+            related.any(|to| list(&to["groups"]).contains(&(other + 1).into())),
+            "{pair}"
+        );
+    }
+    let text = shop.read("kept/triage.txt");
+    assert!(text.contains("Related to group 2: in each, the null pointer comes from prog.c:"));
+    assert!(
+        shop.read("kept/triage.html")
+            .contains("Related to group <a href=\"#group-2\">")
+    );
+}
+
+#[test]
+fn optimised_bugs_that_only_share_code_are_apart() {
+    let shop = Workshop::empty();
+    shop.compile("prog", SHARED_CODE, "-g -O1 -fsanitize=address");
+    check_shared_code(&shop);
+}
+
+#[test]
+fn crashes_with_no_stack_are_told_apart_by_what_smashed_it() {
+    let source = "#include <stdio.h>\n#include <string.h>\nchar text[200];\nvolatile int size = 150;\n\
+        void title(int bug) {\nchar copy[8];\n\
+        if (bug == 'A') memcpy(copy, text, size);\n\
+        if (bug == 'B') memmove(copy, text, size);\n}\n\
+        void name(void) {\nchar copy[8];\nmemcpy(copy, text, size);\n}\n\
+        int main(void) {\nint bug = getchar();\nmemset(text, FILL, sizeof text);\n\
+        if (getchar() == 'x') puts(\"another path\");\n\
+        if (bug == 'C') name();\nelse title(bug);\n}\n";
+    for flags in [
+        "-DFILL=0 -fno-stack-protector",
+        "-DFILL=1 -fno-stack-protector",
+        "-DFILL=1 -fstack-protector-all",
+    ] {
+        let shop = Workshop::empty();
+        shop.compile("prog", source, &format!("-g {flags}"));
+        for input in ["A", "Ax", "B", "Bx", "C", "Cx"] {
+            shop.write(&format!("found/{input}"), input);
+        }
+        let report = shop
+            .succeeds("triage found --no-explain --time 600 --format json -- ./prog")
+            .json();
+        let groups: Vec<String> = list(&report["groups"]).iter().map(bugs_in).collect();
+        assert_eq!(groups, ["A", "B", "C"], "{flags}");
     }
 }
 
@@ -181,5 +264,10 @@ fn clangs_builds_are_grouped_alike() {
         assert!(clang.current_dir(shop.path("")).status().unwrap().success());
         add_inputs(&shop, BUGS);
         check_one_group_for_each_bug(&shop);
+
+        let shop = Workshop::empty();
+        shop.write("prog.c", SHARED_CODE);
+        assert!(clang.current_dir(shop.path("")).status().unwrap().success());
+        check_shared_code(&shop);
     }
 }

@@ -128,12 +128,9 @@ APART static void shout(Bytes data, size_t length) {
 APART static void greet(Bytes data) { shout(data, data[2]), sink++; }
 APART static void warn(Bytes data) { sink++, shout(data + 1, data[2]), sink--; }
 
-APART static int nest(int way, int depth);
-APART static int list(int depth) { return nest('a', depth + 1) ^ sink; }
-APART static int map(int depth) { return nest('b', depth + 1) ^ sink; }
-APART static int nest(int way, int depth) {
-  return depth < 0 ? 0 : (way == 'a' ? list(depth) : map(depth)) - sink;
-}
+APART static int nest(int depth);
+APART static int list(int depth) { return nest(depth + 1) ^ sink; }
+APART static int nest(int depth) { return depth < 0 ? 0 : list(depth) - sink; }
 
 APART static size_t find_end(const char *text) {
   size_t length = 0;
@@ -214,7 +211,7 @@ int main(int argc, char **argv) {
   case 'D': short_block(data); break;
   case 'E': zero_divisor(data); break;
   case 'F': data[1] == 'a' ? greet(data) : warn(data); break;
-  case 'G': sink = length > 16 ? nest(data[1], 0) : 0; break;
+  case 'G': sink = length <= 16 ? 0 : data[1] == 'a' ? nest(0) : list(0); break;
   case 'H': read_name(data, length); break;
   case 'I': read_title(data, length); break;
   case 'J': set_row(data); break;

@@ -208,12 +208,6 @@ fn no_crash_error(subject: &Subject, run: &PlainRun) -> Error {
     }
 }
 
-/// Whether the seed has a fault under the settings that hide the least. It takes one run.
-pub fn may_crash(mut subject: Subject) -> bool {
-    hide_least(&mut subject);
-    sight_within(&subject, subject.patient_timeout()).is_ok_and(|run| run.outcome.crash().is_some())
-}
-
 pub fn hide_least(subject: &mut Subject) {
     let mut launcher = subject.launcher().clone();
     launcher.tuning.halts_on_undefined = true;

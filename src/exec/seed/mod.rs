@@ -8,4 +8,4 @@ mod recheck;
 pub mod reproduce;
 mod sighting;
 pub mod survey;
-mod watch;
+pub mod watch;

@@ -4,7 +4,7 @@
 use std::collections::HashSet;
 use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{env, fs, io};
 
 use nix::fcntl::AT_FDCWD;
@@ -13,7 +13,7 @@ use nix::sys::time::TimeSpec;
 
 use crate::exec::process::launch::Launcher;
 use crate::exec::process::plain;
-use crate::exec::{Doing, Error};
+use crate::exec::{Doing, Error, Outcome};
 
 /// Libraries are loaded early, and an input that hangs should not be waited for twice.
 const TIME: Duration = Duration::from_secs(3);
@@ -26,6 +26,8 @@ pub struct Survey {
     /// Those that it starts with, in the loader's order, and then those that it opens.
     pub libraries: Vec<PathBuf>,
     pub used: Vec<PathBuf>,
+    /// How the untouched program ended, with the whole working folder within its reach.
+    pub outcome: Outcome,
 }
 
 impl Survey {
@@ -58,7 +60,13 @@ impl Survey {
         }
         let link = |entry: &Path| scratch.path().join(entry.file_name().unwrap_or_default());
         offered.retain(|entry| offer(entry, &link(entry)).is_ok());
+        // An input that hangs must leave most of a job's time to the rest of it.
+        let now = Instant::now();
+        let share = |end: Instant| now + end.saturating_duration_since(now) / 8;
+        launcher.options.ends_by = launcher.options.ends_by.map(share);
         let run = plain::run_in(&launcher, &scratch, &[("LD_DEBUG", "files")])?;
+        // The loader's list of libraries is quick, and is needed however late it is.
+        launcher.options.ends_by = None;
         let mut used = offered;
         used.retain(|entry| was_followed(&link(entry)));
         used.sort();
@@ -80,6 +88,7 @@ impl Survey {
         Ok(Self {
             libraries: libraries.map(|it| it.components().collect()).collect(),
             used,
+            outcome: run.outcome,
         })
     }
 

@@ -2,7 +2,7 @@
 
 mod places;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
@@ -32,7 +32,8 @@ pub fn explanation(explanation: &Explanation, top: usize) -> String {
 pub fn triage(triage: &Triage, top: usize) -> String {
     let log = Log::new(triage.groups.iter().flat_map(|group| {
         let explained = group.explanation.iter().flat_map(|it| mentioned(it, top));
-        group.crash.stack.iter().chain(explained)
+        let crash = &group.crash;
+        (crash.stack.iter().chain(&crash.nearest_line)).chain(explained)
     }));
     let result = |group: &Group| {
         let explanation = group.explanation.as_ref();
@@ -46,8 +47,29 @@ pub fn triage(triage: &Triage, top: usize) -> String {
         result["properties"]["inputs"] = json!(group.inputs);
         result
     };
-    let results = triage.groups.iter().map(result).collect();
+    let mut results: Vec<Value> = triage.groups.iter().map(result).collect();
+    tell_apart(&mut results);
     log.finish(results, &triage.warnings, triage.interrupted)
+}
+
+/// A host makes one alert of results with one fingerprint, and two bugs can share a line.
+fn tell_apart(results: &mut [Value]) {
+    let mut counts: BTreeMap<String, usize> = BTreeMap::new();
+    for result in results {
+        let rule = result["ruleId"].to_string();
+        let fingerprints = result.get_mut("partialFingerprints");
+        for (_, hash) in fingerprints
+            .and_then(Value::as_object_mut)
+            .into_iter()
+            .flatten()
+        {
+            let count = counts.entry(format!("{rule}{hash}")).or_default();
+            *count += 1;
+            if *count > 1 {
+                *hash = format!("{}-{count}", hash.as_str().unwrap_or_default()).into();
+            }
+        }
+    }
 }
 
 fn mentioned(explanation: &Explanation, top: usize) -> impl Iterator<Item = &SourceLine> {
@@ -59,6 +81,7 @@ fn mentioned(explanation: &Explanation, top: usize) -> impl Iterator<Item = &Sou
     (suspects.map(|it| &it.line))
         .chain(steps.map(|it| &it.line))
         .chain(&explanation.crash.stack)
+        .chain(&explanation.crash.nearest_line)
 }
 
 struct Log {
@@ -116,11 +139,12 @@ impl Log {
     }
 
     fn crash(&self, crash: &Crash) -> Value {
-        let place = crash.place();
-        let text = format!(
-            "The program crashes with {}. No line is ranked as its cause.",
-            crash.kind
-        );
+        let place = crash.place().or(crash.nearest_line.clone());
+        let text = match crash.place() {
+            Some(_) => "No line is ranked as its cause.",
+            None => "Its stack has no source line, so it is shown at a line that ran before it.",
+        };
+        let text = format!("The program crashes with {}. {text}", crash.kind);
         let mut result = json!({
             "ruleId": crash.kind,
             "level": "error",

@@ -47,9 +47,8 @@ impl Places {
     pub fn location(&self, line: &SourceLine) -> Value {
         let mut location =
             json!({ "physicalLocation": { "artifactLocation": self.artifact(&line.file) } });
-        if line.line > 0 {
-            location["physicalLocation"]["region"] = region(line.line, self.sources.text(line));
-        }
+        // GitHub requires a region, even for code that the compiler has given no line.
+        location["physicalLocation"]["region"] = region(line.line.max(1), self.sources.text(line));
         if !line.function.is_empty() {
             location["logicalLocations"] = json!([{ "name": line.function, "kind": "function" }]);
         }
@@ -76,16 +75,10 @@ impl Places {
             line.function,
             text.map_or(json!(line.line), |it| json!(it)),
         ]);
-        let mut fingerprints =
-            json!({ "cause/v1": hex::encode(&Sha256::digest(parts.to_string())[..16]) });
-        if let Some(hash) = self
-            .sources
-            .whole(&line.file)
-            .and_then(|it| line_hash(it, line.line))
-        {
-            fingerprints["primaryLocationLineHash"] = hash.into();
-        }
-        fingerprints
+        let cause = hex::encode(&Sha256::digest(parts.to_string())[..16]);
+        let source = self.sources.whole(&line.file);
+        let hash = source.and_then(|source| line_hash(source, line.line));
+        json!({ "cause/v1": cause, "primaryLocationLineHash": hash.as_ref().unwrap_or(&cause) })
     }
 }
 

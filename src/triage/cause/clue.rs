@@ -1,4 +1,5 @@
-//! Facts about the origin of a crash. Crashes that share one have the same root cause.
+//! Facts about the origin of a crash. Some prove that two crashes have one cause, and others only
+//! hint at it.
 
 use std::path::Path;
 
@@ -21,7 +22,9 @@ pub enum Object {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Use {
     Within(Object),
-    /// An index into whatever table.
+    /// An index into any global table with this many entries.
+    Tables(u64),
+    /// An index or a length for whatever object.
     Index,
     Divisor,
     At(SourceLine),
@@ -30,7 +33,7 @@ pub enum Use {
 /// The more telling come first.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Clue {
-    /// `pointer` is where the block was allocated, or where the dangling pointer was stored.
+    /// `pointer` is where the dangling pointer was stored.
     Freed { at: Site, pointer: Site },
     /// `field` tells apart the members of something that was cleared as a whole.
     Zero {
@@ -38,24 +41,50 @@ pub enum Clue {
         instruction: Option<Address>,
         field: Option<u64>,
         is_pointer: bool,
+        /// The line that took it from a call or from memory; empty for any.
+        taken: Site,
     },
     /// A call returned a null pointer.
-    NullResult(SourceLine),
+    NullResult(Site),
     /// A block is smaller than what it was allocated for.
     TooSmall(Site),
     /// A value from the input got its last treatment here.
     Value { act: Act, at: Site, used: Use },
-    /// The function, with its file, since static ones may share a name. The line is 0.
-    Recursion(SourceLine),
+    /// A loop has read past the end of an object in search of some byte.
+    Scan {
+        at: Site,
+        object: Option<Object>,
+        last_written: Site,
+    },
+    /// A return address or a stack protector was overwritten here.
+    Smashed(Site),
+    /// The calls that fill the stack.
+    Recursion(Site),
+    /// One of their functions, with its file, since static ones may share a name. The line is 0.
+    RecursionThrough(SourceLine),
     /// Nothing further up the stack has had a say. A line 0 stands for any in its function.
-    Responsible { site: Site, object: Option<Object> },
+    Responsible {
+        site: Site,
+        object: Option<Object>,
+        /// Where the bad value was made, if it was not simply handed down the stack.
+        made: Site,
+    },
+    /// The program left the user's code for good after this line.
+    LastLine(Site),
+    /// Where the crash is.
+    Place(Option<SourceLine>),
 }
 
 impl Clue {
     /// False if it rests on code that has no line, which any other such code would match.
     pub fn has_place(&self) -> bool {
         match self {
-            Self::Freed { at, .. } | Self::TooSmall(at) | Self::Value { at, .. } => !at.is_empty(),
+            Self::Freed { at, .. }
+            | Self::NullResult(at)
+            | Self::TooSmall(at)
+            | Self::Value { at, .. }
+            | Self::Scan { at, .. }
+            | Self::Smashed(at) => !at.is_empty(),
             _ => true,
         }
     }
@@ -64,24 +93,35 @@ impl Clue {
     pub fn describe(&self) -> String {
         match self {
             Self::Freed { at, .. } => format!("the block was freed at {}", site(at)),
-            Self::Zero { at, is_pointer, .. } => {
+            Self::Zero {
+                at,
+                is_pointer,
+                taken,
+                ..
+            } => {
                 let value = if *is_pointer { "null pointer" } else { "zero" };
-                match at {
-                    Some(at) => format!("the {value} comes from {}", name(at)),
-                    None => format!("the {value} comes from one variable that was never set"),
+                let origin = at
+                    .as_ref()
+                    .map_or("a variable that was never set".to_owned(), name);
+                match taken.first().filter(|&taken| Some(taken) != at.as_ref()) {
+                    Some(taken) => format!(
+                        "the {value} comes from {origin} and is taken unchecked at {}",
+                        name(taken)
+                    ),
+                    None => format!("the {value} comes from {origin}"),
                 }
             }
             Self::NullResult(call) => {
                 format!(
                     "the null pointer is the result of the call at {}",
-                    name(call)
+                    site(call)
                 )
             }
             Self::TooSmall(at) => format!("the block allocated at {} is too small", site(at)),
             Self::Value { act, at, used } => {
                 let value = match used {
-                    Use::Within(_) => "the index or length",
-                    Use::Index => "the index",
+                    Use::Within(_) | Use::Index => "the index or length",
+                    Use::Tables(_) => "the index",
                     Use::Divisor => "the divisor",
                     Use::At(_) => "the bad value",
                 };
@@ -96,7 +136,31 @@ impl Clue {
                 };
                 format!("{value} {act} at {}{object}", site(at))
             }
-            Self::Recursion(SourceLine { function, .. }) => {
+            Self::Scan { at, .. } => format!(
+                "the loop at {} reads past the end, whoever calls it",
+                site(at)
+            ),
+            Self::Smashed(at) => format!("the stack was overwritten at {}", site(at)),
+            Self::Recursion(calls) => {
+                const SHOWN: usize = 4;
+                let names = Vec::from_iter(calls.iter().take(SHOWN).map(name));
+                let more = if calls.len() > SHOWN {
+                    " and others"
+                } else {
+                    ""
+                };
+                format!(
+                    "the recursion repeats the calls at {}{more}",
+                    names.join(", ")
+                )
+            }
+            Self::LastLine(at) => format!("the last line to run is {}", site(at)),
+            Self::Place(Some(place)) => format!("the crash is at {}", name(place)),
+            Self::Place(None) => "the crash has no place".to_owned(),
+            Self::Responsible { made, .. } if !made.is_empty() => {
+                format!("the bad value was made at {}", site(made))
+            }
+            Self::RecursionThrough(SourceLine { function, .. }) => {
                 format!("the recursion goes through {}", brief_name(function))
             }
             Self::Responsible { site: lines, .. } => match &lines[..] {

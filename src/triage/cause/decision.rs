@@ -21,8 +21,8 @@ pub struct Decision {
     pub nodes: Vec<Node>,
     /// How many lines lie between it and the crash.
     pub distance: u32,
-    /// For a check, whether the limit is a constant.
-    pub has_fixed_limit: bool,
+    /// For a check against a constant, that constant.
+    pub limit: Option<i32>,
 }
 
 impl Decision {
@@ -54,20 +54,14 @@ impl Decision {
         let read = trail.born(Birth::Input).max()?;
         let own_test = own.and_then(|own| Some(run.operands(own).next()?.0));
         let computed = tainted.range(read..run.fault).rev().find(|&&node| {
-            node != read
-                && Some(node) != own_test
-                && !run.is_branch(node)
-                && !is_use(node)
-                && run.operands(node).any(|(_, link)| link == Link::Computed)
-                && !is_conversion(run, node)
-                && is_users(run, node)
+            node != read && Some(node) != own_test && !is_use(node) && is_arithmetic(run, node)
         });
         let (act, node) = computed.map_or((Act::Read, read), |&node| (Act::Computed, node));
         let distance = trail.distance(node);
         let Some(check) = last_check(run, &tainted, own).filter(|&check| check >= node) else {
             return Some(Self {
                 nodes: trail.landing(node),
-                has_fixed_limit: false,
+                limit: None,
                 act,
                 distance,
             });
@@ -76,7 +70,9 @@ impl Decision {
         Some(Self {
             act: Act::Checked,
             nodes: vec![check],
-            has_fixed_limit: compared.any(|it| immediate(&it).is_some()),
+            limit: compared.find_map(|test| {
+                Some(immediate(&test).filter(|_| test.mnemonic() == Mnemonic::Cmp)? as i32)
+            }),
             distance,
         })
     }
@@ -91,6 +87,14 @@ impl Decision {
 fn user(run: &Dependences<'_>) -> Node {
     let mut frames = std::iter::once(run.fault).chain(callers(run, run.fault));
     frames.find(|&it| is_users(run, it)).unwrap_or(run.fault)
+}
+
+/// Whether the user's code makes a new value at `node`.
+pub fn is_arithmetic(run: &Dependences<'_>, node: Node) -> bool {
+    !run.is_branch(node)
+        && run.operands(node).any(|(_, link)| link == Link::Computed)
+        && !is_conversion(run, node)
+        && is_users(run, node)
 }
 
 /// Whether `node` only changes a value's width, or is part of putting bytes together.

@@ -1,40 +1,34 @@
 //! Where a crash comes from, read off the flow of values in its run.
 //!
 //! The stack says where a bad value was used. Whether two crashes need one repair or two depends
-//! on where it was made: the call that freed the block, the line that gave the null pointer, the
-//! last check of the index. In doubt no clue is shared, since a wrong merge hides a bug.
+//! on where it was made: the call that freed the block, the line that took the null pointer, the
+//! last check of the index. What unrelated code shares, such as an allocator, a dispatcher or a
+//! test for the end of the file, is only a hint, since a wrong merge hides a bug.
 
 mod clue;
 mod decision;
+mod overrun;
+mod pointer;
 mod responsible;
 mod trail;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use iced_x86::{Mnemonic, OpKind, Register};
+use iced_x86::{Mnemonic, Register};
 
 use crate::exec::Crash;
 use crate::extract::dependences::{Dependences, Link, Node};
-use crate::program::{LIVE_FRAME, Program, SourceLine};
+use crate::program::{Program, SourceLine};
 pub use clue::Clue;
-use clue::{Object, Site, Use};
+use clue::{Site, Use};
 use decision::{Act, Decision};
 use responsible::{MOST_HELPERS, Target};
-use trail::{
-    Birth, Trail, callers, field_of, immediate, is_load, is_ordering, is_users, named_global,
-};
+use trail::{Trail, callers, is_load, is_users};
 
 /// A fault below this address is a null pointer plus a member's offset.
 const NULL_PAGES: u64 = 1 << 16;
-const DEALLOCATORS: [&str; 7] = [
-    "free",
-    "realloc",
-    "reallocarray",
-    "ZdlPv",
-    "ZdaPv",
-    "ZdlPvm",
-    "ZdaPvm",
-];
+/// How far back from a crash with no place its last line is sought.
+const MOST_WITHOUT_LINE: usize = 10_000;
 /// Parts of the names of bad accesses. An overflow of arithmetic is none.
 const MISUSES: [&str; 6] = [
     "buffer",
@@ -45,36 +39,92 @@ const MISUSES: [&str; 6] = [
     "param",
 ];
 
-/// The functions that recur in an exhausted stack.
-pub fn of_recursion(program: &Program, crash: &Crash) -> Vec<Clue> {
-    // The innermost half holds whatever happened to be running.
-    let outer = &crash.stack[crash.stack.len() / 2..];
-    let mut seen = BTreeSet::new();
-    let recurring: BTreeSet<_> = outer.iter().filter(|&&call| !seen.insert(call)).collect();
-    let lines = recurring.into_iter().filter_map(|&call| program.line(call));
-    let clues = lines.map(|line| Clue::Recursion(SourceLine { line: 0, ..line }));
-    clues.collect()
+/// What is known of the origin of one crash.
+#[derive(Default)]
+pub struct Evidence {
+    /// Crashes that share one of these have one cause.
+    pub clues: Vec<Clue>,
+    /// Crashes that share one of these are related, but may well need a repair each.
+    pub hints: Vec<Clue>,
+    /// For a crash with no place, the last line that ran.
+    pub last_line: Option<SourceLine>,
 }
 
-/// Empty if the run tells nothing.
-pub fn of(run: &Dependences<'_>) -> Vec<Clue> {
-    // A call or a division that faults has a node for its execution before that for the fault.
-    let is_same = |&node: &Node| run.address(node) == run.address(run.fault);
-    let executed = run.operands(run.fault).map(|it| it.0).find(is_same);
-    let is_call = run.library_callee(run.fault).is_some();
-    let kind = &*run.crash.kind;
-    let start = executed.filter(|_| is_call || kind == "FPE");
-    let inquiry = Inquiry {
-        run,
-        start: start.unwrap_or(run.fault),
-    };
-    let mut clues = match kind {
-        "FPE" => inquiry.division(),
-        _ if inquiry.is_access() => inquiry.access(),
-        _ => inquiry.refusal(),
-    };
-    clues.retain(Clue::has_place);
-    clues
+impl Evidence {
+    /// What the stack alone tells. That is a clue only for a recursion.
+    pub fn of_stack(program: &Program, crash: &Crash) -> Self {
+        let cycle = recurring_calls(program, crash);
+        let functions = cycle.iter().map(|call| SourceLine {
+            line: 0,
+            ..call.clone()
+        });
+        let mut hints: Vec<Clue> = functions.map(Clue::RecursionThrough).collect();
+        hints.push(Clue::Place(crash.place.clone()));
+        Self {
+            clues: Vec::from_iter((!cycle.is_empty()).then_some(Clue::Recursion(cycle))),
+            last_line: None,
+            hints,
+        }
+    }
+
+    /// Empty if the run tells nothing.
+    pub fn of_run(run: &Dependences<'_>) -> Self {
+        // A call or a division that faults has a node for its execution before that for the fault.
+        let is_same = |&node: &Node| run.address(node) == run.address(run.fault);
+        let executed = run.operands(run.fault).map(|it| it.0).find(is_same);
+        let is_call = run.library_callee(run.fault).is_some();
+        let is_return = run.instruction(run.fault).mnemonic() == Mnemonic::Ret;
+        let kind = &*run.crash.kind;
+        let start = executed.filter(|_| is_call || kind == "FPE");
+        let inquiry = Inquiry {
+            run,
+            start: start.unwrap_or(run.fault),
+        };
+        let mut evidence = match kind {
+            _ if run.crash.place.is_none() || is_return && run.overwrote_return.is_some() => {
+                inquiry.wild_jump()
+            }
+            "FPE" => inquiry.division(),
+            _ if inquiry.is_access() => inquiry.access(),
+            _ => inquiry.refusal(),
+        };
+        evidence.clues.retain(Clue::has_place);
+        evidence.hints.retain(Clue::has_place);
+        evidence
+    }
+
+    pub fn add(&mut self, other: Self) {
+        self.clues.extend(other.clues);
+        self.hints.extend(other.hints);
+        self.last_line = other.last_line;
+    }
+
+    fn of(clues: Vec<Clue>, hints: Vec<Clue>) -> Self {
+        Self {
+            clues,
+            hints,
+            last_line: None,
+        }
+    }
+}
+
+/// The lines whose calls fill an exhausted stack, in order. Empty for any other crash.
+fn recurring_calls(program: &Program, crash: &Crash) -> Site {
+    /// A call that is this many times rarer than the commonest is no part of the cycle.
+    const RARE: usize = 12;
+    if !crash.is_stack_overflow() {
+        return Site::new();
+    }
+    let mut counts = BTreeMap::new();
+    // The innermost half holds whatever happened to be running.
+    for call in &crash.stack[crash.stack.len() / 2..] {
+        *counts.entry(*call).or_insert(0) += 1;
+    }
+    let most = counts.values().copied().max().unwrap_or(0);
+    counts.retain(|_, count| *count > 1 && *count * RARE > most);
+    let lines = counts.into_keys().flat_map(|call| program.frames(call));
+    let lines = lines.filter(|line| !line.in_system_header());
+    BTreeSet::from_iter(lines).into_iter().collect()
 }
 
 struct Inquiry<'a> {
@@ -90,146 +140,24 @@ impl<'a> Inquiry<'a> {
             || MISUSES.iter().any(|it| kind.contains(it))
     }
 
-    fn access(&self) -> Vec<Clue> {
+    fn access(&self) -> Evidence {
         let (run, kind) = (self.run, &*self.run.crash.kind);
         let trail = Trail::of(run, self.start, self.arguments());
         if kind == "SEGV"
             && run.fault_address < NULL_PAGES
-            && let Some(clues) = self.zero(&trail, true)
+            && let Some(evidence) = self.zero(&trail, true)
         {
-            return clues;
+            return evidence;
         }
         if ["heap-use-after-free", "double-free"].contains(&kind)
-            && let Some(clues) = self.freed(&trail)
+            && let Some(evidence) = self.freed(&trail)
         {
-            return clues;
+            return evidence;
         }
         self.overrun(&trail)
     }
 
-    fn zero(&self, trail: &Trail<'_>, is_pointer: bool) -> Option<Vec<Clue>> {
-        let run = self.run;
-        let is_zero = |it: &&(Node, Birth)| matches!(it.1, Birth::Zero | Birth::Cleared(_));
-        let &(node, birth) = trail.births.iter().find(is_zero)?;
-        // Beside a real pointer, a zero is an offset, and the address is merely a wild one.
-        let is_object = |it: &(Node, Birth)| matches!(it.1, Birth::Heap | Birth::Global(_));
-        if run.library_callee(self.start).is_none() && trail.births.first().is_some_and(is_object) {
-            return None;
-        }
-        let (writer, field) = match birth {
-            Birth::Cleared(writer) => {
-                let load = trail.onward(node).find(|&it| is_load(&run.instruction(it)));
-                (writer, load.map(|it| field_of(run, it)))
-            }
-            _ => (node, None),
-        };
-        let known = Some(writer).filter(|&it| it != 0);
-        // An optimiser makes copies of a line, and an allocator clears memory for anyone.
-        let at = known.and_then(|it| self.site(&self.owner(it)).pop());
-        let is_static = run.instruction(node).is_ip_rel_memory_operand();
-        let mut clues = vec![Clue::Zero {
-            instruction: (at.is_none() && !is_static).then(|| run.address(node)),
-            at,
-            field,
-            is_pointer,
-        }];
-        let landing = trail.landing(node);
-        let in_registers = |&it: &Node| run.instruction(it).op0_kind() == OpKind::Register;
-        let mut inside = trail
-            .onward(node)
-            .take_while(|&it| run.call(it) == run.call(node));
-        if is_pointer
-            && birth == Birth::Zero
-            && landing.len() > 1
-            && inside.all(|it| in_registers(&it))
-        {
-            clues.extend(self.site(&landing[..2]).pop().map(Clue::NullResult));
-        }
-        Some(clues)
-    }
-
-    /// `None` if the pointer was never to the freed block, which a wild index merely hit.
-    fn freed(&self, trail: &Trail<'_>) -> Option<Vec<Clue>> {
-        let run = self.run;
-        let blamed = run
-            .heap_call
-            .filter(|it| it.1 == Link::Freed)
-            .map(|it| it.0);
-        let block_of = |free: Node| Trail::of_operands(run, free).born(Birth::Heap).collect();
-        let blocks: Vec<Node> = trail.born(Birth::Heap).collect();
-        let shared = |free: Node| {
-            let freed: Vec<Node> = block_of(free);
-            Some((free, *blocks.iter().find(|it| freed.contains(it))?))
-        };
-        let is_free = |&node: &Node| {
-            (run.library_callee(node)).is_some_and(|name| DEALLOCATORS.contains(&name))
-        };
-        let Some(&oldest) = blocks.iter().min() else {
-            let (at, pointer) = (self.site(&self.owner(blamed?)), Site::new());
-            return Some(vec![Clue::Freed { at, pointer }]);
-        };
-        let frees = (oldest + 1..self.start).filter(is_free);
-        let (free, made) = blamed.into_iter().chain(frees).find_map(shared)?;
-        let stored = trail.onward(made).take_while(|&it| it < free).last();
-        let pointers = [Some(trail.landing(made)), stored.map(|it| self.owner(it))];
-        let clue = |nodes: Vec<Node>| Clue::Freed {
-            at: self.site(&self.owner(free)),
-            pointer: self.site(&nodes),
-        };
-        Some(pointers.into_iter().flatten().map(clue).collect())
-    }
-
-    fn overrun(&self, address: &Trail<'_>) -> Vec<Clue> {
-        let run = self.run;
-        let object = self.object(address);
-        let is_indexed = address.born(Birth::Input).next().is_some();
-        let bound = if is_indexed { None } else { self.loop_bound() };
-        let extent = bound.as_ref().map_or(address, |it| &it.1);
-        let decision = Decision::last(run, extent, bound.as_ref().map(|it| it.0));
-
-        let size = (object.as_ref())
-            .filter(|it| matches!(it.1, Object::Heap(_)))
-            .map(|it| Trail::of_operands(run, it.0));
-        let sized_by: Vec<Node> = size.iter().flat_map(|it| it.born(Birth::Input)).collect();
-        let too_small = !sized_by.is_empty()
-            && match decision {
-                Some(_) => extent.born(Birth::Input).any(|it| sized_by.contains(&it)),
-                None => self.is_write(),
-            };
-        // Every parser reads the input's buffer, and each can overrun it in its own way.
-        let is_length = |it: &(Node, Birth)| matches!(it.1, Birth::Length | Birth::Cleared(0));
-        let holds_input =
-            sized_by.is_empty() && size.is_some_and(|it| it.births.iter().any(is_length));
-
-        let mut clues = Vec::new();
-        let named = object.as_ref().map(|it| address.landing(it.0));
-        let object = object.map(|it| it.1);
-        if let Some(Object::Heap(at)) = object.as_ref().filter(|_| too_small) {
-            clues.push(Clue::TooSmall(at.clone()));
-        }
-        let nearer = Decision::last_before_line(run, extent, bound.as_ref().map(|it| it.0));
-        for decision in decision.iter().chain(&nearer) {
-            let is_table = is_indexed && run.library_callee(self.start).is_none();
-            let uses = [
-                object.clone().filter(|_| !holds_input).map(Use::Within),
-                (is_table && decision.has_fixed_limit).then_some(Use::Index),
-            ];
-            clues.extend(
-                uses.into_iter()
-                    .flatten()
-                    .map(|it| self.value(decision, it)),
-            );
-        }
-        let target = Target {
-            named: named.and_then(|nodes| nodes.last().copied()),
-            is_too_small: too_small,
-            object,
-        };
-        clues.extend(self.responsible(decision.as_ref(), target));
-        clues
-    }
-
-    fn division(&self) -> Vec<Clue> {
+    fn division(&self) -> Evidence {
         let run = self.run;
         // The dividend comes first, in rax and then, widened, in rdx.
         let is_divisor = |&node: &Node| {
@@ -243,20 +171,27 @@ impl<'a> Inquiry<'a> {
             return self.zero(&trail, false).unwrap_or_default();
         };
         let nearer = Decision::last_before_line(run, &trail, None);
-        let decisions = std::iter::once(&decision).chain(&nearer);
-        let mut clues: Vec<Clue> = decisions.map(|it| self.value(it, Use::Divisor)).collect();
-        clues.extend(self.responsible(Some(&decision), Target::default()));
-        clues
+        let mut evidence = Evidence::default();
+        for decision in std::iter::once(&decision).chain(&nearer) {
+            // Every user of a number from the input has to check it for itself.
+            let list = match decision.act {
+                Act::Computed => &mut evidence.clues,
+                Act::Read | Act::Checked => &mut evidence.hints,
+            };
+            list.push(self.value(decision, Use::Divisor));
+        }
+        (evidence.clues).extend(self.responsible(&trail, Some(&decision), Target::default()));
+        evidence
     }
 
     /// For an abort or a failed assertion, which some branch has chosen.
-    fn refusal(&self) -> Vec<Clue> {
+    fn refusal(&self) -> Evidence {
         let run = self.run;
         let mut frames = std::iter::once(self.start).chain(callers(run, self.start));
         let Some(branch) =
             frames.find_map(|it| self.controller(it).filter(|&it| is_users(run, it)))
         else {
-            return Vec::new();
+            return Evidence::default();
         };
         let trail = Trail::of_operands(run, branch);
         let decision = Decision::last(run, &trail, Some(branch));
@@ -271,75 +206,48 @@ impl<'a> Inquiry<'a> {
             Some((test, _)) => *self.owner(test).last().unwrap_or(&branch),
             None => branch,
         };
-        let named = Some(judge);
-        self.responsible(
-            decision.as_ref(),
-            Target {
-                named,
-                ..Target::default()
-            },
-        )
+        let target = Target {
+            named: Some(judge),
+            ..Target::default()
+        };
+        let mut clues = self.responsible(&trail, decision.as_ref(), target);
+        if run.crash.kind == "stack-smashing" {
+            // One function may overrun its frame in several places.
+            clues = Vec::from_iter(self.smashed(&trail, branch));
+        }
+        Evidence::of(clues, Vec::new())
     }
 
-    /// What the access was meant for, with the node that made or named it.
-    fn object(&self, trail: &Trail<'_>) -> Option<(Node, Object)> {
-        let (run, kind) = (self.run, &*self.run.crash.kind);
-        let own =
-            named_global(run, self.start).filter(|_| run.library_callee(self.start).is_none());
-        let own = own.map(|address| (self.start, Birth::Global(address)));
-        let blamed = run.heap_call.map(|it| (it.0, Birth::Heap));
-        let blamed = blamed.filter(|it| trail.births.contains(it));
-        let mut births: Vec<_> = blamed.into_iter().chain(own).collect();
-        births.extend(&trail.births);
-        births.retain(|it| matches!(it.1, Birth::Heap | Birth::Global(_) | Birth::Local));
-        // A library's function has several pointers, and the sanitizer says where the bad one is.
-        let fits = |it: &&(Node, Birth)| match it.1 {
-            Birth::Heap => kind.starts_with("heap"),
-            Birth::Global(_) => kind.starts_with("global"),
-            _ => kind.contains("stack"),
-        };
-        let guarded = self.guarded_frame().filter(|_| kind.contains("stack"));
-        let guarded = guarded.map(|it| (it, Birth::Local));
-        let &(node, birth) = (births.iter().find(fits).or(guarded.as_ref())).or(births.first())?;
-        let object = match birth {
-            Birth::Heap => Object::Heap(self.site(&trail.landing(node))),
-            Birth::Global(address) => Object::Global(address),
-            _ => Object::Local(self.site(&[node]).pop()?.function.to_string()),
-        };
-        Some((node, object))
-    }
-
-    /// A node in the innermost frame whose variables AddressSanitizer guards. Their addresses
-    /// may be made by the sanitizer's code, which leaves no trail.
-    fn guarded_frame(&self) -> Option<Node> {
+    /// For a return to a wild address, or another crash that has no way back to the user's code.
+    fn wild_jump(&self) -> Evidence {
         let run = self.run;
-        let is_guarded = |&node: &Node| {
-            (run.program.locate(run.address(node))).is_some_and(|(analysis, index)| {
-                let mut steps = analysis.code.function_of(index).steps.clone();
-                steps.any(|it| immediate(&analysis.instruction(it)) == Some(LIVE_FRAME))
-            })
+        let is_own = |&node: &Node| is_users(run, node);
+        let Some(last) = (1..=run.fault).rev().take(MOST_WITHOUT_LINE).find(is_own) else {
+            return Evidence::default();
         };
-        let mut frames = std::iter::once(self.start).chain(callers(run, self.start));
-        frames.find(|it| is_users(run, *it) && is_guarded(it))
+        let at = self.site(&[last]);
+        let writer = run
+            .overwrote_return
+            .map(|writer| self.site(&self.context(vec![writer], 2)));
+        Evidence {
+            last_line: at.first().cloned().filter(|_| run.crash.place.is_none()),
+            clues: vec![writer.map_or(Clue::LastLine(at), Clue::Smashed)],
+            hints: Vec::new(),
+        }
     }
 
-    /// The branch of a loop around the fault, if the input sets its limit.
-    fn loop_bound(&self) -> Option<(Node, Trail<'a>)> {
-        const NESTED: usize = 3;
+    /// What overwrote the stack protector's value that `branch` tests.
+    fn smashed(&self, trail: &Trail<'_>, branch: Node) -> Option<Clue> {
         let run = self.run;
-        let branches =
-            std::iter::successors(self.controller(self.start), |&it| self.controller(it));
-        branches.take(NESTED).find_map(|branch| {
-            let trail = Trail::of_operands(run, branch);
-            let read = trail.born(Birth::Input).max()?;
-            // A loop that looks for a string's end has no limit.
-            let seeks =
-                !is_ordering(&run.instruction(branch)) && run.call(read) == run.call(branch);
-            let repeats = std::iter::successors(self.controller(branch), |&it| self.controller(it))
-                .take(NESTED)
-                .any(|it| run.address(it) == run.address(branch));
-            (repeats && !seeks).then_some((branch, trail))
-        })
+        let loads = trail
+            .nodes()
+            .rev()
+            .filter(|&node| run.call(node) == run.call(branch) && is_load(&run.instruction(node)));
+        let writer = (loads.take(2))
+            .filter_map(|load| Some(run.operands(load).last()?.0))
+            .filter(|&writer| !run.same_line(writer, branch))
+            .max()?;
+        Some(Clue::Smashed(self.site(&self.context(vec![writer], 2))))
     }
 
     /// The fault's operands. The graph takes any register that was set lately for an argument of
@@ -396,6 +304,17 @@ impl<'a> Inquiry<'a> {
             top = frame;
             nodes.push(top);
         }
+        nodes
+    }
+
+    /// `nodes`, then up to `most` calls that led to the last of them and have returned since.
+    /// A helper that has many callers, such as an allocator, is told apart by them.
+    fn context(&self, mut nodes: Vec<Node>, most: usize) -> Vec<Node> {
+        let run = self.run;
+        let live = Vec::from_iter(callers(run, self.start));
+        let calls = nodes.last().into_iter().flat_map(|&top| callers(run, top));
+        let returned = Vec::from_iter(calls.take_while(|call| !live.contains(call)).take(most));
+        nodes.extend(returned);
         nodes
     }
 

@@ -1,9 +1,11 @@
 //! Telling the code that answers for a crash from helpers that only do as they are told.
 
+use std::collections::BTreeSet;
+
 use super::Inquiry;
-use super::clue::{Clue, Object, Use};
-use super::decision::{Act, Decision};
-use super::trail::{callers, is_users};
+use super::clue::{Clue, Object, Site, Use};
+use super::decision::{Act, Decision, is_arithmetic};
+use super::trail::{Birth, Trail, callers, immediate, is_users};
 use crate::extract::dependences::Node;
 
 /// How many of the user's frames may be helpers.
@@ -22,7 +24,12 @@ pub struct Target {
 
 impl Inquiry<'_> {
     /// Blames the first frame that chose the target or made the decision, whoever calls it.
-    pub(super) fn responsible(&self, decision: Option<&Decision>, target: Target) -> Vec<Clue> {
+    pub(super) fn responsible(
+        &self,
+        value: &Trail<'_>,
+        decision: Option<&Decision>,
+        target: Target,
+    ) -> Vec<Clue> {
         let run = self.run;
         let mut frames: Vec<Node> = vec![self.start];
         frames.extend(callers(run, self.start));
@@ -78,21 +85,63 @@ impl Inquiry<'_> {
             .position(|it| Some(&it.function) == function.as_ref());
         site.extend(last.into_iter().take(end.map_or(usize::MAX, |end| end + 1)));
 
+        // Two bugs can share a stack, if each leaves a bad value for this code to trip over. What
+        // the blamed function is handed by its callers is its own business.
+        let made = self.last_definition(value).filter(|&made| {
+            depth_of(made).is_none_or(|(made_at, _)| made_at != place && made_at <= depth)
+        });
+        let made = self
+            .site(made.as_slice())
+            .into_iter()
+            .take(1)
+            .collect::<Site>();
+
         let mut clues = Vec::new();
         let has_helper = site.len() > 1;
         // A helper that is given a bad pointer may trip over it at any of its reads.
         if has_helper && self.is_access() && !self.is_write() {
             let (mut site, object) = (site.clone(), target.object.clone());
             site[0].line = 0;
-            clues.push(Clue::Responsible { site, object });
+            clues.push(Clue::Responsible {
+                site,
+                object,
+                made: made.clone(),
+            });
         }
         let object = target.object.filter(|_| has_helper && target.is_too_small);
-        clues.push(Clue::Responsible { site, object });
+        clues.push(Clue::Responsible { site, object, made });
         clues.extend(
             decision
                 .filter(|it| it.act == Act::Checked && depth == place)
                 .map(here),
         );
         clues
+    }
+
+    /// Where a number on `value` was last computed or set to a constant before the crashing
+    /// function was entered, or the call that handed it back from there.
+    fn last_definition(&self, value: &Trail<'_>) -> Option<Node> {
+        let run = self.run;
+        let is_pointer =
+            |birth: Birth| matches!(birth, Birth::Heap | Birth::Global(_) | Birth::Local);
+        let pointers = value.births.iter().filter(|(_, birth)| is_pointer(*birth));
+        let pointers = BTreeSet::from_iter(pointers.flat_map(|(made, _)| value.onward(*made)));
+        let is_constant = |node: Node| {
+            run.operands(node).next().is_none() && immediate(&run.instruction(node)).is_some()
+        };
+        let defines = |&node: &Node| {
+            run.call(node) != run.call(self.start)
+                && !pointers.contains(&node)
+                && (is_arithmetic(run, node) || is_constant(node))
+        };
+        let node = value.nodes().rev().find(defines)?;
+        // A value that is stored and later loaded by a caller has not been handed back.
+        let is_stored = value.onward(node).any(|next| self.is_fetch(next));
+        (if is_stored {
+            Some(node)
+        } else {
+            value.landing(node).pop()
+        })
+        .filter(|&node| is_users(run, node))
     }
 }

@@ -91,6 +91,15 @@ impl<'a> Trail<'a> {
         Self::of(run, start, run.operands(start).map(|it| it.0).collect())
     }
 
+    /// In the order in which they ran.
+    pub fn nodes(&self) -> impl DoubleEndedIterator<Item = Node> {
+        self.ways.keys().copied()
+    }
+
+    pub fn contains(&self, node: Node) -> bool {
+        self.ways.contains_key(&node)
+    }
+
     pub fn born(&self, birth: Birth) -> impl Iterator<Item = Node> {
         let matching = self.births.iter().filter(move |it| it.1 == birth);
         matching.map(|it| it.0)

@@ -43,7 +43,7 @@ pub struct Builder<'a> {
     /// The addressing register that the latest operation overwrote, and what it held.
     replaced: Option<(usize, Node)>,
     /// What overwrote the address that the latest return took, if anything did.
-    return_address: Node,
+    pub(super) return_address: Node,
     /// How many nodes the copies of memory have made.
     pub(super) copied: u32,
     /// The first access through a pointer to a freed block, or write beside a pointer's block.

@@ -22,6 +22,8 @@ pub struct Dependences<'a> {
     pub fault_address: u64,
     /// The call that freed the block at the fault's address, or made the block beside it.
     pub heap_call: Option<(Node, Link)>,
+    /// What overwrote the address that the last return took, if anything did.
+    pub overwrote_return: Option<Node>,
     graph: Graph,
     shapes: Vec<Shape>,
 }
@@ -55,6 +57,7 @@ impl<'a> Dependences<'a> {
                         .map_or((it.made, Link::Allocated), |at| (at, Link::Freed))
                 }),
             fault_address: executor.fault_address(),
+            overwrote_return: Some(builder.return_address).filter(|&writer| writer != 0),
             graph: builder.graph,
             shapes: builder.shapes.all,
             program,
@@ -110,6 +113,11 @@ impl<'a> Dependences<'a> {
 
     pub fn same_line(&self, a: Node, b: Node) -> bool {
         self.shape(a).origin.line == self.shape(b).origin.line
+    }
+
+    /// Whether `node` loads from memory outside its own frame.
+    pub fn fetches(&self, node: Node) -> bool {
+        self.shape(node).origin.fetches
     }
 
     pub fn is_branch(&self, node: Node) -> bool {

@@ -1,6 +1,6 @@
 //! The page of a triage: a table of its groups, and then each of them.
 
-use maud::{Markup, html};
+use maud::{Markup, PreEscaped, html};
 
 use super::files::Files;
 use super::parts::{self, Parts};
@@ -119,6 +119,10 @@ fn members(group: &Group, files: &Files<'_>) -> Markup {
             @for why in &group.merged_because { p.note { "Merged because " (prose(why)) "." } }
             @if let Some(why) = &group.apart_because {
                 p.note { "Another group crashes at the same line, but here " (prose(why)) "." }
+            }
+            @for related in &group.related {
+                @let link = |number| html! { a href={ "#group-" (number) } { (number) } }.into_string();
+                p.note { "Related to " (PreEscaped(related.name_groups(link))) ": " (prose(&related.because)) "." }
             }
             dl.fields {
                 dt { "example" } dd { code { (group.example) } }

@@ -1,48 +1,33 @@
 //! The time that `triage` takes for many inputs of five bugs, and whether it groups them rightly.
 
-mod common;
-
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
-use clap::Parser;
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 use rand::{RngExt, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
 use serde_json::Value;
 
-use common::{number, print_heading, print_row, process};
+use crate::common::{self, number, print_heading, print_row, process};
 
 const SOURCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs/many_bugs.c");
 /// The letters that choose them. The first three crash at three sites each, and the last two in
 /// one call of memcpy.
 const BUGS: [u8; 5] = *b"ABCHI";
 
-/// The time that `triage` takes for many inputs of five bugs
-#[derive(Parser)]
-struct Args {
-    #[arg(long, default_value_t = 1000)]
-    inputs: usize,
-    /// `cargo bench` passes this.
-    #[arg(long, hide = true)]
-    bench: bool,
-}
-
-fn main() -> Result<()> {
-    let args = Args::parse();
-    common::print_machine()?;
+pub fn run(inputs: usize) -> Result<()> {
     let scratch = common::scratch()?;
     let mut compile = Command::new("cc");
     compile.args(["-g", "-fsanitize=address", "-o", "program", SOURCE]);
     process::run(compile.current_dir(scratch.path()))?;
-    write_inputs(&scratch.path().join("crashes"), args.inputs)?;
+    write_inputs(&scratch.path().join("crashes"), inputs)?;
 
     print_heading(
-        &format!("Triage of {} inputs of {} bugs", args.inputs, BUGS.len()),
+        &format!("Triage of {} inputs of {} bugs", inputs, BUGS.len()),
         &[
             "command",
             "groups",
@@ -69,7 +54,7 @@ fn main() -> Result<()> {
         ];
         print_row(&format!("`{command}`"), &cells);
         ensure!(
-            report["stats"]["crashing"] == args.inputs
+            report["stats"]["crashing"] == inputs
                 && groups.len() == BUGS.len()
                 && groups.iter().all(|group| bugs_in(group) == 1),
             "the groups are not the bugs"
