@@ -44,7 +44,7 @@ pub enum Error {
     NoTemporaryFolder(io::Error),
 }
 
-fn unreadable(path: &Path) -> impl FnOnce(io::Error) -> Error {
+pub fn unreadable(path: &Path) -> impl FnOnce(io::Error) -> Error {
     move |cause| Error::Read {
         path: path.to_owned(),
         cause,

@@ -198,7 +198,7 @@ impl<'a> Reproduction<'a> {
                 took: executor.elapsed(),
                 way: 0,
                 leaks: false,
- refusal: None,
+                refusal: None,
             }))
         };
         // A verdict needs at least the first input, however long the program took to read.

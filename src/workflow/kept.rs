@@ -1,6 +1,7 @@
 //! The folder in which a triage is kept: its reports, and a run for each group.
 
 use std::cell::OnceCell;
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use crate::analysis::Explanation;
@@ -10,11 +11,11 @@ use crate::corpus::Corpus;
 use crate::exec::{Command, Needs, Subject};
 use crate::pool::Deadline;
 use crate::report::text::Text;
-use crate::report::triage::Triage;
+use crate::report::triage::{Triage, path_text};
 use crate::report::{self, html};
 use crate::triage::behaviour::Baseline;
-use crate::triage::{Error, FOUND, GROUPS, HTML_SUMMARY, LAYOUT, TEXT_SUMMARY};
-use crate::{disk, interrupt, progress};
+use crate::triage::{Error, FOUND, GROUPS, HTML_SUMMARY, LAYOUT, TEXT_SUMMARY, unreadable};
+use crate::{disk, progress};
 
 /// How many ranked lines the reports of a group's run show.
 const KEPT_TOP: usize = 10;
@@ -23,10 +24,10 @@ const KEPT_TOP: usize = 10;
 /// when it is made, so that a kill costs only the step that was under way.
 pub struct Out<'a> {
     path: &'a Path,
+    /// Where this triage grows: `path`, or a folder inside while an older triage is there.
+    root: &'a Path,
     /// Where the groups' runs are written, until they are put in place.
     staging: Option<disk::Staging<'a>>,
-    /// Whether the folder holds this triage.
-    is_in_place: bool,
     /// Why something could not be written, which must not cost the user the printed report.
     lost: OnceCell<Error>,
     /// What all the groups' runs have in common.
@@ -36,37 +37,58 @@ pub struct Out<'a> {
     _lock: disk::Lock,
 }
 
+/// The folder that the user has named.
+pub struct Destination<'a> {
+    path: &'a Path,
+    unfinished: PathBuf,
+    overwrite: bool,
+}
+
+impl<'a> Destination<'a> {
+    pub fn new(path: &'a Path, overwrite: bool) -> Self {
+        Self {
+            unfinished: path.join("unfinished"),
+            path,
+            overwrite,
+        }
+    }
+}
+
 impl<'a> Out<'a> {
     pub fn claim(
-        path: &'a Path,
-        overwrite: bool,
+        destination: &'a Destination<'a>,
         sample: &Subject,
         command: &Command,
         top: usize,
     ) -> Result<Self, Error> {
+        let path = destination.path;
         let _lock = disk::lock(&[path.to_owned()])?;
-        LAYOUT.at(path).check_writable(overwrite)?;
-        let staging = LAYOUT.at(path).stage()?;
+        LAYOUT.at(path).check_writable(destination.overwrite)?;
+        let root = match LAYOUT.at(path).is_complete() {
+            true => &destination.unfinished,
+            false => path,
+        };
+        LAYOUT.at(root).check_writable(true)?;
+        let staging = LAYOUT.at(root).stage()?;
         disk::create_folder(&staging.path().join(GROUPS))?;
         Ok(Self {
             staging: Some(staging),
-            is_in_place: false,
             lost: OnceCell::new(),
             provenance: Provenance::of(sample, command)?,
             path,
+            root,
             top,
             _lock,
         })
     }
 
     /// Begins a group's run with copies of its inputs, each given with the subject that ran it.
-    /// Gives the place that the run will have.
     pub fn keep_inputs<'s>(
         &self,
         group: usize,
         inputs: impl Iterator<Item = (Vec<u8>, &'s Subject)>,
         needs: Option<Needs>,
-    ) -> PathBuf {
+    ) {
         self.keep(|| {
             let folder = &self.run_of(group);
             let (copies, mut inputs) = (folder.join(FOUND), inputs.peekable());
@@ -85,29 +107,12 @@ impl<'a> Out<'a> {
             }
             Ok(())
         });
-        self.path.join(GROUPS).join(group.to_string())
     }
 
-    /// Takes the place of any older triage, unless the grouping was cut short by Ctrl-C. If it
-    /// does not, the groups are left without a run.
+    /// Makes the groups' runs and the reports count. If that fails, the groups have no run.
     pub fn put_in_place(&mut self, triage: &mut Triage) {
-        let Some(staging) = self.staging.take() else {
-            return;
-        };
-        let mut is_in_place = false;
-        self.keep(|| {
-            for (name, text) in self.reports(triage) {
-                disk::write(&staging.path().join(name), text)?;
-            }
-            is_in_place = match interrupt::requested() {
-                true => staging.commit_if_vacant()?,
-                false => staging.commit().map(|()| true)?,
-            };
-            Ok(())
-        });
-        self.is_in_place = is_in_place;
-        if !is_in_place {
-            triage.groups.iter_mut().for_each(|group| group.run = None);
+        if let Some(staging) = self.staging.take() {
+            self.keep(|| self.commit(staging, self.root, triage));
         }
     }
 
@@ -123,7 +128,7 @@ impl<'a> Out<'a> {
             Some(origin) => origin.provenance = provenance,
             None => found.unexplored = provenance,
         }
-        self.add(|| {
+        self.keep(|| {
             let folder = self.run_of(group);
             let staging = exploration::LAYOUT.at(&folder).stage()?;
             found.write(staging.path())?;
@@ -139,7 +144,7 @@ impl<'a> Out<'a> {
         explanation: &Explanation,
         deadline: Deadline,
     ) {
-        self.add(|| {
+        self.keep(|| {
             let folder = &self.run_of(group);
             for (name, text) in [
                 (JSON_REPORT, report::json(explanation)),
@@ -160,17 +165,56 @@ impl<'a> Out<'a> {
 
     /// Brings the reports up to date.
     pub fn keep_reports(&self, triage: &Triage) {
-        self.add(|| {
+        self.keep(|| {
             for (name, text) in self.reports(triage) {
-                disk::write_atomically(&self.path.join(name), text)?;
+                disk::write_atomically(&self.root.join(name), text)?;
             }
             Ok(())
         });
     }
 
-    /// Says whether everything was written.
-    pub fn close(self) -> Result<(), Error> {
+    /// Replaces an older triage, unless this one was interrupted, and says whether everything
+    /// was written.
+    pub fn close(self, triage: &mut Triage) -> Result<(), Error> {
+        if self.root != self.path && triage.interrupted {
+            let [path, root] = [self.path, self.root].map(Path::display);
+            progress::note(&format!(
+                "{path} keeps its older result; this one is in {root}"
+            ));
+        } else if self.root != self.path {
+            self.keep(|| {
+                let staging = LAYOUT.at(self.path).stage()?;
+                let (groups, to) = (self.root.join(GROUPS), staging.path().join(GROUPS));
+                fs::rename(&groups, to).map_err(unreadable(&groups))?;
+                for name in [LAYOUT.marker, TEXT_SUMMARY, HTML_SUMMARY] {
+                    disk::remove(&self.root.join(name))?;
+                }
+                // It stays if the user has put something else there.
+                drop(fs::remove_dir(self.root));
+                self.commit(staging, self.path, triage)
+            });
+        }
         self.lost.into_inner().map_or(Ok(()), Err)
+    }
+
+    /// Adds the reports to the groups' runs in `staging`, which belongs to `folder`.
+    fn commit(
+        &self,
+        staging: disk::Staging<'_>,
+        folder: &Path,
+        triage: &mut Triage,
+    ) -> Result<(), Error> {
+        for (group, number) in triage.groups.iter_mut().zip(1..) {
+            group.run = Some(path_text(&folder.join(GROUPS).join(format!("{number}"))));
+        }
+        let mut reports = self.reports(triage).into_iter();
+        let written =
+            reports.try_for_each(|(name, text)| disk::write(&staging.path().join(name), text));
+        let committed = written.and_then(|()| staging.commit());
+        if committed.is_err() {
+            triage.groups.iter_mut().for_each(|group| group.run = None);
+        }
+        Ok(committed?)
     }
 
     fn reports(&self, triage: &Triage) -> [(&'static str, String); 3] {
@@ -190,15 +234,8 @@ impl<'a> Out<'a> {
         }
     }
 
-    /// As `keep`, for what belongs in a triage that is in place.
-    fn add(&self, write: impl FnOnce() -> Result<(), Error>) {
-        if self.is_in_place {
-            self.keep(write);
-        }
-    }
-
     fn run_of(&self, group: usize) -> PathBuf {
-        let root = self.staging.as_ref().map_or(self.path, disk::Staging::path);
+        let root = self.staging.as_ref().map_or(self.root, disk::Staging::path);
         root.join(GROUPS).join(group.to_string())
     }
 

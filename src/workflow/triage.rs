@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use super::kept::Out;
+use super::kept::{Destination, Out};
 use crate::analysis::{Crash, Request};
 use crate::bench::method::{Augmenter, Extractor};
 use crate::exec::{Engine, Needs, Options, Runner, Subject};
@@ -72,7 +72,8 @@ impl Job<'_> {
             Instant::now(),
             Deadline::after(self.time).share(WORKING_SHARE),
         );
-        let mut all = self.reproduce(deadline)?;
+        let destination = self.out.map(|path| Destination::new(path, self.overwrite));
+        let mut all = self.reproduce(destination.as_ref(), deadline)?;
         all.ways.end_by(deadline.end(Duration::ZERO));
         let tracing = deadline.share(if self.explaining.is_some() { 0.4 } else { 0.9 });
         let (groups, is_partial) = group::all(&all.ways, &all.findings.inputs, &all.runs, tracing)?;
@@ -82,7 +83,7 @@ impl Job<'_> {
         for (group, number) in groups.iter().zip(1..) {
             let mut entry = report::Group::new(group, &all.ways, &all.findings);
             entry.unexplained = self.explaining.map(|_| "interrupted".to_owned());
-            entry.run = all.keep_inputs(number, group);
+            all.keep_inputs(number, group);
             triage.groups.push(entry);
         }
         let program = all.ways.usual().program().path().to_owned();
@@ -130,7 +131,11 @@ impl Job<'_> {
         Ok(all.done(triage))
     }
 
-    fn reproduce(&self, deadline: Deadline) -> Result<Reproduced<'_>, Error> {
+    fn reproduce<'d>(
+        &self,
+        destination: Option<&'d Destination<'d>>,
+        deadline: Deadline,
+    ) -> Result<Reproduced<'d>, Error> {
         let ours: Vec<&Path> = self
             .out
             .into_iter()
@@ -147,8 +152,8 @@ impl Job<'_> {
             ..self.options.clone()
         };
         let runner = Runner::reopen(command.clone(), sample, options)?;
-        let claim = |out| Out::claim(out, self.overwrite, runner.sample(), &command, self.top);
-        let out = self.out.map(claim).transpose()?;
+        let claim = |out| Out::claim(out, runner.sample(), &command, self.top);
+        let out = destination.map(claim).transpose()?;
         let share = if self.explaining.is_some() { 0.7 } else { 0.8 };
         let (ways, runs) = ways::reproduce(runner, &command, &findings, deadline.share(share))?;
         Ok(Reproduced {
@@ -161,8 +166,8 @@ impl Job<'_> {
 }
 
 impl Reproduced<'_> {
-    fn done(self, triage: Triage) -> Done {
-        let kept = self.out.map_or(Ok(()), Out::close);
+    fn done(self, mut triage: Triage) -> Done {
+        let kept = self.out.map_or(Ok(()), |out| out.close(&mut triage));
         Done { triage, kept }
     }
 
@@ -197,14 +202,14 @@ impl Reproduced<'_> {
             .get(self.runs[index].as_ref().map_or(0, |run| run.way))
     }
 
-    /// Gives the folder of the group's run, if there is to be one.
-    fn keep_inputs(&self, number: usize, group: &Group) -> Option<String> {
+    fn keep_inputs(&self, number: usize, group: &Group) {
         let inputs = group.inputs().filter_map(|index| {
             let input = self.findings.inputs[index].read().ok()?;
             Some((input, self.runner_of(index).sample()))
         });
-        let run = (self.out.as_ref()?).keep_inputs(number, inputs, self.needs(group));
-        Some(path_text(&run))
+        if let Some(out) = &self.out {
+            out.keep_inputs(number, inputs, self.needs(group));
+        }
     }
 
     fn needs(&self, group: &Group) -> Option<Needs> {

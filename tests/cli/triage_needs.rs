@@ -159,6 +159,44 @@ fn every_warning_is_in_the_json() {
 }
 
 #[test]
+fn an_older_triage_is_replaced_only_by_a_whole_one() {
+    let shop = workshop(&["a"]);
+    let older = triage(&shop, "--no-explain --time 600");
+    shop.write("found/p.png", "p");
+    let running =
+        shop.start("triage found --da AFLcem --time 600 --overwrite --out kept -- ./prog @@");
+    wait_until("the groups are known", || {
+        shop.has("kept/unfinished/triage.json")
+    });
+    running.signal(Signal::SIGKILL);
+    shop.finish(running);
+    assert_eq!(shop.json("kept/triage.json"), older);
+    assert_eq!(groups(&shop.json("kept/unfinished/triage.json")).len(), 2);
+
+    let newer = triage(&shop, "--execs 20 --fe Stack --overwrite");
+    assert_eq!(shop.json("kept/triage.json"), newer);
+    assert!(shop.has("kept/groups/2/report.json") && !shop.has("kept/unfinished"));
+}
+
+#[test]
+fn a_crash_that_confinement_causes_is_no_group() {
+    let shop = workshop(&["a", "w"]);
+    let write = format!(
+        "if (first == 'w' && !fopen({:?}, \"w\")) abort();",
+        shop.path("log")
+    );
+    shop.compile("prog", &SOURCE.replace("/* repair */", &write), "-g");
+    let report = triage(&shop, "--no-explain --time 600");
+    assert_eq!(groups(&report), [["a"]]);
+    assert!(
+        report["skipped"][0]["reason"]
+            .as_str()
+            .unwrap()
+            .contains("--allow-write")
+    );
+}
+
+#[test]
 fn groups_and_explored_inputs_outlive_a_kill_and_a_hang_up() {
     for signal in [Signal::SIGKILL, Signal::SIGHUP] {
         let shop = workshop(&["a1", "a2", "p.png", "g.gif"]);

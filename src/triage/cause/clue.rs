@@ -41,7 +41,8 @@ pub enum Clue {
         instruction: Option<Address>,
         field: Option<u64>,
         is_pointer: bool,
-        /// The line that took it from a call or from memory; empty for any.
+        /// The line that took it from a call or from memory; empty for any. A line 0 stands for
+        /// any in its function.
         taken: Site,
     },
     /// A call returned a null pointer.
@@ -187,6 +188,9 @@ fn site(lines: &Site) -> String {
 
 fn name(line: &SourceLine) -> String {
     let file = Path::new(&*line.file).file_name().unwrap_or_default();
+    if line.line == 0 {
+        return format!("lines of {}", brief_name(&line.function));
+    }
     format!(
         "{}:{} in {}",
         file.display(),

@@ -50,16 +50,28 @@ impl Inquiry<'_> {
             is_pointer,
             taken,
         };
-        let fetch = trail
-            .onward(node)
-            .filter(|&next| self.is_fetch(next))
-            .last();
-        let landing = trail.landing(fetch.unwrap_or(node));
-        let taken = self.site(&landing[landing.len() - 1..]);
-        let mut clues = vec![origin(taken.clone())];
-        if is_pointer && birth == Birth::Zero && fetch.is_none() && landing.len() > 1 {
+        let fetches = Vec::from_iter(trail.onward(node).filter(|&next| self.is_fetch(next)));
+        let taker = |landing: Vec<Node>| self.site(&landing[landing.len() - 1..]);
+        let returned =
+            trail.landing_before(node, fetches.first().copied().unwrap_or(run.fault + 1));
+        let mut clues = Vec::new();
+        if birth == Birth::Zero && returned.len() > 1 {
+            let call = taker(returned);
+            clues.push(origin(call.clone()));
             // One test after the call covers every reason for the result.
-            clues.push(Clue::NullResult(taken));
+            clues.extend((is_pointer && fetches.is_empty()).then_some(Clue::NullResult(call)));
+        } else if let Some(&fetch) = fetches.last() {
+            let mut taken = taker(trail.landing(fetch));
+            // A member that one line has cleared breaks the same assumption throughout a function.
+            if birth == Birth::Zero
+                && fetches.len() == 1
+                && !run.instruction(fetch).is_ip_rel_memory_operand()
+            {
+                taken.iter_mut().take(1).for_each(|line| line.line = 0);
+            }
+            clues.push(origin(taken));
+        } else {
+            clues.push(origin(taker(returned)));
         }
         Some(Evidence::of(clues, vec![origin(Site::new())]))
     }

@@ -135,11 +135,16 @@ impl<'a> Trail<'a> {
 
     /// `node`, then each call that its value is handed back through, or that the user wrote for it.
     pub fn landing(&self, node: Node) -> Vec<Node> {
+        self.landing_before(node, Node::MAX)
+    }
+
+    /// As `landing`, following the value only until the node `end`.
+    pub fn landing_before(&self, node: Node, end: Node) -> Vec<Node> {
         /// Optimised code hands a value through several frames without touching it.
         const MOST_SKIPPED: usize = 3;
         let run = self.run;
         let (mut calls, mut top) = (vec![node], node);
-        for later in self.onward(node) {
+        for later in self.onward(node).take_while(|&later| later < end) {
             if run.call(later) == run.call(top) {
                 continue;
             }

@@ -165,7 +165,9 @@ impl Search<'_> {
         deadline: Deadline,
     ) -> Result<Option<usize>, Error> {
         let input = self.findings[which[0]].read().unwrap_or_default();
-        let took = self.runs[which[0]].as_ref().map_or(Duration::ZERO, |run| run.took);
+        let took = self.runs[which[0]]
+            .as_ref()
+            .map_or(Duration::ZERO, |run| run.took);
         if !self.differs(which[0], plain) && !self.runner_of(which[0]).denies(&input, took) {
             return Ok(None);
         }
@@ -175,7 +177,8 @@ impl Search<'_> {
             Err(reason @ Error::Denied(_)) => {
                 progress::warn(&format!("some inputs are skipped: {reason}"));
                 for &index in which {
-                    (self.runs[index].iter_mut()).for_each(|run| run.refusal = Some(reason.to_string()));
+                    (self.runs[index].iter_mut())
+                        .for_each(|run| run.refusal = Some(reason.to_string()));
                 }
                 return Ok(None);
             }
