@@ -154,7 +154,7 @@ impl Triage {
         }
         if hurried > 0 {
             triage.warnings.push(format!(
-                "there was no time to wait a second for {}, which may crash later; raise --time",
+                "there was little time to wait for {}, which may crash later; raise --time",
                 count(hurried, "hanging input")
             ));
         }

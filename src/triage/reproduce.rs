@@ -13,6 +13,8 @@ use crate::probe::Probes;
 const FIRST_LIMITS: [Duration; 2] = [Duration::from_millis(100), Duration::from_secs(1)];
 /// The limit of the second try is what there is time for, within these.
 const SECOND_LIMITS: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(20)];
+/// A run that times out sooner than this may only have been slow.
+const DUE_WAIT: Duration = Duration::from_secs(4);
 const SKETCH_WORDS: usize = 128;
 
 /// The edges that a run took, folded into a fixed number of bits.
@@ -39,7 +41,7 @@ pub struct Run {
     pub sketch: Sketch,
     /// Whether it has both crashed and passed.
     pub is_unreliable: bool,
-    /// Whether it timed out before a patient run would have.
+    /// Whether it timed out before the user's limit, or without one before [`DUE_WAIT`].
     pub was_hurried: bool,
     pub took: Duration,
     /// Which of the [`Ways`](super::ways::Ways) it was made in.
@@ -144,7 +146,7 @@ impl<'a> Reproduction<'a> {
                 .clamp(shortest, longest)
                 .max(self.runner.patient_timeout())
         };
-        let generous = bounded(deadline.share(0.2).left().unwrap_or(longest));
+        let generous = bounded(deadline.share(0.15).left().unwrap_or(longest));
         let usual = bounded(self.affordable(slow, deadline.share(0.5)).min(generous));
         let (started, slowest_micros) = (AtomicU64::new(0), AtomicU64::new(0));
         let jobs = self.runner.options().jobs as u64;
@@ -154,9 +156,7 @@ impl<'a> Reproduction<'a> {
                 false => usual.max(3 * Duration::from_micros(slowest_micros.load(Relaxed))),
             };
             executor.set_timeout(limit);
-            // A program that sleeps would otherwise be given three times the limit.
-            let end = deadline.end(shortest);
-            executor.end_by(end.map(|end| end.min(Instant::now() + 2 * limit)));
+            executor.end_by(deadline.end(shortest));
             let outcome = executor.run(input)?;
             if outcome != Outcome::Timeout {
                 slowest_micros.fetch_max(executor.elapsed().as_micros() as u64, Relaxed);
@@ -191,7 +191,7 @@ impl<'a> Reproduction<'a> {
             }
             Ok(Some(Run {
                 was_hurried: outcome == Outcome::Timeout
-                    && executor.elapsed() < self.runner.patient_timeout(),
+                    && executor.elapsed() < (self.runner.options().timeout).unwrap_or(DUE_WAIT),
                 outcome,
                 sketch: Sketch::of(executor.counters()),
                 is_unreliable: false,

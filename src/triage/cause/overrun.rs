@@ -63,7 +63,8 @@ impl<'a> Inquiry<'a> {
             };
             let is_to_blame = match (decision.act, decision.limit) {
                 (Act::Read, _) => false,
-                (Act::Computed, _) => true,
+                // Every user of a cursor moves it on, and none of those steps need be the bad one.
+                (Act::Computed, _) => !extent.pointers().contains(&decision.nodes[0]),
                 (Act::Checked, Some(limit)) => !TYPE_LIMITS.contains(&limit),
                 (Act::Checked, None) => (size.as_ref())
                     .is_some_and(|size| self.compares_with(decision.top(), extent, size)),

@@ -1,11 +1,9 @@
 //! Telling the code that answers for a crash from helpers that only do as they are told.
 
-use std::collections::BTreeSet;
-
 use super::Inquiry;
 use super::clue::{Clue, Object, Site, Use};
 use super::decision::{Act, Decision, is_arithmetic};
-use super::trail::{Birth, Trail, callers, immediate, is_users};
+use super::trail::{Trail, callers, immediate, is_users};
 use crate::extract::dependences::Node;
 
 /// How many of the user's frames may be helpers.
@@ -122,10 +120,7 @@ impl Inquiry<'_> {
     /// function was entered, or the call that handed it back from there.
     fn last_definition(&self, value: &Trail<'_>) -> Option<Node> {
         let run = self.run;
-        let is_pointer =
-            |birth: Birth| matches!(birth, Birth::Heap | Birth::Global(_) | Birth::Local);
-        let pointers = value.births.iter().filter(|(_, birth)| is_pointer(*birth));
-        let pointers = BTreeSet::from_iter(pointers.flat_map(|(made, _)| value.onward(*made)));
+        let pointers = value.pointers();
         let is_constant = |node: Node| {
             run.operands(node).next().is_none() && immediate(&run.instruction(node)).is_some()
         };

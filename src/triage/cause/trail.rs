@@ -118,7 +118,18 @@ impl<'a> Trail<'a> {
 
     /// The nodes whose values come from the input.
     pub fn tainted(&self) -> BTreeSet<Node> {
-        let mut tainted: BTreeSet<Node> = self.born(Birth::Input).collect();
+        self.made_from(self.born(Birth::Input).collect())
+    }
+
+    /// The nodes whose values come from an object's address.
+    pub fn pointers(&self) -> BTreeSet<Node> {
+        let is_address =
+            |birth: Birth| matches!(birth, Birth::Heap | Birth::Global(_) | Birth::Local);
+        let addresses = self.births.iter().filter(|(_, birth)| is_address(*birth));
+        self.made_from(addresses.map(|(node, _)| *node).collect())
+    }
+
+    fn made_from(&self, mut tainted: BTreeSet<Node>) -> BTreeSet<Node> {
         for &node in self.ways.keys() {
             let mut operands = self.run.operands(node);
             if self
