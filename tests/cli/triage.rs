@@ -79,8 +79,8 @@ fn a_cause_with_many_sites_is_one_group_and_bugs_in_one_helper_are_several() {
         (
             "H",
             "apart_because",
-            "block allocated at",
-            line_of("name") - 1,
+            "bad arguments come from",
+            line_of("name"),
         ),
     ] {
         let said = said(bug, key);
