@@ -20,6 +20,11 @@ use crate::{interrupt, progress};
 /// How many random layouts an input must agree in, once the layout has changed one of its label.
 const LAYOUTS: usize = 6;
 
+/// With a budget of runs and not of time, so many inputs are checked in the end, unless one is wrong.
+const MOST_COUNTED: usize = 2000;
+/// With a budget of time, checks go on after an early end for their share of this.
+const OVERTIME: Duration = Duration::from_secs(25);
+
 /// How much reason there is to doubt the labels.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Doubt {
@@ -37,15 +42,6 @@ impl Doubt {
             Self::Usual => 0.02,
             Self::Wild => 0.1,
             Self::Proven => 0.5,
-        }
-    }
-
-    /// How long checks go on afterwards, if the budget has time left.
-    fn overtime(self) -> Option<Duration> {
-        match self {
-            Self::Usual => Some(Duration::from_millis(400)),
-            Self::Wild => Some(Duration::from_secs(4)),
-            Self::Proven => None,
         }
     }
 }
@@ -119,11 +115,10 @@ impl<'a> LabelCheck<'a> {
     /// Makes the last checks, on every core.
     pub fn check_rest(&self) -> Result<(), Error> {
         let start = Instant::now();
-        let has_time = |state: &State| {
-            state
-                .doubt
-                .overtime()
-                .is_none_or(|most| start.elapsed() < most)
+        let has_time = |state: &State| match (state.doubt, self.deadline) {
+            (Doubt::Proven, _) => true,
+            (_, None) => state.checked.len() < MOST_COUNTED,
+            (doubt, Some(_)) => start.elapsed() < OVERTIME.mul_f64(doubt.share()),
         };
         thread::scope(|scope| {
             let workers: Vec<_> = (0..self.subject.options().jobs.max(1))

@@ -62,7 +62,14 @@ pub fn confirm(subject: &mut Subject) -> Result<Confirmed, Error> {
             None => break (run, expected, reproduction),
         }
     };
-    let sighting = find_agreeing_way(subject, &mut expected)?;
+    let sighting = match (
+        find_agreeing_way(subject, &mut expected),
+        expected.crashes.first(),
+    ) {
+        // No further run will end in time, and the stack of the true crash is still worth showing.
+        (Err(Error::OutOfTime(_)), Some(crash)) => Sighting::of(Outcome::Crash(crash.clone())),
+        (found, _) => found?,
+    };
     let crash = sighting.outcome.crash().cloned().unwrap_or_default();
     if expected.crashes.is_empty() && subject.options().confine {
         blame_unwatched(&crash, sighting.error_number)?;

@@ -248,6 +248,18 @@ pub fn sight_within(subject: &Subject, limit: Duration) -> Result<Sighting, Erro
 }
 
 impl Sighting {
+    /// For a run of which only the outcome is known.
+    pub fn of(outcome: Outcome) -> Self {
+        Self {
+            outcome,
+            is_outlived: false,
+            is_wild: false,
+            error_number: 0,
+            took: Duration::ZERO,
+            coverage: None,
+        }
+    }
+
     pub fn has_bug_of(&self, crash: &Crash) -> bool {
         self.outcome.crash().is_some_and(|own| own.same_bug(crash))
     }
