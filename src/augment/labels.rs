@@ -115,10 +115,10 @@ impl<'a> LabelCheck<'a> {
     /// Makes the last checks, on every core.
     pub fn check_rest(&self) -> Result<(), Error> {
         let start = Instant::now();
-        let has_time = |state: &State| match (state.doubt, self.deadline) {
-            (Doubt::Proven, _) => true,
-            (_, None) => state.checked.len() < MOST_COUNTED,
-            (doubt, Some(_)) => start.elapsed() < OVERTIME.mul_f64(doubt.share()),
+        let has_time = |state: &State| match state.doubt {
+            Doubt::Proven => true,
+            _ if self.subject.options().repeatable => state.checked.len() < MOST_COUNTED,
+            doubt => start.elapsed() < OVERTIME.mul_f64(doubt.share()),
         };
         thread::scope(|scope| {
             let workers: Vec<_> = (0..self.subject.options().jobs.max(1))

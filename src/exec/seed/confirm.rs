@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::no_crash;
 use super::reproduce::{self, Reproduction};
 use super::sighting::{Expected, Sighting, find_agreeing_way, seek, sight, sight_within};
-use super::watch::{Watcher, blame_unwatched};
+use super::watch::{Watcher, blame_unwatched, warn_of_address_space};
 use crate::exec::process::launch::{Launcher, Outlived};
 use crate::exec::process::plain::PlainRun;
 use crate::exec::{Crash, Engine, Error, Outcome, Subject};
@@ -74,6 +74,7 @@ pub fn confirm(subject: &mut Subject) -> Result<Confirmed, Error> {
     if expected.crashes.is_empty() && subject.options().confine {
         blame_unwatched(&crash, sighting.error_number)?;
     }
+    warn_of_address_space(sighting.error_number);
     if expected.plain_kind.is_none() {
         progress::warn(
             "the program exits after a fault in a child process, or one that its own signal \

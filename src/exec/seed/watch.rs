@@ -8,7 +8,7 @@ use nix::libc;
 use nix::sys::resource::{Resource, getrlimit};
 
 use super::reproduce::Repeats;
-use crate::exec::crash::PANIC;
+use crate::exec::crash::{MAX_FRAMES, PANIC};
 use crate::exec::process::launch::Launcher;
 use crate::exec::process::plain::{self, PlainRun};
 use crate::exec::ptrace::{Denial, Tracer, Watched};
@@ -161,15 +161,10 @@ impl<'a> Watcher<'a> {
         }) {
             return Err(Error::Denied(list(&watched.denials)));
         }
-        // The C library asks for a socket by itself, to look up a user's name.
-        let mut own = watched.denials.clone();
-        own.retain(|denial| *denial != Denial::Socket);
-        if !own.is_empty() {
-            progress::warn(&format!(
-                "the program is denied {}. The crash is the same either way",
-                list(&own)
-            ));
-        }
+        progress::warn(&format!(
+            "the program is denied {}. The crash is the same either way",
+            list(&watched.denials)
+        ));
         Ok(())
     }
 }
@@ -187,13 +182,25 @@ pub fn blame_unwatched(crash: &Crash, error_number: i32) -> Result<(), Error> {
     }
 }
 
+/// Names the user's `ulimit -v` if, by the program's `errno`, the crash follows a lack of memory.
+/// The user's own runs have that crash too.
+pub fn warn_of_address_space(error_number: i32) {
+    if let Some(kilobytes) = plain::address_space_limit().filter(|_| error_number == libc::ENOMEM) {
+        progress::warn(&format!(
+            "the crash follows an allocation that fails under your limit on the address space \
+             (ulimit -v {kilobytes}), and may not happen without that limit"
+        ));
+    }
+}
+
 /// Whether two runs are known to differ in more than their exit status.
 fn is_other_ending(one: &Outcome, other: &Outcome) -> bool {
     match (one, other) {
         (Outcome::Timeout, _) | (_, Outcome::Timeout) | (Outcome::Pass(_), Outcome::Pass(_)) => {
             false
         }
-        (Outcome::Crash(one), Outcome::Crash(other)) => !one.same_bug(other),
+        // One function may abort for all sorts of failures, so every caller counts.
+        (Outcome::Crash(one), Outcome::Crash(other)) => !one.told_by(MAX_FRAMES).same_bug(other),
         _ => one != other,
     }
 }

@@ -120,6 +120,12 @@ fn a_sanitizer_that_cannot_start_is_not_the_crash() {
 }
 
 #[test]
+fn an_allocation_that_fails_under_the_users_limit_names_it() {
+    let line = format!("ulimit -v 4000000; rcabench {QUICKLY} -- ./program much-memory");
+    assert_says(&shell(&shop(""), &line), 0, "ulimit -v 4000000");
+}
+
+#[test]
 fn a_crash_that_the_server_changes_is_run_in_another_way() {
     let shop = built(
         r#"$CC -DLIBRARY -shared -fPIC surroundings.c -o libarena.so; $CC refuse.c -o refuse

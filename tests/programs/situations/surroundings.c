@@ -78,6 +78,7 @@ int main(int count, char **arguments) {
   if (is("table")) require(open("share/table", O_RDONLY) >= 0);
   if (is("settings")) require(open("settings.ini", O_RDONLY) >= 0);
   if (is("memory")) require(malloc(100 << 20) != NULL);
+  if (is("much-memory")) require(malloc(5UL << 30) != NULL);
   if (is("stack")) descend(20000);
   /* Half of all layouts go on. The last argument says which half. */
   if (is("layout") && ((uintptr_t)&slots >> 12 & 1) != (outside[0] & 1)) return 0;
