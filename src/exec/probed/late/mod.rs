@@ -9,6 +9,8 @@
 mod calls;
 mod tracker;
 
+use std::time::{Duration, Instant};
+
 use crate::exec::server::late_point::{LatePoint, Place, Room, reference};
 use crate::exec::server::protocol::{LATE_INPUT_SIZE, MAX_PLACES};
 use crate::exec::server::{Server, Setup};
@@ -42,15 +44,20 @@ pub fn find(subject: &Subject) -> Result<Option<LatePoint>, Error> {
     // Start-up ends in the call that opens the input.
     walker.feed(&server.take_start_up(), &mut tracker);
     tracker.input_is_being_opened();
-    server.run_until(
-        &reference(length),
-        subject.patient_timeout(),
-        &mut |words| {
-            walker.feed(words, &mut tracker);
-            tracker.has_finished()
-        },
-    )?;
+    server.run_until(&reference(length), time_limit(subject), &mut |words| {
+        walker.feed(words, &mut tracker);
+        tracker.has_finished()
+    })?;
     Ok(tracker
         .into_point()
         .filter(|point| point.skipped >= WORTHWHILE && point.places.len() <= MAX_PLACES))
+}
+
+/// The reference input may hang, and the search must not then use up the time that it is to save.
+fn time_limit(subject: &Subject) -> Duration {
+    const ONE_IN: u32 = 30;
+    const LEAST: Duration = Duration::from_millis(50);
+    let left = (subject.options().ends_by).map(|end| end.saturating_duration_since(Instant::now()));
+    let spare = left.map_or(Duration::MAX, |left| LEAST.max(left / ONE_IN));
+    subject.patient_timeout().min(spare)
 }
