@@ -231,6 +231,31 @@ fn another_bug_in_the_function_is_not_the_old_one() {
 }
 
 #[test]
+fn another_misuse_of_a_helper_is_not_the_old_crash() {
+    let source = program(
+        "static int get(int *slot) {\nreturn *slot;\n}@main \
+        if (first >= 'x') return get(first == 'z' ? NULL : &argc) - 2; \
+        return get(first < 'A' ? NULL : &argc) - 2;",
+    );
+    let case = Case::new(&source, "", "z");
+    let in_caller = ("first == 'z' ? NULL : &argc", "&argc");
+    case.rebuild(&[in_caller], "").gives("other_failure");
+    let in_helper = (
+        "return *slot",
+        "if (!slot && luck++) return 2;\nreturn *slot",
+    );
+    case.rebuild(
+        &[
+            in_caller,
+            in_helper,
+            ("static int get", "int luck;\nstatic int get"),
+        ],
+        "",
+    )
+    .gives("not_fixed");
+}
+
+#[test]
 fn a_run_without_a_record_of_coverage_is_checked_on_what_can_be_seen() {
     let case = Case::new(RECORDS, ASAN, "s9");
     case.forget_coverage();

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::Change;
+use super::changes::Changes;
 use super::detector::{self, Detector};
-use super::history::{Analysis, History, Original};
+use super::history::{Analysis, History, Original, Role};
 use super::matching::Matching;
 use super::outline::{LineId, Mask, Outline, Symbol};
 use super::reach::{Reach, Witness};
@@ -13,6 +13,8 @@ use super::replay::Replay;
 use crate::bench::provenance::sha256;
 use crate::exec::Outcome;
 use crate::program::SourceLine;
+
+const MOST_TELLING_LINES: usize = 3;
 
 /// One analysis beside the new build.
 pub struct Comparison<'a> {
@@ -26,7 +28,7 @@ pub struct Comparison<'a> {
 pub struct Observations<'a> {
     pub history: &'a History,
     pub replay: &'a Replay<'a>,
-    pub changes: &'a [Change],
+    pub changes: &'a Changes,
     pub symbols: &'a [Symbol],
     /// What the inputs that used to pass run.
     pub replayed: BTreeMap<LineId, Mask>,
@@ -48,17 +50,18 @@ impl<'a> Comparison<'a> {
         }
     }
 
-    /// Whether `crash`, of the new build, is one of this analysis. `is_own_input` says that its
-    /// input is one that used to have such a crash.
-    pub fn is_analysed(&self, crash: &Original, is_own_input: bool) -> bool {
+    /// Whether `crash`, of the new build, is one of this analysis. `role` is that of its input, if
+    /// that is one of the analysis too.
+    pub fn is_analysed(&self, crash: &Original, role: Option<Role>) -> bool {
         let mut originals = self.analysis.originals().peekable();
         match originals.peek() {
-            None => is_own_input,
-            Some(_) => originals.any(|original| self.is_same(original, crash, is_own_input)),
+            None => role.is_some_and(Role::used_to_crash),
+            Some(_) => originals.any(|original| self.is_same(original, crash, role)),
         }
     }
 
-    fn is_same(&self, original: &Original, crash: &Original, is_own_input: bool) -> bool {
+    fn is_same(&self, original: &Original, crash: &Original, role: Option<Role>) -> bool {
+        let is_own_input = role.is_some_and(Role::used_to_crash);
         // A bad access has another name if it lands elsewhere, or if the build has no sanitizer.
         let is_bad_access = |kind: &str| {
             matches!(kind, "SEGV" | "BUS") || Detector::of_kind(kind) == Some(Detector::Address)
@@ -77,23 +80,28 @@ impl<'a> Comparison<'a> {
                     .chain([&old])
                     .any(|frame| frame.function == new.function);
         }
-        let telling = self
+        let is_there = match self.matching.is_same_line(&old, &new) {
+            Some(is_there) => is_there && is_akin,
+            None => is_same_kind && old.function == new.function,
+        };
+        let is_same_call = |(old, new): (&SourceLine, &SourceLine)| {
+            (self.matching.is_same_line(old, new)).unwrap_or(old.function == new.function)
+        };
+        let frames = original.users_frames().zip(crash.users_frames());
+        let mut callers = frames.take(self.telling_lines(original)).skip(1);
+        is_there && (role == Some(Role::Analysed) || callers.all(is_same_call))
+    }
+
+    /// How many of the innermost frames another crash must share to be `original`. Many bugs can
+    /// end in one helper, so its callers count, unless it is the helper that was repaired.
+    fn telling_lines(&self, original: &Original) -> usize {
+        let mut frames = original.users_frames().take(MOST_TELLING_LINES);
+        let repaired = frames.position(|frame| self.matching.is_edited(frame));
+        let recorded = self
             .analysis
             .record()
             .map_or(0, |record| record.telling_lines);
-        let mut callers = (original.users_frames().zip(crash.users_frames()))
-            .take(telling)
-            .skip(1);
-        let is_same_line =
-            |(old, new): (&SourceLine, &SourceLine)| self.matching.is_same_line(old, new);
-        match is_same_line((&old, &new)) {
-            Some(is_there) => {
-                is_there
-                    && is_akin
-                    && (is_own_input || callers.all(|pair| is_same_line(pair) != Some(false)))
-            }
-            None => is_same_kind && old.function == new.function,
-        }
+        recorded.max(repaired.map_or(2, |depth| depth + 1))
     }
 
     /// What is missing to show that the analysed crash would still have been seen, and that the
@@ -129,13 +137,18 @@ impl<'a> Comparison<'a> {
             passing: &seen.passing,
             // Most programs have one answer for good inputs, and one for bad ones.
             is_silent: results.len() <= 2,
+            keeps_results: seen.changes.compared > 0 && seen.changes.all.is_empty(),
             original,
         };
-        doubts.extend(match self.analysis.record() {
-            Some(record) => (reach.doubt_of_repair(record, seen.symbols, entered))
-                .or_else(|| reach.doubt_of_feature(&self.witnesses(record, seen))),
-            None => reach.doubt_without_record(seen.changes.is_empty()),
-        });
+        let record = self.analysis.record();
+        let of_repair =
+            record.and_then(|record| reach.doubt_of_repair(record, seen.symbols, entered));
+        doubts.extend(of_repair.or_else(
+            || match record.filter(|record| !record.inputs.is_empty()) {
+                Some(record) => reach.doubt_of_feature(&self.witnesses(record, seen)),
+                None => reach.doubt_without_record(),
+            },
+        ));
         doubts
     }
 
@@ -148,20 +161,23 @@ impl<'a> Comparison<'a> {
         let indices: HashMap<String, usize> = passing
             .map(|index| (sha256(&inputs[index].bytes), index))
             .collect();
+        // Some programs never exit with 0.
+        let mut results = self.analysis.baseline.inputs.values();
+        let rejects = record.accepted > 0
+            || results.any(|result| !result.stderr.start.is_empty())
+            || self.analysis.baseline.inputs.is_empty();
         let witness = |(number, hash): (usize, &String)| {
             let Some(&index) = indices.get(hash) else {
                 return Witness::Untried;
             };
             let before = self.analysis.baseline.inputs.get(hash);
-            // Some programs never exit with 0.
-            let complained = before.is_some_and(|before| !before.stderr.start.is_empty());
-            let was_rejected = number >= record.accepted && (record.accepted > 0 || complained);
+            let was_rejected = number >= record.accepted && rejects;
             match seen.replay.outcomes[index] {
                 None => Witness::Untried,
                 Some(Outcome::Pass(1..)) if was_rejected => Witness::Rejected,
                 Some(Outcome::Pass(status)) => Witness::Passes {
                     has_changed: before.is_some_and(|before| before.status != status)
-                        || seen.changes.iter().any(|change| change.input == index),
+                        || seen.changes.all.iter().any(|change| change.input == index),
                 },
                 Some(_) => Witness::Fails,
             }

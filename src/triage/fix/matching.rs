@@ -101,6 +101,17 @@ impl<'a> Matching<'a> {
         !self.matched.contains(&new)
     }
 
+    /// Whether the function of an old frame has gained or lost a line.
+    pub fn is_edited(&self, frame: &SourceLine) -> bool {
+        find_line(self.old, frame).is_some_and(|(old, _)| {
+            let kept = self.pairs.range((old, 0)..(old + 1, 0)).count();
+            let now = self
+                .successor(old)
+                .map_or(0, |new| self.new.functions[new].lines.len());
+            kept != self.old[old].lines.len() || kept != now
+        })
+    }
+
     /// Whether an old line is still in its function's source, though the build has no code for it.
     pub fn is_compiled_out(&self, old: LineId) -> bool {
         let find = || {

@@ -110,18 +110,17 @@ impl Check {
         let is_analysed = |crash: &Crash, input: Option<usize>| {
             let crash = Original::of(crash, runner.program());
             let input = input.map(|index| &history.inputs[index]);
-            let own = input
-                .filter(|input| input.role.used_to_crash())
-                .map(|input| input.analysis);
-            (comparisons.iter().enumerate())
-                .any(|(number, one)| one.is_analysed(&crash, own == Some(number)))
+            comparisons.iter().enumerate().any(|(number, comparison)| {
+                let own = input.filter(|input| input.analysis == number);
+                comparison.is_analysed(&crash, own.map(|input| input.role))
+            })
         };
 
         for analysis in &history.analyses {
             let seed = analysis.seed;
             if matches!(replay.outcomes[seed], Some(Outcome::Pass(_))) && !deadline.has_passed() {
                 let masked = masked_crash(&batches, history, seed, deadline.share(0.1));
-                if let Some(crash) = masked.filter(|crash| is_analysed(crash, None)) {
+                if let Some(crash) = masked.filter(|crash| is_analysed(crash, Some(seed))) {
                     replay.outcomes[seed] = Some(Outcome::Crash(crash));
                 }
             }
@@ -152,7 +151,7 @@ impl Check {
         let seen = Observations {
             replayed: outline.masks(edges.taken(&replay.still_passing.counters())),
             passing: outline.masks(edges.taken(&replay.passing.counters())),
-            changes: &check.changes.all,
+            changes: &check.changes,
             replay: &replay,
             symbols: &symbols,
             history,
@@ -203,8 +202,7 @@ impl Check {
                     let last = list.len() - 1;
                     let alike = &mut list[known.unwrap_or(last)];
                     alike.inputs.push(index);
-                    let is_first = known.is_none() || history.inputs[index].role == Role::Analysed;
-                    alike.is_analysed |= is_first && is_analysed(crash, Some(index));
+                    alike.is_analysed = alike.is_analysed || is_analysed(crash, Some(index));
                 }
             }
         }

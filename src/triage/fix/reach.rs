@@ -38,6 +38,8 @@ pub struct Reach<'a> {
     pub passing: &'a BTreeMap<LineId, Mask>,
     /// Whether the recorded results vary too little to show that a feature has stopped working.
     pub is_silent: bool,
+    /// Whether results were compared, and none has changed.
+    pub keeps_results: bool,
 }
 
 /// Old lines that passing inputs used to run.
@@ -275,6 +277,11 @@ impl Reach<'_> {
             if line.witnesses.iter().all(is_rejected) {
                 continue;
             }
+            // Where few inputs ran a line, and results that do vary are all as they were, those
+            // inputs had no need of it: they had the fault too, and passed by luck.
+            if self.keeps_results && !self.is_silent && 2 * (line.runs as usize) < witnesses.len() {
+                continue;
+            }
             match new {
                 _ if any_is(Witness::Untried) => {
                     losses.has_untried |= matching.counterpart(id).is_some()
@@ -286,9 +293,9 @@ impl Reach<'_> {
         losses
     }
 
-    /// For a run without a record, which knows only the names and the old numbers of the crash's
-    /// lines. `keeps_results` says that the recorded results of passing inputs are all unchanged.
-    pub fn doubt_without_record(&self, keeps_results: bool) -> Option<String> {
+    /// For a run without a record of passing inputs, which knows only the names and the old numbers of the crash's
+    /// lines.
+    pub fn doubt_without_record(&self) -> Option<String> {
         let functions = &self.matching.new.functions;
         let (frame, index) = self.original.users_frames().find_map(|frame| {
             let index = functions
@@ -303,7 +310,7 @@ impl Reach<'_> {
         let is_entered = self.passing.keys().any(|id| id.0 == index);
         let is_reached = from_place.peek().is_none() && is_entered
             || from_place.any(|(line, _)| self.passing.contains_key(&(index, line)));
-        (!is_reached && (self.is_silent || !keeps_results)).then(|| {
+        (!is_reached && (self.is_silent || !self.keeps_results)).then(|| {
             format!(
                 "no input reaches {} of the old build, and the run has no record of whether \
                  passing inputs did; name the old program with --before",

@@ -13,6 +13,7 @@ use super::outline::{Function, Outline, Symbol, edges_of};
 use crate::augment::search::neighbours;
 use crate::bench::provenance::sha256;
 use crate::exec::{Crash, Error, Executor, Outcome, Subject};
+use crate::interrupt;
 use crate::pool::Deadline;
 use crate::probe::{Edges, Probes};
 use crate::program::Address;
@@ -27,6 +28,8 @@ const NEIGHBOUR_BYTES: usize = 1 << 20;
 const WITNESSES: usize = 3;
 /// Passing inputs get so much time, however long it took to start the program.
 const LEAST_TIME: Duration = Duration::from_millis(100);
+/// And each worker makes so many runs.
+const LEAST_RUNS: usize = 8;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -183,14 +186,23 @@ fn run_passing(
     let time = deadline.left().map(|left| left.max(LEAST_TIME));
     let work = |_, executor: &mut Executor<'_>| {
         let deadline = Deadline::after(time);
-        executor.end_by(deadline.end(Duration::ZERO));
-        executor.fit_timeout()?;
-        while !deadline.has_passed() {
+        let mut slowest = Duration::ZERO;
+        for run in 0.. {
+            if run >= LEAST_RUNS && deadline.has_passed() || interrupt::requested() {
+                break;
+            }
             let index = next.fetch_add(1, Relaxed);
             let Some(input) = inputs.get(index) else {
                 break;
             };
             if let Outcome::Pass(status) = executor.run(input)? {
+                // A neighbour may hang.
+                slowest = slowest.max(executor.elapsed());
+                executor.set_timeout(
+                    (10 * slowest)
+                        .max(LEAST_TIME)
+                        .min(subject.patient_timeout()),
+                );
                 let taken = edges.taken(executor.counters());
                 lock(&passed).insert((status != 0, index), taken);
             }
