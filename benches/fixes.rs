@@ -18,11 +18,14 @@ const GONE: [&str; 2] = ["fixed", "other_failure"];
 #[derive(Parser)]
 struct Args {
     /// The time of each analysis
-    #[arg(long, default_value_t = 10)]
+    #[arg(long, default_value_t = 20)]
     explain_seconds: u64,
-    /// The time of each check
+    /// The time of each check of a repair
     #[arg(long, default_value_t = 20)]
     check_seconds: u64,
+    /// The time of each check of an unrepaired build
+    #[arg(long, default_value_t = 20)]
+    unrepaired_seconds: u64,
     #[command(flatten)]
     targets: Targets,
 }
@@ -81,15 +84,16 @@ fn verdicts(args: &Args, id: &str) -> Result<[String; 3]> {
     fs::write(&copy, [fs::read(&copy)?, vec![0]].concat())?;
     unrepaired[0] = copy.display().to_string();
 
-    let check = |command: &[String]| verdict(args, &run, command);
-    Ok([check(&repaired)?, check(&unrepaired)?, check(&unsanitized)?])
+    let check = |command: &[String]| verdict(&run, command, args.unrepaired_seconds);
+    Ok([
+        verdict(&run, &repaired, args.check_seconds)?,
+        check(&unrepaired)?,
+        check(&unsanitized)?,
+    ])
 }
 
-fn verdict(args: &Args, run: &Path, command: &[String]) -> Result<String> {
-    let mut check = common::rcabench(&format!(
-        "check-fix --format json --time {}",
-        args.check_seconds
-    ));
+fn verdict(run: &Path, command: &[String], seconds: u64) -> Result<String> {
+    let mut check = common::rcabench(&format!("check-fix --format json --time {seconds}"));
     check.arg(run).arg("--out").arg(run.with_file_name("new"));
     let finished = process::watch(check.arg("--").args(command), None)?;
     let report: Value = serde_json::from_str(&finished.stdout).context(finished.stderr)?;

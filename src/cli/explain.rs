@@ -262,7 +262,7 @@ fn record_behaviour(
     staging: &Staging<'_>,
     left: Option<Duration>,
 ) -> Result<(), disk::Error> {
-    subject.allow_at_least(left.unwrap_or_default().max(Baseline::LEAST_TIME));
+    subject.allow_at_least(left.unwrap_or_default().max(Baseline::grace(subject)));
     let (corpus, deadline) = (&explored.found.corpus, Deadline::after(left));
     match Baseline::keep(subject, corpus, staging.path(), deadline) {
         Err(triage::Error::Disk(error)) => return Err(error),

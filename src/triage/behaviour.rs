@@ -143,8 +143,15 @@ fn programs_own(lines: &[String]) -> Vec<&str> {
 }
 
 impl Baseline {
-    /// Without a record a repair can hardly be checked, so runs for it may end this late.
-    pub const LEAST_TIME: Duration = Duration::from_millis(500);
+    /// How long runs for the record may go on, however late it is. Without a record a repair can
+    /// hardly be checked, and a busy machine must not cost a quick program its own.
+    pub fn grace(subject: &Subject) -> Duration {
+        const LONGEST: Duration = Duration::from_secs(2);
+        match subject.patient_timeout() <= LONGEST {
+            true => LONGEST,
+            false => Duration::ZERO,
+        }
+    }
 
     /// How much of an analysis's `time` is set aside for recording.
     pub fn share_of(time: Duration) -> Duration {

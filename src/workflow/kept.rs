@@ -153,14 +153,30 @@ impl<'a> Out<'a> {
             ] {
                 disk::write_atomically(&folder.join(name), text)?;
             }
-            if !explanation.interrupted {
-                match Baseline::keep(subject, corpus, folder, deadline) {
-                    Err(error @ Error::Disk(_)) => return Err(error),
-                    kept => kept.unwrap_or_else(|error| progress::warn(&error.to_string())),
-                }
-            }
             Ok(())
         });
+        if !explanation.interrupted {
+            self.keep_behaviour(group, subject, corpus, deadline);
+        }
+    }
+
+    /// Records what a group's inputs do, for `check-fix` to compare with.
+    pub fn keep_behaviour(
+        &self,
+        group: usize,
+        subject: &Subject,
+        corpus: &Corpus,
+        deadline: Deadline,
+    ) {
+        self.keep(
+            || match Baseline::keep(subject, corpus, &self.run_of(group), deadline) {
+                Err(error @ Error::Disk(_)) => Err(error),
+                kept => {
+                    kept.unwrap_or_else(|error| progress::warn(&error.to_string()));
+                    Ok(())
+                }
+            },
+        );
     }
 
     /// Brings the reports up to date.

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use super::kept::{Destination, Out};
 use crate::analysis::{Crash, Request};
 use crate::bench::method::{Augmenter, Extractor};
+use crate::corpus::Corpus;
 use crate::exec::{Engine, Needs, Options, Runner, Subject};
 use crate::pool::Deadline;
 use crate::report::count;
@@ -101,6 +102,7 @@ impl Job<'_> {
         }
 
         let Some(how) = self.explaining else {
+            all.keep_behaviour(&groups, deadline);
             return Ok(all.done(triage));
         };
         for (index, group) in groups.iter().enumerate() {
@@ -209,6 +211,25 @@ impl Reproduced<'_> {
         });
         if let Some(out) = &self.out {
             out.keep_inputs(number, inputs, self.needs(group));
+        }
+    }
+
+    /// Records the code that each group's first input runs, for groups that are not explained.
+    fn keep_behaviour(&self, groups: &[Group], deadline: Deadline) {
+        let Some(out) = &self.out else {
+            return;
+        };
+        for (index, group) in groups
+            .iter()
+            .enumerate()
+            .take_while(|_| !deadline.has_passed())
+        {
+            let read = |input: usize| Some((input, self.findings.inputs[input].read().ok()?));
+            if let Some((input, bytes)) = group.inputs().find_map(read) {
+                let (subject, corpus) = (self.runner_of(input).sample(), Corpus::from_seed(&bytes));
+                let share = deadline.share(0.5 / (groups.len() - index) as f64);
+                out.keep_behaviour(index + 1, subject, &corpus, share);
+            }
         }
     }
 

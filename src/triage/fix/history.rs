@@ -290,17 +290,10 @@ fn found_in(run: &Path) -> Result<Vec<PathBuf>, Error> {
 /// A copy has the suffix that its input needs, which may not be that of the run's `usual` name.
 fn name_of_copy(path: &Path, usual: Option<OsString>) -> Option<OsString> {
     let suffix_of = |path: &Path| Some(path.file_name()?.to_str()?.split_once('.')?.1.to_owned());
-    match suffix_of(path) {
-        Some(own)
-            if usual
-                .as_ref()
-                .and_then(|name| suffix_of(name.as_ref()))
-                .as_ref()
-                != Some(&own) =>
-        {
-            Some(format!("input.{own}").into())
-        }
-        _ => usual,
+    let own = suffix_of(path);
+    match own == usual.as_ref().and_then(|name| suffix_of(name.as_ref())) {
+        true => usual,
+        false => own.map(|suffix| format!("input.{suffix}").into()),
     }
 }
 

@@ -186,6 +186,7 @@ fn run_passing(
     let time = deadline.left().map(|left| left.max(LEAST_TIME));
     let work = |_, executor: &mut Executor<'_>| {
         let deadline = Deadline::after(time);
+        executor.end_by(deadline.end(3 * LEAST_TIME));
         let mut slowest = Duration::ZERO;
         for run in 0.. {
             if run >= LEAST_RUNS && deadline.has_passed() || interrupt::requested() {
