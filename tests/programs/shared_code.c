@@ -73,7 +73,7 @@ APART void skip_number(char *cursor) {
   end = cursor;
 }
 APART void read_key(char *text) { skip_number(text), sink++; }
-APART void read_value(char *text) { skip_number(text + 1), sink--; }
+APART void read_value(char *text) { skip_number(strchr(text, '2')), sink--; }
 
 int main(int argc, char **argv) {
   FILE *file = argc > 1 ? fopen(argv[1], "rb") : stdin;

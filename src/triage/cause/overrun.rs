@@ -148,6 +148,10 @@ impl<'a> Inquiry<'a> {
             node == last_read || node > last_read && run.library_callee(node).is_some()
         });
         let writer = run.operands(last_read).last().map(|(writer, _)| writer);
+        // A cursor that a library's search has found no longer leads back to its block.
+        let beside = run.heap_call.filter(|(_, link)| *link == Link::Allocated);
+        let block = |(made, _)| Object::Heap(self.site(&self.context(vec![made], MOST_HELPERS)));
+        let object = beside.map(block).or(object);
         (has_stepped && seeks).then(|| Clue::Scan {
             at: run.lines(self.start).into_iter().take(1).collect(),
             last_written: self.site(writer.as_slice()),
