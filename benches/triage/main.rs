@@ -18,7 +18,7 @@ struct Args {
     #[arg(value_name = "PROGRAM", default_values = accuracy::PROGRAMS)]
     programs: Vec<String>,
     /// Chooses the mutants
-    #[arg(long, default_value_t = 2)]
+    #[arg(long, default_value_t = 1)]
     rng_seed: u64,
     /// Measure only the time for this many inputs of a small program
     #[arg(long, value_name = "INPUTS")]
