@@ -20,6 +20,8 @@ use crate::{interrupt, progress};
 /// How many random layouts an input must agree in, once the layout has changed one of its label.
 const LAYOUTS: usize = 6;
 
+/// So many inputs are checked sooner, or a short search would end with hardly any checked.
+const FIRST_SAMPLE: usize = 64;
 /// With a budget of runs and not of time, so many inputs are checked in the end, unless one is wrong.
 const MOST_COUNTED: usize = 2000;
 /// With a budget of time, checks go on after an early end for their share of this.
@@ -109,7 +111,7 @@ impl<'a> LabelCheck<'a> {
         let workers = self.subject.options().jobs.max(1) as f64;
         let explored = self.started.elapsed().mul_f64(workers);
         let each = self.subject.baseline().plain_time;
-        self.check_while(|state| state.spent + each <= explored.mul_f64(state.doubt.share()))
+        self.check_while(|state| state.spent + each <= explored.mul_f64(state.share()))
     }
 
     /// Makes the last checks, on every core.
@@ -124,10 +126,9 @@ impl<'a> LabelCheck<'a> {
             let workers: Vec<_> = (0..self.subject.options().jobs.max(1))
                 .map(|_| scope.spawn(|| self.check_while(has_time)))
                 .collect();
-            let results = workers.into_iter().map(|worker| worker.join());
-            results
-                .map(|result| result.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-                .collect::<Result<(), _>>()
+            workers.into_iter().try_for_each(|worker| {
+                (worker.join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+            })
         })
     }
 
@@ -235,6 +236,14 @@ impl<'a> LabelCheck<'a> {
 }
 
 impl State {
+    /// The share of the workers' time that checks may have taken so far.
+    fn share(&self) -> f64 {
+        match self.doubt {
+            Doubt::Usual if self.checked.len() < FIRST_SAMPLE => Doubt::Wild.share(),
+            doubt => doubt.share(),
+        }
+    }
+
     /// Any waiting input, of each label in turn.
     fn take(&mut self) -> Option<(Arc<[u8]>, Label, Instant)> {
         self.turn += 1;

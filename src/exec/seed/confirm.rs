@@ -115,14 +115,14 @@ pub fn confirm(subject: &mut Subject) -> Result<Confirmed, Error> {
 fn measure(
     subject: &Subject,
     run: &PlainRun,
-    kind: &Cow<'static, str>,
+    kind: &str,
     runs: u32,
 ) -> Result<(Expected, Reproduction), Error> {
     let measure = |first: Reproduction, launcher: &Launcher| {
         first.measure(subject.options().ends_by, run.elapsed, || {
             let again = reproduce::repeat(subject, launcher, subject.seed(), 20 * run.elapsed)?;
             Ok(again
-                .map(|again| matches!(again.outcome, Outcome::Crash(crash) if crash.kind == *kind)))
+                .map(|again| matches!(again.outcome, Outcome::Crash(crash) if crash.kind == kind)))
         })
     };
     let first = Reproduction { crashes: 1, runs };
@@ -137,7 +137,7 @@ fn measure(
         )));
     }
     let expected = Expected {
-        plain_kind: Some(kind.clone()),
+        plain_kind: Some(kind.to_owned().into()),
         may_be_abort: run.may_be_abort(),
         crashes: Vec::new(),
         each: run.elapsed,
