@@ -18,7 +18,7 @@ const GONE: [&str; 2] = ["fixed", "other_failure"];
 #[derive(Parser)]
 struct Args {
     /// The time of each analysis
-    #[arg(long, default_value_t = 20)]
+    #[arg(long, default_value_t = 60)]
     explain_seconds: u64,
     /// The time of each check of a repair
     #[arg(long, default_value_t = 20)]

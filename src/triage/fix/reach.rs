@@ -277,9 +277,10 @@ impl Reach<'_> {
             if line.witnesses.iter().all(is_rejected) {
                 continue;
             }
-            // Where few inputs ran a line, and results that do vary are all as they were, those
-            // inputs had no need of it: they had the fault too, and passed by luck.
-            if self.keeps_results && !self.is_silent && 2 * (line.runs as usize) < witnesses.len() {
+            // Where few inputs ran a line and no result has changed, those inputs had the fault
+            // too, and passed by luck. Results that hardly vary are weaker evidence of that.
+            let few = if self.is_silent { COMMON } else { 2 };
+            if self.keeps_results && few * (line.runs as usize) < witnesses.len() {
                 continue;
             }
             match new {
