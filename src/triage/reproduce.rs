@@ -118,7 +118,10 @@ impl<'a> Reproduction<'a> {
             true => self
                 .affordable(which, deadline.share(0.5))
                 .clamp(shortest, longest),
-            false => longest.max(self.runner.patient_timeout() / 4),
+            // A few that hang must not use up a short job before the others have run.
+            false => (deadline.share(1.0 / 16.0).left())
+                .map_or(longest, |limit| limit.clamp(shortest, longest))
+                .max(self.runner.patient_timeout() / 10),
         };
         let slowest_micros = AtomicU64::new(0);
         let fits = self.runner.options().timeout.is_none() && deadline.left().is_some();

@@ -79,9 +79,7 @@ impl<'a> Inquiry<'a> {
                 );
             }
         }
-        if bound.is_none() {
-            evidence.clues.extend(self.scan(address, object.clone()));
-        }
+        evidence.clues.extend(self.scan(address, object.clone()));
         let target = Target {
             named: named.and_then(|nodes| nodes.last().copied()),
             is_too_small: too_small,
