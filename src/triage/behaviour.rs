@@ -208,7 +208,7 @@ impl Baseline {
         json["schema"] = stored::SCHEMA.into();
         Ok(disk::write_atomically(
             &folder.join(BEHAVIOUR),
-            &format!("{json}\n"),
+            format!("{json}\n"),
         )?)
     }
 
