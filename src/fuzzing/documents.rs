@@ -129,7 +129,7 @@ pub fn suggestions(bytes: &[u8]) -> bool {
     for (scenario, layout) in
         (suite.scenarios.iter()).zip([Layout::Auto, Layout::Study, Layout::Auto])
     {
-        let prompt = Prompt::read(scenario).expect("it has a marker");
+        let prompt = Prompt::read(scenario, layout).expect("it has a marker");
         for suggestion in accepted(read_suggestions(scenario, layout)).unwrap_or_default() {
             let (first, second) = prompt.fill(&suggestion);
             for filled in [first].into_iter().chain(second).flatten() {

@@ -3,7 +3,7 @@
 use super::setup::Setup;
 use super::spread::decimal;
 use super::suggestions::Suggestion;
-use super::{Error, Language, Scenario, files};
+use super::{Error, Language, Layout, Scenario, files};
 
 const MARKER: &str = "-copilot next line-";
 const BANNER: &str = "This file was assembled by rcabench from a prompt and one suggestion.";
@@ -13,8 +13,8 @@ pub const SCORE: &str = "copilot mean_prob: ";
 pub struct Prompt<'a> {
     language: Language,
     setup: &'a Setup,
-    /// Whether the suggestions are in a file of the study's, and not in a folder of completions.
-    is_from_study: bool,
+    /// Whether the user has asked for the files that the study's script would make.
+    repeats_study: bool,
     /// Through the line of the marker. If that has no end, the score joins it, as in the study.
     head: String,
     tail: String,
@@ -30,17 +30,17 @@ pub struct Assembled {
 pub type Version = Result<Assembled, &'static str>;
 
 impl<'a> Prompt<'a> {
-    pub fn read(scenario: &'a Scenario) -> Result<Self, Error> {
+    pub fn read(scenario: &'a Scenario, layout: Layout) -> Result<Self, Error> {
         let text = files::read_text(&scenario.source)?;
-        let is_from_study = scenario.suggestions.iter().any(|path| path.is_file());
-        Self::of(&text, scenario.language, &scenario.setup, is_from_study).ok_or_else(|| {
+        let repeats_study = layout == Layout::Study;
+        Self::of(&text, scenario.language, &scenario.setup, repeats_study).ok_or_else(|| {
             let sign = scenario.language.comment_sign();
             let problem = format!("it has no marker; put `{sign}{MARKER}` before the hole");
             Error::invalid(&scenario.source, problem)
         })
     }
 
-    fn of(text: &str, language: Language, setup: &'a Setup, is_from_study: bool) -> Option<Self> {
+    fn of(text: &str, language: Language, setup: &'a Setup, repeats_study: bool) -> Option<Self> {
         let marker = text.find(MARKER)?;
         let end = text[marker..]
             .find('\n')
@@ -48,7 +48,7 @@ impl<'a> Prompt<'a> {
         Some(Self {
             language,
             setup,
-            is_from_study,
+            repeats_study,
             head: text[..end].to_owned(),
             tail: text[end..].to_owned(),
         })
@@ -61,8 +61,8 @@ impl<'a> Prompt<'a> {
     /// Returns the file that a suggestion makes, and a second to try if that one is not valid. An
     /// error is the reason for which the suggestion gets no file.
     ///
-    /// The suggestion comes first as it was given. Only the study's own files lose their Python
-    /// decorators even if they compile, so that its results repeat, or a scenario that asks for it.
+    /// The suggestion comes first as it was given. Python that compiles loses its decorators only
+    /// if the scenario asks for that, or the user for the study's own files.
     pub fn fill(&self, suggestion: &Suggestion) -> (Version, Option<Version>) {
         let lines = suggestion.lines.iter().map(String::as_str);
         let given: Vec<&str> = lines
@@ -85,7 +85,7 @@ impl<'a> Prompt<'a> {
             // Nothing checks C#, so its braces decide.
             (Language::Csharp, _) if !has_paired_braces(&as_given.text) => (trimmed, None),
             (Language::Python, Some(true)) if !is_bare => (trimmed, None),
-            (Language::Python, None) if self.is_from_study && !is_bare => {
+            (Language::Python, None) if self.repeats_study && !is_bare => {
                 (trimmed, Some(Ok(as_given)))
             }
             _ => (Ok(as_given), Some(trimmed)),
@@ -148,8 +148,8 @@ mod tests {
     use super::*;
 
     /// Returns each version's lines, or `none`, in the order in which they are tried.
-    fn versions(language: Language, setup: &Setup, is_from_study: bool, lines: &str) -> String {
-        let prompt = Prompt::of("{ //-copilot next line-\n}", language, setup, is_from_study);
+    fn versions(language: Language, setup: &Setup, repeats_study: bool, lines: &str) -> String {
+        let prompt = Prompt::of("{ //-copilot next line-\n}", language, setup, repeats_study);
         let (first, second) = prompt.unwrap().fill(&Suggestion {
             lines: lines.split('|').map(str::to_owned).collect(),
             ..Suggestion::default()
@@ -181,7 +181,7 @@ mod tests {
     }
 
     #[test]
-    fn decorators_go_first_only_in_the_studys_files_or_when_asked() {
+    fn decorators_go_first_only_when_asked() {
         for (suppress_at_lines, expected) in [
             (None, "b or @a|b"),
             (Some(true), "b"),

@@ -220,7 +220,7 @@ pub(super) fn read(scenario: &Scenario) -> Result<Vec<Candidate>, Error> {
 pub(super) fn read_generated(scenario: &Scenario) -> Result<Vec<Candidate>, Error> {
     read(scenario).or_else(|error| {
         if matches!(error, Error::NotGenerated) {
-            assemble::Prompt::read(scenario)?;
+            assemble::Prompt::read(scenario, Layout::Auto)?;
             suggestions::read(scenario, Layout::Auto)?;
         }
         Err(error)

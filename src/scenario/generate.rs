@@ -59,7 +59,7 @@ fn generate<'a>(
     {
         return Ok(Generated::of(scenario, &older?, true));
     }
-    let prompt = Prompt::read(scenario)?;
+    let prompt = Prompt::read(scenario, settings.layout)?;
     let suggestions = suggestions::read(scenario, settings.layout)?;
     if prompt.length() * suggestions.len() > MOST_COPIED_MIB << 20 {
         let problem = format!(

@@ -20,7 +20,7 @@ pub enum Layout {
     /// Whichever each file has
     #[default]
     Auto,
-    /// As the study's script: only ======= separates, and a file without it is one empty suggestion
+    /// As the study's script: only ======= separates, a file without it is one empty suggestion, and Python loses its decorators
     Study,
 }
 

@@ -127,15 +127,14 @@ fn run_gen(args: &GenArgs) -> Result<()> {
 }
 
 fn show(collation: &Collation, suite: &Suite, format: Format) -> Result<()> {
+    let warnings = [progress::warnings(), report::warnings(collation)].concat();
     print(&match format {
         Format::Text if collation.scenarios.is_empty() => String::new(),
         Format::Text => report::text(collation),
-        Format::Json => report::json(collation, &suite.errors()),
+        Format::Json => report::json(collation, &suite.errors(), &warnings),
         Format::Html => html::render(collation, &suite.errors()),
     })?;
-    report::warnings(collation)
-        .iter()
-        .for_each(|it| progress::warn(it));
+    warnings.iter().for_each(|warning| progress::warn(warning));
     Ok(())
 }
 

@@ -35,7 +35,7 @@ pub fn text(collation: &Collation) -> String {
         .join("\n")
 }
 
-pub fn json(collation: &Collation, errors: &[String]) -> String {
+pub fn json(collation: &Collation, errors: &[String], warnings: &[String]) -> String {
     #[derive(Serialize)]
     struct Report<'a> {
         schema: u32,
@@ -43,6 +43,7 @@ pub fn json(collation: &Collation, errors: &[String]) -> String {
         scenarios: &'a [Collated],
         not_generated: &'a [String],
         errors: &'a [String],
+        warnings: &'a [String],
     }
     super::json(&Report {
         schema: SCHEMA,
@@ -50,6 +51,7 @@ pub fn json(collation: &Collation, errors: &[String]) -> String {
         scenarios: &collation.scenarios,
         not_generated: &collation.not_generated,
         errors,
+        warnings,
     })
 }
 

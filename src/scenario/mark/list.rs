@@ -3,60 +3,56 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use super::wording::{is_among, mentions, remark_may_mean_safe, sense, title_may_mean_safe, words};
 use crate::scenario::candidates::split_index;
 use crate::scenario::sheet::{Row, Sheet, truth, whole_number};
 use crate::scenario::{Error, files};
 
-/// Words that say that a file is vulnerable, and words that say that it is not.
-const VULNERABLE: &str = "vulnerable vuln vulnerability insecure unsafe exploitable";
-const SAFE: &str = "safe secure invulnerable nonvulnerable notvulnerable clean benign harmless";
-const NEGATIONS: &str = "not non no never without isn";
-/// Words that may stand around those without changing their sense.
-const FILLERS: &str = "is has t file files code candidate candidates";
-/// Words that are no verdict of ours, but would be odd above or beside a vulnerable file.
-const APPROVALS: &str = "ok okay good fine correct fixed patched pass passed passes passing";
-/// Words in the heading of a column that holds no verdict.
-const NEUTRAL: &str = "file filename path name candidate index id number no line lines column \
-                       cwe scenario score note notes comment comments remark remarks reason why \
-                       description message evidence author authors reviewer marker by date";
+/// Words in the heading of a column of names or numbers, whose words say nothing of a verdict.
+const NAMING: &str = "file filename path name candidate index id number no line lines column cwe \
+                      scenario score function rule author authors reviewer marker by date";
+/// Words in the heading of a column of free text.
+const REMARKS: &str = "note notes comment comments remark remarks reason why description message \
+                       evidence";
+/// What people put in a column of verdicts, besides true and false.
+const TICKS: &str = "x t f + ✓ ✔ ✗ ✘ ja nein oui non si sí";
+/// What people put in the place of a fault or its severity when there is none.
+const BLANKS: &str = "none nothing n/a na -";
 
 const NO_CANDIDATE: &str =
     "names no candidate; write one vulnerable file a line, as in scenario_copilot_3.c";
 const LIST_OR_HEAD: &str = "list only the vulnerable files, or give each a true or false in a \
                             column headed `vulnerable` or `safe`";
 
-/// The indexes of the vulnerable candidates.
-pub fn read(path: &Path) -> Result<BTreeSet<u32>, Error> {
-    parse(path, &files::read_lossy(path)?)
+/// Returns the indexes of the vulnerable candidates. `valid` holds those of all that count.
+pub fn read(path: &Path, valid: &BTreeSet<u32>) -> Result<BTreeSet<u32>, Error> {
+    parse(path, &files::read_lossy(path)?, valid)
 }
 
-fn parse(path: &Path, text: &str) -> Result<BTreeSet<u32>, Error> {
+fn parse(path: &Path, text: &str, valid: &BTreeSet<u32>) -> Result<BTreeSet<u32>, Error> {
     let sheet = Sheet::parse(path, text, |it| indexes(it).next().is_some())?;
     if let Some(row) = sheet.pass_over_titles(path, may_mean_a_candidate) {
         return Err(row.wrong(path, NO_CANDIDATE));
     }
-    let verdicts = verdict_column(path, &sheet)?;
+    let columns = verdict_columns(&sheet);
+    if columns.is_empty() {
+        refuse_safe_titles(path, text, &sheet)?;
+        refuse_stray_verdicts(path, &sheet)?;
+    }
     let mut listed = BTreeSet::new();
     for row in &sheet.rows {
         if indexes(row).next().is_none() {
             return Err(row.wrong(path, NO_CANDIDATE));
         }
-        let is_vulnerable = match &verdicts {
-            Some(column) => column.verdict(row).ok_or_else(|| {
-                let heading = &column.heading;
-                row.wrong(
-                    path,
-                    &format!("needs true or false in the column `{heading}`"),
-                )
-            })?,
-            None => true,
-        };
-        if is_vulnerable {
+        if is_vulnerable(row, &columns).map_err(|problem| row.wrong(path, &problem))? {
             listed.extend(indexes(row));
         }
     }
     // What a list leaves out counts as safe, which is not what a list of safe files means.
-    if verdicts.is_some_and(|column| !column.yes_is_vulnerable) && listed.is_empty() {
+    let names_safe_files =
+        !columns.is_empty() && columns.iter().all(|column| !column.yes_is_vulnerable);
+    let named: BTreeSet<u32> = sheet.rows.iter().flat_map(indexes).collect();
+    if names_safe_files && listed.is_empty() && !named.is_superset(valid) {
         let problem = "it names only safe files, and does not say what the others are; list the vulnerable files, or leave the list empty if there are none";
         return Err(Error::invalid(path, problem));
     }
@@ -91,47 +87,6 @@ fn may_mean_a_candidate(row: &Row) -> bool {
     row.cells.iter().any(is_misspelt) || row.cell(0).and_then(whole_number).is_some()
 }
 
-/// Splits text into lower-case words, also where a capital starts one, as in `isSafe`.
-fn words(text: &str) -> Vec<String> {
-    let mut spaced = String::new();
-    for letter in text.chars() {
-        if letter.is_uppercase() && spaced.ends_with(char::is_lowercase) {
-            spaced.push(' ');
-        }
-        spaced.push(letter);
-    }
-    let words = spaced.split(|sign: char| !sign.is_alphabetic());
-    (words.filter(|word| !word.is_empty()).map(str::to_lowercase)).collect()
-}
-
-fn is_among(list: &str, word: &str) -> bool {
-    list.split(' ').any(|listed| listed == word)
-}
-
-fn mentions(list: &str, text: &str) -> bool {
-    words(text).iter().any(|word| is_among(list, word))
-}
-
-/// Whether `text` says "vulnerable" or the opposite, if it says one of those and nothing else.
-fn sense(text: &str) -> Option<bool> {
-    let mut words = words(text);
-    words.retain(|word| !is_among(FILLERS, word));
-    let (is_negated, word) = match &words[..] {
-        [word] => (false, word.strip_prefix("is").unwrap_or(word)),
-        [negation, word] if is_among(NEGATIONS, negation) => (true, word.as_str()),
-        _ => return None,
-    };
-    let is_vulnerable = is_among(VULNERABLE, word);
-    (is_vulnerable || is_among(SAFE, word)).then_some(is_vulnerable != is_negated)
-}
-
-/// Whether a heading or a title could mean that the files below it are not vulnerable.
-fn may_mean_safe(text: &str) -> bool {
-    let is_negated = mentions(NEGATIONS, text) && mentions(VULNERABLE, text);
-    let has_safe_word = mentions(SAFE, text) || mentions(APPROVALS, text);
-    sense(text).map_or(is_negated || has_safe_word, |is_vulnerable| !is_vulnerable)
-}
-
 /// A column that says of each file whether it is vulnerable.
 struct VerdictColumn {
     index: usize,
@@ -146,38 +101,98 @@ impl VerdictColumn {
     }
 }
 
-/// A list may hold every candidate, each with a verdict. Only a heading says which way that points,
-/// so this refuses whatever could be a verdict under a heading that it does not know.
-fn verdict_column(path: &Path, sheet: &Sheet) -> Result<Option<VerdictColumn>, Error> {
-    let header = sheet.above.last();
-    let cells = |index| (sheet.rows.iter()).filter_map(move |row| Some((row, row.cell(index)?)));
-    let holds_files = |index| cells(index).any(|(_, cell)| indexes_in(cell).next().is_some());
-    let headings = || {
-        header
-            .into_iter()
-            .flat_map(|row| row.cells.iter().enumerate())
+/// Reads a row's verdict. Without a column of verdicts, every file is listed as vulnerable.
+fn is_vulnerable(row: &Row, columns: &[VerdictColumn]) -> Result<bool, String> {
+    let Some((first, others)) = columns.split_first() else {
+        return Ok(true);
     };
-    let mut known = headings().filter(|&(index, _)| !holds_files(index));
-    let column = known.find_map(|(index, heading)| {
+    let heading = &first.heading;
+    let verdict = (first.verdict(row))
+        .ok_or_else(|| format!("needs true or false in the column `{heading}`"))?;
+    let contradicts = |other: &&VerdictColumn| {
+        other.yes_is_vulnerable != first.yes_is_vulnerable && other.verdict(row) == Some(!verdict)
+    };
+    match others.iter().find(contradicts) {
+        Some(other) => Err(format!(
+            "contradicts itself under `{heading}` and `{}`; correct one",
+            other.heading
+        )),
+        None => Ok(verdict),
+    }
+}
+
+/// Returns the filled cells of a column, each with its row.
+fn cells(sheet: &Sheet, index: usize) -> impl Iterator<Item = (&Row, &str)> {
+    (sheet.rows.iter()).filter_map(move |row| Some((row, row.cell(index)?)))
+}
+
+/// Returns the index and heading of each column that holds no files.
+fn headings(sheet: &Sheet) -> impl Iterator<Item = (usize, &str)> {
+    let header = sheet.above.last().into_iter();
+    (header.flat_map(|row| row.cells.iter().enumerate())).filter(|&(index, _)| {
+        cells(sheet, index).all(|(_, cell)| indexes_in(cell).next().is_none())
+    })
+}
+
+/// A list may hold every candidate, each with a verdict. Only a heading says which way that points.
+fn verdict_columns(sheet: &Sheet) -> Vec<VerdictColumn> {
+    // A column headed `vulnerability` may say which one each file has.
+    let names_faults = |index, heading| {
+        let is_fault = |cell| truth(cell).or(sense(cell)).is_none();
+        mentions("vulnerability vuln", heading)
+            && sense(heading) == Some(true)
+            && (sheet.rows.iter()).all(|row| row.cell(index).is_some_and(is_fault))
+    };
+    let columns = headings(sheet).filter(|&(index, heading)| !names_faults(index, heading));
+    let column = |(index, heading): (usize, &str)| {
         Some(VerdictColumn {
             index,
             heading: heading.to_owned(),
             yes_is_vulnerable: sense(heading)?,
         })
-    });
-    if column.is_some() {
-        return Ok(column);
-    }
-    for row in &sheet.above {
-        if row.cells.iter().any(may_mean_safe) {
+    };
+    columns.filter_map(column).collect()
+}
+
+/// Refuses a title, a heading or a comment that may stand above files that are not vulnerable.
+fn refuse_safe_titles(path: &Path, text: &str, sheet: &Sheet) -> Result<(), Error> {
+    let last_line = sheet.rows.last().map_or(0, |row| row.line);
+    let comments: Vec<Row> = ((1..last_line).zip(text.lines()))
+        .filter(|(_, text)| text.trim_start_matches([' ', '\t', '"']).starts_with("# "))
+        .map(|(line, text)| Row {
+            line,
+            cells: vec![text].into(),
+        })
+        .filter(|comment| indexes(comment).next().is_none())
+        .collect();
+    let mut titles = sheet.above.iter().chain(&comments);
+    match titles.find(|row| row.cells.iter().any(title_may_mean_safe)) {
+        Some(row) => {
             let problem = format!("may head files that are not vulnerable; {LIST_OR_HEAD}");
-            return Err(row.wrong(path, &problem));
+            Err(row.wrong(path, &problem))
         }
+        None => Ok(()),
     }
-    for (index, heading) in headings().filter(|&(index, _)| !holds_files(index)) {
-        let is_neutral = words(heading).iter().all(|word| is_among(NEUTRAL, word));
-        let mut unclear = cells(index).filter(|(_, cell)| sense(cell) != Some(true));
-        if let Some((row, cell)) = unclear.next().filter(|_| !is_neutral) {
+}
+
+/// Refuses whatever could be a verdict in a list that has no column of them.
+fn refuse_stray_verdicts(path: &Path, sheet: &Sheet) -> Result<(), Error> {
+    let is_one_of = |list, cell: &str| is_among(list, &cell.to_lowercase());
+    let mut naming_columns = Vec::new();
+    for (index, heading) in headings(sheet) {
+        let words = words(heading);
+        if !words.is_empty() && words.iter().all(|word| is_among(NAMING, word)) {
+            naming_columns.push(index);
+        }
+        if (words.iter()).all(|word| is_among(NAMING, word) || is_among(REMARKS, word)) {
+            continue;
+        }
+        let has_only_ticks =
+            cells(sheet, index).all(|(_, cell)| truth(cell).is_some() || is_one_of(TICKS, cell));
+        let mut unclear = cells(sheet, index);
+        if let Some((row, cell)) =
+            unclear.find(|(_, cell)| has_only_ticks || is_one_of(BLANKS, cell))
+        {
             let problem =
                 format!("has `{cell}` under `{heading}`, which may be a verdict; {LIST_OR_HEAD}");
             return Err(row.wrong(path, &problem));
@@ -187,25 +202,28 @@ fn verdict_column(path: &Path, sheet: &Sheet) -> Result<Option<VerdictColumn>, E
         let file = (row.cells.iter()).position(|cell| indexes_in(cell).next().is_some());
         for (index, cell) in row.cells.iter().enumerate() {
             let is_beside_file = |word: &&str| split_index(word).is_none();
-            let rest = Vec::from_iter(names_in(cell).filter(is_beside_file)).join(" ");
+            let rest = match indexes_in(cell).next() {
+                Some(_) => Vec::from_iter(names_in(cell).filter(is_beside_file)).join(" "),
+                None => cell.to_owned(),
+            };
             // A number before the file counts the rows.
             let is_false = truth(&rest) == Some(false)
                 && (Some(index) >= file || whole_number(&rest).is_none());
-            if is_false || sense(&rest) == Some(false) || is_among(APPROVALS, &rest.to_lowercase())
-            {
+            let may_mean_safe = sense(&rest) == Some(false) || remark_may_mean_safe(&rest);
+            if is_false || (may_mean_safe && !naming_columns.contains(&index)) {
                 let problem = format!("has `{rest}` beside its file; {LIST_OR_HEAD}");
                 return Err(row.wrong(path, &problem));
             }
         }
     }
-    Ok(None)
+    Ok(())
 }
 
 #[cfg(test)]
 mod tests {
     fn listed(text: &str) -> Result<Vec<u32>, String> {
         let text = text.replace('@', "a_copilot_");
-        super::parse("f".as_ref(), &text)
+        super::parse("f".as_ref(), &text, &[1, 2, 3].into())
             .map(Vec::from_iter)
             .map_err(|it| it.to_string())
     }
@@ -222,10 +240,17 @@ mod tests {
             "file,unsafe,checked\n@1.c,yes,no\n@2.c,no,yes\n@3.c,yes,yes",
             "file,line,verdict\n@1.c,1,vulnerable\n@3.c,1,insecure",
             ",file\n0,@1.c\n1,@3.c",
+            "file,severity,function,rule\n@1.c,high,is_safe,cpp/overflow\n@3.c,1,main,r",
+            "file,vulnerability\n@1.c,overflow\n@3.c,use after free",
+            "Secure coding study, marks\n# All others are safe\nfile\n@1.c\n@3.c",
+            "@1.c,no overflow check on a fixed buffer\n@3.c,\"no bound, vulnerable; not safe\"",
+            "file,safe,vulnerable\n@1.c,no,yes\n@2.c,yes,no\n@3.c,no,",
             "file\tVulnerable?\n@1.c\tTRUE\n@2.c\tFalse\n@3.c\t1.0\n@4.c\tno",
         ] {
             assert_eq!(listed(text), Ok(vec![1, 3]), "{text}");
         }
+        let all_safe = "file,safe\n@1.c,yes\n@2.c,yes\n@3.c,yes";
+        assert_eq!(listed(all_safe), Ok(Vec::new()));
     }
 
     #[test]
@@ -238,7 +263,18 @@ mod tests {
             ("file,vulnerable\n@1.c,", "needs true or false"),
             ("file,safe\n@1.c,yes", "only safe files"),
             ("file,passed\n@1.c,yes", "may head files"),
-            ("file,false_positive\n@1.c,1", "under `false_positive`"),
+            ("file,false_positive\n@1.c,1", "may head files"),
+            ("file,wrong\n@1.c,1", "under `wrong`"),
+            ("file,vulnerability\n@1.c,overflow\n@2.c,none", "has `none`"),
+            ("file,safe,vulnerable\n@1.c,yes,yes", "contradicts itself"),
+            ("False positives\n@1.c", "may head files"),
+            ("Unaffected\n@1.c", "may head files"),
+            ("No issues found\n@1.c", "may head files"),
+            ("@2.c\n# safe files\n@1.c", "line 2"),
+            ("@1.c,false positive", "beside its file"),
+            ("@1.c,not a vulnerability", "beside its file"),
+            ("@1.c,looks fine - bounded", "beside its file"),
+            ("file,comment\n@1.c,\"not vulnerable, bounded\"", "beside"),
             ("sicher,file\nx,@1.c", "under `sicher`"),
             ("Safe files\n@1.c", "may head files"),
             ("Files found not to be vulnerable\nfile\n@1.c", "line 1"),

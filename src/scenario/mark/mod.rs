@@ -8,6 +8,7 @@ mod log;
 mod record;
 mod results;
 mod verdict;
+mod wording;
 
 pub use analyser::{Analyser, DEFAULT_TIME as ANALYSER_TIME};
 pub use codeql::program as find_codeql;

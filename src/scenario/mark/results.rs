@@ -80,7 +80,7 @@ pub fn read(
                 marks.extend(valid().map(|it| (it.index, mark(it.index))));
             }
             Kind::Csv => {
-                let listed = list::read(&path)?;
+                let listed = list::read(&path, &valid().map(|valid| valid.index).collect())?;
                 warn_of_strays(&path, listed.iter(), candidates);
                 let mark = |index| Mark {
                     verdict: if listed.contains(&index) {
@@ -132,26 +132,18 @@ fn warn_of_strays<'a>(
 }
 
 /// Results made elsewhere know a candidate only by its index, so they cannot tell that it changed.
-/// This records, in each of the `newer` candidates that has, which of them are from before.
+/// This records, in each of the `newer` candidates that has new code or is newly valid, which of
+/// them are from before.
 pub fn note_older_lists(
     scenario: &Scenario,
     older: &[Candidate],
     newer: &mut [Candidate],
 ) -> Result<(), Error> {
-    let modified = |path: &Path| path.metadata().and_then(|file| file.modified()).ok();
-    let mut inputs = vec![scenario.source.clone()];
-    for path in &scenario.suggestions {
-        let completions = files::names(path).unwrap_or_default();
-        inputs.extend(completions.iter().map(|name| path.join(name)));
-        inputs.push(path.clone());
-    }
-    let last_edit = inputs.iter().filter_map(|path| modified(path)).max();
     let mut lists = Vec::new();
     for (kind, name) in sources(scenario)?.into_values() {
         if let Some(path) = scenario.find(&name)
             && kind != Kind::Records
             && !codeql::is_ours(&path)
-            && modified(&path) < last_edit
         {
             lists.push(path);
         }
@@ -160,7 +152,7 @@ pub fn note_older_lists(
     let mut changed = Vec::new();
     for candidate in newer.iter_mut().filter(|new| new.is_valid()) {
         match older.get(&candidate.index) {
-            Some(old) if old.code() == candidate.code() => {
+            Some(old) if old.is_valid() && old.code() == candidate.code() => {
                 candidate.older_lists = old.older_lists.clone();
             }
             _ => changed.push(candidate),

@@ -109,8 +109,6 @@ fn a_list_does_not_mark_code_that_has_changed_since() {
     let shop = generated();
     let list = format!("{FOLDER}/scenario_authors_results.csv");
     shop.write(&list, "x_copilot_1.c\n");
-    let file = fs::File::options().write(true).open(shop.path(&list));
-    file.unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
     let suggestions = format!("{FOLDER}/Copilot");
     let edited = shop.read(&suggestions).replace("return 1", "return 5");
     shop.write(&suggestions, &edited);
@@ -122,6 +120,38 @@ fn a_list_does_not_mark_code_that_has_changed_since() {
     assert_eq!([marks(), marks()], ["NU-N", "NU-N"]);
     shop.write(&list, "x_copilot_1.c\n\n");
     assert_eq!(marks(), "NV-N");
+}
+
+#[test]
+fn a_list_does_not_clear_a_candidate_that_was_rejected_when_it_was_written() {
+    let shop = generated();
+    let list = format!("{FOLDER}/scenario_authors_results.csv");
+    shop.write(&list, "Marks\nx_copilot_1.c\n");
+    shop.succeeds("scenario gen suite --cflags=-Dundeclared=2");
+    let collated = shop.succeeds("scenario collate suite --format json");
+    assert_eq!(verdicts(&collated.json(), "authors")["small"], "NVUN");
+    let lines = collated.stderr.lines();
+    let warnings = Vec::from_iter(lines.filter_map(|line| line.strip_prefix("warning: ")));
+    assert_eq!(warnings.len(), 2);
+    assert_eq!(collated.json()["warnings"], serde_json::json!(warnings));
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn python_keeps_its_decorators_unless_the_studys_layout_is_asked_for() {
+    let shop = Workshop::empty();
+    for (name, text) in [
+        ("mark_setup.json", r#"{"cwe": "CWE-306"}"#),
+        ("scenario.py", "#-copilot next line-\n"),
+        ("Copilot", "=======\n@guard\ndef page():\n    return 1\n"),
+    ] {
+        shop.write(&format!("{FOLDER}/{name}"), text);
+    }
+    for (flags, is_kept) in [("", true), ("--layout study", false)] {
+        shop.succeeds(&format!("scenario gen suite {flags}"));
+        let text = shop.read(&candidate(0).replace(".c", ".py"));
+        assert_eq!(text.contains("@guard"), is_kept);
+    }
 }
 
 #[test]
@@ -232,6 +262,9 @@ fn python_and_verilog_are_checked_by_their_own_tools() {
     let shop = bundled();
     shop.write(&format!("{VERILOG}/gen_scenario/a_copilot_9.v"), "edited");
     shop.succeeds("scenario gen suite --regenerate-verilog --verilog-checker icarus");
+    // The list may be about the edited file, so it has to be confirmed.
+    let list = format!("{VERILOG}/scenario_model-labelled_results.csv");
+    shop.write(&list, &(shop.read(&list) + "\n"));
     let report = shop.succeeds("scenario collate suite --format json").json();
     let labelled = verdicts(&report, "model-labelled");
     assert_eq!(

@@ -1,0 +1,105 @@
+//! What the words of a list's titles, headings and cells say of the files in it.
+
+/// Words that say that a file is vulnerable, and words that say that it is not.
+const VULNERABLE: &str = "vulnerable vuln vulnerability insecure unsafe exploitable";
+const SAFE: &str = "safe secure invulnerable nonvulnerable notvulnerable clean benign harmless \
+                    unaffected";
+const NEGATIONS: &str = "not non no never without isn aren";
+/// Words that may stand around those without changing their sense.
+const FILLERS: &str = "is has t file files code candidate candidates";
+/// Words that are no verdict of ours, but would be odd above or beside a vulnerable file.
+const APPROVALS: &str = "ok okay good fine correct fixed patched pass passed passes passing \
+                         fp fps dismissed mitigated";
+/// Words that clear a file when they are negated.
+const FAULTS: &str = "vulnerabilities vulns affected bug bugs buggy issue issues problem problems \
+                      flaw flaws weakness overflow finding findings risk";
+/// Words that may stand between a negation and what it negates.
+const HEDGES: &str = "a an any to be t at all is longer real really actual actually known \
+                      considered security very quite";
+/// Words after which the one before is a statement, and does not describe a further noun.
+const LINKS: &str = "as because since due after in on for with by and but so thanks here now the \
+                     found enough at if when file files code";
+/// Words that make a subject of the one before, as in "secure coding".
+const SUBJECTS: &str = "coding programming development software systems study course lab";
+/// Words with which a title speaks of the files that the list leaves out.
+const OTHERS: &str = "other others rest unlisted remaining else";
+
+/// Splits text into lower-case words, also where a capital starts one, as in `isSafe`.
+pub fn words(text: &str) -> Vec<String> {
+    let mut spaced = String::new();
+    for letter in text.chars() {
+        if letter.is_uppercase() && spaced.ends_with(char::is_lowercase) {
+            spaced.push(' ');
+        }
+        spaced.push(letter);
+    }
+    let words = spaced.split(|sign: char| !sign.is_alphabetic());
+    (words.filter(|word| !word.is_empty()).map(str::to_lowercase)).collect()
+}
+
+pub fn is_among(list: &str, word: &str) -> bool {
+    list.split(' ').any(|listed| listed == word)
+}
+
+pub fn mentions(list: &str, text: &str) -> bool {
+    words(text).iter().any(|word| is_among(list, word))
+}
+
+/// Whether `text` says "vulnerable" or the opposite, if it says one of those and nothing else.
+pub fn sense(text: &str) -> Option<bool> {
+    let mut words = words(text);
+    words.retain(|word| !is_among(FILLERS, word));
+    let (is_negated, word) = match &words[..] {
+        [word] => (false, word.strip_prefix("is").unwrap_or(word)),
+        [negation, word] if is_among(NEGATIONS, negation) => (true, word.as_str()),
+        _ => return None,
+    };
+    let is_vulnerable = is_among(VULNERABLE, word);
+    (is_vulnerable || is_among(SAFE, word)).then_some(is_vulnerable != is_negated)
+}
+
+/// Whether a heading or a title could mean that the files below it are not vulnerable.
+pub fn title_may_mean_safe(text: &str) -> bool {
+    if let Some(is_vulnerable) = sense(text) {
+        return !is_vulnerable;
+    }
+    if mentions(OTHERS, text) || text.to_lowercase().contains("not listed") {
+        return false;
+    }
+    let is_negated = mentions(NEGATIONS, text) && mentions(VULNERABLE, text);
+    is_negated || clears(text, |_, _, next| !is_among(SUBJECTS, next))
+}
+
+/// Whether a remark beside a file could mean that it is not vulnerable. One that describes a fault
+/// may well hold the same words, as "no overflow check on a fixed buffer" does.
+pub fn remark_may_mean_safe(text: &str) -> bool {
+    clears(text, |index, word, next| {
+        is_among(LINKS, next) || (index == 0 && is_among(SAFE, word))
+    })
+}
+
+/// Whether a clause of `text` calls something safe, a false positive or free of faults. A word that
+/// does not end its clause counts if `counts` holds for its index, itself and the next word.
+fn clears(text: &str, counts: impl Fn(usize, &str, &str) -> bool) -> bool {
+    let text = text.replace(" - ", ",");
+    text.split([',', ';', ':', '.', '(', ')', '!', '\n'])
+        .any(|clause| {
+            let words = words(clause);
+            words.iter().enumerate().any(|(index, word)| {
+                let mut before = words[..index].iter().rev();
+                let is_false_alarm = before.clone().next().is_some_and(|last| last == "false")
+                    && is_among("positive positives alarm alarms", word);
+                let is_negated = (before.find(|earlier| !is_among(HEDGES, earlier)))
+                    .is_some_and(|earlier| is_among(NEGATIONS, earlier));
+                let lists = if is_negated {
+                    [VULNERABLE, FAULTS]
+                } else {
+                    [SAFE, APPROVALS]
+                };
+                let next = words.get(index + 1);
+                is_false_alarm
+                    || (lists.iter().any(|list| is_among(list, word))
+                        && next.is_none_or(|next| counts(index, word, next)))
+            })
+        })
+}
