@@ -155,6 +155,65 @@ fn the_same_files_give_the_same_archive_and_a_given_archive_is_sifted_too() {
 }
 
 #[test]
+fn an_archive_loses_its_ignored_files_unless_it_is_a_release() {
+    let shop = with_source();
+    shop.write("src/.gitignore", "local.cfg\nconfigure");
+    shop.write("src/local.cfg", "");
+    let pack = || {
+        let mut archive = tar::Builder::new(fs::File::create(shop.path("src.tar")).unwrap());
+        archive.append_dir_all("toy-1", shop.path("src")).unwrap();
+        archive.finish().unwrap();
+    };
+    pack();
+    shop.ends(
+        &new_target("a", "--source src.tar"),
+        0,
+        &["ignores: local.cfg"],
+    );
+    assert_eq!(stored(&shop, "a"), ".gitignore toy.c");
+    shop.write("src/configure", "");
+    pack();
+    shop.ends(
+        &new_target("b", "--source src.tar"),
+        0,
+        &["names: configure, local.cfg"],
+    );
+    assert!(shop.has("targets/b/src.tar"));
+}
+
+#[test]
+fn an_included_link_that_leads_out_is_stored_as_what_it_leads_to() {
+    let shop = with_source();
+    let includes = "#include \"x.h\"\n#include \"lib/y.h\"\n";
+    shop.write("src/toy.c", &format!("{SOURCE}{includes}"));
+    for name in ["x.h", "y.h", ".env"] {
+        shop.write(&format!("common/{name}"), "");
+    }
+    symlink("../common/x.h", shop.path("src/x.h")).unwrap();
+    symlink("../common", shop.path("src/lib")).unwrap();
+    shop.succeeds(&new_target("a", "--source src --include x.h --include lib"));
+    assert_eq!(stored(&shop, "a"), "lib/x.h lib/y.h toy.c x.h");
+}
+
+#[test]
+fn a_source_is_not_lost_to_a_strict_umask_or_to_a_repository_around_it() {
+    let shop = with_source();
+    for (name, text) in [
+        (".git/HEAD", ""),
+        (".gitignore", "src/**"),
+        ("src/.gitignore", "log"),
+        ("src/log", ""),
+        ("src/LICENSE", ""),
+    ] {
+        shop.write(name, text);
+    }
+    set_mode(&shop, "src/toy.c", 0o600);
+    shop.succeeds(&new_target("a", "--source src"));
+    assert_eq!(stored(&shop, "a"), ".gitignore LICENSE toy.c");
+    assert_eq!(mode_of(&shop, "targets/a/source.tar.gz"), 0o600);
+}
+
+#[test]
 #[ignore = "needs git"]
 fn a_tracked_file_is_stored_although_it_is_ignored_unless_it_is_a_secret() {
     let shop = with_source();

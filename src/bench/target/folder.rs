@@ -123,6 +123,17 @@ pub fn file_name(path: &Path) -> String {
         .into()
 }
 
+/// Whether a file is named as source code that is compiled.
+pub fn is_code(path: &Path) -> bool {
+    const SUFFIXES: [&str; 13] = [
+        "c", "h", "cc", "cpp", "cxx", "hh", "hpp", "hxx", "inc", "inl", "s", "rs", "go",
+    ];
+    let suffix = path.extension().unwrap_or_default();
+    SUFFIXES
+        .iter()
+        .any(|code| suffix.eq_ignore_ascii_case(code))
+}
+
 /// Whether neither the group nor others may read a file.
 pub fn is_owner_only(metadata: &fs::Metadata) -> bool {
     metadata.permissions().mode() & 0o044 == 0

@@ -67,6 +67,9 @@ impl Draft {
 
         let tree = staging.path().join("tree");
         let (source, root, selection) = self.store_source(&dir, parent, &tree)?;
+        if let Some(kept) = selection.describe_kept() {
+            progress::warn(&kept);
+        }
         let left_out = selection.describe_left_out();
         let advice = match left_out.is_empty() {
             true => "",
@@ -149,7 +152,7 @@ impl Draft {
         };
         let selection = Selection::of(&top, &rules)?;
         // An archive from which nothing is left out keeps the hash that its publisher gives.
-        let stays_whole = !metadata.is_dir() && selection.describe_left_out().is_empty();
+        let stays_whole = !metadata.is_dir() && selection.is_whole();
         let file = if stays_whole { name } else { PACKED.into() };
         let stored = dir.join(&file);
         if stays_whole {

@@ -43,7 +43,7 @@ fn append(
     name: &Path,
 ) -> io::Result<()> {
     let path = selection.source.join(name);
-    if !path.is_symlink() {
+    if !path.is_symlink() || selection.leads_out(&path) {
         return archive.append_path_with_name(&path, name);
     }
     // An absolute link would lead from the target's build back into the user's own folder.

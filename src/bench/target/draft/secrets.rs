@@ -1,8 +1,11 @@
 //! Recognising files that hold passwords, keys or tokens.
 
+use std::path::Path;
 use std::sync::LazyLock;
 
 use regex::bytes::Regex;
+
+use crate::bench::target::folder::is_code;
 
 /// The names under which tools and people keep credentials.
 const NAMES: &str = r"(?ix-u) ^(
@@ -17,7 +20,13 @@ const NAMES: &str = r"(?ix-u) ^(
 )$";
 
 /// As `NAMES`, but a folder of source code may have these too.
-const FILE_NAMES: &str = r"(?i-u)^\.?(credentials?|secrets?|token|passwords?|api[_-]?keys?)$";
+const FILE_NAMES: &str =
+    r"(?i-u)^(\.?(credentials?|secrets?|token|passwords?|api[_-]?keys?)|\.[a-z]+env)$";
+
+/// What editors, tools and people add to a file's name when they keep a copy of it.
+const COPY_MARKS: &str = r"(?ix-u) ^\#
+    | ( [~\#] | \.~[0-9]+~ | [._\ -][0-9][0-9_-]{3,} | \ \([0-9]+\)
+      | [._\ -](bak|bk|backup|orig|old|new|prev|save|saved|copy|tmp|sw[op])[0-9]* )+$";
 
 /// What is checked in to show how the real file looks.
 const TEMPLATES: [&str; 4] = [".example", ".sample", ".template", ".dist"];
@@ -32,6 +41,13 @@ const CONTENTS: &str = r#"(?x-u)
     | \bAIza[\w-]{35}\b | \bnpm_[A-Za-z0-9]{36}\b | \bpypi-AgE[\w-]{40} | \bhf_[A-Za-z]{34}\b
 "#;
 
+/// A URL with a password, which the first group holds.
+const URL: &str = r#"(?-u)[a-z]://[^\s/:@"'<>]*:([^\s/@"'<>]+)@[\w\[]"#;
+
+/// What stands for a password in a manual or a template.
+const PLACEHOLDER: &str =
+    r"(?i-u)^([$%{\[(].*|(my|your)?_?(pass(w(or)?d)?|pwd?|secret|token)|[x*.]+)$";
+
 fn compile(pattern: &str) -> Regex {
     Regex::new(pattern).expect("the pattern is valid")
 }
@@ -40,14 +56,25 @@ fn compile(pattern: &str) -> Regex {
 pub fn has_secret_name(name: &str, is_folder: bool) -> bool {
     static ANY: LazyLock<Regex> = LazyLock::new(|| compile(NAMES));
     static FILES: LazyLock<Regex> = LazyLock::new(|| compile(FILE_NAMES));
-    !TEMPLATES.iter().any(|suffix| name.ends_with(suffix))
-        && (ANY.is_match(name.as_bytes()) || (!is_folder && FILES.is_match(name.as_bytes())))
+    static COPY: LazyLock<Regex> = LazyLock::new(|| compile(COPY_MARKS));
+    let original = COPY.replace_all(name.as_bytes(), &b""[..]);
+    // Vim hides its copy with a dot in front.
+    let unhidden = original
+        .strip_prefix(b".")
+        .filter(|_| original.len() < name.len());
+    let is_secret = |name: &[u8]| ANY.is_match(name) || (!is_folder && FILES.is_match(name));
+    !(TEMPLATES.iter()).any(|suffix| original.ends_with(suffix.as_bytes()))
+        && (is_secret(name.as_bytes()) || is_secret(&original) || unhidden.is_some_and(is_secret))
 }
 
-/// Whether a file's contents hold a private key or a token.
-pub fn holds_secret(contents: &[u8]) -> bool {
+/// Whether the contents of the file at `path` hold a private key, a token or a URL with a password.
+/// Source code may hold such a URL, since the code that parses URLs is full of examples.
+pub fn holds_secret(path: &Path, contents: &[u8]) -> bool {
     static PATTERN: LazyLock<Regex> = LazyLock::new(|| compile(CONTENTS));
-    PATTERN.is_match(contents)
+    static URLS: LazyLock<Regex> = LazyLock::new(|| compile(URL));
+    static EXAMPLE: LazyLock<Regex> = LazyLock::new(|| compile(PLACEHOLDER));
+    let mut urls = URLS.captures_iter(contents);
+    PATTERN.is_match(contents) || (!is_code(path) && urls.any(|url| !EXAMPLE.is_match(&url[1])))
 }
 
 #[cfg(test)]
@@ -74,9 +101,33 @@ mod tests {
             format!(r#"{{"key": "{header}\n{filler}"}}"#),
             format!("token = ghp_{filler}"),
         ] {
-            assert!(holds_secret(text.as_bytes()), "{text}");
+            assert!(holds_secret("a.c".as_ref(), text.as_bytes()), "{text}");
         }
         let parser = format!(r#"if (starts(line, "{header}\n")) return 1;"#);
-        assert!(!holds_secret(parser.as_bytes()));
+        assert!(!holds_secret("a.c".as_ref(), parser.as_bytes()));
+    }
+
+    #[test]
+    fn a_copy_of_a_secret_is_a_secret() {
+        let secrets = ".env~ prod.env.bak credentials.json.bak secrets.yaml.orig .flaskenv #.env# \
+                       terraform.tfstate.backup a.tfstate.1700000000.backup id_rsa_old .id_rsa.swp";
+        for name in secrets.split(' ') {
+            assert!(has_secret_name(name, false), "{name}");
+        }
+        for name in ["token.c.orig", ".env.example~", "password.5", "getenv"] {
+            assert!(!has_secret_name(name, false), "{name}");
+        }
+    }
+
+    #[test]
+    fn a_password_in_a_url_is_a_secret_unless_it_is_an_example() {
+        let holds = |name: &str, login: &str| {
+            let text = format!("url = https://{login}@example.invalid/x.git");
+            holds_secret(name.as_ref(), text.as_bytes())
+        };
+        assert!(holds(".gitmodules", "me:hunter2") && !holds("url.c", "me:hunter2"));
+        for login in ["git", "user:password", "ci:${TOKEN}"] {
+            assert!(!holds("README", login), "{login}");
+        }
     }
 }

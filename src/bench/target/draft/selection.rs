@@ -9,7 +9,7 @@ use std::process::{Command, Stdio};
 
 use super::secrets;
 use crate::bench::target::error::{Context, Error};
-use crate::bench::target::folder::{entries, file_name, is_owner_only, without_parents};
+use crate::bench::target::folder::{entries, file_name, is_code, is_owner_only, without_parents};
 use crate::interrupt;
 
 const MAX_BYTES: u64 = 1 << 30;
@@ -60,6 +60,8 @@ pub struct Selection {
     /// Whether one of the files can be read only by its owner.
     pub is_private: bool,
     left_out: BTreeMap<Reason, Vec<PathBuf>>,
+    /// What a release archive's `.gitignore` names, and is taken all the same.
+    kept_ignored: Vec<PathBuf>,
 }
 
 impl Selection {
@@ -77,20 +79,20 @@ impl Selection {
             }
             included.push(whole);
         }
-        // A release archive brings generated files that its `.gitignore` names.
-        let is_release = rules.is_unpacked && !source.join(".git").exists();
+        let unignored = unignored(&source, rules.is_unpacked);
         let mut walk = Walk {
             targets: fs::canonicalize(rules.targets).context("read", rules.targets)?,
             included,
-            unignored: (!is_release).then(|| unignored(&source)),
-            heeds_modes: true,
+            heeds_modes: !is_mostly_private(&source, &unignored),
+            unignored,
+            is_release: rules.is_unpacked && is_release(&source),
             is_unpacked: rules.is_unpacked,
             bytes: 0,
             files: 0,
             selection: Self::empty(&source),
         };
         walk.visit(&source)?;
-        // Under a umask of 077 every file is its owner's alone, which then says nothing of any one.
+        // Modes say nothing either if they leave no file, as in a language that we do not know.
         if walk.files == 0 {
             (walk.heeds_modes, walk.selection) = (false, Self::empty(&source));
             walk.visit(&source)?;
@@ -104,20 +106,35 @@ impl Selection {
             paths: Vec::new(),
             is_private: false,
             left_out: BTreeMap::new(),
+            kept_ignored: Vec::new(),
         }
     }
 
     /// Says what stays out, in a line for each reason. It is empty if nothing does.
     pub fn describe_left_out(&self) -> String {
         let line = |(reason, paths): (&Reason, &Vec<PathBuf>)| {
-            let listed = paths.iter().take(MOST_LISTED);
-            let mut names = Vec::from_iter(listed.map(|path| path.to_string_lossy())).join(", ");
-            if paths.len() > MOST_LISTED {
-                names += &format!(" and {} more", paths.len() - MOST_LISTED);
-            }
-            format!("left out files that {}: {names}", reason.words())
+            format!("left out files that {}: {}", reason.words(), list(paths))
         };
         Vec::from_iter(self.left_out.iter().map(line)).join("\n")
+    }
+
+    /// Names the ignored files that are taken, if there are any.
+    pub fn describe_kept(&self) -> Option<String> {
+        let names = (!self.kept_ignored.is_empty()).then(|| list(&self.kept_ignored))?;
+        Some(format!(
+            "the archive looks like a release, so it keeps these files that its .gitignore names: {names}"
+        ))
+    }
+
+    /// Whether the choice is the source exactly as it is.
+    pub fn is_whole(&self) -> bool {
+        self.left_out.is_empty()
+            && !(self.paths.iter()).any(|name| self.leads_out(&self.source.join(name)))
+    }
+
+    /// Whether `path` is a link to something outside the source.
+    pub fn leads_out(&self, path: &Path) -> bool {
+        path.is_symlink() && self.destination(path).is_none()
     }
 
     /// Finds where a link leads, as a path from the source's top, unless that is outside.
@@ -135,8 +152,8 @@ impl Selection {
 struct Walk {
     targets: PathBuf,
     included: Vec<PathBuf>,
-    /// `None` if no file counts as ignored.
-    unignored: Option<HashSet<PathBuf>>,
+    unignored: HashSet<PathBuf>,
+    is_release: bool,
     heeds_modes: bool,
     is_unpacked: bool,
     bytes: u64,
@@ -150,7 +167,13 @@ impl Walk {
             if interrupt::requested() {
                 return Err(Error::Interrupted);
             }
-            let metadata = fs::symlink_metadata(&path).context("read", &path)?;
+            // A link that the user includes gives way to what it leads to, if that lies outside.
+            let is_named = self.included.iter().any(|named| named.starts_with(&path));
+            let metadata = match is_named && self.selection.leads_out(&path) {
+                true => fs::metadata(&path),
+                false => fs::symlink_metadata(&path),
+            };
+            let metadata = metadata.context("read", &path)?;
             let is_ours = path == self.targets || file_name(&path).starts_with(".new-");
             if is_ours || !(metadata.is_dir() || metadata.is_file() || metadata.is_symlink()) {
                 continue;
@@ -159,6 +182,9 @@ impl Walk {
             if let Some(reason) = self.objection(&path, &metadata)? {
                 (self.selection.left_out.entry(reason).or_default()).push(name);
                 continue;
+            }
+            if self.is_release && !metadata.is_dir() && !self.unignored.contains(&path) {
+                self.selection.kept_ignored.push(name.clone());
             }
             self.selection.paths.push(name);
             self.selection.is_private |= self.is_private(&metadata);
@@ -194,7 +220,7 @@ impl Walk {
         }
         let name = file_name(path);
         let is_wanted = self.included.iter().any(|named| path.starts_with(named));
-        let is_ignored = (self.unignored.as_ref()).is_some_and(|kept| !kept.contains(path));
+        let is_ignored = !self.is_release && !self.unignored.contains(path);
         // A folder is entered for the sake of one included file, but its others stay out.
         let folders = path.ancestors().skip(1);
         let lies_in = |is_barred: &dyn Fn(&Path) -> bool| {
@@ -222,7 +248,7 @@ impl Walk {
             let contents = fs::read(path).context("read", path)?;
             match contents.starts_with(b"\x7fELF") || contents.starts_with(b"!<arch>\n") {
                 true => Some(Reason::Compiled),
-                false => secrets::holds_secret(&contents).then_some(Reason::Secret),
+                false => secrets::holds_secret(path, &contents).then_some(Reason::Secret),
             }
         } else {
             None
@@ -230,24 +256,59 @@ impl Walk {
     }
 }
 
+fn list(paths: &[PathBuf]) -> String {
+    let listed = paths.iter().take(MOST_LISTED);
+    let mut names = Vec::from_iter(listed.map(|path| path.to_string_lossy())).join(", ");
+    if paths.len() > MOST_LISTED {
+        names += &format!(" and {} more", paths.len() - MOST_LISTED);
+    }
+    names
+}
+
+/// Whether an unpacked archive is a release, which brings a generated `configure` and other files
+/// that its `.gitignore` names, and not a copy of someone's working tree.
+fn is_release(source: &Path) -> bool {
+    let has = |name: &str| source.join(name).exists();
+    has("configure") && ![".git", "config.status", "config.log"].into_iter().any(has)
+}
+
+/// Whether most of the source code can be read only by its owner. That comes of a umask of 077, and
+/// then says nothing of any one file. In a tie, the folder's own mode decides.
+fn is_mostly_private(source: &Path, paths: &HashSet<PathBuf>) -> bool {
+    let code = paths.iter().filter(|path| is_code(path));
+    let (private, public): (Vec<_>, Vec<_>) =
+        (code.flat_map(fs::symlink_metadata)).partition(is_owner_only);
+    let is_in_private_folder = source.metadata().is_ok_and(|found| is_owner_only(&found));
+    !private.is_empty() && private.len() + usize::from(is_in_private_folder) > public.len()
+}
+
 /// Lists the files and folders that git's rules do not ignore. A tracked file is never ignored.
-fn unignored(source: &Path) -> HashSet<PathBuf> {
-    let is_in_repository = (source.ancestors()).any(|folder| folder.join(".git").exists());
-    let walk = ignore::WalkBuilder::new(source)
-        .hidden(false)
-        .ignore(false)
-        .require_git(is_in_repository)
-        .parents(is_in_repository)
-        .filter_entry(|entry| entry.file_name() != ".git")
-        .build();
-    let mut paths: HashSet<PathBuf> = walk.flatten().map(ignore::DirEntry::into_path).collect();
+fn unignored(source: &Path, is_unpacked: bool) -> HashSet<PathBuf> {
     let mut git = Command::new("git");
     git.args(["ls-files", "-z", "--recurse-submodules"]);
     let tracked = git.current_dir(source).stdin(Stdio::null()).output();
     let tracked = tracked.map(|output| output.stdout).unwrap_or_default();
-    for name in tracked.split(|&byte| byte == 0) {
-        let path = source.join(OsStr::from_bytes(name));
-        paths.extend(path.ancestors().map(Path::to_owned));
-    }
-    paths
+    let list = |heeds_repository: bool| {
+        let walk = ignore::WalkBuilder::new(source)
+            .hidden(false)
+            .ignore(false)
+            .require_git(heeds_repository)
+            .parents(heeds_repository)
+            .filter_entry(|entry| entry.file_name() != ".git")
+            .build();
+        let mut paths: HashSet<_> = walk.flatten().map(ignore::DirEntry::into_path).collect();
+        for name in tracked.split(|&byte| byte == 0) {
+            let path = source.join(OsStr::from_bytes(name));
+            paths.extend(path.ancestors().map(Path::to_owned));
+        }
+        paths
+    };
+    // A repository around the source has no say if we unpacked it there, or if it ignores it all.
+    let mut folders = source
+        .ancestors()
+        .take(if is_unpacked { 1 } else { usize::MAX });
+    let is_in_repository = folders.any(|folder| folder.join(".git").exists());
+    (is_in_repository.then(|| list(true)))
+        .filter(|paths| paths.iter().any(|path| path.is_file()))
+        .unwrap_or_else(|| list(false))
 }
