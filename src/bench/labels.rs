@@ -34,13 +34,18 @@ impl Exploration {
         let Some(stored) = self.provenance() else {
             return Ok(());
         };
-        if let (Some(stored), Some(present)) = (&stored.build, &present.build) {
-            return stored.difference(present).map_or(Ok(()), |difference| {
-                let folder = folder.to_owned();
-                Err(Error::OtherBuild { folder, difference })
-            });
+        let difference = match (&stored.build, &present.build) {
+            (Some(old), Some(new)) => {
+                (old.difference(new)).or_else(|| stored.code_difference(present))
+            }
+            (None, Some(_)) => (present.cache_key()).and_then(|key| stored.key_difference(key)),
+            (_, None) => None,
+        };
+        if let Some(difference) = difference {
+            let folder = folder.to_owned();
+            return Err(Error::OtherBuild { folder, difference });
         }
-        if stored.has_program_of(present) {
+        if (stored.build.is_some() && present.build.is_some()) || stored.has_program_of(present) {
             return Ok(());
         }
         self.corpus = confirmed(&self.corpus, subject, folder, deadline)?;

@@ -33,6 +33,10 @@ pub struct Provenance {
     /// The hashes of the program's libraries that have debug information.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub libraries_sha256: Vec<String>,
+    /// A digest of the compiled functions' sizes which, unlike the hashes, is the same in every
+    /// cache folder. Older releases did not record it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub code_digest: Option<String>,
     /// How the program was built, if it is a target's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub build: Option<Build>,
@@ -61,11 +65,17 @@ impl Provenance {
     pub fn of(subject: &Subject, command: &Command) -> Result<Self, Error> {
         let path: &Path = subject.program().path();
         let binary = std::fs::read(path).map_err(Error::io("read", path))?;
-        let mut libraries_sha256 = Vec::new();
+        let (mut libraries_sha256, mut sizes) = (Vec::new(), function_sizes(&binary));
         for library in &subject.program().modules()[1..] {
             let bytes = std::fs::read(&library.path).map_err(Error::io("read", &library.path))?;
             libraries_sha256.push(sha256(&bytes));
+            if target::cache_key_in(&library.path).is_some() {
+                sizes.extend(function_sizes(&bytes));
+            }
         }
+        // The order of linking may follow that of a folder's listing.
+        sizes.sort_unstable();
+        let sizes = Vec::from_iter(sizes.into_iter().flat_map(u64::to_le_bytes));
         let options = subject.options();
         let words = command.args.iter().map(text);
         Ok(Self {
@@ -87,6 +97,7 @@ impl Provenance {
             .or(command.input_name.as_ref().map(text)),
             program_sha256: sha256(&binary),
             libraries_sha256,
+            code_digest: Some(format!("{:.12}", sha256(&sizes))),
             build: None,
             compilers: compilers(&binary).unwrap_or_default(),
             seed_sha256: sha256(subject.seed()),
@@ -107,6 +118,22 @@ impl Provenance {
         self.program_sha256 == other.program_sha256
             && self.libraries_sha256 == other.libraries_sha256
             && self.program.get(1..) == other.program.get(1..)
+    }
+
+    /// Says in what the program's code differs from `other`'s, if both record it. A build script
+    /// can make different code from one source and one set of flags, by reading a variable.
+    pub fn code_difference(&self, other: &Self) -> Option<String> {
+        let (own, other) = self.code_digest.as_ref().zip(other.code_digest.as_ref())?;
+        (own != other).then(|| format!("machine code `{own}`, not `{other}`"))
+    }
+
+    /// Says in what the program's key in the cache differs from `key`. An older release recorded
+    /// no more of a build.
+    pub fn key_difference(&self, key: &str) -> Option<String> {
+        let own = self.cache_key().filter(|&own| own != key)?;
+        Some(format!(
+            "the key `{own}` in the cache, not `{key}`, and so another source, script, compiler or flags"
+        ))
     }
 
     /// Returns the key of the program's folder in the cache, if it is a target's.
@@ -138,6 +165,14 @@ fn cpu_model() -> Option<String> {
     let info = std::fs::read_to_string("/proc/cpuinfo").ok()?;
     let line = info.lines().find(|line| line.starts_with("model name"))?;
     Some(line.split_once(':')?.1.trim().to_owned())
+}
+
+fn function_sizes(binary: &[u8]) -> Vec<u64> {
+    let Ok(elf) = goblin::elf::Elf::parse(binary) else {
+        return Vec::new();
+    };
+    let functions = elf.syms.iter().filter(|symbol| symbol.is_function());
+    functions.map(|function| function.st_size).collect()
 }
 
 fn compilers(binary: &[u8]) -> Option<Vec<String>> {

@@ -75,6 +75,9 @@ pub struct Record {
     /// Where it was read from.
     #[serde(skip)]
     pub folder: Option<PathBuf>,
+    /// The digest of its target's source, where that could be found out.
+    #[serde(skip)]
+    pub source: Option<String>,
     /// What tells its build from others of its target, among the results that it was read with.
     #[serde(skip)]
     pub build_mark: Option<String>,

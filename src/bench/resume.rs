@@ -8,7 +8,7 @@ use super::method::{Augmenter, Stamp};
 use super::plan::{Trial, Wanted};
 use super::provenance::{Provenance, sha256};
 use super::record::{self, Record};
-use super::scoring::{self, Accepted};
+use super::scoring::{self, Accepted, Scorer};
 use super::target::{Build, DEFAULT_SEED};
 use super::trial::Settings;
 use super::{Error, drift};
@@ -29,10 +29,11 @@ pub(super) struct Survey<'a> {
     settings: &'a Settings,
     /// Results of another release of their method, with that release's digest.
     stale: Vec<(&'static Layout<'static>, PathBuf, String)>,
-    /// Results that were scored against other lines, with those that their target now accepts.
-    outdated: Vec<(PathBuf, Accepted)>,
-    /// By a target's id, the build that this command would run, unless there is no compiler.
-    builds: BTreeMap<String, Option<Build>>,
+    /// By a target's id, its accepted lines and the results that may be scored against others.
+    outdated: BTreeMap<String, (Accepted, Vec<Record>)>,
+    /// By a target's id, the build that this command would run and its key in the cache, unless
+    /// there is no compiler.
+    builds: BTreeMap<String, Option<(Build, String)>>,
     /// The first result that stays although it was made with other flags.
     pub drift: Option<drift::Drift>,
 }
@@ -43,7 +44,7 @@ impl<'a> Survey<'a> {
             existing,
             settings,
             stale: Vec::new(),
-            outdated: Vec::new(),
+            outdated: BTreeMap::new(),
             builds: BTreeMap::new(),
             drift: None,
         }
@@ -102,14 +103,21 @@ impl<'a> Survey<'a> {
     }
 
     /// Saves new ranks for the results whose target's accepted lines have changed.
-    pub fn rescore(&self) -> Result<(), Error> {
-        for (folder, accepted) in &self.outdated {
-            scoring::rescore_stored(folder, accepted)?;
+    pub fn rescore(&mut self) -> Result<(), Error> {
+        let mut saved = Vec::new();
+        for (id, (accepted, records)) in std::mem::take(&mut self.outdated) {
+            let scorer = Scorer::new(&id, &accepted, &records)?;
+            for mut record in records {
+                if scorer.rescore(&mut record)?.has_other_lines {
+                    scoring::save(&record)?;
+                    saved.extend(record.folder);
+                }
+            }
         }
-        if let Some((first, _)) = self.outdated.first() {
+        if let Some(first) = saved.first() {
             progress::note(&format!(
                 "a target's accepted lines have changed, so stored rankings were scored again ({} in all), such as {}",
-                self.outdated.len(),
+                saved.len(),
                 first.display()
             ));
         }
@@ -128,13 +136,18 @@ impl<'a> Survey<'a> {
             return Ok(());
         };
         let target = trial.target;
-        if let Some(stored) = &provenance.build {
-            let present = self.builds.entry(target.id.clone());
-            let present = present.or_insert_with(|| target.describe_build().ok());
-            if let Some(difference) = present.as_ref().and_then(|now| stored.difference(now)) {
-                let folder = folder.to_owned();
-                return Err(Error::OtherBuild { folder, difference });
-            }
+        let present = self.builds.entry(target.id.clone());
+        let present =
+            present.or_insert_with(|| target.describe_build().ok().zip(target.cache_key().ok()));
+        let difference = present
+            .as_ref()
+            .and_then(|(build, key)| match &provenance.build {
+                Some(stored) => stored.difference(build),
+                None => provenance.key_difference(key),
+            });
+        if let Some(difference) = difference {
+            let folder = folder.to_owned();
+            return Err(Error::OtherBuild { folder, difference });
         }
         // A stored corpus brings its own seed.
         if trial.da.is_some() || trial.corpus.is_none() {
@@ -144,16 +157,19 @@ impl<'a> Survey<'a> {
         Ok(())
     }
 
-    /// Notes a result that stays, if its source is the target's but its accepted lines are not.
-    fn check_lines(&mut self, trial: &Trial<'_>, folder: &Path, record: &Record) {
+    /// Notes a result that stays, if its source is the target's but its accepted lines may not be.
+    fn check_lines(&mut self, trial: &Trial<'_>, record: Record) {
+        let Some(Some((build, key))) = self.builds.get(&trial.target.id) else {
+            return;
+        };
+        let has_source = match &record.build {
+            Some(stored) => stored.source == build.source,
+            None => record.provenance.as_ref().and_then(Provenance::cache_key) == Some(key),
+        };
         let present = Accepted::of(trial.target);
-        let source =
-            (self.builds.get(&trial.target.id).and_then(Option::as_ref)).map(|build| &build.source);
-        if let (Some(stored), Some(build)) = (&record.accepted, &record.build)
-            && source == Some(&build.source)
-            && !stored.has_lines_of(&present)
-        {
-            self.outdated.push((folder.to_owned(), present));
+        if has_source && present.may_differ_for(&record) {
+            let outdated = self.outdated.entry(trial.target.id.clone());
+            outdated.or_insert((present, Vec::new())).1.push(record);
         }
     }
 
@@ -173,11 +189,10 @@ impl<'a> Survey<'a> {
         };
         if let Some(record) = record {
             let own = trial.check_ranking(wanted, &record);
-            let (old, new) = (
-                [&record.da_release, &record.fe_release].map(digest),
-                [feeding, &wanted.method.stamp()].map(|it| digest(it).to_owned()),
-            );
-            if own.is_ok() && old != new {
+            let is_current = agree(&record.da_release, feeding)
+                && agree(&record.fe_release, &wanted.method.stamp());
+            if own.is_ok() && !is_current {
+                let old = [&record.da_release, &record.fe_release].map(digest);
                 let stale = (&record::LAYOUT, wanted.folder.clone(), old.concat());
                 self.stale.push(stale);
                 return Ok(true);
@@ -190,7 +205,7 @@ impl<'a> Survey<'a> {
                 }
                 if !(retry_failed && record.error.is_some()) {
                     self.check_build(trial, &wanted.folder, record.provenance.as_ref())?;
-                    self.check_lines(trial, &wanted.folder, &record);
+                    self.check_lines(trial, record);
                     return Ok(false);
                 }
             }
@@ -223,8 +238,8 @@ impl<'a> Survey<'a> {
                 trial.check_own(corpus, &header, method),
             );
             let ours = origin.filter(|it| it.target.is_some() && own.is_ok());
-            if let Some(ours) = ours.filter(|it| digest(&it.release) != digest(&method.stamp())) {
-                let old = digest(&ours.release).to_owned();
+            if let Some(ours) = ours.filter(|ours| !agree(&ours.release, &method.stamp())) {
+                let old = digest(&ours.release);
                 (self.stale).push((&exploration::LAYOUT, corpus.to_owned(), old));
                 return Ok(false);
             }
@@ -260,8 +275,16 @@ impl<'a> Survey<'a> {
 }
 
 /// Empty for a built-in method.
-fn digest(release: &Option<Stamp>) -> &str {
-    release.as_ref().map_or("", |it| &it.digest)
+fn digest(release: &Option<Stamp>) -> String {
+    (release.as_ref()).map_or_else(String::new, Stamp::full_digest)
+}
+
+/// Whether both are the same release, or both a built-in method.
+fn agree(stored: &Option<Stamp>, present: &Option<Stamp>) -> bool {
+    match (stored, present) {
+        (Some(stored), Some(present)) => stored.agrees_with(present),
+        _ => stored.is_none() && present.is_none(),
+    }
 }
 
 impl Trial<'_> {

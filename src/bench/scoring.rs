@@ -1,18 +1,20 @@
 //! Scoring a stored ranking again, after its target's accepted lines have changed.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
+use super::provenance::{Provenance, sha256};
 use super::record::{self, Record};
 use super::stored_ranking::StoredRanking;
 use super::target::Target;
 use super::{Error, stored};
-use crate::disk;
+use crate::program::{Binary, Lookup, Program};
 use crate::rank::{FunctionSpan, GroundTruth, Metrics, Ranking, Suspect};
+use crate::{disk, progress};
 
 /// The file beside a ranking or a failure that holds its [`ScoringData`].
 pub const FILE: &str = "scoring.json";
@@ -39,9 +41,10 @@ impl Accepted {
         }
     }
 
-    /// Whether both accept the same lines, in any order.
-    pub fn has_lines_of(&self, other: &Self) -> bool {
-        HashSet::<&String>::from_iter(&self.lines) == HashSet::from_iter(&other.lines)
+    /// Whether a result was scored against other lines than these, or does not say.
+    pub fn may_differ_for(&self, record: &Record) -> bool {
+        let own = HashSet::<&String>::from_iter(&self.lines);
+        (record.accepted.as_ref()).is_none_or(|other| own != HashSet::from_iter(&other.lines))
     }
 
     /// Parses the lines. `target` is the id that an error names.
@@ -116,61 +119,163 @@ impl ScoringData {
     }
 }
 
-/// Computes the metrics of a result that was read from `folder` for the `accepted` lines.
-pub fn rescore(record: &mut Record, folder: &Path, accepted: &Accepted) -> Result<(), Error> {
-    let mut truth = accepted.truth(&record.target)?;
-    let data = ScoringData::read(&folder.join(FILE))?;
-    truth.locate_in(&data.spans);
-    if record.error.is_none() {
-        record.metrics = Metrics::of(&record::read_ranking(folder)?, &truth);
+/// Scores stored results against one set of accepted lines.
+pub struct Scorer<'a> {
+    accepted: &'a Accepted,
+    truth: GroundTruth,
+    /// By a program's hash, the lines with their functions in it, if it is still where it ran.
+    located: HashMap<String, Option<GroundTruth>>,
+}
+
+/// What came of scoring one result again.
+#[derive(Default)]
+pub struct Rescored {
+    /// Whether the result names other lines, or had ranks that these lines do not give.
+    pub has_other_lines: bool,
+    /// Whether its ranks by function could not be computed for lack of the program.
+    pub lacks_functions: bool,
+    /// Whether it has lost baselines that cannot be scored again.
+    pub has_lost_baselines: bool,
+}
+
+impl<'a> Scorer<'a> {
+    /// Prepares to score `records` of the target `id`, and warns of lines that have no code.
+    pub fn new<'r>(
+        id: &str,
+        accepted: &'a Accepted,
+        records: impl IntoIterator<Item = &'r Record>,
+    ) -> Result<Self, Error> {
+        let (truth, mut located) = (accepted.truth(id)?, HashMap::new());
+        for provenance in records.into_iter().flat_map(|record| &record.provenance) {
+            let entry = located.entry(provenance.program_sha256.clone());
+            entry.or_insert_with(|| {
+                let (program, mut truth) = (program_of(provenance)?, truth.clone());
+                super::locate(&mut truth, &program);
+                Some(truth)
+            });
+        }
+        Ok(Self {
+            accepted,
+            truth,
+            located,
+        })
     }
-    for (name, baseline) in &mut record.baselines {
-        if let Some(ranking) = data.baselines.get(name) {
-            baseline.metrics = Metrics::of(ranking, &truth);
+
+    /// Computes the metrics of a result that was read from a folder.
+    ///
+    /// An older release kept neither its accepted lines, nor its functions' spans, nor its baselines'
+    /// rankings. Such a result stays as it is unless its ranks show that the lines have changed.
+    pub fn rescore(&self, record: &mut Record) -> Result<Rescored, Error> {
+        let Some(folder) = record.folder.clone() else {
+            return Ok(Rescored::default());
+        };
+        let path = folder.join(FILE);
+        let data = path
+            .exists()
+            .then(|| ScoringData::read(&path))
+            .transpose()?;
+        let ranking = record
+            .error
+            .is_none()
+            .then(|| record::read_ranking(&folder));
+        let ranking = ranking.transpose()?;
+        let located = (record.provenance.as_ref())
+            .and_then(|provenance| self.located.get(&provenance.program_sha256)?.as_ref());
+        let mut truth = located.unwrap_or(&self.truth).clone();
+        if let Some(data) = &data {
+            truth.locate_in(&data.spans);
+        }
+        let mut outcome = Rescored {
+            has_other_lines: record.accepted.is_some(),
+            lacks_functions: ranking.is_some() && data.is_none() && located.is_none(),
+            has_lost_baselines: false,
+        };
+        if let Some(ranking) = &ranking {
+            let metrics = match outcome.lacks_functions {
+                true => metrics_without_functions(ranking, truth.clone(), record.metrics),
+                false => Metrics::of(ranking, &truth),
+            };
+            outcome.has_other_lines |= metrics != record.metrics;
+            record.metrics = metrics;
+        }
+        if !outcome.has_other_lines {
+            return Ok(outcome);
+        }
+        match &data {
+            Some(data) => {
+                for (name, baseline) in &mut record.baselines {
+                    if let Some(ranking) = data.baselines.get(name) {
+                        baseline.metrics = Metrics::of(ranking, &truth);
+                    }
+                }
+            }
+            None => outcome.has_lost_baselines = !std::mem::take(&mut record.baselines).is_empty(),
+        }
+        if let (None, Some(ranking)) = (located, &ranking) {
+            self.warn_of_unknown_files(data.as_ref(), ranking, &record.target);
+        }
+        record.accepted = Some(self.accepted.clone());
+        Ok(outcome)
+    }
+
+    /// Without the program, a mistyped file shows only in that nothing names it.
+    fn warn_of_unknown_files(&self, data: Option<&ScoringData>, ranking: &Ranking, id: &str) {
+        let baselines = data.into_iter().flat_map(|data| data.baselines.values());
+        let suspects = baselines
+            .chain([ranking])
+            .flat_map(|ranking| &ranking.suspects);
+        let files: HashSet<&str> = suspects.map(|suspect| &*suspect.line.file).collect();
+        for location in self.truth.locations() {
+            if !files.iter().any(|file| location.is_in(file)) {
+                progress::warn(&format!(
+                    "the accepted line {location} of {id} has no code in the files that a stored ranking names; `rcabench target check` tells whether it has any"
+                ));
+            }
         }
     }
-    record.accepted = Some(accepted.clone());
-    Ok(())
 }
 
-/// As [`rescore`], for a result of an older release, which kept neither its accepted lines nor its
-/// baselines' rankings. Returns whether the rank has changed, which shows that the lines have.
-pub fn rescore_older(
-    record: &mut Record,
-    folder: &Path,
-    accepted: &Accepted,
-) -> Result<bool, Error> {
-    if record.error.is_some() {
-        return Ok(false);
-    }
-    let ranking = record::read_ranking(folder)?;
-    // Only the program could say which lines a function that is named as a whole has.
-    if (ranking.suspects.iter()).any(|suspect| suspect.whole_function) {
-        return Ok(false);
-    }
-    let mut truth = accepted.truth(&record.target)?;
+/// Reads the program that a result names, if it is unchanged and holds all the user's code.
+fn program_of(provenance: &Provenance) -> Option<Program> {
+    let path = Path::new(provenance.program.first()?);
+    let is_whole = provenance.libraries_sha256.is_empty()
+        && path.is_file()
+        && sha256(&std::fs::read(path).ok()?) == provenance.program_sha256;
+    let lookup = is_whole.then(Lookup::default)?;
+    Program::new(Binary::read(path, &lookup).ok()?, &[], &lookup).ok()
+}
+
+/// Scores a ranking whose own lines are all that is known of its functions. These may miss a
+/// function that holds an accepted line, so the `stored` ranks stand unless they are shown wrong.
+fn metrics_without_functions(
+    ranking: &Ranking,
+    mut truth: GroundTruth,
+    stored: Metrics,
+) -> Metrics {
     let lines = ranking.suspects.iter().map(|suspect| suspect.line.clone());
     truth.locate_in(&FunctionSpan::among(lines));
-    let (old, new) = (record.metrics, Metrics::of(&ranking, &truth));
-    let has_changed = (old.loc_uniq, old.loc_dup) != (new.loc_uniq, new.loc_dup);
-    if has_changed {
-        record.metrics = new;
+    let new = Metrics::of(ranking, &truth);
+    let by_line = |metrics: Metrics| (metrics.loc_uniq, metrics.loc_dup, metrics.loc_ties);
+    let names_functions = (ranking.suspects.iter()).any(|suspect| suspect.whole_function);
+    let finds_earlier_function = (new.function_rank)
+        .is_some_and(|rank| stored.function_rank.is_none_or(|stored| rank < stored));
+    match finds_earlier_function || (!names_functions && by_line(new) != by_line(stored)) {
+        true => new,
+        false => stored,
     }
-    Ok(has_changed)
 }
 
-/// Scores the result in `folder` for the `accepted` lines, and saves its new ranks.
-pub fn rescore_stored(folder: &Path, accepted: &Accepted) -> Result<(), Error> {
-    let Some(mut record) = Record::read(folder)? else {
+/// Saves the ranks of a result that was scored again, in the folder that it was read from.
+pub fn save(record: &Record) -> Result<(), Error> {
+    let Some(folder) = &record.folder else {
         return Ok(());
     };
-    rescore(&mut record, folder, accepted)?;
     if record.error.is_some() {
         let path = folder.join(record::FAILURE);
-        return Ok(disk::write_atomically(&path, stored::to_json(&record))?);
+        return Ok(disk::write_atomically(&path, stored::to_json(record))?);
     }
     // The record goes last. If we are killed before it, it still asks to be scored again.
     disk::write_atomically(&folder.join(record::LAYOUT.marker), record.ranks())?;
     let path = folder.join(record::RECORD);
-    Ok(disk::write_atomically(&path, stored::to_json(&record))?)
+    Ok(disk::write_atomically(&path, stored::to_json(record))?)
 }

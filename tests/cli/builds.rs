@@ -221,3 +221,119 @@ fn a_verdict_on_one_source_does_not_count_for_another() {
         .body;
     assert_eq!(overview.matches("toy (source ").count(), 2, "{overview}");
 }
+
+const CRASH_LINE_FIRST: &str = r#""CrashLine" 1 1 1 1"#;
+
+#[test]
+fn lines_follow_the_source_and_a_report_says_when_they_cannot() {
+    let shop = Workshop::with_target();
+    shop.succeeds(&format!("{RUN} --fe CrashLine --fe-output out"));
+    let report = || shop.succeeds("report out --format json").json();
+    let before = ranks(&report());
+    accept_the_crash_line(&shop);
+    replace_in(&shop, "targets/toy/build.sh", "-g", "-g -O1");
+    assert_eq!(ranks(&report())[0], CRASH_LINE_FIRST);
+
+    replace_in(&shop, MANIFEST, "['toy.c:", "['tyo.c:");
+    assert!(report()["warnings"].to_string().contains("has no code"));
+    fs::remove_dir_all(shop.path("cache")).unwrap();
+    assert!(report()["warnings"].to_string().contains("has no code"));
+
+    change_the_source(&shop);
+    assert_eq!(ranks(&report()), before);
+    assert!(report()["warnings"].to_string().contains("another source"));
+    replace_in(&shop, MANIFEST, "lines = [", "lines = ");
+    shop.ends("report out", 1, &["target.toml"]);
+}
+
+#[test]
+fn documents_and_comments_make_no_other_build() {
+    let shop = Workshop::empty();
+    let write = |name: &str, text: &str| shop.write(&format!("targets/toy/{name}"), text);
+    let script = "mkdir \"$1\" && cc -g -o \"$1/program\" toy.c\n";
+    write("config.sh", "export RELPATH=program ARGS=@@\n");
+    write("toy.c", SOURCE);
+    write("seeds/default", crate::workshop::CRASHING);
+    for (repeats, mark) in [(1, "cause"), (2, "crash")] {
+        write("README.md", mark);
+        write("build.sh", &format!("# {mark}\n{script}"));
+        write("root_causes/locations", &format!("toy.c:{}", line_of(mark)));
+        plan(&shop, repeats);
+        shop.succeeds(EXPERIMENT);
+    }
+    let all = ranks(&shop.succeeds("report out --format json").json());
+    assert_eq!(all[..2], [CRASH_LINE_FIRST; 2]);
+    assert_eq!(baseline_counts(&shop, "out"), (1, 2));
+}
+
+#[test]
+fn programs_that_one_script_makes_differently_are_kept_apart() {
+    let shop = Workshop::empty();
+    shop.add_target("toy", "$CC -g $OPT -o program \"$PWD/rcabench/toy.c\"");
+    for (name, level) in [("a", "-O0"), ("a-longer-name", "-O0"), ("b", "-O1")] {
+        let variables = [("OPT", level), ("RCABENCH_CACHE", &format!("cache/{name}"))];
+        let line = format!("{RUN} --fe CrashLine --fe-output {name} --exp-name {name}");
+        with(&shop, &variables, &line, 0);
+    }
+    assert_eq!(baseline_counts(&shop, "a a-longer-name b"), (2, 3));
+}
+
+/// Runs an experiment, and takes from its files all that release 0.2.0 did not record.
+fn with_older_results() -> Workshop {
+    fn strip(value: &mut Value) {
+        if let Some(object) = value.as_object_mut() {
+            object.retain(|key, _| !["build", "accepted", "code_digest"].contains(&key.as_str()));
+            object.values_mut().for_each(strip);
+        }
+    }
+    let shop = Workshop::with_target();
+    plan(&shop, 1);
+    replace_in(&shop, "e.yaml", "Ochiai", "[Ochiai, CrashLine]");
+    shop.succeeds(EXPERIMENT);
+    for path in shop.files("out").into_keys() {
+        let name = format!("out/{}", path.display());
+        if path.ends_with("scoring.json") {
+            fs::remove_file(shop.path(&name)).unwrap();
+        } else if path.ends_with("trial.json") || path.ends_with("result.json") {
+            let mut value = shop.json(&name);
+            strip(&mut value);
+            shop.write(&name, &value.to_string());
+        }
+    }
+    shop
+}
+
+#[test]
+fn older_results_get_new_ranks_under_any_flags_but_resume_only_on_their_build() {
+    let shop = with_older_results();
+    assert_eq!(shop.succeeds("report out").stderr, "");
+    accept_the_crash_line(&shop);
+    let report = with(&shop, &[OPTIMISED], "report out --format json", 0).json();
+    assert_eq!(ranks(&report)[0], CRASH_LINE_FIRST);
+    let explain = "explain --target toy --corpus out/DA/AFLcem/toy/0";
+    for line in [EXPERIMENT, explain] {
+        let said = with(&shop, &[OPTIMISED], line, 1).stderr;
+        assert!(said.contains("another build"), "{said}");
+    }
+    fs::remove_dir_all(shop.path("cache")).unwrap();
+    let said = with(&shop, &[OPTIMISED], "report out", 0).stderr;
+    assert!(said.contains("are not scored against"), "{said}");
+
+    shop.ends(EXPERIMENT, 0, &["none left to run", "scored again"]);
+    let saved = shop.read("out/FE/CrashLine/AFLcem/toy/0/20/fe_result.txt");
+    assert_eq!(saved, "loc_uniq: 1\nloc_dup: 1\n");
+}
+
+#[test]
+fn older_results_are_never_pooled_with_ranks_against_other_lines() {
+    let shop = with_older_results();
+    fs::remove_dir_all(shop.path("out/FE/Ochiai")).unwrap();
+    // The crash line misses this line too, but its function holds it.
+    let [old, new] = [line_of("cause"), line_of("crash") - 1].map(|line| format!("toy.c:{line}"));
+    replace_in(&shop, MANIFEST, &old, &new);
+    shop.succeeds(&format!("{RUN} --fe CrashLine --fe-output out/new"));
+    let report = shop.ends("report out --format json", 0, &["are left out"]);
+    let all = ranks(&report.json());
+    assert_eq!(all[..2], [r#""CrashLine" null null null 1"#; 2]);
+    assert_eq!(all.iter().filter(|row| row.contains("Recency")).count(), 1);
+}

@@ -73,6 +73,29 @@ fn a_change_to_a_file_beside_the_runner_makes_its_results_stale() {
 }
 
 #[test]
+fn a_result_that_does_not_record_the_files_beside_its_runner_stays() {
+    let shop = Workshop::with_target();
+    shop.add_method("Mine", OURS, &finds(&[line_of("cause")]));
+    shop.write("methods/Mine/latest/README", "");
+    shop.write("e.yaml", &matrix("AFLcem", "Mine"));
+    let experiment = "--methods-dir methods experiment e.yaml --execs 50";
+    shop.succeeds(experiment);
+    let file = "out/FE/Mine/AFLcem/toy/0/20/trial.json";
+    let mut trial = shop.json(file);
+    let release = trial["fe_release"].as_object_mut().unwrap();
+    release.remove("other_files").unwrap();
+    shop.write(file, &trial.to_string());
+    shop.ends(experiment, 0, &["none left to run"]);
+
+    shop.write(
+        "e.yaml",
+        &matrix("AFLcem", "Mine").replace("repeat: 1", "repeat: 2"),
+    );
+    let summary = shop.ends(experiment, 0, &["1 to run"]).stdout;
+    assert!(!summary.contains("Mine@"), "{summary}");
+}
+
+#[test]
 fn a_runner_gets_the_keys_of_its_interface_and_mode() {
     let shop = Workshop::with_target();
     let body = "ls \"$target_src_path\" ${training_src_path:+\"$training_src_path\"} | grep -v /";

@@ -12,6 +12,8 @@ use crate::workshop::{SOURCE, Workshop, file_name, line_of};
 
 const RANKING: &str = "out/FE/Ochiai/AFLcem/toy/0/20";
 
+const STORED_KEY: &str = "c7fc44d3598b";
+
 const FIRST: &str = "0.1.0";
 /// The releases of which there is a sample of every format.
 const COMPLETE: [&str; 2] = ["caa98ae", "ed30e12"];
@@ -25,6 +27,15 @@ fn with_stored(release: &str) -> Workshop {
     let mut copy = Command::new("cp");
     copy.arg("-R").args([stored, shop.path("")]);
     assert!(copy.status().unwrap().success());
+    // The samples name their build by its key in the cache, which depends on the compiler.
+    let built = shop.succeeds("target build toy").stdout;
+    let key = &built.rsplit_once("/build-").unwrap().1[..STORED_KEY.len()];
+    for path in shop.files("out").into_keys() {
+        if path.extension().is_some_and(|suffix| suffix == "json") {
+            let name = format!("out/{}", path.display());
+            shop.write(&name, &shop.read(&name).replace(STORED_KEY, key));
+        }
+    }
     shop
 }
 

@@ -276,7 +276,7 @@ fn stamp(
         release.check_startable(name)?;
         release.md5_of(name)
     });
-    let mut decisive = serde_json::json!([
+    let decisive = serde_json::json!([
         release.md5,
         release.version,
         mode,
@@ -287,16 +287,14 @@ fn stamp(
         release.build,
         postprocess.transpose()?,
     ]);
-    let other_files = release.md5_of_other_files()?;
-    if !other_files.is_empty() {
-        decisive = serde_json::json!([decisive, other_files]);
-    }
+    let other_files = serde_json::json!(release.md5_of_other_files()?);
     Ok(Stamp {
         tag: release.tag.clone(),
         cli_version: release.cli_version.clone(),
         md5: release.md5.clone(),
         mode,
         digest: release::md5(decisive.to_string().as_bytes()),
+        other_files: Some(release::md5(other_files.to_string().as_bytes())),
     })
 }
 

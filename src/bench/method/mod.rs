@@ -53,7 +53,7 @@ pub struct External {
     stamp: Stamp,
 }
 
-/// Which release made a result. The result is stale once its `digest` is another.
+/// Which release made a result. The result is stale once that release has changed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stamp {
     pub tag: String,
@@ -63,6 +63,25 @@ pub struct Stamp {
     pub mode: Option<Mode>,
     /// Of the program, and of all else in the release and its set-up that decides the result.
     pub digest: String,
+    /// A digest of the other files in the release's folder. Older releases did not record it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub other_files: Option<String>,
+}
+
+impl Stamp {
+    /// Whether both name the same release, in all that both record.
+    pub fn agrees_with(&self, other: &Self) -> bool {
+        let files = self.other_files.as_ref().zip(other.other_files.as_ref());
+        self.digest == other.digest && files.is_none_or(|(own, other)| own == other)
+    }
+
+    /// Returns one digest of all that is recorded.
+    pub fn full_digest(&self) -> String {
+        match &self.other_files {
+            Some(files) => release::md5(format!("{}{files}", self.digest).as_bytes()),
+            None => self.digest.clone(),
+        }
+    }
 }
 
 /// The circumstances of one use of a method. Built-in methods heed only the deadline and the

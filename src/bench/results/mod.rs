@@ -94,7 +94,7 @@ impl Row {
             },
             source: (
                 record.target.clone(),
-                (record.build.as_ref()).map_or_else(String::new, |build| build.source.clone()),
+                record.source.clone().unwrap_or_default(),
             ),
             seed: record.seed.clone(),
             repeat: record.repeat,
@@ -212,27 +212,36 @@ fn tell_releases_apart(
     stage: impl Fn(&mut Record) -> (&mut String, &Option<Stamp>),
 ) {
     let mut known: BTreeMap<String, Vec<Option<Stamp>>> = BTreeMap::new();
-    let digest = |it: &Option<Stamp>| it.as_ref().map(|it| it.digest.clone());
     for (name, release) in records.iter_mut().map(&stage) {
         let releases = known.entry(name.clone()).or_default();
-        if !releases.iter().any(|it| digest(it) == digest(release)) {
+        if !releases.contains(release) {
             releases.push(release.clone());
         }
     }
     for (name, release) in records.iter_mut().map(&stage) {
-        if let (Some(own), all @ [_, _, ..]) = (release, &known[name.as_str()][..]) {
-            let others: Vec<_> = all
-                .iter()
-                .flatten()
-                .filter(|it| it.digest != own.digest)
-                .collect();
-            let mark = match own.mode {
-                _ if others.iter().all(|it| it.tag != own.tag) => &own.tag,
-                Some(mode) if others.iter().all(|it| it.mode != own.mode) => mode.name(),
-                _ => own.digest.get(..8).unwrap_or(&own.digest),
-            };
-            *name = format!("{name}@{mark}");
+        let (Some(own), all) = (release, &known[name.as_str()]) else {
+            continue;
+        };
+        let stamps = || all.iter().flatten();
+        // A stamp that lacks the other files joins those that have them, unless these differ.
+        let identity = |stamp: &Stamp| {
+            let alike = || stamps().filter(|other| other.digest == stamp.digest);
+            match alike().all(|one| alike().all(|other| one.agrees_with(other))) {
+                true => stamp.digest.clone(),
+                false => stamp.full_digest(),
+            }
+        };
+        let digest = identity(own);
+        let others = Vec::from_iter(stamps().filter(|other| identity(other) != digest));
+        if others.is_empty() && !all.contains(&None) {
+            continue;
         }
+        let mark = match own.mode {
+            _ if others.iter().all(|other| other.tag != own.tag) => &own.tag,
+            Some(mode) if others.iter().all(|other| other.mode != own.mode) => mode.name(),
+            _ => digest.get(..8).unwrap_or(&digest),
+        };
+        *name = format!("{name}@{mark}");
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use super::cache::{self, Key};
@@ -17,7 +17,7 @@ use crate::disk::Lock;
 use crate::{exec, progress};
 
 /// The folder, inside the source, that receives the script and its files.
-const OUR_FILES: &str = "rcabench";
+pub const OUR_FILES: &str = "rcabench";
 
 /// All that is needed to build and start a program.
 #[derive(Debug)]
@@ -60,30 +60,44 @@ impl Recipe {
     /// Leaves out the target's id and arguments, so that bugs in one program share its build.
     pub fn key(&self, toolchain: &Toolchain, edits: &[Edit]) -> Result<Key, Error> {
         let mut key = toolchain.key()?;
-        self.add_to(&mut key, edits);
-        Ok(key)
-    }
-
-    /// Adds to `key` all that decides the source and how it is built.
-    pub fn add_to(&self, key: &mut Key, edits: &[Edit]) {
-        if let Some(source) = &self.source {
-            key.add(&source.sha256);
-            for path in source.inner.iter().chain([&source.folder]) {
-                key.add(path.as_os_str().as_bytes());
-            }
-        }
+        self.add_archive_to(&mut key);
         key.add(&self.script);
         key.add(self.run.program.as_os_str().as_bytes());
         for (name, contents) in &self.files {
             key.add(name);
             key.add(contents);
         }
-        for edit in self.reintroduce.iter().chain(edits) {
-            key.add(edit.file.as_os_str().as_bytes());
-            key.add(edit.line.to_le_bytes());
-            key.add(&edit.old);
-            key.add(&edit.new);
+        add_edits_to(&mut key, &self.reintroduce);
+        add_edits_to(&mut key, edits);
+        Ok(key)
+    }
+
+    /// Adds to `key` the source archive and the folder in it.
+    pub fn add_archive_to(&self, key: &mut Key) {
+        if let Some(source) = &self.source {
+            key.add(&source.sha256);
+            for path in source.inner.iter().chain([&source.folder]) {
+                key.add(path.as_os_str().as_bytes());
+            }
         }
+    }
+
+    /// Reads the files of source code that a build starts with, by their paths in it.
+    pub fn read_code(&self) -> Result<BTreeMap<PathBuf, Vec<u8>>, Error> {
+        let scratch = tempfile::tempdir().context("create a folder in", &std::env::temp_dir())?;
+        folder::restrict(scratch.path())?;
+        let root = scratch.path().join("source");
+        self.lay_out(&root, &[])?;
+        let mut code = BTreeMap::new();
+        let mut walk = ignore::WalkBuilder::new(&root);
+        for entry in walk.standard_filters(false).build().flatten() {
+            let path = entry.path();
+            if folder::is_code(path) && path.is_file() {
+                let name = path.strip_prefix(&root).unwrap_or(path).to_owned();
+                code.insert(name, fs::read(path).context("read", path)?);
+            }
+        }
+        Ok(code)
     }
 
     fn lay_out(&self, root: &Path, edits: &[Edit]) -> Result<(), Error> {
@@ -138,6 +152,16 @@ impl Recipe {
             log,
             advice,
         })
+    }
+}
+
+/// Adds to `key` the place and the texts of each edit.
+pub fn add_edits_to(key: &mut Key, edits: &[Edit]) {
+    for edit in edits {
+        key.add(edit.file.as_os_str().as_bytes());
+        key.add(edit.line.to_le_bytes());
+        key.add(&edit.old);
+        key.add(&edit.new);
     }
 }
 

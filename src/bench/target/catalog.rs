@@ -64,6 +64,11 @@ impl Catalog {
 }
 
 impl Target {
+    /// Whether `folder` is a target, sound or not.
+    pub fn exists(folder: &Path) -> bool {
+        is_target(&Folder::Disk(folder.to_owned()))
+    }
+
     /// Reads the one target that `folder` is.
     pub fn load(folder: &Path) -> Result<Self, Error> {
         load(&Folder::Disk(folder.to_owned()))

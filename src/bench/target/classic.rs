@@ -16,7 +16,7 @@ use crate::{exec, progress};
 
 pub const CONFIG: &str = "config.sh";
 const BUILD: &str = "build.sh";
-const PREINSTALL: &str = "preinstall.sh";
+pub const PREINSTALL: &str = "preinstall.sh";
 const LOCATIONS: &str = "root_causes/locations";
 
 /// The folder name that `build.sh` is called with.
@@ -197,18 +197,16 @@ pub fn key(toolchain: &mut Toolchain, files: &BTreeMap<PathBuf, Vec<u8>>) -> Res
         toolchain.ldflags = format!("{flag} {}", toolchain.ldflags).trim().to_owned();
     }
     let mut key = toolchain.key()?;
-    add_to(&mut key, files);
+    for (name, contents) in files.iter().filter(|(name, _)| may_bear_on_build(name)) {
+        key.add(name.as_os_str().as_bytes());
+        key.add(contents);
+    }
     Ok(key)
 }
 
-/// Adds to `key` those of a folder's files that can bear on its build.
-pub fn add_to(key: &mut Key, files: &BTreeMap<PathBuf, Vec<u8>>) {
-    for (name, contents) in files {
-        if !name.starts_with("seeds") && !name.starts_with("root_causes") {
-            key.add(name.as_os_str().as_bytes());
-            key.add(contents);
-        }
-    }
+/// Whether a file of the folder is neither a seed nor part of the answer.
+pub fn may_bear_on_build(name: &Path) -> bool {
+    !name.starts_with("seeds") && !name.starts_with("root_causes")
 }
 
 fn bash(root: &Path) -> Result<Command, Error> {

@@ -1,21 +1,26 @@
 //! What tells one build of a target from another, on any machine and in any cache folder.
 
+use std::path::Path;
+
 use serde::{Deserialize, Serialize};
 
 use super::cache::Key;
+use super::ingredients::Ingredients;
 use super::toolchain::{Toolchain, Variables};
 use super::{Error, Recipe, Target};
 
 /// Everything that decides which program a target's results are about.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Build {
-    /// A digest of the source archive, the build script, its files and the edits.
+    /// A digest of the source archive, further source files and the edits.
     pub source: String,
+    /// A digest of the build's scripts, without their comments.
+    pub script: String,
     /// The compiler's own name for its version.
     pub compiler: String,
     /// The variables that hold flags, as `NAME=value` with `; ` between them.
     pub flags: String,
-    /// The program's arguments. For a folder in RCABench's format they are part of `source`.
+    /// The program's arguments. For a folder in RCABench's format they are part of `script`.
     pub arguments: String,
 }
 
@@ -39,9 +44,10 @@ impl Build {
         (!differences.is_empty()).then(|| differences.join(", and "))
     }
 
-    fn fields(&self) -> [(&'static str, &str); 4] {
+    fn fields(&self) -> [(&'static str, &str); 5] {
         [
-            ("source and script", &self.source),
+            ("source", &self.source),
+            ("script", &self.script),
             ("compiler", &self.compiler),
             ("flags", &self.flags),
             ("arguments", &self.arguments),
@@ -53,8 +59,10 @@ impl Target {
     /// Describes the build that `build` would give, without making it. This needs the compiler.
     pub fn describe_build(&self) -> Result<Build, Error> {
         let toolchain = Toolchain::from_env(&Variables::new());
+        let ingredients = Ingredients::of(&self.recipe)?;
         Ok(Build {
-            source: self.source_digest()?,
+            source: ingredients.source_digest(),
+            script: ingredients.script_digest(),
             compiler: toolchain.compiler_version()?,
             flags: toolchain.flags(),
             arguments: match &self.recipe {
@@ -66,12 +74,15 @@ impl Target {
 
     /// Returns [`Build::source`]. Line numbers mean the same in builds that share it.
     pub fn source_digest(&self) -> Result<String, Error> {
-        let mut key = Key::default();
-        match &self.recipe {
-            Recipe::Native(recipe) => recipe.add_to(&mut key, &[]),
-            Recipe::Classic(recipe) => super::classic::add_to(&mut key, &recipe.files()?),
+        Ok(Ingredients::of(&self.recipe)?.source_digest())
+    }
+
+    /// Whether `program`, which lies in a cache, was built from this target's source.
+    pub fn is_source_of(&self, program: &Path) -> Result<bool, Error> {
+        match super::split_build(program) {
+            Some((built, _)) => Ingredients::of(&self.recipe)?.is_source_of(built),
+            None => Ok(false),
         }
-        Ok(key.finish())
     }
 
     /// Returns the end of the name of the build's folder in the cache, which is all that older

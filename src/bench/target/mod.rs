@@ -12,6 +12,7 @@ mod edit;
 mod error;
 mod folder;
 mod identity;
+mod ingredients;
 mod manifest;
 mod mirror;
 mod reach;

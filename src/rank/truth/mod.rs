@@ -43,7 +43,7 @@ impl Location {
     }
 
     /// Whether `path` ends in our folders and name, whatever their case.
-    fn is_in(&self, path: &str) -> bool {
+    pub fn is_in(&self, path: &str) -> bool {
         let mut parts = parts_from_end(path);
         let mut wanted = self.file.rsplit('/');
         wanted.all(|want| parts.next().is_some_and(|it| it.eq_ignore_ascii_case(want)))

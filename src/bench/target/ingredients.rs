@@ -1,0 +1,140 @@
+//! Sorting a target's files into its source, to which accepted lines refer, and its scripts.
+//! Documents and comments are neither, so that a note can be added without making another build.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use regex::bytes::Regex;
+
+use super::cache::Key;
+use super::{Error, Recipe, build, classic, folder};
+
+type Files = BTreeMap<PathBuf, Vec<u8>>;
+
+static DOCUMENT: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(
+        r"(?ix-u) ^(readme|notes?|licen[cs]e|copying|changelog|todo)(\.txt)?$
+          | \.(md|markdown|rst|adoc|pdf|bak|orig|swp)$ | ~$ | ^\.git",
+    )
+});
+static SCRIPT: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"(?i-u)\.(sh|mk)$|^(makefile|cmakelists\.txt)$"));
+/// The commands with which a script brings or edits source code.
+static CHANGES_SOURCE: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"(?-u)\b(git|svn|hg|wget|curl|apt|patch|sed)\s"));
+
+fn pattern(text: &str) -> Regex {
+    Regex::new(text).expect("the pattern is valid")
+}
+
+/// The files that a recipe lists, or that a folder in RCABench's format holds.
+pub struct Ingredients<'a> {
+    recipe: &'a Recipe,
+    sources: Files,
+    /// Their comments are left out.
+    scripts: Files,
+}
+
+impl<'a> Ingredients<'a> {
+    pub fn of(recipe: &'a Recipe) -> Result<Self, Error> {
+        let (mut files, main_script): (Files, _) = match recipe {
+            Recipe::Native(native) => {
+                let files = native.files.clone().into_iter();
+                let files = files.map(|(name, contents)| (name.into(), contents));
+                (files.collect(), Some(Path::new(&native.script)))
+            }
+            Recipe::Classic(classic) => (classic.files()?, None),
+        };
+        if main_script.is_none() {
+            files.retain(|name, _| {
+                classic::may_bear_on_build(name)
+                    && name != Path::new(classic::PREINSTALL)
+                    && !DOCUMENT.is_match(folder::file_name(name).as_bytes())
+            });
+        }
+        let (mut scripts, sources): (Files, Files) = files.into_iter().partition(|(name, _)| {
+            main_script == Some(name) || SCRIPT.is_match(folder::file_name(name).as_bytes())
+        });
+        for script in scripts.values_mut() {
+            *script = without_comments(script);
+        }
+        Ok(Self {
+            recipe,
+            sources,
+            scripts,
+        })
+    }
+
+    /// Returns a digest of all that decides what a line's number means.
+    pub fn source_digest(&self) -> String {
+        let mut key = Key::default();
+        if let Recipe::Native(native) = self.recipe {
+            native.add_archive_to(&mut key);
+            build::add_edits_to(&mut key, &native.reintroduce);
+        }
+        add_to(&mut key, &self.sources);
+        if self.scripts_decide_source() {
+            add_to(&mut key, &self.scripts);
+        }
+        key.finish()
+    }
+
+    /// Returns a digest of the scripts, and of which of their products is run.
+    pub fn script_digest(&self) -> String {
+        let mut key = Key::default();
+        if let Recipe::Native(native) = self.recipe {
+            key.add(native.run.program.as_os_str().as_bytes());
+        }
+        add_to(&mut key, &self.scripts);
+        key.finish()
+    }
+
+    /// Whether the build whose files lie in the folder `built` was made from this source.
+    pub fn is_source_of(&self, built: &Path) -> Result<bool, Error> {
+        if !built.is_dir() {
+            return Ok(false);
+        }
+        let (code, scripts_folder) = match self.recipe {
+            Recipe::Native(native) => (native.read_code()?, built.join(build::OUR_FILES)),
+            Recipe::Classic(_) => (self.sources.clone(), built.to_owned()),
+        };
+        let has_code = (code.iter())
+            .all(|(name, own)| fs::read(built.join(name)).is_ok_and(|found| found == *own));
+        let has_scripts = self.scripts.iter().all(|(name, own)| {
+            fs::read(scripts_folder.join(name)).is_ok_and(|found| without_comments(&found) == *own)
+        });
+        Ok(has_code
+            && match self.scripts_decide_source() {
+                true => has_scripts,
+                false => !code.is_empty(),
+            })
+    }
+
+    /// Whether the scripts fetch, edit or write the source, as most of RCABench's do.
+    fn scripts_decide_source(&self) -> bool {
+        let has_archive = matches!(self.recipe, Recipe::Native(native) if native.source.is_some());
+        (!has_archive && self.sources.is_empty())
+            || (self.scripts.values()).any(|script| CHANGES_SOURCE.is_match(script))
+    }
+}
+
+fn add_to(key: &mut Key, files: &Files) {
+    for (name, contents) in files {
+        key.add(name.as_os_str().as_bytes());
+        key.add(contents);
+    }
+}
+
+/// Removes the lines that are blank or only a comment. A script with a here-document stays whole,
+/// since such a line may be part of a file that it writes.
+fn without_comments(script: &[u8]) -> Vec<u8> {
+    if script.windows(2).any(|pair| pair == b"<<") {
+        return script.to_vec();
+    }
+    let lines = script.split(|&byte| byte == b'\n');
+    let is_command = |line: &&[u8]| !matches!(line.trim_ascii(), [] | [b'#', ..]);
+    Vec::from_iter(lines.filter(is_command)).join(&b'\n')
+}
