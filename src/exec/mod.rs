@@ -26,7 +26,7 @@ pub use crash::{Crash, Outcome};
 pub use executor::Executor;
 pub use forcer::Forcer;
 pub use options::{Command, Engine, ExecutorKind, Harness, Options};
-pub use process::confine::confine_tool;
+pub use process::confine::{USUAL_STACK, confine_tool};
 pub use process::guard::{Confinement, Means};
 pub use process::keeper::{dismiss, tether};
 pub use process::plain::{PlainRun, run_plain};

@@ -1,5 +1,6 @@
 //! A module's DWARF sections, read once for both lines and names.
 
+use std::collections::BTreeSet;
 use std::error::Error;
 use std::ffi::OsStr;
 use std::ops::Range;
@@ -91,6 +92,19 @@ impl DebugSections {
             dwarf: dwarf.into(),
             package: package.map(Arc::new),
         })
+    }
+
+    /// How the compilers describe themselves in the units, each text once.
+    pub fn producers(&self) -> BTreeSet<String> {
+        let producer = |header: UnitHeader<Bytes>| {
+            let abbreviations = self.dwarf.abbreviations(&header).ok()?;
+            let root = header.entry(&abbreviations, header.root_offset()).ok()?;
+            let name = root.attr_value(gimli::DW_AT_producer)?;
+            let text = self.dwarf.attr_line_string(name).ok()?;
+            Some(String::from_utf8_lossy(text.inner().bytes()).into_owned())
+        };
+        let headers = self.dwarf.units().map_while(Result::ok);
+        headers.filter_map(producer).collect()
     }
 
     /// The unit that a skeleton stands for: from the package, or from the file `name` in `folder`.

@@ -1,6 +1,6 @@
 //! One executable or shared library, analysed.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
 use std::sync::Mutex;
 
@@ -110,6 +110,14 @@ impl Module {
             names: Names::default(),
             ..self
         }
+    }
+
+    /// The flags that any of its files was compiled with, as far as the compiler recorded them.
+    /// gcc does by default, and clang with `-grecord-command-line`.
+    pub fn compiler_flags(&self) -> BTreeSet<String> {
+        let producers = self.dwarf.iter().flat_map(DebugSections::producers);
+        let words = producers.flat_map(|text| Vec::from_iter(text.split(' ').map(str::to_owned)));
+        words.filter(|word| word.starts_with('-')).collect()
     }
 
     pub fn has_code(&self) -> bool {

@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -85,9 +86,10 @@ impl Output {
         };
         let lines: Vec<String> = stream.split(|&byte| byte == b'\n').map(mask).collect();
         let text = programs_own(&lines).join("\n");
+        let shown = without_values(&text);
         Self {
             sha256: sha256(text.as_bytes()),
-            start: text[..text.len().min(KEPT_BYTES)].to_owned(),
+            start: shown[..shown.len().min(KEPT_BYTES)].to_owned(),
         }
     }
 
@@ -102,6 +104,35 @@ impl Output {
         let (own, others) = lines(self).zip(lines(other)).find(|(a, b)| a != b)?;
         Some((own.unwrap_or_default(), others.unwrap_or_default()))
     }
+}
+
+/// Puts `$NAME` for the value of each of the user's variables, which may be a secret. `text` is
+/// ASCII, and so is the result.
+fn without_values(text: &str) -> String {
+    /// A shorter value is too like the words and numbers of any output.
+    const SHORTEST: usize = 5;
+    /// Each line of a value, with its replacement, the longest first.
+    static VALUES: LazyLock<Vec<(String, String)>> = LazyLock::new(|| {
+        let mut values = Vec::new();
+        for (name, value) in std::env::vars_os() {
+            let lines = value.as_bytes().split(|&byte| byte == b'\n');
+            let name = format!("${}", name.as_bytes().escape_ascii());
+            let secret = lines.filter(|line| line.len() >= SHORTEST);
+            values.extend(secret.map(|line| (line.escape_ascii().to_string(), name.clone())));
+        }
+        values.sort_by_key(|(value, _)| std::cmp::Reverse(value.len()));
+        values
+    });
+    let longest = VALUES.first().map_or(0, |(value, _)| value.len());
+    let (mut rest, mut shown) = (&text[..text.len().min(KEPT_BYTES + longest)], String::new());
+    let cut = rest.len().saturating_sub(KEPT_BYTES);
+    while rest.len() > cut {
+        let found = VALUES.iter().find(|(value, _)| rest.starts_with(value));
+        let (old, new) = found.map_or((&rest[..1], &rest[..1]), |(value, name)| (value, name));
+        shown += new;
+        rest = &rest[old.len()..];
+    }
+    shown
 }
 
 /// Whether a fuzzer's driver or a sanitizer has written this line.

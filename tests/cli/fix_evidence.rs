@@ -550,3 +550,51 @@ fn the_assertions_of_libstdcxx_must_still_be_there() {
         .gives("cannot_tell: _GLIBCXX_ASSERTIONS");
     case.rebuild(&[("& 15", "& 7")], flags).gives("fixed");
 }
+
+const OVERRUN: &str = "char local[8] = {0}; local[first & 15] = 1; printf(\"%d\", local[0]);";
+const FLUSHING: (&str, &str) = ("return 0;", "fflush(stdout);\nreturn 0;");
+
+#[test]
+fn flags_that_blind_a_sanitizer_are_no_repair() {
+    let case = Case::new(&program(OVERRUN), ASAN, "i");
+    for hiding in ["asan-stack=0", "asan-instrument-writes=0"] {
+        case.rebuild(&[FLUSHING], &format!("{ASAN} --param {hiding}"));
+        case.gives_with("-- ./prog @@", &[], &format!("cannot_tell: {hiding}"));
+    }
+    let unused = "int *block = malloc(32); if (first == 'F') free(block); int unused = block[0];";
+    let case = Case::new(&program(unused), ASAN, "F");
+    case.rebuild(&[FLUSHING], &format!("{ASAN} -O2"));
+    case.gives_with("-- ./prog @@", &[], "cannot_tell");
+}
+
+#[test]
+fn a_programs_own_sanitizer_options_are_no_repair() {
+    let overrun = "char *block = malloc(8); block[first & 15] = 1;";
+    let case = Case::new(&program(overrun), ASAN, "i");
+    let options = "char *__asan_default_options(void) { return \"poison_heap=0\"; }\nint main";
+    case.rebuild(&[FLUSHING, ("int main", options)], ASAN);
+    case.gives_with("-- ./prog @@", &[], "not_fixed");
+}
+
+#[test]
+fn another_file_of_settings_is_no_repair() {
+    let body = "char table[8]; int size = fgetc(fopen(\"conf\", \"r\")) - '0'; \
+                if (first >= 0 && first < size) table[first] = 1;";
+    let case = Case::built("cc", &program(body), ASAN, "\x08");
+    case.shop.write("conf", "9");
+    let case = case.explained("", &[]);
+    case.rebuild(&[FLUSHING], ASAN).shop.write("conf", "8");
+    case.gives_with("-- ./prog @@", &[], "cannot_tell: conf");
+    case.rebuild(&[("first >= 0", "first >= 0 && first < 8")], ASAN);
+    case.shop.write("conf", "9");
+    case.gives_with("-- ./prog @@", &[], "fixed");
+}
+
+#[test]
+fn a_value_that_the_program_prints_is_not_stored() {
+    let source = program(&format!("puts(getenv(\"ADDRESS\")); {OVERRUN}"));
+    let case =
+        Case::built("cc", &source, ASAN, "i").explained("", &[("ADDRESS", "not-to-be-kept")]);
+    let stored = case.shop.read("run/behaviour.json");
+    assert!(stored.contains("$ADDRESS") && !stored.contains("not-to-be-kept"));
+}

@@ -20,7 +20,7 @@ use super::keeper;
 use crate::exec::{Error, Options};
 
 const LARGEST_FILE: u64 = 64 << 20;
-const USUAL_STACK: u64 = 8 << 20;
+pub const USUAL_STACK: u64 = 8 << 20;
 /// The runtime keeps descriptors with numbers in the hundreds.
 const USUAL_DESCRIPTORS: u64 = 1024;
 

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use std::env;
 use std::ffi::OsString;
 use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use nix::fcntl::AT_FDCWD;
@@ -24,6 +25,10 @@ const MOST_VARIABLES: usize = 4;
 /// A value that no program gives a meaning to.
 const ARBITRARY: &str = "rcabench";
 const MOST_SURVEYS: usize = 8;
+/// AddressSanitizer's own defaults, which a program can overrule with `__asan_default_options`.
+const ADDRESS_CHECKS: &str = "poison_heap=1:poison_partial=1:replace_intrin=1:replace_str=1:\
+    alloc_dealloc_mismatch=1:new_delete_type_mismatch=1:detect_container_overflow=1:\
+    allow_user_poisoning=1:report_globals=1:";
 
 impl Runner {
     /// Reads a program that may no longer crash, and so learns nothing from `sample` but its
@@ -59,14 +64,17 @@ impl Runner {
         Self::unadapted(subject)
     }
 
-    /// Another runner, under which a fault shows even if the program now has a handler for it, or
-    /// avoids it because of a variable that is not among those `needed`.
+    /// Another runner, under which a fault shows even if the program now has a handler for it, has
+    /// switched a check off, or avoids it because of a variable that is not among those `needed`.
     pub fn unmasking(&self, needed: &[String]) -> Self {
         let mut subject = self.sample().twin();
         let mut launcher = harmless(subject.launcher());
         launcher.outlived = Outlived::Counts;
         launcher.hidden_variables = subject.variables_named();
         (launcher.hidden_variables).retain(|name| !needed.contains(name));
+        let mut options = OsString::from(ADDRESS_CHECKS);
+        options.push(launcher.variable("ASAN_OPTIONS").unwrap_or_default());
+        launcher.command.env.push(("ASAN_OPTIONS".into(), options));
         subject.set_launcher(launcher);
         Self::unadapted(subject)
     }
@@ -126,6 +134,29 @@ impl Runner {
 }
 
 impl Subject {
+    /// The files that the arguments name or that the program finds in its working folder, apart
+    /// from those that it may write.
+    pub fn files_given(&self) -> Vec<PathBuf> {
+        let launcher = self.launcher();
+        let named = launcher.command.args.iter().map(|argument| {
+            let text = argument.to_string_lossy();
+            match text.split_once('=').filter(|_| text.starts_with('-')) {
+                Some((_, value)) => PathBuf::from(value),
+                None => PathBuf::from(argument),
+            }
+        });
+        let allowed = launcher.options.allow_write.iter();
+        let writable: Vec<PathBuf> = allowed.flat_map(|path| path.canonicalize()).collect();
+        let is_given = |path: &PathBuf| {
+            let is_writable = |real: &PathBuf| writable.iter().any(|root| real.starts_with(root));
+            (path.canonicalize()).is_ok_and(|real| real.is_file() && !is_writable(&real))
+        };
+        named
+            .chain(launcher.lent.clone())
+            .filter(is_given)
+            .collect()
+    }
+
     /// Puts off the end of all runs, if it is less than `time` away.
     pub fn allow_at_least(&mut self, time: Duration) {
         let mut launcher = self.launcher().clone();

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::changes::Changes;
 use super::detector::{self, Detector};
+use super::flags::Flags;
 use super::history::{Analysis, History, Original, Role};
 use super::matching::Matching;
 use super::outline::{LineId, Mask, Outline, Symbol};
@@ -114,9 +115,11 @@ impl<'a> Comparison<'a> {
                     .to_owned(),
             ];
         };
+        let (record, flags) = (self.analysis.record(), Flags::of(self.matching.new.program));
         let mut doubts: Vec<String> = (self.analysis.detectors())
             .filter_map(|(original, found)| {
                 detector::doubt(found.as_ref(), original, &self.matching)
+                    .or_else(|| record?.flags.doubt(&flags, found.as_ref()?))
             })
             .collect();
         // Other reasons would only follow from those, or from an input that does not end.
@@ -137,10 +140,11 @@ impl<'a> Comparison<'a> {
             passing: &seen.passing,
             // Most programs have one answer for good inputs, and one for bad ones.
             is_silent: results.len() <= 2,
+            is_optimised_otherwise: record
+                .is_some_and(|old| old.flags.is_optimised_otherwise(&flags)),
             keeps_results: seen.changes.compared > 0 && seen.changes.all.is_empty(),
             original,
         };
-        let record = self.analysis.record();
         let of_repair =
             record.and_then(|record| reach.doubt_of_repair(record, seen.symbols, entered));
         doubts.extend(of_repair.or_else(

@@ -6,6 +6,7 @@ mod changes;
 mod detector;
 mod evidence;
 mod explore;
+mod flags;
 pub mod history;
 mod matching;
 mod missing;

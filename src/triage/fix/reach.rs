@@ -38,6 +38,8 @@ pub struct Reach<'a> {
     pub passing: &'a BTreeMap<LineId, Mask>,
     /// Whether the recorded results vary too little to show that a feature has stopped working.
     pub is_silent: bool,
+    /// Whether the compiler says that it has optimised this build in another way.
+    pub is_optimised_otherwise: bool,
     /// Whether results were compared, and none has changed.
     pub keeps_results: bool,
 }
@@ -89,9 +91,13 @@ impl Reach<'_> {
                     .to_owned(),
             );
         }
-        if self.matching.is_built_differently() && self.is_source_unchanged() {
+        let is_built_differently =
+            self.is_optimised_otherwise || self.matching.is_built_differently();
+        if is_built_differently
+            && (self.may_source_be_unchanged() || self.is_place_optimised_away())
+        {
             return Some(
-                "the source that the analysed input ran is unchanged, and only compiled in another \
+                "the code that crashed may be unchanged, and only compiled in another \
                  way, which can hide a fault; rebuild with the compiler and flags of the build that \
                  crashed"
                     .to_owned(),
@@ -105,7 +111,22 @@ impl Reach<'_> {
         })
     }
 
-    fn is_source_unchanged(&self) -> bool {
+    /// Whether the line of the crash is still in the source, but has no code or no check now.
+    fn is_place_optimised_away(&self) -> bool {
+        let matching = self.matching;
+        self.stack()
+            .first()
+            .is_some_and(|&place| match matching.counterpart(place) {
+                Some(new) => !matching
+                    .old_line(place)
+                    .checks
+                    .is_subset(&matching.new_line(new).checks),
+                None => matching.is_compiled_out(place),
+            })
+    }
+
+    /// A source file that cannot be read is no sign of an edit.
+    fn may_source_be_unchanged(&self) -> bool {
         let Matching { old, new, .. } = self.matching;
         let is_unchanged = |index: usize| {
             // A function that has no code now has been optimised away, or its caller has changed.
@@ -113,7 +134,7 @@ impl Reach<'_> {
                 return true;
             };
             let source = new.source(&new.functions[successor].file);
-            (source.zip(old[index].span)).is_some_and(|(source, span)| source.has_span(span))
+            source.is_none_or(|source| old[index].span.is_some_and(|span| source.has_span(span)))
         };
         self.functions_on_path().all(is_unchanged)
     }
@@ -200,8 +221,11 @@ impl Reach<'_> {
                 let (count, branches) =
                     lines.fold((0, 0), |sum, line| (sum.0 + 1, sum.1 + line.branches));
                 let added = self.lines_added();
+                // A call of `free` may rightly go, but a copy that overran did the feature's work.
+                let was_copying = self.original.kind.ends_with("buffer-overflow")
+                    && (branches > 0 || matching.old_line(id).calls);
                 2 * added < count && of(id).all(has_changed)
-                    || self.is_silent && added == 0 && branches > 1
+                    || self.is_silent && added == 0 && (branches > 1 || was_copying)
             });
 
         let on_path_functions: HashSet<usize> = self.functions_on_path().collect();

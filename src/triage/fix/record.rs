@@ -8,8 +8,10 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::detector::Detector;
+use super::flags::Flags;
 use super::history::Original;
 use super::outline::{Function, Outline, Symbol, edges_of};
+use super::surroundings::Surroundings;
 use crate::augment::search::neighbours;
 use crate::bench::provenance::sha256;
 use crate::exec::{Crash, Error, Executor, Outcome, Subject};
@@ -39,6 +41,8 @@ pub struct Record {
     pub detector: Option<Detector>,
     /// How many of the user's innermost lines tell this crash from another at the same place.
     pub telling_lines: usize,
+    pub flags: Flags,
+    pub surroundings: Surroundings,
     /// The symbols on the crash's stack.
     pub stack: BTreeSet<String>,
     /// The names of the variables that the crash needs, but never their values.
@@ -169,6 +173,8 @@ impl Record {
             detector: Detector::of_kind(&crash.kind).or_else(called),
             telling_lines: telling.filter(|line| !line.in_system_header()).count(),
             stack: crash.stack.iter().filter_map(symbol).collect(),
+            flags: Flags::of(program),
+            surroundings: Surroundings::of(subject),
             ..Self::default()
         }
     }

@@ -1,18 +1,79 @@
 //! Whether the new build is started as the one that crashed was, and is a new build at all.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
+
+use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
+use serde::{Deserialize, Serialize};
 
 use super::history::{Analysis, History};
 use crate::bench::provenance::{Provenance, sha256};
-use crate::exec::{Error, Runner};
+use crate::exec::{Error, Runner, Subject, USUAL_STACK};
 use crate::pool::Deadline;
 use crate::probe::Probes;
 use crate::program::{Module, Program};
+use crate::text;
 
 /// On so many inputs a variable's value is compared with an arbitrary one.
 const MOST_COMPARED: usize = 64;
+
+/// What a program was started with, besides its arguments and variables.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Surroundings {
+    /// For each file that it was given, by name, two bytes of a hash: enough to notice a change,
+    /// and too few to tell what the file holds.
+    files: BTreeMap<String, String>,
+    /// In bytes.
+    stack_limit: Option<u64>,
+}
+
+impl Surroundings {
+    pub fn of(subject: &Subject) -> Self {
+        let describe = |path: PathBuf| {
+            let bytes = text::read_bytes(&path, text::HANDWRITTEN_MIB).ok()?;
+            let name = path.file_name()?.to_string_lossy().into_owned();
+            // A library may hold the repair.
+            (!bytes.starts_with(b"\x7fELF")).then(|| (name, sha256(&bytes)[..4].to_owned()))
+        };
+        Self {
+            files: subject
+                .files_given()
+                .into_iter()
+                .filter_map(describe)
+                .collect(),
+            stack_limit: getrlimit(Resource::RLIMIT_STACK).ok().map(|(soft, _)| soft),
+        }
+    }
+
+    /// What is otherwise `now` that could keep a crash of this `kind` away.
+    fn difference(&self, now: &Self, kind: &str) -> Option<String> {
+        let mut files = self.files.iter();
+        if let Some((name, _)) = files.find(|&(name, hash)| now.files.get(name) != Some(hash)) {
+            return Some(format!(
+                "the program was given the file {name:?} when it crashed, and that is missing or \
+                 has changed; restore it, or name the old program with --before"
+            ));
+        }
+        // A stack without a limit gets the usual one, unless the crash needs it so.
+        let bounded = |limit: u64| {
+            if limit == RLIM_INFINITY {
+                USUAL_STACK
+            } else {
+                limit
+            }
+        };
+        let (then, now) = (bounded(self.stack_limit?), bounded(now.stack_limit?));
+        (kind == "stack-overflow" && now > then).then(|| {
+            format!(
+                "the stack was smaller when it overflowed; run `ulimit -s {}` first",
+                then >> 10
+            )
+        })
+    }
+}
 
 /// What the crash had around it and the new build has not, each with the next step.
 pub fn differences(analysis: &Analysis, runner: &Runner, arguments: &[OsString]) -> Vec<String> {
@@ -28,6 +89,10 @@ pub fn differences(analysis: &Analysis, runner: &Runner, arguments: &[OsString])
             "the arguments differ from those that were analysed (`{words}`), so the inputs may not \
              reach the same code; give those, or name the old program with --before"
         ));
+    }
+    if let Some(record) = analysis.record().filter(|_| all.is_empty()) {
+        let now = Surroundings::of(runner.sample());
+        all.extend(record.surroundings.difference(&now, &record.crash.kind));
     }
     all
 }
