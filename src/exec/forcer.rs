@@ -42,6 +42,7 @@ impl<'a> Forcer<'a> {
         setting: Option<Setting>,
         limit: Duration,
     ) -> Result<Outcome, Error> {
+        self.server.deadline = self.deadline;
         self.server.set_switches(setting);
         match self
             .server

@@ -121,6 +121,11 @@ impl PlainRun {
         crash.kind == "ABRT" || report == Some(Report::Undefined(crash.kind.clone()))
     }
 
+    /// Whether a sanitizer has ended the run for asking for too much memory at once.
+    pub(in crate::exec) fn is_oversized(&self) -> bool {
+        String::from_utf8_lossy(&self.stderr).contains("Sanitizer: allocation-size-too-big")
+    }
+
     /// Whether a Rust program went on after a panic, to end in another way.
     pub(in crate::exec) fn has_caught_a_panic(&self) -> bool {
         let is_other = matches!(&self.outcome, Outcome::Crash(crash) if crash.kind != PANIC);

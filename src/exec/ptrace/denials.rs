@@ -1,17 +1,19 @@
 //! Finding the system calls that our confinement refuses, and what the program would do if they
 //! went through.
 //!
-//! Nothing is ever let through. A denied write is made again on a stand-in in the scratch folder,
-//! a socket is `/dev/null`, and a signal or a change of mode only seems to succeed.
+//! Nothing is ever let through. A denied change to a file is made again on a stand-in in the
+//! scratch folder, and other calls only seem to succeed.
 
 use std::collections::{BTreeSet, HashMap};
 use std::fmt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use nix::libc::{self, user_regs_struct};
 use nix::sys::ptrace;
-use nix::unistd::{AccessFlags, Pid, access};
+use nix::unistd::{AccessFlags, Pid, access, geteuid};
 
+use super::pretence::{Imitations, OPENING, Pretence};
 use super::stand_ins::StandIns;
 use super::tracee::Memory;
 use crate::exec::process::guard::Request;
@@ -32,8 +34,18 @@ pub enum Denial {
     /// A signal to a process outside the run, or a change to one.
     OtherProcess,
     LargeFile,
-    /// A system call with this number, for whose success there is no stand-in.
+    /// Any other system call, by its number.
     Call(i64),
+}
+
+impl Denial {
+    /// For a call that is refused whatever its arguments.
+    fn of_call(number: i64) -> Self {
+        match number {
+            libc::SYS_socket => Self::Socket,
+            _ => Self::Call(number),
+        }
+    }
 }
 
 impl fmt::Display for Denial {
@@ -86,17 +98,15 @@ pub struct Denials {
     pub returned: BTreeSet<Pid>,
     scratch: PathBuf,
     is_confined: bool,
-    /// Whether a denied call is made to seem to succeed.
-    pretends: bool,
+    pretence: Pretence,
     stand_ins: StandIns,
-    /// The descriptors that stand in for sockets.
-    sockets: BTreeSet<u64>,
+    imitations: Imitations,
     /// For each thread that is in a call, its registers as the program set them.
     calls: HashMap<Pid, user_regs_struct>,
 }
 
 impl Denials {
-    pub fn new(scratch: &Path, is_confined: bool, pretends: bool) -> Self {
+    pub fn new(scratch: &Path, is_confined: bool, pretence: Pretence) -> Self {
         let scratch = scratch.canonicalize().unwrap_or_else(|_| scratch.into());
         Self {
             found: BTreeSet::new(),
@@ -104,8 +114,8 @@ impl Denials {
             stand_ins: StandIns::new(&scratch),
             scratch,
             is_confined,
-            pretends,
-            sockets: BTreeSet::new(),
+            pretence,
+            imitations: Imitations::default(),
             calls: HashMap::new(),
         }
     }
@@ -132,16 +142,31 @@ impl Denials {
     /// The registers that send a call to the stand-ins, if it needs any.
     fn redirect(&self, thread: Pid, mut call: user_regs_struct) -> Option<user_regs_struct> {
         const RED_ZONE: u64 = 128;
-        if !self.pretends || self.found.is_empty() {
+        if self.pretence == Pretence::None || self.found.is_empty() {
             return None;
         }
-        let mut paths = Vec::new();
-        if call.orig_rax as i64 == libc::SYS_socket && self.found.contains(&Denial::Socket) {
+        if let Some(mapping) = self.imitations.attach(&call) {
+            return Some(mapping);
+        }
+        let (number, mut paths) = (call.orig_rax as i64, Vec::new());
+        if OPENING.contains(&number) && self.found.contains(&Denial::of_call(number)) {
             (call.orig_rax, call.rsi) = (libc::SYS_open as u64, libc::O_RDWR as u64);
             paths.push((0, PathBuf::from("/dev/null")));
         } else {
             for (name, path) in named_paths(&request(thread, &call)) {
-                paths.extend(name.path.zip(self.stand_ins.find(&path)));
+                let stand_in = match concerns_attributes(number) {
+                    true => self.stand_ins.find_attributes(&path),
+                    false => self.stand_ins.find(&path),
+                };
+                match (name.path, stand_in, by_path(number)) {
+                    (Some(index), Some(stand_in), _) => paths.push((index, stand_in)),
+                    // A descriptor outlives the removal of its file.
+                    (None, Some(stand_in), Some(other)) if stand_in.exists() => {
+                        call.orig_rax = other as u64;
+                        paths.push((0, stand_in));
+                    }
+                    _ => {}
+                }
             }
         }
         let mut free = call.rsp.checked_sub(RED_ZONE)?;
@@ -184,37 +209,45 @@ impl Denials {
         let was_redirected = arguments(&call) != arguments(&now);
         if was_redirected {
             if number == libc::SYS_socket {
-                self.sockets.insert(now.rax);
+                self.imitations.sockets.insert(now.rax);
             }
             return Some(returning(result));
         }
         let error = i32::try_from(result.checked_neg()?).ok()?;
-        if error == libc::ENOTSOCK && self.sockets.contains(&call.rdi) {
-            return Some(returning(answer_for_socket(&call)));
+        if error == libc::ENOTSOCK && self.imitations.sockets.contains(&call.rdi) {
+            let answer = (self.imitations).answer_for_socket(thread, &call, self.pretence);
+            return Some(returning(answer));
+        }
+        if self.imitations.detaches(&call) {
+            return Some(returning(0));
         }
         let denials = self.identify(&request(thread, &call), error);
         if denials.is_empty() || self.found.len() >= MOST_DENIALS {
             return None;
         }
         self.found.extend(denials.iter().cloned());
-        if !self.pretends {
+        if self.pretence == Pretence::None {
             return None;
         }
         for denial in &denials {
-            if let Denial::Write(path) = denial {
-                self.stand_ins.add(path)?;
+            match denial {
+                Denial::Write(path) => self.stand_ins.add(path)?,
+                // Without a stand-in, the change only seems to succeed.
+                Denial::Attributes(path) => self.stand_ins.add_attributes(path).unwrap_or(()),
+                _ => {}
             }
         }
+        // A call that cannot be redirected would be denied again for ever.
+        let redirected = self.redirect(thread, call);
+        if redirected.is_some_and(|redirected| arguments(&redirected) != arguments(&call)) {
+            return Some(again);
+        }
         match denials[0] {
-            // If the call cannot be redirected, it would be denied again for ever.
-            Denial::Write(_) | Denial::Socket => {
-                let redirected = self.redirect(thread, call)?;
-                (arguments(&redirected) != arguments(&call)).then_some(again)
-            }
+            Denial::Write(_) | Denial::Socket => None,
             Denial::LargeFile if matches!(number, libc::SYS_write | libc::SYS_pwrite64) => {
                 Some(returning(call.rdx as i64))
             }
-            Denial::Call(_) => None,
+            Denial::Call(_) => self.imitations.answer(&call, self.pretence).map(returning),
             _ => Some(returning(0)),
         }
     }
@@ -226,11 +259,8 @@ impl Denials {
             libc::EACCES | libc::EPERM | libc::EROFS | libc::EXDEV if self.is_confined => {}
             _ => return Vec::new(),
         }
-        if call.number == libc::SYS_socket {
-            return vec![Denial::Socket];
-        }
         if calls::FORBIDDEN.contains(&call.number) || calls::SYSTEM_V_IPC.contains(&call.number) {
-            return vec![Denial::Call(call.number)];
+            return vec![Denial::of_call(call.number)];
         }
         let is_guarded =
             |guarded: &&Call| guarded.number == call.number && holds(guarded.when, call);
@@ -248,14 +278,32 @@ impl Denials {
             Harm::Attribute => Denial::Attributes,
             _ => Denial::Write,
         };
-        // We are not confined, so what we may not write is out of the user's reach too.
-        let is_writable = |path: &Path| access(path, AccessFlags::W_OK).is_ok();
         let paths = named_paths(call).into_iter().map(|(_, path)| path);
-        paths
+        let outside: Vec<_> = paths
             .filter(|path| !path.starts_with(&self.scratch))
-            .filter(|path| path.ancestors().take(2).any(is_writable))
-            .map(denial)
-            .collect()
+            .collect();
+        match outside.iter().all(|path| user_may_change(guarded, path)) {
+            true => outside.into_iter().map(denial).collect(),
+            false => Vec::new(),
+        }
+    }
+}
+
+/// Whether `call` on `path` is within the user's rights, which are ours: we are not confined.
+fn user_may_change(call: &Call, path: &Path) -> bool {
+    let is_writable = |path: &Path| access(path, AccessFlags::W_OK).is_ok();
+    match (call.targets, path.metadata()) {
+        ([Target::Attributes(..)], Ok(found)) => {
+            let needs_owner = matches!(
+                call.number,
+                libc::SYS_chmod | libc::SYS_fchmod | libc::SYS_fchmodat | libc::SYS_fchmodat2
+            );
+            [0, found.uid()].contains(&geteuid().as_raw()) || !needs_owner && is_writable(path)
+        }
+        ([Target::Attributes(..)], Err(_)) => false,
+        (_, Ok(_)) if matches!(call.number, libc::SYS_link | libc::SYS_linkat) => true,
+        ([Target::Content(_) | Target::Hidden], Ok(_)) => is_writable(path),
+        _ => path.parent().is_some_and(is_writable),
     }
 }
 
@@ -292,35 +340,53 @@ fn file_name(target: &Target) -> Option<(FileName, bool)> {
     }
 }
 
+/// The file whose attributes a call reads, and whether it follows a link at the end of the path.
+fn inspected_file(number: i64) -> Option<(FileName, bool)> {
+    Some(match number {
+        libc::SYS_stat | libc::SYS_access | libc::SYS_getxattr | libc::SYS_listxattr => {
+            (calls::path(0), true)
+        }
+        libc::SYS_lstat | libc::SYS_lgetxattr | libc::SYS_llistxattr => (calls::path(0), false),
+        libc::SYS_newfstatat | libc::SYS_statx | libc::SYS_faccessat | libc::SYS_faccessat2 => {
+            (calls::at(0), true)
+        }
+        libc::SYS_fstat | libc::SYS_fgetxattr | libc::SYS_flistxattr => (calls::DESCRIPTOR, true),
+        _ => return None,
+    })
+}
+
+fn concerns_attributes(number: i64) -> bool {
+    inspected_file(number).is_some()
+        || Call::numbered(number).is_some_and(|call| call.harm == Harm::Attribute)
+}
+
+/// The call that does the same with a path in place of the descriptor.
+fn by_path(number: i64) -> Option<i64> {
+    Some(match number {
+        libc::SYS_fstat => libc::SYS_stat,
+        libc::SYS_fchmod => libc::SYS_chmod,
+        libc::SYS_fchown => libc::SYS_chown,
+        libc::SYS_fgetxattr => libc::SYS_getxattr,
+        libc::SYS_flistxattr => libc::SYS_listxattr,
+        libc::SYS_fsetxattr => libc::SYS_setxattr,
+        libc::SYS_fremovexattr => libc::SYS_removexattr,
+        _ => return None,
+    })
+}
+
 /// The paths that a call changes or looks up, each with the arguments that give it.
 fn named_paths(call: &Request) -> Vec<(FileName, PathBuf)> {
     let names = match call.number {
-        libc::SYS_stat | libc::SYS_lstat | libc::SYS_access | libc::SYS_chdir => {
-            vec![(calls::path(0), true)]
-        }
-        libc::SYS_newfstatat | libc::SYS_statx | libc::SYS_faccessat | libc::SYS_faccessat2 => {
-            vec![(calls::at(0), true)]
-        }
+        libc::SYS_chdir | libc::SYS_statfs => vec![(calls::path(0), true)],
+        libc::SYS_inotify_add_watch => vec![(calls::path(1), true)],
+        libc::SYS_readlink => vec![(calls::path(0), false)],
+        libc::SYS_readlinkat => vec![(calls::at(0), false)],
         number => {
             let targets = Call::numbered(number).map_or(&[][..], |guarded| guarded.targets);
-            targets.iter().filter_map(file_name).collect()
+            let changed = targets.iter().filter_map(file_name);
+            changed.chain(inspected_file(number)).collect()
         }
     };
     let resolve = |(name, follows)| Some((name, call.resolve(name, follows).ok()?));
     names.into_iter().filter_map(resolve).collect()
-}
-
-/// The result of a call on a socket that connects at once, and whose peer never answers.
-fn answer_for_socket(call: &user_regs_struct) -> i64 {
-    match call.orig_rax as i64 {
-        libc::SYS_sendto => call.rdx as i64,
-        libc::SYS_connect
-        | libc::SYS_bind
-        | libc::SYS_listen
-        | libc::SYS_setsockopt
-        | libc::SYS_getsockopt
-        | libc::SYS_getsockname
-        | libc::SYS_shutdown => 0,
-        _ => -i64::from(libc::ECONNRESET),
-    }
 }

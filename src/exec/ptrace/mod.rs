@@ -6,6 +6,7 @@
 mod backtrace;
 mod denials;
 mod loaded;
+mod pretence;
 mod stand_ins;
 #[cfg(test)]
 pub mod stepping;
@@ -22,6 +23,7 @@ use nix::sys::ptrace;
 use nix::unistd::Pid;
 
 pub use self::denials::Denial;
+pub use self::pretence::Pretence;
 
 use self::backtrace::Unwinder;
 use self::denials::Denials;
@@ -123,18 +125,17 @@ impl<'a> Tracer<'a> {
         })
     }
 
-    /// Runs `input` with no breakpoint on any branch, and finds the calls that we deny. If it
-    /// `pretends`, they seem to succeed.
+    /// Runs `input` with no breakpoint on any branch, and finds the calls that we deny.
     pub fn watch(
         launcher: &'a Launcher,
         program: &'a Program,
         input: &[u8],
         time: Duration,
-        pretends: bool,
+        pretence: Pretence,
     ) -> Result<Watched, Error> {
         let mut tracer = Self::new(launcher, program, &Probes::Coverage)?;
         let is_confined = launcher.options.confine;
-        tracer.denials = Some(Denials::new(tracer.scratch.path(), is_confined, pretends));
+        tracer.denials = Some(Denials::new(tracer.scratch.path(), is_confined, pretence));
         tracer.branches = &[];
         Ok(Watched {
             outcome: tracer.run(input, time, &mut |_| {})?,

@@ -1,7 +1,11 @@
 //! Files and folders in the scratch folder that take the place of those that may not be written.
 
-use std::fs;
+use std::fs::{self, File, Permissions};
+use std::io;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+
+use nix::libc;
 
 /// The stand-in for a larger file starts out empty.
 const LARGEST_COPY: u64 = 16 << 20;
@@ -10,6 +14,8 @@ pub struct StandIns {
     scratch: PathBuf,
     /// Each real path, with its stand-in.
     pairs: Vec<(PathBuf, PathBuf)>,
+    /// As `pairs`, for folders whose attributes have changed. Their entries are the real ones.
+    folders: Vec<(PathBuf, PathBuf)>,
 }
 
 impl StandIns {
@@ -17,6 +23,7 @@ impl StandIns {
         Self {
             scratch: scratch.into(),
             pairs: Vec::new(),
+            folders: Vec::new(),
         }
     }
 
@@ -28,22 +35,54 @@ impl StandIns {
         })
     }
 
+    /// As `find`, for a call that reads or changes only the attributes of `path`.
+    pub fn find_attributes(&self, path: &Path) -> Option<PathBuf> {
+        let folder = self.folders.iter().find(|(real, _)| real == path);
+        self.find(path)
+            .or(folder.map(|(_, stand_in)| stand_in.clone()))
+    }
+
     /// Gives `path` a stand-in that is like it, or missing if it is. `None` if that fails.
     pub fn add(&mut self, path: &Path) -> Option<()> {
-        let stand_in = (self.scratch).join(format!(".stand-in-{}", self.pairs.len()));
+        self.pairs.push((path.into(), self.create(path)?));
+        Some(())
+    }
+
+    /// Gives `path` a stand-in for its attributes. `None` if that would hide what a file holds.
+    pub fn add_attributes(&mut self, path: &Path) -> Option<()> {
+        let found = fs::metadata(path).ok()?;
+        if found.is_dir() {
+            self.folders.push((path.into(), self.create(path)?));
+            return Some(());
+        }
+        (found.is_file() && found.len() <= LARGEST_COPY).then(|| self.add(path))?
+    }
+
+    fn create(&self, path: &Path) -> Option<PathBuf> {
+        let number = self.pairs.len() + self.folders.len();
+        let stand_in = self.scratch.join(format!(".stand-in-{number}"));
         // The program could have put a link there, which we must not write through.
         if stand_in.symlink_metadata().is_ok() {
             return None;
         }
-        match fs::metadata(path) {
-            Err(_) => {}
-            Ok(found) if found.is_dir() => fs::create_dir(&stand_in).ok()?,
-            Ok(found) if found.is_file() && (1..=LARGEST_COPY).contains(&found.len()) => {
-                fs::copy(path, &stand_in).ok()?;
+        let Ok(found) = fs::metadata(path) else {
+            return Some(stand_in);
+        };
+        let made = if found.is_dir() {
+            fs::create_dir(&stand_in).ok()?;
+            let mut options = File::options();
+            options.read(true).custom_flags(libc::O_NOFOLLOW);
+            options.open(&stand_in).ok()?
+        } else {
+            let mut file = File::create_new(&stand_in).ok()?;
+            if found.is_file() && (1..=LARGEST_COPY).contains(&found.len()) {
+                io::copy(&mut File::open(path).ok()?, &mut file).ok()?;
             }
-            Ok(_) => fs::write(&stand_in, "").ok()?,
-        }
-        self.pairs.push((path.into(), stand_in));
-        Some(())
+            file
+        };
+        made.set_modified(found.modified().ok()?).ok()?;
+        made.set_permissions(Permissions::from_mode(found.mode() & 0o777))
+            .ok()?;
+        Some(stand_in)
     }
 }

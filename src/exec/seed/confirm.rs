@@ -201,11 +201,21 @@ fn watch(
         truer.random_addresses = subject.launcher().random_addresses;
         return Ok(Some(truer));
     }
-    watcher.blame_program(launcher, run, &watched)?;
+    let watched = watcher.blame_program(launcher, run, watched)?;
     if expected.plain_kind.is_none() && matches!(watched.outcome, Outcome::Pass(_)) {
         return Err(no_crash_error(subject, run));
     }
     expected.add(&watched);
+    if expected.crashes.is_empty() {
+        let ending = match watched.outcome {
+            Outcome::Timeout => "is too slow",
+            _ => "ends in another way",
+        };
+        progress::warn(&format!(
+            "the untouched program {ending} when it is traced, so the place of its crash was not \
+             compared with the one explained here, only the kind"
+        ));
+    }
     Ok(None)
 }
 

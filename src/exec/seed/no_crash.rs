@@ -16,7 +16,7 @@ pub fn explain(subject: &Subject, input: &[u8], run: &PlainRun) -> String {
     );
     let stderr = String::from_utf8_lossy(&run.stderr);
     let passed = matches!(run.outcome, Outcome::Pass(_));
-    let oversized = stderr.contains("Sanitizer: allocation-size-too-big");
+    let oversized = run.is_oversized();
     let limit = launcher.options.memory_limit_mb;
     let ending = match run.outcome {
         Outcome::Pass(status) => format!("it exited with status {status}"),

@@ -111,6 +111,19 @@ impl Reproduction {
 pub fn crash(subject: &Subject, launcher: &mut Launcher) -> Result<(PlainRun, u32), Error> {
     let (start, input) = (Instant::now(), subject.seed());
     let usual = run(launcher, input)?;
+    if usual.is_oversized() {
+        let mut allocating = launcher.clone();
+        allocating.tuning.allows_any_allocation = true;
+        let run = run(&allocating, input)?;
+        if let Outcome::Crash(_) = run.outcome {
+            progress::warn(
+                "the crash follows an allocation past --memory-limit, which now limits only \
+                 resident memory",
+            );
+            *launcher = allocating;
+            return Ok((run, 1));
+        }
+    }
     if !matches!(usual.outcome, Outcome::Pass(_)) {
         return Ok((usual, 1));
     }

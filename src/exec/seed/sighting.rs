@@ -14,6 +14,7 @@ use crate::exec::server::{Reply, Server};
 use crate::exec::timeout::has_passed;
 use crate::exec::{Crash, Engine, Error, Outcome, Subject};
 use crate::probe::Probes;
+use crate::program::{Address, Program};
 use crate::{interrupt, progress};
 
 /// How often our engine may fail to repeat a crash that the untouched program always has.
@@ -68,7 +69,7 @@ impl Expected {
         }
     }
 
-    fn matches(&self, sighting: &Sighting) -> bool {
+    fn matches(&self, program: &Program, sighting: &Sighting) -> bool {
         let Some(ours) = sighting.outcome.crash() else {
             return false;
         };
@@ -76,10 +77,18 @@ impl Expected {
         let is_same = |theirs: &Crash| {
             theirs.kind == ours.kind && (theirs.place.is_none() || theirs.place == ours.place)
         };
-        match self.crashes.is_empty() {
-            true => self.has_kind(ours, sighting.is_outlived),
-            false => self.crashes.iter().any(is_same),
+        if self.crashes.is_empty() {
+            return self.has_kind(ours, sighting.is_outlived);
         }
+        let alike: Vec<_> = self
+            .crashes
+            .iter()
+            .filter(|theirs| is_same(theirs))
+            .collect();
+        // Callers that differ among the untouched program's own runs tell nothing.
+        alike.iter().any(|theirs| {
+            has_same_callers(program, theirs, ours) || !has_same_callers(program, theirs, alike[0])
+        })
     }
 
     fn describe(&self) -> String {
@@ -95,19 +104,21 @@ pub fn find_agreeing_way(
     expected: &mut Expected,
 ) -> Result<Sighting, Error> {
     let usual = subject.launcher().clone();
-    let first = seek(subject, expected, |seen| expected.matches(seen))?;
+    let first = seek(subject, expected, |seen| {
+        expected.matches(subject.program(), seen)
+    })?;
     // The place of a wild write's crash may differ from one of the user's runs to the next.
     if first.outcome.crash().is_some() && !expected.crashes.is_empty() {
         let watcher = Watcher::new(subject, subject.seed(), expected.each);
         let repeats = Repeats::PLACING.within(usual.options.ends_by, expected.each);
         let (start, mut runs) = (Instant::now(), 1);
-        while !expected.matches(&first) && repeats.allow(runs, start) {
+        while !expected.matches(subject.program(), &first) && repeats.allow(runs, start) {
             let watched = watcher.watch(&usual.with_random_addresses())?;
             watched.iter().for_each(|watched| expected.add(watched));
             runs += 1;
         }
     }
-    if expected.matches(&first) {
+    if expected.matches(subject.program(), &first) {
         return Ok(first);
     }
     let difference = format!(
@@ -118,6 +129,9 @@ pub fn find_agreeing_way(
             Engine::Ptrace => "ptrace",
         },
         match &first.outcome {
+            Outcome::Crash(crash) if describe_crash(crash) == expected.describe() => {
+                "has that through other callers".into()
+            }
             Outcome::Crash(crash) => format!("has {}", describe_crash(crash)),
             Outcome::Pass(status) => format!("exits with status {status}"),
             Outcome::Timeout => "does not end".into(),
@@ -128,8 +142,10 @@ pub fn find_agreeing_way(
     for (launcher, change) in other_ways(&usual, expected.is_flaky) {
         expected.is_erratic = is_erratic || launcher.random_addresses;
         subject.set_launcher(launcher);
-        match seek(subject, expected, |seen| expected.matches(seen)) {
-            Ok(sighting) if expected.matches(&sighting) => {
+        match seek(subject, expected, |seen| {
+            expected.matches(subject.program(), seen)
+        }) {
+            Ok(sighting) if expected.matches(subject.program(), &sighting) => {
                 progress::warn(&format!("{difference}; so {change}"));
                 return Ok(sighting);
             }
@@ -155,6 +171,23 @@ fn other_ways(usual: &Launcher, is_flaky: bool) -> Vec<(Launcher, &'static str)>
         ways.push((traced, "the slow ptrace engine is used"));
     }
     ways
+}
+
+/// Whether two crashes at one place got there by the same calls. One function may abort or copy
+/// for all sorts of callers. An unwinder may miss frames or stop early, so it is enough that one
+/// stack has all the calls of the other, in order.
+fn has_same_callers(program: &Program, one: &Crash, other: &Crash) -> bool {
+    let is_damaged = one.is_stack_overflow() || one.kind == "stack-smashing" || one.place.is_none();
+    let callers = |crash: &Crash| -> Vec<_> {
+        let calls = |&address: &Address| program.frames(address);
+        crash.stack.iter().flat_map(calls).skip(1).collect()
+    };
+    let (mut fewer, mut more) = (callers(one), callers(other));
+    if fewer.len() > more.len() {
+        std::mem::swap(&mut fewer, &mut more);
+    }
+    let mut rest = more.iter();
+    is_damaged || fewer.iter().all(|call| rest.any(|other| other == call))
 }
 
 fn describe_crash(crash: &Crash) -> String {

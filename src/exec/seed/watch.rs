@@ -11,7 +11,7 @@ use super::reproduce::Repeats;
 use crate::exec::crash::{MAX_FRAMES, PANIC};
 use crate::exec::process::launch::Launcher;
 use crate::exec::process::plain::{self, PlainRun};
-use crate::exec::ptrace::{Denial, Tracer, Watched};
+use crate::exec::ptrace::{Denial, Pretence, Tracer, Watched};
 use crate::exec::{Crash, Error, Outcome, Subject};
 use crate::{interrupt, progress};
 
@@ -42,10 +42,10 @@ impl<'a> Watcher<'a> {
 
     /// A run as it would go if we refused nothing. `None` where ptrace is forbidden.
     pub fn watch(&self, launcher: &Launcher) -> Result<Option<Watched>, Error> {
-        self.run(launcher, true)
+        self.run(launcher, Pretence::Success)
     }
 
-    fn run(&self, launcher: &Launcher, pretends: bool) -> Result<Option<Watched>, Error> {
+    fn run(&self, launcher: &Launcher, pretence: Pretence) -> Result<Option<Watched>, Error> {
         let ends_by = launcher.options.ends_by;
         // Each system call stops the program twice, which the rest of the analysis must not pay for.
         let spare = ends_by.map_or(Duration::MAX, |end| (end - Instant::now().min(end)) / 4);
@@ -54,7 +54,7 @@ impl<'a> Watcher<'a> {
         let (start, mut runs) = (Instant::now(), 0);
         loop {
             let program = self.subject.program();
-            let watched = match Tracer::watch(launcher, program, self.input, limit, pretends) {
+            let watched = match Tracer::watch(launcher, program, self.input, limit, pretence) {
                 _ if interrupt::requested() => return Err(Error::Interrupted),
                 Err(Error::PtraceForbidden) => return Ok(None),
                 watched => watched?,
@@ -119,12 +119,13 @@ impl<'a> Watcher<'a> {
     }
 
     /// Fails if the crash of `run` comes from our confinement, or is not in the program's own run.
+    /// Gives the watched run that stands for the user's.
     pub fn blame_program(
         &self,
         launcher: &Launcher,
         run: &PlainRun,
-        watched: &Watched,
-    ) -> Result<(), Error> {
+        watched: Watched,
+    ) -> Result<Watched, Error> {
         if !watched.has_started && watched.outcome.crash().is_some() {
             return Err(plain::failure_to_start(&run.stderr));
         }
@@ -141,31 +142,48 @@ impl<'a> Watcher<'a> {
                 "a 32-bit system call (give --unconfined)".into(),
             ));
         }
-        if watched.denials.is_empty() {
-            return Ok(());
+        match watched.denials.is_empty() {
+            true => Ok(watched),
+            false => self.weigh_denials(launcher, watched),
         }
-        // There is no telling what would follow such a call, so only a sanitizer's error stands.
-        let is_unknown = watched
-            .denials
-            .iter()
-            .any(|denial| matches!(denial, Denial::Call(_)));
-        let follows_failure = |crash: &Crash| AFTER_FAILURE.contains(&&*crash.kind);
-        if is_unknown && watched.outcome.crash().is_some_and(follows_failure) {
-            return Err(Error::Denied(list(&watched.denials)));
+    }
+
+    /// Fails if the confined program has a crash that it does not have in the `allowed` run, where
+    /// the denied calls seem to succeed. Otherwise it warns of them.
+    fn weigh_denials(&self, launcher: &Launcher, allowed: Watched) -> Result<Watched, Error> {
+        let denied = list(&allowed.denials);
+        let confined = self.run(launcher, Pretence::None)?.map(|run| run.outcome);
+        let Some(confined) = confined.filter(|outcome| outcome.crash().is_some()) else {
+            progress::warn(&format!(
+                "the program is denied {denied}. Whether the crash depends on that is not known"
+            ));
+            return Ok(allowed);
+        };
+        let agrees = |run: &Watched| {
+            run.outcome != Outcome::Timeout && !is_other_ending(&confined, &run.outcome)
+        };
+        if agrees(&allowed) {
+            let is_write = |denial: &Denial| matches!(denial, Denial::Write(_));
+            let finding = match allowed.denials.iter().all(is_write) {
+                true => "The crash is the same either way",
+                false => {
+                    "The crash does not seem to depend on that, but only a run with it allowed can tell"
+                }
+            };
+            progress::warn(&format!("the program is denied {denied}. {finding}"));
+            return Ok(allowed);
         }
-        let confined = self.run(launcher, false)?.map(|confined| confined.outcome);
-        if confined.is_some_and(|outcome| {
-            matches!(outcome, Outcome::Crash(_))
-                && (watched.outcome == Outcome::Timeout
-                    || is_other_ending(&outcome, &watched.outcome))
-        }) {
-            return Err(Error::Denied(list(&watched.denials)));
+        let may_need_peer = |denial: &Denial| matches!(denial, Denial::Socket | Denial::Call(_));
+        if allowed.denials.iter().any(may_need_peer)
+            && let Some(alone) = self.run(launcher, Pretence::NoPeers)?.filter(agrees)
+        {
+            progress::warn(&format!(
+                "the program is denied {denied}. It has this crash whenever what it connects to is \
+                 not there, and may not have it otherwise"
+            ));
+            return Ok(alone);
         }
-        progress::warn(&format!(
-            "the program is denied {}. The crash is the same either way",
-            list(&watched.denials)
-        ));
-        Ok(())
+        Err(Error::Denied(denied))
     }
 }
 
@@ -207,7 +225,9 @@ fn is_other_ending(one: &Outcome, other: &Outcome) -> bool {
 
 /// The first few denials, each with the flag that lifts it.
 pub fn list(denials: &[Denial]) -> String {
-    let named = denials.iter().take(MOST_NAMED).map(ToString::to_string);
-    let more = (denials.len() > MOST_NAMED).then(|| format!("{} more", denials.len() - MOST_NAMED));
+    let mut all: Vec<_> = denials.iter().map(ToString::to_string).collect();
+    all.dedup();
+    let more = (all.len() > MOST_NAMED).then(|| format!("{} more", all.len() - MOST_NAMED));
+    let named = all.into_iter().take(MOST_NAMED);
     named.chain(more).collect::<Vec<_>>().join(", and ")
 }

@@ -1,6 +1,9 @@
 //! A crash that our own confinement, limits or runtime bring about is never explained, and labels
 //! are those of plain runs.
 
+use std::net::TcpListener;
+use std::os::unix::net::UnixListener;
+
 use super::*;
 
 fn shop(flags: &str) -> Workshop {
@@ -50,11 +53,90 @@ fn other_denied_calls_and_the_limit_on_files_are_named() {
         ("mode $PWD/outside", "the mode, owner or times of"),
         ("signal $$", "another process"),
         ("ipc", "System V"),
+        ("segment", "System V"),
         ("large-file", "64 MB"),
     ] {
         let line = format!("rcabench {QUICKLY} -- ./program {need}");
         assert_says(&shell(&shop, &line), 1, phrase);
     }
+}
+
+#[test]
+fn a_crash_without_a_server_is_refused_only_if_there_is_one() {
+    let shop = shop("");
+    let _named = UnixListener::bind(shop.path("outside/server")).unwrap();
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = listener.local_addr().unwrap().port();
+    for server in ["$PWD/outside/server".into(), port.to_string()] {
+        let line = format!("rcabench {QUICKLY} -- ./program daemon {server}");
+        assert_says(&shell(&shop, &line), 1, "a socket");
+    }
+    listener.set_nonblocking(true).unwrap();
+    assert!(listener.accept().is_err());
+    drop(listener);
+    let refused = finds_the_crash(&shop, &format!("-- ./program daemon {port}"));
+    assert_says(&refused, 0, "what it connects to is not there");
+    let missing = shop.path("outside/missing").display().to_string();
+    let unanswered = finds_the_crash(&shop, &format!("-- ./program daemon {missing}"));
+    assert_says(&unanswered, 0, "a socket");
+    finds_the_crash(&shop, &format!("-- ./program optional-log {missing}/log"));
+}
+
+#[test]
+fn a_harmless_call_whose_success_is_only_imitated_is_named_in_a_warning() {
+    let shop = shop("");
+    shop.write("outside/file", "");
+    for (need, phrase) in [
+        ("ipc-probe", "System V"),
+        ("ring-probe", "io_uring"),
+        ("idle-mode $PWD/outside", "--allow-write"),
+    ] {
+        let ended = succeeds(&shop, &format!("rcabench {QUICKLY} -- ./program {need}"));
+        assert_crash(&ended.json(), "SEGV", "bug.h:crash");
+        assert_says(&ended, 0, phrase);
+        assert!(!ended.stderr.contains("either way"), "{}", ended.stderr);
+    }
+}
+
+#[test]
+fn a_crash_on_checking_a_denied_change_is_refused() {
+    let shop = shop("");
+    shop.write("outside/file", "");
+    for need in [
+        "new-folder $PWD/outside/new",
+        "new-mode $PWD/outside",
+        "new-mode $PWD/outside/file",
+        "open-mode $PWD/outside/file",
+    ] {
+        let line = format!("rcabench {QUICKLY} -- ./program {need}");
+        assert_says(&shell(&shop, &line), 1, "--allow-write");
+    }
+}
+
+#[test]
+fn an_abort_at_the_same_line_for_another_caller_is_another_crash() {
+    for flags in ["", "-DINLINED"] {
+        let ended = succeeds(
+            &shop(flags),
+            &format!("rcabench {QUICKLY} -- ./program callers"),
+        );
+        assert_says(&ended, 0, "through other callers");
+        let stack = ended.json()["crash"]["stack"].clone();
+        assert_eq!(place(&stack[1]), marked("surroundings.c:true caller"));
+    }
+}
+
+#[test]
+fn a_place_that_was_not_compared_is_a_warning() {
+    let ended = finds_the_crash(&shop(""), "--time 8 -- ./program slow-if-traced");
+    assert_says(&ended, 0, "was not compared");
+}
+
+#[test]
+fn our_limit_on_one_allocation_hides_no_crash() {
+    let shop = shop("-fsanitize=address");
+    let ended = finds_the_crash(&shop, "--memory-limit 90 -- ./program memory");
+    assert_says(&ended, 0, "past --memory-limit");
 }
 
 #[test]

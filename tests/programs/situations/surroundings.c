@@ -2,6 +2,7 @@
  * names. It aborts if it does not get that, or with QUIETLY defined it gives up. */
 #define _GNU_SOURCE
 #include <fcntl.h>
+#include <netinet/in.h>
 #include <signal.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -12,6 +13,8 @@
 #include <sys/shm.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/un.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -21,7 +24,12 @@ static const char *need;
 
 static int is(const char *name) { return strcmp(need, name) == 0; }
 
-static void require(int holds) {
+#ifdef INLINED
+__attribute__((always_inline)) static inline
+#else
+static
+#endif
+void require(int holds) {
 #ifdef QUIETLY
   if (!holds) exit(1);
 #endif
@@ -44,6 +52,23 @@ static void spool(const char *outside, unsigned char *data, size_t size) {
   require(read(open(path, O_RDONLY), data, size) == (long)size && unlink(path) == 0 && rmdir(folder) == 0);
 }
 
+/* Whether a server answers at a path, or at a port of this machine. */
+static int connects(const char *where) {
+  struct sockaddr_un named = {.sun_family = AF_UNIX};
+  struct sockaddr_in port = {.sin_family = AF_INET, .sin_port = htons(atoi(where))};
+  port.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
+  strncpy(named.sun_path, where, sizeof named.sun_path - 1);
+  if (*where == '/') return !connect(socket(AF_UNIX, SOCK_STREAM, 0), (void *)&named, sizeof named);
+  return !connect(socket(AF_INET, SOCK_STREAM, 0), (void *)&port, sizeof port);
+}
+
+/* The probes' copy of the code lies outside the executable's. */
+__attribute__((noinline)) static int is_called_from_copy(void) {
+  extern char __executable_start __attribute__((weak)), etext __attribute__((weak));
+  char *caller = __builtin_return_address(0);
+  return caller < &__executable_start || caller > &etext;
+}
+
 #ifdef LIBRARY
 /* This runs before the constructor of a preloaded library. */
 int *arena;
@@ -59,6 +84,7 @@ extern int *arena __attribute__((weak));
 int main(int count, char **arguments) {
   unsigned char data[64];
   struct timespec used;
+  struct stat found;
   need = arguments[1];
   const char *outside = arguments[count - 1];
   /* A child's processor clock starts again from zero. */
@@ -74,6 +100,27 @@ int main(int count, char **arguments) {
   if (is("signal")) require(kill(atoi(outside), SIGWINCH) == 0);
   if (is("ipc")) require(shmctl(shmget(IPC_PRIVATE, 4096, 0600), IPC_RMID, NULL) == 0);
   if (is("socket")) require(socket(AF_UNIX, SOCK_STREAM, 0) >= 0);
+  if (is("daemon") && connects(outside)) return 0;
+  if (is("ipc-probe")) shmctl(shmget(IPC_PRIVATE, 4096, 0600), IPC_RMID, NULL);
+  if (is("ring-probe")) close(syscall(SYS_io_uring_setup, 1, (char[120]){0}));
+  if (is("segment")) *(char *)shmat(shmget(IPC_PRIVATE, 4096, 0600), NULL, 0) = 1;
+  if (is("new-folder")) mkdir(outside, 0700), require(realpath(outside, NULL) != NULL);
+  if (is("new-mode")) chmod(outside, 0710), stat(outside, &found), require((found.st_mode & 0777) == 0710);
+  if (is("open-mode")) {
+    int file = open(outside, O_RDONLY);
+    fchmod(file, 0710), fstat(file, &found), require((found.st_mode & 0777) == 0710);
+  }
+  if (is("idle-mode")) chmod(outside, 0710), require(!chdir(outside) && !access("file", R_OK));
+  if (is("optional-log") && creat(outside, 0600) >= 0) return 0;
+  if (is("callers") && size && data[0] == 'R') {
+    require(!is_called_from_copy());
+    require(0); /* true caller */
+  }
+  /* A traced run sleeps until it is stopped. */
+  if (is("slow-if-traced")) {
+    char status[4096] = {0};
+    if (read(open("/proc/self/status", O_RDONLY), status, 4095) > 0 && !strstr(status, "TracerPid:\t0")) pause();
+  }
   if (is("large-file")) signal(SIGXFSZ, SIG_IGN), require(ftruncate(creat("large", 0600), 100 << 20) == 0);
   if (is("table")) require(open("share/table", O_RDONLY) >= 0);
   if (is("settings")) require(open("settings.ini", O_RDONLY) >= 0);

@@ -119,7 +119,7 @@ pub const fn at(descriptor: usize) -> FileName {
     }
 }
 
-const DESCRIPTOR: FileName = FileName {
+pub const DESCRIPTOR: FileName = FileName {
     descriptor: Some(0),
     path: None,
 };
