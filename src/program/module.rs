@@ -115,7 +115,17 @@ impl Module {
     /// The flags that any of its files was compiled with, as far as the compiler recorded them.
     /// gcc does by default, and clang with `-grecord-command-line`.
     pub fn compiler_flags(&self) -> BTreeSet<String> {
-        let producers = self.dwarf.iter().flat_map(DebugSections::producers);
+        let mut producers = self
+            .dwarf
+            .as_ref()
+            .map(DebugSections::producers)
+            .unwrap_or_default();
+        // A sanitizer links in a file of its own, which was compiled without it.
+        let is_sanitized = |producer: &String| producer.contains("-fsanitize=");
+        if producers.iter().any(is_sanitized) {
+            producers.retain(is_sanitized);
+        }
+        let producers = producers.into_iter();
         let words = producers.flat_map(|text| Vec::from_iter(text.split(' ').map(str::to_owned)));
         words.filter(|word| word.starts_with('-')).collect()
     }

@@ -565,6 +565,10 @@ fn flags_that_blind_a_sanitizer_are_no_repair() {
     let case = Case::new(&program(unused), ASAN, "F");
     case.rebuild(&[FLUSHING], &format!("{ASAN} -O2"));
     case.gives_with("-- ./prog @@", &[], "cannot_tell");
+    std::fs::remove_file(case.shop.path("prog.c")).unwrap();
+    let line = "check-fix run --execs 100 -- ./prog @@";
+    let report = case.shop.ends(line, 1, &[]).stdout;
+    assert!(report.starts_with("Cannot tell"), "{report}");
 }
 
 #[test]

@@ -165,6 +165,9 @@ impl Check {
                 own
             });
         }
+        if !check.changes.all.is_empty() && request.before.is_none() {
+            missing.extend(surroundings::values_that_may_differ(history));
+        }
         missing.extend(missing_runs(history, &replay));
         let mut listed = HashSet::new();
         missing.retain(|reason| listed.insert(reason.clone()));

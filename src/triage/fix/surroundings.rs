@@ -137,6 +137,19 @@ pub fn doubtful_values(
     Ok(doubts)
 }
 
+/// Results that have changed may as well come from another value of a variable as from a repair.
+pub fn values_that_may_differ(history: &History) -> impl Iterator<Item = String> {
+    let records = history.analyses.iter().filter_map(Analysis::record);
+    records
+        .flat_map(|record| &record.values_needed)
+        .map(|name| {
+            format!(
+                "the crash needed a certain value of {name}, and passing inputs have other results \
+             now, so yours may be another; name the old program with --before"
+            )
+        })
+}
+
 /// A file may have moved with the build. Whether the input arrives is tested by itself, so `@@`
 /// may come or go.
 fn are_alike(analysed: &[String], given: &[OsString]) -> bool {
