@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use super::process::launch::{Launcher, Outlived};
-use super::seed::watch::Watcher;
+use super::seed::watch::{self, Watcher};
 use super::seed::{confirm, no_crash};
 use super::{Command, Error, Executor, Needs, Options, Outcome, PlainRun, Subject, Survey};
 use crate::probe::Probes;
@@ -75,10 +75,12 @@ impl Runner {
         Survey::make(self.subject.launcher(), input, false)
     }
 
-    /// Whether our confinement denies the untouched program anything, in a run that takes `time`.
-    pub fn denies(&self, input: &[u8], time: Duration) -> bool {
+    /// What our confinement denies the untouched program in a run that takes `time`, if anything,
+    /// with the flags that allow it.
+    pub fn denials(&self, input: &[u8], time: Duration) -> Option<String> {
         let watched = Watcher::new(&self.subject, input, time).watch(self.subject.launcher());
-        matches!(watched, Ok(Some(watched)) if !watched.denials.is_empty())
+        let denials = watched.ok()??.denials;
+        (!denials.is_empty()).then(|| watch::list(&denials))
     }
 
     /// Another runner that lends the program what it used in `survey`, if this one does not.

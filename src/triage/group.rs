@@ -162,7 +162,8 @@ fn trace(
                 1
             } {
                 match Dependences::trace(runner.program(), executor, &input)? {
-                    Some(run) if run.crash.place == member.crash.place => {
+                    // Where a smashed stack leads depends on the layout, which the probes change.
+                    Some(run) if run.crash.place == member.crash.place || run.smash.is_some() => {
                         return Ok(Some(Evidence::of_run(&run)));
                     }
                     None if deadline.has_passed() => return Ok(None),
@@ -336,7 +337,8 @@ fn describe(set: &[&Member], has_twin: bool) -> Group {
             members.sort_by_key(|it| it.evidence.clues.is_empty());
             Site {
                 way: members[0].way,
-                last_line: members[0].evidence.last_line.clone(),
+                last_line: (members[0].evidence.last_line.clone())
+                    .filter(|_| members[0].crash.place.is_none()),
                 crash: members[0].crash.clone(),
                 inputs: members.iter().map(|it| it.index).collect(),
             }

@@ -48,7 +48,7 @@ pub struct Run {
     pub way: usize,
     /// Whether it is known to pass with a leak.
     pub leaks: bool,
-    /// Why its crash does not count, if our confinement caused it.
+    /// Why its outcome does not count, if our confinement may have caused it.
     pub refusal: Option<String>,
 }
 

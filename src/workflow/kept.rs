@@ -1,8 +1,9 @@
 //! The folder in which a triage is kept: its reports, and a run for each group.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use crate::analysis::Explanation;
 use crate::bench::exploration::{self, Exploration, HTML_REPORT, JSON_REPORT, TEXT_REPORT};
@@ -30,6 +31,8 @@ pub struct Out<'a> {
     staging: Option<disk::Staging<'a>>,
     /// Why something could not be written, which must not cost the user the printed report.
     lost: OnceCell<Error>,
+    /// The longest that one step of storing has taken.
+    slowest: Cell<Duration>,
     /// What all the groups' runs have in common.
     provenance: Provenance,
     /// How many ranked lines of each group the reports show.
@@ -74,6 +77,7 @@ impl<'a> Out<'a> {
         Ok(Self {
             staging: Some(staging),
             lost: OnceCell::new(),
+            slowest: Cell::default(),
             provenance: Provenance::of(sample, command)?,
             path,
             root,
@@ -168,7 +172,7 @@ impl<'a> Out<'a> {
         corpus: &Corpus,
         deadline: Deadline,
     ) {
-        self.keep(
+        self.attempt(
             || match Baseline::keep(subject, corpus, &self.run_of(group), deadline) {
                 Err(error @ Error::Disk(_)) => Err(error),
                 kept => {
@@ -241,8 +245,22 @@ impl<'a> Out<'a> {
         ]
     }
 
-    /// Writes a part of what is kept, unless an earlier one has failed.
+    /// How long to allow, on this disk, for storing one more group's results and for closing.
+    pub fn time_to_finish(&self) -> Duration {
+        // The exploration, its reports with the triage's, and the replacing of an older triage.
+        let steps = 2 + u32::from(self.root != self.path);
+        steps * self.slowest.get()
+    }
+
+    /// As `attempt`, for a step that only writes, and so shows how slow the disk is.
     fn keep(&self, write: impl FnOnce() -> Result<(), Error>) {
+        let start = Instant::now();
+        self.attempt(write);
+        self.slowest.set(start.elapsed().max(self.slowest.get()));
+    }
+
+    /// Writes a part of what is kept, unless an earlier one has failed.
+    fn attempt(&self, write: impl FnOnce() -> Result<(), Error>) {
         if self.lost.get().is_none()
             && let Err(error) = write()
         {

@@ -76,7 +76,12 @@ impl Job<'_> {
         let destination = self.out.map(|path| Destination::new(path, self.overwrite));
         let mut all = self.reproduce(destination.as_ref(), deadline)?;
         all.ways.end_by(deadline.end(Duration::ZERO));
-        let tracing = deadline.share(if self.explaining.is_some() { 0.4 } else { 0.9 });
+        let tracing = deadline.share(match (self.explaining, self.out) {
+            (Some(_), _) => 0.4,
+            // Every crashing input is yet to be copied and synced.
+            (None, Some(_)) => 0.7,
+            (None, None) => 0.9,
+        });
         let (groups, is_partial) = group::all(&all.ways, &all.findings.inputs, &all.runs, tracing)?;
         let mut triage = Triage::new(&all.findings, &all.runs);
         triage.stats.group_seconds = start.elapsed().as_secs_f64();
@@ -111,6 +116,7 @@ impl Job<'_> {
                 break;
             }
             let waiting = (groups.len() - index) as u32;
+            let deadline = all.before_storing(deadline);
             let time = (deadline.left()).map(|left| (left / waiting).max(USEFUL_TIME).min(left));
             let entry = &mut triage.groups[index];
             if time.is_some_and(|time| time < LEAST_TIME) {
@@ -173,6 +179,11 @@ impl Reproduced<'_> {
         Done { triage, kept }
     }
 
+    /// An earlier deadline, which leaves the time that the disk needs.
+    fn before_storing(&self, deadline: Deadline) -> Deadline {
+        deadline.less((self.out.as_ref()).map_or(Duration::ZERO, Out::time_to_finish))
+    }
+
     fn doubt(&self, groups: &[Group], is_partial: bool) -> Option<String> {
         if interrupt::requested() {
             Some(
@@ -181,7 +192,9 @@ impl Reproduced<'_> {
             )
         } else if groups.is_empty() {
             // The reason that `explain` would give for the first input mostly holds for all.
-            let passed = |run: &Option<Run>| run.as_ref().is_some_and(Run::passed);
+            let passed = |run: &Option<Run>| {
+                (run.as_ref()).is_some_and(|run| run.passed() && run.refusal.is_none())
+            };
             let index = self.runs.iter().position(passed)?;
             let (first, runner) = (&self.findings.inputs[index], self.runner_of(index));
             let input = first.read().ok()?;
@@ -222,7 +235,7 @@ impl Reproduced<'_> {
         for (index, group) in groups
             .iter()
             .enumerate()
-            .take_while(|_| !deadline.has_passed())
+            .take_while(|_| !self.before_storing(deadline).has_passed())
         {
             let read = |input: usize| Some((input, self.findings.inputs[input].read().ok()?));
             if let Some((input, bytes)) = group.inputs().find_map(read) {

@@ -27,6 +27,7 @@ mod sarif;
 mod scenario;
 mod stored;
 mod triage;
+mod triage_causes;
 mod triage_needs;
 mod web;
 mod workshop;

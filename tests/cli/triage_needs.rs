@@ -197,6 +197,35 @@ fn a_crash_that_confinement_causes_is_no_group() {
 }
 
 #[test]
+fn a_real_crash_and_one_that_confinement_causes_are_told_apart_in_one_function() {
+    for real in ["b", "z"] {
+        let shop = workshop(&[real, "w"]);
+        let calls = format!(
+            "if (first == 'w' && !fopen({:?}, \"w\")) die();\nif (first == '{real}') die();",
+            shop.path("log")
+        );
+        let source = SOURCE.replace("int main", "void die(void) { abort(); }\nint main");
+        shop.compile("prog", &source.replace("/* repair */", &calls), "-g");
+        let report = triage(&shop, "--no-explain --time 600");
+        assert_eq!(groups(&report), [[real]]);
+        assert_eq!(file_name(&report["skipped"][0]["path"]), "w");
+    }
+}
+
+#[test]
+fn a_crash_that_confinement_hides_is_skipped_with_the_denial() {
+    let shop = workshop(&["a", "b", "w"]);
+    let log = shop.path("log");
+    let write = format!("if (first == 'w' && fopen({log:?}, \"w\")) abort();");
+    shop.compile("prog", &SOURCE.replace("/* repair */", &write), "-g");
+    let report = triage(&shop, "--no-explain --time 600");
+    assert_eq!(names(&report["not_crashing"]), ["b"]);
+    let reason = report["skipped"][0]["reason"].as_str().unwrap();
+    let denial = format!("{} (give --allow-write", log.display());
+    assert!(reason.contains(&denial), "{reason}");
+}
+
+#[test]
 fn groups_and_explored_inputs_outlive_a_kill_and_a_hang_up() {
     for signal in [Signal::SIGKILL, Signal::SIGHUP] {
         let shop = workshop(&["a1", "a2", "p.png", "g.gif"]);

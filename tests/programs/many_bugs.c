@@ -97,7 +97,7 @@ APART static void loose_check(Bytes data) {
   else if (data[1] == 'b')
     widths[current] = 1;
   else
-    sink = heights[current];
+    widths[current] += 2;
 }
 
 APART static void short_block(Bytes data) {

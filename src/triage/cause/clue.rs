@@ -33,8 +33,13 @@ pub enum Use {
 /// The more telling come first.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Clue {
-    /// `pointer` is where the dangling pointer was stored.
-    Freed { at: Site, pointer: Site },
+    Freed {
+        at: Site,
+        /// Where the dangling pointer was stored.
+        pointer: Site,
+        /// The lines that gave up a reference, if the block was freed because none was left.
+        released: Site,
+    },
     /// `field` tells apart the members of something that was cleared as a whole.
     Zero {
         at: Option<SourceLine>,
@@ -47,6 +52,8 @@ pub enum Clue {
     },
     /// A call returned a null pointer.
     NullResult(Site),
+    /// The optimiser knew a pointer to be null at these inlined lines, and built the address in.
+    KnownNull(Site),
     /// A block is smaller than what it was allocated for.
     TooSmall(Site),
     /// A value from the input got its last treatment here.
@@ -59,7 +66,7 @@ pub enum Clue {
     },
     /// A return address or a stack protector was overwritten here.
     Smashed(Site),
-    /// The calls that fill the stack.
+    /// The calls that fill the stack. A line 0 stands for any in a function that calls only itself.
     Recursion(Site),
     /// One of their functions, with its file, since static ones may share a name. The line is 0.
     RecursionThrough(SourceLine),
@@ -82,6 +89,7 @@ impl Clue {
         match self {
             Self::Freed { at, .. }
             | Self::NullResult(at)
+            | Self::KnownNull(at)
             | Self::TooSmall(at)
             | Self::Value { at, .. }
             | Self::Scan { at, .. }
@@ -93,7 +101,15 @@ impl Clue {
     /// As a clause about "the crash", in plain words.
     pub fn describe(&self) -> String {
         match self {
-            Self::Freed { at, .. } => format!("the block was freed at {}", site(at)),
+            Self::Freed { at, released, .. } if released.is_empty() => {
+                format!("the block was freed at {}", site(at))
+            }
+            Self::Freed { at, released, .. } => format!(
+                "the block was freed at {} after references were released at {}",
+                site(at),
+                names(released)
+            ),
+            Self::KnownNull(at) => format!("the null pointer is used unchecked at {}", site(at)),
             Self::Zero {
                 at,
                 is_pointer,
@@ -104,7 +120,7 @@ impl Clue {
                 let origin = at
                     .as_ref()
                     .map_or("a variable that was never set".to_owned(), name);
-                match taken.first().filter(|&taken| Some(taken) != at.as_ref()) {
+                match taken.iter().find(|&taken| Some(taken) != at.as_ref()) {
                     Some(taken) => format!(
                         "the {value} comes from {origin} and is taken unchecked at {}",
                         name(taken)
@@ -143,17 +159,7 @@ impl Clue {
             ),
             Self::Smashed(at) => format!("the stack was overwritten at {}", site(at)),
             Self::Recursion(calls) => {
-                const SHOWN: usize = 4;
-                let names = Vec::from_iter(calls.iter().take(SHOWN).map(name));
-                let more = if calls.len() > SHOWN {
-                    " and others"
-                } else {
-                    ""
-                };
-                format!(
-                    "the recursion repeats the calls at {}{more}",
-                    names.join(", ")
-                )
+                format!("the recursion repeats the calls at {}", names(calls))
             }
             Self::LastLine(at) => format!("the last line to run is {}", site(at)),
             Self::Place(Some(place)) => format!("the crash is at {}", name(place)),
@@ -184,6 +190,23 @@ impl Object {
 
 fn site(lines: &Site) -> String {
     lines.last().map_or("an unknown line".to_owned(), name)
+}
+
+fn names(lines: &Site) -> String {
+    const SHOWN: usize = 4;
+    let names = Vec::from_iter(lines.iter().take(SHOWN).map(name)).join(", ");
+    match lines.len() > SHOWN {
+        true => format!("{names} and others"),
+        false => names,
+    }
+}
+
+/// Stands for any line in the function of `line`.
+pub fn whole_function(line: &SourceLine) -> SourceLine {
+    SourceLine {
+        line: 0,
+        ..line.clone()
+    }
 }
 
 fn name(line: &SourceLine) -> String {

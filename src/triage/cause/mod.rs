@@ -9,7 +9,9 @@ mod clue;
 mod decision;
 mod overrun;
 mod pointer;
+mod references;
 mod responsible;
+mod smash;
 mod trail;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -20,15 +22,13 @@ use crate::exec::Crash;
 use crate::extract::dependences::{Dependences, Link, Node};
 use crate::program::{Program, SourceLine};
 pub use clue::Clue;
-use clue::{Site, Use};
+use clue::{Site, Use, whole_function};
 use decision::{Act, Decision};
 use responsible::{MOST_HELPERS, Target};
 use trail::{Trail, callers, is_load, is_users};
 
 /// A fault below this address is a null pointer plus a member's offset.
 const NULL_PAGES: u64 = 1 << 16;
-/// How far back from a crash with no place its last line is sought.
-const MOST_WITHOUT_LINE: usize = 10_000;
 /// Parts of the names of bad accesses. An overflow of arithmetic is none.
 const MISUSES: [&str; 6] = [
     "buffer",
@@ -46,19 +46,20 @@ pub struct Evidence {
     pub clues: Vec<Clue>,
     /// Crashes that share one of these are related, but may well need a repair each.
     pub hints: Vec<Clue>,
-    /// For a crash with no place, the last line that ran.
+    /// For a crash with no place or after a smashed stack, the last line that ran.
     pub last_line: Option<SourceLine>,
 }
 
 impl Evidence {
     /// What the stack alone tells. That is a clue only for a recursion.
     pub fn of_stack(program: &Program, crash: &Crash) -> Self {
-        let cycle = recurring_calls(program, crash);
-        let functions = cycle.iter().map(|call| SourceLine {
-            line: 0,
-            ..call.clone()
-        });
-        let mut hints: Vec<Clue> = functions.map(Clue::RecursionThrough).collect();
+        let mut cycle = recurring_calls(program, crash);
+        let functions = BTreeSet::from_iter(cycle.iter().map(whole_function));
+        // One limit on the depth mends a function that calls only itself, from whichever line.
+        if functions.len() == 1 {
+            cycle = Site::from_iter(functions.clone());
+        }
+        let mut hints = Vec::from_iter(functions.into_iter().map(Clue::RecursionThrough));
         hints.push(Clue::Place(crash.place.clone()));
         Self {
             clues: Vec::from_iter((!cycle.is_empty()).then_some(Clue::Recursion(cycle))),
@@ -73,7 +74,6 @@ impl Evidence {
         let is_same = |&node: &Node| run.address(node) == run.address(run.fault);
         let executed = run.operands(run.fault).map(|it| it.0).find(is_same);
         let is_call = run.library_callee(run.fault).is_some();
-        let is_return = run.instruction(run.fault).mnemonic() == Mnemonic::Ret;
         let kind = &*run.crash.kind;
         let start = executed.filter(|_| is_call || kind == "FPE");
         let inquiry = Inquiry {
@@ -81,9 +81,7 @@ impl Evidence {
             start: start.unwrap_or(run.fault),
         };
         let mut evidence = match kind {
-            _ if run.crash.place.is_none() || is_return && run.overwrote_return.is_some() => {
-                inquiry.wild_jump()
-            }
+            _ if run.crash.place.is_none() || inquiry.follows_smash() => inquiry.wild_jump(),
             "FPE" => inquiry.division(),
             _ if inquiry.is_access() => inquiry.access(),
             _ => inquiry.refusal(),
@@ -145,7 +143,7 @@ impl<'a> Inquiry<'a> {
         let trail = Trail::of(run, self.start, self.arguments());
         if kind == "SEGV"
             && run.fault_address < NULL_PAGES
-            && let Some(evidence) = self.zero(&trail, true)
+            && let Some(evidence) = self.known_null().or_else(|| self.zero(&trail, true))
         {
             return evidence;
         }
@@ -216,38 +214,6 @@ impl<'a> Inquiry<'a> {
             clues = Vec::from_iter(self.smashed(&trail, branch));
         }
         Evidence::of(clues, Vec::new())
-    }
-
-    /// For a return to a wild address, or another crash that has no way back to the user's code.
-    fn wild_jump(&self) -> Evidence {
-        let run = self.run;
-        let is_own = |&node: &Node| is_users(run, node);
-        let Some(last) = (1..=run.fault).rev().take(MOST_WITHOUT_LINE).find(is_own) else {
-            return Evidence::default();
-        };
-        let at = self.site(&[last]);
-        let writer = run
-            .overwrote_return
-            .map(|writer| self.site(&self.context(vec![writer], 2)));
-        Evidence {
-            last_line: at.first().cloned().filter(|_| run.crash.place.is_none()),
-            clues: vec![writer.map_or(Clue::LastLine(at), Clue::Smashed)],
-            hints: Vec::new(),
-        }
-    }
-
-    /// What overwrote the stack protector's value that `branch` tests.
-    fn smashed(&self, trail: &Trail<'_>, branch: Node) -> Option<Clue> {
-        let run = self.run;
-        let loads = trail
-            .nodes()
-            .rev()
-            .filter(|&node| run.call(node) == run.call(branch) && is_load(&run.instruction(node)));
-        let writer = (loads.take(2))
-            .filter_map(|load| Some(run.operands(load).last()?.0))
-            .filter(|&writer| !run.same_line(writer, branch))
-            .max()?;
-        Some(Clue::Smashed(self.site(&self.context(vec![writer], 2))))
     }
 
     /// The fault's operands. The graph takes any register that was set lately for an argument of

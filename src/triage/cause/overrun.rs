@@ -96,8 +96,8 @@ impl<'a> Inquiry<'a> {
         limit.any(|node| size.contains(node))
     }
 
-    /// The number of entries of a global table, if the limit of the check is near enough to it
-    /// to have been meant for it.
+    /// The number of entries of a global table, if the limit of the check is within one of it.
+    /// Any other limit may be meant for something else, and leave each table to its own check.
     fn table_checked(&self, decision: &Decision, object: &Object) -> Option<u64> {
         let Object::Global(address) = object else {
             return None;
@@ -111,9 +111,7 @@ impl<'a> Inquiry<'a> {
         let width = self.run.instruction(self.start).memory_size().size();
         let entries = symbol.st_size.checked_div(width as u64)?;
         let limit = u64::try_from(decision.limit?).ok()?;
-        (entries / 2..=2 * entries)
-            .contains(&limit)
-            .then_some(entries)
+        (limit.abs_diff(entries) <= 1).then_some(entries)
     }
 
     /// For a loop that has read its way out of an object, because no byte in it made it stop.

@@ -1,5 +1,7 @@
 //! The origins of null and dangling pointers.
 
+use iced_x86::{OpKind, Register};
+
 use super::clue::{Clue, Site};
 use super::trail::{Birth, Trail, callers, field_of, is_load};
 use super::{Evidence, Inquiry};
@@ -38,10 +40,18 @@ impl Inquiry<'_> {
             }
             _ => (node, None),
         };
-        // An optimiser makes copies of a line, and an allocator clears memory for anyone.
-        let at = (writer != 0)
-            .then(|| self.site(&self.owner(writer)).pop())
-            .flatten();
+        let fetches = Vec::from_iter(trail.onward(node).filter(|&next| self.is_fetch(next)));
+        let returned =
+            trail.landing_before(node, fetches.first().copied().unwrap_or(run.fault + 1));
+        let at = match writer {
+            0 => None,
+            // The innermost of inlined functions made it, and the others were handed it.
+            _ if birth == Birth::Zero && fetches.is_empty() && returned.len() == 1 => {
+                run.lines(writer).into_iter().next()
+            }
+            // An optimiser makes copies of a line, and an allocator clears memory for anyone.
+            _ => self.site(&self.owner(writer)).pop(),
+        };
         let is_static = run.instruction(node).is_ip_rel_memory_operand();
         let origin = |taken| Clue::Zero {
             instruction: (at.is_none() && !is_static).then(|| run.address(node)),
@@ -50,10 +60,7 @@ impl Inquiry<'_> {
             is_pointer,
             taken,
         };
-        let fetches = Vec::from_iter(trail.onward(node).filter(|&next| self.is_fetch(next)));
         let taker = |landing: Vec<Node>| self.site(&landing[landing.len() - 1..]);
-        let returned =
-            trail.landing_before(node, fetches.first().copied().unwrap_or(run.fault + 1));
         let mut clues = Vec::new();
         if birth == Birth::Zero && returned.len() > 1 {
             let call = taker(returned);
@@ -74,6 +81,16 @@ impl Inquiry<'_> {
             clues.push(origin(taker(returned)));
         }
         Some(Evidence::of(clues, vec![origin(Site::new())]))
+    }
+
+    /// An optimiser that sees a path on which a pointer is null gives that path an access to a
+    /// fixed address. No value leads there, so only the inlined calls tell who took the pointer.
+    pub(super) fn known_null(&self) -> Option<Evidence> {
+        let access = self.run.instruction(self.start);
+        let is_fixed = access.op_kinds().any(|kind| kind == OpKind::Memory)
+            && [access.memory_base(), access.memory_index()] == [Register::None; 2];
+        let clue = || Clue::KnownNull(self.run.lines(self.start));
+        is_fixed.then(|| Evidence::of(vec![clue()], Vec::new()))
     }
 
     /// `None` if the pointer was never to the freed block, which a wild index merely hit.
@@ -113,10 +130,12 @@ impl Inquiry<'_> {
         let clue = Clue::Freed {
             at: self.site(&self.context(owner.clone(), usize::from(frees_a_member))),
             pointer: self.site(&holder),
+            released: self.releases(free),
         };
         let hint = Clue::Freed {
             at: self.site(&owner),
             pointer: Site::new(),
+            released: Site::new(),
         };
         Some(Evidence::of(vec![clue], vec![hint]))
     }

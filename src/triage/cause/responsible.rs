@@ -1,10 +1,13 @@
 //! Telling the code that answers for a crash from helpers that only do as they are told.
 
+use iced_x86::OpKind;
+
 use super::Inquiry;
-use super::clue::{Clue, Object, Site, Use};
+use super::clue::{Clue, Object, Site, Use, whole_function};
 use super::decision::{Act, Decision, is_arithmetic};
 use super::trail::{Trail, callers, immediate, is_users};
 use crate::extract::dependences::Node;
+use crate::program::SourceLine;
 
 /// How many of the user's frames may be helpers.
 pub const MOST_HELPERS: usize = 3;
@@ -85,14 +88,14 @@ impl Inquiry<'_> {
 
         // Two bugs can share a stack, if each leaves a bad value for this code to trip over. What
         // the blamed function is handed by its callers is its own business.
-        let made = self.last_definition(value).filter(|&made| {
-            depth_of(made).is_none_or(|(made_at, _)| made_at != place && made_at <= depth)
-        });
-        let made = self
-            .site(made.as_slice())
-            .into_iter()
-            .take(1)
-            .collect::<Site>();
+        let definition = self.last_definition(value);
+        let made_at = definition.last().and_then(|&top| Some(depth_of(top)?.0));
+        let mut made = Site::new();
+        if made_at.is_none_or(|made_at| made_at <= depth) {
+            let top = definition.last().filter(|_| made_at != Some(place));
+            made.extend(top.and_then(|&top| run.lines(top).into_iter().next()));
+            made.extend(self.failed_callee(&definition));
+        }
 
         let mut clues = Vec::new();
         let has_helper = site.len() > 1;
@@ -117,26 +120,45 @@ impl Inquiry<'_> {
     }
 
     /// Where a number on `value` was last computed or set to a constant before the crashing
-    /// function was entered, or the call that handed it back from there.
-    fn last_definition(&self, value: &Trail<'_>) -> Option<Node> {
+    /// function was entered, then the calls that handed it back from there.
+    fn last_definition(&self, value: &Trail<'_>) -> Vec<Node> {
         let run = self.run;
         let pointers = value.pointers();
-        let is_constant = |node: Node| {
-            run.operands(node).next().is_none() && immediate(&run.instruction(node)).is_some()
-        };
         let defines = |&node: &Node| {
             run.call(node) != run.call(self.start)
                 && !pointers.contains(&node)
-                && (is_arithmetic(run, node) || is_constant(node))
+                && (is_arithmetic(run, node) || self.constant(node).is_some())
         };
-        let node = value.nodes().rev().find(defines)?;
+        let Some(node) = value.nodes().rev().find(defines) else {
+            return Vec::new();
+        };
         // A value that is stored and later loaded by a caller has not been handed back.
-        let is_stored = value.onward(node).any(|next| self.is_fetch(next));
-        (if is_stored {
-            Some(node)
-        } else {
-            value.landing(node).pop()
-        })
-        .filter(|&node| is_users(run, node))
+        let nodes = match value.onward(node).any(|next| self.is_fetch(next)) {
+            true => vec![node],
+            false => value.landing(node),
+        };
+        match nodes.last().is_some_and(|&top| is_users(run, top)) {
+            true => nodes,
+            false => Vec::new(),
+        }
+    }
+
+    /// The function that made a status which was handed back, since one call may reach several
+    /// that each fail for a reason of their own. A size or an index is no status, unless negative.
+    fn failed_callee(&self, definition: &[Node]) -> Option<SourceLine> {
+        let run = self.run;
+        let (&node, calls) = definition.split_first()?;
+        let is_indirect = |&call: &Node| run.instruction(call).op0_kind() != OpKind::NearBranch64;
+        let is_status = match self.constant(node) {
+            Some(constant) => constant < 0 || !self.is_access(),
+            None => !self.is_access() && calls.iter().any(is_indirect),
+        };
+        let line = run.lines(node).first().map(whole_function);
+        line.filter(|_| is_status && !calls.is_empty())
+    }
+
+    fn constant(&self, node: Node) -> Option<i32> {
+        let value = immediate(&self.run.instruction(node))?;
+        (self.run.operands(node).next().is_none()).then_some(value as i32)
     }
 }

@@ -1,5 +1,6 @@
 //! Running each finding until it crashes as it does the untouched program, or is known to pass.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::time::Duration;
@@ -7,6 +8,7 @@ use std::time::Duration;
 use super::Ways;
 use crate::exec::{Command, Error, Options, Outcome, Runner, Survey};
 use crate::pool::{Deadline, Pool};
+use crate::program::{Address, SourceLine};
 use crate::progress;
 use crate::triage::findings::{Claim, Finding, Findings};
 use crate::triage::reproduce::{self, Run};
@@ -26,6 +28,32 @@ const CONFIRMATIONS: usize = 3;
 const MOST_ROUNDS: usize = 4;
 /// However late it is, an ordinary run gets to end.
 const LEAST_TIME: Duration = Duration::from_millis(200);
+
+/// What the crashes have in common for which one finding is checked.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct Signature {
+    way: usize,
+    kind: Cow<'static, str>,
+    place: Option<SourceLine>,
+    /// One function may abort both for a bug and for a call that we deny, so every caller counts.
+    stack: Vec<Address>,
+}
+
+impl Signature {
+    fn of(run: &Run) -> Option<Self> {
+        let crash = run.outcome.crash()?;
+        Some(Self {
+            way: run.way,
+            kind: crash.kind.clone(),
+            place: crash.place.clone(),
+            // The innermost frames of an exhausted stack are whatever happened to be running.
+            stack: match crash.is_stack_overflow() {
+                true => Vec::new(),
+                false => crash.stack.clone(),
+            },
+        })
+    }
+}
 
 struct Search<'a> {
     ways: Ways,
@@ -57,6 +85,7 @@ pub fn reproduce(
     search.try_other_settings(deadline.share(0.4))?;
     search.try_again(deadline.share(0.6))?;
     search.look_for_leaks(deadline.share(0.3))?;
+    search.look_for_denials(deadline.share(0.5));
     Ok((search.ways, search.runs))
 }
 
@@ -127,32 +156,38 @@ impl Search<'_> {
     fn check_crashes(&mut self, deadline: Deadline) -> Result<(), Error> {
         let mut checked = BTreeSet::new();
         for _ in 0..MOST_ROUNDS {
-            let mut alike: BTreeMap<_, Vec<usize>> = BTreeMap::new();
-            for (index, run) in self.runs.iter().enumerate() {
-                if let Some(run) = run
-                    && let Outcome::Crash(crash) = &run.outcome
-                {
-                    let key = (run.way, crash.kind.clone(), crash.place.clone());
-                    alike.entry(key).or_default().push(index);
-                }
-            }
-            alike.retain(|key, _| checked.insert(key.clone()));
-            let alike = Vec::from_iter(alike.into_values());
-            for (which, survey) in self.survey(&alike, |which| which[0], deadline) {
+            let unchecked = self.unchecked_crashes(&checked);
+            let surveys = self.survey(&unchecked, |(_, which)| which[0], deadline.share(0.4));
+            for ((signature, which), survey) in surveys {
+                checked.insert(signature.clone());
                 if !deadline.has_passed() && !self.equip(which, &survey, deadline)? {
                     // A confirmed way needs no second look.
                     let confirmed = self.compare(which, &survey.outcome, deadline)?;
                     let runs = which.iter().filter_map(|&index| self.runs[index].as_ref());
-                    checked.extend(runs.filter_map(|run| match &run.outcome {
-                        Outcome::Crash(crash) if Some(run.way) == confirmed => {
-                            Some((run.way, crash.kind.clone(), crash.place.clone()))
-                        }
-                        _ => None,
-                    }));
+                    let runs = runs.filter(|run| Some(run.way) == confirmed);
+                    checked.extend(runs.filter_map(Signature::of));
                 }
             }
         }
         Ok(())
+    }
+
+    /// The findings with each other signature. Every place has its turn before any has a second.
+    fn unchecked_crashes(&self, checked: &BTreeSet<Signature>) -> Vec<(Signature, Vec<usize>)> {
+        let mut alike: BTreeMap<_, Vec<usize>> = BTreeMap::new();
+        for (index, run) in self.runs.iter().enumerate() {
+            let signature = run.as_ref().and_then(Signature::of);
+            if let Some(signature) = signature.filter(|signature| !checked.contains(signature)) {
+                alike.entry(signature).or_default().push(index);
+            }
+        }
+        let (mut alike, mut turns) = (Vec::from_iter(alike), BTreeMap::new());
+        alike.sort_by_cached_key(|(signature, _)| {
+            let turn = turns.entry(signature.place.clone()).or_insert(0_usize);
+            *turn += 1;
+            *turn
+        });
+        alike
     }
 
     /// If the untouched program ends the first of `which` otherwise than our engine does, or
@@ -164,22 +199,14 @@ impl Search<'_> {
         plain: &Outcome,
         deadline: Deadline,
     ) -> Result<Option<usize>, Error> {
-        let input = self.findings[which[0]].read().unwrap_or_default();
-        let took = self.runs[which[0]]
-            .as_ref()
-            .map_or(Duration::ZERO, |run| run.took);
-        if !self.differs(which[0], plain) && !self.runner_of(which[0]).denies(&input, took) {
+        if !self.differs(which[0], plain) && self.denials(which[0]).is_none() {
             return Ok(None);
         }
         match self.confirm(which[0], which, deadline)? {
             Ok(way) => return Ok(Some(way)),
             Err(_) if deadline.has_passed() => return Ok(None),
             Err(reason @ Error::Denied(_)) => {
-                progress::warn(&format!("some inputs are skipped: {reason}"));
-                for &index in which {
-                    (self.runs[index].iter_mut())
-                        .for_each(|run| run.refusal = Some(reason.to_string()));
-                }
+                self.skip(which, &reason.to_string());
                 return Ok(None);
             }
             Err(reason) => progress::warn(&format!(
@@ -350,6 +377,45 @@ impl Search<'_> {
             (self.runs[index].iter_mut()).for_each(|run| run.leaks = leaks);
         }
         Ok(())
+    }
+
+    /// Skips the passing findings that are denied something, since their crash may lie beyond it.
+    fn look_for_denials(&mut self, deadline: Deadline) {
+        let mut alike: BTreeMap<_, Vec<usize>> = BTreeMap::new();
+        for (index, (finding, run)) in self.findings.iter().zip(&self.runs).enumerate() {
+            if let Some(run) = run.as_ref().filter(|run| run.passed() && !run.leaks)
+                && finding.claim == Claim::Crash
+            {
+                alike.entry((run.way, &run.sketch)).or_default().push(index);
+            }
+        }
+        let alike = Vec::from_iter(alike.into_values());
+        let pool = Pool::new("Looking for denials", &alike, deadline);
+        for (which, denials) in pool.map(self.jobs(), |which| self.denials(which[0])) {
+            if let Some(denials) = denials {
+                let reason = format!(
+                    "the program is denied {denials}, and then ends normally. It may crash \
+                     outside rcabench's confinement"
+                );
+                self.skip(which, &reason);
+            }
+        }
+    }
+
+    /// What our confinement denies the untouched program on a finding, if anything.
+    fn denials(&self, index: usize) -> Option<String> {
+        let input = self.findings[index].read().ok()?;
+        (self.runner_of(index)).denials(&input, self.runs[index].as_ref()?.took)
+    }
+
+    fn skip(&mut self, which: &[usize], reason: &str) {
+        let mut runs = self.runs.iter().flatten();
+        if runs.all(|run| run.refusal.as_deref() != Some(reason)) {
+            progress::warn(&format!("some inputs are skipped: {reason}"));
+        }
+        for &index in which {
+            (self.runs[index].iter_mut()).for_each(|run| run.refusal = Some(reason.to_owned()));
+        }
     }
 
     /// Adds the way that `explain` would find for the finding `index`, and keeps the crashes of

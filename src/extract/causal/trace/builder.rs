@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use iced_x86::Register;
+use iced_x86::{Mnemonic, Register};
 
 use super::graph::{Graph, Link, Node};
 use super::heap::{Heap, Misuse};
@@ -13,16 +13,44 @@ use super::shape::{SLOTS, Shape, Shapes, slots};
 use crate::probe::{Follower, Operation, Recorded};
 use crate::program::{Flow, Program, Registers};
 
+/// The registers that a function must restore.
+const CALLEE_SAVED: [Register; 6] = [
+    Register::RBP,
+    Register::RBX,
+    Register::R12,
+    Register::R13,
+    Register::R14,
+    Register::R15,
+];
+
+/// A write over a frame's return address, or over the register that is saved next to it.
+#[derive(Clone, Copy)]
+pub struct Smash {
+    pub writer: Node,
+    /// The call that made the frame.
+    pub frame: Node,
+}
+
 /// A call under way.
 #[derive(Default)]
 struct Frame {
     call: Node,
     /// An address in the frame, once one is known. After a longjmp it tells which frames are gone.
     stack: Option<u64>,
+    /// Where the first register is saved, mostly the frame pointer, and what gave its value.
+    saved: Option<(u64, Node)>,
     /// The values of rbp and rsp, as last seen.
     bases: [u64; 2],
     /// The branches whose ways have not met again, each with the place where they will.
     branches: Vec<(Option<u64>, Node)>,
+}
+
+impl Frame {
+    fn smash(&self, memory: &mut Memory) -> Option<Smash> {
+        let (address, value) = self.saved?;
+        let (writer, frame) = (memory.writer(address), self.call);
+        (writer != value && writer > frame).then_some(Smash { writer, frame })
+    }
 }
 
 pub struct Builder<'a> {
@@ -44,6 +72,8 @@ pub struct Builder<'a> {
     replaced: Option<(usize, Node)>,
     /// What overwrote the address that the latest return took, if anything did.
     pub(super) return_address: Node,
+    /// The first among the frames that have been left.
+    smash: Option<Smash>,
     /// How many nodes the copies of memory have made.
     pub(super) copied: u32,
     /// The first access through a pointer to a freed block, or write beside a pointer's block.
@@ -68,6 +98,7 @@ impl<'a> Builder<'a> {
             transfer: 0,
             replaced: None,
             return_address: 0,
+            smash: None,
             copied: 0,
             misuse: None,
             most_nodes,
@@ -128,6 +159,37 @@ impl<'a> Builder<'a> {
         let mut branches = self.frame.branches.iter();
         let same_join = || branches.position(|&(join, _)| join == shape.join);
         shape.origin.is_branch.then(same_join).flatten()
+    }
+
+    /// Takes note of a push or a pop of `value` at `address`.
+    fn save_or_restore(&mut self, operation: &Operation, address: u64, value: Node) {
+        let instruction = &operation.instruction;
+        let is_saved_here = self.frame.saved.is_some_and(|(slot, _)| slot == address);
+        match instruction.mnemonic() {
+            Mnemonic::Push if CALLEE_SAVED.contains(&instruction.op0_register()) => {
+                self.frame.saved.get_or_insert((address, value));
+            }
+            Mnemonic::Pop | Mnemonic::Leave if is_saved_here => {
+                self.smash = self.smash.or(self.frame.smash(&mut self.memory));
+                self.frame.saved = None;
+            }
+            _ => {}
+        }
+    }
+
+    /// The first frame to be left that was overwritten, or else the innermost such one under way.
+    pub fn first_smash(&mut self) -> Option<Smash> {
+        let mut inner = 0;
+        // A frame that a longjmp has abandoned lies no higher than one that was made later.
+        let is_live = |frame: &&Frame| {
+            let slot = frame.saved.map_or(0, |(slot, _)| slot);
+            let is_above = slot > inner;
+            inner = inner.max(slot);
+            is_above
+        };
+        let frames = std::iter::once(&self.frame).chain(self.callers.iter().rev());
+        let live = (frames.filter(is_live)).find_map(|frame| frame.smash(&mut self.memory));
+        self.smash.or(live)
     }
 
     fn leave(&mut self, return_slot: u64) {
@@ -233,13 +295,19 @@ impl<'a> Follower<'a> for Builder<'a> {
             Flow::Return => {
                 let writer = self.memory.writer(address);
                 self.return_address = if writer > self.frame.call { writer } else { 0 };
+                if self.return_address != 0 {
+                    let frame = self.frame.call;
+                    self.smash.get_or_insert(Smash { writer, frame });
+                }
                 return self.leave(address);
             }
             _ if shape.transparent => {
                 if operation.instruction.is_stack_instruction() {
                     self.frame.stack.get_or_insert(address);
                 }
-                self.hand_on(&shape, operation, address)
+                let value = self.hand_on(&shape, operation, address);
+                self.save_or_restore(operation, address, value);
+                value
             }
             // Such as making room on the stack, or taking the frame's address.
             Flow::Next

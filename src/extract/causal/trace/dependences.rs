@@ -2,6 +2,7 @@
 
 use iced_x86::Instruction;
 
+pub use super::builder::Smash;
 use super::fault::run_to_fault;
 use super::graph::Graph;
 pub use super::graph::{Link, Node};
@@ -22,8 +23,8 @@ pub struct Dependences<'a> {
     pub fault_address: u64,
     /// The call that freed the block at the fault's address, or made the block beside it.
     pub heap_call: Option<(Node, Link)>,
-    /// What overwrote the address that the last return took, if anything did.
-    pub overwrote_return: Option<Node>,
+    /// The first frame whose return address or saved register was overwritten.
+    pub smash: Option<Smash>,
     graph: Graph,
     shapes: Vec<Shape>,
 }
@@ -57,7 +58,7 @@ impl<'a> Dependences<'a> {
                         .map_or((it.made, Link::Allocated), |at| (at, Link::Freed))
                 }),
             fault_address: executor.fault_address(),
-            overwrote_return: Some(builder.return_address).filter(|&writer| writer != 0),
+            smash: builder.first_smash(),
             graph: builder.graph,
             shapes: builder.shapes.all,
             program,
