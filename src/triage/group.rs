@@ -285,6 +285,12 @@ fn merge<'m, 'a>(members: &'m [Member<'a>]) -> Vec<Vec<&'m Member<'a>>> {
             join(position, *holders.entry(clue).or_insert(position));
         }
     }
+    let mut smashed = BTreeMap::new();
+    for (position, member) in members.iter().enumerate() {
+        if let [Clue::Smashed(_)] = member.evidence.clues[..] {
+            smashed.entry(member.sketch).or_insert(position);
+        }
+    }
     for stack in stacks(members) {
         let (blank, traced): (Vec<usize>, Vec<usize>) = stack
             .iter()
@@ -292,6 +298,11 @@ fn merge<'m, 'a>(members: &'m [Member<'a>]) -> Vec<Vec<&'m Member<'a>>> {
         let mut first_with_path = BTreeMap::new();
         for &position in &blank {
             let member = &members[position];
+            // A wild return may lead a traced run astray, but the path up to it is the same.
+            if let Some(&twin) = smashed.get(member.sketch).filter(|_| traced.is_empty()) {
+                join(position, twin);
+                continue;
+            }
             if member.top.is_empty() {
                 // Without a stack, only the very same path through the program is evidence.
                 let twin = traced

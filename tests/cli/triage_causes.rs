@@ -134,7 +134,7 @@ fn one_overrun_of_a_frame_is_one_group_however_far_it_goes() {
 #[test]
 fn a_function_that_calls_only_itself_is_one_group() {
     let source = "int run(char *text) {
-          volatile char padding[400];
+          volatile char padding[400] = {0};
           if (*text == '[') return run(text + 1) + 1;
           if (*text == '{') return run(text + 1) + 2;
           return padding[0];

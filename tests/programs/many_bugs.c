@@ -14,7 +14,7 @@ struct record {
 };
 
 static struct record records[4];
-int table[16], widths[16], heights[16];
+int table[16], widths[16];
 static int current, divisor;
 static struct record *cached;
 volatile int sink;

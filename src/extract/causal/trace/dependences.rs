@@ -31,22 +31,25 @@ pub struct Dependences<'a> {
 
 impl<'a> Dependences<'a> {
     /// `executor` must have the flow probes. `None` if `input` does not crash this time, or its run
-    /// cannot be followed.
+    /// cannot be followed. A run that has smashed its stack is followed though it passes, since
+    /// where it then goes depends on the layout, which the probes change. Its crash has no kind.
     pub fn trace(
         program: &'a Program,
         executor: &mut Executor<'_>,
         input: &[u8],
     ) -> Result<Option<Self>, Error> {
-        let (Outcome::Crash(crash), recording) = Recording::of(executor, input, MOST_WORDS)? else {
+        let (outcome, recording) = Recording::of(executor, input, MOST_WORDS)?;
+        if !matches!(outcome, Outcome::Crash(_) | Outcome::Pass(_)) {
             return Ok(None);
-        };
+        }
         let Some(built) = recording.build(program, || false) else {
             return Ok(None);
         };
         let (mut walker, mut builder) = (built.walker, built.builder);
-        if builder.last == 0 {
+        if builder.last == 0 || outcome.crash().is_none() && builder.first_smash().is_none() {
             return Ok(None);
         }
+        let crash = outcome.crash().cloned().unwrap_or_default();
         let fault = run_to_fault(program, &crash, &mut walker, &mut builder);
         let pointer = builder.graph.sources(fault).next().unwrap_or(0);
         let block = builder.heap.blame(pointer, executor.fault_address());
