@@ -148,7 +148,7 @@ fn trace(
     let mut count = 0;
     for (way, runner) in ways.all().iter().enumerate() {
         let mut samples = samples.to_vec();
-        samples.retain(|&it| members[it].way == way);
+        samples.retain(|&it| members[it].tracing_way(ways) == Some(way));
         let evidence = |&sample: &usize, executor: &mut Executor<'_>| {
             let member = &members[sample];
             if runner.options().timeout.is_none() {
@@ -163,7 +163,10 @@ fn trace(
             } {
                 match Dependences::trace(runner.program(), executor, &input)? {
                     // Where a smashed stack leads depends on the layout, which the probes change.
-                    Some(run) if run.crash.place == member.crash.place || run.smash.is_some() => {
+                    Some(run)
+                        if run.smash.is_some()
+                            || way == member.way && run.crash.place == member.crash.place =>
+                    {
                         return Ok(Some(Evidence::of_run(&run)));
                     }
                     None if deadline.has_passed() => return Ok(None),
@@ -219,6 +222,14 @@ impl<'a> Member<'a> {
         })
     }
 
+    /// Only the probes follow values. A crash with no place that they change, and that is therefore
+    /// run under ptrace, may still show a smashed stack in the usual way.
+    fn tracing_way(&self, ways: &Ways) -> Option<usize> {
+        let usual = self.crash.place.is_none().then_some(0);
+        let mut candidates = std::iter::once(self.way).chain(usual);
+        candidates.find(|&way| ways.get(way).options().engine == Engine::Probe)
+    }
+
     fn look(&self, frames: usize) -> (&str, &[SourceLine]) {
         (&self.crash.kind, &self.top[..frames.min(self.top.len())])
     }
@@ -239,8 +250,8 @@ fn samples(ways: &Ways, members: &[Member]) -> [Vec<usize>; 2] {
     let mut samples = Vec::new();
     for mut stack in stacks(members) {
         stack.retain(|&position| {
-            let Member { way, evidence, .. } = &members[position];
-            evidence.clues.is_empty() && ways.get(*way).options().engine == Engine::Probe
+            let member = &members[position];
+            member.evidence.clues.is_empty() && member.tracing_way(ways).is_some()
         });
         if stack.is_empty() {
             continue;
@@ -291,6 +302,14 @@ fn merge<'m, 'a>(members: &'m [Member<'a>]) -> Vec<Vec<&'m Member<'a>>> {
             smashed.entry(member.sketch).or_insert(position);
         }
     }
+    // A return into the middle of other code may garble a trace, but the path up to it is the same.
+    for (position, member) in members.iter().enumerate() {
+        if let [Clue::LastLine(_)] = member.evidence.clues[..]
+            && let Some(&twin) = smashed.get(member.sketch)
+        {
+            join(position, twin);
+        }
+    }
     for stack in stacks(members) {
         let (blank, traced): (Vec<usize>, Vec<usize>) = stack
             .iter()
@@ -298,7 +317,6 @@ fn merge<'m, 'a>(members: &'m [Member<'a>]) -> Vec<Vec<&'m Member<'a>>> {
         let mut first_with_path = BTreeMap::new();
         for &position in &blank {
             let member = &members[position];
-            // A wild return may lead a traced run astray, but the path up to it is the same.
             if let Some(&twin) = smashed.get(member.sketch).filter(|_| traced.is_empty()) {
                 join(position, twin);
                 continue;

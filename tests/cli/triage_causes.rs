@@ -124,7 +124,8 @@ fn one_overrun_of_a_frame_is_one_group_however_far_it_goes() {
           name(text);
           sink = text[0];
         }";
-    let inputs = [36, 40, 43, 48, 100].map(|length| "A".repeat(length));
+    // No length changes only the low bytes of the return address, whose target would be chance.
+    let inputs = [36, 43, 48, 100].map(|length| "A".repeat(length));
     let mut inputs = Vec::from_iter(inputs.iter().map(String::as_str));
     let before_the_return = "p".repeat(100);
     inputs.push(&before_the_return);
