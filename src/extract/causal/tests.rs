@@ -1,6 +1,6 @@
 //! Causal's ranking and reasons, on small programs whose lines bear marks.
 
-use crate::corpus::Corpus;
+use crate::corpus::{Corpus, Entry, Label};
 use crate::exec::testing::{compile, source};
 use crate::extract::find;
 use crate::extract::tests::{SEED, corpus, line, options};
@@ -155,16 +155,14 @@ fn a_run_too_long_to_follow_is_ranked_from_its_end_with_a_warning() {
 
 #[test]
 fn labels_that_no_line_explains_are_called_weak_evidence() {
-    let mut muddled = Corpus::from_seed(SEED);
-    for entry in corpus().entries() {
-        for label in [crate::corpus::Label::Crash, crate::corpus::Label::Pass] {
-            muddled.push(crate::corpus::Entry {
-                label,
-                ..entry.clone()
-            });
+    let mut corpus = Corpus::from_seed(b"\x01");
+    for rest in 0..20 {
+        for (first, label) in [(1, Label::Crash), (0, Label::Pass)] {
+            let (bytes, time) = ([first, rest].into(), 0.0);
+            corpus.push(Entry { bytes, label, time });
         }
     }
-    let doubts = rank("missing_slot", &[], &muddled).evidence.doubts;
+    let doubts = rank("opaque", &[], &corpus).evidence.doubts;
     assert!(doubts[0].starts_with("the evidence is weak"), "{doubts:?}");
 }
 
