@@ -1,13 +1,17 @@
 //! What `/proc` tells of a run's processes.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 use std::sync::LazyLock;
+use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
 
 const KIB_PER_PAGE: u64 = 4;
+/// Looking at every process of the machine takes milliseconds.
+const SEARCH_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Some fields of proc_pid_stat(5).
 #[derive(Clone, Copy)]
@@ -43,22 +47,34 @@ pub fn exceeds_memory(program: Pid, status: Status, limit_mb: u64) -> bool {
     if status.resident_kib > limit_kib {
         return true;
     }
-    // A keeper or a server adopts the program's orphans, and has no other children.
+    let members = members(program, status);
+    // A process that starts or ends while they are added up can spoil the sum, but hardly twice.
+    members.len() > 1 && (0..2).all(|_| hold_more(&members, limit_kib))
+}
+
+/// The processes of the run that `program` belongs to.
+fn members(program: Pid, status: Status) -> Vec<Pid> {
+    thread_local!(static LAST_SEARCH: Cell<Instant> = Cell::new(Instant::now()));
     let mut members = match status.parent == Pid::this() || status.parent.as_raw() <= 1 {
-        true => vec![program],
+        // A keeper or a server adopts the program's orphans, and has no other children.
         false => children(status.parent),
+        // Nobody adopts those of a traced program, but they stay in its session.
+        true if LAST_SEARCH.get().elapsed() >= SEARCH_INTERVAL => {
+            LAST_SEARCH.set(Instant::now());
+            search(|other| other.session == program)
+        }
+        true => vec![program],
     };
     let mut visited = 0;
     while let Some(&member) = members.get(visited) {
         members.extend(children(member));
         visited += 1;
     }
-    if members.len() <= 1 {
-        return false;
-    }
-    let described = members
-        .into_iter()
-        .filter_map(|id| Some((id, Status::of(id)?)));
+    members
+}
+
+fn hold_more(members: &[Pid], limit_kib: u64) -> bool {
+    let described = members.iter().filter_map(|&id| Some((id, Status::of(id)?)));
     let members: BTreeMap<Pid, Status> = described.collect();
     // Until it calls exec, the child of `system` or `posix_spawn` has its parent's very memory.
     let size = |status: &Status| (status.mapped_bytes, status.resident_kib);
@@ -67,7 +83,8 @@ pub fn exceeds_memory(program: Pid, status: Status, limit_mb: u64) -> bool {
     });
     // Pages that a fork left shared are resident in each process. Sharing them out is slow.
     let resident = owners.clone().map(|(_, status)| status.resident_kib);
-    let shares = owners.map(|(&id, status)| proportional_kib(id).unwrap_or(status.resident_kib));
+    let shares = owners
+        .filter_map(|(&id, _)| proportional_kib(id).or_else(|| Some(Status::of(id)?.resident_kib)));
     resident.sum::<u64>() > limit_kib && shares.sum::<u64>() > limit_kib
 }
 
@@ -89,10 +106,15 @@ pub fn children(process: Pid) -> Vec<Pid> {
 
 /// This is for a kernel without `CONFIG_PROC_CHILDREN`.
 fn search_for_children(parent: Pid) -> Vec<Pid> {
+    search(|status| status.parent == parent)
+}
+
+fn search(is_wanted: impl Fn(Status) -> bool) -> Vec<Pid> {
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
     let ids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    let is_child = |&id: &Pid| Status::of(id).is_some_and(|status| status.parent == parent);
-    ids.map(Pid::from_raw).filter(is_child).collect()
+    let ids = ids.map(Pid::from_raw);
+    ids.filter(|&id| Status::of(id).is_some_and(&is_wanted))
+        .collect()
 }
 
 /// The process's resident memory, with each shared page divided among those who share it.

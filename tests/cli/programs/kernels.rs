@@ -200,6 +200,7 @@ fn the_memory_limit_covers_children_and_counts_shared_pages_once() {
     }
     for habit in ["sharing-children", "spawning"] {
         let shared = does_no_harm(&shop, "", &arguments, habit);
+        assert_eq!(shared.status, Some(0), "{habit}: {}", shared.stderr);
         assert_crash(&shared.json(), "SEGV", "harms.c:crash");
     }
 }

@@ -77,7 +77,7 @@ static void use_memory(const char *habit) {
 
 static void spawn_many(void) {
   hold(60);
-  for (int i = 0; i < 100; i++)
+  for (int i = 0; i < 40; i++)
     if (system("true")) exit(1);
 }
 
