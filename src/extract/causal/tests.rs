@@ -3,7 +3,7 @@
 use crate::corpus::{Corpus, Entry, Label};
 use crate::exec::testing::{compile, source};
 use crate::extract::find;
-use crate::extract::tests::{SEED, corpus, line, options};
+use crate::extract::tests::{corpus, line, options};
 use crate::rank::evidence::Role;
 use crate::rank::{Ranking, Suspect};
 
