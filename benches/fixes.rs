@@ -32,11 +32,6 @@ struct Args {
 
 fn main() -> Result<()> {
     let args = Args::parse();
-    let listing = process::run(&mut common::rcabench("target list"))?.stdout;
-    let all: Vec<_> = listing
-        .lines()
-        .filter_map(|line| line.split(' ').next())
-        .collect();
     common::print_machine()?;
     let columns = [
         "target",
@@ -46,7 +41,7 @@ fn main() -> Result<()> {
     ];
     print_heading("Verdicts of check-fix", &columns);
     let mut wrong = Vec::new();
-    for id in args.targets.or(&all) {
+    for id in args.targets.or_all()? {
         match verdicts(&args, &id) {
             Ok(verdicts) => {
                 print_row(&id, &verdicts);

@@ -47,11 +47,6 @@ enum Verdict {
 
 fn main() -> Result<()> {
     let args = Args::parse();
-    let listing = process::run(&mut common::rcabench("target list"))?.stdout;
-    let all: Vec<_> = listing
-        .lines()
-        .filter_map(|line| line.split(' ').next())
-        .collect();
     common::print_machine()?;
     print_heading(
         &format!(
@@ -69,7 +64,7 @@ fn main() -> Result<()> {
         ],
     );
     let mut unchecked = Vec::new();
-    for id in args.targets.or(&all) {
+    for id in args.targets.or_all()? {
         match check(&args, &id) {
             Ok(cells) => print_row(&id, &cells),
             Err(error) => {

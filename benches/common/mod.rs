@@ -40,6 +40,13 @@ impl Targets {
             false => self.ids.clone(),
         }
     }
+
+    /// The targets that were named, or else every bundled one.
+    pub fn or_all(&self) -> Result<Vec<String>> {
+        let listing = process::run(&mut rcabench("target list"))?.stdout;
+        let all = listing.lines().filter_map(|line| line.split(' ').next());
+        Ok(self.or(&all.collect::<Vec<_>>()))
+    }
 }
 
 /// Our binary with `words`, which are split at spaces.
