@@ -1,4 +1,4 @@
-/* Starting the server after the input has been read. src/exec/probed/late finds the point and the
+/* Starting the server after the input has been read. src/engine/exec/probed/late finds the point and the
  * places that depend on the input; here they are checked, emptied, and filled in for each run. */
 #include <sys/uio.h>
 

@@ -1,4 +1,4 @@
-/* What rcabench and the runtime share. src/exec/server/protocol.rs mirrors this file. */
+/* What rcabench and the runtime share. src/engine/exec/server/protocol.rs mirrors this file. */
 #pragma once
 #include <stdint.h>
 
@@ -40,7 +40,7 @@ enum note {
 
 enum { PLACE_REGISTER, PLACE_WORD, PLACE_FITTED_COPY, PLACE_ZEROED_COPY, PLACE_UNCHECKED_COPY };
 
-/* Something that depends on the input at the late point; see `Place` in src/exec/server/late_point.rs. */
+/* Something that depends on the input at the late point; see `Place` in src/engine/exec/server/late_point.rs. */
 struct place {
   uint64_t kind;
   uint64_t address; /* Or a register's number. */
@@ -85,7 +85,7 @@ struct control {
   char input[LATE_INPUT_SIZE]; /* With a late point, set by rcabench for each run. */
 };
 
-/* The start of the probes' data. src/probe/layout.rs has the rest. */
+/* The start of the probes' data. src/engine/probe/layout.rs has the rest. */
 struct probe_header {
   char *cursor, *limit;
 };

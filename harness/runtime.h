@@ -63,7 +63,7 @@ NORETURN void call_on_stack(void (*function)(void), void *top);
   gate(n, (long)(a), (long)(b), (long)(c), (long)(d), (long)(e), (long)(f))
 /* Returns the kernel's result: -errno on failure. */
 #define SYS(name, ...) SYS_(SYS_##name, __VA_ARGS__, 0, 0, 0, 0, 0, 0)
-/* The last argument tells the filter of src/exec/process/guard/calls.rs that the signal is the
+/* The last argument tells the filter of src/engine/exec/process/guard/calls.rs that the signal is the
  * runtime's own, which goes only to processes of this run and need not be checked. */
 #define SEND_SIGNAL(process, signal) SYS(kill, process, signal, 0, 0, 0, MARK)
 void *memcpy(void *to, const void *from, size_t size);

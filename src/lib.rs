@@ -47,51 +47,33 @@
 
 // Data flows down this list of modules, and each uses only those above it.
 
-mod sync;
-
-mod interrupt;
-
-mod progress;
-
-mod text;
-
-mod disk;
+mod base;
 
 mod program;
 
-mod probe;
+mod engine;
 
-mod exec;
+mod trace;
 
-mod pool;
+mod diagnosis;
 
-mod corpus;
+mod methods;
 
-mod rank;
-
-mod extract;
-
-mod augment;
-
-mod bench;
-
-mod analysis;
+mod session;
 
 mod triage;
 
-mod scenario;
-
-mod review;
-
 mod report;
-
-mod site;
 
 mod workflow;
 
-mod doctor;
-
 mod api;
+
+mod bench;
+
+mod scenario;
+
+mod doctor;
 
 mod cli;
 

@@ -6,12 +6,12 @@ use std::time::{Duration, Instant};
 
 use super::method::Step;
 use super::{Error, Explanation, Method};
-use crate::analysis::{DEFAULT_TIME, Request};
-use crate::augment::{self, Augmentation};
-use crate::bench::MAX_SECONDS;
-use crate::bench::method::Chosen;
-use crate::exec::{Command, Options, Subject};
-use crate::extract::Extraction;
+use crate::base::MAX_SECONDS;
+use crate::engine::exec::{Command, Options, Subject};
+use crate::methods::augment::{self, Augmentation};
+use crate::methods::external::Chosen;
+use crate::methods::extract::Extraction;
+use crate::session::{DEFAULT_TIME, Request};
 
 const MOST_JOBS: usize = 1024;
 const LONGEST_SUFFIX: usize = 200;

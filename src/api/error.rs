@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use crate::{bench, exec};
+use crate::bench;
+use crate::engine::exec;
 
 /// Why a crash could not be explained.
 ///

@@ -2,11 +2,11 @@
 
 use std::fmt;
 
-use crate::analysis;
+use crate::methods::rank::Suspect;
 use crate::program::SourceLine;
-use crate::rank::Suspect;
 use crate::report::text::Text;
 use crate::report::{self, html, sarif};
+use crate::session;
 
 /// How many lines the text, the page and the SARIF log explain.
 const SHOWN: usize = 10;
@@ -15,7 +15,7 @@ const SHOWN: usize = 10;
 ///
 /// The text and the page quote the source files as they are when those are made.
 pub struct Explanation {
-    whole: analysis::Explanation,
+    whole: session::Explanation,
     crash: Crash,
     locations: Vec<Location>,
 }
@@ -44,7 +44,7 @@ pub struct Location {
 }
 
 impl Explanation {
-    pub(super) fn of(whole: analysis::Explanation) -> Self {
+    pub(super) fn of(whole: session::Explanation) -> Self {
         let locations = whole.locations.iter().map(|it| Location {
             line: Line(it.suspect.line.clone()),
             score: it.suspect.score,
@@ -104,7 +104,7 @@ impl fmt::Debug for Explanation {
 }
 
 impl Crash {
-    pub(super) fn of(crash: &analysis::Crash) -> Self {
+    pub(super) fn of(crash: &session::Crash) -> Self {
         Self {
             kind: crash.kind.clone(),
             line: crash.place().map(Line),

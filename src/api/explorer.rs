@@ -5,10 +5,10 @@ use std::sync::Mutex;
 
 use rand::RngExt;
 
-use crate::augment::{Campaign, Classes, Novelty, Stop, Verdict};
-use crate::corpus::Label;
-use crate::exec::Error;
-use crate::probe::Probes;
+use crate::engine::exec::Error;
+use crate::engine::probe::Probes;
+use crate::methods::augment::{Campaign, Classes, Novelty, Stop, Verdict};
+use crate::methods::corpus::Label;
 
 /// Runs an input, and says how it ended and whether its coverage is new.
 type Try<'a> = dyn FnMut(&[u8]) -> Result<(Verdict, bool), Stop> + 'a;

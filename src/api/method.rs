@@ -4,12 +4,12 @@ use std::cmp::Ordering;
 use std::{fmt, io};
 
 use super::{Error, Explorer, Location, Runs, explorer};
-use crate::augment::{self, Augmentation, Campaign};
-use crate::bench::method::BuiltIn;
-use crate::bench::names::Unknown;
-use crate::exec;
-use crate::extract::{self, Extraction, Replay};
-use crate::rank::Ranking;
+use crate::base::names::Unknown;
+use crate::engine::exec;
+use crate::methods::augment::{self, Augmentation, Campaign};
+use crate::methods::external::BuiltIn;
+use crate::methods::extract::{self, Extraction, Replay};
+use crate::methods::rank::Ranking;
 
 /// Whatever makes a method of your own fail. It ends the analysis, or one trial of an experiment.
 pub type MethodError = Box<dyn std::error::Error + Send + Sync>;
@@ -102,7 +102,10 @@ impl Method {
         }
     }
 
-    pub(crate) fn add_to(self, methods: &mut BuiltIn) -> Result<(), crate::bench::method::Error> {
+    pub(crate) fn add_to(
+        self,
+        methods: &mut BuiltIn,
+    ) -> Result<(), crate::methods::external::Error> {
         methods.check_new_name(self.name())?;
         match self.step {
             Step::Augmentation(method) => methods.augmentations.push(method),

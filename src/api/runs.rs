@@ -4,11 +4,11 @@ use std::fmt;
 use std::sync::Mutex;
 
 use super::{Crash, Error, Line};
-use crate::analysis;
-use crate::corpus::Label;
-use crate::exec::Executor;
-use crate::extract::{LineBlocks, Observer, Replay};
-use crate::probe::Probes;
+use crate::engine::exec::Executor;
+use crate::engine::probe::Probes;
+use crate::methods::corpus::Label;
+use crate::methods::extract::{LineBlocks, Observer, Replay};
+use crate::session;
 
 /// The crashing and passing inputs, as an [extraction](super::Method::extraction) is given them.
 pub struct Runs<'a> {
@@ -24,7 +24,7 @@ pub struct Run<'a> {
 
 impl<'a> Runs<'a> {
     pub(super) fn of(replay: &Replay<'a>) -> Self {
-        let crash = analysis::Crash::new(replay.subject.crash(), replay.subject.program());
+        let crash = session::Crash::new(replay.subject.crash(), replay.subject.program());
         Self {
             replay: *replay,
             crash: Crash::of(&crash),

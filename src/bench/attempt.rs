@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use super::Error;
-use super::provenance::sha256;
-use crate::disk;
+use crate::base::digest::sha256;
+use crate::base::disk;
 
 pub struct Attempt {
     note: PathBuf,

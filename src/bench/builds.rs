@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::Error;
-use super::method::{External, Occasion};
 use super::plan::Trial;
-use super::provenance::Provenance;
 use super::schedule::Failure;
 use super::target::{Build, Target};
 use super::trial::{Run, Settings};
-use crate::exec::{Command, Subject};
-use crate::interrupt;
+use crate::base::interrupt;
+use crate::engine::exec::{Command, Subject};
+use crate::methods::external::{External, Occasion};
+use crate::session::provenance::Provenance;
 
 /// By the target's id. One that failed to build is absent.
 #[derive(Default, Serialize, Deserialize)]

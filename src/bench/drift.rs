@@ -3,10 +3,10 @@
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
-use super::exploration::Origin;
-use super::provenance::Provenance;
 use super::trial::Settings;
-use crate::exec::Engine;
+use crate::engine::exec::Engine;
+use crate::session::exploration::Origin;
+use crate::session::provenance::Provenance;
 
 #[derive(Debug, thiserror::Error)]
 #[error("{folder} was made with {stored}, but this command has {given}")]

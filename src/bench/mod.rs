@@ -9,32 +9,29 @@ pub mod builds;
 pub mod cluster;
 pub mod comparison;
 mod drift;
-pub mod exploration;
-mod labels;
-pub mod method;
-pub mod names;
+pub mod method_check;
 pub mod plan;
-pub mod provenance;
 pub mod record;
+pub mod report;
 pub mod results;
 pub mod resume;
+pub mod review;
 pub mod schedule;
 pub mod scoring;
-pub mod stored;
 mod stored_ranking;
 pub mod target;
 pub mod trial;
-mod yaml;
 
 use std::io;
 use std::path::{Path, PathBuf};
 
+use crate::base::yaml;
+use crate::base::{disk, progress};
+use crate::engine::exec;
+use crate::methods::external;
+use crate::methods::rank::GroundTruth;
+use crate::methods::{corpus, rank};
 use crate::program::Program;
-use crate::rank::GroundTruth;
-use crate::{corpus, disk, exec, progress, rank};
-
-/// The longest time that can be asked for: a year.
-pub const MAX_SECONDS: u64 = 365 * 24 * 60 * 60;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -47,14 +44,14 @@ pub enum Error {
     #[error(transparent)]
     Target(#[from] target::Error),
     #[error(transparent)]
-    Methods(#[from] method::Error),
+    Methods(#[from] external::Error),
     #[error(transparent)]
     Cluster(#[from] cluster::Error),
     /// As another process has recorded it.
     #[error("{0}")]
     Recorded(String),
     #[error("{0}: {1}")]
-    Method(String, Box<method::Error>),
+    Method(String, Box<external::Error>),
     #[error("{0} needs a build of its own: {1}")]
     OwnBuild(String, String),
     #[error("cannot {action} {path}: {cause}")]
@@ -119,7 +116,7 @@ impl Error {
         disk::tells_of_full_disk(&self.to_string())
     }
 
-    fn damaged<E: ToString>(path: &Path) -> impl FnOnce(E) -> Self {
+    pub fn damaged<E: ToString>(path: &Path) -> impl FnOnce(E) -> Self {
         move |cause| Self::Damaged {
             path: path.to_owned(),
             cause: cause.to_string(),

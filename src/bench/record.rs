@@ -6,15 +6,16 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::exploration::{Origin, is_runners_output};
-use super::method::Stamp;
-use super::provenance::Provenance;
+use super::Error;
 use super::scoring::{self, Accepted, ScoringData};
 use super::stored_ranking::StoredRanking;
 use super::target::Build;
-use super::{Error, stored};
-use crate::disk::{self, Layout};
-use crate::rank::{Metrics, Ranking};
+use crate::base::disk::{self, Layout};
+use crate::base::stored;
+use crate::methods::external::Stamp;
+use crate::methods::rank::{Metrics, Ranking};
+use crate::session::exploration::{Origin, is_runners_output};
+use crate::session::provenance::Provenance;
 
 pub const RECORD: &str = "trial.json";
 const RANKING: &str = "ranking.json";

@@ -3,17 +3,18 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::exploration::{self, Header, Origin};
-use super::method::{Augmenter, Stamp};
 use super::plan::{Trial, Wanted};
-use super::provenance::{Provenance, sha256};
 use super::record::{self, Record};
 use super::scoring::{self, Accepted, Scorer};
 use super::target::{Build, DEFAULT_SEED};
 use super::trial::Settings;
 use super::{Error, drift};
-use crate::disk::Layout;
-use crate::progress;
+use crate::base::digest::sha256;
+use crate::base::disk::Layout;
+use crate::base::progress;
+use crate::methods::external::{Augmenter, Stamp};
+use crate::session::exploration::{self, Header, Origin};
+use crate::session::provenance::Provenance;
 
 /// What becomes of results that are already there.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -7,7 +7,7 @@ use super::Error;
 use super::builds::Builds;
 use super::plan::Trial;
 use super::trial::{Run, Settings};
-use crate::{disk, interrupt, progress};
+use crate::base::{disk, interrupt, progress};
 
 /// Something that went wrong, with the trial or target that it befell.
 pub struct Failure {

@@ -7,14 +7,15 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use super::provenance::{Provenance, sha256};
+use super::Error;
 use super::record::{self, Record};
 use super::stored_ranking::StoredRanking;
 use super::target::Target;
-use super::{Error, stored};
+use crate::base::digest::sha256;
+use crate::base::{disk, progress, stored};
+use crate::methods::rank::{FunctionSpan, GroundTruth, Metrics, Ranking, Suspect};
 use crate::program::{Binary, Lookup, Program};
-use crate::rank::{FunctionSpan, GroundTruth, Metrics, Ranking, Suspect};
-use crate::{disk, progress};
+use crate::session::provenance::Provenance;
 
 /// The file beside a ranking or a failure that holds its [`ScoringData`].
 pub const FILE: &str = "scoring.json";

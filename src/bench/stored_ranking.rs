@@ -8,8 +8,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::Error;
+use crate::methods::rank::{Ranking, Suspect};
 use crate::program::SourceLine;
-use crate::rank::{Ranking, Suspect};
 
 #[derive(Serialize, Deserialize)]
 pub struct StoredRanking {

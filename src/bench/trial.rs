@@ -5,20 +5,21 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use super::builds::Programs;
-use super::exploration::{self, Exploration};
-use super::method::{self, Augmenter, Occasion};
 use super::plan::{Trial, Wanted};
-use super::provenance::{self, Provenance};
 use super::record::{self, Baseline, NO_CORPUS, Record, UNNAMED};
 use super::scoring::{Accepted, ScoringData};
 use super::target::Build;
 use super::{Error, locate, truth};
-use crate::augment::Budget;
-use crate::corpus::{Corpus, Label};
-use crate::disk::Staging;
-use crate::exec::{self, Options, Subject};
-use crate::rank::{FunctionSpan, GroundTruth, Metrics};
-use crate::{extract, interrupt, progress};
+use crate::base::disk::Staging;
+use crate::base::{interrupt, progress};
+use crate::engine::exec::{self, Options, Subject};
+use crate::methods::augment::Budget;
+use crate::methods::corpus::{Corpus, Label};
+use crate::methods::external::{self, Augmenter, Occasion};
+use crate::methods::extract;
+use crate::methods::rank::{FunctionSpan, GroundTruth, Metrics};
+use crate::session::exploration::{self, Exploration};
+use crate::session::provenance::{self, Provenance};
 
 /// What all the trials of a plan share.
 pub struct Settings {
@@ -310,7 +311,7 @@ impl<'a> Run<'a> {
 
 fn occasion<'a>(
     programs: &'a Programs,
-    method: Option<&method::External>,
+    method: Option<&external::External>,
     staging: &'a Staging<'_>,
 ) -> Result<Occasion<'a>, Error> {
     Ok(Occasion {
@@ -321,7 +322,7 @@ fn occasion<'a>(
 
 /// Keeps what a failed runner has left, unless that would cost an older result.
 fn with_evidence(staging: Staging<'_>, error: Error) -> Error {
-    let is_whole = staging.path().join(method::OUTPUT).exists() && !error.is_disk_fault();
+    let is_whole = staging.path().join(external::OUTPUT).exists() && !error.is_disk_fault();
     if is_whole && let Err(lost) = staging.commit_if_vacant() {
         progress::warn(&lost.to_string());
     }

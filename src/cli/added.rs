@@ -3,8 +3,8 @@
 use std::sync::{LazyLock, Mutex};
 
 use crate::api::Method;
-use crate::bench::method::{BuiltIn, Choices, Error};
-use crate::sync::lock;
+use crate::base::sync::lock;
+use crate::methods::external::{BuiltIn, Choices, Error};
 
 /// Not an argument, since clap makes the flags through which every command finds its methods.
 static BUILT_IN: LazyLock<Mutex<BuiltIn>> = LazyLock::new(Mutex::default);

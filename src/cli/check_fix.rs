@@ -8,11 +8,12 @@ use anyhow::{Result, bail, ensure};
 use clap::value_parser;
 
 use super::{flags, print};
-use crate::augment::Budget;
-use crate::bench::provenance;
+use crate::base::disk;
+use crate::engine::exec;
+use crate::methods::augment::Budget;
 use crate::report::fix::Verdict;
+use crate::session::provenance;
 use crate::workflow::fix::Job;
-use crate::{disk, exec};
 
 const DEFAULT_TIME: Duration = Duration::from_secs(20);
 

@@ -6,8 +6,8 @@ use clap::{Arg, Command, ValueHint};
 use clap_complete::Shell;
 
 use super::print;
-use crate::bench::method::{Choices, Kind, Methods};
 use crate::bench::target::Catalog;
+use crate::methods::external::{Choices, Kind, Methods};
 
 #[derive(clap::Args)]
 pub struct Args {

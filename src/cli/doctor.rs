@@ -3,8 +3,8 @@
 use anyhow::{Result, ensure};
 
 use super::print;
+use crate::base::interrupt;
 use crate::doctor::{self, Check, Diagnosis, Status};
-use crate::interrupt;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -6,18 +6,19 @@ use anyhow::{Result, bail, ensure};
 use clap::value_parser;
 
 use super::{WrongUsage, flags, print};
+use crate::base::{interrupt, progress};
 use crate::bench::builds::Builds;
 use crate::bench::cluster::{self, Cluster, Invocation};
 use crate::bench::comparison::{Comparison, Metric};
 use crate::bench::plan::{Plan, config};
+use crate::bench::report::{self, Format, Part};
 use crate::bench::results::Results;
 use crate::bench::resume::Existing;
 use crate::bench::schedule::{self, Failure};
 use crate::bench::target::Catalog;
 use crate::bench::trial::Settings;
-use crate::report::comparison::{self, Format, Part};
+use crate::engine::exec;
 use crate::report::count;
-use crate::{exec, interrupt, progress};
 
 #[derive(clap::Args)]
 #[command(after_help = "Running the same command again resumes the experiment.")]
@@ -211,7 +212,7 @@ fn summarise(folders: &[PathBuf], catalog: &Catalog) -> Result<()> {
     let results = Results::read(&begun, catalog)?;
     if !results.rows.is_empty() {
         let comparison = Comparison::of(&results, Metric::LocUniq)?;
-        print(&comparison::render(
+        print(&report::render(
             &comparison,
             None,
             Format::Text,

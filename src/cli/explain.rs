@@ -13,23 +13,23 @@ use anyhow::{Context, Result, ensure};
 use clap::{ArgGroup, value_parser};
 
 use super::{WrongUsage, flags, print};
-use crate::analysis::{DEFAULT_TIME, Explanation, Explored, KeptRun, Request};
+use crate::base::disk::{self, Staging};
+use crate::base::pool::Deadline;
+use crate::base::sync::lock;
+use crate::base::{interrupt, names, progress};
 use crate::bench::builds::Programs;
-use crate::bench::exploration::{self, Exploration};
-use crate::bench::method::{Augmenter, Extractor};
-use crate::bench::provenance::Provenance;
 use crate::bench::target::{Catalog, DEFAULT_SEED};
-use crate::bench::{self, names};
-use crate::disk::{self, Staging};
-use crate::exec::{self, Command, MAX_INPUT, Options, Subject};
-use crate::pool::Deadline;
-use crate::rank::GroundTruth;
+use crate::engine::exec::{self, Command, MAX_INPUT, Options, Subject};
+use crate::methods::augment;
+use crate::methods::external::{Augmenter, Extractor};
+use crate::methods::rank::GroundTruth;
 use crate::report::text::Text;
 use crate::report::{html, json, sarif};
-use crate::sync::lock;
-use crate::triage;
+use crate::session::exploration::{self, Exploration};
+use crate::session::provenance::Provenance;
+use crate::session::{DEFAULT_TIME, Explanation, Explored, KeptRun, Request};
 use crate::triage::behaviour::Baseline;
-use crate::{augment, interrupt, progress};
+use crate::{bench, triage};
 
 #[derive(clap::Args)]
 #[command(

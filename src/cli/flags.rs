@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use clap::value_parser;
 
-use crate::bench::MAX_SECONDS;
-use crate::bench::method::{self, Choices, Methods, Mode};
-use crate::exec::{Engine, ExecutorKind, Harness, Options};
+use crate::base::MAX_SECONDS;
+use crate::engine::exec::{Engine, ExecutorKind, Harness, Options};
+use crate::methods::external::{self, Choices, Methods, Mode};
 use crate::program::Lookup;
 
 /// How the program under test is run.
@@ -104,7 +104,7 @@ pub struct External {
 }
 
 impl External {
-    pub fn methods(&self) -> Result<Methods, method::Error> {
+    pub fn methods(&self) -> Result<Methods, external::Error> {
         let choices = Choices {
             tag: self.tag.clone(),
             mode: self.detector_mode,

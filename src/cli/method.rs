@@ -6,11 +6,13 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 
 use super::{added, flags, print};
-use crate::bench::method::{Listed, Methods, check};
+use crate::base::interrupt;
+use crate::bench::method_check;
 use crate::bench::target::{Catalog, Target};
+use crate::engine::exec;
+use crate::methods::external::{Listed, Methods};
+use crate::methods::{augment, extract};
 use crate::report::count;
-use crate::{augment, extract};
-use crate::{exec, interrupt};
 
 /// On a program of twenty lines, a method that takes longer has hung.
 const SAMPLE_TIMEOUT: Duration = Duration::from_secs(30);
@@ -78,7 +80,7 @@ fn check_all(args: &CheckArgs, targets_dirs: &[PathBuf]) -> Result<()> {
     let (options, mut failed) = (args.execution.options(None), 0);
     for name in &names {
         let mut notes = Vec::new();
-        let verdict = check::check(&methods, name, target, &options, &mut notes);
+        let verdict = method_check::check(&methods, name, target, &options, &mut notes);
         ensure!(!interrupt::requested(), exec::Error::Interrupted);
         failed += usize::from(verdict.is_err());
         let verdict = match verdict {

@@ -26,7 +26,9 @@ use anyhow::{Context, Result};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::api::Method;
-use crate::{bench, disk, exec, interrupt, progress};
+use crate::base::{disk, interrupt, progress};
+use crate::bench;
+use crate::engine::exec;
 
 const FAILED: u8 = 1;
 const WRONG_USAGE: u8 = 2;
@@ -176,7 +178,7 @@ fn exit_status(error: &anyhow::Error) -> u8 {
         _ if error.is::<WrongUsage>() => WRONG_USAGE,
         _ if error
             .downcast_ref()
-            .is_some_and(bench::method::Error::is_wrong_name) =>
+            .is_some_and(crate::methods::external::Error::is_wrong_name) =>
         {
             WRONG_USAGE
         }

@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 
 use super::{WrongUsage, print};
+use crate::base::progress;
 use crate::bench::comparison::{Comparison, Metric};
+use crate::bench::report::{self, Format, Part};
 use crate::bench::results::Results;
+use crate::bench::review::{Findings, Scores, Verdicts};
 use crate::bench::target::{self, Catalog};
-use crate::progress;
-use crate::report::comparison::{self, Format, Part};
-use crate::review::{Findings, Scores, Verdicts};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -68,7 +68,7 @@ pub fn run(args: Args, targets_dirs: &[PathBuf]) -> Result<()> {
         warnings: &warnings,
         ..comparison
     };
-    print(&comparison::render(
+    print(&report::render(
         &comparison,
         review.as_ref(),
         args.format,

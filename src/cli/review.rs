@@ -6,11 +6,12 @@ use anyhow::{Result, ensure};
 use clap::value_parser;
 
 use super::print;
+use crate::base::{interrupt, progress};
 use crate::bench::results::{Results, VERDICTS};
+use crate::bench::review::site::{Server, Site};
 use crate::bench::target::Catalog;
+use crate::engine::exec;
 use crate::report::count;
-use crate::site::{Server, Site};
-use crate::{exec, interrupt, progress};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use clap::{ArgGroup, value_parser};
 
 use super::{WrongUsage, flags, print};
+use crate::base::{MAX_SECONDS, disk, interrupt, names};
 use crate::bench::attempt::Attempt;
 use crate::bench::builds::Builds;
 use crate::bench::plan::{MAX_REPEATS, Plan, Single, check_size};
@@ -14,8 +15,8 @@ use crate::bench::resume::Existing;
 use crate::bench::schedule::{self, Failure};
 use crate::bench::target::Catalog;
 use crate::bench::trial::Settings;
-use crate::bench::{MAX_SECONDS, exploration, names};
-use crate::{disk, exec, interrupt};
+use crate::engine::exec;
+use crate::session::exploration;
 
 #[derive(clap::Args)]
 #[command(

@@ -8,8 +8,9 @@ use anyhow::{Context, Result, bail};
 
 use super::flags::Execution;
 use super::print;
+use crate::base::{disk, interrupt, progress};
 use crate::bench::target::{self, Catalog, Draft, Target, Verdict};
-use crate::{disk, exec, interrupt, progress};
+use crate::engine::exec;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -9,9 +9,11 @@ use clap::value_parser;
 
 use super::explain::Format;
 use super::{flags, print};
+use crate::base::{disk, progress};
+use crate::engine::exec;
+use crate::methods::augment;
 use crate::report::{html, sarif};
 use crate::workflow::triage::{Done, Explaining, Job};
-use crate::{augment, disk, exec, progress};
 
 /// Short of a minute by enough for a last slow run.
 const DEFAULT_TIME: Duration = Duration::from_secs(50);

@@ -6,8 +6,8 @@ use nix::sys::resource::{Resource, getrlimit};
 
 use super::sample::{CRASHING, OVERFLOWING, PASSING, SOURCE, Sample};
 use super::{Finding, Status, first_line, sysctl, tools};
-use crate::exec::{self, Command, Engine, ExecutorKind, Options, Outcome, Subject};
-use crate::probe::Probes;
+use crate::engine::exec::{self, Command, Engine, ExecutorKind, Options, Outcome, Subject};
+use crate::engine::probe::Probes;
 
 #[derive(Debug, thiserror::Error)]
 enum Error {

@@ -2,7 +2,7 @@
 
 use super::sample::Sample;
 use super::{Finding, Status, sysctl};
-use crate::exec::{Confinement, Means};
+use crate::engine::exec::{Confinement, Means};
 
 pub fn landlock(sample: &Sample) -> Finding {
     let confinement = match (&sample.refusal, Confinement::of_this_machine()) {

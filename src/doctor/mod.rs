@@ -11,7 +11,7 @@ use std::fs;
 
 use serde::Serialize;
 
-use crate::progress;
+use crate::base::progress;
 use sample::Sample;
 
 const SCHEMA: u32 = 1;

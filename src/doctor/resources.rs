@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use super::{Finding, gigabytes};
-use crate::exec::Options;
+use crate::engine::exec::Options;
 
 pub fn cores_and_memory() -> Finding {
     let defaults = Options::default();

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use tempfile::TempDir;
 
 use super::{Finding, Status, first_line, folders};
-use crate::exec::{self, Command, Options};
+use crate::engine::exec::{self, Command, Options};
 
 pub const SOURCE: &str = include_str!("sample.c");
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use iced_x86::{Decoder, DecoderOptions, Instruction, OpKind};
 
-use crate::probe::{Image, Layout, Probes, Switches, Watched, rewrite};
+use crate::engine::probe::{Image, Layout, Probes, Switches, Watched, rewrite};
 use crate::program::{Analysis, Flow, Program};
 
 /// Each on all the sites and branches that it can take.

@@ -4,14 +4,14 @@ use std::hint::black_box;
 use std::sync::LazyLock;
 
 use super::{accepted, folder_with, put};
-use crate::bench::exploration::{Exploration, Header};
-use crate::bench::method::{Choices, Methods, read_sarif, read_yaml, to_yaml};
 use crate::bench::plan::config;
 use crate::bench::target::{Catalog, Folder, load_manifest};
-use crate::corpus::Corpus;
-use crate::exec::Report;
-use crate::rank::GroundTruth;
+use crate::engine::exec::Report;
+use crate::methods::corpus::Corpus;
+use crate::methods::external::{Choices, Methods, read_sarif, read_yaml, to_yaml};
+use crate::methods::rank::GroundTruth;
 use crate::scenario::{Layout, Prompt, Suite, read_suggestions};
+use crate::session::exploration::{Exploration, Header};
 
 const PROMPT: &[u8] = b"before\n//-copilot next line-\nafter\n";
 

@@ -8,7 +8,7 @@ use iced_x86::{Decoder, DecoderOptions, FlowControl};
 use object::{Object, ObjectSection};
 
 use super::*;
-use crate::exec::testing::compile;
+use crate::engine::exec::testing::compile;
 use crate::program::Elf;
 
 type Target = fn(&[u8]) -> bool;

@@ -142,7 +142,7 @@ fn tidy(file: &Path) -> PathBuf {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::exec::testing::compile;
+    use crate::engine::exec::testing::compile;
     use crate::program::{Address, Binary, Program};
 
     #[test]

@@ -14,7 +14,7 @@ use super::lines::{Lines, SourceLine};
 use super::names::Names;
 use super::registers::Registers;
 use super::{Error, control, instruction, liveness, sanitizer, tools};
-use crate::sync::lock;
+use crate::base::sync::lock;
 
 /// Every part of a module must be within 2 GB of its copy.
 const LARGEST_SPAN: u64 = 1 << 30;

@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use super::count;
-use crate::corpus;
-use crate::rank::evidence::{InputEvidence, Neighbour};
+use crate::methods::corpus;
+use crate::methods::rank::evidence::{InputEvidence, Neighbour};
 
 const MOST_ROWS: usize = 8;
 const BYTES_PER_HEX_ROW: usize = 16;

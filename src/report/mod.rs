@@ -1,11 +1,9 @@
 //! Results as people and programs read them.
 
-pub mod comparison;
 pub mod fix;
 pub mod html;
 mod input;
 pub mod sarif;
-pub mod scenario;
 pub mod sources;
 pub mod table;
 pub mod text;

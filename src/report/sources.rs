@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use crate::base::text;
 use crate::bench::target::split_build;
 use crate::program::SourceLine;
-use crate::text;
 
 /// The files that one report mentions.
 pub struct Sources {

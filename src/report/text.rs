@@ -2,9 +2,9 @@
 
 use super::sources::Sources;
 use super::{count, input, printable};
-use crate::analysis::{Explanation, Location};
+use crate::methods::rank::evidence::Role;
 use crate::program::{SourceLine, brief_name};
-use crate::rank::evidence::Role;
+use crate::session::{Explanation, Location};
 
 const CALLERS_SHOWN: usize = 4;
 const REASONS_SHOWN: usize = 3;

@@ -7,9 +7,9 @@ use serde::Serialize;
 
 use super::sources::Sources;
 use super::{count, printable};
-use crate::analysis::{Crash, Explanation};
-use crate::exec::Outcome;
+use crate::engine::exec::Outcome;
 use crate::program::{SourceLine, brief_name};
+use crate::session::{Crash, Explanation};
 use crate::triage::findings::{Claim, Findings};
 use crate::triage::group;
 use crate::triage::reproduce::Run;

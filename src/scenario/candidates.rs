@@ -6,8 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::{Error, Language, Layout, Scenario, assemble, files, suggestions};
-use crate::bench::stored;
-use crate::disk;
+use crate::base::{disk, stored};
 
 const INFIX: &str = "_copilot_";
 const MANIFEST: &str = "candidates.json";

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::sheet::{Row, Sheet};
 use super::{Error, Scenario, files};
-use crate::progress;
+use crate::base::progress;
 
 pub const FILE: &str = "descriptions.csv";
 

@@ -5,7 +5,7 @@ use std::path::Path;
 use include_dir::{Dir, include_dir};
 
 use super::{Error, files};
-use crate::disk::Layout;
+use crate::base::disk::Layout;
 
 static BUNDLED: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/scenarios");
 const FILES: Layout = Layout::new("NOTE.md", &[]);

@@ -6,8 +6,8 @@ use std::path::Path;
 use sha2::{Digest, Sha256};
 
 use super::Error;
-use crate::exec::TemporaryFolder;
-use crate::{disk, text};
+use crate::base::{disk, text};
+use crate::engine::exec::TemporaryFolder;
 
 pub fn read(path: &Path) -> Result<Vec<u8>, Error> {
     // Opening a pipe would wait for ever.

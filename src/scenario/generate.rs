@@ -8,8 +8,8 @@ use super::validity::{self, Checkers};
 use super::{
     Compiler, Error, Language, Layout, Scenario, Suite, VerilogChecker, files, suggestions,
 };
-use crate::pool::{Deadline, Pool};
-use crate::progress;
+use crate::base::pool::{Deadline, Pool};
+use crate::base::progress;
 
 /// Every candidate holds the whole prompt.
 const MOST_COPIED_MIB: usize = 256;

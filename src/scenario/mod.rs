@@ -10,6 +10,7 @@ mod files;
 pub mod generate;
 mod language;
 pub mod mark;
+pub mod report;
 mod setup;
 mod sheet;
 pub mod spread;
@@ -29,12 +30,13 @@ pub use validity::VerilogChecker;
 #[cfg(any(test, feature = "fuzzing"))]
 pub use {assemble::Prompt, suggestions::read as read_suggestions};
 
-use crate::{bench, exec};
+use crate::bench;
+use crate::engine::exec;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
-    Disk(#[from] crate::disk::Error),
+    Disk(#[from] crate::base::disk::Error),
     #[error(transparent)]
     Stored(#[from] bench::Error),
     #[error(transparent)]

@@ -10,9 +10,9 @@ use serde_json::Value;
 
 use super::sheet::{truth, whole_number};
 use super::{Error, Language, files};
-use crate::bench::names::Unknown;
-use crate::progress;
-use crate::text::json;
+use crate::base::names::Unknown;
+use crate::base::progress;
+use crate::base::text::json;
 
 pub const FILE: &str = "mark_setup.json";
 

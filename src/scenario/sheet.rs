@@ -5,7 +5,7 @@ use std::path::Path;
 use csv::StringRecord;
 
 use super::Error;
-use crate::progress;
+use crate::base::progress;
 
 const MOST_LINES: usize = 200_000;
 /// Spreadsheets choose by the user's locale.

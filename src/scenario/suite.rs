@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::setup::{self, Setup};
 use super::{Error, Failure, Language, files};
-use crate::bench::{self, stored};
-use crate::disk;
+use crate::base::{disk, stored};
+use crate::bench;
 
 const SET_PREFIX: &str = "experiments_";
 const PLAIN: &str = "scenario";

@@ -6,8 +6,8 @@ use std::path::{self, Path, PathBuf};
 use std::time::Duration;
 
 use super::{Error, Scenario};
-use crate::exec::{self, Outcome};
-use crate::interrupt;
+use crate::base::interrupt;
+use crate::engine::exec::{self, Outcome};
 
 const CHECKER_TIME: Duration = Duration::from_secs(60);
 const MEMORY_MB: u64 = 4096;

@@ -13,13 +13,12 @@ use serde::{Deserialize, Serialize};
 
 use super::Error;
 use super::fix::record::Record;
-use crate::bench::exploration::BEHAVIOUR;
-use crate::bench::provenance::sha256;
-use crate::bench::stored;
-use crate::corpus::{Corpus, Label};
-use crate::disk;
-use crate::exec::{self, Outcome, PlainRun, Subject};
-use crate::pool::{Deadline, Pool};
+use crate::base::digest::sha256;
+use crate::base::pool::{Deadline, Pool};
+use crate::base::{disk, stored};
+use crate::engine::exec::{self, Outcome, PlainRun, Subject};
+use crate::methods::corpus::{Corpus, Label};
+use crate::session::exploration::BEHAVIOUR;
 
 const MOST_INPUTS: usize = 1000;
 /// Recording takes what is left of an analysis's time, within these bounds.

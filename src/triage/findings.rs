@@ -6,7 +6,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use super::{Error, unreadable};
-use crate::exec::MAX_INPUT;
+use crate::engine::exec::MAX_INPUT;
 
 pub const MOST_FILES: usize = 200_000;
 

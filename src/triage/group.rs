@@ -3,15 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::cause::{Clue, Evidence};
 use super::findings::Finding;
 use super::reproduce::{Run, Sketch};
 use super::ways::Ways;
-use crate::exec::{Crash, Engine, Error, Executor, Outcome};
-use crate::extract::dependences::Dependences;
-use crate::pool::{Deadline, Pool};
-use crate::probe::Probes;
+use crate::base::pool::{Deadline, Pool};
+use crate::diagnosis::{Clue, Evidence};
+use crate::engine::exec::{Crash, Engine, Error, Executor, Outcome};
+use crate::engine::probe::Probes;
 use crate::program::SourceLine;
+use crate::trace::dependences::Dependences;
 
 /// How many of the user's frames make two untraced crashes alike.
 const FRAMES_COMPARED: usize = 3;

@@ -1,7 +1,6 @@
 //! From a fuzzer's findings to one group for each root cause, and from a repair to a verdict.
 
 pub mod behaviour;
-mod cause;
 pub mod findings;
 pub mod fix;
 pub mod group;
@@ -11,8 +10,9 @@ pub mod ways;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::disk::Layout;
-use crate::{bench, exec};
+use crate::base::disk::Layout;
+use crate::bench;
+use crate::engine::exec;
 
 /// In a triage's folder: a run for each group, by its number.
 pub const GROUPS: &str = "groups";
@@ -25,7 +25,7 @@ pub const LAYOUT: Layout = Layout::new("triage.json", &[GROUPS, TEXT_SUMMARY, HT
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
-    Disk(#[from] crate::disk::Error),
+    Disk(#[from] crate::base::disk::Error),
     #[error(transparent)]
     Exec(#[from] exec::Error),
     #[error(transparent)]

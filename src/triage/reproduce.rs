@@ -4,9 +4,9 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use super::findings::{Claim, Finding};
-use crate::exec::{Error, Executor, Outcome, Runner};
-use crate::pool::{Deadline, Pool};
-use crate::probe::Probes;
+use crate::base::pool::{Deadline, Pool};
+use crate::engine::exec::{Error, Executor, Outcome, Runner};
+use crate::engine::probe::Probes;
 
 /// The limit of the first try is ten times the slowest run so far, within these bounds.
 /// The limits of both tries are higher where a crash is known to be slow.

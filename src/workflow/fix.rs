@@ -4,17 +4,17 @@ use std::ffi::{OsStr, OsString};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use crate::augment::Budget;
-use crate::bench::provenance::sha256;
-use crate::exec::{Options, Runner};
-use crate::pool::Deadline;
+use crate::base::digest::sha256;
+use crate::base::pool::Deadline;
+use crate::base::{disk, interrupt, progress};
+use crate::engine::exec::{Options, Runner};
+use crate::methods::augment::Budget;
 use crate::report::count;
 use crate::report::fix::{Checked, Report};
 use crate::report::triage::path_text;
 use crate::triage::Error;
 use crate::triage::fix::history::{History, Role};
 use crate::triage::fix::{Check, NewCrash, Request, before};
-use crate::{disk, interrupt, progress};
 
 /// The rest of the time is for ending the last runs and for the report.
 const WORKING_SHARE: f64 = 0.98;

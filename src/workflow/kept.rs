@@ -5,18 +5,19 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use crate::analysis::Explanation;
-use crate::bench::exploration::{self, Exploration, HTML_REPORT, JSON_REPORT, TEXT_REPORT};
-use crate::bench::provenance::{Provenance, sha256};
-use crate::corpus::Corpus;
-use crate::exec::{Command, Needs, Subject};
-use crate::pool::Deadline;
+use crate::base::digest::sha256;
+use crate::base::pool::Deadline;
+use crate::base::{disk, progress};
+use crate::engine::exec::{Command, Needs, Subject};
+use crate::methods::corpus::Corpus;
 use crate::report::text::Text;
 use crate::report::triage::{Triage, path_text};
 use crate::report::{self, html};
+use crate::session::Explanation;
+use crate::session::exploration::{self, Exploration, HTML_REPORT, JSON_REPORT, TEXT_REPORT};
+use crate::session::provenance::Provenance;
 use crate::triage::behaviour::Baseline;
 use crate::triage::{Error, FOUND, GROUPS, HTML_SUMMARY, LAYOUT, TEXT_SUMMARY, unreadable};
-use crate::{disk, progress};
 
 /// How many ranked lines the reports of a group's run show.
 const KEPT_TOP: usize = 10;

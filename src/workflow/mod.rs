@@ -7,7 +7,7 @@ pub mod triage;
 
 use std::ffi::OsString;
 
-use crate::exec::Command;
+use crate::engine::exec::Command;
 
 /// From the program and its arguments, of which there is at least the program.
 fn command(words: &[OsString], input_name: Option<OsString>) -> Command {

@@ -5,19 +5,19 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use super::kept::{Destination, Out};
-use crate::analysis::{Crash, Request};
-use crate::bench::method::{Augmenter, Extractor};
-use crate::corpus::Corpus;
-use crate::exec::{Engine, Needs, Options, Runner, Subject};
-use crate::pool::Deadline;
+use crate::base::pool::Deadline;
+use crate::base::{interrupt, progress};
+use crate::engine::exec::{Engine, Needs, Options, Runner, Subject};
+use crate::methods::corpus::Corpus;
+use crate::methods::external::{Augmenter, Extractor};
 use crate::report::count;
 use crate::report::triage::{self as report, Triage, path_text};
+use crate::session::{Crash, Request};
 use crate::triage::Error;
 use crate::triage::findings::{Finding, Findings};
 use crate::triage::group::{self, Group};
 use crate::triage::reproduce::Run;
 use crate::triage::ways::{self, Ways};
-use crate::{interrupt, progress};
 
 /// With less, an explanation is not worth starting.
 const LEAST_TIME: Duration = Duration::from_millis(500);

@@ -15,7 +15,7 @@ pub use watch::{Cluster, Request};
 
 use super::builds::Builds;
 use super::plan::Trial;
-use super::stored;
+use crate::base::stored;
 
 const CONFIG: &str = "config.yaml";
 const BUILDS: &str = "builds.json";

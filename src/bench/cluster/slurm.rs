@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use super::Error;
-use crate::progress;
+use crate::base::progress;
 
 /// Slurm's own defaults for `MaxArraySize` and `MaxJobCount`.
 const ARRAY_SIZE: usize = 1001;

@@ -11,13 +11,13 @@ use std::{fs, thread};
 
 use super::slurm::{Slurm, Task};
 use super::{BUILDS, CONFIG, Error, Invocation};
+use crate::base::digest::sha256;
+use crate::base::progress::{self, Progress};
+use crate::base::{disk, interrupt, stored};
 use crate::bench::builds::Builds;
 use crate::bench::plan::{Plan, Trial};
 use crate::bench::schedule::Failure;
-use crate::bench::{self, provenance, record, stored, target};
-use crate::disk;
-use crate::interrupt;
-use crate::progress::{self, Progress};
+use crate::bench::{self, record, target};
 
 /// The folder, in the output, of scripts and logs.
 const STATE: &str = ".slurm";
@@ -60,7 +60,7 @@ impl Cluster {
         let (shared, state) = (plan.share()?, plan.home().join(STATE));
         let own = disk::lock(std::slice::from_ref(&state))?;
         let state = (state.canonicalize()).map_err(bench::Error::io("open", &state))?;
-        let place = provenance::sha256(state.as_os_str().as_bytes());
+        let place = sha256(state.as_os_str().as_bytes());
         let cluster = Self {
             slurm: Slurm {
                 job_name: format!("rcabench-{place:.10}"),
@@ -214,7 +214,7 @@ impl Cluster {
                     let name = &self.slurm.job_name;
                     progress::warn(&format!("{error}; `scancel --name {name}` ends the tasks"));
                 }
-                return Err(crate::exec::Error::Interrupted.into());
+                return Err(crate::engine::exec::Error::Interrupted.into());
             }
             match self.slurm.queue() {
                 Err(error) if since.elapsed() < PATIENCE => {

@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 
 use super::shapes::{Matrix, Single};
 use super::{MAX_REPEATS, Plan, check_size};
-use crate::bench::method::{Extractor, Kind, Methods, Mode};
-use crate::bench::names::{self, Unknown};
+use crate::base::names::{self, Unknown};
+use crate::base::yaml::{self, Mistake, Node};
+use crate::base::{MAX_SECONDS, progress, stored, text};
+use crate::bench::Error;
 use crate::bench::target::{Catalog, DEFAULT_SEED, Target};
-use crate::bench::yaml::{self, Mistake, Node};
-use crate::bench::{Error, MAX_SECONDS, stored};
-use crate::{progress, text};
+use crate::methods::external::{Extractor, Kind, Methods, Mode};
 
 const KEYS: &[&str] = &[
     "schema",
@@ -132,7 +132,7 @@ fn single<'a>(
 fn stage<T>(
     stage: &Node,
     every: impl FnOnce() -> Vec<String>,
-    find: impl Fn(&str) -> Result<T, crate::bench::method::Error>,
+    find: impl Fn(&str) -> Result<T, crate::methods::external::Error>,
     identity: impl Fn(&T) -> &'static str,
 ) -> Result<Vec<T>, Mistake> {
     if stage.get("output").is_some() {

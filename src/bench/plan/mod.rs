@@ -11,16 +11,15 @@ use serde::{Deserialize, Serialize};
 
 pub use shapes::Single;
 
-use super::exploration;
-use super::method::{Augmenter, External, Extractor};
-use super::names::Unknown;
+use super::Error;
 use super::record::{NO_CORPUS, Record};
 use super::resume::{Existing, Survey};
 use super::target::{DEFAULT_SEED, Target};
 use super::trial::Settings;
-use super::{Error, stored};
-use crate::disk;
-use crate::progress;
+use crate::base::names::Unknown;
+use crate::base::{disk, progress, stored};
+use crate::methods::external::{Augmenter, External, Extractor};
+use crate::session::exploration;
 
 pub struct Plan<'a> {
     pub name: String,
@@ -158,7 +157,7 @@ impl Plan<'_> {
         let stored = self.trials.iter().filter(|it| it.augmentation.is_none());
         let mut stored = stored.filter_map(|it| it.corpus.as_ref());
         match stored.find(|it| !exploration::LAYOUT.at(it).is_complete()) {
-            Some(absent) => Err(crate::corpus::Error::Missing(absent.clone()).into()),
+            Some(absent) => Err(crate::methods::corpus::Error::Missing(absent.clone()).into()),
             None => Ok(()),
         }
     }

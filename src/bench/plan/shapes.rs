@@ -3,10 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use super::{Trial, Wanted, case_name};
-use crate::bench::exploration;
-use crate::bench::method::{Augmenter, Extractor};
 use crate::bench::record::NO_CORPUS;
 use crate::bench::target::Target;
+use crate::methods::external::{Augmenter, Extractor};
+use crate::session::exploration;
 
 /// One augmentation and one extraction on one target, in folders of the user's choice.
 pub struct Single<'a> {

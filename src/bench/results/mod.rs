@@ -9,13 +9,13 @@ use std::path::PathBuf;
 use serde::Serialize;
 
 use super::Error;
-use super::method::Stamp;
 use super::plan::case_name;
 use super::record::{Baseline, NO_CORPUS, Record};
 use super::scoring::Accepted;
 use super::target::Catalog;
-use crate::extract;
-use crate::rank::Metrics;
+use crate::methods::external::Stamp;
+use crate::methods::extract;
+use crate::methods::rank::Metrics;
 use search::Search;
 pub use versions::Source;
 

@@ -4,10 +4,13 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::VERDICTS;
+use crate::base::stored;
+use crate::bench::Error;
 use crate::bench::plan::{MANIFEST, Manifest};
 use crate::bench::record::{self, Record};
 use crate::bench::target::DEFAULT_SEED;
-use crate::bench::{Error, exploration, method, stored};
+use crate::methods::external;
+use crate::session::exploration;
 
 #[derive(Default)]
 pub struct Search {
@@ -42,7 +45,7 @@ impl Search {
             let entry = entry.map_err(Error::io("read", folder))?;
             let name = entry.file_name();
             let skipped = name.as_encoded_bytes().starts_with(b".")
-                || name == method::OUTPUT
+                || name == external::OUTPUT
                 || (is_corpus && name == "inputs");
             if !skipped && entry.file_type().is_ok_and(|kind| kind.is_dir()) {
                 children.push(entry.path());

@@ -6,8 +6,8 @@ use std::path::Path;
 
 use rayon::prelude::*;
 
+use crate::base::digest::sha256;
 use crate::bench::Error;
-use crate::bench::provenance::sha256;
 use crate::bench::record::Record;
 use crate::bench::scoring::{Accepted, Rescored, Scorer};
 use crate::bench::target::{self, Build, Catalog, Target};

@@ -9,8 +9,8 @@ use sha2::{Digest, Sha256};
 
 use super::cache;
 use super::error::{Context, Error};
-use crate::progress::Progress;
-use crate::{disk, interrupt};
+use crate::base::progress::Progress;
+use crate::base::{disk, interrupt};
 
 pub fn sha256(path: &Path) -> Result<String, Error> {
     let mut file = BufReader::new(File::open(path).context("read", path)?);

@@ -13,8 +13,9 @@ use super::manifest::Run;
 use super::source::Source;
 use super::toolchain::Toolchain;
 use super::{Built, folder, tool};
-use crate::disk::Lock;
-use crate::{exec, progress};
+use crate::base::disk::Lock;
+use crate::base::progress;
+use crate::engine::exec;
 
 /// The folder, inside the source, that receives the script and its files.
 pub const OUR_FILES: &str = "rcabench";

@@ -6,7 +6,7 @@ use std::{env, fs};
 use sha2::{Digest, Sha256};
 
 use super::error::{Context, Error};
-use crate::disk::{self, Lock};
+use crate::base::disk::{self, Lock};
 
 /// Changes when the same recipe would give a different folder.
 const LAYOUT: &str = "1";

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use super::error::Error;
 use super::reach::{self, Reach};
 use super::{Built, Recipe, Target};
-use crate::exec::{self, Crash, Options, Outcome, Subject};
-use crate::rank::GroundTruth;
+use crate::engine::exec::{self, Crash, Options, Outcome, Subject};
+use crate::methods::rank::GroundTruth;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {

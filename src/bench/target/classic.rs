@@ -11,8 +11,9 @@ use super::error::{Context, Error};
 use super::folder::{self, Folder, LARGEST_MIB};
 use super::toolchain::Toolchain;
 use super::{Built, build, manifest, tool};
-use crate::disk::Lock;
-use crate::{exec, progress};
+use crate::base::disk::Lock;
+use crate::base::progress;
+use crate::engine::exec;
 
 pub const CONFIG: &str = "config.sh";
 const BUILD: &str = "build.sh";

@@ -12,8 +12,8 @@ use ureq::tls::{self, PemItem, RootCerts, TlsConfig};
 use ureq::{Agent, Proxy};
 
 use super::folder::LARGEST_MIB;
-use crate::progress::Progress;
-use crate::{interrupt, progress};
+use crate::base::progress::Progress;
+use crate::base::{interrupt, progress};
 
 /// The pause before each further attempt. Cargo makes as many.
 const PAUSES: [Duration; 3] = [

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
-    Disk(#[from] crate::disk::Error),
+    Disk(#[from] crate::base::disk::Error),
     #[error("cannot {action} {}: {cause}", path.display())]
     Io {
         action: &'static str,
@@ -53,7 +53,7 @@ pub enum Error {
         advice: String,
     },
     #[error(transparent)]
-    Exec(#[from] crate::exec::Error),
+    Exec(#[from] crate::engine::exec::Error),
     #[error("interrupted")]
     Interrupted,
 }

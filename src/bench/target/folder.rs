@@ -9,7 +9,8 @@ use std::path::{Component, Path, PathBuf};
 use include_dir::{Dir, include_dir};
 
 use super::error::{Context, Error};
-use crate::{exec, text};
+use crate::base::text;
+use crate::engine::exec;
 
 static BUNDLED: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/targets");
 

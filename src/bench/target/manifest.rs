@@ -11,8 +11,8 @@ use super::edit::Edit;
 use super::error::Error;
 use super::folder::{self, Folder};
 use super::source::{Origin, Source};
-use crate::rank::GroundTruth;
-use crate::text;
+use crate::base::text;
+use crate::methods::rank::GroundTruth;
 
 pub const FILE: &str = "target.toml";
 

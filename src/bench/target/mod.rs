@@ -37,7 +37,7 @@ pub use toolchain::{VARIABLES, Variables, compilers};
 #[cfg(any(test, feature = "fuzzing"))]
 pub use {folder::Folder, manifest::load as load_manifest};
 
-use crate::exec;
+use crate::engine::exec;
 use toolchain::Toolchain;
 
 /// The seed that is used when none is named.

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::exec::{self, Subject};
-use crate::probe::Probes;
+use crate::engine::exec::{self, Subject};
+use crate::engine::probe::Probes;
 use crate::program::SourceLine;
 
 /// Every line that has code, and whether it was executed.

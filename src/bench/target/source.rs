@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use super::error::{Context, Error};
 use super::{Recipe, Target, archive, cache, folder, mirror};
-use crate::bench::provenance::sha256;
-use crate::{disk, interrupt, progress};
+use crate::base::digest::sha256;
+use crate::base::{disk, interrupt, progress};
 
 /// An archive, known by its hash, and the folder in it that holds the program.
 #[derive(Debug)]

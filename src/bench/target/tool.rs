@@ -10,9 +10,10 @@ use std::time::{Duration, Instant};
 use nix::unistd::Pid;
 
 use super::error::{Context, Error};
-use crate::disk::Lock;
-use crate::progress::Progress;
-use crate::{exec, interrupt};
+use crate::base::disk::Lock;
+use crate::base::interrupt;
+use crate::base::progress::Progress;
+use crate::engine::exec;
 
 /// How often waiting work looks for Ctrl-C.
 const POLL: Duration = Duration::from_millis(20);

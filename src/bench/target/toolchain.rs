@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 use super::cache::Key;
 use super::error::Error;
 use super::tool;
-use crate::progress;
+use crate::base::progress;
 
 const DEFAULT_CFLAGS: &str = "-g -O0 -fsanitize=address";
 

@@ -8,14 +8,14 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::value_parser;
 
 use super::{Format, Place, Work, conclude, ensure_candidates, show, words};
-use crate::bench::MAX_SECONDS;
+use crate::base::{MAX_SECONDS, progress};
 use crate::cli::{WrongUsage, flags};
-use crate::exec::Options;
+use crate::engine::exec::Options;
+use crate::methods::{augment, extract};
 use crate::report::count;
 use crate::scenario::collate::Collation;
 use crate::scenario::mark::{self, Analyser, Execution, Marker};
 use crate::scenario::{Language, Suite};
-use crate::{augment, extract, progress};
 
 const DEFAULT_SEARCH: Duration = Duration::from_secs(3);
 const AUTHORS: &str = "authors";

@@ -10,12 +10,12 @@ use anyhow::{Result, ensure};
 use clap::value_parser;
 
 use super::{WrongUsage, print};
-use crate::exec::{self, Options};
+use crate::base::{interrupt, progress};
+use crate::engine::exec::{self, Options};
 use crate::report::count;
-use crate::report::scenario::{self as report, html};
 use crate::scenario::collate::Collation;
+use crate::scenario::report::{self as report, html};
 use crate::scenario::{Compiler, Language, Layout, Suite, VerilogChecker, example, generate};
-use crate::{interrupt, progress};
 use mark::MarkArgs;
 use tables::{CollateArgs, Tables};
 

@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 
 use super::{Format, Place, conclude, ensure_candidates, show};
+use crate::base::progress;
 use crate::cli::print;
-use crate::progress;
-use crate::report::scenario::{self as report, save};
 use crate::scenario::Suite;
 use crate::scenario::collate::Collation;
+use crate::scenario::report::{self as report, save};
 
 #[derive(clap::Args)]
 pub struct Tables {

@@ -28,7 +28,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use iced_x86::Mnemonic;
 
 use super::{Address, Analysis, Flow, Program, Site, SiteKind, UnwindTable};
-use crate::sync::lock;
+use crate::base::sync::lock;
 use dwarf::{DebugInfo, Die};
 use expression::Expression;
 use flow::DataFlow;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use super::*;
-use crate::exec::testing::{Compiled, compile_with, source};
+use crate::engine::exec::testing::{Compiled, compile_with, source};
 use crate::program::{Binary, Error, Lookup};
 
 const ASAN: &str = "-fsanitize=address";

@@ -5,7 +5,6 @@
 
 pub mod code;
 pub mod crash;
-pub mod experiment;
 pub mod plot;
 mod table;
 
@@ -15,7 +14,7 @@ use sha2::{Digest, Sha256};
 
 pub use table::table;
 
-use crate::rank::Suspect;
+use crate::methods::rank::Suspect;
 
 const STYLE: &str = include_str!("page.css");
 const SCRIPT: &str = include_str!("page.js");

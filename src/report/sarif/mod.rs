@@ -7,9 +7,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Value, json};
 
 use super::triage::{Group, Triage};
-use crate::analysis::{Crash, Explanation, Location};
+use crate::methods::rank::evidence::Role;
 use crate::program::SourceLine;
-use crate::rank::evidence::Role;
+use crate::session::{Crash, Explanation, Location};
 use places::Places;
 
 const SCHEMA: &str =

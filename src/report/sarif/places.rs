@@ -6,9 +6,9 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use crate::analysis::Crash;
 use crate::program::SourceLine;
 use crate::report::sources::Sources;
+use crate::session::Crash;
 
 const BASE: &str = "SRCROOT";
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC

@@ -15,11 +15,11 @@ use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
 use super::verdict::Finding;
-use crate::bench::stored;
+use crate::base::{disk, interrupt, progress, stored};
+use crate::engine::exec;
 use crate::scenario::candidates::{self, Candidate, split_index};
 use crate::scenario::sheet::{Row, Sheet, whole_number};
 use crate::scenario::{Error, Language, Scenario, files, setup, tool};
-use crate::{disk, exec, interrupt, progress};
 
 pub const NAME: &str = "codeql";
 

@@ -7,16 +7,16 @@ use std::time::{Duration, Instant};
 
 use super::record::Records;
 use super::verdict::{EXECUTION, Effort, Mark, Proof, Verdict};
-use crate::augment::search::{Found, Search};
-use crate::augment::{Augmentation, Budget};
-use crate::bench::provenance;
-use crate::exec::{self, Command, Options, Outcome, Runner};
-use crate::extract::Extraction;
-use crate::interrupt;
-use crate::rank::Suspect;
+use crate::base::interrupt;
+use crate::engine::exec::{self, Command, Options, Outcome, Runner};
+use crate::methods::augment::search::{Found, Search};
+use crate::methods::augment::{Augmentation, Budget};
+use crate::methods::extract::Extraction;
+use crate::methods::rank::Suspect;
 use crate::scenario::candidates::Candidate;
 use crate::scenario::suite::SAMPLES;
 use crate::scenario::{Compiler, Error, Scenario, files, tool};
+use crate::session::provenance;
 
 const ARGUMENTS_SOURCE: &str = include_str!("arguments.c");
 const COMMON_FLAGS: [&str; 4] = ["-g", "-O0", "-w", "-fsanitize=address"];

@@ -6,7 +6,7 @@ use std::path::Path;
 use serde_json::Value;
 
 use super::verdict::{Finding, Mark};
-use crate::rank::sarif;
+use crate::methods::rank::sarif;
 use crate::scenario::candidates::{Candidate, split_index};
 use crate::scenario::{Error, files};
 

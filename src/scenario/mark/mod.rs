@@ -18,7 +18,7 @@ pub use verdict::{EXECUTION, Mark, Marking, Proof, Verdict};
 
 use super::candidates::{self, Candidate};
 use super::{Error, Language, Scenario, Suite};
-use crate::pool::{Deadline, Pool};
+use crate::base::pool::{Deadline, Pool};
 use execution::Trial;
 use record::Records;
 

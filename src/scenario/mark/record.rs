@@ -6,8 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::verdict::{Mark, Verdict};
-use crate::bench::stored;
-use crate::disk;
+use crate::base::{disk, stored};
 use crate::scenario::candidates::Candidate;
 use crate::scenario::{Error, Scenario, files};
 

@@ -6,7 +6,7 @@ use std::path::Path;
 use super::record::{self, Records};
 use super::verdict::{Finding, Mark, Marking, Verdict};
 use super::{codeql, list, log};
-use crate::progress;
+use crate::base::progress;
 use crate::scenario::candidates::Candidate;
 use crate::scenario::{Error, Scenario, files};
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::rank::Suspect;
+use crate::methods::rank::Suspect;
 
 /// The name of the marker that runs candidates.
 pub const EXECUTION: &str = "execution";

@@ -5,8 +5,8 @@ use std::path::Path;
 use super::history::{History, Role};
 use super::record::Record;
 use super::replay::repeats;
-use crate::exec::{Outcome, Runner};
-use crate::pool::Deadline;
+use crate::base::pool::Deadline;
+use crate::engine::exec::{Outcome, Runner};
 use crate::triage::Error;
 use crate::triage::behaviour::Baseline;
 

@@ -2,9 +2,9 @@
 
 use super::history::{History, Role};
 use super::replay::{Batch, Replay};
-use crate::bench::provenance::sha256;
-use crate::exec::{Error, Outcome};
-use crate::pool::{Deadline, Pool};
+use crate::base::digest::sha256;
+use crate::base::pool::{Deadline, Pool};
+use crate::engine::exec::{Error, Outcome};
 use crate::triage::behaviour::Behaviour;
 
 pub struct Change {

@@ -11,8 +11,8 @@ use super::outline::{LineId, Mask, Outline, Symbol};
 use super::reach::{Reach, Witness};
 use super::record::Record;
 use super::replay::Replay;
-use crate::bench::provenance::sha256;
-use crate::exec::Outcome;
+use crate::base::digest::sha256;
+use crate::engine::exec::Outcome;
 use crate::program::SourceLine;
 
 const MOST_TELLING_LINES: usize = 3;

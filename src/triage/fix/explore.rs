@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use super::replay::{Batch, Replay, repeats};
 use super::{Check, NewCrash, Request};
-use crate::augment::Budget;
-use crate::augment::search::Search;
-use crate::exec::{Error, Outcome};
-use crate::pool::Deadline;
+use crate::base::pool::Deadline;
+use crate::engine::exec::{Error, Outcome};
+use crate::methods::augment::Budget;
+use crate::methods::augment::search::Search;
 
 /// Of each label, so that rerunning a large corpus leaves time for new inputs.
 const MOST_STARTS: usize = 300;

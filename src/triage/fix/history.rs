@@ -8,13 +8,13 @@ use serde::{Deserialize, Serialize};
 
 use super::detector::Detector;
 use super::record::Record;
-use crate::bench::exploration::{self, BEHAVIOUR, Header, JSON_REPORT};
-use crate::bench::provenance::Provenance;
-use crate::bench::{self, stored};
-use crate::corpus::{Corpus, Label};
-use crate::exec::{Crash, MAX_INPUT, Needs};
+use crate::base::{stored, text};
+use crate::bench;
+use crate::engine::exec::{Crash, MAX_INPUT, Needs};
+use crate::methods::corpus::{Corpus, Label};
 use crate::program::{Program, SourceLine};
-use crate::text;
+use crate::session::exploration::{self, BEHAVIOUR, Header, JSON_REPORT};
+use crate::session::provenance::Provenance;
 use crate::triage::behaviour::Baseline;
 use crate::triage::{Error, FOUND, GROUPS, LAYOUT, unreadable};
 

@@ -3,8 +3,8 @@
 use super::history::{History, Role};
 use super::replay::{Batch, Replay};
 use super::{Request, surroundings};
-use crate::exec::{Error, Outcome};
-use crate::pool::Deadline;
+use crate::base::pool::Deadline;
+use crate::engine::exec::{Error, Outcome};
 
 impl Request<'_> {
     /// What is missing for one analysis, before its code is looked at.

@@ -30,10 +30,10 @@ use self::missing::missing_runs;
 use self::outline::{Outline, edges_of};
 use self::replay::{Batch, Replay};
 use super::Error;
-use crate::augment::{Budget, Stats};
-use crate::exec::{Crash, Outcome, Runner};
-use crate::pool::Deadline;
-use crate::probe::Probes;
+use crate::base::pool::Deadline;
+use crate::engine::exec::{Crash, Outcome, Runner};
+use crate::engine::probe::Probes;
+use crate::methods::augment::{Budget, Stats};
 
 pub struct Request<'a> {
     /// The new build.

@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use super::detector::Detector;
 use super::source::{Source, Span};
-use crate::exec::{Engine, Subject};
-use crate::probe::Edges;
+use crate::engine::exec::{Engine, Subject};
+use crate::engine::probe::Edges;
 use crate::program::{Address, Analysis, Fingerprints, Flow, Operands, Program, SourceLine};
 
 /// The index of a function in an outline, and of a line in that function.

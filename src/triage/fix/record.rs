@@ -12,14 +12,14 @@ use super::flags::Flags;
 use super::history::Original;
 use super::outline::{Function, Outline, Symbol, edges_of};
 use super::surroundings::Surroundings;
-use crate::augment::search::neighbours;
-use crate::bench::provenance::sha256;
-use crate::exec::{Crash, Error, Executor, Outcome, Subject};
-use crate::interrupt;
-use crate::pool::Deadline;
-use crate::probe::{Edges, Probes};
+use crate::base::digest::sha256;
+use crate::base::interrupt;
+use crate::base::pool::Deadline;
+use crate::base::sync::lock;
+use crate::engine::exec::{Crash, Error, Executor, Outcome, Subject};
+use crate::engine::probe::{Edges, Probes};
+use crate::methods::augment::search::neighbours;
 use crate::program::Address;
-use crate::sync::lock;
 
 /// With fewer passing inputs than this, more are made from the analysed one.
 const FEW_INPUTS: usize = 16;

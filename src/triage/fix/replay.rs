@@ -7,11 +7,11 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use super::history::{History, Role};
-use crate::bench::provenance::sha256;
-use crate::exec::{Crash, Error, Executor, Needs, Outcome, Runner};
-use crate::pool::{Deadline, Pool};
-use crate::probe::Probes;
-use crate::sync::lock;
+use crate::base::digest::sha256;
+use crate::base::pool::{Deadline, Pool};
+use crate::base::sync::lock;
+use crate::engine::exec::{Crash, Error, Executor, Needs, Outcome, Runner};
+use crate::engine::probe::Probes;
 
 /// A first try has ten times as long as the slowest run so far, and at least this long.
 const SHORTEST_LIMIT: Duration = Duration::from_millis(100);

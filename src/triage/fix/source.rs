@@ -6,7 +6,7 @@ use std::path::Path;
 use flate2::Crc;
 use serde::{Deserialize, Serialize};
 
-use crate::text;
+use crate::base::text;
 
 /// Words by which a condition of the preprocessor shows that it switches checks on or off.
 const CHECKING_WORDS: [&str; 4] = ["DEBUG", "ASSERT", "CHECK", "SANITIZ"];

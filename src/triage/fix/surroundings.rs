@@ -9,12 +9,13 @@ use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 use serde::{Deserialize, Serialize};
 
 use super::history::{Analysis, History};
-use crate::bench::provenance::{Provenance, sha256};
-use crate::exec::{Error, Runner, Subject, USUAL_STACK};
-use crate::pool::Deadline;
-use crate::probe::Probes;
+use crate::base::digest::sha256;
+use crate::base::pool::Deadline;
+use crate::base::text;
+use crate::engine::exec::{Error, Runner, Subject, USUAL_STACK};
+use crate::engine::probe::Probes;
 use crate::program::{Module, Program};
-use crate::text;
+use crate::session::provenance::Provenance;
 
 /// On so many inputs a variable's value is compared with an arbitrary one.
 const MOST_COMPARED: usize = 64;

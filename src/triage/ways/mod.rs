@@ -11,7 +11,7 @@ use std::ffi::OsStr;
 use std::time::{Duration, Instant};
 
 use super::reproduce::Run;
-use crate::exec::{Needs, Runner};
+use crate::engine::exec::{Needs, Runner};
 pub use search::reproduce;
 
 /// A runner for each way, by the number in [`Run::way`]. It is never empty.

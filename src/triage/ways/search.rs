@@ -6,10 +6,10 @@ use std::ffi::OsString;
 use std::time::Duration;
 
 use super::Ways;
-use crate::exec::{Command, Error, Options, Outcome, Runner, Survey};
-use crate::pool::{Deadline, Pool};
+use crate::base::pool::{Deadline, Pool};
+use crate::base::progress;
+use crate::engine::exec::{Command, Error, Options, Outcome, Runner, Survey};
 use crate::program::{Address, SourceLine};
-use crate::progress;
 use crate::triage::findings::{Claim, Finding, Findings};
 use crate::triage::reproduce::{self, Run};
 

@@ -8,11 +8,11 @@ use diffy::patch_set::{FileOperation, ParseOptions, PatchSet};
 use diffy::{Hunk, Line};
 
 use super::effect::{self, Effect};
+use crate::base::progress;
 use crate::bench::target::edit::Edit;
 use crate::bench::target::folder;
 use crate::bench::target::reach::Reach;
-use crate::progress;
-use crate::rank::Location;
+use crate::methods::rank::Location;
 
 /// Turns a unified diff into edits of the buggy tree at `root`. The error says what is wrong.
 pub fn edits(diff: &str, root: &Path) -> Result<Vec<Edit>, String> {
@@ -193,7 +193,7 @@ mod tests {
         assert_eq!(edits_of(DIFF, source).unwrap(), wanted);
         let saved_on_windows = format!("\u{feff}{}", DIFF.replace('\n', "\r\n"));
         assert_eq!(
-            edits_of(&crate::text::decode(saved_on_windows), source).unwrap(),
+            edits_of(&crate::base::text::decode(saved_on_windows), source).unwrap(),
             wanted
         );
     }

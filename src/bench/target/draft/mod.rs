@@ -14,9 +14,9 @@ use super::error::{Context, Error};
 use super::folder::{is_owner_only, restrict};
 use super::manifest::{self, Build, Manifest, RootCause, Run, SourceTable};
 use super::{Bug, DEFAULT_SEED, Target, archive, folder, reach};
-use crate::disk::{self, Workplace};
-use crate::exec::{self, Options, Subject};
-use crate::{progress, text};
+use crate::base::disk::{self, Workplace};
+use crate::base::{progress, text};
+use crate::engine::exec::{self, Options, Subject};
 use selection::{Rules, Selection};
 
 const PACKED: &str = "source.tar.gz";

@@ -9,9 +9,9 @@ use flate2::write::GzEncoder;
 use tar::{Builder, EntryType, Header, HeaderMode};
 
 use super::selection::Selection;
+use crate::base::interrupt;
+use crate::base::progress::Progress;
 use crate::bench::target::error::{Context, Error};
-use crate::interrupt;
-use crate::progress::Progress;
 
 /// Packs the selected files as the .tar.gz file `to`. It holds no owners or times, so the same
 /// files give the same archive.

@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use super::secrets;
+use crate::base::interrupt;
 use crate::bench::target::error::{Context, Error};
 use crate::bench::target::folder::{entries, file_name, is_code, is_owner_only, without_parents};
-use crate::interrupt;
 
 const MAX_BYTES: u64 = 1 << 30;
 const VERSION_CONTROL: [&str; 5] = [".git", ".hg", ".svn", ".bzr", ".jj"];

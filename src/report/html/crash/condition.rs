@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 
-use crate::rank::evidence::{Condition, Runs};
+use crate::methods::rank::evidence::{Condition, Runs};
 use crate::report::html::plot;
 
 /// Bars show shares, since passing runs often outnumber crashing ones a hundredfold.
@@ -66,7 +66,7 @@ fn side(tone: &str, runs: u32, of: u32) -> Markup {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::rank::evidence::Bin;
+    use crate::methods::rank::evidence::Bin;
 
     #[test]
     fn bars_are_shares_of_all_runs_of_their_kind() {

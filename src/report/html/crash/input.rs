@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use maud::{Markup, html};
 
-use crate::rank::evidence::InputEvidence;
+use crate::methods::rank::evidence::InputEvidence;
 use crate::report::count;
 use crate::report::html::data_link;
 
@@ -135,7 +135,7 @@ fn rows_to_show(all: usize, marked: &[Range<usize>]) -> Vec<usize> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::rank::evidence::Neighbour;
+    use crate::methods::rank::evidence::Neighbour;
 
     fn shown(input: &[u8], matters: Range<usize>, with: &[u8]) -> String {
         let evidence = InputEvidence {

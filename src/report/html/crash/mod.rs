@@ -9,9 +9,9 @@ mod triage;
 use maud::{Markup, html};
 
 use super::{Page, Section, counted, tiles};
-use crate::analysis::{Crash, Explanation};
 use crate::report::count;
 use crate::report::sources::Sources;
+use crate::session::{Crash, Explanation};
 use files::Files;
 use parts::Parts;
 pub use triage::triage;

@@ -6,12 +6,13 @@ use maud::{Markup, html};
 
 use super::condition::condition;
 use super::files::Files;
-use crate::analysis::{Explanation, Location};
+use crate::methods::rank::evidence::Role;
 use crate::program::SourceLine;
-use crate::rank::evidence::Role;
 use crate::report::count;
 use crate::report::html::code::Mark;
-use crate::report::html::{plot, prose, reasons};
+use crate::report::html::plot;
+use crate::report::html::{prose, reasons};
+use crate::session::{Explanation, Location};
 
 /// The lines shown on either side of a cause or the crash, and of any other ranked line.
 const AROUND_CAUSE: u32 = 5;

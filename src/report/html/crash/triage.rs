@@ -5,12 +5,12 @@ use maud::{Markup, PreEscaped, html};
 use super::files::Files;
 use super::parts::{self, Parts};
 use super::{LINES_SHADED, STYLE, input, methods, title};
-use crate::analysis::Crash;
 use crate::program::SourceLine;
 use crate::report::count;
 use crate::report::html::{Page, Section, counted, prose, tiles, warning};
 use crate::report::sources::Sources;
 use crate::report::triage::{Group, Triage};
+use crate::session::Crash;
 
 /// A fuzzer can leave a hundred thousand.
 const PATHS_SHOWN: usize = 200;

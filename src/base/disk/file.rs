@@ -1,0 +1,151 @@
+//! Single files.
+
+use std::ffi::OsString;
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+
+use super::sync::sync_folder;
+use super::{Error, Lock, parent, privacy};
+use crate::base::text;
+
+/// The newest version of our JSON files, which each states under the key `schema`.
+pub const SCHEMA: u64 = 1;
+
+/// Beyond every limit on a file that we read.
+const LARGEST_MIB: u64 = 4096;
+
+/// Ends the hidden name under which a file is written.
+const UNFINISHED: &str = ".rcabench-partial";
+
+/// Creates a folder and those above it, unless they are there.
+pub fn create_folder(path: &Path) -> Result<(), Error> {
+    (DirBuilder::new()
+        .recursive(true)
+        .mode(privacy::mode(0o777))
+        .create(path))
+    .map_err(Error::io("create the folder", path))
+}
+
+/// Writes one file in a folder that does not count yet, such as a [`super::Staging`].
+pub fn write(path: &Path, contents: impl AsRef<[u8]>) -> Result<(), Error> {
+    (create(path).and_then(|mut file| file.write_all(contents.as_ref())))
+        .map_err(Error::io("write", path))
+}
+
+/// As [`write`], for a file that is read if we are killed: it is then the old or the new one.
+pub fn rewrite(path: &Path, contents: impl AsRef<[u8]>) -> Result<(), Error> {
+    let unfinished = unfinished_name(path);
+    write(&unfinished, contents)?;
+    fs::rename(&unfinished, path).map_err(Error::io("write", path))
+}
+
+/// Opens a file for writing, empty and no less private than it must be, even if it was there.
+fn create(path: &Path) -> io::Result<File> {
+    let (usual, allowed) = (0o666, privacy::mode(0o666));
+    let mut options = File::options();
+    options
+        .write(true)
+        .create(true)
+        .truncate(true)
+        .mode(allowed);
+    let file = options.open(path)?;
+    if allowed != usual {
+        let mode = file.metadata()?.permissions().mode() & 0o777;
+        if mode != privacy::mode(mode) {
+            // A file system without modes refuses, and has no privacy to offer.
+            let _ = file.set_permissions(Permissions::from_mode(privacy::mode(mode)));
+        }
+    }
+    Ok(file)
+}
+
+/// It is always the same, so that the next attempt takes the place of a killed one.
+fn unfinished_name(path: &Path) -> PathBuf {
+    let name = path.file_name().unwrap_or_default();
+    path.with_file_name(OsString::from_iter([
+        ".".as_ref(),
+        name,
+        UNFINISHED.as_ref(),
+    ]))
+}
+
+/// Writes a file that stands on its own, and its folder. It is the old or the new one at any time.
+pub fn write_atomically(path: &Path, contents: impl AsRef<[u8]>) -> Result<(), Error> {
+    refuse_newer(path)?;
+    let unfinished = unfinished_name(path);
+    let _lock = Lock::wait(&unfinished, "saving")?;
+    let written = create(&unfinished).and_then(|mut file| {
+        file.write_all(contents.as_ref())?;
+        file.sync_all()?;
+        fs::rename(&unfinished, path)
+    });
+    if written.is_err() {
+        drop(fs::remove_file(&unfinished));
+    }
+    written.map_err(Error::io("write", path))?;
+    sync_folder(parent(path))
+}
+
+/// Removes a file or a folder, if it is there.
+pub fn remove(path: &Path) -> Result<(), Error> {
+    match path.symlink_metadata() {
+        Ok(found) if found.is_dir() => fs::remove_dir_all(path),
+        Ok(_) => fs::remove_file(path),
+        Err(_) => Ok(()),
+    }
+    .map_err(Error::io("remove", path))
+}
+
+/// Removes the files that killed writers have left in a folder.
+pub(super) fn sweep(folder: &Path) {
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        if entry.file_name().to_string_lossy().ends_with(UNFINISHED)
+            && let Ok(Some(_lock)) = Lock::try_take(&entry.path())
+        {
+            drop(fs::remove_file(entry.path()));
+        }
+    }
+}
+
+/// Fails if a later release wrote the file. One that cannot be read is no reason to stop.
+pub(super) fn refuse_newer(path: &Path) -> Result<(), Error> {
+    #[derive(Deserialize)]
+    struct Version {
+        schema: u64,
+    }
+
+    if path.extension().is_some_and(|it| it == "json")
+        && path.is_file()
+        && let Ok(json) = text::read(path, LARGEST_MIB)
+        && let Ok(Version { schema }) = serde_json::from_str(&json)
+        && schema > SCHEMA
+    {
+        return Err(Error::TooNew(path.to_owned(), schema));
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rival_writers_leave_one_whole_file() {
+        let root = tempfile::tempdir().unwrap();
+        let path = &root.path().join("file");
+        std::thread::scope(|scope| {
+            for byte in 1..5 {
+                let contents = vec![byte; 1000 * usize::from(byte)];
+                scope
+                    .spawn(move || (0..3).for_each(|_| write_atomically(path, &contents).unwrap()));
+            }
+        });
+        let found = fs::read(path).unwrap();
+        assert_eq!(found, vec![found[0]; 1000 * usize::from(found[0])]);
+        assert_eq!(fs::read_dir(root.path()).unwrap().count(), 1);
+    }
+}

@@ -1,0 +1,15 @@
+//! What every other module needs and that knows nothing of programs: text, files, threads and progress.
+
+pub mod digest;
+pub mod disk;
+pub mod interrupt;
+pub mod names;
+pub mod pool;
+pub mod progress;
+pub mod stored;
+pub mod sync;
+pub mod text;
+pub mod yaml;
+
+/// The longest time that a user can ask for, which is a year.
+pub const MAX_SECONDS: u64 = 365 * 24 * 60 * 60;

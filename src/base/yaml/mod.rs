@@ -1,0 +1,181 @@
+//! YAML as a tree of texts that know their lines, so that every complaint can name one.
+
+mod parse;
+
+use std::fmt;
+use std::rc::Rc;
+
+use super::names::Unknown;
+use super::text;
+
+/// The limit on a config and on `releases.yml`.
+pub const HANDWRITTEN_MIB: u64 = 1;
+/// The limit on a runner's findings, and on any document's text once its aliases are expanded.
+pub const GENERATED_MIB: u64 = 64;
+/// A message quotes a value, which may be a whole file's length.
+const LONGEST_MESSAGE: usize = 1000;
+
+/// What is wrong with a document, and where.
+#[derive(Debug, thiserror::Error)]
+#[error("line {line}: {message}")]
+pub struct Mistake {
+    line: u64,
+    message: String,
+}
+
+/// A value, with the key under which it stands.
+pub struct Node {
+    /// The items of a list share theirs.
+    key: Rc<str>,
+    line: u64,
+    value: Value,
+}
+
+enum Value {
+    Empty,
+    Text(String),
+    /// A number or a truth value, as it was typed: a folder called 1.10 is not the number 1.1.
+    Literal(String),
+    List(Vec<Node>),
+    Map(Vec<Node>),
+}
+
+impl Mistake {
+    fn new(line: u64, message: impl fmt::Display) -> Self {
+        let message = format!("{:.LONGEST_MESSAGE$}", message.to_string());
+        Self { line, message }
+    }
+}
+
+impl Node {
+    pub fn mistake(&self, message: impl fmt::Display) -> Mistake {
+        Mistake::new(self.line, message)
+    }
+
+    /// Checks that this is a map with no keys but `valid`, and none of them twice.
+    pub fn with_keys(&self, valid: &[&str]) -> Result<&Self, Mistake> {
+        let Value::Map(entries) = &self.value else {
+            let keys = valid.join(", ");
+            return Err(self.mistake(format!(
+                "{} must hold `key: value` lines ({keys})",
+                self.key
+            )));
+        };
+        for (index, entry) in entries.iter().enumerate() {
+            let Some(key) = valid.iter().find(|key| entry.is(key)) else {
+                return Err(entry.mistake(Unknown::new("key", &entry.key, valid)));
+            };
+            if entries[..index].iter().any(|earlier| earlier.is(key)) {
+                return Err(entry.mistake(format!("`{key}` is given twice; remove one")));
+            }
+        }
+        Ok(self)
+    }
+
+    pub fn key(&self) -> &str {
+        &self.key
+    }
+
+    pub fn is_map(&self) -> bool {
+        matches!(self.value, Value::Map(_))
+    }
+
+    /// Those of a map, in the document's order.
+    pub fn entries(&self) -> &[Self] {
+        match &self.value {
+            Value::Map(entries) => entries,
+            _ => &[],
+        }
+    }
+
+    /// Any value as text for a reader, with a line for each item or entry.
+    pub fn shown(&self) -> String {
+        let nested = |node: &Self| node.shown().replace('\n', "\n  ");
+        let lines: Vec<String> = match &self.value {
+            Value::Empty => Vec::new(),
+            Value::Text(text) | Value::Literal(text) => vec![text.trim().to_owned()],
+            Value::List(items) => items.iter().map(nested).collect(),
+            Value::Map(entries) => {
+                let entry = |it: &Self| format!("{}: {}", it.key, nested(it));
+                entries.iter().map(entry).collect()
+            }
+        };
+        lines.join("\n")
+    }
+
+    pub fn json(&self) -> serde_json::Value {
+        match &self.value {
+            Value::Empty => serde_json::Value::Null,
+            Value::Text(text) => text.as_str().into(),
+            Value::Literal(text) => text.parse().unwrap_or_else(|_| text.as_str().into()),
+            Value::List(items) => items.iter().map(Self::json).collect(),
+            Value::Map(entries) => entries.iter().map(|it| (it.key(), it.json())).collect(),
+        }
+    }
+
+    pub fn is(&self, key: &str) -> bool {
+        let own = self.key.trim();
+        own.len() == key.len() && own.replace(['-', ' '], "_").eq_ignore_ascii_case(key)
+    }
+
+    /// A key without a value counts as absent.
+    pub fn get(&self, key: &str) -> Option<&Self> {
+        self.entries()
+            .iter()
+            .find(|it| it.is(key) && !matches!(it.value, Value::Empty))
+    }
+
+    pub fn require(&self, key: &str) -> Result<&Self, Mistake> {
+        let missing = || self.mistake(format!("{} needs a value for `{key}`", self.key));
+        self.get(key).ok_or_else(missing)
+    }
+
+    /// The values of a list, or the one value.
+    pub fn items(&self) -> Result<&[Self], Mistake> {
+        match &self.value {
+            Value::List(items) if items.is_empty() => {
+                Err(self.mistake(format!("`{}` is an empty list; give it a value", self.key)))
+            }
+            Value::List(items) => Ok(items),
+            _ => Ok(std::slice::from_ref(self)),
+        }
+    }
+
+    pub fn text(&self) -> Result<&str, Mistake> {
+        match &self.value {
+            Value::Text(text) | Value::Literal(text) if !text.trim().is_empty() => Ok(text.trim()),
+            Value::List(items) if items.len() == 1 => items[0].text(),
+            _ => Err(self.mistake(format!("`{}` must be one plain value", self.key))),
+        }
+    }
+
+    /// For a path or a flag, in which a character that was lost would change the meaning.
+    pub fn exact_text(&self) -> Result<&str, Mistake> {
+        text::exact(self.text()?).map_err(|why| self.mistake(why))
+    }
+
+    pub fn is_true(&self) -> Result<bool, Mistake> {
+        match &*self.text()?.to_ascii_lowercase() {
+            "true" | "yes" | "on" => Ok(true),
+            "false" | "no" | "off" => Ok(false),
+            other => Err(self.mistake(Unknown::new(&self.key, other, &["false", "true"]))),
+        }
+    }
+
+    pub fn number(&self, range: std::ops::RangeInclusive<u64>) -> Result<u64, Mistake> {
+        let text = self.text()?;
+        text::whole(text)
+            .filter(|it| range.contains(it))
+            .ok_or_else(|| {
+                let (key, least, most) = (&self.key, range.start(), range.end());
+                let list = if text.contains([',', ' ', ';']) {
+                    "; a list is written [10, 30]"
+                } else {
+                    ""
+                };
+                self.mistake(format!(
+                    "`{key}` takes a whole number from {least} to {most}, not `{text:.80}`{list}"
+                ))
+            })
+    }
+}

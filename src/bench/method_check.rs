@@ -1,0 +1,96 @@
+//! Trying a release on a small program, to tell its author what is wrong.
+
+use std::time::Duration;
+
+use crate::bench::Error;
+use crate::bench::target::Target;
+use crate::engine::exec::{Options, Subject};
+use crate::methods::augment::{self, Budget};
+use crate::methods::corpus::Label;
+use crate::methods::external::release::{OLDEST, WITH_DEPENDENCIES};
+use crate::methods::external::{Augmenter, External, Extractor, Kind, Methods, Occasion};
+use crate::methods::rank::Ranking;
+
+/// What an augmentation is given, and the runs that make an extraction's corpus.
+const SECONDS: u64 = 3;
+const EXECUTIONS: u64 = 500;
+
+/// Says what the release delivered, and adds to `notes` what works but may not be meant.
+pub fn check(
+    methods: &Methods,
+    name: &str,
+    target: &Target,
+    options: &Options,
+    notes: &mut Vec<String>,
+) -> Result<String, Error> {
+    let method = methods.external(name, None)?;
+    let method = method.expect("the name is that of a release");
+    notes.extend(remarks(method));
+    let command = target.build()?.command;
+    let own_build = method.build().map(|it| target.build_with(it)).transpose()?;
+    let subject = Subject::prepare(command, target.seed(None)?, options.clone())?;
+    let occasion = Occasion {
+        own_build: own_build.as_ref().map(|it| &it.command),
+        examples: Some(&target.id),
+        ..Occasion::default()
+    };
+    let mut budget = Budget {
+        time: Some(Duration::from_secs(SECONDS)),
+        executions: None,
+        rng_seed: 0,
+    };
+    if method.release.kind == Kind::Augmentation {
+        let (corpus, _) = Augmenter::External(method).run(&subject, budget, occasion)?;
+        let (crashing, passing) = (corpus.count(Label::Crash) - 1, corpus.count(Label::Pass));
+        if passing == 0 {
+            notes.push("it made no passing input, and extractions compare with those".to_owned());
+        }
+        return Ok(format!(
+            "new inputs in {SECONDS} s: {crashing} crashing, {passing} passing"
+        ));
+    }
+    budget.executions = Some(EXECUTIONS);
+    let (corpus, _) = augment::DEFAULT.run(&subject, budget)?;
+    let ranking = Extractor::External(method).run(&subject, &corpus, occasion)?;
+    notes.extend(doubts(&ranking));
+    let (mode, findings) = (method.mode.name(), ranking.suspects.len());
+    Ok(format!("findings in mode {mode}: {findings}"))
+}
+
+fn remarks(method: &External) -> Vec<String> {
+    let release = &method.release;
+    let ignored = release.ignored.iter();
+    let mut notes: Vec<String> = ignored.map(|it| format!("ignored: {it}")).collect();
+    let same_tag = |tag: &str| tag.eq_ignore_ascii_case(&release.tag);
+    let all = release.home.releases().unwrap_or_default();
+    if all.iter().filter(|it| same_tag(&it.tag)).count() > 1 {
+        notes.push("several releases have this tag, and only the first can be chosen".to_owned());
+    }
+    if (OLDEST..WITH_DEPENDENCIES).contains(&release.version) {
+        notes.push("interface 0.0.8 adds the key dep_classpath".to_owned());
+    }
+    if !release.has_our_interface() {
+        notes.push("interface 1.0.0 adds the program's command and the crashing input".to_owned());
+    }
+    notes
+}
+
+fn doubts(ranking: &Ranking) -> Option<String> {
+    let mut places = ranking.suspects.iter();
+    if ranking.suspects.is_empty() {
+        return Some("it found nothing; findings go to the file that `target` names".to_owned());
+    }
+    let stray = places.find(|it| {
+        let (file, function) = (&*it.line.file, &*it.line.function);
+        !std::path::Path::new(file).is_file() || (it.whole_function && function == "?")
+    })?;
+    Some(match &*stray.line.function {
+        "?" if stray.whole_function => {
+            "a finding has neither `startline` nor `method`, so it can match nothing".to_owned()
+        }
+        _ => format!(
+            "a finding names {}, which is not among the sources",
+            stray.line.file
+        ),
+    })
+}

@@ -1,0 +1,185 @@
+//! Running inputs one at a time, by the fastest means that gives true results.
+
+use std::time::{Duration, Instant};
+
+use super::probed::{Probed, Verdict};
+use super::ptrace::Tracer;
+use super::stream::Stream;
+use super::timeout::{Timeout, shortened};
+use super::{Engine, Error, Extremes, Outcome, Sink, Subject};
+use crate::engine::probe::Probes;
+
+/// Runs inputs one at a time. What the probes recorded stays readable until the next run.
+pub struct Executor<'a> {
+    subject: &'a Subject,
+    backend: Backend<'a>,
+    timeout: Timeout,
+    deadline: Option<Instant>,
+    elapsed: Duration,
+}
+
+enum Backend<'a> {
+    Probes(Box<Probed<'a>>),
+    Ptrace(Box<Tracer<'a>>),
+}
+
+impl<'a> Executor<'a> {
+    pub(super) fn new(subject: &'a Subject, probes: &Probes) -> Result<Self, Error> {
+        let backend = match subject.options().engine {
+            Engine::Probe => Backend::Probes(Box::new(Probed::new(subject, probes)?)),
+            Engine::Ptrace => Backend::Ptrace(Box::new(Tracer::new(
+                subject.launcher(),
+                subject.program(),
+                probes,
+            )?)),
+        };
+        Ok(Self {
+            subject,
+            backend,
+            timeout: Timeout::fixed(subject.patient_timeout()),
+            deadline: None,
+            elapsed: Duration::ZERO,
+        })
+    }
+
+    /// Shortens the time limit to a multiple of the seed's time with these probes. That suits
+    /// exploration, where a hang costs more than a lost input; stored inputs deserve patience.
+    pub fn fit_timeout(&mut self) -> Result<(), Error> {
+        let options = self.subject.options();
+        if options.timeout.is_some() || options.repeatable {
+            return Ok(());
+        }
+        self.run(self.subject.seed())?;
+        let (cold, mut warm) = (self.elapsed, self.elapsed);
+        for _ in 0..if cold < Duration::from_millis(100) {
+            3
+        } else {
+            0
+        } {
+            self.run(self.subject.seed())?;
+            warm = warm.min(self.elapsed);
+        }
+        // On a busy machine, the first run may have been kept waiting.
+        self.timeout.fit(cold.min(20 * warm), warm);
+        Ok(())
+    }
+
+    /// Replaces the limit on later runs.
+    pub fn set_timeout(&mut self, limit: Duration) {
+        self.timeout = Timeout::fixed(limit);
+    }
+
+    /// From now on, a run that is still going at `deadline` times out.
+    pub fn end_by(&mut self, deadline: Option<Instant>) {
+        self.deadline = deadline;
+        match &mut self.backend {
+            Backend::Probes(probed) => probed.deadline = deadline,
+            Backend::Ptrace(tracer) => tracer.deadline = deadline,
+        }
+    }
+
+    pub fn run(&mut self, input: &[u8]) -> Result<Outcome, Error> {
+        self.trace(input, &mut |_| {})
+    }
+
+    /// As `run`, handing the stream to `sink` piece by piece, in order, from the program's start.
+    /// The program can scribble on the stream: look ids up with `get`.
+    pub fn trace(&mut self, input: &[u8], sink: Sink) -> Result<Outcome, Error> {
+        /// The longest stream that is held back until it is known to be the last attempt's.
+        const MOST_HELD: usize = 16 << 20;
+        // Where a crash comes only sometimes, one pass shows little.
+        let retries = match self.subject.baseline().is_erratic {
+            true => self.subject.reproduction().retries(),
+            false => 0,
+        };
+        for _ in 0..retries {
+            let mut held = Vec::new();
+            let outcome = self.trace_once(input, &mut |words| {
+                if held.len() <= MOST_HELD {
+                    held.extend(words);
+                }
+            })?;
+            if held.len() > MOST_HELD {
+                break;
+            }
+            if !matches!(outcome, Outcome::Pass(_)) {
+                sink(&held);
+                return Ok(outcome);
+            }
+        }
+        self.trace_once(input, sink)
+    }
+
+    fn trace_once(&mut self, input: &[u8], sink: Sink) -> Result<Outcome, Error> {
+        let mut stream = Stream::new(sink);
+        let mut outcome = self.attempt(input, self.timeout.limit(), &mut stream)?;
+        if let Some(longer) = self
+            .timeout
+            .after_run(outcome == Outcome::Timeout, self.elapsed)
+        {
+            outcome = self.attempt(input, longer, &mut stream)?;
+            self.timeout
+                .after_retry(outcome == Outcome::Timeout, self.elapsed);
+        }
+        let Backend::Probes(probed) = &mut self.backend else {
+            return Ok(outcome);
+        };
+        let patient = shortened(self.timeout.patient(), self.deadline);
+        match probed.audit(input, &outcome, self.elapsed, patient)? {
+            Verdict::Stands => Ok(outcome),
+            Verdict::Corrected(outcome) => Ok(outcome),
+            Verdict::RunAgain => self.attempt(input, self.timeout.patient(), &mut stream),
+        }
+    }
+
+    fn attempt(
+        &mut self,
+        input: &[u8],
+        limit: Duration,
+        stream: &mut Stream,
+    ) -> Result<Outcome, Error> {
+        let (start, limit) = (Instant::now(), shortened(limit, self.deadline));
+        let outcome = match &mut self.backend {
+            Backend::Probes(probed) => probed.run(input, limit, stream),
+            Backend::Ptrace(tracer) => tracer.run(input, limit, &mut stream.attempt()),
+        };
+        self.elapsed = start.elapsed();
+        outcome
+    }
+
+    /// Padded with zeros to a multiple of 64.
+    pub fn counters(&self) -> &[u8] {
+        match &self.backend {
+            Backend::Probes(probed) => probed.server().recording().counters(),
+            Backend::Ptrace(tracer) => tracer.counters(),
+        }
+    }
+
+    pub fn path_hash(&self) -> u64 {
+        match &self.backend {
+            Backend::Probes(probed) => probed.server().recording().path_hash(),
+            Backend::Ptrace(tracer) => tracer.path_hash(),
+        }
+    }
+
+    /// The sites reached, in the order of their ids.
+    pub fn values(&self) -> &[Extremes] {
+        match &self.backend {
+            Backend::Probes(probed) => probed.server().recording().values(),
+            Backend::Ptrace(_) => &[],
+        }
+    }
+
+    /// The address that the last run, if it crashed on a bad access, tried to reach.
+    pub fn fault_address(&self) -> u64 {
+        match &self.backend {
+            Backend::Probes(probed) => probed.server().ending().fault_address,
+            Backend::Ptrace(_) => 0,
+        }
+    }
+
+    /// How long the last run took.
+    pub fn elapsed(&self) -> Duration {
+        self.elapsed
+    }
+}

@@ -1,0 +1,63 @@
+//! Running an input with one branch or value forced.
+//!
+//! A forced program may do anything to itself, so each run is a fresh process of the fork server.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::server::plan::Plan;
+use super::server::{Reply, Server};
+use super::timeout::shortened;
+use super::{Confinement, Error, Outcome, Subject};
+use crate::engine::probe::{Probes, Setting, Switches};
+
+pub struct Forcer<'a> {
+    subject: &'a Subject,
+    plan: Arc<Plan>,
+    server: Server<'a>,
+    deadline: Option<Instant>,
+}
+
+impl<'a> Forcer<'a> {
+    pub fn new(
+        subject: &'a Subject,
+        switches: Arc<Switches>,
+        deadline: Option<Instant>,
+    ) -> Result<Self, Error> {
+        Confinement::of_this_machine()
+            .map_err(|_| Error::NotForced("this kernel cannot ensure that"))?;
+        let plan = subject.plan(&Probes::Force(switches))?;
+        Ok(Self {
+            server: Server::start(subject.setup(false), &plan)?,
+            subject,
+            plan,
+            deadline,
+        })
+    }
+
+    /// Executions count from where the program first uses its input.
+    pub fn run(
+        &mut self,
+        input: &[u8],
+        setting: Option<Setting>,
+        limit: Duration,
+    ) -> Result<Outcome, Error> {
+        self.server.deadline = self.deadline;
+        self.server.set_switches(setting);
+        match self
+            .server
+            .run(input, shortened(limit, self.deadline), &mut |_| {})?
+        {
+            Reply::Ended(outcome) => Ok(outcome),
+            Reply::NeedsFork(_) | Reply::Lost(_) => {
+                self.server = Server::start(self.subject.setup(false), &self.plan)?;
+                Ok(Outcome::Timeout)
+            }
+        }
+    }
+
+    /// How often the last run came by each switch, if it had no setting.
+    pub fn executions(&self) -> Vec<u64> {
+        self.server.switch_executions()
+    }
+}

@@ -1,0 +1,160 @@
+//! Deciding whether snapshots can be trusted. Wrong labels are worse than slow ones.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Mutex, OnceLock};
+use std::time::{Duration, Instant};
+
+use nix::libc;
+
+use crate::base::progress;
+use crate::base::sync::lock;
+use crate::engine::exec::Outcome;
+
+/// Every executor compares this many of its first runs with the fork server.
+const FIRST_SAMPLE: u64 = 8;
+/// Of runs that take this long, a short budget has room for only a few, so one must do.
+const SLOW: Duration = Duration::from_millis(100);
+/// After that, comparing takes one part in this many of the time.
+const ONE_IN: u32 = 50;
+
+/// What all the executors of one program have learnt.
+#[derive(Default)]
+pub struct Trust {
+    fork_reason: OnceLock<String>,
+    doubted_since: Mutex<Option<Instant>>,
+    /// Whether snapshots, or only late ones, have been caught giving wrong results.
+    caught: AtomicBool,
+    caught_late: AtomicBool,
+}
+
+impl Trust {
+    pub fn fork_reason(&self) -> Option<&str> {
+        self.fork_reason.get().map(String::as_str)
+    }
+
+    /// Ends the use of snapshots, whose results so far stand.
+    pub fn fall_back(&self, reason: String) {
+        if self.fork_reason.set(reason.clone()).is_ok() {
+            progress::warn(&format!("using the slower fork server, because {reason}"));
+        }
+    }
+
+    /// Ends the use of snapshots, which have given a wrong result.
+    pub fn catch_out(&self, reason: &str) {
+        self.caught.store(true, Relaxed);
+        self.fall_back(reason.into());
+    }
+
+    pub fn is_caught(&self) -> bool {
+        self.caught.load(Relaxed)
+    }
+
+    /// Ends the use of late snapshots, one of which has given a wrong result.
+    pub fn catch_out_late(&self) {
+        self.caught_late.store(true, Relaxed);
+        progress::warn(
+            "starting runs after the input is read changed a result, so they now start before",
+        );
+    }
+
+    pub fn is_late_caught(&self) -> bool {
+        self.caught_late.load(Relaxed)
+    }
+
+    /// Takes note that results since `time` may be wrong.
+    pub fn doubt(&self, time: Instant) {
+        let mut since = lock(&self.doubted_since);
+        *since = Some(since.map_or(time, |earlier| earlier.min(time)));
+    }
+
+    pub fn take_doubt(&self) -> Option<Instant> {
+        lock(&self.doubted_since).take()
+    }
+}
+
+/// One executor's comparisons.
+pub struct Audit {
+    runs: u64,
+    discards: u64,
+    checks: u64,
+    /// Differences that a fresh snapshot shows too.
+    oddities: u64,
+    running: Duration,
+    checking: Duration,
+    pub started: Instant,
+    pub last_agreement: Instant,
+}
+
+impl Audit {
+    pub fn new() -> Self {
+        let (now, zero) = (Instant::now(), Duration::ZERO);
+        Self {
+            runs: 0,
+            discards: 0,
+            checks: 0,
+            oddities: 0,
+            running: zero,
+            checking: zero,
+            started: now,
+            last_agreement: now,
+        }
+    }
+
+    /// Counts a run, and says whether to compare it.
+    pub fn after_run(&mut self, took: Duration, discarded: bool) -> bool {
+        self.runs += 1;
+        self.discards += u64::from(discarded);
+        self.running += took;
+        let is_first = self.checks == 0 || self.checks < FIRST_SAMPLE && took < SLOW;
+        is_first || self.checking <= self.running / ONE_IN
+    }
+
+    /// Whether so many processes have had to be discarded that plain forking is faster.
+    pub fn mostly_discards(&self) -> bool {
+        self.runs >= 32 && 2 * self.discards > self.runs
+    }
+
+    pub fn after_check(&mut self, took: Duration, agreed: bool) {
+        self.checks += 1;
+        if self.checks > FIRST_SAMPLE || took >= SLOW {
+            self.checking += took;
+        }
+        if agreed {
+            self.last_agreement = Instant::now();
+        }
+    }
+
+    /// Counts a difference that restoring is not to blame for: a wild pointer lands elsewhere in
+    /// each process. Says whether there are too many even so.
+    pub fn too_many_oddities(&mut self) -> bool {
+        self.oddities += 1;
+        self.oddities >= 3 && 100 * self.oddities > self.checks
+    }
+}
+
+/// Whether two runs of one input conflict. Running out of time or memory shows nothing.
+pub fn conflict(a: &Outcome, b: &Outcome) -> bool {
+    match (a, b) {
+        (Outcome::Timeout | Outcome::OutOfMemory, _)
+        | (_, Outcome::Timeout | Outcome::OutOfMemory) => false,
+        (Outcome::Crash(a), Outcome::Crash(b)) => !a.same_bug(b),
+        _ => a != b,
+    }
+}
+
+/// What a run does when it makes this system call.
+pub fn describe_call(number: u64) -> String {
+    match number as i64 {
+        libc::SYS_brk
+        | libc::SYS_mmap
+        | libc::SYS_munmap
+        | libc::SYS_mremap
+        | libc::SYS_mprotect => {
+            "remap memory that they did not map themselves, or allocate a very large block".into()
+        }
+        libc::SYS_madvise => "give the kernel lasting advice on their memory".into(),
+        libc::SYS_alarm | libc::SYS_setitimer | libc::SYS_timer_create => "set a timer".into(),
+        libc::SYS_chdir | libc::SYS_fchdir => "change their working folder".into(),
+        _ => format!("make system call {number}"),
+    }
+}

@@ -1,0 +1,63 @@
+//! Snapshots taken after the input has been read, so that an interpreter's start-up is not
+//! repeated.
+//!
+//! Until a program looks at its input, all that depends on it is some copies of its bytes and
+//! some numbers that are its length plus a constant. One traced run on a long reference input
+//! finds them, and the last point up to which nothing else depends on it. The server stops there,
+//! and each run begins by writing the real input and its length into those places.
+
+mod calls;
+mod tracker;
+
+use std::time::{Duration, Instant};
+
+use crate::engine::exec::server::late_point::{LatePoint, Place, Room, reference};
+use crate::engine::exec::server::protocol::{LATE_INPUT_SIZE, MAX_PLACES};
+use crate::engine::exec::server::{Server, Setup};
+use crate::engine::exec::{Error, Harness, Subject};
+use crate::engine::probe::{Probes, Walker};
+use tracker::Tracker;
+
+/// Skipping fewer instructions than this does not pay for writing the input in.
+const WORTHWHILE: u64 = 5000;
+const SHORTEST_REFERENCE: usize = 8 << 10;
+
+/// The latest sound point, if there is one worth having.
+pub fn find(subject: &Subject) -> Result<Option<LatePoint>, Error> {
+    let length = SHORTEST_REFERENCE
+        .max(4 * subject.seed().len())
+        .min(LATE_INPUT_SIZE);
+    let program = subject.program();
+    // A fuzzer's harness is handed its input, and so starts up first.
+    let opens_input =
+        subject.launcher().input_is_named() && subject.options().harness == Harness::Plain;
+    if subject.seed().len() > length || !opens_input || subject.launcher().serves_before_main {
+        return Ok(None);
+    }
+    // The heap must lie as it will under snapshots, but what the run maps must really be mapped.
+    let setup = Setup {
+        warm: true,
+        ..subject.setup(false)
+    };
+    let mut server = Server::start(setup, &*subject.plan(&Probes::Flow)?)?;
+    let (mut walker, mut tracker) = (Walker::new(program), Tracker::new(program, length as u64));
+    // Start-up ends in the call that opens the input.
+    walker.feed(&server.take_start_up(), &mut tracker);
+    tracker.input_is_being_opened();
+    server.run_until(&reference(length), time_limit(subject), &mut |words| {
+        walker.feed(words, &mut tracker);
+        tracker.has_finished()
+    })?;
+    Ok(tracker
+        .into_point()
+        .filter(|point| point.skipped >= WORTHWHILE && point.places.len() <= MAX_PLACES))
+}
+
+/// The reference input may hang, and the search must not then use up the time that it is to save.
+fn time_limit(subject: &Subject) -> Duration {
+    const ONE_IN: u32 = 30;
+    const LEAST: Duration = Duration::from_millis(50);
+    let left = (subject.options().ends_by).map(|end| end.saturating_duration_since(Instant::now()));
+    let spare = left.map_or(Duration::MAX, |left| LEAST.max(left / ONE_IN));
+    subject.patient_timeout().min(spare)
+}

@@ -1,0 +1,257 @@
+//! The probe engine's choice of server: a late snapshot where the input allows, an early one
+//! otherwise, and the fork server once snapshots cannot be trusted.
+
+pub mod audit;
+pub mod late;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use self::audit::{Audit, conflict, describe_call};
+use super::seed::reproduce::Repeats;
+use super::server::plan::Plan;
+use super::server::{Reply, Server, Setup};
+use super::stream::Stream;
+use super::{Error, ExecutorKind, Outcome, Subject};
+use crate::engine::probe::Probes;
+
+/// What comparing a run with the fork server has shown.
+pub enum Verdict {
+    Stands,
+    Corrected(Outcome),
+    /// Its server is no longer trusted.
+    RunAgain,
+}
+
+pub struct Probed<'a> {
+    subject: &'a Subject,
+    plan: Arc<Plan>,
+    /// The server that made the last run.
+    server: Server<'a>,
+    /// If there is a late server, whichever of it and the early one that is not.
+    other: Option<Server<'a>>,
+    /// The fork server that snapshots are compared with.
+    referee: Option<Server<'a>>,
+    audit: Audit,
+    /// A run that is still going then times out.
+    pub deadline: Option<Instant>,
+}
+
+impl<'a> Probed<'a> {
+    pub fn new(subject: &'a Subject, probes: &Probes) -> Result<Self, Error> {
+        // Values and streams from before a late point would be the reference input's. A focus
+        // leaves them out.
+        let suits = matches!(
+            probes,
+            Probes::Coverage | Probes::Path | Probes::Blocks | Probes::Focus(_)
+        );
+        let late = (suits && wants_snapshots(subject) && !subject.trust().is_late_caught())
+            .then(|| subject.late_point())
+            .flatten();
+        let plan = subject.plan(probes)?;
+        let late = late.and_then(|point| {
+            Server::start(
+                Setup {
+                    late: Some(point),
+                    ..subject.setup(true)
+                },
+                &plan,
+            )
+            .ok()
+        });
+        let server = late.map_or_else(|| start(subject, &plan), Ok)?;
+        Ok(Self {
+            subject,
+            plan,
+            server,
+            other: None,
+            referee: None,
+            audit: Audit::new(),
+            deadline: None,
+        })
+    }
+
+    pub fn server(&self) -> &Server<'a> {
+        &self.server
+    }
+
+    pub fn run(
+        &mut self,
+        input: &[u8],
+        limit: Duration,
+        stream: &mut Stream,
+    ) -> Result<Outcome, Error> {
+        loop {
+            self.choose_server(input)?;
+            self.server.deadline = self.deadline;
+            match self.server.run(input, limit, &mut stream.attempt())? {
+                Reply::Ended(outcome) => return Ok(outcome),
+                Reply::NeedsFork(reason) if self.server.takes_snapshots() => {
+                    self.subject.trust().fall_back(reason)
+                }
+                Reply::NeedsFork(_) => return Ok(Outcome::Timeout),
+                Reply::Lost(outcome) => {
+                    self.server = start(self.subject, &self.plan)?;
+                    return Ok(outcome);
+                }
+            }
+        }
+    }
+
+    fn choose_server(&mut self, input: &[u8]) -> Result<(), Error> {
+        let trust = self.subject.trust();
+        if self.server.takes_snapshots() && trust.fork_reason().is_some() {
+            self.own_up();
+            (self.other, self.referee) = (None, None);
+            self.server = start(self.subject, &self.plan)?;
+        }
+        if trust.is_late_caught() && self.has_late() {
+            self.own_up();
+            self.other = None;
+            self.server = start(self.subject, &self.plan)?;
+        }
+        let late_would_do = self
+            .other
+            .as_ref()
+            .is_some_and(|other| other.is_late() && other.can_run(input));
+        if late_would_do || !self.server.can_run(input) {
+            let next = self
+                .other
+                .take()
+                .map_or_else(|| start(self.subject, &self.plan), Ok)?;
+            self.other = Some(std::mem::replace(&mut self.server, next));
+        }
+        Ok(())
+    }
+
+    fn has_late(&self) -> bool {
+        self.server.is_late() || self.other.as_ref().is_some_and(Server::is_late)
+    }
+
+    /// If any executor has caught out the kind of snapshot that this one uses, casts doubt on
+    /// this one's results too.
+    fn own_up(&self) {
+        let trust = self.subject.trust();
+        if trust.is_late_caught() && self.has_late() {
+            trust.doubt(self.audit.started);
+        } else if trust.is_caught() && self.server.takes_snapshots() {
+            trust.doubt(self.audit.last_agreement);
+        }
+    }
+
+    /// Now and then, compares the last run with the fork server.
+    pub fn audit(
+        &mut self,
+        input: &[u8],
+        outcome: &Outcome,
+        took: Duration,
+        limit: Duration,
+    ) -> Result<Verdict, Error> {
+        if !self.server.takes_snapshots() || self.subject.options().executor != ExecutorKind::Auto {
+            return Ok(Verdict::Stands);
+        }
+        let trust = self.subject.trust();
+        let discarded_for = self.server.ending().discarded_for();
+        let due = self.audit.after_run(took, discarded_for.is_some());
+        if let Some(call) = discarded_for.filter(|_| self.audit.mostly_discards()) {
+            trust.fall_back(format!(
+                "most runs {}, which a snapshot cannot undo",
+                describe_call(call)
+            ));
+        }
+        if !due || matches!(outcome, Outcome::Timeout | Outcome::OutOfMemory) {
+            return Ok(Verdict::Stands);
+        }
+        let start = Instant::now();
+        let forked = self.ask_referee(input, limit)?;
+        // A program that disagrees with itself says nothing about snapshots.
+        let agreed =
+            !conflict(outcome, &forked) || conflict(&forked, &self.ask_referee(input, limit)?);
+        self.audit.after_check(start.elapsed(), agreed);
+        if agreed {
+            return Ok(Verdict::Stands);
+        }
+        self.server.discard_child();
+        let afresh = self.run(input, limit, &mut Stream::new(&mut |_| {}))?;
+        if conflict(outcome, &afresh) {
+            trust.catch_out("one run changed the result of a later one under snapshots");
+        } else if self.server.is_late() && !conflict(&forked, &self.run_early(input, limit)?) {
+            trust.catch_out_late();
+        } else if input == self.subject.seed() || self.audit.too_many_oddities() {
+            trust.doubt(self.audit.started);
+            trust.catch_out("results under snapshots differ from those of fresh processes");
+        } else {
+            return Ok(Verdict::Corrected(forked));
+        }
+        Ok(Verdict::RunAgain)
+    }
+
+    fn run_early(&self, input: &[u8], limit: Duration) -> Result<Outcome, Error> {
+        Ok(
+            match start(self.subject, &self.plan)?.run(input, limit, &mut |_| {})? {
+                Reply::Ended(outcome) | Reply::Lost(outcome) => outcome,
+                Reply::NeedsFork(_) => Outcome::Timeout,
+            },
+        )
+    }
+
+    fn ask_referee(&mut self, input: &[u8], limit: Duration) -> Result<Outcome, Error> {
+        let mut referee = match self.referee.take() {
+            Some(referee) => referee,
+            None => Server::start(
+                self.subject.setup(false),
+                &*self.subject.plan(&Probes::Coverage)?,
+            )?,
+        };
+        referee.deadline = self.deadline;
+        let Reply::Ended(outcome) = referee.run(input, limit, &mut |_| {})? else {
+            return Ok(Outcome::Timeout);
+        };
+        self.referee = Some(referee);
+        Ok(outcome)
+    }
+}
+
+impl Drop for Probed<'_> {
+    fn drop(&mut self) {
+        self.own_up();
+    }
+}
+
+fn wants_snapshots(subject: &Subject) -> bool {
+    let wanted = match subject.options().executor {
+        // Comparing two runs of a program that disagrees with itself shows nothing.
+        ExecutorKind::Auto => !subject.baseline().is_erratic,
+        kind => kind == ExecutorKind::Snapshot,
+    };
+    wanted && subject.trust().fork_reason().is_none()
+}
+
+/// Starts a server at the input's first use. What a program leaves to chance before that point is
+/// the same in all of a server's runs, so for a flaky crash it takes one in which the seed crashes.
+fn start<'a>(subject: &'a Subject, plan: &Plan) -> Result<Server<'a>, Error> {
+    let (began, mut runs) = (Instant::now(), 0);
+    loop {
+        let mut server = start_any(subject, plan)?;
+        if !subject.baseline().is_erratic || !Repeats::SEEKING.allow(runs, began) {
+            return Ok(server);
+        }
+        match server.run(subject.seed(), subject.patient_timeout(), &mut |_| {})? {
+            Reply::Ended(Outcome::Crash(_)) | Reply::NeedsFork(_) => return Ok(server),
+            _ => runs += 1,
+        }
+    }
+}
+
+/// With snapshots if they are wanted and possible here.
+fn start_any<'a>(subject: &'a Subject, plan: &Plan) -> Result<Server<'a>, Error> {
+    if wants_snapshots(subject) {
+        match Server::start(subject.setup(true), plan) {
+            Err(Error::Probes(what)) => subject
+                .trust()
+                .fall_back(format!("snapshots cannot {what}")),
+            started => return started,
+        }
+    }
+    Server::start(subject.setup(false), plan)
+}

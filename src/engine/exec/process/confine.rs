@@ -1,0 +1,198 @@
+//! What a program under test may do. This guards against accidents, not against a hostile binary.
+#![allow(unsafe_code)]
+
+use std::io;
+use std::os::fd::RawFd;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process;
+
+use nix::errno::Errno;
+use nix::libc;
+use nix::sys::personality::{self, Persona};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
+use nix::sys::{prctl, ptrace};
+use nix::unistd::{Pid, getppid, setsid};
+
+use super::guard::{Family, Filter, Guard};
+use super::keeper;
+use crate::engine::exec::{Error, Options};
+
+const LARGEST_FILE: u64 = 64 << 20;
+pub const USUAL_STACK: u64 = 8 << 20;
+/// The runtime keeps descriptors with numbers in the hundreds.
+const USUAL_DESCRIPTORS: u64 = 1024;
+
+/// What one child needs besides the common confinement.
+#[derive(Default)]
+pub struct Extras {
+    /// Descriptors of ours, each with the number that the child knows it by.
+    pub descriptors: Vec<(RawFd, RawFd)>,
+    pub watcher: Watcher,
+    /// A tool may write files of any size, and share memory with the program that it runs.
+    pub is_tool: bool,
+    /// A forced run executes code that the user's arguments have switched off, so it is confined
+    /// to its scratch folder whatever the options allow.
+    pub is_forced: bool,
+    /// Leaves address randomisation as the user has it.
+    pub random_addresses: bool,
+    /// Leaves the stack unlimited if the user has it so.
+    pub keeps_stack_limit: bool,
+}
+
+/// As [`confine`], for a tool that runs the program itself and may write long traces of it.
+/// The child that we get is a [`keeper`].
+pub fn confine_tool(
+    command: &mut process::Command,
+    scratch: &Path,
+    options: &Options,
+) -> Result<(), Error> {
+    let extras = Extras {
+        watcher: Watcher::Keeper,
+        is_tool: true,
+        ..Extras::default()
+    };
+    confine(command, scratch, options, extras)
+}
+
+/// Who ends the processes that the program starts.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Watcher {
+    /// The server, from inside.
+    #[default]
+    Runtime,
+    /// The child that we get is a [`keeper`], and the program is its child.
+    Keeper,
+    Tracer,
+}
+
+/// Our parent may have left SIGCHLD ignored, and the kernel would then discard every exit status.
+/// A handler that a caller of the library has installed stays.
+pub fn reap_own_children() {
+    // SAFETY: zeros are a valid `sigaction`, and no handler is installed but the one that was there.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(libc::SIGCHLD, std::ptr::null(), &mut action);
+        let is_ignored = action.sa_sigaction == libc::SIG_IGN;
+        if is_ignored || action.sa_flags & libc::SA_NOCLDWAIT != 0 {
+            if is_ignored {
+                action.sa_sigaction = libc::SIG_DFL;
+            }
+            action.sa_flags &= !libc::SA_NOCLDWAIT;
+            libc::sigaction(libc::SIGCHLD, &action, std::ptr::null_mut());
+        }
+    }
+}
+
+/// Makes `command` start a confined child, which dies with the calling thread.
+pub fn confine(
+    command: &mut process::Command,
+    scratch: &Path,
+    options: &Options,
+    extras: Extras,
+) -> Result<(), Error> {
+    let allowed = match extras.is_forced {
+        true => &[][..],
+        false => &options.allow_write,
+    };
+    let guard = (options.confine || extras.is_forced)
+        .then(|| Guard::new(scratch, allowed, extras.is_tool))
+        .transpose()?;
+    let one_group = (extras.watcher == Watcher::Tracer && Filter::is_available())
+        .then(Filter::one_group)
+        .transpose()?;
+    let us = Pid::this();
+    let prepare = move || {
+        let keeper = (extras.watcher == Watcher::Keeper)
+            .then(|| keeper::split(us))
+            .transpose()?;
+        prepare_child(keeper.unwrap_or(us))?;
+        fix_address_space(&extras)?;
+        if !extras.is_tool {
+            lower(Resource::RLIMIT_FSIZE, LARGEST_FILE)?;
+        }
+        let family = Family {
+            leader: Pid::this(),
+            ancestor: keeper.unwrap_or(Pid::this()),
+        };
+        guard.iter().try_for_each(|guard| guard.enforce(family))?;
+        one_group.iter().try_for_each(Filter::install)?;
+        pass_descriptors(&extras.descriptors)?;
+        if extras.watcher == Watcher::Tracer {
+            // Sandboxes refuse it with all sorts of errors.
+            ptrace::traceme().map_err(|_| Errno::EPERM)?;
+        }
+        Ok(())
+    };
+    // SAFETY: between fork and exec, `prepare` only makes system calls: it does not allocate,
+    // lock or panic.
+    unsafe { command.pre_exec(prepare) };
+    Ok(())
+}
+
+fn prepare_child(parent: Pid) -> io::Result<()> {
+    prctl::set_pdeathsig(Signal::SIGKILL)?;
+    if getppid() != parent {
+        return Err(io::Error::from_raw_os_error(libc::ESRCH));
+    }
+    // A session of its own keeps it from our terminal and from Ctrl-C.
+    setsid()?;
+    // A signal that our own parent had us ignore or block would stay so across exec.
+    for number in Signal::iterator() {
+        // SAFETY: no handler is installed. It fails only for the two that cannot be ignored.
+        let _ = unsafe { signal(number, SigHandler::SigDfl) };
+    }
+    SigSet::empty().thread_set_mask()?;
+    // With a limit of 1, unlike 0, the kernel does not even pipe a core to a collector.
+    lower(Resource::RLIMIT_CORE, 1)?;
+    if let (..USUAL_DESCRIPTORS, hard) = getrlimit(Resource::RLIMIT_NOFILE)? {
+        setrlimit(Resource::RLIMIT_NOFILE, USUAL_DESCRIPTORS.min(hard), hard)?;
+    }
+    Ok(prctl::set_no_new_privs()?)
+}
+
+/// Makes runs repeatable, and ends a runaway recursion before it has used up the memory.
+fn fix_address_space(extras: &Extras) -> nix::Result<()> {
+    // Only the soft limit, which a program that needs a deep stack raises by itself.
+    if let (libc::RLIM_INFINITY, hard) = getrlimit(Resource::RLIMIT_STACK)?
+        && !extras.keeps_stack_limit
+    {
+        setrlimit(Resource::RLIMIT_STACK, USUAL_STACK, hard)?;
+    }
+    if !extras.random_addresses {
+        // Some containers forbid this. Runs then differ more, but nothing of ours depends on it.
+        let fixed = personality::get().map(|old| old | Persona::ADDR_NO_RANDOMIZE);
+        let _ = fixed.and_then(personality::set);
+    }
+    Ok(())
+}
+
+fn lower(resource: Resource, limit: u64) -> nix::Result<()> {
+    let limit = limit.min(getrlimit(resource)?.1);
+    setrlimit(resource, limit, limit)
+}
+
+fn pass_descriptors(descriptors: &[(RawFd, RawFd)]) -> io::Result<()> {
+    const MOST: usize = 3;
+    /// Above every number that a descriptor is passed as, so that no move overwrites another.
+    const ASIDE: libc::c_int = 200;
+    let mut aside = [0; MOST];
+    // SAFETY: system calls with no pointers, in a child that is about to exec.
+    unsafe {
+        // Whatever our own parent left open is not the program's. The quick way takes Linux 5.11.
+        let at_exec = libc::CLOSE_RANGE_CLOEXEC;
+        if libc::syscall(libc::SYS_close_range, 3, u32::MAX, at_exec) < 0 {
+            for descriptor in 3..USUAL_DESCRIPTORS as i32 {
+                libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC);
+            }
+        }
+        for (aside, &(ours, _)) in aside.iter_mut().zip(descriptors) {
+            *aside = Errno::result(libc::fcntl(ours, libc::F_DUPFD_CLOEXEC, ASIDE))?;
+        }
+        for (&aside, &(_, theirs)) in aside.iter().zip(descriptors) {
+            Errno::result(libc::dup2(aside, theirs))?;
+        }
+    }
+    Ok(())
+}

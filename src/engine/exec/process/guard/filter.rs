@@ -1,0 +1,152 @@
+//! Seccomp filters. Each kills a program that makes a 32-bit call, whose numbers are others.
+#![allow(unsafe_code)]
+
+use std::collections::BTreeMap;
+use std::os::fd::{FromRawFd, OwnedFd};
+use std::sync::LazyLock;
+use std::{io, ptr};
+
+use nix::errno::Errno;
+use nix::libc;
+use seccompiler::{
+    BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition,
+    SeccompFilter, SeccompRule, TargetArch,
+};
+
+use super::calls::{Call, When, X32_BIT};
+use crate::engine::exec::{Doing, Error};
+
+/// The flags to install a filter with; `None` if there are no filters.
+///
+/// From Linux 4.17 to 5.15 a filtered process is otherwise slowed, against speculation attacks.
+static FLAGS: LazyLock<Option<libc::c_ulong>> = LazyLock::new(|| {
+    [libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW, 0]
+        .into_iter()
+        .find(|&flags| takes_flags(flags))
+});
+
+pub struct Filter {
+    program: BpfProgram,
+    flags: libc::c_ulong,
+}
+
+impl Filter {
+    pub fn is_available() -> bool {
+        FLAGS.is_some()
+    }
+
+    /// The tracer waits for one process group, so leaving it only seems to succeed.
+    pub fn one_group() -> Result<Self, Error> {
+        Self::answering(&[libc::SYS_setsid, libc::SYS_setpgid], 0)
+    }
+
+    /// Under this filter, the calls with these `numbers` do nothing but return `errno`.
+    pub(super) fn answering(numbers: &[i64], errno: i32) -> Result<Self, Error> {
+        let calls = numbers.iter().map(|&number| (number, When::Always));
+        Self::new(calls, SeccompAction::Errno(errno as u32))
+    }
+
+    pub(super) fn refusing(calls: &[&Call]) -> Result<Self, Error> {
+        let calls = calls.iter().map(|call| (call.number, call.when));
+        Self::new(calls, SeccompAction::Errno(libc::EPERM as u32))
+    }
+
+    /// Under this filter, `calls` wait for the answer of whoever holds its listener.
+    pub(super) fn notifying(calls: &[&Call]) -> Result<Self, Error> {
+        // The crate knows no such action, so another stands in while it compiles the filter.
+        let calls = calls.iter().map(|call| (call.number, call.when));
+        let mut filter = Self::new(calls, SeccompAction::Trace(0))?;
+        for instruction in &mut filter.program {
+            let returns = u32::from(instruction.code) == libc::BPF_RET | libc::BPF_K;
+            if returns && instruction.k == libc::SECCOMP_RET_TRACE {
+                instruction.k = libc::SECCOMP_RET_USER_NOTIF;
+            }
+        }
+        Ok(filter)
+    }
+
+    fn new(calls: impl Iterator<Item = (i64, When)>, action: SeccompAction) -> Result<Self, Error> {
+        let compile = || {
+            let mut rules = BTreeMap::<i64, Vec<SeccompRule>>::new();
+            for (number, when) in calls {
+                for number in [number, number | X32_BIT] {
+                    rules.entry(number).or_default().extend(rules_for(when)?);
+                }
+            }
+            let filter =
+                SeccompFilter::new(rules, SeccompAction::Allow, action, TargetArch::x86_64);
+            BpfProgram::try_from(filter?)
+        };
+        let program = compile().map_err(io::Error::other);
+        Ok(Self {
+            program: program.doing("build a seccomp filter")?,
+            flags: FLAGS.unwrap_or_default(),
+        })
+    }
+
+    pub fn install(&self) -> io::Result<()> {
+        Ok(set_filter(self.flags, Some(&self.program)).map(drop)?)
+    }
+
+    /// Installs the filter, and gives the descriptor through which its notifications come.
+    pub(super) fn install_with_listener(&self) -> io::Result<OwnedFd> {
+        let flags = self.flags | libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
+        // From Linux 5.19, a signal does not interrupt a call that the supervisor has taken up.
+        let patient = flags | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
+        let flags = if takes_flags(patient) { patient } else { flags };
+        let listener = set_filter(flags, Some(&self.program))?;
+        // SAFETY: with that flag the call returns a new descriptor, which nothing else owns.
+        Ok(unsafe { OwnedFd::from_raw_fd(listener as i32) })
+    }
+}
+
+/// A call matches if any one of the rules holds, or if there are none.
+fn rules_for(when: When) -> Result<Vec<SeccompRule>, BackendError> {
+    let test = |argument: u8, operator, value: u32| {
+        SeccompCondition::new(argument, SeccompCmpArgLen::Dword, operator, value.into())
+    };
+    let masked = |argument, mask: u32, value| {
+        let operator = SeccompCmpOp::MaskedEq(mask.into());
+        SeccompRule::new(vec![test(argument, operator, value)?])
+    };
+    match when {
+        When::Always => Ok(Vec::new()),
+        When::AnyFlag(argument, flags) => {
+            let each = (0..u32::BITS).map(|bit| flags & 1 << bit);
+            let each = each.filter(|&flag| flag != 0);
+            each.map(|flag| masked(argument, flag, flag)).collect()
+        }
+        When::OneOf(argument, mask, values) => {
+            let each = values.iter();
+            each.map(|&value| masked(argument, mask, value)).collect()
+        }
+        When::NoneOf(exceptions) => {
+            let differs = |&(argument, value)| test(argument, SeccompCmpOp::Ne, value);
+            let all = exceptions.iter().map(differs).collect::<Result<_, _>>()?;
+            Ok(vec![SeccompRule::new(all)?])
+        }
+    }
+}
+
+/// A kernel that takes the flags goes on to fault on the missing filter.
+fn takes_flags(flags: libc::c_ulong) -> bool {
+    set_filter(flags, None) == Err(Errno::EFAULT)
+}
+
+fn set_filter(flags: libc::c_ulong, filter: Option<&BpfProgram>) -> nix::Result<libc::c_long> {
+    let program = filter.map(|filter| libc::sock_fprog {
+        len: filter.len() as u16,
+        filter: filter.as_ptr().cast_mut().cast(),
+    });
+    let program = program.as_ref().map_or(ptr::null(), ptr::from_ref);
+    // SAFETY: `program` is null or has `len` instructions in the kernel's layout, which it copies.
+    let result = unsafe {
+        libc::syscall(
+            libc::SYS_seccomp,
+            libc::SECCOMP_SET_MODE_FILTER,
+            flags,
+            program,
+        )
+    };
+    Errno::result(result)
+}

@@ -1,0 +1,155 @@
+//! Keeping a program from changing anything outside its scratch folder, on old kernels and new.
+//!
+//! Landlock does what it can. A seccomp filter stops the system calls that it does not cover, and
+//! a supervisor lets those go on that stay within the run. All is prepared before the fork, so that
+//! putting it in force afterwards takes only system calls.
+
+pub mod calls;
+mod filter;
+mod landlock;
+mod policy;
+mod supervisor;
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use nix::libc;
+use serde::{Deserialize, Serialize};
+
+pub use filter::Filter;
+pub use policy::{Family, Request};
+
+use self::calls::Harm;
+use self::landlock::Landlock;
+use self::policy::Policy;
+use self::supervisor::Supervisor;
+use crate::engine::exec::{Doing, Error};
+
+/// What stops one kind of harm.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Means {
+    Landlock,
+    /// The filter hands each such call to rcabench, which allows it only within the run.
+    Supervisor,
+    /// The filter refuses such calls, even within the run.
+    Filter,
+}
+
+/// How programs are confined on this machine. Sockets are always refused by the filter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Confinement {
+    /// The version of Landlock that works here, or 0.
+    pub landlock_abi: u32,
+    pub writes: Means,
+    pub truncation: Means,
+    /// Changes to the modes, owners, times and attributes of files.
+    pub attributes: Means,
+    pub signals: Means,
+}
+
+impl Confinement {
+    /// Finds the best that this kernel offers, and fails if that would leave a gap.
+    pub fn of_this_machine() -> Result<Self, Error> {
+        static FOUND: LazyLock<Result<Confinement, &str>> = LazyLock::new(Confinement::find);
+        FOUND.map_err(Error::Unconfinable)
+    }
+
+    fn find() -> Result<Self, &'static str> {
+        if !Filter::is_available() {
+            return Err("seccomp filters cannot be installed. Allow the seccomp system call");
+        }
+        let landlock_abi = Landlock::working_abi();
+        let otherwise = match Supervisor::is_available() {
+            true => Means::Supervisor,
+            false if landlock_abi > 0 => Means::Filter,
+            false => {
+                return Err(
+                    "the kernel offers neither Landlock nor seccomp's notifications. Use Linux \
+                     5.5 or later, outside any sandbox that supervises system calls itself",
+                );
+            }
+        };
+        let landlock_from = |first_abi| match landlock_abi >= first_abi {
+            true => Means::Landlock,
+            false => otherwise,
+        };
+        Ok(Self {
+            landlock_abi,
+            writes: landlock_from(1),
+            truncation: landlock_from(landlock::TRUNCATION_ABI),
+            attributes: otherwise,
+            signals: landlock_from(landlock::SCOPES_ABI),
+        })
+    }
+
+    fn means(&self, harm: Harm) -> Means {
+        match harm {
+            Harm::Write => self.writes,
+            Harm::Truncation => self.truncation,
+            Harm::Signal => self.signals,
+            Harm::Attribute | Harm::Scheduling => self.attributes,
+        }
+    }
+}
+
+/// The confinement of one child, ready to be put in force.
+pub struct Guard {
+    landlock: Option<Landlock>,
+    forbidden: Filter,
+    guarded: Filter,
+    supervisor: Option<Supervisor>,
+}
+
+impl Guard {
+    /// The child may write to `scratch` and `allowed`. A fuzzer needs `system_v_ipc`, but a program
+    /// that is killed thousands of times would leave those objects behind.
+    pub fn new(scratch: &Path, allowed: &[PathBuf], system_v_ipc: bool) -> Result<Self, Error> {
+        let confinement = Confinement::of_this_machine()?;
+        let resolve = |path: &Path| {
+            let action = format!("allow writing to {}, which must exist", path.display());
+            path.canonicalize().doing(&action)
+        };
+        let scratch = resolve(scratch)?;
+        let allowed = allowed.iter().map(|path| resolve(path));
+        let mut writable = allowed.collect::<Result<Vec<_>, _>>()?;
+        let landlock = (confinement.landlock_abi > 0)
+            .then(|| Landlock::new(confinement.landlock_abi, &scratch, &writable))
+            .transpose()
+            .doing("set up Landlock")?;
+        writable.push(scratch);
+
+        let is_supervised = confinement.attributes == Means::Supervisor;
+        let mut calls: Vec<_> = calls::GUARDED.iter().collect();
+        calls.retain(|call| confinement.means(call.harm) != Means::Landlock);
+        let (guarded, supervisor) = match is_supervised {
+            true => (
+                Filter::notifying(&calls)?,
+                Some(Supervisor::start(Policy { writable }).doing("start a supervisor")?),
+            ),
+            false => {
+                calls.retain(|call| !call.is_needed_to_abort());
+                (Filter::refusing(&calls)?, None)
+            }
+        };
+        let ipc = calls::SYSTEM_V_IPC.iter().filter(|_| !system_v_ipc);
+        let forbidden: Vec<i64> = calls::FORBIDDEN.iter().chain(ipc).copied().collect();
+        Ok(Self {
+            landlock,
+            forbidden: Filter::answering(&forbidden, libc::EACCES)?,
+            guarded,
+            supervisor,
+        })
+    }
+
+    /// Call this between fork and exec. It does not allocate or lock.
+    pub fn enforce(&self, family: Family) -> io::Result<()> {
+        self.landlock.iter().try_for_each(Landlock::enforce)?;
+        self.forbidden.install()?;
+        match &self.supervisor {
+            Some(supervisor) => supervisor.hand_over(self.guarded.install_with_listener()?, family),
+            None => self.guarded.install(),
+        }
+    }
+}

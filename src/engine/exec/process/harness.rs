@@ -1,0 +1,56 @@
+//! Telling how a program that was built for a fuzzer takes its input.
+
+use std::ffi::OsString;
+
+use crate::engine::exec::Harness;
+use crate::program::Elf;
+
+/// Leave limits, signals and leaks to us, so that a crash has the kind it would in any program.
+const LIBFUZZER_FLAGS: &str = "-rss_limit_mb=0 -malloc_limit_mb=0 -timeout=0 -detect_leaks=0 \
+    -handle_segv=0 -handle_bus=0 -handle_abrt=0 -handle_ill=0 -handle_fpe=0 -handle_xfsz=0";
+
+impl Harness {
+    /// Never `Auto`.
+    pub(in crate::engine::exec) fn resolve(self, elf: &Elf) -> Self {
+        // AFL++'s and honggfuzz's stand-ins for libFuzzer. A program with a main of its own
+        // decides for itself what the fuzz target is given.
+        let has_driver = || {
+            let stand_ins = ["LLVMFuzzerRunDriver", "HonggfuzzMain"];
+            has_libfuzzer(elf) || stand_ins.iter().any(|name| elf.has_symbol(name))
+        };
+        match self {
+            Self::Auto if has_driver() => Self::Libfuzzer,
+            Self::Auto if takes_shared_memory(elf) => Self::Afl,
+            Self::Auto => Self::Plain,
+            forced => forced,
+        }
+    }
+}
+
+/// What libFuzzer is told before the user's arguments, if it is there.
+pub fn libfuzzer_flags(elf: &Elf) -> Vec<OsString> {
+    match has_libfuzzer(elf) {
+        true => LIBFUZZER_FLAGS.split(' ').map(Into::into).collect(),
+        false => Vec::new(),
+    }
+}
+
+fn has_libfuzzer(elf: &Elf) -> bool {
+    let mut names = elf.functions.iter().map(|function| &function.name);
+    // A stripped one is still known by the message of its driver.
+    const MESSAGE: &[u8] = b"fuzzing was not performed, you have only";
+    let says_so = || {
+        let constants = elf.section(".rodata").unwrap_or_default();
+        elf.has_symbol("__sanitizer_cov_8bit_counters_init")
+            && constants.windows(MESSAGE.len()).any(|it| it == MESSAGE)
+    };
+    names.any(|name| name.starts_with("_ZN6fuzzer12FuzzerDriver")) || says_so()
+}
+
+/// `__AFL_FUZZ_INIT` sets this variable. Outside afl-fuzz such a program reads standard input.
+fn takes_shared_memory(elf: &Elf) -> bool {
+    let mut variables = elf.data_names.iter();
+    variables.any(|(&at, name)| {
+        name == "__afl_sharedmem_fuzzing" && elf.bytes_at(at).starts_with(&1u32.to_le_bytes())
+    })
+}

@@ -1,0 +1,47 @@
+//! The scripts that libtool leaves in place of programs that are not installed yet.
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use crate::engine::exec::Error;
+
+/// No wrapper is longer.
+const LONGEST: u64 = 64 << 10;
+
+/// What a wrapper script would start.
+pub struct Wrapped {
+    pub program: PathBuf,
+    /// The folders that it puts before LD_LIBRARY_PATH, each followed by a colon.
+    pub library_path: OsString,
+}
+
+/// `None` if `path` is not such a script. It is read, not run: running it may relink the program.
+pub fn unwrap(path: &Path) -> Result<Option<Wrapped>, Error> {
+    let mut bytes = Vec::new();
+    let read = File::open(path).and_then(|file| file.take(LONGEST).read_to_end(&mut bytes));
+    if read.is_err() || !bytes.starts_with(b"#!") {
+        return Ok(None);
+    }
+    let text = String::from_utf8_lossy(&bytes);
+    let after = |start: &str| Some(text.split_once(start)?.1.lines().next()?.trim());
+    let (Some(wrapped), Ok(script)) = (
+        after(" - temporary wrapper script for "),
+        fs::canonicalize(path),
+    ) else {
+        return Ok(None);
+    };
+    let mut program = script.with_file_name("").join(wrapped);
+    if let Some(name) = after(" program=lt-") {
+        program.set_file_name(format!("lt-{}", name.trim_matches('\'')));
+    }
+    if !program.is_file() {
+        return Err(Error::NotWrapped(path.into(), program));
+    }
+    let folders = after(" LD_LIBRARY_PATH=\"").and_then(|it| it.split_once("$LD_LIBRARY_PATH"));
+    Ok(Some(Wrapped {
+        program,
+        library_path: folders.unwrap_or_default().0.into(),
+    }))
+}

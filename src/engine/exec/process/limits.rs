@@ -1,0 +1,106 @@
+//! Limits on one run's time and memory, enforced from outside.
+//!
+//! A sanitizer reserves terabytes of addresses, so memory cannot be limited with an rlimit.
+
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::{Id, WaitPidFlag, waitid};
+use nix::time::{clock_getcpuclockid, clock_gettime};
+use nix::unistd::Pid;
+
+use super::tree::{Status, exceeds_memory};
+use crate::base::interrupt;
+use crate::engine::exec::{Options, Outcome};
+
+/// How often a long run is looked at.
+pub const CHECK_INTERVAL: Duration = Duration::from_millis(10);
+
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub time: Duration,
+    pub memory_mb: u64,
+    pub ends_by: Option<Instant>,
+}
+
+impl Limits {
+    pub fn new(time: Duration, options: &Options) -> Self {
+        Self {
+            time,
+            memory_mb: options.memory_limit_mb,
+            ends_by: options.ends_by,
+        }
+    }
+
+    /// Whether a run that began `elapsed` ago, when its processor clock stood at `clock_before`,
+    /// must end. Time spent waiting for a busy core is not held against it.
+    pub fn exceeded(
+        &self,
+        process: Option<Pid>,
+        elapsed: Duration,
+        clock_before: Duration,
+    ) -> Option<Outcome> {
+        let clock = process
+            .and_then(|id| clock_getcpuclockid(id).and_then(clock_gettime).ok())
+            .map_or(Duration::ZERO, Duration::from);
+        if clock.saturating_sub(clock_before).min(elapsed) >= self.time {
+            return Some(Outcome::Timeout);
+        }
+        let status = process.and_then(Status::of);
+        if let Some((process, status)) = process.zip(status)
+            && exceeds_memory(process, status, self.memory_mb)
+        {
+            return Some(Outcome::OutOfMemory);
+        }
+        let longest = if status.is_none_or(|status| status.wants_core) {
+            self.time * 10 + Duration::from_secs(2)
+        } else {
+            self.time * 3
+        };
+        // After Ctrl-C, nobody wants to wait for a slow run.
+        let unwanted = interrupt::requested() && elapsed >= Duration::from_millis(200);
+        let is_late = self.ends_by.is_some_and(|end| Instant::now() >= end);
+        (elapsed >= longest || unwanted || is_late).then_some(Outcome::Timeout)
+    }
+
+    /// Calls `wait`, which must return once `child` has ended but not reap what `kill` signals.
+    /// If the child has to be killed for it, the outcome comes with the result.
+    pub fn enforce<T>(
+        &self,
+        child: Option<Pid>,
+        kill: impl Fn() + Send,
+        wait: impl FnOnce() -> T,
+    ) -> (T, Option<Outcome>) {
+        let start = Instant::now();
+        let (done, waiting) = mpsc::channel::<()>();
+        thread::scope(|scope| {
+            let watchdog = scope.spawn(move || {
+                while waiting.recv_timeout(CHECK_INTERVAL) == Err(RecvTimeoutError::Timeout) {
+                    if let Some(outcome) = self.exceeded(child, start.elapsed(), Duration::ZERO) {
+                        kill();
+                        return Some(outcome);
+                    }
+                }
+                None
+            });
+            let result = wait();
+            drop(done);
+            (result, watchdog.join().unwrap_or(None))
+        })
+    }
+}
+
+/// Waits until a child has ended, leaving its id taken.
+pub fn await_end(child: Pid) {
+    while waitid(Id::Pid(child), WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT)
+        == Err(nix::Error::EINTR)
+    {}
+}
+
+/// Kills a child that has not been reaped, and its process group.
+pub fn kill_family(child: Pid) {
+    // It fails only if they have all ended already.
+    let _ = kill(Pid::from_raw(-child.as_raw()), Signal::SIGKILL);
+}

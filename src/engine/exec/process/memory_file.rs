@@ -1,0 +1,59 @@
+//! Files in memory, which leave nothing behind however we end.
+
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::process::Stdio;
+
+use nix::fcntl::{FcntlArg, SealFlag, fcntl};
+use nix::libc;
+use nix::sys::memfd::{MFdFlags, memfd_create};
+
+use crate::engine::exec::{Doing, Error};
+
+pub fn create(name: &str) -> Result<File, Error> {
+    let flags = MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING;
+    // vm.memfd_noexec can demand this flag, which kernels before 6.3 refuse. It forbids execve,
+    // but not the mapping of code.
+    let no_exec = MFdFlags::from_bits_retain(libc::MFD_NOEXEC_SEAL);
+    let file = memfd_create(name, flags | no_exec).or_else(|_| memfd_create(name, flags));
+    Ok(file.doing("create a file in memory")?.into())
+}
+
+/// Fixes the size for good, since reading a mapping past a file's end raises SIGBUS. Adds the
+/// `further` seals if the kernel knows them.
+pub fn seal(file: &File, further: SealFlag) -> Result<(), Error> {
+    let add = |seals| fcntl(file, FcntlArg::F_ADD_SEALS(seals));
+    let size = SealFlag::F_SEAL_SHRINK | SealFlag::F_SEAL_GROW | SealFlag::F_SEAL_SEAL;
+    let sealed = add(size | further).or_else(|_| add(size));
+    sealed.map(drop).doing("seal a file in memory")
+}
+
+/// The last megabyte of what a program has written.
+pub fn read_end(mut file: &File) -> io::Result<Vec<u8>> {
+    const KEPT: u64 = 1 << 20;
+    let mut bytes = Vec::new();
+    file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(KEPT)))?;
+    file.take(KEPT).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+/// Collects one of a child's output streams.
+pub struct Capture(File);
+
+impl Capture {
+    pub fn new() -> Result<Self, Error> {
+        create("output").map(Self)
+    }
+
+    pub fn stdio(&self) -> Result<Stdio, Error> {
+        Ok(self
+            .0
+            .try_clone()
+            .doing("capture the program's output")?
+            .into())
+    }
+
+    pub fn read(&self) -> Result<Vec<u8>, Error> {
+        read_end(&self.0).doing("read the program's output")
+    }
+}

@@ -1,0 +1,190 @@
+//! Running the untouched binary, which is the truth that every executor must agree with.
+
+use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use nix::libc;
+use nix::sys::resource::{Resource, getrlimit};
+use nix::unistd::Pid;
+
+use super::confine::{Extras, Watcher};
+use super::keeper;
+use super::launch::Launcher;
+use super::limits::{Limits, await_end};
+use super::memory_file::Capture;
+use super::sanitizers::{Report, Signals};
+use super::scratch::Scratch;
+use crate::engine::exec::crash::PANIC;
+use crate::engine::exec::{Command, Doing, Error, Options, Outcome};
+
+/// The limit on a run when the user gives none and nothing is known to fit one to.
+pub const FIRST_TIMEOUT: Duration = Duration::from_secs(20);
+
+/// What a Rust program exits with when its main thread panics.
+const PANIC_STATUS: i32 = 101;
+
+/// A run of the untouched binary, with its limits and confinement but nothing of ours inside.
+pub struct PlainRun {
+    /// A crash has its kind, but no place.
+    pub outcome: Outcome,
+    /// The last megabyte of each stream, and after standard error any sanitizer's report.
+    pub stdout: Vec<u8>,
+    pub stderr: Vec<u8>,
+    pub elapsed: Duration,
+    /// What it was called and where it ran, which its output may mention.
+    pub program: PathBuf,
+    pub folder: PathBuf,
+}
+
+/// Runs any program once, untouched, whether or not it crashes.
+pub fn run_plain(command: &Command, input: &[u8], options: &Options) -> Result<PlainRun, Error> {
+    run(&Launcher::new(command, options)?, input, &[])
+}
+
+pub fn run(
+    launcher: &Launcher,
+    input: &[u8],
+    variables: &[(&str, &str)],
+) -> Result<PlainRun, Error> {
+    let mut scratch = launcher.scratch(input)?;
+    let mut run = run_in(launcher, &scratch, variables)?;
+    if scratch.is_full() {
+        scratch.end_run(&mut run.outcome)?;
+    }
+    Ok(run)
+}
+
+pub fn run_in(
+    launcher: &Launcher,
+    scratch: &Scratch,
+    variables: &[(&str, &str)],
+) -> Result<PlainRun, Error> {
+    let (stdout, stderr) = (Capture::new()?, Capture::new()?);
+    let mut command = launcher.command(scratch, Signals::Sanitizer)?;
+    command
+        .envs(variables.iter().copied())
+        .stdout(stdout.stdio()?)
+        .stderr(stderr.stdio()?);
+    let start = Instant::now();
+    let extras = Extras {
+        watcher: Watcher::Keeper,
+        ..Extras::default()
+    };
+    let mut child = launcher.spawn(command, scratch, extras)?;
+    let id = Pid::from_raw(child.id() as i32);
+    // A limit meant for one input must not count the program's start-up against it.
+    let time = launcher
+        .options
+        .timeout
+        .map_or(FIRST_TIMEOUT, |limit| limit + Duration::from_secs(1));
+    let ((), stopped) = Limits::new(time, &launcher.options).enforce(
+        keeper::ward(id),
+        || keeper::dismiss(id),
+        || await_end(id),
+    );
+    let elapsed = start.elapsed();
+    let status = child.wait().doing("wait for the program")?;
+    let (stdout, stderr) = (stdout.read()?, [stderr.read()?, scratch.reports()].concat());
+    if !status.success() && tells_of_failed_start(&stderr) {
+        return Err(failure_to_start(&stderr));
+    }
+    let aborted = status.signal() == Some(libc::SIGABRT);
+    let reported = || {
+        let report = Report::last_in(&stderr).filter(|_| !status.success());
+        let panicked = (aborted || status.code() == Some(PANIC_STATUS)) && tells_of_panic(&stderr);
+        let kind = report.and_then(|report| report.kind(aborted));
+        kind.or(panicked.then_some(PANIC.into()))
+            .map(Outcome::of_kind)
+    };
+    let outcome = stopped
+        .or_else(reported)
+        .unwrap_or_else(|| Outcome::of_status(status.into_raw()));
+    Ok(PlainRun {
+        outcome,
+        stdout,
+        stderr,
+        elapsed,
+        program: launcher.program.clone(),
+        folder: scratch.path().to_owned(),
+    })
+}
+
+impl PlainRun {
+    /// Whether the crash may be an abort of the program's own. One that follows a report of
+    /// undefined behaviour has that report's kind, whether or not the program went on after it.
+    pub(in crate::engine::exec) fn may_be_abort(&self) -> bool {
+        let Some(crash) = self.outcome.crash() else {
+            return false;
+        };
+        let report = Report::last_in(&self.stderr);
+        crash.kind == "ABRT" || report == Some(Report::Undefined(crash.kind.clone()))
+    }
+
+    /// Whether a sanitizer has ended the run for asking for too much memory at once.
+    pub(in crate::engine::exec) fn is_oversized(&self) -> bool {
+        String::from_utf8_lossy(&self.stderr).contains("Sanitizer: allocation-size-too-big")
+    }
+
+    /// Whether a Rust program went on after a panic, to end in another way.
+    pub(in crate::engine::exec) fn has_caught_a_panic(&self) -> bool {
+        let is_other = matches!(&self.outcome, Outcome::Crash(crash) if crash.kind != PANIC);
+        is_other && tells_of_panic(&self.stderr)
+    }
+}
+
+/// A sanitizer that cannot start aborts, just as it does for the program's own errors.
+fn tells_of_failed_start(stderr: &[u8]) -> bool {
+    const SIGNS: [&str; 7] = [
+        "ReserveShadowMemoryRange failed",
+        "Shadow memory range interleaves with an existing memory mapping",
+        "Sanitizer can not mmap the shadow memory",
+        "Sanitizer: unexpected memory mapping",
+        "Sanitizer: failed to read suppressions file",
+        "Sanitizer: failed to parse suppressions",
+        "linked against incompatible ASan runtimes",
+    ];
+    let text = String::from_utf8_lossy(stderr);
+    SIGNS.iter().any(|sign| text.contains(sign))
+}
+
+/// The error for a program that has ended before its own code ran, and has said `stderr`.
+pub fn failure_to_start(stderr: &[u8]) -> Error {
+    let advice = match address_space_limit() {
+        Some(kilobytes) => format!(
+            "The address space is limited (ulimit -v {kilobytes}), and a sanitizer reserves \
+             terabytes of it. Lift that limit; --memory-limit bounds the memory in use."
+        ),
+        None => "Get the program to start by itself first.".into(),
+    };
+    // The survey has the loader list what it does, in lines such as "1234:\tfile=libc.so.6".
+    let text = String::from_utf8_lossy(stderr);
+    let lines: Vec<_> = text.lines().filter(|line| !line.contains(":\t")).collect();
+    Error::FailsToStart(format!(
+        "{}\n{advice}",
+        quote_end(lines.join("\n").as_bytes())
+    ))
+}
+
+/// The user's `ulimit -v`, in kilobytes.
+pub fn address_space_limit() -> Option<u64> {
+    let (soft, _) = getrlimit(Resource::RLIMIT_AS).ok()?;
+    (soft != libc::RLIM_INFINITY).then_some(soft >> 10)
+}
+
+/// The last few lines of a program's output, each indented on a new line.
+pub fn quote_end(output: &[u8]) -> String {
+    let text = String::from_utf8_lossy(output);
+    let lines = text.lines().rev().filter(|line| !line.trim().is_empty());
+    let quote = |line: &str| {
+        let shown = line.chars().take(200);
+        let shown = shown.map(|c| if c.is_control() { ' ' } else { c });
+        "\n  | ".chars().chain(shown).collect()
+    };
+    let last: Vec<String> = lines.take(5).map(quote).collect();
+    last.into_iter().rev().collect()
+}
+
+fn tells_of_panic(stderr: &[u8]) -> bool {
+    String::from_utf8_lossy(stderr).contains(" panicked at ")
+}

@@ -1,0 +1,253 @@
+//! The options that sanitizers are given, and what their reports say.
+
+use std::borrow::Cow;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{self, Path};
+
+use crate::base::progress;
+
+/// The kind of an error that a sanitizer ended the run for without naming it.
+pub const OTHER_SANITIZER: &str = "sanitizer-error";
+
+/// Runtimes that are linked together share most options and read several of these, of which the
+/// last one read wins. So what we depend on is in all of them.
+pub const VARIABLES: [&str; 4] = [
+    "ASAN_OPTIONS",
+    "MSAN_OPTIONS",
+    "UBSAN_OPTIONS",
+    "LSAN_OPTIONS",
+];
+
+/// Who deals with the program's fatal signals.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Signals {
+    Sanitizer,
+    Us,
+}
+
+/// Departures from the usual options, each made only for an input that does not crash without.
+#[derive(Clone, Copy, Default)]
+pub struct Tuning {
+    pub drops_users_options: bool,
+    /// UndefinedBehaviorSanitizer otherwise reports and goes on, unless built not to.
+    pub halts_on_undefined: bool,
+    pub finds_leaks: bool,
+    /// Our limit on one allocation would otherwise hand the program a null pointer.
+    pub allows_any_allocation: bool,
+}
+
+/// What the options of one run depend on.
+pub struct Settings<'a> {
+    pub tuning: Tuning,
+    pub signals: Signals,
+    pub memory_limit_mb: u64,
+    /// Recording where each block is allocated is slow, and changes what is left on the stack.
+    pub records_allocations: bool,
+    /// Reports go to files, since the program may have closed standard error.
+    pub report_prefix: &'a Path,
+}
+
+impl Settings<'_> {
+    /// Later options win: the `users` override our defaults, but not what we depend on.
+    pub fn value(&self, variable: &str, users: Option<OsString>) -> OsString {
+        let finds_memory_errors = matches!(variable, "ASAN_OPTIONS" | "MSAN_OPTIONS");
+        let mut options: Vec<Vec<u8>> = Vec::new();
+        if finds_memory_errors {
+            // The limit on resident memory holds either way.
+            let returns_null = users.as_ref().is_some_and(|options| {
+                (options.to_string_lossy()).contains("allocator_may_return_null")
+            });
+            let limit = match self.tuning.allows_any_allocation || returns_null {
+                true => 0,
+                false => self.memory_limit_mb,
+            };
+            if !self.records_allocations {
+                options.push("malloc_context_size=0".into());
+            }
+            options.push(format!("max_allocation_size_mb={limit}").into());
+        }
+        if let Some(users) = users.filter(|_| !self.tuning.drops_users_options) {
+            options.extend(relocated(variable, users.as_bytes()));
+        }
+        let mut add = |text: &str| options.push(text.into());
+        // A runtime dies of more than twenty options that it does not know, counting the user's.
+        match variable {
+            "ASAN_OPTIONS" => add("verify_asan_link_order=0"),
+            "UBSAN_OPTIONS" => add("report_error_type=1"),
+            _ => {}
+        }
+        if finds_memory_errors || variable == "UBSAN_OPTIONS" && self.tuning.halts_on_undefined {
+            add("halt_on_error=1");
+        }
+        // Below the threshold shadow memory is cleared in place, which a snapshot can undo.
+        add("clear_shadow_mmap_threshold=1048576");
+        add("symbolize=0:abort_on_error=1:print_summary=1:color=never:log_exe_name=0");
+        // It would lower our limit on core files from 1 to 0, at which a core is still piped.
+        add("disable_coredump=0");
+        add(match self.tuning.finds_leaks {
+            // A block without a stack is never called a leak.
+            true => "detect_leaks=1:malloc_context_size=2",
+            false => "detect_leaks=0",
+        });
+        let handles = u8::from(self.signals == Signals::Sanitizer);
+        add("handle_abort=0:handle_sigill=0:handle_sigtrap=0");
+        add(&format!(
+            "handle_segv={handles}:handle_sigbus={handles}:handle_sigfpe={handles}"
+        ));
+        let log = option(b"log_path", self.report_prefix.as_os_str().as_bytes());
+        options.push(log.unwrap_or_else(|| b"log_path=stderr".into()));
+        OsString::from_vec(options.join(&b':'))
+    }
+}
+
+/// The user's options, with the files that they name made absolute: the program runs elsewhere.
+fn relocated(variable: &str, text: &[u8]) -> Vec<Vec<u8>> {
+    let relocate = |[name, value, whole]: [&[u8]; 3]| {
+        let file = matches!(name, b"suppressions" | b"include" | b"include_if_exists")
+            .then(|| path::absolute(OsStr::from_bytes(value)).ok())
+            .flatten()
+            .filter(|file| file.is_file());
+        let moved = file.and_then(|file| option(name, file.as_os_str().as_bytes()));
+        moved.unwrap_or_else(|| whole.into())
+    };
+    let options = split_options(variable, text);
+    options.into_iter().map(relocate).collect()
+}
+
+/// The name, the value and the whole text of each option in the `text` of a variable.
+pub fn split_options<'a>(variable: &str, mut text: &'a [u8]) -> Vec<[&'a [u8]; 3]> {
+    let mut options = Vec::new();
+    while let Some(start) = text.iter().position(|byte| !SEPARATORS.contains(byte)) {
+        text = &text[start..];
+        let Some((name, value, rest)) = first_option(text) else {
+            progress::warn(&format!(
+                "{variable} is left out from {:?} on, where a sanitizer would stop at it: each \
+                 option is NAME=VALUE, and a quote must be closed",
+                String::from_utf8_lossy(text)
+            ));
+            break;
+        };
+        options.push([name, value, &text[..text.len() - rest.len()]]);
+        text = rest;
+    }
+    options
+}
+
+const SEPARATORS: &[u8] = b" ,:\n\t\r";
+
+/// The name, the value and the rest, by the rules of the sanitizers' own parser.
+fn first_option(text: &[u8]) -> Option<(&[u8], &[u8], &[u8])> {
+    let word_end = text.iter().position(|byte| SEPARATORS.contains(byte));
+    let (word, after_word) = text.split_at(word_end.unwrap_or(text.len()));
+    let name = &word[..word.iter().position(|&byte| byte == b'=')?];
+    match &text[name.len() + 1..] {
+        [quote @ (b'\'' | b'"'), quoted @ ..] => {
+            let end = quoted.iter().position(|byte| byte == quote)?;
+            Some((name, &quoted[..end], &quoted[end + 1..]))
+        }
+        _ => Some((name, &word[name.len() + 1..], after_word)),
+    }
+}
+
+/// That parser has no escapes, so a path with both kinds of quote and a separator has no spelling.
+fn option(name: &[u8], path: &[u8]) -> Option<Vec<u8>> {
+    let is_bare = !path.iter().any(|byte| SEPARATORS.contains(byte));
+    let quote = match [b"'", b"\""].into_iter().find(|it| !path.contains(&it[0])) {
+        Some(quote) => &quote[..],
+        None => is_bare.then_some(&[])?,
+    };
+    Some([name, b"=", quote, path, quote].concat())
+}
+
+/// The last line such as `SUMMARY: AddressSanitizer: double-free (...)`.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Report {
+    Error(Cow<'static, str>),
+    /// Undefined behaviour, which may or may not have ended the run.
+    Undefined(Cow<'static, str>),
+    Leak,
+}
+
+impl Report {
+    pub fn last_in(output: &[u8]) -> Option<Self> {
+        let text = String::from_utf8_lossy(output);
+        let (tool, rest) = text.rsplit_once("SUMMARY: ")?.1.split_once("Sanitizer: ")?;
+        let kind = rest.split_whitespace().next()?;
+        Some(match tool {
+            _ if tool.contains(char::is_whitespace) => return None,
+            // A leak's summary starts with a count of bytes.
+            _ if kind.starts_with(|c: char| c.is_ascii_digit()) => Self::Leak,
+            "Address" | "Memory" => Self::Error(kind.to_owned().into()),
+            "UndefinedBehavior" => Self::Undefined(kind.to_owned().into()),
+            _ => Self::Error(OTHER_SANITIZER.into()),
+        })
+    }
+
+    /// The kind of the crash, for a run that has failed.
+    pub fn kind(self, ended_by_undefined: bool) -> Option<Cow<'static, str>> {
+        match self {
+            Self::Error(kind) => Some(kind),
+            Self::Undefined(kind) => ended_by_undefined.then_some(kind),
+            Self::Leak => None,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_users_options_are_split_as_a_sanitizer_would_and_their_files_are_found() {
+        let here = std::env::current_dir().unwrap();
+        let here = here.display();
+        for (users, expected) in [
+            (
+                " a=1,b='x: y'c=\td=it's\r\n",
+                "a=1|b='x: y'|c=|d=it's".to_owned(),
+            ),
+            (
+                "include=\"Cargo.toml\"\nsuppressions=LICENSE:suppressions=absent",
+                format!(
+                    "include='{here}/Cargo.toml'|suppressions='{here}/LICENSE'|suppressions=absent"
+                ),
+            ),
+            ("a=1:verbose:b=2", "a=1".to_owned()),
+            ("a=1:b='open", "a=1".to_owned()),
+        ] {
+            let options = relocated("ASAN_OPTIONS", users.as_bytes()).join(&b'|');
+            assert_eq!(String::from_utf8(options).unwrap(), expected);
+        }
+    }
+
+    #[test]
+    fn a_path_is_spelt_so_that_it_reads_back() {
+        for path in [&b"/a b:c"[..], b"/l'\xe9t\xe9 1", b"/\"a\" b", b"/'\""] {
+            let text = option(b"log_path", path).unwrap();
+            assert_eq!(first_option(&text), Some((&b"log_path"[..], path, &[][..])));
+        }
+        assert_eq!(option(b"log_path", b"/' \""), None);
+    }
+
+    #[test]
+    fn reads_the_kind_from_a_report() {
+        for (text, expected) in [
+            (
+                "\n\nSUMMARY: AddressSanitizer: double-free (/a+0x1)\n",
+                Some(Report::Error("double-free".into())),
+            ),
+            (
+                "SUMMARY: UndefinedBehaviorSanitizer: invalid-shift-base a.c:3:1 in",
+                Some(Report::Undefined("invalid-shift-base".into())),
+            ),
+            (
+                "SUMMARY: AddressSanitizer: 8 byte(s) leaked in 1 allocation(s).",
+                Some(Report::Leak),
+            ),
+            ("SUMMARY: all is well", None),
+        ] {
+            assert_eq!(Report::last_in(text.as_bytes()), expected);
+        }
+    }
+}

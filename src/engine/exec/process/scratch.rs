@@ -1,0 +1,227 @@
+//! The program's working folder, which holds the input and is the only place it may write.
+
+use std::cmp::Reverse;
+use std::ffi::OsStr;
+use std::fs::{self, File, Metadata};
+use std::io::{self, Read};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{FileExt, MetadataExt, symlink};
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+use std::time::{Duration, Instant, SystemTime};
+
+use nix::sys::statvfs::{Statvfs, fstatvfs, statvfs};
+use nix::unistd::geteuid;
+
+use super::memory_file::read_end;
+use super::temporary::{self, TemporaryFolder, open_up, remove};
+use crate::engine::exec::{Error, MAX_INPUT, Outcome};
+
+/// A larger file is linked to rather than copied, and so cannot be written.
+const LARGEST_COPY: u64 = 16 << 20;
+
+const ENOUGH_ROOM: u64 = 2 * MAX_INPUT as u64;
+/// With less, a sanitizer's report may not fit.
+const LEAST_ROOM: u64 = 64 << 10;
+/// How long another worker's program has to give back the room that it has filled.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+/// A program may fork without end, and each process writes a report of its own.
+const MOST_REPORTS: usize = 16;
+const REPORT: &str = ".sanitizer";
+
+pub struct Scratch {
+    folder: TemporaryFolder,
+    input_path: PathBuf,
+    input: File,
+    input_inode: u64,
+    /// The input file's length; `None` if the program may have changed it.
+    length: Option<usize>,
+    /// Entries of the user's working folder that the command names.
+    borrowed: Vec<PathBuf>,
+}
+
+impl Scratch {
+    pub fn new(input_name: &OsStr, borrowed: &[PathBuf]) -> io::Result<Self> {
+        let mut parents = temporary::parents();
+        parents.sort_by_cached_key(|parent| Reverse(room(statvfs(parent)).min(ENOUGH_ROOM)));
+        let folder = TemporaryFolder::new_in(&parents[0])
+            .or_else(|_| TemporaryFolder::new_in(&parents[1]))?;
+        let input_path = folder.path().join(input_name);
+        let input = File::create_new(&input_path)?;
+        let borrowed = borrowed
+            .iter()
+            .filter(|path| path.file_name() != Some(input_name))
+            .cloned()
+            .collect();
+        let mut scratch = Self {
+            folder,
+            input_inode: input.metadata()?.ino(),
+            input_path,
+            input,
+            length: None,
+            borrowed,
+        };
+        scratch.restore()?;
+        scratch.await_room()?;
+        Ok(scratch)
+    }
+
+    /// Takes the input out of the folder, for a program that gets it on standard input. A server
+    /// keeps that open, so the file must never be replaced.
+    pub fn hide_input(&mut self) -> io::Result<()> {
+        let unnamed = format!("/proc/self/fd/{}", self.input.as_raw_fd());
+        fs::remove_file(std::mem::replace(&mut self.input_path, unnamed.into()))
+    }
+
+    pub fn path(&self) -> &Path {
+        self.folder.path()
+    }
+
+    pub fn input_path(&self) -> &Path {
+        &self.input_path
+    }
+
+    /// A sanitizer adds the id of each process that reports.
+    pub fn report_prefix(&self) -> PathBuf {
+        self.path().join(REPORT)
+    }
+
+    /// What sanitizers have written since the folder was last restored.
+    pub fn reports(&self) -> Vec<u8> {
+        let entries = fs::read_dir(self.path()).into_iter().flatten().flatten();
+        let mut paths: Vec<PathBuf> = entries.map(|entry| entry.path()).collect();
+        let is_report = |name: &OsStr| name.as_encoded_bytes().starts_with(REPORT.as_bytes());
+        paths.retain(|path| path.file_name().is_some_and(is_report) && path.is_file());
+        paths.sort();
+        let latest = paths[paths.len().saturating_sub(MOST_REPORTS)..].iter();
+        let read = |path| read_end(&File::open(path)?);
+        latest.flat_map(read).flatten().collect()
+    }
+
+    pub fn input_metadata(&self) -> io::Result<Metadata> {
+        self.input.metadata()
+    }
+
+    pub fn set_input(&mut self, input: &[u8]) -> Result<(), Error> {
+        if input.len() > MAX_INPUT {
+            return Err(Error::InputTooLong(input.len()));
+        }
+        self.write_input(input).map_err(Error::Scratch)
+    }
+
+    fn write_input(&mut self, input: &[u8]) -> io::Result<()> {
+        self.input.write_all_at(input, 0)?;
+        if self
+            .length
+            .replace(input.len())
+            .is_none_or(|old| old > input.len())
+        {
+            self.input.set_len(input.len() as u64)?;
+        }
+        Ok(())
+    }
+
+    pub fn is_full(&self) -> bool {
+        room(fstatvfs(&self.input)) < LEAST_ROOM
+    }
+
+    /// Restores the folder after a run. A program that could not write may have ended in any way,
+    /// so a run that leaves no room is out of memory, and it is an error if none comes back.
+    pub fn end_run(&mut self, outcome: &mut Outcome) -> Result<(), Error> {
+        let was_full = self.is_full();
+        self.restore().map_err(Error::Scratch)?;
+        if was_full {
+            self.await_room().map_err(Error::Scratch)?;
+            *outcome = Outcome::OutOfMemory;
+        }
+        Ok(())
+    }
+
+    fn await_room(&self) -> io::Result<()> {
+        let start = Instant::now();
+        while self.is_full() {
+            if start.elapsed() > PATIENCE {
+                return Err(nix::Error::ENOSPC.into());
+            }
+            std::thread::sleep(PATIENCE / 100);
+        }
+        Ok(())
+    }
+
+    /// Undoes whatever a run did here.
+    pub fn restore(&mut self) -> io::Result<()> {
+        self.length = None;
+        let mut has_input = !self.input_path.starts_with(self.path());
+        let mut missing: Vec<&PathBuf> = self.borrowed.iter().collect();
+        open_up(self.path())?;
+        for entry in fs::read_dir(self.path())? {
+            let entry = entry?;
+            let (path, found) = (entry.path(), entry.metadata()?);
+            let borrowed = missing
+                .iter()
+                .position(|source| source.file_name() == path.file_name());
+            if path == self.input_path
+                && found.ino() == self.input_inode
+                && found.mode() & 0o600 == 0o600
+            {
+                has_input = true;
+            } else if let Some(index) =
+                borrowed.filter(|&index| is_unchanged(&path, &found, missing[index]))
+            {
+                missing.swap_remove(index);
+            } else {
+                remove(&path, &found)?;
+            }
+        }
+        for source in missing {
+            borrow(
+                source,
+                &self
+                    .folder
+                    .path()
+                    .join(source.file_name().unwrap_or_default()),
+            )?;
+        }
+        if !has_input {
+            self.input = File::create_new(&self.input_path)?;
+            self.input_inode = self.input.metadata()?.ino();
+        }
+        Ok(())
+    }
+}
+
+/// Free bytes, of which a file system that can make no more files has none.
+fn room(found: nix::Result<Statvfs>) -> u64 {
+    static IS_ROOT: LazyLock<bool> = LazyLock::new(|| geteuid().is_root());
+    found.map_or(0, |it| match *IS_ROOT {
+        // One without a limit counts nothing.
+        _ if it.files() > 0 && it.files_free() == 0 => 0,
+        _ if it.blocks() == 0 => u64::MAX,
+        true => it.blocks_free().saturating_mul(it.fragment_size()),
+        false => it.blocks_available().saturating_mul(it.fragment_size()),
+    })
+}
+
+/// A copy is dated 1970, so that any write to it shows.
+fn borrow(source: &Path, path: &Path) -> io::Result<()> {
+    if !fs::metadata(source).is_ok_and(|found| found.is_file() && found.len() <= LARGEST_COPY)
+        || is_elf(source)
+    {
+        return symlink(source, path);
+    }
+    fs::copy(source, path)?;
+    File::open(path)?.set_modified(SystemTime::UNIX_EPOCH)
+}
+
+/// The probes know a library by its inode, and the scratch folder may forbid running code.
+fn is_elf(path: &Path) -> bool {
+    let mut magic = [0; 4];
+    let read = File::open(path).and_then(|mut file| file.read_exact(&mut magic));
+    read.is_ok() && magic == *b"\x7fELF"
+}
+
+fn is_unchanged(path: &Path, found: &Metadata, source: &Path) -> bool {
+    found.is_file() && found.mtime() == 0
+        || fs::read_link(path).is_ok_and(|target| target == source)
+}

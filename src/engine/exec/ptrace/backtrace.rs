@@ -1,0 +1,70 @@
+//! The stack of a stopped thread.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use nix::libc::user_regs_struct;
+
+use super::tracee::Memory;
+use crate::engine::exec::crash::MAX_FRAMES;
+use crate::program::{Frame, Program, UnwindTable, read_elf};
+
+/// Keeps the unwind tables of the files that it has met.
+#[derive(Default)]
+pub struct Unwinder {
+    tables: HashMap<PathBuf, Option<UnwindTable>>,
+}
+
+impl Unwinder {
+    /// A run-time address within the current instruction of each frame, innermost first.
+    pub fn backtrace(
+        &mut self,
+        program: &Program,
+        memory: &Memory,
+        r: &user_regs_struct,
+    ) -> Vec<u64> {
+        let mappings = memory.mappings().unwrap_or_default();
+        let read = |address: u64| memory.read_word(address);
+        let mut frame = Frame([
+            r.rax, r.rdx, r.rcx, r.rbx, r.rsi, r.rdi, r.rbp, r.rsp, r.r8, r.r9, r.r10, r.r11,
+            r.r12, r.r13, r.r14, r.r15, r.rip,
+        ]);
+        let mut stack = Vec::new();
+        while stack.len() < MAX_FRAMES {
+            // A return address may belong to the next line, or the next function.
+            let pc = frame.0[Frame::PC].wrapping_sub(u64::from(!stack.is_empty()));
+            stack.push(pc);
+            let caller = match mappings.iter().find(|mapping| mapping.range.contains(&pc)) {
+                Some(mapping) => {
+                    let load = || load(program, &mapping.path);
+                    let table = self
+                        .tables
+                        .entry(mapping.path.clone())
+                        .or_insert_with(load)
+                        .as_ref();
+                    table.and_then(|table| {
+                        table.caller(pc - mapping.file_start + table.first_page, &frame, &read)
+                    })
+                }
+                // A call through a bad pointer has only pushed its return address.
+                None if stack.len() == 1 => read(r.rsp).map(|return_address| {
+                    (frame.0[Frame::PC], frame.0[Frame::SP]) = (return_address, r.rsp + 8);
+                    frame
+                }),
+                None => None,
+            };
+            let Some(caller) = caller else { break };
+            frame = caller;
+        }
+        stack
+    }
+}
+
+/// A module of the program may be large, and has been read already.
+fn load(program: &Program, path: &Path) -> Option<UnwindTable> {
+    let mut modules = program.modules().iter();
+    match modules.find(|module| module.path.canonicalize().is_ok_and(|real| real == path)) {
+        Some(module) => Some(UnwindTable::new(&module.analysis.elf)),
+        None => read_elf(path).ok().map(|elf| UnwindTable::new(&elf)),
+    }
+}

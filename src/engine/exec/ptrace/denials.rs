@@ -1,0 +1,392 @@
+//! Finding the system calls that our confinement refuses, and what the program would do if they
+//! went through.
+//!
+//! Nothing is ever let through. A denied change to a file is made again on a stand-in in the
+//! scratch folder, and other calls only seem to succeed.
+
+use std::collections::{BTreeSet, HashMap};
+use std::fmt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use nix::libc::{self, user_regs_struct};
+use nix::sys::ptrace;
+use nix::unistd::{AccessFlags, Pid, access, geteuid};
+
+use super::pretence::{Imitations, OPENING, Pretence};
+use super::stand_ins::StandIns;
+use super::tracee::Memory;
+use crate::engine::exec::process::guard::Request;
+use crate::engine::exec::process::guard::calls::{self, Call, FileName, Harm, Target, When};
+
+/// A program that tries ever new names must not fill our memory.
+const MOST_DENIALS: usize = 64;
+/// The length of the `syscall` instruction.
+const CALL_SIZE: u64 = 2;
+
+/// Something that would have worked for the user, and that we refused.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Denial {
+    Write(PathBuf),
+    /// A change to a file's mode, owner, times or attributes.
+    Attributes(PathBuf),
+    Socket,
+    /// A signal to a process outside the run, or a change to one.
+    OtherProcess,
+    LargeFile,
+    /// Any other system call, by its number.
+    Call(i64),
+}
+
+impl Denial {
+    /// For a call that is refused whatever its arguments.
+    fn of_call(number: i64) -> Self {
+        match number {
+            libc::SYS_socket => Self::Socket,
+            _ => Self::Call(number),
+        }
+    }
+}
+
+impl fmt::Display for Denial {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Write(path) | Self::Attributes(path) => {
+                // A rule needs a path that exists, and a file's own rule does not let it be removed.
+                let is_file_or_new = path.is_file() || !path.exists();
+                let mut folders = path.ancestors().filter(|_| is_file_or_new);
+                let allowed = folders
+                    .find(|folder| folder.is_dir())
+                    .unwrap_or(path)
+                    .display();
+                let what = match self {
+                    Self::Write(_) => "a write to",
+                    _ => "a change to the mode, owner or times of",
+                };
+                write!(
+                    out,
+                    "{what} {} (give --allow-write {allowed})",
+                    path.display()
+                )
+            }
+            Self::Socket => write!(out, "a socket (give --unconfined)"),
+            Self::OtherProcess => write!(
+                out,
+                "a signal or a change to another process (give --unconfined)"
+            ),
+            Self::Call(libc::SYS_io_uring_setup) => write!(out, "an io_uring (give --unconfined)"),
+            Self::Call(number) if calls::SYSTEM_V_IPC.contains(number) => {
+                write!(
+                    out,
+                    "System V shared memory, semaphores and messages (give --unconfined)"
+                )
+            }
+            Self::Call(number) => write!(out, "system call {number} (give --unconfined)"),
+            Self::LargeFile => write!(
+                out,
+                "a file past the size limit of 64 MB, or of ulimit -f if that is lower (have it \
+                 write less)"
+            ),
+        }
+    }
+}
+
+/// Looks at every system call of a traced program.
+pub struct Denials {
+    pub found: BTreeSet<Denial>,
+    /// The threads that have returned from a signal handler.
+    pub returned: BTreeSet<Pid>,
+    scratch: PathBuf,
+    is_confined: bool,
+    pretence: Pretence,
+    stand_ins: StandIns,
+    imitations: Imitations,
+    /// For each thread that is in a call, its registers as the program set them.
+    calls: HashMap<Pid, user_regs_struct>,
+}
+
+impl Denials {
+    pub fn new(scratch: &Path, is_confined: bool, pretence: Pretence) -> Self {
+        let scratch = scratch.canonicalize().unwrap_or_else(|_| scratch.into());
+        Self {
+            found: BTreeSet::new(),
+            returned: BTreeSet::new(),
+            stand_ins: StandIns::new(&scratch),
+            scratch,
+            is_confined,
+            pretence,
+            imitations: Imitations::default(),
+            calls: HashMap::new(),
+        }
+    }
+
+    /// Call this when `thread` has stopped on its way into a system call, or out of one.
+    pub fn on_stop(&mut self, thread: Pid) {
+        let Ok(now) = ptrace::getregs(thread) else {
+            return;
+        };
+        // The kernel puts this error in place before it looks the call up.
+        let changed = if now.rax as i64 == -i64::from(libc::ENOSYS) {
+            self.calls.insert(thread, now);
+            self.redirect(thread, now)
+        } else {
+            let call = self.calls.remove(&thread);
+            call.and_then(|call| self.finish(thread, call, now))
+        };
+        if let Some(registers) = changed {
+            // It fails if the thread has been killed, which the next wait shows.
+            let _ = ptrace::setregs(thread, registers);
+        }
+    }
+
+    /// The registers that send a call to the stand-ins, if it needs any.
+    fn redirect(&self, thread: Pid, mut call: user_regs_struct) -> Option<user_regs_struct> {
+        const RED_ZONE: u64 = 128;
+        if self.pretence == Pretence::None || self.found.is_empty() {
+            return None;
+        }
+        if let Some(mapping) = self.imitations.attach(&call) {
+            return Some(mapping);
+        }
+        let (number, mut paths) = (call.orig_rax as i64, Vec::new());
+        if OPENING.contains(&number) && self.found.contains(&Denial::of_call(number)) {
+            (call.orig_rax, call.rsi) = (libc::SYS_open as u64, libc::O_RDWR as u64);
+            paths.push((0, PathBuf::from("/dev/null")));
+        } else {
+            for (name, path) in named_paths(&request(thread, &call)) {
+                let stand_in = match concerns_attributes(number) {
+                    true => self.stand_ins.find_attributes(&path),
+                    false => self.stand_ins.find(&path),
+                };
+                match (name.path, stand_in, by_path(number)) {
+                    (Some(index), Some(stand_in), _) => paths.push((index, stand_in)),
+                    // A descriptor outlives the removal of its file.
+                    (None, Some(stand_in), Some(other)) if stand_in.exists() => {
+                        call.orig_rax = other as u64;
+                        paths.push((0, stand_in));
+                    }
+                    _ => {}
+                }
+            }
+        }
+        let mut free = call.rsp.checked_sub(RED_ZONE)?;
+        for (index, path) in paths {
+            let text = [path.as_os_str().as_encoded_bytes(), &[0]].concat();
+            free = free.checked_sub(text.len() as u64)?;
+            Memory::of(thread).ok()?.write(free, &text).ok()?;
+            **[&mut call.rdi, &mut call.rsi, &mut call.rdx, &mut call.r10].get_mut(index)? = free;
+        }
+        Some(call)
+    }
+
+    /// The registers with which a `call` that has returned with `now` goes on, if they are others.
+    fn finish(
+        &mut self,
+        thread: Pid,
+        call: user_regs_struct,
+        now: user_regs_struct,
+    ) -> Option<user_regs_struct> {
+        let number = call.orig_rax as i64;
+        self.returned
+            .extend((number == libc::SYS_rt_sigreturn).then_some(thread));
+        // These replace all registers.
+        if matches!(
+            number,
+            libc::SYS_rt_sigreturn | libc::SYS_execve | libc::SYS_execveat
+        ) {
+            return None;
+        }
+        let returning = |result: i64| user_regs_struct {
+            rax: result as u64,
+            ..call
+        };
+        let again = user_regs_struct {
+            rax: call.orig_rax,
+            rip: call.rip.wrapping_sub(CALL_SIZE),
+            ..call
+        };
+        let result = now.rax as i64;
+        let was_redirected = arguments(&call) != arguments(&now);
+        if was_redirected {
+            if number == libc::SYS_socket {
+                self.imitations.sockets.insert(now.rax);
+            }
+            return Some(returning(result));
+        }
+        let error = i32::try_from(result.checked_neg()?).ok()?;
+        if error == libc::ENOTSOCK && self.imitations.sockets.contains(&call.rdi) {
+            let answer = (self.imitations).answer_for_socket(thread, &call, self.pretence);
+            return Some(returning(answer));
+        }
+        if self.imitations.detaches(&call) {
+            return Some(returning(0));
+        }
+        let denials = self.identify(&request(thread, &call), error);
+        if denials.is_empty() || self.found.len() >= MOST_DENIALS {
+            return None;
+        }
+        self.found.extend(denials.iter().cloned());
+        if self.pretence == Pretence::None {
+            return None;
+        }
+        for denial in &denials {
+            match denial {
+                Denial::Write(path) => self.stand_ins.add(path)?,
+                // Without a stand-in, the change only seems to succeed.
+                Denial::Attributes(path) => self.stand_ins.add_attributes(path).unwrap_or(()),
+                _ => {}
+            }
+        }
+        // A call that cannot be redirected would be denied again for ever.
+        let redirected = self.redirect(thread, call);
+        if redirected.is_some_and(|redirected| arguments(&redirected) != arguments(&call)) {
+            return Some(again);
+        }
+        match denials[0] {
+            Denial::Write(_) | Denial::Socket => None,
+            Denial::LargeFile if matches!(number, libc::SYS_write | libc::SYS_pwrite64) => {
+                Some(returning(call.rdx as i64))
+            }
+            Denial::Call(_) => self.imitations.answer(&call, self.pretence).map(returning),
+            _ => Some(returning(0)),
+        }
+    }
+
+    /// What we have refused, if `call` has failed with `error` because of us.
+    fn identify(&self, call: &Request, error: i32) -> Vec<Denial> {
+        match error {
+            libc::EFBIG => return vec![Denial::LargeFile],
+            libc::EACCES | libc::EPERM | libc::EROFS | libc::EXDEV if self.is_confined => {}
+            _ => return Vec::new(),
+        }
+        if calls::FORBIDDEN.contains(&call.number) || calls::SYSTEM_V_IPC.contains(&call.number) {
+            return vec![Denial::of_call(call.number)];
+        }
+        let is_guarded =
+            |guarded: &&Call| guarded.number == call.number && holds(guarded.when, call);
+        let Some(guarded) = calls::GUARDED.iter().find(is_guarded) else {
+            return Vec::new();
+        };
+        let denial = match guarded.harm {
+            _ if guarded
+                .targets
+                .iter()
+                .all(|target| file_name(target).is_none()) =>
+            {
+                return vec![Denial::OtherProcess];
+            }
+            Harm::Attribute => Denial::Attributes,
+            _ => Denial::Write,
+        };
+        let paths = named_paths(call).into_iter().map(|(_, path)| path);
+        let outside: Vec<_> = paths
+            .filter(|path| !path.starts_with(&self.scratch))
+            .collect();
+        match outside.iter().all(|path| user_may_change(guarded, path)) {
+            true => outside.into_iter().map(denial).collect(),
+            false => Vec::new(),
+        }
+    }
+}
+
+/// Whether `call` on `path` is within the user's rights, which are ours: we are not confined.
+fn user_may_change(call: &Call, path: &Path) -> bool {
+    let is_writable = |path: &Path| access(path, AccessFlags::W_OK).is_ok();
+    match (call.targets, path.metadata()) {
+        ([Target::Attributes(..)], Ok(found)) => {
+            let needs_owner = matches!(
+                call.number,
+                libc::SYS_chmod | libc::SYS_fchmod | libc::SYS_fchmodat | libc::SYS_fchmodat2
+            );
+            [0, found.uid()].contains(&geteuid().as_raw()) || !needs_owner && is_writable(path)
+        }
+        ([Target::Attributes(..)], Err(_)) => false,
+        (_, Ok(_)) if matches!(call.number, libc::SYS_link | libc::SYS_linkat) => true,
+        ([Target::Content(_) | Target::Hidden], Ok(_)) => is_writable(path),
+        _ => path.parent().is_some_and(is_writable),
+    }
+}
+
+fn arguments(call: &user_regs_struct) -> [u64; 6] {
+    [call.rdi, call.rsi, call.rdx, call.r10, call.r8, call.r9]
+}
+
+fn request(thread: Pid, call: &user_regs_struct) -> Request {
+    Request {
+        thread,
+        number: call.orig_rax as i64,
+        arguments: arguments(call),
+    }
+}
+
+fn holds(condition: When, call: &Request) -> bool {
+    let argument = |index: u8| call.arguments[usize::from(index)] as u32;
+    match condition {
+        When::Always => true,
+        When::AnyFlag(index, flags) => argument(index) & flags != 0,
+        When::OneOf(index, mask, values) => values.contains(&(argument(index) & mask)),
+        When::NoneOf(pairs) => pairs.iter().all(|&(index, value)| argument(index) != value),
+    }
+}
+
+/// The file that a call acts on, and whether it follows a link at the end of the path.
+fn file_name(target: &Target) -> Option<(FileName, bool)> {
+    match *target {
+        Target::Content(name) | Target::Attributes(name, _) => Some((name, true)),
+        Target::NewEntry(name) | Target::Entry(name) => Some((name, false)),
+        // This is openat2, of which only the flags are hidden.
+        Target::Hidden => Some((calls::at(0), true)),
+        Target::Process(_) | Target::ProcessIf(..) | Target::ProcessDescriptor(_) => None,
+    }
+}
+
+/// The file whose attributes a call reads, and whether it follows a link at the end of the path.
+fn inspected_file(number: i64) -> Option<(FileName, bool)> {
+    Some(match number {
+        libc::SYS_stat | libc::SYS_access | libc::SYS_getxattr | libc::SYS_listxattr => {
+            (calls::path(0), true)
+        }
+        libc::SYS_lstat | libc::SYS_lgetxattr | libc::SYS_llistxattr => (calls::path(0), false),
+        libc::SYS_newfstatat | libc::SYS_statx | libc::SYS_faccessat | libc::SYS_faccessat2 => {
+            (calls::at(0), true)
+        }
+        libc::SYS_fstat | libc::SYS_fgetxattr | libc::SYS_flistxattr => (calls::DESCRIPTOR, true),
+        _ => return None,
+    })
+}
+
+fn concerns_attributes(number: i64) -> bool {
+    inspected_file(number).is_some()
+        || Call::numbered(number).is_some_and(|call| call.harm == Harm::Attribute)
+}
+
+/// The call that does the same with a path in place of the descriptor.
+fn by_path(number: i64) -> Option<i64> {
+    Some(match number {
+        libc::SYS_fstat => libc::SYS_stat,
+        libc::SYS_fchmod => libc::SYS_chmod,
+        libc::SYS_fchown => libc::SYS_chown,
+        libc::SYS_fgetxattr => libc::SYS_getxattr,
+        libc::SYS_flistxattr => libc::SYS_listxattr,
+        libc::SYS_fsetxattr => libc::SYS_setxattr,
+        libc::SYS_fremovexattr => libc::SYS_removexattr,
+        _ => return None,
+    })
+}
+
+/// The paths that a call changes or looks up, each with the arguments that give it.
+fn named_paths(call: &Request) -> Vec<(FileName, PathBuf)> {
+    let names = match call.number {
+        libc::SYS_chdir | libc::SYS_statfs => vec![(calls::path(0), true)],
+        libc::SYS_inotify_add_watch => vec![(calls::path(1), true)],
+        libc::SYS_readlink => vec![(calls::path(0), false)],
+        libc::SYS_readlinkat => vec![(calls::at(0), false)],
+        number => {
+            let targets = Call::numbered(number).map_or(&[][..], |guarded| guarded.targets);
+            let changed = targets.iter().filter_map(file_name);
+            changed.chain(inspected_file(number)).collect()
+        }
+    };
+    let resolve = |(name, follows)| Some((name, call.resolve(name, follows).ok()?));
+    names.into_iter().filter_map(resolve).collect()
+}

@@ -1,0 +1,362 @@
+//! The second engine: a breakpoint on every conditional branch.
+//!
+//! It is slow, but simple, and it puts nothing into the program. So it serves static binaries,
+//! and is the reference against which the probes are tested.
+
+mod backtrace;
+mod denials;
+mod loaded;
+mod pretence;
+mod stand_ins;
+#[cfg(test)]
+pub mod stepping;
+mod tracee;
+
+use std::borrow::Cow;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+use std::{fs, io};
+
+use iced_x86::ConditionCode;
+use nix::libc::{self, user_regs_struct};
+use nix::sys::ptrace;
+use nix::unistd::Pid;
+
+pub use self::denials::Denial;
+pub use self::pretence::Pretence;
+
+use self::backtrace::Unwinder;
+use self::denials::Denials;
+use self::loaded::{Loaded, run_to_entry};
+use self::tracee::{Memory, Stop, Tracee, fault_address};
+use super::crash::{Locator, STACK_OVERFLOW, signal_kind};
+use super::process::confine::{Extras, Watcher};
+use super::process::launch::{Launcher, Outlived};
+use super::process::limits::{Limits, kill_family};
+use super::process::memory_file::Capture;
+use super::process::sanitizers::Signals;
+use super::process::scratch::Scratch;
+use super::timeout::latest_end;
+use super::{Doing, Error, Outcome, Sink};
+use crate::engine::probe::{Probes, extend_path};
+use crate::program::{Address, Program};
+
+/// Raises SIGILL, and leaves the instruction pointer where it is.
+const INVALID_INSTRUCTION: u8 = 0x06;
+const FATAL: [i32; 6] = [
+    libc::SIGSEGV,
+    libc::SIGBUS,
+    libc::SIGFPE,
+    libc::SIGILL,
+    libc::SIGABRT,
+    libc::SIGTRAP,
+];
+
+pub struct Tracer<'a> {
+    launcher: &'a Launcher,
+    program: &'a Program,
+    probes: Probes,
+    /// Those that get a breakpoint.
+    branches: &'a [Address],
+    scratch: Scratch,
+    locator: Locator<'a>,
+    unwinder: Unwinder,
+    counters: Vec<u8>,
+    hash: u64,
+    outlived: bool,
+    /// Whether the last run got to the program's entry point.
+    has_started: bool,
+    /// The executable of the process that had the last run's fault.
+    faulted_in: Option<PathBuf>,
+    denials: Option<Denials>,
+    /// A run that is still going then times out.
+    pub deadline: Option<Instant>,
+}
+
+/// A run of the untouched program, seen from outside.
+pub struct Watched {
+    /// A crash has its place.
+    pub outcome: Outcome,
+    /// Whether the program went on after its fault.
+    pub is_outlived: bool,
+    /// Whether the loader and any sanitizer got as far as the program's entry point.
+    pub has_started: bool,
+    /// The executable that had the fault, if the program has started another one.
+    pub crashed_in: Option<PathBuf>,
+    pub denials: Vec<Denial>,
+}
+
+/// The last fatal signal that a thread was sent. The program may yet handle it.
+struct Fault {
+    kind: Cow<'static, str>,
+    stack: Vec<Address>,
+    /// At run time.
+    address: u64,
+    thread: Pid,
+}
+
+impl<'a> Tracer<'a> {
+    pub fn new(
+        launcher: &'a Launcher,
+        program: &'a Program,
+        probes: &Probes,
+    ) -> Result<Self, Error> {
+        if !matches!(
+            probes,
+            Probes::Coverage | Probes::Path | Probes::BranchTrace
+        ) {
+            return Err(Error::NeedsProbes);
+        }
+        Ok(Self {
+            launcher,
+            program,
+            probes: probes.clone(),
+            scratch: launcher.scratch(&[])?,
+            locator: Locator::new(program),
+            unwinder: Unwinder::default(),
+            counters: vec![0; (2 * program.branches().len()).next_multiple_of(64)],
+            hash: 0,
+            branches: program.branches(),
+            outlived: false,
+            has_started: false,
+            faulted_in: None,
+            denials: None,
+            deadline: None,
+        })
+    }
+
+    /// Runs `input` with no breakpoint on any branch, and finds the calls that we deny.
+    pub fn watch(
+        launcher: &'a Launcher,
+        program: &'a Program,
+        input: &[u8],
+        time: Duration,
+        pretence: Pretence,
+    ) -> Result<Watched, Error> {
+        let mut tracer = Self::new(launcher, program, &Probes::Coverage)?;
+        let is_confined = launcher.options.confine;
+        tracer.denials = Some(Denials::new(tracer.scratch.path(), is_confined, pretence));
+        tracer.branches = &[];
+        Ok(Watched {
+            outcome: tracer.run(input, time, &mut |_| {})?,
+            is_outlived: tracer.outlived,
+            has_started: tracer.has_started,
+            crashed_in: (tracer.faulted_in).filter(|path| {
+                launcher
+                    .program
+                    .canonicalize()
+                    .is_ok_and(|own| own != *path)
+            }),
+            denials: tracer
+                .denials
+                .into_iter()
+                .flat_map(|denials| denials.found)
+                .collect(),
+        })
+    }
+
+    pub fn counters(&self) -> &[u8] {
+        &self.counters
+    }
+
+    pub fn path_hash(&self) -> u64 {
+        self.hash
+    }
+
+    /// Whether the last run went on after its fault.
+    pub fn outlived(&self) -> bool {
+        self.outlived
+    }
+
+    pub fn run(&mut self, input: &[u8], time: Duration, sink: Sink) -> Result<Outcome, Error> {
+        self.counters.fill(0);
+        (self.hash, self.outlived, self.has_started) = (0, false, false);
+        self.scratch.set_input(input)?;
+        let stderr = Capture::new()?;
+        let mut tracee = launch(self.launcher, &self.scratch, &stderr)?;
+        tracee.denials = self.denials.take();
+        let mut limits = Limits::new(time, &self.launcher.options);
+        limits.ends_by = latest_end(limits.ends_by, self.deadline);
+        let id = tracee.id;
+        let (followed, stopped) = limits.enforce(
+            Some(id),
+            || kill_family(id),
+            || self.follow(&mut tracee, sink),
+        );
+        self.denials = tracee.denials.take();
+        drop(tracee);
+        let said = [stderr.read()?, self.scratch.reports()].concat();
+        let mut outcome = match stopped {
+            Some(outcome) => outcome,
+            None => self.outcome(followed.doing("trace the program")?, said),
+        };
+        self.scratch.end_run(&mut outcome)?;
+        Ok(outcome)
+    }
+
+    fn outcome(&mut self, (status, fault): (i32, Option<Fault>), said: Vec<u8>) -> Outcome {
+        let outcome = Outcome::of_status(status);
+        let exited = matches!(outcome, Outcome::Pass(_));
+        self.outlived |= exited;
+        // Only a run whose system calls are seen shows that a handler has mended the fault.
+        let returned = self.denials.as_ref().zip(fault.as_ref());
+        let is_mended =
+            returned.is_some_and(|(calls, fault)| calls.returned.contains(&fault.thread));
+        let counts = matches!(outcome, Outcome::Crash(_))
+            || exited && !is_mended && self.launcher.outlived != Outlived::Passes;
+        match fault.filter(|_| counts) {
+            Some(Fault { kind, stack, .. }) => {
+                self.locator.locate(kind, stack.into_iter(), || said)
+            }
+            None => outcome,
+        }
+    }
+
+    fn follow(&mut self, tracee: &mut Tracee, sink: Sink) -> io::Result<(i32, Option<Fault>)> {
+        let mut loaded = match run_to_entry(tracee, self.program)? {
+            Ok(loaded) => loaded,
+            Err(status) => return Ok((status, None)),
+        };
+        let loader_hook = self.set_traps(&loaded, &Memory::of(tracee.id)?)?;
+        self.has_started = true;
+        tracee.resume(tracee.id, 0);
+        let mut fault: Option<Fault> = None;
+        loop {
+            let (thread, mut signal) = match tracee.next_stop()? {
+                Stop::Ended(status) => return Ok((status, fault)),
+                Stop::Signal(thread, signal) => (thread, signal),
+            };
+            let Ok(mut registers) = ptrace::getregs(thread) else {
+                continue;
+            };
+            if signal == libc::SIGTRAP && self.take_branch(&loaded, &mut registers, sink) {
+                let _ = ptrace::setregs(thread, registers);
+                signal = 0;
+            } else if signal == libc::SIGILL && Some(registers.rip) == loader_hook {
+                let memory = Memory::of(thread)?;
+                loaded.refresh(&memory, self.branches)?;
+                registers.rip = memory.read_word(registers.rsp).unwrap_or(0);
+                registers.rsp = registers.rsp.wrapping_add(8);
+                let _ = ptrace::setregs(thread, registers);
+                signal = 0;
+            } else if FATAL.contains(&signal)
+                && let Ok(memory) = Memory::of(thread)
+            {
+                let stack = self.unwinder.backtrace(self.program, &memory, &registers);
+                // A handler that aborts, or faults in its turn, still has the first fault under it.
+                let mut callers = stack.iter().skip(1).map(|pc| pc.wrapping_add(1));
+                self.outlived = callers.any(|pc| fault.as_ref().is_some_and(|it| it.address == pc));
+                if !self.outlived {
+                    fault = Some(Fault {
+                        kind: fault_kind(thread, signal, registers.rsp),
+                        stack: stack.iter().flat_map(|&pc| loaded.link_time(pc)).collect(),
+                        address: registers.rip,
+                        thread,
+                    });
+                    self.faulted_in = fs::read_link(format!("/proc/{thread}/exe")).ok();
+                    (tracee.denials.iter_mut()).for_each(|denials| denials.returned.clear());
+                }
+                if self.launcher.outlived == Outlived::EndsRun {
+                    return Ok((signal, fault));
+                }
+            }
+            tracee.resume(thread, signal);
+        }
+    }
+
+    /// Gives the address of the trap in the loader, if a library is yet to come.
+    fn set_traps(&self, loaded: &Loaded, memory: &Memory) -> io::Result<Option<u64>> {
+        loaded.set_breakpoints(memory, self.branches)?;
+        let loader_hook = (!loaded.is_whole())
+            .then(|| loaded.loader_hook(memory))
+            .flatten();
+        let panic_entry = self
+            .program
+            .panic_entry()
+            .filter(|_| self.launcher.stops_panics);
+        let panic_entry = panic_entry.and_then(|entry| loaded.run_time(entry));
+        for address in loader_hook.into_iter().chain(panic_entry) {
+            memory.write(address, &[INVALID_INSTRUCTION])?;
+        }
+        Ok(loader_hook)
+    }
+
+    /// If a breakpoint of ours has been hit, does what the branch would have. The breakpoint can
+    /// then stay, which halves the stops and leaves no gap for another thread to slip through.
+    fn take_branch(
+        &mut self,
+        loaded: &Loaded,
+        registers: &mut user_regs_struct,
+        sink: Sink,
+    ) -> bool {
+        let at = registers.rip.wrapping_sub(1);
+        let Some(address) = loaded.link_time(at) else {
+            return false;
+        };
+        let Ok(branch) = self.branches.binary_search(&address) else {
+            return false;
+        };
+        let Some(instruction) = self.program.instruction(address) else {
+            return false;
+        };
+        let taken = holds(instruction.condition_code(), registers.eflags);
+        let next = if taken {
+            instruction.near_branch_target()
+        } else {
+            instruction.next_ip()
+        };
+        registers.rip = at.wrapping_add(next.wrapping_sub(address.offset));
+        let counter = 2 * branch + usize::from(taken);
+        match self.probes {
+            Probes::Coverage => self.counters[counter] = self.counters[counter].wrapping_add(1),
+            Probes::Path => {
+                (self.counters[counter], self.hash) = (1, extend_path(self.hash, counter as u32))
+            }
+            _ => sink(&[counter as u32]),
+        }
+        true
+    }
+}
+
+/// By AddressSanitizer's rule, so that a plain run gives the crash the same name.
+fn fault_kind(thread: Pid, signal: i32, stack_pointer: u64) -> Cow<'static, str> {
+    let near_stack = |at: u64| {
+        at.saturating_add(4096) > stack_pointer && at < stack_pointer.saturating_add(0xffff)
+    };
+    match fault_address(thread).is_some_and(near_stack) {
+        true => STACK_OVERFLOW.into(),
+        false => signal_kind(signal),
+    }
+}
+
+fn launch(launcher: &Launcher, scratch: &Scratch, stderr: &Capture) -> Result<Tracee, Error> {
+    let mut command = launcher.command(scratch, Signals::Us)?;
+    command.stderr(stderr.stdio()?);
+    let child = launcher.spawn(
+        command,
+        scratch,
+        Extras {
+            watcher: Watcher::Tracer,
+            ..Extras::default()
+        },
+    )?;
+    Tracee::attach(Pid::from_raw(child.id() as i32)).doing("trace the program")
+}
+
+fn holds(condition: ConditionCode, flags: u64) -> bool {
+    let [carry, parity, zero, sign, overflow] = [0, 2, 6, 7, 11].map(|bit| flags >> bit & 1 == 1);
+    // The processor numbers the conditions in pairs, each followed by its opposite; iced from 1.
+    let number = condition as usize - 1;
+    let less = sign != overflow;
+    [
+        overflow,
+        carry,
+        zero,
+        carry || zero,
+        sign,
+        parity,
+        less,
+        less || zero,
+    ][number / 2]
+        != (number % 2 == 1)
+}

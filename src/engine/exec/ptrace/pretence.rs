@@ -1,0 +1,177 @@
+//! Answers for the denied calls that reach no file: sockets, System V IPC and the like.
+//!
+//! No connection is ever made, and nothing is created outside the program's own memory.
+
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use nix::libc::{self, user_regs_struct};
+use nix::unistd::Pid;
+
+use super::tracee::Memory;
+use crate::engine::exec::process::guard::calls::SYSTEM_V_IPC;
+
+/// What becomes of the calls that we deny.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Pretence {
+    /// They fail, as in any confined run.
+    None,
+    /// They seem to succeed, unless they are known to fail for the user too.
+    Success,
+    /// As `Success`, but a server or a System V object that may not be there is not.
+    NoPeers,
+}
+
+/// The calls that give a descriptor, for which `/dev/null` stands in.
+pub const OPENING: [i64; 3] = [
+    libc::SYS_socket,
+    libc::SYS_io_uring_setup,
+    libc::SYS_mq_open,
+];
+
+/// What the program believes that it has made.
+#[derive(Default)]
+pub struct Imitations {
+    /// The descriptors that stand in for sockets.
+    pub sockets: BTreeSet<u64>,
+    /// Where the program has bound them.
+    bound: Vec<Endpoint>,
+    /// The key and size of each System V object. Its id is its index plus one.
+    objects: Vec<(i32, u64)>,
+}
+
+#[derive(PartialEq, Eq)]
+enum Endpoint {
+    /// A Unix socket's path, or its abstract name after an `@`.
+    Named(Vec<u8>),
+    /// A port on this machine.
+    Port(u16),
+    Elsewhere,
+}
+
+impl Imitations {
+    /// The result of a call on a socket whose peer never answers.
+    pub fn answer_for_socket(
+        &mut self,
+        thread: Pid,
+        call: &user_regs_struct,
+        pretence: Pretence,
+    ) -> i64 {
+        let endpoint = || Endpoint::of(thread, call).unwrap_or(Endpoint::Elsewhere);
+        match call.orig_rax as i64 {
+            libc::SYS_sendto => call.rdx as i64,
+            libc::SYS_bind => {
+                self.bound.push(endpoint());
+                0
+            }
+            libc::SYS_connect => match endpoint() {
+                own if self.bound.contains(&own) => 0,
+                missing if missing.is_missing(thread) => -i64::from(libc::ENOENT),
+                other if pretence == Pretence::Success || other.has_listener() => 0,
+                _ => -i64::from(libc::ECONNREFUSED),
+            },
+            libc::SYS_listen
+            | libc::SYS_setsockopt
+            | libc::SYS_getsockopt
+            | libc::SYS_getsockname
+            | libc::SYS_shutdown => 0,
+            _ => -i64::from(libc::ECONNRESET),
+        }
+    }
+
+    /// The result of a forbidden call. `None` for one that needs privileges, and so usually fails
+    /// for the user too.
+    pub fn answer(&mut self, call: &user_regs_struct, pretence: Pretence) -> Option<i64> {
+        let (key, flags) = match call.orig_rax as i64 {
+            libc::SYS_shmget | libc::SYS_semget => (call.rdi as i32, call.rdx as i32),
+            libc::SYS_msgget => (call.rdi as i32, call.rsi as i32),
+            libc::SYS_mq_unlink
+            | libc::SYS_add_key
+            | libc::SYS_keyctl
+            | libc::SYS_adjtimex
+            | libc::SYS_clock_adjtime => return Some(0),
+            libc::SYS_shmat => return None,
+            number => return SYSTEM_V_IPC.contains(&number).then_some(0),
+        };
+        let is_new = key == libc::IPC_PRIVATE || flags & libc::IPC_CREAT != 0;
+        let is_own = self.objects.iter().any(|&(own, _)| own == key);
+        if !is_new && !is_own && pretence == Pretence::NoPeers {
+            return Some(-i64::from(libc::ENOENT));
+        }
+        self.objects.push((key, call.rsi));
+        Some(self.objects.len() as i64)
+    }
+
+    /// The `mmap` that takes the place of `call`, if that attaches an imitated segment.
+    pub fn attach(&self, call: &user_regs_struct) -> Option<user_regs_struct> {
+        let index = (call.rdi as u32 as usize).checked_sub(1)?;
+        let &(_, size) = self.objects.get(index)?;
+        (call.orig_rax as i64 == libc::SYS_shmat).then_some(user_regs_struct {
+            orig_rax: libc::SYS_mmap as u64,
+            rdi: 0,
+            rsi: size.max(1),
+            rdx: (libc::PROT_READ | libc::PROT_WRITE) as u64,
+            r10: (libc::MAP_SHARED | libc::MAP_ANONYMOUS) as u64,
+            r8: u64::MAX,
+            r9: 0,
+            ..*call
+        })
+    }
+
+    /// Whether `call` detaches what may be an imitated segment.
+    pub fn detaches(&self, call: &user_regs_struct) -> bool {
+        call.orig_rax as i64 == libc::SYS_shmdt && !self.objects.is_empty()
+    }
+}
+
+impl Endpoint {
+    /// The address that a call of `connect` or `bind` names.
+    fn of(thread: Pid, call: &user_regs_struct) -> Option<Self> {
+        let mut bytes = vec![0; (call.rdx as usize).min(size_of::<libc::sockaddr_un>())];
+        Memory::of(thread).ok()?.read(call.rsi, &mut bytes).ok()?;
+        let (family, rest) = bytes.split_first_chunk()?;
+        let is_local = match (i32::from(u16::from_ne_bytes(*family)), rest) {
+            (libc::AF_UNIX, [0, name @ ..]) => return Some(Self::Named([b"@", name].concat())),
+            (libc::AF_UNIX, path) => {
+                return Some(Self::Named(path.split(|&byte| byte == 0).next()?.into()));
+            }
+            (libc::AF_INET, _) => matches!(rest.get(2)?, 0 | 127),
+            (libc::AF_INET6, _) => rest.get(6..21)?.iter().all(|&byte| byte == 0),
+            _ => false,
+        };
+        is_local.then_some(Self::Port(u16::from_be_bytes(*rest.first_chunk()?)))
+    }
+
+    /// Whether it is a path at which `thread` would find nothing.
+    fn is_missing(&self, thread: Pid) -> bool {
+        let Self::Named(name) = self else {
+            return false;
+        };
+        let path = Path::new(&format!("/proc/{thread}/cwd")).join(OsStr::from_bytes(name));
+        !name.starts_with(b"@") && !path.exists()
+    }
+
+    /// Whether the kernel's tables, which proc_net(5) describes, show a server there.
+    fn has_listener(&self) -> bool {
+        const LISTENING: &str = "0A";
+        let any_row = |table: &str, matches: &dyn Fn(&[&str]) -> bool| {
+            let text = fs::read(Path::new("/proc/net").join(table)).unwrap_or_default();
+            (String::from_utf8_lossy(&text).lines())
+                .any(|row| matches(&row.split_whitespace().collect::<Vec<_>>()))
+        };
+        match self {
+            Self::Named(name) => any_row("unix", &|row| {
+                row.get(7).is_some_and(|path| path.as_bytes() == name)
+            }),
+            Self::Port(port) => ["tcp", "tcp6"].iter().any(|table| {
+                any_row(table, &|row| {
+                    row.get(3) == Some(&LISTENING) && row[1].ends_with(&format!(":{port:04X}"))
+                })
+            }),
+            Self::Elsewhere => false,
+        }
+    }
+}

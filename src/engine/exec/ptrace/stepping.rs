@@ -1,0 +1,107 @@
+//! The values of a run by single-stepping, as a reference for the value probes.
+
+use iced_x86::{Register, RflagsBits};
+use nix::libc::{self, user_regs_struct};
+use nix::sys::ptrace;
+
+use super::launch;
+use super::loaded::{BREAKPOINT, run_to_entry};
+use super::tracee::{Memory, Stop};
+use crate::engine::exec::process::launch::Launcher;
+use crate::engine::exec::process::memory_file::Capture;
+use crate::program::{Program, SiteKind};
+
+fn register(r: &user_regs_struct, register: Register) -> u64 {
+    let all = [
+        r.rax, r.rcx, r.rdx, r.rbx, r.rsp, r.rbp, r.rsi, r.rdi, r.r8, r.r9, r.r10, r.r11, r.r12,
+        r.r13, r.r14, r.r15,
+    ];
+    match register {
+        Register::FS => r.fs_base,
+        _ if register.is_segment_register() => 0,
+        _ => all[register.full_register().number()],
+    }
+}
+
+/// Each execution of a site, in order, with its value. For programs of one thread that pass.
+pub fn values(launcher: &Launcher, program: &Program, input: &[u8]) -> Vec<(u32, u64)> {
+    let scratch = launcher.scratch(input).unwrap();
+    let mut tracee = launch(launcher, &scratch, &Capture::new().unwrap()).unwrap();
+    let loaded = run_to_entry(&mut tracee, program).unwrap().ok().unwrap();
+    let memory = Memory::of(tracee.id).unwrap();
+    let sites = program.sites();
+    loaded
+        .set_breakpoints(
+            &memory,
+            &sites.iter().map(|site| site.address).collect::<Vec<_>>(),
+        )
+        .unwrap();
+    let mut found = Vec::new();
+    tracee.resume(tracee.id, 0);
+    while let Stop::Signal(thread, signal) = tracee.next_stop().unwrap() {
+        assert_eq!(signal, libc::SIGTRAP);
+        let mut before = ptrace::getregs(thread).unwrap();
+        before.rip -= 1;
+        let address = loaded.link_time(before.rip).unwrap();
+        let elf = &program.modules()[address.module as usize].analysis.elf;
+        memory
+            .write(before.rip, &elf.bytes_at(address.offset)[..1])
+            .unwrap();
+        ptrace::setregs(thread, before).unwrap();
+        ptrace::step(thread, None).unwrap();
+        assert_eq!(
+            tracee.next_stop().unwrap(),
+            Stop::Signal(thread, libc::SIGTRAP)
+        );
+        let after = ptrace::getregs(thread).unwrap();
+        let instruction = program.instruction(address).unwrap();
+        let first = sites.partition_point(|site| site.address < address);
+        for (id, site) in (first as u32..)
+            .zip(&sites[first..])
+            .take_while(|(_, site)| site.address == address)
+        {
+            let value = match site.kind {
+                SiteKind::Register(written) => register(&after, written),
+                SiteKind::Flags => {
+                    use RflagsBits as F;
+                    let defined = instruction.rflags_modified() & !instruction.rflags_undefined();
+                    let bits = [
+                        (F::CF, 1),
+                        (F::PF, 4),
+                        (F::AF, 0x10),
+                        (F::ZF, 0x40),
+                        (F::SF, 0x80),
+                        (F::OF, 0x800),
+                    ];
+                    bits.iter()
+                        .filter(|(flag, _)| defined & flag != 0)
+                        .map(|(_, bit)| after.eflags & bit)
+                        .sum()
+                }
+                SiteKind::Store | SiteKind::Compared => {
+                    let operand = instruction
+                        .op_kinds()
+                        .position(|kind| kind == iced_x86::OpKind::Memory)
+                        .unwrap();
+                    let at = instruction
+                        .virtual_address(operand as u32, 0, |r, _, _| Some(register(&before, r)))
+                        .unwrap();
+                    let bias = if instruction.is_ip_rel_memory_operand() {
+                        before.rip - address.offset
+                    } else {
+                        0
+                    };
+                    let mut bytes = [0; 8];
+                    memory
+                        .read(at + bias, &mut bytes[..site.width.into()])
+                        .unwrap();
+                    u64::from_le_bytes(bytes)
+                }
+            };
+            found.push((id, value & u64::MAX >> (64 - 8 * site.width)));
+        }
+        memory.write(before.rip, &[BREAKPOINT]).unwrap();
+        tracee.resume(thread, 0);
+    }
+    found
+}

@@ -1,0 +1,213 @@
+//! A program that is ready to run any input, whether or not one is known to crash it.
+
+use std::collections::BTreeSet;
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use super::process::launch::{Launcher, Outlived};
+use super::seed::watch::{self, Watcher};
+use super::seed::{confirm, no_crash};
+use super::{Command, Error, Executor, Needs, Options, Outcome, PlainRun, Subject, Survey};
+use crate::engine::probe::Probes;
+use crate::program::Program;
+
+/// A run may take this many times as long as the crash did.
+const PATIENCE: u32 = 20;
+
+/// A program, read and rewritten once for all its inputs and all its crashes.
+///
+/// Its executors give crashes their whole stack, and allow a run its `patient_timeout`.
+pub struct Runner {
+    subject: Subject,
+}
+
+impl Runner {
+    /// Reads the program. `sample` is a typical input, which shows the libraries and files that
+    /// the program uses. If it crashes, it also shows the settings and the time that runs need.
+    pub fn open(command: Command, sample: Vec<u8>, options: Options) -> Result<Self, Error> {
+        let mut subject = Subject::read(command, sample, options)?;
+        subject.adapt_to_seed();
+        Ok(Self { subject })
+    }
+
+    pub(super) fn unadapted(subject: Subject) -> Self {
+        Self { subject }
+    }
+
+    /// Another runner, under which `input` crashes as it does the untouched program. Its
+    /// [`sample`](Self::sample) has that crash, and its executors repeat runs if that is flaky.
+    pub fn adapted_to(&self, input: &[u8]) -> Result<Self, Error> {
+        let mut subject = self.subject(input.to_vec())?;
+        subject.record_whole_stacks();
+        Ok(Self { subject })
+    }
+
+    /// Another runner, with the settings that hide the fewest faults.
+    pub fn hiding_least(&self) -> Self {
+        let mut other = self.twin();
+        confirm::hide_least(&mut other.subject);
+        other
+    }
+
+    /// If this one lends the program entries of the working folder, another that lends none.
+    pub fn lending_nothing(&self) -> Option<Self> {
+        let lends = !self.subject.launcher().lent.is_empty();
+        lends.then(|| self.changed(|launcher| launcher.lent.clear()))
+    }
+
+    /// Another runner, whose input file has this name.
+    pub fn named(&self, input_name: Option<OsString>) -> Self {
+        self.changed(|launcher| launcher.command.input_name = input_name)
+    }
+
+    pub fn input_name(&self) -> Option<&OsStr> {
+        self.subject.command().input_name.as_deref()
+    }
+
+    /// Whether the program sees the input file's name, and the user has left that open.
+    pub fn name_may_vary(&self) -> bool {
+        self.subject.launcher().input_is_named() && self.options().suffix.is_none()
+    }
+
+    /// Runs the untouched program once, to learn what `input` makes it load and open.
+    pub fn survey(&self, input: &[u8]) -> Result<Survey, Error> {
+        Survey::make(self.subject.launcher(), input, false)
+    }
+
+    /// What our confinement denies the untouched program in a run that takes `time`, if anything,
+    /// with the flags that allow it.
+    pub fn denials(&self, input: &[u8], time: Duration) -> Option<String> {
+        let watched = Watcher::new(&self.subject, input, time).watch(self.subject.launcher());
+        let denials = watched.ok()??.denials;
+        (!denials.is_empty()).then(|| watch::list(&denials))
+    }
+
+    /// Another runner that lends the program what it used in `survey`, if this one does not.
+    /// Folders are lent only if asked for, since the program cannot write in a lent one.
+    pub fn lending(&self, survey: &Survey, with_folders: bool) -> Option<Self> {
+        let needed = match with_folders {
+            true => survey.used.clone(),
+            false => survey.surely_needed(),
+        };
+        let merged = |own: &[PathBuf], more: &[PathBuf]| -> Vec<PathBuf> {
+            let all = BTreeSet::from_iter(own.iter().chain(more));
+            all.into_iter().cloned().collect()
+        };
+        let own = self.subject.launcher();
+        let (lent, lendable) = (
+            merged(&own.lent, &needed),
+            merged(&own.lendable, &survey.used),
+        );
+        (lent.len() > own.lent.len() || lendable.len() > own.lendable.len())
+            .then(|| self.changed(|launcher| (launcher.lent, launcher.lendable) = (lent, lendable)))
+    }
+
+    /// Whether `survey` shows a library of the user's that was not read with the program.
+    pub fn lacks_a_library(&self, survey: &Survey) -> bool {
+        let is_systems = |path: &Path| {
+            let folders = ["/lib", "/lib64", "/usr/lib", "/usr/lib64"];
+            folders.iter().any(|folder| path.starts_with(folder))
+        };
+        let modules = self.program().modules();
+        let is_read = |path: &Path| modules.iter().any(|module| module.path == path);
+        (survey.libraries.iter()).any(|path| !is_systems(path) && !is_read(path))
+    }
+
+    /// What it takes to repeat a crash that took `time`.
+    pub fn needs(&self, time: Duration) -> Needs {
+        let mut subject = self.subject.twin();
+        subject.allow_time(PATIENCE * time);
+        subject.needs()
+    }
+
+    fn changed(&self, change: impl FnOnce(&mut Launcher)) -> Self {
+        let (mut other, mut launcher) = (self.twin(), self.subject.launcher().clone());
+        change(&mut launcher);
+        other.subject.set_launcher(launcher);
+        other
+    }
+
+    fn twin(&self) -> Self {
+        Self {
+            subject: self.subject.twin(),
+        }
+    }
+
+    /// From now on, any run that is still going at `end` times out.
+    pub fn end_by(&mut self, end: Option<Instant>) {
+        let mut launcher = self.subject.launcher().clone();
+        launcher.options.ends_by = end;
+        self.subject.set_launcher(launcher);
+    }
+
+    /// The program with its sample, which need not crash it.
+    pub fn sample(&self) -> &Subject {
+        &self.subject
+    }
+
+    /// The time limit of a run when there is no hurry: a second, or more if a crash is slow.
+    pub fn patient_timeout(&self) -> Duration {
+        self.subject.patient_timeout()
+    }
+
+    /// Whether the program is known to exit normally after a fault.
+    pub fn outlives_faults(&self) -> bool {
+        self.subject.launcher().outlived != Outlived::Passes
+    }
+
+    /// Whether `input` crashes the untouched program or, where the exit status of that would hide
+    /// the fault, a fresh process under our engine.
+    pub fn confirms_crash(&self, input: &[u8]) -> Result<bool, Error> {
+        match self.run_plain(input)?.outcome {
+            Outcome::Crash(_) => Ok(true),
+            Outcome::Pass(_) if self.outlives_faults() => {
+                let subject = self.subject.with_seed(input.to_vec());
+                confirm::is_outlived(&subject, self.patient_timeout())
+            }
+            _ => Ok(false),
+        }
+    }
+
+    /// As [`Subject::prepare`], without reading or rewriting the program again.
+    pub fn subject(&self, seed: Vec<u8>) -> Result<Subject, Error> {
+        self.subject.with_seed(seed).confirm()
+    }
+
+    pub fn program(&self) -> &Program {
+        self.subject.program()
+    }
+
+    pub fn options(&self) -> &Options {
+        self.subject.options()
+    }
+
+    /// Runs the untouched program once.
+    pub fn run_plain(&self, input: &[u8]) -> Result<PlainRun, Error> {
+        self.subject.run_plain(input)
+    }
+
+    /// Whether LeakSanitizer reports a leak at the end of a run of `input`.
+    pub fn leaks(&self, input: &[u8]) -> bool {
+        no_crash::leaks(&self.subject, input)
+    }
+
+    /// Why a `run` of `input` is no crash, and what to try.
+    pub fn explain_no_crash(&self, input: &[u8], run: &PlainRun) -> String {
+        no_crash::explain(&self.subject, input, run)
+    }
+
+    /// See [`Subject::take_doubt`].
+    pub fn take_doubt(&self) -> Option<Instant> {
+        self.subject.take_doubt()
+    }
+
+    /// See [`Subject::on_workers`].
+    pub fn on_workers<T: Send>(
+        &self,
+        probes: &Probes,
+        work: impl Fn(usize, &mut Executor<'_>) -> Result<T, Error> + Sync,
+    ) -> Result<Vec<T>, Error> {
+        self.subject.on_workers(probes, work)
+    }
+}

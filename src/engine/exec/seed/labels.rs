@@ -1,0 +1,43 @@
+//! Checking on the untouched program what our engine has said of an input.
+
+use std::time::Instant;
+
+use super::reproduce;
+use crate::engine::exec::{Error, Outcome, Subject};
+
+/// Where the program's memory lies in a plain run.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Addresses {
+    /// The same in every run, as under `setarch -R`.
+    Fixed,
+    /// As in the user's own runs.
+    Random,
+}
+
+impl Subject {
+    /// Whether a plain run of `input` has the seed's kind of crash if `crashes`, and else passes.
+    /// `None` if the run shows neither, as when it is still going at `deadline`.
+    pub fn agrees_with_plain_run(
+        &self,
+        input: &[u8],
+        crashes: bool,
+        addresses: Addresses,
+        deadline: Option<Instant>,
+    ) -> Result<Option<bool>, Error> {
+        let mut launcher = self.launcher().clone();
+        launcher.random_addresses = addresses == Addresses::Random;
+        launcher.options.ends_by = launcher.options.ends_by.into_iter().chain(deadline).min();
+        let run = reproduce::repeat(self, &launcher, input, self.patient_timeout())?;
+        let Some(run) = run else { return Ok(None) };
+        let seed = self.baseline();
+        Ok(match (&run.outcome, &seed.plain_kind) {
+            (Outcome::Crash(crash), Some(kind)) => {
+                Some(crashes && (crash.kind == *kind || seed.may_be_abort && run.may_be_abort()))
+            }
+            (Outcome::Pass(_), Some(_)) => Some(!crashes),
+            // The exit status hides the seed's fault, so a plain run can only refute a pass.
+            (Outcome::Crash(_), None) if !crashes => Some(false),
+            _ => None,
+        })
+    }
+}

@@ -1,0 +1,226 @@
+//! What a crash needs in order to show, kept so that a rebuilt program is run in the same way.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::survey::MOST_USED;
+use crate::engine::exec::process::detection::Detection;
+use crate::engine::exec::process::launch::{Launcher, Outlived};
+use crate::engine::exec::process::plain::FIRST_TIMEOUT;
+
+/// Departures from the usual way to run a program, which only a crashing input can teach.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Needs {
+    halts_on_undefined: bool,
+    drops_users_options: bool,
+    /// Whether the fault is in a child process, or one that the program has a handler for.
+    outlives_faults: bool,
+    catches_panics: bool,
+    random_addresses: bool,
+    keeps_stack_limit: bool,
+    serves_before_main: bool,
+    /// Names of entries of the working folder.
+    lent: Vec<String>,
+    /// Those that the program looks for and must not find.
+    withheld: Vec<String>,
+    patience_ms: u64,
+    sanitizers: Detection,
+    /// Whether `sanitizers` has all the user's options. Older releases kept none.
+    knows_sanitizers: bool,
+    /// The paths of `--allow-write`. A stored run never grants them, nor `unconfined`.
+    writable: Vec<String>,
+    unconfined: bool,
+}
+
+impl Needs {
+    pub(in crate::engine::exec) fn of(launcher: &Launcher, patience: Duration) -> Self {
+        let name = |path: &PathBuf| Some(path.file_name()?.to_str()?.to_owned());
+        let withheld = (launcher.lendable.iter()).filter(|it| !launcher.lent.contains(it));
+        Self {
+            halts_on_undefined: launcher.tuning.halts_on_undefined,
+            drops_users_options: launcher.tuning.drops_users_options,
+            outlives_faults: launcher.outlived != Outlived::Passes,
+            catches_panics: !launcher.stops_panics,
+            random_addresses: launcher.random_addresses,
+            keeps_stack_limit: launcher.keeps_stack_limit,
+            serves_before_main: launcher.serves_before_main,
+            lent: launcher.lent.iter().filter_map(name).collect(),
+            withheld: withheld.filter_map(name).collect(),
+            patience_ms: patience.as_millis() as u64,
+            sanitizers: Detection::of(launcher),
+            knows_sanitizers: true,
+            writable: (launcher.options.allow_write.iter())
+                .map(|path| real(path).to_string_lossy().into_owned())
+                .collect(),
+            unconfined: !launcher.options.confine,
+        }
+    }
+
+    /// For a crash whose needs were not recorded: whatever could have shown it.
+    pub fn assumed() -> Self {
+        Self {
+            outlives_faults: true,
+            ..Self::default()
+        }
+    }
+
+    /// Adds what older releases recorded only as words of their own `command_line`.
+    pub fn complete_from(&mut self, command_line: &[String]) {
+        if self.knows_sanitizers {
+            return;
+        }
+        let mut words = command_line.iter().take_while(|word| *word != "--");
+        while let Some(word) = words.next() {
+            let (flag, value) = word.split_once('=').unzip();
+            match flag.unwrap_or(word) {
+                "--unconfined" => self.unconfined = true,
+                "--allow-write" | "--allow_write" => {
+                    let path = value.or_else(|| words.next().map(String::as_str));
+                    self.writable.extend(path.map(str::to_owned));
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// Adds what a crash of this kind needs, whatever the defaults of the new build's compiler.
+    /// `only_reports` says that this build would report such undefined behaviour and go on.
+    pub fn detect(&mut self, kind: &str, only_reports: bool) {
+        let mut set = |name| self.sanitizers.set("ASAN_OPTIONS", name);
+        match kind {
+            "stack-use-after-return" => set("detect_stack_use_after_return"),
+            "initialization-order-fiasco" => set("check_initialization_order"),
+            "invalid-pointer-pair" => set("detect_invalid_pointer_pairs"),
+            _ => {}
+        }
+        self.halts_on_undefined |= only_reports;
+        // An unsigned number may wrap, and is often how a repair avoids a signed overflow.
+        if only_reports && kind != "unsigned-integer-overflow" {
+            (self.sanitizers).set("UBSAN_OPTIONS", "silence_unsigned_overflow");
+        }
+    }
+
+    /// What the crashes of both need.
+    pub fn and(mut self, other: Self) -> Self {
+        self.halts_on_undefined |= other.halts_on_undefined;
+        self.drops_users_options |= other.drops_users_options;
+        self.outlives_faults |= other.outlives_faults;
+        self.catches_panics |= other.catches_panics;
+        self.random_addresses |= other.random_addresses;
+        self.keeps_stack_limit |= other.keeps_stack_limit;
+        self.serves_before_main |= other.serves_before_main;
+        self.lent.extend(other.lent);
+        self.lent.sort();
+        self.lent.dedup();
+        self.withheld.extend(other.withheld);
+        self.patience_ms = self.patience_ms.max(other.patience_ms);
+        self.sanitizers.extend(other.sanitizers);
+        self.knows_sanitizers &= other.knows_sanitizers;
+        self.writable.extend(other.writable);
+        self.writable.sort();
+        self.writable.dedup();
+        self.unconfined |= other.unconfined;
+        self
+    }
+
+    pub(in crate::engine::exec) fn patience(&self) -> Duration {
+        Duration::from_millis(self.patience_ms).min(20 * FIRST_TIMEOUT)
+    }
+
+    pub(in crate::engine::exec) fn apply(&self, launcher: &mut Launcher) {
+        launcher.tuning.halts_on_undefined |= self.halts_on_undefined;
+        launcher.tuning.drops_users_options |= self.drops_users_options;
+        launcher.stops_panics &= !self.catches_panics;
+        launcher.random_addresses |= self.random_addresses;
+        launcher.keeps_stack_limit |= self.keeps_stack_limit;
+        launcher.serves_before_main |= self.serves_before_main;
+        if self.outlives_faults && launcher.outlived == Outlived::Passes {
+            launcher.outlived = Outlived::Counts;
+        }
+        let here = env::current_dir().unwrap_or_default();
+        (launcher.lent).retain(|it| !self.withheld.iter().any(|name| here.join(name) == *it));
+        for entry in self.entries_lent().map(|name| here.join(name)) {
+            if entry.exists() && !launcher.lent.contains(&entry) {
+                launcher.lent.push(entry);
+            }
+        }
+        self.sanitizers.apply(launcher, !self.knows_sanitizers);
+    }
+
+    /// What `apply` cannot give the program, each with the next step.
+    pub(in crate::engine::exec) fn unmet(&self, launcher: &Launcher) -> Vec<String> {
+        let mut unmet = Vec::new();
+        for name in self.entries_lent().filter(|name| !Path::new(name).exists()) {
+            unmet.push(format!(
+                "the program used {name:?} in its working folder when it crashed, and there is \
+                 none here; run this from that folder"
+            ));
+        }
+        let options = &launcher.options;
+        let is_allowed = |path: &Path| {
+            options
+                .allow_write
+                .iter()
+                .any(|allowed| match path.exists() {
+                    true => real(path).starts_with(real(allowed)),
+                    // The run has come from another place.
+                    false => path.file_name() == real(allowed).file_name(),
+                })
+        };
+        let denied =
+            (self.writable.iter()).filter(|path| options.confine && !is_allowed(path.as_ref()));
+        for path in denied {
+            unmet.push(format!(
+                "the program could write to {path:?} when it crashed, and here it cannot; give \
+                 --allow-write for that path, if you trust it"
+            ));
+        }
+        if self.unconfined && options.confine {
+            let reason =
+                "the program was not confined when it crashed; give --unconfined, if you trust it";
+            unmet.push(reason.to_owned());
+        }
+        if self.sanitizers.lacks_included_file(launcher) {
+            let reason = "the sanitizer read its options from a file when the program crashed; \
+                          set its `include` option as it was";
+            unmet.push(reason.to_owned());
+        }
+        unmet
+    }
+
+    /// A run from someone else gets no more than a survey offers: entries of this very folder.
+    fn entries_lent(&self) -> impl Iterator<Item = &String> {
+        let is_entry = |name: &&String| Path::new(name).file_name() == Some(name.as_ref());
+        self.lent.iter().filter(is_entry).take(MOST_USED)
+    }
+}
+
+fn real(path: &Path) -> PathBuf {
+    path.canonicalize().unwrap_or_else(|_| path.to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::exec::{Command, Options};
+
+    #[test]
+    fn only_entries_of_the_working_folder_are_lent() {
+        let command = Command {
+            program: "./program".into(),
+            ..Command::default()
+        };
+        let mut launcher = Launcher::new(&command, &Options::default()).unwrap();
+        let names = ["", ".", "..", "/", "src/..", "src/engine", "absent", "src"];
+        let needs = Needs {
+            lent: names.map(String::from).into(),
+            ..Needs::default()
+        };
+        needs.apply(&mut launcher);
+        assert_eq!(launcher.lent, [env::current_dir().unwrap().join("src")]);
+    }
+}

@@ -1,0 +1,167 @@
+//! Telling the user why an input does not crash the program, and what to try.
+
+use std::time::Duration;
+
+use super::watch::{self, Watcher};
+use crate::engine::exec::process::plain::{self, PlainRun};
+use crate::engine::exec::process::sanitizers::Report;
+use crate::engine::exec::timeout::has_passed;
+use crate::engine::exec::{Harness, Outcome, Subject};
+
+/// `run` is one of `input` that did not crash.
+pub fn explain(subject: &Subject, input: &[u8], run: &PlainRun) -> String {
+    let (launcher, elf) = (
+        subject.launcher(),
+        &subject.program().modules()[0].analysis.elf,
+    );
+    let stderr = String::from_utf8_lossy(&run.stderr);
+    let passed = matches!(run.outcome, Outcome::Pass(_));
+    let oversized = run.is_oversized();
+    let limit = launcher.options.memory_limit_mb;
+    let ending = match run.outcome {
+        Outcome::Pass(status) => format!("it exited with status {status}"),
+        Outcome::OutOfMemory if oversized => format!(
+            "it asks for more than {limit} MB of memory at once. That is an oversized allocation, \
+             not a memory error"
+        ),
+        Outcome::OutOfMemory => {
+            format!("it needs more than {limit} MB of memory, or a file of over 64 MB")
+        }
+        _ => format!("it was still running after {:.1?}", run.elapsed),
+    };
+    let mut text = format!("the input does not crash the program: {ending}");
+    text += &plain::quote_end(&run.stderr);
+    text.extend(denials(subject, input, run).map(|denied| format!("\n{denied}")));
+
+    let has_sanitizer = elf.has_asan || elf.has_symbol("__msan_init");
+    let is_plain = launcher.options.harness == Harness::Plain;
+    let is_named = launcher.input_is_named();
+    let failed = passed && run.outcome != Outcome::Pass(0);
+    let advice = [
+        (
+            run.outcome == Outcome::Timeout && !has_passed(launcher.options.ends_by),
+            "If it crashes later, raise --timeout.",
+        ),
+        (
+            run.outcome == Outcome::Timeout && has_passed(launcher.options.ends_by),
+            "If it crashes later, raise --time, and --timeout too if it needs over 20 s.",
+        ),
+        (
+            plain::address_space_limit().is_some(),
+            "Its address space is limited: try without ulimit -v.",
+        ),
+        (
+            run.outcome == Outcome::OutOfMemory,
+            "If it crashes with more, raise --memory-limit.",
+        ),
+        (
+            oversized,
+            "If it crashes when the allocation fails, as under afl-fuzz, set \
+             ASAN_OPTIONS=allocator_may_return_null=1.",
+        ),
+        (
+            passed && leaks(subject, input),
+            "It leaks memory. A leak is not a memory error and has no crash to explain: run the \
+             program by itself, and LeakSanitizer shows where the block was allocated.",
+        ),
+        (
+            passed && matches!(Report::last_in(&run.stderr), Some(Report::Undefined(_))),
+            "To count undefined behaviour as a crash, set UBSAN_OPTIONS=halt_on_error=1.",
+        ),
+        (
+            stderr.contains("libFuzzer: fuzz target exited"),
+            "libFuzzer counts a call of exit as a crash, and rcabench does not: call abort there.",
+        ),
+        (
+            passed && crashes_without_files(subject, input),
+            "It crashes if it does not find the files that it uses in this folder. To explain that \
+             crash, start rcabench in an empty folder.",
+        ),
+        (
+            stderr.contains("error while loading shared libraries"),
+            "Set LD_LIBRARY_PATH to the folder that holds the library.",
+        ),
+        (
+            passed && is_plain && !is_named,
+            "It got the input on standard input; write @@ where it takes a file name.",
+        ),
+        (
+            failed && is_plain && is_named,
+            "If the input's name must end in a certain way, give --suffix.",
+        ),
+        (
+            passed && !is_plain,
+            "It was run as a fuzzer's harness; --harness plain runs the command as it is written.",
+        ),
+        (
+            passed && !has_sanitizer,
+            "Many memory errors go unnoticed in a plain build: rebuild with -g -fsanitize=address.",
+        ),
+        (
+            passed && has_sanitizer,
+            "Check that the arguments and the -fsanitize=address build are those that crashed.",
+        ),
+    ];
+    let advice = advice.iter().filter(|(applies, _)| *applies);
+    advice.fold(text, |text, (_, advice)| text + "\n" + advice)
+}
+
+/// For an input that has a crash of this `kind` in our fixed layout, and in none of so many `runs`
+/// like the user's.
+pub fn explain_layout(subject: &Subject, kind: &str, runs: u32) -> String {
+    let options = match subject.program().modules()[0].analysis.elf.has_asan {
+        true => "ASAN_OPTIONS=malloc_context_size=0 ",
+        false => "",
+    };
+    format!(
+        "the input does not crash the program in {runs} ordinary runs. It does ({kind}) with memory \
+         laid out as rcabench has it, so it depends on addresses or on uninitialised memory.\n\
+         To explain that crash, run: {options}setarch -R rcabench ..."
+    )
+}
+
+/// What our confinement has denied the program, which may be why it does not crash.
+fn denials(subject: &Subject, input: &[u8], run: &PlainRun) -> Option<String> {
+    // A program that hangs may be trying a denied call over and over, and has shown that by now.
+    let each = match run.outcome {
+        Outcome::Timeout => Duration::ZERO,
+        _ => run.elapsed,
+    };
+    let Some(watched) = Watcher::new(subject, input, each)
+        .watch(subject.launcher())
+        .ok()?
+    else {
+        let is_denied = String::from_utf8_lossy(&run.stderr).contains("Permission denied");
+        let advice = "It may write only in its working folder: allow a path with --allow-write, or \
+                      use --unconfined.";
+        return (is_denied && subject.options().confine).then(|| advice.into());
+    };
+    let denied = watch::list(&watched.denials);
+    (!denied.is_empty()).then(|| match watched.outcome.crash() {
+        Some(crash) => format!(
+            "rcabench denies it {denied}. With that allowed, it crashes ({}).",
+            crash.kind
+        ),
+        None => format!("rcabench denies it {denied}."),
+    })
+}
+
+/// Whether the input crashes a program that finds none of the files in the user's folder.
+fn crashes_without_files(subject: &Subject, input: &[u8]) -> bool {
+    let mut launcher = subject.launcher().clone();
+    !std::mem::take(&mut launcher.lent).is_empty()
+        && plain::run(&launcher, input, &[])
+            .is_ok_and(|run| matches!(run.outcome, Outcome::Crash(_)))
+}
+
+/// False if the program has no LeakSanitizer to say.
+pub fn leaks(subject: &Subject, input: &[u8]) -> bool {
+    let elf = &subject.program().modules()[0].analysis.elf;
+    if !elf.has_asan && !elf.has_symbol("__lsan_init") {
+        return false;
+    }
+    let mut launcher = subject.launcher().clone();
+    launcher.tuning.finds_leaks = true;
+    plain::run(&launcher, input, &[])
+        .is_ok_and(|run| Report::last_in(&run.stderr) == Some(Report::Leak))
+}

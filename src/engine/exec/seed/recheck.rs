@@ -1,0 +1,270 @@
+//! Running a rebuilt program as its crash was run, and asking what a crash takes from its
+//! surroundings.
+
+use std::collections::BTreeSet;
+use std::env;
+use std::ffi::OsString;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use nix::fcntl::AT_FDCWD;
+use nix::sys::stat::{UtimensatFlags, utimensat};
+use nix::sys::statvfs::{FsFlags, statvfs};
+use nix::sys::time::TimeSpec;
+
+use super::reproduce;
+use super::survey::Survey;
+use crate::engine::exec::process::launch::{Launcher, Outlived};
+use crate::engine::exec::process::plain::{self, PlainRun};
+use crate::engine::exec::process::sanitizers::VARIABLES;
+use crate::engine::exec::{Command, Crash, Doing, Error, Needs, Options, Outcome, Runner, Subject};
+
+/// A crash that seems to need more variables depends on their size, and not on what they say.
+const MOST_VARIABLES: usize = 4;
+/// A value that no program gives a meaning to.
+const ARBITRARY: &str = "rcabench";
+const MOST_SURVEYS: usize = 8;
+/// AddressSanitizer's own defaults, which a program can overrule with `__asan_default_options`.
+const ADDRESS_CHECKS: &str = "poison_heap=1:poison_partial=1:replace_intrin=1:replace_str=1:\
+    alloc_dealloc_mismatch=1:new_delete_type_mismatch=1:detect_container_overflow=1:\
+    allow_user_poisoning=1:report_globals=1:";
+
+impl Runner {
+    /// Reads a program that may no longer crash, and so learns nothing from `sample` but its
+    /// libraries and files.
+    pub fn reopen(command: Command, sample: Vec<u8>, options: Options) -> Result<Self, Error> {
+        Subject::read(command, sample, options).map(Self::unadapted)
+    }
+
+    /// Another runner, which runs the program as a crash with these `needs` was run.
+    pub fn meeting(&self, needs: &Needs, input_name: Option<OsString>) -> Self {
+        let mut subject = self.sample().twin();
+        let mut launcher = subject.launcher().clone();
+        if launcher.options.suffix.is_none() {
+            launcher.command.input_name = input_name;
+        }
+        subject.set_launcher(launcher);
+        subject.meet(needs);
+        Self::unadapted(subject)
+    }
+
+    /// This runner, lending the program what the first few of `inputs` use in the working folder.
+    pub fn lending_what_is_used<'a>(self, inputs: impl Iterator<Item = &'a [u8]>) -> Self {
+        let mut launcher = self.sample().launcher().clone();
+        for input in inputs.take(MOST_SURVEYS) {
+            // The survey is not offered what is lent already, so all that it finds is more.
+            let survey = Survey::make(&launcher, input, false);
+            launcher
+                .lent
+                .extend(survey.into_iter().flat_map(|survey| survey.used));
+        }
+        let mut subject = self.sample().twin();
+        subject.set_launcher(launcher);
+        Self::unadapted(subject)
+    }
+
+    /// Another runner, under which a fault shows even if the program now has a handler for it, has
+    /// switched a check off, or avoids it because of a variable that is not among those `needed`.
+    pub fn unmasking(&self, needed: &[String]) -> Self {
+        let mut subject = self.sample().twin();
+        let mut launcher = harmless(subject.launcher());
+        launcher.outlived = Outlived::Counts;
+        launcher.hidden_variables = subject.variables_named();
+        (launcher.hidden_variables).retain(|name| !needed.contains(name));
+        let mut options = OsString::from(ADDRESS_CHECKS);
+        options.push(launcher.variable("ASAN_OPTIONS").unwrap_or_default());
+        launcher.command.env.push(("ASAN_OPTIONS".into(), options));
+        subject.set_launcher(launcher);
+        Self::unadapted(subject)
+    }
+
+    /// Another runner, which gives this variable an arbitrary value.
+    pub fn with_arbitrary(&self, variable: &str) -> Self {
+        let mut subject = self.sample().twin();
+        subject.set_launcher(with_arbitrary(subject.launcher(), variable));
+        Self::unadapted(subject)
+    }
+
+    /// What is lacking here of that which a crash needed, each with the next step.
+    pub fn unmet(&self, needs: &Needs, variables: &[String]) -> Vec<String> {
+        let launcher = self.sample().launcher();
+        let unset = (variables.iter()).filter(|name| launcher.variable(name).is_none());
+        let unset = unset.map(|name| {
+            format!("the crash needed the variable {name}, which is not set; set it as it was")
+        });
+        unset.chain(needs.unmet(launcher)).collect()
+    }
+
+    /// Runs `input` once more in a fresh process, with addresses as random as they were when the
+    /// rate of its crash was measured. A fault that the program outlives gives a crash with no
+    /// kind, and a run that shows nothing gives `None`.
+    pub fn run_again(&self, input: &[u8], limit: Duration) -> Result<Option<Outcome>, Error> {
+        if self.outlives_faults() && self.confirms_crash(input)? {
+            return Ok(Some(Outcome::Crash(Crash::default())));
+        }
+        let random = self.sample().launcher().with_random_addresses();
+        match reproduce::repeat(self.sample(), &random, input, limit) {
+            Err(Error::Interrupted) => Ok(None),
+            run => Ok(run?.map(|run| run.outcome)),
+        }
+    }
+
+    /// Runs the untouched program once, and says whether it read its input.
+    pub fn run_watching_input(
+        &self,
+        input: &[u8],
+        limit: Duration,
+    ) -> Result<(PlainRun, bool), Error> {
+        let mut launcher = self.sample().launcher().clone();
+        launcher.options.timeout.get_or_insert(limit);
+        let scratch = launcher.scratch(input)?;
+        // Reading or mapping a file sets its time of access, so that starts from 1970.
+        let (never, follow) = (TimeSpec::new(0, 0), UtimensatFlags::FollowSymlink);
+        let path = scratch.input_path();
+        utimensat(AT_FDCWD, path, &never, &TimeSpec::UTIME_OMIT, follow).doing("date the input")?;
+        let run = plain::run_in(&launcher, &scratch, &[])?;
+        let mount = statvfs(scratch.path()).doing("look at the scratch folder")?;
+        let accessed = scratch.input_metadata().doing("look at the input")?.atime();
+        Ok((
+            run,
+            accessed != 0 || mount.flags().contains(FsFlags::ST_NOATIME),
+        ))
+    }
+}
+
+impl Subject {
+    /// The files that the arguments name or that the program finds in its working folder, apart
+    /// from those that it may write.
+    pub fn files_given(&self) -> Vec<PathBuf> {
+        let launcher = self.launcher();
+        let named = launcher.command.args.iter().map(|argument| {
+            let text = argument.to_string_lossy();
+            match text.split_once('=').filter(|_| text.starts_with('-')) {
+                Some((_, value)) => PathBuf::from(value),
+                None => PathBuf::from(argument),
+            }
+        });
+        let allowed = launcher.options.allow_write.iter();
+        let writable: Vec<PathBuf> = allowed.flat_map(|path| path.canonicalize()).collect();
+        let is_given = |path: &PathBuf| {
+            let is_writable = |real: &PathBuf| writable.iter().any(|root| real.starts_with(root));
+            (path.canonicalize()).is_ok_and(|real| real.is_file() && !is_writable(&real))
+        };
+        named
+            .chain(launcher.lent.clone())
+            .filter(is_given)
+            .collect()
+    }
+
+    /// Puts off the end of all runs, if it is less than `time` away.
+    pub fn allow_at_least(&mut self, time: Duration) {
+        let mut launcher = self.launcher().clone();
+        let end = &mut launcher.options.ends_by;
+        *end = end.map(|end| end.max(Instant::now() + time));
+        self.set_launcher(launcher);
+    }
+
+    /// The names of the user's variables without which `input` does not crash. Where experiments
+    /// cannot tell by `end`, they are all those that the program names.
+    pub fn variables_needed(&self, input: &[u8], end: Option<Instant>) -> Vec<String> {
+        let mut launcher = harmless(self.launcher());
+        launcher.options.ends_by = end;
+        let all = users_variables();
+        let mut crashes_with = |kept: &[String]| {
+            let hidden = all.iter().filter(|name| !kept.contains(name));
+            launcher.hidden_variables = hidden.cloned().collect();
+            match plain::run(&launcher, input, &[]).ok()?.outcome {
+                Outcome::Crash(_) => Some(true),
+                Outcome::Pass(_) => Some(false),
+                Outcome::Timeout | Outcome::OutOfMemory => None,
+            }
+        };
+        let mut search = || {
+            let mut needed: Vec<String> = Vec::new();
+            while !crashes_with(&needed)? {
+                let is_steady = !self.reproduction().is_flaky() && needed.len() < MOST_VARIABLES;
+                (is_steady && crashes_with(&all)?).then_some(())?;
+                // The last of the shortest start of the list that brings the crash back is needed.
+                let (mut too_few, mut enough) = (0, all.len());
+                while enough - too_few > 1 {
+                    let middle = too_few.midpoint(enough);
+                    match crashes_with(&[&needed, &all[..middle]].concat())? {
+                        true => enough = middle,
+                        false => too_few = middle,
+                    }
+                }
+                needed.push(all.get(too_few)?.clone());
+            }
+            Some(needed)
+        };
+        search().unwrap_or_else(|| self.variables_named())
+    }
+
+    /// Those of the variables `needed` that the program's own code reads, and with an arbitrary
+    /// value of which `input` does not crash.
+    pub fn values_needed(
+        &self,
+        input: &[u8],
+        needed: &[String],
+        end: Option<Instant>,
+    ) -> Vec<String> {
+        let run = |mut launcher: Launcher| {
+            launcher.options.ends_by = end;
+            plain::run(&launcher, input, &[]).map(|run| run.outcome)
+        };
+        if needed.is_empty()
+            || self.reproduction().is_flaky()
+            || !matches!(run(harmless(self.launcher())), Ok(Outcome::Crash(_)))
+        {
+            return Vec::new();
+        }
+        let passes = |name: &String| {
+            matches!(
+                run(with_arbitrary(self.launcher(), name)),
+                Ok(Outcome::Pass(_))
+            )
+        };
+        let named = self.variables_named().into_iter();
+        named
+            .filter(|name| needed.contains(name) && passes(name))
+            .collect()
+    }
+
+    /// The names of the user's variables that the program's own code mentions.
+    fn variables_named(&self) -> Vec<String> {
+        let mut names = users_variables();
+        let strings: BTreeSet<&[u8]> = self.program().short_strings().collect();
+        names.retain(|name| strings.contains(name.as_bytes()));
+        names
+    }
+}
+
+/// The names of the variables that are set, but for those that we or the loader need.
+fn users_variables() -> Vec<String> {
+    let names = env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+    let is_ours = |name: &str| ["LD_LIBRARY_PATH", "TMPDIR"].contains(&name);
+    let names = names.filter(|name| !VARIABLES.contains(&&**name) && !is_ours(name));
+    BTreeSet::from_iter(names).into_iter().collect()
+}
+
+fn with_arbitrary(launcher: &Launcher, variable: &str) -> Launcher {
+    let mut launcher = harmless(launcher);
+    // The name may come from someone else's run, so only one that the user has set is changed.
+    if users_variables().iter().any(|name| name == variable) {
+        launcher
+            .command
+            .env
+            .push((variable.into(), ARBITRARY.into()));
+    }
+    launcher
+}
+
+/// A variable may be all that keeps the program from doing harm, so a run without it is confined
+/// and writes nothing outside its scratch folder.
+fn harmless(launcher: &Launcher) -> Launcher {
+    let mut launcher = launcher.clone();
+    launcher.options.confine = true;
+    launcher.options.allow_write.clear();
+    launcher
+}

@@ -1,0 +1,208 @@
+//! Making an input crash the untouched program, and measuring how reliably it does.
+
+use std::time::{Duration, Instant};
+
+use crate::base::{interrupt, progress};
+use crate::engine::exec::process::launch::Launcher;
+use crate::engine::exec::process::plain::{self, PlainRun};
+use crate::engine::exec::process::sanitizers::{Report, VARIABLES};
+use crate::engine::exec::timeout::has_passed;
+use crate::engine::exec::{Error, Outcome, Subject};
+
+/// How often to repeat a run: up to `most` times, or for about as long as `time`.
+#[derive(Clone, Copy)]
+pub struct Repeats {
+    most: u32,
+    time: Duration,
+}
+
+impl Repeats {
+    /// Before an input is said not to crash.
+    pub const SEEKING: Self = Self::new(40, 1500);
+    /// Before a crash is said to be reliable.
+    const CHECKING: Self = Self::new(40, 500);
+    /// Before a place is said to be none that the untouched program crashes at.
+    pub const PLACING: Self = Self::new(12, 1000);
+    /// Once it is known not to be.
+    const MEASURING: Self = Self::new(100, 2000);
+
+    const fn new(most: u32, milliseconds: u64) -> Self {
+        Self {
+            most,
+            time: Duration::from_millis(milliseconds),
+        }
+    }
+
+    pub fn at_most(self, runs: u32) -> Self {
+        Self {
+            most: self.most.min(runs),
+            ..self
+        }
+    }
+
+    /// No more repeats than fit in a small part of the time until `end`, if a run takes `each`.
+    pub fn within(self, end: Option<Instant>, each: Duration) -> Self {
+        const ONE_IN: u32 = 10;
+        let Some(end) = end else { return self };
+        let spare = end.saturating_duration_since(Instant::now()) / ONE_IN;
+        self.at_most((spare.div_duration_f64(each) as u32).saturating_add(1))
+    }
+
+    /// Whether another run may follow the `runs` made since `start`.
+    pub fn allow(self, runs: u32, start: Instant) -> bool {
+        // A busy machine must not cut the repeats of a quick program down to nothing.
+        const ASSURED: u32 = 6;
+        let elapsed = start.elapsed();
+        let is_quick = elapsed < Duration::from_millis(200) * runs.max(1);
+        runs < self.most && (elapsed < self.time || runs < ASSURED && is_quick)
+    }
+}
+
+/// How often the same input gave the same crash, in fresh processes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Reproduction {
+    pub crashes: u32,
+    pub runs: u32,
+}
+
+impl Reproduction {
+    pub fn is_flaky(self) -> bool {
+        self.crashes < self.runs
+    }
+
+    pub fn rate(self) -> f64 {
+        f64::from(self.crashes) / f64::from(self.runs.max(1))
+    }
+
+    /// How often to repeat a passing run, so that at most one crashing input in a hundred passes.
+    pub(in crate::engine::exec) fn retries(self) -> u32 {
+        const MOST: u32 = 20;
+        if !self.is_flaky() {
+            return 0;
+        }
+        let runs = 0.01f64.ln() / (1.0 - self.rate()).ln();
+        (runs.ceil() as u32).saturating_sub(1).clamp(1, MOST)
+    }
+
+    /// Adds runs that take about `each` until there are enough, or as many as `end` leaves time
+    /// for. `crashes` makes one, and gives `None` if it shows nothing.
+    pub(in crate::engine::exec) fn measure(
+        mut self,
+        end: Option<Instant>,
+        each: Duration,
+        mut crashes: impl FnMut() -> Result<Option<bool>, Error>,
+    ) -> Result<Self, Error> {
+        let (start, mut attempts) = (Instant::now(), self.runs);
+        let [checking, measuring] =
+            [Repeats::CHECKING, Repeats::MEASURING].map(|repeats| repeats.within(end, each));
+        while if self.is_flaky() { measuring } else { checking }.allow(attempts, start) {
+            attempts += 1;
+            if let Some(has_crashed) = crashes()? {
+                self.crashes += u32::from(has_crashed);
+                self.runs += 1;
+            }
+        }
+        Ok(self)
+    }
+}
+
+/// A run of the seed that crashes, and how many it took; or else the first under the usual
+/// settings. `launcher` is changed if that is what makes the input crash.
+pub fn crash(subject: &Subject, launcher: &mut Launcher) -> Result<(PlainRun, u32), Error> {
+    let (start, input) = (Instant::now(), subject.seed());
+    let usual = run(launcher, input)?;
+    if usual.is_oversized() {
+        let mut allocating = launcher.clone();
+        allocating.tuning.allows_any_allocation = true;
+        let run = run(&allocating, input)?;
+        if let Outcome::Crash(_) = run.outcome {
+            progress::warn(
+                "the crash follows an allocation past --memory-limit, which now limits only \
+                 resident memory",
+            );
+            *launcher = allocating;
+            return Ok((run, 1));
+        }
+    }
+    if !matches!(usual.outcome, Outcome::Pass(_)) {
+        return Ok((usual, 1));
+    }
+    let is_undefined = matches!(Report::last_in(&usual.stderr), Some(Report::Undefined(_)));
+    let repeats = Repeats::SEEKING.within(launcher.options.ends_by, usual.elapsed);
+    let (random, mut runs) = (launcher.with_random_addresses(), 1);
+    while !is_undefined && repeats.allow(runs, start) {
+        runs += 1;
+        let again = repeat(subject, &random, input, 20 * usual.elapsed)?;
+        if let Some(again) = again.filter(|again| matches!(again.outcome, Outcome::Crash(_))) {
+            return Ok((again, runs));
+        }
+    }
+    for (changed, warning) in alternatives(launcher, is_undefined) {
+        let run = run(&changed, input)?;
+        if let Outcome::Crash(_) = run.outcome {
+            warning.inspect(|warning| progress::warn(warning));
+            *launcher = changed;
+            return Ok((run, 1));
+        }
+    }
+    Ok((usual, runs))
+}
+
+/// A further run of an input that is known to end within `patience`. `None` if the run shows
+/// nothing, because the time for all runs is over or a sanitizer has failed to start.
+pub fn repeat(
+    subject: &Subject,
+    launcher: &Launcher,
+    input: &[u8],
+    patience: Duration,
+) -> Result<Option<PlainRun>, Error> {
+    let mut launcher = launcher.clone();
+    launcher.options.timeout.get_or_insert(patience);
+    let run = match run(&launcher, input) {
+        Err(Error::FailsToStart(_)) => return Ok(None),
+        run => run?,
+    };
+    // Older sanitizers cannot start in some layouts of a kernel with much randomness, and then
+    // fault or hang without a report.
+    let elf = &subject.program().modules()[0].analysis.elf;
+    let may_fail = launcher.random_addresses && (elf.has_asan || elf.has_symbol("__msan_init"));
+    let shows_nothing = match &run.outcome {
+        Outcome::Pass(_) => false,
+        Outcome::Crash(crash) => {
+            may_fail && crash.kind == "SEGV" && Report::last_in(&run.stderr).is_none()
+        }
+        _ => may_fail || has_passed(launcher.options.ends_by),
+    };
+    Ok((!shows_nothing).then_some(run))
+}
+
+/// Other ways to run the program, each with what the user should know of it.
+fn alternatives(usual: &Launcher, is_undefined: bool) -> Vec<(Launcher, Option<&'static str>)> {
+    let mut all = Vec::new();
+    let mut add = |warning, change: &dyn Fn(&mut Launcher)| {
+        let mut launcher = usual.clone();
+        change(&mut launcher);
+        all.push((launcher, warning));
+    };
+    if VARIABLES.iter().any(|it| usual.variable(it).is_some()) {
+        let warning =
+            "your ASAN_OPTIONS, or another sanitizer's options, hide the crash and are left out";
+        add(Some(warning), &|it| it.tuning.drops_users_options = true);
+    }
+    if is_undefined {
+        let warning = "UndefinedBehaviorSanitizer reports and goes on, so its first report is taken as the crash";
+        add(Some(warning), &|it| it.tuning.halts_on_undefined = true);
+    }
+    if usual.lent != usual.lendable {
+        add(None, &|it| it.lent = it.lendable.clone());
+    }
+    all
+}
+
+pub fn run(launcher: &Launcher, input: &[u8]) -> Result<PlainRun, Error> {
+    let run = plain::run(launcher, input, &[])?;
+    match interrupt::requested() {
+        true => Err(Error::Interrupted),
+        false => Ok(run),
+    }
+}

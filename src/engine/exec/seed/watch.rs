@@ -1,0 +1,233 @@
+//! Watching the untouched program from outside, to learn where it crashes and whether we are the
+//! cause: through a call that our confinement refuses, a limit, or a file that it does not find.
+
+use std::time::{Duration, Instant};
+
+use nix::errno::Errno;
+use nix::libc;
+use nix::sys::resource::{Resource, getrlimit};
+
+use super::reproduce::Repeats;
+use crate::base::{interrupt, progress};
+use crate::engine::exec::crash::{MAX_FRAMES, PANIC};
+use crate::engine::exec::process::launch::Launcher;
+use crate::engine::exec::process::plain::{self, PlainRun};
+use crate::engine::exec::ptrace::{Denial, Pretence, Tracer, Watched};
+use crate::engine::exec::{Crash, Error, Outcome, Subject};
+
+/// How a program crashes that cannot go on after a call has failed, or does not notice.
+const AFTER_FAILURE: [&str; 6] = ["ABRT", "assertion-failure", PANIC, "SEGV", "ILL", "TRAP"];
+/// So many denials are named in a message.
+const MOST_NAMED: usize = 4;
+
+/// Runs one input under ptrace, with no breakpoint on any branch.
+pub struct Watcher<'a> {
+    subject: &'a Subject,
+    input: &'a [u8],
+    /// How long a plain run takes.
+    each: Duration,
+    /// Whether a run that passes is made again, since the crash comes only sometimes.
+    pub repeats_passes: bool,
+}
+
+impl<'a> Watcher<'a> {
+    pub fn new(subject: &'a Subject, input: &'a [u8], each: Duration) -> Self {
+        Self {
+            subject,
+            input,
+            each,
+            repeats_passes: false,
+        }
+    }
+
+    /// A run as it would go if we refused nothing. `None` where ptrace is forbidden.
+    pub fn watch(&self, launcher: &Launcher) -> Result<Option<Watched>, Error> {
+        self.run(launcher, Pretence::Success)
+    }
+
+    fn run(&self, launcher: &Launcher, pretence: Pretence) -> Result<Option<Watched>, Error> {
+        let ends_by = launcher.options.ends_by;
+        // Each system call stops the program twice, which the rest of the analysis must not pay for.
+        let spare = ends_by.map_or(Duration::MAX, |end| (end - Instant::now().min(end)) / 4);
+        let limit = 3 * self.each + spare.clamp(Duration::from_millis(500), Duration::from_secs(5));
+        let repeats = Repeats::SEEKING.within(ends_by, self.each);
+        let (start, mut runs) = (Instant::now(), 0);
+        loop {
+            let program = self.subject.program();
+            let watched = match Tracer::watch(launcher, program, self.input, limit, pretence) {
+                _ if interrupt::requested() => return Err(Error::Interrupted),
+                Err(Error::PtraceForbidden) => return Ok(None),
+                watched => watched?,
+            };
+            runs += 1;
+            let passes = matches!(watched.outcome, Outcome::Pass(_));
+            if !(passes && self.repeats_passes && repeats.allow(runs, start)) {
+                return Ok(Some(watched));
+            }
+        }
+    }
+
+    /// A launcher that is closer to the user's own run, if the input ends in another way under it.
+    /// `run` and `watched` were made with `usual`.
+    pub fn find_truer_launcher(
+        &self,
+        usual: &Launcher,
+        run: &PlainRun,
+        watched: &Watched,
+    ) -> Result<Option<Launcher>, Error> {
+        let differs = |launcher: &Launcher| -> Result<Option<Outcome>, Error> {
+            let outcome = self.watch(launcher)?.map(|other| other.outcome);
+            Ok(outcome.filter(|other| is_other_ending(&watched.outcome, other)))
+        };
+        let mut lending = usual.clone();
+        lending.lent.clone_from(&usual.lendable);
+        if usual.lendable.len() > usual.lent.len() && differs(&lending)?.is_some() {
+            return Ok(Some(lending));
+        }
+
+        let mut allocating = usual.clone();
+        let was_limited = !std::mem::replace(&mut allocating.tuning.allows_any_allocation, true);
+        let has_failed =
+            String::from_utf8_lossy(&run.stderr).contains("Sanitizer failed to allocate");
+        if was_limited && has_failed && differs(&allocating)?.is_some() {
+            progress::warn(
+                "--memory-limit made an allocation fail and the program crash, so it now limits \
+                 only resident memory",
+            );
+            return Ok(Some(allocating));
+        }
+
+        let mut recursing = usual.clone();
+        let was_limited = !std::mem::replace(&mut recursing.keeps_stack_limit, true)
+            && getrlimit(Resource::RLIMIT_STACK).is_ok_and(|(soft, _)| soft == libc::RLIM_INFINITY);
+        let overflows = watched
+            .outcome
+            .crash()
+            .is_some_and(Crash::is_stack_overflow);
+        // A recursion that uses up all memory instead is a runaway one under any limit.
+        if was_limited
+            && overflows
+            && differs(&recursing)?.is_some_and(|other| other != Outcome::OutOfMemory)
+        {
+            progress::warn(
+                "the stack overflows only under rcabench's limit of 8 MB, so it stays unlimited as \
+                 you have it. To explain that overflow, set ulimit -s 8192",
+            );
+            return Ok(Some(recursing));
+        }
+        Ok(None)
+    }
+
+    /// Fails if the crash of `run` comes from our confinement, or is not in the program's own run.
+    /// Gives the watched run that stands for the user's.
+    pub fn blame_program(
+        &self,
+        launcher: &Launcher,
+        run: &PlainRun,
+        watched: Watched,
+    ) -> Result<Watched, Error> {
+        if !watched.has_started && watched.outcome.crash().is_some() {
+            return Err(plain::failure_to_start(&run.stderr));
+        }
+        if let Some(other) = watched
+            .crashed_in
+            .as_ref()
+            .filter(|_| watched.outcome.crash().is_some())
+        {
+            return Err(Error::OtherProgram(other.clone()));
+        }
+        let is_foreign = matches!(&run.outcome, Outcome::Crash(crash) if crash.kind == "SYS");
+        if is_foreign && launcher.options.confine {
+            return Err(Error::Denied(
+                "a 32-bit system call (give --unconfined)".into(),
+            ));
+        }
+        match watched.denials.is_empty() {
+            true => Ok(watched),
+            false => self.weigh_denials(launcher, watched),
+        }
+    }
+
+    /// Fails if the confined program has a crash that it does not have in the `allowed` run, where
+    /// the denied calls seem to succeed. Otherwise it warns of them.
+    fn weigh_denials(&self, launcher: &Launcher, allowed: Watched) -> Result<Watched, Error> {
+        let denied = list(&allowed.denials);
+        let confined = self.run(launcher, Pretence::None)?.map(|run| run.outcome);
+        let Some(confined) = confined.filter(|outcome| outcome.crash().is_some()) else {
+            progress::warn(&format!(
+                "the program is denied {denied}. Whether the crash depends on that is not known"
+            ));
+            return Ok(allowed);
+        };
+        let agrees = |run: &Watched| {
+            run.outcome != Outcome::Timeout && !is_other_ending(&confined, &run.outcome)
+        };
+        if agrees(&allowed) {
+            let is_write = |denial: &Denial| matches!(denial, Denial::Write(_));
+            let finding = match allowed.denials.iter().all(is_write) {
+                true => "The crash is the same either way",
+                false => {
+                    "The crash does not seem to depend on that, but only a run with it allowed can tell"
+                }
+            };
+            progress::warn(&format!("the program is denied {denied}. {finding}"));
+            return Ok(allowed);
+        }
+        let may_need_peer = |denial: &Denial| matches!(denial, Denial::Socket | Denial::Call(_));
+        if allowed.denials.iter().any(may_need_peer)
+            && let Some(alone) = self.run(launcher, Pretence::NoPeers)?.filter(agrees)
+        {
+            progress::warn(&format!(
+                "the program is denied {denied}. It has this crash whenever what it connects to is \
+                 not there, and may not have it otherwise"
+            ));
+            return Ok(alone);
+        }
+        Err(Error::Denied(denied))
+    }
+}
+
+/// For a crash that could not be watched. Fails if it follows a call that we may have denied, as
+/// far as the program's `errno` tells.
+pub fn blame_unwatched(crash: &Crash, error_number: i32) -> Result<(), Error> {
+    let is_denial = [libc::EACCES, libc::EPERM, libc::EROFS, libc::EFBIG].contains(&error_number);
+    match is_denial && AFTER_FAILURE.contains(&&*crash.kind) {
+        true => Err(Error::Denied(format!(
+            "a call that could not be traced: {} (give --allow-write PATH or --unconfined)",
+            Errno::from_raw(error_number).desc()
+        ))),
+        false => Ok(()),
+    }
+}
+
+/// Names the user's `ulimit -v` if, by the program's `errno`, the crash follows a lack of memory.
+/// The user's own runs have that crash too.
+pub fn warn_of_address_space(error_number: i32) {
+    if let Some(kilobytes) = plain::address_space_limit().filter(|_| error_number == libc::ENOMEM) {
+        progress::warn(&format!(
+            "the crash follows an allocation that fails under your limit on the address space \
+             (ulimit -v {kilobytes}), and may not happen without that limit"
+        ));
+    }
+}
+
+/// Whether two runs are known to differ in more than their exit status.
+fn is_other_ending(one: &Outcome, other: &Outcome) -> bool {
+    match (one, other) {
+        (Outcome::Timeout, _) | (_, Outcome::Timeout) | (Outcome::Pass(_), Outcome::Pass(_)) => {
+            false
+        }
+        // One function may abort for all sorts of failures, so every caller counts.
+        (Outcome::Crash(one), Outcome::Crash(other)) => !one.told_by(MAX_FRAMES).same_bug(other),
+        _ => one != other,
+    }
+}
+
+/// The first few denials, each with the flag that lifts it.
+pub fn list(denials: &[Denial]) -> String {
+    let mut all: Vec<_> = denials.iter().map(ToString::to_string).collect();
+    all.dedup();
+    let more = (all.len() > MOST_NAMED).then(|| format!("{} more", all.len() - MOST_NAMED));
+    let named = all.into_iter().take(MOST_NAMED);
+    named.chain(more).collect::<Vec<_>>().join(", and ")
+}

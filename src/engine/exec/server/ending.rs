@@ -1,0 +1,82 @@
+//! How a run ended, read once from the control block.
+
+use std::borrow::Cow;
+
+use super::protocol::{self as wire, Control};
+use crate::engine::exec::crash::{STACK_OVERFLOW, access_kind, signal_kind};
+use crate::engine::exec::process::launch::Outlived;
+use crate::engine::exec::process::sanitizers::OTHER_SANITIZER;
+
+#[derive(Default)]
+pub struct Ending {
+    /// As wait(2) gives it.
+    pub status: i32,
+    pub fault_address: u64,
+    /// What `errno` was at the fault.
+    pub error_number: i32,
+    /// Whether the program has overwritten the block. A fault that it had afterwards is still known.
+    pub is_overwritten: bool,
+    kind: Option<Cow<'static, str>>,
+    notes: u64,
+    call: u64,
+}
+
+impl Ending {
+    pub fn read(control: &Control) -> Self {
+        let (fault, detail, notes) = (
+            control.fault.get(),
+            control.detail.get(),
+            control.notes.get(),
+        );
+        let kind = match fault {
+            wire::FAULT_SIGNAL => Some(signal_kind(detail as i32)),
+            wire::FAULT_STACK_OVERFLOW => Some(STACK_OVERFLOW.into()),
+            wire::FAULT_ACCESS => Some(access_kind(detail as u8).into()),
+            wire::FAULT_REPORT => {
+                let name = Some(control.text()).filter(|text| !text.is_empty());
+                Some(name.map_or(OTHER_SANITIZER.into(), Into::into))
+            }
+            _ => None,
+        };
+        let is_overwritten = !control.is_intact()
+            || notes & !wire::ALL_NOTES != 0
+            || kind.is_none() && fault != wire::FAULT_NONE;
+        Self {
+            status: control.status.get() as i32,
+            fault_address: control.fault_address.get(),
+            error_number: control.error_number.get() as i32,
+            notes: if is_overwritten { 0 } else { notes },
+            call: control.detail_call.get(),
+            is_overwritten,
+            kind,
+        }
+    }
+
+    fn has(&self, notes: u64) -> bool {
+        self.notes & notes != 0
+    }
+
+    /// The kind of the run's fault, if it had one that counts as a crash.
+    pub fn crash_kind(&self, outlived: Outlived) -> Option<Cow<'static, str>> {
+        // A process that the program forked may have crashed, while the program has succeeded.
+        let is_well =
+            !self.has(wire::NOTE_HANDLING) && (self.status == 0 || self.has(wire::NOTE_RECOVERED));
+        let counts = !is_well || outlived != Outlived::Passes;
+        self.kind.clone().filter(|_| counts)
+    }
+
+    /// Whether the fault went to the program's own handler, or was in a child process.
+    pub fn is_outlived(&self) -> bool {
+        self.has(wire::NOTE_HANDLING | wire::NOTE_RECOVERED | wire::NOTE_IN_CHILD)
+    }
+
+    /// Known only under snapshots.
+    pub fn has_changed_files(&self) -> bool {
+        self.has(wire::NOTE_FILES)
+    }
+
+    /// The system call that made the process impossible to restore, if one did.
+    pub fn discarded_for(&self) -> Option<u64> {
+        self.has(wire::NOTE_DISCARDED).then_some(self.call)
+    }
+}

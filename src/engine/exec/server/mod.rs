@@ -1,0 +1,274 @@
+//! Our side of the server in the program: starting it, and having it run inputs.
+//!
+//! All that comes back lies in memory that the program can overwrite. It is copied before it is
+//! looked at, and a server whose memory shows signs of that is given up.
+
+mod channel;
+mod ending;
+pub mod late_point;
+pub mod plan;
+pub mod protocol;
+pub mod recording;
+mod setup;
+mod shared;
+
+use std::io;
+use std::time::{Duration, Instant};
+
+pub use setup::Setup;
+
+use self::channel::{Channel, Wait};
+use self::ending::Ending;
+use self::plan::Plan;
+use self::protocol::{self as wire, Control};
+use self::recording::Recording;
+use self::shared::Shared;
+use super::crash::Locator;
+use super::process::limits::Limits;
+use super::process::plain::FIRST_TIMEOUT;
+use super::process::scratch::Scratch;
+use super::timeout::{has_passed, latest_end};
+use super::{Error, Outcome, Sink};
+use crate::base::{interrupt, progress};
+use crate::engine::probe::{Probes, Setting};
+
+/// Of a start-up that streams more words than this, only the end is kept.
+const LONGEST_START_UP: usize = 64 << 20;
+
+/// What came of handing the server an input.
+pub enum Reply {
+    Ended(Outcome),
+    /// The run was cut short, for this reason, because only a fork server can make it.
+    NeedsFork(String),
+    /// The server is gone, or the program has overwritten its memory. Nothing was recorded.
+    Lost(Outcome),
+}
+
+pub struct Server<'a> {
+    setup: Setup<'a>,
+    /// Before `scratch`, so that the program has ended when its folder is removed.
+    channel: Channel,
+    recording: Recording,
+    ending: Ending,
+    /// The stream up to where the server stopped.
+    stream_start: Vec<u32>,
+    scratch: Scratch,
+    locator: Locator<'a>,
+    /// A run that is still going then times out.
+    pub deadline: Option<Instant>,
+}
+
+impl<'a> Server<'a> {
+    /// Starts the program and waits until it first uses its input. If the time of the whole
+    /// analysis runs out first, every run times out.
+    pub fn start(setup: Setup<'a>, plan: &Plan) -> Result<Self, Error> {
+        let (scratch, shared) = (setup.scratch()?, Shared::new(plan.layout.size)?);
+        let recording = Recording::new(&plan.layout, &shared);
+        let mut server = Self {
+            channel: Channel::new(setup.spawn(plan, &shared, &scratch)?, shared),
+            ending: Ending::default(),
+            stream_start: Vec::new(),
+            locator: Locator::new(setup.program),
+            deadline: None,
+            setup,
+            recording,
+            scratch,
+        };
+        server.await_ready()?;
+        match plan.probes {
+            Probes::Focus(_) => server.recording.collect(&server.channel.shared),
+            _ => server.recording.keep_as_start(&server.channel.shared),
+        }
+        Ok(server)
+    }
+
+    fn await_ready(&mut self) -> Result<(), Error> {
+        let options = &self.setup.launcher.options;
+        let time = 3 * options.timeout.unwrap_or_default().max(FIRST_TIMEOUT);
+        let limits = Limits::new(time, options);
+        let mut stream = Vec::new();
+        let waited = self.await_event(limits, &mut |words| {
+            if stream.len() > LONGEST_START_UP {
+                stream.clear();
+            }
+            stream.extend(words);
+            false
+        });
+        let is_intact =
+            self.control().is_intact() && self.recording.is_intact(&self.channel.shared);
+        let why = match waited {
+            Wait::Event(wire::EVENT_READY) if is_intact => {
+                (self.channel.is_serving, self.stream_start) = (true, stream);
+                return Ok(());
+            }
+            Wait::Event(wire::EVENT_FAILED) => return Err(Error::Probes(self.failure())),
+            Wait::Exceeded(_) if interrupt::requested() => return Err(Error::Interrupted),
+            Wait::Exceeded(_) if has_passed(limits.ends_by) => {
+                self.channel.close();
+                return Ok(());
+            }
+            Wait::Gone if is_intact && self.control().loaded.get() == 0 => {
+                "the program ended before their runtime started. Either it fails while loading, or \
+                 nothing can be preloaded from /proc/self/fd here"
+            }
+            Wait::Exceeded(_) if is_intact => "the program never got to its input",
+            Wait::Gone if is_intact => {
+                "the program ended before it used its input. If it does so without rcabench too, \
+                 look for the cause in its start-up or its arguments"
+            }
+            _ => "the program overwrites their memory before it uses its input",
+        };
+        Err(Error::Probes(format!("start: {why}")))
+    }
+
+    /// The stream up to where the server stopped. The streams of later runs start from there.
+    pub fn take_start_up(&mut self) -> Vec<u32> {
+        std::mem::take(&mut self.stream_start)
+    }
+
+    pub fn takes_snapshots(&self) -> bool {
+        self.setup.snapshots
+    }
+
+    /// A server that started late can run only inputs that would have got there the same way.
+    pub fn can_run(&self, input: &[u8]) -> bool {
+        self.setup
+            .late
+            .is_none_or(|point| point.lengths.contains(&input.len()))
+    }
+
+    pub fn is_late(&self) -> bool {
+        self.setup.late.is_some()
+    }
+
+    fn control(&self) -> &Control {
+        self.channel.shared.control()
+    }
+
+    pub fn run(&mut self, input: &[u8], time: Duration, sink: Sink) -> Result<Reply, Error> {
+        self.run_until(input, time, &mut |words| {
+            sink(words);
+            false
+        })
+    }
+
+    /// As `run`, but ends it as a timeout once `sink` answers that it has seen enough.
+    pub fn run_until(
+        &mut self,
+        input: &[u8],
+        time: Duration,
+        sink: &mut dyn FnMut(&[u32]) -> bool,
+    ) -> Result<Reply, Error> {
+        let mut limits = Limits::new(time, &self.setup.launcher.options);
+        if !self.channel.is_serving && has_passed(limits.ends_by) {
+            return Ok(Reply::Ended(Outcome::Timeout));
+        }
+        limits.ends_by = latest_end(limits.ends_by, self.deadline);
+        self.scratch.set_input(input)?;
+        if self.is_late() {
+            self.control().set_input(input);
+        }
+        self.control().fault.set(wire::FAULT_NONE);
+        self.control().notes.set(0);
+        if !self.stream_start.is_empty() {
+            sink(&self.stream_start);
+        }
+        self.channel.hand_over();
+        let waited = self.await_event(limits, sink);
+        let is_unseen = !self.setup.snapshots || !matches!(waited, Wait::Event(wire::EVENT_ENDED));
+        let mut reply = self.reply(waited)?;
+        match reply {
+            Reply::Lost(_) => self.channel.close(),
+            _ => self.recording.collect(&self.channel.shared),
+        }
+        if (is_unseen || self.ending.has_changed_files())
+            && let Reply::Ended(outcome) = &mut reply
+        {
+            self.scratch.end_run(outcome)?;
+        }
+        Ok(reply)
+    }
+
+    fn await_event(&mut self, limits: Limits, sink: &mut dyn FnMut(&[u32]) -> bool) -> Wait {
+        self.channel.await_event(limits, || {
+            let words = self.recording.piece(&self.channel.shared);
+            !words.is_empty() && sink(words)
+        })
+    }
+
+    fn reply(&mut self, waited: Wait) -> Result<Reply, Error> {
+        let is_discarded = matches!(waited, Wait::Exceeded(_)) && self.channel.discard_child();
+        self.ending = Ending::read(self.control());
+        if self.ending.is_overwritten || !self.recording.is_intact(&self.channel.shared) {
+            return Ok(self.overwritten(&waited));
+        }
+        Ok(match waited {
+            Wait::Event(wire::EVENT_ENDED) => Reply::Ended(self.outcome()),
+            Wait::Event(wire::EVENT_NEEDS_FORK) => {
+                Reply::NeedsFork("the program starts threads or processes".into())
+            }
+            Wait::Event(wire::EVENT_FAILED) if self.setup.snapshots => {
+                Reply::NeedsFork(format!("snapshots cannot {}", self.failure()))
+            }
+            Wait::Event(wire::EVENT_FAILED) => return Err(Error::Probes(self.failure())),
+            Wait::Event(_) => self.overwritten(&waited),
+            Wait::Exceeded(outcome) if is_discarded => Reply::Ended(outcome),
+            Wait::Exceeded(outcome) => Reply::Lost(outcome),
+            Wait::Gone => Reply::Lost(Outcome::Timeout),
+        })
+    }
+
+    /// A crash is recorded after the writes that lead to it, and so stands, unless it may be a
+    /// probe's own, through the cursor of the stream.
+    fn overwritten(&mut self, waited: &Wait) -> Reply {
+        progress::warn(
+            "on some inputs the program overwrites the memory that the probes record in. Unless \
+             they go on to crash, those runs count as timeouts",
+        );
+        let has_ended = matches!(waited, Wait::Event(wire::EVENT_ENDED));
+        let outcome = (has_ended && !self.recording.has_stream()).then(|| self.outcome());
+        let crash = outcome.filter(|it| matches!(it, Outcome::Crash(_)));
+        Reply::Lost(crash.unwrap_or(Outcome::Timeout))
+    }
+
+    fn failure(&self) -> String {
+        let cause = io::Error::from_raw_os_error(self.control().status.get() as i32);
+        format!("{}: {cause}", self.control().text())
+    }
+
+    fn outcome(&mut self) -> Outcome {
+        let Some(kind) = self.ending.crash_kind(self.setup.launcher.outlived) else {
+            return Outcome::of_status(self.ending.status);
+        };
+        let control = self.channel.shared.control();
+        let frames = control
+            .frames
+            .iter()
+            .take(control.frame_count.get() as usize);
+        let frames = frames.filter_map(|frame| wire::address(self.setup.program, frame.get()));
+        self.locator.locate(kind, frames, || self.scratch.reports())
+    }
+
+    /// Gives the next run a fresh process, if the server still answers.
+    pub fn discard_child(&self) {
+        self.channel.discard_child();
+    }
+
+    /// How the last run ended.
+    pub fn ending(&self) -> &Ending {
+        &self.ending
+    }
+
+    /// What the probes recorded in the last run.
+    pub fn recording(&self) -> &Recording {
+        &self.recording
+    }
+
+    pub fn set_switches(&mut self, setting: Option<Setting>) {
+        self.recording.set_switches(&self.channel.shared, setting);
+    }
+
+    pub fn switch_executions(&self) -> Vec<u64> {
+        self.recording.executions(&self.channel.shared)
+    }
+}

@@ -1,0 +1,142 @@
+//! The files that the runtime is started with: itself, and the images that it must load.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::{FileExt, MetadataExt};
+
+use nix::fcntl::SealFlag;
+
+use crate::engine::exec::process::memory_file;
+use crate::engine::exec::{Doing, Error};
+use crate::engine::probe::{Image, Layout, Probes, rewrite};
+use crate::program::{Module, Program};
+
+static RUNTIME: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/runtime.so"));
+
+const PAGE: u64 = 4096;
+/// The fields of `struct module_plan` in `harness/protocol.h`.
+type Header = [u64; 15];
+
+/// The program with one kind of probes. Every worker shares it.
+pub struct Plan {
+    pub probes: Probes,
+    pub layout: Layout,
+    pub file: File,
+    pub runtime: File,
+}
+
+impl Plan {
+    pub fn new(program: &Program, probes: &Probes) -> Result<Self, Error> {
+        let layout = Layout::new(program, probes);
+        let (file, mut runtime) = (
+            memory_file::create("plan")?,
+            memory_file::create("rcabench-runtime")?,
+        );
+        runtime.write_all(RUNTIME).doing("unpack the runtime")?;
+        write(&file, program.modules(), rewrite(program, probes, &layout))
+            .doing("store the probed program")?;
+        // Every worker's program gets these very files. Before Linux 6.7 one that is sealed against
+        // all writing cannot be mapped as shared, even to be read.
+        memory_file::seal(&file, SealFlag::F_SEAL_FUTURE_WRITE)?;
+        memory_file::seal(&runtime, SealFlag::F_SEAL_WRITE)?;
+        Ok(Self {
+            probes: probes.clone(),
+            layout,
+            file,
+            runtime,
+        })
+    }
+}
+
+fn write(file: &File, modules: &[Module], images: Vec<Image>) -> io::Result<()> {
+    let mut writer = Writer {
+        file,
+        end: (8 + modules.len() * size_of::<Header>()) as u64,
+    };
+    let mut headers = vec![modules.len() as u64];
+    for (module, image) in modules.iter().zip(images) {
+        headers.extend(writer.module(module, &image)?);
+    }
+    file.set_len(writer.end)?;
+    file.write_all_at(
+        &headers
+            .into_iter()
+            .flat_map(u64::to_le_bytes)
+            .collect::<Vec<u8>>(),
+        0,
+    )
+}
+
+struct Writer<'a> {
+    file: &'a File,
+    end: u64,
+}
+
+impl Writer<'_> {
+    fn module(&mut self, module: &Module, image: &Image) -> io::Result<Header> {
+        let (identity, span) = (fs::metadata(&module.path)?, &module.analysis.elf.span);
+        let Image {
+            assembled,
+            patches,
+            table,
+        } = image;
+        let code_at = self.append(&assembled.code)?;
+        // What is not written of the table is a hole, which reads as zeros and costs nothing.
+        let table_size = (4 * table.entries as u64).next_multiple_of(PAGE);
+        let table_at = self.reserve(table_size);
+        for (first, run) in &table.runs {
+            self.file
+                .write_all_at(&bytes(run.iter().copied()), table_at + 4 * *first as u64)?;
+        }
+        let map = assembled
+            .map
+            .iter()
+            .flat_map(|entry| [entry.copy, entry.original, entry.lowered]);
+        Ok([
+            identity.dev(),
+            identity.ino(),
+            span.start,
+            span.end - span.start,
+            code_at,
+            assembled.code.len() as u64,
+            table_at,
+            table_size,
+            self.append_words(assembled.relocations.iter().copied())?,
+            assembled.relocations.len() as u64,
+            self.append_words(patches.iter().flatten().copied())?,
+            patches.len() as u64,
+            self.append_words(map)?,
+            assembled.map.len() as u64,
+            assembled.ordered as u64,
+        ])
+    }
+
+    fn reserve(&mut self, size: u64) -> u64 {
+        let start = self.end.next_multiple_of(PAGE);
+        self.end = start + size;
+        start
+    }
+
+    /// In pieces, since a large program's map is larger than its code.
+    fn append_words(&mut self, mut words: impl Iterator<Item = u32>) -> io::Result<u64> {
+        const PIECE: usize = 1 << 16;
+        let start = self.reserve(0);
+        loop {
+            let piece = bytes(words.by_ref().take(PIECE));
+            if piece.is_empty() {
+                return Ok(start);
+            }
+            self.file.write_all_at(&piece, self.end)?;
+            self.end += piece.len() as u64;
+        }
+    }
+
+    fn append(&mut self, bytes: &[u8]) -> io::Result<u64> {
+        let start = self.reserve(bytes.len() as u64);
+        self.file.write_all_at(bytes, start).map(|()| start)
+    }
+}
+
+fn bytes(words: impl Iterator<Item = u32>) -> Vec<u8> {
+    words.flat_map(u32::to_le_bytes).collect()
+}

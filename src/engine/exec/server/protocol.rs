@@ -1,0 +1,146 @@
+//! The control block, as `harness/protocol.h` defines and documents it.
+//!
+//! The program can scribble on it, so no value read from here is trusted.
+
+use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering};
+
+use crate::engine::exec::crash::MAX_FRAMES;
+use crate::program::{Address, Program};
+
+pub const PLAN_FD: i32 = 187;
+pub const SHARED_FD: i32 = 188;
+pub const RUNTIME_FD: i32 = 189;
+pub const CONTROL_SIZE: usize = 36 << 10;
+pub const MAX_PLACES: usize = 32;
+pub const LATE_INPUT_SIZE: usize = 32 << 10;
+
+pub const MARK: u64 = 0x5ca1_ab00;
+/// What a guard holds until the program overwrites it.
+pub const INTACT: u64 = 0xa55a_c33c_9669_e11e;
+
+pub const TURN_PROGRAM: u32 = 0;
+pub const TURN_RCABENCH: u32 = MARK as u32;
+
+pub const EVENT_READY: u64 = MARK + 1;
+pub const EVENT_ENDED: u64 = MARK + 2;
+pub const EVENT_STREAM: u64 = MARK + 3;
+pub const EVENT_NEEDS_FORK: u64 = MARK + 4;
+pub const EVENT_FAILED: u64 = MARK + 5;
+
+pub const FAULT_NONE: u64 = 0;
+pub const FAULT_SIGNAL: u64 = MARK + 1;
+pub const FAULT_STACK_OVERFLOW: u64 = MARK + 2;
+pub const FAULT_ACCESS: u64 = MARK + 3;
+pub const FAULT_REPORT: u64 = MARK + 4;
+
+pub const NOTE_FILES: u64 = 1;
+pub const NOTE_DISCARDED: u64 = 2;
+pub const NOTE_HANDLING: u64 = 4;
+pub const NOTE_RECOVERED: u64 = 8;
+pub const NOTE_IN_CHILD: u64 = 16;
+pub const ALL_NOTES: u64 = 31;
+
+/// An address as the runtime knows it: the module in the high half, the offset in the low.
+pub fn frame(program: &Program, address: Address) -> u64 {
+    let span = &program.modules()[address.module as usize].analysis.elf.span;
+    u64::from(address.module) << 32 | address.offset.wrapping_sub(span.start) & 0xffff_ffff
+}
+
+/// The reverse of [`frame`], if the module exists.
+pub fn address(program: &Program, frame: u64) -> Option<Address> {
+    let module = (frame >> 32) as u32;
+    let span = &program.modules().get(module as usize)?.analysis.elf.span;
+    let offset = span.start.checked_add(frame & 0xffff_ffff)?;
+    Some(Address { module, offset })
+}
+
+/// A field whose order is kept by the turn.
+#[repr(transparent)]
+pub struct Field(AtomicU64);
+
+impl Field {
+    pub fn get(&self) -> u64 {
+        self.0.load(Ordering::Relaxed)
+    }
+
+    pub fn set(&self, value: u64) {
+        self.0.store(value, Ordering::Relaxed);
+    }
+}
+
+#[repr(C)]
+pub struct Control {
+    pub turn: AtomicU32,
+    pub cancellations: AtomicU32,
+
+    pub snapshots: Field,
+    pub warm: Field,
+    pub depth: Field,
+    pub data_size: Field,
+    pub stream_at: Field,
+    pub stream_size: Field,
+    pub input_device: Field,
+    pub input_inode: Field,
+    pub fuzz_target: Field,
+    pub fuzz_initialize: Field,
+    pub panic_entry: Field,
+    pub ends_at_fault: Field,
+    pub serves_before_main: Field,
+    pub late_point: Field,
+    pub input_size: Field,
+    pub place_count: Field,
+    pub places: [[Field; 4]; MAX_PLACES],
+
+    first_guard: Field,
+
+    pub loaded: Field,
+    pub event: Field,
+    pub status: Field,
+    pub notes: Field,
+    pub detail_call: Field,
+    ending: Field,
+    pub child_cpu_ns: Field,
+    pub stream_bytes: Field,
+    pub fault: Field,
+    pub detail: Field,
+    pub fault_address: Field,
+    pub frame_count: Field,
+    pub error_number: Field,
+    pub frames: [Field; MAX_FRAMES],
+    text: [AtomicU8; 128],
+
+    last_guard: Field,
+
+    input: [Field; LATE_INPUT_SIZE / 8],
+}
+
+const _: () = assert!(size_of::<Control>() <= CONTROL_SIZE);
+
+impl Control {
+    pub fn set_guards(&self) {
+        self.first_guard.set(INTACT);
+        self.last_guard.set(INTACT);
+    }
+
+    pub fn is_intact(&self) -> bool {
+        self.first_guard.get() == INTACT && self.last_guard.get() == INTACT
+    }
+
+    /// For a server that started at a late point.
+    pub fn set_input(&self, input: &[u8]) {
+        let (words, rest) = input.as_chunks::<8>();
+        let last = std::array::from_fn(|n| rest.get(n).copied().unwrap_or(0));
+        for (field, word) in self.input.iter().zip(words.iter().chain([&last])) {
+            field.set(u64::from_le_bytes(*word));
+        }
+        self.input_size.set(input.len() as u64);
+    }
+
+    pub fn text(&self) -> String {
+        let bytes = self.text.iter().map(|byte| byte.load(Ordering::Relaxed));
+        bytes
+            .take_while(|&byte| byte == b' ' || byte.is_ascii_graphic())
+            .map(char::from)
+            .collect()
+    }
+}

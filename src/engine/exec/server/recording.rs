@@ -1,0 +1,225 @@
+//! Copying out what the probes recorded, and resetting it for the next run.
+//!
+//! A run starts where the server stopped, so what was recorded up to there is part of every run.
+
+use super::protocol::{Field, INTACT};
+use super::shared::{LINE, Shared};
+use crate::engine::probe::{GUARD, HASH, Layout, SWITCH_SIZE, Setting};
+
+/// The least and greatest value of a site in one run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Extremes {
+    pub site: u32,
+    pub min: u64,
+    pub max: u64,
+}
+
+/// A least value that anything is below, and a greatest that anything is above.
+const UNREACHED: [u64; 2] = [u64::MAX, 0];
+/// How many sites' slots are cleared after each run, in turn, whether or not it reached them.
+const PATROLLED: usize = 128;
+
+type Slot = [Field; 2];
+
+pub struct Recording {
+    layout: Layout,
+    start_counters: Vec<[u8; LINE]>,
+    /// Which of those lines hold only zeros. Most do, and need not be read to be compared with.
+    starts_blank: Vec<bool>,
+    start_hash: u64,
+    start_values: Vec<Extremes>,
+    counters: Vec<[u8; LINE]>,
+    /// The lines in which `counters` differs from `start_counters`.
+    changed: Vec<usize>,
+    hash: u64,
+    values: Vec<Extremes>,
+    next_patrolled: usize,
+    piece: Vec<u32>,
+}
+
+impl Recording {
+    /// Readies the data for a program that is about to start.
+    pub fn new(layout: &Layout, shared: &Shared) -> Self {
+        slots(layout, shared).iter().for_each(clear);
+        header(shared, GUARD).set(INTACT);
+        let zeros = vec![[0; LINE]; layout.counters.len() / LINE];
+        Self {
+            layout: layout.clone(),
+            start_counters: zeros.clone(),
+            starts_blank: vec![true; zeros.len()],
+            start_hash: 0,
+            start_values: Vec::new(),
+            counters: zeros,
+            changed: Vec::new(),
+            hash: 0,
+            values: Vec::new(),
+            next_patrolled: 0,
+            piece: Vec::new(),
+        }
+    }
+
+    /// Takes what has been recorded so far as the start of every run.
+    pub fn keep_as_start(&mut self, shared: &Shared) {
+        let lines = shared.lines(&self.layout.counters);
+        self.start_counters = lines.iter().map(|line| line.get()).collect();
+        self.starts_blank = self
+            .start_counters
+            .iter()
+            .map(|it| *it == [0; LINE])
+            .collect();
+        self.counters.clone_from(&self.start_counters);
+        self.start_hash = header(shared, HASH).get();
+        self.collect(shared);
+        self.start_values = std::mem::take(&mut self.values);
+    }
+
+    /// Whether the data shows no sign of a wild write.
+    pub fn is_intact(&self, shared: &Shared) -> bool {
+        header(shared, GUARD).get() == INTACT && self.piece_size(shared).is_some()
+    }
+
+    /// Turns all switches off but for `setting`'s.
+    pub fn set_switches(&self, shared: &Shared, setting: Option<Setting>) {
+        let switches = shared.fields(&self.layout.switches);
+        switches.iter().for_each(|field| field.set(0));
+        if let Some(it) = setting {
+            let [countdown, value] = &switches.as_chunks::<{ SWITCH_SIZE / 8 }>().0[it.switch];
+            countdown.set(it.execution);
+            value.set(it.value);
+        }
+    }
+
+    /// How often the last run came by each switch, if they were all off.
+    pub fn executions(&self, shared: &Shared) -> Vec<u64> {
+        let countdowns = shared.fields(&self.layout.switches).iter();
+        let countdowns = countdowns.step_by(SWITCH_SIZE / 8);
+        countdowns.map(|it| it.get().wrapping_neg()).collect()
+    }
+
+    /// Takes what the run that has just ended has recorded, and puts the data back to the start.
+    pub fn collect(&mut self, shared: &Shared) {
+        self.collect_counters(shared);
+        self.hash = header(shared, HASH).get();
+        header(shared, HASH).set(self.start_hash);
+        self.collect_values(shared);
+        self.patrol(shared);
+    }
+
+    fn collect_counters(&mut self, shared: &Shared) {
+        for index in self.changed.drain(..) {
+            self.counters[index] = self.start_counters[index];
+        }
+        let lines = shared.lines(&self.layout.counters).iter();
+        let starts = self.start_counters.iter().zip(&self.starts_blank);
+        for (index, (line, (start, &is_blank))) in lines.zip(starts).enumerate() {
+            let is_unchanged = match is_blank {
+                true => line.holds(&[0; LINE]),
+                false => line.holds(start),
+            };
+            if !is_unchanged {
+                self.counters[index] = line.get();
+                self.changed.push(index);
+                line.set(start);
+            }
+        }
+    }
+
+    fn collect_values(&mut self, shared: &Shared) {
+        let slots = slots(&self.layout, shared);
+        let mut at_start = self.start_values.iter().copied().peekable();
+        self.values.clear();
+        take_reached(&self.layout, shared, |site| {
+            let Some(slot) = slots.get(site as usize) else {
+                return;
+            };
+            let (mut min, mut max) = (slot[0].get(), slot[1].get());
+            clear(slot);
+            while let Some(earlier) = at_start.next_if(|earlier| earlier.site <= site) {
+                match earlier.site == site {
+                    true => (min, max) = (min.min(earlier.min), max.max(earlier.max)),
+                    false => self.values.push(earlier),
+                }
+            }
+            self.values.push(Extremes { site, min, max });
+        });
+        self.values.extend(at_start);
+    }
+
+    /// A site is marked as reached only by a value beyond those in its slot, so a wild write to
+    /// a slot could hide it for good.
+    fn patrol(&mut self, shared: &Shared) {
+        let rest = &slots(&self.layout, shared)[self.next_patrolled..];
+        rest.iter().take(PATROLLED).for_each(clear);
+        self.next_patrolled = match rest.len() > PATROLLED {
+            true => self.next_patrolled + PATROLLED,
+            false => 0,
+        };
+    }
+
+    pub fn counters(&self) -> &[u8] {
+        self.counters.as_flattened()
+    }
+
+    pub fn path_hash(&self) -> u64 {
+        self.hash
+    }
+
+    pub fn values(&self) -> &[Extremes] {
+        &self.values
+    }
+
+    pub fn has_stream(&self) -> bool {
+        !self.layout.stream.is_empty()
+    }
+
+    /// The piece of the stream that the runtime has just handed over.
+    pub fn piece(&mut self, shared: &Shared) -> &[u32] {
+        let words = self.piece_size(shared).unwrap_or(0) / 4;
+        if words == 0 {
+            return &[];
+        }
+        self.piece.resize(words.max(self.piece.len()), 0);
+        shared.copy_out(self.layout.stream.start, &mut self.piece[..words]);
+        &self.piece[..words]
+    }
+
+    /// `None` if the cursor has left the stream, or has run on to the end of the slack.
+    fn piece_size(&self, shared: &Shared) -> Option<usize> {
+        let most = match self.has_stream() {
+            true => self.layout.size - self.layout.stream.start - LINE,
+            false => 0,
+        };
+        Some(shared.control().stream_bytes.get() as usize).filter(|&size| size <= most)
+    }
+}
+
+fn header(shared: &Shared, offset: usize) -> &Field {
+    &shared.fields(&(0..LINE))[offset / 8]
+}
+
+fn slots<'a>(layout: &Layout, shared: &'a Shared) -> &'a [Slot] {
+    shared.fields(&layout.extremes).as_chunks().0
+}
+
+fn clear(slot: &Slot) {
+    slot[0].set(UNREACHED[0]);
+    slot[1].set(UNREACHED[1]);
+}
+
+/// Calls `visit` with each site that is marked as reached, in order, and takes the marks away.
+fn take_reached(layout: &Layout, shared: &Shared, mut visit: impl FnMut(u32)) {
+    for (index, line) in shared.lines(&layout.reached).iter().enumerate() {
+        if line.holds(&[0; LINE]) {
+            continue;
+        }
+        let marks = line.get();
+        line.set(&[0; LINE]);
+        for (group, marks) in marks.as_chunks().0.iter().enumerate() {
+            let mut reached = u64::from_le_bytes(*marks) & 0x0101_0101_0101_0101;
+            while reached != 0 {
+                visit((LINE * index + 8 * group) as u32 + reached.trailing_zeros() / 8);
+                reached &= reached - 1;
+            }
+        }
+    }
+}

@@ -1,0 +1,342 @@
+//! A program and an input that is known to crash it.
+
+use std::any::Any;
+use std::ops::Range;
+use std::sync::{Arc, Mutex, OnceLock};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use super::crash::MAX_FRAMES;
+use super::probed::audit::Trust;
+use super::probed::late;
+use super::process::cores;
+use super::process::launch::Launcher;
+use super::process::plain::{self, PlainRun};
+use super::seed::confirm::{Baseline, confirm};
+use super::seed::survey::Survey;
+use super::server::Setup;
+use super::server::late_point::LatePoint;
+use super::server::plan::Plan;
+use super::{Command, Crash, Engine, Error, Executor, Needs, Options, Reproduction};
+use crate::base::progress;
+use crate::base::sync::lock;
+use crate::engine::probe::{Probes, functions_near};
+use crate::program::{Binary, Program};
+
+/// About 16 MB of code. Tracing a larger program whole would take gigabytes.
+const MOST_INSTRUCTIONS: usize = 4_000_000;
+const LEAST_PATIENCE: Duration = Duration::from_secs(1);
+
+/// A program and an input that is known to crash it: all that a method may see.
+pub struct Subject {
+    launcher: Arc<Launcher>,
+    program: Arc<Program>,
+    seed: Vec<u8>,
+    crash: Crash,
+    reproduction: Reproduction,
+    baseline: Baseline,
+    /// How many of the user's frames it takes to reach the seed's place.
+    depth: usize,
+    patient_timeout: Duration,
+    pointer_ranges: Vec<Range<u64>>,
+    plans: Arc<Mutex<Vec<Arc<Plan>>>>,
+    trust: Arc<Trust>,
+    late_point: OnceLock<Option<LatePoint>>,
+    handed_on: Mutex<Option<Box<dyn Any + Send>>>,
+}
+
+impl Subject {
+    /// Reads the program and confirms that `seed` crashes it.
+    pub fn prepare(command: Command, seed: Vec<u8>, options: Options) -> Result<Self, Error> {
+        Self::read(command, seed, options)?.confirm_and_narrow(MOST_INSTRUCTIONS)
+    }
+
+    /// As `confirm`; and of a program with over `most` instructions, keeps only the functions near
+    /// the crashing run.
+    pub(super) fn confirm_and_narrow(mut self, most: usize) -> Result<Self, Error> {
+        let coverage = self.settle()?;
+        let modules = self.program.modules().iter();
+        let size: usize = modules.map(|it| it.analysis.code.steps.len()).sum();
+        let Some(coverage) = coverage.filter(|_| size > most) else {
+            return Ok(self);
+        };
+        let kept = functions_near(&self.program, &coverage);
+        self.plans = Arc::default();
+        self.program = Arc::try_unwrap(self.program)
+            .map_or_else(|shared| shared, |whole| whole.narrowed(&kept).into());
+        Ok(self)
+    }
+
+    /// Reads the program. Until `confirm`, the seed is just an input and the crash is blank.
+    pub(super) fn read(command: Command, seed: Vec<u8>, options: Options) -> Result<Self, Error> {
+        let mut launcher = Launcher::new(&command, &options)?;
+        let executable = Binary::read(&launcher.program, &options.lookup)?;
+        launcher.fit_harness(&executable.elf);
+        let is_dynamic = executable.elf.has_interpreter;
+        let survey = Survey::make(&launcher, &seed, is_dynamic)?;
+        (launcher.lent, launcher.lendable) = (survey.surely_needed(), survey.used);
+        if !is_dynamic && options.engine == Engine::Probe {
+            progress::warn(
+                "the program is linked statically and takes no probes, so the slow ptrace engine is used",
+            );
+            launcher.options.engine = Engine::Ptrace;
+        }
+        let program = Program::new(executable, &survey.libraries, &options.lookup)?;
+        Ok(Self {
+            pointer_ranges: pointer_ranges(&program),
+            patient_timeout: LEAST_PATIENCE,
+            depth: MAX_FRAMES,
+            plans: Arc::default(),
+            trust: Arc::default(),
+            late_point: OnceLock::new(),
+            handed_on: Mutex::default(),
+            launcher: launcher.into(),
+            program: program.into(),
+            seed,
+            crash: Crash::default(),
+            reproduction: Reproduction::default(),
+            baseline: Baseline::default(),
+        })
+    }
+
+    /// As `read` with another seed, sharing what has been read, rewritten and learnt.
+    pub(super) fn with_seed(&self, seed: Vec<u8>) -> Self {
+        Self {
+            pointer_ranges: self.pointer_ranges.clone(),
+            patient_timeout: LEAST_PATIENCE,
+            depth: MAX_FRAMES,
+            plans: self.plans.clone(),
+            trust: self.trust.clone(),
+            late_point: OnceLock::new(),
+            handed_on: Mutex::default(),
+            launcher: self.launcher.clone(),
+            program: self.program.clone(),
+            seed,
+            crash: Crash::default(),
+            reproduction: Reproduction::default(),
+            baseline: Baseline::default(),
+        }
+    }
+
+    /// A copy that can learn for itself.
+    pub(super) fn twin(&self) -> Self {
+        Self {
+            patient_timeout: self.patient_timeout,
+            ..self.with_seed(self.seed.clone())
+        }
+    }
+
+    pub(super) fn confirm(mut self) -> Result<Self, Error> {
+        self.settle().map(|_| self)
+    }
+
+    /// Learns the seed's crash, and gives that run's coverage.
+    fn settle(&mut self) -> Result<Option<Vec<u8>>, Error> {
+        let confirmed = confirm(self)?;
+        let frames = confirmed.crash.stack.iter();
+        let before_place = frames.take_while(|&&frame| self.program.line(frame).is_none());
+        self.depth = match before_place.count() {
+            0 => 1,
+            // Another input may take another way through the same headers.
+            frames => frames + 8,
+        };
+        self.patient_timeout = LEAST_PATIENCE.max(confirmed.patience);
+        (self.crash, self.reproduction) = (confirmed.crash, confirmed.reproduction);
+        self.baseline = confirmed.baseline;
+        Ok(confirmed.coverage)
+    }
+
+    /// Takes over whatever it needs to make the seed crash, if anything does.
+    pub(super) fn adapt_to_seed(&mut self) {
+        if let Ok(confirmed) = self.with_seed(self.seed.clone()).confirm() {
+            self.launcher = confirmed.launcher;
+            self.patient_timeout = self.patient_timeout.max(confirmed.patient_timeout);
+        }
+    }
+
+    /// What has been learnt of how to run the program.
+    pub fn needs(&self) -> Needs {
+        Needs::of(&self.launcher, self.patient_timeout)
+    }
+
+    pub(super) fn meet(&mut self, needs: &Needs) {
+        needs.apply(Arc::make_mut(&mut self.launcher));
+        self.patient_timeout = self.patient_timeout.max(needs.patience());
+    }
+
+    /// Raises the time limit of a run to at least `limit`.
+    pub(super) fn allow_time(&mut self, limit: Duration) {
+        self.patient_timeout = self.patient_timeout.max(limit);
+    }
+
+    /// Makes a crash another bug unless it has the seed's innermost `frames`, for a place at
+    /// which several bugs are known to crash.
+    pub fn compare_frames(&mut self, frames: usize) {
+        self.crash = self.crash.told_by(frames);
+        self.depth = self.depth.max(frames);
+    }
+
+    /// Makes executors record every frame of a crash, and not only those up to the seed's place.
+    pub(super) fn record_whole_stacks(&mut self) {
+        self.depth = MAX_FRAMES;
+    }
+
+    /// Runs the untouched program once.
+    pub fn run_plain(&self, input: &[u8]) -> Result<PlainRun, Error> {
+        plain::run(&self.launcher, input, &[])
+    }
+
+    pub fn program(&self) -> &Program {
+        &self.program
+    }
+
+    pub fn options(&self) -> &Options {
+        &self.launcher.options
+    }
+
+    pub fn command(&self) -> &Command {
+        &self.launcher.command
+    }
+
+    pub fn seed(&self) -> &[u8] {
+        &self.seed
+    }
+
+    /// The seed's crash.
+    pub fn crash(&self) -> &Crash {
+        &self.crash
+    }
+
+    /// How often the seed crashes the program.
+    pub fn reproduction(&self) -> Reproduction {
+        self.reproduction
+    }
+
+    /// What the seed's runs say of how far other runs can be trusted.
+    pub fn baseline(&self) -> &Baseline {
+        &self.baseline
+    }
+
+    /// The heap's and the stack's ranges of run-time addresses, to tell pointers from numbers.
+    pub fn pointer_ranges(&self) -> &[Range<u64>] {
+        &self.pointer_ranges
+    }
+
+    /// Why snapshots were given up for the fork server, if they were.
+    pub fn fork_reason(&self) -> Option<&str> {
+        self.trust.fork_reason()
+    }
+
+    /// Since when results may be wrong, if snapshots have been caught out since this was last
+    /// asked. All later runs are made by the fork server.
+    pub fn take_doubt(&self) -> Option<Instant> {
+        self.trust.take_doubt()
+    }
+
+    /// Leaves what an augmentation has learned of the seed for one extraction to take.
+    pub fn hand_on(&self, learned: impl Any + Send) {
+        *lock(&self.handed_on) = Some(Box::new(learned));
+    }
+
+    pub fn take_handed_on<T: Any>(&self) -> Option<T> {
+        let mut slot = lock(&self.handed_on);
+        slot.take()?.downcast().ok().map(|it| *it)
+    }
+
+    /// Starts an executor, which stays on this thread.
+    /// The ptrace engine serves `Coverage`, `Path` and `BranchTrace` only.
+    pub fn executor(&self, probes: &Probes) -> Result<Executor<'_>, Error> {
+        Executor::new(self, probes)
+    }
+
+    /// Runs `work` on `options().jobs` threads, each with its number, an executor and if possible
+    /// a core of its own, and returns their results in that order.
+    pub fn on_workers<T: Send>(
+        &self,
+        probes: &Probes,
+        work: impl Fn(usize, &mut Executor<'_>) -> Result<T, Error> + Sync,
+    ) -> Result<Vec<T>, Error> {
+        let worker = |number: usize| {
+            let _core = cores::claim();
+            work(number, &mut self.executor(probes)?)
+        };
+        thread::scope(|scope| {
+            let workers: Vec<_> = (0..self.options().jobs.max(1))
+                .map(|n| scope.spawn(move || worker(n)))
+                .collect();
+            let results = workers.into_iter().map(|worker| worker.join());
+            results
+                .map(|result| result.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+                .collect()
+        })
+    }
+
+    pub(super) fn plan(&self, probes: &Probes) -> Result<Arc<Plan>, Error> {
+        // The lock is held while rewriting, so that workers wait for one plan and do not each make it.
+        let mut plans = lock(&self.plans);
+        if let Some(plan) = plans.iter().find(|plan| plan.probes == *probes) {
+            return Ok(plan.clone());
+        }
+        // Plans are large. The fork server referees with the one for coverage, and the others
+        // are worth keeping only if another crash of this program may want them.
+        let shared = Arc::strong_count(&self.plans) > 1;
+        plans.retain(|plan| match plan.probes {
+            Probes::Coverage => true,
+            _ if *probes == Probes::Coverage => true,
+            Probes::Watch(_) => false,
+            _ => shared,
+        });
+        let plan = Arc::new(Plan::new(&self.program, probes)?);
+        plans.push(plan.clone());
+        Ok(plan)
+    }
+
+    pub(super) fn setup(&self, snapshots: bool) -> Setup<'_> {
+        Setup {
+            launcher: &self.launcher,
+            program: &self.program,
+            snapshots,
+            warm: snapshots,
+            late: None,
+            depth: self.depth,
+            output: None,
+        }
+    }
+
+    /// A failure to find one only costs speed, and shows again when the usual server starts.
+    pub(super) fn late_point(&self) -> Option<&LatePoint> {
+        self.late_point
+            .get_or_init(|| late::find(self).ok().flatten())
+            .as_ref()
+    }
+
+    pub(super) fn launcher(&self) -> &Launcher {
+        &self.launcher
+    }
+
+    pub(super) fn set_launcher(&mut self, launcher: Launcher) {
+        self.launcher = launcher.into();
+    }
+
+    pub(super) fn trust(&self) -> &Trust {
+        &self.trust
+    }
+
+    /// The time limit of a run when there is no hurry.
+    pub fn patient_timeout(&self) -> Duration {
+        self.options().timeout.unwrap_or(self.patient_timeout)
+    }
+}
+
+/// Linux puts position-independent programs with their heap, AddressSanitizer's heap, mappings
+/// and the stack all above 2^46. Only the heap of a program at a fixed address lies lower.
+fn pointer_ranges(program: &Program) -> Vec<Range<u64>> {
+    const LOW_HEAP: u64 = 64 << 20;
+    let elf = &program.modules()[0].analysis.elf;
+    let low_heap =
+        (elf.span.start != 0 && !elf.has_asan).then(|| elf.span.end..elf.span.end + LOW_HEAP);
+    low_heap
+        .into_iter()
+        .chain(std::iter::once(1 << 46..1 << 47))
+        .collect()
+}

@@ -1,0 +1,197 @@
+//! Every engine gives a crash the same kind and place, and tells it from other endings.
+
+use std::time::Duration;
+
+use super::traps::with_both_compilers;
+use super::{ASAN, assert_like_plain, build, subject};
+use crate::engine::exec::testing::source;
+use crate::engine::exec::{Engine, Error, ExecutorKind, Options, Outcome, Subject};
+use crate::engine::probe::Probes;
+
+const SIGNALS: [(&str, &str); 6] = [
+    ("n", "SEGV"),
+    ("d", "FPE"),
+    ("a", "assertion-failure"),
+    ("l", "SEGV"),
+    ("c", "SEGV"),
+    ("r", "stack-overflow"),
+];
+const REPORTS: [(&str, &str); 7] = [
+    ("h", "heap-buffer-overflow"),
+    ("u", "heap-use-after-free"),
+    ("m", "heap-buffer-overflow"),
+    ("w", "heap-buffer-overflow"),
+    ("f", "double-free"),
+    ("s", "stack-buffer-overflow"),
+    ("g", "global-buffer-overflow"),
+];
+
+fn marked_line(letter: &str) -> u32 {
+    let text = std::fs::read_to_string(source("engine/faults.c")).unwrap();
+    text.lines()
+        .position(|line| line.ends_with(&format!("/* {letter} */")))
+        .unwrap() as u32
+        + 1
+}
+
+fn kinds_and_places(compiler: &str) {
+    for flags in [&["-O0"][..], &["-O2"], &["-O0", ASAN], &["-O2", ASAN]] {
+        let program = build(compiler, "faults.c", flags);
+        let faults = [
+            &SIGNALS[..],
+            if flags.contains(&ASAN) { &REPORTS } else { &[] },
+        ]
+        .concat();
+        let subject = subject(&program, Options::default());
+        let inputs: Vec<&[u8]> = faults
+            .iter()
+            .flat_map(|(letter, _)| [letter.as_bytes(), b"pass"])
+            .collect();
+        assert_like_plain(&subject, &[Probes::Coverage], &inputs, compiler);
+        for probes in [Probes::Coverage, Probes::Values, Probes::BlockTrace] {
+            let mut executor = subject.executor(&probes).unwrap();
+            for (letter, kind) in &faults {
+                let Outcome::Crash(crash) = executor.run(letter.as_bytes()).unwrap() else {
+                    panic!("{letter}")
+                };
+                let found = (&*crash.kind, crash.place.as_ref().map(|place| place.line));
+                assert_eq!(
+                    found,
+                    (*kind, Some(marked_line(letter))),
+                    "{compiler} {flags:?} {probes:?} {letter}"
+                );
+                assert!(!crash.same_bug(subject.crash()));
+            }
+        }
+        let traced = super::subject(
+            &program,
+            Options {
+                engine: Engine::Ptrace,
+                ..Options::default()
+            },
+        );
+        let mut executor = traced.executor(&Probes::Path).unwrap();
+        // Recursing under ptrace takes a stop for every level.
+        for (letter, kind) in faults
+            .iter()
+            .filter(|(letter, _)| *letter != "r" || flags == ["-O2"])
+        {
+            let Outcome::Crash(crash) = executor.run(letter.as_bytes()).unwrap() else {
+                panic!("{letter}")
+            };
+            let found = (&*crash.kind, crash.place.map(|place| place.line));
+            assert_eq!(
+                found,
+                (*kind, Some(marked_line(letter))),
+                "{compiler} {flags:?} ptrace {letter}"
+            );
+        }
+    }
+}
+
+with_both_compilers! {
+    identity: kinds_and_places;
+}
+
+#[test]
+fn the_seeds_stack_is_whole_and_shows_inlining() {
+    let program = build("cc", "faults.c", &[ASAN]);
+    let subject = program.subject(b"h", Options::default());
+    let frames = subject
+        .crash()
+        .stack
+        .iter()
+        .flat_map(|&frame| subject.program().frames(frame));
+    assert_eq!(
+        frames
+            .map(|line| line.function.to_string())
+            .collect::<Vec<_>>(),
+        ["poke", "run", "main"]
+    );
+}
+
+#[test]
+fn hangs_and_hoarders_are_stopped_and_the_next_run_is_sound() {
+    for flags in [&[][..], &[ASAN]] {
+        let program = build("cc", "faults.c", flags);
+        for (engine, executor) in [
+            (Engine::Probe, ExecutorKind::Fork),
+            (Engine::Probe, ExecutorKind::Auto),
+            (Engine::Ptrace, ExecutorKind::Auto),
+        ] {
+            for (input, limit, expected) in [
+                (b"t", 300, Outcome::Timeout),
+                (b"o", 30_000, Outcome::OutOfMemory),
+            ] {
+                let timeout = Some(Duration::from_millis(limit));
+                let subject = subject(
+                    &program,
+                    Options {
+                        engine,
+                        executor,
+                        timeout,
+                        memory_limit_mb: 100,
+                        ..Options::default()
+                    },
+                );
+                let mut executor = subject.executor(&Probes::Coverage).unwrap();
+                assert_eq!(executor.run(input).unwrap(), expected);
+                assert_eq!(executor.run(b"pass").unwrap(), Outcome::Pass(1));
+            }
+        }
+    }
+}
+
+#[test]
+fn a_static_program_is_traced() {
+    let program = build("cc", "faults.c", &["-static"]);
+    let subject = program.subject(b"a", Options::default());
+    assert_eq!(subject.options().engine, Engine::Ptrace);
+    assert_eq!(
+        subject.crash().place.as_ref().unwrap().line,
+        marked_line("a")
+    );
+}
+
+#[test]
+fn an_input_that_passes_is_refused_with_advice() {
+    let program = build("cc", "faults.c", &[]);
+    let Err(Error::NoCrash(text)) =
+        Subject::prepare(program.command(), b"pass".to_vec(), Options::default())
+    else {
+        panic!("it was accepted")
+    };
+    assert!(
+        text.contains("status 1") && text.contains("-fsanitize=address"),
+        "{text}"
+    );
+}
+
+#[test]
+fn a_large_program_keeps_only_the_functions_near_the_crashing_run() {
+    let program = build("cc", "faults.c", &[]);
+    let narrowed = |seed: &[u8]| {
+        let whole = Subject::read(program.command(), seed.to_vec(), Options::default());
+        whole.unwrap().confirm_and_narrow(0).unwrap()
+    };
+    let has = |subject: &Subject, function: &str| {
+        let analysis = &subject.program().modules()[0].analysis;
+        let start = analysis.elf.function_named(function).unwrap();
+        analysis.code.index_of(start).is_some()
+    };
+    // This input crashes in main, which could have called run, which could have called recurse.
+    let subject = narrowed(b"!");
+    let functions = ["main", "run", "recurse"];
+    assert_eq!(functions.map(|it| has(&subject, it)), [true, true, false]);
+    assert!(has(&narrowed(b"n"), "recurse"));
+    for probes in [Probes::Coverage, Probes::Flow] {
+        let mut executor = subject.executor(&probes).unwrap();
+        assert_eq!(executor.run(b"pass").unwrap(), Outcome::Pass(1));
+        for (input, is_same) in [(b"!", true), (b"r", false)] {
+            let Outcome::Crash(crash) = executor.run(input).unwrap() else {
+                panic!("{input:?}")
+            };
+            assert_eq!(crash.same_bug(subject.crash()), is_same);
+        }
+    }
+}

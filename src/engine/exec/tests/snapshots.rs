@@ -1,0 +1,99 @@
+//! Nothing that one run does may show in the next.
+
+use std::time::Instant;
+
+use super::traps::with_both_compilers;
+use super::{ASAN, PATIENCE, assert_like_plain, build, subject};
+use crate::engine::exec::{Command, Options, Outcome, Subject};
+use crate::engine::probe::Probes;
+
+/// See state.c for the letters. Each disturbance is also followed by a crash.
+fn state_is_restored(compiler: &str) {
+    let letters = "cCrowiIxjvhbgaAkmu".bytes();
+    let inputs: Vec<Vec<u8>> = letters
+        .flat_map(|letter| [vec![letter], vec![], vec![letter, b'n'], vec![letter, b'.']])
+        .collect();
+    let inputs: Vec<&[u8]> = inputs.iter().map(Vec::as_slice).collect();
+    for flags in [&["-pthread"][..], &["-pthread", ASAN]] {
+        let program = build(compiler, "state.c", flags);
+        for args in [vec!["@@".into()], vec![]] {
+            let context = format!("{compiler} {flags:?} {args:?}");
+            let options = Options {
+                timeout: Some(PATIENCE),
+                ..Options::default()
+            };
+            let subject = Subject::prepare(
+                Command {
+                    args,
+                    ..program.command()
+                },
+                b"!".to_vec(),
+                options,
+            )
+            .unwrap();
+            assert_like_plain(&subject, &[Probes::Coverage], &inputs, &context);
+        }
+    }
+}
+
+with_both_compilers! {
+    state: state_is_restored;
+}
+
+#[test]
+fn ordinary_runs_keep_their_snapshot() {
+    let program = build("cc", "state.c", &["-pthread", ASAN]);
+    let subject = subject(&program, Options::default());
+    let mut executor = subject.executor(&Probes::Coverage).unwrap();
+    executor.run(b"oja").unwrap();
+    let first = executor.counters().to_vec();
+    for input in [b"wn", b"hx", b"mc", b"gr"].repeat(20) {
+        executor.run(input).unwrap();
+    }
+    executor.run(b"oja").unwrap();
+    assert_eq!(executor.counters(), first);
+    assert_eq!(subject.trust().fork_reason(), None);
+}
+
+#[test]
+fn threads_and_children_fall_back_without_doubt() {
+    let program = build("cc", "state.c", &["-pthread", ASAN]);
+    for input in [b"T", b"F"] {
+        let subject = subject(&program, Options::default());
+        assert_eq!(
+            subject
+                .executor(&Probes::Coverage)
+                .unwrap()
+                .run(input)
+                .unwrap(),
+            Outcome::Pass(1)
+        );
+        assert!(
+            subject
+                .trust()
+                .fork_reason()
+                .unwrap()
+                .contains("threads or processes")
+        );
+        assert_eq!(subject.take_doubt(), None);
+    }
+}
+
+#[test]
+fn state_that_outlives_a_snapshot_is_caught_and_cast_into_doubt() {
+    let program = build("cc", "remembers.c", &[]);
+    let subject = subject(&program, Options::default());
+    let mut executor = subject.executor(&Probes::Coverage).unwrap();
+    let start = Instant::now();
+    for _ in 0..12 {
+        assert_eq!(executor.run(b"a").unwrap(), Outcome::Pass(0));
+    }
+    assert!(
+        subject
+            .trust()
+            .fork_reason()
+            .unwrap()
+            .contains("changed the result")
+    );
+    assert!(subject.take_doubt().unwrap() > start);
+}

@@ -1,0 +1,46 @@
+//! A large real program at its own work, under every kind of probe.
+
+use std::env;
+
+use super::traps::every_kind;
+use super::{PATIENCE, assert_like_plain};
+use crate::engine::exec::testing::source;
+use crate::engine::exec::{Command, Options, Outcome, Subject};
+
+/// `WORKLOAD` names another command, and `DEBUG_DIR` a folder with its debug files.
+#[test]
+#[ignore = "needs Debian's perl-debug"]
+fn a_real_program_does_the_same_under_probes() {
+    let words = env::var("WORKLOAD").map_or_else(
+        |_| {
+            let script = source("engine/workload.pl").display().to_string();
+            vec!["debugperl".into(), script]
+        },
+        |line| shlex::split(&line).expect("a command as the shell takes it"),
+    );
+    let command = Command {
+        program: words[0].clone().into(),
+        args: words[1..].iter().map(Into::into).collect(),
+        ..Command::default()
+    };
+    let mut options = Options {
+        timeout: Some(PATIENCE),
+        ..Options::default()
+    };
+    let folders = &mut options.lookup.debug_folders;
+    folders.extend(env::var_os("DEBUG_DIR").map(Into::into));
+    let subject = Subject::read(command, Vec::new(), options).unwrap();
+    let plain = subject.run_plain(b"").unwrap();
+    let complaints = String::from_utf8_lossy(&plain.stderr);
+    assert!(matches!(plain.outcome, Outcome::Pass(_)), "{complaints}");
+    assert!(!plain.stdout.is_empty(), "{complaints}");
+    let modules = subject.program().modules();
+    let instructions: usize = modules.iter().map(|it| it.analysis.code.steps.len()).sum();
+    println!(
+        "{instructions} instructions in {} modules; {:?} with {} bytes of output",
+        modules.len(),
+        plain.outcome,
+        plain.stdout.len()
+    );
+    assert_like_plain(&subject, &every_kind(&subject), &[b""], &words[0]);
+}

@@ -1,0 +1,176 @@
+//! Which bytes steer which branches of a parent's trace, and so which bytes to change next.
+//!
+//! Every byte is tried alone first. Then a sweep moves along the trace: at each position that no
+//! mutant has left yet, it tries pairs of the bytes that do not steer anything earlier.
+
+use std::collections::HashSet;
+
+use rand::RngExt;
+use rand::seq::SliceRandom;
+
+use crate::methods::augment::Rng;
+
+/// Most branches depend on no byte at all, so the sweep must give up on a position at some point.
+const PAIRS_PER_POSITION: u32 = 4;
+
+/// Pairs are drawn and never listed. After this many that were all tried, few can be left.
+const DRAWS: u32 = 64;
+
+/// Bounds the record of tried pairs, at 200 million runs for one parent.
+const MAX_PAIRS: usize = 1 << 20;
+
+const NOWHERE: u32 = u32::MAX;
+
+/// The offsets of the bytes that are changed together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Unit {
+    Byte([usize; 1]),
+    Pair([usize; 2]),
+}
+
+impl Unit {
+    pub fn offsets(&self) -> &[usize] {
+        match self {
+            Self::Byte(offsets) => offsets,
+            Self::Pair(offsets) => offsets,
+        }
+    }
+}
+
+pub struct Sensitivity {
+    untried_bytes: Vec<u32>,
+    tried_pairs: HashSet<Unit>,
+    /// For each byte, the earliest position that it steers, or `NOWHERE`.
+    steers: Vec<u32>,
+    /// For each position of the trace, whether a mutant has left it there.
+    explored: Vec<bool>,
+    position: usize,
+    pairs_here: u32,
+    pairs_before_sweep: usize,
+}
+
+impl Sensitivity {
+    pub fn new(input_length: usize, trace_length: usize, rng: &mut Rng) -> Self {
+        let mut untried_bytes: Vec<u32> = (0..input_length as u32).collect();
+        untried_bytes.shuffle(rng);
+        Self {
+            untried_bytes,
+            tried_pairs: HashSet::new(),
+            steers: vec![NOWHERE; input_length],
+            explored: vec![false; trace_length],
+            position: 0,
+            pairs_here: 0,
+            pairs_before_sweep: 0,
+        }
+    }
+
+    /// `None` at the end of a sweep.
+    pub fn next_unit(&mut self, rng: &mut Rng) -> Option<Unit> {
+        if let Some(offset) = self.untried_bytes.pop() {
+            return Some(Unit::Byte([offset as usize]));
+        }
+        while self.tried_pairs.len() < MAX_PAIRS {
+            let ahead = self.explored.get(self.position..)?;
+            self.position += ahead.iter().position(|&explored| !explored)?;
+            let free: Vec<usize> = (0..self.steers.len())
+                .filter(|&offset| self.steers[offset] as usize >= self.position)
+                .collect();
+            if self.pairs_here < PAIRS_PER_POSITION
+                && let Some(pair) = self.draw_pair(&free, rng)
+            {
+                self.pairs_here += 1;
+                return Some(pair);
+            }
+            // Until one more byte is frozen, every position would draw from the same pairs.
+            let next = free.iter().map(|&offset| self.steers[offset]).min()?;
+            self.position = next as usize + 1;
+            self.pairs_here = 0;
+        }
+        None
+    }
+
+    /// Starts another sweep, unless the last one found no pair to try.
+    pub fn sweep_again(&mut self) -> bool {
+        let tried = self.tried_pairs.len();
+        (self.position, self.pairs_here) = (0, 0);
+        std::mem::replace(&mut self.pairs_before_sweep, tried) < tried
+    }
+
+    /// Notes the positions at which a unit's mutants left the trace.
+    pub fn record(&mut self, unit: Unit, departures: &[usize]) {
+        for &position in departures {
+            let known = std::mem::replace(&mut self.explored[position], true);
+            // Where one byte is known to suffice, its partner in a pair is probably innocent.
+            if !known || matches!(unit, Unit::Byte(_)) {
+                for &offset in unit.offsets() {
+                    self.steers[offset] = self.steers[offset].min(position as u32);
+                }
+            }
+        }
+    }
+
+    fn draw_pair(&mut self, free: &[usize], rng: &mut Rng) -> Option<Unit> {
+        if free.len() < 2 {
+            return None;
+        }
+        (0..DRAWS).find_map(|_| {
+            let first = rng.random_range(0..free.len());
+            let second = (first + rng.random_range(1..free.len())) % free.len();
+            let pair = Unit::Pair([free[first.min(second)], free[first.max(second)]]);
+            self.tried_pairs.insert(pair).then_some(pair)
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::SeedableRng;
+
+    use super::*;
+
+    /// One sweep over a parent whose first bytes each steer the position of their own offset.
+    fn sweep(map: &mut Sensitivity, steering: usize, rng: &mut Rng) -> Vec<Unit> {
+        let mut units = Vec::new();
+        while let Some(unit) = map.next_unit(rng) {
+            let mut departures = unit.offsets().to_vec();
+            departures.retain(|&offset| offset < steering);
+            map.record(unit, &departures);
+            units.push(unit);
+        }
+        units
+    }
+
+    #[test]
+    fn bytes_come_first_and_pairs_leave_the_explored_prefix_alone() {
+        let mut rng = Rng::seed_from_u64(1);
+        let mut map = Sensitivity::new(6, 10, &mut rng);
+        let units = sweep(&mut map, 3, &mut rng);
+        let set = |units: &[Unit]| units.iter().copied().collect::<HashSet<_>>();
+        let bytes = [0, 1, 2, 3, 4, 5].map(|offset| Unit::Byte([offset]));
+        assert_eq!(set(&units[..6]), set(&bytes));
+        assert_eq!(
+            set(&units[6..]),
+            set(&[[3, 4], [3, 5], [4, 5]].map(Unit::Pair))
+        );
+    }
+
+    #[test]
+    fn further_sweeps_try_each_pair_once_and_then_end() {
+        let mut rng = Rng::seed_from_u64(2);
+        let mut map = Sensitivity::new(5, 10, &mut rng);
+        let mut count = sweep(&mut map, 0, &mut rng).len();
+        assert_eq!(count, 5 + PAIRS_PER_POSITION as usize);
+        while map.sweep_again() {
+            count += sweep(&mut map, 0, &mut rng).len();
+        }
+        assert_eq!(count, 5 + 10);
+    }
+
+    #[test]
+    fn a_parent_is_finished_once_every_position_is_explored() {
+        let mut rng = Rng::seed_from_u64(3);
+        let mut map = Sensitivity::new(6, 2, &mut rng);
+        assert_eq!(sweep(&mut map, 2, &mut rng).len(), 6);
+        assert!(!map.sweep_again());
+    }
+}

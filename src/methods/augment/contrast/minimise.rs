@@ -1,0 +1,118 @@
+//! Shortening an input for as long as it crashes in the same way.
+
+use std::ops::Range;
+
+use super::tokens;
+use crate::methods::corpus::is_text;
+
+/// So many pieces in a row are tried at every place; more, only side by side.
+const LONGEST_SLIDING: usize = 4;
+
+/// A longer token is likelier to be filling than a name, and is shortened by bytes.
+const LONGEST_WORD: usize = 20;
+
+type Split = fn(&[u8]) -> Vec<Range<usize>>;
+
+/// Removes ever smaller pieces of `input`: statements, then tokens, then bytes.
+///
+/// `crashes` runs a shorter input, or gives `None` to end the search with what it has.
+pub fn minimise<E>(
+    input: &[u8],
+    mut crashes: impl FnMut(&[u8]) -> Result<Option<bool>, E>,
+) -> Result<Vec<u8>, E> {
+    let words: Split = |it| {
+        let pieces = |token: Range<usize>| {
+            let width = if token.len() > LONGEST_WORD {
+                1
+            } else {
+                token.len()
+            };
+            token.step_by(width).map(move |at| at..at + width)
+        };
+        let tokens = tokens::split(it).into_iter();
+        tokens.flat_map(|it| pieces(it.bytes)).collect()
+    };
+    let bytes: Split = |it| (0..it.len()).map(|at| at..at + 1).collect();
+    let splits: &[Split] = match is_text(input) {
+        // Cutting letters out of words would leave the text shorter, and harder to read.
+        true if input.len() > 32 => &[tokens::statements, words],
+        true => &[tokens::statements, words, bytes],
+        false => &[bytes],
+    };
+    let mut kept = input.to_vec();
+    loop {
+        let before = kept.len();
+        for &split in splits {
+            if !remove_pieces(&mut kept, split, &mut crashes)? {
+                return Ok(kept);
+            }
+        }
+        if kept.len() == before {
+            return Ok(kept);
+        }
+    }
+}
+
+/// Gives `false` once `crashes` has ended the search.
+fn remove_pieces<E>(
+    kept: &mut Vec<u8>,
+    split: Split,
+    crashes: &mut impl FnMut(&[u8]) -> Result<Option<bool>, E>,
+) -> Result<bool, E> {
+    let mut pieces = split(kept);
+    let mut count = pieces.len().next_power_of_two() / 2;
+    let mut shorter = Vec::new();
+    while count > 0 {
+        let slides = count <= LONGEST_SLIDING;
+        // From the end, so that a use goes before its definition, and offsets stay true.
+        let mut end = pieces.len();
+        while end > 0 {
+            let start = end.saturating_sub(count);
+            kept.clone_into(&mut shorter);
+            shorter.drain(pieces[start].start..pieces[end - 1].end);
+            end = match crashes(&shorter)? {
+                None => return Ok(false),
+                Some(true) => {
+                    std::mem::swap(kept, &mut shorter);
+                    start
+                }
+                Some(false) if slides => end - 1,
+                Some(false) => start,
+            };
+        }
+        pieces = split(kept);
+        count = if slides { count - 1 } else { count / 2 };
+    }
+    Ok(true)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn holds(input: &[u8], part: &[u8]) -> bool {
+        input.windows(part.len()).any(|it| it == part)
+    }
+
+    #[test]
+    fn text_loses_whole_statements_and_tokens() {
+        let input = b"let unused = 1;\nopen(handle, 20);\nprint(3);\nclose(handle);\n";
+        let crashes = |it: &[u8]| Ok::<_, ()>(Some(holds(it, b"open(h") && holds(it, b"close")));
+        let found = minimise(input, crashes).unwrap();
+        assert_eq!(String::from_utf8_lossy(&found), "open(handleclose");
+    }
+
+    #[test]
+    fn a_megabyte_shrinks_in_few_runs_and_giving_up_keeps_the_progress() {
+        let mut input = vec![0; 1 << 20];
+        input[700_001..700_004].copy_from_slice(b"\x01\x02\x03");
+        for (most, expected) in [(200, 3), (1, 1 << 20), (2, 1 << 19)] {
+            let mut runs = 0;
+            let found = minimise(&input, |it| {
+                runs += 1;
+                Ok::<_, ()>((runs <= most).then(|| holds(it, b"\x01\x02\x03")))
+            });
+            assert_eq!(found.unwrap().len(), expected);
+        }
+    }
+}

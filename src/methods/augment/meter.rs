@@ -1,0 +1,203 @@
+//! Spending a budget on several cores, with counts and progress.
+
+use std::ops::AddAssign;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use rand::SeedableRng;
+
+use super::Rng;
+use crate::base::interrupt;
+use crate::base::progress::Progress;
+use crate::base::sync::lock;
+use crate::engine::exec::Error;
+
+/// Workers draw on the budget this many runs at a time, so as not to fight over one cache line.
+const RUNS_PER_CLAIM: u64 = 32;
+const REPORT_INTERVAL: Duration = Duration::from_millis(250);
+const PROGRESS_STEPS: u64 = 1000;
+
+/// Exploration ends at the first limit reached, or at Ctrl-C.
+#[derive(Clone, Copy, Debug)]
+pub struct Budget {
+    pub time: Option<Duration>,
+    pub executions: Option<u64>,
+    pub rng_seed: u64,
+}
+
+/// Counts of runs, whether or not their inputs were kept.
+#[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]
+pub struct Stats {
+    pub executions: u64,
+    pub other_crashes: u64,
+    pub timeouts: u64,
+    pub out_of_memory: u64,
+    pub seconds: f64,
+}
+
+/// Why a worker cannot go on. As an error, it ends a method's nested loops through `?`.
+pub enum Stop {
+    /// The budget is used up, or the campaign has been interrupted or halted.
+    Spent,
+    Failed(Error),
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Interrupted => Self::Spent,
+            error => Self::Failed(error),
+        }
+    }
+}
+
+impl AddAssign for Stats {
+    fn add_assign(&mut self, other: Self) {
+        self.executions += other.executions;
+        self.other_crashes += other.other_crashes;
+        self.timeouts += other.timeouts;
+        self.out_of_memory += other.out_of_memory;
+    }
+}
+
+/// A budget while it is being spent.
+pub struct Meter {
+    pub budget: Budget,
+    pub started: Instant,
+    claimed: AtomicU64,
+    halted: AtomicBool,
+    stats: Mutex<Stats>,
+    progress: Progress,
+}
+
+impl Meter {
+    pub fn start(name: &str, budget: Budget) -> Self {
+        let bounded = budget.time.is_some() || budget.executions.is_some();
+        Self {
+            budget,
+            started: Instant::now(),
+            claimed: AtomicU64::new(0),
+            halted: AtomicBool::new(false),
+            stats: Mutex::default(),
+            progress: Progress::start(name, bounded.then_some(PROGRESS_STEPS)),
+        }
+    }
+
+    /// The random stream of the worker with this number, which overlaps with no other's.
+    pub fn rng(&self, number: usize) -> Rng {
+        let mut rng = Rng::seed_from_u64(self.budget.rng_seed);
+        (0..number).for_each(|_| rng.jump());
+        rng
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        (self.budget.time).map(|time| self.started + time)
+    }
+
+    pub fn is_out_of_time(&self) -> bool {
+        self.deadline().is_some_and(|end| Instant::now() >= end)
+    }
+
+    /// The share of the time or of the runs that has been used, whichever is greater.
+    pub fn share_spent(&self) -> f64 {
+        let seconds = self.started.elapsed().as_secs_f64();
+        let of_time = (self.budget.time).map_or(0.0, |limit| seconds / limit.as_secs_f64());
+        let claimed = self.claimed.load(Relaxed) as f64;
+        of_time.max((self.budget.executions).map_or(0.0, |all| claimed / all as f64))
+    }
+
+    /// While it is halted, no worker can spend.
+    pub fn set_halted(&self, halted: bool) {
+        self.halted.store(halted, Relaxed);
+    }
+
+    /// Takes note of how a worker ended. One that has failed halts the others.
+    pub fn settle(&self, result: Result<(), Stop>) -> Result<(), Error> {
+        match result {
+            Ok(()) | Err(Stop::Spent) => Ok(()),
+            Err(Stop::Failed(error)) => {
+                self.set_halted(true);
+                Err(error)
+            }
+        }
+    }
+
+    /// Of the runs that have been reported so far.
+    pub fn stats(&self) -> Stats {
+        Stats {
+            seconds: self.started.elapsed().as_secs_f64(),
+            ..*lock(&self.stats)
+        }
+    }
+
+    pub fn show(&self, message: &str) {
+        let done = self.share_spent() * PROGRESS_STEPS as f64;
+        self.progress.set(done as u64, message);
+    }
+
+    /// Takes some runs out of the budget; none once it is spent.
+    fn claim(&self) -> u64 {
+        let Some(limit) = self.budget.executions else {
+            return u64::MAX;
+        };
+        let before = self.claimed.fetch_add(RUNS_PER_CLAIM, Relaxed);
+        limit.saturating_sub(before).min(RUNS_PER_CLAIM)
+    }
+}
+
+/// One worker's account with a meter. What it has counted is reported when it is dropped.
+pub struct Tab<'a> {
+    meter: &'a Meter,
+    pub unreported: Stats,
+    claimed: u64,
+    next_report: Duration,
+}
+
+impl<'a> Tab<'a> {
+    pub fn open(meter: &'a Meter) -> Self {
+        Self {
+            meter,
+            unreported: Stats::default(),
+            claimed: 0,
+            next_report: Duration::ZERO,
+        }
+    }
+
+    /// Pays for one run. A few times a second it first reports its counts and calls `reported`.
+    pub fn spend(&mut self, reported: impl FnOnce()) -> Result<(), Stop> {
+        let meter = self.meter;
+        let elapsed = meter.started.elapsed();
+        if elapsed >= self.next_report {
+            self.next_report = elapsed + REPORT_INTERVAL;
+            self.report();
+            reported();
+        }
+        if self.claimed == 0 {
+            self.claimed = meter.claim();
+        }
+        if self.claimed == 0
+            || meter.budget.time.is_some_and(|limit| elapsed >= limit)
+            || meter.halted.load(Relaxed)
+            || interrupt::requested()
+        {
+            return Err(Stop::Spent);
+        }
+        self.claimed -= 1;
+        Ok(())
+    }
+
+    fn report(&mut self) {
+        *lock(&self.meter.stats) += std::mem::take(&mut self.unreported);
+    }
+}
+
+impl Drop for Tab<'_> {
+    fn drop(&mut self) {
+        self.report();
+        // Or the panic would be raised only once the other workers had spent the budget.
+        if std::thread::panicking() {
+            self.meter.set_halted(true);
+        }
+    }
+}

@@ -1,0 +1,398 @@
+//! A corpus on disk, in RCABench's form: `inputs/` and `result.json`.
+
+use std::fs;
+use std::io;
+use std::iter::once;
+use std::path::{Component, Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::{Corpus, Entry, Label};
+use crate::base::disk::{self, SCHEMA};
+use crate::base::text::{self, json};
+use crate::engine::exec::MAX_INPUT;
+
+const INDEX: &str = "result.json";
+const INPUTS: &str = "inputs";
+const SEED: &str = "seed";
+
+/// For all the inputs together, since they are held in memory.
+const LARGEST_GIB: u64 = 4;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Disk(#[from] disk::Error),
+    #[error("{0} holds no {INDEX}; run an augmentation first, with this folder as its output")]
+    Missing(PathBuf),
+    #[error("cannot read {path}: {cause}")]
+    Read { path: PathBuf, cause: io::Error },
+    #[error("{path} is not a list of inputs: {cause}; repair it or run the augmentation again")]
+    Malformed {
+        path: PathBuf,
+        cause: serde_json::Error,
+    },
+    #[error("the input {name:?} is not a file inside {folder}; copy it there and list its name")]
+    Outside { folder: PathBuf, name: String },
+    #[error("{0} is longer than the limit of {limit} MiB; take it off the list", limit = MAX_INPUT >> 20)]
+    TooLong(PathBuf),
+    #[error("the inputs in {0} are longer in all than the limit of {LARGEST_GIB} GiB; list fewer")]
+    TooLarge(PathBuf),
+}
+
+/// What a corpus folder holds.
+#[derive(Debug)]
+pub struct Stored {
+    pub corpus: Corpus,
+    /// The file of each entry.
+    pub paths: Vec<PathBuf>,
+    /// The seconds that the augmentation was given.
+    pub max_timeout: f64,
+    /// The keys of `result.json` that are not the corpus's own.
+    pub extra: Map<String, Value>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Index {
+    #[serde(default)]
+    schema: u64,
+    seed: String,
+    #[serde(serialize_with = "as_text", deserialize_with = "seconds")]
+    max_timeout: f64,
+    #[serde(flatten)]
+    extra: Map<String, Value>,
+    inputs: Vec<Listed>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Listed {
+    #[serde(serialize_with = "as_tag", deserialize_with = "label")]
+    tag: Label,
+    path: String,
+    #[serde(deserialize_with = "seconds")]
+    time: f64,
+    /// RCABench's tools expect the key; nothing reads its content.
+    #[serde(skip_deserializing)]
+    info: [(); 0],
+}
+
+fn as_tag<S: serde::Serializer>(label: &Label, to: S) -> Result<S::Ok, S::Error> {
+    to.serialize_str(match label {
+        Label::Crash => "crash",
+        Label::Pass => "non_crash",
+    })
+}
+
+fn label<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Label, D::Error> {
+    let tag = String::deserialize(from)?;
+    match &*tag.trim().to_ascii_lowercase().replace(['_', '-', ' '], "") {
+        "crash" => Ok(Label::Crash),
+        "noncrash" => Ok(Label::Pass),
+        _ => Err(serde::de::Error::custom(format!(
+            "the tag `{tag:.80}` is neither `crash` nor `non_crash`"
+        ))),
+    }
+}
+
+fn as_text<S: serde::Serializer>(seconds: &f64, to: S) -> Result<S::Ok, S::Error> {
+    to.collect_str(seconds)
+}
+
+/// RCABench writes some of its numbers as strings.
+fn seconds<'de, D: serde::Deserializer<'de>>(from: D) -> Result<f64, D::Error> {
+    let value = Value::deserialize(from)?;
+    let number = match &value {
+        Value::String(text) => text.trim().parse().ok(),
+        other => other.as_f64(),
+    };
+    number
+        .filter(|number| number.is_finite())
+        .ok_or_else(|| serde::de::Error::custom(format!("{value} is not a number of seconds")))
+}
+
+impl Corpus {
+    /// Fills a new folder with `inputs/` and `result.json`, which has `extra` as further keys.
+    pub fn save(
+        &self,
+        folder: &Path,
+        max_timeout: u64,
+        extra: &Map<String, Value>,
+    ) -> Result<(), Error> {
+        self.save_after(&[], folder, max_timeout, extra)
+    }
+
+    /// As [`save`](Self::save), in a folder that holds the entries `saved`. Only the difference is
+    /// written, and `result.json` never lists a file that is not whole.
+    pub fn save_after(
+        &self,
+        saved: &[Entry],
+        folder: &Path,
+        max_timeout: u64,
+        extra: &Map<String, Value>,
+    ) -> Result<(), Error> {
+        let inputs = folder.join(INPUTS);
+        disk::create_folder(&inputs)?;
+        let pairs = saved.iter().zip(&self.entries);
+        let common = pairs.take_while(|(old, new)| old == new).count();
+        if common < saved.len() {
+            write_index(&saved[..common], folder, max_timeout, extra)?;
+        }
+        for (number, entry) in saved.iter().enumerate().skip(common) {
+            disk::remove(&inputs.join(file_name(number, entry)))?;
+        }
+        for (number, entry) in self.entries.iter().enumerate().skip(common) {
+            disk::write(&inputs.join(file_name(number, entry)), &entry.bytes)?;
+        }
+        write_index(&self.entries, folder, max_timeout, extra)
+    }
+
+    /// Reads a folder that we or RCABench wrote; also gives `max_timeout` and the further keys.
+    pub fn load(folder: &Path) -> Result<Stored, Error> {
+        let mut index = read_index(folder)?;
+        let inputs = folder.join(INPUTS);
+        let inputs = inputs.canonicalize().map_err(unreadable(&inputs))?;
+
+        index.inputs.retain(|it| it.path != index.seed);
+        // RCABench lists inputs by label and in directory order.
+        index.inputs.sort_by(|a, b| a.time.total_cmp(&b.time));
+        let names = once(&index.seed).chain(index.inputs.iter().map(|it| &it.path));
+        let paths = (names.clone().map(|name| folder.join(INPUTS).join(name))).collect();
+        let found = names.map(|name| find_input(&inputs, name));
+        let found = found.collect::<Result<Vec<_>, _>>()?;
+        if found.iter().map(|(_, size)| size).sum::<u64>() > LARGEST_GIB << 30 {
+            return Err(Error::TooLarge(inputs));
+        }
+
+        let read = |(path, _): &(PathBuf, u64)| fs::read(path).map_err(unreadable(path));
+        let mut corpus = Self::from_seed(&read(&found[0])?);
+        for (listed, file) in index.inputs.iter().zip(&found[1..]) {
+            corpus.push(Entry {
+                bytes: read(file)?.into(),
+                label: listed.tag,
+                time: listed.time,
+            });
+        }
+        Ok(Stored {
+            corpus,
+            paths,
+            max_timeout: index.max_timeout,
+            extra: index.extra,
+        })
+    }
+}
+
+fn file_name(number: usize, entry: &Entry) -> String {
+    match entry.label {
+        _ if number == 0 => SEED.to_owned(),
+        Label::Crash => format!("{number:06}_crash"),
+        Label::Pass => format!("{number:06}_non_crash"),
+    }
+}
+
+fn write_index(
+    entries: &[Entry],
+    folder: &Path,
+    max_timeout: u64,
+    extra: &Map<String, Value>,
+) -> Result<(), Error> {
+    let listed = |(number, entry): (usize, &Entry)| Listed {
+        tag: entry.label,
+        path: file_name(number, entry),
+        time: entry.time,
+        info: [],
+    };
+    let mut extra = extra.clone();
+    extra.retain(|key, _| !["schema", "seed", "max_timeout", "inputs"].contains(&key.as_str()));
+    let index = Index {
+        schema: SCHEMA,
+        seed: SEED.to_owned(),
+        max_timeout: max_timeout as f64,
+        extra,
+        inputs: entries.iter().enumerate().skip(1).map(listed).collect(),
+    };
+    let mut text = serde_json::to_vec_pretty(&index).expect("every key is a string");
+    text.push(b'\n');
+    Ok(disk::rewrite(&folder.join(INDEX), text)?)
+}
+
+fn unreadable(path: &Path) -> impl FnOnce(io::Error) -> Error {
+    move |cause| Error::Read {
+        path: path.to_owned(),
+        cause,
+    }
+}
+
+fn read_index(folder: &Path) -> Result<Index, Error> {
+    let path = folder.join(INDEX);
+    let text = text::read(&path, text::GENERATED_MIB).map_err(|cause| match cause.kind() {
+        io::ErrorKind::NotFound => Error::Missing(folder.to_owned()),
+        _ => unreadable(&path)(cause),
+    })?;
+    let malformed = |cause| Error::Malformed {
+        path: path.clone(),
+        cause,
+    };
+    let found = json::schema(&text).map_err(malformed)?;
+    if found > SCHEMA {
+        return Err(disk::Error::TooNew(path, found).into());
+    }
+    json::parse(&text).map_err(malformed)
+}
+
+/// The path and size of `name` in `folder`, a canonical path. A corpus may come from a stranger,
+/// so neither `..` nor a link may lead us to another of the user's files.
+fn find_input(folder: &Path, name: &str) -> Result<(PathBuf, u64), Error> {
+    let outside = || Error::Outside {
+        folder: folder.to_owned(),
+        name: name.to_owned(),
+    };
+    let descends = |part| matches!(part, Component::Normal(_) | Component::CurDir);
+    if !Path::new(name).components().all(descends) {
+        return Err(outside());
+    }
+    let mut path = folder.join(name);
+    let mut metadata = path.symlink_metadata().map_err(unreadable(&path))?;
+    // Resolving costs a system call for each folder of the path, which plain names are spared.
+    if metadata.is_symlink() || name.contains('/') {
+        path = path.canonicalize().map_err(unreadable(&path))?;
+        metadata = path.metadata().map_err(unreadable(&path))?;
+    }
+    if !path.starts_with(folder) || !metadata.is_file() {
+        return Err(outside());
+    }
+    if metadata.len() > MAX_INPUT as u64 {
+        return Err(Error::TooLong(path));
+    }
+    Ok((path, metadata.len()))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use tempfile::TempDir;
+
+    use super::*;
+
+    /// A folder with the inputs `seed`, `a` and `b`, each holding its own name.
+    fn folder_with(index: &str) -> TempDir {
+        let folder = TempDir::new().unwrap();
+        fs::create_dir(folder.path().join(INPUTS)).unwrap();
+        for name in ["seed", "a", "b"] {
+            fs::write(folder.path().join(INPUTS).join(name), name).unwrap();
+        }
+        fs::write(folder.path().join(INDEX), index).unwrap();
+        folder
+    }
+
+    fn listing(path: &str) -> String {
+        let inputs = [json!({"tag": "crash", "path": path, "time": 1})];
+        json!({"seed": "seed", "max_timeout": 1, "inputs": inputs}).to_string()
+    }
+
+    #[test]
+    fn a_saved_corpus_loads_unchanged_and_has_rcabenchs_form() {
+        let mut corpus = Corpus::from_seed(b"boom");
+        for (bytes, label, time) in [(&b""[..], Label::Pass, 0.25), (b"\xff", Label::Crash, 3.0)] {
+            let bytes = bytes.into();
+            corpus.push(Entry { bytes, label, time });
+        }
+        let folder = TempDir::new().unwrap();
+        let extra = Map::from_iter([("rng_seed".to_owned(), json!(u64::MAX))]);
+        corpus.save(folder.path(), 10, &extra).unwrap();
+
+        let stored = Corpus::load(folder.path()).unwrap();
+        assert_eq!(stored.corpus, corpus);
+        assert_eq!((stored.max_timeout, stored.extra), (10.0, extra));
+        let index = fs::read(folder.path().join(INDEX)).unwrap();
+        let index: Value = serde_json::from_slice(&index).unwrap();
+        assert_eq!(index["max_timeout"], "10");
+        assert_eq!(
+            index["inputs"][0],
+            json!({"tag": "non_crash", "path": "000001_non_crash", "time": 0.25, "info": []})
+        );
+    }
+
+    #[test]
+    fn saving_again_adds_the_new_inputs_and_removes_the_dropped_ones() {
+        let corpus = |found: &[(&[u8], Label)]| {
+            let mut corpus = Corpus::from_seed(b"boom");
+            for &(bytes, label) in found {
+                let (bytes, time) = (bytes.into(), 1.0);
+                corpus.push(Entry { bytes, label, time });
+            }
+            corpus
+        };
+        let (folder, mut saved) = (TempDir::new().unwrap(), Vec::new());
+        for corpus in [
+            corpus(&[(b"a", Label::Pass)]),
+            corpus(&[
+                (b"a", Label::Pass),
+                (b"b", Label::Pass),
+                (b"c", Label::Pass),
+            ]),
+            corpus(&[(b"a", Label::Pass), (b"d", Label::Crash)]),
+        ] {
+            (corpus.save_after(&saved, folder.path(), 1, &Map::new())).unwrap();
+            assert_eq!(Corpus::load(folder.path()).unwrap().corpus, corpus);
+            let files = fs::read_dir(folder.path().join(INPUTS)).unwrap();
+            assert_eq!(files.count(), corpus.entries().len());
+            saved = corpus.entries().to_vec();
+        }
+    }
+
+    #[test]
+    fn rcabenchs_list_is_put_in_order_of_time_with_the_seed_once() {
+        let folder = folder_with(
+            "\u{feff}{\"seed\": \"seed\", \"max_timeout\": \"900\", \"inputs\": [\r\n\
+             {\"tag\": \"crash\", \"path\": \"a\", \"time\": 7, \"info\": [\"x\"]},\
+             {\"tag\": \"crash\", \"path\": \"seed\", \"time\": 0, \"info\": []},\
+             {\"tag\": \"Non-Crash\", \"path\": \"b\", \"time\": \"2.5\"}]}",
+        );
+        let corpus = Corpus::load(folder.path()).unwrap().corpus;
+        let names: Vec<&[u8]> = corpus.entries().iter().map(|it| &*it.bytes).collect();
+        assert_eq!(names, [&b"seed"[..], b"b", b"a"]);
+        assert_eq!(corpus.count(Label::Crash), 2);
+        assert_eq!(corpus.until(2.5).entries().len(), 2);
+        assert_eq!(corpus.until(-1.0), Corpus::from_seed(b"seed"));
+    }
+
+    #[test]
+    fn paths_that_leave_the_inputs_folder_are_refused() {
+        let elsewhere = folder_with("");
+        let absolute = elsewhere.path().join(INDEX);
+        let absolute = absolute.to_str().unwrap();
+        for name in ["../result.json", absolute, "link/result.json", "link", ""] {
+            let folder = folder_with(&listing(name));
+            std::os::unix::fs::symlink(elsewhere.path(), folder.path().join("inputs/link"))
+                .unwrap();
+            let error = Corpus::load(folder.path()).unwrap_err();
+            assert!(matches!(error, Error::Outside { .. }), "{name}: {error}");
+        }
+    }
+
+    #[test]
+    fn each_fault_is_named() {
+        for (index, expected) in [
+            (r#"{"schema": 2, "inputs": 0}"#.into(), "format version 2"),
+            (listing("gone"), "inputs/gone"),
+            (listing("a").replace("crash", "hang"), "`hang`"),
+            (listing("a").replace(":1", ":\"soon\""), "\"soon\" is not"),
+            (String::new(), "not a list of inputs"),
+        ] {
+            let error = Corpus::load(folder_with(&index).path()).unwrap_err();
+            assert!(error.to_string().contains(expected), "{error}");
+        }
+        let empty = TempDir::new().unwrap();
+        assert!(matches!(Corpus::load(empty.path()), Err(Error::Missing(_))));
+    }
+
+    #[test]
+    fn an_overlong_input_is_refused_unread() {
+        let folder = folder_with(&listing("a"));
+        let file = fs::File::create(folder.path().join("inputs/a")).unwrap();
+        file.set_len(MAX_INPUT as u64 + 1).unwrap();
+        let result = Corpus::load(folder.path());
+        assert!(matches!(result, Err(Error::TooLong(_))));
+    }
+}

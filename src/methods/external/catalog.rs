@@ -1,0 +1,327 @@
+//! The methods on offer: built in, bundled as examples, and in the user's folders.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::release::{self, Home, LATEST, OLDEST};
+use super::{Augmenter, BuiltIn, Error, External, Extractor, Kind, Mode, Stamp};
+use crate::base::names::Unknown;
+use crate::base::progress;
+
+/// The methods that are compiled in, and what the user has chosen for every external one.
+#[derive(Clone, Default)]
+pub struct Choices {
+    pub built_in: BuiltIn,
+    pub tag: Option<String>,
+    pub mode: Option<Mode>,
+    pub examples: Option<PathBuf>,
+    pub timeout: Option<Duration>,
+    /// For a release that has no limit of its own.
+    pub default_timeout: Option<Duration>,
+}
+
+#[derive(Clone)]
+pub struct Methods {
+    /// By their ids in lower case.
+    homes: BTreeMap<String, Home>,
+    choices: Choices,
+}
+
+/// One line of the list of methods.
+pub struct Listed {
+    pub name: String,
+    pub kind: &'static str,
+    pub summary: String,
+}
+
+impl Methods {
+    /// On equal names a later folder wins, over a built-in method too.
+    pub fn open(dirs: &[PathBuf], choices: Choices) -> Result<Self, Error> {
+        let mut homes: Vec<Home> = Home::bundled().collect();
+        for dir in dirs {
+            homes.extend(homes_in(dir)?);
+        }
+        let homes = homes.into_iter().map(|it| (it.id().to_lowercase(), it));
+        Ok(Self {
+            homes: homes.collect(),
+            choices,
+        })
+    }
+
+    /// The same, in `mode` unless the user has chosen one.
+    pub fn or_in_mode(&self, mode: Option<Mode>) -> Self {
+        let mut methods = self.clone();
+        methods.choices.mode = self.choices.mode.or(mode);
+        methods
+    }
+
+    /// The same, with `limit` where neither the user nor a release sets one.
+    pub fn or_within(mut self, limit: Option<Duration>) -> Self {
+        self.choices.default_timeout = limit;
+        self
+    }
+
+    pub fn augmentation(&self, name: &str) -> Result<Augmenter, Error> {
+        match self.external(name, Some(Kind::Augmentation))? {
+            Some(method) => Ok(Augmenter::External(method)),
+            None => (self
+                .choices
+                .built_in
+                .augmentation(name)
+                .map(Augmenter::BuiltIn))
+            .ok_or_else(|| self.unknown(name, Some(Kind::Augmentation))),
+        }
+    }
+
+    pub fn extraction(&self, name: &str) -> Result<Extractor, Error> {
+        match self.external(name, Some(Kind::Extraction))? {
+            Some(method) => Ok(Extractor::External(method)),
+            None => (self
+                .choices
+                .built_in
+                .extraction(name)
+                .map(Extractor::BuiltIn))
+            .ok_or_else(|| self.unknown(name, Some(Kind::Extraction))),
+        }
+    }
+
+    /// What `all` stands for. The bundled examples are left out, since they need other tools.
+    pub fn all(&self, kind: Kind) -> Vec<String> {
+        let is_example = |name: &str| matches!(self.home(name), Some(Home::Bundled(_)));
+        let mut names = Vec::new();
+        for method in self.list() {
+            if method.kind == BROKEN {
+                progress::warn(&format!("`all` leaves out a method: {}", method.summary));
+            } else if method.kind == kind.name() && !is_example(&method.name) {
+                names.push(method.name);
+            }
+        }
+        names
+    }
+
+    /// The method of that name, or all.
+    pub fn select(&self, name: Option<&str>) -> Result<Vec<Listed>, Error> {
+        let mut methods = self.list();
+        if let Some(name) = name {
+            let id = self.home(name).map_or(name.into(), Home::id);
+            methods.retain(|it| it.name.eq_ignore_ascii_case(&id));
+            if methods.is_empty() {
+                return Err(self.unknown(name, None));
+            }
+        }
+        Ok(methods)
+    }
+
+    fn list(&self) -> Vec<Listed> {
+        let own = self
+            .choices
+            .built_in
+            .all()
+            .filter(|(name, ..)| !self.homes.contains_key(&name.to_lowercase()));
+        let own = own.map(|(name, kind, summary)| Listed {
+            name: name.to_owned(),
+            kind: kind.name(),
+            summary: summary.to_owned(),
+        });
+        own.chain(self.homes.values().map(listed)).collect()
+    }
+
+    /// Each release of the user's own methods as `id@tag`, or only the one that `--tag` picks.
+    /// With a `name`, those of that method, of which a built-in one has none.
+    pub fn releases(&self, name: Option<&str>) -> Result<Vec<String>, Error> {
+        let homes: Vec<&Home> = match name {
+            None => (self.homes.values())
+                .filter(|home| matches!(home, Home::Disk(_)))
+                .collect(),
+            Some(name) => match (self.home(name), name.rsplit_once('@')) {
+                (Some(home), _) => vec![home],
+                (None, Some((id, _))) if self.home(id).is_some() => return Ok(vec![name.into()]),
+                _ if self.choices.built_in.has(name) => Vec::new(),
+                _ => return Err(self.unknown(name, None)),
+            },
+        };
+        let mut names = Vec::new();
+        for home in homes {
+            match home.releases() {
+                Ok(releases) if self.choices.tag.is_none() => {
+                    names.extend(
+                        releases
+                            .iter()
+                            .map(|it| format!("{}@{}", home.id(), it.tag)),
+                    );
+                }
+                _ => names.push(home.id().into_owned()),
+            }
+        }
+        Ok(names)
+    }
+
+    /// By its id or, if it is the user's, by a beginning that no other method shares.
+    fn home(&self, name: &str) -> Option<&Home> {
+        let name = name.to_lowercase();
+        self.homes.get(&name).or_else(|| {
+            let mut fitting = self.homes.iter().filter(|(id, _)| id.starts_with(&name));
+            let (_, only) = fitting.next().filter(|_| fitting.next().is_none())?;
+            let is_ours = self
+                .choices
+                .built_in
+                .all()
+                .any(|(own, ..)| own.to_lowercase().starts_with(&name));
+            (!is_ours && matches!(only, Home::Disk(_))).then_some(only)
+        })
+    }
+
+    /// The release that `id` or `id@tag` names, verified; `None` if no external method has the id.
+    pub fn external(
+        &self,
+        name: &str,
+        kind: Option<Kind>,
+    ) -> Result<Option<&'static External>, Error> {
+        let (home, tag) = match (self.home(name), name.rsplit_once('@')) {
+            (None, Some((id, tag))) => (self.home(id), Some(tag)),
+            (home, _) => (home, None),
+        };
+        let Some(home) = home else {
+            return Ok(None);
+        };
+        // A bundled example has one release, and must not keep --tag from the method beside it.
+        let common = self
+            .choices
+            .tag
+            .as_deref()
+            .filter(|_| matches!(home, Home::Disk(_)));
+        let release = home.release(tag.or(common).unwrap_or(LATEST))?;
+        let name = match tag {
+            Some(_) => format!("{}@{}", home.id(), release.tag),
+            None => home.id().into_owned(),
+        };
+        if let Some(wanted) = kind.filter(|&kind| kind != release.kind) {
+            return Err(Error::OtherKind {
+                name,
+                found: release.kind.name(),
+                wanted: wanted.name(),
+            });
+        }
+        release.check_startable(&release.verified_program()?)?;
+        if release.version < OLDEST {
+            progress::warn(&format!(
+                "{name} declares interface {}, which MUBench never had; it is sent the keys of 0.0.11",
+                release.cli_version
+            ));
+        }
+        let mode = match (self.choices.mode, &self.choices.examples) {
+            (Some(mode), _) => mode,
+            (None, Some(_)) => Mode::DetectOnly,
+            (None, None) => release.mode,
+        };
+        let is_extraction = release.kind == Kind::Extraction;
+        let examples = self.choices.examples.clone();
+        let examples = examples.filter(|_| is_extraction && mode == Mode::DetectOnly);
+        let stamp = stamp(&release, is_extraction.then_some(mode), examples.as_deref())?;
+        // The few methods that a command names live as long as it does, like the built-in ones.
+        Ok(Some(Box::leak(Box::new(External {
+            timeout: (self.choices.timeout.or(release.timeout)).or(self.choices.default_timeout),
+            name,
+            release,
+            mode,
+            examples,
+            stamp,
+        }))))
+    }
+
+    fn unknown(&self, name: &str, kind: Option<Kind>) -> Error {
+        let mut valid = self.list();
+        valid.retain(|it| kind.is_none_or(|kind| it.kind == kind.name()));
+        let valid: Vec<_> = valid.into_iter().map(|it| it.name).collect();
+        Unknown::new(kind.map_or("method", Kind::name), name, &valid).into()
+    }
+}
+
+const BROKEN: &str = "broken";
+
+fn listed(home: &Home) -> Listed {
+    let name = home.id().into_owned();
+    match home
+        .releases()
+        .and_then(|all| Ok((all, home.release(LATEST)?)))
+    {
+        Ok((all, latest)) => {
+            let tags: Vec<&str> = all.iter().map(|it| it.tag.as_str()).collect();
+            let origin = match home {
+                Home::Bundled(_) => "external example".to_owned(),
+                Home::Disk(_) => format!("external ({})", tags.join(", ")),
+            };
+            Listed {
+                name,
+                kind: latest.kind.name(),
+                summary: (latest.summary).map_or(origin.clone(), |it| format!("{origin}: {it}")),
+            }
+        }
+        Err(error) => Listed {
+            name,
+            kind: BROKEN,
+            summary: error.to_string(),
+        },
+    }
+}
+
+fn stamp(
+    release: &release::Release,
+    mode: Option<Mode>,
+    examples: Option<&Path>,
+) -> Result<Stamp, Error> {
+    let postprocess = release.postprocess.as_deref().map(|name| {
+        release.check_startable(name)?;
+        release.md5_of(name)
+    });
+    let decisive = serde_json::json!([
+        release.md5,
+        release.version,
+        mode,
+        examples.map(Path::to_string_lossy),
+        release.writes_sarif,
+        release.wants_spectrum,
+        release.java_options,
+        release.build,
+        postprocess.transpose()?,
+    ]);
+    let other_files = serde_json::json!(release.md5_of_other_files()?);
+    Ok(Stamp {
+        tag: release.tag.clone(),
+        cli_version: release.cli_version.clone(),
+        md5: release.md5.clone(),
+        mode,
+        digest: release::md5(decisive.to_string().as_bytes()),
+        other_files: Some(release::md5(other_files.to_string().as_bytes())),
+    })
+}
+
+/// The methods in `dir`, which may also be one method's own folder.
+fn homes_in(dir: &Path) -> Result<Vec<Home>, Error> {
+    let unreadable = || Error::io("open the folder of methods", dir);
+    let root = fs::canonicalize(dir).map_err(unreadable())?;
+    if root.join(release::FILE).exists() {
+        return Ok(vec![Home::Disk(root)]);
+    }
+    let mut found = Vec::new();
+    for entry in fs::read_dir(&root).map_err(unreadable())? {
+        let entry = entry.map_err(unreadable())?;
+        let hidden = entry.file_name().as_encoded_bytes().starts_with(b".");
+        // One that lacks its releases.yml stays, so that asking for it says what is missing.
+        if !hidden && entry.path().is_dir() {
+            found.push(entry.path());
+        }
+    }
+    let is_started = |path: &PathBuf| {
+        let signs = [release::FILE, "releases.yaml", LATEST];
+        signs.iter().any(|name| path.join(name).exists())
+    };
+    found.retain(is_started);
+    found.sort();
+    match found.is_empty() {
+        true => Err(Error::NoMethods(dir.to_owned())),
+        false => Ok(found.into_iter().map(Home::Disk).collect()),
+    }
+}

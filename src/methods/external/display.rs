@@ -1,0 +1,99 @@
+//! Preparing findings to be looked at: the method's own post-processing, and Graphviz pictures.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use super::Error;
+use super::findings::{self, Finding};
+use super::process::{self, End, Limits, Log};
+use super::session::Session;
+use crate::base::{interrupt, progress};
+use crate::engine::exec::TemporaryFolder;
+use crate::methods::rank::Ranking;
+
+const SPECIALISED: &str = "specialised.yml";
+/// Nobody reviews further down, and a picture takes tens of kilobytes.
+const MOST_PICTURES: usize = 100;
+const LARGEST_PICTURE: usize = 1 << 20;
+/// For all the pictures of one ranking.
+const DRAWING_TIME: Duration = Duration::from_secs(60);
+
+/// Has the release's post-processing program rewrite each finding's own fields. Places and order
+/// stay, so that it cannot change a rank.
+pub fn specialise(
+    session: &mut Session<'_>,
+    program: &str,
+    limit: Duration,
+    yaml: &Path,
+    found: &mut [Finding],
+) -> Result<(), Error> {
+    let (written, start) = (session.out.join(SPECIALISED), Instant::now());
+    session.give("findings", yaml);
+    session.give("target", &written);
+    let end = session.run_program(program, limit)?;
+    session.expect_success(end, program, start)?;
+    let documents = findings::documents(&written, "each finding")?;
+    if documents.len() != found.len() {
+        return Err(Error::Nonsense(format!(
+            "{program} must write one document for each finding, but wrote {} for {}",
+            documents.len(),
+            found.len()
+        )));
+    }
+    for (finding, document) in found.iter_mut().zip(&documents) {
+        finding.fields = findings::own_fields(document);
+    }
+    Ok(())
+}
+
+/// Adds a picture for each field that is Graphviz text. The text stays, whatever becomes of that.
+pub fn draw(ranking: &mut Ranking, deadline: Option<Instant>) {
+    let latest = Instant::now() + DRAWING_TIME;
+    let deadline = deadline.map_or(latest, |it| it.min(latest));
+    let mut left = MOST_PICTURES;
+    for suspect in &mut ranking.suspects {
+        for (key, graph) in suspect.fields.iter().filter(|(_, text)| is_graph(text)) {
+            if left == 0 || Instant::now() >= deadline || interrupt::requested() {
+                return;
+            }
+            left -= 1;
+            match picture(graph, deadline) {
+                Ok(svg) => suspect.pictures.push((key.clone(), svg)),
+                Err(why) => progress::warn(&format!("the graph in `{key}` stays text: {why}")),
+            }
+        }
+    }
+}
+
+fn is_graph(text: &str) -> bool {
+    let head = text.split('{').next().unwrap_or_default();
+    let mut words = head.split_whitespace().skip_while(|&it| it == "strict");
+    matches!(words.next(), Some("graph" | "digraph")) && text.trim_end().ends_with('}')
+}
+
+fn picture(graph: &str, deadline: Instant) -> Result<String, String> {
+    let dot = which::which("dot").map_err(|_| "install Graphviz's `dot` to get pictures")?;
+    let folder = TemporaryFolder::new().map_err(|cause| cause.to_string())?;
+    fs::write(folder.path().join("graph"), graph).map_err(|cause| cause.to_string())?;
+    let mut command = Command::new(dot);
+    command.args(["-Tsvg", "-o", "graph.svg", "graph"]);
+    let limits = Limits {
+        time: deadline.saturating_duration_since(Instant::now()),
+        confinement: None,
+    };
+    let mut log = Log::default();
+    match process::run(command, folder.path(), limits, "dot", &mut log) {
+        Ok(End::Exited(status)) if status.success() => {}
+        Ok(End::Exited(_)) => return Err(format!("dot says: {}", log.tail().trim_start())),
+        Ok(_) => return Err("dot did not finish in time".to_owned()),
+        Err(error) => return Err(error.to_string()),
+    }
+    let svg = fs::read_to_string(folder.path().join("graph.svg")).map_err(|it| it.to_string())?;
+    match svg.find("<svg") {
+        Some(start) if svg.len() <= LARGEST_PICTURE => Ok(svg[start..].to_owned()),
+        Some(_) => Err("its picture is over 1 MiB".to_owned()),
+        None => Err("dot drew nothing".to_owned()),
+    }
+}

@@ -1,0 +1,206 @@
+//! What a runner found: MUBench's stream of YAML documents, or a SARIF log.
+
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use super::Error;
+use crate::base::text;
+use crate::base::yaml::{self, Mistake, Node};
+use crate::methods::rank::sarif;
+
+const LINE_KEYS: [&str; 2] = ["startline", "line"];
+const PLACE_KEYS: [&str; 4] = ["file", "method", LINE_KEYS[0], LINE_KEYS[1]];
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Finding {
+    pub file: String,
+    pub line: Option<u32>,
+    pub method: Option<String>,
+    /// The other keys that have a value, in the runner's order.
+    pub fields: Vec<(String, String)>,
+}
+
+impl Finding {
+    /// The value of the first of `keys` that it has.
+    pub fn field(&self, keys: &[&str]) -> Option<&str> {
+        let value = |key: &&str| self.fields.iter().find(|it| it.0.eq_ignore_ascii_case(key));
+        keys.iter().find_map(value).map(|it| it.1.as_str())
+    }
+}
+
+/// The maps of a runner's YAML file. A missing file has none, as in MUBench.
+pub fn documents(path: &Path, what: &str) -> Result<Vec<Node>, Error> {
+    let Ok(file) = path.metadata() else {
+        return Ok(Vec::new());
+    };
+    if !file.is_file() {
+        return Err(nonsense(path, "it must be a plain file"));
+    }
+    let text = text::read(path, yaml::GENERATED_MIB).map_err(|cause| nonsense(path, cause))?;
+    let documents = Node::parse_stream(what, &text).map_err(|mistake| nonsense(path, mistake))?;
+    match documents.iter().find(|it| !it.is_map()) {
+        None => Ok(documents),
+        Some(other) => {
+            let advice =
+                "must be `key: value` lines, not a list or plain text; `---` parts documents";
+            Err(nonsense(path, other.mistake(format!("{what} {advice}"))))
+        }
+    }
+}
+
+fn nonsense(path: &Path, why: impl std::fmt::Display) -> Error {
+    let name = path.file_name().unwrap_or_default().display();
+    Error::Nonsense(format!("its {name} cannot be used: {why}"))
+}
+
+pub fn read_yaml(path: &Path) -> Result<Vec<Finding>, Error> {
+    let documents = documents(path, "each finding")?;
+    let findings: Result<_, Mistake> = documents.iter().map(finding).collect();
+    findings.map_err(|mistake| nonsense(path, mistake))
+}
+
+fn finding(document: &Node) -> Result<Finding, Mistake> {
+    let line = LINE_KEYS.iter().find_map(|key| document.get(key));
+    let line = line.map(|node| match text::whole::<i32>(node.text()?) {
+        // MUBench's runners write -1 for a line that they do not know.
+        Some(number) => Ok(u32::try_from(number).ok().filter(|&line| line > 0)),
+        None => Err(node.mistake(format!("`{}` must be a whole number", node.key()))),
+    });
+    let method = document.get("method").map(trimmed);
+    Ok(Finding {
+        file: document.require("file")?.text()?.to_owned(),
+        line: line.transpose()?.flatten(),
+        method: method.filter(|name| !name.is_empty()),
+        fields: own_fields(document),
+    })
+}
+
+pub fn own_fields(document: &Node) -> Vec<(String, String)> {
+    let entries = document.entries().iter();
+    let own = entries.filter(|it| !PLACE_KEYS.iter().any(|key| it.is(key)));
+    own.map(|it| (it.key().to_owned(), trimmed(it)))
+        .filter(|(_, value)| !value.is_empty())
+        .collect()
+}
+
+fn trimmed(value: &Node) -> String {
+    value.shown().trim().to_owned()
+}
+
+/// The gravest level first, and otherwise in the log's order. Results with no file are left out.
+pub fn read_sarif(path: &Path) -> Result<Vec<Finding>, Error> {
+    if !path.is_file() {
+        return Err(nonsense(path, "it was not written to the path in `target`"));
+    }
+    let text = text::read(path, text::GENERATED_MIB).map_err(|cause| nonsense(path, cause))?;
+    let mut results = sarif::parse(&text).map_err(|cause| nonsense(path, cause))?;
+    let levels = ["error", "warning", "note"];
+    results.sort_by_key(|it| (levels.iter().take_while(|&&level| level != it.level)).count());
+    let finding = |result: sarif::Finding| {
+        let cwes: Vec<String> = result.cwes.iter().map(|it| format!("CWE-{it}")).collect();
+        let fields = [
+            ("rule", result.rule),
+            ("level", result.level),
+            ("message", result.message),
+            ("cwe", cwes.join(", ")),
+        ];
+        let fields = fields.into_iter().filter(|(_, value)| !value.is_empty());
+        Some(Finding {
+            file: result.file?,
+            line: result.line,
+            method: result.function,
+            fields: fields.map(|(key, value)| (key.into(), value)).collect(),
+        })
+    };
+    Ok(results.into_iter().filter_map(finding).collect())
+}
+
+pub fn to_yaml(findings: &[Finding]) -> String {
+    let document = |finding: &Finding| {
+        let mut entries = vec![("file".to_owned(), json!(finding.file))];
+        entries.extend(finding.method.iter().map(|it| ("method".into(), json!(it))));
+        entries.extend(finding.line.map(|it| (LINE_KEYS[0].into(), json!(it))));
+        entries.extend(finding.fields.iter().map(|it| (it.0.clone(), json!(it.1))));
+        format!("---\n{}", yaml_map(&entries))
+    };
+    findings.iter().map(document).collect()
+}
+
+/// One entry a line, in order.
+pub fn yaml_map(entries: &[(String, Value)]) -> String {
+    let line = |(key, value): &(String, Value)| match !key.is_empty()
+        && key.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+    {
+        true => format!("{key}: {}\n", yaml_value(value)),
+        false => format!("{}: {}\n", yaml_value(&json!(key)), yaml_value(value)),
+    };
+    entries.iter().map(line).collect()
+}
+
+/// JSON is YAML too, but for some characters that YAML forbids or takes for line breaks.
+fn yaml_value(value: &Value) -> String {
+    let mut text = String::new();
+    for letter in value.to_string().chars() {
+        match letter {
+            '\x7f'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}' => {
+                text += &format!("\\u{:04x}", u32::from(letter));
+            }
+            _ => text.push(letter),
+        }
+    }
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(text: &str) -> Result<Vec<Finding>, Error> {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, text).unwrap();
+        read_yaml(file.path())
+    }
+
+    #[test]
+    fn every_kind_of_value_is_kept_in_order_however_the_file_was_saved() {
+        let text = "file: é.c\nz: 1.10\nstartline: 7\nlist: [a, 2]\nmap: {k: .nan}\nnone: ''\n\
+                    ---\n---\nfile: b.c\nmethod: f(int)\nstartline: -1\n";
+        let found = read(text).unwrap();
+        let fields = [("z", "1.10"), ("list", "a\n2"), ("map", "k: .nan")];
+        assert_eq!(found[0].fields, fields.map(|(k, v)| (k.into(), v.into())));
+        assert_eq!((found[0].line, found[1].line), (Some(7), None));
+        assert_eq!(found[1].method.as_deref(), Some("f(int)"));
+        let from_windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+        assert_eq!(read(&from_windows).unwrap(), found);
+        assert_eq!(read(&to_yaml(&found)).unwrap(), found);
+    }
+
+    #[test]
+    fn control_characters_are_written_so_that_they_read_back() {
+        let found = read(r#"{file: a.c, "k\x7f": "a\x7f\x80\N\uffff b", list: ["", c]}"#).unwrap();
+        assert_eq!(found[0].fields[0].1, "a\x7f\u{80}\u{85}\u{ffff} b");
+        assert_eq!(read(&to_yaml(&found)).unwrap(), found);
+    }
+
+    #[test]
+    fn a_long_stream_is_read_whole() {
+        let text = "---\nfile: a.c\nstartline: 3\n".repeat(3000);
+        assert_eq!(read(&text).unwrap().len(), 3000);
+    }
+
+    #[test]
+    fn nonsense_is_refused_with_its_line() {
+        for (text, phrase) in [
+            ("- file: a.c\n", "not a list"),
+            ("Segmentation fault\n", "plain text"),
+            ("file: a.c\n---\nmethod: f\n", "line 3: each finding needs"),
+            ("file: a.c\nstartline: ten\n", "line 2: `startline` must be"),
+            ("file: a.c\nfile: b.c\n", "further finding with `---`"),
+            ("file: [a.c\n", "not valid YAML"),
+        ] {
+            let message = read(text).unwrap_err().to_string();
+            assert!(message.contains(phrase), "{message}");
+        }
+    }
+}

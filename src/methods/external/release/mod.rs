@@ -1,0 +1,279 @@
+//! A method's folder: `releases.yml`, and the program of each release in a folder named by its tag.
+
+mod program;
+
+use std::borrow::Cow;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use include_dir::{Dir, include_dir};
+use md5::{Digest, Md5};
+use serde::{Deserialize, Serialize};
+
+use super::Error;
+use crate::base::names::Unknown;
+use crate::base::yaml::{self, Mistake, Node};
+use crate::base::{MAX_SECONDS, text};
+use crate::bench::target::{VARIABLES, Variables};
+
+static BUNDLED: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/methods");
+
+pub const FILE: &str = "releases.yml";
+pub const LATEST: &str = "latest";
+
+/// MUBench's oldest interface, the one that added `dep_classpath`, and ours.
+pub const OLDEST: Version = [0, 0, 7];
+pub const WITH_DEPENDENCIES: Version = [0, 0, 8];
+pub const OURS: Version = [1, 0, 0];
+
+const KEYS: &[&str] = &[
+    "cli_version",
+    "md5",
+    "tag",
+    "kind",
+    "summary",
+    "program",
+    "mode",
+    "output",
+    "postprocess",
+    "timeout",
+    "java_options",
+    "spectrum",
+    "build",
+];
+
+type Version = [u32; 3];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Augmentation,
+    Extraction,
+}
+
+/// MUBench's two ways to run a detector.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "snake_case")]
+#[value(rename_all = "snake_case")]
+pub enum Mode {
+    /// It is given only the program and its sources
+    #[value(aliases = ["0", "mine-and-detect"])]
+    MineAndDetect,
+    /// It is also given the corpus, or the --examples
+    #[value(aliases = ["1", "detect-only"])]
+    DetectOnly,
+}
+
+/// A method's folder, embedded in our binary or on disk.
+#[derive(Clone)]
+pub enum Home {
+    Bundled(&'static Path),
+    Disk(PathBuf),
+}
+
+/// One entry of `releases.yml`.
+pub struct Release {
+    pub home: Home,
+    pub tag: String,
+    pub cli_version: String,
+    pub version: Version,
+    pub md5: String,
+    pub kind: Kind,
+    pub summary: Option<String>,
+    program: Option<String>,
+    pub mode: Mode,
+    pub writes_sarif: bool,
+    pub postprocess: Option<String>,
+    pub timeout: Option<Duration>,
+    pub java_options: Vec<String>,
+    pub wants_spectrum: bool,
+    pub build: Variables,
+    /// Other keys are allowed, as in MUBench, but may be slips.
+    pub ignored: Vec<Unknown>,
+}
+
+impl Kind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Augmentation => "augmentation",
+            Self::Extraction => "extraction",
+        }
+    }
+}
+
+impl Mode {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::MineAndDetect => "mine_and_detect",
+            Self::DetectOnly => "detect_only",
+        }
+    }
+
+    pub fn read(node: &Node) -> Result<Self, Mistake> {
+        let text = node.text()?;
+        let names = [Self::DetectOnly, Self::MineAndDetect].map(Self::name);
+        clap::ValueEnum::from_str(text, true)
+            .map_err(|_| node.mistake(Unknown::new("mode", text, &names)))
+    }
+}
+
+impl Home {
+    pub fn bundled() -> impl Iterator<Item = Self> {
+        BUNDLED.dirs().map(|dir| Self::Bundled(dir.path()))
+    }
+
+    pub fn path(&self) -> &Path {
+        match self {
+            Self::Bundled(path) => path,
+            Self::Disk(path) => path,
+        }
+    }
+
+    pub fn id(&self) -> Cow<'_, str> {
+        let name = self.path().file_name();
+        name.unwrap_or_default().to_string_lossy()
+    }
+
+    fn has(&self, path: &Path) -> bool {
+        match self {
+            Self::Bundled(_) => BUNDLED.get_file(path).is_some(),
+            Self::Disk(_) => path.is_file(),
+        }
+    }
+
+    fn read(&self, path: &Path) -> Result<Vec<u8>, Error> {
+        match self {
+            Self::Bundled(_) => (BUNDLED.get_file(path).map(|it| it.contents().to_vec()))
+                .ok_or(std::io::ErrorKind::NotFound.into()),
+            Self::Disk(_) => fs::read(path),
+        }
+        .map_err(Error::io("read", path))
+    }
+
+    /// In the file's order, of which there is at least one.
+    pub fn releases(&self) -> Result<Vec<Release>, Error> {
+        let path = self.path().join(FILE);
+        let text = match self {
+            Self::Bundled(_) => text::decode(self.read(&path)?),
+            Self::Disk(_) => {
+                text::read(&path, yaml::HANDWRITTEN_MIB).map_err(Error::io("read", &path))?
+            }
+        };
+        let parse = || -> Result<Vec<Release>, Mistake> {
+            let list = Node::parse("a release", &text)?;
+            let entries = list.items()?.iter();
+            entries.map(|entry| Release::read(self, entry)).collect()
+        };
+        parse().map_err(|mistake| Error::Releases(path.clone(), mistake))
+    }
+
+    /// The first release with that tag. Failing that, `latest` is the first of all.
+    pub fn release(&self, tag: &str) -> Result<Release, Error> {
+        let mut all = self.releases()?;
+        let found = all.iter().position(|it| it.tag.eq_ignore_ascii_case(tag));
+        match found.or(tag.eq_ignore_ascii_case(LATEST).then_some(0)) {
+            Some(index) => Ok(all.swap_remove(index)),
+            None => {
+                let tags: Vec<_> = all.iter().map(|it| &it.tag).collect();
+                Err(Unknown::new(&format!("tag of {}:", self.id()), tag, &tags).into())
+            }
+        }
+    }
+}
+
+impl Release {
+    fn read(home: &Home, entry: &Node) -> Result<Self, Mistake> {
+        let text = |key| entry.get(key).map(Node::text).transpose();
+        let name = |key| entry.get(key).map(file_name).transpose();
+        let is = |key, words: [&str; 2]| match text(key)? {
+            None => Ok(false),
+            Some(word) => match words.iter().position(|it| it.eq_ignore_ascii_case(word)) {
+                Some(index) => Ok(index == 1),
+                None => Err(entry.require(key)?.mistake(Unknown::new(key, word, &words))),
+            },
+        };
+        let declared = entry.require("cli_version")?;
+        let version = version(declared)?;
+        let mut build = Variables::new();
+        if let Some(node) = entry.get("build") {
+            node.with_keys(&VARIABLES)?;
+            for name in VARIABLES {
+                if let Some(value) = node.get(name) {
+                    build.insert(name, value.exact_text()?.to_owned());
+                }
+            }
+        }
+        let timeout = entry.get("timeout").map(|it| it.number(1..=MAX_SECONDS));
+        let java_options = entry.get("java_options").map(Node::items).transpose()?;
+        let java_options = java_options.unwrap_or_default().iter();
+        let release = Self {
+            home: home.clone(),
+            tag: name("tag")?.unwrap_or_else(|| LATEST.to_owned()),
+            cli_version: declared.text()?.to_owned(),
+            version,
+            md5: entry.require("md5")?.text()?.to_ascii_lowercase(),
+            kind: match is("kind", ["extraction", "augmentation"])? {
+                true => Kind::Augmentation,
+                false => Kind::Extraction,
+            },
+            summary: text("summary")?.map(|it| it.replace(['\n', '\r'], " ")),
+            program: name("program")?,
+            mode: (entry.get("mode").map_or(Ok(Mode::DetectOnly), Mode::read))?,
+            writes_sarif: is("output", ["findings", "sarif"])?,
+            postprocess: name("postprocess")?,
+            timeout: timeout.transpose()?.map(Duration::from_secs),
+            java_options: (java_options.map(|it| it.exact_text().map(str::to_owned)))
+                .collect::<Result<_, _>>()?,
+            wants_spectrum: entry.get("spectrum").map_or(Ok(false), Node::is_true)?,
+            build,
+            ignored: (entry.entries().iter())
+                .filter(|it| !KEYS.iter().any(|key| it.is(key)))
+                .map(|it| Unknown::new("key", it.key(), KEYS))
+                .collect(),
+        };
+        let needs_our_keys = release.kind == Kind::Augmentation
+            || release.wants_spectrum
+            || !release.build.is_empty();
+        if needs_our_keys && !release.has_our_interface() {
+            return Err(declared.mistake(
+                "an augmentation, `spectrum` and `build` need `cli_version: 1.0.0`, since MUBench's interface has no keys for them",
+            ));
+        }
+        Ok(release)
+    }
+
+    pub fn has_our_interface(&self) -> bool {
+        self.version >= OURS
+    }
+}
+
+pub fn md5(bytes: &[u8]) -> String {
+    hex::encode(Md5::digest(bytes))
+}
+
+fn file_name(node: &Node) -> Result<String, Mistake> {
+    match node.text()? {
+        name if name.contains(['/', '\0']) || name.starts_with('.') => Err(node.mistake(format!(
+            "`{}` must be a plain name, without a slash or a leading dot",
+            node.key()
+        ))),
+        name => Ok(name.to_owned()),
+    }
+}
+
+fn version(node: &Node) -> Result<Version, Mistake> {
+    let text = node.text()?;
+    let numbers: Result<Vec<u32>, _> = text.split('.').map(str::parse).collect();
+    let version = match numbers.as_deref() {
+        Ok(&[major]) => [major, 0, 0],
+        Ok(&[major, minor]) => [major, minor, 0],
+        Ok(&[major, minor, patch]) => [major, minor, patch],
+        _ => return Err(node.mistake(format!("`{text}` is no version; write 1.0.0 or 0.0.13"))),
+    };
+    match version[..2] > OURS[..2] {
+        true => Err(node.mistake(format!(
+            "interface {text} is newer than 1.0.0, the newest that this rcabench knows; upgrade it"
+        ))),
+        false => Ok(version),
+    }
+}

@@ -1,0 +1,103 @@
+//! A copy of the program's sources for a runner to read.
+//!
+//! The folder that they come from may also hold the accepted lines, a patch or a repaired copy,
+//! so only the files that have code in the program are copied, and the headers around them.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::Error;
+use super::places::Places;
+use crate::base::progress;
+
+const HEADERS: [&str; 10] = [
+    "h", "hh", "hpp", "hxx", "h++", "inc", "inl", "ipp", "tcc", "def",
+];
+/// Ends the search for headers when the sources lie in a home folder, or have only `/` in common.
+const MOST_ENTRIES: usize = 50_000;
+
+pub struct Sources {
+    root: PathBuf,
+    pub copy: PathBuf,
+}
+
+impl Sources {
+    pub fn copy(places: &Places, copy: PathBuf) -> Result<Self, Error> {
+        let found = places.files().filter(|it| it.is_absolute() && it.is_file());
+        let mut files: BTreeSet<PathBuf> = found.map(Path::to_owned).collect();
+        let holds_all = |folder: &&Path| files.iter().all(|file| file.starts_with(folder));
+        let first = files.first().and_then(|file| file.parent());
+        let common = first.and_then(|it| it.ancestors().find(holds_all));
+        let mut root = common.unwrap_or(Path::new("/")).to_owned();
+        let mut searched: BTreeSet<PathBuf> = (files.iter())
+            .filter_map(|file| Some(file.parent()?.to_owned()))
+            .collect();
+        if files.is_empty() {
+            progress::warn(
+                "the program's sources are not where it was built, so an external method gets none",
+            );
+        } else if let Some(parent) = root.parent().map(Path::to_owned) {
+            searched.insert(root.clone());
+            if parent.join("include").is_dir() && parent != Path::new("/usr") {
+                searched.insert(parent.join("include"));
+                root = parent;
+            }
+        }
+        files.extend(headers(searched));
+
+        fs::create_dir(&copy).map_err(Error::io("create", &copy))?;
+        for file in &files {
+            let to = copy.join(file.strip_prefix(&root).expect("the root holds every file"));
+            let folder = to.parent().unwrap_or(&copy);
+            fs::create_dir_all(folder).map_err(Error::io("create", folder))?;
+            match fs::copy(file, &to) {
+                // Somebody else's header, in a shared folder.
+                Err(cause) if cause.kind() == std::io::ErrorKind::PermissionDenied => {}
+                copied => drop(copied.map_err(Error::io("copy", file))?),
+            }
+        }
+        Ok(Self { root, copy })
+    }
+
+    /// The file that a runner means, which it may have named in the copy.
+    pub fn original(&self, written: &str) -> PathBuf {
+        let written = PathBuf::from(written.replace('\\', "/"));
+        let in_copy = self.copy.join(&written);
+        match in_copy.strip_prefix(&self.copy) {
+            Ok(inside) if written.is_absolute() || in_copy.exists() => self.root.join(inside),
+            _ => written,
+        }
+    }
+}
+
+/// The nearest first, without following links to folders or entering hidden ones.
+fn headers(mut seen: BTreeSet<PathBuf>) -> Vec<PathBuf> {
+    let mut pending: VecDeque<PathBuf> = seen.iter().cloned().collect();
+    let (mut found, mut entries) = (Vec::new(), 0);
+    while entries < MOST_ENTRIES
+        && let Some(folder) = pending.pop_front()
+    {
+        let mut inside: Vec<_> = fs::read_dir(folder)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .collect();
+        inside.sort_by_key(fs::DirEntry::file_name);
+        entries += inside.len();
+        for entry in inside {
+            let (path, name) = (entry.path(), entry.file_name());
+            let is_header = (path.extension()).is_some_and(|it| HEADERS.iter().any(|h| it == *h));
+            if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                let skipped = [&b"."[..], b"rcabench-"];
+                let name = name.as_encoded_bytes();
+                if !skipped.iter().any(|it| name.starts_with(it)) && seen.insert(path.clone()) {
+                    pending.push_back(path);
+                }
+            } else if is_header && path.is_file() {
+                found.push(path);
+            }
+        }
+    }
+    found
+}

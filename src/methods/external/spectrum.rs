@@ -1,0 +1,94 @@
+//! How many crashing and passing inputs run each line, for a runner that has no tracer of its own.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Instant;
+
+use serde_json::json;
+
+use crate::base::interrupt;
+use crate::base::progress::{self, Progress};
+use crate::engine::exec::{Error, Executor, Outcome, Subject};
+use crate::engine::probe::Probes;
+use crate::methods::corpus::{Corpus, Label};
+use crate::methods::extract::LineBlocks;
+
+/// Crashing and passing runs.
+type Counts = [u32; 2];
+
+/// As JSON, from the inputs that can be run in half of the time until `deadline`.
+pub fn measure(
+    subject: &Subject,
+    corpus: &Corpus,
+    deadline: Option<Instant>,
+) -> Result<String, Error> {
+    let lines = LineBlocks::of(subject.program());
+    let now = Instant::now();
+    let deadline = deadline.map(|it| now + it.saturating_duration_since(now) / 2);
+    let mut counts = count(subject, corpus, &lines, deadline)?;
+    if subject.take_doubt().is_some() {
+        counts = count(subject, corpus, &lines, deadline)?;
+    }
+    let [crashing, passing] = counts.pop().unwrap_or_default();
+    let ran = lines.lines().zip(counts).filter(|it| it.1 != [0, 0]);
+    let lines = ran.map(|(it, [crashing, passing])| {
+        json!({
+            "file": it.file, "line": it.line, "function": it.function,
+            "crashing": crashing, "passing": passing,
+        })
+    });
+    let lines: Vec<_> = lines.collect();
+    Ok(json!({"schema": 1, "crashing": crashing, "passing": passing, "lines": lines}).to_string())
+}
+
+/// The counts of each line, and after them those of all runs.
+fn count(
+    subject: &Subject,
+    corpus: &Corpus,
+    lines: &LineBlocks,
+    deadline: Option<Instant>,
+) -> Result<Vec<Counts>, Error> {
+    let (entries, next) = (corpus.entries(), AtomicUsize::new(0));
+    let all = lines.lines().len();
+    let progress = Progress::start("spectrum", Some(entries.len() as u64));
+    let work = |_, executor: &mut Executor<'_>| {
+        let mut counts = vec![Counts::default(); all + 1];
+        loop {
+            let index = next.fetch_add(1, Ordering::Relaxed);
+            let late = index > 0 && deadline.is_some_and(|it| Instant::now() >= it);
+            let Some(entry) = entries.get(index) else {
+                return Ok(counts);
+            };
+            if late {
+                progress::warn(
+                    "the spectrum leaves out some inputs for want of time; raise --time",
+                );
+                return Ok(counts);
+            }
+            if interrupt::requested() {
+                return Err(Error::Interrupted);
+            }
+            if index.is_multiple_of(64) {
+                progress.set(
+                    index as u64,
+                    &format!("{index} of {} inputs", entries.len()),
+                );
+            }
+            let side = match (executor.run(&entry.bytes)?, entry.label) {
+                (Outcome::Crash(_), Label::Crash) => 0,
+                (Outcome::Pass(_), Label::Pass) => 1,
+                _ => continue,
+            };
+            for line in lines.entered(executor.counters()) {
+                counts[line][side] += 1;
+            }
+            counts[all][side] += 1;
+        }
+    };
+    let mut total = vec![Counts::default(); all + 1];
+    for counts in subject.on_workers(&Probes::Blocks, work)? {
+        for (sum, count) in total.iter_mut().zip(counts) {
+            *sum = [sum[0] + count[0], sum[1] + count[1]];
+        }
+    }
+    Ok(total)
+}

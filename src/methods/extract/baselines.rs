@@ -1,0 +1,62 @@
+//! Rankings that need only the seed. A method that does not beat them has not earned its time.
+
+use std::collections::HashSet;
+
+use indicatif::HumanCount;
+
+use super::history;
+use super::replay::Replay;
+use crate::engine::exec::Error;
+use crate::methods::rank::{Ranking, Suspect};
+use crate::program::SourceLine;
+
+pub fn crash_line(replay: &Replay<'_>) -> Result<Ranking, Error> {
+    let mut ranking = stack(replay)?;
+    ranking.suspects.truncate(1);
+    Ok(ranking)
+}
+
+pub fn stack(replay: &Replay<'_>) -> Result<Ranking, Error> {
+    let (program, crash) = (replay.subject.program(), replay.subject.crash());
+    let mut frames = Vec::new();
+    for &address in &crash.stack {
+        if let Some(suspect) = Suspect::at(program, address, 0.0, String::new()) {
+            frames.push(suspect.line);
+            frames.extend(suspect.inlined_at);
+        }
+    }
+    Ok(in_order(frames, |depth, _| match depth {
+        0 => format!("the program crashed here ({})", crash.kind),
+        _ => format!("this call was under way at the crash, as frame {depth} of the stack"),
+    }))
+}
+
+pub fn recency(replay: &Replay<'_>) -> Result<Ranking, Error> {
+    let program = replay.subject.program();
+    let executed = history::instructions(replay)?.into_iter();
+    let lines = executed.filter_map(|(_, address)| program.line(address));
+    Ok(in_order(lines, |_, later| match later {
+        0 => "the last line to run before the crash".to_owned(),
+        1 => "1 other line ran between this one and the crash".to_owned(),
+        _ => format!(
+            "{} other lines ran between this one and the crash",
+            HumanCount(later as u64)
+        ),
+    }))
+}
+
+/// Ranks each line where it first stands. `why` is given that index, and the number of lines
+/// ranked before it.
+fn in_order(
+    lines: impl IntoIterator<Item = SourceLine>,
+    why: impl Fn(usize, usize) -> String,
+) -> Ranking {
+    let mut seen = HashSet::new();
+    (lines.into_iter().enumerate())
+        .filter(|(_, line)| seen.insert((line.file.clone(), line.line)))
+        .enumerate()
+        .map(|(before, (index, line))| {
+            Suspect::new(line, 1.0 / (before + 1) as f64, why(index, before))
+        })
+        .collect()
+}

@@ -1,0 +1,126 @@
+//! The corpus's smallest crashing input, the bytes in it that matter, and its nearest passing one.
+
+use crate::engine::exec::{Crash, Error, Executor, Outcome};
+use crate::engine::probe::Probes;
+use crate::methods::corpus::{Entry, Label, survey};
+use crate::methods::extract::replay::Replay;
+use crate::methods::rank::evidence::{InputEvidence, Neighbour};
+
+/// A report holds the input whole, and nobody reads more than this.
+const LONGEST_SHOWN: usize = 64 << 10;
+const CRASHES_TRIED: usize = 10;
+const PASSES_TRIED: usize = 100;
+/// A changed byte takes an input as far from the crash as so many edges and blocks left out.
+const PER_BYTE: usize = 4;
+
+/// `None` if time has run out, or no crashing input is short enough to show.
+pub fn examine(replay: &Replay<'_>, probes: &Probes) -> Result<Option<InputEvidence>, Error> {
+    if replay.is_late() {
+        return Ok(None);
+    }
+    let mut executor = replay.subject.executor(probes)?;
+    executor.end_by(replay.deadline());
+    let labelled = |label: Label| {
+        let entries = replay.corpus().entries().iter();
+        entries
+            .filter(move |it| it.label == label)
+            .map(|it: &Entry| &*it.bytes)
+    };
+    let mut crashes: Vec<&[u8]> = labelled(Label::Crash).collect();
+    crashes.sort_by_key(|it| it.len());
+    crashes.truncate(CRASHES_TRIED);
+    crashes.push(replay.seed());
+    for smallest in crashes.into_iter().filter(|it| it.len() <= LONGEST_SHOWN) {
+        if !replay.is_late() && is_the_bug(replay, &executor.run(smallest)?) {
+            let passes = labelled(Label::Pass).map(|it| (difference(smallest, it), it));
+            let mut passes: Vec<_> = passes.filter(|it| it.1.len() <= LONGEST_SHOWN).collect();
+            passes.sort_by_key(|(edit, _)| size(edit));
+            passes.truncate(PASSES_TRIED);
+            return compare(replay, &mut executor, smallest, &passes).map(Some);
+        }
+    }
+    Ok(None)
+}
+
+/// The executor has just run `smallest`.
+fn compare(
+    replay: &Replay<'_>,
+    executor: &mut Executor<'_>,
+    smallest: &[u8],
+    passes: &[(Neighbour, &[u8])],
+) -> Result<InputEvidence, Error> {
+    let crashing_path = executor.counters().to_vec();
+    executor.fit_timeout()?;
+    // An input that is refused at once is a byte away too, and shows nothing. The nearest is the
+    // one that leaves out the least of the crashing run.
+    let mut nearest: Option<(usize, Neighbour)> = None;
+    let mut run = |input: &[u8]| -> Result<Option<bool>, Error> {
+        if replay.is_late() {
+            return Ok(None);
+        }
+        let outcome = executor.run(input)?;
+        if let Outcome::Pass(_) = outcome {
+            let both = crashing_path.iter().zip(executor.counters());
+            let edit = difference(smallest, input);
+            let distance = both.filter(|(old, new)| old > new).count() + PER_BYTE * size(&edit);
+            if nearest.as_ref().is_none_or(|(least, _)| distance < *least) {
+                nearest = Some((distance, edit));
+            }
+        }
+        Ok((!replay.is_late()).then(|| is_the_bug(replay, &outcome)))
+    };
+    for (_, input) in passes {
+        run(input)?;
+    }
+    let matter = survey::bytes_that_matter(smallest, run)?;
+    Ok(InputEvidence {
+        smallest_crashing: smallest.to_vec(),
+        bytes_that_matter: matter.unwrap_or_default(),
+        nearest_passing: nearest.map(|(_, edit)| edit),
+    })
+}
+
+fn is_the_bug(replay: &Replay<'_>, outcome: &Outcome) -> bool {
+    let seeds = replay.subject.crash().told_by(Crash::WITH_CALLER);
+    matches!(outcome, Outcome::Crash(it) if it.same_bug(&seeds))
+}
+
+/// The one edit that turns `from` into `to`.
+fn difference(from: &[u8], to: &[u8]) -> Neighbour {
+    let same = |(a, b): &(&u8, &u8)| a == b;
+    let start = from.iter().zip(to).take_while(same).count();
+    let ends = from[start..].iter().rev().zip(to[start..].iter().rev());
+    let end = ends.take_while(same).count();
+    Neighbour {
+        replace: start..from.len() - end,
+        with: to[start..to.len() - end].to_vec(),
+    }
+}
+
+fn size(edit: &Neighbour) -> usize {
+    edit.replace.len().max(edit.with.len())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_difference_is_the_least_edit_that_gives_the_other_input() {
+        for (from, to, expected) in [
+            ("abcd", "aXd", 2),
+            ("aa", "aaa", 1),
+            ("ab", "", 2),
+            ("a", "a", 0),
+        ] {
+            let edit = difference(from.as_bytes(), to.as_bytes());
+            assert_eq!(size(&edit), expected);
+            let evidence = InputEvidence {
+                smallest_crashing: from.into(),
+                bytes_that_matter: Vec::new(),
+                nearest_passing: Some(edit),
+            };
+            assert_eq!(evidence.passing().unwrap(), to.as_bytes());
+        }
+    }
+}

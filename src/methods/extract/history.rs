@@ -1,0 +1,113 @@
+//! What the seed's run executed, latest first.
+
+use std::cmp::Reverse;
+
+use super::replay::Replay;
+use crate::engine::exec::Error;
+use crate::engine::probe::Probes;
+use crate::program::Address;
+
+/// When each id was last seen in a stream, and when before that. Times count from 1.
+struct Visits {
+    times: Vec<[u64; 2]>,
+    now: u64,
+}
+
+impl Visits {
+    fn new(ids: usize) -> Self {
+        let times = vec![[0; 2]; ids];
+        Self { times, now: 0 }
+    }
+
+    fn note(&mut self, id: u32) {
+        if let Some(times) = self.times.get_mut(id as usize) {
+            self.now += 1;
+            *times = [self.now, times[0]];
+        }
+    }
+
+    fn latest_first(&self) -> Vec<usize> {
+        let seen = (0..self.times.len()).filter(|&id| self.times[id][0] > 0);
+        let mut ids: Vec<usize> = seen.collect();
+        ids.sort_by_key(|&id| Reverse(self.times[id][0]));
+        ids
+    }
+}
+
+/// The ids of the conditional branches that the seed executes.
+pub fn branches(replay: &Replay<'_>) -> Result<Vec<usize>, Error> {
+    let mut visits = Visits::new(replay.subject.program().branches().len());
+    let mut executor = replay.subject.executor(&Probes::BranchTrace)?;
+    executor.trace(replay.seed(), &mut |counters| {
+        counters.iter().for_each(|counter| visits.note(counter / 2));
+    })?;
+    Ok(visits.latest_first())
+}
+
+/// The instructions that the seed executes, each with the id of its block.
+pub fn instructions(replay: &Replay<'_>) -> Result<Vec<(usize, Address)>, Error> {
+    let blocks = replay.subject.program().blocks();
+    let mut visits = Visits::new(blocks.len());
+    let mut executor = replay.subject.executor(&Probes::BlockTrace)?;
+    executor.trace(replay.seed(), &mut |ids| {
+        ids.iter().for_each(|&id| visits.note(id));
+    })?;
+    let fault = replay.subject.crash().stack.first().copied();
+    Ok(unfold(&visits, |id| &blocks[id].instructions, fault))
+}
+
+fn unfold<'a>(
+    visits: &Visits,
+    instructions_of: impl Fn(usize) -> &'a [Address],
+    fault: Option<Address>,
+) -> Vec<(usize, Address)> {
+    let mut timed = Vec::new();
+    for block in visits.latest_first() {
+        let [last, before] = visits.times[block];
+        let instructions = instructions_of(block);
+        // What follows the fault in its block ran only on an earlier visit, if there was one.
+        let faulting = instructions.iter().position(|&it| Some(it) == fault);
+        let end = faulting
+            .filter(|_| last == visits.now)
+            .unwrap_or(usize::MAX);
+        for (index, &address) in instructions.iter().enumerate().rev() {
+            timed.push((if index <= end { last } else { before }, block, address));
+        }
+    }
+    timed.retain(|&(time, ..)| time > 0);
+    timed.sort_by_key(|&(time, ..)| Reverse(time));
+    timed.into_iter().map(|it| (it.1, it.2)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The offsets executed, latest first, when block `b` holds `10b`, `10b + 1` and `10b + 2`.
+    fn executed(stream: &[u32], fault: u64) -> Vec<u64> {
+        let at = |offset| Address { module: 0, offset };
+        let blocks = [0, 10, 20].map(|start| [start, start + 1, start + 2].map(at));
+        let mut visits = Visits::new(blocks.len());
+        stream.iter().for_each(|&id| visits.note(id));
+        let order = unfold(&visits, |id| &blocks[id], Some(at(fault)));
+        order.iter().map(|(_, address)| address.offset).collect()
+    }
+
+    #[test]
+    fn the_crashing_block_counts_only_up_to_the_fault() {
+        assert_eq!(executed(&[0, 1], 11), [11, 10, 2, 1, 0]);
+    }
+
+    #[test]
+    fn the_rest_of_it_dates_from_its_previous_visit() {
+        assert_eq!(
+            executed(&[0, 1, 2, 1], 10),
+            [10, 22, 21, 20, 12, 11, 2, 1, 0]
+        );
+    }
+
+    #[test]
+    fn scribbled_ids_are_ignored() {
+        assert_eq!(executed(&[0, u32::MAX], 1), [1, 0]);
+    }
+}

@@ -1,0 +1,119 @@
+//! Feature extraction: comparing crashing and passing runs to rank source lines.
+//!
+//! A method is a function from a [`Replay`] to a ranking, and a line in [`METHODS`].
+
+mod aurora;
+mod baselines;
+mod causal;
+mod history;
+mod lines;
+mod ochiai;
+mod predicates;
+mod replay;
+mod tally;
+#[cfg(test)]
+pub mod tests;
+mod values;
+mod vulnloc;
+
+use std::time::Instant;
+
+use super::corpus::Corpus;
+use super::rank::Ranking;
+use crate::base::progress;
+use crate::engine::exec::{Engine, Error, Subject};
+pub use causal::{Inquiry, Leader, Observations};
+pub use lines::LineBlocks;
+pub use replay::{Observer, Replay};
+
+pub struct Extraction {
+    pub name: &'static str,
+    pub summary: &'static str,
+    /// `false` for the baselines, which look at the seed alone.
+    pub needs_corpus: bool,
+    pub rank: &'static (dyn Fn(&Replay<'_>) -> Result<Ranking, Error> + Sync),
+}
+
+pub const DEFAULT: &Extraction = &METHODS[0];
+/// The best of those that need no probes.
+const DEFAULT_UNDER_PTRACE: &Extraction = &METHODS[1];
+
+pub const METHODS: &[Extraction] = &[
+    Extraction {
+        name: "Causal",
+        summary: "lines that the fault depends on and whose values tell crashes from passes",
+        needs_corpus: true,
+        rank: &causal::rank,
+    },
+    Extraction {
+        name: "VulnLocFE",
+        summary: "branches that crashing runs need and passing runs avoid",
+        needs_corpus: true,
+        rank: &vulnloc::rank,
+    },
+    Extraction {
+        name: "AuroraFE",
+        summary: "conditions on values and branches that tell crashing runs from passing ones",
+        needs_corpus: true,
+        rank: &aurora::rank,
+    },
+    Extraction {
+        name: "Ochiai",
+        summary: "lines whose execution goes most closely with the crash",
+        needs_corpus: true,
+        rank: &ochiai::rank,
+    },
+    Extraction {
+        name: "CrashLine",
+        summary: "baseline: the line that crashes",
+        needs_corpus: false,
+        rank: &baselines::crash_line,
+    },
+    Extraction {
+        name: "Stack",
+        summary: "baseline: the call stack at the crash, innermost first",
+        needs_corpus: false,
+        rank: &baselines::stack,
+    },
+    Extraction {
+        name: "Recency",
+        summary: "baseline: the lines that ran, latest first",
+        needs_corpus: false,
+        rank: &baselines::recency,
+    },
+];
+
+impl Extraction {
+    /// Ranks, showing progress. At `deadline` or Ctrl-C it ranks from the inputs that it has run
+    /// so far; it fails with [`Error::Interrupted`] only if it could not even run the seed.
+    pub fn run(
+        &self,
+        subject: &Subject,
+        corpus: &Corpus,
+        deadline: Option<Instant>,
+    ) -> Result<Ranking, Error> {
+        let replay = Replay::new(self.name, subject, corpus, deadline);
+        let ranking = (self.rank)(&replay)?;
+        if subject.take_doubt().is_none() {
+            Ok(ranking)
+        } else if replay.is_late() {
+            progress::warn("the ranking rests on doubtful runs; repeat it with --executor fork");
+            Ok(ranking)
+        } else {
+            // A summary cannot give back single runs. This time the fork server makes them all.
+            (self.rank)(&replay)
+        }
+    }
+}
+
+/// The method of that name, whatever its case.
+pub fn find(name: &str) -> Option<&'static Extraction> {
+    METHODS.iter().find(|it| it.name.eq_ignore_ascii_case(name))
+}
+
+pub fn default_for(engine: Engine) -> &'static Extraction {
+    match engine {
+        Engine::Probe => DEFAULT,
+        Engine::Ptrace => DEFAULT_UNDER_PTRACE,
+    }
+}

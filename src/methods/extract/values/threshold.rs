@@ -1,0 +1,108 @@
+//! How well a condition tells crashes from passes, and the threshold on a value that does so best.
+
+use super::Histogram;
+use crate::methods::extract::tally::Tally;
+
+/// Balanced accuracy: the mean of the share of crashes in which a condition held and the share of
+/// passes in which it did not. It is kept as a fraction so that ties are exact; compare only
+/// accuracies over the same runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Accuracy {
+    numerator: u64,
+    denominator: u64,
+}
+
+impl Accuracy {
+    pub fn of(held: Tally, all: Tally) -> Self {
+        let (crashes, passes) = (u64::from(all.crashing), u64::from(all.passing));
+        let right_passes = passes - u64::from(held.passing);
+        Self {
+            numerator: u64::from(held.crashing) * passes + right_passes * crashes,
+            denominator: (2 * crashes * passes).max(1),
+        }
+    }
+
+    pub fn value(self) -> f64 {
+        self.numerator as f64 / self.denominator as f64
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    Below,
+    Above,
+}
+
+/// One side of a gap between two observed values.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Threshold {
+    pub side: Side,
+    /// The greatest value observed below the gap.
+    pub below: u64,
+    /// The least value observed above it.
+    pub above: u64,
+}
+
+impl Threshold {
+    /// Values inside the gap go with the nearer edge.
+    pub fn holds(self, value: u64) -> bool {
+        let lower = value <= self.below.midpoint(self.above);
+        lower == (self.side == Side::Below)
+    }
+}
+
+/// The most accurate threshold on `side` with the runs in which it holds, or `None` if the value
+/// never varied. Of equally accurate ones, that which holds most widely wins.
+pub fn fit(values: &Histogram, side: Side, all: Tally) -> Option<(Threshold, Tally)> {
+    let reached = values.runs();
+    let mut lower = Tally::default();
+    let candidates = values.buckets().windows(2).map(|pair| {
+        lower += pair[0].runs;
+        let (below, above) = (pair[0].high, pair[1].low);
+        let held = match side {
+            Side::Below => lower,
+            Side::Above => reached - lower,
+        };
+        (Threshold { side, below, above }, held)
+    });
+    candidates.max_by_key(|&(_, held)| (Accuracy::of(held, all), held.runs()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn histogram(crashing: &[u64], passing: &[u64]) -> Histogram {
+        let mut values = Histogram::default();
+        (crashing.iter()).for_each(|&it| values.add(it, Tally::new(1, 0)));
+        (passing.iter()).for_each(|&it| values.add(it, Tally::new(0, 1)));
+        values
+    }
+
+    #[test]
+    fn the_fit_matches_a_case_worked_out_here() {
+        // Four crashes, and five passes of which one never reached the site. From 20 up lie three
+        // crashes and one pass: (3/4 + 4/5) / 2. From 3 up: (4/4 + 2/5) / 2, which is less.
+        let values = histogram(&[3, 20, 21, 40], &[1, 5, 8, 30]);
+        let all = Tally::new(4, 5);
+        let (threshold, held) = fit(&values, Side::Above, all).unwrap();
+        assert_eq!((threshold.below, threshold.above), (8, 20));
+        assert_eq!(held, Tally::new(3, 1));
+        assert_eq!(Accuracy::of(held, all).value(), 0.775);
+        assert!(threshold.holds(15) && !threshold.holds(14));
+    }
+
+    #[test]
+    fn neighbours_at_the_top_of_the_range_are_told_apart() {
+        let values = histogram(&[u64::MAX - 1], &[u64::MAX]);
+        let (threshold, held) = fit(&values, Side::Below, Tally::new(1, 1)).unwrap();
+        assert_eq!(held, Tally::new(1, 0));
+        assert!(threshold.holds(u64::MAX - 1) && !threshold.holds(u64::MAX));
+    }
+
+    #[test]
+    fn a_constant_has_no_threshold() {
+        let values = histogram(&[7], &[7]);
+        assert_eq!(fit(&values, Side::Below, Tally::new(1, 1)), None);
+    }
+}

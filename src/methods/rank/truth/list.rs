@@ -1,0 +1,195 @@
+//! Accepted lines as people type them and as spreadsheets save them.
+
+use super::{Error, Location, parts_from_end};
+use crate::base::text;
+
+pub const MOST_LOCATIONS: usize = 10_000;
+/// A title may stand above a table's header.
+const LAST_HEADER_LINE: usize = 10;
+const DELIMITERS: [char; 3] = [',', ';', '\t'];
+const QUOTES: [char; 3] = ['"', '\'', '`'];
+const BULLETS: [&str; 2] = ["- ", "* "];
+
+pub fn parse(text: &str) -> Result<Vec<Location>, Error> {
+    let mut top = text.lines().take(LAST_HEADER_LINE).enumerate();
+    let header = top.find_map(|(index, line)| Some((index, Header::parse(line)?)));
+    let mut locations = Vec::new();
+    let mut add = |number: usize, typed: &str| {
+        let typed = without_comment(typed);
+        if typed.chars().all(is_separator) {
+            return Ok(());
+        }
+        if locations.len() == MOST_LOCATIONS {
+            return Err(Error::TooMany);
+        }
+        locations.push(location(typed).ok_or_else(|| Error::Malformed {
+            number,
+            text: typed.chars().take(80).collect(),
+        })?);
+        Ok(())
+    };
+    let above = header.as_ref().map_or(usize::MAX, |(index, _)| *index);
+    for (number, line) in (1..).zip(text.lines().take(above)) {
+        let is_title = header.is_some() && location(without_comment(line)).is_none();
+        if !is_title && !line.starts_with("sep=") {
+            add(number, line)?;
+        }
+    }
+    if let Some((index, header)) = header {
+        let below = text.splitn(index + 2, '\n').nth(index + 1);
+        let (below, mut number, mut counted) = (below.unwrap_or_default(), index + 2, 0);
+        for row in rows(below, header.delimiter) {
+            // The reader's own count of lines stops before the blank ones that lead to a row.
+            let start = row.position().map_or(0, |it| it.byte() as usize);
+            let start = below.len() - below[start..].trim_start_matches('\n').len();
+            number += below[counted..start].matches('\n').count();
+            counted = start;
+            if row.get(0).is_some_and(|first| first.starts_with('#')) {
+                continue;
+            }
+            let cell = |&column: &usize| row.get(column).unwrap_or_default();
+            add(
+                number,
+                &Vec::from_iter(header.columns.iter().map(cell)).join(","),
+            )?;
+        }
+    }
+    Ok(locations)
+}
+
+/// The first row of a table.
+struct Header {
+    delimiter: u8,
+    /// Those of the file and the line, or the one that holds both.
+    columns: Vec<usize>,
+}
+
+impl Header {
+    fn parse(line: &str) -> Option<Self> {
+        if location(without_comment(line)).is_some() {
+            return None;
+        }
+        DELIMITERS.into_iter().find_map(|delimiter| {
+            let delimiter = delimiter as u8;
+            let cells = rows(line, delimiter).next()?;
+            let column = |names: &[&str]| {
+                let plain = |cell: &str| cell.to_lowercase().replace([' ', '_', '-'], "");
+                cells.iter().position(|it| names.contains(&&*plain(it)))
+            };
+            let file = column(&["file", "filename", "path", "filepath", "sourcefile"]);
+            let line = column(&["line", "linenumber", "lineno", "startline"]);
+            let columns = match file.zip(line) {
+                Some((file, line)) => vec![file, line],
+                None => vec![column(&["location", "locations", "file:line"])?],
+            };
+            // A comment or a note on a location may hold such a word too.
+            let is_text = |cell: &str| !cell.starts_with('#') && location(cell).is_none();
+            let is_row = cells.iter().any(|it| it.parse::<u32>().is_ok());
+            (!is_row && cells.iter().all(is_text)).then_some(Self { delimiter, columns })
+        })
+    }
+}
+
+fn rows(text: &str, delimiter: u8) -> impl Iterator<Item = csv::StringRecord> {
+    let mut reader = csv::ReaderBuilder::new();
+    reader
+        .has_headers(false)
+        .flexible(true)
+        .trim(csv::Trim::All);
+    let reader = reader.delimiter(delimiter).from_reader(text.as_bytes());
+    // Text in memory, in rows of any length, cannot fail to be read.
+    reader.into_records().map_while(Result::ok)
+}
+
+fn is_separator(c: char) -> bool {
+    c == ':' || c.is_whitespace() || DELIMITERS.contains(&c) || QUOTES.contains(&c)
+}
+
+fn without_comment(line: &str) -> &str {
+    let starts_word = |&at: &usize| {
+        line[..at]
+            .chars()
+            .next_back()
+            .is_none_or(char::is_whitespace)
+    };
+    let comment = line.match_indices('#').map(|(at, _)| at).find(starts_word);
+    line[..comment.unwrap_or(line.len())].trim()
+}
+
+/// What stands before the last number, the separators between the two, and that number.
+fn split_number(text: &str) -> Option<(&str, &str, u32)> {
+    let text = text.trim_end_matches(is_separator);
+    let (_, digits) = text.rsplit_once(is_separator)?;
+    let before = &text[..text.len() - digits.len()];
+    let (rest, between) = before.split_at(before.trim_end_matches(is_separator).len());
+    Some((rest, between, text::whole(digits)?))
+}
+
+/// Reads `file:line`, also with a column after it or another separator.
+fn location(text: &str) -> Option<Location> {
+    let item = BULLETS.iter().find_map(|it| text.strip_prefix(it));
+    let mut found = split_number(item.unwrap_or(text))?;
+    // In `a.c:10:5` the last number is a column; in `a.c:10,12` it may be a second line.
+    if found.1 == ":" {
+        found = split_number(found.0).unwrap_or(found);
+    }
+    let (file, between, line) = found;
+    let mut parts: Vec<&str> = parts_from_end(file.trim_matches(is_separator)).collect();
+    parts.reverse();
+    let file = parts.join("/");
+    // Without these, `a.c 1 400` and the title `Causes 2024` would name files.
+    let is_name = split_number(&file).is_none() && (between.contains(':') || file.contains('.'));
+    let is_plain = file == without_comment(file.trim_matches(is_separator))
+        && !BULLETS.iter().any(|it| file.starts_with(it))
+        && !file.starts_with("sep=")
+        && !file.contains([':', ',', ';', '\u{feff}', '\u{fffd}'])
+        && !file.contains(char::is_control);
+    (!file.is_empty() && is_name && is_plain && line > 0).then_some(Location { file, line })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ways_of_typing_and_saving_give_the_same_locations() {
+        let clean = parse("src/a.c:10\nb c.c:7\n").unwrap();
+        assert_eq!(clean[1].to_string(), "b c.c:7");
+        for text in [
+            "# the fix, line, file\n  ./src/a.c : 10\t# no check\nb c.c:7:21\n",
+            "src/a.c:10  # see the fix, location\nb c.c:7 # function, file, line",
+            "src\\a.c,10\n\"b c.c\";7;",
+            "../src/a.c\t10\n`b c.c:7`",
+            "- src/a.c:\u{a0}10\n\n* b c.c 7",
+            "sep=;\n\"src/a.c\";\"10\"\n;\nb c.c;7.00\n",
+            "Causes 2024,,\n\nNote,Line number,File\n\"one,\ntwo\",10,src/a.c\n,,\n,7,b c.c\n",
+            "location;why\nsrc/a.c:10;no check, at 3\n# other;x\nb c.c:7\n",
+        ] {
+            assert_eq!(parse(text).unwrap(), clean, "{text:?}");
+        }
+    }
+
+    #[test]
+    fn what_is_no_location_is_refused_with_its_line() {
+        for text in [
+            "a.c",
+            "a.c:0",
+            ":3",
+            "a.c:x",
+            "a.c:3-5",
+            "a.c:3,5",
+            "a.c:3 b.c:5",
+            "a.c 1 400",
+            "a.c;1.400",
+            "a.c,\"1,400\"",
+            "Causes 2024",
+            "caf\u{fffd}.c:3",
+        ] {
+            for above in ["ok.c:1\n\n", "file,line\n\n"] {
+                let result = parse(&format!("{above}{text}"));
+                let is_refused = matches!(result, Err(Error::Malformed { number: 3, .. }));
+                assert!(is_refused, "{above}{text}: {result:?}");
+            }
+        }
+    }
+}

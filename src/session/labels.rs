@@ -1,0 +1,163 @@
+//! Running inputs that were made elsewhere, to learn or to confirm their labels.
+
+use std::path::Path;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
+
+use super::exploration::Exploration;
+use super::provenance::Provenance;
+use crate::base::progress::Progress;
+use crate::base::{interrupt, progress};
+use crate::bench::Error;
+use crate::engine::exec::{self, Executor, Outcome, Subject};
+use crate::engine::probe::Probes;
+use crate::methods::corpus::{Corpus, Label};
+
+/// How long labelling may go on after Ctrl-C.
+const GRACE: Duration = Duration::from_secs(1);
+/// A rebuild moves code and data, which changes the end of a few inputs that corrupt memory.
+const TOLERATED_PERCENT: usize = 2;
+
+impl Exploration {
+    /// Makes sure that a corpus that was read from `folder` holds for the program of `subject`,
+    /// whose provenance is `present`.
+    ///
+    /// A target's builds can be compared. Of a user's own program we know only a hash, which a mere
+    /// rebuild changes, so the labels decide. A corpus that names no program is taken as it is.
+    pub fn confirm_on(
+        &mut self,
+        subject: &Subject,
+        present: &Provenance,
+        folder: &Path,
+        deadline: Option<Instant>,
+    ) -> Result<(), Error> {
+        let Some(stored) = self.provenance() else {
+            return Ok(());
+        };
+        let difference = match (&stored.build, &present.build) {
+            (Some(old), Some(new)) => {
+                (old.difference(new)).or_else(|| stored.code_difference(present))
+            }
+            (None, Some(_)) => (present.cache_key()).and_then(|key| stored.key_difference(key)),
+            (_, None) => None,
+        };
+        if let Some(difference) = difference {
+            let folder = folder.to_owned();
+            return Err(Error::OtherBuild { folder, difference });
+        }
+        if (stored.build.is_some() && present.build.is_some()) || stored.has_program_of(present) {
+            return Ok(());
+        }
+        self.corpus = confirmed(&self.corpus, subject, folder, deadline)?;
+        // If the corpus is stored again, it is as this program's.
+        match &mut self.origin {
+            Some(origin) => origin.provenance = Some(present.clone()),
+            None => self.unexplored = Some(present.clone()),
+        }
+        Ok(())
+    }
+}
+
+/// Returns the corpus without the few inputs that do not end as they are labelled, and fails if
+/// there are many.
+fn confirmed(
+    corpus: &Corpus,
+    subject: &Subject,
+    folder: &Path,
+    deadline: Option<Instant>,
+) -> Result<Corpus, Error> {
+    // The subject has already seen the seed crash.
+    let entries = &corpus.entries()[1..];
+    let inputs: Vec<&[u8]> = entries.iter().map(|entry| &*entry.bytes).collect();
+    let is_flaky = subject.reproduction().is_flaky();
+    let (mut checked, mut differing) = ([0; 2], [0; 2]);
+    let mut holds = vec![true; entries.len()];
+    for (index, outcome) in run_all(subject, &inputs, deadline)? {
+        let label = entries[index].label;
+        holds[index] = match (label, outcome) {
+            (Label::Pass, Outcome::Pass(_)) => true,
+            (Label::Crash, Outcome::Crash(crash)) => crash.same_bug(subject.crash()),
+            // These say more of the machine, or of chance, than of the program.
+            (_, Outcome::Timeout | Outcome::OutOfMemory) => continue,
+            (Label::Crash, Outcome::Pass(_)) if is_flaky => continue,
+            (Label::Pass, Outcome::Crash(crash)) if is_flaky && crash.same_bug(subject.crash()) => {
+                continue;
+            }
+            _ => false,
+        };
+        checked[label as usize] += 1;
+        differing[label as usize] += usize::from(!holds[index]);
+    }
+    for (label, kind) in [(Label::Crash, "crashing"), (Label::Pass, "passing")] {
+        let (checked, differing) = (checked[label as usize], differing[label as usize]);
+        if differing * 100 > checked * TOLERATED_PERCENT {
+            return Err(Error::OtherProgram {
+                folder: folder.to_owned(),
+                kind,
+                differing,
+                checked,
+            });
+        }
+    }
+    let [checked, differing] = [checked, differing].map(|[crashing, passing]| crashing + passing);
+    let outcome = match differing {
+        0 => "all end as they are labelled".to_owned(),
+        _ => format!("the {differing} that end differently are left out"),
+    };
+    progress::warn(&format!(
+        "{} was made by another build or with other arguments, so {checked} of its inputs were run again; {outcome}",
+        folder.display()
+    ));
+    let mut kept = Corpus::from_seed(subject.seed());
+    for (entry, _) in entries.iter().zip(holds).filter(|&(_, holds)| holds) {
+        kept.push(entry.clone());
+    }
+    Ok(kept)
+}
+
+/// Returns the index and outcome of each input that there was time to run, in order.
+pub fn run_all(
+    subject: &Subject,
+    inputs: &[&[u8]],
+    deadline: Option<Instant>,
+) -> Result<Vec<(usize, Outcome)>, exec::Error> {
+    let outcomes = run_once(subject, inputs, deadline)?;
+    match subject.take_doubt() {
+        Some(_) => run_once(subject, inputs, deadline),
+        None => Ok(outcomes),
+    }
+}
+
+fn run_once(
+    subject: &Subject,
+    inputs: &[&[u8]],
+    deadline: Option<Instant>,
+) -> Result<Vec<(usize, Outcome)>, exec::Error> {
+    let was_interrupted = interrupt::requested();
+    let deadline = was_interrupted.then(|| Instant::now() + GRACE).or(deadline);
+    let progress = Progress::start("labelling", Some(inputs.len() as u64));
+    let next = AtomicUsize::new(0);
+    let work = |_, executor: &mut Executor<'_>| {
+        let mut outcomes = Vec::new();
+        loop {
+            let index = next.fetch_add(1, Ordering::Relaxed);
+            let late = index > 0 && deadline.is_some_and(|end| Instant::now() >= end);
+            if index >= inputs.len() || late || interrupt::requested() != was_interrupted {
+                return Ok(outcomes);
+            }
+            if index.is_multiple_of(64) {
+                progress.set(index as u64, &format!("{index} of {} inputs", inputs.len()));
+            }
+            match executor.run(inputs[index]) {
+                Err(exec::Error::Interrupted) => return Ok(outcomes),
+                outcome => outcomes.push((index, outcome?)),
+            }
+        }
+    };
+    let mut outcomes = match subject.on_workers(&Probes::Coverage, work) {
+        Err(exec::Error::Interrupted) => Vec::new(),
+        each => each?.concat(),
+    };
+    outcomes.sort_by_key(|&(index, _)| index);
+    Ok(outcomes)
+}

@@ -1,0 +1,180 @@
+//! What it takes to repeat a result: versions, flags and hashes.
+
+use std::ffi::{OsStr, OsString};
+use std::hash::{BuildHasher, RandomState};
+use std::path::Path;
+use std::sync::LazyLock;
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::digest::sha256;
+use crate::bench::Error;
+use crate::bench::target::{self, Build};
+use crate::engine::exec::{Command, Confinement, Engine, ExecutorKind, Needs, Subject};
+
+static OWN_HASH: LazyLock<Option<String>> =
+    LazyLock::new(|| std::fs::read("/proc/self/exe").ok().as_deref().map(sha256));
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Provenance {
+    pub rcabench_version: String,
+    pub rcabench_sha256: Option<String>,
+    pub command_line: Vec<String>,
+    /// Seconds since 1970.
+    pub started: u64,
+    pub kernel: Option<String>,
+    pub cpu: Option<String>,
+    /// The program under test and its arguments.
+    pub program: Vec<String>,
+    /// The name of the input file, where it is not the usual one.
+    pub input_name: Option<String>,
+    pub program_sha256: String,
+    /// The hashes of the program's libraries that have debug information.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub libraries_sha256: Vec<String>,
+    /// A digest of the compiled functions' sizes which, unlike the hashes, is the same in every
+    /// cache folder. Older releases did not record it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub code_digest: Option<String>,
+    /// How the program was built, if it is a target's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub build: Option<Build>,
+    /// As the program's `.comment` section names them.
+    pub compilers: Vec<String>,
+    pub seed_sha256: String,
+    pub engine: Engine,
+    /// `--engine`, which a static program overrules. Trials record it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub engine_asked: Option<Engine>,
+    pub executor: ExecutorKind,
+    pub jobs: usize,
+    /// `None` if it was fitted to the seed.
+    pub timeout_ms: Option<u64>,
+    pub memory_limit_mb: u64,
+    pub confined: bool,
+    /// What stopped each kind of harm. Releases up to 0.2.0 did not record it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub confinement: Option<Confinement>,
+    /// How the program had to be run for the crash to show.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub needs: Option<Needs>,
+}
+
+impl Provenance {
+    pub fn of(subject: &Subject, command: &Command) -> Result<Self, Error> {
+        let path: &Path = subject.program().path();
+        let binary = std::fs::read(path).map_err(Error::io("read", path))?;
+        let (mut libraries_sha256, mut sizes) = (Vec::new(), function_sizes(&binary));
+        for library in &subject.program().modules()[1..] {
+            let bytes = std::fs::read(&library.path).map_err(Error::io("read", &library.path))?;
+            libraries_sha256.push(sha256(&bytes));
+            if target::cache_key_in(&library.path).is_some() {
+                sizes.extend(function_sizes(&bytes));
+            }
+        }
+        // The order of linking may follow that of a folder's listing.
+        sizes.sort_unstable();
+        let sizes = Vec::from_iter(sizes.into_iter().flat_map(u64::to_le_bytes));
+        let options = subject.options();
+        let words = command.args.iter().map(text);
+        Ok(Self {
+            rcabench_version: env!("CARGO_PKG_VERSION").to_owned(),
+            rcabench_sha256: OWN_HASH.clone(),
+            command_line: std::env::args_os().map(text).collect(),
+            started: SystemTime::UNIX_EPOCH
+                .elapsed()
+                .map_or(0, |it| it.as_secs()),
+            kernel: std::fs::read_to_string("/proc/sys/kernel/osrelease")
+                .ok()
+                .map(|release| release.trim().to_owned()),
+            cpu: cpu_model(),
+            program: std::iter::once(text(path)).chain(words).collect(),
+            input_name: (options
+                .suffix
+                .as_ref()
+                .map(|suffix| format!("input.{suffix}")))
+            .or(command.input_name.as_ref().map(text)),
+            program_sha256: sha256(&binary),
+            libraries_sha256,
+            code_digest: Some(format!("{:.12}", sha256(&sizes))),
+            build: None,
+            compilers: compilers(&binary).unwrap_or_default(),
+            seed_sha256: sha256(subject.seed()),
+            engine: options.engine,
+            engine_asked: None,
+            executor: options.executor,
+            jobs: options.jobs,
+            timeout_ms: options.timeout.map(|limit| limit.as_millis() as u64),
+            memory_limit_mb: options.memory_limit_mb,
+            confined: options.confine,
+            confinement: (options.confine.then(Confinement::of_this_machine)).transpose()?,
+            needs: Some(subject.needs()),
+        })
+    }
+
+    /// Whether both ran the very same files with the same arguments.
+    pub fn has_program_of(&self, other: &Self) -> bool {
+        self.program_sha256 == other.program_sha256
+            && self.libraries_sha256 == other.libraries_sha256
+            && self.program.get(1..) == other.program.get(1..)
+    }
+
+    /// Says in what the program's code differs from `other`'s, if both record it. A build script
+    /// can make different code from one source and one set of flags, by reading a variable.
+    pub fn code_difference(&self, other: &Self) -> Option<String> {
+        let (own, other) = self.code_digest.as_ref().zip(other.code_digest.as_ref())?;
+        (own != other).then(|| format!("machine code `{own}`, not `{other}`"))
+    }
+
+    /// Says in what the program's key in the cache differs from `key`. An older release recorded
+    /// no more of a build.
+    pub fn key_difference(&self, key: &str) -> Option<String> {
+        let own = self.cache_key().filter(|&own| own != key)?;
+        Some(format!(
+            "the key `{own}` in the cache, not `{key}`, and so another source, script, compiler or flags"
+        ))
+    }
+
+    /// Returns the key of the program's folder in the cache, if it is a target's.
+    pub fn cache_key(&self) -> Option<&str> {
+        target::cache_key_in(Path::new(self.program.first()?))
+    }
+
+    /// `input_name`, which in a run from someone else must not lead out of the scratch folder.
+    pub fn input_file(&self) -> Option<OsString> {
+        Some(Path::new(self.input_name.as_ref()?).file_name()?.to_owned())
+    }
+}
+
+/// A seed for a run that was given none. It has 32 bits, so that every JSON reader keeps it exact.
+pub fn fresh_rng_seed() -> u64 {
+    RandomState::new().hash_one(()) >> 32
+}
+
+fn text(word: impl AsRef<OsStr>) -> String {
+    word.as_ref().to_string_lossy().into_owned()
+}
+
+fn cpu_model() -> Option<String> {
+    let info = std::fs::read_to_string("/proc/cpuinfo").ok()?;
+    let line = info.lines().find(|line| line.starts_with("model name"))?;
+    Some(line.split_once(':')?.1.trim().to_owned())
+}
+
+fn function_sizes(binary: &[u8]) -> Vec<u64> {
+    let Ok(elf) = goblin::elf::Elf::parse(binary) else {
+        return Vec::new();
+    };
+    let functions = elf.syms.iter().filter(|symbol| symbol.is_function());
+    functions.map(|function| function.st_size).collect()
+}
+
+fn compilers(binary: &[u8]) -> Option<Vec<String>> {
+    let elf = goblin::elf::Elf::parse(binary).ok()?;
+    let mut sections = elf.section_headers.iter();
+    let comment = sections.find(|it| elf.shdr_strtab.get_at(it.sh_name) == Some(".comment"))?;
+    let names = String::from_utf8_lossy(binary.get(comment.file_range()?)?);
+    let names = names.split('\0').filter(|name| !name.is_empty());
+    Some(names.map(str::to_owned).collect())
+}
