@@ -4,7 +4,7 @@ use std::fmt;
 
 use crate::methods::rank::Suspect;
 use crate::program::SourceLine;
-use crate::report::text::Text;
+use crate::report::text::TextReport;
 use crate::report::{self, html, sarif};
 use crate::session;
 
@@ -90,7 +90,7 @@ impl Explanation {
 
 impl fmt::Display for Explanation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&Text::new(&self.whole, SHOWN).render())
+        f.write_str(&TextReport::new(&self.whole, SHOWN).render())
     }
 }
 

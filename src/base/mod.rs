@@ -4,6 +4,7 @@ pub mod digest;
 pub mod disk;
 pub mod interrupt;
 pub mod names;
+pub mod paths;
 pub mod pool;
 pub mod progress;
 pub mod stored;

@@ -194,7 +194,7 @@ impl<'a> Scorer<'a> {
         if let Some(ranking) = &ranking {
             let metrics = match outcome.lacks_functions {
                 true => metrics_without_functions(ranking, truth.clone(), record.metrics),
-                false => Metrics::of(ranking, &truth),
+                false => Metrics::new(ranking, &truth),
             };
             outcome.has_other_lines |= metrics != record.metrics;
             record.metrics = metrics;
@@ -206,7 +206,7 @@ impl<'a> Scorer<'a> {
             Some(data) => {
                 for (name, baseline) in &mut record.baselines {
                     if let Some(ranking) = data.baselines.get(name) {
-                        baseline.metrics = Metrics::of(ranking, &truth);
+                        baseline.metrics = Metrics::new(ranking, &truth);
                     }
                 }
             }
@@ -255,7 +255,7 @@ fn metrics_without_functions(
 ) -> Metrics {
     let lines = ranking.suspects.iter().map(|suspect| suspect.line.clone());
     truth.locate_in(&FunctionSpan::among(lines));
-    let new = Metrics::of(ranking, &truth);
+    let new = Metrics::new(ranking, &truth);
     let by_line = |metrics: Metrics| (metrics.loc_uniq, metrics.loc_dup, metrics.loc_ties);
     let names_functions = (ranking.suspects.iter()).any(|suspect| suspect.whole_function);
     let finds_earlier_function = (new.function_rank)

@@ -214,7 +214,7 @@ impl<'a> Run<'a> {
                 seconds: Some(start.elapsed().as_secs_f64()),
                 metrics: ranked
                     .as_ref()
-                    .map(|it| Metrics::of(it, truth))
+                    .map(|it| Metrics::new(it, truth))
                     .unwrap_or_default(),
                 error: ranked.as_ref().err().map(Error::to_string),
             };
@@ -285,7 +285,7 @@ impl<'a> Run<'a> {
         check_interrupt()?;
         let record = Record {
             result: Some("success".to_owned()),
-            metrics: Metrics::of(&ranking, &prepared.truth),
+            metrics: Metrics::new(&ranking, &prepared.truth),
             crashing: Some(corpus.count(Label::Crash)),
             passing: Some(corpus.count(Label::Pass)),
             augment_seconds: Some(prepared.found.seconds_taken().min(wanted.seconds as f64)),

@@ -11,7 +11,7 @@ use super::{flags, print};
 use crate::base::disk;
 use crate::engine::exec;
 use crate::methods::augment::Budget;
-use crate::report::fix::Verdict;
+use crate::report::check_fix::FixVerdict;
 use crate::session::provenance;
 use crate::workflow::fix::Job;
 
@@ -79,8 +79,8 @@ pub fn run(args: Args) -> Result<()> {
     kept?;
     ensure!(!report.interrupted, exec::Error::Interrupted);
     match report.verdict {
-        Verdict::Fixed => Ok(()),
-        Verdict::CannotTell => bail!(
+        FixVerdict::Fixed => Ok(()),
+        FixVerdict::CannotTell => bail!(
             "cannot tell whether the crash is fixed: {}",
             report.missing_evidence[0]
         ),

@@ -23,12 +23,12 @@ use crate::engine::exec::{self, Command, MAX_INPUT, Options, Subject};
 use crate::methods::augment;
 use crate::methods::external::{Augmenter, Extractor};
 use crate::methods::rank::GroundTruth;
-use crate::report::text::Text;
+use crate::report::text::TextReport;
 use crate::report::{html, json, sarif};
 use crate::session::exploration::{self, Exploration};
 use crate::session::provenance::Provenance;
 use crate::session::{DEFAULT_TIME, Explanation, Explored, KeptRun, Request};
-use crate::triage::behaviour::Baseline;
+use crate::triage::behaviour::RecordedBehaviour;
 use crate::{bench, triage};
 
 #[derive(clap::Args)]
@@ -138,7 +138,7 @@ pub fn run(args: Args, targets_dirs: &[PathBuf]) -> Result<()> {
     let time = args.time.or(args.execs.is_none().then_some(DEFAULT_TIME));
     let recording = time
         .filter(|_| args.out.is_some())
-        .map_or(Duration::ZERO, Baseline::share_of);
+        .map_or(Duration::ZERO, RecordedBehaviour::time_share);
     let request = Request {
         start: Instant::now(),
         time: time.map(|time| time - recording),
@@ -223,10 +223,10 @@ pub fn run(args: Args, targets_dirs: &[PathBuf]) -> Result<()> {
     });
 
     let top = args.top as usize;
-    let sources = Text::new(&explanation, top).sources;
+    let sources = TextReport::new(&explanation, top).sources;
     explanation
         .warnings
-        .extend(sources.doubts(subject.program().path()));
+        .extend(sources.warnings(subject.program().path()));
     let mut unsaid = explanation.warnings.clone();
     let said = progress::warnings();
     unsaid.retain(|warning| !said.contains(warning));
@@ -262,9 +262,12 @@ fn record_behaviour(
     staging: &Staging<'_>,
     left: Option<Duration>,
 ) -> Result<(), disk::Error> {
-    subject.allow_at_least(left.unwrap_or_default().max(Baseline::grace(subject)));
+    subject.allow_at_least(
+        left.unwrap_or_default()
+            .max(RecordedBehaviour::grace_period(subject)),
+    );
     let (corpus, deadline) = (&explored.found.corpus, Deadline::after(left));
-    match Baseline::keep(subject, corpus, staging.path(), deadline) {
+    match RecordedBehaviour::record(subject, corpus, staging.path(), deadline) {
         Err(triage::Error::Disk(error)) => return Err(error),
         // The ranking is worth more than what a later check would compare with.
         kept => kept.unwrap_or_else(|error| progress::warn(&error.to_string())),
@@ -280,7 +283,7 @@ fn publish(
     kept: Option<(&Path, Result<Staging<'_>>)>,
 ) -> Result<()> {
     let top = args.top as usize;
-    let text = Text::new(explanation, top);
+    let text = TextReport::new(explanation, top);
     let page = || html::crash::explanation(explanation, top);
     let stored = kept.map_or(Ok(()), |(out, staging)| -> Result<()> {
         let staging = staging?;

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::count;
 use crate::methods::corpus;
-use crate::methods::rank::evidence::{InputEvidence, Neighbour};
+use crate::methods::rank::evidence::{InputEdit, InputEvidence};
 
 const MOST_ROWS: usize = 8;
 const BYTES_PER_HEX_ROW: usize = 16;
@@ -84,7 +84,7 @@ fn rows(bytes: &[u8], is_text: bool) -> Vec<Range<usize>> {
     pieces.iter().map(range).collect()
 }
 
-fn edit(bytes: &[u8], Neighbour { replace, with }: &Neighbour, is_text: bool) -> String {
+fn edit(bytes: &[u8], InputEdit { replace, with }: &InputEdit, is_text: bool) -> String {
     let quote = |bytes: &[u8]| match bytes.len() {
         long if long > LONGEST_QUOTE => count(long as u64, "byte"),
         _ if is_text => format!("\"{}\"", bytes.escape_ascii()),
@@ -114,7 +114,7 @@ mod tests {
         lines(&InputEvidence {
             smallest_crashing: bytes.to_vec(),
             bytes_that_matter: vec![matter.clone()],
-            nearest_passing: Some(Neighbour {
+            nearest_passing: Some(InputEdit {
                 replace: matter,
                 with: with.to_vec(),
             }),

@@ -1,6 +1,6 @@
 //! Results as people and programs read them.
 
-pub mod fix;
+pub mod check_fix;
 pub mod html;
 mod input;
 pub mod sarif;
@@ -19,6 +19,9 @@ fn printable(text: &str) -> String {
 }
 
 /// A number with its noun: "1 run", "2 runs".
-pub fn count(number: u64, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+pub fn count(number: impl std::fmt::Display, noun: &str) -> String {
+    format!(
+        "{number} {noun}{}",
+        if number.to_string() == "1" { "" } else { "s" }
+    )
 }

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use crate::base::paths::split_build;
 use crate::base::text;
-use crate::bench::target::split_build;
 use crate::program::SourceLine;
 
 /// The files that one report mentions.
@@ -60,17 +60,17 @@ impl Sources {
         path.strip_prefix(base).unwrap_or(path)
     }
 
-    pub fn whole(&self, file: &str) -> Option<&str> {
+    pub fn file_text(&self, file: &str) -> Option<&str> {
         self.texts.get(file)?.as_deref()
     }
 
     pub fn text(&self, line: &SourceLine) -> Option<&str> {
-        let text = self.whole(&line.file)?;
+        let text = self.file_text(&line.file)?;
         text.lines().nth(line.line.checked_sub(1)? as usize)
     }
 
     /// Why the quotations may be missing or wrong.
-    pub fn doubts(&self, program: &Path) -> Vec<String> {
+    pub fn warnings(&self, program: &Path) -> Vec<String> {
         let modified = |path: &Path| path.metadata().and_then(|it| it.modified()).ok();
         let built = modified(program);
         let files = self.texts.iter();

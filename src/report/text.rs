@@ -2,7 +2,7 @@
 
 use super::sources::Sources;
 use super::{count, input, printable};
-use crate::methods::rank::evidence::Role;
+use crate::methods::rank::evidence::LineRole;
 use crate::program::{SourceLine, brief_name};
 use crate::session::{Explanation, Location};
 
@@ -13,7 +13,7 @@ const LINKS_SHOWN: usize = 8;
 const WIDEST_QUOTE: usize = 110;
 
 /// The crash, the first lines of the ranking and the statistics.
-pub struct Text<'a> {
+pub struct TextReport<'a> {
     explanation: &'a Explanation,
     place: Option<SourceLine>,
     callers: &'a [SourceLine],
@@ -21,7 +21,7 @@ pub struct Text<'a> {
     pub sources: Sources,
 }
 
-impl<'a> Text<'a> {
+impl<'a> TextReport<'a> {
     pub fn new(explanation: &'a Explanation, top: usize) -> Self {
         let (place, stack) = (explanation.crash.place(), &explanation.crash.stack);
         let own = stack.iter().position(|frame| Some(frame) == place.as_ref());
@@ -100,8 +100,8 @@ impl<'a> Text<'a> {
     }
 
     /// A paragraph, or nothing if there are no roles.
-    fn roles(&self, title: &str, roles: &[Role]) -> Vec<String> {
-        let row = |it: &Role| format!("    {} {}", self.name(&it.line), it.role);
+    fn roles(&self, title: &str, roles: &[LineRole]) -> Vec<String> {
+        let row = |it: &LineRole| format!("    {} {}", self.name(&it.line), it.role);
         let mut lines: Vec<String> = roles.iter().map(row).collect();
         if lines.len() > LINKS_SHOWN {
             let middle = LINKS_SHOWN / 2..lines.len() - LINKS_SHOWN / 2 + 1;

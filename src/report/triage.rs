@@ -20,10 +20,10 @@ const SITES_SHOWN: usize = 5;
 const INPUTS_SHOWN: usize = 5;
 
 #[derive(Default, Serialize)]
-pub struct Triage {
+pub struct TriageReport {
     schema: u32,
     /// The largest first.
-    pub groups: Vec<Group>,
+    pub groups: Vec<GroupReport>,
     /// Those that hang, run out of memory or leak are among them.
     pub not_crashing: Vec<String>,
     pub hanging: Vec<String>,
@@ -40,7 +40,7 @@ pub struct Triage {
 }
 
 #[derive(Serialize)]
-pub struct Group {
+pub struct GroupReport {
     /// That of `example`.
     pub crash: Crash,
     pub inputs: Vec<String>,
@@ -93,7 +93,7 @@ pub fn path_text(path: &Path) -> String {
     path.to_string_lossy().into_owned()
 }
 
-impl Triage {
+impl TriageReport {
     /// With no groups yet.
     pub fn new(findings: &Findings, runs: &[Option<Run>]) -> Self {
         let mut triage = Self {
@@ -249,15 +249,15 @@ impl Triage {
     }
 }
 
-impl Group {
+impl GroupReport {
     /// With no explanation yet.
-    pub fn new(group: &group::Group, ways: &Ways, findings: &Findings) -> Self {
+    pub fn new(group: &group::CrashGroup, ways: &Ways, findings: &Findings) -> Self {
         let path = |index: usize| path_text(&findings.inputs[index].path);
         let sorted = |mut indices: Vec<usize>| {
             indices.sort_unstable();
             indices.into_iter().map(path).collect()
         };
-        let crash = |site: &group::Site| {
+        let crash = |site: &group::CrashSite| {
             let mut crash = Crash::new(&site.crash, ways.get(site.way).program());
             crash.nearest_line = site.last_line.clone().or(crash.nearest_line);
             crash
@@ -266,7 +266,7 @@ impl Group {
             groups: relation.groups.iter().map(|index| index + 1).collect(),
             because: relation.because.clone(),
         };
-        let site = |site: &group::Site| Site {
+        let site = |site: &group::CrashSite| Site {
             crash: crash(site),
             inputs: sorted(site.inputs.clone()),
         };

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::warnings;
 use crate::engine::exec::{self, Subject};
@@ -34,7 +34,8 @@ pub struct Explanation {
 }
 
 /// The place is absent when no frame lies in the user's code.
-#[derive(Serialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Crash {
     pub kind: String,
     pub file: Option<Arc<str>>,

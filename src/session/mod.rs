@@ -119,7 +119,7 @@ impl Request {
         let out_of_time = deadline.is_some_and(|deadline| Instant::now() >= deadline);
         let truth = truth.map(|mut truth| {
             bench::locate(&mut truth, subject.program());
-            Metrics::of(&ranking, &truth)
+            Metrics::new(&ranking, &truth)
         });
         let origin = explored.found.origin.as_ref().filter(|_| explored.is_fresh);
         Ok(Explanation::of(Results {

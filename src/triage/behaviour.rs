@@ -12,7 +12,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Error;
-use super::fix::record::Record;
+use super::check_fix::record::Record;
 use crate::base::digest::sha256;
 use crate::base::pool::{Deadline, Pool};
 use crate::base::{disk, stored};
@@ -44,7 +44,7 @@ pub struct Output {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-pub struct Baseline {
+pub struct RecordedBehaviour {
     /// By the SHA-256 of each input.
     pub inputs: BTreeMap<String, Behaviour>,
     /// Older releases did not record it.
@@ -172,10 +172,10 @@ fn programs_own(lines: &[String]) -> Vec<&str> {
     own
 }
 
-impl Baseline {
+impl RecordedBehaviour {
     /// How long runs for the record may go on, however late it is. Without a record a repair can
     /// hardly be checked, and a busy machine must not cost a quick program its own.
-    pub fn grace(subject: &Subject) -> Duration {
+    pub fn grace_period(subject: &Subject) -> Duration {
         const LONGEST: Duration = Duration::from_secs(2);
         match subject.patient_timeout() <= LONGEST {
             true => LONGEST,
@@ -184,7 +184,7 @@ impl Baseline {
     }
 
     /// How much of an analysis's `time` is set aside for recording.
-    pub fn share_of(time: Duration) -> Duration {
+    pub fn time_share(time: Duration) -> Duration {
         (time / 10).min(TIME_BOUNDS[1])
     }
 
@@ -210,7 +210,7 @@ impl Baseline {
     }
 
     /// Records what the inputs of a corpus do, in the folder where that has been saved.
-    pub fn keep(
+    pub fn record(
         subject: &Subject,
         corpus: &Corpus,
         folder: &Path,

@@ -82,7 +82,7 @@ impl Finding {
 
 impl Findings {
     /// Leaves out `ours`: the program, and the folder that we write to.
-    pub fn gather(folder: &Path, ours: &[&Path]) -> Result<Self, Error> {
+    pub fn scan(folder: &Path, ours: &[&Path]) -> Result<Self, Error> {
         if !folder.metadata().map_err(unreadable(folder))?.is_dir() {
             return Err(Error::NotAFolder(folder.to_owned()));
         }
@@ -241,7 +241,7 @@ mod tests {
             fs::create_dir_all(path.parent().unwrap()).unwrap();
             fs::write(path, "x").unwrap();
         }
-        let findings = Findings::gather(folder.path(), &[&folder.path().join("program")]).unwrap();
+        let findings = Findings::scan(folder.path(), &[&folder.path().join("program")]).unwrap();
         for (name, claim) in files {
             let found = findings
                 .inputs

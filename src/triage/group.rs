@@ -26,16 +26,16 @@ const MOST_RELATED: usize = 100;
 const TRACE_LIMIT: Duration = Duration::from_secs(5);
 
 /// The inputs of one root cause.
-pub struct Group {
+pub struct CrashGroup {
     /// The largest first.
-    pub sites: Vec<Site>,
+    pub sites: Vec<CrashSite>,
     /// Why crashes that differ in kind or stack are together.
     pub merged_because: Vec<String>,
     /// What sets it apart, if another group crashes at one of its lines.
     pub apart_because: Option<String>,
     pub related: Vec<Relation>,
     /// How many frames tell its first site from the other groups' crashes at that line.
-    pub telling_frames: usize,
+    pub distinguishing_frames: usize,
 }
 
 /// What a group has in common with others, which does not prove one cause.
@@ -46,7 +46,7 @@ pub struct Relation {
 }
 
 /// Inputs of one group that crash alike: in kind, line and caller.
-pub struct Site {
+pub struct CrashSite {
     /// That of the first input.
     pub crash: Crash,
     /// The way in which that input was run.
@@ -69,19 +69,19 @@ struct Member<'a> {
     evidence: Evidence,
 }
 
-impl Group {
+impl CrashGroup {
     pub fn inputs(&self) -> impl Iterator<Item = usize> {
         self.sites.iter().flat_map(|it| it.inputs.iter().copied())
     }
 }
 
 /// The groups, the largest first, and whether time ran out before all were traced.
-pub fn all(
+pub fn group_crashes(
     ways: &Ways,
     findings: &[Finding],
     runs: &[Option<Run>],
     deadline: Deadline,
-) -> Result<(Vec<Group>, bool), Error> {
+) -> Result<(Vec<CrashGroup>, bool), Error> {
     let member = |(index, run)| Member::new(ways, index, Option::as_ref(run)?);
     let mut members: Vec<Member> = runs.iter().enumerate().filter_map(member).collect();
     members.sort_by_key(|it| (it.is_unreliable, findings[it.index].length, it.index));
@@ -102,17 +102,17 @@ pub fn all(
         let others = sets
             .iter()
             .filter(|it| has_twin && it[0].index != set[0].index);
-        group.telling_frames =
+        group.distinguishing_frames =
             telling_frames(&group.sites[0].crash, others.flatten().map(|it| it.crash));
         group
     };
-    let mut groups: Vec<Group> = sets.iter().map(group).collect();
+    let mut groups: Vec<CrashGroup> = sets.iter().map(group).collect();
     relate(&mut groups, &sets);
     Ok((groups, is_partial))
 }
 
 /// Tells each group which others share a hint with it.
-fn relate(groups: &mut [Group], sets: &[Vec<&Member>]) {
+fn relate(groups: &mut [CrashGroup], sets: &[Vec<&Member>]) {
     let mut sharing: BTreeMap<&Clue, BTreeSet<usize>> = BTreeMap::new();
     for (position, set) in sets.iter().enumerate() {
         for hint in set.iter().flat_map(|member| &member.evidence.hints) {
@@ -352,7 +352,7 @@ fn places<'a>(set: &[&Member<'a>]) -> BTreeSet<&'a SourceLine> {
         .collect()
 }
 
-fn describe(set: &[&Member], has_twin: bool) -> Group {
+fn describe(set: &[&Member], has_twin: bool) -> CrashGroup {
     let mut alike: BTreeMap<_, Vec<&Member>> = BTreeMap::new();
     let mut spans: BTreeMap<&Clue, BTreeSet<_>> = BTreeMap::new();
     for &member in set {
@@ -361,10 +361,10 @@ fn describe(set: &[&Member], has_twin: bool) -> Group {
             spans.entry(clue).or_default().insert(member.look(2));
         }
     }
-    let mut sites: Vec<Site> = (alike.into_values())
+    let mut sites: Vec<CrashSite> = (alike.into_values())
         .map(|mut members| {
             members.sort_by_key(|it| it.evidence.clues.is_empty());
-            Site {
+            CrashSite {
                 way: members[0].way,
                 last_line: (members[0].evidence.last_line.clone())
                     .filter(|_| members[0].crash.place.is_none()),
@@ -387,10 +387,10 @@ fn describe(set: &[&Member], has_twin: bool) -> Group {
     }
     merged_because.truncate(MOST_REASONS);
     let own = spans.first().map(|it| it.0.describe());
-    Group {
+    CrashGroup {
         apart_because: has_twin.then(|| own.unwrap_or("its kind or its callers differ".to_owned())),
         related: Vec::new(),
-        telling_frames: 0,
+        distinguishing_frames: 0,
         sites,
         merged_because,
     }

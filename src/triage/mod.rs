@@ -1,8 +1,8 @@
 //! From a fuzzer's findings to one group for each root cause, and from a repair to a verdict.
 
 pub mod behaviour;
+pub mod check_fix;
 pub mod findings;
-pub mod fix;
 pub mod group;
 pub mod reproduce;
 pub mod ways;

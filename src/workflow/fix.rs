@@ -9,12 +9,12 @@ use crate::base::pool::Deadline;
 use crate::base::{disk, interrupt, progress};
 use crate::engine::exec::{Options, Runner};
 use crate::methods::augment::Budget;
+use crate::report::check_fix::{FixReport, FixReportInput};
 use crate::report::count;
-use crate::report::fix::{Checked, Report};
 use crate::report::triage::path_text;
 use crate::triage::Error;
-use crate::triage::fix::history::{History, Role};
-use crate::triage::fix::{Check, NewCrash, Request, before};
+use crate::triage::check_fix::history::{History, InputRole};
+use crate::triage::check_fix::{CheckRequest, FixCheck, NewCrash, old_build};
 
 /// The rest of the time is for ending the last runs and for the report.
 const WORKING_SHARE: f64 = 0.98;
@@ -39,7 +39,7 @@ pub struct Job<'a> {
 
 impl Job<'_> {
     /// Also says whether the new inputs were kept: a full disk must not cost the user the verdict.
-    pub fn run(&self) -> Result<(Report, Result<(), Error>), Error> {
+    pub fn run(&self) -> Result<(FixReport, Result<(), Error>), Error> {
         let start = Instant::now();
         let deadline = Deadline::after(self.budget.time).share(WORKING_SHARE);
         let mut history = History::load(self.run)?;
@@ -50,11 +50,11 @@ impl Job<'_> {
         let mut before = None;
         if let Some(old) = &mut old {
             old.end_by(deadline.share(0.3).end(Duration::ZERO));
-            let crashes = before::consult(old, &mut history, deadline.share(0.25))?;
+            let crashes = old_build::record(old, &mut history, deadline.share(0.25))?;
             old.end_by(deadline.end(Duration::ZERO));
             before = Some((&*old, crashes));
         }
-        let check = Check::run(&Request {
+        let check = FixCheck::run(&CheckRequest {
             runner: &runner,
             arguments: &self.command[1..],
             history: &history,
@@ -71,7 +71,7 @@ impl Job<'_> {
                 Err(error),
             ),
         };
-        let mut report = Report::of(Checked {
+        let mut report = FixReport::new(FixReportInput {
             program: runner.program(),
             history: &history,
             check: &check,
@@ -102,15 +102,15 @@ impl Job<'_> {
     }
 
     /// Says what the check has left out that no verdict depends on.
-    fn warn(&self, history: &History, check: &Check, passed: bool) {
+    fn warn(&self, history: &History, check: &FixCheck, passed: bool) {
         let inputs = |number: usize| count(number as u64, "input");
-        let all = history.count(&[Role::Analysed, Role::Crashing, Role::Passing]);
+        let all = history.count(&[InputRole::Analysed, InputRole::Crashing, InputRole::Passing]);
         if check.replayed < all {
             let left = inputs(all - check.replayed);
             progress::warn(&format!("there was no time to replay {left}; raise --time"));
         }
         let mut analyses = history.analyses.iter();
-        if history.count(&[Role::Passing]) > 0
+        if history.count(&[InputRole::Passing]) > 0
             && analyses.all(|analysis| analysis.baseline.inputs.is_empty())
         {
             progress::warn(
@@ -127,10 +127,10 @@ impl Job<'_> {
                  crash is checked for that; name the old program with --before",
             );
         }
-        if check.changes.unsteady > 0 {
+        if check.changes.nondeterministic > 0 {
             progress::warn(&format!(
                 "the results of {} differ from run to run, so they are not compared",
-                inputs(check.changes.unsteady)
+                inputs(check.changes.nondeterministic)
             ));
         }
         let runs = check.search.executions;

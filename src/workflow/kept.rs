@@ -10,13 +10,13 @@ use crate::base::pool::Deadline;
 use crate::base::{disk, progress};
 use crate::engine::exec::{Command, Needs, Subject};
 use crate::methods::corpus::Corpus;
-use crate::report::text::Text;
-use crate::report::triage::{Triage, path_text};
+use crate::report::text::TextReport;
+use crate::report::triage::{TriageReport, path_text};
 use crate::report::{self, html};
 use crate::session::Explanation;
 use crate::session::exploration::{self, Exploration, HTML_REPORT, JSON_REPORT, TEXT_REPORT};
 use crate::session::provenance::Provenance;
-use crate::triage::behaviour::Baseline;
+use crate::triage::behaviour::RecordedBehaviour;
 use crate::triage::{Error, FOUND, GROUPS, HTML_SUMMARY, LAYOUT, TEXT_SUMMARY, unreadable};
 
 /// How many ranked lines the reports of a group's run show.
@@ -115,7 +115,7 @@ impl<'a> Out<'a> {
     }
 
     /// Makes the groups' runs and the reports count. If that fails, the groups have no run.
-    pub fn put_in_place(&mut self, triage: &mut Triage) {
+    pub fn put_in_place(&mut self, triage: &mut TriageReport) {
         if let Some(staging) = self.staging.take() {
             self.keep(|| self.commit(staging, self.root, triage));
         }
@@ -154,7 +154,7 @@ impl<'a> Out<'a> {
             for (name, text) in [
                 (JSON_REPORT, report::json(explanation)),
                 (HTML_REPORT, html::crash::explanation(explanation, KEPT_TOP)),
-                (TEXT_REPORT, Text::new(explanation, KEPT_TOP).render()),
+                (TEXT_REPORT, TextReport::new(explanation, KEPT_TOP).render()),
             ] {
                 disk::write_atomically(&folder.join(name), text)?;
             }
@@ -173,19 +173,19 @@ impl<'a> Out<'a> {
         corpus: &Corpus,
         deadline: Deadline,
     ) {
-        self.attempt(
-            || match Baseline::keep(subject, corpus, &self.run_of(group), deadline) {
+        self.attempt(|| {
+            match RecordedBehaviour::record(subject, corpus, &self.run_of(group), deadline) {
                 Err(error @ Error::Disk(_)) => Err(error),
                 kept => {
                     kept.unwrap_or_else(|error| progress::warn(&error.to_string()));
                     Ok(())
                 }
-            },
-        );
+            }
+        });
     }
 
     /// Brings the reports up to date.
-    pub fn keep_reports(&self, triage: &Triage) {
+    pub fn keep_reports(&self, triage: &TriageReport) {
         self.keep(|| {
             for (name, text) in self.reports(triage) {
                 disk::write_atomically(&self.root.join(name), text)?;
@@ -196,7 +196,7 @@ impl<'a> Out<'a> {
 
     /// Replaces an older triage, unless this one was interrupted, and says whether everything
     /// was written.
-    pub fn close(self, triage: &mut Triage) -> Result<(), Error> {
+    pub fn close(self, triage: &mut TriageReport) -> Result<(), Error> {
         if self.root != self.path && triage.interrupted {
             let [path, root] = [self.path, self.root].map(Path::display);
             progress::note(&format!(
@@ -223,7 +223,7 @@ impl<'a> Out<'a> {
         &self,
         staging: disk::Staging<'_>,
         folder: &Path,
-        triage: &mut Triage,
+        triage: &mut TriageReport,
     ) -> Result<(), Error> {
         for (group, number) in triage.groups.iter_mut().zip(1..) {
             group.run = Some(path_text(&folder.join(GROUPS).join(format!("{number}"))));
@@ -238,7 +238,7 @@ impl<'a> Out<'a> {
         Ok(committed?)
     }
 
-    fn reports(&self, triage: &Triage) -> [(&'static str, String); 3] {
+    fn reports(&self, triage: &TriageReport) -> [(&'static str, String); 3] {
         [
             (TEXT_SUMMARY, triage.text(self.top)),
             (HTML_SUMMARY, html::crash::triage(triage, self.top)),

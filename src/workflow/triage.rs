@@ -11,11 +11,11 @@ use crate::engine::exec::{Engine, Needs, Options, Runner, Subject};
 use crate::methods::corpus::Corpus;
 use crate::methods::external::{Augmenter, Extractor};
 use crate::report::count;
-use crate::report::triage::{self as report, Triage, path_text};
+use crate::report::triage::{self as report, TriageReport, path_text};
 use crate::session::{Crash, Request};
 use crate::triage::Error;
 use crate::triage::findings::{Finding, Findings};
-use crate::triage::group::{self, Group};
+use crate::triage::group::{self, CrashGroup};
 use crate::triage::reproduce::Run;
 use crate::triage::ways::{self, Ways};
 
@@ -54,7 +54,7 @@ pub struct Explaining {
 }
 
 pub struct Done {
-    pub triage: Triage,
+    pub triage: TriageReport,
     /// A full disk must not cost the user the report as well.
     pub kept: Result<(), Error>,
 }
@@ -82,21 +82,22 @@ impl Job<'_> {
             (None, Some(_)) => 0.7,
             (None, None) => 0.9,
         });
-        let (groups, is_partial) = group::all(&all.ways, &all.findings.inputs, &all.runs, tracing)?;
-        let mut triage = Triage::new(&all.findings, &all.runs);
+        let (groups, is_partial) =
+            group::group_crashes(&all.ways, &all.findings.inputs, &all.runs, tracing)?;
+        let mut triage = TriageReport::new(&all.findings, &all.runs);
         triage.stats.group_seconds = start.elapsed().as_secs_f64();
         triage.warnings.extend(all.doubt(&groups, is_partial));
         for (group, number) in groups.iter().zip(1..) {
-            let mut entry = report::Group::new(group, &all.ways, &all.findings);
+            let mut entry = report::GroupReport::new(group, &all.ways, &all.findings);
             entry.unexplained = self.explaining.map(|_| "interrupted".to_owned());
             all.keep_inputs(number, group);
             triage.groups.push(entry);
         }
         let program = all.ways.usual().program().path().to_owned();
-        let update = |triage: &mut Triage, is_unfinished: bool| {
+        let update = |triage: &mut TriageReport, is_unfinished: bool| {
             triage.interrupted = is_unfinished;
             triage.stats.seconds = start.elapsed().as_secs_f64();
-            let doubts = triage.sources(self.top).doubts(&program);
+            let doubts = triage.sources(self.top).warnings(&program);
             triage.add_warnings(progress::warnings().into_iter().chain(doubts));
         };
         let mut interrupted = interrupt::requested();
@@ -149,7 +150,7 @@ impl Job<'_> {
             .into_iter()
             .chain([self.command[0].as_ref()])
             .collect();
-        let findings = Findings::gather(self.folder, &ours)?;
+        let findings = Findings::scan(self.folder, &ours)?;
         let first = findings.inputs.first();
         let command = super::command(self.command, first.and_then(Finding::input_name));
         let sample = first
@@ -174,7 +175,7 @@ impl Job<'_> {
 }
 
 impl Reproduced<'_> {
-    fn done(self, mut triage: Triage) -> Done {
+    fn done(self, mut triage: TriageReport) -> Done {
         let kept = self.out.map_or(Ok(()), |out| out.close(&mut triage));
         Done { triage, kept }
     }
@@ -184,7 +185,7 @@ impl Reproduced<'_> {
         deadline.less((self.out.as_ref()).map_or(Duration::ZERO, Out::time_to_finish))
     }
 
-    fn doubt(&self, groups: &[Group], is_partial: bool) -> Option<String> {
+    fn doubt(&self, groups: &[CrashGroup], is_partial: bool) -> Option<String> {
         if interrupt::requested() {
             Some(
                 "the triage was interrupted, so some crashes are grouped by their stacks alone"
@@ -217,7 +218,7 @@ impl Reproduced<'_> {
             .get(self.runs[index].as_ref().map_or(0, |run| run.way))
     }
 
-    fn keep_inputs(&self, number: usize, group: &Group) {
+    fn keep_inputs(&self, number: usize, group: &CrashGroup) {
         let inputs = group.inputs().filter_map(|index| {
             let input = self.findings.inputs[index].read().ok()?;
             Some((input, self.runner_of(index).sample()))
@@ -228,7 +229,7 @@ impl Reproduced<'_> {
     }
 
     /// Records the code that each group's first input runs, for groups that are not explained.
-    fn keep_behaviour(&self, groups: &[Group], deadline: Deadline) {
+    fn keep_behaviour(&self, groups: &[CrashGroup], deadline: Deadline) {
         let Some(out) = &self.out else {
             return;
         };
@@ -246,7 +247,7 @@ impl Reproduced<'_> {
         }
     }
 
-    fn needs(&self, group: &Group) -> Option<Needs> {
+    fn needs(&self, group: &CrashGroup) -> Option<Needs> {
         self.ways
             .needs(group.inputs().filter_map(|it| self.runs[it].as_ref()))
     }
@@ -255,8 +256,8 @@ impl Reproduced<'_> {
         &self,
         how: Explaining,
         number: usize,
-        group: &Group,
-        entry: &mut report::Group,
+        group: &CrashGroup,
+        entry: &mut report::GroupReport,
         time: Option<Duration>,
     ) -> Result<(), Error> {
         let inputs = count(entry.inputs.len() as u64, "input");
@@ -280,7 +281,7 @@ impl Reproduced<'_> {
             target: None,
         };
         let (example, mut subject) = self.example(group)?;
-        subject.compare_frames(group.telling_frames);
+        subject.compare_frames(group.distinguishing_frames);
         entry.example = path_text(&self.findings.inputs[example].path);
         let nearest_line = entry.crash.nearest_line.take();
         entry.crash = Crash {
@@ -303,7 +304,7 @@ impl Reproduced<'_> {
     }
 
     /// The first of a group's inputs that crashes the untouched program too.
-    fn example(&self, group: &Group) -> Result<(usize, Subject), Error> {
+    fn example(&self, group: &CrashGroup) -> Result<(usize, Subject), Error> {
         let prepare = |index: usize| -> Result<_, Error> {
             let input = self.findings.inputs[index].read()?;
             Ok((index, self.runner_of(index).subject(input)?))

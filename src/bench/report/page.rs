@@ -7,7 +7,7 @@ use maud::{Markup, html};
 use crate::bench::comparison::{Comparison, Summary};
 use crate::bench::results::Method;
 use crate::report::count;
-use crate::report::html::plot::{self, RankAxis, Repeats, Series, rank_in_words};
+use crate::report::html::plot::{self, RankAxis, RepeatRanks, Series, rank_in_words};
 use crate::report::html::{Page, Section, counted, table, tiles};
 use crate::report::table::{Cell, Table};
 
@@ -274,7 +274,7 @@ impl<'a> Experiment<'a> {
         ranks.values_mut().for_each(|it| it.sort_by(f64::total_cmp));
         let panel = |time: u64, target: &str| {
             let rows = self.methods.iter().filter_map(|(name, class)| {
-                Some(Repeats {
+                Some(RepeatRanks {
                     name,
                     class,
                     ranks: ranks

@@ -7,10 +7,10 @@ use sha2::{Digest, Sha256};
 
 use super::error::{Context, Error};
 use crate::base::disk::{self, Lock};
+use crate::base::paths::{BUILDS, split_build};
 
 /// Changes when the same recipe would give a different folder.
 const LAYOUT: &str = "1";
-const BUILDS: &str = "builds";
 
 /// Where the cache is or would be.
 pub fn root() -> Result<PathBuf, Error> {
@@ -87,18 +87,6 @@ pub fn build_once(
         disk::write_atomically(&done, "")?;
     }
     Ok(dir)
-}
-
-/// A path in a build, of any machine's cache, as the folder of its sources and the rest.
-pub fn split_build(path: &Path) -> Option<(&Path, &Path)> {
-    let is_build = |dir: &Path| {
-        let name = dir.file_name().unwrap_or_default().to_string_lossy();
-        let key = name.rsplit_once('-').map(|(_, key)| hex::decode(key));
-        matches!(key, Some(Ok(_))) && dir.parent().is_some_and(|it| it.ends_with(BUILDS))
-    };
-    let mut folders = path.ancestors().skip(1);
-    let sources = folders.find(|it| it.parent().is_some_and(is_build))?;
-    Some((sources, path.strip_prefix(sources).ok()?))
 }
 
 /// Finds the key of the build in which `path` lies, in any machine's cache.

@@ -24,7 +24,8 @@ mod toolchain;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-pub use cache::{key_in as cache_key_in, root as cache_root, split_build};
+pub use crate::base::paths::split_build;
+pub use cache::{key_in as cache_key_in, root as cache_root};
 pub use catalog::Catalog;
 pub use check::Verdict;
 pub use draft::Draft;

@@ -211,13 +211,10 @@ impl<'a> Session<'a> {
 
 /// An argument that names a file in the user's folder, made to work from any other.
 fn anchored(argument: &OsStr) -> OsString {
-    let bytes = argument.as_bytes();
-    let value = bytes.iter().position(|&byte| byte == b'=');
-    let start = value.filter(|_| bytes[0] == b'-').map_or(0, |at| at + 1);
-    let path = Path::new(OsStr::from_bytes(&bytes[start..]));
+    let (prefix, path) = crate::base::paths::split_argument(argument);
     match path::absolute(path) {
         Ok(absolute) if path.exists() => {
-            OsString::from_vec([&bytes[..start], absolute.as_os_str().as_bytes()].concat())
+            OsString::from_vec([prefix, absolute.as_os_str().as_bytes()].concat())
         }
         _ => argument.to_owned(),
     }

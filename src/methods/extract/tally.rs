@@ -5,7 +5,7 @@ use std::ops::{Add, AddAssign, Sub};
 use indicatif::HumanCount;
 
 use crate::methods::corpus::Label;
-use crate::methods::rank::evidence::Runs;
+use crate::methods::rank::evidence::RunCounts;
 
 /// In how many runs something held. Being whole numbers, tallies add up alike in any order, which
 /// is what makes a ranking independent of how the inputs were shared among workers.
@@ -50,7 +50,7 @@ impl Tally {
     }
 }
 
-impl From<Tally> for Runs {
+impl From<Tally> for RunCounts {
     fn from(Tally { crashing, passing }: Tally) -> Self {
         Self { crashing, passing }
     }

@@ -171,7 +171,7 @@ fn the_program_tells_the_function_of_an_unranked_line() {
     let subject = program.subject(SEED, options(1));
     let mut truth = GroundTruth::parse(&format!("missing_slot.c:{}", line("lookup"))).unwrap();
     assert_eq!(truth.locate(subject.program()), []);
-    let metrics = Metrics::of(&rank("Stack", &subject), &truth);
+    let metrics = Metrics::new(&rank("Stack", &subject), &truth);
     assert_eq!((metrics.loc_uniq, metrics.function_rank), (None, Some(2)));
 }
 

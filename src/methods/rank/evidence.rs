@@ -8,7 +8,7 @@ use crate::program::SourceLine;
 
 /// A number of crashing runs and a number of passing ones.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Runs {
+pub struct RunCounts {
     pub crashing: u32,
     pub passing: u32,
 }
@@ -18,8 +18,9 @@ pub struct Runs {
 pub struct Condition {
     /// Such as `count == 4`.
     pub text: String,
-    pub held: Runs,
-    pub of: Runs,
+    pub held: RunCounts,
+    #[serde(rename = "of")]
+    pub total: RunCounts,
     /// How the runs that reached the line are spread: over a value, ascending, or a branch's ways.
     pub values: Vec<Bin>,
 }
@@ -31,7 +32,7 @@ pub struct Bin {
     /// Whether the condition holds in these runs.
     pub holds: bool,
     #[serde(flatten)]
-    pub runs: Runs,
+    pub runs: RunCounts,
 }
 
 /// The signals behind a score of Causal's, each from 0 to 1.
@@ -59,7 +60,7 @@ impl Factors {
 
 /// A line, and the part that it plays in the crash.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Role {
+pub struct LineRole {
     #[serde(flatten)]
     pub line: SourceLine,
     /// A clause with the line as its subject, such as `frees the block`.
@@ -70,7 +71,7 @@ pub struct Role {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Evidence {
     /// Where the bad pointer was stored, or the block allocated and freed, in the order of time.
-    pub landmarks: Vec<Role>,
+    pub landmarks: Vec<LineRole>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub input: Option<InputEvidence>,
     /// Reasons to trust the ranking less, each with the next step.
@@ -85,12 +86,12 @@ pub struct InputEvidence {
     pub smallest_crashing: Vec<u8>,
     /// The ranges of it in which a changed byte stops the crash, ascending.
     pub bytes_that_matter: Vec<Range<usize>>,
-    pub nearest_passing: Option<Neighbour>,
+    pub nearest_passing: Option<InputEdit>,
 }
 
 /// A passing input, as one edit of the smallest crashing one.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Neighbour {
+pub struct InputEdit {
     pub replace: Range<usize>,
     #[serde(rename = "with_hex", with = "hex::serde")]
     pub with: Vec<u8>,

@@ -25,7 +25,7 @@ pub struct Metrics {
 
 impl Metrics {
     /// Call [`GroundTruth::locate`] first, or only ranked accepted lines reveal their functions.
-    pub fn of(ranking: &Ranking, truth: &GroundTruth) -> Self {
+    pub fn new(ranking: &Ranking, truth: &GroundTruth) -> Self {
         let accepted = |suspect: &Suspect| truth.is_found_by(suspect);
         let lines = ranking.lines();
         let first = lines.iter().position(accepted);
@@ -81,17 +81,17 @@ mod tests {
             loc_ties: Some(4),
             function_rank: Some(2),
         };
-        assert_eq!(Metrics::of(&ranking(), &truth), expected);
+        assert_eq!(Metrics::new(&ranking(), &truth), expected);
     }
 
     #[test]
     fn a_function_is_found_though_its_accepted_line_has_no_code() {
         let mut truth = GroundTruth::parse("b.c:12").unwrap();
-        assert_eq!(Metrics::of(&ranking(), &truth), Metrics::default());
+        assert_eq!(Metrics::new(&ranking(), &truth), Metrics::default());
 
         let code = ranking().suspects.into_iter().map(|it| it.line);
         assert_eq!(truth.locate_among(code), truth.locations());
-        let metrics = Metrics::of(&ranking(), &truth);
+        let metrics = Metrics::new(&ranking(), &truth);
         assert_eq!((metrics.loc_uniq, metrics.function_rank), (None, Some(2)));
     }
 
@@ -100,6 +100,6 @@ mod tests {
         let mut ranking = ranking();
         ranking.suspects[0].inlined_at = vec![suspect("d.c", 8, "main", 0.0).line];
         let truth = GroundTruth::parse("d.c:8").unwrap();
-        assert_eq!(Metrics::of(&ranking, &truth), Metrics::default());
+        assert_eq!(Metrics::new(&ranking, &truth), Metrics::default());
     }
 }

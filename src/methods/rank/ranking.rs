@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::evidence::{Condition, Evidence, Factors, Role};
+use super::evidence::{Condition, Evidence, Factors, LineRole};
 use crate::program::{Address, Program, SourceLine};
 
 /// A line has many instructions, whose reasons soon only restate the first.
@@ -25,7 +25,7 @@ pub struct Suspect {
     pub condition: Option<Condition>,
     /// The lines by which this one leads to the fault, from itself to the fault.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub chain: Vec<Role>,
+    pub chain: Vec<LineRole>,
     /// Whether an external method named only the function. `line` is then its first.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub whole_function: bool,

@@ -13,14 +13,14 @@ const KEYWORDS: &str = "auto bool break case catch char class const constexpr co
     volatile while";
 
 /// One source file.
-pub struct Code<'a> {
+pub struct HighlightedFile<'a> {
     /// Each with whether it starts inside a comment.
     lines: Vec<(&'a str, bool)>,
 }
 
 /// What sets a line apart.
 #[derive(Default)]
-pub struct Mark {
+pub struct LineMark {
     /// How deeply it is shaded, from 0 to 1.
     pub heat: f64,
     /// Gives the shade another colour, or the line more weight.
@@ -31,8 +31,8 @@ pub struct Mark {
     pub remarks: Markup,
 }
 
-impl<'a> Code<'a> {
-    pub fn of(text: &'a str) -> Self {
+impl<'a> HighlightedFile<'a> {
+    pub fn new(text: &'a str) -> Self {
         let mut in_comment = false;
         let lines = text.lines().map(|line| {
             let before = in_comment;
@@ -51,7 +51,7 @@ impl<'a> Code<'a> {
         &self,
         centres: impl IntoIterator<Item = u32>,
         context: u32,
-        mark: impl Fn(u32) -> Option<Mark>,
+        mark: impl Fn(u32) -> Option<LineMark>,
     ) -> Option<Markup> {
         let last = self.lines.len() as u32;
         let around = |it: u32| it.saturating_sub(context).max(1)..=(it + context).min(last);
@@ -68,7 +68,7 @@ impl<'a> Code<'a> {
         })
     }
 
-    fn row(&self, number: u32, mark: Option<Mark>) -> Markup {
+    fn row(&self, number: u32, mark: Option<LineMark>) -> Markup {
         let (text, in_comment) = self.lines[number as usize - 1];
         let heat = mark.as_ref().map(|it| format!("--heat:{:.2}", it.heat));
         let mark = mark.unwrap_or_default();
@@ -148,7 +148,7 @@ mod tests {
 
     #[test]
     fn a_comment_is_followed_across_lines_but_not_into_strings() {
-        let code = Code::of("puts(\"\\\"/*\");\nint a; /* if\nelse\n*/ b < 1;");
+        let code = HighlightedFile::new("puts(\"\\\"/*\");\nint a; /* if\nelse\n*/ b < 1;");
         let starts: Vec<bool> = code.lines.iter().map(|it| it.1).collect();
         assert_eq!(starts, [false, false, true, true]);
         assert_eq!(
@@ -161,7 +161,7 @@ mod tests {
     #[test]
     fn a_listing_joins_what_overlaps_and_stays_inside_the_file() {
         let text = "x\n".repeat(20);
-        let code = Code::of(&text);
+        let code = HighlightedFile::new(&text);
         let listing = code.listing([1, 3, 20], 2, |_| None).unwrap().into_string();
         assert_eq!(listing.matches("<tbody>").count(), 2);
         assert_eq!(listing.matches("<tr>").count(), 5 + 3);

@@ -113,7 +113,7 @@ pub fn rank_against_time(title: &str, axis: RankAxis, times: &[u64], series: &[S
 }
 
 /// The ranks of one method's repeats.
-pub struct Repeats<'a> {
+pub struct RepeatRanks<'a> {
     pub name: &'a str,
     pub class: &'a str,
     /// Ascending.
@@ -122,7 +122,7 @@ pub struct Repeats<'a> {
 }
 
 /// A row for each method, with a dot for each rank that grows with the repeats that have it.
-pub fn spread(axis: RankAxis, rows: &[Repeats<'_>]) -> Markup {
+pub fn spread(axis: RankAxis, rows: &[RepeatRanks<'_>]) -> Markup {
     let x = |place: f64| percent(0.04 + 0.89 * place);
     let at = |rank: f64| x(axis.place(rank));
     let y = |row: usize| ROW_HEIGHT * (row as f64 + 0.5);

@@ -6,8 +6,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
-use super::triage::{Group, Triage};
-use crate::methods::rank::evidence::Role;
+use super::triage::{GroupReport, TriageReport};
+use crate::methods::rank::evidence::LineRole;
 use crate::program::SourceLine;
 use crate::session::{Crash, Explanation, Location};
 use places::Places;
@@ -29,13 +29,13 @@ pub fn explanation(explanation: &Explanation, top: usize) -> String {
 }
 
 /// A result for each group, so that a host raises one alert for each bug.
-pub fn triage(triage: &Triage, top: usize) -> String {
+pub fn triage(triage: &TriageReport, top: usize) -> String {
     let log = Log::new(triage.groups.iter().flat_map(|group| {
         let explained = group.explanation.iter().flat_map(|it| mentioned(it, top));
         let crash = &group.crash;
         (crash.stack.iter().chain(&crash.nearest_line)).chain(explained)
     }));
-    let result = |group: &Group| {
+    let result = |group: &GroupReport| {
         let explanation = group.explanation.as_ref();
         let ranked = explanation.map_or(&[][..], |it| &it.locations[..top.min(it.locations.len())]);
         let mut result = match (explanation, ranked) {
@@ -170,15 +170,15 @@ impl Log {
     fn cause(&self, explanation: &Explanation, location: &Location, others: &[Location]) -> Value {
         let (crash, landmarks) = (&explanation.crash, &explanation.evidence.landmarks);
         let Location { rank, suspect } = location;
-        let fault = crash.place().map(|line| Role {
+        let fault = crash.place().map(|line| LineRole {
             line,
             role: format!("crashes with {}", crash.kind),
         });
-        let ranked = |it: &Location| Role {
+        let ranked = |it: &Location| LineRole {
             line: it.suspect.line.clone(),
             role: format!("is likely cause {}", it.rank),
         };
-        let ending_in_fault = |mut steps: Vec<Role>| {
+        let ending_in_fault = |mut steps: Vec<LineRole>| {
             let last = steps.last().map(|it| it.line.clone());
             steps.extend(fault.clone().filter(|it| Some(&it.line) != last.as_ref()));
             steps
@@ -228,12 +228,12 @@ impl Log {
         result
     }
 
-    fn flow(&self, title: &str, steps: &[Role]) -> Value {
+    fn flow(&self, title: &str, steps: &[LineRole]) -> Value {
         let steps = steps.iter().map(|it| json!({ "location": self.step(it) }));
         json!({ "message": message(title), "threadFlows": [{ "locations": Vec::from_iter(steps) }] })
     }
 
-    fn step(&self, step: &Role) -> Value {
+    fn step(&self, step: &LineRole) -> Value {
         let mut location = self.places.location(&step.line);
         location["message"] = message(&format!("This line {}.", step.role));
         location

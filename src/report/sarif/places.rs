@@ -76,7 +76,7 @@ impl Places {
             text.map_or(json!(line.line), |it| json!(it)),
         ]);
         let cause = hex::encode(&Sha256::digest(parts.to_string())[..16]);
-        let source = self.sources.whole(&line.file);
+        let source = self.sources.file_text(&line.file);
         let hash = source.and_then(|source| line_hash(source, line.line));
         json!({ "cause/v1": cause, "primaryLocationLineHash": hash.as_ref().unwrap_or(&cause) })
     }

@@ -5,7 +5,7 @@ use maud::{Markup, html};
 use super::tables::{self, Total};
 use super::{Lane, path};
 use crate::report::count;
-use crate::report::html::code::{Code, Mark as LineMark};
+use crate::report::html::code::{HighlightedFile, LineMark};
 use crate::report::html::{Page, Section, counted, prose, table, tiles};
 use crate::scenario::candidates::Candidate;
 use crate::scenario::collate::{Collated, Collation, Row};
@@ -265,7 +265,7 @@ fn listing(candidate: &Candidate, marks: &[(&str, &Mark)]) -> Option<Markup> {
     let centres = shown
         .chain(flagged.iter().copied())
         .chain(causes.iter().flatten().copied());
-    Code::of(&candidate.text).listing(centres, CONTEXT, |line| {
+    HighlightedFile::new(&candidate.text).listing(centres, CONTEXT, |line| {
         let rank = causes.iter().position(|it| *it == Some(line));
         let (heat, class) = if flagged.contains(&line) {
             (0.6, Some("bad"))

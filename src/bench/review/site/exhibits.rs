@@ -5,7 +5,7 @@ use maud::{Markup, html};
 use super::known::Known;
 use crate::bench::review::{Finding, Mention};
 use crate::program::SourceLine;
-use crate::report::html::code::{Code, Mark};
+use crate::report::html::code::{HighlightedFile, LineMark};
 use crate::report::html::reasons;
 use crate::report::sources::Sources;
 
@@ -34,14 +34,14 @@ pub fn mention(it: &Mention) -> Markup {
 pub fn source(known: &Known, finding: &Finding) -> Markup {
     let line = known.here(finding);
     let sources = Sources::read([&line]);
-    let code = sources.whole(&line.file).map(Code::of);
+    let code = sources.file_text(&line.file).map(HighlightedFile::new);
     let mark = |number: u32| {
         let is_known = known.accepts(&SourceLine {
             line: number,
             ..line.clone()
         });
         match number == line.line {
-            true => Some(Mark {
+            true => Some(LineMark {
                 heat: 1.0,
                 label: "▶".to_owned(),
                 remarks: html! { @if known.is_found_by(finding) { (cause_badge()) } },
@@ -63,12 +63,12 @@ pub fn source(known: &Known, finding: &Finding) -> Markup {
     }
 }
 
-fn cause_mark() -> Mark {
-    Mark {
+fn cause_mark() -> LineMark {
+    LineMark {
         heat: 0.6,
         class: Some("known"),
         label: "●".to_owned(),
-        ..Mark::default()
+        ..LineMark::default()
     }
 }
 
@@ -82,7 +82,11 @@ pub fn cause(known: &Known, findings: &[Finding]) -> Markup {
     let listing = |lines: &[SourceLine]| {
         let numbers: Vec<u32> = lines.iter().map(|it| it.line).collect();
         let mark = |number| numbers.contains(&number).then(cause_mark);
-        Code::of(sources.whole(&lines[0].file)?).listing(numbers.clone(), AROUND_CAUSE, mark)
+        HighlightedFile::new(sources.file_text(&lines[0].file)?).listing(
+            numbers.clone(),
+            AROUND_CAUSE,
+            mark,
+        )
     };
     let locations: Vec<_> = truth.locations().iter().map(ToString::to_string).collect();
     let bug = &known.bug;

@@ -238,13 +238,7 @@ fn find_program(here: &Path, program: &Path) -> Result<PathBuf, Error> {
 /// Keeps a relative path in an argument working from the scratch folder. One that stays below
 /// the user's folder gives the entry to put there; one that climbs out is made absolute.
 fn borrow(here: &Path, argument: &mut OsString) -> Option<PathBuf> {
-    let bytes = argument.as_bytes();
-    let start = bytes
-        .iter()
-        .position(|&byte| byte == b'=')
-        .filter(|_| bytes[0] == b'-')
-        .map_or(0, |at| at + 1);
-    let path = Path::new(OsStr::from_bytes(&bytes[start..]));
+    let (prefix, path) = crate::base::paths::split_argument(argument);
     let absolute = Some(here.join(path)).filter(|absolute| absolute.exists())?;
     match path
         .components()
@@ -252,8 +246,7 @@ fn borrow(here: &Path, argument: &mut OsString) -> Option<PathBuf> {
     {
         Component::Normal(entry) => return Some(here.join(entry)),
         Component::ParentDir => {
-            *argument =
-                OsString::from_vec([&bytes[..start], absolute.as_os_str().as_bytes()].concat());
+            *argument = OsString::from_vec([prefix, absolute.as_os_str().as_bytes()].concat());
         }
         _ => {}
     }

@@ -138,13 +138,9 @@ impl Subject {
     /// from those that it may write.
     pub fn files_given(&self) -> Vec<PathBuf> {
         let launcher = self.launcher();
-        let named = launcher.command.args.iter().map(|argument| {
-            let text = argument.to_string_lossy();
-            match text.split_once('=').filter(|_| text.starts_with('-')) {
-                Some((_, value)) => PathBuf::from(value),
-                None => PathBuf::from(argument),
-            }
-        });
+        let arguments = launcher.command.args.iter();
+        let named =
+            arguments.map(|argument| crate::base::paths::split_argument(argument).1.to_owned());
         let allowed = launcher.options.allow_write.iter();
         let writable: Vec<PathBuf> = allowed.flat_map(|path| path.canonicalize()).collect();
         let is_given = |path: &PathBuf| {

@@ -4,7 +4,7 @@ use crate::engine::exec::{Crash, Error, Executor, Outcome};
 use crate::engine::probe::Probes;
 use crate::methods::corpus::{Entry, Label, survey};
 use crate::methods::extract::replay::Replay;
-use crate::methods::rank::evidence::{InputEvidence, Neighbour};
+use crate::methods::rank::evidence::{InputEdit, InputEvidence};
 
 /// A report holds the input whole, and nobody reads more than this.
 const LONGEST_SHOWN: usize = 64 << 10;
@@ -47,13 +47,13 @@ fn compare(
     replay: &Replay<'_>,
     executor: &mut Executor<'_>,
     smallest: &[u8],
-    passes: &[(Neighbour, &[u8])],
+    passes: &[(InputEdit, &[u8])],
 ) -> Result<InputEvidence, Error> {
     let crashing_path = executor.counters().to_vec();
     executor.fit_timeout()?;
     // An input that is refused at once is a byte away too, and shows nothing. The nearest is the
     // one that leaves out the least of the crashing run.
-    let mut nearest: Option<(usize, Neighbour)> = None;
+    let mut nearest: Option<(usize, InputEdit)> = None;
     let mut run = |input: &[u8]| -> Result<Option<bool>, Error> {
         if replay.is_late() {
             return Ok(None);
@@ -86,18 +86,18 @@ fn is_the_bug(replay: &Replay<'_>, outcome: &Outcome) -> bool {
 }
 
 /// The one edit that turns `from` into `to`.
-fn difference(from: &[u8], to: &[u8]) -> Neighbour {
+fn difference(from: &[u8], to: &[u8]) -> InputEdit {
     let same = |(a, b): &(&u8, &u8)| a == b;
     let start = from.iter().zip(to).take_while(same).count();
     let ends = from[start..].iter().rev().zip(to[start..].iter().rev());
     let end = ends.take_while(same).count();
-    Neighbour {
+    InputEdit {
         replace: start..from.len() - end,
         with: to[start..to.len() - end].to_vec(),
     }
 }
 
-fn size(edit: &Neighbour) -> usize {
+fn size(edit: &InputEdit) -> usize {
     edit.replace.len().max(edit.with.len())
 }
 

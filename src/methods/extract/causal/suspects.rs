@@ -141,7 +141,7 @@ fn reaching(reached: Tally, all: Tally) -> Condition {
     Condition {
         text: predicates::REACHED.to_owned(),
         held: reached.into(),
-        of: all.into(),
+        total: all.into(),
         values: vec![
             bin("ran", true, reached),
             bin("did not run", false, all - reached),

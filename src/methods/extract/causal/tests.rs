@@ -4,7 +4,7 @@ use crate::engine::exec::testing::{compile, source};
 use crate::methods::corpus::{Corpus, Entry, Label};
 use crate::methods::extract::find;
 use crate::methods::extract::tests::{corpus, line, options};
-use crate::methods::rank::evidence::Role;
+use crate::methods::rank::evidence::LineRole;
 use crate::methods::rank::{Ranking, Suspect};
 
 const BUILDS: [&[&str]; 2] = [&[], &["-fsanitize=address"]];
@@ -23,8 +23,8 @@ fn mark(program: &str, line: u32) -> String {
     comment.trim_end_matches(" */").to_owned()
 }
 
-fn roles(program: &str, roles: &[Role]) -> Vec<String> {
-    let role = |it: &Role| format!("{}: {}", mark(program, it.line.line), it.role);
+fn roles(program: &str, roles: &[LineRole]) -> Vec<String> {
+    let role = |it: &LineRole| format!("{}: {}", mark(program, it.line.line), it.role);
     roles.iter().map(role).collect()
 }
 

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::inquiry::Inquiry;
 use super::intervene::{Change, Verdict};
-use crate::methods::rank::evidence::Role;
+use crate::methods::rank::evidence::LineRole;
 use crate::program::{Address, SourceLine};
 use crate::trace::{Event, Involvement, Landmark, Link, Part};
 
@@ -85,12 +85,12 @@ impl Inquiry<'_> {
     }
 
     /// The lines from the instruction at `at` to the fault.
-    pub(super) fn chain(&self, at: Address, involvement: &Involvement) -> Vec<Role> {
-        let mut chain: Vec<Role> = Vec::new();
+    pub(super) fn chain(&self, at: Address, involvement: &Involvement) -> Vec<LineRole> {
+        let mut chain: Vec<LineRole> = Vec::new();
         let mut add = |at: Address, role: String| {
             if let Some(line) = self.subject.program().line(at) {
                 chain.pop_if(|last| last.line == line);
-                chain.push(Role { line, role });
+                chain.push(LineRole { line, role });
             }
         };
         let mut here = at;
@@ -123,7 +123,7 @@ impl Inquiry<'_> {
         chain
     }
 
-    pub(super) fn landmarks(&self) -> Vec<Role> {
+    pub(super) fn landmarks(&self) -> Vec<LineRole> {
         let role = |landmark: &Landmark| {
             let frames = landmark.stack.iter();
             let lines: Vec<SourceLine> = frames
@@ -137,7 +137,7 @@ impl Inquiry<'_> {
                 is_heap && (name.contains("alloc") || name.ends_with("free"))
             };
             let line = lines.iter().find(|it| !is_wrapper(it)).or(lines.first())?;
-            Some(Role {
+            Some(LineRole {
                 line: line.clone(),
                 role: describe(landmark.event),
             })

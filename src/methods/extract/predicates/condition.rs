@@ -47,7 +47,7 @@ pub fn condition(
     let condition = Condition {
         text: text.unwrap_or_else(|| wording::describe(predicate, program, pointers)),
         held: held.into(),
-        of: all.into(),
+        total: all.into(),
         values,
     };
     (condition, is_named)

@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 
-use crate::methods::rank::evidence::{Condition, Runs};
+use crate::methods::rank::evidence::{Condition, RunCounts};
 use crate::report::html::plot;
 
 /// Bars show shares, since passing runs often outnumber crashing ones a hundredfold.
@@ -10,10 +10,10 @@ pub fn condition(condition: &Condition) -> Markup {
     let Condition {
         text,
         held,
-        of,
+        total: of,
         values,
     } = condition;
-    let row = |label: &str, holds: bool, runs: Runs| {
+    let row = |label: &str, holds: bool, runs: RunCounts| {
         html! {
             tr.holds[holds] {
                 th scope="row" { (label) }
@@ -22,7 +22,7 @@ pub fn condition(condition: &Condition) -> Markup {
             }
         }
     };
-    let less = |all: Runs, some: &Runs| Runs {
+    let less = |all: RunCounts, some: &RunCounts| RunCounts {
         crashing: all.crashing.saturating_sub(some.crashing),
         passing: all.passing.saturating_sub(some.passing),
     };
@@ -45,7 +45,7 @@ pub fn condition(condition: &Condition) -> Markup {
                     (row("false", false, less(*of, held)))
                 } @else {
                     @for bin in values { (row(&bin.label, bin.holds, bin.runs)) }
-                    @if rest != Runs::default() { (row("not reached", false, rest)) }
+                    @if rest != RunCounts::default() { (row("not reached", false, rest)) }
                 }
             }
         }
@@ -70,7 +70,7 @@ mod tests {
 
     #[test]
     fn bars_are_shares_of_all_runs_of_their_kind() {
-        let runs = |crashing, passing| Runs { crashing, passing };
+        let runs = |crashing, passing| RunCounts { crashing, passing };
         let bin = |label: &str, holds, runs| Bin {
             label: label.to_owned(),
             holds,
@@ -79,7 +79,7 @@ mod tests {
         let plot = condition(&Condition {
             text: "n > 3".to_owned(),
             held: runs(5, 1),
-            of: runs(5, 1000),
+            total: runs(5, 1000),
             values: vec![
                 bin("0 to 3", false, runs(0, 599)),
                 bin("4", true, runs(5, 1)),

@@ -5,24 +5,25 @@ use std::collections::BTreeMap;
 use maud::{Markup, html};
 
 use crate::program::SourceLine;
-use crate::report::html::code::Code;
+use crate::report::html::code::HighlightedFile;
 use crate::report::sources::Sources;
 
 pub struct Files<'a> {
     sources: &'a Sources,
-    code: BTreeMap<&'a str, Option<Code<'a>>>,
+    code: BTreeMap<&'a str, Option<HighlightedFile<'a>>>,
 }
 
 impl<'a> Files<'a> {
     pub fn of(sources: &'a Sources, mentioned: &'a [SourceLine]) -> Self {
         let mut code = BTreeMap::new();
         for SourceLine { file, .. } in mentioned {
-            (code.entry(&**file)).or_insert_with(|| sources.whole(file).map(Code::of));
+            (code.entry(&**file))
+                .or_insert_with(|| sources.file_text(file).map(HighlightedFile::new));
         }
         Self { sources, code }
     }
 
-    pub fn code(&self, file: &str) -> Option<&Code<'a>> {
+    pub fn code(&self, file: &str) -> Option<&HighlightedFile<'a>> {
         self.code.get(file)?.as_ref()
     }
 

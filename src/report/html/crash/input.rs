@@ -22,7 +22,7 @@ pub fn inputs(evidence: &InputEvidence) -> Markup {
         && passing
             .as_ref()
             .is_none_or(|(it, _)| it.len() <= LONGEST_TEXT);
-    let mattering = count(matter.iter().map(|it| it.len() as u64).sum(), "byte");
+    let mattering = count(matter.iter().map(Range::len).sum::<usize>(), "byte");
     html! {
         div.card.columns {
             div.bad {
@@ -135,13 +135,13 @@ fn rows_to_show(all: usize, marked: &[Range<usize>]) -> Vec<usize> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::methods::rank::evidence::Neighbour;
+    use crate::methods::rank::evidence::InputEdit;
 
     fn shown(input: &[u8], matters: Range<usize>, with: &[u8]) -> String {
         let evidence = InputEvidence {
             smallest_crashing: input.to_vec(),
             bytes_that_matter: vec![matters.clone()],
-            nearest_passing: Some(Neighbour {
+            nearest_passing: Some(InputEdit {
                 replace: matters,
                 with: with.to_vec(),
             }),

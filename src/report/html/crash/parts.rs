@@ -6,10 +6,10 @@ use maud::{Markup, html};
 
 use super::condition::condition;
 use super::files::Files;
-use crate::methods::rank::evidence::Role;
+use crate::methods::rank::evidence::LineRole;
 use crate::program::SourceLine;
 use crate::report::count;
-use crate::report::html::code::Mark;
+use crate::report::html::code::LineMark;
 use crate::report::html::plot;
 use crate::report::html::{prose, reasons};
 use crate::session::{Explanation, Location};
@@ -193,9 +193,9 @@ impl<'a> Parts<'a> {
         }
     }
 
-    fn steps(&self, steps: &[Role]) -> Markup {
+    fn steps(&self, steps: &[LineRole]) -> Markup {
         html! {
-            ol.steps { @for Role { line, role } in steps {
+            ol.steps { @for LineRole { line, role } in steps {
                 li.bad[self.is_crash(&line.file, line.line)] {
                     (self.files.name(line)) " " (prose(role)) (self.files.quote(line))
                 }
@@ -211,7 +211,7 @@ impl<'a> Parts<'a> {
         let mark = |number: u32| {
             let ranked = self.heat.get(&(file, number));
             let is_crash = self.is_crash(file, number);
-            (ranked.is_some() || is_crash).then(|| Mark {
+            (ranked.is_some() || is_crash).then(|| LineMark {
                 heat: ranked.map_or(0.0, |it| it.1),
                 class: (focus == Some(number)).then_some("focus"),
                 label: ranked.map_or(String::new(), |it| format!("#{}", it.0)),

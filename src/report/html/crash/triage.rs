@@ -9,14 +9,14 @@ use crate::program::SourceLine;
 use crate::report::count;
 use crate::report::html::{Page, Section, counted, prose, tiles, warning};
 use crate::report::sources::Sources;
-use crate::report::triage::{Group, Triage};
+use crate::report::triage::{GroupReport, TriageReport};
 use crate::session::Crash;
 
 /// A fuzzer can leave a hundred thousand.
 const PATHS_SHOWN: usize = 200;
 
 /// With the first `top` ranked lines of each group.
-pub fn triage(triage: &Triage, top: usize) -> String {
+pub fn triage(triage: &TriageReport, top: usize) -> String {
     let shaded = LINES_SHADED.max(top);
     let mut mentioned = Vec::new();
     for group in &triage.groups {
@@ -81,7 +81,7 @@ fn caller(crash: &Crash) -> Option<SourceLine> {
     frames.nth(1).cloned()
 }
 
-fn overview(groups: &[Group], files: &Files<'_>) -> Markup {
+fn overview(groups: &[GroupReport], files: &Files<'_>) -> Markup {
     html! {
         div.scroll { table.sortable.groups {
             thead { tr {
@@ -108,7 +108,7 @@ fn overview(groups: &[Group], files: &Files<'_>) -> Markup {
     }
 }
 
-fn members(group: &Group, files: &Files<'_>) -> Markup {
+fn members(group: &GroupReport, files: &Files<'_>) -> Markup {
     html! {
         div.card {
             ul.sites { @for site in &group.sites { li {
@@ -133,7 +133,7 @@ fn members(group: &Group, files: &Files<'_>) -> Markup {
     }
 }
 
-fn others(triage: &Triage) -> Option<Section> {
+fn others(triage: &TriageReport) -> Option<Section> {
     let filled = triage.others();
     let body = html! { @for (title, list) in &filled { div.card { (paths(title, list)) } } };
     (!filled.is_empty()).then(|| Section::unlinked("Other inputs", body))

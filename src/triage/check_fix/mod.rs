@@ -1,7 +1,6 @@
 //! Checking a repair: the old inputs again, new ones made from them, and the evidence that the
 //! fault would still have shown.
 
-pub mod before;
 mod changes;
 mod detector;
 mod evidence;
@@ -10,6 +9,7 @@ mod flags;
 pub mod history;
 mod matching;
 mod missing;
+pub mod old_build;
 mod outline;
 mod reach;
 pub mod record;
@@ -25,7 +25,7 @@ use std::time::Duration;
 pub use self::changes::Change;
 use self::changes::Changes;
 use self::evidence::{Comparison, Observations};
-use self::history::{History, Original, Role};
+use self::history::{History, InputRole};
 use self::missing::missing_runs;
 use self::outline::{Outline, edges_of};
 use self::replay::{Batch, Replay};
@@ -34,8 +34,9 @@ use crate::base::pool::Deadline;
 use crate::engine::exec::{Crash, Outcome, Runner};
 use crate::engine::probe::Probes;
 use crate::methods::augment::{Budget, Stats};
+use crate::session::Crash as Original;
 
-pub struct Request<'a> {
+pub struct CheckRequest<'a> {
     /// The new build.
     pub runner: &'a Runner,
     pub arguments: &'a [OsString],
@@ -63,7 +64,7 @@ pub struct NewCrash {
 }
 
 #[derive(Default)]
-pub struct Check {
+pub struct FixCheck {
     pub still_crashing: Vec<Crashing>,
     /// Of inputs that used to pass.
     pub regressions: Vec<Crashing>,
@@ -77,9 +78,9 @@ pub struct Check {
     pub search: Stats,
 }
 
-impl Check {
-    pub fn run(request: &Request<'_>) -> Result<Self, Error> {
-        let Request {
+impl FixCheck {
+    pub fn run(request: &CheckRequest<'_>) -> Result<Self, Error> {
+        let CheckRequest {
             runner, history, ..
         } = *request;
         let deadline = Deadline::after(request.budget.time);
@@ -109,7 +110,7 @@ impl Check {
             .collect();
         let symbols = outline.symbols();
         let is_analysed = |crash: &Crash, input: Option<usize>| {
-            let crash = Original::of(crash, runner.program());
+            let crash = Original::new(crash, runner.program());
             let input = input.map(|index| &history.inputs[index]);
             comparisons.iter().enumerate().any(|(number, comparison)| {
                 let own = input.filter(|input| input.analysis == number);
@@ -183,7 +184,7 @@ impl Check {
         is_analysed: impl Fn(&Crash, Option<usize>) -> bool,
     ) {
         let mut order: Vec<usize> = (0..history.inputs.len()).collect();
-        order.retain(|&index| history.inputs[index].role != Role::Neighbour);
+        order.retain(|&index| history.inputs[index].role != InputRole::Neighbour);
         order.sort_by_key(|&index| history.inputs[index].role);
         for index in order {
             self.replayed += usize::from(replay.outcomes[index].is_some());

@@ -9,7 +9,6 @@ use serde::{Deserialize, Serialize};
 
 use super::detector::Detector;
 use super::flags::Flags;
-use super::history::Original;
 use super::outline::{Function, Outline, Symbol, edges_of};
 use super::surroundings::Surroundings;
 use crate::base::digest::sha256;
@@ -20,6 +19,7 @@ use crate::engine::exec::{Crash, Error, Executor, Outcome, Subject};
 use crate::engine::probe::{Edges, Probes};
 use crate::methods::augment::search::neighbours;
 use crate::program::Address;
+use crate::session::Crash as Original;
 
 /// With fewer passing inputs than this, more are made from the analysed one.
 const FEW_INPUTS: usize = 16;
@@ -169,7 +169,7 @@ impl Record {
             _ => None,
         };
         Self {
-            crash: Original::of(crash, program),
+            crash: Original::new(crash, program),
             detector: Detector::of_kind(&crash.kind).or_else(called),
             telling_lines: telling.filter(|line| !line.in_system_header()).count(),
             stack: crash.stack.iter().filter_map(symbol).collect(),

@@ -2,21 +2,17 @@
 
 use std::path::Path;
 
-use super::history::{History, Role};
+use super::history::{History, InputRole};
 use super::record::Record;
 use super::replay::repeats;
 use crate::base::pool::Deadline;
 use crate::engine::exec::{Outcome, Runner};
 use crate::triage::Error;
-use crate::triage::behaviour::Baseline;
+use crate::triage::behaviour::RecordedBehaviour;
 
 /// Takes the results of passing inputs from the `old` build, and its coverage too for an analysis
 /// that has no record. Says for each analysis whether the old build crashes as it is run here.
-pub fn consult(
-    old: &Runner,
-    history: &mut History,
-    deadline: Deadline,
-) -> Result<Vec<bool>, Error> {
+pub fn record(old: &Runner, history: &mut History, deadline: Deadline) -> Result<Vec<bool>, Error> {
     let (mut crashes, count) = (Vec::new(), history.analyses.len());
     for number in 0..count {
         let deadline = deadline.share(1.0 / (count - number) as f64);
@@ -40,8 +36,8 @@ pub fn consult(
 
         let inputs = history.inputs.iter();
         let passing =
-            inputs.filter(|input| input.analysis == number && input.role == Role::Passing);
-        let passing = Baseline::sample(passing.map(|input| &*input.bytes).collect());
+            inputs.filter(|input| input.analysis == number && input.role == InputRole::Passing);
+        let passing = RecordedBehaviour::sample(passing.map(|input| &*input.bytes).collect());
         let coverage = match analysis.record() {
             None if has_crashed => Record::make(
                 runner.sample(),
@@ -52,7 +48,7 @@ pub fn consult(
             )?,
             _ => None,
         };
-        let results = Baseline::results(runner.sample(), &passing, deadline)?;
+        let results = RecordedBehaviour::results(runner.sample(), &passing, deadline)?;
         let baseline = &mut history.analyses[number].baseline;
         baseline.inputs = results;
         if coverage.is_some() {

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::history::Original;
 use super::matching::{Matching, line_ids};
 use super::outline::{Function, LineId, describe, file_name, find_line};
 use crate::program::{Address, Flow, Program, SourceLine, brief_name};
+use crate::session::Crash as Original;
 
 const HANDLER_PREFIX: &str = "__ubsan_handle_";
 

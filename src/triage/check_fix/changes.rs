@@ -1,6 +1,6 @@
 //! The passing inputs whose exit status or output differs from what was recorded.
 
-use super::history::{History, Role};
+use super::history::{History, InputRole};
 use super::replay::{Batch, Replay};
 use crate::base::digest::sha256;
 use crate::base::pool::{Deadline, Pool};
@@ -20,7 +20,7 @@ pub struct Changes {
     pub all: Vec<Change>,
     pub compared: usize,
     /// How many inputs' results differ from run to run, and so cannot be compared.
-    pub unsteady: usize,
+    pub nondeterministic: usize,
 }
 
 impl Changes {
@@ -33,7 +33,7 @@ impl Changes {
         let recorded = |index: usize| {
             let input = &history.inputs[index];
             let passes = matches!(replay.outcomes[index], None | Some(Outcome::Pass(_)));
-            (passes && input.role == Role::Passing).then_some(())?;
+            (passes && input.role == InputRole::Passing).then_some(())?;
             let results = &history.analyses[input.analysis].baseline.inputs;
             Some((index, results.get(&sha256(&input.bytes))?))
         };
@@ -77,7 +77,7 @@ impl Changes {
         let (count, rest) = (self.all.len(), !steady.contains(&false));
         let mut steady = steady.into_iter();
         self.all.retain(|_| steady.next().unwrap_or(rest));
-        self.unsteady = count - self.all.len();
+        self.nondeterministic = count - self.all.len();
         Ok(())
     }
 }

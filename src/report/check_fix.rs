@@ -8,8 +8,8 @@ use super::{count, printable};
 use crate::program::Program;
 use crate::session::Crash;
 use crate::triage::behaviour::Output;
-use crate::triage::fix::history::{History, Role};
-use crate::triage::fix::{self, Check};
+use crate::triage::check_fix::history::{History, InputRole};
+use crate::triage::check_fix::{self, FixCheck};
 
 const SCHEMA: u32 = 1;
 const INPUTS_SHOWN: usize = 3;
@@ -19,7 +19,7 @@ const WIDEST_LINE: usize = 60;
 /// Where several apply, the first is given.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Verdict {
+pub enum FixVerdict {
     /// The analysed failure still happens.
     NotFixed,
     /// Evidence is missing.
@@ -30,9 +30,9 @@ pub enum Verdict {
 }
 
 #[derive(Serialize)]
-pub struct Report {
+pub struct FixReport {
     schema: u32,
-    pub verdict: Verdict,
+    pub verdict: FixVerdict,
     /// Whether the verdict is `Fixed`.
     pub passed: bool,
     /// Why the verdict is `CannotTell`, if it is.
@@ -87,10 +87,10 @@ struct Stats {
 }
 
 /// All that a check produced.
-pub struct Checked<'a> {
+pub struct FixReportInput<'a> {
     pub program: &'a Program,
     pub history: &'a History,
-    pub check: &'a Check,
+    pub check: &'a FixCheck,
     /// Where the input of each of `check.found` has been written.
     pub found_paths: Vec<String>,
     pub rng_seed: u64,
@@ -98,11 +98,11 @@ pub struct Checked<'a> {
     pub interrupted: bool,
 }
 
-impl Report {
-    pub fn of(checked: Checked<'_>) -> Self {
-        let Checked { history, check, .. } = checked;
+impl FixReport {
+    pub fn new(checked: FixReportInput<'_>) -> Self {
+        let FixReportInput { history, check, .. } = checked;
         let path = |&index: &usize| path_text(&history.inputs[index].path);
-        let old = |alike: &fix::Crashing, passed_before| Crashing {
+        let old = |alike: &check_fix::Crashing, passed_before| Crashing {
             crash: Crash::new(&alike.crash, checked.program),
             inputs: alike.inputs.iter().map(path).collect(),
             like_original: alike.is_analysed,
@@ -114,11 +114,11 @@ impl Report {
             like_original: found.is_analysed,
             passed_before: found.passed_before,
         });
-        let change = |fix::Change {
+        let change = |check_fix::Change {
                           input,
                           before,
                           after,
-                      }: &fix::Change| Change {
+                      }: &check_fix::Change| Change {
             input: path(input),
             status: (before.status != after.status).then_some(Difference {
                 before: before.status,
@@ -141,29 +141,29 @@ impl Report {
         let mut crashes = still_crashing.iter().chain(&new_crashes);
         let verdict = if crashes.clone().any(|alike| alike.like_original) {
             missing_evidence.clear();
-            Verdict::NotFixed
+            FixVerdict::NotFixed
         } else if !missing_evidence.is_empty() {
-            Verdict::CannotTell
+            FixVerdict::CannotTell
         } else if crashes.next().is_some() || !check.unfinished.is_empty() {
-            Verdict::OtherFailure
+            FixVerdict::OtherFailure
         } else {
-            Verdict::Fixed
+            FixVerdict::Fixed
         };
         Self {
             schema: SCHEMA,
             verdict,
-            passed: verdict == Verdict::Fixed,
+            passed: verdict == FixVerdict::Fixed,
             missing_evidence,
             still_crashing,
             new_crashes,
             changed: check.changes.all.iter().map(change).collect(),
             hanging: check.unfinished.iter().map(path).collect(),
             stats: Stats {
-                crashing: history.count(&[Role::Analysed, Role::Crashing]),
-                passing: history.count(&[Role::Passing]),
+                crashing: history.count(&[InputRole::Analysed, InputRole::Crashing]),
+                passing: history.count(&[InputRole::Passing]),
                 replayed: check.replayed,
                 compared: check.changes.compared,
-                unsteady: check.changes.unsteady,
+                unsteady: check.changes.nondeterministic,
                 executions: check.search.executions,
                 rng_seed: checked.rng_seed,
                 explore_seconds: check.search.seconds,
@@ -254,20 +254,20 @@ impl Report {
         let still: usize = same.map(|alike| alike.inputs.len()).sum();
         let inputs = |number: usize| count(number as u64, "input");
         match self.verdict {
-            Verdict::NotFixed if still > 0 => {
+            FixVerdict::NotFixed if still > 0 => {
                 format!("Not fixed: {still} of {} crashing inputs still crash.", self.stats.crashing)
             }
-            Verdict::NotFixed => "Not fixed: other inputs crash in the same way.".to_owned(),
-            Verdict::CannotTell => format!("Cannot tell: {}.", self.missing_evidence[0]),
-            Verdict::OtherFailure if self.has_crashes() => {
+            FixVerdict::NotFixed => "Not fixed: other inputs crash in the same way.".to_owned(),
+            FixVerdict::CannotTell => format!("Cannot tell: {}.", self.missing_evidence[0]),
+            FixVerdict::OtherFailure if self.has_crashes() => {
                 "Another failure: the analysed crash is gone, but the program crashes in another way.".to_owned()
             }
-            Verdict::OtherFailure => format!(
+            FixVerdict::OtherFailure => format!(
                 "Another failure: the analysed crash is gone, but time or memory runs out on {}.",
                 inputs(self.hanging.len())
             ),
-            Verdict::Fixed if self.changed.is_empty() => "Fixed: nothing crashes.".to_owned(),
-            Verdict::Fixed => format!(
+            FixVerdict::Fixed if self.changed.is_empty() => "Fixed: nothing crashes.".to_owned(),
+            FixVerdict::Fixed => format!(
                 "Fixed: nothing crashes, but the result of {} changed.",
                 inputs(self.changed.len())
             ),

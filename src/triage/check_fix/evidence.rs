@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use super::changes::Changes;
 use super::detector::{self, Detector};
 use super::flags::Flags;
-use super::history::{Analysis, History, Original, Role};
+use super::history::{Analysis, History, InputRole};
 use super::matching::Matching;
 use super::outline::{LineId, Mask, Outline, Symbol};
 use super::reach::{Reach, Witness};
@@ -14,6 +14,7 @@ use super::replay::Replay;
 use crate::base::digest::sha256;
 use crate::engine::exec::Outcome;
 use crate::program::SourceLine;
+use crate::session::Crash as Original;
 
 const MOST_TELLING_LINES: usize = 3;
 
@@ -53,16 +54,16 @@ impl<'a> Comparison<'a> {
 
     /// Whether `crash`, of the new build, is one of this analysis. `role` is that of its input, if
     /// that is one of the analysis too.
-    pub fn is_analysed(&self, crash: &Original, role: Option<Role>) -> bool {
+    pub fn is_analysed(&self, crash: &Original, role: Option<InputRole>) -> bool {
         let mut originals = self.analysis.originals().peekable();
         match originals.peek() {
-            None => role.is_some_and(Role::used_to_crash),
+            None => role.is_some_and(InputRole::used_to_crash),
             Some(_) => originals.any(|original| self.is_same(original, crash, role)),
         }
     }
 
-    fn is_same(&self, original: &Original, crash: &Original, role: Option<Role>) -> bool {
-        let is_own_input = role.is_some_and(Role::used_to_crash);
+    fn is_same(&self, original: &Original, crash: &Original, role: Option<InputRole>) -> bool {
+        let is_own_input = role.is_some_and(InputRole::used_to_crash);
         // A bad access has another name if it lands elsewhere, or if the build has no sanitizer.
         let is_bad_access = |kind: &str| {
             matches!(kind, "SEGV" | "BUS") || Detector::of_kind(kind) == Some(Detector::Address)
@@ -90,7 +91,7 @@ impl<'a> Comparison<'a> {
         };
         let frames = original.users_frames().zip(crash.users_frames());
         let mut callers = frames.take(self.telling_lines(original)).skip(1);
-        is_there && (role == Some(Role::Analysed) || callers.all(is_same_call))
+        is_there && (role == Some(InputRole::Analysed) || callers.all(is_same_call))
     }
 
     /// How many of the innermost frames another crash must share to be `original`. Many bugs can

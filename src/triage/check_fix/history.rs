@@ -4,39 +4,26 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 use super::detector::Detector;
 use super::record::Record;
 use crate::base::{stored, text};
 use crate::bench;
-use crate::engine::exec::{Crash, MAX_INPUT, Needs};
+use crate::engine::exec::{MAX_INPUT, Needs};
 use crate::methods::corpus::{Corpus, Label};
-use crate::program::{Program, SourceLine};
+use crate::program::Program;
+use crate::session::Crash as Original;
 use crate::session::exploration::{self, BEHAVIOUR, Header, JSON_REPORT};
 use crate::session::provenance::Provenance;
-use crate::triage::behaviour::Baseline;
+use crate::triage::behaviour::RecordedBehaviour;
 use crate::triage::{Error, FOUND, GROUPS, LAYOUT, unreadable};
 
 /// The share of runs that are taken to crash, for an input that is only known to be unreliable.
 const UNRELIABLE_RATE: f64 = 0.05;
 
-/// A crash of the old build.
-#[derive(Clone, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Original {
-    pub kind: String,
-    pub file: Option<Arc<str>>,
-    pub line: Option<u32>,
-    pub function: Option<Arc<str>>,
-    /// Innermost first, inlined calls included.
-    pub stack: Vec<SourceLine>,
-    #[serde(skip_serializing)]
-    reproduction_rate: Option<f64>,
-}
-
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Role {
+pub enum InputRole {
     /// The crashing input that was explained, or that stands for a group.
     Analysed,
     Crashing,
@@ -48,7 +35,7 @@ pub enum Role {
 pub struct Input {
     pub path: PathBuf,
     pub bytes: Arc<[u8]>,
-    pub role: Role,
+    pub role: InputRole,
     /// The index of its analysis.
     pub analysis: usize,
     /// What its file was called, if not the usual.
@@ -63,7 +50,7 @@ pub struct Analysis {
     pub seed: usize,
     /// The crashes that its reports list, the explained one first.
     reported: Vec<Original>,
-    pub baseline: Baseline,
+    pub baseline: RecordedBehaviour,
     pub provenance: Option<Provenance>,
 }
 
@@ -93,33 +80,7 @@ struct Triage {
     unreliable: Vec<String>,
 }
 
-impl Original {
-    pub fn of(crash: &Crash, program: &Program) -> Self {
-        let (place, frames) = (crash.place.as_ref(), crash.stack.iter());
-        Self {
-            kind: crash.kind.to_string(),
-            file: place.map(|place| place.file.clone()),
-            line: place.map(|place| place.line),
-            function: place.map(|place| place.function.clone()),
-            stack: frames.flat_map(|&frame| program.frames(frame)).collect(),
-            reproduction_rate: None,
-        }
-    }
-
-    pub fn place(&self) -> Option<SourceLine> {
-        Some(SourceLine {
-            file: self.file.clone()?,
-            line: self.line?,
-            function: self.function.clone()?,
-        })
-    }
-
-    pub fn users_frames(&self) -> impl Iterator<Item = &SourceLine> {
-        self.stack.iter().filter(|frame| !frame.in_system_header())
-    }
-}
-
-impl Role {
+impl InputRole {
     pub fn used_to_crash(self) -> bool {
         matches!(self, Self::Analysed | Self::Crashing)
     }
@@ -193,7 +154,7 @@ impl History {
     }
 
     /// How many inputs have one of these roles.
-    pub fn count(&self, roles: &[Role]) -> usize {
+    pub fn count(&self, roles: &[InputRole]) -> usize {
         let inputs = self.inputs.iter();
         inputs.filter(|input| roles.contains(&input.role)).count()
     }
@@ -206,7 +167,7 @@ impl History {
             reported.push(stored::read::<WithCrash>(&run.join(JSON_REPORT))?.crash);
         }
         reported.extend(group.sites.iter().map(|site| site.crash.clone()));
-        let baseline = Baseline::load(run)?;
+        let baseline = RecordedBehaviour::load(run)?;
         let (seed, analysis) = (self.inputs.len(), self.analyses.len());
         let input = |path, bytes, role| Input {
             name: name.clone(),
@@ -220,9 +181,9 @@ impl History {
         let kept = Corpus::load(run).map_err(bench::Error::from)?;
         for (index, (entry, path)) in kept.corpus.entries().iter().zip(kept.paths).enumerate() {
             let role = match entry.label {
-                _ if index == 0 => Role::Analysed,
-                Label::Crash => Role::Crashing,
-                Label::Pass => Role::Passing,
+                _ if index == 0 => InputRole::Analysed,
+                Label::Crash => InputRole::Crashing,
+                Label::Pass => InputRole::Passing,
             };
             self.inputs.push(input(path, entry.bytes.clone(), role));
         }
@@ -232,7 +193,7 @@ impl History {
         for (index, path) in found_in(run)?.into_iter().enumerate() {
             let bytes =
                 text::read_bytes(&path, MAX_INPUT as u64 >> 20).map_err(unreadable(&path))?;
-            let mut found = input(path, bytes.into(), Role::Crashing);
+            let mut found = input(path, bytes.into(), InputRole::Crashing);
             found.name = name_of_copy(&found.path, found.name.take());
             if (group.inputs.get(index)).is_some_and(|listed| unreliable.contains(listed)) {
                 found.rate = rate.filter(|&rate| rate < 1.0).unwrap_or(UNRELIABLE_RATE);
@@ -264,7 +225,7 @@ impl History {
             self.inputs.push(Input {
                 path: path.to_owned(),
                 bytes: neighbour.0[..neighbour.0.len().min(MAX_INPUT)].into(),
-                role: Role::Neighbour,
+                role: InputRole::Neighbour,
                 name: self.inputs[*seed].name.clone(),
                 rate: 1.0,
                 analysis,

@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use super::history::{History, Role};
+use super::history::{History, InputRole};
 use crate::base::digest::sha256;
 use crate::base::pool::{Deadline, Pool};
 use crate::base::sync::lock;
@@ -151,7 +151,10 @@ impl<'a> Replay<'a> {
         let Batch { runner, inputs } = batch;
         let history = self.history;
         let role = |index: &usize| history.inputs[*index].role;
-        for &seed in inputs.iter().filter(|index| role(index) == Role::Analysed) {
+        for &seed in inputs
+            .iter()
+            .filter(|index| role(index) == InputRole::Analysed)
+        {
             runner.end_by(deadline.share(0.4).end(SHORTEST_LIMIT));
             self.run_analysed(runner, seed, inputs)?;
         }
@@ -221,7 +224,7 @@ impl<'a> Replay<'a> {
                 return Ok((Outcome::Timeout, false, Duration::ZERO, None));
             }
             let limit = match Duration::from_micros(slowest_micros.load(Relaxed)) {
-                _ if is_patient || given.is_some() || input.role == Role::Analysed => full,
+                _ if is_patient || given.is_some() || input.role == InputRole::Analysed => full,
                 Duration::ZERO => full,
                 slowest => (10 * slowest).max(SHORTEST_LIMIT).min(full),
             };
@@ -238,7 +241,8 @@ impl<'a> Replay<'a> {
                     self.still_passing.add(executor.counters());
                 }
             }
-            let counters = (input.role == Role::Analysed).then(|| executor.counters().to_vec());
+            let counters =
+                (input.role == InputRole::Analysed).then(|| executor.counters().to_vec());
             Ok((outcome, is_hurried, took, counters))
         };
         let pool = || Pool::new("Replaying", which, deadline);
@@ -287,7 +291,7 @@ impl<'a> Replay<'a> {
         }
         let seeds = reliable
             .iter()
-            .filter(|&&index| inputs[index].role == Role::Analysed);
+            .filter(|&&index| inputs[index].role == InputRole::Analysed);
         let mut tries = seeds.copied().collect::<Vec<_>>().repeat(repeats(1.0));
         tries.extend(
             reliable

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, HashSet};
 
 use super::detector::Detector;
-use super::history::Original;
 use super::matching::{Matching, line_ids};
 use super::outline::{LineId, Mask, Symbol, describe, find_line};
 use super::record::Record;
+use crate::session::Crash as Original;
 
 /// So many lines away from the crash are a feature, if each was run by one passing input in
 /// `COMMON`. Fewer are lost by right repairs too, which make later checks needless.

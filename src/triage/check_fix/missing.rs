@@ -1,12 +1,12 @@
 //! The evidence that is missing whatever the code of the new build is like.
 
-use super::history::{History, Role};
+use super::history::{History, InputRole};
 use super::replay::{Batch, Replay};
-use super::{Request, surroundings};
+use super::{CheckRequest, surroundings};
 use crate::base::pool::Deadline;
 use crate::engine::exec::{Error, Outcome};
 
-impl Request<'_> {
+impl CheckRequest<'_> {
     /// What is missing for one analysis, before its code is looked at.
     pub(super) fn missing_around(
         &self,
@@ -59,7 +59,7 @@ pub fn missing_runs(history: &History, replay: &Replay<'_>) -> Vec<String> {
     let inputs = || history.inputs.iter().zip(&replay.outcomes);
     let analysed_ends = |ending: Outcome| {
         inputs().any(|(input, outcome)| {
-            input.role == Role::Analysed && outcome.as_ref() == Some(&ending)
+            input.role == InputRole::Analysed && outcome.as_ref() == Some(&ending)
         })
     };
     let is_untried =
@@ -70,7 +70,7 @@ pub fn missing_runs(history: &History, replay: &Replay<'_>) -> Vec<String> {
             && !replay.analysed.contains_key(&seed)
     });
     let is_hurried =
-        (replay.hurried.iter()).any(|&index| history.inputs[index].role != Role::Neighbour);
+        (replay.hurried.iter()).any(|&index| history.inputs[index].role != InputRole::Neighbour);
     let reasons = [
         (
             analysed_ends(Outcome::Timeout),

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::replay::{Batch, Replay, repeats};
-use super::{Check, NewCrash, Request};
+use super::{CheckRequest, FixCheck, NewCrash};
 use crate::base::pool::Deadline;
 use crate::engine::exec::{Error, Outcome};
 use crate::methods::augment::Budget;
@@ -12,11 +12,11 @@ use crate::methods::augment::search::Search;
 /// Of each label, so that rerunning a large corpus leaves time for new inputs.
 const MOST_STARTS: usize = 300;
 
-impl Check {
+impl FixCheck {
     /// Searches for new crashes from the inputs of each batch.
     pub(super) fn explore(
         &mut self,
-        request: &Request<'_>,
+        request: &CheckRequest<'_>,
         batches: &mut [Batch],
         replay: &Replay<'_>,
         deadline: Deadline,
@@ -88,7 +88,7 @@ impl Check {
     }
 }
 
-impl Request<'_> {
+impl CheckRequest<'_> {
     /// Whether the old build passes `input`, run as the old input `like` is.
     fn passed_before(&self, like: usize, input: &[u8]) -> Option<bool> {
         let (old, like) = (self.before.as_ref()?.0, &self.history.inputs[like]);

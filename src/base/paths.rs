@@ -1,0 +1,30 @@
+//! Splits the paths and command-line arguments whose form several modules must recognise.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+/// The folder of the user's cache that holds the builds of targets, each in `NAME-KEY`.
+pub const BUILDS: &str = "builds";
+
+/// Splits a path inside a cached build into the folder of that build's sources and the rest. The
+/// cache may be another machine's.
+pub fn split_build(path: &Path) -> Option<(&Path, &Path)> {
+    let is_build = |dir: &Path| {
+        let name = dir.file_name().unwrap_or_default().to_string_lossy();
+        let key = name.rsplit_once('-').map(|(_, key)| hex::decode(key));
+        matches!(key, Some(Ok(_))) && dir.parent().is_some_and(|above| above.ends_with(BUILDS))
+    };
+    let mut folders = path.ancestors().skip(1);
+    let sources = folders.find(|folder| folder.parent().is_some_and(is_build))?;
+    Some((sources, path.strip_prefix(sources).ok()?))
+}
+
+/// Splits `--flag=PATH` after its `=`. Any other argument is all path, and has an empty prefix.
+pub fn split_argument(argument: &OsStr) -> (&[u8], &Path) {
+    let bytes = argument.as_bytes();
+    let equals = bytes.iter().position(|&byte| byte == b'=');
+    let start = equals.filter(|_| bytes[0] == b'-').map_or(0, |at| at + 1);
+    let (prefix, path) = bytes.split_at(start);
+    (prefix, Path::new(OsStr::from_bytes(path)))
+}
