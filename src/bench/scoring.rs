@@ -14,7 +14,7 @@ use super::target::Target;
 use crate::base::digest::sha256;
 use crate::base::{disk, progress, stored};
 use crate::methods::rank::{FunctionSpan, GroundTruth, Metrics, Ranking, Suspect};
-use crate::program::{Binary, Lookup, Program};
+use crate::program::{Binary, Program, SearchPaths};
 use crate::session::provenance::Provenance;
 
 /// The file beside a ranking or a failure that holds its [`ScoringData`].
@@ -242,7 +242,7 @@ fn program_of(provenance: &Provenance) -> Option<Program> {
     let is_whole = provenance.libraries_sha256.is_empty()
         && path.is_file()
         && sha256(&std::fs::read(path).ok()?) == provenance.program_sha256;
-    let lookup = is_whole.then(Lookup::default)?;
+    let lookup = is_whole.then(SearchPaths::default)?;
     Program::new(Binary::read(path, &lookup).ok()?, &[], &lookup).ok()
 }
 

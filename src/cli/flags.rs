@@ -8,7 +8,7 @@ use clap::value_parser;
 use crate::base::MAX_SECONDS;
 use crate::engine::exec::{Engine, ExecutorKind, Harness, Options};
 use crate::methods::external::{self, Choices, Methods, Mode};
-use crate::program::Lookup;
+use crate::program::SearchPaths;
 
 /// How the program under test is run.
 #[derive(clap::Args)]
@@ -75,7 +75,7 @@ impl Execution {
             allow_write: self.allow_write.clone(),
             harness: self.harness,
             suffix: self.suffix.clone(),
-            lookup: Lookup {
+            lookup: SearchPaths {
                 debug_folders: self.debug_dir.clone(),
                 source_map: self.source_map.clone(),
             },

@@ -4,7 +4,7 @@
 use std::path::Path;
 
 use super::decision::Act;
-use crate::program::{Address, SourceLine, brief_name};
+use crate::program::{Address, SourceLine, shorten_name};
 
 /// A line, then as many of its callers as it takes to reach the code that is responsible for it.
 pub type Site = Vec<SourceLine>;
@@ -168,7 +168,7 @@ impl Clue {
                 format!("the bad value was made at {}", site(made))
             }
             Self::RecursionThrough(SourceLine { function, .. }) => {
-                format!("the recursion goes through {}", brief_name(function))
+                format!("the recursion goes through {}", shorten_name(function))
             }
             Self::Responsible { site: lines, .. } => match &lines[..] {
                 [only] => format!("the fault lies with {}, whoever calls it", name(only)),
@@ -183,7 +183,7 @@ impl Object {
         match self {
             Self::Heap(at) => format!("the block allocated at {}", site(at)),
             Self::Global(_) => "one global variable".to_owned(),
-            Self::Local(function) => format!("a variable of {}", brief_name(function)),
+            Self::Local(function) => format!("a variable of {}", shorten_name(function)),
         }
     }
 }
@@ -212,12 +212,12 @@ pub fn whole_function(line: &SourceLine) -> SourceLine {
 fn name(line: &SourceLine) -> String {
     let file = Path::new(&*line.file).file_name().unwrap_or_default();
     if line.line == 0 {
-        return format!("lines of {}", brief_name(&line.function));
+        return format!("lines of {}", shorten_name(&line.function));
     }
     format!(
         "{}:{} in {}",
         file.display(),
         line.line,
-        brief_name(&line.function)
+        shorten_name(&line.function)
     )
 }

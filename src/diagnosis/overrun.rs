@@ -7,7 +7,7 @@ use super::trail::{
     Birth, Trail, callers, immediate, is_load, is_ordering, is_users, named_global,
 };
 use super::{Evidence, Inquiry};
-use crate::program::LIVE_FRAME;
+use crate::program::ASAN_FRAME_MAGIC;
 use crate::trace::dependences::{Link, Node};
 
 /// Limits that test a value's sign or type, as for the end of a file or for ASCII, and so say
@@ -102,9 +102,7 @@ impl<'a> Inquiry<'a> {
         let Object::Global(address) = object else {
             return None;
         };
-        let elf = &self.run.program.modules()[address.module as usize]
-            .analysis
-            .elf;
+        let elf = &self.run.program.modules()[address.module as usize].elf;
         let symbols = goblin::elf::Elf::parse(elf.bytes()).ok()?.syms;
         let symbol = (symbols.iter())
             .find(|symbol| symbol.st_value == address.offset && symbol.st_size > 0)?;
@@ -190,9 +188,9 @@ impl<'a> Inquiry<'a> {
     fn guarded_frame(&self) -> Option<Node> {
         let run = self.run;
         let is_guarded = |&node: &Node| {
-            (run.program.locate(run.address(node))).is_some_and(|(analysis, index)| {
-                let mut steps = analysis.code.function_of(index).steps.clone();
-                steps.any(|it| immediate(&analysis.instruction(it)) == Some(LIVE_FRAME))
+            (run.program.locate(run.address(node))).is_some_and(|(module, index)| {
+                let mut steps = module.code.function_of(index).indices.clone();
+                steps.any(|it| immediate(&module.instruction(it)) == Some(ASAN_FRAME_MAGIC))
             })
         };
         let mut frames = std::iter::once(self.start).chain(callers(run, self.start));

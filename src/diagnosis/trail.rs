@@ -237,7 +237,7 @@ pub fn field_of(run: &Dependences<'_>, load: Node) -> u64 {
 /// The variable whose address `node` has built in.
 pub fn named_global(run: &Dependences<'_>, node: Node) -> Option<Address> {
     let (instruction, at) = (run.instruction(node), run.address(node));
-    let span = &run.program.modules()[at.module as usize].analysis.elf.span;
+    let span = &run.program.modules()[at.module as usize].elf.span;
     let offset = match instruction.is_ip_rel_memory_operand() {
         true => instruction.ip_rel_memory_address(),
         false => (immediate(&instruction).into_iter())

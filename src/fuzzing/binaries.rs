@@ -9,7 +9,9 @@ use iced_x86::{Decoder, DecoderOptions};
 use rayon::ThreadPoolBuilder;
 
 use super::{accepted, copies, put};
-use crate::program::{Address, Binary, Elf, Frame, Lookup, Program, UnwindTable, brief_name};
+use crate::program::{
+    Address, Binary, Elf, FrameRegisters, Program, SearchPaths, UnwindTable, shorten_name,
+};
 
 /// The bytes that `body` in host.c leaves for us.
 const ROOM: usize = 1024;
@@ -18,7 +20,7 @@ const MOST_ASKED: usize = 48;
 
 /// Finds an ELF file's functions, asks for lines, names and callers, and adds one kind of probe.
 pub fn elf(bytes: &[u8]) -> bool {
-    let binary = Binary::read(&put("elf/program", bytes), &Lookup::default());
+    let binary = Binary::read(&put("elf/program", bytes), &SearchPaths::default());
     let Some(program) = accepted(binary).and_then(analyse) else {
         return false;
     };
@@ -39,7 +41,7 @@ pub fn rewrite(bytes: &[u8]) -> bool {
     let Some(length) = end.map(|last| last.next_ip()) else {
         return false;
     };
-    let host = HOST.with(|path| Binary::read(path, &Lookup::default()));
+    let host = HOST.with(|path| Binary::read(path, &SearchPaths::default()));
     let mut host = host.expect("the host is a program");
     let start = host.elf.function_named("body").expect("it is in host.c");
     let mut file = host.elf.bytes().to_vec();
@@ -77,14 +79,14 @@ pub fn stay_on_this_thread() {
 }
 
 fn analyse(binary: Binary) -> Option<Program> {
-    accepted(Program::new(binary, &[], &Lookup::default()))
+    accepted(Program::new(binary, &[], &SearchPaths::default()))
 }
 
 /// Asks all that methods and reports ask, about a sample of instructions that `choice` picks.
 fn question(program: &Program, choice: usize) {
-    let analysis = &program.modules()[0].analysis;
-    let unwind = UnwindTable::new(&analysis.elf);
-    let steps = &analysis.code.steps;
+    let module = &program.modules()[0];
+    let unwind = UnwindTable::new(&module.elf);
+    let steps = &module.code.instructions;
     let stride = steps.len().div_ceil(MOST_ASKED);
     let mut asked = HashSet::new();
     for index in (choice % stride..steps.len()).step_by(stride) {
@@ -92,16 +94,16 @@ fn question(program: &Program, choice: usize) {
         let address = Address { module: 0, offset };
         assert_eq!(program.instruction_start(address), Some(address));
         for frame in program.frames(address) {
-            black_box(brief_name(&frame.function));
+            black_box(shorten_name(&frame.function));
         }
         black_box(program.callee(address));
-        black_box(program.after_check(address));
+        black_box(program.after_sanitizer_check(address));
         black_box(program.name_pointer(address));
         black_box(program.name_condition(address, index % 2 == 0));
-        black_box(unwind.caller(offset, &Frame([offset; 17]), &Some));
+        black_box(unwind.caller(offset, &FrameRegisters([offset; 17]), &Some));
         asked.insert(address);
     }
-    black_box(analysis.joins_around(choice % steps.len()));
+    black_box(module.post_dominators(choice % steps.len()));
     let sites = program.sites().iter();
     for &site in sites.filter(|site| asked.contains(&site.address)) {
         if let Some(named) = program.name_value(site) {

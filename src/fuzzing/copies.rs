@@ -4,15 +4,15 @@ use std::collections::BTreeSet;
 
 use iced_x86::{Decoder, DecoderOptions, Instruction, OpKind};
 
-use crate::engine::probe::{Image, Layout, Probes, Switches, Watched, rewrite};
-use crate::program::{Analysis, Flow, Program};
+use crate::engine::probe::{Image, ProbeLayout, Probes, Switches, WatchList, rewrite};
+use crate::program::{Flow, Module, Program};
 
 /// Each on all the sites and branches that it can take.
 pub fn every_kind(program: &Program) -> [Probes; 10] {
     let ids = |count: usize| BTreeSet::from_iter(0..count as u32);
     let (sites, branches) = (program.sites(), program.branches());
     let forced = sites.iter().map(|it| &it.address).chain(branches).copied();
-    let watched = Watched {
+    let watched = WatchList {
         sites: ids(sites.len()),
         branches: ids(branches.len()),
     };
@@ -31,7 +31,7 @@ pub fn every_kind(program: &Program) -> [Probes; 10] {
 }
 
 pub fn check(program: &Program, probes: &Probes) {
-    let images = rewrite(program, probes, &Layout::new(program, probes));
+    let images = rewrite(program, probes, &ProbeLayout::new(program, probes));
     for (image, module) in images.iter().zip(program.modules()) {
         let first = u64::from(image.assembled.map[0].copy);
         let code = &image.assembled.code[first as usize..];
@@ -40,7 +40,7 @@ pub fn check(program: &Program, probes: &Probes) {
         let end = first + (code.len() - padding) as u64;
         let copy: Vec<_> = decoder.into_iter().take_while(|it| it.ip() < end).collect();
         check_jumps(image, &copy);
-        check_map(image, &copy, &module.analysis);
+        check_map(image, &copy, module);
     }
 }
 
@@ -62,19 +62,19 @@ fn check_jumps(image: &Image, copy: &[Instruction]) {
 }
 
 /// Every address in the copy leads back to an original instruction, and each of those is there.
-fn check_map(image: &Image, copy: &[Instruction], analysis: &Analysis) {
-    let (map, steps) = (&image.assembled.map, &analysis.code.steps);
+fn check_map(image: &Image, copy: &[Instruction], module: &Module) {
+    let (map, steps) = (&image.assembled.map, &module.code.instructions);
     assert!(map.is_sorted_by_key(|entry| entry.copy));
     let mut is_copied = vec![false; steps.len()];
     for instruction in copy {
         let entry = map[map.partition_point(|it| u64::from(it.copy) <= instruction.ip()) - 1];
         assert!(starting_at(copy, entry.copy.into()).is_some());
-        let original = analysis.elf.span.start + u64::from(entry.original);
-        let index = analysis.code.index_of(original);
+        let original = module.elf.span.start + u64::from(entry.original);
+        let index = module.code.index_of(original);
         let index = index.expect("the copy stands for an instruction");
         is_copied[index] |= match steps[index].flow {
             Flow::Branch | Flow::Jump | Flow::IndirectJump | Flow::Call => true,
-            _ => entry.lowered == 0 && instruction.code() == analysis.instruction(index).code(),
+            _ => entry.lowered == 0 && instruction.code() == module.instruction(index).code(),
         };
     }
     let lost = is_copied.iter().position(|is_copied| !is_copied);

@@ -14,7 +14,7 @@ const SYSTEM_DEBUG_FOLDER: &str = "/usr/lib/debug";
 
 /// Where to find what is no longer where the program was built.
 #[derive(Clone, Debug, Default)]
-pub struct Lookup {
+pub struct SearchPaths {
     /// Searched for separate debug files, before the usual places.
     pub debug_folders: Vec<PathBuf>,
     /// Folders as the debug information names them, each with where it is now.
@@ -37,7 +37,7 @@ pub struct DwarfFiles {
 }
 
 impl Binary {
-    pub fn read(path: &Path, lookup: &Lookup) -> Result<Self, Error> {
+    pub fn read(path: &Path, lookup: &SearchPaths) -> Result<Self, Error> {
         let mut elf = read_elf(path)?;
         let dwarf = match elf.has_dwarf {
             true => Some(DwarfFiles::at(path, path, &elf, lookup)),
@@ -56,7 +56,7 @@ impl Binary {
     }
 
     /// Why it has no debug information, as far as can be told.
-    pub(super) fn lack(&self, lookup: &Lookup) -> Error {
+    pub(super) fn lack(&self, lookup: &SearchPaths) -> Error {
         let mut others = candidates(&self.path, &self.elf, lookup).into_iter();
         let stale = others.find(|it| *it != real(&self.path) && it.is_file());
         let (path, link) = (self.path.clone(), debug_link(&self.elf));
@@ -71,7 +71,7 @@ impl Binary {
 
 impl DwarfFiles {
     /// For the `program` whose DWARF is in `elf`, which is at `path`.
-    fn at(program: &Path, path: &Path, elf: &Elf, lookup: &Lookup) -> Self {
+    fn at(program: &Path, path: &Path, elf: &Elf, lookup: &SearchPaths) -> Self {
         let supplement = supplement_link(elf).and_then(|(name, id)| {
             let near = real(path).with_file_name("").join(name);
             let below = name.strip_prefix(SYSTEM_DEBUG_FOLDER).ok();
@@ -131,7 +131,7 @@ pub fn read_elf(path: &Path) -> Result<Elf, Error> {
 }
 
 /// The places that gdb searches, and the user's folders under the file's usual names.
-fn candidates(path: &Path, elf: &Elf, lookup: &Lookup) -> Vec<PathBuf> {
+fn candidates(path: &Path, elf: &Elf, lookup: &SearchPaths) -> Vec<PathBuf> {
     let path = real(path);
     let mut found: Vec<PathBuf> = by_build_id(build_id(elf), lookup).collect();
     let usual = path.with_added_extension("debug");
@@ -146,12 +146,12 @@ fn candidates(path: &Path, elf: &Elf, lookup: &Lookup) -> Vec<PathBuf> {
     found
 }
 
-fn roots(lookup: &Lookup) -> impl Iterator<Item = &Path> {
+fn roots(lookup: &SearchPaths) -> impl Iterator<Item = &Path> {
     let given = lookup.debug_folders.iter().map(PathBuf::as_path);
     given.chain([Path::new(SYSTEM_DEBUG_FOLDER)])
 }
 
-fn by_build_id(id: &[u8], lookup: &Lookup) -> impl Iterator<Item = PathBuf> {
+fn by_build_id(id: &[u8], lookup: &SearchPaths) -> impl Iterator<Item = PathBuf> {
     let hex: String = id.iter().map(|byte| format!("{byte:02x}")).collect();
     roots(lookup).filter_map(move |root| {
         let (first, rest) = hex.split_at_checked(2)?;

@@ -1,17 +1,17 @@
 //! Straight-line runs of the program's own instructions, seen through the sanitizer's checks.
 
-use super::code::Code;
-use super::step::Flow;
+use super::code::Disassembly;
+use super::summary::Flow;
 
 /// Each block as the indices of its instructions, in the order of their first addresses.
-pub fn find(code: &Code) -> Vec<Vec<usize>> {
-    let own = |index: &usize| !code.steps[*index].ignored;
-    let count = code.steps.len();
+pub fn find(code: &Disassembly) -> Vec<Vec<usize>> {
+    let own = |index: &usize| !code[*index].ignored;
+    let count = code.len();
     let mut walk = Walk::new(code);
     // The only instruction that can follow each one, and how many can come before.
     let mut only_next: Vec<Option<u32>> = vec![None; count];
     let mut ways_in = vec![0u8; count];
-    for (index, step) in code.steps.iter().enumerate() {
+    for (index, step) in code.instructions.iter().enumerate() {
         if step.is_entry || step.is_case {
             walk.own_from([index])
                 .iter()
@@ -43,7 +43,7 @@ pub fn find(code: &Code) -> Vec<Vec<usize>> {
 
 /// Finds the program's next instructions, passing over ignored ones.
 pub struct Walk<'a> {
-    code: &'a Code,
+    code: &'a Disassembly,
     pending: Vec<usize>,
     /// Only where ways part or might loop is it worth remembering a visit.
     jumps_seen: Vec<usize>,
@@ -51,7 +51,7 @@ pub struct Walk<'a> {
 }
 
 impl<'a> Walk<'a> {
-    pub fn new(code: &'a Code) -> Self {
+    pub fn new(code: &'a Disassembly) -> Self {
         Self {
             code,
             pending: Vec::new(),
@@ -65,7 +65,7 @@ impl<'a> Walk<'a> {
         self.jumps_seen.clear();
         self.found.clear();
         while let Some(index) = self.pending.pop() {
-            let step = &self.code.steps[index];
+            let step = &self.code[index];
             if !step.ignored {
                 self.found.push(index);
             } else if step.flow == Flow::Next {

@@ -3,24 +3,24 @@
 use std::collections::HashMap;
 
 use super::blocks::Walk;
-use super::code::{Code, Function};
-use super::step::Flow;
+use super::code::{Disassembly, Function};
+use super::summary::Flow;
 
 /// For each of a function's own branches and indirect jumps, the first of its own instructions
 /// that every way from there must reach: the immediate post-dominator. One whose ways only meet
 /// on leaving the function is left out. Keys and values are indices of instructions.
 ///
 /// This is the algorithm of Cooper, Harvey and Kennedy, on the reversed graph.
-pub fn joins(code: &Code, function: &Function) -> HashMap<usize, usize> {
+pub fn joins(code: &Disassembly, function: &Function) -> HashMap<usize, usize> {
     const UNSEEN: usize = usize::MAX;
-    let (first, exit) = (function.steps.start, function.steps.len());
+    let (first, exit) = (function.indices.start, function.indices.len());
     let successors = |node: usize| {
         let inside = code
             .successors(first + node)
-            .filter(|next| function.steps.contains(next));
+            .filter(|next| function.indices.contains(next));
         let mut next: Vec<usize> = inside.map(|next| next - first).collect();
         // A sanitizer's report is no way out, or every checked access would be a branch.
-        next.extend((next.is_empty() && !code.steps[first + node].ignored).then_some(exit));
+        next.extend((next.is_empty() && !code[first + node].ignored).then_some(exit));
         next
     };
     let successors: Vec<Vec<usize>> = (0..exit).map(successors).collect();
@@ -67,7 +67,7 @@ pub fn joins(code: &Code, function: &Function) -> HashMap<usize, usize> {
             changed |= std::mem::replace(&mut join[node], found) != found;
         }
     }
-    let own = |node: &usize| !code.steps[first + node].ignored;
+    let own = |node: &usize| !code[first + node].ignored;
     let onward = |&node: &usize| Some(join[node]).filter(|&next| next < exit);
     let forks = (0..exit)
         .filter(own)
@@ -84,13 +84,13 @@ pub fn joins(code: &Code, function: &Function) -> HashMap<usize, usize> {
 
 /// The program's own instruction that would have run next, had the sanitizer's check to which
 /// the instruction at `index` belongs passed.
-pub fn after_check(code: &Code, index: usize) -> Option<usize> {
+pub fn after_check(code: &Disassembly, index: usize) -> Option<usize> {
     const LONGEST_REPORT: usize = 16;
     let leads_here = |way: usize| {
         let next = |&at: &usize| {
             code.successors(at)
                 .next()
-                .filter(|_| matches!(code.steps[at].flow, Flow::Next | Flow::Jump))
+                .filter(|_| matches!(code[at].flow, Flow::Next | Flow::Jump))
         };
         std::iter::successors(Some(way), next)
             .take(LONGEST_REPORT)
@@ -99,10 +99,10 @@ pub fn after_check(code: &Code, index: usize) -> Option<usize> {
     let mut walk = Walk::new(code);
     let mut guards = code
         .function_of(index)
-        .steps
+        .indices
         .clone()
-        .filter(|&at| code.steps[at].ignored && code.steps[at].flow == Flow::Branch);
-    let start = match code.steps[index].flow {
+        .filter(|&at| code[at].ignored && code[at].flow == Flow::Branch);
+    let start = match code[index].flow {
         Flow::Call => guards.find(|&guard| code.successors(guard).any(leads_here))?,
         _ => index,
     };

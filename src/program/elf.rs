@@ -204,7 +204,7 @@ impl Elf {
     }
 
     /// The name of the function that holds `address`.
-    pub fn function_around(&self, address: u64) -> Option<&str> {
+    pub fn function_containing(&self, address: u64) -> Option<&str> {
         let next = self.functions.partition_point(|f| f.range.start <= address);
         let function = self.functions[..next].last()?;
         function.range.contains(&address).then_some(&function.name)

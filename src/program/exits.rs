@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use rayon::prelude::*;
 
-use super::code::{Code, Function, names_a_part};
+use super::code::{Disassembly, Function, names_a_part};
 use super::elf::Elf;
 use super::instruction::{callee, constant_address, instruction_at};
 use super::registers::Registers;
-use super::step::{Flow, Step};
+use super::summary::{Flow, InstructionSummary};
 
 /// What is learnt of a function.
 #[derive(Default)]
@@ -22,7 +22,7 @@ struct Findings {
 }
 
 /// Completes the functions and steps of `code`, whose direct jumps are linked.
-pub fn follow(elf: &Elf, code: &mut Code) {
+pub fn follow(elf: &Elf, code: &mut Disassembly) {
     let kin = kin(code);
     let examine = |number: usize| {
         let others = kin.get(&number).into_iter().flatten();
@@ -34,10 +34,10 @@ pub fn follow(elf: &Elf, code: &mut Code) {
     let all: Vec<Findings> = numbers.map(examine).collect();
     for (function, found) in code.functions.iter_mut().zip(all) {
         for &case in &found.cases {
-            code.steps[case as usize].is_case = true;
+            code.instructions[case as usize].is_case = true;
         }
         for (index, needs) in found.needs {
-            code.steps[index].needs |= needs;
+            code.instructions[index].needs |= needs;
         }
         (function.dispatches, function.strays) = (found.dispatches, found.strays);
         function.cases = found.cases;
@@ -45,12 +45,15 @@ pub fn follow(elf: &Elf, code: &mut Code) {
 }
 
 /// For each function that a compiler has split, its other parts.
-fn kin(code: &Code) -> BTreeMap<usize, BTreeSet<usize>> {
+fn kin(code: &Disassembly) -> BTreeMap<usize, BTreeSet<usize>> {
     let mut kin = BTreeMap::<usize, BTreeSet<usize>>::new();
     for (number, function) in code.functions.iter().enumerate() {
-        let targets = function.steps.clone().filter_map(|at| code.jump_target(at));
-        for target in targets.filter(|target| !function.steps.contains(target)) {
-            let other = code.function_number(target);
+        let targets = function
+            .indices
+            .clone()
+            .filter_map(|at| code.jump_target(at));
+        for target in targets.filter(|target| !function.indices.contains(target)) {
+            let other = code.function_index(target);
             kin.entry(number).or_default().insert(other);
             kin.entry(other).or_default().insert(number);
         }
@@ -61,18 +64,18 @@ fn kin(code: &Code) -> BTreeMap<usize, BTreeSet<usize>> {
 /// All parts of one function of the source.
 struct Whole<'a> {
     elf: &'a Elf,
-    code: &'a Code,
+    code: &'a Disassembly,
     parts: Vec<&'a Function>,
 }
 
 impl Whole<'_> {
-    fn steps(&self) -> impl Iterator<Item = (usize, &Step)> {
-        let indices = self.parts.iter().flat_map(|part| part.steps.clone());
-        indices.map(|index| (index, &self.code.steps[index]))
+    fn steps(&self) -> impl Iterator<Item = (usize, &InstructionSummary)> {
+        let indices = self.parts.iter().flat_map(|part| part.indices.clone());
+        indices.map(|index| (index, &self.code[index]))
     }
 
     fn has(&self, index: usize) -> bool {
-        self.parts.iter().any(|part| part.steps.contains(&index))
+        self.parts.iter().any(|part| part.indices.contains(&index))
     }
 
     fn examine(&self, part: &Function) -> Findings {
@@ -97,7 +100,7 @@ impl Whole<'_> {
                 }
                 _ => continue,
             };
-            if part.steps.contains(&index) {
+            if part.indices.contains(&index) {
                 found.needs.push((index, needs));
             }
         }
@@ -109,9 +112,7 @@ impl Whole<'_> {
     fn cases(&self) -> Vec<u32> {
         let (elf, code) = (self.elf, self.code);
         let own = |address: u64| {
-            let index = code
-                .index_of(address)
-                .filter(|&it| !code.steps[it].is_entry)?;
+            let index = code.index_of(address).filter(|&it| !code[it].is_entry)?;
             (self.has(index) || code.function_of(index).is_cold).then_some(index as u32)
         };
         // Cases that cannot occur may point just past the function.
@@ -143,8 +144,8 @@ impl Whole<'_> {
     /// Whether it has more than padding that nothing is known to lead to. That is a landing pad,
     /// dead code, or a case from a table that we could not read.
     fn has_unreached_code(&self, cases: &[u32]) -> bool {
-        let entries = self.parts.iter().map(|part| part.steps.start);
-        let entries = entries.filter(|&index| self.code.steps[index].is_entry);
+        let entries = self.parts.iter().map(|part| part.indices.start);
+        let entries = entries.filter(|&index| self.code[index].is_entry);
         let mut pending = Vec::from_iter(entries.chain(cases.iter().map(|&it| it as usize)));
         let mut reached = HashSet::new();
         while let Some(index) = pending.pop() {
@@ -152,7 +153,8 @@ impl Whole<'_> {
                 pending.extend(self.code.successors(index));
             }
         }
-        let is_padding = |it: &Step| it.flow == Flow::Next && it.writes == Registers::NONE;
+        let is_padding =
+            |it: &InstructionSummary| it.flow == Flow::Next && it.writes == Registers::NONE;
         (self.steps()).any(|(index, step)| !reached.contains(&index) && !is_padding(step))
     }
 }

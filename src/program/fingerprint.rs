@@ -9,7 +9,7 @@ use object::{Object, ObjectSymbol, SymbolKind};
 
 use super::code::Function;
 use super::instruction::{Operands, constant_address};
-use super::{Analysis, Elf, Flow, Program};
+use super::{Elf, Flow, Module, Program};
 
 /// Through how many pointers the data that code refers to is followed.
 const DEPTH: u8 = 3;
@@ -18,16 +18,16 @@ const UNNAMED_BYTES: usize = 256;
 
 /// Hashes the functions of one module.
 pub struct Fingerprints<'a> {
-    analysis: &'a Analysis,
+    module: &'a Module,
     /// Sorted by address.
     variables: Vec<(Range<u64>, &'a str)>,
     known: HashMap<(u64, u8), u32>,
 }
 
 impl<'a> Fingerprints<'a> {
-    pub fn new(analysis: &'a Analysis) -> Self {
+    pub fn new(module: &'a Module) -> Self {
         let mut variables = Vec::new();
-        if let Ok(file) = object::File::parse(analysis.elf.bytes()) {
+        if let Ok(file) = object::File::parse(module.elf.bytes()) {
             let symbols = file.symbols();
             for symbol in symbols.filter(|symbol| symbol.kind() == SymbolKind::Data) {
                 let (start, name) = (symbol.address(), symbol.name().unwrap_or_default());
@@ -37,11 +37,11 @@ impl<'a> Fingerprints<'a> {
             }
         }
         variables.sort_by_key(|(range, _)| (range.start, range.end));
-        if analysis.elf.has_asan {
-            remove_redzones(&analysis.elf, &mut variables);
+        if module.elf.has_asan {
+            remove_redzones(&module.elf, &mut variables);
         }
         Self {
-            analysis,
+            module,
             variables,
             known: HashMap::new(),
         }
@@ -49,17 +49,17 @@ impl<'a> Fingerprints<'a> {
 
     /// Changes with any instruction of the function, and with the size or the first contents of
     /// any variable or constant that it refers to.
-    pub fn of_function(&mut self, function: &Function) -> u32 {
-        let (analysis, mut hash) = (self.analysis, Crc::new());
-        for index in function.steps.clone() {
-            let (step, instruction) = (&analysis.code.steps[index], analysis.instruction(index));
+    pub fn hash_function(&mut self, function: &Function) -> u32 {
+        let (module, mut hash) = (self.module, Crc::new());
+        for index in function.indices.clone() {
+            let (step, instruction) = (&module.code[index], module.instruction(index));
             if instruction.op0_kind() == OpKind::NearBranch64 {
                 let target = step.target.map(|target| target as usize);
-                match target.filter(|target| function.steps.contains(target)) {
-                    Some(target) => hash.update(&(target - function.steps.start).to_le_bytes()),
-                    None => hash.update(analysis.callee(&instruction).unwrap_or("").as_bytes()),
+                match target.filter(|target| function.indices.contains(target)) {
+                    Some(target) => hash.update(&(target - function.indices.start).to_le_bytes()),
+                    None => hash.update(module.callee(&instruction).unwrap_or("").as_bytes()),
                 }
-            } else if let Some(address) = address_in(&analysis.elf, &instruction) {
+            } else if let Some(address) = address_in(&module.elf, &instruction) {
                 // A sanitizer's own data holds line numbers, which any edit above would change.
                 if !step.ignored {
                     hash.update(&self.of_data(address, DEPTH).to_le_bytes());
@@ -68,7 +68,7 @@ impl<'a> Fingerprints<'a> {
                 let immediate = immediate.filter(|&value| value != address);
                 hash.update(&immediate.unwrap_or(0).to_le_bytes());
             } else {
-                hash.update(analysis.bytes_of(index));
+                hash.update(module.bytes_of(index));
             }
             hash.update(&(instruction.mnemonic() as u32).to_le_bytes());
         }
@@ -78,10 +78,10 @@ impl<'a> Fingerprints<'a> {
     /// Adds what an instruction does, without the registers and the stack slots that it does it
     /// with, since an edit elsewhere in the function changes those.
     pub fn add_instruction(&self, index: usize, hash: &mut Crc) {
-        let (elf, instruction) = (&self.analysis.elf, self.analysis.instruction(index));
+        let (elf, instruction) = (&self.module.elf, self.module.instruction(index));
         hash.update(&(instruction.mnemonic() as u32).to_le_bytes());
-        if self.analysis.code.steps[index].flow == Flow::Call {
-            hash.update(self.analysis.callee(&instruction).unwrap_or("").as_bytes());
+        if self.module.code[index].flow == Flow::Call {
+            hash.update(self.module.callee(&instruction).unwrap_or("").as_bytes());
         } else if let Some(address) = address_in(elf, &instruction) {
             let variable = self.variable_at(address);
             hash.update(variable.map_or("", |(_, name)| name).as_bytes());
@@ -100,8 +100,8 @@ impl<'a> Fingerprints<'a> {
         if let Some(&known) = self.known.get(&(address, depth)) {
             return known;
         }
-        let (elf, mut hash) = (&self.analysis.elf, Crc::new());
-        if let Some(function) = elf.function_around(address) {
+        let (elf, mut hash) = (&self.module.elf, Crc::new());
+        if let Some(function) = elf.function_containing(address) {
             hash.update(function.as_bytes());
         } else if elf.is_import_slot(address) {
             hash.update(elf.data_names.get(&address).map_or(&[], String::as_bytes));
@@ -126,7 +126,7 @@ impl<'a> Fingerprints<'a> {
     }
 
     fn of_contents(&mut self, range: Range<u64>, depth: u8) -> u32 {
-        let (elf, mut hash) = (&self.analysis.elf, Crc::new());
+        let (elf, mut hash) = (&self.module.elf, Crc::new());
         let size = range.end - range.start;
         hash.update(&size.to_le_bytes());
         let bytes = elf.bytes_at(range.start);
@@ -146,15 +146,15 @@ impl<'a> Fingerprints<'a> {
 impl Program {
     /// The strings that the user's code refers to and that could be the names of variables.
     pub fn short_strings(&self) -> impl Iterator<Item = &[u8]> {
-        self.analyses().flat_map(|(_, analysis)| {
-            let steps = analysis.code.steps.iter().enumerate();
+        self.modules.iter().flat_map(|module| {
+            let steps = module.code.instructions.iter().enumerate();
             // No instruction of under five bytes holds an address.
             let long = steps.filter(|(_, step)| step.length >= 5 && !step.ignored);
             long.filter_map(|(index, _)| {
-                let instruction = analysis.instruction(index);
+                let instruction = module.instruction(index);
                 let loads = matches!(instruction.mnemonic(), Mnemonic::Lea | Mnemonic::Mov);
-                let address = address_in(&analysis.elf, &instruction).filter(|_| loads)?;
-                string_at(&analysis.elf, address).filter(|text| text.len() < 100)
+                let address = address_in(&module.elf, &instruction).filter(|_| loads)?;
+                string_at(&module.elf, address).filter(|text| text.len() < 100)
             })
         })
     }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use addr2line::{Context, LookupContinuation, LookupResult, demangle_auto};
 use serde::{Deserialize, Serialize};
 
-use super::binary::Lookup;
+use super::binary::SearchPaths;
 use super::debug_sections::{Bytes, DebugSections};
 use super::elf::Elf;
 use super::tools::is_rust_library;
@@ -46,7 +46,7 @@ pub struct Lines {
 }
 
 impl Lines {
-    pub fn new(sections: DebugSections, lookup: &Lookup) -> Result<Self, String> {
+    pub fn new(sections: DebugSections, lookup: &SearchPaths) -> Result<Self, String> {
         let context = Context::from_arc_dwarf(sections.dwarf.clone());
         Ok(Self {
             context: context.map_err(|error| error.to_string())?,
@@ -88,7 +88,12 @@ impl Lines {
                 .function
                 .as_ref()
                 .and_then(|name| name.demangle().ok());
-            let symbol = || Some(demangle_auto(elf.function_around(address)?.into(), None));
+            let symbol = || {
+                Some(demangle_auto(
+                    elf.function_containing(address)?.into(),
+                    None,
+                ))
+            };
             let name = name.or_else(symbol);
             let name = name.as_deref().unwrap_or("?");
             let function = self
@@ -149,10 +154,10 @@ mod tests {
     fn discarded_code_does_not_lend_its_lines() {
         for version in ["-gdwarf-4", "-gdwarf-5", "-gsplit-dwarf"] {
             let flags = ["-ffunction-sections", "-Wl,--gc-sections", version];
-            let (compiled, lookup) = (compile("discarded", &flags), Lookup::default());
+            let (compiled, lookup) = (compile("discarded", &flags), SearchPaths::default());
             let binary = Binary::read(&compiled.path, &lookup).unwrap();
             let program = Program::new(binary, &[], &lookup).unwrap();
-            let steps = program.modules()[0].analysis.code.steps.iter();
+            let steps = program.modules()[0].code.instructions.iter();
             let lines = steps.map(|step| {
                 let (module, offset) = (0, step.address);
                 let line = program.line(Address { module, offset }).unwrap();

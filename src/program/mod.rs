@@ -2,7 +2,6 @@
 
 mod binary;
 mod blocks;
-mod brief;
 mod code;
 mod control;
 mod debug_sections;
@@ -16,8 +15,9 @@ mod module;
 mod names;
 mod registers;
 mod sanitizer;
+mod short_name;
 mod sites;
-mod step;
+mod summary;
 mod tools;
 mod unwind;
 
@@ -29,22 +29,22 @@ use std::sync::OnceLock;
 use iced_x86::Instruction;
 use rayon::prelude::*;
 
-pub use binary::{Binary, Lookup, read_elf};
-pub use brief::brief_name;
+pub use binary::{Binary, SearchPaths, read_elf};
 pub use code::Function;
 pub use elf::Elf;
 pub use fingerprint::Fingerprints;
 pub use instruction::Operands;
 pub use lines::SourceLine;
-pub use module::{Analysis, Module};
-pub use names::Named;
+pub use module::Module;
+pub use names::NamedValue;
 #[cfg(test)]
 pub use names::ValueKind;
 pub use registers::Registers;
-pub use sanitizer::{LIVE_FRAME, is_sanitizer_destructor, reported_size};
+pub use sanitizer::{ASAN_FRAME_MAGIC, is_sanitizer_destructor, reported_access_size};
+pub use short_name::shorten_name;
 pub use sites::{Site, SiteKind};
-pub use step::{Flow, Step};
-pub use unwind::{Frame, UnwindTable};
+pub use summary::{Flow, InstructionSummary};
+pub use unwind::{FrameRegisters, UnwindTable};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -96,13 +96,18 @@ pub struct Program {
 
 impl Program {
     /// Analyses an executable and the `libraries` that it loads.
-    pub fn new(executable: Binary, libraries: &[PathBuf], lookup: &Lookup) -> Result<Self, Error> {
+    pub fn new(
+        executable: Binary,
+        libraries: &[PathBuf],
+        lookup: &SearchPaths,
+    ) -> Result<Self, Error> {
         let lack = executable.lack(lookup);
-        let mut modules = vec![Module::new(executable, lookup)?];
+        let mut modules = vec![Module::new(0, executable, lookup)?];
         for path in libraries.iter().filter(|it| !tools::is_runtime_library(it)) {
             let library = Binary::read(path, lookup)?;
             if library.dwarf.is_some() {
-                modules.extend(Some(Module::new(library, lookup)?).filter(Module::has_code));
+                let module = Module::new(modules.len() as u32, library, lookup)?;
+                modules.extend(Some(module).filter(Module::has_code));
             }
         }
         if !modules.iter().any(Module::has_code) {
@@ -113,27 +118,20 @@ impl Program {
 
     /// The same program, with only the functions that start at these addresses. The others run
     /// unprobed, as a library without debug information does.
-    pub fn narrowed(self, kept: &HashSet<Address>) -> Self {
-        let narrow = |(module, whole): (u32, Module)| {
-            whole.narrowed(|offset| kept.contains(&Address { module, offset }))
+    pub fn restricted_to(self, kept: &HashSet<Address>) -> Self {
+        let restrict = |whole: Module| {
+            let module = whole.id;
+            whole.restricted_to(|offset| kept.contains(&Address { module, offset }))
         };
-        Self::of((0..).zip(self.modules).map(narrow).collect())
+        Self::of(self.modules.into_iter().map(restrict).collect())
     }
 
     fn of(modules: Vec<Module>) -> Self {
-        let mut branches = Vec::new();
-        for (module, analysis) in numbered(&modules) {
-            let own = analysis
-                .code
-                .steps
-                .iter()
-                .filter(|s| s.flow == Flow::Branch && !s.ignored);
-            branches.extend(own.map(|step| Address {
-                module,
-                offset: step.address,
-            }));
-        }
-        let panic_entry = tools::panic_entry(&modules[0].analysis.elf);
+        let branches = (modules.iter().flat_map(Module::summaries))
+            .filter(|(_, step)| step.flow == Flow::Branch && !step.ignored)
+            .map(|(address, _)| address)
+            .collect();
+        let panic_entry = tools::panic_entry(&modules[0].elf);
         Self {
             panic_entry: panic_entry.map(|offset| Address { module: 0, offset }),
             modules,
@@ -150,11 +148,6 @@ impl Program {
 
     pub fn modules(&self) -> &[Module] {
         &self.modules
-    }
-
-    /// Each module's number and code.
-    pub fn analyses(&self) -> impl Iterator<Item = (u32, &Analysis)> {
-        numbered(&self.modules)
     }
 
     /// Where every panic of a Rust program goes.
@@ -184,15 +177,10 @@ impl Program {
     pub fn blocks(&self) -> &[Block] {
         self.blocks.get_or_init(|| {
             let mut all = Vec::new();
-            for (module, analysis) in self.analyses() {
-                let address = |&index: &usize| Address {
-                    module,
-                    offset: analysis.code.steps[index].address,
-                };
-                let block = |indices: Vec<usize>| Block {
-                    instructions: indices.iter().map(address).collect(),
-                };
-                all.extend(blocks::find(&analysis.code).into_iter().map(block));
+            for module in &self.modules {
+                all.extend(blocks::find(&module.code).into_iter().map(|indices| Block {
+                    instructions: indices.iter().map(|&at| module.address_of(at)).collect(),
+                }));
             }
             all
         })
@@ -202,26 +190,9 @@ impl Program {
     pub fn sites(&self) -> &[Site] {
         self.sites.get_or_init(|| {
             let mut all = Vec::new();
-            for (module, analysis) in self.analyses() {
-                let steps = analysis.code.steps.par_iter().enumerate();
-                all.par_extend(steps.filter(|(_, step)| !step.ignored).flat_map_iter(
-                    |(index, step)| {
-                        let address = Address {
-                            module,
-                            offset: step.address,
-                        };
-                        sites::of(
-                            step,
-                            &analysis.instruction(index),
-                            analysis.live_after(index),
-                        )
-                        .map(move |(kind, width)| Site {
-                            address,
-                            kind,
-                            width,
-                        })
-                    },
-                ));
+            for module in &self.modules {
+                let indices = (0..module.code.len()).into_par_iter();
+                all.par_extend(indices.flat_map_iter(|index| sites::find(module, index)));
             }
             all
         })
@@ -229,49 +200,43 @@ impl Program {
 
     /// The start of the user's instruction of which `address` is any byte.
     pub fn instruction_start(&self, address: Address) -> Option<Address> {
-        let code = &self.modules.get(address.module as usize)?.analysis.code;
-        let offset = code.steps[code.index_around(address.offset)?].address;
+        let code = &self.modules.get(address.module as usize)?.code;
+        let offset = code[code.index_containing(address.offset)?].address;
         Some(Address { offset, ..address })
     }
 
     /// The instruction at an address.
     pub fn instruction(&self, address: Address) -> Option<Instruction> {
-        let (analysis, index) = self.locate(address)?;
-        Some(analysis.instruction(index))
+        let (module, index) = self.locate(address)?;
+        Some(module.instruction(index))
     }
 
     /// The name of the function that the instruction at `address` calls, if it is a fixed one.
     pub fn callee(&self, address: Address) -> Option<&str> {
-        let (analysis, index) = self.locate(address)?;
+        let (module, index) = self.locate(address)?;
         let leaves = matches!(
-            analysis.code.steps[index].flow,
+            module.code[index].flow,
             Flow::Call | Flow::Jump | Flow::IndirectJump
         );
-        analysis
-            .callee(&analysis.instruction(index))
-            .filter(|_| leaves)
+        module.callee(&module.instruction(index)).filter(|_| leaves)
     }
 
     /// If `address` is in a sanitizer's check, the user's instruction that follows the check.
-    pub fn after_check(&self, address: Address) -> Option<Address> {
-        let (analysis, index) = self.locate(address)?;
-        let code = &analysis.code;
-        let next = code.steps[index]
+    pub fn after_sanitizer_check(&self, address: Address) -> Option<Address> {
+        let (module, index) = self.locate(address)?;
+        let code = &module.code;
+        let next = code[index]
             .ignored
             .then(|| control::after_check(code, index))??;
         Some(Address {
-            offset: code.steps[next].address,
+            offset: code[next].address,
             ..address
         })
     }
 
     /// The module's code, and the instruction's index in it.
-    pub fn locate(&self, address: Address) -> Option<(&Analysis, usize)> {
-        let analysis = &self.modules.get(address.module as usize)?.analysis;
-        Some((analysis, analysis.code.index_of(address.offset)?))
+    pub fn locate(&self, address: Address) -> Option<(&Module, usize)> {
+        let module = self.modules.get(address.module as usize)?;
+        Some((module, module.code.index_of(address.offset)?))
     }
-}
-
-fn numbered(modules: &[Module]) -> impl Iterator<Item = (u32, &Analysis)> {
-    (0..).zip(modules.iter().map(|module| &module.analysis))
 }

@@ -6,67 +6,27 @@ use std::sync::Mutex;
 
 use iced_x86::Instruction;
 
-use super::binary::{Binary, Lookup};
-use super::code::Code;
+use super::binary::{Binary, SearchPaths};
+use super::code::Disassembly;
 use super::debug_sections::DebugSections;
 use super::elf::{Elf, Symbol, Unreadable};
 use super::lines::{Lines, SourceLine};
 use super::names::Names;
 use super::registers::Registers;
-use super::{Error, control, instruction, liveness, sanitizer, tools};
+use super::{Address, Error, InstructionSummary, control, instruction, liveness, sanitizer, tools};
 use crate::base::sync::lock;
 
 /// Every part of a module must be within 2 GB of its copy.
 const LARGEST_SPAN: u64 = 1 << 30;
 
-/// A module's code, with what is known of each instruction.
-pub struct Analysis {
+pub struct Module {
+    /// The index in [`super::Program::modules`].
+    pub id: u32,
+    pub path: PathBuf,
     pub elf: Elf,
-    pub code: Code,
+    pub code: Disassembly,
     /// What is live before each instruction.
     pub live: Vec<Registers>,
-}
-
-impl Analysis {
-    /// Analyses the functions for which `is_users` holds.
-    pub fn new(elf: Elf, is_users: impl Fn(&Symbol) -> bool) -> Self {
-        let code = Code::decode(&elf, elf.functions.iter().filter(|it| is_users(it)));
-        Self::of(elf, code)
-    }
-
-    fn of(elf: Elf, mut code: Code) -> Self {
-        sanitizer::mark(&elf, &mut code);
-        let live = liveness::for_probes(&code);
-        Self { elf, code, live }
-    }
-
-    pub fn instruction(&self, index: usize) -> Instruction {
-        instruction::instruction_at(&self.elf, self.code.steps[index].address)
-    }
-
-    pub fn bytes_of(&self, index: usize) -> &[u8] {
-        let step = &self.code.steps[index];
-        &self.elf.bytes_at(step.address)[..step.length.into()]
-    }
-
-    pub fn live_after(&self, index: usize) -> Registers {
-        liveness::live_after(&self.code, &self.live, index) | self.code.steps[index].needs
-    }
-
-    /// Where the ways of each branch meet again, in the function that holds this instruction.
-    pub fn joins_around(&self, index: usize) -> HashMap<usize, usize> {
-        control::joins(&self.code, self.code.function_of(index))
-    }
-
-    /// The name of the function that the instruction calls or jumps to.
-    pub fn callee(&self, instruction: &Instruction) -> Option<&str> {
-        instruction::callee(&self.elf, instruction)
-    }
-}
-
-pub struct Module {
-    pub path: PathBuf,
-    pub analysis: Analysis,
     pub(super) dwarf: Option<DebugSections>,
     pub(super) names: Names,
     /// `None` for an executable without debug information, whose libraries have it.
@@ -74,7 +34,43 @@ pub struct Module {
 }
 
 impl Module {
-    pub fn new(binary: Binary, lookup: &Lookup) -> Result<Self, Error> {
+    /// Returns the address of the instruction at `index`.
+    pub fn address_of(&self, index: usize) -> Address {
+        Address {
+            module: self.id,
+            offset: self.code[index].address,
+        }
+    }
+
+    /// Returns the address and the summary of each instruction, in ascending order.
+    pub fn summaries(&self) -> impl Iterator<Item = (Address, &InstructionSummary)> {
+        (0..self.code.len()).map(|index| (self.address_of(index), &self.code[index]))
+    }
+
+    pub fn instruction(&self, index: usize) -> Instruction {
+        instruction::instruction_at(&self.elf, self.code[index].address)
+    }
+
+    pub fn bytes_of(&self, index: usize) -> &[u8] {
+        let step = &self.code[index];
+        &self.elf.bytes_at(step.address)[..step.length.into()]
+    }
+
+    pub fn live_after(&self, index: usize) -> Registers {
+        liveness::live_after(&self.code, &self.live, index) | self.code[index].needs
+    }
+
+    /// Where the ways of each branch meet again, in the function that holds this instruction.
+    pub fn post_dominators(&self, index: usize) -> HashMap<usize, usize> {
+        control::joins(&self.code, self.code.function_of(index))
+    }
+
+    /// The name of the function that the instruction calls or jumps to.
+    pub fn callee(&self, instruction: &Instruction) -> Option<&str> {
+        instruction::callee(&self.elf, instruction)
+    }
+
+    pub fn new(id: u32, binary: Binary, lookup: &SearchPaths) -> Result<Self, Error> {
         let Binary { path, elf, dwarf } = binary;
         if elf.span.end - elf.span.start > LARGEST_SPAN {
             return Err(Error::TooLarge(path));
@@ -84,13 +80,18 @@ impl Module {
         let dwarf = dwarf.transpose().map_err(damaged)?;
         let lines = dwarf.clone().map(|sections| Lines::new(sections, lookup));
         let lines = lines.transpose().map_err(damaged)?;
-        let analysis = Analysis::new(elf, |function| {
+        let is_users = |function: &&Symbol| {
             let file = lines.as_ref().and_then(|it| it.first_file(&function.range));
             file.is_some_and(|file| !tools::is_runtime_function(&function.name, file))
-        });
+        };
+        let mut code = Disassembly::decode(&elf, elf.functions.iter().filter(is_users));
+        sanitizer::mark(&elf, &mut code);
         Ok(Self {
+            id,
             path,
-            analysis,
+            live: liveness::for_probes(&code),
+            elf,
+            code,
             dwarf,
             names: Names::default(),
             lines: lines.map(Mutex::new),
@@ -98,15 +99,18 @@ impl Module {
     }
 
     /// With only the functions for whose start `is_kept` holds.
-    pub fn narrowed(self, is_kept: impl Fn(u64) -> bool) -> Self {
-        let elf = self.analysis.elf;
-        let mut code = Code::decode(
+    pub fn restricted_to(self, is_kept: impl Fn(u64) -> bool) -> Self {
+        let elf = self.elf;
+        let mut code = Disassembly::decode(
             &elf,
             elf.functions.iter().filter(|it| is_kept(it.range.start)),
         );
         code.has_gaps = true;
+        sanitizer::mark(&elf, &mut code);
         Self {
-            analysis: Analysis::of(elf, code),
+            live: liveness::for_probes(&code),
+            elf,
+            code,
             names: Names::default(),
             ..self
         }
@@ -131,13 +135,13 @@ impl Module {
     }
 
     pub fn has_code(&self) -> bool {
-        !self.analysis.code.steps.is_empty()
+        !self.code.instructions.is_empty()
     }
 
     pub fn frames(&self, address: u64) -> Vec<SourceLine> {
         self.lines.as_ref().map_or_else(Vec::new, |lines| {
             let mut lines = lock(lines);
-            lines.frames(&self.analysis.elf, address)
+            lines.frames(&self.elf, address)
         })
     }
 }

@@ -24,7 +24,7 @@ impl Registers {
     pub const STACK_POINTER: Self = Self(1 << 4);
 
     /// The general register of which `register` is a part; empty for any other kind.
-    pub fn of(register: Register) -> Self {
+    pub fn containing(register: Register) -> Self {
         match register.is_gpr() {
             true => Self(1 << register.full_register().number()),
             false => Self::NONE,
@@ -43,7 +43,7 @@ impl Registers {
         Self((bits & STATUS) << 16)
     }
 
-    pub fn meets(self, other: Self) -> bool {
+    pub fn intersects(self, other: Self) -> bool {
         self.0 & other.0 != 0
     }
 

@@ -7,18 +7,18 @@ use std::collections::HashSet;
 use iced_x86::{Instruction, Mnemonic};
 use rayon::prelude::*;
 
-use super::code::Code;
+use super::code::Disassembly;
 use super::elf::Elf;
 use super::instruction::{Operands, callee, constant_address, instruction_at};
 use super::liveness;
 use super::registers::Registers;
-use super::step::Flow;
+use super::summary::Flow;
 use super::tools::{self, ToolData};
 
 /// AddressSanitizer keeps the state of address `a` at `(a >> 3) + SHADOW_OFFSET`.
 const SHADOW_OFFSET: u64 = 0x7fff_8000;
 /// Stored at the base of a frame with poisoned variables, on entry and on return.
-pub const LIVE_FRAME: u64 = 0x41b5_8ab3;
+pub const ASAN_FRAME_MAGIC: u64 = 0x41b5_8ab3;
 const RETIRED_FRAME: u64 = 0x45e0_360e;
 
 /// Whether a function is the one that AddressSanitizer adds to each file, to run at exit. 99 is
@@ -29,7 +29,7 @@ pub fn is_sanitizer_destructor(name: &str) -> bool {
 
 /// The size of the access that an `__asan_report_*` function reports, if `name` is one.
 /// It is 0 for those that take the size as their second argument.
-pub fn reported_size(name: &str) -> Option<u32> {
+pub fn reported_access_size(name: &str) -> Option<u32> {
     let access = name.strip_prefix("__asan_report_")?;
     let size = access
         .strip_prefix("load")
@@ -58,14 +58,14 @@ enum Sign {
 }
 
 /// Marks the sanitizer's instructions, and padding, as ignored.
-pub fn mark(elf: &Elf, code: &mut Code) {
+pub fn mark(elf: &Elf, code: &mut Disassembly) {
     let data = ToolData::of(elf);
     let signs: Vec<Sign> = code
-        .steps
+        .instructions
         .par_iter()
         .map(|step| sign(elf, &data, &instruction_at(elf, step.address)))
         .collect();
-    for (step, &sign) in code.steps.iter_mut().zip(&signs) {
+    for (step, &sign) in code.instructions.iter_mut().zip(&signs) {
         step.ignored = !matches!(sign, Sign::None | Sign::Nop | Sign::Granule);
         step.falls_through &= sign != Sign::Report { returns: false };
     }
@@ -74,10 +74,10 @@ pub fn mark(elf: &Elf, code: &mut Code) {
     for index in 0..signs.len() {
         let reached = match predecessors[index] {
             0 => false,
-            1 if index > 0 => signs[index - 1] != Sign::Nop || !code.steps[index - 1].ignored,
+            1 if index > 0 => signs[index - 1] != Sign::Nop || !code[index - 1].ignored,
             _ => true,
         };
-        code.steps[index].ignored |= signs[index] == Sign::Nop && !reached;
+        code[index].ignored |= signs[index] == Sign::Nop && !reached;
     }
     if signs
         .iter()
@@ -133,7 +133,7 @@ fn sign(elf: &Elf, data: &ToolData, instruction: &Instruction) -> Sign {
         return Sign::Shadow;
     }
     match (instruction.mnemonic(), instruction.try_immediate(1).ok()) {
-        (Mnemonic::Mov, Some(LIVE_FRAME)) => Sign::LiveFrame,
+        (Mnemonic::Mov, Some(ASAN_FRAME_MAGIC)) => Sign::LiveFrame,
         (Mnemonic::Mov, Some(RETIRED_FRAME)) => Sign::RetiredFrame,
         (Mnemonic::Shr, Some(3)) | (Mnemonic::And, Some(7)) => Sign::Granule,
         (Mnemonic::Add, _) if instruction.op0_register().is_gpr64() => {
@@ -163,7 +163,7 @@ fn sign_of_call(name: &str) -> Sign {
     match rest {
         // clang turns the program's own calls into these.
         "memcpy" | "memmove" | "memset" => Sign::None,
-        _ if reported_size(name).is_some() => Sign::Report {
+        _ if reported_access_size(name).is_some() => Sign::Report {
             returns: name.ends_with("_noabort"),
         },
         _ if name.starts_with("__ubsan_handle") => Sign::Report {
@@ -183,14 +183,14 @@ fn sign_of_call(name: &str) -> Sign {
 }
 
 /// Marks every instruction that reads a value derived from shadow memory.
-fn follow_shadow_values(code: &mut Code, signs: &[Sign]) {
+fn follow_shadow_values(code: &mut Disassembly, signs: &[Sign]) {
     let mut tainted = vec![Registers::NONE; signs.len()];
     let mut pending: Vec<usize> = (0..signs.len())
         .filter(|&i| signs[i] == Sign::Shadow)
         .collect();
     while let Some(index) = pending.pop() {
-        let step = &mut code.steps[index];
-        let derived = signs[index] == Sign::Shadow || step.reads.meets(tainted[index]);
+        let step = &mut code[index];
+        let derived = signs[index] == Sign::Shadow || step.reads.intersects(tainted[index]);
         step.ignored |= derived && matches!(step.flow, Flow::Next | Flow::Branch);
         let after = match step.flow {
             Flow::Call => tainted[index] & Registers::PRESERVED,
@@ -207,7 +207,7 @@ fn follow_shadow_values(code: &mut Code, signs: &[Sign]) {
 }
 
 struct Marker<'a> {
-    code: &'a mut Code,
+    code: &'a mut Disassembly,
     signs: &'a [Sign],
     predecessors: &'a [u8],
 }
@@ -216,7 +216,7 @@ impl Marker<'_> {
     /// The instructions from `start` up to and including the first that may go two ways or call.
     fn straight(&self, start: usize) -> impl Iterator<Item = usize> {
         const LONGEST: usize = 48;
-        let next = |&index: &usize| match self.code.steps[index].flow {
+        let next = |&index: &usize| match self.code[index].flow {
             Flow::Next | Flow::Jump => self.code.successors(index).next(),
             _ => None,
         };
@@ -226,7 +226,7 @@ impl Marker<'_> {
     fn ignore(&mut self, indices: Vec<usize>) {
         indices
             .into_iter()
-            .for_each(|index| self.code.steps[index].ignored = true);
+            .for_each(|index| self.code[index].ignored = true);
     }
 
     /// The branches between the start of the choice of a stack and the frame's first use.
@@ -247,7 +247,7 @@ impl Marker<'_> {
         }
         self.ignore(
             seen.into_iter()
-                .filter(|&i| self.code.steps[i].flow == Flow::Branch)
+                .filter(|&i| self.code[i].flow == Flow::Branch)
                 .collect(),
         );
     }
@@ -259,14 +259,14 @@ impl Marker<'_> {
             .skip(1)
             .take_while(|&i| self.predecessors[i] == 1);
         let branch = unjoined
-            .filter(|&i| self.code.steps[i].flow == Flow::Branch)
+            .filter(|&i| self.code[i].flow == Flow::Branch)
             .collect();
         self.ignore(branch);
     }
 
     /// A branch that leads straight to a report or, as gcc has it, to the retiring of a frame.
     fn guard(&mut self, branch: usize) {
-        if self.code.steps[branch].flow != Flow::Branch {
+        if self.code[branch].flow != Flow::Branch {
             return;
         }
         let mut marked = Vec::new();
@@ -281,7 +281,7 @@ impl Marker<'_> {
                 .take(4)
                 .any(|i| self.signs[i] == Sign::RetiredFrame)
             {
-                let end = &self.code.steps[last];
+                let end = &self.code[last];
                 let asks_afterwards = end.flow == Flow::Branch
                     && end.ignored
                     && self
@@ -297,13 +297,13 @@ impl Marker<'_> {
     /// A granule that goes, at most adjusted, into a check. Liveness alone would keep it whenever
     /// its register could be an argument of the next call.
     fn granule(&mut self, start: usize) {
-        let steps = &self.code.steps;
+        let steps = &self.code.instructions;
         if self.signs[start] != Sign::Granule || !steps[start].pure {
             return;
         }
         let register = steps[start].writes & Registers::GENERAL;
         let mut marked = vec![start];
-        let touches = |&i: &usize| (steps[i].reads | steps[i].kills).meets(register);
+        let touches = |&i: &usize| (steps[i].reads | steps[i].kills).intersects(register);
         let readers: Vec<usize> = self
             .straight(start)
             .skip(1)
@@ -311,12 +311,12 @@ impl Marker<'_> {
             .take(2)
             .collect();
         for reader in readers {
-            if steps[reader].ignored && steps[reader].reads.meets(register) {
+            if steps[reader].ignored && steps[reader].reads.intersects(register) {
                 return self.ignore(marked);
             }
             let adjusts = steps[reader].pure
                 && steps[reader].reads == register
-                && steps[reader].writes.meets(register);
+                && steps[reader].writes.intersects(register);
             if !adjusts {
                 return;
             }
@@ -326,7 +326,7 @@ impl Marker<'_> {
 
     /// The second half of a check, for a granule that is partly addressable, and the jump back.
     fn slow_path(&mut self, branch: usize) {
-        let steps = &self.code.steps;
+        let steps = &self.code.instructions;
         if steps[branch].flow != Flow::Branch || !steps[branch].ignored {
             return;
         }

@@ -2,10 +2,10 @@
 
 use iced_x86::{Instruction, Mnemonic, OpKind, Register};
 
-use super::Address;
 use super::instruction::{Operands, is_high_byte};
 use super::registers::Registers;
-use super::step::{Flow, Step};
+use super::summary::{Flow, InstructionSummary};
+use super::{Address, Module};
 
 /// A value that one instruction produces or tests.
 #[derive(Clone, Copy, Debug)]
@@ -29,32 +29,34 @@ pub enum SiteKind {
     Flags,
 }
 
-/// The kinds and widths of the sites of one instruction.
-pub fn of(
-    step: &Step,
-    instruction: &Instruction,
-    live_after: Registers,
-) -> impl Iterator<Item = (SiteKind, u8)> + use<> {
-    let plain = step.flow == Flow::Next && !step.writes.meets(Registers::STACK_POINTER);
-    let flags = (step.writes & live_after)
-        .meets(Registers::FLAGS)
-        .then_some((SiteKind::Flags, 2));
-    plain
-        .then(|| value(step, instruction).into_iter().chain(flags))
-        .into_iter()
-        .flatten()
+/// Returns the sites of the instruction at `index`.
+pub fn find(module: &Module, index: usize) -> impl Iterator<Item = Site> + use<> {
+    let (step, address) = (&module.code[index], module.address_of(index));
+    let mut found = [None, None];
+    if !step.ignored && step.flow == Flow::Next && !step.writes.intersects(Registers::STACK_POINTER)
+    {
+        let flags_are_read = (step.writes & module.live_after(index)).intersects(Registers::FLAGS);
+        let flags = flags_are_read.then_some((SiteKind::Flags, 2));
+        found = [value(step, &module.instruction(index)), flags];
+    }
+    found.into_iter().flatten().map(move |(kind, width)| Site {
+        address,
+        kind,
+        width,
+    })
 }
 
-fn value(step: &Step, instruction: &Instruction) -> Option<(SiteKind, u8)> {
+fn value(step: &InstructionSummary, instruction: &Instruction) -> Option<(SiteKind, u8)> {
     let register = |register: Register| {
-        let written = step.writes.meets(Registers::of(register)) && !is_high_byte(register);
+        let written =
+            step.writes.intersects(Registers::containing(register)) && !is_high_byte(register);
         written.then_some((SiteKind::Register(register), register.size() as u8))
     };
     let memory = |kind: SiteKind| {
         let size = instruction.memory_size().size();
-        let address =
-            Registers::of(instruction.memory_base()) | Registers::of(instruction.memory_index());
-        let readable = matches!(size, 1 | 2 | 4 | 8) && !step.writes.meets(address);
+        let address = Registers::containing(instruction.memory_base())
+            | Registers::containing(instruction.memory_index());
+        let readable = matches!(size, 1 | 2 | 4 | 8) && !step.writes.intersects(address);
         (readable && instruction.has_ordinary_address()).then_some((kind, size as u8))
     };
     let in_memory = instruction.has_memory_operand();
@@ -101,8 +103,8 @@ fn value(step: &Step, instruction: &Instruction) -> Option<(SiteKind, u8)> {
 }
 
 /// Whether it loads a register with a constant, or with the address of a variable.
-fn is_fixed(step: &Step, instruction: &Instruction) -> bool {
-    let frame = Registers::STACK_POINTER | Registers::of(Register::RBP);
+fn is_fixed(step: &InstructionSummary, instruction: &Instruction) -> bool {
+    let frame = Registers::STACK_POINTER | Registers::containing(Register::RBP);
     match instruction.mnemonic() {
         _ if instruction.op0_kind() != OpKind::Register => false,
         Mnemonic::Lea => step.reads - frame == Registers::NONE,

@@ -5,11 +5,11 @@ use std::path::Path;
 
 use iced_x86::{Instruction, Mnemonic, Register};
 
-use super::code::Code;
+use super::code::Disassembly;
 use super::elf::Elf;
 use super::instruction::{Operands, constant_address, instruction_at};
 use super::registers::Registers;
-use super::step::Flow;
+use super::summary::Flow;
 
 /// Whether a library is the C library's, the compiler's or a tool's. Some systems have their
 /// debug information.
@@ -134,11 +134,11 @@ impl ToolData {
 
 /// Marks what afl-gcc puts at every edge: ten instructions that save registers, call the
 /// fuzzer's runtime and restore them.
-pub fn ignore_trampolines(elf: &Elf, code: &mut Code) {
+pub fn ignore_trampolines(elf: &Elf, code: &mut Disassembly) {
     const LOWER_STACK: [u8; 8] = [0x48, 0x8d, 0xa4, 0x24, 0x68, 0xff, 0xff, 0xff];
     const RAISE_STACK: [u8; 8] = [0x48, 0x8d, 0xa4, 0x24, 0x98, 0, 0, 0];
-    for call in 5..code.steps.len().saturating_sub(4) {
-        let steps = &mut code.steps[call - 5..=call + 4];
+    for call in 5..code.len().saturating_sub(4) {
+        let steps = &mut code.instructions[call - 5..=call + 4];
         let is = |at: usize, bytes: &[u8]| elf.bytes_at(steps[at].address).starts_with(bytes);
         if steps[5].flow == Flow::Call && is(0, &LOWER_STACK) && is(9, &RAISE_STACK) {
             for step in steps {

@@ -15,9 +15,9 @@ type Entry<'a> = FrameDescriptionEntry<EndianSlice<'a, LittleEndian>>;
 
 /// The general registers in DWARF's order, then the instruction pointer.
 #[derive(Clone, Copy)]
-pub struct Frame(pub [u64; 17]);
+pub struct FrameRegisters(pub [u64; 17]);
 
-impl Frame {
+impl FrameRegisters {
     pub const SP: usize = 7;
     pub const PC: usize = 16;
 }
@@ -91,9 +91,9 @@ impl UnwindTable {
     pub fn caller(
         &self,
         address: u64,
-        frame: &Frame,
+        frame: &FrameRegisters,
         read: &impl Fn(u64) -> Option<u64>,
-    ) -> Option<Frame> {
+    ) -> Option<FrameRegisters> {
         let (section, entry) = self.entry(address)?;
         let mut context = UnwindContext::new();
         let row = entry
@@ -107,7 +107,7 @@ impl UnwindTable {
             CfaRule::Expression(expression) => evaluate(&section, expression, None, frame, read)?,
         };
         let mut caller = *frame;
-        (caller.0[Frame::SP], caller.0[Frame::PC]) = (base, 0);
+        (caller.0[FrameRegisters::SP], caller.0[FrameRegisters::PC]) = (base, 0);
         for (register, rule) in row.registers() {
             let Some(value) = caller.0.get_mut(usize::from(register.0)) else {
                 continue;
@@ -122,7 +122,7 @@ impl UnwindTable {
                 _ => continue,
             };
         }
-        (caller.0[Frame::PC] != 0).then_some(caller)
+        (caller.0[FrameRegisters::PC] != 0).then_some(caller)
     }
 }
 
@@ -132,7 +132,7 @@ fn evaluate(
     section: &Section,
     expression: &UnwindExpression<usize>,
     frame_address: Option<u64>,
-    frame: &Frame,
+    frame: &FrameRegisters,
     read: &impl Fn(u64) -> Option<u64>,
 ) -> Option<u64> {
     let encoding = gimli::Encoding {

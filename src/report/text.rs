@@ -3,7 +3,7 @@
 use super::sources::Sources;
 use super::{count, input, printable};
 use crate::methods::rank::evidence::LineRole;
-use crate::program::{SourceLine, brief_name};
+use crate::program::{SourceLine, shorten_name};
 use crate::session::{Explanation, Location};
 
 const CALLERS_SHOWN: usize = 4;
@@ -158,7 +158,7 @@ impl<'a> TextReport<'a> {
 
     fn name(&self, line: &SourceLine) -> String {
         let path = self.sources.short_path(&line.file).display();
-        format!("{path}:{} in {}", line.line, brief_name(&line.function))
+        format!("{path}:{} in {}", line.line, shorten_name(&line.function))
     }
 
     fn quote(&self, line: &SourceLine) -> Option<String> {

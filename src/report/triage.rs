@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::sources::Sources;
 use super::{count, printable};
 use crate::engine::exec::Outcome;
-use crate::program::{SourceLine, brief_name};
+use crate::program::{SourceLine, shorten_name};
 use crate::session::{Crash, Explanation};
 use crate::triage::findings::{Claim, Findings};
 use crate::triage::group;
@@ -408,7 +408,7 @@ pub(super) fn headline(crash: &Crash, sources: &Sources) -> String {
 
 fn name(line: &SourceLine, sources: &Sources) -> String {
     let path = sources.short_path(&line.file).display();
-    format!("{path}:{} in {}", line.line, brief_name(&line.function))
+    format!("{path}:{} in {}", line.line, shorten_name(&line.function))
 }
 
 fn quote(line: &SourceLine, sources: &Sources) -> Option<String> {

@@ -174,13 +174,13 @@ impl Crash {
 
 /// Where the user's code starts: at its entry point if that has a line, or else anywhere.
 fn first_line(program: &Program) -> Option<SourceLine> {
-    let elf = &program.modules()[0].analysis.elf;
+    let elf = &program.modules()[0].elf;
     let entries = ["LLVMFuzzerTestOneInput", "main"].map(|name| elf.function_named(name));
     let entries = (entries.into_iter().flatten()).map(|offset| Address { module: 0, offset });
-    let steps = program.analyses().flat_map(|(module, analysis)| {
-        let offsets = analysis.code.steps.iter().map(|step| step.address);
-        offsets.map(move |offset| Address { module, offset })
-    });
+    let steps = program
+        .modules()
+        .iter()
+        .flat_map(|module| (0..module.code.len()).map(|index| module.address_of(index)));
     entries
         .chain(steps)
         .find_map(|address| program.line(address))

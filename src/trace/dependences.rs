@@ -109,8 +109,8 @@ impl<'a> Dependences<'a> {
 
     /// The function outside the user's code that `node` calls, without decoration.
     pub fn library_callee(&self, node: Node) -> Option<&'a str> {
-        let (analysis, index) = self.program.locate(self.address(node))?;
-        let leaves = analysis.code.steps[index].target.is_none();
+        let (module, index) = self.program.locate(self.address(node))?;
+        let leaves = module.code[index].target.is_none();
         let name = leaves.then(|| self.program.callee(self.address(node)))?;
         name.map(undecorated)
     }

@@ -46,7 +46,7 @@ fn run_to_access<'a>(
         return builder.fault(operation, is_access);
     }
     // A failed check stands before its access, perhaps with some loads from the stack between.
-    if let Some(next) = program.after_check(at) {
+    if let Some(next) = program.after_sanitizer_check(at) {
         walker.go_on_at(next, builder);
     }
     for operation in walker.rest() {

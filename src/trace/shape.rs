@@ -108,9 +108,9 @@ impl<'a> Shapes<'a> {
 
     /// The start of an instruction's function.
     pub fn entry(&self, address: Address) -> Option<Address> {
-        let (analysis, index) = self.program.locate(address)?;
-        let code = &analysis.code;
-        let offset = code.steps[code.function_of(index).steps.start].address;
+        let (module, index) = self.program.locate(address)?;
+        let code = &module.code;
+        let offset = code[code.function_of(index).indices.start].address;
         Some(Address { offset, ..address })
     }
 
@@ -174,13 +174,13 @@ impl<'a> Shapes<'a> {
     }
 
     fn join(&mut self, address: Address) -> Option<u64> {
-        let (analysis, index) = self.program.locate(address)?;
-        let steps = &analysis.code.steps;
+        let (module, index) = self.program.locate(address)?;
+        let steps = &module.code.instructions;
         let start = self.entry(address)?;
         let joins = self
             .joins
             .entry(start)
-            .or_insert_with(|| analysis.joins_around(index));
+            .or_insert_with(|| module.post_dominators(index));
         joins.get(&index).map(|&join| steps[join].address)
     }
 }

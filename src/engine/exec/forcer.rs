@@ -9,7 +9,7 @@ use super::server::plan::Plan;
 use super::server::{Reply, Server};
 use super::timeout::shortened;
 use super::{Confinement, Error, Outcome, Subject};
-use crate::engine::probe::{Probes, Setting, Switches};
+use crate::engine::probe::{Probes, SwitchSetting, Switches};
 
 pub struct Forcer<'a> {
     subject: &'a Subject,
@@ -39,7 +39,7 @@ impl<'a> Forcer<'a> {
     pub fn run(
         &mut self,
         input: &[u8],
-        setting: Option<Setting>,
+        setting: Option<SwitchSetting>,
         limit: Duration,
     ) -> Result<Outcome, Error> {
         self.server.deadline = self.deadline;

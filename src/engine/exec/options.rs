@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use crate::program::Lookup;
+use crate::program::SearchPaths;
 
 /// A program with its arguments, in which `@@` stands for the input file.
 #[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
@@ -93,7 +93,7 @@ pub struct Options {
     pub harness: Harness,
     /// How the input file's name ends, whatever the command says.
     pub suffix: Option<String>,
-    pub lookup: Lookup,
+    pub lookup: SearchPaths,
 }
 
 impl Default for Options {
@@ -110,7 +110,7 @@ impl Default for Options {
             allow_write: Vec::new(),
             harness: Harness::default(),
             suffix: None,
-            lookup: Lookup::default(),
+            lookup: SearchPaths::default(),
         }
     }
 }

@@ -20,7 +20,7 @@ use super::server::plan::Plan;
 use super::{Command, Crash, Engine, Error, Executor, Needs, Options, Reproduction};
 use crate::base::progress;
 use crate::base::sync::lock;
-use crate::engine::probe::{Probes, functions_near};
+use crate::engine::probe::{Probes, covered_functions_and_callees};
 use crate::program::{Binary, Program};
 
 /// About 16 MB of code. Tracing a larger program whole would take gigabytes.
@@ -56,14 +56,14 @@ impl Subject {
     pub(super) fn confirm_and_narrow(mut self, most: usize) -> Result<Self, Error> {
         let coverage = self.settle()?;
         let modules = self.program.modules().iter();
-        let size: usize = modules.map(|it| it.analysis.code.steps.len()).sum();
+        let size: usize = modules.map(|it| it.code.len()).sum();
         let Some(coverage) = coverage.filter(|_| size > most) else {
             return Ok(self);
         };
-        let kept = functions_near(&self.program, &coverage);
+        let kept = covered_functions_and_callees(&self.program, &coverage);
         self.plans = Arc::default();
         self.program = Arc::try_unwrap(self.program)
-            .map_or_else(|shared| shared, |whole| whole.narrowed(&kept).into());
+            .map_or_else(|shared| shared, |whole| whole.restricted_to(&kept).into());
         Ok(self)
     }
 
@@ -332,7 +332,7 @@ impl Subject {
 /// and the stack all above 2^46. Only the heap of a program at a fixed address lies lower.
 fn pointer_ranges(program: &Program) -> Vec<Range<u64>> {
     const LOW_HEAP: u64 = 64 << 20;
-    let elf = &program.modules()[0].analysis.elf;
+    let elf = &program.modules()[0].elf;
     let low_heap =
         (elf.span.start != 0 && !elf.has_asan).then(|| elf.span.end..elf.span.end + LOW_HEAP);
     low_heap

@@ -15,7 +15,7 @@ pub struct Label(pub u32);
 
 /// What a 32-bit displacement refers to.
 #[derive(Clone, Copy)]
-pub enum Target {
+pub enum RipTarget {
     Label(Label),
     /// A link-time address in the module.
     Module(u64),
@@ -40,7 +40,7 @@ struct Fixup {
     at: u32,
     /// From the displacement to the end of its instruction.
     to_end: u8,
-    target: Target,
+    target: RipTarget,
 }
 
 #[derive(Default)]
@@ -122,12 +122,12 @@ impl Assembler {
     }
 
     /// Emits `body` out of line, and gives its label.
-    pub fn aside(&mut self, body: impl FnOnce(&mut Self)) -> Label {
+    pub fn out_of_line(&mut self, body: impl FnOnce(&mut Self)) -> Label {
         let label = self.label();
         // One aside within another would land in its middle.
         let over = (self.current == 1).then(|| self.label());
         over.into_iter()
-            .for_each(|over| self.jump(Target::Label(over)));
+            .for_each(|over| self.jump(RipTarget::Label(over)));
         let before = std::mem::replace(&mut self.current, 1);
         self.bind(label);
         self.mark();
@@ -147,7 +147,7 @@ impl Assembler {
     }
 
     /// Emits an instruction whose bytes hold a displacement at `at`.
-    pub fn bytes_to(&mut self, bytes: &[u8], at: usize, target: Target) {
+    pub fn bytes_to(&mut self, bytes: &[u8], at: usize, target: RipTarget) {
         let section = self.section();
         let fixup = Fixup {
             at: (section.bytes.len() + at) as u32,
@@ -158,15 +158,15 @@ impl Assembler {
         self.bytes(bytes);
     }
 
-    pub fn jump(&mut self, target: Target) {
+    pub fn jump(&mut self, target: RipTarget) {
         self.bytes_to(&[0xe9, 0, 0, 0, 0], 1, target);
     }
 
-    pub fn call(&mut self, target: Target) {
+    pub fn call(&mut self, target: RipTarget) {
         self.bytes_to(&[0xe8, 0, 0, 0, 0], 1, target);
     }
 
-    pub fn branch(&mut self, condition: ConditionCode, target: Target) {
+    pub fn branch(&mut self, condition: ConditionCode, target: RipTarget) {
         // iced numbers the conditions as the processor does, but from 1.
         self.bytes_to(&[0x0f, 0x80 + condition as u8 - 1, 0, 0, 0, 0], 2, target);
     }
@@ -175,11 +175,11 @@ impl Assembler {
         self.emit_to(instruction, None);
     }
 
-    /// Emits an instruction whose [`here`] operand, if it has one, refers to `target`.
+    /// Emits an instruction whose [`rip_relative`] operand, if it has one, refers to `target`.
     pub fn emit_to(
         &mut self,
         instruction: Result<Instruction, IcedError>,
-        target: impl Into<Option<Target>>,
+        target: impl Into<Option<RipTarget>>,
     ) {
         let encoded = instruction.and_then(|instruction| self.encoder.encode(&instruction, 0));
         encoded.expect("probes are built from valid operands");
@@ -196,13 +196,13 @@ impl Assembler {
     }
 
     /// The memory operand of one of the program's instructions, as it must be written here.
-    pub fn operand_of(&self, instruction: &Instruction) -> (MemoryOperand, Option<Target>) {
-        let mut operand = here();
+    pub fn operand_of(&self, instruction: &Instruction) -> (MemoryOperand, Option<RipTarget>) {
+        let mut operand = rip_relative();
         operand.segment_prefix = instruction.segment_prefix();
         if instruction.is_ip_rel_memory_operand() {
             return (
                 operand,
-                Some(Target::Module(instruction.ip_rel_memory_address())),
+                Some(RipTarget::Module(instruction.ip_rel_memory_address())),
             );
         }
         operand.base = instruction.memory_base();
@@ -245,8 +245,10 @@ impl Assembler {
         keep: Registers,
         body: impl FnOnce(&mut Self, [Register; N]),
     ) {
-        let allowed =
-            Registers::GENERAL - keep - Registers::STACK_POINTER - Registers::of(Register::RBP);
+        let allowed = Registers::GENERAL
+            - keep
+            - Registers::STACK_POINTER
+            - Registers::containing(Register::RBP);
         let mut choices = (allowed - live)
             .general()
             .rev()
@@ -257,9 +259,9 @@ impl Assembler {
             (2..)
                 .map(|slot| stack(8 * slot))
                 .zip(scratch)
-                .filter(|&(_, r)| live.meets(Registers::of(r)))
+                .filter(|&(_, r)| live.intersects(Registers::containing(r)))
         };
-        let flags = live.meets(Registers::FLAGS);
+        let flags = live.intersects(Registers::FLAGS);
         if !flags && saved().next().is_none() {
             return body(self, scratch);
         }
@@ -319,11 +321,11 @@ impl Assembler {
             for Fixup { at, to_end, target } in fixups {
                 let at = start + at;
                 let offset = match target {
-                    Target::Label(label) => labels[label.0 as usize],
-                    Target::Data(offset) => (offset as u32).wrapping_sub(data_size as u32),
-                    Target::Code(offset) => offset as u32,
-                    Target::Table => code.len() as u32,
-                    Target::Module(address) => {
+                    RipTarget::Label(label) => labels[label.0 as usize],
+                    RipTarget::Data(offset) => (offset as u32).wrapping_sub(data_size as u32),
+                    RipTarget::Code(offset) => offset as u32,
+                    RipTarget::Table => code.len() as u32,
+                    RipTarget::Module(address) => {
                         relocations.push(at);
                         address.wrapping_sub(self.module_start) as u32
                     }
@@ -343,7 +345,7 @@ impl Assembler {
 }
 
 /// An operand relative to rip, for [`Assembler::emit_to`].
-pub fn here() -> MemoryOperand {
+pub fn rip_relative() -> MemoryOperand {
     MemoryOperand::with_base_displ(Register::RIP, 0)
 }
 

@@ -4,9 +4,9 @@
 
 use iced_x86::{Code, ConditionCode, Instruction, MemoryOperand, Mnemonic, Register};
 
-use super::assembler::{Assembler, Target, stack};
+use super::assembler::{Assembler, RipTarget, stack};
 use super::record::append;
-use crate::program::{Analysis, Flow, Operands, Registers, Step};
+use crate::program::{Flow, InstructionSummary, Module, Operands, Registers};
 
 pub const OPERANDS: u32 = 1 << 31;
 pub const RESULT: u32 = 3 << 30;
@@ -24,7 +24,7 @@ pub enum Recorded {
     Arguments,
 }
 
-pub fn recorded(step: &Step, instruction: &Instruction) -> Recorded {
+pub fn recorded(step: &InstructionSummary, instruction: &Instruction) -> Recorded {
     match step.flow {
         _ if step.ignored => Recorded::Nothing,
         Flow::Call | Flow::Jump if step.target.is_none() => Recorded::Arguments,
@@ -41,12 +41,12 @@ pub fn recorded(step: &Step, instruction: &Instruction) -> Recorded {
     }
 }
 
-pub fn before(code: &mut Assembler, analysis: &Analysis, index: usize) {
-    let (step, live) = (&analysis.code.steps[index], analysis.live[index]);
+pub fn before(code: &mut Assembler, module: &Module, index: usize) {
+    let (step, live) = (&module.code[index], module.live[index]);
     if step.ignored {
         return;
     }
-    let instruction = analysis.instruction(index);
+    let instruction = module.instruction(index);
     match recorded(step, &instruction) {
         Recorded::Nothing => {}
         Recorded::Address => code.probe(live, step.reads, |code, [address, cursor]| {
@@ -76,13 +76,13 @@ pub fn before(code: &mut Assembler, analysis: &Analysis, index: usize) {
     }
 }
 
-pub fn after(code: &mut Assembler, analysis: &Analysis, index: usize) {
-    let step = &analysis.code.steps[index];
+pub fn after(code: &mut Assembler, module: &Module, index: usize) {
+    let step = &module.code[index];
     if step.flow != Flow::Call || step.target.is_some() || step.ignored {
         return;
     }
-    let live = analysis.live_after(index) | Registers::PRESERVED;
-    let callee = analysis.callee(&analysis.instruction(index));
+    let live = module.live_after(index) | Registers::PRESERVED;
+    let callee = module.callee(&module.instruction(index));
     let name = undecorated(callee.unwrap_or_default()).trim_end_matches("_chk");
     if GIVE_STRINGS.contains(&name) {
         code.probe(live, Registers::RESULTS, |code, [length, cursor]| {
@@ -101,13 +101,13 @@ fn measure_string(code: &mut Assembler, string: Register, length: Register) {
     let [again, done] = [code.label(), code.label()];
     code.emit(Instruction::with2(Code::Xor_r64_rm64, length, length));
     code.emit(Instruction::with2(Code::Test_rm64_r64, string, string));
-    code.branch(ConditionCode::e, Target::Label(done));
+    code.branch(ConditionCode::e, RipTarget::Label(done));
     code.bind(again);
     let next = MemoryOperand::with_base_index(string, length);
     code.emit(Instruction::with2(Code::Cmp_rm8_imm8, next, 0));
-    code.branch(ConditionCode::e, Target::Label(done));
+    code.branch(ConditionCode::e, RipTarget::Label(done));
     code.emit(Instruction::with1(Code::Inc_rm64, length));
-    code.jump(Target::Label(again));
+    code.jump(RipTarget::Label(again));
     code.bind(done);
 }
 

@@ -5,7 +5,7 @@
 
 use iced_x86::{Code, ConditionCode, Instruction, Register};
 
-use super::assembler::{Assembler, RED_ZONE, Target, here};
+use super::assembler::{Assembler, RED_ZONE, RipTarget, rip_relative};
 use crate::program::Address;
 
 /// The bytes of the probes' data that each switch takes.
@@ -18,7 +18,7 @@ pub struct Switches(pub Vec<Address>);
 
 /// One switch, set for one run.
 #[derive(Clone, Copy, Debug)]
-pub struct Setting {
+pub struct SwitchSetting {
     pub switch: usize,
     /// Which execution to change, from 1.
     pub execution: u64,
@@ -37,27 +37,32 @@ fn when_due(code: &mut Assembler, switch: usize, act: impl FnOnce(&mut Assembler
     code.bytes(&[0x9c]); // pushfq
     code.note_lowered(8);
     code.emit_to(
-        Instruction::with1(Code::Dec_rm64, here()),
-        Target::Data(switch),
+        Instruction::with1(Code::Dec_rm64, rip_relative()),
+        RipTarget::Data(switch),
     );
-    let due = code.aside(|code| {
+    let due = code.out_of_line(|code| {
         restore(code);
         act(code);
-        code.jump(Target::Label(after));
+        code.jump(RipTarget::Label(after));
     });
     code.note_lowered(RED_ZONE + 8);
-    code.branch(ConditionCode::e, Target::Label(due));
+    code.branch(ConditionCode::e, RipTarget::Label(due));
     restore(code);
     code.bind(after);
 }
 
 /// Takes the place of a conditional branch.
-pub fn branch(code: &mut Assembler, switch: usize, mut instruction: Instruction, target: Target) {
+pub fn branch(
+    code: &mut Assembler,
+    switch: usize,
+    mut instruction: Instruction,
+    target: RipTarget,
+) {
     let (condition, next) = (instruction.condition_code(), code.label());
     instruction.negate_condition_code();
     when_due(code, switch, |code| {
         code.branch(instruction.condition_code(), target);
-        code.jump(Target::Label(next));
+        code.jump(RipTarget::Label(next));
     });
     code.branch(condition, target);
     code.bind(next);
@@ -73,8 +78,8 @@ pub fn value(code: &mut Assembler, switch: usize, register: Register) {
     };
     when_due(code, switch, |code| {
         code.emit_to(
-            Instruction::with2(load, register, here()),
-            Target::Data(switch + 8),
+            Instruction::with2(load, register, rip_relative()),
+            RipTarget::Data(switch + 8),
         )
     });
 }

@@ -5,9 +5,9 @@ use std::collections::HashMap;
 
 use iced_x86::{Code, ConditionCode, Instruction, Register};
 
-use super::assembler::{Assembler, Label, Target, here, stack};
+use super::assembler::{Assembler, Label, RipTarget, rip_relative, stack};
 use super::patches::{PATCH_SIZE, Patch};
-use crate::program::{Elf, is_sanitizer_destructor, reported_size};
+use crate::program::{Elf, is_sanitizer_destructor, reported_access_size};
 
 /// `LONG_COPY` in `harness/protocol.h`.
 const LONG_COPY: i32 = 16 << 20;
@@ -36,8 +36,8 @@ impl Hook {
     }
 
     fn go(self, code: &mut Assembler, how: Code) {
-        let slot = Target::Code(8 * self as usize);
-        code.emit_to(Instruction::with1(how, here()), slot);
+        let slot = RipTarget::Code(8 * self as usize);
+        code.emit_to(Instruction::with1(how, rip_relative()), slot);
     }
 }
 
@@ -79,17 +79,17 @@ pub struct Reports(HashMap<u32, Label>);
 
 impl Reports {
     /// What to call in place of `callee`, if that is an `__asan_report_*`.
-    pub fn stand_in(&mut self, code: &mut Assembler, callee: &str) -> Option<Target> {
-        let size = reported_size(callee)?;
+    pub fn stand_in(&mut self, code: &mut Assembler, callee: &str) -> Option<RipTarget> {
+        let size = reported_access_size(callee)?;
         let stub = self.0.entry(size).or_insert_with(|| {
-            code.aside(|code| {
+            code.out_of_line(|code| {
                 if size != 0 {
                     code.emit(Instruction::with2(Code::Mov_r32_imm32, Register::ESI, size));
                 }
                 Hook::Access.jump(code);
             })
         });
-        Some(Target::Label(*stub))
+        Some(RipTarget::Label(*stub))
     }
 }
 
@@ -102,7 +102,7 @@ pub fn check_long_copy(code: &mut Assembler, callee: &str) {
         _ => return,
     };
     let back = code.label();
-    let long = code.aside(|code| {
+    let long = code.out_of_line(|code| {
         let arguments = || (0..).map(|n| stack(8 * n)).zip([RDI, RSI, RDX]);
         code.lower_stack(32);
         arguments().for_each(|(slot, register)| code.store(slot, register));
@@ -110,9 +110,9 @@ pub fn check_long_copy(code: &mut Assembler, callee: &str) {
         Hook::LongCopy.call(code);
         arguments().for_each(|(slot, register)| code.load(register, slot));
         code.lower_stack(-32);
-        code.jump(Target::Label(back));
+        code.jump(RipTarget::Label(back));
     });
     code.emit(Instruction::with2(Code::Cmp_rm64_imm32, RDX, LONG_COPY));
-    code.branch(ConditionCode::ae, Target::Label(long));
+    code.branch(ConditionCode::ae, RipTarget::Label(long));
     code.bind(back);
 }

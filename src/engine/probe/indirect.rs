@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use iced_x86::{Code, ConditionCode, Instruction, MemoryOperand, OpKind, Register};
 
-use super::assembler::{Assembled, Assembler, Label, RED_ZONE, Target, here, stack};
-use crate::program::{Analysis, Registers};
+use super::assembler::{Assembled, Assembler, Label, RED_ZONE, RipTarget, rip_relative, stack};
+use crate::program::{Module, Registers};
 
 /// For each byte of original code, the offset of its copy or 0. Nearly all of it is 0.
 pub struct Table {
@@ -15,24 +15,24 @@ pub struct Table {
 }
 
 /// The link-time addresses that the table covers.
-fn covered(analysis: &Analysis) -> Range<u64> {
-    let steps = &analysis.code.steps;
+fn covered(module: &Module) -> Range<u64> {
+    let steps = &module.code.instructions;
     steps.first().map_or(0, |step| step.address)..steps.last().map_or(0, |step| step.address) + 1
 }
 
 impl Table {
     /// Entries are left out: they are patched, and a function's address must stay what it is.
-    pub fn new(analysis: &Analysis, assembled: &Assembled) -> Self {
-        let (code, covered) = (&analysis.code, covered(analysis));
-        let position = |index: usize| (code.steps[index].address - covered.start) as usize;
+    pub fn new(module: &Module, assembled: &Assembled) -> Self {
+        let (code, covered) = (&module.code, covered(module));
+        let position = |index: usize| (code[index].address - covered.start) as usize;
         let functions = code.functions.iter().filter(|f| f.dispatches || f.is_cold);
         let runs = functions.map(|function| {
-            let first = position(function.steps.start);
-            let mut run = vec![0; position(function.steps.end - 1) - first + 1];
+            let first = position(function.indices.start);
+            let mut run = vec![0; position(function.indices.end - 1) - first + 1];
             for index in function
-                .steps
+                .indices
                 .clone()
-                .filter(|&index| !code.steps[index].is_entry)
+                .filter(|&index| !code[index].is_entry)
             {
                 run[position(index) - first] = assembled.offset_of(Label(index as u32));
             }
@@ -48,11 +48,11 @@ impl Table {
 /// Emits the copy of the indirect jump at `index`.
 ///
 /// The target never passes through memory of ours, where a signal handler could overwrite it.
-pub fn jump(code: &mut Assembler, analysis: &Analysis, index: usize) {
-    let instruction = analysis.instruction(index);
-    let (live, at_cases) = (analysis.live[index], analysis.live_after(index));
+pub fn jump(code: &mut Assembler, module: &Module, index: usize) {
+    let instruction = module.instruction(index);
+    let (live, at_cases) = (module.live[index], module.live_after(index));
     let own = Some(instruction.op0_register())
-        .filter(|r| r.is_gpr64() && !at_cases.meets(Registers::of(*r)));
+        .filter(|r| r.is_gpr64() && !at_cases.intersects(Registers::containing(*r)));
     let free = own.or_else(|| (Registers::TEMPORARY - live).general().next());
     let fetch = |code: &mut Assembler, to: Register| match instruction.op0_kind() {
         OpKind::Register => code.emit(Instruction::with2(
@@ -69,8 +69,8 @@ pub fn jump(code: &mut Assembler, analysis: &Analysis, index: usize) {
         if own.is_none() {
             fetch(code, target);
         }
-        code.probe(live, Registers::of(target), |code, scratch| {
-            translate(code, analysis, target, scratch)
+        code.probe(live, Registers::containing(target), |code, scratch| {
+            translate(code, module, target, scratch)
         });
         return code.emit(Instruction::with1(Code::Jmp_rm64, target));
     }
@@ -80,10 +80,10 @@ pub fn jump(code: &mut Assembler, analysis: &Analysis, index: usize) {
     let outer = code.lowered();
     code.probe(
         live,
-        analysis.code.steps[index].reads,
+        module.code[index].reads,
         |code, [target, offset, table]| {
             fetch(code, target);
-            translate(code, analysis, target, [offset, table]);
+            translate(code, module, target, [offset, table]);
             code.store(stack(code.lowered() - outer), target);
         },
     );
@@ -94,14 +94,14 @@ pub fn jump(code: &mut Assembler, analysis: &Analysis, index: usize) {
 /// Replaces the address in `target` by that of its copy, if it has one.
 fn translate(
     code: &mut Assembler,
-    analysis: &Analysis,
+    module: &Module,
     target: Register,
     [offset, table]: [Register; 2],
 ) {
-    let (covered, done) = (covered(analysis), code.label());
+    let (covered, done) = (covered(module), code.label());
     code.emit_to(
-        Instruction::with2(Code::Lea_r64_m, offset, here()),
-        Target::Module(covered.start),
+        Instruction::with2(Code::Lea_r64_m, offset, rip_relative()),
+        RipTarget::Module(covered.start),
     );
     code.emit(Instruction::with1(Code::Neg_rm64, offset));
     code.emit(Instruction::with2(Code::Add_r64_rm64, offset, target));
@@ -110,10 +110,10 @@ fn translate(
         offset,
         (covered.end - covered.start) as i32,
     ));
-    code.branch(ConditionCode::ae, Target::Label(done));
+    code.branch(ConditionCode::ae, RipTarget::Label(done));
     code.emit_to(
-        Instruction::with2(Code::Lea_r64_m, table, here()),
-        Target::Table,
+        Instruction::with2(Code::Lea_r64_m, table, rip_relative()),
+        RipTarget::Table,
     );
     let entry = MemoryOperand::with_base_index_scale(table, offset, 4);
     code.emit(Instruction::with2(
@@ -122,10 +122,10 @@ fn translate(
         entry,
     ));
     code.emit(Instruction::with2(Code::Test_rm64_r64, offset, offset));
-    code.branch(ConditionCode::e, Target::Label(done));
+    code.branch(ConditionCode::e, RipTarget::Label(done));
     code.emit_to(
-        Instruction::with2(Code::Lea_r64_m, target, here()),
-        Target::Code(0),
+        Instruction::with2(Code::Lea_r64_m, target, rip_relative()),
+        RipTarget::Code(0),
     );
     code.emit(Instruction::with2(Code::Add_r64_rm64, target, offset));
     code.bind(done);

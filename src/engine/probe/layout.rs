@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::{Probes, SWITCH_SIZE};
-use crate::program::{Program, Step};
+use crate::program::{InstructionSummary, Program};
 
 pub const PAGE: usize = 4096;
 
@@ -11,9 +11,9 @@ pub const PAGE: usize = 4096;
 pub const CURSOR: usize = 0;
 pub const LIMIT: usize = 8;
 /// The hash of the branches so far.
-pub const HASH: usize = 16;
+pub const PATH_HASH_OFFSET: usize = 16;
 /// No probe writes here, so a change shows that the program has.
-pub const GUARD: usize = 24;
+pub const GUARD_OFFSET: usize = 24;
 const HEADER: usize = 64;
 
 /// Small enough to be read back from the cache.
@@ -23,7 +23,7 @@ const STREAM_SLACK: usize = 64 << 10;
 
 /// Offsets in the probes' data, each a multiple of 64.
 #[derive(Clone, Debug)]
-pub struct Layout {
+pub struct ProbeLayout {
     pub counters: Range<usize>,
     /// A byte for each site, set when it is reached.
     pub reached: Range<usize>,
@@ -37,15 +37,18 @@ pub struct Layout {
 }
 
 /// Whether an instruction that is not reached by a branch still has an edge counter.
-pub fn has_entry_counter(step: &Step) -> bool {
+pub fn has_entry_counter(step: &InstructionSummary) -> bool {
     step.is_entry || step.is_case
 }
 
-impl Layout {
+impl ProbeLayout {
     pub fn new(program: &Program, probes: &Probes) -> Self {
         let counters = match probes {
             Probes::Coverage | Probes::Path | Probes::Values => {
-                let steps = program.analyses().flat_map(|(_, it)| &it.code.steps);
+                let steps = program
+                    .modules()
+                    .iter()
+                    .flat_map(|module| &module.code.instructions);
                 2 * program.branches().len() + steps.filter(|step| has_entry_counter(step)).count()
             }
             Probes::Blocks => program.blocks().len(),

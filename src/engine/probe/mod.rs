@@ -4,7 +4,7 @@
 //! patched to jump to the copy. Original bodies stay in place, so what is missed runs unprobed.
 
 mod assembler;
-mod executed;
+mod edge_map;
 mod flow;
 mod force;
 mod hooks;
@@ -20,12 +20,12 @@ mod walker;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-pub use executed::Edges;
+pub use edge_map::EdgeMap;
 pub use flow::{Recorded, undecorated};
-pub use force::{SWITCH_SIZE, Setting, Switches};
-pub use layout::{GUARD, HASH, Layout};
-pub use reach::functions_near;
-pub use record::extend_path;
+pub use force::{SWITCH_SIZE, SwitchSetting, Switches};
+pub use layout::{GUARD_OFFSET, PATH_HASH_OFFSET, ProbeLayout};
+pub use reach::covered_functions_and_callees;
+pub use record::extend_path_hash;
 pub use rewrite::{Image, rewrite};
 pub use walker::{Follower, Operation, Walker};
 
@@ -53,8 +53,8 @@ pub enum Probes {
     BlockTrace,
     /// A stream of blocks and of the addresses that they use; see [`Walker`].
     Flow,
-    /// A stream for chosen sites and branches; see [`Watched::decode`].
-    Watch(Arc<Watched>),
+    /// A stream for chosen sites and branches; see [`WatchList::decode`].
+    Watch(Arc<WatchList>),
 }
 
 impl Probes {
@@ -68,35 +68,35 @@ impl Probes {
 
 /// The ids whose executions [`Probes::Watch`] reports.
 #[derive(Debug, Default, PartialEq, Eq, Hash)]
-pub struct Watched {
+pub struct WatchList {
     pub sites: BTreeSet<u32>,
     pub branches: BTreeSet<u32>,
 }
 
 /// One execution of something watched.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Sighting {
+pub enum WatchEvent {
     Value { site: u32, value: u64 },
     Edge { branch: u32, taken: bool },
 }
 
-impl Watched {
+impl WatchList {
     /// Marks a record as an edge's counter. Any other is a site's id and two words of value.
     const EDGE: u32 = 1 << 31;
 
     /// Reads a piece of the stream. Pieces hold whole records.
-    pub fn decode(words: &[u32]) -> impl Iterator<Item = Sighting> {
+    pub fn decode(words: &[u32]) -> impl Iterator<Item = WatchEvent> {
         let mut words = words.iter().copied();
         std::iter::from_fn(move || {
             let first = words.next()?;
             if first & Self::EDGE != 0 {
-                return Some(Sighting::Edge {
+                return Some(WatchEvent::Edge {
                     branch: (first & !Self::EDGE) / 2,
                     taken: first % 2 == 1,
                 });
             }
             let value = u64::from(words.next()?) | u64::from(words.next()?) << 32;
-            Some(Sighting::Value { site: first, value })
+            Some(WatchEvent::Value { site: first, value })
         })
     }
 }

@@ -4,8 +4,8 @@ use std::collections::{BTreeSet, HashSet};
 
 use iced_x86::{Code, Instruction, Register};
 
-use super::assembler::{Assembler, Label, Target, here};
-use crate::program::{Analysis, Flow, Function, Registers, Step};
+use super::assembler::{Assembler, Label, RipTarget, rip_relative};
+use crate::program::{Flow, Function, InstructionSummary, Module, Registers};
 
 /// The length of a jump.
 pub const PATCH_SIZE: u64 = 5;
@@ -14,79 +14,79 @@ pub const PATCH_SIZE: u64 = 5;
 pub type Patch = (u64, Label);
 
 /// Whether a function's first bytes are free to take. If not, only calls by name reach its copy.
-pub fn can_patch_entry(analysis: &Analysis, function: &Function) -> bool {
-    let (code, span) = (&analysis.code, analysis.code.span_of(function));
+pub fn can_patch_entry(module: &Module, function: &Function) -> bool {
+    let (code, span) = (&module.code, module.code.span_of(function));
     let patched = span.start + 1..span.start + PATCH_SIZE;
     let goes_there = |index| {
         let target = code.jump_target(index);
-        target.is_some_and(|target| patched.contains(&code.steps[target].address))
+        target.is_some_and(|target| patched.contains(&code[target].address))
     };
-    code.steps[function.steps.start].is_entry
+    code[function.indices.start].is_entry
         && patched.end <= span.end
-        && analysis.elf.room(span.start) >= PATCH_SIZE
-        && !(function.strays && function.steps.clone().any(goes_there))
+        && module.elf.room(span.start) >= PATCH_SIZE
+        && !(function.strays && function.indices.clone().any(goes_there))
 }
 
 /// The calls that must return to the original code, where a patch leads back to the copy.
 ///
 /// The loader takes the scope of a search and the library path from the module that holds the
 /// return address (dlopen(3), dlsym(3)), and a copy is in none.
-pub fn calls_to_loader(analysis: &Analysis) -> BTreeSet<usize> {
+pub fn calls_to_loader(module: &Module) -> BTreeSet<usize> {
     const LOADER: [&str; 4] = ["dlopen", "dlmopen", "dlsym", "dlvsym"];
-    let Analysis { elf, code, .. } = analysis;
+    let Module { elf, code, .. } = module;
     if !LOADER.iter().any(|name| elf.has_symbol(name)) {
         return BTreeSet::new();
     }
     let asks_loader = |&index: &usize| {
-        let step = &code.steps[index];
-        let callee = || analysis.callee(&analysis.instruction(index));
+        let step = &code[index];
+        let callee = || module.callee(&module.instruction(index));
         step.flow != Flow::Next
             && step.target.is_none()
             && callee().is_some_and(|name| LOADER.contains(&name))
     };
-    let is_call = |index: &usize| code.steps[*index].flow == Flow::Call;
-    let asking = (0..code.steps.len()).filter(asks_loader);
+    let is_call = |index: &usize| code[*index].flow == Flow::Call;
+    let asking = (0..code.len()).filter(asks_loader);
     let (mut calls, jumps): (BTreeSet<usize>, _) = asking.partition(is_call);
     // A call in tail position hands on the return address of its function.
     // One that may throw is left out: the byte before its call is outside the caller's `try`.
     let cannot_throw = |function: &&Function| {
-        let is_inside = |target: u32| function.steps.contains(&(target as usize));
-        let mut steps = code.steps[function.steps.clone()].iter();
+        let is_inside = |target: u32| function.indices.contains(&(target as usize));
+        let mut steps = code.instructions[function.indices.clone()].iter();
         steps.all(|step| step.flow != Flow::Call && step.target.is_none_or(is_inside))
     };
     let wrappers = jumps.into_iter().map(|index| code.function_of(index));
-    let entry = |function: &Function| function.steps.start as u32;
+    let entry = |function: &Function| function.indices.start as u32;
     let wrappers: HashSet<u32> = wrappers.filter(cannot_throw).map(entry).collect();
     let is_wrapped = |&index: &usize| {
-        let target = code.steps[index].target;
+        let target = code[index].target;
         target.is_some_and(|target| wrappers.contains(&target))
     };
-    calls.extend((0..code.steps.len()).filter(is_call).filter(is_wrapped));
+    calls.extend((0..code.len()).filter(is_call).filter(is_wrapped));
 
     calls.retain(|&index| {
         let function = code.function_of(index);
         // An unwinder looks up the byte before a return address, so the frame must be the same.
-        let keeps_frame = |before: &Step| {
-            before.flow == Flow::Next && !before.writes.meets(Registers::STACK_POINTER)
+        let keeps_frame = |before: &InstructionSummary| {
+            before.flow == Flow::Next && !before.writes.intersects(Registers::STACK_POINTER)
         };
-        code.steps[index].address >= code.span_of(function).start + PATCH_SIZE
-            && keeps_frame(&code.steps[index - 1])
+        code[index].address >= code.span_of(function).start + PATCH_SIZE
+            && keeps_frame(&code[index - 1])
             && !function.strays
     });
     calls
 }
 
 /// Emits one of the [`calls_to_loader`]. It returns to where the original call is.
-pub fn call_loader(code: &mut Assembler, call: &Instruction, target: Target) -> Patch {
-    let address = Instruction::with2(Code::Lea_r64_m, Register::R11, here());
-    code.emit_to(address, Target::Module(call.ip()));
+pub fn call_loader(code: &mut Assembler, call: &Instruction, target: RipTarget) -> Patch {
+    let address = Instruction::with2(Code::Lea_r64_m, Register::R11, rip_relative());
+    code.emit_to(address, RipTarget::Module(call.ip()));
     code.emit(Instruction::with1(Code::Push_r64, Register::R11));
     code.note_lowered(8);
     if call.is_call_near() {
         code.jump(target);
     } else {
-        let slot = Target::Module(call.ip_rel_memory_address());
-        code.emit_to(Instruction::with1(Code::Jmp_rm64, here()), slot);
+        let slot = RipTarget::Module(call.ip_rel_memory_address());
+        code.emit_to(Instruction::with1(Code::Jmp_rm64, rip_relative()), slot);
     }
     code.note_lowered(-8);
     let back = code.label();

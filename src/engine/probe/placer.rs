@@ -1,29 +1,25 @@
 //! Which probes stand before and after each instruction, and on the edges of each branch.
 
-use super::assembler::{Assembler, Target};
-use super::layout::{Layout, has_entry_counter};
+use super::assembler::{Assembler, RipTarget};
+use super::layout::{ProbeLayout, has_entry_counter};
 use super::record::{self, Source};
-use super::{Probes, SWITCH_SIZE, Watched, flow, force};
-use crate::program::{Address, Analysis, Program, Registers, SiteKind, Step};
+use super::{Probes, SWITCH_SIZE, WatchList, flow, force};
+use crate::program::{Address, InstructionSummary, Module, Program, Registers, SiteKind};
 
 /// One instruction of the program.
 #[derive(Clone, Copy)]
 pub struct Place<'a> {
-    pub module: u32,
-    pub analysis: &'a Analysis,
+    pub module: &'a Module,
     pub index: usize,
 }
 
 impl<'a> Place<'a> {
-    fn step(self) -> &'a Step {
-        &self.analysis.code.steps[self.index]
+    fn step(self) -> &'a InstructionSummary {
+        &self.module.code[self.index]
     }
 
     fn address(self) -> Address {
-        Address {
-            module: self.module,
-            offset: self.step().address,
-        }
+        self.module.address_of(self.index)
     }
 }
 
@@ -31,7 +27,7 @@ impl<'a> Place<'a> {
 pub struct Placer<'a> {
     program: &'a Program,
     probes: &'a Probes,
-    layout: &'a Layout,
+    layout: &'a ProbeLayout,
     next_entry: usize,
     next_branch: usize,
     next_block: usize,
@@ -39,7 +35,7 @@ pub struct Placer<'a> {
 }
 
 impl<'a> Placer<'a> {
-    pub fn new(program: &'a Program, probes: &'a Probes, layout: &'a Layout) -> Self {
+    pub fn new(program: &'a Program, probes: &'a Probes, layout: &'a ProbeLayout) -> Self {
         Self {
             program,
             probes,
@@ -52,7 +48,7 @@ impl<'a> Placer<'a> {
     }
 
     pub fn before(&mut self, code: &mut Assembler, at: Place) {
-        let live = at.analysis.live[at.index];
+        let live = at.module.live[at.index];
         let counters = self.layout.counters.start;
         let after_edges = counters + 2 * self.program.branches().len();
         match self.probes {
@@ -74,7 +70,7 @@ impl<'a> Placer<'a> {
             _ => {}
         }
         if *self.probes == Probes::Flow {
-            flow::before(code, at.analysis, at.index);
+            flow::before(code, at.module, at.index);
         }
     }
 
@@ -84,8 +80,8 @@ impl<'a> Placer<'a> {
     }
 
     /// Emits a conditional branch. Probes stand on its two edges, where the flags are seldom live.
-    pub fn branch(&mut self, code: &mut Assembler, at: Place, target: Target) {
-        let (step, instruction) = (at.step(), at.analysis.instruction(at.index));
+    pub fn branch(&mut self, code: &mut Assembler, at: Place, target: RipTarget) {
+        let (step, instruction) = (at.step(), at.module.instruction(at.index));
         let id = self.next_branch as u32;
         self.next_branch += usize::from(!step.ignored);
         if let Some(switch) = self.switch(at) {
@@ -101,12 +97,12 @@ impl<'a> Placer<'a> {
             return code.branch(instruction.condition_code(), target);
         }
         let unknown = Registers::GENERAL | step.needs;
-        let live_at = |next: Option<usize>| next.map_or(unknown, |next| at.analysis.live[next]);
-        let taken = code.aside(|code| {
+        let live_at = |next: Option<usize>| next.map_or(unknown, |next| at.module.live[next]);
+        let taken = code.out_of_line(|code| {
             self.edge(code, live_at(step.target.map(|t| t as usize)), 2 * id + 1);
             code.jump(target);
         });
-        code.branch(instruction.condition_code(), Target::Label(taken));
+        code.branch(instruction.condition_code(), RipTarget::Label(taken));
         let live = live_at(step.falls_through.then_some(at.index + 1));
         self.edge(code, live, 2 * id);
     }
@@ -121,7 +117,7 @@ impl<'a> Placer<'a> {
             }
             Probes::Values | Probes::Focus(_) => record::set(code, offset),
             Probes::BranchTrace => record::word(code, live, counter),
-            Probes::Watch(_) => record::word(code, live, counter | Watched::EDGE),
+            Probes::Watch(_) => record::word(code, live, counter | WatchList::EDGE),
             Probes::Blocks | Probes::BlockTrace | Probes::Flow | Probes::Force(_) => {}
         }
     }
@@ -140,7 +136,7 @@ impl<'a> Placer<'a> {
             Probes::Values | Probes::Force(_) => None,
             Probes::Focus(sites) => Some(&**sites),
             Probes::Watch(watched) => Some(&watched.sites),
-            Probes::Flow => return flow::after(code, at.analysis, at.index),
+            Probes::Flow => return flow::after(code, at.module, at.index),
             _ => return,
         };
         let rest = self.program.sites()[self.next_site..].iter();
@@ -158,9 +154,9 @@ impl<'a> Placer<'a> {
             let source = Source {
                 site,
                 step: at.step(),
-                instruction: &at.analysis.instruction(at.index),
+                instruction: &at.module.instruction(at.index),
             };
-            let live = at.analysis.live_after(at.index);
+            let live = at.module.live_after(at.index);
             if let Probes::Watch(_) = self.probes {
                 record::value(code, live, source, id as u32);
             } else {

@@ -3,17 +3,18 @@
 use std::collections::HashSet;
 
 use super::layout::has_entry_counter;
-use crate::program::{Address, Analysis, Flow, Program};
+use crate::program::{Address, Flow, Program};
 
 /// The starts of the functions that a run with [`super::Probes::Coverage`] entered, and of those
 /// that they call or jump to by name.
-pub fn functions_near(program: &Program, counters: &[u8]) -> HashSet<Address> {
+pub fn covered_functions_and_callees(program: &Program, counters: &[u8]) -> HashSet<Address> {
     let (edges, entries) = counters.split_at(2 * program.branches().len());
     let (mut edges, mut entries) = (edges.chunks(2), entries.iter());
     let mut near = HashSet::new();
-    for (module, Analysis { code, .. }) in program.analyses() {
+    for module in program.modules() {
+        let code = &module.code;
         for function in &code.functions {
-            let steps = &code.steps[function.steps.clone()];
+            let steps = &code.instructions[function.indices.clone()];
             // Counters wrap, so any of the function's will do.
             let mut entered = false;
             for step in steps {
@@ -27,10 +28,11 @@ pub fn functions_near(program: &Program, counters: &[u8]) -> HashSet<Address> {
             if entered {
                 let targets = steps.iter().filter_map(|step| step.target);
                 let others = targets.map(|target| code.function_of(target as usize));
-                near.extend(others.chain([function]).map(|it| Address {
-                    module,
-                    offset: code.steps[it.steps.start].address,
-                }));
+                near.extend(
+                    others
+                        .chain([function])
+                        .map(|function| module.address_of(function.indices.start)),
+                );
             }
         }
     }

@@ -4,10 +4,10 @@
 
 use iced_x86::{Code, ConditionCode, Instruction, MemoryOperand, Register, RflagsBits};
 
-use super::assembler::{Assembler, RED_ZONE, SAVED_FLAGS, Target, here, stack};
+use super::assembler::{Assembler, RED_ZONE, RipTarget, SAVED_FLAGS, rip_relative, stack};
 use super::hooks::Hook;
-use super::layout::{CURSOR, HASH, LIMIT};
-use crate::program::{Registers, Site, SiteKind, Step};
+use super::layout::{CURSOR, LIMIT, PATH_HASH_OFFSET};
+use crate::program::{InstructionSummary, Registers, Site, SiteKind};
 
 const PATH_FACTOR: i32 = 0x5bd1_e995;
 
@@ -16,20 +16,20 @@ fn path_term(counter: u32) -> i32 {
 }
 
 /// The hash of a path after one more edge, as the probes compute it. The empty path has 0.
-pub fn extend_path(hash: u64, counter: u32) -> u64 {
+pub fn extend_path_hash(hash: u64, counter: u32) -> u64 {
     hash.wrapping_mul(PATH_FACTOR as u64)
         .wrapping_add(path_term(counter) as u64)
 }
 
 pub fn count(code: &mut Assembler, live: Registers, offset: usize) {
-    let counter = Target::Data(offset);
-    if !live.meets(Registers::FLAGS) {
-        return code.emit_to(Instruction::with1(Code::Inc_rm8, here()), counter);
+    let counter = RipTarget::Data(offset);
+    if !live.intersects(Registers::FLAGS) {
+        return code.emit_to(Instruction::with1(Code::Inc_rm8, rip_relative()), counter);
     }
     // `lea` adds without touching the flags, which is cheaper than saving them.
     code.probe(live - Registers::FLAGS, Registers::NONE, |code, [sum]| {
         code.emit_to(
-            Instruction::with2(Code::Movzx_r32_rm8, sum.full_register32(), here()),
+            Instruction::with2(Code::Movzx_r32_rm8, sum.full_register32(), rip_relative()),
             counter,
         );
         code.emit(Instruction::with2(
@@ -38,7 +38,7 @@ pub fn count(code: &mut Assembler, live: Registers, offset: usize) {
             MemoryOperand::with_base_displ(sum, 1),
         ));
         code.emit_to(
-            Instruction::with2(Code::Mov_rm8_r8, here(), low_byte(sum)),
+            Instruction::with2(Code::Mov_rm8_r8, rip_relative(), low_byte(sum)),
             counter,
         );
     });
@@ -46,16 +46,16 @@ pub fn count(code: &mut Assembler, live: Registers, offset: usize) {
 
 pub fn set(code: &mut Assembler, offset: usize) {
     code.emit_to(
-        Instruction::with2(Code::Mov_rm8_imm8, here(), 1),
-        Target::Data(offset),
+        Instruction::with2(Code::Mov_rm8_imm8, rip_relative(), 1),
+        RipTarget::Data(offset),
     );
 }
 
 pub fn hash(code: &mut Assembler, live: Registers, counter: u32) {
     code.probe(live, Registers::NONE, |code, [hash]| {
         code.emit_to(
-            Instruction::with3(Code::Imul_r64_rm64_imm32, hash, here(), PATH_FACTOR),
-            Target::Data(HASH),
+            Instruction::with3(Code::Imul_r64_rm64_imm32, hash, rip_relative(), PATH_FACTOR),
+            RipTarget::Data(PATH_HASH_OFFSET),
         );
         code.emit(Instruction::with2(
             Code::Add_rm64_imm32,
@@ -63,8 +63,8 @@ pub fn hash(code: &mut Assembler, live: Registers, counter: u32) {
             path_term(counter),
         ));
         code.emit_to(
-            Instruction::with2(Code::Mov_rm64_r64, here(), hash),
-            Target::Data(HASH),
+            Instruction::with2(Code::Mov_rm64_r64, rip_relative(), hash),
+            RipTarget::Data(PATH_HASH_OFFSET),
         );
     });
 }
@@ -80,8 +80,8 @@ pub fn word(code: &mut Assembler, live: Registers, word: u32) {
 pub fn append(code: &mut Assembler, cursor: Register, word: u32, values: &[Register]) {
     let at = |offset: i64| MemoryOperand::with_base_displ(cursor, offset);
     code.emit_to(
-        Instruction::with2(Code::Mov_r64_rm64, cursor, here()),
-        Target::Data(CURSOR),
+        Instruction::with2(Code::Mov_r64_rm64, cursor, rip_relative()),
+        RipTarget::Data(CURSOR),
     );
     code.emit(Instruction::with2(Code::Mov_rm32_imm32, at(0), word));
     let mut size = 4;
@@ -91,21 +91,21 @@ pub fn append(code: &mut Assembler, cursor: Register, word: u32, values: &[Regis
     }
     code.emit(Instruction::with2(Code::Lea_r64_m, cursor, at(size)));
     code.emit_to(
-        Instruction::with2(Code::Mov_rm64_r64, here(), cursor),
-        Target::Data(CURSOR),
+        Instruction::with2(Code::Mov_rm64_r64, rip_relative(), cursor),
+        RipTarget::Data(CURSOR),
     );
     code.emit_to(
-        Instruction::with2(Code::Cmp_r64_rm64, cursor, here()),
-        Target::Data(LIMIT),
+        Instruction::with2(Code::Cmp_r64_rm64, cursor, rip_relative()),
+        RipTarget::Data(LIMIT),
     );
     let back = code.label();
-    let full = code.aside(|code| {
+    let full = code.out_of_line(|code| {
         code.lower_stack(RED_ZONE);
         Hook::Flush.call(code);
         code.lower_stack(-RED_ZONE);
-        code.jump(Target::Label(back));
+        code.jump(RipTarget::Label(back));
     });
-    code.branch(ConditionCode::ae, Target::Label(full));
+    code.branch(ConditionCode::ae, RipTarget::Label(full));
     code.bind(back);
 }
 
@@ -113,7 +113,7 @@ pub fn append(code: &mut Assembler, cursor: Register, word: u32, values: &[Regis
 #[derive(Clone, Copy)]
 pub struct Source<'a> {
     pub site: &'a Site,
-    pub step: &'a Step,
+    pub step: &'a InstructionSummary,
     pub instruction: &'a Instruction,
 }
 
@@ -124,17 +124,17 @@ impl Source<'_> {
             return None;
         };
         let whole = register.size() == 8
-            || register.size() == 4 && self.step.kills.meets(Registers::of(register));
+            || register.size() == 4 && self.step.kills.intersects(Registers::containing(register));
         whole.then(|| register.full_register())
     }
 
     fn needs(&self) -> Registers {
         match self.site.kind {
-            SiteKind::Register(register) => Registers::of(register),
+            SiteKind::Register(register) => Registers::containing(register),
             SiteKind::Flags => Registers::NONE,
             SiteKind::Store | SiteKind::Compared => {
-                Registers::of(self.instruction.memory_base())
-                    | Registers::of(self.instruction.memory_index())
+                Registers::containing(self.instruction.memory_base())
+                    | Registers::containing(self.instruction.memory_index())
             }
         }
     }
@@ -210,21 +210,24 @@ pub fn extremes(
     reached: usize,
     extremes: usize,
 ) {
-    let (least, greatest) = (Target::Data(extremes), Target::Data(extremes + 8));
+    let (least, greatest) = (RipTarget::Data(extremes), RipTarget::Data(extremes + 8));
     let update = |code: &mut Assembler, value: Register| {
-        let compare = || Instruction::with2(Code::Cmp_r64_rm64, value, here());
+        let compare = || Instruction::with2(Code::Cmp_r64_rm64, value, rip_relative());
         let [check_greatest, done] = [code.label(), code.label()];
         for (bound, beyond, next) in [
             (least, ConditionCode::b, check_greatest),
             (greatest, ConditionCode::a, done),
         ] {
-            let keep = code.aside(|code| {
-                code.emit_to(Instruction::with2(Code::Mov_rm64_r64, here(), value), bound);
+            let keep = code.out_of_line(|code| {
+                code.emit_to(
+                    Instruction::with2(Code::Mov_rm64_r64, rip_relative(), value),
+                    bound,
+                );
                 set(code, reached);
-                code.jump(Target::Label(next));
+                code.jump(RipTarget::Label(next));
             });
             code.emit_to(compare(), bound);
-            code.branch(beyond, Target::Label(keep));
+            code.branch(beyond, RipTarget::Label(keep));
             code.bind(next);
         }
     };

@@ -3,14 +3,14 @@
 use iced_x86::{Instruction, InstructionInfoFactory, OpAccess};
 
 use super::flow::{MOST_VALUES, OPERANDS, RESULT, Recorded, recorded, undecorated};
-use crate::program::{Address, Program, Registers, Step};
+use crate::program::{Address, InstructionSummary, Program, Registers};
 
 /// One of the user's instructions, with what a follower needs to know of it.
 pub struct Operation<'a> {
     /// Operations are numbered from 0 as their blocks are first entered.
     pub id: u32,
     pub address: Address,
-    pub step: Step,
+    pub step: InstructionSummary,
     pub instruction: Instruction,
     pub recorded: Recorded,
     /// What is live before and after it.
@@ -141,8 +141,8 @@ fn describe<'a>(
     address: Address,
     factory: &mut InstructionInfoFactory,
 ) -> Option<Operation<'a>> {
-    let (analysis, index) = program.locate(address)?;
-    let (step, instruction) = (analysis.code.steps[index], analysis.instruction(index));
+    let (module, index) = program.locate(address)?;
+    let (step, instruction) = (module.code[index], module.instruction(index));
     let recorded = recorded(&step, &instruction);
     // The explicit operand comes first, when an instruction also uses the stack.
     let memory = factory
@@ -172,8 +172,8 @@ fn describe<'a>(
         step,
         instruction,
         recorded,
-        live: analysis.live[index],
-        live_after: analysis.live_after(index),
+        live: module.live[index],
+        live_after: module.live_after(index),
         loads,
         stores,
         callee,

@@ -12,7 +12,7 @@ impl Query<'_> {
     /// What the call at `at` returns in rax.
     pub fn call(&self, at: usize) -> Option<Expression> {
         let instruction = self.instruction(at);
-        let call = match self.analysis.callee(&instruction) {
+        let call = match self.module.callee(&instruction) {
             Some(symbol) => self.direct_call(symbol, at)?,
             None if instruction.op0_kind() == OpKind::NearBranch64 => return None,
             None => {
@@ -35,8 +35,8 @@ impl Query<'_> {
     fn direct_call(&self, symbol: &str, at: usize) -> Option<Expression> {
         let call = |function, result| Expression::new(Node::Call(function), result);
         let named = |name: &str| Expression::name(name, Type::Unknown);
-        let defined = self.analysis.code.steps[at].target.and_then(|target| {
-            let address = self.analysis.code.steps[target as usize].address;
+        let defined = self.module.code[at].target.and_then(|target| {
+            let address = self.module.code[target as usize].address;
             self.info.function_at(address)
         });
         let declared = || {

@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 
-use crate::program::code::Code;
+use crate::program::code::Disassembly;
 use crate::program::{Flow, Registers};
 
 const DEEPEST: u32 = 3;
@@ -17,19 +17,19 @@ pub struct Clobbers {
 
 impl Clobbers {
     /// What may differ after the instruction at `at`.
-    pub fn written(&mut self, code: &Code, at: usize) -> Registers {
-        let step = &code.steps[at];
+    pub fn written(&mut self, code: &Disassembly, at: usize) -> Registers {
+        let step = &code[at];
         match step.flow {
             Flow::Call => self.of_target(code, step.target, DEEPEST) - Registers::PRESERVED,
             _ => step.writes,
         }
     }
 
-    fn of_target(&mut self, code: &Code, target: Option<u32>, depth: u32) -> Registers {
+    fn of_target(&mut self, code: &Disassembly, target: Option<u32>, depth: u32) -> Registers {
         let (Some(target), Some(depth)) = (target, depth.checked_sub(1)) else {
             return Registers::ALL;
         };
-        let own = code.function_of(target as usize).steps.clone();
+        let own = code.function_of(target as usize).indices.clone();
         if own.len() > LONGEST {
             return Registers::ALL;
         }
@@ -37,7 +37,7 @@ impl Clobbers {
             return known;
         }
         let mut written = Registers::FLAGS;
-        for step in &code.steps[own.clone()] {
+        for step in &code.instructions[own.clone()] {
             let stays = step.target.is_some_and(|to| own.contains(&(to as usize)));
             written |= match step.flow {
                 Flow::Next | Flow::Return | Flow::Trap => step.writes,

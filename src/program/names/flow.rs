@@ -6,8 +6,8 @@ use std::ops::Range;
 use iced_x86::{Instruction, Mnemonic, OpKind, Register};
 
 use super::clobbers::Clobbers;
-use crate::program::sanitizer::LIVE_FRAME;
-use crate::program::{Analysis, Registers, UnwindTable};
+use crate::program::sanitizer::ASAN_FRAME_MAGIC;
+use crate::program::{Module, Registers, UnwindTable};
 
 /// The general registers by number, then the flags.
 const TRACKED: usize = 17;
@@ -68,8 +68,8 @@ pub struct DataFlow {
 }
 
 impl DataFlow {
-    pub fn new(analysis: &Analysis, unwind: &UnwindTable, code: &[Range<u64>]) -> Self {
-        let all = &analysis.code.steps;
+    pub fn new(module: &Module, unwind: &UnwindTable, code: &[Range<u64>]) -> Self {
+        let all = &module.code.instructions;
         let index = |address| all.partition_point(|step| step.address < address);
         let steps = code.iter().flat_map(|r| index(r.start)..index(r.end));
         let steps = Vec::from_iter(steps.collect::<BTreeSet<usize>>());
@@ -85,8 +85,8 @@ impl DataFlow {
             stores: HashMap::new(),
             escaped: HashSet::new(),
         };
-        flow.find_writers(analysis);
-        flow.find_stores(analysis);
+        flow.find_writers(module);
+        flow.find_stores(module);
         flow
     }
 
@@ -98,8 +98,8 @@ impl DataFlow {
         self.steps.binary_search(&at).ok()
     }
 
-    fn find_writers(&mut self, analysis: &Analysis) {
-        let code = &analysis.code;
+    fn find_writers(&mut self, module: &Module) {
+        let code = &module.code;
         let successors = |&at: &usize| code.successors(at).filter_map(|n| self.node(n)).collect();
         let successors: Vec<Vec<usize>> = self.steps.iter().map(successors).collect();
         for (node, next) in successors.iter().enumerate() {
@@ -109,11 +109,11 @@ impl DataFlow {
         self.written = Vec::from_iter(self.steps.iter().map(|&at| clobbers.written(code, at)));
         let mut pending = BTreeSet::new();
         for (node, &at) in self.steps.iter().enumerate() {
-            let step = &code.steps[at];
+            let step = &code[at];
             if step.is_entry || self.predecessors[node].is_empty() && !step.ignored {
                 // A landing pad finds the preserved registers as the function left them.
                 for (n, writers) in self.writers[node].iter_mut().enumerate() {
-                    if step.is_entry || !Registers::PRESERVED.meets(tracked(n)) {
+                    if step.is_entry || !Registers::PRESERVED.intersects(tracked(n)) {
                         *writers = Writers(ENTRY, ENTRY);
                     }
                 }
@@ -123,7 +123,7 @@ impl DataFlow {
         while let Some(node) = pending.pop_first() {
             let (at, mut after) = (self.steps[node], self.writers[node]);
             let written = self.written[node];
-            for n in (0..TRACKED).filter(|&n| written.meets(tracked(n))) {
+            for n in (0..TRACKED).filter(|&n| written.intersects(tracked(n))) {
                 after[n] = Writers(at as u32, at as u32);
             }
             for &next in &successors[node] {
@@ -138,12 +138,12 @@ impl DataFlow {
         }
     }
 
-    fn find_stores(&mut self, analysis: &Analysis) {
+    fn find_stores(&mut self, module: &Module) {
         for node in 0..self.steps.len() {
-            let (at, instruction) = (self.steps[node], analysis.instruction(self.steps[node]));
+            let (at, instruction) = (self.steps[node], module.instruction(self.steps[node]));
             let is_lea = instruction.mnemonic() == Mnemonic::Lea;
             let stores = is_store(&instruction);
-            let slot = (is_lea || stores).then(|| self.stack_slot(analysis, at));
+            let slot = (is_lea || stores).then(|| self.stack_slot(module, at));
             match slot.flatten() {
                 Some(slot) if is_lea => drop(self.escaped.insert(slot)),
                 Some(slot) => self.stores.entry(slot).or_default().push(at),
@@ -169,11 +169,11 @@ impl DataFlow {
     }
 
     /// What `register` holds before `at`, seen through copies and the adding of constants.
-    pub fn trace(&self, analysis: &Analysis, register: Register, at: usize) -> Option<Position> {
+    pub fn trace(&self, module: &Module, register: Register, at: usize) -> Option<Position> {
         const LONGEST: usize = 32;
         let (mut register, mut at, mut offset) = (register.full_register(), at, 0i64);
         for _ in 0..LONGEST {
-            let address = analysis.code.steps[at].address;
+            let address = module.code[at].address;
             let rule = self.frame.partition_point(|(code, ..)| code.end <= address);
             if let Some((code, base, distance)) = self.frame.get(rule)
                 && code.contains(&address)
@@ -183,7 +183,7 @@ impl DataFlow {
                 return Some(Position { root, offset }.plus(distance.wrapping_neg()));
             }
             let writers = self.writers(register, at)?;
-            let copy = |at| Some((at, copied(&analysis.instruction(at), register)?));
+            let copy = |at| Some((at, copied(&module.instruction(at), register)?));
             let Some((writer, (source, added))) = writers.only().and_then(copy) else {
                 let root = Root::Written(register, writers);
                 return Some(Position { root, offset });
@@ -198,23 +198,18 @@ impl DataFlow {
     }
 
     /// The address of the memory operand at `at`, if it is a fixed place on the real stack.
-    pub fn stack_slot(&self, analysis: &Analysis, at: usize) -> Option<Position> {
-        let instruction = analysis.instruction(at);
+    pub fn stack_slot(&self, module: &Module, at: usize) -> Option<Position> {
+        let instruction = module.instruction(at);
         if instruction.memory_index() != Register::None {
             return None;
         }
-        let base = self.trace(analysis, instruction.memory_base(), at)?;
+        let base = self.trace(module, instruction.memory_base(), at)?;
         matches!(base.root, Root::Frame | Root::Written(Register::RSP, _))
             .then(|| base.plus(instruction.memory_displacement64() as i64))
     }
 
     /// The register that was put aside at `slot` when `at` is reached, and where that was done.
-    pub fn spilled(
-        &self,
-        analysis: &Analysis,
-        slot: Position,
-        at: usize,
-    ) -> Option<(Register, usize)> {
+    pub fn spilled(&self, module: &Module, slot: Position, at: usize) -> Option<(Register, usize)> {
         let store = match &self.stores.get(&slot)?[..] {
             _ if self.escaped.contains(&slot) => return None,
             &[only] => only,
@@ -223,7 +218,7 @@ impl DataFlow {
                 self.latest(is_store, at, 1)?.pop()?
             }
         };
-        let instruction = analysis.instruction(store);
+        let instruction = module.instruction(store);
         (instruction.mnemonic() == Mnemonic::Mov && instruction.op1_register().is_gpr())
             .then(|| (instruction.op1_register(), store))
     }
@@ -231,7 +226,7 @@ impl DataFlow {
     /// Every instruction that can have been the last to write `register`, if they are few.
     pub fn all_writers(&self, register: Register, at: usize) -> Option<Vec<usize>> {
         const MOST: usize = 4;
-        let writes = |node: usize| self.written[node].meets(Registers::of(register));
+        let writes = |node: usize| self.written[node].intersects(Registers::containing(register));
         self.latest(writes, at, MOST)
     }
 
@@ -261,19 +256,19 @@ impl DataFlow {
     }
 
     /// The base of AddressSanitizer's frame, and the address of the text that describes it.
-    pub fn guarded_frame(&self, analysis: &Analysis) -> Option<(Position, u64)> {
+    pub fn guarded_frame(&self, module: &Module) -> Option<(Position, u64)> {
         const PROLOGUE: usize = 256;
         let stores = self.steps.iter().take(PROLOGUE).filter_map(|&at| {
-            let store = analysis.instruction(at);
+            let store = module.instruction(at);
             let stores = store.mnemonic() == Mnemonic::Mov && store.op0_kind() == OpKind::Memory;
-            let base = stores.then(|| self.trace(analysis, store.memory_base(), at))??;
+            let base = stores.then(|| self.trace(module, store.memory_base(), at))??;
             Some((base.plus(store.memory_displacement64() as i64), store, at))
         });
-        let marks = |store: &Instruction| store.try_immediate(1).ok() == Some(LIVE_FRAME);
+        let marks = |store: &Instruction| store.try_immediate(1).ok() == Some(ASAN_FRAME_MAGIC);
         let (base, ..) = stores.clone().find(|(_, store, _)| marks(store))?;
         let (_, store, at) = stores.clone().find(|(place, ..)| *place == base.plus(8))?;
         let in_register = || {
-            let text = self.trace(analysis, store.op1_register(), at)?;
+            let text = self.trace(module, store.op1_register(), at)?;
             (text.root == Root::Module).then_some(text.offset as u64)
         };
         Some((base, store.try_immediate(1).ok().or_else(in_register)?))
@@ -310,7 +305,7 @@ pub fn is_store(instruction: &Instruction) -> bool {
 fn tracked(number: usize) -> Registers {
     match number {
         FLAGS => Registers::FLAGS,
-        _ => Registers::of(Register::RAX + number as u32),
+        _ => Registers::containing(Register::RAX + number as u32),
     }
 }
 

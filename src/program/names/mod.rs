@@ -27,7 +27,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use iced_x86::Mnemonic;
 
-use super::{Address, Analysis, Flow, Program, Site, SiteKind, UnwindTable};
+use super::{Address, Flow, Module, Program, Site, SiteKind, UnwindTable};
 use crate::base::sync::lock;
 use dwarf::{DebugInfo, Die};
 use expression::Expression;
@@ -41,12 +41,12 @@ const MOST_KEPT: usize = 400_000;
 
 /// A value in the source's terms.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Named {
+pub struct NamedValue {
     pub expression: String,
     pub kind: ValueKind,
 }
 
-impl Named {
+impl NamedValue {
     /// A value recorded zero-extended from `width` bytes, as the source would write it.
     pub fn show(&self, value: u64, width: u8) -> String {
         self.kind.show(value, width)
@@ -62,13 +62,13 @@ pub struct Names {
 
 impl Program {
     /// The expression whose value a site records. A `Flags` site has none.
-    pub fn name_value(&self, site: Site) -> Option<Named> {
+    pub fn name_value(&self, site: Site) -> Option<NamedValue> {
         self.ask(site.address, |query, at| {
             let value = recorded(query, site, at)?;
             if value.constant().is_some() || matches!(value.of_type, Type::Float(_)) {
                 return None;
             }
-            Some(Named {
+            Some(NamedValue {
                 expression: value.text()?,
                 kind: value.of_type.kind(),
             })
@@ -78,7 +78,7 @@ impl Program {
     /// The condition under which a conditional branch is taken, or is not.
     pub fn name_condition(&self, branch: Address, taken: bool) -> Option<String> {
         self.ask(branch, |query, at| {
-            (query.analysis.code.steps[at].flow == Flow::Branch).then_some(())?;
+            (query.module.code[at].flow == Flow::Branch).then_some(())?;
             let condition = query.condition(at)?;
             if taken {
                 condition
@@ -97,15 +97,15 @@ impl Program {
 
     fn ask<T>(&self, address: Address, ask: impl FnOnce(&Query, usize) -> Option<T>) -> Option<T> {
         let module = self.modules.get(address.module as usize)?;
-        let (analysis, names) = (&module.analysis, &module.names);
-        let at = analysis.code.index_around(address.offset)?;
+        let names = &module.names;
+        let at = module.code.index_containing(address.offset)?;
         let open = || {
             let info = DebugInfo::new(module.dwarf.clone()?);
-            Some((info, UnwindTable::new(&analysis.elf)))
+            Some((info, UnwindTable::new(&module.elf)))
         };
         let (info, unwind) = names.tables.get_or_init(open).as_ref()?;
         let die = info.function_at(address.offset)?;
-        let function = names.function(die, || read_function(analysis, info, unwind, die))?;
+        let function = names.function(die, || read_function(module, info, unwind, die))?;
         ask(&Query::new(module, info, &function, at), at)
     }
 }
@@ -124,20 +124,20 @@ impl Names {
 }
 
 fn read_function(
-    analysis: &Analysis,
+    module: &Module,
     info: &DebugInfo,
     unwind: &UnwindTable,
     die: Die,
 ) -> Option<Function> {
     let code = info.ranges(die.unit, &info.entry(die)?);
-    let flow = DataFlow::new(analysis, unwind, &code);
+    let flow = DataFlow::new(module, unwind, &code);
     let mut variables = variables::of_function(info, die, &code);
-    if let Some((base, text)) = flow.guarded_frame(analysis)
-        && let Ok(description) = CStr::from_bytes_until_nul(analysis.elf.bytes_at(text))
+    if let Some((base, text)) = flow.guarded_frame(module)
+        && let Ok(description) = CStr::from_bytes_until_nul(module.elf.bytes_at(text))
     {
         variables::place_guarded(&mut variables, base, &description.to_string_lossy());
     }
-    variables::extend_addressed(&mut variables, analysis, &flow);
+    variables::extend_addressed(&mut variables, module, &flow);
     Some(Function {
         die,
         variables,
@@ -156,7 +156,7 @@ fn recorded(query: &Query, site: Site, at: usize) -> Option<Expression> {
             Some(object) => return Some(object),
             // A temporary goes by the name of what is put in it.
             None if query.instruction(at).mnemonic() == Mnemonic::Mov => {
-                query.function.flow.stack_slot(query.analysis, at)?;
+                query.function.flow.stack_slot(query.module, at)?;
                 query.operand(1, at)?
             }
             None => return None,

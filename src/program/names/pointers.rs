@@ -7,7 +7,7 @@ use super::flow::Root;
 use super::query::{Moment, Query};
 use super::sum::Sum;
 use super::types::Type;
-use crate::program::{Flow, Operands, reported_size};
+use crate::program::{Flow, Operands, reported_access_size};
 
 impl Query<'_> {
     /// The pointer, or the indexed array, behind the access at `at` or the one checked there.
@@ -27,7 +27,7 @@ impl Query<'_> {
     }
 
     fn accessed_address(&self, at: usize) -> Option<Sum> {
-        let (step, instruction) = (&self.analysis.code.steps[at], self.instruction(at));
+        let (step, instruction) = (&self.module.code[at], self.instruction(at));
         if step.ignored {
             let reported = || self.register(Register::RDI, self.report_from(at)?);
             return self.shadowed(at).or_else(reported);
@@ -55,14 +55,14 @@ impl Query<'_> {
     /// The nearest call that reports a bad access, within the sanitizer's code.
     fn report_from(&self, at: usize) -> Option<usize> {
         const FARTHEST: usize = 48;
-        let (code, mut queue) = (&self.analysis.code, vec![at]);
+        let (code, mut queue) = (&self.module.code, vec![at]);
         for n in 0..FARTHEST {
             let &next = queue.get(n)?;
-            if code.steps[next].flow == Flow::Call {
-                let callee = self.analysis.callee(&self.instruction(next))?;
-                return reported_size(callee).map(|_| next);
+            if code[next].flow == Flow::Call {
+                let callee = self.module.callee(&self.instruction(next))?;
+                return reported_access_size(callee).map(|_| next);
             }
-            queue.extend(code.successors(next).filter(|&n| code.steps[n].ignored));
+            queue.extend(code.successors(next).filter(|&n| code[n].ignored));
         }
         None
     }

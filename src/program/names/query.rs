@@ -11,7 +11,7 @@ use super::objects::Search;
 use super::sum::Sum;
 use super::types::Type;
 use super::variables::{Home, Location, Variable, covers};
-use crate::program::{Analysis, Module};
+use crate::program::Module;
 
 /// How many values one question may look into. No name short enough to show takes more.
 const MOST_STEPS: u32 = 100;
@@ -32,7 +32,6 @@ pub enum Moment {
 
 pub struct Query<'a> {
     pub module: &'a Module,
-    pub analysis: &'a Analysis,
     pub info: &'a DebugInfo,
     pub function: &'a Function,
     /// The instruction asked about.
@@ -53,7 +52,7 @@ impl<'a> Query<'a> {
     ) -> Self {
         let mut query = Self {
             module,
-            analysis: &module.analysis,
+
             info,
             function,
             subject,
@@ -74,11 +73,11 @@ impl<'a> Query<'a> {
     }
 
     pub fn instruction(&self, at: usize) -> Instruction {
-        self.analysis.instruction(at)
+        self.module.instruction(at)
     }
 
     pub fn trace(&self, register: Register, at: usize) -> Option<Position> {
-        self.function.flow.trace(self.analysis, register, at)
+        self.function.flow.trace(self.module, register, at)
     }
 
     /// Whether it is an address among variables.
@@ -88,7 +87,7 @@ impl<'a> Query<'a> {
     }
 
     fn code_address(&self, at: usize) -> u64 {
-        self.analysis.code.steps[at].address
+        self.module.code[at].address
     }
 
     /// Where the variables are that are in scope, and that mean something at the subject.
@@ -129,7 +128,7 @@ impl<'a> Query<'a> {
             Location::Memory(base, offset) => from(base, offset),
             Location::Indirect(base, slot, offset) => {
                 let flow = &self.function.flow;
-                let (register, store) = flow.spilled(self.analysis, from(base, slot)?, at)?;
+                let (register, store) = flow.spilled(self.module, from(base, slot)?, at)?;
                 Some(self.trace(register, store)?.plus(offset))
             }
             Location::Fixed(position) => Some(position),
@@ -241,7 +240,7 @@ impl<'a> Query<'a> {
     pub fn variable_at(&self, address: &Sum, moment: Moment) -> Option<(Expression, Sum)> {
         let (variable, constant) = match address.anchor {
             // Code that is not position-independent has addresses as plain numbers.
-            None if self.analysis.elf.span.start == 0 => return None,
+            None if self.module.elf.span.start == 0 => return None,
             None | Some(Root::Module) => self.static_at(address.constant as u64)?,
             Some(root) => self.local_at(root, address.constant, moment)?,
         };
@@ -265,7 +264,7 @@ impl<'a> Query<'a> {
     }
 
     fn static_at(&self, address: u64) -> Option<(Expression, i64)> {
-        let elf = &self.analysis.elf;
+        let elf = &self.module.elf;
         // GNU ld puts constants after the code, and lld before it.
         let code = elf.functions.first()?.range.start..elf.functions.last()?.range.end;
         if !elf.span.contains(&address) || code.contains(&address) {

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::*;
 use crate::engine::exec::testing::{Compiled, compile_with, source};
-use crate::program::{Binary, Error, Lookup};
+use crate::program::{Binary, Error, SearchPaths};
 
 const ASAN: &str = "-fsanitize=address";
 
@@ -14,12 +14,12 @@ fn load(path: &Path) -> Program {
 }
 
 fn try_load(path: &Path) -> Result<Program, Error> {
-    let lookup = Lookup::default();
+    let lookup = SearchPaths::default();
     Program::new(Binary::read(path, &lookup)?, &[], &lookup)
 }
 
 fn instructions(program: &Program) -> impl Iterator<Item = Address> {
-    let steps = program.modules()[0].analysis.code.steps.iter();
+    let steps = program.modules()[0].code.instructions.iter();
     steps.map(|step| Address {
         module: 0,
         offset: step.address,
@@ -142,7 +142,7 @@ fn shows_values_as_their_type_has_them() {
     let compiled = compile_with("cc", "names.c", &[]);
     let program = load(&compiled.path);
     let sites = program.sites().iter();
-    let named: Vec<Named> = sites.filter_map(|&s| program.name_value(s)).collect();
+    let named: Vec<NamedValue> = sites.filter_map(|&s| program.name_value(s)).collect();
     for (expression, value, width, shown) in [
         ("p->next", 0, 8, "NULL"),
         ("p->next", 0x1000, 8, "0x1000"),

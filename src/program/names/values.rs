@@ -65,7 +65,7 @@ impl Query<'_> {
     pub fn written(&self, register: Register, at: usize) -> Option<Sum> {
         let instruction = self.instruction(at);
         let full = register.full_register();
-        if self.analysis.code.steps[at].flow == Flow::Call {
+        if self.module.code[at].flow == Flow::Call {
             return (full == Register::RAX).then(|| self.call(at).map(Sum::from))?;
         }
         if at == self.subject
@@ -179,7 +179,7 @@ impl Query<'_> {
     }
 
     fn load(&self, at: usize) -> Option<Sum> {
-        let (instruction, elf) = (self.instruction(at), &self.analysis.elf);
+        let (instruction, elf) = (self.instruction(at), &self.module.elf);
         let fixed = instruction.ip_rel_memory_address();
         if instruction.is_ip_rel_memory_operand() && elf.is_import_slot(fixed) {
             return Some(self.external(elf.data_names.get(&fixed)?)?.address().into());
@@ -191,12 +191,12 @@ impl Query<'_> {
             return is_current.then(|| object.into());
         }
         let flow = &self.function.flow;
-        let slot = flow.stack_slot(self.analysis, at)?;
+        let slot = flow.stack_slot(self.module, at)?;
         // Part of a variable may have been written in ways that we do not see.
         if self.variable_at(&slot.into(), Moment::Before(at)).is_some() {
             return None;
         }
-        let (register, store) = flow.spilled(self.analysis, slot, at)?;
+        let (register, store) = flow.spilled(self.module, slot, at)?;
         (register.size() >= instruction.memory_size().size())
             .then(|| self.register(register, store))?
     }

@@ -8,7 +8,7 @@ use iced_x86::Register;
 use super::dwarf::{DebugInfo, Die, Entry};
 use super::flow::{DataFlow, Position, dwarf_register};
 use super::types::Type;
-use crate::program::Analysis;
+use crate::program::Module;
 use crate::program::debug_sections::Bytes;
 
 const DEEPEST_SCOPE: usize = 64;
@@ -209,14 +209,14 @@ impl Collector<'_> {
 
 /// A variable whose address is taken keeps its place throughout its scope, though clang describes
 /// it only in stretches.
-pub fn extend_addressed(variables: &mut [Variable], analysis: &Analysis, flow: &DataFlow) {
+pub fn extend_addressed(variables: &mut [Variable], module: &Module, flow: &DataFlow) {
     for variable in variables {
         let lasting = |home: &Home| {
             let Location::Memory(Some(base), offset) = home.location else {
                 return None;
             };
-            let at = analysis.code.index_of(home.code.start)?;
-            let slot = flow.trace(analysis, base, at)?.plus(offset);
+            let at = module.code.index_of(home.code.start)?;
+            let slot = flow.trace(module, base, at)?.plus(offset);
             let is_whole = home.bytes == (0..variable.of_type.size()?);
             (is_whole && flow.is_escaped(slot)).then(|| Home {
                 code: EVERYWHERE,

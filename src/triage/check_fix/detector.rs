@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::matching::{Matching, line_ids};
 use super::outline::{Function, LineId, describe, file_name, find_line};
-use crate::program::{Address, Flow, Program, SourceLine, brief_name};
+use crate::program::{Flow, Program, SourceLine, shorten_name};
 use crate::session::Crash as Original;
 
 const HANDLER_PREFIX: &str = "__ubsan_handle_";
@@ -166,12 +166,12 @@ fn starts_with_any(text: &str, starts: &str) -> bool {
 
 /// The handlers of UndefinedBehaviorSanitizer that the user's code calls.
 fn handlers_called(program: &Program) -> impl Iterator<Item = &str> {
-    let calls = program.analyses().flat_map(|(module, analysis)| {
-        let steps = analysis.code.steps.iter();
-        let calls = steps.filter(|step| step.ignored && step.flow == Flow::Call);
-        calls.map(move |step| (module, step.address))
-    });
-    let callees = calls.filter_map(|(module, offset)| program.callee(Address { module, offset }));
+    let summaries = program
+        .modules()
+        .iter()
+        .flat_map(|module| module.summaries());
+    let calls = summaries.filter(|(_, summary)| summary.ignored && summary.flow == Flow::Call);
+    let callees = calls.filter_map(|(address, _)| program.callee(address));
     callees.filter(|name| name.starts_with(HANDLER_PREFIX))
 }
 
@@ -247,7 +247,7 @@ impl Builds<'_> {
             .filter(|old| unedited.contains(old))
             .filter_map(successor);
         if let Some(function) = on_stack.find(is_exempt) {
-            return Some(format!("the function {}", brief_name(&function.name)));
+            return Some(format!("the function {}", shorten_name(&function.name)));
         }
 
         let is_near = |old: &&usize| {
@@ -327,7 +327,7 @@ impl Builds<'_> {
 
     fn has_runtime(&self, detector: &Detector) -> bool {
         let program = self.matching.new.program;
-        let elves = || program.analyses().map(|(_, analysis)| &analysis.elf);
+        let elves = || program.modules().iter().map(|module| &module.elf);
         let has = |symbol| elves().any(|elf| elf.has_symbol(symbol));
         match detector {
             Detector::Address => has("__asan_init"),

@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use super::detector::Detector;
 use super::source::{Source, Span};
 use crate::engine::exec::{Engine, Subject};
-use crate::engine::probe::Edges;
-use crate::program::{Address, Analysis, Fingerprints, Flow, Operands, Program, SourceLine};
+use crate::engine::probe::EdgeMap;
+use crate::program::{Address, Fingerprints, Flow, Module, Operands, Program, SourceLine};
 
 /// The index of a function in an outline, and of a line in that function.
 pub type LineId = (usize, usize);
@@ -75,7 +75,7 @@ pub struct Symbol {
 pub struct Outline<'a> {
     pub program: &'a Program,
     pub functions: Vec<Function>,
-    edges: &'a Edges<'a>,
+    edges: &'a EdgeMap<'a>,
     /// The functions of the binary that are outlined, by module and number.
     outlined: BTreeSet<(u32, usize)>,
     /// For each instruction, by module and index, its lines and its bit in each.
@@ -93,8 +93,8 @@ struct Gathered {
 
 type GatheredFunctions = BTreeMap<(Arc<str>, Arc<str>), (u32, BTreeMap<u32, Gathered>)>;
 
-pub fn edges_of(subject: &Subject) -> Edges<'_> {
-    Edges::new(subject.program(), subject.options().engine == Engine::Probe)
+pub fn edges_of(subject: &Subject) -> EdgeMap<'_> {
+    EdgeMap::new(subject.program(), subject.options().engine == Engine::Probe)
 }
 
 impl<'a> Outline<'a> {
@@ -102,7 +102,7 @@ impl<'a> Outline<'a> {
     /// `reads_sources` is false for an old build, whose source files may hold the repair by now.
     pub fn new(
         program: &'a Program,
-        edges: &'a Edges<'a>,
+        edges: &'a EdgeMap<'a>,
         taken: &BTreeSet<u32>,
         named: &HashSet<&str>,
         reads_sources: bool,
@@ -117,17 +117,17 @@ impl<'a> Outline<'a> {
         };
         outline.outlined = outline.entered(taken.iter().copied());
         let mut gathered = GatheredFunctions::new();
-        for (module, analysis) in program.analyses() {
-            let fingerprints = Fingerprints::new(analysis);
-            for (number, function) in analysis.code.functions.iter().enumerate() {
-                let offset = analysis.code.steps[function.steps.start].address;
+        for binary in program.modules() {
+            let (module, fingerprints) = (binary.id, Fingerprints::new(binary));
+            for (number, function) in binary.code.functions.iter().enumerate() {
+                let offset = binary.code[function.indices.start].address;
                 let is_named = || {
                     let frames = program.frames(Address { module, offset });
                     (frames.last()).is_some_and(|frame| named.contains(&*frame.function))
                 };
                 if outline.outlined.contains(&(module, number)) || !named.is_empty() && is_named() {
                     outline.outlined.insert((module, number));
-                    for index in function.steps.clone() {
+                    for index in function.indices.clone() {
                         gather(program, &fingerprints, (module, index), &mut gathered);
                     }
                 }
@@ -198,14 +198,14 @@ impl<'a> Outline<'a> {
 
     fn symbols_of(&self, functions: &BTreeSet<(u32, usize)>) -> Vec<Symbol> {
         let mut symbols = Vec::new();
-        for (module, analysis @ Analysis { elf, code, .. }) in self.program.analyses() {
-            let mut fingerprints = Fingerprints::new(analysis);
-            for &(_, number) in functions.range((module, 0)..(module + 1, 0)) {
+        for module @ Module { id, elf, code, .. } in self.program.modules() {
+            let mut fingerprints = Fingerprints::new(module);
+            for &(_, number) in functions.range((*id, 0)..(id + 1, 0)) {
                 let function = &code.functions[number];
-                let name = elf.function_around(code.span_of(function).start);
+                let name = elf.function_containing(code.span_of(function).start);
                 symbols.push(Symbol {
                     name: name.unwrap_or_default().to_owned(),
-                    fingerprint: fingerprints.of_function(function),
+                    fingerprint: fingerprints.hash_function(function),
                 });
             }
         }
@@ -216,9 +216,9 @@ impl<'a> Outline<'a> {
         let mut entered = BTreeSet::new();
         for counter in taken {
             let (module, instructions) = self.edges.instructions(counter);
-            let code = &self.program.modules()[module as usize].analysis.code;
+            let code = &self.program.modules()[module as usize].code;
             let functions = instructions.into_iter();
-            entered.extend(functions.map(|index| (module, code.function_number(index))));
+            entered.extend(functions.map(|index| (module, code.function_index(index))));
         }
         entered
     }
@@ -231,8 +231,8 @@ fn gather(
     (module, index): (u32, usize),
     gathered: &mut GatheredFunctions,
 ) {
-    let analysis = &program.modules()[module as usize].analysis;
-    let step = &analysis.code.steps[index];
+    let binary = &program.modules()[module as usize];
+    let step = &binary.code[index];
     let offset = step.address;
     let address = Address { module, offset };
     let detector = match step.flow {
@@ -245,7 +245,7 @@ fn gather(
     if !is_own && detector.is_none() {
         return;
     }
-    let (instruction, frames) = (analysis.instruction(index), program.frames(address));
+    let (instruction, frames) = (binary.instruction(index), program.frames(address));
     let detector = detector.or_else(|| Detector::of_header(frames.first()?));
     let is_local = matches!(instruction.memory_base(), Register::RBP | Register::RSP);
     for frame in frames {
@@ -307,7 +307,7 @@ pub fn find_line(functions: &[Function], frame: &SourceLine) -> Option<LineId> {
 
 /// A line as `FILE:LINE in FUNCTION`, for a message.
 pub fn describe(place: &SourceLine) -> String {
-    let function = crate::program::brief_name(&place.function);
+    let function = crate::program::shorten_name(&place.function);
     format!("{}:{} in {function}", file_name(&place.file), place.line)
 }
 

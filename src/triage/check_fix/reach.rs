@@ -65,11 +65,9 @@ impl Reach<'_> {
     ) -> Option<String> {
         let has = |symbols: &[Symbol], name: &str| symbols.iter().any(|symbol| symbol.name == name);
         let modules = self.matching.new.program.modules();
-        let is_linked =
-            |name: &str| (modules.iter()).any(|module| module.analysis.elf.has_symbol(name));
+        let is_linked = |name: &str| (modules.iter()).any(|module| module.elf.has_symbol(name));
         let has_code = |name: &str| {
-            let mut analyses = modules.iter().map(|module| &module.analysis);
-            analyses.any(|own| {
+            modules.iter().any(|own| {
                 own.elf
                     .function_named(name)
                     .and_then(|start| own.code.index_of(start))

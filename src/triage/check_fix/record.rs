@@ -16,7 +16,7 @@ use crate::base::interrupt;
 use crate::base::pool::Deadline;
 use crate::base::sync::lock;
 use crate::engine::exec::{Crash, Error, Executor, Outcome, Subject};
-use crate::engine::probe::{Edges, Probes};
+use crate::engine::probe::{EdgeMap, Probes};
 use crate::methods::augment::search::neighbours;
 use crate::program::Address;
 use crate::session::Crash as Original;
@@ -160,8 +160,8 @@ impl Record {
             .take(crash.telling_frames)
             .flat_map(frames);
         let symbol = |frame: &Address| {
-            let elf = &program.modules()[frame.module as usize].analysis.elf;
-            elf.function_around(frame.offset).map(str::to_owned)
+            let elf = &program.modules()[frame.module as usize].elf;
+            elf.function_containing(frame.offset).map(str::to_owned)
         };
         let innermost = crash.stack.first();
         let called = || match &*crash.kind {
@@ -184,7 +184,7 @@ impl Record {
 /// status is other than 0 and then by its index.
 fn run_passing(
     subject: &Subject,
-    edges: &Edges<'_>,
+    edges: &EdgeMap<'_>,
     inputs: &[&[u8]],
     deadline: Deadline,
 ) -> Result<BTreeMap<(bool, usize), Vec<u32>>, Error> {

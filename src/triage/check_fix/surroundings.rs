@@ -183,7 +183,7 @@ pub fn is_unchanged(analysis: &Analysis, program: &Program) -> bool {
         analysis.record().is_some() || modified.ok() >= start
     };
     let (executable, libraries) = (&program.modules()[0], &program.modules()[1..]);
-    !libraries.iter().any(may_be_new) && sha256(executable.analysis.elf.bytes()) == *program_sha256
+    !libraries.iter().any(may_be_new) && sha256(executable.elf.bytes()) == *program_sha256
 }
 
 #[cfg(test)]

@@ -7,7 +7,7 @@ use nix::libc::user_regs_struct;
 
 use super::tracee::Memory;
 use crate::engine::exec::crash::MAX_FRAMES;
-use crate::program::{Frame, Program, UnwindTable, read_elf};
+use crate::program::{FrameRegisters, Program, UnwindTable, read_elf};
 
 /// Keeps the unwind tables of the files that it has met.
 #[derive(Default)]
@@ -25,14 +25,14 @@ impl Unwinder {
     ) -> Vec<u64> {
         let mappings = memory.mappings().unwrap_or_default();
         let read = |address: u64| memory.read_word(address);
-        let mut frame = Frame([
+        let mut frame = FrameRegisters([
             r.rax, r.rdx, r.rcx, r.rbx, r.rsi, r.rdi, r.rbp, r.rsp, r.r8, r.r9, r.r10, r.r11,
             r.r12, r.r13, r.r14, r.r15, r.rip,
         ]);
         let mut stack = Vec::new();
         while stack.len() < MAX_FRAMES {
             // A return address may belong to the next line, or the next function.
-            let pc = frame.0[Frame::PC].wrapping_sub(u64::from(!stack.is_empty()));
+            let pc = frame.0[FrameRegisters::PC].wrapping_sub(u64::from(!stack.is_empty()));
             stack.push(pc);
             let caller = match mappings.iter().find(|mapping| mapping.range.contains(&pc)) {
                 Some(mapping) => {
@@ -48,7 +48,8 @@ impl Unwinder {
                 }
                 // A call through a bad pointer has only pushed its return address.
                 None if stack.len() == 1 => read(r.rsp).map(|return_address| {
-                    (frame.0[Frame::PC], frame.0[Frame::SP]) = (return_address, r.rsp + 8);
+                    (frame.0[FrameRegisters::PC], frame.0[FrameRegisters::SP]) =
+                        (return_address, r.rsp + 8);
                     frame
                 }),
                 None => None,
@@ -64,7 +65,7 @@ impl Unwinder {
 fn load(program: &Program, path: &Path) -> Option<UnwindTable> {
     let mut modules = program.modules().iter();
     match modules.find(|module| module.path.canonicalize().is_ok_and(|real| real == path)) {
-        Some(module) => Some(UnwindTable::new(&module.analysis.elf)),
+        Some(module) => Some(UnwindTable::new(&module.elf)),
         None => read_elf(path).ok().map(|elf| UnwindTable::new(&elf)),
     }
 }

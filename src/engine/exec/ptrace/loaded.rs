@@ -18,7 +18,7 @@ pub fn run_to_entry<'a>(
     let memory = Memory::of(tracee.id)?;
     let entry = Address {
         module: 0,
-        offset: program.modules()[0].analysis.elf.entry,
+        offset: program.modules()[0].elf.entry,
     };
     let entry = Loaded::find(&memory, program)?
         .run_time(entry)
@@ -62,7 +62,7 @@ impl<'a> Loaded<'a> {
                 mapping
                     .range
                     .start
-                    .wrapping_sub(module.analysis.elf.span.start & !0xfff),
+                    .wrapping_sub(module.elf.span.start & !0xfff),
             )
         });
         Ok(Self {
@@ -85,15 +85,10 @@ impl<'a> Loaded<'a> {
             .zip(&self.biases)
             .find_map(|((number, module), bias)| {
                 let offset = address.wrapping_sub((*bias)?);
-                module
-                    .analysis
-                    .elf
-                    .span
-                    .contains(&offset)
-                    .then_some(Address {
-                        module: number,
-                        offset,
-                    })
+                module.elf.span.contains(&offset).then_some(Address {
+                    module: number,
+                    offset,
+                })
             })
     }
 
@@ -106,7 +101,7 @@ impl<'a> Loaded<'a> {
         const DT_DEBUG: u64 = 21;
         /// Where `struct r_debug` has `r_brk`.
         const HOOK_AT: u64 = 16;
-        let sections = &self.program.modules()[0].analysis.elf.sections;
+        let sections = &self.program.modules()[0].elf.sections;
         let dynamic = sections.iter().find(|it| it.name == ".dynamic")?;
         let entries = dynamic.addresses.clone().step_by(16);
         let entry = entries

@@ -38,7 +38,7 @@ use super::process::sanitizers::Signals;
 use super::process::scratch::Scratch;
 use super::timeout::latest_end;
 use super::{Doing, Error, Outcome, Sink};
-use crate::engine::probe::{Probes, extend_path};
+use crate::engine::probe::{Probes, extend_path_hash};
 use crate::program::{Address, Program};
 
 /// Raises SIGILL, and leaves the instruction pointer where it is.
@@ -310,7 +310,8 @@ impl<'a> Tracer<'a> {
         match self.probes {
             Probes::Coverage => self.counters[counter] = self.counters[counter].wrapping_add(1),
             Probes::Path => {
-                (self.counters[counter], self.hash) = (1, extend_path(self.hash, counter as u32))
+                (self.counters[counter], self.hash) =
+                    (1, extend_path_hash(self.hash, counter as u32))
             }
             _ => sink(&[counter as u32]),
         }

@@ -43,7 +43,7 @@ pub fn values(launcher: &Launcher, program: &Program, input: &[u8]) -> Vec<(u32,
         let mut before = ptrace::getregs(thread).unwrap();
         before.rip -= 1;
         let address = loaded.link_time(before.rip).unwrap();
-        let elf = &program.modules()[address.module as usize].analysis.elf;
+        let elf = &program.modules()[address.module as usize].elf;
         memory
             .write(before.rip, &elf.bytes_at(address.offset)[..1])
             .unwrap();

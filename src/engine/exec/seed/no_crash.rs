@@ -10,10 +10,7 @@ use crate::engine::exec::{Harness, Outcome, Subject};
 
 /// `run` is one of `input` that did not crash.
 pub fn explain(subject: &Subject, input: &[u8], run: &PlainRun) -> String {
-    let (launcher, elf) = (
-        subject.launcher(),
-        &subject.program().modules()[0].analysis.elf,
-    );
+    let (launcher, elf) = (subject.launcher(), &subject.program().modules()[0].elf);
     let stderr = String::from_utf8_lossy(&run.stderr);
     let passed = matches!(run.outcome, Outcome::Pass(_));
     let oversized = run.is_oversized();
@@ -109,7 +106,7 @@ pub fn explain(subject: &Subject, input: &[u8], run: &PlainRun) -> String {
 /// For an input that has a crash of this `kind` in our fixed layout, and in none of so many `runs`
 /// like the user's.
 pub fn explain_layout(subject: &Subject, kind: &str, runs: u32) -> String {
-    let options = match subject.program().modules()[0].analysis.elf.has_asan {
+    let options = match subject.program().modules()[0].elf.has_asan {
         true => "ASAN_OPTIONS=malloc_context_size=0 ",
         false => "",
     };
@@ -156,7 +153,7 @@ fn crashes_without_files(subject: &Subject, input: &[u8]) -> bool {
 
 /// False if the program has no LeakSanitizer to say.
 pub fn leaks(subject: &Subject, input: &[u8]) -> bool {
-    let elf = &subject.program().modules()[0].analysis.elf;
+    let elf = &subject.program().modules()[0].elf;
     if !elf.has_asan && !elf.has_symbol("__lsan_init") {
         return false;
     }

@@ -164,7 +164,7 @@ pub fn repeat(
     };
     // Older sanitizers cannot start in some layouts of a kernel with much randomness, and then
     // fault or hang without a report.
-    let elf = &subject.program().modules()[0].analysis.elf;
+    let elf = &subject.program().modules()[0].elf;
     let may_fail = launcher.random_addresses && (elf.has_asan || elf.has_symbol("__msan_init"));
     let shows_nothing = match &run.outcome {
         Outcome::Pass(_) => false,

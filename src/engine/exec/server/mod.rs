@@ -30,7 +30,7 @@ use super::process::scratch::Scratch;
 use super::timeout::{has_passed, latest_end};
 use super::{Error, Outcome, Sink};
 use crate::base::{interrupt, progress};
-use crate::engine::probe::{Probes, Setting};
+use crate::engine::probe::{Probes, SwitchSetting};
 
 /// Of a start-up that streams more words than this, only the end is kept.
 const LONGEST_START_UP: usize = 64 << 20;
@@ -264,7 +264,7 @@ impl<'a> Server<'a> {
         &self.recording
     }
 
-    pub fn set_switches(&mut self, setting: Option<Setting>) {
+    pub fn set_switches(&mut self, setting: Option<SwitchSetting>) {
         self.recording.set_switches(&self.channel.shared, setting);
     }
 

@@ -8,7 +8,7 @@ use nix::fcntl::SealFlag;
 
 use crate::engine::exec::process::memory_file;
 use crate::engine::exec::{Doing, Error};
-use crate::engine::probe::{Image, Layout, Probes, rewrite};
+use crate::engine::probe::{Image, ProbeLayout, Probes, rewrite};
 use crate::program::{Module, Program};
 
 static RUNTIME: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/runtime.so"));
@@ -20,14 +20,14 @@ type Header = [u64; 15];
 /// The program with one kind of probes. Every worker shares it.
 pub struct Plan {
     pub probes: Probes,
-    pub layout: Layout,
+    pub layout: ProbeLayout,
     pub file: File,
     pub runtime: File,
 }
 
 impl Plan {
     pub fn new(program: &Program, probes: &Probes) -> Result<Self, Error> {
-        let layout = Layout::new(program, probes);
+        let layout = ProbeLayout::new(program, probes);
         let (file, mut runtime) = (
             memory_file::create("plan")?,
             memory_file::create("rcabench-runtime")?,
@@ -74,7 +74,7 @@ struct Writer<'a> {
 
 impl Writer<'_> {
     fn module(&mut self, module: &Module, image: &Image) -> io::Result<Header> {
-        let (identity, span) = (fs::metadata(&module.path)?, &module.analysis.elf.span);
+        let (identity, span) = (fs::metadata(&module.path)?, &module.elf.span);
         let Image {
             assembled,
             patches,

@@ -42,14 +42,14 @@ pub const ALL_NOTES: u64 = 31;
 
 /// An address as the runtime knows it: the module in the high half, the offset in the low.
 pub fn frame(program: &Program, address: Address) -> u64 {
-    let span = &program.modules()[address.module as usize].analysis.elf.span;
+    let span = &program.modules()[address.module as usize].elf.span;
     u64::from(address.module) << 32 | address.offset.wrapping_sub(span.start) & 0xffff_ffff
 }
 
 /// The reverse of [`frame`], if the module exists.
 pub fn address(program: &Program, frame: u64) -> Option<Address> {
     let module = (frame >> 32) as u32;
-    let span = &program.modules().get(module as usize)?.analysis.elf.span;
+    let span = &program.modules().get(module as usize)?.elf.span;
     let offset = span.start.checked_add(frame & 0xffff_ffff)?;
     Some(Address { module, offset })
 }

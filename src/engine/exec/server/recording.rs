@@ -4,7 +4,9 @@
 
 use super::protocol::{Field, INTACT};
 use super::shared::{LINE, Shared};
-use crate::engine::probe::{GUARD, HASH, Layout, SWITCH_SIZE, Setting};
+use crate::engine::probe::{
+    GUARD_OFFSET, PATH_HASH_OFFSET, ProbeLayout, SWITCH_SIZE, SwitchSetting,
+};
 
 /// The least and greatest value of a site in one run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,7 +24,7 @@ const PATROLLED: usize = 128;
 type Slot = [Field; 2];
 
 pub struct Recording {
-    layout: Layout,
+    layout: ProbeLayout,
     start_counters: Vec<[u8; LINE]>,
     /// Which of those lines hold only zeros. Most do, and need not be read to be compared with.
     starts_blank: Vec<bool>,
@@ -39,9 +41,9 @@ pub struct Recording {
 
 impl Recording {
     /// Readies the data for a program that is about to start.
-    pub fn new(layout: &Layout, shared: &Shared) -> Self {
+    pub fn new(layout: &ProbeLayout, shared: &Shared) -> Self {
         slots(layout, shared).iter().for_each(clear);
-        header(shared, GUARD).set(INTACT);
+        header(shared, GUARD_OFFSET).set(INTACT);
         let zeros = vec![[0; LINE]; layout.counters.len() / LINE];
         Self {
             layout: layout.clone(),
@@ -68,18 +70,18 @@ impl Recording {
             .map(|it| *it == [0; LINE])
             .collect();
         self.counters.clone_from(&self.start_counters);
-        self.start_hash = header(shared, HASH).get();
+        self.start_hash = header(shared, PATH_HASH_OFFSET).get();
         self.collect(shared);
         self.start_values = std::mem::take(&mut self.values);
     }
 
     /// Whether the data shows no sign of a wild write.
     pub fn is_intact(&self, shared: &Shared) -> bool {
-        header(shared, GUARD).get() == INTACT && self.piece_size(shared).is_some()
+        header(shared, GUARD_OFFSET).get() == INTACT && self.piece_size(shared).is_some()
     }
 
     /// Turns all switches off but for `setting`'s.
-    pub fn set_switches(&self, shared: &Shared, setting: Option<Setting>) {
+    pub fn set_switches(&self, shared: &Shared, setting: Option<SwitchSetting>) {
         let switches = shared.fields(&self.layout.switches);
         switches.iter().for_each(|field| field.set(0));
         if let Some(it) = setting {
@@ -99,8 +101,8 @@ impl Recording {
     /// Takes what the run that has just ended has recorded, and puts the data back to the start.
     pub fn collect(&mut self, shared: &Shared) {
         self.collect_counters(shared);
-        self.hash = header(shared, HASH).get();
-        header(shared, HASH).set(self.start_hash);
+        self.hash = header(shared, PATH_HASH_OFFSET).get();
+        header(shared, PATH_HASH_OFFSET).set(self.start_hash);
         self.collect_values(shared);
         self.patrol(shared);
     }
@@ -197,7 +199,7 @@ fn header(shared: &Shared, offset: usize) -> &Field {
     &shared.fields(&(0..LINE))[offset / 8]
 }
 
-fn slots<'a>(layout: &Layout, shared: &'a Shared) -> &'a [Slot] {
+fn slots<'a>(layout: &ProbeLayout, shared: &'a Shared) -> &'a [Slot] {
     shared.fields(&layout.extremes).as_chunks().0
 }
 
@@ -207,7 +209,7 @@ fn clear(slot: &Slot) {
 }
 
 /// Calls `visit` with each site that is marked as reached, in order, and takes the marks away.
-fn take_reached(layout: &Layout, shared: &Shared, mut visit: impl FnMut(u32)) {
+fn take_reached(layout: &ProbeLayout, shared: &Shared, mut visit: impl FnMut(u32)) {
     for (index, line) in shared.lines(&layout.reached).iter().enumerate() {
         if line.holds(&[0; LINE]) {
             continue;

@@ -99,7 +99,7 @@ impl Setup<'_> {
 fn describe_entries(launcher: &Launcher, program: &Program, control: &Control) {
     let encode = |address: Option<Address>| address.map_or(0, |it| frame(program, it));
     if launcher.options.harness == Harness::Libfuzzer {
-        let elf = &program.modules()[0].analysis.elf;
+        let elf = &program.modules()[0].elf;
         let function = |name| {
             encode(
                 elf.function_named(name)

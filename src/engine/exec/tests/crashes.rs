@@ -175,9 +175,9 @@ fn a_large_program_keeps_only_the_functions_near_the_crashing_run() {
         whole.unwrap().confirm_and_narrow(0).unwrap()
     };
     let has = |subject: &Subject, function: &str| {
-        let analysis = &subject.program().modules()[0].analysis;
-        let start = analysis.elf.function_named(function).unwrap();
-        analysis.code.index_of(start).is_some()
+        let module = &subject.program().modules()[0];
+        let start = module.elf.function_named(function).unwrap();
+        module.code.index_of(start).is_some()
     };
     // This input crashes in main, which could have called run, which could have called recurse.
     let subject = narrowed(b"!");

@@ -7,7 +7,7 @@ use super::{ASAN, PATIENCE, assert_like_plain, build, subject};
 use crate::engine::exec::ptrace::{Tracer, stepping};
 use crate::engine::exec::testing::source;
 use crate::engine::exec::{Options, Subject};
-use crate::engine::probe::{Probes, Sighting, Switches, Watched};
+use crate::engine::probe::{Probes, Switches, WatchEvent, WatchList};
 
 const INPUTS: [&[u8]; 5] = [
     b"",
@@ -19,7 +19,7 @@ const INPUTS: [&[u8]; 5] = [
 
 fn watch_all(subject: &Subject) -> Probes {
     let sites = (0..subject.program().sites().len() as u32).collect();
-    Probes::Watch(Arc::new(Watched {
+    Probes::Watch(Arc::new(WatchList {
         sites,
         branches: (0..subject.program().branches().len() as u32).collect(),
     }))
@@ -204,9 +204,9 @@ fn same_values(compiler: &str) {
         let mut watched = Vec::new();
         let mut sink = |words: &[u32]| {
             watched.extend(
-                Watched::decode(words).filter_map(|sighting| match sighting {
-                    Sighting::Value { site, value } => Some((site, value)),
-                    Sighting::Edge { .. } => None,
+                WatchList::decode(words).filter_map(|sighting| match sighting {
+                    WatchEvent::Value { site, value } => Some((site, value)),
+                    WatchEvent::Edge { .. } => None,
                 }),
             );
         };

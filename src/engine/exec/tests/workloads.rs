@@ -35,7 +35,7 @@ fn a_real_program_does_the_same_under_probes() {
     assert!(matches!(plain.outcome, Outcome::Pass(_)), "{complaints}");
     assert!(!plain.stdout.is_empty(), "{complaints}");
     let modules = subject.program().modules();
-    let instructions: usize = modules.iter().map(|it| it.analysis.code.steps.len()).sum();
+    let instructions: usize = modules.iter().map(|it| it.code.len()).sum();
     println!(
         "{instructions} instructions in {} modules; {:?} with {} bytes of output",
         modules.len(),

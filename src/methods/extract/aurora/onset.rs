@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::engine::exec::{Error, Executor, Outcome};
-use crate::engine::probe::{Probes, Sighting, Watched};
+use crate::engine::probe::{Probes, WatchEvent, WatchList};
 use crate::methods::corpus::Label;
 use crate::methods::extract::predicates::Predicate;
 use crate::methods::extract::replay::{Observer, Replay};
@@ -55,32 +55,34 @@ impl<'a> Watch<'a> {
         }
     }
 
-    fn watched(&self) -> Watched {
+    fn watched(&self) -> WatchList {
         let ids = |table: &[Option<u32>]| {
             let used = (0..).zip(table).filter(|(_, index)| index.is_some());
             used.map(|(id, _)| id).collect()
         };
-        Watched {
+        WatchList {
             sites: ids(&self.by_site),
             branches: ids(&self.by_branch),
         }
     }
 
     /// The index of the predicate that a sighting bears on.
-    fn concerned(&self, sighting: Sighting) -> Option<usize> {
+    fn concerned(&self, sighting: WatchEvent) -> Option<usize> {
         let index = match sighting {
-            Sighting::Value { site, .. } => self.by_site.get(site as usize),
-            Sighting::Edge { branch, .. } => self.by_branch.get(branch as usize),
+            WatchEvent::Value { site, .. } => self.by_site.get(site as usize),
+            WatchEvent::Edge { branch, .. } => self.by_branch.get(branch as usize),
         };
         index?.map(|index| index as usize)
     }
 
-    fn is_met(&self, index: usize, sighting: Sighting) -> bool {
+    fn is_met(&self, index: usize, sighting: WatchEvent) -> bool {
         match (self.predicates[index], sighting) {
-            (Predicate::Value { test, .. }, Sighting::Value { value, .. }) => {
+            (Predicate::Value { test, .. }, WatchEvent::Value { value, .. }) => {
                 test.is_met_by(self.pointers.fold(value))
             }
-            (Predicate::Branch { test, .. }, Sighting::Edge { taken, .. }) => test.is_met_by(taken),
+            (Predicate::Branch { test, .. }, WatchEvent::Edge { taken, .. }) => {
+                test.is_met_by(taken)
+            }
             _ => false,
         }
     }
@@ -109,7 +111,7 @@ impl<'a> Onsets<'a> {
         self.met = 0;
     }
 
-    fn see(&mut self, sighting: Sighting) {
+    fn see(&mut self, sighting: WatchEvent) {
         if let Some(index) = self.watch.concerned(sighting)
             && self.places[index].is_none()
             && self.watch.is_met(index, sighting)
@@ -131,7 +133,7 @@ impl Observer for Onsets<'_> {
     fn run(&mut self, executor: &mut Executor<'_>, input: &[u8]) -> Result<Outcome, Error> {
         self.begin_run();
         executor.trace(input, &mut |words| {
-            Watched::decode(words).for_each(|sighting| self.see(sighting));
+            WatchList::decode(words).for_each(|sighting| self.see(sighting));
         })
     }
 
@@ -160,8 +162,8 @@ mod tests {
             },
         ];
         let watch = Watch::new(&predicates, Pointers(&[]));
-        let value = |value| Sighting::Value { site: 5, value };
-        let edge = |branch, taken| Sighting::Edge { branch, taken };
+        let value = |value| WatchEvent::Value { site: 5, value };
+        let edge = |branch, taken| WatchEvent::Edge { branch, taken };
         let mut onsets = Onsets::new(&watch);
         for run in [
             // The branch is first of two (0) and the flag second (1/2); repeats do not count.

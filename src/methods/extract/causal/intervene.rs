@@ -7,7 +7,7 @@ use super::inquiry::Inquiry;
 use super::observations::Observations;
 use super::score::Leader;
 use crate::engine::exec::{Crash, Error, Forcer, Outcome};
-use crate::engine::probe::{Setting, Switches};
+use crate::engine::probe::{SwitchSetting, Switches};
 use crate::methods::extract::predicates::Predicate;
 use crate::methods::extract::replay::Replay;
 use crate::program::{Address, SiteKind};
@@ -91,7 +91,7 @@ impl Inquiry<'_> {
         let mut verdicts = Vec::new();
         for trial in trials.into_iter().take_while(|_| !replay.is_late()) {
             let switch = switches.0.partition_point(|&it| it < trial.address);
-            let setting = Setting {
+            let setting = SwitchSetting {
                 switch,
                 execution: executions[switch].saturating_sub(trial.later),
                 value: match trial.change {

@@ -5,7 +5,7 @@ use super::{Finding, wording};
 use crate::methods::extract::tally::Tally;
 use crate::methods::extract::values::{Bucket, Extreme, Pointers, Side, SiteValues, Threshold};
 use crate::methods::rank::evidence::{Bin, Condition};
-use crate::program::{Address, Named, Program};
+use crate::program::{Address, NamedValue, Program};
 
 /// For each stretch of values in which the predicate holds, or fails.
 const MOST_BINS: usize = 5;
@@ -54,7 +54,7 @@ pub fn condition(
 }
 
 struct Value<'a> {
-    named: Option<Named>,
+    named: Option<NamedValue>,
     width: u8,
     pointers: Pointers<'a>,
     seen: &'a SiteValues,
@@ -201,7 +201,7 @@ mod tests {
         let (threshold, _) = fit(seen.of(Extreme::Least), side, seen.reached()).unwrap();
         let expression = "n".to_owned();
         let value = Value {
-            named: Some(Named { expression, kind }),
+            named: Some(NamedValue { expression, kind }),
             width: 8,
             pointers: Pointers(std::slice::from_ref(&(5000..6000))),
             seen: &seen,

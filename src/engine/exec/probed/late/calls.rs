@@ -34,7 +34,7 @@ impl<'a> Call<'a> {
         let argument = |register: Register| {
             tracker
                 .get(register)
-                .filter(|_| tracker.set.meets(Registers::of(register)))
+                .filter(|_| tracker.set.intersects(Registers::containing(register)))
         };
         Self {
             name: operation.callee,
@@ -86,7 +86,10 @@ impl<'a> Tracker<'a> {
             let size = (operation.instruction.memory_size().size() as u64)
                 .saturating_mul(values[3].max(1));
             let touches = |(register, start): (Register, u64)| {
-                operation.step.reads.meets(Registers::of(register))
+                operation
+                    .step
+                    .reads
+                    .intersects(Registers::containing(register))
                     && self.find(start, size).is_some()
             };
             let involved = self.depends(operation.step.reads)

@@ -57,7 +57,7 @@ impl<'a> Tracker<'a> {
     pub fn new(program: &'a Program, length: u64) -> Self {
         Self {
             length,
-            has_asan: program.modules()[0].analysis.elf.has_asan,
+            has_asan: program.modules()[0].elf.has_asan,
             file: File::Unopened,
             registers: [None; 16],
             memory: Vec::new(),
@@ -103,7 +103,7 @@ impl<'a> Tracker<'a> {
             self.shortest = self.shortest.max(-offset);
         }
         self.registers[register.full_register().number()] = Some(value);
-        self.dependent |= Registers::of(register);
+        self.dependent |= Registers::containing(register);
     }
 
     pub(super) fn forget(&mut self, registers: Registers) {
@@ -114,7 +114,7 @@ impl<'a> Tracker<'a> {
     }
 
     pub(super) fn depends(&self, registers: Registers) -> bool {
-        self.dependent.meets(registers)
+        self.dependent.intersects(registers)
     }
 
     /// The first place that overlaps these bytes.
@@ -253,8 +253,8 @@ impl<'a> Tracker<'a> {
             None
         };
         let result = if loaded.is_some() || self.depends(step.reads) {
-            let addressing = Registers::of(instruction.memory_base())
-                | Registers::of(instruction.memory_index());
+            let addressing = Registers::containing(instruction.memory_base())
+                | Registers::containing(instruction.memory_index());
             if operation.recorded == Recorded::Address && self.depends(addressing) {
                 return self.terminate(address, operation);
             }
@@ -340,7 +340,7 @@ impl<'a> Tracker<'a> {
         let flags_matter = result.is_some()
             && operation
                 .live_after
-                .meets(operation.step.writes & Registers::FLAGS);
+                .intersects(operation.step.writes & Registers::FLAGS);
         if flags_matter { Err(Used) } else { Ok(result) }
     }
 
@@ -369,8 +369,8 @@ impl<'a> Follower<'a> for Tracker<'a> {
         self.finished |=
             self.call.take().is_some_and(|call| call.name.is_some()) && self.file != File::Unopened;
         let function = |address: Address| {
-            let (analysis, index) = self.program.locate(address)?;
-            Some((address.module, analysis.code.function_of(index).steps.start))
+            let (module, index) = self.program.locate(address)?;
+            Some((address.module, module.code.function_of(index).indices.start))
         };
         let left = self
             .jump

@@ -3,27 +3,27 @@
 use std::collections::HashSet;
 
 use super::layout::has_entry_counter;
-use crate::program::{Analysis, Flow, Program};
+use crate::program::{Flow, Module, Program};
 
 /// The functions that are called from outside the user's code in every run.
 const ROOTS: [&str; 2] = ["main", "LLVMFuzzerTestOneInput"];
 
 /// Where each counter of [`super::Probes::Coverage`] and [`super::Probes::Path`] leads.
-pub struct Edges<'a> {
+pub struct EdgeMap<'a> {
     program: &'a Program,
     /// The module and the instruction's index of each counter that follows those of the branches.
     entries: Vec<(u32, usize)>,
     counts_entries: bool,
 }
 
-impl<'a> Edges<'a> {
+impl<'a> EdgeMap<'a> {
     /// The ptrace engine counts only branches, and so gives `counts_entries` as false.
     pub fn new(program: &'a Program, counts_entries: bool) -> Self {
         let mut entries = Vec::new();
-        for (module, Analysis { code, .. }) in program.analyses() {
-            let steps = code.steps.iter().enumerate();
+        for Module { id, code, .. } in program.modules() {
+            let steps = code.instructions.iter().enumerate();
             let counted = steps.filter(|(_, step)| counts_entries && has_entry_counter(step));
-            entries.extend(counted.map(|(index, _)| (module, index)));
+            entries.extend(counted.map(|(index, _)| (*id, index)));
         }
         Self {
             program,
@@ -50,11 +50,11 @@ impl<'a> Edges<'a> {
     /// call on the way returns.
     pub fn instructions(&self, counter: u32) -> (u32, Vec<usize>) {
         let (module, mut pending) = self.starts(counter as usize);
-        let code = &self.program.modules()[module as usize].analysis.code;
+        let code = &self.program.modules()[module as usize].code;
         let mut seen = HashSet::new();
         let mut all = Vec::new();
         while let Some(index) = pending.pop() {
-            let Some(step) = code.steps.get(index).filter(|_| seen.insert(index)) else {
+            let Some(step) = code.instructions.get(index).filter(|_| seen.insert(index)) else {
                 continue;
             };
             all.push(index);
@@ -74,19 +74,19 @@ impl<'a> Edges<'a> {
     fn starts(&self, counter: usize) -> (u32, Vec<usize>) {
         let branches = self.program.branches();
         if let Some(&branch) = branches.get(counter / 2)
-            && let Some((Analysis { code, .. }, index)) = self.program.locate(branch)
+            && let Some((Module { code, .. }, index)) = self.program.locate(branch)
         {
             let next = match counter % 2 {
                 0 => Some(index + 1),
                 _ => code.jump_target(index),
             };
-            let entry = (!self.counts_entries).then(|| code.function_of(index).steps.start);
+            let entry = (!self.counts_entries).then(|| code.function_of(index).indices.start);
             return (branch.module, next.into_iter().chain(entry).collect());
         }
         if let Some(&(module, index)) = self.entries.get(counter - 2 * branches.len()) {
             return (module, vec![index]);
         }
-        let Analysis { elf, code, .. } = &self.program.modules()[0].analysis;
+        let Module { elf, code, .. } = &self.program.modules()[0];
         let root = |name: &&str| code.index_of(elf.function_named(name)?);
         (0, ROOTS.iter().filter_map(root).collect())
     }

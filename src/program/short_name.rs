@@ -6,7 +6,7 @@ use std::borrow::Cow;
 const LONGEST: usize = 60;
 
 /// A long C++ name without its parameters and the arguments of its templates.
-pub fn brief_name(function: &str) -> Cow<'_, str> {
+pub fn shorten_name(function: &str) -> Cow<'_, str> {
     if function.len() <= LONGEST {
         return function.into();
     }
@@ -45,7 +45,7 @@ mod tests {
             (format!("Box<{list}>::get()"), "Box<...>::get(...)"),
             (format!("a::operator<<({list})"), "a::operator<<(...)"),
         ] {
-            assert_eq!(brief_name(&name), brief);
+            assert_eq!(shorten_name(&name), brief);
         }
     }
 }

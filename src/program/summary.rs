@@ -28,7 +28,7 @@ pub enum Flow {
 
 /// What we keep of an instruction. The rest is decoded again when needed.
 #[derive(Clone, Copy, Debug)]
-pub struct Step {
+pub struct InstructionSummary {
     pub address: u64,
     pub length: u8,
     pub flow: Flow,
@@ -54,7 +54,7 @@ pub struct Step {
     pub needs: Registers,
 }
 
-impl Step {
+impl InstructionSummary {
     /// The address just after it.
     pub fn end(&self) -> u64 {
         self.address + u64::from(self.length)
@@ -62,7 +62,7 @@ impl Step {
 }
 
 /// `None` for a function that would not do the same elsewhere.
-pub fn decode_function(elf: &Elf, range: &Range<u64>) -> Option<Vec<Step>> {
+pub fn decode_function(elf: &Elf, range: &Range<u64>) -> Option<Vec<InstructionSummary>> {
     if elf.is_changed_by_loader(range) {
         return None;
     }
@@ -95,7 +95,10 @@ pub fn decode_function(elf: &Elf, range: &Range<u64>) -> Option<Vec<Step>> {
 }
 
 /// `None` for what cannot be moved elsewhere.
-fn describe(instruction: &Instruction, factory: &mut InstructionInfoFactory) -> Option<Step> {
+fn describe(
+    instruction: &Instruction,
+    factory: &mut InstructionInfoFactory,
+) -> Option<InstructionSummary> {
     let flow = match instruction.flow_control() {
         _ if instruction.is_invalid() || instruction.memory_base() == Register::EIP => return None,
         FlowControl::XbeginXabortXend => return None,
@@ -119,16 +122,16 @@ fn describe(instruction: &Instruction, factory: &mut InstructionInfoFactory) -> 
             && !matches!(instruction.mnemonic(), Mnemonic::Cmp | Mnemonic::Test);
     let mut kills = if by_count { Registers::NONE } else { writes };
     reads |= match instruction.mnemonic() {
-        Mnemonic::Syscall => Registers::of(Register::R10),
+        Mnemonic::Syscall => Registers::containing(Register::R10),
         // The older way to make a system call.
         Mnemonic::Int => Registers::GENERAL - Registers::TEMPORARY,
         // Without a shadow stack, these do nothing.
-        Mnemonic::Rdsspd | Mnemonic::Rdsspq => Registers::of(instruction.op0_register()),
+        Mnemonic::Rdsspd | Mnemonic::Rdsspq => Registers::containing(instruction.op0_register()),
         _ => Registers::NONE,
     };
     let mut pure = flow == Flow::Next;
     for used in info.used_registers() {
-        let register = Registers::of(used.register());
+        let register = Registers::containing(used.register());
         if !matches!(used.access(), OpAccess::Write | OpAccess::CondWrite) {
             reads |= register;
         }
@@ -146,7 +149,7 @@ fn describe(instruction: &Instruction, factory: &mut InstructionInfoFactory) -> 
                 && matches!(memory.base(), Register::RBP | Register::RSP)
                 && memory.index() == Register::None
         });
-    Some(Step {
+    Some(InstructionSummary {
         address: instruction.ip(),
         length: instruction.len() as u8,
         flow,
