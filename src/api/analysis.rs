@@ -8,8 +8,8 @@ use super::method::Step;
 use super::{Error, Explanation, Method};
 use crate::base::MAX_SECONDS;
 use crate::engine::exec::{Command, Options, Subject};
+use crate::methods::Chosen;
 use crate::methods::augment::{self, Augmentation};
-use crate::methods::external::Chosen;
 use crate::methods::extract::Extraction;
 use crate::session::{DEFAULT_TIME, Request};
 

@@ -4,10 +4,10 @@ use std::cmp::Ordering;
 use std::{fmt, io};
 
 use super::{Error, Explorer, Location, Runs, explorer};
-use crate::base::names::Unknown;
+use crate::base::names::UnknownName;
 use crate::engine::exec;
+use crate::methods::BuiltInMethods;
 use crate::methods::augment::{self, Augmentation, Campaign};
-use crate::methods::external::BuiltIn;
 use crate::methods::extract::{self, Extraction, Replay};
 use crate::methods::rank::Ranking;
 
@@ -43,7 +43,7 @@ impl Method {
         let found = all.iter().find(|it| it.name().eq_ignore_ascii_case(name));
         found.copied().ok_or_else(|| {
             let names: Vec<&str> = all.iter().map(Self::name).collect();
-            Error::invalid(Unknown::new("method", name, &names))
+            Error::invalid(UnknownName::new("method", name, &names))
         })
     }
 
@@ -104,8 +104,8 @@ impl Method {
 
     pub(crate) fn add_to(
         self,
-        methods: &mut BuiltIn,
-    ) -> Result<(), crate::methods::external::Error> {
+        methods: &mut BuiltInMethods,
+    ) -> Result<(), crate::methods::CatalogError> {
         methods.check_new_name(self.name())?;
         match self.step {
             Step::Augmentation(method) => methods.augmentations.push(method),

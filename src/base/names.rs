@@ -1,7 +1,5 @@
 //! Finding things by name, with a suggestion when the name is wrong.
 
-use crate::bench::target::Target;
-
 /// More names than this would bury the message.
 const MOST_LISTED: usize = 12;
 const LONGEST_NAME: usize = 200;
@@ -9,13 +7,13 @@ const LONGEST_NAME: usize = 200;
 /// A name that means nothing, with the nearest one that does.
 #[derive(Debug, thiserror::Error)]
 #[error("unknown {kind} `{name}`{advice}")]
-pub struct Unknown {
+pub struct UnknownName {
     kind: String,
     name: String,
     advice: String,
 }
 
-impl Unknown {
+impl UnknownName {
     pub fn new(kind: &str, name: &str, valid: &[impl AsRef<str>]) -> Self {
         let name = format!("{name:.LONGEST_NAME$}");
         let valid: Vec<&str> = valid.iter().map(AsRef::as_ref).collect();
@@ -34,13 +32,4 @@ impl Unknown {
             advice,
         }
     }
-}
-
-/// The name of one of a target's crashing inputs, as the target spells it.
-pub fn seed(target: &Target, name: &str) -> Result<String, Unknown> {
-    let valid = target.seed_names();
-    let exact = valid.iter().find(|it| **it == name);
-    let found = exact.or(valid.iter().find(|it| it.eq_ignore_ascii_case(name)));
-    let unknown = || Unknown::new(&format!("seed of {}:", target.id), name, &valid);
-    found.map(|it| it.to_string()).ok_or_else(unknown)
 }

@@ -1,15 +1,33 @@
 //! Reading and writing our JSON files, each of which carries the version of its format.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::disk;
+use super::disk::{self, IoContext, IoError};
 use super::text::{self, json};
-use crate::bench::Error;
 
 pub use super::disk::SCHEMA;
+
+/// A reason why a stored file could not be read.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Io(#[from] IoError),
+    #[error(transparent)]
+    Disk(#[from] disk::Error),
+    #[error("{path} is damaged: {cause}; repair it, or remove its folder and run again")]
+    Damaged { path: PathBuf, cause: String },
+}
+
+/// Returns a function that turns a complaint about the contents of `path` into an error.
+pub fn damaged<E: ToString>(path: &Path) -> impl FnOnce(E) -> Error {
+    move |cause| Error::Damaged {
+        path: path.to_owned(),
+        cause: cause.to_string(),
+    }
+}
 
 #[derive(Serialize)]
 struct Versioned<T> {
@@ -20,15 +38,17 @@ struct Versioned<T> {
 
 pub fn read<T: DeserializeOwned>(path: &Path) -> Result<T, Error> {
     let text = read_text(path)?;
-    let schema = json::schema(&text).map_err(Error::damaged(path))?;
+    let schema = json::schema(&text).map_err(damaged(path))?;
     if schema > SCHEMA {
         return Err(disk::Error::TooNew(path.to_owned(), schema).into());
     }
-    json::parse(&text).map_err(Error::damaged(path))
+    json::parse(&text).map_err(damaged(path))
 }
 
 pub fn read_text(path: &Path) -> Result<String, Error> {
-    text::read(path, text::GENERATED_MIB).map_err(Error::io("read", path))
+    text::read(path, text::GENERATED_MIB)
+        .io_context("read", path)
+        .map_err(Into::into)
 }
 
 pub fn to_json(content: &impl Serialize) -> String {

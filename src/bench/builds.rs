@@ -11,7 +11,8 @@ use super::target::{Build, Target};
 use super::trial::{Run, Settings};
 use crate::base::interrupt;
 use crate::engine::exec::{Command, Subject};
-use crate::methods::external::{External, Occasion};
+use crate::methods::MethodContext;
+use crate::methods::external::ExternalMethod;
 use crate::session::provenance::Provenance;
 
 /// By the target's id. One that failed to build is absent.
@@ -68,7 +69,7 @@ impl Builds {
 impl Programs {
     pub fn build<'a>(
         target: &Target,
-        methods: impl IntoIterator<Item = &'a External>,
+        methods: impl IntoIterator<Item = &'a ExternalMethod>,
     ) -> Result<Self, Error> {
         let (usual, mut own) = (target.build()?.command, BTreeMap::new());
         for method in methods {
@@ -96,16 +97,24 @@ impl Programs {
     }
 
     /// What a method needs to know of the target.
-    pub fn occasion(&self, method: Option<&External>) -> Result<Occasion<'_>, Error> {
+    pub fn method_context(
+        &self,
+        method: Option<&ExternalMethod>,
+    ) -> Result<MethodContext<'_>, Error> {
         let own_build = match method.and_then(|it| self.own.get_key_value(it.name())) {
-            Some((name, Err(why))) => return Err(Error::OwnBuild(name.clone(), why.clone())),
+            Some((name, Err(why))) => {
+                return Err(Error::OwnBuild(
+                    name.clone(),
+                    crate::base::disk::ToolOutput(why.clone()),
+                ));
+            }
             Some((_, Ok(command))) => Some(command),
             None => None,
         };
-        Ok(Occasion {
+        Ok(MethodContext {
             own_build,
             examples: Some(&self.id),
-            ..Occasion::default()
+            ..MethodContext::default()
         })
     }
 }

@@ -7,9 +7,10 @@ use crate::bench::target::Target;
 use crate::engine::exec::{Options, Subject};
 use crate::methods::augment::{self, Budget};
 use crate::methods::corpus::Label;
+use crate::methods::external::ExternalMethod;
 use crate::methods::external::release::{OLDEST, WITH_DEPENDENCIES};
-use crate::methods::external::{Augmenter, External, Extractor, Kind, Methods, Occasion};
 use crate::methods::rank::Ranking;
+use crate::methods::{Augmenter, Extractor, MethodCatalog, MethodContext, MethodKind};
 
 /// What an augmentation is given, and the runs that make an extraction's corpus.
 const SECONDS: u64 = 3;
@@ -17,7 +18,7 @@ const EXECUTIONS: u64 = 500;
 
 /// Says what the release delivered, and adds to `notes` what works but may not be meant.
 pub fn check(
-    methods: &Methods,
+    methods: &MethodCatalog,
     name: &str,
     target: &Target,
     options: &Options,
@@ -29,18 +30,18 @@ pub fn check(
     let command = target.build()?.command;
     let own_build = method.build().map(|it| target.build_with(it)).transpose()?;
     let subject = Subject::prepare(command, target.seed(None)?, options.clone())?;
-    let occasion = Occasion {
+    let context = MethodContext {
         own_build: own_build.as_ref().map(|it| &it.command),
         examples: Some(&target.id),
-        ..Occasion::default()
+        ..MethodContext::default()
     };
     let mut budget = Budget {
         time: Some(Duration::from_secs(SECONDS)),
         executions: None,
         rng_seed: 0,
     };
-    if method.release.kind == Kind::Augmentation {
-        let (corpus, _) = Augmenter::External(method).run(&subject, budget, occasion)?;
+    if method.release.kind == MethodKind::Augmentation {
+        let (corpus, _) = Augmenter::External(method).run(&subject, budget, context)?;
         let (crashing, passing) = (corpus.count(Label::Crash) - 1, corpus.count(Label::Pass));
         if passing == 0 {
             notes.push("it made no passing input, and extractions compare with those".to_owned());
@@ -51,13 +52,13 @@ pub fn check(
     }
     budget.executions = Some(EXECUTIONS);
     let (corpus, _) = augment::DEFAULT.run(&subject, budget)?;
-    let ranking = Extractor::External(method).run(&subject, &corpus, occasion)?;
+    let ranking = Extractor::External(method).run(&subject, &corpus, context)?;
     notes.extend(doubts(&ranking));
     let (mode, findings) = (method.mode.name(), ranking.suspects.len());
     Ok(format!("findings in mode {mode}: {findings}"))
 }
 
-fn remarks(method: &External) -> Vec<String> {
+fn remarks(method: &ExternalMethod) -> Vec<String> {
     let release = &method.release;
     let ignored = release.ignored.iter();
     let mut notes: Vec<String> = ignored.map(|it| format!("ignored: {it}")).collect();

@@ -22,15 +22,14 @@ mod stored_ranking;
 pub mod target;
 pub mod trial;
 
-use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
+use crate::base::disk::IoError;
 use crate::base::yaml;
-use crate::base::{disk, progress};
+use crate::base::{disk, progress, stored};
 use crate::engine::exec;
-use crate::methods::external;
 use crate::methods::rank::GroundTruth;
-use crate::methods::{corpus, rank};
+use crate::methods::{self, corpus, rank};
 use crate::program::Program;
 
 #[derive(Debug, thiserror::Error)]
@@ -44,24 +43,20 @@ pub enum Error {
     #[error(transparent)]
     Target(#[from] target::Error),
     #[error(transparent)]
-    Methods(#[from] external::Error),
+    Catalog(#[from] methods::CatalogError),
     #[error(transparent)]
     Cluster(#[from] cluster::Error),
     /// As another process has recorded it.
     #[error("{0}")]
-    Recorded(String),
-    #[error("{0}: {1}")]
-    Method(String, Box<external::Error>),
+    Recorded(#[source] disk::ToolOutput),
+    #[error(transparent)]
+    Method(methods::ExternalFailure),
     #[error("{0} needs a build of its own: {1}")]
-    OwnBuild(String, String),
-    #[error("cannot {action} {path}: {cause}")]
-    Io {
-        action: &'static str,
-        path: PathBuf,
-        cause: io::Error,
-    },
-    #[error("{path} is damaged: {cause}; repair it, or remove its folder and run again")]
-    Damaged { path: PathBuf, cause: String },
+    OwnBuild(String, #[source] disk::ToolOutput),
+    #[error(transparent)]
+    Io(#[from] IoError),
+    #[error(transparent)]
+    Stored(#[from] stored::Error),
     #[error("the accepted lines of {0}: {1}")]
     Truth(String, rank::Error),
     #[error("{0}: {1}")]
@@ -99,27 +94,22 @@ pub enum Error {
 }
 
 impl Error {
-    pub fn io(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
-        move |cause| Self::Io {
-            action,
-            path: path.to_owned(),
-            cause,
-        }
-    }
-
     /// Whether the fault lies with the disk, and says nothing of a method or a target.
     pub fn is_disk_fault(&self) -> bool {
-        matches!(self, Self::Disk(_) | Self::Corpus(corpus::Error::Disk(_))) || self.is_full_disk()
+        matches!(
+            self,
+            Self::Disk(_)
+                | Self::Stored(stored::Error::Disk(_))
+                | Self::Corpus(corpus::Error::Disk(_))
+        ) || disk::is_full(self)
     }
+}
 
-    pub fn is_full_disk(&self) -> bool {
-        disk::tells_of_full_disk(&self.to_string())
-    }
-
-    pub fn damaged<E: ToString>(path: &Path) -> impl FnOnce(E) -> Self {
-        move |cause| Self::Damaged {
-            path: path.to_owned(),
-            cause: cause.to_string(),
+impl From<methods::Error> for Error {
+    fn from(error: methods::Error) -> Self {
+        match error {
+            methods::Error::Exec(error) => Self::Exec(error),
+            methods::Error::External(failure) => Self::Method(failure),
         }
     }
 }

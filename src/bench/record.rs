@@ -12,7 +12,7 @@ use super::stored_ranking::StoredRanking;
 use super::target::Build;
 use crate::base::disk::{self, Layout};
 use crate::base::stored;
-use crate::methods::external::Stamp;
+use crate::methods::external::ReleaseStamp;
 use crate::methods::rank::{Metrics, Ranking};
 use crate::session::exploration::{Origin, is_runners_output};
 use crate::session::provenance::Provenance;
@@ -31,8 +31,6 @@ pub const LAYOUT: Layout = Layout::new(
 
 /// The augmentation or seed of a corpus that does not name its own.
 pub const UNNAMED: &str = "stored";
-/// The augmentation of a trial that has no corpus.
-pub const NO_CORPUS: &str = "none";
 
 /// How one extraction fared on one corpus at one time.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -45,9 +43,9 @@ pub struct Record {
     pub fe: String,
     /// Those of external methods.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub da_release: Option<Stamp>,
+    pub da_release: Option<ReleaseStamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub fe_release: Option<Stamp>,
+    pub fe_release: Option<ReleaseStamp>,
     pub time: u64,
     /// `success`, `error` or `timeout`.
     pub result: Option<String>,
@@ -154,7 +152,7 @@ impl Record {
         }
         self.error = Some(error.to_string());
         self.result = Some(match error {
-            Error::Method(_, cause) => cause.result().to_owned(),
+            Error::Method(failure) => failure.cause.result().to_owned(),
             _ => "error".to_owned(),
         });
         Ok(disk::write_atomically(
@@ -179,7 +177,7 @@ pub fn read_ranks(folder: &Path) -> Result<Metrics, Error> {
                 _ => Err(format!("{key} is `{value}`, which is not a rank")),
             },
         }
-        .map_err(Error::damaged(&path))
+        .map_err(stored::damaged(&path))
     };
     Ok(Metrics {
         loc_uniq: rank("loc_uniq")?,

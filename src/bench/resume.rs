@@ -12,7 +12,8 @@ use super::{Error, drift};
 use crate::base::digest::sha256;
 use crate::base::disk::Layout;
 use crate::base::progress;
-use crate::methods::external::{Augmenter, Stamp};
+use crate::methods::Augmenter;
+use crate::methods::external::ReleaseStamp;
 use crate::session::exploration::{self, Header, Origin};
 use crate::session::provenance::Provenance;
 
@@ -178,7 +179,7 @@ impl<'a> Survey<'a> {
         &mut self,
         trial: &Trial<'_>,
         wanted: &Wanted,
-        feeding: &Option<Stamp>,
+        feeding: &Option<ReleaseStamp>,
     ) -> Result<bool, Error> {
         let folder = record::LAYOUT.at(&wanted.folder);
         folder.tidy()?;
@@ -276,12 +277,12 @@ impl<'a> Survey<'a> {
 }
 
 /// Empty for a built-in method.
-fn digest(release: &Option<Stamp>) -> String {
-    (release.as_ref()).map_or_else(String::new, Stamp::full_digest)
+fn digest(release: &Option<ReleaseStamp>) -> String {
+    (release.as_ref()).map_or_else(String::new, ReleaseStamp::full_digest)
 }
 
 /// Whether both are the same release, or both a built-in method.
-fn agree(stored: &Option<Stamp>, present: &Option<Stamp>) -> bool {
+fn agree(stored: &Option<ReleaseStamp>, present: &Option<ReleaseStamp>) -> bool {
     match (stored, present) {
         (Some(stored), Some(present)) => stored.agrees_with(present),
         _ => stored.is_none() && present.is_none(),

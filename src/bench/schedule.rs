@@ -18,7 +18,7 @@ pub struct Failure {
 impl Failure {
     pub fn report(&self) {
         let Self { what, error } = self;
-        progress::note(&disk::with_advice(format!("error: {what}: {error}")));
+        progress::note(&disk::with_advice(format!("error: {what}: {error}"), error));
     }
 }
 
@@ -42,7 +42,7 @@ pub fn run_locally(
         {
             let errors = Run::new(trial, settings, programs.build.clone()).execute(programs);
             // On a full disk the others would only spend their time and then be lost too.
-            if errors.iter().any(Error::is_full_disk)
+            if errors.iter().any(|error| disk::is_full(error))
                 && next.swap(ready.len(), Ordering::Relaxed) < ready.len()
             {
                 progress::warn("a disk is full, so no further trial is started");

@@ -80,7 +80,8 @@ impl StoredRanking {
             })
         };
         let ranking: Option<Ranking> = suspects.into_iter().map(suspect).collect();
-        (ranking.ok_or("an index lies outside its `strings`")).map_err(Error::damaged(path))
+        let ranking = ranking.ok_or("an index lies outside its `strings`");
+        Ok(ranking.map_err(crate::base::stored::damaged(path))?)
     }
 }
 

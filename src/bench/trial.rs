@@ -6,18 +6,20 @@ use std::time::{Duration, Instant};
 
 use super::builds::Programs;
 use super::plan::{Trial, Wanted};
-use super::record::{self, Baseline, NO_CORPUS, Record, UNNAMED};
+use super::record::{self, Baseline, Record, UNNAMED};
 use super::scoring::{Accepted, ScoringData};
 use super::target::Build;
 use super::{Error, locate, truth};
 use crate::base::disk::Staging;
 use crate::base::{interrupt, progress};
 use crate::engine::exec::{self, Options, Subject};
+use crate::methods::NO_CORPUS;
 use crate::methods::augment::Budget;
 use crate::methods::corpus::{Corpus, Label};
-use crate::methods::external::{self, Augmenter, Occasion};
+use crate::methods::external::{self};
 use crate::methods::extract;
 use crate::methods::rank::{FunctionSpan, GroundTruth, Metrics};
+use crate::methods::{Augmenter, MethodContext};
 use crate::session::exploration::{self, Exploration};
 use crate::session::provenance::{self, Provenance};
 
@@ -247,8 +249,8 @@ impl<'a> Run<'a> {
         };
         self.common.rng_seed = Some(budget.rng_seed);
         let staging = exploration::LAYOUT.at(folder).stage()?;
-        let occasion = occasion(programs, method.external(), &staging)?;
-        let mut found = match Exploration::run(method, subject, budget, occasion) {
+        let context = method_context(programs, method.external(), &staging)?;
+        let mut found = match Exploration::run(method, subject, budget, context) {
             Ok(found) => found,
             Err(error) => return Err(with_evidence(staging, error)),
         };
@@ -274,11 +276,11 @@ impl<'a> Run<'a> {
         check_interrupt()?;
         let corpus = prepared.found.corpus.until(wanted.seconds as f64);
         let staging = record::LAYOUT.at(&wanted.folder).stage()?;
-        let occasion = occasion(programs, wanted.method.external(), &staging)?;
+        let context = method_context(programs, wanted.method.external(), &staging)?;
         let start = Instant::now();
-        let ranking = match wanted.method.run(&prepared.subject, &corpus, occasion) {
+        let ranking = match wanted.method.run(&prepared.subject, &corpus, context) {
             Ok(ranking) => ranking,
-            Err(error) => return Err(with_evidence(staging, error)),
+            Err(error) => return Err(with_evidence(staging, error.into())),
         };
         let extracting = start.elapsed();
         // A ranking from half of the corpus would pass for the method's result.
@@ -309,14 +311,14 @@ impl<'a> Run<'a> {
     }
 }
 
-fn occasion<'a>(
+fn method_context<'a>(
     programs: &'a Programs,
-    method: Option<&external::External>,
+    method: Option<&external::ExternalMethod>,
     staging: &'a Staging<'_>,
-) -> Result<Occasion<'a>, Error> {
-    Ok(Occasion {
+) -> Result<MethodContext<'a>, Error> {
+    Ok(MethodContext {
         keep_in: Some(staging.path()),
-        ..programs.occasion(method)?
+        ..programs.method_context(method)?
     })
 }
 

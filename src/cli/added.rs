@@ -4,13 +4,13 @@ use std::sync::{LazyLock, Mutex};
 
 use crate::api::Method;
 use crate::base::sync::lock;
-use crate::methods::external::{BuiltIn, Choices, Error};
+use crate::methods::{BuiltInMethods, CatalogError, MethodOptions};
 
 /// Not an argument, since clap makes the flags through which every command finds its methods.
-static BUILT_IN: LazyLock<Mutex<BuiltIn>> = LazyLock::new(Mutex::default);
+static BUILT_IN: LazyLock<Mutex<BuiltInMethods>> = LazyLock::new(Mutex::default);
 
-pub fn set(methods: impl IntoIterator<Item = Method>) -> Result<(), Error> {
-    let mut built_in = BuiltIn::default();
+pub fn set(methods: impl IntoIterator<Item = Method>) -> Result<(), CatalogError> {
+    let mut built_in = BuiltInMethods::default();
     for method in methods {
         method.add_to(&mut built_in)?;
     }
@@ -19,10 +19,10 @@ pub fn set(methods: impl IntoIterator<Item = Method>) -> Result<(), Error> {
 }
 
 /// The default choices, among ours and the added methods.
-pub fn choices() -> Choices {
+pub fn choices() -> MethodOptions {
     let built_in = lock(&BUILT_IN);
-    Choices {
+    MethodOptions {
         built_in: built_in.clone(),
-        ..Choices::default()
+        ..MethodOptions::default()
     }
 }

@@ -7,7 +7,7 @@ use clap_complete::Shell;
 
 use super::print;
 use crate::bench::target::Catalog;
-use crate::methods::external::{Choices, Kind, Methods};
+use crate::methods::{MethodCatalog, MethodKind, MethodOptions};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -24,8 +24,8 @@ struct Names {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let methods = Methods::open(&[], Choices::default())?.select(None)?;
-    let of_kind = |kind: Kind| {
+    let methods = MethodCatalog::open(&[], MethodOptions::default())?.select(None)?;
+    let of_kind = |kind: MethodKind| {
         let methods = methods.iter().filter(|it| it.kind == kind.name());
         methods.map(|it| it.name.clone()).collect()
     };
@@ -35,8 +35,8 @@ pub fn run(args: Args) -> Result<()> {
             .into_iter()
             .map(Into::into)
             .collect(),
-        augmentations: of_kind(Kind::Augmentation),
-        extractions: of_kind(Kind::Extraction),
+        augmentations: of_kind(MethodKind::Augmentation),
+        extractions: of_kind(MethodKind::Extraction),
     };
     let mut command = with_hints(super::command(), "", &names);
     let mut script = Vec::new();

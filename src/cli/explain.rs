@@ -16,13 +16,13 @@ use super::{WrongUsage, flags, print};
 use crate::base::disk::{self, Staging};
 use crate::base::pool::Deadline;
 use crate::base::sync::lock;
-use crate::base::{interrupt, names, progress};
+use crate::base::{interrupt, progress};
 use crate::bench::builds::Programs;
 use crate::bench::target::{Catalog, DEFAULT_SEED};
 use crate::engine::exec::{self, Command, MAX_INPUT, Options, Subject};
 use crate::methods::augment;
-use crate::methods::external::{Augmenter, Extractor};
 use crate::methods::rank::GroundTruth;
+use crate::methods::{Augmenter, Extractor};
 use crate::report::text::TextReport;
 use crate::report::{html, json, sarif};
 use crate::session::exploration::{self, Exploration};
@@ -203,7 +203,7 @@ pub fn run(args: Args, targets_dirs: &[PathBuf]) -> Result<()> {
             // The exploration need not be repeated, unless keeping it would bar a second try.
             if let Some((out, kept)) = out.zip(kept)
                 && is_vacant(out)
-                && !disk::tells_of_full_disk(&error.to_string())
+                && !disk::is_full(&error)
                 && kept
                     .into_staging()
                     .is_ok_and(|staging| staging.commit().is_ok())
@@ -354,7 +354,7 @@ impl Case {
         let (seed, seed_name) = match seed {
             Some(seed) => (seed, None),
             None => {
-                let name = names::seed(target, args.seed.as_deref().unwrap_or(DEFAULT_SEED))?;
+                let name = target.find_seed_name(args.seed.as_deref().unwrap_or(DEFAULT_SEED))?;
                 (target.seed(Some(&name))?, Some(name))
             }
         };

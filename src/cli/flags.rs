@@ -7,7 +7,8 @@ use clap::value_parser;
 
 use crate::base::MAX_SECONDS;
 use crate::engine::exec::{Engine, ExecutorKind, Harness, Options};
-use crate::methods::external::{self, Choices, Methods, Mode};
+use crate::methods::external::DetectorMode;
+use crate::methods::{CatalogError, MethodCatalog, MethodOptions};
 use crate::program::SearchPaths;
 
 /// How the program under test is run.
@@ -94,7 +95,7 @@ pub struct External {
     tag: Option<String>,
     /// What an extraction is given [default: its release's mode, or detect_only]
     #[arg(long, value_enum, value_name = "MODE", ignore_case = true)]
-    detector_mode: Option<Mode>,
+    detector_mode: Option<DetectorMode>,
     /// Examples of correct use, which an extraction gets in the place of the corpus
     #[arg(long, value_name = "DIR", value_parser = existing_path)]
     examples: Option<PathBuf>,
@@ -104,15 +105,15 @@ pub struct External {
 }
 
 impl External {
-    pub fn methods(&self) -> Result<Methods, external::Error> {
-        let choices = Choices {
+    pub fn methods(&self) -> Result<MethodCatalog, CatalogError> {
+        let choices = MethodOptions {
             tag: self.tag.clone(),
             mode: self.detector_mode,
             examples: self.examples.clone(),
             timeout: self.method_timeout,
             ..super::added::choices()
         };
-        Methods::open(&self.methods_dir, choices)
+        MethodCatalog::open(&self.methods_dir, choices)
     }
 }
 

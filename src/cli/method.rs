@@ -10,7 +10,7 @@ use crate::base::interrupt;
 use crate::bench::method_check;
 use crate::bench::target::{Catalog, Target};
 use crate::engine::exec;
-use crate::methods::external::{Listed, Methods};
+use crate::methods::{MethodCatalog, MethodSummary};
 use crate::methods::{augment, extract};
 use crate::report::count;
 
@@ -46,16 +46,16 @@ pub struct CheckArgs {
 pub fn run(command: Command, targets_dirs: &[PathBuf]) -> Result<()> {
     match command {
         Command::List { id, methods_dir } => {
-            let methods = Methods::open(&methods_dir, added::choices())?;
+            let methods = MethodCatalog::open(&methods_dir, added::choices())?;
             print(&list(&methods.select(id.as_deref())?))
         }
         Command::Check(args) => check_all(&args, targets_dirs),
     }
 }
 
-fn list(methods: &[Listed]) -> String {
+fn list(methods: &[MethodSummary]) -> String {
     let width = methods.iter().map(|it| it.name.len()).max().unwrap_or(0);
-    let line = |method: &Listed| {
+    let line = |method: &MethodSummary| {
         let (name, kind, summary) = (method.name.as_str(), method.kind, &method.summary);
         let default = [augment::DEFAULT.name, extract::DEFAULT.name].contains(&name);
         let default = if default { " (default)" } else { "" };
@@ -85,7 +85,7 @@ fn check_all(args: &CheckArgs, targets_dirs: &[PathBuf]) -> Result<()> {
         failed += usize::from(verdict.is_err());
         let verdict = match verdict {
             Ok(delivered) => format!("ok; {delivered}"),
-            Err(crate::bench::Error::Method(_, cause)) => format!("FAILED: {cause}"),
+            Err(crate::bench::Error::Method(failure)) => format!("FAILED: {}", failure.cause),
             Err(error) => format!("FAILED: {error}"),
         };
         let notes: String = notes.iter().map(|it| format!("  note: {it}\n")).collect();

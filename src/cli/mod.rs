@@ -119,7 +119,10 @@ pub fn main_with(methods: impl IntoIterator<Item = Method>) -> ExitCode {
             let status = exit_status(&error);
             match status {
                 interrupt::EXIT_STATUS => progress::note("interrupted"),
-                _ => progress::note(&format!("error: {}", disk::with_advice(describe(&error)))),
+                _ => progress::note(&format!(
+                    "error: {}",
+                    disk::with_advice(describe(&error), &*error)
+                )),
             }
             status.into()
         }
@@ -178,7 +181,7 @@ fn exit_status(error: &anyhow::Error) -> u8 {
         _ if error.is::<WrongUsage>() => WRONG_USAGE,
         _ if error
             .downcast_ref()
-            .is_some_and(crate::methods::external::Error::is_wrong_name) =>
+            .is_some_and(crate::methods::CatalogError::is_wrong_name) =>
         {
             WRONG_USAGE
         }

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use clap::{ArgGroup, value_parser};
 
 use super::{WrongUsage, flags, print};
-use crate::base::{MAX_SECONDS, disk, interrupt, names};
+use crate::base::{MAX_SECONDS, disk, interrupt};
 use crate::bench::attempt::Attempt;
 use crate::bench::builds::Builds;
 use crate::bench::plan::{MAX_REPEATS, Plan, Single, check_size};
@@ -92,7 +92,7 @@ pub fn run(args: Args, targets_dirs: &[PathBuf]) -> Result<()> {
         target,
         seed: args
             .seed
-            .map(|name| names::seed(target, &name))
+            .map(|name| target.find_seed_name(&name))
             .transpose()?,
         augmentation,
         corpus: args.da_output,

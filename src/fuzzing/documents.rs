@@ -8,8 +8,9 @@ use crate::bench::plan::config;
 use crate::bench::target::{Catalog, Folder, load_manifest};
 use crate::engine::exec::Report;
 use crate::methods::corpus::Corpus;
-use crate::methods::external::{Choices, Methods, read_sarif, read_yaml, to_yaml};
+use crate::methods::external::{read_sarif, read_yaml, to_yaml};
 use crate::methods::rank::GroundTruth;
+use crate::methods::{MethodCatalog, MethodOptions};
 use crate::scenario::{Layout, Prompt, Suite, read_suggestions};
 use crate::session::exploration::{Exploration, Header};
 
@@ -63,7 +64,7 @@ pub fn result_json(bytes: &[u8]) -> bool {
 /// Plans an experiment on the bundled targets and methods.
 pub fn experiment(bytes: &[u8]) -> bool {
     static CATALOG: LazyLock<Catalog> = LazyLock::new(|| Catalog::open(&[]).expect("bundled"));
-    let methods = Methods::open(&[], Choices::default()).expect("bundled");
+    let methods = MethodCatalog::open(&[], MethodOptions::default()).expect("bundled");
     let path = put("experiment/config.yaml", bytes);
     let plan = config::read(&path).and_then(|text| config::plan(&path, &text, &CATALOG, &methods));
     accepted(plan).is_some()
@@ -72,7 +73,8 @@ pub fn experiment(bytes: &[u8]) -> bool {
 /// Reads a method's `releases.yml`, and looks for the runner of its latest release.
 pub fn releases(bytes: &[u8]) -> bool {
     let folder = folder_with("Tool/releases.yml", bytes);
-    let methods = Methods::open(&[folder], Choices::default()).expect("it holds a method");
+    let methods =
+        MethodCatalog::open(&[folder], MethodOptions::default()).expect("it holds a method");
     accepted(methods.extraction("Tool"));
     accepted(methods.releases(None)).is_some_and(|names| names != ["Tool"])
 }

@@ -9,6 +9,7 @@ use object::{Object, ObjectSection};
 
 use super::Error;
 use super::elf::{Elf, overstates_a_section};
+use crate::base::disk::IoContext;
 
 const SYSTEM_DEBUG_FOLDER: &str = "/usr/lib/debug";
 
@@ -126,7 +127,7 @@ pub fn read_linked(path: &Path) -> io::Result<Vec<u8>> {
 }
 
 pub fn read_elf(path: &Path) -> Result<Elf, Error> {
-    let bytes = fs::read(path).map_err(|error| Error::Read(path.into(), error))?;
+    let bytes = fs::read(path).io_context("read the program", path)?;
     Elf::parse(bytes).map_err(|why| Error::Unreadable(path.into(), why))
 }
 

@@ -21,8 +21,8 @@ mod summary;
 mod tools;
 mod unwind;
 
+use crate::base::disk::IoError;
 use std::collections::HashSet;
-use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
@@ -48,8 +48,8 @@ pub use unwind::{FrameRegisters, UnwindTable};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("cannot read the program {path}: {1}. Check the path after `--`", path = .0.display())]
-    Read(PathBuf, io::Error),
+    #[error("{0}. Check the path after `--`")]
+    Io(#[from] IoError),
     #[error("{path} {1}", path = .0.display())]
     Unreadable(PathBuf, elf::Unreadable),
     #[error("{} has no debug information. Rebuild it with -g, and do not strip it", .0.display())]

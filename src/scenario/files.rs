@@ -6,15 +6,13 @@ use std::path::Path;
 use sha2::{Digest, Sha256};
 
 use super::Error;
+use crate::base::disk::IoContext;
 use crate::base::{disk, text};
 use crate::engine::exec::TemporaryFolder;
 
 pub fn read(path: &Path) -> Result<Vec<u8>, Error> {
     // Opening a pipe would wait for ever.
-    if !fs::metadata(path)
-        .map_err(Error::io("read", path))?
-        .is_file()
-    {
+    if !fs::metadata(path).io_context("read", path)?.is_file() {
         return Err(Error::invalid(path, "a plain file is expected here"));
     }
     text::read_bytes(path, text::HANDWRITTEN_MIB).map_err(|cause| Error::invalid(path, cause))
@@ -42,8 +40,8 @@ pub fn read_lossy(path: &Path) -> Result<String, Error> {
 /// The names in a folder, sorted, without hidden ones.
 pub fn names(folder: &Path) -> Result<Vec<String>, Error> {
     let mut names = Vec::new();
-    for entry in fs::read_dir(folder).map_err(Error::io("read", folder))? {
-        let name = entry.map_err(Error::io("read", folder))?.file_name();
+    for entry in fs::read_dir(folder).io_context("read", folder)? {
+        let name = entry.io_context("read", folder)?.file_name();
         names.push(name.to_string_lossy().into_owned());
     }
     names.retain(|name| !name.starts_with('.'));
@@ -59,7 +57,9 @@ pub fn write(path: &Path, contents: impl AsRef<[u8]>) -> Result<(), Error> {
 
 /// A place for tools to work in, so that they leave nothing in the suite.
 pub fn workspace() -> Result<TemporaryFolder, Error> {
-    TemporaryFolder::new().map_err(Error::io("make a folder in", &std::env::temp_dir()))
+    TemporaryFolder::new()
+        .io_context("make a folder in", &std::env::temp_dir())
+        .map_err(Into::into)
 }
 
 /// Tells whether a stored result was made from the same things.

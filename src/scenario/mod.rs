@@ -19,7 +19,6 @@ mod suite;
 mod tool;
 mod validity;
 
-use std::io;
 use std::path::{Path, PathBuf};
 
 pub use language::Language;
@@ -30,7 +29,7 @@ pub use validity::VerilogChecker;
 #[cfg(any(test, feature = "fuzzing"))]
 pub use {assemble::Prompt, suggestions::read as read_suggestions};
 
-use crate::bench;
+use crate::base::disk::IoError;
 use crate::engine::exec;
 
 #[derive(Debug, thiserror::Error)]
@@ -38,15 +37,11 @@ pub enum Error {
     #[error(transparent)]
     Disk(#[from] crate::base::disk::Error),
     #[error(transparent)]
-    Stored(#[from] bench::Error),
+    Stored(#[from] crate::base::stored::Error),
     #[error(transparent)]
     Exec(#[from] exec::Error),
-    #[error("cannot {action} {path}: {cause}")]
-    Io {
-        action: &'static str,
-        path: PathBuf,
-        cause: io::Error,
-    },
+    #[error(transparent)]
+    Io(#[from] IoError),
     /// A file of the suite, and what to change in it.
     #[error("{path}: {problem}")]
     Invalid { path: PathBuf, problem: String },
@@ -72,14 +67,6 @@ pub struct Failure {
 }
 
 impl Error {
-    fn io(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
-        move |cause| Self::Io {
-            action,
-            path: path.to_owned(),
-            cause,
-        }
-    }
-
     fn invalid(path: &Path, problem: impl ToString) -> Self {
         Self::Invalid {
             path: path.to_owned(),

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::sheet::{truth, whole_number};
 use super::{Error, Language, files};
-use crate::base::names::Unknown;
+use crate::base::names::UnknownName;
 use crate::base::progress;
 use crate::base::text::json;
 
@@ -133,7 +133,7 @@ impl<'a> Keys<'a> {
             return Err(keys.wrong("schema", &problem));
         }
         for key in keys.values.keys().filter(|it| !KEYS.contains(&it.as_str())) {
-            let unknown = Unknown::new("key", key, &KEYS);
+            let unknown = UnknownName::new("key", key, &KEYS);
             progress::warn(&format!("{}: {unknown}", path.display()));
         }
         Ok(keys)

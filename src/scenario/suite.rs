@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::setup::{self, Setup};
 use super::{Error, Failure, Language, files};
+use crate::base::disk::IoContext;
 use crate::base::{disk, stored};
-use crate::bench;
 
 const SET_PREFIX: &str = "experiments_";
 const PLAIN: &str = "scenario";
@@ -64,9 +64,7 @@ impl Suite {
         {
             outs.push(std::mem::replace(&mut dir, suite));
         }
-        let real = dir
-            .canonicalize()
-            .map_err(Error::io("open the suite", &dir))?;
+        let real = dir.canonicalize().io_context("open the suite", &dir)?;
         outs.retain(|out| out.canonicalize().ok().as_ref() != Some(&real));
 
         let mut search = Search {
@@ -113,7 +111,7 @@ impl Suite {
 /// `None` if the file is somebody else's.
 fn read_pointer(dir: &Path) -> Result<Option<Pointer>, Error> {
     match stored::read(&dir.join(POINTER)) {
-        Err(newer @ bench::Error::Disk(disk::Error::TooNew(..))) => Err(newer.into()),
+        Err(newer @ stored::Error::Disk(disk::Error::TooNew(..))) => Err(newer.into()),
         read => Ok(read.ok()),
     }
 }

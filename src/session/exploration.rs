@@ -11,7 +11,8 @@ use crate::bench::Error;
 use crate::engine::exec::Subject;
 use crate::methods::augment::{Budget, Stats};
 use crate::methods::corpus::{Corpus, Entry, Label};
-use crate::methods::external::{self, Augmenter, Occasion, Stamp};
+use crate::methods::external::{self, ReleaseStamp};
+use crate::methods::{Augmenter, MethodContext};
 
 pub const JSON_REPORT: &str = "report.json";
 pub const HTML_REPORT: &str = "report.html";
@@ -57,7 +58,7 @@ pub struct Origin {
     pub method: String,
     /// That of an external method.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub release: Option<Stamp>,
+    pub release: Option<ReleaseStamp>,
     pub target: Option<String>,
     /// The name of the target's crashing input.
     pub seed: Option<String>,
@@ -86,7 +87,7 @@ impl Header {
     }
 
     pub fn read(folder: &Path) -> Result<Self, Error> {
-        (LAYOUT.at(folder)).read(|| stored::read(&folder.join(LAYOUT.marker)))
+        (LAYOUT.at(folder)).read(|| Ok(stored::read(&folder.join(LAYOUT.marker))?))
     }
 
     /// Whether the augmentation ran to its end.
@@ -114,9 +115,9 @@ impl Exploration {
         method: Augmenter,
         subject: &Subject,
         budget: Budget,
-        occasion: Occasion<'_>,
+        context: MethodContext<'_>,
     ) -> Result<Self, Error> {
-        let (corpus, stats) = method.run(subject, budget, occasion)?;
+        let (corpus, stats) = method.run(subject, budget, context)?;
         let interrupted = interrupt::requested();
         let given = budget.time.filter(|_| !interrupted);
         Ok(Self {
@@ -155,12 +156,12 @@ impl Exploration {
         Ok(Self {
             unexplored: unexplored
                 .transpose()
-                .map_err(Error::damaged(&folder.join(LAYOUT.marker)))?,
+                .map_err(stored::damaged(&folder.join(LAYOUT.marker)))?,
             corpus: stored.corpus,
             seconds: stored.max_timeout,
             origin: origin
                 .transpose()
-                .map_err(Error::damaged(&folder.join(LAYOUT.marker)))?,
+                .map_err(stored::damaged(&folder.join(LAYOUT.marker)))?,
         })
     }
 

@@ -18,9 +18,10 @@ use crate::bench::{self, Error};
 use crate::engine::exec::Subject;
 use crate::methods::augment::{self, Budget, Checkpoint};
 use crate::methods::corpus::Corpus;
-use crate::methods::external::{Augmenter, External, Extractor, Occasion};
+use crate::methods::external::ExternalMethod;
 use crate::methods::extract;
 use crate::methods::rank::{GroundTruth, Metrics};
+use crate::methods::{Augmenter, Extractor, MethodContext};
 use crate::session::exploration::Exploration;
 use explanation::{Methods, Results};
 
@@ -87,11 +88,11 @@ impl Request {
             Some(stored) => stored,
             None if is_fresh => {
                 let deadline = budget.time.map(|time| Instant::now() + time);
-                let occasion = Occasion {
+                let context = MethodContext {
                     checkpoint,
-                    ..self.occasion(self.augmentation.external(), deadline)?
+                    ..self.method_context(self.augmentation.external(), deadline)?
                 };
-                Exploration::run(self.augmentation, subject, budget, occasion)?
+                Exploration::run(self.augmentation, subject, budget, context)?
             }
             None => Exploration::of(Corpus::from_seed(subject.seed())),
         };
@@ -113,8 +114,8 @@ impl Request {
         }
         let (extraction, corpus) = (self.extraction(subject), &explored.found.corpus);
         let extraction_start = Instant::now();
-        let occasion = self.occasion(extraction.external(), deadline)?;
-        let ranking = extraction.run(subject, corpus, occasion)?;
+        let context = self.method_context(extraction.external(), deadline)?;
+        let ranking = extraction.run(subject, corpus, context)?;
         let extraction_time = extraction_start.elapsed();
         let out_of_time = deadline.is_some_and(|deadline| Instant::now() >= deadline);
         let truth = truth.map(|mut truth| {
@@ -141,15 +142,15 @@ impl Request {
         }))
     }
 
-    fn occasion(
+    fn method_context(
         &self,
-        method: Option<&External>,
+        method: Option<&ExternalMethod>,
         deadline: Option<Instant>,
-    ) -> Result<Occasion<'_>, Error> {
-        let occasion = self.target.as_ref().map(|it| it.occasion(method));
-        Ok(Occasion {
+    ) -> Result<MethodContext<'_>, Error> {
+        let context = self.target.as_ref().map(|it| it.method_context(method));
+        Ok(MethodContext {
             deadline,
-            ..occasion.transpose()?.unwrap_or_default()
+            ..context.transpose()?.unwrap_or_default()
         })
     }
 

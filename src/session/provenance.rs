@@ -9,6 +9,7 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 
 use crate::base::digest::sha256;
+use crate::base::disk::IoContext;
 use crate::bench::Error;
 use crate::bench::target::{self, Build};
 use crate::engine::exec::{Command, Confinement, Engine, ExecutorKind, Needs, Subject};
@@ -64,10 +65,10 @@ pub struct Provenance {
 impl Provenance {
     pub fn of(subject: &Subject, command: &Command) -> Result<Self, Error> {
         let path: &Path = subject.program().path();
-        let binary = std::fs::read(path).map_err(Error::io("read", path))?;
+        let binary = std::fs::read(path).io_context("read", path)?;
         let (mut libraries_sha256, mut sizes) = (Vec::new(), function_sizes(&binary));
         for library in &subject.program().modules()[1..] {
-            let bytes = std::fs::read(&library.path).map_err(Error::io("read", &library.path))?;
+            let bytes = std::fs::read(&library.path).io_context("read", &library.path)?;
             libraries_sha256.push(sha256(&bytes));
             if target::cache_key_in(&library.path).is_some() {
                 sizes.extend(function_sizes(&bytes));

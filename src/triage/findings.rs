@@ -5,7 +5,8 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use super::{Error, unreadable};
+use super::Error;
+use crate::base::disk::{IoContext, IoError};
 use crate::engine::exec::MAX_INPUT;
 
 pub const MOST_FILES: usize = 200_000;
@@ -58,7 +59,7 @@ impl Finding {
         let mut bytes = Vec::new();
         File::open(&self.path)
             .and_then(|file| file.take(MAX_INPUT as u64).read_to_end(&mut bytes))
-            .map_err(unreadable(&self.path))?;
+            .io_context("read", &self.path)?;
         Ok(bytes)
     }
 
@@ -83,7 +84,7 @@ impl Finding {
 impl Findings {
     /// Leaves out `ours`: the program, and the folder that we write to.
     pub fn scan(folder: &Path, ours: &[&Path]) -> Result<Self, Error> {
-        if !folder.metadata().map_err(unreadable(folder))?.is_dir() {
+        if !folder.metadata().io_context("read", folder)?.is_dir() {
             return Err(Error::NotAFolder(folder.to_owned()));
         }
         let mut findings = Self::default();
@@ -92,7 +93,9 @@ impl Findings {
         while let Some((path, claim)) = pending.pop() {
             match findings.visit(&path, claim, &ours) {
                 Ok(folders) => pending.extend(folders),
-                Err(error) if path == folder => return Err(unreadable(folder)(error)),
+                Err(error) if path == folder => {
+                    return Err(IoError::new("read", folder, error).into());
+                }
                 Err(error) => findings.skipped.push((path, error.to_string())),
             }
             if findings.inputs.len() > MOST_FILES {

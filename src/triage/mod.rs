@@ -8,8 +8,9 @@ pub mod reproduce;
 pub mod ways;
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
+use crate::base::disk::IoError;
 use crate::base::disk::Layout;
 use crate::bench;
 use crate::engine::exec;
@@ -29,9 +30,11 @@ pub enum Error {
     #[error(transparent)]
     Exec(#[from] exec::Error),
     #[error(transparent)]
-    Stored(#[from] bench::Error),
-    #[error("cannot read {path}: {cause}")]
-    Read { path: PathBuf, cause: io::Error },
+    Stored(#[from] crate::base::stored::Error),
+    #[error(transparent)]
+    Bench(#[from] bench::Error),
+    #[error(transparent)]
+    Io(#[from] IoError),
     #[error("{0} is not a folder. For one input, use `rcabench explain -i {0}`")]
     NotAFolder(PathBuf),
     #[error("{0} holds no inputs; name the fuzzer's output folder, once it has found a crash")]
@@ -41,12 +44,5 @@ pub enum Error {
     #[error("{0} holds no run; name the folder that --out of `explain` or `triage` wrote")]
     NoRun(PathBuf),
     #[error("cannot keep the new crashing inputs: {0}; name a folder with --out")]
-    NoTemporaryFolder(io::Error),
-}
-
-pub fn unreadable(path: &Path) -> impl FnOnce(io::Error) -> Error {
-    move |cause| Error::Read {
-        path: path.to_owned(),
-        cause,
-    }
+    NoTemporaryFolder(#[source] io::Error),
 }

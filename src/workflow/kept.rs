@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use crate::base::digest::sha256;
+use crate::base::disk::IoContext;
 use crate::base::pool::Deadline;
 use crate::base::{disk, progress};
 use crate::engine::exec::{Command, Needs, Subject};
@@ -17,7 +18,7 @@ use crate::session::Explanation;
 use crate::session::exploration::{self, Exploration, HTML_REPORT, JSON_REPORT, TEXT_REPORT};
 use crate::session::provenance::Provenance;
 use crate::triage::behaviour::RecordedBehaviour;
-use crate::triage::{Error, FOUND, GROUPS, HTML_SUMMARY, LAYOUT, TEXT_SUMMARY, unreadable};
+use crate::triage::{Error, FOUND, GROUPS, HTML_SUMMARY, LAYOUT, TEXT_SUMMARY};
 
 /// How many ranked lines the reports of a group's run show.
 const KEPT_TOP: usize = 10;
@@ -206,7 +207,7 @@ impl<'a> Out<'a> {
             self.keep(|| {
                 let staging = LAYOUT.at(self.path).stage()?;
                 let (groups, to) = (self.root.join(GROUPS), staging.path().join(GROUPS));
-                fs::rename(&groups, to).map_err(unreadable(&groups))?;
+                fs::rename(&groups, to).io_context("read", &groups)?;
                 for name in [LAYOUT.marker, TEXT_SUMMARY, HTML_SUMMARY] {
                     disk::remove(&self.root.join(name))?;
                 }

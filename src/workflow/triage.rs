@@ -9,7 +9,7 @@ use crate::base::pool::Deadline;
 use crate::base::{interrupt, progress};
 use crate::engine::exec::{Engine, Needs, Options, Runner, Subject};
 use crate::methods::corpus::Corpus;
-use crate::methods::external::{Augmenter, Extractor};
+use crate::methods::{Augmenter, Extractor};
 use crate::report::count;
 use crate::report::triage::{self as report, TriageReport, path_text};
 use crate::session::{Crash, Request};

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
+use super::IoContext;
 use super::sync::sync_folder;
 use super::{Error, Lock, parent, privacy};
 use crate::base::text;
@@ -27,20 +28,24 @@ pub fn create_folder(path: &Path) -> Result<(), Error> {
         .recursive(true)
         .mode(privacy::mode(0o777))
         .create(path))
-    .map_err(Error::io("create the folder", path))
+    .io_context("create the folder", path)
+    .map_err(Into::into)
 }
 
 /// Writes one file in a folder that does not count yet, such as a [`super::Staging`].
 pub fn write(path: &Path, contents: impl AsRef<[u8]>) -> Result<(), Error> {
     (create(path).and_then(|mut file| file.write_all(contents.as_ref())))
-        .map_err(Error::io("write", path))
+        .io_context("write", path)
+        .map_err(Into::into)
 }
 
 /// As [`write`], for a file that is read if we are killed: it is then the old or the new one.
 pub fn rewrite(path: &Path, contents: impl AsRef<[u8]>) -> Result<(), Error> {
     let unfinished = unfinished_name(path);
     write(&unfinished, contents)?;
-    fs::rename(&unfinished, path).map_err(Error::io("write", path))
+    fs::rename(&unfinished, path)
+        .io_context("write", path)
+        .map_err(Into::into)
 }
 
 /// Opens a file for writing, empty and no less private than it must be, even if it was there.
@@ -86,7 +91,7 @@ pub fn write_atomically(path: &Path, contents: impl AsRef<[u8]>) -> Result<(), E
     if written.is_err() {
         drop(fs::remove_file(&unfinished));
     }
-    written.map_err(Error::io("write", path))?;
+    written.io_context("write", path)?;
     sync_folder(parent(path))
 }
 
@@ -97,7 +102,8 @@ pub fn remove(path: &Path) -> Result<(), Error> {
         Ok(_) => fs::remove_file(path),
         Err(_) => Ok(()),
     }
-    .map_err(Error::io("remove", path))
+    .io_context("remove", path)
+    .map_err(Into::into)
 }
 
 /// Removes the files that killed writers have left in a folder.

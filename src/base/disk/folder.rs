@@ -15,6 +15,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use super::IoContext;
 use super::file::refuse_newer;
 use super::lock::refuse_link;
 use super::sync::{sync_folder, sync_tree};
@@ -188,7 +189,7 @@ impl<'a> Folder<'a> {
             for name in self.replaced()? {
                 let from = self.path.join(&name);
                 if exists(&from)? {
-                    fs::rename(&from, old.join(&name)).map_err(Error::io("replace", &from))?;
+                    fs::rename(&from, old.join(&name)).io_context("replace", &from)?;
                 }
             }
             sync_folder(self.path)?;
@@ -197,7 +198,7 @@ impl<'a> Folder<'a> {
         if exists(&placing)? {
             sync_folder(place.path())?;
             if exists(&keep_as)? && exists(&old)? {
-                let name = fs::read_to_string(&keep_as).map_err(Error::io("read", &keep_as))?;
+                let name = fs::read_to_string(&keep_as).io_context("read", &keep_as)?;
                 let name = Path::new(&name).file_name().unwrap_or_default();
                 rename(&old, &self.path.join(STALE).join(name))?;
             }
@@ -256,16 +257,18 @@ impl Staging<'_> {
 
 /// A step must not be skipped because the disk failed to answer.
 fn exists(path: &Path) -> Result<bool, Error> {
-    Ok(path.is_symlink() || path.try_exists().map_err(Error::io("read", path))?)
+    Ok(path.is_symlink() || path.try_exists().io_context("read", path)?)
 }
 
 fn rename(from: &Path, to: &Path) -> Result<(), Error> {
-    fs::rename(from, to).map_err(Error::io("write", to))
+    fs::rename(from, to)
+        .io_context("write", to)
+        .map_err(Into::into)
 }
 
 fn list(folder: &Path) -> Result<Vec<OsString>, Error> {
     let names = fs::read_dir(folder).and_then(|all| all.map(|it| Ok(it?.file_name())).collect());
-    names.map_err(Error::io("read", folder))
+    names.io_context("read", folder).map_err(Into::into)
 }
 
 #[cfg(test)]

@@ -11,6 +11,7 @@ use std::thread;
 use std::time::Duration;
 
 use super::{Error, create_folder, file, parent, remove};
+use super::{IoContext, IoError};
 use crate::base::interrupt;
 use crate::base::progress::Progress;
 
@@ -36,12 +37,12 @@ fn claim(folders: &[PathBuf], how: fn(&File) -> Result<(), TryLockError>) -> Res
     let (mut held, mut seen) = (Lock(Vec::new()), HashSet::new());
     for folder in folders {
         create_folder(folder)?;
-        tempfile::tempfile_in(folder).map_err(Error::io("write in", folder))?;
-        let real = folder.canonicalize().map_err(Error::io("open", folder))?;
+        tempfile::tempfile_in(folder).io_context("write in", folder)?;
+        let real = folder.canonicalize().io_context("open", folder)?;
         if !seen.insert(real.clone()) {
             continue;
         }
-        let file = File::open(&real).map_err(Error::io("open", folder))?;
+        let file = File::open(&real).io_context("open", folder)?;
         if let Err(TryLockError::WouldBlock) = how(&file) {
             return Err(Error::Busy(folder.clone()));
         }
@@ -61,7 +62,7 @@ impl Lock {
                 Ok(Some(lock)) => return Ok(lock),
                 // Its last holder has just removed the folder.
                 Err(cause) if cause.kind() == ErrorKind::NotFound && retries.next().is_some() => {}
-                Err(cause) => return Err(Error::io("create", path)(cause)),
+                Err(cause) => return Err(IoError::new("create", path, cause).into()),
                 Ok(None) if interrupt::requested() => return Err(Error::Interrupted),
                 Ok(None) => {
                     let progress = waiting.get_or_insert_with(|| Progress::start(label, None));
@@ -145,7 +146,7 @@ impl Workplace {
     }
 
     pub(super) fn clear(&self) -> Result<(), Error> {
-        let entries = fs::read_dir(&self.path).map_err(Error::io("read", &self.path))?;
+        let entries = fs::read_dir(&self.path).io_context("read", &self.path)?;
         let mut entries = entries.flatten().filter(|it| it.file_name() != LOCK);
         entries.try_for_each(|it| remove(&it.path()))
     }

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::thread;
 
 use super::{Error, parent};
+use super::{IoContext, IoError};
 
 /// Past this many files one sync of the whole file system is quicker, though it also waits for
 /// what other programs have written.
@@ -31,20 +32,21 @@ pub fn sync_tree(root: &Path) -> Result<(), Error> {
         Some(Ok(())) => Ok(()),
         _ => File::open(root).and_then(|folder| Ok(nix::unistd::syncfs(folder)?)),
     }
-    .map_err(Error::io("write", root))
+    .io_context("write", root)
+    .map_err(Into::into)
 }
 
 /// Gives a finished folder its name, which must be free.
 pub fn publish(folder: &Path, to: &Path) -> Result<(), Error> {
     sync_tree(folder)?;
-    fs::rename(folder, to).map_err(Error::io("create", to))?;
+    fs::rename(folder, to).io_context("create", to)?;
     sync_folder(parent(to))
 }
 
 /// Syncs the names in a folder.
 pub(super) fn sync_folder(folder: &Path) -> Result<(), Error> {
     match sync(folder) {
-        Err(cause) if !is_obstacle(&cause) => Err(Error::io("write", folder)(cause)),
+        Err(cause) if !is_obstacle(&cause) => Err(IoError::new("write", folder, cause).into()),
         _ => Ok(()),
     }
 }

@@ -5,7 +5,7 @@ mod parse;
 use std::fmt;
 use std::rc::Rc;
 
-use super::names::Unknown;
+use super::names::UnknownName;
 use super::text;
 
 /// The limit on a config and on `releases.yml`.
@@ -63,7 +63,7 @@ impl Node {
         };
         for (index, entry) in entries.iter().enumerate() {
             let Some(key) = valid.iter().find(|key| entry.is(key)) else {
-                return Err(entry.mistake(Unknown::new("key", &entry.key, valid)));
+                return Err(entry.mistake(UnknownName::new("key", &entry.key, valid)));
             };
             if entries[..index].iter().any(|earlier| earlier.is(key)) {
                 return Err(entry.mistake(format!("`{key}` is given twice; remove one")));
@@ -158,7 +158,7 @@ impl Node {
         match &*self.text()?.to_ascii_lowercase() {
             "true" | "yes" | "on" => Ok(true),
             "false" | "no" | "off" => Ok(false),
-            other => Err(self.mistake(Unknown::new(&self.key, other, &["false", "true"]))),
+            other => Err(self.mistake(UnknownName::new(&self.key, other, &["false", "true"]))),
         }
     }
 

@@ -12,6 +12,7 @@ use std::{fs, thread};
 use super::slurm::{Slurm, Task};
 use super::{BUILDS, CONFIG, Error, Invocation};
 use crate::base::digest::sha256;
+use crate::base::disk::IoContext;
 use crate::base::progress::{self, Progress};
 use crate::base::{disk, interrupt, stored};
 use crate::bench::builds::Builds;
@@ -59,7 +60,7 @@ impl Cluster {
         Slurm::check_installed()?;
         let (shared, state) = (plan.share()?, plan.home().join(STATE));
         let own = disk::lock(std::slice::from_ref(&state))?;
-        let state = (state.canonicalize()).map_err(bench::Error::io("open", &state))?;
+        let state = (state.canonicalize()).io_context("open", &state)?;
         let place = sha256(state.as_os_str().as_bytes());
         let cluster = Self {
             slurm: Slurm {

@@ -5,12 +5,14 @@ use std::path::{Path, PathBuf};
 
 use super::shapes::{Matrix, Single};
 use super::{MAX_REPEATS, Plan, check_size};
-use crate::base::names::{self, Unknown};
+use crate::base::disk::IoContext;
+use crate::base::names::UnknownName;
 use crate::base::yaml::{self, Mistake, Node};
 use crate::base::{MAX_SECONDS, progress, stored, text};
 use crate::bench::Error;
 use crate::bench::target::{Catalog, DEFAULT_SEED, Target};
-use crate::methods::external::{Extractor, Kind, Methods, Mode};
+use crate::methods::external::DetectorMode;
+use crate::methods::{Extractor, MethodCatalog, MethodKind};
 
 const KEYS: &[&str] = &[
     "schema",
@@ -29,7 +31,9 @@ const DA_KEYS: &[&str] = &["name", "output"];
 const FE_KEYS: &[&str] = &["name", "output", "mode"];
 
 pub fn read(path: &Path) -> Result<String, Error> {
-    text::read(path, yaml::HANDWRITTEN_MIB).map_err(Error::io("read", path))
+    text::read(path, yaml::HANDWRITTEN_MIB)
+        .io_context("read", path)
+        .map_err(Into::into)
 }
 
 /// `source` is what was read from `path`.
@@ -37,12 +41,16 @@ pub fn plan<'a>(
     path: &Path,
     source: &str,
     catalog: &'a Catalog,
-    methods: &Methods,
+    methods: &MethodCatalog,
 ) -> Result<Plan<'a>, Error> {
     parse(source, catalog, methods).map_err(|mistake| Error::Config(path.to_owned(), mistake))
 }
 
-fn parse<'a>(source: &str, catalog: &'a Catalog, methods: &Methods) -> Result<Plan<'a>, Mistake> {
+fn parse<'a>(
+    source: &str,
+    catalog: &'a Catalog,
+    methods: &MethodCatalog,
+) -> Result<Plan<'a>, Mistake> {
     let config = Node::parse("the config", source)?;
     if let Some(schema) = config.get("schema")
         && schema.number(1..=u64::MAX)? > stored::SCHEMA
@@ -65,12 +73,12 @@ fn parse<'a>(source: &str, catalog: &'a Catalog, methods: &Methods) -> Result<Pl
             "single" => false,
             "multiple" => true,
             other => {
-                return Err(mode.mistake(Unknown::new("mode", other, &["single", "multiple"])));
+                return Err(mode.mistake(UnknownName::new("mode", other, &["single", "multiple"])));
             }
         },
     };
     let mode = config.get("FE").and_then(|fe| fe.get("mode"));
-    let methods = &methods.or_in_mode(mode.map(Mode::read).transpose()?);
+    let methods = &methods.or_in_mode(mode.map(DetectorMode::read).transpose()?);
     if multiple {
         let matrix = matrix(&config, catalog, methods)?;
         plan.trials = matrix.trials();
@@ -85,7 +93,7 @@ fn parse<'a>(source: &str, catalog: &'a Catalog, methods: &Methods) -> Result<Pl
 fn single<'a>(
     config: &Node,
     catalog: &'a Catalog,
-    methods: &Methods,
+    methods: &MethodCatalog,
 ) -> Result<Single<'a>, Mistake> {
     if let Some(node) = config.get("repeat").or(config.get("output")) {
         return Err(node.mistake("`repeat` and a common `output` need `mode: multiple`"));
@@ -132,7 +140,7 @@ fn single<'a>(
 fn stage<T>(
     stage: &Node,
     every: impl FnOnce() -> Vec<String>,
-    find: impl Fn(&str) -> Result<T, crate::methods::external::Error>,
+    find: impl Fn(&str) -> Result<T, crate::methods::CatalogError>,
     identity: impl Fn(&T) -> &'static str,
 ) -> Result<Vec<T>, Mistake> {
     if stage.get("output").is_some() {
@@ -151,7 +159,7 @@ fn stage<T>(
 fn matrix<'a>(
     config: &Node,
     catalog: &'a Catalog,
-    methods: &Methods,
+    methods: &MethodCatalog,
 ) -> Result<Matrix<'a>, Mistake> {
     let every_target = catalog
         .ids()
@@ -181,7 +189,7 @@ fn matrix<'a>(
         .unwrap_or_default();
     let augmentations = config.get("DA").map(|da| {
         let (every, find) = (
-            || methods.all(Kind::Augmentation),
+            || methods.all(MethodKind::Augmentation),
             |it: &str| methods.augmentation(it),
         );
         stage(da.with_keys(DA_KEYS)?, every, find, |it| it.name())
@@ -189,7 +197,7 @@ fn matrix<'a>(
     let augmentations = augmentations.transpose()?;
     let extractions = stage(
         config.require("FE")?.with_keys(FE_KEYS)?,
-        || methods.all(Kind::Extraction),
+        || methods.all(MethodKind::Extraction),
         |it| methods.extraction(it),
         |it| it.name(),
     )?;
@@ -261,7 +269,7 @@ fn target<'a>(node: &Node, catalog: &'a Catalog) -> Result<&'a Target, Mistake> 
 }
 
 fn seed(node: &Node, target: &Target) -> Result<String, Mistake> {
-    named(node, |name| names::seed(target, name))
+    named(node, |name| target.find_seed_name(name))
 }
 
 fn times(config: &Node) -> Result<Vec<u64>, Mistake> {

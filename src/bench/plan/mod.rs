@@ -12,13 +12,15 @@ use serde::{Deserialize, Serialize};
 pub use shapes::Single;
 
 use super::Error;
-use super::record::{NO_CORPUS, Record};
+use super::record::Record;
 use super::resume::{Existing, Survey};
 use super::target::{DEFAULT_SEED, Target};
 use super::trial::Settings;
-use crate::base::names::Unknown;
+use crate::base::names::UnknownName;
 use crate::base::{disk, progress, stored};
-use crate::methods::external::{Augmenter, External, Extractor};
+use crate::methods::NO_CORPUS;
+use crate::methods::external::ExternalMethod;
+use crate::methods::{Augmenter, Extractor};
 use crate::session::exploration;
 
 pub struct Plan<'a> {
@@ -120,10 +122,10 @@ impl Plan<'_> {
     }
 
     /// Narrows the plan to one trial, which then claims only its own folders.
-    pub fn narrow_to(&mut self, key: &str) -> Result<(), Unknown> {
+    pub fn narrow_to(&mut self, key: &str) -> Result<(), UnknownName> {
         let Some(index) = self.trials.iter().position(|it| it.key() == key) else {
             let keys: Vec<String> = self.trials.iter().map(Trial::key).collect();
-            return Err(Unknown::new("trial", key, &keys));
+            return Err(UnknownName::new("trial", key, &keys));
         };
         self.trials = vec![self.trials.swap_remove(index)];
         self.root = None;
@@ -221,11 +223,17 @@ impl Trial<'_> {
             }
         }
         failures.dedup();
-        Ok(Some(failures.into_iter().map(Error::Recorded).collect()))
+        Ok(Some(
+            failures
+                .into_iter()
+                .map(disk::ToolOutput)
+                .map(Error::Recorded)
+                .collect(),
+        ))
     }
 
     /// The external methods that it has yet to run.
-    pub fn externals(&self) -> impl Iterator<Item = &'static External> {
+    pub fn externals(&self) -> impl Iterator<Item = &'static ExternalMethod> {
         let extractions = self.rankings.iter().filter_map(|it| it.method.external());
         extractions.chain(self.augmentation.and_then(Augmenter::external))
     }

@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use super::{Trial, Wanted, case_name};
-use crate::bench::record::NO_CORPUS;
 use crate::bench::target::Target;
-use crate::methods::external::{Augmenter, Extractor};
+use crate::methods::NO_CORPUS;
+use crate::methods::{Augmenter, Extractor};
 use crate::session::exploration;
 
 /// One augmentation and one extraction on one target, in folders of the user's choice.

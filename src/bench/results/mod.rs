@@ -10,10 +10,12 @@ use serde::Serialize;
 
 use super::Error;
 use super::plan::case_name;
-use super::record::{Baseline, NO_CORPUS, Record};
+use super::record::{Baseline, Record};
 use super::scoring::Accepted;
 use super::target::Catalog;
-use crate::methods::external::Stamp;
+use crate::base::disk::IoContext;
+use crate::methods::NO_CORPUS;
+use crate::methods::external::ReleaseStamp;
 use crate::methods::extract;
 use crate::methods::rank::Metrics;
 use search::Search;
@@ -138,7 +140,7 @@ impl Results {
     pub fn read(folders: &[PathBuf], catalog: &Catalog) -> Result<Self, Error> {
         let mut search = Search::default();
         for folder in folders {
-            search.visit(&folder.canonicalize().map_err(Error::io("read", folder))?)?;
+            search.visit(&folder.canonicalize().io_context("read", folder)?)?;
         }
         let Search {
             mut records,
@@ -209,9 +211,9 @@ fn is_baseline(record: &Record) -> bool {
 /// trials are not pooled.
 fn tell_releases_apart(
     records: &mut [Record],
-    stage: impl Fn(&mut Record) -> (&mut String, &Option<Stamp>),
+    stage: impl Fn(&mut Record) -> (&mut String, &Option<ReleaseStamp>),
 ) {
-    let mut known: BTreeMap<String, Vec<Option<Stamp>>> = BTreeMap::new();
+    let mut known: BTreeMap<String, Vec<Option<ReleaseStamp>>> = BTreeMap::new();
     for (name, release) in records.iter_mut().map(&stage) {
         let releases = known.entry(name.clone()).or_default();
         if !releases.contains(release) {
@@ -224,7 +226,7 @@ fn tell_releases_apart(
         };
         let stamps = || all.iter().flatten();
         // A stamp that lacks the other files joins those that have them, unless these differ.
-        let identity = |stamp: &Stamp| {
+        let identity = |stamp: &ReleaseStamp| {
             let alike = || stamps().filter(|other| other.digest == stamp.digest);
             match alike().all(|one| alike().all(|other| one.agrees_with(other))) {
                 true => stamp.digest.clone(),

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::VERDICTS;
+use crate::base::disk::IoContext;
 use crate::base::stored;
 use crate::bench::Error;
 use crate::bench::plan::{MANIFEST, Manifest};
@@ -41,8 +42,8 @@ impl Search {
         }
         let is_corpus = exploration::LAYOUT.at(folder).is_complete();
         let mut children = Vec::new();
-        for entry in folder.read_dir().map_err(Error::io("read", folder))? {
-            let entry = entry.map_err(Error::io("read", folder))?;
+        for entry in folder.read_dir().io_context("read", folder)? {
+            let entry = entry.io_context("read", folder)?;
             let name = entry.file_name();
             let skipped = name.as_encoded_bytes().starts_with(b".")
                 || name == external::OUTPUT

@@ -118,8 +118,8 @@ impl Verdicts {
         for file in files {
             let stored: Stored = stored::read(file).map_err(|error| match error {
                 // The usual advice, to run again, would cost people their work.
-                bench::Error::Damaged { path, cause } => Error::Damaged(path, cause),
-                other => other.into(),
+                stored::Error::Damaged { path, cause } => Error::Damaged(path, cause),
+                other => bench::Error::from(other).into(),
             })?;
             verdicts.top = verdicts.top.or(stored.top.filter(|&top| top > 0));
             stored.verdicts.into_iter().for_each(|it| verdicts.add(it));

@@ -8,15 +8,16 @@ use std::path::{Component, Path, PathBuf};
 use sha2::{Digest, Sha256};
 
 use super::cache;
-use super::error::{Context, Error};
+use super::error::Error;
+use crate::base::disk::IoContext;
 use crate::base::progress::Progress;
 use crate::base::{disk, interrupt};
 
 pub fn sha256(path: &Path) -> Result<String, Error> {
-    let mut file = BufReader::new(File::open(path).context("read", path)?);
+    let mut file = BufReader::new(File::open(path).io_context("read", path)?);
     let mut hash = Sha256::new();
     loop {
-        let piece = file.fill_buf().context("read", path)?;
+        let piece = file.fill_buf().io_context("read", path)?;
         if piece.is_empty() {
             return Ok(hex::encode(hash.finalize()));
         }
@@ -28,7 +29,7 @@ pub fn sha256(path: &Path) -> Result<String, Error> {
 
 /// Unpacks the archive's `folder` as the new folder `to`. The suffix of `name` gives the format.
 pub fn unpack(archive: &Path, name: &str, folder: &Path, to: &Path) -> Result<(), Error> {
-    let file = BufReader::new(File::open(archive).context("read", archive)?);
+    let file = BufReader::new(File::open(archive).io_context("read", archive)?);
     let suffix = name.rsplit('.').next().unwrap_or_default().to_lowercase();
     let stream: Box<dyn Read> = match suffix.as_str() {
         "crate" | "gz" | "tgz" => Box::new(flate2::bufread::MultiGzDecoder::new(file)),
@@ -44,7 +45,7 @@ pub fn unpack(archive: &Path, name: &str, folder: &Path, to: &Path) -> Result<()
     let folder = without_dots(folder);
     let staging = to.with_added_extension("unpacking");
     cache::recreate(&staging)?;
-    extract(stream, name, &folder, &staging).context("unpack", archive)?;
+    extract(stream, name, &folder, &staging).io_context("unpack", archive)?;
     if interrupt::requested() {
         return Err(Error::Interrupted);
     }
@@ -55,7 +56,7 @@ pub fn unpack(archive: &Path, name: &str, folder: &Path, to: &Path) -> Result<()
             folder.display()
         )));
     }
-    fs::rename(&unpacked, to).context("create", to)?;
+    fs::rename(&unpacked, to).io_context("create", to)?;
     Ok(disk::remove(&staging)?)
 }
 

@@ -8,12 +8,13 @@ use std::process::Command;
 
 use super::cache::{self, Key};
 use super::edit::{self, Edit};
-use super::error::{Context, Error};
+use super::error::Error;
 use super::manifest::Run;
 use super::source::Source;
 use super::toolchain::Toolchain;
 use super::{Built, folder, tool};
 use crate::base::disk::Lock;
+use crate::base::disk::{IoContext, ToolOutput};
 use crate::base::progress;
 use crate::engine::exec;
 
@@ -85,7 +86,8 @@ impl Recipe {
 
     /// Reads the files of source code that a build starts with, by their paths in it.
     pub fn read_code(&self) -> Result<BTreeMap<PathBuf, Vec<u8>>, Error> {
-        let scratch = tempfile::tempdir().context("create a folder in", &std::env::temp_dir())?;
+        let scratch =
+            tempfile::tempdir().io_context("create a folder in", &std::env::temp_dir())?;
         folder::restrict(scratch.path())?;
         let root = scratch.path().join("source");
         self.lay_out(&root, &[])?;
@@ -95,7 +97,7 @@ impl Recipe {
             let path = entry.path();
             if folder::is_code(path) && path.is_file() {
                 let name = path.strip_prefix(&root).unwrap_or(path).to_owned();
-                code.insert(name, fs::read(path).context("read", path)?);
+                code.insert(name, fs::read(path).io_context("read", path)?);
             }
         }
         Ok(code)
@@ -106,10 +108,10 @@ impl Recipe {
             source.unpack(root)?;
         }
         let ours = root.join(OUR_FILES);
-        fs::create_dir_all(&ours).context("create", &ours)?;
+        fs::create_dir_all(&ours).io_context("create", &ours)?;
         for (name, contents) in &self.files {
             let path = ours.join(name);
-            fs::write(&path, contents).context("write", &path)?;
+            fs::write(&path, contents).io_context("write", &path)?;
         }
         edit::apply(root, &self.reintroduce)?;
         edit::apply(root, edits)
@@ -149,7 +151,7 @@ impl Recipe {
         Err(Error::Build {
             id: id.to_owned(),
             why,
-            tail: tool::tail(&log),
+            tail: ToolOutput(tool::tail(&log)),
             log,
             advice,
         })

@@ -5,7 +5,8 @@ use std::{env, fs};
 
 use sha2::{Digest, Sha256};
 
-use super::error::{Context, Error};
+use super::error::Error;
+use crate::base::disk::IoContext;
 use crate::base::disk::{self, Lock};
 use crate::base::paths::{BUILDS, split_build};
 
@@ -31,7 +32,8 @@ pub fn folder(name: &str) -> Result<PathBuf, Error> {
     let path = root()?.join(name);
     fs::create_dir_all(&path)
         .and_then(|()| fs::canonicalize(&path))
-        .context("create the cache folder (RCABENCH_CACHE moves it)", &path)
+        .io_context("create the cache folder (RCABENCH_CACHE moves it)", &path)
+        .map_err(Into::into)
 }
 
 /// A hash of everything that decides what a build produces.

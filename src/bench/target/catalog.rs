@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::error::{Context, Error};
+use super::error::Error;
 use super::folder::{self, Folder};
 use super::{DEFAULT_SEED, Recipe, Target, classic, manifest};
+use crate::base::disk::IoContext;
 
 /// Targets by id.
 #[derive(Debug)]
@@ -81,7 +82,7 @@ fn is_target(folder: &Folder) -> bool {
 
 /// The targets in `dir`, which may also be one target's own folder.
 fn targets_in(dir: &Path) -> Result<Vec<Folder>, Error> {
-    let root = fs::canonicalize(dir).context("open the folder of targets", dir)?;
+    let root = fs::canonicalize(dir).io_context("open the folder of targets", dir)?;
     let itself = Folder::Disk(root.clone());
     if is_target(&itself) {
         return Ok(vec![itself]);

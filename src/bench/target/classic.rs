@@ -7,11 +7,12 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use super::cache::{self, Key};
-use super::error::{Context, Error};
+use super::error::Error;
 use super::folder::{self, Folder, LARGEST_MIB};
 use super::toolchain::Toolchain;
 use super::{Built, build, manifest, tool};
 use crate::base::disk::Lock;
+use crate::base::disk::{IoContext, IoError, ToolOutput};
 use crate::base::progress;
 use crate::engine::exec;
 
@@ -50,14 +51,14 @@ impl Recipe {
             for (name, contents) in &files {
                 let copy = dir.join("root").join(name);
                 let parent = copy.parent().unwrap_or(dir);
-                fs::create_dir_all(parent).context("create", parent)?;
+                fs::create_dir_all(parent).io_context("create", parent)?;
                 let original = self.folder.join(name);
                 let mode = original
                     .metadata()
-                    .context("read", &original)?
+                    .io_context("read", &original)?
                     .permissions();
                 (fs::write(&copy, contents).and_then(|()| fs::set_permissions(&copy, mode)))
-                    .context("write", &copy)?;
+                    .io_context("write", &copy)?;
             }
             self.compile(id, dir, &toolchain, lock)
         })?;
@@ -67,7 +68,7 @@ impl Recipe {
         if let Err(cause) = fs::remove_dir_all(&answers)
             && answers.exists()
         {
-            return Err(cause).context("remove", &answers);
+            return Err(IoError::new("remove", &answers, cause).into());
         }
         Ok(Built {
             command: self.command(&root)?,
@@ -147,7 +148,7 @@ impl Recipe {
                 "{BUILD} ended with {status} and did not finish {}",
                 program.display()
             ),
-            tail: tool::tail(&log),
+            tail: ToolOutput(tool::tail(&log)),
             log,
             advice: self.preinstall_advice(),
         })
@@ -172,7 +173,7 @@ impl Recipe {
         let mut shell = bash(root)?;
         shell.env_remove("RELPATH").env_remove("ARGS");
         let output = shell.args(["-c", &print]).stdin(Stdio::null()).output();
-        let output = output.context("run", &root.join(CONFIG))?;
+        let output = output.io_context("run", &root.join(CONFIG))?;
         let printed = String::from_utf8_lossy(&output.stdout);
         let Some((relative, args)) = printed
             .split_once('\0')

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::error::{Context, Error};
+use super::error::Error;
+use crate::base::disk::IoContext;
 
 /// Replaces the text `old`, which starts in line `line` of `file`, by `new`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -26,7 +27,7 @@ pub fn apply(root: &Path, edits: &[Edit]) -> Result<(), Error> {
     bottom_up.sort_by_key(|edit| Reverse(edit.line));
     for edit in bottom_up {
         let path = root.join(&edit.file);
-        let text = fs::read(&path).context("edit", &path)?;
+        let text = fs::read(&path).io_context("edit", &path)?;
         let edited = edit.applied_to(&text).ok_or_else(|| {
             Error::Invalid(format!(
                 "cannot edit {}: {:?} does not start in line {}; correct the edit in target.toml",
@@ -35,7 +36,7 @@ pub fn apply(root: &Path, edits: &[Edit]) -> Result<(), Error> {
                 edit.line
             ))
         })?;
-        fs::write(&path, edited).context("edit", &path)?;
+        fs::write(&path, edited).io_context("edit", &path)?;
     }
     Ok(())
 }

@@ -1,18 +1,15 @@
 //! What can go wrong with a target, each with the next step.
 
-use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+
+use crate::base::disk::{IoError, ToolOutput};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
     Disk(#[from] crate::base::disk::Error),
-    #[error("cannot {action} {}: {cause}", path.display())]
-    Io {
-        action: &'static str,
-        path: PathBuf,
-        cause: io::Error,
-    },
+    #[error(transparent)]
+    Io(#[from] IoError),
     #[error("no target is called '{id}'; the nearest is '{nearest}' (see `rcabench target list`)")]
     UnknownTarget { id: String, nearest: String },
     #[error("{id} has no seed called '{name}'; it has: {known}")]
@@ -49,26 +46,12 @@ pub enum Error {
         id: String,
         why: String,
         log: PathBuf,
-        tail: String,
+        #[source]
+        tail: ToolOutput,
         advice: String,
     },
     #[error(transparent)]
     Exec(#[from] crate::engine::exec::Error),
     #[error("interrupted")]
     Interrupted,
-}
-
-/// Names the action and the file that an I/O error belongs to.
-pub trait Context<T> {
-    fn context(self, action: &'static str, path: &Path) -> Result<T, Error>;
-}
-
-impl<T> Context<T> for io::Result<T> {
-    fn context(self, action: &'static str, path: &Path) -> Result<T, Error> {
-        self.map_err(|cause| Error::Io {
-            action,
-            path: path.to_owned(),
-            cause,
-        })
-    }
 }

@@ -8,7 +8,8 @@ use std::path::{Component, Path, PathBuf};
 
 use include_dir::{Dir, include_dir};
 
-use super::error::{Context, Error};
+use super::error::Error;
+use crate::base::disk::IoContext;
 use crate::base::text;
 use crate::engine::exec;
 
@@ -51,7 +52,8 @@ impl Folder {
                 .ok_or_else(|| ErrorKind::NotFound.into()),
             Self::Disk(_) => text::read_bytes(&path, largest_mib),
         }
-        .context("read", &path)
+        .io_context("read", &path)
+        .map_err(Into::into)
     }
 
     pub fn read_text(&self, name: &str) -> Result<String, Error> {
@@ -112,7 +114,7 @@ impl Folder {
 pub fn entries(dir: &Path) -> Result<Vec<PathBuf>, Error> {
     let mut paths: Vec<PathBuf> = fs::read_dir(dir)
         .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect())
-        .context("list", dir)?;
+        .io_context("list", dir)?;
     paths.sort();
     Ok(paths)
 }
@@ -142,8 +144,14 @@ pub fn is_owner_only(metadata: &fs::Metadata) -> bool {
 
 /// Takes all rights to a file or a folder from everyone but its owner.
 pub fn restrict(path: &Path) -> Result<(), Error> {
-    let mode = path.metadata().context("read", path)?.permissions().mode();
-    fs::set_permissions(path, fs::Permissions::from_mode(mode & 0o700)).context("protect", path)
+    let mode = path
+        .metadata()
+        .io_context("read", path)?
+        .permissions()
+        .mode();
+    fs::set_permissions(path, fs::Permissions::from_mode(mode & 0o700))
+        .io_context("protect", path)
+        .map_err(Into::into)
 }
 
 /// Whether joining `path` to a folder stays inside that folder.

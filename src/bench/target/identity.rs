@@ -6,8 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::cache::Key;
 use super::ingredients::Ingredients;
-use super::toolchain::{Toolchain, Variables};
+use super::toolchain::Toolchain;
 use super::{Error, Recipe, Target};
+use crate::methods::external::BuildVariables;
 
 /// Everything that decides which program a target's results are about.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -58,7 +59,7 @@ impl Build {
 impl Target {
     /// Describes the build that `build` would give, without making it. This needs the compiler.
     pub fn describe_build(&self) -> Result<Build, Error> {
-        let toolchain = Toolchain::from_env(&Variables::new());
+        let toolchain = Toolchain::from_env(&BuildVariables::new());
         let ingredients = Ingredients::of(&self.recipe)?;
         Ok(Build {
             source: ingredients.source_digest(),
@@ -88,7 +89,7 @@ impl Target {
     /// Returns the end of the name of the build's folder in the cache, which is all that older
     /// releases recorded of a build.
     pub fn cache_key(&self) -> Result<String, Error> {
-        let mut toolchain = Toolchain::from_env(&Variables::new());
+        let mut toolchain = Toolchain::from_env(&BuildVariables::new());
         let key = match &self.recipe {
             Recipe::Native(recipe) => recipe.key(&toolchain, &[])?,
             Recipe::Classic(recipe) => super::classic::key(&mut toolchain, &recipe.files()?)?,

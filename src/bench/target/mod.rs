@@ -34,11 +34,13 @@ pub use identity::Build;
 pub use manifest::Bug;
 pub use source::import_archive;
 pub use tool::tail;
-pub use toolchain::{VARIABLES, Variables, compilers};
+pub use toolchain::compilers;
 #[cfg(any(test, feature = "fuzzing"))]
 pub use {folder::Folder, manifest::load as load_manifest};
 
+use crate::base::names::UnknownName;
 use crate::engine::exec;
+use crate::methods::external::BuildVariables;
 use toolchain::Toolchain;
 
 /// The seed that is used when none is named.
@@ -85,6 +87,15 @@ impl Target {
             })
     }
 
+    /// Returns the target's own spelling of the name of one of its crashing inputs.
+    pub fn find_seed_name(&self, name: &str) -> Result<String, UnknownName> {
+        let valid = self.seed_names();
+        let exact = valid.iter().find(|own| **own == name);
+        let found = exact.or(valid.iter().find(|own| own.eq_ignore_ascii_case(name)));
+        let unknown = || UnknownName::new(&format!("seed of {}:", self.id), name, &valid);
+        found.map(ToString::to_string).ok_or_else(unknown)
+    }
+
     /// The names of the crashing inputs, sorted.
     pub fn seed_names(&self) -> Vec<&str> {
         self.seeds.keys().map(String::as_str).collect()
@@ -97,11 +108,11 @@ impl Target {
 
     /// Builds the program, unless the cache already holds this very build.
     pub fn build(&self) -> Result<Built, Error> {
-        self.build_with(&Variables::new())
+        self.build_with(&BuildVariables::new())
     }
 
     /// As `build`, with `variables` in the place of the environment's.
-    pub fn build_with(&self, variables: &Variables) -> Result<Built, Error> {
+    pub fn build_with(&self, variables: &BuildVariables) -> Result<Built, Error> {
         let toolchain = Toolchain::from_env(variables);
         match &self.recipe {
             Recipe::Native(recipe) => recipe.build(&self.id, &toolchain, &[]),
@@ -114,7 +125,7 @@ impl Target {
         match &self.recipe {
             Recipe::Native(recipe) if !recipe.repair.is_empty() => {
                 let label = format!("{} (repaired)", self.id);
-                let toolchain = Toolchain::from_env(&Variables::new());
+                let toolchain = Toolchain::from_env(&BuildVariables::new());
                 recipe.build(&label, &toolchain, &recipe.repair).map(Some)
             }
             _ => Ok(None),

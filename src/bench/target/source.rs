@@ -3,9 +3,10 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::error::{Context, Error};
+use super::error::Error;
 use super::{Recipe, Target, archive, cache, folder, mirror};
 use crate::base::digest::sha256;
+use crate::base::disk::IoContext;
 use crate::base::{disk, interrupt, progress};
 
 /// An archive, known by its hash, and the folder in it that holds the program.
@@ -70,7 +71,9 @@ impl Source {
             &self.folder,
             to,
         )?;
-        fs::remove_dir_all(&wrapping).context("remove", &wrapping)
+        fs::remove_dir_all(&wrapping)
+            .io_context("remove", &wrapping)
+            .map_err(Into::into)
     }
 
     fn place(&self) -> Result<PathBuf, Error> {
@@ -143,7 +146,7 @@ impl Source {
         let unfinished = kept.with_added_extension("partial");
         disk::remove(&unfinished)?;
         let copied = fs::copy(from, &unfinished).and_then(|_| fs::rename(&unfinished, kept));
-        copied.context("write", kept)
+        copied.io_context("write", kept).map_err(Into::into)
     }
 
     fn unavailable(&self, why: String) -> Error {

@@ -9,7 +9,8 @@ use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
 
-use super::error::{Context, Error};
+use super::error::Error;
+use crate::base::disk::IoContext;
 use crate::base::disk::Lock;
 use crate::base::interrupt;
 use crate::base::progress::Progress;
@@ -40,29 +41,29 @@ pub fn run(
 ) -> Result<ExitStatus, Error> {
     let program = PathBuf::from(command.get_program());
     let output = File::options().append(true).create(true).open(log);
-    let output = output.context("write", log)?;
+    let output = output.io_context("write", log)?;
     exec::tether(command);
     let mut child = command
-        .stdin(lock.as_stdin().context("start", &program)?)
-        .stdout(output.try_clone().context("write", log)?)
+        .stdin(lock.as_stdin().io_context("start", &program)?)
+        .stdout(output.try_clone().io_context("write", log)?)
         .stderr(output)
         .spawn()
-        .context("start", &program)?;
+        .io_context("start", &program)?;
     let progress = Progress::start(label, None);
     let started = Instant::now();
     loop {
-        if let Some(status) = child.try_wait().context("wait for", &program)? {
+        if let Some(status) = child.try_wait().io_context("wait for", &program)? {
             // On a full disk the tool's own complaint may not have reached the log.
             if !status.success() {
                 let tried = tempfile::tempfile_in(log.parent().unwrap_or(log));
                 let tried = tried.and_then(|mut file| file.write_all(&[0; LEAST_ROOM]));
-                tried.context("write", log)?;
+                tried.io_context("write", log)?;
             }
             return Ok(status);
         }
         if interrupt::requested() {
             exec::dismiss(Pid::from_raw(child.id().cast_signed()));
-            child.wait().context("wait for", &program)?;
+            child.wait().io_context("wait for", &program)?;
             return Err(Error::Interrupted);
         }
         progress.set(0, &format!("{} s so far", started.elapsed().as_secs()));

@@ -1,6 +1,5 @@
 //! The compilers and flags that a build uses, taken from the environment.
 
-use std::collections::BTreeMap;
 use std::env;
 use std::process::{Command, Stdio};
 
@@ -8,13 +7,9 @@ use super::cache::Key;
 use super::error::Error;
 use super::tool;
 use crate::base::progress;
+use crate::methods::external::BuildVariables;
 
 const DEFAULT_CFLAGS: &str = "-g -O0 -fsanitize=address";
-
-pub const VARIABLES: [&str; 5] = ["CC", "CXX", "CFLAGS", "CXXFLAGS", "LDFLAGS"];
-
-/// Values for some of the [`VARIABLES`].
-pub type Variables = BTreeMap<&'static str, String>;
 
 /// The usual `make` variables, each with a value.
 pub struct Toolchain {
@@ -28,7 +23,7 @@ pub struct Toolchain {
 }
 
 impl Toolchain {
-    pub fn from_env(chosen: &Variables) -> Self {
+    pub fn from_env(chosen: &BuildVariables) -> Self {
         let inherited = |name| env::var(name).ok().filter(|value| !value.trim().is_empty());
         let set = |name| chosen.get(name).cloned().or_else(|| inherited(name));
         let cflags = set("CFLAGS").unwrap_or_else(|| DEFAULT_CFLAGS.into());
@@ -140,7 +135,7 @@ fn version_in(text: &str) -> String {
 
 /// The commands of the C and the C++ compiler that a build would use.
 pub fn compilers() -> (String, String) {
-    let Toolchain { cc, cxx, .. } = Toolchain::from_env(&Variables::new());
+    let Toolchain { cc, cxx, .. } = Toolchain::from_env(&BuildVariables::new());
     (cc, cxx)
 }
 

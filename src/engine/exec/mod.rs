@@ -95,11 +95,15 @@ pub enum Error {
     #[error("a forced run is always confined to its scratch folder, and {0}")]
     NotForced(&'static str),
     #[error("cannot write to a scratch folder: {0}. Free some space in /dev/shm, or set TMPDIR")]
-    Scratch(io::Error),
+    Scratch(#[source] io::Error),
     #[error("the input has {0} bytes, and the limit is 16 MiB. Minimise it first")]
     InputTooLong(usize),
     #[error("cannot {action}: {cause}")]
-    System { action: String, cause: io::Error },
+    System {
+        action: String,
+        #[source]
+        cause: io::Error,
+    },
     #[error("the probes cannot {0}. Try --engine ptrace")]
     Probes(String),
     #[error("this method needs the probe engine; under ptrace, use VulnLocFE, Stack or CrashLine")]

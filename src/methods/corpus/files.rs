@@ -10,6 +10,7 @@ use serde_json::{Map, Value};
 
 use super::{Corpus, Entry, Label};
 use crate::base::disk::{self, SCHEMA};
+use crate::base::disk::{IoContext, IoError};
 use crate::base::text::{self, json};
 use crate::engine::exec::MAX_INPUT;
 
@@ -26,8 +27,8 @@ pub enum Error {
     Disk(#[from] disk::Error),
     #[error("{0} holds no {INDEX}; run an augmentation first, with this folder as its output")]
     Missing(PathBuf),
-    #[error("cannot read {path}: {cause}")]
-    Read { path: PathBuf, cause: io::Error },
+    #[error(transparent)]
+    Io(#[from] IoError),
     #[error("{path} is not a list of inputs: {cause}; repair it or run the augmentation again")]
     Malformed {
         path: PathBuf,
@@ -151,7 +152,7 @@ impl Corpus {
     pub fn load(folder: &Path) -> Result<Stored, Error> {
         let mut index = read_index(folder)?;
         let inputs = folder.join(INPUTS);
-        let inputs = inputs.canonicalize().map_err(unreadable(&inputs))?;
+        let inputs = inputs.canonicalize().io_context("read", &inputs)?;
 
         index.inputs.retain(|it| it.path != index.seed);
         // RCABench lists inputs by label and in directory order.
@@ -164,7 +165,7 @@ impl Corpus {
             return Err(Error::TooLarge(inputs));
         }
 
-        let read = |(path, _): &(PathBuf, u64)| fs::read(path).map_err(unreadable(path));
+        let read = |(path, _): &(PathBuf, u64)| fs::read(path).io_context("read", path);
         let mut corpus = Self::from_seed(&read(&found[0])?);
         for (listed, file) in index.inputs.iter().zip(&found[1..]) {
             corpus.push(Entry {
@@ -216,18 +217,11 @@ fn write_index(
     Ok(disk::rewrite(&folder.join(INDEX), text)?)
 }
 
-fn unreadable(path: &Path) -> impl FnOnce(io::Error) -> Error {
-    move |cause| Error::Read {
-        path: path.to_owned(),
-        cause,
-    }
-}
-
 fn read_index(folder: &Path) -> Result<Index, Error> {
     let path = folder.join(INDEX);
     let text = text::read(&path, text::GENERATED_MIB).map_err(|cause| match cause.kind() {
         io::ErrorKind::NotFound => Error::Missing(folder.to_owned()),
-        _ => unreadable(&path)(cause),
+        _ => IoError::new("read", &path, cause).into(),
     })?;
     let malformed = |cause| Error::Malformed {
         path: path.clone(),
@@ -252,11 +246,11 @@ fn find_input(folder: &Path, name: &str) -> Result<(PathBuf, u64), Error> {
         return Err(outside());
     }
     let mut path = folder.join(name);
-    let mut metadata = path.symlink_metadata().map_err(unreadable(&path))?;
+    let mut metadata = path.symlink_metadata().io_context("read", &path)?;
     // Resolving costs a system call for each folder of the path, which plain names are spared.
     if metadata.is_symlink() || name.contains('/') {
-        path = path.canonicalize().map_err(unreadable(&path))?;
-        metadata = path.metadata().map_err(unreadable(&path))?;
+        path = path.canonicalize().io_context("read", &path)?;
+        metadata = path.metadata().io_context("read", &path)?;
     }
     if !path.starts_with(folder) || !metadata.is_file() {
         return Err(outside());

@@ -10,12 +10,14 @@ use std::time::{Duration, Instant, SystemTime};
 
 use super::process::End;
 use super::session::{DEFAULT_TIMEOUT, Session};
-use super::{Error, External, Occasion};
+use super::{Error, ExternalMethod};
+use crate::base::disk::IoContext;
 use crate::base::progress;
 use crate::engine::exec::{MAX_INPUT, Outcome, Subject};
+use crate::methods::MethodContext;
 use crate::methods::augment::{Budget, Stats};
 use crate::methods::corpus::{Corpus, Entry, Label};
-use crate::session::labels;
+use crate::methods::labelling;
 
 /// How long past its time a runner may take to start and to convert its output.
 const OVERRUN: Duration = Duration::from_secs(30);
@@ -32,15 +34,15 @@ const MAX_BYTES: usize = 256 << 20;
 type Made = (f64, Arc<[u8]>);
 
 pub fn run(
-    method: &External,
+    method: &ExternalMethod,
     subject: &Subject,
     budget: Budget,
-    occasion: Occasion<'_>,
+    context: MethodContext<'_>,
 ) -> Result<(Corpus, Stats), Error> {
     let start = Instant::now();
-    let mut session = Session::start(method, subject, occasion)?;
+    let mut session = Session::start(method, subject, context)?;
     session.give("target_classpath", subject.program().path());
-    let made = make(&mut session, budget, occasion);
+    let made = make(&mut session, budget, context);
     let reported = session.statistics.iter().find(|it| it.0 == "executions");
     let (reported, runtime) = (reported.and_then(|it| it.1.as_u64()), session.runtime);
     let mut made = session.finish(made, ("number_of_inputs", Vec::len))?;
@@ -48,10 +50,10 @@ pub fn run(
     let mut seen = HashSet::from([Arc::from(subject.seed())]);
     made.retain(|(_, bytes)| seen.insert(bytes.clone()));
     let inputs: Vec<&[u8]> = made.iter().map(|(_, bytes)| &**bytes).collect();
-    let outcomes = labels::run_all(subject, &inputs, occasion.deadline)?;
+    let outcomes = labelling::run_all(subject, &inputs, context.deadline)?;
     let mut stats = Stats {
         executions: reported.unwrap_or(outcomes.len() as u64),
-        seconds: (occasion.deadline.map_or(runtime, |_| start.elapsed())).as_secs_f64(),
+        seconds: (context.deadline.map_or(runtime, |_| start.elapsed())).as_secs_f64(),
         ..Stats::default()
     };
     let mut corpus = Corpus::from_seed(subject.seed());
@@ -75,11 +77,11 @@ pub fn run(
 fn make(
     session: &mut Session<'_>,
     budget: Budget,
-    occasion: Occasion<'_>,
+    context: MethodContext<'_>,
 ) -> Result<Vec<Made>, Error> {
     let (folder, own_limit) = (session.work.join("made"), session.method.timeout);
-    fs::create_dir(&folder).map_err(Error::io("create", &folder))?;
-    let (told, limit) = match (budget.time, occasion.deadline) {
+    fs::create_dir(&folder).io_context("create", &folder)?;
+    let (told, limit) = match (budget.time, context.deadline) {
         (Some(time), Some(_)) => (time.mul_f64(TOLD_SHARE), time.mul_f64(STOPPED_SHARE)),
         (Some(time), None) => (time, time + own_limit.unwrap_or(OVERRUN)),
         (None, _) => {
@@ -97,11 +99,11 @@ fn make(
     }
     // By the file system's clock, which is coarser than ours and may be another machine's.
     let began = folder.metadata().and_then(|it| it.modified());
-    let (began, start) = (began.map_err(Error::io("read", &folder))?, Instant::now());
+    let (began, start) = (began.io_context("read", &folder)?, Instant::now());
     let end = session.run(limit)?;
 
     // Like a built-in method, it is cut short by Ctrl-C or a deadline, and keeps what it has.
-    let hurried = end == End::OutOfTime && occasion.deadline.is_some();
+    let hurried = end == End::OutOfTime && context.deadline.is_some();
     let cut_short = hurried || end == End::Interrupted;
     session.hurried |= hurried;
     if !cut_short {
@@ -163,7 +165,7 @@ fn files(folder: &Path, began: SystemTime) -> Result<Vec<Made>, Error> {
             ));
             break;
         }
-        let bytes = fs::read(&path).map_err(Error::io("read", &path))?;
+        let bytes = fs::read(&path).io_context("read", &path)?;
         total += bytes.len();
         let time = changed.duration_since(began).unwrap_or_default();
         made.push((time.as_micros() as f64 / 1e6, bytes.into()));

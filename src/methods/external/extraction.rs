@@ -11,8 +11,10 @@ use super::places::Places;
 use super::release::{OLDEST, WITH_DEPENDENCIES};
 use super::session::{DEFAULT_TIMEOUT, Session};
 use super::sources::Sources;
-use super::{Error, External, Mode, Occasion, display, spectrum};
+use super::{DetectorMode, Error, ExternalMethod, display, spectrum};
+use crate::base::disk::IoContext;
 use crate::engine::exec::Subject;
+use crate::methods::MethodContext;
 use crate::methods::corpus::Corpus;
 use crate::methods::rank::{Ranking, Suspect};
 
@@ -20,12 +22,12 @@ const FINDINGS: &str = "findings.yml";
 const SARIF: &str = "findings.sarif";
 
 pub fn run(
-    method: &External,
+    method: &ExternalMethod,
     subject: &Subject,
     corpus: &Corpus,
-    occasion: Occasion<'_>,
+    context: MethodContext<'_>,
 ) -> Result<Ranking, Error> {
-    let mut session = Session::start(method, subject, occasion)?;
+    let mut session = Session::start(method, subject, context)?;
     let places = Places::of(subject.program());
     let sources = Sources::copy(&places, session.work.join("src"))?;
     let written = (session.out).join(if method.release.writes_sarif {
@@ -33,14 +35,14 @@ pub fn run(
     } else {
         FINDINGS
     });
-    give_arguments(&mut session, subject, corpus, occasion, &sources, &written)?;
+    give_arguments(&mut session, subject, corpus, context, &sources, &written)?;
     let found = find(&mut session, &written);
     let found = session.finish(
         found,
         ("number_of_findings", |(it, _): &(Vec<_>, _)| it.len()),
     )?;
     let mut ranking = rank(found, &method.name, &places, &sources);
-    display::draw(&mut ranking, occasion.deadline);
+    display::draw(&mut ranking, context.deadline);
     Ok(ranking)
 }
 
@@ -49,7 +51,7 @@ fn give_arguments(
     session: &mut Session<'_>,
     subject: &Subject,
     corpus: &Corpus,
-    occasion: Occasion<'_>,
+    context: MethodContext<'_>,
     sources: &Sources,
     written: &Path,
 ) -> Result<(), Error> {
@@ -57,15 +59,15 @@ fn give_arguments(
     let release = &method.release;
     let stored = session.work.join("corpus");
     match (method.mode, &method.examples) {
-        (Mode::MineAndDetect, _) => session.give("detector_mode", "0"),
-        (Mode::DetectOnly, Some(all)) => {
-            let own = occasion.examples.map(|name| all.join(name));
+        (DetectorMode::MineAndDetect, _) => session.give("detector_mode", "0"),
+        (DetectorMode::DetectOnly, Some(all)) => {
+            let own = context.examples.map(|name| all.join(name));
             let examples = own.filter(|it| it.is_dir()).unwrap_or_else(|| all.clone());
             session.give("detector_mode", "1");
             session.give("training_src_path", &examples);
             session.give("training_classpath", &examples);
         }
-        (Mode::DetectOnly, None) => {
+        (DetectorMode::DetectOnly, None) => {
             let seconds = corpus.entries().last().map_or(0.0, |it| it.time.ceil());
             corpus.save(&stored, seconds as u64, &serde_json::Map::new())?;
             session.give("detector_mode", "1");
@@ -93,8 +95,8 @@ fn give_arguments(
         let path = session.work.join("spectrum.json");
         let seed = Corpus::from_seed(subject.seed());
         let given = if method.needs_corpus() { corpus } else { &seed };
-        let text = spectrum::measure(subject, given, occasion.deadline)?;
-        fs::write(&path, text).map_err(Error::io("write", &path))?;
+        let text = spectrum::measure(subject, given, context.deadline)?;
+        fs::write(&path, text).io_context("write", &path)?;
         session.give("spectrum", path);
     }
     let limit = session.time_left(method.timeout.unwrap_or(DEFAULT_TIMEOUT));
@@ -114,7 +116,7 @@ fn find(session: &mut Session<'_>, written: &Path) -> Result<(Vec<Finding>, Vec<
         false => findings::read_yaml(written)?,
     };
     if method.release.writes_sarif || !yaml.exists() {
-        fs::write(&yaml, findings::to_yaml(&found)).map_err(Error::io("write", &yaml))?;
+        fs::write(&yaml, findings::to_yaml(&found)).io_context("write", &yaml)?;
     }
     let scores = scores(&found);
     if let Some(program) = &method.release.postprocess {

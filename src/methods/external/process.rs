@@ -14,6 +14,7 @@ use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 use nix::unistd::Pid;
 
 use super::Error;
+use crate::base::disk::{IoContext, IoError};
 use crate::base::interrupt;
 use crate::base::progress::Progress;
 use crate::engine::exec::{self, Options};
@@ -92,14 +93,13 @@ pub fn run(
     log: &mut Log,
 ) -> Result<End, Error> {
     let program = PathBuf::from(command.get_program());
-    let unstartable = || Error::io("start", &program);
-    let (mut output, writer) = io::pipe().map_err(unstartable())?;
+    let (mut output, writer) = io::pipe().io_context("start", &program)?;
     command
         .current_dir(work)
         .env("TMPDIR", work)
         .env("PWD", work)
         .stdin(Stdio::null())
-        .stdout(writer.try_clone().map_err(unstartable())?)
+        .stdout(writer.try_clone().io_context("start", &program)?)
         .stderr(writer);
     let mut options = limits.confinement.cloned().unwrap_or_default();
     options.confine &= limits.confinement.is_some();
@@ -112,7 +112,7 @@ pub fn run(
                 "cannot start {}: the interpreter that it names is not installed",
                 program.display()
             )),
-            _ => unstartable()(cause),
+            _ => IoError::new("start", &program, cause).into(),
         })?,
     };
     drop(command);
@@ -146,7 +146,7 @@ pub fn run(
             log.follow(&mut output, POLL_MS);
         }
     }
-    let status = family.end().map_err(Error::io("wait for", &program))?;
+    let status = family.end().io_context("wait for", &program)?;
     // No more than a pipe holds, since a process that slipped away could write for ever.
     let _ = (0..16).all(|_| log.follow(&mut output, 0));
     Ok(stopped.unwrap_or(End::Exited(status)))

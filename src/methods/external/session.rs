@@ -9,18 +9,20 @@ use std::time::{Duration, Instant, SystemTime};
 use serde_json::{Value, json};
 
 use super::process::{self, End, Limits, Log};
-use super::{Error, External, LOG, OUTPUT, Occasion, findings};
+use super::{Error, ExternalMethod, LOG, OUTPUT, findings};
+use crate::base::disk::{IoContext, ToolOutput};
 use crate::base::yaml::Node;
 use crate::engine::exec::{self, Subject, TemporaryFolder};
+use crate::methods::MethodContext;
 
 /// The limit on a runner for which neither the user nor its release gives one.
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
 const RUN_INFO: &str = "run.yml";
 
 pub struct Session<'a> {
-    pub method: &'a External,
+    pub method: &'a ExternalMethod,
     subject: &'a Subject,
-    occasion: Occasion<'a>,
+    context: MethodContext<'a>,
     _folder: TemporaryFolder,
     /// The runner's working folder.
     pub work: PathBuf,
@@ -37,20 +39,20 @@ pub struct Session<'a> {
 
 impl<'a> Session<'a> {
     pub fn start(
-        method: &'a External,
+        method: &'a ExternalMethod,
         subject: &'a Subject,
-        occasion: Occasion<'a>,
+        context: MethodContext<'a>,
     ) -> Result<Self, Error> {
         let base = std::env::temp_dir();
-        let failed = || Error::io("make a folder (set TMPDIR) in", &base);
-        let folder = TemporaryFolder::new().map_err(failed())?;
-        let work = folder.path().canonicalize().map_err(failed())?;
+        let action = "make a folder (set TMPDIR) in";
+        let folder = TemporaryFolder::new().io_context(action, &base)?;
+        let work = folder.path().canonicalize().io_context(action, &base)?;
         let out = work.join("out");
-        fs::create_dir(&out).map_err(failed())?;
+        fs::create_dir(&out).io_context(action, &base)?;
         Ok(Self {
             method,
             subject,
-            occasion,
+            context,
             _folder: folder,
             work,
             out,
@@ -73,7 +75,7 @@ impl<'a> Session<'a> {
     /// The keys of our own interface that say how the program is run.
     pub fn give_program(&mut self) -> Result<(), Error> {
         let (subject, options) = (self.subject, self.subject.options());
-        let (program, command) = match self.occasion.own_build {
+        let (program, command) = match self.context.own_build {
             Some(own) => (own.program.as_path(), own),
             None => (subject.program().path(), subject.command()),
         };
@@ -86,7 +88,7 @@ impl<'a> Session<'a> {
         let seed = folder.join(command.input_name.as_deref().unwrap_or("input".as_ref()));
         fs::create_dir(&folder)
             .and_then(|()| fs::write(&seed, subject.seed()))
-            .map_err(Error::io("write", &seed))?;
+            .io_context("write", &seed)?;
         self.give("program", program);
         self.give("command", OsString::from_vec(line));
         self.give("seed", seed);
@@ -101,7 +103,7 @@ impl<'a> Session<'a> {
     /// `limit`, or less if the deadline comes first.
     pub fn time_left(&self, limit: Duration) -> Duration {
         let left = |deadline: Instant| deadline.saturating_duration_since(Instant::now());
-        self.occasion.deadline.map_or(limit, left).min(limit)
+        self.context.deadline.map_or(limit, left).min(limit)
     }
 
     /// Runs the runner with the keys given so far. Its checksum is verified anew, since an
@@ -143,7 +145,7 @@ impl<'a> Session<'a> {
             End::Exited(status) if status.success() => Ok(()),
             End::Exited(status) => Err(Error::Failed {
                 why: format!("{who} ended with {status}"),
-                log: self.log.tail(),
+                log: ToolOutput(self.log.tail()),
             }),
             End::Interrupted => Err(exec::Error::Interrupted.into()),
             End::OutOfTime => Err(Error::Timeout {
@@ -152,7 +154,7 @@ impl<'a> Session<'a> {
                     true => "a longer --time gives it more",
                     false => "--method-timeout gives it more",
                 },
-                log: self.log.tail(),
+                log: ToolOutput(self.log.tail()),
             }),
         }
     }
@@ -173,11 +175,11 @@ impl<'a> Session<'a> {
         let outcome = outcome.map_err(|error| match error {
             Error::Nonsense(why) => Error::Failed {
                 why,
-                log: self.log.tail(),
+                log: ToolOutput(self.log.tail()),
             },
             other => other,
         });
-        let Some(folder) = self.occasion.keep_in else {
+        let Some(folder) = self.context.keep_in else {
             return outcome;
         };
         let (result, message, count) = match &outcome {
@@ -198,8 +200,10 @@ impl<'a> Session<'a> {
             self.statistics.push((key.to_owned(), value));
         }
         let kept = folder.join(OUTPUT);
-        let kept = self.keep(&kept).map_err(Error::io("write", &kept));
-        outcome.and_then(|value| kept.map(|()| value))
+        let kept = self.keep(&kept).io_context("write", &kept);
+        let value = outcome?;
+        kept?;
+        Ok(value)
     }
 
     fn keep(&self, kept: &Path) -> std::io::Result<()> {

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use super::Error;
 use super::places::Places;
+use crate::base::disk::IoContext;
 use crate::base::progress;
 
 const HEADERS: [&str; 10] = [
@@ -46,15 +47,15 @@ impl Sources {
         }
         files.extend(headers(searched));
 
-        fs::create_dir(&copy).map_err(Error::io("create", &copy))?;
+        fs::create_dir(&copy).io_context("create", &copy)?;
         for file in &files {
             let to = copy.join(file.strip_prefix(&root).expect("the root holds every file"));
             let folder = to.parent().unwrap_or(&copy);
-            fs::create_dir_all(folder).map_err(Error::io("create", folder))?;
+            fs::create_dir_all(folder).io_context("create", folder)?;
             match fs::copy(file, &to) {
                 // Somebody else's header, in a shared folder.
                 Err(cause) if cause.kind() == std::io::ErrorKind::PermissionDenied => {}
-                copied => drop(copied.map_err(Error::io("copy", file))?),
+                copied => drop(copied.io_context("copy", file)?),
             }
         }
         Ok(Self { root, copy })

@@ -15,6 +15,7 @@ use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
 use super::verdict::Finding;
+use crate::base::disk::IoContext;
 use crate::base::{disk, interrupt, progress, stored};
 use crate::engine::exec;
 use crate::scenario::candidates::{self, Candidate, split_index};
@@ -244,7 +245,7 @@ fn run(command: &mut Command, log: &Path) -> Result<(), Error> {
         File::options()
             .append(true)
             .open(log)
-            .map_err(Error::io("write", log))
+            .io_context("write", log)
     };
     let command = command
         .stdin(Stdio::null())
@@ -253,15 +254,15 @@ fn run(command: &mut Command, log: &Path) -> Result<(), Error> {
     let mut child = command
         .process_group(0)
         .spawn()
-        .map_err(Error::io("start", &program))?;
+        .io_context("start", &program)?;
     let status = loop {
-        if let Some(status) = child.try_wait().map_err(Error::io("wait for", &program))? {
+        if let Some(status) = child.try_wait().io_context("wait for", &program)? {
             break status;
         }
         if interrupt::requested() {
             // The child is not reaped yet, so the group is still ours.
             killpg(Pid::from_raw(child.id().cast_signed()), Signal::SIGKILL).ok();
-            child.wait().map_err(Error::io("wait for", &program))?;
+            child.wait().io_context("wait for", &program)?;
             return Err(exec::Error::Interrupted.into());
         }
         thread::sleep(POLL);

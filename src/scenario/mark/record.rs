@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::verdict::{Mark, Verdict};
+use crate::base::disk::IoContext;
 use crate::base::{disk, stored};
 use crate::scenario::candidates::Candidate;
 use crate::scenario::{Error, Scenario, files};
@@ -53,7 +54,7 @@ impl<'a> Records<'a> {
         if let Some((proof, built)) = mark.crash.as_mut().zip(built) {
             disk::write(&staging.path().join(&input), &proof.input_bytes)?;
             let copy = staging.path().join(&program);
-            fs::copy(built, &copy).map_err(Error::io("write", &copy))?;
+            fs::copy(built, &copy).io_context("write", &copy)?;
             (proof.input, proof.program) = (input.clone(), program.clone());
         }
         let record = Record {

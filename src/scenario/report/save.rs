@@ -4,9 +4,9 @@ use std::path::Path;
 
 use super::{csv, html, latex};
 use crate::base::disk;
-use crate::bench::Error;
-use crate::scenario::Suite;
+use crate::base::disk::IoContext;
 use crate::scenario::collate::{Collation, SETS};
+use crate::scenario::{Error, Suite};
 
 /// The study's CSV files, and the page.
 pub fn results(collation: &Collation, suite: &Suite) -> Result<Vec<String>, Error> {
@@ -28,7 +28,7 @@ pub fn results(collation: &Collation, suite: &Suite) -> Result<Vec<String>, Erro
 pub fn latex(collation: &Collation, out: &Path) -> Result<Vec<String>, Error> {
     let names = write(out, latex::files(collation))?;
     // A table that has shrunk leaves its last pages behind.
-    for entry in out.read_dir().map_err(Error::io("read", out))?.flatten() {
+    for entry in out.read_dir().io_context("read", out)?.flatten() {
         let name = entry.file_name().to_string_lossy().into_owned();
         let is_page =
             |set: &&str| name.starts_with(&latex::prefix(set)) && name.ends_with("_tabular.tex");

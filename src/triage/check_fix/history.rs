@@ -8,6 +8,7 @@ use serde::Deserialize;
 
 use super::detector::Detector;
 use super::record::Record;
+use crate::base::disk::IoContext;
 use crate::base::{stored, text};
 use crate::bench;
 use crate::engine::exec::{MAX_INPUT, Needs};
@@ -17,7 +18,7 @@ use crate::session::Crash as Original;
 use crate::session::exploration::{self, BEHAVIOUR, Header, JSON_REPORT};
 use crate::session::provenance::Provenance;
 use crate::triage::behaviour::RecordedBehaviour;
-use crate::triage::{Error, FOUND, GROUPS, LAYOUT, unreadable};
+use crate::triage::{Error, FOUND, GROUPS, LAYOUT};
 
 /// The share of runs that are taken to crash, for an input that is only known to be unreliable.
 const UNRELIABLE_RATE: f64 = 0.05;
@@ -139,7 +140,7 @@ impl History {
             None => Triage::default(),
         };
         for run in runs {
-            let run_itself = run.canonicalize().map_err(unreadable(&run))?;
+            let run_itself = run.canonicalize().io_context("read", &run)?;
             let group = || {
                 let number: usize = run_itself.file_name()?.to_str()?.parse().ok()?;
                 triage.groups.get(number.checked_sub(1)?)
@@ -192,7 +193,7 @@ impl History {
         // The copies of a group's inputs are numbered in the order in which it lists them.
         for (index, path) in found_in(run)?.into_iter().enumerate() {
             let bytes =
-                text::read_bytes(&path, MAX_INPUT as u64 >> 20).map_err(unreadable(&path))?;
+                text::read_bytes(&path, MAX_INPUT as u64 >> 20).io_context("read", &path)?;
             let mut found = input(path, bytes.into(), InputRole::Crashing);
             found.name = name_of_copy(&found.path, found.name.take());
             if (group.inputs.get(index)).is_some_and(|listed| unreliable.contains(listed)) {
@@ -240,7 +241,7 @@ fn found_in(run: &Path) -> Result<Vec<PathBuf>, Error> {
     if !folder.is_dir() {
         return Ok(Vec::new());
     }
-    let entries = folder.read_dir().map_err(unreadable(&folder))?.flatten();
+    let entries = folder.read_dir().io_context("read", &folder)?.flatten();
     let visible = entries.filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
     let mut paths: Vec<PathBuf> = visible.map(|entry| entry.path()).collect();
     paths.retain(|path| path.is_file());
@@ -260,7 +261,7 @@ fn name_of_copy(path: &Path, usual: Option<OsString>) -> Option<OsString> {
 
 /// The folder of the triage of which `run` is a group, if it is one.
 fn triage_of(run: &Path) -> Result<Option<PathBuf>, Error> {
-    let run = run.canonicalize().map_err(unreadable(run))?;
+    let run = run.canonicalize().io_context("read", run)?;
     let groups = run.parent().filter(|parent| parent.ends_with(GROUPS));
     let root = groups.and_then(Path::parent);
     Ok(root
@@ -270,7 +271,7 @@ fn triage_of(run: &Path) -> Result<Option<PathBuf>, Error> {
 
 /// The folder itself, or the runs of all the groups of a triage.
 fn runs(folder: &Path) -> Result<Vec<PathBuf>, Error> {
-    folder.metadata().map_err(unreadable(folder))?;
+    folder.metadata().io_context("read", folder)?;
     let is_run = |path: &PathBuf| exploration::LAYOUT.at(path).is_complete();
     let mut runs = vec![folder.to_owned()];
     if LAYOUT.at(folder).is_complete() {

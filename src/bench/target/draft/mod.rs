@@ -10,10 +10,11 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::edit::Edit;
-use super::error::{Context, Error};
+use super::error::Error;
 use super::folder::{is_owner_only, restrict};
 use super::manifest::{self, Build, Manifest, RootCause, Run, SourceTable};
 use super::{Bug, DEFAULT_SEED, Target, archive, folder, reach};
+use crate::base::disk::IoContext;
 use crate::base::disk::{self, Workplace};
 use crate::base::{progress, text};
 use crate::engine::exec::{self, Options, Subject};
@@ -52,8 +53,8 @@ impl Draft {
         Workplace::sweep(&hidden);
         self.validate(&home)?;
         let seed = text::read_bytes(&self.crash, exec::MAX_INPUT as u64 >> 20);
-        let seed = seed.context("read", &self.crash)?;
-        let diff = text::read(&self.fix, text::HANDWRITTEN_MIB).context("read", &self.fix)?;
+        let seed = seed.io_context("read", &self.crash)?;
+        let diff = text::read(&self.fix, text::HANDWRITTEN_MIB).io_context("read", &self.fix)?;
         let staging = Workplace::take(&hidden, &self.id)?;
         // Another process may have made it while we waited.
         self.validate(&home)?;
@@ -61,7 +62,7 @@ impl Draft {
         restrict(staging.path())?;
         let dir = staging.path().join("target").join(&self.id);
         let seeds = dir.join("seeds");
-        fs::create_dir_all(&seeds).context("create", &seeds)?;
+        fs::create_dir_all(&seeds).io_context("create", &seeds)?;
         disk::write(&seeds.join(DEFAULT_SEED), &seed)?;
         disk::write(&dir.join(SCRIPT), format!("#!/bin/sh\n{}\n", self.build))?;
 
@@ -134,7 +135,7 @@ impl Draft {
         parent: &Path,
         tree: &Path,
     ) -> Result<(SourceTable, PathBuf, Selection), Error> {
-        let metadata = fs::metadata(&self.source).context("read", &self.source)?;
+        let metadata = fs::metadata(&self.source).io_context("read", &self.source)?;
         let name = folder::file_name(&self.source);
         let mut top = self.source.clone();
         if !metadata.is_dir() {
@@ -156,7 +157,7 @@ impl Draft {
         let file = if stays_whole { name } else { PACKED.into() };
         let stored = dir.join(&file);
         if stays_whole {
-            fs::copy(&self.source, &stored).context("copy", &self.source)?;
+            fs::copy(&self.source, &stored).io_context("copy", &self.source)?;
         } else {
             pack::write(&selection, &stored)?;
             disk::remove(tree)?;

@@ -9,14 +9,15 @@ use flate2::write::GzEncoder;
 use tar::{Builder, EntryType, Header, HeaderMode};
 
 use super::selection::Selection;
+use crate::base::disk::IoContext;
 use crate::base::interrupt;
 use crate::base::progress::Progress;
-use crate::bench::target::error::{Context, Error};
+use crate::bench::target::error::Error;
 
 /// Packs the selected files as the .tar.gz file `to`. It holds no owners or times, so the same
 /// files give the same archive.
 pub fn write(selection: &Selection, to: &Path) -> Result<(), Error> {
-    let file = File::create(to).context("write", to)?;
+    let file = File::create(to).io_context("write", to)?;
     let mut archive = Builder::new(GzEncoder::new(file, Compression::fast()));
     archive.mode(HeaderMode::Deterministic);
     let progress = Progress::start("packing the source", Some(selection.paths.len() as u64));
@@ -25,15 +26,17 @@ pub fn write(selection: &Selection, to: &Path) -> Result<(), Error> {
             return Err(Error::Interrupted);
         }
         match append(&mut archive, selection, name) {
-            Err(cause) if cause.kind() == ErrorKind::StorageFull => Err(cause).context("write", to),
-            packed => packed.context("pack", &selection.source.join(name)),
+            Err(cause) if cause.kind() == ErrorKind::StorageFull => {
+                Err(cause).io_context("write", to)
+            }
+            packed => packed.io_context("pack", &selection.source.join(name)),
         }?;
         progress.set(count, &format!("{count} files"));
     }
     archive
         .into_inner()
         .and_then(GzEncoder::finish)
-        .context("write", to)?;
+        .io_context("write", to)?;
     Ok(())
 }
 

@@ -8,8 +8,9 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use super::secrets;
+use crate::base::disk::IoContext;
 use crate::base::interrupt;
-use crate::bench::target::error::{Context, Error};
+use crate::bench::target::error::Error;
 use crate::bench::target::folder::{entries, file_name, is_code, is_owner_only, without_parents};
 
 const MAX_BYTES: u64 = 1 << 30;
@@ -67,7 +68,7 @@ pub struct Selection {
 impl Selection {
     /// Chooses among the files below the folder `source`.
     pub fn of(source: &Path, rules: &Rules<'_>) -> Result<Self, Error> {
-        let source = fs::canonicalize(source).context("read", source)?;
+        let source = fs::canonicalize(source).io_context("read", source)?;
         let mut included = Vec::new();
         for path in rules.included {
             let whole = without_parents(&source.join(path));
@@ -81,7 +82,7 @@ impl Selection {
         }
         let unignored = unignored(&source, rules.is_unpacked);
         let mut walk = Walk {
-            targets: fs::canonicalize(rules.targets).context("read", rules.targets)?,
+            targets: fs::canonicalize(rules.targets).io_context("read", rules.targets)?,
             included,
             heeds_modes: !is_mostly_private(&source, &unignored),
             unignored,
@@ -173,7 +174,7 @@ impl Walk {
                 true => fs::metadata(&path),
                 false => fs::symlink_metadata(&path),
             };
-            let metadata = metadata.context("read", &path)?;
+            let metadata = metadata.io_context("read", &path)?;
             let is_ours = path == self.targets || file_name(&path).starts_with(".new-");
             if is_ours || !(metadata.is_dir() || metadata.is_file() || metadata.is_symlink()) {
                 continue;
@@ -245,7 +246,7 @@ impl Walk {
         {
             Some(Reason::OwnerOnly)
         } else if metadata.is_file() && metadata.len() <= MAX_BYTES {
-            let contents = fs::read(path).context("read", path)?;
+            let contents = fs::read(path).io_context("read", path)?;
             match contents.starts_with(b"\x7fELF") || contents.starts_with(b"!<arch>\n") {
                 true => Some(Reason::Compiled),
                 false => secrets::holds_secret(path, &contents).then_some(Reason::Secret),

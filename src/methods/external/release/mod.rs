@@ -12,10 +12,11 @@ use md5::{Digest, Md5};
 use serde::{Deserialize, Serialize};
 
 use super::Error;
-use crate::base::names::Unknown;
+use crate::base::disk::IoContext;
+use crate::base::names::UnknownName;
 use crate::base::yaml::{self, Mistake, Node};
 use crate::base::{MAX_SECONDS, text};
-use crate::bench::target::{VARIABLES, Variables};
+use crate::methods::MethodKind;
 
 static BUNDLED: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/methods");
 
@@ -43,19 +44,18 @@ const KEYS: &[&str] = &[
     "build",
 ];
 
-type Version = [u32; 3];
+const VARIABLES: [&str; 5] = ["CC", "CXX", "CFLAGS", "CXXFLAGS", "LDFLAGS"];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
-    Augmentation,
-    Extraction,
-}
+/// Values for some of `make`'s usual variables, with which a method wants a target built.
+pub type BuildVariables = std::collections::BTreeMap<&'static str, String>;
+
+type Version = [u32; 3];
 
 /// MUBench's two ways to run a detector.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
 #[value(rename_all = "snake_case")]
-pub enum Mode {
+pub enum DetectorMode {
     /// It is given only the program and its sources
     #[value(aliases = ["0", "mine-and-detect"])]
     MineAndDetect,
@@ -78,30 +78,21 @@ pub struct Release {
     pub cli_version: String,
     pub version: Version,
     pub md5: String,
-    pub kind: Kind,
+    pub kind: MethodKind,
     pub summary: Option<String>,
     program: Option<String>,
-    pub mode: Mode,
+    pub mode: DetectorMode,
     pub writes_sarif: bool,
     pub postprocess: Option<String>,
     pub timeout: Option<Duration>,
     pub java_options: Vec<String>,
     pub wants_spectrum: bool,
-    pub build: Variables,
+    pub build: BuildVariables,
     /// Other keys are allowed, as in MUBench, but may be slips.
-    pub ignored: Vec<Unknown>,
+    pub ignored: Vec<UnknownName>,
 }
 
-impl Kind {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Augmentation => "augmentation",
-            Self::Extraction => "extraction",
-        }
-    }
-}
-
-impl Mode {
+impl DetectorMode {
     pub fn name(self) -> &'static str {
         match self {
             Self::MineAndDetect => "mine_and_detect",
@@ -113,7 +104,7 @@ impl Mode {
         let text = node.text()?;
         let names = [Self::DetectOnly, Self::MineAndDetect].map(Self::name);
         clap::ValueEnum::from_str(text, true)
-            .map_err(|_| node.mistake(Unknown::new("mode", text, &names)))
+            .map_err(|_| node.mistake(UnknownName::new("mode", text, &names)))
     }
 }
 
@@ -147,7 +138,8 @@ impl Home {
                 .ok_or(std::io::ErrorKind::NotFound.into()),
             Self::Disk(_) => fs::read(path),
         }
-        .map_err(Error::io("read", path))
+        .io_context("read", path)
+        .map_err(Into::into)
     }
 
     /// In the file's order, of which there is at least one.
@@ -155,9 +147,7 @@ impl Home {
         let path = self.path().join(FILE);
         let text = match self {
             Self::Bundled(_) => text::decode(self.read(&path)?),
-            Self::Disk(_) => {
-                text::read(&path, yaml::HANDWRITTEN_MIB).map_err(Error::io("read", &path))?
-            }
+            Self::Disk(_) => text::read(&path, yaml::HANDWRITTEN_MIB).io_context("read", &path)?,
         };
         let parse = || -> Result<Vec<Release>, Mistake> {
             let list = Node::parse("a release", &text)?;
@@ -175,7 +165,7 @@ impl Home {
             Some(index) => Ok(all.swap_remove(index)),
             None => {
                 let tags: Vec<_> = all.iter().map(|it| &it.tag).collect();
-                Err(Unknown::new(&format!("tag of {}:", self.id()), tag, &tags).into())
+                Err(UnknownName::new(&format!("tag of {}:", self.id()), tag, &tags).into())
             }
         }
     }
@@ -189,12 +179,14 @@ impl Release {
             None => Ok(false),
             Some(word) => match words.iter().position(|it| it.eq_ignore_ascii_case(word)) {
                 Some(index) => Ok(index == 1),
-                None => Err(entry.require(key)?.mistake(Unknown::new(key, word, &words))),
+                None => Err(entry
+                    .require(key)?
+                    .mistake(UnknownName::new(key, word, &words))),
             },
         };
         let declared = entry.require("cli_version")?;
         let version = version(declared)?;
-        let mut build = Variables::new();
+        let mut build = BuildVariables::new();
         if let Some(node) = entry.get("build") {
             node.with_keys(&VARIABLES)?;
             for name in VARIABLES {
@@ -213,12 +205,14 @@ impl Release {
             version,
             md5: entry.require("md5")?.text()?.to_ascii_lowercase(),
             kind: match is("kind", ["extraction", "augmentation"])? {
-                true => Kind::Augmentation,
-                false => Kind::Extraction,
+                true => MethodKind::Augmentation,
+                false => MethodKind::Extraction,
             },
             summary: text("summary")?.map(|it| it.replace(['\n', '\r'], " ")),
             program: name("program")?,
-            mode: (entry.get("mode").map_or(Ok(Mode::DetectOnly), Mode::read))?,
+            mode: (entry
+                .get("mode")
+                .map_or(Ok(DetectorMode::DetectOnly), DetectorMode::read))?,
             writes_sarif: is("output", ["findings", "sarif"])?,
             postprocess: name("postprocess")?,
             timeout: timeout.transpose()?.map(Duration::from_secs),
@@ -228,10 +222,10 @@ impl Release {
             build,
             ignored: (entry.entries().iter())
                 .filter(|it| !KEYS.iter().any(|key| it.is(key)))
-                .map(|it| Unknown::new("key", it.key(), KEYS))
+                .map(|it| UnknownName::new("key", it.key(), KEYS))
                 .collect(),
         };
-        let needs_our_keys = release.kind == Kind::Augmentation
+        let needs_our_keys = release.kind == MethodKind::Augmentation
             || release.wants_spectrum
             || !release.build.is_empty();
         if needs_our_keys && !release.has_our_interface() {

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use super::{FILE, Home, Release, md5};
+use crate::base::disk::IoContext;
 use crate::methods::external::Error;
 
 impl Release {
@@ -111,7 +112,7 @@ impl Release {
             path = work.join(name);
             fs::write(&path, bytes)
                 .and_then(|()| fs::set_permissions(&path, fs::Permissions::from_mode(0o700)))
-                .map_err(Error::io("write", &path))?;
+                .io_context("write", &path)?;
         }
         if !is_jar(name) {
             return Ok(Command::new(path));

@@ -4,19 +4,20 @@ mod list;
 mod spans;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::{fmt, io};
 
 use super::Suspect;
+use crate::base::disk::{IoContext, IoError};
 use crate::base::text;
 use crate::program::{Program, SourceLine};
 pub use spans::FunctionSpan;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("cannot read {path}: {cause}")]
-    Read { path: PathBuf, cause: io::Error },
+    #[error(transparent)]
+    Io(#[from] IoError),
     #[error(
         "line {number}: {text:?} is not a location; write one a line, in plain digits, such as src/lapi.c:1292"
     )]
@@ -101,10 +102,7 @@ impl GroundTruth {
     }
 
     pub fn read(path: &Path) -> Result<Self, Error> {
-        let text = text::read(path, text::HANDWRITTEN_MIB).map_err(|cause| Error::Read {
-            path: path.to_owned(),
-            cause,
-        })?;
+        let text = text::read(path, text::HANDWRITTEN_MIB).io_context("read", path)?;
         Self::parse(&text).map_err(|cause| Error::InFile {
             path: path.to_owned(),
             cause: Box::new(cause),

@@ -5,17 +5,52 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::release::{self, Home, LATEST, OLDEST};
-use super::{Augmenter, BuiltIn, Error, External, Extractor, Kind, Mode, Stamp};
-use crate::base::names::Unknown;
+use super::external::release::{self, Home, LATEST, OLDEST};
+use super::external::{self, DetectorMode, ExternalMethod, ReleaseStamp};
+use super::{Augmenter, BuiltInMethods, Extractor, MethodKind};
+use crate::base::disk::{IoContext, IoError};
+use crate::base::names::UnknownName;
 use crate::base::progress;
+
+/// A reason why a method could not be found or added.
+#[derive(Debug, thiserror::Error)]
+pub enum CatalogError {
+    #[error(transparent)]
+    Io(#[from] IoError),
+    #[error(transparent)]
+    Unknown(#[from] UnknownName),
+    #[error(transparent)]
+    External(#[from] external::Error),
+    #[error("{0} holds no method; each is a folder with a releases.yml")]
+    NoMethods(PathBuf),
+    #[error("{name} is an {found}; choose an {wanted} (see `rcabench method list`)")]
+    OtherKind {
+        name: String,
+        found: &'static str,
+        wanted: &'static str,
+    },
+    #[error(
+        "cannot add a method called `{0}`; give it a name of its own, of letters, digits, - and _"
+    )]
+    UnfitName(&'static str),
+}
+
+impl CatalogError {
+    /// Returns whether the user has asked for a method or a tag that does not exist.
+    pub fn is_wrong_name(&self) -> bool {
+        matches!(
+            self,
+            Self::Unknown(_) | Self::OtherKind { .. } | Self::External(external::Error::Unknown(_))
+        )
+    }
+}
 
 /// The methods that are compiled in, and what the user has chosen for every external one.
 #[derive(Clone, Default)]
-pub struct Choices {
-    pub built_in: BuiltIn,
+pub struct MethodOptions {
+    pub built_in: BuiltInMethods,
     pub tag: Option<String>,
-    pub mode: Option<Mode>,
+    pub mode: Option<DetectorMode>,
     pub examples: Option<PathBuf>,
     pub timeout: Option<Duration>,
     /// For a release that has no limit of its own.
@@ -23,22 +58,22 @@ pub struct Choices {
 }
 
 #[derive(Clone)]
-pub struct Methods {
+pub struct MethodCatalog {
     /// By their ids in lower case.
     homes: BTreeMap<String, Home>,
-    choices: Choices,
+    choices: MethodOptions,
 }
 
 /// One line of the list of methods.
-pub struct Listed {
+pub struct MethodSummary {
     pub name: String,
     pub kind: &'static str,
     pub summary: String,
 }
 
-impl Methods {
+impl MethodCatalog {
     /// On equal names a later folder wins, over a built-in method too.
-    pub fn open(dirs: &[PathBuf], choices: Choices) -> Result<Self, Error> {
+    pub fn open(dirs: &[PathBuf], choices: MethodOptions) -> Result<Self, CatalogError> {
         let mut homes: Vec<Home> = Home::bundled().collect();
         for dir in dirs {
             homes.extend(homes_in(dir)?);
@@ -51,7 +86,7 @@ impl Methods {
     }
 
     /// The same, in `mode` unless the user has chosen one.
-    pub fn or_in_mode(&self, mode: Option<Mode>) -> Self {
+    pub fn or_in_mode(&self, mode: Option<DetectorMode>) -> Self {
         let mut methods = self.clone();
         methods.choices.mode = self.choices.mode.or(mode);
         methods
@@ -63,32 +98,32 @@ impl Methods {
         self
     }
 
-    pub fn augmentation(&self, name: &str) -> Result<Augmenter, Error> {
-        match self.external(name, Some(Kind::Augmentation))? {
+    pub fn augmentation(&self, name: &str) -> Result<Augmenter, CatalogError> {
+        match self.external(name, Some(MethodKind::Augmentation))? {
             Some(method) => Ok(Augmenter::External(method)),
             None => (self
                 .choices
                 .built_in
                 .augmentation(name)
                 .map(Augmenter::BuiltIn))
-            .ok_or_else(|| self.unknown(name, Some(Kind::Augmentation))),
+            .ok_or_else(|| self.unknown(name, Some(MethodKind::Augmentation))),
         }
     }
 
-    pub fn extraction(&self, name: &str) -> Result<Extractor, Error> {
-        match self.external(name, Some(Kind::Extraction))? {
+    pub fn extraction(&self, name: &str) -> Result<Extractor, CatalogError> {
+        match self.external(name, Some(MethodKind::Extraction))? {
             Some(method) => Ok(Extractor::External(method)),
             None => (self
                 .choices
                 .built_in
                 .extraction(name)
                 .map(Extractor::BuiltIn))
-            .ok_or_else(|| self.unknown(name, Some(Kind::Extraction))),
+            .ok_or_else(|| self.unknown(name, Some(MethodKind::Extraction))),
         }
     }
 
     /// What `all` stands for. The bundled examples are left out, since they need other tools.
-    pub fn all(&self, kind: Kind) -> Vec<String> {
+    pub fn all(&self, kind: MethodKind) -> Vec<String> {
         let is_example = |name: &str| matches!(self.home(name), Some(Home::Bundled(_)));
         let mut names = Vec::new();
         for method in self.list() {
@@ -102,7 +137,7 @@ impl Methods {
     }
 
     /// The method of that name, or all.
-    pub fn select(&self, name: Option<&str>) -> Result<Vec<Listed>, Error> {
+    pub fn select(&self, name: Option<&str>) -> Result<Vec<MethodSummary>, CatalogError> {
         let mut methods = self.list();
         if let Some(name) = name {
             let id = self.home(name).map_or(name.into(), Home::id);
@@ -114,13 +149,13 @@ impl Methods {
         Ok(methods)
     }
 
-    fn list(&self) -> Vec<Listed> {
+    fn list(&self) -> Vec<MethodSummary> {
         let own = self
             .choices
             .built_in
             .all()
             .filter(|(name, ..)| !self.homes.contains_key(&name.to_lowercase()));
-        let own = own.map(|(name, kind, summary)| Listed {
+        let own = own.map(|(name, kind, summary)| MethodSummary {
             name: name.to_owned(),
             kind: kind.name(),
             summary: summary.to_owned(),
@@ -130,7 +165,7 @@ impl Methods {
 
     /// Each release of the user's own methods as `id@tag`, or only the one that `--tag` picks.
     /// With a `name`, those of that method, of which a built-in one has none.
-    pub fn releases(&self, name: Option<&str>) -> Result<Vec<String>, Error> {
+    pub fn releases(&self, name: Option<&str>) -> Result<Vec<String>, CatalogError> {
         let homes: Vec<&Home> = match name {
             None => (self.homes.values())
                 .filter(|home| matches!(home, Home::Disk(_)))
@@ -177,8 +212,8 @@ impl Methods {
     pub fn external(
         &self,
         name: &str,
-        kind: Option<Kind>,
-    ) -> Result<Option<&'static External>, Error> {
+        kind: Option<MethodKind>,
+    ) -> Result<Option<&'static ExternalMethod>, CatalogError> {
         let (home, tag) = match (self.home(name), name.rsplit_once('@')) {
             (None, Some((id, tag))) => (self.home(id), Some(tag)),
             (home, _) => (home, None),
@@ -198,7 +233,7 @@ impl Methods {
             None => home.id().into_owned(),
         };
         if let Some(wanted) = kind.filter(|&kind| kind != release.kind) {
-            return Err(Error::OtherKind {
+            return Err(CatalogError::OtherKind {
                 name,
                 found: release.kind.name(),
                 wanted: wanted.name(),
@@ -213,15 +248,15 @@ impl Methods {
         }
         let mode = match (self.choices.mode, &self.choices.examples) {
             (Some(mode), _) => mode,
-            (None, Some(_)) => Mode::DetectOnly,
+            (None, Some(_)) => DetectorMode::DetectOnly,
             (None, None) => release.mode,
         };
-        let is_extraction = release.kind == Kind::Extraction;
+        let is_extraction = release.kind == MethodKind::Extraction;
         let examples = self.choices.examples.clone();
-        let examples = examples.filter(|_| is_extraction && mode == Mode::DetectOnly);
+        let examples = examples.filter(|_| is_extraction && mode == DetectorMode::DetectOnly);
         let stamp = stamp(&release, is_extraction.then_some(mode), examples.as_deref())?;
         // The few methods that a command names live as long as it does, like the built-in ones.
-        Ok(Some(Box::leak(Box::new(External {
+        Ok(Some(Box::leak(Box::new(ExternalMethod {
             timeout: (self.choices.timeout.or(release.timeout)).or(self.choices.default_timeout),
             name,
             release,
@@ -231,17 +266,17 @@ impl Methods {
         }))))
     }
 
-    fn unknown(&self, name: &str, kind: Option<Kind>) -> Error {
+    fn unknown(&self, name: &str, kind: Option<MethodKind>) -> CatalogError {
         let mut valid = self.list();
         valid.retain(|it| kind.is_none_or(|kind| it.kind == kind.name()));
         let valid: Vec<_> = valid.into_iter().map(|it| it.name).collect();
-        Unknown::new(kind.map_or("method", Kind::name), name, &valid).into()
+        UnknownName::new(kind.map_or("method", MethodKind::name), name, &valid).into()
     }
 }
 
 const BROKEN: &str = "broken";
 
-fn listed(home: &Home) -> Listed {
+fn listed(home: &Home) -> MethodSummary {
     let name = home.id().into_owned();
     match home
         .releases()
@@ -253,13 +288,13 @@ fn listed(home: &Home) -> Listed {
                 Home::Bundled(_) => "external example".to_owned(),
                 Home::Disk(_) => format!("external ({})", tags.join(", ")),
             };
-            Listed {
+            MethodSummary {
                 name,
                 kind: latest.kind.name(),
                 summary: (latest.summary).map_or(origin.clone(), |it| format!("{origin}: {it}")),
             }
         }
-        Err(error) => Listed {
+        Err(error) => MethodSummary {
             name,
             kind: BROKEN,
             summary: error.to_string(),
@@ -269,9 +304,9 @@ fn listed(home: &Home) -> Listed {
 
 fn stamp(
     release: &release::Release,
-    mode: Option<Mode>,
+    mode: Option<DetectorMode>,
     examples: Option<&Path>,
-) -> Result<Stamp, Error> {
+) -> Result<ReleaseStamp, CatalogError> {
     let postprocess = release.postprocess.as_deref().map(|name| {
         release.check_startable(name)?;
         release.md5_of(name)
@@ -288,7 +323,7 @@ fn stamp(
         postprocess.transpose()?,
     ]);
     let other_files = serde_json::json!(release.md5_of_other_files()?);
-    Ok(Stamp {
+    Ok(ReleaseStamp {
         tag: release.tag.clone(),
         cli_version: release.cli_version.clone(),
         md5: release.md5.clone(),
@@ -299,15 +334,15 @@ fn stamp(
 }
 
 /// The methods in `dir`, which may also be one method's own folder.
-fn homes_in(dir: &Path) -> Result<Vec<Home>, Error> {
-    let unreadable = || Error::io("open the folder of methods", dir);
-    let root = fs::canonicalize(dir).map_err(unreadable())?;
+fn homes_in(dir: &Path) -> Result<Vec<Home>, CatalogError> {
+    let action = "open the folder of methods";
+    let root = fs::canonicalize(dir).io_context(action, dir)?;
     if root.join(release::FILE).exists() {
         return Ok(vec![Home::Disk(root)]);
     }
     let mut found = Vec::new();
-    for entry in fs::read_dir(&root).map_err(unreadable())? {
-        let entry = entry.map_err(unreadable())?;
+    for entry in fs::read_dir(&root).io_context(action, dir)? {
+        let entry = entry.io_context(action, dir)?;
         let hidden = entry.file_name().as_encoded_bytes().starts_with(b".");
         // One that lacks its releases.yml stays, so that asking for it says what is missing.
         if !hidden && entry.path().is_dir() {
@@ -321,7 +356,7 @@ fn homes_in(dir: &Path) -> Result<Vec<Home>, Error> {
     found.retain(is_started);
     found.sort();
     match found.is_empty() {
-        true => Err(Error::NoMethods(dir.to_owned())),
+        true => Err(CatalogError::NoMethods(dir.to_owned())),
         false => Ok(found.into_iter().map(Home::Disk).collect()),
     }
 }

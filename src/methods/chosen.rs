@@ -1,0 +1,130 @@
+//! The method that was chosen for one step of an analysis, built in or external, and how it is run.
+
+use std::path::Path;
+use std::time::Instant;
+
+use super::augment::{Augmentation, Budget, Checkpoint, Stats};
+use super::corpus::Corpus;
+use super::external::{self, ExternalMethod, ReleaseStamp};
+use super::extract::Extraction;
+use super::rank::Ranking;
+use crate::engine::exec::{self, Command, Subject};
+
+/// A reason why a method gave no result.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Exec(#[from] exec::Error),
+    #[error(transparent)]
+    External(ExternalFailure),
+}
+
+/// A failure that is an external method's own, and not the engine's.
+#[derive(Debug, thiserror::Error)]
+#[error("{method}: {cause}")]
+pub struct ExternalFailure {
+    method: &'static str,
+    #[source]
+    pub cause: Box<external::Error>,
+}
+
+impl Error {
+    fn from_external(method: &'static ExternalMethod, cause: external::Error) -> Self {
+        match cause {
+            external::Error::Exec(error) => Self::Exec(error),
+            cause => Self::External(ExternalFailure {
+                method: method.name(),
+                cause: Box::new(cause),
+            }),
+        }
+    }
+}
+
+/// The circumstances of one use of a method. Built-in methods heed only the deadline and the
+/// checkpoint.
+#[derive(Clone, Copy, Default)]
+pub struct MethodContext<'a> {
+    /// When the whole must be over.
+    pub deadline: Option<Instant>,
+    /// The program as the method asked to have it built.
+    pub own_build: Option<&'a Command>,
+    /// Which folder of the examples to prefer.
+    pub examples: Option<&'a str>,
+    /// The folder that gets [`external::OUTPUT`].
+    pub keep_in: Option<&'a Path>,
+    pub checkpoint: Option<Checkpoint<'a>>,
+}
+
+/// The method for one step of an analysis.
+#[derive(Clone, Copy)]
+pub enum Chosen<M> {
+    BuiltIn(M),
+    External(&'static ExternalMethod),
+}
+
+pub type Augmenter = Chosen<&'static Augmentation>;
+pub type Extractor = Chosen<&'static Extraction>;
+
+impl<M> Chosen<M> {
+    pub fn external(self) -> Option<&'static ExternalMethod> {
+        match self {
+            Self::BuiltIn(_) => None,
+            Self::External(method) => Some(method),
+        }
+    }
+
+    pub fn stamp(self) -> Option<ReleaseStamp> {
+        self.external().map(|method| method.stamp.clone())
+    }
+}
+
+impl Augmenter {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::BuiltIn(method) => method.name,
+            Self::External(method) => method.name(),
+        }
+    }
+
+    pub fn run(
+        self,
+        subject: &Subject,
+        budget: Budget,
+        context: MethodContext<'_>,
+    ) -> Result<(Corpus, Stats), Error> {
+        match self {
+            Self::BuiltIn(method) => Ok(method.run_with(subject, budget, context.checkpoint)?),
+            Self::External(method) => external::augment(method, subject, budget, context)
+                .map_err(|cause| Error::from_external(method, cause)),
+        }
+    }
+}
+
+impl Extractor {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::BuiltIn(method) => method.name,
+            Self::External(method) => method.name(),
+        }
+    }
+
+    pub fn needs_corpus(self) -> bool {
+        match self {
+            Self::BuiltIn(method) => method.needs_corpus,
+            Self::External(method) => method.needs_corpus(),
+        }
+    }
+
+    pub fn run(
+        self,
+        subject: &Subject,
+        corpus: &Corpus,
+        context: MethodContext<'_>,
+    ) -> Result<Ranking, Error> {
+        match self {
+            Self::BuiltIn(method) => Ok(method.run(subject, corpus, context.deadline)?),
+            Self::External(method) => external::extract(method, subject, corpus, context)
+                .map_err(|cause| Error::from_external(method, cause)),
+        }
+    }
+}
