@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use super::method::Step;
 use super::{Error, Explanation, Method};
 use crate::base::MAX_SECONDS;
+use crate::base::monitor::{Monitor, Verbosity};
 use crate::engine::exec::{Command, Options, Subject};
 use crate::methods::Chosen;
 use crate::methods::augment::{self, Augmentation};
@@ -145,12 +146,13 @@ impl Analysis {
         };
         let options = Options {
             ends_by: request.ends_by(),
+            monitor: Monitor::default().with_verbosity(Verbosity::Warnings),
             ..self.options.clone()
         };
-        let subject =
+        let mut subject =
             Subject::prepare(self.command.clone(), input.to_vec(), options).map_err(Error::of)?;
         let explored = request.explore(&subject, None).map_err(Error::of)?;
-        let explanation = request.explain(&subject, &explored, None);
+        let explanation = request.explain(&mut subject, &explored, None);
         explanation.map(Explanation::of).map_err(Error::of)
     }
 

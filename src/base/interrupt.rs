@@ -1,15 +1,13 @@
 //! Ctrl-C, `kill` or a closed terminal as a flag that long work polls, so that it can stop and keep what it found.
 
 use std::io;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, LazyLock};
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
+use super::progress::monitor;
+
 /// The exit status of an interrupted command.
 pub const EXIT_STATUS: u8 = 130;
-
-static REQUESTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 
 /// Makes the first Ctrl-C raise the flag and the second end the process at once.
 ///
@@ -18,11 +16,11 @@ pub fn install() -> io::Result<()> {
     signal_hook::flag::register_conditional_shutdown(
         SIGINT,
         EXIT_STATUS.into(),
-        REQUESTED.clone(),
+        monitor().cancel_flag(),
     )?;
     let hang_up = (!is_under_nohup()).then_some(SIGHUP);
     for signal in [SIGINT, SIGTERM].into_iter().chain(hang_up) {
-        signal_hook::flag::register(signal, REQUESTED.clone())?;
+        signal_hook::flag::register(signal, monitor().cancel_flag())?;
     }
     Ok(())
 }
@@ -37,10 +35,5 @@ fn is_under_nohup() -> bool {
 
 /// Whether the user has asked us to stop.
 pub fn requested() -> bool {
-    REQUESTED.load(Ordering::Relaxed)
-}
-
-/// Lowers the flag, for a last short piece of work that a further Ctrl-C can stop in its turn.
-pub fn resume() {
-    REQUESTED.store(false, Ordering::Relaxed);
+    monitor().is_cancelled()
 }

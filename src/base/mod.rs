@@ -3,12 +3,14 @@
 pub mod digest;
 pub mod disk;
 pub mod interrupt;
+pub mod monitor;
 pub mod names;
 pub mod paths;
 pub mod pool;
 pub mod progress;
 pub mod stored;
 pub mod sync;
+pub mod terminal;
 pub mod text;
 pub mod yaml;
 

@@ -3,34 +3,41 @@
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use super::interrupt;
-use super::progress::Progress;
+use super::monitor::Monitor;
+use super::terminal::Progress;
 use crate::engine::exec::{Error, Executor, Runner};
 use crate::engine::probe::Probes;
 
-/// When a piece of work must end, if it must.
+/// The time at which a piece of work must end, if any, and the monitor that can end it sooner.
 #[derive(Clone, Copy)]
-pub struct Deadline(Option<Instant>);
+pub struct Deadline<'a> {
+    end: Option<Instant>,
+    pub monitor: &'a Monitor,
+}
 
-impl Deadline {
-    pub const NONE: Self = Self(None);
+impl<'a> Deadline<'a> {
+    pub fn after(time: Option<Duration>, monitor: &'a Monitor) -> Self {
+        let end = time.map(|time| Instant::now() + time);
+        Self { end, monitor }
+    }
 
-    pub fn after(time: Option<Duration>) -> Self {
-        Self(time.map(|time| Instant::now() + time))
+    /// Returns a deadline of the same work that is `time` from now.
+    pub fn with_time(self, time: Option<Duration>) -> Self {
+        Self::after(time, self.monitor)
     }
 
     pub fn left(self) -> Option<Duration> {
-        (self.0).map(|end| end.saturating_duration_since(Instant::now()))
+        (self.end).map(|end| end.saturating_duration_since(Instant::now()))
     }
 
     /// An earlier one, which leaves the rest of the time to later work.
     pub fn share(self, share: f64) -> Self {
-        Self::after(self.left().map(|left| left.mul_f64(share)))
+        self.with_time(self.left().map(|left| left.mul_f64(share)))
     }
 
     /// An earlier one, which leaves `time` to later work.
     pub fn less(self, time: Duration) -> Self {
-        Self::after(self.left().map(|left| left.saturating_sub(time)))
+        self.with_time(self.left().map(|left| left.saturating_sub(time)))
     }
 
     /// The moment, put off if less than `least` is left.
@@ -38,25 +45,25 @@ impl Deadline {
         self.left().map(|left| Instant::now() + left.max(least))
     }
 
-    /// Ctrl-C counts too.
+    /// Returns whether the time is up or the work has been cancelled.
     pub fn has_passed(self) -> bool {
-        interrupt::requested() || self.left() == Some(Duration::ZERO)
+        self.monitor.is_cancelled() || self.left() == Some(Duration::ZERO)
     }
 }
 
 pub struct Pool<'a, T> {
     items: &'a [T],
     next: AtomicUsize,
-    deadline: Deadline,
+    deadline: Deadline<'a>,
     /// How many items are done however late it is.
     least: usize,
     progress: Progress,
 }
 
 impl<'a, T: Sync> Pool<'a, T> {
-    pub fn new(name: &str, items: &'a [T], deadline: Deadline) -> Self {
+    pub fn new(name: &str, items: &'a [T], deadline: Deadline<'a>) -> Self {
         Self {
-            progress: Progress::start(name, Some(items.len() as u64)),
+            progress: deadline.monitor.progress(name, Some(items.len() as u64)),
             next: AtomicUsize::new(0),
             least: 0,
             items,
@@ -70,7 +77,7 @@ impl<'a, T: Sync> Pool<'a, T> {
     }
 
     fn is_over(&self) -> bool {
-        interrupt::requested()
+        self.deadline.monitor.is_cancelled()
             || self.deadline.has_passed() && self.next.load(Relaxed) >= self.least
     }
 
@@ -129,7 +136,7 @@ impl<'a, T: Sync> Pool<'a, T> {
             (self.progress).set(index as u64, &format!("{index} of {count}"));
             match work(item) {
                 // Ctrl-C cuts runs short, which then look as if they hung.
-                _ if interrupt::requested() => break,
+                _ if self.deadline.monitor.is_cancelled() => break,
                 Ok(result) => results.push((index, result)),
                 Err(error) => {
                     self.next.store(count, Relaxed);

@@ -1,150 +1,20 @@
-//! Progress and warnings on standard error: a live bar on a terminal, plain lines otherwise.
+//! The monitor of the one command that this process runs at its terminal. Only the command line,
+//! the benchmark and scenarios may use it; an analysis is given its monitor.
 
-use std::io::{IsTerminal, Write, stderr};
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{LazyLock, Mutex};
-use std::time::{Duration, Instant};
+use std::sync::LazyLock;
 
-use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+use super::monitor::{Monitor, Verbosity};
+pub use super::terminal::note;
 
-use super::sync::lock;
+static COMMAND: LazyLock<Monitor> =
+    LazyLock::new(|| Monitor::default().with_verbosity(Verbosity::Progress));
 
-const PLAIN_INTERVAL: Duration = Duration::from_secs(5);
-
-static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
-static SHOWS_PROGRESS: AtomicBool = AtomicBool::new(false);
-static SHOWS_DETAILS: AtomicBool = AtomicBool::new(false);
-static HIDES_WARNINGS: AtomicBool = AtomicBool::new(false);
-static WARNINGS: Mutex<Vec<String>> = Mutex::new(Vec::new());
-
-/// Spells out the control characters that a terminal would obey, so that a name or a program's
-/// output cannot steer it. The spelling is JSON's, so a JSON document keeps its meaning.
-pub fn escape_controls(text: &str) -> String {
-    let mut escaped = String::with_capacity(text.len());
-    for (at, character) in text.char_indices() {
-        let is_layout = matches!(character, '\n' | '\t') || text[at..].starts_with("\r\n");
-        match character.is_control() && !is_layout {
-            true => escaped += &format!("\\u{:04x}", u32::from(character)),
-            false => escaped.push(character),
-        }
-    }
-    escaped
+/// Returns the command's monitor, which Ctrl-C cancels.
+pub fn monitor() -> &'static Monitor {
+    &COMMAND
 }
 
-/// Prints one line without tearing a bar.
-pub fn note(message: &str) {
-    // A closed standard error is no reason to abandon the work.
-    BARS.suspend(|| drop(writeln!(stderr(), "{}", escape_controls(message))));
-}
-
-/// Lets [`Progress`] be seen, which a caller of the library has not asked for.
-pub fn show() {
-    SHOWS_PROGRESS.store(true, Ordering::Relaxed);
-}
-
-/// Lets [`detail`] print, for a command that analyses one crash rather than many.
-pub fn show_details() {
-    SHOWS_DETAILS.store(true, Ordering::Relaxed);
-}
-
-/// Prints news from inside an analysis, which would mean nothing among those of others.
-pub fn detail(message: &str) {
-    if SHOWS_DETAILS.load(Ordering::Relaxed) {
-        note(message);
-    }
-}
-
-/// Silences [`warn`], for a command whose result says the same.
-pub fn hide_warnings() {
-    HIDES_WARNINGS.store(true, Ordering::Relaxed);
-}
-
-/// Prints a warning, once however often it is raised.
+/// Records and prints a warning of the command, once however often it is raised.
 pub fn warn(message: &str) {
-    let mut warnings = lock(&WARNINGS);
-    if warnings.iter().any(|earlier| earlier == message) {
-        return;
-    }
-    warnings.push(message.to_owned());
-    if !HIDES_WARNINGS.load(Ordering::Relaxed) {
-        note(&format!("warning: {message}"));
-    }
-}
-
-/// Every warning that has been raised so far, in order, for a report to repeat.
-pub fn warnings() -> Vec<String> {
-    lock(&WARNINGS).clone()
-}
-
-/// One piece of long work. The bar goes when this is dropped.
-pub struct Progress {
-    label: String,
-    bar: ProgressBar,
-    /// When the last plain line was printed; `None` on a terminal, or if nothing is shown.
-    plain: Option<Mutex<Instant>>,
-}
-
-impl Progress {
-    /// Starts work of `total` steps, or of unknown length.
-    pub fn start(label: &str, total: Option<u64>) -> Self {
-        let template = match total {
-            Some(_) => "{prefix} [{bar:24}] {wide_msg}",
-            None => "{prefix} {spinner} {elapsed} {wide_msg}",
-        };
-        let style = ProgressStyle::with_template(template).expect("the templates are valid");
-        let shown = SHOWS_PROGRESS.load(Ordering::Relaxed);
-        let bar = match shown {
-            true => BARS.add(total.map_or_else(ProgressBar::no_length, ProgressBar::new)),
-            false => ProgressBar::hidden(),
-        };
-        bar.set_style(style.progress_chars("=> "));
-        bar.set_prefix(escape_controls(label));
-        let live = shown && stderr().is_terminal();
-        if live {
-            bar.enable_steady_tick(Duration::from_millis(200));
-        }
-        let plain = (shown && !live).then(|| Mutex::new(Instant::now()));
-        Self {
-            label: label.to_owned(),
-            bar,
-            plain,
-        }
-    }
-
-    /// Reports that `position` steps are done. Too dear to call for every execution.
-    pub fn set(&self, position: u64, message: &str) {
-        self.bar.set_position(position);
-        self.bar.set_message(escape_controls(message));
-        if let Some(Ok(mut last)) = self.plain.as_ref().map(Mutex::lock)
-            && last.elapsed() >= PLAIN_INTERVAL
-        {
-            *last = Instant::now();
-            note(&format!("{}: {message}", self.label));
-        }
-    }
-}
-
-impl Drop for Progress {
-    fn drop(&mut self) {
-        self.bar.finish_and_clear();
-        BARS.remove(&self.bar);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_the_controls_that_lay_out_text_stay_raw() {
-        let escaped = escape_controls("a\tb\r\nc\rd\x1b[2J\u{9b}é\n");
-        assert_eq!(escaped, "a\tb\r\nc\\u000dd\\u001b[2J\\u009bé\n");
-    }
-
-    #[test]
-    fn a_json_document_keeps_its_meaning() {
-        let name = "\\\u{7f}\u{9b}\x1b";
-        let escaped = escape_controls(&serde_json::json!(name).to_string());
-        assert_eq!(serde_json::from_str::<String>(&escaped).unwrap(), name);
-    }
+    COMMAND.warn(message);
 }

@@ -261,7 +261,7 @@ impl<'a> Run<'a> {
         }
         found.write(staging.path())?;
         match interrupt::requested() {
-            true => drop(staging.commit_if_vacant()?),
+            true => drop(staging.commit_if_vacant(progress::monitor())?),
             false => staging.commit()?,
         }
         Ok(found)
@@ -325,7 +325,7 @@ fn method_context<'a>(
 /// Keeps what a failed runner has left, unless that would cost an older result.
 fn with_evidence(staging: Staging<'_>, error: Error) -> Error {
     let is_whole = staging.path().join(external::OUTPUT).exists() && !error.is_disk_fault();
-    if is_whole && let Err(lost) = staging.commit_if_vacant() {
+    if is_whole && let Err(lost) = staging.commit_if_vacant(progress::monitor()) {
         progress::warn(&lost.to_string());
     }
     error

@@ -3,6 +3,7 @@
 use std::sync::{LazyLock, Mutex};
 
 use crate::api::Method;
+use crate::base::progress;
 use crate::base::sync::lock;
 use crate::methods::{BuiltInMethods, CatalogError, MethodOptions};
 
@@ -23,6 +24,7 @@ pub fn choices() -> MethodOptions {
     let built_in = lock(&BUILT_IN);
     MethodOptions {
         built_in: built_in.clone(),
+        monitor: progress::monitor().clone(),
         ..MethodOptions::default()
     }
 }

@@ -14,6 +14,7 @@ use clap::{ArgGroup, value_parser};
 
 use super::{WrongUsage, flags, print};
 use crate::base::disk::{self, Staging};
+use crate::base::monitor::Verbosity;
 use crate::base::pool::Deadline;
 use crate::base::sync::lock;
 use crate::base::{interrupt, progress};
@@ -121,7 +122,6 @@ pub fn run(args: Args, targets_dirs: &[PathBuf]) -> Result<()> {
         let example = "rcabench explain -i crash -- ./program @@";
         return Err(WrongUsage(format!("name the program after `--`, as in: {example}")).into());
     }
-    progress::show_details();
     let destination = args.out.clone().unwrap_or_else(env::temp_dir);
     for source in args.input.iter().chain(&args.corpus) {
         disk::keep_as_private_as(source, &destination);
@@ -150,20 +150,21 @@ pub fn run(args: Args, targets_dirs: &[PathBuf]) -> Result<()> {
     };
     let options = Options {
         ends_by: request.ends_by(),
+        monitor: progress::monitor().with_verbosity(Verbosity::Details),
         ..args.execution.options(args.execs)
     };
     let mut subject = Subject::prepare(case.command.clone(), case.seed, options)?;
-    let describe = || match &request.target {
-        Some(programs) => programs.provenance(&subject),
-        None => Provenance::of(&subject, &case.command),
+    let describe = |subject: &Subject| match &request.target {
+        Some(programs) => programs.provenance(subject),
+        None => Provenance::of(subject, &case.command),
     };
     if let (Some(stored), Some(folder)) = (&mut case.stored, &args.corpus) {
         // Ranking needs the greater part of the time.
         let deadline = request.time.map(|time| request.start + time / 3);
-        stored.confirm_on(&subject, &describe()?, folder, deadline)?;
+        stored.confirm_on(&subject, &describe(&subject)?, folder, deadline)?;
     }
     let is_described = args.out.is_some() && case.stored.is_none();
-    let provenance = is_described.then(describe).transpose()?;
+    let provenance = is_described.then(|| describe(&subject)).transpose()?;
 
     let rescue;
     let mut out = args.out.as_deref();
@@ -177,15 +178,10 @@ pub fn run(args: Args, targets_dirs: &[PathBuf]) -> Result<()> {
     }
     kept.iter_mut().for_each(|run| run.save(&explored.found));
 
-    // Ranking lowers the flag, to have a moment for itself.
-    let was_interrupted = interrupt::requested();
-    let explained = request.explain(&subject, &explored, case.truth);
-    if (was_interrupted || interrupt::requested())
-        && explored.is_fresh
-        && !out.is_some_and(is_vacant)
-    {
+    let explained = request.explain(&mut subject, &explored, case.truth);
+    if interrupt::requested() && explored.is_fresh && !out.is_some_and(is_vacant) {
         if let Some(origin) = &mut explored.found.origin {
-            origin.provenance = describe().ok();
+            origin.provenance = describe(&subject).ok();
         }
         match rescue_folder() {
             Ok(folder) => {
@@ -228,7 +224,7 @@ pub fn run(args: Args, targets_dirs: &[PathBuf]) -> Result<()> {
         .warnings
         .extend(sources.warnings(subject.program().path()));
     let mut unsaid = explanation.warnings.clone();
-    let said = progress::warnings();
+    let said = progress::monitor().warnings();
     unsaid.retain(|warning| !said.contains(warning));
     explanation.warnings = [said, unsaid].concat();
     publish(&args, &explanation, out.zip(staging))
@@ -266,7 +262,10 @@ fn record_behaviour(
         left.unwrap_or_default()
             .max(RecordedBehaviour::grace_period(subject)),
     );
-    let (corpus, deadline) = (&explored.found.corpus, Deadline::after(left));
+    let (corpus, deadline) = (
+        &explored.found.corpus,
+        Deadline::after(left, subject.monitor()),
+    );
     match RecordedBehaviour::record(subject, corpus, staging.path(), deadline) {
         Err(triage::Error::Disk(error)) => return Err(error),
         // The ranking is worth more than what a later check would compare with.
@@ -293,7 +292,7 @@ fn publish(
         write(exploration::TEXT_REPORT, text.render())?;
         if !explanation.interrupted {
             staging.commit()?;
-        } else if staging.commit_if_vacant()? {
+        } else if staging.commit_if_vacant(progress::monitor())? {
             note_inputs(out);
         }
         Ok(())

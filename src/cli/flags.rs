@@ -6,6 +6,7 @@ use std::time::Duration;
 use clap::value_parser;
 
 use crate::base::MAX_SECONDS;
+use crate::base::progress;
 use crate::engine::exec::{Engine, ExecutorKind, Harness, Options};
 use crate::methods::external::DetectorMode;
 use crate::methods::{CatalogError, MethodCatalog, MethodOptions};
@@ -70,6 +71,7 @@ impl Execution {
             jobs: self.jobs.map_or(Options::default().jobs, usize::from),
             timeout: self.timeout.map(Duration::from_millis),
             ends_by: None,
+            monitor: progress::monitor().clone(),
             repeatable: executions.is_some(),
             memory_limit_mb: self.memory_limit,
             confine: !self.unconfined,

@@ -26,7 +26,7 @@ use anyhow::{Context, Result};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::api::Method;
-use crate::base::{disk, interrupt, progress};
+use crate::base::{disk, interrupt, progress, terminal};
 use crate::bench;
 use crate::engine::exec;
 
@@ -102,7 +102,6 @@ pub fn main() -> ExitCode {
 ///
 /// It fails if a method's name is taken, or has anything but letters, digits, `-` and `_`.
 pub fn main_with(methods: impl IntoIterator<Item = Method>) -> ExitCode {
-    progress::show();
     let matches = command().try_get_matches_from(with_dashes(std::env::args_os()));
     let cli = match matches.and_then(|matches| Cli::from_arg_matches(&matches)) {
         Ok(cli) => cli,
@@ -218,7 +217,7 @@ fn with_dashes(arguments: impl IntoIterator<Item = OsString>) -> Vec<OsString> {
 
 /// Writes a result to standard output. A reader that has had enough, such as `head`, is no error.
 fn print(text: &str) -> Result<()> {
-    let (mut out, text) = (stdout().lock(), progress::escape_controls(text));
+    let (mut out, text) = (stdout().lock(), terminal::escape_controls(text));
     match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         result => result.context("cannot write to standard output"),

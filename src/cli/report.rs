@@ -63,7 +63,7 @@ pub fn run(args: Args, targets_dirs: &[PathBuf]) -> Result<()> {
         "there are no verdicts under {}; `rcabench review` takes them",
         args.folders[0].display()
     );
-    let warnings = [progress::warnings(), results.warnings.clone()].concat();
+    let warnings = [progress::monitor().warnings(), results.warnings.clone()].concat();
     let comparison = Comparison {
         warnings: &warnings,
         ..comparison

@@ -11,7 +11,6 @@ use std::fs;
 
 use serde::Serialize;
 
-use crate::base::progress;
 use sample::Sample;
 
 const SCHEMA: u32 = 1;
@@ -99,8 +98,6 @@ impl Finding {
 
 /// Tries everything, without the network and without leaving a file behind.
 pub fn examine() -> Diagnosis {
-    // The engine's warnings would only repeat the findings.
-    progress::hide_warnings();
     let sample = Sample::unpack();
     let tried = |check: fn(&Sample) -> Finding| match &sample {
         Ok(sample) => check(sample),

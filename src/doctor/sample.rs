@@ -8,6 +8,8 @@ use serde::Deserialize;
 use tempfile::TempDir;
 
 use super::{Finding, Status, first_line, folders};
+use crate::base::monitor::Verbosity;
+use crate::base::progress;
 use crate::engine::exec::{self, Command, Options};
 
 pub const SOURCE: &str = include_str!("sample.c");
@@ -107,6 +109,8 @@ impl Sample {
             jobs: 1,
             timeout: Some(Duration::from_secs(5)),
             confine: self.refusal.is_none(),
+            // The engine's warnings would only repeat the findings.
+            monitor: progress::monitor().with_verbosity(Verbosity::Silent),
             ..Options::default()
         }
     }

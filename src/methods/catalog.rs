@@ -9,8 +9,8 @@ use super::external::release::{self, Home, LATEST, OLDEST};
 use super::external::{self, DetectorMode, ExternalMethod, ReleaseStamp};
 use super::{Augmenter, BuiltInMethods, Extractor, MethodKind};
 use crate::base::disk::{IoContext, IoError};
+use crate::base::monitor::Monitor;
 use crate::base::names::UnknownName;
-use crate::base::progress;
 
 /// A reason why a method could not be found or added.
 #[derive(Debug, thiserror::Error)]
@@ -55,6 +55,8 @@ pub struct MethodOptions {
     pub timeout: Option<Duration>,
     /// For a release that has no limit of its own.
     pub default_timeout: Option<Duration>,
+    /// The monitor that takes warnings about the methods themselves.
+    pub monitor: Monitor,
 }
 
 #[derive(Clone)]
@@ -128,7 +130,9 @@ impl MethodCatalog {
         let mut names = Vec::new();
         for method in self.list() {
             if method.kind == BROKEN {
-                progress::warn(&format!("`all` leaves out a method: {}", method.summary));
+                self.choices
+                    .monitor
+                    .warn(&format!("`all` leaves out a method: {}", method.summary));
             } else if method.kind == kind.name() && !is_example(&method.name) {
                 names.push(method.name);
             }
@@ -241,7 +245,7 @@ impl MethodCatalog {
         }
         release.check_startable(&release.verified_program()?)?;
         if release.version < OLDEST {
-            progress::warn(&format!(
+            self.choices.monitor.warn(&format!(
                 "{name} declares interface {}, which MUBench never had; it is sent the keys of 0.0.11",
                 release.cli_version
             ));

@@ -3,8 +3,6 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
-use crate::base::interrupt;
-use crate::base::progress::Progress;
 use crate::engine::exec::{self, Executor, Outcome, Subject};
 use crate::engine::probe::Probes;
 
@@ -29,16 +27,19 @@ fn run_once(
     inputs: &[&[u8]],
     deadline: Option<Instant>,
 ) -> Result<Vec<(usize, Outcome)>, exec::Error> {
-    let was_interrupted = interrupt::requested();
+    let was_interrupted = subject.monitor().is_cancelled();
     let deadline = was_interrupted.then(|| Instant::now() + GRACE).or(deadline);
-    let progress = Progress::start("labelling", Some(inputs.len() as u64));
+    let progress = subject
+        .monitor()
+        .progress("labelling", Some(inputs.len() as u64));
     let next = AtomicUsize::new(0);
     let work = |_, executor: &mut Executor<'_>| {
         let mut outcomes = Vec::new();
         loop {
             let index = next.fetch_add(1, Ordering::Relaxed);
             let late = index > 0 && deadline.is_some_and(|end| Instant::now() >= end);
-            if index >= inputs.len() || late || interrupt::requested() != was_interrupted {
+            if index >= inputs.len() || late || subject.monitor().is_cancelled() != was_interrupted
+            {
                 return Ok(outcomes);
             }
             if index.is_multiple_of(64) {

@@ -35,8 +35,12 @@ pub fn run<'a>(suite: &'a mut Suite, settings: &Settings) -> Vec<Generated<'a>> 
     let checkers = Checkers::new(&settings.compiler, settings.verilog_checker);
     let work = |scenario| generate(scenario, settings, &checkers);
     let mut generated = Vec::new();
-    let results =
-        Pool::new("generating", &suite.scenarios, Deadline::NONE).map(settings.jobs, work);
+    let results = Pool::new(
+        "generating",
+        &suite.scenarios,
+        Deadline::after(None, progress::monitor()),
+    )
+    .map(settings.jobs, work);
     for (scenario, result) in results {
         match result {
             Ok(done) => generated.push(done),

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::{Error, Scenario};
 use crate::base::interrupt;
+use crate::base::progress;
 use crate::engine::exec::{self, Outcome};
 
 const CHECKER_TIME: Duration = Duration::from_secs(60);
@@ -61,6 +62,7 @@ impl Tool {
             confine: false,
             timeout: Some(self.time),
             memory_limit_mb: MEMORY_MB,
+            monitor: progress::monitor().clone(),
             ..exec::Options::default()
         };
         let run = exec::run_plain(&command, &[], &options)?;

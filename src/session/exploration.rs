@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::provenance::Provenance;
 use crate::base::disk::{self, Layout};
-use crate::base::{interrupt, stored};
+use crate::base::stored;
 use crate::bench::Error;
 use crate::engine::exec::Subject;
 use crate::methods::augment::{Budget, Stats};
@@ -118,7 +118,7 @@ impl Exploration {
         context: MethodContext<'_>,
     ) -> Result<Self, Error> {
         let (corpus, stats) = method.run(subject, budget, context)?;
-        let interrupted = interrupt::requested();
+        let interrupted = subject.monitor().is_cancelled();
         let given = budget.time.filter(|_| !interrupted);
         Ok(Self {
             seconds: given.map_or(stats.seconds, |time| time.as_secs_f64()),

@@ -5,7 +5,6 @@ use std::time::Instant;
 
 use super::exploration::Exploration;
 use super::provenance::Provenance;
-use crate::base::progress;
 use crate::bench::Error;
 use crate::engine::exec::{Outcome, Subject};
 use crate::methods::corpus::{Corpus, Label};
@@ -100,7 +99,7 @@ fn confirmed(
         0 => "all end as they are labelled".to_owned(),
         _ => format!("the {differing} that end differently are left out"),
     };
-    progress::warn(&format!(
+    subject.monitor().warn(&format!(
         "{} was made by another build or with other arguments, so {checked} of its inputs were run again; {outcome}",
         folder.display()
     ));

@@ -12,7 +12,6 @@ use std::time::{Duration, Instant};
 pub use explanation::{Crash, Explanation, Location};
 pub use kept_run::KeptRun;
 
-use crate::base::interrupt;
 use crate::bench::builds::Programs;
 use crate::bench::{self, Error};
 use crate::engine::exec::Subject;
@@ -102,14 +101,14 @@ impl Request {
     /// Ranks in the time that is left, or for a moment if Ctrl-C has ended the exploration.
     pub fn explain(
         &self,
-        subject: &Subject,
+        subject: &mut Subject,
         explored: &Explored,
         truth: Option<GroundTruth>,
     ) -> Result<Explanation, Error> {
         let mut deadline = (self.time).map(|time| self.start + time.mul_f64(DEADLINE_SHARE));
-        let cut_short = interrupt::requested();
+        let cut_short = subject.monitor().is_cancelled();
         if cut_short {
-            interrupt::resume();
+            subject.set_monitor(subject.monitor().for_winding_up());
             deadline = Some(Instant::now() + GRACE);
         }
         let (extraction, corpus) = (self.extraction(subject), &explored.found.corpus);
@@ -136,7 +135,7 @@ impl Request {
             },
             compares_inputs: extraction.needs_corpus(),
             out_of_time,
-            interrupted: cut_short || interrupt::requested(),
+            interrupted: cut_short || subject.monitor().is_cancelled(),
             extraction_time,
             total_time: self.start.elapsed(),
         }))

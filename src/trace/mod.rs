@@ -20,7 +20,6 @@ pub use distance::Part;
 pub use graph::Link;
 pub use slice::{Event, Executed, Involvement, Landmark, Slice};
 
-use crate::base::interrupt;
 use crate::engine::exec::{Error, Outcome, Subject};
 use crate::engine::probe::Probes;
 use fault::run_to_fault;
@@ -54,7 +53,8 @@ pub fn follow(
     let mut executor = subject.executor(&Probes::Flow)?;
     executor.set_timeout(PATIENCE * subject.patient_timeout());
     executor.end_by(deadline);
-    let is_late = || interrupt::requested() || deadline.is_some_and(|end| Instant::now() >= end);
+    let is_late =
+        || subject.monitor().is_cancelled() || deadline.is_some_and(|end| Instant::now() >= end);
     let (outcome, recording) = Recording::of(&mut executor, subject.seed(), most)?;
     let crash = match outcome {
         Outcome::Crash(crash) if crash.same_bug(subject.crash()) => crash,

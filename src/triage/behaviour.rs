@@ -220,7 +220,8 @@ impl RecordedBehaviour {
         let passing = entries.iter().filter(|entry| entry.label == Label::Pass);
         let passing = Self::sample(passing.map(|entry| &*entry.bytes).collect());
         let [shortest, longest] = TIME_BOUNDS;
-        let deadline = Deadline::after(deadline.left().map(|left| left.clamp(shortest, longest)));
+        let deadline =
+            deadline.with_time(deadline.left().map(|left| left.clamp(shortest, longest)));
         let coverage = Record::make(
             subject,
             &entries[0].bytes,
@@ -228,7 +229,7 @@ impl RecordedBehaviour {
             true,
             deadline.share(0.6),
         )?;
-        let rest = Deadline::after(deadline.left().map(|left| left.max(shortest / 2)));
+        let rest = deadline.with_time(deadline.left().map(|left| left.max(shortest / 2)));
         let baseline = Self {
             inputs: Self::results(subject, &passing, rest)?,
             coverage,

@@ -5,8 +5,8 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use crate::base::digest::sha256;
+use crate::base::disk;
 use crate::base::pool::Deadline;
-use crate::base::{disk, interrupt, progress};
 use crate::engine::exec::{Options, Runner};
 use crate::methods::augment::Budget;
 use crate::report::check_fix::{FixReport, FixReportInput};
@@ -41,7 +41,8 @@ impl Job<'_> {
     /// Also says whether the new inputs were kept: a full disk must not cost the user the verdict.
     pub fn run(&self) -> Result<(FixReport, Result<(), Error>), Error> {
         let start = Instant::now();
-        let deadline = Deadline::after(self.budget.time).share(WORKING_SHARE);
+        let deadline =
+            Deadline::after(self.budget.time, &self.options.monitor).share(WORKING_SHARE);
         let mut history = History::load(self.run)?;
         let _lock = disk::lock(self.out.map(Path::to_owned).as_slice())?;
         let runner = self.open(&self.command[0], &history, deadline)?;
@@ -78,10 +79,10 @@ impl Job<'_> {
             found_paths,
             rng_seed: self.budget.rng_seed,
             seconds: start.elapsed().as_secs_f64(),
-            interrupted: interrupt::requested(),
+            interrupted: self.options.monitor.is_cancelled(),
         });
         self.warn(&history, &check, report.passed);
-        report.warnings = progress::warnings();
+        report.warnings = self.options.monitor.warnings();
         Ok((report, kept))
     }
 
@@ -107,13 +108,15 @@ impl Job<'_> {
         let all = history.count(&[InputRole::Analysed, InputRole::Crashing, InputRole::Passing]);
         if check.replayed < all {
             let left = inputs(all - check.replayed);
-            progress::warn(&format!("there was no time to replay {left}; raise --time"));
+            self.options
+                .monitor
+                .warn(&format!("there was no time to replay {left}; raise --time"));
         }
         let mut analyses = history.analyses.iter();
         if history.count(&[InputRole::Passing]) > 0
             && analyses.all(|analysis| analysis.baseline.inputs.is_empty())
         {
-            progress::warn(
+            self.options.monitor.warn(
                 "the run has no record of what its passing inputs did, so results are not compared; \
                  name the old program with --before",
             );
@@ -122,20 +125,20 @@ impl Job<'_> {
             .iter()
             .any(|analysis| analysis.record().is_none())
         {
-            progress::warn(
+            self.options.monitor.warn(
                 "the run has no record of the code that its inputs ran, so only the place of the \
                  crash is checked for that; name the old program with --before",
             );
         }
         if check.changes.nondeterministic > 0 {
-            progress::warn(&format!(
+            self.options.monitor.warn(&format!(
                 "the results of {} differ from run to run, so they are not compared",
                 inputs(check.changes.nondeterministic)
             ));
         }
         let runs = check.search.executions;
         if passed && self.budget.executions.is_none() && runs < FEW_RUNS {
-            progress::warn(&format!(
+            self.options.monitor.warn(&format!(
                 "exploring had time for only {}; raise --time to try more inputs like the old ones",
                 count(runs, "run")
             ));

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use crate::base::digest::sha256;
-use crate::base::disk::IoContext;
+use crate::base::disk::{self, IoContext};
+use crate::base::monitor::Monitor;
 use crate::base::pool::Deadline;
-use crate::base::{disk, progress};
 use crate::engine::exec::{Command, Needs, Subject};
 use crate::methods::corpus::Corpus;
 use crate::report::text::TextReport;
@@ -178,7 +178,7 @@ impl<'a> Out<'a> {
             match RecordedBehaviour::record(subject, corpus, &self.run_of(group), deadline) {
                 Err(error @ Error::Disk(_)) => Err(error),
                 kept => {
-                    kept.unwrap_or_else(|error| progress::warn(&error.to_string()));
+                    kept.unwrap_or_else(|error| deadline.monitor.warn(&error.to_string()));
                     Ok(())
                 }
             }
@@ -197,10 +197,10 @@ impl<'a> Out<'a> {
 
     /// Replaces an older triage, unless this one was interrupted, and says whether everything
     /// was written.
-    pub fn close(self, triage: &mut TriageReport) -> Result<(), Error> {
+    pub fn close(self, triage: &mut TriageReport, monitor: &Monitor) -> Result<(), Error> {
         if self.root != self.path && triage.interrupted {
             let [path, root] = [self.path, self.root].map(Path::display);
-            progress::note(&format!(
+            monitor.note(&format!(
                 "{path} keeps its older result; this one is in {root}"
             ));
         } else if self.root != self.path {

@@ -5,8 +5,8 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use super::kept::{Destination, Out};
+use crate::base::monitor::Monitor;
 use crate::base::pool::Deadline;
-use crate::base::{interrupt, progress};
 use crate::engine::exec::{Engine, Needs, Options, Runner, Subject};
 use crate::methods::corpus::Corpus;
 use crate::methods::{Augmenter, Extractor};
@@ -65,13 +65,14 @@ struct Reproduced<'a> {
     ways: Ways,
     runs: Vec<Option<Run>>,
     out: Option<Out<'a>>,
+    monitor: Monitor,
 }
 
 impl Job<'_> {
     pub fn run(&self) -> Result<Done, Error> {
         let (start, deadline) = (
             Instant::now(),
-            Deadline::after(self.time).share(WORKING_SHARE),
+            Deadline::after(self.time, &self.options.monitor).share(WORKING_SHARE),
         );
         let destination = self.out.map(|path| Destination::new(path, self.overwrite));
         let mut all = self.reproduce(destination.as_ref(), deadline)?;
@@ -98,9 +99,9 @@ impl Job<'_> {
             triage.interrupted = is_unfinished;
             triage.stats.seconds = start.elapsed().as_secs_f64();
             let doubts = triage.sources(self.top).warnings(&program);
-            triage.add_warnings(progress::warnings().into_iter().chain(doubts));
+            triage.add_warnings(self.options.monitor.warnings().into_iter().chain(doubts));
         };
-        let mut interrupted = interrupt::requested();
+        let mut interrupted = self.options.monitor.is_cancelled();
         // What a kill leaves behind says that it is not the whole result.
         update(&mut triage, interrupted || self.explaining.is_some());
         if let Some(out) = &mut all.out {
@@ -112,7 +113,7 @@ impl Job<'_> {
             return Ok(all.done(triage));
         };
         for (index, group) in groups.iter().enumerate() {
-            interrupted |= interrupt::requested();
+            interrupted |= self.options.monitor.is_cancelled();
             if interrupted {
                 break;
             }
@@ -135,7 +136,10 @@ impl Job<'_> {
                 out.keep_reports(&triage);
             }
         }
-        update(&mut triage, interrupted || interrupt::requested());
+        update(
+            &mut triage,
+            interrupted || self.options.monitor.is_cancelled(),
+        );
         all.out.iter().for_each(|out| out.keep_reports(&triage));
         Ok(all.done(triage))
     }
@@ -170,23 +174,26 @@ impl Job<'_> {
             ways,
             runs,
             out,
+            monitor: self.options.monitor.clone(),
         })
     }
 }
 
 impl Reproduced<'_> {
     fn done(self, mut triage: TriageReport) -> Done {
-        let kept = self.out.map_or(Ok(()), |out| out.close(&mut triage));
+        let kept = self
+            .out
+            .map_or(Ok(()), |out| out.close(&mut triage, &self.monitor));
         Done { triage, kept }
     }
 
     /// An earlier deadline, which leaves the time that the disk needs.
-    fn before_storing(&self, deadline: Deadline) -> Deadline {
+    fn before_storing<'d>(&self, deadline: Deadline<'d>) -> Deadline<'d> {
         deadline.less((self.out.as_ref()).map_or(Duration::ZERO, Out::time_to_finish))
     }
 
     fn doubt(&self, groups: &[CrashGroup], is_partial: bool) -> Option<String> {
-        if interrupt::requested() {
+        if self.monitor.is_cancelled() {
             Some(
                 "the triage was interrupted, so some crashes are grouped by their stacks alone"
                     .into(),
@@ -261,11 +268,11 @@ impl Reproduced<'_> {
         time: Option<Duration>,
     ) -> Result<(), Error> {
         let inputs = count(entry.inputs.len() as u64, "input");
-        progress::note(&format!(
+        self.monitor.note(&format!(
             "explaining a group of {inputs} ({})",
             entry.crash.kind
         ));
-        let deadline = Deadline::after(time);
+        let deadline = Deadline::after(time, &self.monitor);
         let share = if self.out.is_some() {
             ANALYSIS_SHARE
         } else {
@@ -293,9 +300,10 @@ impl Reproduced<'_> {
             let needs = (self.needs(group).into_iter()).fold(subject.needs(), Needs::and);
             out.keep_exploration(number, &subject, needs, &mut explored.found);
         }
-        let explanation = entry
-            .explanation
-            .insert(request.explain(&subject, &explored, None)?);
+        let explanation =
+            entry
+                .explanation
+                .insert(request.explain(&mut subject, &explored, None)?);
         if let Some(out) = &self.out {
             let corpus = &explored.found.corpus;
             out.keep_explanation(number, &subject, corpus, explanation, deadline);

@@ -11,6 +11,7 @@ use serde::Deserialize;
 use super::IoContext;
 use super::sync::sync_folder;
 use super::{Error, Lock, parent, privacy};
+use crate::base::monitor::Monitor;
 use crate::base::text;
 
 /// The newest version of our JSON files, which each states under the key `schema`.
@@ -82,7 +83,7 @@ fn unfinished_name(path: &Path) -> PathBuf {
 pub fn write_atomically(path: &Path, contents: impl AsRef<[u8]>) -> Result<(), Error> {
     refuse_newer(path)?;
     let unfinished = unfinished_name(path);
-    let _lock = Lock::wait(&unfinished, "saving")?;
+    let _lock = Lock::wait(&unfinished, "saving", &Monitor::default())?;
     let written = create(&unfinished).and_then(|mut file| {
         file.write_all(contents.as_ref())?;
         file.sync_all()?;

@@ -20,7 +20,7 @@ use super::file::refuse_newer;
 use super::lock::refuse_link;
 use super::sync::{sync_folder, sync_tree};
 use super::{Error, Workplace, create_folder, remove, write_atomically};
-use crate::base::progress;
+use crate::base::monitor::Monitor;
 
 const NEW: &str = "new";
 const READY: &str = "ready";
@@ -82,7 +82,7 @@ impl<'a> Folder<'a> {
         }
         let hidden = self.hidden();
         if [READY, PLACING].iter().any(|it| hidden.join(it).exists())
-            && let Ok(mut place) = Workplace::wait(&hidden, "reading")
+            && let Ok(mut place) = Workplace::wait(&hidden, "reading", &Monitor::default())
         {
             drop(self.finish(&mut place));
         }
@@ -134,7 +134,7 @@ impl<'a> Folder<'a> {
 
     /// Begins a result that is to take the place of any older one.
     pub fn stage(self) -> Result<Staging<'a>, Error> {
-        let mut place = Workplace::wait(&self.hidden(), &self.path.display().to_string())?;
+        let mut place = Workplace::wait(&self.hidden(), "saving", &Monitor::default())?;
         self.finish(&mut place)?;
         self.refuse_newer()?;
         place.clear()?;
@@ -245,10 +245,10 @@ impl Staging<'_> {
 
     /// Commits what a failed or interrupted attempt has to show, unless that would cost a result.
     /// Returns whether it did.
-    pub fn commit_if_vacant(self) -> Result<bool, Error> {
+    pub fn commit_if_vacant(self, monitor: &Monitor) -> Result<bool, Error> {
         if exists(&self.folder.path.join(self.folder.layout.marker))? {
             let folder = self.folder.path.display();
-            progress::note(&format!("{folder} keeps its older result"));
+            monitor.note(&format!("{folder} keeps its older result"));
             return Ok(false);
         }
         self.commit().map(|()| true)

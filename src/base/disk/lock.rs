@@ -12,8 +12,7 @@ use std::time::Duration;
 
 use super::{Error, create_folder, file, parent, remove};
 use super::{IoContext, IoError};
-use crate::base::interrupt;
-use crate::base::progress::Progress;
+use crate::base::monitor::Monitor;
 
 const POLL: Duration = Duration::from_millis(20);
 const RETRIES: u32 = 10;
@@ -54,7 +53,7 @@ fn claim(folders: &[PathBuf], how: fn(&File) -> Result<(), TryLockError>) -> Res
 
 impl Lock {
     /// Creates the file `path`, and waits until no other process or thread has it locked.
-    pub fn wait(path: &Path, label: &str) -> Result<Self, Error> {
+    pub fn wait(path: &Path, label: &str, monitor: &Monitor) -> Result<Self, Error> {
         let (mut waiting, mut retries) = (None, 0..RETRIES);
         loop {
             create_folder(parent(path))?;
@@ -63,9 +62,9 @@ impl Lock {
                 // Its last holder has just removed the folder.
                 Err(cause) if cause.kind() == ErrorKind::NotFound && retries.next().is_some() => {}
                 Err(cause) => return Err(IoError::new("create", path, cause).into()),
-                Ok(None) if interrupt::requested() => return Err(Error::Interrupted),
+                Ok(None) if monitor.is_cancelled() => return Err(Error::Interrupted),
                 Ok(None) => {
-                    let progress = waiting.get_or_insert_with(|| Progress::start(label, None));
+                    let progress = waiting.get_or_insert_with(|| monitor.progress(label, None));
                     progress.set(0, "waiting for another process that is doing the same");
                     thread::sleep(POLL);
                 }
@@ -111,8 +110,8 @@ pub struct Workplace {
 
 impl Workplace {
     /// Waits for the folder, and clears it.
-    pub fn take(path: &Path, label: &str) -> Result<Self, Error> {
-        let place = Self::wait(path, label)?;
+    pub fn take(path: &Path, label: &str, monitor: &Monitor) -> Result<Self, Error> {
+        let place = Self::wait(path, label, monitor)?;
         place.clear()?;
         Ok(place)
     }
@@ -122,9 +121,12 @@ impl Workplace {
         drop(Self::abandoned(path));
     }
 
-    pub(super) fn wait(path: &Path, label: &str) -> Result<Self, Error> {
+    pub(super) fn wait(path: &Path, label: &str, monitor: &Monitor) -> Result<Self, Error> {
         refuse_link(path)?;
-        Ok(Self::held(path, Lock::wait(&path.join(LOCK), label)?))
+        Ok(Self::held(
+            path,
+            Lock::wait(&path.join(LOCK), label, monitor)?,
+        ))
     }
 
     /// `None` if there is no such folder, or it is in use.

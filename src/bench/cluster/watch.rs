@@ -13,7 +13,7 @@ use super::slurm::{Slurm, Task};
 use super::{BUILDS, CONFIG, Error, Invocation};
 use crate::base::digest::sha256;
 use crate::base::disk::IoContext;
-use crate::base::progress::{self, Progress};
+use crate::base::progress;
 use crate::base::{disk, interrupt, stored};
 use crate::bench::builds::Builds;
 use crate::bench::plan::{Plan, Trial};
@@ -73,7 +73,7 @@ impl Cluster {
         let mut queue = cluster.slurm.queue()?;
         if !queue.is_empty() {
             progress::note("waiting for the tasks that an earlier command submitted");
-            let progress = Progress::start("slurm", None);
+            let progress = progress::monitor().progress("slurm", None);
             while !queue.is_empty() {
                 progress.set(0, &describe(&queue));
                 queue = cluster.next_queue()?;
@@ -107,7 +107,7 @@ impl Cluster {
         }
 
         let (total, mut ended, mut failures) = (waiting.len(), 0, Vec::new());
-        let progress = Progress::start("slurm", Some(total as u64));
+        let progress = progress::monitor().progress("slurm", Some(total as u64));
         let mut submitted: BTreeMap<(u64, usize), Job<'_>> = BTreeMap::new();
         let mut refused_since = None;
         while ended < total {

@@ -130,7 +130,7 @@ impl Verdicts {
     /// Applies `change` to the file in `folder` as it is now, so that several sites can share it.
     pub fn update(folder: &Path, change: impl FnOnce(&mut Self)) -> Result<(), Error> {
         let (path, lock) = (folder.join(VERDICTS), folder.join(LOCK));
-        let _held = disk::Lock::wait(&lock, "saving a verdict")?;
+        let _held = disk::Lock::wait(&lock, "saving a verdict", progress::monitor())?;
         let mut verdicts = Self::read(Some(path.clone()).filter(|it| it.exists()).as_slice())?;
         change(&mut verdicts);
         let stored = Stored {

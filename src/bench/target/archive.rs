@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 use super::cache;
 use super::error::Error;
 use crate::base::disk::IoContext;
-use crate::base::progress::Progress;
+use crate::base::progress;
 use crate::base::{disk, interrupt};
 
 pub fn sha256(path: &Path) -> Result<String, Error> {
@@ -61,7 +61,7 @@ pub fn unpack(archive: &Path, name: &str, folder: &Path, to: &Path) -> Result<()
 }
 
 fn extract(stream: impl Read, name: &str, folder: &Path, to: &Path) -> io::Result<()> {
-    let progress = Progress::start(&format!("unpacking {name}"), None);
+    let progress = progress::monitor().progress(&format!("unpacking {name}"), None);
     for (count, entry) in (0..).zip(tar::Archive::new(stream).entries()?) {
         let mut entry = entry?;
         if interrupt::requested() {

@@ -9,6 +9,7 @@ use super::error::Error;
 use crate::base::disk::IoContext;
 use crate::base::disk::{self, Lock};
 use crate::base::paths::{BUILDS, split_build};
+use crate::base::progress;
 
 /// Changes when the same recipe would give a different folder.
 const LAYOUT: &str = "1";
@@ -60,7 +61,11 @@ impl Key {
 
 /// Waits for the right to fill one place in the cache.
 pub fn lock(place: &Path, label: &str) -> Result<Lock, Error> {
-    Ok(Lock::wait(&place.with_added_extension("lock"), label)?)
+    Ok(Lock::wait(
+        &place.with_added_extension("lock"),
+        label,
+        progress::monitor(),
+    )?)
 }
 
 /// Returns the build folder for `key`, first calling `fill` on it unless that once succeeded.

@@ -12,7 +12,6 @@ use ureq::tls::{self, PemItem, RootCerts, TlsConfig};
 use ureq::{Agent, Proxy};
 
 use super::folder::LARGEST_MIB;
-use crate::base::progress::Progress;
 use crate::base::{interrupt, progress};
 
 /// The pause before each further attempt. Cargo makes as many.
@@ -49,7 +48,7 @@ impl Network {
         let (own_url, counter) = (url.to_owned(), received.clone());
         // A blocked read does not end on Ctrl-C, so it gets a thread that can be left behind.
         thread::spawn(move || sender.send(get_with_retries(&agent, &own_url, &counter)));
-        let progress = Progress::start(label, None);
+        let progress = progress::monitor().progress(label, None);
         while !interrupt::requested() {
             match outcome.recv_timeout(POLL) {
                 Err(mpsc::RecvTimeoutError::Timeout) => {

@@ -13,7 +13,7 @@ use super::error::Error;
 use crate::base::disk::IoContext;
 use crate::base::disk::Lock;
 use crate::base::interrupt;
-use crate::base::progress::Progress;
+use crate::base::progress;
 use crate::engine::exec;
 
 /// How often waiting work looks for Ctrl-C.
@@ -49,7 +49,7 @@ pub fn run(
         .stderr(output)
         .spawn()
         .io_context("start", &program)?;
-    let progress = Progress::start(label, None);
+    let progress = progress::monitor().progress(label, None);
     let started = Instant::now();
     loop {
         if let Some(status) = child.try_wait().io_context("wait for", &program)? {

@@ -167,6 +167,7 @@ impl MarkArgs {
                 jobs: 1,
                 timeout: self.timeout.map(Duration::from_millis),
                 repeatable: self.execs.is_some(),
+                monitor: progress::monitor().clone(),
                 ..Options::default()
             },
             time: self.time.or(self.execs.is_none().then_some(DEFAULT_SEARCH)),

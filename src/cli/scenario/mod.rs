@@ -127,7 +127,7 @@ fn run_gen(args: &GenArgs) -> Result<()> {
 }
 
 fn show(collation: &Collation, suite: &Suite, format: Format) -> Result<()> {
-    let warnings = [progress::warnings(), report::warnings(collation)].concat();
+    let warnings = [progress::monitor().warnings(), report::warnings(collation)].concat();
     print(&match format {
         Format::Text if collation.scenarios.is_empty() => String::new(),
         Format::Text => report::text(collation),

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use crate::base::monitor::Monitor;
 use crate::program::SearchPaths;
 
 /// A program with its arguments, in which `@@` stands for the input file.
@@ -94,6 +95,8 @@ pub struct Options {
     /// How the input file's name ends, whatever the command says.
     pub suffix: Option<String>,
     pub lookup: SearchPaths,
+    /// The handle that cancels the runs and takes their warnings and progress.
+    pub monitor: Monitor,
 }
 
 impl Default for Options {
@@ -111,6 +114,7 @@ impl Default for Options {
             harness: Harness::default(),
             suffix: None,
             lookup: SearchPaths::default(),
+            monitor: Monitor::default(),
         }
     }
 }

@@ -18,7 +18,7 @@ use super::server::Setup;
 use super::server::late_point::LatePoint;
 use super::server::plan::Plan;
 use super::{Command, Crash, Engine, Error, Executor, Needs, Options, Reproduction};
-use crate::base::progress;
+use crate::base::monitor::Monitor;
 use crate::base::sync::lock;
 use crate::engine::probe::{Probes, covered_functions_and_callees};
 use crate::program::{Binary, Program};
@@ -76,7 +76,7 @@ impl Subject {
         let survey = Survey::make(&launcher, &seed, is_dynamic)?;
         (launcher.lent, launcher.lendable) = (survey.surely_needed(), survey.used);
         if !is_dynamic && options.engine == Engine::Probe {
-            progress::warn(
+            options.monitor.warn(
                 "the program is linked statically and takes no probes, so the slow ptrace engine is used",
             );
             launcher.options.engine = Engine::Ptrace;
@@ -87,7 +87,7 @@ impl Subject {
             patient_timeout: LEAST_PATIENCE,
             depth: MAX_FRAMES,
             plans: Arc::default(),
-            trust: Arc::default(),
+            trust: Trust::new(options.monitor.clone()).into(),
             late_point: OnceLock::new(),
             handed_on: Mutex::default(),
             launcher: launcher.into(),
@@ -192,6 +192,15 @@ impl Subject {
 
     pub fn options(&self) -> &Options {
         &self.launcher.options
+    }
+
+    pub fn monitor(&self) -> &Monitor {
+        &self.options().monitor
+    }
+
+    /// Makes all later runs answer to `monitor`.
+    pub fn set_monitor(&mut self, monitor: Monitor) {
+        Arc::make_mut(&mut self.launcher).options.monitor = monitor;
     }
 
     pub fn command(&self) -> &Command {

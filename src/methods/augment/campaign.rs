@@ -34,13 +34,13 @@ pub struct Campaign<'a> {
 
 impl<'a> Campaign<'a> {
     pub(super) fn start(name: &str, subject: &'a Subject, budget: Budget) -> Self {
-        let meter = Meter::start(name, budget);
+        let meter = Meter::start(name, budget, subject.monitor());
         Self {
             subject,
             labels: LabelCheck::new(subject, meter.deadline(), budget.rng_seed),
             meter,
             doubted_since: Mutex::default(),
-            store: Store::new(subject.seed()),
+            store: Store::new(subject.seed(), subject.monitor().clone()),
         }
     }
 

@@ -13,7 +13,6 @@ use rand::{RngExt, SeedableRng};
 
 use super::Rng;
 use crate::base::sync::lock;
-use crate::base::{interrupt, progress};
 use crate::engine::exec::{Addresses, Error, Subject};
 use crate::methods::corpus::{Corpus, Label};
 
@@ -158,7 +157,7 @@ impl<'a> LabelCheck<'a> {
             0usize => String::new(),
             unchecked => format!("; so are {unchecked} more, which there was no time to check"),
         };
-        progress::warn(&format!(
+        self.subject.monitor().warn(&format!(
             "{wrong} of {all} inputs are left out, since they end in another way when the program \
              runs by itself, as after a wild write or a read of uninitialised memory{others}"
         ));
@@ -170,7 +169,7 @@ impl<'a> LabelCheck<'a> {
             let start = Instant::now();
             let mut state = lock(&self.state);
             let is_late = self.deadline.is_some_and(|end| start + each >= end);
-            if is_late || interrupt::requested() || !goes_on(&state) {
+            if is_late || self.subject.monitor().is_cancelled() || !goes_on(&state) {
                 return Ok(());
             }
             let Some((input, label, kept)) = state.take() else {

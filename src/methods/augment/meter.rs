@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 use rand::SeedableRng;
 
 use super::Rng;
-use crate::base::interrupt;
-use crate::base::progress::Progress;
+use crate::base::monitor::Monitor;
 use crate::base::sync::lock;
+use crate::base::terminal::Progress;
 use crate::engine::exec::Error;
 
 /// Workers draw on the budget this many runs at a time, so as not to fight over one cache line.
@@ -69,10 +69,11 @@ pub struct Meter {
     halted: AtomicBool,
     stats: Mutex<Stats>,
     progress: Progress,
+    monitor: Monitor,
 }
 
 impl Meter {
-    pub fn start(name: &str, budget: Budget) -> Self {
+    pub fn start(name: &str, budget: Budget, monitor: &Monitor) -> Self {
         let bounded = budget.time.is_some() || budget.executions.is_some();
         Self {
             budget,
@@ -80,7 +81,8 @@ impl Meter {
             claimed: AtomicU64::new(0),
             halted: AtomicBool::new(false),
             stats: Mutex::default(),
-            progress: Progress::start(name, bounded.then_some(PROGRESS_STEPS)),
+            progress: monitor.progress(name, bounded.then_some(PROGRESS_STEPS)),
+            monitor: monitor.clone(),
         }
     }
 
@@ -179,7 +181,7 @@ impl<'a> Tab<'a> {
         if self.claimed == 0
             || meter.budget.time.is_some_and(|limit| elapsed >= limit)
             || meter.halted.load(Relaxed)
-            || interrupt::requested()
+            || meter.monitor.is_cancelled()
         {
             return Err(Stop::Spent);
         }

@@ -57,7 +57,7 @@ impl Search<'_> {
             confirmations: confirmations.unwrap_or(CONFIRMATIONS),
             watch,
             length: mutate::longest_mutant(longest.unwrap_or(0)),
-            meter: Meter::start(self.name, self.budget),
+            meter: Meter::start(self.name, self.budget, &runner.options().monitor),
             seen: Mutex::default(),
             queue: Mutex::default(),
             crashes: Mutex::default(),

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use crate::base::progress;
+use crate::base::monitor::Monitor;
 use crate::base::sync::{into_inner, lock};
 use crate::methods::corpus::{Corpus, Entry, Label};
 
@@ -15,6 +15,7 @@ const MAX_BYTES: usize = 128 << 20;
 pub struct Store {
     contents: Mutex<Contents>,
     full: [AtomicBool; 2],
+    monitor: Monitor,
 }
 
 struct Contents {
@@ -47,10 +48,11 @@ fn seconds(time: Duration) -> f64 {
 }
 
 impl Store {
-    pub fn new(seed: &[u8]) -> Self {
+    pub fn new(seed: &[u8], monitor: Monitor) -> Self {
         Self {
             contents: Mutex::new(Contents::new(seed)),
             full: Default::default(),
+            monitor,
         }
     }
 
@@ -78,7 +80,7 @@ impl Store {
                 Label::Crash => "crashing",
                 Label::Pass => "passing",
             };
-            progress::warn(&format!(
+            self.monitor.warn(&format!(
                 "keeping no more {kind} inputs: the limit is {MAX_INPUTS} or {} MiB",
                 MAX_BYTES >> 20
             ));
@@ -119,7 +121,7 @@ mod tests {
     #[test]
     fn a_flood_of_one_label_leaves_room_for_the_other() {
         for (input, limit) in [(vec![0], MAX_INPUTS), (vec![0; MAX_BYTES / 8], 8)] {
-            let store = Store::new(b"seed");
+            let store = Store::new(b"seed", Monitor::default());
             while store.keep(&input, Label::Pass, Duration::default).is_some() {}
             assert!(!store.has_room(Label::Pass));
             assert!(store.keep(b"", Label::Crash, Duration::default).is_some());
@@ -129,7 +131,7 @@ mod tests {
 
     #[test]
     fn doubted_inputs_go_and_the_seed_stays() {
-        let store = Store::new(b"seed");
+        let store = Store::new(b"seed", Monitor::default());
         for second in [1, 2, 3] {
             store.keep(b"", Label::Pass, || Duration::from_secs(second));
         }

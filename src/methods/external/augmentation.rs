@@ -12,7 +12,7 @@ use super::process::End;
 use super::session::{DEFAULT_TIMEOUT, Session};
 use super::{Error, ExternalMethod};
 use crate::base::disk::IoContext;
-use crate::base::progress;
+use crate::base::monitor::Monitor;
 use crate::engine::exec::{MAX_INPUT, Outcome, Subject};
 use crate::methods::MethodContext;
 use crate::methods::augment::{Budget, Stats};
@@ -111,7 +111,7 @@ fn make(
     }
     let mut made = match folder.join("result.json").exists() {
         true => listed(&folder)?,
-        false => files(&folder, began)?,
+        false => files(&folder, began, session.subject.monitor())?,
     };
     if made.is_empty() && end != End::Interrupted {
         session.expect_success(end, "it", start)?;
@@ -138,7 +138,7 @@ fn listed(folder: &Path) -> Result<Vec<Made>, Error> {
 }
 
 /// Every plain file below `folder` that is not hidden, timed by its last change.
-fn files(folder: &Path, began: SystemTime) -> Result<Vec<Made>, Error> {
+fn files(folder: &Path, began: SystemTime, monitor: &Monitor) -> Result<Vec<Made>, Error> {
     let (mut pending, mut found) = (vec![folder.to_owned()], Vec::new());
     while let Some(folder) = pending.pop() {
         for entry in fs::read_dir(&folder).into_iter().flatten().flatten() {
@@ -146,7 +146,7 @@ fn files(folder: &Path, began: SystemTime) -> Result<Vec<Made>, Error> {
             match entry.metadata().ok().filter(|_| !hidden) {
                 Some(it) if it.is_dir() => pending.push(entry.path()),
                 Some(it) if it.is_file() && it.len() > MAX_INPUT as u64 => {
-                    progress::warn("an input of over 16 MiB is left out");
+                    monitor.warn("an input of over 16 MiB is left out");
                 }
                 Some(it) if it.is_file() => {
                     found.push((it.modified().unwrap_or(began), entry.path()));
@@ -160,7 +160,7 @@ fn files(folder: &Path, began: SystemTime) -> Result<Vec<Made>, Error> {
     for (changed, path) in found {
         if made.len() >= MAX_INPUTS || total >= MAX_BYTES {
             let megabytes = MAX_BYTES >> 20;
-            progress::warn(&format!(
+            monitor.warn(&format!(
                 "keeping only a runner's first {MAX_INPUTS} inputs or {megabytes} MiB"
             ));
             break;

@@ -9,7 +9,7 @@ use super::Error;
 use super::findings::{self, Finding};
 use super::process::{self, End, Limits, Log};
 use super::session::Session;
-use crate::base::{interrupt, progress};
+use crate::base::monitor::Monitor;
 use crate::engine::exec::TemporaryFolder;
 use crate::methods::rank::Ranking;
 
@@ -49,19 +49,19 @@ pub fn specialise(
 }
 
 /// Adds a picture for each field that is Graphviz text. The text stays, whatever becomes of that.
-pub fn draw(ranking: &mut Ranking, deadline: Option<Instant>) {
+pub fn draw(ranking: &mut Ranking, deadline: Option<Instant>, monitor: &Monitor) {
     let latest = Instant::now() + DRAWING_TIME;
     let deadline = deadline.map_or(latest, |it| it.min(latest));
     let mut left = MOST_PICTURES;
     for suspect in &mut ranking.suspects {
         for (key, graph) in suspect.fields.iter().filter(|(_, text)| is_graph(text)) {
-            if left == 0 || Instant::now() >= deadline || interrupt::requested() {
+            if left == 0 || Instant::now() >= deadline || monitor.is_cancelled() {
                 return;
             }
             left -= 1;
-            match picture(graph, deadline) {
+            match picture(graph, deadline, monitor) {
                 Ok(svg) => suspect.pictures.push((key.clone(), svg)),
-                Err(why) => progress::warn(&format!("the graph in `{key}` stays text: {why}")),
+                Err(why) => monitor.warn(&format!("the graph in `{key}` stays text: {why}")),
             }
         }
     }
@@ -73,7 +73,7 @@ fn is_graph(text: &str) -> bool {
     matches!(words.next(), Some("graph" | "digraph")) && text.trim_end().ends_with('}')
 }
 
-fn picture(graph: &str, deadline: Instant) -> Result<String, String> {
+fn picture(graph: &str, deadline: Instant, monitor: &Monitor) -> Result<String, String> {
     let dot = which::which("dot").map_err(|_| "install Graphviz's `dot` to get pictures")?;
     let folder = TemporaryFolder::new().map_err(|cause| cause.to_string())?;
     fs::write(folder.path().join("graph"), graph).map_err(|cause| cause.to_string())?;
@@ -82,6 +82,7 @@ fn picture(graph: &str, deadline: Instant) -> Result<String, String> {
     let limits = Limits {
         time: deadline.saturating_duration_since(Instant::now()),
         confinement: None,
+        monitor,
     };
     let mut log = Log::default();
     match process::run(command, folder.path(), limits, "dot", &mut log) {

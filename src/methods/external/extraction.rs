@@ -29,7 +29,7 @@ pub fn run(
 ) -> Result<Ranking, Error> {
     let mut session = Session::start(method, subject, context)?;
     let places = Places::of(subject.program());
-    let sources = Sources::copy(&places, session.work.join("src"))?;
+    let sources = Sources::copy(&places, session.work.join("src"), subject.monitor())?;
     let written = (session.out).join(if method.release.writes_sarif {
         SARIF
     } else {
@@ -42,7 +42,7 @@ pub fn run(
         ("number_of_findings", |(it, _): &(Vec<_>, _)| it.len()),
     )?;
     let mut ranking = rank(found, &method.name, &places, &sources);
-    display::draw(&mut ranking, context.deadline);
+    display::draw(&mut ranking, context.deadline, subject.monitor());
     Ok(ranking)
 }
 

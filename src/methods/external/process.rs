@@ -15,8 +15,7 @@ use nix::unistd::Pid;
 
 use super::Error;
 use crate::base::disk::{IoContext, IoError};
-use crate::base::interrupt;
-use crate::base::progress::Progress;
+use crate::base::monitor::Monitor;
 use crate::engine::exec::{self, Options};
 
 const POLL_MS: u8 = 20;
@@ -32,6 +31,7 @@ pub struct Limits<'a> {
     pub time: Duration,
     /// Those of the program under test, for a runner that is told how to run it.
     pub confinement: Option<&'a Options>,
+    pub monitor: &'a Monitor,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -117,11 +117,11 @@ pub fn run(
     };
     drop(command);
 
-    let (progress, start) = (Progress::start(label, None), Instant::now());
+    let (progress, start) = (limits.monitor.progress(label, None), Instant::now());
     let mut surveyed = start;
     let stopped = loop {
         log.follow(&mut output, POLL_MS);
-        if interrupt::requested() {
+        if limits.monitor.is_cancelled() {
             break Some(End::Interrupted);
         } else if family.has_ended() {
             break None;

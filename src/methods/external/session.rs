@@ -21,7 +21,7 @@ const RUN_INFO: &str = "run.yml";
 
 pub struct Session<'a> {
     pub method: &'a ExternalMethod,
-    subject: &'a Subject,
+    pub subject: &'a Subject,
     context: MethodContext<'a>,
     _folder: TemporaryFolder,
     /// The runner's working folder.
@@ -133,6 +133,7 @@ impl<'a> Session<'a> {
         let limits = Limits {
             time: self.time_left(limit),
             confinement: release.has_our_interface().then(|| self.subject.options()),
+            monitor: self.subject.monitor(),
         };
         self.hurried = limits.time < limit;
         let label = &self.method.name;

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use super::Error;
 use super::places::Places;
 use crate::base::disk::IoContext;
-use crate::base::progress;
+use crate::base::monitor::Monitor;
 
 const HEADERS: [&str; 10] = [
     "h", "hh", "hpp", "hxx", "h++", "inc", "inl", "ipp", "tcc", "def",
@@ -24,7 +24,7 @@ pub struct Sources {
 }
 
 impl Sources {
-    pub fn copy(places: &Places, copy: PathBuf) -> Result<Self, Error> {
+    pub fn copy(places: &Places, copy: PathBuf, monitor: &Monitor) -> Result<Self, Error> {
         let found = places.files().filter(|it| it.is_absolute() && it.is_file());
         let mut files: BTreeSet<PathBuf> = found.map(Path::to_owned).collect();
         let holds_all = |folder: &&Path| files.iter().all(|file| file.starts_with(folder));
@@ -35,7 +35,7 @@ impl Sources {
             .filter_map(|file| Some(file.parent()?.to_owned()))
             .collect();
         if files.is_empty() {
-            progress::warn(
+            monitor.warn(
                 "the program's sources are not where it was built, so an external method gets none",
             );
         } else if let Some(parent) = root.parent().map(Path::to_owned) {

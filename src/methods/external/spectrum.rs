@@ -5,8 +5,6 @@ use std::time::Instant;
 
 use serde_json::json;
 
-use crate::base::interrupt;
-use crate::base::progress::{self, Progress};
 use crate::engine::exec::{Error, Executor, Outcome, Subject};
 use crate::engine::probe::Probes;
 use crate::methods::corpus::{Corpus, Label};
@@ -49,7 +47,9 @@ fn count(
 ) -> Result<Vec<Counts>, Error> {
     let (entries, next) = (corpus.entries(), AtomicUsize::new(0));
     let all = lines.lines().len();
-    let progress = Progress::start("spectrum", Some(entries.len() as u64));
+    let progress = subject
+        .monitor()
+        .progress("spectrum", Some(entries.len() as u64));
     let work = |_, executor: &mut Executor<'_>| {
         let mut counts = vec![Counts::default(); all + 1];
         loop {
@@ -59,12 +59,12 @@ fn count(
                 return Ok(counts);
             };
             if late {
-                progress::warn(
-                    "the spectrum leaves out some inputs for want of time; raise --time",
-                );
+                subject
+                    .monitor()
+                    .warn("the spectrum leaves out some inputs for want of time; raise --time");
                 return Ok(counts);
             }
-            if interrupt::requested() {
+            if subject.monitor().is_cancelled() {
                 return Err(Error::Interrupted);
             }
             if index.is_multiple_of(64) {

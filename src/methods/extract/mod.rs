@@ -20,7 +20,6 @@ use std::time::Instant;
 
 use super::corpus::Corpus;
 use super::rank::Ranking;
-use crate::base::progress;
 use crate::engine::exec::{Engine, Error, Subject};
 pub use causal::{Inquiry, Leader, Observations};
 pub use lines::LineBlocks;
@@ -97,7 +96,9 @@ impl Extraction {
         if subject.take_doubt().is_none() {
             Ok(ranking)
         } else if replay.is_late() {
-            progress::warn("the ranking rests on doubtful runs; repeat it with --executor fork");
+            subject
+                .monitor()
+                .warn("the ranking rests on doubtful runs; repeat it with --executor fork");
             Ok(ranking)
         } else {
             // A summary cannot give back single runs. This time the fork server makes them all.

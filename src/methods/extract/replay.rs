@@ -4,8 +4,6 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use super::tally::Tally;
-use crate::base::interrupt;
-use crate::base::progress::{self, Progress};
 use crate::engine::exec::{Error, Executor, Outcome, Subject};
 use crate::engine::probe::Probes;
 use crate::methods::corpus::{Corpus, Entry, Label};
@@ -73,7 +71,8 @@ impl<'a> Replay<'a> {
 
     /// Whether the deadline has passed or the user has interrupted.
     pub fn is_late(&self) -> bool {
-        interrupt::requested() || self.deadline.is_some_and(|end| Instant::now() >= end)
+        self.subject.monitor().is_cancelled()
+            || self.deadline.is_some_and(|end| Instant::now() >= end)
     }
 
     pub fn only(self, label: Label) -> Self {
@@ -121,7 +120,10 @@ impl<'a> Replay<'a> {
                 && (seen[side] - 1) % strides[side] == 0
         };
         let entries: Vec<&Entry> = self.corpus.entries().iter().filter(wanted).collect();
-        let progress = Progress::start(self.name, Some(entries.len() as u64));
+        let progress = self
+            .subject
+            .monitor()
+            .progress(self.name, Some(entries.len() as u64));
         let next = AtomicUsize::new(0);
 
         let results = self.subject.on_workers(probes, |_, executor| {
@@ -170,7 +172,7 @@ impl<'a> Replay<'a> {
             _ => (recorded.runs() / 20).max(2),
         };
         if self.only.is_none() && contrary > tolerated {
-            progress::warn(&format!(
+            self.subject.monitor().warn(&format!(
                 "{contrary} of {} inputs no longer end as they are labelled, and are left out. Was \
                  the corpus made with another build of the program?",
                 recorded.runs() + contrary

@@ -83,7 +83,7 @@ impl FixCheck {
         let CheckRequest {
             runner, history, ..
         } = *request;
-        let deadline = Deadline::after(request.budget.time);
+        let deadline = Deadline::after(request.budget.time, &request.runner.options().monitor);
         let mut batches = Batch::all(runner, history, deadline.share(0.15));
         let mut replay = Replay::run(&mut batches, history, deadline.share(0.75))?;
         (batches.iter_mut()).for_each(|batch| batch.runner.end_by(deadline.end(Duration::ZERO)));

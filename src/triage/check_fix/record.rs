@@ -12,7 +12,6 @@ use super::flags::Flags;
 use super::outline::{Function, Outline, Symbol, edges_of};
 use super::surroundings::Surroundings;
 use crate::base::digest::sha256;
-use crate::base::interrupt;
 use crate::base::pool::Deadline;
 use crate::base::sync::lock;
 use crate::engine::exec::{Crash, Error, Executor, Outcome, Subject};
@@ -191,11 +190,11 @@ fn run_passing(
     let (next, passed) = (AtomicUsize::new(0), Mutex::new(BTreeMap::new()));
     let time = deadline.left().map(|left| left.max(LEAST_TIME));
     let work = |_, executor: &mut Executor<'_>| {
-        let deadline = Deadline::after(time);
+        let deadline = deadline.with_time(time);
         executor.end_by(deadline.end(3 * LEAST_TIME));
         let mut slowest = Duration::ZERO;
         for run in 0.. {
-            if run >= LEAST_RUNS && deadline.has_passed() || interrupt::requested() {
+            if run >= LEAST_RUNS && deadline.has_passed() || subject.monitor().is_cancelled() {
                 break;
             }
             let index = next.fetch_add(1, Relaxed);

@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use super::Ways;
 use crate::base::pool::{Deadline, Pool};
-use crate::base::progress;
 use crate::engine::exec::{Command, Error, Options, Outcome, Runner, Survey};
 use crate::program::{Address, SourceLine};
 use crate::triage::findings::{Claim, Finding, Findings};
@@ -209,7 +208,7 @@ impl Search<'_> {
                 self.skip(which, &reason.to_string());
                 return Ok(None);
             }
-            Err(reason) => progress::warn(&format!(
+            Err(reason) => deadline.monitor.warn(&format!(
                 "{} crashed under rcabench, but that was not confirmed: {reason}",
                 self.findings[which[0]].path.display()
             )),
@@ -309,8 +308,11 @@ impl Search<'_> {
     /// Runs passing findings on the untouched program again and again, since a crash may depend on
     /// chance or on where things lie in memory.
     fn try_again(&mut self, deadline: Deadline) -> Result<(), Error> {
-        let deadline = Deadline::after(deadline.left().or(Some(UNLIMITED_TRIES_TIME)));
-        let (trying, extra) = (deadline.share(0.7), Deadline::after(Some(EXTRA_TRIES_TIME)));
+        let deadline = deadline.with_time(deadline.left().or(Some(UNLIMITED_TRIES_TIME)));
+        let (trying, extra) = (
+            deadline.share(0.7),
+            deadline.with_time(Some(EXTRA_TRIES_TIME)),
+        );
         let mut passing = Vec::from_iter(self.passing().into_values().flatten());
         passing.retain(|&index| self.findings[index].claim == Claim::Crash);
         let (mut crashed, mut tries) = (Vec::new(), 0);
@@ -339,7 +341,7 @@ impl Search<'_> {
             tries += 1;
         }
         if !passing.is_empty() && tries < DUE_TRIES {
-            progress::warn(&format!(
+            deadline.monitor.warn(&format!(
                 "inputs that pass were tried again {tries} times and not {DUE_TRIES}, so a crash \
                  that comes only sometimes may be missed; raise --time"
             ));
@@ -411,7 +413,11 @@ impl Search<'_> {
     fn skip(&mut self, which: &[usize], reason: &str) {
         let mut runs = self.runs.iter().flatten();
         if runs.all(|run| run.refusal.as_deref() != Some(reason)) {
-            progress::warn(&format!("some inputs are skipped: {reason}"));
+            self.ways
+                .usual()
+                .options()
+                .monitor
+                .warn(&format!("some inputs are skipped: {reason}"));
         }
         for &index in which {
             (self.runs[index].iter_mut()).for_each(|run| run.refusal = Some(reason.to_owned()));
@@ -476,7 +482,7 @@ impl Search<'_> {
         &self,
         items: &'i [T],
         finding: impl Fn(&T) -> usize + Sync,
-        deadline: Deadline,
+        deadline: Deadline<'i>,
     ) -> Vec<(&'i T, Survey)> {
         let survey = |item| {
             let index = finding(item);

@@ -139,7 +139,11 @@ fn functions_at_fault(
     }
     let command = target.build()?.command;
     let build = build_of(&command.program);
-    let subject = Subject::prepare(command, target.seed(None)?, Options::default())?;
+    let options = Options {
+        monitor: progress::monitor().clone(),
+        ..Options::default()
+    };
+    let subject = Subject::prepare(command, target.seed(None)?, options)?;
     let mut truth = truth.clone();
     truth.locate(subject.program());
     let is_found = |finding: &&Finding| {

@@ -55,7 +55,7 @@ impl Draft {
         let seed = text::read_bytes(&self.crash, exec::MAX_INPUT as u64 >> 20);
         let seed = seed.io_context("read", &self.crash)?;
         let diff = text::read(&self.fix, text::HANDWRITTEN_MIB).io_context("read", &self.fix)?;
-        let staging = Workplace::take(&hidden, &self.id)?;
+        let staging = Workplace::take(&hidden, &self.id, progress::monitor())?;
         // Another process may have made it while we waited.
         self.validate(&home)?;
         // Copies of private files lie here before they have their modes.

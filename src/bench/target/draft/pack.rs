@@ -11,7 +11,7 @@ use tar::{Builder, EntryType, Header, HeaderMode};
 use super::selection::Selection;
 use crate::base::disk::IoContext;
 use crate::base::interrupt;
-use crate::base::progress::Progress;
+use crate::base::progress;
 use crate::bench::target::error::Error;
 
 /// Packs the selected files as the .tar.gz file `to`. It holds no owners or times, so the same
@@ -20,7 +20,8 @@ pub fn write(selection: &Selection, to: &Path) -> Result<(), Error> {
     let file = File::create(to).io_context("write", to)?;
     let mut archive = Builder::new(GzEncoder::new(file, Compression::fast()));
     archive.mode(HeaderMode::Deterministic);
-    let progress = Progress::start("packing the source", Some(selection.paths.len() as u64));
+    let progress =
+        progress::monitor().progress("packing the source", Some(selection.paths.len() as u64));
     for (count, name) in (0..).zip(&selection.paths) {
         if interrupt::requested() {
             return Err(Error::Interrupted);

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use nix::libc;
 
-use crate::base::progress;
+use crate::base::monitor::Monitor;
 use crate::base::sync::lock;
 use crate::engine::exec::Outcome;
 
@@ -25,9 +25,17 @@ pub struct Trust {
     /// Whether snapshots, or only late ones, have been caught giving wrong results.
     caught: AtomicBool,
     caught_late: AtomicBool,
+    monitor: Monitor,
 }
 
 impl Trust {
+    pub fn new(monitor: Monitor) -> Self {
+        Self {
+            monitor,
+            ..Self::default()
+        }
+    }
+
     pub fn fork_reason(&self) -> Option<&str> {
         self.fork_reason.get().map(String::as_str)
     }
@@ -35,7 +43,8 @@ impl Trust {
     /// Ends the use of snapshots, whose results so far stand.
     pub fn fall_back(&self, reason: String) {
         if self.fork_reason.set(reason.clone()).is_ok() {
-            progress::warn(&format!("using the slower fork server, because {reason}"));
+            self.monitor
+                .warn(&format!("using the slower fork server, because {reason}"));
         }
     }
 
@@ -52,7 +61,7 @@ impl Trust {
     /// Ends the use of late snapshots, one of which has given a wrong result.
     pub fn catch_out_late(&self) {
         self.caught_late.store(true, Relaxed);
-        progress::warn(
+        self.monitor.warn(
             "starting runs after the input is read changed a result, so they now start before",
         );
     }

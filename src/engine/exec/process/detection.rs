@@ -8,7 +8,6 @@ use serde::{Deserialize, Serialize};
 
 use super::launch::Launcher;
 use super::sanitizers::{VARIABLES, split_options};
-use crate::base::progress;
 
 /// How the names of those options start. None of them names a file or a program.
 const PREFIXES: &str = "detect_ check_ strict_ poison_ allow_user_poisoning alloc_dealloc_ \
@@ -77,7 +76,7 @@ impl Detection {
                 if keeps_users || name == MAY_RETURN_NULL || self.files.contains(&name) {
                     words.push(word);
                 } else if affects_detection && recorded.get(&name) != Some(&value) {
-                    progress::warn(&format!(
+                    launcher.options.monitor.warn(&format!(
                         "{name} in your {variable} is left out, so that the program is run as it \
                          was when it crashed"
                     ));
@@ -98,7 +97,7 @@ impl Detection {
 fn users_options(launcher: &Launcher, variable: &str) -> Vec<(String, String, Vec<u8>)> {
     let users = launcher.variable(variable).unwrap_or_default();
     let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
-    let options = split_options(variable, users.as_bytes()).into_iter();
+    let options = split_options(variable, users.as_bytes(), &launcher.options.monitor).into_iter();
     options
         .map(|[name, value, word]| (text(name), text(value), word.to_vec()))
         .collect()

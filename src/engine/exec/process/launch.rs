@@ -173,6 +173,7 @@ impl Launcher {
             memory_limit_mb: self.options.memory_limit_mb,
             records_allocations: self.random_addresses,
             report_prefix: &scratch.report_prefix(),
+            monitor: &self.options.monitor,
         };
         command
             .arg0(&self.program)

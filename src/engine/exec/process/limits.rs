@@ -12,25 +12,27 @@ use nix::time::{clock_getcpuclockid, clock_gettime};
 use nix::unistd::Pid;
 
 use super::tree::{Status, exceeds_memory};
-use crate::base::interrupt;
+use crate::base::monitor::Monitor;
 use crate::engine::exec::{Options, Outcome};
 
 /// How often a long run is looked at.
 pub const CHECK_INTERVAL: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Copy)]
-pub struct Limits {
+pub struct Limits<'a> {
     pub time: Duration,
     pub memory_mb: u64,
     pub ends_by: Option<Instant>,
+    monitor: &'a Monitor,
 }
 
-impl Limits {
-    pub fn new(time: Duration, options: &Options) -> Self {
+impl<'a> Limits<'a> {
+    pub fn new(time: Duration, options: &'a Options) -> Self {
         Self {
             time,
             memory_mb: options.memory_limit_mb,
             ends_by: options.ends_by,
+            monitor: &options.monitor,
         }
     }
 
@@ -60,7 +62,7 @@ impl Limits {
             self.time * 3
         };
         // After Ctrl-C, nobody wants to wait for a slow run.
-        let unwanted = interrupt::requested() && elapsed >= Duration::from_millis(200);
+        let unwanted = self.monitor.is_cancelled() && elapsed >= Duration::from_millis(200);
         let is_late = self.ends_by.is_some_and(|end| Instant::now() >= end);
         (elapsed >= longest || unwanted || is_late).then_some(Outcome::Timeout)
     }

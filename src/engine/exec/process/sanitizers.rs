@@ -5,7 +5,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{self, Path};
 
-use crate::base::progress;
+use crate::base::monitor::Monitor;
 
 /// The kind of an error that a sanitizer ended the run for without naming it.
 pub const OTHER_SANITIZER: &str = "sanitizer-error";
@@ -46,6 +46,7 @@ pub struct Settings<'a> {
     pub records_allocations: bool,
     /// Reports go to files, since the program may have closed standard error.
     pub report_prefix: &'a Path,
+    pub monitor: &'a Monitor,
 }
 
 impl Settings<'_> {
@@ -68,7 +69,7 @@ impl Settings<'_> {
             options.push(format!("max_allocation_size_mb={limit}").into());
         }
         if let Some(users) = users.filter(|_| !self.tuning.drops_users_options) {
-            options.extend(relocated(variable, users.as_bytes()));
+            options.extend(relocated(variable, users.as_bytes(), self.monitor));
         }
         let mut add = |text: &str| options.push(text.into());
         // A runtime dies of more than twenty options that it does not know, counting the user's.
@@ -102,7 +103,7 @@ impl Settings<'_> {
 }
 
 /// The user's options, with the files that they name made absolute: the program runs elsewhere.
-fn relocated(variable: &str, text: &[u8]) -> Vec<Vec<u8>> {
+fn relocated(variable: &str, text: &[u8], monitor: &Monitor) -> Vec<Vec<u8>> {
     let relocate = |[name, value, whole]: [&[u8]; 3]| {
         let file = matches!(name, b"suppressions" | b"include" | b"include_if_exists")
             .then(|| path::absolute(OsStr::from_bytes(value)).ok())
@@ -111,17 +112,21 @@ fn relocated(variable: &str, text: &[u8]) -> Vec<Vec<u8>> {
         let moved = file.and_then(|file| option(name, file.as_os_str().as_bytes()));
         moved.unwrap_or_else(|| whole.into())
     };
-    let options = split_options(variable, text);
+    let options = split_options(variable, text, monitor);
     options.into_iter().map(relocate).collect()
 }
 
 /// The name, the value and the whole text of each option in the `text` of a variable.
-pub fn split_options<'a>(variable: &str, mut text: &'a [u8]) -> Vec<[&'a [u8]; 3]> {
+pub fn split_options<'a>(
+    variable: &str,
+    mut text: &'a [u8],
+    monitor: &Monitor,
+) -> Vec<[&'a [u8]; 3]> {
     let mut options = Vec::new();
     while let Some(start) = text.iter().position(|byte| !SEPARATORS.contains(byte)) {
         text = &text[start..];
         let Some((name, value, rest)) = first_option(text) else {
-            progress::warn(&format!(
+            monitor.warn(&format!(
                 "{variable} is left out from {:?} on, where a sanitizer would stop at it: each \
                  option is NAME=VALUE, and a quote must be closed",
                 String::from_utf8_lossy(text)
@@ -216,7 +221,8 @@ mod tests {
             ("a=1:verbose:b=2", "a=1".to_owned()),
             ("a=1:b='open", "a=1".to_owned()),
         ] {
-            let options = relocated("ASAN_OPTIONS", users.as_bytes()).join(&b'|');
+            let options =
+                relocated("ASAN_OPTIONS", users.as_bytes(), &Monitor::default()).join(&b'|');
             assert_eq!(String::from_utf8(options).unwrap(), expected);
         }
     }

@@ -9,7 +9,6 @@ use super::no_crash;
 use super::reproduce::{self, Reproduction};
 use super::sighting::{Expected, Sighting, find_agreeing_way, seek, sight, sight_within};
 use super::watch::{Watcher, blame_unwatched, warn_of_address_space};
-use crate::base::{interrupt, progress};
 use crate::engine::exec::process::launch::{Launcher, Outlived};
 use crate::engine::exec::process::plain::PlainRun;
 use crate::engine::exec::{Crash, Engine, Error, Outcome, Subject};
@@ -74,9 +73,9 @@ pub fn confirm(subject: &mut Subject) -> Result<Confirmed, Error> {
     if expected.crashes.is_empty() && subject.options().confine {
         blame_unwatched(&crash, sighting.error_number)?;
     }
-    warn_of_address_space(sighting.error_number);
+    warn_of_address_space(subject, sighting.error_number);
     if expected.plain_kind.is_none() {
-        progress::warn(
+        subject.monitor().warn(
             "the program exits after a fault in a child process, or one that its own signal \
              handler catches; that fault is taken as the crash",
         );
@@ -211,7 +210,7 @@ fn watch(
             Outcome::Timeout => "is too slow",
             _ => "ends in another way",
         };
-        progress::warn(&format!(
+        subject.monitor().warn(&format!(
             "the untouched program {ending} when it is traced, so the place of its crash was not \
              compared with the one explained here, only the kind"
         ));
@@ -220,7 +219,7 @@ fn watch(
 }
 
 fn no_crash_error(subject: &Subject, run: &PlainRun) -> Error {
-    match interrupt::requested() {
+    match subject.monitor().is_cancelled() {
         true => Error::Interrupted,
         false => Error::NoCrash(no_crash::explain(subject, subject.seed(), run)),
     }

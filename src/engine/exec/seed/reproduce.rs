@@ -2,7 +2,6 @@
 
 use std::time::{Duration, Instant};
 
-use crate::base::{interrupt, progress};
 use crate::engine::exec::process::launch::Launcher;
 use crate::engine::exec::process::plain::{self, PlainRun};
 use crate::engine::exec::process::sanitizers::{Report, VARIABLES};
@@ -116,7 +115,7 @@ pub fn crash(subject: &Subject, launcher: &mut Launcher) -> Result<(PlainRun, u3
         allocating.tuning.allows_any_allocation = true;
         let run = run(&allocating, input)?;
         if let Outcome::Crash(_) = run.outcome {
-            progress::warn(
+            subject.monitor().warn(
                 "the crash follows an allocation past --memory-limit, which now limits only \
                  resident memory",
             );
@@ -140,7 +139,7 @@ pub fn crash(subject: &Subject, launcher: &mut Launcher) -> Result<(PlainRun, u3
     for (changed, warning) in alternatives(launcher, is_undefined) {
         let run = run(&changed, input)?;
         if let Outcome::Crash(_) = run.outcome {
-            warning.inspect(|warning| progress::warn(warning));
+            warning.inspect(|warning| subject.monitor().warn(warning));
             *launcher = changed;
             return Ok((run, 1));
         }
@@ -201,7 +200,7 @@ fn alternatives(usual: &Launcher, is_undefined: bool) -> Vec<(Launcher, Option<&
 
 pub fn run(launcher: &Launcher, input: &[u8]) -> Result<PlainRun, Error> {
     let run = plain::run(launcher, input, &[])?;
-    match interrupt::requested() {
+    match launcher.options.monitor.is_cancelled() {
         true => Err(Error::Interrupted),
         false => Ok(run),
     }

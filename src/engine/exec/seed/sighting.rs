@@ -5,7 +5,6 @@ use std::time::{Duration, Instant};
 
 use super::reproduce::Repeats;
 use super::watch::Watcher;
-use crate::base::{interrupt, progress};
 use crate::engine::exec::crash::STACK_OVERFLOW;
 use crate::engine::exec::process::launch::Launcher;
 use crate::engine::exec::process::plain::FIRST_TIMEOUT;
@@ -146,7 +145,9 @@ pub fn find_agreeing_way(
             expected.matches(subject.program(), seen)
         }) {
             Ok(sighting) if expected.matches(subject.program(), &sighting) => {
-                progress::warn(&format!("{difference}; so {change}"));
+                subject
+                    .monitor()
+                    .warn(&format!("{difference}; so {change}"));
                 return Ok(sighting);
             }
             Ok(_) | Err(Error::PtraceForbidden | Error::Probes(_)) => {}
@@ -255,7 +256,7 @@ pub fn sight_within(subject: &Subject, limit: Duration) -> Result<Sighting, Erro
             }
         }
     };
-    if interrupt::requested() {
+    if subject.monitor().is_cancelled() {
         return Err(Error::Interrupted);
     }
     let is_wild = |crash: &Crash| match &*crash.kind {

@@ -8,7 +8,6 @@ use nix::libc;
 use nix::sys::resource::{Resource, getrlimit};
 
 use super::reproduce::Repeats;
-use crate::base::{interrupt, progress};
 use crate::engine::exec::crash::{MAX_FRAMES, PANIC};
 use crate::engine::exec::process::launch::Launcher;
 use crate::engine::exec::process::plain::{self, PlainRun};
@@ -55,7 +54,7 @@ impl<'a> Watcher<'a> {
         loop {
             let program = self.subject.program();
             let watched = match Tracer::watch(launcher, program, self.input, limit, pretence) {
-                _ if interrupt::requested() => return Err(Error::Interrupted),
+                _ if self.subject.monitor().is_cancelled() => return Err(Error::Interrupted),
                 Err(Error::PtraceForbidden) => return Ok(None),
                 watched => watched?,
             };
@@ -90,7 +89,7 @@ impl<'a> Watcher<'a> {
         let has_failed =
             String::from_utf8_lossy(&run.stderr).contains("Sanitizer failed to allocate");
         if was_limited && has_failed && differs(&allocating)?.is_some() {
-            progress::warn(
+            self.subject.monitor().warn(
                 "--memory-limit made an allocation fail and the program crash, so it now limits \
                  only resident memory",
             );
@@ -109,7 +108,7 @@ impl<'a> Watcher<'a> {
             && overflows
             && differs(&recursing)?.is_some_and(|other| other != Outcome::OutOfMemory)
         {
-            progress::warn(
+            self.subject.monitor().warn(
                 "the stack overflows only under rcabench's limit of 8 MB, so it stays unlimited as \
                  you have it. To explain that overflow, set ulimit -s 8192",
             );
@@ -154,7 +153,7 @@ impl<'a> Watcher<'a> {
         let denied = list(&allowed.denials);
         let confined = self.run(launcher, Pretence::None)?.map(|run| run.outcome);
         let Some(confined) = confined.filter(|outcome| outcome.crash().is_some()) else {
-            progress::warn(&format!(
+            self.subject.monitor().warn(&format!(
                 "the program is denied {denied}. Whether the crash depends on that is not known"
             ));
             return Ok(allowed);
@@ -170,14 +169,16 @@ impl<'a> Watcher<'a> {
                     "The crash does not seem to depend on that, but only a run with it allowed can tell"
                 }
             };
-            progress::warn(&format!("the program is denied {denied}. {finding}"));
+            self.subject
+                .monitor()
+                .warn(&format!("the program is denied {denied}. {finding}"));
             return Ok(allowed);
         }
         let may_need_peer = |denial: &Denial| matches!(denial, Denial::Socket | Denial::Call(_));
         if allowed.denials.iter().any(may_need_peer)
             && let Some(alone) = self.run(launcher, Pretence::NoPeers)?.filter(agrees)
         {
-            progress::warn(&format!(
+            self.subject.monitor().warn(&format!(
                 "the program is denied {denied}. It has this crash whenever what it connects to is \
                  not there, and may not have it otherwise"
             ));
@@ -202,9 +203,9 @@ pub fn blame_unwatched(crash: &Crash, error_number: i32) -> Result<(), Error> {
 
 /// Names the user's `ulimit -v` if, by the program's `errno`, the crash follows a lack of memory.
 /// The user's own runs have that crash too.
-pub fn warn_of_address_space(error_number: i32) {
+pub fn warn_of_address_space(subject: &Subject, error_number: i32) {
     if let Some(kilobytes) = plain::address_space_limit().filter(|_| error_number == libc::ENOMEM) {
-        progress::warn(&format!(
+        subject.monitor().warn(&format!(
             "the crash follows an allocation that fails under your limit on the address space \
              (ulimit -v {kilobytes}), and may not happen without that limit"
         ));

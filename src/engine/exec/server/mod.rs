@@ -29,7 +29,6 @@ use super::process::plain::FIRST_TIMEOUT;
 use super::process::scratch::Scratch;
 use super::timeout::{has_passed, latest_end};
 use super::{Error, Outcome, Sink};
-use crate::base::{interrupt, progress};
 use crate::engine::probe::{Probes, SwitchSetting};
 
 /// Of a start-up that streams more words than this, only the end is kept.
@@ -102,7 +101,7 @@ impl<'a> Server<'a> {
                 return Ok(());
             }
             Wait::Event(wire::EVENT_FAILED) => return Err(Error::Probes(self.failure())),
-            Wait::Exceeded(_) if interrupt::requested() => return Err(Error::Interrupted),
+            Wait::Exceeded(_) if options.monitor.is_cancelled() => return Err(Error::Interrupted),
             Wait::Exceeded(_) if has_passed(limits.ends_by) => {
                 self.channel.close();
                 return Ok(());
@@ -221,7 +220,7 @@ impl<'a> Server<'a> {
     /// A crash is recorded after the writes that lead to it, and so stands, unless it may be a
     /// probe's own, through the cursor of the stream.
     fn overwritten(&mut self, waited: &Wait) -> Reply {
-        progress::warn(
+        self.setup.launcher.options.monitor.warn(
             "on some inputs the program overwrites the memory that the probes record in. Unless \
              they go on to crash, those runs count as timeouts",
         );

@@ -9,7 +9,6 @@ use super::baselines;
 use super::predicates::{self, Predicate};
 use super::replay::Replay;
 use super::values::{Accuracy, Pointers};
-use crate::base::progress;
 use crate::engine::exec::Error;
 use crate::methods::rank::{Ranking, Suspect};
 
@@ -24,11 +23,14 @@ pub fn rank(replay: &Replay<'_>) -> Result<Ranking, Error> {
     // Code that only crashing runs reach is the consequence of an earlier decision.
     findings.retain(|_, (predicate, held)| !predicate.is_reached() || held.passing > 0);
     if all.passing == 0 {
-        progress::warn("AuroraFE has no passing run to compare with, so it ranks as Recency does");
+        replay
+            .subject
+            .monitor()
+            .warn("AuroraFE has no passing run to compare with, so it ranks as Recency does");
         return baselines::recency(replay);
     }
     if findings.is_empty() {
-        progress::warn(&format!(
+        replay.subject.monitor().warn(&format!(
             "AuroraFE found no predicate more accurate than {CUT_OFF}; \
              explore for longer or try another extraction"
         ));

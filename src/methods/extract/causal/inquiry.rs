@@ -6,7 +6,6 @@ use std::time::Instant;
 use super::focus::{Focus, Line};
 use super::observations::Observations;
 use super::score::Leader;
-use crate::base::progress;
 use crate::engine::exec::{Error, Executor, Subject};
 use crate::engine::probe::Probes;
 use crate::trace::{self, Slice, Untraced};
@@ -69,7 +68,7 @@ impl<'a> Inquiry<'a> {
         let leaders = self.leaders(&self.no_observations());
         let name = |leader: &Leader| super::wording::place(&self.lines[leader.id].source);
         let first: Vec<String> = leaders.iter().take(3).map(name).collect();
-        progress::detail(&format!(
+        self.subject.monitor().detail(&format!(
             "first suspects, from one run: {}",
             first.join(", ")
         ));

@@ -1,0 +1,92 @@
+//! The handle through which one piece of work is cancelled, collects its warnings and shows its
+//! progress. Analyses that run side by side each have their own.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+
+use super::sync::lock;
+use super::terminal::{self, Progress};
+
+/// How much a [`Monitor`] prints on standard error. Each level includes those before it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Verbosity {
+    /// Warnings are only collected.
+    #[default]
+    Silent,
+    Warnings,
+    /// Notes and progress bars are shown too.
+    Progress,
+    /// So is news from inside an analysis, which would mean nothing among that of others.
+    Details,
+}
+
+/// A cancel flag, a list of warnings and a verbosity. Clones share the flag and the list.
+#[derive(Clone, Debug, Default)]
+pub struct Monitor {
+    cancelled: Arc<AtomicBool>,
+    warnings: Arc<Mutex<Vec<String>>>,
+    verbosity: Verbosity,
+}
+
+impl Monitor {
+    /// Returns a clone that prints as much as `verbosity` allows.
+    pub fn with_verbosity(&self, verbosity: Verbosity) -> Self {
+        Self {
+            verbosity,
+            ..self.clone()
+        }
+    }
+
+    /// Returns a clone with a cancel flag of its own, for short work that winds up after this
+    /// monitor has been cancelled.
+    pub fn for_winding_up(&self) -> Self {
+        Self {
+            cancelled: Arc::default(),
+            ..self.clone()
+        }
+    }
+
+    /// Returns the flag that cancels the work. Long work polls it, stops, and keeps what it found.
+    pub fn cancel_flag(&self) -> Arc<AtomicBool> {
+        self.cancelled.clone()
+    }
+
+    pub fn is_cancelled(&self) -> bool {
+        self.cancelled.load(Relaxed)
+    }
+
+    /// Records and prints a warning, once however often it is raised.
+    pub fn warn(&self, message: &str) {
+        let mut warnings = lock(&self.warnings);
+        if !warnings.iter().any(|earlier| earlier == message) {
+            warnings.push(message.to_owned());
+            self.print(Verbosity::Warnings, &format!("warning: {message}"));
+        }
+    }
+
+    /// Returns the warnings that have been raised so far, in order.
+    pub fn warnings(&self) -> Vec<String> {
+        lock(&self.warnings).clone()
+    }
+
+    /// Prints a line that says what is being done.
+    pub fn note(&self, message: &str) {
+        self.print(Verbosity::Progress, message);
+    }
+
+    /// Prints news from inside an analysis.
+    pub fn detail(&self, message: &str) {
+        self.print(Verbosity::Details, message);
+    }
+
+    /// Starts a progress bar for work of `total` steps, or of unknown length.
+    pub fn progress(&self, label: &str, total: Option<u64>) -> Progress {
+        Progress::new(label, total, self.verbosity >= Verbosity::Progress)
+    }
+
+    fn print(&self, level: Verbosity, message: &str) {
+        if self.verbosity >= level {
+            terminal::note(message);
+        }
+    }
+}
