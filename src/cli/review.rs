@@ -8,7 +8,7 @@ use clap::value_parser;
 use super::print;
 use crate::base::{interrupt, progress};
 use crate::bench::results::{Results, VERDICTS};
-use crate::bench::review::site::{Server, Site};
+use crate::bench::review::site::{HttpServer, Site};
 use crate::bench::target::Catalog;
 use crate::engine::exec;
 use crate::report::count;
@@ -27,7 +27,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args, targets_dirs: &[PathBuf]) -> Result<()> {
-    let server = Server::bind(args.port.unwrap_or(0))?;
+    let server = HttpServer::bind(args.port.unwrap_or(0))?;
     let catalog = Catalog::open(targets_dirs)?;
     let results = Results::read(std::slice::from_ref(&args.folder), &catalog)?;
     let top = args.top.map(|top| top as usize);
@@ -44,7 +44,6 @@ pub fn run(args: Args, targets_dirs: &[PathBuf]) -> Result<()> {
         count(site.finding_count() as u64, "finding"),
         args.folder.join(VERDICTS).display()
     ));
-    print(&(server.address() + "\n"))?;
-    server.serve(|request| site.respond(request));
-    Ok(())
+    print(&(server.url() + "\n"))?;
+    Ok(server.serve(|request| site.respond(request))?)
 }

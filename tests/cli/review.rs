@@ -1,5 +1,8 @@
 //! `review`: its guards, what it saves, and the figures that `report` makes of that.
 
+use std::io::{Read, Write};
+use std::net::{Shutdown, TcpStream};
+
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
@@ -195,6 +198,32 @@ fn only_the_holder_of_the_address_is_served() {
     shop.ends(&format!("review out --port {port}"), 1, &["--port"]);
     site.running.signal(Signal::SIGINT);
     assert_eq!(shop.finish(site.running).status, Some(0));
+}
+
+#[test]
+fn an_unfinished_request_delays_nobody_and_saves_nothing() {
+    let shop = results();
+    let site = Site::start(&shop, "out");
+    let connect = |sent: &str| {
+        let mut stream = TcpStream::connect(("127.0.0.1", site.port)).unwrap();
+        stream.write_all(sent.as_bytes()).unwrap();
+        stream
+    };
+    let head = format!("POST {} HTTP/1.1\r\nHost: localhost\r\n", site.finding(8));
+    let half_a_form = format!("{head}Content-Length: 5000\r\n\r\nreviewer=Ann&answer=yes");
+    let [_silent, _slow, mut cut_short] = ["", &head, &half_a_form].map(connect);
+    assert_eq!(site.send("GET", &site.finding(8), "").status, 200);
+
+    cut_short.shutdown(Shutdown::Write).unwrap();
+    let mut reply = String::new();
+    cut_short.read_to_string(&mut reply).unwrap();
+    assert!(reply.starts_with("HTTP/1.1 400"), "{reply}");
+
+    // The server hangs up on an endless header, and does not keep it in memory.
+    let mut endless = connect(&format!("{head}Cookie: "));
+    assert!((0..64).any(|_| endless.write_all(&[b'x'; 1 << 20]).is_err()));
+    assert_eq!(site.send("GET", &site.finding(8), "").status, 200);
+    assert_eq!(shop.json("out/verdicts.json")["verdicts"], json!([]));
 }
 
 #[test]

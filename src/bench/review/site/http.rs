@@ -1,26 +1,35 @@
-//! A web server for the people at this machine: one request a connection, a thread for each.
+//! The review site's HTTP server, which admits only loopback requests that carry its token.
+//!
+//! `tiny_http` speaks the protocol, but has neither timeouts nor a limit on the size of headers.
+//! It therefore listens on a private Unix socket, and [`relay`] applies both limits on the way there.
 
 use std::collections::BTreeMap;
-use std::io::{self, Read, Write};
-use std::net::{Ipv4Addr, TcpListener, TcpStream};
-use std::os::fd::AsFd;
-use std::sync::Arc;
-use std::sync::mpsc::{self, Sender};
-use std::thread;
+use std::io::{self, Read};
+use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::Path;
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::time::Duration;
+use std::{fs, thread};
 
-use nix::poll::{PollFd, PollFlags, poll};
 use sha2::{Digest, Sha256};
+use tiny_http::{Header, Method};
 
 use crate::base::interrupt;
 
-/// Browsers send the cookies of every other server on localhost too.
-const LONGEST_HEAD: usize = 64 << 10;
-const LONGEST_BODY: usize = 256 << 10;
-const MOST_HEADERS: usize = 100;
-const PATIENCE: Duration = Duration::from_secs(10);
-const POLL_MS: u8 = 100;
-const OWN_NAMES: [&str; 3] = ["127.0.0.1", "localhost", "[::1]"];
+/// The most that a client may send on one connection, over all its requests.
+const MAX_CONNECTION_BYTES: u64 = 1 << 20;
+const MAX_BODY_BYTES: usize = 256 << 10;
+const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
+const LOOPBACK_NAMES: [&str; 3] = ["127.0.0.1", "localhost", "[::1]"];
+const COMMON_HEADERS: [(&str, &str); 4] = [
+    ("Cache-Control", "private, no-cache"),
+    ("Referrer-Policy", "same-origin"),
+    ("X-Content-Type-Options", "nosniff"),
+    ("X-Frame-Options", "DENY"),
+];
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -28,214 +37,198 @@ pub enum Error {
     Listen(u16, io::Error),
     #[error("cannot make a random token: {0}")]
     Token(getrandom::Error),
+    #[error(
+        "cannot make the site's socket: {0}; set TMPDIR to a writable folder with a short path"
+    )]
+    Socket(#[from] io::Error),
+    #[error("the site cannot take more connections; its verdicts are saved, so start it again")]
+    Stopped,
 }
 
-pub struct Server {
+pub struct HttpServer {
     listener: TcpListener,
     port: u16,
-    token: Arc<str>,
+    token: String,
 }
 
-/// One that has passed the guards.
-pub struct Request {
+/// A request whose host, origin, token and size have been checked.
+pub struct HttpRequest {
     pub is_post: bool,
     pub path: String,
-    /// Those of the address, and over them those of a form.
+    /// The fields of the query and of the posted form. The form wins where both have one.
     fields: BTreeMap<String, String>,
 }
 
-pub enum Response {
+pub enum HttpResponse {
     Page(String),
     SeeOther(String),
-    /// The status line's code and phrase, and plain words for the user.
-    Refusal(&'static str, String),
+    /// An error's status code, and a message for the user.
+    Error(u16, String),
 }
 
-impl Request {
-    /// Empty if it is absent.
+/// The queue of checked requests, each with the channel for its response.
+type RequestQueue = Sender<(HttpRequest, Sender<HttpResponse>)>;
+
+impl HttpRequest {
+    /// Returns the value of a field, which is empty if the field is absent.
     pub fn field(&self, name: &str) -> &str {
         self.fields.get(name).map_or("", String::as_str)
     }
 }
 
-impl Response {
-    pub fn bad_request(why: impl Into<String>) -> Self {
-        Self::Refusal("400 Bad Request", why.into())
-    }
-
-    fn forbidden(why: &str) -> Self {
-        Self::Refusal("403 Forbidden", why.to_owned())
-    }
-
-    fn send(self, mut stream: &TcpStream) -> io::Result<()> {
-        let text = |kind| format!("Content-Type: text/{kind}; charset=utf-8");
-        let (status, header, body) = match self {
-            Self::Page(page) => ("200 OK", text("html"), page),
-            Self::SeeOther(link) => ("303 See Other", format!("Location: {link}"), String::new()),
-            Self::Refusal(status, why) => (status, text("plain"), why + "\n"),
-        };
-        let response = format!(
-            "HTTP/1.1 {status}\r\n{header}\r\nContent-Length: {}\r\nConnection: close\r\n\
-             Cache-Control: private, no-cache\r\nReferrer-Policy: same-origin\r\n\
-             X-Content-Type-Options: nosniff\r\nX-Frame-Options: DENY\r\n\r\n{body}",
-            body.len()
-        );
-        stream.write_all(response.as_bytes())
-    }
-}
-
-impl Server {
-    /// Port 0 takes any that is free.
+impl HttpServer {
+    /// Listens on 127.0.0.1 with a new token. Port 0 stands for any free port.
     pub fn bind(port: u16) -> Result<Self, Error> {
-        let listen = || {
-            let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))?;
-            listener.set_nonblocking(true)?;
-            Ok((listener.local_addr()?.port(), listener))
-        };
-        let (port, listener) = listen().map_err(|cause| Error::Listen(port, cause))?;
+        let listen_error = |cause| Error::Listen(port, cause);
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).map_err(listen_error)?;
         let mut secret = [0; 16];
         getrandom::fill(&mut secret).map_err(Error::Token)?;
         Ok(Self {
+            port: listener.local_addr().map_err(listen_error)?.port(),
             listener,
-            port,
-            token: hex::encode(secret).into(),
+            token: hex::encode(secret),
         })
     }
 
-    /// The token travels in every link, as a cookie would reach all other ports of this host.
-    pub fn address(&self) -> String {
+    /// Returns the URL to open. The token is in every link rather than in a cookie, which the
+    /// browser would also send to every other port of this host.
+    pub fn url(&self) -> String {
         format!("http://127.0.0.1:{}/?token={}", self.port, self.token)
     }
 
-    /// Answers until Ctrl-C, one request at a time, so that none is left half done.
-    pub fn serve(self, mut respond: impl FnMut(&Request) -> Response) {
+    /// Answers requests until Ctrl-C. `respond` runs on this thread, so no call is cut short.
+    pub fn serve(self, respond: impl Fn(&HttpRequest) -> HttpResponse) -> Result<(), Error> {
+        let owner_only = fs::Permissions::from_mode(0o700);
+        let folder = tempfile::Builder::new().permissions(owner_only).tempdir()?;
+        let socket = folder.path().join("http");
+        let http = tiny_http::Server::from_listener(UnixListener::bind(&socket)?, None);
+        let http = http.map_err(io::Error::other)?;
+        // Each connection and each request gets a thread, so that a slow client delays no other.
+        thread::spawn(move || {
+            for client in self.listener.incoming() {
+                let socket = socket.clone();
+                match client {
+                    Ok(client) => spawn(move || relay(&client, &socket)),
+                    // We may be out of descriptors until an idle connection times out.
+                    Err(_) => thread::sleep(POLL_INTERVAL),
+                }
+            }
+        });
         let (queue, requests) = mpsc::channel();
-        thread::spawn(move || self.accept(&queue));
+        thread::spawn(move || {
+            for request in http.incoming_requests() {
+                let (token, queue) = (self.token.clone(), queue.clone());
+                spawn(move || handle(request, &token, &queue));
+            }
+        });
         while !interrupt::requested() {
-            if let Ok((request, reply)) =
-                requests.recv_timeout(Duration::from_millis(POLL_MS.into()))
-            {
-                // The browser may have left by now.
-                drop(reply.send(respond(&request)));
+            match requests.recv_timeout(POLL_INTERVAL) {
+                Ok((request, reply)) => drop(reply.send(respond(&request))),
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => return Err(Error::Stopped),
             }
         }
-    }
-
-    fn accept(&self, queue: &Sender<(Request, Sender<Response>)>) {
-        while !interrupt::requested() {
-            let mut waiting = [PollFd::new(self.listener.as_fd(), PollFlags::POLLIN)];
-            if poll(&mut waiting, POLL_MS) != Ok(1) {
-                continue;
-            }
-            let Ok((stream, _)) = self.listener.accept() else {
-                // Out of descriptors, perhaps, until an idle connection times out.
-                thread::sleep(Duration::from_millis(POLL_MS.into()));
-                continue;
-            };
-            let (token, queue) = (self.token.clone(), queue.clone());
-            // Browsers open connections that they never use, which must hold up no other.
-            drop(thread::Builder::new().spawn(move || converse(&stream, &token, &queue)));
-        }
+        Ok(())
     }
 }
 
-fn converse(
-    stream: &TcpStream,
-    token: &str,
-    queue: &Sender<(Request, Sender<Response>)>,
-) -> io::Result<()> {
-    stream.set_read_timeout(Some(PATIENCE))?;
-    stream.set_write_timeout(Some(PATIENCE))?;
-    let response = match receive(stream, token)? {
-        Ok(request) => {
+/// Runs one client's work in the background. Its failure concerns only that client.
+fn spawn(work: impl FnOnce() -> io::Result<()> + Send + 'static) {
+    drop(thread::Builder::new().spawn(work));
+}
+
+/// Copies bytes between a client and `socket`, until the client falls silent or has sent too much.
+fn relay(client: &TcpStream, socket: &Path) -> io::Result<()> {
+    client.set_read_timeout(Some(IDLE_TIMEOUT))?;
+    client.set_write_timeout(Some(IDLE_TIMEOUT))?;
+    client.set_nodelay(true)?;
+    // Browsers open connections that they never use.
+    client.peek(&mut [0])?;
+    let server = UnixStream::connect(socket)?;
+    thread::scope(|scope| {
+        thread::Builder::new().spawn_scoped(scope, || {
+            io::copy(&mut client.take(MAX_CONNECTION_BYTES), &mut &server).ok();
+            server.shutdown(Shutdown::Write)
+        })?;
+        io::copy(&mut &server, &mut { client }).ok();
+        server.shutdown(Shutdown::Both).ok();
+        client.shutdown(Shutdown::Write)
+    })
+}
+
+/// Checks a request, has the main thread answer it, and sends the response.
+fn handle(mut request: tiny_http::Request, token: &str, queue: &RequestQueue) -> io::Result<()> {
+    let response = match check(&mut request, token) {
+        Ok(checked) => {
             let (reply, response) = mpsc::channel();
-            drop(queue.send((request, reply)));
+            drop(queue.send((checked, reply)));
             response.recv().map_err(io::Error::other)?
         }
-        Err(refusal) => refusal,
+        Err((status, why)) => HttpResponse::Error(status, why.to_owned()),
     };
-    response.send(stream)?;
-    // Closing with a refused body unread would reset the connection and lose the answer.
-    stream.shutdown(std::net::Shutdown::Write)?;
-    io::copy(&mut stream.take(16 * LONGEST_BODY as u64), &mut io::sink()).map(drop)
-}
-
-fn receive(mut stream: impl Read, token: &str) -> io::Result<Result<Request, Response>> {
-    let mut bytes = Vec::new();
-    loop {
-        let mut chunk = [0; 4096];
-        match stream.read(&mut chunk)? {
-            0 => return Err(io::ErrorKind::UnexpectedEof.into()),
-            length => bytes.extend(&chunk[..length]),
-        }
-        let mut headers = [httparse::EMPTY_HEADER; MOST_HEADERS];
-        let mut head = httparse::Request::new(&mut headers);
-        let start = match head.parse(&bytes) {
-            Ok(httparse::Status::Complete(start)) => start,
-            Ok(httparse::Status::Partial) if bytes.len() < LONGEST_HEAD => continue,
-            _ => return Ok(Err(Response::bad_request("This is not a request."))),
-        };
-        let (mut request, length) = match admit(&head, token) {
-            Ok(admitted) => admitted,
-            Err(refusal) => return Ok(Err(refusal)),
-        };
-        let mut body = vec![0; length];
-        bytes[start..].chain(stream).read_exact(&mut body)?;
-        (request.fields).extend(form_urlencoded::parse(&body).into_owned());
-        return Ok(Ok(request));
+    let content_type = |kind| ("Content-Type", format!("text/{kind}; charset=utf-8"));
+    let (status, (name, value), body) = match response {
+        HttpResponse::Page(page) => (200, content_type("html"), page),
+        HttpResponse::SeeOther(link) => (303, ("Location", link), String::new()),
+        HttpResponse::Error(status, why) => (status, content_type("plain"), why + "\n"),
+    };
+    let mut response = tiny_http::Response::from_data(body).with_status_code(status);
+    for (name, value) in COMMON_HEADERS.into_iter().chain([(name, &*value)]) {
+        response.add_header(Header::from_bytes(name, value).expect("links are percent-encoded"));
     }
+    request.respond(response.with_chunked_threshold(usize::MAX))
 }
 
-/// Also gives the length of the body.
-fn admit(head: &httparse::Request<'_, '_>, token: &str) -> Result<(Request, usize), Response> {
-    let header = |name: &str| {
-        let found = (head.headers.iter()).find(|it| it.name.eq_ignore_ascii_case(name));
-        found.map(|it| String::from_utf8_lossy(it.value).to_ascii_lowercase())
+/// Reads a request's fields if it may be served. The error is a status code with its message.
+fn check(
+    request: &mut tiny_http::Request,
+    token: &str,
+) -> Result<HttpRequest, (u16, &'static str)> {
+    let header = |name| {
+        let found = request
+            .headers()
+            .iter()
+            .find(|header| header.field.equiv(name));
+        found.map(|header| header.value.as_str().to_ascii_lowercase())
     };
     let host = header("host").unwrap_or_default();
-    if !is_own(&host) {
-        return Err(Response::forbidden(
-            "This site answers only to 127.0.0.1 and localhost.",
-        ));
+    if !is_loopback(&host) {
+        return Err((403, "This site answers only to 127.0.0.1 and localhost."));
     }
     if header("origin").is_some_and(|origin| origin != format!("http://{host}")) {
-        return Err(Response::forbidden("Other sites may not use this one."));
+        return Err((403, "Other sites may not use this one."));
     }
-    let address = head.path.unwrap_or_default();
-    let (path, query) = address.split_once('?').unwrap_or((address, ""));
-    let request = Request {
-        is_post: head.method == Some("POST"),
+    let (path, query) = request.url().split_once('?').unwrap_or((request.url(), ""));
+    let parse = |form: &[u8]| BTreeMap::from_iter(form_urlencoded::parse(form).into_owned());
+    let mut checked = HttpRequest {
+        is_post: *request.method() == Method::Post,
         path: path.to_owned(),
-        fields: form_urlencoded::parse(query.as_bytes())
-            .into_owned()
-            .collect(),
+        fields: parse(query.as_bytes()),
     };
-    // Hashed, so that the time of the comparison says nothing about the token.
-    if Sha256::digest(request.field("token")) != Sha256::digest(token) {
-        return Err(Response::forbidden(
-            "The token is missing or old. Open the whole address that `rcabench review` printed.",
-        ));
+    // The hashes are compared, so that the time this takes reveals nothing about the token.
+    if Sha256::digest(checked.field("token")) != Sha256::digest(token) {
+        let why =
+            "The token is missing or old. Open the whole address that `rcabench review` printed.";
+        return Err((403, why));
     }
-    if !request.is_post && head.method != Some("GET") {
-        let why = "Only GET and POST are answered.".to_owned();
-        return Err(Response::Refusal("501 Not Implemented", why));
+    if !checked.is_post && *request.method() != Method::Get {
+        return Err((501, "Only GET and POST are answered."));
     }
-    match header("content-length").map_or(Ok(0), |it| it.parse()) {
-        Ok(length @ ..=LONGEST_BODY) => Ok((request, length)),
-        _ => Err(Response::Refusal(
-            "413 Content Too Large",
-            format!("A form may have {} KiB.", LONGEST_BODY >> 10),
-        )),
-    }
+    let length @ ..=MAX_BODY_BYTES = request.body_length().unwrap_or(0) else {
+        return Err((413, "A form may have 256 KiB."));
+    };
+    let mut body = vec![0; length];
+    let read = request.as_reader().read_exact(&mut body);
+    read.map_err(|_| (400, "Nothing was saved: the form was cut short."))?;
+    checked.fields.extend(parse(&body));
+    Ok(checked)
 }
 
-/// A page elsewhere can point its own name at loopback, but cannot take one of these. Any port
-/// will do, for the sake of SSH tunnels.
-fn is_own(host: &str) -> bool {
-    let is_port = |rest: &str| {
-        rest.strip_prefix(':')
-            .is_some_and(|it| it.parse::<u16>().is_ok())
-    };
-    let mut rests = OWN_NAMES.iter().filter_map(|name| host.strip_prefix(name));
-    rests.any(|rest| rest.is_empty() || is_port(rest))
+/// Returns whether a `Host` header names loopback. Another site can point its own name at loopback,
+/// but cannot use one of these. Any port is accepted, so that SSH tunnels work.
+fn is_loopback(host: &str) -> bool {
+    match host.rsplit_once(':') {
+        Some((name, port)) if port.parse::<u16>().is_ok() => LOOPBACK_NAMES.contains(&name),
+        _ => LOOPBACK_NAMES.contains(&host),
+    }
 }

@@ -13,8 +13,8 @@ use super::{Answer, Error, Finding, Findings, Verdict, Verdicts, person};
 use crate::base::{interrupt, progress};
 use crate::bench::results::{Results, Source, VERDICTS};
 use crate::bench::target::{Catalog, Target};
-pub use http::Server;
-use http::{Request, Response};
+pub use http::HttpServer;
+use http::{HttpRequest, HttpResponse};
 use known::Known;
 use pages::{LONGEST_COMMENT, LONGEST_NAME, Visit};
 
@@ -76,23 +76,22 @@ impl Site {
         self.findings.all.len()
     }
 
-    pub fn respond(&self, request: &Request) -> Response {
+    pub fn respond(&self, request: &HttpRequest) -> HttpResponse {
         self.route(request).unwrap_or_else(|error| {
             progress::warn(&error.to_string());
-            let why = format!("Nothing was saved: {error}");
-            Response::Refusal("500 Internal Server Error", why)
+            HttpResponse::Error(500, format!("Nothing was saved: {error}"))
         })
     }
 
     /// Returns the source that a request is about. It need not name a target's only one.
-    fn source_named<'a>(&'a self, request: &'a Request) -> &'a str {
+    fn source_named<'a>(&'a self, request: &'a HttpRequest) -> &'a str {
         match self.findings.sources_of(request.field("target"))[..] {
             [only] if request.field("source").is_empty() => only,
             _ => request.field("source"),
         }
     }
 
-    fn route(&self, request: &Request) -> Result<Response, Error> {
+    fn route(&self, request: &HttpRequest) -> Result<HttpResponse, Error> {
         let files = self.verdict_files.iter().filter(|it| it.exists());
         let visit = Visit {
             site: self,
@@ -114,25 +113,27 @@ impl Site {
         });
         Ok(
             match (request.is_post, &*request.path, of_target, finding) {
-                (false, "/", ..) => Response::Page(visit.overview()),
-                (false, "/target", Some(all), _) => Response::Page(visit.target(all)),
-                (false, "/finding", Some(all), Some(at)) => Response::Page(visit.finding(all, at)),
+                (false, "/", ..) => HttpResponse::Page(visit.overview()),
+                (false, "/target", Some(all), _) => HttpResponse::Page(visit.target(all)),
+                (false, "/finding", Some(all), Some(at)) => {
+                    HttpResponse::Page(visit.finding(all, at))
+                }
                 (true, "/finding", Some(all), Some(at)) => match verdict(request, &all[at]) {
                     Ok(verdict) => {
                         let next = visit.after(all, at, verdict.resolution);
                         let verdict = visit.verdicts.postdate(verdict);
                         Verdicts::update(&self.folder, |it| it.add(it.postdate(verdict)))?;
-                        Response::SeeOther(next)
+                        HttpResponse::SeeOther(next)
                     }
-                    Err(why) => Response::bad_request(format!("Nothing was saved: {why}.")),
+                    Err(why) => HttpResponse::Error(400, format!("Nothing was saved: {why}.")),
                 },
-                _ => Response::Refusal("404 Not Found", "There is no such page.".to_owned()),
+                _ => HttpResponse::Error(404, "There is no such page.".to_owned()),
             },
         )
     }
 }
 
-fn verdict(request: &Request, finding: &Finding) -> Result<Verdict, String> {
+fn verdict(request: &HttpRequest, finding: &Finding) -> Result<Verdict, String> {
     let reviewer = request.field("reviewer").trim();
     let comment = request.field("comment").trim().replace("\r\n", "\n");
     if !(1..=LONGEST_NAME).contains(&reviewer.chars().count()) {
