@@ -1,10 +1,11 @@
-//! The verdict on a repair, as JSON and as text.
+//! Decides the verdict on a repair from the results of its check, and renders it as JSON or text.
 
 use serde::Serialize;
 
+use super::count;
 use super::sources::Sources;
-use super::triage::{first_few, headline, path_text};
-use super::{count, printable};
+use super::terminal::{self, first_few, headline};
+use super::triage::path_text;
 use crate::program::Program;
 use crate::session::Crash;
 use crate::triage::behaviour::Output;
@@ -14,9 +15,9 @@ use crate::triage::check_fix::{self, FixCheck};
 const SCHEMA: u32 = 1;
 const INPUTS_SHOWN: usize = 3;
 const CHANGES_SHOWN: usize = 5;
-const WIDEST_LINE: usize = 60;
+const DIFFERENCE_WIDTH: usize = 60;
 
-/// Where several apply, the first is given.
+/// The verdict on a repair. Where several apply, the first is given.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum FixVerdict {
@@ -29,26 +30,28 @@ pub enum FixVerdict {
     Fixed,
 }
 
+/// The report of `check-fix`. Its field names are the keys of the JSON.
 #[derive(Serialize)]
 pub struct FixReport {
     schema: u32,
     pub verdict: FixVerdict,
     /// Whether the verdict is `Fixed`.
     pub passed: bool,
-    /// Why the verdict is `CannotTell`, if it is.
+    /// The reasons for a verdict of `CannotTell`. It is empty for any other verdict.
     pub missing_evidence: Vec<String>,
-    still_crashing: Vec<Crashing>,
-    new_crashes: Vec<Crashing>,
-    changed: Vec<Change>,
-    /// Old inputs that now run out of time or memory.
+    still_crashing: Vec<CrashReport>,
+    new_crashes: Vec<CrashReport>,
+    changed: Vec<ChangeReport>,
+    /// The old inputs that now run out of time or memory.
     hanging: Vec<String>,
-    stats: Stats,
+    stats: FixStats,
     pub interrupted: bool,
     pub warnings: Vec<String>,
 }
 
+/// One crash of the new build, with the inputs that have it.
 #[derive(Serialize)]
-struct Crashing {
+struct CrashReport {
     crash: Crash,
     inputs: Vec<String>,
     /// Whether it is a crash that was analysed, wherever its line has moved.
@@ -57,8 +60,9 @@ struct Crashing {
     passed_before: Option<bool>,
 }
 
+/// How the result of one passing input has changed.
 #[derive(Serialize)]
-struct Change {
+struct ChangeReport {
     input: String,
     status: Option<Difference<i32>>,
     /// The first lines that differ. They are `None` if they come late in a long output.
@@ -73,12 +77,13 @@ struct Difference<T> {
 }
 
 #[derive(Serialize)]
-struct Stats {
-    /// Old inputs, by what they used to do.
+struct FixStats {
+    /// The number of old inputs that used to crash.
     crashing: usize,
     passing: usize,
     replayed: usize,
     compared: usize,
+    /// The number of inputs whose results vary from run to run.
     unsteady: usize,
     executions: u64,
     rng_seed: u64,
@@ -86,12 +91,12 @@ struct Stats {
     seconds: f64,
 }
 
-/// All that a check produced.
+/// Everything from which a [`FixReport`] is made.
 pub struct FixReportInput<'a> {
     pub program: &'a Program,
     pub history: &'a History,
     pub check: &'a FixCheck,
-    /// Where the input of each of `check.found` has been written.
+    /// The path to which the input of each new crash has been written.
     pub found_paths: Vec<String>,
     pub rng_seed: u64,
     pub seconds: f64,
@@ -99,47 +104,43 @@ pub struct FixReportInput<'a> {
 }
 
 impl FixReport {
-    pub fn new(checked: FixReportInput<'_>) -> Self {
-        let FixReportInput { history, check, .. } = checked;
+    pub fn new(input: FixReportInput<'_>) -> Self {
+        let FixReportInput { history, check, .. } = input;
         let path = |&index: &usize| path_text(&history.inputs[index].path);
-        let old = |alike: &check_fix::Crashing, passed_before| Crashing {
-            crash: Crash::new(&alike.crash, checked.program),
-            inputs: alike.inputs.iter().map(path).collect(),
-            like_original: alike.is_analysed,
+        let old = |old: &check_fix::Crashing, passed_before| CrashReport {
+            crash: Crash::new(&old.crash, input.program),
+            inputs: old.inputs.iter().map(path).collect(),
+            like_original: old.is_analysed,
             passed_before: Some(passed_before),
         };
-        let found = (check.found.iter().zip(checked.found_paths)).map(|(found, path)| Crashing {
-            crash: Crash::new(&found.crash, checked.program),
+        let found = (check.found.iter().zip(input.found_paths)).map(|(found, path)| CrashReport {
+            crash: Crash::new(&found.crash, input.program),
             inputs: vec![path],
             like_original: found.is_analysed,
             passed_before: found.passed_before,
         });
-        let change = |check_fix::Change {
-                          input,
-                          before,
-                          after,
-                      }: &check_fix::Change| Change {
-            input: path(input),
-            status: (before.status != after.status).then_some(Difference {
-                before: before.status,
-                after: after.status,
-            }),
-            stdout: Difference::between(&before.stdout, &after.stdout),
-            stderr: Difference::between(&before.stderr, &after.stderr),
+        let change = |change: &check_fix::Change| {
+            let (before, after) = (&change.before, &change.after);
+            ChangeReport {
+                input: path(&change.input),
+                status: (before.status != after.status).then_some(Difference {
+                    before: before.status,
+                    after: after.status,
+                }),
+                stdout: Difference::between(&before.stdout, &after.stdout),
+                stderr: Difference::between(&before.stderr, &after.stderr),
+            }
         };
-        let still_crashing: Vec<Crashing> = check
-            .still_crashing
-            .iter()
-            .map(|alike| old(alike, false))
-            .collect();
-        let regressions = check.regressions.iter().map(|alike| old(alike, true));
-        let new_crashes: Vec<Crashing> = regressions.chain(found).collect();
-        let mut missing_evidence = match checked.interrupted {
+        let still_crashing = check.still_crashing.iter().map(|crash| old(crash, false));
+        let still_crashing: Vec<CrashReport> = still_crashing.collect();
+        let regressions = check.regressions.iter().map(|crash| old(crash, true));
+        let new_crashes: Vec<CrashReport> = regressions.chain(found).collect();
+        let mut missing_evidence = match input.interrupted {
             true => vec!["the check was interrupted".to_owned()],
             false => check.missing.clone(),
         };
         let mut crashes = still_crashing.iter().chain(&new_crashes);
-        let verdict = if crashes.clone().any(|alike| alike.like_original) {
+        let verdict = if crashes.clone().any(|crash| crash.like_original) {
             missing_evidence.clear();
             FixVerdict::NotFixed
         } else if !missing_evidence.is_empty() {
@@ -158,18 +159,18 @@ impl FixReport {
             new_crashes,
             changed: check.changes.all.iter().map(change).collect(),
             hanging: check.unfinished.iter().map(path).collect(),
-            stats: Stats {
+            stats: FixStats {
                 crashing: history.count(&[InputRole::Analysed, InputRole::Crashing]),
                 passing: history.count(&[InputRole::Passing]),
                 replayed: check.replayed,
                 compared: check.changes.compared,
                 unsteady: check.changes.nondeterministic,
                 executions: check.search.executions,
-                rng_seed: checked.rng_seed,
+                rng_seed: input.rng_seed,
                 explore_seconds: check.search.seconds,
-                seconds: checked.seconds,
+                seconds: input.seconds,
             },
-            interrupted: checked.interrupted,
+            interrupted: input.interrupted,
             warnings: Vec::new(),
         }
     }
@@ -184,42 +185,29 @@ impl FixReport {
 
     pub fn text(&self) -> String {
         let crashes = self.still_crashing.iter().chain(&self.new_crashes);
-        let sources = Sources::read(crashes.flat_map(|it| it.crash.users_frames().take(2)));
+        let sources = Sources::read(crashes.flat_map(|entry| entry.crash.users_frames().take(2)));
         let mut lines = vec![self.summary()];
-        let mut section = |title: String, rows: Vec<String>| {
-            lines.extend([String::new(), title]);
-            lines.extend(rows);
-        };
-        if self.missing_evidence.len() > 1 {
-            let rows = self.missing_evidence[1..]
-                .iter()
-                .map(|reason| format!("  {reason}"));
-            section("Further reasons:".to_owned(), rows.collect());
-        }
-        let old = self
-            .still_crashing
-            .iter()
-            .map(|alike| match alike.like_original {
-                true => ("Still crashing", alike),
-                false => ("Crashing in another way now", alike),
-            });
-        for (title, alike) in old.chain(self.new_crashes.iter().map(|alike| (alike.title(), alike)))
+        if let [_, further @ ..] = &self.missing_evidence[..]
+            && !further.is_empty()
         {
-            let title = format!("{title}: {}", headline(&alike.crash, &sources));
-            section(title, first_few(&alike.inputs, INPUTS_SHOWN));
+            lines.extend([String::new(), "Further reasons:".to_owned()]);
+            lines.extend(further.iter().map(|reason| format!("  {reason}")));
         }
-        if !self.hanging.is_empty() {
-            let title = format!("Now out of time or memory ({}):", self.hanging.len());
-            section(title, first_few(&self.hanging, INPUTS_SHOWN));
+        let old = (self.still_crashing.iter()).map(|entry| match entry.like_original {
+            true => ("Still crashing", entry),
+            false => ("Crashing in another way now", entry),
+        });
+        let new = self.new_crashes.iter().map(|entry| (entry.title(), entry));
+        for (title, entry) in old.chain(new) {
+            let title = format!("{title}: {}", headline(&entry.crash, &sources));
+            lines.extend([String::new(), title]);
+            lines.extend(first_few(&entry.inputs, INPUTS_SHOWN));
         }
-        if !self.changed.is_empty() {
-            let title = format!(
-                "Passing inputs whose result changed ({}):",
-                self.changed.len()
-            );
-            let rows: Vec<String> = self.changed.iter().map(Change::text).collect();
-            section(title, first_few(&rows, CHANGES_SHOWN));
-        }
+        let title = "Now out of time or memory";
+        lines.extend(terminal::list(title, &self.hanging, INPUTS_SHOWN));
+        let changes: Vec<String> = self.changed.iter().map(ChangeReport::text).collect();
+        let title = "Passing inputs whose result changed";
+        lines.extend(terminal::list(title, &changes, CHANGES_SHOWN));
         let stats = &self.stats;
         lines.extend([
             String::new(),
@@ -238,21 +226,14 @@ impl FixReport {
                 stats.seconds
             ),
         ]);
-        lines.extend(
-            sources
-                .root()
-                .map(|it| format!("Source paths start from {}", it.display())),
-        );
-        lines.iter().map(|line| printable(line) + "\n").collect()
+        lines.extend(terminal::root_note(&sources));
+        terminal::join(&lines)
     }
 
+    /// Returns the report's first line, which states the verdict.
     fn summary(&self) -> String {
-        let same = self
-            .still_crashing
-            .iter()
-            .filter(|alike| alike.like_original);
-        let still: usize = same.map(|alike| alike.inputs.len()).sum();
-        let inputs = |number: usize| count(number as u64, "input");
+        let same = (self.still_crashing.iter()).filter(|entry| entry.like_original);
+        let still: usize = same.map(|entry| entry.inputs.len()).sum();
         match self.verdict {
             FixVerdict::NotFixed if still > 0 => {
                 format!("Not fixed: {still} of {} crashing inputs still crash.", self.stats.crashing)
@@ -264,18 +245,18 @@ impl FixReport {
             }
             FixVerdict::OtherFailure => format!(
                 "Another failure: the analysed crash is gone, but time or memory runs out on {}.",
-                inputs(self.hanging.len())
+                count(self.hanging.len(), "input")
             ),
             FixVerdict::Fixed if self.changed.is_empty() => "Fixed: nothing crashes.".to_owned(),
             FixVerdict::Fixed => format!(
                 "Fixed: nothing crashes, but the result of {} changed.",
-                inputs(self.changed.len())
+                count(self.changed.len(), "input")
             ),
         }
     }
 }
 
-impl Crashing {
+impl CrashReport {
     fn title(&self) -> &'static str {
         match (self.passed_before, self.like_original) {
             (Some(true), _) => "Passed before, crashing now",
@@ -290,8 +271,8 @@ impl Difference<Option<String>> {
     fn between(before: &Output, after: &Output) -> Option<Self> {
         let lines = before.first_difference(after);
         before.differs_from(after).then(|| Self {
-            before: lines.map(|it| it.0.to_owned()),
-            after: lines.map(|it| it.1.to_owned()),
+            before: lines.map(|(line, _)| line.to_owned()),
+            after: lines.map(|(_, line)| line.to_owned()),
         })
     }
 
@@ -300,23 +281,21 @@ impl Difference<Option<String>> {
             return format!("{stream} differs");
         };
         // A long line is shown from a little before its first difference.
-        let same = before
-            .chars()
-            .zip(after.chars())
-            .take_while(|(a, b)| a == b);
-        let skipped = same.count().saturating_sub(WIDEST_LINE / 2);
-        let cut = |line: &str| -> String { line.chars().skip(skipped).take(WIDEST_LINE).collect() };
+        let pairs = before.chars().zip(after.chars());
+        let same = pairs.take_while(|(old, new)| old == new);
+        let skipped = same.count().saturating_sub(DIFFERENCE_WIDTH / 2);
+        let cut = |line: &str| String::from_iter(line.chars().skip(skipped).take(DIFFERENCE_WIDTH));
         format!("{stream} `{}` became `{}`", cut(before), cut(after))
     }
 }
 
-impl Change {
+impl ChangeReport {
     fn text(&self) -> String {
         let status = self.status.iter();
         let parts: Vec<String> = status
-            .map(|it| format!("exit status {} became {}", it.before, it.after))
-            .chain(self.stdout.iter().map(|it| it.text("output")))
-            .chain(self.stderr.iter().map(|it| it.text("error output")))
+            .map(|status| format!("exit status {} became {}", status.before, status.after))
+            .chain(self.stdout.iter().map(|stdout| stdout.text("output")))
+            .chain(self.stderr.iter().map(|stderr| stderr.text("error output")))
             .collect();
         format!("{}: {}", self.input, parts.join("; "))
     }

@@ -1,4 +1,4 @@
-//! The smallest crashing input for a terminal, with marks under the bytes that matter.
+//! Renders the smallest crashing input for a terminal, with marks under the bytes that matter.
 
 use std::ops::Range;
 
@@ -6,43 +6,38 @@ use super::count;
 use crate::methods::corpus;
 use crate::methods::rank::evidence::{InputEdit, InputEvidence};
 
-const MOST_ROWS: usize = 8;
+const MAX_ROWS: usize = 8;
 const BYTES_PER_HEX_ROW: usize = 16;
 const BYTES_PER_TEXT_ROW: usize = 72;
 const FEW_BYTES: usize = 16;
-const LONGEST_QUOTE: usize = 24;
+const MAX_QUOTED_BYTES: usize = 24;
 
 pub fn lines(input: &InputEvidence) -> Vec<String> {
     let bytes = &input.smallest_crashing;
     let is_text = corpus::is_text(bytes);
     let mattering: usize = input.bytes_that_matter.iter().map(Range::len).sum();
-    // So it is in a minimised script, where marks would only underline everything.
+    // In a minimised script nearly every byte matters, and marks would underline everything.
     let nearly_all = bytes.len() > FEW_BYTES && mattering * 8 >= bytes.len() * 7;
-    let marked = if nearly_all {
-        &[][..]
-    } else {
-        &input.bytes_that_matter
+    let mut marked = input.bytes_that_matter.clone();
+    marked.retain(|_| !nearly_all);
+    let matters = |at: usize| marked.iter().any(|range| range.contains(&at));
+    let size = count(bytes.len(), "byte");
+    let note = match marked.is_empty() {
+        true if nearly_all => ", nearly all of which matter",
+        true => "",
+        false => "; a change at ^ stops this crash",
     };
-    let matters = |at: usize| marked.iter().any(|it| it.contains(&at));
-    let size = count(bytes.len() as u64, "byte");
-    let mut lines = vec![match marked.is_empty() {
-        true if nearly_all => {
-            format!("Smallest crashing input ({size}, nearly all of which matter):")
-        }
-        true => format!("Smallest crashing input ({size}):"),
-        false => format!("Smallest crashing input ({size}; a change at ^ stops this crash):"),
-    }];
+    let mut lines = vec![format!("Smallest crashing input ({size}{note}):")];
     let all = rows(bytes, is_text);
     let mut shown = all.clone();
-    if shown.len() > MOST_ROWS && !marked.is_empty() {
+    if shown.len() > MAX_ROWS && !marked.is_empty() {
         shown.retain(|row| row.clone().any(matters));
     }
-    shown.truncate(MOST_ROWS);
+    shown.truncate(MAX_ROWS);
     for row in &shown {
-        let mut text = if is_text {
-            String::new()
-        } else {
-            format!("{:04x}  ", row.start)
+        let mut text = match is_text {
+            true => String::new(),
+            false => format!("{:04x}  ", row.start),
         };
         let mut marks = " ".repeat(text.len());
         for at in row.clone() {
@@ -56,19 +51,18 @@ pub fn lines(input: &InputEvidence) -> Vec<String> {
             text += &(cell + gap);
         }
         lines.push(format!("    | {text}").trim_end().to_owned());
-        lines.extend(
-            marks
-                .contains('^')
-                .then(|| format!("      {}", marks.trim_end())),
-        );
+        if marks.contains('^') {
+            lines.push(format!("      {}", marks.trim_end()));
+        }
     }
-    let left_out = (all.len() - shown.len()) as u64;
+    let left_out = all.len() - shown.len();
     lines.extend((left_out > 0).then(|| format!("    and {}", count(left_out, "more row"))));
-    let passing = input.nearest_passing.as_ref();
-    lines.extend(passing.map(|it| format!("Nearest passing input: {}.", edit(bytes, it, is_text))));
+    let edit = (input.nearest_passing.as_ref()).map(|edit| describe_edit(bytes, edit, is_text));
+    lines.extend(edit.map(|edit| format!("Nearest passing input: {edit}.")));
     lines
 }
 
+/// Splits the input into the ranges that are shown on one row each.
 fn rows(bytes: &[u8], is_text: bool) -> Vec<Range<usize>> {
     let pieces: Vec<&[u8]> = match is_text {
         true => (bytes.split_inclusive(|&byte| byte == b'\n'))
@@ -84,9 +78,9 @@ fn rows(bytes: &[u8], is_text: bool) -> Vec<Range<usize>> {
     pieces.iter().map(range).collect()
 }
 
-fn edit(bytes: &[u8], InputEdit { replace, with }: &InputEdit, is_text: bool) -> String {
+fn describe_edit(bytes: &[u8], InputEdit { replace, with }: &InputEdit, is_text: bool) -> String {
     let quote = |bytes: &[u8]| match bytes.len() {
-        long if long > LONGEST_QUOTE => count(long as u64, "byte"),
+        long if long > MAX_QUOTED_BYTES => count(long, "byte"),
         _ if is_text => format!("\"{}\"", bytes.escape_ascii()),
         _ => format!("0x{}", hex::encode(bytes)),
     };

@@ -1,4 +1,4 @@
-//! The user's source files, for quoting lines and shortening paths.
+//! Reads the user's source files, so that every format can quote their lines and shorten paths.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -6,36 +6,36 @@ use std::sync::Arc;
 
 use crate::base::paths::split_build;
 use crate::base::text;
-use crate::program::SourceLine;
+use crate::program::{SourceLine, shorten_name};
 
-/// The files that one report mentions.
+/// The source files that one report mentions.
 pub struct Sources {
-    /// `None` for a file that cannot be read.
+    /// The text of each file, or `None` if it cannot be read.
     texts: BTreeMap<Arc<str>, Option<String>>,
-    /// Those that are the language's and not the user's, who is not asked to find them.
-    libraries: BTreeSet<Arc<str>>,
-    here: PathBuf,
+    /// The files that belong to the compiler or its libraries, and so cause no warnings.
+    system_headers: BTreeSet<Arc<str>>,
+    current_dir: PathBuf,
     root: Option<PathBuf>,
 }
 
 impl Sources {
     pub fn read<'a>(lines: impl IntoIterator<Item = &'a SourceLine>) -> Self {
         let mut texts = BTreeMap::new();
-        let mut libraries = BTreeSet::new();
+        let mut system_headers = BTreeSet::new();
         for line @ SourceLine { file, .. } in lines {
-            libraries.extend(line.in_system_header().then(|| file.clone()));
+            system_headers.extend(line.in_system_header().then(|| file.clone()));
             texts.entry(file.clone()).or_insert_with(|| {
                 // Debug information can name anything, such as /dev/stdin.
                 let path = Some(Path::new(&**file)).filter(|path| path.is_file())?;
                 text::read(path, text::GENERATED_MIB).ok()
             });
         }
-        let here = std::env::current_dir().unwrap_or_default();
+        let current_dir = std::env::current_dir().unwrap_or_default();
         let paths: Vec<&Path> = texts.keys().map(|file| Path::new(&**file)).collect();
         // The cache lies below the home folder, but its builds are not the user's own files.
         let is_own = |path: &&Path| {
-            path.starts_with(&here)
-                && split_build(path).is_none_or(|(root, _)| here.starts_with(root))
+            path.starts_with(&current_dir)
+                && split_build(path).is_none_or(|(root, _)| current_dir.starts_with(root))
         };
         let root = match paths.iter().any(is_own) {
             true => None,
@@ -43,20 +43,20 @@ impl Sources {
         };
         Self {
             texts,
-            libraries,
-            here,
+            system_headers,
+            current_dir,
             root,
         }
     }
 
-    /// The folder that short paths start from, unless it is the current one.
+    /// Returns the folder that short paths start from, unless it is the current one.
     pub fn root(&self) -> Option<&Path> {
         self.root.as_deref()
     }
 
     pub fn short_path<'a>(&self, file: &'a str) -> &'a Path {
         let path = Path::new(file);
-        let base = self.root().unwrap_or(&self.here);
+        let base = self.root().unwrap_or(&self.current_dir);
         path.strip_prefix(base).unwrap_or(path)
     }
 
@@ -64,17 +64,34 @@ impl Sources {
         self.texts.get(file)?.as_deref()
     }
 
-    pub fn text(&self, line: &SourceLine) -> Option<&str> {
+    /// Returns `PATH:LINE in FUNCTION`, with a short path.
+    pub(super) fn describe(&self, line: &SourceLine) -> String {
+        let path = self.short_path(&line.file).display();
+        format!("{path}:{} in {}", line.line, shorten_name(&line.function))
+    }
+
+    /// Returns a line's text for a terminal, after a bar and cut off at `width` characters.
+    pub(super) fn quote(&self, line: &SourceLine, width: usize) -> Option<String> {
+        let text = self.line_text(line)?.trim();
+        let ellipsis = text.chars().nth(width).map_or("", |_| "...");
+        Some(format!("| {text:.width$}{ellipsis}"))
+    }
+
+    pub fn line_text(&self, line: &SourceLine) -> Option<&str> {
         let text = self.file_text(&line.file)?;
         text.lines().nth(line.line.checked_sub(1)? as usize)
     }
 
-    /// Why the quotations may be missing or wrong.
+    /// Returns the reasons why quoted lines may be missing or wrong.
     pub fn warnings(&self, program: &Path) -> Vec<String> {
-        let modified = |path: &Path| path.metadata().and_then(|it| it.modified()).ok();
+        let modified = |path: &Path| {
+            path.metadata()
+                .and_then(|metadata| metadata.modified())
+                .ok()
+        };
         let built = modified(program);
         let files = self.texts.iter();
-        let mut files = files.filter(|(file, _)| !self.libraries.contains(*file));
+        let mut files = files.filter(|(file, _)| !self.system_headers.contains(*file));
         let missing = files.clone().find(|(_, text)| text.is_none());
         let newer =
             files.find(|(file, _)| built.is_some() && modified(Path::new(&***file)) > built);
@@ -93,6 +110,7 @@ impl Sources {
     }
 }
 
+/// Returns the deepest folder that holds all of `paths`, unless that is `/`.
 fn common_folder(paths: &[&Path]) -> Option<PathBuf> {
     let mut folders = paths.first()?.ancestors().skip(1);
     let folder = folders.find(|folder| paths.iter().all(|path| path.starts_with(folder)))?;

@@ -1,10 +1,11 @@
-//! One table in each of the formats that people paste somewhere. Cells stay text in all of them.
+//! Renders one table as text, Markdown, LaTeX or CSV, escaped so that cells stay plain text in
+//! each.
 
 use super::printable;
 
 pub struct Table {
     pub title: String,
-    /// How to read the table.
+    /// A sentence on how to read the table.
     pub note: String,
     pub columns: Vec<Column>,
     pub rows: Vec<Vec<Cell>>,
@@ -20,7 +21,7 @@ pub struct Column {
 #[derive(Clone)]
 pub enum Cell {
     Text(String),
-    /// `exact` goes to CSV, where it is empty if there is no number.
+    /// A number, rounded for people. CSV gets `exact`, which is empty if there is no number.
     Number {
         shown: String,
         exact: String,
@@ -51,21 +52,16 @@ impl Table {
             dashes + if self.is_numeric(column) { ":" } else { "-" }
         });
         lines.insert(1, rule.collect());
-        let body: String = lines
-            .iter()
-            .map(|cells| format!("| {} |\n", cells.join(" | ")))
-            .collect();
-        format!(
-            "### {}\n\n{body}\n{}\n",
-            escape_markdown(&self.title),
-            escape_markdown(&self.note)
-        )
+        let row = |cells: &Vec<String>| format!("| {} |\n", cells.join(" | "));
+        let body: String = lines.iter().map(row).collect();
+        let (title, note) = (escape_markdown(&self.title), escape_markdown(&self.note));
+        format!("### {title}\n\n{body}\n{note}\n")
     }
 
-    /// Needs no package.
+    /// Renders the table as LaTeX that needs no package.
     pub fn latex(&self) -> String {
         let alignment =
-            (0..self.columns.len()).map(|it| if self.is_numeric(it) { 'r' } else { 'l' });
+            (0..self.columns.len()).map(|column| if self.is_numeric(column) { 'r' } else { 'l' });
         let lines = self.aligned(escape_latex).into_iter();
         let lines: Vec<_> = lines
             .map(|cells| format!("{} \\\\\n", cells.join(" & ")))
@@ -82,61 +78,41 @@ impl Table {
     }
 
     pub fn csv(&self) -> String {
-        let header = self
-            .columns
-            .iter()
-            .map(|it| defuse_formula(&it.key))
-            .collect();
+        let header = (self.columns.iter()).map(|column| defuse_formula(&column.key));
         let field = |cell: &Cell| match cell {
             Cell::Text(text) => defuse_formula(text),
             Cell::Number { exact, .. } => exact.clone(),
         };
-        let rows = self
-            .rows
-            .iter()
-            .map(|row| row.iter().map(field).collect::<Vec<_>>());
+        let mut records: Vec<Vec<String>> = vec![header.collect()];
+        records.extend(self.rows.iter().map(|row| row.iter().map(field).collect()));
         let mut writer = csv::Writer::from_writer(Vec::new());
-        for record in std::iter::once(header).chain(rows) {
-            writer
-                .write_record(record)
-                .expect("every row has a cell for each column");
+        for record in records {
+            let written = writer.write_record(record);
+            written.expect("every row has a cell for each column");
         }
         let bytes = writer.into_inner().expect("memory can be written");
         String::from_utf8(bytes).expect("only text was written")
     }
 
     pub fn is_numeric(&self, column: usize) -> bool {
-        self.rows
-            .iter()
-            .all(|row| matches!(row[column], Cell::Number { .. }))
+        (self.rows.iter()).all(|row| matches!(row[column], Cell::Number { .. }))
     }
 
-    /// The headings and then the rows, escaped, and padded to the width of their columns.
+    /// Returns the headings and then the rows, escaped, and padded to the width of their columns.
     fn aligned(&self, escape: fn(&str) -> String) -> Vec<Vec<String>> {
-        let mut lines = vec![
-            self.columns
-                .iter()
-                .map(|it| escape(&it.heading))
-                .collect::<Vec<_>>(),
-        ];
-        lines.extend(
-            self.rows
-                .iter()
-                .map(|row| row.iter().map(|it| escape(it.shown())).collect()),
-        );
+        let headings = self.columns.iter().map(|column| escape(&column.heading));
+        let cells = |row: &Vec<Cell>| row.iter().map(|cell| escape(cell.shown())).collect();
+        let mut lines: Vec<Vec<String>> = vec![headings.collect()];
+        lines.extend(self.rows.iter().map(cells));
         for column in 0..self.columns.len() {
-            let width = lines
-                .iter()
-                .map(|line| line[column].chars().count())
-                .max()
-                .unwrap_or(0);
+            let widths = lines.iter().map(|line| line[column].chars().count());
+            let width = widths.max().unwrap_or(0);
             // One long error message would otherwise widen every line, past what `format!` takes.
             let (width, numeric) = (width.min(80), self.is_numeric(column));
             for cell in lines.iter_mut().map(|line| &mut line[column]) {
-                *cell = if numeric {
-                    format!("{cell:>width$}")
-                } else {
-                    format!("{cell:width$}")
+                *cell = match numeric {
+                    true => format!("{cell:>width$}"),
+                    false => format!("{cell:width$}"),
                 };
             }
         }
@@ -146,15 +122,11 @@ impl Table {
 
 fn escape_markdown(text: &str) -> String {
     let letters: Vec<char> = printable(text).chars().collect();
-    let is_word = |index: Option<usize>| {
-        index
-            .and_then(|it| letters.get(it))
-            .is_some_and(|it| it.is_alphanumeric())
-    };
+    let is_word = |index: usize| letters.get(index).is_some_and(|c| c.is_alphanumeric());
     let mut escaped = String::new();
     for (index, &letter) in letters.iter().enumerate() {
         // Inside a word an underscore means nothing, and most targets have one there.
-        let inside_word = is_word(index.checked_sub(1)) && is_word(Some(index + 1));
+        let inside_word = index > 0 && is_word(index - 1) && is_word(index + 1);
         if "\\`*[]<>|&~$".contains(letter) || (letter == '_' && !inside_word) {
             escaped.push('\\');
         }
@@ -183,7 +155,7 @@ pub fn escape_latex(text: &str) -> String {
     escaped
 }
 
-/// A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first.
+/// Puts an apostrophe before text that a spreadsheet would otherwise run as a formula.
 fn defuse_formula(text: &str) -> String {
     match text.trim_start().starts_with(['=', '+', '-', '@']) {
         true => format!("'{text}"),

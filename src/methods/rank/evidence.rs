@@ -1,4 +1,5 @@
-//! What a method can show for its ranking beyond words. All of it is optional.
+//! Defines the optional evidence that a method can attach to its ranking, such as a condition's
+//! values or a minimised input. The reports display it, and stored results keep it.
 
 use std::ops::Range;
 
@@ -13,21 +14,23 @@ pub struct RunCounts {
     pub passing: u32,
 }
 
-/// The claim about a line that best tells crashing runs from passing ones.
+/// The predicate at a line that best separates crashing runs from passing ones.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Condition {
-    /// Such as `count == 4`.
+    /// The predicate as source text, such as `count == 4`.
     pub text: String,
+    /// The runs in which the predicate was true.
     pub held: RunCounts,
     #[serde(rename = "of")]
     pub total: RunCounts,
-    /// How the runs that reached the line are spread: over a value, ascending, or a branch's ways.
+    /// A histogram of the runs that reached the line: by ascending value, or by branch direction.
     pub values: Vec<Bin>,
 }
 
+/// One bar of a condition's histogram.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Bin {
-    /// Such as `4`, `5 to 90`, `NULL` or `both ways`.
+    /// The values in this bin, such as `4`, `5 to 90`, `NULL` or `both ways`.
     pub label: String,
     /// Whether the condition holds in these runs.
     pub holds: bool,
@@ -67,10 +70,10 @@ pub struct LineRole {
     pub role: String,
 }
 
-/// What is known of the crash as a whole.
+/// The evidence about the crash as a whole, as opposed to one suspect line.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Evidence {
-    /// Where the bad pointer was stored, or the block allocated and freed, in the order of time.
+    /// The lines that stored the bad pointer, or allocated and freed the block, in execution order.
     pub landmarks: Vec<LineRole>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub input: Option<InputEvidence>,
@@ -79,17 +82,18 @@ pub struct Evidence {
     pub doubts: Vec<String>,
 }
 
-/// The smallest crashing input that is known, and what in it matters.
+/// The smallest known crashing input, and the bytes of it that the crash depends on.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct InputEvidence {
     #[serde(rename = "smallest_crashing_hex", with = "hex::serde")]
     pub smallest_crashing: Vec<u8>,
-    /// The ranges of it in which a changed byte stops the crash, ascending.
+    /// The ranges of the input in which a changed byte stops the crash, in ascending order.
     pub bytes_that_matter: Vec<Range<usize>>,
+    /// The smallest known edit that makes the input pass.
     pub nearest_passing: Option<InputEdit>,
 }
 
-/// A passing input, as one edit of the smallest crashing one.
+/// The replacement of one range of an input with other bytes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct InputEdit {
     pub replace: Range<usize>,
@@ -98,13 +102,11 @@ pub struct InputEdit {
 }
 
 impl InputEvidence {
-    /// The whole of the nearest passing input.
+    /// Returns the nearest passing input, by applying its edit to the smallest crashing one.
     pub fn passing(&self) -> Option<Vec<u8>> {
         let (input, edit) = (&self.smallest_crashing, self.nearest_passing.as_ref()?);
-        let (before, after) = (
-            input.get(..edit.replace.start)?,
-            input.get(edit.replace.end..)?,
-        );
+        let before = input.get(..edit.replace.start)?;
+        let after = input.get(edit.replace.end..)?;
         Some([before, &edit.with, after].concat())
     }
 }

@@ -1,4 +1,4 @@
-//! How well a ranking finds the accepted lines.
+//! Scores a ranking by how early it lists a line that the ground truth accepts.
 
 use std::collections::HashSet;
 
@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::truth::function_of;
 use super::{GroundTruth, Ranking, Suspect};
 
-/// Ranks count from 1; `None` is a miss.
+/// The rank of the true cause by four definitions. Ranks count from 1, and `None` is a miss.
 ///
 /// Only a suspect's own line counts. Crediting the calls through which it was inlined would let
 /// one entry name several lines, and so favour optimised builds.
@@ -15,32 +15,35 @@ use super::{GroundTruth, Ranking, Suspect};
 pub struct Metrics {
     /// The position of the first accepted line, once repeated lines are removed.
     pub loc_uniq: Option<usize>,
-    /// The same with repeats kept.
+    /// The position of the first accepted line, with repeated lines kept.
     pub loc_dup: Option<usize>,
-    /// As `loc_uniq`, had every other line of equal score come first.
+    /// What `loc_uniq` would be if every other line of equal score came first.
     pub loc_ties: Option<usize>,
     /// The position of the first function that holds an accepted line, without repeats.
     pub function_rank: Option<usize>,
 }
 
 impl Metrics {
-    /// Call [`GroundTruth::locate`] first, or only ranked accepted lines reveal their functions.
+    /// Scores `ranking`. Call [`GroundTruth::locate`] first, or else the function of an accepted
+    /// line is known only if that line is ranked.
     pub fn new(ranking: &Ranking, truth: &GroundTruth) -> Self {
         let accepted = |suspect: &Suspect| truth.is_found_by(suspect);
         let lines = ranking.lines();
         let first = lines.iter().position(accepted);
         let last_of_ties = first.map(|first| {
             let score = lines[first].score;
-            let tied = lines[first..].iter().take_while(|it| it.score == score);
-            first + tied.filter(|it| !accepted(it)).count()
+            let tied = lines[first..]
+                .iter()
+                .take_while(|suspect| suspect.score == score);
+            first + tied.filter(|suspect| !accepted(suspect)).count()
         });
 
         let mut wanted = truth.functions.clone();
-        let hits = ranking.suspects.iter().filter(|it| accepted(it));
-        wanted.extend(hits.map(|it| function_of(&it.line)));
+        let hits = ranking.suspects.iter().filter(|suspect| accepted(suspect));
+        wanted.extend(hits.map(|suspect| function_of(&suspect.line)));
         let mut seen = HashSet::new();
         let function = (ranking.suspects.iter())
-            .map(|it| function_of(&it.line))
+            .map(|suspect| function_of(&suspect.line))
             .filter(|function| seen.insert(function.clone()))
             .position(|function| wanted.contains(&function));
 
@@ -89,7 +92,7 @@ mod tests {
         let mut truth = GroundTruth::parse("b.c:12").unwrap();
         assert_eq!(Metrics::new(&ranking(), &truth), Metrics::default());
 
-        let code = ranking().suspects.into_iter().map(|it| it.line);
+        let code = ranking().suspects.into_iter().map(|suspect| suspect.line);
         assert_eq!(truth.locate_among(code), truth.locations());
         let metrics = Metrics::new(&ranking(), &truth);
         assert_eq!((metrics.loc_uniq, metrics.function_rank), (None, Some(2)));

@@ -1,4 +1,5 @@
-//! Rankings of lines, ground truth and metrics.
+//! Defines the ranking of source lines that every extraction returns, the ground truth of a bug,
+//! and the metrics that score the one against the other.
 
 pub mod evidence;
 mod metrics;

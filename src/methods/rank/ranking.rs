@@ -1,4 +1,4 @@
-//! What every extraction returns.
+//! Defines the ranked list of suspect lines that every extraction returns.
 
 use std::collections::HashMap;
 
@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::evidence::{Condition, Evidence, Factors, LineRole};
 use crate::program::{Address, Program, SourceLine};
 
-/// A line has many instructions, whose reasons soon only restate the first.
+/// The limit on a line's reasons. Those of its many instructions soon only restate the first.
 const REASONS_PER_LINE: usize = 3;
 
 /// One suspect instruction, as its source line.
@@ -19,7 +19,7 @@ pub struct Suspect {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub inlined_at: Vec<SourceLine>,
     pub score: f64,
-    /// Reasons, in plain words.
+    /// The reasons for suspecting the line, in plain words.
     pub why: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub condition: Option<Condition>,
@@ -29,10 +29,10 @@ pub struct Suspect {
     /// Whether an external method named only the function. `line` is then its first.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub whole_function: bool,
-    /// The score is the square root of their product, over that of the first line's.
+    /// Causal's factors. The score is the square root of their product, relative to rank 1.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub factors: Option<Factors>,
-    /// What an external method says of its finding: its own keys and values, in its order.
+    /// The keys and values that an external method reports for this line, in its own order.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub fields: Vec<(String, String)>,
     /// The key of each field that holds Graphviz text, and that graph as SVG. The text comes
@@ -57,18 +57,18 @@ impl Suspect {
         }
     }
 
-    /// `None` for an instruction that has no line in the user's code.
+    /// Returns the suspect for an instruction, or `None` if that has no line in the user's code.
     pub fn at(program: &Program, address: Address, score: f64, why: String) -> Option<Self> {
         let line = program.line(address)?;
         let frames = program.frames(address).into_iter();
         Some(Self {
-            inlined_at: frames.skip_while(|it| *it != line).skip(1).collect(),
+            inlined_at: frames.skip_while(|frame| *frame != line).skip(1).collect(),
             ..Self::new(line, score, why)
         })
     }
 }
 
-/// Suspects, the likeliest first. A line may stand more than once.
+/// A list of suspects, the likeliest first. A line may appear more than once.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Ranking {
     pub suspects: Vec<Suspect>,
@@ -77,8 +77,8 @@ pub struct Ranking {
 }
 
 impl Ranking {
-    /// One entry for each source line, with the place and score of its best suspect and the
-    /// first few distinct reasons of them all.
+    /// Returns one entry for each source line, with the position and score of its best suspect and
+    /// the first few distinct reasons of all its suspects.
     pub fn lines(&self) -> Vec<Suspect> {
         let mut lines: Vec<Suspect> = Vec::new();
         let mut positions = HashMap::new();

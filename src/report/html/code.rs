@@ -1,33 +1,33 @@
-//! Numbered lines of C or C++, coloured and marked.
+//! Renders numbered lines of C or C++, with syntax colours and marks in the margin.
 
 use std::collections::BTreeSet;
 
 use maud::{Markup, html};
 
-/// Generated code has lines of megabytes.
-const WIDEST_LINE: usize = 400;
+/// Lines are cut off at this length, since generated code has lines of megabytes.
+const MAX_LINE_BYTES: usize = 400;
 const KEYWORDS: &str = "auto bool break case catch char class const constexpr continue default \
     delete do double else enum extern false float for goto if inline int long namespace new \
     nullptr operator private protected public register return short signed sizeof static struct \
     switch template this throw true try typedef typename union unsigned using virtual void \
     volatile while";
 
-/// One source file.
+/// One source file, prepared so that any of its lines can be coloured alone.
 pub struct HighlightedFile<'a> {
-    /// Each with whether it starts inside a comment.
+    /// Each line, and whether it starts inside a comment.
     lines: Vec<(&'a str, bool)>,
 }
 
-/// What sets a line apart.
+/// The decoration of one line in a listing.
 #[derive(Default)]
 pub struct LineMark {
-    /// How deeply it is shaded, from 0 to 1.
+    /// The depth of the line's shade, from 0 to 1.
     pub heat: f64,
-    /// Gives the shade another colour, or the line more weight.
+    /// A CSS class that gives the shade another colour, or the line more weight.
     pub class: Option<&'static str>,
-    /// Stands in the margin.
+    /// The text in the margin.
     pub label: String,
-    /// Stands after the line.
+    /// The markup after the line.
     pub remarks: Markup,
 }
 
@@ -46,7 +46,8 @@ impl<'a> HighlightedFile<'a> {
         }
     }
 
-    /// Shows `context` lines on either side of each of `centres`; `None` if the file has none.
+    /// Renders `context` lines on either side of each of `centres`, or `None` if the file has none
+    /// of them.
     pub fn listing(
         &self,
         centres: impl IntoIterator<Item = u32>,
@@ -54,8 +55,8 @@ impl<'a> HighlightedFile<'a> {
         mark: impl Fn(u32) -> Option<LineMark>,
     ) -> Option<Markup> {
         let last = self.lines.len() as u32;
-        let around = |it: u32| it.saturating_sub(context).max(1)..=(it + context).min(last);
-        let centres = centres.into_iter().filter(|it| (1..=last).contains(it));
+        let around = |line: u32| line.saturating_sub(context).max(1)..=(line + context).min(last);
+        let centres = centres.into_iter().filter(|line| (1..=last).contains(line));
         let numbers = Vec::from_iter(centres.flat_map(around).collect::<BTreeSet<_>>());
         (!numbers.is_empty()).then(|| {
             html! {
@@ -70,7 +71,7 @@ impl<'a> HighlightedFile<'a> {
 
     fn row(&self, number: u32, mark: Option<LineMark>) -> Markup {
         let (text, in_comment) = self.lines[number as usize - 1];
-        let heat = mark.as_ref().map(|it| format!("--heat:{:.2}", it.heat));
+        let heat = mark.as_ref().map(|mark| format!("--heat:{:.2}", mark.heat));
         let mark = mark.unwrap_or_default();
         html! {
             tr class=[mark.class] style=[heat] {
@@ -81,7 +82,7 @@ impl<'a> HighlightedFile<'a> {
         }
     }
 
-    /// One line without its indentation.
+    /// Renders one line without its indentation.
     pub fn quote(&self, number: u32) -> Option<Markup> {
         let (text, in_comment) = self.lines.get(number.checked_sub(1)? as usize)?;
         Some(html! { code.quote { (coloured(text.trim(), *in_comment)) } })
@@ -89,7 +90,7 @@ impl<'a> HighlightedFile<'a> {
 }
 
 fn coloured(line: &str, in_comment: bool) -> Markup {
-    let shown = &line[..line.floor_char_boundary(WIDEST_LINE)];
+    let shown = &line[..line.floor_char_boundary(MAX_LINE_BYTES)];
     html! {
         @for (class, text) in tokens(shown, in_comment).0 {
             @match class {
@@ -101,9 +102,9 @@ fn coloured(line: &str, in_comment: bool) -> Markup {
     }
 }
 
-/// The pieces of a line with their classes, and whether it ends inside a comment.
+/// Returns the tokens of a line with their CSS classes, and whether it ends inside a comment.
 fn tokens(line: &str, mut in_comment: bool) -> (Vec<(Option<&'static str>, &str)>, bool) {
-    let is_word = |it: char| it.is_alphanumeric() || it == '_';
+    let is_word = |c: char| c.is_alphanumeric() || c == '_';
     let (mut tokens, mut rest) = (Vec::new(), line);
     while let Some(first) = rest.chars().next() {
         let (class, length) = if in_comment || rest.starts_with("/*") {
@@ -116,9 +117,9 @@ fn tokens(line: &str, mut in_comment: bool) -> (Vec<(Option<&'static str>, &str)
         } else if matches!(first, '"' | '\'') {
             (Some("literal"), quoted_length(rest))
         } else if is_word(first) || first == '#' {
-            let end = rest.char_indices().skip(1).find(|&(_, it)| !is_word(it));
+            let end = rest.char_indices().skip(1).find(|&(_, c)| !is_word(c));
             let word = &rest[..end.map_or(rest.len(), |(at, _)| at)];
-            let is_keyword = first == '#' || KEYWORDS.split(' ').any(|it| it == word);
+            let is_keyword = first == '#' || KEYWORDS.split(' ').any(|keyword| keyword == word);
             let number = first.is_ascii_digit().then_some("literal");
             (number.or(is_keyword.then_some("keyword")), word.len())
         } else {
@@ -130,7 +131,7 @@ fn tokens(line: &str, mut in_comment: bool) -> (Vec<(Option<&'static str>, &str)
     (tokens, in_comment)
 }
 
-/// Up to the closing quote, or else the end of the line.
+/// Returns the length of the literal that starts `text`, up to its closing quote or the line's end.
 fn quoted_length(text: &str) -> usize {
     let (bytes, mut at) = (text.as_bytes(), 1);
     while at < bytes.len() && bytes[at] != bytes[0] {
@@ -149,7 +150,7 @@ mod tests {
     #[test]
     fn a_comment_is_followed_across_lines_but_not_into_strings() {
         let code = HighlightedFile::new("puts(\"\\\"/*\");\nint a; /* if\nelse\n*/ b < 1;");
-        let starts: Vec<bool> = code.lines.iter().map(|it| it.1).collect();
+        let starts: Vec<bool> = code.lines.iter().map(|line| line.1).collect();
         assert_eq!(starts, [false, false, true, true]);
         assert_eq!(
             code.quote(4).unwrap().into_string(),
@@ -173,7 +174,7 @@ mod tests {
 
         #[test]
         fn colouring_loses_no_text(line in "[a1é#/*\"'\\\\ ]{0,24}", in_comment: bool) {
-            let joined: String = tokens(&line, in_comment).0.iter().map(|it| it.1).collect();
+            let joined: String = tokens(&line, in_comment).0.iter().map(|token| token.1).collect();
             prop_assert_eq!(joined, line);
         }
     }

@@ -1,4 +1,4 @@
-//! Pages that are one file each, and the parts that they share.
+//! Renders self-contained HTML pages, and the parts that all of them share.
 //!
 //! All markup is written with maud, which escapes every value. Only our own style and script are
 //! exempt, and each page's policy lets the browser load or run nothing else.
@@ -25,13 +25,13 @@ pub struct Page {
     pub lead: Markup,
     /// What the reader should know before trusting the rest.
     pub warnings: Vec<String>,
-    /// Rules that only this kind of page needs.
+    /// The CSS rules that only this kind of page needs.
     pub style: &'static str,
     pub sections: Vec<Section>,
 }
 
 pub struct Section {
-    /// The name of the link to it at the top of the page. Without one it has no link.
+    /// The text of the link to this section at the top of the page, if it has one.
     pub link: Option<&'static str>,
     pub heading: String,
     pub body: Markup,
@@ -41,8 +41,7 @@ impl Section {
     pub fn new(link: &'static str, heading: impl Into<String>, body: Markup) -> Self {
         Self {
             link: Some(link),
-            heading: heading.into(),
-            body,
+            ..Self::unlinked(heading, body)
         }
     }
 
@@ -55,7 +54,7 @@ impl Section {
     }
 
     fn id(&self) -> Option<String> {
-        self.link.map(|it| it.to_lowercase().replace(' ', "-"))
+        self.link.map(|link| link.to_lowercase().replace(' ', "-"))
     }
 }
 
@@ -66,7 +65,8 @@ impl Page {
             "default-src 'none'; style-src 'unsafe-inline'; img-src data:; \
              script-src 'sha256-{script}'; form-action 'self'; base-uri 'none'"
         );
-        let links = (self.sections.iter()).filter_map(|it| Some((it.id()?, it.link?)));
+        let links =
+            (self.sections.iter()).filter_map(|section| Some((section.id()?, section.link?)));
         let links: Vec<_> = links.collect();
         let page = html! {
             (DOCTYPE)
@@ -84,7 +84,7 @@ impl Page {
                         p.brand { "rcabench" }
                         h1 { (self.title) }
                         div.lead { (self.lead) }
-                        @for it in &self.warnings { (warning(it)) }
+                        @for text in &self.warnings { (warning(text)) }
                     }
                     @if links.len() > 2 {
                         nav { @for (id, name) in links { a href={ "#" (id) } { (name) } } }
@@ -110,7 +110,7 @@ pub fn warning(text: &str) -> Markup {
     html! { p.warning { (prose(text)) } }
 }
 
-/// Words written for a terminal, in which backticks stand around code.
+/// Converts text written for a terminal, in which backticks surround code.
 pub fn prose(text: &str) -> Markup {
     let pieces: Vec<_> = text.split('`').collect();
     if pieces.len() % 2 == 0 {
@@ -121,20 +121,20 @@ pub fn prose(text: &str) -> Markup {
     }
 }
 
-/// Headline figures, each as its label and value.
+/// Renders a row of headline figures, each given as its label and value.
 pub fn tiles(figures: &[(impl Render, String)]) -> Markup {
     html! {
         dl.tiles { @for (label, value) in figures { div { dt { (label) } dd { (value) } } } }
     }
 }
 
-/// The tile for a number of things.
-pub fn counted(number: u64, noun: &str) -> (String, String) {
-    let ending = if number == 1 { "" } else { "s" };
-    (format!("{noun}{ending}"), number.to_string())
+/// Returns the label and value of the tile for a number of things.
+pub fn counted(number: impl std::fmt::Display, noun: &str) -> (String, String) {
+    (super::inflect(&number, noun), number.to_string())
 }
 
-/// A method's reasons for a line, with its own fields. As an image, an SVG can run no script.
+/// Renders a method's reasons for a line, and its own fields. An SVG is embedded as an image, where
+/// it can run no script.
 pub fn reasons(suspect: &Suspect) -> Markup {
     let is_drawn = |key: &String| suspect.pictures.iter().any(|(drawn, _)| drawn == key);
     let words: Vec<_> = (suspect.fields.iter().filter(|(key, _)| !is_drawn(key))).collect();

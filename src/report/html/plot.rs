@@ -1,21 +1,21 @@
-//! Plots of ranks, as SVG.
+//! Draws the SVG plots of ranks on an experiment's page, and the bars that all pages use.
 //!
-//! Widths are percentages and there is no view box, so a plot fills any screen while its text
-//! keeps its size.
+//! Widths are percentages and there is no view box, so a plot fills any screen while its text keeps
+//! its size.
 
 use maud::{Markup, html};
 
-/// The part of a rank axis that finite ranks take. Misses stand alone at its end.
-const FINITE: f64 = 0.84;
-/// In pixels.
+/// The share of a rank axis that finite ranks take. Misses stand alone at its end.
+const FINITE_SHARE: f64 = 0.84;
+/// This and the next three heights are in pixels.
 const MARGIN_ABOVE: f64 = 10.0;
 const MARGIN_BELOW: f64 = 26.0;
 const CHART_HEIGHT: f64 = 140.0;
 const ROW_HEIGHT: f64 = 20.0;
 /// More labels than this would touch in a narrow plot.
-const MOST_TICKS: usize = 5;
+const MAX_TICKS: usize = 5;
 
-/// Ranks on a logarithmic scale.
+/// A logarithmic axis of ranks, on which an infinite rank is a miss.
 #[derive(Clone, Copy)]
 pub struct RankAxis {
     decades: f64,
@@ -23,32 +23,32 @@ pub struct RankAxis {
 
 impl RankAxis {
     pub fn covering(ranks: impl Iterator<Item = f64>) -> Self {
-        let worst = ranks.filter(|it| it.is_finite()).fold(10.0, f64::max);
+        let worst = ranks.filter(|rank| rank.is_finite()).fold(10.0, f64::max);
         Self {
             decades: worst.log10(),
         }
     }
 
-    /// From 0 for the first rank to 1 for a miss.
-    fn place(self, rank: f64) -> f64 {
+    /// Returns a rank's position, from 0 for the first rank to 1 for a miss.
+    fn position(self, rank: f64) -> f64 {
         match rank.is_finite() {
-            true => FINITE * rank.max(1.0).log10() / self.decades,
+            true => FINITE_SHARE * rank.max(1.0).log10() / self.decades,
             false => 1.0,
         }
     }
 
     fn ticks(self) -> impl Iterator<Item = (f64, String)> {
         let whole = self.decades as usize;
-        let powers = (0..=whole).step_by((whole + 1).div_ceil(MOST_TICKS));
+        let powers = (0..=whole).step_by((whole + 1).div_ceil(MAX_TICKS));
         let ranks = powers
-            .map(|it| 10f64.powi(it as i32))
+            .map(|power| 10f64.powi(power as i32))
             .chain([f64::INFINITY]);
         ranks.map(move |rank| {
             let label = match rank >= 1000.0 && rank.is_finite() {
                 true => format!("{}k", rank / 1000.0),
                 false => rank_in_words(rank),
             };
-            (self.place(rank), label)
+            (self.position(rank), label)
         })
     }
 }
@@ -64,48 +64,48 @@ pub fn rank_in_words(rank: f64) -> String {
 pub struct Series {
     pub name: String,
     pub class: String,
-    /// Times in seconds, ascending, each with its rank.
+    /// The times in seconds, ascending, each with its rank.
     pub points: Vec<(u64, f64)>,
-    /// For each point, if there are any.
+    /// The confidence interval of each point, or nothing.
     pub intervals: Vec<[f64; 2]>,
-    /// In pixels, so that equal series do not hide one another.
+    /// A vertical offset in pixels, so that equal series do not hide one another.
     pub shift: f64,
 }
 
-/// `times` are ascending and get equal steps, as they are usually chosen to grow by factors.
+/// Draws a line chart. The ascending `times` are evenly spaced, as they usually grow by factors.
 pub fn rank_against_time(title: &str, axis: RankAxis, times: &[u64], series: &[Series]) -> Markup {
     let x = |time: u64| {
         let share = match times.len() {
             0 | 1 => 0.5,
-            all => times.partition_point(|&it| it < time) as f64 / (all - 1) as f64,
+            all => times.partition_point(|&other| other < time) as f64 / (all - 1) as f64,
         };
         percent(0.22 + 0.68 * share)
     };
-    let y = |place: f64| (MARGIN_ABOVE + CHART_HEIGHT * place).round();
+    let y = |position: f64| (MARGIN_ABOVE + CHART_HEIGHT * position).round();
     let height = MARGIN_ABOVE + CHART_HEIGHT + MARGIN_BELOW;
     html! {
         svg.plot height=(height) role="img" aria-label={ "Rank against time: " (title) } {
-            @for (place, label) in axis.ticks() {
-                line.grid.miss[place == 1.0] x1="16%" x2="96%" y1=(y(place)) y2=(y(place)) {}
-                text x="13%" y=(y(place) + 4.0) text-anchor="end" { (label) }
+            @for (position, label) in axis.ticks() {
+                line.grid.miss[position == 1.0] x1="16%" x2="96%" y1=(y(position)) y2=(y(position)) {}
+                text x="13%" y=(y(position) + 4.0) text-anchor="end" { (label) }
             }
-            @for &time in times.iter().rev().step_by(times.len().div_ceil(MOST_TICKS).max(1)) {
+            @for &time in times.iter().rev().step_by(times.len().div_ceil(MAX_TICKS).max(1)) {
                 text x=(x(time)) y=(height - 4.0) text-anchor="middle" { (time) " s" }
             }
-            @for it in series {
-                @let y = |rank: f64| y(axis.place(rank)) + it.shift;
-                g class=(it.class) {
+            @for curve in series {
+                @let y = |rank: f64| y(axis.position(rank)) + curve.shift;
+                g class=(curve.class) {
                     title {
-                        (it.name)
-                        @for &(time, rank) in &it.points { "\n" (time) " s: " (rank_in_words(rank)) }
+                        (curve.name)
+                        @for &(time, rank) in &curve.points { "\n" (time) " s: " (rank_in_words(rank)) }
                     }
-                    @for (&(time, _), &[low, high]) in it.points.iter().zip(&it.intervals) {
+                    @for (&(time, _), &[low, high]) in curve.points.iter().zip(&curve.intervals) {
                         line.interval x1=(x(time)) x2=(x(time)) y1=(y(low)) y2=(y(high)) {}
                     }
-                    @for &[(from, before), (to, after)] in it.points.array_windows() {
+                    @for &[(from, before), (to, after)] in curve.points.array_windows() {
                         line x1=(x(from)) y1=(y(before)) x2=(x(to)) y2=(y(after)) {}
                     }
-                    @for &(time, rank) in &it.points { circle cx=(x(time)) cy=(y(rank)) r="3" {} }
+                    @for &(time, rank) in &curve.points { circle cx=(x(time)) cy=(y(rank)) r="3" {} }
                 }
             }
         }
@@ -116,24 +116,24 @@ pub fn rank_against_time(title: &str, axis: RankAxis, times: &[u64], series: &[S
 pub struct RepeatRanks<'a> {
     pub name: &'a str,
     pub class: &'a str,
-    /// Ascending.
+    /// The ranks in ascending order.
     pub ranks: Vec<f64>,
     pub median: f64,
 }
 
-/// A row for each method, with a dot for each rank that grows with the repeats that have it.
+/// Draws a row for each method, with a dot for each rank that grows with the repeats that have it.
 pub fn spread(axis: RankAxis, rows: &[RepeatRanks<'_>]) -> Markup {
-    let x = |place: f64| percent(0.04 + 0.89 * place);
-    let at = |rank: f64| x(axis.place(rank));
+    let x = |position: f64| percent(0.04 + 0.89 * position);
+    let at = |rank: f64| x(axis.position(rank));
     let y = |row: usize| ROW_HEIGHT * (row as f64 + 0.5);
     let bottom = ROW_HEIGHT * rows.len() as f64;
     html! {
         div.spread {
             ul { @for row in rows { li title=(row.name) { (row.name) } } }
             svg.plot height=(bottom + 18.0) role="img" aria-label="The rank in each repeat" {
-                @for (place, label) in axis.ticks() {
-                    line.grid.miss[place == 1.0] x1=(x(place)) x2=(x(place)) y2=(bottom) {}
-                    text x=(x(place)) y=(bottom + 14.0) text-anchor="middle" { (label) }
+                @for (position, label) in axis.ticks() {
+                    line.grid.miss[position == 1.0] x1=(x(position)) x2=(x(position)) y2=(bottom) {}
+                    text x=(x(position)) y=(bottom + 14.0) text-anchor="middle" { (label) }
                 }
                 @for (index, row) in rows.iter().enumerate() {
                     @let y = y(index);
@@ -161,7 +161,7 @@ pub fn spread(axis: RankAxis, rows: &[RepeatRanks<'_>]) -> Markup {
     }
 }
 
-/// A bar that fills `share` of its place.
+/// Draws a bar that fills `share` of the available width.
 pub fn bar(share: f64) -> Markup {
     html! {
         svg.bar aria-hidden="true" { rect width=(percent(share.clamp(0.0, 1.0))) height="100%" rx="2" {} }
@@ -181,7 +181,7 @@ mod tests {
         let axis = RankAxis::covering([3.0, 1740.0, f64::INFINITY].into_iter());
         let labels: Vec<_> = axis.ticks().map(|(_, label)| label).collect();
         assert_eq!(labels, ["1", "10", "100", "1k", "miss"]);
-        let places = [1.0, 3.0, 740.0, 1740.0, f64::INFINITY].map(|it| axis.place(it));
+        let places = [1.0, 3.0, 740.0, 1740.0, f64::INFINITY].map(|rank| axis.position(rank));
         assert!(places.is_sorted_by(|a, b| a < b));
         assert_eq!((places[0], places[4]), (0.0, 1.0));
     }

@@ -1,28 +1,18 @@
-//! A table that the reader can sort.
+//! Renders a [`Table`] as HTML that the reader can sort.
 
 use maud::{Markup, html};
 
 use crate::report::table::{Cell, Table};
 
-/// Leaves the title to the section around it.
+/// Renders the table and its note. The title is left to the section around it.
 pub fn table(table: &Table) -> Markup {
     html! {
-        div.scroll {
-            table.sortable {
-                thead {
-                    tr {
-                        @for (index, column) in table.columns.iter().enumerate() {
-                            th.number[table.is_numeric(index)] scope="col" { (column.heading) }
-                        }
-                    }
-                }
-                tbody {
-                    @for row in &table.rows {
-                        tr { @for it in row { (cell(it)) } }
-                    }
-                }
-            }
-        }
+        div.scroll { table.sortable {
+            thead { tr { @for (index, column) in table.columns.iter().enumerate() {
+                th.number[table.is_numeric(index)] scope="col" { (column.heading) }
+            } } }
+            tbody { @for row in &table.rows { tr { @for value in row { (cell(value)) } } } }
+        } }
         @if !table.note.is_empty() { p.note { (table.note) } }
     }
 }

@@ -1,46 +1,50 @@
-//! Explanations as SARIF 2.1.0, which code hosts and editors show beside the source.
+//! Renders an explanation or a triage as SARIF 2.1.0, which code hosts show beside the source.
 
-mod places;
+mod locations;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
+use super::sources::Sources;
+use super::top_ranked;
 use super::triage::{GroupReport, TriageReport};
 use crate::methods::rank::evidence::LineRole;
 use crate::program::SourceLine;
 use crate::session::{Crash, Explanation, Location};
-use places::Places;
 
 const SCHEMA: &str =
     "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json";
 
-/// A result for each of the first `top` ranked lines, or else one for the crash itself.
+/// Renders a result for each of the first `top` ranked lines, or else one for the crash itself.
 pub fn explanation(explanation: &Explanation, top: usize) -> String {
-    let shown = &explanation.locations[..top.min(explanation.locations.len())];
-    let log = Log::new(mentioned(explanation, top));
-    let mut results: Vec<_> = (shown.iter())
-        .map(|location| log.cause(explanation, location, &[]))
+    let writer = SarifWriter::new(mentioned(explanation, top));
+    let mut results: Vec<_> = (top_ranked(explanation, top).iter())
+        .map(|location| writer.cause(explanation, location, &[]))
         .collect();
     if results.is_empty() {
-        results.push(log.crash(&explanation.crash));
+        results.push(writer.crash(&explanation.crash));
     }
-    log.finish(results, &explanation.warnings, explanation.interrupted)
+    writer.finish(results, &explanation.warnings, explanation.interrupted)
 }
 
-/// A result for each group, so that a host raises one alert for each bug.
+/// Renders one result for each group, so that a host raises one alert for each bug.
 pub fn triage(triage: &TriageReport, top: usize) -> String {
-    let log = Log::new(triage.groups.iter().flat_map(|group| {
-        let explained = group.explanation.iter().flat_map(|it| mentioned(it, top));
+    let writer = SarifWriter::new(triage.groups.iter().flat_map(|group| {
+        let explained = group
+            .explanation
+            .iter()
+            .flat_map(|found| mentioned(found, top));
         let crash = &group.crash;
         (crash.stack.iter().chain(&crash.nearest_line)).chain(explained)
     }));
     let result = |group: &GroupReport| {
         let explanation = group.explanation.as_ref();
-        let ranked = explanation.map_or(&[][..], |it| &it.locations[..top.min(it.locations.len())]);
+        let ranked = explanation.map_or(&[][..], |found| top_ranked(found, top));
         let mut result = match (explanation, ranked) {
-            (Some(explanation), [first, others @ ..]) => log.cause(explanation, first, others),
-            _ => log.crash(&group.crash),
+            (Some(explanation), [first, others @ ..]) => writer.cause(explanation, first, others),
+            _ => writer.crash(&group.crash),
         };
         result["occurrenceCount"] = json!(group.inputs.len());
         result["properties"]["example"] = json!(group.example);
@@ -48,21 +52,19 @@ pub fn triage(triage: &TriageReport, top: usize) -> String {
         result
     };
     let mut results: Vec<Value> = triage.groups.iter().map(result).collect();
-    tell_apart(&mut results);
-    log.finish(results, &triage.warnings, triage.interrupted)
+    make_fingerprints_unique(&mut results);
+    writer.finish(results, &triage.warnings, triage.interrupted)
 }
 
-/// A host makes one alert of results with one fingerprint, and two bugs can share a line.
-fn tell_apart(results: &mut [Value]) {
+/// Numbers repeated fingerprints. A host merges results that share one, but two bugs can share a
+/// line.
+fn make_fingerprints_unique(results: &mut [Value]) {
     let mut counts: BTreeMap<String, usize> = BTreeMap::new();
     for result in results {
         let rule = result["ruleId"].to_string();
         let fingerprints = result.get_mut("partialFingerprints");
-        for (_, hash) in fingerprints
-            .and_then(Value::as_object_mut)
-            .into_iter()
-            .flatten()
-        {
+        let fingerprints = fingerprints.and_then(Value::as_object_mut);
+        for (_, hash) in fingerprints.into_iter().flatten() {
             let count = counts.entry(format!("{rule}{hash}")).or_default();
             *count += 1;
             if *count > 1 {
@@ -72,31 +74,31 @@ fn tell_apart(results: &mut [Value]) {
     }
 }
 
+/// Returns the source lines that the results of an explanation refer to.
 fn mentioned(explanation: &Explanation, top: usize) -> impl Iterator<Item = &SourceLine> {
-    let suspects = explanation.locations.iter().take(top).map(|it| &it.suspect);
-    let steps = suspects
-        .clone()
-        .flat_map(|it| &it.chain)
-        .chain(&explanation.evidence.landmarks);
-    (suspects.map(|it| &it.line))
-        .chain(steps.map(|it| &it.line))
+    let suspects = (top_ranked(explanation, top).iter()).map(|location| &location.suspect);
+    let chains = suspects.clone().flat_map(|suspect| &suspect.chain);
+    let steps = chains.chain(&explanation.evidence.landmarks);
+    (suspects.map(|suspect| &suspect.line))
+        .chain(steps.map(|step| &step.line))
         .chain(&explanation.crash.stack)
         .chain(&explanation.crash.nearest_line)
 }
 
-struct Log {
-    places: Places,
+/// Builds the parts of one SARIF log.
+struct SarifWriter {
+    /// The top of the repository, from which hosts match paths wherever in it we were run.
+    root: PathBuf,
+    sources: Sources,
 }
 
-impl Log {
-    fn new<'a>(mentioned: impl IntoIterator<Item = &'a SourceLine>) -> Self {
-        Self {
-            places: Places::new(mentioned),
-        }
-    }
-
+impl SarifWriter {
+    /// Wraps the results in a whole log.
     fn finish(&self, results: Vec<Value>, warnings: &[String], interrupted: bool) -> String {
-        let kinds: BTreeSet<_> = (results.iter().filter_map(|it| it["ruleId"].as_str())).collect();
+        let kinds: BTreeSet<_> = (results
+            .iter()
+            .filter_map(|result| result["ruleId"].as_str()))
+        .collect();
         let rule = |kind: &str| {
             json!({
                 "id": kind,
@@ -131,13 +133,14 @@ impl Log {
                     "executionSuccessful": !interrupted,
                     "toolExecutionNotifications": Vec::from_iter(warnings.iter().map(notice)),
                 }],
-                "originalUriBaseIds": self.places.bases(),
+                "originalUriBaseIds": self.bases(),
                 "columnKind": "utf16CodeUnits",
                 "results": results,
             }],
         }))
     }
 
+    /// Returns the result for a crash that has no ranked line.
     fn crash(&self, crash: &Crash) -> Value {
         let place = crash.place().or(crash.nearest_line.clone());
         let text = match crash.place() {
@@ -149,16 +152,14 @@ impl Log {
             "ruleId": crash.kind,
             "level": "error",
             "message": message(&text),
-            "locations": [place.as_ref().map_or_else(Places::nowhere, |it| self.places.location(it))],
+            "locations": [place.as_ref().map_or_else(Self::nowhere, |line| self.location(line))],
         });
         if let Some(place) = &place {
-            result["partialFingerprints"] = self.places.fingerprints(crash, place);
+            result["partialFingerprints"] = self.fingerprints(crash, place);
         }
         if !crash.stack.is_empty() {
-            let frames = crash
-                .stack
-                .iter()
-                .map(|it| json!({ "location": self.places.location(it) }));
+            let frames =
+                (crash.stack.iter()).map(|line| json!({ "location": self.location(line) }));
             let stack =
                 json!({ "message": message("At the crash"), "frames": Vec::from_iter(frames) });
             result["stacks"] = json!([stack]);
@@ -166,7 +167,7 @@ impl Log {
         result
     }
 
-    /// `others` are ranked lines that have no result of their own.
+    /// Returns the result for a ranked line. `others` are lines that get no result of their own.
     fn cause(&self, explanation: &Explanation, location: &Location, others: &[Location]) -> Value {
         let (crash, landmarks) = (&explanation.crash, &explanation.evidence.landmarks);
         let Location { rank, suspect } = location;
@@ -174,13 +175,17 @@ impl Log {
             line,
             role: format!("crashes with {}", crash.kind),
         });
-        let ranked = |it: &Location| LineRole {
-            line: it.suspect.line.clone(),
-            role: format!("is likely cause {}", it.rank),
+        let ranked = |other: &Location| LineRole {
+            line: other.suspect.line.clone(),
+            role: format!("is likely cause {}", other.rank),
         };
         let ending_in_fault = |mut steps: Vec<LineRole>| {
-            let last = steps.last().map(|it| it.line.clone());
-            steps.extend(fault.clone().filter(|it| Some(&it.line) != last.as_ref()));
+            let last = steps.last().map(|step| step.line.clone());
+            steps.extend(
+                fault
+                    .clone()
+                    .filter(|fault| Some(&fault.line) != last.as_ref()),
+            );
             steps
         };
         let chain = match &suspect.chain[..] {
@@ -189,30 +194,27 @@ impl Log {
         };
         let mut flows = vec![self.flow("From the cause to the fault", &ending_in_fault(chain))];
         if !landmarks.is_empty() {
-            flows.push(self.flow(
-                "What came before the crash",
-                &ending_in_fault(landmarks.clone()),
-            ));
+            let steps = ending_in_fault(landmarks.clone());
+            flows.push(self.flow("What came before the crash", &steps));
         }
         let related = (fault.iter().chain(landmarks).cloned()).chain(others.iter().map(ranked));
-        let related = related.zip(1..).map(|(it, id)| {
-            let mut location = self.step(&it);
+        let related = related.zip(1..).map(|(step, id)| {
+            let mut location = self.step(&step);
             location["id"] = json!(id);
             location
         });
-        let at = crash.place().map_or(String::new(), |it| {
-            let name = it.file.rsplit('/').next().unwrap_or_default();
+        let at = crash.place().map_or(String::new(), |place| {
+            let name = place.file.rsplit('/').next().unwrap_or_default();
             // A code host shows a related location only through a link. The fault is the first.
-            format!(
-                " at [{}:{}](1)",
-                escape_brackets(&escape_braces(name)),
-                it.line
-            )
+            format!(" at [{}:{}](1)", escape_link_text(name), place.line)
         });
         // Where room is short, only the first sentence is shown.
-        let mut text = format!("Likely cause {rank} of the {}{at}.", literal(&crash.kind));
+        let mut text = format!(
+            "Likely cause {rank} of the {}{at}.",
+            escape_message(&crash.kind)
+        );
         if !suspect.why.is_empty() {
-            let why = literal(&suspect.why.join("; "));
+            let why = escape_message(&suspect.why.join("; "));
             text += &format!(" Why: {}.", why.trim_end_matches('.'));
         }
 
@@ -220,38 +222,38 @@ impl Log {
         result["level"] = json!(if *rank == 1 { "error" } else { "warning" });
         result["message"] = json!({ "text": text });
         result["rank"] = json!(100.0 / *rank as f64);
-        result["locations"] = json!([self.places.location(&suspect.line)]);
+        result["locations"] = json!([self.location(&suspect.line)]);
         result["relatedLocations"] = related.collect();
         result["codeFlows"] = flows.into();
-        result["partialFingerprints"] = self.places.fingerprints(crash, &suspect.line);
+        result["partialFingerprints"] = self.fingerprints(crash, &suspect.line);
         result["properties"] = json!({ "rank": rank, "score": suspect.score });
         result
     }
 
     fn flow(&self, title: &str, steps: &[LineRole]) -> Value {
-        let steps = steps.iter().map(|it| json!({ "location": self.step(it) }));
+        let steps = steps
+            .iter()
+            .map(|step| json!({ "location": self.step(step) }));
         json!({ "message": message(title), "threadFlows": [{ "locations": Vec::from_iter(steps) }] })
     }
 
     fn step(&self, step: &LineRole) -> Value {
-        let mut location = self.places.location(&step.line);
+        let mut location = self.location(&step.line);
         location["message"] = message(&format!("This line {}.", step.role));
         location
     }
 }
 
 fn message(text: &str) -> Value {
-    json!({ "text": literal(text) })
+    json!({ "text": escape_message(text) })
 }
 
-/// In a message, braces hold arguments and `[text](target)` is a link. Brackets and backslashes
-/// are left as they are where no reader could take them for more.
-fn literal(text: &str) -> String {
-    match ["](", r"\\", r"\[", r"\]"]
-        .iter()
-        .any(|it| text.contains(it))
-    {
-        true => escape_brackets(&escape_braces(text)),
+/// Escapes text for a message, in which braces hold arguments and `[text](target)` is a link.
+/// Brackets and backslashes are left as they are where no reader could misread them.
+fn escape_message(text: &str) -> String {
+    let ambiguous = ["](", r"\\", r"\[", r"\]"];
+    match ambiguous.iter().any(|sequence| text.contains(sequence)) {
+        true => escape_link_text(text),
         false => escape_braces(text),
     }
 }
@@ -260,20 +262,22 @@ fn escape_braces(text: &str) -> String {
     text.replace('{', "{{").replace('}', "}}")
 }
 
-fn escape_brackets(text: &str) -> String {
-    text.replace('\\', r"\\")
-        .replace('[', r"\[")
-        .replace(']', r"\]")
+fn escape_link_text(text: &str) -> String {
+    let text = escape_braces(text).replace('\\', r"\\");
+    text.replace('[', r"\[").replace(']', r"\]")
 }
 
 #[cfg(test)]
 mod tests {
-    use super::literal;
+    use super::escape_message;
 
     #[test]
     fn code_in_a_message_is_neither_argument_nor_link() {
-        assert_eq!(literal(r"a[i] == {0} || '\0'"), r"a[i] == {{0}} || '\0'");
-        assert_eq!(literal("table[i](1)"), r"table\[i\](1)");
-        assert_eq!(literal(r"c == '\\'"), r"c == '\\\\'");
+        assert_eq!(
+            escape_message(r"a[i] == {0} || '\0'"),
+            r"a[i] == {{0}} || '\0'"
+        );
+        assert_eq!(escape_message("table[i](1)"), r"table\[i\](1)");
+        assert_eq!(escape_message(r"c == '\\'"), r"c == '\\\\'");
     }
 }

@@ -1,37 +1,38 @@
-//! A condition, with a plot of its values in crashing and in passing runs.
+//! Renders a suspect line's condition, with a histogram of its values in crashing and passing runs.
 
 use maud::{Markup, html};
 
 use crate::methods::rank::evidence::{Condition, RunCounts};
 use crate::report::html::plot;
 
-/// Bars show shares, since passing runs often outnumber crashing ones a hundredfold.
+/// Renders the condition. Bars show shares and not counts, since passing runs often outnumber
+/// crashing ones a hundredfold.
 pub fn condition(condition: &Condition) -> Markup {
     let Condition {
         text,
         held,
-        total: of,
+        total,
         values,
     } = condition;
     let row = |label: &str, holds: bool, runs: RunCounts| {
         html! {
             tr.holds[holds] {
                 th scope="row" { (label) }
-                (side("bad", runs.crashing, of.crashing))
-                (side("known", runs.passing, of.passing))
+                (bar_cells("bad", runs.crashing, total.crashing))
+                (bar_cells("known", runs.passing, total.passing))
             }
         }
     };
-    let less = |all: RunCounts, some: &RunCounts| RunCounts {
+    let minus = |all: RunCounts, some: &RunCounts| RunCounts {
         crashing: all.crashing.saturating_sub(some.crashing),
         passing: all.passing.saturating_sub(some.passing),
     };
-    let rest = values.iter().map(|it| &it.runs).fold(*of, less);
+    let rest = values.iter().map(|bin| &bin.runs).fold(*total, minus);
     html! {
         h3 { code { (text) } }
         p.note {
-            "Holds in " (held.crashing) " of " (of.crashing) " crashing runs and in "
-            (held.passing) " of " (of.passing) " passing."
+            "Holds in " (held.crashing) " of " (total.crashing) " crashing runs and in "
+            (held.passing) " of " (total.passing) " passing."
         }
         table.values {
             thead { tr {
@@ -42,7 +43,7 @@ pub fn condition(condition: &Condition) -> Markup {
             tbody {
                 @if values.is_empty() {
                     (row("true", true, *held))
-                    (row("false", false, less(*of, held)))
+                    (row("false", false, minus(*total, held)))
                 } @else {
                     @for bin in values { (row(&bin.label, bin.holds, bin.runs)) }
                     @if rest != RunCounts::default() { (row("not reached", false, rest)) }
@@ -52,13 +53,13 @@ pub fn condition(condition: &Condition) -> Markup {
     }
 }
 
-fn side(tone: &str, runs: u32, of: u32) -> Markup {
+fn bar_cells(tone: &str, runs: u32, total: u32) -> Markup {
     // One run in thousands would otherwise draw nothing, and may be the one that matters.
     const THINNEST: f64 = 0.015;
     html! {
         td.number { @if runs > 0 { (runs) } @else { span.muted { "·" } } }
         td class=(tone) {
-            @if runs > 0 { (plot::bar((f64::from(runs) / f64::from(of.max(1))).max(THINNEST))) }
+            @if runs > 0 { (plot::bar((f64::from(runs) / f64::from(total.max(1))).max(THINNEST))) }
         }
     }
 }
@@ -87,7 +88,7 @@ mod tests {
         });
         let plot = plot.into_string();
         let widths = plot.split("width=\"").skip(1);
-        let widths: Vec<_> = widths.filter_map(|it| it.split('"').next()).collect();
+        let widths: Vec<_> = widths.filter_map(|rest| rest.split('"').next()).collect();
         assert_eq!(widths, ["59.9%", "100.0%", "1.5%", "40.0%"]);
         assert!(plot.contains("n &gt; 3") && plot.contains("not reached"));
     }

@@ -1,4 +1,4 @@
-//! The source files of one page, and the ways in which it names their lines.
+//! Holds the highlighted source files of one page, and renders references to their lines.
 
 use std::collections::BTreeMap;
 
@@ -8,13 +8,13 @@ use crate::program::SourceLine;
 use crate::report::html::code::HighlightedFile;
 use crate::report::sources::Sources;
 
-pub struct Files<'a> {
+pub struct PageSources<'a> {
     sources: &'a Sources,
     code: BTreeMap<&'a str, Option<HighlightedFile<'a>>>,
 }
 
-impl<'a> Files<'a> {
-    pub fn of(sources: &'a Sources, mentioned: &'a [SourceLine]) -> Self {
+impl<'a> PageSources<'a> {
+    pub fn new(sources: &'a Sources, mentioned: &'a [SourceLine]) -> Self {
         let mut code = BTreeMap::new();
         for SourceLine { file, .. } in mentioned {
             (code.entry(&**file))
@@ -39,9 +39,9 @@ impl<'a> Files<'a> {
         html! { (self.name(line)) " " span.muted { "in " (line.function) } }
     }
 
-    /// Empty if the file cannot be read.
+    /// Renders a line's text, or nothing if its file cannot be read.
     pub fn quote(&self, line: &SourceLine) -> Markup {
-        let quote = self.code(&line.file).and_then(|it| it.quote(line.line));
+        let quote = self.code(&line.file).and_then(|code| code.quote(line.line));
         quote.unwrap_or_default()
     }
 }

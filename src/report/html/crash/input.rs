@@ -1,4 +1,4 @@
-//! The smallest crashing input with the bytes that matter, beside one that passes.
+//! Renders the smallest crashing input with the bytes that matter, beside the nearest passing one.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -9,19 +9,17 @@ use crate::methods::rank::evidence::InputEvidence;
 use crate::report::count;
 use crate::report::html::data_link;
 
-const BYTES_A_ROW: usize = 16;
-const MOST_ROWS: usize = 48;
-const LONGEST_TEXT: usize = 4 << 10;
-const LONGEST_DOWNLOAD: usize = 64 << 10;
+const BYTES_PER_ROW: usize = 16;
+const MAX_ROWS: usize = 48;
+const MAX_TEXT_BYTES: usize = 4 << 10;
+const MAX_DOWNLOAD_BYTES: usize = 64 << 10;
 
 pub fn inputs(evidence: &InputEvidence) -> Markup {
     let (crashing, matter) = (&evidence.smallest_crashing, &evidence.bytes_that_matter);
     let passing = evidence.passing().zip(evidence.nearest_passing.as_ref());
     // Both are shown alike, so that the eye can compare them.
     let as_text = is_text(crashing)
-        && passing
-            .as_ref()
-            .is_none_or(|(it, _)| it.len() <= LONGEST_TEXT);
+        && (passing.as_ref()).is_none_or(|(input, _)| input.len() <= MAX_TEXT_BYTES);
     let mattering = count(matter.iter().map(Range::len).sum::<usize>(), "byte");
     html! {
         div.card.columns {
@@ -41,7 +39,7 @@ pub fn inputs(evidence: &InputEvidence) -> Markup {
                     (bytes(input, std::slice::from_ref(&changed), as_text))
                     p.note {
                         "At offset " (start) " it "
-                        @match [edit.replace.len(), edit.with.len()].map(|it| it as u64) {
+                        @match [edit.replace.len(), edit.with.len()] {
                             [removed, 0] => { "lacks " (count(removed, "byte")) }
                             [0, added] => { "adds " (count(added, "byte")) }
                             [removed, added] if removed == added => { "differs in " (count(added, "byte")) }
@@ -60,8 +58,8 @@ fn heading(title: &str, file_name: &str, input: &[u8]) -> Markup {
         h3 {
             (title) " "
             small.muted {
-                (count(input.len() as u64, "byte"))
-                @if input.len() <= LONGEST_DOWNLOAD {
+                (count(input.len() , "byte"))
+                @if input.len() <= MAX_DOWNLOAD_BYTES {
                     " · " a download=(file_name) href=(data_link("application/octet-stream", input)) { "save" }
                 }
             }
@@ -73,17 +71,17 @@ fn is_plain(byte: u8) -> bool {
     matches!(byte, b' '..=b'~' | b'\n' | b'\t')
 }
 
-/// A fuzzer leaves a few stray bytes in what is otherwise a script.
+/// Returns whether to show the input as text. A fuzzer leaves a few stray bytes even in a script.
 fn is_text(input: &[u8]) -> bool {
-    let stray = input.iter().filter(|&&it| !is_plain(it)).count();
-    input.len() <= LONGEST_TEXT && stray * 8 <= input.len()
+    let stray = input.iter().filter(|&&byte| !is_plain(byte)).count();
+    input.len() <= MAX_TEXT_BYTES && stray * 8 <= input.len()
 }
 
-/// `marked` is ascending.
+/// Renders the input as text or as a hex dump, and highlights the ascending ranges `marked`.
 fn bytes(input: &[u8], marked: &[Range<usize>], as_text: bool) -> Markup {
     let is_marked = |at: usize| {
-        let range = marked.get(marked.partition_point(|it| it.end <= at));
-        range.is_some_and(|it| it.contains(&at))
+        let range = marked.get(marked.partition_point(|range| range.end <= at));
+        range.is_some_and(|range| range.contains(&at))
     };
     let runs = |span: Range<usize>, show: &dyn Fn(u8) -> Markup| {
         let offsets = Vec::from_iter(span);
@@ -105,12 +103,12 @@ fn bytes(input: &[u8], marked: &[Range<usize>], as_text: bool) -> Markup {
     let digits = |byte: u8| html! { i { (format!("{byte:02x}")) } };
     let letter =
         |byte: u8| html! { (if matches!(byte, b' '..=b'~') { char::from(byte) } else { '·' }) };
-    let all = input.len().div_ceil(BYTES_A_ROW);
+    let all = input.len().div_ceil(BYTES_PER_ROW);
     let rows = rows_to_show(all, marked);
     html! {
         pre.dump {
             @for (index, &row) in rows.iter().enumerate() {
-                @let span = row * BYTES_A_ROW..input.len().min((row + 1) * BYTES_A_ROW);
+                @let span = row * BYTES_PER_ROW..input.len().min((row + 1) * BYTES_PER_ROW);
                 @if row != index.checked_sub(1).map_or(0, |before| rows[before] + 1) { "⋮\n" }
                 span.muted { (format!("{:05x} ", span.start)) }
                 span.digits { (runs(span.clone(), &digits)) } " " (runs(span, &letter)) "\n"
@@ -120,16 +118,17 @@ fn bytes(input: &[u8], marked: &[Range<usize>], as_text: bool) -> Markup {
     }
 }
 
-/// Of a long input, the first row and those around marks, as far as there is room.
+/// Chooses the rows of a hex dump: all, or for a long input the first and those around marks.
 fn rows_to_show(all: usize, marked: &[Range<usize>]) -> Vec<usize> {
-    if all <= MOST_ROWS {
+    if all <= MAX_ROWS {
         return (0..all).collect();
     }
-    let around = |it: &Range<usize>| {
-        (it.start / BYTES_A_ROW).saturating_sub(1)..all.min(it.end.div_ceil(BYTES_A_ROW) + 1)
+    let around = |range: &Range<usize>| {
+        (range.start / BYTES_PER_ROW).saturating_sub(1)
+            ..all.min(range.end.div_ceil(BYTES_PER_ROW) + 1)
     };
     let rows: BTreeSet<_> = marked.iter().flat_map(around).chain([0]).collect();
-    rows.into_iter().take(MOST_ROWS).collect()
+    rows.into_iter().take(MAX_ROWS).collect()
 }
 
 #[cfg(test)]

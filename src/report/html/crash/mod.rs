@@ -1,4 +1,4 @@
-//! The pages that explain crashes.
+//! Renders the HTML page of `explain`. The page of `triage` is built from the same parts.
 
 mod condition;
 mod files;
@@ -12,8 +12,8 @@ use super::{Page, Section, counted, tiles};
 use crate::report::count;
 use crate::report::sources::Sources;
 use crate::session::{Crash, Explanation};
-use files::Files;
-use parts::Parts;
+use files::PageSources;
+use parts::ExplanationParts;
 pub use triage::triage;
 
 const STYLE: &str = include_str!("crash.css");
@@ -22,13 +22,13 @@ const UNFOLDED: usize = 3;
 /// How far down the ranking the source is shaded and the table goes.
 const LINES_SHADED: usize = 100;
 
-/// With the first `top` ranked lines in full.
+/// Renders the page, with the first `top` ranked lines in full.
 pub fn explanation(explanation: &Explanation, top: usize) -> String {
     let shaded = LINES_SHADED.max(top);
     let mentioned = parts::mentioned(explanation, top, shaded);
     let sources = Sources::read(&mentioned);
-    let files = Files::of(&sources, &mentioned);
-    let parts = Parts::new(explanation, &files, shaded);
+    let files = PageSources::new(&sources, &mentioned);
+    let parts = ExplanationParts::new(explanation, &files, shaded);
     let crash = &explanation.crash;
 
     let mut sections = vec![
@@ -36,7 +36,7 @@ pub fn explanation(explanation: &Explanation, top: usize) -> String {
         Section::new("Crash", "The crash", parts.crash()),
     ];
     let input = explanation.evidence.input.as_ref();
-    sections.extend(input.map(|it| Section::new("Input", "The input", input::inputs(it))));
+    sections.extend(input.map(|found| Section::new("Input", "The input", input::inputs(found))));
     if !explanation.locations.is_empty() {
         let heading = "Source, shaded by suspicion";
         sections.push(Section::new("Source", heading, parts.source()));
@@ -68,10 +68,11 @@ fn title(crash: &Crash) -> String {
     }
 }
 
+/// Renders the sentence that says which methods made the ranking.
 fn methods(explanation: &Explanation) -> Markup {
     let methods = &explanation.methods;
     html! {
-        (methods.extraction) " ranked " (count(explanation.locations.len() as u64, "line"))
+        (methods.extraction) " ranked " (count(explanation.locations.len() , "line"))
         @if let (Some(method), Some(seed)) = (&methods.augmentation, methods.rng_seed) {
             ", from inputs that " (method) " made with " code { "--rng-seed " (seed) }
         }
@@ -84,8 +85,8 @@ fn figures(explanation: &Explanation) -> Markup {
     let mut figures =
         Vec::from_iter((stats.executions > 0).then(|| counted(stats.executions, "run")));
     figures.extend([
-        counted(stats.crashing as u64, "crashing input"),
-        counted(stats.passing as u64, "passing input"),
+        counted(stats.crashing, "crashing input"),
+        counted(stats.passing, "passing input"),
         ("seconds".to_owned(), format!("{:.1}", stats.seconds)),
     ]);
     figures.extend(explanation.truth.map(|metrics| {

@@ -1,48 +1,50 @@
-//! The parts in which a page tells one explanation.
+//! Renders the sections of one explanation: its causes, the crash, the source and the ranking.
 
 use std::collections::BTreeMap;
 
 use maud::{Markup, html};
 
 use super::condition::condition;
-use super::files::Files;
+use super::files::PageSources;
 use crate::methods::rank::evidence::LineRole;
 use crate::program::SourceLine;
-use crate::report::count;
 use crate::report::html::code::LineMark;
 use crate::report::html::plot;
 use crate::report::html::{prose, reasons};
+use crate::report::{count, top_ranked};
 use crate::session::{Explanation, Location};
 
-/// The lines shown on either side of a cause or the crash, and of any other ranked line.
+/// The number of lines shown on either side of a cause or the crash, and of any other ranked line.
 const AROUND_CAUSE: u32 = 5;
 const AROUND_RANKED: u32 = 2;
 const FRAMES_SHOWN: usize = 24;
 const FILES_UNFOLDED: usize = 2;
 
-pub struct Parts<'a> {
+pub struct ExplanationParts<'a> {
     explanation: &'a Explanation,
-    files: &'a Files<'a>,
+    files: &'a PageSources<'a>,
     place: Option<SourceLine>,
+    /// The ranked lines that are shaded in the source.
     shaded: &'a [Location],
     /// The rank and heat of each of `shaded`, by file and line.
     heat: BTreeMap<(&'a str, u32), (usize, f64)>,
 }
 
-/// The lines whose files a page needs.
+/// Returns the lines whose files a page needs.
 pub fn mentioned(explanation: &Explanation, top: usize, shaded: usize) -> Vec<SourceLine> {
-    let ranked = explanation.locations.iter().map(|it| &it.suspect);
-    let told = ranked.clone().take(top);
-    let roles = (told.flat_map(|it| &it.chain)).chain(&explanation.evidence.landmarks);
-    let lines = (ranked.take(shaded).map(|it| &it.line))
-        .chain(roles.map(|it| &it.line))
+    let ranked = explanation.locations.iter().map(|ranked| &ranked.suspect);
+    let detailed = ranked.clone().take(top);
+    let roles =
+        (detailed.flat_map(|suspect| &suspect.chain)).chain(&explanation.evidence.landmarks);
+    let lines = (ranked.take(shaded).map(|suspect| &suspect.line))
+        .chain(roles.map(|step| &step.line))
         .chain(explanation.crash.users_frames().take(FRAMES_SHOWN));
     lines.cloned().chain(explanation.crash.place()).collect()
 }
 
-impl<'a> Parts<'a> {
-    pub fn new(explanation: &'a Explanation, files: &'a Files<'a>, shaded: usize) -> Self {
-        let shaded = &explanation.locations[..shaded.min(explanation.locations.len())];
+impl<'a> ExplanationParts<'a> {
+    pub fn new(explanation: &'a Explanation, files: &'a PageSources<'a>, shaded: usize) -> Self {
+        let shaded = top_ranked(explanation, shaded);
         let mut heat = BTreeMap::new();
         // Scores have no common scale, so the shade follows the rank. Lines that tie share it.
         for tied in shaded.chunk_by(|a, b| a.suspect.score == b.suspect.score) {
@@ -62,7 +64,7 @@ impl<'a> Parts<'a> {
 
     pub fn causes(&self, top: usize, unfolded: usize) -> Markup {
         html! {
-            @for it in self.shaded.iter().take(top) { (self.cause(it, it.rank <= unfolded)) }
+            @for cause in self.shaded.iter().take(top) { (self.cause(cause, cause.rank <= unfolded)) }
             @if self.shaded.is_empty() { p.note { "No line was ranked." } }
         }
     }
@@ -70,10 +72,7 @@ impl<'a> Parts<'a> {
     fn cause(&self, location: &Location, is_unfolded: bool) -> Markup {
         let Location { rank, suspect } = location;
         let line = &suspect.line;
-        let is_known = self
-            .explanation
-            .truth
-            .is_some_and(|it| it.loc_uniq == Some(*rank));
+        let is_known = (self.explanation.truth).is_some_and(|truth| truth.loc_uniq == Some(*rank));
         let has_chain = suspect.chain.len() > 1;
         html! {
             details.card.cause open[is_unfolded] {
@@ -96,7 +95,7 @@ impl<'a> Parts<'a> {
                     }
                     @if suspect.condition.is_some() || has_chain {
                         div {
-                            @if let Some(it) = &suspect.condition { (condition(it)) }
+                            @if let Some(test) = &suspect.condition { (condition(test)) }
                             @if has_chain {
                                 h3 { "From here to the fault" }
                                 (self.steps(&suspect.chain))
@@ -124,19 +123,19 @@ impl<'a> Parts<'a> {
                 div {
                     h3 { "Call stack" }
                     ol.stack start="0" {
-                        @for it in stack.iter().take(FRAMES_SHOWN) { li { (self.files.name_in_function(it)) } }
+                        @for frame in stack.iter().take(FRAMES_SHOWN) { li { (self.files.name_in_function(frame)) } }
                     }
-                    @if hidden > 0 { p.note { "And " (count(hidden as u64, "more caller")) "." } }
+                    @if hidden > 0 { p.note { "And " (count(hidden, "more caller")) "." } }
                     @if stack.is_empty() { p.note { "No frame has debug information." } }
                 }
             }
         }
     }
 
-    /// A listing for each file, the file of the likeliest line first.
+    /// Renders a listing for each file, the file of the likeliest line first.
     pub fn source(&self) -> Markup {
         let mut files: Vec<(&str, Vec<u32>)> = Vec::new();
-        for SourceLine { file, line, .. } in self.shaded.iter().map(|it| &it.suspect.line) {
+        for SourceLine { file, line, .. } in self.shaded.iter().map(|ranked| &ranked.suspect.line) {
             match files.iter_mut().find(|(known, _)| *known == &**file) {
                 Some((_, lines)) => lines.push(*line),
                 None => files.push((file, vec![*line])),
@@ -149,7 +148,7 @@ impl<'a> Parts<'a> {
                     summary {
                         code.place { (self.files.path(file)) } " "
                         span.muted {
-                            (count(lines.len() as u64, "line")) ", from rank "
+                            (count(lines.len(), "line")) ", from rank "
                             (self.heat[&(*file, lines[0])].0)
                         }
                     }
@@ -161,16 +160,13 @@ impl<'a> Parts<'a> {
 
     pub fn ranking(&self) -> Markup {
         let all = self.explanation.locations.len();
-        let highest = self
-            .shaded
-            .iter()
-            .map(|it| it.suspect.score)
-            .fold(f64::MIN_POSITIVE, f64::max);
+        let scores = self.shaded.iter().map(|ranked| ranked.suspect.score);
+        let highest = scores.fold(f64::MIN_POSITIVE, f64::max);
         html! {
             details {
                 summary {
                     @if all > self.shaded.len() { "The first " (self.shaded.len()) " of " }
-                    (count(all as u64, "ranked line"))
+                    (count(all, "ranked line"))
                 }
                 div.scroll { table.sortable.ranking {
                     thead { tr {
@@ -212,18 +208,18 @@ impl<'a> Parts<'a> {
             let ranked = self.heat.get(&(file, number));
             let is_crash = self.is_crash(file, number);
             (ranked.is_some() || is_crash).then(|| LineMark {
-                heat: ranked.map_or(0.0, |it| it.1),
+                heat: ranked.map_or(0.0, |&(_, heat)| heat),
                 class: (focus == Some(number)).then_some("focus"),
-                label: ranked.map_or(String::new(), |it| format!("#{}", it.0)),
+                label: ranked.map_or(String::new(), |(rank, _)| format!("#{rank}")),
                 remarks: html! { @if is_crash { span.badge.bad { "crash" } } },
             })
         };
         let code = self.files.code(file);
-        let listing = code.and_then(|it| it.listing(lines.iter().copied(), context, mark));
+        let listing = code.and_then(|code| code.listing(lines.iter().copied(), context, mark));
         listing.unwrap_or_else(|| html! { p.note { "Cannot read these lines of " (file) "." } })
     }
 
     fn is_crash(&self, file: &str, line: u32) -> bool {
-        (self.place.as_ref()).is_some_and(|it| (&*it.file, it.line) == (file, line))
+        (self.place.as_ref()).is_some_and(|place| (&*place.file, place.line) == (file, line))
     }
 }

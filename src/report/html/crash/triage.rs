@@ -1,39 +1,37 @@
-//! The page of a triage: a table of its groups, and then each of them.
+//! Renders the HTML page of `triage`: a table of its groups, and then each of them.
 
 use maud::{Markup, PreEscaped, html};
 
-use super::files::Files;
-use super::parts::{self, Parts};
+use super::files::PageSources;
+use super::parts::{self, ExplanationParts};
 use super::{LINES_SHADED, STYLE, input, methods, title};
-use crate::program::SourceLine;
-use crate::report::count;
 use crate::report::html::{Page, Section, counted, prose, tiles, warning};
 use crate::report::sources::Sources;
 use crate::report::triage::{GroupReport, TriageReport};
-use crate::session::Crash;
+use crate::report::{caller, count};
 
-/// A fuzzer can leave a hundred thousand.
+/// The limit on a list of paths, since a fuzzer can leave a hundred thousand.
 const PATHS_SHOWN: usize = 200;
 
-/// With the first `top` ranked lines of each group.
+/// Renders the page, with the first `top` ranked lines of each group.
 pub fn triage(triage: &TriageReport, top: usize) -> String {
     let shaded = LINES_SHADED.max(top);
     let mut mentioned = Vec::new();
     for group in &triage.groups {
-        let crashes = group.sites.iter().map(|it| &it.crash).chain([&group.crash]);
-        mentioned.extend(crashes.flat_map(|it| it.place().into_iter().chain(caller(it))));
+        let crashes = group.sites.iter().map(|site| &site.crash);
+        for crash in crashes.chain([&group.crash]) {
+            mentioned.extend(crash.place().into_iter().chain(caller(crash).cloned()));
+        }
         let explanation = group.explanation.iter();
-        mentioned.extend(explanation.flat_map(|it| parts::mentioned(it, top, top)));
+        mentioned.extend(explanation.flat_map(|found| parts::mentioned(found, top, top)));
     }
     let sources = Sources::read(&mentioned);
-    let files = Files::of(&sources, &mentioned);
+    let files = PageSources::new(&sources, &mentioned);
 
     let mut sections = Vec::new();
     if !triage.groups.is_empty() {
-        sections.push(Section::unlinked(
-            "Groups",
-            overview(&triage.groups, &files),
-        ));
+        let table = overview(&triage.groups, &files);
+        sections.push(Section::unlinked("Groups", table));
     }
     for (group, number) in triage.groups.iter().zip(1..) {
         let heading = format!("Group {number}: {}", title(&group.crash));
@@ -42,13 +40,13 @@ pub fn triage(triage: &TriageReport, top: usize) -> String {
             (members(group, &files))
             @if let Some(why) = &group.unexplained { (warning(&format!("not explained: {why}"))) }
             @if let Some(explanation) = &group.explanation {
-                @let parts = Parts::new(explanation, &files, shaded);
-                @for it in &explanation.warnings { (warning(it)) }
+                @let parts = ExplanationParts::new(explanation, &files, shaded);
+                @for text in &explanation.warnings { (warning(text)) }
                 (parts.causes(top, 1))
                 details {
                     summary { "The crash" @if explanation.evidence.input.is_some() { " and the input" } }
                     (parts.crash())
-                    @if let Some(it) = &explanation.evidence.input { (input::inputs(it)) }
+                    @if let Some(evidence) = &explanation.evidence.input { (input::inputs(evidence)) }
                     p.note { (methods(explanation)) }
                 }
             }
@@ -58,14 +56,11 @@ pub fn triage(triage: &TriageReport, top: usize) -> String {
     sections.extend(others(triage));
     let stats = &triage.stats;
     let page = Page {
-        title: format!("Triage of {}", count(stats.inputs as u64, "input")),
+        title: format!("Triage of {}", count(stats.inputs, "input")),
         lead: tiles(&[
-            counted(triage.groups.len() as u64, "group"),
-            ("crashing".to_owned(), stats.crashing.to_string()),
-            (
-                "not crashing".to_owned(),
-                triage.not_crashing.len().to_string(),
-            ),
+            counted(triage.groups.len(), "group"),
+            ("crashing".into(), stats.crashing.to_string()),
+            ("not crashing".into(), triage.not_crashing.len().to_string()),
             ("seconds".to_owned(), format!("{:.1}", stats.seconds)),
         ]),
         warnings: triage.warnings.clone(),
@@ -75,13 +70,7 @@ pub fn triage(triage: &TriageReport, top: usize) -> String {
     page.render()
 }
 
-fn caller(crash: &Crash) -> Option<SourceLine> {
-    let place = crash.place()?;
-    let mut frames = crash.users_frames().skip_while(|it| **it != place);
-    frames.nth(1).cloned()
-}
-
-fn overview(groups: &[GroupReport], files: &Files<'_>) -> Markup {
+fn overview(groups: &[GroupReport], files: &PageSources<'_>) -> Markup {
     html! {
         div.scroll { table.sortable.groups {
             thead { tr {
@@ -95,11 +84,11 @@ fn overview(groups: &[GroupReport], files: &Files<'_>) -> Markup {
                 td {
                     @if let Some(place) = group.crash.place() { (files.name_in_function(&place)) }
                     @if group.sites.len() > 1 {
-                        " " span.badge { (count(group.sites.len() as u64 - 1, "more way")) }
+                        " " span.badge { (count(group.sites.len() - 1, "more way")) }
                     }
                 }
                 td {
-                    @if let Some(first) = group.explanation.as_ref().and_then(|it| it.locations.first()) {
+                    @if let Some(first) = group.explanation.as_ref().and_then(|found| found.locations.first()) {
                         (files.name_in_function(&first.suspect.line))
                     }
                 }
@@ -108,13 +97,13 @@ fn overview(groups: &[GroupReport], files: &Files<'_>) -> Markup {
     }
 }
 
-fn members(group: &GroupReport, files: &Files<'_>) -> Markup {
+fn members(group: &GroupReport, files: &PageSources<'_>) -> Markup {
     html! {
         div.card {
             ul.sites { @for site in &group.sites { li {
-                span.badge { (count(site.inputs.len() as u64, "input")) } " " (site.crash.kind)
+                span.badge { (count(site.inputs.len(), "input")) } " " (site.crash.kind)
                 @if let Some(place) = site.crash.place() { " at " (files.name_in_function(&place)) }
-                @if let Some(caller) = caller(&site.crash) { ", from " (files.name_in_function(&caller)) }
+                @if let Some(caller) = caller(&site.crash) { ", from " (files.name_in_function(caller)) }
             } } }
             @for why in &group.merged_because { p.note { "Merged because " (prose(why)) "." } }
             @if let Some(why) = &group.apart_because {

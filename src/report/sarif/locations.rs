@@ -1,11 +1,13 @@
-//! Source lines as SARIF locations, and what lets a code host know one again after an edit.
+//! Turns source lines into SARIF locations, and into the fingerprints by which a code host
+//! recognises a result after an edit.
 
 use std::path::{Component, Path, PathBuf};
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 
+use super::SarifWriter;
+use crate::base::digest::sha256;
 use crate::program::SourceLine;
 use crate::report::sources::Sources;
 use crate::session::Crash;
@@ -18,28 +20,25 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'_')
     .remove(b'~');
 
-pub struct Places {
-    /// Hosts match paths from the top of the repository, wherever in it we were run.
-    root: PathBuf,
-    sources: Sources,
-}
-
-impl Places {
+impl SarifWriter {
     pub fn new<'a>(mentioned: impl IntoIterator<Item = &'a SourceLine>) -> Self {
-        let here = std::env::current_dir().unwrap_or_else(|_| "/".into());
-        let repository = here.ancestors().find(|it| it.join(".git").exists());
+        let current_dir = std::env::current_dir().unwrap_or_else(|_| "/".into());
+        let repository = current_dir
+            .ancestors()
+            .find(|dir| dir.join(".git").exists());
         Self {
-            root: repository.unwrap_or(&here).to_owned(),
+            root: repository.unwrap_or(&current_dir).to_owned(),
             sources: Sources::read(mentioned),
         }
     }
 
+    /// Returns the log's `originalUriBaseIds`, which say what relative paths start from.
     pub fn bases(&self) -> Value {
         let root = format!("file://{}/", encode(&self.root).trim_end_matches('/'));
         json!({ BASE: { "uri": root } })
     }
 
-    /// The repository as a whole, since GitHub shows no result without a location.
+    /// Returns the repository as a whole, since GitHub shows no result without a location.
     pub fn nowhere() -> Value {
         json!({ "physicalLocation": { "artifactLocation": { "uri": "./", "uriBaseId": BASE } } })
     }
@@ -48,41 +47,46 @@ impl Places {
         let mut location =
             json!({ "physicalLocation": { "artifactLocation": self.artifact(&line.file) } });
         // GitHub requires a region, even for code that the compiler has given no line.
-        location["physicalLocation"]["region"] = region(line.line.max(1), self.sources.text(line));
+        location["physicalLocation"]["region"] =
+            region(line.line.max(1), self.sources.line_text(line));
         if !line.function.is_empty() {
             location["logicalLocations"] = json!([{ "name": line.function, "kind": "function" }]);
         }
         location
     }
 
-    /// GitHub follows no links, so a file in the repository goes by its real path.
+    /// Returns a file's URI. GitHub follows no links, so one in the repository gets its real path.
     fn artifact(&self, file: &str) -> Value {
         let path = self.root.join(file);
         let paths = [path.canonicalize().unwrap_or_default(), without_dots(&path)];
-        match paths.iter().find_map(|it| it.strip_prefix(&self.root).ok()) {
+        match paths
+            .iter()
+            .find_map(|path| path.strip_prefix(&self.root).ok())
+        {
             Some(inside) => json!({ "uri": encode(inside), "uriBaseId": BASE }),
             None => json!({ "uri": format!("file://{}", encode(&paths[1])) }),
         }
     }
 
-    /// They have no line number in them, so that they outlive an edit elsewhere.
+    /// Returns hashes that have no line number in them, and so survive an edit elsewhere.
     pub fn fingerprints(&self, crash: &Crash, line: &SourceLine) -> Value {
-        let text = self.sources.text(line).map(str::trim);
+        let text = self.sources.line_text(line).map(str::trim);
         let parts = json!([
             crash.kind,
             crash.function,
             self.artifact(&line.file)["uri"],
             line.function,
-            text.map_or(json!(line.line), |it| json!(it)),
+            text.map_or(json!(line.line), |text| json!(text)),
         ]);
-        let cause = hex::encode(&Sha256::digest(parts.to_string())[..16]);
+        let cause = sha256(parts.to_string().as_bytes())[..32].to_owned();
         let source = self.sources.file_text(&line.file);
         let hash = source.and_then(|source| line_hash(source, line.line));
         json!({ "cause/v1": cause, "primaryLocationLineHash": hash.as_ref().unwrap_or(&cause) })
     }
 }
 
-/// The line's text without its indentation, in UTF-16 code units, or else all of the line.
+/// Returns the columns of the line's text without its indentation, in UTF-16 code units. Without
+/// the text, the region is the whole line.
 fn region(line: u32, text: Option<&str>) -> Value {
     let mut region = json!({ "startLine": line, "endLine": line });
     if let Some(text) = text.map(str::trim_end) {
@@ -93,36 +97,29 @@ fn region(line: u32, text: Option<&str>) -> Value {
     region
 }
 
-/// The only fingerprint that GitHub reads, as its upload action defines it: a polynomial of the
-/// next 100 code units that are no space or tab, and how many lines up to this one have the same.
+/// Computes the only fingerprint that GitHub reads, as its upload action does: a polynomial of the
+/// next 100 code units other than spaces and tabs, and how many lines so far have the same.
 fn line_hash(source: &str, line: u32) -> Option<String> {
     const WINDOW: usize = 100;
     let source = source.replace([' ', '\t'], "");
     let units: Vec<u16> = source.encode_utf16().chain([u16::MAX]).collect();
     let starts = (0..units.len()).filter(|&at| at == 0 || units[at - 1] == u16::from(b'\n'));
     let hash = |start: usize| {
-        let window = units[start..]
-            .iter()
-            .copied()
-            .chain(std::iter::repeat(0))
-            .take(WINDOW);
-        window.fold(0_u64, |sum, unit| {
-            sum.wrapping_mul(37).wrapping_add(unit.into())
-        })
+        let padded = units[start..].iter().copied().chain(std::iter::repeat(0));
+        let add = |sum: u64, unit: u16| sum.wrapping_mul(37).wrapping_add(unit.into());
+        padded.take(WINDOW).fold(0, add)
     };
     let hashes: Vec<u64> = starts.take(line as usize).map(hash).collect();
     let own = hashes.get(line.checked_sub(1)? as usize)?;
-    Some(format!(
-        "{own:x}:{}",
-        hashes.iter().filter(|it| *it == own).count()
-    ))
+    let occurrences = hashes.iter().filter(|hash| *hash == own).count();
+    Some(format!("{own:x}:{occurrences}"))
 }
 
 fn encode(path: &Path) -> String {
     utf8_percent_encode(&path.to_string_lossy(), ESCAPED).to_string()
 }
 
-/// A build in a folder of its own records paths such as `build/../src/a.c`.
+/// Resolves `..` in a path such as `build/../src/a.c`, which an out-of-tree build records.
 fn without_dots(path: &Path) -> PathBuf {
     let mut plain = PathBuf::new();
     for part in path.components() {
@@ -138,8 +135,8 @@ fn without_dots(path: &Path) -> PathBuf {
 mod tests {
     use super::*;
 
-    fn places(root: &Path) -> Places {
-        Places {
+    fn writer(root: &Path) -> SarifWriter {
+        SarifWriter {
             root: root.to_owned(),
             sources: Sources::read([]),
         }
@@ -147,14 +144,12 @@ mod tests {
 
     #[test]
     fn paths_become_uris_from_the_root_where_they_can() {
-        let places = places("/no/repo".as_ref());
+        let writer = writer("/no/repo".as_ref());
         let inside = json!({ "uri": "src/a%20b%23%3A%C3%A9.c", "uriBaseId": BASE });
-        assert_eq!(places.artifact("/no/repo/build/../src/./a b#:é.c"), inside);
-        assert_eq!(places.artifact("./src/a b#:é.c"), inside);
-        assert_eq!(
-            places.artifact("/no/repo2/a.c"),
-            json!({ "uri": "file:///no/repo2/a.c" })
-        );
+        assert_eq!(writer.artifact("/no/repo/build/../src/./a b#:é.c"), inside);
+        assert_eq!(writer.artifact("./src/a b#:é.c"), inside);
+        let outside = json!({ "uri": "file:///no/repo2/a.c" });
+        assert_eq!(writer.artifact("/no/repo2/a.c"), outside);
     }
 
     #[test]
@@ -163,7 +158,7 @@ mod tests {
         let root = folder.path().canonicalize().unwrap();
         std::fs::write(root.join("real.c"), "").unwrap();
         std::os::unix::fs::symlink("real.c", root.join("link.c")).unwrap();
-        assert_eq!(places(&root).artifact("link.c")["uri"], "real.c");
+        assert_eq!(writer(&root).artifact("link.c")["uri"], "real.c");
     }
 
     #[test]

@@ -1,0 +1,50 @@
+//! Formats the lines and lists that the text reports of `explain`, `triage` and `check-fix` share.
+
+use super::sources::Sources;
+use super::{caller, printable};
+use crate::session::{Crash, Location};
+
+/// Joins the lines of a report, leaving nothing in them that a terminal would obey.
+pub fn join(lines: &[String]) -> String {
+    lines.iter().map(|line| printable(line) + "\n").collect()
+}
+
+/// Returns a paragraph with a title, a count and the first few `items`, or nothing without items.
+pub fn list(title: &str, items: &[String], shown: usize) -> Vec<String> {
+    if items.is_empty() {
+        return Vec::new();
+    }
+    let heading = vec![String::new(), format!("{title} ({}):", items.len())];
+    [heading, first_few(items, shown)].concat()
+}
+
+/// Indents the first `shown` items, and counts the rest unless that is just one.
+pub fn first_few(items: &[String], shown: usize) -> Vec<String> {
+    let indented = items.iter().map(|item| format!("  {item}"));
+    if items.len() <= shown + 1 {
+        return indented.collect();
+    }
+    let rest = items.len() - shown;
+    let rest = format!("  and {rest} more, which --format json lists");
+    indented.take(shown).chain([rest]).collect()
+}
+
+/// Describes a crash by its kind, place and caller.
+pub fn headline(crash: &Crash, sources: &Sources) -> String {
+    let Some(place) = crash.place() else {
+        return format!("{} at an unknown place", crash.kind);
+    };
+    let caller = caller(crash).map(|caller| format!(", from {}", sources.describe(caller)));
+    let (place, caller) = (sources.describe(&place), caller.unwrap_or_default());
+    format!("{} at {place}{caller}", crash.kind)
+}
+
+pub fn ranked_line(Location { rank, suspect }: &Location, sources: &Sources) -> String {
+    let line = sources.describe(&suspect.line);
+    format!("{rank:>2}. {line}  (score {:.2})", suspect.score)
+}
+
+/// Says where the report's short paths start, unless that is the current folder.
+pub fn root_note(sources: &Sources) -> Option<String> {
+    (sources.root()).map(|root| format!("Source paths start from {}", root.display()))
+}
