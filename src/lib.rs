@@ -51,6 +51,8 @@ mod base;
 
 mod program;
 
+mod failure;
+
 mod engine;
 
 mod trace;

@@ -106,7 +106,7 @@ impl fmt::Debug for Explanation {
 impl Crash {
     pub(super) fn of(crash: &session::Crash) -> Self {
         Self {
-            kind: crash.kind.clone(),
+            kind: crash.kind.to_string(),
             line: crash.place().map(Line),
             stack: crash.stack.iter().cloned().map(Line).collect(),
         }

@@ -18,7 +18,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use iced_x86::{Mnemonic, Register};
 
-use crate::engine::exec::Crash;
+use crate::failure::{Crash, FailureKind, is_null};
 use crate::program::{Program, SourceLine};
 use crate::trace::dependences::{Dependences, Link, Node};
 pub use clue::Clue;
@@ -26,18 +26,6 @@ use clue::{Site, Use, whole_function};
 use decision::{Act, Decision};
 use responsible::{MOST_HELPERS, Target};
 use trail::{Trail, callers, is_load, is_users};
-
-/// A fault below this address is a null pointer plus a member's offset.
-const NULL_PAGES: u64 = 1 << 16;
-/// Parts of the names of bad accesses. An overflow of arithmetic is none.
-const MISUSES: [&str; 6] = [
-    "buffer",
-    "container-overflow",
-    "object-overflow",
-    "use-after",
-    "free",
-    "param",
-];
 
 /// What is known of the origin of one crash.
 #[derive(Default)]
@@ -74,16 +62,16 @@ impl Evidence {
         let is_same = |&node: &Node| run.address(node) == run.address(run.fault);
         let executed = run.operands(run.fault).map(|it| it.0).find(is_same);
         let is_call = run.library_callee(run.fault).is_some();
-        let kind = &*run.crash.kind;
-        let start = executed.filter(|_| is_call || kind == "FPE");
+        let kind = &run.crash.kind;
+        let start = executed.filter(|_| is_call || *kind == FailureKind::FPE);
         let inquiry = Inquiry {
             run,
             start: start.unwrap_or(run.fault),
         };
-        let mut evidence = match kind {
+        let mut evidence = match *kind {
             _ if run.crash.place.is_none() || inquiry.follows_smash() => inquiry.wild_jump(),
-            "FPE" => inquiry.division(),
-            _ if inquiry.is_access() => inquiry.access(),
+            FailureKind::FPE => inquiry.division(),
+            _ if kind.is_memory_access() => inquiry.access(),
             _ => inquiry.refusal(),
         };
         evidence.clues.retain(Clue::has_place);
@@ -132,22 +120,16 @@ struct Inquiry<'a> {
 }
 
 impl<'a> Inquiry<'a> {
-    fn is_access(&self) -> bool {
-        let kind = &*self.run.crash.kind;
-        ["SEGV", "BUS", "unknown-crash"].contains(&kind)
-            || MISUSES.iter().any(|it| kind.contains(it))
-    }
-
     fn access(&self) -> Evidence {
-        let (run, kind) = (self.run, &*self.run.crash.kind);
+        let (run, kind) = (self.run, &self.run.crash.kind);
         let trail = Trail::of(run, self.start, self.arguments());
-        if kind == "SEGV"
-            && run.fault_address < NULL_PAGES
+        if *kind == FailureKind::SEGV
+            && is_null(run.fault_address)
             && let Some(evidence) = self.known_null().or_else(|| self.zero(&trail, true))
         {
             return evidence;
         }
-        if ["heap-use-after-free", "double-free"].contains(&kind)
+        if kind.is_use_after_free()
             && let Some(evidence) = self.freed(&trail)
         {
             return evidence;
@@ -209,7 +191,7 @@ impl<'a> Inquiry<'a> {
             ..Target::default()
         };
         let mut clues = self.responsible(&trail, decision.as_ref(), target);
-        if run.crash.kind == "stack-smashing" {
+        if run.crash.kind == FailureKind::StackSmashing {
             // One function may overrun its frame in several places.
             clues = Vec::from_iter(self.smashed(&trail, branch));
         }

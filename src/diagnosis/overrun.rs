@@ -7,6 +7,7 @@ use super::trail::{
     Birth, Trail, callers, immediate, is_load, is_ordering, is_users, named_global,
 };
 use super::{Evidence, Inquiry};
+use crate::failure::Region;
 use crate::program::ASAN_FRAME_MAGIC;
 use crate::trace::dependences::{Link, Node};
 
@@ -155,7 +156,7 @@ impl<'a> Inquiry<'a> {
 
     /// What the access was meant for, with the node that made or named it.
     fn object(&self, trail: &Trail<'_>) -> Option<(Node, Object)> {
-        let (run, kind) = (self.run, &*self.run.crash.kind);
+        let (run, region) = (self.run, self.run.crash.kind.region());
         let own =
             named_global(run, self.start).filter(|_| run.library_callee(self.start).is_none());
         let own = own.map(|address| (self.start, Birth::Global(address)));
@@ -166,11 +167,13 @@ impl<'a> Inquiry<'a> {
         births.retain(|it| matches!(it.1, Birth::Heap | Birth::Global(_) | Birth::Local));
         // A library's function has several pointers, and the sanitizer says where the bad one is.
         let fits = |it: &&(Node, Birth)| match it.1 {
-            Birth::Heap => kind.starts_with("heap"),
-            Birth::Global(_) => kind.starts_with("global"),
-            _ => kind.contains("stack"),
+            Birth::Heap => region == Some(Region::Heap),
+            Birth::Global(_) => region == Some(Region::Global),
+            _ => region == Some(Region::Stack),
         };
-        let guarded = self.guarded_frame().filter(|_| kind.contains("stack"));
+        let guarded = self
+            .guarded_frame()
+            .filter(|_| region == Some(Region::Stack));
         let guarded = guarded.map(|it| (it, Birth::Local));
         let &(node, birth) = (births.iter().find(fits).or(guarded.as_ref())).or(births.first())?;
         let object = match birth {

@@ -100,7 +100,7 @@ impl Inquiry<'_> {
         let mut clues = Vec::new();
         let has_helper = site.len() > 1;
         // A helper that is given a bad pointer may trip over it at any of its reads.
-        if has_helper && self.is_access() && !self.is_write() {
+        if has_helper && self.run.crash.kind.is_memory_access() && !self.is_write() {
             let (mut site, object) = (site.clone(), target.object.clone());
             site[0].line = 0;
             clues.push(Clue::Responsible {
@@ -150,8 +150,8 @@ impl Inquiry<'_> {
         let (&node, calls) = definition.split_first()?;
         let is_indirect = |&call: &Node| run.instruction(call).op0_kind() != OpKind::NearBranch64;
         let is_status = match self.constant(node) {
-            Some(constant) => constant < 0 || !self.is_access(),
-            None => !self.is_access() && calls.iter().any(is_indirect),
+            Some(constant) => constant < 0 || !self.run.crash.kind.is_memory_access(),
+            None => !self.run.crash.kind.is_memory_access() && calls.iter().any(is_indirect),
         };
         let line = run.lines(node).first().map(whole_function);
         line.filter(|_| is_status && !calls.is_empty())

@@ -6,8 +6,9 @@ use nix::sys::resource::{Resource, getrlimit};
 
 use super::sample::{CRASHING, OVERFLOWING, PASSING, SOURCE, Sample};
 use super::{Finding, Status, first_line, sysctl, tools};
-use crate::engine::exec::{self, Command, Engine, ExecutorKind, Options, Outcome, Subject};
+use crate::engine::exec::{self, Command, Engine, ExecutorKind, Options, Subject};
 use crate::engine::probe::Probes;
+use crate::failure::{FailureKind, Outcome};
 
 #[derive(Debug, thiserror::Error)]
 enum Error {
@@ -42,7 +43,7 @@ fn tell_apart(command: Command, crashing: &[u8], options: Options) -> Result<Sub
             return wrong("failed on a harmless input");
         }
         let passing = executor.counters().to_vec();
-        if !matches!(executor.run(crashing)?, Outcome::Crash(it) if it.same_bug(subject.crash())) {
+        if !executor.run(crashing)?.reproduces(subject.crash()) {
             return wrong("did not crash again");
         }
         if executor.counters() == passing {
@@ -138,7 +139,7 @@ pub fn sanitizer(sample: &Sample) -> Finding {
         ..sample.options()
     };
     let found = match tell_apart(command, OVERFLOWING, options) {
-        Ok(subject) if subject.crash().kind == "heap-buffer-overflow" => {
+        Ok(subject) if subject.crash().kind == FailureKind::HeapBufferOverflow => {
             return Finding::ok("a build with -fsanitize=address runs, and its overflow is caught");
         }
         Ok(subject) => format!("an overflow was reported as {}", subject.crash().kind),

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use super::{accepted, folder_with, put};
 use crate::bench::plan::config;
 use crate::bench::target::{Catalog, Folder, load_manifest};
-use crate::engine::exec::Report;
+use crate::failure::SanitizerReport;
 use crate::methods::corpus::Corpus;
 use crate::methods::external::{read_sarif, read_yaml, to_yaml};
 use crate::methods::rank::GroundTruth;
@@ -18,10 +18,10 @@ const PROMPT: &[u8] = b"before\n//-copilot next line-\nafter\n";
 
 /// Reads a sanitizer's report. What the program printed before it makes no difference.
 pub fn sanitizer_report(bytes: &[u8]) -> bool {
-    let report = Report::last_in(bytes);
+    let report = SanitizerReport::last_in(bytes);
     if report.is_some() {
         let after_another = [b"SUMMARY: AddressSanitizer: SEGV \xff\n", bytes].concat();
-        assert_eq!(Report::last_in(&after_another), report);
+        assert_eq!(SanitizerReport::last_in(&after_another), report);
     }
     report.is_some()
 }

@@ -3,8 +3,9 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
-use crate::engine::exec::{self, Executor, Outcome, Subject};
+use crate::engine::exec::{self, Executor, Subject};
 use crate::engine::probe::Probes;
+use crate::failure::Outcome;
 
 /// How long labelling may go on after Ctrl-C.
 const GRACE: Duration = Duration::from_secs(1);

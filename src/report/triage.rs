@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::sources::Sources;
 use super::terminal::{self, first_few, headline};
 use super::{count, top_ranked};
-use crate::engine::exec::Outcome;
+use crate::failure::Outcome;
 use crate::session::{Crash, Explanation};
 use crate::triage::findings::{Claim, Findings};
 use crate::triage::group;
@@ -131,6 +131,10 @@ impl TriageReport {
                     triage.skip(path, reason);
                     continue;
                 }
+                Some(run) if run.outcome == Outcome::Lost => triage.skip(
+                    path,
+                    "its run was killed from outside, or overwrote the probes' memory",
+                ),
                 Some(run) => {
                     cut_short += u64::from(run.was_hurried && finding.claim == Claim::Crash);
                     match run.outcome {

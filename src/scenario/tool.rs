@@ -8,7 +8,8 @@ use std::time::Duration;
 use super::{Error, Scenario};
 use crate::base::interrupt;
 use crate::base::progress;
-use crate::engine::exec::{self, Outcome};
+use crate::engine::exec;
+use crate::failure::Outcome;
 
 const CHECKER_TIME: Duration = Duration::from_secs(60);
 const MEMORY_MB: u64 = 4096;
@@ -82,6 +83,7 @@ impl Tool {
             }
             Outcome::Pass(status) => (Some(status), excerpt(printed.lines())),
             Outcome::Crash(crash) => (None, format!("it crashed ({})", crash.kind)),
+            Outcome::Lost => (None, "it was killed".to_owned()),
             Outcome::Timeout => (None, format!("it did not finish in {:?}", self.time)),
             Outcome::OutOfMemory => (None, format!("it needed more than {MEMORY_MB} MB")),
         };

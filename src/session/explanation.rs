@@ -6,7 +6,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::warnings;
-use crate::engine::exec::{self, Subject};
+use crate::engine::exec::Subject;
+use crate::failure::{self, FailureKind};
 use crate::methods::augment;
 use crate::methods::corpus::{Corpus, Label};
 use crate::methods::rank::evidence::Evidence;
@@ -37,7 +38,7 @@ pub struct Explanation {
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Crash {
-    pub kind: String,
+    pub kind: FailureKind,
     pub file: Option<Arc<str>>,
     pub line: Option<u32>,
     pub function: Option<Arc<str>>,
@@ -144,11 +145,11 @@ impl Crash {
         }
     }
 
-    pub fn new(crash: &exec::Crash, program: &Program) -> Self {
+    pub fn new(crash: &failure::Crash, program: &Program) -> Self {
         let place = crash.place.as_ref();
         let frames = crash.stack.iter();
         Self {
-            kind: crash.kind.to_string(),
+            kind: crash.kind.clone(),
             file: place.map(|place| place.file.clone()),
             line: place.map(|place| place.line),
             function: place.map(|place| place.function.clone()),

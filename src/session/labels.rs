@@ -6,7 +6,8 @@ use std::time::Instant;
 use super::exploration::Exploration;
 use super::provenance::Provenance;
 use crate::bench::Error;
-use crate::engine::exec::{Outcome, Subject};
+use crate::engine::exec::Subject;
+use crate::failure::Outcome;
 use crate::methods::corpus::{Corpus, Label};
 use crate::methods::labelling::run_all;
 
@@ -71,11 +72,13 @@ fn confirmed(
         let label = entries[index].label;
         holds[index] = match (label, outcome) {
             (Label::Pass, Outcome::Pass(_)) => true,
-            (Label::Crash, Outcome::Crash(crash)) => crash.same_bug(subject.crash()),
+            (Label::Crash, Outcome::Crash(crash)) => crash.same_failure(subject.crash()),
             // These say more of the machine, or of chance, than of the program.
-            (_, Outcome::Timeout | Outcome::OutOfMemory) => continue,
+            (_, Outcome::Timeout | Outcome::OutOfMemory | Outcome::Lost) => continue,
             (Label::Crash, Outcome::Pass(_)) if is_flaky => continue,
-            (Label::Pass, Outcome::Crash(crash)) if is_flaky && crash.same_bug(subject.crash()) => {
+            (Label::Pass, Outcome::Crash(crash))
+                if is_flaky && crash.same_failure(subject.crash()) =>
+            {
                 continue;
             }
             _ => false,

@@ -8,8 +8,9 @@ use super::graph::Graph;
 pub use super::graph::{Link, Node};
 use super::recording::Recording;
 use super::shape::Shape;
-use crate::engine::exec::{Crash, Error, Executor, Outcome};
+use crate::engine::exec::{Error, Executor};
 use crate::engine::probe::undecorated;
+use crate::failure::{Crash, Outcome};
 use crate::program::{Address, Program, SourceLine};
 
 /// Less than Causal follows, since every worker holds a graph of its own.

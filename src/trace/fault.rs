@@ -2,8 +2,8 @@
 
 use super::builder::Builder;
 use super::graph::{Link, Node};
-use crate::engine::exec::Crash;
 use crate::engine::probe::{Follower, Recorded, Walker};
+use crate::failure::{Crash, FailureKind};
 use crate::program::Program;
 
 const NODES_PAST_A_CHECK: usize = 32;
@@ -42,7 +42,7 @@ fn run_to_access<'a>(
         return builder.last;
     };
     if let Some(operation) = walker.last().filter(|operation| operation.address == at) {
-        let is_access = operation.recorded == Recorded::Address && crash.kind != "FPE";
+        let is_access = operation.recorded == Recorded::Address && crash.kind != FailureKind::FPE;
         return builder.fault(operation, is_access);
     }
     // A failed check stands before its access, perhaps with some loads from the stack between.

@@ -20,8 +20,9 @@ pub use distance::Part;
 pub use graph::Link;
 pub use slice::{Event, Executed, Involvement, Landmark, Slice};
 
-use crate::engine::exec::{Error, Outcome, Subject};
+use crate::engine::exec::{Error, Subject};
 use crate::engine::probe::Probes;
+use crate::failure::{FailureKind, Outcome};
 use fault::run_to_fault;
 use recording::{Built, Recording};
 
@@ -57,17 +58,11 @@ pub fn follow(
         || subject.monitor().is_cancelled() || deadline.is_some_and(|end| Instant::now() >= end);
     let (outcome, recording) = Recording::of(&mut executor, subject.seed(), most)?;
     let crash = match outcome {
-        Outcome::Crash(crash) if crash.same_bug(subject.crash()) => crash,
+        Outcome::Crash(crash) if crash.same_failure(subject.crash()) => crash,
         Outcome::Timeout => return Ok(Err(Untraced::TooSlow)),
         _ => return Ok(Err(Untraced::NoCrash)),
     };
-    // With other signals the kernel gives the instruction's address, or the sender's id.
-    let is_access = match &*crash.kind {
-        "SEGV" => true,
-        "FPE" | "ILL" | "TRAP" | "ABRT" | "assertion-failure" | "stack-smashing" => false,
-        _ => executor.fault_address() != 0,
-    };
-    let fault_address = is_access.then(|| executor.fault_address());
+    let fault_address = crash.kind.accessed_address(executor.fault_address());
     drop(executor);
     let program = subject.program();
     let Some(Built {
@@ -87,7 +82,7 @@ pub fn follow(
             let node = run_to_fault(program, &crash, &mut walker, &mut builder);
             let at = crash.stack.first().and_then(|&at| program.instruction(at));
             let returns = at.is_some_and(|it| it.flow_control() == FlowControl::Return);
-            match returns || crash.kind == "stack-smashing" {
+            match returns || crash.kind == FailureKind::StackSmashing {
                 true => slice::Ending::Smashed(node),
                 false => slice::Ending::Fault { node, address },
             }

@@ -4,8 +4,9 @@ use std::collections::VecDeque;
 
 use super::builder::Builder;
 use super::graph::Node;
-use crate::engine::exec::{Error, Executor, Outcome};
+use crate::engine::exec::{Error, Executor};
 use crate::engine::probe::{Follower, Walker};
+use crate::failure::Outcome;
 use crate::program::Program;
 
 /// These take a tenth of a second.

@@ -7,10 +7,9 @@ use super::distance::{Distances, Nearest, Origin, Part, Parts};
 use super::graph::{Graph, Link, Node};
 use super::heap::Misuse;
 use super::shape::Shapes;
+use crate::failure;
 use crate::program::Address;
 
-/// A fault below this address is through a null pointer.
-const NULL_PAGE: u64 = 4096;
 /// How many steps the crash counts for when it only follows from an earlier bad access.
 const AFTER_A_MISUSE: u16 = 2;
 /// Nobody reads a longer chain, and few lines so far off are ever shown.
@@ -112,7 +111,7 @@ impl Slice {
                         access,
                     )
                 }));
-                is_null = address.is_some_and(|address| address < NULL_PAGE);
+                is_null = address.is_some_and(failure::is_null);
                 if is_null {
                     events.extend(null_history(&graph, &origins, node));
                 }

@@ -16,7 +16,8 @@ use super::check_fix::record::Record;
 use crate::base::digest::sha256;
 use crate::base::pool::{Deadline, Pool};
 use crate::base::{disk, stored};
-use crate::engine::exec::{self, Outcome, PlainRun, Subject};
+use crate::engine::exec::{self, PlainRun, Subject};
+use crate::failure::Outcome;
 use crate::methods::corpus::{Corpus, Label};
 use crate::session::exploration::BEHAVIOUR;
 

@@ -8,8 +8,9 @@ use super::reproduce::{Run, Sketch};
 use super::ways::Ways;
 use crate::base::pool::{Deadline, Pool};
 use crate::diagnosis::{Clue, Evidence};
-use crate::engine::exec::{Crash, Engine, Error, Executor, Outcome};
+use crate::engine::exec::{Engine, Error, Executor};
 use crate::engine::probe::Probes;
+use crate::failure::{Crash, FailureKind, Outcome};
 use crate::program::SourceLine;
 use crate::trace::dependences::Dependences;
 
@@ -189,7 +190,7 @@ fn telling_frames<'a>(crash: &Crash, others: impl Iterator<Item = &'a Crash>) ->
     const MOST: usize = 8;
     let first_difference =
         |other: &Crash| (1..MOST).find(|&frame| crash.stack.get(frame) != other.stack.get(frame));
-    let twins = others.filter(|other| other.same_bug(crash));
+    let twins = others.filter(|other| other.same_failure(crash));
     twins
         .filter_map(first_difference)
         .max()
@@ -230,7 +231,7 @@ impl<'a> Member<'a> {
         candidates.find(|&way| ways.get(way).options().engine == Engine::Probe)
     }
 
-    fn look(&self, frames: usize) -> (&str, &[SourceLine]) {
+    fn look(&self, frames: usize) -> (&FailureKind, &[SourceLine]) {
         (&self.crash.kind, &self.top[..frames.min(self.top.len())])
     }
 }

@@ -5,8 +5,9 @@ use std::time::{Duration, Instant};
 
 use super::findings::{Claim, Finding};
 use crate::base::pool::{Deadline, Pool};
-use crate::engine::exec::{Error, Executor, Outcome, Runner};
+use crate::engine::exec::{Error, Executor, Runner};
 use crate::engine::probe::Probes;
+use crate::failure::Outcome;
 
 /// The limit of the first try is ten times the slowest run so far, within these bounds.
 /// The limits of both tries are higher where a crash is known to be slow.

@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use super::error::Error;
 use super::reach::{self, Reach};
 use super::{Built, Recipe, Target};
-use crate::engine::exec::{self, Crash, Options, Outcome, Subject};
+use crate::engine::exec::{self, Options, Subject};
+use crate::failure::{Crash, Outcome};
 use crate::methods::rank::GroundTruth;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -136,6 +137,7 @@ fn check_repair(
                 Verdict::Failed,
                 format!("still crashes: {}", describe(&crash)),
             ),
+            Outcome::Lost => (Verdict::Failed, "is killed from outside".into()),
             Outcome::Timeout => (Verdict::Failed, "times out".into()),
             Outcome::OutOfMemory => (Verdict::Failed, "runs out of memory".into()),
         };

@@ -6,8 +6,9 @@ use super::probed::{Probed, Verdict};
 use super::ptrace::Tracer;
 use super::stream::Stream;
 use super::timeout::{Timeout, shortened};
-use super::{Engine, Error, Extremes, Outcome, Sink, Subject};
+use super::{Engine, Error, Extremes, Sink, Subject};
 use crate::engine::probe::Probes;
+use crate::failure::Outcome;
 
 /// Runs inputs one at a time. What the probes recorded stays readable until the next run.
 pub struct Executor<'a> {

@@ -8,8 +8,9 @@ use std::time::{Duration, Instant};
 use super::server::plan::Plan;
 use super::server::{Reply, Server};
 use super::timeout::shortened;
-use super::{Confinement, Error, Outcome, Subject};
+use super::{Confinement, Error, Subject};
 use crate::engine::probe::{Probes, SwitchSetting, Switches};
+use crate::failure::Outcome;
 
 pub struct Forcer<'a> {
     subject: &'a Subject,
@@ -51,7 +52,7 @@ impl<'a> Forcer<'a> {
             Reply::Ended(outcome) => Ok(outcome),
             Reply::NeedsFork(_) | Reply::Lost(_) => {
                 self.server = Server::start(self.subject.setup(false), &self.plan)?;
-                Ok(Outcome::Timeout)
+                Ok(Outcome::Lost)
             }
         }
     }

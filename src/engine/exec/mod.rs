@@ -1,6 +1,5 @@
-//! Running one input: launch, confinement, executors and crash identity.
+//! Running one input: launch, confinement and executors.
 
-mod crash;
 mod executor;
 mod forcer;
 mod options;
@@ -22,7 +21,6 @@ use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
-pub use crash::{Crash, Outcome};
 pub use executor::Executor;
 pub use forcer::Forcer;
 pub use options::{Command, Engine, ExecutorKind, Harness, Options};
@@ -30,8 +28,6 @@ pub use process::confine::{USUAL_STACK, confine_tool};
 pub use process::guard::{Confinement, Means};
 pub use process::keeper::{dismiss, tether};
 pub use process::plain::{PlainRun, run_plain};
-#[cfg(any(test, feature = "fuzzing"))]
-pub use process::sanitizers::Report;
 pub use process::temporary::TemporaryFolder;
 pub use runner::Runner;
 pub use seed::labels::Addresses;
@@ -47,7 +43,7 @@ use stream::Sink;
 /// The longest input that can be run.
 pub const MAX_INPUT: usize = 16 << 20;
 
-/// Our own failures. Whatever the program does with an input is an [`Outcome`].
+/// Our own failures. Whatever the program does with an input is an `Outcome`.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]

@@ -8,8 +8,9 @@ use std::time::{Duration, Instant};
 use super::process::launch::{Launcher, Outlived};
 use super::seed::watch::{self, Watcher};
 use super::seed::{confirm, no_crash};
-use super::{Command, Error, Executor, Needs, Options, Outcome, PlainRun, Subject, Survey};
+use super::{Command, Error, Executor, Needs, Options, PlainRun, Subject, Survey};
 use crate::engine::probe::Probes;
+use crate::failure::Outcome;
 use crate::program::Program;
 
 /// A run may take this many times as long as the crash did.

@@ -6,7 +6,6 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::crash::MAX_FRAMES;
 use super::probed::audit::Trust;
 use super::probed::late;
 use super::process::cores;
@@ -17,10 +16,11 @@ use super::seed::survey::Survey;
 use super::server::Setup;
 use super::server::late_point::LatePoint;
 use super::server::plan::Plan;
-use super::{Command, Crash, Engine, Error, Executor, Needs, Options, Reproduction};
+use super::{Command, Engine, Error, Executor, Needs, Options, Reproduction};
 use crate::base::monitor::Monitor;
 use crate::base::sync::lock;
 use crate::engine::probe::{Probes, covered_functions_and_callees};
+use crate::failure::{Crash, MAX_FRAMES};
 use crate::program::{Binary, Program};
 
 /// About 16 MB of code. Tracing a larger program whole would take gigabytes.
@@ -172,7 +172,7 @@ impl Subject {
     /// Makes a crash another bug unless it has the seed's innermost `frames`, for a place at
     /// which several bugs are known to crash.
     pub fn compare_frames(&mut self, frames: usize) {
-        self.crash = self.crash.told_by(frames);
+        self.crash = self.crash.comparing_frames(frames);
         self.depth = self.depth.max(frames);
     }
 

@@ -8,8 +8,9 @@ use super::labels::LabelCheck;
 use super::meter::{Budget, Meter, Stats, Stop, Tab};
 use super::store::Store;
 use crate::base::sync::lock;
-use crate::engine::exec::{Crash, Error, Executor, Outcome, Subject};
+use crate::engine::exec::{Error, Executor, Subject};
 use crate::engine::probe::Probes;
+use crate::failure::{Crash, Outcome};
 use crate::methods::corpus::{Corpus, Label};
 
 /// How a run ended, as a method sees it.
@@ -170,7 +171,7 @@ impl<'e> Worker<'_, 'e> {
 
     /// From now on, a crash at the seed's place counts as another bug if it has another caller.
     pub fn mind_the_caller(&mut self) {
-        self.bug = self.bug.told_by(Crash::WITH_CALLER);
+        self.bug = self.bug.comparing_frames(Crash::WITH_CALLER);
     }
 
     /// What the probes recorded in the last run.
@@ -201,10 +202,11 @@ impl<'e> Worker<'_, 'e> {
         stats.executions += 1;
         let (count, verdict) = match outcome {
             Outcome::Pass(_) => return Ok(Verdict::Labelled(Label::Pass)),
-            Outcome::Crash(crash) if crash.same_bug(&self.bug) => {
+            Outcome::Crash(crash) if crash.same_failure(&self.bug) => {
                 return Ok(Verdict::Labelled(Label::Crash));
             }
             Outcome::Crash(_) => (&mut stats.other_crashes, Verdict::OtherCrash),
+            Outcome::Lost => return Ok(Verdict::Unfinished),
             Outcome::Timeout => (&mut stats.timeouts, Verdict::Unfinished),
             Outcome::OutOfMemory => (&mut stats.out_of_memory, Verdict::Unfinished),
         };

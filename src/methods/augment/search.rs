@@ -9,8 +9,9 @@ use super::meter::{Meter, Stop, Tab};
 use super::mutate::{self, Limits};
 use super::{Budget, Rng, Stats};
 use crate::base::sync::lock;
-use crate::engine::exec::{Crash, Error, Executor, Outcome, Runner};
+use crate::engine::exec::{Error, Executor, Runner};
 use crate::engine::probe::Probes;
+use crate::failure::{Crash, Outcome};
 
 const RUNS_PER_TURN: u32 = 32;
 /// How many inputs of one crash may fail to crash the untouched program before it is ignored.
@@ -130,7 +131,7 @@ impl Shared<'_> {
     /// Keeps `input` if it is the shortest for its crash and crashes the untouched program too.
     fn sight(&self, crash: Crash, input: &[u8]) -> Result<(), Error> {
         let mut crashes = lock(&self.crashes);
-        let known = crashes.iter().position(|it| it.crash.same_bug(&crash));
+        let known = crashes.iter().position(|it| it.crash.same_failure(&crash));
         let index = known.unwrap_or(crashes.len());
         if known.is_none() {
             crashes.push(Sighted {
@@ -241,6 +242,7 @@ impl Worker<'_, '_> {
         let stats = &mut self.tab.unreported;
         stats.executions += 1;
         match outcome {
+            Outcome::Lost => {}
             Outcome::Timeout => stats.timeouts += 1,
             Outcome::OutOfMemory => stats.out_of_memory += 1,
             Outcome::Crash(crash) => {
@@ -293,7 +295,7 @@ mod tests {
         let runner = Runner::open(program.command(), Vec::new(), options).unwrap();
         let (found, stats) = crashes(&runner, false);
         assert_eq!(stats.executions, 3000);
-        let mut kinds: Vec<&str> = found.iter().map(|it| &*it.crash.kind).collect();
+        let mut kinds: Vec<String> = found.iter().map(|it| it.crash.kind.to_string()).collect();
         kinds.sort_unstable();
         assert_eq!(kinds, ["ABRT", "SEGV"]);
         for Found { crash, input } in &found {

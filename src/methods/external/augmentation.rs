@@ -13,7 +13,8 @@ use super::session::{DEFAULT_TIMEOUT, Session};
 use super::{Error, ExternalMethod};
 use crate::base::disk::IoContext;
 use crate::base::monitor::Monitor;
-use crate::engine::exec::{MAX_INPUT, Outcome, Subject};
+use crate::engine::exec::{MAX_INPUT, Subject};
+use crate::failure::Outcome;
 use crate::methods::MethodContext;
 use crate::methods::augment::{Budget, Stats};
 use crate::methods::corpus::{Corpus, Entry, Label};
@@ -65,8 +66,9 @@ pub fn run(
         };
         match outcome {
             Outcome::Pass(_) => keep(Label::Pass),
-            Outcome::Crash(crash) if crash.same_bug(subject.crash()) => keep(Label::Crash),
+            Outcome::Crash(crash) if crash.same_failure(subject.crash()) => keep(Label::Crash),
             Outcome::Crash(_) => stats.other_crashes += 1,
+            Outcome::Lost => {}
             Outcome::Timeout => stats.timeouts += 1,
             Outcome::OutOfMemory => stats.out_of_memory += 1,
         }

@@ -5,8 +5,9 @@ use std::time::Instant;
 
 use serde_json::json;
 
-use crate::engine::exec::{Error, Executor, Outcome, Subject};
+use crate::engine::exec::{Error, Executor, Subject};
 use crate::engine::probe::Probes;
+use crate::failure::Outcome;
 use crate::methods::corpus::{Corpus, Label};
 use crate::methods::extract::LineBlocks;
 

@@ -4,8 +4,9 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use super::tally::Tally;
-use crate::engine::exec::{Error, Executor, Outcome, Subject};
+use crate::engine::exec::{Error, Executor, Subject};
 use crate::engine::probe::Probes;
+use crate::failure::Outcome;
 use crate::methods::corpus::{Corpus, Entry, Label};
 
 const REPORT_INTERVAL: Duration = Duration::from_millis(250);
@@ -144,7 +145,7 @@ impl<'a> Replay<'a> {
                     progress.set(index as u64, &message);
                 }
                 let crashed = match observer.run(executor, &entry.bytes) {
-                    Ok(Outcome::Timeout | Outcome::OutOfMemory) => continue,
+                    Ok(Outcome::Timeout | Outcome::OutOfMemory | Outcome::Lost) => continue,
                     Ok(outcome) => matches!(outcome, Outcome::Crash(_)),
                     Err(Error::Interrupted) if index > 0 => break,
                     Err(error) => {

@@ -211,7 +211,7 @@ impl SarifWriter {
         // Where room is short, only the first sentence is shown.
         let mut text = format!(
             "Likely cause {rank} of the {}{at}.",
-            escape_message(&crash.kind)
+            escape_message(&crash.kind.to_string())
         );
         if !suspect.why.is_empty() {
             let why = escape_message(&suspect.why.join("; "));

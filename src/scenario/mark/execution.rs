@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 use super::record::Records;
 use super::verdict::{EXECUTION, Effort, Mark, Proof, Verdict};
 use crate::base::interrupt;
-use crate::engine::exec::{self, Command, Options, Outcome, Runner};
+use crate::engine::exec::{self, Command, Options, Runner};
+use crate::failure::Outcome;
 use crate::methods::augment::search::{Found, Search};
 use crate::methods::augment::{Augmentation, Budget};
 use crate::methods::extract::Extraction;
@@ -350,7 +351,7 @@ impl<'a> Trial<'a> {
             .place
             .filter(|it| it.file.ends_with(candidate.file_name()));
         mark.crash = Some(Proof {
-            kind: crash.kind.into_owned(),
+            kind: crash.kind.to_string(),
             message,
             line: place.map(|it| it.line),
             args: self.scenario.setup.run_args.clone(),

@@ -4,7 +4,8 @@ use super::history::{History, InputRole};
 use super::replay::{Batch, Replay};
 use crate::base::digest::sha256;
 use crate::base::pool::{Deadline, Pool};
-use crate::engine::exec::{Error, Outcome};
+use crate::engine::exec::Error;
+use crate::failure::Outcome;
 use crate::triage::behaviour::Behaviour;
 
 pub struct Change {

@@ -6,46 +6,11 @@ use serde::{Deserialize, Serialize};
 
 use super::matching::{Matching, line_ids};
 use super::outline::{Function, LineId, describe, file_name, find_line};
+use crate::failure::{FailureKind, ubsan};
 use crate::program::{Flow, Program, SourceLine, shorten_name};
 use crate::session::Crash as Original;
 
 const HANDLER_PREFIX: &str = "__ubsan_handle_";
-
-/// Each check of UndefinedBehaviorSanitizer: how the names of its handlers start, and the kinds
-/// of crash that they report. The first handler's name stands for the check.
-const UNDEFINED: [(&str, &str); 17] = [
-    (
-        "add_overflow sub_overflow mul_overflow negate_overflow divrem_overflow",
-        "signed-integer-overflow unsigned-integer-overflow integer-divide-by float-divide-by",
-    ),
-    ("shift_out_of_bounds", "invalid-shift"),
-    (
-        "out_of_bounds local_out_of_bounds",
-        "out-of-bounds-index local-out-of-bounds",
-    ),
-    (
-        "type_mismatch",
-        "null-pointer-use misaligned-pointer-use insufficient-object-size",
-    ),
-    ("pointer_overflow", "pointer-overflow nullptr-"),
-    ("load_invalid_value", "invalid-bool-load invalid-enum-load"),
-    ("float_cast_overflow", "float-cast-overflow"),
-    ("implicit_conversion", "implicit-"),
-    ("vla_bound_not_positive", "non-positive-vla-index"),
-    ("nonnull_arg nullability_arg", "invalid-null-argument"),
-    ("nonnull_return nullability_return", "invalid-null-return"),
-    ("builtin_unreachable", "unreachable-call"),
-    ("missing_return", "missing-return"),
-    ("function_type_mismatch", "function-type-mismatch"),
-    ("dynamic_type_cache_miss", "dynamic-type-mismatch"),
-    ("invalid_builtin", "invalid-builtin-use"),
-    ("alignment_assumption", "alignment-assumption"),
-];
-
-/// Parts of the kinds of crash that AddressSanitizer reports.
-const ADDRESS_KINDS: &str = "buffer use-after free mismatch param overlap container-overflow \
-    intra-object unknown-crash fiasco pointer-pair odr-violation calloc-overflow bad- \
-    allocation-alignment";
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -68,7 +33,9 @@ impl Detector {
     pub fn of_callee(name: &str) -> Option<Self> {
         let has = |parts: &[&str]| parts.iter().any(|part| name.contains(part));
         if let Some(handler) = name.strip_prefix(HANDLER_PREFIX) {
-            return Self::undefined(|(handlers, _)| starts_with_any(handler, handlers));
+            return Some(Self::Undefined(
+                ubsan::check_for_handler(handler)?.to_owned(),
+            ));
         }
         Some(match name {
             "__assert_fail" | "__assert_perror_fail" => Self::Assertion,
@@ -100,32 +67,28 @@ impl Detector {
     }
 
     /// The check that a crash of this kind comes from.
-    pub fn of_kind(kind: &str) -> Option<Self> {
-        let undefined = Self::undefined(|(_, kinds)| starts_with_any(kind, kinds));
-        undefined.or(match kind {
-            "assertion-failure" => Some(Self::Assertion),
-            "stack-smashing" => Some(Self::StackProtector),
-            "use-of-uninitialized-value" => Some(Self::Memory),
-            "ILL" | "TRAP" => Some(Self::Trap),
-            _ => {
-                (ADDRESS_KINDS.split(' ').any(|part| kind.contains(part))).then_some(Self::Address)
-            }
-        })
+    pub fn of_kind(kind: &FailureKind) -> Option<Self> {
+        match kind {
+            FailureKind::AssertionFailure => Some(Self::Assertion),
+            FailureKind::StackSmashing => Some(Self::StackProtector),
+            FailureKind::UninitializedValue => Some(Self::Memory),
+            _ if kind.is_trap() => Some(Self::Trap),
+            _ if kind.needs_address_sanitizer() => Some(Self::Address),
+            _ => Some(Self::Undefined(kind.ubsan_check()?.to_owned())),
+        }
     }
 
     /// As `of_kind`, and for an abort as far as its stack tells.
     pub fn of_original(original: &Original) -> Option<Self> {
         let aborting = || {
-            let frame = original.stack.first().filter(|_| original.kind == "ABRT")?;
+            let frame = original
+                .stack
+                .first()
+                .filter(|_| original.kind == FailureKind::ABRT)?;
             let is_access = frame.in_system_header() && frame.function.contains("::operator[]");
             Self::of_header(frame).or(is_access.then_some(Self::Library))
         };
         Self::of_kind(&original.kind).or_else(aborting)
-    }
-
-    fn undefined(is_it: impl Fn(&(&str, &str)) -> bool) -> Option<Self> {
-        let (handlers, _) = UNDEFINED.into_iter().find(is_it)?;
-        Some(Self::Undefined(handlers.split(' ').next()?.to_owned()))
     }
 
     /// Whether `program` has this check of UndefinedBehaviorSanitizer only in the form that
@@ -158,10 +121,6 @@ impl Detector {
             ),
         }
     }
-}
-
-fn starts_with_any(text: &str, starts: &str) -> bool {
-    starts.split(' ').any(|start| text.starts_with(start))
 }
 
 /// The handlers of UndefinedBehaviorSanitizer that the user's code calls.
@@ -348,7 +307,7 @@ impl Builds<'_> {
 
     /// For a program that stopped itself: an unedited line on the way that no longer calls anything.
     fn lost_call(&self) -> Option<String> {
-        let stopped_itself = matches!(&*self.original.kind, "ABRT" | "panic");
+        let stopped_itself = matches!(self.original.kind, FailureKind::ABRT | FailureKind::Panic);
         let is_lost = |&&id: &&LineId| match self.matching.counterpart(id) {
             Some(now) => !self.matching.new_line(now).calls,
             None => self.matching.is_compiled_out(id),
@@ -388,11 +347,12 @@ mod tests {
             ("use-of-uninitialized-value", "__msan_warning_noreturn"),
             ("assertion-failure", "__assert_fail"),
         ] {
+            let kind = &FailureKind::from_name(kind);
             assert!(Detector::of_kind(kind).is_some(), "{kind}");
             assert_eq!(Detector::of_kind(kind), Detector::of_callee(callee));
         }
         for kind in ["SEGV", "ABRT", "FPE", "stack-overflow", "panic"] {
-            assert_eq!(Detector::of_kind(kind), None);
+            assert_eq!(Detector::of_kind(&FailureKind::from_name(kind)), None);
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use super::changes::Changes;
-use super::detector::{self, Detector};
+use super::detector;
 use super::flags::Flags;
 use super::history::{Analysis, History, InputRole};
 use super::matching::Matching;
@@ -12,7 +12,7 @@ use super::reach::{Reach, Witness};
 use super::record::Record;
 use super::replay::Replay;
 use crate::base::digest::sha256;
-use crate::engine::exec::Outcome;
+use crate::failure::{FailureKind, Outcome};
 use crate::program::SourceLine;
 use crate::session::Crash as Original;
 
@@ -64,17 +64,13 @@ impl<'a> Comparison<'a> {
 
     fn is_same(&self, original: &Original, crash: &Original, role: Option<InputRole>) -> bool {
         let is_own_input = role.is_some_and(InputRole::used_to_crash);
-        // A bad access has another name if it lands elsewhere, or if the build has no sanitizer.
-        let is_bad_access = |kind: &str| {
-            matches!(kind, "SEGV" | "BUS") || Detector::of_kind(kind) == Some(Detector::Address)
-        };
         let is_same_kind = original.kind == crash.kind;
-        let is_akin = is_same_kind || is_bad_access(&original.kind) && is_bad_access(&crash.kind);
+        let is_akin = original.kind.same_across_builds(&crash.kind);
         let (Some(old), Some(new)) = (original.place(), crash.place()) else {
-            return is_own_input && (is_akin || crash.kind.is_empty())
+            return is_own_input && (is_akin || crash.kind == FailureKind::Unknown)
                 || is_same_kind && original.line.is_none() && crash.line.is_none();
         };
-        if is_same_kind && crash.kind == "stack-overflow" {
+        if is_same_kind && crash.kind == FailureKind::StackOverflow {
             // Any call of a recursion may be taken for its place.
             let outer = original.stack.iter().skip(original.stack.len() / 2);
             return is_own_input

@@ -5,7 +5,8 @@ use std::time::Duration;
 use super::replay::{Batch, Replay, repeats};
 use super::{CheckRequest, FixCheck, NewCrash};
 use crate::base::pool::Deadline;
-use crate::engine::exec::{Error, Outcome};
+use crate::engine::exec::Error;
+use crate::failure::Outcome;
 use crate::methods::augment::Budget;
 use crate::methods::augment::search::Search;
 
@@ -74,7 +75,7 @@ impl FixCheck {
                     .chain(&self.regressions)
                     .map(|known| &known.crash);
                 let mut known = old.chain(self.found.iter().map(|known| &known.crash));
-                if !known.any(|known| known.same_bug(&found.crash)) {
+                if !known.any(|known| known.same_failure(&found.crash)) {
                     self.found.push(NewCrash {
                         passed_before: request.passed_before(own[0], &found.input),
                         is_analysed: false,
@@ -97,7 +98,7 @@ impl CheckRequest<'_> {
         match old.run_again(input, old.patient_timeout()).ok()?? {
             Outcome::Pass(_) => Some(true),
             Outcome::Crash(_) => Some(false),
-            Outcome::Timeout | Outcome::OutOfMemory => None,
+            Outcome::Timeout | Outcome::OutOfMemory | Outcome::Lost => None,
         }
     }
 }

@@ -4,7 +4,8 @@ use super::history::{History, InputRole};
 use super::replay::{Batch, Replay};
 use super::{CheckRequest, surroundings};
 use crate::base::pool::Deadline;
-use crate::engine::exec::{Error, Outcome};
+use crate::engine::exec::Error;
+use crate::failure::Outcome;
 
 impl CheckRequest<'_> {
     /// What is missing for one analysis, before its code is looked at.
@@ -81,6 +82,11 @@ pub fn missing_runs(history: &History, replay: &Replay<'_>) -> Vec<String> {
             analysed_ends(Outcome::OutOfMemory),
             "an analysed input that used to crash ran out of memory, and may crash later; if it \
              needs so much, raise --memory-limit",
+        ),
+        (
+            analysed_ends(Outcome::Lost),
+            "the run of an analysed input was killed from outside, or overwrote the probes' memory; \
+             check that the machine has memory to spare, and run that input by itself",
         ),
         (
             is_untried || is_untraced,

@@ -31,8 +31,9 @@ use self::outline::{Outline, edges_of};
 use self::replay::{Batch, Replay};
 use super::Error;
 use crate::base::pool::Deadline;
-use crate::engine::exec::{Crash, Outcome, Runner};
+use crate::engine::exec::Runner;
 use crate::engine::probe::Probes;
+use crate::failure::{Crash, Outcome};
 use crate::methods::augment::{Budget, Stats};
 use crate::session::Crash as Original;
 
@@ -190,13 +191,17 @@ impl FixCheck {
             self.replayed += usize::from(replay.outcomes[index].is_some());
             match &replay.outcomes[index] {
                 None | Some(Outcome::Pass(_)) => {}
-                Some(Outcome::Timeout | Outcome::OutOfMemory) => self.unfinished.push(index),
+                Some(Outcome::Timeout | Outcome::OutOfMemory | Outcome::Lost) => {
+                    self.unfinished.push(index)
+                }
                 Some(Outcome::Crash(crash)) => {
                     let list = match history.inputs[index].role.used_to_crash() {
                         true => &mut self.still_crashing,
                         false => &mut self.regressions,
                     };
-                    let known = list.iter().position(|known| known.crash.same_bug(crash));
+                    let known = list
+                        .iter()
+                        .position(|known| known.crash.same_failure(crash));
                     if known.is_none() {
                         list.push(Crashing {
                             crash: crash.clone(),

@@ -6,7 +6,8 @@ use super::history::{History, InputRole};
 use super::record::Record;
 use super::replay::repeats;
 use crate::base::pool::Deadline;
-use crate::engine::exec::{Outcome, Runner};
+use crate::engine::exec::Runner;
+use crate::failure::Outcome;
 use crate::triage::Error;
 use crate::triage::behaviour::RecordedBehaviour;
 

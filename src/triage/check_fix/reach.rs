@@ -220,7 +220,7 @@ impl Reach<'_> {
                     lines.fold((0, 0), |sum, line| (sum.0 + 1, sum.1 + line.branches));
                 let added = self.lines_added();
                 // A call of `free` may rightly go, but a copy that overran did the feature's work.
-                let was_copying = self.original.kind.ends_with("buffer-overflow")
+                let was_copying = self.original.kind.is_buffer_overflow()
                     && (branches > 0 || matching.old_line(id).calls);
                 2 * added < count && of(id).all(has_changed)
                     || self.is_silent && added == 0 && (branches > 1 || was_copying)

@@ -14,8 +14,9 @@ use super::surroundings::Surroundings;
 use crate::base::digest::sha256;
 use crate::base::pool::Deadline;
 use crate::base::sync::lock;
-use crate::engine::exec::{Crash, Error, Executor, Outcome, Subject};
+use crate::engine::exec::{Error, Executor, Subject};
 use crate::engine::probe::{EdgeMap, Probes};
+use crate::failure::{Crash, FailureKind, Outcome};
 use crate::methods::augment::search::neighbours;
 use crate::program::Address;
 use crate::session::Crash as Original;
@@ -88,7 +89,7 @@ impl Record {
         let crashing = edges.taken(executor.counters());
         drop(executor);
         // An executor stops unwinding at the place of a crash that is known.
-        let crash = Some(subject.crash()).filter(|known| known.same_bug(&found));
+        let crash = Some(subject.crash()).filter(|known| known.same_failure(&found));
         let mut record = Self::of_crash(subject, crash.unwrap_or(&found));
         let end = deadline.share(0.3).end(3 * LEAST_TIME);
         record.variables = subject.variables_needed(seed, end);
@@ -156,15 +157,15 @@ impl Record {
         let telling = crash
             .stack
             .iter()
-            .take(crash.telling_frames)
+            .take(crash.compared_frames)
             .flat_map(frames);
         let symbol = |frame: &Address| {
             let elf = &program.modules()[frame.module as usize].elf;
             elf.function_containing(frame.offset).map(str::to_owned)
         };
         let innermost = crash.stack.first();
-        let called = || match &*crash.kind {
-            "ABRT" => Detector::of_callee(program.callee(*innermost?)?),
+        let called = || match crash.kind {
+            FailureKind::ABRT => Detector::of_callee(program.callee(*innermost?)?),
             _ => None,
         };
         Self {

@@ -10,8 +10,9 @@ use super::history::{History, InputRole};
 use crate::base::digest::sha256;
 use crate::base::pool::{Deadline, Pool};
 use crate::base::sync::lock;
-use crate::engine::exec::{Crash, Error, Executor, Needs, Outcome, Runner};
+use crate::engine::exec::{Error, Executor, Needs, Runner};
 use crate::engine::probe::Probes;
+use crate::failure::{Crash, Outcome};
 
 /// A first try has ten times as long as the slowest run so far, and at least this long.
 const SHORTEST_LIMIT: Duration = Duration::from_millis(100);
@@ -162,7 +163,7 @@ impl<'a> Replay<'a> {
         let has_ended = |index: &usize| {
             !matches!(
                 self.outcomes[*index],
-                Some(Outcome::Timeout | Outcome::OutOfMemory)
+                Some(Outcome::Timeout | Outcome::OutOfMemory | Outcome::Lost)
             )
         };
         let (mut crashing, mut passing): (Vec<usize>, Vec<usize>) =

@@ -14,6 +14,7 @@ use crate::base::pool::Deadline;
 use crate::base::text;
 use crate::engine::exec::{Error, Runner, Subject, USUAL_STACK};
 use crate::engine::probe::Probes;
+use crate::failure::FailureKind;
 use crate::program::{Module, Program};
 use crate::session::provenance::Provenance;
 
@@ -50,7 +51,7 @@ impl Surroundings {
     }
 
     /// What is otherwise `now` that could keep a crash of this `kind` away.
-    fn difference(&self, now: &Self, kind: &str) -> Option<String> {
+    fn difference(&self, now: &Self, kind: &FailureKind) -> Option<String> {
         let mut files = self.files.iter();
         if let Some((name, _)) = files.find(|&(name, hash)| now.files.get(name) != Some(hash)) {
             return Some(format!(
@@ -67,7 +68,7 @@ impl Surroundings {
             }
         };
         let (then, now) = (bounded(self.stack_limit?), bounded(now.stack_limit?));
-        (kind == "stack-overflow" && now > then).then(|| {
+        (*kind == FailureKind::StackOverflow && now > then).then(|| {
             format!(
                 "the stack was smaller when it overflowed; run `ulimit -s {}` first",
                 then >> 10

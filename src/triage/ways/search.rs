@@ -1,13 +1,13 @@
 //! Running each finding until it crashes as it does the untouched program, or is known to pass.
 
-use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::time::Duration;
 
 use super::Ways;
 use crate::base::pool::{Deadline, Pool};
-use crate::engine::exec::{Command, Error, Options, Outcome, Runner, Survey};
+use crate::engine::exec::{Command, Error, Options, Runner, Survey};
+use crate::failure::{FailureKind, Outcome};
 use crate::program::{Address, SourceLine};
 use crate::triage::findings::{Claim, Finding, Findings};
 use crate::triage::reproduce::{self, Run};
@@ -32,7 +32,7 @@ const LEAST_TIME: Duration = Duration::from_millis(200);
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct Signature {
     way: usize,
-    kind: Cow<'static, str>,
+    kind: FailureKind,
     place: Option<SourceLine>,
     /// One function may abort both for a bug and for a call that we deny, so every caller counts.
     stack: Vec<Address>,

@@ -8,7 +8,7 @@ use nix::libc;
 
 use crate::base::monitor::Monitor;
 use crate::base::sync::lock;
-use crate::engine::exec::Outcome;
+use crate::failure::Outcome;
 
 /// Every executor compares this many of its first runs with the fork server.
 const FIRST_SAMPLE: u64 = 8;
@@ -144,10 +144,8 @@ impl Audit {
 /// Whether two runs of one input conflict. Running out of time or memory shows nothing.
 pub fn conflict(a: &Outcome, b: &Outcome) -> bool {
     match (a, b) {
-        (Outcome::Timeout | Outcome::OutOfMemory, _)
-        | (_, Outcome::Timeout | Outcome::OutOfMemory) => false,
-        (Outcome::Crash(a), Outcome::Crash(b)) => !a.same_bug(b),
-        _ => a != b,
+        (Outcome::Crash(a), Outcome::Crash(b)) => !a.same_failure(b),
+        _ => a.is_conclusive() && b.is_conclusive() && a != b,
     }
 }
 

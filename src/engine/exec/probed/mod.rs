@@ -12,8 +12,9 @@ use super::seed::reproduce::Repeats;
 use super::server::plan::Plan;
 use super::server::{Reply, Server, Setup};
 use super::stream::Stream;
-use super::{Error, ExecutorKind, Outcome, Subject};
+use super::{Error, ExecutorKind, Subject};
 use crate::engine::probe::Probes;
+use crate::failure::Outcome;
 
 /// What comparing a run with the fork server has shown.
 pub enum Verdict {
@@ -81,19 +82,27 @@ impl<'a> Probed<'a> {
         limit: Duration,
         stream: &mut Stream,
     ) -> Result<Outcome, Error> {
+        let mut may_retry = true;
         loop {
             self.choose_server(input)?;
             self.server.deadline = self.deadline;
-            match self.server.run(input, limit, &mut stream.attempt())? {
-                Reply::Ended(outcome) => return Ok(outcome),
+            let reply = self.server.run(input, limit, &mut stream.attempt())?;
+            // An input that overwrites the probes' memory would only do so again.
+            may_retry &= !self.server.ending().is_overwritten;
+            let outcome = match reply {
+                Reply::Ended(outcome) => outcome,
                 Reply::NeedsFork(reason) if self.server.takes_snapshots() => {
-                    self.subject.trust().fall_back(reason)
+                    self.subject.trust().fall_back(reason);
+                    continue;
                 }
-                Reply::NeedsFork(_) => return Ok(Outcome::Timeout),
+                Reply::NeedsFork(_) => Outcome::Lost,
                 Reply::Lost(outcome) => {
                     self.server = start(self.subject, &self.plan)?;
-                    return Ok(outcome);
+                    outcome
                 }
+            };
+            if outcome != Outcome::Lost || !std::mem::take(&mut may_retry) {
+                return Ok(outcome);
             }
         }
     }
@@ -159,7 +168,7 @@ impl<'a> Probed<'a> {
                 describe_call(call)
             ));
         }
-        if !due || matches!(outcome, Outcome::Timeout | Outcome::OutOfMemory) {
+        if !due || !outcome.is_conclusive() {
             return Ok(Verdict::Stands);
         }
         let start = Instant::now();
@@ -190,7 +199,7 @@ impl<'a> Probed<'a> {
         Ok(
             match start(self.subject, &self.plan)?.run(input, limit, &mut |_| {})? {
                 Reply::Ended(outcome) | Reply::Lost(outcome) => outcome,
-                Reply::NeedsFork(_) => Outcome::Timeout,
+                Reply::NeedsFork(_) => Outcome::Lost,
             },
         )
     }
@@ -205,7 +214,7 @@ impl<'a> Probed<'a> {
         };
         referee.deadline = self.deadline;
         let Reply::Ended(outcome) = referee.run(input, limit, &mut |_| {})? else {
-            return Ok(Outcome::Timeout);
+            return Ok(Outcome::Lost);
         };
         self.referee = Some(referee);
         Ok(outcome)

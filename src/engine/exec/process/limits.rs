@@ -13,7 +13,8 @@ use nix::unistd::Pid;
 
 use super::tree::{Status, exceeds_memory};
 use crate::base::monitor::Monitor;
-use crate::engine::exec::{Options, Outcome};
+use crate::engine::exec::Options;
+use crate::failure::Outcome;
 
 /// How often a long run is looked at.
 pub const CHECK_INTERVAL: Duration = Duration::from_millis(10);

@@ -13,10 +13,10 @@ use super::keeper;
 use super::launch::Launcher;
 use super::limits::{Limits, await_end};
 use super::memory_file::Capture;
-use super::sanitizers::{Report, Signals};
+use super::sanitizers::Signals;
 use super::scratch::Scratch;
-use crate::engine::exec::crash::PANIC;
-use crate::engine::exec::{Command, Doing, Error, Options, Outcome};
+use crate::engine::exec::{Command, Doing, Error, Options};
+use crate::failure::{FailureKind, Outcome, SanitizerReport};
 
 /// The limit on a run when the user gives none and nothing is known to fit one to.
 pub const FIRST_TIMEOUT: Duration = Duration::from_secs(20);
@@ -91,15 +91,15 @@ pub fn run_in(
     }
     let aborted = status.signal() == Some(libc::SIGABRT);
     let reported = || {
-        let report = Report::last_in(&stderr).filter(|_| !status.success());
+        let report = SanitizerReport::last_in(&stderr).filter(|_| !status.success());
         let panicked = (aborted || status.code() == Some(PANIC_STATUS)) && tells_of_panic(&stderr);
         let kind = report.and_then(|report| report.kind(aborted));
-        kind.or(panicked.then_some(PANIC.into()))
-            .map(Outcome::of_kind)
+        kind.or(panicked.then_some(FailureKind::Panic))
+            .map(Outcome::from_kind)
     };
     let outcome = stopped
         .or_else(reported)
-        .unwrap_or_else(|| Outcome::of_status(status.into_raw()));
+        .unwrap_or_else(|| Outcome::from_wait_status(status.into_raw()));
     Ok(PlainRun {
         outcome,
         stdout,
@@ -117,18 +117,21 @@ impl PlainRun {
         let Some(crash) = self.outcome.crash() else {
             return false;
         };
-        let report = Report::last_in(&self.stderr);
-        crash.kind == "ABRT" || report == Some(Report::Undefined(crash.kind.clone()))
+        let report = SanitizerReport::last_in(&self.stderr);
+        crash.kind == FailureKind::ABRT
+            || report == Some(SanitizerReport::Undefined(crash.kind.clone()))
     }
 
     /// Whether a sanitizer has ended the run for asking for too much memory at once.
     pub(in crate::engine::exec) fn is_oversized(&self) -> bool {
-        String::from_utf8_lossy(&self.stderr).contains("Sanitizer: allocation-size-too-big")
+        SanitizerReport::last_in(&self.stderr)
+            == Some(SanitizerReport::Error(FailureKind::AllocationSizeTooBig))
     }
 
     /// Whether a Rust program went on after a panic, to end in another way.
     pub(in crate::engine::exec) fn has_caught_a_panic(&self) -> bool {
-        let is_other = matches!(&self.outcome, Outcome::Crash(crash) if crash.kind != PANIC);
+        let is_other =
+            matches!(&self.outcome, Outcome::Crash(crash) if crash.kind != FailureKind::Panic);
         is_other && tells_of_panic(&self.stderr)
     }
 }

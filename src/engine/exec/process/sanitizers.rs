@@ -1,14 +1,10 @@
-//! The options that sanitizers are given, and what their reports say.
+//! The options that sanitizers are given.
 
-use std::borrow::Cow;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{self, Path};
 
 use crate::base::monitor::Monitor;
-
-/// The kind of an error that a sanitizer ended the run for without naming it.
-pub const OTHER_SANITIZER: &str = "sanitizer-error";
 
 /// Runtimes that are linked together share most options and read several of these, of which the
 /// last one read wins. So what we depend on is in all of them.
@@ -165,40 +161,6 @@ fn option(name: &[u8], path: &[u8]) -> Option<Vec<u8>> {
     Some([name, b"=", quote, path, quote].concat())
 }
 
-/// The last line such as `SUMMARY: AddressSanitizer: double-free (...)`.
-#[derive(Debug, PartialEq, Eq)]
-pub enum Report {
-    Error(Cow<'static, str>),
-    /// Undefined behaviour, which may or may not have ended the run.
-    Undefined(Cow<'static, str>),
-    Leak,
-}
-
-impl Report {
-    pub fn last_in(output: &[u8]) -> Option<Self> {
-        let text = String::from_utf8_lossy(output);
-        let (tool, rest) = text.rsplit_once("SUMMARY: ")?.1.split_once("Sanitizer: ")?;
-        let kind = rest.split_whitespace().next()?;
-        Some(match tool {
-            _ if tool.contains(char::is_whitespace) => return None,
-            // A leak's summary starts with a count of bytes.
-            _ if kind.starts_with(|c: char| c.is_ascii_digit()) => Self::Leak,
-            "Address" | "Memory" => Self::Error(kind.to_owned().into()),
-            "UndefinedBehavior" => Self::Undefined(kind.to_owned().into()),
-            _ => Self::Error(OTHER_SANITIZER.into()),
-        })
-    }
-
-    /// The kind of the crash, for a run that has failed.
-    pub fn kind(self, ended_by_undefined: bool) -> Option<Cow<'static, str>> {
-        match self {
-            Self::Error(kind) => Some(kind),
-            Self::Undefined(kind) => ended_by_undefined.then_some(kind),
-            Self::Leak => None,
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -234,26 +196,5 @@ mod tests {
             assert_eq!(first_option(&text), Some((&b"log_path"[..], path, &[][..])));
         }
         assert_eq!(option(b"log_path", b"/' \""), None);
-    }
-
-    #[test]
-    fn reads_the_kind_from_a_report() {
-        for (text, expected) in [
-            (
-                "\n\nSUMMARY: AddressSanitizer: double-free (/a+0x1)\n",
-                Some(Report::Error("double-free".into())),
-            ),
-            (
-                "SUMMARY: UndefinedBehaviorSanitizer: invalid-shift-base a.c:3:1 in",
-                Some(Report::Undefined("invalid-shift-base".into())),
-            ),
-            (
-                "SUMMARY: AddressSanitizer: 8 byte(s) leaked in 1 allocation(s).",
-                Some(Report::Leak),
-            ),
-            ("SUMMARY: all is well", None),
-        ] {
-            assert_eq!(Report::last_in(text.as_bytes()), expected);
-        }
     }
 }

@@ -15,7 +15,8 @@ use nix::unistd::geteuid;
 
 use super::memory_file::read_end;
 use super::temporary::{self, TemporaryFolder, open_up, remove};
-use crate::engine::exec::{Error, MAX_INPUT, Outcome};
+use crate::engine::exec::{Error, MAX_INPUT};
+use crate::failure::Outcome;
 
 /// A larger file is linked to rather than copied, and so cannot be written.
 const LARGEST_COPY: u64 = 16 << 20;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use nix::libc::user_regs_struct;
 
 use super::tracee::Memory;
-use crate::engine::exec::crash::MAX_FRAMES;
+use crate::failure::MAX_FRAMES;
 use crate::program::{FrameRegisters, Program, UnwindTable, read_elf};
 
 /// Keeps the unwind tables of the files that it has met.

@@ -12,7 +12,6 @@ mod stand_ins;
 pub mod stepping;
 mod tracee;
 
-use std::borrow::Cow;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 use std::{fs, io};
@@ -29,7 +28,6 @@ use self::backtrace::Unwinder;
 use self::denials::Denials;
 use self::loaded::{Loaded, run_to_entry};
 use self::tracee::{Memory, Stop, Tracee, fault_address};
-use super::crash::{Locator, STACK_OVERFLOW, signal_kind};
 use super::process::confine::{Extras, Watcher};
 use super::process::launch::{Launcher, Outlived};
 use super::process::limits::{Limits, kill_family};
@@ -37,8 +35,9 @@ use super::process::memory_file::Capture;
 use super::process::sanitizers::Signals;
 use super::process::scratch::Scratch;
 use super::timeout::latest_end;
-use super::{Doing, Error, Outcome, Sink};
+use super::{Doing, Error, Sink};
 use crate::engine::probe::{Probes, extend_path_hash};
+use crate::failure::{FailureKind, Locator, Outcome};
 use crate::program::{Address, Program};
 
 /// Raises SIGILL, and leaves the instruction pointer where it is.
@@ -88,7 +87,7 @@ pub struct Watched {
 
 /// The last fatal signal that a thread was sent. The program may yet handle it.
 struct Fault {
-    kind: Cow<'static, str>,
+    kind: FailureKind,
     stack: Vec<Address>,
     /// At run time.
     address: u64,
@@ -195,7 +194,7 @@ impl<'a> Tracer<'a> {
     }
 
     fn outcome(&mut self, (status, fault): (i32, Option<Fault>), said: Vec<u8>) -> Outcome {
-        let outcome = Outcome::of_status(status);
+        let outcome = Outcome::from_wait_status(status);
         let exited = matches!(outcome, Outcome::Pass(_));
         self.outlived |= exited;
         // Only a run whose system calls are seen shows that a handler has mended the fault.
@@ -320,13 +319,13 @@ impl<'a> Tracer<'a> {
 }
 
 /// By AddressSanitizer's rule, so that a plain run gives the crash the same name.
-fn fault_kind(thread: Pid, signal: i32, stack_pointer: u64) -> Cow<'static, str> {
+fn fault_kind(thread: Pid, signal: i32, stack_pointer: u64) -> FailureKind {
     let near_stack = |at: u64| {
         at.saturating_add(4096) > stack_pointer && at < stack_pointer.saturating_add(0xffff)
     };
     match fault_address(thread).is_some_and(near_stack) {
-        true => STACK_OVERFLOW.into(),
-        false => signal_kind(signal),
+        true => FailureKind::StackOverflow,
+        false => FailureKind::from_signal(signal),
     }
 }
 

@@ -2,7 +2,6 @@
 //!
 //! The untouched program says what the crash is. Our engine must then show the same one.
 
-use std::borrow::Cow;
 use std::time::Duration;
 
 use super::no_crash;
@@ -11,7 +10,8 @@ use super::sighting::{Expected, Sighting, find_agreeing_way, seek, sight, sight_
 use super::watch::{Watcher, blame_unwatched, warn_of_address_space};
 use crate::engine::exec::process::launch::{Launcher, Outlived};
 use crate::engine::exec::process::plain::PlainRun;
-use crate::engine::exec::{Crash, Engine, Error, Outcome, Subject};
+use crate::engine::exec::{Engine, Error, Subject};
+use crate::failure::{Crash, FailureKind, Outcome};
 
 /// If none of so many runs like the user's crashes, the crash is taken for an effect of our layout.
 const CONVINCING_RUNS: u32 = 20;
@@ -31,7 +31,7 @@ pub struct Confirmed {
 #[derive(Clone, Default)]
 pub struct Baseline {
     /// What a plain run calls the crash; `None` if its exit status hides it.
-    pub plain_kind: Option<Cow<'static, str>>,
+    pub plain_kind: Option<FailureKind>,
     /// Whether it may be an abort that has been named after an earlier report.
     pub may_be_abort: bool,
     /// How long a plain run takes.
@@ -114,14 +114,14 @@ pub fn confirm(subject: &mut Subject) -> Result<Confirmed, Error> {
 fn measure(
     subject: &Subject,
     run: &PlainRun,
-    kind: &str,
+    kind: &FailureKind,
     runs: u32,
 ) -> Result<(Expected, Reproduction), Error> {
     let measure = |first: Reproduction, launcher: &Launcher| {
         first.measure(subject.options().ends_by, run.elapsed, || {
             let again = reproduce::repeat(subject, launcher, subject.seed(), 20 * run.elapsed)?;
             Ok(again
-                .map(|again| matches!(again.outcome, Outcome::Crash(crash) if crash.kind == kind)))
+                .map(|again| matches!(again.outcome, Outcome::Crash(crash) if crash.kind == *kind)))
         })
     };
     let first = Reproduction { crashes: 1, runs };
@@ -136,7 +136,7 @@ fn measure(
         )));
     }
     let expected = Expected {
-        plain_kind: Some(kind.to_owned().into()),
+        plain_kind: Some(kind.clone()),
         may_be_abort: run.may_be_abort(),
         crashes: Vec::new(),
         each: run.elapsed,

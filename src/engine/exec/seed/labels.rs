@@ -3,7 +3,8 @@
 use std::time::Instant;
 
 use super::reproduce;
-use crate::engine::exec::{Error, Outcome, Subject};
+use crate::engine::exec::{Error, Subject};
+use crate::failure::Outcome;
 
 /// Where the program's memory lies in a plain run.
 #[derive(Clone, Copy, PartialEq, Eq)]

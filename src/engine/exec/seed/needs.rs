@@ -10,6 +10,7 @@ use super::survey::MOST_USED;
 use crate::engine::exec::process::detection::Detection;
 use crate::engine::exec::process::launch::{Launcher, Outlived};
 use crate::engine::exec::process::plain::FIRST_TIMEOUT;
+use crate::failure::FailureKind;
 
 /// Departures from the usual way to run a program, which only a crashing input can teach.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -89,17 +90,17 @@ impl Needs {
 
     /// Adds what a crash of this kind needs, whatever the defaults of the new build's compiler.
     /// `only_reports` says that this build would report such undefined behaviour and go on.
-    pub fn detect(&mut self, kind: &str, only_reports: bool) {
+    pub fn detect(&mut self, kind: &FailureKind, only_reports: bool) {
         let mut set = |name| self.sanitizers.set("ASAN_OPTIONS", name);
         match kind {
-            "stack-use-after-return" => set("detect_stack_use_after_return"),
-            "initialization-order-fiasco" => set("check_initialization_order"),
-            "invalid-pointer-pair" => set("detect_invalid_pointer_pairs"),
+            FailureKind::StackUseAfterReturn => set("detect_stack_use_after_return"),
+            FailureKind::InitializationOrderFiasco => set("check_initialization_order"),
+            FailureKind::InvalidPointerPair => set("detect_invalid_pointer_pairs"),
             _ => {}
         }
         self.halts_on_undefined |= only_reports;
         // An unsigned number may wrap, and is often how a repair avoids a signed overflow.
-        if only_reports && kind != "unsigned-integer-overflow" {
+        if only_reports && *kind != FailureKind::UnsignedIntegerOverflow {
             (self.sanitizers).set("UBSAN_OPTIONS", "silence_unsigned_overflow");
         }
     }

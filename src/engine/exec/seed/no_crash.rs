@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use super::watch::{self, Watcher};
 use crate::engine::exec::process::plain::{self, PlainRun};
-use crate::engine::exec::process::sanitizers::Report;
 use crate::engine::exec::timeout::has_passed;
-use crate::engine::exec::{Harness, Outcome, Subject};
+use crate::engine::exec::{Harness, Subject};
+use crate::failure::{FailureKind, Outcome, SanitizerReport};
 
 /// `run` is one of `input` that did not crash.
 pub fn explain(subject: &Subject, input: &[u8], run: &PlainRun) -> String {
@@ -23,6 +23,9 @@ pub fn explain(subject: &Subject, input: &[u8], run: &PlainRun) -> String {
         ),
         Outcome::OutOfMemory => {
             format!("it needs more than {limit} MB of memory, or a file of over 64 MB")
+        }
+        Outcome::Lost => {
+            "it was killed, and not by rcabench. The machine may be out of memory".into()
         }
         _ => format!("it was still running after {:.1?}", run.elapsed),
     };
@@ -62,7 +65,11 @@ pub fn explain(subject: &Subject, input: &[u8], run: &PlainRun) -> String {
              program by itself, and LeakSanitizer shows where the block was allocated.",
         ),
         (
-            passed && matches!(Report::last_in(&run.stderr), Some(Report::Undefined(_))),
+            passed
+                && matches!(
+                    SanitizerReport::last_in(&run.stderr),
+                    Some(SanitizerReport::Undefined(_))
+                ),
             "To count undefined behaviour as a crash, set UBSAN_OPTIONS=halt_on_error=1.",
         ),
         (
@@ -105,7 +112,7 @@ pub fn explain(subject: &Subject, input: &[u8], run: &PlainRun) -> String {
 
 /// For an input that has a crash of this `kind` in our fixed layout, and in none of so many `runs`
 /// like the user's.
-pub fn explain_layout(subject: &Subject, kind: &str, runs: u32) -> String {
+pub fn explain_layout(subject: &Subject, kind: &FailureKind, runs: u32) -> String {
     let options = match subject.program().modules()[0].elf.has_asan {
         true => "ASAN_OPTIONS=malloc_context_size=0 ",
         false => "",
@@ -160,5 +167,5 @@ pub fn leaks(subject: &Subject, input: &[u8]) -> bool {
     let mut launcher = subject.launcher().clone();
     launcher.tuning.finds_leaks = true;
     plain::run(&launcher, input, &[])
-        .is_ok_and(|run| Report::last_in(&run.stderr) == Some(Report::Leak))
+        .is_ok_and(|run| SanitizerReport::last_in(&run.stderr) == Some(SanitizerReport::Leak))
 }

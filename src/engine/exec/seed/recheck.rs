@@ -18,7 +18,8 @@ use super::survey::Survey;
 use crate::engine::exec::process::launch::{Launcher, Outlived};
 use crate::engine::exec::process::plain::{self, PlainRun};
 use crate::engine::exec::process::sanitizers::VARIABLES;
-use crate::engine::exec::{Command, Crash, Doing, Error, Needs, Options, Outcome, Runner, Subject};
+use crate::engine::exec::{Command, Doing, Error, Needs, Options, Runner, Subject};
+use crate::failure::{Crash, Outcome};
 
 /// A crash that seems to need more variables depends on their size, and not on what they say.
 const MOST_VARIABLES: usize = 4;
@@ -173,7 +174,7 @@ impl Subject {
             match plain::run(&launcher, input, &[]).ok()?.outcome {
                 Outcome::Crash(_) => Some(true),
                 Outcome::Pass(_) => Some(false),
-                Outcome::Timeout | Outcome::OutOfMemory => None,
+                Outcome::Timeout | Outcome::OutOfMemory | Outcome::Lost => None,
             }
         };
         let mut search = || {

@@ -4,9 +4,10 @@ use std::time::{Duration, Instant};
 
 use crate::engine::exec::process::launch::Launcher;
 use crate::engine::exec::process::plain::{self, PlainRun};
-use crate::engine::exec::process::sanitizers::{Report, VARIABLES};
+use crate::engine::exec::process::sanitizers::VARIABLES;
 use crate::engine::exec::timeout::has_passed;
-use crate::engine::exec::{Error, Outcome, Subject};
+use crate::engine::exec::{Error, Subject};
+use crate::failure::{FailureKind, Outcome, SanitizerReport};
 
 /// How often to repeat a run: up to `most` times, or for about as long as `time`.
 #[derive(Clone, Copy)]
@@ -126,7 +127,10 @@ pub fn crash(subject: &Subject, launcher: &mut Launcher) -> Result<(PlainRun, u3
     if !matches!(usual.outcome, Outcome::Pass(_)) {
         return Ok((usual, 1));
     }
-    let is_undefined = matches!(Report::last_in(&usual.stderr), Some(Report::Undefined(_)));
+    let is_undefined = matches!(
+        SanitizerReport::last_in(&usual.stderr),
+        Some(SanitizerReport::Undefined(_))
+    );
     let repeats = Repeats::SEEKING.within(launcher.options.ends_by, usual.elapsed);
     let (random, mut runs) = (launcher.with_random_addresses(), 1);
     while !is_undefined && repeats.allow(runs, start) {
@@ -168,7 +172,9 @@ pub fn repeat(
     let shows_nothing = match &run.outcome {
         Outcome::Pass(_) => false,
         Outcome::Crash(crash) => {
-            may_fail && crash.kind == "SEGV" && Report::last_in(&run.stderr).is_none()
+            may_fail
+                && crash.kind == FailureKind::SEGV
+                && SanitizerReport::last_in(&run.stderr).is_none()
         }
         _ => may_fail || has_passed(launcher.options.ends_by),
     };

@@ -1,25 +1,21 @@
 //! Running the seed under our engine, in a way that gives the untouched program's crash.
 
-use std::borrow::Cow;
 use std::time::{Duration, Instant};
 
 use super::reproduce::Repeats;
 use super::watch::Watcher;
-use crate::engine::exec::crash::STACK_OVERFLOW;
 use crate::engine::exec::process::launch::Launcher;
 use crate::engine::exec::process::plain::FIRST_TIMEOUT;
-use crate::engine::exec::process::sanitizers::OTHER_SANITIZER;
 use crate::engine::exec::ptrace::{Tracer, Watched};
 use crate::engine::exec::server::{Reply, Server};
 use crate::engine::exec::timeout::has_passed;
-use crate::engine::exec::{Crash, Engine, Error, Outcome, Subject};
+use crate::engine::exec::{Engine, Error, Subject};
 use crate::engine::probe::Probes;
-use crate::program::{Address, Program};
+use crate::failure::{Crash, FailureKind, Outcome, is_null};
+use crate::program::Program;
 
 /// How often our engine may fail to repeat a crash that the untouched program always has.
 const ATTEMPTS: u32 = 3;
-/// A fault below this address is that of a null pointer, in any layout.
-const NULL_PAGES: u64 = 64 << 10;
 
 /// A run of the seed under our engine.
 pub struct Sighting {
@@ -37,7 +33,7 @@ pub struct Sighting {
 /// What is known of the untouched program's crash.
 pub struct Expected {
     /// What a plain run calls it; `None` if the exit status hides it.
-    pub plain_kind: Option<Cow<'static, str>>,
+    pub plain_kind: Option<FailureKind>,
     /// Whether it may be an abort that has been named after an earlier report.
     pub may_be_abort: bool,
     /// Those of watched runs, which have a place. There are none where ptrace is forbidden.
@@ -60,10 +56,11 @@ impl Expected {
     /// A plain run sees only a signal where there is no report, and only the end of a fault that
     /// a handler or a parent process has taken up.
     fn has_kind(&self, crash: &Crash, is_outlived: bool) -> bool {
-        match (self.plain_kind.as_deref(), &*crash.kind) {
+        match (&self.plain_kind, &crash.kind) {
             (None, _) => is_outlived,
-            (_, "ABRT" | "assertion-failure" | "stack-smashing") if self.may_be_abort => true,
-            (Some(OTHER_SANITIZER), _) | (Some("SEGV"), STACK_OVERFLOW) => true,
+            (_, kind) if self.may_be_abort && kind.is_abort() => true,
+            (Some(FailureKind::UnnamedSanitizerError), _)
+            | (Some(FailureKind::SEGV), FailureKind::StackOverflow) => true,
             (Some(plain), kind) => plain == kind || is_outlived,
         }
     }
@@ -72,27 +69,27 @@ impl Expected {
         let Some(ours) = sighting.outcome.crash() else {
             return false;
         };
-        // A smashed stack may leave a watched run without a place.
-        let is_same = |theirs: &Crash| {
-            theirs.kind == ours.kind && (theirs.place.is_none() || theirs.place == ours.place)
-        };
         if self.crashes.is_empty() {
             return self.has_kind(ours, sighting.is_outlived);
         }
         let alike: Vec<_> = self
             .crashes
             .iter()
-            .filter(|theirs| is_same(theirs))
+            .filter(|theirs| theirs.same_site_across_engines(ours))
             .collect();
         // Callers that differ among the untouched program's own runs tell nothing.
         alike.iter().any(|theirs| {
-            has_same_callers(program, theirs, ours) || !has_same_callers(program, theirs, alike[0])
+            theirs.same_callers_across_engines(ours, program)
+                || !theirs.same_callers_across_engines(alike[0], program)
         })
     }
 
     fn describe(&self) -> String {
-        let kind = self.plain_kind.as_deref().unwrap_or("a fault");
-        self.crashes.first().map_or(kind.into(), describe_crash)
+        let kind = self
+            .plain_kind
+            .as_ref()
+            .map_or("a fault".into(), ToString::to_string);
+        self.crashes.first().map_or(kind, describe_crash)
     }
 }
 
@@ -134,6 +131,7 @@ pub fn find_agreeing_way(
             Outcome::Crash(crash) => format!("has {}", describe_crash(crash)),
             Outcome::Pass(status) => format!("exits with status {status}"),
             Outcome::Timeout => "does not end".into(),
+            Outcome::Lost => "is killed, or overwrites their memory".into(),
             Outcome::OutOfMemory => "needs more memory than --memory-limit allows".into(),
         }
     );
@@ -172,23 +170,6 @@ fn other_ways(usual: &Launcher, is_flaky: bool) -> Vec<(Launcher, &'static str)>
         ways.push((traced, "the slow ptrace engine is used"));
     }
     ways
-}
-
-/// Whether two crashes at one place got there by the same calls. One function may abort or copy
-/// for all sorts of callers. An unwinder may miss frames or stop early, so it is enough that one
-/// stack has all the calls of the other, in order.
-fn has_same_callers(program: &Program, one: &Crash, other: &Crash) -> bool {
-    let is_damaged = one.is_stack_overflow() || one.kind == "stack-smashing" || one.place.is_none();
-    let callers = |crash: &Crash| -> Vec<_> {
-        let calls = |&address: &Address| program.frames(address);
-        crash.stack.iter().flat_map(calls).skip(1).collect()
-    };
-    let (mut fewer, mut more) = (callers(one), callers(other));
-    if fewer.len() > more.len() {
-        std::mem::swap(&mut fewer, &mut more);
-    }
-    let mut rest = more.iter();
-    is_damaged || fewer.iter().all(|call| rest.any(|other| other == call))
 }
 
 fn describe_crash(crash: &Crash) -> String {
@@ -252,17 +233,17 @@ pub fn sight_within(subject: &Subject, limit: Duration) -> Result<Sighting, Erro
                     (outcome, server.ending().is_outlived())
                 }
                 Reply::Lost(outcome) => (outcome, false),
-                Reply::NeedsFork(_) => (Outcome::Timeout, false),
+                Reply::NeedsFork(_) => (Outcome::Lost, false),
             }
         }
     };
     if subject.monitor().is_cancelled() {
         return Err(Error::Interrupted);
     }
-    let is_wild = |crash: &Crash| match &*crash.kind {
-        "SEGV" | "BUS" => address >= NULL_PAGES,
+    let is_wild = |crash: &Crash| match crash.kind {
+        _ if crash.kind.is_memory_fault() => !is_null(address),
         // The C library aborts when it finds its heap corrupt.
-        "ABRT" => {
+        FailureKind::ABRT => {
             let callee = crash
                 .stack
                 .first()
@@ -295,7 +276,9 @@ impl Sighting {
     }
 
     pub fn has_bug_of(&self, crash: &Crash) -> bool {
-        self.outcome.crash().is_some_and(|own| own.same_bug(crash))
+        self.outcome
+            .crash()
+            .is_some_and(|own| own.same_failure(crash))
     }
 
     /// Whether it is a crash that the exit status of the untouched program may hide.

@@ -13,7 +13,8 @@ use nix::sys::time::TimeSpec;
 
 use crate::engine::exec::process::launch::Launcher;
 use crate::engine::exec::process::plain;
-use crate::engine::exec::{Doing, Error, Outcome};
+use crate::engine::exec::{Doing, Error};
+use crate::failure::Outcome;
 
 /// Libraries are loaded early, and an input that hangs should not be waited for twice.
 const TIME: Duration = Duration::from_secs(3);

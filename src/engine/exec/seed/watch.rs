@@ -8,14 +8,12 @@ use nix::libc;
 use nix::sys::resource::{Resource, getrlimit};
 
 use super::reproduce::Repeats;
-use crate::engine::exec::crash::{MAX_FRAMES, PANIC};
 use crate::engine::exec::process::launch::Launcher;
 use crate::engine::exec::process::plain::{self, PlainRun};
 use crate::engine::exec::ptrace::{Denial, Pretence, Tracer, Watched};
-use crate::engine::exec::{Crash, Error, Outcome, Subject};
+use crate::engine::exec::{Error, Subject};
+use crate::failure::{Crash, FailureKind, Outcome};
 
-/// How a program crashes that cannot go on after a call has failed, or does not notice.
-const AFTER_FAILURE: [&str; 6] = ["ABRT", "assertion-failure", PANIC, "SEGV", "ILL", "TRAP"];
 /// So many denials are named in a message.
 const MOST_NAMED: usize = 4;
 
@@ -106,7 +104,7 @@ impl<'a> Watcher<'a> {
         // A recursion that uses up all memory instead is a runaway one under any limit.
         if was_limited
             && overflows
-            && differs(&recursing)?.is_some_and(|other| other != Outcome::OutOfMemory)
+            && differs(&recursing)?.is_some_and(|other| other.is_conclusive())
         {
             self.subject.monitor().warn(
                 "the stack overflows only under rcabench's limit of 8 MB, so it stays unlimited as \
@@ -135,7 +133,8 @@ impl<'a> Watcher<'a> {
         {
             return Err(Error::OtherProgram(other.clone()));
         }
-        let is_foreign = matches!(&run.outcome, Outcome::Crash(crash) if crash.kind == "SYS");
+        let is_foreign =
+            matches!(&run.outcome, Outcome::Crash(crash) if crash.kind == FailureKind::SYS);
         if is_foreign && launcher.options.confine {
             return Err(Error::Denied(
                 "a 32-bit system call (give --unconfined)".into(),
@@ -159,7 +158,8 @@ impl<'a> Watcher<'a> {
             return Ok(allowed);
         };
         let agrees = |run: &Watched| {
-            run.outcome != Outcome::Timeout && !is_other_ending(&confined, &run.outcome)
+            !matches!(run.outcome, Outcome::Timeout | Outcome::Lost)
+                && !is_other_ending(&confined, &run.outcome)
         };
         if agrees(&allowed) {
             let is_write = |denial: &Denial| matches!(denial, Denial::Write(_));
@@ -192,7 +192,7 @@ impl<'a> Watcher<'a> {
 /// far as the program's `errno` tells.
 pub fn blame_unwatched(crash: &Crash, error_number: i32) -> Result<(), Error> {
     let is_denial = [libc::EACCES, libc::EPERM, libc::EROFS, libc::EFBIG].contains(&error_number);
-    match is_denial && AFTER_FAILURE.contains(&&*crash.kind) {
+    match is_denial && crash.kind.may_follow_failed_call() {
         true => Err(Error::Denied(format!(
             "a call that could not be traced: {} (give --allow-write PATH or --unconfined)",
             Errno::from_raw(error_number).desc()
@@ -215,11 +215,10 @@ pub fn warn_of_address_space(subject: &Subject, error_number: i32) {
 /// Whether two runs are known to differ in more than their exit status.
 fn is_other_ending(one: &Outcome, other: &Outcome) -> bool {
     match (one, other) {
-        (Outcome::Timeout, _) | (_, Outcome::Timeout) | (Outcome::Pass(_), Outcome::Pass(_)) => {
-            false
-        }
-        // One function may abort for all sorts of failures, so every caller counts.
-        (Outcome::Crash(one), Outcome::Crash(other)) => !one.told_by(MAX_FRAMES).same_bug(other),
+        (Outcome::Timeout | Outcome::Lost, _)
+        | (_, Outcome::Timeout | Outcome::Lost)
+        | (Outcome::Pass(_), Outcome::Pass(_)) => false,
+        (Outcome::Crash(one), Outcome::Crash(other)) => !one.same_failure_and_stack(other),
         _ => one != other,
     }
 }

@@ -10,9 +10,9 @@ use nix::unistd::Pid;
 
 use super::protocol as wire;
 use super::shared::{Shared, await_value, wake};
-use crate::engine::exec::Outcome;
 use crate::engine::exec::process::keeper;
 use crate::engine::exec::process::limits::{CHECK_INTERVAL, Limits, kill_family};
+use crate::failure::Outcome;
 
 /// How long the server has to obey a signal.
 const GRACE: Duration = Duration::from_secs(5);

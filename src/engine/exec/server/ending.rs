@@ -1,11 +1,8 @@
 //! How a run ended, read once from the control block.
 
-use std::borrow::Cow;
-
 use super::protocol::{self as wire, Control};
-use crate::engine::exec::crash::{STACK_OVERFLOW, access_kind, signal_kind};
 use crate::engine::exec::process::launch::Outlived;
-use crate::engine::exec::process::sanitizers::OTHER_SANITIZER;
+use crate::failure::FailureKind;
 
 #[derive(Default)]
 pub struct Ending {
@@ -16,7 +13,7 @@ pub struct Ending {
     pub error_number: i32,
     /// Whether the program has overwritten the block. A fault that it had afterwards is still known.
     pub is_overwritten: bool,
-    kind: Option<Cow<'static, str>>,
+    kind: Option<FailureKind>,
     notes: u64,
     call: u64,
 }
@@ -29,13 +26,13 @@ impl Ending {
             control.notes.get(),
         );
         let kind = match fault {
-            wire::FAULT_SIGNAL => Some(signal_kind(detail as i32)),
-            wire::FAULT_STACK_OVERFLOW => Some(STACK_OVERFLOW.into()),
-            wire::FAULT_ACCESS => Some(access_kind(detail as u8).into()),
-            wire::FAULT_REPORT => {
-                let name = Some(control.text()).filter(|text| !text.is_empty());
-                Some(name.map_or(OTHER_SANITIZER.into(), Into::into))
-            }
+            wire::FAULT_SIGNAL => Some(FailureKind::from_signal(detail as i32)),
+            wire::FAULT_STACK_OVERFLOW => Some(FailureKind::StackOverflow),
+            wire::FAULT_ACCESS => Some(FailureKind::from_shadow_byte(detail as u8)),
+            wire::FAULT_REPORT => Some(match control.text().as_str() {
+                "" => FailureKind::UnnamedSanitizerError,
+                name => FailureKind::from_name(name),
+            }),
             _ => None,
         };
         let is_overwritten = !control.is_intact()
@@ -57,7 +54,7 @@ impl Ending {
     }
 
     /// The kind of the run's fault, if it had one that counts as a crash.
-    pub fn crash_kind(&self, outlived: Outlived) -> Option<Cow<'static, str>> {
+    pub fn crash_kind(&self, outlived: Outlived) -> Option<FailureKind> {
         // A process that the program forked may have crashed, while the program has succeeded.
         let is_well =
             !self.has(wire::NOTE_HANDLING) && (self.status == 0 || self.has(wire::NOTE_RECOVERED));

@@ -23,13 +23,13 @@ use self::plan::Plan;
 use self::protocol::{self as wire, Control};
 use self::recording::Recording;
 use self::shared::Shared;
-use super::crash::Locator;
 use super::process::limits::Limits;
 use super::process::plain::FIRST_TIMEOUT;
 use super::process::scratch::Scratch;
 use super::timeout::{has_passed, latest_end};
-use super::{Error, Outcome, Sink};
+use super::{Error, Sink};
 use crate::engine::probe::{Probes, SwitchSetting};
+use crate::failure::{Locator, Outcome};
 
 /// Of a start-up that streams more words than this, only the end is kept.
 const LONGEST_START_UP: usize = 64 << 20;
@@ -213,7 +213,7 @@ impl<'a> Server<'a> {
             Wait::Event(_) => self.overwritten(&waited),
             Wait::Exceeded(outcome) if is_discarded => Reply::Ended(outcome),
             Wait::Exceeded(outcome) => Reply::Lost(outcome),
-            Wait::Gone => Reply::Lost(Outcome::Timeout),
+            Wait::Gone => Reply::Lost(Outcome::Lost),
         })
     }
 
@@ -222,12 +222,13 @@ impl<'a> Server<'a> {
     fn overwritten(&mut self, waited: &Wait) -> Reply {
         self.setup.launcher.options.monitor.warn(
             "on some inputs the program overwrites the memory that the probes record in. Unless \
-             they go on to crash, those runs count as timeouts",
+             they go on to crash, those runs are left out",
         );
+        self.ending.is_overwritten = true;
         let has_ended = matches!(waited, Wait::Event(wire::EVENT_ENDED));
         let outcome = (has_ended && !self.recording.has_stream()).then(|| self.outcome());
         let crash = outcome.filter(|it| matches!(it, Outcome::Crash(_)));
-        Reply::Lost(crash.unwrap_or(Outcome::Timeout))
+        Reply::Lost(crash.unwrap_or(Outcome::Lost))
     }
 
     fn failure(&self) -> String {
@@ -237,7 +238,7 @@ impl<'a> Server<'a> {
 
     fn outcome(&mut self) -> Outcome {
         let Some(kind) = self.ending.crash_kind(self.setup.launcher.outlived) else {
-            return Outcome::of_status(self.ending.status);
+            return Outcome::from_wait_status(self.ending.status);
         };
         let control = self.channel.shared.control();
         let frames = control

@@ -4,7 +4,7 @@
 
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering};
 
-use crate::engine::exec::crash::MAX_FRAMES;
+use crate::failure::MAX_FRAMES;
 use crate::program::{Address, Program};
 
 pub const PLAN_FD: i32 = 187;

@@ -14,8 +14,9 @@ use crate::engine::exec::process::launch::{Launcher, Outlived};
 use crate::engine::exec::process::memory_file::Capture;
 use crate::engine::exec::process::sanitizers::Signals;
 use crate::engine::exec::process::scratch::Scratch;
-use crate::engine::exec::{Crash, Doing, Error, Harness};
+use crate::engine::exec::{Doing, Error, Harness};
 use crate::engine::probe::Probes;
+use crate::failure::Crash;
 use crate::program::{Address, Program};
 
 /// What a server is started with.

@@ -2,8 +2,9 @@
 
 use super::build;
 use crate::engine::exec::process::scratch::Scratch;
-use crate::engine::exec::{Command, Engine, ExecutorKind, Options, Outcome, Subject};
+use crate::engine::exec::{Command, Engine, ExecutorKind, Options, Subject};
 use crate::engine::probe::Probes;
+use crate::failure::Outcome;
 
 const REFUSED: Outcome = Outcome::Pass(20);
 const ALLOWED: Outcome = Outcome::Pass(21);

@@ -5,8 +5,9 @@ use std::time::Duration;
 use super::traps::with_both_compilers;
 use super::{ASAN, assert_like_plain, build, subject};
 use crate::engine::exec::testing::source;
-use crate::engine::exec::{Engine, Error, ExecutorKind, Options, Outcome, Subject};
+use crate::engine::exec::{Engine, Error, ExecutorKind, Options, Subject};
 use crate::engine::probe::Probes;
+use crate::failure::Outcome;
 
 const SIGNALS: [(&str, &str); 6] = [
     ("n", "SEGV"),
@@ -54,13 +55,14 @@ fn kinds_and_places(compiler: &str) {
                 let Outcome::Crash(crash) = executor.run(letter.as_bytes()).unwrap() else {
                     panic!("{letter}")
                 };
-                let found = (&*crash.kind, crash.place.as_ref().map(|place| place.line));
+                let kind_name = crash.kind.to_string();
+                let found = (&*kind_name, crash.place.as_ref().map(|place| place.line));
                 assert_eq!(
                     found,
                     (*kind, Some(marked_line(letter))),
                     "{compiler} {flags:?} {probes:?} {letter}"
                 );
-                assert!(!crash.same_bug(subject.crash()));
+                assert!(!crash.same_failure(subject.crash()));
             }
         }
         let traced = super::subject(
@@ -79,7 +81,8 @@ fn kinds_and_places(compiler: &str) {
             let Outcome::Crash(crash) = executor.run(letter.as_bytes()).unwrap() else {
                 panic!("{letter}")
             };
-            let found = (&*crash.kind, crash.place.map(|place| place.line));
+            let kind_name = crash.kind.to_string();
+            let found = (&*kind_name, crash.place.map(|place| place.line));
             assert_eq!(
                 found,
                 (*kind, Some(marked_line(letter))),
@@ -191,7 +194,7 @@ fn a_large_program_keeps_only_the_functions_near_the_crashing_run() {
             let Outcome::Crash(crash) = executor.run(input).unwrap() else {
                 panic!("{input:?}")
             };
-            assert_eq!(crash.same_bug(subject.crash()), is_same);
+            assert_eq!(crash.same_failure(subject.crash()), is_same);
         }
     }
 }

@@ -15,8 +15,9 @@ use super::process::memory_file::Capture;
 use super::process::plain;
 use super::server::{Reply, Server, Setup};
 use super::testing::{Compiled, compile_with};
-use super::{Options, Outcome, Subject};
+use super::{Options, Subject};
 use crate::engine::probe::Probes;
+use crate::failure::{FailureKind, Outcome};
 
 const ASAN: &str = "-fsanitize=address";
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -39,7 +40,7 @@ fn subject(program: &Compiled, options: Options) -> Subject {
 /// What a plain run can tell of an outcome.
 fn summary(outcome: &Outcome) -> String {
     match outcome {
-        Outcome::Crash(crash) if crash.kind == "assertion-failure" => "ABRT".into(),
+        Outcome::Crash(crash) if crash.kind == FailureKind::AssertionFailure => "ABRT".into(),
         // Without a sanitizer, an exhausted stack is a plain fault.
         Outcome::Crash(crash) if crash.is_stack_overflow() => "SEGV".into(),
         Outcome::Crash(crash) => crash.kind.to_string(),

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::engine::exec::testing::compile;
-use crate::engine::exec::{Executor, ExecutorKind, Options, Outcome};
+use crate::engine::exec::{Executor, ExecutorKind, Options};
 use crate::engine::probe::Probes;
+use crate::failure::Outcome;
 
 /// Five targets with five fillings each; see scribbles.c.
 const WAYS: u8 = 25;
@@ -74,10 +75,10 @@ fn a_crash_after_the_writes_stands_and_a_pass_does_not() {
     executor.set_timeout(super::PATIENCE);
     let crashed = executor.run(b"Rz\x01").unwrap();
     assert!(
-        matches!(&crashed, Outcome::Crash(it) if it.same_bug(subject.crash())),
+        matches!(&crashed, Outcome::Crash(it) if it.same_failure(subject.crash())),
         "{crashed:?}"
     );
-    assert_eq!(executor.run(b"R\x05\x01").unwrap(), Outcome::Timeout);
+    assert_eq!(executor.run(b"R\x05\x01").unwrap(), Outcome::Lost);
 }
 
 #[test]

@@ -4,8 +4,9 @@ use std::time::Instant;
 
 use super::traps::with_both_compilers;
 use super::{ASAN, PATIENCE, assert_like_plain, build, subject};
-use crate::engine::exec::{Command, Options, Outcome, Subject};
+use crate::engine::exec::{Command, Options, Subject};
 use crate::engine::probe::Probes;
+use crate::failure::Outcome;
 
 /// See state.c for the letters. Each disturbance is also followed by a crash.
 fn state_is_restored(compiler: &str) {

@@ -5,7 +5,8 @@ use std::env;
 use super::traps::every_kind;
 use super::{PATIENCE, assert_like_plain};
 use crate::engine::exec::testing::source;
-use crate::engine::exec::{Command, Options, Outcome, Subject};
+use crate::engine::exec::{Command, Options, Subject};
+use crate::failure::Outcome;
 
 /// `WORKLOAD` names another command, and `DEBUG_DIR` a folder with its debug files.
 #[test]

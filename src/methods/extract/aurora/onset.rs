@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use crate::engine::exec::{Error, Executor, Outcome};
+use crate::engine::exec::{Error, Executor};
 use crate::engine::probe::{Probes, WatchEvent, WatchList};
+use crate::failure::Outcome;
 use crate::methods::corpus::Label;
 use crate::methods::extract::predicates::Predicate;
 use crate::methods::extract::replay::{Observer, Replay};

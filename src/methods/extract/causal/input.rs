@@ -1,7 +1,8 @@
 //! The corpus's smallest crashing input, the bytes in it that matter, and its nearest passing one.
 
-use crate::engine::exec::{Crash, Error, Executor, Outcome};
+use crate::engine::exec::{Error, Executor};
 use crate::engine::probe::Probes;
+use crate::failure::{Crash, Outcome};
 use crate::methods::corpus::{Entry, Label, survey};
 use crate::methods::extract::replay::Replay;
 use crate::methods::rank::evidence::{InputEdit, InputEvidence};
@@ -81,8 +82,8 @@ fn compare(
 }
 
 fn is_the_bug(replay: &Replay<'_>, outcome: &Outcome) -> bool {
-    let seeds = replay.subject.crash().told_by(Crash::WITH_CALLER);
-    matches!(outcome, Outcome::Crash(it) if it.same_bug(&seeds))
+    let seeds = replay.subject.crash().comparing_frames(Crash::WITH_CALLER);
+    outcome.reproduces(&seeds)
 }
 
 /// The one edit that turns `from` into `to`.

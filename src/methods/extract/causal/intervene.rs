@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 use super::inquiry::Inquiry;
 use super::observations::Observations;
 use super::score::Leader;
-use crate::engine::exec::{Crash, Error, Forcer, Outcome};
+use crate::engine::exec::{Error, Forcer};
 use crate::engine::probe::{SwitchSetting, Switches};
+use crate::failure::{Crash, Outcome};
 use crate::methods::extract::predicates::Predicate;
 use crate::methods::extract::replay::Replay;
 use crate::program::{Address, SiteKind};
@@ -46,7 +47,7 @@ pub struct Verdict {
 
 impl Verdict {
     pub fn changes_nothing(&self, seeds: &Crash) -> bool {
-        matches!(&self.outcome, Outcome::Crash(it) if it.same_bug(seeds))
+        self.outcome.reproduces(seeds)
     }
 
     pub fn cures(&self) -> bool {
@@ -75,7 +76,7 @@ impl Inquiry<'_> {
         let mut forcer = Forcer::new(self.subject, switches.clone(), replay.deadline())?;
         let start = Instant::now();
         let unforced = forcer.run(replay.seed(), None, self.subject.patient_timeout())?;
-        if !matches!(unforced, Outcome::Crash(crash) if crash.same_bug(self.subject.crash())) {
+        if !unforced.reproduces(self.subject.crash()) {
             let options = self.subject.options();
             let may_need_more = !options.confine || !options.allow_write.is_empty();
             return match may_need_more && !replay.is_late() {
@@ -104,7 +105,9 @@ impl Inquiry<'_> {
                 continue;
             }
             let outcome = forcer.run(replay.seed(), Some(setting), limit)?;
-            verdicts.push(Verdict { trial, outcome });
+            if outcome != Outcome::Lost {
+                verdicts.push(Verdict { trial, outcome });
+            }
         }
         Ok(verdicts)
     }

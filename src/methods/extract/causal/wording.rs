@@ -4,6 +4,7 @@ use std::path::Path;
 
 use super::inquiry::Inquiry;
 use super::intervene::{Change, Verdict};
+use crate::failure::FailureKind;
 use crate::methods::rank::evidence::LineRole;
 use crate::program::{Address, SourceLine};
 use crate::trace::{Event, Involvement, Landmark, Link, Part};
@@ -70,7 +71,7 @@ impl Inquiry<'_> {
             ],
             None => {
                 let pointer = crash.stack.first().and_then(|&it| program.name_pointer(it));
-                let detail = match pointer.filter(|_| crash.kind != "FPE") {
+                let detail = match pointer.filter(|_| crash.kind != FailureKind::FPE) {
                     Some(pointer) if self.slice.is_null => format!(", as {pointer} is NULL"),
                     Some(pointer) => format!(", going through {pointer}"),
                     None => String::new(),

@@ -64,7 +64,7 @@ pub fn explanation(explanation: &Explanation, top: usize) -> String {
 fn title(crash: &Crash) -> String {
     match &crash.function {
         Some(function) => format!("{} in {function}", crash.kind),
-        None => crash.kind.clone(),
+        None => crash.kind.to_string(),
     }
 }
 

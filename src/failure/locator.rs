@@ -1,0 +1,102 @@
+//! Turns a raw fault into a crash with its final kind and its place in the source.
+
+use std::collections::{BTreeMap, HashMap};
+
+use super::{FailureKind, Outcome, SanitizerReport};
+use crate::program::{Address, Program, SourceLine};
+
+/// Finds the places of crashes in one program, and caches the lines that it has looked up.
+pub struct Locator<'a> {
+    program: &'a Program,
+    lines: HashMap<Address, Option<SourceLine>>,
+}
+
+impl<'a> Locator<'a> {
+    pub fn new(program: &'a Program) -> Self {
+        Self {
+            program,
+            lines: HashMap::new(),
+        }
+    }
+
+    /// Returns the outcome of a run that had a fault of this `kind`.
+    ///
+    /// `frames` are addresses anywhere inside instructions, innermost first, the user's or not.
+    /// `read_reports` returns the sanitizers' output, and is called only if that could name the crash.
+    pub fn locate(
+        &mut self,
+        kind: FailureKind,
+        frames: impl Iterator<Item = Address>,
+        read_reports: impl FnOnce() -> Vec<u8>,
+    ) -> Outcome {
+        let (program, mut frames) = (self.program, frames.peekable());
+        let panics = frames.peek().is_some() && frames.peek().copied() == program.panic_entry();
+        let stack: Vec<Address> = frames
+            .filter_map(|frame| program.instruction_start(frame))
+            .collect();
+        let callee = || stack.first().and_then(|&call| program.callee(call));
+        let reported = |by_ubsan| SanitizerReport::last_in(&read_reports())?.kind(by_ubsan);
+        let refined = match kind {
+            _ if panics => Some(FailureKind::Panic),
+            FailureKind::ABRT => match callee().unwrap_or_default() {
+                "__assert_fail" | "__assert_perror_fail" => Some(FailureKind::AssertionFailure),
+                "__stack_chk_fail" => Some(FailureKind::StackSmashing),
+                // A sanitizer reports, and then aborts.
+                name => reported(name.starts_with("__ubsan_handle")),
+            },
+            FailureKind::UnnamedSanitizerError => reported(true),
+            _ => None,
+        };
+        let mut outcome = Outcome::from_kind(refined.unwrap_or(kind));
+        let Outcome::Crash(crash) = &mut outcome else {
+            return outcome;
+        };
+        crash.stack = stack;
+        let cycle = if crash.is_stack_overflow() {
+            cycle(&crash.stack)
+        } else {
+            Vec::new()
+        };
+        let line = |&address: &Address| {
+            self.lines
+                .entry(address)
+                .or_insert_with(|| program.line(address))
+                .clone()
+        };
+        crash.place = cycle.iter().chain(&crash.stack).find_map(line);
+        outcome
+    }
+}
+
+/// Returns the calls that recur in an exhausted stack, in the order of their addresses. The
+/// innermost half is left out: it holds whatever happened to be running.
+fn cycle(stack: &[Address]) -> Vec<Address> {
+    let mut counts: BTreeMap<Address, usize> = BTreeMap::new();
+    stack[stack.len() / 2..]
+        .iter()
+        .for_each(|&call| *counts.entry(call).or_default() += 1);
+    counts
+        .into_iter()
+        .filter(|&(_, count)| count > 1)
+        .map(|(call, _)| call)
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cycle_is_the_same_wherever_the_stack_ran_out() {
+        let at = |offset| Address { module: 0, offset };
+        let stack = |top: &[u64], skip| {
+            top.iter()
+                .chain([30, 10, 20].iter().cycle().skip(skip))
+                .take(256)
+                .map(|&offset| at(offset))
+                .collect::<Vec<_>>()
+        };
+        assert_eq!(cycle(&stack(&[1, 1, 2], 0)), [at(10), at(20), at(30)]);
+        assert_eq!(cycle(&stack(&[7], 2)), [at(10), at(20), at(30)]);
+    }
+}

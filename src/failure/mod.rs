@@ -1,0 +1,26 @@
+//! What counts as a failure of the program, and when two failures are the same.
+//!
+//! The engine observes a run, and this layer names what it saw: an [`Outcome`], and for a crash its
+//! [`FailureKind`] and place. Everything above asks [`Crash::same_failure`] and the methods of
+//! `FailureKind`, and never reads a kind's text.
+
+mod crash;
+mod kind;
+mod locator;
+mod outcome;
+mod report;
+pub mod ubsan;
+
+pub use crash::{Crash, MAX_FRAMES};
+pub use kind::{FailureKind, Region};
+pub use locator::Locator;
+pub use outcome::Outcome;
+pub use report::SanitizerReport;
+
+/// Linux maps nothing below this address (the usual `vm.mmap_min_addr`), in any layout.
+const NULL_LIMIT: u64 = 64 << 10;
+
+/// Returns whether `address` is a null pointer, perhaps plus the offset of a member.
+pub fn is_null(address: u64) -> bool {
+    address < NULL_LIMIT
+}

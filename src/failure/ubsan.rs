@@ -1,0 +1,50 @@
+//! The checks of UndefinedBehaviorSanitizer, each named after the first of its handlers.
+
+/// For each check, the prefixes of its handlers' names and of the kinds that they report.
+const CHECKS: [(&str, &str); 17] = [
+    (
+        "add_overflow sub_overflow mul_overflow negate_overflow divrem_overflow",
+        "signed-integer-overflow unsigned-integer-overflow integer-divide-by float-divide-by",
+    ),
+    ("shift_out_of_bounds", "invalid-shift"),
+    (
+        "out_of_bounds local_out_of_bounds",
+        "out-of-bounds-index local-out-of-bounds",
+    ),
+    (
+        "type_mismatch",
+        "null-pointer-use misaligned-pointer-use insufficient-object-size",
+    ),
+    ("pointer_overflow", "pointer-overflow nullptr-"),
+    ("load_invalid_value", "invalid-bool-load invalid-enum-load"),
+    ("float_cast_overflow", "float-cast-overflow"),
+    ("implicit_conversion", "implicit-"),
+    ("vla_bound_not_positive", "non-positive-vla-index"),
+    ("nonnull_arg nullability_arg", "invalid-null-argument"),
+    ("nonnull_return nullability_return", "invalid-null-return"),
+    ("builtin_unreachable", "unreachable-call"),
+    ("missing_return", "missing-return"),
+    ("function_type_mismatch", "function-type-mismatch"),
+    ("dynamic_type_cache_miss", "dynamic-type-mismatch"),
+    ("invalid_builtin", "invalid-builtin-use"),
+    ("alignment_assumption", "alignment-assumption"),
+];
+
+/// Returns the check that a handler belongs to, given its name after `__ubsan_handle_`.
+pub fn check_for_handler(handler: &str) -> Option<&'static str> {
+    find_check(handler, |(handlers, _)| handlers)
+}
+
+/// Returns the check that reports the kind of failure with this name.
+pub(super) fn check_for_kind(name: &str) -> Option<&'static str> {
+    find_check(name, |(_, kinds)| kinds)
+}
+
+fn find_check(
+    name: &str,
+    column: for<'a> fn((&'a str, &'a str)) -> &'a str,
+) -> Option<&'static str> {
+    let has_prefix = |prefixes: &str| prefixes.split(' ').any(|prefix| name.starts_with(prefix));
+    let (handlers, _) = CHECKS.into_iter().find(|&row| has_prefix(column(row)))?;
+    handlers.split(' ').next()
+}
