@@ -19,7 +19,7 @@ use super::binary::{DwarfFiles, read_linked};
 pub type Bytes = RelocateReader<EndianArcSlice<LittleEndian>, Discarded>;
 
 /// A unit, and the sections that it refers to.
-pub type Parsed = (Arc<Dwarf<Bytes>>, Unit<Bytes>);
+pub type ParsedUnit = (Arc<Dwarf<Bytes>>, Unit<Bytes>);
 
 type Loaded<T> = Result<T, Box<dyn Error>>;
 
@@ -113,7 +113,7 @@ impl DebugSections {
         id: DwoId,
         folder: Option<Bytes>,
         name: Option<Bytes>,
-    ) -> Option<Parsed> {
+    ) -> Option<ParsedUnit> {
         let in_own_file = || {
             let parts = folder.iter().chain(&name).map(|part| part.inner().bytes());
             let path: PathBuf = parts.map(OsStr::from_bytes).collect();

@@ -116,6 +116,13 @@ impl Program {
         Ok(Self::of(modules))
     }
 
+    /// Reads and analyses the executable at `path` alone, with the default search paths.
+    #[cfg(test)]
+    pub fn load(path: &Path) -> Result<Self, Error> {
+        let paths = SearchPaths::default();
+        Self::new(Binary::read(path, &paths)?, &[], &paths)
+    }
+
     /// The same program, with only the functions that start at these addresses. The others run
     /// unprobed, as a library without debug information does.
     pub fn restricted_to(self, kept: &HashSet<Address>) -> Self {

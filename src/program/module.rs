@@ -11,7 +11,7 @@ use super::code::Disassembly;
 use super::debug_sections::DebugSections;
 use super::elf::{Elf, Symbol, Unreadable};
 use super::lines::{Lines, SourceLine};
-use super::names::Names;
+use super::names::NameCache;
 use super::registers::Registers;
 use super::{Address, Error, InstructionSummary, control, instruction, liveness, sanitizer, tools};
 use crate::base::sync::lock;
@@ -28,7 +28,7 @@ pub struct Module {
     /// What is live before each instruction.
     pub live: Vec<Registers>,
     pub(super) dwarf: Option<DebugSections>,
-    pub(super) names: Names,
+    pub(super) names: NameCache,
     /// `None` for an executable without debug information, whose libraries have it.
     lines: Option<Mutex<Lines>>,
 }
@@ -93,7 +93,7 @@ impl Module {
             elf,
             code,
             dwarf,
-            names: Names::default(),
+            names: NameCache::default(),
             lines: lines.map(Mutex::new),
         })
     }
@@ -111,7 +111,7 @@ impl Module {
             live: liveness::for_probes(&code),
             elf,
             code,
-            names: Names::default(),
+            names: NameCache::default(),
             ..self
         }
     }

@@ -1,52 +1,58 @@
-//! The registers that a call changes. gcc keeps values in scratch registers across calls to
-//! functions that it knows to leave them alone.
+//! Finds the registers that a call really changes. The calling convention is not enough, since gcc
+//! keeps values in scratch registers across calls to functions that it knows to leave them alone.
 
 use std::collections::HashMap;
 
 use crate::program::code::Disassembly;
 use crate::program::{Flow, Registers};
 
-const DEEPEST: u32 = 3;
-const LONGEST: usize = 1000;
+/// A call that is nested deeper, or whose callee is longer, is taken to change every register.
+const MAX_CALL_DEPTH: u32 = 3;
+const MAX_INSTRUCTIONS: usize = 1000;
 
 #[derive(Default)]
 pub struct Clobbers {
-    /// By the index of a function's first instruction.
-    known: HashMap<usize, Registers>,
+    /// The registers that each function changes, by the index of its first instruction.
+    cache: HashMap<usize, Registers>,
 }
 
 impl Clobbers {
-    /// What may differ after the instruction at `at`.
+    /// Returns the registers that the instruction at `at` may change.
     pub fn written(&mut self, code: &Disassembly, at: usize) -> Registers {
-        let step = &code[at];
-        match step.flow {
-            Flow::Call => self.of_target(code, step.target, DEEPEST) - Registers::PRESERVED,
-            _ => step.writes,
+        let summary = &code[at];
+        match summary.flow {
+            Flow::Call => {
+                self.written_by(code, summary.target, MAX_CALL_DEPTH) - Registers::PRESERVED
+            }
+            _ => summary.writes,
         }
     }
 
-    fn of_target(&mut self, code: &Disassembly, target: Option<u32>, depth: u32) -> Registers {
+    /// Returns the registers that the function at `target` and its callees may change.
+    fn written_by(&mut self, code: &Disassembly, target: Option<u32>, depth: u32) -> Registers {
         let (Some(target), Some(depth)) = (target, depth.checked_sub(1)) else {
             return Registers::ALL;
         };
-        let own = code.function_of(target as usize).indices.clone();
-        if own.len() > LONGEST {
+        let body = code.function_of(target as usize).indices.clone();
+        if body.len() > MAX_INSTRUCTIONS {
             return Registers::ALL;
         }
-        if let Some(&known) = self.known.get(&own.start) {
+        if let Some(&known) = self.cache.get(&body.start) {
             return known;
         }
         let mut written = Registers::FLAGS;
-        for step in &code.instructions[own.clone()] {
-            let stays = step.target.is_some_and(|to| own.contains(&(to as usize)));
-            written |= match step.flow {
-                Flow::Next | Flow::Return | Flow::Trap => step.writes,
-                Flow::Call if step.ignored && !step.falls_through => Registers::NONE,
-                _ if stays => step.writes,
-                _ => self.of_target(code, step.target, depth),
+        for summary in &code.instructions[body.clone()] {
+            let stays = summary
+                .target
+                .is_some_and(|to| body.contains(&(to as usize)));
+            written |= match summary.flow {
+                Flow::Next | Flow::Return | Flow::Trap => summary.writes,
+                Flow::Call if summary.ignored && !summary.falls_through => Registers::NONE,
+                _ if stays => summary.writes,
+                _ => self.written_by(code, summary.target, depth),
             };
         }
-        self.known.insert(own.start, written);
+        self.cache.insert(body.start, written);
         written
     }
 }

@@ -1,4 +1,5 @@
-//! A module's debugging entries, read one unit at a time.
+//! Reads a module's DWARF debugging information entries (DIEs). A unit is parsed on first use,
+//! since a report names values in few of a large program's units.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -9,54 +10,57 @@ use gimli::{
     UnitRef, UnitType,
 };
 
-use crate::program::debug_sections::{Bytes, DebugSections, Parsed};
+use crate::program::debug_sections::{Bytes, DebugSections, ParsedUnit};
 
-pub type Entry = gimli::DebuggingInformationEntry<Bytes>;
+pub type DebugEntry = gimli::DebuggingInformationEntry<Bytes>;
 
-/// Where an entry is.
+/// The location of a debugging information entry: its unit's index, and its offset in that unit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Die {
+pub struct DieRef {
     pub unit: usize,
     pub offset: UnitOffset,
 }
 
-/// What has a fixed address or a linker's name.
+/// The functions and variables of one unit that can be looked up by address or by symbol.
 #[derive(Default)]
-pub struct Outline {
-    pub functions: Vec<(Range<u64>, Die)>,
-    /// Sorted by address.
-    pub statics: Vec<(u64, Die)>,
-    /// Functions and variables that other units can see, be they only declared here.
-    pub externals: HashMap<String, Die>,
+pub struct UnitIndex {
+    pub functions: Vec<(Range<u64>, DieRef)>,
+    /// The variables that have a fixed address, sorted by it.
+    pub statics: Vec<(u64, DieRef)>,
+    /// The functions and variables with external linkage, including those only declared here.
+    pub externals: HashMap<String, DieRef>,
 }
 
-struct Unit {
-    /// The file that it is in.
+struct LazyUnit {
+    /// The sections of the file that holds the unit.
     dwarf: Arc<Dwarf<Bytes>>,
     header: UnitHeader<Bytes>,
-    /// For a split unit, what its skeleton leads to.
-    parsed: OnceLock<Option<Parsed>>,
-    outline: OnceLock<Outline>,
+    /// The parsed unit. For a skeleton, this is the split unit that it refers to.
+    parsed: OnceLock<Option<ParsedUnit>>,
+    index: OnceLock<UnitIndex>,
 }
 
-impl Unit {
+impl LazyUnit {
     fn new(dwarf: &Arc<Dwarf<Bytes>>, header: UnitHeader<Bytes>) -> Self {
         Self {
             dwarf: dwarf.clone(),
             header,
             parsed: OnceLock::new(),
-            outline: OnceLock::new(),
+            index: OnceLock::new(),
         }
     }
 }
 
+/// All the units of one module.
 pub struct DebugInfo {
     sections: DebugSections,
-    /// The module's own, then from `first_shared` on those of the supplementary file.
-    units: Vec<Unit>,
+    /// The module's own units and then, from `first_shared` on, those of the supplementary file.
+    units: Vec<LazyUnit>,
     first_shared: usize,
+    /// Each range of code, with the index of the unit that describes it.
     code: Vec<(Range<u64>, usize)>,
-    signatures: HashMap<u64, Die>,
+    /// The type that each type unit defines, by its signature.
+    signatures: HashMap<u64, DieRef>,
 }
 
 impl DebugInfo {
@@ -71,17 +75,17 @@ impl DebugInfo {
                 type_offset: offset,
             } = header.type_()
             {
-                signatures.insert(type_signature.0, Die { unit, offset });
+                signatures.insert(type_signature.0, DieRef { unit, offset });
             } else if let Ok(parsed) = dwarf.unit(header.clone()) {
-                let ranges = collect(dwarf.unit_ranges(&parsed));
+                let ranges = collect_ranges(dwarf.unit_ranges(&parsed));
                 code.extend(ranges.into_iter().map(|range| (range, unit)));
             }
-            units.push(Unit::new(dwarf, header));
+            units.push(LazyUnit::new(dwarf, header));
         }
         let first_shared = units.len();
         if let Some(shared) = &dwarf.sup {
             let headers = shared.units().map_while(Result::ok);
-            units.extend(headers.map(|header| Unit::new(shared, header)));
+            units.extend(headers.map(|header| LazyUnit::new(shared, header)));
         }
         Self {
             sections,
@@ -92,6 +96,7 @@ impl DebugInfo {
         }
     }
 
+    /// Returns the unit at `index`, parsing it on first use.
     pub fn unit(&self, index: usize) -> Option<UnitRef<'_, Bytes>> {
         let unit = self.units.get(index)?;
         let parse = || {
@@ -105,7 +110,8 @@ impl DebugInfo {
         Some(parsed.unit_ref(dwarf))
     }
 
-    fn split_unit(&self, skeleton: &gimli::Unit<Bytes>) -> Option<Parsed> {
+    /// Loads the unit that `-gsplit-dwarf` has moved to a `.dwo` or `.dwp` file.
+    fn split_unit(&self, skeleton: &gimli::Unit<Bytes>) -> Option<ParsedUnit> {
         let name = skeleton.dwo_name().ok()?;
         let name = name.and_then(|name| self.sections.dwarf.attr_string(skeleton, name).ok());
         let folder = skeleton.comp_dir.clone();
@@ -114,11 +120,12 @@ impl DebugInfo {
         Some((dwarf, unit))
     }
 
-    pub fn entry(&self, die: Die) -> Option<Entry> {
+    pub fn entry(&self, die: DieRef) -> Option<DebugEntry> {
         self.unit(die.unit)?.entry(die.offset).ok()
     }
 
-    pub fn children(&self, die: Die) -> Vec<(Die, Entry)> {
+    /// Returns the direct children of an entry, up to the first that is damaged.
+    pub fn children(&self, die: DieRef) -> Vec<(DieRef, DebugEntry)> {
         let mut children = Vec::new();
         let mut read = || {
             let unit = self.unit(die.unit)?;
@@ -126,7 +133,7 @@ impl DebugInfo {
             let mut nodes = tree.root().ok()?.children();
             while let Some(node) = nodes.next().ok()? {
                 let offset = node.entry().offset();
-                children.push((Die { offset, ..die }, node.entry().clone()));
+                children.push((DieRef { offset, ..die }, node.entry().clone()));
             }
             Some(())
         };
@@ -134,11 +141,11 @@ impl DebugInfo {
         children
     }
 
-    /// The entry that an attribute of an entry in `unit` refers to.
-    pub fn follow(&self, unit: usize, value: AttributeValue<Bytes>) -> Option<Die> {
+    /// Returns the entry that `value`, an attribute of an entry in `unit`, refers to.
+    pub fn follow(&self, unit: usize, value: AttributeValue<Bytes>) -> Option<DieRef> {
         let shared = self.first_shared..self.units.len();
         match value {
-            AttributeValue::UnitRef(offset) => Some(Die { unit, offset }),
+            AttributeValue::UnitRef(offset) => Some(DieRef { unit, offset }),
             AttributeValue::DebugTypesRef(signature) => self.signatures.get(&signature.0).copied(),
             AttributeValue::DebugInfoRefSup(target) => self.find(shared, target),
             AttributeValue::DebugInfoRef(target) if shared.contains(&unit) => {
@@ -151,21 +158,23 @@ impl DebugInfo {
         }
     }
 
-    fn find(&self, units: Range<usize>, target: DebugInfoOffset) -> Option<Die> {
-        let starts_before = |unit: &Unit| {
+    /// Returns the entry at the section offset `target`, among `units`.
+    fn find(&self, units: Range<usize>, target: DebugInfoOffset) -> Option<DieRef> {
+        let starts_before = |unit: &LazyUnit| {
             let start = unit.header.debug_info_offset();
             start.is_some_and(|start| start <= target)
         };
         let before = self.units[units.clone()].partition_point(starts_before);
         let unit = units.start + before.checked_sub(1)?;
         let offset = target.to_unit_offset(&self.units[unit].header)?;
-        Some(Die { unit, offset })
+        Some(DieRef { unit, offset })
     }
 
-    /// An attribute of the entry or of the declaration that it completes, and the unit it is in.
-    pub fn attribute(&self, mut die: Die, name: DwAt) -> Option<(usize, AttributeValue<Bytes>)> {
-        const LONGEST_CHAIN: usize = 8;
-        for _ in 0..LONGEST_CHAIN {
+    /// Returns an attribute, and the index of the unit that holds it. An inlined or separately
+    /// defined entry inherits the attributes of its abstract origin or its declaration.
+    pub fn attribute(&self, mut die: DieRef, name: DwAt) -> Option<(usize, AttributeValue<Bytes>)> {
+        const MAX_CHAIN: usize = 8;
+        for _ in 0..MAX_CHAIN {
             let entry = self.entry(die)?;
             if let Some(value) = entry.attr_value(name) {
                 return Some((die.unit, value));
@@ -177,54 +186,55 @@ impl DebugInfo {
         None
     }
 
-    pub fn text(&self, die: Die, name: DwAt) -> Option<String> {
+    fn string(&self, die: DieRef, name: DwAt) -> Option<String> {
         let (unit, value) = self.attribute(die, name)?;
         let bytes = self.unit(unit)?.attr_string(value).ok()?;
         Some(bytes.to_string_lossy().ok()?.into_owned())
     }
 
-    pub fn name(&self, die: Die) -> Option<String> {
-        self.text(die, gimli::DW_AT_name)
+    pub fn name(&self, die: DieRef) -> Option<String> {
+        self.string(die, gimli::DW_AT_name)
     }
 
-    /// The name by which the linker knows it.
-    pub fn symbol(&self, die: Die) -> Option<String> {
-        self.text(die, gimli::DW_AT_linkage_name)
-            .or_else(|| self.name(die))
+    /// Returns the name by which the linker knows a function or variable.
+    pub fn symbol(&self, die: DieRef) -> Option<String> {
+        let mangled = self.string(die, gimli::DW_AT_linkage_name);
+        mangled.or_else(|| self.name(die))
     }
 
-    /// The code that an entry covers.
-    pub fn ranges(&self, unit: usize, entry: &Entry) -> Vec<Range<u64>> {
+    /// Returns the addresses of the code that an entry covers.
+    pub fn ranges(&self, unit: usize, entry: &DebugEntry) -> Vec<Range<u64>> {
         self.unit(unit)
-            .map_or_else(Vec::new, |unit| collect(unit.die_ranges(entry)))
+            .map_or_else(Vec::new, |unit| collect_ranges(unit.die_ranges(entry)))
     }
 
-    pub fn function_at(&self, address: u64) -> Option<Die> {
-        let units = self.code.iter().filter(|(r, _)| r.contains(&address));
-        let mut functions = units.flat_map(|&(_, unit)| &self.outline(unit).functions);
+    /// Returns the outermost function, not an inlined one, whose code contains `address`.
+    pub fn function_at(&self, address: u64) -> Option<DieRef> {
+        let units = self.code.iter().filter(|(code, _)| code.contains(&address));
+        let mut functions = units.flat_map(|&(_, unit)| &self.unit_index(unit).functions);
         Some(functions.find(|(range, _)| range.contains(&address))?.1)
     }
 
-    /// The outline of every unit, starting with `first`. Each is read only once it is reached.
-    pub fn outlines(&self, first: usize) -> impl Iterator<Item = &Outline> {
+    /// Returns the index of every unit, starting with `first`. Each is built when it is reached.
+    pub fn unit_indexes(&self, first: usize) -> impl Iterator<Item = &UnitIndex> {
         let others = (0..self.units.len()).filter(move |&unit| unit != first);
-        std::iter::once(first)
-            .chain(others)
-            .map(|unit| self.outline(unit))
+        let units = std::iter::once(first).chain(others);
+        units.map(|unit| self.unit_index(unit))
     }
 
-    pub fn outline(&self, unit: usize) -> &Outline {
-        self.units[unit].outline.get_or_init(|| {
-            let mut outline = Outline::default();
-            self.read_outline(unit, &mut outline);
-            outline.statics.sort_by_key(|&(address, _)| address);
-            outline
+    pub fn unit_index(&self, unit: usize) -> &UnitIndex {
+        self.units[unit].index.get_or_init(|| {
+            let mut index = UnitIndex::default();
+            self.build_index(unit, &mut index);
+            index.statics.sort_by_key(|&(address, _)| address);
+            index
         })
     }
 
-    fn read_outline(&self, index: usize, outline: &mut Outline) -> Option<()> {
-        let unit = self.unit(index)?;
-        let mut entries = unit.unit.entries_raw(None).ok()?;
+    /// Fills `index` for `unit`, and stops with `None` at the first damaged entry.
+    fn build_index(&self, unit: usize, index: &mut UnitIndex) -> Option<()> {
+        let parsed = self.unit(unit)?;
+        let mut entries = parsed.unit.entries_raw(None).ok()?;
         while !entries.is_empty() {
             let offset = entries.next_offset();
             let Some(abbreviation) = entries.read_abbreviation().ok()? else {
@@ -235,33 +245,26 @@ impl DebugInfo {
             if tag != gimli::DW_TAG_subprogram && tag != gimli::DW_TAG_variable {
                 continue;
             }
-            let die = Die {
-                unit: index,
-                offset,
-            };
+            let die = DieRef { unit, offset };
             let entry = self.entry(die)?;
             if tag == gimli::DW_TAG_subprogram {
-                let ranges = self.ranges(index, &entry).into_iter();
-                outline.functions.extend(ranges.map(|range| (range, die)));
-            } else if let Some(address) = fixed_address(unit, &entry) {
-                outline.statics.push((address, die));
+                let ranges = self.ranges(unit, &entry).into_iter();
+                index.functions.extend(ranges.map(|range| (range, die)));
+            } else if let Some(address) = fixed_address(parsed, &entry) {
+                index.statics.push((address, die));
             }
             if entry.has_attr(gimli::DW_AT_external)
                 && let Some(symbol) = self.symbol(die)
             {
-                outline.externals.insert(symbol, die);
+                index.externals.insert(symbol, die);
             }
         }
         Some(())
     }
 }
 
-/// An attribute that is a plain number.
-pub fn number(entry: &Entry, name: DwAt) -> Option<u64> {
-    entry.attr(name)?.udata_value()
-}
-
-fn fixed_address(unit: UnitRef<Bytes>, variable: &Entry) -> Option<u64> {
+/// Returns a variable's address, if its location is a single constant one.
+fn fixed_address(unit: UnitRef<Bytes>, variable: &DebugEntry) -> Option<u64> {
     let location = variable.attr(gimli::DW_AT_location)?.exprloc_value()?;
     let mut operations = location.operations(unit.encoding());
     let address = match operations.next().ok()?? {
@@ -272,11 +275,9 @@ fn fixed_address(unit: UnitRef<Bytes>, variable: &Entry) -> Option<u64> {
     (address != 0 && operations.next().ok()?.is_none()).then_some(address)
 }
 
-/// In `.debug_ranges`, code that the linker discarded may still be at address 0.
-fn collect(ranges: gimli::Result<gimli::RangeIter<Bytes>>) -> Vec<Range<u64>> {
+/// Collects ranges, without those at address 0: there `.debug_ranges` keeps discarded code.
+fn collect_ranges(ranges: gimli::Result<gimli::RangeIter<Bytes>>) -> Vec<Range<u64>> {
     let ranges = ranges.into_iter().flat_map(|all| all.map_while(Result::ok));
-    ranges
-        .filter(|range| range.begin != 0)
-        .map(|range| range.begin..range.end)
-        .collect()
+    let kept = ranges.filter(|range| range.begin != 0);
+    kept.map(|range| range.begin..range.end).collect()
 }

@@ -1,109 +1,123 @@
-//! Typed C expressions, and their text.
+//! Typed C expressions: how they are built and simplified, and how they are printed.
 
 use std::rc::Rc;
 
-use super::flow::Position;
-use super::kind::{ValueKind, zero_extend};
+use super::data_flow::Symbolic;
 use super::types::Type;
+use super::value_kind::{ValueKind, zero_extend};
 
-/// Longer text explains less than the source line does.
-const LONGEST: usize = 64;
+/// The longest text that is shown. A longer one explains less than the source line does.
+const MAX_LENGTH: usize = 64;
+/// The precedences of C's postfix and prefix operators. A higher one binds more tightly.
 const POSTFIX: u8 = 12;
 const PREFIX: u8 = 11;
 
+/// A C expression with its type. Cloning one shares its syntax tree.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Expression {
-    pub node: Rc<Node>,
-    pub of_type: Type,
+    pub syntax: Rc<Syntax>,
+    pub ty: Type,
 }
 
+/// The outermost construct of an expression.
 #[derive(Debug, PartialEq)]
-pub enum Node {
+pub enum Syntax {
     Constant(i64),
     Name(String),
     Member(Expression, String),
     Index(Expression, Expression),
+    /// A call of this function. Its arguments are not tracked.
     Call(Expression),
-    /// An operator or a cast.
+    /// A unary operator or a cast.
     Prefix(&'static str, Expression),
     Binary(Expression, &'static str, Expression),
-    /// Some bits of an object, on their way to being a bit-field or a flag. It has no text.
-    Bits(Expression, Window),
-    /// A value without a name. It has no text, but an index may be left out for it.
-    Unknown(Position),
+    /// Some bits of an object, which later masks and shifts may narrow to a bit-field or a flag.
+    /// They cannot be printed.
+    Bits(Expression, BitRange),
+    /// A value without a name. It cannot be printed, except as the index in `array[...]`.
+    Unknown(Symbolic),
 }
 
-/// `count` bits from `first` on, shifted left by `shift`.
+/// The `count` bits of an object from bit `first` on, shifted left by `shift`.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Window {
+pub struct BitRange {
     pub first: i64,
     pub count: i64,
     pub shift: i64,
 }
 
 impl Expression {
-    pub fn new(node: Node, of_type: Type) -> Self {
-        let node = node.into();
-        Self { node, of_type }
+    pub fn new(syntax: Syntax, ty: Type) -> Self {
+        let syntax = syntax.into();
+        Self { syntax, ty }
     }
 
-    pub fn name(name: &str, of_type: Type) -> Self {
-        Self::new(Node::Name(name.into()), of_type)
+    pub fn name(name: &str, ty: Type) -> Self {
+        Self::new(Syntax::Name(name.into()), ty)
     }
 
     pub fn number(value: i64) -> Self {
-        Self::new(Node::Constant(value), Type::integer(8, true))
+        Self::new(Syntax::Constant(value), Type::integer(8, true))
     }
 
     pub fn constant(&self) -> Option<i64> {
-        match *self.node {
-            Node::Constant(value) => Some(value),
+        match *self.syntax {
+            Syntax::Constant(value) => Some(value),
             _ => None,
         }
     }
 
-    pub fn with_type(&self, of_type: Type) -> Self {
-        let node = self.node.clone();
-        Self { node, of_type }
+    pub fn with_type(&self, ty: Type) -> Self {
+        let syntax = self.syntax.clone();
+        Self { syntax, ty }
     }
 
-    pub fn binary(self, operator: &'static str, right: Self, of_type: Type) -> Self {
-        Self::new(Node::Binary(self, operator, right), of_type)
+    pub fn binary(self, operator: &'static str, right: Self, ty: Type) -> Self {
+        Self::new(Syntax::Binary(self, operator, right), ty)
     }
 
-    /// What it points to, if it is a pointer.
-    pub fn target(&self) -> Option<&Type> {
-        match &self.of_type {
-            Type::Pointer(target) => Some(target),
+    /// Builds `self operator right`, whose result is a truth value.
+    pub fn compare(self, operator: &'static str, right: Self) -> Self {
+        self.binary(operator, right, Type::BOOLEAN)
+    }
+
+    /// Returns the type that the expression points to, if it is a pointer.
+    pub fn pointee(&self) -> Option<&Type> {
+        match &self.ty {
+            Type::Pointer(pointee) => Some(pointee),
             _ => None,
         }
     }
 
+    /// Builds `*self`, simplifying `*&x` to `x`.
     pub fn dereference(&self) -> Option<Self> {
-        let target = self.target()?.clone();
-        Some(match &*self.node {
-            Node::Prefix("&", object) => object.with_type(target),
-            _ => Self::new(Node::Prefix("*", self.clone()), target),
+        let pointee = self.pointee()?.clone();
+        Some(match &*self.syntax {
+            Syntax::Prefix("&", object) => object.with_type(pointee),
+            _ => Self::new(Syntax::Prefix("*", self.clone()), pointee),
         })
     }
 
+    /// Builds `&self`, simplifying `&*p` to `p`. An array decays to a pointer to its first element.
     pub fn address(self) -> Self {
-        let pointer = Type::Pointer(self.of_type.clone().into());
-        match (&*self.node, &self.of_type) {
-            (Node::Prefix("*", inner), _) => inner.with_type(pointer),
+        let pointer = Type::Pointer(self.ty.clone().into());
+        match (&*self.syntax, &self.ty) {
+            (Syntax::Prefix("*", inner), _) => inner.with_type(pointer),
             (_, Type::Array(element, _)) => self.with_type(Type::Pointer(element.clone())),
-            _ => Self::new(Node::Prefix("&", self), pointer),
+            _ => Self::new(Syntax::Prefix("&", self), pointer),
         }
     }
 
-    /// What the machine holds for it: for a reference, that is an address.
-    pub fn stored(self) -> Self {
-        match &self.of_type {
-            Type::Reference(target) => self.with_type(Type::clone(target)).address(),
+    /// Returns the value that the machine holds for the expression: for a reference, an address.
+    pub fn machine_value(self) -> Self {
+        match &self.ty {
+            Type::Reference(pointee) => self.with_type(Type::clone(pointee)).address(),
             _ => self,
         }
     }
 
+    /// Casts the expression to an integer of `size` bytes, replacing a cast that this makes
+    /// redundant.
     pub fn cast(self, size: u8, signed: bool) -> Self {
         let cast = match (size, signed) {
             (1, true) => "(int8_t)",
@@ -116,14 +130,14 @@ impl Expression {
             (_, false) => "(size_t)",
         };
         let inner = self.uncast(size).clone();
-        Self::new(Node::Prefix(cast, inner), Type::integer(size, signed))
+        Self::new(Syntax::Prefix(cast, inner), Type::integer(size, signed))
     }
 
-    /// Without a cast that leaves the low `size` bytes as they are.
+    /// Removes an outer cast if it leaves the low `size` bytes as they are.
     pub fn uncast(&self, size: u8) -> &Self {
-        match &*self.node {
-            Node::Prefix(cast, inner)
-                if cast.starts_with('(') && self.of_type.size() >= Some(size.into()) =>
+        match &*self.syntax {
+            Syntax::Prefix(cast, inner)
+                if cast.starts_with('(') && self.ty.size() >= Some(size.into()) =>
             {
                 inner
             }
@@ -131,78 +145,82 @@ impl Expression {
         }
     }
 
-    /// The opposite of a truth value.
+    /// Returns the opposite condition, with the negation pushed into comparisons, `&&` and `||`.
     pub fn negated(&self) -> Self {
-        const OPPOSITES: [(&str, &str); 3] = [("==", "!="), ("<", ">="), (">", "<=")];
         let opposite = |operator: &str| {
-            let mut both_ways = OPPOSITES.iter().flat_map(|&(a, b)| [(a, b), (b, a)]);
-            Some(both_ways.find(|&(a, _)| a == operator)?.1)
+            let pairs = [("==", "!="), ("<", ">="), (">", "<=")];
+            let mut both_directions = pairs.into_iter().flat_map(|(a, b)| [(a, b), (b, a)]);
+            Some(both_directions.find(|&(from, _)| from == operator)?.1)
         };
-        let node = match &*self.node {
-            Node::Prefix("!", inner) => return inner.clone(),
-            Node::Binary(left, "&&", right) => Node::Binary(left.negated(), "||", right.negated()),
-            Node::Binary(left, "||", right) => Node::Binary(left.negated(), "&&", right.negated()),
-            Node::Binary(left, operator, right) if let Some(opposite) = opposite(operator) => {
-                Node::Binary(left.clone(), opposite, right.clone())
+        let syntax = match &*self.syntax {
+            Syntax::Prefix("!", inner) => return inner.clone(),
+            Syntax::Binary(left, "&&", right) => {
+                Syntax::Binary(left.negated(), "||", right.negated())
             }
-            _ => Node::Prefix("!", self.clone()),
+            Syntax::Binary(left, "||", right) => {
+                Syntax::Binary(left.negated(), "&&", right.negated())
+            }
+            Syntax::Binary(left, operator, right) if let Some(opposite) = opposite(operator) => {
+                Syntax::Binary(left.clone(), opposite, right.clone())
+            }
+            _ => Syntax::Prefix("!", self.clone()),
         };
-        Self::new(node, Type::BOOLEAN)
+        Self::new(syntax, Type::BOOLEAN)
     }
 
-    /// `None` if a part has no name, or the whole is too long.
+    /// Prints the expression. Returns `None` if a part has no name, or the text is too long.
     pub fn text(&self) -> Option<String> {
-        self.written(0).filter(|text| text.len() <= LONGEST)
+        self.print(0).filter(|text| text.len() <= MAX_LENGTH)
     }
 
-    /// In parentheses, if it binds less tightly than `context`.
-    fn written(&self, context: u8) -> Option<String> {
-        let (text, binding) = match &*self.node {
-            Node::Constant(value) => {
-                let size = self.of_type.size().unwrap_or(8) as u8;
-                (self.of_type.kind().show(*value as u64, size), POSTFIX)
+    /// Prints the expression, in parentheses if its precedence is below `context`.
+    fn print(&self, context: u8) -> Option<String> {
+        let (text, precedence) = match &*self.syntax {
+            Syntax::Constant(value) => {
+                let size = self.ty.size().unwrap_or(8) as u8;
+                (self.ty.kind().show(*value as u64, size), POSTFIX)
             }
-            Node::Name(name) => (name.clone(), POSTFIX),
-            Node::Member(object, name) => match &*object.node {
-                Node::Prefix("*", pointer) => {
-                    (format!("{}->{name}", pointer.written(POSTFIX)?), POSTFIX)
+            Syntax::Name(name) => (name.clone(), POSTFIX),
+            Syntax::Member(object, name) => match &*object.syntax {
+                Syntax::Prefix("*", pointer) => {
+                    (format!("{}->{name}", pointer.print(POSTFIX)?), POSTFIX)
                 }
-                _ => (format!("{}.{name}", object.written(POSTFIX)?), POSTFIX),
+                _ => (format!("{}.{name}", object.print(POSTFIX)?), POSTFIX),
             },
-            Node::Index(array, index) => {
-                let index = index.written(0).filter(|text| text.len() <= LONGEST / 2);
+            Syntax::Index(array, index) => {
+                let index = index.print(0).filter(|text| text.len() <= MAX_LENGTH / 2);
                 let index = index.as_deref().unwrap_or("...");
-                (format!("{}[{index}]", array.written(POSTFIX)?), POSTFIX)
+                (format!("{}[{index}]", array.print(POSTFIX)?), POSTFIX)
             }
-            Node::Call(function) => (format!("{}()", function.written(POSTFIX)?), POSTFIX),
-            Node::Prefix(operator, inner) => {
-                (format!("{operator}{}", inner.written(PREFIX)?), PREFIX)
+            Syntax::Call(function) => (format!("{}()", function.print(POSTFIX)?), POSTFIX),
+            Syntax::Prefix(operator, inner) => {
+                (format!("{operator}{}", inner.print(PREFIX)?), PREFIX)
             }
-            Node::Binary(left, operator, right) => {
-                let binding = binding(operator);
+            Syntax::Binary(left, operator, right) => {
+                let precedence = precedence(operator);
                 let is_bitwise = matches!(*operator, "&" | "|" | "^");
-                // Few readers know how these bind.
+                // Few readers know the precedence of these, so their operands get parentheses.
                 let sides = match is_bitwise || matches!(*operator, "<<" | ">>") {
                     true => (PREFIX, PREFIX),
-                    false => (binding, binding + 1),
+                    false => (precedence, precedence + 1),
                 };
                 let right = match right.constant() {
-                    Some(mask) if is_bitwise => mask_text(mask, &self.of_type),
-                    _ => right.written(sides.1)?,
+                    Some(mask) if is_bitwise => mask_text(mask, &self.ty),
+                    _ => right.print(sides.1)?,
                 };
-                let left = left.written(sides.0)?;
-                (format!("{left} {operator} {right}"), binding)
+                let left = left.print(sides.0)?;
+                (format!("{left} {operator} {right}"), precedence)
             }
-            Node::Bits(..) | Node::Unknown(_) => return None,
+            Syntax::Bits(..) | Syntax::Unknown(_) => return None,
         };
-        Some(match binding < context {
+        Some(match precedence < context {
             true => format!("({text})"),
             false => text,
         })
     }
 }
 
-fn binding(operator: &str) -> u8 {
+fn precedence(operator: &str) -> u8 {
     match operator {
         "*" | "/" | "%" => 10,
         "+" | "-" => 9,
@@ -212,29 +230,33 @@ fn binding(operator: &str) -> u8 {
     }
 }
 
-fn mask_text(mask: i64, of_type: &Type) -> String {
+/// Prints a bit mask as programmers write one, such as `7`, `0xff` or `~3`.
+fn mask_text(mask: i64, ty: &Type) -> String {
     match mask {
         0..10 => mask.to_string(),
         -10..0 => format!("~{}", !mask),
         -0x10000..0 => format!("~{:#x}", !mask),
         _ => {
-            let size = of_type.size().unwrap_or(8) as u8;
+            let size = ty.size().unwrap_or(8) as u8;
             format!("{:#x}", zero_extend(mask as u64, size))
         }
     }
 }
 
-/// The type of arithmetic on `operands` that the machine does in `width` bytes.
+/// Returns the type of arithmetic on `operands` that the machine does in `width` bytes.
 pub fn arithmetic_type<'a>(operands: impl IntoIterator<Item = &'a Expression>, width: u8) -> Type {
-    let variable = operands.into_iter().filter(|o| o.constant().is_none());
+    let is_variable = |operand: &&Expression| operand.constant().is_none();
     let rank = |operand: &Expression| {
-        let size = operand.of_type.size().unwrap_or(0);
-        (size, operand.of_type.kind() == ValueKind::Unsigned)
+        let size = operand.ty.size().unwrap_or(0);
+        (size, operand.ty.kind() == ValueKind::Unsigned)
     };
-    let (size, unsigned) = variable.map(rank).max().unwrap_or_default();
+    let (size, unsigned) = operands
+        .into_iter()
+        .filter(is_variable)
+        .map(rank)
+        .max()
+        .unwrap_or_default();
     // In a narrow register, nothing is promoted to int.
-    Type::integer(
-        width,
-        !(unsigned && size >= width.min(4).into()) && width >= 4,
-    )
+    let signed = width >= 4 && !(unsigned && size >= 4);
+    Type::integer(width, signed)
 }

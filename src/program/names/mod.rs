@@ -1,16 +1,40 @@
-//! The source's names for what an instruction computes, tests or goes through.
+//! Turns machine instructions back into source expressions, so that a report can say
+//! `p->next->count > 3` and not `cmp dword [rax+0x10], 3`.
 //!
-//! DWARF says where variables are. From an operand we walk back through the instructions that
-//! computed it until we reach variables, and then follow their types forward. Where two readings
-//! are possible there is no name: a wrong one would mislead more than none.
+//! DWARF says where each variable is kept. A query starts at an operand and walks backwards through
+//! the instructions that computed it until it reaches variables. It then follows their types
+//! forwards, to turn offsets into members and elements. Where two readings are possible it gives
+//! no name, because a wrong name misleads more than none.
+//!
+//! # A worked example
+//!
+//! ```text
+//! struct node { long id; struct node *next; int count; };
+//!
+//! 0: mov rax, [rbp-0x18]        DWARF: `struct node *p` is 0x28 below the frame address
+//! 1: mov rax, [rax+8]
+//! 2: cmp dword [rax+0x10], 3
+//! 3: jg  ...                    When is this branch taken?
+//! ```
+//!
+//! 1. [`data_flow`] says that instruction 2 set the flags, so [`conditions`] needs its operands.
+//! 2. The first is in memory at rax + 0x10. [`values`] finds that instruction 1 wrote rax, from
+//!    rax + 8, and that instruction 0 wrote that rax, from rbp - 0x18.
+//! 3. The unwind table shows rbp - 0x18 to be 0x28 below the frame address, where [`query`] finds
+//!    `p` among the function's [`variables`]. The walk back ends here.
+//! 4. The address at 1 is now the [`sum`] `p + 8`, in bytes. In the [`types`] of `*p`, [`objects`]
+//!    finds a member at offset 8, so rax holds `p->next`. Likewise, 2 reads `p->next->count`.
+//! 5. `jg` is a signed "greater", and [`expression`] prints the tree as `p->next->count > 3`.
+//!
+//! Throughout this module, `at` is the index of an instruction in its module's code, and `None`
+//! means that no name can be given.
 
 mod calls;
 mod clobbers;
 mod conditions;
+mod data_flow;
 mod dwarf;
 mod expression;
-mod flow;
-mod kind;
 mod objects;
 mod pointers;
 mod query;
@@ -18,6 +42,7 @@ mod sum;
 #[cfg(test)]
 mod tests;
 mod types;
+mod value_kind;
 mod values;
 mod variables;
 
@@ -29,17 +54,17 @@ use iced_x86::Mnemonic;
 
 use super::{Address, Flow, Module, Program, Site, SiteKind, UnwindTable};
 use crate::base::sync::lock;
-use dwarf::{DebugInfo, Die};
+use data_flow::DataFlow;
+use dwarf::{DebugInfo, DieRef};
 use expression::Expression;
-use flow::DataFlow;
-pub use kind::ValueKind;
-use query::{Function, Moment, Query};
+use query::{FunctionInfo, NameQuery, Point};
 use types::Type;
+pub use value_kind::ValueKind;
 
-/// How many instructions' functions stay analysed, at about 200 bytes each.
-const MOST_KEPT: usize = 400_000;
+/// The cache is emptied once its functions have this many instructions, at about 200 bytes each.
+const MAX_CACHED_INSTRUCTIONS: usize = 400_000;
 
-/// A value in the source's terms.
+/// A source expression, and how to format its values.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NamedValue {
     pub expression: String,
@@ -47,114 +72,118 @@ pub struct NamedValue {
 }
 
 impl NamedValue {
-    /// A value recorded zero-extended from `width` bytes, as the source would write it.
+    /// Formats a value, recorded zero-extended from `width` bytes, in the source's notation.
     pub fn show(&self, value: u64, width: u8) -> String {
         self.kind.show(value, width)
     }
 }
 
-/// What has been read of one module so far.
+/// One module's debug information and analysed functions, which are read on first use.
 #[derive(Default)]
-pub struct Names {
+pub struct NameCache {
     tables: OnceLock<Option<(DebugInfo, UnwindTable)>>,
-    functions: Mutex<HashMap<Die, Arc<Function>>>,
+    functions: Mutex<HashMap<DieRef, Arc<FunctionInfo>>>,
 }
 
 impl Program {
-    /// The expression whose value a site records. A `Flags` site has none.
+    /// Returns the expression whose value a site records. A `Flags` site has none.
     pub fn name_value(&self, site: Site) -> Option<NamedValue> {
-        self.ask(site.address, |query, at| {
-            let value = recorded(query, site, at)?;
-            if value.constant().is_some() || matches!(value.of_type, Type::Float(_)) {
+        self.with_query(site.address, |query| {
+            let value = site_expression(query, site)?;
+            if value.constant().is_some() || matches!(value.ty, Type::Float(_)) {
                 return None;
             }
-            Some(NamedValue {
-                expression: value.text()?,
-                kind: value.of_type.kind(),
-            })
+            let (expression, kind) = (value.text()?, value.ty.kind());
+            Some(NamedValue { expression, kind })
         })
     }
 
-    /// The condition under which a conditional branch is taken, or is not.
+    /// Returns the condition under which a conditional branch is taken, or is not.
     pub fn name_condition(&self, branch: Address, taken: bool) -> Option<String> {
-        self.ask(branch, |query, at| {
-            (query.module.code[at].flow == Flow::Branch).then_some(())?;
-            let condition = query.condition(at)?;
-            if taken {
-                condition
-            } else {
-                condition.negated()
+        self.with_query(branch, |query| {
+            match query.module.code[query.queried].flow {
+                Flow::Branch if taken => query.condition(query.queried)?.text(),
+                Flow::Branch => query.condition(query.queried)?.negated().text(),
+                _ => None,
             }
-            .text()
         })
     }
 
-    /// The pointer that a memory access goes through, or the array variable that it indexes.
-    /// `access` may be in the sanitizer's check of the access, its report included.
+    /// Returns the pointer that a memory access goes through, or the array variable that it
+    /// indexes. `access` may be anywhere in the sanitizer's check of the access, or in its report.
     pub fn name_pointer(&self, access: Address) -> Option<String> {
-        self.ask(access, |query, at| query.pointer(at)?.text())
+        self.with_query(access, |query| query.pointer(query.queried)?.text())
     }
 
-    fn ask<T>(&self, address: Address, ask: impl FnOnce(&Query, usize) -> Option<T>) -> Option<T> {
+    /// Calls `answer` with a query about the instruction that contains `address`.
+    fn with_query<T>(
+        &self,
+        address: Address,
+        answer: impl FnOnce(&NameQuery) -> Option<T>,
+    ) -> Option<T> {
         let module = self.modules.get(address.module as usize)?;
-        let names = &module.names;
         let at = module.code.index_containing(address.offset)?;
+        let (info, function) = module.function_info(address.offset)?;
+        answer(&NameQuery::new(module, info, &function, at))
+    }
+}
+
+impl Module {
+    /// Returns the debug information, and the cached analysis of the function around `address`.
+    fn function_info(&self, address: u64) -> Option<(&DebugInfo, Arc<FunctionInfo>)> {
         let open = || {
-            let info = DebugInfo::new(module.dwarf.clone()?);
-            Some((info, UnwindTable::new(&module.elf)))
+            let info = DebugInfo::new(self.dwarf.clone()?);
+            Some((info, UnwindTable::new(&self.elf)))
         };
-        let (info, unwind) = names.tables.get_or_init(open).as_ref()?;
-        let die = info.function_at(address.offset)?;
-        let function = names.function(die, || read_function(module, info, unwind, die))?;
-        ask(&Query::new(module, info, &function, at), at)
-    }
-}
-
-impl Names {
-    fn function(&self, die: Die, read: impl FnOnce() -> Option<Function>) -> Option<Arc<Function>> {
-        let mut kept = lock(&self.functions);
-        if !kept.contains_key(&die) {
-            if kept.values().map(|f| f.flow.len()).sum::<usize>() > MOST_KEPT {
-                kept.clear();
+        let (info, unwind) = self.names.tables.get_or_init(open).as_ref()?;
+        let die = info.function_at(address)?;
+        let mut cache = lock(&self.names.functions);
+        if !cache.contains_key(&die) {
+            let size: usize = cache.values().map(|function| function.flow.len()).sum();
+            if size > MAX_CACHED_INSTRUCTIONS {
+                cache.clear();
             }
-            kept.insert(die, read()?.into());
+            cache.insert(die, read_function(self, info, unwind, die)?.into());
         }
-        kept.get(&die).cloned()
+        Some((info, cache[&die].clone()))
     }
 }
 
+/// Analyses the data flow of the function at `die`, and locates its variables.
 fn read_function(
     module: &Module,
     info: &DebugInfo,
     unwind: &UnwindTable,
-    die: Die,
-) -> Option<Function> {
+    die: DieRef,
+) -> Option<FunctionInfo> {
     let code = info.ranges(die.unit, &info.entry(die)?);
     let flow = DataFlow::new(module, unwind, &code);
-    let mut variables = variables::of_function(info, die, &code);
-    if let Some((base, text)) = flow.guarded_frame(module)
+    let mut variables = variables::read(info, die, &code);
+    if let Some((base, text)) = flow.asan_frame(module)
         && let Ok(description) = CStr::from_bytes_until_nul(module.elf.bytes_at(text))
     {
-        variables::place_guarded(&mut variables, base, &description.to_string_lossy());
+        variables::locate_in_asan_frame(&mut variables, base, &description.to_string_lossy());
     }
-    variables::extend_addressed(&mut variables, module, &flow);
-    Some(Function {
+    variables::extend_escaped_slots(&mut variables, module, &flow);
+    Some(FunctionInfo {
         die,
         variables,
         flow,
     })
 }
 
-fn recorded(query: &Query, site: Site, at: usize) -> Option<Expression> {
+/// Returns the expression for the value that `site`, at the queried instruction, records.
+fn site_expression(query: &NameQuery, site: Site) -> Option<Expression> {
+    let at = query.queried;
     let sum = match site.kind {
         SiteKind::Register(register) => query.written(register, at)?,
         SiteKind::Compared => {
-            let first = query.instruction(at).op0_kind() == iced_x86::OpKind::Memory;
-            query.operand(if first { 0 } else { 1 }, at)?
+            let memory_is_first = query.instruction(at).op0_kind() == iced_x86::OpKind::Memory;
+            query.operand(if memory_is_first { 0 } else { 1 }, at)?
         }
-        SiteKind::Store => match query.accessed(Moment::After(at)) {
+        SiteKind::Store => match query.accessed(Point::After(at)) {
             Some(object) => return Some(object),
-            // A temporary goes by the name of what is put in it.
+            // A stack temporary is named after the value that is stored in it.
             None if query.instruction(at).mnemonic() == Mnemonic::Mov => {
                 query.function.flow.stack_slot(query.module, at)?;
                 query.operand(1, at)?
@@ -163,5 +192,5 @@ fn recorded(query: &Query, site: Site, at: usize) -> Option<Expression> {
         },
         SiteKind::Flags => return None,
     };
-    query.value(&sum, site.width, at)
+    query.expression(&sum, site.width, at)
 }

@@ -1,78 +1,81 @@
-//! Which member, element or bit-field lies at an offset in an object.
+//! Finds the member, element or bit-field that lies at a byte offset in an object, and so turns
+//! `p + 8` into `p->next`.
 
-use super::dwarf::DebugInfo;
-use super::expression::{Expression, Node, Window, arithmetic_type};
-use super::kind::ValueKind;
+use super::dwarf::{DebugInfo, DieRef};
+use super::expression::{BitRange, Expression, Syntax, arithmetic_type};
 use super::sum::Sum;
 use super::types::{Member, Type, members};
+use super::value_kind::ValueKind;
 
-/// Records nest less deeply than this, unless damaged DWARF has one contain itself.
-const MOST_PARTS: u32 = 256;
+/// The limit on one search's steps. Only damaged DWARF, in which a record contains itself, hits it.
+const MAX_STEPS: u32 = 256;
 
 /// A search for what an access of `size` bytes touches or, without a size, for the outermost
 /// object that starts at an address.
-pub struct Search<'a> {
+pub struct MemberSearch<'a> {
     info: &'a DebugInfo,
     size: Option<i64>,
-    parts_left: u32,
+    steps_left: u32,
 }
 
-impl<'a> Search<'a> {
+impl<'a> MemberSearch<'a> {
     pub fn new(info: &'a DebugInfo, size: Option<u8>) -> Self {
         Self {
             info,
             size: size.map(i64::from),
-            parts_left: MOST_PARTS,
+            steps_left: MAX_STEPS,
         }
     }
 
-    /// What is `offset` bytes from where `pointer` points.
-    pub fn behind(&mut self, pointer: &Expression, offset: &Sum) -> Option<Expression> {
+    /// Returns the object `offset` bytes from where `pointer` points, such as `p->x` or `p[i].x`.
+    pub fn through_pointer(&mut self, pointer: &Expression, offset: &Sum) -> Option<Expression> {
         let object = pointer.dereference()?;
-        let (index, rest) = offset.divide(object.of_type.size()?);
-        if let Type::Record { .. } = object.of_type {
-            if let Some(part) = self.within(object.clone(), offset) {
+        let (index, rest) = offset.divide(object.ty.size()?);
+        if let Type::Record { .. } = object.ty {
+            if let Some(part) = self.at_offset(object.clone(), offset) {
                 return Some(part);
             }
-            // Past the end of one record is more often the rest of a larger one than the next.
+            // An offset past the record more often lies in a larger record that starts with this
+            // one than in the next of an array, so it gets no name.
             if index.as_constant().is_some_and(|index| index >= 0) {
                 return None;
             }
         }
         if index.as_constant() == Some(0) {
-            return self.within(object, &rest);
+            return self.at_offset(object, &rest);
         }
-        let node = Node::Index(pointer.clone(), index.integer(8, 1)?);
-        self.within(Expression::new(node, object.of_type), &rest)
+        let node = Syntax::Index(pointer.clone(), index.integer(8, 1)?);
+        self.at_offset(Expression::new(node, object.ty), &rest)
     }
 
-    /// What is `offset` bytes into `object`.
-    pub fn within(&mut self, object: Expression, offset: &Sum) -> Option<Expression> {
-        self.parts_left = self.parts_left.checked_sub(1)?;
+    /// Returns the part of `object` that is `offset` bytes into it.
+    pub fn at_offset(&mut self, object: Expression, offset: &Sum) -> Option<Expression> {
+        self.steps_left = self.steps_left.checked_sub(1)?;
         if self.size.is_none() && offset.as_constant() == Some(0) {
             return Some(object);
         }
-        match &object.of_type {
+        match &object.ty {
             Type::Array(element, count) => {
                 let (index, rest) = offset.divide(element.size()?);
                 let count = count.filter(|&count| count > 1).unwrap_or(i64::MAX);
-                // With a variable index, the far end may be `next[i - 1]` of the next array.
+                // With a variable index, an offset in the far half may really be `next[i - 1]`, in
+                // the array that follows this one.
                 let end = match index.terms.is_empty() {
                     true => count,
                     false => count / 2,
                 };
                 let element = Type::clone(element);
-                let node = Node::Index(object, index.integer(8, 1)?);
+                let node = Syntax::Index(object, index.integer(8, 1)?);
                 (0..end).contains(&index.constant).then_some(())?;
-                self.within(Expression::new(node, element), &rest)
+                self.at_offset(Expression::new(node, element), &rest)
             }
-            Type::Record { .. } => self.in_record(object, offset),
+            Type::Record { die, is_union, .. } => self.in_record(&object, *die, *is_union, offset),
             scalar => {
                 let (offset, size, whole) = (offset.as_constant()?, self.size?, scalar.size()?);
                 match scalar {
                     _ if offset == 0 && size == whole => Some(object),
                     Type::Integer { .. } if (0..=whole - size).contains(&offset) => {
-                        bits(self.info, &object, Window::of_bytes(offset, size))
+                        bits(self.info, &object, BitRange::from_bytes(offset, size))
                     }
                     _ => None,
                 }
@@ -80,58 +83,59 @@ impl<'a> Search<'a> {
         }
     }
 
-    fn in_record(&mut self, object: Expression, offset: &Sum) -> Option<Expression> {
-        let Type::Record {
-            die,
-            size,
-            is_union,
-        } = object.of_type
-        else {
-            return None;
-        };
+    /// Returns the part of a structure or union that is `offset` bytes into it.
+    fn in_record(
+        &mut self,
+        object: &Expression,
+        die: DieRef,
+        is_union: bool,
+        offset: &Sum,
+    ) -> Option<Expression> {
         let members = members(self.info, die);
         let mut found = Vec::new();
-        for (n, member) in members.iter().enumerate().filter(|(_, m)| m.bits.is_none()) {
+        let indexed = members.iter().enumerate();
+        for (n, member) in indexed.filter(|(_, member)| member.bits.is_none()) {
             let inner = offset.clone().plus((-member.first_bit / 8).into())?;
-            let is_open = n + 1 == members.len()
-                && matches!(member.of_type, Type::Array(_, None | Some(..=1)));
-            let end = match is_open {
+            let is_flexible_array =
+                n + 1 == members.len() && matches!(member.ty, Type::Array(_, None | Some(..=1)));
+            let end = match is_flexible_array {
                 true => i64::MAX,
-                false => member.of_type.size().unwrap_or(0),
+                false => member.ty.size().unwrap_or(0),
             };
             if (0..end).contains(&inner.constant) {
-                found.extend(self.within(select(&object, member), &inner));
+                found.extend(self.at_offset(select(object, member), &inner));
             }
         }
         if is_union {
-            found.retain(|part| !matches!(*part.node, Node::Bits(..)));
+            found.retain(|part| !matches!(*part.syntax, Syntax::Bits(..)));
         }
         if found.len() == 1 {
             return found.pop();
         }
-        let (offset, wanted) = (offset.as_constant()?, self.size?);
+        let (offset, wanted, size) = (offset.as_constant()?, self.size?, object.ty.size()?);
         if is_union {
-            // Nothing tells which member is meant, but the value is that of the whole.
-            let is_named = !matches!(*object.node, Node::Prefix(..));
+            // Any of the members could be meant, so the union as a whole is named.
+            let is_named = !matches!(*object.syntax, Syntax::Prefix(..));
             return (offset == 0 && wanted == size && is_named && !found.is_empty())
                 .then(|| object.with_type(Type::Unknown));
         }
-        let has_fields = members.iter().any(|member| member.bits.is_some());
-        (has_fields && (0..size).contains(&offset))
-            .then(|| bits(self.info, &object, Window::of_bytes(offset, wanted)))?
+        let has_bit_fields = members.iter().any(|member| member.bits.is_some());
+        (has_bit_fields && (0..size).contains(&offset))
+            .then(|| bits(self.info, object, BitRange::from_bytes(offset, wanted)))?
     }
 }
 
+/// Builds `object.member`. A base class or an anonymous member only changes the type.
 fn select(object: &Expression, member: &Member) -> Expression {
-    let of_type = member.of_type.clone();
+    let ty = member.ty.clone();
     match &member.name {
-        Some(name) => Expression::new(Node::Member(object.clone(), name.clone()), of_type),
-        None => object.with_type(of_type),
+        Some(name) => Expression::new(Syntax::Member(object.clone(), name.clone()), ty),
+        None => object.with_type(ty),
     }
 }
 
-impl Window {
-    fn of_bytes(offset: i64, size: i64) -> Self {
+impl BitRange {
+    fn from_bytes(offset: i64, size: i64) -> Self {
         Self {
             first: 8 * offset,
             count: 8 * size,
@@ -139,7 +143,7 @@ impl Window {
         }
     }
 
-    /// Keeps what is from bit `low` up to bit `high` of the value.
+    /// Keeps the bits that now stand at positions `low..high` of the value.
     fn keep(self, low: i64, high: i64) -> Self {
         let (low, high) = (low.max(self.shift), high.min(self.shift + self.count));
         Self {
@@ -149,29 +153,30 @@ impl Window {
         }
     }
 
-    /// `None` unless the mask's bits are next to each other.
+    /// Applies a bitwise and. Returns `None` unless the mask's bits are contiguous.
     pub fn masked(self, mask: u64) -> Option<Self> {
         let (low, high) = (mask.trailing_zeros(), 64 - mask.leading_zeros());
         (low + mask.count_ones() == high).then(|| self.keep(low.into(), high.into()))
     }
 
-    /// To the left in a register of `width` bytes or, if `by` is negative, to the right.
+    /// Shifts left in a register of `width` bytes, or right if `by` is negative.
     pub fn shifted(self, by: i64, width: u8) -> Self {
         let shift = self.shift + by;
         Self { shift, ..self }.keep(0, 8 * i64::from(width))
     }
 }
 
-/// Some bits of an object: a bit-field if they are exactly one.
-pub fn bits(info: &DebugInfo, object: &Expression, window: Window) -> Option<Expression> {
-    if let (Type::Record { die, .. }, 0) = (&object.of_type, window.shift) {
-        let is_it = |m: &Member| m.first_bit == window.first && m.bits == Some(window.count);
-        if let Some(field) = members(info, *die).into_iter().find(is_it) {
+/// Returns the bit-field that consists of exactly these bits of the object, or else the bare bits.
+pub fn bits(info: &DebugInfo, object: &Expression, range: BitRange) -> Option<Expression> {
+    if let (Type::Record { die, .. }, 0) = (&object.ty, range.shift) {
+        let matches =
+            |field: &Member| (field.first_bit, field.bits) == (range.first, Some(range.count));
+        if let Some(field) = members(info, *die).into_iter().find(matches) {
             field.name.as_ref()?;
             let mut field = select(object, &field);
-            // The machine handles it in as few bytes as hold it, whatever its declared type.
-            if let Type::Integer { size, kind } = &mut field.of_type {
-                *size = (window.count as u8).div_ceil(8).next_power_of_two();
+            // The machine handles a bit-field in as few bytes as hold it, whatever its type.
+            if let Type::Integer { size, kind } = &mut field.ty {
+                *size = (range.count as u8).div_ceil(8).next_power_of_two();
                 if let ValueKind::Signed { bytes } = kind {
                     *bytes = *size;
                 }
@@ -179,26 +184,28 @@ pub fn bits(info: &DebugInfo, object: &Expression, window: Window) -> Option<Exp
             return Some(field);
         }
     }
-    (window.count > 0).then(|| Expression::new(Node::Bits(object.clone(), window), Type::Unknown))
+    (range.count > 0).then(|| Expression::new(Syntax::Bits(object.clone(), range), Type::Unknown))
 }
 
-/// An expression that is zero exactly when these bits of the object are.
-pub fn tested_bits(info: &DebugInfo, object: &Expression, window: Window) -> Option<Expression> {
-    match object.of_type {
-        Type::Integer { size, .. } if window.first + window.count <= 64 => {
-            let mask = u64::MAX >> (64 - window.count) << window.first;
-            let of_type = arithmetic_type([object], size.max(4));
-            Some((object.clone()).binary("&", Expression::number(mask as i64), of_type))
+/// Returns an expression that is zero exactly when these bits of the object are.
+pub fn tested_bits(info: &DebugInfo, object: &Expression, range: BitRange) -> Option<Expression> {
+    match object.ty {
+        Type::Integer { size, .. } if range.first + range.count <= 64 => {
+            let mask = u64::MAX >> (64 - range.count) << range.first;
+            let ty = arithmetic_type([object], size.max(4));
+            Some((object.clone()).binary("&", Expression::number(mask as i64), ty))
         }
-        _ => bits(info, object, Window { shift: 0, ..window }),
+        _ => bits(info, object, BitRange { shift: 0, ..range }),
     }
 }
 
-/// The largest member or base class at the very start of a record.
+/// Returns the largest member or base class at the very start of a record.
 pub fn first_member(info: &DebugInfo, object: &Expression) -> Option<Expression> {
-    let Type::Record { die, .. } = object.of_type else {
+    let Type::Record { die, .. } = object.ty else {
         return None;
     };
-    let first = members(info, die).into_iter().filter(|m| m.first_bit == 0);
-    Some(select(object, &first.max_by_key(|m| m.of_type.size())?))
+    let mut leading = members(info, die);
+    leading.retain(|member| member.first_bit == 0);
+    let largest = leading.iter().max_by_key(|member| member.ty.size())?;
+    Some(select(object, largest))
 }

@@ -1,73 +1,82 @@
-//! One question about one instruction: which variables its registers and addresses stand for.
+//! The state of one query about one instruction, and the lookup of the variables that registers and
+//! addresses stand for. `values`, `conditions`, `calls` and `pointers` add the other methods.
 
 use std::cell::Cell;
 
 use iced_x86::{Instruction, Register};
 
-use super::dwarf::{DebugInfo, Die};
+use super::data_flow::{Base, DataFlow, Symbolic, is_store};
+use super::dwarf::{DebugInfo, DieRef};
 use super::expression::Expression;
-use super::flow::{DataFlow, Position, Root, is_store};
-use super::objects::Search;
+use super::objects::MemberSearch;
 use super::sum::Sum;
 use super::types::Type;
-use super::variables::{Home, Location, Variable, covers};
+use super::variables::{Placement, Storage, Variable, covers};
 use crate::program::Module;
 
-/// How many values one question may look into. No name short enough to show takes more.
-const MOST_STEPS: u32 = 100;
+/// The number of registers that one query may read. No name short enough to show needs more.
+const MAX_STEPS: u32 = 100;
 
-/// What is kept of a function between questions.
-pub struct Function {
-    pub die: Die,
+/// The analysis of a function, which is cached between queries.
+pub struct FunctionInfo {
+    pub die: DieRef,
     pub variables: Vec<Variable>,
     pub flow: DataFlow,
 }
 
-/// Just before or just after an instruction.
+/// The point just before or just after the instruction with this index.
 #[derive(Clone, Copy)]
-pub enum Moment {
+pub enum Point {
     Before(usize),
     After(usize),
 }
 
-pub struct Query<'a> {
+impl Point {
+    pub fn index(self) -> usize {
+        let (Self::Before(index) | Self::After(index)) = self;
+        index
+    }
+}
+
+pub struct NameQuery<'a> {
     pub module: &'a Module,
     pub info: &'a DebugInfo,
-    pub function: &'a Function,
-    /// The instruction asked about.
-    pub subject: usize,
-    /// What the addresses of variables in memory are counted from.
-    frames: Vec<Root>,
+    pub function: &'a FunctionInfo,
+    /// The instruction that the query is about. A name must be valid there, though the walk visits
+    /// earlier instructions.
+    pub queried: usize,
+    /// The bases from which the addresses of variables in memory are counted.
+    variable_bases: Vec<Base>,
     steps_left: Cell<u32>,
-    /// Whether the walk is in one of several ways, and so must not fork again.
+    /// Whether the walk is following one of several paths, and so must not fork again.
     pub has_forked: Cell<bool>,
 }
 
-impl<'a> Query<'a> {
+impl<'a> NameQuery<'a> {
     pub fn new(
         module: &'a Module,
         info: &'a DebugInfo,
-        function: &'a Function,
-        subject: usize,
+        function: &'a FunctionInfo,
+        queried: usize,
     ) -> Self {
         let mut query = Self {
             module,
-
             info,
             function,
-            subject,
-            frames: Vec::new(),
-            steps_left: Cell::new(MOST_STEPS),
+            queried,
+            variable_bases: Vec::new(),
+            steps_left: Cell::new(MAX_STEPS),
             has_forked: Cell::new(false),
         };
-        let homes = query.homes(Moment::Before(subject));
-        let roots = homes.filter_map(|(_, home)| Some(query.start(home, subject)?.root));
-        query.frames = roots.chain([Root::Frame, Root::Module]).collect();
+        let placements = query.placements(Point::Before(queried));
+        let bases = placements
+            .filter_map(|(_, placement)| Some(query.storage_address(placement, queried)?.base));
+        query.variable_bases = bases.chain([Base::Frame, Base::Module]).collect();
         query
     }
 
-    /// `None` once the question has taken too long.
-    pub fn spend(&self) -> Option<()> {
+    /// Counts one step of the walk, and returns `None` once none is left.
+    pub fn take_step(&self) -> Option<()> {
         self.steps_left.set(self.steps_left.get().checked_sub(1)?);
         Some(())
     }
@@ -76,173 +85,176 @@ impl<'a> Query<'a> {
         self.module.instruction(at)
     }
 
-    pub fn trace(&self, register: Register, at: usize) -> Option<Position> {
-        self.function.flow.trace(self.module, register, at)
+    pub fn resolve(&self, register: Register, at: usize) -> Option<Symbolic> {
+        self.function.flow.resolve(self.module, register, at)
     }
 
-    /// Whether it is an address among variables.
-    pub fn is_anchored(&self, position: Position) -> bool {
-        self.frames.contains(&position.root)
-            || matches!(position.root, Root::Written(Register::RSP, _))
+    /// Returns whether a value is an address in the stack frame or among the module's variables.
+    pub fn is_variable_address(&self, symbolic: Symbolic) -> bool {
+        self.variable_bases.contains(&symbolic.base)
+            || matches!(symbolic.base, Base::Written(Register::RSP, _))
     }
 
     fn code_address(&self, at: usize) -> u64 {
         self.module.code[at].address
     }
 
-    /// Where the variables are that are in scope, and that mean something at the subject.
-    fn homes(&self, moment: Moment) -> impl Iterator<Item = (&'a Variable, &'a Home)> + use<'a> {
-        let (at, address) = match moment {
-            Moment::Before(at) => (self.code_address(at), self.code_address(at)),
-            Moment::After(at) => (self.code_address(at), self.instruction(at).next_ip()),
+    /// Returns where each variable is at `point`, if it is in scope at the queried instruction.
+    fn placements(
+        &self,
+        point: Point,
+    ) -> impl Iterator<Item = (&'a Variable, &'a Placement)> + use<'a> {
+        let (at, address) = match point {
+            Point::Before(at) => (self.code_address(at), self.code_address(at)),
+            Point::After(at) => (self.code_address(at), self.instruction(at).next_ip()),
         };
-        let subject = self.code_address(self.subject);
+        let queried = self.code_address(self.queried);
         let visible = move |variable: &&Variable| {
             let scope = &variable.scope;
-            covers(&scope.code, subject)
-                || covers(&scope.code, at) && covers(&scope.function, subject)
+            covers(&scope.code, queried)
+                || covers(&scope.code, at) && covers(&scope.function, queried)
         };
         let variables = self.function.variables.iter().filter(visible);
         variables.flat_map(move |variable| {
-            // A location without a range of its own holds only within the scope.
-            let holds = move |home: &&Home| {
-                home.code.contains(&address)
-                    && (home.code.start != 0 || covers(&variable.scope.code, at))
+            // A location without a range of its own is valid only within the variable's scope.
+            let is_valid = move |placement: &&Placement| {
+                placement.code.contains(&address)
+                    && (placement.code.start != 0 || covers(&variable.scope.code, at))
             };
-            let homes = variable.homes.iter().filter(holds);
-            homes.map(move |home| (variable, home))
+            let placements = variable.placements.iter().filter(is_valid);
+            placements.map(move |placement| (variable, placement))
         })
     }
 
-    /// The address of a home in memory.
-    fn start(&self, home: &Home, at: usize) -> Option<Position> {
+    /// Returns the address at which a variable is stored at `at`, or `None` if it is in a register.
+    fn storage_address(&self, placement: &Placement, at: usize) -> Option<Symbolic> {
         let from = |base: Option<Register>, offset: i64| match base {
-            Some(register) => Some(self.trace(register, at)?.plus(offset)),
-            None => Some(Position {
-                root: Root::Frame,
-                offset,
-            }),
+            Some(register) => Some(self.resolve(register, at)?.plus(offset)),
+            None => Some(Base::Frame.plus(offset)),
         };
-        match home.location {
-            Location::Register(_) => None,
-            Location::Memory(base, offset) => from(base, offset),
-            Location::Indirect(base, slot, offset) => {
+        match placement.storage {
+            Storage::Register(_) => None,
+            Storage::Memory(base, offset) => from(base, offset),
+            Storage::Indirect(base, slot, offset) => {
                 let flow = &self.function.flow;
                 let (register, store) = flow.spilled(self.module, from(base, slot)?, at)?;
-                Some(self.trace(register, store)?.plus(offset))
+                Some(self.resolve(register, store)?.plus(offset))
             }
-            Location::Fixed(position) => Some(position),
+            Storage::Fixed(symbolic) => Some(symbolic),
         }
     }
 
-    /// The variable that a register holds: the innermost, and then the latest to arrive.
-    pub fn variable_in(&self, register: Register, moment: Moment) -> Option<Expression> {
-        let value = match moment {
-            Moment::Before(at) => self.trace(register, at).map(|value| (value, at)),
-            Moment::After(_) => None,
+    /// Returns the variable that a register holds. Among several, that of the innermost scope wins,
+    /// then one held in this very register and not in a copy, and then the latest to arrive.
+    pub fn variable_in(&self, register: Register, point: Point) -> Option<Expression> {
+        let value = match point {
+            Point::Before(at) => self.resolve(register, at).map(|value| (value, at)),
+            Point::After(_) => None,
         };
-        let candidate = |(variable, home): (&'a Variable, &'a Home)| {
-            let Location::Register(held_in) = home.location else {
+        let candidate = |(variable, placement): (&'a Variable, &'a Placement)| {
+            let Storage::Register(held_in) = placement.storage else {
                 return None;
             };
-            let size = home.bytes.end - home.bytes.start;
+            let size = placement.bytes.end - placement.bytes.start;
             let is_same = held_in == register.full_register();
             let is_copy = |(value, at)| {
-                size >= register.size() as i64 && self.trace(held_in, at) == Some(value)
+                size >= register.size() as i64 && self.resolve(held_in, at) == Some(value)
             };
             if !is_same && !value.is_some_and(is_copy)
-                || value.is_some_and(|(value, at)| self.has_changed(variable, home, value, at))
+                || value.is_some_and(|(value, at)| self.has_changed(variable, placement, value, at))
             {
                 return None;
             }
-            let whole = Expression::name(&variable.name, variable.of_type.clone());
-            let size = match variable.of_type {
+            let whole = Expression::name(&variable.name, variable.ty.clone());
+            let size = match variable.ty {
                 Type::Record { .. } | Type::Array(..) => size.min(register.size() as i64),
                 _ => size,
             };
-            let mut search = Search::new(self.info, Some(size.try_into().ok()?));
-            let part = search.within(whole, &home.bytes.start.into())?;
-            Some(((variable.scope.depth, is_same, home.code.start), part))
+            let mut search = MemberSearch::new(self.info, Some(size.try_into().ok()?));
+            let part = search.at_offset(whole, &placement.bytes.start.into())?;
+            Some(((variable.scope.depth, is_same, placement.code.start), part))
         };
-        let candidates = self.homes(moment).filter_map(candidate);
-        Some(candidates.max_by_key(|(rank, _)| *rank)?.1.stored())
+        let candidates = self.placements(point).filter_map(candidate);
+        Some(candidates.max_by_key(|(rank, _)| *rank)?.1.machine_value())
     }
 
-    /// Whether a variable that had `value` at `at`, on another line, has another by the subject.
-    /// Within a line, `*p++` is well enough called `*p`.
-    fn has_changed(&self, variable: &Variable, then: &Home, value: Position, at: usize) -> bool {
-        let subject = self.code_address(self.subject);
-        let differs = |now: &Home| match now.location {
-            Location::Register(register) => {
-                now.code.contains(&subject)
-                    && now.bytes == then.bytes
-                    && self.trace(register, self.subject) != Some(value)
-            }
-            _ => false,
+    /// Returns whether a variable that had `value` at `at` has another at the queried instruction.
+    /// A change within one line does not count, since `*p` is a good enough name for `*p++`.
+    fn has_changed(
+        &self,
+        variable: &Variable,
+        then: &Placement,
+        value: Symbolic,
+        at: usize,
+    ) -> bool {
+        let queried = self.code_address(self.queried);
+        let differs = |now: &Placement| {
+            (now.code.contains(&queried) && now.bytes == then.bytes)
+                && matches!(now.storage, Storage::Register(register) if self.resolve(register, self.queried) != Some(value))
         };
-        variable.homes.iter().any(differs) && self.lines_from_subject(at) != Some(0)
+        variable.placements.iter().any(differs) && self.line_distance(at) != Some(0)
     }
 
-    /// How many lines apart it is from the subject, in the innermost function that has both.
-    fn lines_from_subject(&self, at: usize) -> Option<u32> {
+    /// Returns how many lines `at` is from the queried instruction, in the innermost function,
+    /// inlined or not, that contains both.
+    fn line_distance(&self, at: usize) -> Option<u32> {
         let frames = |at| self.module.frames(self.code_address(at)).into_iter().rev();
-        let shared = frames(at).zip(frames(self.subject));
+        let shared = frames(at).zip(frames(self.queried));
         let mut distances = shared.map(|(a, b)| a.line.abs_diff(b.line)).peekable();
         distances.peek()?;
         Some(distances.find(|&distance| distance != 0).unwrap_or(0))
     }
 
-    /// Whether a reader at the subject's line would connect it with what was done at `at`.
+    /// Returns whether `at` is close enough to the queried line for a reader to connect the two.
     pub fn is_near(&self, at: usize) -> bool {
-        const NEAR: u32 = 10;
-        self.lines_from_subject(at)
-            .is_none_or(|lines| lines <= NEAR)
+        const MAX_LINES: u32 = 10;
+        self.line_distance(at)
+            .is_none_or(|lines| lines <= MAX_LINES)
     }
 
-    /// Whether what was loaded at `at`, on another line, is written again before the subject.
+    /// Returns whether memory loaded at `at`, on another line, is written before the queried one.
     pub fn is_overwritten(&self, at: usize) -> bool {
-        const FARTHEST: usize = 500;
-        let place = |at| {
+        const MAX_SCANNED: usize = 500;
+        let address = |at| {
             let instruction = self.instruction(at);
             let offset = instruction.memory_displacement64() as i64;
             match instruction.memory_base() {
-                Register::RIP => Some((Root::Module, offset)),
-                base => self
-                    .trace(base, at)
-                    .map(|base| (base.root, base.plus(offset).offset)),
+                Register::RIP => Some(Base::Module.plus(offset)),
+                base => Some(self.resolve(base, at)?.plus(offset)),
             }
         };
-        let loaded = place(at);
-        let overwrites = |next| is_store(&self.instruction(next)) && place(next) == loaded;
+        let loaded = address(at);
+        let overwrites = |next| is_store(&self.instruction(next)) && address(next) == loaded;
         loaded.is_some()
-            && (at + 1..self.subject).take(FARTHEST).any(overwrites)
-            && self.lines_from_subject(at) != Some(0)
+            && (at + 1..self.queried).take(MAX_SCANNED).any(overwrites)
+            && self.line_distance(at) != Some(0)
     }
 
-    /// What an access of `size` bytes at `address` touches or, without a size, what starts there.
-    pub fn object(&self, address: &Sum, size: Option<u8>, moment: Moment) -> Option<Expression> {
-        let mut search = Search::new(self.info, size);
+    /// Returns the object of `size` bytes at `address` or, without a size, the one that starts
+    /// there.
+    pub fn object(&self, address: &Sum, size: Option<u8>, point: Point) -> Option<Expression> {
+        let mut search = MemberSearch::new(self.info, size);
         if let Some((pointer, offset)) = address.split_pointer() {
-            return search.behind(&pointer, &offset);
+            return search.through_pointer(&pointer, &offset);
         }
-        let (variable, offset) = self.variable_at(address, moment)?;
+        let (variable, offset) = self.variable_at(address, point)?;
         if size.is_none() && offset.as_constant() == Some(0) {
-            // The start of one variable is also the end of the one before.
-            let before = self.variable_at(&address.clone().plus((-1).into())?, moment);
-            if before.is_some_and(|(before, _)| matches!(before.of_type, Type::Array(..))) {
+            // The start of a variable may be meant as the end of the array that precedes it.
+            let before = self.variable_at(&address.clone().plus((-1).into())?, point);
+            if before.is_some_and(|(before, _)| matches!(before.ty, Type::Array(..))) {
                 return None;
             }
         }
-        search.within(variable, &offset)
+        search.at_offset(variable, &offset)
     }
 
-    /// The variable into which an address points, and how far.
-    pub fn variable_at(&self, address: &Sum, moment: Moment) -> Option<(Expression, Sum)> {
-        let (variable, constant) = match address.anchor {
+    /// Returns the variable that an address points into, and the offset within it.
+    pub fn variable_at(&self, address: &Sum, point: Point) -> Option<(Expression, Sum)> {
+        let (variable, constant) = match address.base {
             // Code that is not position-independent has addresses as plain numbers.
             None if self.module.elf.span.start == 0 => return None,
-            None | Some(Root::Module) => self.static_at(address.constant as u64)?,
-            Some(root) => self.local_at(root, address.constant, moment)?,
+            None | Some(Base::Module) => self.static_at(address.constant as u64)?,
+            Some(base) => self.local_at(base, address.constant, point)?,
         };
         let offset = Sum {
             terms: address.terms.clone(),
@@ -251,18 +263,19 @@ impl<'a> Query<'a> {
         Some((variable, offset))
     }
 
-    fn local_at(&self, root: Root, offset: i64, moment: Moment) -> Option<(Expression, i64)> {
-        let (Moment::Before(at) | Moment::After(at)) = moment;
-        let candidates = self.homes(moment).filter_map(|(variable, home)| {
-            let start = self.start(home, at).filter(|start| start.root == root)?;
-            let inner = (offset.checked_sub(start.offset)?).checked_add(home.bytes.start)?;
-            home.bytes.contains(&inner).then_some((variable, inner))
+    /// Returns the innermost local variable that covers `base + offset`, and the offset within it.
+    fn local_at(&self, base: Base, offset: i64, point: Point) -> Option<(Expression, i64)> {
+        let candidates = self.placements(point).filter_map(|(variable, placement)| {
+            let start = self.storage_address(placement, point.index())?;
+            (start.base == base).then_some(())?;
+            let inner = (offset.checked_sub(start.offset)?).checked_add(placement.bytes.start)?;
+            (placement.bytes.contains(&inner)).then_some((variable, inner))
         });
         let (variable, inner) = candidates.max_by_key(|(variable, _)| variable.scope.depth)?;
-        let name = Expression::name(&variable.name, variable.of_type.clone());
-        Some((name, inner))
+        Some((Expression::name(&variable.name, variable.ty.clone()), inner))
     }
 
+    /// Returns the global or static variable that covers `address`, and the offset within it.
     fn static_at(&self, address: u64) -> Option<(Expression, i64)> {
         let elf = &self.module.elf;
         // GNU ld puts constants after the code, and lld before it.
@@ -272,13 +285,13 @@ impl<'a> Query<'a> {
         }
         let unit = self.function.die.unit;
         let declared = || Some((self.external(elf.data_names.get(&address)?)?, 0));
-        let defined = self.info.outlines(unit).find_map(|outline| {
-            let statics = &outline.statics;
+        let defined = self.info.unit_indexes(unit).find_map(|index| {
+            let statics = &index.statics;
             let next = statics.partition_point(|&(start, _)| start <= address);
             let (start, die) = statics[next.checked_sub(1)?];
             let inner = (address - start) as i64;
-            let of_type = Type::of(self.info, die);
-            (inner < of_type.size()?).then_some((die, inner))
+            let ty = Type::declared(self.info, die);
+            (inner < ty.size()?).then_some((die, inner))
         });
         match defined {
             Some((die, inner)) => Some((self.global(die)?, inner)),
@@ -287,17 +300,17 @@ impl<'a> Query<'a> {
         }
     }
 
-    /// The variable that the linker knows as `symbol`.
+    /// Returns the variable that the linker knows as `symbol`.
     pub fn external(&self, symbol: &str) -> Option<Expression> {
-        let mut outlines = self.info.outlines(self.function.die.unit);
-        let &die = outlines.find_map(|outline| outline.externals.get(symbol))?;
+        let mut indexes = self.info.unit_indexes(self.function.die.unit);
+        let &die = indexes.find_map(|index| index.externals.get(symbol))?;
         (self.info.entry(die)?.tag() == gimli::DW_TAG_variable).then_some(())?;
         self.global(die)
     }
 
-    /// A fuzzer's instrumentation has variables too, which mean nothing in the source.
-    fn global(&self, die: Die) -> Option<Expression> {
+    /// Returns the variable at `die`, unless its name marks it as a fuzzer's or a sanitizer's.
+    fn global(&self, die: DieRef) -> Option<Expression> {
         let name = self.info.name(die).filter(|name| !name.starts_with("__"))?;
-        Some(Expression::name(&name, Type::of(self.info, die)))
+        Some(Expression::name(&name, Type::declared(self.info, die)))
     }
 }

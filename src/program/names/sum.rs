@@ -1,17 +1,22 @@
-//! Sums as the machine computes them, with pointers counted in bytes.
+//! Linear sums, the form in which the machine computes addresses and integers.
+//!
+//! The walk collects `base + factor * term + ... + constant`, with pointers counted in bytes. Only
+//! when the sum is used does it become a C expression, since only then is it known whether `p + 4 *
+//! i` means `p[i]`, `&p[i]` or a number.
 
-use super::expression::{Expression, Node, arithmetic_type};
-use super::flow::{Position, Root};
-use super::kind::sign_extend;
+use super::data_flow::{Base, Symbolic};
+use super::expression::{Expression, Syntax, arithmetic_type};
+use super::types::Type;
+use super::value_kind::sign_extend;
 
-/// A larger factor is a compiler's way to divide.
-const LARGEST_FACTOR: u64 = 1 << 20;
+/// A larger factor is a compiler's reciprocal for a division, which the source does not show.
+const MAX_FACTOR: u64 = 1 << 20;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Sum {
-    /// The frame or module in which it is an address.
-    pub anchor: Option<Root>,
-    /// Each with its factor.
+    /// The stack frame or the module, if the sum is an address in one.
+    pub base: Option<Base>,
+    /// The named values, each with its factor.
     pub terms: Vec<(Expression, i64)>,
     pub constant: i64,
 }
@@ -37,33 +42,34 @@ impl From<Expression> for Sum {
     }
 }
 
-impl From<Position> for Sum {
-    fn from(position: Position) -> Self {
+impl From<Symbolic> for Sum {
+    fn from(symbolic: Symbolic) -> Self {
         Self {
-            anchor: Some(position.root),
-            ..position.offset.into()
+            base: Some(symbolic.base),
+            ..symbolic.offset.into()
         }
     }
 }
 
 impl Sum {
     pub fn as_constant(&self) -> Option<i64> {
-        (self.anchor.is_none() && self.terms.is_empty()).then_some(self.constant)
+        (self.base.is_none() && self.terms.is_empty()).then_some(self.constant)
     }
 
-    /// The term to which only a constant is added.
+    /// Returns the term, if the sum is just one term plus a constant.
     pub fn only_term(&self) -> Option<&Expression> {
         match &self.terms[..] {
-            [(term, 1)] if self.anchor.is_none() => Some(term),
+            [(term, 1)] if self.base.is_none() => Some(term),
             _ => None,
         }
     }
 
+    /// Adds two sums. Returns `None` if the source could not have written the result.
     pub fn plus(mut self, other: Self) -> Option<Self> {
-        if self.anchor.is_some() && other.anchor.is_some() {
+        if self.base.is_some() && other.base.is_some() {
             return None;
         }
-        self.anchor = self.anchor.or(other.anchor);
+        self.base = self.base.or(other.base);
         self.constant = self.constant.wrapping_add(other.constant);
         for (term, factor) in other.terms {
             match self.terms.iter_mut().find(|(known, _)| *known == term) {
@@ -76,7 +82,7 @@ impl Sum {
     }
 
     pub fn times(mut self, by: i64) -> Option<Self> {
-        if by == 0 || self.anchor.is_some() && by != 1 {
+        if by == 0 || self.base.is_some() && by != 1 {
             return None;
         }
         self.constant = self.constant.wrapping_mul(by);
@@ -86,26 +92,19 @@ impl Sum {
         Some(self)
     }
 
-    /// The pointer that it starts from, and what is added to that.
+    /// Splits the sum into its only pointer and the byte offset that is added to it.
     pub fn split_pointer(&self) -> Option<(Expression, Self)> {
         let (pointers, terms): (Vec<_>, _) =
-            (self.terms.iter().cloned()).partition(|(term, _)| term.target().is_some());
-        match &pointers[..] {
-            [(pointer, 1)] if self.anchor.is_none() => {
-                let constant = self.constant;
-                let anchor = None;
-                let rest = Self {
-                    anchor,
-                    terms,
-                    constant,
-                };
-                Some((pointer.clone(), rest))
-            }
-            _ => None,
-        }
+            (self.terms.iter().cloned()).partition(|(term, _)| term.pointee().is_some());
+        let ([(pointer, 1)], None) = (&pointers[..], self.base) else {
+            return None;
+        };
+        let mut offset = Self::from(self.constant);
+        offset.terms = terms;
+        Some((pointer.clone(), offset))
     }
 
-    /// Parts it into a number of elements of `size` bytes, and a place within one.
+    /// Splits a byte offset into a number of elements of `size` bytes, and an offset within one.
     pub fn divide(&self, size: i64) -> (Self, Self) {
         let mut whole = Self::from(self.constant.div_euclid(size));
         let mut rest = Self::from(self.constant.rem_euclid(size));
@@ -118,29 +117,29 @@ impl Sum {
         (whole, rest)
     }
 
-    /// It as an integer of `width` bytes. Any pointers in it must be subtracted from each other,
-    /// and point to elements of `stride` bytes.
+    /// Returns the sum as an integer expression of `width` bytes. Any pointers in it must be
+    /// subtracted from each other, and point to elements of `stride` bytes.
     pub fn integer(&self, width: u8, stride: i64) -> Option<Expression> {
         let mut balance = 0;
         for (term, factor) in &self.terms {
-            let fits = term
-                .target()
-                .is_none_or(|t| t.size().unwrap_or(1) == stride);
-            if !fits || factor.unsigned_abs() > LARGEST_FACTOR {
+            let has_stride = |pointee: &Type| pointee.size().unwrap_or(1) == stride;
+            let fits = term.pointee().is_none_or(has_stride);
+            if !fits || factor.unsigned_abs() > MAX_FACTOR {
                 return None;
             }
-            balance += term.target().map_or(0, |_| *factor);
+            balance += term.pointee().map_or(0, |_| *factor);
         }
-        if balance != 0 || self.anchor.is_some() {
+        if balance != 0 || self.base.is_some() {
             return None;
         }
         let constant = sign_extend(self.constant as u64, width);
-        let of_type = arithmetic_type(self.terms.iter().map(|(term, _)| term), width);
-        let scaled = |(term, factor): &(Expression, i64)| match factor.abs() {
-            1 => (term.clone(), *factor < 0),
-            by => {
-                let product = (term.clone()).binary("*", Expression::number(by), of_type.clone());
-                (product, *factor < 0)
+        let ty = arithmetic_type(self.terms.iter().map(|(term, _)| term), width);
+        // Each part is a magnitude, and whether it is subtracted.
+        let scaled = |(term, factor): &(Expression, i64)| {
+            let times = |by| (term.clone()).binary("*", Expression::number(by), ty.clone());
+            match factor.abs() {
+                1 => (term.clone(), *factor < 0),
+                by => (times(by), *factor < 0),
             }
         };
         let mut parts: Vec<(Expression, bool)> = self.terms.iter().map(scaled).collect();
@@ -153,10 +152,10 @@ impl Sum {
         let first = parts.iter().position(|&(_, subtracted)| !subtracted);
         let (mut total, negative) = parts.remove(first.unwrap_or(0));
         if negative {
-            total = Expression::new(Node::Prefix("-", total), of_type.clone());
+            total = Expression::new(Syntax::Prefix("-", total), ty.clone());
         }
         Some(parts.into_iter().fold(total, |total, (part, subtracted)| {
-            total.binary(if subtracted { "-" } else { "+" }, part, of_type.clone())
+            total.binary(if subtracted { "-" } else { "+" }, part, ty.clone())
         }))
     }
 }

@@ -1,32 +1,23 @@
-//! Names in small programs, against what the comments in their source expect.
+//! Checks the names found in small programs against those that their source comments expect.
 
 use std::collections::BTreeSet;
 use std::path::Path;
 
 use super::*;
 use crate::engine::exec::testing::{Compiled, compile_with, source};
-use crate::program::{Binary, Error, SearchPaths};
 
 const ASAN: &str = "-fsanitize=address";
 
 fn load(path: &Path) -> Program {
-    try_load(path).unwrap()
-}
-
-fn try_load(path: &Path) -> Result<Program, Error> {
-    let lookup = SearchPaths::default();
-    Program::new(Binary::read(path, &lookup)?, &[], &lookup)
+    Program::load(path).unwrap()
 }
 
 fn instructions(program: &Program) -> impl Iterator<Item = Address> {
-    let steps = program.modules()[0].code.instructions.iter();
-    steps.map(|step| Address {
-        module: 0,
-        offset: step.address,
-    })
+    program.modules()[0].summaries().map(|(address, _)| address)
 }
 
-/// Every name with its line, worded as in the comments.
+/// Returns every name with its line, worded as in the comments: `if ...`, `value ...`, `through
+/// ...`.
 fn all_names(program: &Program) -> BTreeSet<(u32, String)> {
     let mut names = BTreeSet::new();
     let mut add = |address, what: &str, name: Option<String>| {
@@ -48,9 +39,11 @@ fn all_names(program: &Program) -> BTreeSet<(u32, String)> {
     names
 }
 
+/// Builds `file` with each set of flags, and checks the names that its trailing comments expect. A
+/// name marked `~` is not expected with `-O2`, and one marked `^` only then.
 fn check(compiler: &str, file: &str, builds: &[&[&str]]) {
     let text = std::fs::read_to_string(source(file)).unwrap();
-    let mut faults = Vec::new();
+    let mut mismatches = Vec::new();
     for flags in builds {
         let compiled = compile_with(compiler, file, flags);
         let names = all_names(&load(&compiled.path));
@@ -60,18 +53,18 @@ fn check(compiler: &str, file: &str, builds: &[&[&str]]) {
             };
             let here = names.iter().filter(|(line, _)| *line == number);
             let found: Vec<&String> = here.map(|(_, name)| name).collect();
-            let is_met = |wanted: &str| match wanted {
+            let is_found = |wanted: &str| match wanted {
                 "nameless" => !found.iter().any(|name| name.starts_with("if ")),
                 _ if wanted.contains('~') && flags.contains(&"-O2") => true,
                 _ if wanted.contains('^') && !flags.contains(&"-O2") => true,
                 _ => found.contains(&&wanted.replace(['~', '^'], "")),
             };
-            if !comment.split("; ").all(is_met) {
-                faults.push(format!("{flags:?}: wanted {comment}, found {found:?}"));
+            if !comment.split("; ").all(is_found) {
+                mismatches.push(format!("{flags:?}: wanted {comment}, found {found:?}"));
             }
         }
     }
-    assert!(faults.is_empty(), "{}", faults.join("\n"));
+    assert!(mismatches.is_empty(), "{}", mismatches.join("\n"));
 }
 
 const LEVELS: [&[&str]; 4] = [&[], &["-O2"], &[ASAN], &["-O2", ASAN]];
@@ -115,12 +108,12 @@ fn on_line_with(program: &Program, text: &str, address: Address) -> bool {
 }
 
 #[test]
-fn tells_the_ways_of_a_branch_apart() {
+fn names_both_directions_of_a_branch() {
     let compiled = compile_with("cc", "names.c", &[]);
     let program = load(&compiled.path);
     let is_there = |address| on_line_with(&program, "if (i >= n)", address);
     // Without optimisation, the branch jumps over the body.
-    let branch = *program.branches().iter().find(|&&b| is_there(b)).unwrap();
+    let branch = *program.branches().iter().find(|&&at| is_there(at)).unwrap();
     assert_eq!(program.name_condition(branch, true).unwrap(), "i < n");
     assert_eq!(program.name_condition(branch, false).unwrap(), "i >= n");
 }
@@ -138,11 +131,11 @@ fn names_the_pointer_from_the_sanitizers_report() {
 }
 
 #[test]
-fn shows_values_as_their_type_has_them() {
+fn formats_values_by_their_type() {
     let compiled = compile_with("cc", "names.c", &[]);
     let program = load(&compiled.path);
     let sites = program.sites().iter();
-    let named: Vec<NamedValue> = sites.filter_map(|&s| program.name_value(s)).collect();
+    let named: Vec<NamedValue> = sites.filter_map(|&site| program.name_value(site)).collect();
     for (expression, value, width, shown) in [
         ("p->next", 0, 8, "NULL"),
         ("p->next", 0x1000, 8, "0x1000"),
@@ -180,7 +173,7 @@ fn survives_damaged_dwarf() {
         }
         let path = folder.path().join(format!("damaged{round}"));
         std::fs::write(&path, bytes).unwrap();
-        if let Ok(program) = try_load(&path) {
+        if let Ok(program) = Program::load(&path) {
             with_names += usize::from(!all_names(&program).is_empty());
         }
     }

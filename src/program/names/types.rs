@@ -1,16 +1,16 @@
-//! The source's types, without their typedefs and qualifiers.
+//! Reads the source's types from DWARF, dropping typedefs and qualifiers.
 
 use std::sync::Arc;
 
 use gimli::AttributeValue;
 
-use super::dwarf::{DebugInfo, Die, Entry, number};
-use super::kind::ValueKind;
+use super::dwarf::{DebugEntry, DebugInfo, DieRef};
+use super::value_kind::ValueKind;
 
-/// Types nest less deeply than this, unless damaged DWARF has them in a circle.
-const DEEPEST: u32 = 24;
+/// The limit on the nesting of types. Only damaged DWARF, with a cycle of types, reaches it.
+const MAX_DEPTH: u32 = 24;
 /// Sizes and offsets stay below this, so that sums of them, even in bits, cannot overflow.
-const LARGEST: u64 = 1 << 40;
+const MAX_SIZE: u64 = 1 << 40;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Type {
@@ -20,26 +20,28 @@ pub enum Type {
         size: u8,
         kind: ValueKind,
     },
+    /// A floating-point number of this many bytes.
     Float(u8),
     Pointer(Arc<Type>),
     Reference(Arc<Type>),
-    /// The elements' type, and their number if it is fixed.
+    /// An array, with its element type and its length if that is fixed.
     Array(Arc<Type>, Option<i64>),
     /// A structure, class or union.
     Record {
-        die: Die,
+        die: DieRef,
         size: i64,
         is_union: bool,
     },
-    /// With the type of its result.
+    /// A function, with the type of its result.
     Function(Arc<Type>),
 }
 
-/// A part of a record.
+/// A data member or a base class of a record.
 pub struct Member {
-    /// `None` for a base class and for an anonymous structure or union.
+    /// The name, which a base class and an anonymous structure or union lack.
     pub name: Option<String>,
-    pub of_type: Type,
+    pub ty: Type,
+    /// The offset from the start of the record, in bits.
     pub first_bit: i64,
     /// The width of a bit-field.
     pub bits: Option<i64>,
@@ -59,7 +61,7 @@ impl Type {
         Self::Integer { size, kind }
     }
 
-    /// In bytes, and never 0.
+    /// Returns the size in bytes, which is never 0.
     pub fn size(&self) -> Option<i64> {
         let size = match self {
             Self::Integer { size, .. } | Self::Float(size) => i64::from(*size),
@@ -68,7 +70,7 @@ impl Type {
             Self::Record { size, .. } => *size,
             Self::Void | Self::Unknown | Self::Function(_) => return None,
         };
-        (1..LARGEST as i64).contains(&size).then_some(size)
+        (1..MAX_SIZE as i64).contains(&size).then_some(size)
     }
 
     pub fn kind(&self) -> ValueKind {
@@ -79,12 +81,18 @@ impl Type {
         }
     }
 
-    /// The type of a variable or member, or of a function's result.
-    pub fn of(info: &DebugInfo, die: Die) -> Self {
-        Self::below(info, die, DEEPEST)
+    /// Returns whether the type has this size and signedness.
+    pub fn is_integer_of(&self, size: u8, signed: bool) -> bool {
+        self.size() == Some(size.into()) && self.kind().is_signed() == Some(signed)
     }
 
-    fn below(info: &DebugInfo, die: Die, depth: u32) -> Self {
+    /// Returns the type of a variable or a member, or of a function's result.
+    pub fn declared(info: &DebugInfo, die: DieRef) -> Self {
+        Self::read_referenced(info, die, MAX_DEPTH)
+    }
+
+    /// Reads the type that the `DW_AT_type` of `die` refers to, to at most `depth` levels.
+    fn read_referenced(info: &DebugInfo, die: DieRef, depth: u32) -> Self {
         let Some((unit, value)) = info.attribute(die, gimli::DW_AT_type) else {
             return Self::Void;
         };
@@ -93,16 +101,17 @@ impl Type {
             .unwrap_or(Self::Unknown)
     }
 
-    fn read(info: &DebugInfo, die: Die, depth: u32) -> Option<Self> {
+    /// Reads the type that `die` itself describes, to at most `depth` levels.
+    fn read(info: &DebugInfo, die: DieRef, depth: u32) -> Option<Self> {
         let (entry, depth) = (info.entry(die)?, depth.checked_sub(1)?);
         if let Some(signature) = entry.attr_value(gimli::DW_AT_signature) {
             return Self::read(info, info.follow(die.unit, signature)?, depth);
         }
-        let inner = || Self::below(info, die, depth);
+        let inner = || Self::read_referenced(info, die, depth);
         let size = bounded(&entry, gimli::DW_AT_byte_size);
         Some(match entry.tag() {
-            gimli::DW_TAG_base_type => base(&entry, size?.try_into().ok()?)?,
-            gimli::DW_TAG_typedef => renamed(inner(), &info.name(die)?),
+            gimli::DW_TAG_base_type => base_type(&entry, size?.try_into().ok()?)?,
+            gimli::DW_TAG_typedef => apply_typedef(inner(), &info.name(die)?),
             gimli::DW_TAG_const_type
             | gimli::DW_TAG_volatile_type
             | gimli::DW_TAG_restrict_type
@@ -125,7 +134,7 @@ impl Type {
             },
             gimli::DW_TAG_array_type => {
                 let dimensions = info.children(die);
-                let dimensions = dimensions.iter().take(DEEPEST as usize).rev();
+                let dimensions = dimensions.iter().take(MAX_DEPTH as usize).rev();
                 dimensions.fold(inner(), |element, (_, range)| {
                     let last = bounded(range, gimli::DW_AT_upper_bound);
                     let count = bounded(range, gimli::DW_AT_count).or(last.map(|last| last + 1));
@@ -137,26 +146,23 @@ impl Type {
     }
 }
 
-/// The parts of a record that are at a fixed place in it.
-pub fn members(info: &DebugInfo, record: Die) -> Vec<Member> {
-    let member = |(die, entry): (Die, Entry)| {
-        let is_part = matches!(
-            entry.tag(),
-            gimli::DW_TAG_member | gimli::DW_TAG_inheritance
-        );
-        if !is_part || entry.has_attr(gimli::DW_AT_declaration) {
+/// Returns a record's members that have a fixed offset in it.
+pub fn members(info: &DebugInfo, record: DieRef) -> Vec<Member> {
+    let member = |(die, entry): (DieRef, DebugEntry)| {
+        let is_member = [gimli::DW_TAG_member, gimli::DW_TAG_inheritance].contains(&entry.tag());
+        if !is_member || entry.has_attr(gimli::DW_AT_declaration) {
             return None;
         }
         let offset = match entry.has_attr(gimli::DW_AT_data_member_location) {
             true => bounded(&entry, gimli::DW_AT_data_member_location)?,
             false => 0,
         };
-        let of_type = Type::of(info, die);
+        let ty = Type::declared(info, die);
         let bits = bounded(&entry, gimli::DW_AT_bit_size);
         let within = match bounded(&entry, gimli::DW_AT_bit_offset) {
             // The older attribute counts from the most significant bit of its storage unit.
             Some(from_top) => {
-                let unit = bounded(&entry, gimli::DW_AT_byte_size).or(of_type.size())?;
+                let unit = bounded(&entry, gimli::DW_AT_byte_size).or(ty.size())?;
                 8 * unit - from_top - bits?
             }
             None if entry.has_attr(gimli::DW_AT_bit_offset) => return None,
@@ -164,7 +170,7 @@ pub fn members(info: &DebugInfo, record: Die) -> Vec<Member> {
         };
         Some(Member {
             name: info.name(die),
-            of_type,
+            ty,
             first_bit: 8 * offset + within,
             bits,
         })
@@ -173,13 +179,13 @@ pub fn members(info: &DebugInfo, record: Die) -> Vec<Member> {
     children.filter_map(member).collect()
 }
 
-fn bounded(entry: &Entry, name: gimli::DwAt) -> Option<i64> {
-    number(entry, name)
-        .filter(|&number| number < LARGEST)
-        .map(|number| number as i64)
+/// Returns a numeric attribute, unless it is too large to be a true size or offset.
+fn bounded(entry: &DebugEntry, name: gimli::DwAt) -> Option<i64> {
+    let number = entry.attr(name)?.udata_value()?;
+    (number < MAX_SIZE).then_some(number as i64)
 }
 
-fn base(entry: &Entry, size: u8) -> Option<Type> {
+fn base_type(entry: &DebugEntry, size: u8) -> Option<Type> {
     let AttributeValue::Encoding(encoding) = entry.attr_value(gimli::DW_AT_encoding)? else {
         return None;
     };
@@ -195,8 +201,8 @@ fn base(entry: &Entry, size: u8) -> Option<Type> {
     (size <= 8).then_some(Type::Integer { size, kind })
 }
 
-/// A `char` that goes by a name such as `uint8_t` or `Byte` holds a number.
-fn renamed(inner: Type, name: &str) -> Type {
+/// Applies a typedef: a `char` that is called `uint8_t` or `Byte` holds a number, not a letter.
+fn apply_typedef(inner: Type, name: &str) -> Type {
     let is_number = name.contains('8') || name.to_ascii_lowercase().contains("byte");
     match inner.kind() {
         ValueKind::Character { signed } if is_number => Type::integer(1, signed),
@@ -204,8 +210,8 @@ fn renamed(inner: Type, name: &str) -> Type {
     }
 }
 
-fn enumerators(info: &DebugInfo, enumeration: Die) -> Arc<[(i64, String)]> {
-    let enumerator = |(die, entry): (Die, Entry)| {
+fn enumerators(info: &DebugInfo, enumeration: DieRef) -> Arc<[(i64, String)]> {
+    let enumerator = |(die, entry): (DieRef, DebugEntry)| {
         let value = entry.attr(gimli::DW_AT_const_value)?;
         let unsigned = value.udata_value().map(|value| value as i64);
         Some((unsigned.or(value.sdata_value())?, info.name(die)?))

@@ -1,50 +1,55 @@
-//! A function's parameters and local variables, and where each is at each instruction.
+//! Reads a function's parameters and local variables from DWARF, with where each is stored at each
+//! instruction, and fills the gaps that compilers leave in those locations.
 
 use std::ops::Range;
 
 use gimli::{Expression, Operation, UnitRef};
 use iced_x86::Register;
 
-use super::dwarf::{DebugInfo, Die, Entry};
-use super::flow::{DataFlow, Position, dwarf_register};
+use super::data_flow::{DataFlow, Symbolic, dwarf_register};
+use super::dwarf::{DebugEntry, DebugInfo, DieRef};
 use super::types::Type;
 use crate::program::Module;
 use crate::program::debug_sections::Bytes;
 
-const DEEPEST_SCOPE: usize = 64;
+const MAX_SCOPE_DEPTH: usize = 64;
+/// The code range of a location that is valid throughout its variable's scope.
 const EVERYWHERE: Range<u64> = 0..u64::MAX;
 
+/// Where a variable's bytes are kept.
 #[derive(Clone, Copy, Debug)]
-pub enum Location {
+pub enum Storage {
     Register(Register),
-    /// In memory, at an offset from a register or, for `None`, from the canonical frame address.
+    /// Memory at an offset from a register or, for `None`, from the canonical frame address.
     Memory(Option<Register>, i64),
-    /// In memory, at the last offset from where such a place points.
+    /// Memory at the second offset from a pointer, which is itself stored as in `Memory`.
     Indirect(Option<Register>, i64, i64),
-    /// In memory, at a place that we found and DWARF does not give.
-    Fixed(Position),
+    /// Memory at an address that we have inferred, because DWARF does not give it.
+    Fixed(Symbolic),
 }
 
-/// Where a variable, or a piece of it, is during a stretch of code.
-pub struct Home {
+/// An entry of a location list: where a variable, or a piece of it, is during a range of code.
+pub struct Placement {
     pub code: Range<u64>,
-    pub location: Location,
-    /// Which of the variable's bytes are there.
+    pub storage: Storage,
+    /// The bytes of the variable that are stored there.
     pub bytes: Range<i64>,
 }
 
 pub struct Variable {
     pub name: String,
-    pub of_type: Type,
-    pub homes: Vec<Home>,
+    pub ty: Type,
+    pub placements: Vec<Placement>,
     pub scope: Scope,
 }
 
+/// The lexical block or the function in which a variable is declared.
 #[derive(Clone)]
 pub struct Scope {
+    /// The number of blocks and inlined calls around the scope.
     pub depth: usize,
     pub code: Vec<Range<u64>>,
-    /// The code of the function that it is in, which may be an inlined one.
+    /// The code of the function that contains the scope, which may be an inlined one.
     pub function: Vec<Range<u64>>,
 }
 
@@ -52,24 +57,21 @@ pub fn covers(code: &[Range<u64>], address: u64) -> bool {
     code.iter().any(|range| range.contains(&address))
 }
 
-/// The variables of a function whose instructions are in `code`, and of those inlined into it.
-pub fn of_function(info: &DebugInfo, function: Die, code: &[Range<u64>]) -> Vec<Variable> {
+/// Returns the variables of the function that occupies `code`, and of those inlined into it.
+pub fn read(info: &DebugInfo, function: DieRef, code: &[Range<u64>]) -> Vec<Variable> {
     let (Some(unit), Some(entry)) = (info.unit(function.unit), info.entry(function)) else {
         return Vec::new();
     };
-    let base = entry.attr(gimli::DW_AT_frame_base);
-    let base = base.and_then(|base| {
-        base.exprloc_value()?
-            .operations(unit.encoding())
-            .next()
-            .ok()?
-    });
-    let frame_base = match base {
+    let first_operation = || {
+        let expression = entry.attr(gimli::DW_AT_frame_base)?.exprloc_value()?;
+        expression.operations(unit.encoding()).next().ok()?
+    };
+    let frame_base = match first_operation() {
         Some(Operation::CallFrameCFA) => Some(None),
         Some(Operation::Register { register }) => dwarf_register(register).map(Some),
         _ => None,
     };
-    let mut collector = Collector {
+    let mut collector = VariableCollector {
         info,
         unit,
         frame_base,
@@ -80,27 +82,28 @@ pub fn of_function(info: &DebugInfo, function: Die, code: &[Range<u64>]) -> Vec<
         code: code.to_vec(),
         function: code.to_vec(),
     };
-    collector.scope(function, &scope);
+    collector.collect(function, &scope);
     collector.variables
 }
 
-struct Collector<'a> {
+struct VariableCollector<'a> {
     info: &'a DebugInfo,
     unit: UnitRef<'a, Bytes>,
-    /// As in [`Location::Memory`], if known.
+    /// The base of `DW_OP_fbreg`, as in [`Storage::Memory`], or `None` if it is unknown.
     frame_base: Option<Option<Register>>,
     variables: Vec<Variable>,
 }
 
-impl Collector<'_> {
-    fn scope(&mut self, parent: Die, scope: &Scope) {
+impl VariableCollector<'_> {
+    /// Collects the variables of `parent`, whose scope is `scope`, and of the scopes within it.
+    fn collect(&mut self, parent: DieRef, scope: &Scope) {
         for (die, entry) in self.info.children(parent) {
             let inlined = entry.tag() == gimli::DW_TAG_inlined_subroutine;
             match entry.tag() {
                 gimli::DW_TAG_variable | gimli::DW_TAG_formal_parameter => {
                     self.variables.extend(self.variable(die, &entry, scope));
                 }
-                _ if scope.depth == DEEPEST_SCOPE || inlined && self.is_library(die) => {}
+                _ if scope.depth == MAX_SCOPE_DEPTH || inlined && self.is_library(die) => {}
                 gimli::DW_TAG_lexical_block | gimli::DW_TAG_inlined_subroutine => {
                     let code = self.info.ranges(die.unit, &entry);
                     let inner = Scope {
@@ -108,54 +111,54 @@ impl Collector<'_> {
                         function: if inlined { &code } else { &scope.function }.clone(),
                         code,
                     };
-                    self.scope(die, &inner);
+                    self.collect(die, &inner);
                 }
                 _ => {}
             }
         }
     }
 
-    /// Code inlined from the C++ library is reported at the user's line, where the library's
-    /// variables would mean nothing.
-    fn is_library(&self, function: Die) -> bool {
+    /// Returns whether a function is the C++ library's. Its inlined code is reported at the user's
+    /// line, where the library's variables would mean nothing.
+    fn is_library(&self, function: DieRef) -> bool {
         let symbol = self.info.symbol(function).unwrap_or_default();
-        ["_ZSt", "_ZNS", "_ZNKS", "_ZN9__gnu", "_ZNK9__gnu"]
-            .iter()
-            .any(|prefix| symbol.starts_with(prefix))
+        let prefixes = ["_ZSt", "_ZNS", "_ZNKS", "_ZN9__gnu", "_ZNK9__gnu"];
+        prefixes.iter().any(|prefix| symbol.starts_with(prefix))
     }
 
-    fn variable(&self, die: Die, entry: &Entry, scope: &Scope) -> Option<Variable> {
+    fn variable(&self, die: DieRef, entry: &DebugEntry, scope: &Scope) -> Option<Variable> {
         let name = self.info.name(die)?;
         if scope.depth > 0 && name.starts_with("__") {
             return None;
         }
-        let of_type = Type::of(self.info, die);
-        let size = of_type.size().unwrap_or(1);
-        let mut homes = Vec::new();
-        if let Some(location) = entry.attr(gimli::DW_AT_location) {
-            if let Some(expression) = location.exprloc_value() {
-                homes = self.homes(expression, EVERYWHERE, size);
-            } else if let Ok(Some(mut list)) = self.unit.attr_locations(location.value()) {
-                while let Ok(Some(item)) = list.next() {
-                    homes.extend(self.homes(item.data, item.range.begin..item.range.end, size));
-                }
+        let ty = Type::declared(self.info, die);
+        let size = ty.size().unwrap_or(1);
+        let mut placements = Vec::new();
+        let location = entry.attr_value(gimli::DW_AT_location);
+        if let Some(expression) = location.as_ref().and_then(|value| value.exprloc_value()) {
+            placements = self.pieces(expression, EVERYWHERE, size);
+        } else if let Some(Ok(Some(list))) = location.map(|value| self.unit.attr_locations(value)) {
+            for listed in list.map_while(Result::ok) {
+                let code = listed.range.begin..listed.range.end;
+                placements.extend(self.pieces(listed.data, code, size));
             }
         }
         Some(Variable {
             name,
-            of_type,
-            homes,
+            ty,
+            placements,
             scope: scope.clone(),
         })
     }
 
-    fn homes(&self, expression: Expression<Bytes>, code: Range<u64>, size: i64) -> Vec<Home> {
+    /// Splits a location expression into an entry for each piece of a variable of `size` bytes.
+    fn pieces(&self, expression: Expression<Bytes>, code: Range<u64>, size: i64) -> Vec<Placement> {
         let mut operations = expression.operations(self.unit.encoding());
-        let (mut homes, mut pending, mut start) = (Vec::new(), Vec::new(), 0);
+        let (mut placements, mut pending, mut start) = (Vec::new(), Vec::new(), 0);
         let mut add = |operations: &[Operation<Bytes>], bytes: Range<i64>| {
-            homes.extend(self.location(operations).map(|location| Home {
+            placements.extend(self.storage(operations).map(|storage| Placement {
                 code: code.clone(),
-                location,
+                storage,
                 bytes,
             }));
         };
@@ -176,13 +179,14 @@ impl Collector<'_> {
                 _ => break,
             }
         }
-        homes
+        placements
     }
 
-    fn location(&self, operations: &[Operation<Bytes>]) -> Option<Location> {
+    /// Interprets the operations of one piece. Only the forms in [`Storage`] are understood.
+    fn storage(&self, operations: &[Operation<Bytes>]) -> Option<Storage> {
         let (base, mut offset) = match *operations.first()? {
             Operation::Register { register } if operations.len() == 1 => {
-                return dwarf_register(register).map(Location::Register);
+                return dwarf_register(register).map(Storage::Register);
             }
             Operation::FrameOffset { offset } => (self.frame_base?, offset),
             Operation::RegisterOffset {
@@ -201,40 +205,40 @@ impl Collector<'_> {
             }
         }
         Some(match pointer {
-            Some(pointer) => Location::Indirect(base, pointer, offset),
-            None => Location::Memory(base, offset),
+            Some(pointer) => Storage::Indirect(base, pointer, offset),
+            None => Storage::Memory(base, offset),
         })
     }
 }
 
-/// A variable whose address is taken keeps its place throughout its scope, though clang describes
-/// it only in stretches.
-pub fn extend_addressed(variables: &mut [Variable], module: &Module, flow: &DataFlow) {
+/// Makes the stack slot of a variable whose address is taken valid throughout its scope. The
+/// variable cannot move, but clang describes it only in parts of the scope.
+pub fn extend_escaped_slots(variables: &mut [Variable], module: &Module, flow: &DataFlow) {
     for variable in variables {
-        let lasting = |home: &Home| {
-            let Location::Memory(Some(base), offset) = home.location else {
+        let permanent = |placement: &Placement| {
+            let Storage::Memory(Some(base), offset) = placement.storage else {
                 return None;
             };
-            let at = module.code.index_of(home.code.start)?;
-            let slot = flow.trace(module, base, at)?.plus(offset);
-            let is_whole = home.bytes == (0..variable.of_type.size()?);
-            (is_whole && flow.is_escaped(slot)).then(|| Home {
+            let at = module.code.index_of(placement.code.start)?;
+            let slot = flow.resolve(module, base, at)?.plus(offset);
+            let is_whole = placement.bytes == (0..variable.ty.size()?);
+            (is_whole && flow.is_escaped(slot)).then(|| Placement {
                 code: EVERYWHERE,
-                location: Location::Fixed(slot),
-                bytes: home.bytes.clone(),
+                storage: Storage::Fixed(slot),
+                bytes: placement.bytes.clone(),
             })
         };
-        let home = variable.homes.iter().find_map(lasting);
-        variable.homes.extend(home);
+        let placement = variable.placements.iter().find_map(permanent);
+        variable.placements.extend(placement);
     }
 }
 
-/// Gives a home to the variables that are in AddressSanitizer's `description` of
-/// the frame at `base`. Optimising compilers leave them out of DWARF.
+/// Locates the variables that are in AddressSanitizer's `description` of the frame at `base`.
+/// Optimising compilers leave their locations out of DWARF.
 ///
-/// The description is their number, then for each its offset, its size, the length of its label,
-/// and the label, which is `name:line`.
-pub fn place_guarded(variables: &mut [Variable], base: Position, description: &str) {
+/// The description is the number of variables, then for each its offset, its size, the length of
+/// its label, and the label, which is `name:line`.
+pub fn locate_in_asan_frame(variables: &mut [Variable], base: Symbolic, description: &str) {
     let words: Vec<&str> = description.split(' ').skip(1).collect();
     for [offset, size, _, label] in words.as_chunks().0 {
         let (Ok(offset), Ok(size)) = (offset.parse(), size.parse()) else {
@@ -242,10 +246,10 @@ pub fn place_guarded(variables: &mut [Variable], base: Position, description: &s
         };
         let name = label.split(':').next().unwrap_or_default();
         for variable in &mut *variables {
-            if variable.name == name && variable.of_type.size() == Some(size) {
-                variable.homes.push(Home {
+            if variable.name == name && variable.ty.size() == Some(size) {
+                variable.placements.push(Placement {
                     code: EVERYWHERE,
-                    location: Location::Fixed(base.plus(offset)),
+                    storage: Storage::Fixed(base.plus(offset)),
                     bytes: 0..size,
                 });
             }

@@ -1,11 +1,11 @@
-//! How the source would write a value.
+//! Formats a recorded number as the source would write it: `-1`, `'a'`, `NULL` or `TOKEN_END`.
 
 use std::sync::Arc;
 
-/// What a value means, as far as showing it goes.
+/// The part of a value's type that decides how the value is formatted.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ValueKind {
-    /// `bytes` is the size of its type, which may be narrower than the register that holds it.
+    /// A signed integer of `bytes` bytes, which may be fewer than the register that holds it has.
     Signed {
         bytes: u8,
     },
@@ -15,13 +15,13 @@ pub enum ValueKind {
         signed: bool,
     },
     Pointer,
-    /// The enumerators, in the order of their declaration.
+    /// An enumeration, with its enumerators in the order of their declaration.
     Enum(Arc<[(i64, String)]>),
     Unknown,
 }
 
 impl ValueKind {
-    /// Writes the low `width` bytes of `value`.
+    /// Formats the low `width` bytes of `value`.
     pub fn show(&self, value: u64, width: u8) -> String {
         let unsigned = zero_extend(value, width);
         match self {
@@ -39,9 +39,9 @@ impl ValueKind {
             },
             Self::Enum(enumerators) => {
                 let signed = sign_extend(value, width);
-                let is_it =
+                let matches =
                     |(number, _): &&(i64, String)| *number == signed || *number as u64 == unsigned;
-                match enumerators.iter().find(is_it) {
+                match enumerators.iter().find(matches) {
                     Some((_, name)) => name.clone(),
                     None if width < 4 => unsigned.to_string(),
                     None => signed.to_string(),
@@ -55,7 +55,7 @@ impl ValueKind {
         }
     }
 
-    /// `None` where the source does not say.
+    /// Returns whether the type is signed, or `None` if the source does not say.
     pub fn is_signed(&self) -> Option<bool> {
         match self {
             Self::Signed { .. } => Some(true),

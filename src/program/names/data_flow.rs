@@ -1,4 +1,5 @@
-//! Which instruction of a function wrote each register and each temporary on the stack.
+//! The data flow within one function: which instruction last wrote each register (its reaching
+//! definition), and what was spilled to each stack slot.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ops::Range;
@@ -9,78 +10,88 @@ use super::clobbers::Clobbers;
 use crate::program::sanitizer::ASAN_FRAME_MAGIC;
 use crate::program::{Module, Registers, UnwindTable};
 
-/// The general registers by number, then the flags.
+/// The number of tracked locations: the general registers by number, then the flags.
 const TRACKED: usize = 17;
 const FLAGS: usize = 16;
-/// In place of an instruction's index, for what a register held when the function was entered.
+/// The writer of whatever a register held when the function was entered.
 const ENTRY: u32 = u32::MAX - 1;
 
-/// The lowest and highest index of the instructions whose write may be the latest.
+/// The lowest and the highest index of the instructions that may have last written a register. Two
+/// bounds stand in for the whole set, because they are enough to tell whether it has one member.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Writers(u32, u32);
 
 impl Writers {
     const NONE: Self = Self(u32::MAX, 0);
 
+    /// Returns the writer if there is exactly one, and it is in the function.
     pub fn only(self) -> Option<usize> {
         (self.0 == self.1 && self.0 != ENTRY).then_some(self.0 as usize)
     }
 }
 
-/// A value that we do not know, but can recognise.
+/// A value that is unknown before the program runs, but can be recognised wherever it recurs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Root {
-    /// The canonical frame address.
+pub enum Base {
+    /// The canonical frame address: the stack pointer before the call that entered the function.
     Frame,
-    /// The module's link-time address 0.
+    /// The address at which the module's link-time address 0 is loaded.
     Module,
+    /// Whatever these instructions left in the register.
     Written(Register, Writers),
 }
 
+/// A base plus a constant. Two registers with equal symbolic values hold the same number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Position {
-    pub root: Root,
+pub struct Symbolic {
+    pub base: Base,
     pub offset: i64,
 }
 
-impl Position {
-    pub fn plus(self, offset: i64) -> Self {
-        Self {
-            offset: self.offset.wrapping_add(offset),
-            ..self
-        }
+impl Base {
+    pub fn plus(self, offset: i64) -> Symbolic {
+        Symbolic { base: self, offset }
     }
 }
 
-/// One function's flow of data. Instructions go by their index in the module.
+impl Symbolic {
+    pub fn plus(self, offset: i64) -> Self {
+        self.base.plus(self.offset.wrapping_add(offset))
+    }
+}
+
+/// One function's data flow. A "node" is a position in `indices`, and indexes the other lists.
 pub struct DataFlow {
-    steps: Vec<usize>,
-    /// Before each of `steps`.
+    /// The indices of the function's instructions in the module, in ascending order.
+    indices: Vec<usize>,
+    /// The last writers of each register, before each node.
     writers: Vec<[Writers; TRACKED]>,
+    /// The registers that each node changes.
     written: Vec<Registers>,
     predecessors: Vec<Vec<usize>>,
-    /// The register and offset that give the canonical frame address, sorted by code.
+    /// For each range of code in order, the register and offset that give the frame address.
     frame: Vec<(Range<u64>, gimli::Register, i64)>,
-    /// What writes to each place on the stack.
-    stores: HashMap<Position, Vec<usize>>,
-    /// The places on the stack whose address is taken.
-    escaped: HashSet<Position>,
+    /// The instructions that write to each stack slot.
+    stores: HashMap<Symbolic, Vec<usize>>,
+    /// The stack slots whose address is taken, and which may therefore be written unseen.
+    escaped: HashSet<Symbolic>,
 }
 
 impl DataFlow {
+    /// Analyses the function whose instructions lie in the address ranges `code`.
     pub fn new(module: &Module, unwind: &UnwindTable, code: &[Range<u64>]) -> Self {
         let all = &module.code.instructions;
-        let index = |address| all.partition_point(|step| step.address < address);
-        let steps = code.iter().flat_map(|r| index(r.start)..index(r.end));
-        let steps = Vec::from_iter(steps.collect::<BTreeSet<usize>>());
+        let index = |address| all.partition_point(|summary| summary.address < address);
+        let indices = (code.iter()).flat_map(|range| index(range.start)..index(range.end));
+        let indices = Vec::from_iter(indices.collect::<BTreeSet<usize>>());
         let rules = |range: &Range<u64>| unwind.frame_address_rules(range.start);
         let mut frame: Vec<_> = code.iter().filter_map(rules).flatten().collect();
         frame.sort_by_key(|(code, ..)| code.start);
         let mut flow = Self {
-            writers: vec![[Writers::NONE; TRACKED]; steps.len()],
-            predecessors: vec![Vec::new(); steps.len()],
+            writers: vec![[Writers::NONE; TRACKED]; indices.len()],
+            predecessors: vec![Vec::new(); indices.len()],
             written: Vec::new(),
-            steps,
+            indices,
             frame,
             stores: HashMap::new(),
             escaped: HashSet::new(),
@@ -90,30 +101,32 @@ impl DataFlow {
         flow
     }
 
+    /// Returns the number of the function's instructions.
     pub fn len(&self) -> usize {
-        self.steps.len()
+        self.indices.len()
     }
 
     fn node(&self, at: usize) -> Option<usize> {
-        self.steps.binary_search(&at).ok()
+        self.indices.binary_search(&at).ok()
     }
 
+    /// Propagates the writers of each register along the function's edges, to a fixed point.
     fn find_writers(&mut self, module: &Module) {
         let code = &module.code;
         let successors = |&at: &usize| code.successors(at).filter_map(|n| self.node(n)).collect();
-        let successors: Vec<Vec<usize>> = self.steps.iter().map(successors).collect();
+        let successors: Vec<Vec<usize>> = self.indices.iter().map(successors).collect();
         for (node, next) in successors.iter().enumerate() {
             next.iter().for_each(|&n| self.predecessors[n].push(node));
         }
         let mut clobbers = Clobbers::default();
-        self.written = Vec::from_iter(self.steps.iter().map(|&at| clobbers.written(code, at)));
+        self.written = Vec::from_iter(self.indices.iter().map(|&at| clobbers.written(code, at)));
         let mut pending = BTreeSet::new();
-        for (node, &at) in self.steps.iter().enumerate() {
-            let step = &code[at];
-            if step.is_entry || self.predecessors[node].is_empty() && !step.ignored {
+        for (node, &at) in self.indices.iter().enumerate() {
+            let summary = &code[at];
+            if summary.is_entry || self.predecessors[node].is_empty() && !summary.ignored {
                 // A landing pad finds the preserved registers as the function left them.
                 for (n, writers) in self.writers[node].iter_mut().enumerate() {
-                    if step.is_entry || !Registers::PRESERVED.intersects(tracked(n)) {
+                    if summary.is_entry || !Registers::PRESERVED.intersects(tracked(n)) {
                         *writers = Writers(ENTRY, ENTRY);
                     }
                 }
@@ -121,7 +134,7 @@ impl DataFlow {
             }
         }
         while let Some(node) = pending.pop_first() {
-            let (at, mut after) = (self.steps[node], self.writers[node]);
+            let (at, mut after) = (self.indices[node], self.writers[node]);
             let written = self.written[node];
             for n in (0..TRACKED).filter(|&n| written.intersects(tracked(n))) {
                 after[n] = Writers(at as u32, at as u32);
@@ -139,8 +152,8 @@ impl DataFlow {
     }
 
     fn find_stores(&mut self, module: &Module) {
-        for node in 0..self.steps.len() {
-            let (at, instruction) = (self.steps[node], module.instruction(self.steps[node]));
+        for node in 0..self.indices.len() {
+            let (at, instruction) = (self.indices[node], module.instruction(self.indices[node]));
             let is_lea = instruction.mnemonic() == Mnemonic::Lea;
             let stores = is_store(&instruction);
             let slot = (is_lea || stores).then(|| self.stack_slot(module, at));
@@ -152,7 +165,7 @@ impl DataFlow {
         }
     }
 
-    /// The only instruction that can have been the last to write `register` before `at`.
+    /// Returns the instruction that last wrote `register` before `at`, if only one can have.
     pub fn writer(&self, register: Register, at: usize) -> Option<usize> {
         self.writers(register, at)?.only()
     }
@@ -162,60 +175,57 @@ impl DataFlow {
     }
 
     fn writers(&self, register: Register, at: usize) -> Option<Writers> {
-        let number = register
-            .is_gpr()
-            .then(|| register.full_register().number())?;
-        Some(self.writers[self.node(at)?][number])
+        register.is_gpr().then_some(())?;
+        Some(self.writers[self.node(at)?][register.full_register().number()])
     }
 
-    /// What `register` holds before `at`, seen through copies and the adding of constants.
-    pub fn trace(&self, module: &Module, register: Register, at: usize) -> Option<Position> {
-        const LONGEST: usize = 32;
+    /// Returns what `register` holds before `at`, looking through copies and added constants.
+    pub fn resolve(&self, module: &Module, register: Register, at: usize) -> Option<Symbolic> {
+        const MAX_COPIES: usize = 32;
         let (mut register, mut at, mut offset) = (register.full_register(), at, 0i64);
-        for _ in 0..LONGEST {
+        for _ in 0..MAX_COPIES {
             let address = module.code[at].address;
             let rule = self.frame.partition_point(|(code, ..)| code.end <= address);
             if let Some((code, base, distance)) = self.frame.get(rule)
                 && code.contains(&address)
                 && dwarf_register(*base) == Some(register)
             {
-                let root = Root::Frame;
-                return Some(Position { root, offset }.plus(distance.wrapping_neg()));
+                return Some(Base::Frame.plus(offset.wrapping_sub(*distance)));
             }
             let writers = self.writers(register, at)?;
             let copy = |at| Some((at, copied(&module.instruction(at), register)?));
             let Some((writer, (source, added))) = writers.only().and_then(copy) else {
-                let root = Root::Written(register, writers);
-                return Some(Position { root, offset });
+                return Some(Base::Written(register, writers).plus(offset));
             };
             (register, at, offset) = (source, writer, offset.wrapping_add(added));
             if register == Register::RIP {
-                let root = Root::Module;
-                return Some(Position { root, offset });
+                return Some(Base::Module.plus(offset));
             }
         }
         None
     }
 
-    /// The address of the memory operand at `at`, if it is a fixed place on the real stack.
-    pub fn stack_slot(&self, module: &Module, at: usize) -> Option<Position> {
+    /// Returns the address of the memory operand at `at`, if it is a fixed slot on the real stack,
+    /// as opposed to AddressSanitizer's fake one.
+    pub fn stack_slot(&self, module: &Module, at: usize) -> Option<Symbolic> {
         let instruction = module.instruction(at);
         if instruction.memory_index() != Register::None {
             return None;
         }
-        let base = self.trace(module, instruction.memory_base(), at)?;
-        matches!(base.root, Root::Frame | Root::Written(Register::RSP, _))
+        let base = self.resolve(module, instruction.memory_base(), at)?;
+        matches!(base.base, Base::Frame | Base::Written(Register::RSP, _))
             .then(|| base.plus(instruction.memory_displacement64() as i64))
     }
 
-    /// The register that was put aside at `slot` when `at` is reached, and where that was done.
-    pub fn spilled(&self, module: &Module, slot: Position, at: usize) -> Option<(Register, usize)> {
+    /// Returns the register that was last spilled to `slot` before `at`, and the spilling
+    /// instruction.
+    pub fn spilled(&self, module: &Module, slot: Symbolic, at: usize) -> Option<(Register, usize)> {
         let store = match &self.stores.get(&slot)?[..] {
             _ if self.escaped.contains(&slot) => return None,
             &[only] => only,
             stores => {
-                let is_store = |node: usize| stores.binary_search(&self.steps[node]).is_ok();
-                self.latest(is_store, at, 1)?.pop()?
+                let is_store = |node: usize| stores.binary_search(&self.indices[node]).is_ok();
+                self.last_matching(is_store, at, 1)?.pop()?
             }
         };
         let instruction = module.instruction(store);
@@ -223,59 +233,69 @@ impl DataFlow {
             .then(|| (instruction.op1_register(), store))
     }
 
-    /// Every instruction that can have been the last to write `register`, if they are few.
+    /// Returns every instruction that can have last written `register` before `at`, if they are
+    /// few.
     pub fn all_writers(&self, register: Register, at: usize) -> Option<Vec<usize>> {
-        const MOST: usize = 4;
+        const MAX_WRITERS: usize = 4;
         let writes = |node: usize| self.written[node].intersects(Registers::containing(register));
-        self.latest(writes, at, MOST)
+        self.last_matching(writes, at, MAX_WRITERS)
     }
 
-    /// The last instruction of a kind on each way to `at`, if there are at most `most`.
-    fn latest(&self, is_it: impl Fn(usize) -> bool, at: usize, most: usize) -> Option<Vec<usize>> {
-        const FARTHEST: usize = 2000;
+    /// Returns the last instruction that `matches` on each path to `at`. Returns `None` if there
+    /// are more than `max`, or if a path has none.
+    fn last_matching(
+        &self,
+        matches: impl Fn(usize) -> bool,
+        at: usize,
+        max: usize,
+    ) -> Option<Vec<usize>> {
+        const MAX_VISITED: usize = 2000;
         let (mut seen, mut pending) = (HashSet::new(), vec![self.node(at)?]);
         let mut found = Vec::new();
         while let Some(node) = pending.pop() {
             for &before in self.predecessors[node].iter().filter(|&&n| seen.insert(n)) {
-                match is_it(before) {
-                    true => found.push(self.steps[before]),
+                match matches(before) {
+                    true => found.push(self.indices[before]),
                     false => pending.push(before),
                 }
             }
             let is_start =
                 self.predecessors[node].is_empty() && self.writers[node][FLAGS] != Writers::NONE;
-            if is_start || seen.len() > FARTHEST || found.len() > most {
+            if is_start || seen.len() > MAX_VISITED || found.len() > max {
                 return None;
             }
         }
         Some(found)
     }
 
-    pub fn is_escaped(&self, slot: Position) -> bool {
+    pub fn is_escaped(&self, slot: Symbolic) -> bool {
         self.escaped.contains(&slot)
     }
 
-    /// The base of AddressSanitizer's frame, and the address of the text that describes it.
-    pub fn guarded_frame(&self, module: &Module) -> Option<(Position, u64)> {
-        const PROLOGUE: usize = 256;
-        let stores = self.steps.iter().take(PROLOGUE).filter_map(|&at| {
+    /// Returns the base of the function's AddressSanitizer frame, and the address of the string
+    /// that describes it. The prologue stores a magic number at the base, and that address 8 bytes
+    /// above.
+    pub fn asan_frame(&self, module: &Module) -> Option<(Symbolic, u64)> {
+        const MAX_PROLOGUE: usize = 256;
+        let stores = self.indices.iter().take(MAX_PROLOGUE).filter_map(|&at| {
             let store = module.instruction(at);
             let stores = store.mnemonic() == Mnemonic::Mov && store.op0_kind() == OpKind::Memory;
-            let base = stores.then(|| self.trace(module, store.memory_base(), at))??;
+            let base = stores.then(|| self.resolve(module, store.memory_base(), at))??;
             Some((base.plus(store.memory_displacement64() as i64), store, at))
         });
-        let marks = |store: &Instruction| store.try_immediate(1).ok() == Some(ASAN_FRAME_MAGIC);
-        let (base, ..) = stores.clone().find(|(_, store, _)| marks(store))?;
-        let (_, store, at) = stores.clone().find(|(place, ..)| *place == base.plus(8))?;
+        let stores_magic =
+            |store: &Instruction| store.try_immediate(1).ok() == Some(ASAN_FRAME_MAGIC);
+        let (base, ..) = stores.clone().find(|(_, store, _)| stores_magic(store))?;
+        let (_, store, at) = stores.clone().find(|(slot, ..)| *slot == base.plus(8))?;
         let in_register = || {
-            let text = self.trace(module, store.op1_register(), at)?;
-            (text.root == Root::Module).then_some(text.offset as u64)
+            let text = self.resolve(module, store.op1_register(), at)?;
+            (text.base == Base::Module).then_some(text.offset as u64)
         };
         Some((base, store.try_immediate(1).ok().or_else(in_register)?))
     }
 }
 
-/// If the instruction sets `register` to another plus a constant, those two.
+/// Returns the source and the constant, if the instruction sets `register` to their sum.
 fn copied(instruction: &Instruction, register: Register) -> Option<(Register, i64)> {
     let (target, source) = (instruction.op0_register(), instruction.op1_register());
     if target.full_register() != register || target.size() < 4 {
@@ -296,12 +316,14 @@ fn copied(instruction: &Instruction, register: Register) -> Option<(Register, i6
     }
 }
 
+/// Returns whether the instruction writes to its memory operand.
 pub fn is_store(instruction: &Instruction) -> bool {
     use Mnemonic::{Call, Cmp, Div, Idiv, Jmp, Push, Test};
     instruction.op0_kind() == OpKind::Memory
         && ![Cmp, Test, Push, Call, Jmp, Div, Idiv].contains(&instruction.mnemonic())
 }
 
+/// Returns the tracked location with this number, as a set.
 fn tracked(number: usize) -> Registers {
     match number {
         FLAGS => Registers::FLAGS,
@@ -309,7 +331,7 @@ fn tracked(number: usize) -> Registers {
     }
 }
 
-/// The general register that DWARF knows by this number.
+/// Returns the general register that has this number in DWARF.
 pub fn dwarf_register(register: gimli::Register) -> Option<Register> {
     use Register::{RAX, RBP, RBX, RCX, RDI, RDX, RSI, RSP};
     match register.0 {
