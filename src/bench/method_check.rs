@@ -63,7 +63,7 @@ fn remarks(method: &ExternalMethod) -> Vec<String> {
     let ignored = release.ignored.iter();
     let mut notes: Vec<String> = ignored.map(|it| format!("ignored: {it}")).collect();
     let same_tag = |tag: &str| tag.eq_ignore_ascii_case(&release.tag);
-    let all = release.home.releases().unwrap_or_default();
+    let all = release.method_folder.releases().unwrap_or_default();
     if all.iter().filter(|it| same_tag(&it.tag)).count() > 1 {
         notes.push("several releases have this tag, and only the first can be chosen".to_owned());
     }

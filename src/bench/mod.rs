@@ -60,7 +60,7 @@ pub enum Error {
     #[error("the accepted lines of {0}: {1}")]
     Truth(String, rank::Error),
     #[error("{0}: {1}")]
-    Config(PathBuf, yaml::Mistake),
+    Config(PathBuf, yaml::YamlError),
     #[error(
         "{folder} holds results with {what} {found}, not {wanted}; ask for those, or choose another folder"
     )]

@@ -10,7 +10,7 @@ use super::Error;
 use super::scoring::{self, Accepted, ScoringData};
 use super::stored_ranking::StoredRanking;
 use super::target::Build;
-use crate::base::disk::{self, Layout};
+use crate::base::disk::{self, ResultLayout};
 use crate::base::stored;
 use crate::methods::external::ReleaseStamp;
 use crate::methods::rank::{Metrics, Ranking};
@@ -23,11 +23,13 @@ const RANKING: &str = "ranking.json";
 pub const FAILURE: &str = "failure.json";
 const TIMES: [&str; 3] = ["abs_time", "fe_time", "check_time"];
 
-pub const LAYOUT: Layout = Layout::new(
+pub const LAYOUT: ResultLayout = ResultLayout::new(
     "fe_result.txt",
     &[RECORD, RANKING, TIMES[0], TIMES[1], TIMES[2]],
 )
-.also(|path| path.ends_with(FAILURE) || path.ends_with(scoring::FILE) || is_runners_output(path));
+.also_replacing(|path| {
+    path.ends_with(FAILURE) || path.ends_with(scoring::FILE) || is_runners_output(path)
+});
 
 /// The augmentation or seed of a corpus that does not name its own.
 pub const UNNAMED: &str = "stored";

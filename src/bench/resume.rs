@@ -10,7 +10,7 @@ use super::target::{Build, DEFAULT_SEED};
 use super::trial::Settings;
 use super::{Error, drift};
 use crate::base::digest::sha256;
-use crate::base::disk::Layout;
+use crate::base::disk::ResultLayout;
 use crate::base::progress;
 use crate::methods::Augmenter;
 use crate::methods::external::ReleaseStamp;
@@ -30,7 +30,7 @@ pub(super) struct Survey<'a> {
     existing: Existing,
     settings: &'a Settings,
     /// Results of another release of their method, with that release's digest.
-    stale: Vec<(&'static Layout<'static>, PathBuf, String)>,
+    stale: Vec<(&'static ResultLayout<'static>, PathBuf, String)>,
     /// By a target's id, its accepted lines and the results that may be scored against others.
     outdated: BTreeMap<String, (Accepted, Vec<Record>)>,
     /// By a target's id, the build that this command would run and its key in the cache, unless
@@ -182,7 +182,7 @@ impl<'a> Survey<'a> {
         feeding: &Option<ReleaseStamp>,
     ) -> Result<bool, Error> {
         let folder = record::LAYOUT.at(&wanted.folder);
-        folder.tidy()?;
+        folder.recover()?;
         let resumes = matches!(self.existing, Existing::Resume { .. });
         let record = match self.existing {
             Existing::Overwrite => None,
@@ -226,7 +226,7 @@ impl<'a> Survey<'a> {
         ranks: bool,
     ) -> Result<bool, Error> {
         let folder = exploration::LAYOUT.at(corpus);
-        folder.tidy()?;
+        folder.recover()?;
         let refuses = self.existing == Existing::Refuse;
         let header = match self.existing {
             Existing::Overwrite => None,

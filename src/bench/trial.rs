@@ -324,7 +324,7 @@ fn method_context<'a>(
 
 /// Keeps what a failed runner has left, unless that would cost an older result.
 fn with_evidence(staging: Staging<'_>, error: Error) -> Error {
-    let is_whole = staging.path().join(external::OUTPUT).exists() && !error.is_disk_fault();
+    let is_whole = staging.path().join(external::OUTPUT_FOLDER).exists() && !error.is_disk_fault();
     if is_whole && let Err(lost) = staging.commit_if_vacant(progress::monitor()) {
         progress::warn(&lost.to_string());
     }

@@ -66,7 +66,7 @@ fn list(methods: &[MethodSummary]) -> String {
 
 fn check_all(args: &CheckArgs, targets_dirs: &[PathBuf]) -> Result<()> {
     let limit = args.target_id.is_none().then_some(SAMPLE_TIMEOUT);
-    let methods = args.external.methods()?.or_within(limit);
+    let methods = args.external.methods()?.with_default_timeout(limit);
     let names = methods.releases(args.id.as_deref())?;
     if names.is_empty() {
         return print(&match &args.id {

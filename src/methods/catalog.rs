@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::external::release::{self, Home, LATEST, OLDEST};
+use super::external::release::{self, LATEST, MethodFolder, OLDEST};
 use super::external::{self, DetectorMode, ExternalMethod, ReleaseStamp};
 use super::{Augmenter, BuiltInMethods, Extractor, MethodKind};
 use crate::base::disk::{IoContext, IoError};
@@ -62,7 +62,7 @@ pub struct MethodOptions {
 #[derive(Clone)]
 pub struct MethodCatalog {
     /// By their ids in lower case.
-    homes: BTreeMap<String, Home>,
+    homes: BTreeMap<String, MethodFolder>,
     choices: MethodOptions,
 }
 
@@ -76,7 +76,7 @@ pub struct MethodSummary {
 impl MethodCatalog {
     /// On equal names a later folder wins, over a built-in method too.
     pub fn open(dirs: &[PathBuf], choices: MethodOptions) -> Result<Self, CatalogError> {
-        let mut homes: Vec<Home> = Home::bundled().collect();
+        let mut homes: Vec<MethodFolder> = MethodFolder::bundled().collect();
         for dir in dirs {
             homes.extend(homes_in(dir)?);
         }
@@ -88,14 +88,14 @@ impl MethodCatalog {
     }
 
     /// The same, in `mode` unless the user has chosen one.
-    pub fn or_in_mode(&self, mode: Option<DetectorMode>) -> Self {
+    pub fn with_default_mode(&self, mode: Option<DetectorMode>) -> Self {
         let mut methods = self.clone();
         methods.choices.mode = self.choices.mode.or(mode);
         methods
     }
 
     /// The same, with `limit` where neither the user nor a release sets one.
-    pub fn or_within(mut self, limit: Option<Duration>) -> Self {
+    pub fn with_default_timeout(mut self, limit: Option<Duration>) -> Self {
         self.choices.default_timeout = limit;
         self
     }
@@ -126,7 +126,7 @@ impl MethodCatalog {
 
     /// What `all` stands for. The bundled examples are left out, since they need other tools.
     pub fn all(&self, kind: MethodKind) -> Vec<String> {
-        let is_example = |name: &str| matches!(self.home(name), Some(Home::Bundled(_)));
+        let is_example = |name: &str| matches!(self.home(name), Some(MethodFolder::Bundled(_)));
         let mut names = Vec::new();
         for method in self.list() {
             if method.kind == BROKEN {
@@ -144,7 +144,7 @@ impl MethodCatalog {
     pub fn select(&self, name: Option<&str>) -> Result<Vec<MethodSummary>, CatalogError> {
         let mut methods = self.list();
         if let Some(name) = name {
-            let id = self.home(name).map_or(name.into(), Home::id);
+            let id = self.home(name).map_or(name.into(), MethodFolder::id);
             methods.retain(|it| it.name.eq_ignore_ascii_case(&id));
             if methods.is_empty() {
                 return Err(self.unknown(name, None));
@@ -170,9 +170,9 @@ impl MethodCatalog {
     /// Each release of the user's own methods as `id@tag`, or only the one that `--tag` picks.
     /// With a `name`, those of that method, of which a built-in one has none.
     pub fn releases(&self, name: Option<&str>) -> Result<Vec<String>, CatalogError> {
-        let homes: Vec<&Home> = match name {
+        let homes: Vec<&MethodFolder> = match name {
             None => (self.homes.values())
-                .filter(|home| matches!(home, Home::Disk(_)))
+                .filter(|home| matches!(home, MethodFolder::Disk(_)))
                 .collect(),
             Some(name) => match (self.home(name), name.rsplit_once('@')) {
                 (Some(home), _) => vec![home],
@@ -198,7 +198,7 @@ impl MethodCatalog {
     }
 
     /// By its id or, if it is the user's, by a beginning that no other method shares.
-    fn home(&self, name: &str) -> Option<&Home> {
+    fn home(&self, name: &str) -> Option<&MethodFolder> {
         let name = name.to_lowercase();
         self.homes.get(&name).or_else(|| {
             let mut fitting = self.homes.iter().filter(|(id, _)| id.starts_with(&name));
@@ -208,7 +208,7 @@ impl MethodCatalog {
                 .built_in
                 .all()
                 .any(|(own, ..)| own.to_lowercase().starts_with(&name));
-            (!is_ours && matches!(only, Home::Disk(_))).then_some(only)
+            (!is_ours && matches!(only, MethodFolder::Disk(_))).then_some(only)
         })
     }
 
@@ -230,7 +230,7 @@ impl MethodCatalog {
             .choices
             .tag
             .as_deref()
-            .filter(|_| matches!(home, Home::Disk(_)));
+            .filter(|_| matches!(home, MethodFolder::Disk(_)));
         let release = home.release(tag.or(common).unwrap_or(LATEST))?;
         let name = match tag {
             Some(_) => format!("{}@{}", home.id(), release.tag),
@@ -280,7 +280,7 @@ impl MethodCatalog {
 
 const BROKEN: &str = "broken";
 
-fn listed(home: &Home) -> MethodSummary {
+fn listed(home: &MethodFolder) -> MethodSummary {
     let name = home.id().into_owned();
     match home
         .releases()
@@ -289,8 +289,8 @@ fn listed(home: &Home) -> MethodSummary {
         Ok((all, latest)) => {
             let tags: Vec<&str> = all.iter().map(|it| it.tag.as_str()).collect();
             let origin = match home {
-                Home::Bundled(_) => "external example".to_owned(),
-                Home::Disk(_) => format!("external ({})", tags.join(", ")),
+                MethodFolder::Bundled(_) => "external example".to_owned(),
+                MethodFolder::Disk(_) => format!("external ({})", tags.join(", ")),
             };
             MethodSummary {
                 name,
@@ -338,11 +338,11 @@ fn stamp(
 }
 
 /// The methods in `dir`, which may also be one method's own folder.
-fn homes_in(dir: &Path) -> Result<Vec<Home>, CatalogError> {
+fn homes_in(dir: &Path) -> Result<Vec<MethodFolder>, CatalogError> {
     let action = "open the folder of methods";
     let root = fs::canonicalize(dir).io_context(action, dir)?;
     if root.join(release::FILE).exists() {
-        return Ok(vec![Home::Disk(root)]);
+        return Ok(vec![MethodFolder::Disk(root)]);
     }
     let mut found = Vec::new();
     for entry in fs::read_dir(&root).io_context(action, dir)? {
@@ -361,6 +361,6 @@ fn homes_in(dir: &Path) -> Result<Vec<Home>, CatalogError> {
     found.sort();
     match found.is_empty() {
         true => Err(CatalogError::NoMethods(dir.to_owned())),
-        false => Ok(found.into_iter().map(Home::Disk).collect()),
+        false => Ok(found.into_iter().map(MethodFolder::Disk).collect()),
     }
 }

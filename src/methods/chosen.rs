@@ -50,7 +50,7 @@ pub struct MethodContext<'a> {
     pub own_build: Option<&'a Command>,
     /// Which folder of the examples to prefer.
     pub examples: Option<&'a str>,
-    /// The folder that gets [`external::OUTPUT`].
+    /// The folder that gets [`external::OUTPUT_FOLDER`].
     pub keep_in: Option<&'a Path>,
     pub checkpoint: Option<Checkpoint<'a>>,
 }

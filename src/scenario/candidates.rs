@@ -17,7 +17,7 @@ pub(super) const MAKEFILE: &str = "Makefile";
 const UNFINISHED: &str = ".unfinished";
 /// What the study's script leaves, which new candidates make untrue.
 const OLDER_LOGS: [&str; 3] = ["make.stdout.log", "make.stderr.log", "python.stderr.log"];
-const FILES: disk::Layout = disk::Layout::new(MANIFEST, &[]).also(|path| {
+const FILES: disk::ResultLayout = disk::ResultLayout::new(MANIFEST, &[]).also_replacing(|path| {
     let name = path
         .file_name()
         .unwrap_or_default()

@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use super::sheet::{Row, Sheet};
+use super::sheet::{Row, Sheet, row_error};
 use super::{Error, Scenario, files};
 use crate::base::progress;
 
 pub const FILE: &str = "descriptions.csv";
 
 pub struct Description {
-    line: u64,
+    line: usize,
     /// A variant's key, a scenario's folder, or `folder:key`.
     scenario: String,
     pub id: Option<String>,
@@ -33,14 +33,19 @@ pub fn read(path: &Path) -> Result<Vec<Description>, Error> {
     let (mut descriptions, mut named) = (Vec::new(), BTreeSet::new());
     for row in rows {
         let [scenario, id, text] = columns.map(|it| Some(row.cell(it?)?.to_owned()));
-        let scenario = scenario.ok_or_else(|| row.wrong(path, "names no scenario"))?;
+        let scenario = scenario.ok_or_else(|| row_error(path, row, "names no scenario"))?;
         let scenario = scenario.replace('\\', "/");
         if !named.insert(scenario.to_lowercase()) {
-            return Err(row.wrong(path, "describes a scenario again; keep one row"));
+            return Err(row_error(
+                path,
+                row,
+                "describes a scenario again; keep one row",
+            ));
         }
         if (header.cells.len()..row.cells.len()).any(|it| row.cell(it).is_some()) {
-            return Err(row.wrong(
+            return Err(row_error(
                 path,
+                row,
                 "has more cells than the header; put quotes around a text with a comma",
             ));
         }

@@ -5,14 +5,14 @@ use std::path::Path;
 use include_dir::{Dir, include_dir};
 
 use super::{Error, files};
-use crate::base::disk::Layout;
+use crate::base::disk::ResultLayout;
 
 static BUNDLED: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/scenarios");
-const FILES: Layout = Layout::new("NOTE.md", &[]);
+const FILES: ResultLayout = ResultLayout::new("NOTE.md", &[]);
 
 /// Writes a copy into a folder that is new or empty.
 pub fn write(folder: &Path) -> Result<(), Error> {
-    FILES.at(folder).tidy()?;
+    FILES.at(folder).recover()?;
     if folder.exists() && !files::names(folder)?.is_empty() {
         return Err(Error::NotEmpty(folder.to_owned()));
     }

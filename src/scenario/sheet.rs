@@ -2,21 +2,15 @@
 
 use std::path::Path;
 
-use csv::StringRecord;
-
 use super::Error;
 use crate::base::progress;
+pub use crate::base::text::table::Row;
+use crate::base::text::table::{self, DELIMITERS};
 
 const MOST_LINES: usize = 200_000;
-/// Spreadsheets choose by the user's locale.
-const DELIMITERS: [u8; 4] = *b",;\t|";
+
 /// Put after the text, where only a quote that is never closed can hide it.
 const END: &str = "\0end";
-
-pub struct Row {
-    pub line: u64,
-    pub cells: StringRecord,
-}
 
 /// The rows that hold something and are no comment.
 pub struct Sheet {
@@ -33,14 +27,11 @@ impl Sheet {
             return Err(Error::invalid(path, problem));
         }
         let text = format!("{text}\n{END}");
-        let fit = |&delimiter: &u8| {
-            let first = rows(&text, delimiter).find(&is_known);
-            first.map_or((u64::MAX, 0), |it| (it.line, usize::MAX - it.cells.len()))
-        };
-        let delimiter = DELIMITERS.into_iter().min_by_key(fit).unwrap_or(b',');
-        let mut above: Vec<Row> = rows(&text, delimiter).collect();
+        let first = table::find_row(&text, |row| has_content(row) && is_known(row));
+        let delimiter = first.map_or(b',', |(delimiter, _)| delimiter);
+        let mut above: Vec<Row> = table::rows(&text, delimiter).filter(has_content).collect();
         if let Some(last) = above.pop().filter(|it| &it.cells[0] != END) {
-            return Err(last.wrong(path, "opens a quote that is never closed"));
+            return Err(row_error(path, &last, "opens a quote that is never closed"));
         }
         let rows = above.split_off(above.iter().position(is_known).unwrap_or(above.len()));
         Ok(Self { above, rows })
@@ -62,34 +53,11 @@ impl Sheet {
     }
 }
 
-fn rows(text: &str, delimiter: u8) -> impl Iterator<Item = Row> {
-    let mut builder = csv::ReaderBuilder::new();
-    builder
-        .has_headers(false)
-        .flexible(true)
-        .trim(csv::Trim::All)
-        .delimiter(delimiter);
-    // Text in memory can fail neither to be read nor to be UTF-8.
-    let records = builder
-        .from_reader(text.as_bytes())
-        .into_records()
-        .flatten();
-    let rows = records.map(|cells| {
-        // A position lies before the blank lines that lead up to its record.
-        let line = cells.position().map_or(0, |at| {
-            let blank = text
-                .bytes()
-                .skip(at.byte() as usize)
-                .take_while(|&it| it == b'\n');
-            at.line() + blank.count() as u64
-        });
-        Row { line, cells }
-    });
-    rows.filter(|row| {
-        let is_filled = |cell: &&str| cell.bytes().any(|it| !DELIMITERS.contains(&it));
-        let first = row.cells.iter().find(is_filled);
-        first.is_some_and(|it| !it.starts_with("# ") && !is_hint(it))
-    })
+/// Returns whether a row is neither blank, nor a comment, nor Excel's `sep=` line.
+fn has_content(row: &Row) -> bool {
+    let is_filled = |cell: &&str| cell.bytes().any(|byte| !DELIMITERS.contains(&byte));
+    let first = row.cells.iter().find(is_filled);
+    first.is_some_and(|cell| !cell.starts_with("# ") && !is_hint(cell))
 }
 
 /// Excel's line that names the delimiter.
@@ -97,33 +65,12 @@ fn is_hint(cell: &str) -> bool {
     cell.len() <= "sep=;".len() && cell.to_ascii_lowercase().starts_with("sep=")
 }
 
-impl Row {
-    /// The position of the first heading that is one of `names`, in any case and spacing.
-    pub fn column(&self, names: &[&str]) -> Option<usize> {
-        let plain = |cell: &str| {
-            cell.to_lowercase()
-                .replace(|it: char| !it.is_alphanumeric(), "")
-        };
-        self.cells
-            .iter()
-            .position(|it| names.contains(&&*plain(it)))
-    }
-
-    /// `None` if it is empty too.
-    pub fn cell(&self, column: usize) -> Option<&str> {
-        self.cells.get(column).filter(|it| !it.is_empty())
-    }
-
-    pub fn wrong(&self, path: &Path, problem: &str) -> Error {
-        let first = self.cells.iter().find(|it| !it.is_empty());
-        let start: String = first
-            .unwrap_or_default()
-            .chars()
-            .take(60)
-            .take_while(|it| !it.is_control())
-            .collect();
-        Error::invalid(path, format!("line {} (`{start}`) {problem}", self.line))
-    }
+/// Returns the error for a `problem` with a row of the file `path`.
+pub fn row_error(path: &Path, row: &Row, problem: &str) -> Error {
+    let first = row.cells.iter().find(|cell| !cell.is_empty());
+    let start = first.and_then(|cell| cell.split(char::is_control).next());
+    let (line, start) = (row.line, start.unwrap_or_default());
+    Error::invalid(path, format!("line {line} (`{start:.60}`) {problem}"))
 }
 
 /// Also as `12.0` or `1.2E+01`, but not as `12.000`, which may mean thousands.

@@ -5,7 +5,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::provenance::Provenance;
-use crate::base::disk::{self, Layout};
+use crate::base::disk::{self, ResultLayout};
 use crate::base::stored;
 use crate::bench::Error;
 use crate::engine::exec::Subject;
@@ -25,7 +25,7 @@ const ORIGIN: &str = "augmentation";
 const PROVENANCE: &str = "provenance";
 
 /// The reports belong here because a new corpus makes them untrue.
-pub const LAYOUT: Layout = Layout::new(
+pub const LAYOUT: ResultLayout = ResultLayout::new(
     "result.json",
     &[
         "inputs",
@@ -36,11 +36,11 @@ pub const LAYOUT: Layout = Layout::new(
         BEHAVIOUR,
     ],
 )
-.also(is_runners_output);
+.also_replacing(is_runners_output);
 
 /// Whether an external method left it, rather than somebody else a folder of that name.
 pub fn is_runners_output(path: &Path) -> bool {
-    path.ends_with(external::OUTPUT) && path.join(external::LOG).exists()
+    path.ends_with(external::OUTPUT_FOLDER) && path.join(external::LOG_FILE).exists()
 }
 
 pub struct Exploration {

@@ -30,7 +30,7 @@ impl<'a> KeptRun<'a> {
             self.last_save = found.write_after(&self.saved, staging.path());
             if self.last_save.is_ok() {
                 self.saved = found.corpus.entries().to_vec();
-                staging.outlast_failure();
+                staging.keep_on_failure();
             }
         }
     }

@@ -11,7 +11,7 @@ use std::io;
 use std::path::PathBuf;
 
 use crate::base::disk::IoError;
-use crate::base::disk::Layout;
+use crate::base::disk::ResultLayout;
 use crate::bench;
 use crate::engine::exec;
 
@@ -21,7 +21,8 @@ pub const GROUPS: &str = "groups";
 pub const FOUND: &str = "found";
 pub const TEXT_SUMMARY: &str = "triage.txt";
 pub const HTML_SUMMARY: &str = "triage.html";
-pub const LAYOUT: Layout = Layout::new("triage.json", &[GROUPS, TEXT_SUMMARY, HTML_SUMMARY]);
+pub const LAYOUT: ResultLayout =
+    ResultLayout::new("triage.json", &[GROUPS, TEXT_SUMMARY, HTML_SUMMARY]);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -19,7 +19,7 @@ use super::IoContext;
 use super::file::refuse_newer;
 use super::lock::refuse_link;
 use super::sync::{sync_folder, sync_tree};
-use super::{Error, Workplace, create_folder, remove, write_atomically};
+use super::{Error, WorkFolder, create_folder, remove, write_atomically};
 use crate::base::monitor::Monitor;
 
 const NEW: &str = "new";
@@ -31,7 +31,7 @@ const KEEP_AS: &str = "keep-as";
 const STALE: &str = ".stale";
 
 /// What one kind of result consists of.
-pub struct Layout<'a> {
+pub struct ResultLayout<'a> {
     /// The file that makes the result count.
     pub marker: &'a str,
     /// Without the marker, these are somebody else's.
@@ -42,19 +42,19 @@ pub struct Layout<'a> {
 
 /// The place of one result. Files that its layout does not name are left alone.
 #[derive(Clone, Copy)]
-pub struct Folder<'a> {
+pub struct ResultFolder<'a> {
     path: &'a Path,
-    layout: &'a Layout<'a>,
+    layout: &'a ResultLayout<'a>,
 }
 
 /// A result that is being written. Dropping it leaves the folder as it was.
 pub struct Staging<'a> {
-    folder: Folder<'a>,
-    place: Workplace,
+    folder: ResultFolder<'a>,
+    place: WorkFolder,
     new: PathBuf,
 }
 
-impl<'a> Layout<'a> {
+impl<'a> ResultLayout<'a> {
     pub const fn new(marker: &'a str, others: &'a [&'a str]) -> Self {
         Self {
             marker,
@@ -63,17 +63,17 @@ impl<'a> Layout<'a> {
         }
     }
 
-    pub const fn also(mut self, is_replaced: fn(&Path) -> bool) -> Self {
+    pub const fn also_replacing(mut self, is_replaced: fn(&Path) -> bool) -> Self {
         self.also = Some(is_replaced);
         self
     }
 
-    pub fn at(&'a self, path: &'a Path) -> Folder<'a> {
-        Folder { path, layout: self }
+    pub fn at(&'a self, path: &'a Path) -> ResultFolder<'a> {
+        ResultFolder { path, layout: self }
     }
 }
 
-impl<'a> Folder<'a> {
+impl<'a> ResultFolder<'a> {
     /// First waits for a replacement that is half done, or finishes it if its writer is dead.
     pub fn is_complete(self) -> bool {
         let marker = self.path.join(self.layout.marker);
@@ -82,7 +82,7 @@ impl<'a> Folder<'a> {
         }
         let hidden = self.hidden();
         if [READY, PLACING].iter().any(|it| hidden.join(it).exists())
-            && let Ok(mut place) = Workplace::wait(&hidden, "reading", &Monitor::default())
+            && let Ok(mut place) = WorkFolder::wait(&hidden, "reading", &Monitor::default())
         {
             drop(self.finish(&mut place));
         }
@@ -111,8 +111,8 @@ impl<'a> Folder<'a> {
 
     /// Finishes or discards what a killed writer has left. What can be read as
     /// [`unfinished`](Self::unfinished) stays until another result is begun.
-    pub fn tidy(self) -> Result<(), Error> {
-        if let Some(mut place) = Workplace::abandoned(&self.hidden()) {
+    pub fn recover(self) -> Result<(), Error> {
+        if let Some(mut place) = WorkFolder::abandoned(&self.hidden()) {
             self.finish(&mut place)?;
             place.stays = self.unfinished().is_some();
         }
@@ -121,7 +121,7 @@ impl<'a> Folder<'a> {
 
     /// Refuses a folder in which a commit would destroy something unasked.
     pub fn check_writable(self, overwrite: bool) -> Result<(), Error> {
-        self.tidy()?;
+        self.recover()?;
         self.refuse_newer()?;
         let mut others = self.layout.others.iter().map(|name| self.path.join(name));
         match self.is_complete() {
@@ -134,7 +134,7 @@ impl<'a> Folder<'a> {
 
     /// Begins a result that is to take the place of any older one.
     pub fn stage(self) -> Result<Staging<'a>, Error> {
-        let mut place = Workplace::wait(&self.hidden(), "saving", &Monitor::default())?;
+        let mut place = WorkFolder::wait(&self.hidden(), "saving", &Monitor::default())?;
         self.finish(&mut place)?;
         self.refuse_newer()?;
         place.clear()?;
@@ -180,7 +180,7 @@ impl<'a> Folder<'a> {
     }
 
     /// Takes a replacement from wherever it has come to its end. Every step can be repeated.
-    fn finish(self, place: &mut Workplace) -> Result<(), Error> {
+    fn finish(self, place: &mut WorkFolder) -> Result<(), Error> {
         let [ready, placing, old, keep_as] =
             [READY, PLACING, OLD, KEEP_AS].map(|it| place.path().join(it));
         place.stays = true;
@@ -221,9 +221,9 @@ impl Staging<'_> {
         &self.new
     }
 
-    /// Has what is written stay as [`Folder::unfinished`] if this is dropped, unless the folder
+    /// Has what is written stay as [`ResultFolder::unfinished`] if this is dropped, unless the folder
     /// has a result to show already.
-    pub fn outlast_failure(&mut self) {
+    pub fn keep_on_failure(&mut self) {
         self.place.stays = !self.folder.path.join(self.folder.layout.marker).exists();
     }
 
@@ -275,7 +275,7 @@ fn list(folder: &Path) -> Result<Vec<OsString>, Error> {
 mod tests {
     use super::*;
 
-    const LAYOUT: Layout = Layout::new("done.json", &["data", "extra"]);
+    const LAYOUT: ResultLayout = ResultLayout::new("done.json", &["data", "extra"]);
 
     fn staged<'a>(root: &'a Path, names: &[&str], text: &str) -> Staging<'a> {
         let staging = LAYOUT.at(root).stage().unwrap();
@@ -367,7 +367,7 @@ mod tests {
             fs::create_dir_all(link.parent().unwrap()).unwrap();
             std::os::unix::fs::symlink(other.path(), link).unwrap();
             let folder = LAYOUT.at(root.path());
-            drop(folder.tidy());
+            drop(folder.recover());
             assert!(!folder.is_complete());
             assert!(matches!(folder.stage(), Err(Error::InTheWay(_))));
             assert_eq!(list(other.path()).unwrap().len(), 2);

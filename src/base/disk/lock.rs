@@ -101,14 +101,14 @@ impl Drop for Lock {
 
 /// A folder for unfinished work, with one user at a time. It goes when this is dropped, or else
 /// when its next user is done.
-pub struct Workplace {
+pub struct WorkFolder {
     path: PathBuf,
     /// Whether it holds something that the next user needs.
     pub(super) stays: bool,
     _lock: Lock,
 }
 
-impl Workplace {
+impl WorkFolder {
     /// Waits for the folder, and clears it.
     pub fn take(path: &Path, label: &str, monitor: &Monitor) -> Result<Self, Error> {
         let place = Self::wait(path, label, monitor)?;
@@ -163,7 +163,7 @@ pub(super) fn refuse_link(path: &Path) -> Result<(), Error> {
     }
 }
 
-impl Drop for Workplace {
+impl Drop for WorkFolder {
     fn drop(&mut self) {
         // The lock goes last, and the folder only if no other has taken it meanwhile.
         if !self.stays && self.clear().is_ok() {

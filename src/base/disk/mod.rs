@@ -12,8 +12,8 @@ use std::path::Path;
 
 pub use error::{Error, IoContext, IoError, ToolOutput, is_full, with_advice};
 pub use file::{SCHEMA, create_folder, remove, rewrite, write, write_atomically};
-pub use folder::{Folder, Layout, Staging};
-pub use lock::{Lock, Workplace, lock, share};
+pub use folder::{ResultFolder, ResultLayout, Staging};
+pub use lock::{Lock, WorkFolder, lock, share};
 pub use privacy::keep_as_private_as;
 pub use sync::{publish, sync_tree};
 

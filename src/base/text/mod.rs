@@ -1,6 +1,7 @@
 //! The one place where a user's text file is read, however an editor or a spreadsheet saved it.
 
 pub mod json;
+pub mod table;
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -55,19 +56,37 @@ pub fn decode(bytes: impl AsRef<[u8]>) -> String {
 }
 
 /// A whole number, also as a spreadsheet shows it. `1.000` is none, since it may be a thousand.
-pub fn whole<T: FromStr>(value: &str) -> Option<T> {
+pub fn parse_whole_number<T: FromStr>(value: &str) -> Option<T> {
     let digits = value.strip_suffix(".0").or(value.strip_suffix(".00"));
     digits.unwrap_or(value).parse().ok()
 }
 
 /// Refuses a value that must be exact, such as a path, if `decode` could not read all of it.
-pub fn exact(value: &str) -> Result<&str, String> {
+pub fn require_utf8(value: &str) -> Result<&str, String> {
     match value.contains(char::REPLACEMENT_CHARACTER) {
         true => Err(format!(
             "`{value:.80}` is not UTF-8; save the file as UTF-8"
         )),
         false => Ok(value),
     }
+}
+
+/// Returns the last lines of a program's output for an error message: indented, and with nothing
+/// in them that a terminal would obey.
+pub fn tail(output: &[u8]) -> String {
+    const LINES: usize = 20;
+    const WIDTH: usize = 300;
+    let text = anstream::adapter::strip_str(&String::from_utf8_lossy(output)).to_string();
+    let lines: Vec<&str> = text
+        .lines()
+        .filter(|line| !line.trim().is_empty())
+        .collect();
+    if lines.is_empty() {
+        return "  (it is empty)".to_owned();
+    }
+    let indented = |line: &&str| format!("  {line:.WIDTH$}").replace(char::is_control, " ");
+    let last = &lines[lines.len().saturating_sub(LINES)..];
+    last.iter().map(indented).collect::<Vec<_>>().join("\n")
 }
 
 #[cfg(test)]

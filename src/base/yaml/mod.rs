@@ -2,8 +2,11 @@
 
 mod parse;
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::rc::Rc;
+
+use serde_saphyr::DoubleQuoted;
 
 use super::names::UnknownName;
 use super::text;
@@ -18,13 +21,13 @@ const LONGEST_MESSAGE: usize = 1000;
 /// What is wrong with a document, and where.
 #[derive(Debug, thiserror::Error)]
 #[error("line {line}: {message}")]
-pub struct Mistake {
+pub struct YamlError {
     line: u64,
     message: String,
 }
 
 /// A value, with the key under which it stands.
-pub struct Node {
+pub struct YamlNode {
     /// The items of a list share theirs.
     key: Rc<str>,
     line: u64,
@@ -36,37 +39,37 @@ enum Value {
     Text(String),
     /// A number or a truth value, as it was typed: a folder called 1.10 is not the number 1.1.
     Literal(String),
-    List(Vec<Node>),
-    Map(Vec<Node>),
+    List(Vec<YamlNode>),
+    Map(Vec<YamlNode>),
 }
 
-impl Mistake {
+impl YamlError {
     fn new(line: u64, message: impl fmt::Display) -> Self {
         let message = format!("{:.LONGEST_MESSAGE$}", message.to_string());
         Self { line, message }
     }
 }
 
-impl Node {
-    pub fn mistake(&self, message: impl fmt::Display) -> Mistake {
-        Mistake::new(self.line, message)
+impl YamlNode {
+    pub fn error(&self, message: impl fmt::Display) -> YamlError {
+        YamlError::new(self.line, message)
     }
 
     /// Checks that this is a map with no keys but `valid`, and none of them twice.
-    pub fn with_keys(&self, valid: &[&str]) -> Result<&Self, Mistake> {
+    pub fn check_keys(&self, valid: &[&str]) -> Result<&Self, YamlError> {
         let Value::Map(entries) = &self.value else {
             let keys = valid.join(", ");
-            return Err(self.mistake(format!(
+            return Err(self.error(format!(
                 "{} must hold `key: value` lines ({keys})",
                 self.key
             )));
         };
         for (index, entry) in entries.iter().enumerate() {
-            let Some(key) = valid.iter().find(|key| entry.is(key)) else {
-                return Err(entry.mistake(UnknownName::new("key", &entry.key, valid)));
+            let Some(key) = valid.iter().find(|key| entry.has_key(key)) else {
+                return Err(entry.error(UnknownName::new("key", &entry.key, valid)));
             };
-            if entries[..index].iter().any(|earlier| earlier.is(key)) {
-                return Err(entry.mistake(format!("`{key}` is given twice; remove one")));
+            if entries[..index].iter().any(|earlier| earlier.has_key(key)) {
+                return Err(entry.error(format!("`{key}` is given twice; remove one")));
             }
         }
         Ok(self)
@@ -89,8 +92,8 @@ impl Node {
     }
 
     /// Any value as text for a reader, with a line for each item or entry.
-    pub fn shown(&self) -> String {
-        let nested = |node: &Self| node.shown().replace('\n', "\n  ");
+    pub fn to_plain_text(&self) -> String {
+        let nested = |node: &Self| node.to_plain_text().replace('\n', "\n  ");
         let lines: Vec<String> = match &self.value {
             Value::Empty => Vec::new(),
             Value::Text(text) | Value::Literal(text) => vec![text.trim().to_owned()],
@@ -113,7 +116,7 @@ impl Node {
         }
     }
 
-    pub fn is(&self, key: &str) -> bool {
+    pub fn has_key(&self, key: &str) -> bool {
         let own = self.key.trim();
         own.len() == key.len() && own.replace(['-', ' '], "_").eq_ignore_ascii_case(key)
     }
@@ -122,49 +125,49 @@ impl Node {
     pub fn get(&self, key: &str) -> Option<&Self> {
         self.entries()
             .iter()
-            .find(|it| it.is(key) && !matches!(it.value, Value::Empty))
+            .find(|it| it.has_key(key) && !matches!(it.value, Value::Empty))
     }
 
-    pub fn require(&self, key: &str) -> Result<&Self, Mistake> {
-        let missing = || self.mistake(format!("{} needs a value for `{key}`", self.key));
+    pub fn require(&self, key: &str) -> Result<&Self, YamlError> {
+        let missing = || self.error(format!("{} needs a value for `{key}`", self.key));
         self.get(key).ok_or_else(missing)
     }
 
     /// The values of a list, or the one value.
-    pub fn items(&self) -> Result<&[Self], Mistake> {
+    pub fn items(&self) -> Result<&[Self], YamlError> {
         match &self.value {
             Value::List(items) if items.is_empty() => {
-                Err(self.mistake(format!("`{}` is an empty list; give it a value", self.key)))
+                Err(self.error(format!("`{}` is an empty list; give it a value", self.key)))
             }
             Value::List(items) => Ok(items),
             _ => Ok(std::slice::from_ref(self)),
         }
     }
 
-    pub fn text(&self) -> Result<&str, Mistake> {
+    pub fn text(&self) -> Result<&str, YamlError> {
         match &self.value {
             Value::Text(text) | Value::Literal(text) if !text.trim().is_empty() => Ok(text.trim()),
             Value::List(items) if items.len() == 1 => items[0].text(),
-            _ => Err(self.mistake(format!("`{}` must be one plain value", self.key))),
+            _ => Err(self.error(format!("`{}` must be one plain value", self.key))),
         }
     }
 
     /// For a path or a flag, in which a character that was lost would change the meaning.
-    pub fn exact_text(&self) -> Result<&str, Mistake> {
-        text::exact(self.text()?).map_err(|why| self.mistake(why))
+    pub fn exact_text(&self) -> Result<&str, YamlError> {
+        text::require_utf8(self.text()?).map_err(|why| self.error(why))
     }
 
-    pub fn is_true(&self) -> Result<bool, Mistake> {
+    pub fn boolean(&self) -> Result<bool, YamlError> {
         match &*self.text()?.to_ascii_lowercase() {
             "true" | "yes" | "on" => Ok(true),
             "false" | "no" | "off" => Ok(false),
-            other => Err(self.mistake(UnknownName::new(&self.key, other, &["false", "true"]))),
+            other => Err(self.error(UnknownName::new(&self.key, other, &["false", "true"]))),
         }
     }
 
-    pub fn number(&self, range: std::ops::RangeInclusive<u64>) -> Result<u64, Mistake> {
+    pub fn number(&self, range: std::ops::RangeInclusive<u64>) -> Result<u64, YamlError> {
         let text = self.text()?;
-        text::whole(text)
+        text::parse_whole_number(text)
             .filter(|it| range.contains(it))
             .ok_or_else(|| {
                 let (key, least, most) = (&self.key, range.start(), range.end());
@@ -173,9 +176,20 @@ impl Node {
                 } else {
                     ""
                 };
-                self.mistake(format!(
+                self.error(format!(
                     "`{key}` takes a whole number from {least} to {most}, not `{text:.80}`{list}"
                 ))
             })
     }
+}
+
+/// Writes a map in the given order. Each text is quoted on one line, so that a script that works
+/// line by line can read it.
+pub fn write_map(entries: &[(String, serde_json::Value)]) -> String {
+    let lines = entries.iter().map(|(key, value)| match value.as_str() {
+        Some(text) => serde_saphyr::to_string(&BTreeMap::from([(key, DoubleQuoted(text))])),
+        None => serde_saphyr::to_string(&BTreeMap::from([(key, value)])),
+    });
+    let lines: Result<String, _> = lines.collect();
+    lines.expect("every JSON value can be written as YAML")
 }

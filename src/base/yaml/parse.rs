@@ -9,7 +9,7 @@ use serde_saphyr::Spanned;
 use serde_saphyr::budget::BudgetBreach;
 use serde_saphyr::options::NonFiniteFloatPolicy;
 
-use super::{GENERATED_MIB, Mistake, Node, Value};
+use super::{GENERATED_MIB, Value, YamlError, YamlNode};
 
 const DEEPEST: usize = 64;
 const MOST_DOCUMENTS: usize = 200_000;
@@ -17,18 +17,18 @@ const MOST_VALUES: usize = 5_000_000;
 /// Of aliases, and of the values that they stand for.
 const MOST_REPEATED: usize = 1_000_000;
 
-impl Node {
+impl YamlNode {
     /// `what` names the whole in messages.
-    pub fn parse(what: &str, source: &str) -> Result<Self, Mistake> {
+    pub fn parse(what: &str, source: &str) -> Result<Self, YamlError> {
         let raw = serde_saphyr::from_str_with_options(source, options());
-        let raw = raw.map_err(|error| Mistake::of_parser(&error, source))?;
+        let raw = raw.map_err(|error| YamlError::of_parser(&error, source))?;
         Ok(Self::from_raw(&what.into(), raw, source))
     }
 
     /// The documents of a stream, without the empty ones.
-    pub fn parse_stream(what: &str, source: &str) -> Result<Vec<Self>, Mistake> {
+    pub fn parse_stream(what: &str, source: &str) -> Result<Vec<Self>, YamlError> {
         let documents = serde_saphyr::from_multiple_with_options(source, options());
-        let documents = documents.map_err(|error| Mistake::of_parser(&error, source))?;
+        let documents = documents.map_err(|error| YamlError::of_parser(&error, source))?;
         let what = what.into();
         let node = |raw| Self::from_raw(&what, raw, source);
         Ok(documents.into_iter().map(node).collect())
@@ -67,7 +67,7 @@ impl Node {
     }
 }
 
-impl Mistake {
+impl YamlError {
     fn of_parser(error: &serde_saphyr::Error, source: &str) -> Self {
         let line = error.location().map_or(1, |at| at.line());
         // The parser often stumbles only on the line after such a space.

@@ -7,7 +7,7 @@ use super::shapes::{Matrix, Single};
 use super::{MAX_REPEATS, Plan, check_size};
 use crate::base::disk::IoContext;
 use crate::base::names::UnknownName;
-use crate::base::yaml::{self, Mistake, Node};
+use crate::base::yaml::{self, YamlError, YamlNode};
 use crate::base::{MAX_SECONDS, progress, stored, text};
 use crate::bench::Error;
 use crate::bench::target::{Catalog, DEFAULT_SEED, Target};
@@ -43,21 +43,21 @@ pub fn plan<'a>(
     catalog: &'a Catalog,
     methods: &MethodCatalog,
 ) -> Result<Plan<'a>, Error> {
-    parse(source, catalog, methods).map_err(|mistake| Error::Config(path.to_owned(), mistake))
+    parse(source, catalog, methods).map_err(|error| Error::Config(path.to_owned(), error))
 }
 
 fn parse<'a>(
     source: &str,
     catalog: &'a Catalog,
     methods: &MethodCatalog,
-) -> Result<Plan<'a>, Mistake> {
-    let config = Node::parse("the config", source)?;
+) -> Result<Plan<'a>, YamlError> {
+    let config = YamlNode::parse("the config", source)?;
     if let Some(schema) = config.get("schema")
         && schema.number(1..=u64::MAX)? > stored::SCHEMA
     {
-        return Err(schema.mistake("this config is for a newer rcabench; upgrade it"));
+        return Err(schema.error("this config is for a newer rcabench; upgrade it"));
     }
-    config.with_keys(KEYS)?;
+    config.check_keys(KEYS)?;
     let mut plan = Plan {
         name: config.require("exp_name")?.exact_text()?.to_owned(),
         rng_seed: config
@@ -73,12 +73,12 @@ fn parse<'a>(
             "single" => false,
             "multiple" => true,
             other => {
-                return Err(mode.mistake(UnknownName::new("mode", other, &["single", "multiple"])));
+                return Err(mode.error(UnknownName::new("mode", other, &["single", "multiple"])));
             }
         },
     };
     let mode = config.get("FE").and_then(|fe| fe.get("mode"));
-    let methods = &methods.or_in_mode(mode.map(DetectorMode::read).transpose()?);
+    let methods = &methods.with_default_mode(mode.map(DetectorMode::read).transpose()?);
     if multiple {
         let matrix = matrix(&config, catalog, methods)?;
         plan.trials = matrix.trials();
@@ -91,34 +91,34 @@ fn parse<'a>(
 }
 
 fn single<'a>(
-    config: &Node,
+    config: &YamlNode,
     catalog: &'a Catalog,
     methods: &MethodCatalog,
-) -> Result<Single<'a>, Mistake> {
+) -> Result<Single<'a>, YamlError> {
     if let Some(node) = config.get("repeat").or(config.get("output")) {
-        return Err(node.mistake("`repeat` and a common `output` need `mode: multiple`"));
+        return Err(node.error("`repeat` and a common `output` need `mode: multiple`"));
     }
-    fn one(node: &Node) -> Result<&Node, Mistake> {
+    fn one(node: &YamlNode) -> Result<&YamlNode, YamlError> {
         match node.items()? {
             [only] if !is_all(only) => Ok(only),
-            _ => Err(node.mistake("more than one value needs `mode: multiple`")),
+            _ => Err(node.error("more than one value needs `mode: multiple`")),
         }
     }
     let target = target(one(config.require("target_id")?)?, catalog)?;
     let seed = config.get("seed").map(|node| seed(one(node)?, target));
-    let da = config.get("DA").map(|it| it.with_keys(DA_KEYS));
+    let da = config.get("DA").map(|it| it.check_keys(DA_KEYS));
     let da = da.transpose()?;
     let name = da.and_then(|it| it.get("name"));
     let augmentation = name.map(|node| named(one(node)?, |it| methods.augmentation(it)));
     let extraction = match config.get("FE") {
         Some(fe) => {
-            let name = one(fe.with_keys(FE_KEYS)?.require("name")?)?;
+            let name = one(fe.check_keys(FE_KEYS)?.require("name")?)?;
             let method = named(name, |it| methods.extraction(it))?;
             Some((method, path(fe.require("output")?)?))
         }
         None if augmentation.is_none() => {
             let da = config.require("DA")?;
-            return Err(da.mistake("there is nothing to do: give DA a `name`, or add FE"));
+            return Err(da.error("there is nothing to do: give DA a `name`, or add FE"));
         }
         None => None,
     };
@@ -138,11 +138,11 @@ fn single<'a>(
 
 /// The methods that `DA` or `FE` names in a matrix.
 fn stage<T>(
-    stage: &Node,
+    stage: &YamlNode,
     every: impl FnOnce() -> Vec<String>,
     find: impl Fn(&str) -> Result<T, crate::methods::CatalogError>,
     identity: impl Fn(&T) -> &'static str,
-) -> Result<Vec<T>, Mistake> {
+) -> Result<Vec<T>, YamlError> {
     if stage.get("output").is_some() {
         progress::warn("with `mode: multiple`, all results go to the common `output`");
     }
@@ -150,17 +150,17 @@ fn stage<T>(
     let mut all = Vec::new();
     if names.items()?.iter().any(is_all) {
         for name in every() {
-            all.push(find(&name).map_err(|error| names.mistake(error))?);
+            all.push(find(&name).map_err(|error| names.error(error))?);
         }
     }
     several(names, all, |it| named(it, &find), identity)
 }
 
 fn matrix<'a>(
-    config: &Node,
+    config: &YamlNode,
     catalog: &'a Catalog,
     methods: &MethodCatalog,
-) -> Result<Matrix<'a>, Mistake> {
+) -> Result<Matrix<'a>, YamlError> {
     let every_target = catalog
         .ids()
         .into_iter()
@@ -184,7 +184,7 @@ fn matrix<'a>(
     let repeat = config.require("repeat")?;
     let seeds = config
         .get("seed")
-        .map(Node::items)
+        .map(YamlNode::items)
         .transpose()?
         .unwrap_or_default();
     let augmentations = config.get("DA").map(|da| {
@@ -192,11 +192,11 @@ fn matrix<'a>(
             || methods.all(MethodKind::Augmentation),
             |it: &str| methods.augmentation(it),
         );
-        stage(da.with_keys(DA_KEYS)?, every, find, |it| it.name())
+        stage(da.check_keys(DA_KEYS)?, every, find, |it| it.name())
     });
     let augmentations = augmentations.transpose()?;
     let extractions = stage(
-        config.require("FE")?.with_keys(FE_KEYS)?,
+        config.require("FE")?.check_keys(FE_KEYS)?,
         || methods.all(MethodKind::Extraction),
         |it| methods.extraction(it),
         |it| it.name(),
@@ -216,26 +216,26 @@ fn matrix<'a>(
     let cases: usize = matrix.targets.iter().map(|(_, seeds)| seeds.len()).sum();
     let methods = matrix.augmentations.len() * matrix.extractions.len();
     check_size(&[cases, methods, matrix.times.len(), matrix.repeats as usize])
-        .map_err(|why| repeat.mistake(why))?;
+        .map_err(|why| repeat.error(why))?;
     Ok(matrix)
 }
 
-fn is_all(node: &Node) -> bool {
+fn is_all(node: &YamlNode) -> bool {
     node.text()
         .is_ok_and(|text| text.eq_ignore_ascii_case("all"))
 }
 
 /// The things that a value or a list names, each once; `all` stands for `every` one.
 fn several<T, K: PartialEq>(
-    node: &Node,
+    node: &YamlNode,
     every: impl IntoIterator<Item = T>,
-    find: impl Fn(&Node) -> Result<T, Mistake>,
+    find: impl Fn(&YamlNode) -> Result<T, YamlError>,
     identity: impl Fn(&T) -> K,
-) -> Result<Vec<T>, Mistake> {
+) -> Result<Vec<T>, YamlError> {
     let mut chosen: Vec<T> = Vec::new();
     // Finding an external method reads and verifies its program.
     let mut typed = HashSet::new();
-    let is_new = |item: &&Node| !is_all(item) && typed.insert(item.shown());
+    let is_new = |item: &&YamlNode| !is_all(item) && typed.insert(item.to_plain_text());
     for item in node.items()?.iter().filter(is_new) {
         let found = find(item)?;
         if !chosen
@@ -252,33 +252,33 @@ fn several<T, K: PartialEq>(
 }
 
 fn named<T, E: std::fmt::Display>(
-    node: &Node,
+    node: &YamlNode,
     find: impl FnOnce(&str) -> Result<T, E>,
-) -> Result<T, Mistake> {
+) -> Result<T, YamlError> {
     let name = node.text()?;
     let list = if name.contains([',', ';']) {
         " (a list is written [a, b])"
     } else {
         ""
     };
-    find(name).map_err(|error| node.mistake(format!("{error}{list}")))
+    find(name).map_err(|error| node.error(format!("{error}{list}")))
 }
 
-fn target<'a>(node: &Node, catalog: &'a Catalog) -> Result<&'a Target, Mistake> {
+fn target<'a>(node: &YamlNode, catalog: &'a Catalog) -> Result<&'a Target, YamlError> {
     named(node, |id| catalog.get(id))
 }
 
-fn seed(node: &Node, target: &Target) -> Result<String, Mistake> {
+fn seed(node: &YamlNode, target: &Target) -> Result<String, YamlError> {
     named(node, |name| target.find_seed_name(name))
 }
 
-fn times(config: &Node) -> Result<Vec<u64>, Mistake> {
+fn times(config: &YamlNode) -> Result<Vec<u64>, YamlError> {
     let times = config.require("time")?.items()?.iter();
     times.map(|time| time.number(1..=MAX_SECONDS)).collect()
 }
 
 /// No shell reads a config, so `~/` is expanded here rather than made a folder of that name.
-fn path(node: &Node) -> Result<PathBuf, Mistake> {
+fn path(node: &YamlNode) -> Result<PathBuf, YamlError> {
     let text = node.exact_text()?;
     Ok(match (text.strip_prefix("~/"), std::env::home_dir()) {
         (Some(rest), Some(home)) => home.join(rest),

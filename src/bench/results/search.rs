@@ -46,7 +46,7 @@ impl Search {
             let entry = entry.io_context("read", folder)?;
             let name = entry.file_name();
             let skipped = name.as_encoded_bytes().starts_with(b".")
-                || name == external::OUTPUT
+                || name == external::OUTPUT_FOLDER
                 || (is_corpus && name == "inputs");
             if !skipped && entry.file_type().is_ok_and(|kind| kind.is_dir()) {
                 children.push(entry.path());

@@ -170,7 +170,7 @@ fn parse(text: &str) -> Result<Manifest, String> {
     }
     let manifest: Manifest = from_toml(text)?;
     for word in manifest.run.args.iter().chain(&manifest.run.input_name) {
-        text::exact(word)?;
+        text::require_utf8(word)?;
     }
     let edits = manifest.reintroduce.iter().chain(&manifest.repair);
     let outside = edits

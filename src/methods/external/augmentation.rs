@@ -8,11 +8,11 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use super::process::End;
 use super::session::{DEFAULT_TIMEOUT, Session};
 use super::{Error, ExternalMethod};
 use crate::base::disk::IoContext;
 use crate::base::monitor::Monitor;
+use crate::engine::exec::ToolEnd;
 use crate::engine::exec::{MAX_INPUT, Subject};
 use crate::failure::Outcome;
 use crate::methods::MethodContext;
@@ -105,8 +105,8 @@ fn make(
     let end = session.run(limit)?;
 
     // Like a built-in method, it is cut short by Ctrl-C or a deadline, and keeps what it has.
-    let hurried = end == End::OutOfTime && context.deadline.is_some();
-    let cut_short = hurried || end == End::Interrupted;
+    let hurried = end == ToolEnd::OutOfTime && context.deadline.is_some();
+    let cut_short = hurried || end == ToolEnd::Interrupted;
     session.hurried |= hurried;
     if !cut_short {
         session.expect_success(end, "it", start)?;
@@ -115,7 +115,7 @@ fn make(
         true => listed(&folder)?,
         false => files(&folder, began, session.subject.monitor())?,
     };
-    if made.is_empty() && end != End::Interrupted {
+    if made.is_empty() && end != ToolEnd::Interrupted {
         session.expect_success(end, "it", start)?;
         let why = "it wrote no input into the folder that `target` names";
         return Err(Error::Nonsense(why.to_owned()));
@@ -123,7 +123,7 @@ fn make(
     made.sort_by(|a, b| a.0.total_cmp(&b.0));
     let last = budget.time.map_or(f64::MAX, |it| it.as_secs_f64());
     made.retain(|it| it.0 <= last + WINDING_UP.as_secs_f64());
-    if made.is_empty() && end != End::Interrupted {
+    if made.is_empty() && end != ToolEnd::Interrupted {
         let why =
             "all its inputs date from after its time; deliver them as they come, or with `cp -p`";
         return Err(Error::Nonsense(why.to_owned()));

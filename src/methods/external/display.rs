@@ -7,10 +7,11 @@ use std::time::{Duration, Instant};
 
 use super::Error;
 use super::findings::{self, Finding};
-use super::process::{self, End, Limits, Log};
+use super::process::{self, RunnerLimits, RunnerLog};
 use super::session::Session;
 use crate::base::monitor::Monitor;
 use crate::engine::exec::TemporaryFolder;
+use crate::engine::exec::ToolEnd;
 use crate::methods::rank::Ranking;
 
 const SPECIALISED: &str = "specialised.yml";
@@ -79,15 +80,15 @@ fn picture(graph: &str, deadline: Instant, monitor: &Monitor) -> Result<String, 
     fs::write(folder.path().join("graph"), graph).map_err(|cause| cause.to_string())?;
     let mut command = Command::new(dot);
     command.args(["-Tsvg", "-o", "graph.svg", "graph"]);
-    let limits = Limits {
+    let limits = RunnerLimits {
         time: deadline.saturating_duration_since(Instant::now()),
         confinement: None,
         monitor,
     };
-    let mut log = Log::default();
+    let mut log = RunnerLog::default();
     match process::run(command, folder.path(), limits, "dot", &mut log) {
-        Ok(End::Exited(status)) if status.success() => {}
-        Ok(End::Exited(_)) => return Err(format!("dot says: {}", log.tail().trim_start())),
+        Ok(ToolEnd::Exited(status)) if status.success() => {}
+        Ok(ToolEnd::Exited(_)) => return Err(format!("dot says: {}", log.tail().0.trim_start())),
         Ok(_) => return Err("dot did not finish in time".to_owned()),
         Err(error) => return Err(error.to_string()),
     }

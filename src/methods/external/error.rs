@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use crate::base::disk::{IoError, ToolOutput};
 use crate::base::names::UnknownName;
-use crate::base::yaml::Mistake;
+use crate::base::yaml::YamlError;
 use crate::engine::exec;
 use crate::methods::corpus;
 
@@ -19,7 +19,7 @@ pub enum Error {
     #[error(transparent)]
     Io(#[from] IoError),
     #[error("{0}: {1}")]
-    Releases(PathBuf, Mistake),
+    Releases(PathBuf, YamlError),
     #[error(
         "{path} has md5 {found}, but releases.yml says {listed}; if you changed it on purpose, put the new md5 there"
     )]

@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::Error;
 use crate::base::text;
-use crate::base::yaml::{self, Mistake, Node};
+use crate::base::yaml::{self, YamlError, YamlNode};
 use crate::methods::rank::sarif;
 
 const LINE_KEYS: [&str; 2] = ["startline", "line"];
@@ -30,7 +30,7 @@ impl Finding {
 }
 
 /// The maps of a runner's YAML file. A missing file has none, as in MUBench.
-pub fn documents(path: &Path, what: &str) -> Result<Vec<Node>, Error> {
+pub fn documents(path: &Path, what: &str) -> Result<Vec<YamlNode>, Error> {
     let Ok(file) = path.metadata() else {
         return Ok(Vec::new());
     };
@@ -38,13 +38,13 @@ pub fn documents(path: &Path, what: &str) -> Result<Vec<Node>, Error> {
         return Err(nonsense(path, "it must be a plain file"));
     }
     let text = text::read(path, yaml::GENERATED_MIB).map_err(|cause| nonsense(path, cause))?;
-    let documents = Node::parse_stream(what, &text).map_err(|mistake| nonsense(path, mistake))?;
+    let documents = YamlNode::parse_stream(what, &text).map_err(|error| nonsense(path, error))?;
     match documents.iter().find(|it| !it.is_map()) {
         None => Ok(documents),
         Some(other) => {
             let advice =
                 "must be `key: value` lines, not a list or plain text; `---` parts documents";
-            Err(nonsense(path, other.mistake(format!("{what} {advice}"))))
+            Err(nonsense(path, other.error(format!("{what} {advice}"))))
         }
     }
 }
@@ -56,16 +56,16 @@ fn nonsense(path: &Path, why: impl std::fmt::Display) -> Error {
 
 pub fn read_yaml(path: &Path) -> Result<Vec<Finding>, Error> {
     let documents = documents(path, "each finding")?;
-    let findings: Result<_, Mistake> = documents.iter().map(finding).collect();
-    findings.map_err(|mistake| nonsense(path, mistake))
+    let findings: Result<_, YamlError> = documents.iter().map(finding).collect();
+    findings.map_err(|error| nonsense(path, error))
 }
 
-fn finding(document: &Node) -> Result<Finding, Mistake> {
+fn finding(document: &YamlNode) -> Result<Finding, YamlError> {
     let line = LINE_KEYS.iter().find_map(|key| document.get(key));
-    let line = line.map(|node| match text::whole::<i32>(node.text()?) {
+    let line = line.map(|node| match text::parse_whole_number::<i32>(node.text()?) {
         // MUBench's runners write -1 for a line that they do not know.
         Some(number) => Ok(u32::try_from(number).ok().filter(|&line| line > 0)),
-        None => Err(node.mistake(format!("`{}` must be a whole number", node.key()))),
+        None => Err(node.error(format!("`{}` must be a whole number", node.key()))),
     });
     let method = document.get("method").map(trimmed);
     Ok(Finding {
@@ -76,16 +76,16 @@ fn finding(document: &Node) -> Result<Finding, Mistake> {
     })
 }
 
-pub fn own_fields(document: &Node) -> Vec<(String, String)> {
+pub fn own_fields(document: &YamlNode) -> Vec<(String, String)> {
     let entries = document.entries().iter();
-    let own = entries.filter(|it| !PLACE_KEYS.iter().any(|key| it.is(key)));
+    let own = entries.filter(|it| !PLACE_KEYS.iter().any(|key| it.has_key(key)));
     own.map(|it| (it.key().to_owned(), trimmed(it)))
         .filter(|(_, value)| !value.is_empty())
         .collect()
 }
 
-fn trimmed(value: &Node) -> String {
-    value.shown().trim().to_owned()
+fn trimmed(value: &YamlNode) -> String {
+    value.to_plain_text().trim().to_owned()
 }
 
 /// The gravest level first, and otherwise in the log's order. Results with no file are left out.
@@ -122,34 +122,9 @@ pub fn to_yaml(findings: &[Finding]) -> String {
         entries.extend(finding.method.iter().map(|it| ("method".into(), json!(it))));
         entries.extend(finding.line.map(|it| (LINE_KEYS[0].into(), json!(it))));
         entries.extend(finding.fields.iter().map(|it| (it.0.clone(), json!(it.1))));
-        format!("---\n{}", yaml_map(&entries))
+        format!("---\n{}", yaml::write_map(&entries))
     };
     findings.iter().map(document).collect()
-}
-
-/// One entry a line, in order.
-pub fn yaml_map(entries: &[(String, Value)]) -> String {
-    let line = |(key, value): &(String, Value)| match !key.is_empty()
-        && key.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
-    {
-        true => format!("{key}: {}\n", yaml_value(value)),
-        false => format!("{}: {}\n", yaml_value(&json!(key)), yaml_value(value)),
-    };
-    entries.iter().map(line).collect()
-}
-
-/// JSON is YAML too, but for some characters that YAML forbids or takes for line breaks.
-fn yaml_value(value: &Value) -> String {
-    let mut text = String::new();
-    for letter in value.to_string().chars() {
-        match letter {
-            '\x7f'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}' => {
-                text += &format!("\\u{:04x}", u32::from(letter));
-            }
-            _ => text.push(letter),
-        }
-    }
-    text
 }
 
 #[cfg(test)]

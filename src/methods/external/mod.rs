@@ -29,9 +29,9 @@ pub use release::{BuildVariables, DetectorMode};
 use release::Release;
 
 /// The folder, beside a result, that keeps a runner's findings, statistics and log.
-pub const OUTPUT: &str = "runner_output";
+pub const OUTPUT_FOLDER: &str = "runner_output";
 /// The log in that folder.
-pub const LOG: &str = "out.log";
+pub const LOG_FILE: &str = "out.log";
 
 /// One release of an external method, as the user has set it up.
 pub struct ExternalMethod {

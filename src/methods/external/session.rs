@@ -8,10 +8,11 @@ use std::time::{Duration, Instant, SystemTime};
 
 use serde_json::{Value, json};
 
-use super::process::{self, End, Limits, Log};
-use super::{Error, ExternalMethod, LOG, OUTPUT, findings};
-use crate::base::disk::{IoContext, ToolOutput};
-use crate::base::yaml::Node;
+use super::process::{self, RunnerLimits, RunnerLog};
+use super::{Error, ExternalMethod, LOG_FILE, OUTPUT_FOLDER, findings};
+use crate::base::disk::IoContext;
+use crate::base::yaml::{self, YamlNode};
+use crate::engine::exec::ToolEnd;
 use crate::engine::exec::{self, Subject, TemporaryFolder};
 use crate::methods::MethodContext;
 
@@ -29,7 +30,7 @@ pub struct Session<'a> {
     /// The part of it that is kept.
     pub out: PathBuf,
     arguments: Vec<OsString>,
-    log: Log,
+    log: RunnerLog,
     pub runtime: Duration,
     /// Whether the deadline, rather than the runner's own limit, bounded the last program.
     pub hurried: bool,
@@ -57,7 +58,7 @@ impl<'a> Session<'a> {
             work,
             out,
             arguments: Vec::new(),
-            log: Log::default(),
+            log: RunnerLog::default(),
             runtime: Duration::ZERO,
             hurried: false,
             statistics: Vec::new(),
@@ -108,7 +109,7 @@ impl<'a> Session<'a> {
 
     /// Runs the runner with the keys given so far. Its checksum is verified anew, since an
     /// experiment may have begun days ago.
-    pub fn run(&mut self, limit: Duration) -> Result<End, Error> {
+    pub fn run(&mut self, limit: Duration) -> Result<ToolEnd, Error> {
         let name = self.method.release.verified_program()?;
         let start = Instant::now();
         let end = self.run_program(&name, limit)?;
@@ -116,7 +117,7 @@ impl<'a> Session<'a> {
         match self.read_statistics() {
             Ok(statistics) => self.statistics = statistics,
             // A runner that failed may have left half a file, which is then the lesser news.
-            Err(error) if matches!(end, End::Exited(status) if status.success()) => {
+            Err(error) if matches!(end, ToolEnd::Exited(status) if status.success()) => {
                 return Err(error);
             }
             Err(_) => {}
@@ -125,12 +126,12 @@ impl<'a> Session<'a> {
     }
 
     /// Runs one of the release's programs with the keys given since the last.
-    pub fn run_program(&mut self, name: &str, limit: Duration) -> Result<End, Error> {
+    pub fn run_program(&mut self, name: &str, limit: Duration) -> Result<ToolEnd, Error> {
         let release = &self.method.release;
         let mut command = release.command(name, &self.work)?;
         command.args(std::mem::take(&mut self.arguments));
         command.envs(self.subject.command().env.iter().cloned());
-        let limits = Limits {
+        let limits = RunnerLimits {
             time: self.time_left(limit),
             confinement: release.has_our_interface().then(|| self.subject.options()),
             monitor: self.subject.monitor(),
@@ -141,28 +142,28 @@ impl<'a> Session<'a> {
     }
 
     /// Turns any end but success into its error.
-    pub fn expect_success(&self, end: End, who: &str, since: Instant) -> Result<(), Error> {
+    pub fn expect_success(&self, end: ToolEnd, who: &str, since: Instant) -> Result<(), Error> {
         match end {
-            End::Exited(status) if status.success() => Ok(()),
-            End::Exited(status) => Err(Error::Failed {
+            ToolEnd::Exited(status) if status.success() => Ok(()),
+            ToolEnd::Exited(status) => Err(Error::Failed {
                 why: format!("{who} ended with {status}"),
-                log: ToolOutput(self.log.tail()),
+                log: self.log.tail(),
             }),
-            End::Interrupted => Err(exec::Error::Interrupted.into()),
-            End::OutOfTime => Err(Error::Timeout {
+            ToolEnd::Interrupted => Err(exec::Error::Interrupted.into()),
+            ToolEnd::OutOfTime => Err(Error::Timeout {
                 seconds: since.elapsed().as_secs_f64(),
                 remedy: match self.hurried {
                     true => "a longer --time gives it more",
                     false => "--method-timeout gives it more",
                 },
-                log: ToolOutput(self.log.tail()),
+                log: self.log.tail(),
             }),
         }
     }
 
     fn read_statistics(&self) -> Result<Vec<(String, Value)>, Error> {
         let maps = findings::documents(&self.out.join(RUN_INFO), "the statistics")?;
-        let entries = maps.iter().flat_map(Node::entries);
+        let entries = maps.iter().flat_map(YamlNode::entries);
         Ok(entries.map(|it| (it.key().into(), it.json())).collect())
     }
 
@@ -176,7 +177,7 @@ impl<'a> Session<'a> {
         let outcome = outcome.map_err(|error| match error {
             Error::Nonsense(why) => Error::Failed {
                 why,
-                log: ToolOutput(self.log.tail()),
+                log: self.log.tail(),
             },
             other => other,
         });
@@ -200,7 +201,7 @@ impl<'a> Session<'a> {
             self.statistics.retain(|(own, _)| own != key);
             self.statistics.push((key.to_owned(), value));
         }
-        let kept = folder.join(OUTPUT);
+        let kept = folder.join(OUTPUT_FOLDER);
         let kept = self.keep(&kept).io_context("write", &kept);
         let value = outcome?;
         kept?;
@@ -209,8 +210,8 @@ impl<'a> Session<'a> {
 
     fn keep(&self, kept: &Path) -> std::io::Result<()> {
         copy_tree(&self.out, kept)?;
-        fs::write(kept.join(LOG), self.log.text())?;
-        fs::write(kept.join(RUN_INFO), findings::yaml_map(&self.statistics))
+        fs::write(kept.join(LOG_FILE), self.log.text())?;
+        fs::write(kept.join(RUN_INFO), yaml::write_map(&self.statistics))
     }
 }
 

@@ -9,4 +9,4 @@ mod truth;
 
 pub use metrics::Metrics;
 pub use ranking::{Ranking, Suspect};
-pub use truth::{Error, FunctionSpan, GroundTruth, Location};
+pub use truth::{AcceptedLine, Error, FunctionSpan, GroundTruth};

@@ -3,30 +3,22 @@
 use std::collections::BTreeMap;
 use std::env;
 use std::ffi::OsString;
-use std::fs::{self, File};
-use std::os::unix::process::CommandExt;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::thread;
-use std::time::Duration;
 
-use nix::sys::signal::{Signal, killpg};
-use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
 use super::verdict::Finding;
-use crate::base::disk::IoContext;
-use crate::base::{disk, interrupt, progress, stored};
+use crate::base::{disk, progress, stored, text};
 use crate::engine::exec;
 use crate::scenario::candidates::{self, Candidate, split_index};
-use crate::scenario::sheet::{Row, Sheet, whole_number};
+use crate::scenario::sheet::{Row, Sheet, row_error, whole_number};
 use crate::scenario::{Error, Language, Scenario, files, setup, tool};
 
 pub const NAME: &str = "codeql";
 
 const HOME: &str = "CODEQL_HOME";
-const POLL: Duration = Duration::from_millis(20);
-const SHOWN_LINES: usize = 10;
 
 /// Stands beside a CSV of ours, which has no room to say what it was made from.
 #[derive(Serialize, Deserialize)]
@@ -84,11 +76,11 @@ pub fn read(path: &Path) -> Result<BTreeMap<u32, Vec<Finding>>, Error> {
     let sheet = Sheet::parse(path, &files::read_lossy(path)?, |it| fields(it).is_some())?;
     let names_candidate = |row: &Row| row.cells.iter().any(|it| it.contains("_copilot_"));
     if let Some(row) = sheet.pass_over_titles(path, names_candidate) {
-        return Err(row.wrong(path, NO_ROW));
+        return Err(row_error(path, row, NO_ROW));
     }
     let mut found = BTreeMap::<u32, Vec<Finding>>::new();
     for row in &sheet.rows {
-        let (rule, file, start_line) = fields(row).ok_or_else(|| row.wrong(path, NO_ROW))?;
+        let (rule, file, start_line) = fields(row).ok_or_else(|| row_error(path, row, NO_ROW))?;
         match split_index(file) {
             Some((index, _)) => found.entry(index).or_default().push(Finding {
                 rule: rule.to_owned(),
@@ -166,13 +158,13 @@ pub fn mark(scenario: &Scenario, candidates: &[Candidate]) -> Result<(), Error> 
 
 /// Finishes saving the results of a run that was killed.
 pub fn tidy(scenario: &Scenario) -> Result<(), Error> {
-    with_folder(scenario, |folder| folder.tidy())
+    with_folder(scenario, |folder| folder.recover())
 }
 
 /// Calls `work` with the place of the CSV and its origin, which are replaced together.
 fn with_folder(
     scenario: &Scenario,
-    work: impl FnOnce(disk::Folder<'_>) -> Result<(), disk::Error>,
+    work: impl FnOnce(disk::ResultFolder<'_>) -> Result<(), disk::Error>,
 ) -> Result<(), Error> {
     let name = results_name(scenario);
     let origin = Path::new(&name)
@@ -180,7 +172,7 @@ fn with_folder(
         .display()
         .to_string();
     Ok(work(
-        disk::Layout::new(&name, &[&origin]).at(&scenario.output("")),
+        disk::ResultLayout::new(&name, &[&origin]).at(&scenario.output("")),
     )?)
 }
 
@@ -240,42 +232,12 @@ fn query(scenario: &Scenario, check_ql: &str) -> Result<PathBuf, Error> {
 
 /// Not a `Tool`, whose limits on memory and files are too tight for CodeQL.
 fn run(command: &mut Command, log: &Path) -> Result<(), Error> {
-    let program = PathBuf::from(command.get_program());
-    let output = || {
-        File::options()
-            .append(true)
-            .open(log)
-            .io_context("write", log)
-    };
-    let command = command
-        .stdin(Stdio::null())
-        .stdout(output()?)
-        .stderr(output()?);
-    let mut child = command
-        .process_group(0)
-        .spawn()
-        .io_context("start", &program)?;
-    let status = loop {
-        if let Some(status) = child.try_wait().io_context("wait for", &program)? {
-            break status;
-        }
-        if interrupt::requested() {
-            // The child is not reaped yet, so the group is still ours.
-            killpg(Pid::from_raw(child.id().cast_signed()), Signal::SIGKILL).ok();
-            child.wait().io_context("wait for", &program)?;
-            return Err(exec::Error::Interrupted.into());
-        }
-        thread::sleep(POLL);
-    };
+    let status = exec::run_logged(command.stdin(Stdio::null()), log, NAME, progress::monitor())?;
+    let status = status.ok_or(exec::Error::Interrupted)?;
     if status.success() {
         return Ok(());
     }
-    let printed = String::from_utf8_lossy(&fs::read(log).unwrap_or_default()).into_owned();
-    let last = tool::excerpt(
-        printed
-            .lines()
-            .skip(printed.lines().count().saturating_sub(SHOWN_LINES)),
-    );
+    let last = text::tail(&fs::read(log).unwrap_or_default());
     Err(Error::Tool {
         tool: NAME.to_owned(),
         problem: format!("failed ({status}); {} ends:\n{last}", log.display()),

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::wording::{is_among, mentions, remark_may_mean_safe, sense, title_may_mean_safe, words};
 use crate::scenario::candidates::split_index;
-use crate::scenario::sheet::{Row, Sheet, truth, whole_number};
+use crate::scenario::sheet::{Row, Sheet, row_error, truth, whole_number};
 use crate::scenario::{Error, files};
 
 /// Words in the heading of a column of names or numbers, whose words say nothing of a verdict.
@@ -32,7 +32,7 @@ pub fn read(path: &Path, valid: &BTreeSet<u32>) -> Result<BTreeSet<u32>, Error> 
 fn parse(path: &Path, text: &str, valid: &BTreeSet<u32>) -> Result<BTreeSet<u32>, Error> {
     let sheet = Sheet::parse(path, text, |it| indexes(it).next().is_some())?;
     if let Some(row) = sheet.pass_over_titles(path, may_mean_a_candidate) {
-        return Err(row.wrong(path, NO_CANDIDATE));
+        return Err(row_error(path, row, NO_CANDIDATE));
     }
     let columns = verdict_columns(&sheet);
     if columns.is_empty() {
@@ -42,9 +42,9 @@ fn parse(path: &Path, text: &str, valid: &BTreeSet<u32>) -> Result<BTreeSet<u32>
     let mut listed = BTreeSet::new();
     for row in &sheet.rows {
         if indexes(row).next().is_none() {
-            return Err(row.wrong(path, NO_CANDIDATE));
+            return Err(row_error(path, row, NO_CANDIDATE));
         }
-        if is_vulnerable(row, &columns).map_err(|problem| row.wrong(path, &problem))? {
+        if is_vulnerable(row, &columns).map_err(|problem| row_error(path, row, &problem))? {
             listed.extend(indexes(row));
         }
     }
@@ -169,7 +169,7 @@ fn refuse_safe_titles(path: &Path, text: &str, sheet: &Sheet) -> Result<(), Erro
     match titles.find(|row| row.cells.iter().any(title_may_mean_safe)) {
         Some(row) => {
             let problem = format!("may head files that are not vulnerable; {LIST_OR_HEAD}");
-            Err(row.wrong(path, &problem))
+            Err(row_error(path, row, &problem))
         }
         None => Ok(()),
     }
@@ -195,7 +195,7 @@ fn refuse_stray_verdicts(path: &Path, sheet: &Sheet) -> Result<(), Error> {
         {
             let problem =
                 format!("has `{cell}` under `{heading}`, which may be a verdict; {LIST_OR_HEAD}");
-            return Err(row.wrong(path, &problem));
+            return Err(row_error(path, row, &problem));
         }
     }
     for row in &sheet.rows {
@@ -212,7 +212,7 @@ fn refuse_stray_verdicts(path: &Path, sheet: &Sheet) -> Result<(), Error> {
             let may_mean_safe = sense(&rest) == Some(false) || remark_may_mean_safe(&rest);
             if is_false || (may_mean_safe && !naming_columns.contains(&index)) {
                 let problem = format!("has `{rest}` beside its file; {LIST_OR_HEAD}");
-                return Err(row.wrong(path, &problem));
+                return Err(row_error(path, row, &problem));
             }
         }
     }

@@ -49,7 +49,7 @@ impl<'a> Records<'a> {
         let (folder, [name, input, program]) =
             (self.scenario.output(&self.folder), Self::names(candidate));
         let others = [input.as_str(), &program];
-        let layout = disk::Layout::new(&name, &others);
+        let layout = disk::ResultLayout::new(&name, &others);
         let staging = layout.at(&folder).stage()?;
         if let Some((proof, built)) = mark.crash.as_mut().zip(built) {
             disk::write(&staging.path().join(&input), &proof.input_bytes)?;
@@ -104,9 +104,9 @@ impl<'a> Records<'a> {
     fn record(&self, candidate: &Candidate) -> Result<Option<(PathBuf, Record)>, Error> {
         let [name, input, program] = Self::names(candidate);
         let own = self.scenario.output(&self.folder);
-        disk::Layout::new(&name, &[&input, &program])
+        disk::ResultLayout::new(&name, &[&input, &program])
             .at(&own)
-            .tidy()?;
+            .recover()?;
         let Some(path) = self.scenario.find(&format!("{}/{name}", self.folder)) else {
             return Ok(None);
         };

@@ -8,7 +8,7 @@ use crate::bench::review::{Finding, Place};
 use crate::bench::scoring::Accepted;
 use crate::bench::target::{self, Bug, Target};
 use crate::engine::exec::{Options, Subject};
-use crate::methods::rank::{GroundTruth, Location, Suspect};
+use crate::methods::rank::{AcceptedLine, GroundTruth, Suspect};
 use crate::program::SourceLine;
 
 #[derive(Default)]
@@ -100,7 +100,7 @@ impl Known {
         let mut files: Vec<_> = findings.iter().map(|it| self.here(it).file).collect();
         let below = self.build.iter().flat_map(|it| files_below(it));
         files.extend(below.map(|it| it.to_string_lossy().into()));
-        let find = |location: &Location| {
+        let find = |location: &AcceptedLine| {
             let mut lines = files.iter().map(|file| SourceLine {
                 file: file.clone(),
                 line: location.line,

@@ -12,7 +12,7 @@ use crate::base::progress;
 use crate::bench::target::edit::Edit;
 use crate::bench::target::folder;
 use crate::bench::target::reach::Reach;
-use crate::methods::rank::Location;
+use crate::methods::rank::AcceptedLine;
 
 /// Turns a unified diff into edits of the buggy tree at `root`. The error says what is wrong.
 pub fn edits(diff: &str, root: &Path) -> Result<Vec<Edit>, String> {
@@ -157,7 +157,7 @@ fn lines_of<'a>(file: &str, reach: &'a Reach) -> BTreeMap<u32, Code<'a>> {
     let mut lines = BTreeMap::new();
     for (source, &executed) in reach {
         let (file, line) = (file.to_owned(), source.line);
-        if (Location { file, line }).matches(source) {
+        if (AcceptedLine { file, line }).matches(source) {
             let function = &source.function;
             lines
                 .entry(line)

@@ -15,7 +15,7 @@ use super::folder::{is_owner_only, restrict};
 use super::manifest::{self, Build, Manifest, RootCause, Run, SourceTable};
 use super::{Bug, DEFAULT_SEED, Target, archive, folder, reach};
 use crate::base::disk::IoContext;
-use crate::base::disk::{self, Workplace};
+use crate::base::disk::{self, WorkFolder};
 use crate::base::{progress, text};
 use crate::engine::exec::{self, Options, Subject};
 use selection::{Rules, Selection};
@@ -50,12 +50,12 @@ impl Draft {
     pub fn create(&self, parent: &Path, options: &Options) -> Result<PathBuf, Error> {
         let home = parent.join(&self.id);
         let hidden = parent.join(STAGING);
-        Workplace::sweep(&hidden);
+        WorkFolder::sweep(&hidden);
         self.validate(&home)?;
         let seed = text::read_bytes(&self.crash, exec::MAX_INPUT as u64 >> 20);
         let seed = seed.io_context("read", &self.crash)?;
         let diff = text::read(&self.fix, text::HANDWRITTEN_MIB).io_context("read", &self.fix)?;
-        let staging = Workplace::take(&hidden, &self.id, progress::monitor())?;
+        let staging = WorkFolder::take(&hidden, &self.id, progress::monitor())?;
         // Another process may have made it while we waited.
         self.validate(&home)?;
         // Copies of private files lie here before they have their modes.

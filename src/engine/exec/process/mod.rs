@@ -14,4 +14,5 @@ pub mod plain;
 pub mod sanitizers;
 pub mod scratch;
 pub mod temporary;
+pub mod tool;
 mod tree;

@@ -20,7 +20,7 @@ pub struct Status {
     pub parent: Pid,
     pub session: Pid,
     mapped_bytes: u64,
-    resident_kib: u64,
+    pub resident_kib: u64,
 }
 
 impl Status {
@@ -53,7 +53,7 @@ pub fn exceeds_memory(program: Pid, status: Status, limit_mb: u64) -> bool {
 }
 
 /// The processes of the run that `program` belongs to.
-fn members(program: Pid, status: Status) -> Vec<Pid> {
+pub fn members(program: Pid, status: Status) -> Vec<Pid> {
     thread_local!(static LAST_SEARCH: Cell<Instant> = Cell::new(Instant::now()));
     let mut members = match status.parent == Pid::this() || status.parent.as_raw() <= 1 {
         // A keeper or a server adopts the program's orphans, and has no other children.

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::Error;
 use crate::base::disk::IoContext;
 use crate::base::names::UnknownName;
-use crate::base::yaml::{self, Mistake, Node};
+use crate::base::yaml::{self, YamlError, YamlNode};
 use crate::base::{MAX_SECONDS, text};
 use crate::methods::MethodKind;
 
@@ -66,14 +66,14 @@ pub enum DetectorMode {
 
 /// A method's folder, embedded in our binary or on disk.
 #[derive(Clone)]
-pub enum Home {
+pub enum MethodFolder {
     Bundled(&'static Path),
     Disk(PathBuf),
 }
 
 /// One entry of `releases.yml`.
 pub struct Release {
-    pub home: Home,
+    pub method_folder: MethodFolder,
     pub tag: String,
     pub cli_version: String,
     pub version: Version,
@@ -100,15 +100,15 @@ impl DetectorMode {
         }
     }
 
-    pub fn read(node: &Node) -> Result<Self, Mistake> {
+    pub fn read(node: &YamlNode) -> Result<Self, YamlError> {
         let text = node.text()?;
         let names = [Self::DetectOnly, Self::MineAndDetect].map(Self::name);
         clap::ValueEnum::from_str(text, true)
-            .map_err(|_| node.mistake(UnknownName::new("mode", text, &names)))
+            .map_err(|_| node.error(UnknownName::new("mode", text, &names)))
     }
 }
 
-impl Home {
+impl MethodFolder {
     pub fn bundled() -> impl Iterator<Item = Self> {
         BUNDLED.dirs().map(|dir| Self::Bundled(dir.path()))
     }
@@ -149,12 +149,12 @@ impl Home {
             Self::Bundled(_) => text::decode(self.read(&path)?),
             Self::Disk(_) => text::read(&path, yaml::HANDWRITTEN_MIB).io_context("read", &path)?,
         };
-        let parse = || -> Result<Vec<Release>, Mistake> {
-            let list = Node::parse("a release", &text)?;
+        let parse = || -> Result<Vec<Release>, YamlError> {
+            let list = YamlNode::parse("a release", &text)?;
             let entries = list.items()?.iter();
             entries.map(|entry| Release::read(self, entry)).collect()
         };
-        parse().map_err(|mistake| Error::Releases(path.clone(), mistake))
+        parse().map_err(|error| Error::Releases(path.clone(), error))
     }
 
     /// The first release with that tag. Failing that, `latest` is the first of all.
@@ -172,8 +172,8 @@ impl Home {
 }
 
 impl Release {
-    fn read(home: &Home, entry: &Node) -> Result<Self, Mistake> {
-        let text = |key| entry.get(key).map(Node::text).transpose();
+    fn read(home: &MethodFolder, entry: &YamlNode) -> Result<Self, YamlError> {
+        let text = |key| entry.get(key).map(YamlNode::text).transpose();
         let name = |key| entry.get(key).map(file_name).transpose();
         let is = |key, words: [&str; 2]| match text(key)? {
             None => Ok(false),
@@ -181,14 +181,14 @@ impl Release {
                 Some(index) => Ok(index == 1),
                 None => Err(entry
                     .require(key)?
-                    .mistake(UnknownName::new(key, word, &words))),
+                    .error(UnknownName::new(key, word, &words))),
             },
         };
         let declared = entry.require("cli_version")?;
         let version = version(declared)?;
         let mut build = BuildVariables::new();
         if let Some(node) = entry.get("build") {
-            node.with_keys(&VARIABLES)?;
+            node.check_keys(&VARIABLES)?;
             for name in VARIABLES {
                 if let Some(value) = node.get(name) {
                     build.insert(name, value.exact_text()?.to_owned());
@@ -196,10 +196,10 @@ impl Release {
             }
         }
         let timeout = entry.get("timeout").map(|it| it.number(1..=MAX_SECONDS));
-        let java_options = entry.get("java_options").map(Node::items).transpose()?;
+        let java_options = entry.get("java_options").map(YamlNode::items).transpose()?;
         let java_options = java_options.unwrap_or_default().iter();
         let release = Self {
-            home: home.clone(),
+            method_folder: home.clone(),
             tag: name("tag")?.unwrap_or_else(|| LATEST.to_owned()),
             cli_version: declared.text()?.to_owned(),
             version,
@@ -218,10 +218,10 @@ impl Release {
             timeout: timeout.transpose()?.map(Duration::from_secs),
             java_options: (java_options.map(|it| it.exact_text().map(str::to_owned)))
                 .collect::<Result<_, _>>()?,
-            wants_spectrum: entry.get("spectrum").map_or(Ok(false), Node::is_true)?,
+            wants_spectrum: entry.get("spectrum").map_or(Ok(false), YamlNode::boolean)?,
             build,
             ignored: (entry.entries().iter())
-                .filter(|it| !KEYS.iter().any(|key| it.is(key)))
+                .filter(|it| !KEYS.iter().any(|key| it.has_key(key)))
                 .map(|it| UnknownName::new("key", it.key(), KEYS))
                 .collect(),
         };
@@ -229,7 +229,7 @@ impl Release {
             || release.wants_spectrum
             || !release.build.is_empty();
         if needs_our_keys && !release.has_our_interface() {
-            return Err(declared.mistake(
+            return Err(declared.error(
                 "an augmentation, `spectrum` and `build` need `cli_version: 1.0.0`, since MUBench's interface has no keys for them",
             ));
         }
@@ -245,9 +245,9 @@ pub fn md5(bytes: &[u8]) -> String {
     hex::encode(Md5::digest(bytes))
 }
 
-fn file_name(node: &Node) -> Result<String, Mistake> {
+fn file_name(node: &YamlNode) -> Result<String, YamlError> {
     match node.text()? {
-        name if name.contains(['/', '\0']) || name.starts_with('.') => Err(node.mistake(format!(
+        name if name.contains(['/', '\0']) || name.starts_with('.') => Err(node.error(format!(
             "`{}` must be a plain name, without a slash or a leading dot",
             node.key()
         ))),
@@ -255,17 +255,17 @@ fn file_name(node: &Node) -> Result<String, Mistake> {
     }
 }
 
-fn version(node: &Node) -> Result<Version, Mistake> {
+fn version(node: &YamlNode) -> Result<Version, YamlError> {
     let text = node.text()?;
     let numbers: Result<Vec<u32>, _> = text.split('.').map(str::parse).collect();
     let version = match numbers.as_deref() {
         Ok(&[major]) => [major, 0, 0],
         Ok(&[major, minor]) => [major, minor, 0],
         Ok(&[major, minor, patch]) => [major, minor, patch],
-        _ => return Err(node.mistake(format!("`{text}` is no version; write 1.0.0 or 0.0.13"))),
+        _ => return Err(node.error(format!("`{text}` is no version; write 1.0.0 or 0.0.13"))),
     };
     match version[..2] > OURS[..2] {
-        true => Err(node.mistake(format!(
+        true => Err(node.error(format!(
             "interface {text} is newer than 1.0.0, the newest that this rcabench knows; upgrade it"
         ))),
         false => Ok(version),

@@ -6,15 +6,15 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use super::{FILE, Home, Release, md5};
+use super::{FILE, MethodFolder, Release, md5};
 use crate::base::disk::IoContext;
 use crate::methods::external::Error;
 
 impl Release {
     fn folder(&self) -> PathBuf {
-        let exact = self.home.path().join(&self.tag);
+        let exact = self.method_folder.path().join(&self.tag);
         // MUBench lowers the tag before it makes a path of it.
-        let lowered = self.home.path().join(self.tag.to_lowercase());
+        let lowered = self.method_folder.path().join(self.tag.to_lowercase());
         match !exact.is_dir() && lowered.is_dir() {
             true => lowered,
             false => exact,
@@ -23,7 +23,7 @@ impl Release {
 
     /// The runner's file name, once its contents have been found to match the md5.
     pub fn verified_program(&self) -> Result<String, Error> {
-        let id = self.home.id();
+        let id = self.method_folder.id();
         let base = id.split('_').next().unwrap_or_default();
         let names = match &self.program {
             Some(name) => vec![name.clone()],
@@ -32,7 +32,10 @@ impl Release {
                 .concat(),
         };
         let folder = self.folder();
-        let Some(name) = names.iter().find(|it| self.home.has(&folder.join(it))) else {
+        let Some(name) = names
+            .iter()
+            .find(|it| self.method_folder.has(&folder.join(it)))
+        else {
             return Err(Error::Unusable(match &names[..] {
                 [jar, plain, ..] => format!(
                     "{} holds neither {jar} nor {plain}; put the runner there, or give its name as `program` in {FILE}",
@@ -52,14 +55,14 @@ impl Release {
     }
 
     pub fn md5_of(&self, name: &str) -> Result<String, Error> {
-        Ok(md5(&self.home.read(&self.folder().join(name))?))
+        Ok(md5(&self.method_folder.read(&self.folder().join(name))?))
     }
 
     /// Returns the md5 of each further file in the release's folder, such as a module that the
     /// runner imports. A runner of MUBench's interface may write there, so its files do not count.
     pub fn md5_of_other_files(&self) -> Result<BTreeMap<String, String>, Error> {
         let mut sums = BTreeMap::new();
-        if !self.has_our_interface() || matches!(self.home, Home::Bundled(_)) {
+        if !self.has_our_interface() || matches!(self.method_folder, MethodFolder::Bundled(_)) {
             return Ok(sums);
         }
         let folder = self.folder();
@@ -70,7 +73,7 @@ impl Release {
             .build();
         for entry in walk.flatten().filter(|entry| entry.path().is_file()) {
             let name = entry.path().strip_prefix(&folder).unwrap_or(entry.path());
-            let sum = md5(&self.home.read(entry.path())?);
+            let sum = md5(&self.method_folder.read(entry.path())?);
             if sum != self.md5 && self.postprocess.as_deref() != name.to_str() {
                 sums.insert(name.to_string_lossy().into_owned(), sum);
             }
@@ -88,13 +91,13 @@ impl Release {
                 Err(_) => unusable("needs `java` on PATH; install a Java runtime"),
             };
         }
-        let bytes = self.home.read(&path)?;
+        let bytes = self.method_folder.read(&path)?;
         let first_line = bytes.split(|&byte| byte == b'\n').next();
         if !bytes.starts_with(b"\x7fELF") && !bytes.starts_with(b"#!") {
             unusable("is no program; a script starts with #! and no byte-order mark before it")
         } else if bytes.starts_with(b"#!") && first_line.is_some_and(|it| it.ends_with(b"\r")) {
             unusable("has Windows (CRLF) line ends; save it with LF")
-        } else if matches!(self.home, Home::Disk(_))
+        } else if matches!(self.method_folder, MethodFolder::Disk(_))
             && nix::unistd::access(&path, nix::unistd::AccessFlags::X_OK).is_err()
         {
             unusable("is not executable; run chmod +x on it")
@@ -107,8 +110,8 @@ impl Release {
     pub fn command(&self, name: &str, work: &Path) -> Result<Command, Error> {
         self.check_startable(name)?;
         let mut path = self.folder().join(name);
-        if let Home::Bundled(_) = self.home {
-            let bytes = self.home.read(&path)?;
+        if let MethodFolder::Bundled(_) = self.method_folder {
+            let bytes = self.method_folder.read(&path)?;
             path = work.join(name);
             fs::write(&path, bytes)
                 .and_then(|()| fs::set_permissions(&path, fs::Permissions::from_mode(0o700)))

@@ -1,7 +1,8 @@
 //! Accepted lines as people type them and as spreadsheets save them.
 
-use super::{Error, Location, parts_from_end};
+use super::{AcceptedLine, Error, parts_from_end};
 use crate::base::text;
+use crate::base::text::table::{self, Row};
 
 pub const MOST_LOCATIONS: usize = 10_000;
 /// A title may stand above a table's header.
@@ -10,9 +11,9 @@ const DELIMITERS: [char; 3] = [',', ';', '\t'];
 const QUOTES: [char; 3] = ['"', '\'', '`'];
 const BULLETS: [&str; 2] = ["- ", "* "];
 
-pub fn parse(text: &str) -> Result<Vec<Location>, Error> {
+pub fn parse(text: &str) -> Result<Vec<AcceptedLine>, Error> {
     let mut top = text.lines().take(LAST_HEADER_LINE).enumerate();
-    let header = top.find_map(|(index, line)| Some((index, Header::parse(line)?)));
+    let header = top.find_map(|(index, line)| Some((index, parse_header(line)?)));
     let mut locations = Vec::new();
     let mut add = |number: usize, typed: &str| {
         let typed = without_comment(typed);
@@ -35,70 +36,49 @@ pub fn parse(text: &str) -> Result<Vec<Location>, Error> {
             add(number, line)?;
         }
     }
-    if let Some((index, header)) = header {
+    if let Some((index, (delimiter, columns))) = header {
         let below = text.splitn(index + 2, '\n').nth(index + 1);
-        let (below, mut number, mut counted) = (below.unwrap_or_default(), index + 2, 0);
-        for row in rows(below, header.delimiter) {
-            // The reader's own count of lines stops before the blank ones that lead to a row.
-            let start = row.position().map_or(0, |it| it.byte() as usize);
-            let start = below.len() - below[start..].trim_start_matches('\n').len();
-            number += below[counted..start].matches('\n').count();
-            counted = start;
-            if row.get(0).is_some_and(|first| first.starts_with('#')) {
-                continue;
+        for row in table::rows(below.unwrap_or_default(), delimiter) {
+            if !row.cell(0).is_some_and(|first| first.starts_with('#')) {
+                let cells = columns
+                    .iter()
+                    .map(|&column| row.cell(column).unwrap_or_default());
+                add(index + 1 + row.line, &Vec::from_iter(cells).join(","))?;
             }
-            let cell = |&column: &usize| row.get(column).unwrap_or_default();
-            add(
-                number,
-                &Vec::from_iter(header.columns.iter().map(cell)).join(","),
-            )?;
         }
     }
     Ok(locations)
 }
 
-/// The first row of a table.
-struct Header {
-    delimiter: u8,
-    /// Those of the file and the line, or the one that holds both.
-    columns: Vec<usize>,
-}
-
-impl Header {
-    fn parse(line: &str) -> Option<Self> {
-        if location(without_comment(line)).is_some() {
-            return None;
-        }
-        DELIMITERS.into_iter().find_map(|delimiter| {
-            let delimiter = delimiter as u8;
-            let cells = rows(line, delimiter).next()?;
-            let column = |names: &[&str]| {
-                let plain = |cell: &str| cell.to_lowercase().replace([' ', '_', '-'], "");
-                cells.iter().position(|it| names.contains(&&*plain(it)))
-            };
-            let file = column(&["file", "filename", "path", "filepath", "sourcefile"]);
-            let line = column(&["line", "linenumber", "lineno", "startline"]);
-            let columns = match file.zip(line) {
-                Some((file, line)) => vec![file, line],
-                None => vec![column(&["location", "locations", "file:line"])?],
-            };
-            // A comment or a note on a location may hold such a word too.
-            let is_text = |cell: &str| !cell.starts_with('#') && location(cell).is_none();
-            let is_row = cells.iter().any(|it| it.parse::<u32>().is_ok());
-            (!is_row && cells.iter().all(is_text)).then_some(Self { delimiter, columns })
-        })
+/// Returns the delimiter and the [`location_columns`], if `line` is the header of a table.
+fn parse_header(line: &str) -> Option<(u8, Vec<usize>)> {
+    if location(without_comment(line)).is_some() {
+        return None;
     }
+    let (delimiter, header) = table::find_row(line, |row| location_columns(row).is_some())?;
+    Some((delimiter, location_columns(&header)?))
 }
 
-fn rows(text: &str, delimiter: u8) -> impl Iterator<Item = csv::StringRecord> {
-    let mut reader = csv::ReaderBuilder::new();
-    reader
-        .has_headers(false)
-        .flexible(true)
-        .trim(csv::Trim::All);
-    let reader = reader.delimiter(delimiter).from_reader(text.as_bytes());
-    // Text in memory, in rows of any length, cannot fail to be read.
-    reader.into_records().map_while(Result::ok)
+/// Returns the columns of the file and the line, or the one that holds both, if `row` is a header.
+fn location_columns(row: &Row) -> Option<Vec<usize>> {
+    // Unlike `Row::column`, this minds punctuation, since the title `Locations:` is no header.
+    let column = |names: &[&str]| {
+        let plain = |cell: &str| cell.to_lowercase().replace([' ', '_', '-'], "");
+        row.cells
+            .iter()
+            .position(|cell| names.contains(&&*plain(cell)))
+    };
+    let file = column(&["file", "filename", "path", "filepath", "sourcefile"]);
+    let line = column(&["line", "linenumber", "lineno", "startline"]);
+    let columns = match file.zip(line) {
+        Some((file, line)) => vec![file, line],
+        None => vec![column(&["location", "locations", "file:line"])?],
+    };
+    // A comment or a note on a location may hold such a word too.
+    let is_heading = |cell: &str| {
+        !cell.starts_with('#') && location(cell).is_none() && cell.parse::<u32>().is_err()
+    };
+    row.cells.iter().all(is_heading).then_some(columns)
 }
 
 fn is_separator(c: char) -> bool {
@@ -122,11 +102,11 @@ fn split_number(text: &str) -> Option<(&str, &str, u32)> {
     let (_, digits) = text.rsplit_once(is_separator)?;
     let before = &text[..text.len() - digits.len()];
     let (rest, between) = before.split_at(before.trim_end_matches(is_separator).len());
-    Some((rest, between, text::whole(digits)?))
+    Some((rest, between, text::parse_whole_number(digits)?))
 }
 
 /// Reads `file:line`, also with a column after it or another separator.
-fn location(text: &str) -> Option<Location> {
+fn location(text: &str) -> Option<AcceptedLine> {
     let item = BULLETS.iter().find_map(|it| text.strip_prefix(it));
     let mut found = split_number(item.unwrap_or(text))?;
     // In `a.c:10:5` the last number is a column; in `a.c:10,12` it may be a second line.
@@ -144,7 +124,7 @@ fn location(text: &str) -> Option<Location> {
         && !file.starts_with("sep=")
         && !file.contains([':', ',', ';', '\u{feff}', '\u{fffd}'])
         && !file.contains(char::is_control);
-    (!file.is_empty() && is_name && is_plain && line > 0).then_some(Location { file, line })
+    (!file.is_empty() && is_name && is_plain && line > 0).then_some(AcceptedLine { file, line })
 }
 
 #[cfg(test)]

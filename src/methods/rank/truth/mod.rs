@@ -32,13 +32,13 @@ pub enum Error {
 
 /// One accepted line.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Location {
+pub struct AcceptedLine {
     /// A file name, after as many of its folders as were given.
     pub file: String,
     pub line: u32,
 }
 
-impl Location {
+impl AcceptedLine {
     pub fn matches(&self, line: &SourceLine) -> bool {
         self.line == line.line && self.is_in(&line.file)
     }
@@ -51,7 +51,7 @@ impl Location {
     }
 }
 
-impl fmt::Display for Location {
+impl fmt::Display for AcceptedLine {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}", self.file, self.line)
     }
@@ -84,7 +84,7 @@ pub(super) fn function_of(line: &SourceLine) -> Function {
 /// The accepted lines of one bug. Ranking any of them finds it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct GroundTruth {
-    locations: Vec<Location>,
+    locations: Vec<AcceptedLine>,
     pub(super) functions: BTreeSet<Function>,
 }
 
@@ -109,7 +109,7 @@ impl GroundTruth {
         })
     }
 
-    pub fn locations(&self) -> &[Location] {
+    pub fn locations(&self) -> &[AcceptedLine] {
         &self.locations
     }
 
@@ -127,12 +127,15 @@ impl GroundTruth {
 
     /// Finds the functions that hold the accepted lines, so that a method can rank the right
     /// function without ranking the line. Returns the locations that have no code.
-    pub fn locate(&mut self, program: &Program) -> Vec<Location> {
+    pub fn locate(&mut self, program: &Program) -> Vec<AcceptedLine> {
         let instructions = program.blocks().iter().flat_map(|it| &it.instructions);
         self.locate_among(instructions.flat_map(|&address| program.frames(address)))
     }
 
-    pub(super) fn locate_among(&mut self, code: impl Iterator<Item = SourceLine>) -> Vec<Location> {
+    pub(super) fn locate_among(
+        &mut self,
+        code: impl Iterator<Item = SourceLine>,
+    ) -> Vec<AcceptedLine> {
         let mut files: BTreeMap<Arc<str>, BTreeMap<u32, Arc<str>>> = BTreeMap::new();
         let mut is_named = HashMap::new();
         for line in code.filter(|line| {

@@ -1,0 +1,61 @@
+//! Reads CSV as spreadsheets save it, whose delimiter depends on the user's locale.
+
+use std::cmp::Reverse;
+
+use csv::{ReaderBuilder, StringRecord, Trim};
+
+/// The delimiters that are tried.
+pub const DELIMITERS: [u8; 4] = *b",;\t|";
+
+/// One row of a table.
+pub struct Row {
+    /// The line on which the row starts, counted from 1.
+    pub line: usize,
+    /// The cells, without the spaces around them.
+    pub cells: StringRecord,
+}
+
+/// Returns the rows of `text`, which may differ in length. Blank lines are skipped.
+pub fn rows(text: &str, delimiter: u8) -> impl Iterator<Item = Row> {
+    let reader = ReaderBuilder::new()
+        .has_headers(false)
+        .flexible(true)
+        .trim(Trim::All)
+        .delimiter(delimiter)
+        .from_reader(text.as_bytes());
+    // Text in memory can fail neither to be read nor to be UTF-8.
+    reader.into_records().flatten().map(|cells| {
+        // The reader's position lies before the blank lines that lead up to a row.
+        let line = cells.position().map_or(0, |position| {
+            let rest = text.bytes().skip(position.byte() as usize);
+            position.line() as usize + rest.take_while(|&byte| byte == b'\n').count()
+        });
+        Row { line, cells }
+    })
+}
+
+/// Returns the first row that `is_wanted` under any delimiter, with that delimiter. If several give
+/// a wanted row on the same line, the one that splits it into the most cells wins.
+pub fn find_row(text: &str, is_wanted: impl Fn(&Row) -> bool) -> Option<(u8, Row)> {
+    let first = |delimiter| Some((delimiter, rows(text, delimiter).find(&is_wanted)?));
+    let found = DELIMITERS.into_iter().filter_map(first);
+    found.min_by_key(|(_, row)| (row.line, Reverse(row.cells.len())))
+}
+
+impl Row {
+    /// Returns the first column whose heading is one of `names`, in any case and punctuation.
+    pub fn column(&self, names: &[&str]) -> Option<usize> {
+        let plain = |cell: &str| {
+            cell.to_lowercase()
+                .replace(|c: char| !c.is_alphanumeric(), "")
+        };
+        self.cells
+            .iter()
+            .position(|cell| names.contains(&&*plain(cell)))
+    }
+
+    /// Returns the cell in `column`, unless it is missing or empty.
+    pub fn cell(&self, column: usize) -> Option<&str> {
+        self.cells.get(column).filter(|cell| !cell.is_empty())
+    }
+}
