@@ -145,7 +145,7 @@ impl Analysis {
             target: None,
         };
         let options = Options {
-            ends_by: request.ends_by(),
+            deadline: request.ends_by(),
             monitor: Monitor::default().with_verbosity(Verbosity::Warnings),
             ..self.options.clone()
         };

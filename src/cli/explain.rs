@@ -149,7 +149,7 @@ pub fn run(args: Args, targets_dirs: &[PathBuf]) -> Result<()> {
         target: case.target,
     };
     let options = Options {
-        ends_by: request.ends_by(),
+        deadline: request.ends_by(),
         monitor: progress::monitor().with_verbosity(Verbosity::Details),
         ..args.execution.options(args.execs)
     };
@@ -258,7 +258,7 @@ fn record_behaviour(
     staging: &Staging<'_>,
     left: Option<Duration>,
 ) -> Result<(), disk::Error> {
-    subject.allow_at_least(
+    subject.extend_deadline(
         left.unwrap_or_default()
             .max(RecordedBehaviour::grace_period(subject)),
     );

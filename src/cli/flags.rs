@@ -70,7 +70,7 @@ impl Execution {
             executor: self.executor,
             jobs: self.jobs.map_or(Options::default().jobs, usize::from),
             timeout: self.timeout.map(Duration::from_millis),
-            ends_by: None,
+            deadline: None,
             monitor: progress::monitor().clone(),
             repeatable: executions.is_some(),
             memory_limit_mb: self.memory_limit,

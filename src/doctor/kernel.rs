@@ -2,10 +2,10 @@
 
 use super::sample::Sample;
 use super::{Finding, Status, sysctl};
-use crate::engine::exec::{Confinement, Means};
+use crate::engine::exec::{Confinement, Enforcer};
 
 pub fn landlock(sample: &Sample) -> Finding {
-    let confinement = match (&sample.refusal, Confinement::of_this_machine()) {
+    let confinement = match (&sample.refusal, Confinement::detect()) {
         (None, Ok(confinement)) => confinement,
         (Some(why), _) if sample.facts.takes_filters => {
             return unconfinable(why, "Landlock's system calls");
@@ -23,7 +23,7 @@ pub fn landlock(sample: &Sample) -> Finding {
             "on a mutated input, the program can change any file that you can",
             "use another kernel, or a machine that you can spare",
         )
-    } else if confinement.attributes == Means::Filter {
+    } else if confinement.attributes == Enforcer::Filter {
         Finding::limited(
             format!("{version}, but rcabench cannot supervise system calls here"),
             "the program cannot change the modes and times even of its own files, nor before \

@@ -17,7 +17,7 @@ pub fn run_all(
     deadline: Option<Instant>,
 ) -> Result<Vec<(usize, Outcome)>, exec::Error> {
     let outcomes = run_once(subject, inputs, deadline)?;
-    match subject.take_doubt() {
+    match subject.take_unreliable_since() {
         Some(_) => run_once(subject, inputs, deadline),
         None => Ok(outcomes),
     }

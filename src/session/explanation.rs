@@ -129,8 +129,14 @@ impl Explanation {
             all.extend(warnings::of_comparison(&explanation));
             all.extend(warnings::of_lost_runs(&explanation.stats));
         }
-        let (reproduction, baseline) = (results.subject.reproduction(), results.subject.baseline());
-        all.extend(warnings::of_flakiness(reproduction, baseline.is_erratic));
+        let (reproduction, baseline) = (
+            results.subject.reproduction(),
+            results.subject.seed_profile(),
+        );
+        all.extend(warnings::of_flakiness(
+            reproduction,
+            baseline.is_nondeterministic,
+        ));
         all.extend(explanation.evidence.doubts.iter().cloned());
         explanation.warnings = all;
         explanation

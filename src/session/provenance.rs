@@ -12,7 +12,7 @@ use crate::base::digest::sha256;
 use crate::base::disk::IoContext;
 use crate::bench::Error;
 use crate::bench::target::{self, Build};
-use crate::engine::exec::{Command, Confinement, Engine, ExecutorKind, Needs, Subject};
+use crate::engine::exec::{Command, Confinement, Engine, ExecutorKind, RunRequirements, Subject};
 
 static OWN_HASH: LazyLock<Option<String>> =
     LazyLock::new(|| std::fs::read("/proc/self/exe").ok().as_deref().map(sha256));
@@ -59,7 +59,7 @@ pub struct Provenance {
     pub confinement: Option<Confinement>,
     /// How the program had to be run for the crash to show.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub needs: Option<Needs>,
+    pub needs: Option<RunRequirements>,
 }
 
 impl Provenance {
@@ -109,8 +109,8 @@ impl Provenance {
             timeout_ms: options.timeout.map(|limit| limit.as_millis() as u64),
             memory_limit_mb: options.memory_limit_mb,
             confined: options.confine,
-            confinement: (options.confine.then(Confinement::of_this_machine)).transpose()?,
-            needs: Some(subject.needs()),
+            confinement: (options.confine.then(Confinement::detect)).transpose()?,
+            needs: Some(subject.requirements()),
         })
     }
 

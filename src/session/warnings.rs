@@ -55,9 +55,9 @@ pub fn of_lost_runs(stats: &Stats) -> impl Iterator<Item = String> {
     })
 }
 
-pub fn of_flakiness(reproduction: Reproduction, is_erratic: bool) -> Option<String> {
+pub fn of_flakiness(reproduction: Reproduction, is_nondeterministic: bool) -> Option<String> {
     let Reproduction { crashes, runs } = reproduction;
-    reproduction.is_flaky().then(|| match is_erratic {
+    reproduction.is_flaky().then(|| match is_nondeterministic {
         true => format!(
             "the crash reproduces only sometimes, in {crashes} of {runs} runs, so some inputs that \
              passed could have crashed. Fix the program's random seed, clock or threads if you can"

@@ -52,8 +52,8 @@ pub fn follow(
         false => MOST_WORDS,
     };
     let mut executor = subject.executor(&Probes::Flow)?;
-    executor.set_timeout(PATIENCE * subject.patient_timeout());
-    executor.end_by(deadline);
+    executor.set_timeout(PATIENCE * subject.generous_timeout());
+    executor.set_deadline(deadline);
     let is_late =
         || subject.monitor().is_cancelled() || deadline.is_some_and(|end| Instant::now() >= end);
     let (outcome, recording) = Recording::of(&mut executor, subject.seed(), most)?;

@@ -178,7 +178,7 @@ impl RecordedBehaviour {
     /// hardly be checked, and a busy machine must not cost a quick program its own.
     pub fn grace_period(subject: &Subject) -> Duration {
         const LONGEST: Duration = Duration::from_secs(2);
-        match subject.patient_timeout() <= LONGEST {
+        match subject.generous_timeout() <= LONGEST {
             true => LONGEST,
             false => Duration::ZERO,
         }

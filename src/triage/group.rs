@@ -155,7 +155,7 @@ fn trace(
             if runner.options().timeout.is_none() {
                 executor.set_timeout(TRACE_LIMIT.max(20 * member.took));
             }
-            executor.end_by(deadline.end(Duration::from_secs(1)));
+            executor.set_deadline(deadline.end(Duration::from_secs(1)));
             let input = findings[member.index].read().unwrap_or_default();
             for _ in 0..if member.is_unreliable {
                 TRACE_ATTEMPTS

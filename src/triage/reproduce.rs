@@ -122,7 +122,7 @@ impl<'a> Reproduction<'a> {
             // A few that hang must not use up a short job before the others have run.
             false => (deadline.share(1.0 / 16.0).left())
                 .map_or(longest, |limit| limit.clamp(shortest, longest))
-                .max(self.runner.patient_timeout() / 10),
+                .max(self.runner.generous_timeout() / 10),
         };
         let slowest_micros = AtomicU64::new(0);
         let fits = self.runner.options().timeout.is_none() && deadline.left().is_some();
@@ -148,7 +148,7 @@ impl<'a> Reproduction<'a> {
         let bounded = |limit: Duration| {
             limit
                 .clamp(shortest, longest)
-                .max(self.runner.patient_timeout())
+                .max(self.runner.generous_timeout())
         };
         let generous = bounded(deadline.share(0.15).left().unwrap_or(longest));
         let usual = bounded(self.affordable(slow, deadline.share(0.5)).min(generous));
@@ -160,7 +160,7 @@ impl<'a> Reproduction<'a> {
                 false => usual.max(3 * Duration::from_micros(slowest_micros.load(Relaxed))),
             };
             executor.set_timeout(limit);
-            executor.end_by(deadline.end(shortest));
+            executor.set_deadline(deadline.end(shortest));
             let outcome = executor.run(input)?;
             if outcome != Outcome::Timeout {
                 slowest_micros.fetch_max(executor.elapsed().as_micros() as u64, Relaxed);
@@ -182,7 +182,7 @@ impl<'a> Reproduction<'a> {
         deadline: Deadline,
         run: impl Fn(&[u8], &mut Executor<'_>) -> Result<Outcome, Error> + Sync,
     ) -> Result<(), Error> {
-        let is_cut = || (self.runner.options().ends_by).is_some_and(|end| Instant::now() >= end);
+        let is_cut = || (self.runner.options().deadline).is_some_and(|end| Instant::now() >= end);
         let one = |&index: &usize, executor: &mut Executor<'_>| {
             // A fuzzer that is still running may have moved it.
             let Ok(input) = self.findings[index].read() else {
@@ -212,7 +212,7 @@ impl<'a> Reproduction<'a> {
             if is_first { pool.with_first() } else { pool }
         };
         let mut runs = pool().on_executors(self.runner, &Probes::Coverage, one)?;
-        if self.runner.take_doubt().is_some() {
+        if self.runner.take_unreliable_since().is_some() {
             // Snapshots have been caught out, so this time the fork server makes the runs.
             runs.extend(pool().on_executors(self.runner, &Probes::Coverage, one)?);
         }

@@ -50,9 +50,9 @@ impl Job<'_> {
         let mut old = old.transpose()?;
         let mut before = None;
         if let Some(old) = &mut old {
-            old.end_by(deadline.share(0.3).end(Duration::ZERO));
+            old.set_deadline(deadline.share(0.3).end(Duration::ZERO));
             let crashes = old_build::record(old, &mut history, deadline.share(0.25))?;
-            old.end_by(deadline.end(Duration::ZERO));
+            old.set_deadline(deadline.end(Duration::ZERO));
             before = Some((&*old, crashes));
         }
         let check = FixCheck::run(&CheckRequest {
@@ -96,7 +96,7 @@ impl Job<'_> {
         let mut command = super::command(self.command, sample.name.clone());
         command.program = program.into();
         let options = Options {
-            ends_by: deadline.end(Duration::ZERO),
+            deadline: deadline.end(Duration::ZERO),
             ..self.options.clone()
         };
         Ok(Runner::reopen(command, sample.bytes.to_vec(), options)?)

@@ -9,7 +9,7 @@ use crate::base::digest::sha256;
 use crate::base::disk::{self, IoContext};
 use crate::base::monitor::Monitor;
 use crate::base::pool::Deadline;
-use crate::engine::exec::{Command, Needs, Subject};
+use crate::engine::exec::{Command, RunRequirements, Subject};
 use crate::methods::corpus::Corpus;
 use crate::report::text::TextReport;
 use crate::report::triage::{TriageReport, path_text};
@@ -93,7 +93,7 @@ impl<'a> Out<'a> {
         &self,
         group: usize,
         inputs: impl Iterator<Item = (Vec<u8>, &'s Subject)>,
-        needs: Option<Needs>,
+        needs: Option<RunRequirements>,
     ) {
         self.keep(|| {
             let folder = &self.run_of(group);
@@ -126,7 +126,7 @@ impl<'a> Out<'a> {
         &self,
         group: usize,
         subject: &Subject,
-        needs: Needs,
+        needs: RunRequirements,
         found: &mut Exploration,
     ) {
         let provenance = Some(self.provenance(subject, subject.seed(), Some(needs)));
@@ -275,7 +275,12 @@ impl<'a> Out<'a> {
         root.join(GROUPS).join(group.to_string())
     }
 
-    fn provenance(&self, subject: &Subject, seed: &[u8], needs: Option<Needs>) -> Provenance {
+    fn provenance(
+        &self,
+        subject: &Subject,
+        seed: &[u8],
+        needs: Option<RunRequirements>,
+    ) -> Provenance {
         let name = subject.command().input_name.as_ref();
         Provenance {
             seed_sha256: sha256(seed),

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::kept::{Destination, Out};
 use crate::base::monitor::Monitor;
 use crate::base::pool::Deadline;
-use crate::engine::exec::{Engine, Needs, Options, Runner, Subject};
+use crate::engine::exec::{Engine, Options, RunRequirements, Runner, Subject};
 use crate::methods::corpus::Corpus;
 use crate::methods::{Augmenter, Extractor};
 use crate::report::count;
@@ -76,7 +76,7 @@ impl Job<'_> {
         );
         let destination = self.out.map(|path| Destination::new(path, self.overwrite));
         let mut all = self.reproduce(destination.as_ref(), deadline)?;
-        all.ways.end_by(deadline.end(Duration::ZERO));
+        all.ways.set_deadline(deadline.end(Duration::ZERO));
         let tracing = deadline.share(match (self.explaining, self.out) {
             (Some(_), _) => 0.4,
             // Every crashing input is yet to be copied and synced.
@@ -161,7 +161,7 @@ impl Job<'_> {
             .and_then(|first| first.read().ok())
             .unwrap_or_default();
         let options = Options {
-            ends_by: deadline.end(Duration::ZERO),
+            deadline: deadline.end(Duration::ZERO),
             ..self.options.clone()
         };
         let runner = Runner::reopen(command.clone(), sample, options)?;
@@ -254,7 +254,7 @@ impl Reproduced<'_> {
         }
     }
 
-    fn needs(&self, group: &CrashGroup) -> Option<Needs> {
+    fn needs(&self, group: &CrashGroup) -> Option<RunRequirements> {
         self.ways
             .needs(group.inputs().filter_map(|it| self.runs[it].as_ref()))
     }
@@ -297,7 +297,8 @@ impl Reproduced<'_> {
         };
         let mut explored = request.explore(&subject, None)?;
         if let Some(out) = &self.out {
-            let needs = (self.needs(group).into_iter()).fold(subject.needs(), Needs::and);
+            let needs = (self.needs(group).into_iter())
+                .fold(subject.requirements(), RunRequirements::merge);
             out.keep_exploration(number, &subject, needs, &mut explored.found);
         }
         let explanation =

@@ -37,7 +37,7 @@ impl<'a> Executor<'a> {
         Ok(Self {
             subject,
             backend,
-            timeout: Timeout::fixed(subject.patient_timeout()),
+            timeout: Timeout::fixed(subject.generous_timeout()),
             deadline: None,
             elapsed: Duration::ZERO,
         })
@@ -71,7 +71,7 @@ impl<'a> Executor<'a> {
     }
 
     /// From now on, a run that is still going at `deadline` times out.
-    pub fn end_by(&mut self, deadline: Option<Instant>) {
+    pub fn set_deadline(&mut self, deadline: Option<Instant>) {
         self.deadline = deadline;
         match &mut self.backend {
             Backend::Probes(probed) => probed.deadline = deadline,
@@ -89,7 +89,7 @@ impl<'a> Executor<'a> {
         /// The longest stream that is held back until it is known to be the last attempt's.
         const MOST_HELD: usize = 16 << 20;
         // Where a crash comes only sometimes, one pass shows little.
-        let retries = match self.subject.baseline().is_erratic {
+        let retries = match self.subject.seed_profile().is_nondeterministic {
             true => self.subject.reproduction().retries(),
             false => 0,
         };

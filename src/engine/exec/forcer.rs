@@ -25,8 +25,7 @@ impl<'a> Forcer<'a> {
         switches: Arc<Switches>,
         deadline: Option<Instant>,
     ) -> Result<Self, Error> {
-        Confinement::of_this_machine()
-            .map_err(|_| Error::NotForced("this kernel cannot ensure that"))?;
+        Confinement::detect().map_err(|_| Error::NotForced("this kernel cannot ensure that"))?;
         let plan = subject.plan(&Probes::Force(switches))?;
         Ok(Self {
             server: Server::start(subject.setup(false), &plan)?,

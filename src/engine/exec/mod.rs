@@ -25,15 +25,15 @@ pub use executor::Executor;
 pub use forcer::Forcer;
 pub use options::{Command, Engine, ExecutorKind, Harness, Options};
 pub use process::confine::{USUAL_STACK, confine_tool};
-pub use process::guard::{Confinement, Means};
+pub use process::guard::{Confinement, Enforcer};
 pub use process::plain::{PlainRun, run_plain};
 pub use process::temporary::TemporaryFolder;
 pub use process::tool::{RunningTool, ToolEnd, run_logged};
 pub use runner::Runner;
-pub use seed::labels::Addresses;
-pub use seed::needs::Needs;
+pub use seed::file_usage::FileUsage;
+pub use seed::labels::AddressLayout;
 pub use seed::reproduce::Reproduction;
-pub use seed::survey::Survey;
+pub use seed::requirements::RunRequirements;
 pub use server::recording::Extremes;
 pub use subject::Subject;
 
@@ -62,7 +62,7 @@ pub enum Error {
         "{0}, and no other way to run it gives the true crash either. It may depend on chance or \
          on where things lie in memory: -fsanitize=address makes most crashes reliable"
     )]
-    Unfaithful(String),
+    CrashDiffers(String),
     #[error("the crash is in {}, which the program starts. Name that after `--` instead", .0.display())]
     OtherProgram(PathBuf),
     #[error(

@@ -83,7 +83,7 @@ pub struct Options {
     /// The limit on one run; fitted to the seed if `None`.
     pub timeout: Option<Duration>,
     /// A run that is still going then times out, whatever its own limit.
-    pub ends_by: Option<Instant>,
+    pub deadline: Option<Instant>,
     /// Keep timing out of every decision, so that a run can be repeated exactly.
     pub repeatable: bool,
     pub memory_limit_mb: u64,
@@ -106,7 +106,7 @@ impl Default for Options {
             executor: ExecutorKind::default(),
             jobs: std::thread::available_parallelism().map_or(1, usize::from),
             timeout: None,
-            ends_by: None,
+            deadline: None,
             repeatable: false,
             memory_limit_mb: 2048,
             confine: true,

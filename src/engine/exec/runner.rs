@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use super::process::launch::{Launcher, Outlived};
-use super::seed::watch::{self, Watcher};
+use super::seed::observer::{self, Watcher};
 use super::seed::{confirm, no_crash};
-use super::{Command, Error, Executor, Needs, Options, PlainRun, Subject, Survey};
+use super::{Command, Error, Executor, FileUsage, Options, PlainRun, RunRequirements, Subject};
 use crate::engine::probe::Probes;
 use crate::failure::Outcome;
 use crate::program::Program;
@@ -18,7 +18,7 @@ const PATIENCE: u32 = 20;
 
 /// A program, read and rewritten once for all its inputs and all its crashes.
 ///
-/// Its executors give crashes their whole stack, and allow a run its `patient_timeout`.
+/// Its executors give crashes their whole stack, and allow a run its `generous_timeout`.
 pub struct Runner {
     subject: Subject,
 }
@@ -45,20 +45,20 @@ impl Runner {
     }
 
     /// Another runner, with the settings that hide the fewest faults.
-    pub fn hiding_least(&self) -> Self {
+    pub fn with_strictest_detection(&self) -> Self {
         let mut other = self.twin();
         confirm::hide_least(&mut other.subject);
         other
     }
 
     /// If this one lends the program entries of the working folder, another that lends none.
-    pub fn lending_nothing(&self) -> Option<Self> {
+    pub fn sharing_no_files(&self) -> Option<Self> {
         let lends = !self.subject.launcher().lent.is_empty();
         lends.then(|| self.changed(|launcher| launcher.lent.clear()))
     }
 
     /// Another runner, whose input file has this name.
-    pub fn named(&self, input_name: Option<OsString>) -> Self {
+    pub fn with_input_name(&self, input_name: Option<OsString>) -> Self {
         self.changed(|launcher| launcher.command.input_name = input_name)
     }
 
@@ -72,8 +72,8 @@ impl Runner {
     }
 
     /// Runs the untouched program once, to learn what `input` makes it load and open.
-    pub fn survey(&self, input: &[u8]) -> Result<Survey, Error> {
-        Survey::make(self.subject.launcher(), input, false)
+    pub fn file_usage(&self, input: &[u8]) -> Result<FileUsage, Error> {
+        FileUsage::make(self.subject.launcher(), input, false)
     }
 
     /// What our confinement denies the untouched program in a run that takes `time`, if anything,
@@ -81,12 +81,12 @@ impl Runner {
     pub fn denials(&self, input: &[u8], time: Duration) -> Option<String> {
         let watched = Watcher::new(&self.subject, input, time).watch(self.subject.launcher());
         let denials = watched.ok()??.denials;
-        (!denials.is_empty()).then(|| watch::list(&denials))
+        (!denials.is_empty()).then(|| observer::list(&denials))
     }
 
     /// Another runner that lends the program what it used in `survey`, if this one does not.
     /// Folders are lent only if asked for, since the program cannot write in a lent one.
-    pub fn lending(&self, survey: &Survey, with_folders: bool) -> Option<Self> {
+    pub fn sharing_files(&self, survey: &FileUsage, with_folders: bool) -> Option<Self> {
         let needed = match with_folders {
             true => survey.used.clone(),
             false => survey.surely_needed(),
@@ -105,7 +105,7 @@ impl Runner {
     }
 
     /// Whether `survey` shows a library of the user's that was not read with the program.
-    pub fn lacks_a_library(&self, survey: &Survey) -> bool {
+    pub fn lacks_a_library(&self, survey: &FileUsage) -> bool {
         let is_systems = |path: &Path| {
             let folders = ["/lib", "/lib64", "/usr/lib", "/usr/lib64"];
             folders.iter().any(|folder| path.starts_with(folder))
@@ -116,10 +116,10 @@ impl Runner {
     }
 
     /// What it takes to repeat a crash that took `time`.
-    pub fn needs(&self, time: Duration) -> Needs {
+    pub fn requirements(&self, time: Duration) -> RunRequirements {
         let mut subject = self.subject.twin();
         subject.allow_time(PATIENCE * time);
-        subject.needs()
+        subject.requirements()
     }
 
     fn changed(&self, change: impl FnOnce(&mut Launcher)) -> Self {
@@ -136,9 +136,9 @@ impl Runner {
     }
 
     /// From now on, any run that is still going at `end` times out.
-    pub fn end_by(&mut self, end: Option<Instant>) {
+    pub fn set_deadline(&mut self, end: Option<Instant>) {
         let mut launcher = self.subject.launcher().clone();
-        launcher.options.ends_by = end;
+        launcher.options.deadline = end;
         self.subject.set_launcher(launcher);
     }
 
@@ -148,8 +148,8 @@ impl Runner {
     }
 
     /// The time limit of a run when there is no hurry: a second, or more if a crash is slow.
-    pub fn patient_timeout(&self) -> Duration {
-        self.subject.patient_timeout()
+    pub fn generous_timeout(&self) -> Duration {
+        self.subject.generous_timeout()
     }
 
     /// Whether the program is known to exit normally after a fault.
@@ -164,7 +164,7 @@ impl Runner {
             Outcome::Crash(_) => Ok(true),
             Outcome::Pass(_) if self.outlives_faults() => {
                 let subject = self.subject.with_seed(input.to_vec());
-                confirm::is_outlived(&subject, self.patient_timeout())
+                confirm::is_outlived(&subject, self.generous_timeout())
             }
             _ => Ok(false),
         }
@@ -198,9 +198,9 @@ impl Runner {
         no_crash::explain(&self.subject, input, run)
     }
 
-    /// See [`Subject::take_doubt`].
-    pub fn take_doubt(&self) -> Option<Instant> {
-        self.subject.take_doubt()
+    /// See [`Subject::take_unreliable_since`].
+    pub fn take_unreliable_since(&self) -> Option<Instant> {
+        self.subject.take_unreliable_since()
     }
 
     /// See [`Subject::on_workers`].

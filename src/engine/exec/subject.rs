@@ -11,12 +11,12 @@ use super::probed::late;
 use super::process::cores;
 use super::process::launch::Launcher;
 use super::process::plain::{self, PlainRun};
-use super::seed::confirm::{Baseline, confirm};
-use super::seed::survey::Survey;
+use super::seed::confirm::{SeedProfile, confirm};
+use super::seed::file_usage::FileUsage;
 use super::server::Setup;
-use super::server::late_point::LatePoint;
 use super::server::plan::Plan;
-use super::{Command, Engine, Error, Executor, Needs, Options, Reproduction};
+use super::server::snapshot_point::LatePoint;
+use super::{Command, Engine, Error, Executor, Options, Reproduction, RunRequirements};
 use crate::base::monitor::Monitor;
 use crate::base::sync::lock;
 use crate::engine::probe::{Probes, covered_functions_and_callees};
@@ -34,10 +34,10 @@ pub struct Subject {
     seed: Vec<u8>,
     crash: Crash,
     reproduction: Reproduction,
-    baseline: Baseline,
+    baseline: SeedProfile,
     /// How many of the user's frames it takes to reach the seed's place.
     depth: usize,
-    patient_timeout: Duration,
+    generous_timeout: Duration,
     pointer_ranges: Vec<Range<u64>>,
     plans: Arc<Mutex<Vec<Arc<Plan>>>>,
     trust: Arc<Trust>,
@@ -73,7 +73,7 @@ impl Subject {
         let executable = Binary::read(&launcher.program, &options.lookup)?;
         launcher.fit_harness(&executable.elf);
         let is_dynamic = executable.elf.has_interpreter;
-        let survey = Survey::make(&launcher, &seed, is_dynamic)?;
+        let survey = FileUsage::make(&launcher, &seed, is_dynamic)?;
         (launcher.lent, launcher.lendable) = (survey.surely_needed(), survey.used);
         if !is_dynamic && options.engine == Engine::Probe {
             options.monitor.warn(
@@ -84,7 +84,7 @@ impl Subject {
         let program = Program::new(executable, &survey.libraries, &options.lookup)?;
         Ok(Self {
             pointer_ranges: pointer_ranges(&program),
-            patient_timeout: LEAST_PATIENCE,
+            generous_timeout: LEAST_PATIENCE,
             depth: MAX_FRAMES,
             plans: Arc::default(),
             trust: Trust::new(options.monitor.clone()).into(),
@@ -95,7 +95,7 @@ impl Subject {
             seed,
             crash: Crash::default(),
             reproduction: Reproduction::default(),
-            baseline: Baseline::default(),
+            baseline: SeedProfile::default(),
         })
     }
 
@@ -103,7 +103,7 @@ impl Subject {
     pub(super) fn with_seed(&self, seed: Vec<u8>) -> Self {
         Self {
             pointer_ranges: self.pointer_ranges.clone(),
-            patient_timeout: LEAST_PATIENCE,
+            generous_timeout: LEAST_PATIENCE,
             depth: MAX_FRAMES,
             plans: self.plans.clone(),
             trust: self.trust.clone(),
@@ -114,14 +114,14 @@ impl Subject {
             seed,
             crash: Crash::default(),
             reproduction: Reproduction::default(),
-            baseline: Baseline::default(),
+            baseline: SeedProfile::default(),
         }
     }
 
     /// A copy that can learn for itself.
     pub(super) fn twin(&self) -> Self {
         Self {
-            patient_timeout: self.patient_timeout,
+            generous_timeout: self.generous_timeout,
             ..self.with_seed(self.seed.clone())
         }
     }
@@ -140,7 +140,7 @@ impl Subject {
             // Another input may take another way through the same headers.
             frames => frames + 8,
         };
-        self.patient_timeout = LEAST_PATIENCE.max(confirmed.patience);
+        self.generous_timeout = LEAST_PATIENCE.max(confirmed.patience);
         (self.crash, self.reproduction) = (confirmed.crash, confirmed.reproduction);
         self.baseline = confirmed.baseline;
         Ok(confirmed.coverage)
@@ -150,23 +150,23 @@ impl Subject {
     pub(super) fn adapt_to_seed(&mut self) {
         if let Ok(confirmed) = self.with_seed(self.seed.clone()).confirm() {
             self.launcher = confirmed.launcher;
-            self.patient_timeout = self.patient_timeout.max(confirmed.patient_timeout);
+            self.generous_timeout = self.generous_timeout.max(confirmed.generous_timeout);
         }
     }
 
     /// What has been learnt of how to run the program.
-    pub fn needs(&self) -> Needs {
-        Needs::of(&self.launcher, self.patient_timeout)
+    pub fn requirements(&self) -> RunRequirements {
+        RunRequirements::of(&self.launcher, self.generous_timeout)
     }
 
-    pub(super) fn meet(&mut self, needs: &Needs) {
+    pub(super) fn meet(&mut self, needs: &RunRequirements) {
         needs.apply(Arc::make_mut(&mut self.launcher));
-        self.patient_timeout = self.patient_timeout.max(needs.patience());
+        self.generous_timeout = self.generous_timeout.max(needs.patience());
     }
 
     /// Raises the time limit of a run to at least `limit`.
     pub(super) fn allow_time(&mut self, limit: Duration) {
-        self.patient_timeout = self.patient_timeout.max(limit);
+        self.generous_timeout = self.generous_timeout.max(limit);
     }
 
     /// Makes a crash another bug unless it has the seed's innermost `frames`, for a place at
@@ -222,7 +222,7 @@ impl Subject {
     }
 
     /// What the seed's runs say of how far other runs can be trusted.
-    pub fn baseline(&self) -> &Baseline {
+    pub fn seed_profile(&self) -> &SeedProfile {
         &self.baseline
     }
 
@@ -238,8 +238,8 @@ impl Subject {
 
     /// Since when results may be wrong, if snapshots have been caught out since this was last
     /// asked. All later runs are made by the fork server.
-    pub fn take_doubt(&self) -> Option<Instant> {
-        self.trust.take_doubt()
+    pub fn take_unreliable_since(&self) -> Option<Instant> {
+        self.trust.take_unreliable_since()
     }
 
     /// Leaves what an augmentation has learned of the seed for one extraction to take.
@@ -332,8 +332,8 @@ impl Subject {
     }
 
     /// The time limit of a run when there is no hurry.
-    pub fn patient_timeout(&self) -> Duration {
-        self.options().timeout.unwrap_or(self.patient_timeout)
+    pub fn generous_timeout(&self) -> Duration {
+        self.options().timeout.unwrap_or(self.generous_timeout)
     }
 }
 

@@ -55,7 +55,7 @@ impl<'a> Campaign<'a> {
             return Ok(());
         }
         let each = |number, executor: &mut Executor<'_>| {
-            executor.end_by(self.deadline());
+            executor.set_deadline(self.deadline());
             executor.fit_timeout()?;
             let mut worker = Worker {
                 campaign: self,
@@ -110,7 +110,7 @@ impl<'a> Campaign<'a> {
     }
 
     fn look_for_doubt(&self) {
-        if let Some(since) = self.subject.take_doubt() {
+        if let Some(since) = self.subject.take_unreliable_since() {
             let mut earliest = lock(&self.doubted_since);
             *earliest = Some(earliest.map_or(since, |it| it.min(since)));
             self.meter.set_halted(true);

@@ -13,7 +13,7 @@ use rand::{RngExt, SeedableRng};
 
 use super::Rng;
 use crate::base::sync::lock;
-use crate::engine::exec::{Addresses, Error, Subject};
+use crate::engine::exec::{AddressLayout, Error, Subject};
 use crate::methods::corpus::{Corpus, Label};
 
 /// How many random layouts an input must agree in, once the layout has changed one of its label.
@@ -71,7 +71,7 @@ struct State {
 impl<'a> LabelCheck<'a> {
     pub fn new(subject: &'a Subject, deadline: Option<Instant>, rng_seed: u64) -> Self {
         let state = State {
-            doubt: match subject.baseline().is_wild {
+            doubt: match subject.seed_profile().is_layout_sensitive {
                 true => Doubt::Wild,
                 false => Doubt::Usual,
             },
@@ -93,7 +93,7 @@ impl<'a> LabelCheck<'a> {
 
     pub fn add(&self, input: &Arc<[u8]>, label: Label) {
         // One plain run says nothing of a crash that comes by chance. The executor repeats those.
-        if !self.subject.baseline().is_erratic {
+        if !self.subject.seed_profile().is_nondeterministic {
             lock(&self.state).waiting[label as usize].push((input.clone(), Instant::now()));
         }
     }
@@ -109,7 +109,7 @@ impl<'a> LabelCheck<'a> {
     pub fn catch_up(&self) -> Result<(), Error> {
         let workers = self.subject.options().jobs.max(1) as f64;
         let explored = self.started.elapsed().mul_f64(workers);
-        let each = self.subject.baseline().plain_time;
+        let each = self.subject.seed_profile().plain_time;
         self.check_while(|state| state.spent + each <= explored.mul_f64(state.share()))
     }
 
@@ -164,7 +164,7 @@ impl<'a> LabelCheck<'a> {
     }
 
     fn check_while(&self, goes_on: impl Fn(&State) -> bool) -> Result<(), Error> {
-        let each = self.subject.baseline().plain_time;
+        let each = self.subject.seed_profile().plain_time;
         loop {
             let start = Instant::now();
             let mut state = lock(&self.state);
@@ -199,19 +199,19 @@ impl<'a> LabelCheck<'a> {
     }
 
     /// The layouts in which to run an input.
-    fn layouts(&self, state: &State, label: Label) -> Vec<Addresses> {
+    fn layouts(&self, state: &State, label: Label) -> Vec<AddressLayout> {
         let random = match state.depends_on_layout[label as usize] {
             // If the seed itself crashes only in some layouts, so may every input with its bug.
             _ if label == Label::Crash && self.subject.reproduction().is_flaky() => {
-                return vec![Addresses::Fixed];
+                return vec![AddressLayout::Fixed];
             }
             true => LAYOUTS,
             false => 1,
         };
-        let fixed = (state.doubt != Doubt::Usual).then_some(Addresses::Fixed);
+        let fixed = (state.doubt != Doubt::Usual).then_some(AddressLayout::Fixed);
         fixed
             .into_iter()
-            .chain(vec![Addresses::Random; random])
+            .chain(vec![AddressLayout::Random; random])
             .collect()
     }
 
@@ -220,8 +220,8 @@ impl<'a> LabelCheck<'a> {
         &self,
         input: &[u8],
         label: Label,
-        layouts: &[Addresses],
-    ) -> Result<Option<Addresses>, Error> {
+        layouts: &[AddressLayout],
+    ) -> Result<Option<AddressLayout>, Error> {
         let crashes = label == Label::Crash;
         for &addresses in layouts {
             let agrees =
@@ -256,10 +256,10 @@ impl State {
     }
 
     /// Counts a wrong label. Inputs that have had a weaker check than is due now wait for another.
-    fn refute(&mut self, label: Label, addresses: Addresses) {
+    fn refute(&mut self, label: Label, addresses: AddressLayout) {
         self.wrong += 1;
         // A sample is not run in the fixed layout, so it cannot tell what is to blame.
-        let blames_layout = addresses == Addresses::Random && self.doubt != Doubt::Usual;
+        let blames_layout = addresses == AddressLayout::Random && self.doubt != Doubt::Usual;
         let is_stricter = blames_layout && !self.depends_on_layout[label as usize];
         self.depends_on_layout[label as usize] |= blames_layout;
         let were_sampled = std::mem::replace(&mut self.doubt, Doubt::Proven) == Doubt::Usual;

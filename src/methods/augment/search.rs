@@ -117,7 +117,7 @@ struct Sighted {
 
 impl Shared<'_> {
     fn work(&self, number: usize, executor: &mut Executor<'_>) -> Result<(), Error> {
-        executor.end_by(self.meter.deadline());
+        executor.set_deadline(self.meter.deadline());
         let mut worker = Worker {
             shared: self,
             executor,

@@ -24,7 +24,7 @@ pub fn measure(
     let now = Instant::now();
     let deadline = deadline.map(|it| now + it.saturating_duration_since(now) / 2);
     let mut counts = count(subject, corpus, &lines, deadline)?;
-    if subject.take_doubt().is_some() {
+    if subject.take_unreliable_since().is_some() {
         counts = count(subject, corpus, &lines, deadline)?;
     }
     let [crashing, passing] = counts.pop().unwrap_or_default();

@@ -93,7 +93,7 @@ impl Extraction {
     ) -> Result<Ranking, Error> {
         let replay = Replay::new(self.name, subject, corpus, deadline);
         let ranking = (self.rank)(&replay)?;
-        if subject.take_doubt().is_none() {
+        if subject.take_unreliable_since().is_none() {
             Ok(ranking)
         } else if replay.is_late() {
             subject

@@ -137,7 +137,7 @@ impl<'a> Replay<'a> {
                 else {
                     break;
                 };
-                executor.end_by(self.deadline.filter(|_| index > 0));
+                executor.set_deadline(self.deadline.filter(|_| index > 0));
                 let now = Instant::now();
                 if now >= next_report {
                     next_report = now + REPORT_INTERVAL;

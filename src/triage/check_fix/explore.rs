@@ -32,7 +32,7 @@ impl FixCheck {
         ) in batches.iter_mut().enumerate()
         {
             let deadline = deadline.share(1.0 / (count - number) as f64);
-            runner.end_by(deadline.end(Duration::ZERO));
+            runner.set_deadline(deadline.end(Duration::ZERO));
             // A crash that is found at the last moment has yet to be confirmed.
             let searching = deadline.less(2 * pace).share(0.98);
             if searching.has_passed() {
@@ -94,8 +94,8 @@ impl CheckRequest<'_> {
     fn passed_before(&self, like: usize, input: &[u8]) -> Option<bool> {
         let (old, like) = (self.before.as_ref()?.0, &self.history.inputs[like]);
         let needs = self.history.analyses[like.analysis].needs(old.program());
-        let old = old.meeting(&needs, like.name.clone());
-        match old.run_again(input, old.patient_timeout()).ok()?? {
+        let old = old.with_requirements(&needs, like.name.clone());
+        match old.run_again(input, old.generous_timeout()).ok()?? {
             Outcome::Pass(_) => Some(true),
             Outcome::Crash(_) => Some(false),
             Outcome::Timeout | Outcome::OutOfMemory | Outcome::Lost => None,

@@ -11,7 +11,7 @@ use super::record::Record;
 use crate::base::disk::IoContext;
 use crate::base::{stored, text};
 use crate::bench;
-use crate::engine::exec::{MAX_INPUT, Needs};
+use crate::engine::exec::{MAX_INPUT, RunRequirements};
 use crate::methods::corpus::{Corpus, Label};
 use crate::program::Program;
 use crate::session::Crash as Original;
@@ -112,16 +112,16 @@ impl Analysis {
     }
 
     /// How `program`, the new build, has to be run for these crashes to show.
-    pub fn needs(&self, program: &Program) -> Needs {
+    pub fn needs(&self, program: &Program) -> RunRequirements {
         let provenance = self.provenance.as_ref();
         let recorded = provenance.and_then(|provenance| provenance.needs.clone());
-        let mut needs = recorded.unwrap_or_else(Needs::assumed);
+        let mut needs = recorded.unwrap_or_else(RunRequirements::assumed);
         if let Some(provenance) = provenance {
-            needs.complete_from(&provenance.command_line);
+            needs.add_from_command_line(&provenance.command_line);
         }
         for (original, detector) in self.detectors() {
             let only_reports = matches!(&detector, Some(check @ Detector::Undefined(_)) if check.only_reports_in(program));
-            needs.detect(&original.kind, only_reports);
+            needs.require_detection_of(&original.kind, only_reports);
         }
         needs
     }

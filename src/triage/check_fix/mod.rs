@@ -87,7 +87,8 @@ impl FixCheck {
         let deadline = Deadline::after(request.budget.time, &request.runner.options().monitor);
         let mut batches = Batch::all(runner, history, deadline.share(0.15));
         let mut replay = Replay::run(&mut batches, history, deadline.share(0.75))?;
-        (batches.iter_mut()).for_each(|batch| batch.runner.end_by(deadline.end(Duration::ZERO)));
+        (batches.iter_mut())
+            .for_each(|batch| batch.runner.set_deadline(deadline.end(Duration::ZERO)));
 
         let edges = edges_of(runner.sample());
         let taken = |seed: usize| Some(edges.taken(replay.analysed.get(&seed)?));
@@ -146,7 +147,8 @@ impl FixCheck {
         check.explore(request, &mut batches, &replay, deadline.share(share))?;
         (check.found.iter_mut())
             .for_each(|found| found.is_analysed = is_analysed(&found.crash, None));
-        (batches.iter_mut()).for_each(|batch| batch.runner.end_by(deadline.end(Duration::ZERO)));
+        (batches.iter_mut())
+            .for_each(|batch| batch.runner.set_deadline(deadline.end(Duration::ZERO)));
         check
             .changes
             .drop_unsteady(&batches, history, deadline.share(0.7))?;
@@ -229,8 +231,8 @@ fn masked_crash(
 ) -> Option<Crash> {
     let record = history.analyses[history.inputs[seed].analysis].record();
     let needed = record.map_or(&[][..], |record| &record.variables);
-    let mut runner = Batch::of(batches, seed).runner.unmasking(needed);
-    runner.end_by(deadline.end(Duration::ZERO));
+    let mut runner = Batch::of(batches, seed).runner.with_faults_unmasked(needed);
+    runner.set_deadline(deadline.end(Duration::ZERO));
     let mut executor = runner.sample().executor(&Probes::Path).ok()?;
     match executor.run(&history.inputs[seed].bytes).ok()? {
         Outcome::Crash(crash) => Some(crash),

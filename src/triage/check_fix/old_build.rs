@@ -19,13 +19,13 @@ pub fn record(old: &Runner, history: &mut History, deadline: Deadline) -> Result
         let deadline = deadline.share(1.0 / (count - number) as f64);
         let analysis = &history.analyses[number];
         let seed = &history.inputs[analysis.seed];
-        let runner = old.meeting(&analysis.needs(old.program()), seed.name.clone());
+        let runner = old.with_requirements(&analysis.needs(old.program()), seed.name.clone());
         let mut has_crashed = false;
         for attempt in 0..repeats(seed.rate) {
             has_crashed = match attempt {
                 0 => runner.confirms_crash(&seed.bytes)?,
                 _ => matches!(
-                    runner.run_again(&seed.bytes, runner.patient_timeout())?,
+                    runner.run_again(&seed.bytes, runner.generous_timeout())?,
                     Some(Outcome::Crash(_))
                 ),
             };

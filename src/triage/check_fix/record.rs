@@ -192,7 +192,7 @@ fn run_passing(
     let time = deadline.left().map(|left| left.max(LEAST_TIME));
     let work = |_, executor: &mut Executor<'_>| {
         let deadline = deadline.with_time(time);
-        executor.end_by(deadline.end(3 * LEAST_TIME));
+        executor.set_deadline(deadline.end(3 * LEAST_TIME));
         let mut slowest = Duration::ZERO;
         for run in 0.. {
             if run >= LEAST_RUNS && deadline.has_passed() || subject.monitor().is_cancelled() {
@@ -208,7 +208,7 @@ fn run_passing(
                 executor.set_timeout(
                     (10 * slowest)
                         .max(LEAST_TIME)
-                        .min(subject.patient_timeout()),
+                        .min(subject.generous_timeout()),
                 );
                 let taken = edges.taken(executor.counters());
                 lock(&passed).insert((status != 0, index), taken);

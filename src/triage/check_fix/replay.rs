@@ -10,7 +10,7 @@ use super::history::{History, InputRole};
 use crate::base::digest::sha256;
 use crate::base::pool::{Deadline, Pool};
 use crate::base::sync::lock;
-use crate::engine::exec::{Error, Executor, Needs, Runner};
+use crate::engine::exec::{Error, Executor, RunRequirements, Runner};
 use crate::engine::probe::Probes;
 use crate::failure::{Crash, Outcome};
 
@@ -37,10 +37,10 @@ impl Batch {
     /// One for each way in which the history's inputs are run.
     pub fn all(program: &Runner, history: &History, deadline: Deadline) -> Vec<Self> {
         let analyses = history.analyses.iter();
-        let needs: Vec<Needs> = analyses
+        let needs: Vec<RunRequirements> = analyses
             .map(|analysis| analysis.needs(program.program()))
             .collect();
-        let mut ways: Vec<(&Needs, &Option<OsString>, Vec<usize>)> = Vec::new();
+        let mut ways: Vec<(&RunRequirements, &Option<OsString>, Vec<usize>)> = Vec::new();
         for (index, input) in history.inputs.iter().enumerate() {
             let (needs, name) = (&needs[input.analysis], &input.name);
             match ways.iter_mut().find(|way| way.0 == needs && way.1 == name) {
@@ -48,13 +48,13 @@ impl Batch {
                 None => ways.push((needs, name, vec![index])),
             }
         }
-        let batch = |(needs, name, inputs): (&Needs, &Option<OsString>, Vec<usize>)| {
+        let batch = |(needs, name, inputs): (&RunRequirements, &Option<OsString>, Vec<usize>)| {
             let own = inputs.iter().map(|&index| &history.inputs[index]);
             let unrecorded = own.filter(|input| !history.analyses[input.analysis].has_needs());
             let crashing = unrecorded.filter(|input| input.role.used_to_crash());
-            let mut runner = program.meeting(needs, name.clone());
-            runner.end_by(deadline.end(Duration::ZERO));
-            let runner = runner.lending_what_is_used(crashing.map(|input| &*input.bytes));
+            let mut runner = program.with_requirements(needs, name.clone());
+            runner.set_deadline(deadline.end(Duration::ZERO));
+            let runner = runner.sharing_files_used_by(crashing.map(|input| &*input.bytes));
             Self { runner, inputs }
         };
         ways.into_iter().map(batch).collect()
@@ -156,10 +156,10 @@ impl<'a> Replay<'a> {
             .iter()
             .filter(|index| role(index) == InputRole::Analysed)
         {
-            runner.end_by(deadline.share(0.4).end(SHORTEST_LIMIT));
+            runner.set_deadline(deadline.share(0.4).end(SHORTEST_LIMIT));
             self.run_analysed(runner, seed, inputs)?;
         }
-        runner.end_by(deadline.end(Duration::ZERO));
+        runner.set_deadline(deadline.end(Duration::ZERO));
         let has_ended = |index: &usize| {
             !matches!(
                 self.outcomes[*index],
@@ -188,9 +188,9 @@ impl<'a> Replay<'a> {
     fn run_analysed(&mut self, runner: &Runner, seed: usize, batch: &[usize]) -> Result<(), Error> {
         let (inputs, limit) = (
             &self.history.inputs,
-            runner.patient_timeout().max(ANALYSED_LIMIT),
+            runner.generous_timeout().max(ANALYSED_LIMIT),
         );
-        let (run, mut is_read) = runner.run_watching_input(&inputs[seed].bytes, limit)?;
+        let (run, mut is_read) = runner.run_checking_input_is_read(&inputs[seed].bytes, limit)?;
         if let Outcome::Pass(_) = run.outcome {
             self.patience = self.patience.max(10 * run.elapsed);
             // A repair may turn a file away for its size alone.
@@ -198,7 +198,10 @@ impl<'a> Replay<'a> {
                 .iter()
                 .filter(|&&index| !inputs[index].role.used_to_crash());
             for &index in passing.take(3) {
-                is_read = is_read || runner.run_watching_input(&inputs[index].bytes, limit)?.1;
+                is_read = is_read
+                    || runner
+                        .run_checking_input_is_read(&inputs[index].bytes, limit)?
+                        .1;
             }
             self.unread
                 .extend((!is_read).then_some(inputs[seed].analysis));
@@ -217,7 +220,7 @@ impl<'a> Replay<'a> {
         deadline: Deadline,
     ) -> Result<(), Error> {
         let given = runner.options().timeout;
-        let full = given.unwrap_or(runner.patient_timeout().max(self.patience));
+        let full = given.unwrap_or(runner.generous_timeout().max(self.patience));
         let (slowest_micros, has_hung) = (AtomicU64::new(0), AtomicBool::new(false));
         let run = |&index: &usize, executor: &mut Executor<'_>| {
             let input = &self.history.inputs[index];
@@ -248,7 +251,7 @@ impl<'a> Replay<'a> {
         };
         let pool = || Pool::new("Replaying", which, deadline);
         let mut runs = pool().on_executors(runner, &Probes::Path, run)?;
-        if runner.take_doubt().is_some() {
+        if runner.take_unreliable_since().is_some() {
             // Snapshots have been caught out, so only the fork server's runs count.
             runs = pool().on_executors(runner, &Probes::Path, run)?;
         }
@@ -311,7 +314,7 @@ impl<'a> Replay<'a> {
         deadline: Deadline,
     ) -> Result<bool, Error> {
         let has_crashed = AtomicBool::new(false);
-        let limit = runner.patient_timeout().max(self.patience);
+        let limit = runner.generous_timeout().max(self.patience);
         let run = |&index: &usize| {
             if has_crashed.load(Relaxed) {
                 return Ok(None);

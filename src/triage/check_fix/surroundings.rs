@@ -82,7 +82,7 @@ pub fn differences(analysis: &Analysis, runner: &Runner, arguments: &[OsString])
     let variables = analysis
         .record()
         .map_or(&[][..], |record| &record.variables);
-    let mut all = runner.unmet(&analysis.needs(runner.program()), variables);
+    let mut all = runner.unmet_requirements(&analysis.needs(runner.program()), variables);
     let analysed =
         (analysis.provenance.as_ref()).and_then(|provenance| provenance.program.get(1..));
     if let Some(analysed) = analysed.filter(|analysed| !are_alike(analysed, arguments)) {
@@ -113,7 +113,7 @@ pub fn doubtful_values(
         .iter()
         .flat_map(|record| &record.values_needed)
     {
-        let control = runner.with_arbitrary(name);
+        let control = runner.with_arbitrary_value(name);
         let mut given = runner.sample().executor(&Probes::Path)?;
         let mut arbitrary = control.sample().executor(&Probes::Path)?;
         let own = history

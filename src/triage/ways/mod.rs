@@ -11,7 +11,7 @@ use std::ffi::OsStr;
 use std::time::{Duration, Instant};
 
 use super::reproduce::Run;
-use crate::engine::exec::{Needs, Runner};
+use crate::engine::exec::{RunRequirements, Runner};
 pub use search::reproduce;
 
 /// A runner for each way, by the number in [`Run::way`]. It is never empty.
@@ -31,19 +31,23 @@ impl Ways {
     }
 
     /// What it takes to repeat all of `runs`.
-    pub fn needs<'a>(&self, runs: impl Iterator<Item = &'a Run>) -> Option<Needs> {
+    pub fn needs<'a>(&self, runs: impl Iterator<Item = &'a Run>) -> Option<RunRequirements> {
         let mut slowest: BTreeMap<usize, Duration> = BTreeMap::new();
         for run in runs {
             let took = slowest.entry(run.way).or_default();
             *took = run.took.max(*took);
         }
-        let needs = slowest.iter().map(|(&way, &took)| self.0[way].needs(took));
-        needs.reduce(Needs::and)
+        let needs = slowest
+            .iter()
+            .map(|(&way, &took)| self.0[way].requirements(took));
+        needs.reduce(RunRequirements::merge)
     }
 
     /// From now on, any run that is still going at `end` times out.
-    pub fn end_by(&mut self, end: Option<Instant>) {
-        self.0.iter_mut().for_each(|runner| runner.end_by(end));
+    pub fn set_deadline(&mut self, end: Option<Instant>) {
+        self.0
+            .iter_mut()
+            .for_each(|runner| runner.set_deadline(end));
     }
 
     fn add(&mut self, runner: Runner) -> usize {
@@ -54,6 +58,6 @@ impl Ways {
     /// The first way whose input file has this name, which is the usual way in all else.
     fn named(&mut self, name: Option<&OsStr>) -> usize {
         let known = self.0.iter().position(|runner| runner.input_name() == name);
-        known.unwrap_or_else(|| self.add(self.usual().named(name.map(OsStr::to_owned))))
+        known.unwrap_or_else(|| self.add(self.usual().with_input_name(name.map(OsStr::to_owned))))
     }
 }

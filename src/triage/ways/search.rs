@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::Ways;
 use crate::base::pool::{Deadline, Pool};
-use crate::engine::exec::{Command, Error, Options, Runner, Survey};
+use crate::engine::exec::{Command, Error, FileUsage, Options, Runner};
 use crate::failure::{FailureKind, Outcome};
 use crate::program::{Address, SourceLine};
 use crate::triage::findings::{Claim, Finding, Findings};
@@ -70,7 +70,7 @@ pub fn reproduce(
     findings: &Findings,
     deadline: Deadline,
 ) -> Result<(Ways, Vec<Option<Run>>), Error> {
-    runner.end_by(deadline.end(LEAST_TIME));
+    runner.set_deadline(deadline.end(LEAST_TIME));
     let mut search = Search {
         ways: Ways(vec![runner]),
         command,
@@ -222,7 +222,7 @@ impl Search<'_> {
     /// Lends passing findings the entries of the working folder that they use.
     fn try_with_files(&mut self, deadline: Deadline) -> Result<(), Error> {
         let passing = self.likeliest_first(self.passing().into_values().flatten());
-        let mut alike: BTreeMap<_, (Survey, Vec<usize>)> = BTreeMap::new();
+        let mut alike: BTreeMap<_, (FileUsage, Vec<usize>)> = BTreeMap::new();
         for (&index, survey) in self.survey(&passing, |&index| index, deadline.share(0.7)) {
             let way = self.runs[index].as_ref().map(|run| run.way);
             let crashes = matches!(survey.outcome, Outcome::Crash(_));
@@ -242,13 +242,14 @@ impl Search<'_> {
     fn equip(
         &mut self,
         which: &[usize],
-        survey: &Survey,
+        survey: &FileUsage,
         deadline: Deadline,
     ) -> Result<bool, Error> {
         let runner = self.runner_of(which[0]);
         let with_folders = self.differs(which[0], &survey.outcome);
         let reopened = (runner.lacks_a_library(survey)).then(|| self.reopen(which[0]));
-        let Some(equipped) = (reopened.flatten()).or_else(|| runner.lending(survey, with_folders))
+        let Some(equipped) =
+            (reopened.flatten()).or_else(|| runner.sharing_files(survey, with_folders))
         else {
             return Ok(false);
         };
@@ -284,9 +285,9 @@ impl Search<'_> {
         for (way, which) in self.passing() {
             let runner = self.ways.get(way);
             let mut suspects = BTreeSet::new();
-            for other in [runner.hiding_least()]
+            for other in [runner.with_strictest_detection()]
                 .into_iter()
-                .chain(runner.lending_nothing())
+                .chain(runner.sharing_no_files())
             {
                 let runs = reproduce::briefly(&other, self.findings, &which, deadline.share(0.4))?;
                 let crashes = runs.into_iter().filter(|(_, run)| run.crashed());
@@ -483,12 +484,12 @@ impl Search<'_> {
         items: &'i [T],
         finding: impl Fn(&T) -> usize + Sync,
         deadline: Deadline<'i>,
-    ) -> Vec<(&'i T, Survey)> {
+    ) -> Vec<(&'i T, FileUsage)> {
         let survey = |item| {
             let index = finding(item);
             (self
                 .runner_of(index)
-                .survey(&self.findings[index].read().ok()?))
+                .file_usage(&self.findings[index].read().ok()?))
             .ok()
         };
         let surveys = Pool::new("Checking", items, deadline).map(self.jobs(), survey);

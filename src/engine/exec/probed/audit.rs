@@ -76,7 +76,7 @@ impl Trust {
         *since = Some(since.map_or(time, |earlier| earlier.min(time)));
     }
 
-    pub fn take_doubt(&self) -> Option<Instant> {
+    pub fn take_unreliable_since(&self) -> Option<Instant> {
         lock(&self.doubted_since).take()
     }
 }

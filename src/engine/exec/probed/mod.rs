@@ -230,7 +230,7 @@ impl Drop for Probed<'_> {
 fn wants_snapshots(subject: &Subject) -> bool {
     let wanted = match subject.options().executor {
         // Comparing two runs of a program that disagrees with itself shows nothing.
-        ExecutorKind::Auto => !subject.baseline().is_erratic,
+        ExecutorKind::Auto => !subject.seed_profile().is_nondeterministic,
         kind => kind == ExecutorKind::Snapshot,
     };
     wanted && subject.trust().fork_reason().is_none()
@@ -242,10 +242,10 @@ fn start<'a>(subject: &'a Subject, plan: &Plan) -> Result<Server<'a>, Error> {
     let (began, mut runs) = (Instant::now(), 0);
     loop {
         let mut server = start_any(subject, plan)?;
-        if !subject.baseline().is_erratic || !Repeats::SEEKING.allow(runs, began) {
+        if !subject.seed_profile().is_nondeterministic || !Repeats::SEEKING.allow(runs, began) {
             return Ok(server);
         }
-        match server.run(subject.seed(), subject.patient_timeout(), &mut |_| {})? {
+        match server.run(subject.seed(), subject.generous_timeout(), &mut |_| {})? {
             Reply::Ended(Outcome::Crash(_)) | Reply::NeedsFork(_) => return Ok(server),
             _ => runs += 1,
         }

@@ -16,7 +16,7 @@ use nix::sys::{prctl, ptrace};
 use nix::unistd::{Pid, getppid, setsid};
 
 use super::guard::{Family, Filter, Guard};
-use super::keeper;
+use super::reaper;
 use crate::engine::exec::{Error, Options};
 
 const LARGEST_FILE: u64 = 64 << 20;
@@ -105,7 +105,7 @@ pub fn confine(
     let us = Pid::this();
     let prepare = move || {
         let keeper = (extras.watcher == Watcher::Keeper)
-            .then(|| keeper::split(us))
+            .then(|| reaper::split(us))
             .transpose()?;
         prepare_child(keeper.unwrap_or(us))?;
         fix_address_space(&extras)?;

@@ -32,7 +32,7 @@ impl<'a> Limits<'a> {
         Self {
             time,
             memory_mb: options.memory_limit_mb,
-            ends_by: options.ends_by,
+            ends_by: options.deadline,
             monitor: &options.monitor,
         }
     }

@@ -6,13 +6,12 @@ use std::time::{Duration, Instant};
 
 use nix::libc;
 use nix::sys::resource::{Resource, getrlimit};
-use nix::unistd::Pid;
 
 use super::confine::{Extras, Watcher};
-use super::keeper;
 use super::launch::Launcher;
 use super::limits::{Limits, await_end};
 use super::memory_file::Capture;
+use super::reaper;
 use super::sanitizers::Signals;
 use super::scratch::Scratch;
 use crate::engine::exec::{Command, Doing, Error, Options};
@@ -72,15 +71,15 @@ pub fn run_in(
         ..Extras::default()
     };
     let mut child = launcher.spawn(command, scratch, extras)?;
-    let id = Pid::from_raw(child.id() as i32);
+    let id = reaper::id_of(&child);
     // A limit meant for one input must not count the program's start-up against it.
     let time = launcher
         .options
         .timeout
         .map_or(FIRST_TIMEOUT, |limit| limit + Duration::from_secs(1));
     let ((), stopped) = Limits::new(time, &launcher.options).enforce(
-        keeper::ward(id),
-        || keeper::dismiss(id),
+        reaper::program_under(id),
+        || reaper::stop(id),
         || await_end(id),
     );
     let elapsed = start.elapsed();

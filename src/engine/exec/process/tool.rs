@@ -1,6 +1,6 @@
 //! Waits for a tool, such as a build script, an analyser or an external method, within limits.
 //!
-//! Each tool runs under a [`keeper`], so nothing that it starts outlives it or us.
+//! Each tool runs under a [`reaper`], so nothing that it starts outlives it or us.
 
 use std::fs::File;
 use std::io;
@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use super::keeper;
+use super::reaper;
 use super::tree::{self, Status};
 use crate::base::disk::{IoContext, IoError};
 use crate::base::monitor::Monitor;
@@ -29,7 +29,7 @@ pub enum ToolEnd {
     Interrupted,
 }
 
-/// A tool that has been started under a keeper.
+/// A tool that has been started under a reaper.
 pub struct RunningTool(pub Child);
 
 impl RunningTool {
@@ -65,7 +65,7 @@ impl RunningTool {
                 return Ok(end);
             }
         }
-        keeper::dismiss(self.keeper());
+        reaper::stop(reaper::id_of(&self.0));
         self.0.wait().map(|_| end)
     }
 
@@ -84,14 +84,10 @@ impl RunningTool {
             && kill(largest, Signal::SIGKILL).is_ok()
     }
 
-    fn keeper(&self) -> Pid {
-        Pid::from_raw(self.0.id().cast_signed())
-    }
-
-    /// Returns all processes below the keeper, the tool's own first.
+    /// Returns all processes below the reaper, the tool's own first.
     fn processes(&self) -> Vec<(Pid, Status)> {
         let with_status = |process| Some((process, Status::of(process)?));
-        let tool = keeper::ward(self.keeper()).and_then(with_status);
+        let tool = reaper::program_under(reaper::id_of(&self.0)).and_then(with_status);
         let members = tool
             .into_iter()
             .flat_map(|(tool, status)| tree::members(tool, status));
@@ -113,7 +109,7 @@ pub fn run_logged(
     command
         .stdout(output.try_clone().io_context("write", log)?)
         .stderr(output);
-    keeper::tether(command);
+    reaper::run_under_reaper(command);
     let tool = RunningTool(command.spawn().io_context("start", &program)?);
     let end = tool.wait(Duration::MAX, label, monitor, |_, time| thread::sleep(time));
     Ok(match end.io_context("wait for", &program)? {

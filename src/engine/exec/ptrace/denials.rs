@@ -13,8 +13,8 @@ use nix::libc::{self, user_regs_struct};
 use nix::sys::ptrace;
 use nix::unistd::{AccessFlags, Pid, access, geteuid};
 
-use super::pretence::{Imitations, OPENING, Pretence};
-use super::stand_ins::StandIns;
+use super::simulation::{Imitations, OPENING, Pretence};
+use super::substitutes::StandIns;
 use super::tracee::Memory;
 use crate::engine::exec::process::guard::Request;
 use crate::engine::exec::process::guard::calls::{self, Call, FileName, Harm, Target, When};

@@ -6,10 +6,10 @@
 mod backtrace;
 mod denials;
 mod loaded;
-mod pretence;
-mod stand_ins;
+mod simulation;
 #[cfg(test)]
 pub mod stepping;
+mod substitutes;
 mod tracee;
 
 use std::path::PathBuf;
@@ -22,7 +22,7 @@ use nix::sys::ptrace;
 use nix::unistd::Pid;
 
 pub use self::denials::Denial;
-pub use self::pretence::Pretence;
+pub use self::simulation::Pretence;
 
 use self::backtrace::Unwinder;
 use self::denials::Denials;

@@ -4,10 +4,10 @@
 
 use std::time::Duration;
 
+use super::engine_run::{Expected, Sighting, find_agreeing_way, seek, sight, sight_within};
 use super::no_crash;
+use super::observer::{Watcher, blame_unwatched, warn_of_address_space};
 use super::reproduce::{self, Reproduction};
-use super::sighting::{Expected, Sighting, find_agreeing_way, seek, sight, sight_within};
-use super::watch::{Watcher, blame_unwatched, warn_of_address_space};
 use crate::engine::exec::process::launch::{Launcher, Outlived};
 use crate::engine::exec::process::plain::PlainRun;
 use crate::engine::exec::{Engine, Error, Subject};
@@ -20,7 +20,7 @@ const CONVINCING_RUNS: u32 = 20;
 pub struct Confirmed {
     pub crash: Crash,
     pub reproduction: Reproduction,
-    pub baseline: Baseline,
+    pub baseline: SeedProfile,
     /// A generous limit on one run.
     pub patience: Duration,
     /// The crashing run's coverage counters; `None` under ptrace, or if it overwrote them.
@@ -29,7 +29,7 @@ pub struct Confirmed {
 
 /// What the seed's runs say of how far other runs can be trusted.
 #[derive(Clone, Default)]
-pub struct Baseline {
+pub struct SeedProfile {
     /// What a plain run calls the crash; `None` if its exit status hides it.
     pub plain_kind: Option<FailureKind>,
     /// Whether it may be an abort that has been named after an earlier report.
@@ -37,9 +37,9 @@ pub struct Baseline {
     /// How long a plain run takes.
     pub plain_time: Duration,
     /// Whether the crash comes and goes under our engine, and not only with the address layout.
-    pub is_erratic: bool,
+    pub is_nondeterministic: bool,
     /// Whether it comes from a wild pointer or a corrupt heap, where the layout decides the outcome.
-    pub is_wild: bool,
+    pub is_layout_sensitive: bool,
 }
 
 /// Changes how `subject` launches the program, where the crash depends on that.
@@ -97,9 +97,9 @@ pub fn confirm(subject: &mut Subject) -> Result<Confirmed, Error> {
             Engine::Probe => patience,
             Engine::Ptrace => patience.max(5 * sighting.took),
         },
-        baseline: Baseline {
-            is_wild: sighting.is_wild || reproduction.is_flaky(),
-            is_erratic: expected.is_erratic,
+        baseline: SeedProfile {
+            is_layout_sensitive: sighting.is_layout_sensitive || reproduction.is_flaky(),
+            is_nondeterministic: expected.is_nondeterministic,
             plain_kind: expected.plain_kind,
             may_be_abort: expected.may_be_abort,
             plain_time: run.elapsed,
@@ -118,7 +118,7 @@ fn measure(
     runs: u32,
 ) -> Result<(Expected, Reproduction), Error> {
     let measure = |first: Reproduction, launcher: &Launcher| {
-        first.measure(subject.options().ends_by, run.elapsed, || {
+        first.measure(subject.options().deadline, run.elapsed, || {
             let again = reproduce::repeat(subject, launcher, subject.seed(), 20 * run.elapsed)?;
             Ok(again
                 .map(|again| matches!(again.outcome, Outcome::Crash(crash) if crash.kind == *kind)))
@@ -126,9 +126,9 @@ fn measure(
     };
     let first = Reproduction { crashes: 1, runs };
     let reproduction = measure(first, &subject.launcher().with_random_addresses())?;
-    let is_erratic = first.is_flaky()
+    let is_nondeterministic = first.is_flaky()
         || reproduction.is_flaky() && measure(first, subject.launcher())?.is_flaky();
-    if !is_erratic && reproduction.crashes == 1 && reproduction.runs > CONVINCING_RUNS {
+    if !is_nondeterministic && reproduction.crashes == 1 && reproduction.runs > CONVINCING_RUNS {
         return Err(Error::NoCrash(no_crash::explain_layout(
             subject,
             kind,
@@ -140,7 +140,7 @@ fn measure(
         may_be_abort: run.may_be_abort(),
         crashes: Vec::new(),
         each: run.elapsed,
-        is_erratic,
+        is_nondeterministic,
         is_flaky: reproduction.is_flaky(),
     };
     Ok((expected, reproduction))
@@ -160,7 +160,7 @@ fn measure_hidden(subject: &Subject, run: &PlainRun) -> Result<(Expected, Reprod
         crashes: 1,
         runs: 1,
     };
-    let reproduction = first.measure(subject.options().ends_by, sighting.took, || {
+    let reproduction = first.measure(subject.options().deadline, sighting.took, || {
         let again = sight(subject, run.elapsed)?;
         Ok(Some(
             again
@@ -174,7 +174,7 @@ fn measure_hidden(subject: &Subject, run: &PlainRun) -> Result<(Expected, Reprod
         may_be_abort: false,
         crashes: Vec::new(),
         each: run.elapsed,
-        is_erratic: reproduction.is_flaky(),
+        is_nondeterministic: reproduction.is_flaky(),
         is_flaky: reproduction.is_flaky(),
     };
     Ok((expected, reproduction))
@@ -188,8 +188,8 @@ fn watch(
     expected: &mut Expected,
 ) -> Result<Option<Launcher>, Error> {
     let mut watcher = Watcher::new(subject, subject.seed(), run.elapsed);
-    watcher.repeats_passes = expected.is_erratic;
-    let launcher = match expected.is_erratic {
+    watcher.repeats_passes = expected.is_nondeterministic;
+    let launcher = match expected.is_nondeterministic {
         true => &subject.launcher().with_random_addresses(),
         false => subject.launcher(),
     };

@@ -8,7 +8,7 @@ use crate::failure::Outcome;
 
 /// Where the program's memory lies in a plain run.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Addresses {
+pub enum AddressLayout {
     /// The same in every run, as under `setarch -R`.
     Fixed,
     /// As in the user's own runs.
@@ -22,15 +22,15 @@ impl Subject {
         &self,
         input: &[u8],
         crashes: bool,
-        addresses: Addresses,
+        addresses: AddressLayout,
         deadline: Option<Instant>,
     ) -> Result<Option<bool>, Error> {
         let mut launcher = self.launcher().clone();
-        launcher.random_addresses = addresses == Addresses::Random;
-        launcher.options.ends_by = launcher.options.ends_by.into_iter().chain(deadline).min();
-        let run = reproduce::repeat(self, &launcher, input, self.patient_timeout())?;
+        launcher.random_addresses = addresses == AddressLayout::Random;
+        launcher.options.deadline = launcher.options.deadline.into_iter().chain(deadline).min();
+        let run = reproduce::repeat(self, &launcher, input, self.generous_timeout())?;
         let Some(run) = run else { return Ok(None) };
-        let seed = self.baseline();
+        let seed = self.seed_profile();
         Ok(match (&run.outcome, &seed.plain_kind) {
             (Outcome::Crash(crash), Some(kind)) => {
                 Some(crashes && (crash.kind == *kind || seed.may_be_abort && run.may_be_abort()))

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::watch::{self, Watcher};
+use super::observer::{self, Watcher};
 use crate::engine::exec::process::plain::{self, PlainRun};
 use crate::engine::exec::timeout::has_passed;
 use crate::engine::exec::{Harness, Subject};
@@ -39,11 +39,11 @@ pub fn explain(subject: &Subject, input: &[u8], run: &PlainRun) -> String {
     let failed = passed && run.outcome != Outcome::Pass(0);
     let advice = [
         (
-            run.outcome == Outcome::Timeout && !has_passed(launcher.options.ends_by),
+            run.outcome == Outcome::Timeout && !has_passed(launcher.options.deadline),
             "If it crashes later, raise --timeout.",
         ),
         (
-            run.outcome == Outcome::Timeout && has_passed(launcher.options.ends_by),
+            run.outcome == Outcome::Timeout && has_passed(launcher.options.deadline),
             "If it crashes later, raise --time, and --timeout too if it needs over 20 s.",
         ),
         (
@@ -140,7 +140,7 @@ fn denials(subject: &Subject, input: &[u8], run: &PlainRun) -> Option<String> {
                       use --unconfined.";
         return (is_denied && subject.options().confine).then(|| advice.into());
     };
-    let denied = watch::list(&watched.denials);
+    let denied = observer::list(&watched.denials);
     (!denied.is_empty()).then(|| match watched.outcome.crash() {
         Some(crash) => format!(
             "rcabench denies it {denied}. With that allowed, it crashes ({}).",

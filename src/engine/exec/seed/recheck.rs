@@ -13,12 +13,12 @@ use nix::sys::stat::{UtimensatFlags, utimensat};
 use nix::sys::statvfs::{FsFlags, statvfs};
 use nix::sys::time::TimeSpec;
 
+use super::file_usage::FileUsage;
 use super::reproduce;
-use super::survey::Survey;
 use crate::engine::exec::process::launch::{Launcher, Outlived};
 use crate::engine::exec::process::plain::{self, PlainRun};
 use crate::engine::exec::process::sanitizers::VARIABLES;
-use crate::engine::exec::{Command, Doing, Error, Needs, Options, Runner, Subject};
+use crate::engine::exec::{Command, Doing, Error, Options, RunRequirements, Runner, Subject};
 use crate::failure::{Crash, Outcome};
 
 /// A crash that seems to need more variables depends on their size, and not on what they say.
@@ -39,7 +39,7 @@ impl Runner {
     }
 
     /// Another runner, which runs the program as a crash with these `needs` was run.
-    pub fn meeting(&self, needs: &Needs, input_name: Option<OsString>) -> Self {
+    pub fn with_requirements(&self, needs: &RunRequirements, input_name: Option<OsString>) -> Self {
         let mut subject = self.sample().twin();
         let mut launcher = subject.launcher().clone();
         if launcher.options.suffix.is_none() {
@@ -51,11 +51,11 @@ impl Runner {
     }
 
     /// This runner, lending the program what the first few of `inputs` use in the working folder.
-    pub fn lending_what_is_used<'a>(self, inputs: impl Iterator<Item = &'a [u8]>) -> Self {
+    pub fn sharing_files_used_by<'a>(self, inputs: impl Iterator<Item = &'a [u8]>) -> Self {
         let mut launcher = self.sample().launcher().clone();
         for input in inputs.take(MOST_SURVEYS) {
             // The survey is not offered what is lent already, so all that it finds is more.
-            let survey = Survey::make(&launcher, input, false);
+            let survey = FileUsage::make(&launcher, input, false);
             launcher
                 .lent
                 .extend(survey.into_iter().flat_map(|survey| survey.used));
@@ -67,7 +67,7 @@ impl Runner {
 
     /// Another runner, under which a fault shows even if the program now has a handler for it, has
     /// switched a check off, or avoids it because of a variable that is not among those `needed`.
-    pub fn unmasking(&self, needed: &[String]) -> Self {
+    pub fn with_faults_unmasked(&self, needed: &[String]) -> Self {
         let mut subject = self.sample().twin();
         let mut launcher = harmless(subject.launcher());
         launcher.outlived = Outlived::Counts;
@@ -81,14 +81,14 @@ impl Runner {
     }
 
     /// Another runner, which gives this variable an arbitrary value.
-    pub fn with_arbitrary(&self, variable: &str) -> Self {
+    pub fn with_arbitrary_value(&self, variable: &str) -> Self {
         let mut subject = self.sample().twin();
-        subject.set_launcher(with_arbitrary(subject.launcher(), variable));
+        subject.set_launcher(with_arbitrary_value(subject.launcher(), variable));
         Self::unadapted(subject)
     }
 
     /// What is lacking here of that which a crash needed, each with the next step.
-    pub fn unmet(&self, needs: &Needs, variables: &[String]) -> Vec<String> {
+    pub fn unmet_requirements(&self, needs: &RunRequirements, variables: &[String]) -> Vec<String> {
         let launcher = self.sample().launcher();
         let unset = (variables.iter()).filter(|name| launcher.variable(name).is_none());
         let unset = unset.map(|name| {
@@ -112,7 +112,7 @@ impl Runner {
     }
 
     /// Runs the untouched program once, and says whether it read its input.
-    pub fn run_watching_input(
+    pub fn run_checking_input_is_read(
         &self,
         input: &[u8],
         limit: Duration,
@@ -155,9 +155,9 @@ impl Subject {
     }
 
     /// Puts off the end of all runs, if it is less than `time` away.
-    pub fn allow_at_least(&mut self, time: Duration) {
+    pub fn extend_deadline(&mut self, time: Duration) {
         let mut launcher = self.launcher().clone();
-        let end = &mut launcher.options.ends_by;
+        let end = &mut launcher.options.deadline;
         *end = end.map(|end| end.max(Instant::now() + time));
         self.set_launcher(launcher);
     }
@@ -166,7 +166,7 @@ impl Subject {
     /// cannot tell by `end`, they are all those that the program names.
     pub fn variables_needed(&self, input: &[u8], end: Option<Instant>) -> Vec<String> {
         let mut launcher = harmless(self.launcher());
-        launcher.options.ends_by = end;
+        launcher.options.deadline = end;
         let all = users_variables();
         let mut crashes_with = |kept: &[String]| {
             let hidden = all.iter().filter(|name| !kept.contains(name));
@@ -207,7 +207,7 @@ impl Subject {
         end: Option<Instant>,
     ) -> Vec<String> {
         let run = |mut launcher: Launcher| {
-            launcher.options.ends_by = end;
+            launcher.options.deadline = end;
             plain::run(&launcher, input, &[]).map(|run| run.outcome)
         };
         if needed.is_empty()
@@ -218,7 +218,7 @@ impl Subject {
         }
         let passes = |name: &String| {
             matches!(
-                run(with_arbitrary(self.launcher(), name)),
+                run(with_arbitrary_value(self.launcher(), name)),
                 Ok(Outcome::Pass(_))
             )
         };
@@ -245,7 +245,7 @@ fn users_variables() -> Vec<String> {
     BTreeSet::from_iter(names).into_iter().collect()
 }
 
-fn with_arbitrary(launcher: &Launcher, variable: &str) -> Launcher {
+fn with_arbitrary_value(launcher: &Launcher, variable: &str) -> Launcher {
     let mut launcher = harmless(launcher);
     // The name may come from someone else's run, so only one that the user has set is changed.
     if users_variables().iter().any(|name| name == variable) {

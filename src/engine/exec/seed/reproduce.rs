@@ -131,7 +131,7 @@ pub fn crash(subject: &Subject, launcher: &mut Launcher) -> Result<(PlainRun, u3
         SanitizerReport::last_in(&usual.stderr),
         Some(SanitizerReport::Undefined(_))
     );
-    let repeats = Repeats::SEEKING.within(launcher.options.ends_by, usual.elapsed);
+    let repeats = Repeats::SEEKING.within(launcher.options.deadline, usual.elapsed);
     let (random, mut runs) = (launcher.with_random_addresses(), 1);
     while !is_undefined && repeats.allow(runs, start) {
         runs += 1;
@@ -176,7 +176,7 @@ pub fn repeat(
                 && crash.kind == FailureKind::SEGV
                 && SanitizerReport::last_in(&run.stderr).is_none()
         }
-        _ => may_fail || has_passed(launcher.options.ends_by),
+        _ => may_fail || has_passed(launcher.options.deadline),
     };
     Ok((!shows_nothing).then_some(run))
 }

@@ -5,13 +5,12 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill};
-use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 use nix::unistd::Pid;
 
 use super::protocol as wire;
 use super::shared::{Shared, await_value, wake};
-use crate::engine::exec::process::keeper;
 use crate::engine::exec::process::limits::{CHECK_INTERVAL, Limits, kill_family};
+use crate::engine::exec::process::reaper;
 use crate::failure::Outcome;
 
 /// How long the server has to obey a signal.
@@ -69,13 +68,13 @@ impl Channel {
                 }
                 start += before.elapsed();
                 self.hand_over();
-            } else if self.has_ended() {
+            } else if reaper::has_ended(self.id()) {
                 return Wait::Gone;
             } else if start.elapsed() < interval {
                 continue;
             }
             let runner = match self.is_serving {
-                true => keeper::ward(self.id()),
+                true => reaper::program_under(self.id()),
                 false => Some(self.id()),
             };
             let clock_before = Duration::from_nanos(control.child_cpu_ns.get());
@@ -83,11 +82,6 @@ impl Channel {
                 return Wait::Exceeded(outcome);
             }
         }
-    }
-
-    fn has_ended(&self) -> bool {
-        let flags = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
-        waitid(Id::Pid(self.id()), flags) != Ok(WaitStatus::StillAlive)
     }
 
     /// Has the server kill its child, so that the next run gets a fresh one. False if it does not.
@@ -98,7 +92,7 @@ impl Channel {
         let _ = kill(self.id(), Signal::SIGTERM);
         while !await_value(cancellations, after, CHECK_INTERVAL) {
             let is_overwritten = ![before, after].contains(&cancellations.load(Ordering::Acquire));
-            if is_overwritten || self.has_ended() || start.elapsed() > GRACE {
+            if is_overwritten || reaper::has_ended(self.id()) || start.elapsed() > GRACE {
                 return false;
             }
         }
@@ -110,7 +104,7 @@ impl Channel {
         // Only the server knows its child's process group, so it is asked first.
         if std::mem::take(&mut self.is_serving) && kill(self.id(), Signal::SIGHUP).is_ok() {
             let start = Instant::now();
-            while !self.has_ended() && start.elapsed() < GRACE {
+            while !reaper::has_ended(self.id()) && start.elapsed() < GRACE {
                 std::thread::sleep(Duration::from_micros(200));
             }
         }

@@ -4,13 +4,13 @@
 //! looked at, and a server whose memory shows signs of that is given up.
 
 mod channel;
-mod ending;
-pub mod late_point;
 pub mod plan;
 pub mod protocol;
 pub mod recording;
+mod run_status;
 mod setup;
 mod shared;
+pub mod snapshot_point;
 
 use std::io;
 use std::time::{Duration, Instant};
@@ -18,10 +18,10 @@ use std::time::{Duration, Instant};
 pub use setup::Setup;
 
 use self::channel::{Channel, Wait};
-use self::ending::Ending;
 use self::plan::Plan;
 use self::protocol::{self as wire, Control};
 use self::recording::Recording;
+use self::run_status::Ending;
 use self::shared::Shared;
 use super::process::limits::Limits;
 use super::process::plain::FIRST_TIMEOUT;

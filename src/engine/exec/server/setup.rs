@@ -5,10 +5,10 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::process::Child;
 
-use super::late_point::{self, LatePoint};
 use super::plan::Plan;
 use super::protocol::{self as wire, Control, frame};
 use super::shared::Shared;
+use super::snapshot_point::{self, LatePoint};
 use crate::engine::exec::process::confine::Extras;
 use crate::engine::exec::process::launch::{Launcher, Outlived};
 use crate::engine::exec::process::memory_file::Capture;
@@ -38,7 +38,7 @@ pub struct Setup<'a> {
 impl Setup<'_> {
     /// A working folder with the input that the program starts up on.
     pub(super) fn scratch(&self) -> Result<Scratch, Error> {
-        let reference = (self.late).map(|point| late_point::reference(*point.lengths.end()));
+        let reference = (self.late).map(|point| snapshot_point::reference(*point.lengths.end()));
         self.launcher.scratch(&reference.unwrap_or_default())
     }
 

@@ -76,7 +76,7 @@ fn threads_and_children_fall_back_without_doubt() {
                 .unwrap()
                 .contains("threads or processes")
         );
-        assert_eq!(subject.take_doubt(), None);
+        assert_eq!(subject.take_unreliable_since(), None);
     }
 }
 
@@ -96,5 +96,5 @@ fn state_that_outlives_a_snapshot_is_caught_and_cast_into_doubt() {
             .unwrap()
             .contains("changed the result")
     );
-    assert!(subject.take_doubt().unwrap() > start);
+    assert!(subject.take_unreliable_since().unwrap() > start);
 }

@@ -20,7 +20,7 @@ pub fn examine(replay: &Replay<'_>, probes: &Probes) -> Result<Option<InputEvide
         return Ok(None);
     }
     let mut executor = replay.subject.executor(probes)?;
-    executor.end_by(replay.deadline());
+    executor.set_deadline(replay.deadline());
     let labelled = |label: Label| {
         let entries = replay.corpus().entries().iter();
         entries

@@ -66,7 +66,8 @@ impl Inquiry<'_> {
         let trials = leaders.iter().flat_map(|it| self.trials(it, observations));
         let trials: Vec<Trial> = trials.collect();
         // A crash that comes and goes by itself would seem to be cured by anything.
-        if trials.is_empty() || replay.is_late() || self.subject.baseline().is_erratic {
+        if trials.is_empty() || replay.is_late() || self.subject.seed_profile().is_nondeterministic
+        {
             return Ok(Vec::new());
         }
         let mut addresses: Vec<Address> = trials.iter().map(|it| it.address).collect();
@@ -75,7 +76,7 @@ impl Inquiry<'_> {
         let switches = Arc::new(Switches(addresses));
         let mut forcer = Forcer::new(self.subject, switches.clone(), replay.deadline())?;
         let start = Instant::now();
-        let unforced = forcer.run(replay.seed(), None, self.subject.patient_timeout())?;
+        let unforced = forcer.run(replay.seed(), None, self.subject.generous_timeout())?;
         if !unforced.reproduces(self.subject.crash()) {
             let options = self.subject.options();
             let may_need_more = !options.confine || !options.allow_write.is_empty();
@@ -85,7 +86,7 @@ impl Inquiry<'_> {
             };
         }
         let limit = match self.subject.options().repeatable {
-            true => self.subject.patient_timeout(),
+            true => self.subject.generous_timeout(),
             false => SHORTEST_LIMIT.max(4 * start.elapsed()),
         };
         let executions = forcer.executions();

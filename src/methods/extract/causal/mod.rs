@@ -55,7 +55,7 @@ struct Recorder<'a> {
 impl Observer for Recorder<'_> {
     /// With the trace in hand, not even the first input is worth being late for.
     fn run(&mut self, executor: &mut Executor<'_>, input: &[u8]) -> Result<Outcome, Error> {
-        executor.end_by(self.deadline);
+        executor.set_deadline(self.deadline);
         executor.run(input)
     }
 

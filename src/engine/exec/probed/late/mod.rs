@@ -11,8 +11,8 @@ mod tracker;
 
 use std::time::{Duration, Instant};
 
-use crate::engine::exec::server::late_point::{LatePoint, Place, Room, reference};
 use crate::engine::exec::server::protocol::{LATE_INPUT_SIZE, MAX_PLACES};
+use crate::engine::exec::server::snapshot_point::{LatePoint, Place, Room, reference};
 use crate::engine::exec::server::{Server, Setup};
 use crate::engine::exec::{Error, Harness, Subject};
 use crate::engine::probe::{Probes, Walker};
@@ -57,7 +57,8 @@ pub fn find(subject: &Subject) -> Result<Option<LatePoint>, Error> {
 fn time_limit(subject: &Subject) -> Duration {
     const ONE_IN: u32 = 30;
     const LEAST: Duration = Duration::from_millis(50);
-    let left = (subject.options().ends_by).map(|end| end.saturating_duration_since(Instant::now()));
+    let left =
+        (subject.options().deadline).map(|end| end.saturating_duration_since(Instant::now()));
     let spare = left.map_or(Duration::MAX, |left| LEAST.max(left / ONE_IN));
-    subject.patient_timeout().min(spare)
+    subject.generous_timeout().min(spare)
 }

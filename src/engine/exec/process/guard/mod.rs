@@ -29,7 +29,7 @@ use crate::engine::exec::{Doing, Error};
 /// What stops one kind of harm.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Means {
+pub enum Enforcer {
     Landlock,
     /// The filter hands each such call to rcabench, which allows it only within the run.
     Supervisor,
@@ -42,16 +42,16 @@ pub enum Means {
 pub struct Confinement {
     /// The version of Landlock that works here, or 0.
     pub landlock_abi: u32,
-    pub writes: Means,
-    pub truncation: Means,
+    pub writes: Enforcer,
+    pub truncation: Enforcer,
     /// Changes to the modes, owners, times and attributes of files.
-    pub attributes: Means,
-    pub signals: Means,
+    pub attributes: Enforcer,
+    pub signals: Enforcer,
 }
 
 impl Confinement {
     /// Finds the best that this kernel offers, and fails if that would leave a gap.
-    pub fn of_this_machine() -> Result<Self, Error> {
+    pub fn detect() -> Result<Self, Error> {
         static FOUND: LazyLock<Result<Confinement, &str>> = LazyLock::new(Confinement::find);
         FOUND.map_err(Error::Unconfinable)
     }
@@ -62,8 +62,8 @@ impl Confinement {
         }
         let landlock_abi = Landlock::working_abi();
         let otherwise = match Supervisor::is_available() {
-            true => Means::Supervisor,
-            false if landlock_abi > 0 => Means::Filter,
+            true => Enforcer::Supervisor,
+            false if landlock_abi > 0 => Enforcer::Filter,
             false => {
                 return Err(
                     "the kernel offers neither Landlock nor seccomp's notifications. Use Linux \
@@ -72,7 +72,7 @@ impl Confinement {
             }
         };
         let landlock_from = |first_abi| match landlock_abi >= first_abi {
-            true => Means::Landlock,
+            true => Enforcer::Landlock,
             false => otherwise,
         };
         Ok(Self {
@@ -84,7 +84,7 @@ impl Confinement {
         })
     }
 
-    fn means(&self, harm: Harm) -> Means {
+    fn means(&self, harm: Harm) -> Enforcer {
         match harm {
             Harm::Write => self.writes,
             Harm::Truncation => self.truncation,
@@ -106,7 +106,7 @@ impl Guard {
     /// The child may write to `scratch` and `allowed`. A fuzzer needs `system_v_ipc`, but a program
     /// that is killed thousands of times would leave those objects behind.
     pub fn new(scratch: &Path, allowed: &[PathBuf], system_v_ipc: bool) -> Result<Self, Error> {
-        let confinement = Confinement::of_this_machine()?;
+        let confinement = Confinement::detect()?;
         let resolve = |path: &Path| {
             let action = format!("allow writing to {}, which must exist", path.display());
             path.canonicalize().doing(&action)
@@ -120,9 +120,9 @@ impl Guard {
             .doing("set up Landlock")?;
         writable.push(scratch);
 
-        let is_supervised = confinement.attributes == Means::Supervisor;
+        let is_supervised = confinement.attributes == Enforcer::Supervisor;
         let mut calls: Vec<_> = calls::GUARDED.iter().collect();
-        calls.retain(|call| confinement.means(call.harm) != Means::Landlock);
+        calls.retain(|call| confinement.means(call.harm) != Enforcer::Landlock);
         let (guarded, supervisor) = match is_supervised {
             true => (
                 Filter::notifying(&calls)?,

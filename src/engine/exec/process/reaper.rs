@@ -6,7 +6,7 @@
 
 use std::io;
 use std::os::unix::process::CommandExt;
-use std::process::Command;
+use std::process::{Child, Command};
 
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, open};
@@ -19,8 +19,12 @@ use nix::unistd::{Pid, getppid, read, setsid};
 
 use super::tree;
 
+/// The flags with which `waitid` reports a child that has ended, without waiting or reaping.
+const PEEK: WaitPidFlag =
+    (WaitPidFlag::WEXITED.union(WaitPidFlag::WNOHANG)).union(WaitPidFlag::WNOWAIT);
+
 /// Makes `command` start under a keeper, but otherwise free. It ends with the calling thread.
-pub fn tether(command: &mut Command) {
+pub fn run_under_reaper(command: &mut Command) {
     let us = Pid::this();
     let prepare = move || {
         split(us)?;
@@ -49,15 +53,26 @@ pub fn split(parent: Pid) -> io::Result<Pid> {
     }
 }
 
-/// The id of the program under a keeper or a server, to be looked at and never signalled.
-pub fn ward(keeper: Pid) -> Option<Pid> {
-    tree::children(keeper).first().copied()
+/// Tells a reaper, which we must not have reaped yet, to kill the program and all that it started.
+pub fn stop(reaper: Pid) {
+    // This fails only if the reaper has ended already.
+    let _ = kill(reaper, Signal::SIGTERM);
 }
 
-/// Has a keeper that is not reaped yet end the program.
-pub fn dismiss(keeper: Pid) {
-    // It fails only if the keeper has ended already.
-    let _ = kill(keeper, Signal::SIGTERM);
+/// Returns the process id of `child`.
+pub fn id_of(child: &Child) -> Pid {
+    Pid::from_raw(child.id().cast_signed())
+}
+
+/// Returns whether a child has ended. It is left unreaped, so that no other process gets its id.
+pub fn has_ended(child: Pid) -> bool {
+    waitid(Id::Pid(child), PEEK) != Ok(WaitStatus::StillAlive)
+}
+
+/// Returns the id of the program under a reaper or a server. It must not be sent signals, since
+/// we are not its parent and the id may pass to another process.
+pub fn program_under(parent: Pid) -> Option<Pid> {
+    tree::children(parent).first().copied()
 }
 
 fn keep(program: Pid) -> ! {
@@ -77,13 +92,12 @@ fn keep(program: Pid) -> ! {
 
 /// Reaps the orphans that have ended, as init would. Returns whether the program still runs.
 fn reap_orphans(program: Pid) -> bool {
-    let peek = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
-    while let Ok(Some(child)) = waitid(Id::All, peek).map(|it| it.pid())
+    while let Ok(Some(child)) = waitid(Id::All, PEEK).map(|it| it.pid())
         && child != program
     {
         end(child);
     }
-    waitid(Id::Pid(program), peek) == Ok(WaitStatus::StillAlive)
+    !has_ended(program)
 }
 
 /// Kills and reaps a child, and gives its status as wait(2) does.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::survey::MOST_USED;
+use super::file_usage::MOST_USED;
 use crate::engine::exec::process::detection::Detection;
 use crate::engine::exec::process::launch::{Launcher, Outlived};
 use crate::engine::exec::process::plain::FIRST_TIMEOUT;
@@ -15,7 +15,7 @@ use crate::failure::FailureKind;
 /// Departures from the usual way to run a program, which only a crashing input can teach.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Needs {
+pub struct RunRequirements {
     halts_on_undefined: bool,
     drops_users_options: bool,
     /// Whether the fault is in a child process, or one that the program has a handler for.
@@ -37,7 +37,7 @@ pub struct Needs {
     unconfined: bool,
 }
 
-impl Needs {
+impl RunRequirements {
     pub(in crate::engine::exec) fn of(launcher: &Launcher, patience: Duration) -> Self {
         let name = |path: &PathBuf| Some(path.file_name()?.to_str()?.to_owned());
         let withheld = (launcher.lendable.iter()).filter(|it| !launcher.lent.contains(it));
@@ -70,7 +70,7 @@ impl Needs {
     }
 
     /// Adds what older releases recorded only as words of their own `command_line`.
-    pub fn complete_from(&mut self, command_line: &[String]) {
+    pub fn add_from_command_line(&mut self, command_line: &[String]) {
         if self.knows_sanitizers {
             return;
         }
@@ -90,7 +90,7 @@ impl Needs {
 
     /// Adds what a crash of this kind needs, whatever the defaults of the new build's compiler.
     /// `only_reports` says that this build would report such undefined behaviour and go on.
-    pub fn detect(&mut self, kind: &FailureKind, only_reports: bool) {
+    pub fn require_detection_of(&mut self, kind: &FailureKind, only_reports: bool) {
         let mut set = |name| self.sanitizers.set("ASAN_OPTIONS", name);
         match kind {
             FailureKind::StackUseAfterReturn => set("detect_stack_use_after_return"),
@@ -106,7 +106,7 @@ impl Needs {
     }
 
     /// What the crashes of both need.
-    pub fn and(mut self, other: Self) -> Self {
+    pub fn merge(mut self, other: Self) -> Self {
         self.halts_on_undefined |= other.halts_on_undefined;
         self.drops_users_options |= other.drops_users_options;
         self.outlives_faults |= other.outlives_faults;
@@ -217,9 +217,9 @@ mod tests {
         };
         let mut launcher = Launcher::new(&command, &Options::default()).unwrap();
         let names = ["", ".", "..", "/", "src/..", "src/engine", "absent", "src"];
-        let needs = Needs {
+        let needs = RunRequirements {
             lent: names.map(String::from).into(),
-            ..Needs::default()
+            ..RunRequirements::default()
         };
         needs.apply(&mut launcher);
         assert_eq!(launcher.lent, [env::current_dir().unwrap().join("src")]);

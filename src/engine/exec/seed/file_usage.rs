@@ -23,7 +23,7 @@ const MOST_OFFERED: usize = 2000;
 /// A program that uses more is only listing its folder.
 pub const MOST_USED: usize = 32;
 
-pub struct Survey {
+pub struct FileUsage {
     /// Those that it starts with, in the loader's order, and then those that it opens.
     pub libraries: Vec<PathBuf>,
     pub used: Vec<PathBuf>,
@@ -31,7 +31,7 @@ pub struct Survey {
     pub outcome: Outcome,
 }
 
-impl Survey {
+impl FileUsage {
     pub fn make(launcher: &Launcher, input: &[u8], is_dynamic: bool) -> Result<Self, Error> {
         match Self::attempt(launcher, input, is_dynamic, true) {
             // `--unconfined` must work on a kernel that refuses confinement.
@@ -64,10 +64,10 @@ impl Survey {
         // An input that hangs must leave most of a job's time to the rest of it.
         let now = Instant::now();
         let share = |end: Instant| now + end.saturating_duration_since(now) / 8;
-        launcher.options.ends_by = launcher.options.ends_by.map(share);
+        launcher.options.deadline = launcher.options.deadline.map(share);
         let run = plain::run_in(&launcher, &scratch, &[("LD_DEBUG", "files")])?;
         // The loader's list of libraries is quick, and is needed however late it is.
-        launcher.options.ends_by = None;
+        launcher.options.deadline = None;
         let mut used = offered;
         used.retain(|entry| was_followed(&link(entry)));
         used.sort();

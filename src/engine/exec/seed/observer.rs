@@ -43,7 +43,7 @@ impl<'a> Watcher<'a> {
     }
 
     fn run(&self, launcher: &Launcher, pretence: Pretence) -> Result<Option<Watched>, Error> {
-        let ends_by = launcher.options.ends_by;
+        let ends_by = launcher.options.deadline;
         // Each system call stops the program twice, which the rest of the analysis must not pay for.
         let spare = ends_by.map_or(Duration::MAX, |end| (end - Instant::now().min(end)) / 4);
         let limit = 3 * self.each + spare.clamp(Duration::from_millis(500), Duration::from_secs(5));

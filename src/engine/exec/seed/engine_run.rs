@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use super::observer::Watcher;
 use super::reproduce::Repeats;
-use super::watch::Watcher;
 use crate::engine::exec::process::launch::Launcher;
 use crate::engine::exec::process::plain::FIRST_TIMEOUT;
 use crate::engine::exec::ptrace::{Tracer, Watched};
@@ -23,7 +23,7 @@ pub struct Sighting {
     /// Whether the program's handler got the fault, or it was in a child process.
     pub is_outlived: bool,
     /// Whether the crash comes from a wild pointer or a corrupt heap.
-    pub is_wild: bool,
+    pub is_layout_sensitive: bool,
     /// What `errno` was at the fault; 0 under ptrace.
     pub error_number: i32,
     pub took: Duration,
@@ -42,7 +42,7 @@ pub struct Expected {
     pub each: Duration,
     /// Whether it comes and goes in the user's runs, and whether it does in our fixed layout too.
     pub is_flaky: bool,
-    pub is_erratic: bool,
+    pub is_nondeterministic: bool,
 }
 
 impl Expected {
@@ -106,7 +106,7 @@ pub fn find_agreeing_way(
     // The place of a wild write's crash may differ from one of the user's runs to the next.
     if first.outcome.crash().is_some() && !expected.crashes.is_empty() {
         let watcher = Watcher::new(subject, subject.seed(), expected.each);
-        let repeats = Repeats::PLACING.within(usual.options.ends_by, expected.each);
+        let repeats = Repeats::PLACING.within(usual.options.deadline, expected.each);
         let (start, mut runs) = (Instant::now(), 1);
         while !expected.matches(subject.program(), &first) && repeats.allow(runs, start) {
             let watched = watcher.watch(&usual.with_random_addresses())?;
@@ -135,9 +135,9 @@ pub fn find_agreeing_way(
             Outcome::OutOfMemory => "needs more memory than --memory-limit allows".into(),
         }
     );
-    let is_erratic = expected.is_erratic;
+    let is_nondeterministic = expected.is_nondeterministic;
     for (launcher, change) in other_ways(&usual, expected.is_flaky) {
-        expected.is_erratic = is_erratic || launcher.random_addresses;
+        expected.is_nondeterministic = is_nondeterministic || launcher.random_addresses;
         subject.set_launcher(launcher);
         match seek(subject, expected, |seen| {
             expected.matches(subject.program(), seen)
@@ -153,7 +153,7 @@ pub fn find_agreeing_way(
         }
     }
     subject.set_launcher(usual);
-    Err(Error::Unfaithful(difference))
+    Err(Error::CrashDiffers(difference))
 }
 
 /// Other ways to run the program, fastest first, each with the words for it.
@@ -186,9 +186,9 @@ pub fn seek(
     expected: &Expected,
     wanted: impl Fn(&Sighting) -> bool,
 ) -> Result<Sighting, Error> {
-    let (ends_by, each) = (subject.options().ends_by, expected.each);
+    let (ends_by, each) = (subject.options().deadline, expected.each);
     let (start, mut runs) = (Instant::now(), 0);
-    let repeats = match expected.is_erratic {
+    let repeats = match expected.is_nondeterministic {
         true => Repeats::SEEKING.within(ends_by, each),
         false => Repeats::SEEKING.at_most(ATTEMPTS).within(ends_by, each),
     };
@@ -207,7 +207,7 @@ pub fn seek(
 /// As `sight_within`, with ample time for a seed whose plain run takes `each`.
 pub fn sight(subject: &Subject, each: Duration) -> Result<Sighting, Error> {
     let limit = match subject.options().engine {
-        Engine::Probe => (20 * each).max(subject.patient_timeout()) + Duration::from_secs(1),
+        Engine::Probe => (20 * each).max(subject.generous_timeout()) + Duration::from_secs(1),
         Engine::Ptrace => 10 * (20 * each).max(FIRST_TIMEOUT),
     };
     sight_within(subject, limit)
@@ -240,7 +240,7 @@ pub fn sight_within(subject: &Subject, limit: Duration) -> Result<Sighting, Erro
     if subject.monitor().is_cancelled() {
         return Err(Error::Interrupted);
     }
-    let is_wild = |crash: &Crash| match crash.kind {
+    let is_layout_sensitive = |crash: &Crash| match crash.kind {
         _ if crash.kind.is_memory_fault() => !is_null(address),
         // The C library aborts when it finds its heap corrupt.
         FailureKind::ABRT => {
@@ -253,7 +253,7 @@ pub fn sight_within(subject: &Subject, limit: Duration) -> Result<Sighting, Erro
         _ => false,
     };
     Ok(Sighting {
-        is_wild: outcome.crash().is_some_and(is_wild),
+        is_layout_sensitive: outcome.crash().is_some_and(is_layout_sensitive),
         outcome,
         is_outlived,
         error_number,
@@ -268,7 +268,7 @@ impl Sighting {
         Self {
             outcome,
             is_outlived: false,
-            is_wild: false,
+            is_layout_sensitive: false,
             error_number: 0,
             took: Duration::ZERO,
             coverage: None,
