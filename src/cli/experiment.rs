@@ -9,9 +9,9 @@ use super::{WrongUsage, flags, print};
 use crate::base::{interrupt, progress};
 use crate::bench::builds::Builds;
 use crate::bench::cluster::{self, Cluster, Invocation};
-use crate::bench::comparison::{Comparison, Metric};
+use crate::bench::comparison::{MethodComparison, Metric};
 use crate::bench::plan::{Plan, config};
-use crate::bench::report::{self, Format, Part};
+use crate::bench::report::{self, ComparisonFormat, TableKind};
 use crate::bench::results::Results;
 use crate::bench::resume::Existing;
 use crate::bench::schedule::{self, Failure};
@@ -22,7 +22,7 @@ use crate::report::count;
 
 #[derive(clap::Args)]
 #[command(after_help = "Running the same command again resumes the experiment.")]
-pub struct Args {
+pub struct ExperimentArgs {
     /// The experiment, in RCABench's YAML
     config: PathBuf,
     /// Where trials run
@@ -72,7 +72,7 @@ enum Backend {
     Slurm,
 }
 
-pub fn run(args: Args, targets_dirs: &[PathBuf]) -> Result<()> {
+pub fn run(args: ExperimentArgs, targets_dirs: &[PathBuf]) -> Result<()> {
     let elsewhere = &args.elsewhere;
     let for_slurm = !elsewhere.sbatch.is_empty() || elsewhere.array_size.is_some();
     let wrong = "--sbatch and --array-size need --backend slurm";
@@ -123,7 +123,7 @@ pub fn run(args: Args, targets_dirs: &[PathBuf]) -> Result<()> {
 
 fn run_here(
     plan: &mut Plan<'_>,
-    args: &Args,
+    args: &ExperimentArgs,
     existing: Existing,
     settings: &Settings,
 ) -> Result<Vec<Failure>> {
@@ -143,7 +143,7 @@ fn run_here(
 
 fn run_on_slurm(
     plan: &mut Plan<'_>,
-    args: &Args,
+    args: &ExperimentArgs,
     source: &str,
     existing: Existing,
     settings: &Settings,
@@ -211,12 +211,12 @@ fn summarise(folders: &[PathBuf], catalog: &Catalog) -> Result<()> {
     let begun: Vec<PathBuf> = folders.iter().filter(|it| it.exists()).cloned().collect();
     let results = Results::read(&begun, catalog)?;
     if !results.rows.is_empty() {
-        let comparison = Comparison::of(&results, Metric::LocUniq)?;
+        let comparison = MethodComparison::new(&results, Metric::LocUniq)?;
         print(&report::render(
             &comparison,
             None,
-            Format::Text,
-            &[Part::Summary],
+            ComparisonFormat::Text,
+            &[TableKind::Summary],
         ))?;
     }
     (results.warnings.iter()).for_each(|warning| progress::warn(warning));

@@ -61,18 +61,18 @@ enum Command {
     /// Tell whether a repair has fixed a crash, from old inputs and new ones
     CheckFix(check_fix::Args),
     /// Run an augmentation, an extraction or both on one benchmark target
-    Run(run::Args),
+    Run(run::RunArgs),
     /// Run or resume the trials that a YAML file describes
-    Experiment(experiment::Args),
+    Experiment(experiment::ExperimentArgs),
     /// Compare methods over folders of results
-    Report(report::Args),
+    Report(report::ReportArgs),
     /// Serve a page at which people judge the findings in a folder of results
-    Review(review::Args),
+    Review(review::ReviewArgs),
     /// Generate, mark and collate suites of candidate code
     #[command(subcommand)]
     Scenario(scenario::Command),
     /// List, build, check or make benchmark targets
-    Target(target::Args),
+    Target(target::TargetArgs),
     /// List the methods, or check an external one
     #[command(subcommand)]
     Method(method::Command),

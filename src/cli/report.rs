@@ -6,32 +6,36 @@ use anyhow::{Result, ensure};
 
 use super::{WrongUsage, print};
 use crate::base::progress;
-use crate::bench::comparison::{Comparison, Metric};
-use crate::bench::report::{self, Format, Part};
+use crate::bench::comparison::{MethodComparison, Metric};
+use crate::bench::report::{self, ComparisonFormat, TableKind};
 use crate::bench::results::Results;
-use crate::bench::review::{Findings, Scores, Verdicts};
+use crate::bench::review::{ReviewFindings, ReviewScores, ReviewVerdicts};
 use crate::bench::target::{self, Catalog};
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct ReportArgs {
     /// Folders that `run` or `experiment` wrote, or any above them
     #[arg(value_name = "DIR", required = true)]
     folders: Vec<PathBuf>,
     /// What goes to standard output
     #[arg(long, value_enum, ignore_case = true, default_value = "text")]
-    format: Format,
+    format: ComparisonFormat,
     /// The rank by which methods are compared
     #[arg(long, value_enum, ignore_case = true, default_value = "loc_uniq")]
     metric: Metric,
     /// Print only these tables [default: trials for CSV, else all the others]
     #[arg(long, value_enum, ignore_case = true, value_delimiter = ',')]
-    table: Vec<Part>,
+    table: Vec<TableKind>,
 }
 
-pub fn run(args: Args, targets_dirs: &[PathBuf]) -> Result<()> {
+pub fn run(args: ReportArgs, targets_dirs: &[PathBuf]) -> Result<()> {
     let refusal = match args.format {
-        Format::Csv if args.table.len() > 1 => Some("CSV holds one table; give --table one name"),
-        Format::Json if !args.table.is_empty() => Some("JSON holds everything; leave out --table"),
+        ComparisonFormat::Csv if args.table.len() > 1 => {
+            Some("CSV holds one table; give --table one name")
+        }
+        ComparisonFormat::Json if !args.table.is_empty() => {
+            Some("JSON holds everything; leave out --table")
+        }
         _ => None,
     };
     if let Some(refusal) = refusal {
@@ -49,31 +53,34 @@ pub fn run(args: Args, targets_dirs: &[PathBuf]) -> Result<()> {
          --fe-output of a run",
         args.folders[0].display()
     );
-    let comparison = Comparison::of(&results, args.metric)?;
-    let verdicts = Verdicts::read(&results.verdicts)?;
+    let comparison = MethodComparison::new(&results, args.metric)?;
+    let verdicts = ReviewVerdicts::read(&results.verdicts)?;
     let review = match verdicts.is_empty() {
         true => None,
         false => {
-            let findings = Findings::gather(&results, verdicts.top())?;
-            Some(Scores::of(&findings, &verdicts.applied_to(&findings)))
+            let findings = ReviewFindings::gather(&results, verdicts.top())?;
+            Some(ReviewScores::new(
+                &findings,
+                &verdicts.applied_to(&findings),
+            ))
         }
     };
     ensure!(
-        review.is_some() || !args.table.iter().any(|it| it.needs_review()),
+        review.is_some() || !args.table.iter().any(|table| table.needs_review()),
         "there are no verdicts under {}; `rcabench review` takes them",
         args.folders[0].display()
     );
+    // Warnings that were printed while reading belong in the report too.
     let warnings = [progress::monitor().warnings(), results.warnings.clone()].concat();
-    let comparison = Comparison {
+    let comparison = MethodComparison {
         warnings: &warnings,
         ..comparison
     };
-    print(&report::render(
-        &comparison,
-        review.as_ref(),
-        args.format,
-        &args.table,
-    ))?;
-    results.warnings.iter().for_each(|it| progress::warn(it));
+    let rendered = report::render(&comparison, review.as_ref(), args.format, &args.table);
+    print(&rendered)?;
+    results
+        .warnings
+        .iter()
+        .for_each(|warning| progress::warn(warning));
     Ok(())
 }

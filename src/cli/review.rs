@@ -8,13 +8,13 @@ use clap::value_parser;
 use super::print;
 use crate::base::{interrupt, progress};
 use crate::bench::results::{Results, VERDICTS};
-use crate::bench::review::site::{HttpServer, Site};
+use crate::bench::review::site::{HttpServer, ReviewSite};
 use crate::bench::target::Catalog;
 use crate::engine::exec;
 use crate::report::count;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct ReviewArgs {
     /// A folder that `run` or `experiment` wrote, or any above it; the verdicts are kept in it
     #[arg(value_name = "DIR")]
     folder: PathBuf,
@@ -26,12 +26,12 @@ pub struct Args {
     port: Option<u16>,
 }
 
-pub fn run(args: Args, targets_dirs: &[PathBuf]) -> Result<()> {
+pub fn run(args: ReviewArgs, targets_dirs: &[PathBuf]) -> Result<()> {
     let server = HttpServer::bind(args.port.unwrap_or(0))?;
     let catalog = Catalog::open(targets_dirs)?;
     let results = Results::read(std::slice::from_ref(&args.folder), &catalog)?;
     let top = args.top.map(|top| top as usize);
-    let site = Site::open(&args.folder, &results, top, &catalog)?;
+    let site = ReviewSite::open(&args.folder, &results, top, &catalog)?;
     ensure!(!interrupt::requested(), exec::Error::Interrupted);
     ensure!(
         site.finding_count() > 0,

@@ -23,7 +23,7 @@ use crate::session::exploration;
     group = ArgGroup::new("method").required(true).multiple(true),
     after_help = "RCABench's spellings, such as --da_output, work too."
 )]
-pub struct Args {
+pub struct RunArgs {
     /// The augmentation; without it, the corpus in --da-output is used
     #[arg(long, value_name = "METHOD", group = "method")]
     da: Option<String>,
@@ -69,7 +69,7 @@ pub struct Args {
     external: flags::External,
 }
 
-pub fn run(args: Args, targets_dirs: &[PathBuf]) -> Result<()> {
+pub fn run(args: RunArgs, targets_dirs: &[PathBuf]) -> Result<()> {
     if let (Some(corpus), Some(rankings)) = (&args.da_output, &args.fe_output) {
         disk::keep_as_private_as(corpus, rankings);
     }

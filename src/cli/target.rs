@@ -13,7 +13,7 @@ use crate::bench::target::{self, Catalog, Draft, Target, Verdict};
 use crate::engine::exec;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct TargetArgs {
     #[command(subcommand)]
     action: Action,
 }
@@ -77,7 +77,7 @@ struct Choice {
     ids: Vec<String>,
 }
 
-pub fn run(args: Args, targets_dirs: &[PathBuf]) -> Result<()> {
+pub fn run(args: TargetArgs, targets_dirs: &[PathBuf]) -> Result<()> {
     match args.action {
         Action::List(choice) => list(&choice, &Catalog::open(targets_dirs)?),
         Action::Build {

@@ -1,4 +1,4 @@
-//! Methods compared over a set of results, at each time on its own.
+//! Compares the methods in a set of results, separately for each augmentation time.
 
 mod statistics;
 
@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::Error;
-use super::results::{Method, Results, Row};
-use statistics::{Test, mann_whitney, median, median_interval};
+use super::results::{MethodPair, ResultRow, Results};
+use statistics::{MannWhitney, mann_whitney, median, median_interval};
 
 /// A way to count the rank of the root cause.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, clap::ValueEnum)]
@@ -46,8 +46,8 @@ impl Metric {
         }
     }
 
-    /// Infinity for a miss.
-    pub fn of(self, row: &Row) -> f64 {
+    /// Returns the row's rank by this metric, which is infinite for a miss.
+    pub fn rank(self, row: &ResultRow) -> f64 {
         let rank = match self {
             Self::LocUniq => row.metrics.loc_uniq,
             Self::LocDup => row.metrics.loc_dup,
@@ -58,66 +58,68 @@ impl Metric {
     }
 }
 
-/// In JSON, an infinite rank becomes `null`.
+/// Everything that `report` shows. In JSON, an infinite rank becomes `null`.
 #[derive(Serialize)]
-pub struct Comparison<'a> {
+pub struct MethodComparison<'a> {
     pub metric: Metric,
     /// The metrics that every result has.
     pub metrics: &'static [Metric],
-    /// By time; within one, the methods before the baselines.
-    pub methods: Vec<Summary>,
-    pub pairs: Vec<Pair>,
-    pub trials: &'a [Row],
+    /// The summaries by time. Within one time, the baselines come last.
+    pub methods: Vec<MethodSummary>,
+    pub pairs: Vec<PairComparison>,
+    pub trials: &'a [ResultRow],
     pub warnings: &'a [String],
 }
 
-/// One method at one time.
+/// The figures of one method at one time.
 #[derive(Serialize)]
-pub struct Summary {
+pub struct MethodSummary {
     pub time: u64,
     pub method: String,
     #[serde(flatten)]
-    pub stages: Method,
+    pub stages: MethodPair,
     pub trials: usize,
     pub failed: usize,
-    /// Failed trials included.
+    /// The number of trials that ranked no accepted line, including those that failed.
     pub misses: usize,
     /// The shares of trials with a rank of at most 1, 5 and 10.
     pub top1: f64,
     pub top5: f64,
     pub top10: f64,
     pub median: f64,
+    /// The 95% bootstrap interval of `median`.
     pub interval: [f64; 2],
     pub medians: BTreeMap<Metric, f64>,
     /// The median rank on each target.
     pub targets: BTreeMap<String, f64>,
-    /// Medians over the trials that did not fail.
+    /// The median over the trials that did not fail, as are the next two.
     pub augment_seconds: Option<f64>,
     pub extract_seconds: Option<f64>,
-    /// Extraction's time over its own augmentation's.
+    /// The extraction's time divided by that of its augmentation.
     pub extract_ratio: Option<f64>,
+    /// The rank of every trial, by target.
     #[serde(skip)]
     ranks: BTreeMap<String, Vec<f64>>,
 }
 
-/// Two methods at one time, over the targets that both have.
+/// The comparison of two methods at one time, over the targets that both have.
 #[derive(Serialize)]
-pub struct Pair {
+pub struct PairComparison {
     pub time: u64,
     pub a: String,
     pub b: String,
     #[serde(flatten)]
-    pub test: Test,
-    /// The targets on which `a` has the better, the same and the worse median.
+    pub test: MannWhitney,
+    /// The numbers of targets on which `a` has the better, the same and the worse median.
     pub wins: usize,
     pub ties: usize,
     pub losses: usize,
     /// The test on each target alone.
-    pub targets: BTreeMap<String, Test>,
+    pub targets: BTreeMap<String, MannWhitney>,
 }
 
-impl<'a> Comparison<'a> {
-    pub fn of(results: &'a Results, metric: Metric) -> Result<Self, Error> {
+impl<'a> MethodComparison<'a> {
+    pub fn new(results: &'a Results, metric: Metric) -> Result<Self, Error> {
         let metrics: &[Metric] = match results.bare {
             Some(_) => &[Metric::LocUniq, Metric::LocDup],
             None => &Metric::ALL,
@@ -125,17 +127,14 @@ impl<'a> Comparison<'a> {
         if let Some(folder) = results.bare.as_ref().filter(|_| !metrics.contains(&metric)) {
             return Err(Error::NoSuchMetric(folder.clone(), metric.name()));
         }
-        let groups = results
-            .rows
-            .chunk_by(|a, b| (a.time, &a.method) == (b.time, &b.method));
-        let mut methods: Vec<_> = groups
-            .filter_map(|rows| Summary::of(rows, metric, metrics))
-            .collect();
-        methods.sort_by_key(|it| (it.time, it.stages.da.is_none()));
+        let groups = (results.rows).chunk_by(|a, b| (a.time, &a.method) == (b.time, &b.method));
+        let summarise = |rows| MethodSummary::new(rows, metric, metrics);
+        let mut methods: Vec<_> = groups.filter_map(summarise).collect();
+        methods.sort_by_key(|summary| (summary.time, summary.stages.da.is_none()));
         let mut pairs = Vec::new();
         for (index, a) in methods.iter().enumerate() {
             let later = methods[index + 1..].iter().take_while(|b| b.time == a.time);
-            pairs.extend(later.filter_map(|b| Pair::of(a, b)));
+            pairs.extend(later.filter_map(|b| PairComparison::new(a, b)));
         }
         Ok(Self {
             metric,
@@ -146,19 +145,25 @@ impl<'a> Comparison<'a> {
             warnings: &results.warnings,
         })
     }
+
+    /// Returns the summary of `method` at `time`, if it was run for that time.
+    pub fn summary(&self, method: &str, time: u64) -> Option<&MethodSummary> {
+        (self.methods.iter()).find(|summary| summary.time == time && summary.method == method)
+    }
 }
 
-impl Summary {
-    fn of(rows: &[Row], metric: Metric, metrics: &[Metric]) -> Option<Self> {
+impl MethodSummary {
+    fn new(rows: &[ResultRow], metric: Metric, metrics: &[Metric]) -> Option<Self> {
         let mut ranks: BTreeMap<String, Vec<f64>> = BTreeMap::new();
         for row in rows {
-            ranks.entry(row.case()).or_default().push(metric.of(row));
+            ranks.entry(row.case()).or_default().push(metric.rank(row));
         }
-        let within = |limit: f64| rows.iter().filter(|row| metric.of(row) <= limit).count();
+        let within = |limit: f64| rows.iter().filter(|row| metric.rank(row) <= limit).count();
         let share = |limit: f64| within(limit) as f64 / rows.len() as f64;
-        let middle =
-            |value: &dyn Fn(&Row) -> Option<f64>| median(rows.iter().filter_map(value).collect());
-        let middle_rank = |metric: Metric| middle(&|row| Some(metric.of(row)));
+        let median_of = |value: &dyn Fn(&ResultRow) -> Option<f64>| {
+            median(rows.iter().filter_map(value).collect())
+        };
+        let median_rank = |metric: Metric| median_of(&|row| Some(metric.rank(row)));
         let first = rows.first()?;
         Some(Self {
             time: first.time,
@@ -170,54 +175,46 @@ impl Summary {
             top1: share(1.0),
             top5: share(5.0),
             top10: share(10.0),
-            median: middle_rank(metric)?,
+            median: median_rank(metric)?,
             interval: median_interval(&ranks.values().map(Vec::as_slice).collect::<Vec<_>>())?,
-            medians: metrics
-                .iter()
-                .filter_map(|&it| Some((it, middle_rank(it)?)))
+            medians: (metrics.iter())
+                .filter_map(|&metric| Some((metric, median_rank(metric)?)))
                 .collect(),
             targets: (ranks.iter())
                 .filter_map(|(target, ranks)| Some((target.clone(), median(ranks.clone())?)))
                 .collect(),
-            augment_seconds: middle(&|row| row.augment_seconds),
-            extract_seconds: middle(&|row| row.extract_seconds),
-            extract_ratio: middle(&|row| {
-                Some(row.extract_seconds? / row.augment_seconds.filter(|&it| it > 0.0)?)
+            augment_seconds: median_of(&|row| row.augment_seconds),
+            extract_seconds: median_of(&|row| row.extract_seconds),
+            extract_ratio: median_of(&|row| {
+                Some(row.extract_seconds? / row.augment_seconds.filter(|&seconds| seconds > 0.0)?)
             }),
             ranks,
         })
     }
 }
 
-impl Pair {
-    fn of(a: &Summary, b: &Summary) -> Option<Self> {
-        let shared = || {
-            a.ranks
-                .keys()
-                .filter(|target| b.ranks.contains_key(*target))
-        };
-        let pooled = |side: &Summary| -> Vec<f64> {
-            shared()
-                .flat_map(|target| &side.ranks[target])
-                .copied()
-                .collect()
-        };
-        let count = |order| {
-            shared()
-                .filter(|it| a.targets[*it].total_cmp(&b.targets[*it]) == order)
-                .count()
-        };
+impl PairComparison {
+    fn new(a: &MethodSummary, b: &MethodSummary) -> Option<Self> {
+        let mut targets = BTreeMap::new();
+        let (mut pooled_a, mut pooled_b, mut orders) = (Vec::new(), Vec::new(), Vec::new());
+        for (target, ranks_a) in &a.ranks {
+            if let Some(ranks_b) = b.ranks.get(target) {
+                pooled_a.extend(ranks_a);
+                pooled_b.extend(ranks_b);
+                orders.push(a.targets[target].total_cmp(&b.targets[target]));
+                targets.insert(target.clone(), mann_whitney(ranks_a, ranks_b)?);
+            }
+        }
+        let count = |wanted| orders.iter().filter(|&&order| order == wanted).count();
         Some(Self {
             time: a.time,
             a: a.method.clone(),
             b: b.method.clone(),
-            test: mann_whitney(&pooled(a), &pooled(b))?,
+            test: mann_whitney(&pooled_a, &pooled_b)?,
             wins: count(std::cmp::Ordering::Less),
             ties: count(std::cmp::Ordering::Equal),
             losses: count(std::cmp::Ordering::Greater),
-            targets: shared()
-                .filter_map(|it| Some((it.clone(), mann_whitney(&a.ranks[it], &b.ranks[it])?)))
-                .collect(),
+            targets,
         })
     }
 }

@@ -1,25 +1,24 @@
-//! Statistics of ranks, in which a miss is infinity: worse than any rank, and equal to another.
+//! Statistics over ranks. A miss is infinity: worse than any rank, and equal to another miss.
 
 use rand::{RngExt, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
 use statrs::distribution::{ContinuousCDF, Normal};
+use statrs::statistics::{Data, OrderStatistics};
 
 const RESAMPLES: usize = 2000;
-/// SciPy's bound: a sample of at most this many values, without ties, gets the exact test.
+/// A sample of at most this many values and without ties gets the exact test, as in SciPy.
 const EXACT_UP_TO: usize = 8;
 
-pub fn median(mut values: Vec<f64>) -> Option<f64> {
-    values.sort_unstable_by(f64::total_cmp);
-    let upper = values.get(values.len() / 2)?;
-    Some(upper.midpoint(values[(values.len() - 1) / 2]))
+pub fn median(values: Vec<f64>) -> Option<f64> {
+    (!values.is_empty()).then(|| OrderStatistics::median(&mut Data::new(values)))
 }
 
-/// A 95% percentile bootstrap interval for the median of all the values.
+/// Returns a 95% percentile bootstrap interval for the median of all the values.
 ///
 /// The trials of one target resemble one another, so targets are drawn first, and then trials
-/// within each. Drawing from the pool would narrow the interval with every repeat.
+/// within each. Drawing from all trials at once would narrow the interval with every repeat.
 pub fn median_interval(targets: &[&[f64]]) -> Option<[f64; 2]> {
-    // A fixed seed, so that the same results always give the same report.
+    // The seed is fixed so that the same results always give the same report.
     let mut rng = Xoshiro256PlusPlus::seed_from_u64(0);
     let mut draw = |count: usize| rng.random_range(0..count as u64) as usize;
     let mut medians = Vec::with_capacity(RESAMPLES);
@@ -38,8 +37,8 @@ pub fn median_interval(targets: &[&[f64]]) -> Option<[f64; 2]> {
 
 /// A two-sided Mann-Whitney test of two samples.
 #[derive(Clone, Copy, Debug, serde::Serialize)]
-pub struct Test {
-    /// The pairs in which the first sample's value is the greater, ties counting half.
+pub struct MannWhitney {
+    /// The number of pairs in which the first sample's value is the greater. A tie counts half.
     pub u: f64,
     pub p: f64,
     /// Vargha and Delaney's effect size: the chance that the first sample's value is the lower,
@@ -47,27 +46,33 @@ pub struct Test {
     pub a12: f64,
 }
 
-/// As `scipy.stats.mannwhitneyu` with its defaults. The test of statrs is not used, because its
-/// exact form enumerates every arrangement and takes the wrong tail when `a` is the smaller.
-pub fn mann_whitney(a: &[f64], b: &[f64]) -> Option<Test> {
+/// Tests two samples as `scipy.stats.mannwhitneyu` does by default. The test of statrs is not used,
+/// because its exact form enumerates every arrangement and takes the wrong tail when `a` is
+/// smaller.
+pub fn mann_whitney(a: &[f64], b: &[f64]) -> Option<MannWhitney> {
     if a.is_empty() || b.is_empty() {
         return None;
     }
-    let tagged = |sample: &[f64], first| sample.iter().map(|&it| (it, first)).collect::<Vec<_>>();
+    let tagged = |sample: &[f64], first| {
+        sample
+            .iter()
+            .map(|&value| (value, first))
+            .collect::<Vec<_>>()
+    };
     let mut pooled = [tagged(a, true), tagged(b, false)].concat();
-    pooled.sort_unstable_by(|x, y| x.0.total_cmp(&y.0));
+    pooled.sort_unstable_by(|left, right| left.0.total_cmp(&right.0));
     let (mut u, mut lower_in_b, mut ties) = (0.0, 0.0, 0.0);
-    for equal in pooled.chunk_by(|x, y| x.0 == y.0) {
+    for equal in pooled.chunk_by(|left, right| left.0 == right.0) {
         let size = equal.len() as f64;
         let in_a = equal.iter().filter(|(_, first)| *first).count() as f64;
         u += in_a * (lower_in_b + (size - in_a) / 2.0);
         lower_in_b += size - in_a;
         ties += size.powi(3) - size;
     }
-    let (pairs, all) = ((a.len() * b.len()) as f64, pooled.len() as f64);
+    let (pairs, total) = ((a.len() * b.len()) as f64, pooled.len() as f64);
     let (small, large) = (a.len().min(b.len()), a.len().max(b.len()));
     let nearer_end = u.min(pairs - u);
-    let variance = pairs / 12.0 * (all + 1.0 - ties / (all * (all - 1.0)));
+    let variance = pairs / 12.0 * (total + 1.0 - ties / (total * (total - 1.0)));
     let tail = if ties == 0.0 && small <= EXACT_UP_TO {
         exact_tail(nearer_end as usize, small, large)
     } else if variance > 0.0 {
@@ -75,29 +80,29 @@ pub fn mann_whitney(a: &[f64], b: &[f64]) -> Option<Test> {
     } else {
         1.0
     };
-    Some(Test {
+    Some(MannWhitney {
         u,
         p: (2.0 * tail).min(1.0),
         a12: 1.0 - u / pairs,
     })
 }
 
-/// The chance that U is at most `u`. The counts of arrangements are the coefficients of the
+/// Returns the chance that U is at most `u`. The counts of arrangements are the coefficients of the
 /// Gaussian binomial, the product of (1 - q^(large + i)) / (1 - q^i) for i up to `small`.
 fn exact_tail(u: usize, small: usize, large: usize) -> f64 {
-    let mut ways = vec![0.0; u + 1];
-    ways[0] = 1.0;
+    let mut counts = vec![0.0; u + 1];
+    counts[0] = 1.0;
     let mut arrangements = 1.0;
     for i in 1..=small {
         for k in (large + i..=u).rev() {
-            ways[k] -= ways[k - large - i];
+            counts[k] -= counts[k - large - i];
         }
         for k in i..=u {
-            ways[k] += ways[k - i];
+            counts[k] += counts[k - i];
         }
         arrangements *= (large + i) as f64 / i as f64;
     }
-    ways.iter().sum::<f64>() / arrangements
+    counts.iter().sum::<f64>() / arrangements
 }
 
 #[cfg(test)]

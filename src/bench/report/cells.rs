@@ -1,72 +1,98 @@
-//! How headings and figures are written in the tables that compare methods.
+//! Builds the comparison's tables column by column, and formats the figures in their cells.
 
-use crate::report::table::{Cell, Column};
+use crate::report::table::{Cell, Column, Table};
 
-pub fn columns(keys: &[&str]) -> Vec<Column> {
-    let column = |&key: &&str| {
+/// A table under construction, which has one row for each of `items`.
+pub struct TableBuilder<'a, T> {
+    items: &'a [T],
+    columns: Vec<Column>,
+    rows: Vec<Vec<Cell>>,
+}
+
+impl<'a, T> TableBuilder<'a, T> {
+    pub fn new(items: &'a [T]) -> Self {
+        Self {
+            items,
+            columns: Vec::new(),
+            rows: vec![Vec::new(); items.len()],
+        }
+    }
+
+    /// Adds a column. CSV names it `key`, and the other formats derive a heading from that.
+    pub fn column(self, key: &str, cell: impl Fn(&T) -> Cell) -> Self {
         let heading = match key {
             "top1" | "top5" | "top10" => key.replace("top", "top-"),
             "a" | "b" | "a12" | "u" => key.to_uppercase(),
             "extract_ratio" => "ratio".to_owned(),
             _ => key.replace("_seconds", " (s)"),
         };
-        Column {
-            key: key.to_owned(),
-            heading,
+        self.headed_column(key, heading, cell)
+    }
+
+    pub fn headed_column(mut self, key: &str, heading: String, cell: impl Fn(&T) -> Cell) -> Self {
+        let key = key.to_owned();
+        self.columns.push(Column { key, heading });
+        for (row, item) in self.rows.iter_mut().zip(self.items) {
+            row.push(cell(item));
         }
-    };
-    keys.iter().map(column).collect()
+        self
+    }
+
+    pub fn finish(self, title: impl Into<String>, note: &str) -> Table {
+        Table {
+            title: title.into(),
+            note: note.to_owned(),
+            columns: self.columns,
+            rows: self.rows,
+        }
+    }
 }
 
 pub fn text(text: &str) -> Cell {
     Cell::Text(text.to_owned())
 }
 
-pub fn number<T: ToString>(value: Option<T>, show: impl Fn(T) -> String) -> Cell {
-    value.map_or_else(absent, |value| Cell::Number {
+/// Returns a cell that is exact in CSV, and formatted by `show` elsewhere.
+pub fn number<T: ToString>(value: T, show: impl Fn(T) -> String) -> Cell {
+    Cell::Number {
         exact: value.to_string(),
         shown: show(value),
-    })
+    }
 }
 
-pub fn absent() -> Cell {
+/// Returns a cell that is empty in CSV, and shows `word` elsewhere.
+pub fn blank(word: &str) -> Cell {
     Cell::Number {
-        shown: "-".into(),
+        shown: word.into(),
         exact: String::new(),
     }
 }
 
-pub fn whole(value: Option<impl ToString>) -> Cell {
+/// Formats `value` with `cell`, or shows a dash if there is none.
+pub fn optional<T>(value: Option<T>, cell: impl Fn(T) -> Cell) -> Cell {
+    value.map_or_else(|| blank("-"), cell)
+}
+
+pub fn plain(value: impl ToString) -> Cell {
     number(value, |value| value.to_string())
 }
 
-pub fn decimal(value: Option<f64>) -> Cell {
+pub fn decimal(value: f64) -> Cell {
     number(value, |value| format!("{value:.2}"))
 }
 
-pub fn share(value: Option<f64>) -> Cell {
-    number(value, |value| format!("{:.0}%", value * 100.0))
+pub fn percent(share: f64) -> Cell {
+    number(share, |share| format!("{:.0}%", share * 100.0))
 }
 
-pub fn budget(seconds: u64) -> Cell {
-    number(Some(seconds), |seconds| format!("{seconds} s"))
+pub fn seconds(seconds: u64) -> Cell {
+    number(seconds, |seconds| format!("{seconds} s"))
 }
 
-/// In CSV a miss is empty, as it is in `fe_result.txt`.
+/// Formats a rank. In CSV a miss is empty, as it is in `fe_result.txt`.
 pub fn rank(rank: f64) -> Cell {
     match rank.is_finite() {
-        true => whole(Some(rank)),
-        false => Cell::Number {
-            shown: "miss".into(),
-            exact: String::new(),
-        },
-    }
-}
-
-/// For a table in which an empty cell already means "not run".
-pub fn miss_in_words(value: f64) -> Cell {
-    match value.is_finite() {
-        true => rank(value),
-        false => whole(Some("miss")),
+        true => plain(rank),
+        false => blank("miss"),
     }
 }

@@ -1,4 +1,4 @@
-//! A comparison of methods, in each format.
+//! Renders a comparison of methods as text, CSV, JSON, Markdown, LaTeX or HTML.
 
 mod cells;
 mod page;
@@ -6,16 +6,15 @@ mod tables;
 
 use serde::Serialize;
 
-use super::review::Scores;
-use crate::bench::comparison::Comparison;
+use super::review::ReviewScores;
+use crate::bench::comparison::MethodComparison;
 use crate::report::table::Table;
 pub use tables::{accuracy, agreement};
-use tables::{metrics, pairs, summary, targets, time, trials};
 
 const SCHEMA: u32 = 1;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-pub enum Format {
+pub enum ComparisonFormat {
     Text,
     Csv,
     Json,
@@ -26,7 +25,7 @@ pub enum Format {
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-pub enum Part {
+pub enum TableKind {
     /// Top-1, 5 and 10, and the median rank with its interval
     Summary,
     /// The median of every metric
@@ -42,79 +41,69 @@ pub enum Part {
     /// Precision and recall, by the verdicts of `review`
     Review,
     /// Cohen's kappa for every two reviewers
-    Agreement,
+    ReviewerAgreement,
 }
 
-impl Part {
+impl TableKind {
     pub fn needs_review(self) -> bool {
         matches!(self, Self::Review | Self::Agreement)
     }
-}
 
-/// Without `parts`, gives those that suit the format.
-pub fn render(
-    comparison: &Comparison<'_>,
-    review: Option<&Scores>,
-    format: Format,
-    parts: &[Part],
-) -> String {
-    let tables = |parts: &[Part]| -> Vec<Table> {
-        let table = |part: &Part| match part {
-            Part::Summary => Some(summary(comparison)),
-            Part::Metrics => Some(metrics(comparison)),
-            Part::Targets => Some(targets(comparison)),
-            Part::Pairs => Some(pairs(comparison)),
-            Part::Time => Some(time(comparison)),
-            Part::Trials => Some(trials(comparison)),
-            Part::Review => review.map(accuracy),
-            Part::Agreement => review.map(agreement),
-        };
-        parts.iter().filter_map(table).collect()
-    };
-    let write = match format {
-        Format::Json => return json(comparison, review),
-        Format::Html if parts.is_empty() => {
-            let tables = page::Tables {
-                summary: summary(comparison),
-                review: tables(&[Part::Review, Part::Agreement]),
-                statistics: tables(&[Part::Metrics, Part::Time, Part::Pairs]),
-                trials: trials(comparison),
-            };
-            return page::render(comparison, &tables);
+    /// Builds this table, unless it needs a review and there is none.
+    fn build(
+        self,
+        comparison: &MethodComparison<'_>,
+        review: Option<&ReviewScores>,
+    ) -> Option<Table> {
+        match self {
+            Self::Summary => Some(tables::summary(comparison)),
+            Self::Metrics => Some(tables::metrics(comparison)),
+            Self::Targets => Some(tables::targets(comparison)),
+            Self::Pairs => Some(tables::pairs(comparison)),
+            Self::Time => Some(tables::time(comparison)),
+            Self::Trials => Some(tables::trials(comparison)),
+            Self::Review => review.map(accuracy),
+            Self::Agreement => review.map(agreement),
         }
-        Format::Html => return page::render_tables(comparison, &tables(parts)),
-        Format::Text => Table::text,
-        Format::Csv => Table::csv,
-        Format::Markdown => Table::markdown,
-        Format::Latex => Table::latex,
-    };
-    let parts = match (parts, format) {
-        ([], Format::Csv) => &[Part::Trials][..],
-        ([], _) => &[
-            Part::Summary,
-            Part::Metrics,
-            Part::Targets,
-            Part::Pairs,
-            Part::Time,
-            Part::Review,
-            Part::Agreement,
-        ],
-        _ => parts,
-    };
-    let written: Vec<_> = tables(parts).iter().map(write).collect();
-    written.join("\n")
+    }
 }
 
-fn json(comparison: &Comparison<'_>, review: Option<&Scores>) -> String {
+/// Renders the `chosen` tables. If there are none, CSV has the trials and the other formats the rest.
+pub fn render(
+    comparison: &MethodComparison<'_>,
+    review: Option<&ReviewScores>,
+    format: ComparisonFormat,
+    chosen: &[TableKind],
+) -> String {
+    let mut kinds = chosen.to_vec();
+    if chosen.is_empty() {
+        let is_csv = matches!(format, ComparisonFormat::Csv);
+        kinds.extend(<TableKind as clap::ValueEnum>::value_variants());
+        kinds.retain(|kind| matches!(kind, TableKind::Trials) == is_csv);
+    }
+    let tables = (kinds.iter()).filter_map(|kind| kind.build(comparison, review));
+    let write = match format {
+        ComparisonFormat::Json => return json(comparison, review),
+        ComparisonFormat::Html if chosen.is_empty() => return page::render(comparison, review),
+        ComparisonFormat::Html => return page::render_tables(comparison, tables),
+        ComparisonFormat::Text => Table::text,
+        ComparisonFormat::Csv => Table::csv,
+        ComparisonFormat::Markdown => Table::markdown,
+        ComparisonFormat::Latex => Table::latex,
+    };
+    Vec::from_iter(tables.map(|table| write(&table))).join("\n")
+}
+
+fn json(comparison: &MethodComparison<'_>, review: Option<&ReviewScores>) -> String {
     #[derive(Serialize)]
-    struct Document<'a> {
+    struct ComparisonDocument<'a> {
         schema: u32,
         #[serde(flatten)]
-        comparison: &'a Comparison<'a>,
+        comparison: &'a MethodComparison<'a>,
         #[serde(skip_serializing_if = "Option::is_none")]
-        review: Option<&'a Scores>,
+        review: Option<&'a ReviewScores>,
     }
-    crate::report::json(&Document {
+    crate::report::json(&ComparisonDocument {
         schema: SCHEMA,
         comparison,
         review,

@@ -1,111 +1,120 @@
-//! The page that compares methods.
+//! Renders the HTML page that compares methods, with its tables and plots.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use maud::{Markup, html};
 
-use crate::bench::comparison::{Comparison, Summary};
-use crate::bench::results::Method;
+use super::{TableKind, tables};
+use crate::bench::comparison::{MethodComparison, MethodSummary};
+use crate::bench::results::MethodPair;
+use crate::bench::review::ReviewScores;
 use crate::report::count;
 use crate::report::html::plot::{self, RankAxis, RepeatRanks, Series, rank_in_words};
 use crate::report::html::{Page, Section, counted, table, tiles};
 use crate::report::table::{Cell, Table};
 
 const STYLE: &str = include_str!("page.css");
-/// How many of each the style has.
+/// The numbers of colours and of dash patterns that the style sheet defines.
 const COLOURS: usize = 8;
 const DASHES: usize = 3;
 /// The worst rank of each shade in the table of targets.
 const GRADES: [f64; 5] = [1.0, 5.0, 10.0, 50.0, f64::MAX];
 
-/// The tables that the page shares with the other formats.
-pub struct Tables {
-    pub summary: Table,
-    /// Empty if nothing was reviewed.
-    pub review: Vec<Table>,
-    pub statistics: Vec<Table>,
-    pub trials: Table,
-}
-
-struct Experiment<'a> {
-    comparison: &'a Comparison<'a>,
+/// A comparison, with the axes that the sections of its page share.
+struct ComparisonPage<'a> {
+    comparison: &'a MethodComparison<'a>,
     times: Vec<u64>,
     targets: BTreeSet<&'a str>,
-    /// By name, with its classes. The baselines come last.
+    /// Each method's name and the CSS classes of its lines. The baselines come last.
     methods: Vec<(&'a str, String)>,
     axis: RankAxis,
 }
 
-pub fn render(comparison: &Comparison<'_>, tables: &Tables) -> String {
-    let it = Experiment::of(comparison);
-    let metric = comparison.metric.name();
+/// Renders the whole page.
+pub fn render(comparison: &MethodComparison<'_>, review: Option<&ReviewScores>) -> String {
+    let page = ComparisonPage::new(comparison);
+    let summary = tables::summary(comparison);
+    let medians = format!("Median rank on each target ({})", comparison.metric.name());
     let mut sections = vec![
-        Section::new(
-            "Summary",
-            &tables.summary.title,
-            it.by_time(&tables.summary),
-        ),
-        Section::new(
-            "Targets",
-            format!("Median rank on each target ({metric})"),
-            it.matrix(),
-        ),
-        Section::new("Time", "Rank against time", it.against_time()),
-        Section::new("Repeats", "Spread over repeats", it.spread()),
+        Section::new("Summary", &summary.title, page.by_time(&summary)),
+        Section::new("Targets", medians, page.matrix()),
+        Section::new("Time", "Rank against time", page.against_time()),
+        Section::new("Repeats", "Spread over repeats", page.spread()),
     ];
-    for (link, group) in [
-        ("Review", &tables.review),
-        ("Statistics", &tables.statistics),
+    let statistics = [TableKind::Metrics, TableKind::Time, TableKind::Pairs];
+    for (link, kinds) in [
+        ("Review", &[TableKind::Review, TableKind::Agreement][..]),
+        ("Statistics", &statistics),
     ] {
-        let filled = group.iter().filter(|table| !table.rows.is_empty());
+        let group = kinds.iter().flat_map(|kind| kind.build(comparison, review));
+        let filled = group.filter(|table| !table.rows.is_empty());
         sections.extend(filled.enumerate().map(|(index, table)| Section {
             link: (index == 0).then_some(link),
             heading: table.title.clone(),
-            body: it.by_time(table),
+            body: page.by_time(&table),
         }));
     }
-    sections.extend(it.failures());
+    sections.extend(page.failures());
     let all = count(comparison.trials.len() as u64, "ranking");
-    let trials = html! { details { summary { "All " (all) } (table(&tables.trials)) } };
+    let trials =
+        html! { details { summary { "All " (all) } (table(&tables::trials(comparison))) } };
     sections.push(Section::new("Trials", "Trials", trials));
-    it.page(sections)
+    page.render(sections)
 }
 
-/// A page of nothing but `tables`.
-pub fn render_tables(comparison: &Comparison<'_>, tables: &[Table]) -> String {
-    let section = |it: &Table| Section::unlinked(&it.title, table(it));
-    Experiment::of(comparison).page(tables.iter().map(section).collect())
+/// Renders a page of nothing but `tables`.
+pub fn render_tables(
+    comparison: &MethodComparison<'_>,
+    tables: impl Iterator<Item = Table>,
+) -> String {
+    let section = |chosen: Table| Section::unlinked(&chosen.title, table(&chosen));
+    ComparisonPage::new(comparison).render(tables.map(section).collect())
 }
 
-impl<'a> Experiment<'a> {
-    fn of(comparison: &'a Comparison<'a>) -> Self {
+impl<'a> ComparisonPage<'a> {
+    fn new(comparison: &'a MethodComparison<'a>) -> Self {
         let summaries = || comparison.methods.iter();
-        let times: BTreeSet<_> = summaries().map(|it| it.time).collect();
+        let times: BTreeSet<_> = summaries().map(|summary| summary.time).collect();
         let methods: BTreeSet<_> = summaries()
-            .map(|it| (it.stages.da.is_none(), it.method.as_str(), &it.stages))
+            .map(|summary| {
+                (
+                    summary.stages.da.is_none(),
+                    summary.method.as_str(),
+                    &summary.stages,
+                )
+            })
             .collect();
-        let stages: Vec<&Method> = methods.iter().map(|it| it.2).collect();
-        let class = |method: &Method| {
-            let colour = number_among(stages.iter().map(|it| &it.fe), &method.fe) % COLOURS;
-            let dash = number_among(stages.iter().map(|it| &it.da), &method.da) % DASHES;
+        let stages: Vec<&MethodPair> = methods.iter().map(|&(.., stages)| stages).collect();
+        let class = |method: &MethodPair| {
+            let colour =
+                distinct_index(stages.iter().map(|method| &method.fe), &method.fe) % COLOURS;
+            let dash = distinct_index(stages.iter().map(|method| &method.da), &method.da) % DASHES;
             format!("series colour{colour} dash{dash}")
         };
         Self {
             comparison,
             times: times.into_iter().collect(),
             targets: summaries()
-                .flat_map(|it| it.targets.keys().map(String::as_str))
+                .flat_map(|summary| summary.targets.keys().map(String::as_str))
                 .collect(),
-            methods: methods.iter().map(|it| (it.1, class(it.2))).collect(),
-            axis: RankAxis::covering(comparison.trials.iter().map(|it| comparison.metric.of(it))),
+            methods: methods
+                .iter()
+                .map(|&(_, name, stages)| (name, class(stages)))
+                .collect(),
+            axis: RankAxis::covering(
+                comparison
+                    .trials
+                    .iter()
+                    .map(|row| comparison.metric.rank(row)),
+            ),
         }
     }
 
-    fn page(&self, sections: Vec<Section>) -> String {
+    fn render(&self, sections: Vec<Section>) -> String {
         let trials = self.comparison.trials;
-        let names: BTreeSet<_> = trials.iter().map(|it| it.exp_name.as_str()).collect();
-        let names: Vec<_> = names.into_iter().filter(|it| !it.is_empty()).collect();
-        let repeats: BTreeSet<_> = trials.iter().map(|it| it.repeat).collect();
+        let names: BTreeSet<_> = trials.iter().map(|row| row.exp_name.as_str()).collect();
+        let names: Vec<_> = names.into_iter().filter(|name| !name.is_empty()).collect();
+        let repeats: BTreeSet<_> = trials.iter().map(|row| row.repeat).collect();
         let figures = [
             ("target", self.targets.len()),
             ("method", self.methods.len()),
@@ -129,21 +138,18 @@ impl<'a> Experiment<'a> {
         page.render()
     }
 
-    fn summaries(&self, method: &str) -> impl Iterator<Item = &'a Summary> {
-        (self.comparison.methods.iter()).filter(move |it| it.method == method)
+    fn summaries(&self, method: &str) -> impl Iterator<Item = &'a MethodSummary> {
+        (self.comparison.methods.iter()).filter(move |summary| summary.method == method)
     }
 
-    fn summary(&self, method: &str, time: u64) -> Option<&'a Summary> {
-        self.summaries(method).find(|it| it.time == time)
-    }
-
+    /// Renders a view for each time. The page's script shows one of them at once.
     fn views(&self, view: impl Fn(u64) -> Markup) -> Markup {
         html! {
             div.views { @for &time in &self.times { div data-view={ (time) " s" } { (view(time)) } } }
         }
     }
 
-    /// A table that starts with a column of times becomes a view for each.
+    /// Renders a table. If its first column holds several times, each time gets a view of its own.
     fn by_time(&self, whole: &Table) -> Markup {
         if self.times.len() == 1 || whole.columns[0].key != "time" {
             return table(whole);
@@ -160,6 +166,7 @@ impl<'a> Experiment<'a> {
         })
     }
 
+    /// Renders the median rank of each method on each target, shaded by `GRADES`.
     fn matrix(&self) -> Markup {
         let cell = |rank: Option<f64>| {
             let Some(rank) = rank else {
@@ -171,25 +178,27 @@ impl<'a> Experiment<'a> {
         };
         let view = |time| {
             let methods = self.methods.iter();
-            let columns: Vec<_> = methods.filter_map(|it| self.summary(it.0, time)).collect();
+            let columns: Vec<_> = methods
+                .filter_map(|(name, _)| self.comparison.summary(name, time))
+                .collect();
             html! {
                 div.scroll { table.sortable.matrix {
                     thead { tr {
                         th scope="col" { "target" }
-                        @for it in &columns {
+                        @for summary in &columns {
                             th.number scope="col" {
-                                @if let Some(da) = &it.stages.da { small { (da) "+" } }
-                                (it.stages.fe)
+                                @if let Some(da) = &summary.stages.da { small { (da) "+" } }
+                                (summary.stages.fe)
                             }
                         }
                     } }
                     tbody { @for &target in &self.targets { tr {
                         th scope="row" { (target) }
-                        @for it in &columns { (cell(it.targets.get(target).copied())) }
+                        @for summary in &columns { (cell(summary.targets.get(target).copied())) }
                     } } }
                     tfoot { tr {
                         th scope="row" { "all trials" }
-                        @for it in &columns { (cell(Some(it.median))) }
+                        @for summary in &columns { (cell(Some(summary.median))) }
                     } }
                 } }
             }
@@ -207,7 +216,8 @@ impl<'a> Experiment<'a> {
 
     fn series(&self, name: &str, class: &str, method: &str, target: &str) -> Series {
         let points = self.summaries(method);
-        let points = points.filter_map(|it| Some((it.time, *it.targets.get(target)?)));
+        let points =
+            points.filter_map(|summary| Some((summary.time, *summary.targets.get(target)?)));
         Series {
             name: name.to_owned(),
             class: class.to_owned(),
@@ -217,25 +227,32 @@ impl<'a> Experiment<'a> {
         }
     }
 
+    /// Plots rank against augmentation time, in a panel for each method and for each target.
     fn against_time(&self) -> Markup {
         let panel = |title: &str, mut series: Vec<Series>| {
-            series.retain(|it| !it.points.is_empty());
+            series.retain(|series| !series.points.is_empty());
             let plot = plot::rank_against_time(title, self.axis, &self.times, &series);
             html! { figure.card { figcaption { (title) } (plot) } }
         };
-        let of_method = |(method, class): &(&str, String)| {
+        let method_panel = |(method, class): &(&str, String)| {
             let targets = self.targets.iter();
             let faint = targets.map(|target| self.series(target, "faint", method, target));
             let pooled = Series {
                 name: "median of all trials".to_owned(),
                 class: format!("{class} pooled"),
-                points: (self.summaries(method).map(|it| (it.time, it.median))).collect(),
-                intervals: self.summaries(method).map(|it| it.interval).collect(),
+                points: (self
+                    .summaries(method)
+                    .map(|summary| (summary.time, summary.median)))
+                .collect(),
+                intervals: self
+                    .summaries(method)
+                    .map(|summary| summary.interval)
+                    .collect(),
                 shift: 0.0,
             };
             panel(method, faint.chain([pooled]).collect())
         };
-        let of_target = |target: &str| {
+        let target_panel = |target: &str| {
             let step = (10.0 / self.methods.len() as f64).min(2.0);
             let middle = (self.methods.len() - 1) as f64 / 2.0;
             let series = (self.methods.iter().enumerate()).map(|(index, (method, class))| Series {
@@ -250,37 +267,36 @@ impl<'a> Experiment<'a> {
                  with its 95% interval; each faint line is one target."
                 @if self.times.len() == 1 { " Only one time was run; list more under " code { "time" } "." }
             }
-            div.panels { @for method in &self.methods { (of_method(method)) } }
+            div.panels { @for method in &self.methods { (method_panel(method)) } }
             details {
                 summary { "The methods on each target" }
                 ul.legend { @for (method, class) in &self.methods { li {
                     svg.plot height="10" { g class=(class) { line x2="100%" y1="5" y2="5" {} } }
                     (method)
                 } } }
-                div.panels { @for target in &self.targets { (of_target(target)) } }
+                div.panels { @for target in &self.targets { (target_panel(target)) } }
             }
         }
     }
 
+    /// Plots the ranks of the single repeats, in a panel for each target.
     fn spread(&self) -> Markup {
         let mut ranks: BTreeMap<_, Vec<f64>> = BTreeMap::new();
         for row in self.comparison.trials {
             let key = (row.time, row.case(), row.method.name());
-            ranks
-                .entry(key)
-                .or_default()
-                .push(self.comparison.metric.of(row));
+            let rank = self.comparison.metric.rank(row);
+            ranks.entry(key).or_default().push(rank);
         }
-        ranks.values_mut().for_each(|it| it.sort_by(f64::total_cmp));
+        ranks
+            .values_mut()
+            .for_each(|repeats| repeats.sort_by(f64::total_cmp));
         let panel = |time: u64, target: &str| {
             let rows = self.methods.iter().filter_map(|(name, class)| {
                 Some(RepeatRanks {
                     name,
                     class,
-                    ranks: ranks
-                        .get(&(time, target.to_owned(), (*name).to_owned()))?
-                        .clone(),
-                    median: *self.summary(name, time)?.targets.get(target)?,
+                    ranks: ranks.get(&key)?.clone(),
+                    median: *self.comparison.summary(name, time)?.targets.get(target)?,
                 })
             });
             let rows: Vec<_> = rows.collect();
@@ -293,7 +309,7 @@ impl<'a> Experiment<'a> {
         html! {
             p.note {
                 "A dot is a rank, and grows with the repeats that gave it; the stroke is their median."
-                @if ranks.values().all(|it| it.len() == 1) {
+                @if ranks.values().all(|repeats| repeats.len() == 1) {
                     " Each trial was run once; raise " code { "repeat" } " to see a spread."
                 }
             }
@@ -328,8 +344,8 @@ impl<'a> Experiment<'a> {
     }
 }
 
-/// How many distinct values come before the first that equals `wanted`.
-fn number_among<T: Ord>(values: impl Iterator<Item = T>, wanted: T) -> usize {
-    let before: BTreeSet<_> = values.take_while(|it| *it != wanted).collect();
+/// Returns the number of distinct values before the first that equals `wanted`.
+fn distinct_index<T: Ord>(values: impl Iterator<Item = T>, wanted: T) -> usize {
+    let before: BTreeSet<_> = values.take_while(|value| *value != wanted).collect();
     before.len()
 }

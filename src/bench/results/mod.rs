@@ -19,31 +19,31 @@ use crate::methods::external::ReleaseStamp;
 use crate::methods::extract;
 use crate::methods::rank::Metrics;
 use search::Search;
-pub use versions::Source;
+pub use versions::SourceId;
 
 /// The file in which `review` keeps what people answered.
 pub const VERDICTS: &str = "verdicts.json";
 
 /// An extraction with the augmentation that fed it. A baseline is fed by none.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub struct Method {
+pub struct MethodPair {
     pub da: Option<String>,
     pub fe: String,
 }
 
 /// One ranking. A failed one has no rank, as a miss has none.
 #[derive(Clone, Debug, Serialize)]
-pub struct Row {
+pub struct ResultRow {
     pub exp_name: String,
     /// The target's id, followed by `#` and a mark where the results hold several builds of it.
     pub target: String,
     /// The target's id and the digest of its source, which is empty if it is not known.
     #[serde(skip)]
-    pub source: Source,
+    pub source: SourceId,
     pub seed: String,
     pub repeat: u32,
     #[serde(flatten)]
-    pub method: Method,
+    pub method: MethodPair,
     pub time: u64,
     #[serde(flatten)]
     pub metrics: Metrics,
@@ -61,7 +61,7 @@ pub struct Row {
 #[derive(Default)]
 pub struct Results {
     /// In order of time, method, target, seed and repeat.
-    pub rows: Vec<Row>,
+    pub rows: Vec<ResultRow>,
     /// How many folders hold a failure.
     pub failed: usize,
     /// A folder with only the two ranks that RCABench stores, if there is one.
@@ -69,11 +69,11 @@ pub struct Results {
     /// The files of reviews, each before those below it.
     pub verdicts: Vec<PathBuf>,
     /// The lines against which the results of each source are scored.
-    pub accepted: BTreeMap<Source, Accepted>,
+    pub accepted: BTreeMap<SourceId, Accepted>,
     pub warnings: Vec<String>,
 }
 
-impl Method {
+impl MethodPair {
     pub fn name(&self) -> String {
         match &self.da {
             Some(da) => format!("{da}+{}", self.fe),
@@ -82,7 +82,7 @@ impl Method {
     }
 }
 
-impl Row {
+impl ResultRow {
     pub fn case(&self) -> String {
         case_name(&self.target, &self.seed)
     }
@@ -100,7 +100,7 @@ impl Row {
             ),
             seed: record.seed.clone(),
             repeat: record.repeat,
-            method: Method {
+            method: MethodPair {
                 da: Some(record.da.clone()).filter(|name| name != NO_CORPUS),
                 fe: record.fe.clone(),
             },
@@ -118,7 +118,7 @@ impl Row {
 
     fn of_baseline(record: &Record, name: &str, baseline: &Baseline) -> Self {
         Self {
-            method: Method {
+            method: MethodPair {
                 da: None,
                 fe: name.to_owned(),
             },
@@ -158,7 +158,12 @@ impl Results {
         let failed = records.iter().filter(|it| it.error.is_some()).count();
         let mut rows = baseline_rows(&records);
         let has_baselines = !rows.is_empty();
-        rows.extend(records.iter().filter(|it| !is_baseline(it)).map(Row::of));
+        rows.extend(
+            records
+                .iter()
+                .filter(|it| !is_baseline(it))
+                .map(ResultRow::of),
+        );
         rows.sort_by_cached_key(|it| (it.time, it.method.clone(), it.case(), it.repeat));
 
         if unfinished > 0 {
@@ -248,8 +253,8 @@ fn tell_releases_apart(
 }
 
 /// One row for each baseline wherever a method has one, however many methods share the place.
-fn baseline_rows(records: &[Record]) -> Vec<Row> {
-    let mut rows: BTreeMap<_, Row> = BTreeMap::new();
+fn baseline_rows(records: &[Record]) -> Vec<ResultRow> {
+    let mut rows: BTreeMap<_, ResultRow> = BTreeMap::new();
     for record in records {
         let mut baselines = record.baselines.clone();
         if is_baseline(record) {
@@ -271,7 +276,7 @@ fn baseline_rows(records: &[Record]) -> Vec<Row> {
             }
         }
         for (name, baseline) in baselines {
-            let row = Row::of_baseline(record, &name, &baseline);
+            let row = ResultRow::of_baseline(record, &name, &baseline);
             let key = (
                 &record.exp_name,
                 row.case(),
@@ -280,8 +285,9 @@ fn baseline_rows(records: &[Record]) -> Vec<Row> {
                 name,
             );
             let adds_ranking = row.folder.is_some() && row.error.is_none();
-            let is_poorer =
-                |known: &Row| known.error.is_some() || (adds_ranking && known.folder.is_none());
+            let is_poorer = |known: &ResultRow| {
+                known.error.is_some() || (adds_ranking && known.folder.is_none())
+            };
             if rows.get(&key).is_none_or(is_poorer) {
                 rows.insert(key, row);
             }

@@ -13,7 +13,7 @@ use crate::bench::scoring::{Accepted, Rescored, Scorer};
 use crate::bench::target::{self, Build, Catalog, Target};
 
 /// A target's id with the digest of its source.
-pub type Source = (String, String);
+pub type SourceId = (String, String);
 
 /// Fills in the build of older releases' results, which name only its folder in the cache, where
 /// another result or the catalog's target has that folder too. Then fills in each result's source,
@@ -56,8 +56,8 @@ pub fn score_alike(
     records: &mut [Record],
     catalog: &Catalog,
     warnings: &mut Vec<String>,
-) -> Result<BTreeMap<Source, Accepted>, Error> {
-    let mut groups: BTreeMap<Source, Vec<&mut Record>> = BTreeMap::new();
+) -> Result<BTreeMap<SourceId, Accepted>, Error> {
+    let mut groups: BTreeMap<SourceId, Vec<&mut Record>> = BTreeMap::new();
     for record in records {
         if record.source.is_some() || record.provenance.is_some() {
             let digest = record.source.clone().unwrap_or_default();

@@ -1,6 +1,7 @@
-//! The lines that are up for review: the first few of every ranking, pooled.
+//! Collects the lines to review: the first few of every ranking.
 //!
-//! Whether a line causes a bug does not depend on who named it, so it is judged once.
+//! Whether a line causes a bug does not depend on the method that named it, so each line becomes
+//! one finding and is judged once.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -9,56 +10,58 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::Error;
-use crate::bench::results::{Results, Row, Source};
+use crate::bench::results::{ResultRow, Results, SourceId};
 use crate::bench::{record, target};
 use crate::methods::rank::{Ranking, Suspect};
 
-/// A line of a target, named alike on every machine.
+/// A line of a target, named in a way that is the same on every machine.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Place {
+pub struct FindingLocation {
     pub target: String,
-    /// The digest of the target's source, in another of which the line may be other code. It is
-    /// empty where an older release or a person wrote the file.
+    /// The digest of the target's source, since a line number means other code in another source.
+    /// It is empty where an older release or a person wrote the file.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub source: String,
-    /// From the folder of the target's build, if it lies there.
+    /// The path from the top of the build's sources, or the whole path if it lies elsewhere.
     pub file: String,
     pub line: u32,
-    /// Only where a method named a whole function. `line` is then its first, or 0.
+    /// The function, if a method named a whole one. `line` is then its first line, or 0.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub function: String,
 }
 
-pub struct Finding {
-    pub place: Place,
-    /// One for each method that named it, the best rank first. Never empty.
+/// A line to review, with what each method said about it.
+pub struct ReviewFinding {
+    pub place: FindingLocation,
+    /// One mention for each method that named the line, the best rank first. It is never empty.
     pub mentions: Vec<Mention>,
 }
 
-/// A finding where one method ranked it best.
+/// The best rank that one method gave a finding, and its reasons there.
 pub struct Mention {
     pub method: String,
     pub rank: usize,
-    /// How many of the method's rankings have it.
+    /// The number of the method's rankings that have the finding.
     pub rankings: usize,
     pub suspect: Suspect,
 }
 
-pub struct Findings {
-    /// How many lines were taken from each ranking.
+/// All the findings of a set of results.
+pub struct ReviewFindings {
+    /// The number of lines taken from each ranking.
     pub top: usize,
-    /// By target, and then by best rank.
-    pub all: Vec<Finding>,
-    /// Every ranking with what it contributed, which for a failed one is nothing.
-    pub rankings: Vec<(Row, Vec<Place>)>,
+    /// The findings, sorted by target and then by best rank.
+    pub all: Vec<ReviewFinding>,
+    /// Every ranking with the findings that it contributed. A failed one contributes none.
+    pub rankings: Vec<(ResultRow, Vec<FindingLocation>)>,
 }
 
-impl Place {
-    pub fn target_source(&self) -> Source {
+impl FindingLocation {
+    pub fn target_source(&self) -> SourceId {
         (self.target.clone(), self.source.clone())
     }
 
-    fn of((target, source): &Source, suspect: &Suspect) -> Self {
+    fn new((target, source): &SourceId, suspect: &Suspect) -> Self {
         let line = &suspect.line;
         let path = Path::new(&*line.file);
         let file = target::split_build(path).map_or(path, |(_, rest)| rest);
@@ -75,46 +78,45 @@ impl Place {
     }
 }
 
-impl Finding {
+impl ReviewFinding {
     pub fn best(&self) -> &Mention {
         &self.mentions[0]
     }
 }
 
-impl Findings {
-    /// Leaves out results that keep no ranking: RCABench's, and the baselines of other trials.
+impl ReviewFindings {
+    /// Takes the first `top` lines of each ranking. RCABench's results and the baselines of other
+    /// trials store no ranking, and are left out.
     pub fn gather(results: &Results, top: usize) -> Result<Self, Error> {
-        let read = results.rows.par_iter().filter_map(|row| {
-            let lines = match (row.folder.as_ref()?, &row.error) {
-                (_, Some(_)) => Ok(Vec::new()),
-                (folder, None) => record::read_ranking(folder).map(|it| first_lines(&it, top)),
-            };
-            Some(lines.map(|lines| (row, lines)))
-        });
-        let mut pool: BTreeMap<Place, Vec<Mention>> = BTreeMap::new();
+        let read = |row: &ResultRow, folder| match row.error {
+            Some(_) => Ok(Vec::new()),
+            None => record::read_ranking(folder).map(|ranking| first_lines(&ranking, top)),
+        };
+        let rows = results.rows.par_iter();
+        let stored = rows.filter_map(|row| Some((row, read(row, row.folder.as_deref()?))));
+        let mut mentions_at: BTreeMap<FindingLocation, Vec<Mention>> = BTreeMap::new();
         let mut rankings = Vec::new();
-        for ranking in read.collect::<Vec<_>>() {
-            let (row, lines) = ranking?;
+        for (row, lines) in stored.collect::<Vec<_>>() {
             let mut places = Vec::new();
-            for (suspect, rank) in lines.into_iter().zip(1..) {
-                let place = Place::of(&row.source, &suspect);
-                let mentions = pool.entry(place.clone()).or_default();
-                mention(mentions, row.method.name(), rank, suspect);
+            for (suspect, rank) in lines?.into_iter().zip(1..) {
+                let place = FindingLocation::new(&row.source, &suspect);
+                let mentions = mentions_at.entry(place.clone()).or_default();
+                add_mention(mentions, row.method.name(), rank, suspect);
                 places.push(place);
             }
             rankings.push((row.clone(), places));
         }
-        let finding = |(place, mut mentions): (Place, Vec<Mention>)| {
-            mentions.sort_by_key(|it| it.rank);
-            Finding { place, mentions }
+        let finding = |(place, mut mentions): (FindingLocation, Vec<Mention>)| {
+            mentions.sort_by_key(|mention| mention.rank);
+            ReviewFinding { place, mentions }
         };
-        let mut all: Vec<_> = pool.into_iter().map(finding).collect();
-        all.sort_by_cached_key(|it| (it.place.target_source(), it.best().rank));
+        let mut all: Vec<_> = mentions_at.into_iter().map(finding).collect();
+        all.sort_by_cached_key(|finding| (finding.place.target_source(), finding.best().rank));
         Ok(Self { top, all, rankings })
     }
 
     /// Groups the findings by their target and its source.
-    pub fn by_target(&self) -> impl Iterator<Item = &[Finding]> {
+    pub fn by_target(&self) -> impl Iterator<Item = &[ReviewFinding]> {
         (self.all).chunk_by(|a, b| a.place.target_source() == b.place.target_source())
     }
 
@@ -126,14 +128,16 @@ impl Findings {
     }
 }
 
-/// An analyser may say several things of one line, and a reviewer needs them all.
+/// Returns the first `top` distinct lines. A static analyser may report one line several times, so
+/// each line gets the fields of all its reports.
 fn first_lines(ranking: &Ranking, top: usize) -> Vec<Suspect> {
     let mut lines = ranking.lines();
     lines.truncate(top);
     for first in &mut lines {
         let place = (&first.line, first.whole_function);
-        let all = (ranking.suspects.iter()).filter(|it| (&it.line, it.whole_function) == place);
-        for later in all.skip(1).filter(|it| !it.fields.is_empty()) {
+        let all = (ranking.suspects.iter())
+            .filter(|suspect| (&suspect.line, suspect.whole_function) == place);
+        for later in all.skip(1).filter(|later| !later.fields.is_empty()) {
             if !first.fields.ends_with(&later.fields) {
                 first.fields.extend_from_slice(&later.fields);
                 first.pictures.extend_from_slice(&later.pictures);
@@ -143,8 +147,8 @@ fn first_lines(ranking: &Ranking, top: usize) -> Vec<Suspect> {
     lines
 }
 
-fn mention(mentions: &mut Vec<Mention>, method: String, rank: usize, suspect: Suspect) {
-    let Some(known) = mentions.iter_mut().find(|it| it.method == method) else {
+fn add_mention(mentions: &mut Vec<Mention>, method: String, rank: usize, suspect: Suspect) {
+    let Some(known) = mentions.iter_mut().find(|mention| mention.method == method) else {
         return mentions.push(Mention {
             method,
             rank,
@@ -180,25 +184,23 @@ mod tests {
         let found = [(1, "leak"), (2, "unused"), (1, "null"), (1, "null")];
         let ranking = Ranking::from_iter(found.map(|(line, rule)| suspect("a.c", line, rule)));
         let lines = first_lines(&ranking, 1);
-        let rules: Vec<_> = lines
-            .iter()
-            .flat_map(|it| &it.fields)
-            .map(|it| &*it.1)
-            .collect();
+        let fields = lines.iter().flat_map(|line| &line.fields);
+        let rules: Vec<_> = fields.map(|(_, rule)| rule).collect();
         assert_eq!(rules, ["leak", "null"]);
     }
 
     #[test]
     fn a_place_does_not_depend_on_the_cache_or_the_build() {
-        let file = |path| Place::of(&Source::default(), &suspect(path, 1, "")).file;
-        assert_eq!(file("/a/builds/toy-0123456789ab/source/lib/x.c"), "lib/x.c");
-        assert_eq!(
-            file("/builds/b/builds/toy-ba9876543210/source/lib/x.c"),
-            "lib/x.c"
-        );
-        assert_eq!(
-            file("/builds/my-toy/source/x.c"),
-            "/builds/my-toy/source/x.c"
-        );
+        let file = |path| FindingLocation::new(&SourceId::default(), &suspect(path, 1, "")).file;
+        for (path, expected) in [
+            ("/a/builds/toy-0123456789ab/source/lib/x.c", "lib/x.c"),
+            (
+                "/builds/b/builds/toy-ba9876543210/source/lib/x.c",
+                "lib/x.c",
+            ),
+            ("/builds/my-toy/source/x.c", "/builds/my-toy/source/x.c"),
+        ] {
+            assert_eq!(file(path), expected);
+        }
     }
 }

@@ -1,4 +1,7 @@
-//! People's verdicts on what methods found, and the figures that they give.
+//! Reviews, in which people judge the lines that methods rank first.
+//!
+//! `findings` collects those lines, `site` shows them, `verdicts` stores the answers, and `scores`
+//! turns the answers into precision, recall and agreement.
 
 mod findings;
 mod scores;
@@ -7,9 +10,9 @@ mod verdicts;
 
 use std::path::PathBuf;
 
-pub use findings::{Finding, Findings, Mention, Place};
-pub use scores::Scores;
-pub use verdicts::{Answer, State, Verdict, Verdicts, person};
+pub use findings::{FindingLocation, Mention, ReviewFinding, ReviewFindings};
+pub use scores::ReviewScores;
+pub use verdicts::{ReviewAnswer, ReviewState, ReviewVerdict, ReviewVerdicts, normalize_name};
 
 use crate::bench;
 

@@ -1,24 +1,24 @@
-//! Precision, recall and agreement, from the verdicts so far.
+//! Computes precision, recall and the reviewers' agreement from the verdicts given so far.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::findings::{Findings, Place};
-use super::verdicts::{State, Verdicts, person};
-use crate::bench::results::Row;
+use super::findings::{FindingLocation, ReviewFindings};
+use super::verdicts::{ReviewState, ReviewVerdicts, normalize_name};
+use crate::bench::results::ResultRow;
 
 #[derive(Serialize)]
-pub struct Scores {
-    /// How many lines of each ranking are reviewed.
+pub struct ReviewScores {
+    /// The number of lines reviewed in each ranking.
     pub top: usize,
-    pub methods: Vec<Accuracy>,
-    pub reviewers: Vec<Agreement>,
+    pub methods: Vec<MethodAccuracy>,
+    pub reviewers: Vec<ReviewerAgreement>,
 }
 
-/// One method at one time. A finding counts once for each ranking that has it.
+/// The figures of one method at one time. A finding counts once for each ranking that has it.
 #[derive(Serialize)]
-pub struct Accuracy {
+pub struct MethodAccuracy {
     pub time: u64,
     pub method: String,
     pub trials: usize,
@@ -26,17 +26,17 @@ pub struct Accuracy {
     pub confirmed: usize,
     pub rejected: usize,
     pub disputed: usize,
-    /// Without a verdict, or with an unsure one.
+    /// The number of findings that have no verdict, or an unsure one.
     pub open: usize,
-    /// Among the findings that are decided.
+    /// The share of confirmed findings among those that are confirmed or rejected.
     pub precision: Option<f64>,
-    /// The share of trials with a confirmed finding. Each has one bug to find.
+    /// The share of trials with a confirmed finding, since each trial has one bug to find.
     pub recall: f64,
 }
 
-/// Two reviewers, over the findings to which both said yes or no.
+/// The agreement of two reviewers over the findings to which both said yes or no.
 #[derive(Serialize)]
-pub struct Agreement {
+pub struct ReviewerAgreement {
     pub a: String,
     pub b: String,
     pub findings: usize,
@@ -44,31 +44,32 @@ pub struct Agreement {
     pub kappa: Option<f64>,
 }
 
-impl Scores {
-    pub fn of(findings: &Findings, verdicts: &Verdicts) -> Self {
+impl ReviewScores {
+    pub fn new(findings: &ReviewFindings, verdicts: &ReviewVerdicts) -> Self {
         let groups = (findings.rankings)
             .chunk_by(|(a, _), (b, _)| (a.time, &a.method) == (b.time, &b.method));
         Self {
             top: findings.top,
-            methods: groups.map(|it| Accuracy::of(it, verdicts)).collect(),
+            methods: groups
+                .map(|rankings| MethodAccuracy::new(rankings, verdicts))
+                .collect(),
             reviewers: agreements(findings, verdicts),
         }
     }
 }
 
-impl Accuracy {
-    fn of(rankings: &[(Row, Vec<Place>)], verdicts: &Verdicts) -> Self {
+impl MethodAccuracy {
+    fn new(rankings: &[(ResultRow, Vec<FindingLocation>)], verdicts: &ReviewVerdicts) -> Self {
         let places = rankings.iter().flat_map(|(_, places)| places);
-        let states: Vec<State> = places.map(|it| verdicts.state(it)).collect();
-        let decided = |yes| {
-            states
-                .iter()
-                .filter(|it| it.decision() == Some(yes))
-                .count()
-        };
-        let (confirmed, rejected) = (decided(true), decided(false));
-        let disputed = states.iter().filter(|it| **it == State::Disputed).count();
-        let is_confirmed = |place: &Place| verdicts.state(place).decision() == Some(true);
+        let states: Vec<ReviewState> = places.map(|place| verdicts.state(place)).collect();
+        let decisions = || states.iter().filter_map(|state| state.decision());
+        let confirmed = decisions().filter(|&is_cause| is_cause).count();
+        let rejected = decisions().count() - confirmed;
+        let disputed = states
+            .iter()
+            .filter(|&&state| state == ReviewState::Disputed);
+        let disputed = disputed.count();
+        let is_confirmed = |place: &FindingLocation| verdicts.state(place).decision() == Some(true);
         let found = (rankings.iter()).filter(|(_, places)| places.iter().any(is_confirmed));
         let (first, _) = &rankings[0];
         Self {
@@ -87,26 +88,25 @@ impl Accuracy {
     }
 }
 
-fn agreements(findings: &Findings, verdicts: &Verdicts) -> Vec<Agreement> {
-    let places = || findings.all.iter().map(|it| &it.place);
-    let given = places()
-        .flat_map(|it| verdicts.on(it))
-        .filter(|it| !it.resolution);
-    let spellings: BTreeSet<&String> = given.map(|it| &it.reviewer).collect();
-    let people: BTreeMap<_, _> = spellings
-        .into_iter()
-        .rev()
-        .map(|it| (person(it), it))
-        .collect();
-    let names: Vec<&String> = people.into_values().collect();
+fn agreements(findings: &ReviewFindings, verdicts: &ReviewVerdicts) -> Vec<ReviewerAgreement> {
+    let places = || findings.all.iter().map(|finding| &finding.place);
+    let given = places().flat_map(|place| verdicts.on(place));
+    // Of several spellings of one name, the first in sorted order is shown.
+    let mut spellings = BTreeMap::new();
+    for verdict in given.filter(|verdict| !verdict.resolution) {
+        let name = &verdict.reviewer;
+        let shown = spellings.entry(normalize_name(name)).or_insert(name);
+        *shown = name.min(*shown);
+    }
+    let names: Vec<&String> = spellings.into_values().collect();
     let mut agreements = Vec::new();
     for (index, &a) in names.iter().enumerate() {
         for &b in &names[index + 1..] {
-            let said = |name, place| verdicts.by(name, place)?.answer.decision();
+            let decision_of = |name, place| verdicts.by(name, place)?.answer.decision();
             let both: Vec<_> = places()
-                .filter_map(|it| said(a, it).zip(said(b, it)))
+                .filter_map(|place| decision_of(a, place).zip(decision_of(b, place)))
                 .collect();
-            agreements.push(Agreement {
+            agreements.push(ReviewerAgreement {
                 a: a.clone(),
                 b: b.clone(),
                 findings: both.len(),
@@ -118,13 +118,13 @@ fn agreements(findings: &Findings, verdicts: &Verdicts) -> Vec<Agreement> {
     agreements
 }
 
-/// Cohen's kappa. It has no value when chance alone would make every answer agree.
+/// Returns Cohen's kappa, which has no value when chance alone would make every answer agree.
 fn kappa(answers: &[(bool, bool)]) -> Option<f64> {
-    let count = |pair| answers.iter().filter(|it| **it == pair).count() as f64;
+    let count = |pair| answers.iter().filter(|answer| **answer == pair).count() as f64;
     let [yes, only_a, only_b, no] =
         [(true, true), (true, false), (false, true), (false, false)].map(count);
-    let room = (yes + only_a) * (only_a + no) + (yes + only_b) * (only_b + no);
-    (room > 0.0).then(|| 2.0 * (yes * no - only_a * only_b) / room)
+    let chance_disagreement = (yes + only_a) * (only_a + no) + (yes + only_b) * (only_b + no);
+    (chance_disagreement > 0.0).then(|| 2.0 * (yes * no - only_a * only_b) / chance_disagreement)
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! What reviewers answered, and the file that keeps it.
+//! The reviewers' answers, and `verdicts.json`, which stores them.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -6,18 +6,18 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::Error;
-use super::findings::{Findings, Place};
+use super::findings::{FindingLocation, ReviewFindings};
 use crate::base::{disk, progress, stored};
 use crate::bench;
 use crate::bench::results::VERDICTS;
 
-/// How many lines of each ranking are reviewed, unless the file or the user says otherwise.
+/// The number of lines reviewed in each ranking, unless the file or the user says otherwise.
 const DEFAULT_TOP: usize = 10;
 const LOCK: &str = ".verdicts.lock";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Answer {
+pub enum ReviewAnswer {
     #[serde(alias = "Yes", alias = "YES")]
     Yes,
     #[serde(alias = "No", alias = "NO")]
@@ -28,24 +28,24 @@ pub enum Answer {
 
 /// One person's answer to whether a line is a cause of the bug.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Verdict {
+pub struct ReviewVerdict {
     #[serde(flatten)]
-    pub place: Place,
+    pub place: FindingLocation,
     pub reviewer: String,
-    pub answer: Answer,
+    pub answer: ReviewAnswer,
     #[serde(default)]
     pub comment: String,
-    /// Whether it overrules the other verdicts.
+    /// Whether this verdict overrules the others on its finding.
     #[serde(default)]
     pub resolution: bool,
-    /// Seconds since 1970.
+    /// The time of saving, in seconds since 1970.
     #[serde(default)]
     pub saved: u64,
 }
 
-/// What the verdicts on one finding come to.
+/// The combined result of the verdicts on one finding. The `bool` is true for a cause.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum State {
+pub enum ReviewState {
     Open,
     Unsure,
     Disputed,
@@ -53,19 +53,20 @@ pub enum State {
     Resolved(bool),
 }
 
+/// The current verdicts on every finding, and the number of lines that are under review.
 #[derive(Default)]
-pub struct Verdicts {
+pub struct ReviewVerdicts {
     top: Option<usize>,
-    by_place: BTreeMap<Place, Vec<Verdict>>,
+    by_place: BTreeMap<FindingLocation, Vec<ReviewVerdict>>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Stored {
+struct StoredVerdicts {
     top: Option<usize>,
-    verdicts: Vec<Verdict>,
+    verdicts: Vec<ReviewVerdict>,
 }
 
-impl Answer {
+impl ReviewAnswer {
     pub const ALL: [Self; 3] = [Self::Yes, Self::No, Self::Unsure];
 
     pub fn name(self) -> &'static str {
@@ -76,17 +77,19 @@ impl Answer {
         }
     }
 
+    /// Returns whether the line is a cause, or `None` if the reviewer is unsure.
     pub fn decision(self) -> Option<bool> {
         (self != Self::Unsure).then_some(self == Self::Yes)
     }
 }
 
-impl Verdict {
+impl ReviewVerdict {
     pub fn is_by(&self, reviewer: &str) -> bool {
-        !self.resolution && person(&self.reviewer) == person(reviewer)
+        !self.resolution && normalize_name(&self.reviewer) == normalize_name(reviewer)
     }
 
-    /// A finding has one verdict from each reviewer, and one resolution.
+    /// Returns whether only one of the two can be kept. A finding has at most one verdict from each
+    /// reviewer, and one resolution.
     fn competes_with(&self, other: &Self) -> bool {
         match other.resolution {
             true => self.resolution,
@@ -95,14 +98,13 @@ impl Verdict {
     }
 }
 
-/// A name, without what differs each time that it is typed.
-pub fn person(name: &str) -> String {
-    Vec::from_iter(name.split_whitespace())
-        .join(" ")
-        .to_lowercase()
+/// Returns a reviewer's name in lower case and with single spaces, for comparing.
+pub fn normalize_name(name: &str) -> String {
+    let words = Vec::from_iter(name.split_whitespace());
+    words.join(" ").to_lowercase()
 }
 
-impl State {
+impl ReviewState {
     pub fn decision(self) -> Option<bool> {
         match self {
             Self::Agreed(yes) | Self::Resolved(yes) => Some(yes),
@@ -111,18 +113,20 @@ impl State {
     }
 }
 
-impl Verdicts {
-    /// Merges files, of which the first says how many lines are reviewed.
+impl ReviewVerdicts {
+    /// Reads and merges `files`. The first that has a `top` decides it.
     pub fn read(files: &[PathBuf]) -> Result<Self, Error> {
         let mut verdicts = Self::default();
         for file in files {
-            let stored: Stored = stored::read(file).map_err(|error| match error {
+            let stored: StoredVerdicts = stored::read(file).map_err(|error| match error {
                 // The usual advice, to run again, would cost people their work.
                 stored::Error::Damaged { path, cause } => Error::Damaged(path, cause),
                 other => bench::Error::from(other).into(),
             })?;
             verdicts.top = verdicts.top.or(stored.top.filter(|&top| top > 0));
-            stored.verdicts.into_iter().for_each(|it| verdicts.add(it));
+            for verdict in stored.verdicts {
+                verdicts.add(verdict);
+            }
         }
         Ok(verdicts)
     }
@@ -130,26 +134,26 @@ impl Verdicts {
     /// Applies `change` to the file in `folder` as it is now, so that several sites can share it.
     pub fn update(folder: &Path, change: impl FnOnce(&mut Self)) -> Result<(), Error> {
         let (path, lock) = (folder.join(VERDICTS), folder.join(LOCK));
-        let _held = disk::Lock::wait(&lock, "saving a verdict", progress::monitor())?;
-        let mut verdicts = Self::read(Some(path.clone()).filter(|it| it.exists()).as_slice())?;
+        let _lock = disk::Lock::wait(&lock, "saving a verdict", progress::monitor())?;
+        let mut verdicts = Self::read(Some(path.clone()).filter(|path| path.exists()).as_slice())?;
         change(&mut verdicts);
-        let stored = Stored {
+        let stored = StoredVerdicts {
             top: verdicts.top,
             verdicts: verdicts.by_place.into_values().flatten().collect(),
         };
         Ok(disk::write_atomically(&path, stored::to_json(&stored))?)
     }
 
-    /// Gives each verdict that names no source that of its target's findings, if they have only
-    /// one. Warns of verdicts on sources that the findings lack, which do not count.
-    pub fn applied_to(self, findings: &Findings) -> Self {
+    /// Matches the verdicts to the sources of `findings`. A verdict that names no source gets its
+    /// target's only one. Verdicts on other sources do not count, and draw a warning.
+    pub fn applied_to(self, findings: &ReviewFindings) -> Self {
         let mut applied = Self {
             top: self.top,
             ..Self::default()
         };
         let mut sources = BTreeMap::new();
         for mut verdict in self.by_place.into_values().flatten() {
-            let Place { target, source, .. } = &mut verdict.place;
+            let FindingLocation { target, source, .. } = &mut verdict.place;
             let known = sources.entry(target.clone());
             match known.or_insert_with(|| findings.sources_of(target))[..] {
                 [] => {}
@@ -176,47 +180,55 @@ impl Verdicts {
         self.by_place.is_empty()
     }
 
-    /// Keeps the later of two that compete.
-    pub fn add(&mut self, verdict: Verdict) {
+    /// Adds a verdict. Of two that compete, the later one is kept.
+    pub fn add(&mut self, verdict: ReviewVerdict) {
         let all = self.by_place.entry(verdict.place.clone()).or_default();
-        match all.iter_mut().find(|it| it.competes_with(&verdict)) {
+        match all.iter_mut().find(|known| known.competes_with(&verdict)) {
             Some(known) if known.saved > verdict.saved => {}
             Some(known) => *known = verdict,
             None => all.push(verdict),
         }
     }
 
-    /// Dates a new answer after the one that it replaces, which a fast clock may have dated.
-    pub fn postdate(&self, mut verdict: Verdict) -> Verdict {
+    /// Dates a new verdict after the one that it replaces, which may come from a clock that ran
+    /// ahead.
+    pub fn postdate(&self, mut verdict: ReviewVerdict) -> ReviewVerdict {
         let mut known = self.on(&verdict.place).iter();
-        if let Some(known) = known.find(|it| it.competes_with(&verdict)) {
+        if let Some(known) = known.find(|known| known.competes_with(&verdict)) {
             verdict.saved = verdict.saved.max(known.saved.saturating_add(1));
         }
         verdict
     }
 
-    pub fn on(&self, place: &Place) -> &[Verdict] {
+    pub fn on(&self, place: &FindingLocation) -> &[ReviewVerdict] {
         self.by_place.get(place).map_or(&[], Vec::as_slice)
     }
 
-    pub fn by(&self, reviewer: &str, place: &Place) -> Option<&Verdict> {
-        self.on(place).iter().find(|it| it.is_by(reviewer))
+    pub fn by(&self, reviewer: &str, place: &FindingLocation) -> Option<&ReviewVerdict> {
+        self.on(place)
+            .iter()
+            .find(|verdict| verdict.is_by(reviewer))
     }
 
-    pub fn resolution(&self, place: &Place) -> Option<&Verdict> {
-        self.on(place).iter().find(|it| it.resolution)
+    pub fn resolution(&self, place: &FindingLocation) -> Option<&ReviewVerdict> {
+        self.on(place).iter().find(|verdict| verdict.resolution)
     }
 
-    pub fn state(&self, place: &Place) -> State {
+    pub fn state(&self, place: &FindingLocation) -> ReviewState {
         if let Some(resolution) = self.resolution(place) {
-            return (resolution.answer.decision()).map_or(State::Unsure, State::Resolved);
+            return (resolution.answer.decision())
+                .map_or(ReviewState::Unsure, ReviewState::Resolved);
         }
-        let said = |answer| self.on(place).iter().any(|it| it.answer == answer);
-        match Answer::ALL.map(said) {
-            [false, false, false] => State::Open,
-            [true, true, _] => State::Disputed,
-            [_, _, true] => State::Unsure,
-            [yes, _, _] => State::Agreed(yes),
+        let has_answer = |answer| {
+            self.on(place)
+                .iter()
+                .any(|verdict| verdict.answer == answer)
+        };
+        match ReviewAnswer::ALL.map(has_answer) {
+            [false, false, false] => ReviewState::Open,
+            [true, true, _] => ReviewState::Disputed,
+            [_, _, true] => ReviewState::Unsure,
+            [yes, _, _] => ReviewState::Agreed(yes),
         }
     }
 }
@@ -225,9 +237,9 @@ impl Verdicts {
 mod tests {
     use super::*;
 
-    fn verdict(reviewer: &str, answer: Answer, saved: u64) -> Verdict {
-        Verdict {
-            place: Place::default(),
+    fn verdict(reviewer: &str, answer: ReviewAnswer, saved: u64) -> ReviewVerdict {
+        ReviewVerdict {
+            place: FindingLocation::default(),
             reviewer: reviewer.to_owned(),
             answer,
             comment: String::new(),
@@ -238,43 +250,55 @@ mod tests {
 
     #[test]
     fn each_verdict_moves_the_state() {
-        let mut verdicts = Verdicts::default();
-        assert_eq!(verdicts.state(&Place::default()), State::Open);
+        let mut verdicts = ReviewVerdicts::default();
+        assert_eq!(
+            verdicts.state(&FindingLocation::default()),
+            ReviewState::Open
+        );
         for (reviewer, answer, saved, state) in [
-            ("A b", Answer::Yes, 1, State::Agreed(true)),
-            ("c", Answer::Unsure, 1, State::Unsure),
-            ("c", Answer::No, 2, State::Disputed),
-            (" a  B", Answer::No, 2, State::Agreed(false)),
-            ("c", Answer::Yes, 1, State::Agreed(false)),
-            ("c", Answer::Yes, 2, State::Disputed),
-            ("judge", Answer::Yes, 3, State::Resolved(true)),
-            ("judge", Answer::Unsure, 3, State::Unsure),
+            ("A b", ReviewAnswer::Yes, 1, ReviewState::Agreed(true)),
+            ("c", ReviewAnswer::Unsure, 1, ReviewState::Unsure),
+            ("c", ReviewAnswer::No, 2, ReviewState::Disputed),
+            (" a  B", ReviewAnswer::No, 2, ReviewState::Agreed(false)),
+            ("c", ReviewAnswer::Yes, 1, ReviewState::Agreed(false)),
+            ("c", ReviewAnswer::Yes, 2, ReviewState::Disputed),
+            ("judge", ReviewAnswer::Yes, 3, ReviewState::Resolved(true)),
+            ("judge", ReviewAnswer::Unsure, 3, ReviewState::Unsure),
         ] {
             verdicts.add(verdict(reviewer, answer, saved));
-            assert_eq!(verdicts.state(&Place::default()), state, "{reviewer}");
+            assert_eq!(
+                verdicts.state(&FindingLocation::default()),
+                state,
+                "{reviewer}"
+            );
         }
     }
 
     #[test]
     fn a_new_answer_replaces_one_from_the_future() {
-        let mut verdicts = Verdicts::default();
-        verdicts.add(verdict("a", Answer::Yes, 9));
-        verdicts.add(verdicts.postdate(verdict("a", Answer::No, 1)));
+        let mut verdicts = ReviewVerdicts::default();
+        verdicts.add(verdict("a", ReviewAnswer::Yes, 9));
+        verdicts.add(verdicts.postdate(verdict("a", ReviewAnswer::No, 1)));
         // As when another file that holds the old answer is merged.
-        verdicts.add(verdict("a", Answer::Yes, 9));
-        assert_eq!(verdicts.state(&Place::default()), State::Agreed(false));
+        verdicts.add(verdict("a", ReviewAnswer::Yes, 9));
+        assert_eq!(
+            verdicts.state(&FindingLocation::default()),
+            ReviewState::Agreed(false)
+        );
     }
 
     #[test]
-    fn writers_that_meet_lose_nothing() {
+    fn concurrent_writers_lose_nothing() {
         let folder = tempfile::tempdir().unwrap();
         std::thread::scope(|scope| {
             for reviewer in 0..8 {
-                let verdict = verdict(&reviewer.to_string(), Answer::Yes, 0);
-                scope.spawn(|| Verdicts::update(folder.path(), |it| it.add(verdict)).unwrap());
+                let verdict = verdict(&reviewer.to_string(), ReviewAnswer::Yes, 0);
+                scope.spawn(|| {
+                    ReviewVerdicts::update(folder.path(), |verdicts| verdicts.add(verdict)).unwrap()
+                });
             }
         });
-        let verdicts = Verdicts::read(&[folder.path().join(VERDICTS)]).unwrap();
-        assert_eq!(verdicts.on(&Place::default()).len(), 8);
+        let verdicts = ReviewVerdicts::read(&[folder.path().join(VERDICTS)]).unwrap();
+        assert_eq!(verdicts.on(&FindingLocation::default()).len(), 8);
     }
 }

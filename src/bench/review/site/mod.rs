@@ -1,36 +1,40 @@
-//! The site on loopback at which people judge findings, and what it does with each request.
+//! The web site at which people judge findings: its state, and the routing of its requests.
 
-mod exhibits;
+mod evidence;
 mod http;
-mod known;
+mod known_cause;
 mod pages;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use super::{Answer, Error, Finding, Findings, Verdict, Verdicts, person};
+use super::{
+    Error, ReviewAnswer, ReviewFinding, ReviewFindings, ReviewVerdict, ReviewVerdicts,
+    normalize_name,
+};
 use crate::base::{interrupt, progress};
-use crate::bench::results::{Results, Source, VERDICTS};
+use crate::bench::results::{Results, SourceId, VERDICTS};
 use crate::bench::target::{Catalog, Target};
 pub use http::HttpServer;
 use http::{HttpRequest, HttpResponse};
-use known::Known;
-use pages::{LONGEST_COMMENT, LONGEST_NAME, Visit};
+use known_cause::KnownCause;
+use pages::{MAX_COMMENT_CHARS, MAX_NAME_CHARS, PageRenderer};
 
-/// As in MUBench, whoever takes this name settles disputes.
+/// As in MUBench, a verdict given under this name is a resolution.
 const RESOLVER: &str = "resolution";
 
-pub struct Site {
+pub struct ReviewSite {
     folder: PathBuf,
-    /// The file in `folder`, and then any below it.
+    /// The verdict file in `folder`, followed by any below it.
     verdict_files: Vec<PathBuf>,
-    findings: Findings,
-    targets: BTreeMap<Source, Known>,
+    findings: ReviewFindings,
+    targets: BTreeMap<SourceId, KnownCause>,
 }
 
-impl Site {
-    /// Without `top`, as many lines of each ranking are reviewed as the last time.
+impl ReviewSite {
+    /// Collects the findings of `results`. Without `top`, the last review's number of lines is
+    /// used.
     pub fn open(
         folder: &Path,
         results: &Results,
@@ -38,30 +42,23 @@ impl Site {
         catalog: &Catalog,
     ) -> Result<Self, Error> {
         let mut verdict_files = results.verdicts.clone();
-        let top = top.unwrap_or(Verdicts::read(&verdict_files)?.top());
-        let findings = Findings::gather(results, top)?;
+        let top = top.unwrap_or(ReviewVerdicts::read(&verdict_files)?.top());
+        let findings = ReviewFindings::gather(results, top)?;
         if !findings.all.is_empty() {
-            // This also shows that verdicts can be saved, before anyone has given one.
-            Verdicts::update(folder, |it| it.set_top(top))?;
+            // Writing now also shows that verdicts can be saved, before anyone has given one.
+            ReviewVerdicts::update(folder, |verdicts| verdicts.set_top(top))?;
         }
         verdict_files.insert(0, folder.join(VERDICTS));
         let mut targets = BTreeMap::new();
-        for of_target in findings.by_target().take_while(|_| !interrupt::requested()) {
-            let source = of_target[0].place.target_source();
+        for target_findings in findings.by_target().take_while(|_| !interrupt::requested()) {
+            let source = target_findings[0].place.target_source();
             let (id, digest) = &source;
             let accepted = results.accepted.get(&source);
             let has_source = |target: &&Target| {
                 digest.is_empty() || target.source_digest().is_ok_and(|own| own == *digest)
             };
-            let known = match catalog.get(id).ok().filter(has_source) {
-                Some(target) => Known::of(target, accepted, of_target)?,
-                None => {
-                    progress::warn(&format!(
-                        "only what the results record of {id} can be shown; give the --targets-dir that they were made with"
-                    ));
-                    Known::recorded(id, accepted, of_target)?
-                }
-            };
+            let target = catalog.get(id).ok().filter(has_source);
+            let known = KnownCause::load(id, target, accepted, target_findings)?;
             targets.insert(source, known);
         }
         Ok(Self {
@@ -83,8 +80,9 @@ impl Site {
         })
     }
 
-    /// Returns the source that a request is about. It need not name a target's only one.
-    fn source_named<'a>(&'a self, request: &'a HttpRequest) -> &'a str {
+    /// Returns the digest of the source that a request is about. It may be left out of a request
+    /// for a target that has only one.
+    fn requested_source<'a>(&'a self, request: &'a HttpRequest) -> &'a str {
         match self.findings.sources_of(request.field("target"))[..] {
             [only] if request.field("source").is_empty() => only,
             _ => request.field("source"),
@@ -92,64 +90,66 @@ impl Site {
     }
 
     fn route(&self, request: &HttpRequest) -> Result<HttpResponse, Error> {
-        let files = self.verdict_files.iter().filter(|it| it.exists());
-        let visit = Visit {
+        let files = self.verdict_files.iter().filter(|file| file.exists());
+        let pages = PageRenderer {
             site: self,
-            verdicts: Verdicts::read(&files.cloned().collect::<Vec<_>>())?
+            verdicts: ReviewVerdicts::read(&files.cloned().collect::<Vec<_>>())?
                 .applied_to(&self.findings),
             token: request.field("token"),
             reviewer: request.field("reviewer").trim(),
         };
-        let (mut targets, source) = (self.findings.by_target(), self.source_named(request));
-        let of_target = targets.find(|findings| {
+        let (mut targets, source) = (self.findings.by_target(), self.requested_source(request));
+        let target_findings = targets.find(|findings| {
             let place = &findings[0].place;
             place.target == request.field("target") && place.source == source
         });
-        let finding = of_target.and_then(|all| {
-            all.iter().position(|Finding { place, .. }| {
-                [&place.file, &place.line.to_string(), &place.function]
-                    == ["file", "line", "function"].map(|it| request.field(it))
-            })
+        let findings = target_findings.unwrap_or_default();
+        let index = findings.iter().position(|ReviewFinding { place, .. }| {
+            [&place.file, &place.line.to_string(), &place.function]
+                == ["file", "line", "function"].map(|name| request.field(name))
         });
-        Ok(
-            match (request.is_post, &*request.path, of_target, finding) {
-                (false, "/", ..) => HttpResponse::Page(visit.overview()),
-                (false, "/target", Some(all), _) => HttpResponse::Page(visit.target(all)),
-                (false, "/finding", Some(all), Some(at)) => {
-                    HttpResponse::Page(visit.finding(all, at))
+        Ok(match (request.is_post, &*request.path, index) {
+            (false, "/", _) => HttpResponse::Page(pages.overview()),
+            (false, "/target", _) if !findings.is_empty() => {
+                HttpResponse::Page(pages.target(findings))
+            }
+            (false, "/finding", Some(index)) => HttpResponse::Page(pages.finding(findings, index)),
+            (true, "/finding", Some(index)) => match parse_verdict(request, &findings[index]) {
+                Ok(verdict) => {
+                    let next = pages.next_link(findings, index, verdict.resolution);
+                    // It must outdate a verdict in any merged file, and one saved just now.
+                    let verdict = pages.verdicts.postdate(verdict);
+                    ReviewVerdicts::update(&self.folder, |saved| {
+                        saved.add(saved.postdate(verdict))
+                    })?;
+                    HttpResponse::SeeOther(next)
                 }
-                (true, "/finding", Some(all), Some(at)) => match verdict(request, &all[at]) {
-                    Ok(verdict) => {
-                        let next = visit.after(all, at, verdict.resolution);
-                        let verdict = visit.verdicts.postdate(verdict);
-                        Verdicts::update(&self.folder, |it| it.add(it.postdate(verdict)))?;
-                        HttpResponse::SeeOther(next)
-                    }
-                    Err(why) => HttpResponse::Error(400, format!("Nothing was saved: {why}.")),
-                },
-                _ => HttpResponse::Error(404, "There is no such page.".to_owned()),
+                Err(why) => HttpResponse::Error(400, format!("Nothing was saved: {why}.")),
             },
-        )
+            _ => HttpResponse::Error(404, "There is no such page.".to_owned()),
+        })
     }
 }
 
-fn verdict(request: &HttpRequest, finding: &Finding) -> Result<Verdict, String> {
+/// Reads a verdict from a posted form. The error tells the reviewer what to correct.
+fn parse_verdict(request: &HttpRequest, finding: &ReviewFinding) -> Result<ReviewVerdict, String> {
     let reviewer = request.field("reviewer").trim();
     let comment = request.field("comment").trim().replace("\r\n", "\n");
-    if !(1..=LONGEST_NAME).contains(&reviewer.chars().count()) {
-        return Err(format!("give a name of 1 to {LONGEST_NAME} characters"));
+    if !(1..=MAX_NAME_CHARS).contains(&reviewer.chars().count()) {
+        return Err(format!("give a name of 1 to {MAX_NAME_CHARS} characters"));
     }
-    if comment.chars().count() > LONGEST_COMMENT {
-        return Err(format!("a comment may have {LONGEST_COMMENT} characters"));
+    if comment.chars().count() > MAX_COMMENT_CHARS {
+        return Err(format!("a comment may have {MAX_COMMENT_CHARS} characters"));
     }
-    let is_given = |it: &Answer| it.name().eq_ignore_ascii_case(request.field("answer"));
-    let answer = Answer::ALL.into_iter().find(is_given);
-    Ok(Verdict {
+    let is_given =
+        |answer: &ReviewAnswer| answer.name().eq_ignore_ascii_case(request.field("answer"));
+    let answer = ReviewAnswer::ALL.into_iter().find(is_given);
+    Ok(ReviewVerdict {
         place: finding.place.clone(),
         reviewer: reviewer.to_owned(),
         answer: answer.ok_or("answer yes, no or unsure")?,
         comment,
-        resolution: request.field("resolution") == "true" || person(reviewer) == RESOLVER,
-        saved: (SystemTime::UNIX_EPOCH.elapsed()).map_or(0, |it| it.as_secs()),
+        resolution: request.field("resolution") == "true" || normalize_name(reviewer) == RESOLVER,
+        saved: (SystemTime::UNIX_EPOCH.elapsed()).map_or(0, |elapsed| elapsed.as_secs()),
     })
 }

@@ -1,47 +1,55 @@
-//! The pages of the review site: all targets, one target, and one finding.
+//! Renders the pages of the review site: all targets, one target, and one finding.
 
 use maud::{Markup, html};
 
-use super::Site;
-use super::exhibits::{cause, cause_badge, mention, source};
-use super::known::Known;
+use super::ReviewSite;
+use super::evidence::{self, cause, cause_badge, source};
+use super::known_cause::KnownCause;
 use crate::bench::report::{accuracy, agreement};
-use crate::bench::review::{Answer, Finding, Place, Scores, State, Verdict, Verdicts};
+use crate::bench::review::{
+    FindingLocation, ReviewAnswer, ReviewFinding, ReviewScores, ReviewState, ReviewVerdict,
+    ReviewVerdicts,
+};
 use crate::report::count;
 use crate::report::html::plot;
 use crate::report::html::{Page, Section, table, tiles};
 
-pub const LONGEST_NAME: usize = 80;
-pub const LONGEST_COMMENT: usize = 10_000;
+pub const MAX_NAME_CHARS: usize = 80;
+pub const MAX_COMMENT_CHARS: usize = 10_000;
 const STYLE: &str = include_str!("pages.css");
 
-/// One request's view of the site.
-pub struct Visit<'a> {
-    pub site: &'a Site,
-    pub verdicts: Verdicts,
+/// The state from which the pages for one request are rendered.
+pub struct PageRenderer<'a> {
+    pub site: &'a ReviewSite,
+    pub verdicts: ReviewVerdicts,
     pub token: &'a str,
-    /// Empty until a name is given.
+    /// The reviewer's name, which is empty until one is given.
     pub reviewer: &'a str,
 }
 
-impl Visit<'_> {
+impl PageRenderer<'_> {
     pub fn overview(&self) -> String {
-        let findings = &self.site.findings;
-        let tally = |all: &[Finding], wanted: fn(State) -> bool| {
-            let states = all.iter().map(|it| self.verdicts.state(&it.place));
-            states.filter(|it| wanted(*it)).count()
+        let collected = &self.site.findings;
+        let count_states = |findings: &[ReviewFinding], wanted: fn(ReviewState) -> bool| {
+            let states = findings
+                .iter()
+                .map(|finding| self.verdicts.state(&finding.place));
+            states.filter(|state| wanted(*state)).count()
         };
-        let decided = |all: &[Finding]| tally(all, |it| it.decision().is_some());
-        let disputed = |all: &[Finding]| tally(all, |it| it == State::Disputed);
+        let decided =
+            |findings: &[ReviewFinding]| count_states(findings, |state| state.decision().is_some());
+        let disputed = |findings: &[ReviewFinding]| {
+            count_states(findings, |state| state == ReviewState::Disputed)
+        };
         let lead = html! {
             p {
-                "The first " (count(findings.top as u64, "line")) " of every ranking. A line that \
+                "The first " (count(collected.top as u64, "line")) " of every ranking. A line that \
                  several methods name is judged once."
             }
             (tiles(&[
-                ("findings", findings.all.len().to_string()),
-                ("decided", decided(&findings.all).to_string()),
-                ("disputed", disputed(&findings.all).to_string()),
+                ("findings", collected.all.len().to_string()),
+                ("decided", decided(&collected.all).to_string()),
+                ("disputed", disputed(&collected.all).to_string()),
             ]))
             form.answers action="/" {
                 input type="hidden" name="token" value=(self.token);
@@ -53,34 +61,37 @@ impl Visit<'_> {
             div.scroll { table.sortable {
                 thead { tr {
                     th { "target" }
-                    @for it in ["findings", "decided", "disputed", "yours"] { th.number { (it) } }
+                    @for heading in ["findings", "decided", "disputed", "yours"] { th.number { (heading) } }
                     td.progress {}
                 } }
-                tbody { @for all in findings.by_target() {
-                    @let own = all.iter().filter(|it| self.own(it).is_some()).count();
+                tbody { @for findings in collected.by_target() {
+                    @let answered = findings.iter().filter(|finding| self.own_verdict(finding).is_some()).count();
                     tr {
-                        th { a href=(self.target_link(&all[0].place)) { (self.target_name(&all[0].place)) } }
-                        @for it in [all.len(), decided(all), disputed(all), own] { td.number { (it) } }
-                        td.progress.known { (plot::bar(own as f64 / all.len() as f64)) }
+                        th { a href=(self.target_link(&findings[0].place)) { (self.target_name(&findings[0].place)) } }
+                        @for number in [findings.len(), decided(findings), disputed(findings), answered] { td.number { (number) } }
+                        td.progress.known { (plot::bar(answered as f64 / findings.len() as f64)) }
                     }
                 } }
             } }
         };
         let mut sections = vec![Section::unlinked("Targets", targets)];
         if !self.verdicts.is_empty() {
-            let scores = Scores::of(findings, &self.verdicts);
+            let scores = ReviewScores::new(collected, &self.verdicts);
             let tables = [accuracy(&scores), agreement(&scores)];
-            let filled = tables.iter().filter(|it| !it.rows.is_empty());
-            sections.extend(filled.map(|it| Section::unlinked(&it.title, table(it))));
+            let filled = tables.iter().filter(|scores| !scores.rows.is_empty());
+            sections.extend(filled.map(|scores| Section::unlinked(&scores.title, table(scores))));
         }
         page("Review".to_owned(), lead, sections)
     }
 
-    pub fn target(&self, all: &[Finding]) -> String {
-        let (id, known) = (self.target_name(&all[0].place), self.known(&all[0]));
+    pub fn target(&self, findings: &[ReviewFinding]) -> String {
+        let (id, known) = (
+            self.target_name(&findings[0].place),
+            self.known(&findings[0]),
+        );
         let lead = html! {
             p { a href=(self.link("/", &[])) { "All targets" } }
-            @if let Some(next) = all.iter().find(|it| self.own(it).is_none()) {
+            @if let Some(next) = findings.iter().find(|finding| self.own_verdict(finding).is_none()) {
                 p { a.button href=(self.finding_link(&next.place)) { "Review the next finding" } }
             }
         };
@@ -90,37 +101,40 @@ impl Visit<'_> {
                     th { "finding" } th { "function" } th.number { "best rank" }
                     th.number { "methods" } th { "yours" } th { "state" }
                 } }
-                tbody { @for it in all { tr {
+                tbody { @for finding in findings { tr {
                     th {
-                        a href=(self.finding_link(&it.place)) { (name(&it.place)) }
-                        @if known.is_found_by(it) { " " (cause_badge()) }
+                        a href=(self.finding_link(&finding.place)) { (name(&finding.place)) }
+                        @if known.is_found_by(finding) { " " (cause_badge()) }
                     }
-                    td { (it.best().suspect.line.function) }
-                    td.number { (it.best().rank) }
-                    td.number { (it.mentions.len()) }
-                    td { @if let Some(own) = self.own(it) { (answer_badge(own.answer)) } }
-                    td { (self.state_badge(it)) }
+                    td { (finding.best().suspect.line.function) }
+                    td.number { (finding.best().rank) }
+                    td.number { (finding.mentions.len()) }
+                    td { @if let Some(verdict) = self.own_verdict(finding) { (answer_badge(verdict.answer)) } }
+                    td { (self.state_badge(finding)) }
                 } } }
             } }
         };
         let sections = vec![
-            Section::unlinked("Known cause", html! { div.card { (cause(known, all)) } }),
+            Section::unlinked(
+                "Known cause",
+                html! { div.card { (cause(known, findings)) } },
+            ),
             Section::unlinked("Findings", list),
         ];
         page(id, lead, sections)
     }
 
-    pub fn finding(&self, all: &[Finding], at: usize) -> String {
-        let (finding, known) = (&all[at], self.known(&all[at]));
+    pub fn finding(&self, findings: &[ReviewFinding], index: usize) -> String {
+        let (finding, known) = (&findings[index], self.known(&findings[index]));
         let place = &finding.place;
-        let neighbours = [("previous", at.wrapping_sub(1)), ("next", at + 1)];
+        let neighbours = [("previous", index.wrapping_sub(1)), ("next", index + 1)];
         let lead = html! {
             p {
                 a href=(self.link("/", &[])) { "All targets" } " / "
-                a href=(self.target_link(place)) { (self.target_name(place)) } " / finding " (at + 1)
-                " of " (all.len())
-                @for (word, index) in neighbours {
-                    @if let Some(other) = all.get(index) {
+                a href=(self.target_link(place)) { (self.target_name(place)) } " / finding " (index + 1)
+                " of " (findings.len())
+                @for (word, position) in neighbours {
+                    @if let Some(other) = findings.get(position) {
                         " · " a href=(self.finding_link(&other.place)) { (word) }
                     }
                 }
@@ -129,14 +143,14 @@ impl Visit<'_> {
         let beside = html! {
             div.columns {
                 div.card { h3 { "The finding" } (source(known, finding)) }
-                div.card { h3 { "The known cause" } (cause(known, all)) }
+                div.card { h3 { "The known cause" } (cause(known, findings)) }
             }
             div.columns {
                 div.card {
                     h3 { "What the methods say" }
-                    @for it in &finding.mentions { (mention(it)) }
+                    @for mention in &finding.mentions { (evidence::mention(mention)) }
                 }
-                div { div.card { h3 { "Your verdict" } (self.form(place, false)) } (self.others(finding)) }
+                div { div.card { h3 { "Your verdict" } (self.form(place, false)) } (self.verdict_list(finding)) }
             }
         };
         let title = match &*finding.best().suspect.line.function {
@@ -147,24 +161,35 @@ impl Visit<'_> {
         page(title, lead, vec![question])
     }
 
-    /// Where to go from the verdict on `all[at]`: to the next finding that needs the like.
-    pub fn after(&self, all: &[Finding], at: usize, is_resolution: bool) -> String {
-        let waits = |it: &&Finding| match is_resolution {
-            true => self.verdicts.state(&it.place) == State::Disputed,
-            false => self.own(it).is_none(),
+    /// Returns the link to follow after a verdict on `findings[index]`. It leads to the next
+    /// finding that this reviewer has not answered or, after a resolution, to the next disputed
+    /// one.
+    pub fn next_link(
+        &self,
+        findings: &[ReviewFinding],
+        index: usize,
+        is_resolution: bool,
+    ) -> String {
+        let is_pending = |finding: &&ReviewFinding| match is_resolution {
+            true => self.verdicts.state(&finding.place) == ReviewState::Disputed,
+            false => self.own_verdict(finding).is_none(),
         };
-        match all[at + 1..].iter().chain(&all[..at]).find(waits) {
+        match findings[index + 1..]
+            .iter()
+            .chain(&findings[..index])
+            .find(is_pending)
+        {
             Some(next) => self.finding_link(&next.place),
-            None => self.target_link(&all[at].place),
+            None => self.target_link(&findings[index].place),
         }
     }
 
-    fn known(&self, finding: &Finding) -> &Known {
+    fn known(&self, finding: &ReviewFinding) -> &KnownCause {
         &self.site.targets[&finding.place.target_source()]
     }
 
     /// Returns the digest of a place's source if its target has several, and else nothing.
-    fn telling_source<'p>(&self, place: &'p Place) -> &'p str {
+    fn distinguishing_source<'p>(&self, place: &'p FindingLocation) -> &'p str {
         let mut sources = self.site.targets.keys();
         match sources.any(|(id, source)| *id == place.target && *source != place.source) {
             true => &place.source,
@@ -172,43 +197,45 @@ impl Visit<'_> {
         }
     }
 
-    fn target_name(&self, place: &Place) -> String {
-        match self.telling_source(place) {
+    fn target_name(&self, place: &FindingLocation) -> String {
+        match self.distinguishing_source(place) {
             "" => place.target.clone(),
             source => format!("{} (source {source})", place.target),
         }
     }
 
-    fn own(&self, finding: &Finding) -> Option<&Verdict> {
+    fn own_verdict(&self, finding: &ReviewFinding) -> Option<&ReviewVerdict> {
         self.verdicts.by(self.reviewer, &finding.place)
     }
 
-    /// Others' answers would sway a reviewer, and make the agreement look better than it is.
-    fn state_badge(&self, finding: &Finding) -> Markup {
-        let is_to_do = !self.reviewer.is_empty() && self.own(finding).is_none();
+    /// Renders a finding's state. It hides the others' answers until the reviewer has answered,
+    /// since they would sway the reviewer and inflate the agreement.
+    fn state_badge(&self, finding: &ReviewFinding) -> Markup {
+        let is_to_do = !self.reviewer.is_empty() && self.own_verdict(finding).is_none();
         let (tone, words) = match self.verdicts.state(&finding.place) {
-            State::Open => ("", "open"),
-            State::Disputed => ("warn", "disputed"),
+            ReviewState::Open => ("", "open"),
+            ReviewState::Disputed => ("warn", "disputed"),
             _ if is_to_do => ("", "answered by others"),
-            State::Unsure => ("warn", "unsure"),
-            State::Agreed(true) => ("good", "yes"),
-            State::Agreed(false) => ("bad", "no"),
-            State::Resolved(true) => ("good", "resolved: yes"),
-            State::Resolved(false) => ("bad", "resolved: no"),
+            ReviewState::Unsure => ("warn", "unsure"),
+            ReviewState::Agreed(true) => ("good", "yes"),
+            ReviewState::Agreed(false) => ("bad", "no"),
+            ReviewState::Resolved(true) => ("good", "resolved: yes"),
+            ReviewState::Resolved(false) => ("bad", "resolved: no"),
         };
         html! { span class={ "badge " (tone) } { (words) } }
     }
 
-    fn others(&self, finding: &Finding) -> Markup {
-        let all = self.verdicts.on(&finding.place);
+    /// Renders the verdicts so far, with the form for a resolution where one is needed.
+    fn verdict_list(&self, finding: &ReviewFinding) -> Markup {
+        let verdicts = self.verdicts.on(&finding.place);
         let needs_more = self.verdicts.state(&finding.place).decision().is_none();
         html! {
-            @if !all.is_empty() {
-                details.card #verdicts open[self.own(finding).is_some()] {
-                    summary { (count(all.len() as u64, "verdict")) " so far " (self.state_badge(finding)) }
-                    @for it in all {
-                        p { (answer_badge(it.answer)) " " b { (it.reviewer) } @if it.resolution { " (resolution)" } }
-                        @if !it.comment.is_empty() { blockquote { (it.comment) } }
+            @if !verdicts.is_empty() {
+                details.card #verdicts open[self.own_verdict(finding).is_some()] {
+                    summary { (count(verdicts.len() as u64, "verdict")) " so far " (self.state_badge(finding)) }
+                    @for verdict in verdicts {
+                        p { (answer_badge(verdict.answer)) " " b { (verdict.reviewer) } @if verdict.resolution { " (resolution)" } }
+                        @if !verdict.comment.is_empty() { blockquote { (verdict.comment) } }
                     }
                     @if needs_more || self.verdicts.resolution(&finding.place).is_some() {
                         h3 { "Settle it" }
@@ -220,7 +247,7 @@ impl Visit<'_> {
         }
     }
 
-    fn form(&self, place: &Place, is_resolution: bool) -> Markup {
+    fn form(&self, place: &FindingLocation, is_resolution: bool) -> Markup {
         let (id, given) = match is_resolution {
             true => ("resolution", self.verdicts.resolution(place)),
             false => ("verdict", self.verdicts.by(self.reviewer, place)),
@@ -230,14 +257,14 @@ impl Visit<'_> {
                 input type="hidden" name="resolution" value=(is_resolution);
                 // Enter in the name field presses the first button, which would answer yes.
                 button disabled hidden {}
-                textarea name="comment" rows="3" maxlength=(LONGEST_COMMENT)
+                textarea name="comment" rows="3" maxlength=(MAX_COMMENT_CHARS)
                     placeholder="Comment" aria-label="Comment" {
                     @if let Some(given) = given { (given.comment) }
                 }
                 div.answers {
                     (self.name_field())
-                    @for answer in Answer::ALL {
-                        @let is_given = given.is_some_and(|it| it.answer == answer);
+                    @for answer in ReviewAnswer::ALL {
+                        @let is_given = given.is_some_and(|verdict| verdict.answer == answer);
                         button.(tone(answer)).given[is_given] name="answer" value=(answer.name()) {
                             (answer.name())
                         }
@@ -249,28 +276,32 @@ impl Visit<'_> {
 
     fn name_field(&self) -> Markup {
         html! {
-            input name="reviewer" value=(self.reviewer) required maxlength=(LONGEST_NAME)
+            input name="reviewer" value=(self.reviewer) required maxlength=(MAX_NAME_CHARS)
                 placeholder="Your name" aria-label="Your name";
         }
     }
 
+    /// Returns a link that carries the token, the reviewer's name and the non-empty `fields`.
     fn link(&self, path: &str, fields: &[(&str, &str)]) -> String {
         let visitor = [("token", self.token), ("reviewer", self.reviewer)];
-        let fields = visitor.iter().chain(fields).filter(|it| !it.1.is_empty());
+        let fields = visitor
+            .iter()
+            .chain(fields)
+            .filter(|(_, value)| !value.is_empty());
         let mut query = form_urlencoded::Serializer::new(String::new());
         format!("{path}?{}", query.extend_pairs(fields).finish())
     }
 
-    fn target_link(&self, place: &Place) -> String {
-        let source = self.telling_source(place);
+    fn target_link(&self, place: &FindingLocation) -> String {
+        let source = self.distinguishing_source(place);
         self.link("/target", &[("target", &place.target), ("source", source)])
     }
 
-    fn finding_link(&self, place: &Place) -> String {
+    fn finding_link(&self, place: &FindingLocation) -> String {
         let line = place.line.to_string();
         let fields = [
             ("target", &*place.target),
-            ("source", self.telling_source(place)),
+            ("source", self.distinguishing_source(place)),
             ("file", &place.file),
             ("line", &line),
             ("function", &place.function),
@@ -290,7 +321,7 @@ fn page(title: String, lead: Markup, sections: Vec<Section>) -> String {
     page.render()
 }
 
-fn name(place: &Place) -> String {
+fn name(place: &FindingLocation) -> String {
     match (&*place.function, place.line) {
         ("", 0) => place.file.clone(),
         ("", line) => format!("{}:{line}", place.file),
@@ -298,14 +329,15 @@ fn name(place: &Place) -> String {
     }
 }
 
-fn tone(answer: Answer) -> &'static str {
+/// Returns the CSS class that colours an answer.
+fn tone(answer: ReviewAnswer) -> &'static str {
     match answer {
-        Answer::Yes => "good",
-        Answer::No => "bad",
-        Answer::Unsure => "warn",
+        ReviewAnswer::Yes => "good",
+        ReviewAnswer::No => "bad",
+        ReviewAnswer::Unsure => "warn",
     }
 }
 
-fn answer_badge(answer: Answer) -> Markup {
+fn answer_badge(answer: ReviewAnswer) -> Markup {
     html! { span.badge.(tone(answer)) { (answer.name()) } }
 }

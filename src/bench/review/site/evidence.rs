@@ -1,38 +1,40 @@
-//! What a reviewer judges by: a finding's source, the methods' words and the known cause.
+//! Renders the evidence on a review page: a finding's source, each method's reasons, and the known
+//! cause.
 
 use maud::{Markup, html};
 
-use super::known::Known;
-use crate::bench::review::{Finding, Mention};
+use super::known_cause::KnownCause;
+use crate::bench::review::{Mention, ReviewFinding};
 use crate::program::SourceLine;
 use crate::report::html::code::{HighlightedFile, LineMark};
 use crate::report::html::reasons;
 use crate::report::sources::Sources;
 
-/// The lines shown on either side of a finding, and of an accepted line.
-const AROUND_FINDING: u32 = 8;
-const AROUND_CAUSE: u32 = 4;
-const WIDER: u32 = 80;
+/// The number of lines shown on either side of a finding, and of an accepted line.
+const FINDING_CONTEXT: u32 = 8;
+const CAUSE_CONTEXT: u32 = 4;
+const EXPANDED_CONTEXT: u32 = 80;
 
 pub fn cause_badge() -> Markup {
     html! { span.badge.known { "known cause" } }
 }
 
-pub fn mention(it: &Mention) -> Markup {
+pub fn mention(mention: &Mention) -> Markup {
     html! {
         p {
-            b { (it.method) }
+            b { (mention.method) }
             span.muted {
-                " rank " (it.rank) ", score " (format!("{:.2}", it.suspect.score))
-                @if it.rankings > 1 { "; its best of " (it.rankings) " rankings" }
+                " rank " (mention.rank) ", score " (format!("{:.2}", mention.suspect.score))
+                @if mention.rankings > 1 { "; its best of " (mention.rankings) " rankings" }
             }
         }
-        (reasons(&it.suspect))
+        (reasons(&mention.suspect))
     }
 }
 
-pub fn source(known: &Known, finding: &Finding) -> Markup {
-    let line = known.here(finding);
+/// Renders the source around a finding, and marks the accepted lines in it.
+pub fn source(known: &KnownCause, finding: &ReviewFinding) -> Markup {
+    let line = known.local_line(finding);
     let sources = Sources::read([&line]);
     let code = sources.file_text(&line.file).map(HighlightedFile::new);
     let mark = |number: u32| {
@@ -52,7 +54,7 @@ pub fn source(known: &Known, finding: &Finding) -> Markup {
     };
     let listing = |context| code.as_ref()?.listing([line.line], context, mark);
     html! {
-        @if let (Some(near), Some(wider)) = (listing(AROUND_FINDING), listing(WIDER)) {
+        @if let (Some(near), Some(wider)) = (listing(FINDING_CONTEXT), listing(EXPANDED_CONTEXT)) {
             (near)
             details { summary.note { "More of the file" } (wider) }
         } @else if line.line == 0 {
@@ -72,7 +74,8 @@ fn cause_mark() -> LineMark {
     }
 }
 
-pub fn cause(known: &Known, findings: &[Finding]) -> Markup {
+/// Renders the description of the bug, and the source around its accepted lines.
+pub fn cause(known: &KnownCause, findings: &[ReviewFinding]) -> Markup {
     let Some(truth) = &known.truth else {
         return html! { p.note { "This target is not in the catalogue; give its --targets-dir." } };
     };
@@ -80,11 +83,11 @@ pub fn cause(known: &Known, findings: &[Finding]) -> Markup {
     lines.sort();
     let sources = Sources::read(&lines);
     let listing = |lines: &[SourceLine]| {
-        let numbers: Vec<u32> = lines.iter().map(|it| it.line).collect();
+        let numbers: Vec<u32> = lines.iter().map(|line| line.line).collect();
         let mark = |number| numbers.contains(&number).then(cause_mark);
         HighlightedFile::new(sources.file_text(&lines[0].file)?).listing(
             numbers.clone(),
-            AROUND_CAUSE,
+            CAUSE_CONTEXT,
             mark,
         )
     };
@@ -98,9 +101,9 @@ pub fn cause(known: &Known, findings: &[Finding]) -> Markup {
     ];
     html! {
         @if !bug.cause.is_empty() { p { (bug.cause) } }
-        @for of_file in lines.chunk_by(|a, b| a.file == b.file) {
-            @if let Some(listing) = listing(of_file) {
-                p.note { (of_file[0].file.rsplit('/').next().unwrap_or_default()) }
+        @for file_lines in lines.chunk_by(|a, b| a.file == b.file) {
+            @if let Some(listing) = listing(file_lines) {
+                p.note { (file_lines[0].file.rsplit('/').next().unwrap_or_default()) }
                 (listing)
             }
         }

@@ -1,0 +1,160 @@
+//! Finds a target's known cause and its sources on this machine, for showing beside the findings.
+
+use std::path::{Path, PathBuf};
+
+use crate::base::progress;
+use crate::bench;
+use crate::bench::review::{FindingLocation, ReviewFinding};
+use crate::bench::scoring::Accepted;
+use crate::bench::target::{self, Bug, Target};
+use crate::engine::exec::{Options, Subject};
+use crate::methods::rank::{GroundTruth, Location};
+use crate::program::SourceLine;
+
+#[derive(Default)]
+pub struct KnownCause {
+    pub bug: Bug,
+    pub truth: Option<GroundTruth>,
+    /// The folder of the target's built sources on this machine.
+    build: Option<PathBuf>,
+    /// The findings that name a whole function in which an accepted line lies.
+    functions: Vec<FindingLocation>,
+}
+
+impl KnownCause {
+    /// Describes the target `id`. Without `target`, only what the results record is known.
+    pub fn load(
+        id: &str,
+        target: Option<&Target>,
+        accepted: Option<&Accepted>,
+        findings: &[ReviewFinding],
+    ) -> Result<Self, bench::Error> {
+        let files = findings
+            .iter()
+            .map(|finding| &finding.best().suspect.line.file);
+        let named: Vec<_> = files
+            .filter_map(|file| build_of(Path::new(&**file)))
+            .collect();
+        let mut build = named.iter().find(|folder| folder.is_dir()).cloned();
+        let truth = accepted.map(|lines| lines.truth(id)).transpose()?;
+        let Some(target) = target else {
+            progress::warn(&format!(
+                "only what the results record of {id} can be shown; give the --targets-dir that they were made with"
+            ));
+            return Ok(Self {
+                truth,
+                build,
+                ..Self::default()
+            });
+        };
+        // Results from another machine name sources that only a build can bring here.
+        if build.is_none() && !named.is_empty() {
+            match target.build() {
+                Ok(built) => build = build_of(&built.command.program),
+                Err(error) => progress::warn(&format!("{id} is shown without sources: {error}")),
+            }
+        }
+        let truth = truth.map_or_else(|| bench::truth(target), Ok)?;
+        let functions = functions_at_fault(target, &truth, findings).unwrap_or_else(|error| {
+            progress::warn(&format!(
+                "cannot tell which functions hold the cause of {id}: {error}"
+            ));
+            Vec::new()
+        });
+        Ok(Self {
+            bug: target.bug.clone(),
+            truth: Some(truth),
+            build,
+            functions,
+        })
+    }
+
+    /// Returns a finding's line with the path that its file has on this machine.
+    pub fn local_line(&self, finding: &ReviewFinding) -> SourceLine {
+        let line = finding.best().suspect.line.clone();
+        match &self.build {
+            Some(build) if !Path::new(&*line.file).exists() => SourceLine {
+                file: build.join(&finding.place.file).to_string_lossy().into(),
+                ..line
+            },
+            _ => line,
+        }
+    }
+
+    pub fn is_found_by(&self, finding: &ReviewFinding) -> bool {
+        let suspect = &finding.best().suspect;
+        match suspect.whole_function {
+            true => self.functions.contains(&finding.place),
+            false => self.accepts(&suspect.line),
+        }
+    }
+
+    pub fn accepts(&self, line: &SourceLine) -> bool {
+        self.truth.as_ref().is_some_and(|truth| truth.accepts(line))
+    }
+
+    /// Returns the accepted lines whose files can be found. A file that `findings` name is
+    /// preferred.
+    pub fn accepted_lines(&self, findings: &[ReviewFinding]) -> Vec<SourceLine> {
+        let mut files: Vec<_> = findings
+            .iter()
+            .map(|finding| self.local_line(finding).file)
+            .collect();
+        let below = self.build.iter().flat_map(|build| files_below(build));
+        files.extend(below.map(|path| path.to_string_lossy().into()));
+        let find = |location: &Location| {
+            let mut lines = files.iter().map(|file| SourceLine {
+                file: file.clone(),
+                line: location.line,
+                function: "".into(),
+            });
+            lines.find(|line| location.matches(line))
+        };
+        let locations = self.truth.iter().flat_map(GroundTruth::locations);
+        locations.filter_map(find).collect()
+    }
+}
+
+fn build_of(path: &Path) -> Option<PathBuf> {
+    Some(target::split_build(path)?.0.to_owned())
+}
+
+/// Returns the findings that name a function with an accepted line. Only the program knows which
+/// lines a function has, so it is built if any finding names a whole function.
+fn functions_at_fault(
+    target: &Target,
+    truth: &GroundTruth,
+    findings: &[ReviewFinding],
+) -> Result<Vec<FindingLocation>, bench::Error> {
+    let is_whole = |finding: &&ReviewFinding| finding.best().suspect.whole_function;
+    let whole: Vec<&ReviewFinding> = findings.iter().filter(is_whole).collect();
+    if whole.is_empty() {
+        return Ok(Vec::new());
+    }
+    let command = target.build()?.command;
+    let build = build_of(&command.program);
+    let options = Options {
+        monitor: progress::monitor().clone(),
+        ..Options::default()
+    };
+    let subject = Subject::prepare(command, target.seed(None)?, options)?;
+    let mut truth = truth.clone();
+    truth.locate(subject.program());
+    let is_found = |finding: &&ReviewFinding| {
+        let mut suspect = finding.best().suspect.clone();
+        if let Some(build) = &build {
+            suspect.line.file = build.join(&finding.place.file).to_string_lossy().into();
+        }
+        truth.is_found_by(&suspect)
+    };
+    let found = whole.into_iter().filter(is_found);
+    Ok(found.map(|finding| finding.place.clone()).collect())
+}
+
+/// Lists every file below `folder`, in a fixed order.
+fn files_below(folder: &Path) -> impl Iterator<Item = PathBuf> {
+    let mut walk = ignore::WalkBuilder::new(folder);
+    walk.standard_filters(false).sort_by_file_name(Ord::cmp);
+    let paths = walk.build().flatten().map(ignore::DirEntry::into_path);
+    paths.filter(|path| !path.is_dir())
+}
