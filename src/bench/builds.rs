@@ -71,12 +71,12 @@ impl Programs {
         target: &Target,
         methods: impl IntoIterator<Item = &'a ExternalMethod>,
     ) -> Result<Self, Error> {
-        let (usual, mut own) = (target.build()?.command, BTreeMap::new());
+        let (usual, mut own) = (target.build()?, BTreeMap::new());
         for method in methods {
             if let Some(variables) = method.build() {
                 own.entry(method.name().to_owned()).or_insert_with(|| {
                     let built = target.build_with(variables);
-                    built.map(|it| it.command).map_err(|it| it.to_string())
+                    built.map_err(|error| error.to_string())
                 });
             }
         }

@@ -27,11 +27,11 @@ pub fn check(
     let method = methods.external(name, None)?;
     let method = method.expect("the name is that of a release");
     notes.extend(remarks(method));
-    let command = target.build()?.command;
+    let command = target.build()?;
     let own_build = method.build().map(|it| target.build_with(it)).transpose()?;
     let subject = Subject::prepare(command, target.seed(None)?, options.clone())?;
     let context = MethodContext {
-        own_build: own_build.as_ref().map(|it| &it.command),
+        own_build: own_build.as_ref(),
         examples: Some(&target.id),
         ..MethodContext::default()
     };

@@ -1,4 +1,4 @@
-//! `rcabench target`: listing, building, proving and making benchmark targets.
+//! `rcabench target`, which lists, builds, checks and makes benchmark targets.
 
 use std::iter::once;
 use std::path::{Path, PathBuf};
@@ -9,23 +9,23 @@ use anyhow::{Context, Result, bail};
 use super::flags::Execution;
 use super::print;
 use crate::base::{disk, interrupt, progress};
-use crate::bench::target::{self, Catalog, Draft, Target, Verdict};
+use crate::bench::target::{self, Catalog, CheckStatus, Target, TargetDraft};
 use crate::engine::exec;
 
 #[derive(clap::Args)]
 pub struct TargetArgs {
     #[command(subcommand)]
-    action: Action,
+    action: TargetAction,
 }
 
 #[derive(clap::Subcommand)]
-enum Action {
+enum TargetAction {
     /// Print one target a line, its id first
-    List(Choice),
+    List(TargetIds),
     /// Fetch and build targets, and print the command that runs each
     Build {
         #[command(flatten)]
-        choice: Choice,
+        ids: TargetIds,
         /// Take a source archive from this file and do not download it
         #[arg(long, value_name = "FILE")]
         archive: Vec<PathBuf>,
@@ -36,16 +36,16 @@ enum Action {
     /// Prove that targets build, crash, and have real root-cause lines and working repairs
     Check {
         #[command(flatten)]
-        choice: Choice,
+        ids: TargetIds,
         #[command(flatten)]
         execution: Execution,
     },
     /// Make a target from your program, crash and fix, in --targets-dir or else ./targets
-    New(New),
+    New(NewTargetArgs),
 }
 
 #[derive(clap::Args)]
-struct New {
+struct NewTargetArgs {
     /// The name of the new target's folder
     id: String,
     /// The source before the fix: a folder, or a .tar, .tar.gz, .tar.bz2 or .tar.xz file
@@ -71,7 +71,7 @@ struct New {
 }
 
 #[derive(clap::Args)]
-struct Choice {
+struct TargetIds {
     /// The targets; all of them if none is named
     #[arg(value_name = "ID")]
     ids: Vec<String>,
@@ -79,66 +79,64 @@ struct Choice {
 
 pub fn run(args: TargetArgs, targets_dirs: &[PathBuf]) -> Result<()> {
     match args.action {
-        Action::List(choice) => list(&choice, &Catalog::open(targets_dirs)?),
-        Action::Build {
-            choice,
+        TargetAction::List(ids) => list(&ids, &Catalog::open(targets_dirs)?),
+        TargetAction::Build {
+            ids,
             archive,
             repaired,
         } => {
             let catalog = Catalog::open(targets_dirs)?;
-            let targets = choice.targets(&catalog)?;
+            let targets = ids.targets(&catalog)?;
             for path in &archive {
                 target::import_archive(path, &targets)?;
             }
             for_each(&targets, |target| {
-                let built = match repaired {
-                    true => target
-                        .build_repaired()?
-                        .context("it has no repair; add one to its target.toml")?,
+                let no_repair = "it has no repair; add one to its target.toml";
+                let command = match repaired {
+                    true => target.build_repaired()?.context(no_repair)?,
                     false => target.build()?,
                 };
-                print(&format!("{}\n", command_line(&built.command)?))
+                print(&format!("{}\n", command_line(&command)?))
             })
         }
-        Action::Check { choice, execution } => {
+        TargetAction::Check { ids, execution } => {
             let catalog = Catalog::open(targets_dirs)?;
             let options = execution.options(None);
-            for_each(&choice.targets(&catalog)?, |target| check(target, &options))
+            for_each(&ids.targets(&catalog)?, |target| check(target, &options))
         }
-        Action::New(args) => {
-            let parent = targets_dirs
-                .last()
-                .map_or(Path::new("targets"), PathBuf::as_path);
-            new(args, parent)
+        TargetAction::New(args) => {
+            let parent = targets_dirs.last().map(PathBuf::as_path);
+            new(args, parent.unwrap_or(Path::new("targets")))
         }
     }
 }
 
 fn check(target: &Target, options: &exec::Options) -> Result<()> {
-    let findings = target.check(options)?;
+    let steps = target.check(options)?;
     let mut text = format!("{}\n", target.id);
-    for finding in &findings {
-        let verdict = match finding.verdict {
-            Verdict::Ok => "ok",
-            Verdict::Warning => "warning",
-            Verdict::Failed => "FAILED",
+    for (status, description) in &steps {
+        let status = match status {
+            CheckStatus::Ok => "ok",
+            CheckStatus::Warning => "warning",
+            CheckStatus::Failed => "FAILED",
         };
-        text += &format!(
-            "  {verdict:8}{}\n",
-            finding.text.replace('\n', "\n          ")
-        );
+        let indented = description.replace('\n', "\n          ");
+        text += &format!("  {status:8}{indented}\n");
     }
     print(&text)?;
-    if findings.iter().any(|it| it.verdict == Verdict::Failed) {
+    if steps
+        .iter()
+        .any(|(status, _)| *status == CheckStatus::Failed)
+    {
         bail!("{} failed its check", target.id);
     }
     Ok(())
 }
 
-fn new(mut args: New, parent: &Path) -> Result<()> {
+fn new(mut args: NewTargetArgs, parent: &Path) -> Result<()> {
     disk::keep_as_private_as(&args.input, parent);
     let options = args.execution.options(None);
-    let draft = Draft {
+    let draft = TargetDraft {
         id: args.id,
         source: args.source,
         included: args.include,
@@ -149,7 +147,8 @@ fn new(mut args: New, parent: &Path) -> Result<()> {
         args: args.command,
     };
     let home = match draft.create(parent, &options) {
-        // Unwrapped, an input that does not crash gets its own exit status.
+        // The inner error is returned so that an input that does not crash gets its own exit
+        // status.
         Err(target::Error::Exec(error)) => return Err(error.into()),
         created => created?,
     };
@@ -157,13 +156,11 @@ fn new(mut args: New, parent: &Path) -> Result<()> {
         "made {}; review the root-cause lines in its target.toml",
         home.display()
     ));
-    check(
-        Catalog::open(slice::from_ref(&home))?.get(&draft.id)?,
-        &options,
-    )
+    let catalog = Catalog::open(slice::from_ref(&home))?;
+    check(catalog.get(&draft.id)?, &options)
 }
 
-impl Choice {
+impl TargetIds {
     fn targets<'a>(&self, catalog: &'a Catalog) -> Result<Vec<&'a Target>, target::Error> {
         match self.ids.as_slice() {
             [] => catalog.ids().iter().map(|id| catalog.get(id)).collect(),
@@ -189,36 +186,31 @@ fn for_each(targets: &[&Target], work: impl Fn(&Target) -> Result<()>) -> Result
         }
     }
     if !failed.is_empty() {
-        bail!(
-            "{} of {} targets failed: {}",
-            failed.len(),
-            targets.len(),
-            failed.join(", ")
-        );
+        let (count, total) = (failed.len(), targets.len());
+        bail!("{count} of {total} targets failed: {}", failed.join(", "));
     }
     Ok(())
 }
 
-fn list(choice: &Choice, catalog: &Catalog) -> Result<()> {
-    let targets = match choice.ids.as_slice() {
+fn list(ids: &TargetIds, catalog: &Catalog) -> Result<()> {
+    let targets = match ids.ids.as_slice() {
         // One broken folder should not hide the others.
         [] => (catalog.ids().iter())
-            .filter_map(|id| {
-                catalog
-                    .get(id)
-                    .map_err(|it| progress::warn(&it.to_string()))
+            .map(|id| catalog.get(id))
+            .filter_map(|target| {
+                target
+                    .map_err(|error| progress::warn(&error.to_string()))
                     .ok()
             })
             .collect(),
-        _ => choice.targets(catalog)?,
+        _ => ids.targets(catalog)?,
     };
     let rows: Vec<[String; 4]> = targets.into_iter().map(row).collect();
-    let [a, b, c] = [0, 1, 2].map(|at| rows.iter().map(|row| row[at].len()).max().unwrap_or(0));
+    let width = |column: usize| rows.iter().map(|row| row[column].len()).max().unwrap_or(0);
+    let [id_width, program_width, kind_width] = [0, 1, 2].map(width);
     let lines = rows.iter().map(|[id, program, kind, notes]| {
-        format!("{id:a$}  {program:b$}  {kind:c$}  {notes}")
-            .trim_end()
-            .to_owned()
-            + "\n"
+        let line = format!("{id:id_width$}  {program:program_width$}  {kind:kind_width$}  {notes}");
+        format!("{}\n", line.trim_end())
     });
     print(&lines.collect::<String>())
 }
@@ -239,7 +231,7 @@ fn row(target: &Target) -> [String; 4] {
     ]
 }
 
-/// The command as a shell reads it.
+/// Quotes a command for a shell.
 fn command_line(command: &exec::Command) -> Result<String> {
     let words = once(command.program.as_os_str()).chain(command.args.iter().map(AsRef::as_ref));
     let words: Option<Vec<&str>> = words.map(|word| word.to_str()).collect();

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use super::{accepted, folder_with, put};
 use crate::bench::plan::config;
-use crate::bench::target::{Catalog, Folder, load_manifest};
+use crate::bench::target::{Catalog, TargetFolder, load_manifest};
 use crate::failure::SanitizerReport;
 use crate::methods::corpus::Corpus;
 use crate::methods::external::{read_sarif, read_yaml, to_yaml};
@@ -82,7 +82,7 @@ pub fn releases(bytes: &[u8]) -> bool {
 /// Reads the `target.toml` of a folder that also holds `build.sh`. Nothing is built.
 pub fn target_manifest(bytes: &[u8]) -> bool {
     put("target/build.sh", b"true\n");
-    let folder = Folder::Disk(folder_with("target/target.toml", bytes));
+    let folder = TargetFolder::Disk(folder_with("target/target.toml", bytes));
     accepted(load_manifest(&folder)).is_some()
 }
 

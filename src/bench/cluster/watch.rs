@@ -229,7 +229,7 @@ impl Cluster {
 
 fn lost(attempts: u32, log: &Path) -> bench::Error {
     let tail = match log.exists() {
-        true => target::tail(log),
+        true => target::log_tail(log),
         false => "  (there is none: the task never began, or its node lacks this folder)".into(),
     };
     let log = log.to_owned();

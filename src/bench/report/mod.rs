@@ -41,7 +41,7 @@ pub enum TableKind {
     /// Precision and recall, by the verdicts of `review`
     Review,
     /// Cohen's kappa for every two reviewers
-    ReviewerAgreement,
+    Agreement,
 }
 
 impl TableKind {

@@ -292,6 +292,7 @@ impl<'a> ComparisonPage<'a> {
             .for_each(|repeats| repeats.sort_by(f64::total_cmp));
         let panel = |time: u64, target: &str| {
             let rows = self.methods.iter().filter_map(|(name, class)| {
+                let key = (time, target.to_owned(), (*name).to_owned());
                 Some(RepeatRanks {
                     name,
                     class,

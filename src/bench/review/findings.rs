@@ -10,8 +10,9 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::Error;
+use crate::base::paths::split_build;
+use crate::bench::record;
 use crate::bench::results::{ResultRow, Results, SourceId};
-use crate::bench::{record, target};
 use crate::methods::rank::{Ranking, Suspect};
 
 /// A line of a target, named in a way that is the same on every machine.
@@ -64,7 +65,7 @@ impl FindingLocation {
     fn new((target, source): &SourceId, suspect: &Suspect) -> Self {
         let line = &suspect.line;
         let path = Path::new(&*line.file);
-        let file = target::split_build(path).map_or(path, |(_, rest)| rest);
+        let file = split_build(path).map_or(path, |(_, rest)| rest);
         Self {
             target: target.clone(),
             source: source.clone(),

@@ -1,4 +1,4 @@
-//! Hashing and unpacking source archives.
+//! Hashes and unpacks source archives.
 
 use std::error::Error as _;
 use std::fs::{self, File};
@@ -9,10 +9,10 @@ use sha2::{Digest, Sha256};
 
 use super::cache;
 use super::error::Error;
-use crate::base::disk::IoContext;
-use crate::base::progress;
-use crate::base::{disk, interrupt};
+use crate::base::disk::{self, IoContext};
+use crate::base::{interrupt, progress};
 
+/// Returns the SHA-256 hash of a file, which is read piece by piece since it may be large.
 pub fn sha256(path: &Path) -> Result<String, Error> {
     let mut file = BufReader::new(File::open(path).io_context("read", path)?);
     let mut hash = Sha256::new();
@@ -76,9 +76,9 @@ fn extract(stream: impl Read, name: &str, folder: &Path, to: &Path) -> io::Resul
     Ok(())
 }
 
-/// The `tar` crate's message names the file but leaves out what went wrong.
+/// Adds the cause to an error of the `tar` crate, whose message names only the file.
 fn with_cause(error: io::Error) -> io::Error {
-    let chain = std::iter::successors(error.source(), |&it| it.source());
+    let chain = std::iter::successors(error.source(), |&cause| cause.source());
     match chain.last() {
         Some(cause) => io::Error::other(format!("{error}: {cause}")),
         None => error,

@@ -1,4 +1,4 @@
-//! The user's cache folder, shared safely between processes.
+//! The cache of source archives and builds, which several processes can share.
 
 use std::path::{Path, PathBuf};
 use std::{env, fs};
@@ -6,20 +6,19 @@ use std::{env, fs};
 use sha2::{Digest, Sha256};
 
 use super::error::Error;
-use crate::base::disk::IoContext;
-use crate::base::disk::{self, Lock};
+use super::script::PendingBuild;
+use crate::base::disk::{self, IoContext, Lock};
 use crate::base::paths::{BUILDS, split_build};
 use crate::base::progress;
 
-/// Changes when the same recipe would give a different folder.
+/// The version of a build folder's layout. Raise it when the same recipe gives a different folder.
 const LAYOUT: &str = "1";
 
-/// Where the cache is or would be.
+/// Returns the path of the cache, which need not exist yet.
 pub fn root() -> Result<PathBuf, Error> {
     let set = |name| {
-        env::var_os(name)
-            .filter(|v| !v.is_empty())
-            .map(PathBuf::from)
+        let value = env::var_os(name).filter(|value| !value.is_empty());
+        value.map(PathBuf::from)
     };
     // The XDG specification says to ignore a relative path.
     let xdg = set("XDG_CACHE_HOME").filter(|path| path.is_absolute());
@@ -28,27 +27,25 @@ pub fn root() -> Result<PathBuf, Error> {
     root.ok_or(Error::NoCache)
 }
 
-/// The folder `name` in the cache, made if need be.
+/// Returns the folder `name` in the cache, and creates it if needed.
 pub fn folder(name: &str) -> Result<PathBuf, Error> {
     let path = root()?.join(name);
-    fs::create_dir_all(&path)
-        .and_then(|()| fs::canonicalize(&path))
-        .io_context("create the cache folder (RCABENCH_CACHE moves it)", &path)
-        .map_err(Into::into)
+    let created = fs::create_dir_all(&path).and_then(|()| fs::canonicalize(&path));
+    Ok(created.io_context("create the cache folder (RCABENCH_CACHE moves it)", &path)?)
 }
 
 /// A hash of everything that decides what a build produces.
 #[derive(Default)]
-pub struct Key(Sha256);
+pub struct CacheKey(Sha256);
 
-impl Key {
+impl CacheKey {
     /// Starts the key of a folder in the cache.
-    pub fn of_folder() -> Self {
+    pub fn for_build_folder() -> Self {
         Self(Sha256::new_with_prefix(LAYOUT))
     }
 
     pub fn add(&mut self, part: impl AsRef<[u8]>) {
-        // With its length, so that text cannot move from one part into the next unnoticed.
+        // The length is hashed too, so that "ab" and "c" differ from "a" and "bc".
         self.0.update(part.as_ref().len().to_le_bytes());
         self.0.update(part);
     }
@@ -59,23 +56,22 @@ impl Key {
     }
 }
 
-/// Waits for the right to fill one place in the cache.
-pub fn lock(place: &Path, label: &str) -> Result<Lock, Error> {
-    Ok(Lock::wait(
-        &place.with_added_extension("lock"),
-        label,
-        progress::monitor(),
-    )?)
+/// Locks the file or folder `path` in the cache, waiting for any other process that fills it.
+pub fn lock(path: &Path, label: &str) -> Result<Lock, Error> {
+    let lock_file = path.with_added_extension("lock");
+    Ok(Lock::wait(&lock_file, label, progress::monitor())?)
 }
 
-/// Returns the build folder for `key`, first calling `fill` on it unless that once succeeded.
+/// Returns the build folder for `key`. `fill` is called on it first, unless an earlier call
+/// succeeded.
 ///
-/// The work happens in place, not under a temporary name: debug information records the path.
+/// The build happens in place rather than under a temporary name, since debug information records
+/// its path.
 pub fn build_once(
     name: &str,
-    key: Key,
-    label: &str,
-    fill: impl FnOnce(&Path, &Lock) -> Result<(), Error>,
+    key: CacheKey,
+    id: &str,
+    fill: impl FnOnce(&PendingBuild<'_>) -> Result<(), Error>,
 ) -> Result<PathBuf, Error> {
     let plain = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
     let name = name.replace(|c| !plain(c), "_");
@@ -86,10 +82,15 @@ pub fn build_once(
     if done.exists() {
         return Ok(dir);
     }
-    let lock = lock(&dir, label)?;
+    let build = PendingBuild {
+        id,
+        dir: &dir,
+        log: dir.join("build.log"),
+        lock: lock(&dir, &format!("building {id}"))?,
+    };
     if !done.exists() {
         recreate(&dir)?;
-        fill(&dir, &lock)?;
+        fill(&build)?;
         disk::sync_tree(&dir)?;
         disk::write_atomically(&done, "")?;
     }

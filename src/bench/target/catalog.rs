@@ -1,39 +1,37 @@
-//! The targets on offer: the bundled ones and those in the user's folders.
+//! Finds and loads the available targets: the bundled ones, and those in the user's folders.
 
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::error::Error;
-use super::folder::{self, Folder};
+use super::folder::{self, TargetFolder};
 use super::{DEFAULT_SEED, Recipe, Target, classic, manifest};
 use crate::base::disk::IoContext;
 
-/// Targets by id.
+/// The available targets, by id.
 #[derive(Debug)]
 pub struct Catalog {
-    /// A broken folder keeps its message, so that it stops only those who ask for it.
+    /// A broken folder keeps its error message, so that it stops only the commands that ask for it.
     targets: BTreeMap<String, Result<Target, String>>,
 }
 
 impl Catalog {
     /// Adds `extra_dirs` to the bundled targets. On equal ids the later folder wins.
     pub fn open(extra_dirs: &[PathBuf]) -> Result<Self, Error> {
-        let mut folders: Vec<Folder> = Folder::bundled().filter(is_target).collect();
+        let mut folders: Vec<TargetFolder> = TargetFolder::bundled().filter(is_target).collect();
         for dir in extra_dirs {
             folders.extend(targets_in(dir)?);
         }
-        let targets = folders
-            .iter()
-            .map(|folder| {
-                let target = load(folder).map_err(|error| error.to_string());
-                (folder::file_name(folder.path()), target)
-            })
-            .collect();
+        let entry = |folder: &TargetFolder| {
+            let target = load(folder).map_err(|error| error.to_string());
+            (folder::file_name(folder.path()), target)
+        };
+        let targets = folders.iter().map(entry).collect();
         Ok(Self { targets })
     }
 
-    /// Sorted.
+    /// Returns the ids of all targets, sorted.
     pub fn ids(&self) -> Vec<&str> {
         self.targets.keys().map(String::as_str).collect()
     }
@@ -57,40 +55,37 @@ impl Catalog {
     fn nearest(&self, id: &str) -> &str {
         // Someone who types only a program or a CVE number means an id that holds it.
         let distance = |known: &&str| (!known.contains(id), strsim::levenshtein(known, id));
-        self.ids()
-            .into_iter()
-            .min_by_key(distance)
-            .unwrap_or_default()
+        self.ids().into_iter().min_by_key(distance).unwrap_or("")
     }
 }
 
 impl Target {
-    /// Whether `folder` is a target, sound or not.
+    /// Returns whether `folder` is a target, even a broken one.
     pub fn exists(folder: &Path) -> bool {
-        is_target(&Folder::Disk(folder.to_owned()))
+        is_target(&TargetFolder::Disk(folder.to_owned()))
     }
 
     /// Reads the one target that `folder` is.
     pub fn load(folder: &Path) -> Result<Self, Error> {
-        load(&Folder::Disk(folder.to_owned()))
+        load(&TargetFolder::Disk(folder.to_owned()))
     }
 }
 
-fn is_target(folder: &Folder) -> bool {
+fn is_target(folder: &TargetFolder) -> bool {
     folder.has(manifest::FILE) || folder.has(classic::CONFIG)
 }
 
-/// The targets in `dir`, which may also be one target's own folder.
-fn targets_in(dir: &Path) -> Result<Vec<Folder>, Error> {
+/// Lists the targets in `dir`, which may also be one target's own folder.
+fn targets_in(dir: &Path) -> Result<Vec<TargetFolder>, Error> {
     let root = fs::canonicalize(dir).io_context("open the folder of targets", dir)?;
-    let itself = Folder::Disk(root.clone());
+    let itself = TargetFolder::Disk(root.clone());
     if is_target(&itself) {
         return Ok(vec![itself]);
     }
-    let found: Vec<Folder> = folder::entries(&root)?
+    let found: Vec<TargetFolder> = folder::entries(&root)?
         .into_iter()
         .filter(|path| !folder::file_name(path).starts_with('.'))
-        .map(Folder::Disk)
+        .map(TargetFolder::Disk)
         .filter(is_target)
         .collect();
     if found.is_empty() {
@@ -99,7 +94,7 @@ fn targets_in(dir: &Path) -> Result<Vec<Folder>, Error> {
     Ok(found)
 }
 
-fn load(folder: &Folder) -> Result<Target, Error> {
+fn load(folder: &TargetFolder) -> Result<Target, Error> {
     let (bug, locations, recipe) = if folder.has(manifest::FILE) {
         let (bug, locations, recipe) = manifest::load(folder)?;
         (bug, locations, Recipe::Native(Box::new(recipe)))
@@ -115,8 +110,8 @@ fn load(folder: &Folder) -> Result<Target, Error> {
         id: folder::file_name(folder.path()),
         bug,
         folder: match folder {
-            Folder::Bundled(_) => None,
-            Folder::Disk(path) => Some(path.clone()),
+            TargetFolder::Bundled(_) => None,
+            TargetFolder::Disk(path) => Some(path.clone()),
         },
         locations,
         seeds,

@@ -1,149 +1,114 @@
-//! Proving a target: its seeds crash, its accepted lines are real, and its repair works.
+//! Verifies a target for `target check`: its seeds crash, its accepted lines have code, and its
+//! repair works.
 
 use std::collections::BTreeSet;
 
+use super::coverage::{self, LineCoverage};
 use super::error::Error;
-use super::reach::{self, Reach};
-use super::{Built, Recipe, Target};
+use super::{Recipe, Target};
 use crate::engine::exec::{self, Options, Subject};
 use crate::failure::{Crash, Outcome};
 use crate::methods::rank::GroundTruth;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum CheckStatus {
     Ok,
-    /// Worth knowing, but the target can be used.
+    /// The user should know, but the target can be used.
     Warning,
     Failed,
 }
 
-/// The result of one step of a check.
-#[derive(Debug)]
-pub struct Finding {
-    pub verdict: Verdict,
-    pub text: String,
-}
-
-#[derive(Default)]
-struct Findings(Vec<Finding>);
-
-impl Findings {
-    fn add(&mut self, verdict: Verdict, text: String) {
-        self.0.push(Finding { verdict, text });
-    }
-}
+/// The status and the description of each step of a check.
+type CheckSteps = Vec<(CheckStatus, String)>;
 
 impl Target {
-    /// Builds the target and tries every claim that it makes. Only what stops that is an error.
-    pub fn check(&self, options: &Options) -> Result<Vec<Finding>, Error> {
-        let built = self.build()?;
-        let mut findings = Findings::default();
-        findings.add(Verdict::Ok, "it builds".into());
+    /// Builds the target and tests every claim that it makes. A false claim is a failed step, and
+    /// only what prevents the check is an error.
+    pub fn check(&self, options: &Options) -> Result<CheckSteps, Error> {
+        let command = self.build()?;
+        let mut steps = vec![(CheckStatus::Ok, "it builds".to_owned())];
         let truth = GroundTruth::parse(&self.locations.join("\n"))
             .map_err(|error| Error::Invalid(error.to_string()))?;
         let mut crashing = Vec::new();
         for (name, seed) in &self.seeds {
-            let command = built.command.clone();
-            let subject = match Subject::prepare(command, seed.clone(), options.clone()) {
+            let subject = match Subject::prepare(command.clone(), seed.clone(), options.clone()) {
                 Err(exec::Error::NoCrash(how)) => {
-                    findings.add(Verdict::Failed, format!("seed {name}: {how}"));
+                    steps.push((CheckStatus::Failed, format!("seed {name}: {how}")));
                     continue;
                 }
                 prepared => prepared?,
             };
-            let reach = reach::of_seed(&subject)?;
+            let coverage = coverage::measure(&subject)?;
             if crashing.is_empty() {
-                self.check_lines(&truth, &reach, &mut findings);
+                steps.extend(self.check_lines(&truth, &coverage));
             }
-            check_seed(name, subject.crash(), &truth, &reach, &mut findings);
-            crashing.push((name.as_str(), seed.as_slice()));
+            let crash = describe(subject.crash());
+            steps.push((CheckStatus::Ok, format!("seed {name} crashes: {crash}")));
+            let (status, lines) = check_execution(&truth, &coverage);
+            steps.push((status, format!("seed {name} executes {lines}")));
+            crashing.push((name, seed));
         }
         if !crashing.is_empty()
             && let Some(repaired) = self.build_repaired()?
         {
-            check_repair(&repaired, &crashing, options, &mut findings)?;
+            for (name, seed) in crashing {
+                let (status, end) =
+                    check_repair(exec::run_plain(&repaired, seed, options)?.outcome);
+                steps.push((status, format!("with the repair, seed {name} {end}")));
+            }
         }
-        Ok(findings.0)
+        Ok(steps)
     }
 
-    fn check_lines(&self, truth: &GroundTruth, reach: &Reach, findings: &mut Findings) {
-        let before = findings.0.len();
+    /// Checks that each accepted line has code, and in one file only.
+    fn check_lines(&self, truth: &GroundTruth, coverage: &LineCoverage) -> CheckSteps {
+        let mut steps = Vec::new();
         for location in truth.locations() {
-            let lines = reach.keys().filter(|line| location.matches(line));
+            let lines = coverage.keys().filter(|line| location.matches(line));
             let files: BTreeSet<&str> = lines.map(|line| &*line.file).collect();
             if files.is_empty() {
                 // RCABench's own lists hold such lines, and its folders are not ours to correct.
-                let verdict = match self.recipe {
-                    Recipe::Classic(_) => Verdict::Warning,
-                    Recipe::Native(_) => Verdict::Failed,
+                let status = match self.recipe {
+                    Recipe::Classic(_) => CheckStatus::Warning,
+                    Recipe::Native(_) => CheckStatus::Failed,
                 };
-                let text =
-                    format!("{location} has no code in this build, so no method can rank it");
-                findings.add(verdict, text);
+                let why = "has no code in this build, so no method can rank it";
+                steps.push((status, format!("{location} {why}")));
             } else if files.len() > 1 {
                 let files = Vec::from_iter(files).join(" and ");
                 let text = format!("{location} matches {files}; add its folder");
-                findings.add(Verdict::Warning, text);
+                steps.push((CheckStatus::Warning, text));
             }
         }
-        if findings.0.len() == before {
-            findings.add(Verdict::Ok, "every accepted line has code".into());
+        if steps.is_empty() {
+            steps.push((CheckStatus::Ok, "every accepted line has code".into()));
         }
+        steps
     }
 }
 
-fn check_seed(
-    name: &str,
-    crash: &Crash,
-    truth: &GroundTruth,
-    reach: &Reach,
-    findings: &mut Findings,
-) {
-    findings.add(
-        Verdict::Ok,
-        format!("seed {name} crashes: {}", describe(crash)),
-    );
+/// Checks that a seed executes an accepted line, and lists those that it executes.
+fn check_execution(truth: &GroundTruth, coverage: &LineCoverage) -> (CheckStatus, String) {
     let executed: Vec<String> = (truth.locations().iter())
-        .filter(|location| {
-            reach
-                .iter()
-                .any(|(line, &ran)| ran && location.matches(line))
-        })
+        .filter(|location| (coverage.iter()).any(|(line, &ran)| ran && location.matches(line)))
         .map(ToString::to_string)
         .collect();
-    if executed.is_empty() {
-        findings.add(
-            Verdict::Failed,
-            format!("seed {name} executes no accepted line"),
-        );
-    } else {
-        findings.add(
-            Verdict::Ok,
-            format!("seed {name} executes {}", executed.join(" ")),
-        );
+    match executed.is_empty() {
+        true => (CheckStatus::Failed, "no accepted line".into()),
+        false => (CheckStatus::Ok, executed.join(" ")),
     }
 }
 
-fn check_repair(
-    repaired: &Built,
-    seeds: &[(&str, &[u8])],
-    options: &Options,
-    findings: &mut Findings,
-) -> Result<(), Error> {
-    for (name, seed) in seeds {
-        let (verdict, end) = match exec::run_plain(&repaired.command, seed, options)?.outcome {
-            Outcome::Pass(_) => (Verdict::Ok, "no longer crashes".into()),
-            Outcome::Crash(crash) => (
-                Verdict::Failed,
-                format!("still crashes: {}", describe(&crash)),
-            ),
-            Outcome::Lost => (Verdict::Failed, "is killed from outside".into()),
-            Outcome::Timeout => (Verdict::Failed, "times out".into()),
-            Outcome::OutOfMemory => (Verdict::Failed, "runs out of memory".into()),
-        };
-        findings.add(verdict, format!("with the repair, seed {name} {end}"));
-    }
-    Ok(())
+/// Checks that a seed's run of the repaired program passed, and says how it ended.
+fn check_repair(outcome: Outcome) -> (CheckStatus, String) {
+    let failure = match outcome {
+        Outcome::Pass(_) => return (CheckStatus::Ok, "no longer crashes".into()),
+        Outcome::Crash(crash) => format!("still crashes: {}", describe(&crash)),
+        Outcome::Lost => "is killed from outside".into(),
+        Outcome::Timeout => "times out".into(),
+        Outcome::OutOfMemory => "runs out of memory".into(),
+    };
+    (CheckStatus::Failed, failure)
 }
 
 fn describe(crash: &Crash) -> String {

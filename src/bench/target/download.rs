@@ -1,4 +1,4 @@
-//! Getting the bytes at a URL, through the user's proxy and with retries.
+//! Downloads a URL with `ureq`, through the user's proxy and with retries.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
@@ -11,30 +11,28 @@ use std::{env, thread};
 use ureq::tls::{self, PemItem, RootCerts, TlsConfig};
 use ureq::{Agent, Proxy};
 
-use super::folder::LARGEST_MIB;
+use super::folder::MAX_FILE_MIB;
 use crate::base::{interrupt, progress};
 
-/// The pause before each further attempt. Cargo makes as many.
-const PAUSES: [Duration; 3] = [
+/// The delay before each further attempt. Cargo retries as often.
+const RETRY_DELAYS: [Duration; 3] = [
     Duration::from_millis(500),
     Duration::from_secs(2),
     Duration::from_secs(5),
 ];
-/// How long a server may be silent.
-const PATIENCE: Duration = Duration::from_secs(30);
-/// How often waiting work looks for Ctrl-C.
-const POLL: Duration = Duration::from_millis(20);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
-/// What a package manager's configuration says of the way to its servers.
+/// The settings of a package manager for reaching its servers.
 #[derive(Clone, Default)]
-pub struct Network {
-    /// It overrides the proxy variables. An empty one means that none is used.
+pub struct HttpSettings {
+    /// The proxy, which overrides the proxy variables. An empty one stands for a direct connection.
     pub proxy: Option<String>,
     /// A PEM file of the certificates to trust in the place of the system's.
     pub certificates: Option<PathBuf>,
 }
 
-impl Network {
+impl HttpSettings {
     /// Gets `url`, which may also name a local file. The error says why that failed.
     pub fn get(&self, url: &str, label: &str) -> Result<Vec<u8>, String> {
         let failed = |why: String| format!("{}: {why}", without_password(url));
@@ -50,7 +48,7 @@ impl Network {
         thread::spawn(move || sender.send(get_with_retries(&agent, &own_url, &counter)));
         let progress = progress::monitor().progress(label, None);
         while !interrupt::requested() {
-            match outcome.recv_timeout(POLL) {
+            match outcome.recv_timeout(POLL_INTERVAL) {
                 Err(mpsc::RecvTimeoutError::Timeout) => {
                     let so_far = indicatif::HumanBytes(received.load(Ordering::Relaxed));
                     progress.set(0, &format!("{so_far} so far"));
@@ -72,8 +70,8 @@ impl Network {
             .user_agent(concat!("rcabench/", env!("CARGO_PKG_VERSION")))
             .tls_config(tls.build())
             .proxy(self.proxy_for(url)?)
-            .timeout_connect(Some(PATIENCE))
-            .timeout_per_read(Some(PATIENCE));
+            .timeout_connect(Some(IDLE_TIMEOUT))
+            .timeout_per_read(Some(IDLE_TIMEOUT));
         Ok(config.build().into())
     }
 
@@ -89,9 +87,10 @@ impl Network {
         Ok(RootCerts::new_with_certs(&Vec::from_iter(certificates)))
     }
 
-    /// Chooses by the URL's scheme, as cargo and apt do. ureq would take one variable for all.
+    /// Chooses the proxy by the URL's scheme, as cargo and apt do. ureq would use one for all.
     fn proxy_for(&self, url: &str) -> Result<Option<Proxy>, String> {
-        let variable = |name: &&str| named(name).or_else(|| named(&name.to_uppercase()));
+        let variable =
+            |name: &&str| non_empty_var(name).or_else(|| non_empty_var(&name.to_uppercase()));
         let names: &[&str] = match url.starts_with("https:") {
             true => &["https_proxy", "all_proxy", "http_proxy"],
             false => &["http_proxy", "all_proxy"],
@@ -122,14 +121,12 @@ fn get_with_retries(
     received: &AtomicU64,
 ) -> Result<Vec<u8>, ureq::Error> {
     let attempt = || {
-        Ok(read_all(
-            agent.get(url).call()?.into_body().into_reader(),
-            received,
-        )?)
+        let body = agent.get(url).call()?.into_body();
+        Ok(read_all(body.into_reader(), received)?)
     };
-    for pause in PAUSES {
+    for pause in RETRY_DELAYS {
         match attempt() {
-            Err(cause) if may_pass(&cause) && !interrupt::requested() => {
+            Err(cause) if is_transient(&cause) && !interrupt::requested() => {
                 let (url, cause) = (without_password(url), describe(&cause));
                 progress::note(&format!("{url}: {cause}; trying again"));
                 thread::sleep(pause);
@@ -140,8 +137,8 @@ fn get_with_retries(
     attempt()
 }
 
-/// Whether a failure could be over by the next attempt.
-fn may_pass(cause: &ureq::Error) -> bool {
+/// Returns whether a failure could be over by the next attempt.
+fn is_transient(cause: &ureq::Error) -> bool {
     use ureq::Error::*;
     match cause {
         StatusCode(status) => matches!(status, 408 | 429 | 500..),
@@ -169,8 +166,8 @@ fn read_all(mut from: impl Read, received: &AtomicU64) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     while from.by_ref().take(1 << 16).read_to_end(&mut bytes)? > 0 {
         received.store(bytes.len() as u64, Ordering::Relaxed);
-        if bytes.len() as u64 > LARGEST_MIB << 20 {
-            let why = format!("it is larger than the limit of {LARGEST_MIB} MiB");
+        if bytes.len() as u64 > MAX_FILE_MIB << 20 {
+            let why = format!("it is larger than the limit of {MAX_FILE_MIB} MiB");
             return Err(io::Error::new(ErrorKind::FileTooLarge, why));
         }
     }
@@ -187,16 +184,14 @@ fn local_path(url: &str) -> Option<PathBuf> {
 /// Hides the name and password in a URL, since errors are stored with results.
 fn without_password(url: &str) -> String {
     let start = url.find("://").map_or(0, |at| at + "://".len());
-    match url[start..]
-        .rfind('@')
-        .filter(|_| local_path(url).is_none())
-    {
+    let login_end = url[start..].rfind('@');
+    match login_end.filter(|_| local_path(url).is_none()) {
         Some(at) => format!("{}{}", &url[..start], &url[start + at + 1..]),
         None => url.to_owned(),
     }
 }
 
 /// Returns the value of an environment variable, unless that is empty.
-pub fn named(variable: &str) -> Option<String> {
+pub fn non_empty_var(variable: &str) -> Option<String> {
     env::var(variable).ok().filter(|value| !value.is_empty())
 }

@@ -1,4 +1,4 @@
-//! Small changes to a source tree, which put a bug back or repair it.
+//! Applies a target's edits to its source tree. They put a bug back, or repair it.
 
 use std::cmp::Reverse;
 use std::fs;
@@ -9,39 +9,45 @@ use serde::{Deserialize, Serialize};
 use super::error::Error;
 use crate::base::disk::IoContext;
 
-/// Replaces the text `old`, which starts in line `line` of `file`, by `new`.
+/// A replacement of the text `old`, which starts in line `line` of `file`, by `new`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Edit {
+pub struct SourceEdit {
     pub file: PathBuf,
     pub line: usize,
-    /// Empty to insert at the start of the line.
+    /// The text to replace. If it is empty, `new` is inserted at the start of the line.
     #[serde(default)]
     pub old: String,
     pub new: String,
 }
 
-/// Makes all `edits`, whose line numbers are those before any of them.
-pub fn apply(root: &Path, edits: &[Edit]) -> Result<(), Error> {
-    let mut bottom_up: Vec<&Edit> = edits.iter().collect();
+/// Applies all `edits`. Their line numbers refer to the files before any of them.
+pub fn apply(root: &Path, edits: &[SourceEdit]) -> Result<(), Error> {
+    let mut bottom_up: Vec<&SourceEdit> = edits.iter().collect();
     bottom_up.sort_by_key(|edit| Reverse(edit.line));
     for edit in bottom_up {
         let path = root.join(&edit.file);
         let text = fs::read(&path).io_context("edit", &path)?;
         let edited = edit.applied_to(&text).ok_or_else(|| {
-            Error::Invalid(format!(
-                "cannot edit {}: {:?} does not start in line {}; correct the edit in target.toml",
-                path.display(),
-                edit.old,
-                edit.line
-            ))
+let (path, old, line) = (path.display(), &edit.old, edit.line);
+Error::Invalid(format!("cannot edit {path}: {old:?} does not start in line {line}; correct the edit in target.toml"))
         })?;
         fs::write(&path, edited).io_context("edit", &path)?;
     }
     Ok(())
 }
 
-impl Edit {
+impl SourceEdit {
+    pub fn new(file: impl Into<PathBuf>, line: usize, old: &str, new: &str) -> Self {
+        Self {
+            file: file.into(),
+            line,
+            old: old.to_owned(),
+            new: new.to_owned(),
+        }
+    }
+
+    /// Returns the edited text, or `None` if `old` does not start in the edit's line.
     fn applied_to(&self, text: &[u8]) -> Option<Vec<u8>> {
         let mut lines = text.split_inclusive(|&byte| byte == b'\n').map(<[u8]>::len);
         let mut start = 0;
@@ -51,14 +57,8 @@ impl Edit {
         // Text may be added after the last line.
         let end = start + lines.next().unwrap_or(1);
         let at = (start..end).find(|&at| text[at..].starts_with(self.old.as_bytes()))?;
-        Some(
-            [
-                &text[..at],
-                self.new.as_bytes(),
-                &text[at + self.old.len()..],
-            ]
-            .concat(),
-        )
+        let (before, after) = (&text[..at], &text[at + self.old.len()..]);
+        Some([before, self.new.as_bytes(), after].concat())
     }
 }
 
@@ -67,12 +67,7 @@ mod tests {
     use super::*;
 
     fn edited(line: usize, old: &str, new: &str) -> Option<String> {
-        let edit = Edit {
-            file: PathBuf::new(),
-            line,
-            old: old.into(),
-            new: new.into(),
-        };
+        let edit = SourceEdit::new("a.c", line, old, new);
         let bytes = edit.applied_to(b"a = 1;\nb = 1;\nc = 2;\n")?;
         String::from_utf8(bytes).ok()
     }

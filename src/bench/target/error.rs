@@ -1,4 +1,4 @@
-//! What can go wrong with a target, each with the next step.
+//! The errors of loading, fetching and building a target. Each message names the next step.
 
 use std::path::PathBuf;
 

@@ -1,13 +1,14 @@
-//! What tells one build of a target from another, on any machine and in any cache folder.
+//! Describes a target's build in a way that is the same on any machine and in any cache folder.
 
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::cache::Key;
-use super::ingredients::Ingredients;
+use super::build_inputs::BuildInputs;
+use super::cache::CacheKey;
 use super::toolchain::Toolchain;
 use super::{Error, Recipe, Target};
+use crate::base::paths::split_build;
 use crate::methods::external::BuildVariables;
 
 /// Everything that decides which program a target's results are about.
@@ -28,7 +29,7 @@ pub struct Build {
 impl Build {
     /// Returns a digest of all the fields.
     pub fn digest(&self) -> String {
-        let mut key = Key::default();
+        let mut key = CacheKey::default();
         for (_, value) in self.fields() {
             key.add(value);
         }
@@ -60,10 +61,10 @@ impl Target {
     /// Describes the build that `build` would give, without making it. This needs the compiler.
     pub fn describe_build(&self) -> Result<Build, Error> {
         let toolchain = Toolchain::from_env(&BuildVariables::new());
-        let ingredients = Ingredients::of(&self.recipe)?;
+        let inputs = BuildInputs::new(&self.recipe)?;
         Ok(Build {
-            source: ingredients.source_digest(),
-            script: ingredients.script_digest(),
+            source: inputs.source_digest(),
+            script: inputs.script_digest(),
             compiler: toolchain.compiler_version()?,
             flags: toolchain.flags(),
             arguments: match &self.recipe {
@@ -75,13 +76,13 @@ impl Target {
 
     /// Returns [`Build::source`]. Line numbers mean the same in builds that share it.
     pub fn source_digest(&self) -> Result<String, Error> {
-        Ok(Ingredients::of(&self.recipe)?.source_digest())
+        Ok(BuildInputs::new(&self.recipe)?.source_digest())
     }
 
-    /// Whether `program`, which lies in a cache, was built from this target's source.
+    /// Returns whether `program`, which lies in a cache, was built from this target's source.
     pub fn is_source_of(&self, program: &Path) -> Result<bool, Error> {
-        match super::split_build(program) {
-            Some((built, _)) => Ingredients::of(&self.recipe)?.is_source_of(built),
+        match split_build(program) {
+            Some((built, _)) => BuildInputs::new(&self.recipe)?.is_source_of(built),
             None => Ok(false),
         }
     }

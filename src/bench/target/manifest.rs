@@ -1,4 +1,4 @@
-//! `target.toml`, the file that describes a target. docs/targets.md lists its keys.
+//! Parses `target.toml`, the file that describes a target. docs/targets.md lists its keys.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::build::Recipe;
-use super::edit::Edit;
+use super::edit::SourceEdit;
 use super::error::Error;
-use super::folder::{self, Folder};
-use super::source::{Origin, Source};
+use super::folder::{self, TargetFolder};
+use super::native::NativeRecipe;
+use super::source::{ArchiveOrigin, SourceArchive};
 use crate::base::text;
 use crate::methods::rank::GroundTruth;
 
@@ -21,18 +21,18 @@ pub const SCHEMA: i64 = 1;
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Manifest {
+pub struct TargetManifest {
     pub schema: i64,
     #[serde(default)]
     pub bug: Bug,
-    pub root_cause: RootCause,
+    pub root_cause: RootCauseTable,
     pub source: Option<SourceTable>,
-    pub build: Build,
-    pub run: Run,
+    pub build: BuildTable,
+    pub run: RunTable,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub reintroduce: Vec<Edit>,
+    pub reintroduce: Vec<SourceEdit>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub repair: Vec<Edit>,
+    pub repair: Vec<SourceEdit>,
 }
 
 /// Facts about a bug, for people and for tables. No method sees them.
@@ -45,15 +45,16 @@ pub struct Bug {
     pub version: String,
     /// A CVE number or another public name.
     pub name: String,
-    /// Such as `use-after-free`.
+    /// The kind of bug, such as `use-after-free`.
     pub kind: String,
     /// What the code does wrong.
     pub cause: String,
     /// The upstream fix.
     pub fix: String,
-    /// Kept out of the development of methods, to measure them on.
+    /// Whether the bug is kept out of the development of methods, so that they can be measured on
+    /// it.
     pub held_out: bool,
-    /// The version that is built had the fix, and an edit takes it out.
+    /// Whether the version that is built had the fix, which an edit takes out.
     #[serde(skip)]
     pub reintroduced: bool,
     /// Why the accepted lines were chosen.
@@ -63,12 +64,13 @@ pub struct Bug {
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct RootCause {
+pub struct RootCauseTable {
     pub lines: Vec<String>,
     #[serde(default)]
     pub reasoning: String,
 }
 
+/// The `[source]` table as it is written. `resolve` checks that its keys fit together.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct SourceTable {
@@ -86,7 +88,7 @@ pub struct SourceTable {
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Build {
+pub struct BuildTable {
     pub script: String,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub files: Vec<String>,
@@ -96,14 +98,14 @@ pub struct Build {
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Run {
+pub struct RunTable {
     pub program: PathBuf,
     #[serde(default)]
     pub args: Vec<String>,
     pub input_name: Option<String>,
 }
 
-impl Run {
+impl RunTable {
     /// Spells out the arguments, and the input file's name if it has one.
     pub fn describe(&self) -> String {
         let words = self.args.iter().map(String::as_str);
@@ -116,7 +118,7 @@ impl Run {
 }
 
 /// Reads a target's description, its accepted lines and all that its build needs.
-pub fn load(folder: &Folder) -> Result<(Bug, Vec<String>, Recipe), Error> {
+pub fn load(folder: &TargetFolder) -> Result<(Bug, Vec<String>, NativeRecipe), Error> {
     let invalid = |why: String| folder.invalid(FILE, why);
     let manifest = parse(&folder.read_text(FILE)?).map_err(invalid)?;
     let locations = parse_locations(&manifest.root_cause.lines.join("\n"))
@@ -126,7 +128,7 @@ pub fn load(folder: &Folder) -> Result<(Bug, Vec<String>, Recipe), Error> {
         let name = folder::file_name(Path::new(path));
         let contents = match *path == manifest.build.script {
             true => folder.read_script(path)?,
-            false => folder.read_part(path)?,
+            false => folder.read_build_file(path)?,
         };
         if files.insert(name.clone(), contents).is_some() {
             return Err(invalid(format!("two files of [build] are called {name}")));
@@ -139,7 +141,7 @@ pub fn load(folder: &Folder) -> Result<(Bug, Vec<String>, Recipe), Error> {
         reasoning: manifest.root_cause.reasoning,
         ..manifest.bug
     };
-    let recipe = Recipe {
+    let recipe = NativeRecipe {
         name: format!("{}-{}", bug.program, bug.version),
         source: source.transpose().map_err(invalid)?,
         script,
@@ -152,7 +154,7 @@ pub fn load(folder: &Folder) -> Result<(Bug, Vec<String>, Recipe), Error> {
     Ok((bug, locations, recipe))
 }
 
-fn parse(text: &str) -> Result<Manifest, String> {
+fn parse(text: &str) -> Result<TargetManifest, String> {
     // The version comes first: a newer file has keys that would otherwise be called mistakes.
     let table: toml::Table = from_toml(text)?;
     match table.get("schema").and_then(toml::Value::as_integer) {
@@ -163,34 +165,29 @@ fn parse(text: &str) -> Result<Manifest, String> {
             ));
         }
         _ => {
-            return Err(format!(
-                "it must start with `schema = {SCHEMA}`, without quotes"
-            ));
+            let why = format!("it must start with `schema = {SCHEMA}`, without quotes");
+            return Err(why);
         }
     }
-    let manifest: Manifest = from_toml(text)?;
+    let manifest: TargetManifest = from_toml(text)?;
     for word in manifest.run.args.iter().chain(&manifest.run.input_name) {
         text::require_utf8(word)?;
     }
     let edits = manifest.reintroduce.iter().chain(&manifest.repair);
-    let outside = edits
-        .map(|edit| &edit.file)
-        .chain([&manifest.run.program])
-        .chain(
-            manifest
-                .source
-                .iter()
-                .flat_map(|it| it.folder.iter().chain(&it.inner)),
-        )
-        .find(|path| !folder::stays_inside(path));
-    if let Some(path) = outside {
+    let mut paths = Vec::from_iter(edits.map(|edit| &edit.file));
+    paths.push(&manifest.run.program);
+    if let Some(source) = &manifest.source {
+        paths.extend(source.folder.iter().chain(&source.inner));
+    }
+    if let Some(path) = paths.iter().find(|path| !folder::stays_inside(path)) {
         let path = path.display();
         return Err(format!("{path} must be a relative path inside the source"));
     }
     Ok(manifest)
 }
 
-/// The library's own message quotes the whole line, however long, and does not name its limit.
+/// Parses TOML. The error is our own, since the library's quotes the whole line, however long, and
+/// does not name its limit on nesting.
 fn from_toml<T: DeserializeOwned>(text: &str) -> Result<T, String> {
     toml::from_str(text).map_err(|error| {
         let before = error.span().and_then(|at| text.get(..at.start));
@@ -215,7 +212,7 @@ pub fn parse_locations(text: &str) -> Result<Vec<String>, String> {
 }
 
 impl SourceTable {
-    fn resolve(self, target: &Folder) -> Result<Source, String> {
+    fn resolve(self, target: &TargetFolder) -> Result<SourceArchive, String> {
         let sha256 = self.sha256.to_ascii_lowercase();
         if sha256.len() != 64 || !sha256.bytes().all(|byte| byte.is_ascii_hexdigit()) {
             return Err("sha256 must be 64 hexadecimal digits, as sha256sum prints them".into());
@@ -225,12 +222,12 @@ impl SourceTable {
             (Some(name), Some(version), None, None, None) => {
                 top.push(format!("{name}-{version}"));
                 let file = format!("{name}-{version}.crate");
-                (file, Origin::Crate { name, version })
+                (file, ArchiveOrigin::Crate { name, version })
             }
-            (None, None, Some(package), _, Some(file)) => (file, Origin::Debian { package }),
+            (None, None, Some(package), _, Some(file)) => (file, ArchiveOrigin::Debian { package }),
             (None, None, None, None, Some(file)) => {
                 let path = target.path().join(&file);
-                (folder::file_name(&path), Origin::Supplied(path))
+                (folder::file_name(&path), ArchiveOrigin::Supplied(path))
             }
             _ => {
                 return Err("[source] takes `crate` and `version`; or `debian` and \
@@ -243,7 +240,7 @@ impl SourceTable {
             Some(inner) => (Some(top.join(inner)), folder),
             None => (None, top.join(folder)),
         };
-        Ok(Source {
+        Ok(SourceArchive {
             origin,
             file,
             sha256,

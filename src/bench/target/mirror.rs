@@ -1,11 +1,11 @@
-//! Where crates and Debian's tarballs are: at the mirror that the user names, else at the one that
-//! cargo or apt is set up with, else at the registry itself.
+//! Finds the URLs of crates and of Debian's tarballs: at the mirror that the user names, else at
+//! the one that cargo or apt is set up with, else at the registry itself.
 
 use std::path::PathBuf;
 use std::process::Command;
 use std::{env, fs};
 
-use super::download::{Network, named};
+use super::download::{HttpSettings, non_empty_var};
 use super::folder;
 
 const CRATES_MIRROR: &str = "RCABENCH_CRATES_MIRROR";
@@ -16,45 +16,41 @@ const DEBIAN: &str = "https://deb.debian.org/debian";
 /// Downloads a crate. The error says why that failed, and what could help.
 pub fn get_crate(name: &str, version: &str, sha256: &str, label: &str) -> Result<Vec<u8>, String> {
     let config = CargoConfig::read();
-    let network = Network {
+    let http = HttpSettings {
         proxy: config.text(&["http", "proxy"]),
         certificates: config.text(&["http", "cainfo"]).map(PathBuf::from),
     };
     let ask_index = || {
         let index = config.sparse_index().unwrap_or_else(|| CRATES_INDEX.into());
-        let answer = network.get(&joined(&index, "config.json"), label)?;
-        let answer: serde_json::Value = serde_json::from_slice(&answer).unwrap_or_default();
-        let template = answer["dl"].as_str().map(str::to_owned);
+        let body = http.get(&join_url(&index, "config.json"), label)?;
+        let body: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
+        let template = body["dl"].as_str().map(str::to_owned);
         template.ok_or_else(|| "the registry's config.json has no `dl`".to_owned())
     };
-    (named(CRATES_MIRROR).map_or_else(ask_index, Ok))
-        .and_then(|template| network.get(&crate_url(&template, name, version, sha256), label))
+    (non_empty_var(CRATES_MIRROR).map_or_else(ask_index, Ok))
+        .and_then(|template| http.get(&crate_url(&template, name, version, sha256), label))
         .map_err(|why| with_advice(&why, CRATES_MIRROR))
 }
 
 /// Downloads a file of a Debian source package. The error is as that of [`get_crate`].
 pub fn get_debian_file(package: &str, file: &str, label: &str) -> Result<Vec<u8>, String> {
-    let mirror = (named(DEBIAN_MIRROR).or_else(apt_mirror)).unwrap_or_else(|| DEBIAN.into());
+    let mirror =
+        (non_empty_var(DEBIAN_MIRROR).or_else(apt_mirror)).unwrap_or_else(|| DEBIAN.into());
     let initial = if package.starts_with("lib") { 4 } else { 1 };
     let path = format!("pool/main/{package:.initial$}/{package}/{file}");
-    let network = Network {
+    let http = HttpSettings {
         proxy: apt_proxy(&mirror),
         certificates: None,
     };
     // Mirrors on object storage read a plus sign as a space.
-    (network.get(&joined(&mirror, &path.replace('+', "%2B")), label))
+    (http.get(&join_url(&mirror, &path.replace('+', "%2B")), label))
         .map_err(|why| with_advice(&why, DEBIAN_MIRROR))
 }
 
-/// Lists the places at which cargo may already have the crate called `file`.
-pub fn in_cargo_cache(file: &str) -> Vec<PathBuf> {
-    let registries =
-        cargo_home().and_then(|home| folder::entries(&home.join("registry/cache")).ok());
-    (registries
-        .into_iter()
-        .flatten()
-        .map(|registry| registry.join(file)))
-    .collect()
+/// Lists the paths at which cargo may already have the crate called `file`.
+pub fn in_cargo_cache(file: &str) -> impl Iterator<Item = PathBuf> {
+    let caches = cargo_home().and_then(|home| folder::entries(&home.join("registry/cache")).ok());
+    (caches.into_iter().flatten()).map(move |cache| cache.join(file))
 }
 
 fn with_advice(why: &str, mirror: &str) -> String {
@@ -63,7 +59,7 @@ fn with_advice(why: &str, mirror: &str) -> String {
     )
 }
 
-fn joined(base: &str, path: &str) -> String {
+fn join_url(base: &str, path: &str) -> String {
     format!("{}/{path}", base.trim_end_matches('/'))
 }
 
@@ -80,7 +76,7 @@ fn crate_url(template: &str, name: &str, version: &str, sha256: &str) -> String 
         .replace("{lowerprefix}", &prefix.to_lowercase())
         .replace("{sha256-checksum}", sha256);
     match filled == template {
-        true => joined(template, &format!("{name}/{version}/download")),
+        true => join_url(template, &format!("{name}/{version}/download")),
         false => filled,
     }
 }
@@ -105,15 +101,15 @@ impl CargoConfig {
     fn text(&self, keys: &[&str]) -> Option<String> {
         let variable = format!("CARGO_{}", keys.join("_").replace('-', "_").to_uppercase());
         let in_file = (keys.iter()).try_fold(&self.0, |table, key| table.get(key));
-        named(&variable).or_else(|| Some(in_file?.as_str()?.to_owned()))
+        non_empty_var(&variable).or_else(|| Some(in_file?.as_str()?.to_owned()))
     }
 
     /// Follows the replacements of crates.io to their end, if that is an index served over HTTP.
     fn sparse_index(&self) -> Option<String> {
-        const MOST_REPLACEMENTS: usize = 16;
+        const MAX_REPLACEMENTS: usize = 16;
         let replacement = |name: &String| self.text(&["source", name, "replace-with"]);
         let chain = std::iter::successors(Some("crates-io".to_owned()), replacement);
-        let name = chain.take(MOST_REPLACEMENTS).last()?;
+        let name = chain.take(MAX_REPLACEMENTS).last()?;
         let index = (self.text(&["source", &name, "registry"]))
             .or_else(|| self.text(&["registries", &name, "index"]))?;
         Some(index.strip_prefix("sparse+")?.to_owned())
@@ -129,10 +125,8 @@ fn output_of(program: &str, arguments: &[&str]) -> String {
 /// Finds the Debian mirror from which this machine installs.
 fn apt_mirror() -> Option<String> {
     let format = "$(COMPONENT) $(REPO_URI)";
-    let listed = output_of(
-        "apt-get",
-        &["indextargets", "--no-release-info", "--format", format],
-    );
+    let arguments = ["indextargets", "--no-release-info", "--format", format];
+    let listed = output_of("apt-get", &arguments);
     let mut sources = listed.lines().filter_map(|line| line.strip_prefix("main "));
     let source = sources.find(|uri| uri.ends_with("/debian/") || uri.contains("/debian.list"))?;
     // Debian's cloud images name a file that lists mirrors.
@@ -140,13 +134,11 @@ fn apt_mirror() -> Option<String> {
         return Some(source.to_owned());
     };
     let mirrors = fs::read_to_string(list.trim_end_matches('/')).ok()?;
-    let mut first_words = mirrors
-        .lines()
-        .filter_map(|line| line.split_whitespace().next());
+    let mut first_words = (mirrors.lines()).filter_map(|line| line.split_whitespace().next());
     Some(first_words.find(|word| !word.starts_with('#'))?.to_owned())
 }
 
-/// Finds the proxy that apt would use for `mirror`.
+/// Finds the proxy that apt would use for `mirror`. An empty one stands for a direct connection.
 fn apt_proxy(mirror: &str) -> Option<String> {
     let url: ureq::http::Uri = mirror.parse().ok()?;
     let (scheme, host) = (url.scheme_str()?, url.host()?);

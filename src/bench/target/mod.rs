@@ -1,42 +1,45 @@
-//! Real bugs with known root causes: finding their folders, getting their sources, building them.
+//! Targets: real bugs with known root causes.
+//!
+//! A `Catalog` finds their folders, which are in our format (`manifest`, `native`) or RCABench's
+//! (`classic`). `source` fetches a program's archive, and it is built once into the `cache`.
+//! `check` verifies a target, and `draft` makes a new one.
 
 mod archive;
-mod build;
+mod build_inputs;
 mod cache;
 mod catalog;
 mod check;
 mod classic;
+mod coverage;
 mod download;
 mod draft;
 mod edit;
 mod error;
 mod folder;
 mod identity;
-mod ingredients;
 mod manifest;
 mod mirror;
-mod reach;
+mod native;
 mod sample;
+mod script;
 mod source;
-mod tool;
 mod toolchain;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-pub use crate::base::paths::split_build;
 pub use cache::{key_in as cache_key_in, root as cache_root};
 pub use catalog::Catalog;
-pub use check::Verdict;
-pub use draft::Draft;
+pub use check::CheckStatus;
+pub use draft::TargetDraft;
 pub use error::Error;
 pub use identity::Build;
 pub use manifest::Bug;
+pub use script::log_tail;
 pub use source::import_archive;
-pub use tool::tail;
 pub use toolchain::compilers;
 #[cfg(any(test, feature = "fuzzing"))]
-pub use {folder::Folder, manifest::load as load_manifest};
+pub use {folder::TargetFolder, manifest::load as load_manifest};
 
 use crate::base::names::UnknownName;
 use crate::engine::exec;
@@ -53,38 +56,30 @@ pub struct Target {
     pub id: String,
     /// What is known about the bug. Mostly empty for a folder in RCABench's format.
     pub bug: Bug,
-    /// Where it was read from, unless it is bundled.
+    /// The folder that the target was read from, unless it is bundled.
     pub folder: Option<PathBuf>,
     locations: Vec<String>,
     seeds: BTreeMap<String, Vec<u8>>,
     recipe: Recipe,
 }
 
+/// The instructions for building a target, in our format or in RCABench's.
 #[derive(Debug)]
 enum Recipe {
-    Native(Box<build::Recipe>),
-    Classic(classic::Recipe),
-}
-
-/// A target that is ready to run.
-#[derive(Clone, Debug)]
-pub struct Built {
-    /// The program and its arguments.
-    pub command: exec::Command,
+    Native(Box<native::NativeRecipe>),
+    Classic(classic::ClassicRecipe),
 }
 
 impl Target {
-    /// The crashing input called `name`, or the default one.
+    /// Returns the crashing input called `name`, or the default one.
     pub fn seed(&self, name: Option<&str>) -> Result<Vec<u8>, Error> {
         let name = name.unwrap_or(DEFAULT_SEED);
-        self.seeds
-            .get(name)
-            .cloned()
-            .ok_or_else(|| Error::UnknownSeed {
-                id: self.id.clone(),
-                name: name.to_owned(),
-                known: self.seed_names().join(", "),
-            })
+        let seed = self.seeds.get(name).cloned();
+        seed.ok_or_else(|| Error::UnknownSeed {
+            id: self.id.clone(),
+            name: name.to_owned(),
+            known: self.seed_names().join(", "),
+        })
     }
 
     /// Returns the target's own spelling of the name of one of its crashing inputs.
@@ -96,23 +91,23 @@ impl Target {
         found.map(ToString::to_string).ok_or_else(unknown)
     }
 
-    /// The names of the crashing inputs, sorted.
+    /// Returns the names of the crashing inputs, sorted.
     pub fn seed_names(&self) -> Vec<&str> {
         self.seeds.keys().map(String::as_str).collect()
     }
 
-    /// The accepted root-cause lines, each as `file:line`.
+    /// Returns the accepted root-cause lines, each as `file:line`.
     pub fn locations(&self) -> &[String] {
         &self.locations
     }
 
-    /// Builds the program, unless the cache already holds this very build.
-    pub fn build(&self) -> Result<Built, Error> {
+    /// Builds the program, unless the cache already holds this build, and returns its command.
+    pub fn build(&self) -> Result<exec::Command, Error> {
         self.build_with(&BuildVariables::new())
     }
 
-    /// As `build`, with `variables` in the place of the environment's.
-    pub fn build_with(&self, variables: &BuildVariables) -> Result<Built, Error> {
+    /// Builds the program with `variables` in the place of the environment's.
+    pub fn build_with(&self, variables: &BuildVariables) -> Result<exec::Command, Error> {
         let toolchain = Toolchain::from_env(variables);
         match &self.recipe {
             Recipe::Native(recipe) => recipe.build(&self.id, &toolchain, &[]),
@@ -121,7 +116,7 @@ impl Target {
     }
 
     /// Builds the program with its bug repaired, if the target says how.
-    pub fn build_repaired(&self) -> Result<Option<Built>, Error> {
+    pub fn build_repaired(&self) -> Result<Option<exec::Command>, Error> {
         match &self.recipe {
             Recipe::Native(recipe) if !recipe.repair.is_empty() => {
                 let label = format!("{} (repaired)", self.id);

@@ -1,22 +1,23 @@
-//! A tiny program with a bug, on which methods are tried out.
+//! A built-in target with a tiny program, on which `method check` tries an external method.
 
 use std::collections::BTreeMap;
 
-use super::manifest::Run;
-use super::{Bug, DEFAULT_SEED, Recipe, Target, build};
+use super::manifest::RunTable;
+use super::native::NativeRecipe;
+use super::{Bug, DEFAULT_SEED, Recipe, Target};
 
 impl Target {
-    /// It has no accepted lines, and is in no catalog.
+    /// Returns the sample target. It has no accepted lines, and is in no catalog.
     pub fn sample() -> Self {
         let script = "$CC $CFLAGS $LDFLAGS -o program rcabench/sample.c";
         let files = [("build.sh", script), ("sample.c", include_str!("sample.c"))];
-        let recipe = build::Recipe {
+        let recipe = NativeRecipe {
             name: "sample".to_owned(),
             source: None,
             script: "build.sh".to_owned(),
             files: files.map(|(name, text)| (name.into(), text.into())).into(),
             needs: Vec::new(),
-            run: Run {
+            run: RunTable {
                 program: "program".into(),
                 args: vec!["@@".into()],
                 input_name: None,

@@ -1,4 +1,4 @@
-//! Getting a program's source archive, from a registry or from the user, and keeping it.
+//! Gets a program's source archive from a registry or from the user, and keeps it in the cache.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -6,13 +6,13 @@ use std::path::{Path, PathBuf};
 use super::error::Error;
 use super::{Recipe, Target, archive, cache, folder, mirror};
 use crate::base::digest::sha256;
-use crate::base::disk::IoContext;
-use crate::base::{disk, interrupt, progress};
+use crate::base::disk::{self, IoContext};
+use crate::base::{interrupt, progress};
 
 /// An archive, known by its hash, and the folder in it that holds the program.
 #[derive(Debug)]
-pub struct Source {
-    pub origin: Origin,
+pub struct SourceArchive {
+    pub origin: ArchiveOrigin,
     pub file: String,
     pub sha256: String,
     /// An archive inside the archive, in which `folder` then lies.
@@ -21,7 +21,7 @@ pub struct Source {
 }
 
 #[derive(Debug)]
-pub enum Origin {
+pub enum ArchiveOrigin {
     Crate {
         name: String,
         version: String,
@@ -29,7 +29,7 @@ pub enum Origin {
     Debian {
         package: String,
     },
-    /// The user puts it at this path, or imports it.
+    /// The user puts the archive at this path, or imports it.
     Supplied(PathBuf),
 }
 
@@ -43,9 +43,9 @@ pub fn import_archive(path: &Path, targets: &[&Target]) -> Result<(), Error> {
     let mut wanted = std::collections::BTreeSet::new();
     for source in sources {
         if source.sha256 == found {
-            let kept = source.place()?;
-            let _lock = cache::lock(&kept, &source.file)?;
-            return source.copy(path, &kept);
+            let cached = source.cache_path()?;
+            let _lock = cache::lock(&cached, &source.file)?;
+            return source.copy(path, &cached);
         }
         wanted.insert(format!("\n  {}  {}", source.sha256, source.file));
     }
@@ -56,64 +56,52 @@ pub fn import_archive(path: &Path, targets: &[&Target]) -> Result<(), Error> {
     )))
 }
 
-impl Source {
+impl SourceArchive {
     /// Unpacks the program as the new folder `to`.
     pub fn unpack(&self, to: &Path) -> Result<(), Error> {
-        let outer = self.obtain()?;
+        let outer = self.fetch()?;
         let Some(inner) = &self.inner else {
             return archive::unpack(&outer, &self.file, &self.folder, to);
         };
         let wrapping = to.with_added_extension("outer");
         archive::unpack(&outer, &self.file, Path::new(""), &wrapping)?;
-        archive::unpack(
-            &wrapping.join(inner),
-            &folder::file_name(inner),
-            &self.folder,
-            to,
-        )?;
-        fs::remove_dir_all(&wrapping)
-            .io_context("remove", &wrapping)
-            .map_err(Into::into)
+        let name = folder::file_name(inner);
+        archive::unpack(&wrapping.join(inner), &name, &self.folder, to)?;
+        Ok(disk::remove(&wrapping)?)
     }
 
-    fn place(&self) -> Result<PathBuf, Error> {
+    fn cache_path(&self) -> Result<PathBuf, Error> {
         Ok(cache::folder("archives")?.join(&self.sha256))
     }
 
-    /// Whether the archive is the user's own, and only they can read it.
+    /// Returns whether the archive is the user's own, and only they can read it.
     pub fn is_private(&self) -> bool {
-        let is_private = |path: &Path| {
-            path.metadata()
-                .is_ok_and(|file| folder::is_owner_only(&file))
-        };
-        matches!(&self.origin, Origin::Supplied(path) if is_private(path))
+        matches!(&self.origin, ArchiveOrigin::Supplied(path)
+            if path.metadata().is_ok_and(|file| folder::is_owner_only(&file)))
     }
 
     /// Returns the archive's path in the cache, having put it there if need be.
-    fn obtain(&self) -> Result<PathBuf, Error> {
-        let kept = self.place()?;
+    fn fetch(&self) -> Result<PathBuf, Error> {
+        let cached = self.cache_path()?;
         let label = format!("getting {}", self.file);
-        let _lock = cache::lock(&kept, &label)?;
+        let _lock = cache::lock(&cached, &label)?;
         let is_wanted = |path: &PathBuf| archive::sha256(path).is_ok_and(|own| own == self.sha256);
-        if is_wanted(&kept) {
-            return Ok(kept);
+        if is_wanted(&cached) {
+            return Ok(cached);
         }
         let downloaded = match &self.origin {
-            Origin::Supplied(path) if path.exists() => {
-                return self.copy(path, &kept).map(|()| kept);
+            ArchiveOrigin::Supplied(path) if path.exists() => {
+                return self.copy(path, &cached).map(|()| cached);
             }
-            Origin::Supplied(path) => Err(format!("{} does not exist", path.display())),
-            Origin::Crate { name, version } => {
-                if let Some(path) = mirror::in_cargo_cache(&self.file)
-                    .into_iter()
-                    .find(is_wanted)
-                {
-                    return self.copy(&path, &kept).map(|()| kept);
+            ArchiveOrigin::Supplied(path) => Err(format!("{} does not exist", path.display())),
+            ArchiveOrigin::Crate { name, version } => {
+                if let Some(path) = mirror::in_cargo_cache(&self.file).find(is_wanted) {
+                    return self.copy(&path, &cached).map(|()| cached);
                 }
                 progress::note(&label);
                 mirror::get_crate(name, version, &self.sha256, &label)
             }
-            Origin::Debian { package } => {
+            ArchiveOrigin::Debian { package } => {
                 progress::note(&label);
                 mirror::get_debian_file(package, &self.file, &label)
             }
@@ -124,17 +112,16 @@ impl Source {
         let bytes = downloaded.map_err(|why| self.unavailable(why))?;
         let found = sha256(&bytes);
         if found != self.sha256 {
-            return Err(
-                self.unavailable(format!("the server sent a file with the SHA-256 {found}"))
-            );
+            let why = format!("the server sent a file with the SHA-256 {found}");
+            return Err(self.unavailable(why));
         }
-        disk::write_atomically(&kept, bytes)?;
-        Ok(kept)
+        disk::write_atomically(&cached, bytes)?;
+        Ok(cached)
     }
 
-    /// Copies `from` into the cache, with its mode, if it is the right archive. The caller holds
-    /// the lock, and a copy that is cut short fails its next check.
-    fn copy(&self, from: &Path, kept: &Path) -> Result<(), Error> {
+    /// Copies `from` into the cache with its permissions, if it is the right archive. The caller
+    /// holds the lock.
+    fn copy(&self, from: &Path, cached: &Path) -> Result<(), Error> {
         let found = archive::sha256(from)?;
         if found != self.sha256 {
             return Err(Error::Checksum {
@@ -143,10 +130,10 @@ impl Source {
                 found,
             });
         }
-        let unfinished = kept.with_added_extension("partial");
+        let unfinished = cached.with_added_extension("partial");
         disk::remove(&unfinished)?;
-        let copied = fs::copy(from, &unfinished).and_then(|_| fs::rename(&unfinished, kept));
-        copied.io_context("write", kept).map_err(Into::into)
+        let copied = fs::copy(from, &unfinished).and_then(|_| fs::rename(&unfinished, cached));
+        Ok(copied.io_context("write", cached)?)
     }
 
     fn unavailable(&self, why: String) -> Error {

@@ -1,11 +1,11 @@
-//! The compilers and flags that a build uses, taken from the environment.
+//! Chooses the compilers and flags of a build from the environment, and describes them for results.
 
 use std::env;
 use std::process::{Command, Stdio};
 
-use super::cache::Key;
+use super::cache::CacheKey;
 use super::error::Error;
-use super::tool;
+use super::script;
 use crate::base::progress;
 use crate::methods::external::BuildVariables;
 
@@ -18,21 +18,20 @@ pub struct Toolchain {
     pub cflags: String,
     pub cxxflags: String,
     pub ldflags: String,
-    /// Scripts inherit it from the environment, and `make` and `configure` heed it.
+    /// This is not passed on, since scripts inherit it from the environment, but it changes the
+    /// build.
     cppflags: String,
 }
 
 impl Toolchain {
+    /// Takes each variable from `chosen`, else from the environment, else from the defaults.
     pub fn from_env(chosen: &BuildVariables) -> Self {
         let inherited = |name| env::var(name).ok().filter(|value| !value.trim().is_empty());
         let set = |name| chosen.get(name).cloned().or_else(|| inherited(name));
         let cflags = set("CFLAGS").unwrap_or_else(|| DEFAULT_CFLAGS.into());
-        // Conda and some shells set CFLAGS for their own ends.
-        let has = |prefix| {
-            cflags
-                .split_whitespace()
-                .any(|flag| flag.starts_with(prefix))
-        };
+        // Conda and some shells set CFLAGS for their own purposes, unknown to the user.
+        let flags = || cflags.split_whitespace();
+        let has = |prefix| flags().any(|flag| flag.starts_with(prefix));
         if (!has("-g") || !has("-fsanitize=")) && !chosen.contains_key("CFLAGS") {
             progress::warn(&format!(
                 "CFLAGS is '{cflags}', which replaces '{DEFAULT_CFLAGS}'. Analysis needs -g, and \
@@ -61,8 +60,8 @@ impl Toolchain {
     }
 
     /// Starts a cache key. It fails if there is no C compiler.
-    pub fn key(&self) -> Result<Key, Error> {
-        let mut key = Key::of_folder();
+    pub fn key(&self) -> Result<CacheKey, Error> {
+        let mut key = CacheKey::for_build_folder();
         for (_, value) in self.variables() {
             key.add(value);
         }
@@ -91,15 +90,13 @@ impl Toolchain {
     /// Lists the flags, those in `CC` and `CXX` among them, however they are spaced.
     pub fn flags(&self) -> String {
         let flags_in = |command: &str| command.find(" -").map(|at| command[at..].to_owned());
+        let own_cxxflags = (self.cxxflags != self.cflags).then(|| self.cxxflags.clone());
         let variables = [
             ("CC", flags_in(&self.cc)),
             ("CXX", flags_in(&self.cxx)),
             ("CPPFLAGS", Some(self.cppflags.clone())),
             ("CFLAGS", Some(self.cflags.clone())),
-            (
-                "CXXFLAGS",
-                (self.cxxflags != self.cflags).then(|| self.cxxflags.clone()),
-            ),
+            ("CXXFLAGS", own_cxxflags),
             ("LDFLAGS", Some(self.ldflags.clone())),
         ];
         let set = variables.into_iter().filter_map(|(name, value)| {
@@ -114,17 +111,14 @@ impl Toolchain {
 fn version_text(command: &str) -> Result<Vec<u8>, Error> {
     let mut words = command.split_whitespace();
     let remedy = "install gcc or clang, or name your C compiler in CC";
-    let mut ask = Command::new(tool::find(words.next().unwrap_or_default(), remedy)?);
-    let answer = ask
-        .args(words)
-        .arg("--version")
-        .stdin(Stdio::null())
-        .output();
-    Ok(answer.map(|output| output.stdout).unwrap_or_default())
+    let mut compiler = Command::new(script::find(words.next().unwrap_or_default(), remedy)?);
+    compiler.args(words).arg("--version");
+    let output = compiler.stdin(Stdio::null()).output();
+    Ok(output.map(|output| output.stdout).unwrap_or_default())
 }
 
-/// Takes the version from that text. GCC starts with the name by which it was called, as in
-/// `cc (Debian 12.2.0-14) 12.2.0`, and clang's later lines name its folder.
+/// Extracts the version from the output of `--version`. GCC starts with the name by which it was
+/// called, as in `cc (Debian 12.2.0-14) 12.2.0`, and clang's later lines name its folder.
 fn version_in(text: &str) -> String {
     let first_line = text.lines().next().unwrap_or_default();
     match first_line.split_once(' ') {
@@ -133,13 +127,13 @@ fn version_in(text: &str) -> String {
     }
 }
 
-/// The commands of the C and the C++ compiler that a build would use.
+/// Returns the commands of the C and the C++ compiler that a build would use.
 pub fn compilers() -> (String, String) {
     let Toolchain { cc, cxx, .. } = Toolchain::from_env(&BuildVariables::new());
     (cc, cxx)
 }
 
-/// The C++ compiler of the same family, so that one sanitizer runtime serves both languages.
+/// Returns the C++ compiler of `cc`'s family, so that one sanitizer runtime serves both languages.
 fn matching_cxx(cc: &str) -> String {
     let name_starts = cc.rfind(['/', ' ']).map_or(0, |at| at + 1);
     let (before, name) = cc.split_at(name_starts);

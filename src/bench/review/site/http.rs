@@ -14,7 +14,7 @@ use std::time::Duration;
 use std::{fs, thread};
 
 use sha2::{Digest, Sha256};
-use tiny_http::{Header, MethodPair};
+use tiny_http::{Header, Method};
 
 use crate::base::interrupt;
 
@@ -201,7 +201,7 @@ fn check(
     let (path, query) = request.url().split_once('?').unwrap_or((request.url(), ""));
     let parse = |form: &[u8]| BTreeMap::from_iter(form_urlencoded::parse(form).into_owned());
     let mut checked = HttpRequest {
-        is_post: *request.method() == MethodPair::Post,
+        is_post: *request.method() == Method::Post,
         path: path.to_owned(),
         fields: parse(query.as_bytes()),
     };
@@ -211,7 +211,7 @@ fn check(
             "The token is missing or old. Open the whole address that `rcabench review` printed.";
         return Err((403, why));
     }
-    if !checked.is_post && *request.method() != MethodPair::Get {
+    if !checked.is_post && *request.method() != Method::Get {
         return Err((501, "Only GET and POST are answered."));
     }
     let length @ ..=MAX_BODY_BYTES = request.body_length().unwrap_or(0) else {

@@ -2,13 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::base::paths::split_build;
 use crate::base::progress;
 use crate::bench;
 use crate::bench::review::{FindingLocation, ReviewFinding};
 use crate::bench::scoring::Accepted;
-use crate::bench::target::{self, Bug, Target};
+use crate::bench::target::{Bug, Target};
 use crate::engine::exec::{Options, Subject};
-use crate::methods::rank::{GroundTruth, Location};
+use crate::methods::rank::{AcceptedLine, GroundTruth};
 use crate::program::SourceLine;
 
 #[derive(Default)]
@@ -50,7 +51,7 @@ impl KnownCause {
         // Results from another machine name sources that only a build can bring here.
         if build.is_none() && !named.is_empty() {
             match target.build() {
-                Ok(built) => build = build_of(&built.command.program),
+                Ok(command) => build = build_of(&command.program),
                 Err(error) => progress::warn(&format!("{id} is shown without sources: {error}")),
             }
         }
@@ -102,7 +103,7 @@ impl KnownCause {
             .collect();
         let below = self.build.iter().flat_map(|build| files_below(build));
         files.extend(below.map(|path| path.to_string_lossy().into()));
-        let find = |location: &Location| {
+        let find = |location: &AcceptedLine| {
             let mut lines = files.iter().map(|file| SourceLine {
                 file: file.clone(),
                 line: location.line,
@@ -116,7 +117,7 @@ impl KnownCause {
 }
 
 fn build_of(path: &Path) -> Option<PathBuf> {
-    Some(target::split_build(path)?.0.to_owned())
+    Some(split_build(path)?.0.to_owned())
 }
 
 /// Returns the findings that name a function with an accepted line. Only the program knows which
@@ -131,7 +132,7 @@ fn functions_at_fault(
     if whole.is_empty() {
         return Ok(Vec::new());
     }
-    let command = target.build()?.command;
+    let command = target.build()?;
     let build = build_of(&command.program);
     let options = Options {
         monitor: progress::monitor().clone(),

@@ -1,6 +1,6 @@
-//! What an edit of C or C++ does to the program, as far as its text shows.
+//! Tells from its text whether an edit of C or C++ changes what the program does.
 
-use crate::bench::target::edit::Edit;
+use crate::bench::target::edit::SourceEdit;
 
 /// Words that start a statement which would otherwise look like a declaration.
 const STATEMENTS: [&str; 7] = [
@@ -14,61 +14,67 @@ const STATEMENTS: [&str; 7] = [
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Effect {
+pub enum EditEffect {
     /// Only comments or spacing change.
     Nothing,
     /// Variables are added or removed, with no initial value.
-    Names,
+    Declarations,
     Code,
 }
 
-/// `source` is the file before the edit, which replaces whole lines.
-pub fn of(edit: &Edit, source: &str) -> Effect {
-    let above = source
-        .split_inclusive('\n')
-        .take(edit.line.saturating_sub(1));
-    // The edit may start inside a comment.
-    let above: String = above.collect();
+/// Classifies an edit that replaces whole lines. `source` is the file before the edit.
+pub fn classify(edit: &SourceEdit, source: &str) -> EditEffect {
+    // The lines above are tokenised too, since the edit may start inside a comment.
+    let lines = source.split_inclusive('\n');
+    let above: String = lines.take(edit.line.saturating_sub(1)).collect();
     let [old, new] = [&edit.old, &edit.new].map(|text| above.clone() + text);
     let (old, new, start) = (tokens(&old), tokens(&new), tokens(&above).len());
     let [old, new] = [&old, &new].map(|all| all.get(start..).unwrap_or_default());
     if old == new {
-        return Effect::Nothing;
+        return EditEffect::Nothing;
     }
-    let is_within = |few: &[&str], many: &[&str]| {
+    let is_subsequence = |few: &[&str], many: &[&str]| {
         let mut many = many.iter();
-        few.iter().all(|it| many.any(|other| other == it))
+        few.iter().all(|token| many.any(|other| other == token))
     };
-    let names = |all: &[&str]| all.iter().filter(|it| [",", ";"].contains(it)).count();
+    let names = |all: &[&str]| {
+        all.iter()
+            .filter(|token| [",", ";"].contains(token))
+            .count()
+    };
     // A variable that gets another type or size may well be the fix.
-    let others_stay = names(old) != names(new) && (is_within(old, new) || is_within(new, old));
+    let others_stay =
+        names(old) != names(new) && (is_subsequence(old, new) || is_subsequence(new, old));
     match others_stay && only_declares(old) && only_declares(new) {
-        true => Effect::Names,
-        false => Effect::Code,
+        true => EditEffect::Declarations,
+        false => EditEffect::Code,
     }
 }
 
+/// Returns whether the tokens are only declarations of variables without initial values.
 fn only_declares(tokens: &[&str]) -> bool {
-    tokens.split_inclusive(|it| *it == ";").all(|statement| {
-        let is_plain = |it: &&str| is_word(it) || "*,[]:;".contains(it);
-        let declarator = statement.iter().skip(1).find(|it| **it != "*");
-        statement.ends_with(&[";"])
-            && statement.iter().all(is_plain)
-            && is_word(statement[0])
-            && !STATEMENTS.contains(&statement[0])
-            && declarator.is_some_and(|it| is_word(it))
-    })
+    tokens
+        .split_inclusive(|token| *token == ";")
+        .all(|statement| {
+            let is_plain = |token: &&str| is_word(token) || "*,[]:;".contains(token);
+            let declarator = statement.iter().skip(1).find(|token| **token != "*");
+            statement.ends_with(&[";"])
+                && statement.iter().all(is_plain)
+                && is_word(statement[0])
+                && !STATEMENTS.contains(&statement[0])
+                && declarator.is_some_and(|token| is_word(token))
+        })
 }
 
 fn is_word(token: &str) -> bool {
     token.starts_with(is_letter)
 }
 
-fn is_letter(it: char) -> bool {
-    it.is_alphanumeric() || it == '_'
+fn is_letter(character: char) -> bool {
+    character.is_alphanumeric() || character == '_'
 }
 
-/// Words, literals and single signs, without comments.
+/// Splits text into words, literals and single punctuation marks, and drops the comments.
 fn tokens(mut text: &str) -> Vec<&str> {
     let mut tokens = Vec::new();
     while let Some(first) = text.chars().next() {
@@ -78,14 +84,14 @@ fn tokens(mut text: &str) -> Vec<&str> {
             (rest.find("*/").map(|at| at + 4), false)
         } else if first == '"' || first == '\'' {
             let mut escaped = false;
-            let end = text[1..].find(|it| {
-                let ends = !escaped && (it == first || it == '\n');
-                escaped = !escaped && it == '\\';
+            let end = text[1..].find(|character| {
+                let ends = !escaped && (character == first || character == '\n');
+                escaped = !escaped && character == '\\';
                 ends
             });
             (end.map(|at| at + 2), true)
         } else if is_letter(first) {
-            (text.find(|it| !is_letter(it)), true)
+            (text.find(|character| !is_letter(character)), true)
         } else {
             (Some(first.len_utf8()), !first.is_whitespace())
         };
@@ -102,38 +108,25 @@ mod tests {
 
     #[test]
     fn comments_and_new_names_are_told_from_code() {
+        use EditEffect::{Code, Declarations, Nothing};
         for (above, old, new, wanted) in [
-            ("", "// one", "// two", Effect::Nothing),
-            (
-                "/* it's\n",
-                " old */ f(a);",
-                " new */ f( a );",
-                Effect::Nothing,
-            ),
-            ("", "", "/* f(); */", Effect::Nothing),
-            ("", "Cell *x, *y;", "Cell *x, *y, *z;", Effect::Names),
-            ("", "", "char name[8]; size_t n;", Effect::Names),
-            ("", "char name[8];", "char name[9];", Effect::Code),
-            ("", "int n;", "unsigned int n;", Effect::Code),
-            ("", "int n;", "int n = 0;", Effect::Code),
-            ("", "", "return n;", Effect::Code),
-            ("", "", "break;", Effect::Code),
-            ("", "// check n", "check(n);", Effect::Code),
-            (
-                "f(\"\\\"/*\");\n",
-                "f(\"//a\");",
-                "f(\"//b\");",
-                Effect::Code,
-            ),
+            ("", "// one", "// two", Nothing),
+            ("/* it's\n", " old */ f(a);", " new */ f( a );", Nothing),
+            ("", "", "/* f(); */", Nothing),
+            ("", "Cell *x, *y;", "Cell *x, *y, *z;", Declarations),
+            ("", "", "char name[8]; size_t n;", Declarations),
+            ("", "char name[8];", "char name[9];", Code),
+            ("", "int n;", "unsigned int n;", Code),
+            ("", "int n;", "int n = 0;", Code),
+            ("", "", "return n;", Code),
+            ("", "", "break;", Code),
+            ("", "// check n", "check(n);", Code),
+            ("f(\"\\\"/*\");\n", "f(\"//a\");", "f(\"//b\");", Code),
         ] {
-            let edit = Edit {
-                file: "a.c".into(),
-                line: above.lines().count() + 1,
-                old: format!("{old}\n"),
-                new: format!("{new}\n"),
-            };
+            let line = above.lines().count() + 1;
+            let edit = SourceEdit::new("a.c", line, &format!("{old}\n"), &format!("{new}\n"));
             let source = format!("{above}{old}\n");
-            assert_eq!(of(&edit, &source), wanted, "{old} to {new}");
+            assert_eq!(classify(&edit, &source), wanted, "{old} to {new}");
         }
     }
 }

@@ -1,4 +1,4 @@
-//! A fix given as a diff: the edits that it makes, and the root-cause lines that follow from them.
+//! Turns a fix, given as a diff, into a target's edits and its accepted root-cause lines.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -7,15 +7,15 @@ use std::path::{Path, PathBuf};
 use diffy::patch_set::{FileOperation, ParseOptions, PatchSet};
 use diffy::{Hunk, Line};
 
-use super::effect::{self, Effect};
+use super::effect::{self, EditEffect};
 use crate::base::progress;
-use crate::bench::target::edit::Edit;
+use crate::bench::target::coverage::LineCoverage;
+use crate::bench::target::edit::SourceEdit;
 use crate::bench::target::folder;
-use crate::bench::target::reach::Reach;
 use crate::methods::rank::AcceptedLine;
 
 /// Turns a unified diff into edits of the buggy tree at `root`. The error says what is wrong.
-pub fn edits(diff: &str, root: &Path) -> Result<Vec<Edit>, String> {
+pub fn edits(diff: &str, root: &Path) -> Result<Vec<SourceEdit>, String> {
     let not_a_diff = |why: &dyn std::fmt::Display| {
         format!("it is not a unified diff ({why}); make one with `git diff` or `diff -u`")
     };
@@ -28,7 +28,7 @@ pub fn edits(diff: &str, root: &Path) -> Result<Vec<Edit>, String> {
             progress::warn("files that the fix adds or removes are left out of the repair");
             continue;
         };
-        let Some(name) = find(root, modified).or_else(|| find(root, original)) else {
+        let Some(name) = find_file(root, modified).or_else(|| find_file(root, original)) else {
             progress::warn(&format!(
                 "{original} is not in the source; its changes are left out"
             ));
@@ -38,7 +38,8 @@ pub fn edits(diff: &str, root: &Path) -> Result<Vec<Edit>, String> {
         let text = String::from_utf8_lossy(&bytes);
         let source: Vec<&str> = text.split_inclusive('\n').collect();
         for hunk in patch.hunks() {
-            let start = place(hunk, &source).ok_or_else(|| misfit(hunk, &source, &name))?;
+            let start =
+                locate_hunk(hunk, &source).ok_or_else(|| describe_misfit(hunk, &source, &name))?;
             edits.extend(changes(hunk, &source, start, &name));
         }
     }
@@ -49,15 +50,15 @@ pub fn edits(diff: &str, root: &Path) -> Result<Vec<Edit>, String> {
 }
 
 /// Drops leading folders, such as git's `a/`, until the path names a file of the source.
-fn find(root: &Path, path: &str) -> Option<PathBuf> {
+fn find_file(root: &Path, path: &str) -> Option<PathBuf> {
     let parts: Vec<&str> = path.split('/').collect();
     (0..parts.len())
         .map(|skip| parts[skip..].iter().collect::<PathBuf>())
         .find(|name| folder::stays_inside(name) && root.join(name).is_file())
 }
 
-/// The index of the hunk's first line: where it says, or else the nearest place that fits.
-fn place(hunk: &Hunk<'_, str>, source: &[&str]) -> Option<usize> {
+/// Returns the index of the line at which the hunk fits, as near as possible to the one it states.
+fn locate_hunk(hunk: &Hunk<'_, str>, source: &[&str]) -> Option<usize> {
     let old: Vec<&str> = (hunk.lines().iter())
         .filter_map(|line| match line {
             Line::Context(text) | Line::Delete(text) => Some(text.trim_end()),
@@ -65,22 +66,16 @@ fn place(hunk: &Hunk<'_, str>, source: &[&str]) -> Option<usize> {
         })
         .collect();
     // An empty range names the line before it.
-    let stated = hunk
-        .old_range()
-        .start()
-        .saturating_sub(usize::from(!old.is_empty()));
+    let stated = hunk.old_range().start();
+    let stated = stated.saturating_sub(usize::from(!old.is_empty()));
     (0..=source.len().checked_sub(old.len())?)
-        .filter(|&at| {
-            old.iter()
-                .zip(&source[at..])
-                .all(|(old, line)| *old == line.trim_end())
-        })
+        .filter(|&at| (old.iter().zip(&source[at..])).all(|(old, line)| *old == line.trim_end()))
         .min_by_key(|at| at.abs_diff(stated))
 }
 
-fn misfit(hunk: &Hunk<'_, str>, source: &[&str], file: &Path) -> String {
+fn describe_misfit(hunk: &Hunk<'_, str>, source: &[&str], file: &Path) -> String {
     let (file, line) = (file.display(), hunk.old_range().start());
-    match place(&hunk.reverse(), source) {
+    match locate_hunk(&hunk.reverse(), source) {
         Some(_) => {
             format!("{file} already has the change at line {line}; give the source before the fix")
         }
@@ -90,8 +85,8 @@ fn misfit(hunk: &Hunk<'_, str>, source: &[&str], file: &Path) -> String {
     }
 }
 
-/// One edit for each run of removed and added lines.
-fn changes(hunk: &Hunk<'_, str>, source: &[&str], start: usize, file: &Path) -> Vec<Edit> {
+/// Returns one edit for each run of removed and added lines in a hunk that fits at `start`.
+fn changes(hunk: &Hunk<'_, str>, source: &[&str], start: usize, file: &Path) -> Vec<SourceEdit> {
     let is_context = |line: &Line<'_, str>| matches!(line, Line::Context(_));
     let mut at = start;
     let mut edits = Vec::new();
@@ -107,27 +102,23 @@ fn changes(hunk: &Hunk<'_, str>, source: &[&str], start: usize, file: &Path) -> 
             })
             .collect();
         let end = at + run.len() - added.len();
-        edits.push(Edit {
-            file: file.to_owned(),
-            line: at + 1,
-            old: source[at..end].concat(),
-            new: added.concat(),
-        });
+        let (old, new) = (source[at..end].concat(), added.concat());
+        edits.push(SourceEdit::new(file, at + 1, &old, &new));
         at = end;
     }
     edits
 }
 
-/// The executed lines that the edits change, or that surround what they insert.
-pub fn root_cause(edits: &[Edit], root: &Path, reach: &Reach) -> Vec<String> {
-    let changes_code = |edit: &&Edit| {
+/// Returns the executed lines that the edits change, or that surround what they insert.
+pub fn root_cause(edits: &[SourceEdit], root: &Path, coverage: &LineCoverage) -> Vec<String> {
+    let changes_code = |edit: &&SourceEdit| {
         let source = fs::read(root.join(&edit.file)).unwrap_or_default();
-        effect::of(edit, &String::from_utf8_lossy(&source)) == Effect::Code
+        effect::classify(edit, &String::from_utf8_lossy(&source)) == EditEffect::Code
     };
     let mut accepted = BTreeSet::new();
     for edit in edits.iter().filter(changes_code) {
         let file = edit.file.to_string_lossy().into_owned();
-        let code = lines_of(&file, reach);
+        let code = code_lines(&file, coverage);
         let first = u32::try_from(edit.line).unwrap_or(u32::MAX);
         let end = first.saturating_add(u32::try_from(edit.old.lines().count()).unwrap_or(u32::MAX));
         let mut lines: Vec<_> = code.range(first..end).collect();
@@ -142,27 +133,23 @@ pub fn root_cause(edits: &[Edit], root: &Path, reach: &Reach) -> Vec<String> {
         let executed = lines.into_iter().filter(|(_, code)| code.executed);
         accepted.extend(executed.map(|(&line, _)| (file.clone(), line)));
     }
-    accepted
-        .iter()
-        .map(|(file, line)| format!("{file}:{line}"))
-        .collect()
+    Vec::from_iter(accepted.iter().map(|(file, line)| format!("{file}:{line}")))
 }
 
-struct Code<'a> {
+struct LineCode<'a> {
     function: &'a str,
     executed: bool,
 }
 
-fn lines_of<'a>(file: &str, reach: &'a Reach) -> BTreeMap<u32, Code<'a>> {
+/// Returns the lines of `file` that have code, by number.
+fn code_lines<'a>(file: &str, coverage: &'a LineCoverage) -> BTreeMap<u32, LineCode<'a>> {
     let mut lines = BTreeMap::new();
-    for (source, &executed) in reach {
+    for (source, &executed) in coverage {
         let (file, line) = (file.to_owned(), source.line);
         if (AcceptedLine { file, line }).matches(source) {
             let function = &source.function;
-            lines
-                .entry(line)
-                .or_insert(Code { function, executed })
-                .executed |= executed;
+            let code = lines.entry(line).or_insert(LineCode { function, executed });
+            code.executed |= executed;
         }
     }
     lines
@@ -192,10 +179,8 @@ mod tests {
         ];
         assert_eq!(edits_of(DIFF, source).unwrap(), wanted);
         let saved_on_windows = format!("\u{feff}{}", DIFF.replace('\n', "\r\n"));
-        assert_eq!(
-            edits_of(&crate::base::text::decode(saved_on_windows), source).unwrap(),
-            wanted
-        );
+        let decoded = crate::base::text::decode(saved_on_windows);
+        assert_eq!(edits_of(&decoded, source).unwrap(), wanted);
     }
 
     #[test]
@@ -214,30 +199,18 @@ mod tests {
             (6, "f", false),
             (9, "g", true),
         ];
-        let reach = Reach::from(code.map(|(line, function, executed)| {
+        let coverage = LineCoverage::from(code.map(|(line, function, executed)| {
             let (file, function) = ("/build/src/a.c".into(), function.into());
-            (
-                SourceLine {
-                    file,
-                    line,
-                    function,
-                },
-                executed,
-            )
+            let line = SourceLine {
+                file,
+                line,
+                function,
+            };
+            (line, executed)
         }));
         let changed = |line, old: &str, new: &str| {
-            let (file, old, new) = ("src/a.c".into(), old.into(), new.into());
-            root_cause(
-                &[Edit {
-                    file,
-                    line,
-                    old,
-                    new,
-                }],
-                Path::new(""),
-                &reach,
-            )
-            .join(" ")
+            let edit = SourceEdit::new("src/a.c", line, old, new);
+            root_cause(&[edit], Path::new(""), &coverage).join(" ")
         };
         let accepted = |line, old| changed(line, old, "x\n");
         assert_eq!(changed(4, "// old\n", "// new\n"), "");

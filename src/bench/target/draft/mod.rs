@@ -1,4 +1,7 @@
-//! Making a target from a user's source, crashing input and fix.
+//! Makes a target from a user's source, crashing input and fix, for `target new`.
+//!
+//! `selection` chooses the files to store and `pack` archives them. `fix` turns the diff into the
+//! repair and the accepted lines.
 
 mod effect;
 mod fix;
@@ -9,27 +12,26 @@ mod selection;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::edit::Edit;
+use super::edit::SourceEdit;
 use super::error::Error;
 use super::folder::{is_owner_only, restrict};
-use super::manifest::{self, Build, Manifest, RootCause, Run, SourceTable};
-use super::{Bug, DEFAULT_SEED, Target, archive, folder, reach};
-use crate::base::disk::IoContext;
-use crate::base::disk::{self, WorkFolder};
+use super::manifest::{self, BuildTable, RootCauseTable, RunTable, SourceTable, TargetManifest};
+use super::{Bug, DEFAULT_SEED, Target, archive, coverage, folder};
+use crate::base::disk::{self, IoContext, WorkFolder};
 use crate::base::{progress, text};
 use crate::engine::exec::{self, Options, Subject};
-use selection::{Rules, Selection};
+use selection::{FileSelection, SelectionRules};
 
 const PACKED: &str = "source.tar.gz";
 const SCRIPT: &str = "build.sh";
-/// Hidden, so that a catalog passes over what a killed process leaves.
+/// The folder in which a target is prepared. It is hidden, so that a catalog ignores leftovers.
 const STAGING: &str = ".new-target.partial";
 
 const REASONING: &str = "Derived from the fix: the lines that it changes, or the executable lines \
                          around what it inserts, leaving out those that the seed does not execute.";
 
-/// What a new target is made from.
-pub struct Draft {
+/// The user's arguments, from which a new target is made.
+pub struct TargetDraft {
     pub id: String,
     /// The buggy source: a folder or an archive.
     pub source: PathBuf,
@@ -37,27 +39,28 @@ pub struct Draft {
     pub included: Vec<PathBuf>,
     /// A shell command that builds the program inside the source.
     pub build: String,
+    /// The crashing input.
     pub crash: PathBuf,
-    /// A unified diff.
+    /// The file that holds the fix as a unified diff.
     pub fix: PathBuf,
-    /// Relative to the source.
+    /// The program's path, relative to the source.
     pub program: PathBuf,
     pub args: Vec<String>,
 }
 
-impl Draft {
+impl TargetDraft {
     /// Writes the target's folder in `parent`, whole or not at all, and returns its path.
     pub fn create(&self, parent: &Path, options: &Options) -> Result<PathBuf, Error> {
-        let home = parent.join(&self.id);
+        let destination = parent.join(&self.id);
         let hidden = parent.join(STAGING);
         WorkFolder::sweep(&hidden);
-        self.validate(&home)?;
+        self.validate(&destination)?;
         let seed = text::read_bytes(&self.crash, exec::MAX_INPUT as u64 >> 20);
         let seed = seed.io_context("read", &self.crash)?;
         let diff = text::read(&self.fix, text::HANDWRITTEN_MIB).io_context("read", &self.fix)?;
         let staging = WorkFolder::take(&hidden, &self.id, progress::monitor())?;
         // Another process may have made it while we waited.
-        self.validate(&home)?;
+        self.validate(&destination)?;
         // Copies of private files lie here before they have their modes.
         restrict(staging.path())?;
         let dir = staging.path().join("target").join(&self.id);
@@ -88,11 +91,11 @@ impl Draft {
         if let Err(Error::Build { advice: own, .. }) = &mut built {
             own.push_str(advice);
         }
-        let built = built?;
-        let subject = Subject::prepare(built.command, seed, options.clone())?;
+
+        let subject = Subject::prepare(built?, seed, options.clone())?;
         manifest.bug.kind = subject.crash().kind.to_string();
-        let reach = reach::of_seed(&subject)?;
-        manifest.root_cause.lines = fix::root_cause(&manifest.repair, &root, &reach);
+        let coverage = coverage::measure(&subject)?;
+        manifest.root_cause.lines = fix::root_cause(&manifest.repair, &root, &coverage);
         if manifest.root_cause.lines.is_empty() {
             return Err(Error::Invalid(format!(
                 "{} executes no line that {} changes, nor one beside what it inserts; check that \
@@ -102,22 +105,17 @@ impl Draft {
             )));
         }
         save(&manifest, &dir)?;
-        disk::publish(&dir, &home)?;
-        Ok(home)
+        disk::publish(&dir, &destination)?;
+        Ok(destination)
     }
 
-    fn validate(&self, home: &Path) -> Result<(), Error> {
+    fn validate(&self, destination: &Path) -> Result<(), Error> {
         let plain = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
-        let why = if !self.id.starts_with(char::is_alphanumeric) || !self.id.chars().all(plain) {
-            format!(
-                "'{}' cannot be an id: use letters, digits, '.', '_' and '-'",
-                self.id
-            )
-        } else if home.exists() {
-            format!(
-                "{} exists already; remove it or choose another id",
-                home.display()
-            )
+        let (id, folder) = (&self.id, destination.display());
+        let why = if !id.starts_with(char::is_alphanumeric) || !id.chars().all(plain) {
+            format!("'{id}' cannot be an id: use letters, digits, '.', '_' and '-'")
+        } else if destination.exists() {
+            format!("{folder} exists already; remove it or choose another id")
         } else if !folder::stays_inside(&self.program) {
             let program = self.program.display();
             format!("give {program} relative to the source, where the build makes it")
@@ -134,7 +132,7 @@ impl Draft {
         dir: &Path,
         parent: &Path,
         tree: &Path,
-    ) -> Result<(SourceTable, PathBuf, Selection), Error> {
+    ) -> Result<(SourceTable, PathBuf, FileSelection), Error> {
         let metadata = fs::metadata(&self.source).io_context("read", &self.source)?;
         let name = folder::file_name(&self.source);
         let mut top = self.source.clone();
@@ -146,12 +144,12 @@ impl Draft {
                 _ => tree.to_owned(),
             };
         }
-        let rules = Rules {
+        let rules = SelectionRules {
             targets: parent,
             included: &self.included,
             is_unpacked: !metadata.is_dir(),
         };
-        let selection = Selection::of(&top, &rules)?;
+        let selection = FileSelection::new(&top, &rules)?;
         // An archive from which nothing is left out keeps the hash that its publisher gives.
         let stays_whole = !metadata.is_dir() && selection.is_whole();
         let file = if stays_whole { name } else { PACKED.into() };
@@ -176,16 +174,11 @@ impl Draft {
         Ok((source, top, selection))
     }
 
-    fn manifest(&self, source: SourceTable, repair: Vec<Edit>) -> Manifest {
-        // These stand in until the build shows which lines have code.
-        let lines = repair
-            .iter()
-            .map(|edit| format!("{}:{}", edit.file.display(), edit.line));
-        let suffix = self
-            .crash
-            .extension()
-            .map(|suffix| suffix.to_string_lossy());
-        Manifest {
+    fn manifest(&self, source: SourceTable, repair: Vec<SourceEdit>) -> TargetManifest {
+        // The edited lines stand in for the accepted ones until the build shows which have code.
+        let lines = (repair.iter()).map(|edit| format!("{}:{}", edit.file.display(), edit.line));
+        let suffix = self.crash.extension();
+        TargetManifest {
             schema: manifest::SCHEMA,
             bug: Bug {
                 program: folder::file_name(&self.program),
@@ -193,20 +186,20 @@ impl Draft {
                 fix: folder::file_name(&self.fix),
                 ..Default::default()
             },
-            root_cause: RootCause {
+            root_cause: RootCauseTable {
                 lines: lines.collect(),
                 reasoning: REASONING.into(),
             },
             source: Some(source),
-            build: Build {
+            build: BuildTable {
                 script: SCRIPT.into(),
                 files: Vec::new(),
                 needs: Vec::new(),
             },
-            run: Run {
+            run: RunTable {
                 program: self.program.clone(),
                 args: self.args.clone(),
-                input_name: suffix.map(|suffix| format!("input.{suffix}")),
+                input_name: suffix.map(|suffix| format!("input.{}", suffix.display())),
             },
             reintroduce: Vec::new(),
             repair,
@@ -214,7 +207,7 @@ impl Draft {
     }
 }
 
-fn save(manifest: &Manifest, dir: &Path) -> Result<(), Error> {
+fn save(manifest: &TargetManifest, dir: &Path) -> Result<(), Error> {
     let text = toml::to_string(manifest).map_err(|error| Error::Invalid(error.to_string()))?;
     Ok(disk::write(&dir.join(manifest::FILE), text)?)
 }

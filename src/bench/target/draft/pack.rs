@@ -1,4 +1,4 @@
-//! Packing a user's source, so that a target made from it can be built anywhere.
+//! Packs a user's source, so that a target made from it can be built anywhere.
 
 use std::fs::File;
 use std::io::{self, ErrorKind};
@@ -8,15 +8,14 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use tar::{Builder, EntryType, Header, HeaderMode};
 
-use super::selection::Selection;
+use super::selection::FileSelection;
 use crate::base::disk::IoContext;
-use crate::base::interrupt;
-use crate::base::progress;
+use crate::base::{interrupt, progress};
 use crate::bench::target::error::Error;
 
 /// Packs the selected files as the .tar.gz file `to`. It holds no owners or times, so the same
 /// files give the same archive.
-pub fn write(selection: &Selection, to: &Path) -> Result<(), Error> {
+pub fn write(selection: &FileSelection, to: &Path) -> Result<(), Error> {
     let file = File::create(to).io_context("write", to)?;
     let mut archive = Builder::new(GzEncoder::new(file, Compression::fast()));
     archive.mode(HeaderMode::Deterministic);
@@ -26,24 +25,22 @@ pub fn write(selection: &Selection, to: &Path) -> Result<(), Error> {
         if interrupt::requested() {
             return Err(Error::Interrupted);
         }
-        match append(&mut archive, selection, name) {
+        let packed = append(&mut archive, selection, name);
+        match &packed {
             Err(cause) if cause.kind() == ErrorKind::StorageFull => {
-                Err(cause).io_context("write", to)
+                packed.io_context("write", to)?
             }
-            packed => packed.io_context("pack", &selection.source.join(name)),
-        }?;
+            _ => packed.io_context("pack", &selection.source.join(name))?,
+        }
         progress.set(count, &format!("{count} files"));
     }
-    archive
-        .into_inner()
-        .and_then(GzEncoder::finish)
-        .io_context("write", to)?;
-    Ok(())
+    let finished = archive.into_inner().and_then(GzEncoder::finish);
+    Ok(finished.map(drop).io_context("write", to)?)
 }
 
 fn append(
     archive: &mut Builder<GzEncoder<File>>,
-    selection: &Selection,
+    selection: &FileSelection,
     name: &Path,
 ) -> io::Result<()> {
     let path = selection.source.join(name);
@@ -57,9 +54,6 @@ fn append(
     header.set_entry_type(EntryType::Symlink);
     header.set_mode(0o777);
     header.set_size(0);
-    archive.append_link(
-        &mut header,
-        name,
-        Path::new(".").join(to_top).join(destination),
-    )
+    let relative = Path::new(".").join(to_top).join(destination);
+    archive.append_link(&mut header, name, relative)
 }

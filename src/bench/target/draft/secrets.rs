@@ -1,4 +1,4 @@
-//! Recognising files that hold passwords, keys or tokens.
+//! Recognises files that hold passwords, keys or tokens, so that a new target leaves them out.
 
 use std::path::Path;
 use std::sync::LazyLock;
@@ -19,16 +19,16 @@ const NAMES: &str = r"(?ix-u) ^(
       \.(json|ya?ml|toml|ini|txt|cfg|conf|properties|xml|csv)
 )$";
 
-/// As `NAMES`, but a folder of source code may have these too.
+/// Names that mark a secret only on a file, since a folder of source code may have them too.
 const FILE_NAMES: &str =
     r"(?i-u)^(\.?(credentials?|secrets?|token|passwords?|api[_-]?keys?)|\.[a-z]+env)$";
 
-/// What editors, tools and people add to a file's name when they keep a copy of it.
+/// The marks that editors, tools and people add to a file's name when they keep a copy of it.
 const COPY_MARKS: &str = r"(?ix-u) ^\#
     | ( [~\#] | \.~[0-9]+~ | [._\ -][0-9][0-9_-]{3,} | \ \([0-9]+\)
       | [._\ -](bak|bk|backup|orig|old|new|prev|save|saved|copy|tmp|sw[op])[0-9]* )+$";
 
-/// What is checked in to show how the real file looks.
+/// The suffixes of files that are checked in to show how the real file looks.
 const TEMPLATES: [&str; 4] = [".example", ".sample", ".template", ".dist"];
 
 /// Private keys, and tokens whose issuers give them a prefix so that they can be found.
@@ -44,7 +44,7 @@ const CONTENTS: &str = r#"(?x-u)
 /// A URL with a password, which the first group holds.
 const URL: &str = r#"(?-u)[a-z]://[^\s/:@"'<>]*:([^\s/@"'<>]+)@[\w\[]"#;
 
-/// What stands for a password in a manual or a template.
+/// The placeholders that stand for a password in a manual or a template.
 const PLACEHOLDER: &str =
     r"(?i-u)^([$%{\[(].*|(my|your)?_?(pass(w(or)?d)?|pwd?|secret|token)|[x*.]+)$";
 
@@ -52,23 +52,21 @@ fn compile(pattern: &str) -> Regex {
     Regex::new(pattern).expect("the pattern is valid")
 }
 
-/// Whether a file or a folder is named as secrets are.
+/// Returns whether a file or a folder is named as secrets are.
 pub fn has_secret_name(name: &str, is_folder: bool) -> bool {
     static ANY: LazyLock<Regex> = LazyLock::new(|| compile(NAMES));
     static FILES: LazyLock<Regex> = LazyLock::new(|| compile(FILE_NAMES));
     static COPY: LazyLock<Regex> = LazyLock::new(|| compile(COPY_MARKS));
     let original = COPY.replace_all(name.as_bytes(), &b""[..]);
     // Vim hides its copy with a dot in front.
-    let unhidden = original
-        .strip_prefix(b".")
-        .filter(|_| original.len() < name.len());
+    let unhidden = (original.strip_prefix(b".")).filter(|_| original.len() < name.len());
     let is_secret = |name: &[u8]| ANY.is_match(name) || (!is_folder && FILES.is_match(name));
     !(TEMPLATES.iter()).any(|suffix| original.ends_with(suffix.as_bytes()))
         && (is_secret(name.as_bytes()) || is_secret(&original) || unhidden.is_some_and(is_secret))
 }
 
-/// Whether the contents of the file at `path` hold a private key, a token or a URL with a password.
-/// Source code may hold such a URL, since the code that parses URLs is full of examples.
+/// Returns whether the contents of the file at `path` hold a private key, a token or a URL with a
+/// password. Source code may hold such a URL, since code that parses URLs is full of examples.
 pub fn holds_secret(path: &Path, contents: &[u8]) -> bool {
     static PATTERN: LazyLock<Regex> = LazyLock::new(|| compile(CONTENTS));
     static URLS: LazyLock<Regex> = LazyLock::new(|| compile(URL));

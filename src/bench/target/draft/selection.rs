@@ -1,4 +1,5 @@
-//! Choosing the files of a user's source that go into a target, which is made to be shared.
+//! Chooses the files of a user's source that go into a target. A target is made to be shared, so
+//! secrets, private files and build products are left out.
 
 use std::collections::{BTreeMap, HashSet};
 use std::ffi::OsStr;
@@ -11,27 +12,27 @@ use super::secrets;
 use crate::base::disk::IoContext;
 use crate::base::interrupt;
 use crate::bench::target::error::Error;
-use crate::bench::target::folder::{entries, file_name, is_code, is_owner_only, without_parents};
+use crate::bench::target::folder::{entries, file_name, is_code, is_owner_only, normalize};
 
 const MAX_BYTES: u64 = 1 << 30;
 const VERSION_CONTROL: [&str; 5] = [".git", ".hg", ".svn", ".bzr", ".jj"];
-/// More names than this for one reason would bury the others.
-const MOST_LISTED: usize = 20;
+/// The most names that are listed for one reason. More would bury the other reasons.
+const MAX_LISTED: usize = 20;
 
-/// Why a file or a folder stays out.
+/// The reason why a file or a folder is left out.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Reason {
+enum ExclusionReason {
     Secret,
     OwnerOnly,
     LeadsOut,
     Ignored,
-    /// `make` would reuse it, with whatever flags it was made.
+    /// `make` would reuse the file, whatever flags it was compiled with.
     Compiled,
     VersionControl,
 }
 
-impl Reason {
-    fn words(self) -> &'static str {
+impl ExclusionReason {
+    fn describe(self) -> &'static str {
         match self {
             Self::Secret => "may hold secrets",
             Self::OwnerOnly => "only their owner can read",
@@ -43,8 +44,8 @@ impl Reason {
     }
 }
 
-/// What decides the choice, besides the files themselves.
-pub struct Rules<'a> {
+/// The settings that decide the selection, besides the files themselves.
+pub struct SelectionRules<'a> {
     /// The folder of targets, which may lie in the source.
     pub targets: &'a Path,
     /// Paths in the source that the user wants in spite of the rules.
@@ -53,25 +54,26 @@ pub struct Rules<'a> {
     pub is_unpacked: bool,
 }
 
-/// The outcome of the choice. Its paths start from `source`.
-pub struct Selection {
+/// The selected and the excluded files. All paths are relative to `source`.
+#[derive(Default)]
+pub struct FileSelection {
     pub source: PathBuf,
-    /// Each folder comes before what it holds.
+    /// The selected files and folders. Each folder comes before what it holds.
     pub paths: Vec<PathBuf>,
     /// Whether one of the files can be read only by its owner.
     pub is_private: bool,
-    left_out: BTreeMap<Reason, Vec<PathBuf>>,
-    /// What a release archive's `.gitignore` names, and is taken all the same.
+    left_out: BTreeMap<ExclusionReason, Vec<PathBuf>>,
+    /// The files that are selected although a release archive's `.gitignore` names them.
     kept_ignored: Vec<PathBuf>,
 }
 
-impl Selection {
+impl FileSelection {
     /// Chooses among the files below the folder `source`.
-    pub fn of(source: &Path, rules: &Rules<'_>) -> Result<Self, Error> {
+    pub fn new(source: &Path, rules: &SelectionRules<'_>) -> Result<Self, Error> {
         let source = fs::canonicalize(source).io_context("read", source)?;
         let mut included = Vec::new();
         for path in rules.included {
-            let whole = without_parents(&source.join(path));
+            let whole = normalize(&source.join(path));
             if !whole.starts_with(&source) || whole.symlink_metadata().is_err() {
                 return Err(Error::Invalid(format!(
                     "--include {} names nothing in the source; give a path from its top folder",
@@ -81,10 +83,10 @@ impl Selection {
             included.push(whole);
         }
         let unignored = unignored(&source, rules.is_unpacked);
-        let mut walk = Walk {
+        let mut walk = SelectionWalk {
             targets: fs::canonicalize(rules.targets).io_context("read", rules.targets)?,
             included,
-            heeds_modes: !is_mostly_private(&source, &unignored),
+            checks_permissions: !is_mostly_private(&source, &unignored),
             unignored,
             is_release: rules.is_unpacked && is_release(&source),
             is_unpacked: rules.is_unpacked,
@@ -93,9 +95,10 @@ impl Selection {
             selection: Self::empty(&source),
         };
         walk.visit(&source)?;
-        // Modes say nothing either if they leave no file, as in a language that we do not know.
+        // Permissions mean nothing if they exclude every file, as in a language that we do not
+        // know.
         if walk.files == 0 {
-            (walk.heeds_modes, walk.selection) = (false, Self::empty(&source));
+            (walk.checks_permissions, walk.selection) = (false, Self::empty(&source));
             walk.visit(&source)?;
         }
         Ok(walk.selection)
@@ -104,17 +107,14 @@ impl Selection {
     fn empty(source: &Path) -> Self {
         Self {
             source: source.to_owned(),
-            paths: Vec::new(),
-            is_private: false,
-            left_out: BTreeMap::new(),
-            kept_ignored: Vec::new(),
+            ..Self::default()
         }
     }
 
     /// Says what stays out, in a line for each reason. It is empty if nothing does.
     pub fn describe_left_out(&self) -> String {
-        let line = |(reason, paths): (&Reason, &Vec<PathBuf>)| {
-            format!("left out files that {}: {}", reason.words(), list(paths))
+        let line = |(reason, paths): (&ExclusionReason, &Vec<PathBuf>)| {
+            format!("left out files that {}: {}", reason.describe(), list(paths))
         };
         Vec::from_iter(self.left_out.iter().map(line)).join("\n")
     }
@@ -127,42 +127,40 @@ impl Selection {
         ))
     }
 
-    /// Whether the choice is the source exactly as it is.
+    /// Returns whether the selection is the source exactly as it is.
     pub fn is_whole(&self) -> bool {
         self.left_out.is_empty()
             && !(self.paths.iter()).any(|name| self.leads_out(&self.source.join(name)))
     }
 
-    /// Whether `path` is a link to something outside the source.
+    /// Returns whether `path` is a link to something outside the source.
     pub fn leads_out(&self, path: &Path) -> bool {
         path.is_symlink() && self.destination(path).is_none()
     }
 
     /// Finds where a link leads, as a path from the source's top, unless that is outside.
     pub fn destination(&self, link: &Path) -> Option<PathBuf> {
-        let dangling = || {
-            Some(without_parents(
-                &link.parent()?.join(link.read_link().ok()?),
-            ))
-        };
+        let dangling = || Some(normalize(&link.parent()?.join(link.read_link().ok()?)));
         let real = link.canonicalize().ok().or_else(dangling)?;
         Some(real.strip_prefix(&self.source).ok()?.to_owned())
     }
 }
 
-struct Walk {
+/// The state of the walk over the source that makes a selection.
+struct SelectionWalk {
     targets: PathBuf,
     included: Vec<PathBuf>,
     unignored: HashSet<PathBuf>,
     is_release: bool,
-    heeds_modes: bool,
+    /// Whether a file is left out if only its owner can read it.
+    checks_permissions: bool,
     is_unpacked: bool,
     bytes: u64,
     files: usize,
-    selection: Selection,
+    selection: FileSelection,
 }
 
-impl Walk {
+impl SelectionWalk {
     fn visit(&mut self, folder: &Path) -> Result<(), Error> {
         for path in entries(folder)? {
             if interrupt::requested() {
@@ -180,7 +178,7 @@ impl Walk {
                 continue;
             }
             let name = (path.strip_prefix(&self.selection.source).unwrap_or(&path)).to_owned();
-            if let Some(reason) = self.objection(&path, &metadata)? {
+            if let Some(reason) = self.exclusion_reason(&path, &metadata)? {
                 (self.selection.left_out.entry(reason).or_default()).push(name);
                 continue;
             }
@@ -212,9 +210,13 @@ impl Walk {
     ///
     /// A path that the user includes is always taken. Of what lies below it, that which is only
     /// ignored or private is taken too.
-    fn objection(&self, path: &Path, metadata: &Metadata) -> Result<Option<Reason>, Error> {
-        if metadata.is_symlink() && self.selection.destination(path).is_none() {
-            return Ok(Some(Reason::LeadsOut));
+    fn exclusion_reason(
+        &self,
+        path: &Path,
+        metadata: &Metadata,
+    ) -> Result<Option<ExclusionReason>, Error> {
+        if metadata.is_symlink() && self.selection.leads_out(path) {
+            return Ok(Some(ExclusionReason::LeadsOut));
         }
         if self.included.iter().any(|named| named.starts_with(path)) {
             return Ok(None);
@@ -223,33 +225,30 @@ impl Walk {
         let is_wanted = self.included.iter().any(|named| path.starts_with(named));
         let is_ignored = !self.is_release && !self.unignored.contains(path);
         // A folder is entered for the sake of one included file, but its others stay out.
-        let folders = path.ancestors().skip(1);
-        let lies_in = |is_barred: &dyn Fn(&Path) -> bool| {
-            (folders
-                .clone()
-                .take_while(|folder| *folder != self.selection.source))
-            .any(|folder| !self.included.iter().any(|named| named == folder) && is_barred(folder))
-        };
+        let parents = (path.ancestors().skip(1))
+            .take_while(|folder| *folder != self.selection.source)
+            .filter(|folder| !self.included.iter().any(|named| named == folder));
+        let lies_in = |is_excluded: &dyn Fn(&Path) -> bool| parents.clone().any(is_excluded);
         let is_private =
             |folder: &Path| folder.metadata().is_ok_and(|found| self.is_private(&found));
         Ok(if VERSION_CONTROL.contains(&&*name) {
-            Some(Reason::VersionControl)
+            Some(ExclusionReason::VersionControl)
         } else if secrets::has_secret_name(&name, metadata.is_dir())
             || lies_in(&|folder| secrets::has_secret_name(&file_name(folder), true))
         {
-            Some(Reason::Secret)
+            Some(ExclusionReason::Secret)
         } else if is_ignored && !is_wanted {
-            Some(Reason::Ignored)
-        } else if self.heeds_modes
+            Some(ExclusionReason::Ignored)
+        } else if self.checks_permissions
             && !is_wanted
             && (self.is_private(metadata) || lies_in(&is_private))
         {
-            Some(Reason::OwnerOnly)
+            Some(ExclusionReason::OwnerOnly)
         } else if metadata.is_file() && metadata.len() <= MAX_BYTES {
             let contents = fs::read(path).io_context("read", path)?;
             match contents.starts_with(b"\x7fELF") || contents.starts_with(b"!<arch>\n") {
-                true => Some(Reason::Compiled),
-                false => secrets::holds_secret(path, &contents).then_some(Reason::Secret),
+                true => Some(ExclusionReason::Compiled),
+                false => secrets::holds_secret(path, &contents).then_some(ExclusionReason::Secret),
             }
         } else {
             None
@@ -258,23 +257,23 @@ impl Walk {
 }
 
 fn list(paths: &[PathBuf]) -> String {
-    let listed = paths.iter().take(MOST_LISTED);
+    let listed = paths.iter().take(MAX_LISTED);
     let mut names = Vec::from_iter(listed.map(|path| path.to_string_lossy())).join(", ");
-    if paths.len() > MOST_LISTED {
-        names += &format!(" and {} more", paths.len() - MOST_LISTED);
+    if paths.len() > MAX_LISTED {
+        names += &format!(" and {} more", paths.len() - MAX_LISTED);
     }
     names
 }
 
-/// Whether an unpacked archive is a release, which brings a generated `configure` and other files
-/// that its `.gitignore` names, and not a copy of someone's working tree.
+/// Returns whether an unpacked archive is a release rather than a copy of someone's working tree. A
+/// release brings a generated `configure`, and other files that its `.gitignore` names.
 fn is_release(source: &Path) -> bool {
     let has = |name: &str| source.join(name).exists();
     has("configure") && ![".git", "config.status", "config.log"].into_iter().any(has)
 }
 
-/// Whether most of the source code can be read only by its owner. That comes of a umask of 077, and
-/// then says nothing of any one file. In a tie, the folder's own mode decides.
+/// Returns whether most of the source code can be read only by its owner. That comes from a umask
+/// of 077, and says nothing about any one file. In a tie, the folder's own permissions decide.
 fn is_mostly_private(source: &Path, paths: &HashSet<PathBuf>) -> bool {
     let code = paths.iter().filter(|path| is_code(path));
     let (private, public): (Vec<_>, Vec<_>) =
@@ -289,12 +288,12 @@ fn unignored(source: &Path, is_unpacked: bool) -> HashSet<PathBuf> {
     git.args(["ls-files", "-z", "--recurse-submodules"]);
     let tracked = git.current_dir(source).stdin(Stdio::null()).output();
     let tracked = tracked.map(|output| output.stdout).unwrap_or_default();
-    let list = |heeds_repository: bool| {
+    let list = |in_repository: bool| {
         let walk = ignore::WalkBuilder::new(source)
             .hidden(false)
             .ignore(false)
-            .require_git(heeds_repository)
-            .parents(heeds_repository)
+            .require_git(in_repository)
+            .parents(in_repository)
             .filter_entry(|entry| entry.file_name() != ".git")
             .build();
         let mut paths: HashSet<_> = walk.flatten().map(ignore::DirEntry::into_path).collect();
@@ -305,9 +304,8 @@ fn unignored(source: &Path, is_unpacked: bool) -> HashSet<PathBuf> {
         paths
     };
     // A repository around the source has no say if we unpacked it there, or if it ignores it all.
-    let mut folders = source
-        .ancestors()
-        .take(if is_unpacked { 1 } else { usize::MAX });
+    let depth = if is_unpacked { 1 } else { usize::MAX };
+    let mut folders = source.ancestors().take(depth);
     let is_in_repository = folders.any(|folder| folder.join(".git").exists());
     (is_in_repository.then(|| list(true)))
         .filter(|paths| paths.iter().any(|path| path.is_file()))

@@ -1,4 +1,4 @@
-//! Which source lines have code, and which of them a crashing input executes.
+//! Measures which source lines have code, and which of them a crashing input executes.
 
 use std::collections::BTreeMap;
 
@@ -7,20 +7,20 @@ use crate::engine::probe::Probes;
 use crate::program::SourceLine;
 
 /// Every line that has code, and whether it was executed.
-pub type Reach = BTreeMap<SourceLine, bool>;
+pub type LineCoverage = BTreeMap<SourceLine, bool>;
 
-/// A block that was entered counts as executed to its end, even the one that crashed.
-pub fn of_seed(subject: &Subject) -> Result<Reach, exec::Error> {
+/// Runs the seed. A block that it enters counts as executed to its end, even the one that crashed.
+pub fn measure(subject: &Subject) -> Result<LineCoverage, exec::Error> {
     let mut executor = subject.executor(&Probes::Blocks)?;
     executor.run(subject.seed())?;
     let program = subject.program();
-    let mut reach = Reach::new();
+    let mut coverage = LineCoverage::new();
     for (block, &entered) in program.blocks().iter().zip(executor.counters()) {
         for &address in &block.instructions {
             for line in program.frames(address) {
-                *reach.entry(line).or_default() |= entered != 0;
+                *coverage.entry(line).or_default() |= entered != 0;
             }
         }
     }
-    Ok(reach)
+    Ok(coverage)
 }

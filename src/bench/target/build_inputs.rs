@@ -1,5 +1,6 @@
-//! Sorting a target's files into its source, to which accepted lines refer, and its scripts.
-//! Documents and comments are neither, so that a note can be added without making another build.
+//! Sorts a target's files into source code, to which accepted lines refer, and build scripts.
+//!
+//! Documents and comments count as neither, so that adding a note does not make it another build.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -9,10 +10,10 @@ use std::sync::LazyLock;
 
 use regex::bytes::Regex;
 
-use super::cache::Key;
-use super::{Error, Recipe, build, classic, folder};
+use super::cache::CacheKey;
+use super::{Error, Recipe, classic, folder, native};
 
-type Files = BTreeMap<PathBuf, Vec<u8>>;
+type FileContents = BTreeMap<PathBuf, Vec<u8>>;
 
 static DOCUMENT: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
@@ -31,16 +32,16 @@ fn pattern(text: &str) -> Regex {
 }
 
 /// The files that a recipe lists, or that a folder in RCABench's format holds.
-pub struct Ingredients<'a> {
+pub struct BuildInputs<'a> {
     recipe: &'a Recipe,
-    sources: Files,
-    /// Their comments are left out.
-    scripts: Files,
+    sources: FileContents,
+    /// The scripts, without their comments.
+    scripts: FileContents,
 }
 
-impl<'a> Ingredients<'a> {
-    pub fn of(recipe: &'a Recipe) -> Result<Self, Error> {
-        let (mut files, main_script): (Files, _) = match recipe {
+impl<'a> BuildInputs<'a> {
+    pub fn new(recipe: &'a Recipe) -> Result<Self, Error> {
+        let (mut files, main_script): (FileContents, _) = match recipe {
             Recipe::Native(native) => {
                 let files = native.files.clone().into_iter();
                 let files = files.map(|(name, contents)| (name.into(), contents));
@@ -50,14 +51,15 @@ impl<'a> Ingredients<'a> {
         };
         if main_script.is_none() {
             files.retain(|name, _| {
-                classic::may_bear_on_build(name)
+                classic::affects_build(name)
                     && name != Path::new(classic::PREINSTALL)
                     && !DOCUMENT.is_match(folder::file_name(name).as_bytes())
             });
         }
-        let (mut scripts, sources): (Files, Files) = files.into_iter().partition(|(name, _)| {
-            main_script == Some(name) || SCRIPT.is_match(folder::file_name(name).as_bytes())
-        });
+        let (mut scripts, sources): (FileContents, FileContents) =
+            files.into_iter().partition(|(name, _)| {
+                main_script == Some(name) || SCRIPT.is_match(folder::file_name(name).as_bytes())
+            });
         for script in scripts.values_mut() {
             *script = without_comments(script);
         }
@@ -68,37 +70,37 @@ impl<'a> Ingredients<'a> {
         })
     }
 
-    /// Returns a digest of all that decides what a line's number means.
+    /// Returns a digest of everything that decides which code a line number refers to.
     pub fn source_digest(&self) -> String {
-        let mut key = Key::default();
+        let mut key = CacheKey::default();
         if let Recipe::Native(native) = self.recipe {
             native.add_archive_to(&mut key);
-            build::add_edits_to(&mut key, &native.reintroduce);
+            native::add_edits_to(&mut key, &native.reintroduce);
         }
-        add_to(&mut key, &self.sources);
+        add_files(&mut key, &self.sources);
         if self.scripts_decide_source() {
-            add_to(&mut key, &self.scripts);
+            add_files(&mut key, &self.scripts);
         }
         key.finish()
     }
 
     /// Returns a digest of the scripts, and of which of their products is run.
     pub fn script_digest(&self) -> String {
-        let mut key = Key::default();
+        let mut key = CacheKey::default();
         if let Recipe::Native(native) = self.recipe {
             key.add(native.run.program.as_os_str().as_bytes());
         }
-        add_to(&mut key, &self.scripts);
+        add_files(&mut key, &self.scripts);
         key.finish()
     }
 
-    /// Whether the build whose files lie in the folder `built` was made from this source.
+    /// Returns whether the build whose files lie in the folder `built` was made from this source.
     pub fn is_source_of(&self, built: &Path) -> Result<bool, Error> {
         if !built.is_dir() {
             return Ok(false);
         }
         let (code, scripts_folder) = match self.recipe {
-            Recipe::Native(native) => (native.read_code()?, built.join(build::OUR_FILES)),
+            Recipe::Native(native) => (native.read_code()?, built.join(native::SCRIPT_FOLDER)),
             Recipe::Classic(_) => (self.sources.clone(), built.to_owned()),
         };
         let has_code = (code.iter())
@@ -113,7 +115,7 @@ impl<'a> Ingredients<'a> {
             })
     }
 
-    /// Whether the scripts fetch, edit or write the source, as most of RCABench's do.
+    /// Returns whether the scripts fetch, edit or write the source, as most of RCABench's do.
     fn scripts_decide_source(&self) -> bool {
         let has_archive = matches!(self.recipe, Recipe::Native(native) if native.source.is_some());
         (!has_archive && self.sources.is_empty())
@@ -121,7 +123,7 @@ impl<'a> Ingredients<'a> {
     }
 }
 
-fn add_to(key: &mut Key, files: &Files) {
+fn add_files(key: &mut CacheKey, files: &FileContents) {
     for (name, contents) in files {
         key.add(name.as_os_str().as_bytes());
         key.add(contents);
