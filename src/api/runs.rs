@@ -7,7 +7,7 @@ use super::{Crash, Error, Line};
 use crate::engine::exec::Executor;
 use crate::engine::probe::Probes;
 use crate::methods::corpus::Label;
-use crate::methods::extract::{LineBlocks, Observer, Replay};
+use crate::methods::extract::{LineBlocks, Replay};
 use crate::session;
 
 /// The crashing and passing inputs, as an [extraction](super::Method::extraction) is given them.
@@ -44,15 +44,18 @@ impl<'a> Runs<'a> {
     ///
     /// If the program cannot be run under probes, as when it is linked statically.
     pub fn for_each(&self, visit: impl FnMut(&Run<'_>) + Send) -> Result<(), Error> {
-        let blocks = LineBlocks::of(self.replay.subject.program());
+        let blocks = LineBlocks::new(self.replay.subject.program());
         let lines: Vec<Line> = blocks.lines().cloned().map(Line).collect();
         let visit = Mutex::new(visit);
-        let visitor = || Visitor {
-            blocks: &blocks,
-            lines: &lines,
-            visit: &visit,
+        let record = |(): &mut (), label, run: &Executor<'_>| {
+            let ran = blocks.entered(run.counters());
+            let lines = ran.map(|index| &lines[index]).collect();
+            // A visitor that has panicked is not called again. The panic is raised when all have ended.
+            if let Ok(mut visit) = visit.lock() {
+                visit(&Run { label, lines });
+            }
         };
-        let visited = self.replay.observe(&Probes::Blocks, visitor);
+        let visited = self.replay.observe(&Probes::Blocks, || (), record);
         visited.map(drop).map_err(Error::of)
     }
 }
@@ -85,22 +88,5 @@ impl fmt::Debug for Run<'_> {
             .field("crashes", &self.crashes())
             .field("lines", &self.lines)
             .finish()
-    }
-}
-
-struct Visitor<'a, F> {
-    blocks: &'a LineBlocks,
-    lines: &'a [Line],
-    visit: &'a Mutex<F>,
-}
-
-impl<F: FnMut(&Run<'_>) + Send> Observer for Visitor<'_, F> {
-    fn record(&mut self, label: Label, executor: &Executor<'_>) {
-        let ran = self.blocks.entered(executor.counters());
-        let lines = ran.map(|index| &self.lines[index]).collect();
-        // A visitor that has panicked is not called again. The panic is raised when all have ended.
-        if let Ok(mut visit) = self.visit.lock() {
-            visit(&Run { label, lines });
-        }
     }
 }

@@ -1,17 +1,24 @@
-//! A list of work that several threads take from, in order, until a deadline.
+//! The one work pool: a list of items that several threads take from, in order, until a deadline.
+//!
+//! A worker that needs state of its own, such as an executor, makes that state on its thread and
+//! then loops over [`Pool::take`].
 
+use std::convert::Infallible;
+use std::panic::resume_unwind;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use super::monitor::Monitor;
 use super::terminal::Progress;
-use crate::engine::exec::{Error, Executor, Runner};
-use crate::engine::probe::Probes;
+
+/// Updating the progress bar for every item would slow down work whose items take microseconds.
+const REPORT_INTERVAL: Duration = Duration::from_millis(100);
 
 /// The time at which a piece of work must end, if any, and the monitor that can end it sooner.
 #[derive(Clone, Copy)]
 pub struct Deadline<'a> {
-    end: Option<Instant>,
+    pub end: Option<Instant>,
     pub monitor: &'a Monitor,
 }
 
@@ -30,19 +37,19 @@ impl<'a> Deadline<'a> {
         (self.end).map(|end| end.saturating_duration_since(Instant::now()))
     }
 
-    /// An earlier one, which leaves the rest of the time to later work.
+    /// Returns a deadline that takes `share` of the time left, and leaves the rest to later work.
     pub fn share(self, share: f64) -> Self {
         self.with_time(self.left().map(|left| left.mul_f64(share)))
     }
 
-    /// An earlier one, which leaves `time` to later work.
+    /// Returns an earlier deadline, which leaves `time` to later work.
     pub fn less(self, time: Duration) -> Self {
         self.with_time(self.left().map(|left| left.saturating_sub(time)))
     }
 
-    /// The moment, put off if less than `least` is left.
-    pub fn end(self, least: Duration) -> Option<Instant> {
-        self.left().map(|left| Instant::now() + left.max(least))
+    /// Returns the time of the deadline, postponed if less than `min` is left.
+    pub fn end(self, min: Duration) -> Option<Instant> {
+        self.left().map(|left| Instant::now() + left.max(min))
     }
 
     /// Returns whether the time is up or the work has been cancelled.
@@ -51,106 +58,145 @@ impl<'a> Deadline<'a> {
     }
 }
 
+/// Runs `work` on `count` threads, or at least one, and returns the results in the order of the
+/// threads' numbers. A worker's panic is raised again here.
+///
+/// These are plain threads rather than rayon's, because the work may itself use rayon, whose
+/// workers would start another item in the middle of a timed one.
+pub fn run_workers<R: Send>(count: usize, work: impl Fn(usize) -> R + Sync) -> Vec<R> {
+    thread::scope(|scope| {
+        let work = &work;
+        let threads = (0..count.max(1)).map(|number| scope.spawn(move || work(number)));
+        let results = Vec::from_iter(threads)
+            .into_iter()
+            .map(|thread| thread.join());
+        Vec::from_iter(results.map(|result| result.unwrap_or_else(|panic| resume_unwind(panic))))
+    })
+}
+
+/// A list of items, each of which is handed to one worker.
 pub struct Pool<'a, T> {
     items: &'a [T],
     next: AtomicUsize,
     deadline: Deadline<'a>,
-    /// How many items are done however late it is.
-    least: usize,
-    progress: Progress,
+    /// Whether the first item is handed out even after the deadline.
+    always_first: bool,
+    progress: Option<Progress>,
 }
 
 impl<'a, T: Sync> Pool<'a, T> {
+    /// Makes a pool that shows a progress bar called `name`.
     pub fn new(name: &str, items: &'a [T], deadline: Deadline<'a>) -> Self {
         Self {
-            progress: deadline.monitor.progress(name, Some(items.len() as u64)),
-            next: AtomicUsize::new(0),
-            least: 0,
+            progress: Some(deadline.monitor.progress(name, Some(items.len() as u64))),
+            ..Self::without_progress(items, deadline)
+        }
+    }
+
+    pub fn without_progress(items: &'a [T], deadline: Deadline<'a>) -> Self {
+        Self {
             items,
+            next: AtomicUsize::new(0),
             deadline,
+            always_first: false,
+            progress: None,
         }
     }
 
-    /// Does the first item however late it is.
-    pub fn with_first(self) -> Self {
-        Self { least: 1, ..self }
+    /// Makes the pool hand out its first item however late it is.
+    pub fn with_first(mut self) -> Self {
+        self.always_first = true;
+        self
     }
 
-    fn is_over(&self) -> bool {
-        self.deadline.monitor.is_cancelled()
-            || self.deadline.has_passed() && self.next.load(Relaxed) >= self.least
+    /// Returns whether there is no point in starting workers.
+    pub fn is_over(&self) -> bool {
+        self.deadline.monitor.is_cancelled() || !self.may_take(self.next.load(Relaxed))
     }
 
-    /// Gives the items that were reached in time, in order, each with its result.
-    pub fn on_executors<R: Send>(
-        &self,
-        runner: &Runner,
-        probes: &Probes,
-        work: impl Fn(&T, &mut Executor<'_>) -> Result<R, Error> + Sync,
-    ) -> Result<Vec<(&'a T, R)>, Error> {
-        if self.items.is_empty() || self.is_over() {
-            return Ok(Vec::new());
-        }
-        match runner.on_workers(probes, |_, it| self.drain(|item| work(item, it))) {
-            Err(Error::Interrupted) => Ok(Vec::new()),
-            shares => Ok(self.gather(shares?)),
-        }
+    /// Returns one worker's share of the items, with their indices, taking each when it is needed.
+    pub fn take(&self) -> impl Iterator<Item = (usize, &'a T)> {
+        let mut next_report = Instant::now();
+        std::iter::from_fn(move || {
+            let advance = |index| self.may_take(index).then_some(index + 1);
+            let index = self.next.try_update(Relaxed, Relaxed, advance).ok()?;
+            if let Some(progress) = &self.progress
+                && Instant::now() >= next_report
+            {
+                next_report = Instant::now() + REPORT_INTERVAL;
+                progress.set(index as u64, &format!("{index} of {}", self.items.len()));
+            }
+            Some((index, &self.items[index]))
+        })
     }
 
-    /// As `on_executors`, for work that needs none.
-    ///
-    /// These are plain threads because an item's work may use rayon, whose workers would start
-    /// another item in the middle of a timed one.
-    pub fn on_threads<R: Send>(
+    /// Stops handing out items, and returns whether any were left.
+    pub fn close(&self) -> bool {
+        self.next.swap(self.items.len(), Relaxed) < self.items.len()
+    }
+
+    /// Does the work on `jobs` threads, and returns the items that were reached in time, in order,
+    /// each with its result. The first error stops all threads.
+    pub fn on_threads<R: Send, E: Send>(
         &self,
         jobs: usize,
-        work: impl Fn(&'a T) -> Result<R, Error> + Sync,
-    ) -> Result<Vec<(&'a T, R)>, Error> {
-        let shares = std::thread::scope(|scope| {
-            let spawn = |_| scope.spawn(|| self.drain(&work));
-            let threads: Vec<_> = (0..jobs.min(self.items.len()).max(1)).map(spawn).collect();
-            let results = threads.into_iter().map(|thread| thread.join());
-            results
-                .map(|result| result.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-                .collect::<Result<_, _>>()
-        });
-        Ok(self.gather(shares?))
+        work: impl Fn(&'a T) -> Result<R, E> + Sync,
+    ) -> Result<Vec<(&'a T, R)>, E> {
+        let shares = run_workers(jobs.min(self.items.len()), |_| self.work_share(&work));
+        Ok(self.merge(shares.into_iter().collect::<Result<_, _>>()?))
     }
 
-    /// As `on_threads`, for work of which one item's failure does not stop the others.
+    /// Does the same as [`on_threads`](Self::on_threads), for work that cannot fail.
     pub fn map<R: Send>(&self, jobs: usize, work: impl Fn(&'a T) -> R + Sync) -> Vec<(&'a T, R)> {
-        // Only `work` could give an error.
-        (self.on_threads(jobs, |item| Ok(work(item)))).unwrap_or_default()
+        let Ok(results) = self.on_threads(jobs, |item| Ok::<_, Infallible>(work(item)));
+        results
     }
 
-    fn drain<R>(
+    /// Does one worker's share on this thread, and returns its results for [`merge`](Self::merge).
+    pub fn work_share<R, E>(
         &self,
-        mut work: impl FnMut(&'a T) -> Result<R, Error>,
-    ) -> Result<Vec<(usize, R)>, Error> {
-        let (mut results, count) = (Vec::new(), self.items.len());
-        while !self.is_over() {
-            let index = self.next.fetch_add(1, Relaxed);
-            let Some(item) = self.items.get(index) else {
-                break;
-            };
-            (self.progress).set(index as u64, &format!("{index} of {count}"));
-            match work(item) {
-                // Ctrl-C cuts runs short, which then look as if they hung.
-                _ if self.deadline.monitor.is_cancelled() => break,
-                Ok(result) => results.push((index, result)),
-                Err(error) => {
-                    self.next.store(count, Relaxed);
-                    return Err(error);
-                }
-            }
+        mut work: impl FnMut(&'a T) -> Result<R, E>,
+    ) -> Result<Vec<(usize, R)>, E> {
+        let results = self.take().map(|(index, item)| Ok((index, work(item)?)));
+        // Cancelling cuts runs short, which then look as if they hung, so their results are dropped.
+        let results = results.take_while(|_| !self.deadline.monitor.is_cancelled());
+        let share = Result::from_iter(results);
+        if share.is_err() {
+            self.close();
         }
-        Ok(results)
+        share
     }
 
-    fn gather<R>(&self, shares: Vec<Vec<(usize, R)>>) -> Vec<(&'a T, R)> {
+    /// Puts the results of all workers in the order of their items.
+    pub fn merge<R>(&self, shares: Vec<Vec<(usize, R)>>) -> Vec<(&'a T, R)> {
         let mut results: Vec<_> = shares.into_iter().flatten().collect();
-        results.sort_by_key(|it| it.0);
+        results.sort_by_key(|&(index, _)| index);
         let with_item = |(index, result)| (&self.items[index], result);
         results.into_iter().map(with_item).collect()
+    }
+
+    fn may_take(&self, index: usize) -> bool {
+        index < self.items.len() && (self.always_first && index == 0 || !self.deadline.has_passed())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn items_are_done_once_and_in_order_until_an_error_or_the_deadline() {
+        let (items, monitor) = (Vec::from_iter(0..1000), Monitor::default());
+        let pool = |time| Pool::without_progress(&items, Deadline::after(time, &monitor));
+        let doubled = Vec::from_iter(items.iter().map(|item| (item, 2 * item)));
+        assert_eq!(pool(None).map(4, |item| 2 * item), doubled);
+
+        let late = || pool(Some(Duration::ZERO));
+        assert_eq!(late().map(4, |_| ()), []);
+        assert_eq!(late().with_first().map(4, |_| ()), [(&0, ())]);
+
+        let failing = pool(None);
+        assert_eq!(failing.on_threads(1, Err::<(), _>), Err(&0));
+        assert!(failing.is_over());
     }
 }

@@ -1,12 +1,12 @@
 //! Running a plan's trials side by side on this machine.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::thread;
 
 use super::Error;
 use super::builds::Builds;
 use super::plan::Trial;
 use super::trial::{Run, Settings};
+use crate::base::pool::{Deadline, Pool, run_workers};
 use crate::base::{disk, interrupt, progress};
 
 /// Something that went wrong, with the trial or target that it befell.
@@ -30,21 +30,17 @@ pub fn run_locally(
     settings: &Settings,
     lanes: usize,
 ) -> Vec<Failure> {
-    let mut failures = Vec::new();
     let ready: Vec<_> = (trials.iter())
         .filter_map(|trial| Some((trial, builds.targets.get(&trial.target.id)?)))
         .collect();
-    let (next, ended) = (AtomicUsize::new(0), AtomicUsize::new(0));
+    let pool = Pool::without_progress(&ready, Deadline::after(None, progress::monitor()));
+    let ended = AtomicUsize::new(0);
     let work = || {
         let mut failures = Vec::new();
-        while !interrupt::requested()
-            && let Some((trial, programs)) = ready.get(next.fetch_add(1, Ordering::Relaxed))
-        {
+        for (_, (trial, programs)) in pool.take() {
             let errors = Run::new(trial, settings, programs.build.clone()).execute(programs);
             // On a full disk the others would only spend their time and then be lost too.
-            if errors.iter().any(|error| disk::is_full(error))
-                && next.swap(ready.len(), Ordering::Relaxed) < ready.len()
-            {
+            if errors.iter().any(|error| disk::is_full(error)) && pool.close() {
                 progress::warn("a disk is full, so no further trial is started");
             }
             if ready.len() > 1 && !interrupt::requested() {
@@ -59,13 +55,8 @@ pub fn run_locally(
         }
         failures
     };
-    thread::scope(|scope| {
-        let lanes =
-            (0..lanes.min(ready.len())).map(|_| scope.spawn(|| on_own_pool(settings, work)));
-        for lane in lanes.collect::<Vec<_>>() {
-            failures.extend(lane.join().expect("trials catch their own panics"));
-        }
-    });
+    let lanes = run_workers(lanes.min(ready.len()), |_| on_own_pool(settings, work));
+    let mut failures = Vec::from_iter(lanes.into_iter().flatten());
     failures.sort_by(|a, b| a.what.cmp(&b.what));
     failures
 }

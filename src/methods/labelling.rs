@@ -1,8 +1,8 @@
 //! Runs inputs that were made elsewhere, such as by an external method, to learn their outcomes.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
+use crate::base::pool::{Deadline, Pool};
 use crate::engine::exec::{self, Executor, Subject};
 use crate::engine::probe::Probes;
 use crate::failure::Outcome;
@@ -28,29 +28,24 @@ fn run_once(
     inputs: &[&[u8]],
     deadline: Option<Instant>,
 ) -> Result<Vec<(usize, Outcome)>, exec::Error> {
-    let was_interrupted = subject.monitor().is_cancelled();
-    let deadline = was_interrupted.then(|| Instant::now() + GRACE).or(deadline);
-    let progress = subject
-        .monitor()
-        .progress("labelling", Some(inputs.len() as u64));
-    let next = AtomicUsize::new(0);
+    let winding_up = subject.monitor().for_winding_up();
+    let deadline = match subject.monitor() {
+        monitor if monitor.is_cancelled() => Deadline::after(Some(GRACE), &winding_up),
+        monitor => Deadline {
+            end: deadline,
+            monitor,
+        },
+    };
+    let pool = Pool::new("labelling", inputs, deadline).with_first();
     let work = |_, executor: &mut Executor<'_>| {
         let mut outcomes = Vec::new();
-        loop {
-            let index = next.fetch_add(1, Ordering::Relaxed);
-            let late = index > 0 && deadline.is_some_and(|end| Instant::now() >= end);
-            if index >= inputs.len() || late || subject.monitor().is_cancelled() != was_interrupted
-            {
-                return Ok(outcomes);
-            }
-            if index.is_multiple_of(64) {
-                progress.set(index as u64, &format!("{index} of {} inputs", inputs.len()));
-            }
-            match executor.run(inputs[index]) {
-                Err(exec::Error::Interrupted) => return Ok(outcomes),
+        for (index, input) in pool.take() {
+            match executor.run(input) {
+                Err(exec::Error::Interrupted) => break,
                 outcome => outcomes.push((index, outcome?)),
             }
         }
+        Ok(outcomes)
     };
     let mut outcomes = match subject.on_workers(&Probes::Coverage, work) {
         Err(exec::Error::Interrupted) => Vec::new(),

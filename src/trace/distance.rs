@@ -3,7 +3,9 @@
 use super::graph::{Edge, Graph, Link, Node};
 
 /// What a line does with the value, or the decision, that it passes on towards the fault.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
+)]
 pub enum Part {
     /// The bad access itself, or a call of a runaway recursion.
     Faults,

@@ -203,7 +203,8 @@ impl RecordedBehaviour {
         inputs: &[&[u8]],
         deadline: Deadline,
     ) -> Result<BTreeMap<String, Behaviour>, exec::Error> {
-        let observe = |input: &&[u8]| Ok(Behaviour::of(&subject.run_plain(input)?));
+        let observe =
+            |input: &&[u8]| Ok::<_, exec::Error>(Behaviour::of(&subject.run_plain(input)?));
         let pool = Pool::new("Recording output", inputs, deadline);
         let seen = pool.on_threads(subject.options().jobs, observe)?;
         let entry = |(input, seen): (&&[u8], Option<_>)| Some((sha256(input), seen?));

@@ -9,6 +9,7 @@ use super::process::launch::{Launcher, Outlived};
 use super::seed::observer::{self, Watcher};
 use super::seed::{confirm, no_crash};
 use super::{Command, Error, Executor, FileUsage, Options, PlainRun, RunRequirements, Subject};
+use crate::base::pool::Pool;
 use crate::engine::probe::Probes;
 use crate::failure::Outcome;
 use crate::program::Program;
@@ -210,5 +211,24 @@ impl Runner {
         work: impl Fn(usize, &mut Executor<'_>) -> Result<T, Error> + Sync,
     ) -> Result<Vec<T>, Error> {
         self.subject.on_workers(probes, work)
+    }
+}
+
+impl<'a, T: Sync> Pool<'a, T> {
+    /// Does the same as [`Pool::on_threads`], with an executor for each of the runner's workers.
+    pub fn on_executors<R: Send>(
+        &self,
+        runner: &Runner,
+        probes: &Probes,
+        work: impl Fn(&T, &mut Executor<'_>) -> Result<R, Error> + Sync,
+    ) -> Result<Vec<(&'a T, R)>, Error> {
+        if self.is_over() {
+            return Ok(Vec::new());
+        }
+        let share = |_, executor: &mut Executor<'_>| self.work_share(|item| work(item, executor));
+        match runner.on_workers(probes, share) {
+            Err(Error::Interrupted) => Ok(Vec::new()),
+            shares => Ok(self.merge(shares?)),
+        }
     }
 }

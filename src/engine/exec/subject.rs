@@ -3,7 +3,6 @@
 use std::any::Any;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, OnceLock};
-use std::thread;
 use std::time::{Duration, Instant};
 
 use super::probed::audit::Trust;
@@ -18,6 +17,7 @@ use super::server::plan::Plan;
 use super::server::snapshot_point::LatePoint;
 use super::{Command, Engine, Error, Executor, Options, Reproduction, RunRequirements};
 use crate::base::monitor::Monitor;
+use crate::base::pool::run_workers;
 use crate::base::sync::lock;
 use crate::engine::probe::{Probes, covered_functions_and_callees};
 use crate::failure::{Crash, MAX_FRAMES};
@@ -269,15 +269,9 @@ impl Subject {
             let _core = cores::claim();
             work(number, &mut self.executor(probes)?)
         };
-        thread::scope(|scope| {
-            let workers: Vec<_> = (0..self.options().jobs.max(1))
-                .map(|n| scope.spawn(move || worker(n)))
-                .collect();
-            let results = workers.into_iter().map(|worker| worker.join());
-            results
-                .map(|result| result.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-                .collect()
-        })
+        run_workers(self.options().jobs, worker)
+            .into_iter()
+            .collect()
     }
 
     pub(super) fn plan(&self, probes: &Probes) -> Result<Arc<Plan>, Error> {

@@ -6,12 +6,12 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
-use std::thread;
 use std::time::{Duration, Instant};
 
 use rand::{RngExt, SeedableRng};
 
 use super::Rng;
+use crate::base::pool::run_workers;
 use crate::base::sync::lock;
 use crate::engine::exec::{AddressLayout, Error, Subject};
 use crate::methods::corpus::{Corpus, Label};
@@ -121,14 +121,8 @@ impl<'a> LabelCheck<'a> {
             _ if self.subject.options().repeatable => state.checked.len() < MOST_COUNTED,
             doubt => start.elapsed() < OVERTIME.mul_f64(doubt.share()),
         };
-        thread::scope(|scope| {
-            let workers: Vec<_> = (0..self.subject.options().jobs.max(1))
-                .map(|_| scope.spawn(|| self.check_while(has_time)))
-                .collect();
-            workers.into_iter().try_for_each(|worker| {
-                (worker.join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-            })
-        })
+        let results = run_workers(self.subject.options().jobs, |_| self.check_while(has_time));
+        results.into_iter().collect()
     }
 
     /// Leaves out of `corpus` the inputs whose labels cannot be trusted.

@@ -1,29 +1,34 @@
-//! Labelled inputs and their files.
+//! A corpus: the inputs, each labelled as crashing or passing, that an augmentation makes and an
+//! extraction ranks lines from.
 
 mod files;
 pub mod survey;
+mod tally;
 
 use std::sync::Arc;
 
 pub use files::Error;
+pub use tally::Tally;
 
-/// A fuzzer leaves stray bytes in text, so a few do not count against it.
+/// Returns whether an input is text. A fuzzer leaves stray bytes in text, so a few are allowed.
 pub fn is_text(input: &[u8]) -> bool {
     let plain = |byte: &&u8| byte.is_ascii_graphic() || byte.is_ascii_whitespace();
     input.iter().filter(plain).count() * 5 >= input.len() * 4
 }
 
+/// Whether an input crashes with the seed's bug, or does not crash at all.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Label {
     Crash,
     Pass,
 }
 
+/// One input of a corpus.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Entry {
     pub bytes: Arc<[u8]>,
     pub label: Label,
-    /// Seconds from the start of the augmentation.
+    /// The seconds from the start of the augmentation until the input was found.
     pub time: f64,
 }
 
@@ -35,36 +40,46 @@ pub struct Corpus {
 
 impl Corpus {
     pub fn from_seed(seed: &[u8]) -> Self {
-        let seed = Entry {
-            bytes: seed.into(),
-            label: Label::Crash,
-            time: 0.0,
-        };
-        Self {
-            entries: vec![seed],
-        }
+        let mut corpus = Self { entries: vec![] };
+        corpus.add(seed, Label::Crash, 0.0);
+        corpus
     }
 
     pub fn push(&mut self, entry: Entry) {
         self.entries.push(entry);
     }
 
+    /// Appends a copy of an input that was found `time` seconds into the augmentation.
+    pub fn add(&mut self, input: &[u8], label: Label, time: f64) {
+        let bytes = input.into();
+        self.push(Entry { bytes, label, time });
+    }
+
+    /// Returns the crashing input from which the corpus was made.
+    pub fn seed(&self) -> &[u8] {
+        &self.entries[0].bytes
+    }
+
     pub fn entries(&self) -> &[Entry] {
         &self.entries
     }
 
-    /// How many inputs have `label`. The seed counts as a crash.
+    /// Returns the number of inputs with `label`. The seed counts as a crash.
     pub fn count(&self, label: Label) -> usize {
         let labelled = self.entries.iter().filter(|entry| entry.label == label);
         labelled.count()
     }
 
-    /// The seed and what was found within `seconds`.
-    pub fn until(&self, seconds: f64) -> Self {
+    /// Returns a corpus of the seed and the other entries that `keep` accepts.
+    pub fn filter(&self, keep: impl Fn(&Entry) -> bool) -> Self {
         let (seed, found) = self.entries.split_at(1);
-        let in_time = found.iter().filter(|entry| entry.time <= seconds);
-        Self {
-            entries: seed.iter().chain(in_time).cloned().collect(),
-        }
+        let kept = found.iter().filter(|entry| keep(entry));
+        let entries = seed.iter().chain(kept).cloned().collect();
+        Self { entries }
+    }
+
+    /// Returns a corpus of the seed and what was found within `seconds`.
+    pub fn until(&self, seconds: f64) -> Self {
+        self.filter(|entry| entry.time <= seconds)
     }
 }

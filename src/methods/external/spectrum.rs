@@ -1,10 +1,10 @@
 //! How many crashing and passing inputs run each line, for a runner that has no tracer of its own.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Instant;
 
 use serde_json::json;
 
+use crate::base::pool::{Deadline, Pool};
 use crate::engine::exec::{Error, Executor, Subject};
 use crate::engine::probe::Probes;
 use crate::failure::Outcome;
@@ -20,7 +20,7 @@ pub fn measure(
     corpus: &Corpus,
     deadline: Option<Instant>,
 ) -> Result<String, Error> {
-    let lines = LineBlocks::of(subject.program());
+    let lines = LineBlocks::new(subject.program());
     let now = Instant::now();
     let deadline = deadline.map(|it| now + it.saturating_duration_since(now) / 2);
     let mut counts = count(subject, corpus, &lines, deadline)?;
@@ -46,34 +46,15 @@ fn count(
     lines: &LineBlocks,
     deadline: Option<Instant>,
 ) -> Result<Vec<Counts>, Error> {
-    let (entries, next) = (corpus.entries(), AtomicUsize::new(0));
-    let all = lines.lines().len();
-    let progress = subject
-        .monitor()
-        .progress("spectrum", Some(entries.len() as u64));
+    let (all, monitor) = (lines.lines().len(), subject.monitor());
+    let deadline = Deadline {
+        end: deadline,
+        monitor,
+    };
+    let pool = Pool::new("spectrum", corpus.entries(), deadline).with_first();
     let work = |_, executor: &mut Executor<'_>| {
         let mut counts = vec![Counts::default(); all + 1];
-        loop {
-            let index = next.fetch_add(1, Ordering::Relaxed);
-            let late = index > 0 && deadline.is_some_and(|it| Instant::now() >= it);
-            let Some(entry) = entries.get(index) else {
-                return Ok(counts);
-            };
-            if late {
-                subject
-                    .monitor()
-                    .warn("the spectrum leaves out some inputs for want of time; raise --time");
-                return Ok(counts);
-            }
-            if subject.monitor().is_cancelled() {
-                return Err(Error::Interrupted);
-            }
-            if index.is_multiple_of(64) {
-                progress.set(
-                    index as u64,
-                    &format!("{index} of {} inputs", entries.len()),
-                );
-            }
+        for (_, entry) in pool.take() {
             let side = match (executor.run(&entry.bytes)?, entry.label) {
                 (Outcome::Crash(_), Label::Crash) => 0,
                 (Outcome::Pass(_), Label::Pass) => 1,
@@ -84,12 +65,19 @@ fn count(
             }
             counts[all][side] += 1;
         }
+        Ok(counts)
     };
     let mut total = vec![Counts::default(); all + 1];
     for counts in subject.on_workers(&Probes::Blocks, work)? {
         for (sum, count) in total.iter_mut().zip(counts) {
             *sum = [sum[0] + count[0], sum[1] + count[1]];
         }
+    }
+    if monitor.is_cancelled() {
+        return Err(Error::Interrupted);
+    }
+    if pool.close() {
+        monitor.warn("the spectrum leaves out some inputs for want of time; raise --time");
     }
     Ok(total)
 }

@@ -1,4 +1,4 @@
-//! Rankings that need only the seed. A method that does not beat them has not earned its time.
+//! The baseline rankings, which need only the seed. A method must beat them to be worth its time.
 
 use std::collections::HashSet;
 
@@ -10,12 +10,14 @@ use crate::engine::exec::Error;
 use crate::methods::rank::{Ranking, Suspect};
 use crate::program::SourceLine;
 
+/// Ranks only the innermost line of the user's code at the crash.
 pub fn crash_line(replay: &Replay<'_>) -> Result<Ranking, Error> {
     let mut ranking = stack(replay)?;
     ranking.suspects.truncate(1);
     Ok(ranking)
 }
 
+/// Ranks the crash's stack frames, innermost first and with inlined calls.
 pub fn stack(replay: &Replay<'_>) -> Result<Ranking, Error> {
     let (program, crash) = (replay.subject.program(), replay.subject.crash());
     let mut frames = Vec::new();
@@ -31,6 +33,7 @@ pub fn stack(replay: &Replay<'_>) -> Result<Ranking, Error> {
     }))
 }
 
+/// Ranks every line that the seed executed, latest first.
 pub fn recency(replay: &Replay<'_>) -> Result<Ranking, Error> {
     let program = replay.subject.program();
     let executed = history::instructions(replay)?.into_iter();
@@ -45,8 +48,8 @@ pub fn recency(replay: &Replay<'_>) -> Result<Ranking, Error> {
     }))
 }
 
-/// Ranks each line where it first stands. `why` is given that index, and the number of lines
-/// ranked before it.
+/// Ranks each line at its first occurrence. `why` gets the index of that occurrence, and the number
+/// of lines ranked before it.
 fn in_order(
     lines: impl IntoIterator<Item = SourceLine>,
     why: impl Fn(usize, usize) -> String,

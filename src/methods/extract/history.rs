@@ -1,4 +1,5 @@
-//! What the seed's run executed, latest first.
+//! Lists what the seed's run executed, latest first. Several methods take their candidates, and
+//! their order among equal scores, from it.
 
 use std::cmp::Reverse;
 
@@ -7,7 +8,7 @@ use crate::engine::exec::Error;
 use crate::engine::probe::Probes;
 use crate::program::Address;
 
-/// When each id was last seen in a stream, and when before that. Times count from 1.
+/// The times of the last two visits to each id in a stream. Times count from 1, and 0 is never.
 struct Visits {
     times: Vec<[u64; 2]>,
     now: u64,
@@ -19,7 +20,7 @@ impl Visits {
         Self { times, now: 0 }
     }
 
-    fn note(&mut self, id: u32) {
+    fn record(&mut self, id: u32) {
         if let Some(times) = self.times.get_mut(id as usize) {
             self.now += 1;
             *times = [self.now, times[0]];
@@ -34,29 +35,31 @@ impl Visits {
     }
 }
 
-/// The ids of the conditional branches that the seed executes.
+/// Returns the ids of the conditional branches that the seed executes.
 pub fn branches(replay: &Replay<'_>) -> Result<Vec<usize>, Error> {
     let mut visits = Visits::new(replay.subject.program().branches().len());
     let mut executor = replay.subject.executor(&Probes::BranchTrace)?;
-    executor.trace(replay.seed(), &mut |counters| {
-        counters.iter().for_each(|counter| visits.note(counter / 2));
+    executor.trace(replay.corpus.seed(), &mut |counters| {
+        // Each branch has two counters.
+        counters.iter().for_each(|id| visits.record(id / 2));
     })?;
     Ok(visits.latest_first())
 }
 
-/// The instructions that the seed executes, each with the id of its block.
+/// Returns the instructions that the seed executes, each with the id of its block.
 pub fn instructions(replay: &Replay<'_>) -> Result<Vec<(usize, Address)>, Error> {
     let blocks = replay.subject.program().blocks();
     let mut visits = Visits::new(blocks.len());
     let mut executor = replay.subject.executor(&Probes::BlockTrace)?;
-    executor.trace(replay.seed(), &mut |ids| {
-        ids.iter().for_each(|&id| visits.note(id));
+    executor.trace(replay.corpus.seed(), &mut |ids| {
+        ids.iter().for_each(|&id| visits.record(id));
     })?;
     let fault = replay.subject.crash().stack.first().copied();
-    Ok(unfold(&visits, |id| &blocks[id].instructions, fault))
+    Ok(expand_blocks(&visits, |id| &blocks[id].instructions, fault))
 }
 
-fn unfold<'a>(
+/// Expands visited blocks into their instructions, latest first.
+fn expand_blocks<'a>(
     visits: &Visits,
     instructions_of: impl Fn(usize) -> &'a [Address],
     fault: Option<Address>,
@@ -66,7 +69,7 @@ fn unfold<'a>(
         let [last, before] = visits.times[block];
         let instructions = instructions_of(block);
         // What follows the fault in its block ran only on an earlier visit, if there was one.
-        let faulting = instructions.iter().position(|&it| Some(it) == fault);
+        let faulting = instructions.iter().position(|&at| Some(at) == fault);
         let end = faulting
             .filter(|_| last == visits.now)
             .unwrap_or(usize::MAX);
@@ -76,20 +79,20 @@ fn unfold<'a>(
     }
     timed.retain(|&(time, ..)| time > 0);
     timed.sort_by_key(|&(time, ..)| Reverse(time));
-    timed.into_iter().map(|it| (it.1, it.2)).collect()
+    Vec::from_iter(timed.into_iter().map(|(_, block, at)| (block, at)))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    /// The offsets executed, latest first, when block `b` holds `10b`, `10b + 1` and `10b + 2`.
+    /// Returns the offsets executed, latest first, when block `b` holds `10b`, `10b + 1` and `10b + 2`.
     fn executed(stream: &[u32], fault: u64) -> Vec<u64> {
         let at = |offset| Address { module: 0, offset };
         let blocks = [0, 10, 20].map(|start| [start, start + 1, start + 2].map(at));
         let mut visits = Visits::new(blocks.len());
-        stream.iter().for_each(|&id| visits.note(id));
-        let order = unfold(&visits, |id| &blocks[id], Some(at(fault)));
+        stream.iter().for_each(|&id| visits.record(id));
+        let order = expand_blocks(&visits, |id| &blocks[id], Some(at(fault)));
         order.iter().map(|(_, address)| address.offset).collect()
     }
 

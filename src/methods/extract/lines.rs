@@ -1,4 +1,4 @@
-//! From the blocks that a run entered to its source lines.
+//! Maps the blocks that a run entered to source lines, for external and library methods.
 
 use std::collections::BTreeMap;
 
@@ -8,10 +8,10 @@ use crate::program::{Program, SourceLine};
 pub struct LineBlocks(Vec<(SourceLine, Vec<usize>)>);
 
 impl LineBlocks {
-    pub fn of(program: &Program) -> Self {
+    pub fn new(program: &Program) -> Self {
         let mut by_line: BTreeMap<SourceLine, Vec<usize>> = BTreeMap::new();
         for (id, block) in program.blocks().iter().enumerate() {
-            for line in block.instructions.iter().filter_map(|&it| program.line(it)) {
+            for line in block.instructions.iter().filter_map(|&at| program.line(at)) {
                 let blocks = by_line.entry(line).or_default();
                 if blocks.last() != Some(&id) {
                     blocks.push(id);
@@ -21,12 +21,12 @@ impl LineBlocks {
         Self(by_line.into_iter().collect())
     }
 
-    /// In sorted order.
+    /// Returns every line that has code, in sorted order.
     pub fn lines(&self) -> impl ExactSizeIterator<Item = &SourceLine> {
         self.0.iter().map(|(line, _)| line)
     }
 
-    /// The positions in `lines` of those that ran, from the counters of `Probes::Blocks`.
+    /// Returns the indices in `lines` of those that ran, given the counters of `Probes::Blocks`.
     pub fn entered(&self, counters: &[u8]) -> impl Iterator<Item = usize> {
         let ran = |index: &usize| self.0[*index].1.iter().any(|&block| counters[block] != 0);
         (0..self.0.len()).filter(ran)

@@ -4,16 +4,15 @@
 
 mod aurora;
 mod baselines;
-mod causal;
+pub mod causal;
 mod history;
 mod lines;
 mod ochiai;
-mod predicates;
+pub mod predicates;
 mod replay;
-mod tally;
 #[cfg(test)]
 pub mod tests;
-mod values;
+pub mod values;
 mod vulnloc;
 
 use std::time::Instant;
@@ -21,20 +20,20 @@ use std::time::Instant;
 use super::corpus::Corpus;
 use super::rank::Ranking;
 use crate::engine::exec::{Engine, Error, Subject};
-pub use causal::{Inquiry, Leader, Observations};
 pub use lines::LineBlocks;
-pub use replay::{Observer, Replay};
+pub use replay::Replay;
 
+/// A method that ranks source lines from a corpus.
 pub struct Extraction {
     pub name: &'static str,
     pub summary: &'static str,
-    /// `false` for the baselines, which look at the seed alone.
+    /// This is `false` for the baselines, which look at the seed alone.
     pub needs_corpus: bool,
     pub rank: &'static (dyn Fn(&Replay<'_>) -> Result<Ranking, Error> + Sync),
 }
 
 pub const DEFAULT: &Extraction = &METHODS[0];
-/// The best of those that need no probes.
+/// The best method among those that the ptrace engine can serve.
 const DEFAULT_UNDER_PTRACE: &Extraction = &METHODS[1];
 
 pub const METHODS: &[Extraction] = &[
@@ -96,20 +95,20 @@ impl Extraction {
         if subject.take_unreliable_since().is_none() {
             Ok(ranking)
         } else if replay.is_late() {
-            subject
-                .monitor()
-                .warn("the ranking rests on doubtful runs; repeat it with --executor fork");
+            let warning = "the ranking rests on doubtful runs; repeat it with --executor fork";
+            subject.monitor().warn(warning);
             Ok(ranking)
         } else {
-            // A summary cannot give back single runs. This time the fork server makes them all.
+            // Snapshots gave wrong results. A method keeps only sums, from which the doubtful runs
+            // cannot be taken out, so it starts again. This time the fork server makes every run.
             (self.rank)(&replay)
         }
     }
 }
 
-/// The method of that name, whatever its case.
+/// Returns the method of that name, whatever its case.
 pub fn find(name: &str) -> Option<&'static Extraction> {
-    METHODS.iter().find(|it| it.name.eq_ignore_ascii_case(name))
+    (METHODS.iter()).find(|method| method.name.eq_ignore_ascii_case(name))
 }
 
 pub fn default_for(engine: Engine) -> &'static Extraction {

@@ -4,26 +4,32 @@ use std::collections::HashSet;
 use std::sync::Mutex;
 
 use super::history;
-use super::replay::{Observer, Replay};
-use super::tally::Tally;
-use crate::base::sync::lock;
-use crate::engine::exec::{Error, Executor};
+use super::replay::Replay;
+use crate::base::sync::{into_inner, lock};
+use crate::engine::exec::Error;
 use crate::engine::probe::Probes;
-use crate::methods::corpus::Label;
+use crate::methods::corpus::Tally;
 use crate::methods::rank::{Ranking, Suspect};
 
 pub fn rank(replay: &Replay<'_>) -> Result<Ranking, Error> {
     let candidates = history::branches(replay)?;
-    let paths = Mutex::default();
-    let (spectra, _) = replay.observe(&Probes::Path, || Spectrum {
-        candidates: &candidates,
-        paths: &paths,
-        ran: vec![Tally::default(); candidates.len()],
-        all: Tally::default(),
+    // Runs with the same path and label count once.
+    let paths = Mutex::new(HashSet::new());
+    let new_spectrum = || vec![Tally::default(); candidates.len()];
+    let (spectra, _) = replay.observe(&Probes::Path, new_spectrum, |spectrum, label, run| {
+        if lock(&paths).insert((run.path_hash(), label)) {
+            let (one, (edges, _)) = (Tally::one(label), run.counters().as_chunks::<2>());
+            for (ran, &branch) in spectrum.iter_mut().zip(&candidates) {
+                if edges[branch] != [0, 0] {
+                    *ran += one;
+                }
+            }
+        }
     })?;
-    let all = spectra.iter().map(|it| it.all).sum();
+    let paths = into_inner(paths).into_iter();
+    let all = paths.map(|(_, label)| Tally::one(label)).sum();
     let ran: Vec<Tally> = (0..candidates.len())
-        .map(|index| spectra.iter().map(|it| it.ran[index]).sum())
+        .map(|index| spectra.iter().map(|spectrum| spectrum[index]).sum())
         .collect();
 
     let program = replay.subject.program();
@@ -34,35 +40,11 @@ pub fn rank(replay: &Replay<'_>) -> Result<Ranking, Error> {
     Ok(suspects.collect())
 }
 
-/// On how many distinct paths each candidate lies.
-struct Spectrum<'a> {
-    candidates: &'a [usize],
-    paths: &'a Mutex<HashSet<(u64, Label)>>,
-    ran: Vec<Tally>,
-    all: Tally,
-}
-
-impl Observer for Spectrum<'_> {
-    fn record(&mut self, label: Label, executor: &Executor<'_>) {
-        if !lock(self.paths).insert((executor.path_hash(), label)) {
-            return;
-        }
-        let run = Tally::one(label);
-        self.all += run;
-        let (edges, _) = executor.counters().as_chunks::<2>();
-        for (ran, &branch) in self.ran.iter_mut().zip(self.candidates) {
-            if edges[branch] != [0, 0] {
-                *ran += run;
-            }
-        }
-    }
-}
-
-/// Indices with their scores, best first. Equal scores keep their order, which is latest first.
+/// Returns the indices of `ran` with their scores, best first. Ties stay latest first.
 fn order(ran: &[Tally], all: Tally) -> Vec<(usize, f64)> {
     let ratio = |part: u32, whole: u32| f64::from(part) / f64::from(whole.max(1));
-    let necessity = rescaled(ran.iter().map(|it| ratio(it.crashing, all.crashing)));
-    let sufficiency = rescaled(ran.iter().map(|it| ratio(it.crashing, it.runs())));
+    let necessity = rescaled(ran.iter().map(|ran| ratio(ran.crashing, all.crashing)));
+    let sufficiency = rescaled(ran.iter().map(|ran| ratio(ran.crashing, ran.total())));
     let scores = necessity
         .zip(sufficiency)
         .map(|(n, s)| (n * n + s * s).sqrt());
@@ -71,11 +53,12 @@ fn order(ran: &[Tally], all: Tally) -> Vec<(usize, f64)> {
     order
 }
 
-/// Stretched to run from 0 to 1, unless all are equal.
+/// Rescales values to run from 0 to 1, unless all are equal.
 fn rescaled(values: impl Iterator<Item = f64> + Clone) -> impl Iterator<Item = f64> {
     let min = values.clone().fold(f64::INFINITY, f64::min);
     let span = values.clone().fold(min, f64::max) - min;
-    values.map(move |it| if span > 0.0 { (it - min) / span } else { it })
+    let (min, span) = if span > 0.0 { (min, span) } else { (0.0, 1.0) };
+    values.map(move |value| (value - min) / span)
 }
 
 #[cfg(test)]

@@ -5,14 +5,8 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use crate::methods::corpus::Tally;
 use crate::program::SourceLine;
-
-/// A number of crashing runs and a number of passing ones.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct RunCounts {
-    pub crashing: u32,
-    pub passing: u32,
-}
 
 /// The predicate at a line that best separates crashing runs from passing ones.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -20,9 +14,9 @@ pub struct Condition {
     /// The predicate as source text, such as `count == 4`.
     pub text: String,
     /// The runs in which the predicate was true.
-    pub held: RunCounts,
+    pub held: Tally,
     #[serde(rename = "of")]
-    pub total: RunCounts,
+    pub total: Tally,
     /// A histogram of the runs that reached the line: by ascending value, or by branch direction.
     pub values: Vec<Bin>,
 }
@@ -35,7 +29,7 @@ pub struct Bin {
     /// Whether the condition holds in these runs.
     pub holds: bool,
     #[serde(flatten)]
-    pub runs: RunCounts,
+    pub runs: Tally,
 }
 
 /// The signals behind a score of Causal's, each from 0 to 1.

@@ -67,7 +67,7 @@ impl Changes {
         deadline: Deadline,
     ) -> Result<(), Error> {
         let is_steady = |change: &Change| match observe(batches, history, change.input)? {
-            Some(again) => Ok(!again.differs_from(&change.after)),
+            Some(again) => Ok::<_, Error>(!again.differs_from(&change.after)),
             None => Ok(deadline.has_passed()),
         };
         let pool = Pool::new("Comparing again", &self.all, deadline);

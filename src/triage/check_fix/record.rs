@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -12,7 +11,7 @@ use super::flags::Flags;
 use super::outline::{Function, Outline, Symbol, edges_of};
 use super::surroundings::Surroundings;
 use crate::base::digest::sha256;
-use crate::base::pool::Deadline;
+use crate::base::pool::{Deadline, Pool};
 use crate::base::sync::lock;
 use crate::engine::exec::{Error, Executor, Subject};
 use crate::engine::probe::{EdgeMap, Probes};
@@ -188,20 +187,18 @@ fn run_passing(
     inputs: &[&[u8]],
     deadline: Deadline,
 ) -> Result<BTreeMap<(bool, usize), Vec<u32>>, Error> {
-    let (next, passed) = (AtomicUsize::new(0), Mutex::new(BTreeMap::new()));
+    // Each worker's time starts once its executor is ready, so the pool itself has no time limit.
+    let pool = Pool::without_progress(inputs, deadline.with_time(None));
+    let passed = Mutex::new(BTreeMap::new());
     let time = deadline.left().map(|left| left.max(LEAST_TIME));
     let work = |_, executor: &mut Executor<'_>| {
         let deadline = deadline.with_time(time);
         executor.set_deadline(deadline.end(3 * LEAST_TIME));
         let mut slowest = Duration::ZERO;
-        for run in 0.. {
-            if run >= LEAST_RUNS && deadline.has_passed() || subject.monitor().is_cancelled() {
+        for (run, (index, input)) in pool.take().enumerate() {
+            if run >= LEAST_RUNS && deadline.has_passed() {
                 break;
             }
-            let index = next.fetch_add(1, Relaxed);
-            let Some(input) = inputs.get(index) else {
-                break;
-            };
             if let Outcome::Pass(status) = executor.run(input)? {
                 // A neighbour may hang.
                 slowest = slowest.max(executor.elapsed());

@@ -321,7 +321,7 @@ impl<'a> Replay<'a> {
             }
             let outcome = runner.run_again(&self.history.inputs[index].bytes, limit)?;
             has_crashed.fetch_or(matches!(outcome, Some(Outcome::Crash(_))), Relaxed);
-            Ok(outcome)
+            Ok::<_, Error>(outcome)
         };
         let runs =
             Pool::new("Repeating", tries, deadline).on_threads(runner.options().jobs, run)?;

@@ -327,7 +327,7 @@ impl Search<'_> {
         {
             let run = |&index: &usize| match self.findings[index].read() {
                 Ok(input) => Ok(self.runner_of(index).run_plain(&input)?.outcome),
-                Err(_) => Ok(Outcome::Pass(0)),
+                Err(_) => Ok::<_, Error>(Outcome::Pass(0)),
             };
             let outcomes = Pool::new("Retrying", &passing, trying).on_threads(self.jobs(), run)?;
             let is_whole = outcomes.len() == passing.len();

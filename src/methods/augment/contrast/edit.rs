@@ -15,12 +15,12 @@ const MARKS: &[u8] = b"()[]{}<>+-*/%=!&|^~?:;,.'\"\\#@$ \n";
 
 /// An input, and for each byte whether the crash is thought to need it.
 #[derive(Clone, Default)]
-pub struct Marked {
+pub struct MarkedInput {
     pub bytes: Vec<u8>,
     matters: Vec<bool>,
 }
 
-impl Marked {
+impl MarkedInput {
     pub fn new(bytes: &[u8], matter: &[Range<usize>]) -> Self {
         let mut matters = vec![false; bytes.len()];
         matter.iter().for_each(|it| matters[it.clone()].fill(true));
@@ -159,7 +159,7 @@ mod tests {
     fn edits_mostly_spare_or_hit_the_bytes_that_matter_as_they_are_asked() {
         let mut rng = Rng::seed_from_u64(1);
         let text = [&b"KEY"[..], &b" filler, 12;".repeat(10)].concat();
-        let parent = Marked::new(&text, std::slice::from_ref(&(0..3)));
+        let parent = MarkedInput::new(&text, std::slice::from_ref(&(0..3)));
         for is_text in [false, true] {
             let [crashing, passing] = [Label::Crash, Label::Pass].map(|aim| {
                 let spared = |_: &u32| {
@@ -177,7 +177,7 @@ mod tests {
     fn marks_follow_their_bytes_through_any_edits() {
         let mut rng = Rng::seed_from_u64(2);
         for round in 0..300 {
-            let mut input = Marked::new(&b"x1 = 007;\n\xff"[..round % 12], &[]);
+            let mut input = MarkedInput::new(&b"x1 = 007;\n\xff"[..round % 12], &[]);
             for _ in 0..20 {
                 input.edit(Label::Crash, round % 2 == 0, &mut rng);
                 assert_eq!(input.bytes.len(), input.matters.len());

@@ -1,13 +1,14 @@
-//! Contrast: inputs just on either side of the crash, chosen to refute the lines that lead so far.
+//! Contrast makes inputs just on either side of the crash, and keeps those that challenge the lines
+//! that Causal ranks highest so far.
 //!
 //! One worker first shortens the seed and learns which of its bytes matter, while the others
 //! start from the seed as it is.
 
 mod edit;
 mod minimise;
-mod pool;
-mod standing;
+mod selection;
 mod tokens;
+mod top_lines;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
@@ -22,16 +23,16 @@ use crate::base::sync::lock;
 use crate::engine::exec::{Engine, Error, MAX_INPUT};
 use crate::engine::probe::Probes;
 use crate::methods::corpus::{Label, is_text, survey};
-use crate::methods::extract::Inquiry;
-use edit::Marked;
-use pool::Pool;
-use standing::{News, Standing};
+use crate::methods::extract::causal::TracedCrash;
+use edit::MarkedInput;
+use selection::Selection;
+use top_lines::{Interest, TopLines};
 
 /// The shares of the budget by which shortening and the survey of bytes must have ended.
 const MINIMISED_BY: f64 = 0.5;
 const SURVEYED_BY: f64 = 0.7;
-const MOST_MINIMISING_RUNS: u32 = 6000;
-/// So few of the runs that bring no news are offered to the pool.
+const MAX_MINIMISING_RUNS: u32 = 6000;
+/// Only one in this many uninteresting runs is considered for keeping.
 const ORDINARY_ONE_IN: u32 = 64;
 const RUNS_PER_PARENT: u32 = 8;
 
@@ -40,28 +41,30 @@ pub fn explore(campaign: &Campaign<'_>) -> Result<(), Error> {
     if subject.options().engine == Engine::Ptrace {
         return explore_with(campaign, None);
     }
-    let inquiry = Inquiry::open(subject, campaign.deadline())?;
-    inquiry.iter().for_each(Inquiry::announce);
-    let result = explore_with(campaign, inquiry.as_ref().ok());
-    Inquiry::hand_on(subject, inquiry);
+    let crash = TracedCrash::open(subject, campaign.deadline())?;
+    let result = explore_with(campaign, crash.as_ref().ok());
+    TracedCrash::hand_on(subject, crash);
     result
 }
 
-fn explore_with(campaign: &Campaign<'_>, inquiry: Option<&Inquiry<'_>>) -> Result<(), Error> {
+fn explore_with(campaign: &Campaign<'_>, crash: Option<&TracedCrash<'_>>) -> Result<(), Error> {
     let seed = campaign.subject.seed();
-    let shared = Shared {
+    let shared = ContrastState {
         campaign,
-        standing: inquiry.map(|it| Mutex::new(Standing::new(it))),
+        top_lines: crash.map(TopLines::new).map(Mutex::new),
         coverage: Default::default(),
-        pool: Mutex::new(Pool::new(seed)),
+        selection: Mutex::new(Selection::new(seed)),
         is_text: is_text(seed),
-        length: (2 * seed.len()).clamp(4 << 10, MAX_INPUT),
+        limits: Limits {
+            length: (2 * seed.len()).clamp(4 << 10, MAX_INPUT),
+            block_sizes: 1,
+        },
         prepared: AtomicBool::new(false),
     };
-    let probes = inquiry.map_or(Probes::Coverage, Inquiry::probes);
+    let probes = crash.map_or(Probes::Coverage, TracedCrash::probes);
     campaign.on_workers(&probes, |worker| {
         worker.mind_the_caller();
-        let mut explorer = Explorer {
+        let mut explorer = ContrastWorker {
             shared: &shared,
             novelty: shared.coverage.each_ref().map(Novelty::new),
             worker,
@@ -70,132 +73,139 @@ fn explore_with(campaign: &Campaign<'_>, inquiry: Option<&Inquiry<'_>>) -> Resul
             explorer.prepare()?;
         }
         loop {
-            explorer.take_turn()?;
+            explorer.mutate_parent()?;
         }
     })
 }
 
-struct Shared<'a> {
+/// The state that all workers share.
+struct ContrastState<'a> {
     campaign: &'a Campaign<'a>,
-    /// `None` if the seed cannot be traced. Then only new coverage counts.
-    standing: Option<Mutex<Standing<'a>>>,
-    /// For each label.
+    /// This is `None` if the seed cannot be traced. Then only new coverage counts.
+    top_lines: Option<Mutex<TopLines<'a>>>,
+    /// The coverage of all runs with each label.
     coverage: [Mutex<Classes>; 2],
-    pool: Mutex<Pool>,
+    selection: Mutex<Selection>,
     is_text: bool,
-    /// The longest mutant.
-    length: usize,
+    limits: Limits,
+    /// Whether a worker has taken on the minimising of the seed.
     prepared: AtomicBool,
 }
 
-struct Explorer<'a, 's, 'w, 'e> {
-    shared: &'a Shared<'s>,
+struct ContrastWorker<'a, 's, 'w, 'e> {
+    shared: &'a ContrastState<'s>,
     worker: &'a mut Worker<'w, 'e>,
     novelty: [Novelty<'a>; 2],
 }
 
-impl Explorer<'_, '_, '_, '_> {
+impl ContrastWorker<'_, '_, '_, '_> {
+    /// Minimises the seed, and marks the bytes of the result that the crash needs.
     fn prepare(&mut self) -> Result<(), Stop> {
-        let Shared { campaign, pool, .. } = self.shared;
+        let ContrastState {
+            campaign,
+            selection,
+            ..
+        } = self.shared;
         let seed = campaign.subject.seed();
         if self.worker.run(seed)? == Verdict::Labelled(Label::Crash) {
-            self.hear(Label::Crash);
+            self.assess(Label::Crash);
             self.record(Label::Crash);
         }
         let mut runs = 0;
         let smallest = minimise::minimise(seed, |input| {
             runs += 1;
-            let goes_on = runs <= MOST_MINIMISING_RUNS && campaign.share_spent() < MINIMISED_BY;
-            goes_on.then(|| self.crashes(input)).transpose()
+            let has_budget = runs <= MAX_MINIMISING_RUNS && campaign.share_spent() < MINIMISED_BY;
+            has_budget.then(|| self.crashes(input)).transpose()
         })?;
-        // Being shorter is no news about any line, so it may not have been kept.
+        // Being shorter says nothing new about any line, so the input may not have been kept yet.
         if self.worker.run(&smallest)? == Verdict::Labelled(Label::Crash) {
-            self.keep(&mut lock(pool), &smallest, Label::Crash);
+            self.keep(&mut lock(selection), &smallest, Label::Crash);
         }
-        lock(pool).smallest = Arc::new(Marked::new(&smallest, &[]));
+        lock(selection).smallest = Arc::new(MarkedInput::new(&smallest, &[]));
         let matter = survey::bytes_that_matter(&smallest, |input| {
-            let goes_on = campaign.share_spent() < SURVEYED_BY;
-            goes_on.then(|| self.crashes(input)).transpose()
+            let has_budget = campaign.share_spent() < SURVEYED_BY;
+            has_budget.then(|| self.crashes(input)).transpose()
         })?;
-        lock(pool).smallest = Arc::new(Marked::new(&smallest, &matter.unwrap_or_default()));
+        lock(selection).smallest =
+            Arc::new(MarkedInput::new(&smallest, &matter.unwrap_or_default()));
         Ok(())
     }
 
     fn crashes(&mut self, input: &[u8]) -> Result<bool, Stop> {
-        let verdict = self.try_input(&Marked::new(input, &[]))?;
+        let verdict = self.try_input(&MarkedInput::new(input, &[]))?;
         Ok(verdict == Verdict::Labelled(Label::Crash))
     }
 
-    fn take_turn(&mut self) -> Result<(), Stop> {
-        let Shared {
-            is_text, length, ..
-        } = *self.shared;
-        let (parent, aim) = lock(&self.shared.pool).pick(&mut self.worker.rng);
+    /// Runs a few mutants of one parent, and ends the exploration if the ranking is stable.
+    fn mutate_parent(&mut self) -> Result<(), Stop> {
+        let (is_text, limits) = (self.shared.is_text, self.shared.limits);
+        let (parent, aim) = lock(&self.shared.selection).pick(&mut self.worker.rng);
         for _ in 0..RUNS_PER_PARENT {
-            let (mut child, rng) = (Marked::clone(&parent), &mut self.worker.rng);
+            let (mut child, rng) = (MarkedInput::clone(&parent), &mut self.worker.rng);
             // Inputs far from the crash show which lines run whatever the input.
             if rng.random_ratio(1, 12) {
-                let limits = Limits {
-                    length,
-                    block_sizes: 1,
-                };
                 mutate::havoc(&mut child.bytes, rng, limits);
-                child = Marked::new(&child.bytes, &[]);
+                child = MarkedInput::new(&child.bytes, &[]);
             } else {
                 child.edit(aim, is_text, rng);
             }
-            if child.bytes.len() <= length {
+            if child.bytes.len() <= limits.length {
                 self.try_input(&child)?;
             }
         }
-        match &self.shared.standing {
-            Some(standing) if lock(standing).is_stable => Err(Stop::Spent),
+        match &self.shared.top_lines {
+            Some(top_lines) if lock(top_lines).is_stable => Err(Stop::Spent),
             _ => Ok(()),
         }
     }
 
-    fn try_input(&mut self, input: &Marked) -> Result<Verdict, Stop> {
+    /// Runs an input, and keeps it if it is wanted.
+    fn try_input(&mut self, input: &MarkedInput) -> Result<Verdict, Stop> {
         let verdict = self.worker.run(&input.bytes)?;
-        (self.shared.standing.iter()).for_each(|it| lock(it).count_run());
+        if let Some(top_lines) = &self.shared.top_lines {
+            lock(top_lines).count_run();
+        }
         let Verdict::Labelled(label) = verdict else {
             return Ok(verdict);
         };
-        let news = self.hear(label);
-        if news == News::Nothing && !self.worker.rng.random_ratio(1, ORDINARY_ONE_IN) {
+        let interest = self.assess(label);
+        if interest == Interest::None && !self.worker.rng.random_ratio(1, ORDINARY_ONE_IN) {
             return Ok(verdict);
         }
-        let pool = &mut *lock(&self.shared.pool);
-        if pool.wants(label, news) && self.keep(pool, &input.bytes, label) {
-            pool.adopt(input, label, news);
+        let selection = &mut *lock(&self.shared.selection);
+        if selection.wants(label, interest) && self.keep(selection, &input.bytes, label) {
+            selection.add_parent(input, label, interest);
         }
         Ok(verdict)
     }
 
-    /// What the last run adds to the runs of its label.
-    fn hear(&mut self, label: Label) -> News {
+    /// Returns what the last run adds to the earlier runs of its label.
+    fn assess(&mut self, label: Label) -> Interest {
         let run = self.worker.last();
-        let standing = self.shared.standing.as_ref();
-        let news = standing.map_or(News::Nothing, |it| lock(it).hear(label, run));
+        let top_lines = self.shared.top_lines.as_ref();
+        let interest = top_lines.map_or(Interest::None, |top| lock(top).assess(label, run));
         match self.novelty[label as usize].admit(run.counters()) {
-            true => news.max(News::Variation),
-            false => news,
+            true => interest.max(Interest::Variation),
+            false => interest,
         }
     }
 
-    /// Keeps the input of the last run, unless it has been kept before.
-    fn keep(&self, pool: &mut Pool, input: &[u8], label: Label) -> bool {
-        if pool.has(input) {
+    /// Keeps the input of the last run, unless it has been kept before, and returns whether it did.
+    fn keep(&self, selection: &mut Selection, input: &[u8], label: Label) -> bool {
+        if selection.kept.contains(input) {
             return false;
         }
         let Some(kept) = self.shared.campaign.keep(input, label) else {
             return false;
         };
-        pool.note_kept(kept, label);
+        selection.record_kept(kept, label);
         self.record(label);
         true
     }
 
     fn record(&self, label: Label) {
-        (self.shared.standing.iter()).for_each(|it| lock(it).record(label, self.worker.last()));
+        if let Some(top_lines) = &self.shared.top_lines {
+            lock(top_lines).observations.add(label, self.worker.last());
+        }
     }
 }

@@ -1,16 +1,20 @@
 //! AuroraFE: finds for each instruction the predicate that best tells crashes from passes, and
 //! ranks the good ones by accuracy, then by how early they come true.
 
-mod onset;
+mod execution_rank;
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use super::baselines;
-use super::predicates::{self, Predicate};
+use super::predicates::{self, BranchCounts, Fitted};
 use super::replay::Replay;
-use super::values::{Accuracy, Pointers};
+use super::values::{Pointers, SiteStatistics};
 use crate::engine::exec::Error;
+use crate::engine::probe::Probes;
+use crate::methods::corpus::Tally;
 use crate::methods::rank::{Ranking, Suspect};
+use crate::program::Address;
 
 /// Only predicates more accurate than this are ranked.
 const CUT_OFF: f64 = 0.9;
@@ -19,37 +23,81 @@ const CUT_OFF: f64 = 0.9;
 const FIRST_PASS_SHARE: f64 = 0.75;
 
 pub fn rank(replay: &Replay<'_>) -> Result<Ranking, Error> {
-    let (mut findings, all) = predicates::find(&replay.within_share(FIRST_PASS_SHARE), CUT_OFF)?;
+    let (mut fitted, all) = fit_predicates(&replay.within_share(FIRST_PASS_SHARE))?;
     // Code that only crashing runs reach is the consequence of an earlier decision.
-    findings.retain(|_, (predicate, held)| !predicate.is_reached() || held.passing > 0);
+    fitted.retain(|_, best| !best.predicate.is_reached() || best.held.passing > 0);
+    let monitor = replay.subject.monitor();
     if all.passing == 0 {
-        replay
-            .subject
-            .monitor()
-            .warn("AuroraFE has no passing run to compare with, so it ranks as Recency does");
+        monitor.warn("AuroraFE has no passing run to compare with, so it ranks as Recency does");
         return baselines::recency(replay);
     }
-    if findings.is_empty() {
-        replay.subject.monitor().warn(&format!(
+    if fitted.is_empty() {
+        monitor.warn(&format!(
             "AuroraFE found no predicate more accurate than {CUT_OFF}; \
              explore for longer or try another extraction"
         ));
         return Ok(Ranking::default());
     }
 
-    let predicates: Vec<Predicate> = findings.values().map(|it| it.0).collect();
-    let onsets = onset::measure(replay, &predicates)?;
-    let mut order: Vec<_> = findings.into_iter().zip(onsets).collect();
-    order.sort_by_key(|&((_, (_, held)), onset)| (Reverse(Accuracy::of(held, all)), onset));
+    let predicates = Vec::from_iter(fitted.values().map(|best| best.predicate));
+    let ranks = execution_rank::measure(replay, &predicates)?;
+    let mut order: Vec<_> = fitted.into_iter().zip(ranks).collect();
+    order.sort_by_key(|&((_, best), rank)| (Reverse(best.held.accuracy(all)), rank));
 
+    let suspect = |((at, Fitted { predicate, held }), _)| {
+        let claim = predicates::describe(predicate, replay.subject);
+        let (score, runs) = (held.accuracy(all).value(), held.out_of(all));
+        Suspect::at(
+            replay.subject.program(),
+            at,
+            score,
+            format!("{claim} {runs}"),
+        )
+    };
+    Ok(order.into_iter().filter_map(suspect).collect())
+}
+
+/// Returns each instruction's best predicate if that passes the cut-off, and the tally of all runs.
+fn fit_predicates(replay: &Replay<'_>) -> Result<(BTreeMap<Address, Fitted>, Tally), Error> {
     let program = replay.subject.program();
-    let pointers = Pointers(replay.subject.pointer_ranges());
-    let suspects = order
-        .into_iter()
-        .filter_map(|((at, (predicate, held)), _)| {
-            let claim = predicates::describe(predicate, program, pointers);
-            let why = format!("{claim} {}", held.out_of(all));
-            Suspect::at(program, at, Accuracy::of(held, all).value(), why)
-        });
-    Ok(suspects.collect())
+    let statistics = SiteStatistics::new(program.sites().len(), Pointers::new(replay.subject));
+    let mut branches = vec![BranchCounts::default(); program.branches().len()];
+    let new_state = || (statistics.collector(), branches.clone());
+    let (states, all) = replay.observe(&Probes::Values, new_state, |state, label, run| {
+        let (values, branches) = state;
+        values.add_run(label, run.values());
+        // Most branches never run, so their counters are skipped a chunk at a time.
+        let (chunks, _) = run.counters().as_chunks::<64>();
+        for (chunk, branches) in chunks.iter().zip(branches.chunks_mut(32)) {
+            if *chunk != [0; 64] {
+                for (&[fell, jumped], counts) in chunk.as_chunks().0.iter().zip(branches) {
+                    counts.add((fell != 0, jumped != 0), Tally::one(label));
+                }
+            }
+        }
+    })?;
+    for (values, own_branches) in states {
+        values.finish();
+        for (sum, own) in branches.iter_mut().zip(own_branches) {
+            own.iter().for_each(|(went, runs)| sum.add(went, runs));
+        }
+    }
+
+    let mut best = BTreeMap::new();
+    let mut offer = |address: Address, fitted: Option<Fitted>| {
+        let accuracy = |fitted: &Fitted| fitted.held.accuracy(all);
+        if let Some(fitted) = fitted.filter(|fitted| accuracy(fitted).value() > CUT_OFF) {
+            let kept = best.entry(address).or_insert(fitted);
+            *kept = std::cmp::max_by_key(*kept, fitted, accuracy);
+        }
+    };
+    for (id, values) in statistics.into_sites() {
+        let site = program.sites()[id as usize];
+        let fitted = predicates::best_for_site(id, site.kind, &values, all);
+        offer(site.address, fitted);
+    }
+    for ((id, counts), &address) in (0..).zip(&branches).zip(program.branches()) {
+        offer(address, predicates::best_for_branch(id, counts, all));
+    }
+    Ok((best, all))
 }

@@ -1,9 +1,10 @@
-//! The corpus's smallest crashing input, the bytes in it that matter, and its nearest passing one.
+//! Finds, for Causal's report, the corpus's smallest crashing input, the bytes in it that matter,
+//! and its nearest passing input.
 
 use crate::engine::exec::{Error, Executor};
 use crate::engine::probe::Probes;
 use crate::failure::{Crash, Outcome};
-use crate::methods::corpus::{Entry, Label, survey};
+use crate::methods::corpus::{Label, survey};
 use crate::methods::extract::replay::Replay;
 use crate::methods::rank::evidence::{InputEdit, InputEvidence};
 
@@ -11,10 +12,10 @@ use crate::methods::rank::evidence::{InputEdit, InputEvidence};
 const LONGEST_SHOWN: usize = 64 << 10;
 const CRASHES_TRIED: usize = 10;
 const PASSES_TRIED: usize = 100;
-/// A changed byte takes an input as far from the crash as so many edges and blocks left out.
+/// One changed byte counts as much in an input's distance as this many skipped edges and blocks.
 const PER_BYTE: usize = 4;
 
-/// `None` if time has run out, or no crashing input is short enough to show.
+/// Returns `None` if time has run out, or no crashing input is short enough to show.
 pub fn examine(replay: &Replay<'_>, probes: &Probes) -> Result<Option<InputEvidence>, Error> {
     if replay.is_late() {
         return Ok(None);
@@ -22,20 +23,18 @@ pub fn examine(replay: &Replay<'_>, probes: &Probes) -> Result<Option<InputEvide
     let mut executor = replay.subject.executor(probes)?;
     executor.set_deadline(replay.deadline());
     let labelled = |label: Label| {
-        let entries = replay.corpus().entries().iter();
-        entries
-            .filter(move |it| it.label == label)
-            .map(|it: &Entry| &*it.bytes)
+        let entries = replay.corpus.entries().iter();
+        entries.filter_map(move |entry| (entry.label == label).then_some(&*entry.bytes))
     };
     let mut crashes: Vec<&[u8]> = labelled(Label::Crash).collect();
-    crashes.sort_by_key(|it| it.len());
+    crashes.sort_by_key(|input| input.len());
     crashes.truncate(CRASHES_TRIED);
-    crashes.push(replay.seed());
-    for smallest in crashes.into_iter().filter(|it| it.len() <= LONGEST_SHOWN) {
-        if !replay.is_late() && is_the_bug(replay, &executor.run(smallest)?) {
-            let passes = labelled(Label::Pass).map(|it| (difference(smallest, it), it));
-            let mut passes: Vec<_> = passes.filter(|it| it.1.len() <= LONGEST_SHOWN).collect();
-            passes.sort_by_key(|(edit, _)| size(edit));
+    crashes.push(replay.corpus.seed());
+    let can_show = |input: &&[u8]| input.len() <= LONGEST_SHOWN;
+    for smallest in crashes.into_iter().filter(can_show) {
+        if !replay.is_late() && is_seed_crash(replay, &executor.run(smallest)?) {
+            let mut passes = Vec::from_iter(labelled(Label::Pass).filter(can_show));
+            passes.sort_by_cached_key(|input| size(&difference(smallest, input)));
             passes.truncate(PASSES_TRIED);
             return compare(replay, &mut executor, smallest, &passes).map(Some);
         }
@@ -43,12 +42,12 @@ pub fn examine(replay: &Replay<'_>, probes: &Probes) -> Result<Option<InputEvide
     Ok(None)
 }
 
-/// The executor has just run `smallest`.
+/// Compares `smallest`, which the executor has just run, with `passes` and with its own mutants.
 fn compare(
     replay: &Replay<'_>,
     executor: &mut Executor<'_>,
     smallest: &[u8],
-    passes: &[(InputEdit, &[u8])],
+    passes: &[&[u8]],
 ) -> Result<InputEvidence, Error> {
     let crashing_path = executor.counters().to_vec();
     executor.fit_timeout()?;
@@ -64,13 +63,13 @@ fn compare(
             let both = crashing_path.iter().zip(executor.counters());
             let edit = difference(smallest, input);
             let distance = both.filter(|(old, new)| old > new).count() + PER_BYTE * size(&edit);
-            if nearest.as_ref().is_none_or(|(least, _)| distance < *least) {
+            if nearest.as_ref().is_none_or(|(min, _)| distance < *min) {
                 nearest = Some((distance, edit));
             }
         }
-        Ok((!replay.is_late()).then(|| is_the_bug(replay, &outcome)))
+        Ok((!replay.is_late()).then(|| is_seed_crash(replay, &outcome)))
     };
-    for (_, input) in passes {
+    for input in passes {
         run(input)?;
     }
     let matter = survey::bytes_that_matter(smallest, run)?;
@@ -81,12 +80,11 @@ fn compare(
     })
 }
 
-fn is_the_bug(replay: &Replay<'_>, outcome: &Outcome) -> bool {
-    let seeds = replay.subject.crash().comparing_frames(Crash::WITH_CALLER);
-    outcome.reproduces(&seeds)
+fn is_seed_crash(replay: &Replay<'_>, outcome: &Outcome) -> bool {
+    outcome.reproduces(&replay.subject.crash().comparing_frames(Crash::WITH_CALLER))
 }
 
-/// The one edit that turns `from` into `to`.
+/// Returns the one edit that turns `from` into `to`.
 fn difference(from: &[u8], to: &[u8]) -> InputEdit {
     let same = |(a, b): &(&u8, &u8)| a == b;
     let start = from.iter().zip(to).take_while(same).count();

@@ -1,129 +1,137 @@
-//! Causal: joins what the fault depends on with what tells crashing runs from passing ones.
+//! Causal ranks the lines that the fault depends on and that tell crashing runs from passing ones.
+//! Hundreds of lines correlate with a crash, and half of all lines feed into it, but few do both.
 //!
-//! Hundreds of lines correlate with a crash, and half of all lines feed into it. Few do both.
+//! The method has three parts, and this file runs them in turn:
+//!
+//! 1. `traced`, `observations` and `forcing` measure each line, which gives the `features`.
+//! 2. `model` scores the features with a set of weights.
+//! 3. `wording` and `roles` put the result into sentences, and `input` adds the smallest input.
 
-mod focus;
+mod features;
+mod forcing;
 mod input;
-mod inquiry;
-mod intervene;
+mod model;
 mod observations;
-mod score;
-mod suspects;
+mod roles;
 #[cfg(test)]
 mod tests;
+mod traced;
 mod wording;
 
 use std::panic::resume_unwind;
 use std::sync::Mutex;
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-pub use inquiry::Inquiry;
+pub use model::{ScoredLine, WEIGHTS};
 pub use observations::Observations;
-pub use score::Leader;
+pub use roles::short_name;
+pub use traced::TracedCrash;
 
 use super::baselines;
-use super::replay::{Observer, Replay};
-use super::tally::Tally;
+use super::replay::Replay;
 use crate::base::sync::{into_inner, lock};
-use crate::engine::exec::{Error, Executor};
-use crate::failure::Outcome;
-use crate::methods::corpus::Label;
+use crate::engine::exec::Error;
 use crate::methods::rank::Ranking;
 use crate::methods::rank::evidence::Evidence;
 use crate::trace::Untraced;
+use features::Features;
 
-/// Of each label. More would move a share of runs by less than a percent or two.
-const MOST_RUNS: usize = 1200;
-/// With fewer runs than this for want of time, the user is told.
-const ENOUGH_RUNS: u32 = 100;
-/// So many of the first lines are forced.
-const FORCED: usize = 80;
-/// The share of the time left that tracing, forcing or examining the input may take,
+/// More runs than this of each label would move a share of runs by less than a percent or two.
+const MAX_RUNS_PER_LABEL: usize = 1200;
+/// The user is warned if there was time for fewer runs than this.
+const ENOUGH_RUNS: usize = 100;
+/// The number of top lines that are tested by forcing.
+const FORCED_LINES: usize = 80;
+/// The share of the time left that tracing, forcing or examining the input may take.
 const STEP_SHARE: f64 = 0.8;
-/// and that running the corpus may.
+/// The share of the time left that running the corpus may take.
 const OBSERVING_SHARE: f64 = 0.5;
-/// These matter only for a slow program.
+/// The time limits of the last two steps, which only a slow program reaches.
 const FORCING_TIME: Duration = Duration::from_secs(6);
 const EXAMINING_TIME: Duration = Duration::from_secs(4);
 
-struct Recorder<'a> {
-    observations: &'a Mutex<Observations>,
-    deadline: Option<Instant>,
-}
-
-impl Observer for Recorder<'_> {
-    /// With the trace in hand, not even the first input is worth being late for.
-    fn run(&mut self, executor: &mut Executor<'_>, input: &[u8]) -> Result<Outcome, Error> {
-        executor.set_deadline(self.deadline);
-        executor.run(input)
-    }
-
-    fn record(&mut self, label: Label, executor: &Executor<'_>) {
-        lock(self.observations).add(label, executor);
-    }
-}
-
 pub fn rank(replay: &Replay<'_>) -> Result<Ranking, Error> {
-    let inquiry = match Inquiry::open(replay.subject, replay.within_share(STEP_SHARE).deadline())? {
-        Ok(inquiry) => inquiry,
-        Err(untraced) => return without_trace(replay, untraced),
-    };
-    let (probes, observations) = (inquiry.probes(), Mutex::new(inquiry.no_observations()));
-    let observing = replay.at_most(MOST_RUNS).within_share(OBSERVING_SHARE);
-    let recorder = || Recorder {
-        observations: &observations,
-        deadline: observing.deadline(),
-    };
-    let all = match observing.is_late() {
-        true => Tally::default(),
-        false => observing.observe(&probes, recorder)?.1,
-    };
-    let cut_short = observing.is_late() && !replay.is_late();
-    let observations = into_inner(observations);
-    let leaders = inquiry.leaders(&observations);
+    let deadline = replay.within_share(STEP_SHARE).deadline();
+    match TracedCrash::open(replay.subject, deadline)? {
+        Ok(crash) => Ok(rank_traced(replay, &crash)?.0),
+        Err(untraced) => rank_untraced(replay, untraced),
+    }
+}
 
-    // One core forces the leaders while another looks into the input.
-    let forced = &leaders[..FORCED.min(leaders.len())];
+/// Returns the ranking, and the features from which it was scored.
+fn rank_traced(replay: &Replay<'_>, crash: &TracedCrash<'_>) -> Result<(Ranking, Features), Error> {
+    let observing = replay.at_most(MAX_RUNS_PER_LABEL);
+    let observing = observing.within_share(OBSERVING_SHARE);
+    let observations = observe(&observing, crash)?;
+    let was_cut_short = observing.is_late() && !replay.is_late();
+    let mut features = observations.features();
+
+    // One core forces the top lines while another examines the input.
+    let top = WEIGHTS.rank(&features).into_iter().take(FORCED_LINES);
+    let top = top.map(|line| line.index);
     let within = |time: Duration| replay.within_share(STEP_SHARE).within(time);
-    let force = || inquiry.intervene(&within(FORCING_TIME), forced, &observations);
-    let examine = || input::examine(&within(EXAMINING_TIME), &probes);
-    let (verdicts, input) = thread::scope(|scope| match replay.subject.options().jobs {
-        ..=1 => (force(), examine()),
-        _ => {
-            let examining = scope.spawn(examine);
-            let verdicts = force();
-            (
-                verdicts,
-                examining.join().unwrap_or_else(|it| resume_unwind(it)),
-            )
+    let force = || forcing::force(&within(FORCING_TIME), &observations, top);
+    let examine = || input::examine(&within(EXAMINING_TIME), &crash.probes());
+    let (trials, input) = thread::scope(|scope| {
+        if replay.subject.options().jobs <= 1 {
+            return (force(), examine());
         }
+        let examining = scope.spawn(examine);
+        let (trials, input) = (force(), examining.join());
+        (trials, input.unwrap_or_else(|panic| resume_unwind(panic)))
     });
     let mut omissions = Vec::new();
-    let verdicts = or_without(verdicts, "no line was tested by forcing", &mut omissions);
-    let input = or_without(input, "the input was not examined", &mut omissions);
-    let leaders = inquiry.leaders_after(&verdicts, &observations);
+    for (line, trial) in or_omit(trials, "no line was tested by forcing", &mut omissions) {
+        features.lines[line].trials.push(trial);
+    }
+    let input = or_omit(input, "the input was not examined", &mut omissions);
+    let ranked = WEIGHTS.rank(&features);
 
-    let mut doubts = inquiry.doubts(&leaders, all);
+    let is_partial = crash.slice.is_cut && !crash.subject.crash().is_stack_overflow();
+    let partial = is_partial.then_some(
+        "the crashing run is too long to follow whole, so only its last part is analysed. A cause \
+         before that is missed; a shorter input, or more --time, may bring it in",
+    );
+    let doubts = [partial, wording::weak_evidence(&features, &ranked)];
+    let mut doubts = Vec::from_iter(doubts.into_iter().flatten().map(str::to_owned));
     doubts.extend(omissions);
-    if cut_short && all.runs() < ENOUGH_RUNS.min(replay.corpus().entries().len() as u32) {
+    let runs = features.runs.total() as usize;
+    if was_cut_short && runs < ENOUGH_RUNS.min(replay.corpus.entries().len()) {
         doubts.push(format!(
-            "there was time to compare only {} of the inputs; raise --time",
-            all.runs()
+            "there was time to compare only {runs} of the inputs; raise --time"
         ));
     }
-    Ok(Ranking {
-        suspects: inquiry.suspects(&leaders, &verdicts, &observations),
-        evidence: Evidence {
-            landmarks: inquiry.landmarks(),
-            input,
-            doubts,
-        },
-    })
+    let suspects = wording::suspects(&observations, &features, &ranked);
+    let evidence = Evidence {
+        landmarks: roles::landmarks(crash),
+        input,
+        doubts,
+    };
+    Ok((Ranking { suspects, evidence }, features))
 }
 
-/// The ranking does without what one of the last steps would have added, after Ctrl-C or a failure.
-fn or_without<T: Default>(result: Result<T, Error>, loss: &str, doubts: &mut Vec<String>) -> T {
+/// Runs the corpus under the crash's probes. The trace alone gives a ranking, so unlike other
+/// methods this one does not run even the first input past the deadline.
+fn observe<'a>(replay: &Replay<'_>, crash: &'a TracedCrash<'a>) -> Result<Observations<'a>, Error> {
+    let observations = Mutex::new(Observations::new(crash));
+    if !replay.is_late() {
+        replay.observe_with(
+            &crash.probes(),
+            || (),
+            |(), executor, input| {
+                executor.set_deadline(replay.deadline());
+                executor.run(input)
+            },
+            |(), label, run| lock(&observations).add(label, run),
+        )?;
+    }
+    Ok(into_inner(observations))
+}
+
+/// Lets the ranking do without an optional step that was interrupted or failed. A failure is added
+/// to `doubts`, after the words in `loss`.
+fn or_omit<T: Default>(result: Result<T, Error>, loss: &str, doubts: &mut Vec<String>) -> T {
     result.unwrap_or_else(|error| {
         if !matches!(error, Error::Interrupted) {
             doubts.push(format!("{loss}: {error}"));
@@ -132,7 +140,8 @@ fn or_without<T: Default>(result: Result<T, Error>, loss: &str, doubts: &mut Vec
     })
 }
 
-fn without_trace(replay: &Replay<'_>, untraced: Untraced) -> Result<Ranking, Error> {
+/// Falls back on the call stack, and says why.
+fn rank_untraced(replay: &Replay<'_>, untraced: Untraced) -> Result<Ranking, Error> {
     let mut ranking = baselines::stack(replay)?;
     ranking.evidence.doubts.push(match untraced {
         Untraced::NoCrash => {

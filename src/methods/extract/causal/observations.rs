@@ -1,54 +1,118 @@
-//! What the runs of a corpus did at the instructions in focus.
+//! Statistics of what a corpus's runs did on a traced crash's lines, and the features that follow.
 
-use super::focus::Focus;
+use std::collections::BTreeMap;
+
+use super::features::{Features, LineFeatures};
+use super::traced::TracedCrash;
 use crate::engine::exec::Executor;
-use crate::methods::corpus::Label;
-use crate::methods::extract::predicates::{Ways, ways_taken};
-use crate::methods::extract::tally::Tally;
-use crate::methods::extract::values::SiteValues;
+use crate::methods::corpus::{Label, Tally};
+use crate::methods::extract::predicates::{self, BranchCounts, Fitted};
+use crate::methods::extract::values::{Pointers, SiteValues};
 
-/// Each list follows that of the focus. The order in which runs are added does not matter.
-pub struct Observations {
-    focus: Focus,
-    pub(super) sites: Vec<SiteValues>,
-    pub(super) branches: Vec<Ways>,
-    pub(super) blocks: Vec<Tally>,
-    runs: Tally,
+/// A predicate that separates the labels within this much of the best is as good to show or force.
+const NEAR_BEST: f64 = 0.03;
+
+/// The counts for each site, branch and block of the lines, by id. They do not depend on the order
+/// in which runs are added.
+pub struct Observations<'a> {
+    pub crash: &'a TracedCrash<'a>,
+    pub sites: BTreeMap<u32, SiteValues>,
+    pub branches: BTreeMap<u32, BranchCounts>,
+    blocks: BTreeMap<u32, Tally>,
+    pub runs: Tally,
 }
 
-impl Observations {
-    pub(super) fn new(focus: &Focus) -> Self {
+impl<'a> Observations<'a> {
+    pub fn new(crash: &'a TracedCrash<'a>) -> Self {
+        fn empty<'a, T: Default>(ids: impl Iterator<Item = &'a u32>) -> BTreeMap<u32, T> {
+            ids.map(|&id| (id, T::default())).collect()
+        }
         Self {
-            sites: focus.sites.iter().map(|_| SiteValues::default()).collect(),
-            branches: vec![Ways::default(); focus.branches.len()],
-            blocks: vec![Tally::default(); focus.blocks.len()],
+            crash,
+            sites: empty(crash.lines.iter().flat_map(|line| &line.sites)),
+            branches: empty(crash.lines.iter().flat_map(|line| &line.branches)),
+            blocks: empty(crash.lines.iter().flat_map(|line| &line.blocks)),
             runs: Tally::default(),
-            focus: focus.clone(),
         }
     }
 
-    pub fn runs(&self) -> Tally {
-        self.runs
-    }
-
-    /// Takes in the last run of an executor that has the focus's probes.
+    /// Adds the last run of an executor that has the crash's probes.
     pub fn add(&mut self, label: Label, run: &Executor<'_>) {
-        let (one, focus) = (Tally::one(label), &self.focus);
+        let one = Tally::one(label);
         self.runs += one;
-        for (runs, &block) in self.blocks.iter_mut().zip(&focus.blocks) {
-            if focus.entered(run, block) {
+        for (&block, runs) in &mut self.blocks {
+            if self.crash.entered(run, block) {
                 *runs += one;
             }
         }
-        for (ways, &branch) in self.branches.iter_mut().zip(&focus.branches) {
-            let (fell, jumped) = ways_taken(run, branch);
-            ways.add(fell, jumped, one);
+        for (&branch, counts) in &mut self.branches {
+            counts.add(predicates::directions(run, branch), one);
         }
-        let pointers = focus.pointers();
-        for seen in run.values() {
-            if let Ok(index) = focus.sites.binary_search(&seen.site) {
-                self.sites[index].add([seen.min, seen.max].map(|it| pointers.fold(it)), one);
+        let pointers = Pointers::new(self.crash.subject);
+        for &extremes in run.values() {
+            if let Some(values) = self.sites.get_mut(&extremes.site) {
+                values.add(pointers.fold_extremes(extremes), one);
             }
         }
+    }
+
+    /// Measures every line. Forcing adds its trials later.
+    pub fn features(&self) -> Features {
+        let measure = |line: usize| {
+            let (reached, parts) = (self.reached(line), self.crash.parts(line).into_iter());
+            LineFeatures {
+                source: self.crash.lines[line].source.clone(),
+                parts: Vec::from_iter(parts.map(|(part, (_, nearest))| (part, nearest.steps))),
+                callers: self.crash.instructions(line)[0].callers,
+                reached,
+                held: self.best_predicate(line).map_or(reached, |best| best.held),
+                trials: Vec::new(),
+            }
+        };
+        Features {
+            runs: self.runs,
+            lines: (0..self.crash.lines.len()).map(measure).collect(),
+        }
+    }
+
+    /// Returns a line's most accurate predicate, if that is more accurate than reaching the line.
+    pub fn best_predicate(&self, line: usize) -> Option<Fitted> {
+        let accuracy = |fitted: &Fitted| fitted.held.accuracy(self.runs);
+        let best = self.predicates(line).max_by_key(accuracy);
+        best.filter(|best| accuracy(best) > self.reached(line).accuracy(self.runs))
+    }
+
+    /// Returns a line's predicates that are about as good as its best, or none if it has no best.
+    pub fn good_predicates(&self, line: usize) -> Vec<Fitted> {
+        let separation = |fitted: Fitted| fitted.held.separation(self.runs);
+        let best = self.best_predicate(line).map_or(f64::INFINITY, separation);
+        let is_good = |&fitted: &Fitted| separation(fitted) >= best - NEAR_BEST;
+        self.predicates(line).filter(is_good).collect()
+    }
+
+    /// Returns the runs that reached a line, going by its block that best separates the labels.
+    fn reached(&self, line: usize) -> Tally {
+        let (line, all) = (&self.crash.lines[line], self.runs);
+        let blocks = line.blocks.iter().map(|block| self.blocks[block]);
+        let reached = match self.crash.subject.crash().place.as_ref() == Some(&line.source) {
+            // Every crash reached the crash's own line, even if a sanitizer's check failed before
+            // the block of the access was entered.
+            true => blocks
+                .map(|runs| Tally::new(all.crashing, runs.passing))
+                .min_by_key(|runs| runs.accuracy(all)),
+            false => blocks.max_by_key(|runs| (runs.accuracy(all), runs.crashing)),
+        };
+        reached.unwrap_or_default()
+    }
+
+    /// Returns the best predicate of each of a line's sites and branches, other than "it ran".
+    fn predicates(&self, line: usize) -> impl Iterator<Item = Fitted> {
+        let (line, all) = (&self.crash.lines[line], self.runs);
+        let values = (line.sites.iter())
+            .filter_map(move |&id| predicates::best_witnessed_value(id, &self.sites[&id], all));
+        let branches = (line.branches.iter())
+            .filter_map(move |&id| predicates::best_witnessed_branch(id, &self.branches[&id], all));
+        let fitted = values.chain(branches);
+        fitted.filter(|fitted| !fitted.predicate.is_reached())
     }
 }

@@ -1,187 +1,162 @@
-//! A line's part in the crash, and the crash's landmarks, in words.
+//! Turns features and scores into a ranking in words: the reasons for each line, and the reasons
+//! to doubt them all. Nothing here changes the order of the lines.
 
-use std::path::Path;
+use super::features::{Change, Effect, Features, LineFeatures};
+use super::model::ScoredLine;
+use super::observations::Observations;
+use super::roles;
+use crate::methods::corpus::Tally;
+use crate::methods::extract::predicates::{self, Fitted, Predicate};
+use crate::methods::rank::Suspect;
+use crate::methods::rank::evidence::{Bin, Condition};
+use crate::program::Program;
 
-use super::inquiry::Inquiry;
-use super::intervene::{Change, Verdict};
-use crate::failure::FailureKind;
-use crate::methods::rank::evidence::LineRole;
-use crate::program::{Address, SourceLine};
-use crate::trace::{Event, Involvement, Landmark, Link, Part};
+/// Only this many lines get names from the debug information, their values and their chains.
+const LINES_IN_FULL: usize = 50;
+/// A condition that separates the labels less than this is not worth a reader's time.
+const MIN_SEPARATION_SHOWN: f64 = 0.2;
+/// The evidence is weak if none of the first `FIRST_FEW` lines separates the labels this well.
+const CONVINCING_SEPARATION: f64 = 0.5;
+const FIRST_FEW: usize = 3;
+/// The evidence is also weak if this many lines have `CROWD_SHARE` of the first line's score.
+const CROWD: usize = 10;
+const CROWD_SHARE: f64 = 0.85;
 
-/// Such as `lapi.c:1292`.
-pub fn place(line: &SourceLine) -> String {
-    let name = Path::new(&*line.file).file_name().unwrap_or_default();
-    format!("{}:{}", name.display(), line.line)
-}
-
-impl Inquiry<'_> {
-    /// A sentence on what the instruction at `at` has to do with the crash.
-    pub(super) fn role(&self, at: Address, involvement: &Involvement) -> String {
-        let program = self.subject.program();
-        // The way may lead through the system's headers, and end there.
-        let own = program.line(at);
-        let mut lines = involvement
-            .chain
-            .iter()
-            .filter_map(|&(_, to)| program.line(to))
-            .peekable();
-        let is_own = lines.peek() == own.as_ref();
-        let to = lines.find(|line| Some(line) != own.as_ref());
-        let Some((&(link, _), to)) = involvement.chain.first().zip(to.as_ref().map(place)) else {
-            return match involvement.is_whole {
-                true => self.ending(at, true),
-                false => "the crash depends on it".to_owned(),
+/// Describes the ranked lines. The score shown is the square root of a line's share of the best.
+pub fn suspects(
+    observations: &Observations<'_>,
+    features: &Features,
+    ranked: &[ScoredLine],
+) -> Vec<Suspect> {
+    let (crash, all) = (observations.crash, features.runs);
+    let program = crash.subject.program();
+    let describe = |(place, scored): (usize, &ScoredLine)| {
+        let (index, in_full) = (scored.index, place < LINES_IN_FULL);
+        let line = &features.lines[index];
+        let involvement = scored.part.map(|part| crash.parts(index)[&part]);
+        let (at, role) = match involvement {
+            Some((at, involvement)) => (at, roles::describe(crash, at, involvement)),
+            None => (
+                crash.instructions(index)[0].address,
+                "it ran before the crash, which does not depend on it directly".to_owned(),
+            ),
+        };
+        let score = (scored.score() / ranked[0].score()).sqrt();
+        let mut suspect = Suspect::at(program, at, score, role)?;
+        suspect.factors = Some(scored.factors);
+        if all.passing > 0 && line.held.separation(all) >= MIN_SEPARATION_SHOWN {
+            let condition = match observations.best_predicate(index) {
+                Some(best) if in_full => plainest_condition(observations, index, best),
+                Some(best) => unnamed_condition(observations, best, Vec::new()),
+                None => reach_condition(line.reached, all),
             };
-        };
-        let role = match (link, involvement.part) {
-            (Link::Controlled, _) if is_own => format!("its test decides what it gives {to}"),
-            (Link::Freed, Part::Releases) => {
-                return format!("this call frees the block that {to} then uses");
-            }
-            (Link::Freed, _) => return format!("it frees the block that {to} later uses"),
-            (Link::Allocated, _) => return format!("it allocates the block that {to} overruns"),
-            (Link::Tested, _) => {
-                return format!(
-                    "it tests a value from {to} that the crash depends on, and lets it pass"
-                );
-            }
-            (Link::Called, _) => format!("it calls the code at {to}"),
-            (Link::Controlled, _) => format!("it decides that {to} runs"),
-            (Link::Addressed, _) => format!("it gives {to} an address"),
-            (_, Part::Makes) => format!("it makes a value that {to} uses"),
-            (_, Part::Stores) => format!("it stores a value that {to} reads"),
-            _ => format!("its value goes to {to}"),
-        };
-        format!("{role}, on the way to the crash")
-    }
-
-    /// What the instruction at the end of a chain does, as a sentence or as a clause.
-    fn ending(&self, at: Address, as_sentence: bool) -> String {
-        let (crash, program) = (self.subject.crash(), self.subject.program());
-        let is_unnoticed = |it: &&Landmark| {
-            it.stack[0] == at
-                && matches!(it.event, Event::UsedFreed | Event::Overran | Event::Smashed)
-        };
-        let [sentence, clause] = match self.slice.landmarks.iter().find(is_unnoticed) {
-            Some(it) => [format!("it {}", describe(it.event)), describe(it.event)],
-            None if crash.is_stack_overflow() => [
-                "this call is part of the recursion that exhausts the stack".to_owned(),
-                "makes a call of the recursion".to_owned(),
-            ],
-            None => {
-                let pointer = crash.stack.first().and_then(|&it| program.name_pointer(it));
-                let detail = match pointer.filter(|_| crash.kind != FailureKind::FPE) {
-                    Some(pointer) if self.slice.is_null => format!(", as {pointer} is NULL"),
-                    Some(pointer) => format!(", going through {pointer}"),
-                    None => String::new(),
-                };
-                [
-                    format!("the program crashes here{detail}"),
-                    format!("crashes{detail}"),
-                ]
-            }
-        };
-        if as_sentence { sentence } else { clause }
-    }
-
-    /// The lines from the instruction at `at` to the fault.
-    pub(super) fn chain(&self, at: Address, involvement: &Involvement) -> Vec<LineRole> {
-        let mut chain: Vec<LineRole> = Vec::new();
-        let mut add = |at: Address, role: String| {
-            if let Some(line) = self.subject.program().line(at) {
-                chain.pop_if(|last| last.line == line);
-                chain.push(LineRole { line, role });
-            }
-        };
-        let mut here = at;
-        for &(link, next) in &involvement.chain {
-            let program = self.subject.program();
-            let role = match link {
-                // The same line's next step would add nothing.
-                _ if here != at && program.line(here) == program.line(at) => {
-                    "decides what it passes on"
-                }
-                Link::Copied | Link::Computed if here == at && involvement.part == Part::Makes => {
-                    "makes the value"
-                }
-                Link::Copied | Link::Computed => "passes a value on",
-                Link::Addressed => "gives an address",
-                Link::Called => "makes the call",
-                Link::Controlled => "decides that the next line runs",
-                Link::Freed => "frees the block",
-                Link::Allocated => "allocates the block",
-                Link::Tested => "tests the next line's value, and lets it pass",
-            };
-            add(here, role.to_owned());
-            here = next;
+            let runs = condition.held.out_of(all);
+            suspect.why.push(format!("{} {runs}", condition.text));
+            suspect.condition = in_full.then_some(condition);
         }
-        let role = match involvement.is_whole {
-            true => self.ending(here, false),
-            false => "leads on to the crash".to_owned(),
-        };
-        add(here, role);
-        chain
-    }
+        if let Some((at, involvement)) = involvement.filter(|_| in_full) {
+            suspect.chain = roles::chain(crash, at, involvement);
+        }
+        suspect.why.extend(describe_forcing(program, line));
+        Some(suspect)
+    };
+    ranked.iter().enumerate().filter_map(describe).collect()
+}
 
-    pub(super) fn landmarks(&self) -> Vec<LineRole> {
-        let role = |landmark: &Landmark| {
-            let frames = landmark.stack.iter();
-            let lines: Vec<SourceLine> = frames
-                .flat_map(|&at| self.subject.program().frames(at))
-                .filter(|line| !line.in_system_header())
-                .collect();
-            // A program's own allocator is the same for every block, and tells nothing.
-            let is_heap = matches!(landmark.event, Event::Allocated { .. } | Event::Freed);
-            let is_wrapper = |line: &&SourceLine| {
-                let name = line.function.to_lowercase();
-                is_heap && (name.contains("alloc") || name.ends_with("free"))
-            };
-            let line = lines.iter().find(|it| !is_wrapper(it)).or(lines.first())?;
-            Some(LineRole {
-                line: line.clone(),
-                role: describe(landmark.event),
-            })
-        };
-        self.slice.landmarks.iter().filter_map(role).collect()
-    }
-
-    /// What came of forcing a line: a cure if there was one, or that nothing changed at all.
-    pub(super) fn outcome(&self, verdicts: &[&Verdict]) -> Option<String> {
-        let in_vain = verdicts
-            .iter()
-            .all(|it| it.changes_nothing(self.subject.crash()));
-        let verdict = verdicts.iter().find(|it| in_vain || it.cures())?;
-        let program = self.subject.program();
-        let change = match verdict.trial.change {
-            Change::OtherWay => "forcing this branch the other way".to_owned(),
-            Change::Value { site, value } => {
-                let site = program.sites()[site as usize];
-                match program.name_value(site) {
-                    Some(it) => format!(
-                        "forcing {} to {}",
-                        it.expression,
-                        it.show(value, site.width)
-                    ),
-                    None => "forcing a value here to what passing runs have".to_owned(),
-                }
-            }
-        };
-        let result = if in_vain { "does not stop" } else { "stops" };
-        Some(format!("{change} {result} the crash"))
+/// Returns the reason, if there is one, why the ranking says little.
+pub fn weak_evidence(features: &Features, ranked: &[ScoredLine]) -> Option<&'static str> {
+    let convinces = |line: &ScoredLine| {
+        features.lines[line.index].held.separation(features.runs) >= CONVINCING_SEPARATION
+    };
+    let is_near_first = |line: &&ScoredLine| {
+        line.score_without_variety() >= CROWD_SHARE * ranked[0].score_without_variety()
+    };
+    if features.runs.passing == 0 {
+        None
+    } else if !ranked.iter().take(FIRST_FEW).any(convinces) {
+        Some(
+            "the evidence is weak: no condition on the first lines tells the crashing runs from \
+             the passing ones. They lead only because the crash depends on them closely",
+        )
+    } else {
+        (ranked.iter().filter(is_near_first).count() >= CROWD).then_some(
+            "the evidence is weak: ten lines or more are about equally suspect, so their order \
+             says little. Read them as a group",
+        )
     }
 }
 
-fn describe(event: Event) -> String {
-    match event {
-        Event::MadeNull => "makes the NULL".to_owned(),
-        Event::StoredNull => "stores the NULL".to_owned(),
-        Event::Allocated { size: None } => "allocates the block".to_owned(),
-        Event::Allocated { size: Some(1) } => "allocates the block (1 byte)".to_owned(),
-        Event::Allocated { size: Some(size) } => format!("allocates the block ({size} bytes)"),
-        Event::Freed => "frees the block".to_owned(),
-        Event::UsedFreed => "uses the freed block first, unnoticed".to_owned(),
-        Event::Smashed => "writes past a buffer on the stack, unnoticed".to_owned(),
-        Event::Overran => "writes outside the block first, unnoticed".to_owned(),
+/// Chooses, among a line's good predicates that have names in the source, the one with the fewest
+/// mistakes and then the shortest text. If none has names, it describes `best`.
+fn plainest_condition(observations: &Observations<'_>, line: usize, best: Fitted) -> Condition {
+    let (subject, all) = (observations.crash.subject, observations.runs);
+    let name = |fitted: Fitted| match fitted.predicate {
+        Predicate::Value { site, test } => {
+            predicates::name_value_test(subject, site, test, &observations.sites[&site])
+        }
+        Predicate::Branch { branch, test } => {
+            predicates::name_branch_test(subject, branch, test, &observations.branches[&branch])
+        }
+    };
+    let named = |fitted: Fitted| {
+        let (text, values) = name(fitted);
+        Some(Condition {
+            text: text?,
+            held: fitted.held,
+            total: all,
+            values,
+        })
+    };
+    let mistakes = |held: Tally| all.crashing - held.crashing + held.passing;
+    (observations.good_predicates(line).into_iter())
+        .filter_map(named)
+        .min_by_key(|condition| (mistakes(condition.held), condition.text.len()))
+        .unwrap_or_else(|| unnamed_condition(observations, best, name(best).1))
+}
+
+fn unnamed_condition(observations: &Observations<'_>, best: Fitted, values: Vec<Bin>) -> Condition {
+    Condition {
+        text: predicates::describe(best.predicate, observations.crash.subject),
+        held: best.held,
+        total: observations.runs,
+        values,
     }
+}
+
+/// Returns the condition that a line ran.
+fn reach_condition(reached: Tally, all: Tally) -> Condition {
+    let bins = [
+        ("ran", true, reached),
+        ("did not run", false, all - reached),
+    ];
+    let bins = bins.map(|(label, holds, runs)| {
+        let label = label.to_owned();
+        Bin { label, holds, runs }
+    });
+    Condition {
+        text: predicates::REACHED.to_owned(),
+        held: reached,
+        total: all,
+        values: bins.into(),
+    }
+}
+
+/// Says which forced change stopped the crash, or that none changed anything.
+fn describe_forcing(program: &Program, line: &LineFeatures) -> Option<String> {
+    let (effect, result) = match line.forcing_changed_nothing() {
+        true => (Effect::SameCrash, "does not stop"),
+        false => (Effect::Pass, "stops"),
+    };
+    let trial = line.trials.iter().find(|trial| trial.effect == effect)?;
+    let change = match trial.change {
+        Change::FlipBranch => "this branch the other way".to_owned(),
+        Change::SetValue { site, value } => {
+            let site = program.sites()[site as usize];
+            match program.name_value(site) {
+                Some(name) => format!("{} to {}", name.expression, name.show(value, site.width)),
+                None => "a value here to what passing runs have".to_owned(),
+            }
+        }
+    };
+    Some(format!("forcing {change} {result} the crash"))
 }

@@ -1,62 +1,45 @@
-//! The choice of the most accurate predicate at an instruction.
+//! Chooses the most accurate predicate at one site or branch.
+//!
+//! AuroraFE chooses among all predicates. Causal chooses among the *witnessed* ones, which a single
+//! execution can prove. A crash cuts its run short, so a claim about all executions, such as that a
+//! loop never ended, can mark the crashes and yet explain nothing.
 
-use super::Finding;
-use super::claims::{BranchTest, Flag, Predicate, ValueTest, Ways};
-use crate::methods::extract::tally::Tally;
-use crate::methods::extract::values::{self, Accuracy, Extreme, Side, SiteValues};
+use super::predicate::{BranchCounts, BranchTest, Fitted, Flag, Predicate, ValueTest};
+use crate::methods::corpus::Tally;
+use crate::methods::extract::values::{self, Extreme, Side, SiteValues};
 use crate::program::SiteKind;
 
-pub fn best_for_site(site: u32, kind: SiteKind, seen: &SiteValues, all: Tally) -> Option<Finding> {
+pub fn best_for_site(site: u32, kind: SiteKind, seen: &SiteValues, all: Tally) -> Option<Fitted> {
     let mut tests = vec![(ValueTest::Reached, seen.reached())];
     for extreme in [Extreme::Greatest, Extreme::Least] {
-        let histogram = seen.of(extreme);
         if kind == SiteKind::Flags {
             // Six flags make at most 64 words, so each has a bucket to itself.
             tests.extend(Flag::ALL.map(|flag| {
-                let set = histogram.buckets().iter().filter(|it| flag.is_set(it.low));
-                (ValueTest::Flag(flag), set.map(|it| it.runs).sum())
+                let buckets = seen.histogram(extreme).buckets().iter();
+                let set = buckets.filter(|bucket| flag.is_set(bucket.low));
+                (ValueTest::Flag(flag), set.map(|bucket| bucket.runs).sum())
             }));
         } else {
-            let fitted = [Side::Below, Side::Above].map(|side| values::fit(histogram, side, all));
-            let fitted = fitted.into_iter().flatten();
-            tests.extend(fitted.map(|(it, held)| (ValueTest::Threshold(extreme, it), held)));
+            tests.extend(fit_threshold(seen, extreme, Side::Below, all));
+            tests.extend(fit_threshold(seen, extreme, Side::Above, all));
         }
     }
-    let (test, held) = best(&tests, all)?;
-    Some((Predicate::Value { site, test }, held))
+    best(&tests, all, |test| Predicate::Value { site, test })
 }
 
-/// The best claim that one execution bears out. A crash cuts its run short, so a claim about all
-/// executions, such as that a loop never ended, can mark the crashes and yet explain nothing.
-pub fn best_witnessed_value(site: u32, seen: &SiteValues, all: Tally) -> Option<Finding> {
+pub fn best_witnessed_value(site: u32, seen: &SiteValues, all: Tally) -> Option<Fitted> {
     let mut tests = vec![(ValueTest::Reached, seen.reached())];
     if seen.is_single_valued() {
-        let buckets = seen.of(Extreme::Least).buckets().iter();
-        let exact = buckets.filter(|it| it.low == it.high);
-        tests.extend(exact.map(|it| (ValueTest::Equal(it.low), it.runs)));
+        let buckets = seen.histogram(Extreme::Least).buckets().iter();
+        let exact = buckets.filter(|bucket| bucket.low == bucket.high);
+        tests.extend(exact.map(|bucket| (ValueTest::Equal(bucket.low), bucket.runs)));
     }
-    for (extreme, side) in [
-        (Extreme::Greatest, Side::Above),
-        (Extreme::Least, Side::Below),
-    ] {
-        let fitted = values::fit(seen.of(extreme), side, all);
-        tests.extend(fitted.map(|(it, held)| (ValueTest::Threshold(extreme, it), held)));
-    }
-    let (test, held) = best(&tests, all)?;
-    Some((Predicate::Value { site, test }, held))
+    tests.extend(fit_threshold(seen, Extreme::Greatest, Side::Above, all));
+    tests.extend(fit_threshold(seen, Extreme::Least, Side::Below, all));
+    best(&tests, all, |test| Predicate::Value { site, test })
 }
 
-/// The same for a branch.
-pub fn best_witnessed_way(branch: u32, ways: &Ways, all: Tally) -> Option<Finding> {
-    let tests = [
-        BranchTest::Reached,
-        BranchTest::Went { taken: false },
-        BranchTest::Went { taken: true },
-    ];
-    best_way(branch, tests, ways, all)
-}
-
-pub fn best_for_branch(branch: u32, ways: &Ways, all: Tally) -> Option<Finding> {
+pub fn best_for_branch(branch: u32, counts: &BranchCounts, all: Tally) -> Option<Fitted> {
     let tests = [
         BranchTest::Reached,
         BranchTest::OneWay,
@@ -66,31 +49,41 @@ pub fn best_for_branch(branch: u32, ways: &Ways, all: Tally) -> Option<Finding> 
         BranchTest::WentOnly { taken: false },
         BranchTest::WentOnly { taken: true },
     ];
-    best_way(branch, tests, ways, all)
+    let tests = tests.map(|test| (test, counts.held(test)));
+    best(&tests, all, |test| Predicate::Branch { branch, test })
 }
 
-fn best_way<const N: usize>(
-    branch: u32,
-    tests: [BranchTest; N],
-    ways: &Ways,
+pub fn best_witnessed_branch(branch: u32, counts: &BranchCounts, all: Tally) -> Option<Fitted> {
+    let [fell, jumped] = [false, true].map(|taken| BranchTest::Went { taken });
+    let tests = [BranchTest::Reached, fell, jumped].map(|test| (test, counts.held(test)));
+    best(&tests, all, |test| Predicate::Branch { branch, test })
+}
+
+fn fit_threshold(
+    seen: &SiteValues,
+    extreme: Extreme,
+    side: Side,
     all: Tally,
-) -> Option<Finding> {
-    let (test, held) = best(&tests.map(|test| (test, ways.held(test))), all)?;
-    Some((Predicate::Branch { branch, test }, held))
+) -> Option<(ValueTest, Tally)> {
+    let (threshold, held) = values::fit(seen.histogram(extreme), side, all)?;
+    Some((ValueTest::Threshold(extreme, threshold), held))
 }
 
-/// The most accurate test, the last on ties. The first must be that the instruction was reached.
-fn best<T: Copy>(tests: &[(T, Tally)], all: Tally) -> Option<(T, Tally)> {
-    let reached = tests[0].1;
-    if reached.crashing == 0 {
-        return None;
-    }
+/// Returns the most accurate test, or the last of several, as a predicate. The first test must be
+/// that the instruction was reached. Returns `None` if no crashing run reached it.
+fn best<T: Copy>(
+    tests: &[(T, Tally)],
+    all: Tally,
+    wrap: impl Fn(T) -> Predicate,
+) -> Option<Fitted> {
+    let (_, reached) = tests[0];
     // A test that holds wherever the instruction is reached says no more than that it was.
-    let telling = tests[1..]
-        .iter()
-        .filter(|it| it.1 != reached && it.1.crashing > 0);
-    let candidates = tests[..1].iter().chain(telling).copied();
-    candidates.max_by_key(|&(_, held)| Accuracy::of(held, all))
+    let informative = tests[1..].iter().filter(|&&(_, held)| held != reached);
+    let &(test, held) = (tests[..1].iter().chain(informative))
+        .filter(|(_, held)| held.crashing > 0)
+        .max_by_key(|(_, held)| held.accuracy(all))?;
+    let predicate = wrap(test);
+    Some(Fitted { predicate, held })
 }
 
 #[cfg(test)]
@@ -102,9 +95,10 @@ mod tests {
 
     fn site_test(kind: SiteKind, runs: &[([u64; 2], Tally)]) -> Option<(ValueTest, Tally)> {
         let mut values = SiteValues::default();
-        runs.iter().for_each(|&(it, runs)| values.add(it, runs));
-        match best_for_site(0, kind, &values, ALL)? {
-            (Predicate::Value { test, .. }, held) => Some((test, held)),
+        runs.iter().for_each(|&(seen, runs)| values.add(seen, runs));
+        let Fitted { predicate, held } = best_for_site(0, kind, &values, ALL)?;
+        match predicate {
+            Predicate::Value { test, .. } => Some((test, held)),
             other => panic!("{other:?}"),
         }
     }
@@ -150,12 +144,13 @@ mod tests {
 
     #[test]
     fn an_edge_counts_whether_or_not_the_other_was_taken_too() {
-        let mut ways = Ways::default();
-        ways.add(true, true, Tally::new(6, 0));
-        ways.add(false, true, Tally::new(4, 1));
-        ways.add(true, false, Tally::new(0, 9));
+        let mut counts = BranchCounts::default();
+        counts.add((true, true), Tally::new(6, 0));
+        counts.add((false, true), Tally::new(4, 1));
+        counts.add((true, false), Tally::new(0, 9));
         let test = BranchTest::Went { taken: true };
-        let expected = (Predicate::Branch { branch: 3, test }, Tally::new(10, 1));
-        assert_eq!(best_for_branch(3, &ways, ALL), Some(expected));
+        let best = best_for_branch(3, &counts, ALL).unwrap();
+        assert_eq!(best.predicate, Predicate::Branch { branch: 3, test });
+        assert_eq!(best.held, Tally::new(10, 1));
     }
 }

@@ -1,27 +1,31 @@
-//! Predicates in words for someone who reads the source and not the machine code.
+//! Words a predicate without the source's names, for someone who does not read machine code.
 
-use super::claims::{BranchTest, Flag, Predicate, ValueTest};
+use super::predicate::{BranchTest, Flag, Predicate, ValueTest};
+use crate::engine::exec::Subject;
 use crate::methods::extract::values::{Extreme, Pointers, Side, Threshold};
 use crate::program::{Address, Program, Site, SiteKind};
 
 /// Larger numbers are more often masks or addresses than amounts.
-const GREATEST_DECIMAL: u64 = 1_000_000;
+const MAX_DECIMAL: u64 = 1_000_000;
 
-/// One wording for values and branches, so that a line does not say it twice.
+/// Values and branches share this wording, so that a line's reasons do not say it twice.
 pub const REACHED: &str = "this code ran";
 
-pub fn describe(predicate: Predicate, program: &Program, pointers: Pointers<'_>) -> String {
+pub fn describe(predicate: Predicate, subject: &Subject) -> String {
+    let (program, pointers) = (subject.program(), Pointers::new(subject));
     match predicate {
-        Predicate::Value { site, test } => of_value(test, program.sites()[site as usize], pointers),
+        Predicate::Value { site, test } => {
+            word_value(test, program.sites()[site as usize], pointers)
+        }
         Predicate::Branch { branch, test } => {
             let address = program.branches()[branch as usize];
-            of_branch(test, |taken| destination(program, address, taken))
+            word_branch(test, |taken| destination(program, address, taken))
         }
     }
 }
 
-/// Whether a jump means true or false is the compiler's choice, so a way is named by its line.
-fn of_branch(test: BranchTest, destination: impl Fn(bool) -> Option<u32>) -> String {
+/// Whether a jump means true or false is the compiler's choice, so a direction is named by its line.
+fn word_branch(test: BranchTest, destination: impl Fn(bool) -> Option<u32>) -> String {
     let (taken, always) = match test {
         BranchTest::Reached => return REACHED.to_owned(),
         BranchTest::OneWay => return "this branch never changed direction".to_owned(),
@@ -39,20 +43,19 @@ fn of_branch(test: BranchTest, destination: impl Fn(bool) -> Option<u32>) -> Str
     }
 }
 
-/// The line to which a branch leads, if that is another line of the same function.
+/// Returns the line to which a branch leads, if that is another line of the same function.
 pub(super) fn destination(program: &Program, branch: Address, taken: bool) -> Option<u32> {
     let instruction = program.instruction(branch)?;
-    let offset = if taken {
-        instruction.near_branch_target()
-    } else {
-        instruction.next_ip()
+    let offset = match taken {
+        true => instruction.near_branch_target(),
+        false => instruction.next_ip(),
     };
     let from = program.line(branch)?;
     let to = program.line(Address { offset, ..branch })?;
     (to.function == from.function && to.line != from.line).then_some(to.line)
 }
 
-fn of_value(test: ValueTest, site: Site, pointers: Pointers<'_>) -> String {
+fn word_value(test: ValueTest, site: Site, pointers: Pointers<'_>) -> String {
     let subject = match site.kind {
         SiteKind::Store => "the value stored here",
         SiteKind::Compared => "the value compared here",
@@ -60,17 +63,14 @@ fn of_value(test: ValueTest, site: Site, pointers: Pointers<'_>) -> String {
     };
     let (extreme, threshold) = match test {
         ValueTest::Reached => return REACHED.to_owned(),
-        ValueTest::Equal(value) => {
-            let value = match pointers.contains(value) {
-                true => "an address".to_owned(),
-                false => number(value, site.width),
-            };
-            return format!("{subject} was {value}");
+        ValueTest::Equal(value) if pointers.contains(value) => {
+            return format!("{subject} was an address");
         }
-        ValueTest::Flag(flag) => return format!("a test here {}", of_flag(flag)),
+        ValueTest::Equal(value) => return format!("{subject} was {}", number(value, site.width)),
+        ValueTest::Flag(flag) => return format!("a test here {}", word_flag(flag)),
         ValueTest::Threshold(extreme, threshold) => (extreme, threshold),
     };
-    let bound = of_threshold(threshold, site.width, pointers);
+    let bound = word_bound(threshold, site.width, pointers);
     match (extreme, threshold.side) {
         (Extreme::Greatest, Side::Below) | (Extreme::Least, Side::Above) => {
             format!("{subject} was always {bound}")
@@ -79,7 +79,7 @@ fn of_value(test: ValueTest, site: Site, pointers: Pointers<'_>) -> String {
     }
 }
 
-fn of_flag(flag: Flag) -> &'static str {
+fn word_flag(flag: Flag) -> &'static str {
     match flag {
         Flag::Zero => "found zero, or two equal values,",
         Flag::Carry => "found one value below the other (carry flag)",
@@ -91,7 +91,7 @@ fn of_flag(flag: Flag) -> &'static str {
 }
 
 /// Names the observed value at the edge of the gap, which means more than the gap's middle.
-fn of_threshold(threshold: Threshold, width: u8, pointers: Pointers<'_>) -> String {
+fn word_bound(threshold: Threshold, width: u8, pointers: Pointers<'_>) -> String {
     let Threshold { side, below, above } = threshold;
     match side {
         Side::Below if below == 0 && pointers.contains(above) => "null".to_owned(),
@@ -104,13 +104,13 @@ fn of_threshold(threshold: Threshold, width: u8, pointers: Pointers<'_>) -> Stri
     }
 }
 
-/// Values are compared without sign, so a small negative one is shown both ways.
+/// Formats a value. Values are compared without sign, so a small negative one is shown both ways.
 pub(super) fn number(value: u64, width: u8) -> String {
     let unused = u64::BITS - 8 * u32::from(width.clamp(1, 8));
     let signed = (value << unused).cast_signed() >> unused;
-    if value <= GREATEST_DECIMAL {
+    if value <= MAX_DECIMAL {
         value.to_string()
-    } else if signed.unsigned_abs() <= GREATEST_DECIMAL {
+    } else if signed.unsigned_abs() <= MAX_DECIMAL {
         format!("{value:#x} ({signed} if signed)")
     } else {
         format!("{value:#x}")
@@ -124,20 +124,13 @@ mod tests {
     #[test]
     fn bounds_are_observed_values_and_pointers_have_no_digits() {
         let ranges = [0x5000_0000..0x6000_0000, 0x7000_0000..0x8000_0000];
-        for (side, below, above, expected) in [
-            (Side::Below, 0, 0x5000_0000, "null"),
-            (Side::Below, 4, 90, "at most 4"),
-            (Side::Above, 4, 90, "at least 90"),
-            (
-                Side::Above,
-                4,
-                0xffff_fffe,
-                "at least 0xfffffffe (-2 if signed)",
-            ),
-            (Side::Above, 4, 0x7000_0000, "as large as an address"),
-        ] {
-            let threshold = Threshold { side, below, above };
-            assert_eq!(of_threshold(threshold, 4, Pointers(&ranges)), expected);
-        }
+        let word =
+            |side, below, above| word_bound(Threshold { side, below, above }, 4, Pointers(&ranges));
+        assert_eq!(word(Side::Below, 0, 0x5000_0000), "null");
+        assert_eq!(word(Side::Below, 4, 90), "at most 4");
+        assert_eq!(word(Side::Above, 4, 90), "at least 90");
+        let negative = word(Side::Above, 4, 0xffff_fffe);
+        assert_eq!(negative, "at least 0xfffffffe (-2 if signed)");
+        assert_eq!(word(Side::Above, 4, 0x7000_0000), "as large as an address");
     }
 }

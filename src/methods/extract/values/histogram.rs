@@ -1,8 +1,7 @@
-//! In how many runs of each label a number had each value, in bounded memory.
+//! Counts the runs of each label in which a site had each value, in bounded memory.
 
-use crate::methods::extract::tally::Tally;
-
-/// At least 65, the number of buckets at the lowest precision.
+use crate::methods::corpus::Tally;
+/// This must be at least 65, the number of buckets at the lowest precision.
 const MAX_BUCKETS: usize = 128;
 
 /// The runs whose values lay in `low..=high`. Both bounds were observed.
@@ -13,8 +12,8 @@ pub struct Bucket {
     pub runs: Tally,
 }
 
-/// Exact while there are few distinct values. Beyond that, values that agree in their leading
-/// significant bits share a bucket, so small numbers stay exact the longest.
+/// A histogram that is exact while there are few distinct values. Beyond that, values that agree in
+/// their leading significant bits share a bucket, so small numbers stay exact the longest.
 ///
 /// The precision is the highest at which the values fit. It depends on the set of values alone,
 /// and so the result does not depend on the order in which they were added.
@@ -27,36 +26,36 @@ pub struct Histogram {
 impl Default for Histogram {
     fn default() -> Self {
         Self {
-            // Most never get a second.
+            // Most sites only ever have one value.
             buckets: Vec::with_capacity(1),
             precision: u64::BITS,
         }
     }
 }
 
-/// `value` with all but its first `precision` significant bits cleared.
-fn rounded(value: u64, precision: u32) -> u64 {
+/// Returns `value` with all but its first `precision` significant bits cleared.
+pub fn leading_bits(value: u64, precision: u32) -> u64 {
     let dropped = (u64::BITS - value.leading_zeros()).saturating_sub(precision);
     value >> dropped << dropped
 }
 
 impl Histogram {
-    /// In ascending order.
+    /// Returns the buckets in ascending order.
     pub fn buckets(&self) -> &[Bucket] {
         &self.buckets
     }
 
     pub fn runs(&self) -> Tally {
-        self.buckets.iter().map(|it| it.runs).sum()
+        self.buckets.iter().map(|bucket| bucket.runs).sum()
     }
 
     pub fn add(&mut self, value: u64, runs: Tally) {
-        let key = rounded(value, self.precision);
-        let index = self.buckets.partition_point(|it| it.high < key);
+        let key = leading_bits(value, self.precision);
+        let index = self.buckets.partition_point(|bucket| bucket.high < key);
         let (low, high) = (value, value);
         let new = Bucket { low, high, runs };
         match self.buckets.get_mut(index) {
-            Some(bucket) if rounded(bucket.low, self.precision) == key => bucket.absorb(&new),
+            Some(bucket) if leading_bits(bucket.low, self.precision) == key => bucket.merge(&new),
             _ => {
                 // Doubling for the one bucket that is about to be merged away would waste half.
                 if self.buckets.len() == MAX_BUCKETS {
@@ -69,9 +68,9 @@ impl Histogram {
             self.precision -= 1;
             let precision = self.precision;
             self.buckets.dedup_by(|next, kept| {
-                let alike = rounded(next.low, precision) == rounded(kept.low, precision);
+                let alike = leading_bits(next.low, precision) == leading_bits(kept.low, precision);
                 if alike {
-                    kept.absorb(next);
+                    kept.merge(next);
                 }
                 alike
             });
@@ -80,7 +79,7 @@ impl Histogram {
 }
 
 impl Bucket {
-    fn absorb(&mut self, other: &Self) {
+    fn merge(&mut self, other: &Self) {
         self.low = self.low.min(other.low);
         self.high = self.high.max(other.high);
         self.runs += other.runs;
@@ -93,8 +92,9 @@ mod tests {
     use rand::{RngExt, SeedableRng};
 
     use super::*;
+    use crate::methods::corpus::Tally;
 
-    fn of(values: &[u64]) -> Histogram {
+    fn histogram_of(values: &[u64]) -> Histogram {
         let mut histogram = Histogram::default();
         for &value in values {
             histogram.add(value, Tally::new(1, 0));
@@ -104,28 +104,28 @@ mod tests {
 
     #[test]
     fn few_values_are_counted_exactly() {
-        let histogram = of(&[u64::MAX, 7, u64::MAX - 1, 7, 0]);
+        let histogram = histogram_of(&[u64::MAX, 7, u64::MAX - 1, 7, 0]);
         let counts = histogram.buckets().iter();
-        let counts: Vec<_> = counts.map(|it| (it.low, it.runs.crashing)).collect();
+        let counts = Vec::from_iter(counts.map(|bucket| (bucket.low, bucket.runs.crashing)));
         assert_eq!(counts, [(0, 1), (7, 2), (u64::MAX - 1, 1), (u64::MAX, 1)]);
     }
 
     #[test]
     fn many_values_fit_in_true_buckets_whatever_their_order() {
         let mut rng = rand_xoshiro::Xoshiro256PlusPlus::seed_from_u64(1);
-        for least_shift in [0, 30, 52] {
+        for min_shift in [0, 30, 52] {
             let mut values: Vec<u64> = (0..2000)
-                .map(|_| rng.random::<u64>() >> rng.random_range(least_shift..64))
+                .map(|_| rng.random::<u64>() >> rng.random_range(min_shift..64))
                 .collect();
-            let histogram = of(&values);
+            let histogram = histogram_of(&values);
             assert!((MAX_BUCKETS / 2..=MAX_BUCKETS).contains(&histogram.buckets().len()));
             assert_eq!(histogram.runs().crashing, 2000);
             for Bucket { low, high, runs } in histogram.buckets() {
-                let inside = values.iter().filter(|&it| (low..=high).contains(&it));
+                let inside = values.iter().filter(|&value| (low..=high).contains(&value));
                 assert_eq!(inside.count(), runs.crashing as usize);
             }
             values.shuffle(&mut rng);
-            assert_eq!(of(&values), histogram);
+            assert_eq!(histogram_of(&values), histogram);
         }
     }
 }

@@ -1,9 +1,10 @@
-//! What values the sites took over a corpus, and the thresholds that best separate the labels.
+//! The values that each site (an instruction's operand or result) took over a corpus, and the
+//! thresholds on them that best separate the labels.
 
 mod histogram;
 mod statistics;
 mod threshold;
 
-pub use histogram::{Bucket, Histogram};
-pub use statistics::{Collector, Extreme, Pointers, SiteValues, Statistics};
-pub use threshold::{Accuracy, Side, Threshold, fit};
+pub use histogram::{Bucket, Histogram, leading_bits};
+pub use statistics::{Extreme, Pointers, SiteStatistics, SiteValues};
+pub use threshold::{Side, Threshold, fit};

@@ -5,11 +5,10 @@ use std::sync::Mutex;
 
 use super::Histogram;
 use crate::base::sync::{into_inner, lock};
-use crate::engine::exec::Extremes;
-use crate::methods::corpus::Label;
-use crate::methods::extract::tally::Tally;
+use crate::engine::exec::{Extremes, Subject};
+use crate::methods::corpus::{Label, Tally};
 
-/// Which of a run's values at a site is meant.
+/// The least or the greatest of the values that a site has in one run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Extreme {
     Least,
@@ -20,7 +19,11 @@ pub enum Extreme {
 #[derive(Clone, Copy)]
 pub struct Pointers<'a>(pub &'a [Range<u64>]);
 
-impl Pointers<'_> {
+impl<'a> Pointers<'a> {
+    pub fn new(subject: &'a Subject) -> Self {
+        Self(subject.pointer_ranges())
+    }
+
     pub fn contains(self, value: u64) -> bool {
         self.0.iter().any(|range| range.contains(&value))
     }
@@ -31,8 +34,13 @@ impl Pointers<'_> {
         let range = self.0.iter().find(|range| range.contains(&value));
         range.map_or(value, |range| range.start)
     }
+
+    pub fn fold_extremes(self, extremes: Extremes) -> [u64; 2] {
+        [self.fold(extremes.min), self.fold(extremes.max)]
+    }
 }
 
+/// The histograms of one site's least and greatest value in each run.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct SiteValues {
     least: Histogram,
@@ -40,14 +48,14 @@ pub struct SiteValues {
 }
 
 impl SiteValues {
-    pub fn of(&self, extreme: Extreme) -> &Histogram {
+    pub fn histogram(&self, extreme: Extreme) -> &Histogram {
         match extreme {
             Extreme::Least => &self.least,
             Extreme::Greatest => &self.greatest,
         }
     }
 
-    /// Whether no run has had two different values here.
+    /// Returns whether no run has had two different values here.
     pub fn is_single_valued(&self) -> bool {
         self.least == self.greatest
     }
@@ -62,13 +70,14 @@ impl SiteValues {
     }
 }
 
-pub struct Statistics<'a> {
+/// The values of all of a program's sites.
+pub struct SiteStatistics<'a> {
     pointers: Pointers<'a>,
-    /// Shared, so that the memory needed does not grow with the number of cores.
+    /// Workers share these, so that the memory needed does not grow with the number of cores.
     sites: Vec<Mutex<Option<Box<SiteValues>>>>,
 }
 
-impl<'a> Statistics<'a> {
+impl<'a> SiteStatistics<'a> {
     pub fn new(sites: usize, pointers: Pointers<'a>) -> Self {
         let sites = (0..sites).map(|_| Mutex::default()).collect();
         Self { pointers, sites }
@@ -78,11 +87,11 @@ impl<'a> Statistics<'a> {
         Collector {
             statistics: self,
             slots: vec![0; self.sites.len()],
-            usual: Vec::new(),
+            first_seen: Vec::new(),
         }
     }
 
-    /// The sites that were reached, by id. Finish every collector first.
+    /// Returns the sites that were reached, with their ids. Finish every collector first.
     pub fn into_sites(self) -> impl Iterator<Item = (u32, Box<SiteValues>)> {
         (0..)
             .zip(self.sites)
@@ -96,19 +105,19 @@ impl<'a> Statistics<'a> {
 }
 
 /// The first values that a worker saw at a site, and the runs that repeated them.
-struct Usual {
+struct FirstSeen {
     site: u32,
     values: [u64; 2],
     runs: Tally,
 }
 
-/// One worker's way in. Most sites repeat themselves in most runs; those are only counted here,
-/// and take no lock.
+/// One worker's handle on the statistics. Most sites have the same values in most runs, so repeats
+/// of the first values are counted here, without a lock, until `finish`.
 pub struct Collector<'a> {
-    statistics: &'a Statistics<'a>,
-    /// For each site, its index in `usual` plus one.
+    statistics: &'a SiteStatistics<'a>,
+    /// Each site's index in `first_seen` plus one, or 0 if it has not been seen.
     slots: Vec<u32>,
-    usual: Vec<Usual>,
+    first_seen: Vec<FirstSeen>,
 }
 
 impl Collector<'_> {
@@ -120,19 +129,22 @@ impl Collector<'_> {
                 continue;
             };
             let values = [pointers.fold(min), pointers.fold(max)];
-            match slot.checked_sub(1).map(|it| &mut self.usual[it as usize]) {
-                Some(usual) if usual.values == values => usual.runs += runs,
+            match slot
+                .checked_sub(1)
+                .map(|at| &mut self.first_seen[at as usize])
+            {
+                Some(first) if first.values == values => first.runs += runs,
                 Some(_) => self.statistics.add(site, values, runs),
                 None => {
-                    self.usual.push(Usual { site, values, runs });
-                    *slot = self.usual.len() as u32;
+                    self.first_seen.push(FirstSeen { site, values, runs });
+                    *slot = self.first_seen.len() as u32;
                 }
             }
         }
     }
 
     pub fn finish(self) {
-        for Usual { site, values, runs } in self.usual {
+        for FirstSeen { site, values, runs } in self.first_seen {
             self.statistics.add(site, values, runs);
         }
     }
@@ -144,7 +156,7 @@ mod tests {
 
     fn gather(workers: usize) -> Vec<(u32, Box<SiteValues>)> {
         let ranges = [1000..2000, 8000..9000];
-        let statistics = Statistics::new(4, Pointers(&ranges));
+        let statistics = SiteStatistics::new(4, Pointers(&ranges));
         let mut collectors: Vec<_> = (0..workers).map(|_| statistics.collector()).collect();
         for run in 0..12 {
             let label = if run < 4 { Label::Crash } else { Label::Pass };
@@ -160,10 +172,13 @@ mod tests {
     fn runs_are_counted_alike_by_any_number_of_workers() {
         let sites = gather(1);
         let least = |index: usize| -> Vec<(u64, Tally)> {
-            let buckets = sites[index].1.of(Extreme::Least).buckets();
-            buckets.iter().map(|it| (it.low, it.runs)).collect()
+            let buckets = sites[index].1.histogram(Extreme::Least).buckets();
+            buckets
+                .iter()
+                .map(|bucket| (bucket.low, bucket.runs))
+                .collect()
         };
-        assert_eq!(sites.iter().map(|it| it.0).collect::<Vec<_>>(), [1, 3]);
+        assert_eq!(Vec::from_iter(sites.iter().map(|&(id, _)| id)), [1, 3]);
         assert_eq!(least(0), [(0, Tally::new(2, 4)), (1, Tally::new(2, 4))]);
         assert_eq!(least(1), [(1000, Tally::new(4, 8))]);
         assert_eq!(gather(5), sites);

@@ -1,31 +1,7 @@
-//! How well a condition tells crashes from passes, and the threshold on a value that does so best.
+//! Fits the threshold on a value that best tells crashes from passes.
 
 use super::Histogram;
-use crate::methods::extract::tally::Tally;
-
-/// Balanced accuracy: the mean of the share of crashes in which a condition held and the share of
-/// passes in which it did not. It is kept as a fraction so that ties are exact; compare only
-/// accuracies over the same runs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Accuracy {
-    numerator: u64,
-    denominator: u64,
-}
-
-impl Accuracy {
-    pub fn of(held: Tally, all: Tally) -> Self {
-        let (crashes, passes) = (u64::from(all.crashing), u64::from(all.passing));
-        let right_passes = passes - u64::from(held.passing);
-        Self {
-            numerator: u64::from(held.crashing) * passes + right_passes * crashes,
-            denominator: (2 * crashes * passes).max(1),
-        }
-    }
-
-    pub fn value(self) -> f64 {
-        self.numerator as f64 / self.denominator as f64
-    }
-}
+use crate::methods::corpus::Tally;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Side {
@@ -44,15 +20,15 @@ pub struct Threshold {
 }
 
 impl Threshold {
-    /// Values inside the gap go with the nearer edge.
+    /// Returns whether `value` is on this side. Values inside the gap go with the nearer edge.
     pub fn holds(self, value: u64) -> bool {
         let lower = value <= self.below.midpoint(self.above);
         lower == (self.side == Side::Below)
     }
 }
 
-/// The most accurate threshold on `side` with the runs in which it holds, or `None` if the value
-/// never varied. Of equally accurate ones, that which holds most widely wins.
+/// Returns the most accurate threshold on `side` with the runs in which it holds, or `None` if the
+/// value never varied. Of equally accurate ones, that which holds in the most runs wins.
 pub fn fit(values: &Histogram, side: Side, all: Tally) -> Option<(Threshold, Tally)> {
     let reached = values.runs();
     let mut lower = Tally::default();
@@ -65,7 +41,7 @@ pub fn fit(values: &Histogram, side: Side, all: Tally) -> Option<(Threshold, Tal
         };
         (Threshold { side, below, above }, held)
     });
-    candidates.max_by_key(|&(_, held)| (Accuracy::of(held, all), held.runs()))
+    candidates.max_by_key(|&(_, held)| (held.accuracy(all), held.total()))
 }
 
 #[cfg(test)]
@@ -74,8 +50,8 @@ mod tests {
 
     fn histogram(crashing: &[u64], passing: &[u64]) -> Histogram {
         let mut values = Histogram::default();
-        (crashing.iter()).for_each(|&it| values.add(it, Tally::new(1, 0)));
-        (passing.iter()).for_each(|&it| values.add(it, Tally::new(0, 1)));
+        (crashing.iter()).for_each(|&value| values.add(value, Tally::new(1, 0)));
+        (passing.iter()).for_each(|&value| values.add(value, Tally::new(0, 1)));
         values
     }
 
@@ -88,7 +64,7 @@ mod tests {
         let (threshold, held) = fit(&values, Side::Above, all).unwrap();
         assert_eq!((threshold.below, threshold.above), (8, 20));
         assert_eq!(held, Tally::new(3, 1));
-        assert_eq!(Accuracy::of(held, all).value(), 0.775);
+        assert_eq!(held.accuracy(all).value(), 0.775);
         assert!(threshold.holds(15) && !threshold.holds(14));
     }
 

@@ -2,7 +2,8 @@
 
 use maud::{Markup, html};
 
-use crate::methods::rank::evidence::{Condition, RunCounts};
+use crate::methods::corpus::Tally;
+use crate::methods::rank::evidence::Condition;
 use crate::report::html::plot;
 
 /// Renders the condition. Bars show shares and not counts, since passing runs often outnumber
@@ -14,7 +15,7 @@ pub fn condition(condition: &Condition) -> Markup {
         total,
         values,
     } = condition;
-    let row = |label: &str, holds: bool, runs: RunCounts| {
+    let row = |label: &str, holds: bool, runs: Tally| {
         html! {
             tr.holds[holds] {
                 th scope="row" { (label) }
@@ -23,7 +24,7 @@ pub fn condition(condition: &Condition) -> Markup {
             }
         }
     };
-    let minus = |all: RunCounts, some: &RunCounts| RunCounts {
+    let minus = |all: Tally, some: &Tally| Tally {
         crashing: all.crashing.saturating_sub(some.crashing),
         passing: all.passing.saturating_sub(some.passing),
     };
@@ -46,7 +47,7 @@ pub fn condition(condition: &Condition) -> Markup {
                     (row("false", false, minus(*total, held)))
                 } @else {
                     @for bin in values { (row(&bin.label, bin.holds, bin.runs)) }
-                    @if rest != RunCounts::default() { (row("not reached", false, rest)) }
+                    @if rest != Tally::default() { (row("not reached", false, rest)) }
                 }
             }
         }
@@ -71,7 +72,7 @@ mod tests {
 
     #[test]
     fn bars_are_shares_of_all_runs_of_their_kind() {
-        let runs = |crashing, passing| RunCounts { crashing, passing };
+        let runs = |crashing, passing| Tally { crashing, passing };
         let bin = |label: &str, holds, runs| Bin {
             label: label.to_owned(),
             holds,

@@ -1,15 +1,15 @@
-//! Counts of crashing and passing runs, and how they are put into words.
+//! Counts of crashing and passing runs, and how well they separate the two labels.
 
 use std::ops::{Add, AddAssign, Sub};
 
 use indicatif::HumanCount;
+use serde::{Deserialize, Serialize};
 
-use crate::methods::corpus::Label;
-use crate::methods::rank::evidence::RunCounts;
+use super::Label;
 
-/// In how many runs something held. Being whole numbers, tallies add up alike in any order, which
-/// is what makes a ranking independent of how the inputs were shared among workers.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+/// The number of runs of each label in which something held. Tallies are whole numbers and add up
+/// alike in any order, so a ranking does not depend on how the inputs were shared among workers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tally {
     pub crashing: u32,
     pub passing: u32,
@@ -20,18 +20,37 @@ impl Tally {
         Self { crashing, passing }
     }
 
+    /// Returns the tally of a single run.
     pub fn one(label: Label) -> Self {
-        Self::new(
-            (label == Label::Crash).into(),
-            (label == Label::Pass).into(),
-        )
+        match label {
+            Label::Crash => Self::new(1, 0),
+            Label::Pass => Self::new(0, 1),
+        }
     }
 
-    pub fn runs(self) -> u32 {
+    pub fn total(self) -> u32 {
         self.crashing + self.passing
     }
 
-    /// Such as "in all 212 crashing runs and in 3 of 1,840 passing".
+    /// Returns the accuracy over `all` runs of a condition that held in these.
+    pub fn accuracy(self, all: Self) -> Accuracy {
+        let (crashes, passes) = (u64::from(all.crashing), u64::from(all.passing));
+        let right_passes = passes - u64::from(self.passing);
+        Accuracy {
+            numerator: u64::from(self.crashing) * passes + right_passes * crashes,
+            denominator: (2 * crashes * passes).max(1),
+        }
+    }
+
+    /// Returns these runs' share of all crashes less their share of all passes, but at least 0.
+    pub fn separation(self, all: Self) -> f64 {
+        match all.passing {
+            0 => f64::from(self.crashing) / f64::from(all.crashing.max(1)),
+            _ => (2.0 * self.accuracy(all).value() - 1.0).max(0.0),
+        }
+    }
+
+    /// Words the tally, as in "in all 212 crashing runs and in 3 of 1,840 passing".
     pub fn out_of(self, all: Self) -> String {
         let share = |some: u32, all: u32| match (some, HumanCount(all.into())) {
             (0, total) => format!("none of {total}"),
@@ -50,9 +69,18 @@ impl Tally {
     }
 }
 
-impl From<Tally> for RunCounts {
-    fn from(Tally { crashing, passing }: Tally) -> Self {
-        Self { crashing, passing }
+/// Balanced accuracy: the mean of the share of crashes in which a condition held and the share of
+/// passes in which it did not. It is kept as a fraction so that ties are exact; compare only
+/// accuracies over the same runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Accuracy {
+    numerator: u64,
+    denominator: u64,
+}
+
+impl Accuracy {
+    pub fn value(self) -> f64 {
+        self.numerator as f64 / self.denominator as f64
     }
 }
 

@@ -1,66 +1,73 @@
-//! A predicate in the source's own names, with the spread of the runs behind it.
+//! Words a predicate in the source's own names, such as `slot > 63`, and bins the runs behind it.
 
-use super::claims::{BranchTest, Predicate, ValueTest, Ways};
-use super::{Finding, wording};
-use crate::methods::extract::tally::Tally;
+use super::predicate::{BranchCounts, BranchTest, ValueTest};
+use super::wording;
+use crate::engine::exec::Subject;
+use crate::methods::corpus::Tally;
 use crate::methods::extract::values::{Bucket, Extreme, Pointers, Side, SiteValues, Threshold};
-use crate::methods::rank::evidence::{Bin, Condition};
-use crate::program::{Address, NamedValue, Program};
+use crate::methods::rank::evidence::Bin;
+use crate::program::NamedValue;
 
-/// For each stretch of values in which the predicate holds, or fails.
-const MOST_BINS: usize = 5;
+/// The most bins for each range of values in which the predicate holds, or fails.
+const MAX_BINS: usize = 5;
 
-/// What was seen at a predicate's instruction.
-#[derive(Clone, Copy)]
-pub enum Seen<'a> {
-    Values(&'a SiteValues),
-    Ways(&'a Ways),
+/// Returns the test in the source's names if the debug information has them, and the runs by value.
+pub fn name_value_test(
+    subject: &Subject,
+    site: u32,
+    test: ValueTest,
+    seen: &SiteValues,
+) -> (Option<String>, Vec<Bin>) {
+    let site = subject.program().sites()[site as usize];
+    let value = ValueWording {
+        named: subject.program().name_value(site),
+        width: site.width,
+        pointers: Pointers::new(subject),
+        seen,
+    };
+    (value.claim(test), value.bins(test))
 }
 
-/// Also says whether the debug information gave it names.
-pub fn condition(
-    (predicate, held): Finding,
-    seen: Seen<'_>,
-    all: Tally,
-    program: &Program,
-    pointers: Pointers<'_>,
-) -> (Condition, bool) {
-    let (text, values) = match (predicate, seen) {
-        (Predicate::Value { site, test }, Seen::Values(seen)) => {
-            let site = program.sites()[site as usize];
-            let value = Value {
-                named: program.name_value(site),
-                width: site.width,
-                pointers,
-                seen,
-            };
-            (value.claim(test), value.bins(test))
-        }
-        (Predicate::Branch { branch, test }, Seen::Ways(ways)) => {
-            let branch = program.branches()[branch as usize];
-            let claim = claim_of_branch(program, branch, test, ways);
-            (claim, bins_of_branch(program, branch, test, ways))
-        }
-        _ => (None, Vec::new()),
+/// Does the same as [`name_value_test`] for a branch, with the runs by direction.
+pub fn name_branch_test(
+    subject: &Subject,
+    branch: u32,
+    test: BranchTest,
+    counts: &BranchCounts,
+) -> (Option<String>, Vec<Bin>) {
+    let program = subject.program();
+    let at = program.branches()[branch as usize];
+    let claim = match test {
+        BranchTest::Went { taken } => program.name_condition(at, taken),
+        _ => None,
     };
-    let is_named = text.is_some();
-    let condition = Condition {
-        text: text.unwrap_or_else(|| wording::describe(predicate, program, pointers)),
-        held: held.into(),
-        total: all.into(),
-        values,
+    let direction = |taken: bool| {
+        let to_line = || wording::destination(program, at, taken).map(|to| format!("to line {to}"));
+        let name = program.name_condition(at, taken).or_else(to_line);
+        name.unwrap_or_else(|| if taken { "one way" } else { "the other way" }.to_owned())
     };
-    (condition, is_named)
+    let seen = counts.iter().filter(|(_, runs)| runs.total() > 0);
+    let bins = seen.map(|(directions, runs)| Bin {
+        label: match directions {
+            (true, true) => "both ways".to_owned(),
+            (_, jumped) => direction(jumped),
+        },
+        holds: test.holds(directions),
+        runs,
+    });
+    let is_steady = counts.held(BranchTest::BothWays).total() == 0;
+    (claim.map(|claim| qualify(claim, is_steady)), bins.collect())
 }
 
-struct Value<'a> {
+/// All that is needed to word the values of one site.
+struct ValueWording<'a> {
     named: Option<NamedValue>,
     width: u8,
     pointers: Pointers<'a>,
     seen: &'a SiteValues,
 }
 
-impl Value<'_> {
+impl ValueWording<'_> {
     fn show(&self, value: u64) -> String {
         match &self.named {
             _ if self.pointers.contains(value) => "an address".to_owned(),
@@ -71,14 +78,10 @@ impl Value<'_> {
 
     fn claim(&self, test: ValueTest) -> Option<String> {
         let name = &self.named.as_ref()?.expression;
-        // These bind more loosely than a comparison.
-        let is_loose = [" & ", " | ", " ^ ", " ? "]
-            .iter()
-            .any(|it| name.contains(it));
-        let name = if is_loose {
-            format!("({name})")
-        } else {
-            name.clone()
+        let binds_loosely = |operator| name.contains(operator);
+        let name = match [" & ", " | ", " ^ ", " ? "].into_iter().any(binds_loosely) {
+            true => format!("({name})"),
+            false => name.clone(),
         };
         let claim = match test {
             ValueTest::Equal(value) if self.pointers.contains(value) => {
@@ -88,17 +91,17 @@ impl Value<'_> {
             ValueTest::Threshold(extreme, threshold) => self.bound(&name, extreme, threshold),
             ValueTest::Reached | ValueTest::Flag(_) => return None,
         };
-        Some(qualified(claim, self.seen.is_single_valued()))
+        Some(qualify(claim, self.seen.is_single_valued()))
     }
 
-    /// Values are ordered without sign, so the negative ones lie above all others.
+    /// Words a threshold. Values are ordered without sign, so negative ones lie above all others.
     fn bound(&self, name: &str, extreme: Extreme, threshold: Threshold) -> String {
         let Threshold { side, below, above } = threshold;
-        let buckets = self.seen.of(extreme).buckets();
+        let buckets = self.seen.histogram(extreme).buckets();
         let (least, greatest) = (buckets[0].low, buckets[buckets.len() - 1].high);
         let is_negative = |value: u64| self.show(value).starts_with('-');
         let is_address = |value: u64| self.pointers.contains(value);
-        let [low, high] = [below, above].map(|it| self.show(it));
+        let [low, high] = [self.show(below), self.show(above)];
         match side {
             Side::Below if below == least && !is_address(below) => format!("{name} == {low}"),
             Side::Above if above == greatest && is_address(above) => {
@@ -130,61 +133,19 @@ impl Value<'_> {
                     false => format!("{} to {}", self.show(low), self.show(high)),
                 },
                 holds: holds(&buckets[0]),
-                runs: buckets.iter().map(|it| it.runs).sum::<Tally>().into(),
+                runs: buckets.iter().map(|bucket| bucket.runs).sum::<Tally>(),
             }
         };
-        let buckets = self.seen.of(test.extreme()).buckets();
-        let stretches = buckets.chunk_by(|a, b| holds(a) == holds(b));
-        let groups = stretches.flat_map(|it| it.chunks(it.len().div_ceil(MOST_BINS)));
+        let buckets = self.seen.histogram(test.extreme()).buckets();
+        let ranges = buckets.chunk_by(|a, b| holds(a) == holds(b));
+        let groups = ranges.flat_map(|range| range.chunks(range.len().div_ceil(MAX_BINS)));
         groups.map(bin).collect()
     }
 }
 
-/// Says so if a claim can be true and false in the same run.
-fn qualified(claim: String, is_steady: bool) -> String {
-    if is_steady {
-        claim
-    } else {
-        claim + " at some point"
-    }
-}
-
-fn claim_of_branch(
-    program: &Program,
-    at: Address,
-    test: BranchTest,
-    ways: &Ways,
-) -> Option<String> {
-    let BranchTest::Went { taken } = test else {
-        return None;
-    };
-    let both = ways.held(BranchTest::BothWays);
-    Some(qualified(
-        program.name_condition(at, taken)?,
-        both.runs() == 0,
-    ))
-}
-
-fn bins_of_branch(program: &Program, at: Address, test: BranchTest, ways: &Ways) -> Vec<Bin> {
-    let way = |taken: bool| {
-        let line = || wording::destination(program, at, taken).map(|it| format!("to line {it}"));
-        let plain = || if taken { "one way" } else { "the other way" }.to_owned();
-        program
-            .name_condition(at, taken)
-            .or_else(line)
-            .unwrap_or_else(plain)
-    };
-    let bin = |((fell, jumped), runs): ((bool, bool), Tally)| Bin {
-        label: if fell && jumped {
-            "both ways".to_owned()
-        } else {
-            way(jumped)
-        },
-        holds: test.holds(fell, jumped),
-        runs: runs.into(),
-    };
-    let seen = ways.each().into_iter().filter(|(_, runs)| runs.runs() > 0);
-    seen.map(bin).collect()
+/// Adds "at some point" to a claim that can be both true and false within one run.
+fn qualify(claim: String, is_steady: bool) -> String {
+    claim + if is_steady { "" } else { " at some point" }
 }
 
 #[cfg(test)]
@@ -196,11 +157,11 @@ mod tests {
     fn claim(kind: ValueKind, crashing: &[i64], passing: &[i64], side: Side) -> String {
         let mut seen = SiteValues::default();
         for (values, runs) in [(crashing, Tally::new(1, 0)), (passing, Tally::new(0, 1))] {
-            values.iter().for_each(|&it| seen.add([it as u64; 2], runs));
+            (values.iter()).for_each(|&value| seen.add([value as u64; 2], runs));
         }
-        let (threshold, _) = fit(seen.of(Extreme::Least), side, seen.reached()).unwrap();
+        let (threshold, _) = fit(seen.histogram(Extreme::Least), side, seen.reached()).unwrap();
         let expression = "n".to_owned();
-        let value = Value {
+        let value = ValueWording {
             named: Some(NamedValue { expression, kind }),
             width: 8,
             pointers: Pointers(std::slice::from_ref(&(5000..6000))),

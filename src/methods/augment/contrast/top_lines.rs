@@ -1,0 +1,155 @@
+//! Causal's ranking as it stands while Contrast explores. It tells which runs show something new
+//! about the top lines, and when those lines have stopped moving.
+
+use std::collections::{HashSet, VecDeque};
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use crate::engine::exec::Executor;
+use crate::methods::corpus::Label;
+use crate::methods::extract::causal::{Observations, ScoredLine, TracedCrash, WEIGHTS, short_name};
+use crate::methods::extract::predicates::Predicate;
+use crate::methods::extract::values::{Pointers, leading_bits};
+
+/// The number of top lines on which each run is examined.
+const WATCHED_LINES: usize = 40;
+/// The lines are ranked again after this many runs, and then whenever the runs have grown by half.
+const FIRST_RERANK: u64 = 128;
+/// The ranking is stable when none of this many top lines has moved by more than `TOLERANCE` of the
+/// top score over `STABLE_RANKINGS` rankings, in which the runs have more than trebled.
+const STABLE_LINES: usize = 10;
+const TOLERANCE: f64 = 0.05;
+const STABLE_RANKINGS: usize = 3;
+/// No ranking is stable before this many runs, so that a rare counterexample has had its chance.
+const MIN_RUNS: u64 = 15_000;
+/// While a label has had fewer than `RARE_LABEL` runs, the minimum is this instead.
+const MIN_RUNS_IF_RARE: u64 = 100_000;
+const RARE_LABEL: u64 = 100;
+
+/// What a run adds to what is known of the top lines.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Interest {
+    None,
+    /// The run reached a new set of them, or gave one a new value.
+    Variation,
+    /// The run also crashed though a line's condition failed, or passed though one held.
+    Counterexample,
+}
+
+pub struct TopLines<'a> {
+    /// The runs whose inputs have been kept.
+    pub observations: Observations<'a>,
+    /// The latest rankings, oldest first.
+    rankings: VecDeque<Vec<ScoredLine>>,
+    /// The indices of the latest ranking's top lines, each with its best predicate.
+    watched: Vec<(usize, Option<Predicate>)>,
+    next_rerank: u64,
+    runs: u64,
+    /// The number of runs with each label, whether their inputs were kept or not.
+    runs_by_label: [u64; 2],
+    /// The hashes of the values and sets of lines that each label has shown.
+    seen: HashSet<u64>,
+    pub is_stable: bool,
+}
+
+impl<'a> TopLines<'a> {
+    /// Makes the first ranking, which rests on the trace alone, and tells the user of it.
+    pub fn new(crash: &'a TracedCrash<'a>) -> Self {
+        let mut top = Self {
+            observations: Observations::new(crash),
+            rankings: VecDeque::new(),
+            watched: Vec::new(),
+            next_rerank: FIRST_RERANK,
+            runs: 0,
+            runs_by_label: [0; 2],
+            seen: HashSet::new(),
+            is_stable: false,
+        };
+        top.rerank();
+        let first = top.watched.iter().take(3);
+        let names = Vec::from_iter(first.map(|&(line, _)| short_name(&crash.lines[line].source)));
+        let message = format!("first suspects, from one run: {}", names.join(", "));
+        crash.subject.monitor().detail(&message);
+        top
+    }
+
+    /// Counts a run that has ended, whatever its outcome.
+    pub fn count_run(&mut self) {
+        self.runs += 1;
+        if self.runs >= self.next_rerank {
+            self.next_rerank += self.next_rerank / 2;
+            self.rerank();
+        }
+    }
+
+    /// Returns how interesting the last run is. From now on, what it has shown counts as known.
+    pub fn assess(&mut self, label: Label, run: &Executor<'_>) -> Interest {
+        self.runs_by_label[label as usize] += 1;
+        let crash = self.observations.crash;
+        let pointers = Pointers::new(crash.subject);
+        let mut interest = Interest::None;
+        let mut note = |fact: u64, contradicts: bool| {
+            if self.seen.insert(fact) {
+                interest = interest.max(match contradicts {
+                    true => Interest::Counterexample,
+                    false => Interest::Variation,
+                });
+            }
+        };
+        let (mut reached_lines, mut contradicts_any) = (Vec::new(), false);
+        for &(line, predicate) in &self.watched {
+            let reached = (crash.lines[line].blocks.iter()).any(|&id| crash.entered(run, id));
+            reached_lines.extend(reached.then_some(line));
+            let holds = predicate.map_or(reached, |predicate| predicate.holds(run, pointers));
+            let contradicts = holds != (label == Label::Crash);
+            contradicts_any |= contradicts;
+            if let Some((site, [min, max])) =
+                predicate.and_then(|best| best.extremes(run, pointers))
+            {
+                note(hash((label, 2 * site, magnitude(min))), contradicts);
+                note(hash((label, 2 * site + 1, magnitude(max))), contradicts);
+            }
+        }
+        reached_lines.sort_unstable();
+        note(hash((label, u32::MAX, reached_lines)), contradicts_any);
+        interest
+    }
+
+    fn rerank(&mut self) {
+        let ranking = WEIGHTS.rank(&self.observations.features());
+        let watch = |line: &ScoredLine| {
+            let best = self.observations.best_predicate(line.index);
+            (line.index, best.map(|best| best.predicate))
+        };
+        self.watched = ranking.iter().take(WATCHED_LINES).map(watch).collect();
+        let is_rare = self.runs_by_label.iter().any(|&runs| runs < RARE_LABEL);
+        self.is_stable = self.runs >= if is_rare { MIN_RUNS_IF_RARE } else { MIN_RUNS }
+            && self.rankings.len() == STABLE_RANKINGS
+            && (self.rankings.iter()).all(|old| agree(old, &ranking) && agree(&ranking, old));
+        self.rankings.push_back(ranking);
+        if self.rankings.len() > STABLE_RANKINGS {
+            self.rankings.pop_front();
+        }
+    }
+}
+
+/// Returns whether the top lines of `one` have about the same share of the top score in `other`.
+fn agree(one: &[ScoredLine], other: &[ScoredLine]) -> bool {
+    let share = |line: &ScoredLine, ranking: &[ScoredLine]| {
+        (line.score_without_variety() / ranking[0].score_without_variety()).sqrt()
+    };
+    one.iter().take(STABLE_LINES).all(|line| {
+        let same = other.iter().find(|same| same.index == line.index);
+        same.is_some_and(|same| (share(line, one) - share(same, other)).abs() <= TOLERANCE)
+    })
+}
+
+/// Rounds a large value to three significant bits, so that not every value counts as new.
+fn magnitude(value: u64) -> u64 {
+    leading_bits(value, if value < 32 { u64::BITS } else { 3 })
+}
+
+fn hash(value: impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    hasher.finish()
+}

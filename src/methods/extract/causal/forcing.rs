@@ -1,0 +1,111 @@
+//! Tests lines by forcing: the seed is run with one branch or value changed, to see whether the
+//! crash goes away. The results are the `trials` among a line's features.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::features::{Change, Effect, Trial};
+use super::observations::Observations;
+use crate::engine::exec::{Error, Forcer};
+use crate::engine::probe::{SwitchSetting, Switches};
+use crate::failure::Outcome;
+use crate::methods::extract::predicates::Predicate;
+use crate::methods::extract::replay::Replay;
+use crate::methods::extract::values::Pointers;
+use crate::program::{Site, SiteKind};
+use crate::trace::Executed;
+
+/// The most branches to flip on one line, where a macro can put dozens.
+const MAX_BRANCHES: usize = 4;
+const MIN_TIMEOUT: Duration = Duration::from_millis(100);
+
+/// Forces `lines` in order for as long as there is time, and returns each trial with its line.
+pub fn force(
+    replay: &Replay<'_>,
+    observations: &Observations<'_>,
+    lines: impl Iterator<Item = usize>,
+) -> Result<Vec<(usize, Trial)>, Error> {
+    let subject = replay.subject;
+    let planned = Vec::from_iter(lines.flat_map(|line| plan(observations, line)));
+    // A crash that comes and goes by itself would seem to be stopped by anything.
+    if planned.is_empty() || replay.is_late() || subject.seed_profile().is_nondeterministic {
+        return Ok(Vec::new());
+    }
+    let mut addresses = Vec::from_iter(planned.iter().map(|(_, at, _)| at.address));
+    addresses.sort_unstable();
+    addresses.dedup();
+    let switches = Arc::new(Switches(addresses));
+    let mut forcer = Forcer::new(subject, switches.clone(), replay.deadline())?;
+    let (options, start) = (subject.options(), Instant::now());
+    let unforced = forcer.run(replay.corpus.seed(), None, subject.generous_timeout())?;
+    if !unforced.reproduces(subject.crash()) {
+        // Forced runs are always confined, which may be what keeps the crash away.
+        let needs_more_access = !options.confine || !options.allow_write.is_empty();
+        return match needs_more_access && !replay.is_late() {
+            true => Err(Error::NotForced("the crash does not show there")),
+            false => Ok(Vec::new()),
+        };
+    }
+    let timeout = match options.repeatable {
+        true => subject.generous_timeout(),
+        false => MIN_TIMEOUT.max(4 * start.elapsed()),
+    };
+    let executions = forcer.executions();
+    let mut trials = Vec::new();
+    for (line, instruction, change) in planned.into_iter().take_while(|_| !replay.is_late()) {
+        let switch = switches.0.partition_point(|&at| at < instruction.address);
+        // The execution nearest to the fault is counted from the end of the run, because the
+        // trace may have lost its start.
+        let later = instruction.nearest.map_or(0, |nearest| nearest.later);
+        let setting = SwitchSetting {
+            switch,
+            execution: executions[switch].saturating_sub(later),
+            value: match change {
+                Change::FlipBranch => 0,
+                Change::SetValue { value, .. } => value,
+            },
+        };
+        // An execution from before the input was opened is the same for every input.
+        if setting.execution == 0 {
+            continue;
+        }
+        let effect = match forcer.run(replay.corpus.seed(), Some(setting), timeout)? {
+            Outcome::Lost => continue,
+            Outcome::Pass(_) => Effect::Pass,
+            outcome if outcome.reproduces(subject.crash()) => Effect::SameCrash,
+            _ => Effect::Other,
+        };
+        trials.push((line, Trial { change, effect }));
+    }
+    Ok(trials)
+}
+
+/// Chooses the changes to try on a line: its branches nearest to the fault, and one value.
+fn plan<'a>(
+    observations: &Observations<'a>,
+    line: usize,
+) -> impl Iterator<Item = (usize, &'a Executed, Change)> {
+    let subject = observations.crash.subject;
+    let mut instructions = observations.crash.instructions(line);
+    let distance = |at: &Executed| at.nearest.map_or(f64::INFINITY, |nearest| nearest.steps);
+    instructions.sort_by(|a, b| distance(a).total_cmp(&distance(b)));
+
+    let predicates = observations.good_predicates(line).into_iter();
+    let value = predicates.rev().find_map(|fitted| {
+        let Predicate::Value { site, test } = fitted.predicate else {
+            return None;
+        };
+        let value = test.commonest_passing_value(&observations.sites[&site])?;
+        let Site { address, kind, .. } = subject.program().sites()[site as usize];
+        // Addresses are recorded without their digits, and another run's would be no good here.
+        let can_force =
+            matches!(kind, SiteKind::Register(_)) && !Pointers::new(subject).contains(value);
+        let instruction = instructions.iter().find(|at| at.address == address)?;
+        can_force.then_some((line, *instruction, Change::SetValue { site, value }))
+    });
+    let branches = subject.program().branches();
+    instructions.retain(|at| branches.binary_search(&at.address).is_ok());
+    let flips = instructions.into_iter().take(MAX_BRANCHES);
+    let flips = flips.map(move |at| (line, at, Change::FlipBranch));
+    flips.chain(value)
+}

@@ -1,0 +1,150 @@
+//! The wording of what the slice shows: a line's role in the crash, the chain of lines from it to
+//! the fault, and the crash's landmarks.
+
+use std::path::Path;
+
+use super::traced::TracedCrash;
+use crate::failure::FailureKind;
+use crate::methods::rank::evidence::LineRole;
+use crate::program::{Address, SourceLine};
+use crate::trace::{Event, Involvement, Landmark, Link, Part};
+
+/// Returns a line's file name and number, such as `lapi.c:1292`.
+pub fn short_name(line: &SourceLine) -> String {
+    let name = Path::new(&*line.file).file_name().unwrap_or_default();
+    format!("{}:{}", name.display(), line.line)
+}
+
+/// Returns a sentence on what the instruction at `at` has to do with the crash.
+pub fn describe(crash: &TracedCrash<'_>, at: Address, involvement: &Involvement) -> String {
+    let program = crash.subject.program();
+    let own = program.line(at);
+    // The chain may lead through the system's headers, which have no lines, and end there.
+    let links = involvement.chain.iter();
+    let mut lines = links.filter_map(|&(_, to)| program.line(to)).peekable();
+    let stays_on_line = lines.peek() == own.as_ref();
+    let to = lines.find(|line| Some(line) != own.as_ref());
+    let Some((&(link, _), to)) = involvement.chain.first().zip(to.as_ref().map(short_name)) else {
+        return match involvement.is_whole {
+            true => describe_fault(crash, at).0,
+            false => "the crash depends on it".to_owned(),
+        };
+    };
+    let role = match (link, involvement.part) {
+        (Link::Controlled, _) if stays_on_line => format!("its test decides what it gives {to}"),
+        (Link::Freed, Part::Releases) => {
+            return format!("this call frees the block that {to} then uses");
+        }
+        (Link::Freed, _) => return format!("it frees the block that {to} later uses"),
+        (Link::Allocated, _) => return format!("it allocates the block that {to} overruns"),
+        (Link::Tested, _) => {
+            return format!(
+                "it tests a value from {to} that the crash depends on, and lets it pass"
+            );
+        }
+        (Link::Called, _) => format!("it calls the code at {to}"),
+        (Link::Controlled, _) => format!("it decides that {to} runs"),
+        (Link::Addressed, _) => format!("it gives {to} an address"),
+        (_, Part::Makes) => format!("it makes a value that {to} uses"),
+        (_, Part::Stores) => format!("it stores a value that {to} reads"),
+        _ => format!("its value goes to {to}"),
+    };
+    format!("{role}, on the way to the crash")
+}
+
+/// Says what the instruction at the end of a chain does, both as a sentence and as a clause.
+fn describe_fault(traced: &TracedCrash<'_>, at: Address) -> (String, String) {
+    let (crash, program) = (traced.subject.crash(), traced.subject.program());
+    let is_unnoticed = |Landmark { stack, event }: &&Landmark| {
+        stack[0] == at && matches!(event, Event::UsedFreed | Event::Overran | Event::Smashed)
+    };
+    if let Some(landmark) = traced.slice.landmarks.iter().find(is_unnoticed) {
+        let clause = describe_event(landmark.event);
+        return (format!("it {clause}"), clause);
+    }
+    if crash.is_stack_overflow() {
+        let sentence = "this call is part of the recursion that exhausts the stack";
+        return (sentence.into(), "makes a call of the recursion".into());
+    }
+    let pointer = crash.stack.first().and_then(|&at| program.name_pointer(at));
+    let detail = match pointer.filter(|_| crash.kind != FailureKind::FPE) {
+        Some(pointer) if traced.slice.is_null => format!(", as {pointer} is NULL"),
+        Some(pointer) => format!(", going through {pointer}"),
+        None => String::new(),
+    };
+    let sentence = format!("the program crashes here{detail}");
+    (sentence, format!("crashes{detail}"))
+}
+
+/// Returns the lines from the instruction at `start` to the fault, each with its role.
+pub fn chain(crash: &TracedCrash<'_>, start: Address, involvement: &Involvement) -> Vec<LineRole> {
+    let program = crash.subject.program();
+    let mut chain: Vec<LineRole> = Vec::new();
+    // Of several steps in a row on one line, only the last is kept.
+    let mut add = |at: Address, role: String| {
+        if let Some(line) = program.line(at) {
+            chain.pop_if(|last| last.line == line);
+            chain.push(LineRole { line, role });
+        }
+    };
+    let mut here = start;
+    for &(link, next) in &involvement.chain {
+        let role = match link {
+            _ if here != start && program.line(here) == program.line(start) => {
+                "decides what it passes on"
+            }
+            Link::Copied | Link::Computed if here == start && involvement.part == Part::Makes => {
+                "makes the value"
+            }
+            Link::Copied | Link::Computed => "passes a value on",
+            Link::Addressed => "gives an address",
+            Link::Called => "makes the call",
+            Link::Controlled => "decides that the next line runs",
+            Link::Freed => "frees the block",
+            Link::Allocated => "allocates the block",
+            Link::Tested => "tests the next line's value, and lets it pass",
+        };
+        add(here, role.to_owned());
+        here = next;
+    }
+    match involvement.is_whole {
+        true => add(here, describe_fault(crash, here).1),
+        false => add(here, "leads on to the crash".to_owned()),
+    }
+    chain
+}
+
+/// Returns the lines that made the bad pointer, or that allocated, freed or misused the block.
+pub fn landmarks(crash: &TracedCrash<'_>) -> Vec<LineRole> {
+    let role = |landmark: &Landmark| {
+        let lines: Vec<SourceLine> = (landmark.stack.iter())
+            .flat_map(|&at| crash.subject.program().frames(at))
+            .filter(|line| !line.in_system_header())
+            .collect();
+        // A program's own allocator is the same for every block, so its caller is named instead.
+        let is_heap = matches!(landmark.event, Event::Allocated { .. } | Event::Freed);
+        let outside_allocator = lines.iter().find(|line| {
+            let name = line.function.to_lowercase();
+            !(is_heap && (name.contains("alloc") || name.ends_with("free")))
+        });
+        Some(LineRole {
+            line: outside_allocator.or(lines.first())?.clone(),
+            role: describe_event(landmark.event),
+        })
+    };
+    crash.slice.landmarks.iter().filter_map(role).collect()
+}
+
+fn describe_event(event: Event) -> String {
+    match event {
+        Event::MadeNull => "makes the NULL".to_owned(),
+        Event::StoredNull => "stores the NULL".to_owned(),
+        Event::Allocated { size: None } => "allocates the block".to_owned(),
+        Event::Allocated { size: Some(1) } => "allocates the block (1 byte)".to_owned(),
+        Event::Allocated { size: Some(size) } => format!("allocates the block ({size} bytes)"),
+        Event::Freed => "frees the block".to_owned(),
+        Event::UsedFreed => "uses the freed block first, unnoticed".to_owned(),
+        Event::Smashed => "writes past a buffer on the stack, unnoticed".to_owned(),
+        Event::Overran => "writes outside the block first, unnoticed".to_owned(),
+    }
+}

@@ -1,0 +1,153 @@
+//! The slice of a traced crash, grouped by source line.
+//!
+//! It says which blocks, branches and values to watch in other runs. Contrast and Causal both
+//! start from it.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Instant;
+
+use crate::engine::exec::{Error, Executor, Subject};
+use crate::engine::probe::Probes;
+use crate::program::{Address, Program, SiteKind, SourceLine};
+use crate::trace::{self, Executed, Involvement, Part, Slice, Untraced};
+
+/// Values are recorded only on this many lines, the nearest to the fault.
+const LINES_WITH_VALUES: usize = 600;
+
+/// The seed's crash with the lines that it executed.
+pub struct TracedCrash<'a> {
+    pub subject: &'a Subject,
+    pub slice: Slice,
+    /// The lines, nearest to the fault first. Features and scores refer to them by index.
+    pub lines: Vec<TracedLine>,
+}
+
+/// A line that the crashing run executed. Its lists are in the order of first execution.
+pub struct TracedLine {
+    pub source: SourceLine,
+    /// The indices of the line's instructions in the slice.
+    executed: Vec<usize>,
+    /// The program's ids of the line's blocks, branches and value sites.
+    pub blocks: Vec<u32>,
+    pub branches: Vec<u32>,
+    pub sites: Vec<u32>,
+}
+
+impl<'a> TracedCrash<'a> {
+    /// Traces the seed within `deadline`, unless an earlier trace has been handed on.
+    pub fn open(
+        subject: &'a Subject,
+        deadline: Option<Instant>,
+    ) -> Result<Result<Self, Untraced>, Error> {
+        let slice = match subject.take_handed_on() {
+            Some(slice) => slice,
+            None => trace::follow(subject, deadline)?,
+        };
+        Ok(slice.map(|slice| Self::new(subject, slice)))
+    }
+
+    /// Saves the next method the seconds that tracing takes, or the finding that it fails.
+    pub fn hand_on(subject: &Subject, crash: Result<Self, Untraced>) {
+        subject.hand_on(crash.map(|crash| crash.slice));
+    }
+
+    pub fn new(subject: &'a Subject, slice: Slice) -> Self {
+        let mut lines = group_by_line(subject.program(), &slice.executed);
+        let distance = |line: &TracedLine| {
+            let instructions = line.executed.iter().map(|&index| &slice.executed[index]);
+            let involvements = instructions.flat_map(|instruction| &instruction.involvements);
+            involvements.fold(f64::INFINITY, |min, involvement| min.min(involvement.steps))
+        };
+        lines.sort_by(|a, b| distance(a).total_cmp(&distance(b)));
+        for line in lines.iter_mut().skip(LINES_WITH_VALUES) {
+            line.sites.clear();
+        }
+        Self {
+            subject,
+            slice,
+            lines,
+        }
+    }
+
+    /// Returns the probes that record all branches and blocks, and the lines' values.
+    pub fn probes(&self) -> Probes {
+        let sites = self.lines.iter().flat_map(|line| &line.sites);
+        Probes::Focus(Arc::new(sites.copied().collect()))
+    }
+
+    /// Returns whether the last run under these probes entered the block with this id.
+    pub fn entered(&self, run: &Executor<'_>, block: u32) -> bool {
+        // The blocks' counters come after the two of each branch.
+        run.counters()[2 * self.subject.program().branches().len() + block as usize] != 0
+    }
+
+    /// Returns the executed instructions of a line. There is at least one.
+    pub fn instructions(&self, line: usize) -> Vec<&Executed> {
+        let indices = self.lines[line].executed.iter();
+        indices.map(|&index| &self.slice.executed[index]).collect()
+    }
+
+    /// Returns, for each part that a line plays, its instruction that is nearest to the fault.
+    pub fn parts(&self, line: usize) -> BTreeMap<Part, (Address, &Involvement)> {
+        let mut parts = BTreeMap::new();
+        for instruction in self.instructions(line) {
+            for involvement in &instruction.involvements {
+                // A function's opening line only receives its arguments, and so plays no part.
+                if instruction.is_opening && involvement.part != Part::Faults {
+                    continue;
+                }
+                let candidate = (instruction.address, involvement);
+                let nearest = parts.entry(involvement.part).or_insert(candidate);
+                if involvement.steps < nearest.1.steps {
+                    *nearest = candidate;
+                }
+            }
+        }
+        parts
+    }
+}
+
+/// Groups instructions by their line, in the order in which the lines first ran.
+fn group_by_line(program: &Program, executed: &[Executed]) -> Vec<TracedLine> {
+    let mut positions = HashMap::new();
+    let mut lines = Vec::new();
+    for (index, &Executed { address, .. }) in executed.iter().enumerate() {
+        let Some(source) = program.line(address) else {
+            continue;
+        };
+        let position = *positions.entry(source.clone()).or_insert_with(|| {
+            lines.push(TracedLine {
+                source,
+                executed: Vec::new(),
+                blocks: Vec::new(),
+                branches: Vec::new(),
+                sites: Vec::new(),
+            });
+            lines.len() - 1
+        });
+        let line = &mut lines[position];
+        line.executed.push(index);
+        line.blocks.extend(find_block(program, address));
+        line.blocks.dedup();
+        let branch = program.branches().binary_search(&address);
+        line.branches.extend(branch.map(|id| id as u32));
+        let sites = program.sites();
+        let first = sites.partition_point(|site| site.address < address);
+        let here = (first..sites.len()).take_while(|&id| sites[id].address == address);
+        let values = here.filter(|&id| sites[id].kind != SiteKind::Flags);
+        line.sites.extend(values.map(|id| id as u32));
+    }
+    lines
+}
+
+/// Returns the id of the block that holds an instruction. It need not be the last block to start
+/// before it, because those that follow a sanitizer's checks can lie inside an earlier one.
+fn find_block(program: &Program, address: Address) -> Option<u32> {
+    const MAX_BETWEEN: usize = 64;
+    let blocks = program.blocks();
+    let after = blocks.partition_point(|block| block.instructions[0] <= address);
+    let mut earlier = (0..after).rev().take(MAX_BETWEEN);
+    let found = earlier.find(|&id| blocks[id].instructions.contains(&address));
+    found.map(|id| id as u32)
+}
