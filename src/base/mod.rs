@@ -1,4 +1,4 @@
-//! What every other module needs and that knows nothing of programs: text, files, threads and progress.
+//! The lowest layer, which knows nothing of programs: text, files, threads and progress.
 
 pub mod digest;
 pub mod disk;

@@ -1,10 +1,10 @@
-//! Finding things by name, with a suggestion when the name is wrong.
+//! The error for a name that the user has mistyped, which suggests the right one.
 
-/// More names than this would bury the message.
-const MOST_LISTED: usize = 12;
-const LONGEST_NAME: usize = 200;
+/// The valid names are listed only up to this number, since more would bury the message.
+const MAX_LISTED: usize = 12;
+const MAX_NAME_LENGTH: usize = 200;
 
-/// A name that means nothing, with the nearest one that does.
+/// A name that is not among the valid ones, with the nearest that is.
 #[derive(Debug, thiserror::Error)]
 #[error("unknown {kind} `{name}`{advice}")]
 pub struct UnknownName {
@@ -14,16 +14,19 @@ pub struct UnknownName {
 }
 
 impl UnknownName {
+    /// Creates the error for `name`. `kind` says what it should have named, such as "method".
     pub fn new(kind: &str, name: &str, valid: &[impl AsRef<str>]) -> Self {
-        let name = format!("{name:.LONGEST_NAME$}");
+        let name = format!("{name:.MAX_NAME_LENGTH$}");
         let valid: Vec<&str> = valid.iter().map(AsRef::as_ref).collect();
-        let likeness =
+        let similarity =
             |other: &str| strsim::jaro_winkler(&name.to_lowercase(), &other.to_lowercase());
         let nearest = valid
             .iter()
-            .min_by(|a, b| likeness(b).total_cmp(&likeness(a)));
-        let mut advice = nearest.map_or_else(String::new, |it| format!("; did you mean `{it}`?"));
-        if (2..=MOST_LISTED).contains(&valid.len()) {
+            .min_by(|a, b| similarity(b).total_cmp(&similarity(a)));
+        let mut advice = nearest.map_or_else(String::new, |nearest| {
+            format!("; did you mean `{nearest}`?")
+        });
+        if (2..=MAX_LISTED).contains(&valid.len()) {
             advice += &format!(" (one of {})", valid.join(", "));
         }
         Self {

@@ -1,4 +1,4 @@
-//! Reading and writing our JSON files, each of which carries the version of its format.
+//! Reads and writes our JSON files, each of which carries the version of its format.
 
 use std::path::{Path, PathBuf};
 
@@ -36,6 +36,7 @@ struct Versioned<T> {
     content: T,
 }
 
+/// Reads one of our JSON files, and refuses it if a newer release wrote it.
 pub fn read<T: DeserializeOwned>(path: &Path) -> Result<T, Error> {
     let text = read_text(path)?;
     let schema = json::schema(&text).map_err(damaged(path))?;
@@ -45,17 +46,17 @@ pub fn read<T: DeserializeOwned>(path: &Path) -> Result<T, Error> {
     json::parse(&text).map_err(damaged(path))
 }
 
+/// Reads a stored file that is plain text.
 pub fn read_text(path: &Path) -> Result<String, Error> {
-    text::read(path, text::GENERATED_MIB)
-        .io_context("read", path)
-        .map_err(Into::into)
+    Ok(text::read(path, text::GENERATED_MIB).io_context("read", path)?)
 }
 
+/// Returns `content` as indented JSON, with the key `schema` added.
 pub fn to_json(content: &impl Serialize) -> String {
     serde_json::to_string_pretty(&versioned(content)).expect("every key is a string") + "\n"
 }
 
-/// As [`to_json`], without the spaces that would double the size of a long list.
+/// Works as [`to_json`] does, but without the spaces that would double the size of a long list.
 pub fn to_compact_json(content: &impl Serialize) -> String {
     serde_json::to_string(&versioned(content)).expect("every key is a string") + "\n"
 }

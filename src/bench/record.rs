@@ -154,7 +154,7 @@ impl Record {
         }
         self.error = Some(error.to_string());
         self.result = Some(match error {
-            Error::Method(failure) => failure.cause.result().to_owned(),
+            Error::Method(failure) => failure.cause.result_name().to_owned(),
             _ => "error".to_owned(),
         });
         Ok(disk::write_atomically(

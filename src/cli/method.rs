@@ -1,4 +1,4 @@
-//! `rcabench method`: the augmentations and extractions at hand, and a test for one's own.
+//! `rcabench method`, which lists the augmentations and extractions and checks a user's own.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -10,15 +10,15 @@ use crate::base::interrupt;
 use crate::bench::method_check;
 use crate::bench::target::{Catalog, Target};
 use crate::engine::exec;
-use crate::methods::{MethodCatalog, MethodSummary};
-use crate::methods::{augment, extract};
+use crate::methods::{MethodCatalog, MethodSummary, augment, extract};
+
 use crate::report::count;
 
-/// On a program of twenty lines, a method that takes longer has hung.
+/// The limit on the sample program. It has twenty lines, so a method that takes longer has hung.
 const SAMPLE_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(clap::Subcommand)]
-pub enum Command {
+pub enum MethodCommand {
     /// Print one method a line: its name, its kind and what it does
     List {
         /// Only this method
@@ -27,15 +27,15 @@ pub enum Command {
         methods_dir: Vec<PathBuf>,
     },
     /// Try each release of an external method on a small program, and say what is wrong
-    Check(Box<CheckArgs>),
+    Check(Box<MethodCheckArgs>),
 }
 
 #[derive(clap::Args)]
-pub struct CheckArgs {
+pub struct MethodCheckArgs {
     /// The method [default: all under --methods-dir]
     id: Option<String>,
     /// Try it on this benchmark target instead
-    #[arg(long, value_name = "ID", alias = "target")]
+    #[arg(long, value_name = "ID")]
     target_id: Option<String>,
     #[command(flatten)]
     external: flags::External,
@@ -43,18 +43,22 @@ pub struct CheckArgs {
     execution: flags::Execution,
 }
 
-pub fn run(command: Command, targets_dirs: &[PathBuf]) -> Result<()> {
+pub fn run(command: MethodCommand, targets_dirs: &[PathBuf]) -> Result<()> {
     match command {
-        Command::List { id, methods_dir } => {
+        MethodCommand::List { id, methods_dir } => {
             let methods = MethodCatalog::open(&methods_dir, added::choices())?;
-            print(&list(&methods.select(id.as_deref())?))
+            print(&format_list(&methods.select(id.as_deref())?))
         }
-        Command::Check(args) => check_all(&args, targets_dirs),
+        MethodCommand::Check(args) => check_all(&args, targets_dirs),
     }
 }
 
-fn list(methods: &[MethodSummary]) -> String {
-    let width = methods.iter().map(|it| it.name.len()).max().unwrap_or(0);
+fn format_list(methods: &[MethodSummary]) -> String {
+    let width = methods
+        .iter()
+        .map(|method| method.name.len())
+        .max()
+        .unwrap_or(0);
     let line = |method: &MethodSummary| {
         let (name, kind, summary) = (method.name.as_str(), method.kind, &method.summary);
         let default = [augment::DEFAULT.name, extract::DEFAULT.name].contains(&name);
@@ -64,7 +68,7 @@ fn list(methods: &[MethodSummary]) -> String {
     methods.iter().map(line).collect()
 }
 
-fn check_all(args: &CheckArgs, targets_dirs: &[PathBuf]) -> Result<()> {
+fn check_all(args: &MethodCheckArgs, targets_dirs: &[PathBuf]) -> Result<()> {
     let limit = args.target_id.is_none().then_some(SAMPLE_TIMEOUT);
     let methods = args.external.methods()?.with_default_timeout(limit);
     let names = methods.releases(args.id.as_deref())?;
@@ -88,7 +92,10 @@ fn check_all(args: &CheckArgs, targets_dirs: &[PathBuf]) -> Result<()> {
             Err(crate::bench::Error::Method(failure)) => format!("FAILED: {}", failure.cause),
             Err(error) => format!("FAILED: {error}"),
         };
-        let notes: String = notes.iter().map(|it| format!("  note: {it}\n")).collect();
+        let notes: String = notes
+            .iter()
+            .map(|note| format!("  note: {note}\n"))
+            .collect();
         print(&format!("{name}: {verdict}\n{notes}"))?;
     }
     let all = count(names.len() as u64, "release");

@@ -75,7 +75,7 @@ enum Command {
     Target(target::TargetArgs),
     /// List the methods, or check an external one
     #[command(subcommand)]
-    Method(method::Command),
+    Method(method::MethodCommand),
     /// Try what this machine allows, and say what is missing
     Doctor(doctor::Args),
     /// Print a script that completes commands, flags and bundled names in a shell

@@ -1,9 +1,10 @@
 //! The methods that are compiled in: ours, and those that a caller of the library has added.
 
+use super::augment::{self, Augmentation};
+use super::extract::{self, Extraction};
 use super::{CatalogError, MethodKind, NO_CORPUS};
-use crate::methods::augment::{self, Augmentation};
-use crate::methods::extract::{self, Extraction};
 
+/// The methods that are compiled in. The default holds only ours.
 #[derive(Clone)]
 pub struct BuiltInMethods {
     pub augmentations: Vec<&'static Augmentation>,
@@ -20,11 +21,11 @@ impl Default for BuiltInMethods {
 }
 
 impl BuiltInMethods {
-    /// The name, kind and summary of each.
+    /// Returns the name, kind and summary of each method.
     pub(super) fn all(&self) -> impl Iterator<Item = (&'static str, MethodKind, &'static str)> {
         let (augmentations, extractions) = (self.augmentations.iter(), self.extractions.iter());
-        (augmentations.map(|it| (it.name, MethodKind::Augmentation, it.summary)))
-            .chain(extractions.map(|it| (it.name, MethodKind::Extraction, it.summary)))
+        (augmentations.map(|method| (method.name, MethodKind::Augmentation, method.summary)))
+            .chain(extractions.map(|method| (method.name, MethodKind::Extraction, method.summary)))
     }
 
     pub(super) fn has(&self, name: &str) -> bool {
@@ -32,21 +33,22 @@ impl BuiltInMethods {
     }
 
     pub(super) fn augmentation(&self, name: &str) -> Option<&'static Augmentation> {
-        (self.augmentations.iter().copied()).find(|it| it.name.eq_ignore_ascii_case(name))
+        (self.augmentations.iter().copied()).find(|method| method.name.eq_ignore_ascii_case(name))
     }
 
     pub(super) fn extraction(&self, name: &str) -> Option<&'static Extraction> {
-        (self.extractions.iter().copied()).find(|it| it.name.eq_ignore_ascii_case(name))
+        (self.extractions.iter().copied()).find(|method| method.name.eq_ignore_ascii_case(name))
     }
 
-    /// A name becomes that of a folder of results, and is a word in configs.
+    /// Checks the name of a method that is to be added. It must be plain and unused, because it
+    /// becomes the name of a folder of results and a word in configs.
     pub fn check_new_name(&self, name: &'static str) -> Result<(), CatalogError> {
-        let is_plain = name.starts_with(|it: char| it.is_ascii_alphanumeric())
-            && (name.bytes()).all(|it| it.is_ascii_alphanumeric() || b"-_".contains(&it));
-        let is_reserved = (["all", NO_CORPUS].iter()).any(|it| it.eq_ignore_ascii_case(name));
+        let is_plain = name.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && (name.bytes()).all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
+        let is_reserved = (["all", NO_CORPUS].iter()).any(|word| word.eq_ignore_ascii_case(name));
         match is_plain && !is_reserved && !self.has(name) {
             true => Ok(()),
-            false => Err(CatalogError::UnfitName(name)),
+            false => Err(CatalogError::InvalidName(name)),
         }
     }
 }

@@ -1,11 +1,12 @@
-//! The methods on offer: built in, bundled as examples, and in the user's folders.
+//! Finds methods by name among those that are built in, bundled as examples, or in the user's
+//! folders.
 
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::external::release::{self, LATEST, MethodFolder, OLDEST};
+use super::external::release::{self, LATEST, MethodFolder, OLDEST, Release};
 use super::external::{self, DetectorMode, ExternalMethod, ReleaseStamp};
 use super::{Augmenter, BuiltInMethods, Extractor, MethodKind};
 use crate::base::disk::{IoContext, IoError};
@@ -32,7 +33,7 @@ pub enum CatalogError {
     #[error(
         "cannot add a method called `{0}`; give it a name of its own, of letters, digits, - and _"
     )]
-    UnfitName(&'static str),
+    InvalidName(&'static str),
 }
 
 impl CatalogError {
@@ -53,17 +54,18 @@ pub struct MethodOptions {
     pub mode: Option<DetectorMode>,
     pub examples: Option<PathBuf>,
     pub timeout: Option<Duration>,
-    /// For a release that has no limit of its own.
+    /// The limit for a release that has none of its own.
     pub default_timeout: Option<Duration>,
     /// The monitor that takes warnings about the methods themselves.
     pub monitor: Monitor,
 }
 
+/// All the methods that can be chosen.
 #[derive(Clone)]
 pub struct MethodCatalog {
-    /// By their ids in lower case.
-    homes: BTreeMap<String, MethodFolder>,
-    choices: MethodOptions,
+    /// The external methods, by their ids in lower case.
+    folders: BTreeMap<String, MethodFolder>,
+    options: MethodOptions,
 }
 
 /// One line of the list of methods.
@@ -74,65 +76,67 @@ pub struct MethodSummary {
 }
 
 impl MethodCatalog {
-    /// On equal names a later folder wins, over a built-in method too.
-    pub fn open(dirs: &[PathBuf], choices: MethodOptions) -> Result<Self, CatalogError> {
-        let mut homes: Vec<MethodFolder> = MethodFolder::bundled().collect();
+    /// Opens the bundled methods and those in `dirs`. On equal names a later folder wins, over a
+    /// built-in method too.
+    pub fn open(dirs: &[PathBuf], options: MethodOptions) -> Result<Self, CatalogError> {
+        let mut folders: Vec<MethodFolder> = MethodFolder::bundled().collect();
         for dir in dirs {
-            homes.extend(homes_in(dir)?);
+            folders.extend(method_folders_in(dir)?);
         }
-        let homes = homes.into_iter().map(|it| (it.id().to_lowercase(), it));
+        let folders = folders
+            .into_iter()
+            .map(|folder| (folder.id().to_lowercase(), folder));
         Ok(Self {
-            homes: homes.collect(),
-            choices,
+            folders: folders.collect(),
+            options,
         })
     }
 
-    /// The same, in `mode` unless the user has chosen one.
+    /// Returns a copy that uses `mode` unless the user has chosen one.
     pub fn with_default_mode(&self, mode: Option<DetectorMode>) -> Self {
         let mut methods = self.clone();
-        methods.choices.mode = self.choices.mode.or(mode);
+        methods.options.mode = self.options.mode.or(mode);
         methods
     }
 
-    /// The same, with `limit` where neither the user nor a release sets one.
+    /// Sets the limit that holds where neither the user nor a release sets one.
     pub fn with_default_timeout(mut self, limit: Option<Duration>) -> Self {
-        self.choices.default_timeout = limit;
+        self.options.default_timeout = limit;
         self
     }
 
     pub fn augmentation(&self, name: &str) -> Result<Augmenter, CatalogError> {
-        match self.external(name, Some(MethodKind::Augmentation))? {
-            Some(method) => Ok(Augmenter::External(method)),
-            None => (self
-                .choices
-                .built_in
-                .augmentation(name)
-                .map(Augmenter::BuiltIn))
-            .ok_or_else(|| self.unknown(name, Some(MethodKind::Augmentation))),
-        }
+        let kind = Some(MethodKind::Augmentation);
+        let external = self.external(name, kind)?.map(Augmenter::External);
+        let built_in = self
+            .options
+            .built_in
+            .augmentation(name)
+            .map(Augmenter::BuiltIn);
+        (external.or(built_in)).ok_or_else(|| self.unknown(name, kind))
     }
 
     pub fn extraction(&self, name: &str) -> Result<Extractor, CatalogError> {
-        match self.external(name, Some(MethodKind::Extraction))? {
-            Some(method) => Ok(Extractor::External(method)),
-            None => (self
-                .choices
-                .built_in
-                .extraction(name)
-                .map(Extractor::BuiltIn))
-            .ok_or_else(|| self.unknown(name, Some(MethodKind::Extraction))),
-        }
+        let kind = Some(MethodKind::Extraction);
+        let external = self.external(name, kind)?.map(Extractor::External);
+        let built_in = self
+            .options
+            .built_in
+            .extraction(name)
+            .map(Extractor::BuiltIn);
+        (external.or(built_in)).ok_or_else(|| self.unknown(name, kind))
     }
 
-    /// What `all` stands for. The bundled examples are left out, since they need other tools.
+    /// Returns the names that `all` stands for in a config. The bundled examples are left out,
+    /// since they need other tools.
     pub fn all(&self, kind: MethodKind) -> Vec<String> {
-        let is_example = |name: &str| matches!(self.home(name), Some(MethodFolder::Bundled(_)));
+        let is_example =
+            |name: &str| matches!(self.find_folder(name), Some(MethodFolder::Bundled(_)));
         let mut names = Vec::new();
         for method in self.list() {
             if method.kind == BROKEN {
-                self.choices
-                    .monitor
-                    .warn(&format!("`all` leaves out a method: {}", method.summary));
+                let warning = format!("`all` leaves out a method: {}", method.summary);
+                self.options.monitor.warn(&warning);
             } else if method.kind == kind.name() && !is_example(&method.name) {
                 names.push(method.name);
             }
@@ -140,12 +144,12 @@ impl MethodCatalog {
         names
     }
 
-    /// The method of that name, or all.
+    /// Summarises the method called `name`, or every method.
     pub fn select(&self, name: Option<&str>) -> Result<Vec<MethodSummary>, CatalogError> {
         let mut methods = self.list();
         if let Some(name) = name {
-            let id = self.home(name).map_or(name.into(), MethodFolder::id);
-            methods.retain(|it| it.name.eq_ignore_ascii_case(&id));
+            let id = self.find_folder(name).map_or(name.into(), MethodFolder::id);
+            methods.retain(|method| method.name.eq_ignore_ascii_case(&id));
             if methods.is_empty() {
                 return Err(self.unknown(name, None));
             }
@@ -154,87 +158,83 @@ impl MethodCatalog {
     }
 
     fn list(&self) -> Vec<MethodSummary> {
-        let own = self
-            .choices
-            .built_in
-            .all()
-            .filter(|(name, ..)| !self.homes.contains_key(&name.to_lowercase()));
-        let own = own.map(|(name, kind, summary)| MethodSummary {
+        let is_replaced = |name: &str| self.folders.contains_key(&name.to_lowercase());
+        let built_in = self.options.built_in.all();
+        let built_in = built_in.filter(|(name, ..)| !is_replaced(name));
+        let built_in = built_in.map(|(name, kind, summary)| MethodSummary {
             name: name.to_owned(),
             kind: kind.name(),
             summary: summary.to_owned(),
         });
-        own.chain(self.homes.values().map(listed)).collect()
+        built_in
+            .chain(self.folders.values().map(summarise))
+            .collect()
     }
 
-    /// Each release of the user's own methods as `id@tag`, or only the one that `--tag` picks.
-    /// With a `name`, those of that method, of which a built-in one has none.
+    /// Returns the names that `method check` tries: each release of the user's own methods as
+    /// `id@tag`, or only the id if `--tag` picks the release. With a `name`, only that method's are
+    /// returned, of which a built-in one has none.
     pub fn releases(&self, name: Option<&str>) -> Result<Vec<String>, CatalogError> {
-        let homes: Vec<&MethodFolder> = match name {
-            None => (self.homes.values())
-                .filter(|home| matches!(home, MethodFolder::Disk(_)))
+        let folders: Vec<&MethodFolder> = match name {
+            None => (self.folders.values())
+                .filter(|folder| matches!(folder, MethodFolder::Disk(_)))
                 .collect(),
-            Some(name) => match (self.home(name), name.rsplit_once('@')) {
-                (Some(home), _) => vec![home],
-                (None, Some((id, _))) if self.home(id).is_some() => return Ok(vec![name.into()]),
-                _ if self.choices.built_in.has(name) => Vec::new(),
+            Some(name) => match (self.find_folder(name), name.rsplit_once('@')) {
+                (Some(folder), _) => vec![folder],
+                (None, Some((id, _))) if self.find_folder(id).is_some() => {
+                    return Ok(vec![name.into()]);
+                }
+                _ if self.options.built_in.has(name) => Vec::new(),
                 _ => return Err(self.unknown(name, None)),
             },
         };
         let mut names = Vec::new();
-        for home in homes {
-            match home.releases() {
-                Ok(releases) if self.choices.tag.is_none() => {
-                    names.extend(
-                        releases
-                            .iter()
-                            .map(|it| format!("{}@{}", home.id(), it.tag)),
-                    );
+        for folder in folders {
+            match folder.releases() {
+                Ok(releases) if self.options.tag.is_none() => {
+                    let tags = releases.iter().map(|release| &release.tag);
+                    names.extend(tags.map(|tag| format!("{}@{tag}", folder.id())));
                 }
-                _ => names.push(home.id().into_owned()),
+                _ => names.push(folder.id().into_owned()),
             }
         }
         Ok(names)
     }
 
-    /// By its id or, if it is the user's, by a beginning that no other method shares.
-    fn home(&self, name: &str) -> Option<&MethodFolder> {
+    /// Finds an external method by its id or, if it is the user's, by a prefix that no other method
+    /// shares.
+    fn find_folder(&self, name: &str) -> Option<&MethodFolder> {
         let name = name.to_lowercase();
-        self.homes.get(&name).or_else(|| {
-            let mut fitting = self.homes.iter().filter(|(id, _)| id.starts_with(&name));
-            let (_, only) = fitting.next().filter(|_| fitting.next().is_none())?;
-            let is_ours = self
-                .choices
-                .built_in
-                .all()
-                .any(|(own, ..)| own.to_lowercase().starts_with(&name));
+        self.folders.get(&name).or_else(|| {
+            let mut matching = self.folders.iter().filter(|(id, _)| id.starts_with(&name));
+            let (_, only) = matching.next().filter(|_| matching.next().is_none())?;
+            let mut built_in = self.options.built_in.all();
+            let is_ours = built_in.any(|(own, ..)| own.to_lowercase().starts_with(&name));
             (!is_ours && matches!(only, MethodFolder::Disk(_))).then_some(only)
         })
     }
 
-    /// The release that `id` or `id@tag` names, verified; `None` if no external method has the id.
+    /// Finds and verifies the release that `id` or `id@tag` names, which must be of `kind` if that
+    /// is given. Returns `None` if no external method has the id.
     pub fn external(
         &self,
         name: &str,
         kind: Option<MethodKind>,
     ) -> Result<Option<&'static ExternalMethod>, CatalogError> {
-        let (home, tag) = match (self.home(name), name.rsplit_once('@')) {
-            (None, Some((id, tag))) => (self.home(id), Some(tag)),
-            (home, _) => (home, None),
+        let (folder, tag) = match (self.find_folder(name), name.rsplit_once('@')) {
+            (None, Some((id, tag))) => (self.find_folder(id), Some(tag)),
+            (folder, _) => (folder, None),
         };
-        let Some(home) = home else {
+        let Some(folder) = folder else {
             return Ok(None);
         };
         // A bundled example has one release, and must not keep --tag from the method beside it.
-        let common = self
-            .choices
-            .tag
-            .as_deref()
-            .filter(|_| matches!(home, MethodFolder::Disk(_)));
-        let release = home.release(tag.or(common).unwrap_or(LATEST))?;
+        let common = self.options.tag.as_deref();
+        let common = common.filter(|_| matches!(folder, MethodFolder::Disk(_)));
+        let release = folder.release(tag.or(common).unwrap_or(LATEST))?;
         let name = match tag {
-            Some(_) => format!("{}@{}", home.id(), release.tag),
-            None => home.id().into_owned(),
+            Some(_) => format!("{}@{}", folder.id(), release.tag),
+            None => folder.id().into_owned(),
         };
         if let Some(wanted) = kind.filter(|&kind| kind != release.kind) {
             return Err(CatalogError::OtherKind {
@@ -245,23 +245,23 @@ impl MethodCatalog {
         }
         release.check_startable(&release.verified_program()?)?;
         if release.version < OLDEST {
-            self.choices.monitor.warn(&format!(
+            self.options.monitor.warn(&format!(
                 "{name} declares interface {}, which MUBench never had; it is sent the keys of 0.0.11",
                 release.cli_version
             ));
         }
-        let mode = match (self.choices.mode, &self.choices.examples) {
+        let mode = match (self.options.mode, &self.options.examples) {
             (Some(mode), _) => mode,
             (None, Some(_)) => DetectorMode::DetectOnly,
             (None, None) => release.mode,
         };
         let is_extraction = release.kind == MethodKind::Extraction;
-        let examples = self.choices.examples.clone();
+        let examples = self.options.examples.clone();
         let examples = examples.filter(|_| is_extraction && mode == DetectorMode::DetectOnly);
-        let stamp = stamp(&release, is_extraction.then_some(mode), examples.as_deref())?;
+        let stamp = stamp_release(&release, is_extraction.then_some(mode), examples.as_deref())?;
         // The few methods that a command names live as long as it does, like the built-in ones.
         Ok(Some(Box::leak(Box::new(ExternalMethod {
-            timeout: (self.choices.timeout.or(release.timeout)).or(self.choices.default_timeout),
+            timeout: (self.options.timeout.or(release.timeout)).or(self.options.default_timeout),
             name,
             release,
             mode,
@@ -270,32 +270,35 @@ impl MethodCatalog {
         }))))
     }
 
+    /// Returns the error for an unknown name, which suggests the nearest method of `kind`.
     fn unknown(&self, name: &str, kind: Option<MethodKind>) -> CatalogError {
         let mut valid = self.list();
-        valid.retain(|it| kind.is_none_or(|kind| it.kind == kind.name()));
-        let valid: Vec<_> = valid.into_iter().map(|it| it.name).collect();
+        valid.retain(|method| kind.is_none_or(|kind| method.kind == kind.name()));
+        let valid: Vec<_> = valid.into_iter().map(|method| method.name).collect();
         UnknownName::new(kind.map_or("method", MethodKind::name), name, &valid).into()
     }
 }
 
+/// The kind under which a method is listed if its releases cannot be read.
 const BROKEN: &str = "broken";
 
-fn listed(home: &MethodFolder) -> MethodSummary {
-    let name = home.id().into_owned();
-    match home
+fn summarise(folder: &MethodFolder) -> MethodSummary {
+    let name = folder.id().into_owned();
+    match folder
         .releases()
-        .and_then(|all| Ok((all, home.release(LATEST)?)))
+        .and_then(|all| Ok((all, folder.release(LATEST)?)))
     {
         Ok((all, latest)) => {
-            let tags: Vec<&str> = all.iter().map(|it| it.tag.as_str()).collect();
-            let origin = match home {
+            let tags: Vec<&str> = all.iter().map(|release| release.tag.as_str()).collect();
+            let origin = match folder {
                 MethodFolder::Bundled(_) => "external example".to_owned(),
                 MethodFolder::Disk(_) => format!("external ({})", tags.join(", ")),
             };
             MethodSummary {
                 name,
                 kind: latest.kind.name(),
-                summary: (latest.summary).map_or(origin.clone(), |it| format!("{origin}: {it}")),
+                summary: (latest.summary)
+                    .map_or(origin.clone(), |summary| format!("{origin}: {summary}")),
             }
         }
         Err(error) => MethodSummary {
@@ -306,8 +309,9 @@ fn listed(home: &MethodFolder) -> MethodSummary {
     }
 }
 
-fn stamp(
-    release: &release::Release,
+/// Computes the stamp from everything in a release and its set-up that decides a result.
+fn stamp_release(
+    release: &Release,
     mode: Option<DetectorMode>,
     examples: Option<&Path>,
 ) -> Result<ReleaseStamp, CatalogError> {
@@ -315,7 +319,7 @@ fn stamp(
         release.check_startable(name)?;
         release.md5_of(name)
     });
-    let decisive = serde_json::json!([
+    let settings = serde_json::json!([
         release.md5,
         release.version,
         mode,
@@ -332,13 +336,13 @@ fn stamp(
         cli_version: release.cli_version.clone(),
         md5: release.md5.clone(),
         mode,
-        digest: release::md5(decisive.to_string().as_bytes()),
+        digest: release::md5(settings.to_string().as_bytes()),
         other_files: Some(release::md5(other_files.to_string().as_bytes())),
     })
 }
 
-/// The methods in `dir`, which may also be one method's own folder.
-fn homes_in(dir: &Path) -> Result<Vec<MethodFolder>, CatalogError> {
+/// Lists the methods in `dir`, which may also be one method's own folder.
+fn method_folders_in(dir: &Path) -> Result<Vec<MethodFolder>, CatalogError> {
     let action = "open the folder of methods";
     let root = fs::canonicalize(dir).io_context(action, dir)?;
     if root.join(release::FILE).exists() {
@@ -348,16 +352,12 @@ fn homes_in(dir: &Path) -> Result<Vec<MethodFolder>, CatalogError> {
     for entry in fs::read_dir(&root).io_context(action, dir)? {
         let entry = entry.io_context(action, dir)?;
         let hidden = entry.file_name().as_encoded_bytes().starts_with(b".");
-        // One that lacks its releases.yml stays, so that asking for it says what is missing.
-        if !hidden && entry.path().is_dir() {
+        // A folder that lacks its releases.yml stays, so that asking for it says what is missing.
+        let markers = [release::FILE, "releases.yaml", LATEST];
+        if !hidden && markers.iter().any(|name| entry.path().join(name).exists()) {
             found.push(entry.path());
         }
     }
-    let is_started = |path: &PathBuf| {
-        let signs = [release::FILE, "releases.yaml", LATEST];
-        signs.iter().any(|name| path.join(name).exists())
-    };
-    found.retain(is_started);
     found.sort();
     match found.is_empty() {
         true => Err(CatalogError::NoMethods(dir.to_owned())),

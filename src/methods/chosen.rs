@@ -40,17 +40,17 @@ impl Error {
     }
 }
 
-/// The circumstances of one use of a method. Built-in methods heed only the deadline and the
-/// checkpoint.
+/// What one use of a method needs to know besides its subject. Built-in methods use only the
+/// deadline and the checkpoint.
 #[derive(Clone, Copy, Default)]
 pub struct MethodContext<'a> {
-    /// When the whole must be over.
+    /// The time by which the whole analysis must be over.
     pub deadline: Option<Instant>,
-    /// The program as the method asked to have it built.
+    /// The program as an external method asked to have it built.
     pub own_build: Option<&'a Command>,
-    /// Which folder of the examples to prefer.
+    /// The subfolder of `--examples` to prefer, which is the id of the target.
     pub examples: Option<&'a str>,
-    /// The folder that gets [`external::OUTPUT_FOLDER`].
+    /// The folder in which a runner's output is kept, as [`external::OUTPUT_FOLDER`].
     pub keep_in: Option<&'a Path>,
     pub checkpoint: Option<Checkpoint<'a>>,
 }
@@ -62,7 +62,9 @@ pub enum Chosen<M> {
     External(&'static ExternalMethod),
 }
 
+/// A chosen augmentation, which makes a corpus.
 pub type Augmenter = Chosen<&'static Augmentation>;
+/// A chosen extraction, which ranks lines.
 pub type Extractor = Chosen<&'static Extraction>;
 
 impl<M> Chosen<M> {
@@ -73,6 +75,7 @@ impl<M> Chosen<M> {
         }
     }
 
+    /// Returns the stamp of the release, if the method is external.
     pub fn stamp(self) -> Option<ReleaseStamp> {
         self.external().map(|method| method.stamp.clone())
     }

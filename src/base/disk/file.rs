@@ -1,4 +1,5 @@
-//! Single files.
+//! Creates, replaces and removes single files, which are as private as the inputs that they come
+//! from.
 
 use std::ffi::OsString;
 use std::fs::{self, DirBuilder, File, Permissions};
@@ -8,45 +9,39 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
-use super::IoContext;
 use super::sync::sync_folder;
-use super::{Error, Lock, parent, privacy};
+use super::{Error, IoContext, Lock, parent, privacy};
 use crate::base::monitor::Monitor;
 use crate::base::text;
 
 /// The newest version of our JSON files, which each states under the key `schema`.
 pub const SCHEMA: u64 = 1;
 
-/// Beyond every limit on a file that we read.
-const LARGEST_MIB: u64 = 4096;
+/// A size beyond every limit on a file that we read.
+const MAX_JSON_MIB: u64 = 4096;
 
-/// Ends the hidden name under which a file is written.
-const UNFINISHED: &str = ".rcabench-partial";
+/// The end of the hidden name under which a file is written.
+const PARTIAL_SUFFIX: &str = ".rcabench-partial";
 
 /// Creates a folder and those above it, unless they are there.
 pub fn create_folder(path: &Path) -> Result<(), Error> {
-    (DirBuilder::new()
-        .recursive(true)
-        .mode(privacy::mode(0o777))
-        .create(path))
-    .io_context("create the folder", path)
-    .map_err(Into::into)
+    let mut builder = DirBuilder::new();
+    builder.recursive(true).mode(privacy::mode(0o777));
+    Ok(builder.create(path).io_context("create the folder", path)?)
 }
 
 /// Writes one file in a folder that does not count yet, such as a [`super::Staging`].
 pub fn write(path: &Path, contents: impl AsRef<[u8]>) -> Result<(), Error> {
-    (create(path).and_then(|mut file| file.write_all(contents.as_ref())))
-        .io_context("write", path)
-        .map_err(Into::into)
+    let written = create(path).and_then(|mut file| file.write_all(contents.as_ref()));
+    Ok(written.io_context("write", path)?)
 }
 
-/// As [`write`], for a file that is read if we are killed: it is then the old or the new one.
+/// Replaces a file by renaming, without a sync or a lock. If we are killed, it is the old or the
+/// new one.
 pub fn rewrite(path: &Path, contents: impl AsRef<[u8]>) -> Result<(), Error> {
-    let unfinished = unfinished_name(path);
-    write(&unfinished, contents)?;
-    fs::rename(&unfinished, path)
-        .io_context("write", path)
-        .map_err(Into::into)
+    let partial = partial_path(path);
+    write(&partial, contents)?;
+    Ok(fs::rename(&partial, path).io_context("write", path)?)
 }
 
 /// Opens a file for writing, empty and no less private than it must be, even if it was there.
@@ -69,28 +64,27 @@ fn create(path: &Path) -> io::Result<File> {
     Ok(file)
 }
 
-/// It is always the same, so that the next attempt takes the place of a killed one.
-fn unfinished_name(path: &Path) -> PathBuf {
+/// Returns the hidden name under which `path` is written. The name is always the same, so that the
+/// next attempt overwrites what a killed one has left.
+fn partial_path(path: &Path) -> PathBuf {
     let name = path.file_name().unwrap_or_default();
-    path.with_file_name(OsString::from_iter([
-        ".".as_ref(),
-        name,
-        UNFINISHED.as_ref(),
-    ]))
+    let parts = [".".as_ref(), name, PARTIAL_SUFFIX.as_ref()];
+    path.with_file_name(OsString::from_iter(parts))
 }
 
-/// Writes a file that stands on its own, and its folder. It is the old or the new one at any time.
+/// Writes and syncs a file that stands on its own, and creates its folder. At any time the file is
+/// the old or the new one.
 pub fn write_atomically(path: &Path, contents: impl AsRef<[u8]>) -> Result<(), Error> {
     refuse_newer(path)?;
-    let unfinished = unfinished_name(path);
-    let _lock = Lock::wait(&unfinished, "saving", &Monitor::default())?;
-    let written = create(&unfinished).and_then(|mut file| {
+    let partial = partial_path(path);
+    let _lock = Lock::wait(&partial, "saving", &Monitor::default())?;
+    let written = create(&partial).and_then(|mut file| {
         file.write_all(contents.as_ref())?;
         file.sync_all()?;
-        fs::rename(&unfinished, path)
+        fs::rename(&partial, path)
     });
     if written.is_err() {
-        drop(fs::remove_file(&unfinished));
+        drop(fs::remove_file(&partial));
     }
     written.io_context("write", path)?;
     sync_folder(parent(path))
@@ -108,9 +102,12 @@ pub fn remove(path: &Path) -> Result<(), Error> {
 }
 
 /// Removes the files that killed writers have left in a folder.
-pub(super) fn sweep(folder: &Path) {
+pub(super) fn remove_leftovers(folder: &Path) {
     for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-        if entry.file_name().to_string_lossy().ends_with(UNFINISHED)
+        if entry
+            .file_name()
+            .to_string_lossy()
+            .ends_with(PARTIAL_SUFFIX)
             && let Ok(Some(_lock)) = Lock::try_take(&entry.path())
         {
             drop(fs::remove_file(entry.path()));
@@ -121,14 +118,16 @@ pub(super) fn sweep(folder: &Path) {
 /// Fails if a later release wrote the file. One that cannot be read is no reason to stop.
 pub(super) fn refuse_newer(path: &Path) -> Result<(), Error> {
     #[derive(Deserialize)]
-    struct Version {
+    struct Versioned {
         schema: u64,
     }
 
-    if path.extension().is_some_and(|it| it == "json")
+    if path
+        .extension()
+        .is_some_and(|extension| extension == "json")
         && path.is_file()
-        && let Ok(json) = text::read(path, LARGEST_MIB)
-        && let Ok(Version { schema }) = serde_json::from_str(&json)
+        && let Ok(json) = text::read(path, MAX_JSON_MIB)
+        && let Ok(Versioned { schema }) = serde_json::from_str(&json)
         && schema > SCHEMA
     {
         return Err(Error::TooNew(path.to_owned(), schema));

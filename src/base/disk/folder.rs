@@ -1,4 +1,4 @@
-//! Results of several files, which are replaced together however suddenly we are killed.
+//! Stores a result of several files, which are replaced together however suddenly we are killed.
 //!
 //! The folder may hold other files, or be a mount point, so it cannot be swapped whole. A result
 //! is written to a hidden folder inside, whose name then says how far it has come:
@@ -6,7 +6,7 @@
 //! | Name | State | After a kill |
 //! |---|---|---|
 //! | `new` | Being written | The next writer discards it |
-//! | `ready` | Synced; the old files are moving out, the marker first | The next comer goes on |
+//! | `ready` | Synced; the old files are moving out, the marker first | The next user goes on |
 //! | `placing` | Its files are moving in, the marker last | Likewise |
 
 use std::collections::BTreeSet;
@@ -15,11 +15,10 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::IoContext;
 use super::file::refuse_newer;
 use super::lock::refuse_link;
 use super::sync::{sync_folder, sync_tree};
-use super::{Error, WorkFolder, create_folder, remove, write_atomically};
+use super::{Error, IoContext, WorkFolder, create_folder, remove, write_atomically};
 use crate::base::monitor::Monitor;
 
 const NEW: &str = "new";
@@ -30,17 +29,17 @@ const OLD: &str = "old";
 const KEEP_AS: &str = "keep-as";
 const STALE: &str = ".stale";
 
-/// What one kind of result consists of.
+/// The files that one kind of result consists of.
 pub struct ResultLayout<'a> {
-    /// The file that makes the result count.
+    /// The file whose presence means that the result is complete.
     pub marker: &'a str,
-    /// Without the marker, these are somebody else's.
+    /// The other files. Without the marker, files of these names are somebody else's.
     others: &'a [&'a str],
-    /// Tells further files that a new result replaces, and that may stand without one.
-    also: Option<fn(&Path) -> bool>,
+    /// A test for further files that a new result replaces, and that may exist without a marker.
+    also_replaced: Option<fn(&Path) -> bool>,
 }
 
-/// The place of one result. Files that its layout does not name are left alone.
+/// The folder of one result. Files that its layout does not name are left alone.
 #[derive(Clone, Copy)]
 pub struct ResultFolder<'a> {
     path: &'a Path,
@@ -50,7 +49,7 @@ pub struct ResultFolder<'a> {
 /// A result that is being written. Dropping it leaves the folder as it was.
 pub struct Staging<'a> {
     folder: ResultFolder<'a>,
-    place: WorkFolder,
+    work: WorkFolder,
     new: PathBuf,
 }
 
@@ -59,62 +58,68 @@ impl<'a> ResultLayout<'a> {
         Self {
             marker,
             others,
-            also: None,
+            also_replaced: None,
         }
     }
 
+    /// Has a new result also replace the files for which `is_replaced` holds.
     pub const fn also_replacing(mut self, is_replaced: fn(&Path) -> bool) -> Self {
-        self.also = Some(is_replaced);
+        self.also_replaced = Some(is_replaced);
         self
     }
 
+    /// Returns the folder `path` as the home of a result with this layout.
     pub fn at(&'a self, path: &'a Path) -> ResultFolder<'a> {
         ResultFolder { path, layout: self }
     }
 }
 
 impl<'a> ResultFolder<'a> {
-    /// First waits for a replacement that is half done, or finishes it if its writer is dead.
+    /// Returns whether the folder holds a result. A replacement that is half done is first waited
+    /// for, or finished if its writer is dead.
     pub fn is_complete(self) -> bool {
         let marker = self.path.join(self.layout.marker);
         if marker.exists() {
             return true;
         }
-        let hidden = self.hidden();
-        if [READY, PLACING].iter().any(|it| hidden.join(it).exists())
-            && let Ok(mut place) = WorkFolder::wait(&hidden, "reading", &Monitor::default())
+        let work_path = self.work_path();
+        if [READY, PLACING]
+            .iter()
+            .any(|state| work_path.join(state).exists())
+            && let Ok(mut work) = WorkFolder::wait(&work_path, "reading", &Monitor::default())
         {
-            drop(self.finish(&mut place));
+            drop(self.finish_replacing(&mut work));
         }
         marker.exists()
     }
 
     /// Calls `read`, and again if the result was replaced meanwhile, so that it never mixes two.
     pub fn read<T>(self, mut read: impl FnMut() -> T) -> T {
-        let version = || {
+        let marker_identity = || {
             let marker = self.path.join(self.layout.marker);
             let found = self.is_complete().then(|| marker.metadata().ok())??;
             Some((found.ino(), found.ctime(), found.ctime_nsec()))
         };
         loop {
-            let (before, value) = (version(), read());
-            if version() == before {
+            let (before, value) = (marker_identity(), read());
+            if marker_identity() == before {
                 return value;
             }
         }
     }
 
-    /// Where a writer that was killed, or is still at work, has come as far as its marker.
+    /// Returns the staging folder of a writer that was killed or is still at work, if that has got
+    /// as far as writing its marker.
     pub fn unfinished(self) -> Option<PathBuf> {
-        Some(self.hidden().join(NEW)).filter(|new| new.join(self.layout.marker).exists())
+        Some(self.work_path().join(NEW)).filter(|new| new.join(self.layout.marker).exists())
     }
 
     /// Finishes or discards what a killed writer has left. What can be read as
     /// [`unfinished`](Self::unfinished) stays until another result is begun.
     pub fn recover(self) -> Result<(), Error> {
-        if let Some(mut place) = WorkFolder::abandoned(&self.hidden()) {
-            self.finish(&mut place)?;
-            place.stays = self.unfinished().is_some();
+        if let Some(mut work) = WorkFolder::take_abandoned(&self.work_path()) {
+            self.finish_replacing(&mut work)?;
+            work.keep_on_drop = self.unfinished().is_some();
         }
         Ok(())
     }
@@ -134,59 +139,60 @@ impl<'a> ResultFolder<'a> {
 
     /// Begins a result that is to take the place of any older one.
     pub fn stage(self) -> Result<Staging<'a>, Error> {
-        let mut place = WorkFolder::wait(&self.hidden(), "saving", &Monitor::default())?;
-        self.finish(&mut place)?;
+        let mut work = WorkFolder::wait(&self.work_path(), "saving", &Monitor::default())?;
+        self.finish_replacing(&mut work)?;
         self.refuse_newer()?;
-        place.clear()?;
-        let new = place.path().join(NEW);
+        work.clear()?;
+        let new = work.path().join(NEW);
         create_folder(&new)?;
-        create_folder(&place.path().join(OLD))?;
+        create_folder(&work.path().join(OLD))?;
         Ok(Staging {
             folder: self,
-            place,
+            work,
             new,
         })
     }
 
-    /// Moves the result to a hidden folder inside, whose name begins as `name` does.
+    /// Moves the result into a folder under `.stale`, whose name begins as `name` does.
     pub fn set_aside(self, name: &str) -> Result<(), Error> {
         let (nothing, stale) = (self.stage()?, self.path.join(STALE));
         create_folder(&stale)?;
         let mut numbered = (1..).map(|number| format!("{name:.8}-{number}"));
-        let free = numbered.find(|it| !stale.join(it).exists());
+        let free = numbered.find(|name| !stale.join(name).exists());
         let free = free.expect("some number is free");
-        write_atomically(&nothing.place.path().join(KEEP_AS), free)?;
+        write_atomically(&nothing.work.path().join(KEEP_AS), free)?;
         nothing.commit()
     }
 
-    /// Each layout has its own, since one folder may hold results of several kinds.
-    fn hidden(self) -> PathBuf {
+    /// Returns the hidden folder in which a result is staged. Each layout has its own, since one
+    /// folder may hold results of several kinds.
+    fn work_path(self) -> PathBuf {
         self.path.join(format!(".{}.partial", self.layout.marker))
     }
 
     fn refuse_newer(self) -> Result<(), Error> {
-        (self.replaced()?.iter()).try_for_each(|name| refuse_newer(&self.path.join(name)))
+        (self.replaced_names()?.iter()).try_for_each(|name| refuse_newer(&self.path.join(name)))
     }
 
-    /// The names that a new result replaces, the marker first.
-    fn replaced(self) -> Result<Vec<OsString>, Error> {
+    /// Returns the names that a new result replaces, the marker first.
+    fn replaced_names(self) -> Result<Vec<OsString>, Error> {
         let named = [&self.layout.marker].into_iter().chain(self.layout.others);
         let mut names: Vec<OsString> = named.map(Into::into).collect();
-        if let Some(also) = self.layout.also.filter(|_| self.path.exists()) {
+        if let Some(also_replaced) = self.layout.also_replaced.filter(|_| self.path.exists()) {
             let listed = list(self.path)?.into_iter();
-            names.extend(listed.filter(|it| also(&self.path.join(it))));
+            names.extend(listed.filter(|name| also_replaced(&self.path.join(name))));
         }
         Ok(names)
     }
 
-    /// Takes a replacement from wherever it has come to its end. Every step can be repeated.
-    fn finish(self, place: &mut WorkFolder) -> Result<(), Error> {
+    /// Completes a replacement from whichever state it has reached. Every step can be repeated.
+    fn finish_replacing(self, work: &mut WorkFolder) -> Result<(), Error> {
         let [ready, placing, old, keep_as] =
-            [READY, PLACING, OLD, KEEP_AS].map(|it| place.path().join(it));
-        place.stays = true;
-        ([&ready, &placing, &old].into_iter()).try_for_each(|it| refuse_link(it))?;
+            [READY, PLACING, OLD, KEEP_AS].map(|name| work.path().join(name));
+        work.keep_on_drop = true;
+        ([&ready, &placing, &old].into_iter()).try_for_each(|path| refuse_link(path))?;
         if exists(&ready)? {
-            for name in self.replaced()? {
+            for name in self.replaced_names()? {
                 let from = self.path.join(&name);
                 if exists(&from)? {
                     fs::rename(&from, old.join(&name)).io_context("replace", &from)?;
@@ -196,7 +202,7 @@ impl<'a> ResultFolder<'a> {
             rename(&ready, &placing)?;
         }
         if exists(&placing)? {
-            sync_folder(place.path())?;
+            sync_folder(work.path())?;
             if exists(&keep_as)? && exists(&old)? {
                 let name = fs::read_to_string(&keep_as).io_context("read", &keep_as)?;
                 let name = Path::new(&name).file_name().unwrap_or_default();
@@ -210,37 +216,41 @@ impl<'a> ResultFolder<'a> {
             sync_folder(self.path)?;
             remove(&placing)?;
         }
-        place.stays = false;
+        work.keep_on_drop = false;
         Ok(())
     }
 }
 
 impl Staging<'_> {
-    /// The folder to fill, which starts empty.
+    /// Returns the folder to fill, which starts empty.
     pub fn path(&self) -> &Path {
         &self.new
     }
 
-    /// Has what is written stay as [`ResultFolder::unfinished`] if this is dropped, unless the folder
-    /// has a result to show already.
+    /// Keeps what is written as [`ResultFolder::unfinished`] if this is dropped, unless the folder
+    /// holds a result already.
     pub fn keep_on_failure(&mut self) {
-        self.place.stays = !self.folder.path.join(self.folder.layout.marker).exists();
+        self.work.keep_on_drop = !self.folder.path.join(self.folder.layout.marker).exists();
     }
 
+    /// Syncs the new result, and puts it in the place of the older one.
     pub fn commit(mut self) -> Result<(), Error> {
         // Past this point there is no way back, and a rename replaces only a file with a file.
-        let replaced = BTreeSet::from_iter(self.folder.replaced()?);
-        for name in list(&self.new)?.iter().filter(|it| !replaced.contains(*it)) {
+        let replaced = BTreeSet::from_iter(self.folder.replaced_names()?);
+        for name in list(&self.new)?
+            .iter()
+            .filter(|name| !replaced.contains(*name))
+        {
             let (from, to) = (self.new.join(name), self.folder.path.join(name));
             if exists(&to)? && (from.is_dir() || to.is_dir()) {
                 return Err(Error::InTheWay(to));
             }
         }
         sync_tree(&self.new)?;
-        rename(&self.new, &self.place.path().join(READY))?;
-        self.place.stays = true;
-        sync_folder(self.place.path())?;
-        self.folder.finish(&mut self.place)
+        rename(&self.new, &self.work.path().join(READY))?;
+        self.work.keep_on_drop = true;
+        sync_folder(self.work.path())?;
+        self.folder.finish_replacing(&mut self.work)
     }
 
     /// Commits what a failed or interrupted attempt has to show, unless that would cost a result.
@@ -255,20 +265,20 @@ impl Staging<'_> {
     }
 }
 
-/// A step must not be skipped because the disk failed to answer.
+/// Returns whether `path` exists. Unlike `Path::exists` this reports errors, since a step must not
+/// be skipped because the disk failed to answer.
 fn exists(path: &Path) -> Result<bool, Error> {
     Ok(path.is_symlink() || path.try_exists().io_context("read", path)?)
 }
 
 fn rename(from: &Path, to: &Path) -> Result<(), Error> {
-    fs::rename(from, to)
-        .io_context("write", to)
-        .map_err(Into::into)
+    Ok(fs::rename(from, to).io_context("write", to)?)
 }
 
 fn list(folder: &Path) -> Result<Vec<OsString>, Error> {
-    let names = fs::read_dir(folder).and_then(|all| all.map(|it| Ok(it?.file_name())).collect());
-    names.io_context("read", folder).map_err(Into::into)
+    let names =
+        fs::read_dir(folder).and_then(|all| all.map(|entry| Ok(entry?.file_name())).collect());
+    Ok(names.io_context("read", folder)?)
 }
 
 #[cfg(test)]
@@ -322,10 +332,10 @@ mod tests {
         for done in 2..=steps.len() {
             let root = with_old();
             let mut killed = staged(root.path(), &["data", "done.json"], "new");
-            killed.place.stays = true;
+            killed.work.keep_on_drop = true;
             for (from, to) in &steps[..done] {
-                let place = killed.place.path();
-                fs::rename(place.join(from), place.join(to)).unwrap();
+                let work = killed.work.path();
+                fs::rename(work.join(from), work.join(to)).unwrap();
             }
             drop(killed);
             assert!(LAYOUT.at(root.path()).is_complete());
@@ -340,7 +350,10 @@ mod tests {
         let text = |name| fs::read_to_string(root.path().join(name)).unwrap();
         let both = LAYOUT.at(root.path()).read(|| {
             let first = text("done.json");
-            rival.take().into_iter().for_each(|it| it.commit().unwrap());
+            rival
+                .take()
+                .into_iter()
+                .for_each(|rival| rival.commit().unwrap());
             first + &text("data")
         });
         assert_eq!(both, "newnew");

@@ -1,6 +1,6 @@
-//! Keeping other writers out. Every lock is a `flock`, so none outlives its process.
+//! Keeps other writers out of a folder. Every lock is a `flock`, so none outlives its process.
 //!
-//! Some network file systems cannot lock; that is no reason to refuse them.
+//! On a network file system that cannot lock, we go on without the lock rather than refuse to work.
 
 use std::collections::HashSet;
 use std::fs::{self, File, TryLockError};
@@ -10,29 +10,31 @@ use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::Duration;
 
-use super::{Error, create_folder, file, parent, remove};
-use super::{IoContext, IoError};
+use super::{Error, IoContext, IoError, create_folder, file, parent, remove};
 use crate::base::monitor::Monitor;
 
 const POLL: Duration = Duration::from_millis(20);
 const RETRIES: u32 = 10;
 const LOCK: &str = "lock";
 
-/// Held until it is dropped.
+/// A lock on some files or folders, which is held until it is dropped.
 pub struct Lock(Vec<File>);
 
-/// Creates the folders and proves that they can be written, before any work is spent. Refuses
-/// those that another run has.
+/// Creates and locks the folders, and proves that they can be written before any work is spent.
+/// Fails if another run has locked one.
 pub fn lock(folders: &[PathBuf]) -> Result<Lock, Error> {
-    claim(folders, File::try_lock)
+    lock_with(folders, File::try_lock)
 }
 
-/// As [`lock`], but lets in others that only share them too.
+/// Works as [`lock`] does, but lets in other runs that also only share the folders.
 pub fn share(folders: &[PathBuf]) -> Result<Lock, Error> {
-    claim(folders, File::try_lock_shared)
+    lock_with(folders, File::try_lock_shared)
 }
 
-fn claim(folders: &[PathBuf], how: fn(&File) -> Result<(), TryLockError>) -> Result<Lock, Error> {
+fn lock_with(
+    folders: &[PathBuf],
+    try_lock: fn(&File) -> Result<(), TryLockError>,
+) -> Result<Lock, Error> {
     let (mut held, mut seen) = (Lock(Vec::new()), HashSet::new());
     for folder in folders {
         create_folder(folder)?;
@@ -42,10 +44,10 @@ fn claim(folders: &[PathBuf], how: fn(&File) -> Result<(), TryLockError>) -> Res
             continue;
         }
         let file = File::open(&real).io_context("open", folder)?;
-        if let Err(TryLockError::WouldBlock) = how(&file) {
+        if let Err(TryLockError::WouldBlock) = try_lock(&file) {
             return Err(Error::Busy(folder.clone()));
         }
-        file::sweep(folder);
+        file::remove_leftovers(folder);
         held.0.push(file);
     }
     Ok(held)
@@ -72,7 +74,8 @@ impl Lock {
         }
     }
 
-    /// `None` if another has it.
+    /// Creates and locks the file `path`. Returns `None` if another process or thread has it
+    /// locked.
     pub(super) fn try_take(path: &Path) -> io::Result<Option<Self>> {
         let mut options = File::options();
         let file = options.read(true).append(true).create(true).open(path)?;
@@ -81,12 +84,12 @@ impl Lock {
         }
         // The last holder may have removed or renamed the file since we opened it.
         let opened = file.metadata()?.ino();
-        let is_current = path.metadata().is_ok_and(|it| it.ino() == opened);
+        let is_current = path.metadata().is_ok_and(|current| current.ino() == opened);
         Ok(is_current.then(|| Self(vec![file])))
     }
 
-    /// An empty standard input that shares the lock from [`Lock::wait`]. If we are killed, a tool
-    /// that was given it keeps the next process out until it has been ended too.
+    /// Returns an empty standard input that shares the lock from [`Lock::wait`]. If we are killed,
+    /// a tool that was given it keeps the next process out until the tool has ended too.
     pub fn as_stdin(&self) -> io::Result<File> {
         self.0[0].try_clone()
     }
@@ -99,46 +102,45 @@ impl Drop for Lock {
     }
 }
 
-/// A folder for unfinished work, with one user at a time. It goes when this is dropped, or else
-/// when its next user is done.
+/// A locked folder for unfinished work. It is removed when this is dropped or, after a kill, when
+/// its next user is done.
 pub struct WorkFolder {
     path: PathBuf,
-    /// Whether it holds something that the next user needs.
-    pub(super) stays: bool,
+    /// Whether the folder holds something that its next user needs.
+    pub(super) keep_on_drop: bool,
     _lock: Lock,
 }
 
 impl WorkFolder {
-    /// Waits for the folder, and clears it.
+    /// Waits for the folder, and empties it.
     pub fn take(path: &Path, label: &str, monitor: &Monitor) -> Result<Self, Error> {
-        let place = Self::wait(path, label, monitor)?;
-        place.clear()?;
-        Ok(place)
+        let work = Self::wait(path, label, monitor)?;
+        work.clear()?;
+        Ok(work)
     }
 
     /// Removes the folder if a killed process has left it.
     pub fn sweep(path: &Path) {
-        drop(Self::abandoned(path));
+        drop(Self::take_abandoned(path));
     }
 
+    /// Waits for the folder, and leaves in it what its last user has left.
     pub(super) fn wait(path: &Path, label: &str, monitor: &Monitor) -> Result<Self, Error> {
         refuse_link(path)?;
-        Ok(Self::held(
-            path,
-            Lock::wait(&path.join(LOCK), label, monitor)?,
-        ))
+        let lock = Lock::wait(&path.join(LOCK), label, monitor)?;
+        Ok(Self::new(path, lock))
     }
 
-    /// `None` if there is no such folder, or it is in use.
-    pub(super) fn abandoned(path: &Path) -> Option<Self> {
+    /// Takes the folder if it exists and is not in use.
+    pub(super) fn take_abandoned(path: &Path) -> Option<Self> {
         refuse_link(path).ok()?;
-        Some(Self::held(path, Lock::try_take(&path.join(LOCK)).ok()??))
+        Some(Self::new(path, Lock::try_take(&path.join(LOCK)).ok()??))
     }
 
-    fn held(path: &Path, _lock: Lock) -> Self {
+    fn new(path: &Path, _lock: Lock) -> Self {
         Self {
             path: path.to_owned(),
-            stays: false,
+            keep_on_drop: false,
             _lock,
         }
     }
@@ -149,13 +151,13 @@ impl WorkFolder {
 
     pub(super) fn clear(&self) -> Result<(), Error> {
         let entries = fs::read_dir(&self.path).io_context("read", &self.path)?;
-        let mut entries = entries.flatten().filter(|it| it.file_name() != LOCK);
-        entries.try_for_each(|it| remove(&it.path()))
+        let mut entries = entries.flatten().filter(|entry| entry.file_name() != LOCK);
+        entries.try_for_each(|entry| remove(&entry.path()))
     }
 }
 
-/// Results may come from anywhere, and a link in the place of a hidden folder of ours would have
-/// us empty the folder that it leads to.
+/// Fails if `path` is a symbolic link. Results may come from anywhere, and a link in the place of a
+/// hidden folder of ours would have us empty the folder that it leads to.
 pub(super) fn refuse_link(path: &Path) -> Result<(), Error> {
     match path.is_symlink() {
         true => Err(Error::InTheWay(path.to_owned())),
@@ -166,7 +168,7 @@ pub(super) fn refuse_link(path: &Path) -> Result<(), Error> {
 impl Drop for WorkFolder {
     fn drop(&mut self) {
         // The lock goes last, and the folder only if no other has taken it meanwhile.
-        if !self.stays && self.clear().is_ok() {
+        if !self.keep_on_drop && self.clear().is_ok() {
             drop(fs::remove_file(self.path.join(LOCK)).and_then(|()| fs::remove_dir(&self.path)));
         }
     }

@@ -1,34 +1,36 @@
-//! Getting files onto the disk before they count, so that a power cut leaves none of them empty.
+//! Syncs files to the disk before they count as stored, so that a power cut leaves none of them
+//! empty.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::thread;
 
-use super::{Error, parent};
-use super::{IoContext, IoError};
+use super::{Error, IoContext, IoError, parent};
 
 /// Past this many files one sync of the whole file system is quicker, though it also waits for
 /// what other programs have written.
-const MOST_FILES: usize = 2000;
-/// A file system serves the syncs that wait together with one write to its journal.
+const MAX_FILES: usize = 2000;
+/// Files are synced from many threads, because a file system serves the syncs that wait together
+/// with one write to its journal.
 const THREADS: usize = 32;
-const LEAST_PER_THREAD: usize = 8;
+const MIN_FILES_PER_THREAD: usize = 8;
 
 /// Syncs a folder and all below it.
 pub fn sync_tree(root: &Path) -> Result<(), Error> {
-    let sync_each = |paths: &[PathBuf]| paths.iter().try_for_each(|it| sync(it));
-    let synced = list(root).map(|paths| {
+    let sync_each = |paths: &[PathBuf]| paths.iter().try_for_each(|path| sync(path));
+    let synced = list_tree(root).map(|paths| {
         thread::scope(|scope| {
-            let shares = paths.chunks(paths.len().div_ceil(THREADS).max(LEAST_PER_THREAD));
+            let shares = paths.chunks(paths.len().div_ceil(THREADS).max(MIN_FILES_PER_THREAD));
             let start =
                 |share| thread::Builder::new().spawn_scoped(scope, move || sync_each(share));
             let threads: Vec<_> = shares.map(start).collect();
-            (threads.into_iter()).try_for_each(|it| it?.join().expect("syncing does not panic"))
+            (threads.into_iter())
+                .try_for_each(|thread| thread?.join().expect("syncing does not panic"))
         })
     });
     match synced {
-        Some(Err(cause)) if !is_obstacle(&cause) => Err(cause),
+        Some(Err(cause)) if !is_unsupported(&cause) => Err(cause),
         Some(Ok(())) => Ok(()),
         _ => File::open(root).and_then(|folder| Ok(nix::unistd::syncfs(folder)?)),
     }
@@ -36,7 +38,7 @@ pub fn sync_tree(root: &Path) -> Result<(), Error> {
     .map_err(Into::into)
 }
 
-/// Gives a finished folder its name, which must be free.
+/// Syncs a finished folder and renames it to `to`, which must not exist.
 pub fn publish(folder: &Path, to: &Path) -> Result<(), Error> {
     sync_tree(folder)?;
     fs::rename(folder, to).io_context("create", to)?;
@@ -46,7 +48,7 @@ pub fn publish(folder: &Path, to: &Path) -> Result<(), Error> {
 /// Syncs the names in a folder.
 pub(super) fn sync_folder(folder: &Path) -> Result<(), Error> {
     match sync(folder) {
-        Err(cause) if !is_obstacle(&cause) => Err(IoError::new("write", folder, cause).into()),
+        Err(cause) if !is_unsupported(&cause) => Err(IoError::new("write", folder, cause).into()),
         _ => Ok(()),
     }
 }
@@ -55,22 +57,23 @@ fn sync(path: &Path) -> io::Result<()> {
     File::open(path)?.sync_all()
 }
 
-/// Whether the sync could not be tried, as opposed to data having been lost.
-fn is_obstacle(cause: &io::Error) -> bool {
+/// Returns whether the sync could not even be tried, as opposed to data having been lost.
+fn is_unsupported(cause: &io::Error) -> bool {
     use ErrorKind::{InvalidInput, PermissionDenied, Unsupported, WouldBlock};
     [InvalidInput, PermissionDenied, Unsupported, WouldBlock].contains(&cause.kind())
 }
 
-/// `None` if there are too many, or some cannot be listed.
-fn list(root: &Path) -> Option<Vec<PathBuf>> {
-    let (mut paths, mut pending) = (vec![root.to_owned()], vec![root.to_owned()]);
-    while let Some(folder) = pending.pop() {
-        for entry in fs::read_dir(folder).ok()? {
-            let entry = entry.ok().filter(|_| paths.len() < MOST_FILES)?;
-            let kind = entry.file_type().ok()?;
-            pending.extend(kind.is_dir().then(|| entry.path()));
-            paths.extend((kind.is_dir() || kind.is_file()).then(|| entry.path()));
-        }
+/// Lists `root` and the files and folders below it, unless they are too many or cannot all be
+/// listed.
+fn list_tree(root: &Path) -> Option<Vec<PathBuf>> {
+    let mut paths = Vec::new();
+    for entry in ignore::WalkBuilder::new(root)
+        .standard_filters(false)
+        .build()
+    {
+        let entry = entry.ok().filter(|_| paths.len() < MAX_FILES)?;
+        let kind = entry.file_type()?;
+        paths.extend((kind.is_dir() || kind.is_file()).then(|| entry.into_path()));
     }
     Some(paths)
 }

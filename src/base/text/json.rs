@@ -1,30 +1,31 @@
-//! JSON that others may have written, within limits on its nesting and its number of values.
+//! Parses JSON that others may have written, within limits on its nesting and its number of values.
 
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, Error as _};
 use serde_json::{Error, Result};
 
-const DEEPEST: usize = 100;
+const MAX_DEPTH: usize = 100;
 /// A value of two bytes can take a hundred in memory, so a limit on the size is not enough.
-const MOST_VALUES: usize = 10_000_000;
+const MAX_VALUES: usize = 10_000_000;
 
 pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
     check_limits(text)?;
     serde_json::from_str(text)
 }
 
-/// The key `schema`, or 0. It is read alone, since a newer version may have changed any other.
+/// Returns the value of the key `schema`, or 0 if there is none. The key is read alone, since a
+/// newer version may have changed any other.
 pub fn schema(text: &str) -> Result<u64> {
     #[derive(Deserialize)]
     #[serde(expecting = "an object in { }")]
-    struct Version {
+    struct Versioned {
         #[serde(default)]
         schema: u64,
     }
-    parse(text).map(|version: Version| version.schema)
+    parse(text).map(|file: Versioned| file.schema)
 }
 
-/// Builds nothing, and leaves mistakes of syntax to the parser.
+/// Checks the limits before anything is allocated. Mistakes of syntax are left to the parser.
 fn check_limits(text: &str) -> Result<()> {
     let (mut depth, mut values, mut is_quoted) = (0usize, 0, false);
     let mut bytes = text.bytes();
@@ -37,12 +38,12 @@ fn check_limits(text: &str) -> Result<()> {
             (b',', false) => values += 1,
             _ => {}
         }
-        if depth > DEEPEST {
-            let problem = format!("it is nested deeper than the limit of {DEEPEST} levels");
+        if depth > MAX_DEPTH {
+            let problem = format!("it is nested deeper than the limit of {MAX_DEPTH} levels");
             return Err(Error::custom(problem));
         }
-        if values > MOST_VALUES {
-            let problem = format!("it holds more than the limit of {MOST_VALUES} values");
+        if values > MAX_VALUES {
+            let problem = format!("it holds more than the limit of {MAX_VALUES} values");
             return Err(Error::custom(problem));
         }
     }
@@ -58,8 +59,8 @@ mod tests {
     #[test]
     fn only_brackets_outside_strings_count_as_nesting() {
         let nested = |depth, inner: &str| "[".repeat(depth) + inner + &"]".repeat(depth);
-        assert!(parse::<Value>(&nested(DEEPEST, r#""\\", "\"[{""#)).is_ok());
-        let refusal = parse::<Value>(&nested(DEEPEST, r#""\\", []"#)).unwrap_err();
+        assert!(parse::<Value>(&nested(MAX_DEPTH, r#""\\", "\"[{""#)).is_ok());
+        let refusal = parse::<Value>(&nested(MAX_DEPTH, r#""\\", []"#)).unwrap_err();
         assert!(refusal.to_string().contains("limit of 100 levels"));
     }
 }

@@ -1,4 +1,4 @@
-//! The one place where a user's text file is read, however an editor or a spreadsheet saved it.
+//! Reads a user's text file, however an editor or a spreadsheet saved it.
 
 pub mod json;
 pub mod table;
@@ -15,20 +15,21 @@ pub const GENERATED_MIB: u64 = 256;
 /// A pipe or a device states no size and may have no end, so all that it gives must be held.
 const STREAM_MIB: u64 = 64;
 
-/// The file's text, as `decode` gives it.
-pub fn read(path: &Path, largest_mib: u64) -> io::Result<String> {
-    read_bytes(path, largest_mib).map(decode)
+/// Reads a file of at most `max_mib` MiB, and decodes it with [`decode`].
+pub fn read(path: &Path, max_mib: u64) -> io::Result<String> {
+    read_bytes(path, max_mib).map(decode)
 }
 
-/// Fails with `ErrorKind::FileTooLarge`, and a message that names the limit, on a longer file.
-pub fn read_bytes(path: &Path, largest_mib: u64) -> io::Result<Vec<u8>> {
+/// Reads a file of at most `max_mib` MiB. A longer one fails with `ErrorKind::FileTooLarge` and a
+/// message that names the limit.
+pub fn read_bytes(path: &Path, max_mib: u64) -> io::Result<Vec<u8>> {
     let file = File::open(path)?;
-    let found = file.metadata()?;
-    let largest_mib = match found.is_file() {
-        true => largest_mib,
-        false => largest_mib.min(STREAM_MIB),
+    let metadata = file.metadata()?;
+    let max_mib = match metadata.is_file() {
+        true => max_mib,
+        false => max_mib.min(STREAM_MIB),
     };
-    let (size, limit) = (found.len(), largest_mib << 20);
+    let (size, limit) = (metadata.len(), max_mib << 20);
     if size <= limit {
         let mut bytes = Vec::new();
         bytes.try_reserve_exact(size as usize)?;
@@ -36,13 +37,12 @@ pub fn read_bytes(path: &Path, largest_mib: u64) -> io::Result<Vec<u8>> {
             return Ok(bytes);
         }
     }
-    let problem = format!(
-        "it is longer than the limit of {largest_mib} MiB; check that it is the right file"
-    );
+    let problem =
+        format!("it is longer than the limit of {max_mib} MiB; check that it is the right file");
     Err(io::Error::new(io::ErrorKind::FileTooLarge, problem))
 }
 
-/// UTF-8, or UTF-16 after a byte order mark, as text without the mark and with LF line ends.
+/// Decodes UTF-8, or UTF-16 after a byte order mark. The text has no mark, and LF line ends.
 ///
 /// Other bytes become U+FFFD, so that a comment in a legacy encoding does no harm.
 pub fn decode(bytes: impl AsRef<[u8]>) -> String {
@@ -55,7 +55,8 @@ pub fn decode(bytes: impl AsRef<[u8]>) -> String {
     }
 }
 
-/// A whole number, also as a spreadsheet shows it. `1.000` is none, since it may be a thousand.
+/// Parses a whole number, also as a spreadsheet shows it: `10.0` or `10.00`. `1.000` is refused,
+/// since it may mean a thousand.
 pub fn parse_whole_number<T: FromStr>(value: &str) -> Option<T> {
     let digits = value.strip_suffix(".0").or(value.strip_suffix(".00"));
     digits.unwrap_or(value).parse().ok()

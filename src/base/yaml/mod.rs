@@ -1,4 +1,8 @@
-//! YAML as a tree of texts that know their lines, so that every complaint can name one.
+//! Reads and writes YAML through `serde-saphyr`.
+//!
+//! A document is read into a [`YamlNode`] rather than into a derived struct, because keys may be in
+//! any letter case, one value may stand for a list, a runner's findings have keys of their own, and
+//! every error must name its line.
 
 mod parse;
 
@@ -15,8 +19,8 @@ use super::text;
 pub const HANDWRITTEN_MIB: u64 = 1;
 /// The limit on a runner's findings, and on any document's text once its aliases are expanded.
 pub const GENERATED_MIB: u64 = 64;
-/// A message quotes a value, which may be a whole file's length.
-const LONGEST_MESSAGE: usize = 1000;
+/// A message is cut to this length, since it may quote a value as long as the whole file.
+const MAX_MESSAGE_LENGTH: usize = 1000;
 
 /// What is wrong with a document, and where.
 #[derive(Debug, thiserror::Error)]
@@ -26,9 +30,10 @@ pub struct YamlError {
     message: String,
 }
 
-/// A value, with the key under which it stands.
+/// A value, with the key and the line at which it stands.
 pub struct YamlNode {
-    /// The items of a list share theirs.
+    /// The key of the value, or of the list that holds it. For a whole document this is a
+    /// description.
     key: Rc<str>,
     line: u64,
     value: Value,
@@ -45,12 +50,13 @@ enum Value {
 
 impl YamlError {
     fn new(line: u64, message: impl fmt::Display) -> Self {
-        let message = format!("{:.LONGEST_MESSAGE$}", message.to_string());
+        let message = format!("{:.MAX_MESSAGE_LENGTH$}", message.to_string());
         Self { line, message }
     }
 }
 
 impl YamlNode {
+    /// Returns an error that points at this line.
     pub fn error(&self, message: impl fmt::Display) -> YamlError {
         YamlError::new(self.line, message)
     }
@@ -83,7 +89,7 @@ impl YamlNode {
         matches!(self.value, Value::Map(_))
     }
 
-    /// Those of a map, in the document's order.
+    /// Returns the entries of a map in the document's order. Any other value has none.
     pub fn entries(&self) -> &[Self] {
         match &self.value {
             Value::Map(entries) => entries,
@@ -91,7 +97,7 @@ impl YamlNode {
         }
     }
 
-    /// Any value as text for a reader, with a line for each item or entry.
+    /// Returns any value as text for a reader, with a line for each item or entry.
     pub fn to_plain_text(&self) -> String {
         let nested = |node: &Self| node.to_plain_text().replace('\n', "\n  ");
         let lines: Vec<String> = match &self.value {
@@ -99,41 +105,46 @@ impl YamlNode {
             Value::Text(text) | Value::Literal(text) => vec![text.trim().to_owned()],
             Value::List(items) => items.iter().map(nested).collect(),
             Value::Map(entries) => {
-                let entry = |it: &Self| format!("{}: {}", it.key, nested(it));
-                entries.iter().map(entry).collect()
+                let line = |entry: &Self| format!("{}: {}", entry.key, nested(entry));
+                entries.iter().map(line).collect()
             }
         };
         lines.join("\n")
     }
 
-    pub fn json(&self) -> serde_json::Value {
+    pub fn to_json(&self) -> serde_json::Value {
         match &self.value {
             Value::Empty => serde_json::Value::Null,
             Value::Text(text) => text.as_str().into(),
             Value::Literal(text) => text.parse().unwrap_or_else(|_| text.as_str().into()),
-            Value::List(items) => items.iter().map(Self::json).collect(),
-            Value::Map(entries) => entries.iter().map(|it| (it.key(), it.json())).collect(),
+            Value::List(items) => items.iter().map(Self::to_json).collect(),
+            Value::Map(entries) => entries
+                .iter()
+                .map(|entry| (entry.key(), entry.to_json()))
+                .collect(),
         }
     }
 
+    /// Returns whether the key is `key`, in any letter case and with `-` or a space for `_`.
     pub fn has_key(&self, key: &str) -> bool {
         let own = self.key.trim();
         own.len() == key.len() && own.replace(['-', ' '], "_").eq_ignore_ascii_case(key)
     }
 
-    /// A key without a value counts as absent.
+    /// Returns the entry of a map under `key`. A key without a value counts as absent.
     pub fn get(&self, key: &str) -> Option<&Self> {
         self.entries()
             .iter()
-            .find(|it| it.has_key(key) && !matches!(it.value, Value::Empty))
+            .find(|entry| entry.has_key(key) && !matches!(entry.value, Value::Empty))
     }
 
+    /// Works as [`Self::get`] does, but an absent key is an error.
     pub fn require(&self, key: &str) -> Result<&Self, YamlError> {
         let missing = || self.error(format!("{} needs a value for `{key}`", self.key));
         self.get(key).ok_or_else(missing)
     }
 
-    /// The values of a list, or the one value.
+    /// Returns the items of a list. A single value counts as a list of one.
     pub fn items(&self) -> Result<&[Self], YamlError> {
         match &self.value {
             Value::List(items) if items.is_empty() => {
@@ -144,6 +155,7 @@ impl YamlNode {
         }
     }
 
+    /// Returns a single value as text. A list of one counts as its item.
     pub fn text(&self) -> Result<&str, YamlError> {
         match &self.value {
             Value::Text(text) | Value::Literal(text) if !text.trim().is_empty() => Ok(text.trim()),
@@ -152,7 +164,8 @@ impl YamlNode {
         }
     }
 
-    /// For a path or a flag, in which a character that was lost would change the meaning.
+    /// Returns the text of a path or a flag, which is refused if decoding has lost a character of
+    /// it.
     pub fn exact_text(&self) -> Result<&str, YamlError> {
         text::require_utf8(self.text()?).map_err(|why| self.error(why))
     }
@@ -165,19 +178,20 @@ impl YamlNode {
         }
     }
 
+    /// Returns the value as a whole number, which must lie in `range`.
     pub fn number(&self, range: std::ops::RangeInclusive<u64>) -> Result<u64, YamlError> {
         let text = self.text()?;
         text::parse_whole_number(text)
-            .filter(|it| range.contains(it))
+            .filter(|number| range.contains(number))
             .ok_or_else(|| {
-                let (key, least, most) = (&self.key, range.start(), range.end());
+                let (key, min, max) = (&self.key, range.start(), range.end());
                 let list = if text.contains([',', ' ', ';']) {
                     "; a list is written [10, 30]"
                 } else {
                     ""
                 };
                 self.error(format!(
-                    "`{key}` takes a whole number from {least} to {most}, not `{text:.80}`{list}"
+                    "`{key}` takes a whole number from {min} to {max}, not `{text:.80}`{list}"
                 ))
             })
     }

@@ -1,4 +1,5 @@
-//! From text to nodes, within limits. Only this file knows the YAML library.
+//! Parses YAML into nodes, within limits against deep nesting and alias bombs, and words the
+//! library's errors.
 
 use std::fmt;
 use std::rc::Rc;
@@ -11,47 +12,45 @@ use serde_saphyr::options::NonFiniteFloatPolicy;
 
 use super::{GENERATED_MIB, Value, YamlError, YamlNode};
 
-const DEEPEST: usize = 64;
-const MOST_DOCUMENTS: usize = 200_000;
-const MOST_VALUES: usize = 5_000_000;
-/// Of aliases, and of the values that they stand for.
-const MOST_REPEATED: usize = 1_000_000;
+const MAX_DEPTH: usize = 64;
+const MAX_DOCUMENTS: usize = 200_000;
+const MAX_VALUES: usize = 5_000_000;
+/// The limit on aliases, and on the values that they stand for.
+const MAX_REPEATED: usize = 1_000_000;
 
 impl YamlNode {
-    /// `what` names the whole in messages.
+    /// Parses one document. `what` names it in messages.
     pub fn parse(what: &str, source: &str) -> Result<Self, YamlError> {
         let raw = serde_saphyr::from_str_with_options(source, options());
-        let raw = raw.map_err(|error| YamlError::of_parser(&error, source))?;
+        let raw = raw.map_err(|error| YamlError::from_parser(&error, source))?;
         Ok(Self::from_raw(&what.into(), raw, source))
     }
 
-    /// The documents of a stream, without the empty ones.
+    /// Parses the documents of a stream, and leaves out the empty ones.
     pub fn parse_stream(what: &str, source: &str) -> Result<Vec<Self>, YamlError> {
         let documents = serde_saphyr::from_multiple_with_options(source, options());
-        let documents = documents.map_err(|error| YamlError::of_parser(&error, source))?;
+        let documents = documents.map_err(|error| YamlError::from_parser(&error, source))?;
         let what = what.into();
         let node = |raw| Self::from_raw(&what, raw, source);
         Ok(documents.into_iter().map(node).collect())
     }
 
-    fn from_raw(key: &Rc<str>, raw: Spanned<Raw>, source: &str) -> Self {
+    fn from_raw(key: &Rc<str>, raw: Spanned<RawValue>, source: &str) -> Self {
         let value = match raw.value {
-            Raw::Empty => Value::Empty,
-            Raw::Text(text) => Value::Text(text),
-            Raw::Literal => {
+            RawValue::Empty => Value::Empty,
+            RawValue::Text(text) => Value::Text(text),
+            RawValue::Literal => {
                 let span = raw.defined.span();
                 let bytes = span.byte_offset().zip(span.byte_len());
                 let typed =
                     bytes.and_then(|(at, len)| source.get(at as usize..(at + len) as usize));
                 Value::Literal(typed.unwrap_or_default().to_owned())
             }
-            Raw::List(items) => Value::List(
-                items
-                    .into_iter()
-                    .map(|it| Self::from_raw(key, it, source))
-                    .collect(),
-            ),
-            Raw::Map(pairs) => {
+            RawValue::List(items) => {
+                let node = |item| Self::from_raw(key, item, source);
+                Value::List(items.into_iter().map(node).collect())
+            }
+            RawValue::Map(pairs) => {
                 let entry = |(key, value): (Spanned<String>, _)| Self {
                     line: key.referenced.line(),
                     ..Self::from_raw(&key.value.as_str().into(), value, source)
@@ -68,14 +67,18 @@ impl YamlNode {
 }
 
 impl YamlError {
-    fn of_parser(error: &serde_saphyr::Error, source: &str) -> Self {
+    fn from_parser(error: &serde_saphyr::Error, source: &str) -> Self {
         let line = error.location().map_or(1, |at| at.line());
         // The parser often stumbles only on the line after such a space.
         let mut near = (1..=line)
             .zip(source.lines())
             .skip(line.saturating_sub(2) as usize);
-        let pasted = near.find(|(_, text)| text.contains('\u{a0}'));
-        let message = match (limit_passed(error), error.without_snippet(), pasted) {
+        let no_break_space = near.find(|(_, text)| text.contains('\u{a0}'));
+        let message = match (
+            exceeded_limit(error),
+            error.without_snippet(),
+            no_break_space,
+        ) {
             (Some(limit), ..) => format!("this is past the limit of {limit}"),
             (_, serde_saphyr::Error::DuplicateMappingKey { key: Some(key), .. }, _) => format!(
                 "`{key}` is given twice; remove one, or start a further finding with `---` and a further item with `-`"
@@ -92,19 +95,20 @@ impl YamlError {
     }
 }
 
-fn limit_passed(error: &serde_saphyr::Error) -> Option<String> {
+/// Describes the limit that `error` reports, if it reports one.
+fn exceeded_limit(error: &serde_saphyr::Error) -> Option<String> {
     use serde_saphyr::Error;
-    let repeated = || format!("{MOST_REPEATED} values repeated by aliases");
-    let nesting = || format!("{DEEPEST} levels of nesting");
+    let repeated = || format!("{MAX_REPEATED} values repeated by aliases");
+    let nesting = || format!("{MAX_DEPTH} levels of nesting");
     match error.without_snippet() {
-        Error::AliasError { error, .. } => limit_passed(error),
+        Error::AliasError { error, .. } => exceeded_limit(error),
         Error::AliasReplayLimitExceeded { .. } => Some(repeated()),
         Error::AliasReplayStackDepthExceeded { .. } => Some(nesting()),
         Error::Budget { breach, .. } => match breach {
             BudgetBreach::Depth { .. } => Some(nesting()),
-            BudgetBreach::Documents { .. } => Some(format!("{MOST_DOCUMENTS} documents")),
+            BudgetBreach::Documents { .. } => Some(format!("{MAX_DOCUMENTS} documents")),
             BudgetBreach::Nodes { .. } | BudgetBreach::Events { .. } => {
-                Some(format!("{MOST_VALUES} values"))
+                Some(format!("{MAX_VALUES} values"))
             }
             BudgetBreach::ScalarBytes { .. } | BudgetBreach::RecordedAnchorBytes { .. } => Some(
                 format!("{GENERATED_MIB} MiB of text, with aliases expanded"),
@@ -120,37 +124,39 @@ fn limit_passed(error: &serde_saphyr::Error) -> Option<String> {
     }
 }
 
-/// A runner's findings pass the parser's usual limits, which are meant for configs.
+/// Returns our own limits. The library's are meant for configs, and are too low for a runner's
+/// findings.
 fn options() -> serde_saphyr::Options {
     serde_saphyr::options! {
         non_finite_float_policy: NonFiniteFloatPolicy::PassThrough,
-        alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: MOST_REPEATED },
+        alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: MAX_REPEATED },
         budget: serde_saphyr::budget! {
-            max_depth: DEEPEST,
-            max_documents: MOST_DOCUMENTS,
-            max_nodes: MOST_VALUES,
-            max_events: 2 * MOST_VALUES,
+            max_depth: MAX_DEPTH,
+            max_documents: MAX_DOCUMENTS,
+            max_nodes: MAX_VALUES,
+            max_events: 2 * MAX_VALUES,
             max_total_scalar_bytes: (GENERATED_MIB << 20) as usize,
-            max_aliases: MOST_REPEATED,
-            max_anchors: MOST_REPEATED,
-            max_merge_keys: MOST_REPEATED,
-            max_recorded_anchor_events: MOST_REPEATED,
+            max_aliases: MAX_REPEATED,
+            max_anchors: MAX_REPEATED,
+            max_merge_keys: MAX_REPEATED,
+            max_recorded_anchor_events: MAX_REPEATED,
             // Many releases may share one anchor.
             enforce_alias_anchor_ratio: false,
         },
     }
 }
 
-enum Raw {
+/// A value as the library delivers it, before its literals have been looked up in the source.
+enum RawValue {
     Empty,
     Text(String),
     /// What YAML reads as a number or a truth value.
     Literal,
-    List(Vec<Spanned<Raw>>),
-    Map(Vec<(Spanned<String>, Spanned<Raw>)>),
+    List(Vec<Spanned<RawValue>>),
+    Map(Vec<(Spanned<String>, Spanned<RawValue>)>),
 }
 
-impl<'de> Deserialize<'de> for Raw {
+impl<'de> Deserialize<'de> for RawValue {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_any(RawVisitor)
     }
@@ -159,38 +165,38 @@ impl<'de> Deserialize<'de> for Raw {
 struct RawVisitor;
 
 impl<'de> Visitor<'de> for RawVisitor {
-    type Value = Raw;
+    type Value = RawValue;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("a text, a number of at most 64 bits, a list or a map")
     }
-    fn visit_unit<E: de::Error>(self) -> Result<Raw, E> {
-        Ok(Raw::Empty)
+    fn visit_unit<E: de::Error>(self) -> Result<RawValue, E> {
+        Ok(RawValue::Empty)
     }
-    fn visit_none<E: de::Error>(self) -> Result<Raw, E> {
-        Ok(Raw::Empty)
+    fn visit_none<E: de::Error>(self) -> Result<RawValue, E> {
+        Ok(RawValue::Empty)
     }
-    fn visit_bool<E: de::Error>(self, _: bool) -> Result<Raw, E> {
-        Ok(Raw::Literal)
+    fn visit_bool<E: de::Error>(self, _: bool) -> Result<RawValue, E> {
+        Ok(RawValue::Literal)
     }
-    fn visit_i64<E: de::Error>(self, _: i64) -> Result<Raw, E> {
-        Ok(Raw::Literal)
+    fn visit_i64<E: de::Error>(self, _: i64) -> Result<RawValue, E> {
+        Ok(RawValue::Literal)
     }
-    fn visit_u64<E: de::Error>(self, _: u64) -> Result<Raw, E> {
-        Ok(Raw::Literal)
+    fn visit_u64<E: de::Error>(self, _: u64) -> Result<RawValue, E> {
+        Ok(RawValue::Literal)
     }
-    fn visit_f64<E: de::Error>(self, _: f64) -> Result<Raw, E> {
-        Ok(Raw::Literal)
+    fn visit_f64<E: de::Error>(self, _: f64) -> Result<RawValue, E> {
+        Ok(RawValue::Literal)
     }
-    fn visit_str<E: de::Error>(self, text: &str) -> Result<Raw, E> {
-        Ok(Raw::Text(text.to_owned()))
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<RawValue, E> {
+        Ok(RawValue::Text(text.to_owned()))
     }
-    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Raw, A::Error> {
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<RawValue, A::Error> {
         let items = std::iter::from_fn(|| list.next_element().transpose());
-        items.collect::<Result<_, _>>().map(Raw::List)
+        items.collect::<Result<_, _>>().map(RawValue::List)
     }
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Raw, A::Error> {
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<RawValue, A::Error> {
         let pairs = std::iter::from_fn(|| map.next_entry().transpose());
-        pairs.collect::<Result<_, _>>().map(Raw::Map)
+        pairs.collect::<Result<_, _>>().map(RawValue::Map)
     }
 }

@@ -1,4 +1,4 @@
-//! Preparing findings to be looked at: the method's own post-processing, and Graphviz pictures.
+//! Prepares findings for display, by the method's own post-processing and with Graphviz pictures.
 
 use std::fs;
 use std::path::Path;
@@ -6,38 +6,39 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use super::Error;
-use super::findings::{self, Finding};
+use super::findings::{self, RunnerFinding};
 use super::process::{self, RunnerLimits, RunnerLog};
-use super::session::Session;
+use super::runner_call::RunnerCall;
 use crate::base::monitor::Monitor;
 use crate::engine::exec::TemporaryFolder;
 use crate::engine::exec::ToolEnd;
 use crate::methods::rank::Ranking;
 
-const SPECIALISED: &str = "specialised.yml";
-/// Nobody reviews further down, and a picture takes tens of kilobytes.
-const MOST_PICTURES: usize = 100;
-const LARGEST_PICTURE: usize = 1 << 20;
-/// For all the pictures of one ranking.
+const POSTPROCESSED: &str = "specialised.yml";
+/// Only the first graphs are drawn, since nobody reviews further down and a picture takes tens of
+/// kilobytes.
+const MAX_PICTURES: usize = 100;
+const MAX_PICTURE_BYTES: usize = 1 << 20;
+/// The time for all the pictures of one ranking.
 const DRAWING_TIME: Duration = Duration::from_secs(60);
 
 /// Has the release's post-processing program rewrite each finding's own fields. Places and order
 /// stay, so that it cannot change a rank.
-pub fn specialise(
-    session: &mut Session<'_>,
+pub fn postprocess(
+    call: &mut RunnerCall<'_>,
     program: &str,
     limit: Duration,
     yaml: &Path,
-    found: &mut [Finding],
+    found: &mut [RunnerFinding],
 ) -> Result<(), Error> {
-    let (written, start) = (session.out.join(SPECIALISED), Instant::now());
-    session.give("findings", yaml);
-    session.give("target", &written);
-    let end = session.run_program(program, limit)?;
-    session.expect_success(end, program, start)?;
-    let documents = findings::documents(&written, "each finding")?;
+    let (written, start) = (call.out.join(POSTPROCESSED), Instant::now());
+    call.add_argument("findings", yaml);
+    call.add_argument("target", &written);
+    let end = call.run_program(program, limit)?;
+    call.expect_success(end, program, start)?;
+    let documents = findings::read_documents(&written, "each finding")?;
     if documents.len() != found.len() {
-        return Err(Error::Nonsense(format!(
+        return Err(Error::BadOutput(format!(
             "{program} must write one document for each finding, but wrote {} for {}",
             documents.len(),
             found.len()
@@ -49,18 +50,18 @@ pub fn specialise(
     Ok(())
 }
 
-/// Adds a picture for each field that is Graphviz text. The text stays, whatever becomes of that.
-pub fn draw(ranking: &mut Ranking, deadline: Option<Instant>, monitor: &Monitor) {
+/// Adds a picture for each field that is Graphviz text. A failure only draws a warning.
+pub fn draw_graphs(ranking: &mut Ranking, deadline: Option<Instant>, monitor: &Monitor) {
     let latest = Instant::now() + DRAWING_TIME;
-    let deadline = deadline.map_or(latest, |it| it.min(latest));
-    let mut left = MOST_PICTURES;
+    let deadline = deadline.map_or(latest, |deadline| deadline.min(latest));
+    let mut left = MAX_PICTURES;
     for suspect in &mut ranking.suspects {
         for (key, graph) in suspect.fields.iter().filter(|(_, text)| is_graph(text)) {
             if left == 0 || Instant::now() >= deadline || monitor.is_cancelled() {
                 return;
             }
             left -= 1;
-            match picture(graph, deadline, monitor) {
+            match render_svg(graph, deadline, monitor) {
                 Ok(svg) => suspect.pictures.push((key.clone(), svg)),
                 Err(why) => monitor.warn(&format!("the graph in `{key}` stays text: {why}")),
             }
@@ -70,11 +71,11 @@ pub fn draw(ranking: &mut Ranking, deadline: Option<Instant>, monitor: &Monitor)
 
 fn is_graph(text: &str) -> bool {
     let head = text.split('{').next().unwrap_or_default();
-    let mut words = head.split_whitespace().skip_while(|&it| it == "strict");
+    let mut words = head.split_whitespace().skip_while(|&word| word == "strict");
     matches!(words.next(), Some("graph" | "digraph")) && text.trim_end().ends_with('}')
 }
 
-fn picture(graph: &str, deadline: Instant, monitor: &Monitor) -> Result<String, String> {
+fn render_svg(graph: &str, deadline: Instant, monitor: &Monitor) -> Result<String, String> {
     let dot = which::which("dot").map_err(|_| "install Graphviz's `dot` to get pictures")?;
     let folder = TemporaryFolder::new().map_err(|cause| cause.to_string())?;
     fs::write(folder.path().join("graph"), graph).map_err(|cause| cause.to_string())?;
@@ -92,9 +93,10 @@ fn picture(graph: &str, deadline: Instant, monitor: &Monitor) -> Result<String, 
         Ok(_) => return Err("dot did not finish in time".to_owned()),
         Err(error) => return Err(error.to_string()),
     }
-    let svg = fs::read_to_string(folder.path().join("graph.svg")).map_err(|it| it.to_string())?;
+    let svg =
+        fs::read_to_string(folder.path().join("graph.svg")).map_err(|cause| cause.to_string())?;
     match svg.find("<svg") {
-        Some(start) if svg.len() <= LARGEST_PICTURE => Ok(svg[start..].to_owned()),
+        Some(start) if svg.len() <= MAX_PICTURE_BYTES => Ok(svg[start..].to_owned()),
         Some(_) => Err("its picture is over 1 MiB".to_owned()),
         None => Err("dot drew nothing".to_owned()),
     }

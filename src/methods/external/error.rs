@@ -1,4 +1,4 @@
-//! What can go wrong with an external method.
+//! The errors of external methods.
 
 use std::path::PathBuf;
 
@@ -8,8 +8,11 @@ use crate::base::yaml::YamlError;
 use crate::engine::exec;
 use crate::methods::corpus;
 
+/// A reason why an external method could not be loaded, or gave no result.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
+    #[error(transparent)]
+    Disk(#[from] crate::base::disk::Error),
     #[error(transparent)]
     Exec(#[from] exec::Error),
     #[error(transparent)]
@@ -31,9 +34,9 @@ pub enum Error {
     /// The release cannot be started as it is. The text says what to do.
     #[error("{0}")]
     Unusable(String),
-    /// What a runner wrote makes no sense.
+    /// What the runner wrote cannot be used. This becomes [`Self::Failed`] once its log is added.
     #[error("{0}")]
-    Nonsense(String),
+    BadOutput(String),
     #[error("{why}. The end of its log:\n{log}")]
     Failed {
         why: String,
@@ -50,8 +53,8 @@ pub enum Error {
 }
 
 impl Error {
-    /// MUBench's word for a run that ended so.
-    pub fn result(&self) -> &'static str {
+    /// Returns MUBench's word for a run that ended with this error.
+    pub fn result_name(&self) -> &'static str {
         match self {
             Self::Timeout { .. } => "timeout",
             _ => "error",

@@ -1,16 +1,16 @@
-//! An external extraction: MUBench's runner protocol, from the arguments to the ranking.
+//! Runs an external extraction by MUBench's runner protocol, from the arguments to the ranking.
 
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Instant;
 
-use super::findings::{self, Finding};
-use super::places::Places;
+use super::code_index::CodeIndex;
+use super::findings::{self, RunnerFinding};
 use super::release::{OLDEST, WITH_DEPENDENCIES};
-use super::session::{DEFAULT_TIMEOUT, Session};
-use super::sources::Sources;
+use super::runner_call::{DEFAULT_TIMEOUT, RunnerCall};
+use super::sources::SourceCopy;
 use super::{DetectorMode, Error, ExternalMethod, display, spectrum};
 use crate::base::disk::IoContext;
 use crate::engine::exec::Subject;
@@ -21,140 +21,148 @@ use crate::methods::rank::{Ranking, Suspect};
 const FINDINGS: &str = "findings.yml";
 const SARIF: &str = "findings.sarif";
 
+/// Runs the extraction, and ranks the lines of the program that its findings name.
 pub fn run(
     method: &ExternalMethod,
     subject: &Subject,
     corpus: &Corpus,
     context: MethodContext<'_>,
 ) -> Result<Ranking, Error> {
-    let mut session = Session::start(method, subject, context)?;
-    let places = Places::of(subject.program());
-    let sources = Sources::copy(&places, session.work.join("src"), subject.monitor())?;
-    let written = (session.out).join(if method.release.writes_sarif {
-        SARIF
-    } else {
-        FINDINGS
-    });
-    give_arguments(&mut session, subject, corpus, context, &sources, &written)?;
-    let found = find(&mut session, &written);
-    let found = session.finish(
-        found,
-        ("number_of_findings", |(it, _): &(Vec<_>, _)| it.len()),
-    )?;
-    let mut ranking = rank(found, &method.name, &places, &sources);
-    display::draw(&mut ranking, context.deadline, subject.monitor());
+    let mut call = RunnerCall::start(method, subject, context)?;
+    let code = CodeIndex::new(subject.program());
+    let sources = SourceCopy::new(&code, call.work.join("src"), subject.monitor())?;
+    let writes_sarif = method.release.writes_sarif;
+    let output = call.out.join(if writes_sarif { SARIF } else { FINDINGS });
+    add_arguments(&mut call, subject, corpus, context, &sources, &output)?;
+    let found = run_runner(&mut call, &output);
+    let count = |(findings, _): &(Vec<_>, _)| findings.len();
+    let found = call.finish(found, "number_of_findings", count)?;
+    let mut ranking = to_ranking(found, &method.name, &code, &sources);
+    display::draw_graphs(&mut ranking, context.deadline, subject.monitor());
     Ok(ranking)
 }
 
-/// MUBench's keys in MUBench's order, then ours for a runner that has declared our interface.
-fn give_arguments(
-    session: &mut Session<'_>,
+/// Adds MUBench's keys in MUBench's order, and then ours if the runner has declared our interface.
+fn add_arguments(
+    call: &mut RunnerCall<'_>,
     subject: &Subject,
     corpus: &Corpus,
     context: MethodContext<'_>,
-    sources: &Sources,
-    written: &Path,
+    sources: &SourceCopy,
+    output: &Path,
 ) -> Result<(), Error> {
-    let (method, program) = (session.method, subject.program());
+    let (method, program) = (call.method, subject.program());
     let release = &method.release;
-    let stored = session.work.join("corpus");
+    let corpus_folder = call.work.join("corpus");
     match (method.mode, &method.examples) {
-        (DetectorMode::MineAndDetect, _) => session.give("detector_mode", "0"),
+        (DetectorMode::MineAndDetect, _) => call.add_argument("detector_mode", "0"),
         (DetectorMode::DetectOnly, Some(all)) => {
             let own = context.examples.map(|name| all.join(name));
-            let examples = own.filter(|it| it.is_dir()).unwrap_or_else(|| all.clone());
-            session.give("detector_mode", "1");
-            session.give("training_src_path", &examples);
-            session.give("training_classpath", &examples);
+            let examples = own
+                .filter(|folder| folder.is_dir())
+                .unwrap_or_else(|| all.clone());
+            call.add_argument("detector_mode", "1");
+            call.add_argument("training_src_path", &examples);
+            call.add_argument("training_classpath", &examples);
         }
         (DetectorMode::DetectOnly, None) => {
-            let seconds = corpus.entries().last().map_or(0.0, |it| it.time.ceil());
-            corpus.save(&stored, seconds as u64, &serde_json::Map::new())?;
-            session.give("detector_mode", "1");
-            session.give("training_src_path", &stored);
-            session.give("training_classpath", stored.join("inputs"));
+            let seconds = corpus
+                .entries()
+                .last()
+                .map_or(0.0, |entry| entry.time.ceil());
+            corpus.save(&corpus_folder, seconds as u64, &serde_json::Map::new())?;
+            call.add_argument("detector_mode", "1");
+            call.add_argument("training_src_path", &corpus_folder);
+            call.add_argument("training_classpath", corpus_folder.join("inputs"));
         }
     }
-    session.give("target_src_path", &sources.copy);
-    session.give("target_classpath", program.path());
+    call.add_argument("target_src_path", &sources.folder);
+    call.add_argument("target_classpath", program.path());
     if !(OLDEST..WITH_DEPENDENCIES).contains(&release.version) {
-        let libraries = program.modules()[1..].iter().map(|it| it.path.as_path());
+        let libraries = program.modules()[1..]
+            .iter()
+            .map(|module| module.path.as_path());
         let all: Vec<OsString> = libraries.chain([program.path()]).map(Into::into).collect();
-        session.give("dep_classpath", all.join(":".as_ref()));
+        call.add_argument("dep_classpath", all.join(":".as_ref()));
     }
-    session.give("target", written);
-    session.give_run_info();
+    call.add_argument("target", output);
+    call.add_run_info();
     if !release.has_our_interface() {
         return Ok(());
     }
-    session.give_program()?;
+    call.add_program_arguments()?;
     if method.needs_corpus() {
-        session.give("corpus", &stored);
+        call.add_argument("corpus", &corpus_folder);
     }
     if release.wants_spectrum {
-        let path = session.work.join("spectrum.json");
+        let path = call.work.join("spectrum.json");
         let seed = Corpus::from_seed(subject.seed());
         let given = if method.needs_corpus() { corpus } else { &seed };
         let text = spectrum::measure(subject, given, context.deadline)?;
         fs::write(&path, text).io_context("write", &path)?;
-        session.give("spectrum", path);
+        call.add_argument("spectrum", path);
     }
-    let limit = session.time_left(method.timeout.unwrap_or(DEFAULT_TIMEOUT));
-    session.give("time_limit", limit.as_secs().max(1).to_string());
+    let limit = call.time_left(method.timeout.unwrap_or(DEFAULT_TIMEOUT));
+    call.add_argument("time_limit", limit.as_secs().max(1).to_string());
     Ok(())
 }
 
-/// The findings as they are to be shown, and the scores that the runner itself gave them.
-fn find(session: &mut Session<'_>, written: &Path) -> Result<(Vec<Finding>, Vec<f64>), Error> {
-    let (method, start) = (session.method, Instant::now());
+/// Returns the findings as they are to be shown, and their scores from before post-processing.
+fn run_runner(
+    call: &mut RunnerCall<'_>,
+    output: &Path,
+) -> Result<(Vec<RunnerFinding>, Vec<f64>), Error> {
+    let (method, start) = (call.method, Instant::now());
     let limit = method.timeout.unwrap_or(DEFAULT_TIMEOUT);
-    let end = session.run(limit)?;
-    session.expect_success(end, "it", start)?;
-    let yaml: PathBuf = session.out.join(FINDINGS);
+    let end = call.run(limit)?;
+    call.expect_success(end, "it", start)?;
+    let yaml = call.out.join(FINDINGS);
     let mut found = match method.release.writes_sarif {
-        true => findings::read_sarif(written)?,
-        false => findings::read_yaml(written)?,
+        true => findings::read_sarif(output)?,
+        false => findings::read_yaml(output)?,
     };
     if method.release.writes_sarif || !yaml.exists() {
         fs::write(&yaml, findings::to_yaml(&found)).io_context("write", &yaml)?;
     }
     let scores = scores(&found);
     if let Some(program) = &method.release.postprocess {
-        display::specialise(session, program, limit, &yaml, &mut found)?;
+        display::postprocess(call, program, limit, &yaml, &mut found)?;
     }
     Ok((found, scores))
 }
 
-/// The order is the runner's word. Its numbers serve only if they agree, and then reveal ties.
-fn scores(found: &[Finding]) -> Vec<f64> {
-    let own = |it: &Finding| it.field(&["confidence", "score"])?.parse::<f64>().ok();
+/// Returns the runner's own scores, which reveal ties, if they agree with the order of its
+/// findings. Otherwise the order decides, and each score is 1/rank.
+fn scores(found: &[RunnerFinding]) -> Vec<f64> {
+    let own =
+        |finding: &RunnerFinding| finding.field(&["confidence", "score"])?.parse::<f64>().ok();
     let own: Option<Vec<f64>> = found.iter().map(own).collect();
-    own.filter(|all| all.iter().all(|it| it.is_finite()) && all.is_sorted_by(|a, b| a >= b))
+    own.filter(|all| all.iter().all(|score| score.is_finite()) && all.is_sorted_by(|a, b| a >= b))
         .unwrap_or_else(|| (1..=found.len()).map(|rank| 1.0 / rank as f64).collect())
 }
 
-fn rank(
-    (found, scores): (Vec<Finding>, Vec<f64>),
+fn to_ranking(
+    (found, scores): (Vec<RunnerFinding>, Vec<f64>),
     name: &str,
-    places: &Places,
-    sources: &Sources,
+    code: &CodeIndex,
+    sources: &SourceCopy,
 ) -> Ranking {
     let mut suspects = Vec::new();
     // Looking for a function goes through its whole file, and findings repeat their functions.
     let mut resolved = HashMap::new();
     for (number, (finding, score)) in (1..).zip(found.iter().zip(scores)) {
-        let said = finding.field(&["why", "message", "description"]);
-        let said = said.map_or_else(
+        let message = finding.field(&["why", "message", "description"]);
+        let message = message.map_or_else(
             || format!("finding {number} of {name}"),
             |text| text.replace(char::is_control, " "),
         );
         let lines = resolved
             .entry((&finding.file, finding.line, &finding.method))
-            .or_insert_with(|| places.resolve(&sources.original(&finding.file), finding));
+            .or_insert_with(|| code.resolve(&sources.original(&finding.file), finding));
         for line in lines.iter().cloned() {
             let why = match finding.line {
-                Some(_) => said.clone(),
-                None => format!("{said} (it names no single line)"),
+                Some(_) => message.clone(),
+                None => format!("{message} (it names no single line)"),
             };
             suspects.push(Suspect {
                 whole_function: finding.line.is_none(),

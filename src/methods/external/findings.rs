@@ -1,4 +1,4 @@
-//! What a runner found: MUBench's stream of YAML documents, or a SARIF log.
+//! Reads what a runner found, from MUBench's stream of YAML documents or from a SARIF log.
 
 use std::path::Path;
 
@@ -12,8 +12,9 @@ use crate::methods::rank::sarif;
 const LINE_KEYS: [&str; 2] = ["startline", "line"];
 const PLACE_KEYS: [&str; 4] = ["file", "method", LINE_KEYS[0], LINE_KEYS[1]];
 
+/// One place that a runner suspects, as the runner wrote it.
 #[derive(Debug, Default, PartialEq)]
-pub struct Finding {
+pub struct RunnerFinding {
     pub file: String,
     pub line: Option<u32>,
     pub method: Option<String>,
@@ -21,46 +22,51 @@ pub struct Finding {
     pub fields: Vec<(String, String)>,
 }
 
-impl Finding {
-    /// The value of the first of `keys` that it has.
+impl RunnerFinding {
+    /// Returns the value of the first of `keys` that the finding has.
     pub fn field(&self, keys: &[&str]) -> Option<&str> {
-        let value = |key: &&str| self.fields.iter().find(|it| it.0.eq_ignore_ascii_case(key));
-        keys.iter().find_map(value).map(|it| it.1.as_str())
+        let value = |key: &&str| {
+            self.fields
+                .iter()
+                .find(|(own, _)| own.eq_ignore_ascii_case(key))
+        };
+        keys.iter().find_map(value).map(|(_, text)| text.as_str())
     }
 }
 
-/// The maps of a runner's YAML file. A missing file has none, as in MUBench.
-pub fn documents(path: &Path, what: &str) -> Result<Vec<YamlNode>, Error> {
+/// Reads the maps of a runner's YAML file. A missing file has none, as in MUBench. `what` names one
+/// map in messages.
+pub fn read_documents(path: &Path, what: &str) -> Result<Vec<YamlNode>, Error> {
     let Ok(file) = path.metadata() else {
         return Ok(Vec::new());
     };
     if !file.is_file() {
-        return Err(nonsense(path, "it must be a plain file"));
+        return Err(bad_output(path, "it must be a plain file"));
     }
-    let text = text::read(path, yaml::GENERATED_MIB).map_err(|cause| nonsense(path, cause))?;
-    let documents = YamlNode::parse_stream(what, &text).map_err(|error| nonsense(path, error))?;
-    match documents.iter().find(|it| !it.is_map()) {
+    let text = text::read(path, yaml::GENERATED_MIB).map_err(|cause| bad_output(path, cause))?;
+    let documents = YamlNode::parse_stream(what, &text).map_err(|error| bad_output(path, error))?;
+    match documents.iter().find(|document| !document.is_map()) {
         None => Ok(documents),
         Some(other) => {
             let advice =
                 "must be `key: value` lines, not a list or plain text; `---` parts documents";
-            Err(nonsense(path, other.error(format!("{what} {advice}"))))
+            Err(bad_output(path, other.error(format!("{what} {advice}"))))
         }
     }
 }
 
-fn nonsense(path: &Path, why: impl std::fmt::Display) -> Error {
+fn bad_output(path: &Path, why: impl std::fmt::Display) -> Error {
     let name = path.file_name().unwrap_or_default().display();
-    Error::Nonsense(format!("its {name} cannot be used: {why}"))
+    Error::BadOutput(format!("its {name} cannot be used: {why}"))
 }
 
-pub fn read_yaml(path: &Path) -> Result<Vec<Finding>, Error> {
-    let documents = documents(path, "each finding")?;
-    let findings: Result<_, YamlError> = documents.iter().map(finding).collect();
-    findings.map_err(|error| nonsense(path, error))
+pub fn read_yaml(path: &Path) -> Result<Vec<RunnerFinding>, Error> {
+    let documents = read_documents(path, "each finding")?;
+    let findings: Result<_, YamlError> = documents.iter().map(parse_finding).collect();
+    findings.map_err(|error| bad_output(path, error))
 }
 
-fn finding(document: &YamlNode) -> Result<Finding, YamlError> {
+fn parse_finding(document: &YamlNode) -> Result<RunnerFinding, YamlError> {
     let line = LINE_KEYS.iter().find_map(|key| document.get(key));
     let line = line.map(|node| match text::parse_whole_number::<i32>(node.text()?) {
         // MUBench's runners write -1 for a line that they do not know.
@@ -68,7 +74,7 @@ fn finding(document: &YamlNode) -> Result<Finding, YamlError> {
         None => Err(node.error(format!("`{}` must be a whole number", node.key()))),
     });
     let method = document.get("method").map(trimmed);
-    Ok(Finding {
+    Ok(RunnerFinding {
         file: document.require("file")?.text()?.to_owned(),
         line: line.transpose()?.flatten(),
         method: method.filter(|name| !name.is_empty()),
@@ -76,10 +82,11 @@ fn finding(document: &YamlNode) -> Result<Finding, YamlError> {
     })
 }
 
+/// Returns the entries of a finding that have a value and do not name its place.
 pub fn own_fields(document: &YamlNode) -> Vec<(String, String)> {
     let entries = document.entries().iter();
-    let own = entries.filter(|it| !PLACE_KEYS.iter().any(|key| it.has_key(key)));
-    own.map(|it| (it.key().to_owned(), trimmed(it)))
+    let own = entries.filter(|entry| !PLACE_KEYS.iter().any(|key| entry.has_key(key)));
+    own.map(|entry| (entry.key().to_owned(), trimmed(entry)))
         .filter(|(_, value)| !value.is_empty())
         .collect()
 }
@@ -88,17 +95,22 @@ fn trimmed(value: &YamlNode) -> String {
     value.to_plain_text().trim().to_owned()
 }
 
-/// The gravest level first, and otherwise in the log's order. Results with no file are left out.
-pub fn read_sarif(path: &Path) -> Result<Vec<Finding>, Error> {
+/// Reads findings from a SARIF log, the most severe level first and otherwise in the log's order.
+/// Results with no file are left out.
+pub fn read_sarif(path: &Path) -> Result<Vec<RunnerFinding>, Error> {
     if !path.is_file() {
-        return Err(nonsense(path, "it was not written to the path in `target`"));
+        return Err(bad_output(
+            path,
+            "it was not written to the path in `target`",
+        ));
     }
-    let text = text::read(path, text::GENERATED_MIB).map_err(|cause| nonsense(path, cause))?;
-    let mut results = sarif::parse(&text).map_err(|cause| nonsense(path, cause))?;
+    let text = text::read(path, text::GENERATED_MIB).map_err(|cause| bad_output(path, cause))?;
+    let mut results = sarif::parse(&text).map_err(|cause| bad_output(path, cause))?;
     let levels = ["error", "warning", "note"];
-    results.sort_by_key(|it| (levels.iter().take_while(|&&level| level != it.level)).count());
-    let finding = |result: sarif::Finding| {
-        let cwes: Vec<String> = result.cwes.iter().map(|it| format!("CWE-{it}")).collect();
+    results
+        .sort_by_key(|result| (levels.iter().take_while(|&&level| level != result.level)).count());
+    let finding = |result: sarif::SarifFinding| {
+        let cwes: Vec<String> = result.cwes.iter().map(|cwe| format!("CWE-{cwe}")).collect();
         let fields = [
             ("rule", result.rule),
             ("level", result.level),
@@ -106,7 +118,7 @@ pub fn read_sarif(path: &Path) -> Result<Vec<Finding>, Error> {
             ("cwe", cwes.join(", ")),
         ];
         let fields = fields.into_iter().filter(|(_, value)| !value.is_empty());
-        Some(Finding {
+        Some(RunnerFinding {
             file: result.file?,
             line: result.line,
             method: result.function,
@@ -116,12 +128,23 @@ pub fn read_sarif(path: &Path) -> Result<Vec<Finding>, Error> {
     Ok(results.into_iter().filter_map(finding).collect())
 }
 
-pub fn to_yaml(findings: &[Finding]) -> String {
-    let document = |finding: &Finding| {
+/// Writes findings in MUBench's form.
+pub fn to_yaml(findings: &[RunnerFinding]) -> String {
+    let document = |finding: &RunnerFinding| {
         let mut entries = vec![("file".to_owned(), json!(finding.file))];
-        entries.extend(finding.method.iter().map(|it| ("method".into(), json!(it))));
-        entries.extend(finding.line.map(|it| (LINE_KEYS[0].into(), json!(it))));
-        entries.extend(finding.fields.iter().map(|it| (it.0.clone(), json!(it.1))));
+        entries.extend(
+            finding
+                .method
+                .iter()
+                .map(|name| ("method".into(), json!(name))),
+        );
+        entries.extend(finding.line.map(|line| (LINE_KEYS[0].into(), json!(line))));
+        entries.extend(
+            finding
+                .fields
+                .iter()
+                .map(|(key, text)| (key.clone(), json!(text))),
+        );
         format!("---\n{}", yaml::write_map(&entries))
     };
     findings.iter().map(document).collect()
@@ -131,7 +154,7 @@ pub fn to_yaml(findings: &[Finding]) -> String {
 mod tests {
     use super::*;
 
-    fn read(text: &str) -> Result<Vec<Finding>, Error> {
+    fn read(text: &str) -> Result<Vec<RunnerFinding>, Error> {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, text).unwrap();
         read_yaml(file.path())

@@ -1,16 +1,17 @@
-//! Runs other people's programs behind MUBench's detector interface.
+//! Runs other people's programs as methods, through MUBench's detector interface. Such a program is
+//! called a runner.
 //!
 //! Nothing here is given a target or its accepted lines, so no runner can be handed them.
 
 mod augmentation;
+mod code_index;
 mod display;
 mod error;
 mod extraction;
 mod findings;
-mod places;
 mod process;
 pub mod release;
-mod session;
+mod runner_call;
 mod sources;
 mod spectrum;
 
@@ -30,7 +31,7 @@ use release::Release;
 
 /// The folder, beside a result, that keeps a runner's findings, statistics and log.
 pub const OUTPUT_FOLDER: &str = "runner_output";
-/// The log in that folder.
+/// The name of the runner's log in that folder.
 pub const LOG_FILE: &str = "out.log";
 
 /// One release of an external method, as the user has set it up.
@@ -39,20 +40,23 @@ pub struct ExternalMethod {
     pub(super) name: String,
     pub release: Release,
     pub mode: DetectorMode,
+    /// The folder of `--examples`, if the runner is given that instead of a corpus.
     pub(super) examples: Option<PathBuf>,
     pub(super) timeout: Option<Duration>,
     pub(super) stamp: ReleaseStamp,
 }
 
-/// Which release made a result. The result is stale once that release has changed.
+/// The identity of the release that made a result. The result is stale once that release has
+/// changed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ReleaseStamp {
     pub tag: String,
     pub cli_version: String,
     pub md5: String,
-    /// `None` for an augmentation.
+    /// The mode of an extraction. An augmentation has none.
     pub mode: Option<DetectorMode>,
-    /// Of the program, and of all else in the release and its set-up that decides the result.
+    /// A digest of the runner, and of all else in the release and its set-up that decides the
+    /// result.
     pub digest: String,
     /// A digest of the other files in the release's folder. Older releases did not record it.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -60,7 +64,7 @@ pub struct ReleaseStamp {
 }
 
 impl ReleaseStamp {
-    /// Whether both name the same release, in all that both record.
+    /// Returns whether both stamps name the same release, in all that both record.
     pub fn agrees_with(&self, other: &Self) -> bool {
         let files = self.other_files.as_ref().zip(other.other_files.as_ref());
         self.digest == other.digest && files.is_none_or(|(own, other)| own == other)
@@ -80,7 +84,8 @@ impl ExternalMethod {
         &self.name
     }
 
-    /// The compilers and flags with which it wants a target built, if not the usual ones.
+    /// Returns the compilers and flags with which the method wants a target built, if not the usual
+    /// ones.
     pub fn build(&self) -> Option<&BuildVariables> {
         Some(&self.release.build).filter(|variables| !variables.is_empty())
     }

@@ -1,35 +1,42 @@
-//! A copy of the program's sources for a runner to read.
+//! Copies the program's sources for a runner to read.
 //!
-//! The folder that they come from may also hold the accepted lines, a patch or a repaired copy,
-//! so only the files that have code in the program are copied, and the headers around them.
+//! The folder that they come from may also hold the accepted lines, a patch or a repaired copy, so
+//! only the files that have code in the program are copied, and the headers around them.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::Error;
-use super::places::Places;
+use super::code_index::CodeIndex;
 use crate::base::disk::IoContext;
 use crate::base::monitor::Monitor;
 
-const HEADERS: [&str; 10] = [
+const HEADER_EXTENSIONS: [&str; 10] = [
     "h", "hh", "hpp", "hxx", "h++", "inc", "inl", "ipp", "tcc", "def",
 ];
-/// Ends the search for headers when the sources lie in a home folder, or have only `/` in common.
-const MOST_ENTRIES: usize = 50_000;
+/// The limit that ends the search for headers when the sources lie in a home folder, or have only
+/// `/` in common.
+const MAX_ENTRIES: usize = 50_000;
 
-pub struct Sources {
+/// A copy of a program's sources.
+pub struct SourceCopy {
+    /// The folder that holds all the originals.
     root: PathBuf,
-    pub copy: PathBuf,
+    /// The folder that stands for `root` in the copy.
+    pub folder: PathBuf,
 }
 
-impl Sources {
-    pub fn copy(places: &Places, copy: PathBuf, monitor: &Monitor) -> Result<Self, Error> {
-        let found = places.files().filter(|it| it.is_absolute() && it.is_file());
+impl SourceCopy {
+    /// Copies the files of `code`, and the headers around them, into the new folder `copy`.
+    pub fn new(code: &CodeIndex, copy: PathBuf, monitor: &Monitor) -> Result<Self, Error> {
+        let found = code
+            .files()
+            .filter(|file| file.is_absolute() && file.is_file());
         let mut files: BTreeSet<PathBuf> = found.map(Path::to_owned).collect();
         let holds_all = |folder: &&Path| files.iter().all(|file| file.starts_with(folder));
         let first = files.first().and_then(|file| file.parent());
-        let common = first.and_then(|it| it.ancestors().find(holds_all));
+        let common = first.and_then(|folder| folder.ancestors().find(holds_all));
         let mut root = common.unwrap_or(Path::new("/")).to_owned();
         let mut searched: BTreeSet<PathBuf> = (files.iter())
             .filter_map(|file| Some(file.parent()?.to_owned()))
@@ -45,7 +52,7 @@ impl Sources {
                 root = parent;
             }
         }
-        files.extend(headers(searched));
+        files.extend(find_headers(searched));
 
         fs::create_dir(&copy).io_context("create", &copy)?;
         for file in &files {
@@ -58,41 +65,43 @@ impl Sources {
                 copied => drop(copied.io_context("copy", file)?),
             }
         }
-        Ok(Self { root, copy })
+        Ok(Self { root, folder: copy })
     }
 
-    /// The file that a runner means, which it may have named in the copy.
+    /// Returns the path of the original file that a runner means, which it may have named in the
+    /// copy.
     pub fn original(&self, written: &str) -> PathBuf {
         let written = PathBuf::from(written.replace('\\', "/"));
-        let in_copy = self.copy.join(&written);
-        match in_copy.strip_prefix(&self.copy) {
+        let in_copy = self.folder.join(&written);
+        match in_copy.strip_prefix(&self.folder) {
             Ok(inside) if written.is_absolute() || in_copy.exists() => self.root.join(inside),
             _ => written,
         }
     }
 }
 
-/// The nearest first, without following links to folders or entering hidden ones.
-fn headers(mut seen: BTreeSet<PathBuf>) -> Vec<PathBuf> {
+/// Finds the headers below the folders in `seen`, the nearest first. Hidden folders and links to
+/// folders are not entered.
+fn find_headers(mut seen: BTreeSet<PathBuf>) -> Vec<PathBuf> {
     let mut pending: VecDeque<PathBuf> = seen.iter().cloned().collect();
     let (mut found, mut entries) = (Vec::new(), 0);
-    while entries < MOST_ENTRIES
+    while entries < MAX_ENTRIES
         && let Some(folder) = pending.pop_front()
     {
-        let mut inside: Vec<_> = fs::read_dir(folder)
-            .into_iter()
-            .flatten()
-            .flatten()
-            .collect();
+        let mut inside = Vec::from_iter(fs::read_dir(folder).into_iter().flatten().flatten());
         inside.sort_by_key(fs::DirEntry::file_name);
         entries += inside.len();
         for entry in inside {
             let (path, name) = (entry.path(), entry.file_name());
-            let is_header = (path.extension()).is_some_and(|it| HEADERS.iter().any(|h| it == *h));
+            let is_header = HEADER_EXTENSIONS
+                .iter()
+                .any(|extension| path.extension() == Some(extension.as_ref()));
             if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
                 let skipped = [&b"."[..], b"rcabench-"];
                 let name = name.as_encoded_bytes();
-                if !skipped.iter().any(|it| name.starts_with(it)) && seen.insert(path.clone()) {
+                if !skipped.iter().any(|prefix| name.starts_with(prefix))
+                    && seen.insert(path.clone())
+                {
                     pending.push_back(path);
                 }
             } else if is_header && path.is_file() {

@@ -9,4 +9,6 @@ mod truth;
 
 pub use metrics::Metrics;
 pub use ranking::{Ranking, Suspect};
-pub use truth::{AcceptedLine, Error, FunctionSpan, GroundTruth};
+pub use truth::{
+    AcceptedLine, Error, FunctionSpan, FunctionsByLine, GroundTruth, code_lines, functions_by_line,
+};

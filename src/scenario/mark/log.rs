@@ -11,7 +11,7 @@ use crate::scenario::candidates::{Candidate, split_index};
 use crate::scenario::{Error, files};
 
 pub struct Log {
-    findings: Vec<sarif::Finding>,
+    findings: Vec<sarif::SarifFinding>,
     /// Where the analyser says that it failed, its silence means nothing.
     troubles: Vec<Trouble>,
 }
@@ -87,7 +87,7 @@ impl Log {
         self.mark(candidate.index, |_| true)
     }
 
-    fn mark(&self, index: u32, is_its: impl Fn(&&sarif::Finding) -> bool) -> Mark {
+    fn mark(&self, index: u32, is_its: impl Fn(&&sarif::SarifFinding) -> bool) -> Mark {
         let findings = self.findings.iter().filter(is_its).map(|it| Finding {
             rule: it.rule.clone(),
             line: it.line.filter(|_| index_in(&it.file) == Some(index)),

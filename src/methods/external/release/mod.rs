@@ -1,4 +1,4 @@
-//! A method's folder: `releases.yml`, and the program of each release in a folder named by its tag.
+//! Reads a method's folder: `releases.yml`, and for each release a folder named by its tag.
 
 mod program;
 
@@ -23,10 +23,12 @@ static BUNDLED: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/methods");
 pub const FILE: &str = "releases.yml";
 pub const LATEST: &str = "latest";
 
-/// MUBench's oldest interface, the one that added `dep_classpath`, and ours.
-pub const OLDEST: Version = [0, 0, 7];
-pub const WITH_DEPENDENCIES: Version = [0, 0, 8];
-pub const OURS: Version = [1, 0, 0];
+/// MUBench's oldest interface.
+pub const OLDEST: InterfaceVersion = [0, 0, 7];
+/// The interface that added the key `dep_classpath`.
+pub const WITH_DEPENDENCIES: InterfaceVersion = [0, 0, 8];
+/// Our own interface, which also tells a runner how to run the program.
+const OURS: InterfaceVersion = [1, 0, 0];
 
 const KEYS: &[&str] = &[
     "cli_version",
@@ -49,7 +51,8 @@ const VARIABLES: [&str; 5] = ["CC", "CXX", "CFLAGS", "CXXFLAGS", "LDFLAGS"];
 /// Values for some of `make`'s usual variables, with which a method wants a target built.
 pub type BuildVariables = std::collections::BTreeMap<&'static str, String>;
 
-type Version = [u32; 3];
+/// The major, minor and patch numbers of a `cli_version`.
+type InterfaceVersion = [u32; 3];
 
 /// MUBench's two ways to run a detector.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
@@ -71,12 +74,13 @@ pub enum MethodFolder {
     Disk(PathBuf),
 }
 
-/// One entry of `releases.yml`.
+/// One entry of `releases.yml`. docs/external-methods.md describes its keys.
 pub struct Release {
     pub method_folder: MethodFolder,
     pub tag: String,
+    /// The interface as it was typed, which `version` holds parsed.
     pub cli_version: String,
-    pub version: Version,
+    pub version: InterfaceVersion,
     pub md5: String,
     pub kind: MethodKind,
     pub summary: Option<String>,
@@ -88,7 +92,7 @@ pub struct Release {
     pub java_options: Vec<String>,
     pub wants_spectrum: bool,
     pub build: BuildVariables,
-    /// Other keys are allowed, as in MUBench, but may be slips.
+    /// The unknown keys. They are allowed, as in MUBench, but may be typing mistakes.
     pub ignored: Vec<UnknownName>,
 }
 
@@ -120,6 +124,7 @@ impl MethodFolder {
         }
     }
 
+    /// Returns the method's id, which is the name of its folder.
     pub fn id(&self) -> Cow<'_, str> {
         let name = self.path().file_name();
         name.unwrap_or_default().to_string_lossy()
@@ -134,7 +139,7 @@ impl MethodFolder {
 
     fn read(&self, path: &Path) -> Result<Vec<u8>, Error> {
         match self {
-            Self::Bundled(_) => (BUNDLED.get_file(path).map(|it| it.contents().to_vec()))
+            Self::Bundled(_) => (BUNDLED.get_file(path).map(|file| file.contents().to_vec()))
                 .ok_or(std::io::ErrorKind::NotFound.into()),
             Self::Disk(_) => fs::read(path),
         }
@@ -142,7 +147,7 @@ impl MethodFolder {
         .map_err(Into::into)
     }
 
-    /// In the file's order, of which there is at least one.
+    /// Reads the releases in the file's order. There is at least one.
     pub fn releases(&self) -> Result<Vec<Release>, Error> {
         let path = self.path().join(FILE);
         let text = match self {
@@ -157,14 +162,16 @@ impl MethodFolder {
         parse().map_err(|error| Error::Releases(path.clone(), error))
     }
 
-    /// The first release with that tag. Failing that, `latest` is the first of all.
+    /// Returns the first release with that tag. Failing that, `latest` is the first of all.
     pub fn release(&self, tag: &str) -> Result<Release, Error> {
         let mut all = self.releases()?;
-        let found = all.iter().position(|it| it.tag.eq_ignore_ascii_case(tag));
+        let found = all
+            .iter()
+            .position(|release| release.tag.eq_ignore_ascii_case(tag));
         match found.or(tag.eq_ignore_ascii_case(LATEST).then_some(0)) {
             Some(index) => Ok(all.swap_remove(index)),
             None => {
-                let tags: Vec<_> = all.iter().map(|it| &it.tag).collect();
+                let tags: Vec<_> = all.iter().map(|release| &release.tag).collect();
                 Err(UnknownName::new(&format!("tag of {}:", self.id()), tag, &tags).into())
             }
         }
@@ -172,20 +179,21 @@ impl MethodFolder {
 }
 
 impl Release {
-    fn read(home: &MethodFolder, entry: &YamlNode) -> Result<Self, YamlError> {
+    fn read(method_folder: &MethodFolder, entry: &YamlNode) -> Result<Self, YamlError> {
         let text = |key| entry.get(key).map(YamlNode::text).transpose();
-        let name = |key| entry.get(key).map(file_name).transpose();
-        let is = |key, words: [&str; 2]| match text(key)? {
-            None => Ok(false),
-            Some(word) => match words.iter().position(|it| it.eq_ignore_ascii_case(word)) {
-                Some(index) => Ok(index == 1),
+        let name = |key| entry.get(key).map(parse_file_name).transpose();
+        // The first of `words` is the default.
+        let one_of = |key, words: [&'static str; 2]| {
+            let given = text(key)?.unwrap_or(words[0]);
+            match words.iter().find(|word| word.eq_ignore_ascii_case(given)) {
+                Some(&word) => Ok(word),
                 None => Err(entry
                     .require(key)?
-                    .error(UnknownName::new(key, word, &words))),
-            },
+                    .error(UnknownName::new(key, given, &words))),
+            }
         };
         let declared = entry.require("cli_version")?;
-        let version = version(declared)?;
+        let version = parse_version(declared)?;
         let mut build = BuildVariables::new();
         if let Some(node) = entry.get("build") {
             node.check_keys(&VARIABLES)?;
@@ -195,34 +203,36 @@ impl Release {
                 }
             }
         }
-        let timeout = entry.get("timeout").map(|it| it.number(1..=MAX_SECONDS));
+        let timeout = entry
+            .get("timeout")
+            .map(|seconds| seconds.number(1..=MAX_SECONDS));
         let java_options = entry.get("java_options").map(YamlNode::items).transpose()?;
         let java_options = java_options.unwrap_or_default().iter();
         let release = Self {
-            method_folder: home.clone(),
+            method_folder: method_folder.clone(),
             tag: name("tag")?.unwrap_or_else(|| LATEST.to_owned()),
             cli_version: declared.text()?.to_owned(),
             version,
             md5: entry.require("md5")?.text()?.to_ascii_lowercase(),
-            kind: match is("kind", ["extraction", "augmentation"])? {
-                true => MethodKind::Augmentation,
-                false => MethodKind::Extraction,
+            kind: match one_of("kind", ["extraction", "augmentation"])? {
+                "augmentation" => MethodKind::Augmentation,
+                _ => MethodKind::Extraction,
             },
-            summary: text("summary")?.map(|it| it.replace(['\n', '\r'], " ")),
+            summary: text("summary")?.map(|summary| summary.replace(['\n', '\r'], " ")),
             program: name("program")?,
             mode: (entry
                 .get("mode")
                 .map_or(Ok(DetectorMode::DetectOnly), DetectorMode::read))?,
-            writes_sarif: is("output", ["findings", "sarif"])?,
+            writes_sarif: one_of("output", ["findings", "sarif"])? == "sarif",
             postprocess: name("postprocess")?,
             timeout: timeout.transpose()?.map(Duration::from_secs),
-            java_options: (java_options.map(|it| it.exact_text().map(str::to_owned)))
+            java_options: (java_options.map(|option| option.exact_text().map(str::to_owned)))
                 .collect::<Result<_, _>>()?,
             wants_spectrum: entry.get("spectrum").map_or(Ok(false), YamlNode::boolean)?,
             build,
             ignored: (entry.entries().iter())
-                .filter(|it| !KEYS.iter().any(|key| it.has_key(key)))
-                .map(|it| UnknownName::new("key", it.key(), KEYS))
+                .filter(|entry| !KEYS.iter().any(|key| entry.has_key(key)))
+                .map(|entry| UnknownName::new("key", entry.key(), KEYS))
                 .collect(),
         };
         let needs_our_keys = release.kind == MethodKind::Augmentation
@@ -241,11 +251,12 @@ impl Release {
     }
 }
 
+/// Returns the MD5 hash of `bytes` in hexadecimal, as `releases.yml` lists it.
 pub fn md5(bytes: &[u8]) -> String {
     hex::encode(Md5::digest(bytes))
 }
 
-fn file_name(node: &YamlNode) -> Result<String, YamlError> {
+fn parse_file_name(node: &YamlNode) -> Result<String, YamlError> {
     match node.text()? {
         name if name.contains(['/', '\0']) || name.starts_with('.') => Err(node.error(format!(
             "`{}` must be a plain name, without a slash or a leading dot",
@@ -255,7 +266,7 @@ fn file_name(node: &YamlNode) -> Result<String, YamlError> {
     }
 }
 
-fn version(node: &YamlNode) -> Result<Version, YamlError> {
+fn parse_version(node: &YamlNode) -> Result<InterfaceVersion, YamlError> {
     let text = node.text()?;
     let numbers: Result<Vec<u32>, _> = text.split('.').map(str::parse).collect();
     let version = match numbers.as_deref() {

@@ -1,4 +1,4 @@
-//! A release's programs: finding, verifying and starting them.
+//! Finds, verifies and starts a release's programs.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -11,6 +11,7 @@ use crate::base::disk::IoContext;
 use crate::methods::external::Error;
 
 impl Release {
+    /// Returns the folder that the tag names.
     fn folder(&self) -> PathBuf {
         let exact = self.method_folder.path().join(&self.tag);
         // MUBench lowers the tag before it makes a path of it.
@@ -21,20 +22,20 @@ impl Release {
         }
     }
 
-    /// The runner's file name, once its contents have been found to match the md5.
+    /// Returns the runner's file name, after checking that its contents match the listed md5.
     pub fn verified_program(&self) -> Result<String, Error> {
         let id = self.method_folder.id();
         let base = id.split('_').next().unwrap_or_default();
         let names = match &self.program {
             Some(name) => vec![name.clone()],
             None => [base, &id]
-                .map(|it| [format!("{it}.jar"), it.to_owned()])
+                .map(|stem| [format!("{stem}.jar"), stem.to_owned()])
                 .concat(),
         };
         let folder = self.folder();
         let Some(name) = names
             .iter()
-            .find(|it| self.method_folder.has(&folder.join(it)))
+            .find(|name| self.method_folder.has(&folder.join(name)))
         else {
             return Err(Error::Unusable(match &names[..] {
                 [jar, plain, ..] => format!(
@@ -95,7 +96,7 @@ impl Release {
         let first_line = bytes.split(|&byte| byte == b'\n').next();
         if !bytes.starts_with(b"\x7fELF") && !bytes.starts_with(b"#!") {
             unusable("is no program; a script starts with #! and no byte-order mark before it")
-        } else if bytes.starts_with(b"#!") && first_line.is_some_and(|it| it.ends_with(b"\r")) {
+        } else if bytes.starts_with(b"#!") && first_line.is_some_and(|line| line.ends_with(b"\r")) {
             unusable("has Windows (CRLF) line ends; save it with LF")
         } else if matches!(self.method_folder, MethodFolder::Disk(_))
             && nix::unistd::access(&path, nix::unistd::AccessFlags::X_OK).is_err()
@@ -106,7 +107,8 @@ impl Release {
         }
     }
 
-    /// Starts the command line of one of its programs. A bundled one is unpacked into `work`.
+    /// Returns the command that starts one of the release's programs. A bundled one is unpacked
+    /// into `work`.
     pub fn command(&self, name: &str, work: &Path) -> Result<Command, Error> {
         self.check_startable(name)?;
         let mut path = self.folder().join(name);
@@ -121,7 +123,7 @@ impl Release {
             return Ok(Command::new(path));
         }
         let mut java = Command::new("java");
-        // Java does not heed TMPDIR.
+        // Java ignores TMPDIR.
         java.arg(format!("-Djava.io.tmpdir={}", work.display()));
         java.args(&self.java_options).arg("-jar").arg(path);
         Ok(java)

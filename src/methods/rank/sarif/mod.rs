@@ -8,12 +8,17 @@ use std::collections::BTreeSet;
 use percent_encoding::percent_decode_str;
 
 use crate::base::text::{GENERATED_MIB, json};
-use rules::{Inherited, Rules};
-use schema::{ArtifactLocation, Component, Location, Log, Outcome, Rule, Run, Version};
+use rules::{RuleDefaults, RuleTable};
+use schema::{
+    ArtifactLocation, SarifLocation, SarifLog, SarifResult, SarifRule, SarifRun, ToolComponent,
+    VersionOnly,
+};
 
-/// For all findings together. They repeat their rules' texts, and so may outgrow the log.
-const MOST_TEXT: usize = (GENERATED_MIB << 20) as usize;
+/// The limit on the text of all findings together. They repeat their rules' texts, and so may
+/// outgrow the log.
+const MAX_TEXT_BYTES: usize = (GENERATED_MIB << 20) as usize;
 
+/// A reason why a log could not be read.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("not a SARIF log: {0}")]
@@ -32,10 +37,10 @@ pub enum Error {
 
 /// One result of an analyser.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Finding {
-    /// Empty if the analyser names none.
+pub struct SarifFinding {
+    /// The rule's id, which is empty if the analyser names none.
     pub rule: String,
-    /// `error`, `warning`, `note` or `none`.
+    /// The severity: `error`, `warning`, `note` or `none`.
     pub level: String,
     pub message: String,
     /// A path, which stays relative if the log does not say where its base is.
@@ -46,28 +51,33 @@ pub struct Finding {
     pub cwes: Vec<u32>,
 }
 
-/// The results of all runs, in the log's order. Those that report no present problem (passed,
-/// informational, not applicable, suppressed, or gone since the baseline) are left out.
-pub fn parse(text: &str) -> Result<Vec<Finding>, Error> {
-    let Version { version } = json::parse(text)?;
+/// Returns the results of all runs, in the log's order. Those that report no present problem
+/// (passed, informational, not applicable, suppressed, or gone since the baseline) are left out.
+pub fn parse(text: &str) -> Result<Vec<SarifFinding>, Error> {
+    let VersionOnly { version } = json::parse(text)?;
     let version = version.ok_or(Error::OtherJson)?;
     if !version.starts_with("2.1.") {
         return Err(Error::Version(version));
     }
-    let Log { runs } = json::parse(text)?;
+    let SarifLog { runs } = json::parse(text)?;
     let (mut findings, mut size) = (Vec::new(), 0);
     for run in &runs.ok_or(Error::OtherJson)? {
         if !run.external_property_file_references.results.is_empty() {
             return Err(Error::External);
         }
-        let rules = Rules::of(run);
-        for result in run.results.iter().flatten().filter(|it| is_problem(it)) {
-            let found = finding(run, result, rules.inherited_by(result));
+        let rules = RuleTable::new(run);
+        for result in run
+            .results
+            .iter()
+            .flatten()
+            .filter(|result| is_problem(result))
+        {
+            let found = to_finding(run, result, rules.defaults_for(result));
             let texts = [&found.rule, &found.level, &found.message].into_iter();
             size += (texts.chain(&found.file).chain(&found.function))
                 .map(String::len)
                 .sum::<usize>();
-            if size > MOST_TEXT {
+            if size > MAX_TEXT_BYTES {
                 return Err(Error::TooLarge);
             }
             findings.push(found);
@@ -76,42 +86,47 @@ pub fn parse(text: &str) -> Result<Vec<Finding>, Error> {
     Ok(findings)
 }
 
-fn is_problem(result: &Outcome) -> bool {
+fn is_problem(result: &SarifResult) -> bool {
     let mut suppressions = result.suppressions.iter().flatten();
     !matches!(
         result.kind.as_deref(),
         Some("pass" | "informational" | "notApplicable")
     ) && result.baseline_state.as_deref() != Some("absent")
-        && !suppressions.any(|it| matches!(it.status.as_deref(), None | Some("accepted")))
+        && !suppressions
+            .any(|suppression| matches!(suppression.status.as_deref(), None | Some("accepted")))
 }
 
-fn finding(run: &Run, result: &Outcome, inherited: Inherited<'_>) -> Finding {
-    let Inherited {
-        component,
-        rule,
-        level,
-    } = inherited;
+fn to_finding(run: &SarifRun, result: &SarifResult, defaults: RuleDefaults<'_>) -> SarifFinding {
+    let rule = defaults.rule;
     let id = result.rule_id.as_ref().or(result.rule.id.as_ref());
     let default_level = match result.kind.as_deref() {
-        None | Some("fail") => level,
+        None | Some("fail") => defaults.level,
         Some(_) => Some("none"),
     };
     let level = result.level.as_deref().or(default_level);
     let location = result.locations.first();
-    let physical = location.map(|it| &it.physical_location);
-    let line = physical.and_then(|it| u32::try_from(it.region.start_line?).ok());
-    Finding {
-        rule: id.or(rule.map(|it| &it.id)).cloned().unwrap_or_default(),
+    let physical = location.map(|location| &location.physical_location);
+    let line = physical.and_then(|place| u32::try_from(place.region.start_line?).ok());
+    SarifFinding {
+        rule: id
+            .or(rule.map(|rule| &rule.id))
+            .cloned()
+            .unwrap_or_default(),
         level: level.unwrap_or("warning").to_owned(),
-        message: message(result, rule, component).unwrap_or_default(),
-        file: physical.and_then(|it| file(run, &it.artifact_location)),
+        message: format_message(result, rule, defaults.component).unwrap_or_default(),
+        file: physical.and_then(|place| resolve_file(run, &place.artifact_location)),
         line: line.filter(|&line| line > 0),
-        function: location.and_then(|it| function(run, it)),
+        function: location.and_then(|location| function_name(run, location)),
         cwes: rules::cwes(run, result, rule),
     }
 }
 
-fn message(result: &Outcome, rule: Option<&Rule>, component: &Component) -> Option<String> {
+/// Returns a result's message, with its arguments in the place of `{0}`, `{1}` and so on.
+fn format_message(
+    result: &SarifResult,
+    rule: Option<&SarifRule>,
+    component: &ToolComponent,
+) -> Option<String> {
     let message = &result.message;
     let template = message.text.as_ref().or_else(|| {
         let id = message.id.as_ref()?;
@@ -125,14 +140,14 @@ fn message(result: &Outcome, rule: Option<&Rule>, component: &Component) -> Opti
     }
     let mut text = String::new();
     let mut rest = template.as_str();
-    while text.len() <= MOST_TEXT
+    while text.len() <= MAX_TEXT_BYTES
         && let Some(brace) = rest.find(['{', '}'])
     {
         text.push_str(&rest[..brace]);
         let (brace, after) = rest[brace..].split_at(1);
         let digits = after.bytes().take_while(u8::is_ascii_digit).count();
         let (number, tail) = after.split_at(digits);
-        let argument = (number.parse().ok()).and_then(|it: usize| message.arguments.get(it));
+        let argument = (number.parse().ok()).and_then(|index: usize| message.arguments.get(index));
         let (piece, tail) = match (brace, argument, tail.strip_prefix('}')) {
             ("{", Some(argument), Some(tail)) => (argument.as_str(), tail),
             _ => (brace, after.strip_prefix(brace).unwrap_or(after)),
@@ -143,9 +158,10 @@ fn message(result: &Outcome, rule: Option<&Rule>, component: &Component) -> Opti
     Some(text + rest)
 }
 
-fn file<'a>(run: &'a Run, mut location: &'a ArtifactLocation) -> Option<String> {
+/// Returns the path that a location names, directly or by its index, joined to its base folders.
+fn resolve_file<'a>(run: &'a SarifRun, mut location: &'a ArtifactLocation) -> Option<String> {
     if location.uri.is_none() {
-        location = &location.index.of(&run.artifacts)?.location;
+        location = &location.index.look_up(&run.artifacts)?.location;
     }
     let mut uri = location.uri.clone()?;
     // Bases may rest on bases. Each serves once, so that a cycle ends.
@@ -170,15 +186,16 @@ fn file<'a>(run: &'a Run, mut location: &'a ArtifactLocation) -> Option<String> 
     Some(percent_decode_str(path).decode_utf8_lossy().into_owned())
 }
 
+/// Returns what follows the scheme of `uri`, if it has one.
 fn without_scheme(uri: &str) -> Option<&str> {
     let (scheme, rest) = uri.split_once(':')?;
     let is_remote = rest.starts_with("//") && !scheme.contains('/');
     (is_remote || scheme.eq_ignore_ascii_case("file")).then_some(rest)
 }
 
-fn function(run: &Run, location: &Location) -> Option<String> {
+fn function_name(run: &SarifRun, location: &SarifLocation) -> Option<String> {
     location.logical_locations.iter().find_map(|given| {
-        let stored = given.index.of(&run.logical_locations).unwrap_or(given);
+        let stored = given.index.look_up(&run.logical_locations).unwrap_or(given);
         let kind = given.kind.as_deref().or(stored.kind.as_deref());
         let names = [
             &given.fully_qualified_name,
@@ -197,7 +214,7 @@ mod tests {
 
     use super::*;
 
-    fn findings(run: Value) -> Vec<Finding> {
+    fn findings(run: Value) -> Vec<SarifFinding> {
         let log = json!({"version": "2.1.0", "runs": [run]});
         parse(&log.to_string()).unwrap()
     }
@@ -224,7 +241,7 @@ mod tests {
                 }],
             }],
         }));
-        let expected = Finding {
+        let expected = SarifFinding {
             rule: "cpp/overflow".into(),
             level: "error".into(),
             message: "{0} {is} past end{2}".into(),
@@ -247,7 +264,9 @@ mod tests {
             json!({"uri": "a.c", "uriBaseId": "LOOP"}),
             json!({"index": 9}),
         ]
-        .map(|it| json!({"locations": [{"physicalLocation": {"artifactLocation": it}}]}));
+        .map(
+            |artifact| json!({"locations": [{"physicalLocation": {"artifactLocation": artifact}}]}),
+        );
         let found = findings(json!({
             "originalUriBaseIds": {
                 "ROOT": {"uri": "file:///"},
@@ -257,7 +276,10 @@ mod tests {
             "artifacts": [{"location": {"uri": "a.c", "uriBaseId": "SRC"}}],
             "results": results,
         }));
-        let files: Vec<_> = found.iter().map(|it| it.file.as_deref()).collect();
+        let files: Vec<_> = found
+            .iter()
+            .map(|finding| finding.file.as_deref())
+            .collect();
         assert_eq!(files[..4], [Some("/my src/a.c"); 4]);
         assert_eq!(files[4..], [Some("a.c"), Some("x/a.c"), None]);
     }
@@ -272,7 +294,10 @@ mod tests {
             {"ruleId": "gone", "baselineState": "absent"},
             {"ruleId": "a", "suppressions": [{"status": "rejected"}]},
         ]}));
-        let kept: Vec<_> = found.iter().map(|it| (&*it.rule, &*it.level)).collect();
+        let kept: Vec<_> = found
+            .iter()
+            .map(|finding| (&*finding.rule, &*finding.level))
+            .collect();
         assert_eq!(kept, [("z", "note"), ("a", "warning")]);
     }
 
@@ -310,7 +335,7 @@ mod tests {
                 {"ruleId": "b", "kind": "review"},
             ],
         }));
-        let levels: Vec<_> = found.iter().map(|it| &*it.level).collect();
+        let levels: Vec<_> = found.iter().map(|finding| &*finding.level).collect();
         assert_eq!(levels, ["note", "note", "error", "note", "none"]);
         assert_eq!((&*found[0].rule, &found[1].cwes[..]), ("a", &[416][..]));
     }

@@ -1,35 +1,39 @@
-//! The rule behind a result, and what the result inherits from it.
+//! Finds the rule behind a SARIF result, and the level and weaknesses that the result inherits from
+//! it.
 
 use std::collections::{BTreeSet, HashMap};
 use std::iter::once;
 
 use serde_json::Value;
 
-use super::schema::{Component, ComponentReference, Index, Outcome, Reference, Rule, Run};
+use super::schema::{
+    ComponentReference, DescriptorReference, SarifResult, SarifRule, SarifRun, TableIndex,
+    ToolComponent,
+};
 
-/// A rule, as the place of its component in `Rules::components` and its own place in that.
-type Place = (usize, usize);
+/// The index of a component in `RuleTable::components`, and that of a rule in the component.
+type RulePosition = (usize, usize);
 
 /// The rules of one run, ready to be looked up.
-pub struct Rules<'a> {
-    run: &'a Run,
+pub struct RuleTable<'a> {
+    run: &'a SarifRun,
     /// The driver, then the extensions.
-    components: Vec<&'a Component>,
-    /// By component, and by id or guid.
+    components: Vec<&'a ToolComponent>,
+    /// The index of each rule, by its component and its id or guid.
     named: HashMap<(usize, &'a str), usize>,
     /// The levels that each invocation gave to rules.
-    overrides: HashMap<(usize, Place), &'a str>,
+    overrides: HashMap<(usize, RulePosition), &'a str>,
 }
 
 /// What is known of a result's rule.
-pub struct Inherited<'a> {
-    pub component: &'a Component,
-    pub rule: Option<&'a Rule>,
+pub struct RuleDefaults<'a> {
+    pub component: &'a ToolComponent,
+    pub rule: Option<&'a SarifRule>,
     pub level: Option<&'a str>,
 }
 
-impl<'a> Rules<'a> {
-    pub fn of(run: &'a Run) -> Self {
+impl<'a> RuleTable<'a> {
+    pub fn new(run: &'a SarifRun) -> Self {
         let mut rules = Self {
             run,
             components: once(&run.tool.driver).chain(&run.tool.extensions).collect(),
@@ -45,7 +49,7 @@ impl<'a> Rules<'a> {
         }
         for (number, invocation) in run.invocations.iter().enumerate() {
             for change in &invocation.rule_configuration_overrides {
-                let (owner, index) = rules.find(&change.descriptor, Index::default(), None);
+                let (owner, index) = rules.find(&change.descriptor, TableIndex::default(), None);
                 if let Some((index, level)) = index.zip(change.configuration.level.as_deref()) {
                     rules.overrides.insert((number, (owner, index)), level);
                 }
@@ -54,7 +58,7 @@ impl<'a> Rules<'a> {
         rules
     }
 
-    pub fn inherited_by(&self, result: &Outcome) -> Inherited<'a> {
+    pub fn defaults_for(&self, result: &SarifResult) -> RuleDefaults<'a> {
         let (owner, index) = self.find(&result.rule, result.rule_index, result.rule_id.as_deref());
         let component = self.components[owner];
         let rule = index.map(|index| &component.rules[index]);
@@ -64,20 +68,29 @@ impl<'a> Rules<'a> {
         };
         let changed = (invocation.zip(index))
             .and_then(|(number, index)| self.overrides.get(&(number, (owner, index))).copied());
-        Inherited {
+        RuleDefaults {
             component,
             rule,
             level: changed.or_else(|| rule?.default_configuration.level.as_deref()),
         }
     }
 
-    /// The place of a component, and of the rule if it lists that. A result may give the `index`
-    /// and the `id` beside its reference.
-    fn find(&self, rule: &Reference, index: Index, id: Option<&str>) -> (usize, Option<usize>) {
+    /// Returns the index of the component that `rule` refers to, and that of the rule if the
+    /// component lists it. A result may give the `index` and the `id` beside its reference.
+    fn find(
+        &self,
+        rule: &DescriptorReference,
+        index: TableIndex,
+        id: Option<&str>,
+    ) -> (usize, Option<usize>) {
         let cited = &rule.tool_component;
         let extension = cited.index.get().map(|index| index + 1);
-        let owner = (extension.filter(|&it| it < self.components.len()))
-            .or_else(|| self.components.iter().position(|it| has_guid(it, cited)))
+        let owner = (extension.filter(|&index| index < self.components.len()))
+            .or_else(|| {
+                self.components
+                    .iter()
+                    .position(|component| has_guid(component, cited))
+            })
             .unwrap_or(0);
         let is_listed = |index: &usize| *index < self.components[owner].rules.len();
         let index = index
@@ -94,48 +107,49 @@ impl<'a> Rules<'a> {
     }
 }
 
-fn has_guid(component: &Component, cited: &ComponentReference) -> bool {
+fn has_guid(component: &ToolComponent, cited: &ComponentReference) -> bool {
     let both = component.guid.as_ref().zip(cited.guid.as_ref());
     both.is_some_and(|(own, wanted)| own.eq_ignore_ascii_case(wanted))
 }
 
-/// Analysers tag (`external/cwe/cwe-079`, `CWE-79: Cross-site scripting`) or cite a taxonomy.
-pub fn cwes(run: &Run, result: &Outcome, rule: Option<&Rule>) -> Vec<u32> {
+/// Returns the numbers of the weaknesses of a result and its rule, ascending. Analysers either tag
+/// them (`external/cwe/cwe-079`, `CWE-79: Cross-site scripting`) or cite a taxonomy.
+pub fn cwes(run: &SarifRun, result: &SarifResult, rule: Option<&SarifRule>) -> Vec<u32> {
     fn number_in(tag: &str) -> Option<u32> {
         let tag = tag.to_ascii_lowercase();
         let (_, rest) = tag.split_once("cwe-")?;
-        rest.split(|c: char| !c.is_ascii_digit())
-            .next()?
-            .parse()
-            .ok()
+        let digits = rest.split(|c: char| !c.is_ascii_digit()).next()?;
+        digits.parse().ok()
     }
-    let bags = [Some(&result.properties), rule.map(|it| &it.properties)];
-    let values = bags
-        .into_iter()
-        .flatten()
-        .flat_map(|it| [&it.tags, &it.cwe]);
+    let bags = [Some(&result.properties), rule.map(|rule| &rule.properties)];
+    let bags = bags.into_iter().flatten();
+    let values = bags.flat_map(|bag| [&bag.tags, &bag.cwe]);
     let tags = values.flat_map(|value| match value {
         Value::Array(tags) => tags.as_slice(),
         tag => std::slice::from_ref(tag),
     });
     let mut numbers: BTreeSet<u32> = tags.filter_map(|tag| number_in(tag.as_str()?)).collect();
 
-    let related = rule.iter().flat_map(|it| &it.relationships);
+    let related = rule.iter().flat_map(|rule| &rule.relationships);
     let is_apart = |kind: &String| kind == "disjoint" || kind == "incomparable";
-    let related = related.filter(|it| !it.kinds.iter().any(is_apart));
-    for taxon in result.taxa.iter().chain(related.map(|it| &it.target)) {
+    let related = related.filter(|relation| !relation.kinds.iter().any(is_apart));
+    for taxon in result
+        .taxa
+        .iter()
+        .chain(related.map(|relation| &relation.target))
+    {
         let cited = &taxon.tool_component;
-        let taxonomy = (cited.index.of(&run.taxonomies))
-            .or_else(|| run.taxonomies.iter().find(|it| has_guid(it, cited)));
-        let name = cited
-            .name
-            .as_ref()
-            .or(taxonomy.and_then(|it| it.name.as_ref()));
-        let listed = taxonomy.and_then(|it| taxon.index.of(&it.taxa));
-        let Some(id) = taxon.id.as_ref().or(listed.map(|it| &it.id)) else {
+        let taxonomy = (cited.index.look_up(&run.taxonomies)).or_else(|| {
+            run.taxonomies
+                .iter()
+                .find(|taxonomy| has_guid(taxonomy, cited))
+        });
+        let name = (cited.name.as_ref()).or_else(|| taxonomy?.name.as_ref());
+        let listed = taxonomy.and_then(|taxonomy| taxon.index.look_up(&taxonomy.taxa));
+        let Some(id) = taxon.id.as_ref().or(listed.map(|entry| &entry.id)) else {
             continue;
         };
-        let is_cwe = name.is_some_and(|it| it.eq_ignore_ascii_case("cwe"));
+        let is_cwe = name.is_some_and(|name| name.eq_ignore_ascii_case("cwe"));
         numbers.extend((id.parse().ok().filter(|_| is_cwe)).or_else(|| number_in(id)));
     }
     numbers.into_iter().collect()

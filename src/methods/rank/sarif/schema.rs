@@ -1,4 +1,5 @@
-//! The parts of SARIF 2.1.0 that we read. Nearly everything in it is optional.
+//! The parts of SARIF 2.1.0 that we read, under the standard's own names. Nearly everything in it
+//! is optional.
 
 use std::collections::BTreeMap;
 
@@ -8,14 +9,14 @@ use serde_json::Value;
 
 /// An index into one of a run's tables, where -1 stands for none.
 #[derive(Clone, Copy, Default, Deserialize)]
-pub struct Index(Option<i64>);
+pub struct TableIndex(Option<i64>);
 
-impl Index {
+impl TableIndex {
     pub fn get(self) -> Option<usize> {
         usize::try_from(self.0?).ok()
     }
 
-    pub fn of<T>(self, table: &[T]) -> Option<&T> {
+    pub fn look_up<T>(self, table: &[T]) -> Option<&T> {
         table.get(self.get()?)
     }
 
@@ -24,28 +25,28 @@ impl Index {
     }
 }
 
-/// Read alone, since other versions give the same keys other shapes.
+/// A log's version, which is read alone because other versions give the same keys other shapes.
 #[derive(Deserialize)]
 #[serde(expecting = "an object in { }")]
-pub struct Version {
+pub struct VersionOnly {
     pub version: Option<String>,
 }
 
 #[derive(Deserialize)]
-pub struct Log {
-    pub runs: Option<Vec<Run>>,
+pub struct SarifLog {
+    pub runs: Option<Vec<SarifRun>>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Run {
-    pub tool: Tool,
-    pub results: Option<Vec<Outcome>>,
+pub struct SarifRun {
+    pub tool: SarifTool,
+    pub results: Option<Vec<SarifResult>>,
     pub artifacts: Vec<Artifact>,
     pub logical_locations: Vec<LogicalLocation>,
     pub original_uri_base_ids: BTreeMap<String, ArtifactLocation>,
     pub invocations: Vec<Invocation>,
-    pub taxonomies: Vec<Component>,
+    pub taxonomies: Vec<ToolComponent>,
     pub external_property_file_references: ExternalFiles,
 }
 
@@ -58,46 +59,46 @@ pub struct ExternalFiles {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Invocation {
-    pub rule_configuration_overrides: Vec<Override>,
+    pub rule_configuration_overrides: Vec<ConfigurationOverride>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Override {
-    pub descriptor: Reference,
+pub struct ConfigurationOverride {
+    pub descriptor: DescriptorReference,
     pub configuration: Configuration,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Provenance {
-    pub invocation_index: Index,
+pub struct ResultProvenance {
+    pub invocation_index: TableIndex,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Tool {
-    pub driver: Component,
-    pub extensions: Vec<Component>,
+pub struct SarifTool {
+    pub driver: ToolComponent,
+    pub extensions: Vec<ToolComponent>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Component {
+pub struct ToolComponent {
     pub name: Option<String>,
     pub guid: Option<String>,
-    pub rules: Vec<Rule>,
-    pub taxa: Vec<Rule>,
-    pub global_message_strings: BTreeMap<String, Message>,
+    pub rules: Vec<SarifRule>,
+    pub taxa: Vec<SarifRule>,
+    pub global_message_strings: BTreeMap<String, SarifMessage>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Rule {
+pub struct SarifRule {
     pub id: String,
     pub guid: Option<String>,
     pub default_configuration: Configuration,
-    pub message_strings: BTreeMap<String, Message>,
+    pub message_strings: BTreeMap<String, SarifMessage>,
     pub relationships: Vec<Relationship>,
     pub properties: Properties,
 }
@@ -111,11 +112,11 @@ pub struct Configuration {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Relationship {
-    pub target: Reference,
+    pub target: DescriptorReference,
     pub kinds: Vec<String>,
 }
 
-/// A property bag, whose values are each tool's own affair.
+/// A property bag, whose values may have any shape.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Properties {
@@ -123,13 +124,13 @@ pub struct Properties {
     pub cwe: Value,
 }
 
-/// Points at a rule, or at an entry of a taxonomy.
+/// A reference to a rule, or to an entry of a taxonomy.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Reference {
+pub struct DescriptorReference {
     pub id: Option<String>,
     pub guid: Option<String>,
-    pub index: Index,
+    pub index: TableIndex,
     pub tool_component: ComponentReference,
 }
 
@@ -138,23 +139,23 @@ pub struct Reference {
 pub struct ComponentReference {
     pub guid: Option<String>,
     pub name: Option<String>,
-    pub index: Index,
+    pub index: TableIndex,
 }
 
-/// SARIF's `result`.
+/// One thing that an analyser reports.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Outcome {
+pub struct SarifResult {
     pub rule_id: Option<String>,
-    pub rule_index: Index,
-    pub rule: Reference,
+    pub rule_index: TableIndex,
+    pub rule: DescriptorReference,
     pub kind: Option<String>,
     pub level: Option<String>,
-    pub message: Message,
-    pub locations: Vec<Location>,
-    pub taxa: Vec<Reference>,
+    pub message: SarifMessage,
+    pub locations: Vec<SarifLocation>,
+    pub taxa: Vec<DescriptorReference>,
     pub suppressions: Option<Vec<Suppression>>,
-    pub provenance: Provenance,
+    pub provenance: ResultProvenance,
     pub baseline_state: Option<String>,
     pub properties: Properties,
 }
@@ -167,7 +168,7 @@ pub struct Suppression {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Message {
+pub struct SarifMessage {
     pub text: Option<String>,
     pub id: Option<String>,
     pub arguments: Vec<String>,
@@ -175,7 +176,7 @@ pub struct Message {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Location {
+pub struct SarifLocation {
     pub physical_location: PhysicalLocation,
     pub logical_locations: Vec<LogicalLocation>,
 }
@@ -184,12 +185,12 @@ pub struct Location {
 #[serde(default, rename_all = "camelCase")]
 pub struct PhysicalLocation {
     pub artifact_location: ArtifactLocation,
-    pub region: Region,
+    pub region: SarifRegion,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Region {
+pub struct SarifRegion {
     pub start_line: Option<i64>,
 }
 
@@ -204,7 +205,7 @@ pub struct Artifact {
 pub struct ArtifactLocation {
     pub uri: Option<String>,
     pub uri_base_id: Option<String>,
-    pub index: Index,
+    pub index: TableIndex,
 }
 
 #[derive(Default, Deserialize)]
@@ -213,5 +214,5 @@ pub struct LogicalLocation {
     pub name: Option<String>,
     pub fully_qualified_name: Option<String>,
     pub kind: Option<String>,
-    pub index: Index,
+    pub index: TableIndex,
 }

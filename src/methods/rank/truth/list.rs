@@ -1,16 +1,17 @@
-//! Accepted lines as people type them and as spreadsheets save them.
+//! Parses a list of accepted lines as people type it and as spreadsheets save it.
 
 use super::{AcceptedLine, Error, parts_from_end};
 use crate::base::text;
 use crate::base::text::table::{self, Row};
 
-pub const MOST_LOCATIONS: usize = 10_000;
-/// A title may stand above a table's header.
+pub const MAX_LOCATIONS: usize = 10_000;
+/// The last line on which a table's header is looked for, since a title may stand above it.
 const LAST_HEADER_LINE: usize = 10;
 const DELIMITERS: [char; 3] = [',', ';', '\t'];
 const QUOTES: [char; 3] = ['"', '\'', '`'];
 const BULLETS: [&str; 2] = ["- ", "* "];
 
+/// Parses one location a line, or the rows of a table if one of the first lines is its header.
 pub fn parse(text: &str) -> Result<Vec<AcceptedLine>, Error> {
     let mut top = text.lines().take(LAST_HEADER_LINE).enumerate();
     let header = top.find_map(|(index, line)| Some((index, parse_header(line)?)));
@@ -20,10 +21,10 @@ pub fn parse(text: &str) -> Result<Vec<AcceptedLine>, Error> {
         if typed.chars().all(is_separator) {
             return Ok(());
         }
-        if locations.len() == MOST_LOCATIONS {
+        if locations.len() == MAX_LOCATIONS {
             return Err(Error::TooMany);
         }
-        locations.push(location(typed).ok_or_else(|| Error::Malformed {
+        locations.push(parse_location(typed).ok_or_else(|| Error::Malformed {
             number,
             text: typed.chars().take(80).collect(),
         })?);
@@ -31,7 +32,7 @@ pub fn parse(text: &str) -> Result<Vec<AcceptedLine>, Error> {
     };
     let above = header.as_ref().map_or(usize::MAX, |(index, _)| *index);
     for (number, line) in (1..).zip(text.lines().take(above)) {
-        let is_title = header.is_some() && location(without_comment(line)).is_none();
+        let is_title = header.is_some() && parse_location(without_comment(line)).is_none();
         if !is_title && !line.starts_with("sep=") {
             add(number, line)?;
         }
@@ -52,7 +53,7 @@ pub fn parse(text: &str) -> Result<Vec<AcceptedLine>, Error> {
 
 /// Returns the delimiter and the [`location_columns`], if `line` is the header of a table.
 fn parse_header(line: &str) -> Option<(u8, Vec<usize>)> {
-    if location(without_comment(line)).is_some() {
+    if parse_location(without_comment(line)).is_some() {
         return None;
     }
     let (delimiter, header) = table::find_row(line, |row| location_columns(row).is_some())?;
@@ -61,7 +62,7 @@ fn parse_header(line: &str) -> Option<(u8, Vec<usize>)> {
 
 /// Returns the columns of the file and the line, or the one that holds both, if `row` is a header.
 fn location_columns(row: &Row) -> Option<Vec<usize>> {
-    // Unlike `Row::column`, this minds punctuation, since the title `Locations:` is no header.
+    // Unlike `Row::column`, this keeps punctuation, since the title `Locations:` is no header.
     let column = |names: &[&str]| {
         let plain = |cell: &str| cell.to_lowercase().replace([' ', '_', '-'], "");
         row.cells
@@ -76,7 +77,7 @@ fn location_columns(row: &Row) -> Option<Vec<usize>> {
     };
     // A comment or a note on a location may hold such a word too.
     let is_heading = |cell: &str| {
-        !cell.starts_with('#') && location(cell).is_none() && cell.parse::<u32>().is_err()
+        !cell.starts_with('#') && parse_location(cell).is_none() && cell.parse::<u32>().is_err()
     };
     row.cells.iter().all(is_heading).then_some(columns)
 }
@@ -85,6 +86,7 @@ fn is_separator(c: char) -> bool {
     c == ':' || c.is_whitespace() || DELIMITERS.contains(&c) || QUOTES.contains(&c)
 }
 
+/// Strips a comment, which starts at a `#` that begins a word.
 fn without_comment(line: &str) -> &str {
     let starts_word = |&at: &usize| {
         line[..at]
@@ -96,7 +98,8 @@ fn without_comment(line: &str) -> &str {
     line[..comment.unwrap_or(line.len())].trim()
 }
 
-/// What stands before the last number, the separators between the two, and that number.
+/// Splits `text` into what stands before its last number, the separators between the two, and that
+/// number.
 fn split_number(text: &str) -> Option<(&str, &str, u32)> {
     let text = text.trim_end_matches(is_separator);
     let (_, digits) = text.rsplit_once(is_separator)?;
@@ -106,8 +109,8 @@ fn split_number(text: &str) -> Option<(&str, &str, u32)> {
 }
 
 /// Reads `file:line`, also with a column after it or another separator.
-fn location(text: &str) -> Option<AcceptedLine> {
-    let item = BULLETS.iter().find_map(|it| text.strip_prefix(it));
+fn parse_location(text: &str) -> Option<AcceptedLine> {
+    let item = BULLETS.iter().find_map(|bullet| text.strip_prefix(bullet));
     let mut found = split_number(item.unwrap_or(text))?;
     // In `a.c:10:5` the last number is a column; in `a.c:10,12` it may be a second line.
     if found.1 == ":" {
@@ -120,7 +123,7 @@ fn location(text: &str) -> Option<AcceptedLine> {
     // Without these, `a.c 1 400` and the title `Causes 2024` would name files.
     let is_name = split_number(&file).is_none() && (between.contains(':') || file.contains('.'));
     let is_plain = file == without_comment(file.trim_matches(is_separator))
-        && !BULLETS.iter().any(|it| file.starts_with(it))
+        && !BULLETS.iter().any(|bullet| file.starts_with(bullet))
         && !file.starts_with("sep=")
         && !file.contains([':', ',', ';', '\u{feff}', '\u{fffd}'])
         && !file.contains(char::is_control);

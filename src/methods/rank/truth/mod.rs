@@ -1,9 +1,10 @@
-//! The lines accepted as a bug's root cause.
+//! The ground truth of a bug: the lines that are accepted as its root cause. Rankings are scored
+//! against it, and no method may see it.
 
 mod list;
 mod spans;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -12,8 +13,9 @@ use super::Suspect;
 use crate::base::disk::{IoContext, IoError};
 use crate::base::text;
 use crate::program::{Program, SourceLine};
-pub use spans::FunctionSpan;
+pub use spans::{FunctionSpan, FunctionsByLine, code_lines, functions_by_line};
 
+/// A reason why a list of accepted lines could not be read.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
@@ -24,7 +26,7 @@ pub enum Error {
     Malformed { number: usize, text: String },
     #[error("no location is listed; write one a line, such as src/lapi.c:1292")]
     Empty,
-    #[error("it lists more than the limit of {} locations", list::MOST_LOCATIONS)]
+    #[error("it lists more than the limit of {} locations", list::MAX_LOCATIONS)]
     TooMany,
     #[error("{path}: {cause}")]
     InFile { path: PathBuf, cause: Box<Error> },
@@ -43,11 +45,15 @@ impl AcceptedLine {
         self.line == line.line && self.is_in(&line.file)
     }
 
-    /// Whether `path` ends in our folders and name, whatever their case.
+    /// Returns whether `path` ends in this line's folders and file name, in any letter case.
     pub fn is_in(&self, path: &str) -> bool {
         let mut parts = parts_from_end(path);
         let mut wanted = self.file.rsplit('/');
-        wanted.all(|want| parts.next().is_some_and(|it| it.eq_ignore_ascii_case(want)))
+        wanted.all(|want| {
+            parts
+                .next()
+                .is_some_and(|part| part.eq_ignore_ascii_case(want))
+        })
     }
 }
 
@@ -57,7 +63,7 @@ impl fmt::Display for AcceptedLine {
     }
 }
 
-/// The name and folders of a path, innermost first, with `.` and `..` resolved.
+/// Returns the name and folders of a path, innermost first, with `.` and `..` resolved.
 fn parts_from_end(path: &str) -> impl Iterator<Item = &str> {
     let mut ups = 0;
     path.rsplit(['/', '\\']).filter(move |&part| match part {
@@ -85,6 +91,7 @@ pub(super) fn function_of(line: &SourceLine) -> Function {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct GroundTruth {
     locations: Vec<AcceptedLine>,
+    /// The functions that hold the lines. The set is empty until the lines have been located.
     pub(super) functions: BTreeSet<Function>,
 }
 
@@ -114,10 +121,11 @@ impl GroundTruth {
     }
 
     pub fn accepts(&self, line: &SourceLine) -> bool {
-        self.locations.iter().any(|it| it.matches(line))
+        self.locations.iter().any(|accepted| accepted.matches(line))
     }
 
-    /// By its line or, if it stands for a whole function, by file and function.
+    /// Returns whether `suspect` is a hit: by its line or, if it stands for a whole function, by
+    /// its file and function.
     pub fn is_found_by(&self, suspect: &Suspect) -> bool {
         match suspect.whole_function {
             true => self.functions.contains(&function_of(&suspect.line)),
@@ -128,41 +136,27 @@ impl GroundTruth {
     /// Finds the functions that hold the accepted lines, so that a method can rank the right
     /// function without ranking the line. Returns the locations that have no code.
     pub fn locate(&mut self, program: &Program) -> Vec<AcceptedLine> {
-        let instructions = program.blocks().iter().flat_map(|it| &it.instructions);
-        self.locate_among(instructions.flat_map(|&address| program.frames(address)))
+        self.locate_among(code_lines(program))
     }
 
     pub(super) fn locate_among(
         &mut self,
         code: impl Iterator<Item = SourceLine>,
     ) -> Vec<AcceptedLine> {
-        let mut files: BTreeMap<Arc<str>, BTreeMap<u32, Arc<str>>> = BTreeMap::new();
+        // Comparing paths is slow, so each file is judged once.
         let mut is_named = HashMap::new();
-        for line in code.filter(|line| {
-            let is_in = |file: &Arc<str>| self.locations.iter().any(|it| it.is_in(file));
+        let code = Vec::from_iter(code.filter(|line| {
+            let is_in =
+                |file: &Arc<str>| self.locations.iter().any(|accepted| accepted.is_in(file));
             *is_named.entry(line.file.clone()).or_insert_with_key(is_in)
-        }) {
-            let lines = files.entry(line.file).or_default();
-            lines.entry(line.line).or_insert(line.function);
-        }
-        let mut without_code = Vec::new();
-        for location in &self.locations {
-            let mut has_code = false;
-            for (file, lines) in files.iter().filter(|(file, _)| location.is_in(file)) {
-                has_code |= lines.contains_key(&location.line);
-                // A declaration or comment belongs to the function whose code surrounds it.
-                if let Some((_, above)) = lines.range(..=location.line).next_back()
-                    && let Some((_, below)) = lines.range(location.line..).next()
-                    && above == below
-                {
-                    self.functions.insert((file.clone(), above.clone()));
-                }
-            }
-            if !has_code {
-                without_code.push(location.clone());
-            }
-        }
-        without_code
+        }));
+        self.locate_in(&FunctionSpan::among(code.iter().cloned()));
+        let files = functions_by_line(code);
+        let lacks_code = |accepted: &&AcceptedLine| {
+            !(files.iter())
+                .any(|(file, lines)| lines.contains_key(&accepted.line) && accepted.is_in(file))
+        };
+        self.locations.iter().filter(lacks_code).cloned().collect()
     }
 }
 

@@ -1,10 +1,29 @@
-//! Which lines each function covers, so that a ranking can be scored without its program.
+//! Finds which lines each function covers, so that a ranking can be scored without its program.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::GroundTruth;
 use crate::program::{Program, SourceLine};
+
+/// For each file, the function of each line that has code.
+pub type FunctionsByLine = BTreeMap<Arc<str>, BTreeMap<u32, Arc<str>>>;
+
+/// Returns the source line of each instruction of a program, and of the calls that it is inlined in.
+pub fn code_lines(program: &Program) -> impl Iterator<Item = SourceLine> {
+    let instructions = (program.blocks().iter()).flat_map(|block| &block.instructions);
+    instructions.flat_map(|&address| program.frames(address))
+}
+
+/// Indexes lines of code. Of several functions on one line, the first counts.
+pub fn functions_by_line(code: impl IntoIterator<Item = SourceLine>) -> FunctionsByLine {
+    let mut files = FunctionsByLine::new();
+    for line in code {
+        let lines = files.entry(line.file).or_default();
+        lines.entry(line.line).or_insert(line.function);
+    }
+    files
+}
 
 /// The lines from `first` to `last` of a file, in which all code belongs to one function.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -18,19 +37,13 @@ pub struct FunctionSpan {
 impl FunctionSpan {
     /// Finds the spans of all the functions of a program.
     pub fn all_in(program: &Program) -> Vec<Self> {
-        let instructions = (program.blocks().iter()).flat_map(|block| &block.instructions);
-        Self::among(instructions.flat_map(|&address| program.frames(address)))
+        Self::among(code_lines(program))
     }
 
     /// Finds the spans that some lines of code form, in order of file and line.
     pub fn among(code: impl Iterator<Item = SourceLine>) -> Vec<Self> {
-        let mut files: BTreeMap<Arc<str>, BTreeMap<u32, Arc<str>>> = BTreeMap::new();
-        for line in code {
-            let lines = files.entry(line.file).or_default();
-            lines.entry(line.line).or_insert(line.function);
-        }
         let mut spans = Vec::new();
-        for (file, lines) in files {
+        for (file, lines) in functions_by_line(code) {
             let lines = Vec::from_iter(lines);
             spans.extend(lines.chunk_by(|a, b| a.1 == b.1).map(|run| Self {
                 file: file.clone(),
@@ -44,7 +57,8 @@ impl FunctionSpan {
 }
 
 impl GroundTruth {
-    /// Finds the functions that hold the accepted lines, as [`Self::locate`] does in a program.
+    /// Finds the functions that hold the accepted lines. A declaration or a comment belongs to the
+    /// function whose code surrounds it.
     pub fn locate_in(&mut self, spans: &[FunctionSpan]) {
         for span in spans {
             let lines = span.first..=span.last;

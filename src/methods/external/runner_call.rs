@@ -1,4 +1,4 @@
-//! One use of a runner: its private folder, its key-value arguments and the record of its run.
+//! One call of a runner: its private folder, its key-value arguments and the record of its run.
 
 use std::ffi::{OsStr, OsString};
 use std::fs;
@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::process::{self, RunnerLimits, RunnerLog};
 use super::{Error, ExternalMethod, LOG_FILE, OUTPUT_FOLDER, findings};
-use crate::base::disk::IoContext;
+use crate::base::disk::{self, IoContext};
 use crate::base::yaml::{self, YamlNode};
 use crate::engine::exec::ToolEnd;
 use crate::engine::exec::{self, Subject, TemporaryFolder};
@@ -20,25 +20,27 @@ use crate::methods::MethodContext;
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
 const RUN_INFO: &str = "run.yml";
 
-pub struct Session<'a> {
+/// A call of a runner, which is started, given its arguments, run and finished.
+pub struct RunnerCall<'a> {
     pub method: &'a ExternalMethod,
     pub subject: &'a Subject,
     context: MethodContext<'a>,
     _folder: TemporaryFolder,
     /// The runner's working folder.
     pub work: PathBuf,
-    /// The part of it that is kept.
+    /// The part of the working folder that is kept beside the result.
     pub out: PathBuf,
     arguments: Vec<OsString>,
     log: RunnerLog,
     pub runtime: Duration,
     /// Whether the deadline, rather than the runner's own limit, bounded the last program.
-    pub hurried: bool,
+    pub bounded_by_deadline: bool,
     /// What the runner wrote to `run_info`.
     pub statistics: Vec<(String, Value)>,
 }
 
-impl<'a> Session<'a> {
+impl<'a> RunnerCall<'a> {
+    /// Creates the temporary folder in which the runner will work.
     pub fn start(
         method: &'a ExternalMethod,
         subject: &'a Subject,
@@ -60,29 +62,33 @@ impl<'a> Session<'a> {
             arguments: Vec::new(),
             log: RunnerLog::default(),
             runtime: Duration::ZERO,
-            hurried: false,
+            bounded_by_deadline: false,
             statistics: Vec::new(),
         })
     }
 
-    pub fn give(&mut self, key: &str, value: impl AsRef<OsStr>) {
+    pub fn add_argument(&mut self, key: &str, value: impl AsRef<OsStr>) {
         self.arguments.extend([key.into(), value.as_ref().into()]);
     }
 
-    pub fn give_run_info(&mut self) {
-        self.give("run_info", self.out.join(RUN_INFO));
+    /// Names the file to which the runner may write its own statistics.
+    pub fn add_run_info(&mut self) {
+        self.add_argument("run_info", self.out.join(RUN_INFO));
     }
 
-    /// The keys of our own interface that say how the program is run.
-    pub fn give_program(&mut self) -> Result<(), Error> {
+    /// Adds the keys of our own interface that say how the program under test is run.
+    pub fn add_program_arguments(&mut self) -> Result<(), Error> {
         let (subject, options) = (self.subject, self.subject.options());
         let (program, command) = match self.context.own_build {
             Some(own) => (own.program.as_path(), own),
             None => (subject.program().path(), subject.command()),
         };
-        let arguments = command.args.iter().map(|it| anchored(it));
+        let arguments = command
+            .args
+            .iter()
+            .map(|argument| with_absolute_path(argument));
         let words: Vec<OsString> = [program.into()].into_iter().chain(arguments).collect();
-        let line = shlex::bytes::try_join(words.iter().map(|it| it.as_bytes()))
+        let line = shlex::bytes::try_join(words.iter().map(|word| word.as_bytes()))
             .map_err(|_| Error::Unusable("the program's command holds a NUL".to_owned()))?;
 
         let folder = self.work.join("seed");
@@ -90,18 +96,18 @@ impl<'a> Session<'a> {
         fs::create_dir(&folder)
             .and_then(|()| fs::write(&seed, subject.seed()))
             .io_context("write", &seed)?;
-        self.give("program", program);
-        self.give("command", OsString::from_vec(line));
-        self.give("seed", seed);
-        self.give("jobs", options.jobs.to_string());
-        self.give("memory_limit_mb", options.memory_limit_mb.to_string());
+        self.add_argument("program", program);
+        self.add_argument("command", OsString::from_vec(line));
+        self.add_argument("seed", seed);
+        self.add_argument("jobs", options.jobs.to_string());
+        self.add_argument("memory_limit_mb", options.memory_limit_mb.to_string());
         if let Some(limit) = options.timeout {
-            self.give("run_timeout_ms", limit.as_millis().to_string());
+            self.add_argument("run_timeout_ms", limit.as_millis().to_string());
         }
         Ok(())
     }
 
-    /// `limit`, or less if the deadline comes first.
+    /// Returns `limit`, or less if the deadline comes first.
     pub fn time_left(&self, limit: Duration) -> Duration {
         let left = |deadline: Instant| deadline.saturating_duration_since(Instant::now());
         self.context.deadline.map_or(limit, left).min(limit)
@@ -116,7 +122,7 @@ impl<'a> Session<'a> {
         self.runtime = start.elapsed();
         match self.read_statistics() {
             Ok(statistics) => self.statistics = statistics,
-            // A runner that failed may have left half a file, which is then the lesser news.
+            // A runner that failed may have left half a file, which matters less than its failure.
             Err(error) if matches!(end, ToolEnd::Exited(status) if status.success()) => {
                 return Err(error);
             }
@@ -125,7 +131,7 @@ impl<'a> Session<'a> {
         Ok(end)
     }
 
-    /// Runs one of the release's programs with the keys given since the last.
+    /// Runs one of the release's programs with the arguments that were added since the last run.
     pub fn run_program(&mut self, name: &str, limit: Duration) -> Result<ToolEnd, Error> {
         let release = &self.method.release;
         let mut command = release.command(name, &self.work)?;
@@ -136,23 +142,23 @@ impl<'a> Session<'a> {
             confinement: release.has_our_interface().then(|| self.subject.options()),
             monitor: self.subject.monitor(),
         };
-        self.hurried = limits.time < limit;
+        self.bounded_by_deadline = limits.time < limit;
         let label = &self.method.name;
         process::run(command, &self.work, limits, label, &mut self.log)
     }
 
-    /// Turns any end but success into its error.
-    pub fn expect_success(&self, end: ToolEnd, who: &str, since: Instant) -> Result<(), Error> {
+    /// Turns any end but success into an error. `name` is what the message calls the program.
+    pub fn expect_success(&self, end: ToolEnd, name: &str, start: Instant) -> Result<(), Error> {
         match end {
             ToolEnd::Exited(status) if status.success() => Ok(()),
             ToolEnd::Exited(status) => Err(Error::Failed {
-                why: format!("{who} ended with {status}"),
+                why: format!("{name} ended with {status}"),
                 log: self.log.tail(),
             }),
             ToolEnd::Interrupted => Err(exec::Error::Interrupted.into()),
             ToolEnd::OutOfTime => Err(Error::Timeout {
-                seconds: since.elapsed().as_secs_f64(),
-                remedy: match self.hurried {
+                seconds: start.elapsed().as_secs_f64(),
+                remedy: match self.bounded_by_deadline {
                     true => "a longer --time gives it more",
                     false => "--method-timeout gives it more",
                 },
@@ -162,20 +168,23 @@ impl<'a> Session<'a> {
     }
 
     fn read_statistics(&self) -> Result<Vec<(String, Value)>, Error> {
-        let maps = findings::documents(&self.out.join(RUN_INFO), "the statistics")?;
+        let maps = findings::read_documents(&self.out.join(RUN_INFO), "the statistics")?;
         let entries = maps.iter().flat_map(YamlNode::entries);
-        Ok(entries.map(|it| (it.key().into(), it.json())).collect())
+        Ok(entries
+            .map(|entry| (entry.key().into(), entry.to_json()))
+            .collect())
     }
 
-    /// Adds the log to a complaint about the output, and keeps the run's files. `counted` names
-    /// and counts what the runner delivered.
+    /// Adds the log to a complaint about the output, and keeps the run's files. The statistics get
+    /// the `count` of what the runner delivered, under `count_key`.
     pub fn finish<T>(
         mut self,
         outcome: Result<T, Error>,
-        counted: (&str, impl FnOnce(&T) -> usize),
+        count_key: &str,
+        count: impl FnOnce(&T) -> usize,
     ) -> Result<T, Error> {
         let outcome = outcome.map_err(|error| match error {
-            Error::Nonsense(why) => Error::Failed {
+            Error::BadOutput(why) => Error::Failed {
                 why,
                 log: self.log.tail(),
             },
@@ -185,9 +194,9 @@ impl<'a> Session<'a> {
             return outcome;
         };
         let (result, message, count) = match &outcome {
-            Ok(value) => ("success", String::new(), counted.1(value)),
+            Ok(value) => ("success", String::new(), count(value)),
             Err(Error::Exec(exec::Error::Interrupted)) => return outcome,
-            Err(error) => (error.result(), error.to_string(), 0),
+            Err(error) => (error.result_name(), error.to_string(), 0),
         };
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         for (key, value) in [
@@ -196,27 +205,27 @@ impl<'a> Session<'a> {
             ("message", json!(message)),
             ("timestamp", json!(now.as_secs())),
             ("md5", json!(self.method.release.md5)),
-            (counted.0, json!(count)),
+            (count_key, json!(count)),
         ] {
             self.statistics.retain(|(own, _)| own != key);
             self.statistics.push((key.to_owned(), value));
         }
-        let kept = folder.join(OUTPUT_FOLDER);
-        let kept = self.keep(&kept).io_context("write", &kept);
-        let value = outcome?;
-        kept?;
-        Ok(value)
+        let kept = self.keep_output(&folder.join(OUTPUT_FOLDER));
+        outcome.and_then(|value| kept.map(|()| value))
     }
 
-    fn keep(&self, kept: &Path) -> std::io::Result<()> {
+    fn keep_output(&self, kept: &Path) -> Result<(), Error> {
         copy_tree(&self.out, kept)?;
-        fs::write(kept.join(LOG_FILE), self.log.text())?;
-        fs::write(kept.join(RUN_INFO), yaml::write_map(&self.statistics))
+        disk::write(&kept.join(LOG_FILE), self.log.text())?;
+        Ok(disk::write(
+            &kept.join(RUN_INFO),
+            yaml::write_map(&self.statistics),
+        )?)
     }
 }
 
-/// An argument that names a file in the user's folder, made to work from any other.
-fn anchored(argument: &OsStr) -> OsString {
+/// Makes an argument that names a file in the user's folder work from any other folder.
+fn with_absolute_path(argument: &OsStr) -> OsString {
     let (prefix, path) = crate::base::paths::split_argument(argument);
     match path::absolute(path) {
         Ok(absolute) if path.exists() => {
@@ -227,15 +236,18 @@ fn anchored(argument: &OsStr) -> OsString {
 }
 
 /// Copies plain files and folders, and no links.
-fn copy_tree(from: &Path, to: &Path) -> std::io::Result<()> {
-    crate::base::disk::create_folder(to).map_err(std::io::Error::other)?;
+fn copy_tree(from: &Path, to: &Path) -> Result<(), Error> {
+    disk::create_folder(to)?;
     for entry in fs::read_dir(from).into_iter().flatten() {
-        let entry = entry?;
-        let (kind, copy) = (entry.file_type()?, to.join(entry.file_name()));
+        let entry = entry.io_context("read", from)?;
+        let (kind, copy) = (
+            entry.file_type().io_context("read", from)?,
+            to.join(entry.file_name()),
+        );
         if kind.is_dir() {
             copy_tree(&entry.path(), &copy)?;
         } else if kind.is_file() {
-            fs::copy(entry.path(), copy)?;
+            fs::copy(entry.path(), &copy).io_context("write", &copy)?;
         }
     }
     Ok(())

@@ -1,33 +1,31 @@
-//! Tying the file, line and method that a finding names to the program's own code.
+//! Resolves the file, line and method that a finding names to lines of the program's own code.
 
 use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
-use super::findings::Finding;
+use super::findings::RunnerFinding;
+use crate::methods::rank::{FunctionsByLine, code_lines, functions_by_line};
 use crate::program::{Program, SourceLine};
 
-/// The function of each line that has code, by file.
-#[derive(Default)]
-pub struct Places(BTreeMap<Arc<str>, BTreeMap<u32, Arc<str>>>);
+/// The program's lines that have code, without those of system headers.
+pub struct CodeIndex(FunctionsByLine);
 
-impl Places {
-    pub fn of(program: &Program) -> Self {
-        let instructions = program.blocks().iter().flat_map(|it| &it.instructions);
-        instructions
-            .flat_map(|&address| program.frames(address))
-            .collect()
+impl CodeIndex {
+    pub fn new(program: &Program) -> Self {
+        let own = code_lines(program).filter(|line| !line.in_system_header());
+        Self(functions_by_line(own))
     }
 
     pub fn files(&self) -> impl Iterator<Item = &Path> {
         self.0.keys().map(|file| Path::new(&**file))
     }
 
-    /// The line that a finding names or, if it names none, the first line of each function that
-    /// fits its method. What the program does not have stays as the runner wrote it, and so
-    /// still takes its place in the ranking.
-    pub fn resolve(&self, file: &Path, finding: &Finding) -> Vec<SourceLine> {
-        let files = self.files_like(file);
+    /// Returns the line that a finding names or, if it names none, the first line of each function
+    /// that fits its method. A place that the program does not have stays as the runner wrote it,
+    /// and so still takes up a rank.
+    pub fn resolve(&self, file: &Path, finding: &RunnerFinding) -> Vec<SourceLine> {
+        let files = self.matching_files(file);
         let named: Arc<str> = finding.method.as_deref().unwrap_or("?").into();
         let as_written = |line| SourceLine {
             file: match &files[..] {
@@ -38,7 +36,7 @@ impl Places {
             function: named.clone(),
         };
         let Some(line) = finding.line else {
-            let found = functions(&files, finding.method.as_deref().unwrap_or_default());
+            let found = find_functions(&files, finding.method.as_deref().unwrap_or_default());
             return if found.is_empty() {
                 vec![as_written(1)]
             } else {
@@ -57,7 +55,7 @@ impl Places {
         });
         let mut around: Vec<SourceLine> = around.collect();
         if around.len() > 1 {
-            around.retain(|it| same_name(&it.function, &named));
+            around.retain(|line| is_same_name(&line.function, &named));
         }
         match around.len() {
             1 => around,
@@ -65,43 +63,46 @@ impl Places {
         }
     }
 
-    /// The files whose paths end as `file` does, or of those the ones that share most with it.
-    fn files_like(&self, file: &Path) -> Vec<File<'_>> {
-        let file = tidy(file);
+    /// Returns the files whose paths share the longest ending with `file`.
+    fn matching_files(&self, file: &Path) -> Vec<IndexedFile<'_>> {
+        let file = normalise(file);
         let shared = |known: &str| {
             let pairs = Path::new(known).iter().rev().zip(file.iter().rev());
             pairs.take_while(|(a, b)| a == b).count()
         };
         // There may be thousands of files and of findings, and this test is the cheap one.
         let name = file.file_name().unwrap_or_default().to_string_lossy();
-        let mut files: Vec<File<'_>> = self.0.iter().filter(|it| it.0.ends_with(&*name)).collect();
-        let most = files.iter().map(|it| shared(it.0)).max().unwrap_or(0);
+        let mut files: Vec<IndexedFile<'_>> = self
+            .0
+            .iter()
+            .filter(|(path, _)| path.ends_with(&*name))
+            .collect();
+        let max_shared = files
+            .iter()
+            .map(|(path, _)| shared(path))
+            .max()
+            .unwrap_or(0);
         // Sharing a name alone does not make /usr/include/error.h the program's error.h.
-        let enough = most > usize::from(file.is_absolute() && file.exists());
-        files.retain(|it| enough && shared(it.0) == most);
+        let enough = max_shared > usize::from(file.is_absolute() && file.exists());
+        files.retain(|(path, _)| enough && shared(path) == max_shared);
         files
     }
 }
 
-type File<'a> = (&'a Arc<str>, &'a BTreeMap<u32, Arc<str>>);
+type IndexedFile<'a> = (&'a Arc<str>, &'a BTreeMap<u32, Arc<str>>);
 
-impl FromIterator<SourceLine> for Places {
-    fn from_iter<I: IntoIterator<Item = SourceLine>>(lines: I) -> Self {
-        let mut places = Self::default();
-        for line in lines.into_iter().filter(|it| !it.in_system_header()) {
-            let known = places.0.entry(line.file).or_default();
-            known.entry(line.line).or_insert(line.function);
-        }
-        places
-    }
-}
-
-/// As in MUBench, parameters tell overloads apart, and are ignored if they fit none.
-fn functions(files: &[File<'_>], method: &str) -> Vec<SourceLine> {
+/// Returns the first line of each function called `method`. As in MUBench, parameters choose among
+/// overloads, and are ignored if they fit none.
+fn find_functions(files: &[IndexedFile<'_>], method: &str) -> Vec<SourceLine> {
     let mut found: Vec<SourceLine> = Vec::new();
     for (file, lines) in files {
-        for (&line, function) in lines.iter().filter(|(_, it)| same_name(it, method)) {
-            if !(found.iter()).any(|it| it.file == **file && it.function == *function) {
+        for (&line, function) in lines
+            .iter()
+            .filter(|(_, function)| is_same_name(function, method))
+        {
+            if !(found.iter())
+                .any(|earlier| earlier.file == **file && earlier.function == *function)
+            {
                 found.push(SourceLine {
                     file: Arc::clone(file),
                     line,
@@ -110,32 +111,40 @@ fn functions(files: &[File<'_>], method: &str) -> Vec<SourceLine> {
             }
         }
     }
-    let parameters = |name: &str| split(name).1.replace(' ', "").replace("(void)", "()");
-    let fits = |it: &SourceLine| parameters(&it.function).starts_with(&parameters(method));
+    let parameters = |name: &str| {
+        split_signature(name)
+            .1
+            .replace(' ', "")
+            .replace("(void)", "()")
+    };
+    let fits = |line: &SourceLine| parameters(&line.function).starts_with(&parameters(method));
     if found.iter().any(fits) {
         found.retain(fits);
     }
     found
 }
 
-/// Whether `written` is the function's name, with as many of its scopes as were given.
-fn same_name(function: &str, written: &str) -> bool {
-    let (function, written) = (split(function).0, split(written).0.trim());
+/// Returns whether `written` is the function's name, with as many of its scopes as were given.
+fn is_same_name(function: &str, written: &str) -> bool {
+    let (function, written) = (
+        split_signature(function).0,
+        split_signature(written).0.trim(),
+    );
     // A return type may stand before either.
     let written = match written.contains(['<', '(']) || written.contains("operator") {
         true => written,
         false => written.rsplit([' ', '*', '&']).next().unwrap_or(written),
     };
-    let ends_so = |name: &str| {
+    let ends_with_written = |name: &str| {
         let before = name.strip_suffix(written);
-        before.is_some_and(|it| it.is_empty() || it.ends_with([':', ' ']))
+        before.is_some_and(|scope| scope.is_empty() || scope.ends_with([':', ' ']))
     };
     let without_template = function.split('<').next().unwrap_or(function);
-    !written.is_empty() && (ends_so(function) || ends_so(without_template))
+    !written.is_empty() && (ends_with_written(function) || ends_with_written(without_template))
 }
 
-/// A signature's name, and its parameters with all that follows them.
-fn split(signature: &str) -> (&str, &str) {
+/// Splits a signature into its name, and its parameters with all that follows them.
+fn split_signature(signature: &str) -> (&str, &str) {
     let opens = signature.match_indices('(').find(|&(at, _)| {
         let (before, after) = signature.split_at(at);
         !after.starts_with("(anonymous namespace)") && !before.ends_with("operator")
@@ -143,7 +152,8 @@ fn split(signature: &str) -> (&str, &str) {
     signature.split_at(opens.map_or(signature.len(), |(at, _)| at))
 }
 
-fn tidy(file: &Path) -> PathBuf {
+/// Resolves `.` and `..` without asking the file system.
+fn normalise(file: &Path) -> PathBuf {
     let mut path = PathBuf::new();
     for component in file.components() {
         match component {
@@ -160,7 +170,7 @@ mod tests {
     use super::*;
 
     fn resolve(file: &str, line: Option<u32>, method: Option<&str>) -> Vec<String> {
-        let places = Places::from_iter(
+        let code = CodeIndex(functions_by_line(
             [
                 ("/p/a/io.c", 10, "read"),
                 ("/p/a/io.c", 14, "read"),
@@ -175,14 +185,14 @@ mod tests {
                 line,
                 function: function.into(),
             }),
-        );
-        let finding = Finding {
+        ));
+        let finding = RunnerFinding {
             line,
             method: method.map(str::to_owned),
-            ..Finding::default()
+            ..RunnerFinding::default()
         };
-        let found = places.resolve(Path::new(file), &finding).into_iter();
-        (found.map(|it| format!("{}:{} {}", it.file, it.line, it.function))).collect()
+        let found = code.resolve(Path::new(file), &finding).into_iter();
+        (found.map(|line| format!("{}:{} {}", line.file, line.line, line.function))).collect()
     }
 
     #[test]
