@@ -1,21 +1,19 @@
-//! Setting up the analysis of one crash.
+//! The library's entry point: a builder of settings that runs one session for each crash.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::method::Step;
 use super::{Error, Explanation, Method};
 use crate::base::MAX_SECONDS;
 use crate::base::monitor::{Monitor, Verbosity};
-use crate::engine::exec::{Command, Options, Subject};
-use crate::methods::Chosen;
-use crate::methods::augment::{self, Augmentation};
-use crate::methods::extract::Extraction;
-use crate::session::{DEFAULT_TIME, Request};
+use crate::engine::exec::{Command, Options};
+use crate::methods::{Chosen, Extractor};
+use crate::session::{Case, Config, DEFAULT_TIME, Session};
 
-const MOST_JOBS: usize = 1024;
-const LONGEST_SUFFIX: usize = 200;
+const MAX_JOBS: usize = 1024;
+const MAX_SUFFIX: usize = 200;
 
 /// A program, and how its crashes are to be explained. The defaults are `rcabench explain`'s.
 ///
@@ -26,11 +24,7 @@ const LONGEST_SUFFIX: usize = 200;
 pub struct Analysis {
     command: Command,
     options: Options,
-    time: Option<Duration>,
-    executions: Option<u64>,
-    rng_seed: Option<u64>,
-    augmentation: &'static Augmentation,
-    extraction: Option<&'static Extraction>,
+    config: Config,
 }
 
 impl Analysis {
@@ -42,11 +36,7 @@ impl Analysis {
                 ..Command::default()
             },
             options: Options::default(),
-            time: None,
-            executions: None,
-            rng_seed: None,
-            augmentation: augment::DEFAULT,
-            extraction: None,
+            config: Config::default(),
         }
     }
 
@@ -62,40 +52,40 @@ impl Analysis {
         self
     }
 
-    /// How the input file's name ends, such as `png`, for a program that looks at it.
+    /// Sets how the input file's name ends, such as `png`, for a program that looks at it.
     pub fn suffix(mut self, suffix: &str) -> Self {
         self.options.suffix = Some(suffix.strip_prefix('.').unwrap_or(suffix).to_owned());
         self
     }
 
-    /// The limit on the whole analysis: a minute by default, or none with
+    /// Sets the limit on the whole analysis: a minute by default, or none with
     /// [`executions`](Self::executions). A method of your own can overrun it.
     pub fn time(mut self, time: Duration) -> Self {
-        self.time = Some(time);
+        self.config.time = Some(time);
         self
     }
 
     /// Explores for at most so many runs. With an [`rng_seed`](Self::rng_seed) and one
     /// [job](Self::jobs), a deterministic program then gives the same ranking every time.
     pub fn executions(mut self, executions: u64) -> Self {
-        self.executions = Some(executions);
+        self.config.executions = Some(executions);
         self.options.repeatable = true;
         self
     }
 
-    /// The seed of every random choice; a fresh one by default.
+    /// Sets the seed of every random choice. The default is a fresh one.
     pub fn rng_seed(mut self, rng_seed: u64) -> Self {
-        self.rng_seed = Some(rng_seed);
+        self.config.rng_seed = Some(rng_seed);
         self
     }
 
-    /// How many runs to make at once, from 1 to 1,024; one for each core by default.
+    /// Sets how many runs are made at once, from 1 to 1,024. The default is one for each core.
     pub fn jobs(mut self, jobs: usize) -> Self {
         self.options.jobs = jobs;
         self
     }
 
-    /// The limit on one run; fitted to the crashing input by default.
+    /// Sets the limit on one run. By default it is fitted to the crashing input.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.options.timeout = Some(timeout);
         self
@@ -104,8 +94,8 @@ impl Analysis {
     /// Uses `method` for its step, augmentation or extraction, in the place of the default.
     pub fn method(mut self, method: Method) -> Self {
         match method.step {
-            Step::Augmentation(method) => self.augmentation = method,
-            Step::Extraction(method) => self.extraction = Some(method),
+            Step::Augmentation(method) => self.config.augmentation = Chosen::BuiltIn(method),
+            Step::Extraction(method) => self.config.extraction = Some(Chosen::BuiltIn(method)),
         }
         self
     }
@@ -116,8 +106,8 @@ impl Analysis {
     ///
     /// # The calling process
     ///
-    /// - Nothing is printed but warnings about the machine, the program or a method, each once, on
-    ///   standard error.
+    /// - Nothing is printed but warnings about the machine, the program or a method, each once in a
+    ///   call, on standard error.
     /// - No signal handler is installed or removed. If `SIGCHLD` is ignored, it gets its default
     ///   action for good, since the statuses of children would be lost.
     /// - The program runs in child processes, which end with the call. Do not wait for *any* child
@@ -135,39 +125,40 @@ impl Analysis {
     /// If a method of your own does, once the program's runs have been ended.
     pub fn explain(&self, input: &[u8]) -> Result<Explanation, Error> {
         self.check()?;
-        let request = Request {
-            start: Instant::now(),
-            time: (self.time).or(self.executions.is_none().then_some(DEFAULT_TIME)),
-            executions: self.executions,
-            rng_seed: self.rng_seed,
-            augmentation: Chosen::BuiltIn(self.augmentation),
-            extraction: self.extraction.map(Chosen::BuiltIn),
-            target: None,
+        let mut config = self.config;
+        config.time = (config.time).or(config.executions.is_none().then_some(DEFAULT_TIME));
+        let case = Case {
+            command: self.command.clone(),
+            seed: input.to_vec(),
+            ..Case::default()
         };
+        let monitor = Monitor::default().with_verbosity(Verbosity::Warnings);
         let options = Options {
-            deadline: request.ends_by(),
-            monitor: Monitor::default().with_verbosity(Verbosity::Warnings),
+            monitor: monitor.clone(),
             ..self.options.clone()
         };
-        let mut subject =
-            Subject::prepare(self.command.clone(), input.to_vec(), options).map_err(Error::of)?;
-        let explored = request.explore(&subject, None).map_err(Error::of)?;
-        let explanation = request.explain(&mut subject, &explored, None);
-        explanation.map(Explanation::of).map_err(Error::of)
+        let mut session = Session::start(case, config, options).map_err(Error::failed)?;
+        let exploration = session.explore(None).map_err(Error::failed)?;
+        let mut explanation = session.explain(&exploration, None).map_err(Error::failed)?;
+        monitor.merge_warnings(&mut explanation.warnings);
+        Ok(Explanation::new(explanation))
     }
 
+    /// Refuses a setting that is out of range.
     fn check(&self) -> Result<(), Error> {
-        let is_odd = |time: Duration| time.is_zero() || time.as_secs() > MAX_SECONDS;
-        let suffix = self.options.suffix.as_deref();
-        let mistake = if self.time.is_some_and(is_odd) || self.options.timeout.is_some_and(is_odd) {
-            "give a time above zero and up to a year".to_owned()
-        } else if self.executions == Some(0) {
-            "allow at least one execution".to_owned()
-        } else if !(1..=MOST_JOBS).contains(&self.options.jobs) {
-            format!("give from 1 to {MOST_JOBS} jobs")
-        } else if suffix
-            .is_some_and(|it| !(1..=LONGEST_SUFFIX).contains(&it.len()) || it.contains(['/', '\0']))
+        let is_bad_time = |time: Duration| time.is_zero() || time.as_secs() > MAX_SECONDS;
+        let is_bad_suffix = |suffix: &str| {
+            !(1..=MAX_SUFFIX).contains(&suffix.len()) || suffix.contains(['/', '\0'])
+        };
+        let mistake = if self.config.time.is_some_and(is_bad_time)
+            || self.options.timeout.is_some_and(is_bad_time)
         {
+            "give a time above zero and up to a year".to_owned()
+        } else if self.config.executions == Some(0) {
+            "allow at least one execution".to_owned()
+        } else if !(1..=MAX_JOBS).contains(&self.options.jobs) {
+            format!("give from 1 to {MAX_JOBS} jobs")
+        } else if self.options.suffix.as_deref().is_some_and(is_bad_suffix) {
             "give the end of a file's name as the suffix, such as png".to_owned()
         } else {
             return Ok(());
@@ -181,12 +172,12 @@ impl std::fmt::Debug for Analysis {
         (f.debug_struct("Analysis"))
             .field("program", &self.command.program)
             .field("args", &self.command.args)
-            .field("time", &self.time)
-            .field("executions", &self.executions)
-            .field("rng_seed", &self.rng_seed)
+            .field("time", &self.config.time)
+            .field("executions", &self.config.executions)
+            .field("rng_seed", &self.config.rng_seed)
             .field("jobs", &self.options.jobs)
-            .field("augmentation", &self.augmentation.name)
-            .field("extraction", &self.extraction.map(|it| it.name))
+            .field("augmentation", &self.config.augmentation.name())
+            .field("extraction", &self.config.extraction.map(Extractor::name))
             .finish_non_exhaustive()
     }
 }

@@ -1,9 +1,9 @@
-//! The one error of the library.
+//! The one error type of the library, which hides the private errors behind a kind and a message.
 
 use std::fmt;
 
-use crate::bench;
 use crate::engine::exec;
+use crate::session;
 
 /// Why a crash could not be explained.
 ///
@@ -15,7 +15,7 @@ pub struct Error(Box<Cause>);
 #[derive(Debug)]
 enum Cause {
     Invalid(String),
-    Analysis(bench::Error),
+    Analysis(session::Error),
 }
 
 /// The errors that a caller may want to tell apart.
@@ -32,11 +32,11 @@ pub enum ErrorKind {
 }
 
 impl Error {
-    /// Which kind of error this is.
+    /// Returns which kind of error this is.
     pub fn kind(&self) -> ErrorKind {
         match *self.0 {
             Cause::Invalid(_) => ErrorKind::InvalidSetting,
-            Cause::Analysis(bench::Error::Exec(exec::Error::NoCrash(_))) => ErrorKind::NoCrash,
+            Cause::Analysis(session::Error::Exec(exec::Error::NoCrash(_))) => ErrorKind::NoCrash,
             Cause::Analysis(_) => ErrorKind::Failed,
         }
     }
@@ -45,15 +45,15 @@ impl Error {
         Self(Box::new(Cause::Invalid(message.to_string())))
     }
 
-    /// Not a `From`, which would be public.
-    pub(super) fn of(error: impl Into<bench::Error>) -> Self {
+    /// Wraps a session's error. It is not a `From`, because that would be public.
+    pub(super) fn failed(error: impl Into<session::Error>) -> Self {
         Self(Box::new(Cause::Analysis(error.into())))
     }
 
-    /// The engine's error, if this is one that a method has only handed on.
+    /// Returns the engine's error, if this is one that a method has only passed on.
     pub(super) fn into_exec(self) -> Result<exec::Error, Self> {
         match *self.0 {
-            Cause::Analysis(bench::Error::Exec(error)) => Ok(error),
+            Cause::Analysis(session::Error::Exec(error)) => Ok(error),
             other => Err(Self(Box::new(other))),
         }
     }

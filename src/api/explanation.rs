@@ -1,4 +1,4 @@
-//! The result of an analysis.
+//! The result of an analysis, as the library's callers see it.
 
 use std::fmt;
 
@@ -8,14 +8,14 @@ use crate::report::text::TextReport;
 use crate::report::{self, html, sarif};
 use crate::session;
 
-/// How many lines the text, the page and the SARIF log explain.
+/// The number of lines that the text, the page and the SARIF log explain.
 const SHOWN: usize = 10;
 
 /// A crash and the ranked lines that may cause it. It displays as `rcabench explain` prints it.
 ///
 /// The text and the page quote the source files as they are when those are made.
 pub struct Explanation {
-    whole: session::Explanation,
+    inner: session::Explanation,
     crash: Crash,
     locations: Vec<Location>,
 }
@@ -44,53 +44,54 @@ pub struct Location {
 }
 
 impl Explanation {
-    pub(super) fn of(whole: session::Explanation) -> Self {
-        let locations = whole.locations.iter().map(|it| Location {
-            line: Line(it.suspect.line.clone()),
-            score: it.suspect.score,
-            why: it.suspect.why.clone(),
+    pub(super) fn new(inner: session::Explanation) -> Self {
+        let locations = inner.locations.iter().map(|ranked| Location {
+            line: Line(ranked.suspect.line.clone()),
+            score: ranked.suspect.score,
+            why: ranked.suspect.why.clone(),
         });
         Self {
-            crash: Crash::of(&whole.crash),
+            crash: Crash::new(&inner.crash),
             locations: locations.collect(),
-            whole,
+            inner,
         }
     }
 
-    /// The crash that is explained.
+    /// Returns the crash that is explained.
     pub fn crash(&self) -> &Crash {
         &self.crash
     }
 
-    /// The whole ranking, the likeliest cause first, with one entry for each source line.
+    /// Returns the whole ranking, the likeliest cause first, with one entry for each source line.
     pub fn locations(&self) -> &[Location] {
         &self.locations
     }
 
-    /// Reasons to trust the ranking less, each with the next step. They are not printed.
+    /// Returns every warning, each with the next step: first those that were printed during the
+    /// analysis, and then the reasons to trust the ranking less, which are not printed.
     pub fn warnings(&self) -> &[String] {
-        &self.whole.warnings
+        &self.inner.warnings
     }
 
-    /// All that is known, statistics and evidence included, as `--format json` prints it.
+    /// Returns all that is known, with statistics and evidence, as `--format json` prints it.
     pub fn to_json(&self) -> String {
-        report::json(&self.whole)
+        report::json(&self.inner)
     }
 
-    /// The first ten lines as a SARIF 2.1.0 log.
+    /// Returns the first ten lines as a SARIF 2.1.0 log.
     pub fn to_sarif(&self) -> String {
-        sarif::explanation(&self.whole, SHOWN)
+        sarif::explanation(&self.inner, SHOWN)
     }
 
-    /// The first ten lines as a page that needs no other file.
+    /// Returns the first ten lines as a page that needs no other file.
     pub fn to_html(&self) -> String {
-        html::crash::explanation(&self.whole, SHOWN)
+        html::crash::explanation(&self.inner, SHOWN)
     }
 }
 
 impl fmt::Display for Explanation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&TextReport::new(&self.whole, SHOWN).render())
+        f.write_str(&TextReport::new(&self.inner, SHOWN).render())
     }
 }
 
@@ -104,7 +105,7 @@ impl fmt::Debug for Explanation {
 }
 
 impl Crash {
-    pub(super) fn of(crash: &session::Crash) -> Self {
+    pub(super) fn new(crash: &session::CrashSummary) -> Self {
         Self {
             kind: crash.kind.to_string(),
             line: crash.place().map(Line),
@@ -112,35 +113,35 @@ impl Crash {
         }
     }
 
-    /// A sanitizer's name for the error, such as `heap-use-after-free`, or a signal's, such as
-    /// `SEGV`.
+    /// Returns a sanitizer's name for the error, such as `heap-use-after-free`, or a signal's,
+    /// such as `SEGV`.
     pub fn kind(&self) -> &str {
         &self.kind
     }
 
-    /// The innermost line outside system headers; `None` if no frame has debug information.
+    /// Returns the innermost line outside system headers, if any frame has debug information.
     pub fn line(&self) -> Option<&Line> {
         self.line.as_ref()
     }
 
-    /// The frames that have debug information, innermost first, inlined calls included.
+    /// Returns the frames that have debug information, innermost first, inlined calls included.
     pub fn stack(&self) -> &[Line] {
         &self.stack
     }
 }
 
 impl Line {
-    /// The path that the debug information records, joined to the folder of the build.
+    /// Returns the path that the debug information records, joined to the folder of the build.
     pub fn file(&self) -> &str {
         &self.0.file
     }
 
-    /// The line's number, from 1.
+    /// Returns the line's number, from 1.
     pub fn number(&self) -> u32 {
         self.0.line
     }
 
-    /// The demangled name of the function that the line is written in.
+    /// Returns the demangled name of the function that the line is written in.
     pub fn function(&self) -> &str {
         &self.0.function
     }
@@ -163,23 +164,23 @@ impl fmt::Debug for Line {
 }
 
 impl Location {
-    /// What an [extraction](super::Method::extraction) says of one line.
+    /// Creates what an [extraction](super::Method::extraction) says of one line.
     pub fn new(line: Line, score: f64, why: impl Into<String>) -> Self {
         let why = vec![why.into()];
         Self { line, score, why }
     }
 
-    /// The suspect line.
+    /// Returns the suspect line.
     pub fn line(&self) -> &Line {
         &self.line
     }
 
-    /// Higher is likelier. The scale is the method's own.
+    /// Returns the score, on the method's own scale. A higher one marks a likelier cause.
     pub fn score(&self) -> f64 {
         self.score
     }
 
-    /// The reasons, in plain words, which may change from one release to the next.
+    /// Returns the reasons, in plain words, which may change from one release to the next.
     pub fn why(&self) -> &[String] {
         &self.why
     }

@@ -1,4 +1,4 @@
-//! What an augmentation of the caller's sees.
+//! The view of an exploration that the caller's own augmentation gets.
 
 use std::fmt;
 use std::sync::Mutex;
@@ -10,14 +10,15 @@ use crate::engine::probe::Probes;
 use crate::methods::augment::{Campaign, Classes, Novelty, Stop, Verdict};
 use crate::methods::corpus::Label;
 
-/// Runs an input, and says how it ended and whether its coverage is new.
-type Try<'a> = dyn FnMut(&[u8]) -> Result<(Verdict, bool), Stop> + 'a;
+/// A function that runs an input, and returns how it ended and whether its coverage is new.
+type RunInput<'a> = dyn FnMut(&[u8]) -> Result<(Verdict, bool), Stop> + 'a;
 
 /// One core's share of an [augmentation](super::Method::augmentation).
 pub struct Explorer<'a> {
     campaign: &'a Campaign<'a>,
-    try_input: &'a mut Try<'a>,
+    run_input: &'a mut RunInput<'a>,
     rng_seed: u64,
+    /// The reason why exploration is over, once it is.
     stopped: Option<Stop>,
 }
 
@@ -44,12 +45,12 @@ pub enum Outcome {
 }
 
 impl<'a> Explorer<'a> {
-    /// The crashing input to start from. It is kept already.
+    /// Returns the crashing input to start from. It is kept already.
     pub fn seed(&self) -> &'a [u8] {
         self.campaign.subject.seed()
     }
 
-    /// A seed for this core's random choices, which follows from that of the analysis.
+    /// Returns a seed for this core's random choices, which follows from that of the analysis.
     pub fn rng_seed(&self) -> u64 {
         self.rng_seed
     }
@@ -65,7 +66,7 @@ impl<'a> Explorer<'a> {
         if self.stopped.is_some() {
             return None;
         }
-        let tried = (self.try_input)(input).map_err(|stop| self.stopped = Some(stop));
+        let tried = (self.run_input)(input).map_err(|stop| self.stopped = Some(stop));
         tried.ok().map(|(verdict, is_novel)| Attempt {
             campaign: self.campaign,
             input,
@@ -76,7 +77,7 @@ impl<'a> Explorer<'a> {
 }
 
 impl Attempt<'_> {
-    /// How the run ended.
+    /// Returns how the run ended.
     pub fn outcome(&self) -> Outcome {
         match self.verdict {
             Verdict::Labelled(Label::Crash) => Outcome::Crash,
@@ -86,8 +87,8 @@ impl Attempt<'_> {
         }
     }
 
-    /// Whether it crashed or passed, and took a branch, or took one a number of times, that no
-    /// earlier run with its outcome did on any core.
+    /// Returns whether the run crashed or passed, and took a branch, or took one a number of times,
+    /// that no earlier run with its outcome did on any core.
     pub fn is_novel(&self) -> bool {
         self.is_novel
     }
@@ -120,6 +121,7 @@ impl fmt::Debug for Attempt<'_> {
     }
 }
 
+/// Calls the caller's `explore` on every core, each time with an [`Explorer`] of its own.
 pub(super) fn on_workers(
     campaign: &Campaign<'_>,
     explore: impl Fn(&mut Explorer<'_>) -> Result<(), Error> + Sync,
@@ -128,7 +130,7 @@ pub(super) fn on_workers(
     campaign.on_workers(&Probes::Coverage, |worker| {
         let rng_seed = worker.rng.random();
         let mut novelty = coverage.each_ref().map(Novelty::new);
-        let mut try_input = |input: &[u8]| {
+        let mut run_input = |input: &[u8]| {
             let verdict = worker.run(input)?;
             let is_novel = matches!(verdict, Verdict::Labelled(label)
                 if novelty[label as usize].admit(worker.last().counters()));
@@ -136,7 +138,7 @@ pub(super) fn on_workers(
         };
         let mut explorer = Explorer {
             campaign,
-            try_input: &mut try_input,
+            run_input: &mut run_input,
             rng_seed,
             stopped: None,
         };

@@ -1,4 +1,4 @@
-//! Methods as values: ours by name, and the caller's from a function.
+//! Makes [`Method`] values: a built-in one from its name, and the caller's own from a function.
 
 use std::cmp::Ordering;
 use std::{fmt, io};
@@ -6,10 +6,10 @@ use std::{fmt, io};
 use super::{Error, Explorer, Location, Runs, explorer};
 use crate::base::names::UnknownName;
 use crate::engine::exec;
-use crate::methods::BuiltInMethods;
 use crate::methods::augment::{self, Augmentation, Campaign};
 use crate::methods::extract::{self, Extraction, Replay};
 use crate::methods::rank::Ranking;
+use crate::methods::{BuiltInMethods, CatalogError};
 
 /// Whatever makes a method of your own fail. It ends the analysis, or one trial of an experiment.
 pub type MethodError = Box<dyn std::error::Error + Send + Sync>;
@@ -24,6 +24,7 @@ pub struct Method {
     pub(super) step: Step,
 }
 
+/// The private method behind a [`Method`], by the step that it performs.
 #[derive(Clone, Copy)]
 pub(super) enum Step {
     Augmentation(&'static Augmentation),
@@ -31,7 +32,7 @@ pub(super) enum Step {
 }
 
 impl Method {
-    /// One of ours, such as `AFLcem` or `Ochiai`, by its name in any case.
+    /// Finds a built-in method, such as `AFLcem` or `Ochiai`, by its name in any case.
     ///
     /// # Errors
     ///
@@ -40,14 +41,16 @@ impl Method {
         let augmentations = augment::METHODS.iter().map(Step::Augmentation);
         let steps = augmentations.chain(extract::METHODS.iter().map(Step::Extraction));
         let all: Vec<Self> = steps.map(|step| Self { step }).collect();
-        let found = all.iter().find(|it| it.name().eq_ignore_ascii_case(name));
+        let found = all
+            .iter()
+            .find(|method| method.name().eq_ignore_ascii_case(name));
         found.copied().ok_or_else(|| {
             let names: Vec<&str> = all.iter().map(Self::name).collect();
             Error::invalid(UnknownName::new("method", name, &names))
         })
     }
 
-    /// An augmentation of your own. `summary` is its line in `rcabench method list`.
+    /// Makes an augmentation of your own. `summary` is its line in `rcabench method list`.
     ///
     /// `explore` is called on every core at once, and should return when [`Explorer::run`] gives
     /// `None`. Its thread may be bound to that core, and so are any that it starts. An error or a
@@ -59,7 +62,9 @@ impl Method {
         explore: impl Fn(&mut Explorer<'_>) -> Result<(), MethodError> + Sync + 'static,
     ) -> Self {
         let explore = move |campaign: &Campaign<'_>| {
-            explorer::on_workers(campaign, |it| explore(it).map_err(|it| blame(name, it)))
+            explorer::on_workers(campaign, |explorer| {
+                explore(explorer).map_err(|error| into_engine_error(name, error))
+            })
         };
         let method = Augmentation {
             name,
@@ -70,7 +75,7 @@ impl Method {
         Self { step }
     }
 
-    /// An extraction of your own. `summary` is its line in `rcabench method list`.
+    /// Makes an extraction of your own. `summary` is its line in `rcabench method list`.
     ///
     /// What `rank` returns is sorted by score, which must be finite; equal scores keep their
     /// order. A line that stands more than once keeps its best score and its first three reasons.
@@ -81,8 +86,8 @@ impl Method {
         rank: impl Fn(&Runs<'_>) -> Result<Vec<Location>, MethodError> + Sync + 'static,
     ) -> Self {
         let rank = move |replay: &Replay<'_>| {
-            let ranking = rank(&Runs::of(replay)).and_then(ranking);
-            ranking.map_err(|error| blame(name, error))
+            let ranking = rank(&Runs::new(replay)).and_then(into_ranking);
+            ranking.map_err(|error| into_engine_error(name, error))
         };
         let method = Extraction {
             name,
@@ -94,7 +99,7 @@ impl Method {
         Self { step }
     }
 
-    /// The name by which reports and the command line know it.
+    /// Returns the name by which reports and the command line know it.
     pub fn name(&self) -> &'static str {
         match self.step {
             Step::Augmentation(method) => method.name,
@@ -102,10 +107,8 @@ impl Method {
         }
     }
 
-    pub(crate) fn add_to(
-        self,
-        methods: &mut BuiltInMethods,
-    ) -> Result<(), crate::methods::CatalogError> {
+    /// Adds this method to those that the command line offers, unless its name is unfit.
+    pub(crate) fn add_to(self, methods: &mut BuiltInMethods) -> Result<(), CatalogError> {
         methods.check_new_name(self.name())?;
         match self.step {
             Step::Augmentation(method) => methods.augmentations.push(method),
@@ -121,9 +124,13 @@ impl fmt::Debug for Method {
     }
 }
 
-fn ranking(mut locations: Vec<Location>) -> Result<Ranking, MethodError> {
-    if let Some(odd) = locations.iter().find(|it| !it.score().is_finite()) {
-        let (line, score) = (odd.line(), odd.score());
+/// Checks and sorts what the caller's extraction has returned.
+fn into_ranking(mut locations: Vec<Location>) -> Result<Ranking, MethodError> {
+    if let Some(invalid) = locations
+        .iter()
+        .find(|location| !location.score().is_finite())
+    {
+        let (line, score) = (invalid.line(), invalid.score());
         return Err(format!("it scored {line} as {score}; give finite scores").into());
     }
     // Unlike `total_cmp`, this takes 0 and -0 as equal.
@@ -131,8 +138,9 @@ fn ranking(mut locations: Vec<Location>) -> Result<Ranking, MethodError> {
     Ok(locations.into_iter().map(Location::into_suspect).collect())
 }
 
-/// The engine's own errors, Ctrl-C among them, pass through a method unchanged.
-fn blame(name: &str, error: MethodError) -> exec::Error {
+/// Turns the error of the caller's method `name` into the engine's. The engine's own errors, Ctrl-C
+/// among them, pass through unchanged.
+fn into_engine_error(name: &str, error: MethodError) -> exec::Error {
     let cause = match error.downcast::<Error>().map(|ours| ours.into_exec()) {
         Ok(Ok(error)) => return error,
         Ok(Err(ours)) => io::Error::other(ours),

@@ -1,4 +1,4 @@
-//! What an extraction of the caller's sees.
+//! The view of a corpus that the caller's own extraction gets.
 
 use std::fmt;
 use std::sync::Mutex;
@@ -23,22 +23,22 @@ pub struct Run<'a> {
 }
 
 impl<'a> Runs<'a> {
-    pub(super) fn of(replay: &Replay<'a>) -> Self {
-        let crash = session::Crash::new(replay.subject.crash(), replay.subject.program());
+    pub(super) fn new(replay: &Replay<'a>) -> Self {
+        let crash = session::CrashSummary::new(replay.subject.crash(), replay.subject.program());
         Self {
             replay: *replay,
-            crash: Crash::of(&crash),
+            crash: Crash::new(&crash),
         }
     }
 
-    /// The crash that is to be explained.
+    /// Returns the crash that is to be explained.
     pub fn crash(&self) -> &Crash {
         &self.crash
     }
 
     /// Runs the inputs on all cores, and shows each run to `visit`, one at a time and in no fixed
-    /// order. Inputs that pass a limit, or for which no time is left, are skipped. Each call runs them
-    /// all again.
+    /// order. Inputs that exceed a limit, or for which no time is left, are skipped. Each call runs
+    /// them all again.
     ///
     /// # Errors
     ///
@@ -56,17 +56,17 @@ impl<'a> Runs<'a> {
             }
         };
         let visited = self.replay.observe(&Probes::Blocks, || (), record);
-        visited.map(drop).map_err(Error::of)
+        visited.map(drop).map_err(Error::failed)
     }
 }
 
 impl Run<'_> {
-    /// Whether the input is one of those that crash. Any other passes.
+    /// Returns whether the input is one of those that crash. Any other passes.
     pub fn crashes(&self) -> bool {
         self.label == Label::Crash
     }
 
-    /// The lines of every block of code that the run entered, each once, in sorted order. A
+    /// Returns the lines of every block of code that the run entered, each once and sorted. A
     /// crash may have come before the last lines of its block, or in a sanitizer's check before the
     /// block of [its own line](Crash::line).
     pub fn lines(&self) -> impl Iterator<Item = &Line> {

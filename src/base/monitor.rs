@@ -69,6 +69,21 @@ impl Monitor {
         lock(&self.warnings).clone()
     }
 
+    /// Completes a report's own warnings: those raised so far go first, and each stands once.
+    pub fn merge_warnings(&self, report: &mut Vec<String>) {
+        for warning in std::mem::replace(report, self.warnings()) {
+            if !report.contains(&warning) {
+                report.push(warning);
+            }
+        }
+    }
+
+    /// Prints those of a report's warnings that have not been printed yet. A command does this
+    /// after the report, where they are seen.
+    pub fn warn_all(&self, report: &[String]) {
+        report.iter().for_each(|warning| self.warn(warning));
+    }
+
     /// Prints a line that says what is being done.
     pub fn note(&self, message: &str) {
         self.print(Verbosity::Progress, message);

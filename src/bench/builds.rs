@@ -7,29 +7,16 @@ use serde::{Deserialize, Serialize};
 use super::Error;
 use super::plan::Trial;
 use super::schedule::Failure;
-use super::target::{Build, Target};
+use super::target::Target;
 use super::trial::{Run, Settings};
 use crate::base::interrupt;
-use crate::engine::exec::{Command, Subject};
-use crate::methods::MethodContext;
 use crate::methods::external::ExternalMethod;
-use crate::session::provenance::Provenance;
+use crate::session::target::TargetBuilds;
 
 /// By the target's id. One that failed to build is absent.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Builds {
-    pub targets: BTreeMap<String, Programs>,
-}
-
-/// One target, ready to run.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Programs {
-    id: String,
-    pub usual: Command,
-    /// How `usual` was built. A task that an older release queued does not know.
-    pub build: Option<Build>,
-    /// For each external method that wants a build of its own: that, or why there is none.
-    own: BTreeMap<String, Result<Command, String>>,
+    pub targets: BTreeMap<String, TargetBuilds>,
 }
 
 impl Builds {
@@ -43,7 +30,7 @@ impl Builds {
         let (mut builds, mut failures) = (Self::default(), Vec::new());
         for (id, trials) in by_target {
             let methods = trials.iter().flat_map(|trial| trial.externals());
-            match Programs::build(trials[0].target, methods) {
+            match build_target(trials[0].target, methods) {
                 _ if interrupt::requested() => break,
                 Ok(programs) => drop(builds.targets.insert(id.to_owned(), programs)),
                 Err(error) => {
@@ -66,55 +53,24 @@ impl Builds {
     }
 }
 
-impl Programs {
-    pub fn build<'a>(
-        target: &Target,
-        methods: impl IntoIterator<Item = &'a ExternalMethod>,
-    ) -> Result<Self, Error> {
-        let (usual, mut own) = (target.build()?, BTreeMap::new());
-        for method in methods {
-            if let Some(variables) = method.build() {
-                own.entry(method.name().to_owned()).or_insert_with(|| {
-                    let built = target.build_with(variables);
-                    built.map_err(|error| error.to_string())
-                });
-            }
+/// Builds a target's usual program, and those that the external `methods` want for themselves.
+pub fn build_target<'a>(
+    target: &Target,
+    methods: impl IntoIterator<Item = &'a ExternalMethod>,
+) -> Result<TargetBuilds, Error> {
+    let (usual, mut own) = (target.build()?, BTreeMap::new());
+    for method in methods {
+        if let Some(variables) = method.build() {
+            own.entry(method.name().to_owned()).or_insert_with(|| {
+                let built = target.build_with(variables);
+                built.map_err(|error| error.to_string())
+            });
         }
-        Ok(Self {
-            id: target.id.clone(),
-            usual,
-            build: Some(target.describe_build()?),
-            own,
-        })
     }
-
-    /// Returns the provenance of work on `subject`, which runs the usual build.
-    pub fn provenance(&self, subject: &Subject) -> Result<Provenance, Error> {
-        Ok(Provenance {
-            build: self.build.clone(),
-            ..Provenance::of(subject, &self.usual)?
-        })
-    }
-
-    /// What a method needs to know of the target.
-    pub fn method_context(
-        &self,
-        method: Option<&ExternalMethod>,
-    ) -> Result<MethodContext<'_>, Error> {
-        let own_build = match method.and_then(|it| self.own.get_key_value(it.name())) {
-            Some((name, Err(why))) => {
-                return Err(Error::OwnBuild(
-                    name.clone(),
-                    crate::base::disk::ToolOutput(why.clone()),
-                ));
-            }
-            Some((_, Ok(command))) => Some(command),
-            None => None,
-        };
-        Ok(MethodContext {
-            own_build,
-            examples: Some(&self.id),
-            ..MethodContext::default()
-        })
-    }
+    Ok(TargetBuilds {
+        id: target.id.clone(),
+        usual,
+        build: Some(target.describe_build()?),
+        own,
+    })
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::trial::Settings;
 use crate::engine::exec::Engine;
-use crate::session::exploration::Origin;
+use crate::session::exploration::CorpusOrigin;
 use crate::session::provenance::Provenance;
 
 #[derive(Debug, thiserror::Error)]
@@ -20,7 +20,7 @@ pub struct Drift {
 pub fn between(
     folder: &Path,
     provenance: Option<&Provenance>,
-    origin: Option<&Origin>,
+    origin: Option<&CorpusOrigin>,
     settings: &Settings,
     repeat: u32,
 ) -> Option<Drift> {

@@ -3,14 +3,16 @@
 use std::time::Duration;
 
 use crate::bench::Error;
+use crate::bench::builds::build_target;
 use crate::bench::target::Target;
-use crate::engine::exec::{Options, Subject};
+use crate::engine::exec::Options;
 use crate::methods::augment::{self, Budget};
 use crate::methods::corpus::Label;
 use crate::methods::external::ExternalMethod;
 use crate::methods::external::release::{OLDEST, WITH_DEPENDENCIES};
 use crate::methods::rank::Ranking;
 use crate::methods::{Augmenter, Extractor, MethodCatalog, MethodContext, MethodKind};
+use crate::session::{Case, Config, Session};
 
 /// What an augmentation is given, and the runs that make an extraction's corpus.
 const SECONDS: u64 = 3;
@@ -27,21 +29,22 @@ pub fn check(
     let method = methods.external(name, None)?;
     let method = method.expect("the name is that of a release");
     notes.extend(remarks(method));
-    let command = target.build()?;
-    let own_build = method.build().map(|it| target.build_with(it)).transpose()?;
-    let subject = Subject::prepare(command, target.seed(None)?, options.clone())?;
-    let context = MethodContext {
-        own_build: own_build.as_ref(),
-        examples: Some(&target.id),
-        ..MethodContext::default()
+    let builds = build_target(target, [method])?;
+    let case = Case {
+        command: builds.usual.clone(),
+        seed: target.seed(None)?,
+        target: Some(builds),
+        seed_name: None,
     };
+    let session = Session::start(case, Config::default(), options.clone())?;
+    let explore = |method, budget| session.augment(method, budget, MethodContext::default());
     let mut budget = Budget {
         time: Some(Duration::from_secs(SECONDS)),
         executions: None,
         rng_seed: 0,
     };
     if method.release.kind == MethodKind::Augmentation {
-        let (corpus, _) = Augmenter::External(method).run(&subject, budget, context)?;
+        let corpus = explore(Augmenter::External(method), budget)?.corpus;
         let (crashing, passing) = (corpus.count(Label::Crash) - 1, corpus.count(Label::Pass));
         if passing == 0 {
             notes.push("it made no passing input, and extractions compare with those".to_owned());
@@ -51,8 +54,8 @@ pub fn check(
         ));
     }
     budget.executions = Some(EXECUTIONS);
-    let (corpus, _) = augment::DEFAULT.run(&subject, budget)?;
-    let ranking = Extractor::External(method).run(&subject, &corpus, context)?;
+    let corpus = explore(Augmenter::BuiltIn(augment::DEFAULT), budget)?.corpus;
+    let ranking = session.rank(Extractor::External(method), &corpus, None)?;
     notes.extend(doubts(&ranking));
     let (mode, findings) = (method.mode.name(), ranking.suspects.len());
     Ok(format!("findings in mode {mode}: {findings}"))

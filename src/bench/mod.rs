@@ -26,11 +26,11 @@ use std::path::PathBuf;
 
 use crate::base::disk::IoError;
 use crate::base::yaml;
-use crate::base::{disk, progress, stored};
+use crate::base::{disk, stored};
 use crate::engine::exec;
 use crate::methods::rank::GroundTruth;
 use crate::methods::{self, corpus, rank};
-use crate::program::Program;
+use crate::session;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -39,7 +39,7 @@ pub enum Error {
     #[error(transparent)]
     Exec(#[from] exec::Error),
     #[error(transparent)]
-    Corpus(#[from] corpus::Error),
+    Session(#[from] session::Error),
     #[error(transparent)]
     Target(#[from] target::Error),
     #[error(transparent)]
@@ -49,10 +49,6 @@ pub enum Error {
     /// As another process has recorded it.
     #[error("{0}")]
     Recorded(#[source] disk::ToolOutput),
-    #[error(transparent)]
-    Method(methods::ExternalFailure),
-    #[error("{0} needs a build of its own: {1}")]
-    OwnBuild(String, #[source] disk::ToolOutput),
     #[error(transparent)]
     Io(#[from] IoError),
     #[error(transparent)]
@@ -71,19 +67,6 @@ pub enum Error {
         wanted: String,
     },
     #[error(
-        "{folder} comes from another build: it has {difference}; go back to that build, or start afresh in another folder"
-    )]
-    OtherBuild { folder: PathBuf, difference: String },
-    #[error(
-        "{folder} was made by another program: {differing} of its {checked} {kind} inputs end differently in this one; name the program that made it, or explore afresh from its inputs/seed"
-    )]
-    OtherProgram {
-        folder: PathBuf,
-        kind: &'static str,
-        differing: usize,
-        checked: usize,
-    },
-    #[error(
         "nothing says what the result in {0} is of; move it to FE/<fe>/<da>/<target>/<repeat>/<time>/"
     )]
     Unplaced(PathBuf),
@@ -100,17 +83,12 @@ impl Error {
             self,
             Self::Disk(_)
                 | Self::Stored(stored::Error::Disk(_))
-                | Self::Corpus(corpus::Error::Disk(_))
+                | Self::Session(
+                    session::Error::Disk(_)
+                        | session::Error::Stored(stored::Error::Disk(_))
+                        | session::Error::Corpus(corpus::Error::Disk(_))
+                )
         ) || disk::is_full(self)
-    }
-}
-
-impl From<methods::Error> for Error {
-    fn from(error: methods::Error) -> Self {
-        match error {
-            methods::Error::Exec(error) => Self::Exec(error),
-            methods::Error::External(failure) => Self::Method(failure),
-        }
     }
 }
 
@@ -118,14 +96,4 @@ impl From<methods::Error> for Error {
 pub fn truth(target: &target::Target) -> Result<GroundTruth, Error> {
     GroundTruth::parse(&target.locations().join("\n"))
         .map_err(|cause| Error::Truth(target.id.clone(), cause))
-}
-
-/// Ties accepted lines to the program, and warns of those that no method could rank.
-pub fn locate(truth: &mut GroundTruth, program: &Program) {
-    for location in truth.locate(program) {
-        let program = program.path().display();
-        progress::warn(&format!(
-            "the accepted line {location} has no code in {program}"
-        ));
-    }
 }

@@ -14,7 +14,7 @@ use crate::base::disk::{self, ResultLayout};
 use crate::base::stored;
 use crate::methods::external::ReleaseStamp;
 use crate::methods::rank::{Metrics, Ranking};
-use crate::session::exploration::{Origin, is_runners_output};
+use crate::session::exploration::{CorpusOrigin, is_runners_output};
 use crate::session::provenance::Provenance;
 
 pub const RECORD: &str = "trial.json";
@@ -71,7 +71,7 @@ pub struct Record {
     /// The augmentation's time, up to `time`.
     pub augment_seconds: Option<f64>,
     pub extract_seconds: Option<f64>,
-    pub augmentation: Option<Origin>,
+    pub augmentation: Option<CorpusOrigin>,
     pub provenance: Option<Provenance>,
     /// Where it was read from.
     #[serde(skip)]
@@ -154,7 +154,9 @@ impl Record {
         }
         self.error = Some(error.to_string());
         self.result = Some(match error {
-            Error::Method(failure) => failure.cause.result_name().to_owned(),
+            Error::Session(crate::session::Error::Method(failure)) => {
+                failure.cause.result_name().to_owned()
+            }
             _ => "error".to_owned(),
         });
         Ok(disk::write_atomically(

@@ -14,7 +14,7 @@ use crate::base::disk::ResultLayout;
 use crate::base::progress;
 use crate::methods::Augmenter;
 use crate::methods::external::ReleaseStamp;
-use crate::session::exploration::{self, Header, Origin};
+use crate::session::exploration::{self, CorpusHeader, CorpusOrigin};
 use crate::session::provenance::Provenance;
 
 /// What becomes of results that are already there.
@@ -56,7 +56,7 @@ impl<'a> Survey<'a> {
     pub fn trim(&mut self, trial: &mut Trial<'_>) -> Result<(), Error> {
         let corpus = trial.corpus.clone();
         let stored = corpus.as_deref().filter(|_| trial.augmentation.is_none());
-        let header = stored.map(Header::read).transpose()?;
+        let header = stored.map(CorpusHeader::read).transpose()?;
         let feeding = match &header {
             Some(header) => header.origin.as_ref().and_then(|it| it.release.clone()),
             None => trial.augmentation.and_then(Augmenter::stamp),
@@ -149,7 +149,7 @@ impl<'a> Survey<'a> {
             });
         if let Some(difference) = difference {
             let folder = folder.to_owned();
-            return Err(Error::OtherBuild { folder, difference });
+            return Err(crate::session::Error::OtherBuild { folder, difference }.into());
         }
         // A stored corpus brings its own seed.
         if trial.da.is_some() || trial.corpus.is_none() {
@@ -231,10 +231,10 @@ impl<'a> Survey<'a> {
         let header = match self.existing {
             Existing::Overwrite => None,
             _ if !folder.is_complete() => None,
-            Existing::Refuse if !ranks => Header::read(corpus).ok(),
-            _ => Some(Header::read(corpus)?),
+            Existing::Refuse if !ranks => CorpusHeader::read(corpus).ok(),
+            _ => Some(CorpusHeader::read(corpus)?),
         };
-        if let Some(header) = header.filter(Header::is_whole) {
+        if let Some(header) = header.filter(CorpusHeader::is_whole) {
             let (origin, own) = (
                 header.origin.as_ref(),
                 trial.check_own(corpus, &header, method),
@@ -268,7 +268,7 @@ impl<'a> Survey<'a> {
         trial: &Trial<'_>,
         folder: &Path,
         provenance: Option<&Provenance>,
-        origin: Option<&Origin>,
+        origin: Option<&CorpusOrigin>,
     ) {
         if self.drift.is_none() {
             self.drift = drift::between(folder, provenance, origin, self.settings, trial.repeat);
@@ -304,7 +304,12 @@ impl Trial<'_> {
     }
 
     /// Refuses a corpus that another experiment left where this trial's belongs.
-    fn check_own(&self, corpus: &Path, header: &Header, method: Augmenter) -> Result<(), Error> {
+    fn check_own(
+        &self,
+        corpus: &Path,
+        header: &CorpusHeader,
+        method: Augmenter,
+    ) -> Result<(), Error> {
         self.check_stored(corpus, header)?;
         let differs = Mismatch(corpus);
         if let Some(origin) = &header.origin {
@@ -320,7 +325,7 @@ impl Trial<'_> {
         }
     }
 
-    fn check_stored(&self, corpus: &Path, header: &Header) -> Result<(), Error> {
+    fn check_stored(&self, corpus: &Path, header: &CorpusHeader) -> Result<(), Error> {
         let (differs, origin) = (Mismatch(corpus), header.origin.as_ref());
         if let Some(target) = origin.and_then(|it| it.target.as_ref()) {
             differs.unless("target", target, &self.target.id)?;

@@ -15,6 +15,7 @@ use crate::base::digest::sha256;
 use crate::base::{disk, progress, stored};
 use crate::methods::rank::{FunctionSpan, GroundTruth, Metrics, Ranking, Suspect};
 use crate::program::{Binary, Program, SearchPaths};
+use crate::session::locate_truth;
 use crate::session::provenance::Provenance;
 
 /// The file beside a ranking or a failure that holds its [`ScoringData`].
@@ -151,7 +152,7 @@ impl<'a> Scorer<'a> {
             let entry = located.entry(provenance.program_sha256.clone());
             entry.or_insert_with(|| {
                 let (program, mut truth) = (program_of(provenance)?, truth.clone());
-                super::locate(&mut truth, &program);
+                locate_truth(&mut truth, &program, progress::monitor());
                 Some(truth)
             });
         }

@@ -4,24 +4,25 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use super::builds::Programs;
 use super::plan::{Trial, Wanted};
 use super::record::{self, Baseline, Record, UNNAMED};
 use super::scoring::{Accepted, ScoringData};
 use super::target::Build;
-use super::{Error, locate, truth};
+use super::{Error, truth};
 use crate::base::disk::Staging;
 use crate::base::{interrupt, progress};
-use crate::engine::exec::{self, Options, Subject};
+use crate::engine::exec::{self, Options};
 use crate::methods::NO_CORPUS;
 use crate::methods::augment::Budget;
 use crate::methods::corpus::{Corpus, Label};
 use crate::methods::external::{self};
 use crate::methods::extract;
 use crate::methods::rank::{FunctionSpan, GroundTruth, Metrics};
-use crate::methods::{Augmenter, MethodContext};
-use crate::session::exploration::{self, Exploration};
-use crate::session::provenance::{self, Provenance};
+use crate::methods::{Augmenter, Extractor, MethodContext};
+use crate::session::exploration::Exploration;
+use crate::session::provenance;
+use crate::session::target::TargetBuilds;
+use crate::session::{Case, Config, RunWriter, Session, locate_truth};
 
 /// What all the trials of a plan share.
 pub struct Settings {
@@ -48,7 +49,7 @@ pub struct Run<'a> {
 
 /// What the extractions of one corpus share.
 struct Prepared {
-    subject: Subject,
+    session: Session,
     truth: GroundTruth,
     found: Exploration,
     time_taken: Duration,
@@ -80,12 +81,12 @@ impl<'a> Run<'a> {
     }
 
     /// Returns what went wrong, which is also recorded. Ctrl-C is not among that.
-    pub fn execute(mut self, programs: &Programs) -> Vec<Error> {
+    pub fn execute(mut self, programs: &TargetBuilds) -> Vec<Error> {
         let mut errors = Vec::new();
         match guarded(|| self.prepare(programs)) {
             Ok(prepared) => {
                 for wanted in &self.trial.rankings {
-                    match guarded(|| self.extract(&prepared, programs, wanted)) {
+                    match guarded(|| self.extract(&prepared, wanted)) {
                         Ok(()) => {}
                         Err(_) if self.is_being_stopped() => break,
                         Err(error) => {
@@ -135,10 +136,9 @@ impl<'a> Run<'a> {
         }
     }
 
-    fn prepare(&mut self, programs: &Programs) -> Result<Prepared, Error> {
+    fn prepare(&mut self, programs: &TargetBuilds) -> Result<Prepared, Error> {
         let (trial, start) = (self.trial, Instant::now());
         let mut truth = truth(trial.target)?;
-        let command = &programs.usual;
         let stored = trial
             .corpus
             .as_ref()
@@ -148,31 +148,34 @@ impl<'a> Run<'a> {
             Some(stored) => stored.seed().to_vec(),
             None => trial.target.seed(trial.seed.as_deref())?,
         };
-        let subject = Subject::prepare(command.clone(), seed, self.settings.options.clone())?;
-        let time_taken = start.elapsed();
-        let provenance = Provenance {
-            engine_asked: Some(self.settings.options.engine),
-            ..programs.provenance(&subject)?
+        let case = Case {
+            command: programs.usual.clone(),
+            seed,
+            target: Some(programs.clone()),
+            seed_name: Some(trial.seed_name().to_owned()),
         };
-        self.common.provenance = Some(provenance.clone());
+        let mut session = Session::start(case, Config::default(), self.settings.options.clone())?;
+        let time_taken = start.elapsed();
+        session.describe()?.engine_asked = Some(self.settings.options.engine);
+        self.common.provenance = session.provenance.clone();
         if !trial.rankings.is_empty() {
-            locate(&mut truth, subject.program());
+            locate_truth(&mut truth, session.subject.program(), progress::monitor());
             self.common.accepted = Some(Accepted::of(trial.target));
-            self.scoring.spans = FunctionSpan::all_in(subject.program());
-            self.run_baselines(&subject, &truth);
+            self.scoring.spans = FunctionSpan::all_in(session.subject.program());
+            self.run_baselines(&session, &truth);
         }
         if let (Some(stored), Some(folder)) = (&mut stored, &trial.corpus) {
-            stored.confirm_on(&subject, &provenance, folder, None)?;
+            session.adopt(stored, folder)?;
         }
         let found = match (stored, trial.augmentation.zip(trial.corpus.as_ref())) {
             (Some(stored), _) => stored,
-            (None, Some((method, folder))) => self.explore(method, &subject, programs, folder)?,
-            (None, None) => Exploration::of(Corpus::from_seed(subject.seed())),
+            (None, Some((method, folder))) => self.explore(method, &session, folder)?,
+            (None, None) => Exploration::new(Corpus::from_seed(session.subject.seed()), None),
         };
         self.common.corpus_seconds = trial.corpus.as_ref().map(|_| found.seconds);
         self.common.augmentation = found.origin.clone();
         Ok(Prepared {
-            subject,
+            session,
             truth,
             found,
             time_taken,
@@ -204,14 +207,14 @@ impl<'a> Run<'a> {
         Ok(stored)
     }
 
-    fn run_baselines(&mut self, subject: &Subject, truth: &GroundTruth) {
-        let corpus = Corpus::from_seed(subject.seed());
+    fn run_baselines(&mut self, session: &Session, truth: &GroundTruth) {
+        let corpus = Corpus::from_seed(session.subject.seed());
         for method in extract::METHODS
             .iter()
             .filter(|method| !method.needs_corpus)
         {
             let start = Instant::now();
-            let ranked = guarded(|| Ok(method.run(subject, &corpus, None)?));
+            let ranked = guarded(|| Ok(session.rank(Extractor::BuiltIn(method), &corpus, None)?));
             let baseline = Baseline {
                 seconds: Some(start.elapsed().as_secs_f64()),
                 metrics: ranked
@@ -232,8 +235,7 @@ impl<'a> Run<'a> {
     fn explore(
         &mut self,
         method: Augmenter,
-        subject: &Subject,
-        programs: &Programs,
+        session: &Session,
         folder: &Path,
     ) -> Result<Exploration, Error> {
         check_interrupt()?;
@@ -248,37 +250,32 @@ impl<'a> Run<'a> {
             rng_seed: given.unwrap_or_else(provenance::fresh_rng_seed),
         };
         self.common.rng_seed = Some(budget.rng_seed);
-        let staging = exploration::LAYOUT.at(folder).stage()?;
-        let context = method_context(programs, method.external(), &staging)?;
-        let mut found = match Exploration::run(method, subject, budget, context) {
-            Ok(found) => found,
-            Err(error) => return Err(with_evidence(staging, error)),
+        let mut writer = RunWriter::begin(folder)?;
+        let context = MethodContext {
+            keep_in: Some(writer.staging.path()),
+            ..MethodContext::default()
         };
-        if let Some(origin) = &mut found.origin {
-            origin.target = Some(trial.target.id.clone());
-            origin.seed = Some(trial.seed_name().to_owned());
-            origin.provenance = self.common.provenance.clone();
-        }
-        found.write(staging.path())?;
+        let found = match session.augment(method, budget, context) {
+            Ok(found) => found,
+            Err(error) => return Err(with_evidence(writer.staging, error.into())),
+        };
+        writer.save(&found);
         match interrupt::requested() {
-            true => drop(staging.commit_if_vacant(progress::monitor())?),
-            false => staging.commit()?,
+            true => drop((writer.checked()?.staging).commit_if_vacant(progress::monitor())?),
+            false => writer.commit()?,
         }
         Ok(found)
     }
 
-    fn extract(
-        &self,
-        prepared: &Prepared,
-        programs: &Programs,
-        wanted: &Wanted,
-    ) -> Result<(), Error> {
+    fn extract(&self, prepared: &Prepared, wanted: &Wanted) -> Result<(), Error> {
         check_interrupt()?;
         let corpus = prepared.found.corpus.until(wanted.seconds as f64);
         let staging = record::LAYOUT.at(&wanted.folder).stage()?;
-        let context = method_context(programs, wanted.method.external(), &staging)?;
         let start = Instant::now();
-        let ranking = match wanted.method.run(&prepared.subject, &corpus, context) {
+        let ranking = match prepared
+            .session
+            .rank(wanted.method, &corpus, Some(staging.path()))
+        {
             Ok(ranking) => ranking,
             Err(error) => return Err(with_evidence(staging, error.into())),
         };
@@ -309,17 +306,6 @@ impl<'a> Run<'a> {
         }
         saved
     }
-}
-
-fn method_context<'a>(
-    programs: &'a Programs,
-    method: Option<&external::ExternalMethod>,
-    staging: &'a Staging<'_>,
-) -> Result<MethodContext<'a>, Error> {
-    Ok(MethodContext {
-        keep_in: Some(staging.path()),
-        ..programs.method_context(method)?
-    })
 }
 
 /// Keeps what a failed runner has left, unless that would cost an older result.

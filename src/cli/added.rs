@@ -7,9 +7,11 @@ use crate::base::progress;
 use crate::base::sync::lock;
 use crate::methods::{BuiltInMethods, CatalogError, MethodOptions};
 
-/// Not an argument, since clap makes the flags through which every command finds its methods.
+/// The built-in methods with the added ones. They are a static, and not an argument, because clap
+/// makes the flags through which every command finds its methods.
 static BUILT_IN: LazyLock<Mutex<BuiltInMethods>> = LazyLock::new(Mutex::default);
 
+/// Checks the names of `methods`, and offers them to every command from now on.
 pub fn set(methods: impl IntoIterator<Item = Method>) -> Result<(), CatalogError> {
     let mut built_in = BuiltInMethods::default();
     for method in methods {
@@ -19,7 +21,7 @@ pub fn set(methods: impl IntoIterator<Item = Method>) -> Result<(), CatalogError
     Ok(())
 }
 
-/// The default choices, among ours and the added methods.
+/// Returns the default options for a catalog that has the added methods.
 pub fn choices() -> MethodOptions {
     let built_in = lock(&BUILT_IN);
     MethodOptions {

@@ -1,4 +1,4 @@
-//! `rcabench check-fix`: whether a rebuilt program is free of the crash that a run analysed.
+//! `rcabench check-fix`: turns the flags into a check of a repair, and its verdict into an exit status.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -8,18 +8,17 @@ use anyhow::{Result, bail, ensure};
 use clap::value_parser;
 
 use super::{flags, print};
-use crate::base::disk;
 use crate::engine::exec;
 use crate::methods::augment::Budget;
 use crate::report::check_fix::FixVerdict;
 use crate::session::provenance;
-use crate::workflow::fix::Job;
+use crate::workflow::check_fix::CheckFixJob;
 
 const DEFAULT_TIME: Duration = Duration::from_secs(20);
 
 #[derive(clap::Args)]
 #[command(override_usage = "rcabench check-fix [OPTIONS] RUN_DIR -- FIXED_PROGRAM [ARGS]...")]
-pub struct Args {
+pub struct CheckFixArgs {
     /// What --out of `explain` or `triage` wrote, or one group's folder in the latter
     #[arg(value_name = "RUN_DIR")]
     run: PathBuf,
@@ -37,7 +36,7 @@ pub struct Args {
     before: Option<PathBuf>,
     /// What goes to standard output
     #[arg(long, value_enum, ignore_case = true, default_value = "text")]
-    format: Format,
+    format: CheckFixFormat,
     /// Write new crashing inputs here [default: a new temporary folder]
     #[arg(short, long, value_name = "DIR")]
     out: Option<PathBuf>,
@@ -49,34 +48,30 @@ pub struct Args {
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
+enum CheckFixFormat {
     Text,
     Json,
 }
 
-pub fn run(args: Args) -> Result<()> {
-    disk::keep_as_private_as(
-        &args.run,
-        &args.out.clone().unwrap_or_else(std::env::temp_dir),
-    );
-    let job = Job {
+pub fn run(args: CheckFixArgs) -> Result<()> {
+    let job = CheckFixJob {
         run: &args.run,
         command: &args.command,
         options: args.execution.options(args.execs),
         budget: Budget {
-            time: args.time.or(args.execs.is_none().then_some(DEFAULT_TIME)),
+            time: flags::time_limit(args.time, args.execs, DEFAULT_TIME),
             executions: args.execs,
             rng_seed: args.rng_seed.unwrap_or_else(provenance::fresh_rng_seed),
         },
         before: args.before.as_deref(),
         out: args.out.as_deref(),
     };
-    let (report, kept) = job.run()?;
+    let (report, saved) = job.run()?;
     print(&match args.format {
-        Format::Text => report.text(),
-        Format::Json => report.json(),
+        CheckFixFormat::Text => report.text(),
+        CheckFixFormat::Json => report.json(),
     })?;
-    kept?;
+    saved?;
     ensure!(!report.interrupted, exec::Error::Interrupted);
     match report.verdict {
         FixVerdict::Fixed => Ok(()),

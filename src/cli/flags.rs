@@ -1,4 +1,4 @@
-//! Flags that several commands share.
+//! The flags that several commands share, and the parsers of their values.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -11,6 +11,18 @@ use crate::engine::exec::{Engine, ExecutorKind, Harness, Options};
 use crate::methods::external::DetectorMode;
 use crate::methods::{CatalogError, MethodCatalog, MethodOptions};
 use crate::program::SearchPaths;
+use crate::session::Config;
+
+/// The formats of the reports of `explain` and `triage`.
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum ReportFormat {
+    Text,
+    Json,
+    /// SARIF 2.1.0, for code hosts and editors
+    Sarif,
+    /// One page that needs no other file
+    Html,
+}
 
 /// How the program under test is run.
 #[derive(clap::Args)]
@@ -63,7 +75,7 @@ pub struct Execution {
 }
 
 impl Execution {
-    /// Work bounded by a number of `executions` is made repeatable.
+    /// Returns the options, which are repeatable if the work is bounded by a number of `executions`.
     pub fn options(&self, executions: Option<u64>) -> Options {
         Options {
             engine: self.engine,
@@ -107,6 +119,23 @@ pub struct External {
 }
 
 impl External {
+    /// Returns a session's config with the methods of these names, and no limits.
+    pub fn choose(
+        &self,
+        augmentation: &str,
+        extraction: Option<&str>,
+    ) -> Result<Config, CatalogError> {
+        let methods = self.methods()?;
+        Ok(Config {
+            augmentation: methods.augmentation(augmentation)?,
+            extraction: extraction
+                .map(|name| methods.extraction(name))
+                .transpose()?,
+            ..Config::default()
+        })
+    }
+
+    /// Opens the catalog of the built-in, added and external methods.
     pub fn methods(&self) -> Result<MethodCatalog, CatalogError> {
         let choices = MethodOptions {
             tag: self.tag.clone(),
@@ -119,16 +148,28 @@ impl External {
     }
 }
 
-/// Made absolute, because the program runs in a scratch folder.
+/// Returns the value of `--time`. Without it, `--execs` lifts the `default` limit.
+pub fn time_limit(
+    time: Option<Duration>,
+    execs: Option<u64>,
+    default: Duration,
+) -> Option<Duration> {
+    time.or(execs.is_none().then_some(default))
+}
+
+/// Parses a path and makes it absolute, because the program runs in a scratch folder.
 fn existing_path(text: &str) -> Result<PathBuf, String> {
     std::fs::canonicalize(text).map_err(|error| format!("{error}; create it first"))
 }
 
 fn existing_folder(text: &str) -> Result<PathBuf, String> {
-    let folder = std::fs::canonicalize(text).ok().filter(|it| it.is_dir());
+    let folder = std::fs::canonicalize(text)
+        .ok()
+        .filter(|path| path.is_dir());
     folder.ok_or_else(|| format!("there is no folder {text}"))
 }
 
+/// Parses `OLD=NEW`.
 fn moved_folder(text: &str) -> Result<(PathBuf, PathBuf), String> {
     let (old, new) = text
         .split_once('=')
@@ -136,7 +177,7 @@ fn moved_folder(text: &str) -> Result<(PathBuf, PathBuf), String> {
     Ok((old.into(), existing_folder(new)?))
 }
 
-/// Without its dot.
+/// Parses a file name's extension, and returns it without its dot.
 fn suffix(text: &str) -> Result<String, String> {
     let suffix = text.strip_prefix('.').unwrap_or(text);
     match suffix.is_empty() || suffix.len() > 200 || suffix.contains('/') {
@@ -145,7 +186,7 @@ fn suffix(text: &str) -> Result<String, String> {
     }
 }
 
-/// A positive number of seconds, whole or not.
+/// Parses a positive number of seconds, whole or not.
 pub fn seconds(text: &str) -> Result<Duration, String> {
     match text.parse::<f64>() {
         Ok(seconds) if seconds > 0.0 && seconds <= MAX_SECONDS as f64 => {

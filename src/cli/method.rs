@@ -89,7 +89,9 @@ fn check_all(args: &MethodCheckArgs, targets_dirs: &[PathBuf]) -> Result<()> {
         failed += usize::from(verdict.is_err());
         let verdict = match verdict {
             Ok(delivered) => format!("ok; {delivered}"),
-            Err(crate::bench::Error::Method(failure)) => format!("FAILED: {}", failure.cause),
+            Err(crate::bench::Error::Session(crate::session::Error::Method(failure))) => {
+                format!("FAILED: {}", failure.cause)
+            }
             Err(error) => format!("FAILED: {error}"),
         };
         let notes: String = notes

@@ -1,4 +1,5 @@
-//! Flags and exit codes, a file per command.
+//! The command line: it parses the flags, calls the layers above it in `lib.rs`, prints their result
+//! and picks the exit status. Each command has a file.
 
 mod added;
 mod check_fix;
@@ -27,9 +28,11 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::api::Method;
 use crate::base::{disk, interrupt, progress, terminal};
-use crate::bench;
 use crate::engine::exec;
+use crate::methods::CatalogError;
+use crate::{bench, session};
 
+// The exit statuses, beside that of an interrupted command.
 const FAILED: u8 = 1;
 const WRONG_USAGE: u8 = 2;
 const NO_CRASH: u8 = 3;
@@ -55,11 +58,11 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Rank the source lines that most likely cause a crash
-    Explain(explain::Args),
+    Explain(explain::ExplainArgs),
     /// Group a fuzzer's crashes by root cause, and explain each group
-    Triage(triage::Args),
+    Triage(triage::TriageArgs),
     /// Tell whether a repair has fixed a crash, from old inputs and new ones
-    CheckFix(check_fix::Args),
+    CheckFix(check_fix::CheckFixArgs),
     /// Run an augmentation, an extraction or both on one benchmark target
     Run(run::RunArgs),
     /// Run or resume the trials that a YAML file describes
@@ -97,7 +100,7 @@ pub fn main() -> ExitCode {
     main_with([])
 }
 
-/// As [`main`], with further methods, which work wherever the built-in ones do:
+/// Does as [`main`], with further methods, which work wherever the built-in ones do:
 /// in `explain`, `triage`, `run` and `experiment`, on a cluster, and under the name `all`.
 ///
 /// It fails if a method's name is taken, or has anything but letters, digits, `-` and `_`.
@@ -128,7 +131,7 @@ pub fn main_with(methods: impl IntoIterator<Item = Method>) -> ExitCode {
     }
 }
 
-/// Every command and flag, with examples in their help.
+/// Returns the definition of every command and flag, with examples in their help.
 fn command() -> clap::Command {
     examples::attach(Cli::command(), "")
 }
@@ -159,36 +162,38 @@ fn dispatch(cli: Cli, methods: impl IntoIterator<Item = Method>) -> Result<()> {
     }
 }
 
-/// A target of the user's own may have been made from an input that is not for others to read.
+/// Makes all results as private as the seeds of the user's own targets, which may have been made
+/// from inputs that are not for others to read.
 fn keep_as_private_as_seeds(targets_dirs: &[PathBuf]) {
     let targets = targets_dirs.iter().flat_map(std::fs::read_dir).flatten();
     for target in targets.flatten().map(|entry| entry.path()) {
-        disk::keep_as_private_as(&target.join("seeds"), &target);
+        disk::keep_all_as_private_as(&target.join("seeds"), &target);
     }
 }
 
 fn exit_status(error: &anyhow::Error) -> u8 {
-    let from_exec = match error.downcast_ref() {
-        Some(bench::Error::Exec(error)) => Some(error),
+    let engine_error = match (error.downcast_ref(), error.downcast_ref()) {
+        (
+            Some(bench::Error::Exec(error) | bench::Error::Session(session::Error::Exec(error))),
+            _,
+        )
+        | (_, Some(session::Error::Exec(error))) => Some(error),
         _ => error.downcast_ref(),
     };
-    match from_exec {
+    let is_wrong_name = error
+        .downcast_ref()
+        .is_some_and(CatalogError::is_wrong_name);
+    match engine_error {
         // Ctrl-C also reaches a target's build, whose failure is then no news.
         _ if interrupt::requested() => interrupt::EXIT_STATUS,
         Some(exec::Error::Interrupted) => interrupt::EXIT_STATUS,
         Some(exec::Error::NoCrash(_)) => NO_CRASH,
-        _ if error.is::<WrongUsage>() => WRONG_USAGE,
-        _ if error
-            .downcast_ref()
-            .is_some_and(crate::methods::CatalogError::is_wrong_name) =>
-        {
-            WRONG_USAGE
-        }
+        _ if is_wrong_name || error.is::<WrongUsage>() => WRONG_USAGE,
         _ => FAILED,
     }
 }
 
-/// An error with its causes, leaving out those that it already quotes.
+/// Joins an error with its causes, leaving out those that it already quotes.
 fn describe(error: &anyhow::Error) -> String {
     let mut text = error.to_string();
     for cause in error.chain().skip(1).map(ToString::to_string) {
@@ -201,11 +206,11 @@ fn describe(error: &anyhow::Error) -> String {
 
 /// Respells `--da_output` as `--da-output`, leaving values and the program's command alone.
 fn with_dashes(arguments: impl IntoIterator<Item = OsString>) -> Vec<OsString> {
-    let mut ours = true;
+    let mut is_ours = true;
     let respell = |argument: OsString| {
-        ours &= argument != "--";
+        is_ours &= argument != "--";
         match argument.to_str() {
-            Some(text) if ours && text.starts_with("--") => {
+            Some(text) if is_ours && text.starts_with("--") => {
                 let (flag, value) = text.split_at(text.find('=').unwrap_or(text.len()));
                 (flag.replace('_', "-") + value).into()
             }

@@ -71,16 +71,14 @@ pub fn run(args: ReportArgs, targets_dirs: &[PathBuf]) -> Result<()> {
         args.folders[0].display()
     );
     // Warnings that were printed while reading belong in the report too.
-    let warnings = [progress::monitor().warnings(), results.warnings.clone()].concat();
+    let mut warnings = results.warnings.clone();
+    progress::monitor().merge_warnings(&mut warnings);
     let comparison = MethodComparison {
         warnings: &warnings,
         ..comparison
     };
     let rendered = report::render(&comparison, review.as_ref(), args.format, &args.table);
     print(&rendered)?;
-    results
-        .warnings
-        .iter()
-        .for_each(|warning| progress::warn(warning));
+    progress::monitor().warn_all(&warnings);
     Ok(())
 }

@@ -71,7 +71,7 @@ pub struct RunArgs {
 
 pub fn run(args: RunArgs, targets_dirs: &[PathBuf]) -> Result<()> {
     if let (Some(corpus), Some(rankings)) = (&args.da_output, &args.fe_output) {
-        disk::keep_as_private_as(corpus, rankings);
+        disk::keep_all_as_private_as(corpus, rankings);
     }
     let methods = args.external.methods()?;
     let augmentation = args
@@ -145,7 +145,7 @@ fn outcome(plan: &Plan<'_>) -> Result<String> {
     for trial in &plan.trials {
         if let Some(corpus) = trial.augmentation.and(trial.corpus.as_ref())
             && exploration::LAYOUT.at(corpus).is_complete()
-            && let Some(origin) = exploration::Header::read(corpus)?.origin
+            && let Some(origin) = exploration::CorpusHeader::read(corpus)?.origin
         {
             text += &format!(
                 "{}: {} crashing and {} passing inputs from {} runs in {:.1} s\n",

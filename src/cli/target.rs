@@ -134,7 +134,7 @@ fn check(target: &Target, options: &exec::Options) -> Result<()> {
 }
 
 fn new(mut args: NewTargetArgs, parent: &Path) -> Result<()> {
-    disk::keep_as_private_as(&args.input, parent);
+    disk::keep_all_as_private_as(&args.input, parent);
     let options = args.execution.options(None);
     let draft = TargetDraft {
         id: args.id,

@@ -1,4 +1,4 @@
-//! `rcabench triage`: a fuzzer's findings, grouped by root cause and explained.
+//! `rcabench triage`: turns the flags into a job on a fuzzer's findings, and prints its report.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -7,20 +7,21 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use clap::value_parser;
 
-use super::explain::Format;
-use super::{flags, print};
-use crate::base::{disk, progress};
+use super::flags::{self, ReportFormat};
+use super::print;
+use crate::base::progress;
 use crate::engine::exec;
 use crate::methods::augment;
 use crate::report::{html, sarif};
-use crate::workflow::triage::{Done, Explaining, Job};
+use crate::session::Config;
+use crate::workflow::triage::TriageJob;
 
-/// Short of a minute by enough for a last slow run.
+/// The default limit, which is short of a minute by enough for a last slow run.
 const DEFAULT_TIME: Duration = Duration::from_secs(50);
 
 #[derive(clap::Args)]
 #[command(override_usage = "rcabench triage [OPTIONS] DIR -- PROGRAM [ARGS]...")]
-pub struct Args {
+pub struct TriageArgs {
     /// The output of AFL, AFL++, libFuzzer or honggfuzz, or any folder of inputs
     #[arg(value_name = "DIR")]
     folder: PathBuf,
@@ -44,7 +45,7 @@ pub struct Args {
     fe: Option<String>,
     /// What goes to standard output
     #[arg(long, value_enum, ignore_case = true, default_value = "text")]
-    format: Format,
+    format: ReportFormat,
     /// How many lines of each group are explained, in every format but JSON
     #[arg(long, value_name = "N", default_value_t = 3, value_parser = value_parser!(u32).range(1..))]
     top: u32,
@@ -63,36 +64,32 @@ pub struct Args {
     external: flags::External,
 }
 
-pub fn run(args: Args) -> Result<()> {
-    disk::keep_as_private_as(&args.folder, args.out.as_ref().unwrap_or(&args.folder));
-    let offered = args.external.methods()?;
-    let extraction = args.fe.as_ref().map(|name| offered.extraction(name));
-    let explaining = Explaining {
-        augmentation: offered.augmentation(&args.da)?,
-        extraction: extraction.transpose()?,
-        executions: args.execs,
-        rng_seed: args.rng_seed,
-    };
+pub fn run(args: TriageArgs) -> Result<()> {
     let top = args.top as usize;
-    let job = Job {
+    let job = TriageJob {
         folder: &args.folder,
         command: &args.command,
         options: args.execution.options(args.execs),
-        time: args.time.or(args.execs.is_none().then_some(DEFAULT_TIME)),
-        explaining: (!args.no_explain).then_some(explaining),
+        config: Config {
+            time: flags::time_limit(args.time, args.execs, DEFAULT_TIME),
+            executions: args.execs,
+            rng_seed: args.rng_seed,
+            ..args.external.choose(&args.da, args.fe.as_deref())?
+        },
+        explains: !args.no_explain,
         out: args.out.as_deref(),
         overwrite: args.overwrite,
         top,
     };
-    let Done { triage, kept } = job.run()?;
+    let (triage, saved) = job.run()?;
     print(&match args.format {
-        Format::Text => triage.text(top),
-        Format::Json => triage.json(),
-        Format::Sarif => sarif::triage(&triage, top),
-        Format::Html => html::crash::triage(&triage, top),
+        ReportFormat::Text => triage.text(top),
+        ReportFormat::Json => triage.json(),
+        ReportFormat::Sarif => sarif::triage(&triage, top),
+        ReportFormat::Html => html::crash::triage(&triage, top),
     })?;
-    triage.warnings.iter().for_each(|it| progress::warn(it));
-    kept?;
+    progress::monitor().warn_all(&triage.warnings);
+    saved?;
     ensure!(!triage.interrupted, exec::Error::Interrupted);
     Ok(())
 }

@@ -12,7 +12,7 @@ use crate::methods::external::{read_sarif, read_yaml, to_yaml};
 use crate::methods::rank::GroundTruth;
 use crate::methods::{MethodCatalog, MethodOptions};
 use crate::scenario::{Layout, Prompt, Suite, read_suggestions};
-use crate::session::exploration::{Exploration, Header};
+use crate::session::exploration::{CorpusHeader, Exploration};
 
 const PROMPT: &[u8] = b"before\n//-copilot next line-\nafter\n";
 
@@ -45,7 +45,7 @@ pub fn result_json(bytes: &[u8]) -> bool {
         put(&format!("corpus/inputs/{name}"), name.as_bytes());
     }
     let folder = folder_with("corpus/result.json", bytes);
-    black_box(accepted(Header::read(&folder)).map(|it| it.seconds()));
+    black_box(accepted(CorpusHeader::read(&folder)).map(|it| it.seconds()));
     let Some(exploration) = accepted(Exploration::load(&folder)) else {
         return false;
     };

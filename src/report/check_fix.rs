@@ -7,7 +7,7 @@ use super::sources::Sources;
 use super::terminal::{self, first_few, headline};
 use super::triage::path_text;
 use crate::program::Program;
-use crate::session::Crash;
+use crate::session::CrashSummary;
 use crate::triage::behaviour::Output;
 use crate::triage::check_fix::history::{History, InputRole};
 use crate::triage::check_fix::{self, FixCheck};
@@ -52,7 +52,7 @@ pub struct FixReport {
 /// One crash of the new build, with the inputs that have it.
 #[derive(Serialize)]
 struct CrashReport {
-    crash: Crash,
+    crash: CrashSummary,
     inputs: Vec<String>,
     /// Whether it is a crash that was analysed, wherever its line has moved.
     like_original: bool,
@@ -108,13 +108,13 @@ impl FixReport {
         let FixReportInput { history, check, .. } = input;
         let path = |&index: &usize| path_text(&history.inputs[index].path);
         let old = |old: &check_fix::Crashing, passed_before| CrashReport {
-            crash: Crash::new(&old.crash, input.program),
+            crash: CrashSummary::new(&old.crash, input.program),
             inputs: old.inputs.iter().map(path).collect(),
             like_original: old.is_analysed,
             passed_before: Some(passed_before),
         };
         let found = (check.found.iter().zip(input.found_paths)).map(|(found, path)| CrashReport {
-            crash: Crash::new(&found.crash, input.program),
+            crash: CrashSummary::new(&found.crash, input.program),
             inputs: vec![path],
             like_original: found.is_analysed,
             passed_before: found.passed_before,

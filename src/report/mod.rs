@@ -14,7 +14,7 @@ pub mod triage;
 use std::fmt::Display;
 
 use crate::program::SourceLine;
-use crate::session::{Crash, Explanation, Location};
+use crate::session::{CrashSummary, Explanation, RankedLine};
 
 pub fn json(value: &impl serde::Serialize) -> String {
     serde_json::to_string_pretty(value).expect("reports have no maps with unusual keys") + "\n"
@@ -35,12 +35,12 @@ fn inflect(number: &impl Display, noun: &str) -> String {
 }
 
 /// Returns the first `top` ranked lines, or all if there are fewer.
-fn top_ranked(explanation: &Explanation, top: usize) -> &[Location] {
+fn top_ranked(explanation: &Explanation, top: usize) -> &[RankedLine] {
     &explanation.locations[..top.min(explanation.locations.len())]
 }
 
 /// Returns the frame in the user's code that called the function that crashed.
-fn caller(crash: &Crash) -> Option<&SourceLine> {
+fn caller(crash: &CrashSummary) -> Option<&SourceLine> {
     let place = crash.place()?;
     let mut frames = crash.users_frames().skip_while(|frame| **frame != place);
     frames.nth(1)

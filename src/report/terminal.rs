@@ -2,7 +2,7 @@
 
 use super::sources::Sources;
 use super::{caller, printable};
-use crate::session::{Crash, Location};
+use crate::session::{CrashSummary, RankedLine};
 
 /// Joins the lines of a report, leaving nothing in them that a terminal would obey.
 pub fn join(lines: &[String]) -> String {
@@ -30,7 +30,7 @@ pub fn first_few(items: &[String], shown: usize) -> Vec<String> {
 }
 
 /// Describes a crash by its kind, place and caller.
-pub fn headline(crash: &Crash, sources: &Sources) -> String {
+pub fn headline(crash: &CrashSummary, sources: &Sources) -> String {
     let Some(place) = crash.place() else {
         return format!("{} at an unknown place", crash.kind);
     };
@@ -39,7 +39,7 @@ pub fn headline(crash: &Crash, sources: &Sources) -> String {
     format!("{} at {place}{caller}", crash.kind)
 }
 
-pub fn ranked_line(Location { rank, suspect }: &Location, sources: &Sources) -> String {
+pub fn ranked_line(RankedLine { rank, suspect }: &RankedLine, sources: &Sources) -> String {
     let line = sources.describe(&suspect.line);
     format!("{rank:>2}. {line}  (score {:.2})", suspect.score)
 }

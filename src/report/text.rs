@@ -4,7 +4,7 @@ use super::sources::Sources;
 use super::{count, input, terminal, top_ranked};
 use crate::methods::rank::evidence::LineRole;
 use crate::program::SourceLine;
-use crate::session::{Explanation, Location};
+use crate::session::{Explanation, RankedLine};
 
 const CALLERS_SHOWN: usize = 4;
 const REASONS_SHOWN: usize = 3;
@@ -17,7 +17,7 @@ pub struct TextReport<'a> {
     explanation: &'a Explanation,
     place: Option<SourceLine>,
     callers: &'a [SourceLine],
-    shown: &'a [Location],
+    shown: &'a [RankedLine],
     pub sources: Sources,
 }
 
@@ -84,7 +84,7 @@ impl<'a> TextReport<'a> {
             shown => format!("Likeliest causes ({shown} of {ranked}):"),
         }];
         lines.push(String::new());
-        for location @ Location { suspect, .. } in self.shown {
+        for location @ RankedLine { suspect, .. } in self.shown {
             lines.push(terminal::ranked_line(location, &self.sources));
             lines.extend(self.quote(&suspect.line));
             let inlined = suspect.inlined_at.last();

@@ -10,7 +10,7 @@ use super::sources::Sources;
 use super::terminal::{self, first_few, headline};
 use super::{count, top_ranked};
 use crate::failure::Outcome;
-use crate::session::{Crash, Explanation};
+use crate::session::{CrashSummary, Explanation};
 use crate::triage::findings::{Claim, Findings};
 use crate::triage::group;
 use crate::triage::reproduce::Run;
@@ -46,7 +46,7 @@ pub struct TriageReport {
 #[derive(Serialize)]
 pub struct GroupReport {
     /// The crash of `example`.
-    pub crash: Crash,
+    pub crash: CrashSummary,
     pub inputs: Vec<String>,
     /// The input that was explained.
     pub example: String,
@@ -66,7 +66,7 @@ pub struct GroupReport {
 /// The inputs of a group whose crashes agree in kind, line and caller.
 #[derive(Serialize)]
 pub struct SiteReport {
-    pub crash: Crash,
+    pub crash: CrashSummary,
     pub inputs: Vec<String>,
 }
 
@@ -160,15 +160,6 @@ impl TriageReport {
         triage
     }
 
-    /// Adds the warnings that have been raised outside this report, each once.
-    pub fn add_warnings(&mut self, warnings: impl IntoIterator<Item = String>) {
-        for warning in warnings {
-            if !self.warnings.contains(&warning) {
-                self.warnings.push(warning);
-            }
-        }
-    }
-
     fn skip(&mut self, path: String, reason: &str) {
         let reason = reason.to_owned();
         self.skipped.push(SkippedFile { path, reason });
@@ -244,7 +235,7 @@ impl GroupReport {
             indices.into_iter().map(path).collect()
         };
         let crash = |site: &group::CrashSite| {
-            let mut crash = Crash::new(&site.crash, ways.get(site.way).program());
+            let mut crash = CrashSummary::new(&site.crash, ways.get(site.way).program());
             crash.nearest_line = site.last_line.clone().or(crash.nearest_line);
             crash
         };

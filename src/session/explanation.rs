@@ -1,76 +1,81 @@
-//! The answer to one crash, in the form that its JSON has and every other format draws on.
+//! The result of a session. It has the shape of its JSON, and every other report is made from it.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::warnings;
-use crate::engine::exec::Subject;
+use super::Session;
+use super::exploration::Exploration;
 use crate::failure::{self, FailureKind};
-use crate::methods::augment;
-use crate::methods::corpus::{Corpus, Label};
+use crate::methods::corpus::Label;
 use crate::methods::rank::evidence::Evidence;
 use crate::methods::rank::{Metrics, Ranking, Suspect};
 use crate::program::{Address, Program, SourceLine};
 
+/// The version of the JSON, which rises only when the meaning of a key changes.
 const SCHEMA: u32 = 1;
 
+/// A crash, the ranked lines that may cause it, and how they were found.
 #[derive(Serialize)]
 pub struct Explanation {
     schema: u32,
-    pub crash: Crash,
-    /// The whole ranking, one entry a source line.
-    pub locations: Vec<Location>,
+    pub crash: CrashSummary,
+    /// The whole ranking, with one entry for each source line.
+    pub locations: Vec<RankedLine>,
     #[serde(flatten)]
     pub evidence: Evidence,
     /// How the ranking fares against known root causes, if any were given.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub truth: Option<Metrics>,
-    pub methods: Methods,
-    pub stats: Stats,
+    pub methods: MethodsUsed,
+    pub stats: AnalysisStats,
     pub interrupted: bool,
     /// Reasons to trust the ranking less, each with the next step.
     pub warnings: Vec<String>,
 }
 
-/// The place is absent when no frame lies in the user's code.
+/// A crash in terms of source lines, as reports show it and runs store it. The file, line and
+/// function are absent if no frame lies in the user's code.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Crash {
+pub struct CrashSummary {
     pub kind: FailureKind,
     pub file: Option<Arc<str>>,
     pub line: Option<u32>,
     pub function: Option<Arc<str>>,
-    /// Innermost first, inlined calls included.
+    /// The stack frames, innermost first, with inlined calls included.
     pub stack: Vec<SourceLine>,
     /// The share of fresh runs in which the input gave this crash, if that was measured.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reproduction_rate: Option<f64>,
-    /// For formats that cannot show a crash without a line: the last line known to have run.
+    /// The last line known to have run, for formats that cannot show a crash without a line.
     #[serde(skip)]
     pub nearest_line: Option<SourceLine>,
 }
 
+/// A suspect line with its rank, which counts from 1.
 #[derive(Serialize)]
-pub struct Location {
+pub struct RankedLine {
     pub rank: usize,
     #[serde(flatten)]
     pub suspect: Suspect,
 }
 
+/// The names of the methods behind a ranking.
 #[derive(Serialize)]
-pub struct Methods {
-    /// `None` when nothing was explored in this run.
+pub struct MethodsUsed {
+    /// The augmentation, or `None` if nothing was explored in this run.
     pub augmentation: Option<&'static str>,
     pub extraction: &'static str,
     pub rng_seed: Option<u64>,
 }
 
+/// The runs and the time that an analysis took.
 #[derive(Serialize)]
-pub struct Stats {
+pub struct AnalysisStats {
     pub executions: u64,
-    /// Inputs kept, the seed among them.
+    /// The number of crashing inputs that were kept, the seed among them.
     pub crashing: usize,
     pub passing: usize,
     pub other_crashes: u64,
@@ -81,76 +86,52 @@ pub struct Stats {
     pub seconds: f64,
 }
 
-/// All that an analysis produced.
-pub struct Results<'a> {
-    pub subject: &'a Subject,
-    pub corpus: &'a Corpus,
-    pub exploration: augment::Stats,
-    pub ranking: &'a Ranking,
-    pub truth: Option<Metrics>,
-    pub methods: Methods,
-    /// Whether the ranking rests on a comparison of the corpus's inputs.
-    pub compares_inputs: bool,
-    pub out_of_time: bool,
-    pub interrupted: bool,
-    pub extraction_time: Duration,
-    pub total_time: Duration,
-}
-
 impl Explanation {
-    pub fn of(results: Results<'_>) -> Self {
-        let lines = results.ranking.lines().into_iter().zip(1..);
-        let mut explanation = Self {
+    /// Assembles what the methods found. The session then adds the score, warnings and total time.
+    pub(super) fn new(
+        session: &Session,
+        exploration: &Exploration,
+        ranking: &Ranking,
+        ranking_time: Duration,
+    ) -> Self {
+        let subject = &session.subject;
+        let origin = exploration.origin.as_ref().filter(|_| exploration.is_fresh);
+        let explored = origin.map(|origin| origin.stats).unwrap_or_default();
+        let lines = ranking.lines().into_iter().zip(1..);
+        Self {
             schema: SCHEMA,
-            crash: Crash::of(results.subject),
-            locations: lines
-                .map(|(suspect, rank)| Location { rank, suspect })
-                .collect(),
-            evidence: results.ranking.evidence.clone(),
-            truth: results.truth,
-            methods: results.methods,
-            stats: Stats {
-                executions: results.exploration.executions,
-                crashing: results.corpus.count(Label::Crash),
-                passing: results.corpus.count(Label::Pass),
-                other_crashes: results.exploration.other_crashes,
-                timeouts: results.exploration.timeouts,
-                out_of_memory: results.exploration.out_of_memory,
-                explore_seconds: results.exploration.seconds,
-                extract_seconds: results.extraction_time.as_secs_f64(),
-                seconds: results.total_time.as_secs_f64(),
+            crash: CrashSummary {
+                reproduction_rate: Some(subject.reproduction().rate()),
+                ..CrashSummary::new(subject.crash(), subject.program())
             },
-            interrupted: results.interrupted,
+            locations: lines
+                .map(|(suspect, rank)| RankedLine { rank, suspect })
+                .collect(),
+            evidence: ranking.evidence.clone(),
+            truth: None,
+            methods: MethodsUsed {
+                augmentation: origin.map(|_| session.config.augmentation.name()),
+                extraction: session.extraction().name(),
+                rng_seed: origin.map(|origin| origin.rng_seed),
+            },
+            stats: AnalysisStats {
+                executions: explored.executions,
+                crashing: exploration.corpus.count(Label::Crash),
+                passing: exploration.corpus.count(Label::Pass),
+                other_crashes: explored.other_crashes,
+                timeouts: explored.timeouts,
+                out_of_memory: explored.out_of_memory,
+                explore_seconds: explored.seconds,
+                extract_seconds: ranking_time.as_secs_f64(),
+                seconds: 0.0,
+            },
+            interrupted: false,
             warnings: Vec::new(),
-        };
-        let mut all = Vec::new();
-        if results.compares_inputs {
-            all.extend(warnings::of_haste(results.interrupted, results.out_of_time));
-            all.extend(warnings::of_comparison(&explanation));
-            all.extend(warnings::of_lost_runs(&explanation.stats));
         }
-        let (reproduction, baseline) = (
-            results.subject.reproduction(),
-            results.subject.seed_profile(),
-        );
-        all.extend(warnings::of_flakiness(
-            reproduction,
-            baseline.is_nondeterministic,
-        ));
-        all.extend(explanation.evidence.doubts.iter().cloned());
-        explanation.warnings = all;
-        explanation
     }
 }
 
-impl Crash {
-    fn of(subject: &Subject) -> Self {
-        Self {
-            reproduction_rate: Some(subject.reproduction().rate()),
-            ..Self::new(subject.crash(), subject.program())
-        }
-    }
-
+impl CrashSummary {
     pub fn new(crash: &failure::Crash, program: &Program) -> Self {
         let place = crash.place.as_ref();
         let frames = crash.stack.iter();
@@ -165,11 +146,12 @@ impl Crash {
         }
     }
 
-    /// The stack without the frames in the system's headers.
+    /// Returns the stack without the frames in the system's headers.
     pub fn users_frames(&self) -> impl Iterator<Item = &SourceLine> {
         self.stack.iter().filter(|line| !line.in_system_header())
     }
 
+    /// Returns the innermost line in the user's code, if any frame lies there.
     pub fn place(&self) -> Option<SourceLine> {
         Some(SourceLine {
             file: self.file.clone()?,
@@ -179,7 +161,7 @@ impl Crash {
     }
 }
 
-/// Where the user's code starts: at its entry point if that has a line, or else anywhere.
+/// Finds the line at which the user's code starts: that of its entry point, or else any line.
 fn first_line(program: &Program) -> Option<SourceLine> {
     let elf = &program.modules()[0].elf;
     let entries = ["LLVMFuzzerTestOneInput", "main"].map(|name| elf.function_named(name));

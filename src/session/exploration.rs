@@ -1,30 +1,31 @@
-//! A corpus together with how it was made, in memory and in its folder.
+//! A corpus together with the record of how it was made, and the files of a run's folder.
 
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
+use super::Error;
 use super::provenance::Provenance;
 use crate::base::disk::{self, ResultLayout};
 use crate::base::stored;
-use crate::bench::Error;
-use crate::engine::exec::Subject;
-use crate::methods::augment::{Budget, Stats};
-use crate::methods::corpus::{Corpus, Entry, Label};
+use crate::methods::augment::Stats;
+use crate::methods::corpus::{Corpus, Entry};
 use crate::methods::external::{self, ReleaseStamp};
-use crate::methods::{Augmenter, MethodContext};
 
 pub const JSON_REPORT: &str = "report.json";
 pub const HTML_REPORT: &str = "report.html";
 pub const TEXT_REPORT: &str = "report.txt";
-/// What the passing inputs did, for checking a repair.
+/// The file that records what the passing inputs did, for checking a repair.
 pub const BEHAVIOUR: &str = "behaviour.json";
+/// The file in which RCABench's format has the seconds that exploring took.
 const TIME_TAKEN: &str = "da_time_external.txt";
-/// The key of `result.json` under which the [`Origin`] stands.
-const ORIGIN: &str = "augmentation";
-const PROVENANCE: &str = "provenance";
+/// The key of `result.json` that holds [`Exploration::origin`].
+const ORIGIN_KEY: &str = "augmentation";
+/// The key of `result.json` that holds the provenance of a corpus with no origin.
+const PROVENANCE_KEY: &str = "provenance";
 
-/// The reports belong here because a new corpus makes them untrue.
+/// The files of a run. The reports are among them because a new corpus makes them untrue.
 pub const LAYOUT: ResultLayout = ResultLayout::new(
     "result.json",
     &[
@@ -38,25 +39,29 @@ pub const LAYOUT: ResultLayout = ResultLayout::new(
 )
 .also_replacing(is_runners_output);
 
-/// Whether an external method left it, rather than somebody else a folder of that name.
+/// Returns whether `path` holds an external method's files, and is not just a folder of that name.
 pub fn is_runners_output(path: &Path) -> bool {
     path.ends_with(external::OUTPUT_FOLDER) && path.join(external::LOG_FILE).exists()
 }
 
+/// The inputs that a ranking is made from.
 pub struct Exploration {
     pub corpus: Corpus,
-    /// The time that the corpus stands for: RCABench's `max_timeout`.
+    /// The time that the corpus stands for, which RCABench calls `max_timeout`.
     pub seconds: f64,
-    /// `None` unless rcabench made the corpus.
-    pub origin: Option<Origin>,
-    /// That of a corpus with no origin, since nothing was explored.
-    pub unexplored: Option<Provenance>,
+    /// The augmentation that made the corpus, if one of ours did and came to an end.
+    pub origin: Option<CorpusOrigin>,
+    /// Whether this session explored for the corpus, and did not load it.
+    pub(super) is_fresh: bool,
+    /// The provenance of a corpus that has no origin to hold it.
+    pub(super) bare_provenance: Option<Provenance>,
 }
 
+/// The record of the augmentation that made a corpus.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Origin {
+pub struct CorpusOrigin {
     pub method: String,
-    /// That of an external method.
+    /// The method's release, if it is external.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub release: Option<ReleaseStamp>,
     pub target: Option<String>,
@@ -65,7 +70,7 @@ pub struct Origin {
     pub rng_seed: u64,
     pub max_executions: Option<u64>,
     pub interrupted: bool,
-    /// The inputs kept, the seed among them.
+    /// The number of crashing inputs that were kept, the seed among them.
     pub crashing: usize,
     pub passing: usize,
     pub stats: Stats,
@@ -74,27 +79,29 @@ pub struct Origin {
 
 /// What `result.json` says of a corpus, without its inputs.
 #[derive(Deserialize)]
-pub struct Header {
+pub struct CorpusHeader {
+    /// A number of seconds, which RCABench writes as a string.
     max_timeout: serde_json::Value,
     #[serde(rename = "augmentation")]
-    pub origin: Option<Origin>,
+    pub origin: Option<CorpusOrigin>,
     provenance: Option<Provenance>,
 }
 
-impl Header {
+impl CorpusHeader {
+    pub fn read(folder: &Path) -> Result<Self, stored::Error> {
+        (LAYOUT.at(folder)).read(|| stored::read(&folder.join(LAYOUT.marker)))
+    }
+
     pub fn into_provenance(self) -> Option<Provenance> {
-        self.origin.and_then(|it| it.provenance).or(self.provenance)
+        (self.origin.and_then(|origin| origin.provenance)).or(self.provenance)
     }
 
-    pub fn read(folder: &Path) -> Result<Self, Error> {
-        (LAYOUT.at(folder)).read(|| Ok(stored::read(&folder.join(LAYOUT.marker))?))
-    }
-
-    /// Whether the augmentation ran to its end.
+    /// Returns whether the augmentation ran to its end.
     pub fn is_whole(&self) -> bool {
-        !self.origin.as_ref().is_some_and(|it| it.interrupted)
+        (self.origin.as_ref()).is_none_or(|origin| !origin.interrupted)
     }
 
+    /// Returns the time that the corpus stands for.
     pub fn seconds(&self) -> Option<f64> {
         let text = self.max_timeout.as_str();
         text.map_or(self.max_timeout.as_f64(), |text| text.trim().parse().ok())
@@ -102,101 +109,71 @@ impl Header {
 }
 
 impl Exploration {
-    pub fn of(corpus: Corpus) -> Self {
+    /// Wraps a corpus that has no origin, such as a seed alone.
+    pub fn new(corpus: Corpus, provenance: Option<Provenance>) -> Self {
         Self {
             corpus,
             seconds: 0.0,
             origin: None,
-            unexplored: None,
+            is_fresh: false,
+            bare_provenance: provenance,
         }
     }
 
-    pub fn run(
-        method: Augmenter,
-        subject: &Subject,
-        budget: Budget,
-        context: MethodContext<'_>,
-    ) -> Result<Self, Error> {
-        let (corpus, stats) = method.run(subject, budget, context)?;
-        let interrupted = subject.monitor().is_cancelled();
-        let given = budget.time.filter(|_| !interrupted);
-        Ok(Self {
-            seconds: given.map_or(stats.seconds, |time| time.as_secs_f64()),
-            origin: Some(Origin {
-                method: method.name().to_owned(),
-                release: method.stamp(),
-                target: None,
-                seed: None,
-                rng_seed: budget.rng_seed,
-                max_executions: budget.executions,
-                interrupted,
-                crashing: corpus.count(Label::Crash),
-                passing: corpus.count(Label::Pass),
-                stats,
-                provenance: None,
-            }),
-            unexplored: None,
-            corpus,
-        })
-    }
-
-    /// As [`load`](Self::load) or, from a folder without a result, what a killed run had found.
-    pub fn load_even_unfinished(folder: &Path) -> Result<Self, Error> {
+    /// Loads the run in `folder` or, if it holds none, the inputs that a killed run had found.
+    pub fn load_or_recover(folder: &Path) -> Result<Self, Error> {
         let place = LAYOUT.at(folder);
-        match place.unfinished().filter(|_| !place.is_complete()) {
-            Some(unfinished) => Self::load(&unfinished),
-            None => Self::load(folder),
-        }
+        let unfinished = place.unfinished().filter(|_| !place.is_complete());
+        Self::load(unfinished.as_deref().unwrap_or(folder))
     }
 
     pub fn load(folder: &Path) -> Result<Self, Error> {
-        let mut stored = LAYOUT.at(folder).read(|| Corpus::load(folder))?;
-        let origin = stored.extra.remove(ORIGIN).map(serde_json::from_value);
-        let unexplored = stored.extra.remove(PROVENANCE).map(serde_json::from_value);
+        let mut loaded = LAYOUT.at(folder).read(|| Corpus::load(folder))?;
+        let origin = loaded.extra.remove(ORIGIN_KEY).map(serde_json::from_value);
+        let provenance = (loaded.extra.remove(PROVENANCE_KEY)).map(serde_json::from_value);
+        let marker = folder.join(LAYOUT.marker);
+        let provenance = provenance.transpose().map_err(stored::damaged(&marker))?;
         Ok(Self {
-            unexplored: unexplored
-                .transpose()
-                .map_err(stored::damaged(&folder.join(LAYOUT.marker)))?,
-            corpus: stored.corpus,
-            seconds: stored.max_timeout,
-            origin: origin
-                .transpose()
-                .map_err(stored::damaged(&folder.join(LAYOUT.marker)))?,
+            seconds: loaded.max_timeout,
+            origin: origin.transpose().map_err(stored::damaged(&marker))?,
+            ..Self::new(loaded.corpus, provenance)
         })
     }
 
-    /// Fills a folder that does not count yet.
-    pub fn write(&self, folder: &Path) -> Result<(), Error> {
-        self.write_after(&[], folder)
-    }
-
-    /// As [`write`](Self::write), in a folder that holds the inputs `saved`.
-    pub fn write_after(&self, saved: &[Entry], folder: &Path) -> Result<(), Error> {
-        let origin = self.origin.iter();
-        let extra = origin
-            .map(|it| (ORIGIN.to_owned(), serde_json::json!(it)))
-            .chain(
-                (self.unexplored.iter()).map(|it| (PROVENANCE.to_owned(), serde_json::json!(it))),
-            )
-            .collect();
+    /// Writes the corpus to a staging folder, which already holds the inputs in `saved`.
+    pub fn write(&self, folder: &Path, saved: &[Entry]) -> Result<(), Error> {
+        let mut extra = serde_json::Map::new();
+        if let Some(origin) = &self.origin {
+            extra.insert(ORIGIN_KEY.to_owned(), json!(origin));
+        }
+        if let Some(provenance) = &self.bare_provenance {
+            extra.insert(PROVENANCE_KEY.to_owned(), json!(provenance));
+        }
         (self.corpus).save_after(saved, folder, self.seconds.ceil() as u64, &extra)?;
         let taken = format!("{}\n", self.seconds_taken() as u64);
         Ok(disk::write(&folder.join(TIME_TAKEN), taken)?)
     }
 
     pub fn provenance(&self) -> Option<&Provenance> {
-        let explored = self.origin.as_ref().and_then(|it| it.provenance.as_ref());
-        explored.or(self.unexplored.as_ref())
+        let of_origin = (self.origin.as_ref()).and_then(|origin| origin.provenance.as_ref());
+        of_origin.or(self.bare_provenance.as_ref())
     }
 
+    pub(super) fn set_provenance(&mut self, provenance: Provenance) {
+        match &mut self.origin {
+            Some(origin) => origin.provenance = Some(provenance),
+            None => self.bare_provenance = Some(provenance),
+        }
+    }
+
+    /// Returns the crashing input from which the corpus was made.
     pub fn seed(&self) -> &[u8] {
         &self.corpus.entries()[0].bytes
     }
 
-    /// Less than `seconds` if the method ran out of things to try.
+    /// Returns how long exploring took. That is less than `seconds` if the method ran out of
+    /// things to try.
     pub fn seconds_taken(&self) -> f64 {
-        self.origin
-            .as_ref()
-            .map_or(self.seconds, |it| it.stats.seconds)
+        (self.origin.as_ref()).map_or(self.seconds, |origin| origin.stats.seconds)
     }
 }

@@ -1,62 +1,57 @@
-//! Running inputs that were made elsewhere, to learn or to confirm their labels.
+//! Checks that a stored corpus holds for the present program, if need be by running it again.
 
 use std::path::Path;
 use std::time::Instant;
 
+use super::Error;
 use super::exploration::Exploration;
 use super::provenance::Provenance;
-use crate::bench::Error;
 use crate::engine::exec::Subject;
 use crate::failure::Outcome;
 use crate::methods::corpus::{Corpus, Label};
 use crate::methods::labelling::run_all;
 
-/// A rebuild moves code and data, which changes the end of a few inputs that corrupt memory.
+/// The percentage of inputs that may end differently from their labels. A rebuild moves code and
+/// data, which changes the end of a few inputs that corrupt memory.
 const TOLERATED_PERCENT: usize = 2;
 
-impl Exploration {
-    /// Makes sure that a corpus that was read from `folder` holds for the program of `subject`,
-    /// whose provenance is `present`.
-    ///
-    /// A target's builds can be compared. Of a user's own program we know only a hash, which a mere
-    /// rebuild changes, so the labels decide. A corpus that names no program is taken as it is.
-    pub fn confirm_on(
-        &mut self,
-        subject: &Subject,
-        present: &Provenance,
-        folder: &Path,
-        deadline: Option<Instant>,
-    ) -> Result<(), Error> {
-        let Some(stored) = self.provenance() else {
-            return Ok(());
-        };
-        let difference = match (&stored.build, &present.build) {
-            (Some(old), Some(new)) => {
-                (old.difference(new)).or_else(|| stored.code_difference(present))
-            }
-            (None, Some(_)) => (present.cache_key()).and_then(|key| stored.key_difference(key)),
-            (_, None) => None,
-        };
-        if let Some(difference) = difference {
-            let folder = folder.to_owned();
-            return Err(Error::OtherBuild { folder, difference });
+/// Makes sure that a corpus that was read from `folder` holds for the program of `subject`, whose
+/// provenance is `present`.
+///
+/// A target's builds can be compared. Of a user's own program we know only a hash, which a mere
+/// rebuild changes, so the labels decide. A corpus that names no program is taken as it is.
+pub fn verify(
+    exploration: &mut Exploration,
+    subject: &Subject,
+    present: Provenance,
+    folder: &Path,
+    deadline: Option<Instant>,
+) -> Result<(), Error> {
+    let Some(stored) = exploration.provenance() else {
+        return Ok(());
+    };
+    let difference = match (&stored.build, &present.build) {
+        (Some(old), Some(new)) => {
+            (old.difference(new)).or_else(|| stored.code_difference(&present))
         }
-        if (stored.build.is_some() && present.build.is_some()) || stored.has_program_of(present) {
-            return Ok(());
-        }
-        self.corpus = confirmed(&self.corpus, subject, folder, deadline)?;
-        // If the corpus is stored again, it is as this program's.
-        match &mut self.origin {
-            Some(origin) => origin.provenance = Some(present.clone()),
-            None => self.unexplored = Some(present.clone()),
-        }
-        Ok(())
+        (None, Some(_)) => (present.cache_key()).and_then(|key| stored.key_difference(key)),
+        (_, None) => None,
+    };
+    if let Some(difference) = difference {
+        let folder = folder.to_owned();
+        return Err(Error::OtherBuild { folder, difference });
     }
+    if (stored.build.is_none() || present.build.is_none()) && !stored.has_program_of(&present) {
+        exploration.corpus = recheck(&exploration.corpus, subject, folder, deadline)?;
+        // If the corpus is stored again, it is stored as this program's.
+        exploration.set_provenance(present);
+    }
+    Ok(())
 }
 
-/// Returns the corpus without the few inputs that do not end as they are labelled, and fails if
-/// there are many.
-fn confirmed(
+/// Runs the corpus again, and returns it without the few inputs that do not end as they are
+/// labelled. It fails if there are many.
+fn recheck(
     corpus: &Corpus,
     subject: &Subject,
     folder: &Path,

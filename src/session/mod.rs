@@ -1,160 +1,279 @@
-//! The analysis of one crash within a limit on time: first exploring, then ranking.
+//! The one pipeline from a crashing input to its explanation: confirm the crash, explore or adopt
+//! a stored corpus, rank the lines, score the ranking, and store the run.
+//!
+//! `explain`, `triage`, the library, the benchmark's trials and scenario marking all go through a
+//! [`Session`]. Its monitor comes with its options, so several sessions can run side by side.
 
+mod error;
 mod explanation;
 pub mod exploration;
-mod kept_run;
-pub mod labels;
+mod labels;
 pub mod provenance;
+mod store;
+pub mod target;
+#[cfg(test)]
+mod tests;
 mod warnings;
 
+use std::path::Path;
 use std::time::{Duration, Instant};
 
-pub use explanation::{Crash, Explanation, Location};
-pub use kept_run::KeptRun;
+pub use error::Error;
+pub use explanation::{CrashSummary, Explanation, RankedLine};
+pub use store::{Destination, RunWriter};
 
-use crate::bench::builds::Programs;
-use crate::bench::{self, Error};
-use crate::engine::exec::Subject;
+use crate::base::monitor::Monitor;
+use crate::engine::exec::{Command, Options, Subject};
 use crate::methods::augment::{self, Budget, Checkpoint};
-use crate::methods::corpus::Corpus;
+use crate::methods::corpus::{Corpus, Label};
 use crate::methods::external::ExternalMethod;
-use crate::methods::extract;
-use crate::methods::rank::{GroundTruth, Metrics};
-use crate::methods::{Augmenter, Extractor, MethodContext};
-use crate::session::exploration::Exploration;
-use explanation::{Methods, Results};
+use crate::methods::rank::{GroundTruth, Metrics, Ranking};
+use crate::methods::{Augmenter, Extractor, MethodContext, extract};
+use crate::program::Program;
+use exploration::{CorpusOrigin, Exploration};
+use provenance::Provenance;
+use target::TargetBuilds;
 
-/// The limit on an analysis that is given none.
+/// The time limit of an analysis that is given no limit.
 pub const DEFAULT_TIME: Duration = Duration::from_secs(60);
-/// Extraction reruns only the inputs that were kept, a small part of those explored.
+/// The share of the time that goes to exploring. Ranking needs less, because it reruns only the
+/// inputs that were kept.
 const EXPLORATION_SHARE: f64 = 0.8;
-/// Scoring and printing come after the extraction's deadline.
-const DEADLINE_SHARE: f64 = 0.97;
-/// How long ranking may go on after Ctrl-C.
+/// The share of the time after which ranking must end. The rest is for scoring and printing.
+const RANKING_END_SHARE: f64 = 0.97;
+/// How long ranking may take once the session has been cancelled.
 const GRACE: Duration = Duration::from_millis(1500);
 
-pub struct Request {
-    /// From when `time` counts.
-    pub start: Instant,
+/// The methods and the limits of one analysis.
+#[derive(Clone, Copy)]
+pub struct Config {
+    /// The limit on the whole analysis.
     pub time: Option<Duration>,
+    /// The limit on the number of runs while exploring.
     pub executions: Option<u64>,
-    /// `None` for a fresh one.
+    /// The seed of every random choice, or `None` for a fresh one.
     pub rng_seed: Option<u64>,
     pub augmentation: Augmenter,
-    /// `None` for the engine's default.
+    /// The method that ranks, or `None` for the engine's default.
     pub extraction: Option<Extractor>,
-    /// The builds of the benchmark target, if the program is one.
-    pub target: Option<Programs>,
 }
 
-/// The inputs to rank from.
-pub struct Explored {
-    pub found: Exploration,
-    /// Whether this analysis made them.
-    pub is_fresh: bool,
-}
-
-impl Request {
-    /// When every run of the program must be over.
-    pub fn ends_by(&self) -> Option<Instant> {
-        self.time.map(|time| self.start + time)
-    }
-
-    /// Makes inputs, unless there are `stored` ones or the extraction needs none.
-    pub fn explore(
-        &self,
-        subject: &Subject,
-        stored: Option<Exploration>,
-    ) -> Result<Explored, Error> {
-        self.explore_with(subject, stored, None)
-    }
-
-    /// As [`explore`](Self::explore), giving `checkpoint` the inputs so far now and then.
-    pub fn explore_with(
-        &self,
-        subject: &Subject,
-        stored: Option<Exploration>,
-        checkpoint: Option<Checkpoint<'_>>,
-    ) -> Result<Explored, Error> {
-        let is_fresh = stored.is_none() && self.extraction(subject).needs_corpus();
-        let left = |time: Duration| time.saturating_sub(self.start.elapsed());
-        let budget = Budget {
-            time: self.time.map(|time| left(time).mul_f64(EXPLORATION_SHARE)),
-            executions: self.executions,
-            rng_seed: self.rng_seed.unwrap_or_else(provenance::fresh_rng_seed),
-        };
-        let found = match stored {
-            Some(stored) => stored,
-            None if is_fresh => {
-                let deadline = budget.time.map(|time| Instant::now() + time);
-                let context = MethodContext {
-                    checkpoint,
-                    ..self.method_context(self.augmentation.external(), deadline)?
-                };
-                Exploration::run(self.augmentation, subject, budget, context)?
-            }
-            None => Exploration::of(Corpus::from_seed(subject.seed())),
-        };
-        Ok(Explored { found, is_fresh })
-    }
-
-    /// Ranks in the time that is left, or for a moment if Ctrl-C has ended the exploration.
-    pub fn explain(
-        &self,
-        subject: &mut Subject,
-        explored: &Explored,
-        truth: Option<GroundTruth>,
-    ) -> Result<Explanation, Error> {
-        let mut deadline = (self.time).map(|time| self.start + time.mul_f64(DEADLINE_SHARE));
-        let cut_short = subject.monitor().is_cancelled();
-        if cut_short {
-            subject.set_monitor(subject.monitor().for_winding_up());
-            deadline = Some(Instant::now() + GRACE);
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            time: None,
+            executions: None,
+            rng_seed: None,
+            augmentation: Augmenter::BuiltIn(augment::DEFAULT),
+            extraction: None,
         }
-        let (extraction, corpus) = (self.extraction(subject), &explored.found.corpus);
-        let extraction_start = Instant::now();
-        let context = self.method_context(extraction.external(), deadline)?;
-        let ranking = extraction.run(subject, corpus, context)?;
-        let extraction_time = extraction_start.elapsed();
-        let out_of_time = deadline.is_some_and(|deadline| Instant::now() >= deadline);
-        let truth = truth.map(|mut truth| {
-            bench::locate(&mut truth, subject.program());
-            Metrics::new(&ranking, &truth)
-        });
-        let origin = explored.found.origin.as_ref().filter(|_| explored.is_fresh);
-        Ok(Explanation::of(Results {
-            subject,
-            corpus,
-            exploration: origin.map_or_else(augment::Stats::default, |origin| origin.stats),
-            ranking: &ranking,
-            truth,
-            methods: Methods {
-                augmentation: origin.map(|_| self.augmentation.name()),
-                extraction: extraction.name(),
-                rng_seed: origin.map(|origin| origin.rng_seed),
-            },
-            compares_inputs: extraction.needs_corpus(),
-            out_of_time,
-            interrupted: cut_short || subject.monitor().is_cancelled(),
-            extraction_time,
-            total_time: self.start.elapsed(),
-        }))
     }
+}
 
-    fn method_context(
-        &self,
-        method: Option<&ExternalMethod>,
-        deadline: Option<Instant>,
-    ) -> Result<MethodContext<'_>, Error> {
-        let context = self.target.as_ref().map(|it| it.method_context(method));
-        Ok(MethodContext {
-            deadline,
-            ..context.transpose()?.unwrap_or_default()
+/// A program and an input that is said to crash it.
+#[derive(Default)]
+pub struct Case {
+    pub command: Command,
+    pub seed: Vec<u8>,
+    /// The builds of the benchmark target, if the program is one.
+    pub target: Option<TargetBuilds>,
+    /// The name that the target gives to `seed`, if that is one of its own inputs.
+    pub seed_name: Option<String>,
+}
+
+/// The analysis of one confirmed crash.
+pub struct Session {
+    pub subject: Subject,
+    /// The provenance that explored corpora record. It takes hashing the program, so it is only
+    /// there once [`describe`](Self::describe) has been called or the caller has set it.
+    pub provenance: Option<Provenance>,
+    /// The command as it was given. Confirming the crash may have changed the subject's.
+    command: Command,
+    target: Option<TargetBuilds>,
+    seed_name: Option<String>,
+    config: Config,
+    /// The moment from which the time limit counts.
+    start: Instant,
+    ranking_deadline: Option<Instant>,
+}
+
+impl Session {
+    /// Starts the clock, reads the program and confirms that the seed crashes it.
+    pub fn start(case: Case, config: Config, mut options: Options) -> Result<Self, Error> {
+        let start = Instant::now();
+        options.deadline = config.time.map(|time| start + time);
+        let subject = Subject::prepare(case.command.clone(), case.seed, options)?;
+        Ok(Self {
+            command: case.command,
+            target: case.target,
+            seed_name: case.seed_name,
+            ..Self::from_subject(subject, config, start)
         })
     }
 
-    fn extraction(&self, subject: &Subject) -> Extractor {
-        let default = extract::default_for(subject.options().engine);
-        self.extraction.unwrap_or(Extractor::BuiltIn(default))
+    /// Creates the session of a crash that the caller has confirmed since `start`.
+    pub fn from_subject(subject: Subject, config: Config, start: Instant) -> Self {
+        let ranking_end = config.time.map(|time| time.mul_f64(RANKING_END_SHARE));
+        Self {
+            command: subject.command().clone(),
+            ranking_deadline: ranking_end.map(|time| start + time),
+            provenance: None,
+            target: None,
+            seed_name: None,
+            subject,
+            config,
+            start,
+        }
+    }
+
+    pub fn elapsed(&self) -> Duration {
+        self.start.elapsed()
+    }
+
+    /// Returns the provenance of this session's work, which the first call computes.
+    pub fn describe(&mut self) -> Result<&mut Provenance, Error> {
+        let provenance = match self.provenance.take() {
+            Some(known) => known,
+            None => Provenance {
+                build: self.target.as_ref().and_then(|target| target.build.clone()),
+                ..Provenance::new(&self.subject, &self.command)?
+            },
+        };
+        Ok(self.provenance.insert(provenance))
+    }
+
+    /// Checks that a corpus that was loaded from `folder` holds for this program, so that it can
+    /// stand in the place of exploring.
+    pub fn adopt(&mut self, stored: &mut Exploration, folder: &Path) -> Result<(), Error> {
+        // Ranking needs the greater part of the time.
+        let deadline = self.config.time.map(|time| self.start + time / 3);
+        let present = self.describe()?.clone();
+        labels::verify(stored, &self.subject, present, folder, deadline)
+    }
+
+    /// Makes inputs as the config says, unless its extraction needs none. `checkpoint` is given
+    /// the inputs so far now and then.
+    pub fn explore(&self, checkpoint: Option<Checkpoint<'_>>) -> Result<Exploration, Error> {
+        if !self.extraction().needs_corpus() {
+            return Ok(self.without_origin(Corpus::from_seed(self.subject.seed())));
+        }
+        let left = (self.config.time).map(|time| time.saturating_sub(self.elapsed()));
+        let budget = Budget {
+            time: left.map(|left| left.mul_f64(EXPLORATION_SHARE)),
+            executions: self.config.executions,
+            rng_seed: (self.config.rng_seed).unwrap_or_else(provenance::fresh_rng_seed),
+        };
+        let context = MethodContext {
+            deadline: budget.time.map(|time| Instant::now() + time),
+            checkpoint,
+            ..MethodContext::default()
+        };
+        self.augment(self.config.augmentation, budget, context)
+    }
+
+    /// Makes inputs with `method` on exactly this budget, whatever the config says.
+    pub fn augment(
+        &self,
+        method: Augmenter,
+        budget: Budget,
+        context: MethodContext<'_>,
+    ) -> Result<Exploration, Error> {
+        let context = self.with_target(context, method.external())?;
+        let (corpus, stats) = method.run(&self.subject, budget, context)?;
+        let interrupted = self.subject.monitor().is_cancelled();
+        let full_time = budget.time.filter(|_| !interrupted);
+        Ok(Exploration {
+            seconds: full_time.map_or(stats.seconds, |time| time.as_secs_f64()),
+            origin: Some(CorpusOrigin {
+                method: method.name().to_owned(),
+                release: method.stamp(),
+                target: self.target.as_ref().map(|target| target.id.clone()),
+                seed: self.seed_name.clone(),
+                rng_seed: budget.rng_seed,
+                max_executions: budget.executions,
+                interrupted,
+                crashing: corpus.count(Label::Crash),
+                passing: corpus.count(Label::Pass),
+                stats,
+                provenance: self.provenance.clone(),
+            }),
+            is_fresh: true,
+            ..Exploration::new(corpus, None)
+        })
+    }
+
+    /// Ranks lines with `method` in the time that is left. An external method's own files are
+    /// kept in the folder `keep_in`, if there is one.
+    pub fn rank(
+        &self,
+        method: Extractor,
+        corpus: &Corpus,
+        keep_in: Option<&Path>,
+    ) -> Result<Ranking, Error> {
+        let context = MethodContext {
+            deadline: self.ranking_deadline,
+            keep_in,
+            ..MethodContext::default()
+        };
+        let context = self.with_target(context, method.external())?;
+        Ok(method.run(&self.subject, corpus, context)?)
+    }
+
+    /// Ranks with the config's extraction, and scores the ranking against `truth`. A session that
+    /// was cancelled while it explored still ranks for a moment.
+    pub fn explain(
+        &mut self,
+        exploration: &Exploration,
+        truth: Option<GroundTruth>,
+    ) -> Result<Explanation, Error> {
+        let monitor = self.subject.monitor().clone();
+        if monitor.is_cancelled() {
+            self.subject.set_monitor(monitor.for_winding_up());
+            self.ranking_deadline = Some(Instant::now() + GRACE);
+        }
+        let ranking_start = Instant::now();
+        let ranking = self.rank(self.extraction(), &exploration.corpus, None)?;
+        let mut explanation =
+            Explanation::new(self, exploration, &ranking, ranking_start.elapsed());
+        let out_of_time = (self.ranking_deadline).is_some_and(|end| Instant::now() >= end);
+        explanation.truth = truth.map(|mut truth| {
+            locate_truth(&mut truth, self.subject.program(), &monitor);
+            Metrics::new(&ranking, &truth)
+        });
+        explanation.interrupted = monitor.is_cancelled();
+        explanation.warnings = warnings::all(self, &explanation, out_of_time);
+        explanation.stats.seconds = self.elapsed().as_secs_f64();
+        Ok(explanation)
+    }
+
+    fn extraction(&self) -> Extractor {
+        let default = extract::default_for(self.subject.options().engine);
+        (self.config.extraction).unwrap_or(Extractor::BuiltIn(default))
+    }
+
+    /// Wraps inputs that no finished augmentation has made.
+    fn without_origin(&self, corpus: Corpus) -> Exploration {
+        Exploration::new(corpus, self.provenance.clone())
+    }
+
+    /// Adds to `context` what an external `method` needs to know of the benchmark target.
+    fn with_target<'a>(
+        &'a self,
+        mut context: MethodContext<'a>,
+        method: Option<&ExternalMethod>,
+    ) -> Result<MethodContext<'a>, Error> {
+        if let Some((target, method)) = self.target.as_ref().zip(method) {
+            context.own_build = target.own_build(method.name())?;
+            context.examples = Some(&target.id);
+        }
+        Ok(context)
+    }
+}
+
+/// Ties the accepted lines to the program, and warns of those that no method could rank.
+pub fn locate_truth(truth: &mut GroundTruth, program: &Program, monitor: &Monitor) {
+    for line in truth.locate(program) {
+        let path = program.path().display();
+        monitor.warn(&format!("the accepted line {line} has no code in {path}"));
     }
 }

@@ -1,4 +1,4 @@
-//! What it takes to repeat a result: versions, flags and hashes.
+//! The record of what it takes to repeat a result, which every stored corpus and ranking carries.
 
 use std::ffi::{OsStr, OsString};
 use std::hash::{BuildHasher, RandomState};
@@ -8,21 +8,24 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
+use super::Error;
+use super::target::Build;
 use crate::base::digest::sha256;
 use crate::base::disk::IoContext;
-use crate::bench::Error;
-use crate::bench::target::{self, Build};
+use crate::base::paths::split_build;
 use crate::engine::exec::{Command, Confinement, Engine, ExecutorKind, RunRequirements, Subject};
 
+/// The hash of our own executable, which is large and so is read only once.
 static OWN_HASH: LazyLock<Option<String>> =
     LazyLock::new(|| std::fs::read("/proc/self/exe").ok().as_deref().map(sha256));
 
+/// The versions, flags and hashes behind a result.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Provenance {
     pub rcabench_version: String,
     pub rcabench_sha256: Option<String>,
     pub command_line: Vec<String>,
-    /// Seconds since 1970.
+    /// The time at which the work started, in seconds since 1970.
     pub started: u64,
     pub kernel: Option<String>,
     pub cpu: Option<String>,
@@ -41,16 +44,16 @@ pub struct Provenance {
     /// How the program was built, if it is a target's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub build: Option<Build>,
-    /// As the program's `.comment` section names them.
+    /// The compilers that the program's `.comment` section names.
     pub compilers: Vec<String>,
     pub seed_sha256: String,
     pub engine: Engine,
-    /// `--engine`, which a static program overrules. Trials record it.
+    /// The value of `--engine`, which a static program overrules. Only trials record it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub engine_asked: Option<Engine>,
     pub executor: ExecutorKind,
     pub jobs: usize,
-    /// `None` if it was fitted to the seed.
+    /// The limit on one run, or `None` if it was fitted to the seed.
     pub timeout_ms: Option<u64>,
     pub memory_limit_mb: u64,
     pub confined: bool,
@@ -63,14 +66,15 @@ pub struct Provenance {
 }
 
 impl Provenance {
-    pub fn of(subject: &Subject, command: &Command) -> Result<Self, Error> {
+    /// Describes work on `subject`, which was prepared from `command`.
+    pub fn new(subject: &Subject, command: &Command) -> Result<Self, Error> {
         let path: &Path = subject.program().path();
         let binary = std::fs::read(path).io_context("read", path)?;
         let (mut libraries_sha256, mut sizes) = (Vec::new(), function_sizes(&binary));
         for library in &subject.program().modules()[1..] {
             let bytes = std::fs::read(&library.path).io_context("read", &library.path)?;
             libraries_sha256.push(sha256(&bytes));
-            if target::cache_key_in(&library.path).is_some() {
+            if cache_key_in(&library.path).is_some() {
                 sizes.extend(function_sizes(&bytes));
             }
         }
@@ -78,24 +82,21 @@ impl Provenance {
         sizes.sort_unstable();
         let sizes = Vec::from_iter(sizes.into_iter().flat_map(u64::to_le_bytes));
         let options = subject.options();
-        let words = command.args.iter().map(text);
+        let suffixed = (options.suffix.as_ref()).map(|suffix| format!("input.{suffix}"));
+        let words = command.args.iter().map(lossy);
         Ok(Self {
             rcabench_version: env!("CARGO_PKG_VERSION").to_owned(),
             rcabench_sha256: OWN_HASH.clone(),
-            command_line: std::env::args_os().map(text).collect(),
+            command_line: std::env::args_os().map(lossy).collect(),
             started: SystemTime::UNIX_EPOCH
                 .elapsed()
-                .map_or(0, |it| it.as_secs()),
+                .map_or(0, |since| since.as_secs()),
             kernel: std::fs::read_to_string("/proc/sys/kernel/osrelease")
                 .ok()
                 .map(|release| release.trim().to_owned()),
             cpu: cpu_model(),
-            program: std::iter::once(text(path)).chain(words).collect(),
-            input_name: (options
-                .suffix
-                .as_ref()
-                .map(|suffix| format!("input.{suffix}")))
-            .or(command.input_name.as_ref().map(text)),
+            program: std::iter::once(lossy(path)).chain(words).collect(),
+            input_name: suffixed.or(command.input_name.as_ref().map(lossy)),
             program_sha256: sha256(&binary),
             libraries_sha256,
             code_digest: Some(format!("{:.12}", sha256(&sizes))),
@@ -114,7 +115,7 @@ impl Provenance {
         })
     }
 
-    /// Whether both ran the very same files with the same arguments.
+    /// Returns whether both ran the very same files with the same arguments.
     pub fn has_program_of(&self, other: &Self) -> bool {
         self.program_sha256 == other.program_sha256
             && self.libraries_sha256 == other.libraries_sha256
@@ -139,21 +140,28 @@ impl Provenance {
 
     /// Returns the key of the program's folder in the cache, if it is a target's.
     pub fn cache_key(&self) -> Option<&str> {
-        target::cache_key_in(Path::new(self.program.first()?))
+        cache_key_in(Path::new(self.program.first()?))
     }
 
-    /// `input_name`, which in a run from someone else must not lead out of the scratch folder.
+    /// Returns `input_name` without any folder, so that a run from someone else cannot lead out of
+    /// the scratch folder.
     pub fn input_file(&self) -> Option<OsString> {
         Some(Path::new(self.input_name.as_ref()?).file_name()?.to_owned())
     }
 }
 
-/// A seed for a run that was given none. It has 32 bits, so that every JSON reader keeps it exact.
+/// Draws a seed for a run that was given none. It has 32 bits so that JSON readers keep it exact.
 pub fn fresh_rng_seed() -> u64 {
     RandomState::new().hash_one(()) >> 32
 }
 
-fn text(word: impl AsRef<OsStr>) -> String {
+/// Finds the key of the build in which `path` lies, in any machine's cache.
+fn cache_key_in(path: &Path) -> Option<&str> {
+    let name = split_build(path)?.0.parent()?.file_name()?.to_str()?;
+    Some(name.rsplit_once('-')?.1)
+}
+
+fn lossy(word: impl AsRef<OsStr>) -> String {
     word.as_ref().to_string_lossy().into_owned()
 }
 
@@ -174,7 +182,8 @@ fn function_sizes(binary: &[u8]) -> Vec<u64> {
 fn compilers(binary: &[u8]) -> Option<Vec<String>> {
     let elf = goblin::elf::Elf::parse(binary).ok()?;
     let mut sections = elf.section_headers.iter();
-    let comment = sections.find(|it| elf.shdr_strtab.get_at(it.sh_name) == Some(".comment"))?;
+    let comment =
+        sections.find(|section| elf.shdr_strtab.get_at(section.sh_name) == Some(".comment"))?;
     let names = String::from_utf8_lossy(binary.get(comment.file_range()?)?);
     let names = names.split('\0').filter(|name| !name.is_empty());
     Some(names.map(str::to_owned).collect())

@@ -1,24 +1,39 @@
-//! Reasons to trust a ranking less, whichever method made it, each with the next step.
+//! Finds the reasons to trust a ranking less, whichever method made it. Each names the next step.
 
-use super::explanation::{Explanation, Stats};
+use super::Session;
+use super::explanation::{AnalysisStats, Explanation};
 use crate::engine::exec::Reproduction;
 
-/// With more lines than this at the top score, their order says little.
+/// The number of lines at the top score beyond which their order says little.
 const MANY_TIED: usize = 10;
 
-pub fn of_haste(interrupted: bool, out_of_time: bool) -> Option<String> {
-    if interrupted {
-        Some("the analysis was interrupted, so the ranking rests on few inputs".into())
-    } else if out_of_time {
-        Some("time ran out while ranking, so some inputs may be left out; raise --time".into())
-    } else {
-        None
+/// Returns all the warnings about a session's explanation.
+pub fn all(session: &Session, explanation: &Explanation, out_of_time: bool) -> Vec<String> {
+    let mut warnings = Vec::new();
+    if session.extraction().needs_corpus() {
+        if explanation.interrupted {
+            warnings
+                .push("the analysis was interrupted, so the ranking rests on few inputs".into());
+        } else if out_of_time {
+            warnings.push(
+                "time ran out while ranking, so some inputs may be left out; raise --time".into(),
+            );
+        }
+        warnings.extend(weak_comparison(explanation));
+        warnings.extend(lost_runs(&explanation.stats));
     }
+    let subject = &session.subject;
+    warnings.extend(flakiness(
+        subject.reproduction(),
+        subject.seed_profile().is_nondeterministic,
+    ));
+    warnings.extend(explanation.evidence.doubts.iter().cloned());
+    warnings
 }
 
-/// The gravest thing that the comparison of crashing and passing runs lacked.
-pub fn of_comparison(explanation: &Explanation) -> Option<String> {
-    let scores = || explanation.locations.iter().map(|it| it.suspect.score);
+/// Warns of the gravest thing that the comparison of crashing and passing runs lacked.
+fn weak_comparison(explanation: &Explanation) -> Option<String> {
+    let scores = || explanation.locations.iter().map(|line| line.suspect.score);
     let top = scores().next();
     let tied = scores().take_while(|&score| Some(score) == top).count();
     let warning = if explanation.stats.passing == 0 {
@@ -42,20 +57,23 @@ pub fn of_comparison(explanation: &Explanation) -> Option<String> {
     Some(warning.to_owned())
 }
 
-/// For each limit that over a quarter of the runs passed.
-pub fn of_lost_runs(stats: &Stats) -> impl Iterator<Item = String> {
+/// Warns of each limit that over a quarter of the runs exceeded.
+fn lost_runs(stats: &AnalysisStats) -> impl Iterator<Item = String> {
     let all = stats.executions;
-    let fates = [
+    let losses = [
         (stats.timeouts, "timed out", "--timeout"),
         (stats.out_of_memory, "ran out of memory", "--memory-limit"),
     ];
-    let common = fates.into_iter().filter(move |(count, ..)| count * 4 > all);
-    common.map(move |(count, fate, flag)| {
-        format!("{count} of {all} runs {fate} and were left out; raise {flag}")
+    let common = losses
+        .into_iter()
+        .filter(move |(count, ..)| count * 4 > all);
+    common.map(move |(count, reason, flag)| {
+        format!("{count} of {all} runs {reason} and were left out; raise {flag}")
     })
 }
 
-pub fn of_flakiness(reproduction: Reproduction, is_nondeterministic: bool) -> Option<String> {
+/// Warns of a crash that comes only sometimes. An erratic one does so even in a fixed layout.
+fn flakiness(reproduction: Reproduction, is_nondeterministic: bool) -> Option<String> {
     let Reproduction { crashes, runs } = reproduction;
     reproduction.is_flaky().then(|| match is_nondeterministic {
         true => format!(

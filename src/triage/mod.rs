@@ -12,8 +12,8 @@ use std::path::PathBuf;
 
 use crate::base::disk::IoError;
 use crate::base::disk::ResultLayout;
-use crate::bench;
 use crate::engine::exec;
+use crate::session;
 
 /// In a triage's folder: a run for each group, by its number.
 pub const GROUPS: &str = "groups";
@@ -33,7 +33,7 @@ pub enum Error {
     #[error(transparent)]
     Stored(#[from] crate::base::stored::Error),
     #[error(transparent)]
-    Bench(#[from] bench::Error),
+    Session(#[from] session::Error),
     #[error(transparent)]
     Io(#[from] IoError),
     #[error("{0} is not a folder. For one input, use `rcabench explain -i {0}`")]

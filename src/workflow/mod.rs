@@ -1,16 +1,17 @@
-//! Whole jobs, from a folder to its report: they join the steps of `triage`, the analysis and the
-//! reports, and share the time among them.
+//! The whole jobs behind `explain`, `triage` and `check-fix`. Each joins a session or the steps of
+//! `triage` with the reports, shares the time among them and stores the result, but prints no report.
 
-pub mod fix;
-mod kept;
+pub mod check_fix;
+pub mod explain;
 pub mod triage;
+mod triage_folder;
 
 use std::ffi::OsString;
 
 use crate::engine::exec::Command;
 
-/// From the program and its arguments, of which there is at least the program.
-fn command(words: &[OsString], input_name: Option<OsString>) -> Command {
+/// Builds a command from the program and its arguments. `words` must not be empty.
+pub fn command(words: &[OsString], input_name: Option<OsString>) -> Command {
     Command {
         program: words[0].clone().into(),
         args: words[1..].to_vec(),

@@ -1,160 +1,165 @@
-//! A fuzzer's findings, grouped by root cause and explained.
+//! Groups a fuzzer's findings by root cause, and explains each group in a session of its own.
 
 use std::ffi::OsString;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use super::kept::{Destination, Out};
+use super::triage_folder::{TriageFolder, TriageWriter};
+use crate::base::disk;
 use crate::base::monitor::Monitor;
 use crate::base::pool::Deadline;
 use crate::engine::exec::{Engine, Options, RunRequirements, Runner, Subject};
 use crate::methods::corpus::Corpus;
-use crate::methods::{Augmenter, Extractor};
 use crate::report::count;
 use crate::report::triage::{self as report, TriageReport, path_text};
-use crate::session::{Crash, Request};
+use crate::session::{Config, CrashSummary, Session};
 use crate::triage::Error;
 use crate::triage::findings::{Finding, Findings};
 use crate::triage::group::{self, CrashGroup};
 use crate::triage::reproduce::Run;
 use crate::triage::ways::{self, Ways};
 
-/// With less, an explanation is not worth starting.
-const LEAST_TIME: Duration = Duration::from_millis(500);
-/// With many groups, the largest get this much each and the rest go without.
+/// The least time in which an explanation is worth starting.
+const MIN_TIME: Duration = Duration::from_millis(500);
+/// The time that each of the largest groups gets when there are many. The rest then go without.
 const USEFUL_TIME: Duration = Duration::from_secs(2);
-/// Of the time of a group that is kept. The rest records what its passing inputs do.
+/// The share of a stored group's time for its analysis. The rest records what its inputs do.
 const ANALYSIS_SHARE: f64 = 0.9;
-/// Of the whole time. The rest is for the last reports, and for runs that end late.
+/// The share of the whole time for work. The rest is for the last reports and for late runs.
 const WORKING_SHARE: f64 = 0.97;
-/// How many of a group's inputs may fail to crash again before it goes unexplained.
+/// The number of a group's inputs that may fail to crash again before it goes unexplained.
 const EXAMPLES_TRIED: usize = 3;
 const NO_TIME: &str = "no time was left; raise --time";
 
-pub struct Job<'a> {
+/// A request to triage the findings in a folder.
+pub struct TriageJob<'a> {
     pub folder: &'a Path,
     /// The program and its arguments.
     pub command: &'a [OsString],
     pub options: Options,
-    pub time: Option<Duration>,
-    /// `None` to group only.
-    pub explaining: Option<Explaining>,
+    /// How each group is explained, except that the time limit covers the whole job.
+    pub config: Config,
+    /// Whether the groups are explained, and not only found.
+    pub explains: bool,
+    /// The folder that gets the reports, and a run for each group.
     pub out: Option<&'a Path>,
     pub overwrite: bool,
-    /// How many ranked lines of each group the kept reports show.
+    /// The number of ranked lines of each group that the stored reports show.
     pub top: usize,
 }
 
-#[derive(Clone, Copy)]
-pub struct Explaining {
-    pub augmentation: Augmenter,
-    pub extraction: Option<Extractor>,
-    pub executions: Option<u64>,
-    pub rng_seed: Option<u64>,
-}
-
-pub struct Done {
-    pub triage: TriageReport,
-    /// A full disk must not cost the user the report as well.
-    pub kept: Result<(), Error>,
-}
-
-/// The findings, once they have been run.
+/// The findings, once they have been run, and the folder that is to get their groups.
 struct Reproduced<'a> {
     findings: Findings,
     ways: Ways,
+    /// The run of each finding, or `None` if it was not run.
     runs: Vec<Option<Run>>,
-    out: Option<Out<'a>>,
+    out: Option<TriageWriter<'a>>,
     monitor: Monitor,
 }
 
-impl Job<'_> {
-    pub fn run(&self) -> Result<Done, Error> {
-        let (start, deadline) = (
-            Instant::now(),
-            Deadline::after(self.time, &self.options.monitor).share(WORKING_SHARE),
-        );
-        let destination = self.out.map(|path| Destination::new(path, self.overwrite));
-        let mut all = self.reproduce(destination.as_ref(), deadline)?;
-        all.ways.set_deadline(deadline.end(Duration::ZERO));
-        let tracing = deadline.share(match (self.explaining, self.out) {
-            (Some(_), _) => 0.4,
+impl TriageJob<'_> {
+    /// Also returns whether the triage was stored: a full disk must not cost the user the report.
+    pub fn run(&self) -> Result<(TriageReport, Result<(), Error>), Error> {
+        let (start, monitor) = (Instant::now(), &self.options.monitor);
+        let deadline = Deadline::after(self.config.time, monitor).share(WORKING_SHARE);
+        let _privacy = self
+            .out
+            .map(|out| disk::keep_as_private_as(self.folder, out));
+        let destination = self.out.map(|path| TriageFolder::new(path, self.overwrite));
+        let mut reproduced = self.reproduce(destination.as_ref(), deadline)?;
+        reproduced.ways.set_deadline(deadline.end(Duration::ZERO));
+        let tracing = deadline.share(match (self.explains, self.out) {
+            (true, _) => 0.4,
             // Every crashing input is yet to be copied and synced.
-            (None, Some(_)) => 0.7,
-            (None, None) => 0.9,
+            (false, Some(_)) => 0.7,
+            (false, None) => 0.9,
         });
-        let (groups, is_partial) =
-            group::group_crashes(&all.ways, &all.findings.inputs, &all.runs, tracing)?;
-        let mut triage = TriageReport::new(&all.findings, &all.runs);
+        let (groups, is_partial) = group::group_crashes(
+            &reproduced.ways,
+            &reproduced.findings.inputs,
+            &reproduced.runs,
+            tracing,
+        )?;
+        let mut triage = TriageReport::new(&reproduced.findings, &reproduced.runs);
         triage.stats.group_seconds = start.elapsed().as_secs_f64();
-        triage.warnings.extend(all.doubt(&groups, is_partial));
+        triage
+            .warnings
+            .extend(reproduced.grouping_warning(&groups, is_partial));
         for (group, number) in groups.iter().zip(1..) {
-            let mut entry = report::GroupReport::new(group, &all.ways, &all.findings);
-            entry.unexplained = self.explaining.map(|_| "interrupted".to_owned());
-            all.keep_inputs(number, group);
+            let mut entry = report::GroupReport::new(group, &reproduced.ways, &reproduced.findings);
+            entry.unexplained = self.explains.then(|| "interrupted".to_owned());
+            reproduced.save_inputs(number, group);
             triage.groups.push(entry);
         }
-        let program = all.ways.usual().program().path().to_owned();
+        let program = reproduced.ways.usual().program().path().to_owned();
         let update = |triage: &mut TriageReport, is_unfinished: bool| {
             triage.interrupted = is_unfinished;
             triage.stats.seconds = start.elapsed().as_secs_f64();
             let doubts = triage.sources(self.top).warnings(&program);
-            triage.add_warnings(self.options.monitor.warnings().into_iter().chain(doubts));
+            triage.warnings.extend(doubts);
+            monitor.merge_warnings(&mut triage.warnings);
         };
-        let mut interrupted = self.options.monitor.is_cancelled();
+        let mut interrupted = monitor.is_cancelled();
         // What a kill leaves behind says that it is not the whole result.
-        update(&mut triage, interrupted || self.explaining.is_some());
-        if let Some(out) = &mut all.out {
+        update(&mut triage, interrupted || self.explains);
+        if let Some(out) = &mut reproduced.out {
             out.put_in_place(&mut triage);
         }
 
-        let Some(how) = self.explaining else {
-            all.keep_behaviour(&groups, deadline);
-            return Ok(all.done(triage));
-        };
+        if !self.explains {
+            reproduced.save_behaviour(&groups, deadline);
+            return Ok(reproduced.finish(triage));
+        }
         for (index, group) in groups.iter().enumerate() {
-            interrupted |= self.options.monitor.is_cancelled();
+            interrupted |= monitor.is_cancelled();
             if interrupted {
                 break;
             }
             let waiting = (groups.len() - index) as u32;
-            let deadline = all.before_storing(deadline);
+            let deadline = reproduced.before_storing(deadline);
             let time = (deadline.left()).map(|left| (left / waiting).max(USEFUL_TIME).min(left));
             let entry = &mut triage.groups[index];
-            if time.is_some_and(|time| time < LEAST_TIME) {
+            if time.is_some_and(|time| time < MIN_TIME) {
                 entry.unexplained = Some(NO_TIME.to_owned());
                 continue;
             }
-            entry.unexplained = match all.explain(how, index + 1, group, entry, time) {
+            let config = Config {
+                time,
+                ..self.config
+            };
+            entry.unexplained = match reproduced.explain(config, index + 1, group, entry) {
                 Ok(()) => None,
                 Err(_) if deadline.left() == Some(Duration::ZERO) => Some(NO_TIME.to_owned()),
                 Err(error) => Some(error.to_string()),
             };
-            interrupted |= (entry.explanation.as_ref()).is_some_and(|made| made.interrupted);
-            if let Some(out) = all.out.as_ref().filter(|_| index + 1 < groups.len()) {
+            interrupted |=
+                (entry.explanation.as_ref()).is_some_and(|explanation| explanation.interrupted);
+            if let Some(out) = reproduced.out.as_ref().filter(|_| index + 1 < groups.len()) {
                 update(&mut triage, true);
-                out.keep_reports(&triage);
+                out.save_reports(&triage);
             }
         }
-        update(
-            &mut triage,
-            interrupted || self.options.monitor.is_cancelled(),
-        );
-        all.out.iter().for_each(|out| out.keep_reports(&triage));
-        Ok(all.done(triage))
+        update(&mut triage, interrupted || monitor.is_cancelled());
+        reproduced
+            .out
+            .iter()
+            .for_each(|out| out.save_reports(&triage));
+        Ok(reproduced.finish(triage))
     }
 
+    /// Gathers the findings, claims the output folder and runs every input.
     fn reproduce<'d>(
         &self,
-        destination: Option<&'d Destination<'d>>,
+        destination: Option<&'d TriageFolder<'d>>,
         deadline: Deadline,
     ) -> Result<Reproduced<'d>, Error> {
-        let ours: Vec<&Path> = self
+        let excluded: Vec<&Path> = self
             .out
             .into_iter()
             .chain([self.command[0].as_ref()])
             .collect();
-        let findings = Findings::scan(self.folder, &ours)?;
+        let findings = Findings::scan(self.folder, &excluded)?;
         let first = findings.inputs.first();
         let command = super::command(self.command, first.and_then(Finding::input_name));
         let sample = first
@@ -165,9 +170,9 @@ impl Job<'_> {
             ..self.options.clone()
         };
         let runner = Runner::reopen(command.clone(), sample, options)?;
-        let claim = |out| Out::claim(out, runner.sample(), &command, self.top);
+        let claim = |out| TriageWriter::claim(out, runner.sample(), &command, self.top);
         let out = destination.map(claim).transpose()?;
-        let share = if self.explaining.is_some() { 0.7 } else { 0.8 };
+        let share = if self.explains { 0.7 } else { 0.8 };
         let (ways, runs) = ways::reproduce(runner, &command, &findings, deadline.share(share))?;
         Ok(Reproduced {
             findings,
@@ -180,19 +185,20 @@ impl Job<'_> {
 }
 
 impl Reproduced<'_> {
-    fn done(self, mut triage: TriageReport) -> Done {
-        let kept = self
+    fn finish(self, mut triage: TriageReport) -> (TriageReport, Result<(), Error>) {
+        let saved = self
             .out
             .map_or(Ok(()), |out| out.close(&mut triage, &self.monitor));
-        Done { triage, kept }
+        (triage, saved)
     }
 
-    /// An earlier deadline, which leaves the time that the disk needs.
+    /// Returns an earlier deadline, which leaves the time that the disk needs.
     fn before_storing<'d>(&self, deadline: Deadline<'d>) -> Deadline<'d> {
-        deadline.less((self.out.as_ref()).map_or(Duration::ZERO, Out::time_to_finish))
+        deadline.less((self.out.as_ref()).map_or(Duration::ZERO, TriageWriter::time_to_finish))
     }
 
-    fn doubt(&self, groups: &[CrashGroup], is_partial: bool) -> Option<String> {
+    /// Returns the warning that the grouping calls for, if any.
+    fn grouping_warning(&self, groups: &[CrashGroup], is_partial: bool) -> Option<String> {
         if self.monitor.is_cancelled() {
             Some(
                 "the triage was interrupted, so some crashes are grouped by their stacks alone"
@@ -220,23 +226,24 @@ impl Reproduced<'_> {
         }
     }
 
+    /// Returns the runner with which the finding at `index` was run.
     fn runner_of(&self, index: usize) -> &Runner {
         self.ways
             .get(self.runs[index].as_ref().map_or(0, |run| run.way))
     }
 
-    fn keep_inputs(&self, number: usize, group: &CrashGroup) {
+    fn save_inputs(&self, number: usize, group: &CrashGroup) {
         let inputs = group.inputs().filter_map(|index| {
             let input = self.findings.inputs[index].read().ok()?;
             Some((input, self.runner_of(index).sample()))
         });
         if let Some(out) = &self.out {
-            out.keep_inputs(number, inputs, self.needs(group));
+            out.save_inputs(number, inputs, self.needs(group));
         }
     }
 
     /// Records the code that each group's first input runs, for groups that are not explained.
-    fn keep_behaviour(&self, groups: &[CrashGroup], deadline: Deadline) {
+    fn save_behaviour(&self, groups: &[CrashGroup], deadline: Deadline) {
         let Some(out) = &self.out else {
             return;
         };
@@ -249,70 +256,65 @@ impl Reproduced<'_> {
             if let Some((input, bytes)) = group.inputs().find_map(read) {
                 let (subject, corpus) = (self.runner_of(input).sample(), Corpus::from_seed(&bytes));
                 let share = deadline.share(0.5 / (groups.len() - index) as f64);
-                out.keep_behaviour(index + 1, subject, &corpus, share);
+                out.save_behaviour(index + 1, subject, &corpus, share);
             }
         }
     }
 
+    /// Returns what the program needs for a group's inputs to crash it.
     fn needs(&self, group: &CrashGroup) -> Option<RunRequirements> {
         self.ways
-            .needs(group.inputs().filter_map(|it| self.runs[it].as_ref()))
+            .needs(group.inputs().filter_map(|index| self.runs[index].as_ref()))
     }
 
+    /// Explains the group of this `number`, fills in its `entry`, and stores its run.
     fn explain(
         &self,
-        how: Explaining,
+        mut config: Config,
         number: usize,
         group: &CrashGroup,
         entry: &mut report::GroupReport,
-        time: Option<Duration>,
     ) -> Result<(), Error> {
         let inputs = count(entry.inputs.len() as u64, "input");
         self.monitor.note(&format!(
             "explaining a group of {inputs} ({})",
             entry.crash.kind
         ));
-        let deadline = Deadline::after(time, &self.monitor);
-        let share = if self.out.is_some() {
-            ANALYSIS_SHARE
-        } else {
-            1.0
-        };
-        let request = Request {
-            start: Instant::now(),
-            time: time.map(|time| time.mul_f64(share)),
-            executions: how.executions,
-            rng_seed: how.rng_seed,
-            augmentation: how.augmentation,
-            extraction: how.extraction,
-            target: None,
-        };
+        let (start, deadline) = (Instant::now(), Deadline::after(config.time, &self.monitor));
+        if self.out.is_some() {
+            config.time = config.time.map(|time| time.mul_f64(ANALYSIS_SHARE));
+        }
         let (example, mut subject) = self.example(group)?;
         subject.compare_frames(group.distinguishing_frames);
         entry.example = path_text(&self.findings.inputs[example].path);
         let nearest_line = entry.crash.nearest_line.take();
-        entry.crash = Crash {
+        entry.crash = CrashSummary {
             nearest_line,
-            ..Crash::new(subject.crash(), subject.program())
+            ..CrashSummary::new(subject.crash(), subject.program())
         };
-        let mut explored = request.explore(&subject, None)?;
-        if let Some(out) = &self.out {
+        let provenance = self.out.as_ref().map(|out| {
             let needs = (self.needs(group).into_iter())
                 .fold(subject.requirements(), RunRequirements::merge);
-            out.keep_exploration(number, &subject, needs, &mut explored.found);
-        }
-        let explanation =
-            entry
-                .explanation
-                .insert(request.explain(&mut subject, &explored, None)?);
+            out.provenance(&subject, subject.seed(), Some(needs))
+        });
+        let mut session = Session::from_subject(subject, config, start);
+        session.provenance = provenance;
+        let exploration = session.explore(None)?;
+        (self.out.iter()).for_each(|out| out.save_exploration(number, &exploration));
+        let explanation = entry
+            .explanation
+            .insert(session.explain(&exploration, None)?);
         if let Some(out) = &self.out {
-            let corpus = &explored.found.corpus;
-            out.keep_explanation(number, &subject, corpus, explanation, deadline);
+            out.save_explanation(number, explanation);
+            if !explanation.interrupted {
+                out.save_behaviour(number, &session.subject, &exploration.corpus, deadline);
+            }
         }
         Ok(())
     }
 
-    /// The first of a group's inputs that crashes the untouched program too.
+    /// Finds the first of a group's inputs that crashes the untouched program too, and returns its
+    /// index and its subject.
     fn example(&self, group: &CrashGroup) -> Result<(usize, Subject), Error> {
         let prepare = |index: usize| -> Result<_, Error> {
             let input = self.findings.inputs[index].read()?;

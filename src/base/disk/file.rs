@@ -26,7 +26,7 @@ const PARTIAL_SUFFIX: &str = ".rcabench-partial";
 /// Creates a folder and those above it, unless they are there.
 pub fn create_folder(path: &Path) -> Result<(), Error> {
     let mut builder = DirBuilder::new();
-    builder.recursive(true).mode(privacy::mode(0o777));
+    builder.recursive(true).mode(privacy::mode(path, 0o777));
     Ok(builder.create(path).io_context("create the folder", path)?)
 }
 
@@ -46,7 +46,7 @@ pub fn rewrite(path: &Path, contents: impl AsRef<[u8]>) -> Result<(), Error> {
 
 /// Opens a file for writing, empty and no less private than it must be, even if it was there.
 fn create(path: &Path) -> io::Result<File> {
-    let (usual, allowed) = (0o666, privacy::mode(0o666));
+    let (usual, allowed) = (0o666, privacy::mode(path, 0o666));
     let mut options = File::options();
     options
         .write(true)
@@ -56,9 +56,9 @@ fn create(path: &Path) -> io::Result<File> {
     let file = options.open(path)?;
     if allowed != usual {
         let mode = file.metadata()?.permissions().mode() & 0o777;
-        if mode != privacy::mode(mode) {
+        if mode != privacy::mode(path, mode) {
             // A file system without modes refuses, and has no privacy to offer.
-            let _ = file.set_permissions(Permissions::from_mode(privacy::mode(mode)));
+            let _ = file.set_permissions(Permissions::from_mode(privacy::mode(path, mode)));
         }
     }
     Ok(file)

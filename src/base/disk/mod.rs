@@ -14,7 +14,7 @@ pub use error::{Error, IoContext, IoError, ToolOutput, is_full, with_advice};
 pub use file::{SCHEMA, create_folder, remove, rewrite, write, write_atomically};
 pub use folder::{ResultFolder, ResultLayout, Staging};
 pub use lock::{Lock, WorkFolder, lock, share};
-pub use privacy::keep_as_private_as;
+pub use privacy::{PrivacyGuard, keep_all_as_private_as, keep_as_private_as};
 pub use sync::{publish, sync_tree};
 
 /// Returns the folder that holds `path`, which is `.` for a bare name.

@@ -1,41 +1,71 @@
-//! Keeping what is made from an input as private as that input.
+//! Keeps the files that are made from an input as private as that input.
 //!
-//! Mutants, reports and quoted output all hold its bytes, so the rule is set once, for all that is
-//! stored. The umask would not do: a default ACL overrules it, and the program would inherit it.
+//! Mutants, reports and quoted output all hold its bytes, so the rule is set once for the folder
+//! that gets them. The umask would not do: a default ACL overrules it, the program would inherit
+//! it, and it would hold for every analysis in the process.
 
 use std::fs::{self, Metadata};
 use std::os::unix::fs::MetadataExt;
 use std::path::{self, Path, PathBuf};
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::Mutex;
 
 use nix::unistd::getegid;
+
+use crate::base::sync::lock;
 
 const GROUP: u32 = 0o070;
 const OTHERS: u32 = 0o007;
 const READ: u32 = 0o444;
 const SEARCH: u32 = 0o111;
 const SET_GROUP: u32 = 0o2000;
-/// No command takes a folder with more.
-const MOST_FILES: usize = 250_000;
+/// The number of files of a source that are examined. No command takes a folder with more.
+const MAX_FILES: usize = 250_000;
 
-/// The permission bits that no stored file or folder may have.
-static WITHHELD: AtomicU32 = AtomicU32::new(0);
+/// A folder, with the permission bits that nothing stored below it may have.
+type Rule = (PathBuf, u32);
 
-/// From now on, whoever cannot read all of `source`, a file or a folder, cannot read the files that
-/// this process stores. `destination` is where those go.
-///
-/// It holds for the whole process, so only a command may call this.
-pub fn keep_as_private_as(source: &Path, destination: &Path) {
-    WITHHELD.fetch_or(shut_out(source, destination), Relaxed);
+/// The rules in force. Like file locks, they belong to folders and not to the process.
+static RULES: Mutex<Vec<Rule>> = Mutex::new(Vec::new());
+
+/// Keeps a rule in force until it is dropped.
+#[derive(Default)]
+#[must_use]
+pub struct PrivacyGuard(Option<Rule>);
+
+/// Ensures that whoever cannot read all of `source`, a file or a folder, cannot read what is stored
+/// below `destination`.
+pub fn keep_as_private_as(source: &Path, destination: &Path) -> PrivacyGuard {
+    let folder = path::absolute(destination).unwrap_or_default();
+    let rule = (folder, denied_bits(source, destination));
+    lock(&RULES).push(rule.clone());
+    PrivacyGuard(Some(rule))
 }
 
-/// What is left of the `usual` mode for something new.
-pub(super) fn mode(usual: u32) -> u32 {
-    usual & !WITHHELD.load(Relaxed)
+/// Does as [`keep_as_private_as`] for good and in every folder, since a benchmark's command also
+/// writes to the cache. Only a command may call this.
+pub fn keep_all_as_private_as(source: &Path, destination: &Path) {
+    lock(&RULES).push((PathBuf::new(), denied_bits(source, destination)));
 }
 
-/// The permission bits of those who cannot read `source`.
-fn shut_out(source: &Path, destination: &Path) -> u32 {
+impl Drop for PrivacyGuard {
+    fn drop(&mut self) {
+        let mut rules = lock(&RULES);
+        if let Some(index) = rules.iter().position(|rule| Some(rule) == self.0.as_ref()) {
+            rules.swap_remove(index);
+        }
+    }
+}
+
+/// Returns what the rules leave of the `usual` mode for a file or folder at `path`.
+pub(super) fn mode(path: &Path, usual: u32) -> u32 {
+    let covers = |folder| path::absolute(path).map_or(true, |path| path.starts_with(folder));
+    let rules = lock(&RULES);
+    let applying = (rules.iter()).filter(|(folder, bits)| *bits != 0 && covers(folder));
+    applying.fold(usual, |mode, (_, bits)| mode & !bits)
+}
+
+/// Returns the permission bits of those who cannot read `source`, for a copy below `destination`.
+fn denied_bits(source: &Path, destination: &Path) -> u32 {
     // A source that cannot be read is reported by whoever goes on to read it.
     let Ok(source) = source.canonicalize() else {
         return 0;
@@ -44,37 +74,39 @@ fn shut_out(source: &Path, destination: &Path) -> u32 {
     let destination = path::absolute(destination).unwrap_or_default();
     let existing = destination
         .ancestors()
-        .find_map(|up| up.canonicalize().ok());
+        .find_map(|ancestor| ancestor.canonicalize().ok());
     let existing = existing.unwrap_or_default();
     let new_group = (fs::metadata(&existing).ok())
         .filter(|folder| folder.mode() & SET_GROUP != 0)
         .map_or(getegid().as_raw(), |folder| folder.gid());
-    let lacking = |found: &Metadata| lacking(found, new_group);
+    let denied = |metadata: &Metadata| denied_by(metadata, new_group);
     let above = source.ancestors().skip(1);
     let above = above.take_while(|folder| !existing.starts_with(folder));
-    let mut bits = (above.flat_map(fs::metadata)).fold(0, |bits, found| bits | lacking(&found));
+    let mut bits =
+        (above.flat_map(fs::metadata)).fold(0, |bits, metadata| bits | denied(&metadata));
 
     let mut pending: Vec<PathBuf> = vec![source];
-    for _ in 0..MOST_FILES {
+    for _ in 0..MAX_FILES {
         let Some(path) = pending.pop() else { break };
-        let Ok(found) = fs::metadata(&path) else {
+        let Ok(metadata) = fs::metadata(&path) else {
             continue;
         };
-        bits |= lacking(&found);
-        if found.is_dir() && !path.is_symlink() {
+        bits |= denied(&metadata);
+        if metadata.is_dir() && !path.is_symlink() {
             let entries = fs::read_dir(&path).into_iter().flatten().flatten();
-            pending.extend(entries.take(MOST_FILES).map(|entry| entry.path()));
+            pending.extend(entries.take(MAX_FILES).map(|entry| entry.path()));
         }
     }
     bits
 }
 
-/// The bits of those who cannot read `found`, for a copy that belongs to `new_group`.
-fn lacking(found: &Metadata, new_group: u32) -> u32 {
-    let needed = if found.is_dir() { SEARCH } else { READ };
-    let shuts_out = |class: u32| found.mode() & class & needed == 0;
-    let is_other_group = found.gid() != new_group;
-    match (shuts_out(GROUP), shuts_out(OTHERS)) {
+/// Returns the permission bits of those who cannot read one file or folder, for
+/// a copy that belongs to `new_group`.
+fn denied_by(metadata: &Metadata, new_group: u32) -> u32 {
+    let needed = if metadata.is_dir() { SEARCH } else { READ };
+    let denies = |class: u32| metadata.mode() & class & needed == 0;
+    let is_other_group = metadata.gid() != new_group;
+    match (denies(GROUP), denies(OTHERS)) {
         (false, false) => 0,
         (false, true) if !is_other_group => OTHERS,
         _ => GROUP | OTHERS,
@@ -103,12 +135,19 @@ mod tests {
         ] {
             set(&folder, folder_mode);
             set(&file, file_mode);
-            assert_eq!(shut_out(&file, &out), expected);
-            assert_eq!(shut_out(&folder, &out), expected);
+            assert_eq!(denied_bits(&file, &out), expected);
+            assert_eq!(denied_bits(&folder, &out), expected);
         }
-        assert_eq!(shut_out(&file, &folder.join("out")), 0);
+        assert_eq!(denied_bits(&file, &folder.join("out")), 0);
         set(&file, 0o640);
-        let found = fs::metadata(&file).unwrap();
-        assert_eq!(lacking(&found, found.gid() + 1), 0o077);
+        let metadata = fs::metadata(&file).unwrap();
+        assert_eq!(denied_by(&metadata, metadata.gid() + 1), 0o077);
+
+        set(&file, 0o600);
+        let guard = keep_as_private_as(&file, &out);
+        assert_eq!(mode(&out.join("copy"), 0o666), 0o600);
+        assert_eq!(mode(&root.path().join("other"), 0o666), 0o666);
+        drop(guard);
+        assert_eq!(mode(&out.join("copy"), 0o666), 0o666);
     }
 }

@@ -159,7 +159,9 @@ impl Plan<'_> {
         let stored = self.trials.iter().filter(|it| it.augmentation.is_none());
         let mut stored = stored.filter_map(|it| it.corpus.as_ref());
         match stored.find(|it| !exploration::LAYOUT.at(it).is_complete()) {
-            Some(absent) => Err(crate::methods::corpus::Error::Missing(absent.clone()).into()),
+            Some(absent) => Err(Error::Session(
+                crate::methods::corpus::Error::Missing(absent.clone()).into(),
+            )),
             None => Ok(()),
         }
     }
@@ -218,7 +220,7 @@ impl Trial<'_> {
         }
         if let (Some(corpus), []) = (&self.corpus, &self.rankings[..]) {
             let is_there = exploration::LAYOUT.at(corpus).is_complete();
-            if !is_there || !exploration::Header::read(corpus)?.is_whole() {
+            if !is_there || !exploration::CorpusHeader::read(corpus)?.is_whole() {
                 return Ok(None);
             }
         }

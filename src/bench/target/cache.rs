@@ -7,8 +7,9 @@ use sha2::{Digest, Sha256};
 
 use super::error::Error;
 use super::script::PendingBuild;
-use crate::base::disk::{self, IoContext, Lock};
-use crate::base::paths::{BUILDS, split_build};
+use crate::base::disk;
+use crate::base::disk::{IoContext, Lock};
+use crate::base::paths::BUILDS;
 use crate::base::progress;
 
 /// The version of a build folder's layout. Raise it when the same recipe gives a different folder.
@@ -95,12 +96,6 @@ pub fn build_once(
         disk::write_atomically(&done, "")?;
     }
     Ok(dir)
-}
-
-/// Finds the key of the build in which `path` lies, in any machine's cache.
-pub fn key_in(path: &Path) -> Option<&str> {
-    let name = split_build(path)?.0.parent()?.file_name()?.to_str()?;
-    Some(name.rsplit_once('-')?.1)
 }
 
 /// Makes an empty folder, in place of whatever an unfinished attempt left.

@@ -2,29 +2,13 @@
 
 use std::path::Path;
 
-use serde::{Deserialize, Serialize};
-
 use super::build_inputs::BuildInputs;
 use super::cache::CacheKey;
 use super::toolchain::Toolchain;
 use super::{Error, Recipe, Target};
 use crate::base::paths::split_build;
 use crate::methods::external::BuildVariables;
-
-/// Everything that decides which program a target's results are about.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Build {
-    /// A digest of the source archive, further source files and the edits.
-    pub source: String,
-    /// A digest of the build's scripts, without their comments.
-    pub script: String,
-    /// The compiler's own name for its version.
-    pub compiler: String,
-    /// The variables that hold flags, as `NAME=value` with `; ` between them.
-    pub flags: String,
-    /// The program's arguments. For a folder in RCABench's format they are part of `script`.
-    pub arguments: String,
-}
+use crate::session::target::Build;
 
 impl Build {
     /// Returns a digest of all the fields.
@@ -34,26 +18,6 @@ impl Build {
             key.add(value);
         }
         key.finish()
-    }
-
-    /// Says in what `other` differs from this build, with this one's value first.
-    pub fn difference(&self, other: &Self) -> Option<String> {
-        let pairs = self.fields().into_iter().zip(other.fields());
-        let differences: Vec<String> = pairs
-            .filter(|(own, other)| own != other)
-            .map(|((name, own), (_, other))| format!("{name} `{own}`, not `{other}`"))
-            .collect();
-        (!differences.is_empty()).then(|| differences.join(", and "))
-    }
-
-    fn fields(&self) -> [(&'static str, &str); 5] {
-        [
-            ("source", &self.source),
-            ("script", &self.script),
-            ("compiler", &self.compiler),
-            ("flags", &self.flags),
-            ("arguments", &self.arguments),
-        ]
     }
 }
 

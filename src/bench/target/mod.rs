@@ -28,12 +28,12 @@ mod toolchain;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-pub use cache::{key_in as cache_key_in, root as cache_root};
+pub use crate::session::target::Build;
+pub use cache::root as cache_root;
 pub use catalog::Catalog;
 pub use check::CheckStatus;
 pub use draft::TargetDraft;
 pub use error::Error;
-pub use identity::Build;
 pub use manifest::Bug;
 pub use script::log_tail;
 pub use source::import_archive;

@@ -127,14 +127,15 @@ fn run_gen(args: &GenArgs) -> Result<()> {
 }
 
 fn show(collation: &Collation, suite: &Suite, format: Format) -> Result<()> {
-    let warnings = [progress::monitor().warnings(), report::warnings(collation)].concat();
+    let mut warnings = report::warnings(collation);
+    progress::monitor().merge_warnings(&mut warnings);
     print(&match format {
         Format::Text if collation.scenarios.is_empty() => String::new(),
         Format::Text => report::text(collation),
         Format::Json => report::json(collation, &suite.errors(), &warnings),
         Format::Html => html::render(collation, &suite.errors()),
     })?;
-    warnings.iter().for_each(|warning| progress::warn(warning));
+    progress::monitor().warn_all(&warnings);
     Ok(())
 }
 

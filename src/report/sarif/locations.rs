@@ -10,7 +10,7 @@ use super::SarifWriter;
 use crate::base::digest::sha256;
 use crate::program::SourceLine;
 use crate::report::sources::Sources;
-use crate::session::Crash;
+use crate::session::CrashSummary;
 
 const BASE: &str = "SRCROOT";
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
@@ -69,7 +69,7 @@ impl SarifWriter {
     }
 
     /// Returns hashes that have no line number in them, and so survive an edit elsewhere.
-    pub fn fingerprints(&self, crash: &Crash, line: &SourceLine) -> Value {
+    pub fn fingerprints(&self, crash: &CrashSummary, line: &SourceLine) -> Value {
         let text = self.sources.line_text(line).map(str::trim);
         let parts = json!([
             crash.kind,

@@ -12,7 +12,7 @@ use super::top_ranked;
 use super::triage::{GroupReport, TriageReport};
 use crate::methods::rank::evidence::LineRole;
 use crate::program::SourceLine;
-use crate::session::{Crash, Explanation, Location};
+use crate::session::{CrashSummary, Explanation, RankedLine};
 
 const SCHEMA: &str =
     "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json";
@@ -141,7 +141,7 @@ impl SarifWriter {
     }
 
     /// Returns the result for a crash that has no ranked line.
-    fn crash(&self, crash: &Crash) -> Value {
+    fn crash(&self, crash: &CrashSummary) -> Value {
         let place = crash.place().or(crash.nearest_line.clone());
         let text = match crash.place() {
             Some(_) => "No line is ranked as its cause.",
@@ -168,14 +168,19 @@ impl SarifWriter {
     }
 
     /// Returns the result for a ranked line. `others` are lines that get no result of their own.
-    fn cause(&self, explanation: &Explanation, location: &Location, others: &[Location]) -> Value {
+    fn cause(
+        &self,
+        explanation: &Explanation,
+        location: &RankedLine,
+        others: &[RankedLine],
+    ) -> Value {
         let (crash, landmarks) = (&explanation.crash, &explanation.evidence.landmarks);
-        let Location { rank, suspect } = location;
+        let RankedLine { rank, suspect } = location;
         let fault = crash.place().map(|line| LineRole {
             line,
             role: format!("crashes with {}", crash.kind),
         });
-        let ranked = |other: &Location| LineRole {
+        let ranked = |other: &RankedLine| LineRole {
             line: other.suspect.line.clone(),
             role: format!("is likely cause {}", other.rank),
         };

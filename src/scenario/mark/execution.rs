@@ -14,10 +14,11 @@ use crate::methods::augment::search::{Found, Search};
 use crate::methods::augment::{Augmentation, Budget};
 use crate::methods::extract::Extraction;
 use crate::methods::rank::Suspect;
+use crate::methods::{Augmenter, Extractor};
 use crate::scenario::candidates::Candidate;
 use crate::scenario::suite::SAMPLES;
 use crate::scenario::{Compiler, Error, Scenario, files, tool};
-use crate::session::provenance;
+use crate::session::{self, Config, Session, provenance};
 
 const ARGUMENTS_SOURCE: &str = include_str!("arguments.c");
 const COMMON_FLAGS: [&str; 4] = ["-g", "-O0", "-w", "-fsanitize=address"];
@@ -37,8 +38,6 @@ pub const ENVIRONMENT: [(&str, &str); 2] = [
 ];
 const SAMPLE_TIME: Duration = Duration::from_secs(1);
 const CAUSES_KEPT: usize = 10;
-/// Of the time for ranking a crash, as in `explain`.
-const EXPLORATION_SHARE: f64 = 0.8;
 
 /// The ways in which a candidate is built.
 #[derive(Clone, Copy, Debug)]
@@ -335,12 +334,13 @@ impl<'a> Trial<'a> {
                 runner = self.open(&trapping, sample)?;
             }
         }
-        let causes = runner.subject(input.to_vec()).and_then(|subject| {
+        let subject = runner.subject(input.to_vec()).map_err(session::Error::from);
+        let causes = subject.and_then(|subject| {
             // A trap has no kind worth giving.
             if message.is_none() {
                 crash = subject.crash().clone();
             }
-            self.causes(&subject, budget)
+            self.causes(subject, budget)
         });
         mark.verdict = Verdict::Vulnerable;
         mark.note = causes
@@ -362,18 +362,22 @@ impl<'a> Trial<'a> {
         Ok((mark, Some(program)))
     }
 
-    fn causes(&self, subject: &exec::Subject, budget: Budget) -> Result<Vec<Suspect>, exec::Error> {
-        let deadline = budget.time.map(|time| Instant::now() + time);
-        let time = budget.time.map(|time| time.mul_f64(EXPLORATION_SHARE));
-        let (corpus, _) = self
-            .execution
-            .augmentation
-            .run(subject, Budget { time, ..budget })?;
-        let mut lines = self
-            .execution
-            .extraction
-            .run(subject, &corpus, deadline)?
-            .lines();
+    fn causes(
+        &self,
+        subject: exec::Subject,
+        budget: Budget,
+    ) -> Result<Vec<Suspect>, session::Error> {
+        let extraction = Extractor::BuiltIn(self.execution.extraction);
+        let config = Config {
+            time: budget.time,
+            executions: budget.executions,
+            rng_seed: Some(budget.rng_seed),
+            augmentation: Augmenter::BuiltIn(self.execution.augmentation),
+            extraction: Some(extraction),
+        };
+        let session = Session::from_subject(subject, config, Instant::now());
+        let corpus = session.explore(None)?.corpus;
+        let mut lines = session.rank(extraction, &corpus, None)?.lines();
         lines.truncate(CAUSES_KEPT);
         Ok(lines)
     }

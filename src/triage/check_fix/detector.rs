@@ -8,7 +8,7 @@ use super::matching::{Matching, line_ids};
 use super::outline::{Function, LineId, describe, file_name, find_line};
 use crate::failure::{FailureKind, ubsan};
 use crate::program::{Flow, Program, SourceLine, shorten_name};
-use crate::session::Crash as Original;
+use crate::session::CrashSummary;
 
 const HANDLER_PREFIX: &str = "__ubsan_handle_";
 
@@ -79,7 +79,7 @@ impl Detector {
     }
 
     /// As `of_kind`, and for an abort as far as its stack tells.
-    pub fn of_original(original: &Original) -> Option<Self> {
+    pub fn of_original(original: &CrashSummary) -> Option<Self> {
         let aborting = || {
             let frame = original
                 .stack
@@ -138,7 +138,7 @@ fn handlers_called(program: &Program) -> impl Iterator<Item = &str> {
 /// The old side of `matching` is empty for a run without a record.
 pub fn doubt(
     detector: Option<&Detector>,
-    original: &Original,
+    original: &CrashSummary,
     matching: &Matching<'_>,
 ) -> Option<String> {
     let stack = (original.stack.iter()).filter_map(|frame| find_line(matching.old, frame));
@@ -164,7 +164,7 @@ pub fn doubt(
 
 /// The build that crashed, and the new one.
 struct Builds<'a> {
-    original: &'a Original,
+    original: &'a CrashSummary,
     matching: &'a Matching<'a>,
     /// The old lines of the crash's stack, innermost first.
     stack: Vec<LineId>,

@@ -14,7 +14,7 @@ use super::replay::Replay;
 use crate::base::digest::sha256;
 use crate::failure::{FailureKind, Outcome};
 use crate::program::SourceLine;
-use crate::session::Crash as Original;
+use crate::session::CrashSummary;
 
 const MOST_TELLING_LINES: usize = 3;
 
@@ -54,7 +54,7 @@ impl<'a> Comparison<'a> {
 
     /// Whether `crash`, of the new build, is one of this analysis. `role` is that of its input, if
     /// that is one of the analysis too.
-    pub fn is_analysed(&self, crash: &Original, role: Option<InputRole>) -> bool {
+    pub fn is_analysed(&self, crash: &CrashSummary, role: Option<InputRole>) -> bool {
         let mut originals = self.analysis.originals().peekable();
         match originals.peek() {
             None => role.is_some_and(InputRole::used_to_crash),
@@ -62,7 +62,12 @@ impl<'a> Comparison<'a> {
         }
     }
 
-    fn is_same(&self, original: &Original, crash: &Original, role: Option<InputRole>) -> bool {
+    fn is_same(
+        &self,
+        original: &CrashSummary,
+        crash: &CrashSummary,
+        role: Option<InputRole>,
+    ) -> bool {
         let is_own_input = role.is_some_and(InputRole::used_to_crash);
         let is_same_kind = original.kind == crash.kind;
         let is_akin = original.kind.same_across_builds(&crash.kind);
@@ -92,7 +97,7 @@ impl<'a> Comparison<'a> {
 
     /// How many of the innermost frames another crash must share to be `original`. Many bugs can
     /// end in one helper, so its callers count, unless it is the helper that was repaired.
-    fn telling_lines(&self, original: &Original) -> usize {
+    fn telling_lines(&self, original: &CrashSummary) -> usize {
         let mut frames = original.users_frames().take(MOST_TELLING_LINES);
         let repaired = frames.position(|frame| self.matching.is_edited(frame));
         let recorded = self

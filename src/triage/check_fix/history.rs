@@ -10,12 +10,11 @@ use super::detector::Detector;
 use super::record::Record;
 use crate::base::disk::IoContext;
 use crate::base::{stored, text};
-use crate::bench;
 use crate::engine::exec::{MAX_INPUT, RunRequirements};
 use crate::methods::corpus::{Corpus, Label};
 use crate::program::Program;
-use crate::session::Crash as Original;
-use crate::session::exploration::{self, BEHAVIOUR, Header, JSON_REPORT};
+use crate::session::CrashSummary;
+use crate::session::exploration::{self, BEHAVIOUR, CorpusHeader, JSON_REPORT};
 use crate::session::provenance::Provenance;
 use crate::triage::behaviour::RecordedBehaviour;
 use crate::triage::{Error, FOUND, GROUPS, LAYOUT};
@@ -50,7 +49,7 @@ pub struct Analysis {
     /// The index of its analysed input.
     pub seed: usize,
     /// The crashes that its reports list, the explained one first.
-    reported: Vec<Original>,
+    reported: Vec<CrashSummary>,
     pub baseline: RecordedBehaviour,
     pub provenance: Option<Provenance>,
 }
@@ -71,7 +70,7 @@ struct Group {
 
 #[derive(Deserialize)]
 struct WithCrash {
-    crash: Original,
+    crash: CrashSummary,
 }
 
 #[derive(Default, Deserialize)]
@@ -93,14 +92,14 @@ impl Analysis {
     }
 
     /// Its crashes, that of the analysed input first.
-    pub fn originals(&self) -> impl Iterator<Item = &Original> {
+    pub fn originals(&self) -> impl Iterator<Item = &CrashSummary> {
         let recorded = self.record().map(|record| &record.crash);
         recorded.into_iter().chain(&self.reported)
     }
 
     /// Each crash, with what stopped the program there.
-    pub fn detectors(&self) -> impl Iterator<Item = (&Original, Option<Detector>)> {
-        let detector = |original: &Original| match self.record() {
+    pub fn detectors(&self) -> impl Iterator<Item = (&CrashSummary, Option<Detector>)> {
+        let detector = |original: &CrashSummary| match self.record() {
             Some(record) if record.crash.kind == original.kind => record.detector.clone(),
             _ => Detector::of_original(original),
         };
@@ -161,7 +160,7 @@ impl History {
     }
 
     fn read_run(&mut self, run: &Path, group: &Group, unreliable: &[String]) -> Result<(), Error> {
-        let provenance = Header::read(run)?.into_provenance();
+        let provenance = CorpusHeader::read(run)?.into_provenance();
         let name = provenance.as_ref().and_then(Provenance::input_file);
         let mut reported = Vec::new();
         if run.join(JSON_REPORT).exists() {
@@ -179,7 +178,7 @@ impl History {
             role,
         };
 
-        let kept = Corpus::load(run).map_err(bench::Error::from)?;
+        let kept = Corpus::load(run).map_err(crate::session::Error::from)?;
         for (index, (entry, path)) in kept.corpus.entries().iter().zip(kept.paths).enumerate() {
             let role = match entry.label {
                 _ if index == 0 => InputRole::Analysed,

@@ -35,7 +35,7 @@ use crate::engine::exec::Runner;
 use crate::engine::probe::Probes;
 use crate::failure::{Crash, Outcome};
 use crate::methods::augment::{Budget, Stats};
-use crate::session::Crash as Original;
+use crate::session::CrashSummary;
 
 pub struct CheckRequest<'a> {
     /// The new build.
@@ -112,7 +112,7 @@ impl FixCheck {
             .collect();
         let symbols = outline.symbols();
         let is_analysed = |crash: &Crash, input: Option<usize>| {
-            let crash = Original::new(crash, runner.program());
+            let crash = CrashSummary::new(crash, runner.program());
             let input = input.map(|index| &history.inputs[index]);
             comparisons.iter().enumerate().any(|(number, comparison)| {
                 let own = input.filter(|input| input.analysis == number);

@@ -6,7 +6,7 @@ use super::detector::Detector;
 use super::matching::{Matching, line_ids};
 use super::outline::{LineId, Mask, Symbol, describe, find_line};
 use super::record::Record;
-use crate::session::Crash as Original;
+use crate::session::CrashSummary;
 
 /// So many lines away from the crash are a feature, if each was run by one passing input in
 /// `COMMON`. Fewer are lost by right repairs too, which make later checks needless.
@@ -29,7 +29,7 @@ pub enum Witness {
 /// What runs in the new build.
 pub struct Reach<'a> {
     pub matching: &'a Matching<'a>,
-    pub original: &'a Original,
+    pub original: &'a CrashSummary,
     /// What the analysed input runs.
     pub analysed: &'a BTreeMap<LineId, Mask>,
     /// What the inputs that used to pass run.

@@ -18,7 +18,7 @@ use crate::engine::probe::{EdgeMap, Probes};
 use crate::failure::{Crash, FailureKind, Outcome};
 use crate::methods::augment::search::neighbours;
 use crate::program::Address;
-use crate::session::Crash as Original;
+use crate::session::CrashSummary;
 
 /// With fewer passing inputs than this, more are made from the analysed one.
 const FEW_INPUTS: usize = 16;
@@ -35,7 +35,7 @@ const LEAST_RUNS: usize = 8;
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Record {
-    pub crash: Original,
+    pub crash: CrashSummary,
     /// What stopped the program, if it did not die by itself.
     pub detector: Option<Detector>,
     /// How many of the user's innermost lines tell this crash from another at the same place.
@@ -168,7 +168,7 @@ impl Record {
             _ => None,
         };
         Self {
-            crash: Original::new(crash, program),
+            crash: CrashSummary::new(crash, program),
             detector: Detector::of_kind(&crash.kind).or_else(called),
             telling_lines: telling.filter(|line| !line.in_system_header()).count(),
             stack: crash.stack.iter().filter_map(symbol).collect(),

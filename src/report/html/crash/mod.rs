@@ -11,7 +11,7 @@ use maud::{Markup, html};
 use super::{Page, Section, counted, tiles};
 use crate::report::count;
 use crate::report::sources::Sources;
-use crate::session::{Crash, Explanation};
+use crate::session::{CrashSummary, Explanation};
 use files::PageSources;
 use parts::ExplanationParts;
 pub use triage::triage;
@@ -61,7 +61,7 @@ pub fn explanation(explanation: &Explanation, top: usize) -> String {
     page.render()
 }
 
-fn title(crash: &Crash) -> String {
+fn title(crash: &CrashSummary) -> String {
     match &crash.function {
         Some(function) => format!("{} in {function}", crash.kind),
         None => crash.kind.to_string(),

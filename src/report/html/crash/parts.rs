@@ -12,7 +12,7 @@ use crate::report::html::code::LineMark;
 use crate::report::html::plot;
 use crate::report::html::{prose, reasons};
 use crate::report::{count, top_ranked};
-use crate::session::{Explanation, Location};
+use crate::session::{Explanation, RankedLine};
 
 /// The number of lines shown on either side of a cause or the crash, and of any other ranked line.
 const AROUND_CAUSE: u32 = 5;
@@ -25,7 +25,7 @@ pub struct ExplanationParts<'a> {
     files: &'a PageSources<'a>,
     place: Option<SourceLine>,
     /// The ranked lines that are shaded in the source.
-    shaded: &'a [Location],
+    shaded: &'a [RankedLine],
     /// The rank and heat of each of `shaded`, by file and line.
     heat: BTreeMap<(&'a str, u32), (usize, f64)>,
 }
@@ -49,7 +49,7 @@ impl<'a> ExplanationParts<'a> {
         // Scores have no common scale, so the shade follows the rank. Lines that tie share it.
         for tied in shaded.chunk_by(|a, b| a.suspect.score == b.suspect.score) {
             let shade = (tied[0].rank as f64).powf(-0.5);
-            for Location { rank, suspect } in tied {
+            for RankedLine { rank, suspect } in tied {
                 heat.insert((&*suspect.line.file, suspect.line.line), (*rank, shade));
             }
         }
@@ -69,8 +69,8 @@ impl<'a> ExplanationParts<'a> {
         }
     }
 
-    fn cause(&self, location: &Location, is_unfolded: bool) -> Markup {
-        let Location { rank, suspect } = location;
+    fn cause(&self, location: &RankedLine, is_unfolded: bool) -> Markup {
+        let RankedLine { rank, suspect } = location;
         let line = &suspect.line;
         let is_known = (self.explanation.truth).is_some_and(|truth| truth.loc_uniq == Some(*rank));
         let has_chain = suspect.chain.len() > 1;
@@ -173,7 +173,7 @@ impl<'a> ExplanationParts<'a> {
                         th.number { "rank" } th { "line" } th { "function" } th.number { "score" }
                         td {} th { "why" }
                     } }
-                    tbody { @for Location { rank, suspect } in self.shaded { tr {
+                    tbody { @for RankedLine { rank, suspect } in self.shaded { tr {
                         td.number { (rank) }
                         td { (self.files.name(&suspect.line)) }
                         td { (suspect.line.function) }

@@ -1,4 +1,4 @@
-//! Whether a rebuilt program is free of the crash that a run analysed.
+//! Checks whether a rebuilt program is free of the crash that a stored run analysed.
 
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
@@ -16,33 +16,35 @@ use crate::triage::Error;
 use crate::triage::check_fix::history::{History, InputRole};
 use crate::triage::check_fix::{CheckRequest, FixCheck, NewCrash, old_build};
 
-/// The rest of the time is for ending the last runs and for the report.
+/// The share of the time for work. The rest is for ending the last runs and for the report.
 const WORKING_SHARE: f64 = 0.98;
-/// With fewer runs, exploring shows next to nothing.
+/// The number of runs below which exploring shows next to nothing.
 const FEW_RUNS: u64 = 200;
-/// How many digits of an input's hash name its file.
+/// The number of digits of an input's hash that name its file.
 const NAME_DIGITS: usize = 12;
 
-pub struct Job<'a> {
+/// A request to check a repair.
+pub struct CheckFixJob<'a> {
     /// The folder of an earlier analysis or triage.
     pub run: &'a Path,
     /// The rebuilt program and its arguments.
     pub command: &'a [OsString],
     pub options: Options,
-    /// Its time covers the whole job.
+    /// The limits on exploring, except that the time covers the whole job.
     pub budget: Budget,
     /// The program before the repair.
     pub before: Option<&'a Path>,
-    /// Where new crashing inputs go, if not to a new temporary folder.
+    /// The folder for new crashing inputs, or `None` for a new temporary one.
     pub out: Option<&'a Path>,
 }
 
-impl Job<'_> {
-    /// Also says whether the new inputs were kept: a full disk must not cost the user the verdict.
+impl CheckFixJob<'_> {
+    /// Also returns whether new inputs were stored: a full disk must not cost the user the verdict.
     pub fn run(&self) -> Result<(FixReport, Result<(), Error>), Error> {
-        let start = Instant::now();
-        let deadline =
-            Deadline::after(self.budget.time, &self.options.monitor).share(WORKING_SHARE);
+        let (start, monitor) = (Instant::now(), &self.options.monitor);
+        let out = self.out.map_or_else(std::env::temp_dir, Path::to_owned);
+        let _privacy = disk::keep_as_private_as(self.run, &out);
+        let deadline = Deadline::after(self.budget.time, monitor).share(WORKING_SHARE);
         let mut history = History::load(self.run)?;
         let _lock = disk::lock(self.out.map(Path::to_owned).as_slice())?;
         let runner = self.open(&self.command[0], &history, deadline)?;
@@ -65,7 +67,7 @@ impl Job<'_> {
                 ..self.budget
             },
         })?;
-        let (found_paths, kept) = match keep(&check.found, self.out) {
+        let (found_paths, saved) = match save_crashes(&check.found, self.out) {
             Ok(paths) => (paths, Ok(())),
             Err(error) => (
                 vec!["(not saved)".to_owned(); check.found.len()],
@@ -79,13 +81,14 @@ impl Job<'_> {
             found_paths,
             rng_seed: self.budget.rng_seed,
             seconds: start.elapsed().as_secs_f64(),
-            interrupted: self.options.monitor.is_cancelled(),
+            interrupted: monitor.is_cancelled(),
         });
         self.warn(&history, &check, report.passed);
-        report.warnings = self.options.monitor.warnings();
-        Ok((report, kept))
+        monitor.merge_warnings(&mut report.warnings);
+        Ok((report, saved))
     }
 
+    /// Opens `program`, the old build or the new, with the arguments of the job.
     fn open(
         &self,
         program: &OsStr,
@@ -102,21 +105,20 @@ impl Job<'_> {
         Ok(Runner::reopen(command, sample.bytes.to_vec(), options)?)
     }
 
-    /// Says what the check has left out that no verdict depends on.
+    /// Warns of what the check has left out, where no verdict depends on it.
     fn warn(&self, history: &History, check: &FixCheck, passed: bool) {
+        let warn = |message: &str| self.options.monitor.warn(message);
         let inputs = |number: usize| count(number as u64, "input");
         let all = history.count(&[InputRole::Analysed, InputRole::Crashing, InputRole::Passing]);
         if check.replayed < all {
             let left = inputs(all - check.replayed);
-            self.options
-                .monitor
-                .warn(&format!("there was no time to replay {left}; raise --time"));
+            warn(&format!("there was no time to replay {left}; raise --time"));
         }
         let mut analyses = history.analyses.iter();
         if history.count(&[InputRole::Passing]) > 0
             && analyses.all(|analysis| analysis.baseline.inputs.is_empty())
         {
-            self.options.monitor.warn(
+            warn(
                 "the run has no record of what its passing inputs did, so results are not compared; \
                  name the old program with --before",
             );
@@ -125,20 +127,20 @@ impl Job<'_> {
             .iter()
             .any(|analysis| analysis.record().is_none())
         {
-            self.options.monitor.warn(
+            warn(
                 "the run has no record of the code that its inputs ran, so only the place of the \
                  crash is checked for that; name the old program with --before",
             );
         }
         if check.changes.nondeterministic > 0 {
-            self.options.monitor.warn(&format!(
+            warn(&format!(
                 "the results of {} differ from run to run, so they are not compared",
                 inputs(check.changes.nondeterministic)
             ));
         }
         let runs = check.search.executions;
         if passed && self.budget.executions.is_none() && runs < FEW_RUNS {
-            self.options.monitor.warn(&format!(
+            warn(&format!(
                 "exploring had time for only {}; raise --time to try more inputs like the old ones",
                 count(runs, "run")
             ));
@@ -146,8 +148,8 @@ impl Job<'_> {
     }
 }
 
-/// Writes the new crashing inputs, and gives their paths.
-fn keep(found: &[NewCrash], out: Option<&Path>) -> Result<Vec<String>, Error> {
+/// Writes the new crashing inputs, and returns their paths.
+fn save_crashes(found: &[NewCrash], out: Option<&Path>) -> Result<Vec<String>, Error> {
     let folder = match out {
         _ if found.is_empty() => return Ok(Vec::new()),
         Some(out) => out.to_owned(),

@@ -1,55 +1,55 @@
-//! The folder in which a triage is kept: its reports, and a run for each group.
+//! Writes the folder of a triage: its reports, and a run for each group.
 
 use std::cell::{Cell, OnceCell};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use super::explain::{record_behaviour, run_reports};
 use crate::base::digest::sha256;
 use crate::base::disk::{self, IoContext};
 use crate::base::monitor::Monitor;
 use crate::base::pool::Deadline;
 use crate::engine::exec::{Command, RunRequirements, Subject};
 use crate::methods::corpus::Corpus;
+use crate::report::html;
 use crate::report::text::TextReport;
 use crate::report::triage::{TriageReport, path_text};
-use crate::report::{self, html};
-use crate::session::Explanation;
-use crate::session::exploration::{self, Exploration, HTML_REPORT, JSON_REPORT, TEXT_REPORT};
+use crate::session::exploration::Exploration;
 use crate::session::provenance::Provenance;
-use crate::triage::behaviour::RecordedBehaviour;
+use crate::session::{Explanation, RunWriter};
 use crate::triage::{Error, FOUND, GROUPS, HTML_SUMMARY, LAYOUT, TEXT_SUMMARY};
 
-/// How many ranked lines the reports of a group's run show.
-const KEPT_TOP: usize = 10;
+/// The number of ranked lines that the reports of a group's run show.
+const RUN_TOP: usize = 10;
 
-/// The groups are put in place as soon as they are known, and each exploration and explanation
-/// when it is made, so that a kill costs only the step that was under way.
-pub struct Out<'a> {
+/// A triage that is being stored. The groups are put in place as soon as they are known, and each
+/// exploration and explanation when it is made, so that a kill costs only the step under way.
+pub struct TriageWriter<'a> {
     path: &'a Path,
-    /// Where this triage grows: `path`, or a folder inside while an older triage is there.
+    /// The folder that is written: `path`, or one inside it while an older triage is there.
     root: &'a Path,
-    /// Where the groups' runs are written, until they are put in place.
+    /// The hidden folder that has the groups' runs until they are put in place.
     staging: Option<disk::Staging<'a>>,
-    /// Why something could not be written, which must not cost the user the printed report.
-    lost: OnceCell<Error>,
+    /// The first failure to write. It is held back so that the user still gets the printed report.
+    failure: OnceCell<Error>,
     /// The longest that one step of storing has taken.
-    slowest: Cell<Duration>,
-    /// What all the groups' runs have in common.
+    slowest_step: Cell<Duration>,
+    /// The provenance that all the groups' runs have in common.
     provenance: Provenance,
-    /// How many ranked lines of each group the reports show.
+    /// The number of ranked lines of each group that the triage's reports show.
     top: usize,
     _lock: disk::Lock,
 }
 
-/// The folder that the user has named.
-pub struct Destination<'a> {
+/// The folder that the user has named. It owns the paths that a [`TriageWriter`] borrows.
+pub struct TriageFolder<'a> {
     path: &'a Path,
     unfinished: PathBuf,
     overwrite: bool,
 }
 
-impl<'a> Destination<'a> {
+impl<'a> TriageFolder<'a> {
     pub fn new(path: &'a Path, overwrite: bool) -> Self {
         Self {
             unfinished: path.join("unfinished"),
@@ -59,9 +59,10 @@ impl<'a> Destination<'a> {
     }
 }
 
-impl<'a> Out<'a> {
+impl<'a> TriageWriter<'a> {
+    /// Locks the folder and begins a triage in it. `sample` is any subject of the program.
     pub fn claim(
-        destination: &'a Destination<'a>,
+        destination: &'a TriageFolder<'a>,
         sample: &Subject,
         command: &Command,
         top: usize,
@@ -78,9 +79,9 @@ impl<'a> Out<'a> {
         disk::create_folder(&staging.path().join(GROUPS))?;
         Ok(Self {
             staging: Some(staging),
-            lost: OnceCell::new(),
-            slowest: Cell::default(),
-            provenance: Provenance::of(sample, command)?,
+            failure: OnceCell::new(),
+            slowest_step: Cell::default(),
+            provenance: Provenance::new(sample, command)?,
             path,
             root,
             top,
@@ -89,19 +90,18 @@ impl<'a> Out<'a> {
     }
 
     /// Begins a group's run with copies of its inputs, each given with the subject that ran it.
-    pub fn keep_inputs<'s>(
+    pub fn save_inputs<'s>(
         &self,
         group: usize,
         inputs: impl Iterator<Item = (Vec<u8>, &'s Subject)>,
         needs: Option<RunRequirements>,
     ) {
-        self.keep(|| {
-            let folder = &self.run_of(group);
+        self.timed_write(|| {
+            let folder = &self.run_folder(group);
             let (copies, mut inputs) = (folder.join(FOUND), inputs.peekable());
             if let Some((first, subject)) = inputs.peek() {
-                let mut run = Exploration::of(Corpus::from_seed(first));
-                run.unexplored = Some(self.provenance(subject, first, needs));
-                run.write(folder)?;
+                let provenance = self.provenance(subject, first, needs);
+                Exploration::new(Corpus::from_seed(first), Some(provenance)).write(folder, &[])?;
                 disk::create_folder(&copies)?;
             }
             for (number, (input, subject)) in inputs.enumerate() {
@@ -115,79 +115,49 @@ impl<'a> Out<'a> {
         });
     }
 
-    /// Makes the groups' runs and the reports count. If that fails, the groups have no run.
+    /// Commits the groups' runs and the reports. If that fails, the groups have no run.
     pub fn put_in_place(&mut self, triage: &mut TriageReport) {
         if let Some(staging) = self.staging.take() {
-            self.keep(|| self.commit(staging, self.root, triage));
+            self.timed_write(|| self.commit(staging, self.root, triage));
         }
     }
 
-    pub fn keep_exploration(
-        &self,
-        group: usize,
-        subject: &Subject,
-        needs: RunRequirements,
-        found: &mut Exploration,
-    ) {
-        let provenance = Some(self.provenance(subject, subject.seed(), Some(needs)));
-        match &mut found.origin {
-            Some(origin) => origin.provenance = provenance,
-            None => found.unexplored = provenance,
-        }
-        self.keep(|| {
-            let folder = self.run_of(group);
-            let staging = exploration::LAYOUT.at(&folder).stage()?;
-            found.write(staging.path())?;
-            Ok(staging.commit()?)
+    /// Replaces a group's run, which so far has only its first input, with what was explored.
+    pub fn save_exploration(&self, group: usize, exploration: &Exploration) {
+        self.timed_write(|| {
+            let folder = self.run_folder(group);
+            let mut writer = RunWriter::begin(&folder)?;
+            writer.save(exploration);
+            Ok(writer.commit()?)
         });
     }
 
-    pub fn keep_explanation(
-        &self,
-        group: usize,
-        subject: &Subject,
-        corpus: &Corpus,
-        explanation: &Explanation,
-        deadline: Deadline,
-    ) {
-        self.keep(|| {
-            let folder = &self.run_of(group);
-            for (name, text) in [
-                (JSON_REPORT, report::json(explanation)),
-                (HTML_REPORT, html::crash::explanation(explanation, KEPT_TOP)),
-                (TEXT_REPORT, TextReport::new(explanation, KEPT_TOP).render()),
-            ] {
-                disk::write_atomically(&folder.join(name), text)?;
+    /// Adds the reports to a group's run.
+    pub fn save_explanation(&self, group: usize, explanation: &Explanation) {
+        self.timed_write(|| {
+            let text = TextReport::new(explanation, RUN_TOP).render();
+            for (name, contents) in run_reports(explanation, text, RUN_TOP) {
+                disk::write_atomically(&self.run_folder(group).join(name), contents)?;
             }
             Ok(())
         });
-        if !explanation.interrupted {
-            self.keep_behaviour(group, subject, corpus, deadline);
-        }
     }
 
     /// Records what a group's inputs do, for `check-fix` to compare with.
-    pub fn keep_behaviour(
+    pub fn save_behaviour(
         &self,
         group: usize,
         subject: &Subject,
         corpus: &Corpus,
-        deadline: Deadline,
+        deadline: Deadline<'_>,
     ) {
-        self.attempt(|| {
-            match RecordedBehaviour::record(subject, corpus, &self.run_of(group), deadline) {
-                Err(error @ Error::Disk(_)) => Err(error),
-                kept => {
-                    kept.unwrap_or_else(|error| deadline.monitor.warn(&error.to_string()));
-                    Ok(())
-                }
-            }
-        });
+        let folder = self.run_folder(group);
+        self.write(|| Ok(record_behaviour(subject, corpus, &folder, deadline)?));
     }
 
     /// Brings the reports up to date.
-    pub fn keep_reports(&self, triage: &TriageReport) {
-        self.keep(|| {
+    pub fn save_reports(&self, triage: &TriageReport) {
+        self.timed_write(|| {
             for (name, text) in self.reports(triage) {
                 disk::write_atomically(&self.root.join(name), text)?;
             }
@@ -195,8 +165,8 @@ impl<'a> Out<'a> {
         });
     }
 
-    /// Replaces an older triage, unless this one was interrupted, and says whether everything
-    /// was written.
+    /// Replaces any older triage, unless this one was interrupted. Returns the first failure to
+    /// write, if there was one.
     pub fn close(self, triage: &mut TriageReport, monitor: &Monitor) -> Result<(), Error> {
         if self.root != self.path && triage.interrupted {
             let [path, root] = [self.path, self.root].map(Path::display);
@@ -204,7 +174,7 @@ impl<'a> Out<'a> {
                 "{path} keeps its older result; this one is in {root}"
             ));
         } else if self.root != self.path {
-            self.keep(|| {
+            self.timed_write(|| {
                 let staging = LAYOUT.at(self.path).stage()?;
                 let (groups, to) = (self.root.join(GROUPS), staging.path().join(GROUPS));
                 fs::rename(&groups, to).io_context("read", &groups)?;
@@ -216,10 +186,10 @@ impl<'a> Out<'a> {
                 self.commit(staging, self.path, triage)
             });
         }
-        self.lost.into_inner().map_or(Ok(()), Err)
+        self.failure.into_inner().map_or(Ok(()), Err)
     }
 
-    /// Adds the reports to the groups' runs in `staging`, which belongs to `folder`.
+    /// Adds the reports to the groups' runs in `staging`, and commits it to `folder`.
     fn commit(
         &self,
         staging: disk::Staging<'_>,
@@ -247,35 +217,38 @@ impl<'a> Out<'a> {
         ]
     }
 
-    /// How long to allow, on this disk, for storing one more group's results and for closing.
+    /// Estimates how long this disk takes to store one more group's results and to close.
     pub fn time_to_finish(&self) -> Duration {
-        // The exploration, its reports with the triage's, and the replacing of an older triage.
+        // One step stores the exploration, one the reports, and one replaces an older triage.
         let steps = 2 + u32::from(self.root != self.path);
-        steps * self.slowest.get()
+        steps * self.slowest_step.get()
     }
 
-    /// As `attempt`, for a step that only writes, and so shows how slow the disk is.
-    fn keep(&self, write: impl FnOnce() -> Result<(), Error>) {
+    /// Does as [`write`](Self::write) for a step that runs no program, and so shows how slow the
+    /// disk is.
+    fn timed_write(&self, step: impl FnOnce() -> Result<(), Error>) {
         let start = Instant::now();
-        self.attempt(write);
-        self.slowest.set(start.elapsed().max(self.slowest.get()));
+        self.write(step);
+        self.slowest_step
+            .set(start.elapsed().max(self.slowest_step.get()));
     }
 
-    /// Writes a part of what is kept, unless an earlier one has failed.
-    fn attempt(&self, write: impl FnOnce() -> Result<(), Error>) {
-        if self.lost.get().is_none()
-            && let Err(error) = write()
+    /// Runs one step of storing, unless an earlier one has failed.
+    fn write(&self, step: impl FnOnce() -> Result<(), Error>) {
+        if self.failure.get().is_none()
+            && let Err(error) = step()
         {
-            self.lost.get_or_init(|| error);
+            self.failure.get_or_init(|| error);
         }
     }
 
-    fn run_of(&self, group: usize) -> PathBuf {
+    fn run_folder(&self, group: usize) -> PathBuf {
         let root = self.staging.as_ref().map_or(self.root, disk::Staging::path);
         root.join(GROUPS).join(group.to_string())
     }
 
-    fn provenance(
+    /// Returns the provenance of the run that starts from `seed`.
+    pub fn provenance(
         &self,
         subject: &Subject,
         seed: &[u8],

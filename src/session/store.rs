@@ -1,0 +1,199 @@
+//! Stores a session's run in its folder. Inputs are saved as they are found, so that they survive
+//! a kill, and are rescued if the session is cancelled or its ranking fails.
+
+use std::cell::OnceCell;
+use std::env;
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+use super::exploration::{Exploration, LAYOUT};
+use super::{Error, Explanation, Session};
+use crate::base::disk::{self, Staging};
+use crate::base::monitor::Monitor;
+use crate::base::sync::lock;
+use crate::methods::augment::Checkpoint;
+use crate::methods::corpus::Entry;
+use crate::methods::rank::GroundTruth;
+
+/// A run that is being written. Any older run in its folder stays until this one is committed.
+pub struct RunWriter<'a> {
+    folder: &'a Path,
+    pub staging: Staging<'a>,
+    /// The inputs that are on disk already.
+    saved: Vec<Entry>,
+    last_save: Result<(), Error>,
+}
+
+impl<'a> RunWriter<'a> {
+    pub fn begin(folder: &'a Path) -> Result<Self, Error> {
+        Ok(Self {
+            folder,
+            staging: LAYOUT.at(folder).stage()?,
+            saved: Vec::new(),
+            last_save: Ok(()),
+        })
+    }
+
+    /// Writes the inputs that are new. A failure is only remembered, since the analysis is still
+    /// worth finishing: the inputs of earlier saves stay, and the next save tries again.
+    pub fn save(&mut self, exploration: &Exploration) {
+        self.last_save = exploration.write(self.staging.path(), &self.saved);
+        if self.last_save.is_ok() {
+            self.saved = exploration.corpus.entries().to_vec();
+            self.staging.keep_on_failure();
+        }
+    }
+
+    /// Returns the error of the last save, if it failed.
+    pub fn checked(mut self) -> Result<Self, Error> {
+        std::mem::replace(&mut self.last_save, Ok(())).map(|()| self)
+    }
+
+    /// Puts the run in the place of any older one.
+    pub fn commit(self) -> Result<(), Error> {
+        Ok(self.checked()?.staging.commit()?)
+    }
+
+    /// Puts the inputs of an unfinished run in place and says where, unless that would cost an
+    /// older run.
+    pub fn commit_unfinished(self, monitor: &Monitor) -> Result<(), Error> {
+        let folder = self.folder.display();
+        if self.checked()?.staging.commit_if_vacant(monitor)? {
+            monitor.note(&format!(
+                "the inputs found so far are in {folder}; --corpus reads them"
+            ));
+        }
+        Ok(())
+    }
+}
+
+/// The folder that is to get a run, if the user has named one. It is locked while this lives.
+pub struct Destination {
+    pub folder: Option<PathBuf>,
+    /// The temporary folder that takes the inputs of a cancelled run if `folder` cannot.
+    rescue: OnceCell<PathBuf>,
+    _lock: disk::Lock,
+    _privacy: disk::PrivacyGuard,
+}
+
+impl Destination {
+    /// Refuses a folder that cannot take a run, before any work is spent. What is stored will be
+    /// as private as `source`, the input or corpus that the run starts from.
+    pub fn claim(
+        folder: Option<PathBuf>,
+        overwrite: bool,
+        source: Option<&Path>,
+    ) -> Result<Self, Error> {
+        let place = folder.clone().unwrap_or_else(env::temp_dir);
+        let _privacy = source.map(|source| disk::keep_as_private_as(source, &place));
+        let _lock = disk::lock(folder.as_slice())?;
+        if let Some(folder) = &folder {
+            LAYOUT.at(folder).check_writable(overwrite)?;
+        }
+        Ok(Self {
+            folder,
+            rescue: OnceCell::new(),
+            _lock,
+            _privacy: _privacy.unwrap_or_default(),
+        })
+    }
+
+    /// Returns whether a run can be put in its folder without replacing an older one.
+    fn is_vacant(&self) -> bool {
+        let folder = self.rescue.get().or(self.folder.as_ref());
+        folder.is_some_and(|folder| !LAYOUT.at(folder).is_complete())
+    }
+}
+
+/// The writer of a run, if the run is to be kept. One that could not begin holds its error until
+/// the user has been given the report.
+type PendingRun<'a> = Option<Result<RunWriter<'a>, Error>>;
+
+impl Session {
+    /// Runs all the steps that follow [`start`](Self::start): it explores, unless it is given a
+    /// `stored` corpus with its folder, and then ranks and scores. The inputs are saved on the way.
+    /// The caller adds the reports to the run that is returned, and commits it.
+    pub fn run<'a>(
+        &mut self,
+        stored: Option<(Exploration, &Path)>,
+        truth: Option<GroundTruth>,
+        destination: &'a Destination,
+    ) -> Result<(Exploration, Explanation, PendingRun<'a>), Error> {
+        let monitor = self.subject.monitor().clone();
+        let stored =
+            stored.map(|(mut stored, folder)| self.adopt(&mut stored, folder).map(|()| stored));
+        let stored = stored.transpose()?;
+        if destination.folder.is_some() {
+            self.describe()?;
+        }
+        let mut run = destination.folder.as_deref().map(RunWriter::begin);
+        let mut exploration = match stored {
+            Some(stored) => stored,
+            None => self.explore_and_checkpoint(run.iter_mut().flatten().next())?,
+        };
+        (run.iter_mut().flatten()).for_each(|writer| writer.save(&exploration));
+
+        // Inputs are rescued before ranking too, because a second Ctrl-C ends the process.
+        self.rescue(&monitor, &mut exploration, destination, &mut run);
+        let explained = self.explain(&exploration, truth);
+        self.rescue(&monitor, &mut exploration, destination, &mut run);
+        match explained {
+            Ok(explanation) => Ok((exploration, explanation, run)),
+            Err(error) => {
+                // Keep the inputs, unless on a full disk they would bar a second try.
+                if let Some(Ok(writer)) = run.filter(|_| destination.is_vacant())
+                    && !disk::is_full(&error)
+                {
+                    drop(writer.commit_unfinished(&monitor));
+                }
+                Err(error)
+            }
+        }
+    }
+
+    /// Explores, and meanwhile saves what has been found through `writer`, if there is one.
+    fn explore_and_checkpoint(
+        &self,
+        writer: Option<&mut RunWriter<'_>>,
+    ) -> Result<Exploration, Error> {
+        let Some(writer) = writer.map(Mutex::new) else {
+            return self.explore(None);
+        };
+        let checkpoint: Checkpoint<'_> = &|corpus| {
+            lock(&writer).save(&Exploration {
+                seconds: self.elapsed().as_secs_f64(),
+                ..self.without_origin(corpus)
+            });
+        };
+        self.explore(Some(checkpoint))
+    }
+
+    /// Moves the `run` of a cancelled session to a temporary folder, if it has no vacant one.
+    fn rescue<'a>(
+        &mut self,
+        monitor: &Monitor,
+        exploration: &mut Exploration,
+        destination: &'a Destination,
+        run: &mut PendingRun<'a>,
+    ) {
+        if !monitor.is_cancelled() || !exploration.is_fresh || destination.is_vacant() {
+            return;
+        }
+        if let Ok(provenance) = self.describe() {
+            exploration.set_provenance(provenance.clone());
+        }
+        let created = tempfile::Builder::new()
+            .prefix("rcabench-interrupted-")
+            .permissions(Permissions::from_mode(0o700))
+            .tempdir();
+        match created {
+            Ok(folder) => {
+                let writer = RunWriter::begin(destination.rescue.get_or_init(|| folder.keep()));
+                (run.insert(writer).iter_mut()).for_each(|writer| writer.save(exploration));
+            }
+            Err(error) => monitor.warn(&format!("cannot keep the inputs found so far: {error}")),
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! Explains one crash, and adds to its stored run the reports and what `check-fix` will need.
+
+use std::path::Path;
+
+use crate::base::disk;
+use crate::base::pool::Deadline;
+use crate::engine::exec::{Options, Subject};
+use crate::methods::corpus::Corpus;
+use crate::methods::rank::GroundTruth;
+use crate::report::text::TextReport;
+use crate::report::{html, json};
+use crate::session::exploration::{Exploration, HTML_REPORT, JSON_REPORT, TEXT_REPORT};
+use crate::session::{Case, Config, Destination, Error, Explanation, Session};
+use crate::triage::{self, behaviour::RecordedBehaviour};
+
+/// A request to explain one crash.
+pub struct ExplainJob<'a> {
+    pub case: Case,
+    pub config: Config,
+    pub options: Options,
+    /// A corpus to rank from in the place of exploring, with the folder that it came from.
+    pub stored: Option<(Exploration, &'a Path)>,
+    /// The known root causes to score the ranking against.
+    pub truth: Option<GroundTruth>,
+    /// The number of ranked lines that the reports explain.
+    pub top: usize,
+}
+
+/// The result of an [`ExplainJob`].
+pub struct ExplainResult {
+    /// The explanation, with the monitor's warnings before its own.
+    pub explanation: Explanation,
+    /// The report as text.
+    pub text: String,
+    /// Whether the run was stored. A full disk must not cost the user the report as well.
+    pub saved: Result<(), Error>,
+}
+
+impl ExplainJob<'_> {
+    pub fn run(mut self, destination: &Destination) -> Result<ExplainResult, Error> {
+        let (time, monitor) = (self.config.time, self.options.monitor.clone());
+        if destination.folder.is_some() {
+            self.config.time = time.map(|time| time - RecordedBehaviour::time_share(time));
+        }
+        let mut session = Session::start(self.case, self.config, self.options)?;
+        let (exploration, mut explanation, run) =
+            session.run(self.stored, self.truth, destination)?;
+        let run = run.map(|writer| -> Result<_, Error> {
+            let writer = writer?.checked()?;
+            if !explanation.interrupted {
+                let left = time.map(|time| time.saturating_sub(session.elapsed()));
+                let subject = &mut session.subject;
+                subject.extend_deadline(
+                    left.unwrap_or_default()
+                        .max(RecordedBehaviour::grace_period(subject)),
+                );
+                let deadline = Deadline::after(left, &monitor);
+                record_behaviour(
+                    subject,
+                    &exploration.corpus,
+                    writer.staging.path(),
+                    deadline,
+                )?;
+            }
+            Ok(writer)
+        });
+
+        let report = TextReport::new(&explanation, self.top);
+        let doubts = report.sources.warnings(session.subject.program().path());
+        let text = report.render();
+        explanation.warnings.extend(doubts);
+        monitor.merge_warnings(&mut explanation.warnings);
+        let saved = run.map_or(Ok(()), |writer| {
+            let writer = writer?;
+            for (name, contents) in run_reports(&explanation, text.clone(), self.top) {
+                disk::write(&writer.staging.path().join(name), contents)?;
+            }
+            match explanation.interrupted {
+                true => writer.commit_unfinished(&monitor),
+                false => writer.commit(),
+            }
+        });
+        Ok(ExplainResult {
+            explanation,
+            text,
+            saved,
+        })
+    }
+}
+
+/// Returns the name and the contents of each report in a run's folder.
+pub(super) fn run_reports(
+    explanation: &Explanation,
+    text: String,
+    top: usize,
+) -> [(&'static str, String); 3] {
+    [
+        (JSON_REPORT, json(explanation)),
+        (HTML_REPORT, html::crash::explanation(explanation, top)),
+        (TEXT_REPORT, text),
+    ]
+}
+
+/// Records in a run's `folder` what the passing inputs do, for `check-fix` to compare with. Only a
+/// failure to write is an error, because the ranking is worth more than this record.
+pub(super) fn record_behaviour(
+    subject: &Subject,
+    corpus: &Corpus,
+    folder: &Path,
+    deadline: Deadline<'_>,
+) -> Result<(), disk::Error> {
+    match RecordedBehaviour::record(subject, corpus, folder, deadline) {
+        Err(triage::Error::Disk(error)) => return Err(error),
+        Err(error) => deadline.monitor.warn(&error.to_string()),
+        Ok(()) => {}
+    }
+    Ok(())
+}
