@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use super::probed::{Probed, Verdict};
+use super::probed::{AuditVerdict, ProbeBackend};
 use super::ptrace::Tracer;
 use super::stream::Stream;
-use super::timeout::{Timeout, shortened};
+use super::timeout::{AdaptiveTimeout, limit_to_deadline};
 use super::{Engine, Error, Extremes, Sink, Subject};
 use crate::engine::probe::Probes;
 use crate::failure::Outcome;
@@ -14,30 +14,27 @@ use crate::failure::Outcome;
 pub struct Executor<'a> {
     subject: &'a Subject,
     backend: Backend<'a>,
-    timeout: Timeout,
+    timeout: AdaptiveTimeout,
     deadline: Option<Instant>,
     elapsed: Duration,
 }
 
 enum Backend<'a> {
-    Probes(Box<Probed<'a>>),
+    Probes(Box<ProbeBackend<'a>>),
     Ptrace(Box<Tracer<'a>>),
 }
 
 impl<'a> Executor<'a> {
     pub(super) fn new(subject: &'a Subject, probes: &Probes) -> Result<Self, Error> {
+        let (launcher, program) = (subject.launcher(), subject.program());
         let backend = match subject.options().engine {
-            Engine::Probe => Backend::Probes(Box::new(Probed::new(subject, probes)?)),
-            Engine::Ptrace => Backend::Ptrace(Box::new(Tracer::new(
-                subject.launcher(),
-                subject.program(),
-                probes,
-            )?)),
+            Engine::Probe => Backend::Probes(Box::new(ProbeBackend::new(subject, probes)?)),
+            Engine::Ptrace => Backend::Ptrace(Tracer::new(launcher, program, probes)?.into()),
         };
         Ok(Self {
             subject,
             backend,
-            timeout: Timeout::fixed(subject.generous_timeout()),
+            timeout: AdaptiveTimeout::fixed(subject.generous_timeout()),
             deadline: None,
             elapsed: Duration::ZERO,
         })
@@ -52,11 +49,8 @@ impl<'a> Executor<'a> {
         }
         self.run(self.subject.seed())?;
         let (cold, mut warm) = (self.elapsed, self.elapsed);
-        for _ in 0..if cold < Duration::from_millis(100) {
-            3
-        } else {
-            0
-        } {
+        let is_quick = cold < Duration::from_millis(100);
+        for _ in 0..if is_quick { 3 } else { 0 } {
             self.run(self.subject.seed())?;
             warm = warm.min(self.elapsed);
         }
@@ -67,7 +61,7 @@ impl<'a> Executor<'a> {
 
     /// Replaces the limit on later runs.
     pub fn set_timeout(&mut self, limit: Duration) {
-        self.timeout = Timeout::fixed(limit);
+        self.timeout = AdaptiveTimeout::fixed(limit);
     }
 
     /// From now on, a run that is still going at `deadline` times out.
@@ -87,7 +81,7 @@ impl<'a> Executor<'a> {
     /// The program can scribble on the stream: look ids up with `get`.
     pub fn trace(&mut self, input: &[u8], sink: Sink) -> Result<Outcome, Error> {
         /// The longest stream that is held back until it is known to be the last attempt's.
-        const MOST_HELD: usize = 16 << 20;
+        const MAX_HELD: usize = 16 << 20;
         // Where a crash comes only sometimes, one pass shows little.
         let retries = match self.subject.seed_profile().is_nondeterministic {
             true => self.subject.reproduction().retries(),
@@ -96,11 +90,11 @@ impl<'a> Executor<'a> {
         for _ in 0..retries {
             let mut held = Vec::new();
             let outcome = self.trace_once(input, &mut |words| {
-                if held.len() <= MOST_HELD {
+                if held.len() <= MAX_HELD {
                     held.extend(words);
                 }
             })?;
-            if held.len() > MOST_HELD {
+            if held.len() > MAX_HELD {
                 break;
             }
             if !matches!(outcome, Outcome::Pass(_)) {
@@ -114,22 +108,18 @@ impl<'a> Executor<'a> {
     fn trace_once(&mut self, input: &[u8], sink: Sink) -> Result<Outcome, Error> {
         let mut stream = Stream::new(sink);
         let mut outcome = self.attempt(input, self.timeout.limit(), &mut stream)?;
-        if let Some(longer) = self
-            .timeout
-            .after_run(outcome == Outcome::Timeout, self.elapsed)
-        {
+        if let Some(longer) = self.timeout.after_run(&outcome, self.elapsed) {
             outcome = self.attempt(input, longer, &mut stream)?;
-            self.timeout
-                .after_retry(outcome == Outcome::Timeout, self.elapsed);
+            self.timeout.after_retry(&outcome, self.elapsed);
         }
         let Backend::Probes(probed) = &mut self.backend else {
             return Ok(outcome);
         };
-        let patient = shortened(self.timeout.patient(), self.deadline);
-        match probed.audit(input, &outcome, self.elapsed, patient)? {
-            Verdict::Stands => Ok(outcome),
-            Verdict::Corrected(outcome) => Ok(outcome),
-            Verdict::RunAgain => self.attempt(input, self.timeout.patient(), &mut stream),
+        let generous = limit_to_deadline(self.timeout.generous(), self.deadline);
+        match probed.audit(input, &outcome, self.elapsed, generous)? {
+            AuditVerdict::Accepted => Ok(outcome),
+            AuditVerdict::Corrected(outcome) => Ok(outcome),
+            AuditVerdict::RunAgain => self.attempt(input, self.timeout.generous(), &mut stream),
         }
     }
 
@@ -139,7 +129,7 @@ impl<'a> Executor<'a> {
         limit: Duration,
         stream: &mut Stream,
     ) -> Result<Outcome, Error> {
-        let (start, limit) = (Instant::now(), shortened(limit, self.deadline));
+        let (start, limit) = (Instant::now(), limit_to_deadline(limit, self.deadline));
         let outcome = match &mut self.backend {
             Backend::Probes(probed) => probed.run(input, limit, stream),
             Backend::Ptrace(tracer) => tracer.run(input, limit, &mut stream.attempt()),
@@ -152,14 +142,14 @@ impl<'a> Executor<'a> {
     pub fn counters(&self) -> &[u8] {
         match &self.backend {
             Backend::Probes(probed) => probed.server().recording().counters(),
-            Backend::Ptrace(tracer) => tracer.counters(),
+            Backend::Ptrace(tracer) => &tracer.counters,
         }
     }
 
     pub fn path_hash(&self) -> u64 {
         match &self.backend {
             Backend::Probes(probed) => probed.server().recording().path_hash(),
-            Backend::Ptrace(tracer) => tracer.path_hash(),
+            Backend::Ptrace(tracer) => tracer.path_hash,
         }
     }
 
@@ -174,7 +164,7 @@ impl<'a> Executor<'a> {
     /// The address that the last run, if it crashed on a bad access, tried to reach.
     pub fn fault_address(&self) -> u64 {
         match &self.backend {
-            Backend::Probes(probed) => probed.server().ending().fault_address,
+            Backend::Probes(probed) => probed.server().run_status().fault_address,
             Backend::Ptrace(_) => 0,
         }
     }

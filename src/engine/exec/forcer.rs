@@ -5,16 +5,16 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::server::plan::Plan;
+use super::server::plan::LoadPlan;
 use super::server::{Reply, Server};
-use super::timeout::shortened;
+use super::timeout::limit_to_deadline;
 use super::{Confinement, Error, Subject};
 use crate::engine::probe::{Probes, SwitchSetting, Switches};
 use crate::failure::Outcome;
 
 pub struct Forcer<'a> {
     subject: &'a Subject,
-    plan: Arc<Plan>,
+    plan: Arc<LoadPlan>,
     server: Server<'a>,
     deadline: Option<Instant>,
 }
@@ -44,12 +44,10 @@ impl<'a> Forcer<'a> {
     ) -> Result<Outcome, Error> {
         self.server.deadline = self.deadline;
         self.server.set_switches(setting);
-        match self
-            .server
-            .run(input, shortened(limit, self.deadline), &mut |_| {})?
-        {
+        let limit = limit_to_deadline(limit, self.deadline);
+        match self.server.run(input, limit)? {
             Reply::Ended(outcome) => Ok(outcome),
-            Reply::NeedsFork(_) | Reply::Lost(_) => {
+            Reply::NeedsFork(_) | Reply::ServerLost(_) => {
                 self.server = Server::start(self.subject.setup(false), &self.plan)?;
                 Ok(Outcome::Lost)
             }

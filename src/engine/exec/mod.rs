@@ -107,12 +107,12 @@ pub enum Error {
 }
 
 /// Names the action that failed.
-trait Doing<T> {
-    fn doing(self, action: &str) -> Result<T, Error>;
+trait Context<T> {
+    fn context(self, action: &str) -> Result<T, Error>;
 }
 
-impl<T, E: Into<io::Error>> Doing<T> for Result<T, E> {
-    fn doing(self, action: &str) -> Result<T, Error> {
+impl<T, E: Into<io::Error>> Context<T> for Result<T, E> {
+    fn context(self, action: &str) -> Result<T, Error> {
         self.map_err(|cause| Error::System {
             action: action.to_owned(),
             cause: cause.into(),

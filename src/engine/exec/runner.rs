@@ -1,13 +1,12 @@
 //! A program that is ready to run any input, whether or not one is known to crash it.
 
-use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::{Duration, Instant};
 
-use super::process::launch::{Launcher, Outlived};
-use super::seed::observer::{self, Watcher};
-use super::seed::{confirm, no_crash};
+use super::process::launch::{Launcher, SurvivedFault, sorted_union};
+use super::seed::observer::{self, Observer};
+use super::seed::{engine_run::EngineRun, no_crash};
 use super::{Command, Error, Executor, FileUsage, Options, PlainRun, RunRequirements, Subject};
 use crate::base::pool::Pool;
 use crate::engine::probe::Probes;
@@ -15,13 +14,13 @@ use crate::failure::Outcome;
 use crate::program::Program;
 
 /// A run may take this many times as long as the crash did.
-const PATIENCE: u32 = 20;
+const TIMEOUT_FACTOR: u32 = 20;
 
 /// A program, read and rewritten once for all its inputs and all its crashes.
 ///
 /// Its executors give crashes their whole stack, and allow a run its `generous_timeout`.
 pub struct Runner {
-    subject: Subject,
+    pub(super) subject: Subject,
 }
 
 impl Runner {
@@ -31,10 +30,6 @@ impl Runner {
         let mut subject = Subject::read(command, sample, options)?;
         subject.adapt_to_seed();
         Ok(Self { subject })
-    }
-
-    pub(super) fn unadapted(subject: Subject) -> Self {
-        Self { subject }
     }
 
     /// Another runner, under which `input` crashes as it does the untouched program. Its
@@ -47,20 +42,23 @@ impl Runner {
 
     /// Another runner, with the settings that hide the fewest faults.
     pub fn with_strictest_detection(&self) -> Self {
-        let mut other = self.twin();
-        confirm::hide_least(&mut other.subject);
-        other
+        self.with_launcher(|launcher| {
+            launcher.tuning.halts_on_undefined = true;
+            launcher.tuning.drops_users_options = true;
+            launcher.survived_fault = SurvivedFault::Counted;
+            launcher.shared_entries = launcher.used_entries.clone();
+        })
     }
 
     /// If this one lends the program entries of the working folder, another that lends none.
     pub fn sharing_no_files(&self) -> Option<Self> {
-        let lends = !self.subject.launcher().lent.is_empty();
-        lends.then(|| self.changed(|launcher| launcher.lent.clear()))
+        let shares = !self.subject.launcher().shared_entries.is_empty();
+        shares.then(|| self.with_launcher(|launcher| launcher.shared_entries.clear()))
     }
 
     /// Another runner, whose input file has this name.
     pub fn with_input_name(&self, input_name: Option<OsString>) -> Self {
-        self.changed(|launcher| launcher.command.input_name = input_name)
+        self.with_launcher(|launcher| launcher.command.input_name = input_name)
     }
 
     pub fn input_name(&self) -> Option<&OsStr> {
@@ -74,73 +72,62 @@ impl Runner {
 
     /// Runs the untouched program once, to learn what `input` makes it load and open.
     pub fn file_usage(&self, input: &[u8]) -> Result<FileUsage, Error> {
-        FileUsage::make(self.subject.launcher(), input, false)
+        FileUsage::record(self.subject.launcher(), input, false)
     }
 
     /// What our confinement denies the untouched program in a run that takes `time`, if anything,
     /// with the flags that allow it.
     pub fn denials(&self, input: &[u8], time: Duration) -> Option<String> {
-        let watched = Watcher::new(&self.subject, input, time).watch(self.subject.launcher());
-        let denials = watched.ok()??.denials;
-        (!denials.is_empty()).then(|| observer::list(&denials))
+        let observed = Observer::new(&self.subject, input, time).observe(self.subject.launcher());
+        let denials = observed.ok()??.denials;
+        (!denials.is_empty()).then(|| observer::describe_denials(&denials))
     }
 
-    /// Another runner that lends the program what it used in `survey`, if this one does not.
+    /// Another runner that lends the program what it used in `usage`, if this one does not.
     /// Folders are lent only if asked for, since the program cannot write in a lent one.
-    pub fn sharing_files(&self, survey: &FileUsage, with_folders: bool) -> Option<Self> {
+    pub fn sharing_files(&self, usage: &FileUsage, with_folders: bool) -> Option<Self> {
         let needed = match with_folders {
-            true => survey.used.clone(),
-            false => survey.surely_needed(),
-        };
-        let merged = |own: &[PathBuf], more: &[PathBuf]| -> Vec<PathBuf> {
-            let all = BTreeSet::from_iter(own.iter().chain(more));
-            all.into_iter().cloned().collect()
+            true => usage.used.clone(),
+            false => usage.safe_to_share(),
         };
         let own = self.subject.launcher();
-        let (lent, lendable) = (
-            merged(&own.lent, &needed),
-            merged(&own.lendable, &survey.used),
-        );
-        (lent.len() > own.lent.len() || lendable.len() > own.lendable.len())
-            .then(|| self.changed(|launcher| (launcher.lent, launcher.lendable) = (lent, lendable)))
+        let shared = sorted_union(&own.shared_entries, &needed);
+        let used = sorted_union(&own.used_entries, &usage.used);
+        let adds_any =
+            shared.len() > own.shared_entries.len() || used.len() > own.used_entries.len();
+        let share = |launcher: &mut Launcher| {
+            (launcher.shared_entries, launcher.used_entries) = (shared, used)
+        };
+        adds_any.then(|| self.with_launcher(share))
     }
 
-    /// Whether `survey` shows a library of the user's that was not read with the program.
-    pub fn lacks_a_library(&self, survey: &FileUsage) -> bool {
+    /// Whether `usage` shows a library of the user's that was not read with the program.
+    pub fn lacks_a_library(&self, usage: &FileUsage) -> bool {
         let is_systems = |path: &Path| {
             let folders = ["/lib", "/lib64", "/usr/lib", "/usr/lib64"];
             folders.iter().any(|folder| path.starts_with(folder))
         };
         let modules = self.program().modules();
         let is_read = |path: &Path| modules.iter().any(|module| module.path == path);
-        (survey.libraries.iter()).any(|path| !is_systems(path) && !is_read(path))
+        (usage.libraries.iter()).any(|path| !is_systems(path) && !is_read(path))
     }
 
     /// What it takes to repeat a crash that took `time`.
     pub fn requirements(&self, time: Duration) -> RunRequirements {
-        let mut subject = self.subject.twin();
-        subject.allow_time(PATIENCE * time);
+        let mut subject = self.subject.duplicate();
+        subject.raise_timeout(TIMEOUT_FACTOR * time);
         subject.requirements()
     }
 
-    fn changed(&self, change: impl FnOnce(&mut Launcher)) -> Self {
-        let (mut other, mut launcher) = (self.twin(), self.subject.launcher().clone());
-        change(&mut launcher);
-        other.subject.set_launcher(launcher);
-        other
+    pub(super) fn with_launcher(&self, change: impl FnOnce(&mut Launcher)) -> Self {
+        let mut subject = self.subject.duplicate();
+        change(subject.launcher_mut());
+        Self { subject }
     }
 
-    fn twin(&self) -> Self {
-        Self {
-            subject: self.subject.twin(),
-        }
-    }
-
-    /// From now on, any run that is still going at `end` times out.
-    pub fn set_deadline(&mut self, end: Option<Instant>) {
-        let mut launcher = self.subject.launcher().clone();
-        launcher.options.deadline = end;
-        self.subject.set_launcher(launcher);
+    /// From now on, any run that is still going at `deadline` times out.
+    pub fn set_deadline(&mut self, deadline: Option<Instant>) {
+        self.subject.launcher_mut().options.deadline = deadline;
     }
 
     /// The program with its sample, which need not crash it.
@@ -154,8 +141,8 @@ impl Runner {
     }
 
     /// Whether the program is known to exit normally after a fault.
-    pub fn outlives_faults(&self) -> bool {
-        self.subject.launcher().outlived != Outlived::Passes
+    pub fn survives_faults(&self) -> bool {
+        self.subject.launcher().survived_fault != SurvivedFault::Ignored
     }
 
     /// Whether `input` crashes the untouched program or, where the exit status of that would hide
@@ -163,9 +150,9 @@ impl Runner {
     pub fn confirms_crash(&self, input: &[u8]) -> Result<bool, Error> {
         match self.run_plain(input)?.outcome {
             Outcome::Crash(_) => Ok(true),
-            Outcome::Pass(_) if self.outlives_faults() => {
+            Outcome::Pass(_) if self.survives_faults() => {
                 let subject = self.subject.with_seed(input.to_vec());
-                confirm::is_outlived(&subject, self.generous_timeout())
+                Ok(EngineRun::with_timeout(&subject, self.generous_timeout())?.is_hidden_crash())
             }
             _ => Ok(false),
         }

@@ -5,16 +5,16 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
-use super::probed::audit::Trust;
+use super::probed::audit::SnapshotTrust;
 use super::probed::late;
 use super::process::cores;
 use super::process::launch::Launcher;
-use super::process::plain::{self, PlainRun};
+use super::process::plain::PlainRun;
 use super::seed::confirm::{SeedProfile, confirm};
 use super::seed::file_usage::FileUsage;
-use super::server::Setup;
-use super::server::plan::Plan;
-use super::server::snapshot_point::LatePoint;
+use super::server::ServerSetup;
+use super::server::plan::LoadPlan;
+use super::server::snapshot_point::SnapshotPoint;
 use super::{Command, Engine, Error, Executor, Options, Reproduction, RunRequirements};
 use crate::base::monitor::Monitor;
 use crate::base::pool::run_workers;
@@ -24,8 +24,8 @@ use crate::failure::{Crash, MAX_FRAMES};
 use crate::program::{Binary, Program};
 
 /// About 16 MB of code. Tracing a larger program whole would take gigabytes.
-const MOST_INSTRUCTIONS: usize = 4_000_000;
-const LEAST_PATIENCE: Duration = Duration::from_secs(1);
+const MAX_INSTRUCTIONS: usize = 4_000_000;
+const MIN_GENEROUS_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// A program and an input that is known to crash it: all that a method may see.
 pub struct Subject {
@@ -34,30 +34,30 @@ pub struct Subject {
     seed: Vec<u8>,
     crash: Crash,
     reproduction: Reproduction,
-    baseline: SeedProfile,
+    seed_profile: SeedProfile,
     /// How many of the user's frames it takes to reach the seed's place.
     depth: usize,
     generous_timeout: Duration,
     pointer_ranges: Vec<Range<u64>>,
-    plans: Arc<Mutex<Vec<Arc<Plan>>>>,
-    trust: Arc<Trust>,
-    late_point: OnceLock<Option<LatePoint>>,
+    plans: Arc<Mutex<Vec<Arc<LoadPlan>>>>,
+    trust: Arc<SnapshotTrust>,
+    late_snapshot_point: OnceLock<Option<SnapshotPoint>>,
     handed_on: Mutex<Option<Box<dyn Any + Send>>>,
 }
 
 impl Subject {
     /// Reads the program and confirms that `seed` crashes it.
     pub fn prepare(command: Command, seed: Vec<u8>, options: Options) -> Result<Self, Error> {
-        Self::read(command, seed, options)?.confirm_and_narrow(MOST_INSTRUCTIONS)
+        Self::read(command, seed, options)?.confirm_and_narrow(MAX_INSTRUCTIONS)
     }
 
-    /// As `confirm`; and of a program with over `most` instructions, keeps only the functions near
+    /// As `confirm`; and of a program with over `max_instructions` instructions, keeps only the functions near
     /// the crashing run.
-    pub(super) fn confirm_and_narrow(mut self, most: usize) -> Result<Self, Error> {
-        let coverage = self.settle()?;
+    pub(super) fn confirm_and_narrow(mut self, max_instructions: usize) -> Result<Self, Error> {
+        let coverage = self.learn_crash()?;
         let modules = self.program.modules().iter();
-        let size: usize = modules.map(|it| it.code.len()).sum();
-        let Some(coverage) = coverage.filter(|_| size > most) else {
+        let size: usize = modules.map(|module| module.code.len()).sum();
+        let Some(coverage) = coverage.filter(|_| size > max_instructions) else {
             return Ok(self);
         };
         let kept = covered_functions_and_callees(&self.program, &coverage);
@@ -71,55 +71,56 @@ impl Subject {
     pub(super) fn read(command: Command, seed: Vec<u8>, options: Options) -> Result<Self, Error> {
         let mut launcher = Launcher::new(&command, &options)?;
         let executable = Binary::read(&launcher.program, &options.lookup)?;
-        launcher.fit_harness(&executable.elf);
+        launcher.configure_harness(&executable.elf);
         let is_dynamic = executable.elf.has_interpreter;
-        let survey = FileUsage::make(&launcher, &seed, is_dynamic)?;
-        (launcher.lent, launcher.lendable) = (survey.surely_needed(), survey.used);
+        let usage = FileUsage::record(&launcher, &seed, is_dynamic)?;
+        (launcher.shared_entries, launcher.used_entries) = (usage.safe_to_share(), usage.used);
         if !is_dynamic && options.engine == Engine::Probe {
             options.monitor.warn(
                 "the program is linked statically and takes no probes, so the slow ptrace engine is used",
             );
             launcher.options.engine = Engine::Ptrace;
         }
-        let program = Program::new(executable, &survey.libraries, &options.lookup)?;
-        Ok(Self {
-            pointer_ranges: pointer_ranges(&program),
-            generous_timeout: LEAST_PATIENCE,
-            depth: MAX_FRAMES,
-            plans: Arc::default(),
-            trust: Trust::new(options.monitor.clone()).into(),
-            late_point: OnceLock::new(),
-            handed_on: Mutex::default(),
-            launcher: launcher.into(),
-            program: program.into(),
-            seed,
-            crash: Crash::default(),
-            reproduction: Reproduction::default(),
-            baseline: SeedProfile::default(),
-        })
+        let program = Program::new(executable, &usage.libraries, &options.lookup)?;
+        let trust = SnapshotTrust::new(options.monitor.clone());
+        let (launcher, program) = (launcher.into(), program.into());
+        Ok(Self::unconfirmed(launcher, program, seed, trust.into()))
     }
 
     /// As `read` with another seed, sharing what has been read, rewritten and learnt.
     pub(super) fn with_seed(&self, seed: Vec<u8>) -> Self {
+        let (launcher, program) = (self.launcher.clone(), self.program.clone());
         Self {
-            pointer_ranges: self.pointer_ranges.clone(),
-            generous_timeout: LEAST_PATIENCE,
-            depth: MAX_FRAMES,
             plans: self.plans.clone(),
-            trust: self.trust.clone(),
-            late_point: OnceLock::new(),
+            ..Self::unconfirmed(launcher, program, seed, self.trust.clone())
+        }
+    }
+
+    fn unconfirmed(
+        launcher: Arc<Launcher>,
+        program: Arc<Program>,
+        seed: Vec<u8>,
+        trust: Arc<SnapshotTrust>,
+    ) -> Self {
+        Self {
+            pointer_ranges: pointer_ranges(&program),
+            generous_timeout: MIN_GENEROUS_TIMEOUT,
+            depth: MAX_FRAMES,
+            plans: Arc::default(),
+            trust,
+            late_snapshot_point: OnceLock::new(),
             handed_on: Mutex::default(),
-            launcher: self.launcher.clone(),
-            program: self.program.clone(),
+            launcher,
+            program,
             seed,
             crash: Crash::default(),
             reproduction: Reproduction::default(),
-            baseline: SeedProfile::default(),
+            seed_profile: SeedProfile::default(),
         }
     }
 
     /// A copy that can learn for itself.
-    pub(super) fn twin(&self) -> Self {
+    pub(super) fn duplicate(&self) -> Self {
         Self {
             generous_timeout: self.generous_timeout,
             ..self.with_seed(self.seed.clone())
@@ -127,11 +128,11 @@ impl Subject {
     }
 
     pub(super) fn confirm(mut self) -> Result<Self, Error> {
-        self.settle().map(|_| self)
+        self.learn_crash().map(|_| self)
     }
 
     /// Learns the seed's crash, and gives that run's coverage.
-    fn settle(&mut self) -> Result<Option<Vec<u8>>, Error> {
+    fn learn_crash(&mut self) -> Result<Option<Vec<u8>>, Error> {
         let confirmed = confirm(self)?;
         let frames = confirmed.crash.stack.iter();
         let before_place = frames.take_while(|&&frame| self.program.line(frame).is_none());
@@ -140,9 +141,9 @@ impl Subject {
             // Another input may take another way through the same headers.
             frames => frames + 8,
         };
-        self.generous_timeout = LEAST_PATIENCE.max(confirmed.patience);
+        self.generous_timeout = MIN_GENEROUS_TIMEOUT.max(confirmed.generous_timeout);
         (self.crash, self.reproduction) = (confirmed.crash, confirmed.reproduction);
-        self.baseline = confirmed.baseline;
+        self.seed_profile = confirmed.seed_profile;
         Ok(confirmed.coverage)
     }
 
@@ -156,16 +157,11 @@ impl Subject {
 
     /// What has been learnt of how to run the program.
     pub fn requirements(&self) -> RunRequirements {
-        RunRequirements::of(&self.launcher, self.generous_timeout)
-    }
-
-    pub(super) fn meet(&mut self, needs: &RunRequirements) {
-        needs.apply(Arc::make_mut(&mut self.launcher));
-        self.generous_timeout = self.generous_timeout.max(needs.patience());
+        RunRequirements::from_launcher(&self.launcher, self.generous_timeout)
     }
 
     /// Raises the time limit of a run to at least `limit`.
-    pub(super) fn allow_time(&mut self, limit: Duration) {
+    pub(super) fn raise_timeout(&mut self, limit: Duration) {
         self.generous_timeout = self.generous_timeout.max(limit);
     }
 
@@ -183,7 +179,7 @@ impl Subject {
 
     /// Runs the untouched program once.
     pub fn run_plain(&self, input: &[u8]) -> Result<PlainRun, Error> {
-        plain::run(&self.launcher, input, &[])
+        self.launcher.run_plain(input)
     }
 
     pub fn program(&self) -> &Program {
@@ -200,7 +196,7 @@ impl Subject {
 
     /// Makes all later runs answer to `monitor`.
     pub fn set_monitor(&mut self, monitor: Monitor) {
-        Arc::make_mut(&mut self.launcher).options.monitor = monitor;
+        self.launcher_mut().options.monitor = monitor;
     }
 
     pub fn command(&self) -> &Command {
@@ -223,7 +219,7 @@ impl Subject {
 
     /// What the seed's runs say of how far other runs can be trusted.
     pub fn seed_profile(&self) -> &SeedProfile {
-        &self.baseline
+        &self.seed_profile
     }
 
     /// The heap's and the stack's ranges of run-time addresses, to tell pointers from numbers.
@@ -274,7 +270,7 @@ impl Subject {
             .collect()
     }
 
-    pub(super) fn plan(&self, probes: &Probes) -> Result<Arc<Plan>, Error> {
+    pub(super) fn plan(&self, probes: &Probes) -> Result<Arc<LoadPlan>, Error> {
         // The lock is held while rewriting, so that workers wait for one plan and do not each make it.
         let mut plans = lock(&self.plans);
         if let Some(plan) = plans.iter().find(|plan| plan.probes == *probes) {
@@ -289,13 +285,13 @@ impl Subject {
             Probes::Watch(_) => false,
             _ => shared,
         });
-        let plan = Arc::new(Plan::new(&self.program, probes)?);
+        let plan = Arc::new(LoadPlan::new(&self.program, probes)?);
         plans.push(plan.clone());
         Ok(plan)
     }
 
-    pub(super) fn setup(&self, snapshots: bool) -> Setup<'_> {
-        Setup {
+    pub(super) fn setup(&self, snapshots: bool) -> ServerSetup<'_> {
+        ServerSetup {
             launcher: &self.launcher,
             program: &self.program,
             snapshots,
@@ -307,8 +303,8 @@ impl Subject {
     }
 
     /// A failure to find one only costs speed, and shows again when the usual server starts.
-    pub(super) fn late_point(&self) -> Option<&LatePoint> {
-        self.late_point
+    pub(super) fn late_snapshot_point(&self) -> Option<&SnapshotPoint> {
+        self.late_snapshot_point
             .get_or_init(|| late::find(self).ok().flatten())
             .as_ref()
     }
@@ -317,11 +313,15 @@ impl Subject {
         &self.launcher
     }
 
-    pub(super) fn set_launcher(&mut self, launcher: Launcher) {
-        self.launcher = launcher.into();
+    pub(super) fn launcher_mut(&mut self) -> &mut Launcher {
+        Arc::make_mut(&mut self.launcher)
     }
 
-    pub(super) fn trust(&self) -> &Trust {
+    pub(super) fn warn(&self, message: &str) {
+        self.monitor().warn(message);
+    }
+
+    pub(super) fn trust(&self) -> &SnapshotTrust {
         &self.trust
     }
 

@@ -5,6 +5,7 @@ use std::process;
 
 use tempfile::TempDir;
 
+use super::process::launch::Launcher;
 use super::{Command, Options, Subject};
 
 /// A program that exists until this is dropped.
@@ -36,12 +37,19 @@ pub fn compile_with(compiler: &str, file: &str, flags: &[&str]) -> Compiled {
         .arg(&path)
         .output()
         .unwrap_or_else(|error| panic!("cannot run {compiler}: {error}"));
-    assert!(
-        output.status.success(),
-        "{}",
-        String::from_utf8_lossy(&output.stderr)
-    );
+    let errors = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success(), "{errors}");
     Compiled { folder, path }
+}
+
+/// Returns a launcher for a program that is never started, with these `ASAN_OPTIONS`.
+pub(super) fn launcher(asan_options: &str) -> Launcher {
+    let command = Command {
+        program: "./program".into(),
+        env: vec![("ASAN_OPTIONS".into(), asan_options.into())],
+        ..Command::default()
+    };
+    Launcher::new(&command, &Options::default()).unwrap()
 }
 
 impl Compiled {

@@ -2,80 +2,81 @@
 
 use std::time::{Duration, Instant};
 
-const SHORTEST: Duration = Duration::from_millis(4);
+use crate::failure::Outcome;
+
+const MIN_LIMIT: Duration = Duration::from_millis(4);
 /// What a run gets that starts at its deadline.
-const LAST_RUN: Duration = Duration::from_millis(100);
+const MIN_LAST_RUN: Duration = Duration::from_millis(100);
 /// Inputs that time out get a second chance only when they are more than one in this many, and
 /// the second chances may take one part in this many of the time.
 const ONE_IN: u32 = 10;
 
 /// `limit`, or what is left until `deadline` if that is less. An ordinary run still gets to end.
-pub fn shortened(limit: Duration, deadline: Option<Instant>) -> Duration {
+pub fn limit_to_deadline(limit: Duration, deadline: Option<Instant>) -> Duration {
     let left = deadline.map(|end| end.saturating_duration_since(Instant::now()));
-    left.map_or(limit, |left| limit.min(left.max(LAST_RUN)))
+    left.map_or(limit, |left| limit.min(left.max(MIN_LAST_RUN)))
 }
 
 /// When a run that starts now must end, even if it sleeps or waits for a core and so uses up none
 /// of its own limit.
-pub fn latest_end(ends_by: Option<Instant>, deadline: Option<Instant>) -> Option<Instant> {
-    let deadline = deadline.map(|end| end.max(Instant::now() + LAST_RUN));
-    ends_by.into_iter().chain(deadline).min()
+pub fn latest_end(overall: Option<Instant>, deadline: Option<Instant>) -> Option<Instant> {
+    let deadline = deadline.map(|end| end.max(Instant::now() + MIN_LAST_RUN));
+    overall.into_iter().chain(deadline).min()
 }
 
 pub fn has_passed(deadline: Option<Instant>) -> bool {
     deadline.is_some_and(|end| Instant::now() >= end)
 }
 
-pub struct Timeout {
+#[derive(Default)]
+pub struct AdaptiveTimeout {
     limit: Duration,
     /// What is allowed when there is no hurry.
-    patient: Duration,
+    generous: Duration,
     runs: u32,
     timeouts: u32,
     running: Duration,
     retrying: Duration,
 }
 
-impl Timeout {
+impl AdaptiveTimeout {
     pub fn fixed(limit: Duration) -> Self {
         Self {
             limit,
-            patient: limit,
-            runs: 0,
-            timeouts: 0,
-            running: Duration::ZERO,
-            retrying: Duration::ZERO,
+            generous: limit,
+            ..Self::default()
         }
     }
 
     /// From the seed's time in a fresh process and in a warm one.
     pub fn fit(&mut self, cold: Duration, warm: Duration) {
-        self.limit = SHORTEST.max(2 * cold).max(8 * warm).min(self.patient);
+        self.limit = MIN_LIMIT.max(2 * cold).max(8 * warm).min(self.generous);
     }
 
     pub fn limit(&self) -> Duration {
         self.limit
     }
 
-    pub fn patient(&self) -> Duration {
-        self.patient
+    pub fn generous(&self) -> Duration {
+        self.generous
     }
 
     /// Counts a run, and gives the limit to try it again with, if that is worth doing. A seed
     /// that crashes early says little about how long the program takes to finish.
-    pub fn after_run(&mut self, timed_out: bool, took: Duration) -> Option<Duration> {
+    pub fn after_run(&mut self, outcome: &Outcome, took: Duration) -> Option<Duration> {
+        let timed_out = *outcome == Outcome::Timeout;
         self.runs = self.runs.saturating_add(1);
         self.timeouts += u32::from(timed_out);
         self.running += took;
         let common = self.timeouts >= 3 && self.timeouts > self.runs / ONE_IN;
         let affordable = self.retrying <= self.running / ONE_IN;
-        (timed_out && common && affordable && self.limit < self.patient).then_some(self.patient)
+        (timed_out && common && affordable && self.limit < self.generous).then_some(self.generous)
     }
 
-    pub fn after_retry(&mut self, timed_out: bool, took: Duration) {
+    pub fn after_retry(&mut self, outcome: &Outcome, took: Duration) {
         self.retrying += took;
-        if !timed_out {
-            self.limit = self.limit.max(2 * took).min(self.patient);
+        if !matches!(outcome, Outcome::Timeout | Outcome::Lost) {
+            self.limit = self.limit.max(2 * took).min(self.generous);
             (self.runs, self.timeouts) = (0, 0);
         }
     }
@@ -87,8 +88,8 @@ mod tests {
 
     const MS: Duration = Duration::from_millis(1);
 
-    fn fitted() -> Timeout {
-        let mut timeout = Timeout::fixed(1000 * MS);
+    fn fitted() -> AdaptiveTimeout {
+        let mut timeout = AdaptiveTimeout::fixed(1000 * MS);
         timeout.fit(MS, MS);
         assert_eq!(timeout.limit(), 8 * MS);
         timeout
@@ -97,9 +98,11 @@ mod tests {
     #[test]
     fn grows_when_ordinary_inputs_are_slower_than_the_seed() {
         let mut timeout = fitted();
-        let retries: Vec<_> = (0..3).map(|_| timeout.after_run(true, 8 * MS)).collect();
+        let retries: Vec<_> = (0..3)
+            .map(|_| timeout.after_run(&Outcome::Timeout, 8 * MS))
+            .collect();
         assert_eq!(retries, [None, None, Some(1000 * MS)]);
-        timeout.after_retry(false, 50 * MS);
+        timeout.after_retry(&Outcome::Pass(0), 50 * MS);
         assert_eq!(timeout.limit(), 100 * MS);
     }
 
@@ -108,8 +111,8 @@ mod tests {
         let mut timeout = fitted();
         let mut retries = 0;
         for _ in 0..1000 {
-            if let Some(limit) = timeout.after_run(true, 8 * MS) {
-                timeout.after_retry(true, limit);
+            if let Some(limit) = timeout.after_run(&Outcome::Timeout, 8 * MS) {
+                timeout.after_retry(&Outcome::Timeout, limit);
                 retries += 1;
             }
         }

@@ -19,16 +19,16 @@ const ONE_IN: u32 = 50;
 
 /// What all the executors of one program have learnt.
 #[derive(Default)]
-pub struct Trust {
+pub struct SnapshotTrust {
     fork_reason: OnceLock<String>,
-    doubted_since: Mutex<Option<Instant>>,
+    unreliable_since: Mutex<Option<Instant>>,
     /// Whether snapshots, or only late ones, have been caught giving wrong results.
-    caught: AtomicBool,
-    caught_late: AtomicBool,
+    rejected: AtomicBool,
+    rejected_late: AtomicBool,
     monitor: Monitor,
 }
 
-impl Trust {
+impl SnapshotTrust {
     pub fn new(monitor: Monitor) -> Self {
         Self {
             monitor,
@@ -49,35 +49,35 @@ impl Trust {
     }
 
     /// Ends the use of snapshots, which have given a wrong result.
-    pub fn catch_out(&self, reason: &str) {
-        self.caught.store(true, Relaxed);
+    pub fn reject_snapshots(&self, reason: &str) {
+        self.rejected.store(true, Relaxed);
         self.fall_back(reason.into());
     }
 
-    pub fn is_caught(&self) -> bool {
-        self.caught.load(Relaxed)
+    pub fn are_snapshots_rejected(&self) -> bool {
+        self.rejected.load(Relaxed)
     }
 
     /// Ends the use of late snapshots, one of which has given a wrong result.
-    pub fn catch_out_late(&self) {
-        self.caught_late.store(true, Relaxed);
+    pub fn reject_late_snapshots(&self) {
+        self.rejected_late.store(true, Relaxed);
         self.monitor.warn(
             "starting runs after the input is read changed a result, so they now start before",
         );
     }
 
-    pub fn is_late_caught(&self) -> bool {
-        self.caught_late.load(Relaxed)
+    pub fn are_late_snapshots_rejected(&self) -> bool {
+        self.rejected_late.load(Relaxed)
     }
 
     /// Takes note that results since `time` may be wrong.
-    pub fn doubt(&self, time: Instant) {
-        let mut since = lock(&self.doubted_since);
+    pub fn mark_unreliable_since(&self, time: Instant) {
+        let mut since = lock(&self.unreliable_since);
         *since = Some(since.map_or(time, |earlier| earlier.min(time)));
     }
 
     pub fn take_unreliable_since(&self) -> Option<Instant> {
-        lock(&self.doubted_since).take()
+        lock(&self.unreliable_since).take()
     }
 }
 
@@ -87,7 +87,7 @@ pub struct Audit {
     discards: u64,
     checks: u64,
     /// Differences that a fresh snapshot shows too.
-    oddities: u64,
+    layout_differences: u64,
     running: Duration,
     checking: Duration,
     pub started: Instant,
@@ -101,7 +101,7 @@ impl Audit {
             runs: 0,
             discards: 0,
             checks: 0,
-            oddities: 0,
+            layout_differences: 0,
             running: zero,
             checking: zero,
             started: now,
@@ -135,17 +135,17 @@ impl Audit {
 
     /// Counts a difference that restoring is not to blame for: a wild pointer lands elsewhere in
     /// each process. Says whether there are too many even so.
-    pub fn too_many_oddities(&mut self) -> bool {
-        self.oddities += 1;
-        self.oddities >= 3 && 100 * self.oddities > self.checks
+    pub fn count_layout_difference(&mut self) -> bool {
+        self.layout_differences += 1;
+        self.layout_differences >= 3 && 100 * self.layout_differences > self.checks
     }
 }
 
 /// Whether two runs of one input conflict. Running out of time or memory shows nothing.
-pub fn conflict(a: &Outcome, b: &Outcome) -> bool {
-    match (a, b) {
-        (Outcome::Crash(a), Outcome::Crash(b)) => !a.same_failure(b),
-        _ => a.is_conclusive() && b.is_conclusive() && a != b,
+pub fn conflict(one: &Outcome, other: &Outcome) -> bool {
+    match (one, other) {
+        (Outcome::Crash(one), Outcome::Crash(other)) => !one.same_failure(other),
+        _ => one.is_conclusive() && other.is_conclusive() && one != other,
     }
 }
 

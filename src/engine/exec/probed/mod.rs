@@ -8,37 +8,37 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use self::audit::{Audit, conflict, describe_call};
-use super::seed::reproduce::Repeats;
-use super::server::plan::Plan;
-use super::server::{Reply, Server, Setup};
+use super::seed::reproduce::RepeatLimit;
+use super::server::plan::LoadPlan;
+use super::server::{Reply, Server};
 use super::stream::Stream;
 use super::{Error, ExecutorKind, Subject};
 use crate::engine::probe::Probes;
 use crate::failure::Outcome;
 
 /// What comparing a run with the fork server has shown.
-pub enum Verdict {
-    Stands,
+pub enum AuditVerdict {
+    Accepted,
     Corrected(Outcome),
     /// Its server is no longer trusted.
     RunAgain,
 }
 
-pub struct Probed<'a> {
+pub struct ProbeBackend<'a> {
     subject: &'a Subject,
-    plan: Arc<Plan>,
+    plan: Arc<LoadPlan>,
     /// The server that made the last run.
     server: Server<'a>,
     /// If there is a late server, whichever of it and the early one that is not.
     other: Option<Server<'a>>,
     /// The fork server that snapshots are compared with.
-    referee: Option<Server<'a>>,
+    fork_server: Option<Server<'a>>,
     audit: Audit,
     /// A run that is still going then times out.
     pub deadline: Option<Instant>,
 }
 
-impl<'a> Probed<'a> {
+impl<'a> ProbeBackend<'a> {
     pub fn new(subject: &'a Subject, probes: &Probes) -> Result<Self, Error> {
         // Values and streams from before a late point would be the reference input's. A focus
         // leaves them out.
@@ -46,19 +46,15 @@ impl<'a> Probed<'a> {
             probes,
             Probes::Coverage | Probes::Path | Probes::Blocks | Probes::Focus(_)
         );
-        let late = (suits && wants_snapshots(subject) && !subject.trust().is_late_caught())
-            .then(|| subject.late_point())
-            .flatten();
+        let late =
+            (suits && wants_snapshots(subject) && !subject.trust().are_late_snapshots_rejected())
+                .then(|| subject.late_snapshot_point())
+                .flatten();
         let plan = subject.plan(probes)?;
         let late = late.and_then(|point| {
-            Server::start(
-                Setup {
-                    late: Some(point),
-                    ..subject.setup(true)
-                },
-                &plan,
-            )
-            .ok()
+            let mut setup = subject.setup(true);
+            setup.late = Some(point);
+            Server::start(setup, &plan).ok()
         });
         let server = late.map_or_else(|| start(subject, &plan), Ok)?;
         Ok(Self {
@@ -66,7 +62,7 @@ impl<'a> Probed<'a> {
             plan,
             server,
             other: None,
-            referee: None,
+            fork_server: None,
             audit: Audit::new(),
             deadline: None,
         })
@@ -86,9 +82,9 @@ impl<'a> Probed<'a> {
         loop {
             self.choose_server(input)?;
             self.server.deadline = self.deadline;
-            let reply = self.server.run(input, limit, &mut stream.attempt())?;
+            let reply = self.server.trace(input, limit, &mut stream.attempt())?;
             // An input that overwrites the probes' memory would only do so again.
-            may_retry &= !self.server.ending().is_overwritten;
+            may_retry &= !self.server.run_status().is_overwritten;
             let outcome = match reply {
                 Reply::Ended(outcome) => outcome,
                 Reply::NeedsFork(reason) if self.server.takes_snapshots() => {
@@ -96,7 +92,7 @@ impl<'a> Probed<'a> {
                     continue;
                 }
                 Reply::NeedsFork(_) => Outcome::Lost,
-                Reply::Lost(outcome) => {
+                Reply::ServerLost(outcome) => {
                     self.server = start(self.subject, &self.plan)?;
                     outcome
                 }
@@ -110,24 +106,19 @@ impl<'a> Probed<'a> {
     fn choose_server(&mut self, input: &[u8]) -> Result<(), Error> {
         let trust = self.subject.trust();
         if self.server.takes_snapshots() && trust.fork_reason().is_some() {
-            self.own_up();
-            (self.other, self.referee) = (None, None);
+            self.report_unreliable_results();
+            (self.other, self.fork_server) = (None, None);
             self.server = start(self.subject, &self.plan)?;
         }
-        if trust.is_late_caught() && self.has_late() {
-            self.own_up();
+        if trust.are_late_snapshots_rejected() && self.has_late() {
+            self.report_unreliable_results();
             self.other = None;
             self.server = start(self.subject, &self.plan)?;
         }
-        let late_would_do = self
-            .other
-            .as_ref()
-            .is_some_and(|other| other.is_late() && other.can_run(input));
+        let late_would_do =
+            (self.other.as_ref()).is_some_and(|other| other.is_late() && other.can_run(input));
         if late_would_do || !self.server.can_run(input) {
-            let next = self
-                .other
-                .take()
-                .map_or_else(|| start(self.subject, &self.plan), Ok)?;
+            let next = (self.other.take()).map_or_else(|| start(self.subject, &self.plan), Ok)?;
             self.other = Some(std::mem::replace(&mut self.server, next));
         }
         Ok(())
@@ -139,12 +130,12 @@ impl<'a> Probed<'a> {
 
     /// If any executor has caught out the kind of snapshot that this one uses, casts doubt on
     /// this one's results too.
-    fn own_up(&self) {
+    fn report_unreliable_results(&self) {
         let trust = self.subject.trust();
-        if trust.is_late_caught() && self.has_late() {
-            trust.doubt(self.audit.started);
-        } else if trust.is_caught() && self.server.takes_snapshots() {
-            trust.doubt(self.audit.last_agreement);
+        if trust.are_late_snapshots_rejected() && self.has_late() {
+            trust.mark_unreliable_since(self.audit.started);
+        } else if trust.are_snapshots_rejected() && self.server.takes_snapshots() {
+            trust.mark_unreliable_since(self.audit.last_agreement);
         }
     }
 
@@ -155,75 +146,69 @@ impl<'a> Probed<'a> {
         outcome: &Outcome,
         took: Duration,
         limit: Duration,
-    ) -> Result<Verdict, Error> {
+    ) -> Result<AuditVerdict, Error> {
         if !self.server.takes_snapshots() || self.subject.options().executor != ExecutorKind::Auto {
-            return Ok(Verdict::Stands);
+            return Ok(AuditVerdict::Accepted);
         }
         let trust = self.subject.trust();
-        let discarded_for = self.server.ending().discarded_for();
+        let discarded_for = self.server.run_status().discarded_for();
         let due = self.audit.after_run(took, discarded_for.is_some());
         if let Some(call) = discarded_for.filter(|_| self.audit.mostly_discards()) {
-            trust.fall_back(format!(
-                "most runs {}, which a snapshot cannot undo",
-                describe_call(call)
-            ));
+            let action = describe_call(call);
+            trust.fall_back(format!("most runs {action}, which a snapshot cannot undo"));
         }
         if !due || !outcome.is_conclusive() {
-            return Ok(Verdict::Stands);
+            return Ok(AuditVerdict::Accepted);
         }
         let start = Instant::now();
-        let forked = self.ask_referee(input, limit)?;
+        let forked = self.run_forked(input, limit)?;
         // A program that disagrees with itself says nothing about snapshots.
         let agreed =
-            !conflict(outcome, &forked) || conflict(&forked, &self.ask_referee(input, limit)?);
+            !conflict(outcome, &forked) || conflict(&forked, &self.run_forked(input, limit)?);
         self.audit.after_check(start.elapsed(), agreed);
         if agreed {
-            return Ok(Verdict::Stands);
+            return Ok(AuditVerdict::Accepted);
         }
         self.server.discard_child();
         let afresh = self.run(input, limit, &mut Stream::new(&mut |_| {}))?;
         if conflict(outcome, &afresh) {
-            trust.catch_out("one run changed the result of a later one under snapshots");
+            trust.reject_snapshots("one run changed the result of a later one under snapshots");
         } else if self.server.is_late() && !conflict(&forked, &self.run_early(input, limit)?) {
-            trust.catch_out_late();
-        } else if input == self.subject.seed() || self.audit.too_many_oddities() {
-            trust.doubt(self.audit.started);
-            trust.catch_out("results under snapshots differ from those of fresh processes");
+            trust.reject_late_snapshots();
+        } else if input == self.subject.seed() || self.audit.count_layout_difference() {
+            trust.mark_unreliable_since(self.audit.started);
+            trust.reject_snapshots("results under snapshots differ from those of fresh processes");
         } else {
-            return Ok(Verdict::Corrected(forked));
+            return Ok(AuditVerdict::Corrected(forked));
         }
-        Ok(Verdict::RunAgain)
+        Ok(AuditVerdict::RunAgain)
     }
 
     fn run_early(&self, input: &[u8], limit: Duration) -> Result<Outcome, Error> {
-        Ok(
-            match start(self.subject, &self.plan)?.run(input, limit, &mut |_| {})? {
-                Reply::Ended(outcome) | Reply::Lost(outcome) => outcome,
-                Reply::NeedsFork(_) => Outcome::Lost,
-            },
-        )
+        let mut server = start(self.subject, &self.plan)?;
+        Ok(server.run(input, limit)?.into_outcome())
     }
 
-    fn ask_referee(&mut self, input: &[u8], limit: Duration) -> Result<Outcome, Error> {
-        let mut referee = match self.referee.take() {
-            Some(referee) => referee,
+    fn run_forked(&mut self, input: &[u8], limit: Duration) -> Result<Outcome, Error> {
+        let mut fork_server = match self.fork_server.take() {
+            Some(fork_server) => fork_server,
             None => Server::start(
                 self.subject.setup(false),
                 &*self.subject.plan(&Probes::Coverage)?,
             )?,
         };
-        referee.deadline = self.deadline;
-        let Reply::Ended(outcome) = referee.run(input, limit, &mut |_| {})? else {
+        fork_server.deadline = self.deadline;
+        let Reply::Ended(outcome) = fork_server.run(input, limit)? else {
             return Ok(Outcome::Lost);
         };
-        self.referee = Some(referee);
+        self.fork_server = Some(fork_server);
         Ok(outcome)
     }
 }
 
-impl Drop for Probed<'_> {
+impl Drop for ProbeBackend<'_> {
     fn drop(&mut self) {
-        self.own_up();
+        self.report_unreliable_results();
     }
 }
 
@@ -238,14 +223,16 @@ fn wants_snapshots(subject: &Subject) -> bool {
 
 /// Starts a server at the input's first use. What a program leaves to chance before that point is
 /// the same in all of a server's runs, so for a flaky crash it takes one in which the seed crashes.
-fn start<'a>(subject: &'a Subject, plan: &Plan) -> Result<Server<'a>, Error> {
+fn start<'a>(subject: &'a Subject, plan: &LoadPlan) -> Result<Server<'a>, Error> {
     let (began, mut runs) = (Instant::now(), 0);
     loop {
         let mut server = start_any(subject, plan)?;
-        if !subject.seed_profile().is_nondeterministic || !Repeats::SEEKING.allow(runs, began) {
+        if !subject.seed_profile().is_nondeterministic
+            || !RepeatLimit::REPRODUCING.allow(runs, began)
+        {
             return Ok(server);
         }
-        match server.run(subject.seed(), subject.generous_timeout(), &mut |_| {})? {
+        match server.run(subject.seed(), subject.generous_timeout())? {
             Reply::Ended(Outcome::Crash(_)) | Reply::NeedsFork(_) => return Ok(server),
             _ => runs += 1,
         }
@@ -253,12 +240,12 @@ fn start<'a>(subject: &'a Subject, plan: &Plan) -> Result<Server<'a>, Error> {
 }
 
 /// With snapshots if they are wanted and possible here.
-fn start_any<'a>(subject: &'a Subject, plan: &Plan) -> Result<Server<'a>, Error> {
+fn start_any<'a>(subject: &'a Subject, plan: &LoadPlan) -> Result<Server<'a>, Error> {
     if wants_snapshots(subject) {
         match Server::start(subject.setup(true), plan) {
-            Err(Error::Probes(what)) => subject
-                .trust()
-                .fall_back(format!("snapshots cannot {what}")),
+            Err(Error::Probes(what)) => {
+                (subject.trust()).fall_back(format!("snapshots cannot {what}"))
+            }
             started => return started,
         }
     }

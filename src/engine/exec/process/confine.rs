@@ -15,7 +15,7 @@ use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
 use nix::sys::{prctl, ptrace};
 use nix::unistd::{Pid, getppid, setsid};
 
-use super::guard::{Family, Filter, Guard};
+use super::guard::{Filter, Guard, ProcessFamily};
 use super::reaper;
 use crate::engine::exec::{Error, Options};
 
@@ -26,10 +26,10 @@ const USUAL_DESCRIPTORS: u64 = 1024;
 
 /// What one child needs besides the common confinement.
 #[derive(Default)]
-pub struct Extras {
+pub struct ChildSetup {
     /// Descriptors of ours, each with the number that the child knows it by.
     pub descriptors: Vec<(RawFd, RawFd)>,
-    pub watcher: Watcher,
+    pub cleanup: Cleanup,
     /// A tool may write files of any size, and share memory with the program that it runs.
     pub is_tool: bool,
     /// A forced run executes code that the user's arguments have switched off, so it is confined
@@ -41,29 +41,37 @@ pub struct Extras {
     pub keeps_stack_limit: bool,
 }
 
+impl From<Cleanup> for ChildSetup {
+    fn from(cleanup: Cleanup) -> Self {
+        Self {
+            cleanup,
+            ..Self::default()
+        }
+    }
+}
+
 /// As [`confine`], for a tool that runs the program itself and may write long traces of it.
-/// The child that we get is a [`keeper`].
+/// The child that we get is a [`reaper`].
 pub fn confine_tool(
     command: &mut process::Command,
     scratch: &Path,
     options: &Options,
 ) -> Result<(), Error> {
-    let extras = Extras {
-        watcher: Watcher::Keeper,
+    let setup = ChildSetup {
         is_tool: true,
-        ..Extras::default()
+        ..Cleanup::Reaper.into()
     };
-    confine(command, scratch, options, extras)
+    confine(command, scratch, options, setup)
 }
 
 /// Who ends the processes that the program starts.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub enum Watcher {
+pub enum Cleanup {
     /// The server, from inside.
     #[default]
     Runtime,
-    /// The child that we get is a [`keeper`], and the program is its child.
-    Keeper,
+    /// The child that we get is a [`reaper`], and the program is its child.
+    Reaper,
     Tracer,
 }
 
@@ -90,36 +98,36 @@ pub fn confine(
     command: &mut process::Command,
     scratch: &Path,
     options: &Options,
-    extras: Extras,
+    setup: ChildSetup,
 ) -> Result<(), Error> {
-    let allowed = match extras.is_forced {
+    let allowed = match setup.is_forced {
         true => &[][..],
         false => &options.allow_write,
     };
-    let guard = (options.confine || extras.is_forced)
-        .then(|| Guard::new(scratch, allowed, extras.is_tool))
+    let guard = (options.confine || setup.is_forced)
+        .then(|| Guard::new(scratch, allowed, setup.is_tool))
         .transpose()?;
-    let one_group = (extras.watcher == Watcher::Tracer && Filter::is_available())
+    let one_group = (setup.cleanup == Cleanup::Tracer && Filter::is_available())
         .then(Filter::one_group)
         .transpose()?;
     let us = Pid::this();
     let prepare = move || {
-        let keeper = (extras.watcher == Watcher::Keeper)
-            .then(|| reaper::split(us))
+        let reaper = (setup.cleanup == Cleanup::Reaper)
+            .then(|| reaper::fork_program(us))
             .transpose()?;
-        prepare_child(keeper.unwrap_or(us))?;
-        fix_address_space(&extras)?;
-        if !extras.is_tool {
+        prepare_child(reaper.unwrap_or(us))?;
+        fix_address_space(&setup)?;
+        if !setup.is_tool {
             lower(Resource::RLIMIT_FSIZE, LARGEST_FILE)?;
         }
-        let family = Family {
-            leader: Pid::this(),
-            ancestor: keeper.unwrap_or(Pid::this()),
+        let family = ProcessFamily {
+            session_leader: Pid::this(),
+            ancestor: reaper.unwrap_or(Pid::this()),
         };
         guard.iter().try_for_each(|guard| guard.enforce(family))?;
         one_group.iter().try_for_each(Filter::install)?;
-        pass_descriptors(&extras.descriptors)?;
-        if extras.watcher == Watcher::Tracer {
+        pass_descriptors(&setup.descriptors)?;
+        if setup.cleanup == Cleanup::Tracer {
             // Sandboxes refuse it with all sorts of errors.
             ptrace::traceme().map_err(|_| Errno::EPERM)?;
         }
@@ -153,14 +161,14 @@ fn prepare_child(parent: Pid) -> io::Result<()> {
 }
 
 /// Makes runs repeatable, and ends a runaway recursion before it has used up the memory.
-fn fix_address_space(extras: &Extras) -> nix::Result<()> {
+fn fix_address_space(setup: &ChildSetup) -> nix::Result<()> {
     // Only the soft limit, which a program that needs a deep stack raises by itself.
     if let (libc::RLIM_INFINITY, hard) = getrlimit(Resource::RLIMIT_STACK)?
-        && !extras.keeps_stack_limit
+        && !setup.keeps_stack_limit
     {
         setrlimit(Resource::RLIMIT_STACK, USUAL_STACK, hard)?;
     }
-    if !extras.random_addresses {
+    if !setup.random_addresses {
         // Some containers forbid this. Runs then differ more, but nothing of ours depends on it.
         let fixed = personality::get().map(|old| old | Persona::ADDR_NO_RANDOMIZE);
         let _ = fixed.and_then(personality::set);
@@ -174,10 +182,10 @@ fn lower(resource: Resource, limit: u64) -> nix::Result<()> {
 }
 
 fn pass_descriptors(descriptors: &[(RawFd, RawFd)]) -> io::Result<()> {
-    const MOST: usize = 3;
+    const MAX_COUNT: usize = 3;
     /// Above every number that a descriptor is passed as, so that no move overwrites another.
     const ASIDE: libc::c_int = 200;
-    let mut aside = [0; MOST];
+    let mut aside = [0; MAX_COUNT];
     // SAFETY: system calls with no pointers, in a child that is about to exec.
     unsafe {
         // Whatever our own parent left open is not the program's. The quick way takes Linux 5.11.

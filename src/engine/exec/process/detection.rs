@@ -7,7 +7,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use serde::{Deserialize, Serialize};
 
 use super::launch::Launcher;
-use super::sanitizers::{VARIABLES, split_options};
+use super::sanitizers::{FILE_OPTIONS, VARIABLES, split_options};
 
 /// How the names of those options start. None of them names a file or a program.
 const PREFIXES: &str = "detect_ check_ strict_ poison_ allow_user_poisoning alloc_dealloc_ \
@@ -15,26 +15,25 @@ const PREFIXES: &str = "detect_ check_ strict_ poison_ allow_user_poisoning allo
     max_allocation_size_mb redzone max_redzone quarantine_ thread_local_quarantine_ replace_ \
     intercept_ halt_on_error min_uar_ max_uar_ report_globals report_umrs soft_rss_limit_mb \
     silence_unsigned_overflow";
-/// Options that change what is detected through a file, which a stored run may not name.
-const FROM_FILES: [&str; 3] = ["suppressions", "include", "include_if_exists"];
+
 const MAY_RETURN_NULL: &str = "allocator_may_return_null";
 
 /// The user's options, by variable and then by name.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Detection {
+pub struct DetectionOptions {
     options: BTreeMap<String, BTreeMap<String, String>>,
     /// Which of the options that name a file were given.
     files: BTreeSet<String>,
 }
 
-impl Detection {
-    pub fn of(launcher: &Launcher) -> Self {
+impl DetectionOptions {
+    pub fn from_launcher(launcher: &Launcher) -> Self {
         let mut detection = Self::default();
         for variable in VARIABLES {
             let mut options = BTreeMap::new();
             for (name, value, _) in users_options(launcher, variable) {
-                if FROM_FILES.contains(&&*name) {
+                if FILE_OPTIONS.contains(&&*name) {
                     detection.files.insert(name);
                 } else if is_safe(&name, &value) {
                     options.insert(name, value);
@@ -62,7 +61,7 @@ impl Detection {
     /// Whether options were read from a file then, and are not now.
     pub fn lacks_included_file(&self, launcher: &Launcher) -> bool {
         let includes = |files: &BTreeSet<String>| files.iter().any(|name| name != "suppressions");
-        includes(&self.files) && !includes(&Self::of(launcher).files)
+        includes(&self.files) && !includes(&Self::from_launcher(launcher).files)
     }
 
     /// Gives the program these options. Unless `keeps_users` is set, those of the user's that
@@ -72,7 +71,7 @@ impl Detection {
             let recorded = self.options.get(variable).cloned().unwrap_or_default();
             let mut words = Vec::new();
             for (name, value, word) in users_options(launcher, variable) {
-                let affects_detection = FROM_FILES.contains(&&*name) || is_safe(&name, &value);
+                let affects_detection = FILE_OPTIONS.contains(&&*name) || is_safe(&name, &value);
                 if keeps_users || name == MAY_RETURN_NULL || self.files.contains(&name) {
                     words.push(word);
                 } else if affects_detection && recorded.get(&name) != Some(&value) {
@@ -116,20 +115,12 @@ fn is_safe(name: &str, value: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::engine::exec::{Command, Options};
-
-    fn launcher(users: &str) -> Launcher {
-        let command = Command {
-            program: "./program".into(),
-            env: vec![("ASAN_OPTIONS".into(), users.into())],
-            ..Command::default()
-        };
-        Launcher::new(&command, &Options::default()).unwrap()
-    }
+    use crate::engine::exec::testing::launcher;
 
     #[test]
     fn recorded_options_replace_those_of_the_user() {
-        let recorded = Detection::of(&launcher("redzone=64 log_path=/x suppressions=then"));
+        let recorded =
+            DetectionOptions::from_launcher(&launcher("redzone=64 log_path=/x suppressions=then"));
         let mut now = launcher("poison_heap=0:suppressions=now:redzone=16");
         recorded.apply(&mut now, false);
         let value = now.variable("ASAN_OPTIONS").unwrap();
@@ -146,7 +137,7 @@ mod tests {
             },
         }});
         let mut now = launcher("");
-        let stored: Detection = serde_json::from_value(stored).unwrap();
+        let stored: DetectionOptions = serde_json::from_value(stored).unwrap();
         stored.apply(&mut now, false);
         assert_eq!(now.variable("ASAN_OPTIONS").unwrap(), "strict_memcmp=0");
         assert!(now.command.env.iter().all(|(name, _)| name != "LD_PRELOAD"));

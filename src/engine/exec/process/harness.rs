@@ -15,8 +15,8 @@ impl Harness {
         // AFL++'s and honggfuzz's stand-ins for libFuzzer. A program with a main of its own
         // decides for itself what the fuzz target is given.
         let has_driver = || {
-            let stand_ins = ["LLVMFuzzerRunDriver", "HonggfuzzMain"];
-            has_libfuzzer(elf) || stand_ins.iter().any(|name| elf.has_symbol(name))
+            let other_drivers = ["LLVMFuzzerRunDriver", "HonggfuzzMain"];
+            has_libfuzzer(elf) || other_drivers.iter().any(|name| elf.has_symbol(name))
         };
         match self {
             Self::Auto if has_driver() => Self::Libfuzzer,
@@ -39,12 +39,14 @@ fn has_libfuzzer(elf: &Elf) -> bool {
     let mut names = elf.functions.iter().map(|function| &function.name);
     // A stripped one is still known by the message of its driver.
     const MESSAGE: &[u8] = b"fuzzing was not performed, you have only";
-    let says_so = || {
+    let has_message = || {
         let constants = elf.section(".rodata").unwrap_or_default();
         elf.has_symbol("__sanitizer_cov_8bit_counters_init")
-            && constants.windows(MESSAGE.len()).any(|it| it == MESSAGE)
+            && constants
+                .windows(MESSAGE.len())
+                .any(|window| window == MESSAGE)
     };
-    names.any(|name| name.starts_with("_ZN6fuzzer12FuzzerDriver")) || says_so()
+    names.any(|name| name.starts_with("_ZN6fuzzer12FuzzerDriver")) || has_message()
 }
 
 /// `__AFL_FUZZ_INIT` sets this variable. Outside afl-fuzz such a program reads standard input.

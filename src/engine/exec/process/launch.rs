@@ -1,5 +1,6 @@
 //! Turning the user's command into a confined child in a scratch folder.
 
+use std::collections::BTreeSet;
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
@@ -10,11 +11,11 @@ use std::process::{self, Child, Stdio};
 
 use nix::libc;
 
-use super::confine::{Extras, Watcher, confine, reap_own_children};
-use super::sanitizers::{Settings, Signals, Tuning, VARIABLES};
+use super::confine::{ChildSetup, Cleanup, confine, reap_own_children};
+use super::sanitizers::{SanitizerOptions, SanitizerTuning, SignalOwner, VARIABLES};
 use super::scratch::Scratch;
 use super::{harness, libtool};
-use crate::engine::exec::{Command, Doing, Error, Harness, Options};
+use crate::engine::exec::{Command, Context, Error, Harness, Options};
 use crate::program::Elf;
 
 const INPUT_MARK: &[u8] = b"@@";
@@ -24,8 +25,8 @@ const INPUT_MARK: &[u8] = b"@@";
 pub struct Launcher {
     pub program: PathBuf,
     pub options: Options,
-    pub tuning: Tuning,
-    pub outlived: Outlived,
+    pub tuning: SanitizerTuning,
+    pub survived_fault: SurvivedFault,
     /// Whether a Rust panic ends the run at once, as it does under a fuzzer.
     pub stops_panics: bool,
     /// Whether memory is as in the user's own runs: addresses stay random, and a sanitizer leaves
@@ -37,22 +38,22 @@ pub struct Launcher {
     pub serves_before_main: bool,
     /// Entries of the user's working folder that the program names by itself, and those of them
     /// that its own folder gets.
-    pub lendable: Vec<PathBuf>,
-    pub lent: Vec<PathBuf>,
+    pub used_entries: Vec<PathBuf>,
+    pub shared_entries: Vec<PathBuf>,
     pub command: Command,
     /// The names of those of the user's variables that the program is not given.
     pub hidden_variables: Vec<String>,
     /// Entries of the user's working folder that the arguments name.
-    borrowed: Vec<PathBuf>,
+    argument_entries: Vec<PathBuf>,
 }
 
 /// What is made of a fault in a child process, or of one that the program has a handler for.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Outlived {
+pub enum SurvivedFault {
     /// It is no crash if the program then exits as if all were well.
-    Passes,
+    Ignored,
     /// It is a crash unless the handler returns.
-    Counts,
+    Counted,
     /// It ends the run at once, so that what would follow cannot be taken for its cause.
     EndsRun,
 }
@@ -61,49 +62,39 @@ impl Launcher {
     pub fn new(command: &Command, options: &Options) -> Result<Self, Error> {
         reap_own_children();
         let mut command = command.clone();
-        let here = env::current_dir().doing("find the working folder")?;
-        let borrowed = command
-            .args
-            .iter_mut()
-            .filter_map(|argument| borrow(&here, argument))
+        let here = env::current_dir().context("find the working folder")?;
+        let argument_entries = (command.args.iter_mut())
+            .filter_map(|argument| resolve_argument(&here, argument))
             .collect();
         if let Some(suffix) = &options.suffix {
             command.input_name = Some(format!("input.{suffix}").into());
         }
         let mut launcher = Self {
-            program: PathBuf::new(),
+            program: find_program(&here, &command.program)?,
             options: options.clone(),
-            tuning: Tuning::default(),
-            outlived: Outlived::Passes,
+            tuning: SanitizerTuning::default(),
+            survived_fault: SurvivedFault::Ignored,
             stops_panics: true,
             random_addresses: false,
             keeps_stack_limit: false,
             serves_before_main: false,
-            lendable: Vec::new(),
-            lent: Vec::new(),
+            used_entries: Vec::new(),
+            shared_entries: Vec::new(),
             command,
             hidden_variables: Vec::new(),
-            borrowed,
+            argument_entries,
         };
-        launcher.set_program(&launcher.command.program.clone())?;
+        if let Some(wrapped) = libtool::unwrap(&launcher.program)? {
+            launcher.program = wrapped.program;
+            let mut folders = wrapped.library_path;
+            folders.push(launcher.variable("LD_LIBRARY_PATH").unwrap_or_default());
+            (launcher.command.env).push(("LD_LIBRARY_PATH".into(), folders));
+        }
         Ok(launcher)
     }
 
-    /// Finds a program as the shell would, and looks through libtool's wrapper.
-    pub fn set_program(&mut self, program: &Path) -> Result<(), Error> {
-        let here = env::current_dir().doing("find the working folder")?;
-        self.program = find_program(&here, program)?;
-        if let Some(wrapped) = libtool::unwrap(&self.program)? {
-            self.program = wrapped.program;
-            let mut folders = wrapped.library_path;
-            folders.push(self.variable("LD_LIBRARY_PATH").unwrap_or_default());
-            self.command.env.push(("LD_LIBRARY_PATH".into(), folders));
-        }
-        Ok(())
-    }
-
     /// Settles the kind of harness, and gives it the arguments that it needs.
-    pub fn fit_harness(&mut self, elf: &Elf) {
+    pub fn configure_harness(&mut self, elf: &Elf) {
         self.options.harness = self.options.harness.resolve(elf);
         if self.options.harness == Harness::Libfuzzer {
             // Given no file, it would start to fuzz.
@@ -116,25 +107,29 @@ impl Launcher {
 
     /// This launcher, with address randomisation as the user has it.
     pub fn with_random_addresses(&self) -> Self {
-        Self {
-            random_addresses: true,
-            ..self.clone()
-        }
+        self.with(|launcher| launcher.random_addresses = true)
+    }
+
+    /// Returns a copy of this launcher that shares every entry that the program is known to use.
+    pub fn sharing_all_used(&self) -> Self {
+        self.with(|launcher| launcher.shared_entries = self.used_entries.clone())
+    }
+
+    /// Returns a copy of this launcher with `change` applied.
+    pub fn with(&self, change: impl FnOnce(&mut Self)) -> Self {
+        let mut copy = self.clone();
+        change(&mut copy);
+        copy
     }
 
     /// A working folder that holds `input`.
     pub fn scratch(&self, input: &[u8]) -> Result<Scratch, Error> {
-        let name = self
-            .command
-            .input_name
-            .as_deref()
-            .unwrap_or("input".as_ref());
-        let mut borrowed = [&self.borrowed[..], &self.lent].concat();
-        borrowed.sort();
-        borrowed.dedup();
-        let mut scratch = Scratch::new(name, &borrowed).map_err(Error::Scratch)?;
+        let name = self.command.input_name.as_deref();
+        let name = name.unwrap_or("input".as_ref());
+        let entries = sorted_union(&self.argument_entries, &self.shared_entries);
+        let mut scratch = Scratch::new(name, &entries).map_err(Error::Scratch)?;
         if !self.input_is_named() {
-            scratch.hide_input().doing("make the input file")?;
+            scratch.hide_input().context("make the input file")?;
         }
         scratch.set_input(input)?;
         Ok(scratch)
@@ -142,10 +137,7 @@ impl Launcher {
 
     /// Whether the input is named by an argument rather than sent to standard input.
     pub fn input_is_named(&self) -> bool {
-        self.command
-            .args
-            .iter()
-            .any(|argument| find_mark(argument.as_bytes()).is_some())
+        (self.command.args.iter()).any(|argument| find_mark(argument.as_bytes()).is_some())
     }
 
     /// A variable as the program would have it without us.
@@ -157,7 +149,11 @@ impl Launcher {
     }
 
     /// The command, with its output thrown away unless the caller sends it elsewhere.
-    pub fn command(&self, scratch: &Scratch, signals: Signals) -> Result<process::Command, Error> {
+    pub fn command(
+        &self,
+        scratch: &Scratch,
+        signals: SignalOwner,
+    ) -> Result<process::Command, Error> {
         let mut command = process::Command::new(&self.program);
         for name in &self.hidden_variables {
             command.env_remove(name);
@@ -165,9 +161,9 @@ impl Launcher {
         let input = scratch.input_path();
         let stdin = match self.input_is_named() && self.options.harness != Harness::Afl {
             true => Stdio::null(),
-            false => File::open(input).doing("open the input file")?.into(),
+            false => File::open(input).context("open the input file")?.into(),
         };
-        let sanitizers = Settings {
+        let sanitizers = SanitizerOptions {
             tuning: self.tuning,
             signals,
             memory_limit_mb: self.options.memory_limit_mb,
@@ -175,14 +171,10 @@ impl Launcher {
             report_prefix: &scratch.report_prefix(),
             monitor: &self.options.monitor,
         };
+        let arguments = self.command.args.iter();
         command
             .arg0(&self.program)
-            .args(
-                self.command
-                    .args
-                    .iter()
-                    .map(|argument| substitute(argument, input)),
-            )
+            .args(arguments.map(|argument| substitute(argument, input)))
             .envs(self.command.env.iter().cloned())
             .env("TMPDIR", scratch.path())
             .envs(VARIABLES.map(|name| (name, sanitizers.value(name, self.variable(name)))))
@@ -194,10 +186,8 @@ impl Launcher {
         if let Some(folders) = self.variable("LD_LIBRARY_PATH") {
             let absolute =
                 env::split_paths(&folders).filter_map(|folder| path::absolute(folder).ok());
-            command.env(
-                "LD_LIBRARY_PATH",
-                env::join_paths(absolute).unwrap_or(folders.clone()),
-            );
+            let joined = env::join_paths(absolute).unwrap_or(folders.clone());
+            command.env("LD_LIBRARY_PATH", joined);
         }
         Ok(command)
     }
@@ -206,23 +196,30 @@ impl Launcher {
         &self,
         mut command: process::Command,
         scratch: &Scratch,
-        mut extras: Extras,
+        mut setup: ChildSetup,
     ) -> Result<Child, Error> {
-        extras.random_addresses = self.random_addresses;
-        extras.keeps_stack_limit = self.keeps_stack_limit;
-        let is_traced = extras.watcher == Watcher::Tracer;
-        confine(&mut command, scratch.path(), &self.options, extras)?;
+        setup.random_addresses = self.random_addresses;
+        setup.keeps_stack_limit = self.keeps_stack_limit;
+        let is_traced = setup.cleanup == Cleanup::Tracer;
+        confine(&mut command, scratch.path(), &self.options, setup)?;
         match command.spawn() {
             Err(error) if is_traced && error.raw_os_error() == Some(libc::EPERM) => {
                 Err(Error::PtraceForbidden)
             }
-            Err(error) if error.raw_os_error() == Some(libc::EACCES) => Err(error).doing(&format!(
-                "start {}, which must be executable and not on a noexec mount",
-                self.program.display()
-            )),
-            started => started.doing(&format!("start {}", self.program.display())),
+            Err(error) if error.raw_os_error() == Some(libc::EACCES) => {
+                Err(error).context(&format!(
+                    "start {}, which must be executable and not on a noexec mount",
+                    self.program.display()
+                ))
+            }
+            started => started.context(&format!("start {}", self.program.display())),
         }
     }
+}
+
+/// Returns the items of both lists, sorted and without repeats.
+pub fn sorted_union<T: Clone + Ord>(one: &[T], other: &[T]) -> Vec<T> {
+    Vec::from_iter(BTreeSet::from_iter(one.iter().chain(other).cloned()))
 }
 
 fn find_program(here: &Path, program: &Path) -> Result<PathBuf, Error> {
@@ -238,13 +235,11 @@ fn find_program(here: &Path, program: &Path) -> Result<PathBuf, Error> {
 
 /// Keeps a relative path in an argument working from the scratch folder. One that stays below
 /// the user's folder gives the entry to put there; one that climbs out is made absolute.
-fn borrow(here: &Path, argument: &mut OsString) -> Option<PathBuf> {
+fn resolve_argument(here: &Path, argument: &mut OsString) -> Option<PathBuf> {
     let (prefix, path) = crate::base::paths::split_argument(argument);
     let absolute = Some(here.join(path)).filter(|absolute| absolute.exists())?;
-    match path
-        .components()
-        .find(|component| *component != Component::CurDir)?
-    {
+    let mut components = path.components();
+    match components.find(|component| *component != Component::CurDir)? {
         Component::Normal(entry) => return Some(here.join(entry)),
         Component::ParentDir => {
             *argument = OsString::from_vec([prefix, absolute.as_os_str().as_bytes()].concat());

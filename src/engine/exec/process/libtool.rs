@@ -39,7 +39,8 @@ pub fn unwrap(path: &Path) -> Result<Option<Wrapped>, Error> {
     if !program.is_file() {
         return Err(Error::NotWrapped(path.into(), program));
     }
-    let folders = after(" LD_LIBRARY_PATH=\"").and_then(|it| it.split_once("$LD_LIBRARY_PATH"));
+    let folders =
+        after(" LD_LIBRARY_PATH=\"").and_then(|value| value.split_once("$LD_LIBRARY_PATH"));
     Ok(Some(Wrapped {
         program,
         library_path: folders.unwrap_or_default().0.into(),

@@ -11,7 +11,7 @@ use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::time::{clock_getcpuclockid, clock_gettime};
 use nix::unistd::Pid;
 
-use super::tree::{Status, exceeds_memory};
+use super::tree::{ProcessStatus, exceeds_memory};
 use crate::base::monitor::Monitor;
 use crate::engine::exec::Options;
 use crate::failure::Outcome;
@@ -20,19 +20,19 @@ use crate::failure::Outcome;
 pub const CHECK_INTERVAL: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Copy)]
-pub struct Limits<'a> {
+pub struct RunLimits<'a> {
     pub time: Duration,
     pub memory_mb: u64,
-    pub ends_by: Option<Instant>,
+    pub deadline: Option<Instant>,
     monitor: &'a Monitor,
 }
 
-impl<'a> Limits<'a> {
+impl<'a> RunLimits<'a> {
     pub fn new(time: Duration, options: &'a Options) -> Self {
         Self {
             time,
             memory_mb: options.memory_limit_mb,
-            ends_by: options.deadline,
+            deadline: options.deadline,
             monitor: &options.monitor,
         }
     }
@@ -51,20 +51,20 @@ impl<'a> Limits<'a> {
         if clock.saturating_sub(clock_before).min(elapsed) >= self.time {
             return Some(Outcome::Timeout);
         }
-        let status = process.and_then(Status::of);
+        let status = process.and_then(ProcessStatus::read);
         if let Some((process, status)) = process.zip(status)
             && exceeds_memory(process, status, self.memory_mb)
         {
             return Some(Outcome::OutOfMemory);
         }
-        let longest = if status.is_none_or(|status| status.wants_core) {
+        let longest = if status.is_none_or(|status| status.is_runnable) {
             self.time * 10 + Duration::from_secs(2)
         } else {
             self.time * 3
         };
         // After Ctrl-C, nobody wants to wait for a slow run.
         let unwanted = self.monitor.is_cancelled() && elapsed >= Duration::from_millis(200);
-        let is_late = self.ends_by.is_some_and(|end| Instant::now() >= end);
+        let is_late = self.deadline.is_some_and(|end| Instant::now() >= end);
         (elapsed >= longest || unwanted || is_late).then_some(Outcome::Timeout)
     }
 
@@ -103,7 +103,7 @@ pub fn await_end(child: Pid) {
 }
 
 /// Kills a child that has not been reaped, and its process group.
-pub fn kill_family(child: Pid) {
+pub fn kill_process_group(child: Pid) {
     // It fails only if they have all ended already.
     let _ = kill(Pid::from_raw(-child.as_raw()), Signal::SIGKILL);
 }

@@ -8,7 +8,7 @@ use nix::fcntl::{FcntlArg, SealFlag, fcntl};
 use nix::libc;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
-use crate::engine::exec::{Doing, Error};
+use crate::engine::exec::{Context, Error};
 
 pub fn create(name: &str) -> Result<File, Error> {
     let flags = MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING;
@@ -16,7 +16,7 @@ pub fn create(name: &str) -> Result<File, Error> {
     // but not the mapping of code.
     let no_exec = MFdFlags::from_bits_retain(libc::MFD_NOEXEC_SEAL);
     let file = memfd_create(name, flags | no_exec).or_else(|_| memfd_create(name, flags));
-    Ok(file.doing("create a file in memory")?.into())
+    Ok(file.context("create a file in memory")?.into())
 }
 
 /// Fixes the size for good, since reading a mapping past a file's end raises SIGBUS. Adds the
@@ -25,7 +25,7 @@ pub fn seal(file: &File, further: SealFlag) -> Result<(), Error> {
     let add = |seals| fcntl(file, FcntlArg::F_ADD_SEALS(seals));
     let size = SealFlag::F_SEAL_SHRINK | SealFlag::F_SEAL_GROW | SealFlag::F_SEAL_SEAL;
     let sealed = add(size | further).or_else(|_| add(size));
-    sealed.map(drop).doing("seal a file in memory")
+    sealed.map(drop).context("seal a file in memory")
 }
 
 /// The last megabyte of what a program has written.
@@ -46,14 +46,11 @@ impl Capture {
     }
 
     pub fn stdio(&self) -> Result<Stdio, Error> {
-        Ok(self
-            .0
-            .try_clone()
-            .doing("capture the program's output")?
-            .into())
+        let copy = self.0.try_clone().map(Stdio::from);
+        copy.context("capture the program's output")
     }
 
     pub fn read(&self) -> Result<Vec<u8>, Error> {
-        read_end(&self.0).doing("read the program's output")
+        read_end(&self.0).context("read the program's output")
     }
 }

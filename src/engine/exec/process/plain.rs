@@ -7,18 +7,18 @@ use std::time::{Duration, Instant};
 use nix::libc;
 use nix::sys::resource::{Resource, getrlimit};
 
-use super::confine::{Extras, Watcher};
+use super::confine::Cleanup;
 use super::launch::Launcher;
-use super::limits::{Limits, await_end};
+use super::limits::{RunLimits, await_end};
 use super::memory_file::Capture;
 use super::reaper;
-use super::sanitizers::Signals;
+use super::sanitizers::SignalOwner;
 use super::scratch::Scratch;
-use crate::engine::exec::{Command, Doing, Error, Options};
+use crate::engine::exec::{Command, Context, Error, Options};
 use crate::failure::{FailureKind, Outcome, SanitizerReport};
 
 /// The limit on a run when the user gives none and nothing is known to fit one to.
-pub const FIRST_TIMEOUT: Duration = Duration::from_secs(20);
+pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// What a Rust program exits with when its main thread panics.
 const PANIC_STATUS: i32 = 101;
@@ -38,20 +38,19 @@ pub struct PlainRun {
 
 /// Runs any program once, untouched, whether or not it crashes.
 pub fn run_plain(command: &Command, input: &[u8], options: &Options) -> Result<PlainRun, Error> {
-    run(&Launcher::new(command, options)?, input, &[])
+    Launcher::new(command, options)?.run_plain(input)
 }
 
-pub fn run(
-    launcher: &Launcher,
-    input: &[u8],
-    variables: &[(&str, &str)],
-) -> Result<PlainRun, Error> {
-    let mut scratch = launcher.scratch(input)?;
-    let mut run = run_in(launcher, &scratch, variables)?;
-    if scratch.is_full() {
-        scratch.end_run(&mut run.outcome)?;
+impl Launcher {
+    /// Runs the untouched program once on `input`, in a fresh scratch folder.
+    pub fn run_plain(&self, input: &[u8]) -> Result<PlainRun, Error> {
+        let mut scratch = self.scratch(input)?;
+        let mut run = run_in(self, &scratch, &[])?;
+        if scratch.is_full() {
+            scratch.end_run(&mut run.outcome)?;
+        }
+        Ok(run)
     }
-    Ok(run)
 }
 
 pub fn run_in(
@@ -60,38 +59,33 @@ pub fn run_in(
     variables: &[(&str, &str)],
 ) -> Result<PlainRun, Error> {
     let (stdout, stderr) = (Capture::new()?, Capture::new()?);
-    let mut command = launcher.command(scratch, Signals::Sanitizer)?;
+    let mut command = launcher.command(scratch, SignalOwner::Sanitizer)?;
     command
         .envs(variables.iter().copied())
         .stdout(stdout.stdio()?)
         .stderr(stderr.stdio()?);
     let start = Instant::now();
-    let extras = Extras {
-        watcher: Watcher::Keeper,
-        ..Extras::default()
-    };
-    let mut child = launcher.spawn(command, scratch, extras)?;
+
+    let mut child = launcher.spawn(command, scratch, Cleanup::Reaper.into())?;
     let id = reaper::id_of(&child);
     // A limit meant for one input must not count the program's start-up against it.
-    let time = launcher
-        .options
-        .timeout
-        .map_or(FIRST_TIMEOUT, |limit| limit + Duration::from_secs(1));
-    let ((), stopped) = Limits::new(time, &launcher.options).enforce(
+    let time =
+        (launcher.options.timeout).map_or(DEFAULT_TIMEOUT, |limit| limit + Duration::from_secs(1));
+    let ((), stopped) = RunLimits::new(time, &launcher.options).enforce(
         reaper::program_under(id),
         || reaper::stop(id),
         || await_end(id),
     );
     let elapsed = start.elapsed();
-    let status = child.wait().doing("wait for the program")?;
+    let status = child.wait().context("wait for the program")?;
     let (stdout, stderr) = (stdout.read()?, [stderr.read()?, scratch.reports()].concat());
-    if !status.success() && tells_of_failed_start(&stderr) {
+    if !status.success() && reports_failed_start(&stderr) {
         return Err(failure_to_start(&stderr));
     }
     let aborted = status.signal() == Some(libc::SIGABRT);
     let reported = || {
         let report = SanitizerReport::last_in(&stderr).filter(|_| !status.success());
-        let panicked = (aborted || status.code() == Some(PANIC_STATUS)) && tells_of_panic(&stderr);
+        let panicked = (aborted || status.code() == Some(PANIC_STATUS)) && reports_panic(&stderr);
         let kind = report.and_then(|report| report.kind(aborted));
         kind.or(panicked.then_some(FailureKind::Panic))
             .map(Outcome::from_kind)
@@ -110,33 +104,41 @@ pub fn run_in(
 }
 
 impl PlainRun {
+    /// Returns the last sanitizer report of the run.
+    pub fn report(&self) -> Option<SanitizerReport> {
+        SanitizerReport::last_in(&self.stderr)
+    }
+
+    /// Returns whether the last report is one of undefined behaviour.
+    pub fn reports_undefined(&self) -> bool {
+        matches!(self.report(), Some(SanitizerReport::Undefined(_)))
+    }
+
     /// Whether the crash may be an abort of the program's own. One that follows a report of
     /// undefined behaviour has that report's kind, whether or not the program went on after it.
     pub(in crate::engine::exec) fn may_be_abort(&self) -> bool {
         let Some(crash) = self.outcome.crash() else {
             return false;
         };
-        let report = SanitizerReport::last_in(&self.stderr);
         crash.kind == FailureKind::ABRT
-            || report == Some(SanitizerReport::Undefined(crash.kind.clone()))
+            || self.report() == Some(SanitizerReport::Undefined(crash.kind.clone()))
     }
 
     /// Whether a sanitizer has ended the run for asking for too much memory at once.
     pub(in crate::engine::exec) fn is_oversized(&self) -> bool {
-        SanitizerReport::last_in(&self.stderr)
-            == Some(SanitizerReport::Error(FailureKind::AllocationSizeTooBig))
+        self.report() == Some(SanitizerReport::Error(FailureKind::AllocationSizeTooBig))
     }
 
     /// Whether a Rust program went on after a panic, to end in another way.
     pub(in crate::engine::exec) fn has_caught_a_panic(&self) -> bool {
         let is_other =
             matches!(&self.outcome, Outcome::Crash(crash) if crash.kind != FailureKind::Panic);
-        is_other && tells_of_panic(&self.stderr)
+        is_other && reports_panic(&self.stderr)
     }
 }
 
 /// A sanitizer that cannot start aborts, just as it does for the program's own errors.
-fn tells_of_failed_start(stderr: &[u8]) -> bool {
+fn reports_failed_start(stderr: &[u8]) -> bool {
     const SIGNS: [&str; 7] = [
         "ReserveShadowMemoryRange failed",
         "Shadow memory range interleaves with an existing memory mapping",
@@ -162,10 +164,8 @@ pub fn failure_to_start(stderr: &[u8]) -> Error {
     // The survey has the loader list what it does, in lines such as "1234:\tfile=libc.so.6".
     let text = String::from_utf8_lossy(stderr);
     let lines: Vec<_> = text.lines().filter(|line| !line.contains(":\t")).collect();
-    Error::FailsToStart(format!(
-        "{}\n{advice}",
-        quote_end(lines.join("\n").as_bytes())
-    ))
+    let quoted = quote_end(lines.join("\n").as_bytes());
+    Error::FailsToStart(format!("{quoted}\n{advice}"))
 }
 
 /// The user's `ulimit -v`, in kilobytes.
@@ -180,13 +180,19 @@ pub fn quote_end(output: &[u8]) -> String {
     let lines = text.lines().rev().filter(|line| !line.trim().is_empty());
     let quote = |line: &str| {
         let shown = line.chars().take(200);
-        let shown = shown.map(|c| if c.is_control() { ' ' } else { c });
+        let shown = shown.map(|character| {
+            if character.is_control() {
+                ' '
+            } else {
+                character
+            }
+        });
         "\n  | ".chars().chain(shown).collect()
     };
     let last: Vec<String> = lines.take(5).map(quote).collect();
     last.into_iter().rev().collect()
 }
 
-fn tells_of_panic(stderr: &[u8]) -> bool {
+fn reports_panic(stderr: &[u8]) -> bool {
     String::from_utf8_lossy(stderr).contains(" panicked at ")
 }

@@ -25,9 +25,9 @@ const PEEK: WaitPidFlag =
 
 /// Makes `command` start under a keeper, but otherwise free. It ends with the calling thread.
 pub fn run_under_reaper(command: &mut Command) {
-    let us = Pid::this();
+    let parent = Pid::this();
     let prepare = move || {
-        split(us)?;
+        fork_program(parent)?;
         setsid()?;
         Ok(SigSet::empty().thread_set_mask()?)
     };
@@ -37,7 +37,7 @@ pub fn run_under_reaper(command: &mut Command) {
 
 /// Call between fork and exec. The caller becomes the keeper, and this returns in a new child,
 /// with the keeper's id. Nothing here allocates or locks.
-pub fn split(parent: Pid) -> io::Result<Pid> {
+pub fn fork_program(parent: Pid) -> io::Result<Pid> {
     SigSet::all().thread_set_mask()?;
     prctl::set_pdeathsig(Signal::SIGTERM)?;
     if getppid() != parent {
@@ -45,11 +45,11 @@ pub fn split(parent: Pid) -> io::Result<Pid> {
     }
     setsid()?;
     prctl::set_child_subreaper(true)?;
-    let keeper = Pid::this();
+    let reaper = Pid::this();
     // SAFETY: this process has one thread. Unlike the C library's, this fork runs no handlers.
     match Errno::result(unsafe { libc::syscall(libc::SYS_fork) })? {
-        0 => Ok(keeper),
-        program => keep(Pid::from_raw(program as i32)),
+        0 => Ok(reaper),
+        program => supervise(Pid::from_raw(program as i32)),
     }
 }
 
@@ -75,33 +75,33 @@ pub fn program_under(parent: Pid) -> Option<Pid> {
     tree::children(parent).first().copied()
 }
 
-fn keep(program: Pid) -> ! {
+fn supervise(program: Pid) -> ! {
     // Whoever kills rcabench by name must not take us too.
-    let _ = prctl::set_name(c"keeper");
+    let _ = prctl::set_name(c"reaper");
     close_descriptors();
     let awaited = SigSet::from_iter([Signal::SIGCHLD, Signal::SIGTERM]);
     while awaited.wait() == Ok(Signal::SIGCHLD) && reap_orphans(program) {}
     // Until it is reaped, the program's id cannot pass to another process or group.
     let _ = kill(Pid::from_raw(-program.as_raw()), Signal::SIGKILL);
-    let status = end(program);
+    let status = kill_and_reap(program);
     while let Some(orphan) = first_child() {
-        end(orphan);
+        kill_and_reap(orphan);
     }
     exit_with(status)
 }
 
 /// Reaps the orphans that have ended, as init would. Returns whether the program still runs.
 fn reap_orphans(program: Pid) -> bool {
-    while let Ok(Some(child)) = waitid(Id::All, PEEK).map(|it| it.pid())
+    while let Ok(Some(child)) = waitid(Id::All, PEEK).map(|status| status.pid())
         && child != program
     {
-        end(child);
+        kill_and_reap(child);
     }
     !has_ended(program)
 }
 
 /// Kills and reaps a child, and gives its status as wait(2) does.
-fn end(child: Pid) -> i32 {
+fn kill_and_reap(child: Pid) -> i32 {
     let _ = kill(child, Signal::SIGKILL);
     let mut status = 0;
     // SAFETY: `status` is ours to write.

@@ -15,16 +15,19 @@ pub const VARIABLES: [&str; 4] = [
     "LSAN_OPTIONS",
 ];
 
+/// The options whose value is the path of a file.
+pub const FILE_OPTIONS: [&str; 3] = ["suppressions", "include", "include_if_exists"];
+
 /// Who deals with the program's fatal signals.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Signals {
+pub enum SignalOwner {
     Sanitizer,
-    Us,
+    Engine,
 }
 
 /// Departures from the usual options, each made only for an input that does not crash without.
 #[derive(Clone, Copy, Default)]
-pub struct Tuning {
+pub struct SanitizerTuning {
     pub drops_users_options: bool,
     /// UndefinedBehaviorSanitizer otherwise reports and goes on, unless built not to.
     pub halts_on_undefined: bool,
@@ -34,9 +37,9 @@ pub struct Tuning {
 }
 
 /// What the options of one run depend on.
-pub struct Settings<'a> {
-    pub tuning: Tuning,
-    pub signals: Signals,
+pub struct SanitizerOptions<'a> {
+    pub tuning: SanitizerTuning,
+    pub signals: SignalOwner,
     pub memory_limit_mb: u64,
     /// Recording where each block is allocated is slow, and changes what is left on the stack.
     pub records_allocations: bool,
@@ -45,7 +48,7 @@ pub struct Settings<'a> {
     pub monitor: &'a Monitor,
 }
 
-impl Settings<'_> {
+impl SanitizerOptions<'_> {
     /// Later options win: the `users` override our defaults, but not what we depend on.
     pub fn value(&self, variable: &str, users: Option<OsString>) -> OsString {
         let finds_memory_errors = matches!(variable, "ASAN_OPTIONS" | "MSAN_OPTIONS");
@@ -87,7 +90,7 @@ impl Settings<'_> {
             true => "detect_leaks=1:malloc_context_size=2",
             false => "detect_leaks=0",
         });
-        let handles = u8::from(self.signals == Signals::Sanitizer);
+        let handles = u8::from(self.signals == SignalOwner::Sanitizer);
         add("handle_abort=0:handle_sigill=0:handle_sigtrap=0");
         add(&format!(
             "handle_segv={handles}:handle_sigbus={handles}:handle_sigfpe={handles}"
@@ -101,7 +104,7 @@ impl Settings<'_> {
 /// The user's options, with the files that they name made absolute: the program runs elsewhere.
 fn relocated(variable: &str, text: &[u8], monitor: &Monitor) -> Vec<Vec<u8>> {
     let relocate = |[name, value, whole]: [&[u8]; 3]| {
-        let file = matches!(name, b"suppressions" | b"include" | b"include_if_exists")
+        let file = (FILE_OPTIONS.iter().any(|option| option.as_bytes() == name))
             .then(|| path::absolute(OsStr::from_bytes(value)).ok())
             .flatten()
             .filter(|file| file.is_file());
@@ -154,7 +157,10 @@ fn first_option(text: &[u8]) -> Option<(&[u8], &[u8], &[u8])> {
 /// That parser has no escapes, so a path with both kinds of quote and a separator has no spelling.
 fn option(name: &[u8], path: &[u8]) -> Option<Vec<u8>> {
     let is_bare = !path.iter().any(|byte| SEPARATORS.contains(byte));
-    let quote = match [b"'", b"\""].into_iter().find(|it| !path.contains(&it[0])) {
+    let quote = match [b"'", b"\""]
+        .into_iter()
+        .find(|quote| !path.contains(&quote[0]))
+    {
         Some(quote) => &quote[..],
         None => is_bare.then_some(&[])?,
     };

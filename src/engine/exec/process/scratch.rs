@@ -14,21 +14,21 @@ use nix::sys::statvfs::{Statvfs, fstatvfs, statvfs};
 use nix::unistd::geteuid;
 
 use super::memory_file::read_end;
-use super::temporary::{self, TemporaryFolder, open_up, remove};
+use super::temporary::{self, TemporaryFolder, make_accessible, remove};
 use crate::engine::exec::{Error, MAX_INPUT};
 use crate::failure::Outcome;
 
 /// A larger file is linked to rather than copied, and so cannot be written.
 const LARGEST_COPY: u64 = 16 << 20;
 
-const ENOUGH_ROOM: u64 = 2 * MAX_INPUT as u64;
+const AMPLE_FREE_SPACE: u64 = 2 * MAX_INPUT as u64;
 /// With less, a sanitizer's report may not fit.
-const LEAST_ROOM: u64 = 64 << 10;
+const MIN_FREE_SPACE: u64 = 64 << 10;
 /// How long another worker's program has to give back the room that it has filled.
-const PATIENCE: Duration = Duration::from_secs(2);
+const FREE_SPACE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A program may fork without end, and each process writes a report of its own.
-const MOST_REPORTS: usize = 16;
+const MAX_REPORTS: usize = 16;
 const REPORT: &str = ".sanitizer";
 
 pub struct Scratch {
@@ -39,18 +39,20 @@ pub struct Scratch {
     /// The input file's length; `None` if the program may have changed it.
     length: Option<usize>,
     /// Entries of the user's working folder that the command names.
-    borrowed: Vec<PathBuf>,
+    shared_entries: Vec<PathBuf>,
 }
 
 impl Scratch {
-    pub fn new(input_name: &OsStr, borrowed: &[PathBuf]) -> io::Result<Self> {
+    pub fn new(input_name: &OsStr, shared_entries: &[PathBuf]) -> io::Result<Self> {
         let mut parents = temporary::parents();
-        parents.sort_by_cached_key(|parent| Reverse(room(statvfs(parent)).min(ENOUGH_ROOM)));
+        parents.sort_by_cached_key(|parent| {
+            Reverse(free_space(statvfs(parent)).min(AMPLE_FREE_SPACE))
+        });
         let folder = TemporaryFolder::new_in(&parents[0])
             .or_else(|_| TemporaryFolder::new_in(&parents[1]))?;
         let input_path = folder.path().join(input_name);
         let input = File::create_new(&input_path)?;
-        let borrowed = borrowed
+        let shared_entries = shared_entries
             .iter()
             .filter(|path| path.file_name() != Some(input_name))
             .cloned()
@@ -61,10 +63,10 @@ impl Scratch {
             input_path,
             input,
             length: None,
-            borrowed,
+            shared_entries,
         };
         scratch.restore()?;
-        scratch.await_room()?;
+        scratch.await_free_space()?;
         Ok(scratch)
     }
 
@@ -95,7 +97,7 @@ impl Scratch {
         let is_report = |name: &OsStr| name.as_encoded_bytes().starts_with(REPORT.as_bytes());
         paths.retain(|path| path.file_name().is_some_and(is_report) && path.is_file());
         paths.sort();
-        let latest = paths[paths.len().saturating_sub(MOST_REPORTS)..].iter();
+        let latest = paths[paths.len().saturating_sub(MAX_REPORTS)..].iter();
         let read = |path| read_end(&File::open(path)?);
         latest.flat_map(read).flatten().collect()
     }
@@ -113,18 +115,15 @@ impl Scratch {
 
     fn write_input(&mut self, input: &[u8]) -> io::Result<()> {
         self.input.write_all_at(input, 0)?;
-        if self
-            .length
-            .replace(input.len())
-            .is_none_or(|old| old > input.len())
-        {
+        let old_length = self.length.replace(input.len());
+        if old_length.is_none_or(|old| old > input.len()) {
             self.input.set_len(input.len() as u64)?;
         }
         Ok(())
     }
 
     pub fn is_full(&self) -> bool {
-        room(fstatvfs(&self.input)) < LEAST_ROOM
+        free_space(fstatvfs(&self.input)) < MIN_FREE_SPACE
     }
 
     /// Restores the folder after a run. A program that could not write may have ended in any way,
@@ -133,19 +132,19 @@ impl Scratch {
         let was_full = self.is_full();
         self.restore().map_err(Error::Scratch)?;
         if was_full {
-            self.await_room().map_err(Error::Scratch)?;
+            self.await_free_space().map_err(Error::Scratch)?;
             *outcome = Outcome::OutOfMemory;
         }
         Ok(())
     }
 
-    fn await_room(&self) -> io::Result<()> {
+    fn await_free_space(&self) -> io::Result<()> {
         let start = Instant::now();
         while self.is_full() {
-            if start.elapsed() > PATIENCE {
+            if start.elapsed() > FREE_SPACE_TIMEOUT {
                 return Err(nix::Error::ENOSPC.into());
             }
-            std::thread::sleep(PATIENCE / 100);
+            std::thread::sleep(FREE_SPACE_TIMEOUT / 100);
         }
         Ok(())
     }
@@ -154,35 +153,28 @@ impl Scratch {
     pub fn restore(&mut self) -> io::Result<()> {
         self.length = None;
         let mut has_input = !self.input_path.starts_with(self.path());
-        let mut missing: Vec<&PathBuf> = self.borrowed.iter().collect();
-        open_up(self.path())?;
+        let mut missing: Vec<&PathBuf> = self.shared_entries.iter().collect();
+        make_accessible(self.path())?;
         for entry in fs::read_dir(self.path())? {
             let entry = entry?;
-            let (path, found) = (entry.path(), entry.metadata()?);
-            let borrowed = missing
-                .iter()
-                .position(|source| source.file_name() == path.file_name());
+            let (path, metadata) = (entry.path(), entry.metadata()?);
+            let shared = (missing.iter()).position(|source| source.file_name() == path.file_name());
             if path == self.input_path
-                && found.ino() == self.input_inode
-                && found.mode() & 0o600 == 0o600
+                && metadata.ino() == self.input_inode
+                && metadata.mode() & 0o600 == 0o600
             {
                 has_input = true;
             } else if let Some(index) =
-                borrowed.filter(|&index| is_unchanged(&path, &found, missing[index]))
+                shared.filter(|&index| is_unchanged(&path, &metadata, missing[index]))
             {
                 missing.swap_remove(index);
             } else {
-                remove(&path, &found)?;
+                remove(&path, &metadata)?;
             }
         }
         for source in missing {
-            borrow(
-                source,
-                &self
-                    .folder
-                    .path()
-                    .join(source.file_name().unwrap_or_default()),
-            )?;
+            let name = source.file_name().unwrap_or_default();
+            copy_or_link(source, &self.path().join(name))?;
         }
         if !has_input {
             self.input = File::create_new(&self.input_path)?;
@@ -193,20 +185,21 @@ impl Scratch {
 }
 
 /// Free bytes, of which a file system that can make no more files has none.
-fn room(found: nix::Result<Statvfs>) -> u64 {
+fn free_space(statistics: nix::Result<Statvfs>) -> u64 {
     static IS_ROOT: LazyLock<bool> = LazyLock::new(|| geteuid().is_root());
-    found.map_or(0, |it| match *IS_ROOT {
-        // One without a limit counts nothing.
-        _ if it.files() > 0 && it.files_free() == 0 => 0,
-        _ if it.blocks() == 0 => u64::MAX,
-        true => it.blocks_free().saturating_mul(it.fragment_size()),
-        false => it.blocks_available().saturating_mul(it.fragment_size()),
+    statistics.map_or(0, |disk| match *IS_ROOT {
+        // A file system without a limit on files or blocks reports a total of 0.
+        _ if disk.files() > 0 && disk.files_free() == 0 => 0,
+        _ if disk.blocks() == 0 => u64::MAX,
+        true => disk.blocks_free().saturating_mul(disk.fragment_size()),
+        false => disk.blocks_available().saturating_mul(disk.fragment_size()),
     })
 }
 
 /// A copy is dated 1970, so that any write to it shows.
-fn borrow(source: &Path, path: &Path) -> io::Result<()> {
-    if !fs::metadata(source).is_ok_and(|found| found.is_file() && found.len() <= LARGEST_COPY)
+fn copy_or_link(source: &Path, path: &Path) -> io::Result<()> {
+    if !fs::metadata(source)
+        .is_ok_and(|metadata| metadata.is_file() && metadata.len() <= LARGEST_COPY)
         || is_elf(source)
     {
         return symlink(source, path);
@@ -222,7 +215,7 @@ fn is_elf(path: &Path) -> bool {
     read.is_ok() && magic == *b"\x7fELF"
 }
 
-fn is_unchanged(path: &Path, found: &Metadata, source: &Path) -> bool {
-    found.is_file() && found.mtime() == 0
+fn is_unchanged(path: &Path, metadata: &Metadata, source: &Path) -> bool {
+    metadata.is_file() && metadata.mtime() == 0
         || fs::read_link(path).is_ok_and(|target| target == source)
 }

@@ -16,7 +16,7 @@ const PREFIX: &str = "rcabench-scratch-";
 /// A folder that only this user can enter, and that is removed when this is dropped.
 pub struct TemporaryFolder {
     path: PathBuf,
-    _claim: File,
+    _lock: File,
 }
 
 /// Where such folders are made: in memory, so that inputs need not touch the disk, and in `TMPDIR`.
@@ -32,7 +32,7 @@ impl TemporaryFolder {
 
     pub(super) fn new_in(parent: &Path) -> io::Result<Self> {
         static SWEPT: Once = Once::new();
-        SWEPT.call_once(|| parents().iter().for_each(|it| sweep(it)));
+        SWEPT.call_once(|| parents().iter().for_each(|parent| sweep(parent)));
         let mut builder = tempfile::Builder::new();
         builder
             .prefix(PREFIX)
@@ -40,17 +40,14 @@ impl TemporaryFolder {
         // Another process may sweep it away before it is claimed, but each sweeps only once.
         loop {
             let path = builder.tempdir_in(path::absolute(parent)?)?.keep();
-            let claim = match File::open(&path) {
+            let lock = match File::open(&path) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
                 opened => opened?,
             };
             // On a file system without locks, nobody can sweep either.
-            let _ = claim.lock_shared();
+            let _ = lock.lock_shared();
             if path.exists() {
-                return Ok(Self {
-                    path,
-                    _claim: claim,
-                });
+                return Ok(Self { path, _lock: lock });
             }
         }
     }
@@ -63,37 +60,37 @@ impl TemporaryFolder {
 impl Drop for TemporaryFolder {
     fn drop(&mut self) {
         // What stays is swept up later.
-        let _ = fs::symlink_metadata(&self.path).and_then(|found| remove(&self.path, &found));
+        let _ = fs::symlink_metadata(&self.path).and_then(|metadata| remove(&self.path, &metadata));
     }
 }
 
 /// Removes this user's folders that nobody holds any more.
 fn sweep(parent: &Path) {
     let entries = fs::read_dir(parent).into_iter().flatten().flatten();
-    for entry in entries.filter(|it| it.file_name().to_string_lossy().starts_with(PREFIX)) {
-        if let Ok(found) = entry.metadata()
-            && found.is_dir()
-            && found.uid() == geteuid().as_raw()
+    for entry in entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(PREFIX)) {
+        if let Ok(metadata) = entry.metadata()
+            && metadata.is_dir()
+            && metadata.uid() == geteuid().as_raw()
             && let Ok(folder) = File::open(entry.path())
             && folder.try_lock().is_ok()
         {
             // It is only litter; whoever comes next may try again.
-            let _ = remove(&entry.path(), &found);
+            let _ = remove(&entry.path(), &metadata);
         }
     }
 }
 
-pub(super) fn open_up(folder: &Path) -> io::Result<()> {
+pub(super) fn make_accessible(folder: &Path) -> io::Result<()> {
     fs::set_permissions(folder, Permissions::from_mode(0o700))
 }
 
 /// Also removes folders that the program has locked itself out of. Follows no links.
-pub(super) fn remove(path: &Path, found: &Metadata) -> io::Result<()> {
-    if !found.is_dir() {
+pub(super) fn remove(path: &Path, metadata: &Metadata) -> io::Result<()> {
+    if !metadata.is_dir() {
         return fs::remove_file(path);
     }
     fs::remove_dir_all(path).or_else(|_| {
-        open_up(path)?;
+        make_accessible(path)?;
         for entry in fs::read_dir(path)? {
             let entry = entry?;
             remove(&entry.path(), &entry.metadata()?)?;
@@ -111,7 +108,7 @@ mod tests {
         let parent = tempfile::tempdir().unwrap();
         let held = TemporaryFolder::new_in(parent.path()).unwrap();
         let [abandoned, results] =
-            ["rcabench-scratch-abandoned", "rcabench-results"].map(|it| parent.path().join(it));
+            ["rcabench-scratch-abandoned", "rcabench-results"].map(|name| parent.path().join(name));
         fs::create_dir_all(abandoned.join("deep")).unwrap();
         fs::create_dir(&results).unwrap();
         sweep(parent.path());

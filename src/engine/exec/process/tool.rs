@@ -13,7 +13,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use super::reaper;
-use super::tree::{self, Status};
+use super::tree::{self, ProcessStatus};
 use crate::base::disk::{IoContext, IoError};
 use crate::base::monitor::Monitor;
 
@@ -85,8 +85,8 @@ impl RunningTool {
     }
 
     /// Returns all processes below the reaper, the tool's own first.
-    fn processes(&self) -> Vec<(Pid, Status)> {
-        let with_status = |process| Some((process, Status::of(process)?));
+    fn processes(&self) -> Vec<(Pid, ProcessStatus)> {
+        let with_status = |process| Some((process, ProcessStatus::read(process)?));
         let tool = reaper::program_under(reaper::id_of(&self.0)).and_then(with_status);
         let members = tool
             .into_iter()

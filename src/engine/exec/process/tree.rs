@@ -15,24 +15,24 @@ const SEARCH_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Some fields of proc_pid_stat(5).
 #[derive(Clone, Copy)]
-pub struct Status {
-    pub wants_core: bool,
+pub struct ProcessStatus {
+    pub is_runnable: bool,
     pub parent: Pid,
     pub session: Pid,
     mapped_bytes: u64,
     pub resident_kib: u64,
 }
 
-impl Status {
+impl ProcessStatus {
     /// Gives `None` if there is no such process or thread.
-    pub fn of(process: Pid) -> Option<Self> {
+    pub fn read(process: Pid) -> Option<Self> {
         let bytes = fs::read(format!("/proc/{process}/stat")).ok()?;
         let text = String::from_utf8_lossy(&bytes);
         let fields: Vec<&str> = text.rsplit_once(')')?.1.split_whitespace().collect();
         // The manual counts from 1, and the first two end at the bracket.
         let field = |number: usize| fields.get(number - 3).copied();
         Some(Self {
-            wants_core: !matches!(field(3)?, "S" | "T"),
+            is_runnable: !matches!(field(3)?, "S" | "T"),
             parent: Pid::from_raw(field(4)?.parse().ok()?),
             session: Pid::from_raw(field(6)?.parse().ok()?),
             mapped_bytes: field(23)?.parse().ok()?,
@@ -42,18 +42,18 @@ impl Status {
 }
 
 /// Whether `program` and all that it has started hold more memory than `limit_mb` together.
-pub fn exceeds_memory(program: Pid, status: Status, limit_mb: u64) -> bool {
+pub fn exceeds_memory(program: Pid, status: ProcessStatus, limit_mb: u64) -> bool {
     let limit_kib = limit_mb << 10;
     if status.resident_kib > limit_kib {
         return true;
     }
     let members = members(program, status);
     // A process that starts or ends while they are added up can spoil the sum, but hardly twice.
-    members.len() > 1 && (0..2).all(|_| hold_more(&members, limit_kib))
+    members.len() > 1 && (0..2).all(|_| total_exceeds(&members, limit_kib))
 }
 
 /// The processes of the run that `program` belongs to.
-pub fn members(program: Pid, status: Status) -> Vec<Pid> {
+pub fn members(program: Pid, status: ProcessStatus) -> Vec<Pid> {
     thread_local!(static LAST_SEARCH: Cell<Instant> = Cell::new(Instant::now()));
     let mut members = match status.parent == Pid::this() || status.parent.as_raw() <= 1 {
         // A keeper or a server adopts the program's orphans, and has no other children.
@@ -73,18 +73,21 @@ pub fn members(program: Pid, status: Status) -> Vec<Pid> {
     members
 }
 
-fn hold_more(members: &[Pid], limit_kib: u64) -> bool {
-    let described = members.iter().filter_map(|&id| Some((id, Status::of(id)?)));
-    let members: BTreeMap<Pid, Status> = described.collect();
+fn total_exceeds(members: &[Pid], limit_kib: u64) -> bool {
+    let described = members
+        .iter()
+        .filter_map(|&id| Some((id, ProcessStatus::read(id)?)));
+    let members: BTreeMap<Pid, ProcessStatus> = described.collect();
     // Until it calls exec, the child of `system` or `posix_spawn` has its parent's very memory.
-    let size = |status: &Status| (status.mapped_bytes, status.resident_kib);
+    let size = |status: &ProcessStatus| (status.mapped_bytes, status.resident_kib);
     let owners = members.iter().filter(|(_, status)| {
         (members.get(&status.parent)).is_none_or(|parent| size(parent) != size(status))
     });
     // Pages that a fork left shared are resident in each process. Sharing them out is slow.
     let resident = owners.clone().map(|(_, status)| status.resident_kib);
-    let shares = owners
-        .filter_map(|(&id, _)| proportional_kib(id).or_else(|| Some(Status::of(id)?.resident_kib)));
+    let shares = owners.filter_map(|(&id, _)| {
+        proportional_kib(id).or_else(|| Some(ProcessStatus::read(id)?.resident_kib))
+    });
     resident.sum::<u64>() > limit_kib && shares.sum::<u64>() > limit_kib
 }
 
@@ -109,11 +112,11 @@ fn search_for_children(parent: Pid) -> Vec<Pid> {
     search(|status| status.parent == parent)
 }
 
-fn search(is_wanted: impl Fn(Status) -> bool) -> Vec<Pid> {
+fn search(is_wanted: impl Fn(ProcessStatus) -> bool) -> Vec<Pid> {
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
     let ids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
     let ids = ids.map(Pid::from_raw);
-    ids.filter(|&id| Status::of(id).is_some_and(&is_wanted))
+    ids.filter(|&id| ProcessStatus::read(id).is_some_and(&is_wanted))
         .collect()
 }
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use nix::libc::user_regs_struct;
 
-use super::tracee::Memory;
+use super::tracee::TraceeMemory;
 use crate::failure::MAX_FRAMES;
 use crate::program::{FrameRegisters, Program, UnwindTable, read_elf};
 
@@ -20,14 +20,14 @@ impl Unwinder {
     pub fn backtrace(
         &mut self,
         program: &Program,
-        memory: &Memory,
-        r: &user_regs_struct,
+        memory: &TraceeMemory,
+        regs: &user_regs_struct,
     ) -> Vec<u64> {
         let mappings = memory.mappings().unwrap_or_default();
         let read = |address: u64| memory.read_word(address);
         let mut frame = FrameRegisters([
-            r.rax, r.rdx, r.rcx, r.rbx, r.rsi, r.rdi, r.rbp, r.rsp, r.r8, r.r9, r.r10, r.r11,
-            r.r12, r.r13, r.r14, r.r15, r.rip,
+            regs.rax, regs.rdx, regs.rcx, regs.rbx, regs.rsi, regs.rdi, regs.rbp, regs.rsp,
+            regs.r8, regs.r9, regs.r10, regs.r11, regs.r12, regs.r13, regs.r14, regs.r15, regs.rip,
         ]);
         let mut stack = Vec::new();
         while stack.len() < MAX_FRAMES {
@@ -37,19 +37,15 @@ impl Unwinder {
             let caller = match mappings.iter().find(|mapping| mapping.range.contains(&pc)) {
                 Some(mapping) => {
                     let load = || load(program, &mapping.path);
-                    let table = self
-                        .tables
-                        .entry(mapping.path.clone())
-                        .or_insert_with(load)
-                        .as_ref();
-                    table.and_then(|table| {
+                    let table = self.tables.entry(mapping.path.clone()).or_insert_with(load);
+                    table.as_ref().and_then(|table| {
                         table.caller(pc - mapping.file_start + table.first_page, &frame, &read)
                     })
                 }
                 // A call through a bad pointer has only pushed its return address.
-                None if stack.len() == 1 => read(r.rsp).map(|return_address| {
+                None if stack.len() == 1 => read(regs.rsp).map(|return_address| {
                     (frame.0[FrameRegisters::PC], frame.0[FrameRegisters::SP]) =
-                        (return_address, r.rsp + 8);
+                        (return_address, regs.rsp + 8);
                     frame
                 }),
                 None => None,

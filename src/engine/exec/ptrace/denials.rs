@@ -13,14 +13,16 @@ use nix::libc::{self, user_regs_struct};
 use nix::sys::ptrace;
 use nix::unistd::{AccessFlags, Pid, access, geteuid};
 
-use super::simulation::{Imitations, OPENING, Pretence};
-use super::substitutes::StandIns;
-use super::tracee::Memory;
-use crate::engine::exec::process::guard::Request;
-use crate::engine::exec::process::guard::calls::{self, Call, FileName, Harm, Target, When};
+use super::simulation::{OPENING, SimulatedObjects, Simulation};
+use super::substitutes::Substitutes;
+use super::tracee::TraceeMemory;
+use crate::engine::exec::process::guard::PendingCall;
+use crate::engine::exec::process::guard::calls::{
+    self, CallTarget, FileName, GuardedCall, Harm, When,
+};
 
 /// A program that tries ever new names must not fill our memory.
-const MOST_DENIALS: usize = 64;
+const MAX_DENIALS: usize = 64;
 /// The length of the `syscall` instruction.
 const CALL_SIZE: u64 = 2;
 
@@ -40,7 +42,7 @@ pub enum Denial {
 
 impl Denial {
     /// For a call that is refused whatever its arguments.
-    fn of_call(number: i64) -> Self {
+    fn for_forbidden_call(number: i64) -> Self {
         match number {
             libc::SYS_socket => Self::Socket,
             _ => Self::Call(number),
@@ -50,72 +52,62 @@ impl Denial {
 
 impl fmt::Display for Denial {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
+        let what = match self {
             Self::Write(path) | Self::Attributes(path) => {
                 // A rule needs a path that exists, and a file's own rule does not let it be removed.
                 let is_file_or_new = path.is_file() || !path.exists();
                 let mut folders = path.ancestors().filter(|_| is_file_or_new);
-                let allowed = folders
-                    .find(|folder| folder.is_dir())
-                    .unwrap_or(path)
-                    .display();
+                let allowed = folders.find(|folder| folder.is_dir()).unwrap_or(path);
                 let what = match self {
                     Self::Write(_) => "a write to",
                     _ => "a change to the mode, owner or times of",
                 };
-                write!(
-                    out,
-                    "{what} {} (give --allow-write {allowed})",
-                    path.display()
-                )
+                let (path, allowed) = (path.display(), allowed.display());
+                return write!(out, "{what} {path} (give --allow-write {allowed})");
             }
-            Self::Socket => write!(out, "a socket (give --unconfined)"),
-            Self::OtherProcess => write!(
-                out,
-                "a signal or a change to another process (give --unconfined)"
-            ),
-            Self::Call(libc::SYS_io_uring_setup) => write!(out, "an io_uring (give --unconfined)"),
+            Self::LargeFile => {
+                return out.write_str(
+                    "a file past the size limit of 64 MB, or of ulimit -f if that is lower (have \
+                     it write less)",
+                );
+            }
+            Self::Socket => "a socket",
+            Self::OtherProcess => "a signal or a change to another process",
+            Self::Call(libc::SYS_io_uring_setup) => "an io_uring",
             Self::Call(number) if calls::SYSTEM_V_IPC.contains(number) => {
-                write!(
-                    out,
-                    "System V shared memory, semaphores and messages (give --unconfined)"
-                )
+                "System V shared memory, semaphores and messages"
             }
-            Self::Call(number) => write!(out, "system call {number} (give --unconfined)"),
-            Self::LargeFile => write!(
-                out,
-                "a file past the size limit of 64 MB, or of ulimit -f if that is lower (have it \
-                 write less)"
-            ),
-        }
+            Self::Call(number) => &format!("system call {number}"),
+        };
+        write!(out, "{what} (give --unconfined)")
     }
 }
 
 /// Looks at every system call of a traced program.
-pub struct Denials {
+pub struct DenialDetector {
     pub found: BTreeSet<Denial>,
     /// The threads that have returned from a signal handler.
     pub returned: BTreeSet<Pid>,
     scratch: PathBuf,
     is_confined: bool,
-    pretence: Pretence,
-    stand_ins: StandIns,
-    imitations: Imitations,
+    simulation: Simulation,
+    substitutes: Substitutes,
+    simulated: SimulatedObjects,
     /// For each thread that is in a call, its registers as the program set them.
     calls: HashMap<Pid, user_regs_struct>,
 }
 
-impl Denials {
-    pub fn new(scratch: &Path, is_confined: bool, pretence: Pretence) -> Self {
+impl DenialDetector {
+    pub fn new(scratch: &Path, is_confined: bool, simulation: Simulation) -> Self {
         let scratch = scratch.canonicalize().unwrap_or_else(|_| scratch.into());
         Self {
             found: BTreeSet::new(),
             returned: BTreeSet::new(),
-            stand_ins: StandIns::new(&scratch),
+            substitutes: Substitutes::new(&scratch),
             scratch,
             is_confined,
-            pretence,
-            imitations: Imitations::default(),
+            simulation,
+            simulated: SimulatedObjects::default(),
             calls: HashMap::new(),
         }
     }
@@ -142,28 +134,28 @@ impl Denials {
     /// The registers that send a call to the stand-ins, if it needs any.
     fn redirect(&self, thread: Pid, mut call: user_regs_struct) -> Option<user_regs_struct> {
         const RED_ZONE: u64 = 128;
-        if self.pretence == Pretence::None || self.found.is_empty() {
+        if self.simulation == Simulation::Off || self.found.is_empty() {
             return None;
         }
-        if let Some(mapping) = self.imitations.attach(&call) {
+        if let Some(mapping) = self.simulated.attach(&call) {
             return Some(mapping);
         }
         let (number, mut paths) = (call.orig_rax as i64, Vec::new());
-        if OPENING.contains(&number) && self.found.contains(&Denial::of_call(number)) {
+        if OPENING.contains(&number) && self.found.contains(&Denial::for_forbidden_call(number)) {
             (call.orig_rax, call.rsi) = (libc::SYS_open as u64, libc::O_RDWR as u64);
             paths.push((0, PathBuf::from("/dev/null")));
         } else {
             for (name, path) in named_paths(&request(thread, &call)) {
-                let stand_in = match concerns_attributes(number) {
-                    true => self.stand_ins.find_attributes(&path),
-                    false => self.stand_ins.find(&path),
+                let substitute = match concerns_attributes(number) {
+                    true => self.substitutes.find_attributes(&path),
+                    false => self.substitutes.find(&path),
                 };
-                match (name.path, stand_in, by_path(number)) {
-                    (Some(index), Some(stand_in), _) => paths.push((index, stand_in)),
+                match (name.path, substitute, by_path(number)) {
+                    (Some(index), Some(substitute), _) => paths.push((index, substitute)),
                     // A descriptor outlives the removal of its file.
-                    (None, Some(stand_in), Some(other)) if stand_in.exists() => {
+                    (None, Some(substitute), Some(other)) if substitute.exists() => {
                         call.orig_rax = other as u64;
-                        paths.push((0, stand_in));
+                        paths.push((0, substitute));
                     }
                     _ => {}
                 }
@@ -173,7 +165,7 @@ impl Denials {
         for (index, path) in paths {
             let text = [path.as_os_str().as_encoded_bytes(), &[0]].concat();
             free = free.checked_sub(text.len() as u64)?;
-            Memory::of(thread).ok()?.write(free, &text).ok()?;
+            TraceeMemory::open(thread).ok()?.write(free, &text).ok()?;
             **[&mut call.rdi, &mut call.rsi, &mut call.rdx, &mut call.r10].get_mut(index)? = free;
         }
         Some(call)
@@ -209,31 +201,31 @@ impl Denials {
         let was_redirected = arguments(&call) != arguments(&now);
         if was_redirected {
             if number == libc::SYS_socket {
-                self.imitations.sockets.insert(now.rax);
+                self.simulated.sockets.insert(now.rax);
             }
             return Some(returning(result));
         }
         let error = i32::try_from(result.checked_neg()?).ok()?;
-        if error == libc::ENOTSOCK && self.imitations.sockets.contains(&call.rdi) {
-            let answer = (self.imitations).answer_for_socket(thread, &call, self.pretence);
+        if error == libc::ENOTSOCK && self.simulated.sockets.contains(&call.rdi) {
+            let answer = (self.simulated).answer_for_socket(thread, &call, self.simulation);
             return Some(returning(answer));
         }
-        if self.imitations.detaches(&call) {
+        if self.simulated.detaches(&call) {
             return Some(returning(0));
         }
         let denials = self.identify(&request(thread, &call), error);
-        if denials.is_empty() || self.found.len() >= MOST_DENIALS {
+        if denials.is_empty() || self.found.len() >= MAX_DENIALS {
             return None;
         }
         self.found.extend(denials.iter().cloned());
-        if self.pretence == Pretence::None {
+        if self.simulation == Simulation::Off {
             return None;
         }
         for denial in &denials {
             match denial {
-                Denial::Write(path) => self.stand_ins.add(path)?,
+                Denial::Write(path) => self.substitutes.add(path)?,
                 // Without a stand-in, the change only seems to succeed.
-                Denial::Attributes(path) => self.stand_ins.add_attributes(path).unwrap_or(()),
+                Denial::Attributes(path) => self.substitutes.add_attributes(path).unwrap_or(()),
                 _ => {}
             }
         }
@@ -247,34 +239,30 @@ impl Denials {
             Denial::LargeFile if matches!(number, libc::SYS_write | libc::SYS_pwrite64) => {
                 Some(returning(call.rdx as i64))
             }
-            Denial::Call(_) => self.imitations.answer(&call, self.pretence).map(returning),
+            Denial::Call(_) => self.simulated.answer(&call, self.simulation).map(returning),
             _ => Some(returning(0)),
         }
     }
 
     /// What we have refused, if `call` has failed with `error` because of us.
-    fn identify(&self, call: &Request, error: i32) -> Vec<Denial> {
+    fn identify(&self, call: &PendingCall, error: i32) -> Vec<Denial> {
         match error {
             libc::EFBIG => return vec![Denial::LargeFile],
             libc::EACCES | libc::EPERM | libc::EROFS | libc::EXDEV if self.is_confined => {}
             _ => return Vec::new(),
         }
         if calls::FORBIDDEN.contains(&call.number) || calls::SYSTEM_V_IPC.contains(&call.number) {
-            return vec![Denial::of_call(call.number)];
+            return vec![Denial::for_forbidden_call(call.number)];
         }
-        let is_guarded =
-            |guarded: &&Call| guarded.number == call.number && holds(guarded.when, call);
+        let is_guarded = |guarded: &&GuardedCall| {
+            guarded.number == call.number && arguments_match(guarded.when, call)
+        };
         let Some(guarded) = calls::GUARDED.iter().find(is_guarded) else {
             return Vec::new();
         };
+        let names_no_file = (guarded.targets.iter()).all(|target| file_name(target).is_none());
         let denial = match guarded.harm {
-            _ if guarded
-                .targets
-                .iter()
-                .all(|target| file_name(target).is_none()) =>
-            {
-                return vec![Denial::OtherProcess];
-            }
+            _ if names_no_file => return vec![Denial::OtherProcess],
             Harm::Attribute => Denial::Attributes,
             _ => Denial::Write,
         };
@@ -290,19 +278,19 @@ impl Denials {
 }
 
 /// Whether `call` on `path` is within the user's rights, which are ours: we are not confined.
-fn user_may_change(call: &Call, path: &Path) -> bool {
+fn user_may_change(call: &GuardedCall, path: &Path) -> bool {
     let is_writable = |path: &Path| access(path, AccessFlags::W_OK).is_ok();
     match (call.targets, path.metadata()) {
-        ([Target::Attributes(..)], Ok(found)) => {
+        ([CallTarget::Attributes(..)], Ok(found)) => {
             let needs_owner = matches!(
                 call.number,
                 libc::SYS_chmod | libc::SYS_fchmod | libc::SYS_fchmodat | libc::SYS_fchmodat2
             );
             [0, found.uid()].contains(&geteuid().as_raw()) || !needs_owner && is_writable(path)
         }
-        ([Target::Attributes(..)], Err(_)) => false,
+        ([CallTarget::Attributes(..)], Err(_)) => false,
         (_, Ok(_)) if matches!(call.number, libc::SYS_link | libc::SYS_linkat) => true,
-        ([Target::Content(_) | Target::Hidden], Ok(_)) => is_writable(path),
+        ([CallTarget::Content(_) | CallTarget::Hidden], Ok(_)) => is_writable(path),
         _ => path.parent().is_some_and(is_writable),
     }
 }
@@ -311,15 +299,15 @@ fn arguments(call: &user_regs_struct) -> [u64; 6] {
     [call.rdi, call.rsi, call.rdx, call.r10, call.r8, call.r9]
 }
 
-fn request(thread: Pid, call: &user_regs_struct) -> Request {
-    Request {
+fn request(thread: Pid, call: &user_regs_struct) -> PendingCall {
+    PendingCall {
         thread,
         number: call.orig_rax as i64,
         arguments: arguments(call),
     }
 }
 
-fn holds(condition: When, call: &Request) -> bool {
+fn arguments_match(condition: When, call: &PendingCall) -> bool {
     let argument = |index: u8| call.arguments[usize::from(index)] as u32;
     match condition {
         When::Always => true,
@@ -330,13 +318,15 @@ fn holds(condition: When, call: &Request) -> bool {
 }
 
 /// The file that a call acts on, and whether it follows a link at the end of the path.
-fn file_name(target: &Target) -> Option<(FileName, bool)> {
+fn file_name(target: &CallTarget) -> Option<(FileName, bool)> {
     match *target {
-        Target::Content(name) | Target::Attributes(name, _) => Some((name, true)),
-        Target::NewEntry(name) | Target::Entry(name) => Some((name, false)),
+        CallTarget::Content(name) | CallTarget::Attributes(name, _) => Some((name, true)),
+        CallTarget::NewEntry(name) | CallTarget::Entry(name) => Some((name, false)),
         // This is openat2, of which only the flags are hidden.
-        Target::Hidden => Some((calls::at(0), true)),
-        Target::Process(_) | Target::ProcessIf(..) | Target::ProcessDescriptor(_) => None,
+        CallTarget::Hidden => Some((calls::at(0), true)),
+        CallTarget::Process(_) | CallTarget::ProcessIf(..) | CallTarget::ProcessDescriptor(_) => {
+            None
+        }
     }
 }
 
@@ -357,7 +347,7 @@ fn inspected_file(number: i64) -> Option<(FileName, bool)> {
 
 fn concerns_attributes(number: i64) -> bool {
     inspected_file(number).is_some()
-        || Call::numbered(number).is_some_and(|call| call.harm == Harm::Attribute)
+        || GuardedCall::numbered(number).is_some_and(|call| call.harm == Harm::Attribute)
 }
 
 /// The call that does the same with a path in place of the descriptor.
@@ -375,14 +365,14 @@ fn by_path(number: i64) -> Option<i64> {
 }
 
 /// The paths that a call changes or looks up, each with the arguments that give it.
-fn named_paths(call: &Request) -> Vec<(FileName, PathBuf)> {
+fn named_paths(call: &PendingCall) -> Vec<(FileName, PathBuf)> {
     let names = match call.number {
         libc::SYS_chdir | libc::SYS_statfs => vec![(calls::path(0), true)],
         libc::SYS_inotify_add_watch => vec![(calls::path(1), true)],
         libc::SYS_readlink => vec![(calls::path(0), false)],
         libc::SYS_readlinkat => vec![(calls::at(0), false)],
         number => {
-            let targets = Call::numbered(number).map_or(&[][..], |guarded| guarded.targets);
+            let targets = GuardedCall::numbered(number).map_or(&[][..], |guarded| guarded.targets);
             let changed = targets.iter().filter_map(file_name);
             changed.chain(inspected_file(number)).collect()
         }

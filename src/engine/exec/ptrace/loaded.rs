@@ -1,11 +1,12 @@
 //! Where the program's modules lie in a traced process, as the loader brings them in.
 
+use std::ops::ControlFlow;
 use std::{fs, io};
 
-use nix::libc::{self, user_regs_struct};
+use nix::libc;
 use nix::sys::ptrace;
 
-use super::tracee::{Memory, Stop, Tracee};
+use super::tracee::{Tracee, TraceeMemory, TraceeStop};
 use crate::program::{Address, Program};
 
 pub const BREAKPOINT: u8 = 0xcc;
@@ -14,13 +15,13 @@ pub const BREAKPOINT: u8 = 0xcc;
 pub fn run_to_entry<'a>(
     tracee: &mut Tracee,
     program: &'a Program,
-) -> io::Result<Result<Loaded<'a>, i32>> {
-    let memory = Memory::of(tracee.id)?;
+) -> io::Result<ControlFlow<i32, LoadedModules<'a>>> {
+    let memory = TraceeMemory::open(tracee.id)?;
     let entry = Address {
         module: 0,
         offset: program.modules()[0].elf.entry,
     };
-    let entry = Loaded::find(&memory, program)?
+    let entry = LoadedModules::find(&memory, program)?
         .run_time(entry)
         .ok_or(io::ErrorKind::NotFound)?;
     let mut original = [0];
@@ -29,41 +30,33 @@ pub fn run_to_entry<'a>(
     tracee.resume(tracee.id, 0);
     loop {
         match tracee.next_stop()? {
-            Stop::Ended(status) => return Ok(Err(status)),
-            Stop::Signal(thread, libc::SIGTRAP) if thread == tracee.id => break,
-            Stop::Signal(thread, signal) => tracee.resume(thread, signal),
+            TraceeStop::Ended(status) => return Ok(ControlFlow::Break(status)),
+            TraceeStop::Signal(thread, libc::SIGTRAP) if thread == tracee.id => break,
+            TraceeStop::Signal(thread, signal) => tracee.resume(thread, signal),
         }
     }
     memory.write(entry, &original)?;
-    ptrace::setregs(
-        tracee.id,
-        user_regs_struct {
-            rip: entry,
-            ..ptrace::getregs(tracee.id)?
-        },
-    )?;
-    Loaded::find(&memory, program).map(Ok)
+    let mut registers = ptrace::getregs(tracee.id)?;
+    registers.rip = entry;
+    ptrace::setregs(tracee.id, registers)?;
+    LoadedModules::find(&memory, program).map(ControlFlow::Continue)
 }
 
 /// Where the program's modules are in one process.
-pub struct Loaded<'a> {
+pub struct LoadedModules<'a> {
     program: &'a Program,
     /// For each module, what to add to a link-time address.
     biases: Vec<Option<u64>>,
 }
 
-impl<'a> Loaded<'a> {
-    pub fn find(memory: &Memory, program: &'a Program) -> io::Result<Self> {
+impl<'a> LoadedModules<'a> {
+    pub fn find(memory: &TraceeMemory, program: &'a Program) -> io::Result<Self> {
         let mappings = memory.mappings()?;
         let biases = program.modules().iter().map(|module| {
             let path = fs::canonicalize(&module.path).ok()?;
             let mapping = mappings.iter().find(|mapping| mapping.path == path)?;
-            Some(
-                mapping
-                    .range
-                    .start
-                    .wrapping_sub(module.elf.span.start & !0xfff),
-            )
+            let first_page = module.elf.span.start & !0xfff;
+            Some(mapping.range.start.wrapping_sub(first_page))
         });
         Ok(Self {
             program,
@@ -72,37 +65,29 @@ impl<'a> Loaded<'a> {
     }
 
     pub fn run_time(&self, address: Address) -> Option<u64> {
-        Some(
-            address
-                .offset
-                .wrapping_add(self.biases[address.module as usize]?),
-        )
+        let bias = self.biases[address.module as usize]?;
+        Some(address.offset.wrapping_add(bias))
     }
 
     pub fn link_time(&self, address: u64) -> Option<Address> {
-        (0..)
-            .zip(self.program.modules())
-            .zip(&self.biases)
-            .find_map(|((number, module), bias)| {
-                let offset = address.wrapping_sub((*bias)?);
-                module.elf.span.contains(&offset).then_some(Address {
-                    module: number,
-                    offset,
-                })
-            })
+        let mut modules = (0..).zip(self.program.modules()).zip(&self.biases);
+        modules.find_map(|((module, binary), bias)| {
+            let offset = address.wrapping_sub((*bias)?);
+            (binary.elf.span.contains(&offset)).then_some(Address { module, offset })
+        })
     }
 
-    pub fn is_whole(&self) -> bool {
+    pub fn has_all_modules(&self) -> bool {
         self.biases.iter().all(Option::is_some)
     }
 
     /// The empty function that the loader calls, for debuggers, around every change.
-    pub fn loader_hook(&self, memory: &Memory) -> Option<u64> {
+    pub fn loader_hook(&self, memory: &TraceeMemory) -> Option<u64> {
         const DT_DEBUG: u64 = 21;
         /// Where `struct r_debug` has `r_brk`.
         const HOOK_AT: u64 = 16;
         let sections = &self.program.modules()[0].elf.sections;
-        let dynamic = sections.iter().find(|it| it.name == ".dynamic")?;
+        let dynamic = sections.iter().find(|section| section.name == ".dynamic")?;
         let entries = dynamic.addresses.clone().step_by(16);
         let entry = entries
             .map_while(|offset| self.run_time(Address { module: 0, offset }))
@@ -113,9 +98,9 @@ impl<'a> Loaded<'a> {
     }
 
     /// Looks again, and sets breakpoints on those `branches` whose modules are new.
-    pub fn refresh(&mut self, memory: &Memory, branches: &[Address]) -> io::Result<()> {
+    pub fn refresh(&mut self, memory: &TraceeMemory, branches: &[Address]) -> io::Result<()> {
         let old = std::mem::replace(self, Self::find(memory, self.program)?);
-        for branches in branches.chunk_by(|a, b| a.module == b.module) {
+        for branches in branches.chunk_by(|one, next| one.module == next.module) {
             let module = branches[0].module as usize;
             if old.biases[module] != self.biases[module] {
                 self.set_breakpoints(memory, branches)?;
@@ -125,8 +110,11 @@ impl<'a> Loaded<'a> {
     }
 
     /// `addresses` are sorted. Each run of neighbours takes one read and one write.
-    pub fn set_breakpoints(&self, memory: &Memory, addresses: &[Address]) -> io::Result<()> {
-        for run in addresses.chunk_by(|a, b| a.module == b.module && b.offset - a.offset < 4096) {
+    pub fn set_breakpoints(&self, memory: &TraceeMemory, addresses: &[Address]) -> io::Result<()> {
+        let are_near = |one: &Address, next: &Address| {
+            one.module == next.module && next.offset - one.offset < 4096
+        };
+        for run in addresses.chunk_by(are_near) {
             let Some(start) = self.run_time(run[0]) else {
                 continue;
             };

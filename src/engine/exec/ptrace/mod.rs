@@ -12,6 +12,7 @@ pub mod stepping;
 mod substitutes;
 mod tracee;
 
+use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 use std::{fs, io};
@@ -22,20 +23,20 @@ use nix::sys::ptrace;
 use nix::unistd::Pid;
 
 pub use self::denials::Denial;
-pub use self::simulation::Pretence;
+pub use self::simulation::Simulation;
 
 use self::backtrace::Unwinder;
-use self::denials::Denials;
-use self::loaded::{Loaded, run_to_entry};
-use self::tracee::{Memory, Stop, Tracee, fault_address};
-use super::process::confine::{Extras, Watcher};
-use super::process::launch::{Launcher, Outlived};
-use super::process::limits::{Limits, kill_family};
+use self::denials::DenialDetector;
+use self::loaded::{LoadedModules, run_to_entry};
+use self::tracee::{Tracee, TraceeMemory, TraceeStop, fault_address};
+use super::process::confine::Cleanup;
+use super::process::launch::{Launcher, SurvivedFault};
+use super::process::limits::{RunLimits, kill_process_group};
 use super::process::memory_file::Capture;
-use super::process::sanitizers::Signals;
+use super::process::sanitizers::SignalOwner;
 use super::process::scratch::Scratch;
 use super::timeout::latest_end;
-use super::{Doing, Error, Sink};
+use super::{Context, Error, Sink};
 use crate::engine::probe::{Probes, extend_path_hash};
 use crate::failure::{FailureKind, Locator, Outcome};
 use crate::program::{Address, Program};
@@ -60,24 +61,24 @@ pub struct Tracer<'a> {
     scratch: Scratch,
     locator: Locator<'a>,
     unwinder: Unwinder,
-    counters: Vec<u8>,
-    hash: u64,
-    outlived: bool,
+    pub counters: Vec<u8>,
+    pub path_hash: u64,
+    pub survived_fault: bool,
     /// Whether the last run got to the program's entry point.
     has_started: bool,
     /// The executable of the process that had the last run's fault.
     faulted_in: Option<PathBuf>,
-    denials: Option<Denials>,
+    denials: Option<DenialDetector>,
     /// A run that is still going then times out.
     pub deadline: Option<Instant>,
 }
 
 /// A run of the untouched program, seen from outside.
-pub struct Watched {
+pub struct ObservedRun {
     /// A crash has its place.
     pub outcome: Outcome,
     /// Whether the program went on after its fault.
-    pub is_outlived: bool,
+    pub survived_fault: bool,
     /// Whether the loader and any sanitizer got as far as the program's entry point.
     pub has_started: bool,
     /// The executable that had the fault, if the program has started another one.
@@ -114,9 +115,9 @@ impl<'a> Tracer<'a> {
             locator: Locator::new(program),
             unwinder: Unwinder::default(),
             counters: vec![0; (2 * program.branches().len()).next_multiple_of(64)],
-            hash: 0,
+            path_hash: 0,
             branches: program.branches(),
-            outlived: false,
+            survived_fault: false,
             has_started: false,
             faulted_in: None,
             denials: None,
@@ -125,87 +126,72 @@ impl<'a> Tracer<'a> {
     }
 
     /// Runs `input` with no breakpoint on any branch, and finds the calls that we deny.
-    pub fn watch(
+    pub fn observe(
         launcher: &'a Launcher,
         program: &'a Program,
         input: &[u8],
         time: Duration,
-        pretence: Pretence,
-    ) -> Result<Watched, Error> {
+        simulation: Simulation,
+    ) -> Result<ObservedRun, Error> {
         let mut tracer = Self::new(launcher, program, &Probes::Coverage)?;
         let is_confined = launcher.options.confine;
-        tracer.denials = Some(Denials::new(tracer.scratch.path(), is_confined, pretence));
+        tracer.denials = Some(DenialDetector::new(
+            tracer.scratch.path(),
+            is_confined,
+            simulation,
+        ));
         tracer.branches = &[];
-        Ok(Watched {
-            outcome: tracer.run(input, time, &mut |_| {})?,
-            is_outlived: tracer.outlived,
+        let outcome = tracer.run(input, time, &mut |_| {})?;
+        let is_other =
+            |path: &PathBuf| (launcher.program.canonicalize()).is_ok_and(|own| own != *path);
+        Ok(ObservedRun {
+            outcome,
+            survived_fault: tracer.survived_fault,
             has_started: tracer.has_started,
-            crashed_in: (tracer.faulted_in).filter(|path| {
-                launcher
-                    .program
-                    .canonicalize()
-                    .is_ok_and(|own| own != *path)
-            }),
-            denials: tracer
-                .denials
-                .into_iter()
-                .flat_map(|denials| denials.found)
-                .collect(),
+            crashed_in: tracer.faulted_in.filter(is_other),
+            denials: Vec::from_iter(tracer.denials.into_iter().flat_map(|denials| denials.found)),
         })
-    }
-
-    pub fn counters(&self) -> &[u8] {
-        &self.counters
-    }
-
-    pub fn path_hash(&self) -> u64 {
-        self.hash
-    }
-
-    /// Whether the last run went on after its fault.
-    pub fn outlived(&self) -> bool {
-        self.outlived
     }
 
     pub fn run(&mut self, input: &[u8], time: Duration, sink: Sink) -> Result<Outcome, Error> {
         self.counters.fill(0);
-        (self.hash, self.outlived, self.has_started) = (0, false, false);
+        (self.path_hash, self.survived_fault, self.has_started) = (0, false, false);
         self.scratch.set_input(input)?;
         let stderr = Capture::new()?;
         let mut tracee = launch(self.launcher, &self.scratch, &stderr)?;
         tracee.denials = self.denials.take();
-        let mut limits = Limits::new(time, &self.launcher.options);
-        limits.ends_by = latest_end(limits.ends_by, self.deadline);
+        let mut limits = RunLimits::new(time, &self.launcher.options);
+        limits.deadline = latest_end(limits.deadline, self.deadline);
         let id = tracee.id;
         let (followed, stopped) = limits.enforce(
             Some(id),
-            || kill_family(id),
+            || kill_process_group(id),
             || self.follow(&mut tracee, sink),
         );
         self.denials = tracee.denials.take();
         drop(tracee);
-        let said = [stderr.read()?, self.scratch.reports()].concat();
+        let output = [stderr.read()?, self.scratch.reports()].concat();
         let mut outcome = match stopped {
             Some(outcome) => outcome,
-            None => self.outcome(followed.doing("trace the program")?, said),
+            None => self.outcome(followed.context("trace the program")?, output),
         };
         self.scratch.end_run(&mut outcome)?;
         Ok(outcome)
     }
 
-    fn outcome(&mut self, (status, fault): (i32, Option<Fault>), said: Vec<u8>) -> Outcome {
+    fn outcome(&mut self, (status, fault): (i32, Option<Fault>), output: Vec<u8>) -> Outcome {
         let outcome = Outcome::from_wait_status(status);
         let exited = matches!(outcome, Outcome::Pass(_));
-        self.outlived |= exited;
+        self.survived_fault |= exited;
         // Only a run whose system calls are seen shows that a handler has mended the fault.
         let returned = self.denials.as_ref().zip(fault.as_ref());
-        let is_mended =
+        let is_recovered =
             returned.is_some_and(|(calls, fault)| calls.returned.contains(&fault.thread));
         let counts = matches!(outcome, Outcome::Crash(_))
-            || exited && !is_mended && self.launcher.outlived != Outlived::Passes;
+            || exited && !is_recovered && self.launcher.survived_fault != SurvivedFault::Ignored;
         match fault.filter(|_| counts) {
             Some(Fault { kind, stack, .. }) => {
-                self.locator.locate(kind, stack.into_iter(), || said)
+                self.locator.locate(kind, stack.into_iter(), || output)
             }
             None => outcome,
         }
@@ -213,17 +199,17 @@ impl<'a> Tracer<'a> {
 
     fn follow(&mut self, tracee: &mut Tracee, sink: Sink) -> io::Result<(i32, Option<Fault>)> {
         let mut loaded = match run_to_entry(tracee, self.program)? {
-            Ok(loaded) => loaded,
-            Err(status) => return Ok((status, None)),
+            ControlFlow::Continue(loaded) => loaded,
+            ControlFlow::Break(status) => return Ok((status, None)),
         };
-        let loader_hook = self.set_traps(&loaded, &Memory::of(tracee.id)?)?;
+        let loader_hook = self.set_traps(&loaded, &TraceeMemory::open(tracee.id)?)?;
         self.has_started = true;
         tracee.resume(tracee.id, 0);
         let mut fault: Option<Fault> = None;
         loop {
             let (thread, mut signal) = match tracee.next_stop()? {
-                Stop::Ended(status) => return Ok((status, fault)),
-                Stop::Signal(thread, signal) => (thread, signal),
+                TraceeStop::Ended(status) => return Ok((status, fault)),
+                TraceeStop::Signal(thread, signal) => (thread, signal),
             };
             let Ok(mut registers) = ptrace::getregs(thread) else {
                 continue;
@@ -232,20 +218,21 @@ impl<'a> Tracer<'a> {
                 let _ = ptrace::setregs(thread, registers);
                 signal = 0;
             } else if signal == libc::SIGILL && Some(registers.rip) == loader_hook {
-                let memory = Memory::of(thread)?;
+                let memory = TraceeMemory::open(thread)?;
                 loaded.refresh(&memory, self.branches)?;
                 registers.rip = memory.read_word(registers.rsp).unwrap_or(0);
                 registers.rsp = registers.rsp.wrapping_add(8);
                 let _ = ptrace::setregs(thread, registers);
                 signal = 0;
             } else if FATAL.contains(&signal)
-                && let Ok(memory) = Memory::of(thread)
+                && let Ok(memory) = TraceeMemory::open(thread)
             {
                 let stack = self.unwinder.backtrace(self.program, &memory, &registers);
                 // A handler that aborts, or faults in its turn, still has the first fault under it.
                 let mut callers = stack.iter().skip(1).map(|pc| pc.wrapping_add(1));
-                self.outlived = callers.any(|pc| fault.as_ref().is_some_and(|it| it.address == pc));
-                if !self.outlived {
+                self.survived_fault =
+                    callers.any(|pc| fault.as_ref().is_some_and(|first| first.address == pc));
+                if !self.survived_fault {
                     fault = Some(Fault {
                         kind: fault_kind(thread, signal, registers.rsp),
                         stack: stack.iter().flat_map(|&pc| loaded.link_time(pc)).collect(),
@@ -255,7 +242,7 @@ impl<'a> Tracer<'a> {
                     self.faulted_in = fs::read_link(format!("/proc/{thread}/exe")).ok();
                     (tracee.denials.iter_mut()).for_each(|denials| denials.returned.clear());
                 }
-                if self.launcher.outlived == Outlived::EndsRun {
+                if self.launcher.survived_fault == SurvivedFault::EndsRun {
                     return Ok((signal, fault));
                 }
             }
@@ -264,15 +251,12 @@ impl<'a> Tracer<'a> {
     }
 
     /// Gives the address of the trap in the loader, if a library is yet to come.
-    fn set_traps(&self, loaded: &Loaded, memory: &Memory) -> io::Result<Option<u64>> {
+    fn set_traps(&self, loaded: &LoadedModules, memory: &TraceeMemory) -> io::Result<Option<u64>> {
         loaded.set_breakpoints(memory, self.branches)?;
-        let loader_hook = (!loaded.is_whole())
+        let loader_hook = (!loaded.has_all_modules())
             .then(|| loaded.loader_hook(memory))
             .flatten();
-        let panic_entry = self
-            .program
-            .panic_entry()
-            .filter(|_| self.launcher.stops_panics);
+        let panic_entry = (self.program.panic_entry()).filter(|_| self.launcher.stops_panics);
         let panic_entry = panic_entry.and_then(|entry| loaded.run_time(entry));
         for address in loader_hook.into_iter().chain(panic_entry) {
             memory.write(address, &[INVALID_INSTRUCTION])?;
@@ -284,7 +268,7 @@ impl<'a> Tracer<'a> {
     /// then stay, which halves the stops and leaves no gap for another thread to slip through.
     fn take_branch(
         &mut self,
-        loaded: &Loaded,
+        loaded: &LoadedModules,
         registers: &mut user_regs_struct,
         sink: Sink,
     ) -> bool {
@@ -298,7 +282,7 @@ impl<'a> Tracer<'a> {
         let Some(instruction) = self.program.instruction(address) else {
             return false;
         };
-        let taken = holds(instruction.condition_code(), registers.eflags);
+        let taken = condition_holds(instruction.condition_code(), registers.eflags);
         let next = if taken {
             instruction.near_branch_target()
         } else {
@@ -309,8 +293,8 @@ impl<'a> Tracer<'a> {
         match self.probes {
             Probes::Coverage => self.counters[counter] = self.counters[counter].wrapping_add(1),
             Probes::Path => {
-                (self.counters[counter], self.hash) =
-                    (1, extend_path_hash(self.hash, counter as u32))
+                (self.counters[counter], self.path_hash) =
+                    (1, extend_path_hash(self.path_hash, counter as u32))
             }
             _ => sink(&[counter as u32]),
         }
@@ -330,25 +314,18 @@ fn fault_kind(thread: Pid, signal: i32, stack_pointer: u64) -> FailureKind {
 }
 
 fn launch(launcher: &Launcher, scratch: &Scratch, stderr: &Capture) -> Result<Tracee, Error> {
-    let mut command = launcher.command(scratch, Signals::Us)?;
+    let mut command = launcher.command(scratch, SignalOwner::Engine)?;
     command.stderr(stderr.stdio()?);
-    let child = launcher.spawn(
-        command,
-        scratch,
-        Extras {
-            watcher: Watcher::Tracer,
-            ..Extras::default()
-        },
-    )?;
-    Tracee::attach(Pid::from_raw(child.id() as i32)).doing("trace the program")
+    let child = launcher.spawn(command, scratch, Cleanup::Tracer.into())?;
+    Tracee::attach(Pid::from_raw(child.id() as i32)).context("trace the program")
 }
 
-fn holds(condition: ConditionCode, flags: u64) -> bool {
+fn condition_holds(condition: ConditionCode, flags: u64) -> bool {
     let [carry, parity, zero, sign, overflow] = [0, 2, 6, 7, 11].map(|bit| flags >> bit & 1 == 1);
     // The processor numbers the conditions in pairs, each followed by its opposite; iced from 1.
     let number = condition as usize - 1;
     let less = sign != overflow;
-    [
+    let tests = [
         overflow,
         carry,
         zero,
@@ -357,6 +334,6 @@ fn holds(condition: ConditionCode, flags: u64) -> bool {
         parity,
         less,
         less || zero,
-    ][number / 2]
-        != (number % 2 == 1)
+    ];
+    tests[number / 2] != (number % 2 == 1)
 }

@@ -11,14 +11,14 @@ use std::path::Path;
 use nix::libc::{self, user_regs_struct};
 use nix::unistd::Pid;
 
-use super::tracee::Memory;
+use super::tracee::TraceeMemory;
 use crate::engine::exec::process::guard::calls::SYSTEM_V_IPC;
 
 /// What becomes of the calls that we deny.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Pretence {
+pub enum Simulation {
     /// They fail, as in any confined run.
-    None,
+    Off,
     /// They seem to succeed, unless they are known to fail for the user too.
     Success,
     /// As `Success`, but a server or a System V object that may not be there is not.
@@ -34,7 +34,7 @@ pub const OPENING: [i64; 3] = [
 
 /// What the program believes that it has made.
 #[derive(Default)]
-pub struct Imitations {
+pub struct SimulatedObjects {
     /// The descriptors that stand in for sockets.
     pub sockets: BTreeSet<u64>,
     /// Where the program has bound them.
@@ -52,15 +52,15 @@ enum Endpoint {
     Elsewhere,
 }
 
-impl Imitations {
+impl SimulatedObjects {
     /// The result of a call on a socket whose peer never answers.
     pub fn answer_for_socket(
         &mut self,
         thread: Pid,
         call: &user_regs_struct,
-        pretence: Pretence,
+        simulation: Simulation,
     ) -> i64 {
-        let endpoint = || Endpoint::of(thread, call).unwrap_or(Endpoint::Elsewhere);
+        let endpoint = || Endpoint::from_call(thread, call).unwrap_or(Endpoint::Elsewhere);
         match call.orig_rax as i64 {
             libc::SYS_sendto => call.rdx as i64,
             libc::SYS_bind => {
@@ -70,7 +70,7 @@ impl Imitations {
             libc::SYS_connect => match endpoint() {
                 own if self.bound.contains(&own) => 0,
                 missing if missing.is_missing(thread) => -i64::from(libc::ENOENT),
-                other if pretence == Pretence::Success || other.has_listener() => 0,
+                other if simulation == Simulation::Success || other.has_listener() => 0,
                 _ => -i64::from(libc::ECONNREFUSED),
             },
             libc::SYS_listen
@@ -84,7 +84,7 @@ impl Imitations {
 
     /// The result of a forbidden call. `None` for one that needs privileges, and so usually fails
     /// for the user too.
-    pub fn answer(&mut self, call: &user_regs_struct, pretence: Pretence) -> Option<i64> {
+    pub fn answer(&mut self, call: &user_regs_struct, simulation: Simulation) -> Option<i64> {
         let (key, flags) = match call.orig_rax as i64 {
             libc::SYS_shmget | libc::SYS_semget => (call.rdi as i32, call.rdx as i32),
             libc::SYS_msgget => (call.rdi as i32, call.rsi as i32),
@@ -98,7 +98,7 @@ impl Imitations {
         };
         let is_new = key == libc::IPC_PRIVATE || flags & libc::IPC_CREAT != 0;
         let is_own = self.objects.iter().any(|&(own, _)| own == key);
-        if !is_new && !is_own && pretence == Pretence::NoPeers {
+        if !is_new && !is_own && simulation == Simulation::NoPeers {
             return Some(-i64::from(libc::ENOENT));
         }
         self.objects.push((key, call.rsi));
@@ -129,9 +129,12 @@ impl Imitations {
 
 impl Endpoint {
     /// The address that a call of `connect` or `bind` names.
-    fn of(thread: Pid, call: &user_regs_struct) -> Option<Self> {
+    fn from_call(thread: Pid, call: &user_regs_struct) -> Option<Self> {
         let mut bytes = vec![0; (call.rdx as usize).min(size_of::<libc::sockaddr_un>())];
-        Memory::of(thread).ok()?.read(call.rsi, &mut bytes).ok()?;
+        TraceeMemory::open(thread)
+            .ok()?
+            .read(call.rsi, &mut bytes)
+            .ok()?;
         let (family, rest) = bytes.split_first_chunk()?;
         let is_local = match (i32::from(u16::from_ne_bytes(*family)), rest) {
             (libc::AF_UNIX, [0, name @ ..]) => return Some(Self::Named([b"@", name].concat())),

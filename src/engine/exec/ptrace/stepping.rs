@@ -6,18 +6,18 @@ use nix::sys::ptrace;
 
 use super::launch;
 use super::loaded::{BREAKPOINT, run_to_entry};
-use super::tracee::{Memory, Stop};
+use super::tracee::{TraceeMemory, TraceeStop};
 use crate::engine::exec::process::launch::Launcher;
 use crate::engine::exec::process::memory_file::Capture;
 use crate::program::{Program, SiteKind};
 
-fn register(r: &user_regs_struct, register: Register) -> u64 {
+fn register(regs: &user_regs_struct, register: Register) -> u64 {
     let all = [
-        r.rax, r.rcx, r.rdx, r.rbx, r.rsp, r.rbp, r.rsi, r.rdi, r.r8, r.r9, r.r10, r.r11, r.r12,
-        r.r13, r.r14, r.r15,
+        regs.rax, regs.rcx, regs.rdx, regs.rbx, regs.rsp, regs.rbp, regs.rsi, regs.rdi, regs.r8,
+        regs.r9, regs.r10, regs.r11, regs.r12, regs.r13, regs.r14, regs.r15,
     ];
     match register {
-        Register::FS => r.fs_base,
+        Register::FS => regs.fs_base,
         _ if register.is_segment_register() => 0,
         _ => all[register.full_register().number()],
     }
@@ -27,32 +27,26 @@ fn register(r: &user_regs_struct, register: Register) -> u64 {
 pub fn values(launcher: &Launcher, program: &Program, input: &[u8]) -> Vec<(u32, u64)> {
     let scratch = launcher.scratch(input).unwrap();
     let mut tracee = launch(launcher, &scratch, &Capture::new().unwrap()).unwrap();
-    let loaded = run_to_entry(&mut tracee, program).unwrap().ok().unwrap();
-    let memory = Memory::of(tracee.id).unwrap();
+    let loaded = run_to_entry(&mut tracee, program).unwrap();
+    let loaded = loaded.continue_value().unwrap();
+    let memory = TraceeMemory::open(tracee.id).unwrap();
     let sites = program.sites();
-    loaded
-        .set_breakpoints(
-            &memory,
-            &sites.iter().map(|site| site.address).collect::<Vec<_>>(),
-        )
-        .unwrap();
+    let addresses = Vec::from_iter(sites.iter().map(|site| site.address));
+    loaded.set_breakpoints(&memory, &addresses).unwrap();
     let mut found = Vec::new();
     tracee.resume(tracee.id, 0);
-    while let Stop::Signal(thread, signal) = tracee.next_stop().unwrap() {
+    while let TraceeStop::Signal(thread, signal) = tracee.next_stop().unwrap() {
         assert_eq!(signal, libc::SIGTRAP);
         let mut before = ptrace::getregs(thread).unwrap();
         before.rip -= 1;
         let address = loaded.link_time(before.rip).unwrap();
         let elf = &program.modules()[address.module as usize].elf;
-        memory
-            .write(before.rip, &elf.bytes_at(address.offset)[..1])
-            .unwrap();
+        let original = &elf.bytes_at(address.offset)[..1];
+        memory.write(before.rip, original).unwrap();
         ptrace::setregs(thread, before).unwrap();
         ptrace::step(thread, None).unwrap();
-        assert_eq!(
-            tracee.next_stop().unwrap(),
-            Stop::Signal(thread, libc::SIGTRAP)
-        );
+        let stop = tracee.next_stop().unwrap();
+        assert_eq!(stop, TraceeStop::Signal(thread, libc::SIGTRAP));
         let after = ptrace::getregs(thread).unwrap();
         let instruction = program.instruction(address).unwrap();
         let first = sites.partition_point(|site| site.address < address);
@@ -84,17 +78,15 @@ pub fn values(launcher: &Launcher, program: &Program, input: &[u8]) -> Vec<(u32,
                         .position(|kind| kind == iced_x86::OpKind::Memory)
                         .unwrap();
                     let at = instruction
-                        .virtual_address(operand as u32, 0, |r, _, _| Some(register(&before, r)))
+                        .virtual_address(operand as u32, 0, |name, _, _| {
+                            Some(register(&before, name))
+                        })
                         .unwrap();
-                    let bias = if instruction.is_ip_rel_memory_operand() {
-                        before.rip - address.offset
-                    } else {
-                        0
-                    };
+                    let is_relative = instruction.is_ip_rel_memory_operand();
+                    let bias = u64::from(is_relative) * (before.rip - address.offset);
                     let mut bytes = [0; 8];
-                    memory
-                        .read(at + bias, &mut bytes[..site.width.into()])
-                        .unwrap();
+                    let value = &mut bytes[..site.width.into()];
+                    memory.read(at + bias, value).unwrap();
                     u64::from_le_bytes(bytes)
                 }
             };

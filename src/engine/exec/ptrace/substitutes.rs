@@ -10,7 +10,7 @@ use nix::libc;
 /// The stand-in for a larger file starts out empty.
 const LARGEST_COPY: u64 = 16 << 20;
 
-pub struct StandIns {
+pub struct Substitutes {
     scratch: PathBuf,
     /// Each real path, with its stand-in.
     pairs: Vec<(PathBuf, PathBuf)>,
@@ -18,7 +18,7 @@ pub struct StandIns {
     folders: Vec<(PathBuf, PathBuf)>,
 }
 
-impl StandIns {
+impl Substitutes {
     pub fn new(scratch: &Path) -> Self {
         Self {
             scratch: scratch.into(),
@@ -29,9 +29,9 @@ impl StandIns {
 
     /// What takes the place of `path`, if it or a folder above it has a stand-in.
     pub fn find(&self, path: &Path) -> Option<PathBuf> {
-        self.pairs.iter().find_map(|(real, stand_in)| {
+        self.pairs.iter().find_map(|(real, substitute)| {
             let rest = path.strip_prefix(real).ok()?;
-            Some(stand_in.iter().chain(rest).collect())
+            Some(substitute.iter().chain(rest).collect())
         })
     }
 
@@ -39,7 +39,7 @@ impl StandIns {
     pub fn find_attributes(&self, path: &Path) -> Option<PathBuf> {
         let folder = self.folders.iter().find(|(real, _)| real == path);
         self.find(path)
-            .or(folder.map(|(_, stand_in)| stand_in.clone()))
+            .or(folder.map(|(_, substitute)| substitute.clone()))
     }
 
     /// Gives `path` a stand-in that is like it, or missing if it is. `None` if that fails.
@@ -60,21 +60,21 @@ impl StandIns {
 
     fn create(&self, path: &Path) -> Option<PathBuf> {
         let number = self.pairs.len() + self.folders.len();
-        let stand_in = self.scratch.join(format!(".stand-in-{number}"));
+        let substitute = self.scratch.join(format!(".stand-in-{number}"));
         // The program could have put a link there, which we must not write through.
-        if stand_in.symlink_metadata().is_ok() {
+        if substitute.symlink_metadata().is_ok() {
             return None;
         }
         let Ok(found) = fs::metadata(path) else {
-            return Some(stand_in);
+            return Some(substitute);
         };
         let made = if found.is_dir() {
-            fs::create_dir(&stand_in).ok()?;
+            fs::create_dir(&substitute).ok()?;
             let mut options = File::options();
             options.read(true).custom_flags(libc::O_NOFOLLOW);
-            options.open(&stand_in).ok()?
+            options.open(&substitute).ok()?
         } else {
-            let mut file = File::create_new(&stand_in).ok()?;
+            let mut file = File::create_new(&substitute).ok()?;
             if found.is_file() && (1..=LARGEST_COPY).contains(&found.len()) {
                 io::copy(&mut File::open(path).ok()?, &mut file).ok()?;
             }
@@ -83,6 +83,6 @@ impl StandIns {
         made.set_modified(found.modified().ok()?).ok()?;
         made.set_permissions(Permissions::from_mode(found.mode() & 0o777))
             .ok()?;
-        Some(stand_in)
+        Some(substitute)
     }
 }

@@ -12,14 +12,14 @@ use nix::libc;
 use nix::sys::ptrace::{self, Options};
 use nix::unistd::Pid;
 
-use super::denials::Denials;
-use crate::engine::exec::process::limits::kill_family;
+use super::denials::DenialDetector;
+use crate::engine::exec::process::limits::kill_process_group;
 
 const IN_SYSTEM_CALL: i32 = libc::SIGTRAP | 0x80;
 
 /// Why a thread has stopped. Signals are numbers, since nix has no names for real-time ones.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Stop {
+pub enum TraceeStop {
     Signal(Pid, i32),
     /// The first process has ended, with a status as wait(2) gives it.
     Ended(i32),
@@ -40,7 +40,7 @@ pub struct Tracee {
     pub id: Pid,
     others: BTreeSet<Pid>,
     /// If there are any, every system call is shown to them.
-    pub denials: Option<Denials>,
+    pub denials: Option<DenialDetector>,
 }
 
 impl Tracee {
@@ -71,13 +71,10 @@ impl Tracee {
     }
 
     /// Waits for a signal or the end. The first process is left unreaped, so its id stays ours.
-    pub fn next_stop(&mut self) -> io::Result<Stop> {
+    pub fn next_stop(&mut self) -> io::Result<TraceeStop> {
         loop {
-            let (thread, code, status) = wait(
-                libc::P_PGID,
-                self.id,
-                libc::WEXITED | libc::WSTOPPED | libc::WNOWAIT,
-            )?;
+            let flags = libc::WEXITED | libc::WSTOPPED | libc::WNOWAIT;
+            let (thread, code, status) = wait(libc::P_PGID, self.id, flags)?;
             match code {
                 libc::CLD_TRAPPED if status == IN_SYSTEM_CALL => {
                     (self.denials.iter_mut()).for_each(|denials| denials.on_stop(thread));
@@ -88,11 +85,11 @@ impl Tracee {
                     // The high bits name a ptrace event. A new thread starts with a SIGSTOP of ours.
                     match status > 0xff || is_new || status == libc::SIGSTOP {
                         true => self.resume(thread, 0),
-                        false => return Ok(Stop::Signal(thread, status)),
+                        false => return Ok(TraceeStop::Signal(thread, status)),
                     }
                 }
-                libc::CLD_EXITED if thread == self.id => return Ok(Stop::Ended(status << 8)),
-                _ if thread == self.id => return Ok(Stop::Ended(status)),
+                libc::CLD_EXITED if thread == self.id => return Ok(TraceeStop::Ended(status << 8)),
+                _ if thread == self.id => return Ok(TraceeStop::Ended(status)),
                 _ => {
                     wait(libc::P_PID, thread, libc::WEXITED)?;
                     self.others.remove(&thread);
@@ -103,13 +100,13 @@ impl Tracee {
 }
 
 /// The address space of a traced thread, which is its own if the program has forked it.
-pub struct Memory {
+pub struct TraceeMemory {
     id: Pid,
     file: File,
 }
 
-impl Memory {
-    pub fn of(id: Pid) -> io::Result<Self> {
+impl TraceeMemory {
+    pub fn open(id: Pid) -> io::Result<Self> {
         let path = format!("/proc/{id}/mem");
         let file = File::options().read(true).write(true).open(path)?;
         Ok(Self { id, file })
@@ -121,9 +118,8 @@ impl Memory {
 
     pub fn read_word(&self, address: u64) -> Option<u64> {
         let mut word = [0; 8];
-        self.read(address, &mut word)
-            .ok()
-            .map(|()| u64::from_le_bytes(word))
+        self.read(address, &mut word).ok()?;
+        Some(u64::from_le_bytes(word))
     }
 
     pub fn write(&self, address: u64, bytes: &[u8]) -> io::Result<()> {
@@ -147,17 +143,15 @@ impl Memory {
                 path: path.into(),
             })
         };
-        Ok(String::from_utf8_lossy(&listing)
-            .lines()
-            .filter_map(parse)
-            .collect())
+        let listing = String::from_utf8_lossy(&listing);
+        Ok(listing.lines().filter_map(parse).collect())
     }
 }
 
 impl Drop for Tracee {
     fn drop(&mut self) {
         // None can leave the group, whereas an id in `others` may by now be a stranger's.
-        kill_family(self.id);
+        kill_process_group(self.id);
         while wait(libc::P_PGID, self.id, libc::WEXITED).is_ok() {}
     }
 }
@@ -178,13 +172,7 @@ fn wait(kind: libc::idtype_t, id: Pid, flags: i32) -> io::Result<(Pid, i32, i32)
         // SAFETY: zeros are a valid `siginfo_t`, and waitid fills in the fields that are read.
         unsafe {
             let mut info: libc::siginfo_t = std::mem::zeroed();
-            if libc::waitid(
-                kind,
-                id.as_raw() as libc::id_t,
-                &mut info,
-                flags | libc::__WALL,
-            ) == 0
-            {
+            if libc::waitid(kind, id.as_raw() as u32, &mut info, flags | libc::__WALL) == 0 {
                 return Ok((Pid::from_raw(info.si_pid()), info.si_code, info.si_status()));
             }
         }

@@ -4,11 +4,12 @@
 
 use std::time::Duration;
 
-use super::engine_run::{Expected, Sighting, find_agreeing_way, seek, sight, sight_within};
+use super::agreement::{ExpectedCrash, find_agreeing_launcher, run_until};
+use super::engine_run::EngineRun;
 use super::no_crash;
-use super::observer::{Watcher, blame_unwatched, warn_of_address_space};
+use super::observer::{Observer, check_errno_for_denial, warn_of_address_space};
 use super::reproduce::{self, Reproduction};
-use crate::engine::exec::process::launch::{Launcher, Outlived};
+use crate::engine::exec::process::launch::{Launcher, SurvivedFault};
 use crate::engine::exec::process::plain::PlainRun;
 use crate::engine::exec::{Engine, Error, Subject};
 use crate::failure::{Crash, FailureKind, Outcome};
@@ -17,12 +18,12 @@ use crate::failure::{Crash, FailureKind, Outcome};
 const CONVINCING_RUNS: u32 = 20;
 
 /// What the seed does.
-pub struct Confirmed {
+pub struct ConfirmedSeed {
     pub crash: Crash,
     pub reproduction: Reproduction,
-    pub baseline: SeedProfile,
+    pub seed_profile: SeedProfile,
     /// A generous limit on one run.
-    pub patience: Duration,
+    pub generous_timeout: Duration,
     /// The crashing run's coverage counters; `None` under ptrace, or if it overwrote them.
     pub coverage: Option<Vec<u8>>,
 }
@@ -43,69 +44,70 @@ pub struct SeedProfile {
 }
 
 /// Changes how `subject` launches the program, where the crash depends on that.
-pub fn confirm(subject: &mut Subject) -> Result<Confirmed, Error> {
+pub fn confirm(subject: &mut Subject) -> Result<ConfirmedSeed, Error> {
     let mut launcher = subject.launcher().clone();
-    let usual = launcher.outlived;
+    let usual = launcher.survived_fault;
     let (run, mut expected, reproduction) = loop {
-        let (run, runs) = reproduce::crash(subject, &mut launcher)?;
+        let (run, runs) = reproduce::find_crashing_run(subject, &mut launcher)?;
         // A panic that the program catches must not take the place of the crash that follows.
         launcher.stops_panics &= !run.has_caught_a_panic();
-        launcher.outlived = Outlived::Counts;
-        subject.set_launcher(launcher.clone());
-        let (mut expected, reproduction) = match &run.outcome {
+        launcher.survived_fault = SurvivedFault::Counted;
+        *subject.launcher_mut() = launcher.clone();
+        let (profile, reproduction) = match &run.outcome {
             Outcome::Crash(plain) => measure(subject, &run, &plain.kind, runs)?,
             _ => measure_hidden(subject, &run)?,
         };
-        match watch(subject, &run, &mut expected)? {
-            Some(truer) => launcher = truer,
+        let mut expected = ExpectedCrash {
+            profile,
+            crashes: Vec::new(),
+            is_flaky: reproduction.is_flaky(),
+        };
+        match observe(subject, &run, &mut expected)? {
+            Some(relaxed) => launcher = relaxed,
             None => break (run, expected, reproduction),
         }
     };
-    let sighting = match (
-        find_agreeing_way(subject, &mut expected),
-        expected.crashes.first(),
-    ) {
+    let agreeing = find_agreeing_launcher(subject, &mut expected);
+    let engine_run = match (agreeing, expected.crashes.first()) {
         // No further run will end in time, and the stack of the true crash is still worth showing.
-        (Err(Error::OutOfTime(_)), Some(crash)) => Sighting::of(Outcome::Crash(crash.clone())),
+        (Err(Error::OutOfTime(_)), Some(crash)) => {
+            EngineRun::from_outcome(Outcome::Crash(crash.clone()))
+        }
         (found, _) => found?,
     };
-    let crash = sighting.outcome.crash().cloned().unwrap_or_default();
+    let crash = engine_run.outcome.crash().cloned().unwrap_or_default();
     if expected.crashes.is_empty() && subject.options().confine {
-        blame_unwatched(&crash, sighting.error_number)?;
+        check_errno_for_denial(&crash, engine_run.errno)?;
     }
-    warn_of_address_space(subject, sighting.error_number);
-    if expected.plain_kind.is_none() {
-        subject.monitor().warn(
+    warn_of_address_space(subject, engine_run.errno);
+    if expected.profile.plain_kind.is_none() {
+        subject.warn(
             "the program exits after a fault in a child process, or one that its own signal \
              handler catches; that fault is taken as the crash",
         );
     }
-    let mut launcher = subject.launcher().clone();
-    launcher.outlived = usual;
-    if sighting.is_outlived {
-        launcher.outlived = Outlived::EndsRun;
-        subject.set_launcher(launcher.clone());
+    subject.launcher_mut().survived_fault = usual;
+    if engine_run.survived_fault {
+        subject.launcher_mut().survived_fault = SurvivedFault::EndsRun;
         // An earlier fault, which the program survives on purpose, would end the run instead.
-        if !seek(subject, &expected, |first| first.has_bug_of(&crash))?.has_bug_of(&crash) {
-            launcher.outlived = Outlived::Counts;
+        let reproduces = |run: &EngineRun| run.outcome.reproduces(&crash);
+        if !reproduces(&run_until(subject, &expected, reproduces)?) {
+            subject.launcher_mut().survived_fault = SurvivedFault::Counted;
         }
     }
-    subject.set_launcher(launcher);
-    let patience = 20 * run.elapsed;
-    Ok(Confirmed {
-        patience: match subject.options().engine {
-            Engine::Probe => patience,
-            Engine::Ptrace => patience.max(5 * sighting.took),
+    let is_wild = engine_run.is_layout_sensitive(subject.program());
+    let generous_timeout = 20 * run.elapsed;
+    Ok(ConfirmedSeed {
+        generous_timeout: match subject.options().engine {
+            Engine::Probe => generous_timeout,
+            Engine::Ptrace => generous_timeout.max(5 * engine_run.took),
         },
-        baseline: SeedProfile {
-            is_layout_sensitive: sighting.is_layout_sensitive || reproduction.is_flaky(),
-            is_nondeterministic: expected.is_nondeterministic,
-            plain_kind: expected.plain_kind,
-            may_be_abort: expected.may_be_abort,
-            plain_time: run.elapsed,
+        seed_profile: SeedProfile {
+            is_layout_sensitive: is_wild || reproduction.is_flaky(),
+            ..expected.profile
         },
         crash,
-        coverage: sighting.coverage,
+        coverage: engine_run.coverage,
         reproduction,
     })
 }
@@ -116,12 +118,11 @@ fn measure(
     run: &PlainRun,
     kind: &FailureKind,
     runs: u32,
-) -> Result<(Expected, Reproduction), Error> {
+) -> Result<(SeedProfile, Reproduction), Error> {
     let measure = |first: Reproduction, launcher: &Launcher| {
         first.measure(subject.options().deadline, run.elapsed, || {
             let again = reproduce::repeat(subject, launcher, subject.seed(), 20 * run.elapsed)?;
-            Ok(again
-                .map(|again| matches!(again.outcome, Outcome::Crash(crash) if crash.kind == *kind)))
+            Ok(again.map(|again| (again.outcome.crash()).is_some_and(|crash| crash.kind == *kind)))
         })
     };
     let first = Reproduction { crashes: 1, runs };
@@ -129,88 +130,77 @@ fn measure(
     let is_nondeterministic = first.is_flaky()
         || reproduction.is_flaky() && measure(first, subject.launcher())?.is_flaky();
     if !is_nondeterministic && reproduction.crashes == 1 && reproduction.runs > CONVINCING_RUNS {
-        return Err(Error::NoCrash(no_crash::explain_layout(
-            subject,
-            kind,
-            reproduction.runs - 1,
-        )));
+        let message = no_crash::explain_layout(subject, kind, reproduction.runs - 1);
+        return Err(Error::NoCrash(message));
     }
-    let expected = Expected {
+    let profile = SeedProfile {
         plain_kind: Some(kind.clone()),
         may_be_abort: run.may_be_abort(),
-        crashes: Vec::new(),
-        each: run.elapsed,
+        plain_time: run.elapsed,
         is_nondeterministic,
-        is_flaky: reproduction.is_flaky(),
+        ..SeedProfile::default()
     };
-    Ok((expected, reproduction))
+    Ok((profile, reproduction))
 }
 
 /// As `measure` for a `run` that did not crash. Its exit status may hide a fault that only our
 /// engine can see.
-fn measure_hidden(subject: &Subject, run: &PlainRun) -> Result<(Expected, Reproduction), Error> {
+fn measure_hidden(subject: &Subject, run: &PlainRun) -> Result<(SeedProfile, Reproduction), Error> {
     let hidden = match run.outcome {
-        Outcome::Pass(_) => sight(subject, run.elapsed).ok(),
+        Outcome::Pass(_) => EngineRun::new(subject, run.elapsed).ok(),
         _ => None,
     };
-    let Some(sighting) = hidden.filter(Sighting::is_hidden_crash) else {
+    let Some(engine_run) = hidden.filter(EngineRun::is_hidden_crash) else {
         return Err(no_crash_error(subject, run));
     };
     let first = Reproduction {
         crashes: 1,
         runs: 1,
     };
-    let reproduction = first.measure(subject.options().deadline, sighting.took, || {
-        let again = sight(subject, run.elapsed)?;
-        Ok(Some(
-            again
-                .outcome
-                .crash()
-                .is_some_and(|crash| sighting.has_bug_of(crash)),
-        ))
+    let reproduction = first.measure(subject.options().deadline, engine_run.took, || {
+        let again = EngineRun::new(subject, run.elapsed)?.outcome;
+        let is_same = |crash| engine_run.outcome.reproduces(crash);
+        Ok(Some(again.crash().is_some_and(is_same)))
     })?;
-    let expected = Expected {
-        plain_kind: None,
-        may_be_abort: false,
-        crashes: Vec::new(),
-        each: run.elapsed,
+    let profile = SeedProfile {
+        plain_time: run.elapsed,
         is_nondeterministic: reproduction.is_flaky(),
-        is_flaky: reproduction.is_flaky(),
+        ..SeedProfile::default()
     };
-    Ok((expected, reproduction))
+    Ok((profile, reproduction))
 }
 
 /// Adds the place of the untouched program's crash to what is `expected`. If the crash comes from
 /// how we launch the program, it gives the launcher to start again with.
-fn watch(
+fn observe(
     subject: &Subject,
     run: &PlainRun,
-    expected: &mut Expected,
+    expected: &mut ExpectedCrash,
 ) -> Result<Option<Launcher>, Error> {
-    let mut watcher = Watcher::new(subject, subject.seed(), run.elapsed);
-    watcher.repeats_passes = expected.is_nondeterministic;
-    let launcher = match expected.is_nondeterministic {
+    let mut observer = Observer::new(subject, subject.seed(), run.elapsed);
+    observer.repeats_passes = expected.profile.is_nondeterministic;
+    let launcher = match expected.profile.is_nondeterministic {
         true => &subject.launcher().with_random_addresses(),
         false => subject.launcher(),
     };
-    let Some(watched) = watcher.watch(launcher)? else {
+    let Some(observed) = observer.observe(launcher)? else {
         return Ok(None);
     };
-    if let Some(mut truer) = watcher.find_truer_launcher(launcher, run, &watched)? {
-        truer.random_addresses = subject.launcher().random_addresses;
-        return Ok(Some(truer));
+    if let Some(mut relaxed) = observer.find_less_restrictive_launcher(launcher, run, &observed)? {
+        relaxed.random_addresses = subject.launcher().random_addresses;
+        return Ok(Some(relaxed));
     }
-    let watched = watcher.blame_program(launcher, run, watched)?;
-    if expected.plain_kind.is_none() && matches!(watched.outcome, Outcome::Pass(_)) {
+    let observed = observer.check_crash_is_genuine(launcher, run, observed)?;
+    if expected.profile.plain_kind.is_none() && matches!(observed.outcome, Outcome::Pass(_)) {
         return Err(no_crash_error(subject, run));
     }
-    expected.add(&watched);
+    expected.add(&observed);
     if expected.crashes.is_empty() {
-        let ending = match watched.outcome {
+        let ending = match observed.outcome {
             Outcome::Timeout => "is too slow",
             _ => "ends in another way",
         };
-        subject.monitor().warn(&format!(
+        subject.warn(&format!(
             "the untouched program {ending} when it is traced, so the place of its crash was not \
              compared with the one explained here, only the kind"
         ));
@@ -223,18 +213,4 @@ fn no_crash_error(subject: &Subject, run: &PlainRun) -> Error {
         true => Error::Interrupted,
         false => Error::NoCrash(no_crash::explain(subject, subject.seed(), run)),
     }
-}
-
-pub fn hide_least(subject: &mut Subject) {
-    let mut launcher = subject.launcher().clone();
-    launcher.tuning.halts_on_undefined = true;
-    launcher.tuning.drops_users_options = true;
-    launcher.outlived = Outlived::Counts;
-    launcher.lent = launcher.lendable.clone();
-    subject.set_launcher(launcher);
-}
-
-/// Whether the seed has a fault that the exit status of the untouched program would hide.
-pub fn is_outlived(subject: &Subject, limit: Duration) -> Result<bool, Error> {
-    Ok(sight_within(subject, limit)?.is_hidden_crash())
 }

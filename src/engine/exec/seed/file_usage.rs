@@ -13,15 +13,15 @@ use nix::sys::time::TimeSpec;
 
 use crate::engine::exec::process::launch::Launcher;
 use crate::engine::exec::process::plain;
-use crate::engine::exec::{Doing, Error};
+use crate::engine::exec::{Context, Error};
 use crate::failure::Outcome;
 
 /// Libraries are loaded early, and an input that hangs should not be waited for twice.
-const TIME: Duration = Duration::from_secs(3);
+const RUN_TIMEOUT: Duration = Duration::from_secs(3);
 /// A larger folder is a corpus, not a program's home.
-const MOST_OFFERED: usize = 2000;
+const MAX_OFFERED: usize = 2000;
 /// A program that uses more is only listing its folder.
-pub const MOST_USED: usize = 32;
+pub const MAX_USED: usize = 32;
 
 pub struct FileUsage {
     /// Those that it starts with, in the loader's order, and then those that it opens.
@@ -32,31 +32,34 @@ pub struct FileUsage {
 }
 
 impl FileUsage {
-    pub fn make(launcher: &Launcher, input: &[u8], is_dynamic: bool) -> Result<Self, Error> {
-        match Self::attempt(launcher, input, is_dynamic, true) {
+    pub fn record(launcher: &Launcher, input: &[u8], is_dynamic: bool) -> Result<Self, Error> {
+        match Self::try_record(launcher, input, is_dynamic, true) {
             // `--unconfined` must work on a kernel that refuses confinement.
             Err(Error::System { .. } | Error::Unconfinable(_)) if !launcher.options.confine => {
-                Self::attempt(launcher, input, is_dynamic, false)
+                Self::try_record(launcher, input, is_dynamic, false)
             }
-            made => made,
+            result => result,
         }
     }
 
-    fn attempt(
+    fn try_record(
         launcher: &Launcher,
         input: &[u8],
         is_dynamic: bool,
         confined: bool,
     ) -> Result<Self, Error> {
-        let here = env::current_dir().doing("find the working folder")?;
+        let here = env::current_dir().context("find the working folder")?;
         let mut launcher = launcher.clone();
         // Nothing may be written through the links.
         launcher.options.confine = confined;
-        launcher.options.timeout.get_or_insert(TIME);
+        launcher.options.timeout.get_or_insert(RUN_TIMEOUT);
         let scratch = launcher.scratch(input)?;
         let entries = fs::read_dir(&here).into_iter().flatten().flatten();
-        let mut offered: Vec<_> = entries.take(MOST_OFFERED + 1).map(|it| it.path()).collect();
-        if offered.len() > MOST_OFFERED || !confined {
+        let mut offered: Vec<_> = entries
+            .take(MAX_OFFERED + 1)
+            .map(|entry| entry.path())
+            .collect();
+        if offered.len() > MAX_OFFERED || !confined {
             offered.clear();
         }
         let link = |entry: &Path| scratch.path().join(entry.file_name().unwrap_or_default());
@@ -71,23 +74,25 @@ impl FileUsage {
         let mut used = offered;
         used.retain(|entry| was_followed(&link(entry)));
         used.sort();
-        if used.len() > MOST_USED {
+        if used.len() > MAX_USED {
             used.clear();
         }
 
         let mut libraries = Vec::new();
         if is_dynamic {
             let listing = plain::run_in(&launcher, &scratch, &[("LD_TRACE_LOADED_OBJECTS", "1")])?;
-            libraries.extend(paths(&listing.stdout, listed));
+            libraries.extend(paths(&listing.stdout, parse_listed_library));
         }
-        libraries.extend(paths(&run.stderr, initialised));
-        let at_home = |path: PathBuf| here.join(path.strip_prefix(scratch.path()).unwrap_or(&path));
+        libraries.extend(paths(&run.stderr, parse_initialised_library));
+        let outside_scratch =
+            |path: PathBuf| here.join(path.strip_prefix(scratch.path()).unwrap_or(&path));
         let mut seen = HashSet::new();
-        let libraries = libraries.into_iter().map(at_home).filter(|path| {
-            fs::metadata(path).is_ok_and(|it| it.is_file() && seen.insert((it.dev(), it.ino())))
+        let libraries = libraries.into_iter().map(outside_scratch).filter(|path| {
+            fs::metadata(path)
+                .is_ok_and(|file| file.is_file() && seen.insert((file.dev(), file.ino())))
         });
         Ok(Self {
-            libraries: libraries.map(|it| it.components().collect()).collect(),
+            libraries: libraries.map(|path| path.components().collect()).collect(),
             used,
             outcome: run.outcome,
         })
@@ -95,19 +100,28 @@ impl FileUsage {
 
     /// Files, and the folders of libraries. Another folder may be one that the program would
     /// make for its output, and a link to it could not be written through.
-    pub fn surely_needed(&self) -> Vec<PathBuf> {
-        let holds_library = |entry: &Path| self.libraries.iter().any(|it| it.starts_with(entry));
+    pub fn safe_to_share(&self) -> Vec<PathBuf> {
+        let holds_library = |entry: &Path| {
+            self.libraries
+                .iter()
+                .any(|library| library.starts_with(entry))
+        };
         let needed = self.used.iter();
         let needed = needed.filter(|entry| entry.is_file() || holds_library(entry));
         needed.cloned().collect()
     }
 }
 
-/// Following a link sets its time of access, so it starts from 1970.
+/// Links to `entry` in such a way that [`was_followed`] can tell whether the program used it.
 fn offer(entry: &Path, link: &Path) -> io::Result<()> {
     symlink(entry, link)?;
-    let (never, flags) = (TimeSpec::new(0, 0), UtimensatFlags::NoFollowSymlink);
-    Ok(utimensat(AT_FDCWD, link, &never, &never, flags)?)
+    Ok(reset_access_time(link, UtimensatFlags::NoFollowSymlink)?)
+}
+
+/// Sets a file's access time to 1970, so that a later read shows even on a `relatime` mount.
+pub fn reset_access_time(path: &Path, flags: UtimensatFlags) -> nix::Result<()> {
+    let epoch = TimeSpec::new(0, 0);
+    utimensat(AT_FDCWD, path, &epoch, &TimeSpec::UTIME_OMIT, flags)
 }
 
 fn was_followed(link: &Path) -> bool {
@@ -120,13 +134,13 @@ fn paths(output: &[u8], path_in: fn(&str) -> Option<&str>) -> Vec<PathBuf> {
 }
 
 /// From "libz.so.1 => /lib/libz.so.1 (0x7f00)".
-fn listed(line: &str) -> Option<&str> {
+fn parse_listed_library(line: &str) -> Option<&str> {
     let named = line.rsplit_once(" (0x")?.0;
     let path = named.split_once(" => ").map(|(_, path)| path);
     path.or(Some(named.trim_start()))
 }
 
 /// From "1234:\tcalling init: ./plugin.so".
-fn initialised(line: &str) -> Option<&str> {
+fn parse_initialised_library(line: &str) -> Option<&str> {
     Some(line.split_once(":\tcalling init: ")?.1)
 }

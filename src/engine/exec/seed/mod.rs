@@ -1,11 +1,12 @@
 //! Learning from one input how the program must be run, and whether and where it crashes.
 
+mod agreement;
 pub mod confirm;
-mod engine_run;
+pub mod engine_run;
 pub mod file_usage;
 pub mod labels;
 pub mod no_crash;
 pub mod observer;
-mod recheck;
+mod rebuilt;
 pub mod reproduce;
 pub mod requirements;

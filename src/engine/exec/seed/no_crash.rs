@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use super::observer::{self, Watcher};
+use super::observer::{self, Observer};
 use crate::engine::exec::process::plain::{self, PlainRun};
 use crate::engine::exec::timeout::has_passed;
 use crate::engine::exec::{Harness, Subject};
-use crate::failure::{FailureKind, Outcome, SanitizerReport};
+use crate::failure::{Crash, FailureKind, Outcome, SanitizerReport};
 
 /// `run` is one of `input` that did not crash.
 pub fn explain(subject: &Subject, input: &[u8], run: &PlainRun) -> String {
@@ -65,11 +65,7 @@ pub fn explain(subject: &Subject, input: &[u8], run: &PlainRun) -> String {
              program by itself, and LeakSanitizer shows where the block was allocated.",
         ),
         (
-            passed
-                && matches!(
-                    SanitizerReport::last_in(&run.stderr),
-                    Some(SanitizerReport::Undefined(_))
-                ),
+            passed && run.reports_undefined(),
             "To count undefined behaviour as a crash, set UBSAN_OPTIONS=halt_on_error=1.",
         ),
         (
@@ -127,25 +123,22 @@ pub fn explain_layout(subject: &Subject, kind: &FailureKind, runs: u32) -> Strin
 /// What our confinement has denied the program, which may be why it does not crash.
 fn denials(subject: &Subject, input: &[u8], run: &PlainRun) -> Option<String> {
     // A program that hangs may be trying a denied call over and over, and has shown that by now.
-    let each = match run.outcome {
+    let run_time = match run.outcome {
         Outcome::Timeout => Duration::ZERO,
         _ => run.elapsed,
     };
-    let Some(watched) = Watcher::new(subject, input, each)
-        .watch(subject.launcher())
-        .ok()?
-    else {
+    let observer = Observer::new(subject, input, run_time);
+    let Some(observed) = observer.observe(subject.launcher()).ok()? else {
         let is_denied = String::from_utf8_lossy(&run.stderr).contains("Permission denied");
         let advice = "It may write only in its working folder: allow a path with --allow-write, or \
                       use --unconfined.";
         return (is_denied && subject.options().confine).then(|| advice.into());
     };
-    let denied = observer::list(&watched.denials);
-    (!denied.is_empty()).then(|| match watched.outcome.crash() {
-        Some(crash) => format!(
-            "rcabench denies it {denied}. With that allowed, it crashes ({}).",
-            crash.kind
-        ),
+    let denied = observer::describe_denials(&observed.denials);
+    (!denied.is_empty()).then(|| match observed.outcome.crash() {
+        Some(Crash { kind, .. }) => {
+            format!("rcabench denies it {denied}. With that allowed, it crashes ({kind}).")
+        }
         None => format!("rcabench denies it {denied}."),
     })
 }
@@ -153,8 +146,9 @@ fn denials(subject: &Subject, input: &[u8], run: &PlainRun) -> Option<String> {
 /// Whether the input crashes a program that finds none of the files in the user's folder.
 fn crashes_without_files(subject: &Subject, input: &[u8]) -> bool {
     let mut launcher = subject.launcher().clone();
-    !std::mem::take(&mut launcher.lent).is_empty()
-        && plain::run(&launcher, input, &[])
+    !std::mem::take(&mut launcher.shared_entries).is_empty()
+        && launcher
+            .run_plain(input)
             .is_ok_and(|run| matches!(run.outcome, Outcome::Crash(_)))
 }
 
@@ -164,8 +158,8 @@ pub fn leaks(subject: &Subject, input: &[u8]) -> bool {
     if !elf.has_asan && !elf.has_symbol("__lsan_init") {
         return false;
     }
-    let mut launcher = subject.launcher().clone();
-    launcher.tuning.finds_leaks = true;
-    plain::run(&launcher, input, &[])
-        .is_ok_and(|run| SanitizerReport::last_in(&run.stderr) == Some(SanitizerReport::Leak))
+    let launcher = (subject.launcher()).with(|launcher| launcher.tuning.finds_leaks = true);
+    launcher
+        .run_plain(input)
+        .is_ok_and(|run| run.report() == Some(SanitizerReport::Leak))
 }

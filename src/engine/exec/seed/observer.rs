@@ -7,79 +7,83 @@ use nix::errno::Errno;
 use nix::libc;
 use nix::sys::resource::{Resource, getrlimit};
 
-use super::reproduce::Repeats;
+use super::reproduce::RepeatLimit;
 use crate::engine::exec::process::launch::Launcher;
 use crate::engine::exec::process::plain::{self, PlainRun};
-use crate::engine::exec::ptrace::{Denial, Pretence, Tracer, Watched};
+use crate::engine::exec::ptrace::{Denial, ObservedRun, Simulation, Tracer};
 use crate::engine::exec::{Error, Subject};
 use crate::failure::{Crash, FailureKind, Outcome};
 
 /// So many denials are named in a message.
-const MOST_NAMED: usize = 4;
+const MAX_NAMED: usize = 4;
 
 /// Runs one input under ptrace, with no breakpoint on any branch.
-pub struct Watcher<'a> {
+pub struct Observer<'a> {
     subject: &'a Subject,
     input: &'a [u8],
     /// How long a plain run takes.
-    each: Duration,
+    run_time: Duration,
     /// Whether a run that passes is made again, since the crash comes only sometimes.
     pub repeats_passes: bool,
 }
 
-impl<'a> Watcher<'a> {
-    pub fn new(subject: &'a Subject, input: &'a [u8], each: Duration) -> Self {
+impl<'a> Observer<'a> {
+    pub fn new(subject: &'a Subject, input: &'a [u8], run_time: Duration) -> Self {
         Self {
             subject,
             input,
-            each,
+            run_time,
             repeats_passes: false,
         }
     }
 
     /// A run as it would go if we refused nothing. `None` where ptrace is forbidden.
-    pub fn watch(&self, launcher: &Launcher) -> Result<Option<Watched>, Error> {
-        self.run(launcher, Pretence::Success)
+    pub fn observe(&self, launcher: &Launcher) -> Result<Option<ObservedRun>, Error> {
+        self.run(launcher, Simulation::Success)
     }
 
-    fn run(&self, launcher: &Launcher, pretence: Pretence) -> Result<Option<Watched>, Error> {
-        let ends_by = launcher.options.deadline;
+    fn run(
+        &self,
+        launcher: &Launcher,
+        simulation: Simulation,
+    ) -> Result<Option<ObservedRun>, Error> {
+        let deadline = launcher.options.deadline;
         // Each system call stops the program twice, which the rest of the analysis must not pay for.
-        let spare = ends_by.map_or(Duration::MAX, |end| (end - Instant::now().min(end)) / 4);
-        let limit = 3 * self.each + spare.clamp(Duration::from_millis(500), Duration::from_secs(5));
-        let repeats = Repeats::SEEKING.within(ends_by, self.each);
+        let spare = deadline.map_or(Duration::MAX, |end| (end - Instant::now().min(end)) / 4);
+        let limit =
+            3 * self.run_time + spare.clamp(Duration::from_millis(500), Duration::from_secs(5));
+        let repeats = RepeatLimit::REPRODUCING.within(deadline, self.run_time);
         let (start, mut runs) = (Instant::now(), 0);
         loop {
             let program = self.subject.program();
-            let watched = match Tracer::watch(launcher, program, self.input, limit, pretence) {
+            let observed = match Tracer::observe(launcher, program, self.input, limit, simulation) {
                 _ if self.subject.monitor().is_cancelled() => return Err(Error::Interrupted),
                 Err(Error::PtraceForbidden) => return Ok(None),
-                watched => watched?,
+                observed => observed?,
             };
             runs += 1;
-            let passes = matches!(watched.outcome, Outcome::Pass(_));
+            let passes = matches!(observed.outcome, Outcome::Pass(_));
             if !(passes && self.repeats_passes && repeats.allow(runs, start)) {
-                return Ok(Some(watched));
+                return Ok(Some(observed));
             }
         }
     }
 
     /// A launcher that is closer to the user's own run, if the input ends in another way under it.
-    /// `run` and `watched` were made with `usual`.
-    pub fn find_truer_launcher(
+    /// `run` and `observed` were made with `usual`.
+    pub fn find_less_restrictive_launcher(
         &self,
         usual: &Launcher,
         run: &PlainRun,
-        watched: &Watched,
+        observed: &ObservedRun,
     ) -> Result<Option<Launcher>, Error> {
         let differs = |launcher: &Launcher| -> Result<Option<Outcome>, Error> {
-            let outcome = self.watch(launcher)?.map(|other| other.outcome);
-            Ok(outcome.filter(|other| is_other_ending(&watched.outcome, other)))
+            let outcome = self.observe(launcher)?.map(|other| other.outcome);
+            Ok(outcome.filter(|other| outcomes_differ(&observed.outcome, other)))
         };
-        let mut lending = usual.clone();
-        lending.lent.clone_from(&usual.lendable);
-        if usual.lendable.len() > usual.lent.len() && differs(&lending)?.is_some() {
-            return Ok(Some(lending));
+        let sharing = usual.sharing_all_used();
+        if usual.used_entries.len() > usual.shared_entries.len() && differs(&sharing)?.is_some() {
+            return Ok(Some(sharing));
         }
 
         let mut allocating = usual.clone();
@@ -87,7 +91,7 @@ impl<'a> Watcher<'a> {
         let has_failed =
             String::from_utf8_lossy(&run.stderr).contains("Sanitizer failed to allocate");
         if was_limited && has_failed && differs(&allocating)?.is_some() {
-            self.subject.monitor().warn(
+            self.subject.warn(
                 "--memory-limit made an allocation fail and the program crash, so it now limits \
                  only resident memory",
             );
@@ -97,16 +101,13 @@ impl<'a> Watcher<'a> {
         let mut recursing = usual.clone();
         let was_limited = !std::mem::replace(&mut recursing.keeps_stack_limit, true)
             && getrlimit(Resource::RLIMIT_STACK).is_ok_and(|(soft, _)| soft == libc::RLIM_INFINITY);
-        let overflows = watched
-            .outcome
-            .crash()
-            .is_some_and(Crash::is_stack_overflow);
+        let overflows = (observed.outcome.crash()).is_some_and(Crash::is_stack_overflow);
         // A recursion that uses up all memory instead is a runaway one under any limit.
         if was_limited
             && overflows
             && differs(&recursing)?.is_some_and(|other| other.is_conclusive())
         {
-            self.subject.monitor().warn(
+            self.subject.warn(
                 "the stack overflows only under rcabench's limit of 8 MB, so it stays unlimited as \
                  you have it. To explain that overflow, set ulimit -s 8192",
             );
@@ -117,20 +118,16 @@ impl<'a> Watcher<'a> {
 
     /// Fails if the crash of `run` comes from our confinement, or is not in the program's own run.
     /// Gives the watched run that stands for the user's.
-    pub fn blame_program(
+    pub fn check_crash_is_genuine(
         &self,
         launcher: &Launcher,
         run: &PlainRun,
-        watched: Watched,
-    ) -> Result<Watched, Error> {
-        if !watched.has_started && watched.outcome.crash().is_some() {
+        observed: ObservedRun,
+    ) -> Result<ObservedRun, Error> {
+        if !observed.has_started && observed.outcome.crash().is_some() {
             return Err(plain::failure_to_start(&run.stderr));
         }
-        if let Some(other) = watched
-            .crashed_in
-            .as_ref()
-            .filter(|_| watched.outcome.crash().is_some())
-        {
+        if let (Some(other), Outcome::Crash(_)) = (&observed.crashed_in, &observed.outcome) {
             return Err(Error::OtherProgram(other.clone()));
         }
         let is_foreign =
@@ -140,26 +137,30 @@ impl<'a> Watcher<'a> {
                 "a 32-bit system call (give --unconfined)".into(),
             ));
         }
-        match watched.denials.is_empty() {
-            true => Ok(watched),
-            false => self.weigh_denials(launcher, watched),
+        match observed.denials.is_empty() {
+            true => Ok(observed),
+            false => self.check_denials(launcher, observed),
         }
     }
 
     /// Fails if the confined program has a crash that it does not have in the `allowed` run, where
     /// the denied calls seem to succeed. Otherwise it warns of them.
-    fn weigh_denials(&self, launcher: &Launcher, allowed: Watched) -> Result<Watched, Error> {
-        let denied = list(&allowed.denials);
-        let confined = self.run(launcher, Pretence::None)?.map(|run| run.outcome);
+    fn check_denials(
+        &self,
+        launcher: &Launcher,
+        allowed: ObservedRun,
+    ) -> Result<ObservedRun, Error> {
+        let denied = describe_denials(&allowed.denials);
+        let confined = self.run(launcher, Simulation::Off)?.map(|run| run.outcome);
         let Some(confined) = confined.filter(|outcome| outcome.crash().is_some()) else {
-            self.subject.monitor().warn(&format!(
+            self.subject.warn(&format!(
                 "the program is denied {denied}. Whether the crash depends on that is not known"
             ));
             return Ok(allowed);
         };
-        let agrees = |run: &Watched| {
+        let agrees = |run: &ObservedRun| {
             !matches!(run.outcome, Outcome::Timeout | Outcome::Lost)
-                && !is_other_ending(&confined, &run.outcome)
+                && !outcomes_differ(&confined, &run.outcome)
         };
         if agrees(&allowed) {
             let is_write = |denial: &Denial| matches!(denial, Denial::Write(_));
@@ -170,15 +171,14 @@ impl<'a> Watcher<'a> {
                 }
             };
             self.subject
-                .monitor()
                 .warn(&format!("the program is denied {denied}. {finding}"));
             return Ok(allowed);
         }
         let may_need_peer = |denial: &Denial| matches!(denial, Denial::Socket | Denial::Call(_));
         if allowed.denials.iter().any(may_need_peer)
-            && let Some(alone) = self.run(launcher, Pretence::NoPeers)?.filter(agrees)
+            && let Some(alone) = self.run(launcher, Simulation::NoPeers)?.filter(agrees)
         {
-            self.subject.monitor().warn(&format!(
+            self.subject.warn(&format!(
                 "the program is denied {denied}. It has this crash whenever what it connects to is \
                  not there, and may not have it otherwise"
             ));
@@ -190,12 +190,12 @@ impl<'a> Watcher<'a> {
 
 /// For a crash that could not be watched. Fails if it follows a call that we may have denied, as
 /// far as the program's `errno` tells.
-pub fn blame_unwatched(crash: &Crash, error_number: i32) -> Result<(), Error> {
-    let is_denial = [libc::EACCES, libc::EPERM, libc::EROFS, libc::EFBIG].contains(&error_number);
+pub fn check_errno_for_denial(crash: &Crash, errno: i32) -> Result<(), Error> {
+    let is_denial = [libc::EACCES, libc::EPERM, libc::EROFS, libc::EFBIG].contains(&errno);
     match is_denial && crash.kind.may_follow_failed_call() {
         true => Err(Error::Denied(format!(
             "a call that could not be traced: {} (give --allow-write PATH or --unconfined)",
-            Errno::from_raw(error_number).desc()
+            Errno::from_raw(errno).desc()
         ))),
         false => Ok(()),
     }
@@ -203,9 +203,9 @@ pub fn blame_unwatched(crash: &Crash, error_number: i32) -> Result<(), Error> {
 
 /// Names the user's `ulimit -v` if, by the program's `errno`, the crash follows a lack of memory.
 /// The user's own runs have that crash too.
-pub fn warn_of_address_space(subject: &Subject, error_number: i32) {
-    if let Some(kilobytes) = plain::address_space_limit().filter(|_| error_number == libc::ENOMEM) {
-        subject.monitor().warn(&format!(
+pub fn warn_of_address_space(subject: &Subject, errno: i32) {
+    if let Some(kilobytes) = plain::address_space_limit().filter(|_| errno == libc::ENOMEM) {
+        subject.warn(&format!(
             "the crash follows an allocation that fails under your limit on the address space \
              (ulimit -v {kilobytes}), and may not happen without that limit"
         ));
@@ -213,7 +213,7 @@ pub fn warn_of_address_space(subject: &Subject, error_number: i32) {
 }
 
 /// Whether two runs are known to differ in more than their exit status.
-fn is_other_ending(one: &Outcome, other: &Outcome) -> bool {
+fn outcomes_differ(one: &Outcome, other: &Outcome) -> bool {
     match (one, other) {
         (Outcome::Timeout | Outcome::Lost, _)
         | (_, Outcome::Timeout | Outcome::Lost)
@@ -224,10 +224,10 @@ fn is_other_ending(one: &Outcome, other: &Outcome) -> bool {
 }
 
 /// The first few denials, each with the flag that lifts it.
-pub fn list(denials: &[Denial]) -> String {
+pub fn describe_denials(denials: &[Denial]) -> String {
     let mut all: Vec<_> = denials.iter().map(ToString::to_string).collect();
     all.dedup();
-    let more = (all.len() > MOST_NAMED).then(|| format!("{} more", all.len() - MOST_NAMED));
-    let named = all.into_iter().take(MOST_NAMED);
+    let more = (all.len() > MAX_NAMED).then(|| format!("{} more", all.len() - MAX_NAMED));
+    let named = all.into_iter().take(MAX_NAMED);
     named.chain(more).collect::<Vec<_>>().join(", and ")
 }

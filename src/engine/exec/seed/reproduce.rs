@@ -3,58 +3,60 @@
 use std::time::{Duration, Instant};
 
 use crate::engine::exec::process::launch::Launcher;
-use crate::engine::exec::process::plain::{self, PlainRun};
+use crate::engine::exec::process::plain::PlainRun;
 use crate::engine::exec::process::sanitizers::VARIABLES;
 use crate::engine::exec::timeout::has_passed;
 use crate::engine::exec::{Error, Subject};
-use crate::failure::{FailureKind, Outcome, SanitizerReport};
+use crate::failure::{FailureKind, Outcome};
 
-/// How often to repeat a run: up to `most` times, or for about as long as `time`.
+/// How often to repeat a run: up to `max_runs` times, or for about as long as `time`.
 #[derive(Clone, Copy)]
-pub struct Repeats {
-    most: u32,
+pub struct RepeatLimit {
+    max_runs: u32,
     time: Duration,
 }
 
-impl Repeats {
+impl RepeatLimit {
     /// Before an input is said not to crash.
-    pub const SEEKING: Self = Self::new(40, 1500);
+    pub const REPRODUCING: Self = Self::new(40, 1500);
     /// Before a crash is said to be reliable.
     const CHECKING: Self = Self::new(40, 500);
     /// Before a place is said to be none that the untouched program crashes at.
-    pub const PLACING: Self = Self::new(12, 1000);
+    pub const LOCATING: Self = Self::new(12, 1000);
     /// Once it is known not to be.
     const MEASURING: Self = Self::new(100, 2000);
 
-    const fn new(most: u32, milliseconds: u64) -> Self {
+    const fn new(max_runs: u32, milliseconds: u64) -> Self {
         Self {
-            most,
+            max_runs,
             time: Duration::from_millis(milliseconds),
         }
     }
 
     pub fn at_most(self, runs: u32) -> Self {
         Self {
-            most: self.most.min(runs),
+            max_runs: self.max_runs.min(runs),
             ..self
         }
     }
 
-    /// No more repeats than fit in a small part of the time until `end`, if a run takes `each`.
-    pub fn within(self, end: Option<Instant>, each: Duration) -> Self {
+    /// No more repeats than fit in a small part of the time until `deadline`, if a run takes `run_time`.
+    pub fn within(self, deadline: Option<Instant>, run_time: Duration) -> Self {
         const ONE_IN: u32 = 10;
-        let Some(end) = end else { return self };
-        let spare = end.saturating_duration_since(Instant::now()) / ONE_IN;
-        self.at_most((spare.div_duration_f64(each) as u32).saturating_add(1))
+        let Some(deadline) = deadline else {
+            return self;
+        };
+        let spare = deadline.saturating_duration_since(Instant::now()) / ONE_IN;
+        self.at_most((spare.div_duration_f64(run_time) as u32).saturating_add(1))
     }
 
     /// Whether another run may follow the `runs` made since `start`.
     pub fn allow(self, runs: u32, start: Instant) -> bool {
         // A busy machine must not cut the repeats of a quick program down to nothing.
-        const ASSURED: u32 = 6;
+        const MIN_QUICK_RUNS: u32 = 6;
         let elapsed = start.elapsed();
         let is_quick = elapsed < Duration::from_millis(200) * runs.max(1);
-        runs < self.most && (elapsed < self.time || runs < ASSURED && is_quick)
+        runs < self.max_runs && (elapsed < self.time || runs < MIN_QUICK_RUNS && is_quick)
     }
 }
 
@@ -76,25 +78,25 @@ impl Reproduction {
 
     /// How often to repeat a passing run, so that at most one crashing input in a hundred passes.
     pub(in crate::engine::exec) fn retries(self) -> u32 {
-        const MOST: u32 = 20;
+        const MAX_COUNT: u32 = 20;
         if !self.is_flaky() {
             return 0;
         }
         let runs = 0.01f64.ln() / (1.0 - self.rate()).ln();
-        (runs.ceil() as u32).saturating_sub(1).clamp(1, MOST)
+        (runs.ceil() as u32).saturating_sub(1).clamp(1, MAX_COUNT)
     }
 
-    /// Adds runs that take about `each` until there are enough, or as many as `end` leaves time
+    /// Adds runs that take about `run_time` until there are enough, or as many as `deadline` leaves time
     /// for. `crashes` makes one, and gives `None` if it shows nothing.
     pub(in crate::engine::exec) fn measure(
         mut self,
-        end: Option<Instant>,
-        each: Duration,
+        deadline: Option<Instant>,
+        run_time: Duration,
         mut crashes: impl FnMut() -> Result<Option<bool>, Error>,
     ) -> Result<Self, Error> {
         let (start, mut attempts) = (Instant::now(), self.runs);
-        let [checking, measuring] =
-            [Repeats::CHECKING, Repeats::MEASURING].map(|repeats| repeats.within(end, each));
+        let [checking, measuring] = [RepeatLimit::CHECKING, RepeatLimit::MEASURING]
+            .map(|repeats| repeats.within(deadline, run_time));
         while if self.is_flaky() { measuring } else { checking }.allow(attempts, start) {
             attempts += 1;
             if let Some(has_crashed) = crashes()? {
@@ -108,15 +110,17 @@ impl Reproduction {
 
 /// A run of the seed that crashes, and how many it took; or else the first under the usual
 /// settings. `launcher` is changed if that is what makes the input crash.
-pub fn crash(subject: &Subject, launcher: &mut Launcher) -> Result<(PlainRun, u32), Error> {
+pub fn find_crashing_run(
+    subject: &Subject,
+    launcher: &mut Launcher,
+) -> Result<(PlainRun, u32), Error> {
     let (start, input) = (Instant::now(), subject.seed());
     let usual = run(launcher, input)?;
     if usual.is_oversized() {
-        let mut allocating = launcher.clone();
-        allocating.tuning.allows_any_allocation = true;
+        let allocating = launcher.with(|launcher| launcher.tuning.allows_any_allocation = true);
         let run = run(&allocating, input)?;
         if let Outcome::Crash(_) = run.outcome {
-            subject.monitor().warn(
+            subject.warn(
                 "the crash follows an allocation past --memory-limit, which now limits only \
                  resident memory",
             );
@@ -127,11 +131,8 @@ pub fn crash(subject: &Subject, launcher: &mut Launcher) -> Result<(PlainRun, u3
     if !matches!(usual.outcome, Outcome::Pass(_)) {
         return Ok((usual, 1));
     }
-    let is_undefined = matches!(
-        SanitizerReport::last_in(&usual.stderr),
-        Some(SanitizerReport::Undefined(_))
-    );
-    let repeats = Repeats::SEEKING.within(launcher.options.deadline, usual.elapsed);
+    let is_undefined = usual.reports_undefined();
+    let repeats = RepeatLimit::REPRODUCING.within(launcher.options.deadline, usual.elapsed);
     let (random, mut runs) = (launcher.with_random_addresses(), 1);
     while !is_undefined && repeats.allow(runs, start) {
         runs += 1;
@@ -143,7 +144,7 @@ pub fn crash(subject: &Subject, launcher: &mut Launcher) -> Result<(PlainRun, u3
     for (changed, warning) in alternatives(launcher, is_undefined) {
         let run = run(&changed, input)?;
         if let Outcome::Crash(_) = run.outcome {
-            warning.inspect(|warning| subject.monitor().warn(warning));
+            warning.inspect(|warning| subject.warn(warning));
             *launcher = changed;
             return Ok((run, 1));
         }
@@ -151,16 +152,16 @@ pub fn crash(subject: &Subject, launcher: &mut Launcher) -> Result<(PlainRun, u3
     Ok((usual, runs))
 }
 
-/// A further run of an input that is known to end within `patience`. `None` if the run shows
+/// A further run of an input that is known to end within `timeout`. `None` if the run shows
 /// nothing, because the time for all runs is over or a sanitizer has failed to start.
 pub fn repeat(
     subject: &Subject,
     launcher: &Launcher,
     input: &[u8],
-    patience: Duration,
+    timeout: Duration,
 ) -> Result<Option<PlainRun>, Error> {
     let mut launcher = launcher.clone();
-    launcher.options.timeout.get_or_insert(patience);
+    launcher.options.timeout.get_or_insert(timeout);
     let run = match run(&launcher, input) {
         Err(Error::FailsToStart(_)) => return Ok(None),
         run => run?,
@@ -172,9 +173,7 @@ pub fn repeat(
     let shows_nothing = match &run.outcome {
         Outcome::Pass(_) => false,
         Outcome::Crash(crash) => {
-            may_fail
-                && crash.kind == FailureKind::SEGV
-                && SanitizerReport::last_in(&run.stderr).is_none()
+            may_fail && crash.kind == FailureKind::SEGV && run.report().is_none()
         }
         _ => may_fail || has_passed(launcher.options.deadline),
     };
@@ -184,28 +183,26 @@ pub fn repeat(
 /// Other ways to run the program, each with what the user should know of it.
 fn alternatives(usual: &Launcher, is_undefined: bool) -> Vec<(Launcher, Option<&'static str>)> {
     let mut all = Vec::new();
-    let mut add = |warning, change: &dyn Fn(&mut Launcher)| {
-        let mut launcher = usual.clone();
-        change(&mut launcher);
-        all.push((launcher, warning));
-    };
-    if VARIABLES.iter().any(|it| usual.variable(it).is_some()) {
+
+    if VARIABLES.iter().any(|name| usual.variable(name).is_some()) {
         let warning =
             "your ASAN_OPTIONS, or another sanitizer's options, hide the crash and are left out";
-        add(Some(warning), &|it| it.tuning.drops_users_options = true);
+        let launcher = usual.with(|launcher| launcher.tuning.drops_users_options = true);
+        all.push((launcher, Some(warning)));
     }
     if is_undefined {
         let warning = "UndefinedBehaviorSanitizer reports and goes on, so its first report is taken as the crash";
-        add(Some(warning), &|it| it.tuning.halts_on_undefined = true);
+        let launcher = usual.with(|launcher| launcher.tuning.halts_on_undefined = true);
+        all.push((launcher, Some(warning)));
     }
-    if usual.lent != usual.lendable {
-        add(None, &|it| it.lent = it.lendable.clone());
+    if usual.shared_entries != usual.used_entries {
+        all.push((usual.sharing_all_used(), None));
     }
     all
 }
 
-pub fn run(launcher: &Launcher, input: &[u8]) -> Result<PlainRun, Error> {
-    let run = plain::run(launcher, input, &[])?;
+fn run(launcher: &Launcher, input: &[u8]) -> Result<PlainRun, Error> {
+    let run = launcher.run_plain(input)?;
     match launcher.options.monitor.is_cancelled() {
         true => Err(Error::Interrupted),
         false => Ok(run),

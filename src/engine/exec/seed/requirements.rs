@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::file_usage::MOST_USED;
-use crate::engine::exec::process::detection::Detection;
-use crate::engine::exec::process::launch::{Launcher, Outlived};
-use crate::engine::exec::process::plain::FIRST_TIMEOUT;
+use super::file_usage::MAX_USED;
+use crate::engine::exec::process::detection::DetectionOptions;
+use crate::engine::exec::process::launch::{Launcher, SurvivedFault, sorted_union};
+use crate::engine::exec::process::plain::DEFAULT_TIMEOUT;
 use crate::failure::FailureKind;
 
 /// Departures from the usual way to run a program, which only a crashing input can teach.
@@ -19,17 +19,20 @@ pub struct RunRequirements {
     halts_on_undefined: bool,
     drops_users_options: bool,
     /// Whether the fault is in a child process, or one that the program has a handler for.
-    outlives_faults: bool,
+    #[serde(rename = "outlives_faults")]
+    survives_faults: bool,
     catches_panics: bool,
     random_addresses: bool,
     keeps_stack_limit: bool,
     serves_before_main: bool,
     /// Names of entries of the working folder.
-    lent: Vec<String>,
+    #[serde(rename = "lent")]
+    shared_entries: Vec<String>,
     /// Those that the program looks for and must not find.
     withheld: Vec<String>,
-    patience_ms: u64,
-    sanitizers: Detection,
+    #[serde(rename = "patience_ms")]
+    timeout_ms: u64,
+    sanitizers: DetectionOptions,
     /// Whether `sanitizers` has all the user's options. Older releases kept none.
     knows_sanitizers: bool,
     /// The paths of `--allow-write`. A stored run never grants them, nor `unconfined`.
@@ -38,24 +41,25 @@ pub struct RunRequirements {
 }
 
 impl RunRequirements {
-    pub(in crate::engine::exec) fn of(launcher: &Launcher, patience: Duration) -> Self {
+    pub(in crate::engine::exec) fn from_launcher(launcher: &Launcher, timeout: Duration) -> Self {
         let name = |path: &PathBuf| Some(path.file_name()?.to_str()?.to_owned());
-        let withheld = (launcher.lendable.iter()).filter(|it| !launcher.lent.contains(it));
+        let withheld =
+            (launcher.used_entries.iter()).filter(|entry| !launcher.shared_entries.contains(entry));
         Self {
             halts_on_undefined: launcher.tuning.halts_on_undefined,
             drops_users_options: launcher.tuning.drops_users_options,
-            outlives_faults: launcher.outlived != Outlived::Passes,
+            survives_faults: launcher.survived_fault != SurvivedFault::Ignored,
             catches_panics: !launcher.stops_panics,
             random_addresses: launcher.random_addresses,
             keeps_stack_limit: launcher.keeps_stack_limit,
             serves_before_main: launcher.serves_before_main,
-            lent: launcher.lent.iter().filter_map(name).collect(),
+            shared_entries: launcher.shared_entries.iter().filter_map(name).collect(),
             withheld: withheld.filter_map(name).collect(),
-            patience_ms: patience.as_millis() as u64,
-            sanitizers: Detection::of(launcher),
+            timeout_ms: timeout.as_millis() as u64,
+            sanitizers: DetectionOptions::from_launcher(launcher),
             knows_sanitizers: true,
             writable: (launcher.options.allow_write.iter())
-                .map(|path| real(path).to_string_lossy().into_owned())
+                .map(|path| canonical(path).to_string_lossy().into_owned())
                 .collect(),
             unconfined: !launcher.options.confine,
         }
@@ -64,7 +68,7 @@ impl RunRequirements {
     /// For a crash whose needs were not recorded: whatever could have shown it.
     pub fn assumed() -> Self {
         Self {
-            outlives_faults: true,
+            survives_faults: true,
             ..Self::default()
         }
     }
@@ -109,27 +113,23 @@ impl RunRequirements {
     pub fn merge(mut self, other: Self) -> Self {
         self.halts_on_undefined |= other.halts_on_undefined;
         self.drops_users_options |= other.drops_users_options;
-        self.outlives_faults |= other.outlives_faults;
+        self.survives_faults |= other.survives_faults;
         self.catches_panics |= other.catches_panics;
         self.random_addresses |= other.random_addresses;
         self.keeps_stack_limit |= other.keeps_stack_limit;
         self.serves_before_main |= other.serves_before_main;
-        self.lent.extend(other.lent);
-        self.lent.sort();
-        self.lent.dedup();
+        self.shared_entries = sorted_union(&self.shared_entries, &other.shared_entries);
         self.withheld.extend(other.withheld);
-        self.patience_ms = self.patience_ms.max(other.patience_ms);
+        self.timeout_ms = self.timeout_ms.max(other.timeout_ms);
         self.sanitizers.extend(other.sanitizers);
         self.knows_sanitizers &= other.knows_sanitizers;
-        self.writable.extend(other.writable);
-        self.writable.sort();
-        self.writable.dedup();
+        self.writable = sorted_union(&self.writable, &other.writable);
         self.unconfined |= other.unconfined;
         self
     }
 
-    pub(in crate::engine::exec) fn patience(&self) -> Duration {
-        Duration::from_millis(self.patience_ms).min(20 * FIRST_TIMEOUT)
+    pub(in crate::engine::exec) fn timeout(&self) -> Duration {
+        Duration::from_millis(self.timeout_ms).min(20 * DEFAULT_TIMEOUT)
     }
 
     pub(in crate::engine::exec) fn apply(&self, launcher: &mut Launcher) {
@@ -139,14 +139,15 @@ impl RunRequirements {
         launcher.random_addresses |= self.random_addresses;
         launcher.keeps_stack_limit |= self.keeps_stack_limit;
         launcher.serves_before_main |= self.serves_before_main;
-        if self.outlives_faults && launcher.outlived == Outlived::Passes {
-            launcher.outlived = Outlived::Counts;
+        if self.survives_faults && launcher.survived_fault == SurvivedFault::Ignored {
+            launcher.survived_fault = SurvivedFault::Counted;
         }
         let here = env::current_dir().unwrap_or_default();
-        (launcher.lent).retain(|it| !self.withheld.iter().any(|name| here.join(name) == *it));
-        for entry in self.entries_lent().map(|name| here.join(name)) {
-            if entry.exists() && !launcher.lent.contains(&entry) {
-                launcher.lent.push(entry);
+        (launcher.shared_entries)
+            .retain(|entry| !self.withheld.iter().any(|name| here.join(name) == *entry));
+        for entry in self.valid_shared_entries().map(|name| here.join(name)) {
+            if entry.exists() && !launcher.shared_entries.contains(&entry) {
+                launcher.shared_entries.push(entry);
             }
         }
         self.sanitizers.apply(launcher, !self.knows_sanitizers);
@@ -155,7 +156,10 @@ impl RunRequirements {
     /// What `apply` cannot give the program, each with the next step.
     pub(in crate::engine::exec) fn unmet(&self, launcher: &Launcher) -> Vec<String> {
         let mut unmet = Vec::new();
-        for name in self.entries_lent().filter(|name| !Path::new(name).exists()) {
+        for name in self
+            .valid_shared_entries()
+            .filter(|name| !Path::new(name).exists())
+        {
             unmet.push(format!(
                 "the program used {name:?} in its working folder when it crashed, and there is \
                  none here; run this from that folder"
@@ -163,14 +167,11 @@ impl RunRequirements {
         }
         let options = &launcher.options;
         let is_allowed = |path: &Path| {
-            options
-                .allow_write
-                .iter()
-                .any(|allowed| match path.exists() {
-                    true => real(path).starts_with(real(allowed)),
-                    // The run has come from another place.
-                    false => path.file_name() == real(allowed).file_name(),
-                })
+            (options.allow_write.iter()).any(|allowed| match path.exists() {
+                true => canonical(path).starts_with(canonical(allowed)),
+                // The run has come from another place.
+                false => path.file_name() == canonical(allowed).file_name(),
+            })
         };
         let denied =
             (self.writable.iter()).filter(|path| options.confine && !is_allowed(path.as_ref()));
@@ -194,34 +195,33 @@ impl RunRequirements {
     }
 
     /// A run from someone else gets no more than a survey offers: entries of this very folder.
-    fn entries_lent(&self) -> impl Iterator<Item = &String> {
+    fn valid_shared_entries(&self) -> impl Iterator<Item = &String> {
         let is_entry = |name: &&String| Path::new(name).file_name() == Some(name.as_ref());
-        self.lent.iter().filter(is_entry).take(MOST_USED)
+        self.shared_entries.iter().filter(is_entry).take(MAX_USED)
     }
 }
 
-fn real(path: &Path) -> PathBuf {
+fn canonical(path: &Path) -> PathBuf {
     path.canonicalize().unwrap_or_else(|_| path.to_owned())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::engine::exec::{Command, Options};
+    use crate::engine::exec::testing::launcher;
 
     #[test]
-    fn only_entries_of_the_working_folder_are_lent() {
-        let command = Command {
-            program: "./program".into(),
-            ..Command::default()
-        };
-        let mut launcher = Launcher::new(&command, &Options::default()).unwrap();
+    fn only_entries_of_the_working_folder_are_shared() {
+        let mut launcher = launcher("");
         let names = ["", ".", "..", "/", "src/..", "src/engine", "absent", "src"];
-        let needs = RunRequirements {
-            lent: names.map(String::from).into(),
+        let requirements = RunRequirements {
+            shared_entries: names.map(String::from).into(),
             ..RunRequirements::default()
         };
-        needs.apply(&mut launcher);
-        assert_eq!(launcher.lent, [env::current_dir().unwrap().join("src")]);
+        requirements.apply(&mut launcher);
+        assert_eq!(
+            launcher.shared_entries,
+            [env::current_dir().unwrap().join("src")]
+        );
     }
 }

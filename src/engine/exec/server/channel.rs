@@ -8,8 +8,8 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use super::protocol as wire;
-use super::shared::{Shared, await_value, wake};
-use crate::engine::exec::process::limits::{CHECK_INTERVAL, Limits, kill_family};
+use super::shared::{SharedMemory, await_value, wake};
+use crate::engine::exec::process::limits::{CHECK_INTERVAL, RunLimits, kill_process_group};
 use crate::engine::exec::process::reaper;
 use crate::failure::Outcome;
 
@@ -24,14 +24,14 @@ pub enum Wait {
 }
 
 pub struct Channel {
-    pub shared: Shared,
+    pub shared: SharedMemory,
     process: Child,
     /// Whether the process has become the server, whose child runs the inputs.
     pub is_serving: bool,
 }
 
 impl Channel {
-    pub fn new(process: Child, shared: Shared) -> Self {
+    pub fn new(process: Child, shared: SharedMemory) -> Self {
         Self {
             shared,
             process,
@@ -39,8 +39,8 @@ impl Channel {
         }
     }
 
-    fn id(&self) -> Pid {
-        Pid::from_raw(self.process.id() as i32)
+    pub fn id(&self) -> Pid {
+        reaper::id_of(&self.process)
     }
 
     pub fn hand_over(&self) {
@@ -52,7 +52,7 @@ impl Channel {
 
     /// Waits for anything but a piece of the stream. `on_turn` takes each piece, and answers
     /// whether it has seen enough; the time that it takes is not held against the run.
-    pub fn await_event(&self, limits: Limits, mut on_turn: impl FnMut() -> bool) -> Wait {
+    pub fn await_event(&self, limits: RunLimits, mut on_turn: impl FnMut() -> bool) -> Wait {
         let (control, interval) = (self.shared.control(), limits.time.min(CHECK_INTERVAL));
         let mut start = Instant::now();
         loop {
@@ -108,7 +108,7 @@ impl Channel {
                 std::thread::sleep(Duration::from_micros(200));
             }
         }
-        kill_family(self.id());
+        kill_process_group(self.id());
     }
 }
 

@@ -15,16 +15,16 @@ pub mod snapshot_point;
 use std::io;
 use std::time::{Duration, Instant};
 
-pub use setup::Setup;
+pub use setup::ServerSetup;
 
 use self::channel::{Channel, Wait};
-use self::plan::Plan;
+use self::plan::LoadPlan;
 use self::protocol::{self as wire, Control};
-use self::recording::Recording;
-use self::run_status::Ending;
-use self::shared::Shared;
-use super::process::limits::Limits;
-use super::process::plain::FIRST_TIMEOUT;
+use self::recording::ProbeData;
+use self::run_status::RunStatus;
+use self::shared::SharedMemory;
+use super::process::limits::RunLimits;
+use super::process::plain::DEFAULT_TIMEOUT;
 use super::process::scratch::Scratch;
 use super::timeout::{has_passed, latest_end};
 use super::{Error, Sink};
@@ -32,7 +32,7 @@ use crate::engine::probe::{Probes, SwitchSetting};
 use crate::failure::{Locator, Outcome};
 
 /// Of a start-up that streams more words than this, only the end is kept.
-const LONGEST_START_UP: usize = 64 << 20;
+const MAX_START_UP_WORDS: usize = 64 << 20;
 
 /// What came of handing the server an input.
 pub enum Reply {
@@ -40,15 +40,25 @@ pub enum Reply {
     /// The run was cut short, for this reason, because only a fork server can make it.
     NeedsFork(String),
     /// The server is gone, or the program has overwritten its memory. Nothing was recorded.
-    Lost(Outcome),
+    ServerLost(Outcome),
+}
+
+impl Reply {
+    /// Returns the outcome of the run, for a caller that will not make it again under a fork server.
+    pub fn into_outcome(self) -> Outcome {
+        match self {
+            Self::Ended(outcome) | Self::ServerLost(outcome) => outcome,
+            Self::NeedsFork(_) => Outcome::Lost,
+        }
+    }
 }
 
 pub struct Server<'a> {
-    setup: Setup<'a>,
+    setup: ServerSetup<'a>,
     /// Before `scratch`, so that the program has ended when its folder is removed.
     channel: Channel,
-    recording: Recording,
-    ending: Ending,
+    recording: ProbeData,
+    run_status: RunStatus,
     /// The stream up to where the server stopped.
     stream_start: Vec<u32>,
     scratch: Scratch,
@@ -60,12 +70,12 @@ pub struct Server<'a> {
 impl<'a> Server<'a> {
     /// Starts the program and waits until it first uses its input. If the time of the whole
     /// analysis runs out first, every run times out.
-    pub fn start(setup: Setup<'a>, plan: &Plan) -> Result<Self, Error> {
-        let (scratch, shared) = (setup.scratch()?, Shared::new(plan.layout.size)?);
-        let recording = Recording::new(&plan.layout, &shared);
+    pub fn start(setup: ServerSetup<'a>, plan: &LoadPlan) -> Result<Self, Error> {
+        let (scratch, shared) = (setup.scratch()?, SharedMemory::new(plan.layout.size)?);
+        let recording = ProbeData::new(&plan.layout, &shared);
         let mut server = Self {
             channel: Channel::new(setup.spawn(plan, &shared, &scratch)?, shared),
-            ending: Ending::default(),
+            run_status: RunStatus::default(),
             stream_start: Vec::new(),
             locator: Locator::new(setup.program),
             deadline: None,
@@ -83,11 +93,11 @@ impl<'a> Server<'a> {
 
     fn await_ready(&mut self) -> Result<(), Error> {
         let options = &self.setup.launcher.options;
-        let time = 3 * options.timeout.unwrap_or_default().max(FIRST_TIMEOUT);
-        let limits = Limits::new(time, options);
+        let time = 3 * options.timeout.unwrap_or_default().max(DEFAULT_TIMEOUT);
+        let limits = RunLimits::new(time, options);
         let mut stream = Vec::new();
         let waited = self.await_event(limits, &mut |words| {
-            if stream.len() > LONGEST_START_UP {
+            if stream.len() > MAX_START_UP_WORDS {
                 stream.clear();
             }
             stream.extend(words);
@@ -102,7 +112,7 @@ impl<'a> Server<'a> {
             }
             Wait::Event(wire::EVENT_FAILED) => return Err(Error::Probes(self.failure())),
             Wait::Exceeded(_) if options.monitor.is_cancelled() => return Err(Error::Interrupted),
-            Wait::Exceeded(_) if has_passed(limits.ends_by) => {
+            Wait::Exceeded(_) if has_passed(limits.deadline) => {
                 self.channel.close();
                 return Ok(());
             }
@@ -131,9 +141,7 @@ impl<'a> Server<'a> {
 
     /// A server that started late can run only inputs that would have got there the same way.
     pub fn can_run(&self, input: &[u8]) -> bool {
-        self.setup
-            .late
-            .is_none_or(|point| point.lengths.contains(&input.len()))
+        (self.setup.late).is_none_or(|point| point.lengths.contains(&input.len()))
     }
 
     pub fn is_late(&self) -> bool {
@@ -144,7 +152,11 @@ impl<'a> Server<'a> {
         self.channel.shared.control()
     }
 
-    pub fn run(&mut self, input: &[u8], time: Duration, sink: Sink) -> Result<Reply, Error> {
+    pub fn run(&mut self, input: &[u8], time: Duration) -> Result<Reply, Error> {
+        self.run_until(input, time, &mut |_| false)
+    }
+
+    pub fn trace(&mut self, input: &[u8], time: Duration, sink: Sink) -> Result<Reply, Error> {
         self.run_until(input, time, &mut |words| {
             sink(words);
             false
@@ -158,11 +170,11 @@ impl<'a> Server<'a> {
         time: Duration,
         sink: &mut dyn FnMut(&[u32]) -> bool,
     ) -> Result<Reply, Error> {
-        let mut limits = Limits::new(time, &self.setup.launcher.options);
-        if !self.channel.is_serving && has_passed(limits.ends_by) {
+        let mut limits = RunLimits::new(time, &self.setup.launcher.options);
+        if !self.channel.is_serving && has_passed(limits.deadline) {
             return Ok(Reply::Ended(Outcome::Timeout));
         }
-        limits.ends_by = latest_end(limits.ends_by, self.deadline);
+        limits.deadline = latest_end(limits.deadline, self.deadline);
         self.scratch.set_input(input)?;
         if self.is_late() {
             self.control().set_input(input);
@@ -174,13 +186,14 @@ impl<'a> Server<'a> {
         }
         self.channel.hand_over();
         let waited = self.await_event(limits, sink);
-        let is_unseen = !self.setup.snapshots || !matches!(waited, Wait::Event(wire::EVENT_ENDED));
+        let may_have_left_files =
+            !self.setup.snapshots || !matches!(waited, Wait::Event(wire::EVENT_ENDED));
         let mut reply = self.reply(waited)?;
         match reply {
-            Reply::Lost(_) => self.channel.close(),
+            Reply::ServerLost(_) => self.channel.close(),
             _ => self.recording.collect(&self.channel.shared),
         }
-        if (is_unseen || self.ending.has_changed_files())
+        if (may_have_left_files || self.run_status.has_changed_files())
             && let Reply::Ended(outcome) = &mut reply
         {
             self.scratch.end_run(outcome)?;
@@ -188,18 +201,18 @@ impl<'a> Server<'a> {
         Ok(reply)
     }
 
-    fn await_event(&mut self, limits: Limits, sink: &mut dyn FnMut(&[u32]) -> bool) -> Wait {
+    fn await_event(&mut self, limits: RunLimits, sink: &mut dyn FnMut(&[u32]) -> bool) -> Wait {
         self.channel.await_event(limits, || {
-            let words = self.recording.piece(&self.channel.shared);
+            let words = self.recording.chunk(&self.channel.shared);
             !words.is_empty() && sink(words)
         })
     }
 
     fn reply(&mut self, waited: Wait) -> Result<Reply, Error> {
         let is_discarded = matches!(waited, Wait::Exceeded(_)) && self.channel.discard_child();
-        self.ending = Ending::read(self.control());
-        if self.ending.is_overwritten || !self.recording.is_intact(&self.channel.shared) {
-            return Ok(self.overwritten(&waited));
+        self.run_status = RunStatus::read(self.control());
+        if self.run_status.is_overwritten || !self.recording.is_intact(&self.channel.shared) {
+            return Ok(self.reply_to_overwrite(&waited));
         }
         Ok(match waited {
             Wait::Event(wire::EVENT_ENDED) => Reply::Ended(self.outcome()),
@@ -210,25 +223,25 @@ impl<'a> Server<'a> {
                 Reply::NeedsFork(format!("snapshots cannot {}", self.failure()))
             }
             Wait::Event(wire::EVENT_FAILED) => return Err(Error::Probes(self.failure())),
-            Wait::Event(_) => self.overwritten(&waited),
+            Wait::Event(_) => self.reply_to_overwrite(&waited),
             Wait::Exceeded(outcome) if is_discarded => Reply::Ended(outcome),
-            Wait::Exceeded(outcome) => Reply::Lost(outcome),
-            Wait::Gone => Reply::Lost(Outcome::Lost),
+            Wait::Exceeded(outcome) => Reply::ServerLost(outcome),
+            Wait::Gone => Reply::ServerLost(Outcome::Lost),
         })
     }
 
     /// A crash is recorded after the writes that lead to it, and so stands, unless it may be a
     /// probe's own, through the cursor of the stream.
-    fn overwritten(&mut self, waited: &Wait) -> Reply {
+    fn reply_to_overwrite(&mut self, waited: &Wait) -> Reply {
         self.setup.launcher.options.monitor.warn(
             "on some inputs the program overwrites the memory that the probes record in. Unless \
              they go on to crash, those runs are left out",
         );
-        self.ending.is_overwritten = true;
+        self.run_status.is_overwritten = true;
         let has_ended = matches!(waited, Wait::Event(wire::EVENT_ENDED));
         let outcome = (has_ended && !self.recording.has_stream()).then(|| self.outcome());
-        let crash = outcome.filter(|it| matches!(it, Outcome::Crash(_)));
-        Reply::Lost(crash.unwrap_or(Outcome::Lost))
+        let crash = outcome.filter(|outcome| outcome.crash().is_some());
+        Reply::ServerLost(crash.unwrap_or(Outcome::Lost))
     }
 
     fn failure(&self) -> String {
@@ -237,14 +250,14 @@ impl<'a> Server<'a> {
     }
 
     fn outcome(&mut self) -> Outcome {
-        let Some(kind) = self.ending.crash_kind(self.setup.launcher.outlived) else {
-            return Outcome::from_wait_status(self.ending.status);
+        let Some(kind) = self
+            .run_status
+            .crash_kind(self.setup.launcher.survived_fault)
+        else {
+            return Outcome::from_wait_status(self.run_status.status);
         };
         let control = self.channel.shared.control();
-        let frames = control
-            .frames
-            .iter()
-            .take(control.frame_count.get() as usize);
+        let frames = (control.frames.iter()).take(control.frame_count.get() as usize);
         let frames = frames.filter_map(|frame| wire::address(self.setup.program, frame.get()));
         self.locator.locate(kind, frames, || self.scratch.reports())
     }
@@ -255,17 +268,22 @@ impl<'a> Server<'a> {
     }
 
     /// How the last run ended.
-    pub fn ending(&self) -> &Ending {
-        &self.ending
+    pub fn run_status(&self) -> &RunStatus {
+        &self.run_status
     }
 
     /// What the probes recorded in the last run.
-    pub fn recording(&self) -> &Recording {
+    pub fn recording(&self) -> &ProbeData {
         &self.recording
     }
 
     pub fn set_switches(&mut self, setting: Option<SwitchSetting>) {
         self.recording.set_switches(&self.channel.shared, setting);
+    }
+
+    #[cfg(test)]
+    pub fn process_id(&self) -> nix::unistd::Pid {
+        self.channel.id()
     }
 
     pub fn switch_executions(&self) -> Vec<u64> {

@@ -7,7 +7,7 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use nix::fcntl::SealFlag;
 
 use crate::engine::exec::process::memory_file;
-use crate::engine::exec::{Doing, Error};
+use crate::engine::exec::{Context, Error};
 use crate::engine::probe::{Image, ProbeLayout, Probes, rewrite};
 use crate::program::{Module, Program};
 
@@ -15,26 +15,24 @@ static RUNTIME: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/runtime.so"));
 
 const PAGE: u64 = 4096;
 /// The fields of `struct module_plan` in `harness/protocol.h`.
-type Header = [u64; 15];
+type ModuleHeader = [u64; 15];
 
 /// The program with one kind of probes. Every worker shares it.
-pub struct Plan {
+pub struct LoadPlan {
     pub probes: Probes,
     pub layout: ProbeLayout,
     pub file: File,
     pub runtime: File,
 }
 
-impl Plan {
+impl LoadPlan {
     pub fn new(program: &Program, probes: &Probes) -> Result<Self, Error> {
         let layout = ProbeLayout::new(program, probes);
-        let (file, mut runtime) = (
-            memory_file::create("plan")?,
-            memory_file::create("rcabench-runtime")?,
-        );
-        runtime.write_all(RUNTIME).doing("unpack the runtime")?;
+        let file = memory_file::create("plan")?;
+        let mut runtime = memory_file::create("rcabench-runtime")?;
+        runtime.write_all(RUNTIME).context("unpack the runtime")?;
         write(&file, program.modules(), rewrite(program, probes, &layout))
-            .doing("store the probed program")?;
+            .context("store the probed program")?;
         // Every worker's program gets these very files. Before Linux 6.7 one that is sealed against
         // all writing cannot be mapped as shared, even to be read.
         memory_file::seal(&file, SealFlag::F_SEAL_FUTURE_WRITE)?;
@@ -51,20 +49,15 @@ impl Plan {
 fn write(file: &File, modules: &[Module], images: Vec<Image>) -> io::Result<()> {
     let mut writer = Writer {
         file,
-        end: (8 + modules.len() * size_of::<Header>()) as u64,
+        end: (8 + modules.len() * size_of::<ModuleHeader>()) as u64,
     };
     let mut headers = vec![modules.len() as u64];
     for (module, image) in modules.iter().zip(images) {
         headers.extend(writer.module(module, &image)?);
     }
     file.set_len(writer.end)?;
-    file.write_all_at(
-        &headers
-            .into_iter()
-            .flat_map(u64::to_le_bytes)
-            .collect::<Vec<u8>>(),
-        0,
-    )
+    let headers = Vec::from_iter(headers.into_iter().flat_map(u64::to_le_bytes));
+    file.write_all_at(&headers, 0)
 }
 
 struct Writer<'a> {
@@ -73,13 +66,9 @@ struct Writer<'a> {
 }
 
 impl Writer<'_> {
-    fn module(&mut self, module: &Module, image: &Image) -> io::Result<Header> {
+    fn module(&mut self, module: &Module, image: &Image) -> io::Result<ModuleHeader> {
         let (identity, span) = (fs::metadata(&module.path)?, &module.elf.span);
-        let Image {
-            assembled,
-            patches,
-            table,
-        } = image;
+        let (assembled, patches, table) = (&image.assembled, &image.patches, &image.table);
         let code_at = self.append(&assembled.code)?;
         // What is not written of the table is a hole, which reads as zeros and costs nothing.
         let table_size = (4 * table.entries as u64).next_multiple_of(PAGE);
@@ -88,10 +77,8 @@ impl Writer<'_> {
             self.file
                 .write_all_at(&bytes(run.iter().copied()), table_at + 4 * *first as u64)?;
         }
-        let map = assembled
-            .map
-            .iter()
-            .flat_map(|entry| [entry.copy, entry.original, entry.lowered]);
+        let map =
+            (assembled.map.iter()).flat_map(|entry| [entry.copy, entry.original, entry.lowered]);
         Ok([
             identity.dev(),
             identity.ino(),

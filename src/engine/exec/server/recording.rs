@@ -3,7 +3,7 @@
 //! A run starts where the server stopped, so what was recorded up to there is part of every run.
 
 use super::protocol::{Field, INTACT};
-use super::shared::{LINE, Shared};
+use super::shared::{LINE, SharedMemory};
 use crate::engine::probe::{
     GUARD_OFFSET, PATH_HASH_OFFSET, ProbeLayout, SWITCH_SIZE, SwitchSetting,
 };
@@ -19,11 +19,11 @@ pub struct Extremes {
 /// A least value that anything is below, and a greatest that anything is above.
 const UNREACHED: [u64; 2] = [u64::MAX, 0];
 /// How many sites' slots are cleared after each run, in turn, whether or not it reached them.
-const PATROLLED: usize = 128;
+const SLOTS_CLEARED_PER_RUN: usize = 128;
 
 type Slot = [Field; 2];
 
-pub struct Recording {
+pub struct ProbeData {
     layout: ProbeLayout,
     start_counters: Vec<[u8; LINE]>,
     /// Which of those lines hold only zeros. Most do, and need not be read to be compared with.
@@ -35,13 +35,13 @@ pub struct Recording {
     changed: Vec<usize>,
     hash: u64,
     values: Vec<Extremes>,
-    next_patrolled: usize,
-    piece: Vec<u32>,
+    next_to_clear: usize,
+    chunk: Vec<u32>,
 }
 
-impl Recording {
+impl ProbeData {
     /// Readies the data for a program that is about to start.
-    pub fn new(layout: &ProbeLayout, shared: &Shared) -> Self {
+    pub fn new(layout: &ProbeLayout, shared: &SharedMemory) -> Self {
         slots(layout, shared).iter().for_each(clear);
         header(shared, GUARD_OFFSET).set(INTACT);
         let zeros = vec![[0; LINE]; layout.counters.len() / LINE];
@@ -55,20 +55,17 @@ impl Recording {
             changed: Vec::new(),
             hash: 0,
             values: Vec::new(),
-            next_patrolled: 0,
-            piece: Vec::new(),
+            next_to_clear: 0,
+            chunk: Vec::new(),
         }
     }
 
     /// Takes what has been recorded so far as the start of every run.
-    pub fn keep_as_start(&mut self, shared: &Shared) {
+    pub fn keep_as_start(&mut self, shared: &SharedMemory) {
         let lines = shared.lines(&self.layout.counters);
         self.start_counters = lines.iter().map(|line| line.get()).collect();
-        self.starts_blank = self
-            .start_counters
-            .iter()
-            .map(|it| *it == [0; LINE])
-            .collect();
+        let is_blank = |line: &[u8; LINE]| *line == [0; LINE];
+        self.starts_blank = self.start_counters.iter().map(is_blank).collect();
         self.counters.clone_from(&self.start_counters);
         self.start_hash = header(shared, PATH_HASH_OFFSET).get();
         self.collect(shared);
@@ -76,38 +73,40 @@ impl Recording {
     }
 
     /// Whether the data shows no sign of a wild write.
-    pub fn is_intact(&self, shared: &Shared) -> bool {
-        header(shared, GUARD_OFFSET).get() == INTACT && self.piece_size(shared).is_some()
+    pub fn is_intact(&self, shared: &SharedMemory) -> bool {
+        header(shared, GUARD_OFFSET).get() == INTACT && self.chunk_size(shared).is_some()
     }
 
     /// Turns all switches off but for `setting`'s.
-    pub fn set_switches(&self, shared: &Shared, setting: Option<SwitchSetting>) {
+    pub fn set_switches(&self, shared: &SharedMemory, setting: Option<SwitchSetting>) {
         let switches = shared.fields(&self.layout.switches);
         switches.iter().for_each(|field| field.set(0));
-        if let Some(it) = setting {
-            let [countdown, value] = &switches.as_chunks::<{ SWITCH_SIZE / 8 }>().0[it.switch];
-            countdown.set(it.execution);
-            value.set(it.value);
+        if let Some(setting) = setting {
+            let [countdown, value] = &switches.as_chunks::<{ SWITCH_SIZE / 8 }>().0[setting.switch];
+            countdown.set(setting.execution);
+            value.set(setting.value);
         }
     }
 
     /// How often the last run came by each switch, if they were all off.
-    pub fn executions(&self, shared: &Shared) -> Vec<u64> {
+    pub fn executions(&self, shared: &SharedMemory) -> Vec<u64> {
         let countdowns = shared.fields(&self.layout.switches).iter();
         let countdowns = countdowns.step_by(SWITCH_SIZE / 8);
-        countdowns.map(|it| it.get().wrapping_neg()).collect()
+        countdowns
+            .map(|countdown| countdown.get().wrapping_neg())
+            .collect()
     }
 
     /// Takes what the run that has just ended has recorded, and puts the data back to the start.
-    pub fn collect(&mut self, shared: &Shared) {
+    pub fn collect(&mut self, shared: &SharedMemory) {
         self.collect_counters(shared);
         self.hash = header(shared, PATH_HASH_OFFSET).get();
         header(shared, PATH_HASH_OFFSET).set(self.start_hash);
         self.collect_values(shared);
-        self.patrol(shared);
+        self.clear_next_slots(shared);
     }
 
-    fn collect_counters(&mut self, shared: &Shared) {
+    fn collect_counters(&mut self, shared: &SharedMemory) {
         for index in self.changed.drain(..) {
             self.counters[index] = self.start_counters[index];
         }
@@ -126,7 +125,7 @@ impl Recording {
         }
     }
 
-    fn collect_values(&mut self, shared: &Shared) {
+    fn collect_values(&mut self, shared: &SharedMemory) {
         let slots = slots(&self.layout, shared);
         let mut at_start = self.start_values.iter().copied().peekable();
         self.values.clear();
@@ -149,11 +148,11 @@ impl Recording {
 
     /// A site is marked as reached only by a value beyond those in its slot, so a wild write to
     /// a slot could hide it for good.
-    fn patrol(&mut self, shared: &Shared) {
-        let rest = &slots(&self.layout, shared)[self.next_patrolled..];
-        rest.iter().take(PATROLLED).for_each(clear);
-        self.next_patrolled = match rest.len() > PATROLLED {
-            true => self.next_patrolled + PATROLLED,
+    fn clear_next_slots(&mut self, shared: &SharedMemory) {
+        let rest = &slots(&self.layout, shared)[self.next_to_clear..];
+        rest.iter().take(SLOTS_CLEARED_PER_RUN).for_each(clear);
+        self.next_to_clear = match rest.len() > SLOTS_CLEARED_PER_RUN {
+            true => self.next_to_clear + SLOTS_CLEARED_PER_RUN,
             false => 0,
         };
     }
@@ -175,31 +174,31 @@ impl Recording {
     }
 
     /// The piece of the stream that the runtime has just handed over.
-    pub fn piece(&mut self, shared: &Shared) -> &[u32] {
-        let words = self.piece_size(shared).unwrap_or(0) / 4;
+    pub fn chunk(&mut self, shared: &SharedMemory) -> &[u32] {
+        let words = self.chunk_size(shared).unwrap_or(0) / 4;
         if words == 0 {
             return &[];
         }
-        self.piece.resize(words.max(self.piece.len()), 0);
-        shared.copy_out(self.layout.stream.start, &mut self.piece[..words]);
-        &self.piece[..words]
+        self.chunk.resize(words.max(self.chunk.len()), 0);
+        shared.copy_out(self.layout.stream.start, &mut self.chunk[..words]);
+        &self.chunk[..words]
     }
 
     /// `None` if the cursor has left the stream, or has run on to the end of the slack.
-    fn piece_size(&self, shared: &Shared) -> Option<usize> {
-        let most = match self.has_stream() {
+    fn chunk_size(&self, shared: &SharedMemory) -> Option<usize> {
+        let max_size = match self.has_stream() {
             true => self.layout.size - self.layout.stream.start - LINE,
             false => 0,
         };
-        Some(shared.control().stream_bytes.get() as usize).filter(|&size| size <= most)
+        Some(shared.control().stream_bytes.get() as usize).filter(|&size| size <= max_size)
     }
 }
 
-fn header(shared: &Shared, offset: usize) -> &Field {
+fn header(shared: &SharedMemory, offset: usize) -> &Field {
     &shared.fields(&(0..LINE))[offset / 8]
 }
 
-fn slots<'a>(layout: &ProbeLayout, shared: &'a Shared) -> &'a [Slot] {
+fn slots<'a>(layout: &ProbeLayout, shared: &'a SharedMemory) -> &'a [Slot] {
     shared.fields(&layout.extremes).as_chunks().0
 }
 
@@ -209,7 +208,7 @@ fn clear(slot: &Slot) {
 }
 
 /// Calls `visit` with each site that is marked as reached, in order, and takes the marks away.
-fn take_reached(layout: &ProbeLayout, shared: &Shared, mut visit: impl FnMut(u32)) {
+fn take_reached(layout: &ProbeLayout, shared: &SharedMemory, mut visit: impl FnMut(u32)) {
     for (index, line) in shared.lines(&layout.reached).iter().enumerate() {
         if line.holds(&[0; LINE]) {
             continue;

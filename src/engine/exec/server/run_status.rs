@@ -1,16 +1,16 @@
 //! How a run ended, read once from the control block.
 
 use super::protocol::{self as wire, Control};
-use crate::engine::exec::process::launch::Outlived;
+use crate::engine::exec::process::launch::SurvivedFault;
 use crate::failure::FailureKind;
 
 #[derive(Default)]
-pub struct Ending {
+pub struct RunStatus {
     /// As wait(2) gives it.
     pub status: i32,
     pub fault_address: u64,
     /// What `errno` was at the fault.
-    pub error_number: i32,
+    pub errno: i32,
     /// Whether the program has overwritten the block. A fault that it had afterwards is still known.
     pub is_overwritten: bool,
     kind: Option<FailureKind>,
@@ -18,13 +18,10 @@ pub struct Ending {
     call: u64,
 }
 
-impl Ending {
+impl RunStatus {
     pub fn read(control: &Control) -> Self {
-        let (fault, detail, notes) = (
-            control.fault.get(),
-            control.detail.get(),
-            control.notes.get(),
-        );
+        let (fault, detail) = (control.fault.get(), control.detail.get());
+        let notes = control.notes.get();
         let kind = match fault {
             wire::FAULT_SIGNAL => Some(FailureKind::from_signal(detail as i32)),
             wire::FAULT_STACK_OVERFLOW => Some(FailureKind::StackOverflow),
@@ -41,7 +38,7 @@ impl Ending {
         Self {
             status: control.status.get() as i32,
             fault_address: control.fault_address.get(),
-            error_number: control.error_number.get() as i32,
+            errno: control.error_number.get() as i32,
             notes: if is_overwritten { 0 } else { notes },
             call: control.detail_call.get(),
             is_overwritten,
@@ -54,16 +51,16 @@ impl Ending {
     }
 
     /// The kind of the run's fault, if it had one that counts as a crash.
-    pub fn crash_kind(&self, outlived: Outlived) -> Option<FailureKind> {
+    pub fn crash_kind(&self, policy: SurvivedFault) -> Option<FailureKind> {
         // A process that the program forked may have crashed, while the program has succeeded.
-        let is_well =
+        let succeeded =
             !self.has(wire::NOTE_HANDLING) && (self.status == 0 || self.has(wire::NOTE_RECOVERED));
-        let counts = !is_well || outlived != Outlived::Passes;
+        let counts = !succeeded || policy != SurvivedFault::Ignored;
         self.kind.clone().filter(|_| counts)
     }
 
     /// Whether the fault went to the program's own handler, or was in a child process.
-    pub fn is_outlived(&self) -> bool {
+    pub fn survived_fault(&self) -> bool {
         self.has(wire::NOTE_HANDLING | wire::NOTE_RECOVERED | wire::NOTE_IN_CHILD)
     }
 

@@ -5,37 +5,37 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::process::Child;
 
-use super::plan::Plan;
+use super::plan::LoadPlan;
 use super::protocol::{self as wire, Control, frame};
-use super::shared::Shared;
-use super::snapshot_point::{self, LatePoint};
-use crate::engine::exec::process::confine::Extras;
-use crate::engine::exec::process::launch::{Launcher, Outlived};
+use super::shared::SharedMemory;
+use super::snapshot_point::{self, SnapshotPoint};
+use crate::engine::exec::process::confine::ChildSetup;
+use crate::engine::exec::process::launch::{Launcher, SurvivedFault};
 use crate::engine::exec::process::memory_file::Capture;
-use crate::engine::exec::process::sanitizers::Signals;
+use crate::engine::exec::process::sanitizers::SignalOwner;
 use crate::engine::exec::process::scratch::Scratch;
-use crate::engine::exec::{Doing, Error, Harness};
+use crate::engine::exec::{Context, Error, Harness};
 use crate::engine::probe::Probes;
 use crate::failure::Crash;
 use crate::program::{Address, Program};
 
 /// What a server is started with.
 #[derive(Clone, Copy)]
-pub struct Setup<'a> {
+pub struct ServerSetup<'a> {
     pub launcher: &'a Launcher,
     pub program: &'a Program,
     pub snapshots: bool,
     /// Whether AddressSanitizer maps its heap before the server starts, not in every run.
     pub warm: bool,
     /// Where to start the server, if not at the first use of the input.
-    pub late: Option<&'a LatePoint>,
+    pub late: Option<&'a SnapshotPoint>,
     /// How many of the user's frames a crash records.
     pub depth: usize,
     /// Where standard output goes; nowhere if `None`.
     pub output: Option<&'a Capture>,
 }
 
-impl Setup<'_> {
+impl ServerSetup<'_> {
     /// A working folder with the input that the program starts up on.
     pub(super) fn scratch(&self) -> Result<Scratch, Error> {
         let reference = (self.late).map(|point| snapshot_point::reference(*point.lengths.end()));
@@ -44,12 +44,12 @@ impl Setup<'_> {
 
     pub(super) fn spawn(
         &self,
-        plan: &Plan,
-        shared: &Shared,
+        plan: &LoadPlan,
+        shared: &SharedMemory,
         scratch: &Scratch,
     ) -> Result<Child, Error> {
         self.describe(plan, scratch, shared.control())?;
-        let mut command = self.launcher.command(scratch, Signals::Us)?;
+        let mut command = self.launcher.command(scratch, SignalOwner::Engine)?;
         let mut preload = OsString::from(format!("/proc/self/fd/{}:", wire::RUNTIME_FD));
         preload.push(self.launcher.variable("LD_PRELOAD").unwrap_or_default());
         // Binding now saves doing it again in every run.
@@ -57,20 +57,20 @@ impl Setup<'_> {
         if let Some(output) = self.output {
             command.stdout(output.stdio()?);
         }
-        let extras = Extras {
+        let setup = ChildSetup {
             descriptors: vec![
                 (plan.file.as_raw_fd(), wire::PLAN_FD),
                 (shared.file.as_raw_fd(), wire::SHARED_FD),
                 (plan.runtime.as_raw_fd(), wire::RUNTIME_FD),
             ],
             is_forced: matches!(plan.probes, Probes::Force(_)),
-            ..Extras::default()
+            ..ChildSetup::default()
         };
-        self.launcher.spawn(command, scratch, extras)
+        self.launcher.spawn(command, scratch, setup)
     }
 
-    fn describe(&self, plan: &Plan, scratch: &Scratch, control: &Control) -> Result<(), Error> {
-        let input = scratch.input_metadata().doing("look at the input file")?;
+    fn describe(&self, plan: &LoadPlan, scratch: &Scratch, control: &Control) -> Result<(), Error> {
+        let input = scratch.input_metadata().context("look at the input file")?;
         control.set_guards();
         control.snapshots.set(self.snapshots.into());
         control.warm.set(self.warm.into());
@@ -78,15 +78,15 @@ impl Setup<'_> {
             point.describe(self.program, control);
         }
         describe_entries(self.launcher, self.program, control);
-        let ends_at_fault = self.launcher.outlived == Outlived::EndsRun;
+        let ends_at_fault = self.launcher.survived_fault == SurvivedFault::EndsRun;
         control.ends_at_fault.set(ends_at_fault.into());
         let serves_before_main = self.launcher.serves_before_main;
         control.serves_before_main.set(serves_before_main.into());
-        let least = match plan.probes {
+        let min_depth = match plan.probes {
             Probes::Focus(_) => Crash::WITH_CALLER,
             _ => 1,
         };
-        control.depth.set(self.depth.max(least) as u64);
+        control.depth.set(self.depth.max(min_depth) as u64);
         control.data_size.set(plan.layout.size as u64);
         control.stream_at.set(plan.layout.stream.start as u64);
         control.stream_size.set(plan.layout.stream.len() as u64);
@@ -98,19 +98,15 @@ impl Setup<'_> {
 
 /// Tells the runtime what to call instead of main, and where to stop a panic.
 fn describe_entries(launcher: &Launcher, program: &Program, control: &Control) {
-    let encode = |address: Option<Address>| address.map_or(0, |it| frame(program, it));
+    let encode = |address: Option<Address>| address.map_or(0, |address| frame(program, address));
     if launcher.options.harness == Harness::Libfuzzer {
         let elf = &program.modules()[0].elf;
         let function = |name| {
-            encode(
-                elf.function_named(name)
-                    .map(|offset| Address { module: 0, offset }),
-            )
+            let offset = elf.function_named(name);
+            encode(offset.map(|offset| Address { module: 0, offset }))
         };
         control.fuzz_target.set(function("LLVMFuzzerTestOneInput"));
-        control
-            .fuzz_initialize
-            .set(function("LLVMFuzzerInitialize"));
+        (control.fuzz_initialize).set(function("LLVMFuzzerInitialize"));
     }
     let panic_entry = program.panic_entry().filter(|_| launcher.stops_panics);
     control.panic_entry.set(encode(panic_entry));

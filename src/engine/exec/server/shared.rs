@@ -16,14 +16,14 @@ use nix::sys::time::TimeSpec;
 
 use super::protocol::{CONTROL_SIZE, Control, Field};
 use crate::engine::exec::process::memory_file;
-use crate::engine::exec::{Doing, Error};
+use crate::engine::exec::{Context, Error};
 
 pub const LINE: usize = 64;
 
 /// A control block, then the probes' data.
 ///
 /// The program may write to it at any moment, so it is lent out only as atomics, or copied.
-pub struct Shared {
+pub struct SharedMemory {
     pub file: File,
     start: NonNull<libc::c_void>,
     data_size: usize,
@@ -31,9 +31,9 @@ pub struct Shared {
 
 /// A cache line of the data.
 #[repr(C, align(64))]
-pub struct Line([Field; LINE / 8]);
+pub struct CacheLine([Field; LINE / 8]);
 
-impl Line {
+impl CacheLine {
     pub fn get(&self) -> [u8; LINE] {
         let mut bytes = [0; LINE];
         for (word, field) in bytes.as_chunks_mut().0.iter_mut().zip(&self.0) {
@@ -65,20 +65,20 @@ impl Line {
     }
 }
 
-impl Shared {
+impl SharedMemory {
     /// `data_size` is a whole number of pages.
     pub fn new(data_size: usize) -> Result<Self, Error> {
         let file = memory_file::create("probes")?;
         let size =
             NonZeroUsize::new(CONTROL_SIZE + data_size).expect("the control block has a size");
         file.set_len(size.get() as u64)
-            .doing("make room for the probes' data")?;
+            .context("make room for the probes' data")?;
         memory_file::seal(&file, SealFlag::empty())?;
         let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
         // SAFETY: a new mapping, of a file that is sealed at this size.
         let start = unsafe { mmap(None, size, access, MapFlags::MAP_SHARED, &file, 0) };
         Ok(Self {
-            start: start.doing("map the probes' data")?,
+            start: start.context("map the probes' data")?,
             file,
             data_size,
         })
@@ -90,7 +90,7 @@ impl Shared {
     }
 
     /// A range of the data whose ends are multiples of [`LINE`].
-    pub fn lines(&self, range: &Range<usize>) -> &[Line] {
+    pub fn lines(&self, range: &Range<usize>) -> &[CacheLine] {
         // SAFETY: whole pages of the mapping, which lives as long as `self`, seen as atomics.
         let all = unsafe {
             let data = self.start.byte_add(CONTROL_SIZE).cast().as_ptr();
@@ -124,7 +124,7 @@ impl Shared {
     }
 }
 
-impl Drop for Shared {
+impl Drop for SharedMemory {
     fn drop(&mut self) {
         // SAFETY: our own mapping, of which no borrow remains.
         let _ = unsafe { munmap(self.start, CONTROL_SIZE + self.data_size) };
@@ -142,18 +142,10 @@ pub fn await_value(word: &AtomicU32, wanted: u32, longest: Duration) -> bool {
     if value == wanted {
         return true;
     }
-    let timeout = TimeSpec::from(longest);
+    let (address, timeout) = (word.as_ptr(), TimeSpec::from(longest));
     let timeout: *const libc::timespec = ptr::from_ref(timeout.as_ref());
     // SAFETY: both pointers are live for the call.
-    unsafe {
-        libc::syscall(
-            libc::SYS_futex,
-            word.as_ptr(),
-            libc::FUTEX_WAIT,
-            value,
-            timeout,
-        )
-    };
+    unsafe { libc::syscall(libc::SYS_futex, address, libc::FUTEX_WAIT, value, timeout) };
     word.load(Ordering::Acquire) == wanted
 }
 
@@ -163,19 +155,15 @@ mod tests {
 
     #[test]
     fn the_file_cannot_be_cut_from_under_the_mapping() {
-        let shared = Shared::new(4096).unwrap();
+        let shared = SharedMemory::new(4096).unwrap();
         assert!(shared.file.set_len(0).is_err());
-        assert!(
-            shared
-                .lines(&(0..4096))
-                .iter()
-                .all(|it| it.holds(&[0; LINE]))
-        );
+        let lines = shared.lines(&(0..4096));
+        assert!(lines.iter().all(|line| line.holds(&[0; LINE])));
     }
 
     #[test]
     fn a_line_shows_a_change_in_any_byte() {
-        let shared = Shared::new(4096).unwrap();
+        let shared = SharedMemory::new(4096).unwrap();
         let line = &shared.lines(&(LINE..2 * LINE))[0];
         for at in 0..LINE {
             let bytes = std::array::from_fn(|n| u8::from(n == at));

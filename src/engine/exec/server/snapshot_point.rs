@@ -9,7 +9,7 @@ use crate::program::{Address, Program};
 
 /// Something that depends on the input. `offset` is a number less the input's length.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Place {
+pub enum InputSlot {
     Register {
         register: Register,
         offset: i64,
@@ -23,13 +23,13 @@ pub enum Place {
     Copy {
         address: u64,
         trailer: u64,
-        room: Room,
+        tail: Tail,
     },
 }
 
 /// What lies after a copy of the input.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Room {
+pub enum Tail {
     /// The end of a heap block, which AddressSanitizer guards.
     Fitted,
     /// Zeros, from calloc.
@@ -39,12 +39,12 @@ pub enum Room {
 }
 
 #[derive(Clone, Debug)]
-pub struct LatePoint {
+pub struct SnapshotPoint {
     /// An instruction that runs here for the first time.
     pub address: Address,
     /// The inputs that take the same path up to here. The longest is the reference.
     pub lengths: RangeInclusive<usize>,
-    pub places: Vec<Place>,
+    pub slots: Vec<InputSlot>,
     /// How many instructions lie between the opening of the input and here.
     pub skipped: u64,
 }
@@ -54,32 +54,29 @@ pub fn reference(length: usize) -> Vec<u8> {
     (0..length).map(|index| (index % 251 + 1) as u8).collect()
 }
 
-impl LatePoint {
+impl SnapshotPoint {
     /// Tells the runtime of it.
     pub fn describe(&self, program: &Program, control: &Control) {
         control.late_point.set(frame(program, self.address));
         control.input_size.set(*self.lengths.end() as u64);
-        control.place_count.set(self.places.len() as u64);
-        for (place, fields) in self.places.iter().zip(&control.places) {
-            let values = match *place {
-                Place::Register { register, offset } => {
+        control.place_count.set(self.slots.len() as u64);
+        for (slot, fields) in self.slots.iter().zip(&control.places) {
+            let values = match *slot {
+                InputSlot::Register { register, offset } => {
                     [0, register.number() as u64, 8, offset as u64]
                 }
-                Place::Word {
+                InputSlot::Word {
                     address,
                     width,
                     offset,
                 } => [1, address, width, offset as u64],
-                Place::Copy {
+                InputSlot::Copy {
                     address,
                     trailer,
-                    room,
-                } => [2 + room as u64, address, trailer, 0],
+                    tail,
+                } => [2 + tail as u64, address, trailer, 0],
             };
-            fields
-                .iter()
-                .zip(values)
-                .for_each(|(field, value)| field.set(value));
+            (fields.iter().zip(values)).for_each(|(field, value)| field.set(value));
         }
     }
 }

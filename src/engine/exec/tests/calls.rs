@@ -1,21 +1,13 @@
 //! A system call must do under our runtime what it does without.
 
-use super::{PATIENCE, assert_like_plain, build};
+use super::{assert_like_plain, build, options, subject_with_variable};
 use crate::engine::exec::testing::Compiled;
-use crate::engine::exec::{Command, Options, Subject};
+
 use crate::engine::probe::Probes;
 
 /// See calls.c for the letters.
 fn assert_calls_like_plain(program: &Compiled, before: &str, inputs: &[&str]) {
-    let command = Command {
-        env: vec![("BEFORE".into(), before.into())],
-        ..program.command()
-    };
-    let options = Options {
-        timeout: Some(PATIENCE),
-        ..Options::default()
-    };
-    let subject = Subject::prepare(command, b"!".to_vec(), options).unwrap();
+    let subject = subject_with_variable(program, ("BEFORE", before), options());
     assert!(!subject.launcher().serves_before_main, "{before}");
     // The empty input shows whether anything is left over.
     let inputs = inputs.iter().flat_map(|input| [input.as_bytes(), b""]);

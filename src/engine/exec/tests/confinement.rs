@@ -1,8 +1,8 @@
 //! The program writes only where it may, and opens no socket.
 
-use super::build;
+use super::{build, every_executor, options, subject_with_variable};
+use crate::engine::exec::Options;
 use crate::engine::exec::process::scratch::Scratch;
-use crate::engine::exec::{Command, Engine, ExecutorKind, Options, Subject};
 use crate::engine::probe::Probes;
 use crate::failure::Outcome;
 
@@ -13,74 +13,45 @@ const ALLOWED: Outcome = Outcome::Pass(21);
 fn writes_and_sockets_are_refused_unless_allowed() {
     let program = build("cc", "state.c", &["-pthread"]);
     let outside = program.folder.path().join("outside");
-    let command = Command {
-        env: vec![("OUTSIDE".into(), outside.clone().into())],
-        ..program.command()
-    };
+
     let run = |options: Options| {
-        let subject = Subject::prepare(command.clone(), b"!".to_vec(), options).unwrap();
+        let subject = subject_with_variable(&program, ("OUTSIDE", &outside), options);
         let mut executor = subject.executor(&Probes::Coverage).unwrap();
         [b"W", b"S"].map(|input| executor.run(input).unwrap())
     };
-    for (engine, executor) in [
-        (Engine::Probe, ExecutorKind::Fork),
-        (Engine::Probe, ExecutorKind::Snapshot),
-        (Engine::Ptrace, ExecutorKind::Fork),
-    ] {
-        assert_eq!(
-            run(Options {
-                engine,
-                executor,
-                ..Options::default()
-            }),
-            [REFUSED, REFUSED]
-        );
+    for options in every_executor(options()) {
+        assert_eq!(run(options), [REFUSED, REFUSED]);
     }
     assert!(!outside.exists());
-    assert_eq!(
-        run(Options {
-            allow_write: vec![program.folder.path().into()],
-            ..Options::default()
-        }),
-        [ALLOWED, REFUSED]
-    );
-    assert_eq!(
-        run(Options {
-            confine: false,
-            ..Options::default()
-        }),
-        [ALLOWED, ALLOWED]
-    );
+    let (mut allowing, mut unconfined) = (options(), options());
+    allowing.allow_write.push(program.folder.path().into());
+    assert_eq!(run(allowing), [ALLOWED, REFUSED]);
+    unconfined.confine = false;
+    assert_eq!(run(unconfined), [ALLOWED, ALLOWED]);
 }
 
 #[test]
-fn a_file_named_in_the_arguments_is_lent_as_a_copy() {
+fn a_file_named_in_the_arguments_is_copied() {
     let folder = tempfile::tempdir().unwrap();
     let settings = folder.path().join("settings.txt");
     std::fs::write(&settings, "original").unwrap();
     let mut scratch = Scratch::new("input".as_ref(), std::slice::from_ref(&settings)).unwrap();
-    let lent = scratch.path().join("settings.txt");
-    std::fs::write(&lent, "scribble").unwrap();
+    let copy = scratch.path().join("settings.txt");
+    std::fs::write(&copy, "scribble").unwrap();
     scratch.restore().unwrap();
     assert_eq!(
-        [&settings, &lent].map(|path| std::fs::read_to_string(path).unwrap()),
+        [&settings, &copy].map(|path| std::fs::read_to_string(path).unwrap()),
         ["original"; 2]
     );
 }
 
 #[test]
-fn a_helper_that_crashes_is_the_programs_affair_and_a_daemon_does_not_outlive_the_run() {
+fn a_childs_crash_is_ignored_and_a_daemon_ends_with_the_run() {
     let program = build("cc", "state.c", &["-pthread"]);
     let record = program.folder.path().join("daemon");
-    let command = Command {
-        env: vec![("OUTSIDE".into(), record.clone().into())],
-        ..program.command()
-    };
-    let options = Options {
-        allow_write: vec![program.folder.path().into()],
-        ..Options::default()
-    };
-    let subject = Subject::prepare(command, b"!".to_vec(), options).unwrap();
+    let mut options = options();
+    options.allow_write.push(program.folder.path().into());
+    let subject = subject_with_variable(&program, ("OUTSIDE", &record), options);
     let mut executor = subject.executor(&Probes::Coverage).unwrap();
     assert_eq!(executor.run(b"K").unwrap(), Outcome::Pass(0));
     assert_eq!(executor.run(b"D").unwrap(), Outcome::Pass(1));

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use super::traps::with_both_compilers;
-use super::{ASAN, assert_like_plain, build, subject};
+use super::{ASAN, assert_like_plain, build, every_executor, options, subject};
 use crate::engine::exec::testing::source;
-use crate::engine::exec::{Engine, Error, ExecutorKind, Options, Subject};
+use crate::engine::exec::{Engine, Error, Options, Subject};
 use crate::engine::probe::Probes;
 use crate::failure::Outcome;
 
@@ -29,66 +29,43 @@ const REPORTS: [(&str, &str); 7] = [
 
 fn marked_line(letter: &str) -> u32 {
     let text = std::fs::read_to_string(source("engine/faults.c")).unwrap();
-    text.lines()
-        .position(|line| line.ends_with(&format!("/* {letter} */")))
-        .unwrap() as u32
-        + 1
+    let marker = format!("/* {letter} */");
+    let index = text.lines().position(|line| line.ends_with(&marker));
+    index.unwrap() as u32 + 1
 }
 
 fn kinds_and_places(compiler: &str) {
     for flags in [&["-O0"][..], &["-O2"], &["-O0", ASAN], &["-O2", ASAN]] {
         let program = build(compiler, "faults.c", flags);
-        let faults = [
-            &SIGNALS[..],
-            if flags.contains(&ASAN) { &REPORTS } else { &[] },
-        ]
-        .concat();
-        let subject = subject(&program, Options::default());
+        let reports: &[_] = if flags.contains(&ASAN) { &REPORTS } else { &[] };
+        let faults = [&SIGNALS, reports].concat();
+        let subject = subject(&program);
         let inputs: Vec<&[u8]> = faults
             .iter()
             .flat_map(|(letter, _)| [letter.as_bytes(), b"pass"])
             .collect();
         assert_like_plain(&subject, &[Probes::Coverage], &inputs, compiler);
-        for probes in [Probes::Coverage, Probes::Values, Probes::BlockTrace] {
+        let check = |subject: &Subject, probes: Probes, faults: &[(&str, &str)]| {
+            let engine = subject.options().engine;
             let mut executor = subject.executor(&probes).unwrap();
-            for (letter, kind) in &faults {
-                let Outcome::Crash(crash) = executor.run(letter.as_bytes()).unwrap() else {
-                    panic!("{letter}")
-                };
-                let kind_name = crash.kind.to_string();
-                let found = (&*kind_name, crash.place.as_ref().map(|place| place.line));
-                assert_eq!(
-                    found,
-                    (*kind, Some(marked_line(letter))),
-                    "{compiler} {flags:?} {probes:?} {letter}"
-                );
-                assert!(!crash.same_failure(subject.crash()));
+            for (letter, kind) in faults {
+                let context = format!("{compiler} {flags:?} {engine:?} {probes:?} {letter}");
+                let outcome = executor.run(letter.as_bytes()).unwrap();
+                let crash = outcome.crash().expect(&context);
+                assert_eq!(crash.kind.to_string(), *kind, "{context}");
+                let line = crash.place.as_ref().map(|place| place.line);
+                assert_eq!(line, Some(marked_line(letter)), "{context}");
+                assert!(!crash.same_failure(subject.crash()), "{context}");
             }
+        };
+        for probes in [Probes::Coverage, Probes::Values, Probes::BlockTrace] {
+            check(&subject, probes, &faults);
         }
-        let traced = super::subject(
-            &program,
-            Options {
-                engine: Engine::Ptrace,
-                ..Options::default()
-            },
-        );
-        let mut executor = traced.executor(&Probes::Path).unwrap();
+        let (mut traced, mut quick) = (options(), faults.clone());
+        traced.engine = Engine::Ptrace;
         // Recursing under ptrace takes a stop for every level.
-        for (letter, kind) in faults
-            .iter()
-            .filter(|(letter, _)| *letter != "r" || flags == ["-O2"])
-        {
-            let Outcome::Crash(crash) = executor.run(letter.as_bytes()).unwrap() else {
-                panic!("{letter}")
-            };
-            let kind_name = crash.kind.to_string();
-            let found = (&*kind_name, crash.place.map(|place| place.line));
-            assert_eq!(
-                found,
-                (*kind, Some(marked_line(letter))),
-                "{compiler} {flags:?} ptrace {letter}"
-            );
-        }
+        quick.retain(|(letter, _)| *letter != "r" || flags == ["-O2"]);
+        check(&program.subject(b"!", traced), Probes::Path, &quick);
     }
 }
 
@@ -100,43 +77,23 @@ with_both_compilers! {
 fn the_seeds_stack_is_whole_and_shows_inlining() {
     let program = build("cc", "faults.c", &[ASAN]);
     let subject = program.subject(b"h", Options::default());
-    let frames = subject
-        .crash()
-        .stack
-        .iter()
-        .flat_map(|&frame| subject.program().frames(frame));
-    assert_eq!(
-        frames
-            .map(|line| line.function.to_string())
-            .collect::<Vec<_>>(),
-        ["poke", "run", "main"]
-    );
+    let frames = (subject.crash().stack.iter()).flat_map(|&frame| subject.program().frames(frame));
+    let functions = Vec::from_iter(frames.map(|line| line.function.to_string()));
+    assert_eq!(functions, ["poke", "run", "main"]);
 }
 
 #[test]
-fn hangs_and_hoarders_are_stopped_and_the_next_run_is_sound() {
+fn a_run_is_stopped_at_each_limit_and_the_next_is_unaffected() {
     for flags in [&[][..], &[ASAN]] {
         let program = build("cc", "faults.c", flags);
-        for (engine, executor) in [
-            (Engine::Probe, ExecutorKind::Fork),
-            (Engine::Probe, ExecutorKind::Auto),
-            (Engine::Ptrace, ExecutorKind::Auto),
+        for (input, limit, expected) in [
+            (b"t", 300, Outcome::Timeout),
+            (b"o", 30_000, Outcome::OutOfMemory),
         ] {
-            for (input, limit, expected) in [
-                (b"t", 300, Outcome::Timeout),
-                (b"o", 30_000, Outcome::OutOfMemory),
-            ] {
-                let timeout = Some(Duration::from_millis(limit));
-                let subject = subject(
-                    &program,
-                    Options {
-                        engine,
-                        executor,
-                        timeout,
-                        memory_limit_mb: 100,
-                        ..Options::default()
-                    },
-                );
+            let mut limited = options();
+            (limited.timeout, limited.memory_limit_mb) = (Some(Duration::from_millis(limit)), 100);
+            for options in every_executor(limited) {
+                let subject = program.subject(b"!", options);
                 let mut executor = subject.executor(&Probes::Coverage).unwrap();
                 assert_eq!(executor.run(input).unwrap(), expected);
                 assert_eq!(executor.run(b"pass").unwrap(), Outcome::Pass(1));
@@ -150,10 +107,8 @@ fn a_static_program_is_traced() {
     let program = build("cc", "faults.c", &["-static"]);
     let subject = program.subject(b"a", Options::default());
     assert_eq!(subject.options().engine, Engine::Ptrace);
-    assert_eq!(
-        subject.crash().place.as_ref().unwrap().line,
-        marked_line("a")
-    );
+    let place = subject.crash().place.as_ref().unwrap();
+    assert_eq!(place.line, marked_line("a"));
 }
 
 #[test]
@@ -185,15 +140,17 @@ fn a_large_program_keeps_only_the_functions_near_the_crashing_run() {
     // This input crashes in main, which could have called run, which could have called recurse.
     let subject = narrowed(b"!");
     let functions = ["main", "run", "recurse"];
-    assert_eq!(functions.map(|it| has(&subject, it)), [true, true, false]);
+    assert_eq!(
+        functions.map(|name| has(&subject, name)),
+        [true, true, false]
+    );
     assert!(has(&narrowed(b"n"), "recurse"));
     for probes in [Probes::Coverage, Probes::Flow] {
         let mut executor = subject.executor(&probes).unwrap();
         assert_eq!(executor.run(b"pass").unwrap(), Outcome::Pass(1));
         for (input, is_same) in [(b"!", true), (b"r", false)] {
-            let Outcome::Crash(crash) = executor.run(input).unwrap() else {
-                panic!("{input:?}")
-            };
+            let outcome = executor.run(input).unwrap();
+            let crash = outcome.crash().unwrap();
             assert_eq!(crash.same_failure(subject.crash()), is_same);
         }
     }

@@ -1,11 +1,11 @@
 //! Snapshots taken after the input has been read.
 
 use super::traps::with_both_compilers;
-use super::{ASAN, PATIENCE, build, summary};
+use super::{ASAN, TIMEOUT, build, options, summary, text};
 use crate::engine::exec::process::memory_file::Capture;
-use crate::engine::exec::process::plain;
-use crate::engine::exec::server::{Reply, Server, Setup};
-use crate::engine::exec::{ExecutorKind, Options};
+
+use crate::engine::exec::ExecutorKind;
+use crate::engine::exec::server::{Reply, Server, ServerSetup};
 use crate::engine::probe::Probes;
 
 fn start_up_is_skipped(compiler: &str) {
@@ -31,14 +31,10 @@ fn start_up_is_skipped(compiler: &str) {
     ] {
         let context = format!("{compiler} {flags:?}");
         let program = build(compiler, "interpreter.c", &[&flags[..], &[ASAN]].concat());
-        let subject = program.subject(
-            b"!!",
-            Options {
-                executor: ExecutorKind::Snapshot,
-                ..Options::default()
-            },
-        );
-        let point = subject.late_point().expect(&context);
+        let mut options = options();
+        options.executor = ExecutorKind::Snapshot;
+        let subject = program.subject(b"!!", options);
+        let point = subject.late_snapshot_point().expect(&context);
         assert!(point.skipped > 20_000, "{context} {point:?}");
         assert!(
             [2..=8192, 3..=8192].contains(&point.lengths),
@@ -46,43 +42,33 @@ fn start_up_is_skipped(compiler: &str) {
         );
 
         let output = Capture::new().unwrap();
-        let setup = Setup {
+        let setup = ServerSetup {
             late: Some(point),
             output: Some(&output),
             ..subject.setup(true)
         };
-        let mut server =
-            Server::start(setup, &subject.plan(&Probes::Path).unwrap()).expect(&context);
-        let mut early =
-            Server::start(subject.setup(false), &subject.plan(&Probes::Path).unwrap()).unwrap();
+        let plan = subject.plan(&Probes::Path).unwrap();
+        let mut server = Server::start(setup, &plan).expect(&context);
+        let mut early = Server::start(subject.setup(false), &plan).unwrap();
         let mut executor = subject.executor(&Probes::Path).unwrap();
         let mut printed = Vec::new();
         for input in inputs {
-            let plain = plain::run(subject.launcher(), input, &[]).unwrap();
-            assert_eq!(
-                summary(&executor.run(input).unwrap()),
-                summary(&plain.outcome),
-                "{context}"
-            );
-            early.run(input, PATIENCE, &mut |_| {}).unwrap();
+            let plain = subject.launcher().run_plain(input).unwrap();
+            let outcome = executor.run(input).unwrap();
+            assert_eq!(summary(&outcome), summary(&plain.outcome), "{context}");
+            early.run(input, TIMEOUT).unwrap();
             assert_eq!(
                 (executor.counters(), executor.path_hash()),
                 (early.recording().counters(), early.recording().path_hash()),
                 "{context}"
             );
             if server.can_run(input) {
-                assert!(matches!(
-                    server.run(input, PATIENCE, &mut |_| {}).unwrap(),
-                    Reply::Ended(_)
-                ));
+                let reply = server.run(input, TIMEOUT).unwrap();
+                assert!(matches!(reply, Reply::Ended(_)));
                 printed.extend(plain.stdout);
             }
         }
-        assert_eq!(
-            String::from_utf8_lossy(&output.read().unwrap()),
-            String::from_utf8_lossy(&printed),
-            "{context}"
-        );
+        assert_eq!(text(&output.read().unwrap()), text(&printed), "{context}");
     }
 }
 
@@ -94,12 +80,7 @@ with_both_compilers! {
 fn a_look_at_the_input_or_an_unwritten_byte_keeps_the_snapshot_early() {
     for reader in ["-DREAD=2", "-DREAD=3"] {
         let program = build("cc", "interpreter.c", &[reader, ASAN]);
-        assert!(
-            program
-                .subject(b"!!", Options::default())
-                .late_point()
-                .is_none(),
-            "{reader}"
-        );
+        let subject = program.subject(b"!!", options());
+        assert!(subject.late_snapshot_point().is_none(), "{reader}");
     }
 }

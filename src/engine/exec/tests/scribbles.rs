@@ -10,26 +10,29 @@ use crate::engine::probe::Probes;
 use crate::failure::Outcome;
 
 /// Five targets with five fillings each; see scribbles.c.
-const WAYS: u8 = 25;
+const VARIANTS: u8 = 25;
 const CRASHING: &[u8] = b"Rz";
 const PASSING: &[u8] = b"R\x05";
 
 /// The outcome of a run and all that it recorded, but for values, which hold addresses.
 fn observe(executor: &mut Executor<'_>, input: &[u8]) -> impl PartialEq + std::fmt::Debug + use<> {
     let mut stream: Vec<u32> = Vec::new();
-    let outcome = executor.trace(input, &mut |it| stream.extend(it)).unwrap();
-    let sites: Vec<u32> = executor.values().iter().map(|it| it.site).collect();
+    let outcome = executor
+        .trace(input, &mut |words| stream.extend(words))
+        .unwrap();
+    let sites: Vec<u32> = executor
+        .values()
+        .iter()
+        .map(|extremes| extremes.site)
+        .collect();
     let counters = executor.counters().to_vec();
     (outcome, counters, executor.path_hash(), sites, stream)
 }
 
 fn later_runs_are_unharmed(executor: ExecutorKind) {
     let program = compile("situations/scribbles", &[]);
-    let options = Options {
-        executor,
-        timeout: Some(super::PATIENCE),
-        ..Options::default()
-    };
+    let mut options = super::options();
+    options.executor = executor;
     let subject = program.subject(CRASHING, options);
     let sites: BTreeSet<u32> = (0..subject.program().sites().len() as u32).collect();
     for probes in [
@@ -39,19 +42,23 @@ fn later_runs_are_unharmed(executor: ExecutorKind) {
     ] {
         let mut executor = subject.executor(&probes).unwrap();
         let expected = [CRASHING, PASSING].map(|input| observe(&mut executor, input));
-        for way in 0..WAYS {
+        for variant in 0..VARIANTS {
             // Garbage in the runtime's variables can leave a run waiting for ever.
             executor.set_timeout(Duration::from_millis(100));
             executor
-                .run(&[b'R', [5, b'z'][usize::from(way % 2)], 2 * way + 1])
+                .run(&[b'R', [5, b'z'][usize::from(variant % 2)], 2 * variant + 1])
                 .unwrap();
-            executor.set_timeout(super::PATIENCE);
+            executor.set_timeout(super::TIMEOUT);
             // Slots for values are cleared a few at a time.
             for _ in 0..8 {
-                assert_eq!(executor.run(PASSING).unwrap(), Outcome::Pass(0), "{way}");
+                assert_eq!(
+                    executor.run(PASSING).unwrap(),
+                    Outcome::Pass(0),
+                    "{variant}"
+                );
             }
             let found = [CRASHING, PASSING].map(|input| observe(&mut executor, input));
-            assert_eq!(found, expected, "way {way} under {probes:?}");
+            assert_eq!(found, expected, "way {variant} under {probes:?}");
         }
     }
     assert_eq!(subject.trust().fork_reason(), None);
@@ -72,12 +79,9 @@ fn a_crash_after_the_writes_stands_and_a_pass_does_not() {
     let program = compile("situations/scribbles", &[]);
     let subject = program.subject(CRASHING, Options::default());
     let mut executor = subject.executor(&Probes::Coverage).unwrap();
-    executor.set_timeout(super::PATIENCE);
+    executor.set_timeout(super::TIMEOUT);
     let crashed = executor.run(b"Rz\x01").unwrap();
-    assert!(
-        matches!(&crashed, Outcome::Crash(it) if it.same_failure(subject.crash())),
-        "{crashed:?}"
-    );
+    assert!(crashed.reproduces(subject.crash()), "{crashed:?}");
     assert_eq!(executor.run(b"R\x05\x01").unwrap(), Outcome::Lost);
 }
 

@@ -3,8 +3,8 @@
 use std::time::Instant;
 
 use super::traps::with_both_compilers;
-use super::{ASAN, PATIENCE, assert_like_plain, build, subject};
-use crate::engine::exec::{Command, Options, Subject};
+use super::{ASAN, assert_like_plain, build, options, subject};
+use crate::engine::exec::Subject;
 use crate::engine::probe::Probes;
 use crate::failure::Outcome;
 
@@ -19,19 +19,9 @@ fn state_is_restored(compiler: &str) {
         let program = build(compiler, "state.c", flags);
         for args in [vec!["@@".into()], vec![]] {
             let context = format!("{compiler} {flags:?} {args:?}");
-            let options = Options {
-                timeout: Some(PATIENCE),
-                ..Options::default()
-            };
-            let subject = Subject::prepare(
-                Command {
-                    args,
-                    ..program.command()
-                },
-                b"!".to_vec(),
-                options,
-            )
-            .unwrap();
+            let mut command = program.command();
+            command.args = args;
+            let subject = Subject::prepare(command, b"!".to_vec(), options()).unwrap();
             assert_like_plain(&subject, &[Probes::Coverage], &inputs, &context);
         }
     }
@@ -44,7 +34,7 @@ with_both_compilers! {
 #[test]
 fn ordinary_runs_keep_their_snapshot() {
     let program = build("cc", "state.c", &["-pthread", ASAN]);
-    let subject = subject(&program, Options::default());
+    let subject = subject(&program);
     let mut executor = subject.executor(&Probes::Coverage).unwrap();
     executor.run(b"oja").unwrap();
     let first = executor.counters().to_vec();
@@ -57,44 +47,29 @@ fn ordinary_runs_keep_their_snapshot() {
 }
 
 #[test]
-fn threads_and_children_fall_back_without_doubt() {
+fn threads_and_children_fall_back_to_forking_and_earlier_results_stand() {
     let program = build("cc", "state.c", &["-pthread", ASAN]);
     for input in [b"T", b"F"] {
-        let subject = subject(&program, Options::default());
-        assert_eq!(
-            subject
-                .executor(&Probes::Coverage)
-                .unwrap()
-                .run(input)
-                .unwrap(),
-            Outcome::Pass(1)
-        );
-        assert!(
-            subject
-                .trust()
-                .fork_reason()
-                .unwrap()
-                .contains("threads or processes")
-        );
+        let subject = subject(&program);
+        let mut executor = subject.executor(&Probes::Coverage).unwrap();
+        assert_eq!(executor.run(input).unwrap(), Outcome::Pass(1));
+        drop(executor);
+        let reason = subject.fork_reason().unwrap();
+        assert!(reason.contains("threads or processes"));
         assert_eq!(subject.take_unreliable_since(), None);
     }
 }
 
 #[test]
-fn state_that_outlives_a_snapshot_is_caught_and_cast_into_doubt() {
+fn state_that_survives_a_snapshot_makes_earlier_results_unreliable() {
     let program = build("cc", "remembers.c", &[]);
-    let subject = subject(&program, Options::default());
+    let subject = subject(&program);
     let mut executor = subject.executor(&Probes::Coverage).unwrap();
     let start = Instant::now();
     for _ in 0..12 {
         assert_eq!(executor.run(b"a").unwrap(), Outcome::Pass(0));
     }
-    assert!(
-        subject
-            .trust()
-            .fork_reason()
-            .unwrap()
-            .contains("changed the result")
-    );
+    let reason = subject.fork_reason().unwrap();
+    assert!(reason.contains("changed the result"));
     assert!(subject.take_unreliable_since().unwrap() > start);
 }

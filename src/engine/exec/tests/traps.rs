@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::{ASAN, PATIENCE, assert_like_plain, build, subject};
+use super::{ASAN, TIMEOUT, assert_like_plain, build, subject};
+use crate::engine::exec::probed::audit::conflict;
 use crate::engine::exec::ptrace::{Tracer, stepping};
 use crate::engine::exec::testing::source;
 use crate::engine::exec::{Options, Subject};
@@ -46,20 +47,16 @@ pub fn every_kind(subject: &Subject) -> [Probes; 10] {
 
 fn assert_same_branches(subject: &Subject, context: &str) {
     let tracer = |probes| Tracer::new(subject.launcher(), subject.program(), &probes).unwrap();
-    let (mut tracing, mut counting, mut hashing) = (
-        tracer(Probes::BranchTrace),
-        tracer(Probes::Coverage),
-        tracer(Probes::Path),
-    );
+    let kinds = [Probes::BranchTrace, Probes::Coverage, Probes::Path];
+    let [mut tracing, mut counting, mut hashing] = kinds.clone().map(tracer);
     let [mut traces, mut counts, mut hashes] =
-        [Probes::BranchTrace, Probes::Coverage, Probes::Path]
-            .map(|probes| subject.executor(&probes).unwrap());
+        kinds.map(|probes| subject.executor(&probes).unwrap());
     let edges = 2 * subject.program().branches().len();
     for input in INPUTS {
         let context = format!("{context}, input {}", input.escape_ascii());
         let (mut expected, mut probed) = (Vec::<u32>::new(), Vec::new());
         let by_ptrace = tracing
-            .run(input, PATIENCE, &mut |words| expected.extend(words))
+            .run(input, TIMEOUT, &mut |words| expected.extend(words))
             .unwrap();
         let by_probes = traces
             .trace(input, &mut |words| probed.extend_from_slice(words))
@@ -67,19 +64,19 @@ fn assert_same_branches(subject: &Subject, context: &str) {
         assert!(!expected.is_empty(), "{context}");
         assert_eq!(probed, expected, "{context}");
         assert!(
-            !crate::engine::exec::probed::audit::conflict(&by_probes, &by_ptrace),
+            !conflict(&by_probes, &by_ptrace),
             "{by_probes:?} {by_ptrace:?} {context}"
         );
-        counting.run(input, PATIENCE, &mut |_| {}).unwrap();
+        counting.run(input, TIMEOUT, &mut |_| {}).unwrap();
         counts.run(input).unwrap();
         assert_eq!(
             counts.counters()[..edges],
-            counting.counters()[..edges],
+            counting.counters[..edges],
             "{context}"
         );
-        hashing.run(input, PATIENCE, &mut |_| {}).unwrap();
+        hashing.run(input, TIMEOUT, &mut |_| {}).unwrap();
         hashes.run(input).unwrap();
-        assert_eq!(hashes.path_hash(), hashing.path_hash(), "{context}");
+        assert_eq!(hashes.path_hash(), hashing.path_hash, "{context}");
     }
 }
 
@@ -91,7 +88,7 @@ fn check(compiler: &str, file: &str, variants: &[&[&str]], deterministic: bool) 
         let flags = [&[*level], *variant].concat();
         let context = format!("{compiler} {file} {flags:?}");
         let program = build(compiler, file, &flags);
-        let subject = subject(&program, Options::default());
+        let subject = subject(&program);
         let probes = every_kind(&subject);
         assert_like_plain(&subject, &probes, &INPUTS, &context);
         if deterministic {
@@ -143,18 +140,14 @@ with_both_compilers! {
 #[test]
 #[ignore = "needs g++ and clang++"]
 fn exceptions() {
+    let variants: &[&[&str]] = &[
+        &[],
+        &[ASAN],
+        &["-static-libgcc"],
+        &["-static-libgcc", "-static-libstdc++"],
+    ];
     for compiler in ["g++", "clang++"] {
-        check(
-            compiler,
-            "throw.cc",
-            &[
-                &[],
-                &[ASAN],
-                &["-static-libgcc"],
-                &["-static-libgcc", "-static-libstdc++"],
-            ],
-            true,
-        );
+        check(compiler, "throw.cc", variants, true);
     }
 }
 
@@ -167,16 +160,11 @@ fn routines(compiler: &str, file: &str, is_all_probed: bool) {
 fn only_own_branches(compiler: &str) {
     for level in ["-O0", "-O1", "-O2"] {
         let program = build(compiler, "checked.c", &[level, ASAN]);
-        let subject = subject(&program, Options::default());
-        let lines = subject
-            .program()
-            .branches()
-            .iter()
-            .filter_map(|&branch| subject.program().line(branch));
-        let own: Vec<_> = lines
-            .filter(|line| line.file.ends_with("checked.c"))
-            .map(|line| line.line)
-            .collect();
+        let subject = subject(&program);
+        let program = subject.program();
+        let lines = (program.branches().iter()).filter_map(|&branch| program.line(branch));
+        let own = lines.filter(|line| line.file.ends_with("checked.c"));
+        let own = Vec::from_iter(own.map(|line| line.line));
         assert_eq!(own, [28], "{compiler} {level}");
     }
 }
@@ -190,36 +178,28 @@ fn same_values(compiler: &str) {
         ("dispatch.c", ["-O2", ASAN]),
     ] {
         let program = build(compiler, file, &flags);
-        let subject = subject(&program, Options::default());
+        let subject = subject(&program);
         let input = INPUTS[3];
         // The driver compares two addresses, which shows in the flags.
         let in_program = |&(site, _): &(u32, u64)| {
-            let line = subject
-                .program()
-                .line(subject.program().sites()[site as usize].address);
+            let address = subject.program().sites()[site as usize].address;
+            let line = subject.program().line(address);
             line.is_some_and(|line| line.file.ends_with(file))
         };
         let mut expected = stepping::values(subject.launcher(), subject.program(), input);
         expected.retain(in_program);
         let mut watched = Vec::new();
         let mut sink = |words: &[u32]| {
-            watched.extend(
-                WatchList::decode(words).filter_map(|sighting| match sighting {
-                    WatchEvent::Value { site, value } => Some((site, value)),
-                    WatchEvent::Edge { .. } => None,
-                }),
-            );
+            watched.extend(WatchList::decode(words).filter_map(|event| match event {
+                WatchEvent::Value { site, value } => Some((site, value)),
+                WatchEvent::Edge { .. } => None,
+            }));
         };
-        subject
-            .executor(&watch_all(&subject))
-            .unwrap()
-            .trace(input, &mut sink)
-            .unwrap();
+        let mut watching = subject.executor(&watch_all(&subject)).unwrap();
+        watching.trace(input, &mut sink).unwrap();
         let number = |value: u64| (!(1 << 40..1 << 47).contains(&value)).then_some(value);
         let numbers = |all: &[(u32, u64)]| {
-            all.iter()
-                .map(|&(site, value)| (site, number(value)))
-                .collect::<Vec<_>>()
+            Vec::from_iter(all.iter().map(|&(site, value)| (site, number(value))))
         };
         watched.retain(in_program);
         assert!(expected.len() > 20);
@@ -237,11 +217,9 @@ fn same_values(compiler: &str) {
             .into_iter()
             .map(|(site, (min, max))| (site, number(min), number(max)))
             .collect();
-        let recorded: Vec<_> = executor
-            .values()
-            .iter()
-            .filter(|e| in_program(&(e.site, 0)))
-            .map(|e| (e.site, number(e.min), number(e.max)))
+        let recorded: Vec<_> = (executor.values().iter())
+            .filter(|seen| in_program(&(seen.site, 0)))
+            .map(|seen| (seen.site, number(seen.min), number(seen.max)))
             .collect();
         assert_eq!(recorded, expected, "{compiler} {file}");
     }
@@ -256,20 +234,9 @@ fn shared_library_is_probed(compiler: &str) {
     );
     let subject = program.subject(b"ax", Options::default());
     assert_eq!(subject.program().modules().len(), 2);
-    assert!(
-        subject
-            .crash()
-            .place
-            .as_ref()
-            .unwrap()
-            .file
-            .ends_with("/library.c")
-    );
-    assert_like_plain(
-        &subject,
-        &[Probes::Coverage, Probes::Values],
-        &INPUTS,
-        compiler,
-    );
+    let place = subject.crash().place.as_ref().unwrap();
+    assert!(place.file.ends_with("/library.c"));
+    let probes = [Probes::Coverage, Probes::Values];
+    assert_like_plain(&subject, &probes, &INPUTS, compiler);
     assert_same_branches(&subject, compiler);
 }

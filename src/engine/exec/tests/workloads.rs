@@ -3,9 +3,9 @@
 use std::env;
 
 use super::traps::every_kind;
-use super::{PATIENCE, assert_like_plain};
+use super::{assert_like_plain, options};
 use crate::engine::exec::testing::source;
-use crate::engine::exec::{Command, Options, Subject};
+use crate::engine::exec::{Command, Subject};
 use crate::failure::Outcome;
 
 /// `WORKLOAD` names another command, and `DEBUG_DIR` a folder with its debug files.
@@ -24,10 +24,7 @@ fn a_real_program_does_the_same_under_probes() {
         args: words[1..].iter().map(Into::into).collect(),
         ..Command::default()
     };
-    let mut options = Options {
-        timeout: Some(PATIENCE),
-        ..Options::default()
-    };
+    let mut options = options();
     let folders = &mut options.lookup.debug_folders;
     folders.extend(env::var_os("DEBUG_DIR").map(Into::into));
     let subject = Subject::read(command, Vec::new(), options).unwrap();
@@ -36,7 +33,7 @@ fn a_real_program_does_the_same_under_probes() {
     assert!(matches!(plain.outcome, Outcome::Pass(_)), "{complaints}");
     assert!(!plain.stdout.is_empty(), "{complaints}");
     let modules = subject.program().modules();
-    let instructions: usize = modules.iter().map(|it| it.code.len()).sum();
+    let instructions: usize = modules.iter().map(|module| module.code.len()).sum();
     println!(
         "{instructions} instructions in {} modules; {:?} with {} bytes of output",
         modules.len(),

@@ -2,8 +2,8 @@
 
 use iced_x86::Register;
 
-use super::tracker::{Length, Tracker, Used};
-use super::{Place, Room};
+use super::tracker::{InputTracker, InputUsed, LengthValue, overlap, require};
+use super::{InputSlot, Tail};
 use crate::engine::probe::Operation;
 use crate::program::{Flow, Registers};
 
@@ -11,7 +11,7 @@ const ARGUMENTS: [Register; 4] = [Register::RDI, Register::RSI, Register::RDX, R
 
 /// The input file, as a `FILE *` or a descriptor.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum File {
+pub enum InputFile {
     Unopened,
     Opening,
     Open {
@@ -22,23 +22,25 @@ pub enum File {
     Closed,
 }
 
-pub struct Call<'a> {
+pub struct LibraryCall<'a> {
     /// `None` if indirect.
     pub name: Option<&'a str>,
     values: [u64; 4],
-    lengths: [Option<Length>; 4],
+    lengths: [Option<LengthValue>; 4],
 }
 
-impl<'a> Call<'a> {
-    pub fn new(operation: &Operation<'a>, values: &[u64], tracker: &Tracker) -> Self {
+impl<'a> LibraryCall<'a> {
+    pub fn new(operation: &Operation<'a>, values: &[u64], tracker: &InputTracker) -> Self {
         let argument = |register: Register| {
-            tracker
-                .get(register)
-                .filter(|_| tracker.set.intersects(Registers::containing(register)))
+            tracker.length_in(register).filter(|_| {
+                tracker
+                    .argument_registers
+                    .intersects(Registers::containing(register))
+            })
         };
         Self {
             name: operation.callee,
-            values: std::array::from_fn(|n| values[n]),
+            values: std::array::from_fn(|index| values[index]),
             lengths: ARGUMENTS.map(argument),
         }
     }
@@ -47,92 +49,66 @@ impl<'a> Call<'a> {
 /// Functions that reach memory only through their first four arguments, and keep no pointer.
 /// Each has the number of arguments that it takes.
 fn arity_if_shallow(name: &str) -> Option<usize> {
-    Some(match name {
-        "errno_location" | "localeconv" | "clock" | "ctype_b_loc" | "ctype_tolower_loc"
-        | "ctype_toupper_loc" | "getpid" | "rand" | "floor" | "ceil" | "pow" | "fmod" | "log"
-        | "sqrt" => 0,
-        "strlen"
-        | "strdup"
-        | "time"
-        | "getenv"
-        | "srand"
-        | "sysconf"
-        | "tolower"
-        | "toupper"
-        | "frexp"
-        | "ldexp"
-        | "malloc_usable_size"
-        | "pthread_mutex_lock"
-        | "pthread_mutex_unlock"
-        | "Znwm"
-        | "Znam" => 1,
-        "strcmp" | "strcpy" | "strchr" | "strrchr" | "strstr" | "strspn" | "strcspn"
-        | "strpbrk" | "strtod" | "strcasecmp" | "gettimeofday" | "clock_gettime"
-        | "pthread_mutex_init" => 2,
-        "strtol" | "strtoul" => 3,
-        _ => return None,
-    })
+    const BY_ARITY: [&str; 4] = [
+        "errno_location localeconv clock ctype_b_loc ctype_tolower_loc ctype_toupper_loc getpid \
+         rand floor ceil pow fmod log sqrt",
+        "strlen strdup time getenv srand sysconf tolower toupper frexp ldexp malloc_usable_size \
+         pthread_mutex_lock pthread_mutex_unlock Znwm Znam",
+        "strcmp strcpy strchr strrchr strstr strspn strcspn strpbrk strtod strcasecmp gettimeofday \
+         clock_gettime pthread_mutex_init",
+        "strtol strtoul",
+    ];
+    (BY_ARITY.iter()).position(|names| names.split(' ').any(|known| known == name))
 }
 
-impl<'a> Tracker<'a> {
+impl<'a> InputTracker<'a> {
     /// Also for string instructions, which take the same registers.
     pub(super) fn before_call(
         &mut self,
         operation: &Operation<'a>,
         values: &[u64],
-    ) -> Result<(), Used> {
-        let call = Call::new(operation, values, self);
+    ) -> Result<(), InputUsed> {
+        let call = LibraryCall::new(operation, values, self);
         if operation.step.flow == Flow::Next {
             let size = (operation.instruction.memory_size().size() as u64)
                 .saturating_mul(values[3].max(1));
             let touches = |(register, start): (Register, u64)| {
-                operation
-                    .step
-                    .reads
-                    .intersects(Registers::containing(register))
-                    && self.find(start, size).is_some()
+                (operation.step.reads).intersects(Registers::containing(register))
+                    && self.find_slot(start, size).is_some()
             };
             let involved = self.depends(operation.step.reads)
                 || ARGUMENTS[..2].iter().copied().zip(call.values).any(touches);
             self.forget(operation.step.writes);
-            return if involved || matches!(self.file, File::Open { .. }) {
-                Err(Used)
-            } else {
-                Ok(())
-            };
+            return require(!involved && !matches!(self.file, InputFile::Open { .. }));
         }
         // A call in tail position gives us no result, so only those that need none will do.
         if operation.step.flow == Flow::Jump {
             let copies = matches!(call.name, Some("memcpy" | "memmove"));
-            let needs_result = call.lengths != [None; 4] && !copies || self.file != File::Closed;
-            return if needs_result {
-                Err(Used)
-            } else {
-                self.after_call(&call, 0)
-            };
+            let needs_result =
+                call.lengths != [None; 4] && !copies || self.file != InputFile::Closed;
+            require(!needs_result)?;
+            return self.after_call(&call, 0);
         }
-        if self.depends(operation.step.reads) {
-            return Err(Used);
-        }
+        require(!self.depends(operation.step.reads))?;
         self.call = Some(call);
         Ok(())
     }
 
-    pub(super) fn after_call(&mut self, call: &Call, result: u64) -> Result<(), Used> {
+    pub(super) fn after_call(&mut self, call: &LibraryCall, result: u64) -> Result<(), InputUsed> {
         let ([a, b, c, d], lengths) = (call.values, call.lengths);
         self.forget(Registers::GENERAL - Registers::PRESERVED);
-        self.set = Registers::RESULTS;
-        let name = call.name.ok_or(Used)?;
-        let is_input = |handle: u64| matches!(self.file, File::Open { handle: input, .. } if input as u32 == handle as u32);
+        self.argument_registers = Registers::RESULTS;
+        let name = call.name.ok_or(InputUsed)?;
+        let is_input = |handle: u64| matches!(self.file, InputFile::Open { handle: input, .. } if input as u32 == handle as u32);
         match name {
-            "fopen" | "open" if self.file == File::Opening => {
-                self.file = File::Open {
+            "fopen" | "open" if self.file == InputFile::Opening => {
+                self.file = InputFile::Open {
                     handle: result,
                     at_end: false,
                     read: false,
                 }
             }
-            _ if self.file == File::Opening => return Err(Used),
+            _ if self.file == InputFile::Opening => return Err(InputUsed),
             "fread" if is_input(d) && b == 1 && lengths[0].is_none() => {
                 self.read(a, c, lengths[2], result)?
             }
@@ -142,63 +118,63 @@ impl<'a> Tracker<'a> {
             }
             "rewind" if is_input(a) => self.seek(false, false),
             "ftell" | "ftello" if is_input(a) && result == self.length => {
-                self.put(Register::RAX, Length::Plus(0))
+                self.set_length(Register::RAX, LengthValue::Plus(0))
             }
             "ferror" if is_input(a) => {}
-            "fclose" | "close" if is_input(a) => self.file = File::Closed,
+            "fclose" | "close" if is_input(a) => self.file = InputFile::Closed,
             "malloc" => self.allocate(result, a, lengths[0], false)?,
             "calloc" if b == 1 => self.allocate(result, a, lengths[0], true)?,
             "calloc" if a == 1 => self.allocate(result, b, lengths[1], true)?,
             "calloc" if lengths[..2] == [None; 2] => {}
             "free" if lengths[0].is_none() => {
                 self.blocks.retain(|&(start, ..)| start != a);
-                self.memory
-                    .retain(|place| !matches!(*place, Place::Copy { address, .. } if address == a));
+                self.slots.retain(
+                    |slot| !matches!(*slot, InputSlot::Copy { address, .. } if address == a),
+                );
             }
-            "memcpy" | "memmove" if lengths[..3] == [None, None, Some(Length::Plus(0))] => {
-                let source = self.find(b, 1).map(|index| self.memory[index]);
-                matches!(source, Some(Place::Copy { address, .. }) if address == b)
-                    .then_some(())
-                    .ok_or(Used)?;
+            "memcpy" | "memmove" if lengths[..3] == [None, None, Some(LengthValue::Plus(0))] => {
+                let source = self.find_slot(b, 1).map(|index| self.slots[index]);
+                require(matches!(source, Some(InputSlot::Copy { address, .. }) if address == b))?;
                 self.add_copy(a)?;
             }
-            "memcpy" | "memmove" => self.pass_by(call, 3, c)?,
+            "memcpy" | "memmove" => self.check_unrelated_call(call, 3, c)?,
             "setjmp" | "sigsetjmp" if !self.depends(Registers::PRESERVED) => {
-                self.pass_by(call, 1, 1)?
+                self.check_unrelated_call(call, 1, 1)?
             }
             "memset" | "memcmp" | "bcmp" | "memchr" | "strncmp" | "strncpy" => {
-                self.pass_by(call, 3, c)?
+                self.check_unrelated_call(call, 3, c)?
             }
-            "realloc" => self.pass_by(call, 2, b)?,
-            _ => self.pass_by(call, arity_if_shallow(name).ok_or(Used)?, 1)?,
+            "realloc" => self.check_unrelated_call(call, 2, b)?,
+            _ => self.check_unrelated_call(call, arity_if_shallow(name).ok_or(InputUsed)?, 1)?,
         }
         Ok(())
     }
 
     /// A call that must have nothing to do with the input, in `size` bytes from any argument.
-    fn pass_by(&mut self, call: &Call, arity: usize, size: u64) -> Result<(), Used> {
+    fn check_unrelated_call(
+        &mut self,
+        call: &LibraryCall,
+        arity: usize,
+        size: u64,
+    ) -> Result<(), InputUsed> {
         call.values[..arity]
             .iter()
-            .try_for_each(|&pointer| self.spoil_blocks(pointer, size))?;
-        let involved = |n: usize| {
-            call.lengths[n].is_some()
-                || self.has_unknown(call.values[n], size)
-                || self.find(call.values[n], size).is_some()
+            .try_for_each(|&pointer| self.invalidate_blocks(pointer, size))?;
+        let involved = |index: usize| {
+            call.lengths[index].is_some()
+                || self.has_unknown(call.values[index], size)
+                || self.find_slot(call.values[index], size).is_some()
         };
-        let unread = matches!(self.file, File::Open { read: false, .. });
-        if unread || (0..arity).any(involved) {
-            Err(Used)
-        } else {
-            Ok(())
-        }
+        let unread = matches!(self.file, InputFile::Open { read: false, .. });
+        require(!unread && !(0..arity).any(involved))
     }
 
     fn seek(&mut self, to_end: bool, gives_offset: bool) {
-        if let File::Open { at_end, .. } = &mut self.file {
+        if let InputFile::Open { at_end, .. } = &mut self.file {
             *at_end = to_end;
         }
         if to_end && gives_offset {
-            self.put(Register::RAX, Length::Plus(0));
+            self.set_length(Register::RAX, LengthValue::Plus(0));
         }
     }
 
@@ -207,27 +183,27 @@ impl<'a> Tracker<'a> {
         &mut self,
         buffer: u64,
         wanted: u64,
-        wanted_length: Option<Length>,
+        wanted_length: Option<LengthValue>,
         got: u64,
-    ) -> Result<(), Used> {
-        let File::Open {
+    ) -> Result<(), InputUsed> {
+        let InputFile::Open {
             handle,
             at_end: false,
             ..
         } = self.file
         else {
-            return Err(Used);
+            return Err(InputUsed);
         };
-        if got != self.length || wanted < got || wanted_length == Some(Length::PlusUnknown) {
-            return Err(Used);
+        if got != self.length || wanted < got || wanted_length == Some(LengthValue::PlusUnknown) {
+            return Err(InputUsed);
         }
         self.add_copy(buffer)?;
-        self.file = File::Open {
+        self.file = InputFile::Open {
             handle,
             at_end: true,
             read: true,
         };
-        self.put(Register::RAX, Length::Plus(0));
+        self.set_length(Register::RAX, LengthValue::Plus(0));
         Ok(())
     }
 
@@ -235,12 +211,12 @@ impl<'a> Tracker<'a> {
         &mut self,
         start: u64,
         size: u64,
-        length: Option<Length>,
+        length: Option<LengthValue>,
         zeroed: bool,
-    ) -> Result<(), Used> {
+    ) -> Result<(), InputUsed> {
         match length {
             // Only under AddressSanitizer can a block be made to look shorter than it is.
-            Some(Length::Plus(trailer @ 0..=64))
+            Some(LengthValue::Plus(trailer @ 0..=64))
                 if self.has_asan
                     && start != 0
                     && size == self.length + trailer as u64
@@ -248,36 +224,36 @@ impl<'a> Tracker<'a> {
             {
                 self.unterminated
                     .extend((!zeroed && trailer == 1).then_some(start));
-                self.blocks.push((start, size, Room::Fitted));
+                self.blocks.push((start, size, Tail::Fitted));
             }
-            Some(_) => return Err(Used),
-            None if zeroed && size >= self.length => self.blocks.push((start, size, Room::Zeroed)),
+            Some(_) => return Err(InputUsed),
+            None if zeroed && size >= self.length => self.blocks.push((start, size, Tail::Zeroed)),
             // AddressSanitizer fills a new block, and the C library leaves anything in it.
-            None if self.file != File::Closed => self.written.push((start, size)),
+            None if self.file != InputFile::Closed => self.written.push((start, size)),
             None => {}
         }
         Ok(())
     }
 
-    fn add_copy(&mut self, address: u64) -> Result<(), Used> {
-        let overwrites = |&(start, size): &(u64, u64)| {
-            start < address.saturating_add(self.length) && address < start.saturating_add(size)
-        };
-        if self.find(address, self.length).is_some() || self.written.iter().any(overwrites) {
-            return Err(Used);
+    fn add_copy(&mut self, address: u64) -> Result<(), InputUsed> {
+        let overwrites = |&written: &(u64, u64)| overlap(written, (address, self.length));
+        if self.find_slot(address, self.length).is_some() || self.written.iter().any(overwrites) {
+            return Err(InputUsed);
         }
         let block = self.blocks.iter().position(|&(start, ..)| start == address);
-        let (trailer, room) = match block.map(|index| self.blocks.swap_remove(index)) {
-            Some((_, size, Room::Fitted)) => (size - self.length, Room::Fitted),
-            Some((.., room)) => (0, room),
+        let (trailer, tail) = match block.map(|index| self.blocks.swap_remove(index)) {
+            Some((_, size, Tail::Fitted)) => (size - self.length, Tail::Fitted),
+            Some((.., tail)) => (0, tail),
             // What was there is checked when the input is opened, so it must be the first copy.
-            None if matches!(self.file, File::Open { read: false, .. }) => (0, Room::Unchecked),
-            None => return Err(Used),
+            None if matches!(self.file, InputFile::Open { read: false, .. }) => {
+                (0, Tail::Unchecked)
+            }
+            None => return Err(InputUsed),
         };
-        self.memory.push(Place::Copy {
+        self.slots.push(InputSlot::Copy {
             address,
             trailer,
-            room,
+            tail,
         });
         Ok(())
     }

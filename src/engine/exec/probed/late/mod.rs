@@ -12,19 +12,19 @@ mod tracker;
 use std::time::{Duration, Instant};
 
 use crate::engine::exec::server::protocol::{LATE_INPUT_SIZE, MAX_PLACES};
-use crate::engine::exec::server::snapshot_point::{LatePoint, Place, Room, reference};
-use crate::engine::exec::server::{Server, Setup};
+use crate::engine::exec::server::snapshot_point::{InputSlot, SnapshotPoint, Tail, reference};
+use crate::engine::exec::server::{Server, ServerSetup};
 use crate::engine::exec::{Error, Harness, Subject};
 use crate::engine::probe::{Probes, Walker};
-use tracker::Tracker;
+use tracker::InputTracker;
 
 /// Skipping fewer instructions than this does not pay for writing the input in.
-const WORTHWHILE: u64 = 5000;
-const SHORTEST_REFERENCE: usize = 8 << 10;
+const MIN_SKIPPED: u64 = 5000;
+const MIN_REFERENCE_LENGTH: usize = 8 << 10;
 
 /// The latest sound point, if there is one worth having.
-pub fn find(subject: &Subject) -> Result<Option<LatePoint>, Error> {
-    let length = SHORTEST_REFERENCE
+pub fn find(subject: &Subject) -> Result<Option<SnapshotPoint>, Error> {
+    let length = MIN_REFERENCE_LENGTH
         .max(4 * subject.seed().len())
         .min(LATE_INPUT_SIZE);
     let program = subject.program();
@@ -35,12 +35,15 @@ pub fn find(subject: &Subject) -> Result<Option<LatePoint>, Error> {
         return Ok(None);
     }
     // The heap must lie as it will under snapshots, but what the run maps must really be mapped.
-    let setup = Setup {
+    let setup = ServerSetup {
         warm: true,
         ..subject.setup(false)
     };
     let mut server = Server::start(setup, &*subject.plan(&Probes::Flow)?)?;
-    let (mut walker, mut tracker) = (Walker::new(program), Tracker::new(program, length as u64));
+    let (mut walker, mut tracker) = (
+        Walker::new(program),
+        InputTracker::new(program, length as u64),
+    );
     // Start-up ends in the call that opens the input.
     walker.feed(&server.take_start_up(), &mut tracker);
     tracker.input_is_being_opened();
@@ -50,15 +53,15 @@ pub fn find(subject: &Subject) -> Result<Option<LatePoint>, Error> {
     })?;
     Ok(tracker
         .into_point()
-        .filter(|point| point.skipped >= WORTHWHILE && point.places.len() <= MAX_PLACES))
+        .filter(|point| point.skipped >= MIN_SKIPPED && point.slots.len() <= MAX_PLACES))
 }
 
 /// The reference input may hang, and the search must not then use up the time that it is to save.
 fn time_limit(subject: &Subject) -> Duration {
     const ONE_IN: u32 = 30;
-    const LEAST: Duration = Duration::from_millis(50);
+    const MIN_TIMEOUT: Duration = Duration::from_millis(50);
     let left =
         (subject.options().deadline).map(|end| end.saturating_duration_since(Instant::now()));
-    let spare = left.map_or(Duration::MAX, |left| LEAST.max(left / ONE_IN));
+    let spare = left.map_or(Duration::MAX, |left| MIN_TIMEOUT.max(left / ONE_IN));
     subject.generous_timeout().min(spare)
 }

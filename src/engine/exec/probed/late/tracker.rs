@@ -4,8 +4,8 @@
 
 use iced_x86::{Mnemonic, OpKind, Register};
 
-use super::calls::{Call, File};
-use super::{LatePoint, Place, Room};
+use super::calls::{InputFile, LibraryCall};
+use super::{InputSlot, SnapshotPoint, Tail};
 use crate::engine::probe::{Follower, Operation, Recorded};
 use crate::program::{Address, Flow, Program, Registers};
 
@@ -14,32 +14,42 @@ const STACK_SIZE: u64 = 1 << 30;
 
 /// A value that is the input's length plus something else.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Length {
+pub enum LengthValue {
     Plus(i64),
     /// Plus a value that we do not know, such as a buffer's address.
     PlusUnknown,
 }
 
 /// The search is over: the program does something with its input that cannot be written in later.
-pub struct Used;
+pub struct InputUsed;
 
-pub struct Tracker<'a> {
+/// Ends the search unless `condition` holds.
+pub fn require(condition: bool) -> Result<(), InputUsed> {
+    condition.then_some(()).ok_or(InputUsed)
+}
+
+/// Returns whether two ranges of memory, each a start and a size, share a byte.
+pub fn overlap((start, size): (u64, u64), (other_start, other_size): (u64, u64)) -> bool {
+    start < other_start.saturating_add(other_size) && other_start < start.saturating_add(size)
+}
+
+pub struct InputTracker<'a> {
     pub(super) length: u64,
     pub(super) has_asan: bool,
-    pub(super) file: File,
-    pub(super) registers: [Option<Length>; 16],
+    pub(super) file: InputFile,
+    pub(super) registers: [Option<LengthValue>; 16],
     /// Words and copies.
-    pub(super) memory: Vec<Place>,
+    pub(super) slots: Vec<InputSlot>,
     /// The addresses of words that hold the length plus something unknown.
-    pub(super) unknown: Vec<u64>,
+    pub(super) unknown_words: Vec<u64>,
     /// Heap blocks made since the input was opened, each with what follows a copy put there.
-    pub(super) blocks: Vec<(u64, u64, Room)>,
+    pub(super) blocks: Vec<(u64, u64, Tail)>,
     /// Memory written between the opening of the input and its reading.
     pub(super) written: Vec<(u64, u64)>,
     /// The registers set since the last call, which alone can be its arguments.
-    pub(super) set: Registers,
+    pub(super) argument_registers: Registers,
     /// A call whose result has not come yet.
-    pub(super) call: Option<Call<'a>>,
+    pub(super) call: Option<LibraryCall<'a>>,
     /// Copies in a block from malloc whose last byte has not been written yet.
     pub(super) unterminated: Vec<u64>,
     /// The last operation, if it was an indirect jump, which may be a call to a library.
@@ -49,22 +59,22 @@ pub struct Tracker<'a> {
     shortest: i64,
     entered: Vec<bool>,
     executed: u64,
-    point: Option<LatePoint>,
+    point: Option<SnapshotPoint>,
     finished: bool,
 }
 
-impl<'a> Tracker<'a> {
+impl<'a> InputTracker<'a> {
     pub fn new(program: &'a Program, length: u64) -> Self {
         Self {
             length,
             has_asan: program.modules()[0].elf.has_asan,
-            file: File::Unopened,
+            file: InputFile::Unopened,
             registers: [None; 16],
-            memory: Vec::new(),
-            unknown: Vec::new(),
+            slots: Vec::new(),
+            unknown_words: Vec::new(),
             blocks: Vec::new(),
             written: Vec::new(),
-            set: Registers::NONE,
+            argument_registers: Registers::NONE,
             call: None,
             unterminated: Vec::new(),
             jump: None,
@@ -79,7 +89,7 @@ impl<'a> Tracker<'a> {
     }
 
     pub fn input_is_being_opened(&mut self) {
-        self.file = File::Opening;
+        self.file = InputFile::Opening;
         self.finished = self.call.is_none();
     }
 
@@ -87,18 +97,18 @@ impl<'a> Tracker<'a> {
         self.finished
     }
 
-    pub fn into_point(self) -> Option<LatePoint> {
+    pub fn into_point(self) -> Option<SnapshotPoint> {
         self.point
     }
 
-    pub(super) fn get(&self, register: Register) -> Option<Length> {
+    pub(super) fn length_in(&self, register: Register) -> Option<LengthValue> {
         register
             .is_gpr()
             .then(|| self.registers[register.full_register().number()])?
     }
 
-    pub(super) fn put(&mut self, register: Register, value: Length) {
-        if let Length::Plus(offset) = value {
+    pub(super) fn set_length(&mut self, register: Register, value: LengthValue) {
+        if let LengthValue::Plus(offset) = value {
             // Widening is the identity only for numbers that are not negative.
             self.shortest = self.shortest.max(-offset);
         }
@@ -118,87 +128,84 @@ impl<'a> Tracker<'a> {
     }
 
     /// The first place that overlaps these bytes.
-    pub(super) fn find(&self, start: u64, size: u64) -> Option<usize> {
-        self.memory.iter().position(|place| {
-            let (address, extent) = match *place {
-                Place::Word { address, width, .. } => (address, width),
-                Place::Copy {
+    pub(super) fn find_slot(&self, start: u64, size: u64) -> Option<usize> {
+        self.slots.iter().position(|slot| {
+            let (address, extent) = match *slot {
+                InputSlot::Word { address, width, .. } => (address, width),
+                InputSlot::Copy {
                     address, trailer, ..
                 } => (address, self.length + trailer),
-                Place::Register { .. } => return false,
+                InputSlot::Register { .. } => return false,
             };
-            start < address.saturating_add(extent) && address < start.saturating_add(size)
+            overlap((start, size), (address, extent))
         })
     }
 
     /// A block that is written to is no longer known to hold only zeros, or nothing.
-    pub(super) fn spoil_blocks(&mut self, address: u64, size: u64) -> Result<(), Used> {
-        let meets = |&mut (start, extent, _): &mut (u64, u64, Room)| {
-            address < start.saturating_add(extent) && start < address.saturating_add(size)
-        };
-        let fitted = self
-            .blocks
-            .extract_if(.., meets)
-            .filter(|&(.., room)| room == Room::Fitted)
-            .count();
-        if fitted == 0 { Ok(()) } else { Err(Used) }
+    pub(super) fn invalidate_blocks(&mut self, address: u64, size: u64) -> Result<(), InputUsed> {
+        let is_written =
+            |block: &mut (u64, u64, Tail)| overlap((address, size), (block.0, block.1));
+        let written = self.blocks.extract_if(.., is_written);
+        require(written.filter(|&(.., tail)| tail == Tail::Fitted).count() == 0)
     }
 
     pub(super) fn has_unknown(&self, start: u64, size: u64) -> bool {
-        self.unknown
-            .iter()
-            .any(|&word| start < word.saturating_add(8) && word < start.saturating_add(size))
+        (self.unknown_words.iter()).any(|&word| overlap((start, size), (word, 8)))
     }
 
     /// Keeps to the lengths for which `length + offset` compares with `constant` as it does now.
-    fn compare(&mut self, offset: i64, constant: i64) -> Result<(), Used> {
+    fn compare(&mut self, offset: i64, constant: i64) -> Result<(), InputUsed> {
         let equal_at = constant.saturating_sub(offset);
         if equal_at < self.length as i64 {
             self.shortest = self.shortest.max(equal_at + 1);
         }
-        if equal_at == self.length as i64 {
-            Err(Used)
-        } else {
-            Ok(())
-        }
+        require(equal_at != self.length as i64)
     }
 
     /// The length in the word that an instruction loads, if one is there.
-    fn load(&self, address: u64, size: u64) -> Result<Option<Length>, Used> {
-        match self.find(address, size).map(|index| self.memory[index]) {
-            None if self.has_unknown(address, size) => Ok(Some(Length::PlusUnknown)),
+    fn load(&self, address: u64, size: u64) -> Result<Option<LengthValue>, InputUsed> {
+        match self.find_slot(address, size).map(|index| self.slots[index]) {
+            None if self.has_unknown(address, size) => Ok(Some(LengthValue::PlusUnknown)),
             None => Ok(None),
-            Some(Place::Word {
+            Some(InputSlot::Word {
                 address: at,
                 width,
                 offset,
-            }) if at == address && (4..=width).contains(&size) => Ok(Some(Length::Plus(offset))),
-            Some(_) => Err(Used),
+            }) if at == address && (4..=width).contains(&size) => {
+                Ok(Some(LengthValue::Plus(offset)))
+            }
+            Some(_) => Err(InputUsed),
         }
     }
 
-    fn store(&mut self, address: u64, width: u64, value: Option<Length>) -> Result<(), Used> {
-        self.spoil_blocks(address, width)?;
-        while let Some(index) = self.find(address, width) {
-            match self.memory.swap_remove(index) {
-                Place::Word {
+    fn store(
+        &mut self,
+        address: u64,
+        width: u64,
+        value: Option<LengthValue>,
+    ) -> Result<(), InputUsed> {
+        self.invalidate_blocks(address, width)?;
+        while let Some(index) = self.find_slot(address, width) {
+            match self.slots.swap_remove(index) {
+                InputSlot::Word {
                     address: at,
                     width: old,
                     ..
                 } if at >= address && at - address + old <= width => {}
-                _ => return Err(Used),
+                _ => return Err(InputUsed),
             }
         }
-        self.unknown.retain(|&word| word != address || width < 8);
+        self.unknown_words
+            .retain(|&word| word != address || width < 8);
         match value {
-            Some(Length::PlusUnknown) if width == 8 => self.unknown.push(address),
-            Some(Length::Plus(offset)) if width >= 4 => self.memory.push(Place::Word {
+            Some(LengthValue::PlusUnknown) if width == 8 => self.unknown_words.push(address),
+            Some(LengthValue::Plus(offset)) if width >= 4 => self.slots.push(InputSlot::Word {
                 address,
                 width,
                 offset,
             }),
-            Some(_) => return Err(Used),
-            None if matches!(self.file, File::Open { read: false, .. }) => {
+            Some(_) => return Err(InputUsed),
+            None if matches!(self.file, InputFile::Open { read: false, .. }) => {
                 self.written.push((address, width))
             }
             None => {}
@@ -207,50 +214,44 @@ impl<'a> Tracker<'a> {
     }
 
     /// `buffer[length] = 0`.
-    fn terminate(&mut self, end: u64, operation: &Operation) -> Result<(), Used> {
+    fn terminate(&mut self, end: u64, operation: &Operation) -> Result<(), InputUsed> {
         let constant = operation.instruction.mnemonic() == Mnemonic::Mov
             && operation.instruction.op1_kind() == OpKind::Immediate8;
         let length = self.length;
         self.unterminated
             .retain(|&copy| copy.wrapping_add(length) != end);
-        let trailer = self.memory.iter_mut().find_map(|place| match place {
-            Place::Copy {
+        let trailer = self.slots.iter_mut().find_map(|slot| match slot {
+            InputSlot::Copy {
                 address, trailer, ..
             } if address.wrapping_add(length) == end && constant => Some(trailer),
             _ => None,
         });
         trailer
             .map(|trailer| *trailer = (*trailer).max(1))
-            .ok_or(Used)
+            .ok_or(InputUsed)
     }
 
-    fn step(&mut self, operation: &Operation<'a>, values: &[u64]) -> Result<(), Used> {
-        let Operation {
-            step,
-            instruction,
-            loads,
-            stores,
-            ..
-        } = operation;
+    fn step(&mut self, operation: &Operation<'a>, values: &[u64]) -> Result<(), InputUsed> {
+        let (step, instruction) = (&operation.step, &operation.instruction);
+        let (loads, stores) = (operation.loads, operation.stores);
         if operation.recorded == Recorded::Arguments {
             return self.before_call(operation, values);
         }
         if step.flow == Flow::Branch && step.target.is_none() {
-            return Err(Used);
+            return Err(InputUsed);
         }
         self.jump = (step.flow == Flow::IndirectJump).then_some(operation.address);
         let address = values[0];
         if step.flow == Flow::Return {
             let dead = address.saturating_sub(STACK_SIZE)..address;
-            self.unknown.retain(|word| !dead.contains(word));
-            self.memory.retain(
-                |place| !matches!(place, Place::Word { address, .. } if dead.contains(address)),
+            self.unknown_words.retain(|word| !dead.contains(word));
+            self.slots.retain(
+                |slot| !matches!(slot, InputSlot::Word { address, .. } if dead.contains(address)),
             );
         }
-        let loaded = if *loads > 0 {
-            self.load(address, *loads)?
-        } else {
-            None
+        let loaded = match loads {
+            0 => None,
+            _ => self.load(address, loads)?,
         };
         let result = if loaded.is_some() || self.depends(step.reads) {
             let addressing = Registers::containing(instruction.memory_base())
@@ -263,19 +264,19 @@ impl<'a> Tracker<'a> {
             None
         };
         self.forget(step.writes);
-        self.set |= step.writes;
+        self.argument_registers |= step.writes;
         match result {
-            _ if *stores > 0 => self.store(address, *stores, result)?,
+            _ if stores > 0 => self.store(address, stores, result)?,
             Some(value) if instruction.mnemonic() == Mnemonic::Cdqe => {
-                self.put(Register::RAX, value)
+                self.set_length(Register::RAX, value)
             }
             Some(value)
                 if instruction.op0_register().is_gpr()
                     && instruction.op0_register().size() >= 4 =>
             {
-                self.put(instruction.op0_register(), value);
+                self.set_length(instruction.op0_register(), value);
             }
-            Some(_) => return Err(Used),
+            Some(_) => return Err(InputUsed),
             None => {}
         }
         Ok(())
@@ -285,36 +286,34 @@ impl<'a> Tracker<'a> {
     fn compute(
         &mut self,
         operation: &Operation,
-        loaded: Option<Length>,
-    ) -> Result<Option<Length>, Used> {
-        use Length::{Plus, PlusUnknown};
+        loaded: Option<LengthValue>,
+    ) -> Result<Option<LengthValue>, InputUsed> {
+        use LengthValue::{Plus, PlusUnknown};
         let instruction = &operation.instruction;
         let operand = |number: u32| match instruction.op_kind(number) {
             OpKind::Memory => loaded,
-            _ => self.get(instruction.op_register(number)),
+            _ => self.length_in(instruction.op_register(number)),
         };
         let (first, second) = (operand(0), operand(1));
-        let constant = instruction
-            .try_immediate(1)
-            .ok()
-            .map(|constant| i64::from(constant as i32));
+        let constant =
+            (instruction.try_immediate(1).ok()).map(|constant| i64::from(constant as i32));
         let narrow = (0..instruction.op_count())
-            .map(|n| instruction.op_register(n))
-            .any(|r| r.is_gpr() && r.size() < 4);
-        let sum = |value: Length, constant: Option<i64>| match (value, constant) {
+            .map(|operand| instruction.op_register(operand))
+            .any(|register| register.is_gpr() && register.size() < 4);
+        let sum = |value: LengthValue, constant: Option<i64>| match (value, constant) {
             (Plus(offset), Some(constant)) => Plus(offset + constant),
             _ => PlusUnknown,
         };
         let result = match (instruction.mnemonic(), first, second) {
-            _ if narrow => return Err(Used),
+            _ if narrow => return Err(InputUsed),
             (Mnemonic::Mov | Mnemonic::Movsxd, _, value) => value,
             (Mnemonic::Push, value, _) if loaded.is_none() => value,
             (Mnemonic::Pop, ..) if operation.stores == 0 => loaded,
-            (Mnemonic::Cdqe, ..) => self.get(Register::RAX),
+            (Mnemonic::Cdqe, ..) => self.length_in(Register::RAX),
             (Mnemonic::Cmp, Some(Plus(_)), Some(Plus(_))) => None,
-            (Mnemonic::Cmp, Some(Plus(offset)), None) => {
-                self.compare(offset, constant.ok_or(Used)?).map(|()| None)?
-            }
+            (Mnemonic::Cmp, Some(Plus(offset)), None) => self
+                .compare(offset, constant.ok_or(InputUsed)?)
+                .map(|()| None)?,
             (Mnemonic::Test, Some(Plus(offset)), _)
                 if instruction.op0_register() == instruction.op1_register() =>
             {
@@ -328,70 +327,69 @@ impl<'a> Tracker<'a> {
             }
             (Mnemonic::Lea, ..) if instruction.memory_index_scale() == 1 => {
                 let (base, index) = (instruction.memory_base(), instruction.memory_index());
-                let value = self.get(base).xor(self.get(index)).ok_or(Used)?;
+                let value = self
+                    .length_in(base)
+                    .xor(self.length_in(index))
+                    .ok_or(InputUsed)?;
+                let displacement = i64::from(instruction.memory_displacement64() as i32);
                 Some(sum(
                     value,
-                    (index == Register::None)
-                        .then(|| instruction.memory_displacement64() as i32 as i64),
+                    (index == Register::None).then_some(displacement),
                 ))
             }
-            _ => return Err(Used),
+            _ => return Err(InputUsed),
         };
-        let flags_matter = result.is_some()
-            && operation
-                .live_after
-                .intersects(operation.step.writes & Registers::FLAGS);
-        if flags_matter { Err(Used) } else { Ok(result) }
+        let written_flags = operation.step.writes & Registers::FLAGS;
+        let flags_matter = result.is_some() && operation.live_after.intersects(written_flags);
+        require(!flags_matter).map(|()| result)
     }
 
     /// The point before `operation`, unless something there cannot be written in.
-    fn point_at(&self, operation: &Operation) -> Option<LatePoint> {
-        let mut places = self.memory.clone();
+    fn point_at(&self, operation: &Operation) -> Option<SnapshotPoint> {
+        let mut slots = self.slots.clone();
         for register in (self.dependent & operation.live).general() {
-            let Length::Plus(offset) = self.get(register)? else {
+            let LengthValue::Plus(offset) = self.length_in(register)? else {
                 return None;
             };
-            places.push(Place::Register { register, offset });
+            slots.push(InputSlot::Register { register, offset });
         }
         let lengths = self.shortest as usize..=self.length as usize;
-        Some(LatePoint {
+        Some(SnapshotPoint {
             address: operation.address,
             lengths,
-            places,
+            slots,
             skipped: self.executed,
         })
     }
 }
 
-impl<'a> Follower<'a> for Tracker<'a> {
+impl<'a> Follower<'a> for InputTracker<'a> {
     fn enter(&mut self, id: u32, block: &[Operation<'a>]) {
         // A call that has come here is the user's own, or calls back.
-        self.finished |=
-            self.call.take().is_some_and(|call| call.name.is_some()) && self.file != File::Unopened;
+        self.finished |= self.call.take().is_some_and(|call| call.name.is_some())
+            && self.file != InputFile::Unopened;
         let function = |address: Address| {
             let (module, index) = self.program.locate(address)?;
             Some((address.module, module.code.function_of(index).indices.start))
         };
-        let left = self
-            .jump
-            .take()
-            .is_some_and(|jump| function(jump) != function(block[0].address));
+        let left =
+            (self.jump.take()).is_some_and(|jump| function(jump) != function(block[0].address));
         self.finished |= left && !block[0].step.is_entry;
         let is_new = !std::mem::replace(&mut self.entered[id as usize], true);
         // A block that is fitted to the input but has not been given it yet cannot be resized.
-        let settled = self.unknown.is_empty()
+        let is_restorable = self.unknown_words.is_empty()
             && self.unterminated.is_empty()
-            && self.file == File::Closed
-            && self.blocks.iter().all(|&(.., room)| room != Room::Fitted);
-        if is_new && settled && !self.finished {
+            && self.file == InputFile::Closed
+            && self.blocks.iter().all(|&(.., tail)| tail != Tail::Fitted);
+        if is_new && is_restorable && !self.finished {
             self.point = self.point_at(&block[0]).or(self.point.take());
         }
     }
 
     fn execute(&mut self, operation: &Operation<'a>, values: &[u64]) {
-        if self.file == File::Unopened {
+        if self.file == InputFile::Unopened {
             self.call = (operation.recorded == Recorded::Arguments)
-                .then(|| Call::new(operation, values, self));
+                .then(|| LibraryCall::new(operation, values, self));
         } else if !self.finished {
             self.executed += 1;
             self.finished = self.step(operation, values).is_err();
@@ -399,7 +397,11 @@ impl<'a> Follower<'a> for Tracker<'a> {
     }
 
     fn returned(&mut self, result: u64, _: u64) {
-        if let Some(call) = self.call.take().filter(|_| self.file != File::Unopened) {
+        if let Some(call) = self
+            .call
+            .take()
+            .filter(|_| self.file != InputFile::Unopened)
+        {
             self.finished |= self.after_call(&call, result).is_err();
         }
     }

@@ -35,11 +35,11 @@ pub const SYSTEM_V_IPC: &[i64] = &[
 ];
 
 /// A system call that is harmless only if what it acts on belongs to the run.
-pub struct Call {
+pub struct GuardedCall {
     pub number: i64,
     pub harm: Harm,
     pub when: When,
-    pub targets: &'static [Target],
+    pub targets: &'static [CallTarget],
 }
 
 /// The kinds of harm, of which each version of Landlock stops a different set.
@@ -68,7 +68,7 @@ pub enum When {
 
 /// What a call acts on. The numbers say which arguments name it.
 #[derive(Clone, Copy)]
-pub enum Target {
+pub enum CallTarget {
     /// The bytes of a file, which it may also create.
     Content(FileName),
     /// A name in a folder, which it adds.
@@ -124,8 +124,8 @@ pub const DESCRIPTOR: FileName = FileName {
     path: None,
 };
 
-const fn call(number: i64, harm: Harm, when: When, targets: &'static [Target]) -> Call {
-    Call {
+const fn call(number: i64, harm: Harm, when: When, targets: &'static [CallTarget]) -> GuardedCall {
+    GuardedCall {
         number,
         harm,
         when,
@@ -148,8 +148,8 @@ const STOPPING_REQUESTS: &[u32] = &[0xc004_5877, 0x8004_587d];
 const OF_ANOTHER: When = When::NoneOf(&[(0, 0)]);
 
 #[rustfmt::skip]
-pub const GUARDED: &[Call] = {
-    use {Harm::*, Links::*, Target::*, When::*};
+pub const GUARDED: &[GuardedCall] = {
+    use {Harm::*, Links::*, CallTarget::*, When::*};
     &[
         call(SYS_open, Write, AnyFlag(1, WRITING), &[Content(path(0))]),
         call(SYS_openat, Write, AnyFlag(2, WRITING), &[Content(at(0))]),
@@ -220,7 +220,7 @@ pub const GUARDED: &[Call] = {
     ]
 };
 
-impl Call {
+impl GuardedCall {
     pub fn numbered(number: i64) -> Option<&'static Self> {
         GUARDED.iter().find(|call| call.number == number & !X32_BIT)
     }

@@ -13,8 +13,8 @@ use seccompiler::{
     SeccompFilter, SeccompRule, TargetArch,
 };
 
-use super::calls::{Call, When, X32_BIT};
-use crate::engine::exec::{Doing, Error};
+use super::calls::{GuardedCall, When, X32_BIT};
+use crate::engine::exec::{Context, Error};
 
 /// The flags to install a filter with; `None` if there are no filters.
 ///
@@ -46,13 +46,13 @@ impl Filter {
         Self::new(calls, SeccompAction::Errno(errno as u32))
     }
 
-    pub(super) fn refusing(calls: &[&Call]) -> Result<Self, Error> {
+    pub(super) fn refusing(calls: &[&GuardedCall]) -> Result<Self, Error> {
         let calls = calls.iter().map(|call| (call.number, call.when));
         Self::new(calls, SeccompAction::Errno(libc::EPERM as u32))
     }
 
     /// Under this filter, `calls` wait for the answer of whoever holds its listener.
-    pub(super) fn notifying(calls: &[&Call]) -> Result<Self, Error> {
+    pub(super) fn notifying(calls: &[&GuardedCall]) -> Result<Self, Error> {
         // The crate knows no such action, so another stands in while it compiles the filter.
         let calls = calls.iter().map(|call| (call.number, call.when));
         let mut filter = Self::new(calls, SeccompAction::Trace(0))?;
@@ -79,7 +79,7 @@ impl Filter {
         };
         let program = compile().map_err(io::Error::other);
         Ok(Self {
-            program: program.doing("build a seccomp filter")?,
+            program: program.context("build a seccomp filter")?,
             flags: FLAGS.unwrap_or_default(),
         })
     }
@@ -92,8 +92,12 @@ impl Filter {
     pub(super) fn install_with_listener(&self) -> io::Result<OwnedFd> {
         let flags = self.flags | libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
         // From Linux 5.19, a signal does not interrupt a call that the supervisor has taken up.
-        let patient = flags | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
-        let flags = if takes_flags(patient) { patient } else { flags };
+        let uninterruptible = flags | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
+        let flags = if takes_flags(uninterruptible) {
+            uninterruptible
+        } else {
+            flags
+        };
         let listener = set_filter(flags, Some(&self.program))?;
         // SAFETY: with that flag the call returns a new descriptor, which nothing else owns.
         Ok(unsafe { OwnedFd::from_raw_fd(listener as i32) })

@@ -18,13 +18,13 @@ use nix::libc;
 use serde::{Deserialize, Serialize};
 
 pub use filter::Filter;
-pub use policy::{Family, Request};
+pub use policy::{PendingCall, ProcessFamily};
 
 use self::calls::Harm;
 use self::landlock::Landlock;
 use self::policy::Policy;
 use self::supervisor::Supervisor;
-use crate::engine::exec::{Doing, Error};
+use crate::engine::exec::{Context, Error};
 
 /// What stops one kind of harm.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -109,7 +109,7 @@ impl Guard {
         let confinement = Confinement::detect()?;
         let resolve = |path: &Path| {
             let action = format!("allow writing to {}, which must exist", path.display());
-            path.canonicalize().doing(&action)
+            path.canonicalize().context(&action)
         };
         let scratch = resolve(scratch)?;
         let allowed = allowed.iter().map(|path| resolve(path));
@@ -117,7 +117,7 @@ impl Guard {
         let landlock = (confinement.landlock_abi > 0)
             .then(|| Landlock::new(confinement.landlock_abi, &scratch, &writable))
             .transpose()
-            .doing("set up Landlock")?;
+            .context("set up Landlock")?;
         writable.push(scratch);
 
         let is_supervised = confinement.attributes == Enforcer::Supervisor;
@@ -126,7 +126,7 @@ impl Guard {
         let (guarded, supervisor) = match is_supervised {
             true => (
                 Filter::notifying(&calls)?,
-                Some(Supervisor::start(Policy { writable }).doing("start a supervisor")?),
+                Some(Supervisor::start(Policy { writable }).context("start a supervisor")?),
             ),
             false => {
                 calls.retain(|call| !call.is_needed_to_abort());
@@ -144,7 +144,7 @@ impl Guard {
     }
 
     /// Call this between fork and exec. It does not allocate or lock.
-    pub fn enforce(&self, family: Family) -> io::Result<()> {
+    pub fn enforce(&self, family: ProcessFamily) -> io::Result<()> {
         self.landlock.iter().try_for_each(Landlock::enforce)?;
         self.forbidden.install()?;
         match &self.supervisor {

@@ -14,11 +14,11 @@ use nix::errno::Errno;
 use nix::libc;
 use nix::unistd::{Pid, getpgid};
 
-use super::calls::{Call, FileName, Links, Target};
-use crate::engine::exec::process::tree::Status;
+use super::calls::{CallTarget, FileName, GuardedCall, Links};
+use crate::engine::exec::process::tree::ProcessStatus;
 
 /// The kernel's own limit on the links in one path.
-const MOST_LINKS: u32 = 40;
+const MAX_LINKS: u32 = 40;
 
 /// What one run may change.
 pub struct Policy {
@@ -26,16 +26,16 @@ pub struct Policy {
     pub writable: Vec<PathBuf>,
 }
 
-/// The processes of one run: those in the session of `leader`, and those below `ancestor`.
+/// The processes of one run: those in the session of `session_leader`, and those below `ancestor`.
 #[derive(Clone, Copy)]
-pub struct Family {
-    pub leader: Pid,
+pub struct ProcessFamily {
+    pub session_leader: Pid,
     /// The process that adopts the run's orphans.
     pub ancestor: Pid,
 }
 
 /// A system call that waits for our answer.
-pub struct Request {
+pub struct PendingCall {
     pub thread: Pid,
     pub number: i64,
     pub arguments: [u64; 6],
@@ -43,34 +43,39 @@ pub struct Request {
 
 impl Policy {
     /// Gives the error that the call is to fail with, unless it may go on.
-    pub fn check(&self, request: &Request, family: Family) -> Result<(), Errno> {
-        let call = Call::numbered(request.number).ok_or(Errno::ENOSYS)?;
+    pub fn check(&self, request: &PendingCall, family: ProcessFamily) -> Result<(), Errno> {
+        let call = GuardedCall::numbered(request.number).ok_or(Errno::ENOSYS)?;
         let mut targets = call.targets.iter();
         targets.try_for_each(|&target| self.check_target(target, request, family))
     }
 
     /// A call that would fail anyway gets the kernel's own error, as `mkdir -p` depends on.
-    fn check_target(&self, target: Target, request: &Request, family: Family) -> Result<(), Errno> {
+    fn check_target(
+        &self,
+        target: CallTarget,
+        request: &PendingCall,
+        family: ProcessFamily,
+    ) -> Result<(), Errno> {
         let argument = |index: usize| request.arguments[index];
         let may_change = |path: &Path| self.is_writable(path) || request.is_nameless(path);
         let may_change_entry = |path: &Path| path.parent().is_some_and(|up| self.is_writable(up));
         let exists = |path: &Path| path.symlink_metadata().is_ok();
         match target {
-            Target::Content(name) => match request.resolve(name, true)? {
+            CallTarget::Content(name) => match request.resolve(name, true)? {
                 path if may_change(&path) || path == Path::new("/dev/null") => Ok(()),
                 _ => Err(Errno::EACCES),
             },
-            Target::NewEntry(name) => match request.resolve(name, false)? {
+            CallTarget::NewEntry(name) => match request.resolve(name, false)? {
                 path if may_change_entry(&path) => Ok(()),
                 path if exists(&path) => Err(Errno::EEXIST),
                 _ => Err(Errno::EACCES),
             },
-            Target::Entry(name) => match request.resolve(name, false)? {
+            CallTarget::Entry(name) => match request.resolve(name, false)? {
                 path if may_change_entry(&path) => Ok(()),
                 path if !exists(&path) && call_only_removes(request) => Err(Errno::ENOENT),
                 _ => Err(Errno::EACCES),
             },
-            Target::Attributes(name, links) => {
+            CallTarget::Attributes(name, links) => {
                 let follows = match links {
                     Links::Followed => true,
                     Links::NotFollowed => false,
@@ -82,14 +87,16 @@ impl Policy {
                     _ => Err(Errno::EPERM),
                 }
             }
-            Target::ProcessIf(kind, _) if argument(0) as u32 != kind as u32 => Err(Errno::EPERM),
-            Target::Process(id) | Target::ProcessIf(_, id) => {
+            CallTarget::ProcessIf(kind, _) if argument(0) as u32 != kind as u32 => {
+                Err(Errno::EPERM)
+            }
+            CallTarget::Process(id) | CallTarget::ProcessIf(_, id) => {
                 family.check(argument(id) as i32, request.thread)
             }
-            Target::ProcessDescriptor(descriptor) => {
+            CallTarget::ProcessDescriptor(descriptor) => {
                 family.check(request.process_of(descriptor)?, request.thread)
             }
-            Target::Hidden => Err(Errno::ENOSYS),
+            CallTarget::Hidden => Err(Errno::ENOSYS),
         }
     }
 
@@ -99,11 +106,11 @@ impl Policy {
 }
 
 /// The other calls on an entry may name one that is yet to be made.
-fn call_only_removes(request: &Request) -> bool {
-    Call::numbered(request.number).is_some_and(|call| call.targets.len() == 1)
+fn call_only_removes(request: &PendingCall) -> bool {
+    GuardedCall::numbered(request.number).is_some_and(|call| call.targets.len() == 1)
 }
 
-impl Family {
+impl ProcessFamily {
     /// `id` is as kill(2) takes it.
     fn check(self, id: i32, caller: Pid) -> Result<(), Errno> {
         let process = Pid::from_raw(id.saturating_abs());
@@ -117,13 +124,15 @@ impl Family {
     }
 
     fn includes(self, process: Pid) -> Result<bool, Errno> {
-        let first = Status::of(process).ok_or(Errno::ESRCH)?;
-        let mut line = std::iter::successors(Some(first), |child| Status::of(child.parent));
-        Ok(line.any(|status| status.session == self.leader || status.parent == self.ancestor))
+        let first = ProcessStatus::read(process).ok_or(Errno::ESRCH)?;
+        let mut line =
+            std::iter::successors(Some(first), |child| ProcessStatus::read(child.parent));
+        Ok(line
+            .any(|status| status.session == self.session_leader || status.parent == self.ancestor))
     }
 }
 
-impl Request {
+impl PendingCall {
     fn in_proc(&self, name: &str) -> PathBuf {
         format!("/proc/{}/{name}", self.thread).into()
     }
@@ -170,7 +179,7 @@ impl Request {
                     && let Ok(target) = fs::read_link(&resolved)
                 {
                     links += 1;
-                    if links > MOST_LINKS {
+                    if links > MAX_LINKS {
                         return Err(Errno::ELOOP);
                     }
                     resolved.pop();

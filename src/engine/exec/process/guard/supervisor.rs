@@ -16,7 +16,7 @@ use nix::sys::signal::kill;
 use nix::unistd::Pid;
 
 use super::filter::Filter;
-use super::policy::{Family, Policy, Request};
+use super::policy::{PendingCall, Policy, ProcessFamily};
 
 /// Before Linux 5.8 a listener is not told that its run has ended, so it looks this often.
 const LOOK_INTERVAL_MS: u16 = 1000;
@@ -58,9 +58,9 @@ impl Supervisor {
     }
 
     /// Call this in the child, between fork and exec. It does not allocate or lock.
-    pub fn hand_over(&self, listener: OwnedFd, family: Family) -> io::Result<()> {
-        let ids = [family.leader, family.ancestor].map(|id| id.as_raw().to_ne_bytes());
-        let mut rights = Rights::of(listener.as_raw_fd());
+    pub fn hand_over(&self, listener: OwnedFd, family: ProcessFamily) -> io::Result<()> {
+        let ids = [family.session_leader, family.ancestor].map(|id| id.as_raw().to_ne_bytes());
+        let mut rights = Rights::new(listener.as_raw_fd());
         let mut data = IoSlice::new(ids.as_flattened());
         let message = rights.message(ptr::from_mut(&mut data).cast());
         // SAFETY: `message` points to `data` and `rights`, which outlive the call.
@@ -70,7 +70,7 @@ impl Supervisor {
 }
 
 impl Rights {
-    fn of(descriptor: RawFd) -> Self {
+    fn new(descriptor: RawFd) -> Self {
         // SAFETY: zeros are a valid `cmsghdr`.
         let mut header: libc::cmsghdr = unsafe { mem::zeroed() };
         header.cmsg_len = (size_of::<libc::cmsghdr>() + size_of::<RawFd>()) as _;
@@ -89,8 +89,8 @@ impl Rights {
 }
 
 /// Gives `None` if no child was started.
-fn receive(connection: UnixStream) -> Option<(OwnedFd, Family)> {
-    let (mut ids, mut rights) = ([[0; 4]; 2], Rights::of(-1));
+fn receive(connection: UnixStream) -> Option<(OwnedFd, ProcessFamily)> {
+    let (mut ids, mut rights) = ([[0; 4]; 2], Rights::new(-1));
     let mut data = IoSliceMut::new(ids.as_flattened_mut());
     let mut message = rights.message(ptr::from_mut(&mut data).cast());
     let socket = connection.as_raw_fd();
@@ -100,11 +100,17 @@ fn receive(connection: UnixStream) -> Option<(OwnedFd, Family)> {
     // SAFETY: only the kernel can have put a descriptor there, and it is a new one.
     let listener =
         (rights.descriptor >= 0).then(|| unsafe { OwnedFd::from_raw_fd(rights.descriptor) })?;
-    let [leader, ancestor] = ids.map(|id| Pid::from_raw(i32::from_ne_bytes(id)));
-    Some((listener, Family { leader, ancestor }))
+    let [session_leader, ancestor] = ids.map(|id| Pid::from_raw(i32::from_ne_bytes(id)));
+    Some((
+        listener,
+        ProcessFamily {
+            session_leader,
+            ancestor,
+        },
+    ))
 }
 
-fn serve(listener: &OwnedFd, policy: &Policy, family: Family) {
+fn serve(listener: &OwnedFd, policy: &Policy, family: ProcessFamily) {
     // A signal can interrupt a call until we have taken it up. From Linux 6.6 this makes that
     // moment short, by having the caller hand its core straight to us.
     const SYNC_WAKE_UP: libc::c_ulong = 1;
@@ -128,7 +134,7 @@ fn serve(listener: &OwnedFd, policy: &Policy, family: Family) {
     }
 }
 
-fn next_request(listener: &OwnedFd) -> nix::Result<(u64, Request)> {
+fn next_request(listener: &OwnedFd) -> nix::Result<(u64, PendingCall)> {
     // SAFETY: zeros are a valid `seccomp_notif`, and the request writes just one of those.
     let notice = unsafe {
         let mut notice: libc::seccomp_notif = mem::zeroed();
@@ -136,7 +142,7 @@ fn next_request(listener: &OwnedFd) -> nix::Result<(u64, Request)> {
         Errno::result(libc::ioctl(listener.as_raw_fd(), request, &mut notice))?;
         notice
     };
-    let request = Request {
+    let request = PendingCall {
         thread: Pid::from_raw(notice.pid as i32),
         number: notice.data.nr.into(),
         arguments: notice.data.args,

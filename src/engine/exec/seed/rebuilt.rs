@@ -8,24 +8,22 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use nix::fcntl::AT_FDCWD;
-use nix::sys::stat::{UtimensatFlags, utimensat};
+use nix::sys::stat::UtimensatFlags::FollowSymlink;
 use nix::sys::statvfs::{FsFlags, statvfs};
-use nix::sys::time::TimeSpec;
 
-use super::file_usage::FileUsage;
+use super::file_usage::{FileUsage, reset_access_time};
 use super::reproduce;
-use crate::engine::exec::process::launch::{Launcher, Outlived};
+use crate::engine::exec::process::launch::{Launcher, SurvivedFault};
 use crate::engine::exec::process::plain::{self, PlainRun};
 use crate::engine::exec::process::sanitizers::VARIABLES;
-use crate::engine::exec::{Command, Doing, Error, Options, RunRequirements, Runner, Subject};
+use crate::engine::exec::{Command, Context, Error, Options, RunRequirements, Runner, Subject};
 use crate::failure::{Crash, Outcome};
 
 /// A crash that seems to need more variables depends on their size, and not on what they say.
-const MOST_VARIABLES: usize = 4;
+const MAX_VARIABLES: usize = 4;
 /// A value that no program gives a meaning to.
 const ARBITRARY: &str = "rcabench";
-const MOST_SURVEYS: usize = 8;
+const MAX_INPUTS_SAMPLED: usize = 8;
 /// AddressSanitizer's own defaults, which a program can overrule with `__asan_default_options`.
 const ADDRESS_CHECKS: &str = "poison_heap=1:poison_partial=1:replace_intrin=1:replace_str=1:\
     alloc_dealloc_mismatch=1:new_delete_type_mismatch=1:detect_container_overflow=1:\
@@ -35,73 +33,75 @@ impl Runner {
     /// Reads a program that may no longer crash, and so learns nothing from `sample` but its
     /// libraries and files.
     pub fn reopen(command: Command, sample: Vec<u8>, options: Options) -> Result<Self, Error> {
-        Subject::read(command, sample, options).map(Self::unadapted)
+        Subject::read(command, sample, options).map(|subject| Self { subject })
     }
 
-    /// Another runner, which runs the program as a crash with these `needs` was run.
-    pub fn with_requirements(&self, needs: &RunRequirements, input_name: Option<OsString>) -> Self {
-        let mut subject = self.sample().twin();
-        let mut launcher = subject.launcher().clone();
-        if launcher.options.suffix.is_none() {
-            launcher.command.input_name = input_name;
-        }
-        subject.set_launcher(launcher);
-        subject.meet(needs);
-        Self::unadapted(subject)
+    /// Another runner, which runs the program as a crash with these `requirements` was run.
+    pub fn with_requirements(
+        &self,
+        requirements: &RunRequirements,
+        input_name: Option<OsString>,
+    ) -> Self {
+        let mut runner = self.with_launcher(|launcher| {
+            if launcher.options.suffix.is_none() {
+                launcher.command.input_name = input_name;
+            }
+            requirements.apply(launcher);
+        });
+        runner.subject.raise_timeout(requirements.timeout());
+        runner
     }
 
     /// This runner, lending the program what the first few of `inputs` use in the working folder.
     pub fn sharing_files_used_by<'a>(self, inputs: impl Iterator<Item = &'a [u8]>) -> Self {
-        let mut launcher = self.sample().launcher().clone();
-        for input in inputs.take(MOST_SURVEYS) {
-            // The survey is not offered what is lent already, so all that it finds is more.
-            let survey = FileUsage::make(&launcher, input, false);
-            launcher
-                .lent
-                .extend(survey.into_iter().flat_map(|survey| survey.used));
-        }
-        let mut subject = self.sample().twin();
-        subject.set_launcher(launcher);
-        Self::unadapted(subject)
+        self.with_launcher(|launcher| {
+            for input in inputs.take(MAX_INPUTS_SAMPLED) {
+                // Entries that are shared already are not offered again, so none is added twice.
+                if let Ok(usage) = FileUsage::record(launcher, input, false) {
+                    launcher.shared_entries.extend(usage.used);
+                }
+            }
+        })
     }
 
     /// Another runner, under which a fault shows even if the program now has a handler for it, has
     /// switched a check off, or avoids it because of a variable that is not among those `needed`.
     pub fn with_faults_unmasked(&self, needed: &[String]) -> Self {
-        let mut subject = self.sample().twin();
-        let mut launcher = harmless(subject.launcher());
-        launcher.outlived = Outlived::Counts;
-        launcher.hidden_variables = subject.variables_named();
-        (launcher.hidden_variables).retain(|name| !needed.contains(name));
-        let mut options = OsString::from(ADDRESS_CHECKS);
-        options.push(launcher.variable("ASAN_OPTIONS").unwrap_or_default());
-        launcher.command.env.push(("ASAN_OPTIONS".into(), options));
-        subject.set_launcher(launcher);
-        Self::unadapted(subject)
+        self.with_launcher(|launcher| {
+            *launcher = fully_confined(launcher);
+            launcher.survived_fault = SurvivedFault::Counted;
+            launcher.hidden_variables = self.subject.variables_named();
+            (launcher.hidden_variables).retain(|name| !needed.contains(name));
+            let mut options = OsString::from(ADDRESS_CHECKS);
+            options.push(launcher.variable("ASAN_OPTIONS").unwrap_or_default());
+            launcher.command.env.push(("ASAN_OPTIONS".into(), options));
+        })
     }
 
     /// Another runner, which gives this variable an arbitrary value.
     pub fn with_arbitrary_value(&self, variable: &str) -> Self {
-        let mut subject = self.sample().twin();
-        subject.set_launcher(with_arbitrary_value(subject.launcher(), variable));
-        Self::unadapted(subject)
+        self.with_launcher(|launcher| *launcher = with_arbitrary_value(launcher, variable))
     }
 
     /// What is lacking here of that which a crash needed, each with the next step.
-    pub fn unmet_requirements(&self, needs: &RunRequirements, variables: &[String]) -> Vec<String> {
+    pub fn unmet_requirements(
+        &self,
+        requirements: &RunRequirements,
+        variables: &[String],
+    ) -> Vec<String> {
         let launcher = self.sample().launcher();
         let unset = (variables.iter()).filter(|name| launcher.variable(name).is_none());
         let unset = unset.map(|name| {
             format!("the crash needed the variable {name}, which is not set; set it as it was")
         });
-        unset.chain(needs.unmet(launcher)).collect()
+        unset.chain(requirements.unmet(launcher)).collect()
     }
 
     /// Runs `input` once more in a fresh process, with addresses as random as they were when the
     /// rate of its crash was measured. A fault that the program outlives gives a crash with no
     /// kind, and a run that shows nothing gives `None`.
     pub fn run_again(&self, input: &[u8], limit: Duration) -> Result<Option<Outcome>, Error> {
-        if self.outlives_faults() && self.confirms_crash(input)? {
+        if self.survives_faults() && self.confirms_crash(input)? {
             return Ok(Some(Outcome::Crash(Crash::default())));
         }
         let random = self.sample().launcher().with_random_addresses();
@@ -120,17 +120,15 @@ impl Runner {
         let mut launcher = self.sample().launcher().clone();
         launcher.options.timeout.get_or_insert(limit);
         let scratch = launcher.scratch(input)?;
-        // Reading or mapping a file sets its time of access, so that starts from 1970.
-        let (never, follow) = (TimeSpec::new(0, 0), UtimensatFlags::FollowSymlink);
-        let path = scratch.input_path();
-        utimensat(AT_FDCWD, path, &never, &TimeSpec::UTIME_OMIT, follow).doing("date the input")?;
+        reset_access_time(scratch.input_path(), FollowSymlink).context("date the input")?;
         let run = plain::run_in(&launcher, &scratch, &[])?;
-        let mount = statvfs(scratch.path()).doing("look at the scratch folder")?;
-        let accessed = scratch.input_metadata().doing("look at the input")?.atime();
-        Ok((
-            run,
-            accessed != 0 || mount.flags().contains(FsFlags::ST_NOATIME),
-        ))
+        let mount = statvfs(scratch.path()).context("look at the scratch folder")?;
+        let accessed = scratch
+            .input_metadata()
+            .context("look at the input")?
+            .atime();
+        let may_be_read = accessed != 0 || mount.flags().contains(FsFlags::ST_NOATIME);
+        Ok((run, may_be_read))
     }
 }
 
@@ -149,38 +147,33 @@ impl Subject {
             (path.canonicalize()).is_ok_and(|real| real.is_file() && !is_writable(&real))
         };
         named
-            .chain(launcher.lent.clone())
+            .chain(launcher.shared_entries.clone())
             .filter(is_given)
             .collect()
     }
 
     /// Puts off the end of all runs, if it is less than `time` away.
     pub fn extend_deadline(&mut self, time: Duration) {
-        let mut launcher = self.launcher().clone();
-        let end = &mut launcher.options.deadline;
-        *end = end.map(|end| end.max(Instant::now() + time));
-        self.set_launcher(launcher);
+        let deadline = &mut self.launcher_mut().options.deadline;
+        *deadline = deadline.map(|end| end.max(Instant::now() + time));
     }
 
     /// The names of the user's variables without which `input` does not crash. Where experiments
-    /// cannot tell by `end`, they are all those that the program names.
-    pub fn variables_needed(&self, input: &[u8], end: Option<Instant>) -> Vec<String> {
-        let mut launcher = harmless(self.launcher());
-        launcher.options.deadline = end;
+    /// cannot tell by `deadline`, they are all those that the program names.
+    pub fn variables_needed(&self, input: &[u8], deadline: Option<Instant>) -> Vec<String> {
+        let mut launcher = fully_confined(self.launcher());
+        launcher.options.deadline = deadline;
         let all = users_variables();
         let mut crashes_with = |kept: &[String]| {
             let hidden = all.iter().filter(|name| !kept.contains(name));
             launcher.hidden_variables = hidden.cloned().collect();
-            match plain::run(&launcher, input, &[]).ok()?.outcome {
-                Outcome::Crash(_) => Some(true),
-                Outcome::Pass(_) => Some(false),
-                Outcome::Timeout | Outcome::OutOfMemory | Outcome::Lost => None,
-            }
+            let outcome = launcher.run_plain(input).ok()?.outcome;
+            outcome.is_conclusive().then(|| outcome.crash().is_some())
         };
         let mut search = || {
             let mut needed: Vec<String> = Vec::new();
             while !crashes_with(&needed)? {
-                let is_steady = !self.reproduction().is_flaky() && needed.len() < MOST_VARIABLES;
+                let is_steady = !self.reproduction().is_flaky() && needed.len() < MAX_VARIABLES;
                 (is_steady && crashes_with(&all)?).then_some(())?;
                 // The last of the shortest start of the list that brings the crash back is needed.
                 let (mut too_few, mut enough) = (0, all.len());
@@ -204,23 +197,21 @@ impl Subject {
         &self,
         input: &[u8],
         needed: &[String],
-        end: Option<Instant>,
+        deadline: Option<Instant>,
     ) -> Vec<String> {
         let run = |mut launcher: Launcher| {
-            launcher.options.deadline = end;
-            plain::run(&launcher, input, &[]).map(|run| run.outcome)
+            launcher.options.deadline = deadline;
+            launcher.run_plain(input).map(|run| run.outcome)
         };
         if needed.is_empty()
             || self.reproduction().is_flaky()
-            || !matches!(run(harmless(self.launcher())), Ok(Outcome::Crash(_)))
+            || !matches!(run(fully_confined(self.launcher())), Ok(Outcome::Crash(_)))
         {
             return Vec::new();
         }
         let passes = |name: &String| {
-            matches!(
-                run(with_arbitrary_value(self.launcher(), name)),
-                Ok(Outcome::Pass(_))
-            )
+            let outcome = run(with_arbitrary_value(self.launcher(), name));
+            matches!(outcome, Ok(Outcome::Pass(_)))
         };
         let named = self.variables_named().into_iter();
         named
@@ -246,20 +237,17 @@ fn users_variables() -> Vec<String> {
 }
 
 fn with_arbitrary_value(launcher: &Launcher, variable: &str) -> Launcher {
-    let mut launcher = harmless(launcher);
+    let mut launcher = fully_confined(launcher);
     // The name may come from someone else's run, so only one that the user has set is changed.
     if users_variables().iter().any(|name| name == variable) {
-        launcher
-            .command
-            .env
-            .push((variable.into(), ARBITRARY.into()));
+        (launcher.command.env).push((variable.into(), ARBITRARY.into()));
     }
     launcher
 }
 
 /// A variable may be all that keeps the program from doing harm, so a run without it is confined
 /// and writes nothing outside its scratch folder.
-fn harmless(launcher: &Launcher) -> Launcher {
+fn fully_confined(launcher: &Launcher) -> Launcher {
     let mut launcher = launcher.clone();
     launcher.options.confine = true;
     launcher.options.allow_write.clear();
