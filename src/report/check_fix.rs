@@ -8,7 +8,7 @@ use super::terminal::{self, first_few, headline};
 use super::triage::path_text;
 use crate::program::Program;
 use crate::session::CrashSummary;
-use crate::triage::behaviour::Output;
+use crate::triage::behaviour::StreamDigest;
 use crate::triage::check_fix::history::{History, InputRole};
 use crate::triage::check_fix::{self, FixCheck};
 
@@ -119,7 +119,7 @@ impl FixReport {
             like_original: found.is_analysed,
             passed_before: found.passed_before,
         });
-        let change = |change: &check_fix::Change| {
+        let change = |change: &check_fix::ResultChange| {
             let (before, after) = (&change.before, &change.after);
             ChangeReport {
                 input: path(&change.input),
@@ -268,7 +268,7 @@ impl CrashReport {
 }
 
 impl Difference<Option<String>> {
-    fn between(before: &Output, after: &Output) -> Option<Self> {
+    fn between(before: &StreamDigest, after: &StreamDigest) -> Option<Self> {
         let lines = before.first_difference(after);
         before.differs_from(after).then(|| Self {
             before: lines.map(|(line, _)| line.to_owned()),

@@ -11,10 +11,9 @@ use super::terminal::{self, first_few, headline};
 use super::{count, top_ranked};
 use crate::failure::Outcome;
 use crate::session::{CrashSummary, Explanation};
-use crate::triage::findings::{Claim, Findings};
+use crate::triage::findings::FindingKind;
 use crate::triage::group;
-use crate::triage::reproduce::Run;
-use crate::triage::ways::Ways;
+use crate::triage::reproduce::Reproduction;
 
 const SCHEMA: u32 = 1;
 const SITES_SHOWN: usize = 5;
@@ -99,7 +98,7 @@ pub fn path_text(path: &Path) -> String {
 
 impl TriageReport {
     /// Sorts the findings by how their runs ended. The caller adds the groups.
-    pub fn new(findings: &Findings, runs: &[Option<Run>]) -> Self {
+    pub fn new(Reproduction { findings, runs, .. }: &Reproduction) -> Self {
         let mut triage = Self {
             schema: SCHEMA,
             ..Self::default()
@@ -121,12 +120,12 @@ impl TriageReport {
                     not_run += 1;
                     triage.skip(path, "not run in the time given");
                 }
-                Some(run) if let Some(reason) = &run.refusal => triage.skip(path, reason),
+                Some(run) if let Some(reason) = &run.skip_reason => triage.skip(path, reason),
                 Some(run) if run.crashed() => {
                     triage.stats.crashing += 1;
                     triage.unreliable.extend(run.is_unreliable.then_some(path));
                 }
-                Some(_) if finding.claim == Claim::Bystander => {
+                Some(_) if finding.kind == FindingKind::Unlabelled => {
                     let reason = "not named like the fuzzer's findings, and does not crash";
                     triage.skip(path, reason);
                     continue;
@@ -136,7 +135,7 @@ impl TriageReport {
                     "its run was killed from outside, or overwrote the probes' memory",
                 ),
                 Some(run) => {
-                    cut_short += u64::from(run.was_hurried && finding.claim == Claim::Crash);
+                    cut_short += u64::from(run.was_cut_short && finding.kind == FindingKind::Crash);
                     match run.outcome {
                         Outcome::Timeout => triage.hanging.push(path.clone()),
                         Outcome::OutOfMemory => triage.out_of_memory.push(path.clone()),
@@ -228,14 +227,15 @@ impl TriageReport {
 
 impl GroupReport {
     /// Describes a group that has not been explained yet.
-    pub fn new(group: &group::CrashGroup, ways: &Ways, findings: &Findings) -> Self {
-        let path = |index: usize| path_text(&findings.inputs[index].path);
+    pub fn new(group: &group::CrashGroup, reproduction: &Reproduction) -> Self {
+        let path = |index: usize| path_text(&reproduction.findings.inputs[index].path);
         let sorted = |mut indices: Vec<usize>| {
             indices.sort_unstable();
             indices.into_iter().map(path).collect()
         };
         let crash = |site: &group::CrashSite| {
-            let mut crash = CrashSummary::new(&site.crash, ways.get(site.way).program());
+            let mut crash =
+                CrashSummary::new(&site.crash, reproduction.runners[site.config].program());
             crash.nearest_line = site.last_line.clone().or(crash.nearest_line);
             crash
         };

@@ -1,7 +1,7 @@
-//! What passing inputs do, kept so that a repaired program can be compared with it.
+//! Records the exit status and output of passing inputs, for `check-fix` to compare with.
 //!
-//! The run folder keeps results and not the program: by the time of the check that has usually
-//! been rebuilt in place, and a folder from someone else should not bring code to run.
+//! The run folder keeps results and not the program: by the time of the check that has usually been
+//! rebuilt in place, and a folder from someone else should not bring code to run.
 
 use std::collections::BTreeMap;
 use std::os::unix::ffi::OsStrExt;
@@ -12,7 +12,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Error;
-use super::check_fix::record::Record;
+use super::check_fix::record::CoverageRecord;
 use crate::base::digest::sha256;
 use crate::base::pool::{Deadline, Pool};
 use crate::base::{disk, stored};
@@ -21,47 +21,50 @@ use crate::failure::Outcome;
 use crate::methods::corpus::{Corpus, Label};
 use crate::session::exploration::BEHAVIOUR;
 
-const MOST_INPUTS: usize = 1000;
+const MAX_INPUTS: usize = 1000;
 /// Recording takes what is left of an analysis's time, within these bounds.
 const TIME_BOUNDS: [Duration; 2] = [Duration::from_millis(200), Duration::from_secs(3)];
 /// How much of a stream is kept as text, to show how it changed.
 const KEPT_BYTES: usize = 600;
-/// What the first line of a report of UndefinedBehaviorSanitizer has, and the most lines that follow.
+/// The text that marks the first line of a report of UndefinedBehaviorSanitizer.
 const UNDEFINED_REPORT: &str = ": runtime error: ";
-const LONGEST_REPORT: usize = 300;
+const MAX_REPORT_LINES: usize = 300;
 
+/// The exit status and output of one passing run.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Behaviour {
     pub status: i32,
-    pub stdout: Output,
-    pub stderr: Output,
+    pub stdout: StreamDigest,
+    pub stderr: StreamDigest,
 }
 
-/// A stream, with the paths that differ from run to run masked and odd bytes escaped.
+/// One output stream, with paths that vary between runs masked and unprintable bytes escaped.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Output {
+pub struct StreamDigest {
     pub sha256: String,
+    /// The first [`KEPT_BYTES`] of the text.
     pub start: String,
 }
 
+/// The contents of a run's `behaviour.json`.
 #[derive(Default, Serialize, Deserialize)]
 pub struct RecordedBehaviour {
-    /// By the SHA-256 of each input.
+    /// The behaviour of each passing input, by the input's SHA-256.
     pub inputs: BTreeMap<String, Behaviour>,
-    /// Older releases did not record it.
-    pub coverage: Option<Record>,
+    /// The code that the inputs ran, which older releases did not record.
+    pub coverage: Option<CoverageRecord>,
 }
 
 impl Behaviour {
-    /// `None` unless the run passed.
-    pub fn of(run: &PlainRun) -> Option<Self> {
+    /// Returns the behaviour of a run, or `None` unless it passed.
+    pub fn from_run(run: &PlainRun) -> Option<Self> {
         let Outcome::Pass(status) = run.outcome else {
             return None;
         };
         Some(Self {
             status,
-            stdout: Output::of(&run.stdout, run),
-            stderr: Output::of(&run.stderr, run),
+            stdout: StreamDigest::new(&run.stdout, run),
+            stderr: StreamDigest::new(&run.stderr, run),
         })
     }
 
@@ -72,11 +75,11 @@ impl Behaviour {
     }
 }
 
-impl Output {
-    fn of(stream: &[u8], run: &PlainRun) -> Self {
+impl StreamDigest {
+    fn new(stream: &[u8], run: &PlainRun) -> Self {
         let escaped = |path: &Path| path.as_os_str().as_bytes().escape_ascii().to_string();
         let (program, folder) = (escaped(&run.program), escaped(&run.folder));
-        // As err(3) and many others begin a message.
+        // err(3) and many other functions begin a message with the program's name.
         let name = escaped(run.program.file_name().unwrap_or_default().as_ref()) + ":";
         let mask = |line: &[u8]| {
             let line = line.escape_ascii().to_string();
@@ -85,39 +88,39 @@ impl Output {
                 .map_or(line.clone(), |rest| format!("PROGRAM:{rest}"))
         };
         let lines: Vec<String> = stream.split(|&byte| byte == b'\n').map(mask).collect();
-        let text = programs_own(&lines).join("\n");
-        let shown = without_values(&text);
+        let text = without_tool_lines(&lines).join("\n");
+        let shown = mask_variables(&text);
         Self {
             sha256: sha256(text.as_bytes()),
             start: shown[..shown.len().min(KEPT_BYTES)].to_owned(),
         }
     }
 
-    /// An older record that has a tool's lines in it cannot be compared.
+    /// Compares the hashes. An older record that includes a tool's lines never counts as different.
     pub fn differs_from(&self, other: &Self) -> bool {
-        self.sha256 != other.sha256 && !self.start.split('\n').any(is_tools)
+        self.sha256 != other.sha256 && !self.start.split('\n').any(is_from_tool)
     }
 
-    /// The first lines in which the two differ, if that is within the text kept.
+    /// Returns the first lines in which the two differ, if those are within the text kept.
     pub fn first_difference<'a>(&'a self, other: &'a Self) -> Option<(&'a str, &'a str)> {
-        let lines = |it: &'a Self| it.start.split('\n').map(Some).chain([None]);
+        let lines = |output: &'a Self| output.start.split('\n').map(Some).chain([None]);
         let (own, others) = lines(self).zip(lines(other)).find(|(a, b)| a != b)?;
         Some((own.unwrap_or_default(), others.unwrap_or_default()))
     }
 }
 
-/// Puts `$NAME` for the value of each of the user's variables, which may be a secret. `text` is
+/// Replaces the value of each environment variable, which may be a secret, with `$NAME`. `text` is
 /// ASCII, and so is the result.
-fn without_values(text: &str) -> String {
+fn mask_variables(text: &str) -> String {
     /// A shorter value is too like the words and numbers of any output.
-    const SHORTEST: usize = 5;
+    const MIN_VALUE_BYTES: usize = 5;
     /// Each line of a value, with its replacement, the longest first.
     static VALUES: LazyLock<Vec<(String, String)>> = LazyLock::new(|| {
         let mut values = Vec::new();
         for (name, value) in std::env::vars_os() {
             let lines = value.as_bytes().split(|&byte| byte == b'\n');
             let name = format!("${}", name.as_bytes().escape_ascii());
-            let secret = lines.filter(|line| line.len() >= SHORTEST);
+            let secret = lines.filter(|line| line.len() >= MIN_VALUE_BYTES);
             values.extend(secret.map(|line| (line.escape_ascii().to_string(), name.clone())));
         }
         values.sort_by_key(|(value, _)| std::cmp::Reverse(value.len()));
@@ -135,8 +138,8 @@ fn without_values(text: &str) -> String {
     shown
 }
 
-/// Whether a fuzzer's driver or a sanitizer has written this line.
-fn is_tools(line: &str) -> bool {
+/// Returns whether a fuzzer's driver or a sanitizer wrote this line.
+fn is_from_tool(line: &str) -> bool {
     const STARTS: [&str; 9] = [
         "INFO: Running with entropic ",
         "INFO: Seed: ",
@@ -148,70 +151,67 @@ fn is_tools(line: &str) -> bool {
         "*** NOTE: fuzzing was not performed",
         "***       executed the target code",
     ];
-    let after_id = || {
-        line.strip_prefix("==")?
-            .split_once("==")?
-            .0
-            .parse::<u32>()
-            .ok()
-    };
+    let pid = || Some(line.strip_prefix("==")?.split_once("==")?.0);
     STARTS.iter().any(|start| line.starts_with(start))
         || line.contains(UNDEFINED_REPORT)
-        || after_id().is_some()
+        || pid().is_some_and(|pid| pid.parse::<u32>().is_ok())
 }
 
-/// The lines without the tools' own, which hold seeds, times, addresses and line numbers.
-fn programs_own(lines: &[String]) -> Vec<&str> {
+/// Removes the lines of fuzzers and sanitizers, which hold seeds, times and addresses.
+fn without_tool_lines(lines: &[String]) -> Vec<&str> {
     let (mut own, mut rest) = (Vec::new(), lines);
     while let Some((line, after)) = rest.split_first() {
         let is_summary = |line: &String| line.starts_with("SUMMARY: UndefinedBehaviorSanitizer");
-        let summary = || after.iter().take(LONGEST_REPORT).position(is_summary);
+        let summary = || after.iter().take(MAX_REPORT_LINES).position(is_summary);
         let summary = line.contains(UNDEFINED_REPORT).then(summary).flatten();
         rest = &after[summary.map_or(0, |at| at + 1)..];
-        own.extend((!is_tools(line)).then_some(line.as_str()));
+        own.extend((!is_from_tool(line)).then_some(line.as_str()));
     }
     own
 }
 
 impl RecordedBehaviour {
-    /// How long runs for the record may go on, however late it is. Without a record a repair can
-    /// hardly be checked, and a busy machine must not cost a quick program its own.
+    /// Returns how long recording may go on, however late it is. Without a record a repair can
+    /// hardly be checked, and a busy machine must not cost a quick program its record.
     pub fn grace_period(subject: &Subject) -> Duration {
-        const LONGEST: Duration = Duration::from_secs(2);
-        match subject.generous_timeout() <= LONGEST {
-            true => LONGEST,
+        const GRACE: Duration = Duration::from_secs(2);
+        match subject.generous_timeout() <= GRACE {
+            true => GRACE,
             false => Duration::ZERO,
         }
     }
 
-    /// How much of an analysis's `time` is set aside for recording.
+    /// Returns how much of an analysis's `time` is set aside for recording.
     pub fn time_share(time: Duration) -> Duration {
         (time / 10).min(TIME_BOUNDS[1])
     }
 
-    /// As many of `inputs` as are ever recorded, in an order whose every start is spread over all.
+    /// Picks the inputs to record, in an order in which every prefix is spread evenly over all.
     pub fn sample(inputs: Vec<&[u8]>) -> Vec<&[u8]> {
         let mut order: Vec<usize> = (0..inputs.len()).collect();
         order.sort_by_key(|index| index.reverse_bits());
-        let sample = order.into_iter().take(MOST_INPUTS);
+        let sample = order.into_iter().take(MAX_INPUTS);
         sample.map(|index| inputs[index]).collect()
     }
 
     /// Runs as many of `inputs` as there is time for.
-    pub fn results(
+    pub fn run_all(
         subject: &Subject,
         inputs: &[&[u8]],
         deadline: Deadline,
     ) -> Result<BTreeMap<String, Behaviour>, exec::Error> {
-        let observe =
-            |input: &&[u8]| Ok::<_, exec::Error>(Behaviour::of(&subject.run_plain(input)?));
+        let observe = |input: &&[u8]| {
+            subject
+                .run_plain(input)
+                .map(|run| Behaviour::from_run(&run))
+        };
         let pool = Pool::new("Recording output", inputs, deadline);
         let seen = pool.on_threads(subject.options().jobs, observe)?;
         let entry = |(input, seen): (&&[u8], Option<_>)| Some((sha256(input), seen?));
         Ok(seen.into_iter().filter_map(entry).collect())
     }
 
-    /// Records what the inputs of a corpus do, in the folder where that has been saved.
+    /// Records what the inputs of a corpus do, in the folder where the corpus has been saved.
     pub fn record(
         subject: &Subject,
         corpus: &Corpus,
@@ -224,28 +224,21 @@ impl RecordedBehaviour {
         let [shortest, longest] = TIME_BOUNDS;
         let deadline =
             deadline.with_time(deadline.left().map(|left| left.clamp(shortest, longest)));
-        let coverage = Record::make(
-            subject,
-            &entries[0].bytes,
-            &passing,
-            true,
-            deadline.share(0.6),
-        )?;
+        let (seed, first_part) = (&entries[0].bytes, deadline.share(0.6));
+        let coverage = CoverageRecord::make(subject, seed, &passing, true, first_part)?;
         let rest = deadline.with_time(deadline.left().map(|left| left.max(shortest / 2)));
-        let baseline = Self {
-            inputs: Self::results(subject, &passing, rest)?,
+        let recorded = Self {
+            inputs: Self::run_all(subject, &passing, rest)?,
             coverage,
         };
-        // With a line of text for each field of each source line, it would take megabytes more.
-        let mut json = serde_json::json!(baseline);
+        // The JSON is compact, since a line for each field would take megabytes more.
+        let mut json = serde_json::json!(recorded);
         json["schema"] = stored::SCHEMA.into();
-        Ok(disk::write_atomically(
-            &folder.join(BEHAVIOUR),
-            format!("{json}\n"),
-        )?)
+        disk::write_atomically(&folder.join(BEHAVIOUR), format!("{json}\n"))?;
+        Ok(())
     }
 
-    /// Empty if the folder has none.
+    /// Reads a run's record, which is empty if the folder has none.
     pub fn load(folder: &Path) -> Result<Self, Error> {
         let path = folder.join(BEHAVIOUR);
         match path.exists() {
@@ -264,6 +257,6 @@ mod tests {
         let text = "one|a.c:3:9: runtime error: misaligned|0x10: note: pointer points here| 00 00|\
             SUMMARY: UndefinedBehaviorSanitizer: x|two|INFO: Seed: 7|==12==WARNING: y|== three ==";
         let lines: Vec<String> = text.split('|').map(String::from).collect();
-        assert_eq!(programs_own(&lines), ["one", "two", "== three =="]);
+        assert_eq!(without_tool_lines(&lines), ["one", "two", "== three =="]);
     }
 }

@@ -1,15 +1,16 @@
-//! The inputs in a folder that AFL, AFL++, libFuzzer, honggfuzz or a person has filled.
+//! Scans a folder that AFL, AFL++, libFuzzer, honggfuzz or a person has filled, for the inputs that
+//! `triage` should run.
 
 use std::ffi::OsString;
 use std::fs::{self, File};
-use std::io::Read;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use super::Error;
 use crate::base::disk::{IoContext, IoError};
 use crate::engine::exec::MAX_INPUT;
 
-pub const MOST_FILES: usize = 200_000;
+pub const MAX_FILES: usize = 200_000;
 
 /// What AFL and AFL++ write beside an instance's folders.
 const AFL_RECORDS: [&str; 10] = [
@@ -25,32 +26,34 @@ const AFL_RECORDS: [&str; 10] = [
     "target_hash",
 ];
 
-/// What a file's name and folder say of it. Inputs are run in this order.
+/// What a file's name and folder say that it is. Inputs are run in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Claim {
+pub enum FindingKind {
     Crash,
     /// The fuzzer saw it run out of time or memory.
     Hang,
-    /// It lies beside a fuzzer's findings without being named like one, and counts if it crashes.
-    Bystander,
+    /// It lies beside a fuzzer's findings but is not named like one, and counts only if it crashes.
+    Unlabelled,
 }
 
+/// One input file to triage.
 #[derive(Debug)]
 pub struct Finding {
     pub path: PathBuf,
-    pub claim: Claim,
+    pub kind: FindingKind,
     pub length: u64,
 }
 
+/// The files of a folder, sorted into those to run and those to leave out.
 #[derive(Default)]
 pub struct Findings {
-    /// By claim, then by path.
+    /// The files to run, ordered by kind and then by path.
     pub inputs: Vec<Finding>,
     /// Files that cannot be run, with the reason.
     pub skipped: Vec<(PathBuf, String)>,
     /// Files that are no findings, and folders that were not entered, with what they are.
     pub ignored: Vec<(PathBuf, &'static str)>,
-    /// Whether any name or folder is a fuzzer's.
+    /// Whether any file or folder is named as a fuzzer names them.
     from_fuzzer: bool,
 }
 
@@ -63,12 +66,12 @@ impl Finding {
         Ok(bytes)
     }
 
-    /// The name under which the program gets it, if its own has a suffix such as `png` or `tar.gz`.
+    /// Returns the file name to run it under, if its own has a suffix such as `png` or `tar.gz`.
     pub fn input_name(&self) -> Option<OsString> {
-        const LONGEST: usize = 32;
+        const MAX_SUFFIX_BYTES: usize = 32;
         let (stem, last) = self.path.file_name()?.to_str()?.rsplit_once('.')?;
         let fits = |c: char| c.is_alphanumeric() || "+-_~".contains(c);
-        if !(1..=LONGEST).contains(&last.len()) || !last.chars().all(fits) {
+        if !(1..=MAX_SUFFIX_BYTES).contains(&last.len()) || !last.chars().all(fits) {
             return None;
         }
         let is_suffix =
@@ -82,30 +85,30 @@ impl Finding {
 }
 
 impl Findings {
-    /// Leaves out `ours`: the program, and the folder that we write to.
-    pub fn scan(folder: &Path, ours: &[&Path]) -> Result<Self, Error> {
+    /// Walks `folder`, leaving out the paths `excluded`: the program and our output folder.
+    pub fn scan(folder: &Path, excluded: &[&Path]) -> Result<Self, Error> {
         if !folder.metadata().io_context("read", folder)?.is_dir() {
             return Err(Error::NotAFolder(folder.to_owned()));
         }
         let mut findings = Self::default();
-        let ours: Vec<_> = ours.iter().filter_map(|it| identity(it)).collect();
-        let mut pending = vec![(folder.to_owned(), Some(Claim::Bystander))];
-        while let Some((path, claim)) = pending.pop() {
-            match findings.visit(&path, claim, &ours) {
+        let excluded: Vec<_> = excluded.iter().filter_map(|path| file_id(path)).collect();
+        let mut pending = vec![(folder.to_owned(), Some(FindingKind::Unlabelled))];
+        while let Some((path, kind)) = pending.pop() {
+            match findings.visit(&path, kind, &excluded) {
                 Ok(folders) => pending.extend(folders),
                 Err(error) if path == folder => {
                     return Err(IoError::new("read", folder, error).into());
                 }
                 Err(error) => findings.skipped.push((path, error.to_string())),
             }
-            if findings.inputs.len() > MOST_FILES {
+            if findings.inputs.len() > MAX_FILES {
                 return Err(Error::TooManyFiles(folder.to_owned()));
             }
         }
         if !findings.from_fuzzer {
-            (findings.inputs.iter_mut()).for_each(|it| it.claim = Claim::Crash);
+            (findings.inputs.iter_mut()).for_each(|input| input.kind = FindingKind::Crash);
         }
-        (findings.inputs).sort_by(|a, b| (a.claim, &a.path).cmp(&(b.claim, &b.path)));
+        (findings.inputs).sort_by(|a, b| (a.kind, &a.path).cmp(&(b.kind, &b.path)));
         findings.skipped.sort();
         findings.ignored.sort();
         if findings.inputs.is_empty() && findings.skipped.is_empty() {
@@ -114,23 +117,24 @@ impl Findings {
         Ok(findings)
     }
 
-    /// The [`Finding::input_name`] of most inputs, if most agree.
+    /// Returns the [`Finding::input_name`] that more than half of the inputs share, if any.
     pub fn input_name(&self) -> Option<OsString> {
-        let claimed = (self.inputs.iter()).filter(|finding| finding.claim != Claim::Bystander);
-        let mut names: Vec<_> = claimed.map(Finding::input_name).collect();
+        let labelled =
+            (self.inputs.iter()).filter(|finding| finding.kind != FindingKind::Unlabelled);
+        let mut names: Vec<_> = labelled.map(Finding::input_name).collect();
         names.sort();
         let commonest = names.get(names.len() / 2)?;
         let agreeing = names.iter().filter(|name| *name == commonest).count();
         commonest.clone().filter(|_| 2 * agreeing > names.len())
     }
 
-    /// Takes a folder's files, and gives its folders. AFL's queue has no `claim`.
+    /// Adds a folder's files, and returns its subfolders. AFL's queue has no `kind`.
     fn visit(
         &mut self,
         folder: &Path,
-        claim: Option<Claim>,
-        ours: &[(u64, u64)],
-    ) -> std::io::Result<Vec<(PathBuf, Option<Claim>)>> {
+        kind: Option<FindingKind>,
+        excluded: &[(u64, u64)],
+    ) -> io::Result<Vec<(PathBuf, Option<FindingKind>)>> {
         let is_afl = folder.join("fuzzer_stats").is_file()
             || folder.join("queue").is_dir() && folder.join("crashes").is_dir();
         self.from_fuzzer |= is_afl;
@@ -141,25 +145,25 @@ impl Findings {
             let name = name.to_string_lossy();
             if name.starts_with('.') {
                 self.ignored.push((path, "hidden"));
-            } else if identity(&path).is_some_and(|found| ours.contains(&found)) {
-                self.ignored
-                    .push((path, "the program, or the folder of --out"));
+            } else if file_id(&path).is_some_and(|found| excluded.contains(&found)) {
+                let reason = "the program, or the folder of --out";
+                self.ignored.push((path, reason));
             // A link to a folder is not followed, since it may lead in a circle.
             } else if entry.file_type()?.is_dir() {
-                let claim = match name.split('.').next() {
-                    Some("crashes") if is_afl => Some(Claim::Crash),
-                    Some("hangs") if is_afl => Some(Claim::Hang),
+                let kind = match name.split('.').next() {
+                    Some("crashes") if is_afl => Some(FindingKind::Crash),
+                    Some("hangs") if is_afl => Some(FindingKind::Hang),
                     Some("queue") if is_afl => None,
-                    _ => claim,
+                    _ => kind,
                 };
-                folders.push((path, claim));
+                folders.push((path, kind));
             } else if is_fuzzers_note(&name) || is_afl && AFL_RECORDS.contains(&&*name) {
                 self.ignored.push((path, "a fuzzer's note or record"));
-            } else if let Some(claim) = claim {
-                let named = claim_of_name(&name);
+            } else if let Some(kind) = kind {
+                let named = kind_of_name(&name);
                 self.from_fuzzer |= named.is_some();
-                let named = named.filter(|_| claim == Claim::Bystander);
-                self.add(path, named.unwrap_or(claim));
+                let named = named.filter(|_| kind == FindingKind::Unlabelled);
+                self.add(path, named.unwrap_or(kind));
             } else {
                 self.ignored
                     .push((path, "in AFL's queue of passing inputs"));
@@ -168,76 +172,69 @@ impl Findings {
         Ok(folders)
     }
 
-    fn add(&mut self, path: PathBuf, claim: Claim) {
-        let reason = match path.metadata() {
-            Ok(found) if !found.is_file() => "not an ordinary file".to_owned(),
-            Ok(found) if found.len() > MAX_INPUT as u64 => {
-                format!("longer than the limit of {} MiB", MAX_INPUT >> 20)
-            }
-            found => match found.and_then(|found| File::open(&path).map(|_| found.len())) {
-                Ok(length) => {
-                    return self.inputs.push(Finding {
-                        path,
-                        claim,
-                        length,
-                    });
-                }
-                Err(error) => error.to_string(),
-            },
-        };
-        self.skipped.push((path, reason));
+    fn add(&mut self, path: PathBuf, kind: FindingKind) {
+        match readable_length(&path) {
+            Ok(length) => self.inputs.push(Finding { path, kind, length }),
+            Err(error) => self.skipped.push((path, error.to_string())),
+        }
     }
 }
 
-fn identity(path: &Path) -> Option<(u64, u64)> {
+/// Returns the length of a file that can be run, or the reason why it cannot.
+fn readable_length(path: &Path) -> io::Result<u64> {
+    let metadata = path.metadata()?;
+    if !metadata.is_file() {
+        return Err(io::Error::other("not an ordinary file"));
+    }
+    if metadata.len() > MAX_INPUT as u64 {
+        let reason = format!("longer than the limit of {} MiB", MAX_INPUT >> 20);
+        return Err(io::Error::other(reason));
+    }
+    File::open(path).map(|_| metadata.len())
+}
+
+fn file_id(path: &Path) -> Option<(u64, u64)> {
     use std::os::unix::fs::MetadataExt;
-    path.metadata().ok().map(|it| (it.dev(), it.ino()))
+    path.metadata().ok().map(|file| (file.dev(), file.ino()))
 }
 
-/// AFL's note in `crashes`, honggfuzz's report, and the logs of libFuzzer's jobs.
+/// Recognises AFL's note in `crashes`, honggfuzz's report, and the logs of libFuzzer's jobs.
 fn is_fuzzers_note(name: &str) -> bool {
-    let job = name
-        .strip_prefix("fuzz-")
-        .and_then(|it| it.strip_suffix(".log"));
-    name == "README.txt"
-        || name == "HONGGFUZZ.REPORT.TXT"
-        || job.is_some_and(|job| job.parse::<u32>().is_ok())
+    let job = || name.strip_prefix("fuzz-")?.strip_suffix(".log");
+    matches!(name, "README.txt" | "HONGGFUZZ.REPORT.TXT")
+        || job().is_some_and(|job| job.parse::<u32>().is_ok())
 }
 
-fn claim_of_name(name: &str) -> Option<Claim> {
+fn kind_of_name(name: &str) -> Option<FindingKind> {
     let is_afl = (name.strip_prefix("id:").or(name.strip_prefix("id_")))
         .is_some_and(|rest| rest.bytes().take_while(u8::is_ascii_digit).count() >= 6);
-    if is_afl {
-        return Some(Claim::Crash);
+    let is_honggfuzz = name.starts_with("SIG") && name.contains(".PC.");
+    if is_honggfuzz && name.starts_with("SIGVTALRM") {
+        return Some(FindingKind::Hang);
     }
-    if name.starts_with("SIG") && name.contains(".PC.") {
-        let is_timeout = name.starts_with("SIGVTALRM");
-        return Some(if is_timeout {
-            Claim::Hang
-        } else {
-            Claim::Crash
-        });
+    if is_afl || is_honggfuzz {
+        return Some(FindingKind::Crash);
     }
     // libFuzzer's names are any prefix, a kind and a SHA-1.
     let (start, hash) = name.rsplit_once('-')?;
-    let is_hash = hash.len() == 40 && hash.bytes().all(|it| it.is_ascii_hexdigit());
-    let is_any = |kinds: [&str; 3]| is_hash && kinds.iter().any(|it| start.ends_with(it));
+    let is_hash = hash.len() == 40 && hash.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let is_any = |kinds: [&str; 3]| is_hash && kinds.iter().any(|kind| start.ends_with(kind));
     if is_any(["crash", "leak", "minimized-from"]) {
-        return Some(Claim::Crash);
+        return Some(FindingKind::Crash);
     }
-    is_any(["timeout", "oom", "slow-unit"]).then_some(Claim::Hang)
+    is_any(["timeout", "oom", "slow-unit"]).then_some(FindingKind::Hang)
 }
 
 #[cfg(test)]
 mod tests {
-    use super::Claim::{Bystander, Crash, Hang};
+    use super::FindingKind::{Crash, Hang, Unlabelled};
     use super::*;
 
     const HASH: &str = "da39a3ee5e6b4b0d3255bfef95601890afd80709";
 
-    /// Each file with what it should be taken for, and the name that the inputs should get.
+    /// Scans a folder of these files, and checks each one's kind and their common input name.
     #[track_caller]
-    fn check(files: &[(&str, Option<Claim>)], input_name: Option<&str>) {
+    fn check(files: &[(&str, Option<FindingKind>)], input_name: Option<&str>) {
         let folder = tempfile::tempdir().unwrap();
         for (name, _) in files {
             let path = folder.path().join(name);
@@ -245,15 +242,12 @@ mod tests {
             fs::write(path, "x").unwrap();
         }
         let findings = Findings::scan(folder.path(), &[&folder.path().join("program")]).unwrap();
-        for (name, claim) in files {
-            let found = findings
-                .inputs
-                .iter()
-                .find(|it| it.path == folder.path().join(name));
-            assert_eq!(found.map(|it| it.claim), *claim, "{name}");
-            let mut ignored = findings.ignored.iter();
-            let is_ignored = ignored.any(|(path, _)| folder.path().join(name).starts_with(path));
-            assert_eq!(is_ignored, claim.is_none(), "{name}");
+        for (name, kind) in files {
+            let path = folder.path().join(name);
+            let found = findings.inputs.iter().find(|finding| finding.path == path);
+            assert_eq!(found.map(|finding| finding.kind), *kind, "{name}");
+            let is_ignored = (findings.ignored.iter()).any(|(above, _)| path.starts_with(above));
+            assert_eq!(is_ignored, kind.is_none(), "{name}");
         }
         assert_eq!(findings.input_name(), input_name.map(OsString::from));
     }
@@ -268,8 +262,8 @@ mod tests {
             ("main/crashes/id:000000,sig:06,src:000001", Some(Crash)),
             ("main/crashes.2026-01-02-03:04:05/id:000000", Some(Crash)),
             ("main/hangs/id:000000,src:000002", Some(Hang)),
-            ("main/kept-by-hand", Some(Bystander)),
-            ("main/minimised/one", Some(Bystander)),
+            ("main/kept-by-hand", Some(Unlabelled)),
+            ("main/minimised/one", Some(Unlabelled)),
             ("second/queue/.state/x", None),
             ("second/crashes/renamed", Some(Crash)),
         ];
@@ -278,14 +272,12 @@ mod tests {
 
     #[test]
     fn libfuzzer_and_honggfuzz_findings_stand_out_from_what_lies_around() {
+        let honggfuzz = "SIGSEGV.PC.55.STACK.1a.CODE.1.ADDR.0.INSTR.mov.fuzz";
         let files = [
             (&*format!("crash-{HASH}"), Some(Crash)),
             (&*format!("png_timeout-{HASH}"), Some(Hang)),
-            (
-                "SIGSEGV.PC.55.STACK.1a.CODE.1.ADDR.0.INSTR.mov.fuzz",
-                Some(Crash),
-            ),
-            (&*format!("corpus/{HASH}"), Some(Bystander)),
+            (honggfuzz, Some(Crash)),
+            (&*format!("corpus/{HASH}"), Some(Unlabelled)),
             ("HONGGFUZZ.REPORT.TXT", None),
             ("fuzz-0.log", None),
             ("program", None),
@@ -304,7 +296,7 @@ mod tests {
         ] {
             let finding = Finding {
                 path: path.into(),
-                claim: Crash,
+                kind: Crash,
                 length: 0,
             };
             assert_eq!(finding.input_name(), expected.map(OsString::from));

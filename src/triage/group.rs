@@ -1,110 +1,106 @@
-//! Sorting crashes into groups: first by their stacks, then by what their traces say.
+//! Sorts the crashes of a triage into one group for each root cause.
+//!
+//! Crashes are first bucketed by the top of their stacks. A sample of each bucket is then traced,
+//! and crashes whose traces share a clue are merged, whatever their stacks.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::findings::Finding;
-use super::reproduce::{Run, Sketch};
-use super::ways::Ways;
+use super::group_by;
+use super::reproduce::{FindingRun, Reproduction};
 use crate::base::pool::{Deadline, Pool};
 use crate::diagnosis::{Clue, Evidence};
 use crate::engine::exec::{Engine, Error, Executor};
 use crate::engine::probe::Probes;
-use crate::failure::{Crash, FailureKind, Outcome};
+use crate::failure::{Crash, FailureKind};
 use crate::program::SourceLine;
 use crate::trace::dependences::Dependences;
 
 /// How many of the user's frames make two untraced crashes alike.
 const FRAMES_COMPARED: usize = 3;
-/// How many inputs with one stack are traced. The others go with the one whose path is nearest.
-const MOST_TRACES: usize = 256;
-/// How often a run is traced before its crash is given up. An executor may repeat it, too.
+/// How many inputs of one bucket are traced. The others join the one with the nearest coverage.
+const MAX_TRACES: usize = 256;
+/// How often an unreliable input is traced in the hope of a crash. An executor may repeat it too.
 const TRACE_ATTEMPTS: usize = 4;
-const MOST_REASONS: usize = 3;
+const MAX_REASONS: usize = 3;
 /// How many groups one relation lists.
-const MOST_RELATED: usize = 100;
-/// The least limit on a traced run. The flow probes slow one down several times.
-const TRACE_LIMIT: Duration = Duration::from_secs(5);
+const MAX_RELATED: usize = 100;
+/// The shortest timeout of a traced run, which the probes slow down several times.
+const MIN_TRACE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The inputs of one root cause.
 pub struct CrashGroup {
-    /// The largest first.
+    /// The ways in which its inputs crash, the one with the most inputs first.
     pub sites: Vec<CrashSite>,
     /// Why crashes that differ in kind or stack are together.
     pub merged_because: Vec<String>,
     /// What sets it apart, if another group crashes at one of its lines.
     pub apart_because: Option<String>,
     pub related: Vec<Relation>,
-    /// How many frames tell its first site from the other groups' crashes at that line.
+    /// How many stack frames distinguish its first site from other groups' crashes at that line.
     pub distinguishing_frames: usize,
 }
 
 /// What a group has in common with others, which does not prove one cause.
 pub struct Relation {
-    /// Their positions among the groups.
+    /// The indices of the other groups.
     pub groups: Vec<usize>,
     pub because: String,
 }
 
-/// Inputs of one group that crash alike: in kind, line and caller.
+/// The inputs of one group whose crashes agree in kind, line and caller.
 pub struct CrashSite {
-    /// That of the first input.
+    /// The crash of the first input.
     pub crash: Crash,
-    /// The way in which that input was run.
-    pub way: usize,
-    /// The last line that it ran, if it was traced and has no place.
+    /// The index of the runner that ran the first input.
+    pub config: usize,
+    /// The last line that the first input ran, if it was traced and its crash has no place.
     pub last_line: Option<SourceLine>,
-    /// Indices of findings. The best examples come first: those traced, reliable and short.
+    /// The indices of the findings. The best examples come first: traced, reliable and short.
     pub inputs: Vec<usize>,
 }
 
-struct Member<'a> {
+/// A crashing finding, with what is known of its cause.
+struct GroupMember<'a> {
     index: usize,
     crash: &'a Crash,
-    sketch: &'a Sketch,
-    is_unreliable: bool,
-    way: usize,
+    run: &'a FindingRun,
     /// The innermost few of the user's frames.
     top: Vec<SourceLine>,
-    took: Duration,
     evidence: Evidence,
 }
 
 impl CrashGroup {
     pub fn inputs(&self) -> impl Iterator<Item = usize> {
-        self.sites.iter().flat_map(|it| it.inputs.iter().copied())
+        (self.sites.iter()).flat_map(|site| site.inputs.iter().copied())
     }
 }
 
-/// The groups, the largest first, and whether time ran out before all were traced.
+/// Returns the groups, the largest first, and whether time ran out before each bucket was traced.
 pub fn group_crashes(
-    ways: &Ways,
-    findings: &[Finding],
-    runs: &[Option<Run>],
+    reproduction: &Reproduction,
     deadline: Deadline,
 ) -> Result<(Vec<CrashGroup>, bool), Error> {
-    let member = |(index, run)| Member::new(ways, index, Option::as_ref(run)?);
-    let mut members: Vec<Member> = runs.iter().enumerate().filter_map(member).collect();
-    members.sort_by_key(|it| (it.is_unreliable, findings[it.index].length, it.index));
+    let findings = &reproduction.findings.inputs;
+    let member = |index| GroupMember::new(reproduction, index);
+    let mut members: Vec<_> = (0..findings.len()).filter_map(member).collect();
+    members.sort_by_key(|member| (member.run.is_unreliable, findings[member.index].length));
 
-    let [first, further] = samples(ways, &members);
-    let is_partial = trace(ways, findings, &mut members, &first, deadline)? < first.len();
-    trace(ways, findings, &mut members, &further, deadline.share(0.7))?;
+    let [first, further] = samples(reproduction, &members);
+    let is_partial = trace(reproduction, &mut members, &first, deadline)? < first.len();
+    trace(reproduction, &mut members, &further, deadline.share(0.7))?;
 
     let mut sets = merge(&members);
-    sets.sort_by_key(|set| (usize::MAX - set.len(), set.iter().map(|it| it.index).min()));
-    let mut crashing_at: BTreeMap<&SourceLine, usize> = BTreeMap::new();
-    for place in sets.iter().flat_map(|set| places(set)) {
-        *crashing_at.entry(place).or_default() += 1;
-    }
-    let group = |set: &Vec<&Member>| {
-        let has_twin = places(set).iter().any(|place| crashing_at[place] > 1);
-        let mut group = describe(set, has_twin);
-        let others = sets
-            .iter()
-            .filter(|it| has_twin && it[0].index != set[0].index);
-        group.distinguishing_frames =
-            telling_frames(&group.sites[0].crash, others.flatten().map(|it| it.crash));
+    let first_index = |set: &[&GroupMember]| set.iter().map(|member| member.index).min();
+    sets.sort_by_key(|set| (Reverse(set.len()), first_index(set)));
+    let crashing_at = group_by(sets.iter().flat_map(|set| places(set)), |&place| place);
+    let group = |set: &Vec<&GroupMember>| {
+        let shares_a_line = places(set).iter().any(|place| crashing_at[place].len() > 1);
+        let mut group = describe(set, shares_a_line);
+        let others = (sets.iter()).filter(|other| shares_a_line && other[0].index != set[0].index);
+        let others = others.flatten().map(|other| other.crash);
+        group.distinguishing_frames = distinguishing_frames(&group.sites[0].crash, others);
         group
     };
     let mut groups: Vec<CrashGroup> = sets.iter().map(group).collect();
@@ -112,8 +108,8 @@ pub fn group_crashes(
     Ok((groups, is_partial))
 }
 
-/// Tells each group which others share a hint with it.
-fn relate(groups: &mut [CrashGroup], sets: &[Vec<&Member>]) {
+/// Records in each group which others share a hint with it.
+fn relate(groups: &mut [CrashGroup], sets: &[Vec<&GroupMember>]) {
     let mut sharing: BTreeMap<&Clue, BTreeSet<usize>> = BTreeMap::new();
     for (position, set) in sets.iter().enumerate() {
         for hint in set.iter().flat_map(|member| &member.evidence.hints) {
@@ -126,47 +122,44 @@ fn relate(groups: &mut [CrashGroup], sets: &[Vec<&Member>]) {
             let is_new = |other: &usize| {
                 *other != position && related.iter().all(|known| !known.groups.contains(other))
             };
-            let others = positions.iter().copied().filter(is_new).take(MOST_RELATED);
+            let others = positions.iter().copied().filter(is_new).take(MAX_RELATED);
             let relation = Relation {
                 groups: others.collect(),
                 because: format!("in each, {}", hint.describe()),
             };
-            if !relation.groups.is_empty() && related.len() < MOST_REASONS {
+            if !relation.groups.is_empty() && related.len() < MAX_REASONS {
                 related.push(relation);
             }
         }
     }
 }
 
-/// Gives the members at the positions `samples` their clues, and says how many there was time for.
+/// Traces the members at the positions `samples`, and returns how many there was time for.
 fn trace(
-    ways: &Ways,
-    findings: &[Finding],
-    members: &mut [Member],
+    reproduction: &Reproduction,
+    members: &mut [GroupMember],
     samples: &[usize],
     deadline: Deadline,
 ) -> Result<usize, Error> {
     let mut count = 0;
-    for (way, runner) in ways.all().iter().enumerate() {
+    for (config, runner) in reproduction.runners.iter().enumerate() {
         let mut samples = samples.to_vec();
-        samples.retain(|&it| members[it].tracing_way(ways) == Some(way));
+        samples.retain(|&sample| members[sample].tracing_config(reproduction) == Some(config));
         let evidence = |&sample: &usize, executor: &mut Executor<'_>| {
             let member = &members[sample];
             if runner.options().timeout.is_none() {
-                executor.set_timeout(TRACE_LIMIT.max(20 * member.took));
+                executor.set_timeout(MIN_TRACE_TIMEOUT.max(20 * member.run.took));
             }
             executor.set_deadline(deadline.end(Duration::from_secs(1)));
-            let input = findings[member.index].read().unwrap_or_default();
-            for _ in 0..if member.is_unreliable {
-                TRACE_ATTEMPTS
-            } else {
-                1
-            } {
+            let input = reproduction.read(member.index).unwrap_or_default();
+            let repeats = member.run.is_unreliable.then_some(TRACE_ATTEMPTS);
+            for _ in 0..repeats.unwrap_or(1) {
                 match Dependences::trace(runner.program(), executor, &input)? {
                     // Where a smashed stack leads depends on the layout, which the probes change.
                     Some(run)
                         if run.smash.is_some()
-                            || way == member.way && run.crash.place == member.crash.place =>
+                            || config == member.run.config
+                                && run.crash.place == member.crash.place =>
                     {
                         return Ok(Some(Evidence::of_run(&run)));
                     }
@@ -185,26 +178,26 @@ fn trace(
     Ok(count)
 }
 
-fn telling_frames<'a>(crash: &Crash, others: impl Iterator<Item = &'a Crash>) -> usize {
+/// Counts the frames that it takes to distinguish `crash` from the `others` at its place.
+fn distinguishing_frames<'a>(crash: &Crash, others: impl Iterator<Item = &'a Crash>) -> usize {
     /// Further out, callers vary within one bug too.
-    const MOST: usize = 8;
-    let first_difference =
-        |other: &Crash| (1..MOST).find(|&frame| crash.stack.get(frame) != other.stack.get(frame));
-    let twins = others.filter(|other| other.same_failure(crash));
-    twins
-        .filter_map(first_difference)
-        .max()
-        .map_or(0, |frame| frame + 1)
+    const MAX_FRAMES: usize = 8;
+    let first_difference = |other: &Crash| {
+        (1..MAX_FRAMES).find(|&frame| crash.stack.get(frame) != other.stack.get(frame))
+    };
+    let same_place = others.filter(|other| other.same_failure(crash));
+    let deepest = same_place.filter_map(first_difference).max();
+    deepest.map_or(0, |frame| frame + 1)
 }
 
-impl<'a> Member<'a> {
-    fn new(ways: &Ways, index: usize, run: &'a Run) -> Option<Self> {
-        let (Outcome::Crash(crash), None) = (&run.outcome, &run.refusal) else {
-            return None;
-        };
-        let program = ways.get(run.way).program();
-        let lines = crash.stack.iter().flat_map(|&it| program.frames(it));
-        let lines = lines.filter(|it| !it.in_system_header());
+impl<'a> GroupMember<'a> {
+    /// Returns `None` unless the finding crashed and was not skipped.
+    fn new(reproduction: &'a Reproduction, index: usize) -> Option<Self> {
+        let run = reproduction.runs[index].as_ref()?;
+        let crash = run.outcome.crash().filter(|_| run.skip_reason.is_none())?;
+        let program = reproduction.runner_of(index).program();
+        let lines = crash.stack.iter().flat_map(|&frame| program.frames(frame));
+        let lines = lines.filter(|line| !line.in_system_header());
         let evidence = Evidence::of_stack(program, crash);
         // The innermost frames of a recursion are whatever happened to be running.
         let top = match evidence.clues.is_empty() {
@@ -212,184 +205,174 @@ impl<'a> Member<'a> {
             false => Vec::from_iter(crash.place.clone()),
         };
         Some(Self {
-            sketch: &run.sketch,
-            is_unreliable: run.is_unreliable,
-            way: run.way,
             index,
             crash,
-            took: run.took,
+            run,
             top,
             evidence,
         })
     }
 
-    /// Only the probes follow values. A crash with no place that they change, and that is therefore
-    /// run under ptrace, may still show a smashed stack in the usual way.
-    fn tracing_way(&self, ways: &Ways) -> Option<usize> {
+    /// Chooses the runner to trace with, since only the probes follow values. A crash with no place
+    /// that needs ptrace may still show a smashed stack under the default runner.
+    fn tracing_config(&self, reproduction: &Reproduction) -> Option<usize> {
         let usual = self.crash.place.is_none().then_some(0);
-        let mut candidates = std::iter::once(self.way).chain(usual);
-        candidates.find(|&way| ways.get(way).options().engine == Engine::Probe)
+        let mut candidates = std::iter::once(self.run.config).chain(usual);
+        candidates.find(|&config| reproduction.runners[config].options().engine == Engine::Probe)
     }
 
-    fn look(&self, frames: usize) -> (&FailureKind, &[SourceLine]) {
+    fn bucket_key(&self, frames: usize) -> (&FailureKind, &[SourceLine]) {
         (&self.crash.kind, &self.top[..frames.min(self.top.len())])
     }
 }
 
-/// The positions of the members that have each kind and top of the stack.
-fn stacks(members: &[Member]) -> Vec<Vec<usize>> {
-    let mut stacks: BTreeMap<_, Vec<usize>> = BTreeMap::new();
-    for (position, member) in members.iter().enumerate() {
-        let alike = stacks.entry(member.look(FRAMES_COMPARED));
-        alike.or_default().push(position);
-    }
-    stacks.into_values().collect()
+/// Returns the positions of the members that share each kind and top of the stack.
+fn buckets(members: &[GroupMember]) -> Vec<Vec<usize>> {
+    let key = |&position: &usize| members[position].bucket_key(FRAMES_COMPARED);
+    group_by(0..members.len(), key).into_values().collect()
 }
 
-/// The members to trace: one of each stack, then round by round the one least like those before.
-fn samples(ways: &Ways, members: &[Member]) -> [Vec<usize>; 2] {
+/// Chooses the members to trace. The first list has one of each bucket. The second takes from each
+/// bucket in turn the member whose coverage is least like those before.
+fn samples(reproduction: &Reproduction, members: &[GroupMember]) -> [Vec<usize>; 2] {
     let mut samples = Vec::new();
-    for mut stack in stacks(members) {
-        stack.retain(|&position| {
+    for mut bucket in buckets(members) {
+        bucket.retain(|&position| {
             let member = &members[position];
-            member.evidence.clues.is_empty() && member.tracing_way(ways).is_some()
+            member.evidence.clues.is_empty() && member.tracing_config(reproduction).is_some()
         });
-        if stack.is_empty() {
+        if bucket.is_empty() {
             continue;
         }
-        let (mut next, mut nearest) = (0, vec![u32::MAX; stack.len()]);
-        for round in 0..MOST_TRACES {
-            samples.push((round, stack[next]));
-            let sketch = members[stack[next]].sketch;
-            for (distance, &other) in nearest.iter_mut().zip(&stack) {
-                *distance = sketch.distance(members[other].sketch).min(*distance);
+        let (mut next, mut nearest) = (0, vec![u32::MAX; bucket.len()]);
+        for round in 0..MAX_TRACES {
+            samples.push((round, bucket[next]));
+            let sketch = &members[bucket[next]].run.sketch;
+            for (distance, &other) in nearest.iter_mut().zip(&bucket) {
+                *distance = sketch.distance(&members[other].run.sketch).min(*distance);
             }
-            next = (0..stack.len())
-                .rev()
-                .max_by_key(|&it| nearest[it])
-                .unwrap_or(0);
+            let farthest = (0..bucket.len()).rev().max_by_key(|&other| nearest[other]);
+            next = farthest.unwrap_or(0);
             if nearest[next] == 0 {
                 break;
             }
         }
     }
     samples.sort_unstable();
-    let (first, further) = samples.split_at(samples.partition_point(|it| it.0 == 0));
-    [first, further].map(|samples| samples.iter().map(|it| it.1).collect())
+    let (first, further) = samples.split_at(samples.partition_point(|&(round, _)| round == 0));
+    [first, further].map(|part| part.iter().map(|&(_, position)| position).collect())
 }
 
-/// Joins members that share a clue, and gives those without any to their nearest like.
-fn merge<'m, 'a>(members: &'m [Member<'a>]) -> Vec<Vec<&'m Member<'a>>> {
-    let mut leaders: Vec<usize> = (0..members.len()).collect();
-    let leader = |leaders: &[usize], position: usize| {
-        let above = |&it: &usize| Some(leaders[it]).filter(|&above| above != it);
-        std::iter::successors(Some(position), above)
-            .last()
-            .unwrap_or(position)
+/// Joins the members that share a clue, and puts each one without clues with its nearest match.
+fn merge<'m, 'a>(members: &'m [GroupMember<'a>]) -> Vec<Vec<&'m GroupMember<'a>>> {
+    // This is a union-find, in which each set's root is its first member.
+    let mut parents: Vec<usize> = (0..members.len()).collect();
+    let root = |parents: &[usize], mut position: usize| {
+        while parents[position] != position {
+            position = parents[position];
+        }
+        position
     };
     let mut join = |a: usize, b: usize| {
-        let (a, b) = (leader(&leaders, a), leader(&leaders, b));
-        leaders[a.max(b)] = a.min(b);
+        let (a, b) = (root(&parents, a), root(&parents, b));
+        parents[a.max(b)] = a.min(b);
     };
-    let mut holders = BTreeMap::new();
+    // These hold the first member with each clue, and the first smashed stack with each coverage.
+    let (mut holders, mut smashed) = (BTreeMap::new(), BTreeMap::new());
     for (position, member) in members.iter().enumerate() {
         for clue in &member.evidence.clues {
             join(position, *holders.entry(clue).or_insert(position));
         }
-    }
-    let mut smashed = BTreeMap::new();
-    for (position, member) in members.iter().enumerate() {
         if let [Clue::Smashed(_)] = member.evidence.clues[..] {
-            smashed.entry(member.sketch).or_insert(position);
+            smashed.entry(&member.run.sketch).or_insert(position);
         }
     }
     // A return into the middle of other code may garble a trace, but the path up to it is the same.
     for (position, member) in members.iter().enumerate() {
         if let [Clue::LastLine(_)] = member.evidence.clues[..]
-            && let Some(&twin) = smashed.get(member.sketch)
+            && let Some(&same_path) = smashed.get(&member.run.sketch)
         {
-            join(position, twin);
+            join(position, same_path);
         }
     }
-    for stack in stacks(members) {
-        let (blank, traced): (Vec<usize>, Vec<usize>) = stack
-            .iter()
-            .partition(|&&it| members[it].evidence.clues.is_empty());
+    for bucket in buckets(members) {
+        let (without_clues, traced): (Vec<usize>, Vec<usize>) =
+            (bucket.iter()).partition(|&&position| members[position].evidence.clues.is_empty());
         let mut first_with_path = BTreeMap::new();
-        for &position in &blank {
+        for &position in &without_clues {
             let member = &members[position];
-            if let Some(&twin) = smashed.get(member.sketch).filter(|_| traced.is_empty()) {
-                join(position, twin);
+            if let Some(&same_path) = smashed
+                .get(&member.run.sketch)
+                .filter(|_| traced.is_empty())
+            {
+                join(position, same_path);
                 continue;
             }
             if member.top.is_empty() {
                 // Without a stack, only the very same path through the program is evidence.
-                let twin = traced
-                    .iter()
-                    .find(|&&other| members[other].sketch == member.sketch);
-                let first = *first_with_path.entry(member.sketch).or_insert(position);
-                join(position, *twin.unwrap_or(&first));
+                let same_path =
+                    (traced.iter()).find(|&&other| members[other].run.sketch == member.run.sketch);
+                let first = *first_with_path
+                    .entry(&member.run.sketch)
+                    .or_insert(position);
+                join(position, *same_path.unwrap_or(&first));
                 continue;
             }
-            let nearest = traced.iter().min_by_key(|&&it| {
-                let other = &members[it];
+            let nearest = traced.iter().min_by_key(|&&other| {
+                let other = &members[other];
                 let differs = other.crash.stack != member.crash.stack;
-                (differs, other.sketch.distance(member.sketch))
+                (differs, other.run.sketch.distance(&member.run.sketch))
             });
-            join(position, *nearest.unwrap_or(&blank[0]));
+            join(position, *nearest.unwrap_or(&without_clues[0]));
         }
     }
-    let mut sets: BTreeMap<usize, Vec<&Member>> = BTreeMap::new();
-    for (position, member) in members.iter().enumerate() {
-        let set = sets.entry(leader(&leaders, position));
-        set.or_default().push(member);
-    }
-    sets.into_values().collect()
+    let sets = group_by(0..members.len(), |&position| root(&parents, position));
+    let in_set = |set: Vec<usize>| set.into_iter().map(|position| &members[position]).collect();
+    sets.into_values().map(in_set).collect()
 }
 
-fn places<'a>(set: &[&Member<'a>]) -> BTreeSet<&'a SourceLine> {
-    set.iter()
-        .filter_map(|it| it.crash.place.as_ref())
-        .collect()
+fn places<'a>(set: &[&GroupMember<'a>]) -> BTreeSet<&'a SourceLine> {
+    BTreeSet::from_iter(set.iter().filter_map(|member| member.crash.place.as_ref()))
 }
 
-fn describe(set: &[&Member], has_twin: bool) -> CrashGroup {
-    let mut alike: BTreeMap<_, Vec<&Member>> = BTreeMap::new();
+/// Builds the group of one merged set, without what depends on the other groups.
+fn describe(set: &[&GroupMember], shares_a_line: bool) -> CrashGroup {
+    let alike = group_by(set.iter().copied(), |member| member.bucket_key(2));
     let mut spans: BTreeMap<&Clue, BTreeSet<_>> = BTreeMap::new();
     for &member in set {
-        alike.entry(member.look(2)).or_default().push(member);
         for clue in &member.evidence.clues {
-            spans.entry(clue).or_default().insert(member.look(2));
+            spans.entry(clue).or_default().insert(member.bucket_key(2));
         }
     }
-    let mut sites: Vec<CrashSite> = (alike.into_values())
-        .map(|mut members| {
-            members.sort_by_key(|it| it.evidence.clues.is_empty());
-            CrashSite {
-                way: members[0].way,
-                last_line: (members[0].evidence.last_line.clone())
-                    .filter(|_| members[0].crash.place.is_none()),
-                crash: members[0].crash.clone(),
-                inputs: members.iter().map(|it| it.index).collect(),
-            }
-        })
-        .collect();
-    sites.sort_by_key(|site| usize::MAX - site.inputs.len());
+    let site = |mut members: Vec<&GroupMember>| {
+        members.sort_by_key(|member| member.evidence.clues.is_empty());
+        let first = members[0];
+        CrashSite {
+            config: first.run.config,
+            last_line: (first.evidence.last_line.clone()).filter(|_| first.crash.place.is_none()),
+            crash: first.crash.clone(),
+            inputs: members.iter().map(|member| member.index).collect(),
+        }
+    };
+    let mut sites: Vec<CrashSite> = alike.into_values().map(site).collect();
+    sites.sort_by_key(|site| Reverse(site.inputs.len()));
 
+    // A clue is a reason for the merge if it spans sites that the reasons before it do not.
     let mut spans: Vec<_> = spans.into_iter().collect();
-    spans.sort_by_key(|it| usize::MAX - it.1.len());
+    spans.sort_by_key(|(_, keys)| Reverse(keys.len()));
     let (mut covered, mut merged_because) = (BTreeSet::new(), Vec::new());
-    for (clue, looks) in spans.iter().filter(|it| it.1.len() > 1) {
+    for (clue, keys) in spans.iter().filter(|(_, keys)| keys.len() > 1) {
         let reason = clue.describe();
-        if !looks.is_subset(&covered) && !merged_because.contains(&reason) {
-            covered.extend(looks);
+        if !keys.is_subset(&covered) && !merged_because.contains(&reason) {
+            covered.extend(keys);
             merged_because.push(reason);
         }
     }
-    merged_because.truncate(MOST_REASONS);
-    let own = spans.first().map(|it| it.0.describe());
+    merged_because.truncate(MAX_REASONS);
+    let own = spans.first().map(|(clue, _)| clue.describe());
     CrashGroup {
-        apart_because: has_twin.then(|| own.unwrap_or("its kind or its callers differ".to_owned())),
+        apart_because: shares_a_line
+            .then(|| own.unwrap_or("its kind or its callers differ".to_owned())),
         related: Vec::new(),
         distinguishing_frames: 0,
         sites,

@@ -1,12 +1,16 @@
-//! From a fuzzer's findings to one group for each root cause, and from a repair to a verdict.
+//! Groups a fuzzer's findings by root cause, and checks whether a repair has fixed a crash.
+//!
+//! A triage scans a folder ([`findings`]), runs each file until it crashes ([`reproduce`]) and
+//! sorts the crashes ([`group`]). [`behaviour`] records what [`check_fix`] later compares with.
 
 pub mod behaviour;
 pub mod check_fix;
 pub mod findings;
 pub mod group;
 pub mod reproduce;
-pub mod ways;
+mod timeout;
 
+use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
 
@@ -15,9 +19,9 @@ use crate::base::disk::ResultLayout;
 use crate::engine::exec;
 use crate::session;
 
-/// In a triage's folder: a run for each group, by its number.
+/// The subfolder of a triage's output that has a run for each group, by its number.
 pub const GROUPS: &str = "groups";
-/// In a group's run: copies of all its inputs.
+/// The subfolder of a group's run that has copies of all its inputs.
 pub const FOUND: &str = "found";
 pub const TEXT_SUMMARY: &str = "triage.txt";
 pub const HTML_SUMMARY: &str = "triage.html";
@@ -40,10 +44,22 @@ pub enum Error {
     NotAFolder(PathBuf),
     #[error("{0} holds no inputs; name the fuzzer's output folder, once it has found a crash")]
     NoInputs(PathBuf),
-    #[error("{0} holds more than {most} files; name only the folder with the crashes", most = findings::MOST_FILES)]
+    #[error("{0} holds more than {most} files; name only the folder with the crashes", most = findings::MAX_FILES)]
     TooManyFiles(PathBuf),
     #[error("{0} holds no run; name the folder that --out of `explain` or `triage` wrote")]
     NoRun(PathBuf),
     #[error("cannot keep the new crashing inputs: {0}; name a folder with --out")]
     NoTemporaryFolder(#[source] io::Error),
+}
+
+/// Sorts `items` into lists by their keys, keeping their order within each list.
+fn group_by<T, K: Ord>(
+    items: impl IntoIterator<Item = T>,
+    key: impl Fn(&T) -> K,
+) -> BTreeMap<K, Vec<T>> {
+    let mut groups: BTreeMap<K, Vec<T>> = BTreeMap::new();
+    for item in items {
+        groups.entry(key(&item)).or_default().push(item);
+    }
+    groups
 }

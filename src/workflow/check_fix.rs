@@ -116,7 +116,7 @@ impl CheckFixJob<'_> {
         }
         let mut analyses = history.analyses.iter();
         if history.count(&[InputRole::Passing]) > 0
-            && analyses.all(|analysis| analysis.baseline.inputs.is_empty())
+            && analyses.all(|analysis| analysis.behaviour.inputs.is_empty())
         {
             warn(
                 "the run has no record of what its passing inputs did, so results are not compared; \

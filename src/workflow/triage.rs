@@ -16,8 +16,7 @@ use crate::session::{Config, CrashSummary, Session};
 use crate::triage::Error;
 use crate::triage::findings::{Finding, Findings};
 use crate::triage::group::{self, CrashGroup};
-use crate::triage::reproduce::Run;
-use crate::triage::ways::{self, Ways};
+use crate::triage::reproduce::{FindingRun, Reproduction};
 
 /// The least time in which an explanation is worth starting.
 const MIN_TIME: Duration = Duration::from_millis(500);
@@ -50,10 +49,7 @@ pub struct TriageJob<'a> {
 
 /// The findings, once they have been run, and the folder that is to get their groups.
 struct Reproduced<'a> {
-    findings: Findings,
-    ways: Ways,
-    /// The run of each finding, or `None` if it was not run.
-    runs: Vec<Option<Run>>,
+    reproduction: Reproduction,
     out: Option<TriageWriter<'a>>,
     monitor: Monitor,
 }
@@ -68,31 +64,33 @@ impl TriageJob<'_> {
             .map(|out| disk::keep_as_private_as(self.folder, out));
         let destination = self.out.map(|path| TriageFolder::new(path, self.overwrite));
         let mut reproduced = self.reproduce(destination.as_ref(), deadline)?;
-        reproduced.ways.set_deadline(deadline.end(Duration::ZERO));
+        reproduced
+            .reproduction
+            .set_deadline(deadline.end(Duration::ZERO));
         let tracing = deadline.share(match (self.explains, self.out) {
             (true, _) => 0.4,
             // Every crashing input is yet to be copied and synced.
             (false, Some(_)) => 0.7,
             (false, None) => 0.9,
         });
-        let (groups, is_partial) = group::group_crashes(
-            &reproduced.ways,
-            &reproduced.findings.inputs,
-            &reproduced.runs,
-            tracing,
-        )?;
-        let mut triage = TriageReport::new(&reproduced.findings, &reproduced.runs);
+        let (groups, is_partial) = group::group_crashes(&reproduced.reproduction, tracing)?;
+        let mut triage = TriageReport::new(&reproduced.reproduction);
         triage.stats.group_seconds = start.elapsed().as_secs_f64();
         triage
             .warnings
             .extend(reproduced.grouping_warning(&groups, is_partial));
         for (group, number) in groups.iter().zip(1..) {
-            let mut entry = report::GroupReport::new(group, &reproduced.ways, &reproduced.findings);
+            let mut entry = report::GroupReport::new(group, &reproduced.reproduction);
             entry.unexplained = self.explains.then(|| "interrupted".to_owned());
             reproduced.save_inputs(number, group);
             triage.groups.push(entry);
         }
-        let program = reproduced.ways.usual().program().path().to_owned();
+        let program = reproduced
+            .reproduction
+            .default_runner()
+            .program()
+            .path()
+            .to_owned();
         let update = |triage: &mut TriageReport, is_unfinished: bool| {
             triage.interrupted = is_unfinished;
             triage.stats.seconds = start.elapsed().as_secs_f64();
@@ -173,11 +171,9 @@ impl TriageJob<'_> {
         let claim = |out| TriageWriter::claim(out, runner.sample(), &command, self.top);
         let out = destination.map(claim).transpose()?;
         let share = if self.explains { 0.7 } else { 0.8 };
-        let (ways, runs) = ways::reproduce(runner, &command, &findings, deadline.share(share))?;
+        let reproduction = Reproduction::run(runner, command, findings, deadline.share(share))?;
         Ok(Reproduced {
-            findings,
-            ways,
-            runs,
+            reproduction,
             out,
             monitor: self.options.monitor.clone(),
         })
@@ -206,18 +202,21 @@ impl Reproduced<'_> {
             )
         } else if groups.is_empty() {
             // The reason that `explain` would give for the first input mostly holds for all.
-            let passed = |run: &Option<Run>| {
-                (run.as_ref()).is_some_and(|run| run.passed() && run.refusal.is_none())
+            let passed = |run: &Option<FindingRun>| {
+                (run.as_ref()).is_some_and(|run| run.passed() && run.skip_reason.is_none())
             };
-            let index = self.runs.iter().position(passed)?;
-            let (first, runner) = (&self.findings.inputs[index], self.runner_of(index));
+            let index = self.reproduction.runs.iter().position(passed)?;
+            let (first, runner) = (
+                &self.reproduction.findings.inputs[index],
+                self.reproduction.runner_of(index),
+            );
             let input = first.read().ok()?;
             let reason = runner.explain_no_crash(&input, &runner.run_plain(&input).ok()?);
             Some(format!(
                 "nothing crashes. {}: {reason}",
                 first.path.display()
             ))
-        } else if self.ways.usual().options().engine == Engine::Ptrace {
+        } else if self.reproduction.default_runner().options().engine == Engine::Ptrace {
             Some("under ptrace values are not followed, so crashes are grouped by their stacks alone".into())
         } else {
             is_partial.then(|| {
@@ -227,15 +226,11 @@ impl Reproduced<'_> {
     }
 
     /// Returns the runner with which the finding at `index` was run.
-    fn runner_of(&self, index: usize) -> &Runner {
-        self.ways
-            .get(self.runs[index].as_ref().map_or(0, |run| run.way))
-    }
 
     fn save_inputs(&self, number: usize, group: &CrashGroup) {
         let inputs = group.inputs().filter_map(|index| {
-            let input = self.findings.inputs[index].read().ok()?;
-            Some((input, self.runner_of(index).sample()))
+            let input = self.reproduction.findings.inputs[index].read().ok()?;
+            Some((input, self.reproduction.runner_of(index).sample()))
         });
         if let Some(out) = &self.out {
             out.save_inputs(number, inputs, self.needs(group));
@@ -252,9 +247,13 @@ impl Reproduced<'_> {
             .enumerate()
             .take_while(|_| !self.before_storing(deadline).has_passed())
         {
-            let read = |input: usize| Some((input, self.findings.inputs[input].read().ok()?));
+            let read =
+                |input: usize| Some((input, self.reproduction.findings.inputs[input].read().ok()?));
             if let Some((input, bytes)) = group.inputs().find_map(read) {
-                let (subject, corpus) = (self.runner_of(input).sample(), Corpus::from_seed(&bytes));
+                let (subject, corpus) = (
+                    self.reproduction.runner_of(input).sample(),
+                    Corpus::from_seed(&bytes),
+                );
                 let share = deadline.share(0.5 / (groups.len() - index) as f64);
                 out.save_behaviour(index + 1, subject, &corpus, share);
             }
@@ -263,8 +262,7 @@ impl Reproduced<'_> {
 
     /// Returns what the program needs for a group's inputs to crash it.
     fn needs(&self, group: &CrashGroup) -> Option<RunRequirements> {
-        self.ways
-            .needs(group.inputs().filter_map(|index| self.runs[index].as_ref()))
+        self.reproduction.needs(group.inputs())
     }
 
     /// Explains the group of this `number`, fills in its `entry`, and stores its run.
@@ -286,7 +284,7 @@ impl Reproduced<'_> {
         }
         let (example, mut subject) = self.example(group)?;
         subject.compare_frames(group.distinguishing_frames);
-        entry.example = path_text(&self.findings.inputs[example].path);
+        entry.example = path_text(&self.reproduction.findings.inputs[example].path);
         let nearest_line = entry.crash.nearest_line.take();
         entry.crash = CrashSummary {
             nearest_line,
@@ -317,8 +315,8 @@ impl Reproduced<'_> {
     /// index and its subject.
     fn example(&self, group: &CrashGroup) -> Result<(usize, Subject), Error> {
         let prepare = |index: usize| -> Result<_, Error> {
-            let input = self.findings.inputs[index].read()?;
-            Ok((index, self.runner_of(index).subject(input)?))
+            let input = self.reproduction.findings.inputs[index].read()?;
+            Ok((index, self.reproduction.runner_of(index).subject(input)?))
         };
         let mut others = group.inputs().take(EXAMPLES_TRIED).skip(1).map(prepare);
         prepare(group.sites[0].inputs[0])

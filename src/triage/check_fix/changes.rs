@@ -1,15 +1,16 @@
-//! The passing inputs whose exit status or output differs from what was recorded.
+//! Finds the passing inputs whose exit status or output differs from what was recorded.
 
-use super::history::{History, InputRole};
-use super::replay::{Batch, Replay};
+use super::history::InputRole;
+use super::replay::FixReplay;
 use crate::base::digest::sha256;
 use crate::base::pool::{Deadline, Pool};
 use crate::engine::exec::Error;
 use crate::failure::Outcome;
 use crate::triage::behaviour::Behaviour;
 
-pub struct Change {
-    /// An index into the history's inputs.
+/// A passing input whose result has changed.
+pub struct ResultChange {
+    /// The input's index in the history.
     pub input: usize,
     pub before: Behaviour,
     pub after: Behaviour,
@@ -17,38 +18,34 @@ pub struct Change {
 
 #[derive(Default)]
 pub struct Changes {
-    /// Those of the exit status come first.
-    pub all: Vec<Change>,
+    /// The changes, those of the exit status first.
+    pub all: Vec<ResultChange>,
     pub compared: usize,
-    /// How many inputs' results differ from run to run, and so cannot be compared.
+    /// How many inputs have results that vary from run to run, and so cannot be compared.
     pub nondeterministic: usize,
 }
 
 impl Changes {
-    pub fn find(
-        batches: &[Batch],
-        history: &History,
-        replay: &Replay<'_>,
-        deadline: Deadline,
-    ) -> Result<Self, Error> {
+    pub fn find(replay: &FixReplay<'_>, deadline: Deadline) -> Result<Self, Error> {
+        let history = replay.history;
         let recorded = |index: usize| {
             let input = &history.inputs[index];
             let passes = matches!(replay.outcomes[index], None | Some(Outcome::Pass(_)));
             (passes && input.role == InputRole::Passing).then_some(())?;
-            let results = &history.analyses[input.analysis].baseline.inputs;
+            let results = &history.analyses[input.analysis].behaviour.inputs;
             Some((index, results.get(&sha256(&input.bytes))?))
         };
         let mut recorded: Vec<_> = (0..history.inputs.len()).filter_map(recorded).collect();
         recorded.sort_by_key(|(index, _)| index.reverse_bits());
-        let observe = |&(index, _): &(usize, _)| observe(batches, history, index);
+        let observe = |&(index, _): &(usize, _)| observe(replay, index);
         let pool = Pool::new("Comparing", &recorded, deadline);
         let mut changes = Self::default();
         for (&(input, before), after) in
-            pool.on_threads(batches[0].runner.options().jobs, observe)?
+            pool.on_threads(replay.runner(0).options().jobs, observe)?
         {
             changes.compared += usize::from(after.is_some());
             let after = after.filter(|after| before.differs_from(after));
-            changes.all.extend(after.map(|after| Change {
+            changes.all.extend(after.map(|after| ResultChange {
                 before: before.clone(),
                 input,
                 after,
@@ -59,33 +56,34 @@ impl Changes {
         Ok(changes)
     }
 
-    /// Runs the changed inputs again, late enough for a clock in the output to have moved on.
-    pub fn drop_unsteady(
+    /// Runs the changed inputs again, and drops those whose result changes again. Call it late
+    /// enough for a clock in the output to have moved on.
+    pub fn drop_nondeterministic(
         &mut self,
-        batches: &[Batch],
-        history: &History,
+        replay: &FixReplay<'_>,
         deadline: Deadline,
     ) -> Result<(), Error> {
-        let is_steady = |change: &Change| match observe(batches, history, change.input)? {
+        let is_repeated = |change: &ResultChange| match observe(replay, change.input)? {
             Some(again) => Ok::<_, Error>(!again.differs_from(&change.after)),
             None => Ok(deadline.has_passed()),
         };
         let pool = Pool::new("Comparing again", &self.all, deadline);
-        let runs = pool.on_threads(batches[0].runner.options().jobs, is_steady)?;
-        let steady: Vec<bool> = runs.into_iter().map(|(_, is_steady)| is_steady).collect();
+        let runs = pool.on_threads(replay.runner(0).options().jobs, is_repeated)?;
+        let repeated: Vec<bool> = runs
+            .into_iter()
+            .map(|(_, is_repeated)| is_repeated)
+            .collect();
         drop(pool);
         // Those not run again are taken to be like those that were.
-        let (count, rest) = (self.all.len(), !steady.contains(&false));
-        let mut steady = steady.into_iter();
-        self.all.retain(|_| steady.next().unwrap_or(rest));
+        let (count, rest) = (self.all.len(), !repeated.contains(&false));
+        let mut repeated = repeated.into_iter();
+        self.all.retain(|_| repeated.next().unwrap_or(rest));
         self.nondeterministic = count - self.all.len();
         Ok(())
     }
 }
 
-fn observe(batches: &[Batch], history: &History, input: usize) -> Result<Option<Behaviour>, Error> {
-    let runner = &Batch::of(batches, input).runner;
-    Ok(Behaviour::of(
-        &runner.run_plain(&history.inputs[input].bytes)?,
-    ))
+fn observe(replay: &FixReplay<'_>, input: usize) -> Result<Option<Behaviour>, Error> {
+    let run = (replay.runner(input)).run_plain(&replay.history.inputs[input].bytes)?;
+    Ok(Behaviour::from_run(&run))
 }

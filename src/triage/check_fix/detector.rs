@@ -1,17 +1,23 @@
-//! The checks that a build adds to stop at a fault, and whether a rebuild still has the one in question.
+//! Identifies the runtime check that stopped a program, such as a sanitizer or an assertion, and
+//! finds out whether a rebuilt program still has it.
 
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::matching::{Matching, line_ids};
-use super::outline::{Function, LineId, describe, file_name, find_line};
+use super::matching::{LineMatching, line_ids};
+use super::outline::{FunctionLines, LineId, file_name};
 use crate::failure::{FailureKind, ubsan};
 use crate::program::{Flow, Program, SourceLine, shorten_name};
 use crate::session::CrashSummary;
 
 const HANDLER_PREFIX: &str = "__ubsan_handle_";
 
+/// Parts of the names of the functions that libstdc++ and libc++ call when an assertion fails.
+const LIBRARY_FUNCTIONS: &str =
+    "__glibcxx_assert __replacement_assert _Error_formatter __libcpp_verbose_abort";
+
+/// A runtime check that stops the program at a fault.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Detector {
@@ -29,13 +35,10 @@ pub enum Detector {
 }
 
 impl Detector {
-    /// The check that a call of this function belongs to.
-    pub fn of_callee(name: &str) -> Option<Self> {
-        let has = |parts: &[&str]| parts.iter().any(|part| name.contains(part));
+    /// Returns the check that a call of this function belongs to.
+    pub fn from_callee(name: &str) -> Option<Self> {
         if let Some(handler) = name.strip_prefix(HANDLER_PREFIX) {
-            return Some(Self::Undefined(
-                ubsan::check_for_handler(handler)?.to_owned(),
-            ));
+            return ubsan::check_for_handler(handler).map(|check| Self::Undefined(check.into()));
         }
         Some(match name {
             "__assert_fail" | "__assert_perror_fail" => Self::Assertion,
@@ -45,29 +48,21 @@ impl Detector {
             _ if name.starts_with("__asan_") => Self::Address,
             _ if name.starts_with("__msan_warning") => Self::Memory,
             _ if name.starts_with("__") && name.ends_with("_chk") => Self::Fortify,
-            _ if has(&[
-                "__glibcxx_assert",
-                "__replacement_assert",
-                "_Error_formatter",
-            ]) =>
-            {
-                Self::Library
-            }
-            _ if has(&["__libcpp_verbose_abort"]) => Self::Library,
+            _ if LIBRARY_FUNCTIONS.split(' ').any(|part| name.contains(part)) => Self::Library,
             _ => return None,
         })
     }
 
-    /// glibc's fortified functions are inlined from these headers, also where the compiler can
-    /// prove that no check is needed.
-    pub fn of_header(frame: &SourceLine) -> Option<Self> {
+    /// Recognises glibc's fortified functions. They are inlined from these headers even where the
+    /// compiler can prove that no check is needed.
+    pub fn from_header(frame: &SourceLine) -> Option<Self> {
         let name = file_name(&frame.file);
         let is_fortified = name.ends_with("_fortified.h") || name.ends_with("2.h");
         (is_fortified && frame.file.contains("/bits/")).then_some(Self::Fortify)
     }
 
-    /// The check that a crash of this kind comes from.
-    pub fn of_kind(kind: &FailureKind) -> Option<Self> {
+    /// Returns the check that a crash of this kind comes from.
+    pub fn from_kind(kind: &FailureKind) -> Option<Self> {
         match kind {
             FailureKind::AssertionFailure => Some(Self::Assertion),
             FailureKind::StackSmashing => Some(Self::StackProtector),
@@ -78,28 +73,25 @@ impl Detector {
         }
     }
 
-    /// As `of_kind`, and for an abort as far as its stack tells.
-    pub fn of_original(original: &CrashSummary) -> Option<Self> {
+    /// Returns the check that a crash comes from, by its kind or, for an abort, by its stack.
+    pub fn from_crash(original: &CrashSummary) -> Option<Self> {
         let aborting = || {
-            let frame = original
-                .stack
-                .first()
-                .filter(|_| original.kind == FailureKind::ABRT)?;
+            let frame = (original.stack.first()).filter(|_| original.kind == FailureKind::ABRT)?;
             let is_access = frame.in_system_header() && frame.function.contains("::operator[]");
-            Self::of_header(frame).or(is_access.then_some(Self::Library))
+            Self::from_header(frame).or(is_access.then_some(Self::Library))
         };
-        Self::of_kind(&original.kind).or_else(aborting)
+        Self::from_kind(&original.kind).or_else(aborting)
     }
 
-    /// Whether `program` has this check of UndefinedBehaviorSanitizer only in the form that
+    /// Returns whether `program` has this check of UndefinedBehaviorSanitizer only in the form that
     /// reports and goes on.
     pub fn only_reports_in(&self, program: &Program) -> bool {
-        let is_its = |name: &&str| Self::of_callee(name).as_ref() == Some(self);
-        let handlers: Vec<&str> = handlers_called(program).filter(is_its).collect();
+        let is_own_handler = |name: &&str| Self::from_callee(name).as_ref() == Some(self);
+        let handlers: Vec<&str> = handlers_called(program).filter(is_own_handler).collect();
         !handlers.is_empty() && !handlers.iter().any(|name| name.ends_with("_abort"))
     }
 
-    /// What it is called, and how a build gets it.
+    /// Returns the check's name for a message, and how to build a program with it.
     fn name_and_remedy(&self) -> (&str, &str) {
         match self {
             Self::Address => ("AddressSanitizer", "with -fsanitize=address"),
@@ -123,32 +115,27 @@ impl Detector {
     }
 }
 
-/// The handlers of UndefinedBehaviorSanitizer that the user's code calls.
+/// Returns the handlers of UndefinedBehaviorSanitizer that the user's code calls.
 fn handlers_called(program: &Program) -> impl Iterator<Item = &str> {
-    let summaries = program
-        .modules()
-        .iter()
-        .flat_map(|module| module.summaries());
+    let summaries = (program.modules().iter()).flat_map(|module| module.summaries());
     let calls = summaries.filter(|(_, summary)| summary.ignored && summary.flow == Flow::Call);
     let callees = calls.filter_map(|(address, _)| program.callee(address));
     callees.filter(|name| name.starts_with(HANDLER_PREFIX))
 }
 
-/// Why the new build might not stop at the fault of `original`, if there is any such reason.
-/// The old side of `matching` is empty for a run without a record.
-pub fn doubt(
+/// Returns the reason why the new build might not stop at the fault of `original`, if any.
+pub fn check(
     detector: Option<&Detector>,
     original: &CrashSummary,
-    matching: &Matching<'_>,
+    matching: &LineMatching<'_>,
 ) -> Option<String> {
-    let stack = (original.stack.iter()).filter_map(|frame| find_line(matching.old, frame));
-    let builds = Builds {
-        stack: stack.collect(),
+    let search = DetectorSearch {
+        stack: matching.old_lines(original.stack.iter()),
         original,
         matching,
     };
     let Some(detector) = detector else {
-        return builds.lost_call().map(|place| {
+        return search.lost_call().map(|place| {
             format!(
                 "the check at {place} is still in the source but not in this build; rebuild with \
                  the flags of the build that crashed"
@@ -156,91 +143,78 @@ pub fn doubt(
         });
     };
     let (name, remedy) = detector.name_and_remedy();
-    builds.lacking(detector).map(|part| {
+    search.lacking(detector).map(|part| {
         let kind = &original.kind;
         format!("{part} lacks {name}, and so would not notice the {kind}; rebuild {remedy}")
     })
 }
 
-/// The build that crashed, and the new one.
-struct Builds<'a> {
+/// The search of a new build for the check that stopped the old one.
+struct DetectorSearch<'a> {
     original: &'a CrashSummary,
-    matching: &'a Matching<'a>,
+    matching: &'a LineMatching<'a>,
     /// The old lines of the crash's stack, innermost first.
     stack: Vec<LineId>,
 }
 
-impl Builds<'_> {
-    /// The part of the new build that lacks `detector`. Lines that had it and were not edited
+impl DetectorSearch<'_> {
+    /// Names the part of the new build that lacks `detector`. Lines that had it and were not edited
     /// show that best, since a repair may rightly leave its own lines with nothing to check.
     fn lacking(&self, detector: &Detector) -> Option<String> {
-        let Matching { old, new, .. } = self.matching;
+        let LineMatching { old, new, .. } = self.matching;
         let whole = || Some("this build".to_owned());
         if !self.has_runtime(detector) {
             return whole();
         }
         let is_asserted = matches!(detector, Detector::Assertion | Detector::Library);
-        let had_it = |&id: &LineId| {
+        let had_check = |&id: &LineId| {
             self.matching.old_line(id).checks.contains(detector)
                 && (self.matching.counterpart(id).is_some()
                     || is_asserted && self.matching.is_compiled_out(id))
         };
-        let unedited: BTreeSet<usize> = line_ids(old).filter(had_it).map(|id| id.0).collect();
-        let successor = |&old: &usize| Some(&new.functions[self.matching.successor(old)?]);
+        let unedited: BTreeSet<usize> = line_ids(old).filter(had_check).map(|id| id.0).collect();
+        let successor = |&old: &usize| self.matching.successor_function(old);
 
         // A sanitizer can be switched off for one function. An error of memory may be seen only
         // with the help of the code that made the object, which can be anywhere.
-        let is_of_memory = matches!(detector, Detector::Address | Detector::Memory);
+        let is_memory_error = matches!(detector, Detector::Address | Detector::Memory);
         let depth = match detector {
-            _ if is_of_memory => self.stack.len(),
+            _ if is_memory_error => self.stack.len(),
             Detector::Undefined(_) => 1,
             _ => 0,
         };
-        let is_akin =
+        let is_same_tool =
             |check: &Detector| std::mem::discriminant(check) == std::mem::discriminant(detector);
-        let is_exempt = |function: &&Function| {
-            !(function.lines.iter()).any(|line| line.checks.iter().any(is_akin))
+        let is_exempt = |function: &&FunctionLines| {
+            !(function.lines.iter()).any(|line| line.checks.iter().any(is_same_tool))
         };
         let on_stack = self.stack.iter().take(depth).map(|id| &id.0);
-        let mut on_stack = on_stack
-            .filter(|old| unedited.contains(old))
-            .filter_map(successor);
-        if let Some(function) = on_stack.find(is_exempt) {
+        let on_stack = on_stack.filter(|old| unedited.contains(old));
+        if let Some(function) = on_stack.filter_map(successor).find(is_exempt) {
             return Some(format!("the function {}", shorten_name(&function.name)));
         }
 
-        let is_near = |old: &&usize| {
-            let mut innermost = self
-                .stack
-                .iter()
-                .take(1)
-                .map(|id| &self.matching.old[id.0].file);
-            is_of_memory || innermost.any(|file| *file == self.matching.old[**old].file)
-        };
+        let crash_file = self.stack.first().map(|id| &old[id.0].file);
+        let is_near = |&&index: &&usize| is_memory_error || crash_file == Some(&old[index].file);
         let files = unedited.iter().filter(is_near).filter_map(successor);
         let files: BTreeSet<&str> = files.map(|function| &*function.file).collect();
-        let is_anywhere = new
-            .functions
-            .iter()
-            .any(|function| function.has_check(detector));
+        let is_anywhere = (new.functions.iter()).any(|function| function.has_check(detector));
         if !files.is_empty() {
-            let lacking = files
-                .into_iter()
-                .find(|file| !self.has_check(file, detector));
+            let lacking = (files.into_iter()).find(|file| !self.has_check(file, detector));
             return lacking.map(|file| file_name(file).to_owned());
         }
         if !unedited.is_empty() && !is_anywhere {
             return whole();
         }
-        self.lacking_by_itself(detector, is_anywhere)
+        self.lacking_in_new_build(detector, is_anywhere)
     }
 
-    /// As `lacking`, where the old build gives no line near the crash to compare with.
-    fn lacking_by_itself(&self, detector: &Detector, is_anywhere: bool) -> Option<String> {
-        let Matching { old, new, .. } = self.matching;
+    /// Does the work of `lacking` where the old build has no line near the crash to compare with.
+    fn lacking_in_new_build(&self, detector: &Detector, is_anywhere: bool) -> Option<String> {
+        let LineMatching { old, new, .. } = self.matching;
         let is_crashing =
-            |function: &&Function| Some(&*function.name) == self.original.function.as_deref();
-        let successor = || Some(&new.functions[self.matching.successor(self.stack.first()?.0)?]);
+            |function: &&FunctionLines| Some(&*function.name) == self.original.function.as_deref();
+        let successor = || self.matching.successor_function(self.stack.first()?.0);
         let function = new.functions.iter().find(is_crashing).or_else(successor);
         let file = function.map(|function| &*function.file);
         let is_in_file = file.map_or(is_anywhere, |file| self.has_check(file, detector));
@@ -270,16 +244,15 @@ impl Builds<'_> {
         functions.any(|function| &*function.file == file && function.has_check(detector))
     }
 
-    /// Whether the source of the functions that were outlined in `file` is known to assert nothing.
+    /// Returns whether the source of the outlined functions in `file` is known to assert nothing.
     fn has_no_assertion(&self, file: &str) -> bool {
         let functions = self.matching.new.functions.iter();
         let mut functions = functions.filter(|function| &*function.file == file);
         self.matching.new.source(file).is_some_and(|source| {
-            functions.all(|Function { lines, .. }| {
-                let has_code = |number| lines.iter().any(|line| line.number == number);
-                let own = lines[0].number..=lines[lines.len() - 1].number;
+            functions.all(|function| {
+                let own = function.line_range();
                 let mut assertions = source.assertions().filter(|number| own.contains(number));
-                assertions.all(|number| source.is_excluded(number, has_code))
+                assertions.all(|number| source.is_excluded(number, |line| function.has_code(line)))
             })
         })
     }
@@ -305,21 +278,17 @@ impl Builds<'_> {
         }
     }
 
-    /// For a program that stopped itself: an unedited line on the way that no longer calls anything.
+    /// For a program that aborted itself, names an unedited line of its stack that has lost its
+    /// call.
     fn lost_call(&self) -> Option<String> {
         let stopped_itself = matches!(self.original.kind, FailureKind::ABRT | FailureKind::Panic);
         let is_lost = |&&id: &&LineId| match self.matching.counterpart(id) {
             Some(now) => !self.matching.new_line(now).calls,
             None => self.matching.is_compiled_out(id),
         };
-        let users = self
-            .stack
-            .iter()
-            .filter(|id| self.matching.old[id.0].is_users());
+        let users = (self.stack.iter()).filter(|id| self.matching.old[id.0].is_users());
         let &id = users.take(3).find(is_lost).filter(|_| stopped_itself)?;
-        Some(describe(
-            &self.matching.old[id.0].place(self.matching.old_line(id)),
-        ))
+        Some(self.matching.describe_old(id))
     }
 }
 
@@ -348,11 +317,11 @@ mod tests {
             ("assertion-failure", "__assert_fail"),
         ] {
             let kind = &FailureKind::from_name(kind);
-            assert!(Detector::of_kind(kind).is_some(), "{kind}");
-            assert_eq!(Detector::of_kind(kind), Detector::of_callee(callee));
+            assert!(Detector::from_kind(kind).is_some(), "{kind}");
+            assert_eq!(Detector::from_kind(kind), Detector::from_callee(callee));
         }
         for kind in ["SEGV", "ABRT", "FPE", "stack-overflow", "panic"] {
-            assert_eq!(Detector::of_kind(&FailureKind::from_name(kind)), None);
+            assert_eq!(Detector::from_kind(&FailureKind::from_name(kind)), None);
         }
     }
 }

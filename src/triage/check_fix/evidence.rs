@@ -1,59 +1,61 @@
-//! Whether a crash of the new build is an analysed one, and what is missing to show that one is gone.
+//! Compares one old analysis with the new build: whether a crash is the analysed one, and whether
+//! the new code gives evidence that this crash is gone.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::changes::Changes;
 use super::detector;
-use super::flags::Flags;
-use super::history::{Analysis, History, InputRole};
-use super::matching::Matching;
-use super::outline::{LineId, Mask, Outline, Symbol};
+use super::flags::CompilerFlags;
+use super::history::{InputRole, OldAnalysis};
+use super::matching::LineMatching;
+use super::outline::{BuildOutline, LineId, Mask, SymbolHash};
 use super::reach::{Reach, Witness};
-use super::record::Record;
-use super::replay::Replay;
+use super::record::CoverageRecord;
+use super::replay::FixReplay;
 use crate::base::digest::sha256;
 use crate::failure::{FailureKind, Outcome};
 use crate::program::SourceLine;
 use crate::session::CrashSummary;
 
-const MOST_TELLING_LINES: usize = 3;
+const MAX_COMPARED_LINES: usize = 3;
 
-/// One analysis beside the new build.
-pub struct Comparison<'a> {
-    analysis: &'a Analysis,
-    matching: Matching<'a>,
-    /// What the analysed input runs now, unless it did not get to end.
-    analysed: Option<(BTreeMap<LineId, Mask>, Vec<Symbol>)>,
+/// One analysis of the old build, matched with the new build.
+pub struct BuildComparison<'a> {
+    analysis: &'a OldAnalysis,
+    matching: LineMatching<'a>,
+    /// The lines and functions that the analysed input runs now, unless it did not end.
+    analysed: Option<(BTreeMap<LineId, Mask>, Vec<SymbolHash>)>,
 }
 
 /// What the new build was seen to do.
 pub struct Observations<'a> {
-    pub history: &'a History,
-    pub replay: &'a Replay<'a>,
+    pub replay: &'a FixReplay<'a>,
     pub changes: &'a Changes,
-    pub symbols: &'a [Symbol],
-    /// What the inputs that used to pass run.
+    pub symbols: &'a [SymbolHash],
+    /// The lines that the inputs that used to pass run.
     pub replayed: BTreeMap<LineId, Mask>,
-    /// What any input that passes runs.
+    /// The lines that any passing input runs.
     pub passing: BTreeMap<LineId, Mask>,
 }
 
-impl<'a> Comparison<'a> {
-    /// `taken` are the counters that the analysed input sets now.
-    pub fn new(analysis: &'a Analysis, outline: &'a Outline<'a>, taken: Option<Vec<u32>>) -> Self {
-        let old = analysis
-            .record()
-            .map_or(&[][..], |record| &record.functions);
+impl<'a> BuildComparison<'a> {
+    /// Matches the lines. `taken` are the counters that the analysed input sets now.
+    pub fn new(
+        analysis: &'a OldAnalysis,
+        outline: &'a BuildOutline<'a>,
+        taken: Option<Vec<u32>>,
+    ) -> Self {
+        let old = (analysis.record()).map_or(&[][..], |record| &record.functions);
         Self {
-            matching: Matching::new(old, outline),
+            matching: LineMatching::new(old, outline),
             analysed: taken
                 .map(|taken| (outline.masks(taken.clone()), outline.symbols_entered(taken))),
             analysis,
         }
     }
 
-    /// Whether `crash`, of the new build, is one of this analysis. `role` is that of its input, if
-    /// that is one of the analysis too.
+    /// Returns whether `crash`, of the new build, is one that this analysis had. `role` is that of
+    /// the crashing input, if the input belongs to this analysis.
     pub fn is_analysed(&self, crash: &CrashSummary, role: Option<InputRole>) -> bool {
         let mut originals = self.analysis.originals().peekable();
         match originals.peek() {
@@ -70,46 +72,41 @@ impl<'a> Comparison<'a> {
     ) -> bool {
         let is_own_input = role.is_some_and(InputRole::used_to_crash);
         let is_same_kind = original.kind == crash.kind;
-        let is_akin = original.kind.same_across_builds(&crash.kind);
+        let is_similar_kind = original.kind.same_across_builds(&crash.kind);
         let (Some(old), Some(new)) = (original.place(), crash.place()) else {
-            return is_own_input && (is_akin || crash.kind == FailureKind::Unknown)
+            return is_own_input && (is_similar_kind || crash.kind == FailureKind::Unknown)
                 || is_same_kind && original.line.is_none() && crash.line.is_none();
         };
         if is_same_kind && crash.kind == FailureKind::StackOverflow {
             // Any call of a recursion may be taken for its place.
             let outer = original.stack.iter().skip(original.stack.len() / 2);
-            return is_own_input
-                || outer
-                    .chain([&old])
-                    .any(|frame| frame.function == new.function);
+            let mut frames = outer.chain([&old]);
+            return is_own_input || frames.any(|frame| frame.function == new.function);
         }
         let is_there = match self.matching.is_same_line(&old, &new) {
-            Some(is_there) => is_there && is_akin,
+            Some(is_there) => is_there && is_similar_kind,
             None => is_same_kind && old.function == new.function,
         };
         let is_same_call = |(old, new): (&SourceLine, &SourceLine)| {
             (self.matching.is_same_line(old, new)).unwrap_or(old.function == new.function)
         };
         let frames = original.users_frames().zip(crash.users_frames());
-        let mut callers = frames.take(self.telling_lines(original)).skip(1);
+        let mut callers = frames.take(self.compared_lines(original)).skip(1);
         is_there && (role == Some(InputRole::Analysed) || callers.all(is_same_call))
     }
 
-    /// How many of the innermost frames another crash must share to be `original`. Many bugs can
-    /// end in one helper, so its callers count, unless it is the helper that was repaired.
-    fn telling_lines(&self, original: &CrashSummary) -> usize {
-        let mut frames = original.users_frames().take(MOST_TELLING_LINES);
+    /// Returns how many of the innermost frames another crash must share to be `original`. Many
+    /// bugs can end in one helper, so its callers count, unless it is the helper that was repaired.
+    fn compared_lines(&self, original: &CrashSummary) -> usize {
+        let mut frames = original.users_frames().take(MAX_COMPARED_LINES);
         let repaired = frames.position(|frame| self.matching.is_edited(frame));
-        let recorded = self
-            .analysis
-            .record()
-            .map_or(0, |record| record.telling_lines);
+        let recorded = (self.analysis.record()).map_or(0, |record| record.compared_lines);
         recorded.max(repaired.map_or(2, |depth| depth + 1))
     }
 
-    /// What is missing to show that the analysed crash would still have been seen, and that the
-    /// code is in use as before.
-    pub fn doubts(&self, seen: &Observations<'_>) -> Vec<String> {
+    /// Returns what is missing to show that the analysed crash would still have been seen, and that
+    /// the code is in use as before.
+    pub fn missing_evidence(&self, seen: &Observations<'_>) -> Vec<String> {
         let Some(original) = self.analysis.originals().next() else {
             return vec![
                 "the run does not say what its crash was, and so whether this build would notice \
@@ -117,67 +114,60 @@ impl<'a> Comparison<'a> {
                     .to_owned(),
             ];
         };
-        let (record, flags) = (self.analysis.record(), Flags::of(self.matching.new.program));
-        let mut doubts: Vec<String> = (self.analysis.detectors())
+        let record = self.analysis.record();
+        let flags = CompilerFlags::from_program(self.matching.new.program);
+        let missing: Vec<String> = (self.analysis.detectors())
             .filter_map(|(original, found)| {
-                detector::doubt(found.as_ref(), original, &self.matching)
-                    .or_else(|| record?.flags.doubt(&flags, found.as_ref()?))
+                detector::check(found.as_ref(), original, &self.matching)
+                    .or_else(|| record?.flags.check_detector(&flags, found.as_ref()?))
             })
             .collect();
         // Other reasons would only follow from those, or from an input that does not end.
-        let Some((analysed, entered)) = self.analysed.as_ref().filter(|_| doubts.is_empty()) else {
-            return doubts;
+        let Some((analysed, entered)) = self.analysed.as_ref().filter(|_| missing.is_empty())
+        else {
+            return missing;
         };
-        let recorded = &self.analysis.baseline.inputs;
-        let mut results: Vec<_> = recorded
-            .values()
-            .map(|result| (result.status, &result.stdout.sha256))
-            .collect();
-        results.sort_unstable();
-        results.dedup();
+        let recorded = &self.analysis.behaviour.inputs;
+        let results = (recorded.values()).map(|result| (result.status, &result.stdout.sha256));
         let reach = Reach {
             matching: &self.matching,
             analysed,
             replayed: &seen.replayed,
             passing: &seen.passing,
             // Most programs have one answer for good inputs, and one for bad ones.
-            is_silent: results.len() <= 2,
+            has_uniform_results: results.collect::<HashSet<_>>().len() <= 2,
             is_optimised_otherwise: record
                 .is_some_and(|old| old.flags.is_optimised_otherwise(&flags)),
             keeps_results: seen.changes.compared > 0 && seen.changes.all.is_empty(),
             original,
         };
-        let of_repair =
-            record.and_then(|record| reach.doubt_of_repair(record, seen.symbols, entered));
-        doubts.extend(of_repair.or_else(
-            || match record.filter(|record| !record.inputs.is_empty()) {
-                Some(record) => reach.doubt_of_feature(&self.witnesses(record, seen)),
-                None => reach.doubt_without_record(),
-            },
-        ));
-        doubts
+        let repair_problem =
+            record.and_then(|record| reach.check_repair(record, seen.symbols, entered));
+        let feature_problem = || match record.filter(|record| !record.inputs.is_empty()) {
+            Some(record) => reach.check_features(&self.witnesses(record, seen)),
+            None => reach.check_without_record(),
+        };
+        Vec::from_iter(repair_problem.or_else(feature_problem))
     }
 
-    /// What the inputs of the record do now.
-    fn witnesses(&self, record: &Record, seen: &Observations<'_>) -> Vec<Witness> {
-        let inputs = &seen.history.inputs;
-        let own = inputs[self.analysis.seed].analysis;
-        let passing = (0..inputs.len())
-            .filter(|&index| inputs[index].analysis == own && !inputs[index].role.used_to_crash());
-        let indices: HashMap<String, usize> = passing
-            .map(|index| (sha256(&inputs[index].bytes), index))
-            .collect();
+    /// Returns what each of the record's inputs does on the new build.
+    fn witnesses(&self, record: &CoverageRecord, seen: &Observations<'_>) -> Vec<Witness> {
+        let history = seen.replay.history;
+        let own = history.inputs_of(history.inputs[self.analysis.seed].analysis);
+        let passing = own.filter(|(_, input)| !input.role.used_to_crash());
+        let hashes = passing.map(|(index, input)| (sha256(&input.bytes), index));
+        let indices: HashMap<String, usize> = hashes.collect();
         // Some programs never exit with 0.
-        let mut results = self.analysis.baseline.inputs.values();
-        let rejects = record.accepted > 0
+        let mut results = self.analysis.behaviour.inputs.values();
+        let can_reject = record.accepted > 0
             || results.any(|result| !result.stderr.start.is_empty())
-            || self.analysis.baseline.inputs.is_empty();
+            || self.analysis.behaviour.inputs.is_empty();
         let witness = |(number, hash): (usize, &String)| {
             let Some(&index) = indices.get(hash) else {
                 return Witness::Untried;
             };
-            let before = self.analysis.baseline.inputs.get(hash);
-            let was_rejected = number >= record.accepted && rejects;
+            let before = self.analysis.behaviour.inputs.get(hash);
+            let was_rejected = number >= record.accepted && can_reject;
             match seen.replay.outcomes[index] {
                 None => Witness::Untried,
                 Some(Outcome::Pass(1..)) if was_rejected => Witness::Rejected,

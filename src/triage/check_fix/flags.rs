@@ -1,4 +1,4 @@
-//! Compiler flags that can hide a fault while its sanitizer stays in the build.
+//! Finds compiler flags that can hide a fault even though its sanitizer is still in the build.
 
 use std::collections::BTreeSet;
 
@@ -8,28 +8,20 @@ use super::detector::Detector;
 use crate::program::Program;
 
 const SANITIZE: &str = "-fsanitize=";
+const UNDEFINED: &str = "-fsanitize=undefined";
 const NO_SANITIZE: &str = "-fno-sanitize=";
 
-/// Those of a build's flags, with each sanitizer of a list on its own. It is empty if the compiler
-/// recorded none.
+/// The relevant flags of a build, with one entry for each sanitizer of a list. The set is empty if
+/// the compiler recorded no flags.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Flags(BTreeSet<String>);
+pub struct CompilerFlags(BTreeSet<String>);
 
-impl Flags {
-    pub fn of(program: &Program) -> Self {
-        let all = program
-            .modules()
-            .iter()
-            .flat_map(|module| module.compiler_flags());
-        Self::among(all)
-    }
-
-    fn among(all: impl Iterator<Item = String>) -> Self {
-        let mut kept = BTreeSet::new();
-        for flag in all {
-            let list = [SANITIZE, NO_SANITIZE]
-                .into_iter()
-                .find_map(|start| Some((start, flag.strip_prefix(start)?)));
+impl CompilerFlags {
+    pub fn from_program(program: &Program) -> Self {
+        let (modules, mut kept) = (program.modules().iter(), BTreeSet::new());
+        for flag in modules.flat_map(|module| module.compiler_flags()) {
+            let strip = |start| Some((start, flag.strip_prefix(start)?));
+            let list = strip(SANITIZE).or(strip(NO_SANITIZE));
             if let Some((start, names)) = list {
                 kept.extend(names.split(',').map(|name| format!("{start}{name}")));
             } else if flag.starts_with("-O") || hides_bad_accesses(&flag) || hides_undefined(&flag)
@@ -40,14 +32,15 @@ impl Flags {
         Self(kept)
     }
 
-    /// Whether `new` has a level of optimisation that this build had not.
+    /// Returns whether `new` has an optimisation level that this build did not have.
     pub fn is_optimised_otherwise(&self, new: &Self) -> bool {
         let mut added = new.0.difference(&self.0);
         !self.0.is_empty() && added.any(|flag| flag.starts_with("-O") && flag != "-O0")
     }
 
-    /// Why `detector` may see less in the build with the `new` flags than in this one.
-    pub fn doubt(&self, new: &Self, detector: &Detector) -> Option<String> {
+    /// Returns the reason why `detector` may miss more with the `new` flags than with these, if
+    /// any.
+    pub fn check_detector(&self, new: &Self, detector: &Detector) -> Option<String> {
         if self.0.is_empty() || new.0.is_empty() {
             return None;
         }
@@ -56,11 +49,7 @@ impl Flags {
             Detector::Address => format!("has {}", added.find(|flag| hides_bad_accesses(flag))?),
             Detector::Undefined(_) => match added.find(|flag| hides_undefined(flag)) {
                 Some(flag) => format!("has {flag}"),
-                None if new.0.contains("-fsanitize=undefined") => return None,
-                None => format!(
-                    "lacks {}",
-                    lost.find(|flag| *flag == "-fsanitize=undefined")?
-                ),
+                None => format!("lacks {}", lost.find(|flag| *flag == UNDEFINED)?),
             },
             _ => return None,
         };

@@ -1,4 +1,5 @@
-//! What the folder of an earlier `explain` or `triage` knows of the program before its repair.
+//! Loads what the folder of an earlier `explain` or `triage` knows of the program before its
+//! repair: the inputs, the crashes, and how the program was run.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -7,7 +8,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use super::detector::Detector;
-use super::record::Record;
+use super::record::CoverageRecord;
 use crate::base::disk::IoContext;
 use crate::base::{stored, text};
 use crate::engine::exec::{MAX_INPUT, RunRequirements};
@@ -19,55 +20,58 @@ use crate::session::provenance::Provenance;
 use crate::triage::behaviour::RecordedBehaviour;
 use crate::triage::{Error, FOUND, GROUPS, LAYOUT};
 
-/// The share of runs that are taken to crash, for an input that is only known to be unreliable.
+/// The crash rate that is assumed for an input that is only known to be unreliable.
 const UNRELIABLE_RATE: f64 = 0.05;
 
+/// What an input did on the old build. Inputs are replayed and reported in this order.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum InputRole {
     /// The crashing input that was explained, or that stands for a group.
     Analysed,
     Crashing,
     Passing,
-    /// A passing input that a record holds, only to see which code it reaches.
+    /// A passing mutant that a coverage record holds, only to see which code it reaches.
     Neighbour,
 }
 
-pub struct Input {
+pub struct OldInput {
     pub path: PathBuf,
     pub bytes: Arc<[u8]>,
     pub role: InputRole,
     /// The index of its analysis.
     pub analysis: usize,
-    /// What its file was called, if not the usual.
+    /// The file name under which the program got it, if not the default.
     pub name: Option<OsString>,
     /// The share of its runs that crashed.
     pub rate: f64,
 }
 
 /// One run of `explain`, or one group of a triage.
-pub struct Analysis {
+pub struct OldAnalysis {
     /// The index of its analysed input.
     pub seed: usize,
     /// The crashes that its reports list, the explained one first.
     reported: Vec<CrashSummary>,
-    pub baseline: RecordedBehaviour,
+    pub behaviour: RecordedBehaviour,
     pub provenance: Option<Provenance>,
 }
 
+/// All the analyses in a folder, and their inputs. Other modules refer to both by index.
 #[derive(Default)]
 pub struct History {
-    pub analyses: Vec<Analysis>,
-    pub inputs: Vec<Input>,
+    pub analyses: Vec<OldAnalysis>,
+    pub inputs: Vec<OldInput>,
 }
 
 /// A group as `triage.json` lists it.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Group {
+struct StoredGroup {
     inputs: Vec<String>,
     sites: Vec<WithCrash>,
 }
 
+/// Any stored object that has a crash: an explanation, or a site of a group.
 #[derive(Deserialize)]
 struct WithCrash {
     crash: CrashSummary,
@@ -75,8 +79,8 @@ struct WithCrash {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Triage {
-    groups: Vec<Group>,
+struct StoredTriage {
+    groups: Vec<StoredGroup>,
     unreliable: Vec<String>,
 }
 
@@ -86,22 +90,22 @@ impl InputRole {
     }
 }
 
-impl Analysis {
-    pub fn record(&self) -> Option<&Record> {
-        self.baseline.coverage.as_ref()
+impl OldAnalysis {
+    pub fn record(&self) -> Option<&CoverageRecord> {
+        self.behaviour.coverage.as_ref()
     }
 
-    /// Its crashes, that of the analysed input first.
+    /// Returns its crashes, that of the analysed input first.
     pub fn originals(&self) -> impl Iterator<Item = &CrashSummary> {
         let recorded = self.record().map(|record| &record.crash);
         recorded.into_iter().chain(&self.reported)
     }
 
-    /// Each crash, with what stopped the program there.
+    /// Returns each crash with the check that stopped the program there.
     pub fn detectors(&self) -> impl Iterator<Item = (&CrashSummary, Option<Detector>)> {
         let detector = |original: &CrashSummary| match self.record() {
             Some(record) if record.crash.kind == original.kind => record.detector.clone(),
-            _ => Detector::of_original(original),
+            _ => Detector::from_crash(original),
         };
         (self.originals()).map(move |original| (original, detector(original)))
     }
@@ -110,7 +114,7 @@ impl Analysis {
         (self.provenance.as_ref()).is_some_and(|provenance| provenance.needs.is_some())
     }
 
-    /// How `program`, the new build, has to be run for these crashes to show.
+    /// Returns how `program` has to be run for these crashes to show.
     pub fn needs(&self, program: &Program) -> RunRequirements {
         let provenance = self.provenance.as_ref();
         let recorded = provenance.and_then(|provenance| provenance.needs.clone());
@@ -119,7 +123,9 @@ impl Analysis {
             needs.add_from_command_line(&provenance.command_line);
         }
         for (original, detector) in self.detectors() {
-            let only_reports = matches!(&detector, Some(check @ Detector::Undefined(_)) if check.only_reports_in(program));
+            let is_undefined = matches!(detector, Some(Detector::Undefined(_)));
+            let only_reports =
+                is_undefined && detector.is_some_and(|check| check.only_reports_in(program));
             needs.require_detection_of(&original.kind, only_reports);
         }
         needs
@@ -136,30 +142,41 @@ impl History {
         let (mut history, runs) = (Self::default(), runs(folder)?);
         let triage = match triage_of(&runs[0])? {
             Some(root) => stored::read(&root.join(LAYOUT.marker))?,
-            None => Triage::default(),
+            None => StoredTriage::default(),
         };
         for run in runs {
-            let run_itself = run.canonicalize().io_context("read", &run)?;
+            let real_path = run.canonicalize().io_context("read", &run)?;
             let group = || {
-                let number: usize = run_itself.file_name()?.to_str()?.parse().ok()?;
+                let number: usize = real_path.file_name()?.to_str()?.parse().ok()?;
                 triage.groups.get(number.checked_sub(1)?)
             };
-            history.read_run(
-                &run,
-                group().unwrap_or(&Group::default()),
-                &triage.unreliable,
-            )?;
+            let no_group = StoredGroup::default();
+            history.read_run(&run, group().unwrap_or(&no_group), &triage.unreliable)?;
         }
         Ok(history)
     }
 
-    /// How many inputs have one of these roles.
+    pub fn records(&self) -> impl Iterator<Item = &CoverageRecord> {
+        self.analyses.iter().filter_map(OldAnalysis::record)
+    }
+
+    /// Returns the inputs of one analysis, each with its index.
+    pub fn inputs_of(&self, analysis: usize) -> impl Iterator<Item = (usize, &OldInput)> {
+        (self.inputs.iter().enumerate()).filter(move |(_, input)| input.analysis == analysis)
+    }
+
+    /// Counts the inputs that have one of these roles.
     pub fn count(&self, roles: &[InputRole]) -> usize {
         let inputs = self.inputs.iter();
         inputs.filter(|input| roles.contains(&input.role)).count()
     }
 
-    fn read_run(&mut self, run: &Path, group: &Group, unreliable: &[String]) -> Result<(), Error> {
+    fn read_run(
+        &mut self,
+        run: &Path,
+        group: &StoredGroup,
+        unreliable: &[String],
+    ) -> Result<(), Error> {
         let provenance = CorpusHeader::read(run)?.into_provenance();
         let name = provenance.as_ref().and_then(Provenance::input_file);
         let mut reported = Vec::new();
@@ -167,9 +184,9 @@ impl History {
             reported.push(stored::read::<WithCrash>(&run.join(JSON_REPORT))?.crash);
         }
         reported.extend(group.sites.iter().map(|site| site.crash.clone()));
-        let baseline = RecordedBehaviour::load(run)?;
+        let behaviour = RecordedBehaviour::load(run)?;
         let (seed, analysis) = (self.inputs.len(), self.analyses.len());
-        let input = |path, bytes, role| Input {
+        let input = |path, bytes, role| OldInput {
             name: name.clone(),
             rate: 1.0,
             analysis,
@@ -178,8 +195,8 @@ impl History {
             role,
         };
 
-        let kept = Corpus::load(run).map_err(crate::session::Error::from)?;
-        for (index, (entry, path)) in kept.corpus.entries().iter().zip(kept.paths).enumerate() {
+        let loaded = Corpus::load(run).map_err(crate::session::Error::from)?;
+        for (index, (entry, path)) in loaded.corpus.entries().iter().zip(loaded.paths).enumerate() {
             let role = match entry.label {
                 _ if index == 0 => InputRole::Analysed,
                 Label::Crash => InputRole::Crashing,
@@ -190,7 +207,7 @@ impl History {
         let rate = reported.first().and_then(|crash| crash.reproduction_rate);
         self.inputs[seed].rate = rate.unwrap_or(1.0);
         // The copies of a group's inputs are numbered in the order in which it lists them.
-        for (index, path) in found_in(run)?.into_iter().enumerate() {
+        for (index, path) in found_copies(run)?.into_iter().enumerate() {
             let bytes =
                 text::read_bytes(&path, MAX_INPUT as u64 >> 20).io_context("read", &path)?;
             let mut found = input(path, bytes.into(), InputRole::Crashing);
@@ -204,25 +221,23 @@ impl History {
             }
             self.inputs.push(found);
         }
-        self.analyses.push(Analysis {
+        self.analyses.push(OldAnalysis {
             seed,
             reported,
-            baseline,
+            behaviour,
             provenance,
         });
         self.add_neighbours(analysis, &run.join(BEHAVIOUR));
         Ok(())
     }
 
-    /// Adds the inputs that an analysis's record holds, which is in the file at `path`.
+    /// Adds the inputs that an analysis's coverage record holds. `path` is the record's file.
     pub fn add_neighbours(&mut self, analysis: usize, path: &Path) {
-        let Analysis { seed, baseline, .. } = &self.analyses[analysis];
-        for neighbour in baseline
-            .coverage
-            .iter()
-            .flat_map(|record| &record.neighbours)
-        {
-            self.inputs.push(Input {
+        let OldAnalysis {
+            seed, behaviour, ..
+        } = &self.analyses[analysis];
+        for neighbour in (behaviour.coverage.iter()).flat_map(|record| &record.neighbours) {
+            self.inputs.push(OldInput {
                 path: path.to_owned(),
                 bytes: neighbour.0[..neighbour.0.len().min(MAX_INPUT)].into(),
                 role: InputRole::Neighbour,
@@ -234,8 +249,8 @@ impl History {
     }
 }
 
-/// The copies of a group's inputs, in order.
-fn found_in(run: &Path) -> Result<Vec<PathBuf>, Error> {
+/// Returns the paths of the copies of a group's inputs, in order.
+fn found_copies(run: &Path) -> Result<Vec<PathBuf>, Error> {
     let folder = run.join(FOUND);
     if !folder.is_dir() {
         return Ok(Vec::new());
@@ -248,7 +263,7 @@ fn found_in(run: &Path) -> Result<Vec<PathBuf>, Error> {
     Ok(paths)
 }
 
-/// A copy has the suffix that its input needs, which may not be that of the run's `usual` name.
+/// Returns the name to run a copy under. Its own suffix counts, if that is not the `usual` one.
 fn name_of_copy(path: &Path, usual: Option<OsString>) -> Option<OsString> {
     let suffix_of = |path: &Path| Some(path.file_name()?.to_str()?.split_once('.')?.1.to_owned());
     let own = suffix_of(path);
@@ -258,17 +273,16 @@ fn name_of_copy(path: &Path, usual: Option<OsString>) -> Option<OsString> {
     }
 }
 
-/// The folder of the triage of which `run` is a group, if it is one.
+/// Returns the folder of the triage of which `run` is a group, if it is one.
 fn triage_of(run: &Path) -> Result<Option<PathBuf>, Error> {
     let run = run.canonicalize().io_context("read", run)?;
     let groups = run.parent().filter(|parent| parent.ends_with(GROUPS));
     let root = groups.and_then(Path::parent);
-    Ok(root
-        .filter(|root| LAYOUT.at(root).is_complete())
-        .map(Path::to_owned))
+    let root = root.filter(|root| LAYOUT.at(root).is_complete());
+    Ok(root.map(Path::to_owned))
 }
 
-/// The folder itself, or the runs of all the groups of a triage.
+/// Returns `folder` if it is a run, or the runs of all its groups if it is a triage.
 fn runs(folder: &Path) -> Result<Vec<PathBuf>, Error> {
     folder.metadata().io_context("read", folder)?;
     let is_run = |path: &PathBuf| exploration::LAYOUT.at(path).is_complete();

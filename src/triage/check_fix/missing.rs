@@ -1,23 +1,23 @@
-//! The evidence that is missing whatever the code of the new build is like.
+//! Lists the evidence that a verdict lacks for reasons other than the new build's code: the program
+//! was started differently, or some runs were not made.
 
-use super::history::{History, InputRole};
-use super::replay::{Batch, Replay};
-use super::{CheckRequest, surroundings};
+use super::history::InputRole;
+use super::replay::FixReplay;
+use super::{CheckRequest, environment};
 use crate::base::pool::Deadline;
 use crate::engine::exec::Error;
 use crate::failure::Outcome;
 
 impl CheckRequest<'_> {
-    /// What is missing for one analysis, before its code is looked at.
-    pub(super) fn missing_around(
+    /// Returns what is wrong with the way in which the program is started for one analysis.
+    pub(super) fn check_setup(
         &self,
         number: usize,
-        batches: &[Batch],
-        replay: &Replay<'_>,
+        replay: &FixReplay<'_>,
         deadline: Deadline,
     ) -> Result<Vec<String>, Error> {
         let analysis = &self.history.analyses[number];
-        let runner = &Batch::of(batches, analysis.seed).runner;
+        let runner = replay.runner(analysis.seed);
         let old_crashes = self.before.as_ref().map(|(_, crashes)| crashes[number]);
         let mut missing = Vec::new();
         if replay.unread.contains(&number) {
@@ -27,16 +27,11 @@ impl CheckRequest<'_> {
                     .to_owned(),
             );
         }
-        // An old build that crashes here proves that nothing around it is missing.
+        // An old build that crashes here proves that nothing in the set-up is missing.
         if old_crashes != Some(true) {
-            missing.extend(surroundings::differences(analysis, runner, self.arguments));
+            missing.extend(environment::differences(analysis, runner, self.arguments));
             if missing.is_empty() {
-                missing.extend(surroundings::doubtful_values(
-                    self.history,
-                    number,
-                    runner,
-                    deadline,
-                )?);
+                missing = environment::check_values(self.history, number, runner, deadline)?;
             }
         }
         if old_crashes == Some(false) {
@@ -46,7 +41,7 @@ impl CheckRequest<'_> {
                     .to_owned(),
             );
         }
-        if surroundings::is_unchanged(analysis, runner.program()) {
+        if environment::is_unchanged(analysis, runner.program()) {
             missing.push(
                 "this is the very program that was analysed; rebuild it with the repair".to_owned(),
             );
@@ -55,8 +50,9 @@ impl CheckRequest<'_> {
     }
 }
 
-/// The runs that a verdict needs, and that were not made or did not end.
-pub fn missing_runs(history: &History, replay: &Replay<'_>) -> Vec<String> {
+/// Names the runs that a verdict needs, and that were not made or did not end.
+pub fn missing_runs(replay: &FixReplay<'_>) -> Vec<String> {
+    let history = replay.history;
     let inputs = || history.inputs.iter().zip(&replay.outcomes);
     let analysed_ends = |ending: Outcome| {
         inputs().any(|(input, outcome)| {
@@ -65,13 +61,10 @@ pub fn missing_runs(history: &History, replay: &Replay<'_>) -> Vec<String> {
     };
     let is_untried =
         inputs().any(|(input, outcome)| input.role.used_to_crash() && outcome.is_none());
-    let is_untraced = history.analyses.iter().any(|analysis| {
-        let seed = analysis.seed;
-        matches!(replay.outcomes[seed], Some(Outcome::Pass(_)))
-            && !replay.analysed.contains_key(&seed)
-    });
-    let is_hurried =
-        (replay.hurried.iter()).any(|&index| history.inputs[index].role != InputRole::Neighbour);
+    let mut seeds = history.analyses.iter().map(|analysis| analysis.seed);
+    let is_untraced = seeds.any(|seed| replay.passes(seed) && !replay.analysed.contains_key(&seed));
+    let is_cut_short =
+        (replay.cut_short.iter()).any(|&index| history.inputs[index].role != InputRole::Neighbour);
     let reasons = [
         (
             analysed_ends(Outcome::Timeout),
@@ -93,7 +86,7 @@ pub fn missing_runs(history: &History, replay: &Replay<'_>) -> Vec<String> {
             "there was no time to replay every input that used to crash; raise --time",
         ),
         (
-            is_hurried,
+            is_cut_short,
             "there was no time to see whether the slowest inputs end; raise --time",
         ),
         (

@@ -1,8 +1,12 @@
-//! Checking a repair: the old inputs again, new ones made from them, and the evidence that the
-//! fault would still have shown.
+//! Checks whether a rebuilt program is free of a crash that an earlier run analysed.
+//!
+//! The check replays the old inputs, compares the results of passing ones, and explores for new
+//! crashes. A crash can also vanish without a repair, as when a sanitizer is left out, so the check
+//! then looks for evidence that the fault would still have shown.
 
 mod changes;
 mod detector;
+mod environment;
 mod evidence;
 mod explore;
 mod flags;
@@ -15,20 +19,19 @@ mod reach;
 pub mod record;
 mod replay;
 mod source;
-mod surroundings;
 
 use std::collections::{BTreeSet, HashSet};
 use std::ffi::OsString;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use self::changes::Change;
 use self::changes::Changes;
-use self::evidence::{Comparison, Observations};
+pub use self::changes::ResultChange;
+use self::evidence::{BuildComparison, Observations};
 use self::history::{History, InputRole};
 use self::missing::missing_runs;
-use self::outline::{Outline, edges_of};
-use self::replay::{Batch, Replay};
+use self::outline::{BuildOutline, edges_of};
+use self::replay::FixReplay;
 use super::Error;
 use crate::base::pool::Deadline;
 use crate::engine::exec::Runner;
@@ -37,6 +40,7 @@ use crate::failure::{Crash, Outcome};
 use crate::methods::augment::{Budget, Stats};
 use crate::session::CrashSummary;
 
+/// The builds, the history and the budget of one check.
 pub struct CheckRequest<'a> {
     /// The new build.
     pub runner: &'a Runner,
@@ -44,11 +48,11 @@ pub struct CheckRequest<'a> {
     pub history: &'a History,
     /// The old build, and for each analysis whether that crashes as it is run here.
     pub before: Option<(&'a Runner, Vec<bool>)>,
-    /// Its time covers the whole check.
+    /// The budget, whose time covers the whole check.
     pub budget: Budget,
 }
 
-/// Old inputs, as indices into the history's, that crash alike.
+/// One crash of the new build, with the indices of the old inputs that have it.
 pub struct Crashing {
     pub crash: Crash,
     pub inputs: Vec<usize>,
@@ -64,13 +68,14 @@ pub struct NewCrash {
     pub passed_before: Option<bool>,
 }
 
+/// The results of a check, from which the report derives its verdict.
 #[derive(Default)]
 pub struct FixCheck {
     pub still_crashing: Vec<Crashing>,
-    /// Of inputs that used to pass.
+    /// The crashes of inputs that used to pass.
     pub regressions: Vec<Crashing>,
     pub found: Vec<NewCrash>,
-    /// Inputs that now run out of time or memory.
+    /// The inputs that now run out of time or memory.
     pub unfinished: Vec<usize>,
     /// The evidence that is missing, each piece with the next step.
     pub missing: Vec<String>,
@@ -81,36 +86,21 @@ pub struct FixCheck {
 
 impl FixCheck {
     pub fn run(request: &CheckRequest<'_>) -> Result<Self, Error> {
-        let CheckRequest {
-            runner, history, ..
-        } = *request;
+        let (runner, history) = (request.runner, request.history);
         let deadline = Deadline::after(request.budget.time, &request.runner.options().monitor);
-        let mut batches = Batch::all(runner, history, deadline.share(0.15));
-        let mut replay = Replay::run(&mut batches, history, deadline.share(0.75))?;
-        (batches.iter_mut())
-            .for_each(|batch| batch.runner.set_deadline(deadline.end(Duration::ZERO)));
+        let mut replay = FixReplay::run(runner, history, deadline)?;
+        replay.set_deadline(deadline);
 
         let edges = edges_of(runner.sample());
         let taken = |seed: usize| Some(edges.taken(replay.analysed.get(&seed)?));
-        let seeds = history
-            .analyses
-            .iter()
-            .filter_map(|analysis| taken(analysis.seed));
-        let all: BTreeSet<u32> = seeds
-            .flatten()
-            .chain(edges.taken(&replay.passing.counters()))
+        let seeds = (history.analyses.iter()).filter_map(|analysis| taken(analysis.seed));
+        let mut all: BTreeSet<u32> = seeds.flatten().collect();
+        all.extend(edges.taken(&replay.passing.counters()));
+        let named = recorded_functions(history);
+        let outline = BuildOutline::new(runner.program(), &edges, &all, &named, true);
+        let comparisons: Vec<BuildComparison> = (history.analyses.iter())
+            .map(|analysis| BuildComparison::new(analysis, &outline, taken(analysis.seed)))
             .collect();
-        let outline = Outline::new(
-            runner.program(),
-            &edges,
-            &all,
-            &functions_named(history),
-            true,
-        );
-        let comparisons: Vec<Comparison> = (history.analyses.iter())
-            .map(|analysis| Comparison::new(analysis, &outline, taken(analysis.seed)))
-            .collect();
-        let symbols = outline.symbols();
         let is_analysed = |crash: &Crash, input: Option<usize>| {
             let crash = CrashSummary::new(crash, runner.program());
             let input = input.map(|index| &history.inputs[index]);
@@ -122,70 +112,62 @@ impl FixCheck {
 
         for analysis in &history.analyses {
             let seed = analysis.seed;
-            if matches!(replay.outcomes[seed], Some(Outcome::Pass(_))) && !deadline.has_passed() {
-                let masked = masked_crash(&batches, history, seed, deadline.share(0.1));
-                if let Some(crash) = masked.filter(|crash| is_analysed(crash, Some(seed))) {
+            if replay.passes(seed) && !deadline.has_passed() {
+                let hidden = hidden_crash(&replay, seed, deadline.share(0.1));
+                if let Some(crash) = hidden.filter(|crash| is_analysed(crash, Some(seed))) {
                     replay.outcomes[seed] = Some(Outcome::Crash(crash));
                 }
             }
         }
-        let around =
-            |number| request.missing_around(number, &batches, &replay, deadline.share(0.2));
-        let around = (0..comparisons.len())
-            .map(around)
-            .collect::<Result<Vec<_>, _>>()?;
+        let check_setup = |number| request.check_setup(number, &replay, deadline.share(0.2));
+        let setup_problems = (0..comparisons.len()).map(check_setup);
+        let setup_problems = setup_problems.collect::<Result<Vec<_>, _>>()?;
         let mut check = Self {
-            changes: Changes::find(&batches, history, &replay, deadline.share(0.3))?,
+            changes: Changes::find(&replay, deadline.share(0.3))?,
             ..Self::default()
         };
-        check.sort_out(history, &replay, is_analysed);
-        let share = if check.changes.all.is_empty() {
-            0.97
-        } else {
-            0.85
-        };
-        check.explore(request, &mut batches, &replay, deadline.share(share))?;
-        (check.found.iter_mut())
-            .for_each(|found| found.is_analysed = is_analysed(&found.crash, None));
-        (batches.iter_mut())
-            .for_each(|batch| batch.runner.set_deadline(deadline.end(Duration::ZERO)));
-        check
-            .changes
-            .drop_unsteady(&batches, history, deadline.share(0.7))?;
+        check.classify(&replay, is_analysed);
+        // Changed inputs are run again afterwards, which needs time too.
+        let has_changes = !check.changes.all.is_empty();
+        let exploring = deadline.share(if has_changes { 0.85 } else { 0.97 });
+        check.explore(request, &mut replay, exploring)?;
+        for found in &mut check.found {
+            found.is_analysed = is_analysed(&found.crash, None);
+        }
+        replay.set_deadline(deadline);
+        (check.changes).drop_nondeterministic(&replay, deadline.share(0.7))?;
 
         let seen = Observations {
             replayed: outline.masks(edges.taken(&replay.still_passing.counters())),
             passing: outline.masks(edges.taken(&replay.passing.counters())),
             changes: &check.changes,
             replay: &replay,
-            symbols: &symbols,
-            history,
+            symbols: &outline.symbols(),
         };
         let mut missing = Vec::new();
-        for (comparison, own) in comparisons.iter().zip(around) {
-            missing.extend(if own.is_empty() {
-                comparison.doubts(&seen)
-            } else {
-                own
+        for (comparison, problems) in comparisons.iter().zip(setup_problems) {
+            missing.extend(match problems.is_empty() {
+                true => comparison.missing_evidence(&seen),
+                false => problems,
             });
         }
         if !check.changes.all.is_empty() && request.before.is_none() {
-            missing.extend(surroundings::values_that_may_differ(history));
+            missing.extend(environment::values_that_may_differ(history));
         }
-        missing.extend(missing_runs(history, &replay));
+        missing.extend(missing_runs(&replay));
         let mut listed = HashSet::new();
         missing.retain(|reason| listed.insert(reason.clone()));
         check.missing = missing;
         Ok(check)
     }
 
-    /// Lists the old inputs by how they end now.
-    fn sort_out(
+    /// Sorts the old inputs by how they end now.
+    fn classify(
         &mut self,
-        history: &History,
-        replay: &Replay<'_>,
+        replay: &FixReplay<'_>,
         is_analysed: impl Fn(&Crash, Option<usize>) -> bool,
     ) {
+        let history = replay.history;
         let mut order: Vec<usize> = (0..history.inputs.len()).collect();
         order.retain(|&index| history.inputs[index].role != InputRole::Neighbour);
         order.sort_by_key(|&index| history.inputs[index].role);
@@ -201,9 +183,7 @@ impl FixCheck {
                         true => &mut self.still_crashing,
                         false => &mut self.regressions,
                     };
-                    let known = list
-                        .iter()
-                        .position(|known| known.crash.same_failure(crash));
+                    let known = (list.iter()).position(|known| known.crash.same_failure(crash));
                     if known.is_none() {
                         list.push(Crashing {
                             crash: crash.clone(),
@@ -221,36 +201,24 @@ impl FixCheck {
     }
 }
 
-/// The crash that an analysed input has once nothing is allowed to hide it. This run is confined
-/// whatever the user asked for, so it may be one that this machine cannot make.
-fn masked_crash(
-    batches: &[Batch],
-    history: &History,
-    seed: usize,
-    deadline: Deadline,
-) -> Option<Crash> {
+/// Returns the crash that an analysed input has once no handler or variable can hide it. This run
+/// is confined whatever the user asked for, so this machine may be unable to make it.
+fn hidden_crash(replay: &FixReplay<'_>, seed: usize, deadline: Deadline) -> Option<Crash> {
+    let history = replay.history;
     let record = history.analyses[history.inputs[seed].analysis].record();
     let needed = record.map_or(&[][..], |record| &record.variables);
-    let mut runner = Batch::of(batches, seed).runner.with_faults_unmasked(needed);
+    let mut runner = replay.runner(seed).with_faults_unmasked(needed);
     runner.set_deadline(deadline.end(Duration::ZERO));
     let mut executor = runner.sample().executor(&Probes::Path).ok()?;
-    match executor.run(&history.inputs[seed].bytes).ok()? {
-        Outcome::Crash(crash) => Some(crash),
-        _ => None,
-    }
+    let outcome = executor.run(&history.inputs[seed].bytes).ok()?;
+    outcome.crash().cloned()
 }
 
-/// The functions that the old build is known to have run.
-fn functions_named(history: &History) -> HashSet<&str> {
-    let mut names = HashSet::new();
-    for analysis in &history.analyses {
-        let recorded = analysis
-            .record()
-            .into_iter()
-            .flat_map(|record| &record.functions);
-        names.extend(recorded.map(|function| &*function.name));
-        let frames = analysis.originals().flat_map(|original| &original.stack);
-        names.extend(frames.map(|frame| &*frame.function));
-    }
-    names
+/// Returns the names of the functions that the old build is known to have run.
+fn recorded_functions(history: &History) -> HashSet<&str> {
+    let recorded = history.records().flat_map(|record| &record.functions);
+    let originals = (history.analyses.iter()).flat_map(|analysis| analysis.originals());
+    let frames = originals.flat_map(|original| &original.stack);
+    let names = recorded.map(|function| &*function.name);
+    names.chain(frames.map(|frame| &*frame.function)).collect()
 }

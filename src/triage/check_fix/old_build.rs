@@ -1,18 +1,17 @@
-//! What the old build itself shows, where the user has kept it.
+//! Records the behaviour of the old build itself, which the user can name with `--before`.
 
 use std::path::Path;
 
 use super::history::{History, InputRole};
-use super::record::Record;
+use super::record::CoverageRecord;
 use super::replay::repeats;
 use crate::base::pool::Deadline;
 use crate::engine::exec::Runner;
-use crate::failure::Outcome;
 use crate::triage::Error;
 use crate::triage::behaviour::RecordedBehaviour;
 
 /// Takes the results of passing inputs from the `old` build, and its coverage too for an analysis
-/// that has no record. Says for each analysis whether the old build crashes as it is run here.
+/// that has no record. Returns for each analysis whether the old build crashes as it is run here.
 pub fn record(old: &Runner, history: &mut History, deadline: Deadline) -> Result<Vec<bool>, Error> {
     let (mut crashes, count) = (Vec::new(), history.analyses.len());
     for number in 0..count {
@@ -24,10 +23,8 @@ pub fn record(old: &Runner, history: &mut History, deadline: Deadline) -> Result
         for attempt in 0..repeats(seed.rate) {
             has_crashed = match attempt {
                 0 => runner.confirms_crash(&seed.bytes)?,
-                _ => matches!(
-                    runner.run_again(&seed.bytes, runner.generous_timeout())?,
-                    Some(Outcome::Crash(_))
-                ),
+                _ => (runner.run_again(&seed.bytes, runner.generous_timeout())?)
+                    .is_some_and(|outcome| outcome.crash().is_some()),
             };
             if has_crashed || attempt > 0 && deadline.has_passed() {
                 break;
@@ -35,25 +32,21 @@ pub fn record(old: &Runner, history: &mut History, deadline: Deadline) -> Result
         }
         crashes.push(has_crashed);
 
-        let inputs = history.inputs.iter();
-        let passing =
-            inputs.filter(|input| input.analysis == number && input.role == InputRole::Passing);
+        let inputs = history.inputs_of(number).map(|(_, input)| input);
+        let passing = inputs.filter(|input| input.role == InputRole::Passing);
         let passing = RecordedBehaviour::sample(passing.map(|input| &*input.bytes).collect());
+        let (subject, first_half) = (runner.sample(), deadline.share(0.5));
         let coverage = match analysis.record() {
-            None if has_crashed => Record::make(
-                runner.sample(),
-                &seed.bytes,
-                &passing,
-                false,
-                deadline.share(0.5),
-            )?,
+            None if has_crashed => {
+                CoverageRecord::make(subject, &seed.bytes, &passing, false, first_half)?
+            }
             _ => None,
         };
-        let results = RecordedBehaviour::results(runner.sample(), &passing, deadline)?;
-        let baseline = &mut history.analyses[number].baseline;
-        baseline.inputs = results;
+        let results = RecordedBehaviour::run_all(subject, &passing, deadline)?;
+        let behaviour = &mut history.analyses[number].behaviour;
+        behaviour.inputs = results;
         if coverage.is_some() {
-            baseline.coverage = coverage;
+            behaviour.coverage = coverage;
             history.add_neighbours(number, Path::new(""));
         }
     }

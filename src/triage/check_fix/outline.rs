@@ -1,6 +1,8 @@
-//! The source lines of some of a build's functions, with what identifies each in another build.
+//! Lists the source lines of some of a build's functions, each with the hashes that identify it in
+//! another build, and maps coverage counters to those lines.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use flate2::Crc;
@@ -8,7 +10,7 @@ use iced_x86::Register;
 use serde::{Deserialize, Serialize};
 
 use super::detector::Detector;
-use super::source::{Source, Span};
+use super::source::{SourceText, SpanHash};
 use crate::engine::exec::{Engine, Subject};
 use crate::engine::probe::EdgeMap;
 use crate::program::{Address, Fingerprints, Flow, Module, Operands, Program, SourceLine};
@@ -16,29 +18,32 @@ use crate::program::{Address, Fingerprints, Flow, Module, Operands, Program, Sou
 /// The index of a function in an outline, and of a line in that function.
 pub type LineId = (usize, usize);
 
-/// Which of a line's instructions ran: a bit for each, starting again after 32.
+/// The instructions of a line that ran, with a bit for each. Bits are reused after 32.
 pub type Mask = u32;
 
 /// A function of the source, whether or not it was inlined.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Function {
+pub struct FunctionLines {
     pub file: Arc<str>,
     pub name: Arc<str>,
-    pub span: Option<Span>,
-    /// Those that have code, in order.
-    pub lines: Vec<Line>,
+    pub span: Option<SpanHash>,
+    /// The lines that have code, in order.
+    pub lines: Vec<LineInfo>,
 }
 
+/// One source line of a function. The field names are keys in `behaviour.json`.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Line {
+pub struct LineInfo {
     pub number: u32,
     /// The hash of its text, if the source could be read.
     pub text: Option<u32>,
     /// The hash of its instructions.
     pub code: u32,
+    /// The runtime checks that the build makes on this line.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub checks: BTreeSet<Detector>,
+    /// The number of its conditional branches.
     #[serde(skip_serializing_if = "is_default")]
     pub branches: u32,
     /// Whether it calls a function or traps.
@@ -47,16 +52,16 @@ pub struct Line {
     /// Whether it uses memory outside its stack frame.
     #[serde(skip_serializing_if = "is_default")]
     pub uses_memory: bool,
-    /// What the analysed input ran of it. This and the following are set only in a record.
+    /// The instructions that the analysed input ran. This and the rest are set only in a record.
     #[serde(skip_serializing_if = "is_default")]
     pub crashing: Mask,
-    /// What passing inputs ran of it.
+    /// The instructions that passing inputs ran.
     #[serde(skip_serializing_if = "is_default")]
     pub passing: Mask,
-    /// At least so many passing inputs ran it.
+    /// A lower bound on the number of passing inputs that ran it.
     #[serde(skip_serializing_if = "is_default")]
     pub runs: u32,
-    /// Some of the record's inputs, which together ran all of `passing`.
+    /// The indices of a few of the record's inputs, which together ran all of `passing`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub witnesses: Vec<u32>,
 }
@@ -65,39 +70,40 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
-/// A function of the binary.
+/// A function of the binary, with a hash of its machine code.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Symbol {
+pub struct SymbolHash {
     pub name: String,
     pub fingerprint: u32,
 }
 
-pub struct Outline<'a> {
+/// The functions and lines of the part of a build that some inputs run.
+pub struct BuildOutline<'a> {
     pub program: &'a Program,
-    pub functions: Vec<Function>,
+    pub functions: Vec<FunctionLines>,
     edges: &'a EdgeMap<'a>,
     /// The functions of the binary that are outlined, by module and number.
     outlined: BTreeSet<(u32, usize)>,
     /// For each instruction, by module and index, its lines and its bit in each.
     bits: HashMap<(u32, usize), Vec<(LineId, Mask)>>,
-    sources: HashMap<Arc<str>, Option<Source>>,
+    sources: HashMap<Arc<str>, Option<SourceText>>,
 }
 
 /// A line while its instructions are being gathered.
 #[derive(Default)]
-struct Gathered {
-    line: Line,
+struct LineBuilder {
+    line: LineInfo,
     code: Crc,
     instructions: Vec<(u32, usize)>,
 }
 
-type GatheredFunctions = BTreeMap<(Arc<str>, Arc<str>), (u32, BTreeMap<u32, Gathered>)>;
+type FunctionBuilders = BTreeMap<(Arc<str>, Arc<str>), (u32, BTreeMap<u32, LineBuilder>)>;
 
 pub fn edges_of(subject: &Subject) -> EdgeMap<'_> {
     EdgeMap::new(subject.program(), subject.options().engine == Engine::Probe)
 }
 
-impl<'a> Outline<'a> {
+impl<'a> BuildOutline<'a> {
     /// Outlines the functions in which any of the counters `taken` lies, and those `named`.
     /// `reads_sources` is false for an old build, whose source files may hold the repair by now.
     pub fn new(
@@ -116,7 +122,7 @@ impl<'a> Outline<'a> {
             sources: HashMap::new(),
         };
         outline.outlined = outline.entered(taken.iter().copied());
-        let mut gathered = GatheredFunctions::new();
+        let mut builders = FunctionBuilders::new();
         for binary in program.modules() {
             let (module, fingerprints) = (binary.id, Fingerprints::new(binary));
             for (number, function) in binary.code.functions.iter().enumerate() {
@@ -128,82 +134,79 @@ impl<'a> Outline<'a> {
                 if outline.outlined.contains(&(module, number)) || !named.is_empty() && is_named() {
                     outline.outlined.insert((module, number));
                     for index in function.indices.clone() {
-                        gather(program, &fingerprints, (module, index), &mut gathered);
+                        add_instruction(program, &fingerprints, (module, index), &mut builders);
                     }
                 }
             }
         }
-        for ((file, name), (module, lines)) in gathered {
+        for ((file, name), (module, lines)) in builders {
             let binary = &program.modules()[module as usize].path;
-            let read = || reads_sources.then(|| Source::read((*file).as_ref(), binary))?;
+            let read = || reads_sources.then(|| SourceText::read((*file).as_ref(), binary))?;
             outline.sources.entry(file.clone()).or_insert_with(read);
             outline.add(file, name, lines);
         }
         outline
     }
 
-    fn add(&mut self, file: Arc<str>, name: Arc<str>, gathered: BTreeMap<u32, Gathered>) {
+    fn add(&mut self, file: Arc<str>, name: Arc<str>, builders: BTreeMap<u32, LineBuilder>) {
         let source = self.sources[&file].as_ref();
         let mut lines = Vec::new();
-        for (number, line) in gathered {
+        for (number, line) in builders {
             for (ordinal, instruction) in line.instructions.into_iter().enumerate() {
                 let bit = ((self.functions.len(), lines.len()), 1 << (ordinal % 32));
                 self.bits.entry(instruction).or_default().push(bit);
             }
-            lines.push(Line {
+            lines.push(LineInfo {
                 number,
                 text: source.and_then(|source| source.text(number)),
                 code: line.code.sum(),
                 ..line.line
             });
         }
-        let span = || source?.span(lines.first()?.number..=lines.last()?.number);
-        let span = span();
-        (self.functions).push(Function {
+        let mut function = FunctionLines {
             file,
             name,
-            span,
+            span: None,
             lines,
-        });
+        };
+        function.span = source.and_then(|source| source.span(function.line_range()));
+        self.functions.push(function);
     }
 
-    pub fn source(&self, file: &str) -> Option<&Source> {
+    pub fn source(&self, file: &str) -> Option<&SourceText> {
         self.sources.get(file)?.as_ref()
     }
 
-    /// What runs of each line, from these counters on.
+    /// Returns the instructions of each line that the counters `taken` stand for.
     pub fn masks(&self, taken: impl IntoIterator<Item = u32>) -> BTreeMap<LineId, Mask> {
         let mut masks = BTreeMap::new();
         for counter in taken {
             let (module, instructions) = self.edges.instructions(counter);
-            let bits = instructions.into_iter();
-            for (line, bit) in bits
-                .filter_map(|index| self.bits.get(&(module, index)))
-                .flatten()
-            {
+            let bits = |index| self.bits.get(&(module, index));
+            for (line, bit) in instructions.into_iter().filter_map(bits).flatten() {
                 *masks.entry(*line).or_default() |= bit;
             }
         }
         masks
     }
 
-    /// The functions of the binary in which these counters lie.
-    pub fn symbols_entered(&self, taken: impl IntoIterator<Item = u32>) -> Vec<Symbol> {
+    /// Returns the functions of the binary in which the counters `taken` lie.
+    pub fn symbols_entered(&self, taken: impl IntoIterator<Item = u32>) -> Vec<SymbolHash> {
         self.symbols_of(&self.entered(taken))
     }
 
-    pub fn symbols(&self) -> Vec<Symbol> {
+    pub fn symbols(&self) -> Vec<SymbolHash> {
         self.symbols_of(&self.outlined)
     }
 
-    fn symbols_of(&self, functions: &BTreeSet<(u32, usize)>) -> Vec<Symbol> {
+    fn symbols_of(&self, functions: &BTreeSet<(u32, usize)>) -> Vec<SymbolHash> {
         let mut symbols = Vec::new();
         for module @ Module { id, elf, code, .. } in self.program.modules() {
             let mut fingerprints = Fingerprints::new(module);
             for &(_, number) in functions.range((*id, 0)..(id + 1, 0)) {
                 let function = &code.functions[number];
                 let name = elf.function_containing(code.span_of(function).start);
-                symbols.push(Symbol {
+                symbols.push(SymbolHash {
                     name: name.unwrap_or_default().to_owned(),
                     fingerprint: fingerprints.hash_function(function),
                 });
@@ -225,11 +228,11 @@ impl<'a> Outline<'a> {
 }
 
 /// Adds one instruction to its own line, and to those of the calls through which it was inlined.
-fn gather(
+fn add_instruction(
     program: &Program,
     fingerprints: &Fingerprints<'_>,
     (module, index): (u32, usize),
-    gathered: &mut GatheredFunctions,
+    builders: &mut FunctionBuilders,
 ) {
     let binary = &program.modules()[module as usize];
     let step = &binary.code[index];
@@ -238,7 +241,7 @@ fn gather(
     let detector = match step.flow {
         Flow::Trap => Some(Detector::Trap),
         Flow::Next | Flow::Branch => None,
-        _ => program.callee(address).and_then(Detector::of_callee),
+        _ => program.callee(address).and_then(Detector::from_callee),
     };
     // Which jumps a line needs depends on where the compiler puts the lines around it.
     let is_own = !step.ignored && (step.flow != Flow::Jump || program.callee(address).is_some());
@@ -246,25 +249,25 @@ fn gather(
         return;
     }
     let (instruction, frames) = (binary.instruction(index), program.frames(address));
-    let detector = detector.or_else(|| Detector::of_header(frames.first()?));
+    let detector = detector.or_else(|| Detector::from_header(frames.first()?));
     let is_local = matches!(instruction.memory_base(), Register::RBP | Register::RSP);
     for frame in frames {
-        let function = gathered.entry((frame.file, frame.function));
+        let function = builders.entry((frame.file, frame.function));
         let (_, lines) = function.or_insert_with(|| (module, BTreeMap::new()));
-        let gathered = lines.entry(frame.line).or_default();
-        gathered.line.checks.extend(detector.clone());
+        let builder = lines.entry(frame.line).or_default();
+        builder.line.checks.extend(detector.clone());
         if is_own {
-            fingerprints.add_instruction(index, &mut gathered.code);
-            gathered.instructions.push((module, index));
-            gathered.line.branches += u32::from(step.flow == Flow::Branch);
-            gathered.line.calls |= matches!(step.flow, Flow::Call | Flow::Jump | Flow::Trap);
-            gathered.line.uses_memory |= instruction.has_memory_operand() && !is_local;
+            fingerprints.add_instruction(index, &mut builder.code);
+            builder.instructions.push((module, index));
+            builder.line.branches += u32::from(step.flow == Flow::Branch);
+            builder.line.calls |= matches!(step.flow, Flow::Call | Flow::Jump | Flow::Trap);
+            builder.line.uses_memory |= instruction.has_memory_operand() && !is_local;
         }
     }
 }
 
-impl Function {
-    pub fn place(&self, line: &Line) -> SourceLine {
+impl FunctionLines {
+    pub fn place(&self, line: &LineInfo) -> SourceLine {
         SourceLine {
             file: self.file.clone(),
             line: line.number,
@@ -272,8 +275,18 @@ impl Function {
         }
     }
 
+    /// Returns the numbers from its first line with code to its last.
+    pub fn line_range(&self) -> RangeInclusive<u32> {
+        self.lines[0].number..=self.lines[self.lines.len() - 1].number
+    }
+
+    pub fn has_code(&self, number: u32) -> bool {
+        self.lines.iter().any(|line| line.number == number)
+    }
+
+    /// Returns whether it is in the user's code, and not in a system header.
     pub fn is_users(&self) -> bool {
-        !self.place(&Line::default()).in_system_header()
+        !self.place(&LineInfo::default()).in_system_header()
     }
 
     pub fn has_check(&self, detector: &Detector) -> bool {
@@ -281,13 +294,13 @@ impl Function {
     }
 }
 
-impl Line {
-    /// Whether it does more than move values between registers and local variables.
+impl LineInfo {
+    /// Returns whether the line does more than move values between registers and local variables.
     pub fn does_work(&self) -> bool {
         self.calls || self.uses_memory || self.branches > 0
     }
 
-    /// Whether they are one line in two builds: by their text if both have it, else by their code.
+    /// Returns whether two lines are the same: by their text if both have it, else by their code.
     pub fn is_like(&self, other: &Self) -> bool {
         match (self.text, other.text) {
             (Some(own), Some(others)) => own == others,
@@ -296,16 +309,15 @@ impl Line {
     }
 }
 
-/// The line of `functions` that a frame of the same build names.
-pub fn find_line(functions: &[Function], frame: &SourceLine) -> Option<LineId> {
-    let is_its =
-        |function: &Function| function.name == frame.function && function.file == frame.file;
-    let function = functions.iter().position(is_its)?;
+/// Finds the line of `functions` that a stack frame of the same build names.
+pub fn find_line(functions: &[FunctionLines], frame: &SourceLine) -> Option<LineId> {
+    let is_same = |own: &FunctionLines| own.name == frame.function && own.file == frame.file;
+    let function = functions.iter().position(is_same)?;
     let mut lines = functions[function].lines.iter();
     Some((function, lines.position(|line| line.number == frame.line)?))
 }
 
-/// A line as `FILE:LINE in FUNCTION`, for a message.
+/// Formats a line as `FILE:LINE in FUNCTION`, for a message.
 pub fn describe(place: &SourceLine) -> String {
     let function = crate::program::shorten_name(&place.function);
     format!("{}:{} in {function}", file_name(&place.file), place.line)

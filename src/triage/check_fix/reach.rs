@@ -1,24 +1,26 @@
-//! Whether the analysed input reaches the repair, and passing inputs the code that they used to run.
+//! Checks that the analysed input reaches the repair, and that passing inputs still reach the code
+//! that they used to run. Each check returns the reason for its failure, with the next step.
 
 use std::collections::{BTreeMap, HashSet};
 
 use super::detector::Detector;
-use super::matching::{Matching, line_ids};
-use super::outline::{LineId, Mask, Symbol, describe, find_line};
-use super::record::Record;
+use super::matching::{LineMatching, line_ids};
+use super::outline::{LineId, Mask, SymbolHash, describe};
+use super::record::CoverageRecord;
+use crate::program::Module;
 use crate::session::CrashSummary;
 
-/// So many lines away from the crash are a feature, if each was run by one passing input in
-/// `COMMON`. Fewer are lost by right repairs too, which make later checks needless.
+/// This many lost lines away from the crash count as a feature, if each was run by one passing
+/// input in `COMMON`. Correct repairs lose fewer too, when they make later checks needless.
 const MANY_LINES: usize = 5;
 const COMMON: usize = 10;
 
-/// What an input of the record does now.
+/// What one of the record's passing inputs does on the new build.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Witness {
     Untried,
     Fails,
-    /// The program turned it away, and still does.
+    /// The program exited with an error status, and still does.
     Rejected,
     Passes {
         /// Whether its result differs from the recorded one.
@@ -26,53 +28,51 @@ pub enum Witness {
     },
 }
 
-/// What runs in the new build.
+/// The coverage of the new build, beside the old build's lines and crash.
 pub struct Reach<'a> {
-    pub matching: &'a Matching<'a>,
+    pub matching: &'a LineMatching<'a>,
     pub original: &'a CrashSummary,
-    /// What the analysed input runs.
+    /// The lines that the analysed input runs.
     pub analysed: &'a BTreeMap<LineId, Mask>,
-    /// What the inputs that used to pass run.
+    /// The lines that the inputs that used to pass run.
     pub replayed: &'a BTreeMap<LineId, Mask>,
-    /// What any input that passes runs, the new ones included.
+    /// The lines that any passing input runs, including the newly generated ones.
     pub passing: &'a BTreeMap<LineId, Mask>,
     /// Whether the recorded results vary too little to show that a feature has stopped working.
-    pub is_silent: bool,
+    pub has_uniform_results: bool,
     /// Whether the compiler says that it has optimised this build in another way.
     pub is_optimised_otherwise: bool,
     /// Whether results were compared, and none has changed.
     pub keeps_results: bool,
 }
 
-/// Old lines that passing inputs used to run.
+/// The old lines that passing inputs used to run, and that none runs now.
 #[derive(Default)]
-struct Losses {
-    /// Those in a function that still runs, each with what of it does not.
+struct LostLines {
+    /// The lines in a function that still runs, each with its instructions that do not.
     bypassed: Vec<(LineId, Mask)>,
-    /// Those that were edited or deleted, or whose function no longer runs.
+    /// The lines that were edited or deleted, or whose function no longer runs.
     dropped: Vec<LineId>,
+    /// Whether a line may seem lost only because there was no time to run its inputs.
     has_untried: bool,
 }
 
 impl Reach<'_> {
-    /// Why the analysed input may pass for another reason than a repair. `symbols` are all those
-    /// of the outline, and `entered` those that this input enters.
-    pub fn doubt_of_repair(
+    /// Checks that the analysed input passes because of a repair. `symbols` are all those of the
+    /// outline, and `entered` those that this input enters.
+    pub fn check_repair(
         &self,
-        record: &Record,
-        symbols: &[Symbol],
-        entered: &[Symbol],
+        record: &CoverageRecord,
+        symbols: &[SymbolHash],
+        entered: &[SymbolHash],
     ) -> Option<String> {
-        let has = |symbols: &[Symbol], name: &str| symbols.iter().any(|symbol| symbol.name == name);
+        let has =
+            |symbols: &[SymbolHash], name: &str| symbols.iter().any(|symbol| symbol.name == name);
         let modules = self.matching.new.program.modules();
         let is_linked = |name: &str| (modules.iter()).any(|module| module.elf.has_symbol(name));
         let has_code = |name: &str| {
-            modules.iter().any(|own| {
-                own.elf
-                    .function_named(name)
-                    .and_then(|start| own.code.index_of(start))
-                    .is_some()
-            })
+            let code_in = |own: &Module| own.code.index_of(own.elf.function_named(name)?);
+            modules.iter().find_map(code_in).is_some()
         };
         if let Some(name) = (record.stack.iter()).find(|name| is_linked(name) && !has_code(name)) {
             return Some(format!(
@@ -95,9 +95,8 @@ impl Reach<'_> {
             && (self.may_source_be_unchanged() || self.is_place_optimised_away())
         {
             return Some(
-                "the code that crashed may be unchanged, and only compiled in another \
-                 way, which can hide a fault; rebuild with the compiler and flags of the build that \
-                 crashed"
+                "the code that crashed may be unchanged, and only compiled in another way, which \
+                 can hide a fault; rebuild with the compiler and flags of the build that crashed"
                     .to_owned(),
             );
         }
@@ -109,42 +108,39 @@ impl Reach<'_> {
         })
     }
 
-    /// Whether the line of the crash is still in the source, but has no code or no check now.
+    /// Returns whether the line of the crash is still in the source, but has lost code or a check.
     fn is_place_optimised_away(&self) -> bool {
         let matching = self.matching;
-        self.stack()
-            .first()
-            .is_some_and(|&place| match matching.counterpart(place) {
-                Some(new) => !matching
-                    .old_line(place)
-                    .checks
-                    .is_subset(&matching.new_line(new).checks),
-                None => matching.is_compiled_out(place),
-            })
+        let is_gone = |&old: &LineId| match matching.counterpart(old) {
+            Some(new) => !(matching.old_line(old).checks).is_subset(&matching.new_line(new).checks),
+            None => matching.is_compiled_out(old),
+        };
+        self.stack().first().is_some_and(is_gone)
     }
 
-    /// A source file that cannot be read is no sign of an edit.
+    /// Returns whether no function on the crash's path is known to have been edited.
     fn may_source_be_unchanged(&self) -> bool {
-        let Matching { old, new, .. } = self.matching;
+        let LineMatching { old, new, .. } = self.matching;
         let is_unchanged = |index: usize| {
             // A function that has no code now has been optimised away, or its caller has changed.
-            let Some(successor) = self.matching.successor(index) else {
+            let Some(successor) = self.matching.successor_function(index) else {
                 return true;
             };
-            let source = new.source(&new.functions[successor].file);
+            let source = new.source(&successor.file);
             source.is_none_or(|source| old[index].span.is_some_and(|span| source.has_span(span)))
         };
         self.functions_on_path().all(is_unchanged)
     }
 
-    /// The user's old functions that the analysed input ran.
+    /// Returns the user's old functions that the analysed input ran.
     fn functions_on_path(&self) -> impl Iterator<Item = usize> {
         let old = self.matching.old;
         let ran = move |index: usize| old[index].lines.iter().any(|line| line.crashing != 0);
         (0..old.len()).filter(move |&index| old[index].is_users() && ran(index))
     }
 
-    /// True also where only data has changed, which has no line.
+    /// Returns whether the analysed input gets to an edited line or to the place of the crash. It
+    /// is true also if no line was edited, since only data may have changed.
     fn reaches_an_edit(&self) -> bool {
         let matching = self.matching;
         let still_runs = |old: LineId| {
@@ -183,19 +179,14 @@ impl Reach<'_> {
         !is_edited || self.stack().first().is_some_and(|&place| still_runs(place))
     }
 
-    /// The old lines of the crash's stack that are the user's, innermost first.
+    /// Returns the user's old lines on the crash's stack, innermost first.
     fn stack(&self) -> Vec<LineId> {
-        let frames = self.original.users_frames();
-        (frames.filter_map(|frame| find_line(self.matching.old, frame))).collect()
+        self.matching.old_lines(self.original.users_frames())
     }
 
-    /// Why the repair may have switched a feature off. `witnesses` are the record's inputs.
-    pub fn doubt_of_feature(&self, witnesses: &[Witness]) -> Option<String> {
+    /// Checks that the repair has not switched a feature off. `witnesses` are the record's inputs.
+    pub fn check_features(&self, witnesses: &[Witness]) -> Option<String> {
         let (matching, losses) = (self.matching, self.losses(witnesses));
-        let of = |id: LineId| {
-            let indices = matching.old_line(id).witnesses.iter();
-            indices.filter_map(|&index| witnesses.get(index as usize))
-        };
         let stack = self.stack();
         let on_path = (losses.bypassed.iter())
             .filter(|&&(id, lost)| lost & matching.old_line(id).crashing != 0);
@@ -209,46 +200,27 @@ impl Reach<'_> {
         let is_cut_off = on_path.len() > 1 && !stack.first().is_some_and(is_place_run);
         let cut_off = on_path.first().filter(|_| is_cut_off);
 
-        let has_changed = |witness: &Witness| *witness != Witness::Passes { has_changed: false };
-        let deleted = (stack.iter())
-            .find(|id| losses.dropped.contains(id))
-            .filter(|&&id| {
-                let lines = losses.dropped.iter().map(|&id| matching.old_line(id));
-                let lines = lines
-                    .filter(|line| line.does_work() && !line.checks.contains(&Detector::Assertion));
-                let (count, branches) =
-                    lines.fold((0, 0), |sum, line| (sum.0 + 1, sum.1 + line.branches));
-                let added = self.lines_added();
-                // A call of `free` may rightly go, but a copy that overran did the feature's work.
-                let was_copying = self.original.kind.is_buffer_overflow()
-                    && (branches > 0 || matching.old_line(id).calls);
-                2 * added < count && of(id).all(has_changed)
-                    || self.is_silent && added == 0 && (branches > 1 || was_copying)
-            });
+        let dropped = stack.iter().find(|id| losses.dropped.contains(id));
+        let deleted = dropped.filter(|&&id| self.is_feature_deleted(id, &losses, witnesses));
 
         let on_path_functions: HashSet<usize> = self.functions_on_path().collect();
         let unentered = (losses.dropped.iter().copied())
             .filter(|id| !on_path_functions.contains(&id.0) && matching.counterpart(*id).is_some());
-        let wholly = losses
-            .bypassed
-            .iter()
-            .filter(|&&(id, lost)| lost == matching.old_line(id).passing);
+        let fully_bypassed =
+            (losses.bypassed.iter()).filter(|&&(id, lost)| lost == matching.old_line(id).passing);
         let is_feature = |&id: &LineId| {
             let line = matching.old_line(id);
             line.does_work() && line.runs as usize * COMMON >= witnesses.len()
         };
-        let elsewhere: Vec<LineId> = (wholly
-            .map(|&(id, _)| id)
-            .chain(unentered)
-            .filter(is_feature))
-        .collect();
+        let lost = fully_bypassed.map(|&(id, _)| id).chain(unentered);
+        let elsewhere: Vec<LineId> = lost.filter(is_feature).collect();
         let elsewhere = elsewhere.first().filter(|_| elsewhere.len() >= MANY_LINES);
 
         match on_stack.or(cut_off).or(deleted).or(elsewhere) {
             Some(&id) => Some(format!(
                 "passing inputs no longer reach code that they ran, as at {} of the old build, and \
                  no new input does; the repair may have switched a feature off",
-                describe(&matching.old[id.0].place(matching.old_line(id)))
+                matching.describe_old(id)
             )),
             None => losses.has_untried.then(|| {
                 "there was no time to see whether passing inputs still reach the code that they \
@@ -258,51 +230,50 @@ impl Reach<'_> {
         }
     }
 
-    /// How many lines that do work are new, and run by inputs that used to pass.
-    fn lines_added(&self) -> usize {
-        let added = self
-            .replayed
-            .keys()
-            .filter(|&&new| self.matching.is_new(new));
-        added
-            .filter(|&&new| self.matching.new_line(new).does_work())
-            .count()
+    /// Returns whether `place`, a dropped line of the crash's stack, was deleted with its feature
+    /// and with little or nothing in its place.
+    fn is_feature_deleted(&self, place: LineId, losses: &LostLines, witnesses: &[Witness]) -> bool {
+        let (matching, place) = (self.matching, self.matching.old_line(place));
+        let dropped = losses.dropped.iter().map(|&id| matching.old_line(id));
+        let dropped =
+            dropped.filter(|line| line.does_work() && !line.checks.contains(&Detector::Assertion));
+        let branches: u32 = dropped.clone().map(|line| line.branches).sum();
+        let is_added = |&&new: &&LineId| matching.is_new(new) && matching.new_line(new).does_work();
+        let added = self.replayed.keys().filter(is_added).count();
+        let mut own = (place.witnesses.iter()).filter_map(|&index| witnesses.get(index as usize));
+        let all_changed = own.all(|witness| *witness != Witness::Passes { has_changed: false });
+        // A call of `free` may rightly go, but a copy that overran did the feature's work.
+        let was_copying = self.original.kind.is_buffer_overflow() && (branches > 0 || place.calls);
+        2 * added < dropped.count() && all_changed
+            || self.has_uniform_results && added == 0 && (branches > 1 || was_copying)
     }
 
-    fn losses(&self, witnesses: &[Witness]) -> Losses {
-        let (matching, mut losses) = (self.matching, Losses::default());
+    fn losses(&self, witnesses: &[Witness]) -> LostLines {
+        let (matching, mut losses) = (self.matching, LostLines::default());
         let entered: HashSet<usize> = self.passing.keys().map(|id| id.0).collect();
         for id in line_ids(matching.old).filter(|id| matching.old[id.0].is_users()) {
             let line = matching.old_line(id);
-            let new = matching
-                .counterpart(id)
-                .filter(|new| entered.contains(&new.0));
-            let runs = new
-                .and_then(|new| self.passing.get(&new))
-                .copied()
-                .unwrap_or(0);
+            let new = (matching.counterpart(id)).filter(|new| entered.contains(&new.0));
+            let runs = *new.and_then(|new| self.passing.get(&new)).unwrap_or(&0);
             let is_same_code = new.is_some_and(|new| matching.new_line(new).code == line.code);
             let lost = match is_same_code || runs == 0 {
                 true => line.passing & !runs,
                 false => 0,
             };
-            let any_is = |state: Witness| {
-                (line.witnesses.iter()).any(|&index| witnesses.get(index as usize) == Some(&state))
-            };
+            let state = |&index: &u32| witnesses.get(index as usize).copied();
+            let any_is = |wanted| (line.witnesses.iter()).any(|index| state(index) == Some(wanted));
             // An input that fails now is reported as that, whatever it no longer reaches.
             if lost == 0 || any_is(Witness::Fails) {
                 continue;
             }
-            // Inputs that were turned away may now be turned away sooner.
-            let is_rejected =
-                |&index: &u32| witnesses.get(index as usize) == Some(&Witness::Rejected);
-            if line.witnesses.iter().all(is_rejected) {
+            // Inputs that were rejected may now be rejected sooner.
+            if (line.witnesses.iter()).all(|index| state(index) == Some(Witness::Rejected)) {
                 continue;
             }
             // Where few inputs ran a line and no result has changed, those inputs had the fault
             // too, and passed by luck. Results that hardly vary are weaker evidence of that.
-            let few = if self.is_silent { COMMON } else { 2 };
-            if self.keeps_results && few * (line.runs as usize) < witnesses.len() {
+            let rarity = if self.has_uniform_results { COMMON } else { 2 };
+            if self.keeps_results && rarity * (line.runs as usize) < witnesses.len() {
                 continue;
             }
             match new {
@@ -316,16 +287,14 @@ impl Reach<'_> {
         losses
     }
 
-    /// For a run without a record of passing inputs, which knows only the names and the old numbers of the crash's
-    /// lines.
-    pub fn doubt_without_record(&self) -> Option<String> {
+    /// Checks that some input reaches the crash's line. This stands in for `check_features` for a
+    /// run without a record, which knows only the names and old numbers of the crash's lines.
+    pub fn check_without_record(&self) -> Option<String> {
         let functions = &self.matching.new.functions;
-        let (frame, index) = self.original.users_frames().find_map(|frame| {
-            let index = functions
-                .iter()
-                .position(|function| function.name == frame.function)?;
-            Some((frame, index))
-        })?;
+        let find = |name| functions.iter().position(|function| function.name == name);
+        let mut frames = self.original.users_frames();
+        let (frame, index) =
+            frames.find_map(|frame| Some((frame, find(frame.function.clone())?)))?;
         let lines = functions[index].lines.iter().enumerate();
         let mut from_place = lines
             .filter(|(_, line)| line.number >= frame.line && line.does_work())
@@ -333,7 +302,7 @@ impl Reach<'_> {
         let is_entered = self.passing.keys().any(|id| id.0 == index);
         let is_reached = from_place.peek().is_none() && is_entered
             || from_place.any(|(line, _)| self.passing.contains_key(&(index, line)));
-        (!is_reached && (self.is_silent || !self.keeps_results)).then(|| {
+        (!is_reached && (self.has_uniform_results || !self.keeps_results)).then(|| {
             format!(
                 "no input reaches {} of the old build, and the run has no record of whether \
                  passing inputs did; name the old program with --before",

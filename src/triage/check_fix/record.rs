@@ -1,4 +1,5 @@
-//! Which code the analysed input and the passing inputs ran, kept for the check of a repair.
+//! Records which code the analysed input and the passing inputs run on the old build, and what its
+//! crash depends on. `check-fix` compares the repaired build with this record.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Mutex;
@@ -7,9 +8,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::detector::Detector;
-use super::flags::Flags;
-use super::outline::{Function, Outline, Symbol, edges_of};
-use super::surroundings::Surroundings;
+use super::environment::Environment;
+use super::flags::CompilerFlags;
+use super::outline::{BuildOutline, FunctionLines, SymbolHash, edges_of};
 use crate::base::digest::sha256;
 use crate::base::pool::{Deadline, Pool};
 use crate::base::sync::lock;
@@ -19,60 +20,64 @@ use crate::failure::{Crash, FailureKind, Outcome};
 use crate::methods::augment::search::neighbours;
 use crate::program::Address;
 use crate::session::CrashSummary;
+use crate::triage::timeout::brief_timeout;
 
-/// With fewer passing inputs than this, more are made from the analysed one.
+/// With fewer passing inputs than this, `NEIGHBOURS` mutants of the analysed input are tried too.
 const FEW_INPUTS: usize = 16;
 const NEIGHBOURS: usize = 400;
-/// The most bytes of those that a record holds.
+/// The limit on the total size of the mutants that a record holds.
 const NEIGHBOUR_BYTES: usize = 1 << 20;
-/// How many inputs are kept for each line, to tell whether the results of its users have changed.
+/// How many inputs are noted for each line, to see later what became of those that ran it.
 const WITNESSES: usize = 3;
-/// Passing inputs get so much time, however long it took to start the program.
-const LEAST_TIME: Duration = Duration::from_millis(100);
-/// And each worker makes so many runs.
-const LEAST_RUNS: usize = 8;
+/// The time that passing inputs get at least, however long the program took to start.
+const MIN_TIME: Duration = Duration::from_millis(100);
+/// The number of runs that each worker makes at least.
+const MIN_RUNS: usize = 8;
 
+/// The `coverage` entry of a run's `behaviour.json`.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Record {
+pub struct CoverageRecord {
     pub crash: CrashSummary,
     /// What stopped the program, if it did not die by itself.
     pub detector: Option<Detector>,
-    /// How many of the user's innermost lines tell this crash from another at the same place.
-    pub telling_lines: usize,
-    pub flags: Flags,
-    pub surroundings: Surroundings,
+    /// How many of the user's innermost lines distinguish this crash from others at its place.
+    #[serde(rename = "telling_lines")]
+    pub compared_lines: usize,
+    pub flags: CompilerFlags,
+    #[serde(rename = "surroundings")]
+    pub environment: Environment,
     /// The symbols on the crash's stack.
     pub stack: BTreeSet<String>,
     /// The names of the variables that the crash needs, but never their values.
     pub variables: Vec<String>,
-    /// Those of them for which not just any value will do.
+    /// The `variables` for which an arbitrary value will not do.
     pub values_needed: Vec<String>,
     /// The functions of the binary that the analysed input entered.
-    pub symbols: Vec<Symbol>,
+    pub symbols: Vec<SymbolHash>,
     /// The SHA-256 of each passing input that was run.
     pub inputs: Vec<String>,
-    /// So many of the first of them exited with status 0.
+    /// How many of `inputs` exited with status 0. Those come first.
     pub accepted: usize,
-    /// Those of them that were made for this record, and are in no file.
-    pub neighbours: Vec<Neighbour>,
+    /// The passing mutants that were made for this record, and so are in no other file.
+    pub neighbours: Vec<StoredInput>,
     /// The functions that any input entered.
-    pub functions: Vec<Function>,
+    pub functions: Vec<FunctionLines>,
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Neighbour(#[serde(with = "hex")] pub Vec<u8>);
+pub struct StoredInput(#[serde(with = "hex")] pub Vec<u8>);
 
 /// The passing inputs that took one edge.
 #[derive(Default)]
-struct Takers {
+struct EdgeInputs {
     count: u32,
     /// The first few, as indices into the record's inputs.
     first: Vec<u32>,
 }
 
-impl Record {
-    /// `None` if `seed` does not crash the program.
+impl CoverageRecord {
+    /// Runs the inputs and records their coverage. Returns `None` if `seed` does not crash.
     pub fn make(
         subject: &Subject,
         seed: &[u8],
@@ -89,34 +94,32 @@ impl Record {
         drop(executor);
         // An executor stops unwinding at the place of a crash that is known.
         let crash = Some(subject.crash()).filter(|known| known.same_failure(&found));
-        let mut record = Self::of_crash(subject, crash.unwrap_or(&found));
-        let end = deadline.share(0.3).end(3 * LEAST_TIME);
+        let mut record = Self::from_crash(subject, crash.unwrap_or(&found));
+        let end = deadline.share(0.3).end(3 * MIN_TIME);
         record.variables = subject.variables_needed(seed, end);
         record.values_needed = subject.values_needed(seed, &record.variables, end);
 
-        let made = match passing.len() < FEW_INPUTS {
+        let mutants = match passing.len() < FEW_INPUTS {
             true => neighbours(seed, NEIGHBOURS),
             false => Vec::new(),
         };
-        let inputs: Vec<&[u8]> = (passing.iter().copied())
-            .chain(made.iter().map(Vec::as_slice))
-            .collect();
-        let mut takers: BTreeMap<u32, Takers> = BTreeMap::new();
+        let mut inputs = passing.to_vec();
+        inputs.extend(mutants.iter().map(Vec::as_slice));
+        let mut by_edge: BTreeMap<u32, EdgeInputs> = BTreeMap::new();
         let mut room = NEIGHBOUR_BYTES;
-        for ((is_rejected, index), taken) in
-            run_passing(subject, &edges, &inputs, deadline.share(0.5))?
-        {
+        let passed = run_passing(subject, &edges, &inputs, deadline.share(0.5))?;
+        for ((is_rejected, index), taken) in passed {
             let input = inputs[index];
             if index >= passing.len() {
-                let is_new = taken.iter().any(|counter| !takers.contains_key(counter));
+                let is_new = taken.iter().any(|counter| !by_edge.contains_key(counter));
                 if !is_new || input.len() > room {
                     continue;
                 }
                 room -= input.len();
-                record.neighbours.push(Neighbour(input.to_vec()));
+                record.neighbours.push(StoredInput(input.to_vec()));
             }
             for counter in taken {
-                let takers = takers.entry(counter).or_default();
+                let takers = by_edge.entry(counter).or_default();
                 takers.count += 1;
                 if takers.first.len() < WITNESSES {
                     takers.first.push(record.inputs.len() as u32);
@@ -126,14 +129,14 @@ impl Record {
             record.accepted += usize::from(!is_rejected);
         }
 
-        let all = crashing.iter().chain(takers.keys()).copied().collect();
-        let outline = Outline::new(program, &edges, &all, &HashSet::new(), reads_sources);
+        let all = crashing.iter().chain(by_edge.keys()).copied().collect();
+        let outline = BuildOutline::new(program, &edges, &all, &HashSet::new(), reads_sources);
         record.symbols = outline.symbols_entered(crashing.iter().copied());
         record.functions = outline.functions.clone();
         for ((function, line), mask) in outline.masks(crashing) {
             record.functions[function].lines[line].crashing = mask;
         }
-        for (counter, takers) in takers {
+        for (counter, takers) in by_edge {
             for ((function, line), mask) in outline.masks([counter]) {
                 let line = &mut record.functions[function].lines[line];
                 let wanted = match (line.passing, mask & !line.passing) {
@@ -150,37 +153,33 @@ impl Record {
         Ok(Some(record))
     }
 
-    fn of_crash(subject: &Subject, crash: &Crash) -> Self {
+    fn from_crash(subject: &Subject, crash: &Crash) -> Self {
         let program = subject.program();
         let frames = |frame: &Address| program.frames(*frame);
-        let telling = crash
-            .stack
-            .iter()
-            .take(crash.compared_frames)
-            .flat_map(frames);
+        let compared = (crash.stack.iter().take(crash.compared_frames)).flat_map(frames);
         let symbol = |frame: &Address| {
             let elf = &program.modules()[frame.module as usize].elf;
             elf.function_containing(frame.offset).map(str::to_owned)
         };
         let innermost = crash.stack.first();
         let called = || match crash.kind {
-            FailureKind::ABRT => Detector::of_callee(program.callee(*innermost?)?),
+            FailureKind::ABRT => Detector::from_callee(program.callee(*innermost?)?),
             _ => None,
         };
         Self {
             crash: CrashSummary::new(crash, program),
-            detector: Detector::of_kind(&crash.kind).or_else(called),
-            telling_lines: telling.filter(|line| !line.in_system_header()).count(),
+            detector: Detector::from_kind(&crash.kind).or_else(called),
+            compared_lines: compared.filter(|line| !line.in_system_header()).count(),
             stack: crash.stack.iter().filter_map(symbol).collect(),
-            flags: Flags::of(program),
-            surroundings: Surroundings::of(subject),
+            flags: CompilerFlags::from_program(program),
+            environment: Environment::capture(subject),
             ..Self::default()
         }
     }
 }
 
-/// The counters of each of `inputs` that passes, as far as there is time, by whether its exit
-/// status is other than 0 and then by its index.
+/// Returns the counters of each of `inputs` that passes, as far as there is time. The key is
+/// whether its exit status is an error, and its index.
 fn run_passing(
     subject: &Subject,
     edges: &EdgeMap<'_>,
@@ -190,23 +189,19 @@ fn run_passing(
     // Each worker's time starts once its executor is ready, so the pool itself has no time limit.
     let pool = Pool::without_progress(inputs, deadline.with_time(None));
     let passed = Mutex::new(BTreeMap::new());
-    let time = deadline.left().map(|left| left.max(LEAST_TIME));
+    let time = deadline.left().map(|left| left.max(MIN_TIME));
     let work = |_, executor: &mut Executor<'_>| {
         let deadline = deadline.with_time(time);
-        executor.set_deadline(deadline.end(3 * LEAST_TIME));
+        executor.set_deadline(deadline.end(3 * MIN_TIME));
         let mut slowest = Duration::ZERO;
         for (run, (index, input)) in pool.take().enumerate() {
-            if run >= LEAST_RUNS && deadline.has_passed() {
+            if run >= MIN_RUNS && deadline.has_passed() {
                 break;
             }
             if let Outcome::Pass(status) = executor.run(input)? {
                 // A neighbour may hang.
                 slowest = slowest.max(executor.elapsed());
-                executor.set_timeout(
-                    (10 * slowest)
-                        .max(LEAST_TIME)
-                        .min(subject.generous_timeout()),
-                );
+                executor.set_timeout(brief_timeout(slowest, subject.generous_timeout()));
                 let taken = edges.taken(executor.counters());
                 lock(&passed).insert((status != 0, index), taken);
             }

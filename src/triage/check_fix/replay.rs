@@ -1,9 +1,9 @@
-//! Running the old inputs on the new build, each in the way that its crash needed.
+//! Runs the old inputs on the new build, each with the settings that its crash needed.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ffi::OsString;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use super::history::{History, InputRole};
@@ -13,39 +13,37 @@ use crate::base::sync::lock;
 use crate::engine::exec::{Error, Executor, RunRequirements, Runner};
 use crate::engine::probe::Probes;
 use crate::failure::{Crash, Outcome};
+use crate::triage::timeout::{MIN_TIMEOUT, SlowestRun, brief_timeout};
 
-/// A first try has ten times as long as the slowest run so far, and at least this long.
-const SHORTEST_LIMIT: Duration = Duration::from_millis(100);
-/// An analysed input may now go on long after the place where it used to crash.
-const ANALYSED_LIMIT: Duration = Duration::from_secs(5);
+/// The shortest timeout of an analysed input, which may now run long past its old crash.
+const ANALYSED_TIMEOUT: Duration = Duration::from_secs(5);
 /// The accepted chance that an unreliable crash is still there and shows in none of its repeats.
-const MISS: f64 = 0.001;
-const MOST_REPEATS: f64 = 10_000.0;
-/// How many more crashing inputs are given to the untouched program, as time allows.
-const MOST_UNTOUCHED: usize = 100;
-/// How often an input that crashes the untouched program is given to the probes, to learn where.
+const MISS_CHANCE: f64 = 0.001;
+const MAX_REPEATS: f64 = 10_000.0;
+/// How many other crashing inputs are also run without probes, as time allows.
+const MAX_PLAIN_RUNS: usize = 100;
+/// How often an input that crashes without probes is run with them, to learn the crash's place.
 const LOCATING_TRIES: usize = 50;
 
-/// Inputs that are run in one way.
+/// The inputs that are run with the same settings and file name.
 pub struct Batch {
     pub runner: Runner,
-    /// Indices into the history's inputs.
+    /// The inputs' indices in the history, ascending.
     pub inputs: Vec<usize>,
 }
 
 impl Batch {
-    /// One for each way in which the history's inputs are run.
-    pub fn all(program: &Runner, history: &History, deadline: Deadline) -> Vec<Self> {
+    /// Sorts the history's inputs into batches, with runners derived from `program`.
+    fn all(program: &Runner, history: &History, deadline: Deadline) -> Vec<Self> {
         let analyses = history.analyses.iter();
-        let needs: Vec<RunRequirements> = analyses
-            .map(|analysis| analysis.needs(program.program()))
-            .collect();
-        let mut ways: Vec<(&RunRequirements, &Option<OsString>, Vec<usize>)> = Vec::new();
+        let needs = Vec::from_iter(analyses.map(|analysis| analysis.needs(program.program())));
+        let mut configs: Vec<(&RunRequirements, &Option<OsString>, Vec<usize>)> = Vec::new();
         for (index, input) in history.inputs.iter().enumerate() {
             let (needs, name) = (&needs[input.analysis], &input.name);
-            match ways.iter_mut().find(|way| way.0 == needs && way.1 == name) {
+            let same = (configs.iter_mut()).find(|known| known.0 == needs && known.1 == name);
+            match same {
                 Some((.., inputs)) => inputs.push(index),
-                None => ways.push((needs, name, vec![index])),
+                None => configs.push((needs, name, vec![index])),
             }
         }
         let batch = |(needs, name, inputs): (&RunRequirements, &Option<OsString>, Vec<usize>)| {
@@ -57,27 +55,22 @@ impl Batch {
             let runner = runner.sharing_files_used_by(crashing.map(|input| &*input.bytes));
             Self { runner, inputs }
         };
-        ways.into_iter().map(batch).collect()
-    }
-
-    pub fn of(batches: &[Self], input: usize) -> &Self {
-        let holds = |batch: &&Self| batch.inputs.binary_search(&input).is_ok();
-        batches.iter().find(holds).unwrap_or(&batches[0])
+        configs.into_iter().map(batch).collect()
     }
 }
 
-/// So many runs of an input that crashed at this rate show that it no longer does.
-/// The rate was measured on few runs, and is halved to allow for that.
+/// Returns how many passing runs show that an input that crashed at this rate no longer does. The
+/// rate was measured on few runs, and is halved to allow for that.
 pub fn repeats(rate: f64) -> usize {
-    let runs = MISS.ln() / (1.0 - rate.clamp(0.0, 1.0) / 2.0).ln();
-    runs.abs().ceil().min(MOST_REPEATS) as usize
+    let runs = MISS_CHANCE.ln() / (1.0 - rate.clamp(0.0, 1.0) / 2.0).ln();
+    runs.abs().ceil().min(MAX_REPEATS) as usize
 }
 
-/// The counters that any of some runs has set.
+/// The coverage counters that any of several runs has set. Threads can add to it.
 #[derive(Default)]
-pub struct Union(Mutex<Vec<u8>>);
+pub struct CounterUnion(Mutex<Vec<u8>>);
 
-impl Union {
+impl CounterUnion {
     pub fn add(&self, counters: &[u8]) {
         let mut all = lock(&self.0);
         let length = all.len().max(counters.len());
@@ -93,56 +86,72 @@ impl Union {
     }
 }
 
-/// What the old inputs do now.
-pub struct Replay<'a> {
-    history: &'a History,
-    /// For each input, unless there was no time for it.
+/// The results of the old inputs on the new build, and the runners that gave them.
+pub struct FixReplay<'a> {
+    pub history: &'a History,
+    pub batches: Vec<Batch>,
+    /// The outcome of each input, unless there was no time for it.
     pub outcomes: Vec<Option<Outcome>>,
     /// The inputs that timed out with less than their full time.
-    pub hurried: BTreeSet<usize>,
+    pub cut_short: BTreeSet<usize>,
     /// The unreliable inputs that were not repeated often enough.
     pub unrepeated: BTreeSet<usize>,
     /// The analyses whose program was not seen to read its input.
     pub unread: BTreeSet<usize>,
     /// The counters of each analysed input.
     pub analysed: BTreeMap<usize, Vec<u8>>,
-    /// Those of the inputs that used to pass, and still do.
-    pub still_passing: Union,
-    /// Those of all the inputs that pass.
-    pub passing: Union,
+    /// The coverage of the inputs that used to pass, and still do.
+    pub still_passing: CounterUnion,
+    /// The coverage of all the inputs that pass.
+    pub passing: CounterUnion,
     /// The times of the runs that ended.
     times: Vec<Duration>,
-    /// The limit that the slowest analysed input calls for.
-    patience: Duration,
+    /// The timeout that the slowest analysed input calls for.
+    slow_timeout: Duration,
 }
 
-impl<'a> Replay<'a> {
-    pub fn run(
-        batches: &mut [Batch],
-        history: &'a History,
-        deadline: Deadline,
-    ) -> Result<Self, Error> {
+impl<'a> FixReplay<'a> {
+    pub fn run(program: &Runner, history: &'a History, deadline: Deadline) -> Result<Self, Error> {
+        let mut batches = Batch::all(program, history, deadline.share(0.15));
+        let deadline = deadline.share(0.75);
         let mut replay = Self {
             history,
+            batches: Vec::new(),
             outcomes: vec![None; history.inputs.len()],
-            hurried: BTreeSet::new(),
+            cut_short: BTreeSet::new(),
             unrepeated: BTreeSet::new(),
             unread: BTreeSet::new(),
             analysed: BTreeMap::new(),
-            still_passing: Union::default(),
-            passing: Union::default(),
+            still_passing: CounterUnion::default(),
+            passing: CounterUnion::default(),
             times: Vec::new(),
-            patience: Duration::ZERO,
+            slow_timeout: Duration::ZERO,
         };
         let count = batches.len();
         for (number, batch) in batches.iter_mut().enumerate() {
             replay.run_batch(batch, deadline.share(1.0 / (count - number) as f64))?;
         }
-        Ok(replay)
+        Ok(Self { batches, ..replay })
     }
 
-    /// The middle time of a run.
-    pub fn pace(&self) -> Duration {
+    /// Returns the runner of the batch that holds an input.
+    pub fn runner(&self, input: usize) -> &Runner {
+        let holds = |batch: &&Batch| batch.inputs.binary_search(&input).is_ok();
+        &(self.batches.iter().find(holds).unwrap_or(&self.batches[0])).runner
+    }
+
+    /// Makes any later run time out at `deadline`.
+    pub fn set_deadline(&mut self, deadline: Deadline) {
+        let end = deadline.end(Duration::ZERO);
+        (self.batches.iter_mut()).for_each(|batch| batch.runner.set_deadline(end));
+    }
+
+    pub fn passes(&self, input: usize) -> bool {
+        matches!(self.outcomes[input], Some(Outcome::Pass(_)))
+    }
+
+    /// Returns the median time of a run.
+    pub fn median_time(&self) -> Duration {
         let mut times = self.times.clone();
         times.sort_unstable();
         times.get(times.len() / 2).copied().unwrap_or_default()
@@ -156,19 +165,16 @@ impl<'a> Replay<'a> {
             .iter()
             .filter(|index| role(index) == InputRole::Analysed)
         {
-            runner.set_deadline(deadline.share(0.4).end(SHORTEST_LIMIT));
+            runner.set_deadline(deadline.share(0.4).end(MIN_TIMEOUT));
             self.run_analysed(runner, seed, inputs)?;
         }
         runner.set_deadline(deadline.end(Duration::ZERO));
-        let has_ended = |index: &usize| {
-            !matches!(
-                self.outcomes[*index],
-                Some(Outcome::Timeout | Outcome::OutOfMemory | Outcome::Lost)
-            )
+        let has_ended = |&index: &usize| {
+            self.outcomes[index].is_none() || self.passes(index) || self.has_crashed(index)
         };
+        let ended = inputs.iter().copied().filter(has_ended);
         let (mut crashing, mut passing): (Vec<usize>, Vec<usize>) =
-            (inputs.iter().copied().filter(has_ended))
-                .partition(|index| role(index).used_to_crash());
+            ended.partition(|index| role(index).used_to_crash());
         crashing.sort_by_key(role);
         let witnesses = witnesses(history);
         passing.sort_by_cached_key(|&index| {
@@ -180,65 +186,58 @@ impl<'a> Replay<'a> {
         self.repeat(runner, &crashing, deadline)?;
         self.run_probed(runner, &passing, false, deadline.share(0.7))?;
         let slow = [crashing, passing].concat().into_iter();
-        let slow: Vec<usize> = slow.filter(|index| self.hurried.contains(index)).collect();
+        let slow: Vec<usize> = slow
+            .filter(|index| self.cut_short.contains(index))
+            .collect();
         self.run_probed(runner, &slow, true, deadline)
     }
 
-    /// Gives an analysed input to the untouched program.
+    /// Runs an analysed input without probes, and checks that the program reads it.
     fn run_analysed(&mut self, runner: &Runner, seed: usize, batch: &[usize]) -> Result<(), Error> {
-        let (inputs, limit) = (
-            &self.history.inputs,
-            runner.generous_timeout().max(ANALYSED_LIMIT),
-        );
+        let inputs = &self.history.inputs;
+        let limit = runner.generous_timeout().max(ANALYSED_TIMEOUT);
         let (run, mut is_read) = runner.run_checking_input_is_read(&inputs[seed].bytes, limit)?;
         if let Outcome::Pass(_) = run.outcome {
-            self.patience = self.patience.max(10 * run.elapsed);
-            // A repair may turn a file away for its size alone.
-            let passing = batch
-                .iter()
-                .filter(|&&index| !inputs[index].role.used_to_crash());
+            self.slow_timeout = self.slow_timeout.max(10 * run.elapsed);
+            // A repair may reject a file for its size alone, so a few passing inputs are tried too.
+            let passing = (batch.iter()).filter(|&&index| !inputs[index].role.used_to_crash());
             for &index in passing.take(3) {
                 is_read = is_read
                     || runner
                         .run_checking_input_is_read(&inputs[index].bytes, limit)?
                         .1;
             }
-            self.unread
-                .extend((!is_read).then_some(inputs[seed].analysis));
+            (self.unread).extend((!is_read).then_some(inputs[seed].analysis));
         }
         self.outcomes[seed] = Some(run.outcome);
         Ok(())
     }
 
-    /// Runs inputs under the probes. A first try is brief, so that those that hang leave time for
-    /// the others. Patient tries end once one has shown that such inputs do hang.
+    /// Runs inputs under the probes. A first try has a brief timeout, so that hangs leave time for
+    /// the others. Retries have the full timeout, and stop once one input has used that up.
     fn run_probed(
         &mut self,
         runner: &Runner,
-        which: &[usize],
-        is_patient: bool,
+        indices: &[usize],
+        is_retry: bool,
         deadline: Deadline,
     ) -> Result<(), Error> {
         let given = runner.options().timeout;
-        let full = given.unwrap_or(runner.generous_timeout().max(self.patience));
-        let (slowest_micros, has_hung) = (AtomicU64::new(0), AtomicBool::new(false));
+        let full = given.unwrap_or(runner.generous_timeout().max(self.slow_timeout));
+        let (slowest, has_hung) = (SlowestRun::default(), AtomicBool::new(false));
         let run = |&index: &usize, executor: &mut Executor<'_>| {
             let input = &self.history.inputs[index];
-            if is_patient && has_hung.load(Relaxed) {
+            if is_retry && has_hung.load(Relaxed) {
                 return Ok((Outcome::Timeout, false, Duration::ZERO, None));
             }
-            let limit = match Duration::from_micros(slowest_micros.load(Relaxed)) {
-                _ if is_patient || given.is_some() || input.role == InputRole::Analysed => full,
-                Duration::ZERO => full,
-                slowest => (10 * slowest).max(SHORTEST_LIMIT).min(full),
+            let limit = match is_retry || given.is_some() || input.role == InputRole::Analysed {
+                true => full,
+                false => brief_timeout(slowest.time(), full),
             };
             executor.set_timeout(limit);
-            let (outcome, took) = (executor.run(&input.bytes)?, executor.elapsed());
-            let is_hurried = outcome == Outcome::Timeout && (limit < full || took < full);
-            match outcome {
-                Outcome::Timeout => drop(has_hung.fetch_or(!is_hurried, Relaxed)),
-                _ => drop(slowest_micros.fetch_max(took.as_micros() as u64, Relaxed)),
-            }
+            let (outcome, took) = (slowest.run(executor, &input.bytes)?, executor.elapsed());
+            let is_cut_short = outcome == Outcome::Timeout && (limit < full || took < full);
+            has_hung.fetch_or(outcome == Outcome::Timeout && !is_cut_short, Relaxed);
             if let Outcome::Pass(_) = outcome {
                 self.passing.add(executor.counters());
                 if !input.role.used_to_crash() {
@@ -247,22 +246,20 @@ impl<'a> Replay<'a> {
             }
             let counters =
                 (input.role == InputRole::Analysed).then(|| executor.counters().to_vec());
-            Ok((outcome, is_hurried, took, counters))
+            Ok((outcome, is_cut_short, took, counters))
         };
-        let pool = || Pool::new("Replaying", which, deadline);
+        let pool = || Pool::new("Replaying", indices, deadline);
         let mut runs = pool().on_executors(runner, &Probes::Path, run)?;
         if runner.take_unreliable_since().is_some() {
-            // Snapshots have been caught out, so only the fork server's runs count.
+            // A snapshot gave a wrong result, so only the fork server's runs count.
             runs = pool().on_executors(runner, &Probes::Path, run)?;
         }
-        for (&index, (outcome, is_hurried, took, counters)) in runs {
-            self.analysed
-                .extend(counters.map(|counters| (index, counters)));
-            self.times
-                .extend((outcome != Outcome::Timeout).then_some(took));
-            match is_hurried {
-                true => self.hurried.insert(index),
-                false => self.hurried.remove(&index),
+        for (&index, (outcome, is_cut_short, took, counters)) in runs {
+            (self.analysed).extend(counters.map(|counters| (index, counters)));
+            (self.times).extend((outcome != Outcome::Timeout).then_some(took));
+            match is_cut_short {
+                true => self.cut_short.insert(index),
+                false => self.cut_short.remove(&index),
             };
             if matches!(outcome, Outcome::Crash(_)) || !self.has_crashed(index) {
                 self.outcomes[index] = Some(outcome);
@@ -284,37 +281,32 @@ impl<'a> Replay<'a> {
         deadline: Deadline,
     ) -> Result<(), Error> {
         let inputs = &self.history.inputs;
-        let passes = |index: &usize| matches!(self.outcomes[*index], Some(Outcome::Pass(_)));
+        let passing = crashing.iter().filter(|&&index| self.passes(index));
         let (unreliable, reliable): (Vec<usize>, Vec<usize>) =
-            (crashing.iter().copied().filter(passes)).partition(|&index| inputs[index].rate < 1.0);
+            passing.partition(|&&index| inputs[index].rate < 1.0);
         for index in unreliable {
             let tries = vec![index; repeats(inputs[index].rate)];
-            if !self.run_untouched(runner, &tries, deadline.share(0.8))? {
+            if !self.run_plain(runner, &tries, deadline.share(0.8))? {
                 self.unrepeated.insert(index);
             }
         }
-        let seeds = reliable
-            .iter()
-            .filter(|&&index| inputs[index].role == InputRole::Analysed);
+        let seeds = (reliable.iter()).filter(|&&index| inputs[index].role == InputRole::Analysed);
         let mut tries = seeds.copied().collect::<Vec<_>>().repeat(repeats(1.0));
-        tries.extend(
-            reliable
-                .iter()
-                .step_by(reliable.len().div_ceil(MOST_UNTOUCHED).max(1)),
-        );
-        self.run_untouched(runner, &tries, deadline.share(0.15))
-            .map(drop)
+        let step = reliable.len().div_ceil(MAX_PLAIN_RUNS).max(1);
+        tries.extend(reliable.iter().step_by(step));
+        self.run_plain(runner, &tries, deadline.share(0.15))?;
+        Ok(())
     }
 
-    /// Says whether all of `tries` were made, or one crashed.
-    fn run_untouched(
+    /// Runs each of `tries` without probes. Returns whether all were run, or one crashed.
+    fn run_plain(
         &mut self,
         runner: &Runner,
         tries: &[usize],
         deadline: Deadline,
     ) -> Result<bool, Error> {
         let has_crashed = AtomicBool::new(false);
-        let limit = runner.generous_timeout().max(self.patience);
+        let limit = runner.generous_timeout().max(self.slow_timeout);
         let run = |&index: &usize| {
             if has_crashed.load(Relaxed) {
                 return Ok(None);
@@ -325,9 +317,7 @@ impl<'a> Replay<'a> {
         };
         let runs =
             Pool::new("Repeating", tries, deadline).on_threads(runner.options().jobs, run)?;
-        let passes = runs
-            .iter()
-            .filter(|(_, outcome)| matches!(outcome, Some(Outcome::Pass(_))));
+        let passes = (runs.iter()).filter(|(_, outcome)| matches!(outcome, Some(Outcome::Pass(_))));
         // A sanitizer fails to start in some layouts, for which the number of repeats leaves room.
         let is_complete = runs.len() == tries.len() && 2 * passes.count() > tries.len()
             || has_crashed.into_inner();
@@ -341,7 +331,7 @@ impl<'a> Replay<'a> {
     }
 }
 
-/// The crash of `input` under the probes, which know its place.
+/// Returns the crash of `input` under the probes, which know its place.
 fn locate(runner: &Runner, input: &[u8], deadline: Deadline) -> Result<Option<Crash>, Error> {
     let mut executor = runner.sample().executor(&Probes::Path)?;
     for _ in (0..LOCATING_TRIES).take_while(|_| !deadline.has_passed()) {
@@ -352,19 +342,14 @@ fn locate(runner: &Runner, input: &[u8], deadline: Deadline) -> Result<Option<Cr
     Ok(None)
 }
 
-/// The SHA-256 of each input by which a record knows that a line used to be reached.
+/// Returns the SHA-256 of each input by which a record knows that a line used to be reached.
 fn witnesses(history: &History) -> HashSet<&str> {
     let mut all = HashSet::new();
-    for record in history
-        .analyses
-        .iter()
-        .filter_map(|analysis| analysis.record())
-    {
+    for record in history.records() {
         let lines = record.functions.iter().flat_map(|function| &function.lines);
         let indices = lines.flat_map(|line| &line.witnesses);
-        all.extend(
-            indices.filter_map(|&index| record.inputs.get(index as usize).map(String::as_str)),
-        );
+        let hashes = indices.filter_map(|&index| record.inputs.get(index as usize));
+        all.extend(hashes.map(String::as_str));
     }
     all
 }

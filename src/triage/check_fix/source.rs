@@ -1,4 +1,4 @@
-//! Source text, by which a line is known again after edits have moved it.
+//! Hashes source text, so that a line can be recognised after edits have moved it.
 
 use std::ops::RangeInclusive;
 use std::path::Path;
@@ -8,22 +8,22 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::text;
 
-/// Words by which a condition of the preprocessor shows that it switches checks on or off.
+/// The words that show that a preprocessor condition switches checks on or off.
 const CHECKING_WORDS: [&str; 4] = ["DEBUG", "ASSERT", "CHECK", "SANITIZ"];
 
 /// A file's lines without their comments and spacing.
-pub struct Source(Vec<String>);
+pub struct SourceText(Vec<String>);
 
-/// Consecutive lines, as hashes.
+/// The hashes by which a range of lines can be found again: of its first line, and of all.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Span {
+pub struct SpanHash {
     first: u32,
     length: usize,
     all: u32,
 }
 
-impl Source {
-    /// `None` if the file cannot be read, or has changed since `binary` was built from it.
+impl SourceText {
+    /// Returns `None` if the file cannot be read, or has changed since `binary` was built from it.
     pub fn read(file: &Path, binary: &Path) -> Option<Self> {
         let modified = |path: &Path| path.metadata().ok()?.modified().ok();
         (file.is_file() && modified(file)? <= modified(binary)?).then_some(())?;
@@ -58,36 +58,37 @@ impl Source {
         Self(text.lines().map(strip).collect())
     }
 
-    /// The hash of the line with this number.
+    /// Returns the hash of the line with this number.
     pub fn text(&self, number: u32) -> Option<u32> {
         let index = number.checked_sub(1)? as usize;
         self.0.get(index..=index).map(hash)
     }
 
-    /// `None` if the preprocessor chooses among these lines, which may then differ with no edit.
-    pub fn span(&self, numbers: RangeInclusive<u32>) -> Option<Span> {
+    /// Hashes a range of lines. Returns `None` if the preprocessor chooses among them, since their
+    /// code may then change with no edit.
+    pub fn span(&self, numbers: RangeInclusive<u32>) -> Option<SpanHash> {
         let lines =
             (self.0).get(numbers.start().checked_sub(1)? as usize..*numbers.end() as usize)?;
-        (!lines.iter().any(|line| line.starts_with("#if"))).then_some(Span {
+        (!lines.iter().any(|line| line.starts_with("#if"))).then_some(SpanHash {
             first: self.text(*numbers.start())?,
             length: lines.len(),
             all: hash(lines),
         })
     }
 
-    pub fn has_span(&self, span: Span) -> bool {
+    pub fn has_span(&self, span: SpanHash) -> bool {
         let mut windows = self.0.windows(span.length.max(1));
         windows.any(|lines| hash(&lines[..1]) == span.first && hash(lines) == span.all)
     }
 
-    /// The numbers of the lines that call `assert`.
+    /// Returns the numbers of the lines that call `assert`.
     pub fn assertions(&self) -> impl Iterator<Item = u32> {
         let asserts = |line: &str| line.replace("tatic_assert(", "").contains("assert(");
         let lines = (1..).zip(&self.0);
         lines.filter_map(move |(number, line)| asserts(line).then_some(number))
     }
 
-    /// Whether this line is in a branch of an `#if` that was not compiled, and whose condition has
+    /// Returns whether a line is in an `#if` branch that was not compiled, and whose condition has
     /// nothing to do with checks. Such a line is as good as deleted.
     pub fn is_excluded(&self, number: u32, has_code: impl Fn(u32) -> bool) -> bool {
         let lines = || (1..).take(self.0.len()).zip(&self.0);
@@ -123,13 +124,14 @@ mod tests {
 
     #[test]
     fn comments_and_spacing_are_no_part_of_a_line() {
-        let source = Source::parse("a = b; // c\n/* d\n e */ f(\"/* \\\" g\", '\"'); /**/ h\n");
+        let source = SourceText::parse("a = b; // c\n/* d\n e */ f(\"/* \\\" g\", '\"'); /**/ h\n");
         assert_eq!(source.0, ["a=b;", "", "f(\"/* \\\" g\",'\"');h"]);
     }
 
     #[test]
     fn only_a_branch_without_code_that_is_not_about_checks_is_excluded() {
-        let source = Source::parse("#if NEW\na\n#else\nb\n#endif\n#ifndef NDEBUG\nc\n#endif\nd\n");
+        let source =
+            SourceText::parse("#if NEW\na\n#else\nb\n#endif\n#ifndef NDEBUG\nc\n#endif\nd\n");
         let excluded = [2, 4, 7, 9].map(|number| source.is_excluded(number, |line| line == 2));
         assert_eq!(excluded, [false, true, false, false]);
     }

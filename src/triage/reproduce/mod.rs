@@ -1,0 +1,216 @@
+//! Runs each finding until it crashes as it does without our probes, or is known to pass.
+//!
+//! A finding may need its own configuration: a name for the input file, files and libraries within
+//! reach, or settings such as halting at undefined behaviour. Such settings could put another fault
+//! in the place of an ordinary crash, so each is used only for the findings that need it. There is
+//! one [`Runner`] for each configuration, and a finding is known by its index.
+
+mod batch;
+mod crashing;
+mod passing;
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::time::{Duration, Instant};
+
+use super::findings::{Finding, FindingKind, Findings};
+use super::group_by;
+use crate::base::pool::{Deadline, Pool};
+use crate::engine::exec::{Command, Error, FileUsage, RunRequirements, Runner};
+use crate::failure::Outcome;
+pub use batch::FindingRun;
+
+/// Each suffix costs a start of the program. Findings with a rarer one get it only if they pass.
+const MAX_FIRST_SUFFIXES: usize = 16;
+/// The time that an ordinary run has to end, however late it is.
+const MIN_TIME: Duration = Duration::from_millis(200);
+
+/// The findings of a triage, each with its best run so far and the runner that made it.
+pub struct Reproduction {
+    pub findings: Findings,
+    /// The run of each finding, unless there was no time for it or its file has gone.
+    pub runs: Vec<Option<FindingRun>>,
+    /// The runner for each [`FindingRun::config`]. The first has the default configuration.
+    pub runners: Vec<Runner>,
+    /// The command as the user gave it.
+    command: Command,
+}
+
+impl Reproduction {
+    /// Reproduces all findings. `runner` was opened with `command`.
+    pub fn run(
+        mut runner: Runner,
+        command: Command,
+        findings: Findings,
+        deadline: Deadline,
+    ) -> Result<Self, Error> {
+        runner.set_deadline(deadline.end(MIN_TIME));
+        let mut all = Self {
+            runs: findings.inputs.iter().map(|_| None).collect(),
+            runners: vec![runner],
+            findings,
+            command,
+        };
+        all.run_first(deadline.share(0.8))?;
+        all.try_other_names(deadline.share(0.3))?;
+        all.check_crashes(deadline.share(0.3))?;
+        all.try_with_files(deadline.share(0.2))?;
+        all.try_other_settings(deadline.share(0.4))?;
+        all.retry_passing(deadline.share(0.6))?;
+        all.find_leaks(deadline.share(0.3));
+        all.skip_denied(deadline.share(0.5));
+        Ok(all)
+    }
+
+    pub fn default_runner(&self) -> &Runner {
+        &self.runners[0]
+    }
+
+    pub fn runner_of(&self, index: usize) -> &Runner {
+        &self.runners[self.config(index)]
+    }
+
+    /// Returns a finding's bytes, unless a fuzzer that is still running has moved its file.
+    pub fn read(&self, index: usize) -> Option<Vec<u8>> {
+        self.findings.inputs[index].read().ok()
+    }
+
+    /// Returns what it takes to repeat the runs of all these findings.
+    pub fn needs(&self, indices: impl Iterator<Item = usize>) -> Option<RunRequirements> {
+        let runs = indices.filter_map(|index| self.runs[index].as_ref());
+        let needs = |(config, runs): (usize, Vec<&FindingRun>)| {
+            Some(self.runners[config].requirements(runs.iter().map(|run| run.took).max()?))
+        };
+        let by_config = group_by(runs, |run| run.config);
+        by_config
+            .into_iter()
+            .filter_map(needs)
+            .reduce(RunRequirements::merge)
+    }
+
+    /// Makes any later run time out at `end`.
+    pub fn set_deadline(&mut self, end: Option<Instant>) {
+        (self.runners.iter_mut()).for_each(|runner| runner.set_deadline(end));
+    }
+
+    /// Runs each finding under its own suffix, and then gives those that timed out more time.
+    fn run_first(&mut self, deadline: Deadline) -> Result<(), Error> {
+        let mut named = Vec::from_iter(self.by_own_name(0..self.runs.len()));
+        named.sort_by_key(|(_, batch)| Reverse(batch.len()));
+        let mut queue = Vec::new();
+        for (rank, (name, batch)) in named.into_iter().enumerate() {
+            let config = (rank < MAX_FIRST_SUFFIXES).then(|| self.config_named(name.as_deref()));
+            queue.extend(batch.into_iter().map(|index| (config.unwrap_or(0), index)));
+        }
+        for (kind, share) in [
+            (FindingKind::Crash, 1.0),
+            (FindingKind::Hang, 0.5),
+            (FindingKind::Unlabelled, 0.3),
+        ] {
+            let deadline = deadline.share(share);
+            let of_kind = queue.iter().filter(|&&(_, index)| self.kind(index) == kind);
+            for (config, entries) in group_by(of_kind, |&&(config, _)| config) {
+                let batch = Vec::from_iter(entries.iter().map(|&&(_, index)| index));
+                self.run_batch(config, &batch, deadline, |_, _| true)?;
+            }
+        }
+        let slow =
+            self.select(|kind, run| kind == FindingKind::Crash && run.outcome == Outcome::Timeout);
+        for (config, batch) in group_by(slow, |&index| self.config(index)) {
+            let findings = &self.findings.inputs;
+            for (index, run) in
+                batch::run_longer(&self.runners[config], findings, &batch, deadline)?
+            {
+                self.runs[index] = Some(FindingRun { config, ..run });
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs a batch of findings in one configuration, and keeps the runs that are `wanted`.
+    fn run_batch(
+        &mut self,
+        config: usize,
+        batch: &[usize],
+        deadline: Deadline,
+        wanted: impl Fn(&Finding, &FindingRun) -> bool,
+    ) -> Result<(), Error> {
+        let findings = &self.findings.inputs;
+        for (index, run) in batch::run_briefly(&self.runners[config], findings, batch, deadline)? {
+            if wanted(&findings[index], &run) {
+                self.runs[index] = Some(FindingRun { config, ..run });
+            }
+        }
+        Ok(())
+    }
+
+    fn add_config(&mut self, runner: Runner) -> usize {
+        self.runners.push(runner);
+        self.runners.len() - 1
+    }
+
+    /// Returns the configuration that differs from the default only in the input file's name.
+    fn config_named(&mut self, name: Option<&OsStr>) -> usize {
+        let known = (self.runners.iter()).position(|runner| runner.input_name() == name);
+        known.unwrap_or_else(|| {
+            self.add_config(self.runners[0].with_input_name(name.map(Into::into)))
+        })
+    }
+
+    /// Sorts findings by the file name that their own suffixes call for.
+    fn by_own_name(
+        &self,
+        indices: impl IntoIterator<Item = usize>,
+    ) -> BTreeMap<Option<OsString>, Vec<usize>> {
+        let runner = self.default_runner();
+        group_by(indices, |&index| match runner.name_may_vary() {
+            true => self.findings.inputs[index].input_name(),
+            false => runner.input_name().map(Into::into),
+        })
+    }
+
+    /// Returns the findings whose runs are `wanted`, ordered by configuration.
+    fn select(&self, wanted: impl Fn(FindingKind, &FindingRun) -> bool) -> Vec<usize> {
+        let mut indices = Vec::from_iter(0..self.runs.len());
+        indices.retain(|&index| self.run_is(index, |run| wanted(self.kind(index), run)));
+        indices.sort_by_key(|&index| self.config(index));
+        indices
+    }
+
+    /// Does `work` in parallel, and returns the results that it gives before the deadline.
+    fn in_parallel<'a, T: Sync, R: Send>(
+        &self,
+        title: &str,
+        items: &'a [T],
+        deadline: Deadline<'a>,
+        work: impl Fn(&T) -> Option<R> + Sync,
+    ) -> Vec<(&'a T, R)> {
+        let results = Pool::new(title, items, deadline).map(self.runners[0].options().jobs, work);
+        Vec::from_iter((results.into_iter()).filter_map(|(item, result)| Some((item, result?))))
+    }
+
+    /// Runs a finding without probes, to learn its outcome and the files and libraries that it uses.
+    fn file_usage(&self, index: usize) -> Option<FileUsage> {
+        self.runner_of(index).file_usage(&self.read(index)?).ok()
+    }
+
+    fn update(&mut self, batch: &[usize], change: impl Fn(&mut FindingRun)) {
+        for &index in batch {
+            self.runs[index].iter_mut().for_each(&change);
+        }
+    }
+
+    /// Returns whether a finding has a run, and that run passes `test`.
+    fn run_is(&self, index: usize, test: impl Fn(&FindingRun) -> bool) -> bool {
+        self.runs[index].as_ref().is_some_and(test)
+    }
+
+    fn config(&self, index: usize) -> usize {
+        self.runs[index].as_ref().map_or(0, |run| run.config)
+    }
+
+    fn kind(&self, index: usize) -> FindingKind {
+        self.findings.inputs[index].kind
+    }
+}
