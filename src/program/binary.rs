@@ -1,4 +1,4 @@
-//! An ELF file with its debug information, which may lie in other files.
+//! Reads an ELF file and finds its debug information, which may be in separate files.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -13,53 +13,54 @@ use crate::base::disk::IoContext;
 
 const SYSTEM_DEBUG_FOLDER: &str = "/usr/lib/debug";
 
-/// Where to find what is no longer where the program was built.
+/// Where to find debug files and sources that are no longer where the program was built.
 #[derive(Clone, Debug, Default)]
 pub struct SearchPaths {
-    /// Searched for separate debug files, before the usual places.
+    /// The folders that are searched for separate debug files, before the usual places.
     pub debug_folders: Vec<PathBuf>,
-    /// Folders as the debug information names them, each with where it is now.
+    /// Source folders as the debug information names them, each paired with its present path.
     pub source_map: Vec<(PathBuf, PathBuf)>,
 }
 
+/// An executable or shared library that has been read, but not yet analysed.
 pub struct Binary {
     pub path: PathBuf,
-    /// With the symbols of its debug file, if it was stripped of its own.
+    /// The file, with the symbols of its debug file if it was stripped of its own.
     pub elf: Elf,
     pub dwarf: Option<DwarfFiles>,
 }
 
+/// The files that hold a binary's DWARF.
 pub struct DwarfFiles {
+    /// The binary itself, or its separate debug file.
     pub main: PathBuf,
-    /// What `dwz` has moved out of it, to share with other files.
+    /// The file to which `dwz` has moved the entries that several binaries share.
     pub supplement: Option<PathBuf>,
-    /// Its split units, if `dwp` has gathered them.
+    /// The file in which `dwp` has gathered the split units.
     pub package: Option<PathBuf>,
 }
 
 impl Binary {
-    pub fn read(path: &Path, lookup: &SearchPaths) -> Result<Self, Error> {
+    pub fn read(path: &Path, paths: &SearchPaths) -> Result<Self, Error> {
         let mut elf = read_elf(path)?;
         let dwarf = match elf.has_dwarf {
-            true => Some(DwarfFiles::at(path, path, &elf, lookup)),
-            false => candidates(path, &elf, lookup).iter().find_map(|candidate| {
-                let debug = read_elf(candidate).ok().filter(|it| belongs(it, &elf))?;
-                let files = DwarfFiles::at(path, candidate, &debug, lookup);
+            true => Some(DwarfFiles::find(path, path, &elf, paths)),
+            false => candidates(path, &elf, paths).iter().find_map(|candidate| {
+                let debug = read_elf(candidate).ok();
+                let debug = debug.filter(|debug| is_debug_file(debug, &elf))?;
+                let files = DwarfFiles::find(path, candidate, &debug, paths);
                 elf.adopt_symbols(debug);
                 Some(files)
             }),
         };
-        Ok(Self {
-            path: path.into(),
-            elf,
-            dwarf,
-        })
+        let path = path.into();
+        Ok(Self { path, elf, dwarf })
     }
 
-    /// Why it has no debug information, as far as can be told.
-    pub(super) fn lack(&self, lookup: &SearchPaths) -> Error {
-        let mut others = candidates(&self.path, &self.elf, lookup).into_iter();
-        let stale = others.find(|it| *it != real(&self.path) && it.is_file());
+    /// Returns the error to report if no code with line information is found in the binary.
+    pub(super) fn missing_debug_info(&self, paths: &SearchPaths) -> Error {
+        let mut others = candidates(&self.path, &self.elf, paths).into_iter();
+        let stale = others.find(|other| *other != canonical(&self.path) && other.is_file());
         let (path, link) = (self.path.clone(), debug_link(&self.elf));
         match (stale, link) {
             _ if self.dwarf.is_some() => Error::NoDebugInfo(path),
@@ -71,30 +72,28 @@ impl Binary {
 }
 
 impl DwarfFiles {
-    /// For the `program` whose DWARF is in `elf`, which is at `path`.
-    fn at(program: &Path, path: &Path, elf: &Elf, lookup: &SearchPaths) -> Self {
+    /// Finds the companions of the file `elf` at `path`, which holds the DWARF of `program`.
+    fn find(program: &Path, path: &Path, elf: &Elf, paths: &SearchPaths) -> Self {
         let supplement = supplement_link(elf).and_then(|(name, id)| {
-            let near = real(path).with_file_name("").join(name);
+            let near = canonical(path).with_file_name("").join(name);
             let below = name.strip_prefix(SYSTEM_DEBUG_FOLDER).ok();
             let names = below.into_iter().chain(name.file_name().map(Path::new));
-            let moved = names.flat_map(|name| roots(lookup).map(move |root| root.join(name)));
-            let mut all = by_build_id(id, lookup).chain([near]).chain(moved);
-            all.find(|it| is_supplement(it, id) == Some(true))
+            let moved = names.flat_map(|name| debug_roots(paths).map(move |root| root.join(name)));
+            let mut all = by_build_id(id, paths).chain([near]).chain(moved);
+            all.find(|file| is_supplement(file, id) == Some(true))
         });
-        let mut packages = [program, path]
-            .into_iter()
-            .map(|it| it.with_added_extension("dwp"));
+        let packages = [program, path].map(|file| file.with_added_extension("dwp"));
         Self {
             main: path.into(),
             supplement,
-            package: packages.find(|it| it.is_file()),
+            package: packages.into_iter().find(|file| file.is_file()),
         }
     }
 }
 
-/// The name and the identity of a supplementary file, in GNU's form or in DWARF 5's (7.3.6).
+/// Returns the supplementary file's name and id, from GNU's section or from DWARF 5's (7.3.6).
 fn supplement_link(elf: &Elf) -> Option<(&Path, &[u8])> {
-    // The latter starts with a version and a flag, and has a length before the identity.
+    // DWARF 5's starts with a version and a flag, and has a length before the id.
     let (link, gap) = match elf.section(".gnu_debugaltlink") {
         Some(link) => (link, 1),
         None => (elf.section(".debug_sup")?.get(3..)?, 2),
@@ -103,7 +102,7 @@ fn supplement_link(elf: &Elf) -> Option<(&Path, &[u8])> {
     Some((name, link.get(name.as_os_str().len() + gap..)?))
 }
 
-/// Names from another build's would be wrong without any sign of it.
+/// Returns whether the file has this id. Another build's file would silently give wrong names.
 fn is_supplement(path: &Path, id: &[u8]) -> Option<bool> {
     let bytes = read_linked(path).ok()?;
     let file = object::File::parse(&*bytes).ok()?;
@@ -113,7 +112,7 @@ fn is_supplement(path: &Path, id: &[u8]) -> Option<bool> {
     }
 }
 
-/// Reads a file that another names, whose sections are then safe to unpack.
+/// Reads a file that another one names, and checks that its sections are safe to decompress.
 pub fn read_linked(path: &Path) -> io::Result<Vec<u8>> {
     // A pipe or a device might never end.
     if !path.is_file() {
@@ -131,53 +130,54 @@ pub fn read_elf(path: &Path) -> Result<Elf, Error> {
     Elf::parse(bytes).map_err(|why| Error::Unreadable(path.into(), why))
 }
 
-/// The places that gdb searches, and the user's folders under the file's usual names.
-fn candidates(path: &Path, elf: &Elf, lookup: &SearchPaths) -> Vec<PathBuf> {
-    let path = real(path);
-    let mut found: Vec<PathBuf> = by_build_id(build_id(elf), lookup).collect();
+/// Returns the paths at which a separate debug file may be: gdb's, and in the user's folders.
+fn candidates(path: &Path, elf: &Elf, paths: &SearchPaths) -> Vec<PathBuf> {
+    let path = canonical(path);
+    let mut found: Vec<PathBuf> = by_build_id(build_id(elf), paths).collect();
     let usual = path.with_added_extension("debug");
     let name = debug_link(elf).unwrap_or(&usual).file_name();
-    let (Some(home), Some(name)) = (path.parent(), name) else {
+    let (Some(parent), Some(name)) = (path.parent(), name) else {
         return found;
     };
-    found.extend(lookup.debug_folders.iter().map(|folder| folder.join(name)));
-    found.extend([home.join(name), home.join(".debug").join(name)]);
-    let below = home.strip_prefix("/").unwrap_or(home);
-    found.extend(roots(lookup).map(|root| root.join(below).join(name)));
+    found.extend(paths.debug_folders.iter().map(|folder| folder.join(name)));
+    found.extend([parent.join(name), parent.join(".debug").join(name)]);
+    let below = parent.strip_prefix("/").unwrap_or(parent);
+    found.extend(debug_roots(paths).map(|root| root.join(below).join(name)));
     found
 }
 
-fn roots(lookup: &SearchPaths) -> impl Iterator<Item = &Path> {
-    let given = lookup.debug_folders.iter().map(PathBuf::as_path);
+fn debug_roots(paths: &SearchPaths) -> impl Iterator<Item = &Path> {
+    let given = paths.debug_folders.iter().map(PathBuf::as_path);
     given.chain([Path::new(SYSTEM_DEBUG_FOLDER)])
 }
 
-fn by_build_id(id: &[u8], lookup: &SearchPaths) -> impl Iterator<Item = PathBuf> {
-    let hex: String = id.iter().map(|byte| format!("{byte:02x}")).collect();
-    roots(lookup).filter_map(move |root| {
+fn by_build_id(id: &[u8], paths: &SearchPaths) -> impl Iterator<Item = PathBuf> {
+    let hex = hex::encode(id);
+    debug_roots(paths).filter_map(move |root| {
         let (first, rest) = hex.split_at_checked(2)?;
         Some(root.join(format!(".build-id/{first}/{rest}.debug")))
     })
 }
 
-/// Lines from another build would be wrong without any sign of it.
-fn belongs(debug: &Elf, elf: &Elf) -> bool {
-    let same_sum = || {
+/// Returns whether `debug` is the debug file of `elf`, by build id or else by checksum. Another
+/// build's file would silently give wrong lines.
+fn is_debug_file(debug: &Elf, elf: &Elf) -> bool {
+    let same_checksum = || {
         let mut sum = flate2::Crc::new();
         sum.update(debug.bytes());
-        elf.section(".gnu_debuglink")
-            .is_some_and(|link| link.ends_with(&sum.sum().to_le_bytes()))
+        let link = elf.section(".gnu_debuglink");
+        link.is_some_and(|link| link.ends_with(&sum.sum().to_le_bytes()))
     };
     let same_id = !build_id(elf).is_empty() && build_id(elf) == build_id(debug);
-    debug.has_dwarf && (same_id || same_sum())
+    debug.has_dwarf && (same_id || same_checksum())
 }
 
 fn build_id(elf: &Elf) -> &[u8] {
-    /// Three words and "GNU\0".
+    /// The size of the note's header: three words and "GNU\0".
     const NOTE_HEADER: usize = 16;
     let note = elf.section(".note.gnu.build-id").unwrap_or_default();
     // The id is padded to a whole word, so its length is taken from the second.
-    let length = note.as_chunks().0.get(1).map(|it| u32::from_le_bytes(*it));
+    let length = note.as_chunks().0.get(1).copied().map(u32::from_le_bytes);
     let id = note.get(NOTE_HEADER..NOTE_HEADER + length.unwrap_or(0) as usize);
     id.unwrap_or_default()
 }
@@ -186,11 +186,12 @@ fn debug_link(elf: &Elf) -> Option<&Path> {
     elf.section(".gnu_debuglink").map(leading_name)
 }
 
+/// Returns the NUL-terminated path at the start of a section.
 fn leading_name(bytes: &[u8]) -> &Path {
     let name = bytes.split(|&byte| byte == 0).next().unwrap_or_default();
     OsStr::from_bytes(name).as_ref()
 }
 
-fn real(path: &Path) -> PathBuf {
+fn canonical(path: &Path) -> PathBuf {
     fs::canonicalize(path).unwrap_or_else(|_| path.into())
 }

@@ -1,78 +1,83 @@
-//! Straight-line runs of the program's own instructions, seen through the sanitizer's checks.
+//! Splits a module into basic blocks of the program's own instructions. A sanitizer's check does
+//! not end a block, though it branches.
 
 use super::code::Disassembly;
-use super::summary::Flow;
+use super::{Address, Flow, Module};
 
-/// Each block as the indices of its instructions, in the order of their first addresses.
-pub fn find(code: &Disassembly) -> Vec<Vec<usize>> {
-    let own = |index: &usize| !code[*index].ignored;
-    let count = code.len();
-    let mut walk = Walk::new(code);
-    // The only instruction that can follow each one, and how many can come before.
-    let mut only_next: Vec<Option<u32>> = vec![None; count];
-    let mut ways_in = vec![0u8; count];
-    for (index, step) in code.instructions.iter().enumerate() {
-        if step.is_entry || step.is_case {
-            walk.own_from([index])
-                .iter()
-                .for_each(|&first| ways_in[first] = 2);
+/// A basic block of the program's own instructions. A call ends a block.
+pub struct Block {
+    /// The instructions, in the order in which they run.
+    pub instructions: Vec<Address>,
+}
+
+/// Returns the module's blocks, in the order of their first addresses.
+pub fn find(module: &Module) -> Vec<Block> {
+    let (code, mut walk) = (&module.code, OwnWalk::default());
+    let mut only_successor: Vec<Option<u32>> = vec![None; code.len()];
+    let mut predecessors = vec![0u8; code.len()];
+    for (index, summary) in code.iter().enumerate() {
+        if summary.is_entry || summary.is_case {
+            // Its predecessors are unknown, so it counts as having several.
+            for &first in walk.first_own(code, [index]) {
+                predecessors[first] = 2;
+            }
         }
-        if !step.ignored {
-            let next = walk.own_from(code.successors(index));
-            next.iter()
-                .for_each(|&next| ways_in[next] = ways_in[next].saturating_add(1));
-            if let (Flow::Next, &[next]) = (step.flow, next) {
-                only_next[index] = Some(next as u32);
+        if !summary.ignored {
+            let successors = walk.first_own(code, code.successors(index));
+            for &next in successors {
+                predecessors[next] = predecessors[next].saturating_add(1);
+            }
+            if let (Flow::Next, &[next]) = (summary.flow, successors) {
+                only_successor[index] = Some(next as u32);
             }
         }
     }
-    let continuation = |&index: &usize| {
-        only_next[index]
-            .map(|next| next as usize)
-            .filter(|&next| ways_in[next] == 1)
+    let next_in_block = |&index: &usize| {
+        let next = only_successor[index]? as usize;
+        (predecessors[next] == 1).then_some(next)
     };
-    let mut leads = vec![true; count];
-    (0..count)
-        .filter_map(|index| continuation(&index))
-        .for_each(|next| leads[next] = false);
-    (0..count)
-        .filter(|index| own(index) && leads[*index])
-        .map(|first| std::iter::successors(Some(first), continuation).collect())
-        .collect()
+    let mut starts_block = Vec::from_iter(code.iter().map(|summary| !summary.ignored));
+    for next in (0..code.len()).filter_map(|index| next_in_block(&index)) {
+        starts_block[next] = false;
+    }
+    let block = |first| {
+        let indices = std::iter::successors(Some(first), next_in_block);
+        let instructions = indices.map(|index| module.address_of(index)).collect();
+        Block { instructions }
+    };
+    let starts = (0..code.len()).filter(|&index| starts_block[index]);
+    starts.map(block).collect()
 }
 
-/// Finds the program's next instructions, passing over ignored ones.
-pub struct Walk<'a> {
-    code: &'a Disassembly,
+/// A walk through ignored instructions to the program's own. It keeps its buffers between uses.
+#[derive(Default)]
+pub struct OwnWalk {
     pending: Vec<usize>,
-    /// Only where ways part or might loop is it worth remembering a visit.
+    /// Only jumps are remembered, since only they can lead to an instruction twice.
     jumps_seen: Vec<usize>,
     found: Vec<usize>,
 }
 
-impl<'a> Walk<'a> {
-    pub fn new(code: &'a Disassembly) -> Self {
-        Self {
-            code,
-            pending: Vec::new(),
-            jumps_seen: Vec::new(),
-            found: Vec::new(),
-        }
-    }
-
-    pub fn own_from(&mut self, starts: impl IntoIterator<Item = usize>) -> &[usize] {
+impl OwnWalk {
+    /// Returns the first own instruction on each path from `starts`, in ascending order.
+    pub fn first_own(
+        &mut self,
+        code: &Disassembly,
+        starts: impl IntoIterator<Item = usize>,
+    ) -> &[usize] {
         self.pending.extend(starts);
         self.jumps_seen.clear();
         self.found.clear();
         while let Some(index) = self.pending.pop() {
-            let step = &self.code[index];
-            if !step.ignored {
+            let summary = &code[index];
+            if !summary.ignored {
                 self.found.push(index);
-            } else if step.flow == Flow::Next {
-                self.pending.extend(step.falls_through.then_some(index + 1));
+            } else if summary.flow == Flow::Next {
+                self.pending
+                    .extend(summary.falls_through.then_some(index + 1));
             } else if !self.jumps_seen.contains(&index) {
                 self.jumps_seen.push(index);
-                self.pending.extend(self.code.successors(index));
+                self.pending.extend(code.successors(index));
             }
         }
         self.found.sort_unstable();

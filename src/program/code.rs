@@ -1,118 +1,112 @@
-//! A module's functions, decoded into one list of instructions with the edges between them.
+//! Decodes a module's functions into one list of instructions, with the control flow between them.
 
-use std::ops::{Index, IndexMut, Range};
+use std::ops::{Deref, DerefMut, Range};
 
 use rayon::prelude::*;
 
 use super::elf::{Elf, Symbol};
-use super::exits;
+use super::hidden_edges;
 use super::instruction::instruction_at;
 use super::summary::{Flow, InstructionSummary, decode_function};
 
+/// The code of one function symbol. A compiler may split a source function into several parts.
+#[derive(Default)]
 pub struct Function {
+    /// The indices of the function's instructions in the [`Disassembly`].
     pub indices: Range<usize>,
-    /// A `.cold` part: jumped into, never called.
+    /// Whether this is a split-off part such as `f.cold`, which is jumped into and never called.
     pub is_cold: bool,
-    /// Whether an indirect jump may lead to another of its instructions.
-    pub dispatches: bool,
-    /// Whether it jumps to a part of itself that we do not have, from where its original may run.
-    pub strays: bool,
-    /// Where its indirect jumps are likely to go.
+    /// Whether an indirect jump may lead to another of the function's instructions, as in a
+    /// `switch`.
+    pub has_jump_table: bool,
+    /// Whether it jumps to an undecoded part of itself, which may jump back into the original code.
+    pub jumps_to_undecoded: bool,
+    /// The indices of the instructions that its indirect jumps are likely to lead to.
     pub cases: Vec<u32>,
 }
 
-/// Sorted by address.
+/// A module's decoded functions, sorted by address. It dereferences to the instructions.
 #[derive(Default)]
 pub struct Disassembly {
     pub instructions: Vec<InstructionSummary>,
     pub functions: Vec<Function>,
-    /// Whether a function that was asked for is left out.
+    /// Whether some function of the user's is left out.
     pub has_gaps: bool,
 }
 
-impl Index<usize> for Disassembly {
-    type Output = InstructionSummary;
-    fn index(&self, index: usize) -> &InstructionSummary {
-        &self.instructions[index]
+impl Deref for Disassembly {
+    type Target = [InstructionSummary];
+    fn deref(&self) -> &Self::Target {
+        &self.instructions
     }
 }
 
-impl IndexMut<usize> for Disassembly {
-    fn index_mut(&mut self, index: usize) -> &mut InstructionSummary {
-        &mut self.instructions[index]
+impl DerefMut for Disassembly {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.instructions
     }
 }
 
 impl Disassembly {
-    /// Returns the number of instructions.
-    pub fn len(&self) -> usize {
-        self.instructions.len()
-    }
-
     /// Decodes `symbols`, which are sorted. One that overlaps another or cannot be moved is left
     /// out, and so runs without probes.
     pub fn decode<'a>(elf: &Elf, symbols: impl Iterator<Item = &'a Symbol>) -> Self {
         let mut end = 0;
-        let apart = |symbol: &&Symbol| {
+        let is_disjoint = |symbol: &&Symbol| {
             let fits = symbol.range.start >= end;
             end = if fits { symbol.range.end } else { end };
             fits
         };
-        let symbols: Vec<&Symbol> = symbols.filter(apart).collect();
-        // A batch at a time, or a large program's instructions would all be in memory twice.
+        let symbols: Vec<&Symbol> = symbols.filter(is_disjoint).collect();
+        // Decoding in batches keeps a large program's instructions from being in memory twice.
         const BATCH: usize = 2048;
         let decoded = symbols.chunks(BATCH).flat_map(|batch| {
             let decode = |symbol: &&Symbol| decode_function(elf, &symbol.range);
             batch.par_iter().map(decode).collect::<Vec<_>>()
         });
         let mut code = Self::default();
-        for (symbol, steps) in symbols.iter().zip(decoded) {
-            let Some(mut steps) = steps else { continue };
-            let is_cold = names_a_part(&symbol.name);
-            steps[0].is_entry = !is_cold;
+        for (symbol, summaries) in symbols.iter().zip(decoded) {
+            let Some(mut summaries) = summaries else {
+                continue;
+            };
+            let is_cold = is_split_part(&symbol.name);
+            summaries[0].is_entry = !is_cold;
             code.functions.push(Function {
-                indices: code.len()..code.len() + steps.len(),
+                indices: code.len()..code.len() + summaries.len(),
                 is_cold,
-                dispatches: false,
-                strays: false,
-                cases: Vec::new(),
+                ..Function::default()
             });
-            code.instructions.append(&mut steps);
+            code.instructions.append(&mut summaries);
         }
         code.has_gaps = code.functions.len() < symbols.len();
         code.link(elf);
-        exits::follow(elf, &mut code);
+        hidden_edges::find(elf, &mut code);
         code
     }
 
     /// Fills in the targets of direct jumps and calls.
     fn link(&mut self, elf: &Elf) {
-        let target = |step: &InstructionSummary| {
-            matches!(
-                step.flow,
-                Flow::Branch | Flow::Loop | Flow::Jump | Flow::Call
-            )
-            .then(|| self.index_of(instruction_at(elf, step.address).near_branch_target()))?
-            .map(|index| index as u32)
+        let target = |summary: &InstructionSummary| {
+            (summary.flow.is_direct_jump() || summary.flow == Flow::Call).then_some(())?;
+            let address = instruction_at(elf, summary.address).near_branch_target();
+            Some(self.index_of(address)? as u32)
         };
-        let targets: Vec<Option<u32>> = self.instructions.par_iter().map(target).collect();
-        for (step, target) in self.instructions.iter_mut().zip(targets) {
-            step.target = target;
+        let targets: Vec<Option<u32>> = self.par_iter().map(target).collect();
+        for (summary, target) in self.iter_mut().zip(targets) {
+            summary.target = target;
         }
     }
 
+    /// Returns the index of the instruction that starts at `address`.
     pub fn index_of(&self, address: u64) -> Option<usize> {
-        self.instructions
-            .binary_search_by_key(&address, |step| step.address)
-            .ok()
+        let found = self.binary_search_by_key(&address, |summary| summary.address);
+        found.ok()
     }
 
-    /// The instruction of which `address` is any byte.
+    /// Returns the index of the instruction that contains `address`.
     pub fn index_containing(&self, address: u64) -> Option<usize> {
-        let index = self
-            .instructions
-            .partition_point(|step| step.address <= address)
-            .checked_sub(1)?;
+        let after = self.partition_point(|summary| summary.address <= address);
+        let index = after.checked_sub(1)?;
         (address - self[index].address < self[index].length.into()).then_some(index)
     }
 
@@ -120,52 +114,57 @@ impl Disassembly {
         &self.functions[self.function_index(index)]
     }
 
-    /// Which of `functions` holds an instruction.
+    /// Returns the position in `functions` of the one that holds the instruction at `index`.
     pub fn function_index(&self, index: usize) -> usize {
         (self.functions).partition_point(|function| function.indices.end <= index)
     }
 
-    /// The addresses that a function takes.
+    /// Returns the addresses that a function occupies.
     pub fn span_of(&self, function: &Function) -> Range<u64> {
         self[function.indices.start].address..self[function.indices.end - 1].end()
     }
 
-    /// A jump's target, unless it is a call in tail position.
+    /// Returns the target of a direct jump, unless the jump is a tail call.
     pub fn jump_target(&self, index: usize) -> Option<usize> {
-        let step = &self[index];
-        let target = step.target.filter(|_| step.flow != Flow::Call)? as usize;
+        let summary = &self[index];
+        let target = summary.target.filter(|_| summary.flow != Flow::Call)? as usize;
         (!self[target].is_entry).then_some(target)
     }
 
-    /// What can run next in the same frame.
+    /// Returns the instructions that can run next in the same stack frame.
     pub fn successors(&self, index: usize) -> impl Iterator<Item = usize> {
-        let step = &self[index];
-        let cases = match step.flow {
+        let summary = &self[index];
+        let cases = match summary.flow {
             Flow::IndirectJump => &self.function_of(index).cases[..],
             _ => &[],
         };
-        let next = step.falls_through.then_some(index + 1);
-        next.into_iter()
-            .chain(self.jump_target(index))
-            .chain(cases.iter().map(|&c| c as usize))
+        let next = summary.falls_through.then_some(index + 1);
+        let direct = next.into_iter().chain(self.jump_target(index));
+        direct.chain(cases.iter().map(|&case| case as usize))
     }
 
-    /// How many ways lead to each instruction, a call counting as one.
+    /// Follows control from `start`, up to and including the first branch, call or return.
+    /// The sequence is endless in a loop without any.
+    pub fn straight_line(&self, start: usize) -> impl Iterator<Item = usize> {
+        std::iter::successors(Some(start), |&index| match self[index].flow {
+            Flow::Next | Flow::Jump => self.successors(index).next(),
+            _ => None,
+        })
+    }
+
+    /// Returns the number of edges into each instruction. Being a function's entry counts as one.
     pub fn count_predecessors(&self) -> Vec<u8> {
-        let mut counts: Vec<u8> = self
-            .instructions
-            .iter()
-            .map(|step| step.is_entry.into())
-            .collect();
-        for next in (0..self.instructions.len()).flat_map(|index| self.successors(index)) {
+        let mut counts = Vec::from_iter(self.iter().map(|summary| u8::from(summary.is_entry)));
+        for next in (0..self.len()).flat_map(|index| self.successors(index)) {
             counts[next] = counts[next].saturating_add(1);
         }
         counts
     }
 }
 
-/// gcc's `.cold`, and the parts that clang makes with `-fbasic-block-sections`.
-pub fn names_a_part(symbol: &str) -> bool {
+/// Returns whether a symbol is a split-off part: gcc's `.cold`, or a basic-block section of
+/// clang's.
+pub fn is_split_part(symbol: &str) -> bool {
     let mut suffixes = symbol.split('.').skip(1);
     suffixes.any(|suffix| matches!(suffix, "cold" | "__part" | "eh"))
 }

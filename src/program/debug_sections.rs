@@ -1,4 +1,4 @@
-//! A module's DWARF sections, read once for both lines and names.
+//! Loads a module's DWARF sections, once for both the source lines and the names of values.
 
 use std::collections::BTreeSet;
 use std::error::Error;
@@ -16,29 +16,30 @@ use object::{Object, ObjectSection};
 
 use super::binary::{DwarfFiles, read_linked};
 
+/// The reader through which gimli sees every section.
 pub type Bytes = RelocateReader<EndianArcSlice<LittleEndian>, Discarded>;
 
-/// A unit, and the sections that it refers to.
+/// A compilation unit, with the sections that it refers to.
 pub type ParsedUnit = (Arc<Dwarf<Bytes>>, Unit<Bytes>);
 
 type Loaded<T> = Result<T, Box<dyn Error>>;
 
 #[derive(Clone)]
 pub struct DebugSections {
-    /// With those of the supplementary file.
+    /// The sections of the main file, linked to those of the supplementary file.
     pub dwarf: Arc<Dwarf<Bytes>>,
     package: Option<Arc<DwarfPackage<Bytes>>>,
 }
 
-/// Where in a section the address 0 stands for code that the linker has discarded.
+/// The parts of a section in which the address 0 stands for code that the linker has discarded.
 ///
-/// In a position-independent program such code seems to reach over the code that was kept. It is
-/// read as being at -1 instead, which gimli knows as a tombstone.
+/// In a position-independent program such code would seem to overlap the code that was kept. Its
+/// address is therefore read as -1, which gimli knows as a tombstone.
 #[derive(Clone, Debug)]
 pub enum Discarded {
     Nowhere,
     Anywhere,
-    /// But for these sorted stretches.
+    /// Anywhere except in these sorted ranges of offsets.
     Outside(Arc<[Range<usize>]>),
 }
 
@@ -48,8 +49,8 @@ impl Relocate for Discarded {
             Self::Nowhere => false,
             Self::Anywhere => true,
             Self::Outside(spared) => {
-                let next = spared.get(spared.partition_point(|it| it.end <= offset));
-                !next.is_some_and(|it| it.contains(&offset))
+                let next = spared.partition_point(|range| range.end <= offset);
+                spared.get(next).is_none_or(|range| offset < range.start)
             }
         };
         Ok(match value {
@@ -70,18 +71,16 @@ impl DebugSections {
                 .map_err(|error| error.to_string())
         };
         let mut dwarf = load(&files.main)?;
-        dwarf.sup = files
-            .supplement
-            .as_deref()
-            .map(load)
-            .transpose()?
-            .map(Arc::new);
+        if let Some(path) = &files.supplement {
+            dwarf.sup = Some(load(path)?.into());
+        }
         dwarf.populate_abbreviations_cache(AbbreviationsCacheStrategy::Duplicates);
         // In a unit's own entry, 0 is the base of its range lists.
         let headers = dwarf.units().map_while(Result::ok);
-        let roots = headers.filter_map(|it| root_entry(&dwarf, &it)).collect();
+        let roots = headers.filter_map(|header| root_entry(&dwarf, &header));
+        let discarded = Discarded::Outside(roots.collect());
         let entries = dwarf.debug_info.reader().inner().clone();
-        dwarf.debug_info = Bytes::new(entries, Discarded::Outside(roots)).into();
+        dwarf.debug_info = Bytes::new(entries, discarded).into();
         let package = files.package.as_ref().and_then(|path| {
             with_sections(path, |section| {
                 DwarfPackage::load(|id| section(id.dwo_name()), section(None)?)
@@ -94,7 +93,7 @@ impl DebugSections {
         })
     }
 
-    /// How the compilers describe themselves in the units, each text once.
+    /// Returns the distinct `DW_AT_producer` strings, in which compilers record their flags.
     pub fn producers(&self) -> BTreeSet<String> {
         let producer = |header: UnitHeader<Bytes>| {
             let abbreviations = self.dwarf.abbreviations(&header).ok()?;
@@ -107,7 +106,7 @@ impl DebugSections {
         headers.filter_map(producer).collect()
     }
 
-    /// The unit that a skeleton stands for: from the package, or from the file `name` in `folder`.
+    /// Loads the split unit `id` from the package, or else from the file `name` in `folder`.
     pub fn split_unit(
         &self,
         id: DwoId,
@@ -132,7 +131,7 @@ impl DebugSections {
     }
 }
 
-/// The bytes of `.debug_info` from a unit's start to its second entry.
+/// Returns the offsets in `.debug_info` from a unit's start to the end of its first entry.
 fn root_entry(dwarf: &Dwarf<Bytes>, header: &UnitHeader<Bytes>) -> Option<Range<usize>> {
     let abbreviations = dwarf.abbreviations(header).ok()?;
     let mut entries = header.entries_raw(&abbreviations, None).ok()?;
@@ -142,7 +141,7 @@ fn root_entry(dwarf: &Dwarf<Bytes>, header: &UnitHeader<Bytes>) -> Option<Range<
     Some(start..start + entries.next_offset().0)
 }
 
-/// Calls `load` with a way to get the file's sections by name. A missing one is empty.
+/// Calls `load` with a function that returns the file's sections by name. A missing one is empty.
 fn with_sections<T>(
     path: &Path,
     load: impl FnOnce(&dyn Fn(Option<&str>) -> Loaded<Bytes>) -> Loaded<T>,
@@ -151,12 +150,12 @@ fn with_sections<T>(
     let file = object::File::parse(&*bytes)?;
     load(&|name| {
         let section = name.and_then(|name| file.section_by_name(name));
-        let data = section.map(|it| it.uncompressed_data()).transpose()?;
+        let data = section.map(|section| section.uncompressed_data());
         let discarded = match name {
             Some(".debug_line" | ".debug_addr" | ".debug_rnglists") => Discarded::Anywhere,
             _ => Discarded::Nowhere,
         };
-        let data = EndianArcSlice::new(data.unwrap_or_default().into(), LittleEndian);
+        let data = EndianArcSlice::new(data.transpose()?.unwrap_or_default().into(), LittleEndian);
         Ok(Bytes::new(data, discarded))
     })
 }

@@ -1,4 +1,4 @@
-//! The facts of an ELF file that the rest needs: segments, functions, imports and pointers.
+//! Parses an ELF file into what the analysis needs: segments, symbols, imports and relocations.
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
@@ -6,7 +6,7 @@ use std::ops::Range;
 use goblin::elf::{self, dynamic, header, program_header, reloc, section_header, sym};
 use object::{CompressionFormat, Object, ObjectSection};
 
-/// Why some bytes are not a program that we can read.
+/// Why a file is not a program that can be analysed. Each message follows the file's path.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Unreadable {
     #[error(
@@ -36,34 +36,36 @@ pub struct Section {
     bytes: Range<usize>,
 }
 
+/// A loadable segment: its link-time address, and where its contents are in the file.
 struct Segment {
     address: u64,
     bytes: Range<usize>,
 }
 
+/// An x86-64 executable or shared library. All its addresses are link-time ones.
 pub struct Elf {
     bytes: Vec<u8>,
     segments: Vec<Segment>,
     pub sections: Vec<Section>,
-    /// The link-time addresses that loading it covers.
+    /// The addresses that the loaded file occupies.
     pub span: Range<u64>,
     pub entry: u64,
-    /// Whether it is started by the dynamic loader, and so takes a preloaded library.
+    /// Whether the dynamic loader starts the file, so that a library can be preloaded into it.
     pub has_interpreter: bool,
     pub has_dwarf: bool,
     pub has_asan: bool,
-    /// The link-time addresses of the unwind tables.
+    /// The addresses of the unwind tables.
     pub eh_frame: Range<u64>,
-    /// Sorted by address.
+    /// The function symbols, sorted by address.
     pub functions: Vec<Symbol>,
-    /// The names of variables and of the slots through which imports are reached.
+    /// The names of variables and of import slots (GOT entries), by address.
     pub data_names: HashMap<u64, String>,
-    /// With ranges that count from the thread pointer, as they do in an executable.
+    /// The thread-local variables, whose ranges are offsets from the thread pointer.
     pub thread_variables: Vec<Symbol>,
-    /// Words that the loader fills with an address in this module.
+    /// The words that the loader fills with an address in this module, each with that address.
     pointers: HashMap<u64, u64>,
     import_slots: HashSet<u64>,
-    /// Sorted. Every word that the loader changes, if it may change code (`DT_TEXTREL`).
+    /// The sorted addresses that the loader changes, if it may change code (`DT_TEXTREL`).
     text_relocations: Vec<u64>,
 }
 
@@ -75,7 +77,7 @@ impl Elf {
         if !bytes.starts_with(header::ELFMAG) {
             return Err(Unreadable::NotElf);
         }
-        let file = elf::Elf::parse(&bytes).map_err(|e| Unreadable::Damaged(e.to_string()))?;
+        let file = elf::Elf::parse(&bytes).map_err(|why| Unreadable::Damaged(why.to_string()))?;
         if file.header.e_machine != header::EM_X86_64 || !file.is_64 {
             return Err(Unreadable::OtherMachine);
         }
@@ -88,7 +90,7 @@ impl Elf {
             return Err(Unreadable::Damaged(why.to_owned()));
         }
         let (mut functions, mut data_names, thread_variables) = symbols(&file);
-        // Patches are placed by these addresses.
+        // Patches are written at these addresses, so a symbol outside the file must not survive.
         functions.retain(|function| span.contains(&function.range.start));
         let mut pointers = HashMap::new();
         let mut import_slots = HashSet::new();
@@ -100,7 +102,9 @@ impl Elf {
                 reloc::R_X86_64_JUMP_SLOT | reloc::R_X86_64_GLOB_DAT | reloc::R_X86_64_TPOFF64 => {
                     import_slots.insert(entry.r_offset);
                     let symbol = file.dynsyms.get(entry.r_sym);
-                    if let Some(name) = symbol.and_then(|s| file.dynstrtab.get_at(s.st_name)) {
+                    if let Some(name) =
+                        symbol.and_then(|symbol| file.dynstrtab.get_at(symbol.st_name))
+                    {
                         data_names.insert(entry.r_offset, name.to_owned());
                     }
                 }
@@ -110,11 +114,11 @@ impl Elf {
         let sections = sections(&file);
         let section = |name: &str| sections.iter().find(|section| section.name == name);
         let has_dwarf = section(".debug_line").or(section(".zdebug_line")).is_some();
-        let eh_frame = section(".eh_frame").map_or(0..0, |it| it.addresses.clone());
+        let eh_frame = section(".eh_frame").map_or(0..0, |table| table.addresses.clone());
         let mut text_relocations = Vec::new();
         let info = file.dynamic.as_ref().map(|dynamic| &dynamic.info);
-        if info.is_some_and(|it| it.textrel || it.flags & dynamic::DF_TEXTREL != 0) {
-            let packed = section(".relr.dyn").and_then(|it| bytes.get(it.bytes.clone()));
+        if info.is_some_and(|info| info.textrel || info.flags & dynamic::DF_TEXTREL != 0) {
+            let packed = section(".relr.dyn").and_then(|table| bytes.get(table.bytes.clone()));
             text_relocations = unpack_relocations(packed.unwrap_or_default());
             text_relocations.extend(file.dynrelas.iter().map(|entry| entry.r_offset));
             text_relocations.sort_unstable();
@@ -150,18 +154,18 @@ impl Elf {
         }
     }
 
-    /// Whether it defines or imports this name.
+    /// Returns whether the file defines or imports this name.
     pub fn has_symbol(&self, name: &str) -> bool {
-        self.function_named(name).is_some() || self.data_names.values().any(|it| it == name)
+        self.function_named(name).is_some() || self.data_names.values().any(|data| data == name)
     }
 
-    /// Where a function that it defines starts.
+    /// Returns the address of a function that the file defines.
     pub fn function_named(&self, name: &str) -> Option<u64> {
-        let function = self.functions.iter().find(|it| it.name == name)?;
+        let function = self.functions.iter().find(|symbol| symbol.name == name)?;
         Some(function.range.start)
     }
 
-    /// The whole file.
+    /// Returns the whole file.
     pub fn bytes(&self) -> &[u8] {
         &self.bytes
     }
@@ -171,78 +175,70 @@ impl Elf {
         self.bytes.get(section.bytes.clone())
     }
 
-    /// The file's bytes from `address` to the end of its segment.
+    /// Returns the file's bytes from `address` to the end of its segment.
     pub fn bytes_at(&self, address: u64) -> &[u8] {
         let within = |segment: &Segment| {
             let skip = usize::try_from(address.checked_sub(segment.address)?).ok()?;
-            self.bytes[segment.bytes.clone()]
-                .get(skip..)
-                .filter(|rest| !rest.is_empty())
+            let rest = self.bytes[segment.bytes.clone()].get(skip..);
+            rest.filter(|rest| !rest.is_empty())
         };
         self.segments.iter().find_map(within).unwrap_or_default()
     }
 
-    /// The address that the word at `address` holds once the module is loaded.
+    /// Returns the address that the word at `address` holds once the module is loaded.
     pub fn pointer_at(&self, address: u64) -> Option<u64> {
-        let stored = || {
-            self.bytes_at(address)
-                .first_chunk()
-                .map(|word| u64::from_le_bytes(*word))
-        };
+        let stored = || Some(u64::from_le_bytes(*self.bytes_at(address).first_chunk()?));
         self.pointers.get(&address).copied().or_else(stored)
     }
 
-    /// Whether the loader fills the word at `address` with the address of what it is named after.
+    /// Returns whether the loader fills the word at `address` with an imported symbol's address.
     pub fn is_import_slot(&self, address: u64) -> bool {
         self.import_slots.contains(&address)
     }
 
-    /// Whether this code is different in memory from what it is in the file.
+    /// Returns whether this code differs in memory from what is in the file.
     pub fn is_changed_by_loader(&self, code: &Range<u64>) -> bool {
         let next = self.text_relocations.partition_point(|&at| at < code.start);
         (self.text_relocations.get(next)).is_some_and(|at| code.contains(at))
     }
 
-    /// The name of the function that holds `address`.
+    /// Splits the functions into those that start at or before `address`, and the rest.
+    fn split_functions(&self, address: u64) -> (&[Symbol], &[Symbol]) {
+        let next = (self.functions).partition_point(|symbol| symbol.range.start <= address);
+        self.functions.split_at(next)
+    }
+
+    /// Returns the name of the function that contains `address`.
     pub fn function_containing(&self, address: u64) -> Option<&str> {
-        let next = self.functions.partition_point(|f| f.range.start <= address);
-        let function = self.functions[..next].last()?;
+        let function = self.split_functions(address).0.last()?;
         function.range.contains(&address).then_some(&function.name)
     }
 
-    /// The functions that start at `address`: a function may have several names.
+    /// Returns the symbols that start at `address`, since a function may have several names.
     pub fn functions_at(&self, address: u64) -> impl Iterator<Item = &Symbol> {
-        let first = self.functions.partition_point(|f| f.range.start < address);
-        self.functions[first..]
-            .iter()
-            .take_while(move |f| f.range.start == address)
+        let first = (self.functions).partition_point(|symbol| symbol.range.start < address);
+        let rest = self.functions[first..].iter();
+        rest.take_while(move |symbol| symbol.range.start == address)
     }
 
-    /// How many bytes from the start of a function may be overwritten: up to the next one.
+    /// Returns how many bytes of the function at `address` may be overwritten: all up to the next.
     pub fn room(&self, address: u64) -> u64 {
-        let next = self.functions.partition_point(|f| f.range.start <= address);
-        match self.functions.get(next) {
-            Some(function) => function.range.start - address,
-            None => self
-                .functions_at(address)
-                .map(|f| f.range.end - address)
-                .max()
-                .unwrap_or(0),
-        }
+        let next = self.split_functions(address).1.first();
+        let own_end = || self.functions_at(address).map(|own| own.range.end).max();
+        let end = next.map(|next| next.range.start).or_else(own_end);
+        end.map_or(0, |end| end - address)
     }
 }
 
+/// Returns the loadable segments, and the addresses that they span.
 fn segments(file: &elf::Elf, file_size: usize) -> Result<(Vec<Segment>, Range<u64>), Unreadable> {
-    /// No loader accepts more, and sums of addresses below it cannot overflow.
+    /// No loader accepts a higher address, and sums of lower ones cannot overflow.
     const ADDRESS_LIMIT: u64 = 1 << 47;
     let damaged = |what: &str| Unreadable::Damaged(what.to_owned());
     let mut segments = Vec::new();
     let mut end = 0;
-    for load in file
-        .program_headers
-        .iter()
-        .filter(|h| h.p_type == program_header::PT_LOAD)
-    {
+    let headers = file.program_headers.iter();
+    for load in headers.filter(|header| header.p_type == program_header::PT_LOAD) {
         let (bytes, memory) = (load.file_range(), load.vm_range());
         // A debug file keeps the segments, without their contents.
         let bytes = if bytes.is_empty() { 0..0 } else { bytes };
@@ -251,41 +247,34 @@ fn segments(file: &elf::Elf, file_size: usize) -> Result<(Vec<Segment>, Range<u6
             return Err(damaged("a segment lies outside the file"));
         }
         end = end.max(memory.end as u64);
-        segments.push(Segment {
-            address: load.p_vaddr,
-            bytes,
-        });
+        let address = load.p_vaddr;
+        segments.push(Segment { address, bytes });
     }
-    let start = segments
-        .iter()
-        .map(|s| s.address)
-        .min()
-        .ok_or(damaged("it has no segments"))?;
-    Ok((segments, start..end))
+    let start = segments.iter().map(|segment| segment.address).min();
+    Ok((segments, start.ok_or(damaged("it has no segments"))?..end))
 }
 
-/// Whether a compressed section claims a size that it cannot have. Decompression allocates that
-/// size before it reads anything.
+/// Returns whether a compressed section claims a size that it cannot have. Decompression would
+/// allocate that size before it reads anything.
 pub fn overstates_a_section(bytes: &[u8]) -> bool {
-    /// The most that zlib achieves. zstd does better only on long runs, which DWARF does not have.
+    /// zlib's best ratio. zstd does better only on long runs, which DWARF does not have.
     const BEST_RATIO: u64 = 1032;
     object::File::parse(bytes).is_ok_and(|file| {
-        let sections = file.sections().filter_map(|it| it.compressed_data().ok());
-        let mut sections = sections.filter(|it| it.format != CompressionFormat::None);
-        sections.any(|it| it.uncompressed_size / BEST_RATIO > it.data.len() as u64)
+        let mut contents = file
+            .sections()
+            .flat_map(|section| section.compressed_data());
+        contents.any(|content| {
+            content.format != CompressionFormat::None
+                && content.uncompressed_size / BEST_RATIO > content.data.len() as u64
+        })
     })
 }
 
-/// The addresses in an `SHT_RELR` section. An even word is one; an odd word has a bit for each of
-/// the next 63 words.
+/// Returns the addresses in an `SHT_RELR` section. An even word is an address, and an odd word has
+/// a bit for each of the next 63 words.
 fn unpack_relocations(packed: &[u8]) -> Vec<u64> {
     let (mut addresses, mut next) = (Vec::new(), 0_u64);
-    for word in packed
-        .as_chunks()
-        .0
-        .iter()
-        .map(|it| u64::from_le_bytes(*it))
-    {
+    for word in packed.as_chunks().0.iter().copied().map(u64::from_le_bytes) {
         if word % 2 == 0 {
             addresses.push(word);
             next = word.wrapping_add(8);
@@ -307,7 +296,8 @@ fn sections(file: &elf::Elf) -> Vec<Section> {
     file.section_headers.iter().map(section).collect()
 }
 
-/// Functions, variables and thread-local variables. A stripped file still has those it exports.
+/// Returns the functions, variables and thread-local variables. A stripped file has only its
+/// exports.
 fn symbols(file: &elf::Elf) -> (Vec<Symbol>, HashMap<u64, String>, Vec<Symbol>) {
     let (mut functions, mut variables, mut locals) = (Vec::new(), HashMap::new(), Vec::new());
     let (table, names) = match file.syms.is_empty() {
@@ -317,8 +307,8 @@ fn symbols(file: &elf::Elf) -> (Vec<Symbol>, HashMap<u64, String>, Vec<Symbol>) 
     // An executable's thread-local block ends at the thread pointer.
     let mut headers = file.program_headers.iter();
     let block = headers.find(|header| header.p_type == program_header::PT_TLS);
-    let block = block.and_then(|it| it.p_memsz.checked_next_multiple_of(it.p_align.max(1)));
-    for symbol in table.iter().filter(|s| s.st_shndx != 0) {
+    let block = block.and_then(|tls| tls.p_memsz.checked_next_multiple_of(tls.p_align.max(1)));
+    for symbol in table.iter().filter(|symbol| symbol.st_shndx != 0) {
         let name = names.get_at(symbol.st_name).unwrap_or_default();
         let name = name.split('@').next().unwrap_or(name).to_owned();
         let from = |start: u64| start..start.saturating_add(symbol.st_size);
@@ -350,13 +340,11 @@ mod tests {
 
     #[test]
     fn says_what_a_file_is_instead() {
-        let refusal = |bytes: &[u8]| Elf::parse(bytes.to_vec()).err();
-        assert_eq!(refusal(b"#!/bin/sh\n"), Some(Unreadable::Script));
-        assert_eq!(refusal(b"int main;"), Some(Unreadable::NotElf));
-        assert_eq!(refusal(b""), Some(Unreadable::NotElf));
-        assert!(matches!(
-            refusal(b"\x7fELF\x02\x01"),
-            Some(Unreadable::Damaged(_))
-        ));
+        let error = |bytes: &[u8]| Elf::parse(bytes.to_vec()).err();
+        assert_eq!(error(b"#!/bin/sh\n"), Some(Unreadable::Script));
+        assert_eq!(error(b"int main;"), Some(Unreadable::NotElf));
+        assert_eq!(error(b""), Some(Unreadable::NotElf));
+        let truncated = error(b"\x7fELF\x02\x01");
+        assert!(matches!(truncated, Some(Unreadable::Damaged(_))));
     }
 }

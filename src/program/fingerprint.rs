@@ -1,4 +1,5 @@
-//! Hashes of machine code that do not depend on where things lie, to compare two builds by.
+//! Hashes machine code independently of the addresses that the linker chose, so that `check-fix`
+//! can tell which functions and lines differ between two builds.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -11,17 +12,18 @@ use super::code::Function;
 use super::instruction::{Operands, constant_address};
 use super::{Elf, Flow, Module, Program};
 
-/// Through how many pointers the data that code refers to is followed.
-const DEPTH: u8 = 3;
-/// How much is taken of a constant that has no symbol and is no string.
+/// The number of pointers that are followed from the data that code refers to.
+const MAX_DEPTH: u8 = 3;
+/// The number of bytes that are hashed of a constant that has no symbol and is not a string.
 const UNNAMED_BYTES: usize = 256;
 
 /// Hashes the functions of one module.
 pub struct Fingerprints<'a> {
     module: &'a Module,
-    /// Sorted by address.
+    /// The addresses and the name of each variable, sorted by address.
     variables: Vec<(Range<u64>, &'a str)>,
-    known: HashMap<(u64, u8), u32>,
+    /// The hashes of data so far, by address and remaining depth.
+    cached: HashMap<(u64, u8), u32>,
 }
 
 impl<'a> Fingerprints<'a> {
@@ -43,26 +45,26 @@ impl<'a> Fingerprints<'a> {
         Self {
             module,
             variables,
-            known: HashMap::new(),
+            cached: HashMap::new(),
         }
     }
 
-    /// Changes with any instruction of the function, and with the size or the first contents of
-    /// any variable or constant that it refers to.
+    /// Returns a hash that changes with any instruction of the function, and with the size or the
+    /// initial contents of any variable or constant that it refers to.
     pub fn hash_function(&mut self, function: &Function) -> u32 {
         let (module, mut hash) = (self.module, Crc::new());
         for index in function.indices.clone() {
-            let (step, instruction) = (&module.code[index], module.instruction(index));
+            let (summary, instruction) = (&module.code[index], module.instruction(index));
             if instruction.op0_kind() == OpKind::NearBranch64 {
-                let target = step.target.map(|target| target as usize);
+                let target = summary.target.map(|target| target as usize);
                 match target.filter(|target| function.indices.contains(target)) {
                     Some(target) => hash.update(&(target - function.indices.start).to_le_bytes()),
                     None => hash.update(module.callee(&instruction).unwrap_or("").as_bytes()),
                 }
             } else if let Some(address) = address_in(&module.elf, &instruction) {
                 // A sanitizer's own data holds line numbers, which any edit above would change.
-                if !step.ignored {
-                    hash.update(&self.of_data(address, DEPTH).to_le_bytes());
+                if !summary.ignored {
+                    hash.update(&self.hash_data(address, MAX_DEPTH).to_le_bytes());
                 }
                 let immediate = instruction.try_immediate(1).ok();
                 let immediate = immediate.filter(|&value| value != address);
@@ -75,8 +77,8 @@ impl<'a> Fingerprints<'a> {
         hash.sum()
     }
 
-    /// Adds what an instruction does, without the registers and the stack slots that it does it
-    /// with, since an edit elsewhere in the function changes those.
+    /// Adds to `hash` what an instruction does, but not which registers and stack slots it uses,
+    /// since an edit elsewhere in the function changes those.
     pub fn add_instruction(&self, index: usize, hash: &mut Crc) {
         let (elf, instruction) = (&self.module.elf, self.module.instruction(index));
         hash.update(&(instruction.mnemonic() as u32).to_le_bytes());
@@ -96,9 +98,10 @@ impl<'a> Fingerprints<'a> {
         variable.filter(|(range, _)| range.contains(&address))
     }
 
-    fn of_data(&mut self, address: u64, depth: u8) -> u32 {
-        if let Some(&known) = self.known.get(&(address, depth)) {
-            return known;
+    /// Hashes whatever is at `address`: a function's or import's name, a variable, or a constant.
+    fn hash_data(&mut self, address: u64, depth: u8) -> u32 {
+        if let Some(&cached) = self.cached.get(&(address, depth)) {
+            return cached;
         }
         let (elf, mut hash) = (&self.module.elf, Crc::new());
         if let Some(function) = elf.function_containing(address) {
@@ -109,8 +112,8 @@ impl<'a> Fingerprints<'a> {
             hash.update(name.as_bytes());
             hash.update(&(address - range.start).to_le_bytes());
             hash.update(&match address == range.start {
-                true => self.of_contents(range, depth).to_le_bytes(),
-                false => self.of_data(range.start, depth).to_le_bytes(),
+                true => self.hash_contents(range, depth).to_le_bytes(),
+                false => self.hash_data(range.start, depth).to_le_bytes(),
             });
         } else if let Some(text) = string_at(elf, address) {
             hash.update(text);
@@ -119,13 +122,14 @@ impl<'a> Fingerprints<'a> {
             let section = sections.find(|range| range.start != 0 && range.contains(&address));
             let end = section.map_or(address, |range| range.end);
             let range = address..end.min(address + UNNAMED_BYTES as u64);
-            hash.update(&self.of_contents(range, depth.min(1)).to_le_bytes());
+            hash.update(&self.hash_contents(range, depth.min(1)).to_le_bytes());
         }
-        self.known.insert((address, depth), hash.sum());
+        self.cached.insert((address, depth), hash.sum());
         hash.sum()
     }
 
-    fn of_contents(&mut self, range: Range<u64>, depth: u8) -> u32 {
+    /// Hashes a range of data, with what each pointer in it points to in the place of the pointer.
+    fn hash_contents(&mut self, range: Range<u64>, depth: u8) -> u32 {
         let (elf, mut hash) = (&self.module.elf, Crc::new());
         let size = range.end - range.start;
         hash.update(&size.to_le_bytes());
@@ -135,7 +139,7 @@ impl<'a> Fingerprints<'a> {
             let pointer = elf.pointer_at(address).filter(|_| word.len() == 8);
             match pointer.filter(|&pointer| may_be_address(elf, pointer)) {
                 Some(_) if depth == 0 => {}
-                Some(pointer) => hash.update(&self.of_data(pointer, depth - 1).to_le_bytes()),
+                Some(pointer) => hash.update(&self.hash_data(pointer, depth - 1).to_le_bytes()),
                 None => hash.update(word),
             }
         }
@@ -144,12 +148,12 @@ impl<'a> Fingerprints<'a> {
 }
 
 impl Program {
-    /// The strings that the user's code refers to and that could be the names of variables.
+    /// Returns the strings that the user's code refers to and that could be the names of variables.
     pub fn short_strings(&self) -> impl Iterator<Item = &[u8]> {
         self.modules.iter().flat_map(|module| {
-            let steps = module.code.instructions.iter().enumerate();
+            let summaries = module.code.iter().enumerate();
             // No instruction of under five bytes holds an address.
-            let long = steps.filter(|(_, step)| step.length >= 5 && !step.ignored);
+            let long = summaries.filter(|(_, summary)| summary.length >= 5 && !summary.ignored);
             long.filter_map(|(index, _)| {
                 let instruction = module.instruction(index);
                 let loads = matches!(instruction.mnemonic(), Mnemonic::Lea | Mnemonic::Mov);
@@ -160,7 +164,7 @@ impl Program {
     }
 }
 
-/// The address in its own module that an instruction names.
+/// Returns the address in its own module that an instruction refers to.
 fn address_in(elf: &Elf, instruction: &Instruction) -> Option<u64> {
     if instruction.has_memory_operand() && instruction.is_ip_rel_memory_operand() {
         return Some(instruction.ip_rel_memory_address());
@@ -168,7 +172,7 @@ fn address_in(elf: &Elf, instruction: &Instruction) -> Option<u64> {
     constant_address(instruction).filter(|value| elf.span.start != 0 && elf.span.contains(value))
 }
 
-/// A small number in a table is no address, even in a module that is linked at 0.
+/// Returns whether a word may be a pointer. A small one is not, even in a module linked at 0.
 fn may_be_address(elf: &Elf, value: u64) -> bool {
     value >= 0x1000 && elf.span.contains(&value)
 }
@@ -181,8 +185,9 @@ fn string_at(elf: &Elf, address: u64) -> Option<&[u8]> {
     (bytes[length] == 0 && length > 1).then(|| &bytes[..length])
 }
 
-/// clang counts a variable's redzone into its symbol's size, which a byte more does not change.
-/// The sanitizer's own list has each variable's address, true size and size with the redzone.
+/// Shrinks variables to their true sizes. clang counts the redzone into a symbol's size, which
+/// would hide an array that grew by a byte. AddressSanitizer's list of globals has each one's
+/// address, true size and size with the redzone.
 fn remove_redzones(elf: &Elf, variables: &mut [(Range<u64>, &str)]) {
     let sections = elf.sections.iter();
     let lists = sections.filter(|section| matches!(&*section.name, ".data" | "asan_globals"));

@@ -1,16 +1,18 @@
-//! What a single instruction names: operands, constants and callees.
+//! Decodes single instructions, and finds the operands, constants and callees that they refer to.
 
 use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic, OpKind, Register};
 
-use super::elf::Elf;
+use super::{Elf, Registers};
 
-/// Questions about operands that iced does not answer.
+/// The tests on an instruction's operands that iced lacks.
 pub trait Operands {
     fn has_memory_operand(&self) -> bool;
-    /// Whether the memory operand can be given to another instruction, such as `lea`.
+    /// Returns whether the memory operand can be given to another instruction, such as `lea`.
     fn has_ordinary_address(&self) -> bool;
-    /// As in `xor eax, eax`.
+    /// Returns whether both operands are the same register, as in `xor eax, eax`.
     fn has_one_register_twice(&self) -> bool;
+    /// Returns the base and the index register of the memory operand.
+    fn address_registers(&self) -> Registers;
 }
 
 impl Operands for Instruction {
@@ -29,40 +31,45 @@ impl Operands for Instruction {
     fn has_one_register_twice(&self) -> bool {
         self.op0_kind() == OpKind::Register && self.op0_register() == self.op1_register()
     }
+
+    fn address_registers(&self) -> Registers {
+        Registers::containing(self.memory_base()) | Registers::containing(self.memory_index())
+    }
 }
 
+/// Returns the size of an instruction's first operand, in bytes.
+pub fn width(instruction: &Instruction) -> u8 {
+    match instruction.op0_kind() {
+        OpKind::Register => instruction.op0_register().size() as u8,
+        _ => instruction.memory_size().size() as u8,
+    }
+}
+
+/// Returns whether the register is ah, ch, dh or bh.
 pub fn is_high_byte(register: Register) -> bool {
     (Register::AH..=Register::BH).contains(&register)
 }
 
 pub fn instruction_at(elf: &Elf, address: u64) -> Instruction {
     let bytes = elf.bytes_at(address);
-    Decoder::with_ip(
-        64,
-        &bytes[..bytes.len().min(15)],
-        address,
-        DecoderOptions::NONE,
-    )
-    .decode()
+    let bytes = &bytes[..bytes.len().min(15)];
+    Decoder::with_ip(64, bytes, address, DecoderOptions::NONE).decode()
 }
 
-/// The name of the function that a call or jump goes to, in this module or through its imports.
+/// Returns the name of the function that a call or jump goes to, directly or through the PLT or
+/// GOT.
 pub fn callee<'a>(elf: &'a Elf, instruction: &Instruction) -> Option<&'a str> {
     let through_slot = |jump: &Instruction| {
-        let slot = jump
-            .is_ip_rel_memory_operand()
-            .then(|| jump.ip_rel_memory_address())?;
-        elf.data_names.get(&slot).map(String::as_str)
+        let name = elf.data_names.get(&jump.ip_rel_memory_address())?;
+        jump.is_ip_rel_memory_operand().then_some(name.as_str())
     };
     if instruction.op0_kind() != OpKind::NearBranch64 {
         return through_slot(instruction);
     }
     let target = instruction.near_branch_target();
-    // A sanitizer's interceptor also goes by the name of what it replaces, which is the shortest.
-    if let Some(symbol) = elf
-        .functions_at(target)
-        .min_by_key(|symbol| symbol.name.len())
-    {
+    // A sanitizer's interceptor has several names. The shortest is that of what it replaces.
+    let aliases = elf.functions_at(target);
+    if let Some(symbol) = aliases.min_by_key(|symbol| symbol.name.len()) {
         return Some(&symbol.name);
     }
     let mut stub = instruction_at(elf, target);
@@ -72,15 +79,14 @@ pub fn callee<'a>(elf: &'a Elf, instruction: &Instruction) -> Option<&'a str> {
     through_slot(&stub).filter(|_| stub.mnemonic() == Mnemonic::Jmp)
 }
 
-/// The fixed address that an instruction names, if it seems to name one.
+/// Returns the instruction's displacement or wide immediate, which may be a fixed address.
 pub fn constant_address(instruction: &Instruction) -> Option<u64> {
-    instruction
-        .op_kinds()
-        .enumerate()
+    (0..)
+        .zip(instruction.op_kinds())
         .find_map(|(operand, kind)| match kind {
             OpKind::Memory => Some(instruction.memory_displacement64()),
             OpKind::Immediate32 | OpKind::Immediate32to64 | OpKind::Immediate64 => {
-                Some(instruction.immediate(operand as u32))
+                Some(instruction.immediate(operand))
             }
             _ => None,
         })

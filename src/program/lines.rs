@@ -1,10 +1,10 @@
-//! Source lines from DWARF, inlined frames included.
+//! Maps addresses to source lines through DWARF, with the frames of inlined calls.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
-use addr2line::{Context, LookupContinuation, LookupResult, demangle_auto};
+use addr2line::{Context, Location, LookupContinuation, LookupResult, demangle_auto};
 use serde::{Deserialize, Serialize};
 
 use super::binary::SearchPaths;
@@ -23,7 +23,8 @@ pub struct SourceLine {
 }
 
 impl SourceLine {
-    /// Whether it is in the C or C++ library's headers, the compiler's, or Rust's library.
+    /// Returns whether the line is in the C or C++ library's headers, the compiler's, or Rust's
+    /// library.
     pub fn in_system_header(&self) -> bool {
         const FOLDERS: [&str; 5] = [
             "/usr/include/",
@@ -36,34 +37,37 @@ impl SourceLine {
     }
 }
 
-/// One module's DWARF. Names are shared between the lines that it hands out.
-pub struct Lines {
+/// One module's line table. The lines that it returns share their file and function names.
+pub struct LineTable {
     sections: DebugSections,
     context: Context<Bytes>,
     source_map: Vec<(PathBuf, PathBuf)>,
-    files: HashMap<String, Arc<str>>,
-    functions: HashSet<Arc<str>>,
+    /// The mapped path of each file, by the path that DWARF records.
+    files: Interned,
+    functions: Interned,
 }
 
-impl Lines {
-    pub fn new(sections: DebugSections, lookup: &SearchPaths) -> Result<Self, String> {
+type Interned = HashMap<String, Arc<str>>;
+
+impl LineTable {
+    pub fn new(sections: DebugSections, paths: &SearchPaths) -> Result<Self, String> {
         let context = Context::from_arc_dwarf(sections.dwarf.clone());
         Ok(Self {
             context: context.map_err(|error| error.to_string())?,
             sections,
-            source_map: lookup.source_map.clone(),
+            source_map: paths.source_map.clone(),
             files: HashMap::new(),
-            functions: HashSet::new(),
+            functions: HashMap::new(),
         })
     }
 
-    /// The source file in which the code in this range starts.
+    /// Returns the source file in which the code in this range starts.
     pub fn first_file(&self, range: &std::ops::Range<u64>) -> Option<&str> {
         let rows = self.context.find_location_range(range.start, range.end);
         rows.ok()?.next()?.2.file
     }
 
-    /// Innermost first. Frames to which the compiler gave no line are left out.
+    /// Returns the source lines of `address`, innermost first, without frames that have no line.
     pub fn frames(&mut self, elf: &Elf, address: u64) -> Vec<SourceLine> {
         let mut lines = Vec::new();
         let mut search = self.context.find_frames(address);
@@ -78,61 +82,50 @@ impl Lines {
             }
         };
         while let Ok(Some(frame)) = frames.next() {
-            let Some(location) = frame.location else {
+            let Some(Location {
+                file: Some(file),
+                line: Some(line @ 1..),
+                ..
+            }) = frame.location
+            else {
                 continue;
             };
-            let (Some(file), Some(line @ 1..)) = (location.file, location.line) else {
-                continue;
-            };
-            let name = frame
-                .function
-                .as_ref()
-                .and_then(|name| name.demangle().ok());
+            let name = (frame.function.as_ref()).and_then(|name| name.demangle().ok());
             let symbol = || {
                 Some(demangle_auto(
                     elf.function_containing(address)?.into(),
                     None,
                 ))
             };
-            let name = name.or_else(symbol);
-            let name = name.as_deref().unwrap_or("?");
-            let function = self
-                .functions
-                .get(name)
-                .cloned()
-                .unwrap_or_else(|| name.into());
-            self.functions.insert(function.clone());
-            let file = match self.files.get(file) {
-                Some(known) => known.clone(),
-                None => self
-                    .files
-                    .entry(file.to_owned())
-                    .or_insert(moved(file, &self.source_map))
-                    .clone(),
-            };
+            let name = name.or_else(symbol).unwrap_or("?".into());
             lines.push(SourceLine {
-                file,
+                file: intern(&mut self.files, file, || remap(file, &self.source_map)),
                 line,
-                function,
+                function: intern(&mut self.functions, &name, || Arc::from(&*name)),
             });
         }
         lines
     }
 }
 
-/// Where a file is now. The longest folder that holds it decides.
-fn moved(file: &str, map: &[(PathBuf, PathBuf)]) -> Arc<str> {
-    let path = tidy(file.as_ref());
-    let below = map
-        .iter()
-        .filter_map(|(old, new)| Some((path.strip_prefix(tidy(old)).ok()?, new)));
+/// Returns the shared string for `key`, calling `make` only the first time.
+fn intern(all: &mut Interned, key: &str, make: impl FnOnce() -> Arc<str>) -> Arc<str> {
+    let known = all.get(key).cloned();
+    known.unwrap_or_else(|| all.entry(key.into()).or_insert_with(make).clone())
+}
+
+/// Returns a file's present path, by the longest folder in `map` that contains it.
+fn remap(file: &str, map: &[(PathBuf, PathBuf)]) -> Arc<str> {
+    let path = normalise(file.as_ref());
+    let below =
+        (map.iter()).filter_map(|(old, new)| Some((path.strip_prefix(normalise(old)).ok()?, new)));
     let best = below.min_by_key(|(rest, _)| rest.as_os_str().len());
-    let mapped = best.map(|(rest, new)| tidy(&new.join(rest)));
+    let mapped = best.map(|(rest, new)| normalise(&new.join(rest)));
     mapped.as_ref().unwrap_or(&path).to_string_lossy().into()
 }
 
 /// Removes `.` and `..`, so that a header reached by two routes is one file.
-fn tidy(file: &Path) -> PathBuf {
+fn normalise(file: &Path) -> PathBuf {
     let mut path = PathBuf::new();
     for component in file.components() {
         match component {
@@ -148,19 +141,16 @@ fn tidy(file: &Path) -> PathBuf {
 mod tests {
     use super::*;
     use crate::engine::exec::testing::compile;
-    use crate::program::{Address, Binary, Program};
+    use crate::program::Program;
 
     #[test]
-    fn discarded_code_does_not_lend_its_lines() {
+    fn lines_of_discarded_code_are_not_used() {
         for version in ["-gdwarf-4", "-gdwarf-5", "-gsplit-dwarf"] {
             let flags = ["-ffunction-sections", "-Wl,--gc-sections", version];
-            let (compiled, lookup) = (compile("discarded", &flags), SearchPaths::default());
-            let binary = Binary::read(&compiled.path, &lookup).unwrap();
-            let program = Program::new(binary, &[], &lookup).unwrap();
-            let steps = program.modules()[0].code.instructions.iter();
-            let lines = steps.map(|step| {
-                let (module, offset) = (0, step.address);
-                let line = program.line(Address { module, offset }).unwrap();
+            let compiled = compile("discarded", &flags);
+            let program = Program::load(&compiled.path).unwrap();
+            let lines = program.modules()[0].summaries().map(|(address, _)| {
+                let line = program.line(address).unwrap();
                 format!("{}:{}", line.function, line.line)
             });
             let mut lines: Vec<String> = lines.collect();
@@ -171,8 +161,8 @@ mod tests {
 
     #[test]
     fn one_file_has_one_name() {
-        assert_eq!(&*moved("/src/tools/../lib/./a.h", &[]), "/src/lib/a.h");
-        assert_eq!(&*moved("./../../a.c", &[]), "../../a.c");
+        assert_eq!(&*remap("/src/tools/../lib/./a.h", &[]), "/src/lib/a.h");
+        assert_eq!(&*remap("./../../a.c", &[]), "../../a.c");
     }
 
     #[test]
@@ -186,7 +176,7 @@ mod tests {
             ("./x.c", "/c/x.c"),
             ("/other/x.c", "/other/x.c"),
         ] {
-            assert_eq!(&*moved(file, &map), now);
+            assert_eq!(&*remap(file, &map), now);
         }
     }
 }

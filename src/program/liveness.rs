@@ -1,14 +1,15 @@
-//! Which registers and flags hold a value that is still needed.
+//! Liveness analysis: which registers and flags hold a value that may still be read. A probe may
+//! overwrite the others without saving them.
 
 use super::code::Disassembly;
 use super::registers::Registers;
 use super::summary::Flow;
 
-/// What is live before each instruction, erring towards live: a probe may overwrite the rest.
+/// Returns the registers that are live before each instruction, erring towards live.
 ///
 /// gcc's `-fipa-ra` keeps values in caller-saved registers across calls to functions that it can
-/// see, so a call or return is taken to need every register. Only r10 and r11 are exempt, and
-/// only in a module that never carries one of them into or out of a call.
+/// see, so a call or return is taken to need every register. Only r10 and r11 are exempt, and only
+/// in a module that never carries one of them into or out of a call.
 pub fn for_probes(code: &Disassembly) -> Vec<Registers> {
     let mut live = vec![Registers::NONE; code.len()];
     // A caller that is left out may carry any register.
@@ -20,7 +21,8 @@ pub fn for_probes(code: &Disassembly) -> Vec<Registers> {
         });
         exempt = Registers::TEMPORARY - carried(code, &live);
     }
-    // What is only feared comes second, or one such place would cost the whole module both.
+    // The reads of undecoded code are only a guess, so they are added in a second pass. In the
+    // first, one such guess would make r10 and r11 look carried throughout the module.
     if exempt != Registers::TEMPORARY
         || code
             .instructions
@@ -35,46 +37,40 @@ pub fn for_probes(code: &Disassembly) -> Vec<Registers> {
     live
 }
 
-/// What is live on entry to a function, or on return from one.
+/// Returns the registers that are live on entry to any function, or on return from one.
 fn carried(code: &Disassembly, live: &[Registers]) -> Registers {
     let mut carried = Registers::NONE;
-    for (index, step) in code.instructions.iter().enumerate() {
-        if step.is_entry {
+    for (index, summary) in code.iter().enumerate() {
+        if summary.is_entry {
             carried |= live[index];
         }
-        if step.flow == Flow::Call && step.falls_through {
+        if summary.flow == Flow::Call && summary.falls_through {
             carried |= live[index + 1];
         }
     }
     carried
 }
 
-/// Marks as ignored the instructions whose results only ignored ones use.
+/// Marks as ignored the instructions whose results are used only by ignored ones.
 pub fn ignore_unused(code: &mut Disassembly) {
     let unused = |code: &Disassembly, index: usize, after: Registers| {
-        let step = &code[index];
-        step.pure && !step.writes.intersects(after | Registers::STACK_POINTER)
+        let summary = &code[index];
+        summary.pure && !summary.writes.intersects(after | Registers::STACK_POINTER)
     };
     let mut live = vec![Registers::NONE; code.len()];
     solve(code, &mut live, |index, after| {
-        let step = &code[index];
-        if step.ignored || unused(code, index, after) {
-            return after - step.writes;
+        let summary = &code[index];
+        if summary.ignored || unused(code, index, after) {
+            return after - summary.writes;
         }
-        let (call, exit) = (Registers::ARGUMENTS, Registers::RESULTS);
         // A byte written and then read is not a use of what the register held before.
-        let after = if step.reads.intersects(Registers::FLAGS) {
-            after
-        } else {
-            after - step.writes
+        let after = match summary.reads.intersects(Registers::FLAGS) {
+            true => after,
+            false => after - summary.writes,
         };
-        transfer(
-            code,
-            index,
-            after,
-            call | Registers::PRESERVED,
-            exit | Registers::PRESERVED,
-        )
+        let call = Registers::ARGUMENTS | Registers::PRESERVED;
+        let exit = Registers::RESULTS | Registers::PRESERVED;
+        transfer(code, index, after, call, exit)
     });
     for index in 0..code.len() {
         let after = live_after(code, &live, index);
@@ -82,16 +78,17 @@ pub fn ignore_unused(code: &mut Disassembly) {
     }
 }
 
+/// Returns the registers that are live after the instruction at `index`.
 pub fn live_after(code: &Disassembly, live: &[Registers], index: usize) -> Registers {
-    let step = &code[index];
-    if step.flow == Flow::Next && step.falls_through {
+    let summary = &code[index];
+    if summary.flow == Flow::Next && summary.falls_through {
         return live[index + 1];
     }
-    code.successors(index)
-        .fold(Registers::NONE, |after, next| after | live[next])
+    code.successors(index).map(|next| live[next]).collect()
 }
 
-/// What is live before an instruction, given what a callee and a caller are taken to need.
+/// Returns what is live before an instruction, given what is live `after` it and what a callee
+/// (`call`) and the caller (`exit`) are taken to read.
 fn transfer(
     code: &Disassembly,
     index: usize,
@@ -99,29 +96,29 @@ fn transfer(
     call: Registers,
     exit: Registers,
 ) -> Registers {
-    let step = &code[index];
-    let jumps_out = || code.jump_target(index).is_none();
-    let needed = match step.flow {
+    let summary = &code[index];
+    let needed = match summary.flow {
         // afl-gcc puts calls between a comparison and its branch, and they keep the flags.
         Flow::Call => call | (after & Registers::FLAGS),
         Flow::Return | Flow::Trap => exit,
         Flow::IndirectJump => after | call,
-        Flow::Jump | Flow::Branch | Flow::Loop if jumps_out() => after | call,
-        Flow::Next if !step.falls_through => Registers::ALL,
-        _ => after - step.kills,
+        flow if flow.is_direct_jump() && code.jump_target(index).is_none() => after | call,
+        Flow::Next if !summary.falls_through => Registers::ALL,
+        _ => after - summary.kills,
     };
-    needed | step.reads
+    needed | summary.reads
 }
 
-/// Adds to `live` until it holds what `before` asks for at every instruction.
+/// Grows `live` to a fixed point. `before` maps an instruction and what is live after it to what is
+/// live before it.
 fn solve(
     code: &Disassembly,
     live: &mut [Registers],
     before: impl Fn(usize, Registers) -> Registers,
 ) {
-    // Functions settle one by one; the outer loop is for jumps to and from `.cold` parts.
-    let mut unsettled = true;
-    while std::mem::take(&mut unsettled) {
+    // Each function converges on its own. The outer loop is for jumps to and from `.cold` parts.
+    let mut any_changed = true;
+    while std::mem::take(&mut any_changed) {
         for function in &code.functions {
             let mut changed = true;
             while std::mem::take(&mut changed) {
@@ -130,7 +127,7 @@ fn solve(
                     changed |= now != live[index];
                     live[index] = now;
                 }
-                unsettled |= changed;
+                any_changed |= changed;
             }
         }
     }

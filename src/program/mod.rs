@@ -1,18 +1,24 @@
-//! What a binary holds: functions, blocks, branches and their source lines. Bytes in, facts out.
+//! Static analysis of the program under test: its instructions, functions, blocks and branches,
+//! their source lines, and the names of the values that they compute. Nothing here runs the
+//! program.
+//!
+//! A [`Program`] has a [`Module`] for the executable and for each shared library with debug
+//! information. An instruction is the program's *own* unless it is *ignored*, as padding and the
+//! inline checks of sanitizers and fuzzers are. Only own instructions are probed and ranked.
 
 mod binary;
 mod blocks;
 mod code;
-mod control;
 mod debug_sections;
 mod elf;
-mod exits;
 mod fingerprint;
+mod hidden_edges;
 mod instruction;
 mod lines;
 mod liveness;
 mod module;
 mod names;
+mod post_dominators;
 mod registers;
 mod sanitizer;
 mod short_name;
@@ -21,7 +27,6 @@ mod summary;
 mod tools;
 mod unwind;
 
-use crate::base::disk::IoError;
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
@@ -29,7 +34,9 @@ use std::sync::OnceLock;
 use iced_x86::Instruction;
 use rayon::prelude::*;
 
+use crate::base::disk::IoError;
 pub use binary::{Binary, SearchPaths, read_elf};
+pub use blocks::Block;
 pub use code::Function;
 pub use elf::Elf;
 pub use fingerprint::Fingerprints;
@@ -44,8 +51,10 @@ pub use sanitizer::{ASAN_FRAME_MAGIC, is_sanitizer_destructor, reported_access_s
 pub use short_name::shorten_name;
 pub use sites::{Site, SiteKind};
 pub use summary::{Flow, InstructionSummary};
+use tools::is_runtime_library;
 pub use unwind::{FrameRegisters, UnwindTable};
 
+/// Why a program cannot be analysed.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("{0}. Check the path after `--`")]
@@ -70,17 +79,11 @@ pub enum Error {
     TooLarge(PathBuf),
 }
 
-/// A link-time address in one module: 0 is the executable, the rest are its shared libraries.
+/// A link-time address in one module. Module 0 is the executable, and the rest are its libraries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Address {
     pub module: u32,
     pub offset: u64,
-}
-
-/// Straight-line code without the sanitizer's checks. A call ends a block.
-pub struct Block {
-    /// Its instructions in the order in which they run.
-    pub instructions: Vec<Address>,
 }
 
 /// The user's code: the executable, and those of its libraries that have debug information.
@@ -99,21 +102,21 @@ impl Program {
     pub fn new(
         executable: Binary,
         libraries: &[PathBuf],
-        lookup: &SearchPaths,
+        paths: &SearchPaths,
     ) -> Result<Self, Error> {
-        let lack = executable.lack(lookup);
-        let mut modules = vec![Module::new(0, executable, lookup)?];
-        for path in libraries.iter().filter(|it| !tools::is_runtime_library(it)) {
-            let library = Binary::read(path, lookup)?;
+        let missing_info = executable.missing_debug_info(paths);
+        let mut modules = vec![Module::new(0, executable, paths)?];
+        for path in libraries.iter().filter(|path| !is_runtime_library(path)) {
+            let library = Binary::read(path, paths)?;
             if library.dwarf.is_some() {
-                let module = Module::new(modules.len() as u32, library, lookup)?;
+                let module = Module::new(modules.len() as u32, library, paths)?;
                 modules.extend(Some(module).filter(Module::has_code));
             }
         }
         if !modules.iter().any(Module::has_code) {
-            return Err(lack);
+            return Err(missing_info);
         }
-        Ok(Self::of(modules))
+        Ok(Self::from_modules(modules))
     }
 
     /// Reads and analyses the executable at `path` alone, with the default search paths.
@@ -123,19 +126,19 @@ impl Program {
         Self::new(Binary::read(path, &paths)?, &[], &paths)
     }
 
-    /// The same program, with only the functions that start at these addresses. The others run
-    /// unprobed, as a library without debug information does.
+    /// Keeps only the functions that start at these addresses. The others will run without probes,
+    /// as a library without debug information does.
     pub fn restricted_to(self, kept: &HashSet<Address>) -> Self {
         let restrict = |whole: Module| {
             let module = whole.id;
             whole.restricted_to(|offset| kept.contains(&Address { module, offset }))
         };
-        Self::of(self.modules.into_iter().map(restrict).collect())
+        Self::from_modules(self.modules.into_iter().map(restrict).collect())
     }
 
-    fn of(modules: Vec<Module>) -> Self {
+    fn from_modules(modules: Vec<Module>) -> Self {
         let branches = (modules.iter().flat_map(Module::summaries))
-            .filter(|(_, step)| step.flow == Flow::Branch && !step.ignored)
+            .filter(|(_, summary)| summary.is_own_branch())
             .map(|(address, _)| address)
             .collect();
         let panic_entry = tools::panic_entry(&modules[0].elf);
@@ -148,7 +151,7 @@ impl Program {
         }
     }
 
-    /// The executable's path.
+    /// Returns the executable's path.
     pub fn path(&self) -> &Path {
         &self.modules[0].path
     }
@@ -157,43 +160,36 @@ impl Program {
         &self.modules
     }
 
-    /// Where every panic of a Rust program goes.
+    /// Returns the function that every panic enters, if the program is written in Rust.
     pub fn panic_entry(&self) -> Option<Address> {
         self.panic_entry
     }
 
-    /// The source lines of an instruction: its own, then the calls through which it was inlined.
+    /// Returns an instruction's source line, then those of the calls through which it was inlined.
     pub fn frames(&self, address: Address) -> Vec<SourceLine> {
         let module = self.modules.get(address.module as usize);
         module.map_or_else(Vec::new, |module| module.frames(address.offset))
     }
 
-    /// The first of `frames` that is not in a system header.
+    /// Returns the first of an instruction's [`Self::frames`] that is not in a system header.
     pub fn line(&self, address: Address) -> Option<SourceLine> {
-        self.frames(address)
-            .into_iter()
-            .find(|line| !line.in_system_header())
+        let mut frames = self.frames(address).into_iter();
+        frames.find(|line| !line.in_system_header())
     }
 
-    /// The program's own conditional branches, without the sanitizer's. The index is the id.
+    /// Returns the program's own conditional branches. A branch's index is its id.
     pub fn branches(&self) -> &[Address] {
         &self.branches
     }
 
-    /// The index is the block's id.
+    /// Returns the basic blocks, which are found on first use. A block's index is its id.
     pub fn blocks(&self) -> &[Block] {
-        self.blocks.get_or_init(|| {
-            let mut all = Vec::new();
-            for module in &self.modules {
-                all.extend(blocks::find(&module.code).into_iter().map(|indices| Block {
-                    instructions: indices.iter().map(|&at| module.address_of(at)).collect(),
-                }));
-            }
-            all
-        })
+        self.blocks
+            .get_or_init(|| self.modules.iter().flat_map(blocks::find).collect())
     }
 
-    /// What value probes can record. The index is the site's id.
+    /// Returns the values that probes can record, which are found on first use. The index is the
+    /// id.
     pub fn sites(&self) -> &[Site] {
         self.sites.get_or_init(|| {
             let mut all = Vec::new();
@@ -205,43 +201,38 @@ impl Program {
         })
     }
 
-    /// The start of the user's instruction of which `address` is any byte.
+    /// Returns the start of the instruction that contains `address`.
     pub fn instruction_start(&self, address: Address) -> Option<Address> {
-        let code = &self.modules.get(address.module as usize)?.code;
-        let offset = code[code.index_containing(address.offset)?].address;
-        Some(Address { offset, ..address })
+        let module = self.modules.get(address.module as usize)?;
+        Some(module.address_of(module.code.index_containing(address.offset)?))
     }
 
-    /// The instruction at an address.
+    /// Decodes the instruction that starts at `address`.
     pub fn instruction(&self, address: Address) -> Option<Instruction> {
         let (module, index) = self.locate(address)?;
         Some(module.instruction(index))
     }
 
-    /// The name of the function that the instruction at `address` calls, if it is a fixed one.
+    /// Returns the name of the function that the instruction calls or jumps to, if that is fixed.
     pub fn callee(&self, address: Address) -> Option<&str> {
         let (module, index) = self.locate(address)?;
-        let leaves = matches!(
-            module.code[index].flow,
-            Flow::Call | Flow::Jump | Flow::IndirectJump
-        );
-        module.callee(&module.instruction(index)).filter(|_| leaves)
+        match module.code[index].flow {
+            Flow::Call | Flow::Jump | Flow::IndirectJump => {
+                module.callee(&module.instruction(index))
+            }
+            _ => None,
+        }
     }
 
-    /// If `address` is in a sanitizer's check, the user's instruction that follows the check.
+    /// Returns the own instruction that follows the sanitizer's check at `address`, if it is in
+    /// one.
     pub fn after_sanitizer_check(&self, address: Address) -> Option<Address> {
         let (module, index) = self.locate(address)?;
-        let code = &module.code;
-        let next = code[index]
-            .ignored
-            .then(|| control::after_check(code, index))??;
-        Some(Address {
-            offset: code[next].address,
-            ..address
-        })
+        Some(module.address_of(sanitizer::after_check(&module.code, index)?))
     }
 
-    /// The module's code, and the instruction's index in it.
+    /// Returns the module that holds the instruction at `address`, and the instruction's index
+    /// there.
     pub fn locate(&self, address: Address) -> Option<(&Module, usize)> {
         let module = self.modules.get(address.module as usize)?;
         Some((module, module.code.index_of(address.offset)?))

@@ -1,4 +1,4 @@
-//! One executable or shared library, analysed.
+//! One analysed executable or shared library: its decoded code, liveness and debug information.
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
@@ -10,78 +10,48 @@ use super::binary::{Binary, SearchPaths};
 use super::code::Disassembly;
 use super::debug_sections::DebugSections;
 use super::elf::{Elf, Symbol, Unreadable};
-use super::lines::{Lines, SourceLine};
+use super::lines::{LineTable, SourceLine};
 use super::names::NameCache;
 use super::registers::Registers;
-use super::{Address, Error, InstructionSummary, control, instruction, liveness, sanitizer, tools};
+use super::{
+    Address, Error, InstructionSummary, instruction, liveness, post_dominators, sanitizer, tools,
+};
 use crate::base::sync::lock;
 
-/// Every part of a module must be within 2 GB of its copy.
-const LARGEST_SPAN: u64 = 1 << 30;
+/// The largest module that is accepted, since all of it must lie within 2 GB of its probed copy.
+const MAX_SPAN: u64 = 1 << 30;
 
+/// An executable or shared library. Its methods identify an instruction by its index in `code`.
 pub struct Module {
-    /// The index in [`super::Program::modules`].
+    /// The module's index in [`super::Program::modules`].
     pub id: u32,
     pub path: PathBuf,
     pub elf: Elf,
     pub code: Disassembly,
-    /// What is live before each instruction.
+    /// The registers that are live before each instruction.
     pub live: Vec<Registers>,
     pub(super) dwarf: Option<DebugSections>,
     pub(super) names: NameCache,
-    /// `None` for an executable without debug information, whose libraries have it.
-    lines: Option<Mutex<Lines>>,
+    /// The line table. An executable may lack one, if its libraries have debug information.
+    lines: Option<Mutex<LineTable>>,
 }
 
 impl Module {
-    /// Returns the address of the instruction at `index`.
-    pub fn address_of(&self, index: usize) -> Address {
-        Address {
-            module: self.id,
-            offset: self.code[index].address,
-        }
-    }
-
-    /// Returns the address and the summary of each instruction, in ascending order.
-    pub fn summaries(&self) -> impl Iterator<Item = (Address, &InstructionSummary)> {
-        (0..self.code.len()).map(|index| (self.address_of(index), &self.code[index]))
-    }
-
-    pub fn instruction(&self, index: usize) -> Instruction {
-        instruction::instruction_at(&self.elf, self.code[index].address)
-    }
-
-    pub fn bytes_of(&self, index: usize) -> &[u8] {
-        let step = &self.code[index];
-        &self.elf.bytes_at(step.address)[..step.length.into()]
-    }
-
-    pub fn live_after(&self, index: usize) -> Registers {
-        liveness::live_after(&self.code, &self.live, index) | self.code[index].needs
-    }
-
-    /// Where the ways of each branch meet again, in the function that holds this instruction.
-    pub fn post_dominators(&self, index: usize) -> HashMap<usize, usize> {
-        control::joins(&self.code, self.code.function_of(index))
-    }
-
-    /// The name of the function that the instruction calls or jumps to.
-    pub fn callee(&self, instruction: &Instruction) -> Option<&str> {
-        instruction::callee(&self.elf, instruction)
-    }
-
-    pub fn new(id: u32, binary: Binary, lookup: &SearchPaths) -> Result<Self, Error> {
+    /// Decodes and analyses the binary's functions that have source lines and are not a runtime's.
+    pub fn new(id: u32, binary: Binary, paths: &SearchPaths) -> Result<Self, Error> {
         let Binary { path, elf, dwarf } = binary;
-        if elf.span.end - elf.span.start > LARGEST_SPAN {
+        if elf.span.end - elf.span.start > MAX_SPAN {
             return Err(Error::TooLarge(path));
         }
         let damaged = |why: String| Error::Unreadable(path.clone(), Unreadable::Damaged(why));
         let dwarf = dwarf.as_ref().map(DebugSections::open);
         let dwarf = dwarf.transpose().map_err(damaged)?;
-        let lines = dwarf.clone().map(|sections| Lines::new(sections, lookup));
+        let lines = dwarf
+            .clone()
+            .map(|sections| LineTable::new(sections, paths));
         let lines = lines.transpose().map_err(damaged)?;
         let is_users = |function: &&Symbol| {
-            let file = lines.as_ref().and_then(|it| it.first_file(&function.range));
+            let file = (lines.as_ref()).and_then(|lines| lines.first_file(&function.range));
             file.is_some_and(|file| !tools::is_runtime_function(&function.name, file))
         };
         let mut code = Disassembly::decode(&elf, elf.functions.iter().filter(is_users));
@@ -98,50 +68,73 @@ impl Module {
         })
     }
 
-    /// With only the functions for whose start `is_kept` holds.
-    pub fn restricted_to(self, is_kept: impl Fn(u64) -> bool) -> Self {
-        let elf = self.elf;
-        let mut code = Disassembly::decode(
-            &elf,
-            elf.functions.iter().filter(|it| is_kept(it.range.start)),
-        );
-        code.has_gaps = true;
-        sanitizer::mark(&elf, &mut code);
-        Self {
-            live: liveness::for_probes(&code),
-            elf,
-            code,
-            names: NameCache::default(),
-            ..self
-        }
+    /// Analyses the module again, with only the functions whose start address `is_kept`.
+    pub fn restricted_to(mut self, is_kept: impl Fn(u64) -> bool) -> Self {
+        let functions = self.elf.functions.iter();
+        let kept = functions.filter(|function| is_kept(function.range.start));
+        self.code = Disassembly::decode(&self.elf, kept);
+        self.code.has_gaps = true;
+        sanitizer::mark(&self.elf, &mut self.code);
+        self.live = liveness::for_probes(&self.code);
+        self.names = NameCache::default();
+        self
     }
 
-    /// The flags that any of its files was compiled with, as far as the compiler recorded them.
-    /// gcc does by default, and clang with `-grecord-command-line`.
+    /// Returns the flags that any of the module's files was compiled with, as far as the compiler
+    /// recorded them. gcc does by default, and clang with `-grecord-command-line`.
     pub fn compiler_flags(&self) -> BTreeSet<String> {
-        let mut producers = self
-            .dwarf
-            .as_ref()
-            .map(DebugSections::producers)
-            .unwrap_or_default();
+        let mut producers = Vec::from_iter(self.dwarf.iter().flat_map(DebugSections::producers));
         // A sanitizer links in a file of its own, which was compiled without it.
         let is_sanitized = |producer: &String| producer.contains("-fsanitize=");
         if producers.iter().any(is_sanitized) {
             producers.retain(is_sanitized);
         }
-        let producers = producers.into_iter();
-        let words = producers.flat_map(|text| Vec::from_iter(text.split(' ').map(str::to_owned)));
-        words.filter(|word| word.starts_with('-')).collect()
+        let words = producers.iter().flat_map(|producer| producer.split(' '));
+        let flags = words.filter(|word| word.starts_with('-'));
+        flags.map(str::to_owned).collect()
+    }
+
+    /// Returns the address of the instruction at `index`.
+    pub fn address_of(&self, index: usize) -> Address {
+        let (module, offset) = (self.id, self.code[index].address);
+        Address { module, offset }
+    }
+
+    /// Returns the address and the summary of each instruction, in ascending order.
+    pub fn summaries(&self) -> impl Iterator<Item = (Address, &InstructionSummary)> {
+        (0..self.code.len()).map(|index| (self.address_of(index), &self.code[index]))
+    }
+
+    /// Decodes the instruction at `index` in full.
+    pub fn instruction(&self, index: usize) -> Instruction {
+        instruction::instruction_at(&self.elf, self.code[index].address)
+    }
+
+    pub fn bytes_of(&self, index: usize) -> &[u8] {
+        &self.elf.bytes_at(self.code[index].address)[..self.code[index].length.into()]
+    }
+
+    pub fn live_after(&self, index: usize) -> Registers {
+        liveness::live_after(&self.code, &self.live, index) | self.code[index].needs
+    }
+
+    /// Maps each branch of the function around `index` to the instruction where its paths join.
+    pub fn post_dominators(&self, index: usize) -> HashMap<usize, usize> {
+        post_dominators::find(&self.code, self.code.function_of(index))
+    }
+
+    /// Returns the name of the function that the instruction calls or jumps to.
+    pub fn callee(&self, instruction: &Instruction) -> Option<&str> {
+        instruction::callee(&self.elf, instruction)
     }
 
     pub fn has_code(&self) -> bool {
-        !self.code.instructions.is_empty()
+        !self.code.is_empty()
     }
 
+    /// Returns the source lines of a link-time address, innermost first.
     pub fn frames(&self, address: u64) -> Vec<SourceLine> {
-        self.lines.as_ref().map_or_else(Vec::new, |lines| {
-            let mut lines = lock(lines);
-            lines.frames(&self.elf, address)
-        })
+        let lines = self.lines.as_ref();
+        lines.map_or_else(Vec::new, |lines| lock(lines).frames(&self.elf, address))
     }
 }

@@ -1,128 +1,146 @@
-//! Telling a sanitizer's or a fuzzer's inline code from the program's own.
+//! Recognises the inline code of sanitizers and fuzzers, and marks it as ignored.
 //!
-//! A mistake here costs a probe too many or too few; every instruction is copied either way.
+//! Some instructions give themselves away, such as a read of shadow memory or a call that reports
+//! an error. From these the mark spreads along data and control flow. A mistake costs only a probe
+//! too many or too few, because every instruction is copied either way.
 
 use std::collections::HashSet;
 
 use iced_x86::{Instruction, Mnemonic};
 use rayon::prelude::*;
 
+use super::blocks::OwnWalk;
 use super::code::Disassembly;
 use super::elf::Elf;
 use super::instruction::{Operands, callee, constant_address, instruction_at};
 use super::liveness;
 use super::registers::Registers;
-use super::summary::Flow;
+use super::summary::{Flow, InstructionSummary};
 use super::tools::{self, ToolData};
 
 /// AddressSanitizer keeps the state of address `a` at `(a >> 3) + SHADOW_OFFSET`.
 const SHADOW_OFFSET: u64 = 0x7fff_8000;
-/// Stored at the base of a frame with poisoned variables, on entry and on return.
+/// The words that are stored at the base of a frame with redzones, on entry and on return.
 pub const ASAN_FRAME_MAGIC: u64 = 0x41b5_8ab3;
 const RETIRED_FRAME: u64 = 0x45e0_360e;
 
-/// Whether a function is the one that AddressSanitizer adds to each file, to run at exit. 99 is
-/// its priority in gcc.
+/// The most instructions that are searched on one side of a check's branch.
+const MAX_STRAIGHT: usize = 48;
+
+/// Returns whether a function is the destructor that AddressSanitizer adds to each file. In gcc's
+/// name, 99 is the priority.
 pub fn is_sanitizer_destructor(name: &str) -> bool {
     name.starts_with("asan.module_dtor") || name.starts_with("_sub_D_00099_")
 }
 
-/// The size of the access that an `__asan_report_*` function reports, if `name` is one.
-/// It is 0 for those that take the size as their second argument.
+/// Returns the size of the access that `name` reports, if it is an `__asan_report_*` function. The
+/// size is 0 for those that take it as their second argument.
 pub fn reported_access_size(name: &str) -> Option<u32> {
     let access = name.strip_prefix("__asan_report_")?;
-    let size = access
-        .strip_prefix("load")
-        .or(access.strip_prefix("store"))?;
+    let size = (access.strip_prefix("load")).or(access.strip_prefix("store"))?;
     Some(size.trim_end_matches("_noabort").parse().unwrap_or(0))
 }
 
+/// What a single instruction shows of belonging to a sanitizer.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Sign {
+enum Hint {
     None,
-    /// It computes or touches a shadow address, or a fuzzer's counter.
+    /// The instruction computes or touches a shadow address, or a fuzzer's counter.
     Shadow,
-    /// A call that reports an error, and whether it may return.
+    /// The instruction calls a function that reports an error, and that may or may not return.
     Report {
         returns: bool,
     },
-    /// Any other call to the sanitizer's runtime.
+    /// The instruction calls any other function of the sanitizer's runtime.
     Helper,
-    /// It starts to choose between the real stack and a fake one.
+    /// The instruction starts the choice between the real stack and a fake one.
     FrameChoice,
-    /// It takes an address's granule, or its place in it, unless the program does the same sum.
+    /// The instruction is `>> 3` or `& 7`, which finds an address's 8-byte granule or its offset in
+    /// it. The program may do the same for reasons of its own.
     Granule,
+    /// The instruction stores [`ASAN_FRAME_MAGIC`].
     LiveFrame,
+    /// The instruction stores [`RETIRED_FRAME`].
     RetiredFrame,
     Nop,
 }
 
 /// Marks the sanitizer's instructions, and padding, as ignored.
 pub fn mark(elf: &Elf, code: &mut Disassembly) {
-    let data = ToolData::of(elf);
-    let signs: Vec<Sign> = code
-        .instructions
-        .par_iter()
-        .map(|step| sign(elf, &data, &instruction_at(elf, step.address)))
-        .collect();
-    for (step, &sign) in code.instructions.iter_mut().zip(&signs) {
-        step.ignored = !matches!(sign, Sign::None | Sign::Nop | Sign::Granule);
-        step.falls_through &= sign != Sign::Report { returns: false };
+    let data = ToolData::find(elf);
+    let classify =
+        |summary: &InstructionSummary| find_hint(elf, &data, &instruction_at(elf, summary.address));
+    let hints: Vec<Hint> = code.par_iter().map(classify).collect();
+    for (summary, &hint) in code.iter_mut().zip(&hints) {
+        summary.ignored = !matches!(hint, Hint::None | Hint::Nop | Hint::Granule);
+        summary.falls_through &= hint != Hint::Report { returns: false };
     }
     tools::ignore_trampolines(elf, code);
     let predecessors = code.count_predecessors();
-    for index in 0..signs.len() {
+    // A nop that nothing leads to is padding.
+    for index in 0..hints.len() {
         let reached = match predecessors[index] {
             0 => false,
-            1 if index > 0 => signs[index - 1] != Sign::Nop || !code[index - 1].ignored,
+            1 if index > 0 => hints[index - 1] != Hint::Nop || !code[index - 1].ignored,
             _ => true,
         };
-        code[index].ignored |= signs[index] == Sign::Nop && !reached;
+        code[index].ignored |= hints[index] == Hint::Nop && !reached;
     }
-    if signs
-        .iter()
-        .all(|sign| matches!(sign, Sign::None | Sign::Nop))
-    {
+    let is_plain = |hint: &Hint| matches!(hint, Hint::None | Hint::Nop);
+    if hints.iter().all(is_plain) {
         return;
     }
-    follow_shadow_values(code, &signs);
+    follow_shadow_values(code, &hints);
     let mut marker = Marker {
         code,
-        signs: &signs,
+        hints: &hints,
         predecessors: &predecessors,
     };
-    for (index, &sign) in signs.iter().enumerate() {
-        match sign {
-            Sign::FrameChoice => marker.prologue(index),
-            Sign::RetiredFrame => marker.epilogue_after(index),
+    for (index, &hint) in hints.iter().enumerate() {
+        match hint {
+            Hint::FrameChoice => marker.prologue(index),
+            Hint::RetiredFrame => marker.epilogue_after(index),
             _ => {}
         }
     }
-    for index in 0..signs.len() {
+    for index in 0..hints.len() {
         marker.guard(index);
     }
-    for index in 0..signs.len() {
+    for index in 0..hints.len() {
         marker.slow_path(index);
         marker.granule(index);
     }
     liveness::ignore_unused(code);
 }
 
-fn sign(elf: &Elf, data: &ToolData, instruction: &Instruction) -> Sign {
+/// Returns the own instruction that would have run next, had the check around `index` passed.
+pub fn after_check(code: &Disassembly, index: usize) -> Option<usize> {
+    const MAX_REPORT: usize = 16;
+    let leads_here = |side| (code.straight_line(side).take(MAX_REPORT)).any(|at| at == index);
+    let is_guard = |&at: &usize| {
+        code[at].ignored && code[at].flow == Flow::Branch && code.successors(at).any(leads_here)
+    };
+    let start = match code[index].flow {
+        _ if !code[index].ignored => return None,
+        Flow::Call => code.function_of(index).indices.clone().find(is_guard)?,
+        _ => index,
+    };
+    OwnWalk::default().first_own(code, [start]).first().copied()
+}
+
+fn find_hint(elf: &Elf, data: &ToolData, instruction: &Instruction) -> Hint {
     match instruction.mnemonic() {
-        Mnemonic::Call => return callee(elf, instruction).map_or(Sign::None, sign_of_call),
-        Mnemonic::Nop | Mnemonic::Int3 => return Sign::Nop,
-        _ if data.is_named_by(elf, instruction) => return Sign::Shadow,
-        _ if !elf.has_asan => return Sign::None,
+        Mnemonic::Call => return callee(elf, instruction).map_or(Hint::None, hint_from_call),
+        Mnemonic::Nop | Mnemonic::Int3 => return Hint::Nop,
+        _ if data.is_referenced_by(elf, instruction) => return Hint::Shadow,
+        _ if !elf.has_asan => return Hint::None,
         _ => {}
     }
     if instruction.is_ip_rel_memory_operand() {
         let variable = elf.data_names.get(&instruction.ip_rel_memory_address());
-        let chooses = variable.is_some_and(|v| v == "__asan_option_detect_stack_use_after_return");
-        return if chooses {
-            Sign::FrameChoice
-        } else {
-            Sign::None
+        return match variable.map(String::as_str) {
+            Some("__asan_option_detect_stack_use_after_return") => Hint::FrameChoice,
+            _ => Hint::None,
         };
     }
     // A frame's redzones are poisoned at small distances from the shadow of its base.
@@ -130,25 +148,21 @@ fn sign(elf: &Elf, data: &ToolData, instruction: &Instruction) -> Sign {
     if instruction.has_memory_operand()
         && near_shadow.contains(&instruction.memory_displacement64())
     {
-        return Sign::Shadow;
+        return Hint::Shadow;
     }
+    let adds_offset = || constant_address(instruction) == Some(SHADOW_OFFSET);
     match (instruction.mnemonic(), instruction.try_immediate(1).ok()) {
-        (Mnemonic::Mov, Some(ASAN_FRAME_MAGIC)) => Sign::LiveFrame,
-        (Mnemonic::Mov, Some(RETIRED_FRAME)) => Sign::RetiredFrame,
-        (Mnemonic::Shr, Some(3)) | (Mnemonic::And, Some(7)) => Sign::Granule,
-        (Mnemonic::Add, _) if instruction.op0_register().is_gpr64() => {
-            let adds_offset = constant_address(instruction) == Some(SHADOW_OFFSET);
-            if adds_offset {
-                Sign::Shadow
-            } else {
-                Sign::None
-            }
+        (Mnemonic::Mov, Some(ASAN_FRAME_MAGIC)) => Hint::LiveFrame,
+        (Mnemonic::Mov, Some(RETIRED_FRAME)) => Hint::RetiredFrame,
+        (Mnemonic::Shr, Some(3)) | (Mnemonic::And, Some(7)) => Hint::Granule,
+        (Mnemonic::Add, _) if instruction.op0_register().is_gpr64() && adds_offset() => {
+            Hint::Shadow
         }
-        _ => Sign::None,
+        _ => Hint::None,
     }
 }
 
-fn sign_of_call(name: &str) -> Sign {
+fn hint_from_call(name: &str) -> Hint {
     const RUNTIMES: [&str; 6] = [
         "__asan_",
         "__ubsan_",
@@ -158,47 +172,45 @@ fn sign_of_call(name: &str) -> Sign {
         "__cmplog_",
     ];
     let Some(rest) = RUNTIMES.iter().find_map(|prefix| name.strip_prefix(prefix)) else {
-        return Sign::None;
+        return Hint::None;
     };
     match rest {
         // clang turns the program's own calls into these.
-        "memcpy" | "memmove" | "memset" => Sign::None,
-        _ if reported_access_size(name).is_some() => Sign::Report {
+        "memcpy" | "memmove" | "memset" => Hint::None,
+        _ if reported_access_size(name).is_some() => Hint::Report {
             returns: name.ends_with("_noabort"),
         },
-        _ if name.starts_with("__ubsan_handle") => Sign::Report {
+        _ if name.starts_with("__ubsan_handle") => Hint::Report {
             // These two finish the check, and return if it passes.
             returns: !name.ends_with("_abort")
                 || name.contains("cache_miss")
                 || name.contains("function_type_mismatch_v1"),
         },
-        _ if name.starts_with("__msan_warning") => Sign::Report {
+        _ if name.starts_with("__msan_warning") => Hint::Report {
             returns: !name.ends_with("_noreturn"),
         },
-        // The program's loop turns on its result.
-        "persistent_loop" => Sign::None,
-        _ if rest.starts_with("stack_malloc") => Sign::FrameChoice,
-        _ => Sign::Helper,
+        // The program's own loop tests this function's result.
+        "persistent_loop" => Hint::None,
+        _ if rest.starts_with("stack_malloc") => Hint::FrameChoice,
+        _ => Hint::Helper,
     }
 }
 
 /// Marks every instruction that reads a value derived from shadow memory.
-fn follow_shadow_values(code: &mut Disassembly, signs: &[Sign]) {
-    let mut tainted = vec![Registers::NONE; signs.len()];
-    let mut pending: Vec<usize> = (0..signs.len())
-        .filter(|&i| signs[i] == Sign::Shadow)
-        .collect();
+fn follow_shadow_values(code: &mut Disassembly, hints: &[Hint]) {
+    let mut tainted = vec![Registers::NONE; hints.len()];
+    let mut pending = Vec::from_iter((0..hints.len()).filter(|&at| hints[at] == Hint::Shadow));
     while let Some(index) = pending.pop() {
-        let step = &mut code[index];
-        let derived = signs[index] == Sign::Shadow || step.reads.intersects(tainted[index]);
-        step.ignored |= derived && matches!(step.flow, Flow::Next | Flow::Branch);
-        let after = match step.flow {
+        let summary = &mut code[index];
+        let derived = hints[index] == Hint::Shadow || summary.reads.intersects(tainted[index]);
+        summary.ignored |= derived && matches!(summary.flow, Flow::Next | Flow::Branch);
+        let after = match summary.flow {
             Flow::Call => tainted[index] & Registers::PRESERVED,
-            _ if derived => (tainted[index] | step.writes) - Registers::STACK_POINTER,
-            _ => tainted[index] - step.writes,
+            _ if derived => (tainted[index] | summary.writes) - Registers::STACK_POINTER,
+            _ => tainted[index] - summary.writes,
         };
         for next in code.successors(index) {
-            if after - tainted[next] != Registers::NONE {
+            if !tainted[next].contains(after) {
                 tainted[next] |= after;
                 pending.push(next);
             }
@@ -206,117 +218,101 @@ fn follow_shadow_values(code: &mut Disassembly, signs: &[Sign]) {
     }
 }
 
+/// Spreads the mark from the instructions with a [`Hint`] to the code around them.
 struct Marker<'a> {
     code: &'a mut Disassembly,
-    signs: &'a [Sign],
+    hints: &'a [Hint],
     predecessors: &'a [u8],
 }
 
 impl Marker<'_> {
-    /// The instructions from `start` up to and including the first that may go two ways or call.
+    /// Returns a bounded [`Disassembly::straight_line`] from `start`.
     fn straight(&self, start: usize) -> impl Iterator<Item = usize> {
-        const LONGEST: usize = 48;
-        let next = |&index: &usize| match self.code[index].flow {
-            Flow::Next | Flow::Jump => self.code.successors(index).next(),
-            _ => None,
-        };
-        std::iter::successors(Some(start), next).take(LONGEST)
+        self.code.straight_line(start).take(MAX_STRAIGHT)
+    }
+
+    /// Returns whether control has only one way into the instruction.
+    fn has_one_predecessor(&self, index: usize) -> bool {
+        self.predecessors[index] == 1
     }
 
     fn ignore(&mut self, indices: Vec<usize>) {
-        indices
-            .into_iter()
-            .for_each(|index| self.code[index].ignored = true);
+        for index in indices {
+            self.code[index].ignored = true;
+        }
     }
 
-    /// The branches between the start of the choice of a stack and the frame's first use.
+    fn branches_among(&self, indices: impl IntoIterator<Item = usize>) -> Vec<usize> {
+        let is_branch = |&index: &usize| self.code[index].flow == Flow::Branch;
+        indices.into_iter().filter(is_branch).collect()
+    }
+
+    /// Marks the branches between the start of the choice of a stack and the frame's first use.
     fn prologue(&mut self, start: usize) {
-        const LONGEST: usize = 256;
+        const MAX_VISITED: usize = 256;
         let (mut seen, mut pending) = (HashSet::from([start]), vec![start]);
         while let Some(index) = pending.pop() {
-            if seen.len() > LONGEST {
+            if seen.len() > MAX_VISITED {
                 return;
             }
-            if self.signs[index] != Sign::LiveFrame {
-                pending.extend(
-                    self.code
-                        .successors(index)
-                        .filter(|&next| seen.insert(next)),
-                );
+            if self.hints[index] != Hint::LiveFrame {
+                let successors = self.code.successors(index);
+                pending.extend(successors.filter(|&next| seen.insert(next)));
             }
         }
-        self.ignore(
-            seen.into_iter()
-                .filter(|&i| self.code[i].flow == Flow::Branch)
-                .collect(),
-        );
+        self.ignore(self.branches_among(seen));
     }
 
-    /// clang retires the frame and then asks whether it was a fake one.
+    /// Marks the branch by which clang, after it has retired a frame, tests whether it was a fake
+    /// one.
     fn epilogue_after(&mut self, start: usize) {
-        let unjoined = self
-            .straight(start)
-            .skip(1)
-            .take_while(|&i| self.predecessors[i] == 1);
-        let branch = unjoined
-            .filter(|&i| self.code[i].flow == Flow::Branch)
-            .collect();
-        self.ignore(branch);
+        let after = self.straight(start).skip(1);
+        let unjoined = after.take_while(|&at| self.has_one_predecessor(at));
+        self.ignore(self.branches_among(unjoined));
     }
 
-    /// A branch that leads straight to a report or, as gcc has it, to the retiring of a frame.
+    /// Marks a branch that leads straight to a report or, in gcc's code, to the retiring of a
+    /// frame.
     fn guard(&mut self, branch: usize) {
         if self.code[branch].flow != Flow::Branch {
             return;
         }
         let mut marked = Vec::new();
-        for way in self.code.successors(branch) {
-            let Some(last) = self.straight(way).last() else {
-                continue;
-            };
-            if matches!(self.signs[last], Sign::Report { .. }) {
-                marked.extend(self.straight(way).chain([branch]));
-            } else if self
-                .straight(way)
-                .take(4)
-                .any(|i| self.signs[i] == Sign::RetiredFrame)
-            {
-                let end = &self.code[last];
-                let asks_afterwards = end.flow == Flow::Branch
-                    && end.ignored
-                    && self
-                        .straight(way)
-                        .skip(1)
-                        .all(|i| self.predecessors[i] == 1);
-                marked.extend((!asks_afterwards).then_some(branch));
+        for side in self.code.successors(branch) {
+            let path = Vec::from_iter(self.straight(side));
+            let last = path[path.len() - 1];
+            let retires = |&at: &usize| self.hints[at] == Hint::RetiredFrame;
+            if matches!(self.hints[last], Hint::Report { .. }) {
+                marked.extend(path.into_iter().chain([branch]));
+            } else if path.iter().take(4).any(retires) {
+                // If clang's test follows the retiring, this branch is the program's own.
+                let tests_afterwards = self.code[last].flow == Flow::Branch
+                    && self.code[last].ignored
+                    && path[1..].iter().all(|&at| self.has_one_predecessor(at));
+                marked.extend((!tests_afterwards).then_some(branch));
             }
         }
         self.ignore(marked);
     }
 
-    /// A granule that goes, at most adjusted, into a check. Liveness alone would keep it whenever
-    /// its register could be an argument of the next call.
+    /// Marks a granule computation that feeds a check, directly or after one adjustment. Liveness
+    /// alone would miss it whenever its register could be an argument of the next call.
     fn granule(&mut self, start: usize) {
-        let steps = &self.code.instructions;
-        if self.signs[start] != Sign::Granule || !steps[start].pure {
+        let code = &*self.code;
+        if self.hints[start] != Hint::Granule || !code[start].pure {
             return;
         }
-        let register = steps[start].writes & Registers::GENERAL;
+        let register = code[start].writes & Registers::GENERAL;
         let mut marked = vec![start];
-        let touches = |&i: &usize| (steps[i].reads | steps[i].kills).intersects(register);
-        let readers: Vec<usize> = self
-            .straight(start)
-            .skip(1)
-            .filter(touches)
-            .take(2)
-            .collect();
-        for reader in readers {
-            if steps[reader].ignored && steps[reader].reads.intersects(register) {
+        let touches = |&at: &usize| (code[at].reads | code[at].kills).intersects(register);
+        let readers = self.straight(start).skip(1).filter(touches).take(2);
+        for reader in Vec::from_iter(readers) {
+            if code[reader].ignored && code[reader].reads.intersects(register) {
                 return self.ignore(marked);
             }
-            let adjusts = steps[reader].pure
-                && steps[reader].reads == register
-                && steps[reader].writes.intersects(register);
+            let adjusts = code[reader].pure
+                && code[reader].reads == register
+                && code[reader].writes.intersects(register);
             if !adjusts {
                 return;
             }
@@ -324,24 +320,23 @@ impl Marker<'_> {
         }
     }
 
-    /// The second half of a check, for a granule that is partly addressable, and the jump back.
+    /// Marks the second half of a check, which handles a partly addressable granule, and the jump
+    /// back.
     fn slow_path(&mut self, branch: usize) {
-        let steps = &self.code.instructions;
-        if steps[branch].flow != Flow::Branch || !steps[branch].ignored {
+        let code = &*self.code;
+        if code[branch].flow != Flow::Branch || !code[branch].ignored {
             return;
         }
         let mut marked = Vec::new();
-        for way in self.code.successors(branch) {
-            let own = self
-                .straight(way)
-                .take_while(|&i| self.predecessors[i] == 1);
-            let path: Vec<usize> = own.collect();
+        for side in self.code.successors(branch) {
+            let straight = self.straight(side);
+            let path = Vec::from_iter(straight.take_while(|&at| self.has_one_predecessor(at)));
             let Some((&last, body)) = path.split_last() else {
                 continue;
             };
-            let only_computes = |&i: &usize| steps[i].pure && self.signs[i] != Sign::Shadow;
-            let checks = steps[last].flow == Flow::Branch && steps[last].ignored;
-            let jumps_back = steps[last].flow == Flow::Jump && body.is_empty();
+            let only_computes = |&at: &usize| code[at].pure && self.hints[at] != Hint::Shadow;
+            let checks = code[last].flow == Flow::Branch && code[last].ignored;
+            let jumps_back = code[last].flow == Flow::Jump && body.is_empty();
             if jumps_back || checks && body.iter().all(only_computes) {
                 marked.extend(path);
             }

@@ -1,4 +1,4 @@
-//! What one instruction does to control, registers and flags.
+//! Summarises what each instruction does to control flow, registers and flags.
 
 use std::ops::Range;
 
@@ -13,89 +13,103 @@ use super::registers::Registers;
 /// Where an instruction sends control.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flow {
+    /// The instruction continues with the next one.
     Next,
-    /// A jump on the flags.
+    /// A conditional jump on the flags.
     Branch,
-    /// `loop` and `jrcxz`, which have only a short form.
+    /// A `loop` or `jrcxz`, which have only a short form.
     Loop,
     Jump,
     IndirectJump,
     Call,
     Return,
-    /// `ud2` and the like.
+    /// An instruction that always faults, such as `ud2`.
     Trap,
 }
 
-/// What we keep of an instruction. The rest is decoded again when needed.
+impl Flow {
+    /// Returns whether this is a jump, conditional or not, to a fixed address.
+    pub fn is_direct_jump(self) -> bool {
+        matches!(self, Self::Jump | Self::Branch | Self::Loop)
+    }
+}
+
+/// The facts about an instruction that are kept in memory. The rest is decoded again when needed.
 #[derive(Clone, Copy, Debug)]
 pub struct InstructionSummary {
     pub address: u64,
     pub length: u8,
     pub flow: Flow,
-    /// Where its bytes hold a displacement from rip; 0 if they do not.
+    /// The offset in the instruction of its displacement from rip, or 0 if it has none.
     pub displacement_at: u8,
-    /// Whether the next in the list can run right after it.
+    /// Whether the next instruction in the list can run right after this one.
     pub falls_through: bool,
-    /// The start of a function that can be called.
+    /// Whether this is the start of a function that can be called.
     pub is_entry: bool,
-    /// A likely target of an indirect jump.
+    /// Whether this is a likely target of an indirect jump.
     pub is_case: bool,
-    /// Padding, or the sanitizer's: copied, but neither probed nor ranked.
+    /// Whether this is padding or a sanitizer's code, which is copied but neither probed nor
+    /// ranked.
     pub ignored: bool,
-    /// Whether it does nothing but compute registers, from registers or the stack.
+    /// Whether the instruction does nothing but compute registers, from registers or the stack.
     pub pure: bool,
     /// The index of a direct jump's or call's target, if that is in the list.
     pub target: Option<u32>,
     pub reads: Registers,
     pub writes: Registers,
-    /// The writes that leave nothing of the old value.
+    /// The written registers of which nothing of the old value is left.
     pub kills: Registers,
-    /// What code that we cannot follow may read after it, whatever the calling convention says.
+    /// The registers that undecoded code may read afterwards, whatever the calling convention says.
     pub needs: Registers,
 }
 
 impl InstructionSummary {
-    /// The address just after it.
+    /// Returns the address just after the instruction.
     pub fn end(&self) -> u64 {
         self.address + u64::from(self.length)
     }
+
+    /// Returns whether this is one of the program's own conditional branches.
+    pub fn is_own_branch(&self) -> bool {
+        self.flow == Flow::Branch && !self.ignored
+    }
 }
 
-/// `None` for a function that would not do the same elsewhere.
+/// Summarises a function's instructions. Returns `None` if a copy would not behave the same.
 pub fn decode_function(elf: &Elf, range: &Range<u64>) -> Option<Vec<InstructionSummary>> {
     if elf.is_changed_by_loader(range) {
         return None;
     }
-    let bytes = elf
-        .bytes_at(range.start)
-        .get(..usize::try_from(range.end - range.start).ok()?)?;
+    let size = usize::try_from(range.end - range.start).ok()?;
+    let bytes = elf.bytes_at(range.start).get(..size)?;
     let mut decoder = Decoder::with_ip(64, bytes, range.start, DecoderOptions::NONE);
     let mut factory = InstructionInfoFactory::new();
-    let mut steps = Vec::new();
+    let mut summaries = Vec::new();
     while decoder.can_decode() {
         let instruction = decoder.decode();
-        // A call into its own body is a way to learn its address.
+        // Code calls into its own body to learn its address, which would differ in a copy.
         if instruction.is_call_near()
             && (range.start + 1..range.end).contains(&instruction.near_branch_target())
         {
             return None;
         }
-        let mut step = describe(&instruction, &mut factory)?;
+        let mut summary = summarise(&instruction, &mut factory)?;
         if instruction.is_ip_rel_memory_operand() {
             let offsets = decoder.get_constant_offsets(&instruction);
-            step.displacement_at = offsets.displacement_offset() as u8;
+            summary.displacement_at = offsets.displacement_offset() as u8;
         }
-        steps.push(step);
+        summaries.push(summary);
     }
-    let last = steps.last_mut()?;
+    let last = summaries.last_mut()?;
+    // If control runs off the end of the function, any register may be read there.
     if std::mem::take(&mut last.falls_through) && last.flow != Flow::Call {
         last.needs = Registers::ALL;
     }
-    Some(steps)
+    Some(summaries)
 }
 
-/// `None` for what cannot be moved elsewhere.
-fn describe(
+/// Summarises one instruction. Returns `None` if it cannot be moved to another address.
+fn summarise(
     instruction: &Instruction,
     factory: &mut InstructionInfoFactory,
 ) -> Option<InstructionSummary> {
@@ -123,7 +137,7 @@ fn describe(
     let mut kills = if by_count { Registers::NONE } else { writes };
     reads |= match instruction.mnemonic() {
         Mnemonic::Syscall => Registers::containing(Register::R10),
-        // The older way to make a system call.
+        // `int 0x80` is the older way to make a system call.
         Mnemonic::Int => Registers::GENERAL - Registers::TEMPORARY,
         // Without a shadow stack, these do nothing.
         Mnemonic::Rdsspd | Mnemonic::Rdsspq => Registers::containing(instruction.op0_register()),

@@ -1,4 +1,5 @@
-//! What fuzzers, sanitizers and language runtimes add to a program, none of which is the user's.
+//! Recognises what fuzzers, sanitizers and language runtimes add to a program, so that it is not
+//! taken for the user's code.
 
 use std::ops::Range;
 use std::path::Path;
@@ -11,8 +12,8 @@ use super::instruction::{Operands, constant_address, instruction_at};
 use super::registers::Registers;
 use super::summary::Flow;
 
-/// Whether a library is the C library's, the compiler's or a tool's. Some systems have their
-/// debug information.
+/// Returns whether a library belongs to the C library, the compiler or a sanitizer. Having debug
+/// information does not show a library to be the user's, since some systems install it for these.
 pub fn is_runtime_library(path: &Path) -> bool {
     const STEMS: &str = "ld libc libm libmvec libdl librt libpthread libresolv libutil libanl \
         libgcc_s libstdc++ libc++ libc++abi libunwind libasan libubsan liblsan libtsan libclang_rt";
@@ -20,10 +21,12 @@ pub fn is_runtime_library(path: &Path) -> bool {
     let stem = name.split(['.', '-']).next().unwrap_or_default();
     STEMS.split(' ').any(|known| known == stem)
         || stem.starts_with("libnss_")
-        || path.parent().is_some_and(|it| it.ends_with("gconv"))
+        || path
+            .parent()
+            .is_some_and(|folder| folder.ends_with("gconv"))
 }
 
-/// Whether a function that starts in the source `file` belongs to a runtime that was linked in.
+/// Returns whether a function that starts in the source `file` belongs to a linked-in runtime.
 pub fn is_runtime_function(name: &str, file: &str) -> bool {
     const PREFIXES: [&str; 8] = [
         "asan.module",
@@ -57,32 +60,33 @@ pub fn is_runtime_function(name: &str, file: &str) -> bool {
         || panics()
 }
 
+/// Returns whether a source file belongs to Rust's standard library or its dependencies.
 pub fn is_rust_library(file: &str) -> bool {
-    ["/rustc/", "/rust/deps/"]
-        .iter()
-        .any(|folder| file.starts_with(folder))
+    file.starts_with("/rustc/")
+        || file.starts_with("/rust/deps/")
         || file.contains("/lib/rustlib/src/")
 }
 
-/// The function through which every Rust panic goes before anything is printed.
+/// Returns the address of the function that every Rust panic enters before anything is printed.
 pub fn panic_entry(elf: &Elf) -> Option<u64> {
     let named = |name: &str| name.contains("3std9panicking") && name.contains("panic_with_hook");
-    let all = elf.functions.iter().filter(|it| named(&it.name));
-    // Its closures have longer names.
-    Some(all.min_by_key(|it| it.name.len())?.range.start)
+    let all = elf.functions.iter().filter(|symbol| named(&symbol.name));
+    // The function's closures match too, but have longer names.
+    Some(all.min_by_key(|symbol| symbol.name.len())?.range.start)
 }
 
-/// Where a fuzzer's inline code keeps its counters, and MemorySanitizer's its state.
+/// The memory in which a fuzzer's inline code keeps its counters, and MemorySanitizer's its state.
 pub struct ToolData {
     addresses: Vec<Range<u64>>,
-    /// From the thread pointer.
+    /// The thread-local variables, as offsets from the thread pointer.
     offsets: Vec<Range<u64>>,
     has_msan: bool,
+    /// Whether the module is not position-independent, so that a plain constant can be an address.
     is_fixed: bool,
 }
 
 impl ToolData {
-    pub fn of(elf: &Elf) -> Self {
+    pub fn find(elf: &Elf) -> Self {
         let is_tools = |name: &str| {
             name == "__afl_area_ptr"
                 || name == "__sancov_lowest_stack"
@@ -91,21 +95,20 @@ impl ToolData {
         };
         let variables = elf.data_names.iter().filter(|(_, name)| is_tools(name));
         let sections = elf.sections.iter();
-        let sections = sections.filter(|it| it.name.starts_with("__sancov_"));
-        let locals = elf.thread_variables.iter().filter(|it| is_tools(&it.name));
+        let sections = sections.filter(|section| section.name.starts_with("__sancov_"));
+        let locals = (elf.thread_variables.iter()).filter(|local| is_tools(&local.name));
+        let words = variables.map(|(&at, _)| at..at.saturating_add(8));
+        let sections = sections.map(|section| section.addresses.clone());
         Self {
-            addresses: variables
-                .map(|(&at, _)| at..at.saturating_add(8))
-                .chain(sections.map(|it| it.addresses.clone()))
-                .collect(),
-            offsets: locals.map(|it| it.range.clone()).collect(),
+            addresses: words.chain(sections).collect(),
+            offsets: locals.map(|local| local.range.clone()).collect(),
             has_msan: elf.has_symbol("__msan_init"),
             is_fixed: elf.span.start != 0,
         }
     }
 
-    /// Whether an instruction names any of it. What is computed from there is the tool's too.
-    pub fn is_named_by(&self, elf: &Elf, instruction: &Instruction) -> bool {
+    /// Returns whether an instruction refers to any of this memory.
+    pub fn is_referenced_by(&self, elf: &Elf, instruction: &Instruction) -> bool {
         /// MemorySanitizer keeps the state of address `a` at `a ^ MSAN_MASK`.
         const MSAN_MASK: u64 = 0x5000_0000_0000;
         if self.addresses.is_empty() && self.offsets.is_empty() {
@@ -114,8 +117,8 @@ impl ToolData {
         let Some(constant) = constant_address(instruction) else {
             return false;
         };
-        let within = |ranges: &[Range<u64>]| ranges.iter().any(|it| it.contains(&constant));
-        let is_thread_local = |it: &Instruction| it.segment_prefix() == Register::FS;
+        let within = |ranges: &[Range<u64>]| ranges.iter().any(|range| range.contains(&constant));
+        let is_thread_local = |access: &Instruction| access.segment_prefix() == Register::FS;
         if instruction.is_ip_rel_memory_operand() || self.is_fixed && within(&self.addresses) {
             return within(&self.addresses);
         }
@@ -128,21 +131,26 @@ impl ToolData {
         };
         instruction.mnemonic() == Mnemonic::Mov
             && (self.has_msan && constant == MSAN_MASK
-                || self.offsets.iter().any(|it| it.start == constant) && is_offset())
+                || self.offsets.iter().any(|local| local.start == constant) && is_offset())
     }
 }
 
-/// Marks what afl-gcc puts at every edge: ten instructions that save registers, call the
+/// Marks as ignored what afl-gcc puts on every edge: ten instructions that save registers, call the
 /// fuzzer's runtime and restore them.
 pub fn ignore_trampolines(elf: &Elf, code: &mut Disassembly) {
     const LOWER_STACK: [u8; 8] = [0x48, 0x8d, 0xa4, 0x24, 0x68, 0xff, 0xff, 0xff];
     const RAISE_STACK: [u8; 8] = [0x48, 0x8d, 0xa4, 0x24, 0x98, 0, 0, 0];
     for call in 5..code.len().saturating_sub(4) {
-        let steps = &mut code.instructions[call - 5..=call + 4];
-        let is = |at: usize, bytes: &[u8]| elf.bytes_at(steps[at].address).starts_with(bytes);
-        if steps[5].flow == Flow::Call && is(0, &LOWER_STACK) && is(9, &RAISE_STACK) {
-            for step in steps {
-                (step.ignored, step.writes, step.kills) = (true, Registers::NONE, Registers::NONE);
+        let window = &mut code[call - 5..=call + 4];
+        let starts_with =
+            |at: usize, bytes: &[u8]| elf.bytes_at(window[at].address).starts_with(bytes);
+        if window[5].flow == Flow::Call
+            && starts_with(0, &LOWER_STACK)
+            && starts_with(9, &RAISE_STACK)
+        {
+            for summary in window {
+                summary.ignored = true;
+                (summary.writes, summary.kills) = (Registers::NONE, Registers::NONE);
             }
         }
     }

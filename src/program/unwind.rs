@@ -1,4 +1,5 @@
-//! Finding a frame's caller from the `.eh_frame` tables, for a process that has no runtime of ours.
+//! Unwinds stack frames with the `.eh_frame` tables. The ptrace engine needs this, since its
+//! process has no runtime of ours to take a backtrace.
 
 use std::ops::Range;
 
@@ -10,35 +11,37 @@ use gimli::{
 
 use super::Elf;
 
-type Section<'a> = EhFrame<EndianSlice<'a, LittleEndian>>;
-type Entry<'a> = FrameDescriptionEntry<EndianSlice<'a, LittleEndian>>;
+type FrameSection<'a> = EhFrame<EndianSlice<'a, LittleEndian>>;
+type Fde<'a> = FrameDescriptionEntry<EndianSlice<'a, LittleEndian>>;
 
-/// The general registers in DWARF's order, then the instruction pointer.
+/// One frame's general registers in DWARF's order, then its instruction pointer.
 #[derive(Clone, Copy)]
 pub struct FrameRegisters(pub [u64; 17]);
 
 impl FrameRegisters {
     pub const SP: usize = 7;
     pub const PC: usize = 16;
+
+    fn get(&self, register: Register) -> Option<u64> {
+        self.0.get(usize::from(register.0)).copied()
+    }
 }
 
+/// A copy of one module's `.eh_frame`, indexed by address.
 pub struct UnwindTable {
     bytes: Vec<u8>,
     bases: BaseAddresses,
     /// The link-time address of the module's first page.
     pub first_page: u64,
-    /// Each function's start and the offset of its entry, sorted.
+    /// The start of each function and the offset of its entry, sorted.
     index: Vec<(u64, usize)>,
 }
 
 impl UnwindTable {
     pub fn new(elf: &Elf) -> Self {
         let size = (elf.eh_frame.end - elf.eh_frame.start) as usize;
-        let bytes = elf
-            .bytes_at(elf.eh_frame.start)
-            .get(..size)
-            .unwrap_or_default()
-            .to_vec();
+        let bytes = elf.bytes_at(elf.eh_frame.start).get(..size);
+        let bytes = bytes.unwrap_or_default().to_vec();
         let bases = BaseAddresses::default().set_eh_frame(elf.eh_frame.start);
         let section = EhFrame::new(&bytes, LittleEndian);
         let mut index = Vec::new();
@@ -59,21 +62,17 @@ impl UnwindTable {
         }
     }
 
-    fn entry(&self, address: u64) -> Option<(Section<'_>, Entry<'_>)> {
+    fn entry(&self, address: u64) -> Option<(FrameSection<'_>, Fde<'_>)> {
         let section = EhFrame::new(&self.bytes, LittleEndian);
-        let found = self
-            .index
-            .partition_point(|&(start, _)| start <= address)
-            .checked_sub(1)?;
-        let offset = EhFrameOffset(self.index[found].1);
-        let entry = section
-            .fde_from_offset(&self.bases, offset, EhFrame::cie_from_offset)
-            .ok()?;
+        let after = self.index.partition_point(|&(start, _)| start <= address);
+        let offset = EhFrameOffset(self.index[..after].last()?.1);
+        let entry = section.fde_from_offset(&self.bases, offset, EhFrame::cie_from_offset);
+        let entry = entry.ok()?;
         entry.contains(address).then_some((section, entry))
     }
 
-    /// In the function around `address`, each stretch of code in which the canonical frame address
-    /// is a register plus an offset.
+    /// Returns the ranges of the function around `address` in which the canonical frame address is
+    /// a register plus an offset, each with that register and offset.
     pub fn frame_address_rules(&self, address: u64) -> Option<Vec<(Range<u64>, Register, i64)>> {
         let (section, entry) = self.entry(address)?;
         let mut context = UnwindContext::new();
@@ -87,7 +86,7 @@ impl UnwindTable {
         Some(rules)
     }
 
-    /// The caller of `frame`, which is at the link-time `address`. `read` gives a word of memory.
+    /// Returns the caller of `frame`, which is at the link-time `address`. `read` reads a word.
     pub fn caller(
         &self,
         address: u64,
@@ -100,10 +99,9 @@ impl UnwindTable {
             .unwind_info_for_address(&section, &self.bases, &mut context, address)
             .ok()?;
         let base = match row.cfa() {
-            CfaRule::RegisterAndOffset { register, offset } => frame
-                .0
-                .get(usize::from(register.0))?
-                .wrapping_add_signed(*offset),
+            CfaRule::RegisterAndOffset { register, offset } => {
+                frame.get(*register)?.wrapping_add_signed(*offset)
+            }
             CfaRule::Expression(expression) => evaluate(&section, expression, None, frame, read)?,
         };
         let mut caller = *frame;
@@ -116,7 +114,7 @@ impl UnwindTable {
             *value = match rule {
                 RegisterRule::Offset(offset) => read(base.wrapping_add_signed(*offset))?,
                 RegisterRule::ValOffset(offset) => base.wrapping_add_signed(*offset),
-                RegisterRule::Register(other) => *frame.0.get(usize::from(other.0))?,
+                RegisterRule::Register(other) => frame.get(*other)?,
                 RegisterRule::Expression(expression) => read(computed(expression)?)?,
                 RegisterRule::ValExpression(expression) => computed(expression)?,
                 _ => continue,
@@ -126,10 +124,10 @@ impl UnwindTable {
     }
 }
 
-/// Frames that realign the stack, and signal frames, are described by small programs. One for a
+/// Evaluates a DWARF expression, as signal frames and frames that realign the stack have. One for a
 /// register starts with the canonical frame address on its stack (DWARF 5, 6.4.2.3).
 fn evaluate(
-    section: &Section,
+    section: &FrameSection,
     expression: &UnwindExpression<usize>,
     frame_address: Option<u64>,
     frame: &FrameRegisters,
@@ -152,8 +150,9 @@ fn evaluate(
             EvaluationResult::RequiresMemory { address, .. } => {
                 evaluation.resume_with_memory(Value::Generic(read(address)?))
             }
-            EvaluationResult::RequiresRegister { register, .. } => evaluation
-                .resume_with_register(Value::Generic(*frame.0.get(usize::from(register.0))?)),
+            EvaluationResult::RequiresRegister { register, .. } => {
+                evaluation.resume_with_register(Value::Generic(frame.get(register)?))
+            }
             _ => return None,
         };
     }

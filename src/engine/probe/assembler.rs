@@ -1,19 +1,35 @@
-//! Emitting position-independent code, and borrowing registers from the program safely.
+//! Emits position-independent x86-64 code, and saves the program's registers around a probe.
 
-use iced_x86::{Code, ConditionCode, Encoder, IcedError, Instruction, MemoryOperand, Register};
+use iced_x86::{ConditionCode, Encoder, IcedError, Instruction, MemoryOperand, Register};
 
 use super::layout::PAGE;
 use crate::program::Registers;
 
-/// A leaf function may keep data this far below the stack pointer.
+/// Emits one instruction, given iced's name for its form and its operands. With `=> target`, its
+/// [`rip_relative`] operand refers to that [`RipTarget`].
+macro_rules! emit {
+    ($asm:expr, $form:ident, $first:expr $(=> $target:expr)?) => {
+        emit!(@ $asm, with1, $form, [$first] $($target)?)
+    };
+    ($asm:expr, $form:ident, $first:expr, $second:expr $(=> $target:expr)?) => {
+        emit!(@ $asm, with2, $form, [$first, $second] $($target)?)
+    };
+    (@ $asm:expr, $with:ident, $form:ident, [$($operand:expr),*] $($target:expr)?) => {{
+        let instruction = iced_x86::Instruction::$with(iced_x86::Code::$form, $($operand),*);
+        $asm.emit_to(instruction, None::<RipTarget> $(.or($target.into()))?)
+    }};
+}
+
+/// The number of bytes below the stack pointer in which a leaf function may keep data.
 pub const RED_ZONE: i64 = 128;
-/// Where [`Assembler::probe`] keeps the flags, from the stack pointer: OF, then what `lahf` gives.
+/// The stack offset at which [`Assembler::probe`] saves the flags: OF, then the byte from `lahf`.
 pub const SAVED_FLAGS: i64 = 8;
 
+/// A position in the emitted code, which may be referred to before it is bound.
 #[derive(Clone, Copy)]
 pub struct Label(pub u32);
 
-/// What a 32-bit displacement refers to.
+/// What a 32-bit displacement from rip refers to.
 #[derive(Clone, Copy)]
 pub enum RipTarget {
     Label(Label),
@@ -27,36 +43,45 @@ pub enum RipTarget {
     Table,
 }
 
-/// From `copy` on, the code stands for the instruction at `original`.
+impl From<Label> for RipTarget {
+    fn from(label: Label) -> Self {
+        Self::Label(label)
+    }
+}
+
+/// An entry of the map from the copy back to the module, by which a fault finds its instruction.
+/// From the offset `copy` on, the code stands for the instruction at the offset `original`.
 #[derive(Clone, Copy)]
 pub struct MapEntry {
     pub copy: u32,
     pub original: u32,
-    /// How far a probe has lowered the stack pointer.
+    /// The number of bytes by which a probe has lowered the stack pointer.
     pub lowered: u32,
 }
 
+/// A displacement that is filled in once the layout is known.
 struct Fixup {
     at: u32,
-    /// From the displacement to the end of its instruction.
+    /// The distance from the displacement to the end of its instruction.
     to_end: u8,
     target: RipTarget,
 }
 
 #[derive(Default)]
-struct Section {
+struct CodeSection {
     bytes: Vec<u8>,
     fixups: Vec<Fixup>,
     map: Vec<MapEntry>,
 }
 
+/// One module's finished code.
 pub struct Assembled {
-    /// A whole number of pages.
+    /// The code, padded to a whole number of pages.
     pub code: Vec<u8>,
-    /// Displacements to which the loader adds the distance from the code to the module.
+    /// The offsets of the displacements to which the runtime adds the distance to the module.
     pub relocations: Vec<u32>,
     pub map: Vec<MapEntry>,
-    /// How much of the map is in the order of the original.
+    /// The number of entries at the start of the map that are also sorted by original address.
     pub ordered: usize,
     labels: Vec<u32>,
 }
@@ -67,19 +92,21 @@ impl Assembled {
     }
 }
 
-/// Writes two sections: the program's instructions in order, then what runs aside from them.
+/// An assembler with two sections: the program's instructions in order, and out-of-line code.
 pub struct Assembler {
     encoder: Encoder,
-    sections: [Section; 2],
+    sections: [CodeSection; 2],
     current: usize,
+    /// The section and the offset of each label.
     labels: Vec<(u8, u32)>,
     module_start: u64,
+    /// The offset in the module of the instruction that is being copied.
     original: u32,
     lowered: i64,
 }
 
 impl Assembler {
-    /// The first `labels` labels exist from the start.
+    /// Creates an assembler in which the labels `0..labels` already exist.
     pub fn new(module_start: u64, labels: usize) -> Self {
         Self {
             encoder: Encoder::new(64),
@@ -92,7 +119,7 @@ impl Assembler {
         }
     }
 
-    fn section(&mut self) -> &mut Section {
+    fn section(&mut self) -> &mut CodeSection {
         &mut self.sections[self.current]
     }
 
@@ -105,13 +132,13 @@ impl Assembler {
         self.labels[label.0 as usize] = (self.current as u8, self.section().bytes.len() as u32);
     }
 
-    /// What follows stands for the instruction at this link-time address.
+    /// Maps the code that follows to the original instruction at this link-time address.
     pub fn stand_for(&mut self, address: u64) {
         self.original = (address - self.module_start) as u32;
-        self.mark();
+        self.add_map_entry();
     }
 
-    fn mark(&mut self) {
+    fn add_map_entry(&mut self) {
         let (original, lowered) = (self.original, self.lowered as u32);
         let section = self.section();
         section.map.push(MapEntry {
@@ -121,16 +148,15 @@ impl Assembler {
         });
     }
 
-    /// Emits `body` out of line, and gives its label.
+    /// Emits `body` in the out-of-line section, and returns its label.
     pub fn out_of_line(&mut self, body: impl FnOnce(&mut Self)) -> Label {
         let label = self.label();
-        // One aside within another would land in its middle.
+        // Nested out-of-line code lands in the middle of the outer code, which must jump over it.
         let over = (self.current == 1).then(|| self.label());
-        over.into_iter()
-            .for_each(|over| self.jump(RipTarget::Label(over)));
+        over.into_iter().for_each(|over| self.jump(over));
         let before = std::mem::replace(&mut self.current, 1);
         self.bind(label);
-        self.mark();
+        self.add_map_entry();
         body(self);
         self.current = before;
         over.into_iter().for_each(|over| self.bind(over));
@@ -146,7 +172,7 @@ impl Assembler {
         self.section().bytes.extend_from_slice(bytes);
     }
 
-    /// Emits an instruction whose bytes hold a displacement at `at`.
+    /// Emits an instruction whose bytes hold, at the offset `at`, a displacement to `target`.
     pub fn bytes_to(&mut self, bytes: &[u8], at: usize, target: RipTarget) {
         let section = self.section();
         let fixup = Fixup {
@@ -158,17 +184,18 @@ impl Assembler {
         self.bytes(bytes);
     }
 
-    pub fn jump(&mut self, target: RipTarget) {
-        self.bytes_to(&[0xe9, 0, 0, 0, 0], 1, target);
+    pub fn jump(&mut self, target: impl Into<RipTarget>) {
+        self.bytes_to(&[0xe9, 0, 0, 0, 0], 1, target.into());
     }
 
     pub fn call(&mut self, target: RipTarget) {
         self.bytes_to(&[0xe8, 0, 0, 0, 0], 1, target);
     }
 
-    pub fn branch(&mut self, condition: ConditionCode, target: RipTarget) {
+    pub fn branch(&mut self, condition: ConditionCode, target: impl Into<RipTarget>) {
         // iced numbers the conditions as the processor does, but from 1.
-        self.bytes_to(&[0x0f, 0x80 + condition as u8 - 1, 0, 0, 0, 0], 2, target);
+        let opcode = 0x80 + condition as u8 - 1;
+        self.bytes_to(&[0x0f, opcode, 0, 0, 0, 0], 2, target.into());
     }
 
     pub fn emit(&mut self, instruction: Result<Instruction, IcedError>) {
@@ -195,15 +222,14 @@ impl Assembler {
         self.encoder.set_buffer(bytes);
     }
 
-    /// The memory operand of one of the program's instructions, as it must be written here.
+    /// Returns the memory operand of one of the program's instructions, adjusted for use in a
+    /// probe.
     pub fn operand_of(&self, instruction: &Instruction) -> (MemoryOperand, Option<RipTarget>) {
         let mut operand = rip_relative();
         operand.segment_prefix = instruction.segment_prefix();
         if instruction.is_ip_rel_memory_operand() {
-            return (
-                operand,
-                Some(RipTarget::Module(instruction.ip_rel_memory_address())),
-            );
+            let address = instruction.ip_rel_memory_address();
+            return (operand, Some(RipTarget::Module(address)));
         }
         operand.base = instruction.memory_base();
         operand.index = instruction.memory_index();
@@ -218,48 +244,39 @@ impl Assembler {
 
     /// Moves the stack pointer down, or up for a negative distance, leaving the flags alone.
     pub fn lower_stack(&mut self, distance: i64) {
-        self.emit(Instruction::with2(
-            Code::Lea_r64_m,
-            Register::RSP,
-            stack(-distance),
-        ));
+        emit!(self, Lea_r64_m, Register::RSP, stack(-distance));
         self.note_lowered(distance);
     }
 
-    /// How far the stack pointer is below the program's.
+    /// Returns how far the stack pointer is below the program's.
     pub fn lowered(&self) -> i64 {
         self.lowered
     }
 
-    /// Takes note that the last instruction moved the stack pointer.
+    /// Records in the map that the last instruction lowered the stack pointer by `distance`.
     pub fn note_lowered(&mut self, distance: i64) {
         self.lowered += distance;
-        self.mark();
+        self.add_map_entry();
     }
 
-    /// Emits `body`, which may overwrite the flags and the `N` registers it is given, none of
-    /// which is among `keep`. Whatever of them is `live` is saved around it.
+    /// Emits `body`, which may overwrite the flags and the `N` scratch registers that it is given.
+    /// None of those is in `keep`, and any that is `live` is saved and restored around the body.
     pub fn probe<const N: usize>(
         &mut self,
         live: Registers,
         keep: Registers,
         body: impl FnOnce(&mut Self, [Register; N]),
     ) {
-        let allowed = Registers::GENERAL
-            - keep
-            - Registers::STACK_POINTER
-            - Registers::containing(Register::RBP);
-        let mut choices = (allowed - live)
-            .general()
-            .rev()
-            .chain((allowed & live).general().rev());
+        let reserved = keep | Registers::STACK_POINTER | Registers::containing(Register::RBP);
+        let allowed = Registers::GENERAL - reserved;
+        // Dead registers come first, since they need no saving.
+        let (dead, in_use) = ((allowed - live).general(), (allowed & live).general());
+        let mut choices = dead.rev().chain(in_use.rev());
         let scratch: [Register; N] =
             std::array::from_fn(|_| choices.next().expect("14 to choose from"));
         let saved = || {
-            (2..)
-                .map(|slot| stack(8 * slot))
-                .zip(scratch)
-                .filter(|&(_, r)| live.intersects(Registers::containing(r)))
+            let slots = (2..).map(|slot| stack(8 * slot)).zip(scratch);
+            slots.filter(|&(_, register)| live.intersects(Registers::containing(register)))
         };
         let flags = live.intersects(Registers::FLAGS);
         if !flags && saved().next().is_none() {
@@ -269,16 +286,16 @@ impl Assembler {
         self.lower_stack(frame);
         saved().for_each(|(slot, register)| self.store(slot, register));
         if flags {
-            self.with_rax(|code| {
-                code.bytes(&[0x0f, 0x90, 0xc0, 0x9f]); // seto al; lahf
-                code.store(stack(SAVED_FLAGS), Register::RAX);
+            self.with_rax(|asm| {
+                asm.bytes(&[0x0f, 0x90, 0xc0, 0x9f]); // seto al; lahf
+                asm.store(stack(SAVED_FLAGS), Register::RAX);
             });
         }
         body(self, scratch);
         if flags {
-            self.with_rax(|code| {
-                code.load(Register::RAX, stack(SAVED_FLAGS));
-                code.bytes(&[0x04, 0x7f, 0x9e]); // add al, 127, which overflows if al is 1; sahf
+            self.with_rax(|asm| {
+                asm.load(Register::RAX, stack(SAVED_FLAGS));
+                asm.bytes(&[0x04, 0x7f, 0x9e]); // add al, 127, which overflows if al is 1; sahf
             });
         }
         saved().for_each(|(slot, register)| self.load(register, slot));
@@ -292,32 +309,29 @@ impl Assembler {
     }
 
     pub fn load(&mut self, register: Register, from: MemoryOperand) {
-        self.emit(Instruction::with2(Code::Mov_r64_rm64, register, from));
+        emit!(self, Mov_r64_rm64, register, from);
     }
 
     pub fn store(&mut self, to: MemoryOperand, register: Register) {
-        self.emit(Instruction::with2(Code::Mov_rm64_r64, to, register));
+        emit!(self, Mov_rm64_r64, to, register);
     }
 
     /// Joins the sections and fills in the displacements, given the size of the probes' data.
     pub fn finish(self, data_size: usize) -> Assembled {
-        let [main, aside] = self.sections;
+        let [main, out_of_line] = self.sections;
         let starts = [0, main.bytes.len() as u32];
-        let labels: Vec<u32> = self
-            .labels
-            .iter()
-            .map(|&(section, at)| starts[section as usize] + at)
-            .collect();
+        let labels = self.labels.iter();
+        let labels = Vec::from_iter(labels.map(|&(section, at)| starts[section as usize] + at));
         let (mut code, mut map) = (main.bytes, main.map);
         let ordered = map.len();
-        code.extend(aside.bytes);
+        code.extend(out_of_line.bytes);
         code.resize(code.len().next_multiple_of(PAGE), 0xcc);
-        map.extend(aside.map.iter().map(|&entry| MapEntry {
+        map.extend(out_of_line.map.iter().map(|&entry| MapEntry {
             copy: entry.copy + starts[1],
             ..entry
         }));
         let mut relocations = Vec::new();
-        for (fixups, start) in [main.fixups, aside.fixups].into_iter().zip(starts) {
+        for (fixups, start) in [main.fixups, out_of_line.fixups].into_iter().zip(starts) {
             for Fixup { at, to_end, target } in fixups {
                 let at = start + at;
                 let offset = match target {
@@ -344,11 +358,12 @@ impl Assembler {
     }
 }
 
-/// An operand relative to rip, for [`Assembler::emit_to`].
+/// Returns an operand relative to rip, whose displacement [`Assembler::emit_to`] fills in.
 pub fn rip_relative() -> MemoryOperand {
     MemoryOperand::with_base_displ(Register::RIP, 0)
 }
 
+/// Returns the operand `offset` bytes above the stack pointer.
 pub fn stack(offset: i64) -> MemoryOperand {
     MemoryOperand::with_base_displ(Register::RSP, offset)
 }

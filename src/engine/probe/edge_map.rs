@@ -1,4 +1,4 @@
-//! The instructions that a run executed, read back from its edge counters.
+//! Finds which instructions a run executed, from the edge counters that it set.
 
 use std::collections::HashSet;
 
@@ -8,21 +8,23 @@ use crate::program::{Flow, Module, Program};
 /// The functions that are called from outside the user's code in every run.
 const ROOTS: [&str; 2] = ["main", "LLVMFuzzerTestOneInput"];
 
-/// Where each counter of [`super::Probes::Coverage`] and [`super::Probes::Path`] leads.
+/// The code that each counter of [`super::Probes::Coverage`] and [`super::Probes::Path`] stands
+/// for.
 pub struct EdgeMap<'a> {
     program: &'a Program,
-    /// The module and the instruction's index of each counter that follows those of the branches.
+    /// The module and the instruction's index for each counter that follows those of the branches.
     entries: Vec<(u32, usize)>,
     counts_entries: bool,
 }
 
 impl<'a> EdgeMap<'a> {
-    /// The ptrace engine counts only branches, and so gives `counts_entries` as false.
+    /// Builds the map. `counts_entries` is false for the ptrace engine, which counts only branches.
     pub fn new(program: &'a Program, counts_entries: bool) -> Self {
         let mut entries = Vec::new();
         for Module { id, code, .. } in program.modules() {
-            let steps = code.instructions.iter().enumerate();
-            let counted = steps.filter(|(_, step)| counts_entries && has_entry_counter(step));
+            let summaries = code.iter().enumerate();
+            let counted =
+                summaries.filter(|(_, summary)| counts_entries && has_entry_counter(summary));
             entries.extend(counted.map(|(index, _)| (*id, index)));
         }
         Self {
@@ -32,7 +34,8 @@ impl<'a> EdgeMap<'a> {
         }
     }
 
-    /// The counters that a run has set. Without counted entries, one more stands for the start.
+    /// Returns the counters that a run has set. Unless entries are counted, an extra one stands for
+    /// the program's start.
     pub fn taken(&self, counters: &[u8]) -> Vec<u32> {
         let count = 2 * self.program.branches().len() + self.entries.len();
         let mut taken = Vec::new();
@@ -46,23 +49,23 @@ impl<'a> EdgeMap<'a> {
         taken
     }
 
-    /// The module and the instructions that run from this counter up to the next ones, if every
-    /// call on the way returns.
+    /// Returns the module and the instructions that run from this counter up to the next counters,
+    /// assuming that every call returns.
     pub fn instructions(&self, counter: u32) -> (u32, Vec<usize>) {
         let (module, mut pending) = self.starts(counter as usize);
         let code = &self.program.modules()[module as usize].code;
         let mut seen = HashSet::new();
         let mut all = Vec::new();
         while let Some(index) = pending.pop() {
-            let Some(step) = code.instructions.get(index).filter(|_| seen.insert(index)) else {
+            let Some(summary) = code.get(index).filter(|_| seen.insert(index)) else {
                 continue;
             };
             all.push(index);
-            match step.flow {
-                Flow::Branch if !step.ignored => {}
+            match summary.flow {
+                Flow::Branch if !summary.ignored => {}
                 Flow::IndirectJump => {}
                 Flow::Call | Flow::Jump if !self.counts_entries => {
-                    let target = step.target.map(|target| target as usize);
+                    let target = summary.target.map(|target| target as usize);
                     pending.extend(code.successors(index).chain(target));
                 }
                 _ => pending.extend(code.successors(index)),
@@ -71,6 +74,7 @@ impl<'a> EdgeMap<'a> {
         (module, all)
     }
 
+    /// Returns the module and the instructions that must have run if this counter is set.
     fn starts(&self, counter: usize) -> (u32, Vec<usize>) {
         let branches = self.program.branches();
         if let Some(&branch) = branches.get(counter / 2)

@@ -1,4 +1,5 @@
-//! Where probes keep what they record, in memory shared with us.
+//! The layout of the probes' data: the memory, shared between the program and rcabench, in which
+//! probes record what they see.
 
 use std::ops::Range;
 
@@ -7,58 +8,56 @@ use crate::program::{InstructionSummary, Program};
 
 pub const PAGE: usize = 4096;
 
-/// The next free address in the stream, and the one at which it must be emptied.
+/// The offset of the stream's next free address.
 pub const CURSOR: usize = 0;
+/// The offset of the address at which the stream must be flushed.
 pub const LIMIT: usize = 8;
-/// The hash of the branches so far.
+/// The offset of the hash of the branches so far.
 pub const PATH_HASH_OFFSET: usize = 16;
-/// No probe writes here, so a change shows that the program has.
+/// The offset of a word that no probe writes, so that a change shows a stray write by the program.
 pub const GUARD_OFFSET: usize = 24;
 const HEADER: usize = 64;
 
-/// Small enough to be read back from the cache.
+/// The stream's size, which is small enough to be read back from the processor's cache.
 const STREAM: usize = 512 << 10;
-/// Records are written before the limit is checked, by every thread.
+/// The room past the limit. Every thread writes its record before it checks the limit.
 const STREAM_SLACK: usize = 64 << 10;
 
-/// Offsets in the probes' data, each a multiple of 64.
+/// The parts of the probes' data, as ranges of offsets that start at multiples of 64.
 #[derive(Clone, Debug)]
 pub struct ProbeLayout {
     pub counters: Range<usize>,
-    /// A byte for each site, set when it is reached.
+    /// A byte for each site, which is set when the site is reached.
     pub reached: Range<usize>,
-    /// Sixteen bytes for each site: its least value, then its greatest.
+    /// Sixteen bytes for each site: its minimum value, then its maximum.
     pub extremes: Range<usize>,
     pub switches: Range<usize>,
-    /// Up to the limit; the slack follows.
+    /// The stream up to its limit. The slack follows.
     pub stream: Range<usize>,
-    /// A whole number of pages.
+    /// The total size, which is a whole number of pages.
     pub size: usize,
 }
 
-/// Whether an instruction that is not reached by a branch still has an edge counter.
-pub fn has_entry_counter(step: &InstructionSummary) -> bool {
-    step.is_entry || step.is_case
+/// Returns whether an instruction has a counter of its own, because no branch leads to it.
+pub fn has_entry_counter(summary: &InstructionSummary) -> bool {
+    summary.is_entry || summary.is_case
 }
 
 impl ProbeLayout {
     pub fn new(program: &Program, probes: &Probes) -> Self {
         let counters = match probes {
             Probes::Coverage | Probes::Path | Probes::Values => {
-                let steps = program
-                    .modules()
-                    .iter()
-                    .flat_map(|module| &module.code.instructions);
-                2 * program.branches().len() + steps.filter(|step| has_entry_counter(step)).count()
+                let summaries = program.modules().iter().flat_map(|module| &*module.code);
+                let entries = summaries.filter(|summary| has_entry_counter(summary));
+                2 * program.branches().len() + entries.count()
             }
             Probes::Blocks => program.blocks().len(),
             Probes::Focus(_) => 2 * program.branches().len() + program.blocks().len(),
             _ => 0,
         };
-        let sites = if matches!(probes, Probes::Values | Probes::Focus(_)) {
-            program.sites().len()
-        } else {
-            0
+        let sites = match probes {
+            Probes::Values | Probes::Focus(_) => program.sites().len(),
+            _ => 0,
         };
         let mut end = HEADER;
         let mut take = |size: usize| {

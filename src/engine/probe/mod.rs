@@ -1,8 +1,11 @@
-//! Copies of the program's functions with inline probes. Facts in, bytes out.
+//! Instruments a program without rebuilding it, by making copies of its functions with inline
+//! probes. This module only produces the bytes; `exec` maps them into the process.
 //!
 //! Each function is copied whole, with its jumps and calls retargeted, and its original entry is
-//! patched to jump to the copy. Original bodies stay in place, so what is missed runs unprobed.
+//! patched to jump to the copy. The original bodies stay in place, so code that is missed still
+//! runs, without probes.
 
+#[macro_use]
 mod assembler;
 mod edge_map;
 mod flow;
@@ -32,20 +35,20 @@ pub use walker::{Follower, Operation, Walker};
 /// What the runs of an executor record.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Probes {
-    /// Edge counters, which wrap at 256. Branch `b` has counter `2b` for falling through and
-    /// `2b + 1` for jumping; function entries and switch cases follow.
+    /// A counter for each edge, which wraps at 256. Branch `b` has counter `2b` for falling through
+    /// and `2b + 1` for jumping. The counters of function entries and switch cases follow.
     Coverage,
-    /// As `Coverage`, but a counter is 1 if its edge was taken at all; and a hash of the whole
-    /// sequence of branches.
+    /// The counters of `Coverage`, but set to 1 if taken at all, and a hash of the sequence of
+    /// branches.
     Path,
-    /// One counter a block, 1 if it was entered.
+    /// A counter for each block, which is 1 if the block was entered.
     Blocks,
-    /// The counters of `Path`, and the least and greatest value of every site reached.
+    /// The counters of `Path`, and the minimum and maximum value of every site that is reached.
     Values,
-    /// As `Values`, for these sites alone. After the branches' counters come those of `Blocks`.
+    /// The values of these sites alone, with the counters of branches and then those of `Blocks`.
     /// The start-up that all runs share is left out, as it would hide what the input does.
     Focus(Arc<BTreeSet<u32>>),
-    /// No record, but switches that change what a run does.
+    /// Switches that change what a run does. Nothing is recorded.
     Force(Arc<Switches>),
     /// A stream with one word for each conditional branch executed: the number of its counter.
     BranchTrace,
@@ -58,6 +61,7 @@ pub enum Probes {
 }
 
 impl Probes {
+    /// Returns whether the probes write a stream of records, and not only counters and bounds.
     pub fn streams(&self) -> bool {
         matches!(
             self,
@@ -66,14 +70,14 @@ impl Probes {
     }
 }
 
-/// The ids whose executions [`Probes::Watch`] reports.
+/// The ids of the sites and branches whose executions [`Probes::Watch`] reports.
 #[derive(Debug, Default, PartialEq, Eq, Hash)]
 pub struct WatchList {
     pub sites: BTreeSet<u32>,
     pub branches: BTreeSet<u32>,
 }
 
-/// One execution of something watched.
+/// One execution of a watched site or branch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WatchEvent {
     Value { site: u32, value: u64 },
@@ -81,19 +85,18 @@ pub enum WatchEvent {
 }
 
 impl WatchList {
-    /// Marks a record as an edge's counter. Any other is a site's id and two words of value.
+    /// The bit that marks a record as an edge's counter. Any other is a site's id and then its
+    /// value.
     const EDGE: u32 = 1 << 31;
 
-    /// Reads a piece of the stream. Pieces hold whole records.
+    /// Decodes a piece of the stream, which always holds whole records.
     pub fn decode(words: &[u32]) -> impl Iterator<Item = WatchEvent> {
         let mut words = words.iter().copied();
         std::iter::from_fn(move || {
             let first = words.next()?;
             if first & Self::EDGE != 0 {
-                return Some(WatchEvent::Edge {
-                    branch: (first & !Self::EDGE) / 2,
-                    taken: first % 2 == 1,
-                });
+                let (branch, taken) = ((first & !Self::EDGE) / 2, first % 2 == 1);
+                return Some(WatchEvent::Edge { branch, taken });
             }
             let value = u64::from(words.next()?) | u64::from(words.next()?) << 32;
             Some(WatchEvent::Value { site: first, value })

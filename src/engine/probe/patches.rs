@@ -1,8 +1,9 @@
-//! Where the original code can be overwritten with a jump to its copy.
+//! Decides where the original code is overwritten with a jump to its copy: at the entries of
+//! functions, and where calls to the dynamic loader return.
 
 use std::collections::{BTreeSet, HashSet};
 
-use iced_x86::{Code, Instruction, Register};
+use iced_x86::{Instruction, Register};
 
 use super::assembler::{Assembler, Label, RipTarget, rip_relative};
 use crate::program::{Flow, Function, InstructionSummary, Module, Registers};
@@ -10,10 +11,11 @@ use crate::program::{Flow, Function, InstructionSummary, Module, Registers};
 /// The length of a jump.
 pub const PATCH_SIZE: u64 = 5;
 
-/// A link-time address, and where the jump that is written there goes.
+/// A link-time address, and the target of the jump that is written there.
 pub type Patch = (u64, Label);
 
-/// Whether a function's first bytes are free to take. If not, only calls by name reach its copy.
+/// Returns whether a function's first bytes can be overwritten. If not, only direct calls from
+/// other copies reach its copy.
 pub fn can_patch_entry(module: &Module, function: &Function) -> bool {
     let (code, span) = (&module.code, module.code.span_of(function));
     let patched = span.start + 1..span.start + PATCH_SIZE;
@@ -24,10 +26,10 @@ pub fn can_patch_entry(module: &Module, function: &Function) -> bool {
     code[function.indices.start].is_entry
         && patched.end <= span.end
         && module.elf.room(span.start) >= PATCH_SIZE
-        && !(function.strays && function.indices.clone().any(goes_there))
+        && !(function.jumps_to_undecoded && function.indices.clone().any(goes_there))
 }
 
-/// The calls that must return to the original code, where a patch leads back to the copy.
+/// Returns the calls that must return to the original code, where a patch leads back to the copy.
 ///
 /// The loader takes the scope of a search and the library path from the module that holds the
 /// return address (dlopen(3), dlsym(3)), and a copy is in none.
@@ -37,22 +39,22 @@ pub fn calls_to_loader(module: &Module) -> BTreeSet<usize> {
     if !LOADER.iter().any(|name| elf.has_symbol(name)) {
         return BTreeSet::new();
     }
-    let asks_loader = |&index: &usize| {
-        let step = &code[index];
+    let calls_loader = |&index: &usize| {
+        let summary = &code[index];
         let callee = || module.callee(&module.instruction(index));
-        step.flow != Flow::Next
-            && step.target.is_none()
+        summary.flow != Flow::Next
+            && summary.target.is_none()
             && callee().is_some_and(|name| LOADER.contains(&name))
     };
     let is_call = |index: &usize| code[*index].flow == Flow::Call;
-    let asking = (0..code.len()).filter(asks_loader);
-    let (mut calls, jumps): (BTreeSet<usize>, _) = asking.partition(is_call);
-    // A call in tail position hands on the return address of its function.
-    // One that may throw is left out: the byte before its call is outside the caller's `try`.
+    let to_loader = (0..code.len()).filter(calls_loader);
+    let (mut calls, jumps): (BTreeSet<usize>, _) = to_loader.partition(is_call);
+    // A tail call passes on its function's return address, so calls to such a wrapper count too. A
+    // wrapper that may throw is left out: the byte before its call is outside the caller's `try`.
     let cannot_throw = |function: &&Function| {
         let is_inside = |target: u32| function.indices.contains(&(target as usize));
-        let mut steps = code.instructions[function.indices.clone()].iter();
-        steps.all(|step| step.flow != Flow::Call && step.target.is_none_or(is_inside))
+        let mut body = code[function.indices.clone()].iter();
+        body.all(|summary| summary.flow != Flow::Call && summary.target.is_none_or(is_inside))
     };
     let wrappers = jumps.into_iter().map(|index| code.function_of(index));
     let entry = |function: &Function| function.indices.start as u32;
@@ -71,25 +73,24 @@ pub fn calls_to_loader(module: &Module) -> BTreeSet<usize> {
         };
         code[index].address >= code.span_of(function).start + PATCH_SIZE
             && keeps_frame(&code[index - 1])
-            && !function.strays
+            && !function.jumps_to_undecoded
     });
     calls
 }
 
-/// Emits one of the [`calls_to_loader`]. It returns to where the original call is.
-pub fn call_loader(code: &mut Assembler, call: &Instruction, target: RipTarget) -> Patch {
-    let address = Instruction::with2(Code::Lea_r64_m, Register::R11, rip_relative());
-    code.emit_to(address, RipTarget::Module(call.ip()));
-    code.emit(Instruction::with1(Code::Push_r64, Register::R11));
-    code.note_lowered(8);
+/// Emits one of the [`calls_to_loader`], with the original call's address as its return address.
+pub fn call_loader(asm: &mut Assembler, call: &Instruction, target: RipTarget) -> Patch {
+    emit!(asm, Lea_r64_m, Register::R11, rip_relative() => RipTarget::Module(call.ip()));
+    emit!(asm, Push_r64, Register::R11);
+    asm.note_lowered(8);
     if call.is_call_near() {
-        code.jump(target);
+        asm.jump(target);
     } else {
         let slot = RipTarget::Module(call.ip_rel_memory_address());
-        code.emit_to(Instruction::with1(Code::Jmp_rm64, rip_relative()), slot);
+        emit!(asm, Jmp_rm64, rip_relative() => slot);
     }
-    code.note_lowered(-8);
-    let back = code.label();
-    code.bind(back);
+    asm.note_lowered(-8);
+    let back = asm.label();
+    asm.bind(back);
     (call.ip(), back)
 }

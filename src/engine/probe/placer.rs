@@ -1,29 +1,13 @@
-//! Which probes stand before and after each instruction, and on the edges of each branch.
+//! Decides which probes go before and after each instruction, and on the edges of each branch.
 
 use super::assembler::{Assembler, RipTarget};
 use super::layout::{ProbeLayout, has_entry_counter};
-use super::record::{self, Source};
+use super::record::{self, SiteReader};
 use super::{Probes, SWITCH_SIZE, WatchList, flow, force};
-use crate::program::{Address, InstructionSummary, Module, Program, Registers, SiteKind};
+use crate::program::{Address, Module, Program, Registers, SiteKind};
 
-/// One instruction of the program.
-#[derive(Clone, Copy)]
-pub struct Place<'a> {
-    pub module: &'a Module,
-    pub index: usize,
-}
-
-impl<'a> Place<'a> {
-    fn step(self) -> &'a InstructionSummary {
-        &self.module.code[self.index]
-    }
-
-    fn address(self) -> Address {
-        self.module.address_of(self.index)
-    }
-}
-
-/// It hands out ids as it goes, so it must be shown every instruction in the order of addresses.
+/// Emits the probes for each instruction. It counts ids as it goes, so it must be given every
+/// instruction in the order of addresses.
 pub struct Placer<'a> {
     program: &'a Program,
     probes: &'a Probes,
@@ -47,45 +31,53 @@ impl<'a> Placer<'a> {
         }
     }
 
-    pub fn before(&mut self, code: &mut Assembler, at: Place) {
-        let live = at.module.live[at.index];
+    /// Emits the probes that go before the instruction at `index`.
+    pub fn before(&mut self, asm: &mut Assembler, module: &Module, index: usize) {
+        let (live, address) = (module.live[index], module.address_of(index));
+        let is_entry = has_entry_counter(&module.code[index]);
         let counters = self.layout.counters.start;
         let after_edges = counters + 2 * self.program.branches().len();
         match self.probes {
-            Probes::Coverage if has_entry_counter(at.step()) => {
-                record::count(code, live, after_edges + take(&mut self.next_entry))
+            Probes::Coverage if is_entry => {
+                record::count(asm, live, after_edges + take(&mut self.next_entry))
             }
-            Probes::Path | Probes::Values if has_entry_counter(at.step()) => {
-                record::set(code, after_edges + take(&mut self.next_entry))
+            Probes::Path | Probes::Values if is_entry => {
+                record::set(asm, after_edges + take(&mut self.next_entry))
             }
-            Probes::Focus(_) if self.starts_block(at) => {
-                record::set(code, after_edges + take(&mut self.next_block))
+            Probes::Focus(_) if self.starts_block(address) => {
+                record::set(asm, after_edges + take(&mut self.next_block))
             }
-            Probes::Blocks if self.starts_block(at) => {
-                record::set(code, counters + take(&mut self.next_block))
+            Probes::Blocks if self.starts_block(address) => {
+                record::set(asm, counters + take(&mut self.next_block))
             }
-            Probes::BlockTrace | Probes::Flow if self.starts_block(at) => {
-                record::word(code, live, take(&mut self.next_block) as u32)
+            Probes::BlockTrace | Probes::Flow if self.starts_block(address) => {
+                record::word(asm, live, take(&mut self.next_block) as u32)
             }
             _ => {}
         }
         if *self.probes == Probes::Flow {
-            flow::before(code, at.module, at.index);
+            flow::before(asm, module, index);
         }
     }
 
-    fn starts_block(&self, at: Place) -> bool {
+    fn starts_block(&self, address: Address) -> bool {
         let block = self.program.blocks().get(self.next_block);
-        block.is_some_and(|block| block.instructions[0] == at.address())
+        block.is_some_and(|block| block.instructions[0] == address)
     }
 
     /// Emits a conditional branch. Probes stand on its two edges, where the flags are seldom live.
-    pub fn branch(&mut self, code: &mut Assembler, at: Place, target: RipTarget) {
-        let (step, instruction) = (at.step(), at.module.instruction(at.index));
+    pub fn branch(
+        &mut self,
+        asm: &mut Assembler,
+        module: &Module,
+        index: usize,
+        target: RipTarget,
+    ) {
+        let (summary, instruction) = (&module.code[index], module.instruction(index));
         let id = self.next_branch as u32;
-        self.next_branch += usize::from(!step.ignored);
-        if let Some(switch) = self.switch(at) {
-            return force::branch(code, switch, instruction, target);
+        self.next_branch += usize::from(!summary.ignored);
+        if let Some(switch) = self.switch(module.address_of(index)) {
+            return force::branch(asm, switch, instruction, target);
         }
         let probed = match self.probes {
             Probes::Coverage | Probes::Path | Probes::BranchTrace => true,
@@ -93,81 +85,89 @@ impl<'a> Placer<'a> {
             Probes::Watch(watched) => watched.branches.contains(&id),
             Probes::Blocks | Probes::BlockTrace | Probes::Flow | Probes::Force(_) => false,
         };
-        if step.ignored || !probed {
-            return code.branch(instruction.condition_code(), target);
+        if summary.ignored || !probed {
+            return asm.branch(instruction.condition_code(), target);
         }
-        let unknown = Registers::GENERAL | step.needs;
-        let live_at = |next: Option<usize>| next.map_or(unknown, |next| at.module.live[next]);
-        let taken = code.out_of_line(|code| {
-            self.edge(code, live_at(step.target.map(|t| t as usize)), 2 * id + 1);
-            code.jump(target);
+        let unknown = Registers::GENERAL | summary.needs;
+        let live_at = |next: Option<usize>| next.map_or(unknown, |next| module.live[next]);
+        let taken = asm.out_of_line(|asm| {
+            self.edge(
+                asm,
+                live_at(summary.target.map(|to| to as usize)),
+                2 * id + 1,
+            );
+            asm.jump(target);
         });
-        code.branch(instruction.condition_code(), RipTarget::Label(taken));
-        let live = live_at(step.falls_through.then_some(at.index + 1));
-        self.edge(code, live, 2 * id);
+        asm.branch(instruction.condition_code(), taken);
+        let live = live_at(summary.falls_through.then_some(index + 1));
+        self.edge(asm, live, 2 * id);
     }
 
-    fn edge(&self, code: &mut Assembler, live: Registers, counter: u32) {
+    /// Emits the probe for one direction of a branch.
+    fn edge(&self, asm: &mut Assembler, live: Registers, counter: u32) {
         let offset = self.layout.counters.start + counter as usize;
         match self.probes {
-            Probes::Coverage => record::count(code, live, offset),
+            Probes::Coverage => record::count(asm, live, offset),
             Probes::Path => {
-                record::set(code, offset);
-                record::hash(code, live, counter);
+                record::set(asm, offset);
+                record::hash(asm, live, counter);
             }
-            Probes::Values | Probes::Focus(_) => record::set(code, offset),
-            Probes::BranchTrace => record::word(code, live, counter),
-            Probes::Watch(_) => record::word(code, live, counter | WatchList::EDGE),
+            Probes::Values | Probes::Focus(_) => record::set(asm, offset),
+            Probes::BranchTrace => record::word(asm, live, counter),
+            Probes::Watch(_) => record::word(asm, live, counter | WatchList::EDGE),
             Probes::Blocks | Probes::BlockTrace | Probes::Flow | Probes::Force(_) => {}
         }
     }
 
-    /// Where the instruction's switch lies, if it has one.
-    fn switch(&self, at: Place) -> Option<usize> {
+    /// Returns the offset of the instruction's switch in the probes' data, if it has one.
+    fn switch(&self, address: Address) -> Option<usize> {
         let Probes::Force(switches) = self.probes else {
             return None;
         };
-        let id = switches.0.binary_search(&at.address()).ok()?;
+        let id = switches.0.binary_search(&address).ok()?;
         Some(self.layout.switches.start + SWITCH_SIZE * id)
     }
 
-    pub fn after(&mut self, code: &mut Assembler, at: Place) {
+    /// Emits the probes that go after the instruction at `index`, which record or force its values.
+    pub fn after(&mut self, asm: &mut Assembler, module: &Module, index: usize) {
         let chosen = match self.probes {
             Probes::Values | Probes::Force(_) => None,
             Probes::Focus(sites) => Some(&**sites),
             Probes::Watch(watched) => Some(&watched.sites),
-            Probes::Flow => return flow::after(code, at.module, at.index),
+            Probes::Flow => return flow::after(asm, module, index),
             _ => return,
         };
+        let address = module.address_of(index);
         let rest = self.program.sites()[self.next_site..].iter();
-        for site in rest.take_while(|site| site.address == at.address()) {
+        for site in rest.take_while(|site| site.address == address) {
             let id = take(&mut self.next_site);
             if chosen.is_some_and(|sites| !sites.contains(&(id as u32))) {
                 continue;
             }
             if let Probes::Force(_) = self.probes {
-                if let (Some(switch), SiteKind::Register(to)) = (self.switch(at), site.kind) {
-                    force::value(code, switch, to);
+                if let (Some(switch), SiteKind::Register(to)) = (self.switch(address), site.kind) {
+                    force::value(asm, switch, to);
                 }
                 continue;
             }
-            let source = Source {
+            let reader = SiteReader {
                 site,
-                step: at.step(),
-                instruction: &at.module.instruction(at.index),
+                summary: &module.code[index],
+                instruction: &module.instruction(index),
             };
-            let live = at.module.live_after(at.index);
+            let live = module.live_after(index);
             if let Probes::Watch(_) = self.probes {
-                record::value(code, live, source, id as u32);
+                record::value(asm, live, reader, id as u32);
             } else {
                 let reached = self.layout.reached.start + id;
                 let extremes = self.layout.extremes.start + 16 * id;
-                record::extremes(code, live, source, reached, extremes);
+                record::extremes(asm, live, reader, reached, extremes);
             }
         }
     }
 }
 
+/// Returns the next id, and advances the count.
 fn take(next: &mut usize) -> usize {
     *next += 1;
     *next - 1

@@ -1,13 +1,13 @@
-//! The probes themselves: short sequences that record one thing each.
+//! The probes themselves: short sequences of instructions that record one thing each.
 //!
-//! Each takes what is `live` where it stands, and leaves all of that as it was.
+//! Each function takes the registers that are `live` where its probe goes, and preserves them.
 
 use iced_x86::{Code, ConditionCode, Instruction, MemoryOperand, Register, RflagsBits};
 
 use super::assembler::{Assembler, RED_ZONE, RipTarget, SAVED_FLAGS, rip_relative, stack};
 use super::hooks::Hook;
 use super::layout::{CURSOR, LIMIT, PATH_HASH_OFFSET};
-use crate::program::{InstructionSummary, Registers, Site, SiteKind};
+use crate::program::{InstructionSummary, Operands, Registers, Site, SiteKind};
 
 const PATH_FACTOR: i32 = 0x5bd1_e995;
 
@@ -15,131 +15,107 @@ fn path_term(counter: u32) -> i32 {
     (counter + 1).wrapping_mul(0x9e37_79b1).rotate_left(15) as i32
 }
 
-/// The hash of a path after one more edge, as the probes compute it. The empty path has 0.
+/// Returns the hash of a path after one more edge, as the probes compute it. The empty path's is 0.
 pub fn extend_path_hash(hash: u64, counter: u32) -> u64 {
     hash.wrapping_mul(PATH_FACTOR as u64)
         .wrapping_add(path_term(counter) as u64)
 }
 
-pub fn count(code: &mut Assembler, live: Registers, offset: usize) {
+/// Emits a probe that increments the byte at `offset` in the probes' data.
+pub fn count(asm: &mut Assembler, live: Registers, offset: usize) {
     let counter = RipTarget::Data(offset);
     if !live.intersects(Registers::FLAGS) {
-        return code.emit_to(Instruction::with1(Code::Inc_rm8, rip_relative()), counter);
+        return emit!(asm, Inc_rm8, rip_relative() => counter);
     }
     // `lea` adds without touching the flags, which is cheaper than saving them.
-    code.probe(live - Registers::FLAGS, Registers::NONE, |code, [sum]| {
-        code.emit_to(
-            Instruction::with2(Code::Movzx_r32_rm8, sum.full_register32(), rip_relative()),
-            counter,
-        );
-        code.emit(Instruction::with2(
-            Code::Lea_r64_m,
-            sum,
-            MemoryOperand::with_base_displ(sum, 1),
-        ));
-        code.emit_to(
-            Instruction::with2(Code::Mov_rm8_r8, rip_relative(), low_byte(sum)),
-            counter,
-        );
+    asm.probe(live - Registers::FLAGS, Registers::NONE, |asm, [sum]| {
+        emit!(asm, Movzx_r32_rm8, sum.full_register32(), rip_relative() => counter);
+        emit!(asm, Lea_r64_m, sum, MemoryOperand::with_base_displ(sum, 1));
+        emit!(asm, Mov_rm8_r8, rip_relative(), low_byte(sum) => counter);
     });
 }
 
-pub fn set(code: &mut Assembler, offset: usize) {
-    code.emit_to(
-        Instruction::with2(Code::Mov_rm8_imm8, rip_relative(), 1),
-        RipTarget::Data(offset),
-    );
+/// Emits a probe that sets the byte at `offset` in the probes' data to 1.
+pub fn set(asm: &mut Assembler, offset: usize) {
+    emit!(asm, Mov_rm8_imm8, rip_relative(), 1 => RipTarget::Data(offset));
 }
 
-pub fn hash(code: &mut Assembler, live: Registers, counter: u32) {
-    code.probe(live, Registers::NONE, |code, [hash]| {
-        code.emit_to(
-            Instruction::with3(Code::Imul_r64_rm64_imm32, hash, rip_relative(), PATH_FACTOR),
-            RipTarget::Data(PATH_HASH_OFFSET),
-        );
-        code.emit(Instruction::with2(
-            Code::Add_rm64_imm32,
-            hash,
-            path_term(counter),
-        ));
-        code.emit_to(
-            Instruction::with2(Code::Mov_rm64_r64, rip_relative(), hash),
-            RipTarget::Data(PATH_HASH_OFFSET),
-        );
+/// Emits a probe that adds an edge to the path's hash, as [`extend_path_hash`] does.
+pub fn hash(asm: &mut Assembler, live: Registers, counter: u32) {
+    asm.probe(live, Registers::NONE, |asm, [hash]| {
+        let product =
+            Instruction::with3(Code::Imul_r64_rm64_imm32, hash, rip_relative(), PATH_FACTOR);
+        asm.emit_to(product, RipTarget::Data(PATH_HASH_OFFSET));
+        emit!(asm, Add_rm64_imm32, hash, path_term(counter));
+        emit!(asm, Mov_rm64_r64, rip_relative(), hash => RipTarget::Data(PATH_HASH_OFFSET));
     });
 }
 
-/// Appends one word to the stream.
-pub fn word(code: &mut Assembler, live: Registers, word: u32) {
-    code.probe(live, Registers::NONE, |code, [cursor]| {
-        append(code, cursor, word, &[])
+/// Emits a probe that appends one word to the stream.
+pub fn word(asm: &mut Assembler, live: Registers, word: u32) {
+    asm.probe(live, Registers::NONE, |asm, [cursor]| {
+        append(asm, cursor, word, &[])
     });
 }
 
-/// Appends a word, then two for each register, and has the stream emptied if it is full.
-pub fn append(code: &mut Assembler, cursor: Register, word: u32, values: &[Register]) {
+/// Emits code that appends `word` and then `values` to the stream, and flushes it if it is full.
+pub fn append(asm: &mut Assembler, cursor: Register, word: u32, values: &[Register]) {
     let at = |offset: i64| MemoryOperand::with_base_displ(cursor, offset);
-    code.emit_to(
-        Instruction::with2(Code::Mov_r64_rm64, cursor, rip_relative()),
-        RipTarget::Data(CURSOR),
-    );
-    code.emit(Instruction::with2(Code::Mov_rm32_imm32, at(0), word));
+    emit!(asm, Mov_r64_rm64, cursor, rip_relative() => RipTarget::Data(CURSOR));
+    emit!(asm, Mov_rm32_imm32, at(0), word);
     let mut size = 4;
     for &value in values {
-        code.store(at(size), value);
+        asm.store(at(size), value);
         size += 8;
     }
-    code.emit(Instruction::with2(Code::Lea_r64_m, cursor, at(size)));
-    code.emit_to(
-        Instruction::with2(Code::Mov_rm64_r64, rip_relative(), cursor),
-        RipTarget::Data(CURSOR),
-    );
-    code.emit_to(
-        Instruction::with2(Code::Cmp_r64_rm64, cursor, rip_relative()),
-        RipTarget::Data(LIMIT),
-    );
-    let back = code.label();
-    let full = code.out_of_line(|code| {
-        code.lower_stack(RED_ZONE);
-        Hook::Flush.call(code);
-        code.lower_stack(-RED_ZONE);
-        code.jump(RipTarget::Label(back));
+    emit!(asm, Lea_r64_m, cursor, at(size));
+    emit!(asm, Mov_rm64_r64, rip_relative(), cursor => RipTarget::Data(CURSOR));
+    emit!(asm, Cmp_r64_rm64, cursor, rip_relative() => RipTarget::Data(LIMIT));
+    let back = asm.label();
+    let full = asm.out_of_line(|asm| {
+        asm.lower_stack(RED_ZONE);
+        Hook::Flush.call(asm);
+        asm.lower_stack(-RED_ZONE);
+        asm.jump(back);
     });
-    code.branch(ConditionCode::ae, RipTarget::Label(full));
-    code.bind(back);
+    asm.branch(ConditionCode::ae, full);
+    asm.bind(back);
 }
 
-/// The instruction that a value probe follows.
+/// A site and its instruction, from which a probe that follows it reads the value.
 #[derive(Clone, Copy)]
-pub struct Source<'a> {
+pub struct SiteReader<'a> {
     pub site: &'a Site,
-    pub step: &'a InstructionSummary,
+    pub summary: &'a InstructionSummary,
     pub instruction: &'a Instruction,
 }
 
-impl Source<'_> {
-    /// The register that holds the value already zero-extended, if there is one.
-    fn at_hand(&self) -> Option<Register> {
+impl SiteReader<'_> {
+    /// Returns the register that already holds the value zero-extended, if there is one.
+    fn whole_register(&self) -> Option<Register> {
         let SiteKind::Register(register) = self.site.kind else {
             return None;
         };
         let whole = register.size() == 8
-            || register.size() == 4 && self.step.kills.intersects(Registers::containing(register));
+            || register.size() == 4
+                && self
+                    .summary
+                    .kills
+                    .intersects(Registers::containing(register));
         whole.then(|| register.full_register())
     }
 
+    /// Returns the registers from which the value is read, which the probe must not use as scratch.
     fn needs(&self) -> Registers {
         match self.site.kind {
             SiteKind::Register(register) => Registers::containing(register),
             SiteKind::Flags => Registers::NONE,
-            SiteKind::Store | SiteKind::Compared => {
-                Registers::containing(self.instruction.memory_base())
-                    | Registers::containing(self.instruction.memory_index())
-            }
+            SiteKind::Store | SiteKind::Compared => self.instruction.address_registers(),
         }
     }
 
-    fn load(&self, code: &mut Assembler, to: Register) {
+    /// Emits code that loads the value, zero-extended, into `to`.
+    fn load(&self, asm: &mut Assembler, to: Register) {
         let (load, to) = match self.site.width {
             1 => (Code::Movzx_r32_rm8, to.full_register32()),
             2 => (Code::Movzx_r32_rm16, to.full_register32()),
@@ -147,95 +123,72 @@ impl Source<'_> {
             _ => (Code::Mov_r64_rm64, to),
         };
         match self.site.kind {
-            SiteKind::Register(register) => code.emit(Instruction::with2(load, to, register)),
+            SiteKind::Register(register) => asm.emit(Instruction::with2(load, to, register)),
             SiteKind::Store | SiteKind::Compared => {
-                let (operand, target) = code.operand_of(self.instruction);
-                code.emit_to(Instruction::with2(load, to, operand), target);
+                let (operand, target) = asm.operand_of(self.instruction);
+                asm.emit_to(Instruction::with2(load, to, operand), target);
             }
             // Flags are a site only where they are live, so the probe has saved them.
             SiteKind::Flags => {
-                code.emit(Instruction::with2(
-                    Code::Movzx_r32_rm8,
-                    to,
-                    stack(SAVED_FLAGS),
-                ));
-                code.emit(Instruction::with2(Code::Shl_rm32_imm8, to, 11));
-                code.emit(Instruction::with2(
-                    Code::Or_r8_rm8,
-                    low_byte(to),
-                    stack(SAVED_FLAGS + 1),
-                ));
-                code.emit(Instruction::with2(
-                    Code::And_rm32_imm32,
-                    to,
-                    defined_flags(self.instruction),
-                ));
+                emit!(asm, Movzx_r32_rm8, to, stack(SAVED_FLAGS));
+                emit!(asm, Shl_rm32_imm8, to, 11);
+                emit!(asm, Or_r8_rm8, low_byte(to), stack(SAVED_FLAGS + 1));
+                emit!(asm, And_rm32_imm32, to, defined_flags(self.instruction));
             }
         }
     }
 }
 
-/// The status flags that an instruction gives a defined value, in their RFLAGS positions.
-pub fn defined_flags(instruction: &Instruction) -> u32 {
+/// Returns the status flags to which an instruction gives a defined value, in their RFLAGS
+/// positions.
+fn defined_flags(instruction: &Instruction) -> u32 {
     use RflagsBits as F;
     let defined = instruction.rflags_modified() & !instruction.rflags_undefined();
-    let positions = [
-        (F::CF, 0),
-        (F::PF, 2),
-        (F::AF, 4),
-        (F::ZF, 6),
-        (F::SF, 7),
-        (F::OF, 11),
-    ];
-    positions
-        .iter()
-        .filter(|(flag, _)| defined & flag != 0)
-        .map(|(_, bit)| 1 << bit)
-        .sum()
+    let flags = [F::CF, F::PF, F::AF, F::ZF, F::SF, F::OF];
+    let positions = flags.into_iter().zip([0, 2, 4, 6, 7, 11]);
+    let set = positions.filter(|(flag, _)| defined & flag != 0);
+    set.map(|(_, position)| 1 << position).sum()
 }
 
-/// Appends a site's id and its value to the stream.
-pub fn value(code: &mut Assembler, live: Registers, source: Source, id: u32) {
-    code.probe(live, source.needs(), |code, [value, cursor]| {
-        source.load(code, value);
-        append(code, cursor, id, &[value]);
+/// Emits a probe that appends a site's id and its value to the stream.
+pub fn value(asm: &mut Assembler, live: Registers, reader: SiteReader, id: u32) {
+    asm.probe(live, reader.needs(), |asm, [value, cursor]| {
+        reader.load(asm, value);
+        append(asm, cursor, id, &[value]);
     });
 }
 
-/// Keeps a site's least and greatest value. Comparing is inline; storing is rare, and aside.
+/// Emits a probe that tracks a site's minimum and maximum. A new bound is rare, so it is stored out
+/// of line.
 pub fn extremes(
-    code: &mut Assembler,
+    asm: &mut Assembler,
     live: Registers,
-    source: Source,
+    reader: SiteReader,
     reached: usize,
     extremes: usize,
 ) {
-    let (least, greatest) = (RipTarget::Data(extremes), RipTarget::Data(extremes + 8));
-    let update = |code: &mut Assembler, value: Register| {
-        let compare = || Instruction::with2(Code::Cmp_r64_rm64, value, rip_relative());
-        let [check_greatest, done] = [code.label(), code.label()];
+    let (min, max) = (RipTarget::Data(extremes), RipTarget::Data(extremes + 8));
+    let update = |asm: &mut Assembler, value: Register| {
+        let [check_max, done] = [asm.label(), asm.label()];
         for (bound, beyond, next) in [
-            (least, ConditionCode::b, check_greatest),
-            (greatest, ConditionCode::a, done),
+            (min, ConditionCode::b, check_max),
+            (max, ConditionCode::a, done),
         ] {
-            let keep = code.out_of_line(|code| {
-                code.emit_to(
-                    Instruction::with2(Code::Mov_rm64_r64, rip_relative(), value),
-                    bound,
-                );
-                set(code, reached);
-                code.jump(RipTarget::Label(next));
+            let keep = asm.out_of_line(|asm| {
+                emit!(asm, Mov_rm64_r64, rip_relative(), value => bound);
+                set(asm, reached);
+                asm.jump(next);
             });
-            code.emit_to(compare(), bound);
-            code.branch(beyond, RipTarget::Label(keep));
-            code.bind(next);
+            emit!(asm, Cmp_r64_rm64, value, rip_relative() => bound);
+            asm.branch(beyond, keep);
+            asm.bind(next);
         }
     };
-    match source.at_hand() {
-        Some(value) => code.probe(live, Registers::NONE, |code, []| update(code, value)),
-        None => code.probe(live, source.needs(), |code, [value]| {
-            source.load(code, value);
-            update(code, value);
+    match reader.whole_register() {
+        Some(value) => asm.probe(live, Registers::NONE, |asm, []| update(asm, value)),
+        None => asm.probe(live, reader.needs(), |asm, [value]| {
+            reader.load(asm, value);
+            update(asm, value);
         }),
     }
 }

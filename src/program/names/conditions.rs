@@ -9,8 +9,7 @@ use super::query::NameQuery;
 use super::sum::Sum;
 use super::types::Type;
 use super::value_kind::{ValueKind, sign_extend, zero_extend};
-use super::values::width;
-use crate::program::instruction::{Operands, is_high_byte};
+use crate::program::instruction::{Operands, is_high_byte, width};
 
 /// The two values whose difference set the flags.
 struct FlagOperands {

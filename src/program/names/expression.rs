@@ -245,17 +245,12 @@ fn mask_text(mask: i64, ty: &Type) -> String {
 
 /// Returns the type of arithmetic on `operands` that the machine does in `width` bytes.
 pub fn arithmetic_type<'a>(operands: impl IntoIterator<Item = &'a Expression>, width: u8) -> Type {
-    let is_variable = |operand: &&Expression| operand.constant().is_none();
+    let variable = (operands.into_iter()).filter(|operand| operand.constant().is_none());
     let rank = |operand: &Expression| {
         let size = operand.ty.size().unwrap_or(0);
         (size, operand.ty.kind() == ValueKind::Unsigned)
     };
-    let (size, unsigned) = operands
-        .into_iter()
-        .filter(is_variable)
-        .map(rank)
-        .max()
-        .unwrap_or_default();
+    let (size, unsigned) = variable.map(rank).max().unwrap_or_default();
     // In a narrow register, nothing is promoted to int.
     let signed = width >= 4 && !(unsigned && size >= 4);
     Type::integer(width, signed)

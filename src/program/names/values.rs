@@ -1,7 +1,7 @@
 //! The backward walk from an operand through the instructions that computed it. Each step returns a
 //! [`Sum`], and [`NameQuery::expression`] turns one into a source expression.
 
-use iced_x86::{ConditionCode, Instruction, Mnemonic as M, OpKind, Register};
+use iced_x86::{ConditionCode, Mnemonic as M, OpKind, Register};
 
 use super::data_flow::Base;
 use super::expression::{Expression, Syntax, arithmetic_type};
@@ -11,15 +11,7 @@ use super::sum::Sum;
 use super::types::Type;
 use super::value_kind::{sign_extend, zero_extend};
 use crate::program::Flow;
-use crate::program::instruction::{Operands, is_high_byte};
-
-/// Returns the size of an instruction's first operand, in bytes.
-pub fn width(instruction: &Instruction) -> u8 {
-    match instruction.op0_kind() {
-        OpKind::Register => instruction.op0_register().size() as u8,
-        _ => instruction.memory_size().size() as u8,
-    }
-}
+use crate::program::instruction::{Operands, is_high_byte, width};
 
 impl NameQuery<'_> {
     /// Returns what `register` holds before `at`: a variable, an address or a computed value.
