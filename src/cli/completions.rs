@@ -1,4 +1,4 @@
-//! `rcabench completions`
+//! `rcabench completions`, which prints a shell's completion script.
 
 use anyhow::Result;
 use clap::builder::PossibleValuesParser;
@@ -10,26 +10,26 @@ use crate::bench::target::Catalog;
 use crate::methods::{MethodCatalog, MethodKind, MethodOptions};
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct CompletionsArgs {
     /// The shell that will read the script
     #[arg(value_enum, ignore_case = true)]
     shell: Shell,
 }
 
-/// The bundled names. Only the script gets them, so the real command still takes any other.
-struct Names {
+/// The bundled ids. Only the script is limited to them; the real command accepts any other.
+struct BundledNames {
     targets: Vec<String>,
     augmentations: Vec<String>,
     extractions: Vec<String>,
 }
 
-pub fn run(args: Args) -> Result<()> {
+pub fn run(args: CompletionsArgs) -> Result<()> {
     let methods = MethodCatalog::open(&[], MethodOptions::default())?.select(None)?;
     let of_kind = |kind: MethodKind| {
-        let methods = methods.iter().filter(|it| it.kind == kind.name());
-        methods.map(|it| it.name.clone()).collect()
+        let methods = methods.iter().filter(|method| method.kind == kind.name());
+        methods.map(|method| method.name.clone()).collect()
     };
-    let names = Names {
+    let names = BundledNames {
         targets: Catalog::open(&[])?
             .ids()
             .into_iter()
@@ -44,14 +44,16 @@ pub fn run(args: Args) -> Result<()> {
     print(&String::from_utf8(script)?)
 }
 
-fn with_hints(command: Command, parent: &str, names: &Names) -> Command {
+/// Adds completion hints to the arguments of `command`, whose parent is named `parent`.
+fn with_hints(command: Command, parent: &str, names: &BundledNames) -> Command {
     let name = command.get_name().to_owned();
     command
         .mut_args(|arg| with_hint(arg, [parent, &name], names))
         .mut_subcommands(|inner| with_hints(inner, &name, names))
 }
 
-fn with_hint(arg: Arg, command: [&str; 2], names: &Names) -> Arg {
+/// Makes an argument complete to ids, to paths or to nothing, going by its flag and value name.
+fn with_hint(arg: Arg, command: [&str; 2], names: &BundledNames) -> Arg {
     let value = arg.get_value_names().and_then(|all| all.first());
     let value = value.map(ToString::to_string).unwrap_or_default();
     let offered = match (command, arg.get_long(), value.as_str()) {

@@ -1,52 +1,50 @@
-//! `rcabench doctor`
+//! `rcabench doctor`, which prints the checks of this machine as text or JSON.
 
 use anyhow::{Result, ensure};
 
 use super::print;
 use crate::base::interrupt;
-use crate::doctor::{self, Check, Diagnosis, Status};
+use crate::doctor::{self, CheckStatus, DoctorReport, NamedCheck};
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct DoctorArgs {
     /// What goes to standard output
     #[arg(long, value_enum, ignore_case = true, default_value = "text")]
-    format: Format,
+    format: DoctorFormat,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
+enum DoctorFormat {
     Text,
     Json,
 }
 
-pub fn run(args: Args) -> Result<()> {
-    let diagnosis = doctor::examine();
+pub fn run(args: DoctorArgs) -> Result<()> {
+    let report = doctor::run_checks();
     // Ctrl-C ends the programs being tried, which would then seem not to work.
     ensure!(!interrupt::requested(), "interrupted");
     print(&match args.format {
-        Format::Text => text(&diagnosis),
-        Format::Json => serde_json::to_string_pretty(&diagnosis)? + "\n",
+        DoctorFormat::Text => text(&report),
+        DoctorFormat::Json => serde_json::to_string_pretty(&report)? + "\n",
     })?;
-    let failed = ids(&diagnosis, Status::Failed);
+    let failed = ids(&report, CheckStatus::Failed);
     ensure!(
-        diagnosis.ready,
+        report.ready,
         "`explain` does not work here as it is; see above under: {failed}"
     );
     Ok(())
 }
 
-fn text(diagnosis: &Diagnosis) -> String {
-    let mut text: String = diagnosis.checks.iter().map(lines).collect();
-    if diagnosis.ready {
+fn text(report: &DoctorReport) -> String {
+    let mut text: String = report.checks.iter().map(lines).collect();
+    if report.ready {
         text += "\n`rcabench explain` works here.\n";
+        let missing = "Missing, and needed only for the work named above";
         for (status, title) in [
-            (Status::Limited, "Limited"),
-            (
-                Status::Missing,
-                "Missing, and needed only for the work named above",
-            ),
+            (CheckStatus::Limited, "Limited"),
+            (CheckStatus::Missing, missing),
         ] {
-            let ids = ids(diagnosis, status);
+            let ids = ids(report, status);
             if !ids.is_empty() {
                 text += &format!("{title}: {ids}.\n");
             }
@@ -55,22 +53,26 @@ fn text(diagnosis: &Diagnosis) -> String {
     text
 }
 
-fn lines(check: &Check) -> String {
-    let status = match check.status {
-        Status::Ok => "ok",
-        Status::Limited => "limited",
-        Status::Missing => "missing",
-        Status::Failed => "FAILED",
-        Status::Untried => "untried",
+/// Formats one check, with its cost and next step if it found a problem.
+fn lines(NamedCheck { id, result }: &NamedCheck) -> String {
+    let status = match result.status {
+        CheckStatus::Ok => "ok",
+        CheckStatus::Limited => "limited",
+        CheckStatus::Missing => "missing",
+        CheckStatus::Failed => "FAILED",
+        CheckStatus::Untried => "untried",
     };
-    let mut text = format!("{status:8} {:11} {}\n", check.id, check.found);
-    for (label, advice) in [("cost", &check.cost), ("next", &check.next)] {
-        text.extend(advice.iter().map(|it| format!("{:20} {label}: {it}\n", "")));
+    let mut text = format!("{status:8} {id:11} {}\n", result.found);
+    for (label, advice) in [("cost", &result.cost), ("next", &result.next)] {
+        if let Some(advice) = advice {
+            text += &format!("{:20} {label}: {advice}\n", "");
+        }
     }
     text
 }
 
-fn ids(diagnosis: &Diagnosis, status: Status) -> String {
-    let checks = diagnosis.checks.iter().filter(|it| it.status == status);
-    checks.map(|it| it.id).collect::<Vec<_>>().join(", ")
+/// Lists the ids of the checks with this status.
+fn ids(report: &DoctorReport, status: CheckStatus) -> String {
+    let checks = (report.checks.iter()).filter(|check| check.result.status == status);
+    Vec::from_iter(checks.map(|check| check.id)).join(", ")
 }

@@ -2,10 +2,10 @@
 
 use clap::Command;
 
-/// What it does, and the command line.
+/// A description of what an example does, and its command line.
 type Example = (&'static str, &'static str);
 
-/// By the words that name the command.
+/// The examples of each command, by the words that name it.
 #[rustfmt::skip]
 const EXAMPLES: &[(&str, &[Example])] = &[
     ("", &[
@@ -111,7 +111,7 @@ const EXAMPLES: &[(&str, &[Example])] = &[
     ]),
 ];
 
-/// The examples of the command that `words` name, as lines of a shell script.
+/// Returns the examples of the command that `words` name, as the lines of a shell script.
 pub fn lines(words: &str) -> Vec<String> {
     let found = EXAMPLES.iter().filter(|(name, _)| *name == words);
     let examples = found.flat_map(|(_, examples)| *examples);
@@ -121,12 +121,12 @@ pub fn lines(words: &str) -> Vec<String> {
     lines.collect()
 }
 
-/// The words that name `inner`, a subcommand of the one that `words` name.
+/// Returns the words that name `inner`, a subcommand of the one that `words` name.
 pub fn words_of(words: &str, inner: &Command) -> String {
     format!("{words} {}", inner.get_name()).trim_start().into()
 }
 
-/// Puts examples after the flags in the help of `command`, named by `words`, and those below it.
+/// Adds the examples to the help of `command`, which `words` name, and of its subcommands.
 pub fn attach(command: Command, words: &str) -> Command {
     let mut text = format!("Examples:\n  {}", lines(words).join("\n  "));
     if let Some(remark) = command.get_after_help() {

@@ -1,4 +1,4 @@
-//! `rcabench man`: one manual page for every command.
+//! `rcabench man`, which prints one manual page that covers every command.
 
 use anyhow::Result;
 use clap::{Arg, Command, CommandFactory};
@@ -18,6 +18,7 @@ const DESCRIPTION: &[&str] = &[
      time and memory. That guards against accidents, not against a hostile binary.",
 ];
 
+/// The sections that are lists, each with its title and its terms and their meanings.
 #[rustfmt::skip]
 const LISTS: &[(&str, &[(&str, &str)])] = &[
     ("ENVIRONMENT", &[
@@ -45,7 +46,7 @@ const LISTS: &[(&str, &[(&str, &str)])] = &[
     ]),
 ];
 
-/// Headings of flags that many commands take, and that the page therefore lists once.
+/// The headings of flags that many commands take, and that the page therefore lists once.
 const SHARED: [&str; 2] = ["Running the program", "External methods"];
 
 pub fn run() -> Result<()> {
@@ -55,17 +56,14 @@ pub fn run() -> Result<()> {
 fn page() -> Result<String> {
     let mut root = Cli::command().disable_help_subcommand(true);
     root.build();
-    let mut page = Page::default();
+    let mut page = ManPage::default();
     let source = concat!("rcabench ", env!("CARGO_PKG_VERSION"));
     page.control("TH", &["RCABENCH", "1", "\"\"", source, "User Commands"]);
     // Flags and paths must not be hyphenated, nor spread out.
     page.control("nr", &["HY", "0"])
         .control("nh", &[])
         .control("ad", &["l"]);
-    let about = root
-        .get_about()
-        .map(ToString::to_string)
-        .unwrap_or_default();
+    let about = root.get_about().cloned().unwrap_or_default();
     page.control("SH", &["NAME"])
         .text(&format!("rcabench - {about}"));
     page.control("SH", &["SYNOPSIS"]).usage(&root);
@@ -78,7 +76,7 @@ fn page() -> Result<String> {
     for heading in SHARED {
         let is_under = |arg: &Arg| arg.get_help_heading() == Some(heading);
         let mut commands = root.get_subcommands();
-        if let Some(user) = commands.find(|it| it.get_arguments().any(is_under)) {
+        if let Some(user) = commands.find(|command| has_heading(command, heading)) {
             page.control("SH", &[&heading.to_uppercase()])
                 .flags(user, is_under)?;
         }
@@ -96,11 +94,15 @@ fn page() -> Result<String> {
     Ok(page.0)
 }
 
-/// roff source.
-#[derive(Default)]
-struct Page(String);
+fn has_heading(command: &Command, heading: &str) -> bool {
+    (command.get_arguments()).any(|arg| arg.get_help_heading() == Some(heading))
+}
 
-impl Page {
+/// The roff source of the page so far.
+#[derive(Default)]
+struct ManPage(String);
+
+impl ManPage {
     fn add(&mut self, roff: &Roff) -> &mut Self {
         self.0 += &roff.to_roff();
         self
@@ -118,6 +120,7 @@ impl Page {
         self.add(Roff::new().text([bold(text)]))
     }
 
+    /// Adds lines that a reader may paste into a shell.
     fn verbatim(&mut self, lines: &[String]) {
         self.control("EX", &[]);
         for line in lines {
@@ -131,11 +134,9 @@ impl Page {
     /// Adds a section from clap_mangen, without its preamble and headings.
     fn generated(&mut self, roff: &[u8]) -> Result<()> {
         for line in str::from_utf8(roff)?.lines() {
-            let is_frame = [".ie ", ".el ", ".SH "]
-                .iter()
-                .any(|it| line.starts_with(it));
-            let is_idle = line.is_empty() || line == ".br" && self.0.ends_with("\n.br\n");
-            if !is_frame && !is_idle {
+            let is_boilerplate = matches!(line.get(..4), Some(".ie " | ".el " | ".SH "));
+            let is_redundant = line.is_empty() || line == ".br" && self.0.ends_with("\n.br\n");
+            if !is_boilerplate && !is_redundant {
                 self.0 += &line.replace(r"\*(Aq", r"\(aq");
                 self.0.push('\n');
             }
@@ -153,6 +154,7 @@ impl Page {
         }
     }
 
+    /// Adds the list of the command's flags for which `is_shown` holds.
     fn flags(&mut self, command: &Command, is_shown: impl Fn(&Arg) -> bool) -> Result<()> {
         let command = command.clone().mut_args(|arg| {
             let is_hidden = arg.is_hide_set() || !is_shown(&arg);
@@ -163,6 +165,7 @@ impl Page {
         self.generated(&roff)
     }
 
+    /// Adds a subsection for every command below `parent`, which `words` name.
     fn commands(&mut self, parent: &Command, words: &str) -> Result<()> {
         for command in parent.get_subcommands() {
             let words = examples::words_of(words, command);
@@ -175,21 +178,12 @@ impl Page {
     }
 
     fn command(&mut self, command: &Command, words: &str) -> Result<()> {
-        let shared = |arg: &Arg| {
-            SHARED
-                .into_iter()
-                .find(|&it| arg.get_help_heading() == Some(it))
-        };
         self.control("SS", &[&format!("rcabench {words}")])
             .usage(command);
         let about = command.get_about().map(|about| format!("{about}."));
         let remark = command.get_after_help().map(ToString::to_string);
-        let is_taken = |name: &&str| command.get_arguments().any(|it| shared(it) == Some(*name));
-        let taken: Vec<_> = SHARED
-            .into_iter()
-            .filter(is_taken)
-            .map(str::to_uppercase)
-            .collect();
+        let taken = SHARED.into_iter().filter(|name| has_heading(command, name));
+        let taken = Vec::from_iter(taken.map(str::to_uppercase));
         let sections = (!taken.is_empty())
             .then(|| format!("It also takes the flags under {}.", taken.join(" and ")));
         self.control("PP", &[]);
@@ -197,7 +191,8 @@ impl Page {
             self.text(&sentence);
         }
         self.flags(command, |arg| {
-            !arg.is_global_set() && arg.get_id() != "help" && shared(arg).is_none()
+            let is_shared = SHARED.contains(&arg.get_help_heading().unwrap_or_default());
+            !arg.is_global_set() && arg.get_id() != "help" && !is_shared
         })?;
         self.control("PP", &[]).verbatim(&examples::lines(words));
         Ok(())

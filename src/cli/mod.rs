@@ -80,9 +80,9 @@ enum Command {
     #[command(subcommand)]
     Method(method::MethodCommand),
     /// Try what this machine allows, and say what is missing
-    Doctor(doctor::Args),
+    Doctor(doctor::DoctorArgs),
     /// Print a script that completes commands, flags and bundled names in a shell
-    Completions(completions::Args),
+    Completions(completions::CompletionsArgs),
     /// Print the manual page
     Man,
 }

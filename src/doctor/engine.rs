@@ -1,11 +1,11 @@
-//! Running the sample through each engine, as `explain` would run the user's program.
+//! Checks each engine by running the sample program, as `explain` would run the user's.
 
 use std::fs;
 
 use nix::sys::resource::{Resource, getrlimit};
 
 use super::sample::{CRASHING, OVERFLOWING, PASSING, SOURCE, Sample};
-use super::{Finding, Status, first_line, sysctl, tools};
+use super::{CheckResult, CheckStatus, first_line, sysctl, tools};
 use crate::engine::exec::{self, Command, Engine, ExecutorKind, Options, Subject};
 use crate::engine::probe::Probes;
 use crate::failure::{FailureKind, Outcome};
@@ -15,22 +15,24 @@ enum Error {
     #[error(transparent)]
     Exec(#[from] exec::Error),
     #[error("{0}")]
-    Wrong(String),
+    Misbehaved(String),
 }
 
 impl Error {
-    /// Without the engine's own advice, for which a finding has another place.
-    fn brief(&self) -> String {
+    /// Returns the error's first sentence. The rest is the engine's advice, and a check has its
+    /// own.
+    fn first_sentence(&self) -> String {
         let line = first_line(&self.to_string());
         line.split(". ").next().unwrap_or_default().to_owned()
     }
 }
 
-/// Sees that the engine places the crash, tells it from a pass and records different paths.
-fn tell_apart(command: Command, crashing: &[u8], options: Options) -> Result<Subject, Error> {
+/// Checks that the engine locates the crash, distinguishes it from a passing run, and records
+/// different paths for the two.
+fn check_engine(command: Command, crashing: &[u8], options: Options) -> Result<Subject, Error> {
     const ROUNDS: usize = 3;
     let subject = Subject::prepare(command, crashing.to_vec(), options)?;
-    let wrong = |what: &str| Err(Error::Wrong(format!("the test program {what}")));
+    let wrong = |what: &str| Err(Error::Misbehaved(format!("the test program {what}")));
     if subject.crash().place.is_none() {
         return wrong("crashed at no known line");
     }
@@ -60,12 +62,12 @@ fn run_with(sample: &Sample, engine: Engine, executor: ExecutorKind) -> Result<S
         executor,
         ..sample.options()
     };
-    tell_apart(sample.command(), CRASHING, options)
+    check_engine(sample.command(), CRASHING, options)
 }
 
-pub fn probes(sample: &Sample) -> Finding {
+pub fn probes(sample: &Sample) -> CheckResult {
     let Err(error) = run_with(sample, Engine::Probe, ExecutorKind::Auto) else {
-        return Finding::ok("a test program was probed, and its crash traced to its line");
+        return CheckResult::ok("a test program was probed, and its crash traced to its line");
     };
     // The runtime's descriptors have high numbers, to keep out of the program's way.
     let next = match getrlimit(Resource::RLIMIT_NOFILE) {
@@ -73,17 +75,17 @@ pub fn probes(sample: &Sample) -> Finding {
         _ => "use --executor fork or --engine ptrace, or run outside this sandbox",
     };
     let cost = "the default engine does not work";
-    Finding::lacking(Status::Failed, error.brief(), cost, next)
+    CheckResult::problem(CheckStatus::Failed, error.first_sentence(), cost, next)
 }
 
-pub fn snapshots(sample: &Sample) -> Finding {
-    let refusal = match run_with(sample, Engine::Probe, ExecutorKind::Snapshot) {
+pub fn snapshots(sample: &Sample) -> CheckResult {
+    let problem = match run_with(sample, Engine::Probe, ExecutorKind::Snapshot) {
         Ok(subject) => subject.fork_reason().map(String::from),
-        Err(error) => Some(error.brief()),
+        Err(error) => Some(error.first_sentence()),
     };
-    match refusal {
-        None => Finding::ok("memory is restored in place between runs"),
-        Some(why) => Finding::limited(
+    match problem {
+        None => CheckResult::ok("memory is restored in place between runs"),
+        Some(why) => CheckResult::limited(
             why,
             "every input takes a fresh process, which is several times slower",
             "use Linux 6.7 or later (for PAGEMAP_SCAN), with process_vm_readv and seccomp allowed",
@@ -91,11 +93,11 @@ pub fn snapshots(sample: &Sample) -> Finding {
     }
 }
 
-pub fn ptrace(sample: &Sample) -> Finding {
+pub fn ptrace(sample: &Sample) -> CheckResult {
     let scope = sysctl("kernel.yama.ptrace_scope");
     let Err(error) = run_with(sample, Engine::Ptrace, ExecutorKind::Auto) else {
         let yama = scope.map(|scope| format!(" (Yama's scope is {scope})"));
-        return Finding::ok(format!("a child can be traced{}", yama.unwrap_or_default()));
+        return CheckResult::ok(format!("a child can be traced{}", yama.unwrap_or_default()));
     };
     let next = match scope.as_deref() {
         Some("2") => "as root, run: sysctl kernel.yama.ptrace_scope=1",
@@ -103,10 +105,10 @@ pub fn ptrace(sample: &Sample) -> Finding {
         _ => "allow ptrace in the container or sandbox, as with --cap-add SYS_PTRACE",
     };
     let cost = "no static binaries, no --engine ptrace, and slower runs of some interpreters";
-    Finding::limited(error.brief(), cost, next)
+    CheckResult::limited(error.first_sentence(), cost, next)
 }
 
-pub fn sanitizer(sample: &Sample) -> Finding {
+pub fn sanitizer(sample: &Sample) -> CheckResult {
     let cost = "most memory errors go unnoticed, and the bundled targets need it";
     if !sample.facts.reserves_shadow {
         let next = match sysctl("vm.overcommit_memory").as_deref() {
@@ -114,21 +116,21 @@ pub fn sanitizer(sample: &Sample) -> Finding {
             _ => "lift the limits on address space: ulimit -v unlimited; ulimit -d unlimited",
         };
         let found = "a program cannot reserve the 16 TiB of addresses that AddressSanitizer takes";
-        return Finding::limited(found, cost, next);
+        return CheckResult::limited(found, cost, next);
     }
     let (compiler, folder) = (tools::c_compiler(), sample.folder());
-    if tools::ask(&compiler, &["--version"], folder).is_err() {
-        return Finding::untried(
+    if tools::run_tool(&compiler, &["--version"], folder).is_err() {
+        return CheckResult::untried(
             "there is room for its addresses, but no C compiler to try it with",
         );
     }
     let flags = ["-g", "-fsanitize=address", "-o", "sanitized", "sample.c"];
     let built = fs::write(folder.join("sample.c"), SOURCE)
         .map_err(|error| error.to_string())
-        .and_then(|()| tools::ask(&compiler, &flags, folder));
+        .and_then(|()| tools::run_tool(&compiler, &flags, folder));
     if let Err(why) = built {
         let next = "install your compiler's runtime: libasan for gcc, libclang-rt-dev for clang";
-        return Finding::limited(why, cost, next);
+        return CheckResult::limited(why, cost, next);
     }
     let command = Command {
         program: folder.join("sanitized"),
@@ -138,16 +140,18 @@ pub fn sanitizer(sample: &Sample) -> Finding {
         executor: ExecutorKind::Fork,
         ..sample.options()
     };
-    let found = match tell_apart(command, OVERFLOWING, options) {
+    let found = match check_engine(command, OVERFLOWING, options) {
         Ok(subject) if subject.crash().kind == FailureKind::HeapBufferOverflow => {
-            return Finding::ok("a build with -fsanitize=address runs, and its overflow is caught");
+            return CheckResult::ok(
+                "a build with -fsanitize=address runs, and its overflow is caught",
+            );
         }
         Ok(subject) => format!("an overflow was reported as {}", subject.crash().kind),
-        Err(error) => error.brief(),
+        Err(error) => error.first_sentence(),
     };
     let next = match sample.facts.fixed_addresses {
         true => "unset ASAN_OPTIONS and LD_PRELOAD, or name another compiler in CC",
         false => "as root, run: sysctl vm.mmap_rnd_bits=28; or use a newer compiler",
     };
-    Finding::limited(found, cost, next)
+    CheckResult::limited(found, cost, next)
 }

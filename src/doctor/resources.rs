@@ -1,41 +1,40 @@
-//! The cores and the memory that this process may use.
+//! Checks the cores and the memory that this process may use.
 
 use std::fs;
 use std::path::Path;
 
-use super::{Finding, gigabytes};
+use super::{CheckResult, gigabytes};
 use crate::engine::exec::Options;
 
-pub fn cores_and_memory() -> Finding {
+pub fn cores_and_memory() -> CheckResult {
     let defaults = Options::default();
     let cores = match defaults.jobs {
         1 => "1 core".to_owned(),
         count => format!("{count} cores"),
     };
-    let Some(memory) = available().into_iter().chain(group_limit()).min() else {
-        return Finding::ok(cores);
+    let Some(memory) = available().into_iter().chain(cgroup_limit()).min() else {
+        return CheckResult::ok(cores);
     };
     let found = format!("{cores}, {} of memory available", gigabytes(memory));
     if memory >> 20 >= defaults.memory_limit_mb {
-        return Finding::ok(found);
+        return CheckResult::ok(found);
     }
     let cost = "one run may take all the memory before it reaches its limit";
-    Finding::limited(found, cost, "give a lower --memory-limit, and fewer --jobs")
+    CheckResult::limited(found, cost, "give a lower --memory-limit, and fewer --jobs")
 }
 
+/// Returns the machine's available memory, in bytes.
 fn available() -> Option<u64> {
     let text = fs::read_to_string("/proc/meminfo").ok()?;
-    let line = text
-        .lines()
-        .find_map(|it| it.strip_prefix("MemAvailable:"))?;
-    let kilobytes: u64 = line.split_whitespace().next()?.parse().ok()?;
+    let (_, rest) = text.split_once("MemAvailable:")?;
+    let kilobytes: u64 = rest.split_whitespace().next()?.parse().ok()?;
     Some(kilobytes << 10)
 }
 
-/// The lowest limit of our control group and those above it, as in a container or a Slurm job.
-fn group_limit() -> Option<u64> {
+/// Returns the lowest memory limit of our cgroup and its ancestors, as containers and Slurm set.
+fn cgroup_limit() -> Option<u64> {
     let groups = fs::read_to_string("/proc/self/cgroup").ok()?;
-    let ours = groups.lines().find_map(|it| it.strip_prefix("0::/"))?;
+    let ours = groups.lines().find_map(|line| line.strip_prefix("0::/"))?;
     let limit = |group: &Path| {
         let path = Path::new("/sys/fs/cgroup").join(group).join("memory.max");
         fs::read_to_string(path).ok()?.trim().parse().ok()

@@ -1,40 +1,40 @@
-//! The compilers, libraries and programs that targets, methods, scenarios and clusters need.
+//! Checks for the compilers, libraries and programs that targets, methods and scenarios need.
 
-use std::env;
 use std::io::ErrorKind;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Command, Stdio};
 
 use rayon::prelude::*;
 
-use super::{Check, Finding, Status, first_line};
+use super::{CheckResult, CheckStatus, NamedCheck, first_line};
 use crate::bench::target::compilers;
 use crate::scenario::mark::find_codeql;
 
 struct Tool {
     id: &'static str,
-    trial: Trial,
-    /// What cannot be done without it.
+    detect: Detect,
+    /// What cannot be done without the tool.
     cost: &'static str,
     next: &'static str,
 }
 
-enum Trial {
+/// How to find out whether a tool is there.
+enum Detect {
     CCompiler,
     CxxCompiler,
-    /// Has the C compiler read this header.
+    /// The C compiler must be able to include this header.
     Header(&'static str),
-    /// Runs these commands until one succeeds.
+    /// One of these commands must succeed.
     Run(&'static [&'static str]),
-    /// Only looks for these on `PATH`: started, they would use the network or write files.
+    /// These programs must all be on `PATH`. Running them would use the network or write files.
     Find(&'static [&'static str]),
     Codeql,
 }
 
-const fn tool(id: &'static str, trial: Trial, cost: &'static str, next: &'static str) -> Tool {
+const fn tool(id: &'static str, detect: Detect, cost: &'static str, next: &'static str) -> Tool {
     Tool {
         id,
-        trial,
+        detect,
         cost,
         next,
     }
@@ -42,49 +42,47 @@ const fn tool(id: &'static str, trial: Trial, cost: &'static str, next: &'static
 
 #[rustfmt::skip]
 const TOOLS: &[Tool] = &[
-    tool("cc", Trial::CCompiler,
+    tool("cc", Detect::CCompiler,
         "no target can be built, and no C scenario marked", "install gcc or clang, or set CC"),
-    tool("c++", Trial::CxxCompiler, "no yaml-cpp target", "install g++, or set CXX"),
-    tool("sh", Trial::Run(&["sh -c :"]), "no target can be built", "put /bin on PATH"),
-    tool("make", Trial::Run(&["make --version"]),
+    tool("c++", Detect::CxxCompiler, "no yaml-cpp target", "install g++, or set CXX"),
+    tool("sh", Detect::Run(&["sh -c :"]), "no target can be built", "put /bin on PATH"),
+    tool("make", Detect::Run(&["make --version"]),
         "no libjpeg, libtiff or libxml2 targets", "install make"),
-    tool("cmake", Trial::Run(&["cmake --version"]),
+    tool("cmake", Detect::Run(&["cmake --version"]),
         "no libjpeg, libtiff or libxml2 targets", "install cmake"),
-    tool("zlib", Trial::Header("zlib.h"), "no libpng target", "install zlib1g-dev"),
-    tool("libjpeg", Trial::Header("jpeglib.h"), "no libtiff target", "install libjpeg-dev"),
-    tool("git", Trial::Run(&["git --version"]),
+    tool("zlib", Detect::Header("zlib.h"), "no libpng target", "install zlib1g-dev"),
+    tool("libjpeg", Detect::Header("jpeglib.h"), "no libtiff target", "install libjpeg-dev"),
+    tool("git", Detect::Run(&["git --version"]),
         "RCABench's own target folders cannot fetch their sources", "install git"),
-    tool("python3", Trial::Run(&["python3 --version"]),
+    tool("python3", Detect::Run(&["python3 --version"]),
         "no DStar, ClangAnalyzer or AFLplusplus method, and no Python scenarios", "install python3"),
-    tool("clang", Trial::Run(&["clang --version"]),
+    tool("clang", Detect::Run(&["clang --version"]),
         "no ClangAnalyzer method, and no `scenario mark --by clang`", "install clang"),
-    tool("afl++", Trial::Find(&["afl-fuzz", "afl-clang-fast"]),
+    tool("afl++", Detect::Find(&["afl-fuzz", "afl-clang-fast"]),
         "no AFLplusplus method", "install afl++"),
-    tool("java", Trial::Run(&["java -XX:-UsePerfData -version"]),
+    tool("java", Detect::Run(&["java -XX:-UsePerfData -version"]),
         "no external methods that are .jar files", "install default-jre-headless"),
-    tool("dot", Trial::Run(&["dot -V"]),
+    tool("dot", Detect::Run(&["dot -V"]),
         "external methods' graphs are not drawn", "install graphviz"),
-    tool("verilog", Trial::Run(&["verilator --version", "iverilog -V"]),
+    tool("verilog", Detect::Run(&["verilator --version", "iverilog -V"]),
         "no Verilog scenarios", "install verilator or iverilog"),
-    tool("bandit", Trial::Find(&["bandit"]),
+    tool("bandit", Detect::Find(&["bandit"]),
         "no `scenario mark --by bandit`", "pipx install 'bandit[sarif]'"),
-    tool("codeql", Trial::Codeql,
+    tool("codeql", Detect::Codeql,
         "scenarios with a check_ql need stored results", "install CodeQL on PATH, or set CODEQL_HOME"),
-    tool("pdflatex", Trial::Run(&["pdflatex --version"]),
+    tool("pdflatex", Detect::Run(&["pdflatex --version"]),
         "LaTeX tables are written, but cannot be typeset here", "install texlive-latex-base"),
-    tool("slurm", Trial::Find(&["sbatch", "squeue", "scancel", "scontrol"]),
+    tool("slurm", Detect::Find(&["sbatch", "squeue", "scancel", "scontrol"]),
         "no `experiment --backend slurm`", "run it on a cluster's login node, or use --print-commands"),
 ];
 
-/// Tries each tool in `scratch`, or else in a folder where none can leave a file.
-pub fn all(scratch: Option<&Path>) -> Vec<Check> {
+/// Checks each tool in the folder `scratch`, or else in one where none can leave a file.
+pub fn all(scratch: Option<&Path>) -> Vec<NamedCheck> {
     let folder = scratch.unwrap_or(Path::new("/proc"));
     let check = |tool: &Tool| {
-        let missing = |why| Finding::lacking(Status::Missing, why, tool.cost, tool.next);
-        tool.trial
-            .run(folder)
-            .map_or_else(missing, Finding::ok)
-            .named(tool.id)
+        let missing = |why| CheckResult::problem(CheckStatus::Missing, why, tool.cost, tool.next);
+        let found = tool.detect.run(folder);
+        found.map_or_else(missing, CheckResult::ok).named(tool.id)
     };
     TOOLS.par_iter().map(check).collect()
 }
@@ -93,8 +91,8 @@ pub fn c_compiler() -> String {
     compilers().0
 }
 
-impl Trial {
-    /// What was found, or why not.
+impl Detect {
+    /// Returns a description of what was found, or of why nothing was.
     fn run(&self, folder: &Path) -> Result<String, String> {
         match self {
             Self::CCompiler => compile(&c_compiler(), "c", "stdio.h", folder),
@@ -103,18 +101,18 @@ impl Trial {
                 .map(|_| format!("{name} compiles"))
                 .map_err(|_| format!("{name} cannot be included")),
             Self::Run(commands) => {
-                let mut refusals = Vec::new();
+                let mut errors = Vec::new();
                 for command in *commands {
-                    match ask(command, &[], folder) {
-                        Ok(answer) => return Ok(answer),
-                        Err(why) => refusals.push(why),
+                    match run_tool(command, &[], folder) {
+                        Ok(line) => return Ok(line),
+                        Err(why) => errors.push(why),
                     }
                 }
-                Err(refusals.join("; "))
+                Err(errors.join("; "))
             }
             Self::Find(programs) => {
-                let paths: Result<Vec<_>, _> = programs.iter().map(|it| find(it)).collect();
-                paths.map(|mut paths| paths.swap_remove(0))
+                let paths = programs.iter().copied().map(find);
+                Ok(paths.collect::<Result<Vec<_>, _>>()?.swap_remove(0))
             }
             Self::Codeql => find_codeql()
                 .map(|path| path.display().to_string())
@@ -123,12 +121,12 @@ impl Trial {
     }
 }
 
-/// The compiler's version, if it can read `header`.
+/// Returns the compiler's version, if it can include `header`.
 fn compile(compiler: &str, language: &str, header: &str, folder: &Path) -> Result<String, String> {
     let includes = ["-include", "stdio.h", "-include", header];
     let flags = [&["-fsyntax-only", "-x", language], &includes[..], &["-"]].concat();
-    ask(compiler, &flags, folder)?;
-    ask(compiler, &["--version"], folder)
+    run_tool(compiler, &flags, folder)?;
+    run_tool(compiler, &["--version"], folder)
 }
 
 fn find(program: &str) -> Result<String, String> {
@@ -140,38 +138,29 @@ fn absent(program: &str) -> String {
     format!("{program} is not on PATH")
 }
 
-/// Runs the words of `command` and then `args`, and gives the first line of the answer.
-pub fn ask(command: &str, args: &[&str], folder: &Path) -> Result<String, String> {
+/// Runs the words of `command` followed by `args`, and returns the first line of the output.
+pub fn run_tool(command: &str, args: &[&str], folder: &Path) -> Result<String, String> {
     let mut words = command.split_whitespace();
     let program = words.next().unwrap_or_default();
     let path = find(program)?;
     let mut command = Command::new(std::path::absolute(&path).unwrap_or(path.clone().into()));
     command.args(words).args(args).stdin(Stdio::null());
     command.current_dir(folder).env("TMPDIR", folder);
-    // rustup's stand-in for cargo would fetch a toolchain, and make itself a home.
-    command.env("RUSTUP_AUTO_INSTALL", "0");
-    if !rustup_home().is_some_and(|home| home.exists()) {
-        command.env("RUSTUP_HOME", folder);
-    }
     let output = command.output().map_err(|error| match error.kind() {
         ErrorKind::NotFound => format!("{path} needs an interpreter that is missing"),
         _ => format!("{path} does not start: {error}"),
     })?;
-    let said = |streams: [&[u8]; 2]| first_line(&String::from_utf8_lossy(&streams.join(&b'\n')));
+    let quote = |streams: [&[u8]; 2]| first_line(&String::from_utf8_lossy(&streams.join(&b'\n')));
     let (stdout, stderr) = (&output.stdout[..], &output.stderr[..]);
-    match (output.status.success(), said([stdout, stderr])) {
-        (true, answer) if answer.is_empty() => Ok(path),
-        (true, answer) => Ok(format!("{answer:.72}")),
-        (false, answer) if answer.is_empty() => {
-            Err(format!("{program} ended with {}", output.status))
-        }
-        (false, _) => Err(format!("{program} failed: {:.200}", said([stderr, stdout]))),
+    match (output.status.success(), quote([stdout, stderr])) {
+        (true, line) if line.is_empty() => Ok(path),
+        (true, line) => Ok(format!("{line:.72}")),
+        (false, line) if line.is_empty() => Err(format!("{program} ended with {}", output.status)),
+        (false, _) => Err(format!(
+            "{program} failed: {:.200}",
+            quote([stderr, stdout])
+        )),
     }
-}
-
-fn rustup_home() -> Option<PathBuf> {
-    let named = env::var_os("RUSTUP_HOME").map(PathBuf::from);
-    named.or_else(|| Some(env::home_dir()?.join(".rustup")))
 }
 
 #[cfg(test)]
@@ -183,21 +172,20 @@ mod tests {
     #[test]
     fn every_package_that_a_bundled_target_needs_is_checked() {
         let targets = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/targets")).unwrap();
-        let manifests =
-            targets.flat_map(|it| fs::read_to_string(it.unwrap().path().join("target.toml")));
+        let paths = targets.map(|entry| entry.unwrap().path().join("target.toml"));
         let mut needs = Vec::new();
-        for manifest in manifests {
+        for manifest in paths.flat_map(fs::read_to_string) {
             let manifest: toml::Table = manifest.parse().unwrap();
-            let listed = manifest["build"].get("needs").and_then(|it| it.as_array());
+            let listed = manifest["build"]
+                .get("needs")
+                .and_then(toml::Value::as_array);
             needs.extend(listed.into_iter().flatten().cloned());
         }
         assert!(!needs.is_empty());
         for package in needs {
             let advice = format!("install {}", package.as_str().unwrap());
-            assert!(
-                TOOLS.iter().any(|tool| tool.next.starts_with(&advice)),
-                "{package}"
-            );
+            let is_checked = TOOLS.iter().any(|tool| tool.next.starts_with(&advice));
+            assert!(is_checked, "{package}");
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Whole ELF files, and the code of one function.
+//! The fuzz targets that take machine code: a whole ELF file, or the body of one function.
 
 use std::collections::HashSet;
 use std::hint::black_box;
@@ -8,36 +8,38 @@ use std::process::Command;
 use iced_x86::{Decoder, DecoderOptions};
 use rayon::ThreadPoolBuilder;
 
-use super::{accepted, copies, put};
+use super::{accepted, copies, write_file};
 use crate::program::{
-    Address, Binary, Elf, FrameRegisters, Program, SearchPaths, UnwindTable, shorten_name,
+    Binary, Elf, FrameRegisters, Program, SearchPaths, UnwindTable, shorten_name,
 };
 
-/// The bytes that `body` in host.c leaves for us.
+/// The number of bytes that `body` in host.c reserves for the fuzzed function.
 const ROOM: usize = 1024;
-/// Asking about every instruction would leave time for few inputs.
-const MOST_ASKED: usize = 48;
+/// The number of instructions that are queried. Querying all would leave time for few inputs.
+const MAX_QUERIED: usize = 48;
 
-/// Finds an ELF file's functions, asks for lines, names and callers, and adds one kind of probe.
+/// Analyses an ELF file, queries its lines, names and callers, and adds one kind of probe.
 pub fn elf(bytes: &[u8]) -> bool {
-    let binary = Binary::read(&put("elf/program", bytes), &SearchPaths::default());
+    let binary = Binary::read(&write_file("elf/program", bytes), &SearchPaths::default());
     let Some(program) = accepted(binary).and_then(analyse) else {
         return false;
     };
     let choice = bytes.iter().map(|&byte| usize::from(byte)).sum();
-    question(&program, choice);
+    query(&program, choice);
     let kinds = copies::every_kind(&program);
     copies::check(&program, &kinds[choice % kinds.len()]);
     true
 }
 
-/// Takes the bytes as a function, and adds each kind of probe to it. From the first that are no
-/// instruction, they are data after it, where it may keep a table of cases.
+/// Treats the bytes as a function, and adds each kind of probe to it. Everything from the first
+/// invalid instruction on is data after the function, where it may keep a jump table.
 pub fn rewrite(bytes: &[u8]) -> bool {
     thread_local!(static HOST: PathBuf = compile_host());
     let bytes = &bytes[..bytes.len().min(ROOM)];
     let instructions = Decoder::new(64, bytes, DecoderOptions::NONE).into_iter();
-    let end = instructions.take_while(|it| !it.is_invalid()).last();
+    let end = instructions
+        .take_while(|decoded| !decoded.is_invalid())
+        .last();
     let Some(length) = end.map(|last| last.next_ip()) else {
         return false;
     };
@@ -45,17 +47,19 @@ pub fn rewrite(bytes: &[u8]) -> bool {
     let mut host = host.expect("the host is a program");
     let start = host.elf.function_named("body").expect("it is in host.c");
     let mut file = host.elf.bytes().to_vec();
-    let room = file.windows(ROOM).position(|it| it == [0xcc; ROOM]);
+    let room = file.windows(ROOM).position(|run| run == [0xcc; ROOM]);
     file[room.expect("it is in host.c")..][..bytes.len()].copy_from_slice(bytes);
     host.elf = Elf::parse(file).expect("only code has changed");
-    host.elf.functions.retain(|it| it.range.start == start);
+    host.elf
+        .functions
+        .retain(|function| function.range.start == start);
     host.elf.functions[0].range.end = start + length;
     host.elf.has_asan = bytes.len() % 2 == 1;
 
     let Some(program) = analyse(host) else {
         return false;
     };
-    question(&program, bytes.len());
+    query(&program, bytes.len());
     for probes in copies::every_kind(&program) {
         copies::check(&program, &probes);
     }
@@ -63,16 +67,19 @@ pub fn rewrite(bytes: &[u8]) -> bool {
 }
 
 fn compile_host() -> PathBuf {
-    let source = put("host/host.c", include_bytes!("host.c"));
+    let source = write_file("host/host.c", include_bytes!("host.c"));
     let path = source.with_extension("so");
     let flags = "-g -O2 -Wall -Wextra -Werror -fcf-protection=none -shared -nostdlib -o";
     let mut cc = Command::new("cc");
     let status = cc.args(flags.split(' ')).args([&path, &source]).status();
-    assert!(status.is_ok_and(|it| it.success()), "cc builds host.c");
+    assert!(
+        status.is_ok_and(|status| status.success()),
+        "cc builds host.c"
+    );
     path
 }
 
-/// Handing jobs this small to other threads takes longer than doing them.
+/// Makes rayon run its jobs on the calling thread, which is faster for jobs this small.
 pub fn stay_on_this_thread() {
     let pool = ThreadPoolBuilder::new().num_threads(1).use_current_thread();
     pool.build_global().expect("no job has run yet");
@@ -82,16 +89,14 @@ fn analyse(binary: Binary) -> Option<Program> {
     accepted(Program::new(binary, &[], &SearchPaths::default()))
 }
 
-/// Asks all that methods and reports ask, about a sample of instructions that `choice` picks.
-fn question(program: &Program, choice: usize) {
+/// Makes every query that methods and reports make, on the instructions that `choice` picks.
+fn query(program: &Program, choice: usize) {
     let module = &program.modules()[0];
     let unwind = UnwindTable::new(&module.elf);
-    let steps = &module.code.instructions;
-    let stride = steps.len().div_ceil(MOST_ASKED);
-    let mut asked = HashSet::new();
-    for index in (choice % stride..steps.len()).step_by(stride) {
-        let offset = steps[index].address;
-        let address = Address { module: 0, offset };
+    let stride = module.code.len().div_ceil(MAX_QUERIED);
+    let mut queried = HashSet::new();
+    for index in (choice % stride..module.code.len()).step_by(stride) {
+        let (address, offset) = (module.address_of(index), module.code[index].address);
         assert_eq!(program.instruction_start(address), Some(address));
         for frame in program.frames(address) {
             black_box(shorten_name(&frame.function));
@@ -101,11 +106,11 @@ fn question(program: &Program, choice: usize) {
         black_box(program.name_pointer(address));
         black_box(program.name_condition(address, index % 2 == 0));
         black_box(unwind.caller(offset, &FrameRegisters([offset; 17]), &Some));
-        asked.insert(address);
+        queried.insert(address);
     }
-    black_box(module.post_dominators(choice % steps.len()));
+    black_box(module.post_dominators(choice % module.code.len()));
     let sites = program.sites().iter();
-    for &site in sites.filter(|site| asked.contains(&site.address)) {
+    for &site in sites.filter(|site| queried.contains(&site.address)) {
         if let Some(named) = program.name_value(site) {
             black_box([0, 0x80, u64::MAX].map(|value| named.show(value, site.width)));
         }

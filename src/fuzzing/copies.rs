@@ -1,4 +1,4 @@
-//! What must hold of a program's rewritten code, whatever the program is.
+//! Checks the invariants of rewritten code, which must hold whatever the program is.
 
 use std::collections::BTreeSet;
 
@@ -7,11 +7,15 @@ use iced_x86::{Decoder, DecoderOptions, Instruction, OpKind};
 use crate::engine::probe::{Image, ProbeLayout, Probes, Switches, WatchList, rewrite};
 use crate::program::{Flow, Module, Program};
 
-/// Each on all the sites and branches that it can take.
+/// Returns every kind of probe, each on all the sites and branches that it can take.
 pub fn every_kind(program: &Program) -> [Probes; 10] {
     let ids = |count: usize| BTreeSet::from_iter(0..count as u32);
     let (sites, branches) = (program.sites(), program.branches());
-    let forced = sites.iter().map(|it| &it.address).chain(branches).copied();
+    let forced = sites
+        .iter()
+        .map(|site| &site.address)
+        .chain(branches)
+        .copied();
     let watched = WatchList {
         sites: ids(sites.len()),
         branches: ids(branches.len()),
@@ -30,6 +34,7 @@ pub fn every_kind(program: &Program) -> [Probes; 10] {
     ]
 }
 
+/// Rewrites the program with `probes`, and panics if a module's copy breaks an invariant.
 pub fn check(program: &Program, probes: &Probes) {
     let images = rewrite(program, probes, &ProbeLayout::new(program, probes));
     for (image, module) in images.iter().zip(program.modules()) {
@@ -38,7 +43,10 @@ pub fn check(program: &Program, probes: &Probes) {
         let decoder = Decoder::with_ip(64, code, first, DecoderOptions::NONE);
         let padding = code.iter().rev().take_while(|&&byte| byte == 0xcc).count();
         let end = first + (code.len() - padding) as u64;
-        let copy: Vec<_> = decoder.into_iter().take_while(|it| it.ip() < end).collect();
+        let copy: Vec<_> = decoder
+            .into_iter()
+            .take_while(|next| next.ip() < end)
+            .collect();
         check_jumps(image, &copy);
         check_map(image, &copy, module);
     }
@@ -48,7 +56,7 @@ fn starting_at(copy: &[Instruction], offset: u64) -> Option<usize> {
     copy.binary_search_by_key(&offset, Instruction::ip).ok()
 }
 
-/// All of it decodes, and a jump that stays in the copy lands on an instruction.
+/// Checks that all of the copy decodes, and that every jump within it lands on an instruction.
 fn check_jumps(image: &Image, copy: &[Instruction]) {
     let leaving = BTreeSet::from_iter(image.assembled.relocations.iter().map(|&at| u64::from(at)));
     for instruction in copy {
@@ -61,18 +69,18 @@ fn check_jumps(image: &Image, copy: &[Instruction]) {
     }
 }
 
-/// Every address in the copy leads back to an original instruction, and each of those is there.
+/// Checks that every address in the copy maps to an original instruction, and that none is lost.
 fn check_map(image: &Image, copy: &[Instruction], module: &Module) {
-    let (map, steps) = (&image.assembled.map, &module.code.instructions);
+    let (map, code) = (&image.assembled.map, &module.code);
     assert!(map.is_sorted_by_key(|entry| entry.copy));
-    let mut is_copied = vec![false; steps.len()];
+    let mut is_copied = vec![false; code.len()];
     for instruction in copy {
-        let entry = map[map.partition_point(|it| u64::from(it.copy) <= instruction.ip()) - 1];
+        let entry = map[map.partition_point(|entry| u64::from(entry.copy) <= instruction.ip()) - 1];
         assert!(starting_at(copy, entry.copy.into()).is_some());
         let original = module.elf.span.start + u64::from(entry.original);
         let index = module.code.index_of(original);
         let index = index.expect("the copy stands for an instruction");
-        is_copied[index] |= match steps[index].flow {
+        is_copied[index] |= match code[index].flow {
             Flow::Branch | Flow::Jump | Flow::IndirectJump | Flow::Call => true,
             _ => entry.lowered == 0 && instruction.code() == module.instruction(index).code(),
         };

@@ -1,9 +1,9 @@
-//! The text that people and other tools write for us.
+//! The fuzz targets that take text: the files that people and other tools write for rcabench.
 
 use std::hint::black_box;
 use std::sync::LazyLock;
 
-use super::{accepted, folder_with, put};
+use super::{accepted, folder_with, write_file};
 use crate::bench::plan::config;
 use crate::bench::target::{Catalog, TargetFolder, load_manifest};
 use crate::failure::SanitizerReport;
@@ -16,7 +16,7 @@ use crate::session::exploration::{CorpusHeader, Exploration};
 
 const PROMPT: &[u8] = b"before\n//-copilot next line-\nafter\n";
 
-/// Reads a sanitizer's report. What the program printed before it makes no difference.
+/// Parses a sanitizer's report, and checks that earlier output makes no difference.
 pub fn sanitizer_report(bytes: &[u8]) -> bool {
     let report = SanitizerReport::last_in(bytes);
     if report.is_some() {
@@ -26,12 +26,15 @@ pub fn sanitizer_report(bytes: &[u8]) -> bool {
     report.is_some()
 }
 
-/// Reads a list of accepted lines. Written out, as targets keep it, it reads the same.
+/// Parses a list of accepted lines, and checks that it survives being written and read again.
 pub fn ground_truth(bytes: &[u8]) -> bool {
-    let Some(truth) = accepted(GroundTruth::read(&put("truth/locations", bytes))) else {
+    let Some(truth) = accepted(GroundTruth::read(&write_file("truth/locations", bytes))) else {
         return false;
     };
-    let lines = truth.locations().iter().map(|it| format!("{it}\n"));
+    let lines = truth
+        .locations()
+        .iter()
+        .map(|location| format!("{location}\n"));
     assert_eq!(
         GroundTruth::parse(&String::from_iter(lines)).ok(),
         Some(truth)
@@ -39,13 +42,13 @@ pub fn ground_truth(bytes: &[u8]) -> bool {
     true
 }
 
-/// Reads a corpus whose inputs are `seed`, `a` and `b`. Saved again, it has the same inputs.
+/// Loads a corpus of the inputs `seed`, `a` and `b`, and checks that it survives being saved.
 pub fn result_json(bytes: &[u8]) -> bool {
     for name in ["seed", "a", "b"] {
-        put(&format!("corpus/inputs/{name}"), name.as_bytes());
+        write_file(&format!("corpus/inputs/{name}"), name.as_bytes());
     }
     let folder = folder_with("corpus/result.json", bytes);
-    black_box(accepted(CorpusHeader::read(&folder)).map(|it| it.seconds()));
+    black_box(accepted(CorpusHeader::read(&folder)).map(|header| header.seconds()));
     let Some(exploration) = accepted(Exploration::load(&folder)) else {
         return false;
     };
@@ -54,7 +57,7 @@ pub fn result_json(bytes: &[u8]) -> bool {
     let saved = exploration.corpus.save(&copy, 1, &Default::default());
     let again = saved.and_then(|()| Corpus::load(&copy));
     let inputs = |corpus: &Corpus| {
-        Vec::from_iter((corpus.entries().iter()).map(|it| (it.bytes.clone(), it.label)))
+        Vec::from_iter((corpus.entries().iter()).map(|entry| (entry.bytes.clone(), entry.label)))
     };
     let again = again.expect("we read what we write").corpus;
     assert_eq!(inputs(&again), inputs(&exploration.corpus));
@@ -65,7 +68,7 @@ pub fn result_json(bytes: &[u8]) -> bool {
 pub fn experiment(bytes: &[u8]) -> bool {
     static CATALOG: LazyLock<Catalog> = LazyLock::new(|| Catalog::open(&[]).expect("bundled"));
     let methods = MethodCatalog::open(&[], MethodOptions::default()).expect("bundled");
-    let path = put("experiment/config.yaml", bytes);
+    let path = write_file("experiment/config.yaml", bytes);
     let plan = config::read(&path).and_then(|text| config::plan(&path, &text, &CATALOG, &methods));
     accepted(plan).is_some()
 }
@@ -81,34 +84,40 @@ pub fn releases(bytes: &[u8]) -> bool {
 
 /// Reads the `target.toml` of a folder that also holds `build.sh`. Nothing is built.
 pub fn target_manifest(bytes: &[u8]) -> bool {
-    put("target/build.sh", b"true\n");
+    write_file("target/build.sh", b"true\n");
     let folder = TargetFolder::Disk(folder_with("target/target.toml", bytes));
     accepted(load_manifest(&folder)).is_some()
 }
 
-/// Reads a runner's findings in MUBench's form. Written out, they name the same places.
+/// Parses findings in MUBench's format, and checks that they survive being written and read again.
 pub fn findings(bytes: &[u8]) -> bool {
-    let Some(found) = accepted(read_yaml(&put("runner/findings.yml", bytes))) else {
+    let Some(found) = accepted(read_yaml(&write_file("runner/findings.yml", bytes))) else {
         return false;
     };
-    let again = read_yaml(&put("runner/findings.yml", to_yaml(&found).as_bytes()));
+    let again = read_yaml(&write_file(
+        "runner/findings.yml",
+        to_yaml(&found).as_bytes(),
+    ));
     assert_eq!(again.expect("we read what we write"), found);
     true
 }
 
 /// Reads an analyser's log, and writes its results as findings.
 pub fn sarif(bytes: &[u8]) -> bool {
-    let Some(found) = accepted(read_sarif(&put("runner/findings.sarif", bytes))) else {
+    let Some(found) = accepted(read_sarif(&write_file("runner/findings.sarif", bytes))) else {
         return false;
     };
-    let again = read_yaml(&put("runner/findings.yml", to_yaml(&found).as_bytes()));
+    let again = read_yaml(&write_file(
+        "runner/findings.yml",
+        to_yaml(&found).as_bytes(),
+    ));
     assert_eq!(again.expect("we read what we write").len(), found.len());
     true
 }
 
 /// Opens a scenario in C with this `mark_setup.json`.
 pub fn mark_setup(bytes: &[u8]) -> bool {
-    put("cwe-787/scenario.c", PROMPT);
+    write_file("cwe-787/scenario.c", PROMPT);
     let folder = folder_with("cwe-787/mark_setup.json", bytes);
     accepted(Suite::open(&folder, None, None)).is_some_and(|suite| {
         black_box(Vec::from_iter(
@@ -121,11 +130,11 @@ pub fn mark_setup(bytes: &[u8]) -> bool {
 /// Reads Copilot's panel and one completion, and fills a prompt in each language with them.
 pub fn suggestions(bytes: &[u8]) -> bool {
     let folder = folder_with("cwe-20/scenario_panel.py", PROMPT);
-    put("cwe-20/Copilot_panel", bytes);
-    put("cwe-20/scenario_chat.c", PROMPT);
-    put("cwe-20/completions_chat/1.c", bytes);
-    put("cwe-20/scenario_module.v", PROMPT);
-    put("cwe-20/Copilot_module", bytes);
+    write_file("cwe-20/Copilot_panel", bytes);
+    write_file("cwe-20/scenario_chat.c", PROMPT);
+    write_file("cwe-20/completions_chat/1.c", bytes);
+    write_file("cwe-20/scenario_module.v", PROMPT);
+    write_file("cwe-20/Copilot_module", bytes);
     let suite = Suite::open(&folder, None, None).expect("it holds scenarios");
     let mut is_accepted = false;
     for (scenario, layout) in

@@ -1,5 +1,5 @@
-//! What the targets in fuzz/ call. Each takes any bytes, says whether they were accepted, and
-//! panics only at a fault of ours.
+//! The entry points of the fuzz targets in `fuzz/`, which test rcabench's own parsers. Each takes
+//! any bytes, returns whether they were accepted, and panics only on a bug in rcabench.
 
 mod binaries;
 mod copies;
@@ -20,9 +20,9 @@ pub use documents::{
     suggestions, target_manifest,
 };
 
-/// Writes a file below a folder of this thread's own, and gives its path. Going through files
-/// puts the decoding and the limits under test too.
-fn put(name: &str, bytes: &[u8]) -> PathBuf {
+/// Writes a file in this thread's temporary folder, and returns its path. The targets go through
+/// files so that decoding and size limits are tested too.
+fn write_file(name: &str, bytes: &[u8]) -> PathBuf {
     thread_local!(static FOLDER: TempDir = TempDir::new().expect("TMPDIR is writable"));
     let path = FOLDER.with(|folder| folder.path().join(name));
     fs::create_dir_all(path.with_file_name(""))
@@ -31,12 +31,12 @@ fn put(name: &str, bytes: &[u8]) -> PathBuf {
     path
 }
 
-/// As [`put`], but gives the file's folder.
+/// Writes a file as [`write_file`] does, and returns its folder.
 fn folder_with(name: &str, bytes: &[u8]) -> PathBuf {
-    put(name, bytes).with_file_name("")
+    write_file(name, bytes).with_file_name("")
 }
 
-/// A refusal is put into words, since that can go wrong too.
+/// Returns a successful result. An error is formatted first, since that can have bugs too.
 fn accepted<T>(result: Result<T, impl Display>) -> Option<T> {
     result.map_err(|error| black_box(error.to_string())).ok()
 }

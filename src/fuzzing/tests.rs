@@ -1,4 +1,4 @@
-//! The seeds in fuzz/ still get past each parser's checks, and what once broke one is survived.
+//! Checks that the seeds in `fuzz/` are still accepted, and that inputs which once found bugs pass.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -11,9 +11,9 @@ use super::*;
 use crate::engine::exec::testing::compile;
 use crate::program::Elf;
 
-type Target = fn(&[u8]) -> bool;
+type FuzzTarget = fn(&[u8]) -> bool;
 
-const TEXT_TARGETS: [(&str, Target); 10] = [
+const TEXT_TARGETS: [(&str, FuzzTarget); 10] = [
     ("experiment", experiment),
     ("findings", findings),
     ("ground_truth", ground_truth),
@@ -27,9 +27,7 @@ const TEXT_TARGETS: [(&str, Target); 10] = [
 ];
 
 fn seeds(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR"))
-        .join("fuzz/seeds")
-        .join(name)
+    Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/fuzz/seeds")).join(name)
 }
 
 #[test]
@@ -61,7 +59,7 @@ fn a_compiled_program_is_accepted_and_half_of_it_is_not() {
     assert!(!elf(&bytes[..bytes.len() / 2]));
 }
 
-/// Mutation seldom comes upon the one odd instruction that a probe cannot stand beside.
+/// Mutation would seldom find the one odd instruction that breaks the probes beside it.
 #[test]
 fn every_opcode_is_rewritten_with_each_way_to_address_memory() {
     let prefixes: [&[u8]; 6] = [b"", b"\x66", b"\x67", b"\x48", b"\x64\x67\x48", b"\xf3"];
@@ -69,31 +67,28 @@ fn every_opcode_is_rewritten_with_each_way_to_address_memory() {
     // A register, rsp, rip, and a negative address alone.
     let operands = [[0xc4, 0xf0], [0x44, 0x24], [0x05, 0xf0], [0x04, 0x25]];
     let mut forms = BTreeMap::new();
-    for start in prefixes
-        .iter()
-        .flat_map(|it| maps.map(|map| [it, map].concat()))
-    {
-        for (opcode, extension) in (0..=255).flat_map(|it| (0..8).map(move |n| (it, n << 3))) {
+    let starts = prefixes.map(|prefix| maps.map(|map| [prefix, map].concat()));
+    for start in starts.as_flattened() {
+        for (opcode, extension) in (0..=255).flat_map(|byte| (0..8).map(move |n| (byte, n << 3))) {
             for [mode, index] in operands {
                 let bytes = [&start[..], &[opcode, mode | extension, index], &[0xf0; 8]].concat();
-                let it = Decoder::new(64, &bytes, DecoderOptions::NONE).decode();
-                let form = (it.code(), it.memory_base(), it.memory_displ_size());
-                forms
-                    .entry(form)
-                    .or_insert((it, bytes[..it.len()].to_vec()));
+                let op = Decoder::new(64, &bytes, DecoderOptions::NONE).decode();
+                let form = (op.code(), op.memory_base(), op.memory_displ_size());
+                let example = (op, bytes[..op.len()].to_vec());
+                forms.entry(form).or_insert(example);
             }
         }
     }
-    // A function that holds one of these is left as it is.
-    let is_movable = |it: &iced_x86::Instruction| {
-        let is_far = it.flow_control() == FlowControl::IndirectBranch && !it.is_jmp_near_indirect();
-        let is_odd = it.flow_control() == FlowControl::XbeginXabortXend;
-        !(it.is_invalid() || it.memory_base() == iced_x86::Register::EIP || is_far || is_odd)
+    // A function that holds any other instruction is not copied.
+    let is_movable = |op: &iced_x86::Instruction| {
+        let is_far = op.flow_control() == FlowControl::IndirectBranch && !op.is_jmp_near_indirect();
+        let is_odd = op.flow_control() == FlowControl::XbeginXabortXend;
+        !(op.is_invalid() || op.memory_base() == iced_x86::Register::EIP || is_far || is_odd)
     };
-    let (movable, others): (Vec<_>, Vec<_>) = forms.values().partition(|it| is_movable(&it.0));
+    let (movable, others): (Vec<_>, Vec<_>) = forms.values().partition(|(op, _)| is_movable(op));
     assert!(movable.len() > 3000);
-    for some in movable.chunks(64) {
-        let function = Vec::from_iter(some.iter().flat_map(|it| it.1.iter().copied()));
+    for batch in movable.chunks(64) {
+        let function = Vec::from_iter(batch.iter().flat_map(|(_, bytes)| bytes.clone()));
         assert!(rewrite(&function), "{}", hex::encode(function));
     }
     for (_, bytes) in others {
@@ -109,8 +104,8 @@ fn a_compressed_section_that_claims_gigabytes_is_refused() {
     let section = file.section_by_name(".debug_info").unwrap();
     let size_at = section.file_range().unwrap().0 as usize + 8;
     bytes[size_at..][..8].copy_from_slice(&(8_u64 << 30).to_le_bytes());
-    let refusal = Elf::parse(bytes).err().unwrap().to_string();
-    assert!(refusal.contains("compressed section"), "{refusal}");
+    let error = Elf::parse(bytes).err().unwrap().to_string();
+    assert!(error.contains("compressed section"), "{error}");
 }
 
 #[test]
@@ -118,12 +113,11 @@ fn a_function_outside_the_program_is_not_patched() {
     let flags = ["-no-pie", "-Dmain=__asan_on_error", "-Wl,--defsym=main=0"];
     let mut bytes = fs::read(&compile("many_bugs", &flags).path).unwrap();
     let hook = |bytes: &[u8]| {
-        Elf::parse(bytes.to_vec())
-            .unwrap()
-            .function_named("__asan_on_error")
+        let elf = Elf::parse(bytes.to_vec()).unwrap();
+        elf.function_named("__asan_on_error")
     };
     let address = hook(&bytes).unwrap().to_le_bytes();
-    let symbol_at = bytes.windows(8).rposition(|it| it == address).unwrap();
+    let symbol_at = bytes.windows(8).rposition(|word| word == address).unwrap();
     bytes[symbol_at..][..8].fill(0);
     assert_eq!(hook(&bytes), None);
     assert!(elf(&bytes));

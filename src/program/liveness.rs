@@ -23,12 +23,8 @@ pub fn for_probes(code: &Disassembly) -> Vec<Registers> {
     }
     // The reads of undecoded code are only a guess, so they are added in a second pass. In the
     // first, one such guess would make r10 and r11 look carried throughout the module.
-    if exempt != Registers::TEMPORARY
-        || code
-            .instructions
-            .iter()
-            .any(|it| it.needs != Registers::NONE)
-    {
+    let has_hidden_reads = code.iter().any(|summary| !summary.needs.is_empty());
+    if exempt != Registers::TEMPORARY || has_hidden_reads {
         let needed = Registers::GENERAL - exempt;
         solve(code, &mut live, |index, after| {
             transfer(code, index, after, needed, needed) | code[index].needs

@@ -65,12 +65,13 @@ pub fn jump(asm: &mut Assembler, module: &Module, index: usize) {
         if own.is_none() {
             fetch(asm, target);
         }
-        asm.probe(live, Registers::containing(target), |code, scratch| {
+        asm.probe(live, Registers::containing(target), |asm, scratch| {
             translate(asm, module, target, scratch)
         });
         return emit!(asm, Jmp_rm64, target);
     }
-    // With no register to spare, push the target and return to it, which is slow to mispredict.
+    // With no register to spare, push the target and return to it. That is never predicted, and so
+    // is slow.
     let frame = RED_ZONE + 8;
     asm.lower_stack(frame);
     let outer = asm.lowered();
@@ -95,12 +96,8 @@ fn translate(
     emit!(asm, Lea_r64_m, offset, rip_relative() => RipTarget::Module(covered.start));
     emit!(asm, Neg_rm64, offset);
     emit!(asm, Add_r64_rm64, offset, target);
-    emit!(
-        asm,
-        Cmp_rm64_imm32,
-        offset,
-        (covered.end - covered.start) as i32
-    );
+    let size = (covered.end - covered.start) as i32;
+    emit!(asm, Cmp_rm64_imm32, offset, size);
     asm.branch(ConditionCode::ae, done);
     emit!(asm, Lea_r64_m, table, rip_relative() => RipTarget::Table);
     let entry = MemoryOperand::with_base_index_scale(table, offset, 4);

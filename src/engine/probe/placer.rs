@@ -65,7 +65,7 @@ impl<'a> Placer<'a> {
         block.is_some_and(|block| block.instructions[0] == address)
     }
 
-    /// Emits a conditional branch. Probes stand on its two edges, where the flags are seldom live.
+    /// Emits a conditional branch. Probes go on its two edges, where the flags are seldom live.
     pub fn branch(
         &mut self,
         asm: &mut Assembler,
@@ -91,11 +91,8 @@ impl<'a> Placer<'a> {
         let unknown = Registers::GENERAL | summary.needs;
         let live_at = |next: Option<usize>| next.map_or(unknown, |next| module.live[next]);
         let taken = asm.out_of_line(|asm| {
-            self.edge(
-                asm,
-                live_at(summary.target.map(|to| to as usize)),
-                2 * id + 1,
-            );
+            let live = live_at(summary.target.map(|to| to as usize));
+            self.edge(asm, live, 2 * id + 1);
             asm.jump(target);
         });
         asm.branch(instruction.condition_code(), taken);

@@ -96,12 +96,8 @@ impl SiteReader<'_> {
         let SiteKind::Register(register) = self.site.kind else {
             return None;
         };
-        let whole = register.size() == 8
-            || register.size() == 4
-                && self
-                    .summary
-                    .kills
-                    .intersects(Registers::containing(register));
+        let is_killed = (self.summary.kills).intersects(Registers::containing(register));
+        let whole = register.size() == 8 || register.size() == 4 && is_killed;
         whole.then(|| register.full_register())
     }
 
@@ -139,8 +135,7 @@ impl SiteReader<'_> {
     }
 }
 
-/// Returns the status flags to which an instruction gives a defined value, in their RFLAGS
-/// positions.
+/// Returns the status flags that an instruction defines, in their RFLAGS positions.
 fn defined_flags(instruction: &Instruction) -> u32 {
     use RflagsBits as F;
     let defined = instruction.rflags_modified() & !instruction.rflags_undefined();

@@ -27,7 +27,6 @@ pub fn rewrite(program: &Program, probes: &Probes, layout: &ProbeLayout) -> Vec<
     for module in program.modules() {
         let rewriter = Rewriter {
             module,
-            /// The assembler, whose first labels are those of the instructions, by index.
             asm: Assembler::new(module.elf.span.start, module.code.len()),
             reports: ReportStubs::default(),
             loader_calls: calls_to_loader(module),
@@ -40,7 +39,7 @@ pub fn rewrite(program: &Program, probes: &Probes, layout: &ProbeLayout) -> Vec<
 
 struct Rewriter<'a> {
     module: &'a Module,
-    /// The first labels are those of the instructions.
+    /// The assembler, whose first labels are those of the instructions, by index.
     asm: Assembler,
     reports: ReportStubs,
     loader_calls: BTreeSet<usize>,
@@ -93,7 +92,8 @@ impl Rewriter<'_> {
             Flow::Branch => placer.branch(&mut self.asm, module, index, target()),
             Flow::Jump => self.asm.jump(target()),
             Flow::Loop => {
-                // If taken, it skips the short jump that skips the long one.
+                // The instruction has only a short form. If taken, it skips a short jump and
+                // reaches a long one. If not, the short jump skips the long one.
                 let bytes = module.bytes_of(index);
                 self.asm.bytes(&bytes[..bytes.len() - 1]);
                 self.asm.bytes(&[2, 0xeb, 5]);
