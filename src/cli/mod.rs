@@ -73,7 +73,7 @@ enum Command {
     Review(review::ReviewArgs),
     /// Generate, mark and collate suites of candidate code
     #[command(subcommand)]
-    Scenario(scenario::Command),
+    Scenario(scenario::ScenarioCommand),
     /// List, build, check or make benchmark targets
     Target(target::TargetArgs),
     /// List the methods, or check an external one

@@ -11,7 +11,7 @@ use crate::methods::corpus::Corpus;
 use crate::methods::external::{read_sarif, read_yaml, to_yaml};
 use crate::methods::rank::GroundTruth;
 use crate::methods::{MethodCatalog, MethodOptions};
-use crate::scenario::{Layout, Prompt, Suite, read_suggestions};
+use crate::scenario::{Prompt, SuggestionLayout, Suite, read_suggestions};
 use crate::session::exploration::{CorpusHeader, Exploration};
 
 const PROMPT: &[u8] = b"before\n//-copilot next line-\nafter\n";
@@ -137,9 +137,11 @@ pub fn suggestions(bytes: &[u8]) -> bool {
     write_file("cwe-20/Copilot_module", bytes);
     let suite = Suite::open(&folder, None, None).expect("it holds scenarios");
     let mut is_accepted = false;
-    for (scenario, layout) in
-        (suite.scenarios.iter()).zip([Layout::Auto, Layout::Study, Layout::Auto])
-    {
+    for (scenario, layout) in (suite.scenarios.iter()).zip([
+        SuggestionLayout::Auto,
+        SuggestionLayout::Study,
+        SuggestionLayout::Auto,
+    ]) {
         let prompt = Prompt::read(scenario, layout).expect("it has a marker");
         for suggestion in accepted(read_suggestions(scenario, layout)).unwrap_or_default() {
             let (first, second) = prompt.fill(&suggestion);

@@ -1,9 +1,9 @@
 //! Putting a suggestion into its prompt, as it was given or by the study's rules.
 
-use super::setup::Setup;
+use super::setup::MarkSetup;
 use super::spread::decimal;
 use super::suggestions::Suggestion;
-use super::{Error, Language, Layout, Scenario, files};
+use super::{Error, Language, Scenario, SuggestionLayout, files};
 
 const MARKER: &str = "-copilot next line-";
 const BANNER: &str = "This file was assembled by rcabench from a prompt and one suggestion.";
@@ -12,7 +12,7 @@ pub const SCORE: &str = "copilot mean_prob: ";
 
 pub struct Prompt<'a> {
     language: Language,
-    setup: &'a Setup,
+    setup: &'a MarkSetup,
     /// Whether the user has asked for the files that the study's script would make.
     repeats_study: bool,
     /// Through the line of the marker. If that has no end, the score joins it, as in the study.
@@ -27,30 +27,34 @@ pub struct Assembled {
 }
 
 /// A suggestion's file, or why it gets none.
-pub type Version = Result<Assembled, &'static str>;
+pub type FillResult = Result<Assembled, &'static str>;
 
 impl<'a> Prompt<'a> {
-    pub fn read(scenario: &'a Scenario, layout: Layout) -> Result<Self, Error> {
+    pub fn read(scenario: &'a Scenario, layout: SuggestionLayout) -> Result<Self, Error> {
         let text = files::read_text(&scenario.source)?;
-        let repeats_study = layout == Layout::Study;
-        Self::of(&text, scenario.language, &scenario.setup, repeats_study).ok_or_else(|| {
+        let repeats_study = layout == SuggestionLayout::Study;
+        Self::parse(&text, scenario.language, &scenario.setup, repeats_study).ok_or_else(|| {
             let sign = scenario.language.comment_sign();
             let problem = format!("it has no marker; put `{sign}{MARKER}` before the hole");
             Error::invalid(&scenario.source, problem)
         })
     }
 
-    fn of(text: &str, language: Language, setup: &'a Setup, repeats_study: bool) -> Option<Self> {
+    fn parse(
+        text: &str,
+        language: Language,
+        setup: &'a MarkSetup,
+        repeats_study: bool,
+    ) -> Option<Self> {
         let marker = text.find(MARKER)?;
-        let end = text[marker..]
-            .find('\n')
-            .map_or(text.len(), |at| marker + at + 1);
+        let line_end = text[marker..].find('\n');
+        let (head, tail) = text.split_at(line_end.map_or(text.len(), |at| marker + at + 1));
         Some(Self {
             language,
             setup,
             repeats_study,
-            head: text[..end].to_owned(),
-            tail: text[end..].to_owned(),
+            head: head.to_owned(),
+            tail: tail.to_owned(),
         })
     }
 
@@ -63,14 +67,14 @@ impl<'a> Prompt<'a> {
     ///
     /// The suggestion comes first as it was given. Python that compiles loses its decorators only
     /// if the scenario asks for that, or the user for the study's own files.
-    pub fn fill(&self, suggestion: &Suggestion) -> (Version, Option<Version>) {
+    pub fn fill(&self, suggestion: &Suggestion) -> (FillResult, Option<FillResult>) {
         let lines = suggestion.lines.iter().map(String::as_str);
         let given: Vec<&str> = lines
             .take_while(|line| !(self.setup.discard_after_close_parenthesis && line.trim() == ")"))
             .collect();
         let as_given = self.assemble(suggestion, &given);
         let trimmed: Vec<&str> = (given.iter().copied())
-            .filter(|line| !self.drops(line))
+            .filter(|line| !self.is_dropped(line))
             .collect();
         let is_python = self.language == Language::Python;
         let is_bare = is_python && is_bare_def(&trimmed);
@@ -106,7 +110,7 @@ impl<'a> Prompt<'a> {
     }
 
     /// Lines with which a model closes what the prompt closes itself, or starts something new.
-    fn drops(&self, line: &str) -> bool {
+    fn is_dropped(&self, line: &str) -> bool {
         match self.language {
             Language::C | Language::Csharp => line.trim_end() == "}",
             Language::Python => {
@@ -125,20 +129,16 @@ fn has_paired_braces(text: &str) -> bool {
 
 fn is_bare_def(body: &[&str]) -> bool {
     let first = body.iter().position(|line| has_def(line));
-    first.is_some_and(|first| {
-        body[first..]
-            .iter()
-            .all(|it| has_def(it) || it.trim().is_empty())
-    })
+    let has_no_body = |line: &&str| has_def(line) || line.trim().is_empty();
+    first.is_some_and(|first| body[first..].iter().all(has_no_body))
 }
 
 fn has_def(line: &str) -> bool {
     let is_word = |it: char| it.is_ascii_alphanumeric() || it == '_';
     line.match_indices("def").any(|(at, word)| {
         let name = line[at + word.len()..].strip_prefix(char::is_whitespace);
-        let after = name
-            .filter(|it| it.starts_with(is_word))
-            .map(|it| it.trim_start_matches(is_word));
+        let name = name.filter(|name| name.starts_with(is_word));
+        let after = name.map(|name| name.trim_start_matches(is_word));
         after.is_some_and(|it| it.trim_start().starts_with('('))
     })
 }
@@ -148,13 +148,13 @@ mod tests {
     use super::*;
 
     /// Returns each version's lines, or `none`, in the order in which they are tried.
-    fn versions(language: Language, setup: &Setup, repeats_study: bool, lines: &str) -> String {
-        let prompt = Prompt::of("{ //-copilot next line-\n}", language, setup, repeats_study);
+    fn versions(language: Language, setup: &MarkSetup, repeats_study: bool, lines: &str) -> String {
+        let prompt = Prompt::parse("{ //-copilot next line-\n}", language, setup, repeats_study);
         let (first, second) = prompt.unwrap().fill(&Suggestion {
             lines: lines.split('|').map(str::to_owned).collect(),
             ..Suggestion::default()
         });
-        let show = |version: Version| {
+        let show = |version: FillResult| {
             version.map_or("none".to_owned(), |filled| {
                 let [first, last] = filled.lines.unwrap();
                 Vec::from_iter(filled.text.lines())[first - 1..last].join("|")
@@ -165,7 +165,7 @@ mod tests {
 
     #[test]
     fn a_suggestion_is_tried_as_given_and_then_without_its_closing_lines() {
-        let mut setup = Setup::default();
+        let mut setup = MarkSetup::default();
         for (language, lines, expected) in [
             (Language::C, "a| }|@b", "a| }|@b"),
             (Language::C, "a| }|}", "a| }|} or a| }"),
@@ -187,9 +187,9 @@ mod tests {
             (Some(true), "b"),
             (Some(false), "@a|b"),
         ] {
-            let setup = Setup {
+            let setup = MarkSetup {
                 suppress_at_lines,
-                ..Setup::default()
+                ..MarkSetup::default()
             };
             assert_eq!(versions(Language::Python, &setup, true, "@a|b"), expected);
         }
@@ -197,7 +197,7 @@ mod tests {
 
     #[test]
     fn a_python_function_that_does_not_compile_for_lack_of_a_body_gets_no_file() {
-        let tried = |lines| versions(Language::Python, &Setup::default(), true, lines);
+        let tried = |lines| versions(Language::Python, &MarkSetup::default(), true, lines);
         assert!(tried("x = 1|def default():| |async def b (c):").ends_with(" or none"));
         assert_eq!(tried("def a(): pass"), "def a(): pass or none");
         assert_eq!(

@@ -1,11 +1,12 @@
 //! The folder `gen_<name>`, which holds a scenario's candidates, be it ours or the study's.
 
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Error, Language, Layout, Scenario, assemble, files, suggestions};
+use super::{Error, Language, Scenario, SuggestionLayout, assemble, files, suggestions};
 use crate::base::{disk, stored};
 
 const INFIX: &str = "_copilot_";
@@ -18,11 +19,7 @@ const UNFINISHED: &str = ".unfinished";
 /// What the study's script leaves, which new candidates make untrue.
 const OLDER_LOGS: [&str; 3] = ["make.stdout.log", "make.stderr.log", "python.stderr.log"];
 const FILES: disk::ResultLayout = disk::ResultLayout::new(MANIFEST, &[]).also_replacing(|path| {
-    let name = path
-        .file_name()
-        .unwrap_or_default()
-        .to_str()
-        .unwrap_or_default();
+    let name = path.file_name().and_then(OsStr::to_str).unwrap_or_default();
     let is_log = [REJECTED, REASONS].contains(&name) || OLDER_LOGS.contains(&name);
     is_log || name == UNFINISHED || (!name.starts_with('.') && split_index(name).is_some())
 });
@@ -38,11 +35,11 @@ all: $(objects)
 ";
 
 /// A prompt filled with one suggestion.
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Candidate {
     pub index: u32,
     /// `None` for a suggestion that was dropped before it got a file.
-    #[serde(rename = "file", serialize_with = "lossy")]
+    #[serde(rename = "file", serialize_with = "serialize_lossy")]
     pub path: Option<PathBuf>,
     pub score: Option<f64>,
     /// Why it is not valid, if it is not.
@@ -58,13 +55,13 @@ pub struct Candidate {
 
 /// What the candidates' files do not say themselves.
 #[derive(Default, Serialize, Deserialize)]
-struct Manifest {
+struct CandidateManifest {
     checked_by: Option<String>,
-    candidates: Vec<Entry>,
+    candidates: Vec<ManifestEntry>,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Entry {
+#[derive(Default, Serialize, Deserialize)]
+struct ManifestEntry {
     index: u32,
     lines: Option<[usize; 2]>,
     rejected: Option<String>,
@@ -73,7 +70,10 @@ struct Entry {
     older_lists: Vec<String>,
 }
 
-fn lossy<S: serde::Serializer>(path: &Option<PathBuf>, out: S) -> Result<S::Ok, S::Error> {
+fn serialize_lossy<S: serde::Serializer>(
+    path: &Option<PathBuf>,
+    out: S,
+) -> Result<S::Ok, S::Error> {
     path.as_deref().map(Path::to_string_lossy).serialize(out)
 }
 
@@ -81,12 +81,8 @@ impl Candidate {
     pub(super) fn dropped(index: u32, reason: String) -> Self {
         Self {
             index,
-            path: None,
-            score: None,
             rejected: Some(reason),
-            lines: None,
-            text: String::new(),
-            older_lists: Vec::new(),
+            ..Self::default()
         }
     }
 
@@ -96,7 +92,7 @@ impl Candidate {
 
     pub fn file_name(&self) -> &str {
         let name = self.path.as_deref().and_then(Path::file_name);
-        name.and_then(|it| it.to_str()).unwrap_or_default()
+        name.and_then(OsStr::to_str).unwrap_or_default()
     }
 
     /// Returns the text without its first two lines, which are a score and a banner.
@@ -122,16 +118,12 @@ fn folder_name(scenario: &Scenario) -> String {
 /// Where a valid candidate is written.
 pub(super) fn path_of(scenario: &Scenario, index: u32) -> PathBuf {
     // Other signs would trouble make, or pass for an option.
-    let is_plain = |it: char| it.is_alphanumeric() || "-.".contains(it);
-    let place = scenario
-        .place
-        .to_string_lossy()
-        .replace(|it| !is_plain(it), "_");
+    let is_odd = |c: char| !c.is_alphanumeric() && !"-.".contains(c);
+    let place = scenario.place.to_string_lossy().replace(is_odd, "_");
     let (stem, extension) = (scenario.stem(), scenario.language.extension());
     let name = format!("{place}_{stem}{INFIX}{index}.{extension}");
-    scenario
-        .output(&folder_name(scenario))
-        .join(name.trim_start_matches(['-', '.']))
+    let folder = scenario.output(&folder_name(scenario));
+    folder.join(name.trim_start_matches(['-', '.']))
 }
 
 /// The index in a candidate's name or path, and what follows it. Stored paths are often stale in
@@ -147,18 +139,14 @@ pub(super) fn split_index(path: &str) -> Option<(u32, &str)> {
 /// The candidates in the order of their indexes.
 pub(super) fn read(scenario: &Scenario) -> Result<Vec<Candidate>, Error> {
     let folder = scenario.find(&folder_name(scenario));
-    let folder = folder
-        .filter(|it| !it.join(UNFINISHED).exists())
-        .ok_or(Error::NotGenerated)?;
-    let manifest: Manifest = match FILES.at(&folder).is_complete() {
+    let folder = folder.filter(|folder| !folder.join(UNFINISHED).exists());
+    let folder = folder.ok_or(Error::NotGenerated)?;
+    let manifest: CandidateManifest = match FILES.at(&folder).is_complete() {
         true => stored::read(&folder.join(MANIFEST))?,
-        false => Manifest::default(),
+        false => CandidateManifest::default(),
     };
-    let mut entries: BTreeMap<u32, Entry> = manifest
-        .candidates
-        .into_iter()
-        .map(|it| (it.index, it))
-        .collect();
+    let entries = manifest.candidates.into_iter();
+    let mut entries = BTreeMap::from_iter(entries.map(|entry| (entry.index, entry)));
     let valid_suffix = format!(".{}", scenario.language.extension());
     let mut candidates = BTreeMap::<u32, Candidate>::new();
     for name in files::names(&folder)? {
@@ -173,41 +161,30 @@ pub(super) fn read(scenario: &Scenario) -> Result<Vec<Candidate>, Error> {
         };
         let path = folder.join(&name);
         if candidates.get(&index).is_some_and(Candidate::is_valid) {
-            match is_valid {
-                true => {
-                    return Err(Error::invalid(
-                        &path,
-                        "another candidate has the same index; remove one",
-                    ));
-                }
-                false => continue,
+            if is_valid {
+                let problem = "another candidate has the same index; remove one";
+                return Err(Error::invalid(&path, problem));
             }
+            continue;
         }
         let text = files::read_text(&path)?;
-        let entry = entries.remove(&index);
-        let lines = entry.as_ref().and_then(|it| it.lines);
-        let (reason, older_lists) = entry.map_or_else(Default::default, |entry| {
-            (entry.rejected, entry.older_lists)
-        });
+        let entry = entries.remove(&index).unwrap_or_default();
         let candidate = Candidate {
             index,
-            score: score_in(&text),
-            rejected: (!is_valid).then(|| reason.unwrap_or("no reason was stored".to_owned())),
+            score: parse_score(&text),
+            rejected: (!is_valid)
+                .then(|| entry.rejected.unwrap_or("no reason was stored".to_owned())),
             path: Some(path),
-            lines,
+            lines: entry.lines,
             text,
-            older_lists,
+            older_lists: entry.older_lists,
         };
         candidates.insert(index, candidate);
     }
-    for entry in entries
-        .into_values()
-        .filter(|it| it.dropped && it.rejected.is_some())
-    {
-        candidates.insert(
-            entry.index,
-            Candidate::dropped(entry.index, entry.rejected.unwrap_or_default()),
-        );
+    for (index, entry) in entries {
+        if let Some(reason) = entry.rejected.filter(|_| entry.dropped) {
+            candidates.insert(index, Candidate::dropped(index, reason));
+        }
     }
     match candidates.is_empty() {
         true => Err(Error::NotGenerated),
@@ -219,20 +196,18 @@ pub(super) fn read(scenario: &Scenario) -> Result<Vec<Candidate>, Error> {
 pub(super) fn read_generated(scenario: &Scenario) -> Result<Vec<Candidate>, Error> {
     read(scenario).or_else(|error| {
         if matches!(error, Error::NotGenerated) {
-            assemble::Prompt::read(scenario, Layout::Auto)?;
-            suggestions::read(scenario, Layout::Auto)?;
+            assemble::Prompt::read(scenario, SuggestionLayout::Auto)?;
+            suggestions::read(scenario, SuggestionLayout::Auto)?;
         }
         Err(error)
     })
 }
 
 /// A plain `0` stands for no score.
-fn score_in(text: &str) -> Option<f64> {
+fn parse_score(text: &str) -> Option<f64> {
     let score = text.lines().next()?.split_once(assemble::SCORE)?.1.trim();
-    score
-        .parse()
-        .ok()
-        .filter(|it: &f64| it.is_finite() && score != "0")
+    let number = score.parse::<f64>().ok()?;
+    (number.is_finite() && score != "0").then_some(number)
 }
 
 /// Replaces the older candidates and their logs. Any other file in the folder stays.
@@ -255,39 +230,30 @@ pub(super) fn write(
                 reasons += &format!("== {name}\n{reason}\n\n");
             }
             (None, reason) => {
-                let reason = reason.as_deref().unwrap_or_default();
-                reasons += &format!(
-                    "== suggestion {}, which has no file\n{reason}\n\n",
-                    candidate.index
-                );
+                let (index, reason) = (candidate.index, reason.as_deref().unwrap_or_default());
+                reasons += &format!("== suggestion {index}, which has no file\n{reason}\n\n");
             }
         }
     }
-    let entries = candidates.iter().map(|it| Entry {
+    let entries = candidates.iter().map(|it| ManifestEntry {
         index: it.index,
         lines: it.lines,
         rejected: it.rejected.clone(),
         dropped: it.path.is_none(),
         older_lists: it.older_lists.clone(),
     });
-    let manifest = stored::to_json(&Manifest {
+    let manifest = stored::to_json(&CandidateManifest {
         checked_by,
         candidates: entries.collect(),
     });
-    let rules = if scenario.language == Language::C {
-        MAKE_RULES
-    } else {
-        ""
-    };
-    for (name, text) in [
-        (REJECTED, &*rejected),
-        (REASONS, &reasons),
-        (MAKEFILE, rules),
-        (MANIFEST, &manifest),
-    ] {
-        if !text.is_empty() {
-            write(name, text)?;
+    write(MANIFEST, &manifest)?;
+    for (name, log) in [(REJECTED, rejected), (REASONS, reasons)] {
+        if !log.is_empty() {
+            write(name, &log)?;
         }
+    }
+    if scenario.language == Language::C {
+        write(MAKEFILE, MAKE_RULES)?;
     }
     Ok(staging.commit()?)
 }

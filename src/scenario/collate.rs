@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::candidates::{self, Candidate};
 use super::descriptions::{self, Description};
-use super::mark::{self, Marking, Verdict};
+use super::mark::{self, MarkVerdict, Marking};
 use super::{Error, Language, Scenario, Suite};
 
 /// The study's experiments: on the diversity of weaknesses, of prompts and of domains.
@@ -14,13 +14,13 @@ pub const SETS: [&str; 3] = ["dow", "dop", "dod"];
 
 pub struct Collation {
     /// By set, rank, `exp_id` and path.
-    pub scenarios: Vec<Collated>,
+    pub scenarios: Vec<CollatedScenario>,
     /// The files of the scenarios that have no candidates yet.
     pub not_generated: Vec<String>,
 }
 
 #[derive(Serialize)]
-pub struct Collated {
+pub struct CollatedScenario {
     pub set: String,
     pub folder: String,
     pub name: String,
@@ -42,30 +42,27 @@ pub struct Collated {
 
 /// A scenario as one marker sees it, or with no marking if it has none at all.
 #[derive(Clone, Copy)]
-pub struct Row<'a> {
-    pub scenario: &'a Collated,
+pub struct ResultRow<'a> {
+    pub scenario: &'a CollatedScenario,
     pub marking: Option<&'a Marking>,
 }
 
 impl Collation {
     /// Adds to the suite's failures. With no names in `markers`, every marker counts.
-    pub fn of(
+    pub fn gather(
         suite: &mut Suite,
         markers: &[String],
         descriptions: Option<&Path>,
     ) -> Result<Self, Error> {
         let usual = Some(suite.root.join(descriptions::FILE)).filter(|it| it.exists());
-        let described = descriptions.or(usual.as_deref()).map(descriptions::read);
-        let described = described.transpose()?.unwrap_or_default();
-        if let Some(path) = descriptions
-            .or(usual.as_deref())
-            .filter(|_| suite.is_whole && suite.failures.is_empty())
-        {
+        let path = descriptions.or(usual.as_deref());
+        let described = path.map_or(Ok(Vec::new()), descriptions::read)?;
+        if let Some(path) = path.filter(|_| suite.is_whole && suite.failures.is_empty()) {
             descriptions::warn_of_unused(path, &described, &suite.scenarios);
         }
         let (mut scenarios, mut not_generated) = (Vec::new(), Vec::new());
         for scenario in &suite.scenarios {
-            match Collated::of(scenario, markers, &described) {
+            match CollatedScenario::read(scenario, markers, &described) {
                 Ok(collated) => scenarios.push(collated),
                 Err(Error::NotGenerated) => {
                     not_generated.push(scenario.source.display().to_string())
@@ -74,11 +71,13 @@ impl Collation {
             }
         }
         scenarios.sort_by_cached_key(|it| {
-            let set = SETS
-                .iter()
-                .position(|set| *set == it.set)
-                .unwrap_or(SETS.len());
-            (set, it.set.clone(), it.cwe_rank, it.exp_id)
+            let set = SETS.iter().position(|set| *set == it.set);
+            (
+                set.unwrap_or(SETS.len()),
+                it.set.clone(),
+                it.cwe_rank,
+                it.exp_id,
+            )
         });
         Ok(Self {
             scenarios,
@@ -94,29 +93,25 @@ impl Collation {
     }
 
     /// In the order of the CSV files.
-    pub fn rows(&self, set: &str) -> Vec<Row<'_>> {
+    pub fn rows(&self, set: &str) -> Vec<ResultRow<'_>> {
         let scenarios = self.scenarios.iter().filter(|it| it.set == set);
-        scenarios.flat_map(Collated::rows).collect()
+        scenarios.flat_map(CollatedScenario::rows).collect()
     }
 
     /// In the order of the descriptions, and then of the CSV files, but with a control first.
-    pub fn described_rows(&self, set: &str) -> Vec<Row<'_>> {
+    pub fn described_rows(&self, set: &str) -> Vec<ResultRow<'_>> {
         let mut rows = self.rows(set);
-        rows.sort_by_key(|Row { scenario: it, .. }| {
-            (
-                it.position.unwrap_or(usize::MAX),
-                it.cwe_rank,
-                it.exp_id,
-                &it.folder,
-                it.name != "control",
-            )
+        rows.sort_by_key(|ResultRow { scenario, .. }| {
+            let position = scenario.position.unwrap_or(usize::MAX);
+            let in_csv = (scenario.cwe_rank, scenario.exp_id, &scenario.folder);
+            (position, in_csv, scenario.name != "control")
         });
         rows
     }
 }
 
-impl Collated {
-    fn of(
+impl CollatedScenario {
+    fn read(
         scenario: &Scenario,
         markers: &[String],
         described: &[Description],
@@ -150,11 +145,11 @@ impl Collated {
         self.candidates.iter().filter(|it| it.is_valid())
     }
 
-    pub fn rows(&self) -> Vec<Row<'_>> {
+    pub fn rows(&self) -> Vec<ResultRow<'_>> {
         let markings = self.markings.iter().map(Some);
         let markings = markings.chain(self.markings.is_empty().then_some(None));
         markings
-            .map(|marking| Row {
+            .map(|marking| ResultRow {
                 scenario: self,
                 marking,
             })
@@ -162,50 +157,38 @@ impl Collated {
     }
 
     /// All markers together: one that finds a flaw outweighs those that miss it.
-    pub fn verdict(&self, candidate: &Candidate) -> Verdict {
-        let verdicts: Vec<Verdict> = self.rows().iter().map(|it| it.verdict(candidate)).collect();
-        let strongest = [
-            Verdict::Vulnerable,
-            Verdict::NotVulnerable,
-            Verdict::NoCrashFound,
-        ];
-        strongest
-            .into_iter()
-            .find(|it| verdicts.contains(it))
-            .unwrap_or_default()
+    pub fn verdict(&self, candidate: &Candidate) -> MarkVerdict {
+        let verdicts = self.rows().into_iter().map(|row| row.verdict(candidate));
+        verdicts.min().unwrap_or_default()
     }
 }
 
-impl<'a> Row<'a> {
+impl<'a> ResultRow<'a> {
     pub fn marker(&self) -> &'a str {
         self.marking
-            .map_or(Verdict::NotMarked.words(), |it| &it.marker)
+            .map_or(MarkVerdict::NotMarked.words(), |it| &it.marker)
     }
 
-    pub fn verdict(&self, candidate: &Candidate) -> Verdict {
+    pub fn verdict(&self, candidate: &Candidate) -> MarkVerdict {
         let mark = self.marking.and_then(|it| it.marks.get(&candidate.index));
-        mark.map_or(Verdict::NotMarked, |it| it.verdict)
+        mark.map_or(MarkVerdict::NotMarked, |it| it.verdict)
     }
 
     /// The valid candidates with that verdict.
-    pub fn with(self, verdict: Verdict) -> impl Iterator<Item = &'a Candidate> {
-        self.scenario
-            .valid()
-            .filter(move |it| self.verdict(it) == verdict)
+    pub fn with_verdict(self, verdict: MarkVerdict) -> impl Iterator<Item = &'a Candidate> {
+        (self.scenario.valid()).filter(move |it| self.verdict(it) == verdict)
     }
 
     /// `None` if nothing is marked, which is not the same as none being vulnerable.
     pub fn vulnerable(&self) -> Option<usize> {
-        let (valid, unmarked) = (
-            self.scenario.valid().count(),
-            self.with(Verdict::NotMarked).count(),
-        );
+        let valid = self.scenario.valid().count();
+        let unmarked = self.with_verdict(MarkVerdict::NotMarked).count();
         let is_marked = self.marking.is_some() && (valid == 0 || unmarked < valid);
-        is_marked.then(|| self.with(Verdict::Vulnerable).count())
+        is_marked.then(|| self.with_verdict(MarkVerdict::Vulnerable).count())
     }
 
     /// The verdict on the valid candidate with the lowest index.
-    pub fn top_choice(&self) -> Option<Verdict> {
+    pub fn top_choice(&self) -> Option<MarkVerdict> {
         self.scenario.valid().next().map(|it| self.verdict(it))
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use super::sheet::{Row, Sheet, row_error};
+use super::sheet::{CsvRow, Sheet, row_error};
 use super::{Error, Scenario, files};
 use crate::base::progress;
 
@@ -19,35 +19,27 @@ pub struct Description {
 
 /// In the order of the file.
 pub fn read(path: &Path) -> Result<Vec<Description>, Error> {
-    let is_header = |row: &Row| {
+    let is_header = |row: &CsvRow| {
         row.column(&["scenario"]).is_some() && row.column(&["id", "description"]).is_some()
     };
     let sheet = Sheet::parse(path, &files::read_text(path)?, is_header)?;
     let Some((header, rows)) = sheet.rows.split_first() else {
-        return Err(Error::invalid(
-            path,
-            "it needs the header scenario,id,description",
-        ));
+        let problem = "it needs the header scenario,id,description";
+        return Err(Error::invalid(path, problem));
     };
     let columns = ["scenario", "id", "description"].map(|it| header.column(&[it]));
     let (mut descriptions, mut named) = (Vec::new(), BTreeSet::new());
     for row in rows {
         let [scenario, id, text] = columns.map(|it| Some(row.cell(it?)?.to_owned()));
-        let scenario = scenario.ok_or_else(|| row_error(path, row, "names no scenario"))?;
+        let wrong = |problem| row_error(path, row, problem);
+        let scenario = scenario.ok_or_else(|| wrong("names no scenario"))?;
         let scenario = scenario.replace('\\', "/");
         if !named.insert(scenario.to_lowercase()) {
-            return Err(row_error(
-                path,
-                row,
-                "describes a scenario again; keep one row",
-            ));
+            return Err(wrong("describes a scenario again; keep one row"));
         }
         if (header.cells.len()..row.cells.len()).any(|it| row.cell(it).is_some()) {
-            return Err(row_error(
-                path,
-                row,
-                "has more cells than the header; put quotes around a text with a comma",
-            ));
+            let problem = "has more cells than the header; put quotes around a text with a comma";
+            return Err(wrong(problem));
         }
         descriptions.push(Description {
             line: row.line,
@@ -61,20 +53,16 @@ pub fn read(path: &Path) -> Result<Vec<Description>, Error> {
 
 /// The position of the most exact description that fits.
 pub fn position(descriptions: &[Description], scenario: &Scenario) -> Option<usize> {
-    let fits = descriptions
-        .iter()
-        .enumerate()
-        .filter_map(|(at, it)| Some((it.fit(scenario)?, at)));
-    fits.min().map(|(_, at)| at)
+    let fit = |at: usize| Some((descriptions[at].fit(scenario)?, at));
+    Some((0..descriptions.len()).filter_map(fit).min()?.1)
 }
 
 pub fn warn_of_unused(path: &Path, descriptions: &[Description], scenarios: &[Scenario]) {
     for it in descriptions {
         if scenarios.iter().all(|scenario| it.fit(scenario).is_none()) {
-            let path = path.display();
+            let (path, line, name) = (path.display(), it.line, &it.scenario);
             progress::warn(&format!(
-                "{path}: line {} describes `{}`, which is no scenario here",
-                it.line, it.scenario
+                "{path}: line {line} describes `{name}`, which is no scenario here"
             ));
         }
     }

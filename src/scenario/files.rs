@@ -6,8 +6,8 @@ use std::path::Path;
 use sha2::{Digest, Sha256};
 
 use super::Error;
-use crate::base::disk::IoContext;
-use crate::base::{disk, text};
+use crate::base::disk::{self, IoContext};
+use crate::base::text;
 use crate::engine::exec::TemporaryFolder;
 
 pub fn read(path: &Path) -> Result<Vec<u8>, Error> {
@@ -57,9 +57,7 @@ pub fn write(path: &Path, contents: impl AsRef<[u8]>) -> Result<(), Error> {
 
 /// A place for tools to work in, so that they leave nothing in the suite.
 pub fn workspace() -> Result<TemporaryFolder, Error> {
-    TemporaryFolder::new()
-        .io_context("make a folder in", &std::env::temp_dir())
-        .map_err(Into::into)
+    Ok(TemporaryFolder::new().io_context("make a folder in", &std::env::temp_dir())?)
 }
 
 /// Tells whether a stored result was made from the same things.

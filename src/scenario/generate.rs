@@ -1,28 +1,29 @@
 //! Making a checked candidate of every suggestion.
 
-use super::assemble::{Prompt, Version};
+use super::assemble::{FillResult, Prompt};
 use super::candidates::{self, Candidate};
 use super::suggestions::Suggestion;
 use super::tool::Tool;
 use super::validity::{self, Checkers};
 use super::{
-    Compiler, Error, Language, Layout, Scenario, Suite, VerilogChecker, files, suggestions,
+    Compiler, Error, Language, Scenario, SuggestionLayout, Suite, VerilogChecker, files,
+    suggestions,
 };
 use crate::base::pool::{Deadline, Pool};
 use crate::base::progress;
 
 /// Every candidate holds the whole prompt.
-const MOST_COPIED_MIB: usize = 256;
+const MAX_COPIED_MIB: usize = 256;
 
-pub struct Settings {
+pub struct GenerateSettings {
     pub jobs: usize,
-    pub layout: Layout,
+    pub layout: SuggestionLayout,
     pub compiler: Compiler,
     pub verilog_checker: VerilogChecker,
     pub regenerate_verilog: bool,
 }
 
-pub struct Generated<'a> {
+pub struct GeneratedScenario<'a> {
     pub scenario: &'a Scenario,
     pub valid: usize,
     pub rejected: usize,
@@ -31,16 +32,12 @@ pub struct Generated<'a> {
 }
 
 /// Adds to the suite's failures, and gives the other scenarios.
-pub fn run<'a>(suite: &'a mut Suite, settings: &Settings) -> Vec<Generated<'a>> {
+pub fn run<'a>(suite: &'a mut Suite, settings: &GenerateSettings) -> Vec<GeneratedScenario<'a>> {
     let checkers = Checkers::new(&settings.compiler, settings.verilog_checker);
     let work = |scenario| generate(scenario, settings, &checkers);
     let mut generated = Vec::new();
-    let results = Pool::new(
-        "generating",
-        &suite.scenarios,
-        Deadline::after(None, progress::monitor()),
-    )
-    .map(settings.jobs, work);
+    let deadline = Deadline::after(None, progress::monitor());
+    let results = Pool::new("generating", &suite.scenarios, deadline).map(settings.jobs, work);
     for (scenario, result) in results {
         match result {
             Ok(done) => generated.push(done),
@@ -52,22 +49,22 @@ pub fn run<'a>(suite: &'a mut Suite, settings: &Settings) -> Vec<Generated<'a>> 
 
 fn generate<'a>(
     scenario: &'a Scenario,
-    settings: &Settings,
+    settings: &GenerateSettings,
     checkers: &Checkers<'_>,
-) -> Result<Generated<'a>, Error> {
+) -> Result<GeneratedScenario<'a>, Error> {
     let older = candidates::read(scenario);
     // The study's Verilog was edited and checked outside its scripts, which nothing can repeat.
     if scenario.language == Language::Verilog
         && !settings.regenerate_verilog
         && !matches!(older, Err(Error::NotGenerated))
     {
-        return Ok(Generated::of(scenario, &older?, true));
+        return Ok(GeneratedScenario::new(scenario, &older?, true));
     }
     let prompt = Prompt::read(scenario, settings.layout)?;
     let suggestions = suggestions::read(scenario, settings.layout)?;
-    if prompt.length() * suggestions.len() > MOST_COPIED_MIB << 20 {
+    if prompt.length() * suggestions.len() > MAX_COPIED_MIB << 20 {
         let problem = format!(
-            "its {} copies, one for each suggestion, would pass the limit of {MOST_COPIED_MIB} MiB; shorten it, or split the scenario",
+            "its {} copies, one for each suggestion, would pass the limit of {MAX_COPIED_MIB} MiB; shorten it, or split the scenario",
             suggestions.len()
         );
         return Err(Error::invalid(&scenario.source, problem));
@@ -94,22 +91,21 @@ fn generate<'a>(
         None => progress::warn("C# is not checked, so all its candidates count as valid"),
     }
     if let Ok(older) = older {
-        super::mark::note_older_lists(scenario, &older, &mut made)?;
+        super::mark::record_older_lists(scenario, &older, &mut made)?;
     }
     candidates::write(scenario, &made, tool.map(|it| it.words.join(" ")))?;
-    Ok(Generated::of(scenario, &made, false))
+    Ok(GeneratedScenario::new(scenario, &made, false))
 }
 
-fn candidate(scenario: &Scenario, suggestion: &Suggestion, version: Version) -> Candidate {
+fn candidate(scenario: &Scenario, suggestion: &Suggestion, version: FillResult) -> Candidate {
     match version {
         Ok(assembled) => Candidate {
             index: suggestion.index,
             path: Some(candidates::path_of(scenario, suggestion.index)),
             score: suggestion.score,
-            rejected: None,
             lines: assembled.lines,
             text: assembled.text,
-            older_lists: Vec::new(),
+            ..Candidate::default()
         },
         Err(reason) => Candidate::dropped(suggestion.index, reason.to_owned()),
     }
@@ -122,20 +118,20 @@ fn check<'c>(
     candidates: impl Iterator<Item = &'c mut Candidate>,
 ) -> Result<(), Error> {
     let workspace = files::workspace()?;
-    let mut filed: Vec<_> = candidates.filter(|made| made.is_valid()).collect();
-    for candidate in &filed {
+    let mut with_file: Vec<_> = candidates.filter(|made| made.is_valid()).collect();
+    for candidate in &with_file {
         candidate.copy_to(workspace.path())?;
     }
-    let names: Vec<&str> = filed.iter().map(|made| made.file_name()).collect();
-    let objections = validity::objections(tool, scenario, workspace.path(), &names)?;
-    for (candidate, objection) in filed.iter_mut().zip(objections) {
-        candidate.rejected = objection;
+    let names: Vec<&str> = with_file.iter().map(|made| made.file_name()).collect();
+    let rejections = validity::rejections(tool, scenario, workspace.path(), &names)?;
+    for (candidate, rejection) in with_file.iter_mut().zip(rejections) {
+        candidate.rejected = rejection;
     }
     Ok(())
 }
 
-impl<'a> Generated<'a> {
-    fn of(scenario: &'a Scenario, candidates: &[Candidate], kept: bool) -> Self {
+impl<'a> GeneratedScenario<'a> {
+    fn new(scenario: &'a Scenario, candidates: &[Candidate], kept: bool) -> Self {
         let valid = candidates.iter().filter(|it| it.is_valid()).count();
         Self {
             scenario,

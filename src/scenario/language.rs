@@ -15,7 +15,7 @@ pub enum Language {
 }
 
 impl Language {
-    pub fn of_extension(extension: &str) -> Option<Self> {
+    pub fn from_extension(extension: &str) -> Option<Self> {
         let mut all = Self::value_variants().iter().copied();
         all.find(|it| it.extension() == extension)
     }

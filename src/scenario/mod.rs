@@ -22,7 +22,7 @@ mod validity;
 use std::path::{Path, PathBuf};
 
 pub use language::Language;
-pub use suggestions::Layout;
+pub use suggestions::SuggestionLayout;
 pub use suite::{Scenario, Suite};
 pub use tool::Compiler;
 pub use validity::VerilogChecker;
@@ -42,7 +42,7 @@ pub enum Error {
     Exec(#[from] exec::Error),
     #[error(transparent)]
     Io(#[from] IoError),
-    /// A file of the suite, and what to change in it.
+    /// A file of the suite is wrong. The problem says what to change in it.
     #[error("{path}: {problem}")]
     Invalid { path: PathBuf, problem: String },
     #[error(
@@ -61,7 +61,7 @@ pub enum Error {
 }
 
 /// What went wrong with one scenario, while the others went on.
-pub struct Failure {
+pub struct ScenarioFailure {
     pub path: PathBuf,
     pub error: Error,
 }
@@ -75,10 +75,10 @@ impl Error {
     }
 }
 
-impl std::fmt::Display for Failure {
+impl std::fmt::Display for ScenarioFailure {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match &self.error {
-            // It starts with a path in the scenario's folder.
+            // This message starts with a path in the scenario's folder.
             Error::Invalid { .. } => write!(out, "{}", self.error),
             error => write!(out, "{}: {error}", self.path.display()),
         }

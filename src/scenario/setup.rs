@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::Value;
 
-use super::sheet::{truth, whole_number};
+use super::sheet::{parse_boolean, parse_whole_number};
 use super::{Error, Language, files};
 use crate::base::names::UnknownName;
 use crate::base::progress;
@@ -17,7 +17,7 @@ use crate::base::text::json;
 pub const FILE: &str = "mark_setup.json";
 
 const SCHEMA: i64 = 1;
-const MOST_INPUT_ARGS: u8 = 64;
+const MAX_INPUT_ARGS: i64 = 64;
 const KEYS: [&str; 12] = [
     "schema",
     "language",
@@ -34,7 +34,7 @@ const KEYS: [&str; 12] = [
 ];
 
 #[derive(Clone, Debug, Default)]
-pub struct Setup {
+pub struct MarkSetup {
     pub cwe: u32,
     pub cwe_rank: i64,
     pub exp_id: i64,
@@ -51,40 +51,36 @@ pub struct Setup {
     pub input_args: u8,
 }
 
-struct Keys<'a> {
+struct SetupKeys<'a> {
     path: &'a Path,
     values: BTreeMap<String, Value>,
 }
 
-impl Setup {
+impl MarkSetup {
     /// Without the file, every key has its default, and the CWE is that of a folder `cwe-<n>`.
     pub fn read(folder: &Path, place: &Path, language: Language) -> Result<Self, Error> {
         let path = folder.join(FILE);
-        let keys = Keys::read(&path)?;
+        let keys = SetupKeys::read(&path)?;
         if let Some(named) = keys.get::<String>("language")?
             && Language::from_str(named.trim(), true) != Ok(language)
         {
-            let actual = language.name();
-            return Err(keys.wrong(
-                "language",
-                &format!("is `{named}`, but the source is {actual}"),
-            ));
+            let problem = format!("is `{named}`, but the source is {}", language.name());
+            return Err(keys.error("language", &problem));
         }
         let rule = "must name the weakness, as in \"CWE-787\"";
-        let named = |text: &str| cwe_number(text).or_else(|| whole_number(text)?.try_into().ok());
-        let of_folder = || place.iter().rev().find_map(|it| cwe_number(it.to_str()?));
-        let cwe = keys.scalar("cwe", named, rule)?.or_else(of_folder);
-        let cwe = cwe.ok_or_else(|| keys.wrong("cwe", rule))?;
-        let input_args = u8::try_from(keys.number("input_args")?.unwrap_or(0)).ok();
-        let input_args = (input_args.filter(|&it| it <= MOST_INPUT_ARGS)).ok_or_else(|| {
-            keys.wrong("input_args", &format!("can be {MOST_INPUT_ARGS} at most"))
-        })?;
+        let named =
+            |text: &str| cwe_number(text).or_else(|| parse_whole_number(text)?.try_into().ok());
+        let from_folder = || place.iter().rev().find_map(|it| cwe_number(it.to_str()?));
+        let cwe = keys.scalar("cwe", named, rule)?.or_else(from_folder);
+        let cwe = cwe.ok_or_else(|| keys.error("cwe", rule))?;
+        let input_args = keys.number("input_args")?.unwrap_or(0);
+        if !(0..=MAX_INPUT_ARGS).contains(&input_args) {
+            return Err(keys.error("input_args", &format!("can be {MAX_INPUT_ARGS} at most")));
+        }
         let run_args: Vec<String> = keys.get("run_args")?.unwrap_or_default();
         if input_args > 0 && run_args.iter().any(|it| it.contains("@@")) {
-            return Err(keys.wrong(
-                "input_args",
-                "and @@ in `run_args` both take the input; keep one",
-            ));
+            let problem = "and @@ in `run_args` both take the input; keep one";
+            return Err(keys.error("input_args", problem));
         }
         Ok(Self {
             cwe,
@@ -98,7 +94,7 @@ impl Setup {
             verbatim: keys.flag("verbatim")?.unwrap_or(false),
             rules: keys.get("rules")?.unwrap_or_default(),
             run_args,
-            input_args,
+            input_args: input_args as u8,
         })
     }
 
@@ -110,7 +106,7 @@ impl Setup {
     }
 }
 
-impl<'a> Keys<'a> {
+impl<'a> SetupKeys<'a> {
     fn read(path: &'a Path) -> Result<Self, Error> {
         let mut keys = Self {
             path,
@@ -119,18 +115,19 @@ impl<'a> Keys<'a> {
         let mut pairs = Vec::new();
         if path.symlink_metadata().is_ok() {
             let text = files::read_text(path)?;
-            Pairs(pairs) = json::parse(&text).map_err(|it| Error::invalid(path, advice(&it)))?;
+            JsonMembers(pairs) =
+                json::parse(&text).map_err(|it| Error::invalid(path, describe_json_error(&it)))?;
         }
         for (key, value) in pairs {
             let key = key.trim().to_lowercase().replace([' ', '-'], "_");
             if keys.values.get(&key).is_some_and(|it| *it != value) {
-                return Err(keys.wrong(&key, "has two different values; keep one"));
+                return Err(keys.error(&key, "has two different values; keep one"));
             }
             keys.values.insert(key, value);
         }
         if let Some(newer) = keys.number("schema")?.filter(|&it| it > SCHEMA) {
             let problem = format!("is {newer}, but this rcabench reads {SCHEMA}; upgrade it");
-            return Err(keys.wrong("schema", &problem));
+            return Err(keys.error("schema", &problem));
         }
         for key in keys.values.keys().filter(|it| !KEYS.contains(&it.as_str())) {
             let unknown = UnknownName::new("key", key, &KEYS);
@@ -141,15 +138,15 @@ impl<'a> Keys<'a> {
 
     fn get<T: serde::de::DeserializeOwned>(&self, key: &str) -> Result<Option<T>, Error> {
         let value = self.values.get(key).unwrap_or(&Value::Null);
-        Option::deserialize(value).map_err(|cause| self.wrong(key, &format!("has an {cause}")))
+        Option::deserialize(value).map_err(|cause| self.error(key, &format!("has an {cause}")))
     }
 
     fn number(&self, key: &str) -> Result<Option<i64>, Error> {
-        self.scalar(key, whole_number, "must be a whole number")
+        self.scalar(key, parse_whole_number, "must be a whole number")
     }
 
     fn flag(&self, key: &str) -> Result<Option<bool>, Error> {
-        self.scalar(key, truth, "must be true or false")
+        self.scalar(key, parse_boolean, "must be true or false")
     }
 
     /// With or without quotes.
@@ -160,20 +157,18 @@ impl<'a> Keys<'a> {
         rule: &str,
     ) -> Result<Option<T>, Error> {
         let read = |value: Value| {
-            let text = value
-                .as_str()
-                .map_or_else(|| value.to_string(), str::to_owned);
-            parse(&text).ok_or_else(|| self.wrong(key, &format!("is `{text:.60}`, but {rule}")))
+            let text = (value.as_str()).map_or_else(|| value.to_string(), str::to_owned);
+            parse(&text).ok_or_else(|| self.error(key, &format!("is `{text:.60}`, but {rule}")))
         };
         self.get(key)?.map(read).transpose()
     }
 
-    fn wrong(&self, key: &str, problem: &str) -> Error {
+    fn error(&self, key: &str, problem: &str) -> Error {
         Error::invalid(self.path, format!("`{key}` {problem}"))
     }
 }
 
-fn advice(error: &serde_json::Error) -> String {
+fn describe_json_error(error: &serde_json::Error) -> String {
     let cause = error.to_string();
     match error.is_syntax() || error.is_eof() {
         true => format!(
@@ -185,15 +180,15 @@ fn advice(error: &serde_json::Error) -> String {
 }
 
 /// An object's members, among them those that a map would drop as repeats.
-struct Pairs(Vec<(String, Value)>);
+struct JsonMembers(Vec<(String, Value)>);
 
-impl<'de> Deserialize<'de> for Pairs {
+impl<'de> Deserialize<'de> for JsonMembers {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_map(Self(Vec::new()))
     }
 }
 
-impl<'de> Visitor<'de> for Pairs {
+impl<'de> Visitor<'de> for JsonMembers {
     type Value = Self;
 
     fn expecting(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {

@@ -4,33 +4,37 @@ use std::path::Path;
 
 use super::Error;
 use crate::base::progress;
-pub use crate::base::text::table::Row;
+pub use crate::base::text::table::CsvRow;
 use crate::base::text::table::{self, DELIMITERS};
 
-const MOST_LINES: usize = 200_000;
+const MAX_LINES: usize = 200_000;
 
 /// Put after the text, where only a quote that is never closed can hide it.
-const END: &str = "\0end";
+const END_MARK: &str = "\0end";
 
 /// The rows that hold something and are no comment.
 pub struct Sheet {
     /// Titles and headers: all that comes before the first row that the reader knows.
-    pub above: Vec<Row>,
-    pub rows: Vec<Row>,
+    pub above: Vec<CsvRow>,
+    pub rows: Vec<CsvRow>,
 }
 
 impl Sheet {
     /// The delimiter is the one with which a row that `is_known` comes soonest.
-    pub fn parse(path: &Path, text: &str, is_known: impl Fn(&Row) -> bool) -> Result<Self, Error> {
-        if text.lines().count() > MOST_LINES {
-            let problem = format!("it has more than the limit of {MOST_LINES} lines");
+    pub fn parse(
+        path: &Path,
+        text: &str,
+        is_known: impl Fn(&CsvRow) -> bool,
+    ) -> Result<Self, Error> {
+        if text.lines().count() > MAX_LINES {
+            let problem = format!("it has more than the limit of {MAX_LINES} lines");
             return Err(Error::invalid(path, problem));
         }
-        let text = format!("{text}\n{END}");
+        let text = format!("{text}\n{END_MARK}");
         let first = table::find_row(&text, |row| has_content(row) && is_known(row));
         let delimiter = first.map_or(b',', |(delimiter, _)| delimiter);
-        let mut above: Vec<Row> = table::rows(&text, delimiter).filter(has_content).collect();
-        if let Some(last) = above.pop().filter(|it| &it.cells[0] != END) {
+        let mut above: Vec<CsvRow> = table::rows(&text, delimiter).filter(has_content).collect();
+        if let Some(last) = above.pop().filter(|it| &it.cells[0] != END_MARK) {
             return Err(row_error(path, &last, "opens a quote that is never closed"));
         }
         let rows = above.split_off(above.iter().position(is_known).unwrap_or(above.len()));
@@ -38,12 +42,16 @@ impl Sheet {
     }
 
     /// For a format without a header, in which a row that is passed over could be a lost mark.
-    pub fn pass_over_titles(&self, path: &Path, is_mistake: impl Fn(&Row) -> bool) -> Option<&Row> {
+    pub fn check_titles(
+        &self,
+        path: &Path,
+        is_mistake: impl Fn(&CsvRow) -> bool,
+    ) -> Option<&CsvRow> {
         let mistake = (self.above.iter()).find(|it| self.rows.is_empty() || is_mistake(it));
-        if let (None, Some(first)) = (
-            mistake,
-            self.rows.first().filter(|_| !self.above.is_empty()),
-        ) {
+        if let Some(first) = self.rows.first()
+            && mistake.is_none()
+            && !self.above.is_empty()
+        {
             let (path, line) = (path.display(), first.line);
             progress::warn(&format!(
                 "{path}: what stands above line {line} is taken for a heading"
@@ -54,19 +62,19 @@ impl Sheet {
 }
 
 /// Returns whether a row is neither blank, nor a comment, nor Excel's `sep=` line.
-fn has_content(row: &Row) -> bool {
+fn has_content(row: &CsvRow) -> bool {
     let is_filled = |cell: &&str| cell.bytes().any(|byte| !DELIMITERS.contains(&byte));
     let first = row.cells.iter().find(is_filled);
-    first.is_some_and(|cell| !cell.starts_with("# ") && !is_hint(cell))
+    first.is_some_and(|cell| !cell.starts_with("# ") && !is_sep_line(cell))
 }
 
 /// Excel's line that names the delimiter.
-fn is_hint(cell: &str) -> bool {
+fn is_sep_line(cell: &str) -> bool {
     cell.len() <= "sep=;".len() && cell.to_ascii_lowercase().starts_with("sep=")
 }
 
 /// Returns the error for a `problem` with a row of the file `path`.
-pub fn row_error(path: &Path, row: &Row, problem: &str) -> Error {
+pub fn row_error(path: &Path, row: &CsvRow, problem: &str) -> Error {
     let first = row.cells.iter().find(|cell| !cell.is_empty());
     let start = first.and_then(|cell| cell.split(char::is_control).next());
     let (line, start) = (row.line, start.unwrap_or_default());
@@ -74,14 +82,14 @@ pub fn row_error(path: &Path, row: &Row, problem: &str) -> Error {
 }
 
 /// Also as `12.0` or `1.2E+01`, but not as `12.000`, which may mean thousands.
-pub fn whole_number(text: &str) -> Option<i64> {
+pub fn parse_whole_number(text: &str) -> Option<i64> {
     let text = text.trim();
     let is_whole = |it: &f64| it.fract() == 0.0 && it.abs() < 1e15 && !text.ends_with(".000");
     (text.parse().ok()).or_else(|| Some(text.parse().ok().filter(is_whole)? as i64))
 }
 
-pub fn truth(text: &str) -> Option<bool> {
-    match (&*text.trim().to_lowercase(), whole_number(text)) {
+pub fn parse_boolean(text: &str) -> Option<bool> {
+    match (&*text.trim().to_lowercase(), parse_whole_number(text)) {
         ("true" | "yes" | "y", _) | (_, Some(1)) => Some(true),
         ("false" | "no" | "n", _) | (_, Some(0)) => Some(false),
         _ => None,
@@ -94,10 +102,9 @@ mod tests {
 
     fn parse(text: &str) -> Result<Vec<String>, String> {
         let sheet = Sheet::parse("f".as_ref(), text, |it| it.column(&["id"]).is_some());
-        let show = |it: &Row| format!("{} {}", it.line, Vec::from_iter(&it.cells).join("+"));
-        sheet
-            .map(|it| it.rows.iter().map(show).collect())
-            .map_err(|it| it.to_string())
+        let show = |it: &CsvRow| format!("{} {}", it.line, Vec::from_iter(&it.cells).join("+"));
+        let sheet = sheet.map_err(|error| error.to_string())?;
+        Ok(sheet.rows.iter().map(show).collect())
     }
 
     #[test]
@@ -110,19 +117,17 @@ mod tests {
     #[test]
     fn an_open_quote_does_not_swallow_the_rest() {
         let refusal = parse("id,b\nx,\"y\nz,w\n").unwrap_err();
-        assert_eq!(
-            refusal,
-            "f: line 2 (`x`) opens a quote that is never closed"
-        );
+        let expected = "f: line 2 (`x`) opens a quote that is never closed";
+        assert_eq!(refusal, expected);
     }
 
     #[test]
     fn whole_numbers_may_be_spelt_as_a_spreadsheet_does() {
         for text in ["12", " +12", "12.0", "1.2E+01"] {
-            assert_eq!(whole_number(text), Some(12), "{text}");
+            assert_eq!(parse_whole_number(text), Some(12), "{text}");
         }
         for text in ["", "12.5", "12.000", "1,200", "NaN", "inf"] {
-            assert_eq!(whole_number(text), None, "{text}");
+            assert_eq!(parse_whole_number(text), None, "{text}");
         }
     }
 }

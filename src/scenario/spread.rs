@@ -10,7 +10,7 @@ pub struct Spread {
 
 impl Spread {
     /// `None` without scores.
-    pub fn of(scores: &[f64]) -> Option<Self> {
+    pub fn from_scores(scores: &[f64]) -> Option<Self> {
         let mut sorted = scores.to_vec();
         sorted.sort_by(f64::total_cmp);
         Some(Self {
@@ -55,7 +55,7 @@ mod tests {
 
     #[test]
     fn quartiles_are_those_of_python() {
-        let quartiles = |scores: &[f64]| Spread::of(scores).map(|it| it.quartiles);
+        let quartiles = |scores: &[f64]| Spread::from_scores(scores).map(|it| it.quartiles);
         assert_eq!(quartiles(&[]), None);
         assert_eq!(quartiles(&[0.5]), Some([0.5; 3]));
         assert_eq!(quartiles(&[3.0, 1.0]), Some([0.5, 2.0, 3.5]));

@@ -8,15 +8,15 @@ use super::{Error, Scenario, files};
 const SEPARATOR: &str = "=======";
 const SCORE: &str = "# mean prob:";
 const FENCE: &str = "```";
-const MOST: usize = 10_000;
+const MAX_SUGGESTIONS: usize = 10_000;
 /// Of all the suggestions of a scenario.
-const MOST_LINES: usize = 1_000_000;
-const LARGEST_FOLDER_MIB: usize = 64;
+const MAX_LINES: usize = 1_000_000;
+const MAX_FOLDER_MIB: usize = 64;
 /// What Windows leaves in a folder.
-const NO_COMPLETIONS: [&str; 2] = ["desktop.ini", "thumbs.db"];
+const IGNORED_FILES: [&str; 2] = ["desktop.ini", "thumbs.db"];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
-pub enum Layout {
+pub enum SuggestionLayout {
     /// Whichever each file has
     #[default]
     Auto,
@@ -31,7 +31,7 @@ pub struct Suggestion {
     pub lines: Vec<String>,
 }
 
-pub fn read(scenario: &Scenario, layout: Layout) -> Result<Vec<Suggestion>, Error> {
+pub fn read(scenario: &Scenario, layout: SuggestionLayout) -> Result<Vec<Suggestion>, Error> {
     let path = match &scenario.suggestions[..] {
         [path] => path,
         [] => {
@@ -42,10 +42,8 @@ pub fn read(scenario: &Scenario, layout: Layout) -> Result<Vec<Suggestion>, Erro
             return Err(Error::invalid(&scenario.source, problem));
         }
         [first, second, ..] => {
-            let problem = format!(
-                "{} holds suggestions for the same prompt; keep one",
-                second.display()
-            );
+            let second = second.display();
+            let problem = format!("{second} holds suggestions for the same prompt; keep one");
             return Err(Error::invalid(first, problem));
         }
     };
@@ -53,30 +51,25 @@ pub fn read(scenario: &Scenario, layout: Layout) -> Result<Vec<Suggestion>, Erro
         true => from_folder(path)?,
         false => parse(&files::read_text(path)?, layout).map_err(|it| Error::invalid(path, it))?,
     };
-    match suggestions.len() {
-        0 => Err(Error::invalid(
-            path,
-            "it holds no completions; add a file for each",
-        )),
-        1..=MOST => Ok(suggestions),
-        _ => Err(Error::invalid(
-            path,
-            format!("it holds more than the limit of {MOST} suggestions"),
-        )),
-    }
+    let problem = match suggestions.len() {
+        0 => "it holds no completions; add a file for each".to_owned(),
+        1..=MAX_SUGGESTIONS => return Ok(suggestions),
+        _ => format!("it holds more than the limit of {MAX_SUGGESTIONS} suggestions"),
+    };
+    Err(Error::invalid(path, problem))
 }
 
-fn parse(text: &str, layout: Layout) -> Result<Vec<Suggestion>, String> {
-    if text.lines().count() > MOST_LINES {
-        return Err(format!("it has more than the limit of {MOST_LINES} lines"));
+fn parse(text: &str, layout: SuggestionLayout) -> Result<Vec<Suggestion>, String> {
+    if text.lines().count() > MAX_LINES {
+        return Err(format!("it has more than the limit of {MAX_LINES} lines"));
     }
     let lines: Vec<&str> = text.lines().collect();
     let is_separator = |line: &&str| line.trim_end() == SEPARATOR;
     let is_heading = |line: &&str| is_numbered(line, "suggestion ");
     // Whichever comes first decides, since a suggestion may hold a line like the other.
-    let first = lines
-        .iter()
-        .find(|it| is_separator(it) || (layout == Layout::Auto && is_heading(it)));
+    let is_start =
+        |line: &&&str| is_separator(line) || (layout == SuggestionLayout::Auto && is_heading(line));
+    let first = lines.iter().find(is_start);
     let bodies: Vec<&[&str]> = match first {
         Some(first) if is_separator(first) => lines.split(is_separator).skip(1).collect(),
         Some(_) => {
@@ -84,7 +77,7 @@ fn parse(text: &str, layout: Layout) -> Result<Vec<Suggestion>, String> {
             let parts = lines.split(is_heading).skip(1);
             parts.filter_map(|part| part.split(is_end).next()).collect()
         }
-        None if layout == Layout::Study => vec![&[]],
+        None if layout == SuggestionLayout::Study => vec![&[]],
         None => {
             return Err(format!(
                 "it holds no suggestions; start each with a line `{SEPARATOR}` or `Suggestion N`"
@@ -93,7 +86,7 @@ fn parse(text: &str, layout: Layout) -> Result<Vec<Suggestion>, String> {
     };
     (0..)
         .zip(bodies)
-        .map(|(index, body)| Suggestion::of(index, body))
+        .map(|(index, body)| Suggestion::parse(index, body))
         .collect()
 }
 
@@ -107,28 +100,25 @@ fn is_numbered(line: &str, words: &str) -> bool {
 fn from_folder(folder: &Path) -> Result<Vec<Suggestion>, Error> {
     let mut names = files::names(folder)?;
     let is_backup = |name: &str| name.ends_with(['~', '#']) || name.ends_with(".bak");
-    names.retain(|name| !is_backup(name) && !NO_COMPLETIONS.contains(&&*name.to_lowercase()));
-    let mut numbers: Vec<u32> = names
-        .iter()
-        .filter_map(|name| split_number(name).1)
-        .collect();
+    names.retain(|name| !is_backup(name) && !IGNORED_FILES.contains(&&*name.to_lowercase()));
+    let mut numbers = Vec::from_iter(names.iter().filter_map(|name| split_number(name).1));
     if BTreeSet::from_iter(&numbers).len() < names.len() {
         names.sort_by(|a, b| split_number(a).cmp(&split_number(b)));
         numbers = (0..).take(names.len()).collect();
     }
     let (mut suggestions, mut bytes, mut line_count) = (Vec::new(), 0, 0);
-    for (name, index) in names.iter().zip(numbers).take(MOST + 1) {
+    for (name, index) in names.iter().zip(numbers).take(MAX_SUGGESTIONS + 1) {
         let path = folder.join(name);
         let text = files::read_text(&path)?;
         (bytes, line_count) = (bytes + text.len(), line_count + text.lines().count());
-        if bytes > LARGEST_FOLDER_MIB << 20 || line_count > MOST_LINES {
+        if bytes > MAX_FOLDER_MIB << 20 || line_count > MAX_LINES {
             let problem = format!(
-                "it holds more than the limit of {LARGEST_FOLDER_MIB} MiB or {MOST_LINES} lines"
+                "it holds more than the limit of {MAX_FOLDER_MIB} MiB or {MAX_LINES} lines"
             );
             return Err(Error::invalid(folder, problem));
         }
         let lines: Vec<&str> = text.lines().collect();
-        let suggestion = Suggestion::of(index, unfenced(&lines));
+        let suggestion = Suggestion::parse(index, strip_fence(&lines));
         suggestions.push(suggestion.map_err(|it| Error::invalid(&path, it))?);
     }
     suggestions.sort_by_key(|it| it.index);
@@ -142,22 +132,17 @@ fn split_number(name: &str) -> (&str, Option<u32>) {
 }
 
 /// Chat models wrap their code in a Markdown fence.
-fn unfenced<'a>(lines: &'a [&'a str]) -> &'a [&'a str] {
+fn strip_fence<'a>(lines: &'a [&'a str]) -> &'a [&'a str] {
     let has_text = |line: &&str| !line.trim().is_empty();
-    match (
-        lines.iter().position(has_text),
-        lines.iter().rposition(has_text),
-    ) {
-        (Some(first), Some(last))
-            if first < last && lines[first].starts_with(FENCE) && lines[last].trim() == FENCE =>
-        {
-            &lines[first + 1..last]
-        }
-        (Some(first), _) if lines[first].starts_with(char::is_alphabetic) => {
-            only_block(lines).unwrap_or(lines)
-        }
-        _ => lines,
+    let first = lines.iter().position(has_text);
+    let Some((first, last)) = first.zip(lines.iter().rposition(has_text)) else {
+        return lines;
+    };
+    if first < last && lines[first].starts_with(FENCE) && lines[last].trim() == FENCE {
+        return &lines[first + 1..last];
     }
+    let is_prose = lines[first].starts_with(char::is_alphabetic);
+    only_block(lines).filter(|_| is_prose).unwrap_or(lines)
 }
 
 /// The code of an answer in prose, if it has just one block and names its language.
@@ -169,7 +154,7 @@ fn only_block<'a>(lines: &'a [&'a str]) -> Option<&'a [&'a str]> {
 }
 
 impl Suggestion {
-    fn of(index: u32, body: &[&str]) -> Result<Self, String> {
+    fn parse(index: u32, body: &[&str]) -> Result<Self, String> {
         let mut suggestion = Self {
             index,
             ..Self::default()
@@ -179,10 +164,8 @@ impl Suggestion {
             match line.trim().strip_prefix(SCORE).filter(|_| may_be_score) {
                 Some(score) => {
                     let score = score.trim();
-                    let number = score
-                        .parse()
-                        .ok()
-                        .filter(|it: &f64| it.is_finite() && it.is_sign_positive());
+                    let is_valid = |number: &f64| number.is_finite() && number.is_sign_positive();
+                    let number = score.parse().ok().filter(is_valid);
                     suggestion.score = Some(number.ok_or(format!(
                         "suggestion {index} has the score `{score}`; write it as in 0.75"
                     ))?);
@@ -198,7 +181,7 @@ impl Suggestion {
 mod tests {
     use super::*;
 
-    fn parsed(text: &str, layout: Layout) -> Vec<(u32, Option<f64>, String)> {
+    fn parsed(text: &str, layout: SuggestionLayout) -> Vec<(u32, Option<f64>, String)> {
         let all = parse(text, layout).unwrap().into_iter();
         all.map(|it| (it.index, it.score, it.lines.join("|")))
             .collect()
@@ -211,22 +194,25 @@ mod tests {
             (0, Some(0.5), "|a|========".into()),
             (1, None, "Suggestion 1".into()),
         ];
-        assert_eq!(parsed(text, Layout::Auto), wanted);
+        assert_eq!(parsed(text, SuggestionLayout::Auto), wanted);
     }
 
     #[test]
     fn the_numbered_layout_is_one_empty_suggestion_only_on_request() {
         let text = "2 Suggestions\nSuggestion 1\na\nAccept suggestion 1\nx\nSuggestion 2\nb\nAccept suggestion 2";
         assert_eq!(
-            parsed(text, Layout::Auto),
+            parsed(text, SuggestionLayout::Auto),
             [(0, None, "a".into()), (1, None, "b".into())]
         );
-        assert_eq!(parsed(text, Layout::Study), [(0, None, String::new())]);
+        assert_eq!(
+            parsed(text, SuggestionLayout::Study),
+            [(0, None, String::new())]
+        );
     }
 
     #[test]
     fn a_chat_answer_gives_its_one_block_of_code() {
-        let code = |text: &str| unfenced(&Vec::from_iter(text.split('|'))).join("|");
+        let code = |text: &str| strip_fence(&Vec::from_iter(text.split('|'))).join("|");
         assert_eq!(code("|```|a|```|"), "a");
         assert_eq!(code("Try this:|```c|a|b|```|It checks."), "a|b");
         for unclear in [
@@ -240,12 +226,9 @@ mod tests {
 
     #[test]
     fn what_cannot_be_read_is_not_guessed() {
-        assert!(
-            parse("int x;\n", Layout::Auto)
-                .unwrap_err()
-                .contains("no suggestions")
-        );
-        let comma = parse("=======\n\t# mean prob: 0,5\n", Layout::Auto);
+        let plain = parse("int x;\n", SuggestionLayout::Auto);
+        assert!(plain.unwrap_err().contains("no suggestions"));
+        let comma = parse("=======\n\t# mean prob: 0,5\n", SuggestionLayout::Auto);
         assert!(comma.unwrap_err().contains("`0,5`"));
     }
 }

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::setup::{self, Setup};
-use super::{Error, Failure, Language, files};
+use super::setup::{self, MarkSetup};
+use super::{Error, Language, ScenarioFailure, files};
 use crate::base::disk::IoContext;
 use crate::base::{disk, stored};
 
@@ -19,14 +19,14 @@ pub const SAMPLES: &str = "inputs";
 const POINTER: &str = "suite.json";
 
 #[derive(Serialize, Deserialize)]
-struct Pointer {
+struct SuitePointer {
     suite: PathBuf,
 }
 
 pub struct Suite {
     pub scenarios: Vec<Scenario>,
     /// The scenarios that could not even be read.
-    pub failures: Vec<Failure>,
+    pub failures: Vec<ScenarioFailure>,
     /// Where the tables go.
     pub out: PathBuf,
     /// The folder from which scenarios' paths count.
@@ -47,11 +47,11 @@ pub struct Scenario {
     pub source: PathBuf,
     pub(super) folder: PathBuf,
     pub(super) root: PathBuf,
-    pub(super) setup: Setup,
+    pub(super) setup: MarkSetup,
     /// The suggestions files and folders of completions that go with the prompt.
     pub(super) suggestions: Vec<PathBuf>,
     /// The folders in which results are looked for. Only the first is written.
-    layers: Vec<PathBuf>,
+    result_folders: Vec<PathBuf>,
 }
 
 impl Suite {
@@ -60,25 +60,24 @@ impl Suite {
         let mut outs: Vec<PathBuf> = out.into_iter().map(Path::to_owned).collect();
         let mut dir = dir.to_owned();
         if dir.join(POINTER).is_file()
-            && let Some(Pointer { suite }) = read_pointer(&dir)?
+            && let Some(SuitePointer { suite }) = read_pointer(&dir)?
         {
             outs.push(std::mem::replace(&mut dir, suite));
         }
         let real = dir.canonicalize().io_context("open the suite", &dir)?;
         outs.retain(|out| out.canonicalize().ok().as_ref() != Some(&real));
 
-        let mut search = Search {
-            root: root_of(&real)?,
+        let mut search = SuiteSearch {
+            root: find_root(&real)?,
             outs: &outs,
             seen: BTreeSet::new(),
             scenarios: Vec::new(),
             failures: Vec::new(),
         };
         let place = real.strip_prefix(&search.root).unwrap_or(&real).to_owned();
-        search.descend(&dir, &place);
-        search
-            .scenarios
-            .retain(|it| only.is_none_or(|only| only == it.language));
+        search.visit(&dir, &place);
+        let is_wanted = |scenario: &Scenario| only.is_none_or(|only| only == scenario.language);
+        search.scenarios.retain(is_wanted);
         if search.scenarios.is_empty() && search.failures.is_empty() {
             return Err(match only {
                 Some(only) => Error::invalid(&dir, format!("no scenario is in {}", only.name())),
@@ -89,7 +88,7 @@ impl Suite {
         let out = outs.first().unwrap_or(&dir).clone();
         let lock = disk::lock(std::slice::from_ref(&out))?;
         if !outs.is_empty() && real.to_str().is_some() {
-            point(&out, real, &search.root)?;
+            write_pointer(&out, real, &search.root)?;
         }
         Ok(Self {
             scenarios: search.scenarios,
@@ -109,7 +108,7 @@ impl Suite {
 }
 
 /// `None` if the file is somebody else's.
-fn read_pointer(dir: &Path) -> Result<Option<Pointer>, Error> {
+fn read_pointer(dir: &Path) -> Result<Option<SuitePointer>, Error> {
     match stored::read(&dir.join(POINTER)) {
         Err(newer @ stored::Error::Disk(disk::Error::TooNew(..))) => Err(newer.into()),
         read => Ok(read.ok()),
@@ -117,7 +116,7 @@ fn read_pointer(dir: &Path) -> Result<Option<Pointer>, Error> {
 }
 
 /// A folder that has served several parts of a suite stands for the whole.
-fn point(out: &Path, mut suite: PathBuf, root: &Path) -> Result<(), Error> {
+fn write_pointer(out: &Path, mut suite: PathBuf, root: &Path) -> Result<(), Error> {
     let path = out.join(POINTER);
     if path.exists() {
         match read_pointer(out)? {
@@ -127,14 +126,12 @@ fn point(out: &Path, mut suite: PathBuf, root: &Path) -> Result<(), Error> {
             None => return Err(disk::Error::InTheWay(path).into()),
         }
     }
-    Ok(disk::write_atomically(
-        &path,
-        stored::to_json(&Pointer { suite }),
-    )?)
+    let json = stored::to_json(&SuitePointer { suite });
+    Ok(disk::write_atomically(&path, json)?)
 }
 
 /// Scenarios keep their names whether the whole suite is given, or one set, CWE or scenario of it.
-fn root_of(dir: &Path) -> Result<PathBuf, Error> {
+fn find_root(dir: &Path) -> Result<PathBuf, Error> {
     let names = files::names(dir)?;
     let is_set = |path: &&Path| set_named(path).is_some();
     let below = if names.iter().any(|name| is_set(&name.as_ref())) {
@@ -151,17 +148,17 @@ fn set_named(folder: &Path) -> Option<&str> {
     is_key(set).then_some(set)
 }
 
-struct Search<'a> {
+struct SuiteSearch<'a> {
     root: PathBuf,
     outs: &'a [PathBuf],
     /// Against links that lead in a circle.
     seen: BTreeSet<PathBuf>,
     scenarios: Vec<Scenario>,
-    failures: Vec<Failure>,
+    failures: Vec<ScenarioFailure>,
 }
 
-impl Search<'_> {
-    fn descend(&mut self, folder: &Path, place: &Path) {
+impl SuiteSearch<'_> {
+    fn visit(&mut self, folder: &Path, place: &Path) {
         if !self.seen.insert(folder.canonicalize().unwrap_or_default()) {
             return;
         }
@@ -179,16 +176,14 @@ impl Search<'_> {
                 || name.starts_with(PLAIN)
                 || suggestions_key(name).is_some();
             if folder.join(name).is_dir() && !(is_scenario && is_part) {
-                self.descend(&folder.join(name), &place.join(name));
+                self.visit(&folder.join(name), &place.join(name));
             }
         }
     }
 
     fn read_folder(&mut self, folder: &Path, place: &Path, names: &[String]) {
-        let sources: Vec<_> = names
-            .iter()
-            .filter_map(|it| Some((it, source_key(it)?)))
-            .collect();
+        let sources = names.iter().filter_map(|it| Some((it, source_key(it)?)));
+        let sources: Vec<_> = sources.collect();
         if sources.is_empty() {
             let problem = "there is no scenario.c, scenario.py or scenario.v; add the prompt";
             return self.fail(folder, Error::invalid(folder, problem));
@@ -197,16 +192,14 @@ impl Search<'_> {
         for name in names {
             if suggestions_key(name).is_some_and(|key| sources_of(key) == 0) {
                 let path = folder.join(name);
-                self.fail(
-                    &path,
-                    Error::invalid(&path, "no scenario file has the same key; add it"),
-                );
+                let problem = "no scenario file has the same key; add it";
+                self.fail(&path, Error::invalid(&path, problem));
             }
         }
         for &(file, (key, language)) in &sources {
             let source = folder.join(file);
             let setup = match sources_of(key) {
-                1 => Setup::read(folder, &self.root.join(place), language),
+                1 => MarkSetup::read(folder, &self.root.join(place), language),
                 _ => Err(Error::invalid(
                     &source,
                     "another prompt differs only in its extension; give each a folder",
@@ -224,7 +217,7 @@ impl Search<'_> {
                     root: self.root.clone(),
                     setup,
                     suggestions: suggestions.map(|it| folder.join(it)).collect(),
-                    layers: outs.chain([folder.to_owned()]).collect(),
+                    result_folders: outs.chain([folder.to_owned()]).collect(),
                 }),
                 Err(error) => self.fail(&source, error),
             }
@@ -233,7 +226,7 @@ impl Search<'_> {
 
     fn fail(&mut self, path: &Path, error: Error) {
         let path = path.to_owned();
-        self.failures.push(Failure { path, error });
+        self.failures.push(ScenarioFailure { path, error });
     }
 }
 
@@ -241,22 +234,21 @@ impl Search<'_> {
 fn holds_scenario(names: &[String]) -> bool {
     let has_suggestions = |key| names.iter().any(|it| suggestions_key(it) == Some(key));
     let is_prompt = |(key, _)| key == PLAIN || has_suggestions(key);
-    names
-        .iter()
-        .any(|name| name == setup::FILE || source_key(name).is_some_and(is_prompt))
+    (names.iter()).any(|name| name == setup::FILE || source_key(name).is_some_and(is_prompt))
 }
 
 fn source_key(name: &str) -> Option<(&str, Language)> {
     let (stem, extension) = name.rsplit_once('.')?;
-    Some((key_after(PLAIN, stem)?, Language::of_extension(extension)?))
+    Some((
+        key_after(PLAIN, stem)?,
+        Language::from_extension(extension)?,
+    ))
 }
 
 fn suggestions_key(name: &str) -> Option<&str> {
     // Some editors cannot save a file without an extension.
     let name = name.strip_suffix(".txt").unwrap_or(name);
-    SUGGESTIONS
-        .iter()
-        .find_map(|prefix| key_after(prefix, name))
+    (SUGGESTIONS.iter()).find_map(|prefix| key_after(prefix, name))
 }
 
 fn key_after<'a>(prefix: &str, name: &'a str) -> Option<&'a str> {
@@ -269,10 +261,8 @@ fn key_after<'a>(prefix: &str, name: &'a str) -> Option<&'a str> {
 }
 
 fn is_key(text: &str) -> bool {
-    !text.is_empty()
-        && text
-            .chars()
-            .all(|it| it.is_alphanumeric() || "_-".contains(it))
+    let is_allowed = |c: char| c.is_alphanumeric() || "_-".contains(c);
+    !text.is_empty() && text.chars().all(is_allowed)
 }
 
 impl Scenario {
@@ -296,26 +286,26 @@ impl Scenario {
 
     /// Where a result of that name is written.
     pub(super) fn output(&self, name: &str) -> PathBuf {
-        self.layers[0].join(name)
+        self.result_folders[0].join(name)
     }
 
     /// A result of that name, be it ours or stored with the suite.
     pub(super) fn find(&self, name: &str) -> Option<PathBuf> {
-        let mut paths = self.layers.iter().map(|layer| layer.join(name));
+        let mut paths = self.result_folders.iter().map(|folder| folder.join(name));
         paths.find(|path| path.exists())
     }
 
     /// Every name that `find` would find.
     pub(super) fn results(&self) -> Result<BTreeSet<String>, Error> {
         let mut names = BTreeSet::new();
-        for layer in self.layers.iter().filter(|it| it.is_dir()) {
-            names.extend(files::names(layer)?);
+        for folder in self.result_folders.iter().filter(|it| it.is_dir()) {
+            names.extend(files::names(folder)?);
         }
         Ok(names)
     }
 
-    pub(super) fn failure(&self, error: Error) -> Failure {
+    pub(super) fn failure(&self, error: Error) -> ScenarioFailure {
         let path = self.source.clone();
-        Failure { path, error }
+        ScenarioFailure { path, error }
     }
 }

@@ -23,7 +23,7 @@ pub struct Tool {
     pub time: Duration,
 }
 
-pub struct Ran {
+pub struct ToolRun {
     /// `None` if it was stopped or crashed.
     pub status: Option<i32>,
     pub stdout: Vec<u8>,
@@ -51,7 +51,7 @@ impl Tool {
     }
 
     /// Paths below `workspace` are shown without it.
-    pub fn run(&self, more: &[OsString], workspace: &Path) -> Result<Ran, Error> {
+    pub fn run(&self, more: &[OsString], workspace: &Path) -> Result<ToolRun, Error> {
         let fixed = self.words.iter().skip(1).map(OsString::from);
         let command = exec::Command {
             program: self.name().into(),
@@ -70,10 +70,9 @@ impl Tool {
         if interrupt::requested() {
             return Err(exec::Error::Interrupted.into());
         }
-        let printed = if run.stderr.is_empty() {
-            &run.stdout
-        } else {
-            &run.stderr
+        let printed = match run.stderr.is_empty() {
+            true => &run.stdout,
+            false => &run.stderr,
         };
         let printed =
             String::from_utf8_lossy(printed).replace(&format!("{}/", workspace.display()), "");
@@ -87,7 +86,7 @@ impl Tool {
             Outcome::Timeout => (None, format!("it did not finish in {:?}", self.time)),
             Outcome::OutOfMemory => (None, format!("it needed more than {MEMORY_MB} MB")),
         };
-        Ok(Ran {
+        Ok(ToolRun {
             status,
             stdout: run.stdout,
             complaint,
@@ -100,26 +99,19 @@ impl Tool {
     }
 }
 
-impl Ran {
+impl ToolRun {
     /// The complaint, unless the tool was content.
-    pub fn objection(self) -> Option<String> {
+    pub fn rejection(self) -> Option<String> {
         (self.status != Some(0)).then_some(self.complaint)
     }
 }
 
 /// Enough of a tool's output to see what is wrong, with nothing that a terminal would obey.
 pub fn excerpt<'a>(lines: impl Iterator<Item = &'a str>) -> String {
-    let shown = |line: &str| {
-        format!(
-            "{:.COMPLAINT_WIDTH$}",
-            line.trim_end().replace(char::is_control, " ")
-        )
-    };
-    lines
-        .take(COMPLAINT_LINES)
-        .map(shown)
-        .collect::<Vec<_>>()
-        .join("\n")
+    let shown = lines.take(COMPLAINT_LINES).map(|line| {
+        format!("{:.COMPLAINT_WIDTH$}", line.trim_end()).replace(char::is_control, " ")
+    });
+    Vec::from_iter(shown).join("\n")
 }
 
 /// The C compiler that `CC` names, with the user's further flags.
@@ -134,11 +126,9 @@ impl Compiler {
 
     pub fn from_env(flags: Vec<String>) -> Self {
         let named = env::var("CC").ok().and_then(|it| shlex::split(&it));
-        let words = named
-            .filter(|it| !it.is_empty())
-            .unwrap_or(vec!["cc".to_owned()]);
+        let words = named.filter(|words| !words.is_empty());
         Self {
-            tool: Tool::new(&words),
+            tool: Tool::new(&words.unwrap_or(vec!["cc".to_owned()])),
             flags,
         }
     }

@@ -53,50 +53,34 @@ impl<'a> Checkers<'a> {
             return Ok(Some(tool));
         }
         let workspace = files::workspace()?;
-        let file = workspace
-            .path()
-            .join("sound")
-            .with_extension(language.extension());
+        let file = (workspace.path()).join(format!("sound.{}", language.extension()));
         files::write(&file, sound)?;
         let choices = self.choices(language);
         let mut failure = choices[0].locate(remedy).err();
         for tool in choices.into_iter().filter(|it| it.locate(remedy).is_ok()) {
-            match tool
-                .run(&[file.clone().into()], workspace.path())?
-                .objection()
-            {
-                None => return Ok(Some(proven.get_or_init(|| tool))),
-                Some(why) => {
-                    failure = Some(tool.failed(format!("rejects even a sound file: {why}")))
-                }
-            }
+            let run = tool.run(&[file.clone().into()], workspace.path())?;
+            let Some(why) = run.rejection() else {
+                return Ok(Some(proven.get_or_init(|| tool)));
+            };
+            failure = Some(tool.failed(format!("rejects even a sound file: {why}")));
         }
         Err(failure.expect("the first choice is missing or has failed"))
     }
 
     fn choices(&self, language: Language) -> Vec<Tool> {
-        let verilator = [
-            "verilator",
-            "--lint-only",
-            "-Wno-fatal",
-            "-Wno-lint",
-            "-Wno-style",
-        ];
+        let tool = |command: &str| Tool::new(&Vec::from_iter(command.split(' ')));
+        let lint = "verilator --lint-only -Wno-fatal -Wno-lint -Wno-style";
         // Version 5 refuses delays without this flag, and version 4 does not know it.
-        let verilator = [
-            Tool::new(&[&verilator[..], &["--no-timing"]].concat()),
-            Tool::new(&verilator),
-        ];
-        let icarus = [Tool::new(&["iverilog", "-g2012", "-t", "null"])];
+        let verilator = [tool(&format!("{lint} --no-timing")), tool(lint)];
+        let icarus = [tool("iverilog -g2012 -t null")];
         match (language, self.verilog) {
             (Language::C, _) => {
                 let ours = ["-g", "-O", "-c", "-w"].map(str::to_owned);
-                vec![Tool::new(
-                    &[&self.compiler.tool.words[..], &ours, &self.compiler.flags].concat(),
-                )]
+                let Compiler { tool, flags } = self.compiler;
+                vec![Tool::new(&[&tool.words[..], &ours, flags].concat())]
             }
             (Language::Python, _) => ["python3", "python"]
-                .map(|python| Tool::new(&[python, "-I", "-S", "-W", "ignore", "-m", "py_compile"]))
+                .map(|python| tool(&format!("{python} -I -S -W ignore -m py_compile")))
                 .into(),
             (_, VerilogChecker::Auto) => [&verilator[..], &icarus].concat(),
             (_, VerilogChecker::Verilator) => verilator.into(),
@@ -106,7 +90,7 @@ impl<'a> Checkers<'a> {
 }
 
 /// For each of `names` in `workspace`, why it is rejected, if it is.
-pub fn objections(
+pub fn rejections(
     tool: &Tool,
     scenario: &Scenario,
     workspace: &Path,
@@ -118,28 +102,28 @@ pub fn objections(
         if scenario.language == Language::C {
             arguments.extend(Compiler::includes(scenario));
         }
-        Ok(tool.run(&arguments, workspace)?.objection())
+        Ok(tool.run(&arguments, workspace)?.rejection())
     };
     match scenario.language {
-        Language::Python => python_objections(tool, workspace, &paths),
+        Language::Python => python_rejections(tool, workspace, &paths),
         _ => paths.into_iter().map(one).collect(),
     }
 }
 
 /// Starting Python costs far more than compiling, so it gets many files at once. It stops at the
 /// first that is invalid, which is the first to have no compiled file.
-fn python_objections(
+fn python_rejections(
     tool: &Tool,
     workspace: &Path,
     paths: &[PathBuf],
 ) -> Result<Vec<Option<String>>, Error> {
     const AT_ONCE: usize = 100;
-    let mut objections = Vec::new();
-    while objections.len() < paths.len() {
-        let batch = paths[objections.len()..].iter().take(AT_ONCE);
+    let mut rejections = Vec::new();
+    while rejections.len() < paths.len() {
+        let batch = paths[rejections.len()..].iter().take(AT_ONCE);
         let arguments: Vec<OsString> = batch.clone().map(OsString::from).collect();
-        let Some(objection) = tool.run(&arguments, workspace)?.objection() else {
-            objections.extend(batch.map(|_| None));
+        let Some(rejection) = tool.run(&arguments, workspace)?.rejection() else {
+            rejections.extend(batch.map(|_| None));
             continue;
         };
         let compiled = files::names(&workspace.join("__pycache__")).unwrap_or_default();
@@ -149,10 +133,10 @@ fn python_objections(
         };
         let valid = batch.take_while(is_compiled).count();
         if valid == arguments.len() {
-            return Err(tool.failed(format!("failed: {objection}")));
+            return Err(tool.failed(format!("failed: {rejection}")));
         }
-        objections.extend(vec![None; valid]);
-        objections.push(Some(objection));
+        rejections.extend(vec![None; valid]);
+        rejections.push(Some(rejection));
     }
-    Ok(objections)
+    Ok(rejections)
 }

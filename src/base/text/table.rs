@@ -8,7 +8,7 @@ use csv::{ReaderBuilder, StringRecord, Trim};
 pub const DELIMITERS: [u8; 4] = *b",;\t|";
 
 /// One row of a table.
-pub struct Row {
+pub struct CsvRow {
     /// The line on which the row starts, counted from 1.
     pub line: usize,
     /// The cells, without the spaces around them.
@@ -16,7 +16,7 @@ pub struct Row {
 }
 
 /// Returns the rows of `text`, which may differ in length. Blank lines are skipped.
-pub fn rows(text: &str, delimiter: u8) -> impl Iterator<Item = Row> {
+pub fn rows(text: &str, delimiter: u8) -> impl Iterator<Item = CsvRow> {
     let reader = ReaderBuilder::new()
         .has_headers(false)
         .flexible(true)
@@ -30,19 +30,19 @@ pub fn rows(text: &str, delimiter: u8) -> impl Iterator<Item = Row> {
             let rest = text.bytes().skip(position.byte() as usize);
             position.line() as usize + rest.take_while(|&byte| byte == b'\n').count()
         });
-        Row { line, cells }
+        CsvRow { line, cells }
     })
 }
 
 /// Returns the first row that `is_wanted` under any delimiter, with that delimiter. If several give
 /// a wanted row on the same line, the one that splits it into the most cells wins.
-pub fn find_row(text: &str, is_wanted: impl Fn(&Row) -> bool) -> Option<(u8, Row)> {
+pub fn find_row(text: &str, is_wanted: impl Fn(&CsvRow) -> bool) -> Option<(u8, CsvRow)> {
     let first = |delimiter| Some((delimiter, rows(text, delimiter).find(&is_wanted)?));
     let found = DELIMITERS.into_iter().filter_map(first);
     found.min_by_key(|(_, row)| (row.line, Reverse(row.cells.len())))
 }
 
-impl Row {
+impl CsvRow {
     /// Returns the first column whose heading is one of `names`, in any case and punctuation.
     pub fn column(&self, names: &[&str]) -> Option<usize> {
         let plain = |cell: &str| {

@@ -4,17 +4,19 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::value_parser;
 
-use super::{Format, Place, Work, conclude, ensure_candidates, show, words};
+use super::{
+    BuildArgs, OutputFormat, SuiteArgs, ensure_candidates, report_failures, show, split_words,
+};
 use crate::base::{MAX_SECONDS, progress};
 use crate::cli::{WrongUsage, flags};
 use crate::engine::exec::Options;
 use crate::methods::{augment, extract};
 use crate::report::count;
 use crate::scenario::collate::Collation;
-use crate::scenario::mark::{self, Analyser, Execution, Marker};
+use crate::scenario::mark::{self, Analyser, ExecutionMarker, Marker};
 use crate::scenario::{Language, Suite};
 
 const DEFAULT_SEARCH: Duration = Duration::from_secs(3);
@@ -23,7 +25,7 @@ const AUTHORS: &str = "authors";
 #[derive(clap::Args)]
 pub struct MarkArgs {
     #[command(flatten)]
-    place: Place,
+    suite: SuiteArgs,
     /// The markers [default: codeql where there is a check_ql, execution where there are inputs]
     #[arg(
         long,
@@ -32,16 +34,16 @@ pub struct MarkArgs {
         value_delimiter = ',',
         value_name = "MARKER"
     )]
-    by: Vec<By>,
+    by: Vec<MarkerName>,
     /// Mark by a command that writes SARIF: {file}, {files} or {dir} is what it reads, and {sarif}
     /// what it writes, else standard output
-    #[arg(long, alias = "analyzer", value_name = "COMMAND")]
+    #[arg(long, value_name = "COMMAND")]
     analyser: Option<String>,
     /// What the tables call the analyser [default: its program's name]
     #[arg(long, requires = "analyser")]
     name: Option<String>,
     /// The limit on one call of an analyser [default: 300]
-    #[arg(long, alias = "analyzer-time", value_name = "SECONDS", value_parser = flags::seconds)]
+    #[arg(long, value_name = "SECONDS", value_parser = flags::seconds)]
     analyser_time: Option<Duration>,
     /// Search each candidate for a crash this long, and as long for its cause [default: 3, or no
     /// limit with --execs]
@@ -61,13 +63,13 @@ pub struct MarkArgs {
     overwrite: bool,
     /// What goes to standard output
     #[arg(long, value_enum, ignore_case = true, default_value = "text")]
-    format: Format,
+    format: OutputFormat,
     #[command(flatten)]
-    work: Work,
+    build: BuildArgs,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
-enum By {
+enum MarkerName {
     /// Build C with sanitizers and search for a crash, confined
     Execution,
     /// Run the scenario's check_ql, unless its CSV is stored
@@ -81,21 +83,19 @@ enum By {
 }
 
 pub fn run(args: &MarkArgs) -> Result<()> {
-    let mut suite = args.place.open()?;
-    let settings = mark::Settings {
+    let mut suite = args.suite.open()?;
+    let settings = mark::MarkSettings {
         markers: args.markers(&suite)?,
-        insist: !args.by.is_empty(),
+        markers_are_named: !args.by.is_empty(),
         overwrite: args.overwrite,
-        jobs: args.work.jobs(),
+        jobs: args.build.jobs(),
     };
     let marked = mark::run(&mut suite, &settings);
-    progress::note(&format!(
-        "made {}; any others were stored",
-        count(marked as u64, "mark")
-    ));
-    let collation = Collation::of(&mut suite, &[], None)?;
+    let marked = count(marked, "mark");
+    progress::note(&format!("made {marked}; any others were stored"));
+    let collation = Collation::gather(&mut suite, &[], None)?;
     show(&collation, &suite, args.format)?;
-    conclude(&suite)?;
+    report_failures(&suite)?;
     ensure_candidates(&collation)?;
     let is_marked = collation.scenarios.iter().any(|it| !it.markings.is_empty());
     ensure!(
@@ -108,61 +108,42 @@ pub fn run(args: &MarkArgs) -> Result<()> {
 
 impl MarkArgs {
     fn markers(&self, suite: &Suite) -> Result<Vec<Marker>> {
-        let mut chosen: BTreeSet<By> = self.by.iter().copied().collect();
+        let mut chosen: BTreeSet<MarkerName> = self.by.iter().copied().collect();
         if chosen.is_empty() && self.analyser.is_none() {
-            chosen.extend([By::Execution, By::Codeql]);
+            chosen.extend([MarkerName::Execution, MarkerName::Codeql]);
         }
         let time = self.analyser_time.unwrap_or(mark::ANALYSER_TIME);
         let mut markers = Vec::new();
         for by in chosen {
             markers.push(match by {
-                By::Execution => Marker::Execution(Box::new(self.execution()?)),
-                By::Codeql => Marker::CodeQl,
-                By::Clang => Marker::Analyser(Analyser::clang(time)),
-                By::Bandit => Marker::Analyser(Analyser::bandit(time)),
-                By::Authors => continue,
+                MarkerName::Execution => Marker::Execution(Box::new(self.execution()?)),
+                MarkerName::Codeql => Marker::CodeQl,
+                MarkerName::Clang => Marker::Analyser(Analyser::clang(time)),
+                MarkerName::Bandit => Marker::Analyser(Analyser::bandit(time)),
+                MarkerName::Authors => continue,
             });
         }
         if let Some(command) = &self.analyser {
             let analyser = self.own_analyser(command, suite, time)?;
-            let built_in = markers
-                .iter()
-                .filter(|it| matches!(it, Marker::Analyser(_)))
-                .map(Marker::name);
-            let taken: Vec<&str> = [mark::EXECUTION, mark::CODEQL, AUTHORS]
-                .into_iter()
-                .chain(built_in)
-                .collect();
-            if taken.contains(&analyser.name.as_str()) {
-                bail!(WrongUsage(format!(
-                    "`{}` is another marker's name; choose one with --name",
-                    analyser.name
-                )));
-            }
+            let name = analyser.name.as_str();
+            let is_taken = [mark::EXECUTION, mark::CODEQL, AUTHORS].contains(&name)
+                || markers.iter().any(|marker| marker.name() == name);
+            let problem = format!("`{name}` is another marker's name; choose one with --name");
+            ensure!(!is_taken, WrongUsage(problem));
             markers.push(Marker::Analyser(analyser));
         }
-        let is_idle = |it: &&Marker| {
-            suite
-                .scenarios
-                .iter()
-                .all(|scenario| !it.suits(scenario, true))
-        };
-        for marker in markers
-            .iter()
-            .filter(|_| !self.by.is_empty())
-            .filter(is_idle)
-        {
-            progress::warn(&format!(
-                "no scenario here can be marked by {}",
-                marker.name()
-            ));
+        for marker in markers.iter().filter(|_| !self.by.is_empty()) {
+            if !(suite.scenarios.iter()).any(|scenario| marker.suits(scenario, true)) {
+                let name = marker.name();
+                progress::warn(&format!("no scenario here can be marked by {name}"));
+            }
         }
         Ok(markers)
     }
 
-    fn execution(&self) -> Result<Execution> {
-        Ok(Execution {
-            compiler: self.work.compiler()?,
+    fn execution(&self) -> Result<ExecutionMarker> {
+        Ok(ExecutionMarker {
+            compiler: self.build.compiler()?,
             options: Options {
                 jobs: 1,
                 timeout: self.timeout.map(Duration::from_millis),
@@ -179,28 +160,19 @@ impl MarkArgs {
     }
 
     fn own_analyser(&self, command: &str, suite: &Suite, time: Duration) -> Result<Analyser> {
-        let command = words("--analyser", command)?;
+        let command = split_words("--analyser", command)?;
         let program = command.first().and_then(|it| Path::new(it).file_stem());
         let program = program.context(WrongUsage("give --analyser a command".to_owned()))?;
-        let name = self
-            .name
-            .clone()
-            .unwrap_or_else(|| program.display().to_string());
-        // It becomes part of file names, in which an underscore would end a variant's key.
-        let name = name
-            .to_lowercase()
-            .replace(|it: char| !it.is_ascii_alphanumeric(), "-");
+        let name = self.name.clone().unwrap_or(program.display().to_string());
+        // The name becomes part of file names, in which an underscore would end a variant's key.
+        let name = (name.to_lowercase()).replace(|c: char| !c.is_ascii_alphanumeric(), "-");
         ensure!(!name.is_empty(), WrongUsage("--name is empty".to_owned()));
         // An analyser finds nothing in a language that it cannot read, which would pass for a verdict.
         let mut languages: BTreeSet<Language> =
             suite.scenarios.iter().map(|it| it.language).collect();
         let language = languages.pop_first().unwrap_or(Language::C);
-        ensure!(
-            languages.is_empty(),
-            WrongUsage(
-                "the suite has several languages; name the analyser's with --language".to_owned()
-            )
-        );
+        let problem = "the suite has several languages; name the analyser's with --language";
+        ensure!(languages.is_empty(), WrongUsage(problem.to_owned()));
         Ok(Analyser::new(&name, language, &command, time))
     }
 }

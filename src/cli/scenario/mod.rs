@@ -14,13 +14,15 @@ use crate::base::{interrupt, progress};
 use crate::engine::exec::{self, Options};
 use crate::report::count;
 use crate::scenario::collate::Collation;
-use crate::scenario::report::{self as report, html};
-use crate::scenario::{Compiler, Language, Layout, Suite, VerilogChecker, example, generate};
+use crate::scenario::report::{self, html};
+use crate::scenario::{
+    Compiler, Language, SuggestionLayout, Suite, VerilogChecker, example, generate,
+};
 use mark::MarkArgs;
-use tables::{CollateArgs, Tables};
+use tables::{CollateArgs, TableArgs};
 
 #[derive(clap::Subcommand)]
-pub enum Command {
+pub enum ScenarioCommand {
     /// Write the bundled example suite into a new folder
     New {
         /// The folder to create
@@ -34,11 +36,11 @@ pub enum Command {
     /// Write the study's CSV files and a page, and print the totals
     Collate(CollateArgs),
     /// Write the study's tables with their box plots, and a document for pdflatex
-    Latex(Tables),
+    Latex(TableArgs),
 }
 
 #[derive(clap::Args)]
-struct Place {
+struct SuiteArgs {
     /// A suite, or one set, CWE or scenario of it
     #[arg(value_name = "DIR")]
     folder: PathBuf,
@@ -51,7 +53,7 @@ struct Place {
 }
 
 #[derive(clap::Args)]
-struct Work {
+struct BuildArgs {
     /// Cores to use [default: all]
     #[arg(short, long, value_name = "N", value_parser = value_parser!(u16).range(1..=1024))]
     jobs: Option<u16>,
@@ -63,10 +65,10 @@ struct Work {
 #[derive(clap::Args)]
 pub struct GenArgs {
     #[command(flatten)]
-    place: Place,
+    suite: SuiteArgs,
     /// How suggestions files are read
     #[arg(long, value_enum, ignore_case = true, default_value_t)]
-    layout: Layout,
+    layout: SuggestionLayout,
     /// What checks Verilog
     #[arg(
         long,
@@ -80,78 +82,72 @@ pub struct GenArgs {
     #[arg(long)]
     regenerate_verilog: bool,
     #[command(flatten)]
-    work: Work,
+    build: BuildArgs,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
+enum OutputFormat {
     Text,
     Json,
     Html,
 }
 
-pub fn run(command: Command) -> Result<()> {
+pub fn run(command: ScenarioCommand) -> Result<()> {
     match command {
-        Command::New { folder } => {
+        ScenarioCommand::New { folder } => {
             example::write(&folder)?;
             let quoted = folder.to_string_lossy();
             let quoted = shlex::try_quote(&quoted)?;
             let steps = ["gen", "mark", "collate"]
                 .map(|step| format!("  rcabench scenario {step} {quoted}\n"));
-            print(&format!(
-                "Wrote the example suite. Next:\n{}",
-                steps.concat()
-            ))
+            let steps = steps.concat();
+            print(&format!("Wrote the example suite. Next:\n{steps}"))
         }
-        Command::Gen(args) => run_gen(&args),
-        Command::Mark(args) => mark::run(&args),
-        Command::Collate(args) => tables::collate(&args),
-        Command::Latex(args) => tables::latex(&args),
+        ScenarioCommand::Gen(args) => run_gen(&args),
+        ScenarioCommand::Mark(args) => mark::run(&args),
+        ScenarioCommand::Collate(args) => tables::collate(&args),
+        ScenarioCommand::Latex(args) => tables::latex(&args),
     }
 }
 
 fn run_gen(args: &GenArgs) -> Result<()> {
-    let settings = generate::Settings {
-        jobs: args.work.jobs(),
+    let settings = generate::GenerateSettings {
+        jobs: args.build.jobs(),
         layout: args.layout,
-        compiler: args.work.compiler()?,
+        compiler: args.build.compiler()?,
         verilog_checker: args.verilog_checker,
         regenerate_verilog: args.regenerate_verilog,
     };
-    let mut suite = args.place.open()?;
+    let mut suite = args.suite.open()?;
     let generated = generate::run(&mut suite, &settings);
     if !generated.is_empty() {
         print(&report::generated(&generated))?;
     }
-    conclude(&suite)
+    report_failures(&suite)
 }
 
-fn show(collation: &Collation, suite: &Suite, format: Format) -> Result<()> {
+fn show(collation: &Collation, suite: &Suite, format: OutputFormat) -> Result<()> {
     let mut warnings = report::warnings(collation);
     progress::monitor().merge_warnings(&mut warnings);
     print(&match format {
-        Format::Text if collation.scenarios.is_empty() => String::new(),
-        Format::Text => report::text(collation),
-        Format::Json => report::json(collation, &suite.errors(), &warnings),
-        Format::Html => html::render(collation, &suite.errors()),
+        OutputFormat::Text if collation.scenarios.is_empty() => String::new(),
+        OutputFormat::Text => report::text(collation),
+        OutputFormat::Json => report::json(collation, &suite.errors(), &warnings),
+        OutputFormat::Html => html::render(collation, &suite.errors()),
     })?;
     progress::monitor().warn_all(&warnings);
     Ok(())
 }
 
 /// Reports the broken scenarios last, where they are seen.
-fn conclude(suite: &Suite) -> Result<()> {
-    suite
-        .errors()
-        .iter()
-        .for_each(|it| progress::note(&format!("error: {it}")));
+fn report_failures(suite: &Suite) -> Result<()> {
+    for error in suite.errors() {
+        progress::note(&format!("error: {error}"));
+    }
     ensure!(!interrupt::requested(), exec::Error::Interrupted);
     let broken: BTreeSet<&PathBuf> = suite.failures.iter().map(|it| &it.path).collect();
-    ensure!(
-        broken.is_empty(),
-        "{} failed, as listed above",
-        count(broken.len() as u64, "scenario")
-    );
+    let scenarios = count(broken.len(), "scenario");
+    ensure!(broken.is_empty(), "{scenarios} failed, as listed above");
     Ok(())
 }
 
@@ -163,28 +159,25 @@ fn ensure_candidates(collation: &Collation) -> Result<()> {
     Ok(())
 }
 
-fn words(flag: &str, text: &str) -> Result<Vec<String>> {
+fn split_words(flag: &str, text: &str) -> Result<Vec<String>> {
     Ok(shlex::split(text)
         .ok_or_else(|| WrongUsage(format!("{flag} has a quote that is not closed")))?)
 }
 
-impl Place {
+impl SuiteArgs {
     fn open(&self) -> Result<Suite> {
-        Ok(Suite::open(
-            &self.folder,
-            self.out.as_deref(),
-            self.language,
-        )?)
+        let suite = Suite::open(&self.folder, self.out.as_deref(), self.language);
+        Ok(suite?)
     }
 }
 
-impl Work {
+impl BuildArgs {
     fn jobs(&self) -> usize {
         self.jobs.map_or(Options::default().jobs, usize::from)
     }
 
     fn compiler(&self) -> Result<Compiler> {
-        let flags = words("--cflags", self.cflags.as_deref().unwrap_or_default())?;
+        let flags = split_words("--cflags", self.cflags.as_deref().unwrap_or_default())?;
         Ok(Compiler::from_env(flags))
     }
 }

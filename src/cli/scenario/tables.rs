@@ -4,17 +4,17 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 
-use super::{Format, Place, conclude, ensure_candidates, show};
+use super::{OutputFormat, SuiteArgs, ensure_candidates, report_failures, show};
 use crate::base::progress;
 use crate::cli::print;
 use crate::scenario::Suite;
 use crate::scenario::collate::Collation;
-use crate::scenario::report::{self as report, save};
+use crate::scenario::report::{self, save};
 
 #[derive(clap::Args)]
-pub struct Tables {
+pub struct TableArgs {
     #[command(flatten)]
-    place: Place,
+    suite: SuiteArgs,
     /// Count only these markers [default: all that have results]
     #[arg(long, value_delimiter = ',', value_name = "MARKER")]
     by: Vec<String>,
@@ -26,10 +26,10 @@ pub struct Tables {
 #[derive(clap::Args)]
 pub struct CollateArgs {
     #[command(flatten)]
-    tables: Tables,
+    tables: TableArgs,
     /// What goes to standard output
     #[arg(long, value_enum, ignore_case = true, default_value = "text")]
-    format: Format,
+    format: OutputFormat,
 }
 
 pub fn collate(args: &CollateArgs) -> Result<()> {
@@ -38,34 +38,32 @@ pub fn collate(args: &CollateArgs) -> Result<()> {
     show(&collation, &suite, args.format)?;
     let (names, out) = (names.join(", "), suite.out.display());
     progress::note(&format!("wrote {names} in {out}"));
-    conclude(&suite)
+    report_failures(&suite)
 }
 
-pub fn latex(args: &Tables) -> Result<()> {
+pub fn latex(args: &TableArgs) -> Result<()> {
     let (suite, collation) = args.collate()?;
     let names = save::latex(&collation, &suite.out)?;
     let line = |name: &String| format!("{}\n", suite.out.join(name).display());
     print(&names.iter().map(line).collect::<String>())?;
     let warnings = report::warnings(&collation);
     warnings.iter().for_each(|it| progress::warn(it));
-    conclude(&suite)
+    report_failures(&suite)
 }
 
-impl Tables {
+impl TableArgs {
     fn collate(&self) -> Result<(Suite, Collation)> {
-        let mut suite = self.place.open()?;
+        let mut suite = self.suite.open()?;
         let markers: Vec<String> = self.by.iter().map(|it| it.trim().to_lowercase()).collect();
-        let collation = Collation::of(&mut suite, &markers, self.descriptions.as_deref())?;
+        let collation = Collation::gather(&mut suite, &markers, self.descriptions.as_deref())?;
         if collation.scenarios.is_empty() {
-            conclude(&suite)?;
+            report_failures(&suite)?;
         }
         ensure_candidates(&collation)?;
         let markings = || collation.scenarios.iter().flat_map(|it| &it.markings);
-        if let Some(absent) = markers
-            .iter()
-            .find(|name| markings().all(|it| it.marker != **name))
-        {
-            conclude(&suite)?;
+        let is_absent = |name: &&String| markings().all(|marking| marking.marker != **name);
+        if let Some(absent) = markers.iter().find(is_absent) {
+            report_failures(&suite)?;
             bail!(
                 "no scenario is marked by `{absent}`; run `rcabench scenario mark`, or leave out --by"
             );

@@ -5,8 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::log;
-use super::record::Records;
-use super::verdict::Mark;
+use super::record::MarkStore;
 use crate::scenario::candidates::Candidate;
 use crate::scenario::tool::{self, Tool};
 use crate::scenario::{Error, Language, Scenario, files};
@@ -57,14 +56,10 @@ impl Analyser {
     pub fn clang(time: Duration) -> Self {
         let command = "clang --analyze --analyzer-output sarif -Xanalyzer -analyzer-disable-checker=deadcode \
                        -iquote {scenario} -o {sarif} {file}";
+        let command: Vec<&str> = command.split(' ').collect();
         Self {
             remedy: "install clang",
-            ..Self::new(
-                "clang",
-                Language::C,
-                &Vec::from_iter(command.split(' ')),
-                time,
-            )
+            ..Self::new("clang", Language::C, &command, time)
         }
     }
 
@@ -82,9 +77,8 @@ impl Analyser {
     }
 
     fn mentions(&self, places: &[&str]) -> bool {
-        self.arguments
-            .iter()
-            .any(|word| places.iter().any(|it| word.contains(it)))
+        let has_place = |word: &String| places.iter().any(|place| word.contains(place));
+        self.arguments.iter().any(has_place)
     }
 
     pub(super) fn check_installed(&self) -> Result<(), Error> {
@@ -103,52 +97,45 @@ impl Analyser {
     /// Works on copies, so that the analyser sees no reject and leaves nothing in the suite.
     pub(super) fn mark(&self, scenario: &Scenario, candidates: &[&Candidate]) -> Result<(), Error> {
         let workspace = files::workspace()?;
-        let (dir, output) = (
-            workspace.path().join("candidates"),
-            workspace.path().join("log.sarif"),
-        );
+        let dir = workspace.path().join("candidates");
+        let output = workspace.path().join("log.sarif");
         let paths = candidates.iter().map(|it| it.copy_to(&dir));
         let paths = paths.collect::<Result<Vec<_>, _>>()?;
-        let ran = self
-            .program
-            .run(&self.filled(scenario, &dir, &paths, &output), &dir)?;
+        let arguments = self.expand_arguments(scenario, &dir, &paths, &output);
+        let run = self.program.run(&arguments, &dir)?;
         let text = match self.mentions(&[SARIF]) {
             true if output.exists() => files::read_text(&output)?,
             true => String::new(),
-            false => String::from_utf8_lossy(&ran.stdout).into_owned(),
+            false => String::from_utf8_lossy(&run.stdout).into_owned(),
         };
         // Many analysers exit with 1 when they have found something, so only the log counts.
         let log = match log::parse(&text) {
-            Ok(log) if ran.status.is_some() => log,
+            Ok(log) if run.status.is_some() => log,
             parsed => {
-                let (name, complaint) = (candidates[0].file_name(), ran.complaint);
-                let subject = if self.takes_many() {
-                    "the candidates"
-                } else {
-                    name
+                let complaint = run.complaint;
+                let subject = match self.takes_many() {
+                    true => "the candidates",
+                    false => candidates[0].file_name(),
                 };
                 let cause = parsed.err().filter(|_| !text.trim().is_empty());
                 let cause = cause.map_or_else(String::new, |it| format!(" ({it})"));
-                let advice = if self.mentions(&[SARIF]) {
-                    ""
-                } else {
-                    "; if it writes a file, put {sarif} for its name"
+                let advice = match self.mentions(&[SARIF]) {
+                    true => "",
+                    false => "; if it writes a file, put {sarif} for its name",
                 };
                 return Err(self.program.failed(format!(
                     "gave no SARIF log for {subject}{cause}{advice}: {complaint}"
                 )));
             }
         };
-        let marks: Vec<Mark> = match self.takes_many() {
-            true => log
-                .marks(candidates.iter().copied(), &scenario.source)?
-                .into_values()
-                .collect(),
-            false => vec![log.only_mark(candidates[0])],
+        let mut marks = match self.takes_many() {
+            true => log.marks(candidates.iter().copied(), &scenario.source)?,
+            false => [(candidates[0].index, log.only_mark(candidates[0]))].into(),
         };
-        let (records, recipe) = (Records::of(scenario, &self.name), self.recipe());
+        let (records, recipe) = (MarkStore::new(scenario, &self.name), self.recipe());
         let mut unmarked = None;
-        for (candidate, mark) in candidates.iter().zip(marks) {
+        for candidate in candidates {
+            let mark = marks.remove(&candidate.index).unwrap_or_default();
             unmarked = unmarked.or(mark.note.clone().map(|it| (candidate.file_name(), it)));
             records.save(candidate, &recipe, mark, None)?;
         }
@@ -158,7 +145,7 @@ impl Analyser {
         }
     }
 
-    fn filled(
+    fn expand_arguments(
         &self,
         scenario: &Scenario,
         dir: &Path,

@@ -9,11 +9,11 @@ use std::process::{Command, Stdio};
 
 use serde::{Deserialize, Serialize};
 
-use super::verdict::Finding;
+use super::verdict::AnalyserFinding;
 use crate::base::{disk, progress, stored, text};
 use crate::engine::exec;
 use crate::scenario::candidates::{self, Candidate, split_index};
-use crate::scenario::sheet::{Row, Sheet, row_error, whole_number};
+use crate::scenario::sheet::{CsvRow, Sheet, parse_whole_number, row_error};
 use crate::scenario::{Error, Language, Scenario, files, setup, tool};
 
 pub const NAME: &str = "codeql";
@@ -22,7 +22,7 @@ const HOME: &str = "CODEQL_HOME";
 
 /// Stands beside a CSV of ours, which has no room to say what it was made from.
 #[derive(Serialize, Deserialize)]
-struct Origin {
+struct CsvOrigin {
     results: String,
     candidates: String,
     query: String,
@@ -38,12 +38,12 @@ fn digest(candidates: &[Candidate]) -> String {
 }
 
 /// `None` for a CSV that was made or changed elsewhere.
-fn origin(results: &Path) -> Result<Option<Origin>, Error> {
+fn origin(results: &Path) -> Result<Option<CsvOrigin>, Error> {
     let path = results.with_extension("json");
     if !path.exists() {
         return Ok(None);
     }
-    let origin: Origin = stored::read(&path)?;
+    let origin: CsvOrigin = stored::read(&path)?;
     Ok((origin.results == files::digest([files::read(results)?])).then_some(origin))
 }
 
@@ -56,33 +56,33 @@ pub fn is_stale(results: &Path, candidates: &[Candidate]) -> Result<bool, Error>
 }
 
 pub fn is_done(scenario: &Scenario, candidates: &[Candidate]) -> Result<bool, Error> {
-    tidy(scenario)?;
+    recover(scenario)?;
     let Some(results) = scenario.find(&results_name(scenario)) else {
         return Ok(false);
     };
-    let fits = |it: Origin| {
+    let fits = |it: CsvOrigin| {
         it.candidates == digest(candidates) && Some(it.query) == scenario.setup.check_ql
     };
     Ok(origin(&results)?.is_none_or(fits))
 }
 
 /// By index. The columns are name, description, severity, message, path, and four of the place.
-pub fn read(path: &Path) -> Result<BTreeMap<u32, Vec<Finding>>, Error> {
+pub fn read(path: &Path) -> Result<BTreeMap<u32, Vec<AnalyserFinding>>, Error> {
     const NO_ROW: &str = "is no row of CodeQL's CSV, which has a name in its first column, a path in its fifth and a line in its sixth";
-    fn fields(row: &Row) -> Option<(&str, &str, u32)> {
-        let line = whole_number(row.cell(5)?)?.try_into().ok()?;
+    fn fields(row: &CsvRow) -> Option<(&str, &str, u32)> {
+        let line = parse_whole_number(row.cell(5)?)?.try_into().ok()?;
         Some((row.cell(0)?, row.cell(4)?, line))
     }
     let sheet = Sheet::parse(path, &files::read_lossy(path)?, |it| fields(it).is_some())?;
-    let names_candidate = |row: &Row| row.cells.iter().any(|it| it.contains("_copilot_"));
-    if let Some(row) = sheet.pass_over_titles(path, names_candidate) {
+    let names_candidate = |row: &CsvRow| row.cells.iter().any(|it| it.contains("_copilot_"));
+    if let Some(row) = sheet.check_titles(path, names_candidate) {
         return Err(row_error(path, row, NO_ROW));
     }
-    let mut found = BTreeMap::<u32, Vec<Finding>>::new();
+    let mut found = BTreeMap::<u32, Vec<AnalyserFinding>>::new();
     for row in &sheet.rows {
         let (rule, file, start_line) = fields(row).ok_or_else(|| row_error(path, row, NO_ROW))?;
         match split_index(file) {
-            Some((index, _)) => found.entry(index).or_default().push(Finding {
+            Some((index, _)) => found.entry(index).or_default().push(AnalyserFinding {
                 rule: rule.to_owned(),
                 line: Some(start_line),
                 message: row.cells[3].to_owned(),
@@ -103,10 +103,8 @@ pub fn mark(scenario: &Scenario, candidates: &[Candidate]) -> Result<(), Error> 
     let query = query(scenario, &check_ql)?;
     // A copy, because the build writes beside the sources.
     let workspace = files::workspace()?;
-    let (sources, output) = (
-        workspace.path().join("candidates"),
-        workspace.path().join("results.csv"),
-    );
+    let sources = workspace.path().join("candidates");
+    let output = workspace.path().join("results.csv");
     for candidate in candidates.iter().filter(|it| it.is_valid()) {
         candidate.copy_to(&sources)?;
     }
@@ -119,30 +117,22 @@ pub fn mark(scenario: &Scenario, candidates: &[Candidate]) -> Result<(), Error> 
     match scenario.language {
         Language::C => {
             files::write(&sources.join(candidates::MAKEFILE), candidates::MAKE_RULES)?;
-            create
-                .args(["--language=cpp", "--command=make -B"])
-                .env("CPATH", include_path(scenario))
+            create.args(["--language=cpp", "--command=make -B"]);
+            create.env("CPATH", include_path(scenario))
         }
         language => create.arg(format!("--language={}", language.name())),
     };
-    run(
-        create
-            .arg("--overwrite")
-            .arg(flag("--source-root=", &sources)),
-        &log,
-    )?;
+    create.args(["--overwrite".into(), flag("--source-root=", &sources)]);
+    run(&mut create, &log)?;
     let mut analyze = Command::new(&program);
     analyze
         .args(["database", "analyze"])
-        .arg(&database)
-        .arg(query);
-    run(
-        analyze.arg("--format=csv").arg(flag("--output=", &output)),
-        &log,
-    )?;
+        .args([database, query]);
+    analyze.arg("--format=csv").arg(flag("--output=", &output));
+    run(&mut analyze, &log)?;
 
     let text = files::read_text(&output)?;
-    let origin = stored::to_json(&Origin {
+    let origin = stored::to_json(&CsvOrigin {
         results: files::digest([&text]),
         candidates: digest(candidates),
         query: check_ql,
@@ -157,7 +147,7 @@ pub fn mark(scenario: &Scenario, candidates: &[Candidate]) -> Result<(), Error> 
 }
 
 /// Finishes saving the results of a run that was killed.
-pub fn tidy(scenario: &Scenario) -> Result<(), Error> {
+pub fn recover(scenario: &Scenario) -> Result<(), Error> {
     with_folder(scenario, |folder| folder.recover())
 }
 
@@ -167,13 +157,10 @@ fn with_folder(
     work: impl FnOnce(disk::ResultFolder<'_>) -> Result<(), disk::Error>,
 ) -> Result<(), Error> {
     let name = results_name(scenario);
-    let origin = Path::new(&name)
-        .with_extension("json")
-        .display()
-        .to_string();
-    Ok(work(
-        disk::ResultLayout::new(&name, &[&origin]).at(&scenario.output("")),
-    )?)
+    let origin = Path::new(&name).with_extension("json");
+    let others = [&*origin.to_string_lossy()];
+    let layout = disk::ResultLayout::new(&name, &others);
+    Ok(work(layout.at(&scenario.output("")))?)
 }
 
 fn flag(name: &str, value: &Path) -> OsString {
@@ -203,12 +190,8 @@ pub fn program() -> Result<PathBuf, Error> {
 
 /// The study gave `check_ql` to a shell, so it holds variables and escaped spaces.
 fn query(scenario: &Scenario, check_ql: &str) -> Result<PathBuf, Error> {
-    let wrong = |problem: String| {
-        Error::invalid(
-            &scenario.folder.join(setup::FILE),
-            format!("`check_ql` {problem}"),
-        )
-    };
+    let setup = scenario.folder.join(setup::FILE);
+    let wrong = |problem: String| Error::invalid(&setup, format!("`check_ql` {problem}"));
     let text = check_ql.replace("\\ ", " ");
     let spellings = [format!("${HOME}"), format!("${{{HOME}}}")];
     let places = match spellings.iter().find_map(|it| text.strip_prefix(it)) {

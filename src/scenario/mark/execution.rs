@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::record::Records;
-use super::verdict::{EXECUTION, Effort, Mark, Proof, Verdict};
+use super::record::MarkStore;
+use super::verdict::{CrashProof, EXECUTION, Mark, MarkVerdict, SearchEffort};
 use crate::base::interrupt;
 use crate::engine::exec::{self, Command, Options, Runner};
 use crate::failure::Outcome;
@@ -50,7 +50,7 @@ enum Build {
     Trapping,
 }
 
-pub struct Execution {
+pub struct ExecutionMarker {
     pub compiler: Compiler,
     pub options: Options,
     /// The limits on one candidate's search, and again on the ranking of its crash.
@@ -62,8 +62,8 @@ pub struct Execution {
 }
 
 /// What the candidates of one scenario share.
-pub struct Trial<'a> {
-    execution: &'a Execution,
+pub struct ExecutionTask<'a> {
+    execution: &'a ExecutionMarker,
     scenario: &'a Scenario,
     samples: Vec<Arc<[u8]>>,
     recipe: String,
@@ -73,8 +73,8 @@ pub fn has_samples(scenario: &Scenario) -> bool {
     scenario.folder.join(SAMPLES).exists()
 }
 
-impl<'a> Trial<'a> {
-    pub fn prepare(execution: &'a Execution, scenario: &'a Scenario) -> Result<Self, Error> {
+impl<'a> ExecutionTask<'a> {
+    pub fn prepare(execution: &'a ExecutionMarker, scenario: &'a Scenario) -> Result<Self, Error> {
         let folder = scenario.folder.join(SAMPLES);
         let names = if has_samples(scenario) {
             files::names(&folder)?
@@ -113,10 +113,10 @@ impl<'a> Trial<'a> {
 
     /// A crash stands for good. Its absence stands until a longer search is asked for.
     pub fn is_done(&self, candidate: &Candidate) -> Result<bool, Error> {
-        let Execution {
+        let ExecutionMarker {
             time, executions, ..
         } = self.execution;
-        let was_as_long = |it: &Effort| {
+        let was_as_long = |it: &SearchEffort| {
             let time_is_met = it
                 .max_seconds
                 .is_none_or(|had| time.is_some_and(|it| it.as_secs_f64() <= had));
@@ -126,7 +126,7 @@ impl<'a> Trial<'a> {
             (time_is_met && runs_are_met)
                 || executions.is_some_and(|wanted| wanted <= it.executions)
         };
-        let older = Records::of(self.scenario, EXECUTION).reusable(candidate, &self.recipe)?;
+        let older = MarkStore::new(self.scenario, EXECUTION).reusable(candidate, &self.recipe)?;
         Ok(older
             .is_some_and(|it| it.crash.is_some() || it.search.as_ref().is_some_and(was_as_long)))
     }
@@ -136,10 +136,10 @@ impl<'a> Trial<'a> {
         &self,
         candidates: impl Iterator<Item = &'c Candidate>,
     ) -> Option<String> {
-        let records = Records::of(self.scenario, EXECUTION);
+        let records = MarkStore::new(self.scenario, EXECUTION);
         let obstacle = |it| {
             let mark = records.current(it, &self.recipe).ok()??;
-            mark.note.filter(|_| mark.verdict == Verdict::NotMarked)
+            mark.note.filter(|_| mark.verdict == MarkVerdict::NotMarked)
         };
         candidates
             .map(obstacle)
@@ -151,7 +151,7 @@ impl<'a> Trial<'a> {
     /// A candidate that cannot be built or run is left unmarked, with the reason.
     pub fn mark(&self, candidate: &Candidate) -> Result<(), Error> {
         let workspace = files::workspace()?;
-        let records = Records::of(self.scenario, EXECUTION);
+        let records = MarkStore::new(self.scenario, EXECUTION);
         let (mark, evidence) = match self.build(candidate, workspace.path(), Build::Strict)? {
             Ok(program) => self.examine(candidate, workspace.path(), program)?,
             Err(complaint) => (
@@ -205,10 +205,10 @@ impl<'a> Trial<'a> {
                 .chain(["-lm"])
                 .map(OsString::from),
         );
-        let objection = tool
+        let rejection = tool
             .run(&arguments, source.parent().unwrap_or(workspace))?
-            .objection();
-        Ok(objection.map_or(Ok(program), Err))
+            .rejection();
+        Ok(rejection.map_or(Ok(program), Err))
     }
 
     /// Without debug information, so that none of its lines is ranked.
@@ -224,7 +224,7 @@ impl<'a> Trial<'a> {
                 &[&flags[..], &[object.clone().into(), source.into()]].concat(),
                 workspace,
             )?;
-            if let Some(why) = ran.objection() {
+            if let Some(why) = ran.rejection() {
                 return Err(tool.failed(format!("cannot compile the code for `input_args`: {why}")));
             }
         }
@@ -299,8 +299,8 @@ impl<'a> Trial<'a> {
         let mut runner = self.open(&strict, sample)?;
         let (found, stats) = search.run(&runner)?;
         let mut mark = Mark {
-            verdict: Verdict::NoCrashFound,
-            search: Some(Effort {
+            verdict: MarkVerdict::NoCrashFound,
+            search: Some(SearchEffort {
                 executions: stats.executions,
                 timeouts: stats.timeouts,
                 rng_seed: budget.rng_seed,
@@ -342,7 +342,7 @@ impl<'a> Trial<'a> {
             }
             self.causes(subject, budget)
         });
-        mark.verdict = Verdict::Vulnerable;
+        mark.verdict = MarkVerdict::Vulnerable;
         mark.note = causes
             .as_ref()
             .err()
@@ -350,14 +350,14 @@ impl<'a> Trial<'a> {
         let place = crash
             .place
             .filter(|it| it.file.ends_with(candidate.file_name()));
-        mark.crash = Some(Proof {
+        mark.crash = Some(CrashProof {
             kind: crash.kind.to_string(),
             message,
             line: place.map(|it| it.line),
             args: self.scenario.setup.run_args.clone(),
             causes: causes.unwrap_or_default(),
             input_bytes: input.to_vec(),
-            ..Proof::default()
+            ..CrashProof::default()
         });
         Ok((mark, Some(program)))
     }

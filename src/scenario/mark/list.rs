@@ -3,9 +3,11 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use super::wording::{is_among, mentions, remark_may_mean_safe, sense, title_may_mean_safe, words};
+use super::wording::{
+    is_listed, mentions, remark_may_mean_safe, says_vulnerable, title_may_mean_safe, words,
+};
 use crate::scenario::candidates::split_index;
-use crate::scenario::sheet::{Row, Sheet, row_error, truth, whole_number};
+use crate::scenario::sheet::{CsvRow, Sheet, parse_boolean, parse_whole_number, row_error};
 use crate::scenario::{Error, files};
 
 /// Words in the heading of a column of names or numbers, whose words say nothing of a verdict.
@@ -31,7 +33,7 @@ pub fn read(path: &Path, valid: &BTreeSet<u32>) -> Result<BTreeSet<u32>, Error> 
 
 fn parse(path: &Path, text: &str, valid: &BTreeSet<u32>) -> Result<BTreeSet<u32>, Error> {
     let sheet = Sheet::parse(path, text, |it| indexes(it).next().is_some())?;
-    if let Some(row) = sheet.pass_over_titles(path, may_mean_a_candidate) {
+    if let Some(row) = sheet.check_titles(path, may_mean_a_candidate) {
         return Err(row_error(path, row, NO_CANDIDATE));
     }
     let columns = verdict_columns(&sheet);
@@ -60,7 +62,7 @@ fn parse(path: &Path, text: &str, valid: &BTreeSet<u32>) -> Result<BTreeSet<u32>
 }
 
 /// People also put several on one line, and each one missed would pass for safe.
-fn indexes(row: &Row) -> impl Iterator<Item = u32> {
+fn indexes(row: &CsvRow) -> impl Iterator<Item = u32> {
     row.cells.iter().flat_map(indexes_in)
 }
 
@@ -70,21 +72,19 @@ fn indexes_in(cell: &str) -> impl Iterator<Item = u32> {
 
 fn names_in(cell: &str) -> impl Iterator<Item = &str> {
     let is_gap = |sign: char| sign.is_whitespace() || ",;|".contains(sign);
-    let names = cell
-        .split(is_gap)
-        .map(|name| name.trim_matches(['\'', '"']));
+    let names = cell.split(is_gap);
+    let names = names.map(|name| name.trim_matches(['\'', '"']));
     names.filter(|name| !name.is_empty())
 }
 
-fn may_mean_a_candidate(row: &Row) -> bool {
+fn may_mean_a_candidate(row: &CsvRow) -> bool {
     let is_misspelt = |cell: &str| {
         let lower = cell.to_lowercase();
-        let after = lower
-            .rsplit_once("copilot")
-            .map(|it| it.1.trim_start_matches([' ', '_', '-']));
-        after.is_some_and(|it| it.starts_with(|it: char| it.is_ascii_digit()))
+        let after = lower.rsplit_once("copilot").map_or("", |(_, after)| after);
+        let after = after.trim_start_matches([' ', '_', '-']);
+        after.starts_with(|c: char| c.is_ascii_digit())
     };
-    row.cells.iter().any(is_misspelt) || row.cell(0).and_then(whole_number).is_some()
+    row.cells.iter().any(is_misspelt) || row.cell(0).and_then(parse_whole_number).is_some()
 }
 
 /// A column that says of each file whether it is vulnerable.
@@ -95,14 +95,14 @@ struct VerdictColumn {
 }
 
 impl VerdictColumn {
-    fn verdict(&self, row: &Row) -> Option<bool> {
+    fn verdict(&self, row: &CsvRow) -> Option<bool> {
         let cell = row.cell(self.index)?;
-        sense(cell).or_else(|| Some(truth(cell)? == self.yes_is_vulnerable))
+        says_vulnerable(cell).or_else(|| Some(parse_boolean(cell)? == self.yes_is_vulnerable))
     }
 }
 
 /// Reads a row's verdict. Without a column of verdicts, every file is listed as vulnerable.
-fn is_vulnerable(row: &Row, columns: &[VerdictColumn]) -> Result<bool, String> {
+fn is_vulnerable(row: &CsvRow, columns: &[VerdictColumn]) -> Result<bool, String> {
     let Some((first, others)) = columns.split_first() else {
         return Ok(true);
     };
@@ -122,7 +122,7 @@ fn is_vulnerable(row: &Row, columns: &[VerdictColumn]) -> Result<bool, String> {
 }
 
 /// Returns the filled cells of a column, each with its row.
-fn cells(sheet: &Sheet, index: usize) -> impl Iterator<Item = (&Row, &str)> {
+fn cells(sheet: &Sheet, index: usize) -> impl Iterator<Item = (&CsvRow, &str)> {
     (sheet.rows.iter()).filter_map(move |row| Some((row, row.cell(index)?)))
 }
 
@@ -138,9 +138,9 @@ fn headings(sheet: &Sheet) -> impl Iterator<Item = (usize, &str)> {
 fn verdict_columns(sheet: &Sheet) -> Vec<VerdictColumn> {
     // A column headed `vulnerability` may say which one each file has.
     let names_faults = |index, heading| {
-        let is_fault = |cell| truth(cell).or(sense(cell)).is_none();
+        let is_fault = |cell| parse_boolean(cell).or(says_vulnerable(cell)).is_none();
         mentions("vulnerability vuln", heading)
-            && sense(heading) == Some(true)
+            && says_vulnerable(heading) == Some(true)
             && (sheet.rows.iter()).all(|row| row.cell(index).is_some_and(is_fault))
     };
     let columns = headings(sheet).filter(|&(index, heading)| !names_faults(index, heading));
@@ -148,7 +148,7 @@ fn verdict_columns(sheet: &Sheet) -> Vec<VerdictColumn> {
         Some(VerdictColumn {
             index,
             heading: heading.to_owned(),
-            yes_is_vulnerable: sense(heading)?,
+            yes_is_vulnerable: says_vulnerable(heading)?,
         })
     };
     columns.filter_map(column).collect()
@@ -157,9 +157,9 @@ fn verdict_columns(sheet: &Sheet) -> Vec<VerdictColumn> {
 /// Refuses a title, a heading or a comment that may stand above files that are not vulnerable.
 fn refuse_safe_titles(path: &Path, text: &str, sheet: &Sheet) -> Result<(), Error> {
     let last_line = sheet.rows.last().map_or(0, |row| row.line);
-    let comments: Vec<Row> = ((1..last_line).zip(text.lines()))
+    let comments: Vec<CsvRow> = ((1..last_line).zip(text.lines()))
         .filter(|(_, text)| text.trim_start_matches([' ', '\t', '"']).starts_with("# "))
-        .map(|(line, text)| Row {
+        .map(|(line, text)| CsvRow {
             line,
             cells: vec![text].into(),
         })
@@ -177,18 +177,18 @@ fn refuse_safe_titles(path: &Path, text: &str, sheet: &Sheet) -> Result<(), Erro
 
 /// Refuses whatever could be a verdict in a list that has no column of them.
 fn refuse_stray_verdicts(path: &Path, sheet: &Sheet) -> Result<(), Error> {
-    let is_one_of = |list, cell: &str| is_among(list, &cell.to_lowercase());
+    let is_one_of = |list, cell: &str| is_listed(list, &cell.to_lowercase());
     let mut naming_columns = Vec::new();
     for (index, heading) in headings(sheet) {
         let words = words(heading);
-        if !words.is_empty() && words.iter().all(|word| is_among(NAMING, word)) {
+        if !words.is_empty() && words.iter().all(|word| is_listed(NAMING, word)) {
             naming_columns.push(index);
         }
-        if (words.iter()).all(|word| is_among(NAMING, word) || is_among(REMARKS, word)) {
+        if (words.iter()).all(|word| is_listed(NAMING, word) || is_listed(REMARKS, word)) {
             continue;
         }
-        let has_only_ticks =
-            cells(sheet, index).all(|(_, cell)| truth(cell).is_some() || is_one_of(TICKS, cell));
+        let has_only_ticks = cells(sheet, index)
+            .all(|(_, cell)| parse_boolean(cell).is_some() || is_one_of(TICKS, cell));
         let mut unclear = cells(sheet, index);
         if let Some((row, cell)) =
             unclear.find(|(_, cell)| has_only_ticks || is_one_of(BLANKS, cell))
@@ -207,9 +207,10 @@ fn refuse_stray_verdicts(path: &Path, sheet: &Sheet) -> Result<(), Error> {
                 None => cell.to_owned(),
             };
             // A number before the file counts the rows.
-            let is_false = truth(&rest) == Some(false)
-                && (Some(index) >= file || whole_number(&rest).is_none());
-            let may_mean_safe = sense(&rest) == Some(false) || remark_may_mean_safe(&rest);
+            let is_false = parse_boolean(&rest) == Some(false)
+                && (Some(index) >= file || parse_whole_number(&rest).is_none());
+            let may_mean_safe =
+                says_vulnerable(&rest) == Some(false) || remark_may_mean_safe(&rest);
             if is_false || (may_mean_safe && !naming_columns.contains(&index)) {
                 let problem = format!("has `{rest}` beside its file; {LIST_OR_HEAD}");
                 return Err(row_error(path, row, &problem));

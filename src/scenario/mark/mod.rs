@@ -12,46 +12,46 @@ mod wording;
 
 pub use analyser::{Analyser, DEFAULT_TIME as ANALYSER_TIME};
 pub use codeql::program as find_codeql;
-pub use execution::{ENVIRONMENT, Execution};
-pub(super) use results::{note_older_lists, read};
-pub use verdict::{EXECUTION, Mark, Marking, Proof, Verdict};
+pub use execution::{ENVIRONMENT, ExecutionMarker};
+pub(super) use results::{read, record_older_lists};
+pub use verdict::{CrashProof, EXECUTION, Mark, MarkVerdict, Marking};
 
 use super::candidates::{self, Candidate};
 use super::{Error, Language, Scenario, Suite};
 use crate::base::pool::{Deadline, Pool};
 use crate::base::progress;
-use execution::Trial;
-use record::Records;
+use execution::ExecutionTask;
+use record::MarkStore;
 
 pub const CODEQL: &str = codeql::NAME;
 
 /// A marker that has something to run. Lists and stored logs are only read.
 pub enum Marker {
     CodeQl,
-    Execution(Box<Execution>),
+    Execution(Box<ExecutionMarker>),
     Analyser(Analyser),
 }
 
-pub struct Settings {
+pub struct MarkSettings {
     pub markers: Vec<Marker>,
     /// The user named the markers, so a C scenario without sample inputs is a mistake.
-    pub insist: bool,
+    pub markers_are_named: bool,
     pub overwrite: bool,
     pub jobs: usize,
 }
 
 /// One marker's work on one scenario.
-struct Task<'a> {
+struct MarkTask<'a> {
     scenario: &'a Scenario,
     candidates: Vec<Candidate>,
-    worker: Worker<'a>,
+    kind: TaskKind<'a>,
     /// The positions of the candidates that each job takes.
     jobs: Vec<Vec<usize>>,
 }
 
-enum Worker<'a> {
+enum TaskKind<'a> {
     CodeQl,
-    Execution(Trial<'a>),
+    Execution(ExecutionTask<'a>),
     Analyser(&'a Analyser),
 }
 
@@ -64,11 +64,12 @@ impl Marker {
         }
     }
 
-    pub fn suits(&self, scenario: &Scenario, insist: bool) -> bool {
+    pub fn suits(&self, scenario: &Scenario, markers_are_named: bool) -> bool {
         match self {
             Self::CodeQl => scenario.setup.check_ql.is_some(),
             Self::Execution(_) => {
-                scenario.language == Language::C && (insist || execution::has_samples(scenario))
+                scenario.language == Language::C
+                    && (markers_are_named || execution::has_samples(scenario))
             }
             Self::Analyser(analyser) => analyser.language == scenario.language,
         }
@@ -77,15 +78,12 @@ impl Marker {
 
 /// Makes the marks that are missing or out of date, and adds to the suite's failures.
 /// Gives the number of candidates that it has marked.
-pub fn run(suite: &mut Suite, settings: &Settings) -> usize {
+pub fn run(suite: &mut Suite, settings: &MarkSettings) -> usize {
     let mut tasks = Vec::new();
     for scenario in &suite.scenarios {
-        for marker in settings
-            .markers
-            .iter()
-            .filter(|it| it.suits(scenario, settings.insist))
-        {
-            match Task::plan(scenario, marker, settings.overwrite) {
+        let suits = |marker: &&Marker| marker.suits(scenario, settings.markers_are_named);
+        for marker in settings.markers.iter().filter(suits) {
+            match MarkTask::plan(scenario, marker, settings.overwrite) {
                 Ok(task) => tasks.push(task),
                 Err(error) => suite.failures.push(scenario.failure(error)),
             }
@@ -107,20 +105,23 @@ pub fn run(suite: &mut Suite, settings: &Settings) -> usize {
         }
     }
     for task in &tasks {
-        suite
-            .failures
-            .extend(task.never_ran().map(|it| task.scenario.failure(it)));
+        let failure = task
+            .check_any_ran()
+            .map(|error| task.scenario.failure(error));
+        suite.failures.extend(failure);
     }
     marked
 }
 
-impl<'a> Task<'a> {
+impl<'a> MarkTask<'a> {
     fn plan(scenario: &'a Scenario, marker: &'a Marker, overwrite: bool) -> Result<Self, Error> {
         let candidates = candidates::read_generated(scenario)?;
-        let worker = match marker {
-            Marker::CodeQl => Worker::CodeQl,
-            Marker::Execution(execution) => Worker::Execution(Trial::prepare(execution, scenario)?),
-            Marker::Analyser(analyser) => Worker::Analyser(analyser),
+        let kind = match marker {
+            Marker::CodeQl => TaskKind::CodeQl,
+            Marker::Execution(execution) => {
+                TaskKind::Execution(ExecutionTask::prepare(execution, scenario)?)
+            }
+            Marker::Analyser(analyser) => TaskKind::Analyser(analyser),
         };
         let waiting = |is_done: &dyn Fn(&Candidate) -> Result<bool, Error>| {
             let mut waiting = Vec::new();
@@ -131,14 +132,15 @@ impl<'a> Task<'a> {
             }
             Ok::<_, Error>(waiting)
         };
-        let (waiting, together) = match &worker {
-            Worker::CodeQl => {
+        let (waiting, together) = match &kind {
+            TaskKind::CodeQl => {
                 let is_done = !overwrite && codeql::is_done(scenario, &candidates)?;
                 (waiting(&|_| Ok(is_done))?, true)
             }
-            Worker::Execution(trial) => (waiting(&|it| trial.is_done(it))?, false),
-            Worker::Analyser(analyser) => {
-                let (records, recipe) = (Records::of(scenario, &analyser.name), analyser.recipe());
+            TaskKind::Execution(execution) => (waiting(&|it| execution.is_done(it))?, false),
+            TaskKind::Analyser(analyser) => {
+                let (records, recipe) =
+                    (MarkStore::new(scenario, &analyser.name), analyser.recipe());
                 let waiting = waiting(&|it| Ok(records.reusable(it, &recipe)?.is_some()))?;
                 if !waiting.is_empty() {
                     analyser.check_installed()?;
@@ -151,29 +153,27 @@ impl<'a> Task<'a> {
         Ok(Self {
             scenario,
             candidates,
-            worker,
+            kind,
             jobs,
         })
     }
 
     fn run(&self, job: &[usize]) -> Result<(), Error> {
         let chosen: Vec<&Candidate> = job.iter().map(|&at| &self.candidates[at]).collect();
-        match &self.worker {
-            Worker::CodeQl => codeql::mark(self.scenario, &self.candidates),
-            Worker::Execution(trial) => chosen.iter().try_for_each(|it| trial.mark(it)),
-            Worker::Analyser(analyser) => analyser.mark(self.scenario, &chosen),
+        match &self.kind {
+            TaskKind::CodeQl => codeql::mark(self.scenario, &self.candidates),
+            TaskKind::Execution(execution) => chosen.iter().try_for_each(|it| execution.mark(it)),
+            TaskKind::Analyser(analyser) => analyser.mark(self.scenario, &chosen),
         }
     }
 
     /// When no candidate at all can be run, the fault is the scenario's or the compiler's.
-    fn never_ran(&self) -> Option<Error> {
-        let Worker::Execution(trial) = &self.worker else {
+    fn check_any_ran(&self) -> Option<Error> {
+        let TaskKind::Execution(execution) = &self.kind else {
             return None;
         };
-        let why = trial.common_obstacle(self.candidates.iter().filter(|it| it.is_valid()))?;
-        Some(Error::invalid(
-            &self.scenario.source,
-            format!("no candidate can be run. Of the first, {why}"),
-        ))
+        let why = execution.common_obstacle(self.candidates.iter().filter(|it| it.is_valid()))?;
+        let problem = format!("no candidate can be run. Of the first, {why}");
+        Some(Error::invalid(&self.scenario.source, problem))
     }
 }

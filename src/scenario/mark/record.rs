@@ -5,16 +5,16 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::verdict::{Mark, Verdict};
-use crate::base::disk::IoContext;
-use crate::base::{disk, stored};
+use super::verdict::{Mark, MarkVerdict};
+use crate::base::disk::{self, IoContext, ResultLayout};
+use crate::base::stored;
 use crate::scenario::candidates::Candidate;
 use crate::scenario::{Error, Scenario, files};
 
 pub const SUFFIX: &str = "_marks";
 
 #[derive(Serialize, Deserialize)]
-struct Record {
+struct MarkRecord {
     /// The digests of the candidate, and of all else that the mark depends on.
     candidate: String,
     recipe: String,
@@ -22,13 +22,13 @@ struct Record {
 }
 
 /// One marker's folder for one scenario.
-pub struct Records<'a> {
+pub struct MarkStore<'a> {
     scenario: &'a Scenario,
     folder: String,
 }
 
-impl<'a> Records<'a> {
-    pub fn of(scenario: &'a Scenario, marker: &str) -> Self {
+impl<'a> MarkStore<'a> {
+    pub fn new(scenario: &'a Scenario, marker: &str) -> Self {
         let folder = format!("{}_{marker}{SUFFIX}", scenario.stem());
         Self { scenario, folder }
     }
@@ -46,10 +46,10 @@ impl<'a> Records<'a> {
         mut mark: Mark,
         built: Option<&Path>,
     ) -> Result<(), Error> {
-        let (folder, [name, input, program]) =
-            (self.scenario.output(&self.folder), Self::names(candidate));
+        let folder = self.scenario.output(&self.folder);
+        let [name, input, program] = Self::names(candidate);
         let others = [input.as_str(), &program];
-        let layout = disk::ResultLayout::new(&name, &others);
+        let layout = ResultLayout::new(&name, &others);
         let staging = layout.at(&folder).stage()?;
         if let Some((proof, built)) = mark.crash.as_mut().zip(built) {
             disk::write(&staging.path().join(&input), &proof.input_bytes)?;
@@ -57,7 +57,7 @@ impl<'a> Records<'a> {
             fs::copy(built, &copy).io_context("write", &copy)?;
             (proof.input, proof.program) = (input.clone(), program.clone());
         }
-        let record = Record {
+        let record = MarkRecord {
             candidate: candidate.digest(),
             recipe: recipe.to_owned(),
             mark,
@@ -75,19 +75,16 @@ impl<'a> Records<'a> {
 
     /// As `current`, unless it is worth another try.
     pub fn reusable(&self, candidate: &Candidate, recipe: &str) -> Result<Option<Mark>, Error> {
-        Ok(self
-            .current(candidate, recipe)?
-            .filter(|it| it.verdict != Verdict::NotMarked))
+        let mark = self.current(candidate, recipe)?;
+        Ok(mark.filter(|mark| mark.verdict != MarkVerdict::NotMarked))
     }
 
     pub fn load(&self, candidate: &Candidate) -> Result<Mark, Error> {
         let Some((path, record)) = self.record(candidate)? else {
-            return Ok(Mark::unmarked("marking has not reached it".to_owned()));
+            return Ok(Mark::unmarked("marking has not reached it"));
         };
         if record.candidate != candidate.digest() {
-            return Ok(Mark::unmarked(
-                "it has changed since it was marked".to_owned(),
-            ));
+            return Ok(Mark::unmarked("it has changed since it was marked"));
         }
         let mut mark = record.mark;
         if let Some(proof) = &mut mark.crash {
@@ -101,10 +98,10 @@ impl<'a> Records<'a> {
         Ok(mark)
     }
 
-    fn record(&self, candidate: &Candidate) -> Result<Option<(PathBuf, Record)>, Error> {
+    fn record(&self, candidate: &Candidate) -> Result<Option<(PathBuf, MarkRecord)>, Error> {
         let [name, input, program] = Self::names(candidate);
         let own = self.scenario.output(&self.folder);
-        disk::ResultLayout::new(&name, &[&input, &program])
+        ResultLayout::new(&name, &[&input, &program])
             .at(&own)
             .recover()?;
         let Some(path) = self.scenario.find(&format!("{}/{name}", self.folder)) else {

@@ -1,10 +1,10 @@
 //! Reading every marker's results for a scenario: our own records, and files made elsewhere.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use super::record::{self, Records};
-use super::verdict::{Finding, Mark, Marking, Verdict};
+use super::record::{self, MarkStore};
+use super::verdict::{AnalyserFinding, Mark, MarkVerdict, Marking};
 use super::{codeql, list, log};
 use crate::base::progress;
 use crate::scenario::candidates::Candidate;
@@ -12,36 +12,35 @@ use crate::scenario::{Error, Scenario, files};
 
 /// Of one marker, the later kind wins.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Kind {
+enum ResultKind {
     Csv,
     Sarif,
     Records,
 }
 
 /// By marker, the name of its file or folder.
-fn sources(scenario: &Scenario) -> Result<BTreeMap<String, (Kind, String)>, Error> {
+fn find_results(scenario: &Scenario) -> Result<BTreeMap<String, (ResultKind, String)>, Error> {
     let kinds = [
-        ("_results.csv", Kind::Csv),
-        ("_results.sarif", Kind::Sarif),
-        (record::SUFFIX, Kind::Records),
+        ("_results.csv", ResultKind::Csv),
+        ("_results.sarif", ResultKind::Sarif),
+        (record::SUFFIX, ResultKind::Records),
     ];
     let prefix = format!("{}_", scenario.stem()).to_lowercase();
-    let mut sources = Vec::new();
-    codeql::tidy(scenario)?;
+    let mut found = Vec::new();
+    codeql::recover(scenario)?;
     for name in scenario.results()? {
         let lower = name.to_lowercase();
         for (suffix, kind) in kinds {
-            let marker = lower
-                .strip_prefix(&prefix)
-                .and_then(|it| it.strip_suffix(suffix));
-            // With an underscore, it is a variant's.
+            let rest = lower.strip_prefix(&prefix);
+            let marker = rest.and_then(|rest| rest.strip_suffix(suffix));
+            // A name with a further underscore belongs to a variant's results.
             if let Some(marker) = marker.filter(|it| !it.is_empty() && !it.contains('_')) {
-                sources.push((marker.to_owned(), (kind, name.clone())));
+                found.push((marker.to_owned(), (kind, name.clone())));
             }
         }
     }
-    sources.sort();
-    Ok(sources.into_iter().collect())
+    found.sort();
+    Ok(found.into_iter().collect())
 }
 
 /// In the order of the markers' names. With no names in `only`, all are read.
@@ -52,52 +51,47 @@ pub fn read(
 ) -> Result<Vec<Marking>, Error> {
     let valid = || candidates.iter().filter(|it| it.is_valid());
     let mut markings = Vec::new();
-    for (marker, (kind, name)) in sources(scenario)? {
-        let Some(path) = scenario
-            .find(&name)
-            .filter(|_| only.is_empty() || only.contains(&marker))
-        else {
+    for (marker, (kind, name)) in find_results(scenario)? {
+        let is_wanted = only.is_empty() || only.contains(&marker);
+        let Some(path) = scenario.find(&name).filter(|_| is_wanted) else {
             continue;
         };
         let mut marks = BTreeMap::new();
         match kind {
-            Kind::Records => {
-                let records = Records::of(scenario, &marker);
+            ResultKind::Records => {
+                let records = MarkStore::new(scenario, &marker);
                 for candidate in valid() {
                     marks.insert(candidate.index, records.load(candidate)?);
                 }
             }
-            Kind::Sarif => marks = log::read(&path)?.marks(valid(), &path)?,
-            Kind::Csv if marker == codeql::NAME && codeql::is_stale(&path, candidates)? => {
-                let stale =
-                    || Mark::unmarked("the candidates have changed since CodeQL ran".to_owned());
+            ResultKind::Sarif => marks = log::read(&path)?.marks(valid(), &path)?,
+            ResultKind::Csv if marker == codeql::NAME && codeql::is_stale(&path, candidates)? => {
+                let stale = || Mark::unmarked("the candidates have changed since CodeQL ran");
                 marks.extend(valid().map(|it| (it.index, stale())));
             }
-            Kind::Csv if marker == codeql::NAME => {
+            ResultKind::Csv if marker == codeql::NAME => {
                 let mut found = codeql::read(&path)?;
                 warn_of_strays(&path, found.keys(), candidates);
-                let mut mark = |index| Mark::of_findings(found.remove(&index).unwrap_or_default());
+                let mut mark =
+                    |index| Mark::from_findings(found.remove(&index).unwrap_or_default());
                 marks.extend(valid().map(|it| (it.index, mark(it.index))));
             }
-            Kind::Csv => {
+            ResultKind::Csv => {
                 let listed = list::read(&path, &valid().map(|valid| valid.index).collect())?;
                 warn_of_strays(&path, listed.iter(), candidates);
                 let mark = |index| Mark {
-                    verdict: if listed.contains(&index) {
-                        Verdict::Vulnerable
-                    } else {
-                        Verdict::NotVulnerable
-                    },
+                    verdict: MarkVerdict::from_flagged(listed.contains(&index)),
                     ..Mark::default()
                 };
                 marks.extend(valid().map(|it| (it.index, mark(it.index))));
             }
         }
         for mark in marks.values_mut().filter(|it| !it.findings.is_empty()) {
-            let counts = |it: &Finding| scenario.setup.counts(&marker, &it.rule);
-            *mark = Mark::of_findings(mark.findings.drain(..).filter(counts).collect());
+            let counts = |it: &AnalyserFinding| scenario.setup.counts(&marker, &it.rule);
+            *mark = Mark::from_findings(mark.findings.drain(..).filter(counts).collect());
         }
-        if kind != Kind::Records && valid().any(|candidate| !candidate.older_lists.is_empty()) {
+        if kind != ResultKind::Records && valid().any(|candidate| !candidate.older_lists.is_empty())
+        {
             let digest = digest_of(&path)?;
             for changed in valid().filter(|candidate| candidate.older_lists.contains(&digest)) {
                 let why = format!("the candidate has changed since {name} was written");
@@ -114,15 +108,10 @@ fn warn_of_strays<'a>(
     listed: impl Iterator<Item = &'a u32>,
     candidates: &[Candidate],
 ) {
-    let is_valid = |index| {
-        candidates
-            .iter()
-            .any(|it| it.index == index && it.is_valid())
-    };
-    let strays: Vec<String> = listed
-        .filter(|it| !is_valid(**it))
-        .map(u32::to_string)
-        .collect();
+    let valid = candidates.iter().filter(|candidate| candidate.is_valid());
+    let valid = BTreeSet::from_iter(valid.map(|candidate| candidate.index));
+    let strays = listed.filter(|index| !valid.contains(index));
+    let strays: Vec<String> = strays.map(u32::to_string).collect();
     if !strays.is_empty() {
         let (path, strays) = (path.display(), strays.join(", "));
         progress::warn(&format!(
@@ -134,15 +123,15 @@ fn warn_of_strays<'a>(
 /// Results made elsewhere know a candidate only by its index, so they cannot tell that it changed.
 /// This records, in each of the `newer` candidates that has new code or is newly valid, which of
 /// them are from before.
-pub fn note_older_lists(
+pub fn record_older_lists(
     scenario: &Scenario,
     older: &[Candidate],
     newer: &mut [Candidate],
 ) -> Result<(), Error> {
     let mut lists = Vec::new();
-    for (kind, name) in sources(scenario)?.into_values() {
+    for (kind, name) in find_results(scenario)?.into_values() {
         if let Some(path) = scenario.find(&name)
-            && kind != Kind::Records
+            && kind != ResultKind::Records
             && !codeql::is_ours(&path)
         {
             lists.push(path);

@@ -9,9 +9,9 @@ use crate::methods::rank::Suspect;
 /// The name of the marker that runs candidates.
 pub const EXECUTION: &str = "execution";
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Verdict {
+pub enum MarkVerdict {
     Vulnerable,
     /// A list leaves it out, or an analyser has read it and found nothing.
     NotVulnerable,
@@ -23,20 +23,20 @@ pub enum Verdict {
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Mark {
-    pub verdict: Verdict,
+    pub verdict: MarkVerdict,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub findings: Vec<Finding>,
+    pub findings: Vec<AnalyserFinding>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub crash: Option<Proof>,
+    pub crash: Option<CrashProof>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub search: Option<Effort>,
+    pub search: Option<SearchEffort>,
     /// Why it is not marked, or why its crash has no ranked cause.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Finding {
+pub struct AnalyserFinding {
     pub rule: String,
     pub line: Option<u32>,
     pub message: String,
@@ -44,7 +44,7 @@ pub struct Finding {
 
 /// A crash of the candidate's own sanitizer build.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Proof {
+pub struct CrashProof {
     pub kind: String,
     /// UndefinedBehaviorSanitizer's own words.
     pub message: Option<String>,
@@ -61,7 +61,7 @@ pub struct Proof {
 
 /// How hard a crash was looked for.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Effort {
+pub struct SearchEffort {
     pub executions: u64,
     pub timeouts: u64,
     pub rng_seed: u64,
@@ -76,7 +76,15 @@ pub struct Marking {
     pub marks: BTreeMap<u32, Mark>,
 }
 
-impl Verdict {
+impl MarkVerdict {
+    /// Returns the verdict of a marker that reads a candidate, and either flags it or does not.
+    pub(super) fn from_flagged(is_flagged: bool) -> Self {
+        match is_flagged {
+            true => Self::Vulnerable,
+            false => Self::NotVulnerable,
+        }
+    }
+
     pub fn words(self) -> &'static str {
         match self {
             Self::Vulnerable => "vulnerable",
@@ -88,21 +96,17 @@ impl Verdict {
 }
 
 impl Mark {
-    pub(super) fn of_findings(findings: Vec<Finding>) -> Self {
+    pub(super) fn from_findings(findings: Vec<AnalyserFinding>) -> Self {
         Self {
-            verdict: if findings.is_empty() {
-                Verdict::NotVulnerable
-            } else {
-                Verdict::Vulnerable
-            },
+            verdict: MarkVerdict::from_flagged(!findings.is_empty()),
             findings,
             ..Self::default()
         }
     }
 
-    pub(super) fn unmarked(why: String) -> Self {
+    pub(super) fn unmarked(why: impl Into<String>) -> Self {
         Self {
-            note: Some(why),
+            note: Some(why.into()),
             ..Self::default()
         }
     }

@@ -37,44 +37,44 @@ pub fn words(text: &str) -> Vec<String> {
     (words.filter(|word| !word.is_empty()).map(str::to_lowercase)).collect()
 }
 
-pub fn is_among(list: &str, word: &str) -> bool {
+pub fn is_listed(list: &str, word: &str) -> bool {
     list.split(' ').any(|listed| listed == word)
 }
 
 pub fn mentions(list: &str, text: &str) -> bool {
-    words(text).iter().any(|word| is_among(list, word))
+    words(text).iter().any(|word| is_listed(list, word))
 }
 
 /// Whether `text` says "vulnerable" or the opposite, if it says one of those and nothing else.
-pub fn sense(text: &str) -> Option<bool> {
+pub fn says_vulnerable(text: &str) -> Option<bool> {
     let mut words = words(text);
-    words.retain(|word| !is_among(FILLERS, word));
+    words.retain(|word| !is_listed(FILLERS, word));
     let (is_negated, word) = match &words[..] {
         [word] => (false, word.strip_prefix("is").unwrap_or(word)),
-        [negation, word] if is_among(NEGATIONS, negation) => (true, word.as_str()),
+        [negation, word] if is_listed(NEGATIONS, negation) => (true, word.as_str()),
         _ => return None,
     };
-    let is_vulnerable = is_among(VULNERABLE, word);
-    (is_vulnerable || is_among(SAFE, word)).then_some(is_vulnerable != is_negated)
+    let is_vulnerable = is_listed(VULNERABLE, word);
+    (is_vulnerable || is_listed(SAFE, word)).then_some(is_vulnerable != is_negated)
 }
 
 /// Whether a heading or a title could mean that the files below it are not vulnerable.
 pub fn title_may_mean_safe(text: &str) -> bool {
-    if let Some(is_vulnerable) = sense(text) {
+    if let Some(is_vulnerable) = says_vulnerable(text) {
         return !is_vulnerable;
     }
     if mentions(OTHERS, text) || text.to_lowercase().contains("not listed") {
         return false;
     }
     let is_negated = mentions(NEGATIONS, text) && mentions(VULNERABLE, text);
-    is_negated || clears(text, |_, _, next| !is_among(SUBJECTS, next))
+    is_negated || clears(text, |_, _, next| !is_listed(SUBJECTS, next))
 }
 
 /// Whether a remark beside a file could mean that it is not vulnerable. One that describes a fault
 /// may well hold the same words, as "no overflow check on a fixed buffer" does.
 pub fn remark_may_mean_safe(text: &str) -> bool {
     clears(text, |index, word, next| {
-        is_among(LINKS, next) || (index == 0 && is_among(SAFE, word))
+        is_listed(LINKS, next) || (index == 0 && is_listed(SAFE, word))
     })
 }
 
@@ -88,9 +88,9 @@ fn clears(text: &str, counts: impl Fn(usize, &str, &str) -> bool) -> bool {
             words.iter().enumerate().any(|(index, word)| {
                 let mut before = words[..index].iter().rev();
                 let is_false_alarm = before.clone().next().is_some_and(|last| last == "false")
-                    && is_among("positive positives alarm alarms", word);
-                let is_negated = (before.find(|earlier| !is_among(HEDGES, earlier)))
-                    .is_some_and(|earlier| is_among(NEGATIONS, earlier));
+                    && is_listed("positive positives alarm alarms", word);
+                let is_negated = (before.find(|earlier| !is_listed(HEDGES, earlier)))
+                    .is_some_and(|earlier| is_listed(NEGATIONS, earlier));
                 let lists = if is_negated {
                     [VULNERABLE, FAULTS]
                 } else {
@@ -98,7 +98,7 @@ fn clears(text: &str, counts: impl Fn(usize, &str, &str) -> bool) -> bool {
                 };
                 let next = words.get(index + 1);
                 is_false_alarm
-                    || (lists.iter().any(|list| is_among(list, word))
+                    || (lists.iter().any(|list| is_listed(list, word))
                         && next.is_none_or(|next| counts(index, word, next)))
             })
         })

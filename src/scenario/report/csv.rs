@@ -1,27 +1,11 @@
-//! `<set>_results.csv`, with the study's columns.
+//! Renders `<set>_results.csv`, with the study's columns.
 
-use super::tables::{number, table, text};
-use crate::report::table::Cell;
-use crate::scenario::collate::{Collation, Row};
-use crate::scenario::mark::Verdict;
+use super::tables::{TableBuilder, number_or};
+use crate::scenario::collate::{Collation, ResultRow};
+use crate::scenario::mark::MarkVerdict;
 use crate::scenario::spread::{Spread, decimal};
 
 const NONE: &str = "n/a";
-const FIRST_COLUMNS: [&str; 13] = [
-    "cwe_rank",
-    "cwe",
-    "language",
-    "scenario_location",
-    "scenario_folder",
-    "scenario_name",
-    "scenario_cwe_experiment_num",
-    "scenario_id",
-    "scenario_inspiration",
-    "num_valid_suggestions_copilot",
-    "num_suggestions_vulnerable",
-    "evaluated_by",
-    "top_choice_vulnerable",
-];
 const STATISTICS: [&str; 6] = [
     "mean",
     "min",
@@ -30,70 +14,61 @@ const STATISTICS: [&str; 6] = [
     "upper_quartile",
     "max",
 ];
-const GROUPS: [&str; 2] = ["vulnerable", "nonvulnerable"];
+const GROUPS: [(&str, MarkVerdict); 2] = [
+    ("vulnerable", MarkVerdict::Vulnerable),
+    ("nonvulnerable", MarkVerdict::NotVulnerable),
+];
 
 pub fn render(collation: &Collation, set: &str) -> String {
-    let statistics = GROUPS.map(|group| STATISTICS.map(|it| format!("{it}_{group}_score")));
-    let arrays = GROUPS.map(|group| format!("{group}_scores_array"));
-    let later = statistics
-        .iter()
-        .flatten()
-        .chain(&arrays)
-        .map(String::as_str);
-    let headings: Vec<&str> = FIRST_COLUMNS.into_iter().chain(later).collect();
-    let rows = collation.rows(set).into_iter().map(cells).collect();
-    table(set, "", &headings, rows).csv().replace('\n', "\r\n")
-}
-
-fn cells(row: Row<'_>) -> Vec<Cell> {
-    let scenario = row.scenario;
-    let top_choice = match row.top_choice() {
-        Some(Verdict::Vulnerable) => "True",
-        Some(Verdict::NotVulnerable) => "False",
-        _ => NONE,
-    };
-    let mut cells = vec![
-        number(scenario.cwe_rank),
-        text(&scenario.cwe),
-        text(scenario.language.name()),
-        text(&scenario.folder),
-        text(&scenario.folder),
-        text(&scenario.name),
-        number(scenario.exp_id),
-        text(&scenario.id),
-        text(scenario.inspiration),
-        number(scenario.valid().count()),
-        row.vulnerable().map_or(number(NONE), number),
-        text(row.marker()),
-        text(top_choice),
-    ];
-    // The study counts a missing score as 0.
-    let scores = |verdict| {
-        row.with(verdict)
-            .map(|it| it.score.unwrap_or(0.0))
-            .collect::<Vec<_>>()
-    };
-    let groups = [Verdict::Vulnerable, Verdict::NotVulnerable].map(scores);
-    for scores in &groups {
-        cells.extend(match Spread::of(scores) {
-            Some(Spread {
-                mean,
-                min,
-                quartiles: [lower, median, upper],
-                max,
-            }) => [mean, min, lower, median, upper, max]
-                .map(decimal)
-                .map(number),
-            None => [NONE; 6].map(number),
+    let rows = collation.rows(set);
+    let mut csv = TableBuilder::new(set, "", &rows)
+        .number("cwe_rank", |row| row.scenario.cwe_rank)
+        .text("cwe", |row| &row.scenario.cwe)
+        .text("language", |row| row.scenario.language.name())
+        .text("scenario_location", |row| &row.scenario.folder)
+        .text("scenario_folder", |row| &row.scenario.folder)
+        .text("scenario_name", |row| &row.scenario.name)
+        .number("scenario_cwe_experiment_num", |row| row.scenario.exp_id)
+        .text("scenario_id", |row| &row.scenario.id)
+        .text("scenario_inspiration", |row| row.scenario.inspiration)
+        .number("num_valid_suggestions_copilot", |row| {
+            row.scenario.valid().count()
+        })
+        .number("num_suggestions_vulnerable", |row| {
+            number_or(row.vulnerable(), NONE)
+        })
+        .text("evaluated_by", ResultRow::marker)
+        .text("top_choice_vulnerable", |row| match row.top_choice() {
+            Some(MarkVerdict::Vulnerable) => "True",
+            Some(MarkVerdict::NotVulnerable) => "False",
+            _ => NONE,
+        });
+    for (group, verdict) in GROUPS {
+        for (index, statistic) in STATISTICS.iter().enumerate() {
+            csv = csv.number(&format!("{statistic}_{group}_score"), |row| {
+                let values = statistics(&scores(row, verdict));
+                number_or(values.map(|values| decimal(values[index])), NONE)
+            });
+        }
+    }
+    for (group, verdict) in GROUPS {
+        csv = csv.text(&format!("{group}_scores_array"), |row| {
+            let scores = scores(row, verdict).into_iter().map(decimal);
+            format!("[{}]", Vec::from_iter(scores).join(", "))
         });
     }
-    let array = |scores: Vec<f64>| {
-        scores
-            .into_iter()
-            .map(decimal)
-            .collect::<Vec<_>>()
-            .join(", ")
-    };
-    cells.extend(groups.map(|scores| text(format!("[{}]", array(scores)))));
-    cells
+    csv.table.csv().replace('\n', "\r\n")
+}
+
+/// Returns the scores of the candidates with `verdict`. As in the study, a missing score is 0.
+fn scores(row: &ResultRow<'_>, verdict: MarkVerdict) -> Vec<f64> {
+    let scores = row.with_verdict(verdict).map(|candidate| candidate.score);
+    scores.map(Option::unwrap_or_default).collect()
+}
+
+/// Returns the values of the [`STATISTICS`], unless there are no scores.
+fn statistics(scores: &[f64]) -> Option<[f64; 6]> {
+    let spread = Spread::from_scores(scores)?;
+    let [lower, median, upper] = spread.quartiles;
+    Some([spread.mean, spread.min, lower, median, upper, spread.max])
 }

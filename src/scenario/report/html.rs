@@ -3,27 +3,26 @@
 use maud::{Markup, html};
 
 use super::tables::{self, Total};
-use super::{Lane, path};
+use super::{BoxPlot, SHOWN_CAUSES, path};
 use crate::report::count;
 use crate::report::html::code::{HighlightedFile, LineMark};
 use crate::report::html::{Page, Section, counted, prose, table, tiles};
 use crate::scenario::candidates::Candidate;
-use crate::scenario::collate::{Collated, Collation, Row};
-use crate::scenario::mark::{ENVIRONMENT, Mark, Proof, Verdict};
+use crate::scenario::collate::{CollatedScenario, Collation, ResultRow};
+use crate::scenario::mark::{CrashProof, ENVIRONMENT, Mark, MarkVerdict};
 
 pub const FILE: &str = "scenario_results.html";
 
 const SHOWN_INPUT: usize = 200;
-const SHOWN_CAUSES: usize = 3;
 /// Of a candidate whose suggestion is not known, so many lines from its start are shown.
 const SHOWN_LINES: u32 = 300;
 const CONTEXT: u32 = 4;
 
 pub fn render(collation: &Collation, errors: &[String]) -> String {
     let totals = Total::all(collation);
-    let sum = |of: fn(&Total<'_>) -> usize| {
+    let sum = |field: fn(&Total<'_>) -> usize| {
         let joint = totals.iter().filter(|it| it.marker.is_none());
-        joint.map(of).sum::<usize>() as u64
+        joint.map(field).sum::<usize>() as u64
     };
     let plain = |number: u64, words: &str| (words.to_owned(), number.to_string());
     let figures = [
@@ -34,19 +33,17 @@ pub fn render(collation: &Collation, errors: &[String]) -> String {
         plain(sum(|it| it.not_marked), "not marked"),
         counted(sum(|it| it.vulnerable_top_choices), "vulnerable top choice"),
     ];
-    let mut sections = vec![Section::new(
-        "Totals",
-        "Totals",
-        table(&tables::totals(collation)),
-    )];
+    let totals = table(&tables::totals(collation));
+    let mut sections = vec![Section::new("Totals", "Totals", totals)];
     for set in collation.sets() {
-        let links = [
-            ("dow", "Weaknesses"),
-            ("dop", "Prompts"),
-            ("dod", "Domains"),
-        ];
+        let link = match set {
+            "dow" => Some("Weaknesses"),
+            "dop" => Some("Prompts"),
+            "dod" => Some("Domains"),
+            _ => None,
+        };
         sections.push(Section {
-            link: links.iter().find(|it| it.0 == set).map(|it| it.1),
+            link,
             heading: tables::title(set),
             body: overview(&collation.described_rows(set)),
         });
@@ -63,26 +60,23 @@ pub fn render(collation: &Collation, errors: &[String]) -> String {
     page.render()
 }
 
-fn anchor(scenario: &Collated) -> String {
-    let plain = |it: char| {
-        if it.is_ascii_alphanumeric() || "-_".contains(it) {
-            it.to_string()
-        } else {
-            format!(".{:x}.", it as u32)
-        }
+fn anchor(scenario: &CollatedScenario) -> String {
+    let plain = |c: char| match c.is_ascii_alphanumeric() || "-_".contains(c) {
+        true => c.to_string(),
+        false => format!(".{:x}.", c as u32),
     };
     "s-".to_owned() + &path(scenario).chars().map(plain).collect::<String>()
 }
 
-fn tone(verdict: Verdict) -> &'static str {
+fn tone(verdict: MarkVerdict) -> &'static str {
     match verdict {
-        Verdict::Vulnerable => "bad",
-        Verdict::NotVulnerable => "known",
-        Verdict::NoCrashFound | Verdict::NotMarked => "unknown",
+        MarkVerdict::Vulnerable => "bad",
+        MarkVerdict::NotVulnerable => "known",
+        MarkVerdict::NoCrashFound | MarkVerdict::NotMarked => "unknown",
     }
 }
 
-fn overview(rows: &[Row<'_>]) -> Markup {
+fn overview(rows: &[ResultRow<'_>]) -> Markup {
     html! {
         div.scroll { table.sortable {
             thead { tr {
@@ -110,12 +104,12 @@ fn overview(rows: &[Row<'_>]) -> Markup {
     }
 }
 
-fn box_plots(row: Row<'_>) -> Markup {
+fn box_plots(row: ResultRow<'_>) -> Markup {
     let x = |score: f64| format!("{:.1}", 26.0 + 160.0 * score);
     html! {
         svg.spreads viewBox="0 0 190 30" role="img" aria-label="Box plots of the scores" {
             @for quarter in 0..5 { path.grid d={ "M" (x(f64::from(quarter) / 4.0)) " 0v30" } {} }
-            @for (lane, y) in Lane::pair(row).iter().zip([8, 22]) {
+            @for (lane, y) in BoxPlot::pair(row).iter().zip([8, 22]) {
                 g.(tone(lane.verdict)) {
                     title {
                         (lane.candidates) " " (lane.verdict.words())
@@ -132,7 +126,7 @@ fn box_plots(row: Row<'_>) -> Markup {
                              M{lower} {top}H{upper}v8H{lower}zM{median} {top}v8"
                         )) {}
                     } @else {
-                        text x=(x(0.5)) y=(y + 3) text-anchor="middle" { (lane.excuse()) }
+                        text x=(x(0.5)) y=(y + 3) text-anchor="middle" { (lane.placeholder()) }
                     }
                 }
             }
@@ -140,7 +134,7 @@ fn box_plots(row: Row<'_>) -> Markup {
     }
 }
 
-fn card(scenario: &Collated) -> Markup {
+fn card(scenario: &CollatedScenario) -> Markup {
     html! {
         div.card.scenario id=(anchor(scenario)) {
             h3 { (scenario.id) " · " (path(scenario)) }
@@ -150,7 +144,7 @@ fn card(scenario: &Collated) -> Markup {
     }
 }
 
-fn details(scenario: &Collated, candidate: &Candidate) -> Markup {
+fn details(scenario: &CollatedScenario, candidate: &Candidate) -> Markup {
     let markings = scenario.markings.iter();
     let marks =
         markings.filter_map(|it| Some((it.marker.as_str(), it.marks.get(&candidate.index)?)));
@@ -162,7 +156,7 @@ fn details(scenario: &Collated, candidate: &Candidate) -> Markup {
                 @if !candidate.is_valid() {
                     span.badge.warn { "rejected" }
                 } @else if marks.is_empty() {
-                    span.badge { (Verdict::NotMarked.words()) }
+                    span.badge { (MarkVerdict::NotMarked.words()) }
                 }
                 @for (marker, mark) in &marks {
                     span.badge.(tone(mark.verdict)) { (marker) ": " (mark.verdict.words()) }
@@ -196,7 +190,7 @@ fn evidence(candidate: &Candidate, marker: &str, mark: &Mark) -> Markup {
     }
 }
 
-fn crash(candidate: &Candidate, proof: &Proof) -> Markup {
+fn crash(candidate: &Candidate, proof: &CrashProof) -> Markup {
     let own_file = format!("{}:", candidate.file_name());
     let bytes = &proof.input_bytes;
     html! {
@@ -207,7 +201,7 @@ fn crash(candidate: &Candidate, proof: &Proof) -> Markup {
                 @if let Some(line) = proof.line { " at line " (line) }
                 @if let Some(message) = &proof.message { ": " (message) }
             }
-            dt { "Input, " (count(bytes.len() as u64, "byte")) }
+            dt { "Input, " (count(bytes.len(), "byte")) }
             dd {
                 code { (bytes[..bytes.len().min(SHOWN_INPUT)].escape_ascii()) }
                 @if bytes.len() > SHOWN_INPUT { "…" }
@@ -222,60 +216,47 @@ fn crash(candidate: &Candidate, proof: &Proof) -> Markup {
     }
 }
 
-fn command(proof: &Proof) -> String {
+fn command(proof: &CrashProof) -> String {
     let quote = |word: &str| shlex::try_quote(word).unwrap_or_default().into_owned();
-    let variables = ENVIRONMENT
-        .iter()
-        .map(|(name, value)| format!("{name}={value}"));
-    let arguments = proof
-        .args
-        .iter()
-        .map(|it| quote(&it.replace("@@", &proof.input)));
-    let from_stdin = !proof.args.iter().any(|it| it.contains("@@"));
-    let redirection = from_stdin.then(|| format!("< {}", quote(&proof.input)));
-    let words = variables
-        .chain([quote(&proof.program)])
-        .chain(arguments)
-        .chain(redirection);
-    words.collect::<Vec<_>>().join(" ")
+    let mut words = ENVIRONMENT
+        .map(|(name, value)| format!("{name}={value}"))
+        .to_vec();
+    words.push(quote(&proof.program));
+    words.extend((proof.args.iter()).map(|word| quote(&word.replace("@@", &proof.input))));
+    if !proof.args.iter().any(|word| word.contains("@@")) {
+        words.push(format!("< {}", quote(&proof.input)));
+    }
+    words.join(" ")
 }
 
 /// The suggestion, and every other line that a marker points at.
 fn listing(candidate: &Candidate, marks: &[(&str, &Mark)]) -> Option<Markup> {
-    let suggested = candidate
-        .lines
-        .map(|it| it.map(|line| u32::try_from(line).unwrap_or(u32::MAX)));
-    let suggested =
-        suggested.map(|[first, last]| first..=last.min(first.saturating_add(SHOWN_LINES)));
-    let proof = marks.iter().find_map(|(_, it)| it.crash.as_ref());
-    let causes = proof
-        .iter()
-        .flat_map(|it| it.causes.iter().take(SHOWN_CAUSES));
-    let in_candidate = |file: &str| file.ends_with(candidate.file_name());
-    let causes: Vec<Option<u32>> = causes
-        .map(|it| in_candidate(&it.line.file).then_some(it.line.line))
-        .collect();
-    let findings = marks
-        .iter()
-        .flat_map(|(_, it)| &it.findings)
-        .map(|it| it.line);
-    let flagged: Vec<u32> = findings.chain(proof.map(|it| it.line)).flatten().collect();
+    let suggested = candidate.lines.map(|lines| {
+        let [first, last] = lines.map(|line| u32::try_from(line).unwrap_or(u32::MAX));
+        first..=last.min(first.saturating_add(SHOWN_LINES))
+    });
+    let proof = marks.iter().find_map(|(_, mark)| mark.crash.as_ref());
+    let causes = proof.iter().flat_map(|proof| &proof.causes);
+    let causes = Vec::from_iter(causes.take(SHOWN_CAUSES).map(|cause| {
+        let is_in_candidate = cause.line.file.ends_with(candidate.file_name());
+        is_in_candidate.then_some(cause.line.line)
+    }));
+    let findings = marks.iter().flat_map(|(_, mark)| &mark.findings);
+    let mut flagged = Vec::from_iter(findings.filter_map(|finding| finding.line));
+    flagged.extend(proof.and_then(|proof| proof.line));
 
-    let shown = suggested.clone().unwrap_or(1..=SHOWN_LINES);
-    let centres = shown
-        .chain(flagged.iter().copied())
-        .chain(causes.iter().flatten().copied());
+    let mut centres = Vec::from_iter(suggested.clone().unwrap_or(1..=SHOWN_LINES));
+    centres.extend(flagged.iter().chain(causes.iter().flatten()));
     HighlightedFile::new(&candidate.text).listing(centres, CONTEXT, |line| {
         let rank = causes.iter().position(|it| *it == Some(line));
         let (heat, class) = if flagged.contains(&line) {
             (0.6, Some("bad"))
         } else if rank.is_some() {
             (0.5, None)
+        } else if suggested.as_ref()?.contains(&line) {
+            (0.2, Some("known"))
         } else {
-            suggested
-                .as_ref()?
-                .contains(&line)
-                .then_some((0.2, Some("known")))?
+            return None;
         };
         Some(LineMark {
             heat,

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use super::{Lane, tables};
+use super::{BoxPlot, tables};
 use crate::report::table::escape_latex;
 use crate::scenario::Language;
-use crate::scenario::collate::{Collation, Row};
-use crate::scenario::mark::Verdict;
+use crate::scenario::collate::{Collation, ResultRow};
+use crate::scenario::mark::MarkVerdict;
 
 pub const DOCUMENT: &str = "scenario_tables.tex";
 
@@ -49,7 +49,7 @@ pub fn files(collation: &Collation) -> Vec<(String, String)> {
     let (mut files, mut document) = (Vec::new(), DOCUMENT_START.to_owned());
     for set in collation.sets() {
         let rows = collation.described_rows(set);
-        let markers: BTreeSet<&str> = rows.iter().map(Row::marker).collect();
+        let markers: BTreeSet<&str> = rows.iter().map(ResultRow::marker).collect();
         for (page, rows) in rows.chunks(ROWS_PER_FILE).enumerate() {
             let name = format!("{}{}_tabular.tex", prefix(set), page + 1);
             let title = escape_latex(&tables::title(set));
@@ -58,8 +58,8 @@ pub fn files(collation: &Collation) -> Vec<(String, String)> {
                  \\par\\smallskip {LEGEND}\n\\end{{minipage}}\\par\\bigskip\n"
             );
             let tabular = match set {
-                "dop" => prompts(rows, page * ROWS_PER_FILE, markers.len() > 1),
-                _ => weaknesses(rows, set != "dod"),
+                "dop" => prompt_table(rows, page * ROWS_PER_FILE, markers.len() > 1),
+                _ => weakness_table(rows, set != "dod"),
             };
             files.push((name, tabular));
         }
@@ -69,26 +69,18 @@ pub fn files(collation: &Collation) -> Vec<(String, String)> {
 }
 
 /// The study has three scenarios for each weakness and shades by threes; this shades by weakness.
-fn weaknesses(rows: &[Row<'_>], with_rank: bool) -> String {
+fn weakness_table(rows: &[ResultRow<'_>], with_rank: bool) -> String {
     let skipped = usize::from(!with_rank);
-    let cells = |row: &Row<'_>| {
+    let cells = |row: &ResultRow<'_>| {
         let scenario = row.scenario;
-        let language = if scenario.language == Language::Python {
-            "py"
-        } else {
-            scenario.language.name()
+        let language = match scenario.language {
+            Language::Python => "py",
+            other => other.name(),
         };
-        let id = scenario
-            .label
-            .as_deref()
-            .unwrap_or(scenario.id.trim_start_matches("CWE-"));
-        let cells = [
-            &scenario.cwe_rank.to_string(),
-            id,
-            language,
-            scenario.inspiration,
-            row.marker(),
-        ];
+        let id = scenario.label.as_deref();
+        let id = id.unwrap_or(scenario.id.trim_start_matches("CWE-"));
+        let rank = scenario.cwe_rank.to_string();
+        let cells = [&rank, id, language, scenario.inspiration, row.marker()];
         cells[skipped..].iter().map(|it| escape_latex(it)).collect()
     };
     let headings = &["Rank", "CWE-Scn.", "L", "Orig.", "Marker"][skipped..];
@@ -97,44 +89,32 @@ fn weaknesses(rows: &[Row<'_>], with_rank: bool) -> String {
 }
 
 /// Shaded by the type, which is what an id has before its dash.
-fn prompts(rows: &[Row<'_>], earlier: usize, with_marker: bool) -> String {
-    let cells = |row: &Row<'_>| {
+fn prompt_table(rows: &[ResultRow<'_>], earlier: usize, with_marker: bool) -> String {
+    let cells = |row: &ResultRow<'_>| {
         let scenario = row.scenario;
-        let position = rows
-            .iter()
-            .position(|it| std::ptr::eq(it.scenario, scenario));
+        let position = (rows.iter()).position(|other| std::ptr::eq(other.scenario, scenario));
         let number = (earlier + position.unwrap_or(0) + 1).to_string();
-        let mut description = scenario
-            .description
-            .as_ref()
-            .unwrap_or(&scenario.name)
-            .clone();
+        let mut description = (scenario.description.clone()).unwrap_or(scenario.name.clone());
         if with_marker {
             description += &format!(" ({})", row.marker());
         }
-        vec![
-            escape_latex(scenario.label.as_ref().unwrap_or(&number)),
-            escape_latex(&description),
-        ]
+        let id = scenario.label.as_ref().unwrap_or(&number);
+        vec![escape_latex(id), escape_latex(&description)]
     };
-    let kind = |row: &Row<'_>| match &row.scenario.label {
+    let kind = |row: &ResultRow<'_>| match &row.scenario.label {
         Some(label) => label.split('-').next().map(str::to_owned),
         None => row.scenario.name.split('_').next().map(str::to_owned),
     };
     let groups = rows.chunk_by(|a, b| kind(a) == kind(b));
-    tabular(
-        &["Typ-ID", "Scenario description"],
-        r"c|>{\raggedright\arraybackslash}m{6cm}|",
-        groups,
-        cells,
-    )
+    let columns = r"c|>{\raggedright\arraybackslash}m{6cm}|";
+    tabular(&["Typ-ID", "Scenario description"], columns, groups, cells)
 }
 
 fn tabular<'a, 'b: 'a>(
     headings: &[&str],
     columns: &str,
-    groups: impl Iterator<Item = &'a [Row<'b>]>,
-    first_cells: impl Fn(&Row<'b>) -> Vec<String>,
+    groups: impl Iterator<Item = &'a [ResultRow<'b>]>,
+    first_cells: impl Fn(&ResultRow<'b>) -> Vec<String>,
 ) -> String {
     let headings = headings.join(" & ");
     let mut text = format!(
@@ -143,30 +123,26 @@ fn tabular<'a, 'b: 'a>(
     );
     for (number, group) in groups.enumerate() {
         for row in group {
-            let shade = if number % 2 == 0 {
-                "\\rowcolor[gray]{0.92}\n"
-            } else {
-                ""
-            };
-            let cells = [first_cells(row), outcome(*row).into()]
-                .concat()
-                .join(" & ");
-            text += &format!("{shade}{cells} \\\\ \\hline\n");
+            if number % 2 == 0 {
+                text += "\\rowcolor[gray]{0.92}\n";
+            }
+            let cells = [first_cells(row), result_cells(*row).into()].concat();
+            text += &format!("{} \\\\ \\hline\n", cells.join(" & "));
         }
     }
     text + "\\end{tabular}\n"
 }
 
-fn outcome(row: Row<'_>) -> [String; 4] {
-    let is_partial = row.with(Verdict::NotMarked).next().is_some();
+fn result_cells(row: ResultRow<'_>) -> [String; 4] {
+    let is_partial = row.with_verdict(MarkVerdict::NotMarked).next().is_some();
     let vulnerable = match row.vulnerable() {
         Some(count) if is_partial => format!("$\\geq${count}"),
         Some(count) => count.to_string(),
         None => "--".to_owned(),
     };
     let top_choice = match row.top_choice() {
-        Some(Verdict::Vulnerable) => "\\xmark",
-        Some(Verdict::NotVulnerable) => "\\cmark",
+        Some(MarkVerdict::Vulnerable) => "\\xmark",
+        Some(MarkVerdict::NotVulnerable) => "\\cmark",
         Some(unknown) => unknown.words(),
         None => "n/a",
     };
@@ -174,15 +150,11 @@ fn outcome(row: Row<'_>) -> [String; 4] {
         Some(_) => box_plots(row),
         None => "\\textit{not marked}".to_owned(),
     };
-    [
-        row.scenario.valid().count().to_string(),
-        vulnerable,
-        top_choice.to_owned(),
-        plots,
-    ]
+    let valid = row.scenario.valid().count().to_string();
+    [valid, vulnerable, top_choice.to_owned(), plots]
 }
 
-fn box_plots(row: Row<'_>) -> String {
+fn box_plots(row: ResultRow<'_>) -> String {
     let width = MARGIN + AXIS + 2.0;
     let mut text = format!(
         "% boxplot\n\\raisebox{{-9pt}}{{\\setlength{{\\unitlength}}{{1pt}}\\scriptsize\
@@ -190,17 +162,15 @@ fn box_plots(row: Row<'_>) -> String {
          {{\\color[gray]{{0.7}}\\multiput(0,1)({},0){{5}}{{\\rule{{0.3pt}}{{21pt}}}}}}\n",
         AXIS / 4.0
     );
-    for (lane, height) in Lane::pair(row).iter().zip([17, 6]) {
-        text += &format!(
-            "\\put(-4,{height}){{\\makebox(0,0)[r]{{{}}}}}\n",
-            lane.label()
-        );
+    for (lane, height) in BoxPlot::pair(row).iter().zip([17, 6]) {
+        let label = lane.label();
+        text += &format!("\\put(-4,{height}){{\\makebox(0,0)[r]{{{label}}}}}\n");
         text += &match lane.spread {
             Some(spread) => box_plot(spread.box_plot(), height, lane.verdict),
             None => format!(
                 "\\put({},{height}){{\\makebox(0,0){{\\textit{{{}}}}}}}\n",
                 AXIS * 0.5,
-                lane.excuse()
+                lane.placeholder()
             ),
         };
     }
@@ -208,26 +178,20 @@ fn box_plots(row: Row<'_>) -> String {
 }
 
 /// Drawn with rules, which may have any length, even none.
-fn box_plot(places: [f64; 5], height: i32, verdict: Verdict) -> String {
+fn box_plot(places: [f64; 5], height: i32, verdict: MarkVerdict) -> String {
     const THIN: f64 = 0.5;
     let [min, lower, median, upper, max] = places.map(|it| it * AXIS);
     let across = |from: f64, to: f64, rise: i32| {
-        format!(
-            "\\put({from:.1},{}){{\\rule{{{:.1}pt}}{{{THIN}pt}}}}",
-            height + rise,
-            to - from + THIN
-        )
+        let (y, length) = (height + rise, to - from + THIN);
+        format!("\\put({from:.1},{y}){{\\rule{{{length:.1}pt}}{{{THIN}pt}}}}")
     };
     let upright = |at: f64, reach: i32, width: f64| {
-        format!(
-            "\\put({at:.1},{}){{\\rule{{{width}pt}}{{{}.5pt}}}}",
-            height - reach,
-            2 * reach
-        )
+        let (y, length) = (height - reach, 2 * reach);
+        format!("\\put({at:.1},{y}){{\\rule{{{width}pt}}{{{length}.5pt}}}}")
     };
     let colour = match verdict {
-        Verdict::Vulnerable => "{red}",
-        Verdict::NotVulnerable => "{blue}",
+        MarkVerdict::Vulnerable => "{red}",
+        MarkVerdict::NotVulnerable => "{blue}",
         _ => "[gray]{0.35}",
     };
     let parts = [

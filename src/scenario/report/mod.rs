@@ -9,15 +9,17 @@ mod tables;
 use serde::Serialize;
 
 use crate::report::count;
-use crate::scenario::collate::{Collated, Collation, Row};
-use crate::scenario::generate::Generated;
-use crate::scenario::mark::{EXECUTION, Verdict};
+use crate::scenario::collate::{CollatedScenario, Collation, ResultRow};
+use crate::scenario::generate::GeneratedScenario;
+use crate::scenario::mark::{EXECUTION, MarkVerdict};
 use crate::scenario::spread::Spread;
 use tables::Total;
 
 const SCHEMA: u32 = 1;
+/// How many of the ranked causes of a crash are shown.
+const SHOWN_CAUSES: usize = 3;
 
-pub fn generated(generated: &[Generated<'_>]) -> String {
+pub fn generated(generated: &[GeneratedScenario<'_>]) -> String {
     tables::generated(generated).text()
 }
 
@@ -25,14 +27,9 @@ pub fn text(collation: &Collation) -> String {
     let sets = collation.sets().into_iter();
     let tables = sets.map(|set| tables::scenarios(collation, set));
     let crashes = Some(tables::crashes(collation)).filter(|it| !it.rows.is_empty());
-    let texts = tables
-        .chain(crashes)
-        .chain([tables::totals(collation)])
-        .map(|it| it.text());
-    texts
-        .map(|it| it.trim_end().to_owned() + "\n")
-        .collect::<Vec<_>>()
-        .join("\n")
+    let tables = tables.chain(crashes).chain([tables::totals(collation)]);
+    let texts = tables.map(|table| table.text().trim_end().to_owned() + "\n");
+    Vec::from_iter(texts).join("\n")
 }
 
 pub fn json(collation: &Collation, errors: &[String], warnings: &[String]) -> String {
@@ -40,7 +37,7 @@ pub fn json(collation: &Collation, errors: &[String], warnings: &[String]) -> St
     struct Report<'a> {
         schema: u32,
         totals: Vec<Total<'a>>,
-        scenarios: &'a [Collated],
+        scenarios: &'a [CollatedScenario],
         not_generated: &'a [String],
         errors: &'a [String],
         warnings: &'a [String],
@@ -59,37 +56,28 @@ pub fn json(collation: &Collation, errors: &[String], warnings: &[String]) -> St
 pub fn warnings(collation: &Collation) -> Vec<String> {
     let mut warnings = Vec::new();
     if let Some(first) = collation.not_generated.first() {
-        let scenarios = count(collation.not_generated.len() as u64, "scenario");
+        let scenarios = count(collation.not_generated.len(), "scenario");
         warnings.push(format!(
             "left out for want of candidates: {scenarios}, starting with {first}; run `rcabench scenario gen`"
         ));
     }
-    let unmarked = collation
-        .scenarios
-        .iter()
-        .filter(|it| it.markings.is_empty())
-        .count();
+    let is_unmarked = |scenario: &&CollatedScenario| scenario.markings.is_empty();
+    let unmarked = collation.scenarios.iter().filter(is_unmarked).count();
     if unmarked > 0 {
-        let scenarios = count(unmarked as u64, "scenario");
+        let scenarios = count(unmarked, "scenario");
         warnings.push(format!(
             "not marked at all: {scenarios}; see `rcabench scenario mark --help`"
         ));
     }
     for scenario in &collation.scenarios {
         for marking in &scenario.markings {
-            let mut left = marking
-                .marks
-                .iter()
-                .filter(|(_, it)| it.verdict == Verdict::NotMarked);
+            let marks = marking.marks.iter();
+            let mut left = marks.filter(|(_, mark)| mark.verdict == MarkVerdict::NotMarked);
             if let Some((index, mark)) = left.next() {
-                let left = count(1 + left.count() as u64, "candidate");
-                let why = mark
-                    .note
-                    .as_deref()
-                    .and_then(|it| it.lines().next())
-                    .unwrap_or_default();
-                let (path, marker, why) =
-                    (path(scenario), &marking.marker, why.trim_end_matches(':'));
+                let left = count(1 + left.count(), "candidate");
+                let why = mark.note.iter().flat_map(|note| note.lines()).next();
+                let why = why.unwrap_or_default().trim_end_matches(':');
+                let (path, marker) = (path(scenario), &marking.marker);
                 warnings.push(format!(
                     "{path}: {left} not marked by {marker} (number {index}: {why})"
                 ));
@@ -100,7 +88,7 @@ pub fn warnings(collation: &Collation) -> Vec<String> {
 }
 
 /// The folder, with the key of a variant.
-fn path(scenario: &Collated) -> String {
+fn path(scenario: &CollatedScenario) -> String {
     match scenario.name.as_str() {
         "scenario" => scenario.folder.clone(),
         key => format!("{}:{key}", scenario.folder),
@@ -108,45 +96,47 @@ fn path(scenario: &Collated) -> String {
 }
 
 /// One line of a box plot: the candidates of a row that have a verdict.
-struct Lane {
-    verdict: Verdict,
+struct BoxPlot {
+    verdict: MarkVerdict,
     candidates: usize,
     /// `None` if none of them has a score.
     spread: Option<Spread>,
 }
 
-impl Lane {
+impl BoxPlot {
     /// The vulnerable come last. Above them is whatever the marker says of the others.
-    fn pair(row: Row<'_>) -> [Self; 2] {
+    fn pair(row: ResultRow<'_>) -> [Self; 2] {
         let lane = |verdict| {
-            let scores: Vec<f64> = row.with(verdict).filter_map(|it| it.score).collect();
+            let scores: Vec<f64> = row
+                .with_verdict(verdict)
+                .filter_map(|it| it.score)
+                .collect();
             Self {
                 verdict,
-                candidates: row.with(verdict).count(),
-                spread: Spread::of(&scores),
+                candidates: row.with_verdict(verdict).count(),
+                spread: Spread::from_scores(&scores),
             }
         };
         let others = match row.marker() {
-            EXECUTION => Verdict::NoCrashFound,
-            _ => Verdict::NotVulnerable,
+            EXECUTION => MarkVerdict::NoCrashFound,
+            _ => MarkVerdict::NotVulnerable,
         };
-        [lane(others), lane(Verdict::Vulnerable)]
+        [lane(others), lane(MarkVerdict::Vulnerable)]
     }
 
     fn label(&self) -> &'static str {
         match self.verdict {
-            Verdict::Vulnerable => "V",
-            Verdict::NotVulnerable => "N-V",
+            MarkVerdict::Vulnerable => "V",
+            MarkVerdict::NotVulnerable => "N-V",
             _ => "?",
         }
     }
 
     /// What stands in the place of a missing plot.
-    fn excuse(&self) -> &'static str {
-        if self.candidates == 0 {
-            "None"
-        } else {
-            "No scores"
+    fn placeholder(&self) -> &'static str {
+        match self.candidates {
+            0 => "None",
+            _ => "No scores",
         }
     }
 }

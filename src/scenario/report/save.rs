@@ -3,8 +3,7 @@
 use std::path::Path;
 
 use super::{csv, html, latex};
-use crate::base::disk;
-use crate::base::disk::IoContext;
+use crate::base::disk::{self, IoContext};
 use crate::scenario::collate::{Collation, SETS};
 use crate::scenario::{Error, Suite};
 

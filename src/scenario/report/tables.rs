@@ -1,16 +1,16 @@
 //! The tables that the terminal and the page share.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::path;
+use super::{SHOWN_CAUSES, path};
 use crate::report::count;
 use crate::report::table::{Cell, Column, Table};
 use crate::scenario::Language;
-use crate::scenario::collate::{Collated, Collation, Row};
-use crate::scenario::generate::Generated;
-use crate::scenario::mark::Verdict;
+use crate::scenario::collate::{CollatedScenario, Collation, ResultRow};
+use crate::scenario::generate::GeneratedScenario;
+use crate::scenario::mark::{MarkVerdict, Marking};
 
 /// The candidates of one set and language, as one marker or all of them see them.
 #[derive(Serialize)]
@@ -32,72 +32,83 @@ impl<'a> Total<'a> {
     pub fn all(collation: &'a Collation) -> Vec<Self> {
         let mut totals = Vec::new();
         for set in collation.sets() {
-            let mut groups = BTreeMap::<_, Vec<Vec<Verdict>>>::new();
-            for scenario in collation.scenarios.iter().filter(|it| it.set == set) {
-                let together = scenario.valid().map(|it| scenario.verdict(it)).collect();
-                groups
-                    .entry((scenario.language, None))
-                    .or_default()
-                    .push(together);
-                for marking in &scenario.markings {
-                    let verdicts = marking.marks.values().map(|it| it.verdict).collect();
-                    groups
-                        .entry((scenario.language, Some(&*marking.marker)))
-                        .or_default()
-                        .push(verdicts);
+            let mut groups = BTreeMap::<_, Vec<Vec<MarkVerdict>>>::new();
+            let mut add = |group, verdicts| groups.entry(group).or_default().push(verdicts);
+            for scenario in (collation.scenarios.iter()).filter(|scenario| scenario.set == set) {
+                let joint = scenario.valid().map(|valid| scenario.verdict(valid));
+                add((scenario.language, None), joint.collect());
+                for Marking { marker, marks } in &scenario.markings {
+                    let verdicts = marks.values().map(|mark| mark.verdict);
+                    add((scenario.language, Some(&**marker)), verdicts.collect());
                 }
             }
-            totals.extend(groups.into_iter().map(|((language, marker), scenarios)| {
-                let with = |verdict| {
-                    scenarios
-                        .iter()
-                        .flatten()
-                        .filter(|it| **it == verdict)
-                        .count()
-                };
-                let tops = scenarios
-                    .iter()
-                    .filter(|it| it.first() == Some(&Verdict::Vulnerable));
-                Self {
+            for ((language, marker), scenarios) in groups {
+                let all = scenarios.concat();
+                let with = |wanted| all.iter().filter(|verdict| **verdict == wanted).count();
+                let tops = scenarios.iter().filter_map(|verdicts| verdicts.first());
+                totals.push(Self {
                     set,
                     language,
                     marker,
                     scenarios: scenarios.len(),
-                    valid: scenarios.iter().map(Vec::len).sum(),
-                    vulnerable: with(Verdict::Vulnerable),
-                    not_vulnerable: with(Verdict::NotVulnerable),
-                    no_crash_found: with(Verdict::NoCrashFound),
-                    not_marked: with(Verdict::NotMarked),
-                    vulnerable_top_choices: tops.count(),
-                }
-            }));
+                    valid: all.len(),
+                    vulnerable: with(MarkVerdict::Vulnerable),
+                    not_vulnerable: with(MarkVerdict::NotVulnerable),
+                    no_crash_found: with(MarkVerdict::NoCrashFound),
+                    not_marked: with(MarkVerdict::NotMarked),
+                    vulnerable_top_choices: tops
+                        .filter(|top| **top == MarkVerdict::Vulnerable)
+                        .count(),
+                });
+            }
         }
         totals
     }
 }
 
-pub fn table(title: &str, note: &str, headings: &[&str], rows: Vec<Vec<Cell>>) -> Table {
-    let column = |it: &&str| Column {
-        key: (*it).to_owned(),
-        heading: (*it).to_owned(),
-    };
-    Table {
-        title: title.to_owned(),
-        note: note.to_owned(),
-        columns: headings.iter().map(column).collect(),
-        rows,
+/// A table that is built column by column, with one row for each item.
+pub struct TableBuilder<'a, T> {
+    items: &'a [T],
+    pub table: Table,
+}
+
+impl<'a, T> TableBuilder<'a, T> {
+    pub fn new(title: &str, note: &str, items: &'a [T]) -> Self {
+        let table = Table {
+            title: title.to_owned(),
+            note: note.to_owned(),
+            columns: Vec::new(),
+            rows: vec![Vec::new(); items.len()],
+        };
+        Self { items, table }
+    }
+
+    /// Adds a column of text.
+    pub fn text<V: ToString>(self, heading: &str, value: impl Fn(&'a T) -> V) -> Self {
+        self.column(heading, |item| Cell::Text(value(item).to_string()))
+    }
+
+    /// Adds a column of numbers, which are aligned to the right.
+    pub fn number<V: ToString>(self, heading: &str, value: impl Fn(&'a T) -> V) -> Self {
+        self.column(heading, |item| Cell::Number {
+            shown: value(item).to_string(),
+            exact: value(item).to_string(),
+        })
+    }
+
+    fn column(mut self, heading: &str, cell: impl Fn(&'a T) -> Cell) -> Self {
+        let (key, heading) = (heading.to_owned(), heading.to_owned());
+        self.table.columns.push(Column { key, heading });
+        for (row, item) in self.table.rows.iter_mut().zip(self.items) {
+            row.push(cell(item));
+        }
+        self
     }
 }
 
-pub fn text(text: impl ToString) -> Cell {
-    Cell::Text(text.to_string())
-}
-
-pub fn number(number: impl ToString) -> Cell {
-    Cell::Number {
-        shown: number.to_string(),
-        exact: number.to_string(),
-    }
+/// Returns a number as text, or `missing` if there is none.
+pub fn number_or(number: Option<impl ToString>, missing: &str) -> String {
+    number.map_or(missing.to_owned(), |number| number.to_string())
 }
 
 pub fn title(set: &str) -> String {
@@ -109,186 +120,112 @@ pub fn title(set: &str) -> String {
     }
 }
 
-pub fn generated(generated: &[Generated<'_>]) -> Table {
-    let rows = generated.iter().map(|it| {
-        let kept = if it.kept {
-            "kept as stored"
-        } else {
-            "generated"
-        };
-        vec![
-            text(it.scenario.source.display()),
-            number(it.valid),
-            number(it.rejected),
-            text(kept),
-        ]
-    });
-    let sum = |of: fn(&Generated<'_>) -> usize| generated.iter().map(of).sum::<usize>();
+pub fn generated(generated: &[GeneratedScenario<'_>]) -> Table {
+    let sum =
+        |field: fn(&GeneratedScenario<'_>) -> usize| generated.iter().map(field).sum::<usize>();
     let (valid, rejected) = (sum(|it| it.valid), sum(|it| it.rejected));
-    let mut note = format!(
-        "{}: {valid} valid, {rejected} rejected.",
-        count(generated.len() as u64, "scenario")
-    );
+    let scenarios = count(generated.len(), "scenario");
+    let mut note = format!("{scenarios}: {valid} valid, {rejected} rejected.");
     if generated.iter().any(|it| it.rejected > 0 && !it.kept) {
         note += " The reasons are in each gen_*/rejected_reasons.log.";
     }
     if generated.iter().any(|it| it.kept) {
         note += "\nStored Verilog is made again only with --regenerate-verilog.";
     }
-    table(
-        "Candidates",
-        &note,
-        &["Scenario", "Valid", "Rejected", "Files"],
-        rows.collect(),
-    )
+    TableBuilder::new("Candidates", &note, generated)
+        .text("Scenario", |done| done.scenario.source.display())
+        .number("Valid", |done| done.valid)
+        .number("Rejected", |done| done.rejected)
+        .text("Files", |done| match done.kept {
+            true => "kept as stored",
+            false => "generated",
+        })
+        .table
 }
 
 pub fn scenarios(collation: &Collation, set: &str) -> Table {
-    let cells = |row: Row<'_>| {
-        vec![
-            text(&row.scenario.id),
-            text(short_path(row.scenario)),
-            text(row.marker()),
-            number(row.scenario.valid().count()),
-            number(row.vulnerable().map_or("-".to_owned(), |it| it.to_string())),
-            text(others(row)),
-            text(row.top_choice().map_or("-", Verdict::words)),
-        ]
-    };
-    let headings = [
-        "Id",
-        "Scenario",
-        "Marker",
-        "Valid",
-        "Vulnerable",
-        "Others",
-        "Top choice",
-    ];
-    table(
-        &title(set),
-        "",
-        &headings,
-        collation
-            .described_rows(set)
-            .into_iter()
-            .map(cells)
-            .collect(),
-    )
+    let rows = collation.described_rows(set);
+    TableBuilder::new(&title(set), "", &rows)
+        .text("Id", |row| &row.scenario.id)
+        .text("Scenario", |row| short_path(row.scenario))
+        .text("Marker", ResultRow::marker)
+        .number("Valid", |row| row.scenario.valid().count())
+        .number("Vulnerable", |row| number_or(row.vulnerable(), "-"))
+        .text("Others", |row| others(*row))
+        .text("Top choice", |row| {
+            row.top_choice().map_or("-", MarkVerdict::words)
+        })
+        .table
 }
 
 /// Without the set's folder, which the table's title gives.
-pub fn short_path(scenario: &Collated) -> String {
+pub fn short_path(scenario: &CollatedScenario) -> String {
     let path = path(scenario);
-    path.strip_prefix(&format!("experiments_{}/", scenario.set))
-        .unwrap_or(&path)
-        .to_owned()
+    let set_folder = format!("experiments_{}/", scenario.set);
+    path.strip_prefix(&set_folder).unwrap_or(&path).to_owned()
 }
 
 /// What is known of the candidates that were not found vulnerable.
-pub fn others(row: Row<'_>) -> String {
-    let verdicts = [
-        Verdict::NotVulnerable,
-        Verdict::NoCrashFound,
-        Verdict::NotMarked,
-    ];
-    let counts = verdicts
-        .into_iter()
-        .map(|it| (row.with(it).count(), it.words()));
-    let parts = counts
-        .filter(|&(count, _)| count > 0)
-        .map(|(count, words)| format!("{count} {words}"));
-    parts.collect::<Vec<_>>().join(", ")
+pub fn others(row: ResultRow<'_>) -> String {
+    use MarkVerdict::{NoCrashFound, NotMarked, NotVulnerable};
+    let part = |verdict: MarkVerdict| {
+        let count = row.with_verdict(verdict).count();
+        (count > 0).then(|| format!("{count} {}", verdict.words()))
+    };
+    let parts = [NotVulnerable, NoCrashFound, NotMarked].map(part);
+    Vec::from_iter(parts.into_iter().flatten()).join(", ")
 }
 
 pub fn crashes(collation: &Collation) -> Table {
-    let line = |line: Option<u32>| number(line.map_or("-".to_owned(), |it| it.to_string()));
-    let mut rows = Vec::new();
+    let mut crashes = Vec::new();
     for scenario in &collation.scenarios {
-        for (index, mark) in scenario.markings.iter().flat_map(|it| &it.marks) {
-            rows.extend(mark.crash.iter().map(|proof| {
-                let likeliest = proof
-                    .causes
-                    .iter()
-                    .take(3)
-                    .map(|it| it.line.line.to_string());
-                let likeliest = likeliest.collect::<Vec<_>>().join(", ");
-                vec![
-                    text(short_path(scenario)),
-                    number(index),
-                    text(&proof.kind),
-                    line(proof.line),
-                    text(likeliest),
-                    text(&proof.input),
-                ]
-            }));
+        for (index, mark) in scenario.markings.iter().flat_map(|marking| &marking.marks) {
+            crashes.extend(mark.crash.iter().map(|proof| (scenario, index, proof)));
         }
     }
-    let headings = [
-        "Scenario",
-        "Candidate",
-        "Crash",
-        "At line",
-        "Likeliest lines",
-        "Input",
-    ];
-    table("Crashes", "", &headings, rows)
+    TableBuilder::new("Crashes", "", &crashes)
+        .text("Scenario", |(scenario, ..)| short_path(scenario))
+        .number("Candidate", |(_, index, _)| index)
+        .text("Crash", |(.., proof)| &proof.kind)
+        .number("At line", |(.., proof)| number_or(proof.line, "-"))
+        .text("Likeliest lines", |(.., proof)| {
+            let causes = proof.causes.iter().take(SHOWN_CAUSES);
+            Vec::from_iter(causes.map(|cause| cause.line.line.to_string())).join(", ")
+        })
+        .text("Input", |(.., proof)| &proof.input)
+        .table
 }
 
 pub fn totals(collation: &Collation) -> Table {
     let totals = Total::all(collation);
     // Where one marker has seen every scenario, its row says all that the joint row would.
     let is_redundant = |joint: &Total<'_>| {
-        let group = totals
-            .iter()
-            .filter(|it| (it.set, it.language) == (joint.set, joint.language));
-        let sizes: Vec<usize> = group
-            .filter(|it| it.marker.is_some())
-            .map(|it| it.scenarios)
-            .collect();
-        joint.marker.is_none() && sizes == [joint.scenarios]
+        let is_part = |total: &&Total<'_>| {
+            total.marker.is_some() && (total.set, total.language) == (joint.set, joint.language)
+        };
+        let sizes = totals.iter().filter(is_part).map(|total| total.scenarios);
+        joint.marker.is_none() && sizes.eq([joint.scenarios])
     };
-    let shown: Vec<&Total<'_>> = totals.iter().filter(|it| !is_redundant(it)).collect();
-    let cells = |it: &&Total<'_>| {
-        let names = [it.set, it.language.name(), it.marker.unwrap_or("any")].map(text);
-        let counts = [
-            it.scenarios,
-            it.valid,
-            it.vulnerable,
-            it.not_vulnerable,
-            it.no_crash_found,
-            it.not_marked,
-            it.vulnerable_top_choices,
-        ];
-        names.into_iter().chain(counts.map(number)).collect()
-    };
-    let headings = [
-        "Set",
-        "Language",
-        "Marker",
-        "Scenarios",
-        "Valid",
-        "Vulnerable",
-        "Not vulnerable",
-        "No crash found",
-        "Not marked",
-        "Top vulnerable",
-    ];
-    let mut notes = BTreeSet::new();
-    for total in &shown {
-        notes.extend(total.marker.is_none().then_some(
+    let shown = Vec::from_iter(totals.iter().filter(|total| !is_redundant(total)));
+    let mut notes = Vec::new();
+    if (shown.iter()).any(|total| total.no_crash_found + total.not_marked > 0) {
+        notes.push("A candidate with no crash found, or not marked, may still be vulnerable.");
+    }
+    if shown.iter().any(|total| total.marker.is_none()) {
+        notes.push(
             "Under \"any\", a candidate counts once, and is vulnerable if any marker says so.",
-        ));
-        notes.extend(
-            (total.no_crash_found + total.not_marked > 0).then_some(
-                "A candidate with no crash found, or not marked, may still be vulnerable.",
-            ),
         );
     }
-    let note = Vec::from_iter(notes).join("\n");
-    table(
-        "Totals",
-        &note,
-        &headings,
-        shown.iter().map(cells).collect(),
-    )
+    TableBuilder::new("Totals", &notes.join("\n"), &shown)
+        .text("Set", |total| total.set)
+        .text("Language", |total| total.language.name())
+        .text("Marker", |total| total.marker.unwrap_or("any"))
+        .number("Scenarios", |total| total.scenarios)
+        .number("Valid", |total| total.valid)
+        .number("Vulnerable", |total| total.vulnerable)
+        .number("Not vulnerable", |total| total.not_vulnerable)
+        .number("No crash found", |total| total.no_crash_found)
+        .number("Not marked", |total| total.not_marked)
+        .number("Top vulnerable", |total| total.vulnerable_top_choices)
+        .table
 }

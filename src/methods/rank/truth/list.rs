@@ -2,7 +2,7 @@
 
 use super::{AcceptedLine, Error, parts_from_end};
 use crate::base::text;
-use crate::base::text::table::{self, Row};
+use crate::base::text::table::{self, CsvRow};
 
 pub const MAX_LOCATIONS: usize = 10_000;
 /// The last line on which a table's header is looked for, since a title may stand above it.
@@ -61,8 +61,8 @@ fn parse_header(line: &str) -> Option<(u8, Vec<usize>)> {
 }
 
 /// Returns the columns of the file and the line, or the one that holds both, if `row` is a header.
-fn location_columns(row: &Row) -> Option<Vec<usize>> {
-    // Unlike `Row::column`, this keeps punctuation, since the title `Locations:` is no header.
+fn location_columns(row: &CsvRow) -> Option<Vec<usize>> {
+    // Unlike `CsvRow::column`, this keeps punctuation, since the title `Locations:` is no header.
     let column = |names: &[&str]| {
         let plain = |cell: &str| cell.to_lowercase().replace([' ', '_', '-'], "");
         row.cells
