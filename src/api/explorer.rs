@@ -7,11 +7,11 @@ use rand::RngExt;
 
 use crate::engine::exec::Error;
 use crate::engine::probe::Probes;
-use crate::methods::augment::{Campaign, Classes, Novelty, Stop, Verdict};
+use crate::methods::augment::{Campaign, Classification, HitClasses, Novelty, Stop};
 use crate::methods::corpus::Label;
 
 /// A function that runs an input, and returns how it ended and whether its coverage is new.
-type RunInput<'a> = dyn FnMut(&[u8]) -> Result<(Verdict, bool), Stop> + 'a;
+type RunInput<'a> = dyn FnMut(&[u8]) -> Result<(Classification, bool), Stop> + 'a;
 
 /// One core's share of an [augmentation](super::Method::augmentation).
 pub struct Explorer<'a> {
@@ -26,7 +26,7 @@ pub struct Explorer<'a> {
 pub struct Attempt<'a> {
     campaign: &'a Campaign<'a>,
     input: &'a [u8],
-    verdict: Verdict,
+    verdict: Classification,
     is_novel: bool,
 }
 
@@ -80,10 +80,10 @@ impl Attempt<'_> {
     /// Returns how the run ended.
     pub fn outcome(&self) -> Outcome {
         match self.verdict {
-            Verdict::Labelled(Label::Crash) => Outcome::Crash,
-            Verdict::Labelled(Label::Pass) => Outcome::Pass,
-            Verdict::OtherCrash => Outcome::OtherCrash,
-            Verdict::Unfinished => Outcome::Unfinished,
+            Classification::Labelled(Label::Crash) => Outcome::Crash,
+            Classification::Labelled(Label::Pass) => Outcome::Pass,
+            Classification::OtherCrash => Outcome::OtherCrash,
+            Classification::Unfinished => Outcome::Unfinished,
         }
     }
 
@@ -98,8 +98,8 @@ impl Attempt<'_> {
     /// counts twice.
     pub fn keep(self) -> bool {
         match self.verdict {
-            Verdict::Labelled(label) => self.campaign.keep(self.input, label).is_some(),
-            Verdict::OtherCrash | Verdict::Unfinished => false,
+            Classification::Labelled(label) => self.campaign.keep(self.input, label).is_some(),
+            Classification::OtherCrash | Classification::Unfinished => false,
         }
     }
 }
@@ -126,14 +126,14 @@ pub(super) fn on_workers(
     campaign: &Campaign<'_>,
     explore: impl Fn(&mut Explorer<'_>) -> Result<(), Error> + Sync,
 ) -> Result<(), Error> {
-    let coverage: [Mutex<Classes>; 2] = Default::default();
+    let coverage: [Mutex<HitClasses>; 2] = Default::default();
     campaign.on_workers(&Probes::Coverage, |worker| {
         let rng_seed = worker.rng.random();
         let mut novelty = coverage.each_ref().map(Novelty::new);
         let mut run_input = |input: &[u8]| {
             let verdict = worker.run(input)?;
-            let is_novel = matches!(verdict, Verdict::Labelled(label)
-                if novelty[label as usize].admit(worker.last().counters()));
+            let is_novel = matches!(verdict, Classification::Labelled(label)
+                if novelty[label as usize].insert(worker.last().counters()));
             Ok((verdict, is_novel))
         };
         let mut explorer = Explorer {

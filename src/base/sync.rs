@@ -1,5 +1,5 @@
-//! Locks whose holder may have panicked. Joining that thread raises the panic anyway, and a second
-//! one would only hide it.
+//! Mutex access that ignores poisoning. Joining the thread that panicked raises its panic anyway,
+//! and a second panic here would only hide the first.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

@@ -96,7 +96,7 @@ impl Augmenter {
         context: MethodContext<'_>,
     ) -> Result<(Corpus, Stats), Error> {
         match self {
-            Self::BuiltIn(method) => Ok(method.run_with(subject, budget, context.checkpoint)?),
+            Self::BuiltIn(method) => Ok(method.run(subject, budget, context.checkpoint)?),
             Self::External(method) => external::augment(method, subject, budget, context)
                 .map_err(|cause| Error::from_external(method, cause)),
         }

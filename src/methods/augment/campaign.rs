@@ -1,12 +1,13 @@
-//! What every augmentation needs: workers that label their runs, and a place for its finds.
+//! What every augmentation needs: workers that run inputs within the budget and label them, and a
+//! corpus to which the inputs can be added.
 
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use super::Rng;
+use super::budget::{Budget, Lease, Meter, Stats, Stop};
+use super::builder::CorpusBuilder;
 use super::labels::LabelCheck;
-use super::meter::{Budget, Meter, Stats, Stop, Tab};
-use super::store::Store;
 use crate::base::sync::lock;
 use crate::engine::exec::{Error, Executor, Subject};
 use crate::engine::probe::Probes;
@@ -15,22 +16,22 @@ use crate::methods::corpus::{Corpus, Label};
 
 /// How a run ended, as a method sees it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verdict {
-    /// The seed's bug, or no crash at all.
+pub enum Classification {
+    /// The run crashed with the seed's bug, or did not crash at all.
     Labelled(Label),
     OtherCrash,
-    /// It ran out of time or memory.
+    /// The run exceeded a limit of time or memory, or its result was lost.
     Unfinished,
 }
 
 /// One augmentation under way.
 pub struct Campaign<'a> {
     pub subject: &'a Subject,
-    /// Halted when a worker has failed, or results have been called into doubt.
-    meter: Meter,
-    doubted_since: Mutex<Option<Instant>>,
-    store: Store,
-    labels: LabelCheck<'a>,
+    pub(super) meter: Meter,
+    /// The time from which snapshots may have given wrong results. The meter is then halted.
+    unreliable_since: Mutex<Option<Instant>>,
+    builder: CorpusBuilder,
+    pub(super) labels: LabelCheck<'a>,
 }
 
 impl<'a> Campaign<'a> {
@@ -40,8 +41,8 @@ impl<'a> Campaign<'a> {
             subject,
             labels: LabelCheck::new(subject, meter.deadline(), budget.rng_seed),
             meter,
-            doubted_since: Mutex::default(),
-            store: Store::new(subject.seed(), subject.monitor().clone()),
+            unreliable_since: Mutex::default(),
+            builder: CorpusBuilder::new(subject.seed(), subject.monitor().clone()),
         }
     }
 
@@ -55,38 +56,30 @@ impl<'a> Campaign<'a> {
             return Ok(());
         }
         let each = |number, executor: &mut Executor<'_>| {
-            executor.set_deadline(self.deadline());
+            executor.set_deadline(self.meter.deadline());
             executor.fit_timeout()?;
             let mut worker = Worker {
                 campaign: self,
                 executor,
                 rng: self.meter.rng(number),
-                bug: self.subject.crash().clone(),
-                tab: Tab::open(&self.meter),
+                expected: self.subject.crash().clone(),
+                lease: Lease::new(&self.meter),
             };
             let result = work(&mut worker);
-            self.look_for_doubt();
-            self.meter.settle(result)
+            self.halt_if_unreliable();
+            self.meter.finish_worker(result)
         };
         self.subject.on_workers(probes, each).map(drop)
     }
 
-    pub fn deadline(&self) -> Option<Instant> {
-        self.meter.deadline()
-    }
-
-    pub fn share_spent(&self) -> f64 {
-        self.meter.share_spent()
-    }
-
-    /// Whether inputs with this label are still being kept. Takes no lock.
+    /// Returns whether inputs with this label are still being kept. This takes no lock.
     pub fn has_room(&self, label: Label) -> bool {
-        self.store.has_room(label)
+        self.builder.has_room(label)
     }
 
     /// Adds an input to the corpus, if there is room, and returns the stored copy.
     pub fn keep(&self, input: &[u8], label: Label) -> Option<Arc<[u8]>> {
-        let kept = self.store.keep(input, label, || {
+        let kept = self.builder.keep(input, label, || {
             // A run that began within the budget belongs to it, though it ended just after.
             let limit = self.meter.budget.time.unwrap_or(Duration::MAX);
             self.meter.started.elapsed().min(limit)
@@ -95,52 +88,46 @@ impl<'a> Campaign<'a> {
         Some(kept)
     }
 
-    /// Drops what was found while snapshots may have given wrong results. If that happened, the
-    /// method has been stopped and should start again, since what it has learned is suspect too.
-    pub(super) fn drop_doubtful(&self) -> bool {
-        self.look_for_doubt();
-        let Some(since) = lock(&self.doubted_since).take() else {
+    /// Drops what was found while snapshots may have given wrong results. Returns whether that
+    /// happened, in which case the method should start again, since what it learned is suspect too.
+    pub(super) fn drop_unreliable(&self) -> bool {
+        self.halt_if_unreliable();
+        let Some(since) = lock(&self.unreliable_since).take() else {
             return false;
         };
-        self.store
-            .drop_since(since.saturating_duration_since(self.meter.started));
+        let elapsed = since.saturating_duration_since(self.meter.started);
+        self.builder.drop_since(elapsed);
         self.labels.forget_since(since);
         self.meter.set_halted(false);
         true
     }
 
-    fn look_for_doubt(&self) {
+    fn halt_if_unreliable(&self) {
         if let Some(since) = self.subject.take_unreliable_since() {
-            let mut earliest = lock(&self.doubted_since);
-            *earliest = Some(earliest.map_or(since, |it| it.min(since)));
+            let mut earliest = lock(&self.unreliable_since);
+            *earliest = Some(earliest.unwrap_or(since).min(since));
             self.meter.set_halted(true);
         }
     }
 
-    /// The inputs whose labels stand so far.
+    /// Returns the inputs found so far whose labels can be trusted.
     pub(super) fn found_so_far(&self) -> Corpus {
-        self.labels.keep_trusted(self.store.so_far())
-    }
-
-    /// Call this once the method has ended.
-    pub(super) fn check_last_labels(&self) -> Result<(), Error> {
-        self.labels.check_rest()
+        self.labels.keep_trusted(self.builder.corpus())
     }
 
     pub(super) fn finish(self) -> (Corpus, Stats) {
-        let found = self.store.into_corpus();
-        self.labels.report(&found);
-        (self.labels.keep_trusted(found), self.meter.stats())
+        self.labels.warn_of_dropped(&self.builder.corpus());
+        (self.found_so_far(), self.meter.stats())
     }
 
-    fn show(&self) {
+    fn show_progress(&self) {
         let stats = self.meter.stats();
-        self.meter.show(&format!(
+        self.meter.show_progress(&format!(
             "{} runs ({:.0} a second), {} crashing and {} passing inputs kept",
             stats.executions,
             stats.executions as f64 / stats.seconds,
-            self.store.count(Label::Crash),
-            self.store.count(Label::Pass),
+            self.builder.count(Label::Crash),
+            self.builder.count(Label::Pass),
         ));
     }
 }
@@ -150,67 +137,67 @@ pub struct Worker<'w, 'e> {
     campaign: &'w Campaign<'w>,
     executor: &'w mut Executor<'e>,
     pub rng: Rng,
-    /// What a crash must be like to count as the seed's.
-    bug: Crash,
-    tab: Tab<'w>,
+    /// The crash that a run must reproduce to count as the seed's bug.
+    expected: Crash,
+    lease: Lease<'w>,
 }
 
 impl<'e> Worker<'_, 'e> {
-    pub fn run(&mut self, input: &[u8]) -> Result<Verdict, Stop> {
+    pub fn run(&mut self, input: &[u8]) -> Result<Classification, Stop> {
         self.spend()?;
         let outcome = self.executor.run(input)?;
-        self.judge(&outcome)
+        self.classify(&outcome)
     }
 
-    /// As `run`, for probes that write a stream.
-    pub fn trace(&mut self, input: &[u8], sink: &mut dyn FnMut(&[u32])) -> Result<Verdict, Stop> {
+    /// Does the same as `run`, for probes that write a stream.
+    pub fn trace(
+        &mut self,
+        input: &[u8],
+        sink: &mut dyn FnMut(&[u32]),
+    ) -> Result<Classification, Stop> {
         self.spend()?;
         let outcome = self.executor.trace(input, sink)?;
-        self.judge(&outcome)
+        self.classify(&outcome)
     }
 
     /// From now on, a crash at the seed's place counts as another bug if it has another caller.
-    pub fn mind_the_caller(&mut self) {
-        self.bug = self.bug.comparing_frames(Crash::WITH_CALLER);
+    pub fn compare_callers(&mut self) {
+        self.expected = self.expected.comparing_frames(Crash::WITH_CALLER);
     }
 
-    /// What the probes recorded in the last run.
+    /// Returns the executor, which holds what the probes recorded in the last run.
     pub fn last(&self) -> &Executor<'e> {
         self.executor
     }
 
+    /// Pays for one run, and now and then does the campaign's periodic work.
     fn spend(&mut self) -> Result<(), Stop> {
         let campaign = self.campaign;
         if !(campaign.has_room(Label::Crash) || campaign.has_room(Label::Pass)) {
             return Err(Stop::Spent);
         }
         let mut checked = Ok(());
-        let spent = self.tab.spend(|| {
-            campaign.show();
-            campaign.look_for_doubt();
+        let spent = self.lease.spend(|| {
+            campaign.show_progress();
+            campaign.halt_if_unreliable();
             checked = campaign.labels.catch_up();
         });
         checked?;
         spent
     }
 
-    fn judge(&mut self, outcome: &Outcome) -> Result<Verdict, Stop> {
+    fn classify(&mut self, outcome: &Outcome) -> Result<Classification, Stop> {
+        // A run that the deadline cut short says nothing about its input.
         if *outcome == Outcome::Timeout && self.campaign.meter.is_out_of_time() {
             return Err(Stop::Spent);
         }
-        let stats = &mut self.tab.unreported;
-        stats.executions += 1;
-        let (count, verdict) = match outcome {
-            Outcome::Pass(_) => return Ok(Verdict::Labelled(Label::Pass)),
-            Outcome::Crash(crash) if crash.same_failure(&self.bug) => {
-                return Ok(Verdict::Labelled(Label::Crash));
-            }
-            Outcome::Crash(_) => (&mut stats.other_crashes, Verdict::OtherCrash),
-            Outcome::Lost => return Ok(Verdict::Unfinished),
-            Outcome::Timeout => (&mut stats.timeouts, Verdict::Unfinished),
-            Outcome::OutOfMemory => (&mut stats.out_of_memory, Verdict::Unfinished),
-        };
-        *count += 1;
-        Ok(verdict)
+        let is_seed_bug = outcome.reproduces(&self.expected);
+        self.lease.count(outcome, is_seed_bug);
+        Ok(match outcome {
+            Outcome::Pass(_) => Classification::Labelled(Label::Pass),
+            Outcome::Crash(_) if is_seed_bug => Classification::Labelled(Label::Crash),
+            Outcome::Crash(_) => Classification::OtherCrash,
+            Outcome::Timeout | Outcome::OutOfMemory | Outcome::Lost => Classification::Unfinished,
+        })
     }
 }

@@ -1,6 +1,6 @@
-//! AFL's feedback: which edges ran, and roughly how often.
+//! AFL's coverage feedback: which edges ran, and roughly how often.
 //!
-//! This is scanned after every run. The loops go over fixed-size chunks without branching, which
+//! The counters are scanned after every run. The loops go over fixed-size chunks without branching, which
 //! lets the compiler turn them into vector instructions.
 
 use std::sync::Mutex;
@@ -9,11 +9,11 @@ use crate::base::sync::lock;
 
 const CHUNK: usize = 64;
 
-/// One bit for each of the hit counts 1, 2, 3, 4-7, 8-15, 16-31, 32-127 and 128 or more.
+/// Returns a hit count's class as one bit: 1, 2, 3, 4-7, 8-15, 16-31, 32-127, or 128 and more.
 #[inline(always)]
 fn class(count: u8) -> u8 {
     // Each step clears the bit of the class below and sets its own. A table would not vectorise.
-    let from = |least: u8, bits: u8| if count >= least { bits } else { 0 };
+    let from = |min: u8, bits: u8| if count >= min { bits } else { 0 };
     from(1, 0x01)
         ^ from(2, 0x03)
         ^ from(3, 0x06)
@@ -30,30 +30,29 @@ fn is_zero(chunk: &[u8; CHUNK]) -> bool {
     words.fold(0, |any, word| any | u64::from_ne_bytes(*word)) == 0
 }
 
-/// The classes in which each edge has been seen.
+/// The classes of hit count in which each edge has been seen.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Classes(Vec<u8>);
+pub struct HitClasses(Vec<u8>);
 
-impl Classes {
-    /// Those of a single run.
-    pub fn of(counters: &[u8]) -> Self {
+impl HitClasses {
+    /// Returns the classes of a single run.
+    pub fn from_run(counters: &[u8]) -> Self {
         Self(counters.iter().map(|&count| class(count)).collect())
     }
 
-    /// Whether a run shows an edge in a class that is not here.
+    /// Returns whether a run shows an edge in a class that is not here.
     fn lacks(&self, counters: &[u8]) -> bool {
         let chunks = counters.as_chunks::<CHUNK>().0.iter();
+        let mut pairs = chunks.zip(self.0.as_chunks::<CHUNK>().0);
         self.0.len() < counters.len()
-            || chunks
-                .zip(self.0.as_chunks::<CHUNK>().0)
-                .any(|(run, seen)| {
-                    let fresh = || std::array::from_fn(|i| class(run[i]) & !seen[i]);
-                    !is_zero(run) && !is_zero(&fresh())
-                })
+            || pairs.any(|(run, seen)| {
+                let fresh = || std::array::from_fn(|i| class(run[i]) & !seen[i]);
+                !is_zero(run) && !is_zero(&fresh())
+            })
     }
 
-    /// Whether a run shows exactly these classes.
-    pub fn describes(&self, counters: &[u8]) -> bool {
+    /// Returns whether a run shows exactly these classes.
+    pub fn matches(&self, counters: &[u8]) -> bool {
         let pairs = counters.iter().zip(&self.0);
         pairs.fold(0, |any, (&count, seen)| any | (class(count) ^ seen)) == 0
     }
@@ -66,20 +65,22 @@ impl Classes {
     }
 }
 
-/// One worker's view of what all have seen. Its copy may lag, which costs only a needless lock.
+/// One worker's view of the coverage that all workers have seen.
+///
+/// Its local copy may lag, which costs only a needless lock.
 pub struct Novelty<'a> {
-    shared: &'a Mutex<Classes>,
-    local: Classes,
+    shared: &'a Mutex<HitClasses>,
+    local: HitClasses,
 }
 
 impl<'a> Novelty<'a> {
-    pub fn new(shared: &'a Mutex<Classes>) -> Self {
-        let local = Classes::default();
+    pub fn new(shared: &'a Mutex<HitClasses>) -> Self {
+        let local = HitClasses::default();
         Self { shared, local }
     }
 
-    /// Whether no worker has seen all that this run shows. From now on they have.
-    pub fn admit(&mut self, counters: &[u8]) -> bool {
+    /// Adds a run's coverage, and returns whether any of it was new to all workers.
+    pub fn insert(&mut self, counters: &[u8]) -> bool {
         if !self.local.lacks(counters) {
             return false;
         }
@@ -116,20 +117,20 @@ mod tests {
     fn a_run_is_novel_once_among_all_workers() {
         let shared = Mutex::default();
         let (mut first, mut second) = (Novelty::new(&shared), Novelty::new(&shared));
-        assert!(first.admit(&run(&[(3, 4)])));
-        assert!(!second.admit(&run(&[(3, 7)])));
-        assert!(second.admit(&run(&[(3, 8)])));
-        assert!(!first.admit(&run(&[(3, 9)])));
-        assert!(!first.admit(&run(&[])));
+        assert!(first.insert(&run(&[(3, 4)])));
+        assert!(!second.insert(&run(&[(3, 7)])));
+        assert!(second.insert(&run(&[(3, 8)])));
+        assert!(!first.insert(&run(&[(3, 9)])));
+        assert!(!first.insert(&run(&[])));
         for edge in 0..4 * CHUNK {
-            assert!(first.admit(&run(&[(edge, 1)])), "{edge}");
+            assert!(first.insert(&run(&[(edge, 1)])), "{edge}");
         }
     }
 
     #[test]
     fn a_lost_edge_is_a_different_run_but_a_near_count_is_not() {
-        let classes = Classes::of(&run(&[(1, 5), (200, 1)]));
-        assert!(classes.describes(&run(&[(1, 6), (200, 1)])));
-        assert!(!classes.describes(&run(&[(1, 5)])));
+        let classes = HitClasses::from_run(&run(&[(1, 5), (200, 1)]));
+        assert!(classes.matches(&run(&[(1, 6), (200, 1)])));
+        assert!(!classes.matches(&run(&[(1, 5)])));
     }
 }

@@ -1,4 +1,4 @@
-//! Checking the labels of kept inputs against plain runs of the untouched program.
+//! Checks the labels of kept inputs against plain runs of the untouched program.
 //!
 //! A wild pointer or uninitialised memory can give an input one outcome under the probes and
 //! another without them. A plain run costs as much as a hundred probed ones, so only a sample is
@@ -16,14 +16,15 @@ use crate::base::sync::lock;
 use crate::engine::exec::{AddressLayout, Error, Subject};
 use crate::methods::corpus::{Corpus, Label};
 
-/// How many random layouts an input must agree in, once the layout has changed one of its label.
+/// The number of random address layouts in which an input must keep its label, once a layout has
+/// changed the outcome of any input with that label.
 const LAYOUTS: usize = 6;
 
-/// So many inputs are checked sooner, or a short search would end with hardly any checked.
+/// This many inputs are checked at a higher rate, or a short exploration would check hardly any.
 const FIRST_SAMPLE: usize = 64;
-/// With a budget of runs and not of time, so many inputs are checked in the end, unless one is wrong.
-const MOST_COUNTED: usize = 2000;
-/// With a budget of time, checks go on after an early end for their share of this.
+/// A repeatable exploration checks this many inputs in all, unless a label is wrong.
+const REPEATABLE_SAMPLE: usize = 2000;
+/// Any other exploration that ends early goes on checking for its [`Doubt::share`] of this time.
 const OVERTIME: Duration = Duration::from_secs(25);
 
 /// How much reason there is to doubt the labels.
@@ -31,48 +32,51 @@ const OVERTIME: Duration = Duration::from_secs(25);
 enum Doubt {
     Usual,
     /// The seed's crash is of a kind that the layout of memory decides.
-    Wild,
-    /// A label was wrong.
+    LayoutSensitive,
+    /// A label has turned out to be wrong.
     Proven,
 }
 
 impl Doubt {
-    /// The share of the workers' time that checks may take while exploring.
+    /// Returns the share of the workers' time that checks may take while exploring.
     fn share(self) -> f64 {
         match self {
             Self::Usual => 0.02,
-            Self::Wild => 0.1,
+            Self::LayoutSensitive => 0.1,
             Self::Proven => 0.5,
         }
     }
 }
 
+/// The checks of one exploration, which all of its workers share.
 pub struct LabelCheck<'a> {
     subject: &'a Subject,
     started: Instant,
     deadline: Option<Instant>,
-    state: Mutex<State>,
+    state: Mutex<CheckState>,
 }
 
-struct State {
+struct CheckState {
     doubt: Doubt,
     /// For each label, the inputs that wait for a check, with when they were kept.
     waiting: [Vec<(Arc<[u8]>, Instant)>; 2],
-    /// For each label, whether an input has lost it in a random layout only.
+    /// For each label, whether an input has contradicted it in a random layout but not the fixed one.
     depends_on_layout: [bool; 2],
     /// The inputs that no plain run has contradicted, with their labels and when they were kept.
     checked: HashMap<Arc<[u8]>, (Label, Instant)>,
     wrong: usize,
+    /// A counter that makes the labels take turns.
     turn: usize,
+    /// The time that checks have taken, summed over all workers.
     spent: Duration,
     rng: Rng,
 }
 
 impl<'a> LabelCheck<'a> {
     pub fn new(subject: &'a Subject, deadline: Option<Instant>, rng_seed: u64) -> Self {
-        let state = State {
+        let state = CheckState {
             doubt: match subject.seed_profile().is_layout_sensitive {
-                true => Doubt::Wild,
+                true => Doubt::LayoutSensitive,
                 false => Doubt::Usual,
             },
             waiting: Default::default(),
@@ -91,6 +95,7 @@ impl<'a> LabelCheck<'a> {
         }
     }
 
+    /// Queues a kept input for a check.
     pub fn add(&self, input: &Arc<[u8]>, label: Label) {
         // One plain run says nothing of a crash that comes by chance. The executor repeats those.
         if !self.subject.seed_profile().is_nondeterministic {
@@ -98,7 +103,7 @@ impl<'a> LabelCheck<'a> {
         }
     }
 
-    /// Leaves out the inputs that were kept at `time` or later, and have been dropped.
+    /// Stops waiting to check the inputs that were kept at `time` or later, which have been dropped.
     pub fn forget_since(&self, time: Instant) {
         for waiting in &mut lock(&self.state).waiting {
             waiting.retain(|&(_, kept)| kept < time);
@@ -109,16 +114,16 @@ impl<'a> LabelCheck<'a> {
     pub fn catch_up(&self) -> Result<(), Error> {
         let workers = self.subject.options().jobs.max(1) as f64;
         let explored = self.started.elapsed().mul_f64(workers);
-        let each = self.subject.seed_profile().plain_time;
-        self.check_while(|state| state.spent + each <= explored.mul_f64(state.share()))
+        let run_time = self.subject.seed_profile().plain_time;
+        self.check_while(|state| state.spent + run_time <= explored.mul_f64(state.share()))
     }
 
     /// Makes the last checks, on every core.
     pub fn check_rest(&self) -> Result<(), Error> {
         let start = Instant::now();
-        let has_time = |state: &State| match state.doubt {
+        let has_time = |state: &CheckState| match state.doubt {
             Doubt::Proven => true,
-            _ if self.subject.options().repeatable => state.checked.len() < MOST_COUNTED,
+            _ if self.subject.options().repeatable => state.checked.len() < REPEATABLE_SAMPLE,
             doubt => start.elapsed() < OVERTIME.mul_f64(doubt.share()),
         };
         let results = run_workers(self.subject.options().jobs, |_| self.check_while(has_time));
@@ -131,17 +136,11 @@ impl<'a> LabelCheck<'a> {
         if state.doubt != Doubt::Proven {
             return corpus;
         }
-        let (seed, found) = corpus.entries().split_at(1);
-        let mut trusted = Corpus::from_seed(&seed[0].bytes);
-        let checked = found
-            .iter()
-            .filter(|entry| state.checked.contains_key(&entry.bytes));
-        checked.for_each(|entry| trusted.push(entry.clone()));
-        trusted
+        corpus.filter(|entry| state.checked.contains_key(&entry.bytes))
     }
 
     /// Warns of the inputs of `corpus` that are left out.
-    pub fn report(&self, corpus: &Corpus) {
+    pub fn warn_of_dropped(&self, corpus: &Corpus) {
         let state = lock(&self.state);
         if state.doubt != Doubt::Proven {
             return;
@@ -157,13 +156,14 @@ impl<'a> LabelCheck<'a> {
         ));
     }
 
-    fn check_while(&self, goes_on: impl Fn(&State) -> bool) -> Result<(), Error> {
-        let each = self.subject.seed_profile().plain_time;
+    /// Checks waiting inputs for as long as `has_time` allows and the deadline is not near.
+    fn check_while(&self, has_time: impl Fn(&CheckState) -> bool) -> Result<(), Error> {
+        let run_time = self.subject.seed_profile().plain_time;
         loop {
             let start = Instant::now();
             let mut state = lock(&self.state);
-            let is_late = self.deadline.is_some_and(|end| start + each >= end);
-            if is_late || self.subject.monitor().is_cancelled() || !goes_on(&state) {
+            let is_late = self.deadline.is_some_and(|end| start + run_time >= end);
+            if is_late || self.subject.monitor().is_cancelled() || !has_time(&state) {
                 return Ok(());
             }
             let Some((input, label, kept)) = state.take() else {
@@ -171,16 +171,16 @@ impl<'a> LabelCheck<'a> {
             };
             let layouts = self.layouts(&state, label);
             // Other workers must not start checks on the strength of the same allowance.
-            state.spent += each;
+            state.spent += run_time;
             drop(state);
             let refuting = match self.find_refuting(&input, label, &layouts) {
                 Err(Error::Interrupted) => return Ok(()),
                 refuting => refuting?,
             };
             let mut state = lock(&self.state);
-            state.spent = (state.spent + start.elapsed()).saturating_sub(each);
+            state.spent = (state.spent + start.elapsed()).saturating_sub(run_time);
             match refuting {
-                Some(addresses) => state.refute(label, addresses),
+                Some(layout) => state.refute(label, layout),
                 // The deadline may have cut the runs short, or a stricter check become due.
                 None if self.deadline.is_some_and(|end| Instant::now() >= end)
                     || layouts != self.layouts(&state, label) =>
@@ -192,8 +192,8 @@ impl<'a> LabelCheck<'a> {
         }
     }
 
-    /// The layouts in which to run an input.
-    fn layouts(&self, state: &State, label: Label) -> Vec<AddressLayout> {
+    /// Returns the address layouts in which to run an input.
+    fn layouts(&self, state: &CheckState, label: Label) -> Vec<AddressLayout> {
         let random = match state.depends_on_layout[label as usize] {
             // If the seed itself crashes only in some layouts, so may every input with its bug.
             _ if label == Label::Crash && self.subject.reproduction().is_flaky() => {
@@ -203,13 +203,11 @@ impl<'a> LabelCheck<'a> {
             false => 1,
         };
         let fixed = (state.doubt != Doubt::Usual).then_some(AddressLayout::Fixed);
-        fixed
-            .into_iter()
-            .chain(vec![AddressLayout::Random; random])
-            .collect()
+        let random = std::iter::repeat_n(AddressLayout::Random, random);
+        fixed.into_iter().chain(random).collect()
     }
 
-    /// The first of `layouts` in which a plain run contradicts the label.
+    /// Returns the first of `layouts` in which a plain run contradicts the label.
     fn find_refuting(
         &self,
         input: &[u8],
@@ -217,27 +215,27 @@ impl<'a> LabelCheck<'a> {
         layouts: &[AddressLayout],
     ) -> Result<Option<AddressLayout>, Error> {
         let crashes = label == Label::Crash;
-        for &addresses in layouts {
+        for &layout in layouts {
             let agrees =
-                (self.subject).agrees_with_plain_run(input, crashes, addresses, self.deadline)?;
+                (self.subject).agrees_with_plain_run(input, crashes, layout, self.deadline)?;
             if agrees == Some(false) {
-                return Ok(Some(addresses));
+                return Ok(Some(layout));
             }
         }
         Ok(None)
     }
 }
 
-impl State {
-    /// The share of the workers' time that checks may have taken so far.
+impl CheckState {
+    /// Returns the share of the workers' time that checks may have taken so far.
     fn share(&self) -> f64 {
         match self.doubt {
-            Doubt::Usual if self.checked.len() < FIRST_SAMPLE => Doubt::Wild.share(),
+            Doubt::Usual if self.checked.len() < FIRST_SAMPLE => Doubt::LayoutSensitive.share(),
             doubt => doubt.share(),
         }
     }
 
-    /// Any waiting input, of each label in turn.
+    /// Removes and returns a random waiting input, of each label in turn.
     fn take(&mut self) -> Option<(Arc<[u8]>, Label, Instant)> {
         self.turn += 1;
         let labels = [Label::Crash, Label::Pass, Label::Crash];
@@ -250,10 +248,10 @@ impl State {
     }
 
     /// Counts a wrong label. Inputs that have had a weaker check than is due now wait for another.
-    fn refute(&mut self, label: Label, addresses: AddressLayout) {
+    fn refute(&mut self, label: Label, layout: AddressLayout) {
         self.wrong += 1;
         // A sample is not run in the fixed layout, so it cannot tell what is to blame.
-        let blames_layout = addresses == AddressLayout::Random && self.doubt != Doubt::Usual;
+        let blames_layout = layout == AddressLayout::Random && self.doubt != Doubt::Usual;
         let is_stricter = blames_layout && !self.depends_on_layout[label as usize];
         self.depends_on_layout[label as usize] |= blames_layout;
         let were_sampled = std::mem::replace(&mut self.doubt, Doubt::Proven) == Doubt::Usual;

@@ -3,21 +3,21 @@
 //! A method is a function from a [`Campaign`] and a line in [`METHODS`].
 
 mod aflcem;
+mod budget;
+mod builder;
 mod campaign;
 mod concfuzz;
 mod contrast;
 mod coverage;
 mod labels;
-mod meter;
 mod mutate;
 pub mod search;
-mod store;
 #[cfg(test)]
 mod tests;
 
-pub use campaign::{Campaign, Verdict};
-pub use coverage::{Classes, Novelty};
-pub use meter::{Budget, Stats, Stop};
+pub use budget::{Budget, Stats, Stop};
+pub use campaign::{Campaign, Classification};
+pub use coverage::{HitClasses, Novelty};
 
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
@@ -26,16 +26,18 @@ use std::time::{Duration, Instant};
 use super::corpus::Corpus;
 use crate::engine::exec::{Error, Subject};
 
-/// A named generator, so that a recorded seed means the same in every release.
+/// The generator is a named one rather than `rand`'s default, so that a recorded seed gives the same
+/// numbers in every release.
 type Rng = rand_xoshiro::Xoshiro256PlusPlus;
 
-/// Saves the inputs that have been found so far, while the search goes on.
+/// A callback that saves the inputs found so far, while the exploration goes on.
 pub type Checkpoint<'a> = &'a (dyn Fn(Corpus) + Sync);
 
 const CHECKPOINT_INTERVAL: Duration = Duration::from_millis(500);
-/// A large corpus is saved less often, so that saving takes one part in this many of one core.
-const CHECKPOINT_ONE_IN: u32 = 10;
+/// A large corpus is saved less often, with a pause of this many times the last save.
+const PAUSE_PER_SAVE: u32 = 10;
 
+/// A method that makes a corpus from the seed.
 pub struct Augmentation {
     pub name: &'static str,
     pub summary: &'static str,
@@ -63,13 +65,9 @@ pub const METHODS: &[Augmentation] = &[
 ];
 
 impl Augmentation {
-    /// Explores, showing progress. After Ctrl-C it returns what it has found.
-    pub fn run(&self, subject: &Subject, budget: Budget) -> Result<(Corpus, Stats), Error> {
-        self.run_with(subject, budget, None)
-    }
-
-    /// As [`run`](Self::run), calling `checkpoint` now and then from another thread.
-    pub fn run_with(
+    /// Explores, showing progress and calling `checkpoint` now and then from another thread. If it
+    /// is cancelled, it returns what it has found.
+    pub fn run(
         &self,
         subject: &Subject,
         budget: Budget,
@@ -77,6 +75,7 @@ impl Augmentation {
     ) -> Result<(Corpus, Stats), Error> {
         let campaign = Campaign::start(self.name, subject, budget);
         thread::scope(|scope| {
+            // Dropping the sender at the end of this scope stops the checkpoint thread.
             let (_exploring, ended) = mpsc::channel::<()>();
             if let Some(checkpoint) = checkpoint {
                 let campaign = &campaign;
@@ -85,24 +84,24 @@ impl Augmentation {
                     while ended.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
                         let start = Instant::now();
                         checkpoint(campaign.found_so_far());
-                        pause = CHECKPOINT_INTERVAL.max(CHECKPOINT_ONE_IN * start.elapsed());
+                        pause = CHECKPOINT_INTERVAL.max(PAUSE_PER_SAVE * start.elapsed());
                     }
                 });
             }
-            self.explore_until_sound(&campaign)
+            self.explore_until_reliable(&campaign)
         })?;
         Ok(campaign.finish())
     }
 
-    /// Starts the method again whenever its results have been called into doubt.
-    fn explore_until_sound(&self, campaign: &Campaign<'_>) -> Result<(), Error> {
+    /// Runs the method, and starts it again whenever snapshots turn out to have given wrong results.
+    fn explore_until_reliable(&self, campaign: &Campaign<'_>) -> Result<(), Error> {
         loop {
             match (self.explore)(campaign) {
                 Ok(()) | Err(Error::Interrupted) => {}
                 Err(error) => return Err(error),
             }
-            if !campaign.drop_doubtful() {
-                return campaign.check_last_labels();
+            if !campaign.drop_unreliable() {
+                return campaign.labels.check_rest();
             }
         }
     }

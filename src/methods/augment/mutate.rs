@@ -1,7 +1,7 @@
-//! Random edits, nearly all of them AFL's, as plain functions.
+//! The random edits that the augmentations apply to inputs. Nearly all of them are AFL's.
 //!
 //! An edit that does not fit the input leaves it alone. Havoc never allocates once the input has room
-//! for [`Limits::length`] bytes.
+//! for [`EditLimits::length`] bytes.
 
 use rand::RngExt;
 
@@ -20,17 +20,19 @@ const BOUNDARIES: [i32; 27] = [
     i32::MIN, -100_663_046, -32769, 32768, 65535, 65536, 100_663_045, i32::MAX,
 ];
 
+/// The bounds on the size of an edit and of its result.
 #[derive(Clone, Copy, Debug)]
-pub struct Limits {
+pub struct EditLimits {
     /// No edit makes an input longer than this.
     pub length: usize,
-    /// From 1 to 3: whether blocks are small only, or also medium, or also large.
+    /// This is 1 if blocks are only small, 2 if they may be medium, and 3 if they may be large.
     pub block_sizes: u32,
 }
 
-type Mutator = fn(&mut Vec<u8>, &mut Rng, Limits);
+type Mutator = fn(&mut Vec<u8>, &mut Rng, EditLimits);
 
-/// Repeats give AFL's weights. Deletion outweighs insertion so that inputs stay short.
+/// AFL's havoc edits, repeated to give them its weights. Deletion outweighs insertion, so that
+/// inputs stay short.
 const HAVOC: [Mutator; 15] = [
     |input, rng, _| flip_bit(input, rng),
     |input, rng, _| set_boundary::<1>(input, rng),
@@ -49,7 +51,7 @@ const HAVOC: [Mutator; 15] = [
     |input, rng, limits| overwrite_block(input, rng, limits),
 ];
 
-/// One of these at a time finds the value just beside a new check, which havoc would overshoot.
+/// The edits that are applied singly, to find the value beside a check that havoc would overshoot.
 const SINGLE_EDITS: [Mutator; 12] = [
     |input, rng, _| change_byte(input, rng),
     |input, rng, _| change_byte(input, rng),
@@ -65,17 +67,17 @@ const SINGLE_EDITS: [Mutator; 12] = [
     change_decimal,
 ];
 
-/// Inputs far longer than the one that they come from run slowly and say little about its bug.
+/// Returns the limit on a mutant's length. Far longer ones run slowly and say little about the bug.
 pub fn longest_mutant(seed_length: usize) -> usize {
     (4 * seed_length).clamp(8 << 10, MAX_INPUT)
 }
 
-pub fn single_edit(input: &mut Vec<u8>, rng: &mut Rng, limits: Limits) {
+pub fn single_edit(input: &mut Vec<u8>, rng: &mut Rng, limits: EditLimits) {
     SINGLE_EDITS[rng.random_range(0..SINGLE_EDITS.len())](input, rng, limits);
 }
 
 /// Applies 2, 4, ... or 128 edits.
-pub fn havoc(input: &mut Vec<u8>, rng: &mut Rng, limits: Limits) {
+pub fn havoc(input: &mut Vec<u8>, rng: &mut Rng, limits: EditLimits) {
     for _ in 0..1 << rng.random_range(1..=7) {
         HAVOC[rng.random_range(0..HAVOC.len())](input, rng, limits);
     }
@@ -105,6 +107,7 @@ pub fn change_byte(input: &mut [u8], rng: &mut Rng) {
     edit_number::<1>(input, rng, |byte, rng| byte ^ rng.random_range(1..=255));
 }
 
+/// Writes one of the `BOUNDARIES` that fit in `WIDTH` bytes.
 pub fn set_boundary<const WIDTH: usize>(input: &mut [u8], rng: &mut Rng) {
     let fitting = match WIDTH {
         1 => 9,
@@ -116,19 +119,18 @@ pub fn set_boundary<const WIDTH: usize>(input: &mut [u8], rng: &mut Rng) {
     });
 }
 
-/// Adds or subtracts a little.
+/// Adds a small number to, or subtracts it from, a number of `WIDTH` bytes.
 pub fn step<const WIDTH: usize>(input: &mut [u8], rng: &mut Rng) {
     edit_number::<WIDTH>(input, rng, |number, rng| {
         let step = rng.random_range(1..=MAX_STEP);
-        number.wrapping_add(if rng.random() {
-            step
-        } else {
-            step.wrapping_neg()
-        })
+        match rng.random() {
+            true => number.wrapping_add(step),
+            false => number.wrapping_sub(step),
+        }
     });
 }
 
-/// For a number written in digits: a near one, a small one, or one beside a power of two.
+/// Returns a replacement for a decimal number: a near one, a small one, or one by a power of two.
 pub fn near_number(digits: &[u8], rng: &mut Rng) -> Vec<u8> {
     let digit = |number: i128, digit: &u8| 10 * number + i128::from(digit - b'0');
     let old = digits.iter().take(20).fold(0, digit);
@@ -148,7 +150,8 @@ fn truncate(input: &mut Vec<u8>, rng: &mut Rng) {
     input.truncate(rng.random_range(0..=input.len()));
 }
 
-fn change_decimal(input: &mut Vec<u8>, rng: &mut Rng, limits: Limits) {
+/// Replaces a decimal number in the input, or changes a byte if there is none.
+fn change_decimal(input: &mut Vec<u8>, rng: &mut Rng, limits: EditLimits) {
     let from = rng.random_range(0..=input.len());
     let is_digit = |&at: &usize| input[at].is_ascii_digit();
     let Some(inside) = (from..input.len()).chain(0..from).find(is_digit) else {
@@ -162,7 +165,7 @@ fn change_decimal(input: &mut Vec<u8>, rng: &mut Rng, limits: Limits) {
     input.truncate(limits.length);
 }
 
-fn delete_block(input: &mut Vec<u8>, rng: &mut Rng, limits: Limits) {
+fn delete_block(input: &mut Vec<u8>, rng: &mut Rng, limits: EditLimits) {
     if input.len() >= 2 {
         let length = block_length(input.len() - 1, rng, limits);
         let at = rng.random_range(0..=input.len() - length);
@@ -171,7 +174,7 @@ fn delete_block(input: &mut Vec<u8>, rng: &mut Rng, limits: Limits) {
 }
 
 /// Inserts a copy of some block or, one time in four, a run of one byte.
-fn insert_block(input: &mut Vec<u8>, rng: &mut Rng, limits: Limits) {
+fn insert_block(input: &mut Vec<u8>, rng: &mut Rng, limits: EditLimits) {
     let before = input.len();
     let room = limits.length.saturating_sub(before);
     if room == 0 {
@@ -190,7 +193,7 @@ fn insert_block(input: &mut Vec<u8>, rng: &mut Rng, limits: Limits) {
 }
 
 /// Overwrites a block with another or, one time in four, with a run of one byte.
-fn overwrite_block(input: &mut [u8], rng: &mut Rng, limits: Limits) {
+fn overwrite_block(input: &mut [u8], rng: &mut Rng, limits: EditLimits) {
     if input.len() < 2 {
         return;
     }
@@ -227,18 +230,19 @@ fn edit_number<const WIDTH: usize>(
     }
 }
 
-/// From 1 to `most`.
-fn block_length(most: usize, rng: &mut Rng, limits: Limits) -> usize {
+/// Returns a random length from 1 to `max`.
+fn block_length(max: usize, rng: &mut Rng, limits: EditLimits) -> usize {
     let (low, high) = match rng.random_range(0..limits.block_sizes) {
         0 => (1, 32),
         1 => (32, 128),
         _ if rng.random_ratio(9, 10) => (128, 1500),
         _ => (1500, 32768),
     };
-    let low = if low >= most { 1 } else { low };
-    rng.random_range(low..=high.min(most))
+    let low = if low >= max { 1 } else { low };
+    rng.random_range(low..=high.min(max))
 }
 
+/// Returns a byte to fill a block with, which is random or taken from the input.
 fn filler(input: &[u8], rng: &mut Rng) -> u8 {
     if input.is_empty() || rng.random() {
         rng.random()
@@ -262,16 +266,12 @@ mod tests {
             let mut input = Vec::with_capacity(length);
             let capacity = input.capacity();
             for round in 0..300 {
-                let block_sizes = 1 + round % 3;
+                let limits = EditLimits {
+                    length,
+                    block_sizes: 1 + round % 3,
+                };
                 input.truncate(if round % 10 == 0 { 0 } else { length });
-                havoc(
-                    &mut input,
-                    &mut rng,
-                    Limits {
-                        length,
-                        block_sizes,
-                    },
-                );
+                havoc(&mut input, &mut rng, limits);
                 assert!(input.len() <= length);
             }
             assert_eq!(input.capacity(), capacity);

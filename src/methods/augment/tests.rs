@@ -1,4 +1,4 @@
-//! Every augmentation, from a seed to a corpus, on a real program.
+//! Tests every augmentation, from a seed to a corpus, on a real program.
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -7,10 +7,9 @@ use super::*;
 use crate::engine::exec::Options;
 use crate::engine::exec::testing::compile;
 use crate::methods::corpus::Label;
+use crate::methods::extract::tests::SEED;
 
-const SEED: &[u8] = b"R\x01\x80ab";
-
-/// What missing_slot.c does with an input; `None` for its second bug.
+/// Returns what missing_slot.c does with an input, or `None` if that hits its second bug.
 fn true_label(input: &[u8]) -> Option<Label> {
     match *input {
         [b'R', 0xe0..=0xff, _, ..] => None,
@@ -19,7 +18,7 @@ fn true_label(input: &[u8]) -> Option<Label> {
     }
 }
 
-fn options(jobs: usize) -> Options {
+pub fn options(jobs: usize) -> Options {
     Options {
         jobs,
         repeatable: jobs == 1,
@@ -28,7 +27,7 @@ fn options(jobs: usize) -> Options {
     }
 }
 
-fn runs(executions: u64, rng_seed: u64) -> Budget {
+pub fn runs(executions: u64, rng_seed: u64) -> Budget {
     Budget {
         time: None,
         executions: Some(executions),
@@ -37,7 +36,7 @@ fn runs(executions: u64, rng_seed: u64) -> Budget {
 }
 
 fn named(name: &str) -> &'static Augmentation {
-    METHODS.iter().find(|it| it.name == name).unwrap()
+    METHODS.iter().find(|method| method.name == name).unwrap()
 }
 
 #[test]
@@ -45,7 +44,7 @@ fn each_method_finds_both_labels_and_sets_another_bug_aside() {
     let program = compile("missing_slot", &[]);
     let subject = program.subject(SEED, options(3));
     for method in METHODS {
-        let (corpus, stats) = method.run(&subject, runs(6001, 1)).unwrap();
+        let (corpus, stats) = method.run(&subject, runs(6001, 1), None).unwrap();
         let (name, entries) = (method.name, corpus.entries());
         assert_eq!(stats.executions, 6001, "{name}");
         assert!(stats.other_crashes > 0, "{name}");
@@ -54,9 +53,9 @@ fn each_method_finds_both_labels_and_sets_another_bug_aside() {
         for entry in entries {
             assert_eq!(Some(entry.label), true_label(&entry.bytes), "{name}");
         }
-        assert_eq!(&*entries[0].bytes, SEED);
-        assert!(entries.is_sorted_by_key(|it| it.time), "{name}");
-        let distinct: HashSet<_> = entries.iter().map(|it| &it.bytes).collect();
+        assert_eq!(corpus.seed(), SEED);
+        assert!(entries.is_sorted_by_key(|entry| entry.time), "{name}");
+        let distinct: HashSet<_> = entries.iter().map(|entry| &entry.bytes).collect();
         assert_eq!(distinct.len(), entries.len(), "{name}");
     }
 }
@@ -66,9 +65,9 @@ fn a_run_repeats_exactly_from_its_random_seed() {
     let program = compile("missing_slot", &[]);
     let subject = program.subject(SEED, options(1));
     for method in METHODS {
-        let inputs = |rng_seed| -> Vec<_> {
-            let (corpus, _) = method.run(&subject, runs(1200, rng_seed)).unwrap();
-            corpus.entries().iter().map(|it| it.bytes.clone()).collect()
+        let inputs = |rng_seed| {
+            let (corpus, _) = method.run(&subject, runs(1200, rng_seed), None).unwrap();
+            Vec::from_iter(corpus.entries().iter().map(|entry| entry.bytes.clone()))
         };
         let first = inputs(7);
         assert_eq!(inputs(7), first, "{}", method.name);
@@ -86,7 +85,7 @@ fn a_spent_budget_gives_the_seed_alone() {
     };
     for method in METHODS {
         for budget in [runs(0, 1), no_time] {
-            let (corpus, stats) = method.run(&subject, budget).unwrap();
+            let (corpus, stats) = method.run(&subject, budget, None).unwrap();
             assert_eq!((corpus, stats.executions), (Corpus::from_seed(SEED), 0));
         }
     }
@@ -97,7 +96,7 @@ fn concfuzz_starts_on_a_seed_with_billions_of_byte_pairs() {
     let program = compile("missing_slot", &[]);
     let subject = program.subject(&[SEED, &[0; 100_000]].concat(), options(2));
     let method = named("ConcFuzz");
-    let (_, stats) = method.run(&subject, runs(500, 1)).unwrap();
+    let (_, stats) = method.run(&subject, runs(500, 1), None).unwrap();
     assert_eq!(stats.executions, 500);
 }
 
@@ -106,21 +105,17 @@ fn contrast_shortens_the_seed_closes_in_on_the_boundary_and_stops_by_itself() {
     let program = compile("missing_slot", &[]);
     let subject = program.subject(&[SEED, &[b'x'; 5000]].concat(), options(1));
     let method = named("Contrast");
-    let (corpus, stats) = method.run(&subject, runs(500_000, 1)).unwrap();
+    let (corpus, stats) = method.run(&subject, runs(500_000, 1), None).unwrap();
     assert!(stats.executions < 100_000, "{stats:?}");
-    let has = |label: Label, test: fn(&[u8]) -> bool| {
-        let mut entries = corpus.entries().iter();
-        entries.any(|it| it.label == label && test(&it.bytes))
+    let inputs = |label: Label| {
+        let entries = corpus.entries().iter();
+        entries.filter_map(move |entry| (entry.label == label).then_some(&*entry.bytes))
     };
-    assert!(has(Label::Crash, |it| it.len() == 3));
-    assert!(has(Label::Crash, |it| (64..80).contains(&it[2])));
-    assert!(has(
-        Label::Pass,
-        |it| matches!(*it, [b'R', mode, 56..64, ..] if mode & 1 == 1)
-    ));
-    let [crashes, passes] = [Label::Crash, Label::Pass].map(|it| corpus.count(it));
-    assert!(
-        crashes < 4 * passes && passes < 4 * crashes,
-        "{crashes} {passes}"
-    );
+    assert!(inputs(Label::Crash).any(|input| input.len() == 3));
+    assert!(inputs(Label::Crash).any(|input| (64..80).contains(&input[2])));
+    let just_passes = |input: &[u8]| matches!(*input, [b'R', mode, 56..64, ..] if mode & 1 == 1);
+    assert!(inputs(Label::Pass).any(just_passes));
+    let (crashes, passes) = (corpus.count(Label::Crash), corpus.count(Label::Pass));
+    let is_balanced = crashes < 4 * passes && passes < 4 * crashes;
+    assert!(is_balanced, "{crashes} {passes}");
 }

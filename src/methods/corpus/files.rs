@@ -1,4 +1,4 @@
-//! A corpus on disk, in RCABench's form: `inputs/` and `result.json`.
+//! Saves and loads a corpus in RCABench's form: a folder `inputs/` and its index, `result.json`.
 
 use std::fs;
 use std::io;
@@ -18,8 +18,8 @@ const INDEX: &str = "result.json";
 const INPUTS: &str = "inputs";
 const SEED: &str = "seed";
 
-/// For all the inputs together, since they are held in memory.
-const LARGEST_GIB: u64 = 4;
+/// The limit for all the inputs together, since they are held in memory.
+const MAX_GIB: u64 = 4;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -38,13 +38,13 @@ pub enum Error {
     Outside { folder: PathBuf, name: String },
     #[error("{0} is longer than the limit of {limit} MiB; take it off the list", limit = MAX_INPUT >> 20)]
     TooLong(PathBuf),
-    #[error("the inputs in {0} are longer in all than the limit of {LARGEST_GIB} GiB; list fewer")]
+    #[error("the inputs in {0} are longer in all than the limit of {MAX_GIB} GiB; list fewer")]
     TooLarge(PathBuf),
 }
 
 /// What a corpus folder holds.
 #[derive(Debug)]
-pub struct Stored {
+pub struct StoredCorpus {
     pub corpus: Corpus,
     /// The file of each entry.
     pub paths: Vec<PathBuf>,
@@ -54,24 +54,25 @@ pub struct Stored {
     pub extra: Map<String, Value>,
 }
 
+/// The contents of `result.json`.
 #[derive(Serialize, Deserialize)]
-struct Index {
+struct CorpusIndex {
     #[serde(default)]
     schema: u64,
     seed: String,
-    #[serde(serialize_with = "as_text", deserialize_with = "seconds")]
+    #[serde(serialize_with = "as_text", deserialize_with = "parse_seconds")]
     max_timeout: f64,
     #[serde(flatten)]
     extra: Map<String, Value>,
-    inputs: Vec<Listed>,
+    inputs: Vec<IndexEntry>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Listed {
-    #[serde(serialize_with = "as_tag", deserialize_with = "label")]
+struct IndexEntry {
+    #[serde(serialize_with = "as_tag", deserialize_with = "parse_tag")]
     tag: Label,
     path: String,
-    #[serde(deserialize_with = "seconds")]
+    #[serde(deserialize_with = "parse_seconds")]
     time: f64,
     /// RCABench's tools expect the key; nothing reads its content.
     #[serde(skip_deserializing)]
@@ -85,7 +86,8 @@ fn as_tag<S: serde::Serializer>(label: &Label, to: S) -> Result<S::Ok, S::Error>
     })
 }
 
-fn label<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Label, D::Error> {
+/// Reads a tag, ignoring case and separators.
+fn parse_tag<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Label, D::Error> {
     let tag = String::deserialize(from)?;
     match &*tag.trim().to_ascii_lowercase().replace(['_', '-', ' '], "") {
         "crash" => Ok(Label::Crash),
@@ -100,8 +102,8 @@ fn as_text<S: serde::Serializer>(seconds: &f64, to: S) -> Result<S::Ok, S::Error
     to.collect_str(seconds)
 }
 
-/// RCABench writes some of its numbers as strings.
-fn seconds<'de, D: serde::Deserializer<'de>>(from: D) -> Result<f64, D::Error> {
+/// Reads a number of seconds, which RCABench sometimes writes as a string.
+fn parse_seconds<'de, D: serde::Deserializer<'de>>(from: D) -> Result<f64, D::Error> {
     let value = Value::deserialize(from)?;
     let number = match &value {
         Value::String(text) => text.trim().parse().ok(),
@@ -123,8 +125,8 @@ impl Corpus {
         self.save_after(&[], folder, max_timeout, extra)
     }
 
-    /// As [`save`](Self::save), in a folder that holds the entries `saved`. Only the difference is
-    /// written, and `result.json` never lists a file that is not whole.
+    /// Does the same as [`save`](Self::save), in a folder that holds the entries `saved`. Only the
+    /// difference is written, and `result.json` never lists a file that is not whole.
     pub fn save_after(
         &self,
         saved: &[Entry],
@@ -148,33 +150,29 @@ impl Corpus {
         write_index(&self.entries, folder, max_timeout, extra)
     }
 
-    /// Reads a folder that we or RCABench wrote; also gives `max_timeout` and the further keys.
-    pub fn load(folder: &Path) -> Result<Stored, Error> {
+    /// Reads a folder that this program or RCABench wrote.
+    pub fn load(folder: &Path) -> Result<StoredCorpus, Error> {
         let mut index = read_index(folder)?;
         let inputs = folder.join(INPUTS);
         let inputs = inputs.canonicalize().io_context("read", &inputs)?;
 
-        index.inputs.retain(|it| it.path != index.seed);
+        index.inputs.retain(|input| input.path != index.seed);
         // RCABench lists inputs by label and in directory order.
         index.inputs.sort_by(|a, b| a.time.total_cmp(&b.time));
-        let names = once(&index.seed).chain(index.inputs.iter().map(|it| &it.path));
+        let names = once(&index.seed).chain(index.inputs.iter().map(|input| &input.path));
         let paths = (names.clone().map(|name| folder.join(INPUTS).join(name))).collect();
         let found = names.map(|name| find_input(&inputs, name));
         let found = found.collect::<Result<Vec<_>, _>>()?;
-        if found.iter().map(|(_, size)| size).sum::<u64>() > LARGEST_GIB << 30 {
+        if found.iter().map(|(_, size)| size).sum::<u64>() > MAX_GIB << 30 {
             return Err(Error::TooLarge(inputs));
         }
 
         let read = |(path, _): &(PathBuf, u64)| fs::read(path).io_context("read", path);
         let mut corpus = Self::from_seed(&read(&found[0])?);
         for (listed, file) in index.inputs.iter().zip(&found[1..]) {
-            corpus.push(Entry {
-                bytes: read(file)?.into(),
-                label: listed.tag,
-                time: listed.time,
-            });
+            corpus.add(&read(file)?, listed.tag, listed.time);
         }
-        Ok(Stored {
+        Ok(StoredCorpus {
             corpus,
             paths,
             max_timeout: index.max_timeout,
@@ -197,7 +195,7 @@ fn write_index(
     max_timeout: u64,
     extra: &Map<String, Value>,
 ) -> Result<(), Error> {
-    let listed = |(number, entry): (usize, &Entry)| Listed {
+    let listed = |(number, entry): (usize, &Entry)| IndexEntry {
         tag: entry.label,
         path: file_name(number, entry),
         time: entry.time,
@@ -205,7 +203,7 @@ fn write_index(
     };
     let mut extra = extra.clone();
     extra.retain(|key, _| !["schema", "seed", "max_timeout", "inputs"].contains(&key.as_str()));
-    let index = Index {
+    let index = CorpusIndex {
         schema: SCHEMA,
         seed: SEED.to_owned(),
         max_timeout: max_timeout as f64,
@@ -217,7 +215,7 @@ fn write_index(
     Ok(disk::rewrite(&folder.join(INDEX), text)?)
 }
 
-fn read_index(folder: &Path) -> Result<Index, Error> {
+fn read_index(folder: &Path) -> Result<CorpusIndex, Error> {
     let path = folder.join(INDEX);
     let text = text::read(&path, text::GENERATED_MIB).map_err(|cause| match cause.kind() {
         io::ErrorKind::NotFound => Error::Missing(folder.to_owned()),
@@ -234,8 +232,8 @@ fn read_index(folder: &Path) -> Result<Index, Error> {
     json::parse(&text).map_err(malformed)
 }
 
-/// The path and size of `name` in `folder`, a canonical path. A corpus may come from a stranger,
-/// so neither `..` nor a link may lead us to another of the user's files.
+/// Returns the path and size of `name` in `folder`, a canonical path. A corpus may come from a
+/// stranger, so neither `..` nor a link may lead us to another of the user's files.
 fn find_input(folder: &Path, name: &str) -> Result<(PathBuf, u64), Error> {
     let outside = || Error::Outside {
         folder: folder.to_owned(),
@@ -268,7 +266,7 @@ mod tests {
 
     use super::*;
 
-    /// A folder with the inputs `seed`, `a` and `b`, each holding its own name.
+    /// Makes a folder with the inputs `seed`, `a` and `b`, each holding its own name.
     fn folder_with(index: &str) -> TempDir {
         let folder = TempDir::new().unwrap();
         fs::create_dir(folder.path().join(INPUTS)).unwrap();
@@ -279,6 +277,7 @@ mod tests {
         folder
     }
 
+    /// Returns an index that lists one input.
     fn listing(path: &str) -> String {
         let inputs = [json!({"tag": "crash", "path": path, "time": 1})];
         json!({"seed": "seed", "max_timeout": 1, "inputs": inputs}).to_string()
@@ -287,10 +286,8 @@ mod tests {
     #[test]
     fn a_saved_corpus_loads_unchanged_and_has_rcabenchs_form() {
         let mut corpus = Corpus::from_seed(b"boom");
-        for (bytes, label, time) in [(&b""[..], Label::Pass, 0.25), (b"\xff", Label::Crash, 3.0)] {
-            let bytes = bytes.into();
-            corpus.push(Entry { bytes, label, time });
-        }
+        corpus.add(b"", Label::Pass, 0.25);
+        corpus.add(b"\xff", Label::Crash, 3.0);
         let folder = TempDir::new().unwrap();
         let extra = Map::from_iter([("rng_seed".to_owned(), json!(u64::MAX))]);
         corpus.save(folder.path(), 10, &extra).unwrap();
@@ -309,24 +306,18 @@ mod tests {
 
     #[test]
     fn saving_again_adds_the_new_inputs_and_removes_the_dropped_ones() {
-        let corpus = |found: &[(&[u8], Label)]| {
-            let mut corpus = Corpus::from_seed(b"boom");
-            for &(bytes, label) in found {
-                let (bytes, time) = (bytes.into(), 1.0);
-                corpus.push(Entry { bytes, label, time });
-            }
-            corpus
-        };
         let (folder, mut saved) = (TempDir::new().unwrap(), Vec::new());
-        for corpus in [
-            corpus(&[(b"a", Label::Pass)]),
-            corpus(&[
-                (b"a", Label::Pass),
-                (b"b", Label::Pass),
-                (b"c", Label::Pass),
-            ]),
-            corpus(&[(b"a", Label::Pass), (b"d", Label::Crash)]),
-        ] {
+        // Only the input `d` crashes.
+        for inputs in ["a", "abc", "ad"] {
+            let mut corpus = Corpus::from_seed(b"boom");
+            for byte in inputs.bytes() {
+                let label = if byte == b'd' {
+                    Label::Crash
+                } else {
+                    Label::Pass
+                };
+                corpus.add(&[byte], label, 1.0);
+            }
             (corpus.save_after(&saved, folder.path(), 1, &Map::new())).unwrap();
             assert_eq!(Corpus::load(folder.path()).unwrap().corpus, corpus);
             let files = fs::read_dir(folder.path().join(INPUTS)).unwrap();
@@ -344,7 +335,7 @@ mod tests {
              {\"tag\": \"Non-Crash\", \"path\": \"b\", \"time\": \"2.5\"}]}",
         );
         let corpus = Corpus::load(folder.path()).unwrap().corpus;
-        let names: Vec<&[u8]> = corpus.entries().iter().map(|it| &*it.bytes).collect();
+        let names = Vec::from_iter(corpus.entries().iter().map(|entry| &*entry.bytes));
         assert_eq!(names, [&b"seed"[..], b"b", b"a"]);
         assert_eq!(corpus.count(Label::Crash), 2);
         assert_eq!(corpus.until(2.5).entries().len(), 2);
@@ -358,8 +349,8 @@ mod tests {
         let absolute = absolute.to_str().unwrap();
         for name in ["../result.json", absolute, "link/result.json", "link", ""] {
             let folder = folder_with(&listing(name));
-            std::os::unix::fs::symlink(elsewhere.path(), folder.path().join("inputs/link"))
-                .unwrap();
+            let link = folder.path().join("inputs/link");
+            std::os::unix::fs::symlink(elsewhere.path(), link).unwrap();
             let error = Corpus::load(folder.path()).unwrap_err();
             assert!(matches!(error, Error::Outside { .. }), "{name}: {error}");
         }

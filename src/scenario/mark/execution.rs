@@ -10,7 +10,7 @@ use super::verdict::{CrashProof, EXECUTION, Mark, MarkVerdict, SearchEffort};
 use crate::base::interrupt;
 use crate::engine::exec::{self, Command, Options, Runner};
 use crate::failure::Outcome;
-use crate::methods::augment::search::{Found, Search};
+use crate::methods::augment::search::{CrashSearch, FoundCrash};
 use crate::methods::augment::{Augmentation, Budget};
 use crate::methods::extract::Extraction;
 use crate::methods::rank::Suspect;
@@ -289,7 +289,7 @@ impl<'a> ExecutionTask<'a> {
                 .rng_seed
                 .unwrap_or_else(provenance::fresh_rng_seed),
         };
-        let search = Search {
+        let search = CrashSearch {
             name: candidate.file_name(),
             inputs: &self.samples,
             focus: self.samples.len(),
@@ -309,7 +309,7 @@ impl<'a> ExecutionTask<'a> {
             }),
             ..Mark::default()
         };
-        let Some(Found { mut crash, input }) = found.into_iter().next() else {
+        let Some(FoundCrash { mut crash, input }) = found.into_iter().next() else {
             if stats.timeouts + stats.out_of_memory >= stats.executions {
                 mark = endless();
             }

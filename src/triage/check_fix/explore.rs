@@ -8,7 +8,7 @@ use crate::base::pool::Deadline;
 use crate::engine::exec::Error;
 use crate::failure::Outcome;
 use crate::methods::augment::Budget;
-use crate::methods::augment::search::Search;
+use crate::methods::augment::search::CrashSearch;
 
 /// The limit on crashing seeds and on passing seeds, so that rerunning them leaves time to mutate.
 const MAX_SEEDS: usize = 300;
@@ -41,7 +41,7 @@ impl FixCheck {
             let spread = passing.iter().step_by(passing.len().div_ceil(limit).max(1));
             let seeds = crashing.iter().chain(spread);
             let seeds: Vec<_> = seeds.map(|input| input.bytes.clone()).collect();
-            let search = Search {
+            let search = CrashSearch {
                 name: "Exploring",
                 inputs: &seeds,
                 focus: crashing.len(),
@@ -55,7 +55,7 @@ impl FixCheck {
             let rate = crashing.iter().map(|input| input.rate).fold(1.0, f64::min);
             let confirmations = (rate < 1.0).then(|| repeats(rate) as u32);
             let on_pass = |counters: &[u8]| replay.passing.add(counters);
-            let (found, stats) = search.watched(runner, confirmations, &on_pass)?;
+            let (found, stats) = search.run_watching(runner, confirmations, &on_pass)?;
             self.search.executions += stats.executions;
             self.search.seconds += stats.seconds;
             for found in found {

@@ -4,17 +4,17 @@ mod queue;
 
 use std::sync::{Arc, Mutex};
 
-use super::campaign::{Campaign, Verdict, Worker};
-use super::coverage::{Classes, Novelty};
-use super::meter::Stop;
-use super::mutate::{self, Limits};
+use super::budget::Stop;
+use super::campaign::{Campaign, Classification, Worker};
+use super::coverage::{HitClasses, Novelty};
+use super::mutate::{self, EditLimits};
 use crate::base::sync::lock;
 use crate::engine::exec::Error;
 use crate::engine::probe::Probes;
 use crate::methods::corpus::Label;
 use queue::{Edges, MAX_ENERGY, Queue, Turn};
 
-// AFL's own figures, for an entry of ordinary energy.
+// These are AFL's own figures, for an entry of ordinary energy.
 const HAVOC_RUNS: u64 = 256;
 const SPLICES: u32 = 15;
 const RUNS_PER_SPLICE: u64 = 32;
@@ -25,56 +25,58 @@ pub fn explore(campaign: &Campaign<'_>) -> Result<(), Error> {
     let seed = campaign.subject.seed();
     let seen = Mutex::default();
     let queue = Mutex::default();
-    let length = mutate::longest_mutant(seed.len());
+    let max_length = mutate::longest_mutant(seed.len());
     campaign.on_workers(&Probes::Coverage, |worker| {
         let mut fuzzer = Fuzzer {
             campaign,
             worker,
             queue: &queue,
             novelty: Novelty::new(&seen),
-            length,
-            mutant: Vec::with_capacity(length),
+            max_length,
+            mutant: Vec::with_capacity(max_length),
         };
         fuzzer.start(seed)?;
         loop {
-            fuzzer.take_turn()?;
+            fuzzer.fuzz_next()?;
         }
     })
 }
 
+/// One worker. All of them share the queue and the coverage.
 struct Fuzzer<'a, 'w, 'e> {
     campaign: &'a Campaign<'a>,
     worker: &'a mut Worker<'w, 'e>,
     queue: &'a Mutex<Queue>,
     novelty: Novelty<'a>,
-    length: usize,
+    max_length: usize,
     mutant: Vec<u8>,
 }
 
 impl Fuzzer<'_, '_, '_> {
-    /// Whichever worker is first queues the seed.
+    /// Queues the seed, unless another worker has done so.
     fn start(&mut self, seed: &[u8]) -> Result<(), Stop> {
         let mut queue = lock(self.queue);
         if queue.is_empty() {
             self.worker.run(seed)?;
             let counters = self.worker.last().counters();
-            self.novelty.admit(counters);
-            let edges = Edges::of(counters);
-            queue.add(seed.into(), edges, self.measure(seed)?, 0);
+            self.novelty.insert(counters);
+            let edges = Edges::from_run(counters);
+            queue.add(seed.into(), edges, self.measure_effort(seed)?, 0);
         }
         Ok(())
     }
 
-    fn take_turn(&mut self) -> Result<(), Stop> {
+    /// Fuzzes the queue's next entry: trims it if it is new, then applies havoc and splicing.
+    fn fuzz_next(&mut self) -> Result<(), Stop> {
         let mut turn = lock(self.queue).next(&mut self.worker.rng);
-        if turn.first {
+        if turn.is_first {
             turn.bytes = self.trim(&turn.bytes)?;
             lock(self.queue).shorten(turn.index, turn.bytes.clone());
         }
         self.havoc(&turn.bytes, HAVOC_RUNS, &turn)?;
         let mut spliced = Vec::new();
         for _ in 0..SPLICES {
-            let other = lock(self.queue).any(&mut self.worker.rng);
+            let other = lock(self.queue).random_input(&mut self.worker.rng);
             if mutate::splice(&turn.bytes, &other, &mut self.worker.rng, &mut spliced) {
                 self.havoc(&spliced, RUNS_PER_SPLICE, &turn)?;
             }
@@ -84,8 +86,8 @@ impl Fuzzer<'_, '_, '_> {
 
     /// Runs mutants of `parent`, for twice as long each time that one is queued.
     fn havoc(&mut self, parent: &[u8], base_runs: u64, turn: &Turn) -> Result<(), Stop> {
-        let limits = Limits {
-            length: self.length,
+        let limits = EditLimits {
+            length: self.max_length,
             block_sizes: turn.cycle.min(3),
         };
         let mut energy = turn.energy;
@@ -101,26 +103,26 @@ impl Fuzzer<'_, '_, '_> {
         Ok(())
     }
 
-    /// Returns whether the mutant joined the queue.
+    /// Runs the mutant, keeps it if its coverage is new, and returns whether it joined the queue.
     fn try_mutant(&mut self, depth: u32) -> Result<bool, Stop> {
-        let Verdict::Labelled(label) = self.worker.run(&self.mutant)? else {
+        let Classification::Labelled(label) = self.worker.run(&self.mutant)? else {
             return Ok(false);
         };
         let counters = self.worker.last().counters();
-        if !self.campaign.has_room(label) || !self.novelty.admit(counters) {
+        if !self.campaign.has_room(label) || !self.novelty.insert(counters) {
             return Ok(false);
         }
         let (Some(bytes), Label::Crash) = (self.campaign.keep(&self.mutant, label), label) else {
             return Ok(false);
         };
-        let edges = Edges::of(counters);
-        let effort = self.measure(&bytes)?;
+        let edges = Edges::from_run(counters);
+        let effort = self.measure_effort(&bytes)?;
         lock(self.queue).add(bytes, edges, effort, depth);
         Ok(true)
     }
 
-    /// What it costs to run the input that has just run.
-    fn measure(&mut self, input: &[u8]) -> Result<u64, Stop> {
+    /// Returns the effort of the input that has just run: microseconds, or edge hits if repeatable.
+    fn measure_effort(&mut self, input: &[u8]) -> Result<u64, Stop> {
         if self.campaign.subject.options().repeatable {
             let counters = self.worker.last().counters().iter();
             return Ok(counters.map(|&count| u64::from(count)).sum());
@@ -134,7 +136,7 @@ impl Fuzzer<'_, '_, '_> {
     /// Removes ever smaller blocks, for as long as the crash and its coverage stay the same.
     fn trim(&mut self, input: &Arc<[u8]>) -> Result<Arc<[u8]>, Stop> {
         self.worker.run(input)?;
-        let classes = Classes::of(self.worker.last().counters());
+        let classes = HitClasses::from_run(self.worker.last().counters());
         let mut kept = input.to_vec();
         let fraction =
             |length: usize, parts: usize| (length.next_power_of_two() / parts).max(MIN_TRIM);
@@ -144,8 +146,8 @@ impl Fuzzer<'_, '_, '_> {
             while at < kept.len() {
                 kept.clone_into(&mut self.mutant);
                 self.mutant.drain(at..kept.len().min(at + block));
-                if self.worker.run(&self.mutant)? == Verdict::Labelled(Label::Crash)
-                    && classes.describes(self.worker.last().counters())
+                if self.worker.run(&self.mutant)? == Classification::Labelled(Label::Crash)
+                    && classes.matches(self.worker.last().counters())
                 {
                     kept.clone_from(&self.mutant);
                 } else {

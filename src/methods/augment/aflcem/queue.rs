@@ -1,4 +1,4 @@
-//! AFL's queue: which crashing input to mutate next, and for how long.
+//! AFL's queue, which decides which crashing input AFLcem mutates next, and for how long.
 
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ pub const MAX_ENERGY: u64 = 1600;
 pub struct Edges(Box<[u64]>);
 
 impl Edges {
-    pub fn of(counters: &[u8]) -> Self {
+    pub fn from_run(counters: &[u8]) -> Self {
         let bits = |chunk: &[u8]| {
             let taken = chunk.iter().rev().map(|&count| u64::from(count != 0));
             taken.fold(0, |word, bit| word << 1 | bit)
@@ -30,19 +30,21 @@ impl Edges {
     }
 }
 
-struct Entry {
+struct QueueEntry {
     bytes: Arc<[u8]>,
+    /// The cost of one run, in any unit that all entries share.
     effort: u64,
     edge_count: u64,
-    /// How many mutations lie between the seed and this.
+    /// The number of generations between the seed and this entry.
     depth: u32,
     /// The cycles that it missed by being found late, for which it gets extra energy.
     handicap: u32,
+    /// Whether it is in the small set of cheap entries that together take every edge.
     favoured: bool,
     fuzzed: bool,
 }
 
-impl Entry {
+impl QueueEntry {
     fn cost(&self) -> u64 {
         self.effort * self.bytes.len() as u64
     }
@@ -53,16 +55,16 @@ pub struct Turn {
     pub index: usize,
     pub bytes: Arc<[u8]>,
     /// Whether the entry has had no turn before.
-    pub first: bool,
+    pub is_first: bool,
     pub energy: u64,
     pub depth: u32,
-    /// Which pass through the queue this is, from 1.
+    /// The number of this pass through the queue, from 1.
     pub cycle: u32,
 }
 
 #[derive(Default)]
 pub struct Queue {
-    entries: Vec<Entry>,
+    entries: Vec<QueueEntry>,
     /// For each edge, the cheapest entry that takes it. An entry's edges are held only here, so
     /// they are freed when it is no longer the cheapest for any.
     cheapest: Vec<Option<(usize, Arc<Edges>)>>,
@@ -80,7 +82,7 @@ impl Queue {
     }
 
     pub fn add(&mut self, bytes: Arc<[u8]>, edges: Edges, effort: u64, depth: u32) {
-        let entry = Entry {
+        let entry = QueueEntry {
             bytes,
             effort: effort.max(1),
             edge_count: edges.count(),
@@ -93,19 +95,19 @@ impl Queue {
         self.total_edges += entry.edge_count;
         self.entries.push(entry);
         self.cheapest.resize(edges.0.len() * 64, None);
-        self.compete(self.entries.len() - 1, &Arc::new(edges));
+        self.update_cheapest(self.entries.len() - 1, &Arc::new(edges));
     }
 
     /// Replaces an entry by a shorter input with the same coverage.
     pub fn shorten(&mut self, index: usize, bytes: Arc<[u8]>) {
         self.entries[index].bytes = bytes;
-        let held = self.cheapest.iter().flatten().find(|it| it.0 == index);
-        if let Some((_, edges)) = held.cloned() {
-            self.compete(index, &edges);
+        let mut held = self.cheapest.iter().flatten();
+        if let Some((_, edges)) = held.find(|(owner, _)| *owner == index).cloned() {
+            self.update_cheapest(index, &edges);
         }
     }
 
-    pub fn any(&self, rng: &mut Rng) -> Arc<[u8]> {
+    pub fn random_input(&self, rng: &mut Rng) -> Arc<[u8]> {
         let index = rng.random_range(0..self.entries.len());
         self.entries[index].bytes.clone()
     }
@@ -129,19 +131,20 @@ impl Queue {
         let energy = self.energy(index);
         let entry = &mut self.entries[index];
         // Marked now and not when the turn ends, or every idle worker would take the same one.
-        let first = !std::mem::replace(&mut entry.fuzzed, true);
-        self.unfuzzed_favourites -= usize::from(first && entry.favoured);
+        let is_first = !std::mem::replace(&mut entry.fuzzed, true);
+        self.unfuzzed_favourites -= usize::from(is_first && entry.favoured);
         Turn {
             index,
             bytes: entry.bytes.clone(),
-            first,
+            is_first,
             energy,
             depth: entry.depth,
             cycle: self.cycles_done.saturating_add(1),
         }
     }
 
-    fn compete(&mut self, index: usize, edges: &Arc<Edges>) {
+    /// Makes an entry the cheapest for each of its edges on which it beats the present one.
+    fn update_cheapest(&mut self, index: usize, edges: &Arc<Edges>) {
         let cost = self.entries[index].cost();
         for (edge, best) in self.cheapest.iter_mut().enumerate() {
             let beaten = |(rival, _): &(usize, _)| cost < self.entries[*rival].cost();
@@ -154,7 +157,7 @@ impl Queue {
 
     /// Picks, greedily, cheap entries that together take every edge.
     fn choose_favourites(&mut self) {
-        self.entries.iter_mut().for_each(|it| it.favoured = false);
+        (self.entries.iter_mut()).for_each(|entry| entry.favoured = false);
         self.unfuzzed_favourites = 0;
         let mut covered = Edges(vec![0; self.cheapest.len() / 64].into());
         for (edge, best) in self.cheapest.iter().enumerate() {
@@ -168,23 +171,19 @@ impl Queue {
         }
     }
 
-    fn skip_percentage(&self, entry: &Entry) -> u32 {
-        if self.unfuzzed_favourites > 0 {
-            if entry.favoured && !entry.fuzzed {
-                0
-            } else {
-                99
-            }
-        } else if entry.favoured || self.entries.len() <= 10 {
-            0
-        } else if self.cycles_done > 0 && !entry.fuzzed {
-            75
-        } else {
-            95
+    /// Returns AFL's chance of skipping an entry.
+    fn skip_percentage(&self, entry: &QueueEntry) -> u32 {
+        match (entry.favoured, entry.fuzzed) {
+            (true, false) => 0,
+            _ if self.unfuzzed_favourites > 0 => 99,
+            (true, _) => 0,
+            _ if self.entries.len() <= 10 => 0,
+            (false, false) if self.cycles_done > 0 => 75,
+            (false, _) => 95,
         }
     }
 
-    /// More for entries that are quick, cover much, came late or lie deep.
+    /// Returns an entry's energy, which is more if it is quick, covers much, came late or lies deep.
     fn energy(&mut self, index: usize) -> u64 {
         let count = self.entries.len() as f64;
         let entry = &mut self.entries[index];
@@ -234,12 +233,17 @@ mod tests {
     fn add(queue: &mut Queue, length: usize, effort: u64, edges: &[usize]) {
         let mut counters = [0; 128];
         edges.iter().for_each(|&edge| counters[edge] = 1);
-        queue.add(vec![0; length].into(), Edges::of(&counters), effort, 0);
+        queue.add(
+            vec![0; length].into(),
+            Edges::from_run(&counters),
+            effort,
+            0,
+        );
     }
 
     fn favourites(queue: &mut Queue) -> Vec<bool> {
         queue.choose_favourites();
-        queue.entries.iter().map(|it| it.favoured).collect()
+        queue.entries.iter().map(|entry| entry.favoured).collect()
     }
 
     #[test]
@@ -271,6 +275,6 @@ mod tests {
         for effort in [1, 10, 10, 29] {
             add(&mut queue, 1, effort, &[1]);
         }
-        assert_eq!([0, 1, 3].map(|it| queue.energy(it)), [300, 100, 50]);
+        assert_eq!([0, 1, 3].map(|index| queue.energy(index)), [300, 100, 50]);
     }
 }

@@ -12,78 +12,82 @@ use std::sync::{Arc, Mutex};
 use rand::RngExt;
 
 use super::Rng;
-use super::campaign::{Campaign, Verdict, Worker};
-use super::meter::Stop;
+use super::budget::Stop;
+use super::campaign::{Campaign, Classification, Worker};
 use crate::base::sync::lock;
 use crate::engine::exec::Error;
 use crate::engine::probe::Probes;
 use crate::methods::corpus::Label;
 use sensitivity::{Sensitivity, Unit};
-use trace::Trace;
+use trace::BranchTrace;
 
 const MUTANTS_PER_UNIT: usize = 200;
 
-/// A unit that makes the program hang would otherwise cost 200 time limits.
+/// A unit is dropped after this many unfinished runs, or one that hangs would cost 200 timeouts.
 const UNFINISHED_PER_UNIT: u32 = 4;
 
-type Seen = HashSet<(u64, Label)>;
+/// The hashes of the branch traces that have been seen, each with its run's label.
+type SeenTraces = HashSet<(u64, Label)>;
 
 /// The crashing input that is being mutated.
 struct Parent {
     bytes: Arc<[u8]>,
-    trace: Trace,
+    trace: BranchTrace,
 }
 
+/// The state that all workers share.
 struct Schedule {
     current: Option<(Arc<Parent>, Sensitivity)>,
     /// Crashing inputs that have not been a parent yet.
-    pool: Vec<Arc<[u8]>>,
-    seen: Seen,
+    waiting: Vec<Arc<[u8]>>,
+    seen: SeenTraces,
 }
 
 pub fn explore(campaign: &Campaign<'_>) -> Result<(), Error> {
     let schedule = Mutex::new(Schedule {
         current: None,
-        pool: vec![campaign.subject.seed().into()],
-        seen: Seen::new(),
+        waiting: vec![campaign.subject.seed().into()],
+        seen: SeenTraces::new(),
     });
     campaign.on_workers(&Probes::BranchTrace, |worker| {
-        let mut seen = Seen::new();
+        let mut seen = SeenTraces::new();
         loop {
             let Some((parent, unit)) = lock(&schedule).next(worker)? else {
                 return Ok(());
             };
-            let departures = try_unit(campaign, &schedule, &mut seen, worker, &parent, unit)?;
-            if let Some((current, map)) = &mut lock(&schedule).current
+            let departures = try_unit(campaign, &schedule, &mut seen, worker, &parent, &unit)?;
+            if let Some((current, sensitivity)) = &mut lock(&schedule).current
                 && Arc::ptr_eq(current, &parent)
             {
-                map.record(unit, &departures);
+                sensitivity.record(&unit, &departures);
             }
         }
     })
 }
 
 impl Schedule {
+    /// Returns the next unit to try, moving on to a new parent when the current one is exhausted.
+    /// Returns `None` when no parent is left.
     fn next(&mut self, worker: &mut Worker<'_, '_>) -> Result<Option<(Arc<Parent>, Unit)>, Stop> {
         loop {
-            if let Some((parent, map)) = &mut self.current {
-                if let Some(unit) = map.next_unit(&mut worker.rng) {
+            if let Some((parent, sensitivity)) = &mut self.current {
+                if let Some(unit) = sensitivity.next_unit(&mut worker.rng) {
                     return Ok(Some((parent.clone(), unit)));
                 }
-                if self.pool.is_empty() && map.sweep_again() {
+                if self.waiting.is_empty() && sensitivity.sweep_again() {
                     continue;
                 }
             }
-            if self.pool.is_empty() {
+            if self.waiting.is_empty() {
                 return Ok(None);
             }
-            let chosen = worker.rng.random_range(0..self.pool.len());
-            let bytes = self.pool.swap_remove(chosen);
-            let mut trace = Trace::default();
+            let chosen = worker.rng.random_range(0..self.waiting.len());
+            let bytes = self.waiting.swap_remove(chosen);
+            let mut trace = BranchTrace::default();
             worker.trace(&bytes, &mut |words| trace.extend(words))?;
             self.seen.insert((trace.hash(), Label::Crash));
-            let map = Sensitivity::new(bytes.len(), trace.len(), &mut worker.rng);
-            self.current = Some((Arc::new(Parent { bytes, trace }), map));
+            let sensitivity = Sensitivity::new(bytes.len(), trace.len(), &mut worker.rng);
+            self.current = Some((Arc::new(Parent { bytes, trace }), sensitivity));
         }
     }
 }
@@ -93,27 +97,27 @@ impl Schedule {
 fn try_unit(
     campaign: &Campaign<'_>,
     schedule: &Mutex<Schedule>,
-    seen: &mut Seen,
+    seen: &mut SeenTraces,
     worker: &mut Worker<'_, '_>,
     parent: &Parent,
-    unit: Unit,
+    unit: &[usize],
 ) -> Result<Vec<usize>, Stop> {
     let mut mutant = parent.bytes.to_vec();
     let mut departures = Vec::with_capacity(MUTANTS_PER_UNIT);
     let mut unfinished = 0;
     for value in distinct_values(unit, &mut worker.rng) {
-        for (&offset, byte) in unit.offsets().iter().zip(value.to_le_bytes()) {
+        for (&offset, byte) in unit.iter().zip(value.to_le_bytes()) {
             mutant[offset] = byte;
         }
         let mut comparison = parent.trace.compare();
-        let verdict = worker.trace(&mutant, &mut |words| comparison.extend(words))?;
+        let class = worker.trace(&mutant, &mut |words| comparison.extend(words))?;
         let (departure, hash) = comparison.finish();
         departures.extend(departure);
-        unfinished += u32::from(verdict == Verdict::Unfinished);
+        unfinished += u32::from(class == Classification::Unfinished);
         if unfinished == UNFINISHED_PER_UNIT {
             break;
         }
-        if let Verdict::Labelled(label) = verdict
+        if let Classification::Labelled(label) = class
             && campaign.has_room(label)
             && seen.insert((hash, label))
         {
@@ -122,18 +126,19 @@ fn try_unit(
                 && let Some(bytes) = campaign.keep(&mutant, label)
                 && label == Label::Crash
             {
-                schedule.pool.push(bytes);
+                schedule.waiting.push(bytes);
             }
         }
     }
     Ok(departures)
 }
 
-fn distinct_values(unit: Unit, rng: &mut Rng) -> Vec<u16> {
-    let greatest = u16::MAX >> (16 - 8 * unit.offsets().len());
+/// Draws the different values that a unit's mutants give its bytes.
+fn distinct_values(unit: &[usize], rng: &mut Rng) -> Vec<u16> {
+    let max = u16::MAX >> (16 - 8 * unit.len());
     let mut values = Vec::with_capacity(MUTANTS_PER_UNIT);
     while values.len() < MUTANTS_PER_UNIT {
-        let value = rng.random_range(0..=greatest);
+        let value = rng.random_range(0..=max);
         if !values.contains(&value) {
             values.push(value);
         }

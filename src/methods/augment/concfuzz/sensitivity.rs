@@ -1,4 +1,5 @@
-//! Which bytes steer which branches of a parent's trace, and so which bytes to change next.
+//! ConcFuzz's sensitivity map: which bytes steer which branches of a parent's trace, and so which
+//! bytes to change next.
 //!
 //! Every byte is tried alone first. Then a sweep moves along the trace: at each position that no
 //! mutant has left yet, it tries pairs of the bytes that do not steer anything earlier.
@@ -13,39 +14,28 @@ use crate::methods::augment::Rng;
 /// Most branches depend on no byte at all, so the sweep must give up on a position at some point.
 const PAIRS_PER_POSITION: u32 = 4;
 
-/// Pairs are drawn and never listed. After this many that were all tried, few can be left.
+/// Pairs are drawn rather than listed. If this many in a row were tried before, few can be left.
 const DRAWS: u32 = 64;
 
-/// Bounds the record of tried pairs, at 200 million runs for one parent.
+/// This bounds the record of tried pairs, at 200 million runs for one parent.
 const MAX_PAIRS: usize = 1 << 20;
 
 const NOWHERE: u32 = u32::MAX;
 
-/// The offsets of the bytes that are changed together.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Unit {
-    Byte([usize; 1]),
-    Pair([usize; 2]),
-}
-
-impl Unit {
-    pub fn offsets(&self) -> &[usize] {
-        match self {
-            Self::Byte(offsets) => offsets,
-            Self::Pair(offsets) => offsets,
-        }
-    }
-}
+/// The offsets of the one or two bytes that are changed together.
+pub type Unit = Vec<usize>;
 
 pub struct Sensitivity {
     untried_bytes: Vec<u32>,
-    tried_pairs: HashSet<Unit>,
+    tried_pairs: HashSet<[usize; 2]>,
     /// For each byte, the earliest position that it steers, or `NOWHERE`.
     steers: Vec<u32>,
     /// For each position of the trace, whether a mutant has left it there.
     explored: Vec<bool>,
+    /// The sweep's position in the trace, and the number of pairs tried there.
     position: usize,
     pairs_here: u32,
+    /// The number of pairs that had been tried when the sweep began.
     pairs_before_sweep: usize,
 }
 
@@ -64,10 +54,10 @@ impl Sensitivity {
         }
     }
 
-    /// `None` at the end of a sweep.
+    /// Returns the next bytes to change, or `None` at the end of a sweep.
     pub fn next_unit(&mut self, rng: &mut Rng) -> Option<Unit> {
         if let Some(offset) = self.untried_bytes.pop() {
-            return Some(Unit::Byte([offset as usize]));
+            return Some(vec![offset as usize]);
         }
         while self.tried_pairs.len() < MAX_PAIRS {
             let ahead = self.explored.get(self.position..)?;
@@ -96,19 +86,20 @@ impl Sensitivity {
         std::mem::replace(&mut self.pairs_before_sweep, tried) < tried
     }
 
-    /// Notes the positions at which a unit's mutants left the trace.
-    pub fn record(&mut self, unit: Unit, departures: &[usize]) {
+    /// Records the positions at which a unit's mutants left the trace.
+    pub fn record(&mut self, unit: &[usize], departures: &[usize]) {
         for &position in departures {
             let known = std::mem::replace(&mut self.explored[position], true);
             // Where one byte is known to suffice, its partner in a pair is probably innocent.
-            if !known || matches!(unit, Unit::Byte(_)) {
-                for &offset in unit.offsets() {
+            if !known || unit.len() == 1 {
+                for &offset in unit {
                     self.steers[offset] = self.steers[offset].min(position as u32);
                 }
             }
         }
     }
 
+    /// Draws an untried pair from the offsets in `free`.
     fn draw_pair(&mut self, free: &[usize], rng: &mut Rng) -> Option<Unit> {
         if free.len() < 2 {
             return None;
@@ -116,8 +107,8 @@ impl Sensitivity {
         (0..DRAWS).find_map(|_| {
             let first = rng.random_range(0..free.len());
             let second = (first + rng.random_range(1..free.len())) % free.len();
-            let pair = Unit::Pair([free[first.min(second)], free[first.max(second)]]);
-            self.tried_pairs.insert(pair).then_some(pair)
+            let pair = [free[first.min(second)], free[first.max(second)]];
+            self.tried_pairs.insert(pair).then(|| pair.to_vec())
         })
     }
 }
@@ -128,13 +119,13 @@ mod tests {
 
     use super::*;
 
-    /// One sweep over a parent whose first bytes each steer the position of their own offset.
+    /// Makes one sweep over a parent whose first bytes each steer the position of their own offset.
     fn sweep(map: &mut Sensitivity, steering: usize, rng: &mut Rng) -> Vec<Unit> {
         let mut units = Vec::new();
         while let Some(unit) = map.next_unit(rng) {
-            let mut departures = unit.offsets().to_vec();
+            let mut departures = unit.clone();
             departures.retain(|&offset| offset < steering);
-            map.record(unit, &departures);
+            map.record(&unit, &departures);
             units.push(unit);
         }
         units
@@ -145,12 +136,12 @@ mod tests {
         let mut rng = Rng::seed_from_u64(1);
         let mut map = Sensitivity::new(6, 10, &mut rng);
         let units = sweep(&mut map, 3, &mut rng);
-        let set = |units: &[Unit]| units.iter().copied().collect::<HashSet<_>>();
-        let bytes = [0, 1, 2, 3, 4, 5].map(|offset| Unit::Byte([offset]));
+        let set = |units: &[Unit]| units.iter().cloned().collect::<HashSet<_>>();
+        let bytes = [0, 1, 2, 3, 4, 5].map(|offset| vec![offset]);
         assert_eq!(set(&units[..6]), set(&bytes));
         assert_eq!(
             set(&units[6..]),
-            set(&[[3, 4], [3, 5], [4, 5]].map(Unit::Pair))
+            set(&[[3, 4], [3, 5], [4, 5]].map(Vec::from))
         );
     }
 

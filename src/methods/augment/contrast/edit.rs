@@ -1,17 +1,17 @@
-//! Small edits, placed by what is known of the bytes that matter.
+//! Contrast's mutations: small edits, placed by what is known of the bytes that the crash needs.
 
 use std::ops::Range;
 
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 
-use super::tokens::{self, Class, Token};
+use super::tokens::{self, Token, TokenKind};
 use crate::methods::augment::{Rng, mutate};
 use crate::methods::corpus::Label;
 
 /// Text is split into tokens only this far on each side of an edit.
 const WINDOW: usize = 512;
-const MARKS: &[u8] = b"()[]{}<>+-*/%=!&|^~?:;,.'\"\\#@$ \n";
+const SYMBOLS: &[u8] = b"()[]{}<>+-*/%=!&|^~?:;,.'\"\\#@$ \n";
 
 /// An input, and for each byte whether the crash is thought to need it.
 #[derive(Clone, Default)]
@@ -21,29 +21,29 @@ pub struct MarkedInput {
 }
 
 impl MarkedInput {
+    /// Marks the ranges in `matter` as needed.
     pub fn new(bytes: &[u8], matter: &[Range<usize>]) -> Self {
         let mut matters = vec![false; bytes.len()];
-        matter.iter().for_each(|it| matters[it.clone()].fill(true));
+        (matter.iter()).for_each(|range| matters[range.clone()].fill(true));
         Self {
             bytes: bytes.to_vec(),
             matters,
         }
     }
 
-    /// To pass, an input needs one change where it matters. To crash it needs none there, and
-    /// tells the more the more else has changed.
+    /// Edits the input with the aim of giving it a label. To pass, it needs one change where bytes
+    /// matter. To crash, it needs none there, and the more else changes, the more it shows.
     pub fn edit(&mut self, aim: Label, is_text: bool, rng: &mut Rng) {
-        let most = match aim {
+        let max_edits = match aim {
             Label::Pass => 2,
             Label::Crash => 6,
         };
-        let edits = if rng.random() {
-            1
-        } else {
-            rng.random_range(1..=most)
+        let edits = match rng.random() {
+            true => 1,
+            false => rng.random_range(1..=max_edits),
         };
         for _ in 0..edits {
-            let at = self.place(aim == Label::Pass, rng);
+            let at = self.draw_offset(aim == Label::Pass, rng);
             let (range, with) = match self.bytes.is_empty() {
                 true => (0..0, vec![rng.random()]),
                 false if is_text && rng.random_ratio(3, 4) => edit_text(&self.bytes, at, rng),
@@ -55,7 +55,8 @@ impl MarkedInput {
         }
     }
 
-    fn place(&self, matters: bool, rng: &mut Rng) -> usize {
+    /// Draws an offset, usually one whose mark equals `matters`.
+    fn draw_offset(&self, matters: bool, rng: &mut Rng) -> usize {
         let mut at = 0;
         for _ in 0..if rng.random_ratio(1, 5) { 1 } else { 64 } {
             at = rng.random_range(0..self.bytes.len().max(1));
@@ -67,19 +68,20 @@ impl MarkedInput {
     }
 }
 
-/// What to replace, and with what.
+/// A range of the input, and the bytes that replace it.
 type Edit = (Range<usize>, Vec<u8>);
 
+/// Draws an edit of binary data at or near offset `at`.
 fn edit_bytes(input: &[u8], at: usize, rng: &mut Rng) -> Edit {
-    let stretch = |at: usize, length: usize| at..input.len().min(at + length);
+    let slice_at = |at: usize, length: usize| at..input.len().min(at + length);
     let field = |width: usize, edit: fn(&mut [u8], &mut Rng), rng: &mut Rng| {
-        let range = stretch(at.saturating_sub(rng.random_range(0..width)), width);
+        let range = slice_at(at.saturating_sub(rng.random_range(0..width)), width);
         let mut bytes = input[range.clone()].to_vec();
         edit(&mut bytes, rng);
         (range, bytes)
     };
     let length = 1 << rng.random_range(0..5);
-    let elsewhere = input[stretch(rng.random_range(0..input.len()), length)].to_vec();
+    let elsewhere = input[slice_at(rng.random_range(0..input.len()), length)].to_vec();
     match rng.random_range(0..16) {
         0 | 1 => field(1, mutate::flip_bit, rng),
         2 | 3 => field(1, mutate::change_byte, rng),
@@ -92,14 +94,15 @@ fn edit_bytes(input: &[u8], at: usize, rng: &mut Rng) -> Edit {
             (at..at + 1, vec![near])
         }
         10 => (at..at + 1, vec![rng.random_range(0..16)]),
-        11 => (stretch(at, length), Vec::new()),
-        12 => (stretch(at, elsewhere.len()), elsewhere),
+        11 => (slice_at(at, length), Vec::new()),
+        12 => (slice_at(at, elsewhere.len()), elsewhere),
         13 => (at..at, elsewhere),
         14 => (at..at, (0..length).map(|_| rng.random()).collect()),
         _ => (input.len()..input.len(), elsewhere),
     }
 }
 
+/// Draws an edit of the statement or the token at offset `at`.
 fn edit_text(input: &[u8], at: usize, rng: &mut Rng) -> Edit {
     let start = at.saturating_sub(WINDOW);
     let text = &input[start..input.len().min(at + WINDOW)];
@@ -112,7 +115,7 @@ fn edit_text(input: &[u8], at: usize, rng: &mut Rng) -> Edit {
 
 fn edit_statement(text: &[u8], at: usize, rng: &mut Rng) -> Edit {
     let all = tokens::statements(text);
-    let own = all[all.partition_point(|it| it.end <= at)].clone();
+    let own = all[all.partition_point(|range| range.end <= at)].clone();
     let other = text[all[rng.random_range(0..all.len())].clone()].to_vec();
     match rng.random_range(0..4) {
         0 => (own, Vec::new()),
@@ -124,23 +127,23 @@ fn edit_statement(text: &[u8], at: usize, rng: &mut Rng) -> Edit {
 
 fn edit_token(text: &[u8], at: usize, rng: &mut Rng) -> Edit {
     let all = tokens::split(text);
-    let index = all.partition_point(|it| it.bytes.end <= at);
-    let Token { class, bytes: own } = all[index].clone();
+    let index = all.partition_point(|token| token.bytes.end <= at);
+    let Token { kind, bytes: own } = all[index].clone();
     let span = |first: usize, rng: &mut Rng| {
         let last = (first + rng.random_range(0..3) * rng.random_range(0..4)).min(all.len() - 1);
         all[first].bytes.start..all[last].bytes.end
     };
     let elsewhere = text[span(rng.random_range(0..all.len()), rng)].to_vec();
-    match (rng.random_range(0..10), class) {
-        (0..6, Class::Number) => (own.clone(), mutate::near_number(&text[own], rng)),
-        (0..3, Class::Word | Class::Mark) => {
-            let alike: Vec<&Token> = all.iter().filter(|it| it.class == class).collect();
-            let other = alike.choose(rng).map_or(0..0, |it| it.bytes.clone());
+    match (rng.random_range(0..10), kind) {
+        (0..6, TokenKind::Number) => (own.clone(), mutate::near_number(&text[own], rng)),
+        (0..3, TokenKind::Word | TokenKind::Symbol) => {
+            let alike: Vec<&Token> = all.iter().filter(|token| token.kind == kind).collect();
+            let other = alike.choose(rng).map_or(0..0, |token| token.bytes.clone());
             (own, text[other].to_vec())
         }
-        (3, Class::Word) => (own, mutate::near_number(b"1", rng)),
-        (4, Class::Word) => (at..at + 1, vec![rng.random_range(b'a'..=b'z')]),
-        (3 | 4, Class::Mark) => (own, vec![MARKS[rng.random_range(0..MARKS.len())]]),
+        (3, TokenKind::Word) => (own, mutate::near_number(b"1", rng)),
+        (4, TokenKind::Word) => (at..at + 1, vec![rng.random_range(b'a'..=b'z')]),
+        (3 | 4, TokenKind::Symbol) => (own, vec![SYMBOLS[rng.random_range(0..SYMBOLS.len())]]),
         (5, _) => (at..at, vec![rng.random_range(b' '..=b'~')]),
         (6 | 7, _) => (span(index, rng), Vec::new()),
         (8, _) => (span(index, rng), elsewhere),

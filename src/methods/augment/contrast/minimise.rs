@@ -1,38 +1,27 @@
-//! Shortening an input for as long as it crashes in the same way.
+//! Minimises a crashing input by removing pieces for as long as it crashes in the same way.
 
 use std::ops::Range;
 
-use super::tokens;
+use super::tokens::{self, Token};
 use crate::methods::corpus::is_text;
 
-/// So many pieces in a row are tried at every place; more, only side by side.
+/// A window of up to this many pieces is tried at every position. Longer windows do not overlap.
 const LONGEST_SLIDING: usize = 4;
 
 /// A longer token is likelier to be filling than a name, and is shortened by bytes.
 const LONGEST_WORD: usize = 20;
 
+/// A way of splitting an input into the pieces to remove.
 type Split = fn(&[u8]) -> Vec<Range<usize>>;
 
 /// Removes ever smaller pieces of `input`: statements, then tokens, then bytes.
 ///
-/// `crashes` runs a shorter input, or gives `None` to end the search with what it has.
+/// `crashes` runs a shorter input, or returns `None` to end the search with what it has.
 pub fn minimise<E>(
     input: &[u8],
     mut crashes: impl FnMut(&[u8]) -> Result<Option<bool>, E>,
 ) -> Result<Vec<u8>, E> {
-    let words: Split = |it| {
-        let pieces = |token: Range<usize>| {
-            let width = if token.len() > LONGEST_WORD {
-                1
-            } else {
-                token.len()
-            };
-            token.step_by(width).map(move |at| at..at + width)
-        };
-        let tokens = tokens::split(it).into_iter();
-        tokens.flat_map(|it| pieces(it.bytes)).collect()
-    };
-    let bytes: Split = |it| (0..it.len()).map(|at| at..at + 1).collect();
+    let bytes: Split = |input| (0..input.len()).map(|at| at..at + 1).collect();
     let splits: &[Split] = match is_text(input) {
         // Cutting letters out of words would leave the text shorter, and harder to read.
         true if input.len() > 32 => &[tokens::statements, words],
@@ -53,7 +42,20 @@ pub fn minimise<E>(
     }
 }
 
-/// Gives `false` once `crashes` has ended the search.
+/// Splits text into tokens, and overlong tokens into bytes.
+fn words(text: &[u8]) -> Vec<Range<usize>> {
+    let pieces = |Token { bytes, .. }| {
+        let width = if bytes.len() > LONGEST_WORD {
+            1
+        } else {
+            bytes.len()
+        };
+        bytes.step_by(width).map(move |at| at..at + width)
+    };
+    tokens::split(text).into_iter().flat_map(pieces).collect()
+}
+
+/// Tries to remove ever fewer pieces at a time. Returns `false` once `crashes` has ended the search.
 fn remove_pieces<E>(
     kept: &mut Vec<u8>,
     split: Split,
@@ -64,7 +66,7 @@ fn remove_pieces<E>(
     let mut shorter = Vec::new();
     while count > 0 {
         let slides = count <= LONGEST_SLIDING;
-        // From the end, so that a use goes before its definition, and offsets stay true.
+        // Going from the end removes a use before its definition, and keeps earlier offsets valid.
         let mut end = pieces.len();
         while end > 0 {
             let start = end.saturating_sub(count);
@@ -90,15 +92,15 @@ fn remove_pieces<E>(
 mod tests {
     use super::*;
 
-    fn holds(input: &[u8], part: &[u8]) -> bool {
-        input.windows(part.len()).any(|it| it == part)
+    fn contains(input: &[u8], part: &[u8]) -> bool {
+        input.windows(part.len()).any(|window| window == part)
     }
 
     #[test]
     fn text_loses_whole_statements_and_tokens() {
         let input = b"let unused = 1;\nopen(handle, 20);\nprint(3);\nclose(handle);\n";
-        let crashes = |it: &[u8]| Ok::<_, ()>(Some(holds(it, b"open(h") && holds(it, b"close")));
-        let found = minimise(input, crashes).unwrap();
+        let crashes = |text: &[u8]| contains(text, b"open(h") && contains(text, b"close");
+        let found = minimise(input, |text| Ok::<_, ()>(Some(crashes(text)))).unwrap();
         assert_eq!(String::from_utf8_lossy(&found), "open(handleclose");
     }
 
@@ -106,11 +108,11 @@ mod tests {
     fn a_megabyte_shrinks_in_few_runs_and_giving_up_keeps_the_progress() {
         let mut input = vec![0; 1 << 20];
         input[700_001..700_004].copy_from_slice(b"\x01\x02\x03");
-        for (most, expected) in [(200, 3), (1, 1 << 20), (2, 1 << 19)] {
+        for (max_runs, expected) in [(200, 3), (1, 1 << 20), (2, 1 << 19)] {
             let mut runs = 0;
-            let found = minimise(&input, |it| {
+            let found = minimise(&input, |input| {
                 runs += 1;
-                Ok::<_, ()>((runs <= most).then(|| holds(it, b"\x01\x02\x03")))
+                Ok::<_, ()>((runs <= max_runs).then(|| contains(input, b"\x01\x02\x03")))
             });
             assert_eq!(found.unwrap().len(), expected);
         }

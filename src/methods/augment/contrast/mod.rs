@@ -15,10 +15,10 @@ use std::sync::{Arc, Mutex};
 
 use rand::RngExt;
 
-use super::campaign::{Campaign, Verdict, Worker};
-use super::coverage::{Classes, Novelty};
-use super::meter::Stop;
-use super::mutate::{self, Limits};
+use super::budget::Stop;
+use super::campaign::{Campaign, Classification, Worker};
+use super::coverage::{HitClasses, Novelty};
+use super::mutate::{self, EditLimits};
 use crate::base::sync::lock;
 use crate::engine::exec::{Engine, Error, MAX_INPUT};
 use crate::engine::probe::Probes;
@@ -41,7 +41,7 @@ pub fn explore(campaign: &Campaign<'_>) -> Result<(), Error> {
     if subject.options().engine == Engine::Ptrace {
         return explore_with(campaign, None);
     }
-    let crash = TracedCrash::open(subject, campaign.deadline())?;
+    let crash = TracedCrash::open(subject, campaign.meter.deadline())?;
     let result = explore_with(campaign, crash.as_ref().ok());
     TracedCrash::hand_on(subject, crash);
     result
@@ -55,7 +55,7 @@ fn explore_with(campaign: &Campaign<'_>, crash: Option<&TracedCrash<'_>>) -> Res
         coverage: Default::default(),
         selection: Mutex::new(Selection::new(seed)),
         is_text: is_text(seed),
-        limits: Limits {
+        limits: EditLimits {
             length: (2 * seed.len()).clamp(4 << 10, MAX_INPUT),
             block_sizes: 1,
         },
@@ -63,7 +63,7 @@ fn explore_with(campaign: &Campaign<'_>, crash: Option<&TracedCrash<'_>>) -> Res
     };
     let probes = crash.map_or(Probes::Coverage, TracedCrash::probes);
     campaign.on_workers(&probes, |worker| {
-        worker.mind_the_caller();
+        worker.compare_callers();
         let mut explorer = ContrastWorker {
             shared: &shared,
             novelty: shared.coverage.each_ref().map(Novelty::new),
@@ -84,10 +84,10 @@ struct ContrastState<'a> {
     /// This is `None` if the seed cannot be traced. Then only new coverage counts.
     top_lines: Option<Mutex<TopLines<'a>>>,
     /// The coverage of all runs with each label.
-    coverage: [Mutex<Classes>; 2],
+    coverage: [Mutex<HitClasses>; 2],
     selection: Mutex<Selection>,
     is_text: bool,
-    limits: Limits,
+    limits: EditLimits,
     /// Whether a worker has taken on the minimising of the seed.
     prepared: AtomicBool,
 }
@@ -107,23 +107,24 @@ impl ContrastWorker<'_, '_, '_, '_> {
             ..
         } = self.shared;
         let seed = campaign.subject.seed();
-        if self.worker.run(seed)? == Verdict::Labelled(Label::Crash) {
+        if self.worker.run(seed)? == Classification::Labelled(Label::Crash) {
             self.assess(Label::Crash);
             self.record(Label::Crash);
         }
         let mut runs = 0;
         let smallest = minimise::minimise(seed, |input| {
             runs += 1;
-            let has_budget = runs <= MAX_MINIMISING_RUNS && campaign.share_spent() < MINIMISED_BY;
+            let has_budget =
+                runs <= MAX_MINIMISING_RUNS && campaign.meter.share_spent() < MINIMISED_BY;
             has_budget.then(|| self.crashes(input)).transpose()
         })?;
         // Being shorter says nothing new about any line, so the input may not have been kept yet.
-        if self.worker.run(&smallest)? == Verdict::Labelled(Label::Crash) {
+        if self.worker.run(&smallest)? == Classification::Labelled(Label::Crash) {
             self.keep(&mut lock(selection), &smallest, Label::Crash);
         }
         lock(selection).smallest = Arc::new(MarkedInput::new(&smallest, &[]));
         let matter = survey::bytes_that_matter(&smallest, |input| {
-            let has_budget = campaign.share_spent() < SURVEYED_BY;
+            let has_budget = campaign.meter.share_spent() < SURVEYED_BY;
             has_budget.then(|| self.crashes(input)).transpose()
         })?;
         lock(selection).smallest =
@@ -132,8 +133,8 @@ impl ContrastWorker<'_, '_, '_, '_> {
     }
 
     fn crashes(&mut self, input: &[u8]) -> Result<bool, Stop> {
-        let verdict = self.try_input(&MarkedInput::new(input, &[]))?;
-        Ok(verdict == Verdict::Labelled(Label::Crash))
+        let class = self.try_input(&MarkedInput::new(input, &[]))?;
+        Ok(class == Classification::Labelled(Label::Crash))
     }
 
     /// Runs a few mutants of one parent, and ends the exploration if the ranking is stable.
@@ -160,23 +161,23 @@ impl ContrastWorker<'_, '_, '_, '_> {
     }
 
     /// Runs an input, and keeps it if it is wanted.
-    fn try_input(&mut self, input: &MarkedInput) -> Result<Verdict, Stop> {
-        let verdict = self.worker.run(&input.bytes)?;
+    fn try_input(&mut self, input: &MarkedInput) -> Result<Classification, Stop> {
+        let class = self.worker.run(&input.bytes)?;
         if let Some(top_lines) = &self.shared.top_lines {
             lock(top_lines).count_run();
         }
-        let Verdict::Labelled(label) = verdict else {
-            return Ok(verdict);
+        let Classification::Labelled(label) = class else {
+            return Ok(class);
         };
         let interest = self.assess(label);
         if interest == Interest::None && !self.worker.rng.random_ratio(1, ORDINARY_ONE_IN) {
-            return Ok(verdict);
+            return Ok(class);
         }
         let selection = &mut *lock(&self.shared.selection);
         if selection.wants(label, interest) && self.keep(selection, &input.bytes, label) {
             selection.add_parent(input, label, interest);
         }
-        Ok(verdict)
+        Ok(class)
     }
 
     /// Returns what the last run adds to the earlier runs of its label.
@@ -184,7 +185,7 @@ impl ContrastWorker<'_, '_, '_, '_> {
         let run = self.worker.last();
         let top_lines = self.shared.top_lines.as_ref();
         let interest = top_lines.map_or(Interest::None, |top| lock(top).assess(label, run));
-        match self.novelty[label as usize].admit(run.counters()) {
+        match self.novelty[label as usize].insert(run.counters()) {
             true => interest.max(Interest::Variation),
             false => interest,
         }

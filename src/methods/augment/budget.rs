@@ -1,4 +1,5 @@
-//! Spending a budget on several cores, with counts and progress.
+//! An exploration's budget of time and runs, which several workers spend together, with their
+//! counts and the progress bar.
 
 use std::ops::AddAssign;
 use std::sync::Mutex;
@@ -12,13 +13,14 @@ use crate::base::monitor::Monitor;
 use crate::base::sync::lock;
 use crate::base::terminal::Progress;
 use crate::engine::exec::Error;
+use crate::failure::Outcome;
 
 /// Workers draw on the budget this many runs at a time, so as not to fight over one cache line.
 const RUNS_PER_CLAIM: u64 = 32;
 const REPORT_INTERVAL: Duration = Duration::from_millis(250);
 const PROGRESS_STEPS: u64 = 1000;
 
-/// Exploration ends at the first limit reached, or at Ctrl-C.
+/// The limits of an exploration, which ends at the first one reached or when it is cancelled.
 #[derive(Clone, Copy, Debug)]
 pub struct Budget {
     pub time: Option<Duration>,
@@ -36,9 +38,9 @@ pub struct Stats {
     pub seconds: f64,
 }
 
-/// Why a worker cannot go on. As an error, it ends a method's nested loops through `?`.
+/// The reason why a worker cannot go on. As an error, it ends a method's nested loops through `?`.
 pub enum Stop {
-    /// The budget is used up, or the campaign has been interrupted or halted.
+    /// The budget is used up, or the exploration has been cancelled or halted.
     Spent,
     Failed(Error),
 }
@@ -61,10 +63,11 @@ impl AddAssign for Stats {
     }
 }
 
-/// A budget while it is being spent.
+/// A budget while it is being spent. All workers share one, and each draws on it through a [`Lease`].
 pub struct Meter {
     pub budget: Budget,
     pub started: Instant,
+    /// The number of runs that workers have taken out of the budget.
     claimed: AtomicU64,
     halted: AtomicBool,
     stats: Mutex<Stats>,
@@ -86,7 +89,7 @@ impl Meter {
         }
     }
 
-    /// The random stream of the worker with this number, which overlaps with no other's.
+    /// Returns the random stream of the worker with this number, which overlaps with no other's.
     pub fn rng(&self, number: usize) -> Rng {
         let mut rng = Rng::seed_from_u64(self.budget.rng_seed);
         (0..number).for_each(|_| rng.jump());
@@ -101,21 +104,20 @@ impl Meter {
         self.deadline().is_some_and(|end| Instant::now() >= end)
     }
 
-    /// The share of the time or of the runs that has been used, whichever is greater.
+    /// Returns the share of the time or of the runs that has been used, whichever is greater.
     pub fn share_spent(&self) -> f64 {
-        let seconds = self.started.elapsed().as_secs_f64();
-        let of_time = (self.budget.time).map_or(0.0, |limit| seconds / limit.as_secs_f64());
-        let claimed = self.claimed.load(Relaxed) as f64;
+        let (elapsed, claimed) = (self.started.elapsed(), self.claimed.load(Relaxed) as f64);
+        let of_time = (self.budget.time).map_or(0.0, |limit| elapsed.div_duration_f64(limit));
         of_time.max((self.budget.executions).map_or(0.0, |all| claimed / all as f64))
     }
 
-    /// While it is halted, no worker can spend.
+    /// Halts or resumes the spending. A halted meter stops every worker at its next run.
     pub fn set_halted(&self, halted: bool) {
         self.halted.store(halted, Relaxed);
     }
 
-    /// Takes note of how a worker ended. One that has failed halts the others.
-    pub fn settle(&self, result: Result<(), Stop>) -> Result<(), Error> {
+    /// Turns the way that a worker ended into its result. A failure halts the other workers.
+    pub fn finish_worker(&self, result: Result<(), Stop>) -> Result<(), Error> {
         match result {
             Ok(()) | Err(Stop::Spent) => Ok(()),
             Err(Stop::Failed(error)) => {
@@ -125,7 +127,7 @@ impl Meter {
         }
     }
 
-    /// Of the runs that have been reported so far.
+    /// Returns the counts that workers have reported so far.
     pub fn stats(&self) -> Stats {
         Stats {
             seconds: self.started.elapsed().as_secs_f64(),
@@ -133,12 +135,12 @@ impl Meter {
         }
     }
 
-    pub fn show(&self, message: &str) {
+    pub fn show_progress(&self, message: &str) {
         let done = self.share_spent() * PROGRESS_STEPS as f64;
         self.progress.set(done as u64, message);
     }
 
-    /// Takes some runs out of the budget; none once it is spent.
+    /// Takes some runs out of the budget and returns their number, which is 0 once it is spent.
     fn claim(&self) -> u64 {
         let Some(limit) = self.budget.executions else {
             return u64::MAX;
@@ -148,16 +150,16 @@ impl Meter {
     }
 }
 
-/// One worker's account with a meter. What it has counted is reported when it is dropped.
-pub struct Tab<'a> {
+/// One worker's claim on the budget, with the counts that it has not yet reported to the meter.
+pub struct Lease<'a> {
     meter: &'a Meter,
-    pub unreported: Stats,
+    unreported: Stats,
     claimed: u64,
     next_report: Duration,
 }
 
-impl<'a> Tab<'a> {
-    pub fn open(meter: &'a Meter) -> Self {
+impl<'a> Lease<'a> {
+    pub fn new(meter: &'a Meter) -> Self {
         Self {
             meter,
             unreported: Stats::default(),
@@ -166,14 +168,14 @@ impl<'a> Tab<'a> {
         }
     }
 
-    /// Pays for one run. A few times a second it first reports its counts and calls `reported`.
-    pub fn spend(&mut self, reported: impl FnOnce()) -> Result<(), Stop> {
+    /// Pays for one run. A few times a second it first reports its counts and calls `on_report`.
+    pub fn spend(&mut self, on_report: impl FnOnce()) -> Result<(), Stop> {
         let meter = self.meter;
         let elapsed = meter.started.elapsed();
         if elapsed >= self.next_report {
             self.next_report = elapsed + REPORT_INTERVAL;
             self.report();
-            reported();
+            on_report();
         }
         if self.claimed == 0 {
             self.claimed = meter.claim();
@@ -189,15 +191,27 @@ impl<'a> Tab<'a> {
         Ok(())
     }
 
+    /// Counts a run that has ended. A crash counts as another bug's unless `is_seed_bug`.
+    pub fn count(&mut self, outcome: &Outcome, is_seed_bug: bool) {
+        let stats = &mut self.unreported;
+        stats.executions += 1;
+        match outcome {
+            Outcome::Crash(_) if !is_seed_bug => stats.other_crashes += 1,
+            Outcome::Timeout => stats.timeouts += 1,
+            Outcome::OutOfMemory => stats.out_of_memory += 1,
+            Outcome::Crash(_) | Outcome::Pass(_) | Outcome::Lost => {}
+        }
+    }
+
     fn report(&mut self) {
         *lock(&self.meter.stats) += std::mem::take(&mut self.unreported);
     }
 }
 
-impl Drop for Tab<'_> {
+impl Drop for Lease<'_> {
     fn drop(&mut self) {
         self.report();
-        // Or the panic would be raised only once the other workers had spent the budget.
+        // Otherwise the panic would be raised only once the other workers had spent the budget.
         if std::thread::panicking() {
             self.meter.set_halted(true);
         }
