@@ -1,5 +1,5 @@
-//! A note that a command is under way. If that is killed or fills the disk, the same command
-//! resumes it, where it would otherwise refuse the results that it had finished.
+//! Marks a `run` command as unfinished. If it is killed or fills the disk, the same command then
+//! resumes, where it would otherwise refuse the results that it had already stored.
 
 use std::path::{Path, PathBuf};
 use std::{env, fs};
@@ -8,30 +8,32 @@ use super::Error;
 use crate::base::digest::sha256;
 use crate::base::disk;
 
-pub struct Attempt {
-    note: PathBuf,
+/// The marker file of this process's command line in an output folder.
+pub struct UnfinishedMarker {
+    path: PathBuf,
     /// A digest of the arguments.
     command: String,
 }
 
-impl Attempt {
+impl UnfinishedMarker {
     pub fn in_folder(folder: &Path) -> Self {
         let words: Vec<_> = env::args_os().skip(1).collect();
         Self {
-            note: folder.join(".unfinished"),
+            path: folder.join(".unfinished"),
             command: sha256(words.join("\0".as_ref()).as_encoded_bytes()),
         }
     }
 
-    pub fn was_cut_short(&self) -> bool {
-        fs::read_to_string(&self.note).is_ok_and(|it| it == self.command)
+    /// Returns whether an earlier run of the same command left its marker.
+    pub fn exists(&self) -> bool {
+        fs::read_to_string(&self.path).is_ok_and(|command| command == self.command)
     }
 
-    pub fn begin(&self) -> Result<(), Error> {
-        Ok(disk::write_atomically(&self.note, &self.command)?)
+    pub fn create(&self) -> Result<(), Error> {
+        Ok(disk::write_atomically(&self.path, &self.command)?)
     }
 
-    pub fn end(self) -> Result<(), Error> {
-        Ok(disk::remove(&self.note)?)
+    pub fn remove(self) -> Result<(), Error> {
+        Ok(disk::remove(&self.path)?)
     }
 }

@@ -1,4 +1,4 @@
-//! The files of one ranking: RCABench's, and our fuller record beside them.
+//! Reads and writes the folder of one ranking: RCABench's files, and our fuller record beside them.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -17,10 +17,11 @@ use crate::methods::rank::{Metrics, Ranking};
 use crate::session::exploration::{CorpusOrigin, is_runners_output};
 use crate::session::provenance::Provenance;
 
-pub const RECORD: &str = "trial.json";
+const RECORD: &str = "trial.json";
 const RANKING: &str = "ranking.json";
-/// Takes the place of the record, the ranking and the ranks.
+/// The file that a failed trial leaves in the place of the record, the ranking and the ranks.
 pub const FAILURE: &str = "failure.json";
+/// RCABench's files for the seconds spent on preparing, extracting and scoring.
 const TIMES: [&str; 3] = ["abs_time", "fe_time", "check_time"];
 
 pub const LAYOUT: ResultLayout = ResultLayout::new(
@@ -31,55 +32,58 @@ pub const LAYOUT: ResultLayout = ResultLayout::new(
     path.ends_with(FAILURE) || path.ends_with(scoring::FILE) || is_runners_output(path)
 });
 
-/// The augmentation or seed of a corpus that does not name its own.
+/// The name recorded for the augmentation or the seed of a corpus that does not name its own.
 pub const UNNAMED: &str = "stored";
 
-/// How one extraction fared on one corpus at one time.
+/// The result of one extraction on one corpus at one time, as stored in `trial.json`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Record {
     pub exp_name: String,
     pub target: String,
     pub seed: String,
     pub repeat: u32,
+    /// The augmentation, which RCABench calls data augmentation (DA).
     pub da: String,
+    /// The extraction, which RCABench calls feature extraction (FE).
     pub fe: String,
-    /// Those of external methods.
+    /// The release of the augmentation, if that is an external method.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub da_release: Option<ReleaseStamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fe_release: Option<ReleaseStamp>,
     pub time: u64,
-    /// `success`, `error` or `timeout`.
+    /// One of `success`, `error` and `timeout`.
     pub result: Option<String>,
-    /// Why there is no ranking.
+    /// The reason why there is no ranking.
     pub error: Option<String>,
     /// The build that was run, or that failed. Older releases did not record it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub build: Option<Build>,
-    /// What `metrics` and the baselines were scored against. Older releases did not record it.
+    /// The lines that `metrics` and the baselines were scored against. Older releases lack them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub accepted: Option<Accepted>,
     pub metrics: Metrics,
-    /// The methods that need only the seed, run with every trial so that no report lacks them.
+    /// The results of the methods that need only the seed. They run with every trial, so that no
+    /// report lacks them.
     pub baselines: BTreeMap<String, Baseline>,
     pub rng_seed: Option<u64>,
-    /// The inputs that the extraction was given.
+    /// The numbers of crashing and passing inputs that the extraction was given.
     pub crashing: Option<usize>,
     pub passing: Option<usize>,
-    /// The time that the whole corpus stands for.
+    /// The augmentation time that the whole corpus represents.
     pub corpus_seconds: Option<f64>,
     /// The augmentation's time, up to `time`.
     pub augment_seconds: Option<f64>,
     pub extract_seconds: Option<f64>,
     pub augmentation: Option<CorpusOrigin>,
     pub provenance: Option<Provenance>,
-    /// Where it was read from.
+    /// The folder that the record was read from.
     #[serde(skip)]
     pub folder: Option<PathBuf>,
     /// The digest of its target's source, where that could be found out.
     #[serde(skip)]
     pub source: Option<String>,
-    /// What tells its build from others of its target, among the results that it was read with.
+    /// The mark that distinguishes its build from others of the target in the same report.
     #[serde(skip)]
     pub build_mark: Option<String>,
 }
@@ -92,7 +96,7 @@ pub struct Baseline {
 }
 
 impl Record {
-    /// Whether the folder holds a result or a failure.
+    /// Returns whether the folder holds a result or a failure.
     pub fn exists(folder: &Path) -> bool {
         LAYOUT.at(folder).is_complete() || folder.join(FAILURE).exists()
     }
@@ -111,13 +115,14 @@ impl Record {
     }
 
     /// Returns the text of RCABench's `fe_result.txt`.
-    pub fn ranks(&self) -> String {
+    fn ranks(&self) -> String {
         let shown = |rank: Option<usize>| rank.map_or_else(String::new, |rank| rank.to_string());
         let (unique, repeated) = (shown(self.metrics.loc_uniq), shown(self.metrics.loc_dup));
         format!("loc_uniq: {unique}\nloc_dup: {repeated}\n")
     }
 
-    /// Fills a folder that does not count yet. `times` are those of preparing, extracting and scoring.
+    /// Writes all the files of a result into the staging folder `folder`. `times` are as in
+    /// `TIMES`.
     pub fn write(
         &self,
         folder: &Path,
@@ -129,17 +134,15 @@ impl Record {
         for (name, time) in TIMES.iter().zip(times) {
             write(name, format!("{}\n", time.as_secs()))?;
         }
-        write(
-            RANKING,
-            stored::to_compact_json(&StoredRanking::of(ranking)),
-        )?;
+        let packed = StoredRanking::pack(ranking);
+        write(RANKING, stored::to_compact_json(&packed))?;
         write(scoring::FILE, scoring.to_json(Some(ranking)))?;
         write(RECORD, stored::to_json(self))?;
         Ok(write(LAYOUT.marker, self.ranks())?)
     }
 
-    /// Records nothing if the fault is the disk's, so that the next run tries again, nor beside
-    /// a result that was to be overwritten.
+    /// Records `error` in the folder `path`. Nothing is recorded for a fault of the disk, so that
+    /// the next run tries again, nor beside a result that was to be overwritten.
     pub fn save_failure(
         mut self,
         path: &Path,
@@ -159,10 +162,24 @@ impl Record {
             }
             _ => "error".to_owned(),
         });
-        Ok(disk::write_atomically(
-            &path.join(FAILURE),
-            stored::to_json(&self),
-        )?)
+        self.save_as(&path.join(FAILURE))
+    }
+
+    /// Saves the ranks of a result that was scored again, in the folder that it was read from.
+    pub fn save_ranks(&self) -> Result<(), Error> {
+        let Some(folder) = &self.folder else {
+            return Ok(());
+        };
+        if self.error.is_some() {
+            return self.save_as(&folder.join(FAILURE));
+        }
+        // The record goes last. If we are killed before that, the result is scored again.
+        disk::write_atomically(&folder.join(LAYOUT.marker), self.ranks())?;
+        self.save_as(&folder.join(RECORD))
+    }
+
+    fn save_as(&self, path: &Path) -> Result<(), Error> {
+        Ok(disk::write_atomically(path, stored::to_json(self))?)
     }
 }
 

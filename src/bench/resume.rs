@@ -1,11 +1,14 @@
-//! Comparing a trial with what its folders already hold, so that nothing is lost or redone.
+//! Compares each trial with what its folders already hold, so that nothing is lost or done twice.
+//!
+//! A stored result is kept, refused because it belongs to another experiment or build, set aside
+//! because its method has a new release, or scored again because the accepted lines have changed.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::plan::{Trial, Wanted};
 use super::record::{self, Record};
-use super::scoring::{self, Accepted, Scorer};
+use super::scoring::{self, Accepted};
 use super::target::{Build, DEFAULT_SEED};
 use super::trial::Settings;
 use super::{Error, drift};
@@ -17,31 +20,32 @@ use crate::methods::external::ReleaseStamp;
 use crate::session::exploration::{self, CorpusHeader, CorpusOrigin};
 use crate::session::provenance::Provenance;
 
-/// What becomes of results that are already there.
+/// The policy for results that are already in an output folder.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Existing {
+pub enum ExistingResults {
     Refuse,
     Overwrite,
     Resume { retry_failed: bool },
 }
 
-/// What the folders of a plan were found to hold. Looking changes no result.
-pub(super) struct Survey<'a> {
-    existing: Existing,
+/// The state of comparing a plan with its folders. No result changes before `apply`.
+pub(super) struct ResumeCheck<'a> {
+    existing: ExistingResults,
     settings: &'a Settings,
-    /// Results of another release of their method, with that release's digest.
+    /// The results of another release of their method, each with that release's digest.
     stale: Vec<(&'static ResultLayout<'static>, PathBuf, String)>,
-    /// By a target's id, its accepted lines and the results that may be scored against others.
+    /// For each target's id, its accepted lines and the results that may have been scored against
+    /// others.
     outdated: BTreeMap<String, (Accepted, Vec<Record>)>,
-    /// By a target's id, the build that this command would run and its key in the cache, unless
-    /// there is no compiler.
+    /// For each target's id, the build that this command would run and its key in the cache. It is
+    /// `None` if there is no compiler.
     builds: BTreeMap<String, Option<(Build, String)>>,
-    /// The first result that stays although it was made with other flags.
-    pub drift: Option<drift::Drift>,
+    /// The warning about the first result that is kept although it was made with other flags.
+    drift: Option<String>,
 }
 
-impl<'a> Survey<'a> {
-    pub fn new(existing: Existing, settings: &'a Settings) -> Self {
+impl<'a> ResumeCheck<'a> {
+    pub fn new(existing: ExistingResults, settings: &'a Settings) -> Self {
         Self {
             existing,
             settings,
@@ -55,27 +59,26 @@ impl<'a> Survey<'a> {
     /// Drops the steps that are done, and refuses folders that may not be written.
     pub fn trim(&mut self, trial: &mut Trial<'_>) -> Result<(), Error> {
         let corpus = trial.corpus.clone();
-        let stored = corpus.as_deref().filter(|_| trial.augmentation.is_none());
-        let header = stored.map(CorpusHeader::read).transpose()?;
-        let feeding = match &header {
-            Some(header) => header.origin.as_ref().and_then(|it| it.release.clone()),
+        let header = trial.stored_corpus().map(CorpusHeader::read).transpose()?;
+        let da_release = match &header {
+            Some(header) => (header.origin.as_ref()).and_then(|origin| origin.release.clone()),
             None => trial.augmentation.and_then(Augmenter::stamp),
         };
         let planned = std::mem::take(&mut trial.rankings);
-        let ranks = !planned.is_empty();
+        let has_rankings = !planned.is_empty();
         for wanted in planned {
-            if self.is_wanted(trial, &wanted, &feeding)? {
+            if self.is_due(trial, &wanted, &da_release)? {
                 trial.rankings.push(wanted);
             }
         }
         match (corpus, trial.augmentation, header) {
             (Some(corpus), _, Some(header)) => {
-                trial.check_stored(&corpus, &header)?;
+                trial.check_stored_corpus(&corpus, &header)?;
                 self.check_build(trial, &corpus, header.into_provenance().as_ref())?;
             }
             (Some(corpus), Some(method), _) => {
-                let reusable = self.is_reusable(trial, &corpus, method, ranks)?;
-                if reusable || (ranks && trial.rankings.is_empty()) {
+                let reusable = self.is_reusable(trial, &corpus, method, has_rankings)?;
+                if reusable || (has_rankings && trial.rankings.is_empty()) {
                     trial.augmentation = None;
                 }
             }
@@ -84,15 +87,20 @@ impl<'a> Survey<'a> {
         Ok(())
     }
 
+    /// Acts on what `trim` found: warns, sets stale results aside, and saves new ranks.
+    pub fn apply(self) -> Result<(), Error> {
+        if let Some(warning) = &self.drift {
+            progress::warn(warning);
+        }
+        self.set_aside()?;
+        self.rescore()
+    }
+
     /// Moves the stale results out of the way, and out of every report.
-    pub fn set_aside(&self) -> Result<(), Error> {
+    fn set_aside(&self) -> Result<(), Error> {
         for (layout, folder, digest) in &self.stale {
-            let name = if digest.is_empty() {
-                "built-in"
-            } else {
-                digest
-            };
-            layout.at(folder).set_aside(name)?;
+            let name = Some(digest.as_str()).filter(|digest| !digest.is_empty());
+            layout.at(folder).set_aside(name.unwrap_or("built-in"))?;
         }
         if let Some((_, first, _)) = self.stale.first() {
             progress::note(&format!(
@@ -105,13 +113,13 @@ impl<'a> Survey<'a> {
     }
 
     /// Saves new ranks for the results whose target's accepted lines have changed.
-    pub fn rescore(&mut self) -> Result<(), Error> {
+    fn rescore(self) -> Result<(), Error> {
         let mut saved = Vec::new();
-        for (id, (accepted, records)) in std::mem::take(&mut self.outdated) {
-            let scorer = Scorer::new(&id, &accepted, &records)?;
-            for mut record in records {
-                if scorer.rescore(&mut record)?.has_other_lines {
-                    scoring::save(&record)?;
+        for (id, (accepted, mut records)) in self.outdated {
+            let outcomes = scoring::rescore(&id, &accepted, Vec::from_iter(&mut records))?;
+            for (record, outcome) in records.into_iter().zip(outcomes) {
+                if outcome.has_other_lines {
+                    record.save_ranks()?;
                     saved.extend(record.folder);
                 }
             }
@@ -141,12 +149,10 @@ impl<'a> Survey<'a> {
         let present = self.builds.entry(target.id.clone());
         let present =
             present.or_insert_with(|| target.describe_build().ok().zip(target.cache_key().ok()));
-        let difference = present
-            .as_ref()
-            .and_then(|(build, key)| match &provenance.build {
-                Some(stored) => stored.difference(build),
-                None => provenance.key_difference(key),
-            });
+        let difference = (present.as_ref()).and_then(|(build, key)| match &provenance.build {
+            Some(stored) => stored.difference(build),
+            None => provenance.key_difference(key),
+        });
         if let Some(difference) = difference {
             let folder = folder.to_owned();
             return Err(crate::session::Error::OtherBuild { folder, difference }.into());
@@ -154,13 +160,14 @@ impl<'a> Survey<'a> {
         // A stored corpus brings its own seed.
         if trial.da.is_some() || trial.corpus.is_none() {
             let present = sha256(&target.seed(trial.seed.as_deref())?);
-            Mismatch(folder).unless("the seed of SHA-256", &provenance.seed_sha256, &present)?;
+            let stored = &provenance.seed_sha256;
+            require_same(folder, "the seed of SHA-256", stored, &present)?;
         }
         Ok(())
     }
 
-    /// Notes a result that stays, if its source is the target's but its accepted lines may not be.
-    fn check_lines(&mut self, trial: &Trial<'_>, record: Record) {
+    /// Remembers a kept result if its source is the target's, but its accepted lines may not be.
+    fn note_outdated(&mut self, trial: &Trial<'_>, record: Record) {
         let Some(Some((build, key))) = self.builds.get(&trial.target.id) else {
             return;
         };
@@ -175,86 +182,86 @@ impl<'a> Survey<'a> {
         }
     }
 
-    fn is_wanted(
+    /// Returns whether a ranking has yet to be made. `da_release` is that of its corpus's method.
+    fn is_due(
         &mut self,
         trial: &Trial<'_>,
         wanted: &Wanted,
-        feeding: &Option<ReleaseStamp>,
+        da_release: &Option<ReleaseStamp>,
     ) -> Result<bool, Error> {
         let folder = record::LAYOUT.at(&wanted.folder);
         folder.recover()?;
-        let resumes = matches!(self.existing, Existing::Resume { .. });
+        let resumes = matches!(self.existing, ExistingResults::Resume { .. });
         let record = match self.existing {
-            Existing::Overwrite => None,
-            Existing::Refuse => Record::read(&wanted.folder).ok().flatten(),
-            Existing::Resume { .. } => Record::read(&wanted.folder)?,
+            ExistingResults::Overwrite => None,
+            ExistingResults::Refuse => Record::read(&wanted.folder).ok().flatten(),
+            ExistingResults::Resume { .. } => Record::read(&wanted.folder)?,
         };
         if let Some(record) = record {
-            let own = trial.check_ranking(wanted, &record);
-            let is_current = agree(&record.da_release, feeding)
-                && agree(&record.fe_release, &wanted.method.stamp());
-            if own.is_ok() && !is_current {
+            let belongs_here = trial.check_ranking(wanted, &record);
+            let is_current = is_same_release(&record.da_release, da_release)
+                && is_same_release(&record.fe_release, &wanted.method.stamp());
+            if belongs_here.is_ok() && !is_current {
                 let old = [&record.da_release, &record.fe_release].map(digest);
                 let stale = (&record::LAYOUT, wanted.folder.clone(), old.concat());
                 self.stale.push(stale);
                 return Ok(true);
             }
-            if let Existing::Resume { retry_failed } = self.existing {
-                own?;
+            if let ExistingResults::Resume { retry_failed } = self.existing {
+                belongs_here?;
                 if record.error.is_none() {
                     let origin = record.augmentation.as_ref().filter(|_| trial.da.is_some());
-                    self.compare(trial, &wanted.folder, record.provenance.as_ref(), origin);
+                    self.note_drift(trial, &wanted.folder, record.provenance.as_ref(), origin);
                 }
                 if !(retry_failed && record.error.is_some()) {
                     self.check_build(trial, &wanted.folder, record.provenance.as_ref())?;
-                    self.check_lines(trial, record);
+                    self.note_outdated(trial, record);
                     return Ok(false);
                 }
             }
         } else if resumes && folder.is_complete() {
             return Ok(false);
         }
-        folder.check_writable(self.existing == Existing::Overwrite)?;
+        folder.check_writable(self.existing == ExistingResults::Overwrite)?;
         Ok(true)
     }
 
+    /// Returns whether the folder `corpus` already holds what `method` is to make.
     fn is_reusable(
         &mut self,
         trial: &Trial<'_>,
         corpus: &Path,
         method: Augmenter,
-        ranks: bool,
+        has_rankings: bool,
     ) -> Result<bool, Error> {
         let folder = exploration::LAYOUT.at(corpus);
         folder.recover()?;
-        let refuses = self.existing == Existing::Refuse;
+        let refuses = self.existing == ExistingResults::Refuse;
         let header = match self.existing {
-            Existing::Overwrite => None,
+            ExistingResults::Overwrite => None,
             _ if !folder.is_complete() => None,
-            Existing::Refuse if !ranks => CorpusHeader::read(corpus).ok(),
+            ExistingResults::Refuse if !has_rankings => CorpusHeader::read(corpus).ok(),
             _ => Some(CorpusHeader::read(corpus)?),
         };
         if let Some(header) = header.filter(CorpusHeader::is_whole) {
-            let (origin, own) = (
-                header.origin.as_ref(),
-                trial.check_own(corpus, &header, method),
-            );
-            let ours = origin.filter(|it| it.target.is_some() && own.is_ok());
-            if let Some(ours) = ours.filter(|ours| !agree(&ours.release, &method.stamp())) {
+            let origin = header.origin.as_ref();
+            let belongs_here = trial.check_own_corpus(corpus, &header, method);
+            let ours = origin.filter(|origin| origin.target.is_some() && belongs_here.is_ok());
+            if let Some(ours) = ours.filter(|ours| !is_same_release(&ours.release, &method.stamp()))
+            {
                 let old = digest(&ours.release);
                 (self.stale).push((&exploration::LAYOUT, corpus.to_owned(), old));
                 return Ok(false);
             }
             // Naming the same augmentation again, with an extraction, asks only for the latter.
-            if !refuses || (ranks && ours.is_some()) {
-                own?;
-                let provenance = origin.and_then(|it| it.provenance.as_ref());
+            if !refuses || (has_rankings && ours.is_some()) {
+                belongs_here?;
+                let provenance = origin.and_then(|origin| origin.provenance.as_ref());
                 self.check_build(trial, corpus, provenance)?;
-                match refuses {
-                    true => {
-                        progress::note(&format!("using the corpus already in {}", corpus.display()))
-                    }
-                    false => self.compare(trial, corpus, provenance, origin),
+                if refuses {
+                    progress::note(&format!("using the corpus already in {}", corpus.display()));
+                } else {
+                    self.note_drift(trial, corpus, provenance, origin);
                 }
                 return Ok(true);
             }
@@ -263,7 +270,7 @@ impl<'a> Survey<'a> {
         Ok(false)
     }
 
-    fn compare(
+    fn note_drift(
         &mut self,
         trial: &Trial<'_>,
         folder: &Path,
@@ -271,18 +278,18 @@ impl<'a> Survey<'a> {
         origin: Option<&CorpusOrigin>,
     ) {
         if self.drift.is_none() {
-            self.drift = drift::between(folder, provenance, origin, self.settings, trial.repeat);
+            self.drift = drift::describe(folder, provenance, origin, self.settings, trial.repeat);
         }
     }
 }
 
-/// Empty for a built-in method.
+/// Returns a release's digest, which is empty for a built-in method.
 fn digest(release: &Option<ReleaseStamp>) -> String {
     (release.as_ref()).map_or_else(String::new, ReleaseStamp::full_digest)
 }
 
-/// Whether both are the same release, or both a built-in method.
-fn agree(stored: &Option<ReleaseStamp>, present: &Option<ReleaseStamp>) -> bool {
+/// Returns whether both are the same release, or both stand for a built-in method.
+fn is_same_release(stored: &Option<ReleaseStamp>, present: &Option<ReleaseStamp>) -> bool {
     match (stored, present) {
         (Some(stored), Some(present)) => stored.agrees_with(present),
         _ => stored.is_none() && present.is_none(),
@@ -290,66 +297,64 @@ fn agree(stored: &Option<ReleaseStamp>, present: &Option<ReleaseStamp>) -> bool 
 }
 
 impl Trial<'_> {
+    /// Refuses a ranking that another experiment left where this trial's belongs.
     fn check_ranking(&self, wanted: &Wanted, record: &Record) -> Result<(), Error> {
-        let differs = Mismatch(&wanted.folder);
-        differs.unless("target", &record.target, &self.target.id)?;
-        differs.unless("extraction", &record.fe, wanted.method.name())?;
+        let folder = &wanted.folder;
+        require_same(folder, "target", &record.target, &self.target.id)?;
+        require_same(folder, "extraction", &record.fe, wanted.method.name())?;
         if let Some(method) = self.da {
-            differs.unless("augmentation", &record.da, method.name())?;
+            require_same(folder, "augmentation", &record.da, method.name())?;
         }
         if self.da.is_some() || self.corpus.is_none() {
-            differs.unless("seed", &record.seed, self.seed_name())?;
+            require_same(folder, "seed", &record.seed, self.seed_name())?;
         }
         Ok(())
     }
 
     /// Refuses a corpus that another experiment left where this trial's belongs.
-    fn check_own(
+    fn check_own_corpus(
         &self,
-        corpus: &Path,
+        folder: &Path,
         header: &CorpusHeader,
         method: Augmenter,
     ) -> Result<(), Error> {
-        self.check_stored(corpus, header)?;
-        let differs = Mismatch(corpus);
+        self.check_stored_corpus(folder, header)?;
         if let Some(origin) = &header.origin {
-            differs.unless("augmentation", &origin.method, method.name())?;
+            require_same(folder, "augmentation", &origin.method, method.name())?;
             let seed = origin.seed.as_deref().unwrap_or(DEFAULT_SEED);
-            differs.unless("seed", seed, self.seed_name())?;
+            require_same(folder, "seed", seed, self.seed_name())?;
         }
         match header.seconds() {
             Some(seconds) if seconds < self.seconds as f64 => {
-                differs.unless("time", &seconds.to_string(), &self.seconds.to_string())
+                let (found, wanted) = (seconds.to_string(), self.seconds.to_string());
+                require_same(folder, "time", &found, &wanted)
             }
             _ => Ok(()),
         }
     }
 
-    fn check_stored(&self, corpus: &Path, header: &CorpusHeader) -> Result<(), Error> {
-        let (differs, origin) = (Mismatch(corpus), header.origin.as_ref());
-        if let Some(target) = origin.and_then(|it| it.target.as_ref()) {
-            differs.unless("target", target, &self.target.id)?;
+    /// Refuses a corpus of another target or seed.
+    fn check_stored_corpus(&self, folder: &Path, header: &CorpusHeader) -> Result<(), Error> {
+        let origin = header.origin.as_ref();
+        if let Some(target) = origin.and_then(|origin| origin.target.as_ref()) {
+            require_same(folder, "target", target, &self.target.id)?;
         }
-        match (origin.and_then(|it| it.seed.as_ref()), &self.seed) {
-            (Some(found), Some(wanted)) => differs.unless("seed", found, wanted),
+        match (origin.and_then(|origin| origin.seed.as_ref()), &self.seed) {
+            (Some(found), Some(wanted)) => require_same(folder, "seed", found, wanted),
             _ => Ok(()),
         }
     }
 }
 
-/// Compares what a folder holds with what is asked of it.
-struct Mismatch<'a>(&'a Path);
-
-impl Mismatch<'_> {
-    fn unless(&self, what: &'static str, found: &str, wanted: &str) -> Result<(), Error> {
-        if found == wanted {
-            return Ok(());
-        }
-        Err(Error::Mismatch {
-            folder: self.0.to_owned(),
-            what,
-            found: found.to_owned(),
-            wanted: wanted.to_owned(),
-        })
+/// Refuses a folder whose results have another value of `what` than the one that is asked for.
+fn require_same(folder: &Path, what: &'static str, found: &str, wanted: &str) -> Result<(), Error> {
+    if found == wanted {
+        return Ok(());
     }
+    Err(Error::Mismatch {
+        folder: folder.to_owned(),
+        what,
+        found: found.to_owned(),
+        wanted: wanted.to_owned(),
+    })
 }

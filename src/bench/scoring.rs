@@ -1,10 +1,12 @@
-//! Scoring a stored ranking again, after its target's accepted lines have changed.
+//! Scores stored rankings again after their target's accepted lines have changed. `experiment`
+//! saves the new ranks, and `report` only shows them.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::Error;
@@ -12,7 +14,7 @@ use super::record::{self, Record};
 use super::stored_ranking::StoredRanking;
 use super::target::Target;
 use crate::base::digest::sha256;
-use crate::base::{disk, progress, stored};
+use crate::base::{progress, stored};
 use crate::methods::rank::{FunctionSpan, GroundTruth, Metrics, Ranking, Suspect};
 use crate::program::{Binary, Program, SearchPaths};
 use crate::session::locate_truth;
@@ -43,7 +45,8 @@ impl Accepted {
         }
     }
 
-    /// Whether a result was scored against other lines than these, or does not say.
+    /// Returns whether a result was scored against other lines than these, or does not record its
+    /// lines.
     pub fn may_differ_for(&self, record: &Record) -> bool {
         let own = HashSet::<&String>::from_iter(&self.lines);
         (record.accepted.as_ref()).is_none_or(|other| own != HashSet::from_iter(&other.lines))
@@ -56,14 +59,14 @@ impl Accepted {
     }
 }
 
-/// What it takes, besides the ranking, to compute all of a result's metrics for other lines.
+/// The data that is needed, besides the ranking, to compute a result's metrics for other lines.
 #[derive(Default)]
 pub struct ScoringData {
     pub baselines: BTreeMap<String, Ranking>,
     pub spans: Vec<FunctionSpan>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 struct StoredScoringData {
     baselines: BTreeMap<String, StoredRanking>,
     /// The spans of each file.
@@ -81,10 +84,7 @@ impl ScoringData {
         let ranked: HashSet<_> = (rankings.flat_map(|ranking| &ranking.suspects))
             .map(|suspect| (&suspect.line.file, &suspect.line.function))
             .collect();
-        let mut stored = StoredScoringData {
-            baselines: BTreeMap::new(),
-            functions: BTreeMap::new(),
-        };
+        let mut stored = StoredScoringData::default();
         for span in &self.spans {
             if ranked.contains(&(&span.file, &span.function)) {
                 let in_file = stored.functions.entry(span.file.clone()).or_default();
@@ -97,7 +97,7 @@ impl ScoringData {
         };
         for (name, ranking) in &self.baselines {
             let bare: Ranking = ranking.suspects.iter().map(without_reasons).collect();
-            (stored.baselines).insert(name.clone(), StoredRanking::of(&bare));
+            (stored.baselines).insert(name.clone(), StoredRanking::pack(&bare));
         }
         stored::to_compact_json(&stored)
     }
@@ -122,14 +122,15 @@ impl ScoringData {
 }
 
 /// Scores stored results against one set of accepted lines.
-pub struct Scorer<'a> {
+struct Scorer<'a> {
     accepted: &'a Accepted,
     truth: GroundTruth,
-    /// By a program's hash, the lines with their functions in it, if it is still where it ran.
+    /// For each program's hash, the lines tied to their functions in it, if the program still
+    /// exists.
     located: HashMap<String, Option<GroundTruth>>,
 }
 
-/// What came of scoring one result again.
+/// The outcome of scoring one result again.
 #[derive(Default)]
 pub struct Rescored {
     /// Whether the result names other lines, or had ranks that these lines do not give.
@@ -140,47 +141,44 @@ pub struct Rescored {
     pub has_lost_baselines: bool,
 }
 
-impl<'a> Scorer<'a> {
-    /// Prepares to score `records` of the target `id`, and warns of lines that have no code.
-    pub fn new<'r>(
-        id: &str,
-        accepted: &'a Accepted,
-        records: impl IntoIterator<Item = &'r Record>,
-    ) -> Result<Self, Error> {
-        let (truth, mut located) = (accepted.truth(id)?, HashMap::new());
-        for provenance in records.into_iter().flat_map(|record| &record.provenance) {
-            let entry = located.entry(provenance.program_sha256.clone());
-            entry.or_insert_with(|| {
-                let (program, mut truth) = (program_of(provenance)?, truth.clone());
-                locate_truth(&mut truth, &program, progress::monitor());
-                Some(truth)
-            });
-        }
-        Ok(Self {
-            accepted,
-            truth,
-            located,
-        })
+/// Scores `records` of the target `id` against `accepted`, and returns the outcome for each. It
+/// warns of accepted lines that have no code, and changes no file.
+pub fn rescore(
+    id: &str,
+    accepted: &Accepted,
+    records: Vec<&mut Record>,
+) -> Result<Vec<Rescored>, Error> {
+    let (truth, mut located) = (accepted.truth(id)?, HashMap::new());
+    for provenance in records.iter().flat_map(|record| &record.provenance) {
+        let entry = located.entry(provenance.program_sha256.clone());
+        entry.or_insert_with(|| {
+            let (program, mut truth) = (program_of(provenance)?, truth.clone());
+            locate_truth(&mut truth, &program, progress::monitor());
+            Some(truth)
+        });
     }
+    let scorer = Scorer {
+        accepted,
+        truth,
+        located,
+    };
+    let records = records.into_par_iter();
+    records.map(|record| scorer.rescore(record)).collect()
+}
 
+impl Scorer<'_> {
     /// Computes the metrics of a result that was read from a folder.
     ///
     /// An older release kept neither its accepted lines, nor its functions' spans, nor its baselines'
     /// rankings. Such a result stays as it is unless its ranks show that the lines have changed.
-    pub fn rescore(&self, record: &mut Record) -> Result<Rescored, Error> {
+    fn rescore(&self, record: &mut Record) -> Result<Rescored, Error> {
         let Some(folder) = record.folder.clone() else {
             return Ok(Rescored::default());
         };
         let path = folder.join(FILE);
-        let data = path
-            .exists()
-            .then(|| ScoringData::read(&path))
-            .transpose()?;
-        let ranking = record
-            .error
-            .is_none()
-            .then(|| record::read_ranking(&folder));
-        let ranking = ranking.transpose()?;
+        let data = path.exists().then(|| ScoringData::read(&path));
+        let ranking = (record.error.is_none()).then(|| record::read_ranking(&folder));
+        let (data, ranking) = (data.transpose()?, ranking.transpose()?);
         let located = (record.provenance.as_ref())
             .and_then(|provenance| self.located.get(&provenance.program_sha256)?.as_ref());
         let mut truth = located.unwrap_or(&self.truth).clone();
@@ -220,12 +218,11 @@ impl<'a> Scorer<'a> {
         Ok(outcome)
     }
 
-    /// Without the program, a mistyped file shows only in that nothing names it.
+    /// Warns of accepted lines in files that no ranking names. Without the program, that is the
+    /// only sign of a mistyped file name.
     fn warn_of_unknown_files(&self, data: Option<&ScoringData>, ranking: &Ranking, id: &str) {
         let baselines = data.into_iter().flat_map(|data| data.baselines.values());
-        let suspects = baselines
-            .chain([ranking])
-            .flat_map(|ranking| &ranking.suspects);
+        let suspects = (baselines.chain([ranking])).flat_map(|ranking| &ranking.suspects);
         let files: HashSet<&str> = suspects.map(|suspect| &*suspect.line.file).collect();
         for location in self.truth.locations() {
             if !files.iter().any(|file| location.is_in(file)) {
@@ -247,8 +244,8 @@ fn program_of(provenance: &Provenance) -> Option<Program> {
     Program::new(Binary::read(path, &lookup).ok()?, &[], &lookup).ok()
 }
 
-/// Scores a ranking whose own lines are all that is known of its functions. These may miss a
-/// function that holds an accepted line, so the `stored` ranks stand unless they are shown wrong.
+/// Scores a ranking whose functions are known only from its own lines. That may miss a function
+/// with an accepted line, so the `stored` ranks are kept unless they are shown to be wrong.
 fn metrics_without_functions(
     ranking: &Ranking,
     mut truth: GroundTruth,
@@ -265,19 +262,4 @@ fn metrics_without_functions(
         true => new,
         false => stored,
     }
-}
-
-/// Saves the ranks of a result that was scored again, in the folder that it was read from.
-pub fn save(record: &Record) -> Result<(), Error> {
-    let Some(folder) = &record.folder else {
-        return Ok(());
-    };
-    if record.error.is_some() {
-        let path = folder.join(record::FAILURE);
-        return Ok(disk::write_atomically(&path, stored::to_json(record))?);
-    }
-    // The record goes last. If we are killed before it, it still asks to be scored again.
-    disk::write_atomically(&folder.join(record::LAYOUT.marker), record.ranks())?;
-    let path = folder.join(record::RECORD);
-    Ok(disk::write_atomically(&path, stored::to_json(record))?)
 }

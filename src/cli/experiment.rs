@@ -8,12 +8,12 @@ use clap::value_parser;
 use super::{WrongUsage, flags, print};
 use crate::base::{interrupt, progress};
 use crate::bench::builds::Builds;
-use crate::bench::cluster::{self, Cluster, Invocation};
+use crate::bench::cluster::{self, Cluster, CommandLine};
 use crate::bench::comparison::{MethodComparison, Metric};
 use crate::bench::plan::{Plan, config};
 use crate::bench::report::{self, ComparisonFormat, TableKind};
 use crate::bench::results::Results;
-use crate::bench::resume::Existing;
+use crate::bench::resume::ExistingResults;
 use crate::bench::schedule::{self, Failure};
 use crate::bench::target::Catalog;
 use crate::bench::trial::Settings;
@@ -99,7 +99,7 @@ pub fn run(args: ExperimentArgs, targets_dirs: &[PathBuf]) -> Result<()> {
     };
     // The command that submits a task has already cleared the failures to be retried.
     let retry_failed = args.retry_failed && prepared.is_none();
-    let existing = Existing::Resume { retry_failed };
+    let existing = ExistingResults::Resume { retry_failed };
 
     let folders = plan.result_folders();
     let failures = match (&elsewhere.trial, args.backend) {
@@ -124,19 +124,22 @@ pub fn run(args: ExperimentArgs, targets_dirs: &[PathBuf]) -> Result<()> {
 fn run_here(
     plan: &mut Plan<'_>,
     args: &ExperimentArgs,
-    existing: Existing,
+    existing: ExistingResults,
     settings: &Settings,
 ) -> Result<Vec<Failure>> {
     let jobs = args.execution.options(None).jobs;
-    let (lanes, planned) = (lanes(jobs, args.trial_jobs.into())?, plan.trials.len());
+    let (concurrency, planned) = (
+        concurrency(jobs, args.trial_jobs.into())?,
+        plan.trials.len(),
+    );
     let _lock = plan.claim(existing, settings)?;
-    announce(plan, planned, Some(lanes));
+    announce(plan, planned, Some(concurrency));
     let (builds, mut failures) = Builds::make(&plan.trials, settings);
     failures.extend(schedule::run_locally(
         &plan.trials,
         &builds,
         settings,
-        lanes,
+        concurrency,
     ));
     Ok(failures)
 }
@@ -145,37 +148,37 @@ fn run_on_slurm(
     plan: &mut Plan<'_>,
     args: &ExperimentArgs,
     source: &str,
-    existing: Existing,
+    existing: ExistingResults,
     settings: &Settings,
 ) -> Result<Vec<Failure>> {
-    let request = cluster::Request {
+    let options = cluster::SlurmOptions {
         flags: args.elsewhere.sbatch.clone(),
-        array_size: args.elsewhere.array_size.map(|it| it as usize),
-        lanes: (args.execution.jobs).map(|jobs| usize::from(jobs / args.trial_jobs).max(1)),
+        array_size: args.elsewhere.array_size.map(|size| size as usize),
+        concurrency: (args.execution.jobs).map(|jobs| usize::from(jobs / args.trial_jobs).max(1)),
         trial_jobs: args.trial_jobs.into(),
     };
-    let (invocation, planned) = (Invocation::current()?, plan.trials.len());
-    let cluster = Cluster::claim(plan, &request)?;
-    plan.settle(existing, settings)?;
-    announce(plan, planned, request.lanes);
+    let (command_line, planned) = (CommandLine::current()?, plan.trials.len());
+    let cluster = Cluster::claim(plan, &options)?;
+    plan.reconcile(existing, settings)?;
+    announce(plan, planned, options.concurrency);
     let (builds, mut failures) = Builds::make(&plan.trials, settings);
-    failures.extend(cluster.run(&plan.trials, (source, &builds), &invocation, &request)?);
+    failures.extend(cluster.run(&plan.trials, (source, &builds), &command_line, &options)?);
     Ok(failures)
 }
 
 fn print_commands(
     plan: &mut Plan<'_>,
-    existing: Existing,
+    existing: ExistingResults,
     settings: &Settings,
 ) -> Result<Vec<Failure>> {
-    let (invocation, planned) = (Invocation::current()?, plan.trials.len());
+    let (command_line, planned) = (CommandLine::current()?, plan.trials.len());
     let _shared = plan.share()?;
-    plan.settle(existing, settings)?;
+    plan.reconcile(existing, settings)?;
     announce(plan, planned, None);
     let (builds, failures) = Builds::make(&plan.trials, settings);
     ensure!(!interrupt::requested(), exec::Error::Interrupted);
-    for trial in plan.trials.iter().filter(|it| builds.has(it)) {
-        print(&(invocation.line(trial, None)? + "\n"))?;
+    for trial in plan.trials.iter().filter(|trial| builds.has(trial)) {
+        print(&(command_line.line(trial, None)? + "\n"))?;
     }
     Ok(failures)
 }
@@ -184,12 +187,12 @@ fn run_one(
     plan: &mut Plan<'_>,
     key: &str,
     prepared: Option<&Path>,
-    existing: Existing,
+    existing: ExistingResults,
     settings: &Settings,
 ) -> Result<Vec<Failure>> {
     let _shared = plan.share()?;
-    plan.narrow_to(key)
-        .map_err(|it| WrongUsage(it.to_string()))?;
+    plan.select_trial(key)
+        .map_err(|error| WrongUsage(error.to_string()))?;
     let _lock = plan.claim(existing, settings)?;
     let Some(trial) = plan.trials.first() else {
         progress::note(&format!("{key} has already run"));
@@ -208,7 +211,11 @@ fn run_one(
 
 /// Prints the comparison, and fails if any ranking did.
 fn summarise(folders: &[PathBuf], catalog: &Catalog) -> Result<()> {
-    let begun: Vec<PathBuf> = folders.iter().filter(|it| it.exists()).cloned().collect();
+    let begun: Vec<PathBuf> = folders
+        .iter()
+        .filter(|folder| folder.exists())
+        .cloned()
+        .collect();
     let results = Results::read(&begun, catalog)?;
     if !results.rows.is_empty() {
         let comparison = MethodComparison::new(&results, Metric::LocUniq)?;
@@ -230,7 +237,7 @@ fn summarise(folders: &[PathBuf], catalog: &Catalog) -> Result<()> {
 }
 
 /// How many trials fit side by side.
-fn lanes(jobs: usize, trial_jobs: usize) -> Result<usize, WrongUsage> {
+fn concurrency(jobs: usize, trial_jobs: usize) -> Result<usize, WrongUsage> {
     let cores = exec::Options::default().jobs;
     if jobs > cores {
         progress::warn(&format!(
@@ -242,23 +249,28 @@ fn lanes(jobs: usize, trial_jobs: usize) -> Result<usize, WrongUsage> {
         0 => Err(WrongUsage(format!(
             "--trial-jobs {trial_jobs} is more than the cores in use, {jobs}"
         ))),
-        lanes => Ok(lanes),
+        concurrency => Ok(concurrency),
     }
 }
 
-/// `lanes` is unknown where a scheduler decides it.
-fn announce(plan: &Plan<'_>, planned: usize, lanes: Option<usize>) {
+/// `concurrency` is unknown where a scheduler decides it.
+fn announce(plan: &Plan<'_>, planned: usize, concurrency: Option<usize>) {
     let left = plan.trials.len();
-    let exploring = plan.trials.iter().filter(|it| it.augmentation.is_some());
-    let seconds = exploring.map(|it| it.seconds).sum::<u64>();
+    let exploring = plan
+        .trials
+        .iter()
+        .filter(|trial| trial.augmentation.is_some());
+    let seconds = exploring.map(|trial| trial.seconds).sum::<u64>();
     let about = |seconds| indicatif::HumanDuration(std::time::Duration::from_secs(seconds));
     let (name, planned) = (&plan.name, count(planned as u64, "trial"));
-    progress::note(&match (left, lanes.map(|lanes| lanes.min(left))) {
-        (0, _) => format!("{name}: {planned}, none left to run"),
-        (_, None) => format!("{name}: {planned}, {left} to run"),
-        (_, Some(lanes)) => format!(
-            "{name}: {planned}, {left} to run, {lanes} at a time; augmentation takes about {}",
-            about(seconds / lanes as u64)
-        ),
-    });
+    progress::note(
+        &match (left, concurrency.map(|concurrency| concurrency.min(left))) {
+            (0, _) => format!("{name}: {planned}, none left to run"),
+            (_, None) => format!("{name}: {planned}, {left} to run"),
+            (_, Some(concurrency)) => format!(
+                "{name}: {planned}, {left} to run, {concurrency} at a time; augmentation takes about {}",
+                about(seconds / concurrency as u64)
+            ),
+        },
+    );
 }

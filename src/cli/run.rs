@@ -7,11 +7,11 @@ use clap::{ArgGroup, value_parser};
 
 use super::{WrongUsage, flags, print};
 use crate::base::{MAX_SECONDS, disk, interrupt};
-use crate::bench::attempt::Attempt;
+use crate::bench::attempt::UnfinishedMarker;
 use crate::bench::builds::Builds;
-use crate::bench::plan::{MAX_REPEATS, Plan, Single, check_size};
+use crate::bench::plan::{MAX_REPEATS, Plan, SingleExperiment, check_size};
 use crate::bench::record::Record;
-use crate::bench::resume::Existing;
+use crate::bench::resume::ExistingResults;
 use crate::bench::schedule::{self, Failure};
 use crate::bench::target::Catalog;
 use crate::bench::trial::Settings;
@@ -74,26 +74,21 @@ pub fn run(args: RunArgs, targets_dirs: &[PathBuf]) -> Result<()> {
         disk::keep_all_as_private_as(corpus, rankings);
     }
     let methods = args.external.methods()?;
-    let augmentation = args
-        .da
-        .map(|name| methods.augmentation(&name))
-        .transpose()?;
+    let augmentation = args.da.map(|name| methods.augmentation(&name));
+    let augmentation = augmentation.transpose()?;
     let extraction = args.fe.map(|name| methods.extraction(&name)).transpose()?;
-    let needs_corpus = augmentation.is_some() || extraction.is_some_and(|it| it.needs_corpus());
+    let needs_corpus =
+        augmentation.is_some() || extraction.is_some_and(|method| method.needs_corpus());
     let wrong = "name the folder of the corpus with --da-output";
-    ensure!(
-        args.da_output.is_some() || !needs_corpus,
-        WrongUsage(wrong.to_owned())
-    );
+    let lacks_corpus = needs_corpus && args.da_output.is_none();
+    ensure!(!lacks_corpus, WrongUsage(wrong.to_owned()));
     check_size(&[args.time.len(), args.num.unwrap_or(1) as usize]).map_err(WrongUsage)?;
     let catalog = Catalog::open(targets_dirs)?;
     let target = catalog.get(&args.target_id)?;
-    let single = Single {
+    let seed = args.seed.map(|name| target.find_seed_name(&name));
+    let single = SingleExperiment {
         target,
-        seed: args
-            .seed
-            .map(|name| target.find_seed_name(&name))
-            .transpose()?,
+        seed: seed.transpose()?,
         augmentation,
         corpus: args.da_output,
         extraction: extraction.zip(args.fe_output),
@@ -116,31 +111,31 @@ pub fn run(args: RunArgs, targets_dirs: &[PathBuf]) -> Result<()> {
         is_task: false,
         is_prepared: false,
     };
-    let attempt = Attempt::in_folder(&plan.home());
+    let marker = UnfinishedMarker::in_folder(&plan.first_output());
     let existing = match args.overwrite {
-        true => Existing::Overwrite,
-        false if attempt.was_cut_short() => Existing::Resume { retry_failed: true },
-        false => Existing::Refuse,
+        true => ExistingResults::Overwrite,
+        false if marker.exists() => ExistingResults::Resume { retry_failed: true },
+        false => ExistingResults::Refuse,
     };
     let _lock = plan.claim(existing, &settings)?;
-    attempt.begin()?;
+    marker.create()?;
     let (builds, mut failures) = Builds::make(&plan.trials, &settings);
     failures.extend(schedule::run_locally(&plan.trials, &builds, &settings, 1));
-    if !failures.iter().any(|it| it.error.is_disk_fault()) {
-        attempt.end()?;
+    if !failures.iter().any(|failure| failure.error.is_disk_fault()) {
+        marker.remove()?;
     }
     let last = failures.pop();
     failures.iter().for_each(Failure::report);
-    // After a failure or Ctrl-C, what --overwrite has yet to replace would pass for new.
+    // After a failure or Ctrl-C, old results that --overwrite has yet to replace would look new.
     if !args.overwrite || (last.is_none() && !interrupt::requested()) {
-        print(&outcome(&plan)?)?;
+        print(&summary(&plan)?)?;
     }
     ensure!(!interrupt::requested(), exec::Error::Interrupted);
     last.map_or(Ok(()), |failure| Err(failure.error.into()))
 }
 
-/// A line for each corpus and ranking that the plan has left on disk.
-fn outcome(plan: &Plan<'_>) -> Result<String> {
+/// Returns a line for each corpus and each ranking that the plan has stored.
+fn summary(plan: &Plan<'_>) -> Result<String> {
     let mut text = String::new();
     for trial in &plan.trials {
         if let Some(corpus) = trial.augmentation.and(trial.corpus.as_ref())
@@ -157,13 +152,10 @@ fn outcome(plan: &Plan<'_>) -> Result<String> {
             );
         }
         for wanted in &trial.rankings {
-            if let Some(Record {
-                metrics,
-                error: None,
-                ..
-            }) = Record::read(&wanted.folder)?
+            if let Some(record) = Record::read(&wanted.folder)?
+                && record.error.is_none()
             {
-                let folder = wanted.folder.display();
+                let (folder, metrics) = (wanted.folder.display(), record.metrics);
                 text += &match metrics.loc_uniq.zip(metrics.loc_dup) {
                     Some((unique, all)) => format!("{folder}: loc_uniq {unique}, loc_dup {all}\n"),
                     None => format!("{folder}: no accepted line is ranked\n"),

@@ -1,7 +1,7 @@
-//! Running trials on other machines that share our folders: a command for each, and Slurm.
+//! Runs trials on other machines that share our folders, through Slurm or through printed commands.
 //!
-//! A trial's command is the user's own with `--trial` added. It skips what is done and writes
-//! each result atomically, so running it twice does no harm and nothing needs merging.
+//! A trial's command is the user's own with `--trial` added. It skips what is done and writes each
+//! result atomically, so running it twice does no harm and nothing needs merging.
 
 mod slurm;
 mod watch;
@@ -11,7 +11,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::{env, io};
 
-pub use watch::{Cluster, Request};
+pub use watch::{Cluster, SlurmOptions};
 
 use super::builds::Builds;
 use super::plan::Trial;
@@ -34,12 +34,8 @@ pub enum Error {
     NoLogs(PathBuf),
     #[error("this cluster allows no job arrays; --print-commands gives a command for each trial")]
     NoArrays,
-    #[error("its task ended {attempts} times without a result. The end of {log}:\n{tail}")]
-    Lost {
-        attempts: u32,
-        log: PathBuf,
-        tail: String,
-    },
+    #[error("its task ended {0} times without a result. The end of {1}:\n{2}")]
+    Lost(u32, PathBuf, String),
     #[error("this machine does not have {0}; set RCABENCH_CACHE to a folder that all nodes share")]
     NotShared(PathBuf),
     #[error("cannot make a shell command that starts this rcabench: {0}")]
@@ -47,12 +43,13 @@ pub enum Error {
 }
 
 /// This process's command line, from which a trial's is made.
-pub struct Invocation {
+pub struct CommandLine {
     folder: PathBuf,
     words: Vec<OsString>,
 }
 
-impl Invocation {
+impl CommandLine {
+    /// Takes this process's arguments, without those that only concern submitting.
     pub fn current() -> Result<Self, Error> {
         let failed = |cause: io::Error| Error::NoCommand(cause.to_string());
         let mut words = vec![env::current_exe().map_err(failed)?.into()];
@@ -72,17 +69,15 @@ impl Invocation {
         })
     }
 
-    /// A line for `sh` that runs one trial, whatever the folder that it is started in.
+    /// Returns a line for `sh` that runs one trial from any working folder. `prepared` is the
+    /// folder of the config and the builds that a Slurm task is submitted with.
     pub fn line(&self, trial: &Trial<'_>, prepared: Option<&Path>) -> Result<String, Error> {
         let mut own = vec![OsString::from(format!("--trial={}", trial.key()))];
         if let Some(folder) = prepared {
             own.extend(["--prepared".into(), folder.into()]);
         }
         let mut words = self.words.clone();
-        let end = words
-            .iter()
-            .position(|it| it == "--")
-            .unwrap_or(words.len());
+        let end = words.iter().take_while(|word| *word != "--").count();
         words.splice(end..end, own);
         let folder = quoted(&[self.folder.clone().into()])?;
         // Slurm signals the script's own process when a task is cancelled.
@@ -91,25 +86,26 @@ impl Invocation {
     }
 }
 
+/// Quotes words for `sh`, which must fit on one line of text.
 fn quoted(words: &[OsString]) -> Result<String, Error> {
-    let bytes = shlex::bytes::try_join(words.iter().map(|it| it.as_bytes()));
-    let text = bytes.ok().and_then(|it| String::from_utf8(it).ok());
-    let odd = "a path or an argument holds a line break or an escape, or is not UTF-8";
-    (text.filter(|it| !it.contains(|c: char| c.is_control() && c != '\t')))
-        .ok_or_else(|| Error::NoCommand(odd.to_owned()))
+    let bytes = shlex::bytes::try_join(words.iter().map(|word| word.as_bytes()));
+    let text = bytes.ok().and_then(|bytes| String::from_utf8(bytes).ok());
+    let why = "a path or an argument holds a line break or an escape, or is not UTF-8";
+    (text.filter(|text| !text.contains(|c: char| c.is_control() && c != '\t')))
+        .ok_or_else(|| Error::NoCommand(why.to_owned()))
 }
 
-/// The config as it was when the tasks in `prepared` were submitted.
+/// Returns the path of the config as it was when the tasks in `prepared` were submitted.
 pub fn config_in(prepared: &Path) -> PathBuf {
     prepared.join(CONFIG)
 }
 
-/// The builds that were made for `trial`. A node needs no compiler, nor the same one.
+/// Reads the builds that were made before `trial` was submitted, so that a node needs no compiler.
 pub fn builds_in(prepared: &Path, trial: &Trial<'_>) -> Result<Builds, super::Error> {
     let builds: Builds = stored::read(&prepared.join(BUILDS))?;
     match builds.targets.get(&trial.target.id) {
-        Some(it) if !it.usual.program.exists() => {
-            Err(Error::NotShared(it.usual.program.clone()).into())
+        Some(programs) if !programs.usual.program.exists() => {
+            Err(Error::NotShared(programs.usual.program.clone()).into())
         }
         _ => Ok(builds),
     }

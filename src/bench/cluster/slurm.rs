@@ -1,4 +1,5 @@
-//! Slurm's four commands. Nothing here needs its accounting database.
+//! Calls `sbatch`, `squeue`, `scancel` and `scontrol`. Nothing here needs Slurm's accounting
+//! database.
 
 use std::os::unix::process::CommandExt;
 use std::path::Path;
@@ -8,8 +9,8 @@ use super::Error;
 use crate::base::progress;
 
 /// Slurm's own defaults for `MaxArraySize` and `MaxJobCount`.
-const ARRAY_SIZE: usize = 1001;
-const JOB_COUNT: usize = 10_000;
+const DEFAULT_ARRAY_SIZE: usize = 1001;
+const DEFAULT_JOB_COUNT: usize = 10_000;
 /// The states of a task that will not run again. `squeue` shows them for some minutes.
 const ENDED: [&str; 10] = [
     "BOOT_FAIL",
@@ -23,6 +24,7 @@ const ENDED: [&str; 10] = [
     "REVOKED",
     "TIMEOUT",
 ];
+/// The states of a task that occupies a node.
 const ON_A_NODE: [&str; 5] = [
     "CONFIGURING",
     "RUNNING",
@@ -32,24 +34,24 @@ const ON_A_NODE: [&str; 5] = [
 ];
 const OTHER_CLUSTER: &str = "set SLURM_CLUSTERS instead, so that squeue and scancel look there too";
 
-/// The jobs of one experiment, which are known by their name.
+/// A handle on the jobs of one experiment, which share a name.
 pub struct Slurm {
     pub job_name: String,
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub struct Limits {
+pub struct SlurmLimits {
     pub array_size: usize,
-    /// How many tasks we may have in the queue.
+    /// The most tasks that we may have in the queue.
     pub queued: usize,
 }
 
 /// A task that is still in the queue.
-pub struct Task {
+pub struct SlurmTask {
     pub array: u64,
     pub index: usize,
     pub is_pending: bool,
-    /// Why it waits.
+    /// The reason why the task is pending, or else its state.
     pub reason: String,
 }
 
@@ -77,9 +79,8 @@ impl Slurm {
                 "--test-only" | "--wrap" => "--print-commands gives a command for each trial",
                 "-a" | "--array" | "-J" | "--job-name" | "-o" | "--output" | "-e" | "--error"
                 | "--open-mode" => {
-                    progress::warn(&format!(
-                        "--sbatch={flag} is ignored: rcabench sets that itself"
-                    ));
+                    let why = "rcabench sets that itself";
+                    progress::warn(&format!("--sbatch={flag} is ignored: {why}"));
                     continue;
                 }
                 _ => continue,
@@ -89,11 +90,11 @@ impl Slurm {
         Ok(())
     }
 
-    pub fn limits() -> Result<Limits, Error> {
-        limits_in(&ask("scontrol", ["show", "config"])?)
+    pub fn limits() -> Result<SlurmLimits, Error> {
+        parse_limits(&run_tool("scontrol", ["show", "config"])?)
     }
 
-    /// Returns the array's id. Its tasks log in `folder`.
+    /// Submits a job array whose tasks log in `folder`, and returns its id.
     pub fn submit(&self, script: &Path, folder: &Path, flags: &[String]) -> Result<u64, Error> {
         let log = log_pattern(folder)?;
         let own = [
@@ -104,56 +105,48 @@ impl Slurm {
             "--open-mode=append".to_owned(),
             script.display().to_string(),
         ];
-        let printed = ask("sbatch", flags.iter().chain(&own))?;
+        let printed = run_tool("sbatch", flags.iter().chain(&own))?;
         // A cluster's name may follow the id, and a site's greeting may precede it.
         let mut ids = printed.lines().rev();
         (ids.find_map(|line| line.split(';').next()?.trim().parse().ok()))
             .ok_or_else(|| Error::Refused("sbatch", format!("it named no job: {printed}")))
     }
 
-    pub fn queue(&self) -> Result<Vec<Task>, Error> {
+    /// Lists our tasks that have not ended.
+    pub fn queue(&self) -> Result<Vec<SlurmTask>, Error> {
         // Unless asked for all states, squeue need not list a task that is suspended or held.
-        let format = [
-            "--noheader",
-            "--all",
-            "--array",
-            "--states=all",
-            "--format=%F %K %T %r",
-        ];
-        let listing = ask(
-            "squeue",
-            format.map(String::from).iter().chain(&self.ours()),
-        )?;
-        Ok(listing.lines().filter_map(task_in).collect())
+        let flags = ["--noheader", "--all", "--array", "--states=all"];
+        let flags = flags.into_iter().chain(["--format=%F %K %T %r"]);
+        let listing = run_tool("squeue", flags.map(String::from).chain(self.job_filter()))?;
+        Ok(listing.lines().filter_map(parse_task).collect())
     }
 
     pub fn cancel(&self) -> Result<(), Error> {
-        ask("scancel", self.ours()).map(drop)
+        run_tool("scancel", self.job_filter()).map(drop)
     }
 
-    fn ours(&self) -> [String; 2] {
-        let user = nix::unistd::getuid();
-        [
-            format!("--name={}", self.job_name),
-            format!("--user={user}"),
-        ]
+    /// Returns the flags that select our jobs.
+    fn job_filter(&self) -> [String; 2] {
+        let (name, user) = (&self.job_name, nix::unistd::getuid());
+        [format!("--name={name}"), format!("--user={user}")]
     }
 }
 
-/// Slurm expands the whole path, even the part that a relative one takes from its folder.
+/// Returns sbatch's pattern for the logs in `folder`. The folder is escaped, since Slurm expands
+/// `%` in the whole path.
 fn log_pattern(folder: &Path) -> Result<String, Error> {
     // A backslash turns all expansion off, and nothing escapes it.
-    match folder.to_str().filter(|it| !it.contains('\\')) {
+    match folder.to_str().filter(|path| !path.contains('\\')) {
         Some(folder) => Ok(format!("{}/%A_%a.log", folder.replace('%', "%%"))),
         None => Err(Error::NoLogs(folder.to_owned())),
     }
 }
 
-fn task_in(line: &str) -> Option<Task> {
+fn parse_task(line: &str) -> Option<SlurmTask> {
     let mut words = line.trim().splitn(4, ' ');
     let (array, index) = (words.next()?.parse().ok()?, words.next()?.parse().ok()?);
     let state = words.next().filter(|state| !ENDED.contains(state))?;
-    Some(Task {
+    Some(SlurmTask {
         array,
         index,
         is_pending: !ON_A_NODE.contains(&state),
@@ -164,7 +157,8 @@ fn task_in(line: &str) -> Option<Task> {
     })
 }
 
-fn ask(
+/// Runs one of Slurm's commands, and returns what it printed.
+fn run_tool(
     tool: &'static str,
     arguments: impl IntoIterator<Item = impl AsRef<std::ffi::OsStr>>,
 ) -> Result<String, Error> {
@@ -176,12 +170,12 @@ fn ask(
             command.env_remove(name);
         }
     }
-    // In a group of its own, so that Ctrl-C cannot end it between submitting and saying so.
-    command
-        .args(arguments)
-        .stdin(Stdio::null())
-        .process_group(0);
-    let output = command.output().map_err(|it| Error::Start(tool, it))?;
+    command.args(arguments).stdin(Stdio::null());
+    // It gets its own process group, so that Ctrl-C cannot end it before it prints the job's id.
+    command.process_group(0);
+    let output = command
+        .output()
+        .map_err(|cause| Error::Start(tool, cause))?;
     let text = |bytes| String::from_utf8_lossy(bytes).trim().to_owned();
     match output.status.success() {
         true => Ok(text(&output.stdout)),
@@ -189,23 +183,24 @@ fn ask(
     }
 }
 
-fn limits_in(config: &str) -> Result<Limits, Error> {
+fn parse_limits(config: &str) -> Result<SlurmLimits, Error> {
     fn value<'a>(mut pairs: impl Iterator<Item = &'a str>, key: &str) -> Option<&'a str> {
         pairs.find_map(|pair| {
             let (name, value) = pair.split_once('=')?;
             name.trim().eq_ignore_ascii_case(key).then(|| value.trim())
         })
     }
-    let number = |text: Option<&str>| text.and_then(|it| it.parse::<usize>().ok());
+    let number = |text: Option<&str>| text.and_then(|text| text.parse::<usize>().ok());
     let scheduler = value(config.lines(), "SchedulerParameters").unwrap_or_default();
-    let most_tasks = number(value(scheduler.split(','), "max_array_tasks"));
-    let size = number(value(config.lines(), "MaxArraySize")).unwrap_or(ARRAY_SIZE);
-    // The table of jobs is everybody's, and also holds those that have just ended.
-    let queued = (number(value(config.lines(), "MaxJobCount")).unwrap_or(JOB_COUNT) / 2).max(1);
+    let max_tasks = number(value(scheduler.split(','), "max_array_tasks"));
+    let size = number(value(config.lines(), "MaxArraySize")).unwrap_or(DEFAULT_ARRAY_SIZE);
+    // We take only half of the job table, which all users share and which keeps ended jobs too.
+    let queued =
+        (number(value(config.lines(), "MaxJobCount")).unwrap_or(DEFAULT_JOB_COUNT) / 2).max(1);
     // Beyond the default size, the script of an array would near Slurm's limit on scripts.
-    match size.min(most_tasks.unwrap_or(size)).min(ARRAY_SIZE) {
+    match size.min(max_tasks.unwrap_or(size)).min(DEFAULT_ARRAY_SIZE) {
         0 => Err(Error::NoArrays),
-        size => Ok(Limits {
+        size => Ok(SlurmLimits {
             array_size: size.min(queued),
             queued,
         }),
@@ -220,29 +215,23 @@ mod tests {
     fn a_task_is_in_the_queue_until_it_has_ended() {
         let listing = "CLUSTER: far\n7 0 COMPLETED None\n7 1 RUNNING None\n7 2 SUSPENDED None\n\
                        7 3 TIMEOUT TimeLimit\n7 4 PENDING ReqNodeNotAvail, May be reserved";
-        let tasks = listing.lines().filter_map(task_in);
-        let tasks: Vec<_> = tasks.map(|it| (it.index, it.is_pending)).collect();
+        let tasks = listing.lines().filter_map(parse_task);
+        let tasks: Vec<_> = tasks.map(|task| (task.index, task.is_pending)).collect();
         assert_eq!(tasks, [(1, false), (2, true), (4, true)]);
     }
 
     #[test]
     fn flags_that_would_lose_the_tasks_are_refused() {
-        let is_taken = |flag: &str| Slurm::check_flags(&[flag.to_owned()]).is_ok();
-        assert!(
-            !["-Mfar", "--clusters=far", "--wait", "-Q"]
-                .into_iter()
-                .any(is_taken)
-        );
-        assert!(
-            ["--wait-all-nodes=1", "-p", "long", "--time=1-0"]
-                .into_iter()
-                .all(is_taken)
-        );
+        for flag in ["-Mfar", "--clusters=far", "--wait", "-Q"] {
+            assert!(Slurm::check_flags(&[flag.to_owned()]).is_err(), "{flag}");
+        }
+        let harmless = ["--wait-all-nodes=1", "-p", "long", "--time=1-0"];
+        assert!(Slurm::check_flags(&harmless.map(String::from)).is_ok());
     }
 
     #[test]
     fn the_tightest_limit_decides_the_size_of_an_array() {
-        let size = |config| limits_in(config).map(|it| it.array_size).ok();
+        let size = |config| parse_limits(config).map(|limits| limits.array_size).ok();
         assert_eq!(size("MaxArraySize   = 4\nMaxJobCount = 10000"), Some(4));
         assert_eq!(size("MaxArraySize = 4000000"), Some(1001));
         assert_eq!(

@@ -1,9 +1,11 @@
-//! RCABench's experiment files, in both modes, checked in full before any work.
+//! Parses an experiment file in RCABench's YAML into a plan. The whole file is checked before any
+//! work starts, and each error names its line.
 
 use std::collections::HashSet;
+use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
-use super::shapes::{Matrix, Single};
+use super::shapes::{MatrixExperiment, SingleExperiment};
 use super::{MAX_REPEATS, Plan, check_size};
 use crate::base::disk::IoContext;
 use crate::base::names::UnknownName;
@@ -12,7 +14,7 @@ use crate::base::{MAX_SECONDS, progress, stored, text};
 use crate::bench::Error;
 use crate::bench::target::{Catalog, DEFAULT_SEED, Target};
 use crate::methods::external::DetectorMode;
-use crate::methods::{Extractor, MethodCatalog, MethodKind};
+use crate::methods::{CatalogError, Extractor, MethodCatalog, MethodKind};
 
 const KEYS: &[&str] = &[
     "schema",
@@ -30,13 +32,12 @@ const KEYS: &[&str] = &[
 const DA_KEYS: &[&str] = &["name", "output"];
 const FE_KEYS: &[&str] = &["name", "output", "mode"];
 
+/// Reads the text of an experiment file.
 pub fn read(path: &Path) -> Result<String, Error> {
-    text::read(path, yaml::HANDWRITTEN_MIB)
-        .io_context("read", path)
-        .map_err(Into::into)
+    Ok(text::read(path, yaml::HANDWRITTEN_MIB).io_context("read", path)?)
 }
 
-/// `source` is what was read from `path`.
+/// Parses `source`, the text of the experiment file at `path`.
 pub fn plan<'a>(
     path: &Path,
     source: &str,
@@ -58,15 +59,9 @@ fn parse<'a>(
         return Err(schema.error("this config is for a newer rcabench; upgrade it"));
     }
     config.check_keys(KEYS)?;
-    let mut plan = Plan {
-        name: config.require("exp_name")?.exact_text()?.to_owned(),
-        rng_seed: config
-            .get("rng_seed")
-            .map(|it| it.number(0..=u64::MAX))
-            .transpose()?,
-        trials: Vec::new(),
-        root: None,
-    };
+    let name = config.require("exp_name")?.exact_text()?.to_owned();
+    let rng_seed = config.get("rng_seed").map(|node| node.number(0..=u64::MAX));
+    let rng_seed = rng_seed.transpose()?;
     let multiple = match config.get("mode") {
         None => false,
         Some(mode) => match mode.text()?.to_lowercase().as_str() {
@@ -79,22 +74,28 @@ fn parse<'a>(
     };
     let mode = config.get("FE").and_then(|fe| fe.get("mode"));
     let methods = &methods.with_default_mode(mode.map(DetectorMode::read).transpose()?);
-    if multiple {
-        let matrix = matrix(&config, catalog, methods)?;
-        plan.trials = matrix.trials();
-        plan.root = Some(matrix.output);
+    let (trials, root) = if multiple {
+        let matrix = parse_matrix(&config, catalog, methods)?;
+        (matrix.trials(), Some(matrix.output))
     } else {
-        plan.trials
-            .push(single(&config, catalog, methods)?.trial(None));
-    }
-    Ok(plan)
+        (
+            vec![parse_single(&config, catalog, methods)?.trial(None)],
+            None,
+        )
+    };
+    Ok(Plan {
+        name,
+        trials,
+        rng_seed,
+        root,
+    })
 }
 
-fn single<'a>(
+fn parse_single<'a>(
     config: &YamlNode,
     catalog: &'a Catalog,
     methods: &MethodCatalog,
-) -> Result<Single<'a>, YamlError> {
+) -> Result<SingleExperiment<'a>, YamlError> {
     if let Some(node) = config.get("repeat").or(config.get("output")) {
         return Err(node.error("`repeat` and a common `output` need `mode: multiple`"));
     }
@@ -104,16 +105,19 @@ fn single<'a>(
             _ => Err(node.error("more than one value needs `mode: multiple`")),
         }
     }
-    let target = target(one(config.require("target_id")?)?, catalog)?;
-    let seed = config.get("seed").map(|node| seed(one(node)?, target));
-    let da = config.get("DA").map(|it| it.check_keys(DA_KEYS));
+    let target = look_up(one(config.require("target_id")?)?, |id| catalog.get(id))?;
+    let find_seed = |name: &str| target.find_seed_name(name);
+    let seed = config
+        .get("seed")
+        .map(|node| look_up(one(node)?, find_seed));
+    let da = config.get("DA").map(|section| section.check_keys(DA_KEYS));
     let da = da.transpose()?;
-    let name = da.and_then(|it| it.get("name"));
-    let augmentation = name.map(|node| named(one(node)?, |it| methods.augmentation(it)));
+    let name = da.and_then(|section| section.get("name"));
+    let augmentation = name.map(|node| look_up(one(node)?, |name| methods.augmentation(name)));
     let extraction = match config.get("FE") {
         Some(fe) => {
             let name = one(fe.check_keys(FE_KEYS)?.require("name")?)?;
-            let method = named(name, |it| methods.extraction(it))?;
+            let method = look_up(name, |name| methods.extraction(name))?;
             Some((method, path(fe.require("output")?)?))
         }
         None if augmentation.is_none() => {
@@ -126,90 +130,78 @@ fn single<'a>(
         (None, Some((method, _))) if !method.needs_corpus() => None,
         _ => Some(path(config.require("DA")?.require("output")?)?),
     };
-    Ok(Single {
+    Ok(SingleExperiment {
         target,
         seed: seed.transpose()?,
         augmentation: augmentation.transpose()?,
         corpus,
         extraction,
-        times: times(config)?,
+        times: parse_times(config)?,
     })
 }
 
-/// The methods that `DA` or `FE` names in a matrix.
-fn stage<T>(
-    stage: &YamlNode,
-    every: impl FnOnce() -> Vec<String>,
-    find: impl Fn(&str) -> Result<T, crate::methods::CatalogError>,
-    identity: impl Fn(&T) -> &'static str,
+/// Finds the methods that the `DA` or `FE` section of a matrix names.
+fn stage_methods<T>(
+    section: &YamlNode,
+    available: Vec<String>,
+    find: impl Fn(&str) -> Result<T, CatalogError>,
+    name_of: impl Fn(&T) -> &'static str,
 ) -> Result<Vec<T>, YamlError> {
-    if stage.get("output").is_some() {
+    if section.get("output").is_some() {
         progress::warn("with `mode: multiple`, all results go to the common `output`");
     }
-    let names = stage.require("name")?;
-    let mut all = Vec::new();
-    if names.items()?.iter().any(is_all) {
-        for name in every() {
-            all.push(find(&name).map_err(|error| names.error(error))?);
-        }
-    }
-    several(names, all, |it| named(it, &find), identity)
+    look_up_each(section.require("name")?, available, find, name_of)
 }
 
-fn matrix<'a>(
+fn parse_matrix<'a>(
     config: &YamlNode,
     catalog: &'a Catalog,
     methods: &MethodCatalog,
-) -> Result<Matrix<'a>, YamlError> {
-    let every_target = catalog
-        .ids()
-        .into_iter()
-        .filter_map(|id| catalog.get(id).ok());
+) -> Result<MatrixExperiment<'a>, YamlError> {
+    // `all` leaves out a broken target, which is an error only where it is named.
+    let mut ids = catalog.ids();
+    ids.retain(|id| catalog.get(id).is_ok());
+    let id_of = |target: &&'a Target| &target.id;
     let mut targets = Vec::new();
-    for target in several(
+    for target in look_up_each(
         config.require("target_id")?,
-        every_target,
-        |it| target(it, catalog),
-        |it| it.id.clone(),
+        ids,
+        |id| catalog.get(id),
+        id_of,
     )? {
+        let find_seed = |name: &str| target.find_seed_name(name);
         let seeds = match config.get("seed") {
             None => vec![DEFAULT_SEED.to_owned()],
-            Some(node) => {
-                let every = target.seed_names().into_iter().map(str::to_owned);
-                several(node, every, |it| seed(it, target), String::clone)?
-            }
+            Some(node) => look_up_each(node, target.seed_names(), find_seed, String::clone)?,
         };
         targets.push((target, seeds));
     }
     let repeat = config.require("repeat")?;
-    let seeds = config
-        .get("seed")
-        .map(YamlNode::items)
-        .transpose()?
-        .unwrap_or_default();
-    let augmentations = config.get("DA").map(|da| {
-        let (every, find) = (
-            || methods.all(MethodKind::Augmentation),
-            |it: &str| methods.augmentation(it),
-        );
-        stage(da.check_keys(DA_KEYS)?, every, find, |it| it.name())
+    let seeds = config.get("seed").map_or(Ok(&[][..]), YamlNode::items)?;
+    let augmentations = config.get("DA").map(|section| {
+        stage_methods(
+            section.check_keys(DA_KEYS)?,
+            methods.all(MethodKind::Augmentation),
+            |name| methods.augmentation(name),
+            |method| method.name(),
+        )
     });
     let augmentations = augmentations.transpose()?;
-    let extractions = stage(
+    let extractions = stage_methods(
         config.require("FE")?.check_keys(FE_KEYS)?,
-        || methods.all(MethodKind::Extraction),
-        |it| methods.extraction(it),
-        |it| it.name(),
+        methods.all(MethodKind::Extraction),
+        |name| methods.extraction(name),
+        |method| method.name(),
     )?;
     if extractions.iter().copied().any(Extractor::needs_corpus) {
         config.require("DA")?;
     }
-    let matrix = Matrix {
+    let matrix = MatrixExperiment {
         targets,
         varies_seeds: seeds.len() > 1 || seeds.iter().any(is_all),
         augmentations: augmentations.map_or(vec![None], |all| all.into_iter().map(Some).collect()),
         extractions,
-        times: times(config)?,
+        times: parse_times(config)?,
         repeats: repeat.number(1..=MAX_REPEATS.into())? as u32,
         output: path(config.require("output")?)?,
     };
@@ -225,63 +217,52 @@ fn is_all(node: &YamlNode) -> bool {
         .is_ok_and(|text| text.eq_ignore_ascii_case("all"))
 }
 
-/// The things that a value or a list names, each once; `all` stands for `every` one.
-fn several<T, K: PartialEq>(
+/// Finds what a value or a list names, without duplicates. `all` stands for the `available` names.
+fn look_up_each<T, K: PartialEq, E: Display>(
     node: &YamlNode,
-    every: impl IntoIterator<Item = T>,
-    find: impl Fn(&YamlNode) -> Result<T, YamlError>,
-    identity: impl Fn(&T) -> K,
+    available: Vec<impl AsRef<str>>,
+    find: impl Fn(&str) -> Result<T, E>,
+    key: impl Fn(&T) -> K,
 ) -> Result<Vec<T>, YamlError> {
     let mut chosen: Vec<T> = Vec::new();
-    // Finding an external method reads and verifies its program.
-    let mut typed = HashSet::new();
-    let is_new = |item: &&YamlNode| !is_all(item) && typed.insert(item.to_plain_text());
-    for item in node.items()?.iter().filter(is_new) {
-        let found = find(item)?;
-        if !chosen
-            .iter()
-            .any(|earlier| identity(earlier) == identity(&found))
-        {
+    // Repeated names are skipped, since finding an external method reads and verifies its program.
+    let mut seen = HashSet::new();
+    let is_new = |entry: &&YamlNode| !is_all(entry) && seen.insert(entry.to_plain_text());
+    for entry in node.items()?.iter().filter(is_new) {
+        let found = look_up(entry, &find)?;
+        if chosen.iter().all(|earlier| key(earlier) != key(&found)) {
             chosen.push(found);
         }
     }
-    Ok(match node.items()?.iter().any(is_all) {
-        true => every.into_iter().collect(),
-        false => chosen,
-    })
+    if !node.items()?.iter().any(is_all) {
+        return Ok(chosen);
+    }
+    let found = available.iter().map(|name| find(name.as_ref()));
+    (found.collect::<Result<_, _>>()).map_err(|error| node.error(error))
 }
 
-fn named<T, E: std::fmt::Display>(
+/// Finds what one value names, and places an error at that value's line.
+fn look_up<T, E: Display>(
     node: &YamlNode,
     find: impl FnOnce(&str) -> Result<T, E>,
 ) -> Result<T, YamlError> {
     let name = node.text()?;
-    let list = if name.contains([',', ';']) {
-        " (a list is written [a, b])"
-    } else {
-        ""
-    };
-    find(name).map_err(|error| node.error(format!("{error}{list}")))
+    find(name).map_err(|error| match name.contains([',', ';']) {
+        true => node.error(format!("{error} (a list is written [a, b])")),
+        false => node.error(error),
+    })
 }
 
-fn target<'a>(node: &YamlNode, catalog: &'a Catalog) -> Result<&'a Target, YamlError> {
-    named(node, |id| catalog.get(id))
-}
-
-fn seed(node: &YamlNode, target: &Target) -> Result<String, YamlError> {
-    named(node, |name| target.find_seed_name(name))
-}
-
-fn times(config: &YamlNode) -> Result<Vec<u64>, YamlError> {
+fn parse_times(config: &YamlNode) -> Result<Vec<u64>, YamlError> {
     let times = config.require("time")?.items()?.iter();
     times.map(|time| time.number(1..=MAX_SECONDS)).collect()
 }
 
-/// No shell reads a config, so `~/` is expanded here rather than made a folder of that name.
+/// Reads a path. No shell reads a config, so `~/` is expanded here.
 fn path(node: &YamlNode) -> Result<PathBuf, YamlError> {
     let text = node.exact_text()?;
     Ok(match (text.strip_prefix("~/"), std::env::home_dir()) {
-        (Some(rest), Some(home)) => home.join(rest),
+        (Some(rest), Some(first_output)) => first_output.join(rest),
         _ => text.into(),
     })
 }

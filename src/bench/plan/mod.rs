@@ -1,4 +1,6 @@
-//! What an experiment consists of: trials that do not depend on one another, and their folders.
+//! The plan of an experiment: trials that do not depend on one another, and their folders.
+//!
+//! `config` and `shapes` make a plan. Before it runs, it locks its folders and drops what is done.
 
 pub mod config;
 mod shapes;
@@ -9,46 +11,49 @@ use std::path::{Path, PathBuf};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use serde::{Deserialize, Serialize};
 
-pub use shapes::Single;
+pub use shapes::SingleExperiment;
 
 use super::Error;
 use super::record::Record;
-use super::resume::{Existing, Survey};
+use super::resume::{ExistingResults, ResumeCheck};
 use super::target::{DEFAULT_SEED, Target};
 use super::trial::Settings;
 use crate::base::names::UnknownName;
 use crate::base::{disk, progress, stored};
-use crate::methods::NO_CORPUS;
+
 use crate::methods::external::ExternalMethod;
-use crate::methods::{Augmenter, Extractor};
+use crate::methods::{Augmenter, Extractor, NO_CORPUS};
 use crate::session::exploration;
 
+/// The trials that one command is to run.
 pub struct Plan<'a> {
     pub name: String,
     pub trials: Vec<Trial<'a>>,
-    /// Repeat `r` uses this plus `r`; without it, every trial draws its own.
+    /// The base of the random seeds, to which each repeat adds its number. Without it, every trial
+    /// draws its own.
     pub rng_seed: Option<u64>,
     /// The folder that holds all of a matrix.
     pub root: Option<PathBuf>,
 }
 
-/// One corpus and the rankings drawn from it.
+/// One corpus, and the rankings that are made from it.
 pub struct Trial<'a> {
     pub target: &'a Target,
-    /// `None` stands for the default seed, or for whichever a stored corpus has.
+    /// The seed's name. `None` stands for the default seed, or for whichever a stored corpus has.
     pub seed: Option<String>,
     pub repeat: u32,
     /// The augmentation that was asked for, even if it has already run.
     pub da: Option<Augmenter>,
-    /// `None` if the corpus is already stored.
+    /// The augmentation that has yet to run. It is `None` if the corpus is already stored.
     pub augmentation: Option<Augmenter>,
+    /// The time for which the augmentation runs.
     pub seconds: u64,
-    /// `None` if the extractions are given only the target.
+    /// The corpus's folder. It is `None` if the extractions are given only the target.
     pub corpus: Option<PathBuf>,
     pub rankings: Vec<Wanted>,
 }
 
-/// One extraction from the inputs found within `seconds`.
+/// A ranking to make: one extraction from the inputs that were found within `seconds`.
 pub struct Wanted {
     pub method: Extractor,
     pub seconds: u64,
@@ -57,7 +62,7 @@ pub struct Wanted {
 
 /// The list of a matrix's result folders, from which a report learns what has yet to run.
 #[derive(Serialize, Deserialize)]
-pub struct Manifest {
+pub struct PlanManifest {
     pub exp_name: String,
     pub results: Vec<PathBuf>,
 }
@@ -66,12 +71,9 @@ pub const MANIFEST: &str = "plan.json";
 pub const MAX_REPEATS: u32 = 10_000;
 const MAX_RESULTS: usize = 1_000_000;
 
-/// Refuses a plan of too many results, before it is made. They are the product of `factors`.
+/// Refuses a plan with too many results, before it is made. Their number is the product of `factors`.
 pub fn check_size(factors: &[usize]) -> Result<(), String> {
-    match factors
-        .iter()
-        .fold(1, |all: usize, it| all.saturating_mul(*it))
-    {
+    match factors.iter().copied().fold(1, usize::saturating_mul) {
         ..=MAX_RESULTS => Ok(()),
         results => Err(format!(
             "this asks for {results} results, and the limit is {MAX_RESULTS}; split the experiment"
@@ -79,7 +81,7 @@ pub fn check_size(factors: &[usize]) -> Result<(), String> {
     }
 }
 
-/// A target with its seed, as folders and tables name it.
+/// Returns the name that folders and tables give to a target with one of its seeds.
 pub fn case_name(target: &str, seed: &str) -> String {
     match seed {
         DEFAULT_SEED => target.to_owned(),
@@ -87,10 +89,11 @@ pub fn case_name(target: &str, seed: &str) -> String {
     }
 }
 
-/// Each locked folder stays open, and `--num` can name more than the usual limit of 1,024 files.
+/// Raises the limit on open files. Each locked folder stays open, and `--num` can name more folders
+/// than the usual limit of 1,024.
 fn allow_open_files(locked: usize) {
-    const FOR_THE_WORK: u64 = 512;
-    let wanted = locked as u64 + FOR_THE_WORK;
+    const OTHER_FILES: u64 = 512;
+    let wanted = locked as u64 + OTHER_FILES;
     if let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE)
         && soft < wanted
     {
@@ -100,30 +103,35 @@ fn allow_open_files(locked: usize) {
 }
 
 impl Plan<'_> {
-    /// Claims the output folders, and settles what is left to do.
-    pub fn claim(&mut self, existing: Existing, settings: &Settings) -> Result<disk::Lock, Error> {
+    /// Locks the output folders, and reduces the plan to what is left to do.
+    pub fn claim(
+        &mut self,
+        existing: ExistingResults,
+        settings: &Settings,
+    ) -> Result<disk::Lock, Error> {
         self.check_corpora()?;
         let outputs = self.outputs();
         allow_open_files(outputs.len());
         let lock = disk::lock(&outputs)?;
-        self.settle(existing, settings)?;
+        self.reconcile(existing, settings)?;
         Ok(lock)
     }
 
-    /// Keeps a local run out of a matrix's folder, while its trials run in processes of their own.
+    /// Takes a shared lock on a matrix's folder. It keeps a local run out while the trials run in
+    /// processes of their own.
     pub fn share(&self) -> Result<disk::Lock, Error> {
         self.check_corpora()?;
         Ok(disk::share(self.root.as_slice())?)
     }
 
-    /// The first folder that the plan writes to.
-    pub fn home(&self) -> PathBuf {
+    /// Returns the first folder that the plan writes to.
+    pub fn first_output(&self) -> PathBuf {
         self.outputs().swap_remove(0)
     }
 
-    /// Narrows the plan to one trial, which then claims only its own folders.
-    pub fn narrow_to(&mut self, key: &str) -> Result<(), UnknownName> {
-        let Some(index) = self.trials.iter().position(|it| it.key() == key) else {
+    /// Reduces the plan to the trial with this `key`, which then locks only its own folders.
+    pub fn select_trial(&mut self, key: &str) -> Result<(), UnknownName> {
+        let Some(index) = self.trials.iter().position(|trial| trial.key() == key) else {
             let keys: Vec<String> = self.trials.iter().map(Trial::key).collect();
             return Err(UnknownName::new("trial", key, &keys));
         };
@@ -132,38 +140,39 @@ impl Plan<'_> {
         Ok(())
     }
 
-    /// Drops from the plan what is already done, and sets aside what has gone stale.
-    pub fn settle(&mut self, existing: Existing, settings: &Settings) -> Result<(), Error> {
+    /// Drops what is already done from the plan, sets stale results aside, and scores stored
+    /// rankings again if the accepted lines have changed.
+    pub fn reconcile(
+        &mut self,
+        existing: ExistingResults,
+        settings: &Settings,
+    ) -> Result<(), Error> {
         self.check_corpora()?;
+        // The manifest lists the finished results too, so it is made before they are dropped.
         let manifest = (self.root.as_ref()).map(|root| (root.join(MANIFEST), self.manifest(root)));
-        let mut survey = Survey::new(existing, settings);
+        let mut check = ResumeCheck::new(existing, settings);
         for trial in &mut self.trials {
-            survey.trim(trial)?;
+            check.trim(trial)?;
         }
         self.trials
-            .retain(|it| it.augmentation.is_some() || !it.rankings.is_empty());
-        if let Some(drift) = &survey.drift {
-            progress::warn(&format!(
-                "{drift}; for trials that can be compared, give the same flags or another output"
-            ));
-        }
-        survey.set_aside()?;
-        survey.rescore()?;
+            .retain(|trial| trial.augmentation.is_some() || !trial.rankings.is_empty());
+        check.apply()?;
         if let Some((path, manifest)) = manifest {
             disk::write_atomically(&path, stored::to_json(&manifest))?;
         }
         Ok(())
     }
 
-    fn check_corpora(&self) -> Result<(), Error> {
-        let stored = self.trials.iter().filter(|it| it.augmentation.is_none());
-        let mut stored = stored.filter_map(|it| it.corpus.as_ref());
-        match stored.find(|it| !exploration::LAYOUT.at(it).is_complete()) {
-            Some(absent) => Err(Error::Session(
-                crate::methods::corpus::Error::Missing(absent.clone()).into(),
-            )),
-            None => Ok(()),
+    /// Checks that every corpus that the plan reads, and does not make, is there.
+    fn check_corpora(&self) -> Result<(), crate::session::Error> {
+        for trial in &self.trials {
+            if let Some(corpus) = trial.stored_corpus()
+                && !exploration::LAYOUT.at(corpus).is_complete()
+            {
+                return Err(crate::methods::corpus::Error::Missing(corpus.to_owned()).into());
+            }
         }
+        Ok(())
     }
 
     pub fn result_folders(&self) -> Vec<PathBuf> {
@@ -178,38 +187,43 @@ impl Plan<'_> {
         let mut outputs = Vec::new();
         for trial in &self.trials {
             outputs.extend(trial.augmentation.and(trial.corpus.clone()));
-            let base = trial.rankings.first().and_then(|it| it.folder.parent());
+            let base = trial
+                .rankings
+                .first()
+                .and_then(|ranking| ranking.folder.parent());
             outputs.extend(base.map(Path::to_owned));
         }
         outputs
     }
 
-    fn manifest(&self, root: &Path) -> Manifest {
+    fn manifest(&self, root: &Path) -> PlanManifest {
         let inside = |folder: PathBuf| Some(folder.strip_prefix(root).ok()?.to_owned());
-        Manifest {
+        let folders = self.result_folders().into_iter();
+        PlanManifest {
             exp_name: self.name.clone(),
-            results: self
-                .result_folders()
-                .into_iter()
-                .filter_map(inside)
-                .collect(),
+            results: folders.filter_map(inside).collect(),
         }
     }
 }
 
 impl Trial<'_> {
+    /// Returns the folder of the corpus, if the trial reads it and does not make it.
+    pub fn stored_corpus(&self) -> Option<&Path> {
+        (self.corpus.as_deref()).filter(|_| self.augmentation.is_none())
+    }
+
     pub fn seed_name(&self) -> &str {
         self.seed.as_deref().unwrap_or(DEFAULT_SEED)
     }
 
-    /// What tells it from the others of its plan, however that plan grows.
+    /// Returns the name that identifies the trial in its plan, even if that plan grows.
     pub fn key(&self) -> String {
         let da = self.da.map_or(NO_CORPUS, Augmenter::name);
         let case = case_name(&self.target.id, self.seed_name());
         format!("{da}/{case}/{}", self.repeat)
     }
 
-    /// The failures that its folders record; `None` while they lack something.
+    /// Returns the failures that the trial's folders record, or `None` while a result is missing.
     pub fn outcome(&self) -> Result<Option<Vec<Error>>, Error> {
         let mut failures = Vec::new();
         for wanted in &self.rankings {
@@ -225,18 +239,16 @@ impl Trial<'_> {
             }
         }
         failures.dedup();
-        Ok(Some(
-            failures
-                .into_iter()
-                .map(disk::ToolOutput)
-                .map(Error::Recorded)
-                .collect(),
-        ))
+        let recorded = |message| Error::Recorded(disk::ToolOutput(message));
+        Ok(Some(failures.into_iter().map(recorded).collect()))
     }
 
-    /// The external methods that it has yet to run.
+    /// Lists the external methods that the trial has yet to run.
     pub fn externals(&self) -> impl Iterator<Item = &'static ExternalMethod> {
-        let extractions = self.rankings.iter().filter_map(|it| it.method.external());
+        let extractions = self
+            .rankings
+            .iter()
+            .filter_map(|ranking| ranking.method.external());
         extractions.chain(self.augmentation.and_then(Augmenter::external))
     }
 }

@@ -1,15 +1,15 @@
-//! The two shapes of an experiment, and the trials and folders that each stands for.
+//! The two shapes of an experiment, single and matrix, and the trials and folders of each.
 
 use std::path::{Path, PathBuf};
 
 use super::{Trial, Wanted, case_name};
 use crate::bench::target::Target;
-use crate::methods::NO_CORPUS;
-use crate::methods::{Augmenter, Extractor};
+
+use crate::methods::{Augmenter, Extractor, NO_CORPUS};
 use crate::session::exploration;
 
 /// One augmentation and one extraction on one target, in folders of the user's choice.
-pub struct Single<'a> {
+pub struct SingleExperiment<'a> {
     pub target: &'a Target,
     pub seed: Option<String>,
     pub augmentation: Option<Augmenter>,
@@ -19,11 +19,11 @@ pub struct Single<'a> {
 }
 
 /// Every augmentation with every extraction, on every target from each of its chosen seeds.
-pub struct Matrix<'a> {
+pub struct MatrixExperiment<'a> {
     pub targets: Vec<(&'a Target, Vec<String>)>,
-    /// Whether folder names must tell seeds apart.
+    /// Whether the folders' names must include the seed.
     pub varies_seeds: bool,
-    /// A lone `None` if the extractions are given only the target.
+    /// The augmentations, or a single `None` if the extractions need no corpus.
     pub augmentations: Vec<Option<Augmenter>>,
     pub extractions: Vec<Extractor>,
     pub times: Vec<u64>,
@@ -31,7 +31,8 @@ pub struct Matrix<'a> {
     pub output: PathBuf,
 }
 
-fn wanted(method: Extractor, base: &Path, times: &[u64]) -> Vec<Wanted> {
+/// Plans one ranking for each distinct time, in a folder below `base` that is named after it.
+fn plan_rankings(method: Extractor, base: &Path, times: &[u64]) -> Vec<Wanted> {
     let mut times = times.to_vec();
     times.sort_unstable();
     times.dedup();
@@ -43,8 +44,8 @@ fn wanted(method: Extractor, base: &Path, times: &[u64]) -> Vec<Wanted> {
     times.into_iter().map(at).collect()
 }
 
-impl<'a> Single<'a> {
-    /// Repeat `r` goes to folders whose names end in `_r`.
+impl<'a> SingleExperiment<'a> {
+    /// Returns one trial. With `repeat`, the names of its folders end in `_` and that number.
     pub fn trial(&self, repeat: Option<u32>) -> Trial<'a> {
         let numbered = |path: &Path| {
             // Collecting the components drops a final slash.
@@ -57,7 +58,7 @@ impl<'a> Single<'a> {
         let is_unread = |corpus: &PathBuf| {
             let mut methods = self.extraction.iter().map(|(method, _)| method);
             self.augmentation.is_none()
-                && methods.any(|it| it.external().is_some() && !it.needs_corpus())
+                && methods.any(|method| method.external().is_some() && !method.needs_corpus())
                 && !exploration::LAYOUT.at(corpus).is_complete()
         };
         let corpus = self.corpus.as_deref().map(numbered);
@@ -68,16 +69,17 @@ impl<'a> Single<'a> {
             da: self.augmentation,
             augmentation: self.augmentation,
             seconds: self.times.iter().copied().max().unwrap_or(0),
-            corpus: corpus.filter(|it| !is_unread(it)),
+            corpus: corpus.filter(|corpus| !is_unread(corpus)),
             rankings: extraction
-                .flat_map(|(method, base)| wanted(*method, &numbered(base), &self.times))
+                .flat_map(|(method, base)| plan_rankings(*method, &numbered(base), &self.times))
                 .collect(),
         }
     }
 }
 
-impl<'a> Matrix<'a> {
-    /// Repeat by repeat, so that an experiment stopped half way is still balanced.
+impl<'a> MatrixExperiment<'a> {
+    /// Lists the trials repeat by repeat, so that an experiment that stops halfway is still
+    /// balanced.
     pub fn trials(&self) -> Vec<Trial<'a>> {
         let mut trials = Vec::new();
         for repeat in 0..self.repeats {
@@ -116,7 +118,7 @@ impl<'a> Matrix<'a> {
             seconds: self.times.iter().copied().max().unwrap_or(0),
             corpus: method.map(|_| self.output.join("DA").join(&place)),
             rankings: (self.extractions.iter())
-                .flat_map(|&extraction| wanted(extraction, &base(extraction), &self.times))
+                .flat_map(|&extraction| plan_rankings(extraction, &base(extraction), &self.times))
                 .collect(),
         }
     }

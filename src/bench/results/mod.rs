@@ -1,4 +1,7 @@
-//! Gathering the results under some folders into one flat list.
+//! Gathers the results below some folders into one list of rows, for `report` and `review`.
+//!
+//! `search` finds the records. `versions` keeps those of different builds and releases apart, and
+//! scores the rest against the same lines.
 
 mod search;
 mod versions;
@@ -15,23 +18,23 @@ use super::scoring::Accepted;
 use super::target::Catalog;
 use crate::base::disk::IoContext;
 use crate::methods::NO_CORPUS;
-use crate::methods::external::ReleaseStamp;
+
 use crate::methods::extract;
 use crate::methods::rank::Metrics;
-use search::Search;
+use search::ResultSearch;
 pub use versions::SourceId;
 
-/// The file in which `review` keeps what people answered.
+/// The file in which `review` stores people's verdicts.
 pub const VERDICTS: &str = "verdicts.json";
 
-/// An extraction with the augmentation that fed it. A baseline is fed by none.
+/// An extraction with the augmentation that made its corpus. A baseline has no augmentation.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct MethodPair {
     pub da: Option<String>,
     pub fe: String,
 }
 
-/// One ranking. A failed one has no rank, as a miss has none.
+/// The figures of one ranking. A failed ranking has no rank, like a miss.
 #[derive(Clone, Debug, Serialize)]
 pub struct ResultRow {
     pub exp_name: String,
@@ -53,20 +56,20 @@ pub struct ResultRow {
     pub extract_seconds: Option<f64>,
     pub rng_seed: Option<u64>,
     pub error: Option<String>,
-    /// Where its ranking or its failure is kept, if that is anywhere.
+    /// The folder that holds the ranking or the failure, if either is stored.
     #[serde(skip)]
     pub folder: Option<PathBuf>,
 }
 
 #[derive(Default)]
 pub struct Results {
-    /// In order of time, method, target, seed and repeat.
+    /// The rows, sorted by time, method, target, seed and repeat.
     pub rows: Vec<ResultRow>,
-    /// How many folders hold a failure.
+    /// The number of folders that hold a failure.
     pub failed: usize,
     /// A folder with only the two ranks that RCABench stores, if there is one.
     pub bare: Option<PathBuf>,
-    /// The files of reviews, each before those below it.
+    /// The files of verdicts, each before those in the folders below it.
     pub verdicts: Vec<PathBuf>,
     /// The lines against which the results of each source are scored.
     pub accepted: BTreeMap<SourceId, Accepted>,
@@ -83,21 +86,19 @@ impl MethodPair {
 }
 
 impl ResultRow {
+    /// Returns the name of the target with its seed.
     pub fn case(&self) -> String {
         case_name(&self.target, &self.seed)
     }
 
-    fn of(record: &Record) -> Self {
+    fn from_record(record: &Record) -> Self {
         Self {
             exp_name: record.exp_name.clone(),
             target: match &record.build_mark {
                 Some(mark) => format!("{}#{mark}", record.target),
                 None => record.target.clone(),
             },
-            source: (
-                record.target.clone(),
-                record.source.clone().unwrap_or_default(),
-            ),
+            source: versions::source_id(record),
             seed: record.seed.clone(),
             repeat: record.repeat,
             method: MethodPair {
@@ -116,7 +117,7 @@ impl ResultRow {
         }
     }
 
-    fn of_baseline(record: &Record, name: &str, baseline: &Baseline) -> Self {
+    fn from_baseline(record: &Record, name: &str, baseline: &Baseline) -> Self {
         Self {
             method: MethodPair {
                 da: None,
@@ -130,7 +131,7 @@ impl ResultRow {
             rng_seed: None,
             error: baseline.error.clone(),
             folder: record.folder.clone().filter(|_| name == record.fe),
-            ..Self::of(record)
+            ..Self::from_record(record)
         }
     }
 }
@@ -138,33 +139,27 @@ impl ResultRow {
 impl Results {
     /// Reads all the results below `folders`. The `catalog` has the present accepted lines.
     pub fn read(folders: &[PathBuf], catalog: &Catalog) -> Result<Self, Error> {
-        let mut search = Search::default();
+        let mut search = ResultSearch::default();
         for folder in folders {
             search.visit(&folder.canonicalize().io_context("read", folder)?)?;
         }
-        let Search {
-            mut records,
-            bare,
-            unfinished,
-            verdicts,
-            ..
-        } = search;
-        tell_releases_apart(&mut records, |it| (&mut it.da, &it.da_release));
-        tell_releases_apart(&mut records, |it| (&mut it.fe, &it.fe_release));
+        let mut records = search.records;
+        let (bare, unfinished) = (search.bare, search.unfinished);
         let mut warnings = Vec::new();
+        versions::mark_releases(&mut records, |record| (&mut record.da, &record.da_release));
+        versions::mark_releases(&mut records, |record| (&mut record.fe, &record.fe_release));
         versions::identify_builds(&mut records, catalog);
         let accepted = versions::score_alike(&mut records, catalog, &mut warnings)?;
-        versions::tell_builds_apart(&mut records, &mut warnings);
-        let failed = records.iter().filter(|it| it.error.is_some()).count();
+        versions::mark_builds(&mut records, &mut warnings);
+        let failed = records
+            .iter()
+            .filter(|record| record.error.is_some())
+            .count();
         let mut rows = baseline_rows(&records);
+        let others = records.iter().filter(|record| !is_baseline(record));
         let has_baselines = !rows.is_empty();
-        rows.extend(
-            records
-                .iter()
-                .filter(|it| !is_baseline(it))
-                .map(ResultRow::of),
-        );
-        rows.sort_by_cached_key(|it| (it.time, it.method.clone(), it.case(), it.repeat));
+        rows.extend(others.map(ResultRow::from_record));
+        rows.sort_by_cached_key(|row| (row.time, row.method.clone(), row.case(), row.repeat));
 
         if unfinished > 0 {
             warnings.push(format!(
@@ -175,15 +170,17 @@ impl Results {
         if failed > 0 {
             warnings.push(format!("{failed} of the rankings failed and count as misses; see failure.json in their folders"));
         }
-        let short = |it: &&Record| it.corpus_seconds.is_some_and(|had| had < it.time as f64);
+        let short = |record: &&Record| {
+            record
+                .corpus_seconds
+                .is_some_and(|had| had < record.time as f64)
+        };
         if let short @ 1.. = records.iter().filter(short).count() {
             warnings.push(format!(
                 "{short} of the rankings had a corpus that was explored for less than their time"
             ));
         }
-        let origins = records
-            .iter()
-            .filter_map(|record| record.augmentation.as_ref());
+        let origins = records.iter().flat_map(|record| &record.augmentation);
         let budgets = origins
             .filter_map(|origin| Some((origin.provenance.as_ref()?.jobs, origin.max_executions)));
         if BTreeSet::from_iter(budgets).len() > 1 {
@@ -192,67 +189,28 @@ impl Results {
             );
         }
         if !has_baselines && bare.is_some() {
-            warnings.push(
-                "these results come without baselines; `rcabench run` records them".to_owned(),
-            );
+            let warning = "these results come without baselines; `rcabench run` records them";
+            warnings.push(warning.to_owned());
         }
         Ok(Self {
             rows,
             failed,
             bare,
-            verdicts,
+            verdicts: search.verdicts,
             accepted,
             warnings,
         })
     }
 }
 
+/// Returns whether the record's own extraction is a baseline: a built-in one that needs no corpus.
 fn is_baseline(record: &Record) -> bool {
     let built_in = extract::find(&record.fe).filter(|_| record.fe_release.is_none());
     built_in.is_some_and(|method| !method.needs_corpus)
 }
 
-/// Where several releases or modes of a method meet, each gets a name of its own, so that their
-/// trials are not pooled.
-fn tell_releases_apart(
-    records: &mut [Record],
-    stage: impl Fn(&mut Record) -> (&mut String, &Option<ReleaseStamp>),
-) {
-    let mut known: BTreeMap<String, Vec<Option<ReleaseStamp>>> = BTreeMap::new();
-    for (name, release) in records.iter_mut().map(&stage) {
-        let releases = known.entry(name.clone()).or_default();
-        if !releases.contains(release) {
-            releases.push(release.clone());
-        }
-    }
-    for (name, release) in records.iter_mut().map(&stage) {
-        let (Some(own), all) = (release, &known[name.as_str()]) else {
-            continue;
-        };
-        let stamps = || all.iter().flatten();
-        // A stamp that lacks the other files joins those that have them, unless these differ.
-        let identity = |stamp: &ReleaseStamp| {
-            let alike = || stamps().filter(|other| other.digest == stamp.digest);
-            match alike().all(|one| alike().all(|other| one.agrees_with(other))) {
-                true => stamp.digest.clone(),
-                false => stamp.full_digest(),
-            }
-        };
-        let digest = identity(own);
-        let others = Vec::from_iter(stamps().filter(|other| identity(other) != digest));
-        if others.is_empty() && !all.contains(&None) {
-            continue;
-        }
-        let mark = match own.mode {
-            _ if others.iter().all(|other| other.tag != own.tag) => &own.tag,
-            Some(mode) if others.iter().all(|other| other.mode != own.mode) => mode.name(),
-            _ => digest.get(..8).unwrap_or(&digest),
-        };
-        *name = format!("{name}@{mark}");
-    }
-}
-
-/// One row for each baseline wherever a method has one, however many methods share the place.
+/// Returns one row for each baseline on each target, seed, repeat and time, although the record of
+/// every method there carries a copy. A copy that succeeded, or has a stored ranking, is preferred.
 fn baseline_rows(records: &[Record]) -> Vec<ResultRow> {
     let mut rows: BTreeMap<_, ResultRow> = BTreeMap::new();
     for record in records {
@@ -265,9 +223,12 @@ fn baseline_rows(records: &[Record]) -> Vec<ResultRow> {
             };
             baselines.entry(record.fe.clone()).or_insert(own);
         }
-        // A trial that never started is a miss for the baselines too, or they would gain by it.
+        // A trial that never started is a miss for the baselines too, or it would favour them.
         if record.provenance.is_none() && record.error.is_some() {
-            for method in extract::METHODS.iter().filter(|it| !it.needs_corpus) {
+            for method in extract::METHODS
+                .iter()
+                .filter(|method| !method.needs_corpus)
+            {
                 let failed = Baseline {
                     error: record.error.clone(),
                     ..Baseline::default()
@@ -276,14 +237,8 @@ fn baseline_rows(records: &[Record]) -> Vec<ResultRow> {
             }
         }
         for (name, baseline) in baselines {
-            let row = ResultRow::of_baseline(record, &name, &baseline);
-            let key = (
-                &record.exp_name,
-                row.case(),
-                record.repeat,
-                record.time,
-                name,
-            );
+            let row = ResultRow::from_baseline(record, &name, &baseline);
+            let key = (&record.exp_name, row.case(), row.repeat, row.time, name);
             let adds_ranking = row.folder.is_some() && row.error.is_none();
             let is_poorer = |known: &ResultRow| {
                 known.error.is_some() || (adds_ranking && known.folder.is_none())

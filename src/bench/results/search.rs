@@ -1,4 +1,4 @@
-//! Finding the results, ours or RCABench's, that lie below a folder.
+//! Finds the results, ours or RCABench's, that lie below a folder.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -7,22 +7,24 @@ use super::VERDICTS;
 use crate::base::disk::IoContext;
 use crate::base::stored;
 use crate::bench::Error;
-use crate::bench::plan::{MANIFEST, Manifest};
+use crate::bench::plan::{MANIFEST, PlanManifest};
 use crate::bench::record::{self, Record};
 use crate::bench::target::DEFAULT_SEED;
 use crate::methods::external;
 use crate::session::exploration;
 
 #[derive(Default)]
-pub struct Search {
+pub struct ResultSearch {
     seen: BTreeSet<PathBuf>,
     pub records: Vec<Record>,
+    /// The first folder that has only the two ranks that RCABench stores.
     pub bare: Option<PathBuf>,
+    /// The number of planned rankings that have neither a result nor a failure.
     pub unfinished: usize,
     pub verdicts: Vec<PathBuf>,
 }
 
-impl Search {
+impl ResultSearch {
     pub fn visit(&mut self, folder: &Path) -> Result<(), Error> {
         if !self.seen.insert(folder.to_owned()) {
             return Ok(());
@@ -33,10 +35,10 @@ impl Search {
             self.records.push(bare_record(folder)?);
             self.bare.get_or_insert_with(|| folder.to_owned());
         }
-        self.verdicts
-            .extend(Some(folder.join(VERDICTS)).filter(|it| it.exists()));
+        let verdicts = folder.join(VERDICTS);
+        self.verdicts.extend(verdicts.exists().then_some(verdicts));
         if folder.join(MANIFEST).exists() {
-            let manifest: Manifest = stored::read(&folder.join(MANIFEST))?;
+            let manifest: PlanManifest = stored::read(&folder.join(MANIFEST))?;
             let planned = manifest.results.iter().map(|path| folder.join(path));
             self.unfinished += planned.filter(|path| !Record::exists(path)).count();
         }
@@ -57,7 +59,8 @@ impl Search {
     }
 }
 
-/// RCABench's results are named only by their place: `FE/<fe>/<da>/<target>/<repeat>/<time>`.
+/// Reads one of RCABench's results, which only its path describes:
+/// `FE/<fe>/<da>/<target>/<repeat>/<time>`.
 fn bare_record(folder: &Path) -> Result<Record, Error> {
     let parts: Vec<_> = folder.iter().map(|part| part.to_string_lossy()).collect();
     if let [.., top, fe, da, case, repeat, time] = &parts[..]
@@ -65,7 +68,8 @@ fn bare_record(folder: &Path) -> Result<Record, Error> {
         && let (Ok(repeat), Ok(time)) = (repeat.parse(), time.parse())
     {
         let (target, seed) = case.split_once('@').unwrap_or((case, DEFAULT_SEED));
-        let seconds = stored::read_text(&folder.join("fe_time")).ok();
+        let fe_time = stored::read_text(&folder.join("fe_time")).ok();
+        let seconds = fe_time.and_then(|text| text.trim().parse::<u32>().ok());
         return Ok(Record {
             target: target.to_owned(),
             seed: seed.to_owned(),
@@ -75,9 +79,7 @@ fn bare_record(folder: &Path) -> Result<Record, Error> {
             time,
             metrics: record::read_ranks(folder)?,
             augment_seconds: Some(time as f64),
-            extract_seconds: seconds
-                .and_then(|it| it.trim().parse::<u32>().ok())
-                .map(f64::from),
+            extract_seconds: seconds.map(f64::from),
             ..Record::default()
         });
     }

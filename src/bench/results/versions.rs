@@ -1,23 +1,31 @@
-//! Results that share a target's id but not its build or its accepted lines. Those of different
-//! builds are kept apart, and those of one source are scored against one set of lines.
+//! Handles results that share a name but differ in their build, release or accepted lines.
+//! Different builds and releases are kept apart, and results of one source are scored against one
+//! set of lines.
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
-use rayon::prelude::*;
-
 use crate::base::digest::sha256;
 use crate::bench::Error;
 use crate::bench::record::Record;
-use crate::bench::scoring::{Accepted, Rescored, Scorer};
+use crate::bench::scoring::{self, Accepted, Rescored};
 use crate::bench::target::{self, Build, Catalog, Target};
+use crate::methods::external::ReleaseStamp;
 
 /// A target's id with the digest of its source.
 pub type SourceId = (String, String);
 
-/// Fills in the build of older releases' results, which name only its folder in the cache, where
-/// another result or the catalog's target has that folder too. Then fills in each result's source,
-/// for which the files in that folder can vouch as well.
+/// Returns the source of a record. Its digest is empty if it is not known.
+pub fn source_id(record: &Record) -> SourceId {
+    let digest = record.source.clone().unwrap_or_default();
+    (record.target.clone(), digest)
+}
+
+/// Fills in each result's build and the digest of its source.
+///
+/// Older releases recorded only the build's folder in the cache. Their build is taken from a newer
+/// result or a catalog's target with the same folder. Failing that, the files in that folder can
+/// still prove the source.
 pub fn identify_builds(records: &mut [Record], catalog: &Catalog) {
     let folder_of = |record: &Record| {
         let key = record.provenance.as_ref()?.cache_key()?;
@@ -60,9 +68,7 @@ pub fn score_alike(
     let mut groups: BTreeMap<SourceId, Vec<&mut Record>> = BTreeMap::new();
     for record in records {
         if record.source.is_some() || record.provenance.is_some() {
-            let digest = record.source.clone().unwrap_or_default();
-            let source = (record.target.clone(), digest);
-            groups.entry(source).or_default().push(record);
+            groups.entry(source_id(record)).or_default().push(record);
         }
     }
     let mut present = BTreeMap::new();
@@ -70,15 +76,15 @@ pub fn score_alike(
         let (id, digest) = &source;
         let recorded = group.iter().filter_map(|record| record.accepted.as_ref());
         let newest = recorded.max_by_key(|accepted| accepted.read_ms);
-        let offered = offered_lines(id, newest, catalog)?;
-        let fitting = offered.iter().find(|(source, _)| source == digest);
+        let candidates = candidate_lines(id, newest, catalog)?;
+        let fitting = candidates.iter().find(|(source, _)| source == digest);
         let accepted = (fitting.map(|(_, lines)| lines))
             .or(newest.filter(|_| !digest.is_empty()))
             .cloned();
         if let Some(accepted) = &accepted {
             score_against(accepted, id, &mut group, warnings)?;
         }
-        if let Some((_, lines)) = offered.first().filter(|(source, _)| source != digest)
+        if let Some((_, lines)) = candidates.first().filter(|(source, _)| source != digest)
             && group.iter().any(|record| lines.may_differ_for(record))
         {
             let why = match digest.is_empty() {
@@ -105,12 +111,9 @@ fn score_against(
     group: &mut [&mut Record],
     warnings: &mut Vec<String>,
 ) -> Result<(), Error> {
-    let due = group.iter().map(|record| &**record);
-    let scorer = Scorer::new(id, accepted, due.filter(|due| accepted.may_differ_for(due)))?;
-    let outcomes: Vec<Rescored> = (group.par_iter_mut())
-        .filter(|record| accepted.may_differ_for(record))
-        .map(|record| scorer.rescore(record))
-        .collect::<Result<_, _>>()?;
+    let records = group.iter_mut().map(|record| &mut **record);
+    let due = records.filter(|record| accepted.may_differ_for(record));
+    let outcomes = scoring::rescore(id, accepted, due.collect())?;
     let count = |holds: fn(&Rescored) -> bool| outcomes.iter().filter(|one| holds(one)).count();
     if let changed @ 1.. = count(|outcome| outcome.has_other_lines) {
         let lines = accepted.lines.join(", ");
@@ -139,41 +142,78 @@ fn score_against(
     Ok(())
 }
 
-/// Returns the source's digest and the lines of the target in `--targets-dir`, and then of the one
-/// that the `newest` result came from. Either may be absent, but not broken.
-fn offered_lines(
+/// Returns the source's digest and the accepted lines of up to two targets: the catalog's, and the
+/// one that the `newest` result came from. Either may be absent, but a broken one is an error.
+fn candidate_lines(
     id: &str,
     newest: Option<&Accepted>,
     catalog: &Catalog,
 ) -> Result<Vec<(String, Accepted)>, Error> {
-    let lines_of = |target: &Target| {
-        target
-            .source_digest()
-            .map(|own| (own, Accepted::of(target)))
-    };
+    let lines_of =
+        |target: &Target| Ok::<_, target::Error>((target.source_digest()?, Accepted::of(target)));
     let folder = newest.and_then(|accepted| accepted.folder.as_deref());
-    let mut offered = Vec::new();
+    let mut candidates = Vec::new();
     match catalog.get(id) {
         // A bundled target says nothing of the lines of a user's own that has taken its id.
         Ok(target) if target.folder.is_none() && folder.is_some() => {}
-        Ok(target) => offered.push(lines_of(target)?),
+        Ok(target) => candidates.push(lines_of(target)?),
         Err(target::Error::UnknownTarget { .. }) => {}
         Err(broken) => return Err(broken.into()),
     }
     match folder.filter(|folder| Target::exists(folder)) {
         // The user has named another folder, so a fault in this one is not in the way.
-        Some(folder) if !offered.is_empty() => {
-            offered.extend(Target::load(folder).and_then(|target| lines_of(&target)));
+        Some(folder) if !candidates.is_empty() => {
+            candidates.extend(Target::load(folder).and_then(|target| lines_of(&target)));
         }
-        Some(folder) => offered.push(lines_of(&Target::load(folder)?)?),
+        Some(folder) => candidates.push(lines_of(&Target::load(folder)?)?),
         None => {}
     }
-    Ok(offered)
+    Ok(candidates)
+}
+
+/// Adds `@` and a mark to the name of a method that has results of several releases or modes, so
+/// that their trials are not pooled. `stage` selects the augmentation or the extraction.
+pub fn mark_releases(
+    records: &mut [Record],
+    stage: impl Fn(&mut Record) -> (&mut String, &Option<ReleaseStamp>),
+) {
+    let mut known: BTreeMap<String, Vec<Option<ReleaseStamp>>> = BTreeMap::new();
+    for (name, release) in records.iter_mut().map(&stage) {
+        let releases = known.entry(name.clone()).or_default();
+        if !releases.contains(release) {
+            releases.push(release.clone());
+        }
+    }
+    for (name, release) in records.iter_mut().map(&stage) {
+        let (Some(own), all) = (release, &known[name.as_str()]) else {
+            continue;
+        };
+        let stamps = || all.iter().flatten();
+        // A stamp that lacks the other files joins those that have them, unless these differ.
+        let identity = |stamp: &ReleaseStamp| {
+            let alike = || stamps().filter(|other| other.digest == stamp.digest);
+            match alike().all(|one| alike().all(|other| one.agrees_with(other))) {
+                true => stamp.digest.clone(),
+                false => stamp.full_digest(),
+            }
+        };
+        let digest = identity(own);
+        let others = Vec::from_iter(stamps().filter(|other| identity(other) != digest));
+        if others.is_empty() && !all.contains(&None) {
+            continue;
+        }
+        let mark = match own.mode {
+            _ if others.iter().all(|other| other.tag != own.tag) => &own.tag,
+            Some(mode) if others.iter().all(|other| other.mode != own.mode) => mode.name(),
+            _ => digest.get(..8).unwrap_or(&digest),
+        };
+        *name = format!("{name}@{mark}");
+    }
 }
 
 /// Where one target and seed have results of several builds, or of several inputs under the seed's
 /// name, gives each a mark that tables add to the target's id.
-pub fn tell_builds_apart(records: &mut [Record], warnings: &mut Vec<String>) {
+pub fn mark_builds(records: &mut [Record], warnings: &mut Vec<String>) {
     let mut cases: BTreeMap<_, Vec<&mut Record>> = BTreeMap::new();
     for record in records {
         let case = (record.target.clone(), record.seed.clone());
@@ -193,7 +233,7 @@ pub fn tell_builds_apart(records: &mut [Record], warnings: &mut Vec<String>) {
         let mut versions = BTreeMap::new();
         let mut has_unrecorded = false;
         for record in &mut records {
-            match Version::of(record, &known_seed, &known_code) {
+            match ProgramVersion::new(record, &known_seed, &known_code) {
                 Some(version) => {
                     record.build_mark = Some(version.mark());
                     versions.insert(version.mark(), version);
@@ -218,16 +258,20 @@ pub fn tell_builds_apart(records: &mut [Record], warnings: &mut Vec<String>) {
     }
 }
 
-/// What was run under a target's id and a seed's name.
-struct Version {
+/// The program and the input that were run under a target's id and a seed's name.
+struct ProgramVersion {
     build: Option<Build>,
-    /// Digests of the build and its code, or else the best that an older release recorded of the program.
+    /// The digests of the build and its code, or else the best that an older release recorded.
     program: String,
     seed_sha256: String,
 }
 
-impl Version {
-    fn of(record: &Record, known_seed: &str, known_code: &HashMap<String, String>) -> Option<Self> {
+impl ProgramVersion {
+    fn new(
+        record: &Record,
+        known_seed: &str,
+        known_code: &HashMap<String, String>,
+    ) -> Option<Self> {
         let provenance = record.provenance.as_ref();
         let program = match &record.build {
             Some(build) => {
@@ -235,10 +279,9 @@ impl Version {
                 let code = own.or(known_code.get(&build.digest()));
                 build.digest() + code.map_or("", String::as_str)
             }
-            None => (provenance?
-                .cache_key()
-                .unwrap_or(&provenance?.program_sha256))
-            .to_owned(),
+            None => provenance
+                .map(|old| old.cache_key().unwrap_or(&old.program_sha256))?
+                .to_owned(),
         };
         Some(Self {
             build: record.build.clone(),
