@@ -1,4 +1,4 @@
-//! The builds of the targets that some trials need, made before any of them starts.
+//! Builds the targets that a plan's trials need, before any of the trials starts.
 
 use std::collections::BTreeMap;
 
@@ -6,23 +6,23 @@ use serde::{Deserialize, Serialize};
 
 use super::Error;
 use super::plan::Trial;
-use super::schedule::Failure;
+use super::schedule::TrialFailure;
 use super::target::Target;
-use super::trial::{Run, Settings};
+use super::trial::{TrialRunner, TrialSettings, with_save_error};
 use crate::base::interrupt;
 use crate::methods::external::ExternalMethod;
 use crate::session::target::TargetBuilds;
 
-/// By the target's id. One that failed to build is absent.
+/// The builds by target id. A target that failed to build is absent.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Builds {
+pub struct PreparedBuilds {
     pub targets: BTreeMap<String, TargetBuilds>,
 }
 
-impl Builds {
-    /// A compiler would take cores from timed work, so all are made first. The trials of a
-    /// target that fails to build are recorded as failed.
-    pub fn make(trials: &[Trial<'_>], settings: &Settings) -> (Self, Vec<Failure>) {
+impl PreparedBuilds {
+    /// Builds every target of `trials` in advance, since a compiler would take cores from timed
+    /// work. The trials of a target that fails to build are recorded as failed.
+    pub fn make(trials: &[Trial<'_>], settings: &TrialSettings) -> (Self, Vec<TrialFailure>) {
         let mut by_target: BTreeMap<&str, Vec<&Trial<'_>>> = BTreeMap::new();
         for trial in trials {
             by_target.entry(&trial.target.id).or_default().push(trial);
@@ -32,16 +32,14 @@ impl Builds {
             let methods = trials.iter().flat_map(|trial| trial.externals());
             match build_target(trials[0].target, methods) {
                 _ if interrupt::requested() => break,
-                Ok(programs) => drop(builds.targets.insert(id.to_owned(), programs)),
+                Ok(built) => drop(builds.targets.insert(id.to_owned(), built)),
                 Err(error) => {
                     let build = trials[0].target.describe_build().ok();
-                    let record =
-                        |trial: &&Trial<'_>| Run::new(trial, settings, build.clone()).fail(&error);
-                    let errors = trials.iter().try_for_each(record).err();
-                    failures.extend(errors.into_iter().chain([error]).map(|error| Failure {
-                        what: id.to_owned(),
-                        error,
-                    }));
+                    let saved = trials.iter().try_for_each(|trial| {
+                        let runner = TrialRunner::new(trial, settings, build.clone());
+                        runner.record_failure(&trial.rankings, &error)
+                    });
+                    failures.extend(TrialFailure::each(id, with_save_error(saved, error)));
                 }
             }
         }

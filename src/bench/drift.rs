@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::path::Path;
 
-use super::trial::Settings;
+use super::trial::TrialSettings;
 use crate::engine::exec::Engine;
 use crate::session::exploration::CorpusOrigin;
 use crate::session::provenance::Provenance;
@@ -14,7 +14,7 @@ pub fn describe(
     folder: &Path,
     provenance: Option<&Provenance>,
     origin: Option<&CorpusOrigin>,
-    settings: &Settings,
+    settings: &TrialSettings,
     repeat: u32,
 ) -> Option<String> {
     let (mut pairs, now) = (Vec::new(), &settings.options);

@@ -1,4 +1,5 @@
-//! Trying a release on a small program, to tell its author what is wrong.
+//! Tries an external method's release on a small program for `method check`, and tells its author
+//! what is wrong.
 
 use std::time::Duration;
 
@@ -14,11 +15,12 @@ use crate::methods::rank::Ranking;
 use crate::methods::{Augmenter, Extractor, MethodCatalog, MethodContext, MethodKind};
 use crate::session::{Case, Config, Session};
 
-/// What an augmentation is given, and the runs that make an extraction's corpus.
+/// The time that an augmentation gets, and the number of runs that make an extraction's corpus.
 const SECONDS: u64 = 3;
 const EXECUTIONS: u64 = 500;
 
-/// Says what the release delivered, and adds to `notes` what works but may not be meant.
+/// Runs the release `name`, and returns a summary of its output. Whatever works but may be a
+/// mistake is added to `notes`.
 pub fn check(
     methods: &MethodCatalog,
     name: &str,
@@ -28,7 +30,7 @@ pub fn check(
 ) -> Result<String, Error> {
     let method = methods.external(name, None)?;
     let method = method.expect("the name is that of a release");
-    notes.extend(remarks(method));
+    notes.extend(release_notes(method));
     let builds = build_target(target, [method])?;
     let case = Case {
         command: builds.usual.clone(),
@@ -56,18 +58,19 @@ pub fn check(
     budget.executions = Some(EXECUTIONS);
     let corpus = explore(Augmenter::BuiltIn(augment::DEFAULT), budget)?.corpus;
     let ranking = session.rank(Extractor::External(method), &corpus, None)?;
-    notes.extend(doubts(&ranking));
+    notes.extend(ranking_note(&ranking));
     let (mode, findings) = (method.mode.name(), ranking.suspects.len());
     Ok(format!("findings in mode {mode}: {findings}"))
 }
 
-fn remarks(method: &ExternalMethod) -> Vec<String> {
+/// Lists the likely mistakes in a release's description.
+fn release_notes(method: &ExternalMethod) -> Vec<String> {
     let release = &method.release;
     let ignored = release.ignored.iter();
-    let mut notes: Vec<String> = ignored.map(|it| format!("ignored: {it}")).collect();
+    let mut notes: Vec<String> = ignored.map(|key| format!("ignored: {key}")).collect();
     let same_tag = |tag: &str| tag.eq_ignore_ascii_case(&release.tag);
     let all = release.method_folder.releases().unwrap_or_default();
-    if all.iter().filter(|it| same_tag(&it.tag)).count() > 1 {
+    if all.iter().filter(|other| same_tag(&other.tag)).count() > 1 {
         notes.push("several releases have this tag, and only the first can be chosen".to_owned());
     }
     if (OLDEST..WITH_DEPENDENCIES).contains(&release.version) {
@@ -79,22 +82,23 @@ fn remarks(method: &ExternalMethod) -> Vec<String> {
     notes
 }
 
-fn doubts(ranking: &Ranking) -> Option<String> {
-    let mut places = ranking.suspects.iter();
+/// Describes the first likely mistake in a method's findings.
+fn ranking_note(ranking: &Ranking) -> Option<String> {
+    let mut suspects = ranking.suspects.iter();
     if ranking.suspects.is_empty() {
         return Some("it found nothing; findings go to the file that `target` names".to_owned());
     }
-    let stray = places.find(|it| {
-        let (file, function) = (&*it.line.file, &*it.line.function);
-        !std::path::Path::new(file).is_file() || (it.whole_function && function == "?")
+    let unmatched = suspects.find(|suspect| {
+        let (file, function) = (&*suspect.line.file, &*suspect.line.function);
+        !std::path::Path::new(file).is_file() || (suspect.whole_function && function == "?")
     })?;
-    Some(match &*stray.line.function {
-        "?" if stray.whole_function => {
+    Some(match &*unmatched.line.function {
+        "?" if unmatched.whole_function => {
             "a finding has neither `startline` nor `method`, so it can match nothing".to_owned()
         }
         _ => format!(
             "a finding names {}, which is not among the sources",
-            stray.line.file
+            unmatched.line.file
         ),
     })
 }

@@ -1,10 +1,10 @@
 //! The benchmark: targets, trials, experiments and their statistics.
 //!
-//! A `plan` pairs each `target` with each `method`. After `builds` has made the programs,
-//! `schedule` or `cluster` runs every `trial` that `resume` has not found done. A trial stores an
-//! `exploration` and a `record` of each ranking, which `results` gathers for a `comparison`.
+//! A `plan` pairs each `target` with each method, and `resume` drops what is already stored. After
+//! `builds` has made the programs, `schedule` or `cluster` runs each `trial`, which stores a corpus
+//! and a `record` of each ranking. `results` gathers those for a `comparison`, a `report` or a
+//! `review`.
 
-pub mod attempt;
 pub mod builds;
 pub mod cluster;
 pub mod comparison;
@@ -21,15 +21,14 @@ pub mod scoring;
 mod stored_ranking;
 pub mod target;
 pub mod trial;
+pub mod unfinished;
 
 use std::path::PathBuf;
 
-use crate::base::disk::IoError;
-use crate::base::yaml;
-use crate::base::{disk, stored};
+use crate::base::{disk, stored, yaml};
 use crate::engine::exec;
-use crate::methods::rank::GroundTruth;
-use crate::methods::{self, corpus, rank};
+
+use crate::methods::{self, corpus};
 use crate::session;
 
 #[derive(Debug, thiserror::Error)]
@@ -46,15 +45,15 @@ pub enum Error {
     Catalog(#[from] methods::CatalogError),
     #[error(transparent)]
     Cluster(#[from] cluster::Error),
-    /// As another process has recorded it.
+    /// A trial's failure, as the process that ran it has recorded it.
     #[error("{0}")]
     Recorded(#[source] disk::ToolOutput),
     #[error(transparent)]
-    Io(#[from] IoError),
+    Io(#[from] disk::IoError),
     #[error(transparent)]
     Stored(#[from] stored::Error),
-    #[error("the accepted lines of {0}: {1}")]
-    Truth(String, rank::Error),
+    #[error("{0} is damaged: {1}; repair it, or move it away to start the review afresh")]
+    DamagedVerdicts(PathBuf, String),
     #[error("{0}: {1}")]
     Config(PathBuf, yaml::YamlError),
     #[error(
@@ -77,7 +76,8 @@ pub enum Error {
 }
 
 impl Error {
-    /// Whether the fault lies with the disk, and says nothing of a method or a target.
+    /// Returns whether the fault lies with the disk, and so says nothing about a method or a
+    /// target.
     pub fn is_disk_fault(&self) -> bool {
         matches!(
             self,
@@ -90,10 +90,4 @@ impl Error {
                 )
         ) || disk::is_full(self)
     }
-}
-
-/// A target's accepted lines.
-pub fn truth(target: &target::Target) -> Result<GroundTruth, Error> {
-    GroundTruth::parse(&target.locations().join("\n"))
-        .map_err(|cause| Error::Truth(target.id.clone(), cause))
 }

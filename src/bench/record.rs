@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Error;
-use super::scoring::{self, Accepted, ScoringData};
+use super::scoring::{self, RecordedTruth, ScoringData};
 use super::stored_ranking::StoredRanking;
 use super::target::Build;
 use crate::base::disk::{self, ResultLayout};
@@ -37,7 +37,7 @@ pub const UNNAMED: &str = "stored";
 
 /// The result of one extraction on one corpus at one time, as stored in `trial.json`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Record {
+pub struct TrialRecord {
     pub exp_name: String,
     pub target: String,
     pub seed: String,
@@ -61,11 +61,11 @@ pub struct Record {
     pub build: Option<Build>,
     /// The lines that `metrics` and the baselines were scored against. Older releases lack them.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub accepted: Option<Accepted>,
+    pub accepted: Option<RecordedTruth>,
     pub metrics: Metrics,
     /// The results of the methods that need only the seed. They run with every trial, so that no
     /// report lacks them.
-    pub baselines: BTreeMap<String, Baseline>,
+    pub baselines: BTreeMap<String, BaselineResult>,
     pub rng_seed: Option<u64>,
     /// The numbers of crashing and passing inputs that the extraction was given.
     pub crashing: Option<usize>,
@@ -89,13 +89,13 @@ pub struct Record {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Baseline {
+pub struct BaselineResult {
     pub metrics: Metrics,
     pub seconds: Option<f64>,
     pub error: Option<String>,
 }
 
-impl Record {
+impl TrialRecord {
     /// Returns whether the folder holds a result or a failure.
     pub fn exists(folder: &Path) -> bool {
         LAYOUT.at(folder).is_complete() || folder.join(FAILURE).exists()
@@ -207,7 +207,7 @@ pub fn read_ranks(folder: &Path) -> Result<Metrics, Error> {
     })
 }
 
-/// Reads the ranking that [`Record::write`] wrote.
+/// Reads the ranking that [`TrialRecord::write`] wrote.
 pub fn read_ranking(folder: &Path) -> Result<Ranking, Error> {
     let path = folder.join(RANKING);
     stored::read::<StoredRanking>(&path)?.unpack(&path)

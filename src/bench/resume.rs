@@ -6,11 +6,11 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::plan::{Trial, Wanted};
-use super::record::{self, Record};
-use super::scoring::{self, Accepted};
+use super::plan::{PlannedRanking, Trial};
+use super::record::{self, TrialRecord};
+use super::scoring::{self, RecordedTruth};
 use super::target::{Build, DEFAULT_SEED};
-use super::trial::Settings;
+use super::trial::TrialSettings;
 use super::{Error, drift};
 use crate::base::digest::sha256;
 use crate::base::disk::ResultLayout;
@@ -18,7 +18,7 @@ use crate::base::progress;
 use crate::methods::Augmenter;
 use crate::methods::external::ReleaseStamp;
 use crate::session::exploration::{self, CorpusHeader, CorpusOrigin};
-use crate::session::provenance::Provenance;
+use crate::session::{self, provenance::Provenance};
 
 /// The policy for results that are already in an output folder.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -30,13 +30,12 @@ pub enum ExistingResults {
 
 /// The state of comparing a plan with its folders. No result changes before `apply`.
 pub(super) struct ResumeCheck<'a> {
-    existing: ExistingResults,
-    settings: &'a Settings,
+    settings: &'a TrialSettings,
     /// The results of another release of their method, each with that release's digest.
     stale: Vec<(&'static ResultLayout<'static>, PathBuf, String)>,
     /// For each target's id, its accepted lines and the results that may have been scored against
     /// others.
-    outdated: BTreeMap<String, (Accepted, Vec<Record>)>,
+    outdated: BTreeMap<String, (RecordedTruth, Vec<TrialRecord>)>,
     /// For each target's id, the build that this command would run and its key in the cache. It is
     /// `None` if there is no compiler.
     builds: BTreeMap<String, Option<(Build, String)>>,
@@ -45,9 +44,8 @@ pub(super) struct ResumeCheck<'a> {
 }
 
 impl<'a> ResumeCheck<'a> {
-    pub fn new(existing: ExistingResults, settings: &'a Settings) -> Self {
+    pub fn new(settings: &'a TrialSettings) -> Self {
         Self {
-            existing,
             settings,
             stale: Vec::new(),
             outdated: BTreeMap::new(),
@@ -64,11 +62,10 @@ impl<'a> ResumeCheck<'a> {
             Some(header) => (header.origin.as_ref()).and_then(|origin| origin.release.clone()),
             None => trial.augmentation.and_then(Augmenter::stamp),
         };
-        let planned = std::mem::take(&mut trial.rankings);
-        let has_rankings = !planned.is_empty();
-        for wanted in planned {
-            if self.is_due(trial, &wanted, &da_release)? {
-                trial.rankings.push(wanted);
+        let has_rankings = !trial.rankings.is_empty();
+        for planned in std::mem::take(&mut trial.rankings) {
+            if self.is_due(trial, &planned, &da_release)? {
+                trial.rankings.push(planned);
             }
         }
         match (corpus, trial.augmentation, header) {
@@ -155,7 +152,7 @@ impl<'a> ResumeCheck<'a> {
         });
         if let Some(difference) = difference {
             let folder = folder.to_owned();
-            return Err(crate::session::Error::OtherBuild { folder, difference }.into());
+            return Err(session::Error::OtherBuild { folder, difference }.into());
         }
         // A stored corpus brings its own seed.
         if trial.da.is_some() || trial.corpus.is_none() {
@@ -167,7 +164,7 @@ impl<'a> ResumeCheck<'a> {
     }
 
     /// Remembers a kept result if its source is the target's, but its accepted lines may not be.
-    fn note_outdated(&mut self, trial: &Trial<'_>, record: Record) {
+    fn note_outdated(&mut self, trial: &Trial<'_>, record: TrialRecord) {
         let Some(Some((build, key))) = self.builds.get(&trial.target.id) else {
             return;
         };
@@ -175,7 +172,7 @@ impl<'a> ResumeCheck<'a> {
             Some(stored) => stored.source == build.source,
             None => record.provenance.as_ref().and_then(Provenance::cache_key) == Some(key),
         };
-        let present = Accepted::of(trial.target);
+        let present = RecordedTruth::from_target(trial.target);
         if has_source && present.may_differ_for(&record) {
             let outdated = self.outdated.entry(trial.target.id.clone());
             outdated.or_insert((present, Vec::new())).1.push(record);
@@ -186,43 +183,43 @@ impl<'a> ResumeCheck<'a> {
     fn is_due(
         &mut self,
         trial: &Trial<'_>,
-        wanted: &Wanted,
+        planned: &PlannedRanking,
         da_release: &Option<ReleaseStamp>,
     ) -> Result<bool, Error> {
-        let folder = record::LAYOUT.at(&wanted.folder);
+        let folder = record::LAYOUT.at(&planned.folder);
         folder.recover()?;
-        let resumes = matches!(self.existing, ExistingResults::Resume { .. });
-        let record = match self.existing {
+        let existing = self.settings.existing;
+        let record = match existing {
             ExistingResults::Overwrite => None,
-            ExistingResults::Refuse => Record::read(&wanted.folder).ok().flatten(),
-            ExistingResults::Resume { .. } => Record::read(&wanted.folder)?,
+            ExistingResults::Refuse => TrialRecord::read(&planned.folder).ok().flatten(),
+            ExistingResults::Resume { .. } => TrialRecord::read(&planned.folder)?,
         };
         if let Some(record) = record {
-            let belongs_here = trial.check_ranking(wanted, &record);
+            let belongs_here = trial.check_ranking(planned, &record);
             let is_current = is_same_release(&record.da_release, da_release)
-                && is_same_release(&record.fe_release, &wanted.method.stamp());
+                && is_same_release(&record.fe_release, &planned.method.stamp());
             if belongs_here.is_ok() && !is_current {
                 let old = [&record.da_release, &record.fe_release].map(digest);
-                let stale = (&record::LAYOUT, wanted.folder.clone(), old.concat());
+                let stale = (&record::LAYOUT, planned.folder.clone(), old.concat());
                 self.stale.push(stale);
                 return Ok(true);
             }
-            if let ExistingResults::Resume { retry_failed } = self.existing {
+            if let ExistingResults::Resume { retry_failed } = existing {
                 belongs_here?;
                 if record.error.is_none() {
                     let origin = record.augmentation.as_ref().filter(|_| trial.da.is_some());
-                    self.note_drift(trial, &wanted.folder, record.provenance.as_ref(), origin);
+                    self.note_drift(trial, &planned.folder, record.provenance.as_ref(), origin);
                 }
                 if !(retry_failed && record.error.is_some()) {
-                    self.check_build(trial, &wanted.folder, record.provenance.as_ref())?;
+                    self.check_build(trial, &planned.folder, record.provenance.as_ref())?;
                     self.note_outdated(trial, record);
                     return Ok(false);
                 }
             }
-        } else if resumes && folder.is_complete() {
+        } else if matches!(existing, ExistingResults::Resume { .. }) && folder.is_complete() {
             return Ok(false);
         }
-        folder.check_writable(self.existing == ExistingResults::Overwrite)?;
+        folder.check_writable(existing == ExistingResults::Overwrite)?;
         Ok(true)
     }
 
@@ -236,8 +233,8 @@ impl<'a> ResumeCheck<'a> {
     ) -> Result<bool, Error> {
         let folder = exploration::LAYOUT.at(corpus);
         folder.recover()?;
-        let refuses = self.existing == ExistingResults::Refuse;
-        let header = match self.existing {
+        let refuses = self.settings.existing == ExistingResults::Refuse;
+        let header = match self.settings.existing {
             ExistingResults::Overwrite => None,
             _ if !folder.is_complete() => None,
             ExistingResults::Refuse if !has_rankings => CorpusHeader::read(corpus).ok(),
@@ -298,10 +295,10 @@ fn is_same_release(stored: &Option<ReleaseStamp>, present: &Option<ReleaseStamp>
 
 impl Trial<'_> {
     /// Refuses a ranking that another experiment left where this trial's belongs.
-    fn check_ranking(&self, wanted: &Wanted, record: &Record) -> Result<(), Error> {
-        let folder = &wanted.folder;
+    fn check_ranking(&self, planned: &PlannedRanking, record: &TrialRecord) -> Result<(), Error> {
+        let folder = &planned.folder;
         require_same(folder, "target", &record.target, &self.target.id)?;
-        require_same(folder, "extraction", &record.fe, wanted.method.name())?;
+        require_same(folder, "extraction", &record.fe, planned.method.name())?;
         if let Some(method) = self.da {
             require_same(folder, "augmentation", &record.da, method.name())?;
         }

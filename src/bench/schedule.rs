@@ -1,35 +1,49 @@
-//! Running a plan's trials side by side on this machine.
+//! Runs a plan's trials side by side on this machine.
 
+use std::fmt::Display;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::Error;
-use super::builds::Builds;
+use super::builds::PreparedBuilds;
 use super::plan::Trial;
-use super::trial::{Run, Settings};
+use super::trial::{TrialRunner, TrialSettings};
 use crate::base::pool::{Deadline, Pool, run_workers};
 use crate::base::{disk, interrupt, progress};
 
-/// Something that went wrong, with the trial or target that it befell.
-pub struct Failure {
-    pub what: String,
+/// An error, with the name of the trial or the target that it happened to.
+pub struct TrialFailure {
+    pub name: String,
     pub error: Error,
 }
 
-impl Failure {
+impl TrialFailure {
+    pub fn each(name: impl Display, errors: Vec<Error>) -> impl Iterator<Item = Self> {
+        errors.into_iter().map(move |error| Self {
+            name: name.to_string(),
+            error,
+        })
+    }
+
     pub fn report(&self) {
-        let Self { what, error } = self;
-        progress::note(&disk::with_advice(format!("error: {what}: {error}"), error));
+        let Self { name, error } = self;
+        progress::note(&disk::with_advice(format!("error: {name}: {error}"), error));
     }
 }
 
-/// Runs `lanes` trials at a time until all have ended or the user interrupts. Those of a target
-/// that has no build are passed over.
+/// Prints that `trial` was the `number`th of `total` to end.
+pub fn note_ended(number: usize, total: usize, trial: &Trial<'_>, errors: &[Error]) {
+    let outcome = if errors.is_empty() { "done" } else { "failed" };
+    progress::note(&format!("[{number}/{total}] {trial}: {outcome}"));
+}
+
+/// Runs `concurrency` trials at a time, until all have ended or the user interrupts. The trials of
+/// a target that has no build are skipped.
 pub fn run_locally(
     trials: &[Trial<'_>],
-    builds: &Builds,
-    settings: &Settings,
-    lanes: usize,
-) -> Vec<Failure> {
+    builds: &PreparedBuilds,
+    settings: &TrialSettings,
+    concurrency: usize,
+) -> Vec<TrialFailure> {
     let ready: Vec<_> = (trials.iter())
         .filter_map(|trial| Some((trial, builds.targets.get(&trial.target.id)?)))
         .collect();
@@ -37,32 +51,40 @@ pub fn run_locally(
     let ended = AtomicUsize::new(0);
     let work = || {
         let mut failures = Vec::new();
-        for (_, (trial, programs)) in pool.take() {
-            let errors = Run::new(trial, settings, programs.build.clone()).execute(programs);
-            // On a full disk the others would only spend their time and then be lost too.
+        for (_, (trial, built)) in pool.take() {
+            let errors = TrialRunner::new(trial, settings, built.build.clone()).execute(built);
+            // On a full disk, further trials would only spend their time and then be lost too.
             if errors.iter().any(|error| disk::is_full(error)) && pool.close() {
                 progress::warn("a disk is full, so no further trial is started");
             }
             if ready.len() > 1 && !interrupt::requested() {
                 let number = ended.fetch_add(1, Ordering::Relaxed) + 1;
-                let outcome = if errors.is_empty() { "done" } else { "failed" };
-                progress::note(&format!("[{number}/{}] {trial}: {outcome}", ready.len()));
+                note_ended(number, ready.len(), trial, &errors);
             }
-            failures.extend(errors.into_iter().map(|error| Failure {
-                what: trial.to_string(),
-                error,
-            }));
+            failures.extend(TrialFailure::each(trial, errors));
         }
         failures
     };
-    let lanes = run_workers(lanes.min(ready.len()), |_| on_own_pool(settings, work));
-    let mut failures = Vec::from_iter(lanes.into_iter().flatten());
-    failures.sort_by(|a, b| a.what.cmp(&b.what));
+    let workers = concurrency.min(ready.len());
+    let by_worker = run_workers(workers, |_| on_own_pool(settings, work));
+    let mut failures = Vec::from_iter(by_worker.into_iter().flatten());
+    failures.sort_by(|a, b| a.name.cmp(&b.name));
     failures
 }
 
-/// Keeps a trial's parallel loops to its own cores, where the shared pool would take them all.
-fn on_own_pool<T: Send>(settings: &Settings, work: impl FnOnce() -> T + Send) -> T {
+/// Builds the targets of `trials`, and then runs those as [`run_locally`] does.
+pub fn build_and_run(
+    trials: &[Trial<'_>],
+    settings: &TrialSettings,
+    concurrency: usize,
+) -> Vec<TrialFailure> {
+    let (builds, mut failures) = PreparedBuilds::make(trials, settings);
+    failures.extend(run_locally(trials, &builds, settings, concurrency));
+    failures
+}
+
+/// Keeps a trial's parallel loops to its own cores, where rayon's global pool would take them all.
+fn on_own_pool<T: Send>(settings: &TrialSettings, work: impl FnOnce() -> T + Send) -> T {
     let pool = rayon::ThreadPoolBuilder::new().num_threads(settings.options.jobs);
     match pool.build() {
         Ok(pool) => pool.install(work),

@@ -10,9 +10,9 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::Error;
-use super::record::{self, Record};
+use super::record::{self, TrialRecord};
 use super::stored_ranking::StoredRanking;
-use super::target::Target;
+use super::target::{Target, parse_truth};
 use crate::base::digest::sha256;
 use crate::base::{progress, stored};
 use crate::methods::rank::{FunctionSpan, GroundTruth, Metrics, Ranking, Suspect};
@@ -25,7 +25,7 @@ pub const FILE: &str = "scoring.json";
 
 /// The accepted lines against which a result was scored.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Accepted {
+pub struct RecordedTruth {
     pub lines: Vec<String>,
     /// The target's folder, unless the target is bundled.
     pub folder: Option<PathBuf>,
@@ -33,9 +33,9 @@ pub struct Accepted {
     pub read_ms: u64,
 }
 
-impl Accepted {
+impl RecordedTruth {
     /// Takes the lines that a target accepts now.
-    pub fn of(target: &Target) -> Self {
+    pub fn from_target(target: &Target) -> Self {
         let elapsed = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         Self {
             lines: target.locations().to_vec(),
@@ -47,15 +47,9 @@ impl Accepted {
 
     /// Returns whether a result was scored against other lines than these, or does not record its
     /// lines.
-    pub fn may_differ_for(&self, record: &Record) -> bool {
+    pub fn may_differ_for(&self, record: &TrialRecord) -> bool {
         let own = HashSet::<&String>::from_iter(&self.lines);
         (record.accepted.as_ref()).is_none_or(|other| own != HashSet::from_iter(&other.lines))
-    }
-
-    /// Parses the lines. `target` is the id that an error names.
-    pub fn truth(&self, target: &str) -> Result<GroundTruth, Error> {
-        GroundTruth::parse(&self.lines.join("\n"))
-            .map_err(|cause| Error::Truth(target.to_owned(), cause))
     }
 }
 
@@ -123,7 +117,7 @@ impl ScoringData {
 
 /// Scores stored results against one set of accepted lines.
 struct Scorer<'a> {
-    accepted: &'a Accepted,
+    accepted: &'a RecordedTruth,
     truth: GroundTruth,
     /// For each program's hash, the lines tied to their functions in it, if the program still
     /// exists.
@@ -145,10 +139,10 @@ pub struct Rescored {
 /// warns of accepted lines that have no code, and changes no file.
 pub fn rescore(
     id: &str,
-    accepted: &Accepted,
-    records: Vec<&mut Record>,
+    accepted: &RecordedTruth,
+    records: Vec<&mut TrialRecord>,
 ) -> Result<Vec<Rescored>, Error> {
-    let (truth, mut located) = (accepted.truth(id)?, HashMap::new());
+    let (truth, mut located) = (parse_truth(id, &accepted.lines)?, HashMap::new());
     for provenance in records.iter().flat_map(|record| &record.provenance) {
         let entry = located.entry(provenance.program_sha256.clone());
         entry.or_insert_with(|| {
@@ -171,7 +165,7 @@ impl Scorer<'_> {
     ///
     /// An older release kept neither its accepted lines, nor its functions' spans, nor its baselines'
     /// rankings. Such a result stays as it is unless its ranks show that the lines have changed.
-    fn rescore(&self, record: &mut Record) -> Result<Rescored, Error> {
+    fn rescore(&self, record: &mut TrialRecord) -> Result<Rescored, Error> {
         let Some(folder) = record.folder.clone() else {
             return Ok(Rescored::default());
         };

@@ -1,34 +1,35 @@
-//! Running one trial: its augmentation, then each extraction, every step saved as it ends.
+//! Runs one trial: its augmentation, and then each extraction. Every step is saved as it ends.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use super::plan::{Trial, Wanted};
-use super::record::{self, Baseline, Record, UNNAMED};
-use super::scoring::{Accepted, ScoringData};
+use super::Error;
+use super::plan::{PlannedRanking, Trial};
+use super::record::{self, BaselineResult, TrialRecord, UNNAMED};
+use super::resume::ExistingResults;
+use super::scoring::{RecordedTruth, ScoringData};
 use super::target::Build;
-use super::{Error, truth};
 use crate::base::disk::Staging;
 use crate::base::{interrupt, progress};
 use crate::engine::exec::{self, Options};
-use crate::methods::NO_CORPUS;
+
 use crate::methods::augment::Budget;
 use crate::methods::corpus::{Corpus, Label};
-use crate::methods::external::{self};
-use crate::methods::extract;
+
 use crate::methods::rank::{FunctionSpan, GroundTruth, Metrics};
-use crate::methods::{Augmenter, Extractor, MethodContext};
+use crate::methods::{Augmenter, Extractor, MethodContext, NO_CORPUS, external, extract};
 use crate::session::exploration::Exploration;
 use crate::session::provenance;
 use crate::session::target::TargetBuilds;
 use crate::session::{Case, Config, RunWriter, Session, locate_truth};
 
-/// What all the trials of a plan share.
-pub struct Settings {
+/// The settings that all the trials of a plan share.
+pub struct TrialSettings {
     pub exp_name: String,
-    /// `jobs` counts the cores of one trial.
+    /// The options for running the program. Their `jobs` counts the cores of one trial.
     pub options: Options,
+    pub existing: ExistingResults,
     pub executions: Option<u64>,
     pub rng_seed: Option<u64>,
     /// Whether a scheduler has started this process for one trial.
@@ -38,26 +39,26 @@ pub struct Settings {
     pub is_prepared: bool,
 }
 
-/// A trial under way.
-pub struct Run<'a> {
+/// The state of a trial that is running.
+pub struct TrialRunner<'a> {
     trial: &'a Trial<'a>,
-    settings: &'a Settings,
-    /// What is known so far of every ranking of this trial, failed ones included.
-    common: Record,
+    settings: &'a TrialSettings,
+    /// The fields that are known so far and that all the trial's records share, even failed ones.
+    common: TrialRecord,
     scoring: ScoringData,
 }
 
-/// What the extractions of one corpus share.
-struct Prepared {
+/// The program and the corpus that all the extractions of a trial share.
+struct PreparedTrial {
     session: Session,
     truth: GroundTruth,
-    found: Exploration,
+    exploration: Exploration,
     time_taken: Duration,
 }
 
-impl<'a> Run<'a> {
-    pub fn new(trial: &'a Trial<'a>, settings: &'a Settings, build: Option<Build>) -> Self {
-        let common = Record {
+impl<'a> TrialRunner<'a> {
+    pub fn new(trial: &'a Trial<'a>, settings: &'a TrialSettings, build: Option<Build>) -> Self {
+        let common = TrialRecord {
             exp_name: settings.exp_name.clone(),
             target: trial.target.id.clone(),
             seed: trial.seed_name().to_owned(),
@@ -70,7 +71,7 @@ impl<'a> Run<'a> {
             .to_owned(),
             da_release: trial.da.and_then(Augmenter::stamp),
             build,
-            ..Record::default()
+            ..TrialRecord::default()
         };
         Self {
             trial,
@@ -80,37 +81,31 @@ impl<'a> Run<'a> {
         }
     }
 
-    /// Returns what went wrong, which is also recorded. Ctrl-C is not among that.
-    pub fn execute(mut self, programs: &TargetBuilds) -> Vec<Error> {
+    /// Runs the trial, and returns its failures, which are also recorded. Ctrl-C is not a failure.
+    pub fn execute(mut self, builds: &TargetBuilds) -> Vec<Error> {
+        let rankings = &self.trial.rankings;
+        let prepared = match catch_panic(|| self.prepare(builds)) {
+            Ok(prepared) => prepared,
+            Err(_) if self.is_being_stopped() => return Vec::new(),
+            Err(error) => return with_save_error(self.record_failure(rankings, &error), error),
+        };
         let mut errors = Vec::new();
-        match guarded(|| self.prepare(programs)) {
-            Ok(prepared) => {
-                for wanted in &self.trial.rankings {
-                    match guarded(|| self.extract(&prepared, wanted)) {
-                        Ok(()) => {}
-                        Err(_) if self.is_being_stopped() => break,
-                        Err(error) => {
-                            errors.extend(
-                                self.blank(wanted)
-                                    .save_failure(&wanted.folder, &self.scoring, &error)
-                                    .err(),
-                            );
-                            errors.push(error);
-                        }
-                    }
+        for planned in rankings {
+            match catch_panic(|| self.extract(&prepared, planned)) {
+                Ok(()) => {}
+                Err(_) if self.is_being_stopped() => break,
+                Err(error) => {
+                    let saved = self.record_failure(std::slice::from_ref(planned), &error);
+                    errors.extend(with_save_error(saved, error));
                 }
-            }
-            Err(_) if self.is_being_stopped() => {}
-            Err(error) => {
-                errors.extend(self.fail(&error).err());
-                errors.push(error);
             }
         }
         errors
     }
 
-    /// A scheduler signals a task's processes one by one, so a method may die of it a moment
-    /// before we hear of it. That is not the method's failure.
+    /// Returns whether an error came from an interrupt. A scheduler signals a task's processes one
+    /// by one, so a method may die just before our own signal arrives; a task waits a moment for
+    /// it.
     fn is_being_stopped(&self) -> bool {
         if self.settings.is_task && !interrupt::requested() {
             std::thread::sleep(Duration::from_secs(1));
@@ -118,40 +113,38 @@ impl<'a> Run<'a> {
         interrupt::requested()
     }
 
-    /// Records that none of the trial's rankings could be made.
-    pub fn fail(&self, error: &Error) -> Result<(), Error> {
-        let mut rankings = self.trial.rankings.iter();
-        rankings.try_for_each(|wanted| {
-            self.blank(wanted)
-                .save_failure(&wanted.folder, &self.scoring, error)
-        })
+    /// Records that `error` prevented each of `rankings`.
+    pub fn record_failure(&self, rankings: &[PlannedRanking], error: &Error) -> Result<(), Error> {
+        for planned in rankings {
+            let record = self.base_record(planned);
+            record.save_failure(&planned.folder, &self.scoring, error)?;
+        }
+        Ok(())
     }
 
-    fn blank(&self, wanted: &Wanted) -> Record {
-        Record {
-            fe: wanted.method.name().to_owned(),
-            fe_release: wanted.method.stamp(),
-            time: wanted.seconds,
+    fn base_record(&self, planned: &PlannedRanking) -> TrialRecord {
+        TrialRecord {
+            fe: planned.method.name().to_owned(),
+            fe_release: planned.method.stamp(),
+            time: planned.seconds,
             ..self.common.clone()
         }
     }
 
-    fn prepare(&mut self, programs: &TargetBuilds) -> Result<Prepared, Error> {
+    /// Opens the program, runs the baselines, and loads or makes the corpus.
+    fn prepare(&mut self, builds: &TargetBuilds) -> Result<PreparedTrial, Error> {
         let (trial, start) = (self.trial, Instant::now());
-        let mut truth = truth(trial.target)?;
-        let stored = trial
-            .corpus
-            .as_ref()
-            .filter(|_| trial.augmentation.is_none());
-        let mut stored = stored.map(|folder| self.load(folder)).transpose()?;
+        let mut truth = trial.target.truth()?;
+        let stored = trial.stored_corpus().map(|folder| self.load_corpus(folder));
+        let mut stored = stored.transpose()?;
         let seed = match &stored {
             Some(stored) => stored.seed().to_vec(),
             None => trial.target.seed(trial.seed.as_deref())?,
         };
         let case = Case {
-            command: programs.usual.clone(),
+            command: builds.usual.clone(),
             seed,
-            target: Some(programs.clone()),
+            target: Some(builds.clone()),
             seed_name: Some(trial.seed_name().to_owned()),
         };
         let mut session = Session::start(case, Config::default(), self.settings.options.clone())?;
@@ -160,36 +153,41 @@ impl<'a> Run<'a> {
         self.common.provenance = session.provenance.clone();
         if !trial.rankings.is_empty() {
             locate_truth(&mut truth, session.subject.program(), progress::monitor());
-            self.common.accepted = Some(Accepted::of(trial.target));
+            self.common.accepted = Some(RecordedTruth::from_target(trial.target));
             self.scoring.spans = FunctionSpan::all_in(session.subject.program());
             self.run_baselines(&session, &truth);
         }
         if let (Some(stored), Some(folder)) = (&mut stored, &trial.corpus) {
             session.adopt(stored, folder)?;
         }
-        let found = match (stored, trial.augmentation.zip(trial.corpus.as_ref())) {
+        let exploration = match (stored, trial.augmentation.zip(trial.corpus.as_ref())) {
             (Some(stored), _) => stored,
             (None, Some((method, folder))) => self.explore(method, &session, folder)?,
             (None, None) => Exploration::new(Corpus::from_seed(session.subject.seed()), None),
         };
-        self.common.corpus_seconds = trial.corpus.as_ref().map(|_| found.seconds);
-        self.common.augmentation = found.origin.clone();
-        Ok(Prepared {
+        self.common.corpus_seconds = trial.corpus.as_ref().map(|_| exploration.seconds);
+        self.common.augmentation = exploration.origin.clone();
+        Ok(PreparedTrial {
             session,
             truth,
-            found,
+            exploration,
             time_taken,
         })
     }
 
-    fn load(&mut self, folder: &Path) -> Result<Exploration, Error> {
+    /// Loads a stored corpus, and records the seed and the method that it came from.
+    fn load_corpus(&mut self, folder: &Path) -> Result<Exploration, Error> {
         let (trial, target) = (self.trial, self.trial.target);
         let stored = Exploration::load(folder)?;
-        let is_its_seed = |name: &&str| target.seed(Some(name)).is_ok_and(|it| it == stored.seed());
+        let is_its_seed = |name: &&str| {
+            target
+                .seed(Some(name))
+                .is_ok_and(|seed| seed == stored.seed())
+        };
         let mut names = std::iter::once(trial.seed_name()).chain(target.seed_names());
         self.common.seed = match (names.find(is_its_seed), trial.da) {
             (_, Some(_)) => trial.seed_name(),
-            (found, None) => found.unwrap_or(UNNAMED),
+            (name, None) => name.unwrap_or(UNNAMED),
         }
         .to_owned();
         if let Some(origin) = &stored.origin {
@@ -209,29 +207,26 @@ impl<'a> Run<'a> {
 
     fn run_baselines(&mut self, session: &Session, truth: &GroundTruth) {
         let corpus = Corpus::from_seed(session.subject.seed());
-        for method in extract::METHODS
-            .iter()
-            .filter(|method| !method.needs_corpus)
-        {
-            let start = Instant::now();
-            let ranked = guarded(|| Ok(session.rank(Extractor::BuiltIn(method), &corpus, None)?));
-            let baseline = Baseline {
+        for method in extract::METHODS.iter().filter(|known| !known.needs_corpus) {
+            let (name, start) = (method.name.to_owned(), Instant::now());
+            let ranked =
+                catch_panic(|| Ok(session.rank(Extractor::BuiltIn(method), &corpus, None)?));
+            let mut baseline = BaselineResult {
                 seconds: Some(start.elapsed().as_secs_f64()),
-                metrics: ranked
-                    .as_ref()
-                    .map(|it| Metrics::new(it, truth))
-                    .unwrap_or_default(),
-                error: ranked.as_ref().err().map(Error::to_string),
+                ..BaselineResult::default()
             };
-            if let Ok(ranking) = ranked {
-                (self.scoring.baselines).insert(method.name.to_owned(), ranking);
+            match ranked {
+                Ok(ranking) => {
+                    baseline.metrics = Metrics::new(&ranking, truth);
+                    self.scoring.baselines.insert(name.clone(), ranking);
+                }
+                Err(error) => baseline.error = Some(error.to_string()),
             }
-            self.common
-                .baselines
-                .insert(method.name.to_owned(), baseline);
+            self.common.baselines.insert(name, baseline);
         }
     }
 
+    /// Runs the augmentation, and stores its corpus in `folder`.
     fn explore(
         &mut self,
         method: Augmenter,
@@ -240,10 +235,7 @@ impl<'a> Run<'a> {
     ) -> Result<Exploration, Error> {
         check_interrupt()?;
         let trial = self.trial;
-        let given = self
-            .settings
-            .rng_seed
-            .map(|base| base.wrapping_add(trial.repeat.into()));
+        let given = (self.settings.rng_seed).map(|base| base.wrapping_add(trial.repeat.into()));
         let budget = Budget {
             time: Some(Duration::from_secs(trial.seconds)),
             executions: self.settings.executions,
@@ -255,51 +247,53 @@ impl<'a> Run<'a> {
             keep_in: Some(writer.staging.path()),
             ..MethodContext::default()
         };
-        let found = match session.augment(method, budget, context) {
-            Ok(found) => found,
-            Err(error) => return Err(with_evidence(writer.staging, error.into())),
+        let exploration = match session.augment(method, budget, context) {
+            Ok(exploration) => exploration,
+            Err(error) => return Err(keep_runner_output(writer.staging, error.into())),
         };
-        writer.save(&found);
+        writer.save(&exploration);
+        // A corpus that was cut short must not replace an older one.
         match interrupt::requested() {
             true => drop((writer.checked()?.staging).commit_if_vacant(progress::monitor())?),
             false => writer.commit()?,
         }
-        Ok(found)
+        Ok(exploration)
     }
 
-    fn extract(&self, prepared: &Prepared, wanted: &Wanted) -> Result<(), Error> {
+    /// Runs one extraction, scores its ranking and stores both.
+    fn extract(&self, prepared: &PreparedTrial, planned: &PlannedRanking) -> Result<(), Error> {
         check_interrupt()?;
-        let corpus = prepared.found.corpus.until(wanted.seconds as f64);
-        let staging = record::LAYOUT.at(&wanted.folder).stage()?;
+        let corpus = prepared.exploration.corpus.until(planned.seconds as f64);
+        let staging = record::LAYOUT.at(&planned.folder).stage()?;
         let start = Instant::now();
-        let ranking = match prepared
-            .session
-            .rank(wanted.method, &corpus, Some(staging.path()))
-        {
+        let ranked = (prepared.session).rank(planned.method, &corpus, Some(staging.path()));
+        let ranking = match ranked {
             Ok(ranking) => ranking,
-            Err(error) => return Err(with_evidence(staging, error.into())),
+            Err(error) => return Err(keep_runner_output(staging, error.into())),
         };
         let extracting = start.elapsed();
-        // A ranking from half of the corpus would pass for the method's result.
+        // An interrupted ranking saw only part of the corpus, and must not be stored as a result.
         check_interrupt()?;
-        let record = Record {
+        let record = TrialRecord {
             result: Some("success".to_owned()),
             metrics: Metrics::new(&ranking, &prepared.truth),
             crashing: Some(corpus.count(Label::Crash)),
             passing: Some(corpus.count(Label::Pass)),
-            augment_seconds: Some(prepared.found.seconds_taken().min(wanted.seconds as f64)),
+            augment_seconds: Some(
+                prepared
+                    .exploration
+                    .seconds_taken()
+                    .min(planned.seconds as f64),
+            ),
             extract_seconds: Some(extracting.as_secs_f64()),
-            ..self.blank(wanted)
+            ..self.base_record(planned)
         };
-        let times = [
-            prepared.time_taken,
-            extracting,
-            start.elapsed() - extracting,
-        ];
+        let scoring = start.elapsed() - extracting;
+        let times = [prepared.time_taken, extracting, scoring];
         let written = record.write(staging.path(), &ranking, &self.scoring, times);
         let saved = written.and_then(|()| Ok(staging.commit()?));
         if let (Err(_), Some(rank)) = (&saved, record.metrics.loc_uniq) {
-            let folder = wanted.folder.display();
+            let folder = planned.folder.display();
             progress::note(&format!(
                 "{folder}: loc_uniq {rank}, which could not be saved"
             ));
@@ -308,13 +302,19 @@ impl<'a> Run<'a> {
     }
 }
 
-/// Keeps what a failed runner has left, unless that would cost an older result.
-fn with_evidence(staging: Staging<'_>, error: Error) -> Error {
+/// Stores the output of an external method that failed, unless that would replace an older result.
+/// Returns `error`.
+fn keep_runner_output(staging: Staging<'_>, error: Error) -> Error {
     let is_whole = staging.path().join(external::OUTPUT_FOLDER).exists() && !error.is_disk_fault();
-    if is_whole && let Err(lost) = staging.commit_if_vacant(progress::monitor()) {
-        progress::warn(&lost.to_string());
+    if is_whole && let Err(cause) = staging.commit_if_vacant(progress::monitor()) {
+        progress::warn(&cause.to_string());
     }
     error
+}
+
+/// Lists `error`, after the error of recording it if that failed too.
+pub fn with_save_error(saved: Result<(), Error>, error: Error) -> Vec<Error> {
+    saved.err().into_iter().chain([error]).collect()
 }
 
 fn check_interrupt() -> Result<(), Error> {
@@ -324,8 +324,8 @@ fn check_interrupt() -> Result<(), Error> {
     }
 }
 
-/// A fault in one method must not end an experiment of many hours.
-fn guarded<T>(work: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
+/// Turns a panic into an error, so that a bug in one method cannot end an experiment of many hours.
+fn catch_panic<T>(work: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|payload| {
         let text = payload.downcast_ref::<String>().map(String::as_str);
         let text = text.or(payload.downcast_ref::<&str>().copied());

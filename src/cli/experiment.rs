@@ -7,16 +7,16 @@ use clap::value_parser;
 
 use super::{WrongUsage, flags, print};
 use crate::base::{interrupt, progress};
-use crate::bench::builds::Builds;
+use crate::bench::builds::PreparedBuilds;
 use crate::bench::cluster::{self, Cluster, CommandLine};
 use crate::bench::comparison::{MethodComparison, Metric};
 use crate::bench::plan::{Plan, config};
-use crate::bench::report::{self, ComparisonFormat, TableKind};
-use crate::bench::results::Results;
+use crate::bench::report;
+use crate::bench::results::ResultSet;
 use crate::bench::resume::ExistingResults;
-use crate::bench::schedule::{self, Failure};
+use crate::bench::schedule::{self, TrialFailure};
 use crate::bench::target::Catalog;
-use crate::bench::trial::Settings;
+use crate::bench::trial::TrialSettings;
 use crate::engine::exec;
 use crate::report::count;
 
@@ -37,7 +37,7 @@ pub struct ExperimentArgs {
     #[command(flatten)]
     repeatability: flags::Repeatability,
     #[command(flatten)]
-    elsewhere: Elsewhere,
+    cluster: ClusterArgs,
     #[command(flatten)]
     execution: flags::Execution,
     #[command(flatten)]
@@ -46,7 +46,7 @@ pub struct ExperimentArgs {
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Clusters")]
-struct Elsewhere {
+struct ClusterArgs {
     /// A flag for sbatch, such as --sbatch=--partition=long; may be repeated
     #[arg(long, value_name = "FLAG", allow_hyphen_values = true)]
     sbatch: Vec<String>,
@@ -73,109 +73,92 @@ enum Backend {
 }
 
 pub fn run(args: ExperimentArgs, targets_dirs: &[PathBuf]) -> Result<()> {
-    let elsewhere = &args.elsewhere;
-    let for_slurm = !elsewhere.sbatch.is_empty() || elsewhere.array_size.is_some();
-    let wrong = "--sbatch and --array-size need --backend slurm";
-    ensure!(
-        !for_slurm || args.backend == Backend::Slurm,
-        WrongUsage(wrong.to_owned())
-    );
-
+    let remote = &args.cluster;
+    let has_slurm_flags = !remote.sbatch.is_empty() || remote.array_size.is_some();
+    if has_slurm_flags && args.backend != Backend::Slurm {
+        let why = "--sbatch and --array-size need --backend slurm";
+        bail!(WrongUsage(why.to_owned()));
+    }
     let (catalog, methods) = (Catalog::open(targets_dirs)?, args.external.methods()?);
-    let prepared = elsewhere.prepared.as_deref();
+    let prepared = remote.prepared.as_deref();
     let path = prepared.map_or_else(|| args.config.clone(), cluster::config_in);
     let source = config::read(&path)?;
-    let mut plan = config::plan(&path, &source, &catalog, &methods)?;
-    let settings = Settings {
+    let plan = config::plan(&path, &source, &catalog, &methods)?;
+    // The command that submits a task has already cleared the failures to be retried.
+    let retry_failed = args.retry_failed && prepared.is_none();
+    let settings = TrialSettings {
         exp_name: plan.name.clone(),
         options: exec::Options {
             jobs: args.trial_jobs.into(),
             ..args.execution.options(args.repeatability.execs)
         },
+        existing: ExistingResults::Resume { retry_failed },
         executions: args.repeatability.execs,
         rng_seed: args.repeatability.rng_seed.or(plan.rng_seed),
-        is_task: elsewhere.trial.is_some(),
+        is_task: remote.trial.is_some(),
         is_prepared: prepared.is_some(),
     };
-    // The command that submits a task has already cleared the failures to be retried.
-    let retry_failed = args.retry_failed && prepared.is_none();
-    let existing = ExistingResults::Resume { retry_failed };
 
     let folders = plan.result_folders();
-    let failures = match (&elsewhere.trial, args.backend) {
-        (Some(key), _) => run_one(&mut plan, key, prepared, existing, &settings),
-        (None, _) if elsewhere.print_commands => print_commands(&mut plan, existing, &settings),
-        (None, Backend::Local) => run_here(&mut plan, &args, existing, &settings),
-        (None, Backend::Slurm) => run_on_slurm(&mut plan, &args, &source, existing, &settings),
+    let failures = match (&remote.trial, args.backend) {
+        (Some(key), _) => run_one(plan, &settings, key, prepared),
+        (None, _) if remote.print_commands => print_commands(plan, &settings),
+        (None, Backend::Local) => run_here(plan, &settings, &args),
+        (None, Backend::Slurm) => run_on_slurm(plan, &settings, &args, &source),
     };
-    failures.iter().flatten().for_each(Failure::report);
+    failures.iter().flatten().for_each(TrialFailure::report);
     if interrupt::requested() {
         progress::note("finished trials are kept; the same command resumes the rest");
         bail!(exec::Error::Interrupted);
     }
     let failures = failures?;
-    if elsewhere.trial.is_none() && !elsewhere.print_commands {
-        summarise(&folders, &catalog)?;
+    if remote.trial.is_none() && !remote.print_commands {
+        summarise(folders, &catalog)?;
     }
     ensure!(failures.is_empty(), "the experiment is incomplete");
     Ok(())
 }
 
-fn run_here(
-    plan: &mut Plan<'_>,
-    args: &ExperimentArgs,
-    existing: ExistingResults,
-    settings: &Settings,
-) -> Result<Vec<Failure>> {
+/// The trials that failed, or the error that stopped the whole experiment.
+type Failures = Result<Vec<TrialFailure>>;
+
+fn run_here(mut plan: Plan<'_>, settings: &TrialSettings, args: &ExperimentArgs) -> Failures {
     let jobs = args.execution.options(None).jobs;
-    let (concurrency, planned) = (
-        concurrency(jobs, args.trial_jobs.into())?,
-        plan.trials.len(),
-    );
-    let _lock = plan.claim(existing, settings)?;
-    announce(plan, planned, Some(concurrency));
-    let (builds, mut failures) = Builds::make(&plan.trials, settings);
-    failures.extend(schedule::run_locally(
-        &plan.trials,
-        &builds,
-        settings,
-        concurrency,
-    ));
-    Ok(failures)
+    let concurrency = concurrency(jobs, args.trial_jobs.into())?;
+    let planned = plan.trials.len();
+    let _lock = plan.claim(settings)?;
+    announce(&plan, planned, Some(concurrency));
+    Ok(schedule::build_and_run(&plan.trials, settings, concurrency))
 }
 
+/// Runs the plan through Slurm. `config` is the text of the experiment file.
 fn run_on_slurm(
-    plan: &mut Plan<'_>,
+    mut plan: Plan<'_>,
+    settings: &TrialSettings,
     args: &ExperimentArgs,
-    source: &str,
-    existing: ExistingResults,
-    settings: &Settings,
-) -> Result<Vec<Failure>> {
+    config: &str,
+) -> Failures {
     let options = cluster::SlurmOptions {
-        flags: args.elsewhere.sbatch.clone(),
-        array_size: args.elsewhere.array_size.map(|size| size as usize),
+        flags: args.cluster.sbatch.clone(),
+        array_size: args.cluster.array_size.map(|size| size as usize),
         concurrency: (args.execution.jobs).map(|jobs| usize::from(jobs / args.trial_jobs).max(1)),
         trial_jobs: args.trial_jobs.into(),
     };
-    let (command_line, planned) = (CommandLine::current()?, plan.trials.len());
-    let cluster = Cluster::claim(plan, &options)?;
-    plan.reconcile(existing, settings)?;
-    announce(plan, planned, options.concurrency);
-    let (builds, mut failures) = Builds::make(&plan.trials, settings);
-    failures.extend(cluster.run(&plan.trials, (source, &builds), &command_line, &options)?);
+    let (concurrency, planned) = (options.concurrency, plan.trials.len());
+    let cluster = Cluster::claim(&plan, options)?;
+    plan.reconcile(settings)?;
+    announce(&plan, planned, concurrency);
+    let (builds, mut failures) = PreparedBuilds::make(&plan.trials, settings);
+    failures.extend(cluster.run(&plan.trials, config, &builds)?);
     Ok(failures)
 }
 
-fn print_commands(
-    plan: &mut Plan<'_>,
-    existing: ExistingResults,
-    settings: &Settings,
-) -> Result<Vec<Failure>> {
+fn print_commands(mut plan: Plan<'_>, settings: &TrialSettings) -> Failures {
     let (command_line, planned) = (CommandLine::current()?, plan.trials.len());
     let _shared = plan.share()?;
-    plan.reconcile(existing, settings)?;
-    announce(plan, planned, None);
-    let (builds, failures) = Builds::make(&plan.trials, settings);
+    plan.reconcile(settings)?;
+    announce(&plan, planned, None);
+    let (builds, failures) = PreparedBuilds::make(&plan.trials, settings);
     ensure!(!interrupt::requested(), exec::Error::Interrupted);
     for trial in plan.trials.iter().filter(|trial| builds.has(trial)) {
         print(&(command_line.line(trial, None)? + "\n"))?;
@@ -183,60 +166,50 @@ fn print_commands(
     Ok(failures)
 }
 
+/// Runs only the trial `key`. A Slurm task takes its builds from the folder `prepared`.
 fn run_one(
-    plan: &mut Plan<'_>,
+    mut plan: Plan<'_>,
+    settings: &TrialSettings,
     key: &str,
     prepared: Option<&Path>,
-    existing: ExistingResults,
-    settings: &Settings,
-) -> Result<Vec<Failure>> {
+) -> Failures {
     let _shared = plan.share()?;
-    plan.select_trial(key)
-        .map_err(|error| WrongUsage(error.to_string()))?;
-    let _lock = plan.claim(existing, settings)?;
+    (plan.select_trial(key)).map_err(|error| WrongUsage(error.to_string()))?;
+    let _lock = plan.claim(settings)?;
     let Some(trial) = plan.trials.first() else {
         progress::note(&format!("{key} has already run"));
         return Ok(Vec::new());
     };
-    let (builds, mut failures) = match prepared {
-        Some(folder) => (cluster::builds_in(folder, trial)?, Vec::new()),
-        None => Builds::make(&plan.trials, settings),
+    let builds = prepared.map(|folder| cluster::builds_in(folder, trial));
+    let failures = match builds.transpose()? {
+        Some(builds) => schedule::run_locally(&plan.trials, &builds, settings, 1),
+        None => schedule::build_and_run(&plan.trials, settings, 1),
     };
-    failures.extend(schedule::run_locally(&plan.trials, &builds, settings, 1));
     if failures.is_empty() && !interrupt::requested() {
         progress::note(&format!("{trial}: done"));
     }
     Ok(failures)
 }
 
-/// Prints the comparison, and fails if any ranking did.
-fn summarise(folders: &[PathBuf], catalog: &Catalog) -> Result<()> {
-    let begun: Vec<PathBuf> = folders
-        .iter()
-        .filter(|folder| folder.exists())
-        .cloned()
-        .collect();
-    let results = Results::read(&begun, catalog)?;
+/// Prints the comparison of the results in `folders`, and fails if any ranking did.
+fn summarise(mut folders: Vec<PathBuf>, catalog: &Catalog) -> Result<()> {
+    let planned = count(folders.len() as u64, "ranking");
+    folders.retain(|folder| folder.exists());
+    let results = ResultSet::read(&folders, catalog)?;
     if !results.rows.is_empty() {
         let comparison = MethodComparison::new(&results, Metric::LocUniq)?;
-        print(&report::render(
-            &comparison,
-            None,
-            ComparisonFormat::Text,
-            &[TableKind::Summary],
-        ))?;
+        print(&report::summary(&comparison).text())?;
     }
     (results.warnings.iter()).for_each(|warning| progress::warn(warning));
     ensure!(
         results.failed == 0,
-        "{} of {} failed, as recorded in failure.json; once the cause is gone, add --retry-failed",
-        results.failed,
-        count(folders.len() as u64, "ranking")
+        "{} of {planned} failed, as recorded in failure.json; once the cause is gone, add --retry-failed",
+        results.failed
     );
     Ok(())
 }
 
-/// How many trials fit side by side.
+/// Returns how many trials fit side by side.
 fn concurrency(jobs: usize, trial_jobs: usize) -> Result<usize, WrongUsage> {
     let cores = exec::Options::default().jobs;
     if jobs > cores {
@@ -253,24 +226,19 @@ fn concurrency(jobs: usize, trial_jobs: usize) -> Result<usize, WrongUsage> {
     }
 }
 
-/// `concurrency` is unknown where a scheduler decides it.
+/// Says how many of the `planned` trials are left. `concurrency` is `None` if a scheduler decides it.
 fn announce(plan: &Plan<'_>, planned: usize, concurrency: Option<usize>) {
     let left = plan.trials.len();
-    let exploring = plan
-        .trials
-        .iter()
-        .filter(|trial| trial.augmentation.is_some());
-    let seconds = exploring.map(|trial| trial.seconds).sum::<u64>();
-    let about = |seconds| indicatif::HumanDuration(std::time::Duration::from_secs(seconds));
-    let (name, planned) = (&plan.name, count(planned as u64, "trial"));
-    progress::note(
-        &match (left, concurrency.map(|concurrency| concurrency.min(left))) {
-            (0, _) => format!("{name}: {planned}, none left to run"),
-            (_, None) => format!("{name}: {planned}, {left} to run"),
-            (_, Some(concurrency)) => format!(
-                "{name}: {planned}, {left} to run, {concurrency} at a time; augmentation takes about {}",
-                about(seconds / concurrency as u64)
-            ),
-        },
-    );
+    let mut status = match left {
+        0 => "none left to run".to_owned(),
+        _ => format!("{left} to run"),
+    };
+    if let Some(at_once @ 1..) = concurrency.map(|limit| limit.min(left)) {
+        let exploring = (plan.trials.iter()).filter(|trial| trial.augmentation.is_some());
+        let seconds = exploring.map(|trial| trial.seconds).sum::<u64>() / at_once as u64;
+        let time = indicatif::HumanDuration(std::time::Duration::from_secs(seconds));
+        status += &format!(", {at_once} at a time; augmentation takes about {time}");
+    }
+    let planned = count(planned as u64, "trial");
+    progress::note(&format!("{}: {planned}, {status}", plan.name));
 }

@@ -21,8 +21,8 @@ use crate::methods::{Extractor, augment};
 use crate::report::{html, json, sarif};
 use crate::session::exploration::Exploration;
 use crate::session::{Case, Config, DEFAULT_TIME, Destination};
+use crate::workflow;
 use crate::workflow::explain::ExplainJob;
-use crate::{bench, workflow};
 
 #[derive(clap::Args)]
 #[command(
@@ -140,7 +140,7 @@ impl ExplainArgs {
             };
             // A target's accepted lines explain its own crashes, not any that the user brings.
             if truth.is_none() && self.input.is_none() {
-                truth = Some(bench::truth(target)?);
+                truth = Some(target.truth()?);
             }
             let extraction = config.extraction.and_then(Extractor::external);
             let builds = build_target(

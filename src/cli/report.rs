@@ -8,7 +8,7 @@ use super::{WrongUsage, print};
 use crate::base::progress;
 use crate::bench::comparison::{MethodComparison, Metric};
 use crate::bench::report::{self, ComparisonFormat, TableKind};
-use crate::bench::results::Results;
+use crate::bench::results::ResultSet;
 use crate::bench::review::{ReviewFindings, ReviewScores, ReviewVerdicts};
 use crate::bench::target::{self, Catalog};
 
@@ -46,7 +46,7 @@ pub fn run(args: ReportArgs, targets_dirs: &[PathBuf]) -> Result<()> {
         Err(target::Error::NoTargets(_)) => Catalog::open(&[]),
         opened => opened,
     };
-    let results = Results::read(&args.folders, &catalog?)?;
+    let results = ResultSet::read(&args.folders, &catalog?)?;
     ensure!(
         !results.rows.is_empty(),
         "there is no fe_result.txt under {}; give the `output` of an experiment, or the \

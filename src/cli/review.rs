@@ -7,7 +7,7 @@ use clap::value_parser;
 
 use super::print;
 use crate::base::{interrupt, progress};
-use crate::bench::results::{Results, VERDICTS};
+use crate::bench::results::{ResultSet, VERDICTS};
 use crate::bench::review::site::{HttpServer, ReviewSite};
 use crate::bench::target::Catalog;
 use crate::engine::exec;
@@ -29,7 +29,7 @@ pub struct ReviewArgs {
 pub fn run(args: ReviewArgs, targets_dirs: &[PathBuf]) -> Result<()> {
     let server = HttpServer::bind(args.port.unwrap_or(0))?;
     let catalog = Catalog::open(targets_dirs)?;
-    let results = Results::read(std::slice::from_ref(&args.folder), &catalog)?;
+    let results = ResultSet::read(std::slice::from_ref(&args.folder), &catalog)?;
     let top = args.top.map(|top| top as usize);
     let site = ReviewSite::open(&args.folder, &results, top, &catalog)?;
     ensure!(!interrupt::requested(), exec::Error::Interrupted);

@@ -7,14 +7,14 @@ use clap::{ArgGroup, value_parser};
 
 use super::{WrongUsage, flags, print};
 use crate::base::{MAX_SECONDS, disk, interrupt};
-use crate::bench::attempt::UnfinishedMarker;
-use crate::bench::builds::Builds;
+use crate::bench::unfinished::UnfinishedMarker;
+
 use crate::bench::plan::{MAX_REPEATS, Plan, SingleExperiment, check_size};
-use crate::bench::record::Record;
+use crate::bench::record::TrialRecord;
 use crate::bench::resume::ExistingResults;
-use crate::bench::schedule::{self, Failure};
+use crate::bench::schedule::{self, TrialFailure};
 use crate::bench::target::Catalog;
-use crate::bench::trial::Settings;
+use crate::bench::trial::TrialSettings;
 use crate::engine::exec;
 use crate::session::exploration;
 
@@ -103,29 +103,28 @@ pub fn run(args: RunArgs, targets_dirs: &[PathBuf]) -> Result<()> {
         rng_seed: args.repeatability.rng_seed,
         root: None,
     };
-    let settings = Settings {
+    let marker = UnfinishedMarker::in_folder(&plan.first_output());
+    let settings = TrialSettings {
         exp_name: plan.name.clone(),
         options: args.execution.options(args.repeatability.execs),
+        existing: match args.overwrite {
+            true => ExistingResults::Overwrite,
+            false if marker.exists() => ExistingResults::Resume { retry_failed: true },
+            false => ExistingResults::Refuse,
+        },
         executions: args.repeatability.execs,
         rng_seed: plan.rng_seed,
         is_task: false,
         is_prepared: false,
     };
-    let marker = UnfinishedMarker::in_folder(&plan.first_output());
-    let existing = match args.overwrite {
-        true => ExistingResults::Overwrite,
-        false if marker.exists() => ExistingResults::Resume { retry_failed: true },
-        false => ExistingResults::Refuse,
-    };
-    let _lock = plan.claim(existing, &settings)?;
+    let _lock = plan.claim(&settings)?;
     marker.create()?;
-    let (builds, mut failures) = Builds::make(&plan.trials, &settings);
-    failures.extend(schedule::run_locally(&plan.trials, &builds, &settings, 1));
+    let mut failures = schedule::build_and_run(&plan.trials, &settings, 1);
     if !failures.iter().any(|failure| failure.error.is_disk_fault()) {
         marker.remove()?;
     }
     let last = failures.pop();
-    failures.iter().for_each(Failure::report);
+    failures.iter().for_each(TrialFailure::report);
     // After a failure or Ctrl-C, old results that --overwrite has yet to replace would look new.
     if !args.overwrite || (last.is_none() && !interrupt::requested()) {
         print(&summary(&plan)?)?;
@@ -151,11 +150,11 @@ fn summary(plan: &Plan<'_>) -> Result<String> {
                 origin.stats.seconds
             );
         }
-        for wanted in &trial.rankings {
-            if let Some(record) = Record::read(&wanted.folder)?
+        for planned in &trial.rankings {
+            if let Some(record) = TrialRecord::read(&planned.folder)?
                 && record.error.is_none()
             {
-                let (folder, metrics) = (wanted.folder.display(), record.metrics);
+                let (folder, metrics) = (planned.folder.display(), record.metrics);
                 text += &match metrics.loc_uniq.zip(metrics.loc_dup) {
                     Some((unique, all)) => format!("{folder}: loc_uniq {unique}, loc_dup {all}\n"),
                     None => format!("{folder}: no accepted line is ranked\n"),

@@ -13,7 +13,7 @@ use std::{env, io};
 
 pub use watch::{Cluster, SlurmOptions};
 
-use super::builds::Builds;
+use super::builds::PreparedBuilds;
 use super::plan::Trial;
 use crate::base::stored;
 
@@ -101,8 +101,8 @@ pub fn config_in(prepared: &Path) -> PathBuf {
 }
 
 /// Reads the builds that were made before `trial` was submitted, so that a node needs no compiler.
-pub fn builds_in(prepared: &Path, trial: &Trial<'_>) -> Result<Builds, super::Error> {
-    let builds: Builds = stored::read(&prepared.join(BUILDS))?;
+pub fn builds_in(prepared: &Path, trial: &Trial<'_>) -> Result<PreparedBuilds, super::Error> {
+    let builds: PreparedBuilds = stored::read(&prepared.join(BUILDS))?;
     match builds.targets.get(&trial.target.id) {
         Some(programs) if !programs.usual.program.exists() => {
             Err(Error::NotShared(programs.usual.program.clone()).into())

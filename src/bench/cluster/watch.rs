@@ -14,9 +14,9 @@ use super::{BUILDS, CONFIG, CommandLine, Error};
 use crate::base::digest::sha256;
 use crate::base::disk::IoContext;
 use crate::base::{disk, interrupt, progress, stored};
-use crate::bench::builds::Builds;
+use crate::bench::builds::PreparedBuilds;
 use crate::bench::plan::{Plan, Trial};
-use crate::bench::schedule::Failure;
+use crate::bench::schedule::{self, TrialFailure};
 use crate::bench::{self, record, target};
 
 /// The folder in the output that holds the scripts and the logs.
@@ -41,6 +41,9 @@ pub struct SlurmOptions {
 /// One experiment's use of Slurm. It holds the locks that keep other commands out.
 pub struct Cluster {
     slurm: Slurm,
+    options: SlurmOptions,
+    command_line: CommandLine,
+    /// The absolute path of `STATE_FOLDER`.
     state: PathBuf,
     start: Instant,
     _locks: [disk::Lock; 2],
@@ -55,10 +58,11 @@ struct QueuedTrial<'a> {
 impl Cluster {
     /// Locks the experiment, and waits for any tasks that an earlier, killed command left in the
     /// queue.
-    pub fn claim(plan: &Plan<'_>, options: &SlurmOptions) -> Result<Self, bench::Error> {
+    pub fn claim(plan: &Plan<'_>, options: SlurmOptions) -> Result<Self, bench::Error> {
+        let command_line = CommandLine::current()?;
         Slurm::check_flags(&options.flags)?;
         Slurm::check_installed()?;
-        let (shared, state) = (plan.share()?, plan.home().join(STATE_FOLDER));
+        let (shared, state) = (plan.share()?, plan.first_output().join(STATE_FOLDER));
         let own = disk::lock(std::slice::from_ref(&state))?;
         let state = (state.canonicalize()).io_context("open", &state)?;
         let place = sha256(state.as_os_str().as_bytes());
@@ -66,6 +70,8 @@ impl Cluster {
             slurm: Slurm {
                 job_name: format!("rcabench-{place:.10}"),
             },
+            options,
+            command_line,
             state,
             start: Instant::now(),
             _locks: [shared, own],
@@ -82,15 +88,14 @@ impl Cluster {
         Ok(cluster)
     }
 
-    /// Runs the trials whose targets are built, one task each: its augmentation, then its
-    /// extractions. Ctrl-C cancels the tasks.
+    /// Runs the trials whose targets are built, one task each. `config` is the text of the
+    /// experiment file, of which the tasks get a copy. Ctrl-C cancels the tasks.
     pub fn run(
         &self,
         trials: &[Trial<'_>],
-        (config, builds): (&str, &Builds),
-        command_line: &CommandLine,
-        options: &SlurmOptions,
-    ) -> Result<Vec<Failure>, bench::Error> {
+        config: &str,
+        builds: &PreparedBuilds,
+    ) -> Result<Vec<TrialFailure>, bench::Error> {
         let built = (trials.iter()).filter(|trial| builds.has(trial));
         let mut waiting: VecDeque<QueuedTrial<'_>> = built
             .map(|trial| QueuedTrial { trial, attempts: 0 })
@@ -99,12 +104,12 @@ impl Cluster {
             return Ok(Vec::new());
         }
         let limits = Slurm::limits()?;
-        let size = (options.array_size.unwrap_or(usize::MAX)).min(limits.array_size);
+        let size = (self.options.array_size.unwrap_or(usize::MAX)).min(limits.array_size);
         disk::write_atomically(&self.state.join(CONFIG), config)?;
         disk::write_atomically(&self.state.join(BUILDS), stored::to_json(builds))?;
         // An old failure that is to be retried must not be mistaken for the new task's.
-        for wanted in waiting.iter().flat_map(|job| &job.trial.rankings) {
-            disk::remove(&wanted.folder.join(record::FAILURE))?;
+        for planned in waiting.iter().flat_map(|queued| &queued.trial.rankings) {
+            disk::remove(&planned.folder.join(record::FAILURE))?;
         }
 
         let (total, mut ended, mut failures) = (waiting.len(), 0, Vec::new());
@@ -113,17 +118,17 @@ impl Cluster {
         let mut refused_since = None;
         while ended < total {
             // Slurm throttles each array by itself, so a throttled one must be alone.
-            let room = options.concurrency.map_or(limits.queued, |_| 0).max(1);
+            let room = self.options.concurrency.map_or(limits.queued, |_| 0).max(1);
             while !waiting.is_empty()
                 && !interrupt::requested()
                 && (submitted.is_empty() || submitted.len() + size <= room)
             {
                 let batch = &waiting.make_contiguous()[..];
                 let batch = &batch[..size.min(batch.len())];
-                match self.submit(batch, command_line, options) {
+                match self.submit(batch) {
                     Ok(array) => {
-                        let jobs = waiting.drain(..size.min(waiting.len())).enumerate();
-                        submitted.extend(jobs.map(|(index, job)| ((array, index), job)));
+                        let trials = waiting.drain(..size.min(waiting.len())).enumerate();
+                        submitted.extend(trials.map(|(index, queued)| ((array, index), queued)));
                         refused_since = None;
                     }
                     // Once it has taken an array, a refusal is a limit that time will lift.
@@ -140,54 +145,46 @@ impl Cluster {
             }
             let queue = self.poll_queue()?;
             let present: BTreeSet<_> = queue.iter().map(|task| (task.array, task.index)).collect();
-            for ((array, index), mut job) in submitted.extract_if(.., |id, _| !present.contains(id))
+            for ((array, index), mut queued) in
+                submitted.extract_if(.., |id, _| !present.contains(id))
             {
-                let (trial, outcome) = (job.trial, job.trial.outcome()?);
-                job.attempts += 1;
-                if outcome.is_none() && job.attempts < MAX_ATTEMPTS {
+                let (trial, outcome) = (queued.trial, queued.trial.outcome()?);
+                queued.attempts += 1;
+                if outcome.is_none() && queued.attempts < MAX_ATTEMPTS {
                     let task = format!("task {array}_{index}");
                     progress::note(&format!(
                         "{trial}: {task} ended without its results, and is run again"
                     ));
-                    waiting.push_back(job);
+                    waiting.push_back(queued);
                     continue;
                 }
                 let log = self.state.join(format!("{array}_{index}.log"));
-                let errors = outcome.unwrap_or_else(|| vec![lost_task_error(job.attempts, &log)]);
+                let errors =
+                    outcome.unwrap_or_else(|| vec![lost_task_error(queued.attempts, &log)]);
                 ended += 1;
-                let word = if errors.is_empty() { "done" } else { "failed" };
-                progress::note(&format!("[{ended}/{total}] {trial}: {word}"));
-                let what = trial.to_string();
-                failures.extend(errors.into_iter().map(|error| Failure {
-                    what: what.clone(),
-                    error,
-                }));
+                schedule::note_ended(ended, total, trial, &errors);
+                failures.extend(TrialFailure::each(trial, errors));
             }
             let status = format!("{ended} of {total} ended, {}", describe(&queue));
             progress.set(ended as u64, &status);
         }
-        failures.sort_by(|a, b| a.what.cmp(&b.what));
+        failures.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(failures)
     }
 
     /// Submits a job array with a task for each of `batch`, and returns its id.
-    fn submit(
-        &self,
-        batch: &[QueuedTrial<'_>],
-        command_line: &CommandLine,
-        options: &SlurmOptions,
-    ) -> Result<u64, bench::Error> {
+    fn submit(&self, batch: &[QueuedTrial<'_>]) -> Result<u64, bench::Error> {
         let mut script = "#!/bin/sh\ncase $SLURM_ARRAY_TASK_ID in\n".to_owned();
-        for (index, job) in batch.iter().enumerate() {
-            let line = command_line.line(job.trial, Some(&self.state))?;
+        for (index, queued) in batch.iter().enumerate() {
+            let line = self.command_line.line(queued.trial, Some(&self.state))?;
             script += &format!("{index}) {line} ;;\n");
         }
         let path = self.state.join("array.sh");
         disk::write_atomically(&path, &(script + "esac\n"))?;
-        let throttle = options.concurrency.map(|limit| format!("%{limit}"));
+        let throttle = self.options.concurrency.map(|limit| format!("%{limit}"));
         let throttle = throttle.unwrap_or_default();
-        let mut flags = vec![format!("--cpus-per-task={}", options.trial_jobs)];
-        flags.extend(options.flags.iter().cloned());
+        let mut flags = vec![format!("--cpus-per-task={}", self.options.trial_jobs)];
+        flags.extend(self.options.flags.iter().cloned());
         flags.push(format!("--array=0-{}{throttle}", batch.len() - 1));
         let array = self.slurm.submit(&path, &self.state, &flags)?;
         let kept = self.state.join(format!("{array}.sh"));

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::Error;
-use super::results::{MethodPair, ResultRow, Results};
+use super::results::{MethodPair, ResultRow, ResultSet};
 use statistics::{MannWhitney, mann_whitney, median, median_interval};
 
 /// A way to count the rank of the root cause.
@@ -119,7 +119,7 @@ pub struct PairComparison {
 }
 
 impl<'a> MethodComparison<'a> {
-    pub fn new(results: &'a Results, metric: Metric) -> Result<Self, Error> {
+    pub fn new(results: &'a ResultSet, metric: Metric) -> Result<Self, Error> {
         let metrics: &[Metric] = match results.bare {
             Some(_) => &[Metric::LocUniq, Metric::LocDup],
             None => &Metric::ALL,

@@ -14,12 +14,12 @@ use serde::{Deserialize, Serialize};
 pub use shapes::SingleExperiment;
 
 use super::Error;
-use super::record::Record;
-use super::resume::{ExistingResults, ResumeCheck};
+use super::record::TrialRecord;
+use super::resume::ResumeCheck;
 use super::target::{DEFAULT_SEED, Target};
-use super::trial::Settings;
+use super::trial::TrialSettings;
 use crate::base::names::UnknownName;
-use crate::base::{disk, progress, stored};
+use crate::base::{disk, stored};
 
 use crate::methods::external::ExternalMethod;
 use crate::methods::{Augmenter, Extractor, NO_CORPUS};
@@ -50,11 +50,11 @@ pub struct Trial<'a> {
     pub seconds: u64,
     /// The corpus's folder. It is `None` if the extractions are given only the target.
     pub corpus: Option<PathBuf>,
-    pub rankings: Vec<Wanted>,
+    pub rankings: Vec<PlannedRanking>,
 }
 
 /// A ranking to make: one extraction from the inputs that were found within `seconds`.
-pub struct Wanted {
+pub struct PlannedRanking {
     pub method: Extractor,
     pub seconds: u64,
     pub folder: PathBuf,
@@ -104,16 +104,12 @@ fn allow_open_files(locked: usize) {
 
 impl Plan<'_> {
     /// Locks the output folders, and reduces the plan to what is left to do.
-    pub fn claim(
-        &mut self,
-        existing: ExistingResults,
-        settings: &Settings,
-    ) -> Result<disk::Lock, Error> {
+    pub fn claim(&mut self, settings: &TrialSettings) -> Result<disk::Lock, Error> {
         self.check_corpora()?;
         let outputs = self.outputs();
         allow_open_files(outputs.len());
         let lock = disk::lock(&outputs)?;
-        self.reconcile(existing, settings)?;
+        self.reconcile(settings)?;
         Ok(lock)
     }
 
@@ -142,15 +138,11 @@ impl Plan<'_> {
 
     /// Drops what is already done from the plan, sets stale results aside, and scores stored
     /// rankings again if the accepted lines have changed.
-    pub fn reconcile(
-        &mut self,
-        existing: ExistingResults,
-        settings: &Settings,
-    ) -> Result<(), Error> {
+    pub fn reconcile(&mut self, settings: &TrialSettings) -> Result<(), Error> {
         self.check_corpora()?;
         // The manifest lists the finished results too, so it is made before they are dropped.
         let manifest = (self.root.as_ref()).map(|root| (root.join(MANIFEST), self.manifest(root)));
-        let mut check = ResumeCheck::new(existing, settings);
+        let mut check = ResumeCheck::new(settings);
         for trial in &mut self.trials {
             check.trim(trial)?;
         }
@@ -177,7 +169,7 @@ impl Plan<'_> {
 
     pub fn result_folders(&self) -> Vec<PathBuf> {
         let rankings = self.trials.iter().flat_map(|trial| &trial.rankings);
-        rankings.map(|wanted| wanted.folder.clone()).collect()
+        rankings.map(|planned| planned.folder.clone()).collect()
     }
 
     fn outputs(&self) -> Vec<PathBuf> {
@@ -226,8 +218,8 @@ impl Trial<'_> {
     /// Returns the failures that the trial's folders record, or `None` while a result is missing.
     pub fn outcome(&self) -> Result<Option<Vec<Error>>, Error> {
         let mut failures = Vec::new();
-        for wanted in &self.rankings {
-            match Record::read(&wanted.folder)? {
+        for planned in &self.rankings {
+            match TrialRecord::read(&planned.folder)? {
                 Some(record) => failures.extend(record.error),
                 None => return Ok(None),
             }

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Trial, Wanted, case_name};
+use super::{PlannedRanking, Trial, case_name};
 use crate::bench::target::Target;
 
 use crate::methods::{Augmenter, Extractor, NO_CORPUS};
@@ -32,11 +32,11 @@ pub struct MatrixExperiment<'a> {
 }
 
 /// Plans one ranking for each distinct time, in a folder below `base` that is named after it.
-fn plan_rankings(method: Extractor, base: &Path, times: &[u64]) -> Vec<Wanted> {
+fn plan_rankings(method: Extractor, base: &Path, times: &[u64]) -> Vec<PlannedRanking> {
     let mut times = times.to_vec();
     times.sort_unstable();
     times.dedup();
-    let at = |seconds: u64| Wanted {
+    let at = |seconds: u64| PlannedRanking {
         method,
         seconds,
         folder: base.join(seconds.to_string()),

@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::review::ReviewScores;
 use crate::bench::comparison::MethodComparison;
 use crate::report::table::Table;
-pub use tables::{accuracy, agreement};
+pub use tables::{accuracy, agreement, summary};
 
 const SCHEMA: u32 = 1;
 

@@ -13,8 +13,8 @@ use serde::Serialize;
 
 use super::Error;
 use super::plan::case_name;
-use super::record::{Baseline, Record};
-use super::scoring::Accepted;
+use super::record::{BaselineResult, TrialRecord};
+use super::scoring::RecordedTruth;
 use super::target::Catalog;
 use crate::base::disk::IoContext;
 use crate::methods::NO_CORPUS;
@@ -62,7 +62,7 @@ pub struct ResultRow {
 }
 
 #[derive(Default)]
-pub struct Results {
+pub struct ResultSet {
     /// The rows, sorted by time, method, target, seed and repeat.
     pub rows: Vec<ResultRow>,
     /// The number of folders that hold a failure.
@@ -72,7 +72,7 @@ pub struct Results {
     /// The files of verdicts, each before those in the folders below it.
     pub verdicts: Vec<PathBuf>,
     /// The lines against which the results of each source are scored.
-    pub accepted: BTreeMap<SourceId, Accepted>,
+    pub accepted: BTreeMap<SourceId, RecordedTruth>,
     pub warnings: Vec<String>,
 }
 
@@ -91,7 +91,7 @@ impl ResultRow {
         case_name(&self.target, &self.seed)
     }
 
-    fn from_record(record: &Record) -> Self {
+    fn from_record(record: &TrialRecord) -> Self {
         Self {
             exp_name: record.exp_name.clone(),
             target: match &record.build_mark {
@@ -117,7 +117,7 @@ impl ResultRow {
         }
     }
 
-    fn from_baseline(record: &Record, name: &str, baseline: &Baseline) -> Self {
+    fn from_baseline(record: &TrialRecord, name: &str, baseline: &BaselineResult) -> Self {
         Self {
             method: MethodPair {
                 da: None,
@@ -136,7 +136,7 @@ impl ResultRow {
     }
 }
 
-impl Results {
+impl ResultSet {
     /// Reads all the results below `folders`. The `catalog` has the present accepted lines.
     pub fn read(folders: &[PathBuf], catalog: &Catalog) -> Result<Self, Error> {
         let mut search = ResultSearch::default();
@@ -170,7 +170,7 @@ impl Results {
         if failed > 0 {
             warnings.push(format!("{failed} of the rankings failed and count as misses; see failure.json in their folders"));
         }
-        let short = |record: &&Record| {
+        let short = |record: &&TrialRecord| {
             record
                 .corpus_seconds
                 .is_some_and(|had| had < record.time as f64)
@@ -204,19 +204,19 @@ impl Results {
 }
 
 /// Returns whether the record's own extraction is a baseline: a built-in one that needs no corpus.
-fn is_baseline(record: &Record) -> bool {
+fn is_baseline(record: &TrialRecord) -> bool {
     let built_in = extract::find(&record.fe).filter(|_| record.fe_release.is_none());
     built_in.is_some_and(|method| !method.needs_corpus)
 }
 
 /// Returns one row for each baseline on each target, seed, repeat and time, although the record of
 /// every method there carries a copy. A copy that succeeded, or has a stored ranking, is preferred.
-fn baseline_rows(records: &[Record]) -> Vec<ResultRow> {
+fn baseline_rows(records: &[TrialRecord]) -> Vec<ResultRow> {
     let mut rows: BTreeMap<_, ResultRow> = BTreeMap::new();
     for record in records {
         let mut baselines = record.baselines.clone();
         if is_baseline(record) {
-            let own = Baseline {
+            let own = BaselineResult {
                 metrics: record.metrics,
                 seconds: record.extract_seconds,
                 error: record.error.clone(),
@@ -229,9 +229,9 @@ fn baseline_rows(records: &[Record]) -> Vec<ResultRow> {
                 .iter()
                 .filter(|method| !method.needs_corpus)
             {
-                let failed = Baseline {
+                let failed = BaselineResult {
                     error: record.error.clone(),
-                    ..Baseline::default()
+                    ..BaselineResult::default()
                 };
                 baselines.insert(method.name.to_owned(), failed);
             }

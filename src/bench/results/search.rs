@@ -8,7 +8,7 @@ use crate::base::disk::IoContext;
 use crate::base::stored;
 use crate::bench::Error;
 use crate::bench::plan::{MANIFEST, PlanManifest};
-use crate::bench::record::{self, Record};
+use crate::bench::record::{self, TrialRecord};
 use crate::bench::target::DEFAULT_SEED;
 use crate::methods::external;
 use crate::session::exploration;
@@ -16,7 +16,7 @@ use crate::session::exploration;
 #[derive(Default)]
 pub struct ResultSearch {
     seen: BTreeSet<PathBuf>,
-    pub records: Vec<Record>,
+    pub records: Vec<TrialRecord>,
     /// The first folder that has only the two ranks that RCABench stores.
     pub bare: Option<PathBuf>,
     /// The number of planned rankings that have neither a result nor a failure.
@@ -29,7 +29,7 @@ impl ResultSearch {
         if !self.seen.insert(folder.to_owned()) {
             return Ok(());
         }
-        if let Some(record) = Record::read(folder)? {
+        if let Some(record) = TrialRecord::read(folder)? {
             self.records.push(record);
         } else if record::LAYOUT.at(folder).is_complete() {
             self.records.push(bare_record(folder)?);
@@ -40,7 +40,7 @@ impl ResultSearch {
         if folder.join(MANIFEST).exists() {
             let manifest: PlanManifest = stored::read(&folder.join(MANIFEST))?;
             let planned = manifest.results.iter().map(|path| folder.join(path));
-            self.unfinished += planned.filter(|path| !Record::exists(path)).count();
+            self.unfinished += planned.filter(|path| !TrialRecord::exists(path)).count();
         }
         let is_corpus = exploration::LAYOUT.at(folder).is_complete();
         let mut children = Vec::new();
@@ -61,7 +61,7 @@ impl ResultSearch {
 
 /// Reads one of RCABench's results, which only its path describes:
 /// `FE/<fe>/<da>/<target>/<repeat>/<time>`.
-fn bare_record(folder: &Path) -> Result<Record, Error> {
+fn bare_record(folder: &Path) -> Result<TrialRecord, Error> {
     let parts: Vec<_> = folder.iter().map(|part| part.to_string_lossy()).collect();
     if let [.., top, fe, da, case, repeat, time] = &parts[..]
         && top == "FE"
@@ -70,7 +70,7 @@ fn bare_record(folder: &Path) -> Result<Record, Error> {
         let (target, seed) = case.split_once('@').unwrap_or((case, DEFAULT_SEED));
         let fe_time = stored::read_text(&folder.join("fe_time")).ok();
         let seconds = fe_time.and_then(|text| text.trim().parse::<u32>().ok());
-        return Ok(Record {
+        return Ok(TrialRecord {
             target: target.to_owned(),
             seed: seed.to_owned(),
             repeat,
@@ -80,7 +80,7 @@ fn bare_record(folder: &Path) -> Result<Record, Error> {
             metrics: record::read_ranks(folder)?,
             augment_seconds: Some(time as f64),
             extract_seconds: seconds.map(f64::from),
-            ..Record::default()
+            ..TrialRecord::default()
         });
     }
     Err(Error::Unplaced(folder.to_owned()))

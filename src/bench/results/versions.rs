@@ -7,8 +7,8 @@ use std::path::Path;
 
 use crate::base::digest::sha256;
 use crate::bench::Error;
-use crate::bench::record::Record;
-use crate::bench::scoring::{self, Accepted, Rescored};
+use crate::bench::record::TrialRecord;
+use crate::bench::scoring::{self, RecordedTruth, Rescored};
 use crate::bench::target::{self, Build, Catalog, Target};
 use crate::methods::external::ReleaseStamp;
 
@@ -16,7 +16,7 @@ use crate::methods::external::ReleaseStamp;
 pub type SourceId = (String, String);
 
 /// Returns the source of a record. Its digest is empty if it is not known.
-pub fn source_id(record: &Record) -> SourceId {
+pub fn source_id(record: &TrialRecord) -> SourceId {
     let digest = record.source.clone().unwrap_or_default();
     (record.target.clone(), digest)
 }
@@ -26,8 +26,8 @@ pub fn source_id(record: &Record) -> SourceId {
 /// Older releases recorded only the build's folder in the cache. Their build is taken from a newer
 /// result or a catalog's target with the same folder. Failing that, the files in that folder can
 /// still prove the source.
-pub fn identify_builds(records: &mut [Record], catalog: &Catalog) {
-    let folder_of = |record: &Record| {
+pub fn identify_builds(records: &mut [TrialRecord], catalog: &Catalog) {
+    let folder_of = |record: &TrialRecord| {
         let key = record.provenance.as_ref()?.cache_key()?;
         Some((record.target.clone(), key.to_owned()))
     };
@@ -61,11 +61,11 @@ pub fn identify_builds(records: &mut [Record], catalog: &Catalog) {
 
 /// Scores all the results of each source against its present accepted lines, and returns those.
 pub fn score_alike(
-    records: &mut [Record],
+    records: &mut [TrialRecord],
     catalog: &Catalog,
     warnings: &mut Vec<String>,
-) -> Result<BTreeMap<SourceId, Accepted>, Error> {
-    let mut groups: BTreeMap<SourceId, Vec<&mut Record>> = BTreeMap::new();
+) -> Result<BTreeMap<SourceId, RecordedTruth>, Error> {
+    let mut groups: BTreeMap<SourceId, Vec<&mut TrialRecord>> = BTreeMap::new();
     for record in records {
         if record.source.is_some() || record.provenance.is_some() {
             groups.entry(source_id(record)).or_default().push(record);
@@ -106,9 +106,9 @@ pub fn score_alike(
 
 /// Scores the results of one source again where they need it, and says what has changed.
 fn score_against(
-    accepted: &Accepted,
+    accepted: &RecordedTruth,
     id: &str,
-    group: &mut [&mut Record],
+    group: &mut [&mut TrialRecord],
     warnings: &mut Vec<String>,
 ) -> Result<(), Error> {
     let records = group.iter_mut().map(|record| &mut **record);
@@ -146,11 +146,13 @@ fn score_against(
 /// one that the `newest` result came from. Either may be absent, but a broken one is an error.
 fn candidate_lines(
     id: &str,
-    newest: Option<&Accepted>,
+    newest: Option<&RecordedTruth>,
     catalog: &Catalog,
-) -> Result<Vec<(String, Accepted)>, Error> {
-    let lines_of =
-        |target: &Target| Ok::<_, target::Error>((target.source_digest()?, Accepted::of(target)));
+) -> Result<Vec<(String, RecordedTruth)>, Error> {
+    let lines_of = |target: &Target| {
+        let digest = target.source_digest();
+        digest.map(|digest| (digest, RecordedTruth::from_target(target)))
+    };
     let folder = newest.and_then(|accepted| accepted.folder.as_deref());
     let mut candidates = Vec::new();
     match catalog.get(id) {
@@ -174,8 +176,8 @@ fn candidate_lines(
 /// Adds `@` and a mark to the name of a method that has results of several releases or modes, so
 /// that their trials are not pooled. `stage` selects the augmentation or the extraction.
 pub fn mark_releases(
-    records: &mut [Record],
-    stage: impl Fn(&mut Record) -> (&mut String, &Option<ReleaseStamp>),
+    records: &mut [TrialRecord],
+    stage: impl Fn(&mut TrialRecord) -> (&mut String, &Option<ReleaseStamp>),
 ) {
     let mut known: BTreeMap<String, Vec<Option<ReleaseStamp>>> = BTreeMap::new();
     for (name, release) in records.iter_mut().map(&stage) {
@@ -213,8 +215,8 @@ pub fn mark_releases(
 
 /// Where one target and seed have results of several builds, or of several inputs under the seed's
 /// name, gives each a mark that tables add to the target's id.
-pub fn mark_builds(records: &mut [Record], warnings: &mut Vec<String>) {
-    let mut cases: BTreeMap<_, Vec<&mut Record>> = BTreeMap::new();
+pub fn mark_builds(records: &mut [TrialRecord], warnings: &mut Vec<String>) {
+    let mut cases: BTreeMap<_, Vec<&mut TrialRecord>> = BTreeMap::new();
     for record in records {
         let case = (record.target.clone(), record.seed.clone());
         cases.entry(case).or_default().push(record);
@@ -268,7 +270,7 @@ struct ProgramVersion {
 
 impl ProgramVersion {
     fn new(
-        record: &Record,
+        record: &TrialRecord,
         known_seed: &str,
         known_code: &HashMap<String, String>,
     ) -> Option<Self> {

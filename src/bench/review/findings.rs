@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::Error;
 use crate::base::paths::split_build;
 use crate::bench::record;
-use crate::bench::results::{ResultRow, Results, SourceId};
+use crate::bench::results::{ResultRow, ResultSet, SourceId};
 use crate::methods::rank::{Ranking, Suspect};
 
 /// A line of a target, named in a way that is the same on every machine.
@@ -88,7 +88,7 @@ impl ReviewFinding {
 impl ReviewFindings {
     /// Takes the first `top` lines of each ranking. RCABench's results and the baselines of other
     /// trials store no ranking, and are left out.
-    pub fn gather(results: &Results, top: usize) -> Result<Self, Error> {
+    pub fn gather(results: &ResultSet, top: usize) -> Result<Self, Error> {
         let read = |row: &ResultRow, folder| match row.error {
             Some(_) => Ok(Vec::new()),
             None => record::read_ranking(folder).map(|ranking| first_lines(&ranking, top)),

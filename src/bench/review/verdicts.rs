@@ -120,7 +120,7 @@ impl ReviewVerdicts {
         for file in files {
             let stored: StoredVerdicts = stored::read(file).map_err(|error| match error {
                 // The usual advice, to run again, would cost people their work.
-                stored::Error::Damaged { path, cause } => Error::Damaged(path, cause),
+                stored::Error::Damaged { path, cause } => Error::DamagedVerdicts(path, cause),
                 other => bench::Error::from(other).into(),
             })?;
             verdicts.top = verdicts.top.or(stored.top.filter(|&top| top > 0));

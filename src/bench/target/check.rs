@@ -27,8 +27,7 @@ impl Target {
     pub fn check(&self, options: &Options) -> Result<CheckSteps, Error> {
         let command = self.build()?;
         let mut steps = vec![(CheckStatus::Ok, "it builds".to_owned())];
-        let truth = GroundTruth::parse(&self.locations.join("\n"))
-            .map_err(|error| Error::Invalid(error.to_string()))?;
+        let truth = self.truth()?;
         let mut crashing = Vec::new();
         for (name, seed) in &self.seeds {
             let subject = match Subject::prepare(command.clone(), seed.clone(), options.clone()) {

@@ -44,6 +44,7 @@ pub use {folder::TargetFolder, manifest::load as load_manifest};
 use crate::base::names::UnknownName;
 use crate::engine::exec;
 use crate::methods::external::BuildVariables;
+use crate::methods::rank::GroundTruth;
 use toolchain::Toolchain;
 
 /// The seed that is used when none is named.
@@ -68,6 +69,12 @@ pub struct Target {
 enum Recipe {
     Native(Box<native::NativeRecipe>),
     Classic(classic::ClassicRecipe),
+}
+
+/// Parses the accepted `lines` of the target `id`.
+pub fn parse_truth(id: &str, lines: &[String]) -> Result<GroundTruth, Error> {
+    GroundTruth::parse(&lines.join("\n"))
+        .map_err(|cause| Error::Invalid(format!("the accepted lines of {id}: {cause}")))
 }
 
 impl Target {
@@ -99,6 +106,11 @@ impl Target {
     /// Returns the accepted root-cause lines, each as `file:line`.
     pub fn locations(&self) -> &[String] {
         &self.locations
+    }
+
+    /// Parses the accepted lines, for scoring rankings.
+    pub fn truth(&self) -> Result<GroundTruth, Error> {
+        parse_truth(&self.id, &self.locations)
     }
 
     /// Builds the program, unless the cache already holds this build, and returns its command.

@@ -10,5 +10,5 @@ mod truth;
 pub use metrics::Metrics;
 pub use ranking::{Ranking, Suspect};
 pub use truth::{
-    AcceptedLine, Error, FunctionSpan, FunctionsByLine, GroundTruth, code_lines, functions_by_line,
+    AcceptedLine, FunctionSpan, FunctionsByLine, GroundTruth, code_lines, functions_by_line,
 };

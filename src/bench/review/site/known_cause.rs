@@ -6,8 +6,8 @@ use crate::base::paths::split_build;
 use crate::base::progress;
 use crate::bench;
 use crate::bench::review::{FindingLocation, ReviewFinding};
-use crate::bench::scoring::Accepted;
-use crate::bench::target::{Bug, Target};
+use crate::bench::scoring::RecordedTruth;
+use crate::bench::target::{Bug, Target, parse_truth};
 use crate::engine::exec::{Options, Subject};
 use crate::methods::rank::{AcceptedLine, GroundTruth};
 use crate::program::SourceLine;
@@ -27,7 +27,7 @@ impl KnownCause {
     pub fn load(
         id: &str,
         target: Option<&Target>,
-        accepted: Option<&Accepted>,
+        accepted: Option<&RecordedTruth>,
         findings: &[ReviewFinding],
     ) -> Result<Self, bench::Error> {
         let files = findings
@@ -37,7 +37,8 @@ impl KnownCause {
             .filter_map(|file| build_of(Path::new(&**file)))
             .collect();
         let mut build = named.iter().find(|folder| folder.is_dir()).cloned();
-        let truth = accepted.map(|lines| lines.truth(id)).transpose()?;
+        let truth = accepted.map(|accepted| parse_truth(id, &accepted.lines));
+        let truth = truth.transpose()?;
         let Some(target) = target else {
             progress::warn(&format!(
                 "only what the results record of {id} can be shown; give the --targets-dir that they were made with"
@@ -55,7 +56,7 @@ impl KnownCause {
                 Err(error) => progress::warn(&format!("{id} is shown without sources: {error}")),
             }
         }
-        let truth = truth.map_or_else(|| bench::truth(target), Ok)?;
+        let truth = truth.map_or_else(|| target.truth(), Ok)?;
         let functions = functions_at_fault(target, &truth, findings).unwrap_or_else(|error| {
             progress::warn(&format!(
                 "cannot tell which functions hold the cause of {id}: {error}"

@@ -14,7 +14,7 @@ use super::{
     normalize_name,
 };
 use crate::base::{interrupt, progress};
-use crate::bench::results::{Results, SourceId, VERDICTS};
+use crate::bench::results::{ResultSet, SourceId, VERDICTS};
 use crate::bench::target::{Catalog, Target};
 pub use http::HttpServer;
 use http::{HttpRequest, HttpResponse};
@@ -37,7 +37,7 @@ impl ReviewSite {
     /// used.
     pub fn open(
         folder: &Path,
-        results: &Results,
+        results: &ResultSet,
         top: Option<usize>,
         catalog: &Catalog,
     ) -> Result<Self, Error> {
