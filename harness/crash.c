@@ -1,4 +1,4 @@
-/* Recording a crash and ending the run, without the cost of printing a report. */
+/* Records a crash and ends the run, without the cost of printing a report. */
 #include <unwind.h>
 
 #include "runtime.h"
@@ -42,7 +42,8 @@ static void begin(enum fault fault, uint64_t detail, uintptr_t address) {
     /* Unwinding a smashed stack can fault in its turn, and a program's own handler often aborts.
      * The first fault is the crash. */
     if (other == thread) end_run(EVENT_ENDED, 1 << 8);
-    /* That thread has exited from its handler, or is a wild write's invention: take its place. */
+    /* If that thread has exited from its handler, or a wild write made its id up, take its place.
+     * */
     if (SYS(tgkill, SYS(getpid, 0), other, 0) < 0) continue;
     const struct timespec moment = {0, 100000};
     SYS(nanosleep, &moment);
@@ -56,7 +57,8 @@ static void begin(enum fault fault, uint64_t detail, uintptr_t address) {
   control->error_number = errno;
 }
 
-/* `pc` is where the fault happened, if that is known. */
+/* Records up to `depth` frames of the user's code. `pc` is where the fault happened, or 0 if that
+ * is not known. */
 static void record_stack(uintptr_t pc, uint64_t depth) {
   struct walk first = {.wanted = depth}, all = first;
   if (add_frame(&first, pc)) _Unwind_Backtrace(on_frame, &all);
@@ -69,7 +71,7 @@ static NORETURN void finish(uintptr_t pc, uint64_t depth) {
 
 static void record_signal(int signal, const siginfo_t *info, greg_t *registers) {
   const uintptr_t address = (uintptr_t)info->si_addr, ip = registers[REG_RIP], sp = registers[REG_RSP];
-  /* ASan's rule, so that a plain run gives the crash the same name. */
+  /* This is ASan's rule, so that a plain run gives the crash the same name. */
   bool overflow = signal == SIGSEGV && (info->si_code == SEGV_MAPERR || info->si_code == SEGV_ACCERR) &&
                   address + PAGE > sp && address < sp + 0xffff;
   /* For an address that is not canonical the kernel gives 0, which would pass for a null pointer. */
@@ -98,18 +100,20 @@ void crash_on_signal(int signal, siginfo_t *info, void *context) {
   if (settings.ends_at_fault) end_run(EVENT_ENDED, 1 << 8);
   handlers_call(signal, info, context);
   control->notes &= ~NOTE_HANDLING;
-  /* A fault that was not mended comes again, but abort goes on to end the process unseen. */
+  /* A fault that the handler did not fix comes again, but abort goes on to end the process unseen.
+   * */
   if (signal != SIGABRT) control->fault = FAULT_NONE;
-  crash_forget();
+  crash_reset();
 }
 
 void crash_on_longjmp(void) {
   if (!recorder || recorder != SYS(gettid, 0)) return;
   control->notes = (control->notes & ~NOTE_HANDLING) | NOTE_RECOVERED;
-  crash_forget();
+  crash_reset();
 }
 
-/* Picks the shadow byte that names the error, as ASan does. */
+/* Records a bad access and ends the run. It picks the shadow byte that names the error as ASan
+ * does. */
 static NORETURN void bad_access(uintptr_t address, size_t size, void *return_address) {
   const signed char *shadow = SHADOW_OF(address);
   if (*shadow == 0 && size > 8) shadow++;
@@ -129,7 +133,7 @@ void crash_on_access(uintptr_t address, size_t size) {
 void crash_on_long_copy(uintptr_t to, uintptr_t from, size_t size) {
   const struct range memory = {0x10007fff8000, 0x7fffffffffff};
   const struct range source = {from, from + size}, target = {to, to + size};
-  if (size > memory.end || !range_holds(memory, source) || (to != from && range_meets(source, target)))
+  if (size > memory.end || !range_contains(memory, source) || (to != from && range_overlaps(source, target)))
     return;
   for (uintptr_t at = from & -8UL; at < from + LONG_COPY - 8; at += 8) {
     signed char addressable = *SHADOW_OF(at);
@@ -169,4 +173,4 @@ void crash_prepare(void) {
   _Unwind_Backtrace(pass_frame, NULL);
 }
 
-void crash_forget(void) { __atomic_store_n(&recorder, 0, __ATOMIC_SEQ_CST); }
+void crash_reset(void) { __atomic_store_n(&recorder, 0, __ATOMIC_SEQ_CST); }

@@ -1,4 +1,4 @@
-/* Descriptors: every run starts with those that the server had, at the same offsets. */
+/* Makes every run start with the descriptors that the server had, at the same offsets. */
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -7,13 +7,13 @@
 
 enum { CLOSE_RANGE = 436, OWN_DESCRIPTORS = MAX_SAVED + 1 };
 
-LASTING static struct saved {
+PERSISTENT static struct saved {
   bool open, close_on_exec;
   long offset; /* Negative if it need not be rewound. */
   long status_flags;
 } saved[MAX_SAVED];
-LASTING int first_free_descriptor;
-LASTING static bool has_gaps;
+PERSISTENT int first_free_descriptor;
+PERSISTENT static bool has_gaps;
 static bool disturbed;
 
 static int copy_of(int descriptor) { return FIRST_OWN_DESCRIPTOR + 1 + descriptor; }
@@ -35,13 +35,14 @@ void descriptors_save(bool keep_copies) {
   }
 }
 
-/* The offsets are shared with the server and every other child. */
+/* Resets the offsets, which are shared with the server and every other child. */
 void descriptors_rewind(void) {
   for (int n = 0; n < first_free_descriptor; n++)
     if (saved[n].offset >= 0) SYS(lseek, n, saved[n].offset, SEEK_SET);
 }
 
-/* So are status flags and some locks, which would outlive the child that set them. */
+/* Resets status flags and locks. They are shared too, and so would outlive the child that set them.
+ * */
 void descriptors_reset_shared(void) {
   const struct flock unlock = {.l_type = F_UNLCK};
   for (int n = 0; n < first_free_descriptor; n++) {
@@ -93,7 +94,8 @@ bool descriptors_emulate(const struct call *call, long *result) {
   return true;
 }
 
-/* False if the run opened so many that some may lie among or above our own. */
+/* Restores the descriptors. Returns false if the run opened so many that some may lie among or
+ * above our own. */
 bool descriptors_restore(void) {
   if (SYS(close, FIRST_OWN_DESCRIPTOR - 1) == 0) return false;
   gate(CLOSE_RANGE, first_free_descriptor, FIRST_OWN_DESCRIPTOR - 1, 0, 0, 0, 0);

@@ -1,4 +1,4 @@
-/* Seeing every fatal signal first, whatever handlers and masks the program sets.
+/* Lets the runtime see every fatal signal first, whatever handlers and masks the program sets.
  *
  * The fork server sees no system calls, so this wraps the C library's functions. The program's
  * own handlers are kept here, and called once the fault has been recorded. */
@@ -12,8 +12,8 @@ enum { LAST_FATAL = SIGSEGV, THREAD_STACK = 64 << 10 };
 static const uint64_t faults = SIGNAL_BIT(SIGSEGV) | SIGNAL_BIT(SIGBUS) | SIGNAL_BIT(SIGFPE) |
                                SIGNAL_BIT(SIGILL) | SIGNAL_BIT(SIGTRAP);
 static struct action own[LAST_FATAL + 1];
-LASTING static struct action saved[LAST_FATAL + 1];
-LASTING static bool prepared;
+PERSISTENT static struct action saved[LAST_FATAL + 1];
+PERSISTENT static bool prepared;
 
 extern void __sanitizer_set_death_callback(void (*)(void)) __attribute__((weak));
 
@@ -21,12 +21,12 @@ extern void __sanitizer_set_death_callback(void (*)(void)) __attribute__((weak))
   X(sigaction) X(signal) X(__sysv_signal) X(sysv_signal) X(bsd_signal) X(sigset) \
   X(sigprocmask) X(pthread_sigmask) X(pthread_create) \
   X(longjmp) X(_longjmp) X(siglongjmp) X(__longjmp_chk)
-#define DECLARE(name) LASTING static void *real_##name;
+#define DECLARE(name) PERSISTENT static void *real_##name;
 WRAPPED(DECLARE)
 /* Sanitizers and other libraries call some of these before our constructor has run. */
 #define REAL(name) resolve(&real_##name, #name)
 #define RESOLVE(name) (void)REAL(name);
-/* Under another name in C, so that the headers' declarations do not get in the way. */
+/* A wrapper has another name in C, so that the headers' declarations do not get in the way. */
 #define WRAPPER(type, name, parameters) \
   EXPORTED type wrap_##name parameters __asm__(#name); \
   type wrap_##name parameters
@@ -68,20 +68,20 @@ void handlers_save(void) { memcpy(saved, own, sizeof own); }
 void handlers_restore(void) { memcpy(own, saved, sizeof own); }
 
 /* While the real function runs, the kernel holds the action that the program expects. */
-static void lend(int signal, struct action *ours) {
+static void install_programs_action(int signal, struct action *ours) {
   if (prepared && is_fatal(signal)) SYS(rt_sigaction, signal, &own[signal], ours, 8);
 }
 
-static void take_back(int signal, const struct action *ours) {
+static void reinstall_our_action(int signal, const struct action *ours) {
   if (prepared && is_fatal(signal)) SYS(rt_sigaction, signal, ours, &own[signal], 8);
 }
 
 #define ACTION_WRAPPER(type, name, parameters, ...) \
   WRAPPER(type, name, parameters) {                 \
     struct action ours = {0};                       \
-    lend(number, &ours);                            \
+    install_programs_action(number, &ours);                            \
     type result = CALL_REAL(name, __VA_ARGS__);     \
-    take_back(number, &ours);                       \
+    reinstall_our_action(number, &ours);                       \
     return result;                                  \
   }
 ACTION_WRAPPER(int, sigaction, (int number, const void *action, void *old), number, action, old)
@@ -111,7 +111,7 @@ JUMP_WRAPPER(_longjmp)
 JUMP_WRAPPER(siglongjmp)
 JUMP_WRAPPER(__longjmp_chk)
 
-/* Lies at the foot of the thread's signal stack. */
+/* What a new thread is to run. It lies at the bottom of the thread's signal stack. */
 struct thread_start {
   void *(*function)(void *);
   void *argument;

@@ -1,4 +1,4 @@
-/* Loading each module's probed copy beside it, and mapping addresses between the two. */
+/* Loads each module's probed copy beside it, and maps addresses between the two. */
 #include <link.h>
 #include <sys/stat.h>
 
@@ -8,15 +8,15 @@ enum { MAX_MODULES = 256, JUMP_SIZE = 5, INVALID_INSTRUCTION = 0x06 };
 #define HUGE_PAGE (2UL << 20)
 #define HUGE_UP(n) (((uintptr_t)(n) + HUGE_PAGE - 1) & -HUGE_PAGE)
 
-LASTING static struct module {
+PERSISTENT static struct module {
   const struct module_plan *plan;
   const struct map_entry *map;
   uintptr_t original; /* Where the module's span starts. */
   uintptr_t copy;     /* 0 if the module is not loaded. */
   bool listed;        /* Whether the loader has named it since we last asked. */
 } modules[MAX_MODULES];
-LASTING static size_t module_count;
-LASTING static const char *plan;
+PERSISTENT static size_t module_count;
+PERSISTENT static const char *plan;
 
 /* Finds room for `size` bytes that 32-bit displacements can reach from all of the module: below
  * it if possible, since the heap grows above. Code will start `lead` bytes in, on a huge page. */
@@ -53,7 +53,7 @@ static void map_copy(struct module *module) {
   map_again(plan + p->table_at, p->table_size, module->copy + p->code_size, "map the jump table");
   SYS(madvise, module->copy, p->code_size, MADV_HUGEPAGE);
   memcpy((void *)module->copy, plan + p->code_at, p->code_size);
-  /* Or the code would count twice against the limit on memory. */
+  /* Drop the source pages, or the code would count twice against the limit on memory. */
   SYS(madvise, plan + p->code_at, p->code_size, MADV_DONTNEED);
 
   const uint32_t *relocations = (const uint32_t *)(plan + p->relocations_at);
@@ -113,7 +113,8 @@ static int on_module(struct dl_phdr_info *info, size_t size, void *changed) {
   return 0;
 }
 
-/* Gives each loaded module its copy, and takes it from those that are gone. False if none was. */
+/* Gives each loaded module its copy, and unmaps the copies of those that are gone. Returns whether
+ * anything changed. */
 static bool follow_loader(void) {
   bool changed = false;
   dl_iterate_phdr(on_module, &changed);
@@ -136,8 +137,9 @@ void image_trap(uintptr_t address) {
   must(SYS(mprotect, address & -PAGE, PAGE, PROT_READ | PROT_EXEC), "patch the program");
 }
 
-/* For debuggers, the loader calls an empty function once it has mapped a library and before it
- * runs any of it. Wrapping dlopen instead would change the folders that dlopen searches. */
+/* Handles the trap in the loader, and returns false for any other fault. For debuggers, the loader
+ * calls an empty function once it has mapped a library and before it runs any of it. Wrapping
+ * dlopen instead would change the folders that dlopen searches. */
 bool image_on_loader_event(ucontext_t *context) {
   greg_t *registers = context->uc_mcontext.gregs;
   if ((uintptr_t)registers[REG_RIP] != _r_debug.r_brk) return false;
@@ -168,7 +170,7 @@ void image_load_all(void) {
 
 uintptr_t image_address(uint64_t frame) { return modules[frame >> 32].original + (uint32_t)frame; }
 
-/* The last entry at or before `offset` in the copy. */
+/* Returns the last entry of the map at or before `offset` in the copy. */
 static const struct map_entry *entry_at(const struct module *module, uint32_t offset) {
   size_t low = 0, high = module->plan->map_count;
   while (low < high) {
@@ -179,8 +181,8 @@ static const struct map_entry *entry_at(const struct module *module, uint32_t of
   return low ? &module->map[low - 1] : NULL;
 }
 
-/* Whether `address` is in a module or its copy. An address in a copy leads to the start of the
- * instruction that it was made from. */
+/* Fills in `origin`, and returns whether `address` is in a module or its copy. An address in a copy
+ * leads to the start of the instruction that it was made from. */
 bool image_origin(uintptr_t address, struct origin *origin) {
   for (uint64_t i = 0; i < module_count; i++) {
     const struct module *module = &modules[i];
@@ -202,7 +204,7 @@ bool image_origin(uintptr_t address, struct origin *origin) {
   return false;
 }
 
-/* `original` itself if it has no copy. */
+/* Returns the address of an instruction's copy, or `original` itself if it has none. */
 uintptr_t image_copy_of(uintptr_t original) {
   for (const struct module *module = modules; module < modules + module_count; module++) {
     uintptr_t offset = original - module->original;
@@ -218,12 +220,12 @@ uintptr_t image_copy_of(uintptr_t original) {
   return original;
 }
 
-/* Replaces the first byte of an instruction's copy, and gives the old one. */
+/* Replaces the first byte of an instruction's copy, and returns the old byte. */
 unsigned char image_poke(uint64_t frame, unsigned char byte) {
   const struct module *module = &modules[frame >> 32];
   if (!module->copy) fail("set a breakpoint in a library that is not loaded yet", -ENOENT);
   unsigned char *at = (unsigned char *)image_copy_of(image_address(frame)), old = *at;
-  /* All of the code at once, so that its huge pages are not split. */
+  /* All of the code is unprotected at once, so that its huge pages are not split. */
   const size_t size = module->plan->code_size;
   must(SYS(mprotect, module->copy, size, PROT_READ | PROT_WRITE), "set a breakpoint");
   *at = byte;

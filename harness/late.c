@@ -1,5 +1,6 @@
-/* Starting the server after the input has been read. src/engine/exec/probed/late finds the point and the
- * places that depend on the input; here they are checked, emptied, and filled in for each run. */
+/* Starts the server after the input has been read. src/engine/exec/probed/late finds the point and
+ * the places that depend on the input; here they are checked, emptied, and filled in for each run.
+ * */
 #include <sys/uio.h>
 
 #include "runtime.h"
@@ -7,12 +8,12 @@
 enum { BREAKPOINT = 0xcc, HEAP_REDZONE = 0xfa, LONGEST_TRAILER = 64 };
 #define PLACES(place) const struct place *place = settings.places; place < settings.places + settings.place_count; place++
 
-static unsigned char displaced;
+static unsigned char original_byte;
 static char seen[LATE_INPUT_SIZE];
 
 static NORETURN void refuse(void) { fail("start after the input is read", -EINVAL); }
 
-/* Without faulting, if the address is not what it was in the traced run. */
+/* Reads memory without faulting, since the address may not be what it was in the traced run. */
 static const char *peek(uintptr_t address, size_t size) {
   const struct iovec here = {seen, size}, there = {(void *)address, size};
   if (SYS(process_vm_readv, SYS(getpid, 0), &here, 1, &there, 1, 0) != (long)size) refuse();
@@ -67,7 +68,7 @@ static bool holds_reference(const struct place *place, ucontext_t *context) {
 static void on_breakpoint(int signal, siginfo_t *info, void *state) {
   (void)signal, (void)info;
   ucontext_t *context = state;
-  if (image_poke(settings.late_point, displaced) != BREAKPOINT) refuse();
+  if (image_poke(settings.late_point, original_byte) != BREAKPOINT) refuse();
   context->uc_mcontext.gregs[REG_RIP]--;
   signals_handle(SIGTRAP, crash_on_signal);
   for (PLACES(place))
@@ -77,11 +78,12 @@ static void on_breakpoint(int signal, siginfo_t *info, void *state) {
 }
 
 void late_prepare(void) {
-  displaced = image_poke(settings.late_point, BREAKPOINT);
+  original_byte = image_poke(settings.late_point, BREAKPOINT);
   signals_handle(SIGTRAP, on_breakpoint);
 }
 
-/* A shorter input leaves the rest of its buffer as it was, which we can restore only as zeros. */
+/* Checks that the buffers for the input hold only zeros. A shorter input leaves the rest of its
+ * buffer as it was, and zeros are all that we can restore there. */
 void late_on_open(void) {
   static bool checked;
   if (checked) return;

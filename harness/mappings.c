@@ -1,4 +1,4 @@
-/* The address space: what a run maps is taken away again when it ends.
+/* Restores the address space, by taking away at the end of a run whatever it has mapped.
  *
  * Fresh anonymous memory is a window, opened with mprotect on a range that the snapshot has
  * reserved. A closed window faults as unmapped memory would, but keeps its pages, so the next run
@@ -15,11 +15,11 @@ enum { MAX_REGIONS = 8192, MAX_MAPPINGS = 1024 };
 #define RESERVE (MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE)
 
 /* The snapshot's private mappings that are writable or inaccessible, in order. */
-LASTING static struct {
+PERSISTENT static struct {
   struct range range;
   enum region kind;
 } regions[MAX_REGIONS];
-LASTING static size_t region_count;
+PERSISTENT static size_t region_count;
 
 static struct mapping {
   struct range range;
@@ -28,8 +28,8 @@ static struct mapping {
 static size_t mapping_count;
 
 /* Like the kernel, the pool hands out its highest free addresses. */
-LASTING static struct range pool;
-LASTING static uintptr_t start_break, break_limit;
+PERSISTENT static struct range pool;
+PERSISTENT static uintptr_t start_break, break_limit;
 static uintptr_t pool_top, current_break;
 /* The pages of the heap that this run has given back or asked for. */
 static struct range heap_moved;
@@ -39,7 +39,7 @@ static const char *parse_hex(const char *at, uintptr_t *value) {
   return at + 1;
 }
 
-/* `line` starts like "7f00-7f80 rw-p". */
+/* Adds a line of /proc/self/maps, which starts like "7f00-7f80 rw-p", to `regions`. */
 static void add_region(const char *line) {
   struct range range;
   const char *access = parse_hex(parse_hex(line, &range.start), &range.end);
@@ -80,7 +80,7 @@ void mappings_save(void) {
   read_regions();
 }
 
-/* What the snapshot has in all of `range`. */
+/* Returns the kind of region that the snapshot has in all of `range`. */
 enum region mappings_region(struct range range) {
   size_t low = 0, high = region_count;
   while (low < high) {
@@ -88,7 +88,7 @@ enum region mappings_region(struct range range) {
     if (regions[middle].range.end <= range.start) low = middle + 1;
     else high = middle;
   }
-  return low < region_count && range_holds(regions[low].range, range) ? regions[low].kind : REGION_OTHER;
+  return low < region_count && range_contains(regions[low].range, range) ? regions[low].kind : REGION_OTHER;
 }
 
 static struct mapping *find(struct range range, bool (*relation)(struct range, struct range)) {
@@ -116,25 +116,27 @@ static bool map(const struct call *call, long *result) {
   bool fresh = (a[3] & kind) == (MAP_PRIVATE | MAP_ANONYMOUS) && a[2] == WRITABLE && size &&
                size <= LARGEST_WINDOW;
   if (a[3] & MAP_FIXED) {
-    struct mapping *inside = find(range, range_holds);
+    struct mapping *inside = find(range, range_contains);
     if (inside && !inside->is_window) *result = perform(call);
-    else if (fresh && mappings_region(range) == REGION_RESERVED && !find(range, range_meets))
+    else if (fresh && mappings_region(range) == REGION_RESERVED && !find(range, range_overlaps))
       *result = open_window(range.start, size);
     else return false;
   } else if (fresh && !a[0] && pool_top - pool.start >= size) {
     *result = open_window(pool_top -= size, size);
   } else if (a[2] == PROT_READ && size <= LARGEST_WINDOW) {
-    /* Typically the input. Its faults are taken now, where they are known to dirty nothing. */
+    /* This is typically the input. Its faults are taken now, where they are known to dirty nothing.
+     * */
     long before = pages_faults();
     *result = record(SYS(mmap, a[0], a[1], a[2], a[3] | MAP_POPULATE, a[4], a[5]), size, false);
-    pages_excuse_faults(pages_faults() - before);
+    pages_ignore_faults(pages_faults() - before);
   } else {
     *result = record(perform(call), size, false);
   }
   return true;
 }
 
-/* The kernel's break stays where it was. What the heap gives back is closed like a window. */
+/* Emulates brk. The kernel's break stays where it was, and what the heap gives back is closed like
+ * a window. */
 static long move_break(uintptr_t wanted) {
   const uintptr_t top = PAGE_UP(current_break), new_top = PAGE_UP(wanted);
   if (new_top < wanted) return current_break;
@@ -157,7 +159,7 @@ static long move_break(uintptr_t wanted) {
 
 static bool alter(const struct call *call, long *result) {
   const long *a = call->arg;
-  struct mapping *mapping = find((struct range){a[0], a[0] + PAGE_UP(a[1])}, range_holds);
+  struct mapping *mapping = find((struct range){a[0], a[0] + PAGE_UP(a[1])}, range_contains);
   if (!mapping) return false;
   if (call->number == SYS_mremap) {
     if (mapping->is_window || a[3] & MREMAP_FIXED) return false;
@@ -171,7 +173,8 @@ static bool alter(const struct call *call, long *result) {
   return true;
 }
 
-/* Whether the program cannot tell if this advice was taken, and so neither can its child. */
+/* Returns whether the program cannot notice if this advice was taken, and so neither can its child.
+ * */
 bool mappings_is_hint(long advice) {
   enum { FREE = 8, COLD = 20, PAGEOUT = 21 };
   switch (advice) {
@@ -191,7 +194,7 @@ static bool advise(const struct call *call, long *result) {
     return true;
   }
   /* A window outlasts the run, and so would a guard page or any other mark on it. */
-  const struct mapping *mapping = find((struct range){a[0], a[0] + PAGE_UP(a[1])}, range_holds);
+  const struct mapping *mapping = find((struct range){a[0], a[0] + PAGE_UP(a[1])}, range_contains);
   return mapping && (!mapping->is_window || a[2] == MADV_DONTNEED) && alter(call, result);
 }
 

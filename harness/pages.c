@@ -1,4 +1,4 @@
-/* Memory: finding the pages that runs have written, and putting their contents back.
+/* Finds the pages of memory that runs have written, and puts their contents back.
  *
  * A forked child shares every page with the server until it writes to it, which takes a page
  * fault and makes the page exclusively its own. So the known pages are restored after every run,
@@ -41,20 +41,20 @@ struct page {
   const char *pristine; /* NULL for zeros. */
 };
 
-/* Sorted by address. */
+/* A list of pages, sorted by address. */
 struct pages {
   size_t count;
   struct page list[MAX_PAGES];
 };
 
 /* What every later run is restored from. It is read-only but for the moments when it grows. */
-LASTING static struct ledger {
+PERSISTENT static struct baseline {
   char store[MAX_PAGES][PAGE];
   size_t stored;
   struct pages known, in_windows;
-} *ledger;
-LASTING static long server;
-LASTING static bool has_avx2;
+} *baseline;
+PERSISTENT static long server;
+PERSISTENT static bool has_avx2;
 static struct pages fresh;
 static long faults_seen;
 static size_t waste;
@@ -80,7 +80,7 @@ static void open_pagemap(void) {
 
 void pages_prepare(void) {
   const int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
-  ledger = (struct ledger *)must(SYS(mmap, ASIDE(ASIDE_LEDGER), sizeof *ledger, PROT_READ, flags, -1, 0),
+  baseline = (struct baseline *)must(SYS(mmap, ASIDE(ASIDE_BASELINE), sizeof *baseline, PROT_READ, flags, -1, 0),
                                  "reserve memory");
   __builtin_cpu_init();
   has_avx2 = __builtin_cpu_supports("avx2");
@@ -107,7 +107,7 @@ long pages_faults(void) {
   return usage.ru_minflt + usage.ru_majflt;
 }
 
-void pages_excuse_faults(long count) { faults_seen += count; }
+void pages_ignore_faults(long count) { faults_seen += count; }
 
 static size_t position(const struct pages *pages, uintptr_t address) {
   size_t low = 0, high = pages->count;
@@ -126,11 +126,12 @@ static bool contains(const struct pages *pages, uintptr_t address) {
 
 static bool is_ours(uintptr_t address) {
   struct range page = {address, address + PAGE};
-  return range_meets(page, (struct range){(uintptr_t)ledger, (uintptr_t)(ledger + 1)}) ||
-         range_meets(page, (struct range){(uintptr_t)__ehdr_start, (uintptr_t)_end});
+  return range_overlaps(page, (struct range){(uintptr_t)baseline, (uintptr_t)(baseline + 1)}) ||
+         range_overlaps(page, (struct range){(uintptr_t)__ehdr_start, (uintptr_t)_end});
 }
 
-/* A page that is swapped out, or that the kernel is moving, does not tell whose it is. */
+/* Returns whether a run may have written a page. The entry of one that is swapped out, or that the
+ * kernel is moving, does not show whose it is. */
 static bool may_be_written(uintptr_t address, uint64_t entry) {
   if (entry & (OF_FILE | GUARD)) return false;
   if (entry & SWAPPED) return mappings_region((struct range){address, address + PAGE}) != REGION_OTHER;
@@ -138,8 +139,8 @@ static bool may_be_written(uintptr_t address, uint64_t entry) {
 }
 
 /* Adds to `fresh` the written pages among these that are not known yet. */
-static bool sift(struct range range) {
-  const struct pages *known = &ledger->known, *in_windows = &ledger->in_windows;
+static bool find_written_pages(struct range range) {
+  const struct pages *known = &baseline->known, *in_windows = &baseline->in_windows;
   uint64_t entries[512];
   for (uintptr_t at = range.start; at < range.end;) {
     size_t count = (range.end - at) / PAGE < COUNT(entries) ? (range.end - at) / PAGE : COUNT(entries);
@@ -160,24 +161,25 @@ static bool is_zero(const char *page) {
   return !any;
 }
 
-/* A page that the server lacks is one that the stack has grown into. */
+/* Stores the server's copy of a page and returns it, or NULL for zeros. A page that the server
+ * lacks is one that the stack has grown into. */
 static const char *fetch(uintptr_t address) {
-  const struct iovec here = {ledger->store[ledger->stored], PAGE}, there = {(void *)address, PAGE};
+  const struct iovec here = {baseline->store[baseline->stored], PAGE}, there = {(void *)address, PAGE};
   long result = SYS(process_vm_readv, server, &here, 1, &there, 1, 0);
   if (result == -EFAULT) return NULL;
   must(result, "read the server's memory");
   if (is_zero(here.iov_base)) return NULL;
-  ledger->stored++;
+  baseline->stored++;
   return here.iov_base;
 }
 
 /* Merges the fresh pages that are in windows, or those that are not, into `pages`. */
-static void adopt(struct pages *pages, bool windows) {
-  size_t adopted = 0, old = pages->count;
+static void merge_fresh_pages(struct pages *pages, bool windows) {
+  size_t merged = 0, old = pages->count;
 #define BELONGS(page) \
   ((mappings_region((struct range){(page).address, (page).address + PAGE}) == REGION_RESERVED) == windows)
-  for (size_t i = 0; i < fresh.count; i++) adopted += BELONGS(fresh.list[i]);
-  size_t to = pages->count += adopted;
+  for (size_t i = 0; i < fresh.count; i++) merged += BELONGS(fresh.list[i]);
+  size_t to = pages->count += merged;
   for (size_t i = fresh.count; i-- > 0;) {
     struct page page = fresh.list[i];
     if (!BELONGS(page)) continue;
@@ -188,8 +190,8 @@ static void adopt(struct pages *pages, bool windows) {
 #undef BELONGS
 }
 
-/* False if there are too many. */
-bool pages_learn(void) {
+/* Adds the newly written pages to those that are restored. Returns false if there are too many. */
+bool pages_find_written(void) {
   static struct found found[1024];
   if (pages_faults() == faults_seen) return true;
   fresh.count = 0;
@@ -199,21 +201,22 @@ bool pages_learn(void) {
       struct range range = {found[i].start, found[i].end};
       /* One read for neighbours is cheaper than one for each. */
       while (i + 1 < count && found[i + 1].start - range.end <= 16 * PAGE) range.end = found[++i].end;
-      if (!sift(range)) return false;
+      if (!find_written_pages(range)) return false;
     }
   }
   if (fresh.count) {
-    must(SYS(mprotect, ledger, sizeof *ledger, PROT_READ | PROT_WRITE), "keep a page");
-    adopt(&ledger->known, false);
-    adopt(&ledger->in_windows, true);
-    SYS(mprotect, ledger, sizeof *ledger, PROT_READ);
+    must(SYS(mprotect, baseline, sizeof *baseline, PROT_READ | PROT_WRITE), "keep a page");
+    merge_fresh_pages(&baseline->known, false);
+    merge_fresh_pages(&baseline->in_windows, true);
+    SYS(mprotect, baseline, sizeof *baseline, PROT_READ);
   }
   faults_seen = pages_faults();
   return true;
 }
 
-/* Writing only where a page differs leaves most of it clean in the cache. */
-__attribute__((target("avx2"))) static bool mend(struct page page) {
+/* Restores a page, and returns whether it had changed. Writing only where it differs leaves most of
+ * it clean in the cache. */
+__attribute__((target("avx2"))) static bool restore_page_avx2(struct page page) {
   static const __m256i zeros[PAGE / sizeof(__m256i)];
   const __m256i *from = page.pristine ? (const __m256i *)page.pristine : zeros;
   __m256i *to = (__m256i *)page.address;
@@ -230,26 +233,26 @@ __attribute__((target("avx2"))) static bool mend(struct page page) {
   return changed;
 }
 
-static bool put_back(struct page page) {
-  if (has_avx2) return mend(page);
+static bool restore_page(struct page page) {
+  if (has_avx2) return restore_page_avx2(page);
   if (page.pristine) memcpy((void *)page.address, page.pristine, PAGE);
   else memset((void *)page.address, 0, PAGE);
   return true;
 }
 
 void pages_clear(struct range window) {
-  const struct pages *in_windows = &ledger->in_windows;
+  const struct pages *in_windows = &baseline->in_windows;
   for (size_t i = position(in_windows, window.start); i < in_windows->count; i++) {
     if (in_windows->list[i].address >= window.end) break;
-    put_back(in_windows->list[i]);
+    restore_page(in_windows->list[i]);
   }
 }
 
-/* False if a fresh process would be faster. */
+/* Restores the known pages. Returns false if a fresh process would be faster from now on. */
 bool pages_restore(void) {
-  const struct pages *known = &ledger->known;
+  const struct pages *known = &baseline->known;
   size_t changed = 0;
-  for (size_t i = 0; i < known->count; i++) changed += put_back(known->list[i]);
+  for (size_t i = 0; i < known->count; i++) changed += restore_page(known->list[i]);
   if (known->count > 3 * changed) waste += known->count - 3 * changed;
   return waste < WASTE_LIMIT;
 }

@@ -1,4 +1,5 @@
-/* What rcabench and the runtime share. src/engine/exec/server/protocol.rs mirrors this file. */
+/* The layout of the memory and files that rcabench and the runtime share.
+ * src/engine/exec/server/protocol.rs mirrors this file. */
 #pragma once
 #include <stdint.h>
 
@@ -8,7 +9,7 @@ enum { PLAN_FD = 187, SHARED_FD = 188, RUNTIME_FD = 189 };
 /* The shared file is a control block of this size, then the probes' data. */
 enum { CONTROL_SIZE = 36 << 10, MAX_FRAMES = 256, MAX_PLACES = 32, LATE_INPUT_SIZE = 32 << 10 };
 
-/* What the runtime says is numbered from here, so that a wild write is unlikely to say it. */
+/* Events and faults are numbered from here, so that a wild write is unlikely to produce one. */
 enum { MARK = 0x5ca1ab00 };
 
 /* The two sides take turns: each sets `turn`, wakes the other and waits on it as a futex. */
@@ -40,12 +41,13 @@ enum note {
 
 enum { PLACE_REGISTER, PLACE_WORD, PLACE_FITTED_COPY, PLACE_ZEROED_COPY, PLACE_UNCHECKED_COPY };
 
-/* Something that depends on the input at the late point; see `Place` in src/engine/exec/server/late_point.rs. */
+/* A register or some memory that depends on the input at the late point. See `InputSlot` in
+ * src/engine/exec/server/snapshot_point.rs. */
 struct place {
   uint64_t kind;
   uint64_t address; /* Or a register's number. */
   uint64_t size;    /* A number's width, or the length of a copy's trailer. */
-  int64_t offset;   /* A number, less the input's length. */
+  int64_t offset;   /* What a number adds to the input's length. */
 };
 
 struct control {
@@ -60,7 +62,7 @@ struct control {
   uint64_t input_device, input_inode;
   uint64_t fuzz_target, fuzz_initialize; /* As frames: what to call instead of main, or 0. */
   uint64_t panic_entry;                  /* As a frame: where to stop a Rust panic, or 0. */
-  uint64_t ends_at_fault; /* Whether the program's handlers and parent processes get no say. */
+  uint64_t ends_at_fault; /* Whether a fault ends the run even if the program could survive it. */
   uint64_t serves_before_main; /* Whether to start the server at once. */
   uint64_t late_point; /* Where to start the server, as a frame; 0 for the input's first use. */
   uint64_t input_size; /* With a late point: that of the reference, and then of each input. */
@@ -114,5 +116,5 @@ struct map_entry {
 /* Copies of this many bytes or more go through HOOK_LONG_COPY. */
 enum { LONG_COPY = 16 << 20 };
 
-/* A module's copy starts with these, for the runtime to fill in. */
+/* A module's copy starts with a table of these hooks, which the runtime fills in. */
 enum hook { HOOK_FLUSH, HOOK_ACCESS, HOOK_LONG_COPY, HOOK_ERROR, HOOK_FIND_FDE, HOOK_SET_IP };

@@ -21,16 +21,18 @@
 #define PAGE 4096UL
 #define PAGE_UP(n) (((uintptr_t)(n) + PAGE - 1) & -PAGE)
 #define SIGNAL_BIT(signal) (1UL << ((signal) - 1))
+/* The byte of AddressSanitizer's shadow memory that describes `address`. */
 #define SHADOW_OF(address) ((signed char *)((address) >> 3) + 0x7fff8000)
 /* Our own mappings lie out of the way. No overflow of the program's runs on into them there, and
  * its mappings have the same addresses under all kinds of probes. */
 #define ASIDE(gigabyte) (0x7e0000000000UL + ((uintptr_t)(gigabyte) << 30))
-enum aside { ASIDE_DATA = 0, ASIDE_CONTROL = 2, ASIDE_LEDGER = 3, ASIDE_PLAN = 4 };
+enum aside { ASIDE_DATA = 0, ASIDE_CONTROL = 2, ASIDE_BASELINE = 3, ASIDE_PLAN = 4 };
 
-/* No snapshot undoes a wild write to our own variables. Those that last from run to run are
- * therefore read-only in a process that restores itself. Each file's fill whole pages. */
-#define LASTING __attribute__((section("lasting")))
-__asm__(".pushsection lasting, \"aw\", @progbits\n.subsection 1\n.balign 4096\n.popsection");
+/* Marks a variable that lasts from run to run. No snapshot undoes a wild write to our own
+ * variables, so these are read-only in a process that restores itself. Each file's are padded to
+ * whole pages. */
+#define PERSISTENT __attribute__((section("persistent")))
+__asm__(".pushsection persistent, \"aw\", @progbits\n.subsection 1\n.balign 4096\n.popsection");
 
 /* The kernel's ucontext ends after 64 bits of signal mask. */
 enum { CONTEXT_SIZE = offsetof(ucontext_t, uc_sigmask) + 8 };
@@ -39,11 +41,11 @@ struct range {
   uintptr_t start, end;
 };
 
-static inline bool range_holds(struct range outer, struct range inner) {
+static inline bool range_contains(struct range outer, struct range inner) {
   return outer.start <= inner.start && inner.end <= outer.end;
 }
 
-static inline bool range_meets(struct range a, struct range b) {
+static inline bool range_overlaps(struct range a, struct range b) {
   return a.start < b.end && b.start < a.end;
 }
 
@@ -76,7 +78,7 @@ extern const size_t harmless_count;
 
 /* start.c */
 extern struct control *control;
-extern struct control settings; /* A copy that the program has had no chance to scribble on. */
+extern struct control settings; /* A copy that the program has had no chance to overwrite. */
 extern struct probe_header *probe_data;
 bool names_input(long folder, long path, int flags);
 NORETURN void start_server(ucontext_t *context);
@@ -87,6 +89,7 @@ void late_on_open(void);
 void late_fill(ucontext_t *context);
 
 /* image.c */
+/* The instruction of the original program that an address stands for. */
 struct origin {
   uintptr_t address; /* In the original code, at run time. */
   uint64_t frame;    /* As `control->frames` has it. */
@@ -113,7 +116,7 @@ void crash_on_access(uintptr_t address, size_t size);
 void crash_on_long_copy(uintptr_t to, uintptr_t from, size_t size);
 void crash_on_error(void);
 void crash_on_longjmp(void);
-void crash_forget(void);
+void crash_reset(void);
 
 /* server.c */
 NORETURN void serve(ucontext_t *context);
@@ -169,9 +172,9 @@ void mappings_close_windows(void);
 /* pages.c */
 void pages_prepare(void);
 void pages_attach(long parent);
-void pages_excuse_faults(long count);
+void pages_ignore_faults(long count);
 long pages_faults(void);
-bool pages_learn(void);
+bool pages_find_written(void);
 void pages_clear(struct range window);
 bool pages_restore(void);
 

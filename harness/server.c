@@ -1,4 +1,4 @@
-/* The server and its conversation with rcabench.
+/* The server, which takes turns with rcabench and runs each input in a child.
  *
  * The server is the program, stopped for good. It always has one child, which waits for its turn
  * and then carries on from where the server stopped. A child that can restore itself reports its
@@ -17,11 +17,11 @@
  * (arch/x86 sigcontext.h). */
 enum { SOFTWARE_AT = 464, XSTATE_MAGIC = 0x46505853 };
 
-LASTING static ucontext_t start_context;
-LASTING static char start_vectors[16 << 10] __attribute__((aligned(64)));
+PERSISTENT static ucontext_t start_context;
+PERSISTENT static char start_vectors[16 << 10] __attribute__((aligned(64)));
 static char own_stack[64 << 10] __attribute__((aligned(16)));
-LASTING static long runner; /* The child that runs inputs, as opposed to one that the program forks. */
-LASTING static bool can_restore;
+PERSISTENT static long runner; /* The child that runs inputs, as opposed to one that the program forks. */
+PERSISTENT static bool can_restore;
 static bool restoring;
 static int flushing;
 
@@ -90,19 +90,20 @@ static NORETURN void begin_run(void) {
 }
 
 static void restore_and_run(void) {
-  /* Restoring can fault if the run has overwritten our notes on it. */
+  /* Restoring can fault if the run has overwritten the state that it works from. */
   if (restoring) SYS(exit_group, 0);
   restoring = true;
   if (!snapshot_restore()) SYS(exit_group, 0);
   restoring = false;
-  crash_forget();
+  crash_reset();
   flushing = 0;
   control->ending = 0;
   post(EVENT_ENDED);
   begin_run();
 }
 
-/* For a process that the program forked: its parent must see the death that it would have. */
+/* Kills a process that the program forked with the signal that its fault would have raised, since
+ * its parent must see that death. */
 static NORETURN void die_as_reported(void) {
   const struct action by_default = {0};
   const uint64_t none = 0;
@@ -113,7 +114,7 @@ static NORETURN void die_as_reported(void) {
   for (;;) SYS(exit_group, 1);
 }
 
-/* `status` is as wait(2) gives it. */
+/* Ends the run with `event`, and with a `status` as wait(2) gives it. */
 void end_run(enum event event, long status) {
   const bool in_child = runner && !can_restore && SYS(getpid, 0) != runner;
   if (in_child) control->notes |= NOTE_IN_CHILD;
@@ -131,7 +132,7 @@ static NORETURN void become_child(long server, const struct action *on_sigchld) 
   if (SYS(getppid, 0) != server) SYS(exit_group, 1);
   SYS(setpgid, 0, 0);
   runner = SYS(getpid, 0);
-  crash_forget();
+  crash_reset();
   descriptors_reset_shared();
   SYS(rt_sigaction, SIGCHLD, on_sigchld, 0, 8);
   can_restore = settings.snapshots;
@@ -140,11 +141,11 @@ static NORETURN void become_child(long server, const struct action *on_sigchld) 
   begin_run();
 }
 
-static const uint64_t orders = SIGNAL_BIT(SIGTERM) | SIGNAL_BIT(SIGHUP);
+static const uint64_t stop_signals = SIGNAL_BIT(SIGTERM) | SIGNAL_BIT(SIGHUP);
 
 /* Waits for the child to end (SIGCHLD), or to be told to end it (SIGTERM) or both of us (SIGHUP). */
 static int await_signal(long child) {
-  const uint64_t awaited = orders | SIGNAL_BIT(SIGCHLD);
+  const uint64_t awaited = stop_signals | SIGNAL_BIT(SIGCHLD);
   for (;;) {
     siginfo_t sent = {0}, ended = {0};
     long signal = SYS(rt_sigtimedwait, &awaited, &sent, 0, 8);
@@ -160,18 +161,19 @@ static int await_signal(long child) {
   }
 }
 
-/* One thread can end a run while rcabench is still reading what another has streamed. Gives
- * SIGCHLD once the turn is ours to give, or an order that came first. */
+/* Waits for our turn, since one thread can end a run while rcabench is still reading what another
+ * has streamed. Returns SIGCHLD then, or a stop signal that came first. */
 static int await_own_turn(void) {
   const struct timespec moment = {0, 1000000};
   while (__atomic_load_n(&control->turn, __ATOMIC_ACQUIRE) == TURN_RCABENCH) {
-    long signal = SYS(rt_sigtimedwait, &orders, 0, &moment, 8);
+    long signal = SYS(rt_sigtimedwait, &stop_signals, 0, &moment, 8);
     if (signal > 0) return signal;
   }
   return SIGCHLD;
 }
 
-/* Processes that the program left behind become our children, even if they left its group. */
+/* Kills the processes that the program left behind. They become our children even if they left its
+ * group. */
 static void end_orphans(void) {
   for (long found; (found = SYS(wait4, -1, 0, WNOHANG | __WALL)) >= 0;) {
     char list[16] = {0};
@@ -222,7 +224,8 @@ static void run_server(void) {
   }
 }
 
-/* Each run resumes `context`, which a signal handler was given. */
+/* Turns this process into the server. Each run resumes `context`, which a signal handler was given.
+ * */
 void serve(ucontext_t *context) {
   const uint64_t all = -1;
   const uint32_t *software = (const uint32_t *)((char *)context->uc_mcontext.fpregs + SOFTWARE_AT);

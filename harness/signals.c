@@ -1,15 +1,15 @@
-/* Signal state: keeping SIGSYS and our alternate stack ours, and undoing the rest after a run.
- * The mask needs no undoing, since each run starts from a saved context. */
+/* Keeps SIGSYS and the alternate stack for the runtime, and undoes other changes to signal state
+ * after a run. The mask needs no undoing, since each run starts from a saved context. */
 #include "runtime.h"
 
 enum { HAS_RESTORER = 0x04000000, SIGNALS = 64, SMALLEST_STACK = 2048 };
 
 /* ASan clears this stack's shadow at every longjmp, so it is no larger than it has to be. */
 static char alternate_stack[64 << 10] __attribute__((aligned(4096)));
-LASTING static struct action saved[SIGNALS + 1];
+PERSISTENT static struct action saved[SIGNALS + 1];
 static uint64_t changed;
-LASTING static uint64_t one_shot; /* Handlers that the kernel removes as it calls them. */
-LASTING static bool blocked_at_start;
+PERSISTENT static uint64_t one_shot; /* Handlers that the kernel removes as it calls them. */
+PERSISTENT static bool blocked_at_start;
 static bool has_blocked;
 
 void signals_prepare(void) {
@@ -32,7 +32,7 @@ static long set_action(long signal, const struct action *wanted, long old) {
   return result;
 }
 
-/* The mask in force is the one that returning from our handler will install. */
+/* Emulates sigprocmask on `mask`, which is the one that returning from our handler will install. */
 static long set_mask(uint64_t *mask, long how, const uint64_t *wanted, uint64_t *old) {
   uint64_t before = *mask;
   if (wanted) {
@@ -47,8 +47,8 @@ static long set_mask(uint64_t *mask, long how, const uint64_t *wanted, uint64_t 
   return 0;
 }
 
-/* As with the mask, returning from our handler installs the stack. Crashes are recorded on it, so
- * ours stays in the place of a smaller one. */
+/* Emulates sigaltstack on `stack`, which returning from our handler will install. Crashes are
+ * recorded on it, so ours stays in the place of a smaller one. */
 static long set_stack(stack_t *stack, const stack_t *wanted, stack_t *old) {
   const stack_t before = *stack;
   if (wanted && !(wanted->ss_flags & SS_DISABLE)) {
@@ -96,7 +96,8 @@ void signals_save(void) {
   blocked_at_start = has_blocked;
 }
 
-/* False if a blocked signal is waiting, which the next run would get. */
+/* Restores the signal actions. Returns false if a blocked signal is waiting, which the next run
+ * would get. */
 bool signals_restore(void) {
   uint64_t pending = 0;
   if (has_blocked) SYS(rt_sigpending, &pending, 8);

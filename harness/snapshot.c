@@ -1,4 +1,4 @@
-/* Running input after input in one process.
+/* Runs input after input in one process, which is restored to a snapshot in between.
  *
  * A seccomp filter lets through only the system calls whose effects are known to be undone. The
  * rest come here. One that we cannot undo is still made, and the process is discarded when the
@@ -16,10 +16,10 @@ enum { CLONE3 = 435, OPENAT2 = 437, WRITING = O_WRONLY | O_RDWR | O_CREAT | O_TR
 static struct sock_filter filter[256];
 static unsigned short filter_length;
 static bool discarded;
-LASTING static bool is_protected;
+PERSISTENT static bool is_protected;
 
-extern char __start_lasting[] __attribute__((visibility("hidden")));
-extern char __stop_lasting[] __attribute__((visibility("hidden")));
+extern char __start_persistent[] __attribute__((visibility("hidden")));
+extern char __stop_persistent[] __attribute__((visibility("hidden")));
 
 #define ARGUMENT(n) offsetof(struct seccomp_data, args[n])
 #define CALLER offsetof(struct seccomp_data, instruction_pointer)
@@ -95,11 +95,11 @@ void snapshot_take(void) {
   install_filter();
 }
 
-/* Makes what is LASTING read-only or writable, and says whether it was read-only. */
+/* Makes the PERSISTENT variables read-only or writable, and returns whether they were read-only. */
 bool snapshot_protect(bool read_only) {
   if (read_only == is_protected) return read_only;
   if (read_only) is_protected = true;
-  SYS(mprotect, __start_lasting, __stop_lasting - __start_lasting, PROT_READ | (read_only ? 0 : PROT_WRITE));
+  SYS(mprotect, __start_persistent, __stop_persistent - __start_persistent, PROT_READ | (read_only ? 0 : PROT_WRITE));
   if (!read_only) is_protected = false;
   return !read_only;
 }
@@ -144,12 +144,12 @@ void snapshot_on_call(const struct call *call, ucontext_t *context) {
   context->uc_mcontext.gregs[REG_RAX] = result;
 }
 
-/* False if the process must be discarded. */
+/* Restores the process to the snapshot. Returns false if it must be discarded instead. */
 bool snapshot_restore(void) {
   if (discarded || !signals_restore() || !descriptors_restore()) return false;
   handlers_restore();
   mappings_drop();
-  if (!pages_learn()) return false;
+  if (!pages_find_written()) return false;
   mappings_close_windows();
   return pages_restore();
 }

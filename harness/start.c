@@ -1,5 +1,5 @@
-/* From loading to the moment at which the server starts: the program's first use of its input,
- * or the first thing it does that copies of the process could not share.
+/* Sets the runtime up, and finds the moment at which to start the server: the program's first use
+ * of its input, or the first thing it does that copies of the process could not share.
  *
  * Until then, Syscall User Dispatch (Linux 5.11) shows us each system call, whoever makes it. */
 #include <fcntl.h>
@@ -12,10 +12,10 @@
 enum { SET_DISPATCH = 59, DISPATCH_OFF = 0, DISPATCH_ON = 1 };
 enum { CAUSE_SECCOMP = 1, CAUSE_DISPATCH = 2 };
 
-LASTING struct control *control;
-LASTING struct control settings;
-LASTING struct probe_header *probe_data;
-LASTING static bool started;
+PERSISTENT struct control *control;
+PERSISTENT struct control settings;
+PERSISTENT struct probe_header *probe_data;
+PERSISTENT static bool started;
 static bool has_many_descriptors;
 
 extern void __asan_init(void) __attribute__((weak));
@@ -44,7 +44,7 @@ static bool uses_input(const struct call *call) {
   }
 }
 
-/* Whether all later runs can share the effect of one such call. */
+/* Returns whether all later runs can share the effect of making this call once. */
 static bool can_precede_server(const struct call *call) {
   const long *a = call->arg;
   const int writing = O_WRONLY | O_RDWR | O_CREAT | O_TRUNC;
@@ -119,7 +119,8 @@ static void warm_allocator(void) {
   }
 }
 
-/* What the program starts must not load us: our descriptors are gone by then. */
+/* Blanks our entry in LD_PRELOAD. What the program starts must not load us, since our descriptors
+ * are gone by then. */
 static void leave_preload_list(char **environment) {
   static const char name[] = "LD_PRELOAD=";
   for (; *environment; environment++) {

@@ -1,4 +1,5 @@
-/* System calls and the two C library functions that compilers call unasked. */
+/* Makes the runtime's own system calls, and defines the two C library functions that compilers call
+ * unasked. */
 #include <linux/audit.h>
 
 #include "runtime.h"
@@ -54,7 +55,7 @@ long perform(const struct call *call) {
   return gate(call->number, a[0], a[1], a[2], a[3], a[4], a[5]);
 }
 
-/* Calls that change nothing but memory, descriptors' offsets and files already open. */
+/* The system calls that change nothing but memory, descriptors' offsets and files already open. */
 const short harmless_calls[] = {
     SYS_read, SYS_write, SYS_pread64, SYS_pwrite64, SYS_readv, SYS_writev, SYS_lseek,
     SYS_fstat, SYS_newfstatat, SYS_stat, SYS_lstat, SYS_statx, SYS_access, SYS_faccessat,

@@ -11,8 +11,8 @@ struct bases {
   uintptr_t text, data, function;
 };
 
-LASTING static void *(*real_find_fde)(void *, void *);
-LASTING static void (*real_set_ip)(void *, uintptr_t);
+PERSISTENT static void *(*real_find_fde)(void *, void *);
+PERSISTENT static void (*real_set_ip)(void *, uintptr_t);
 extern uintptr_t _Unwind_GetIPInfo(void *context, int *is_exact);
 
 /* Other libraries' constructors may throw before ours has run. */

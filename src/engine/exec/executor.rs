@@ -1,4 +1,6 @@
-//! Running inputs one at a time, by the fastest means that gives true results.
+//! The interface through which methods run inputs, whichever engine is in use.
+//!
+//! It adds what both engines share: the time limit, and repeating a run whose result is in doubt.
 
 use std::time::{Duration, Instant};
 
@@ -41,7 +43,8 @@ impl<'a> Executor<'a> {
     }
 
     /// Shortens the time limit to a multiple of the seed's time with these probes. That suits
-    /// exploration, where a hang costs more than a lost input; stored inputs deserve patience.
+    /// exploration, where a hang costs more than a missed input. Stored inputs should be replayed
+    /// with the generous limit instead.
     pub fn fit_timeout(&mut self) -> Result<(), Error> {
         let options = self.subject.options();
         if options.timeout.is_some() || options.repeatable {
@@ -59,12 +62,12 @@ impl<'a> Executor<'a> {
         Ok(())
     }
 
-    /// Replaces the limit on later runs.
+    /// Replaces the time limit of later runs.
     pub fn set_timeout(&mut self, limit: Duration) {
         self.timeout = AdaptiveTimeout::fixed(limit);
     }
 
-    /// From now on, a run that is still going at `deadline` times out.
+    /// Makes any later run time out if it is still going at `deadline`.
     pub fn set_deadline(&mut self, deadline: Option<Instant>) {
         self.deadline = deadline;
         match &mut self.backend {
@@ -73,16 +76,18 @@ impl<'a> Executor<'a> {
         }
     }
 
+    /// Runs `input` and returns how the run ended.
     pub fn run(&mut self, input: &[u8]) -> Result<Outcome, Error> {
         self.trace(input, &mut |_| {})
     }
 
-    /// As `run`, handing the stream to `sink` piece by piece, in order, from the program's start.
-    /// The program can scribble on the stream: look ids up with `get`.
+    /// Runs `input`, and passes the probes' stream to `sink` in chunks, in order, from the
+    /// program's start. The program can overwrite the stream, so look its ids up with `get`.
     pub fn trace(&mut self, input: &[u8], sink: Sink) -> Result<Outcome, Error> {
-        /// The longest stream that is held back until it is known to be the last attempt's.
+        /// The length of the longest stream that is held back until its attempt is known to be the
+        /// last.
         const MAX_HELD: usize = 16 << 20;
-        // Where a crash comes only sometimes, one pass shows little.
+        // If the crash comes only sometimes, one passing run proves little, so it is repeated.
         let retries = match self.subject.seed_profile().is_nondeterministic {
             true => self.subject.reproduction().retries(),
             false => 0,
@@ -138,7 +143,7 @@ impl<'a> Executor<'a> {
         outcome
     }
 
-    /// Padded with zeros to a multiple of 64.
+    /// Returns the last run's coverage counters, padded with zeros to a multiple of 64.
     pub fn counters(&self) -> &[u8] {
         match &self.backend {
             Backend::Probes(probed) => probed.server().recording().counters(),
@@ -146,6 +151,7 @@ impl<'a> Executor<'a> {
         }
     }
 
+    /// Returns a hash of the sequence of branches that the last run took.
     pub fn path_hash(&self) -> u64 {
         match &self.backend {
             Backend::Probes(probed) => probed.server().recording().path_hash(),
@@ -153,7 +159,7 @@ impl<'a> Executor<'a> {
         }
     }
 
-    /// The sites reached, in the order of their ids.
+    /// Returns the extreme values of each site that the last run reached, ordered by site.
     pub fn values(&self) -> &[Extremes] {
         match &self.backend {
             Backend::Probes(probed) => probed.server().recording().values(),
@@ -161,7 +167,7 @@ impl<'a> Executor<'a> {
         }
     }
 
-    /// The address that the last run, if it crashed on a bad access, tried to reach.
+    /// Returns the address that the last run tried to reach, if it crashed on a bad access.
     pub fn fault_address(&self) -> u64 {
         match &self.backend {
             Backend::Probes(probed) => probed.server().run_status().fault_address,
@@ -169,7 +175,7 @@ impl<'a> Executor<'a> {
         }
     }
 
-    /// How long the last run took.
+    /// Returns how long the last run took.
     pub fn elapsed(&self) -> Duration {
         self.elapsed
     }

@@ -1,4 +1,4 @@
-//! Running an input with one branch or value forced.
+//! Runs an input with one branch or value forced, so that Causal can test a suspect.
 //!
 //! A forced program may do anything to itself, so each run is a fresh process of the fork server.
 
@@ -12,6 +12,7 @@ use super::{Confinement, Error, Subject};
 use crate::engine::probe::{Probes, SwitchSetting, Switches};
 use crate::failure::Outcome;
 
+/// A fork server whose probes are switches.
 pub struct Forcer<'a> {
     subject: &'a Subject,
     plan: Arc<LoadPlan>,
@@ -35,7 +36,11 @@ impl<'a> Forcer<'a> {
         })
     }
 
-    /// Executions count from where the program first uses its input.
+    /// Runs `input` with `setting` applied, or with all switches off. The setting counts executions
+    /// from where the program first uses its input.
+    ///
+    /// A run that takes the server down is `Lost`. It is not repeated, since the forcing itself is
+    /// the likely cause.
     pub fn run(
         &mut self,
         input: &[u8],
@@ -54,7 +59,7 @@ impl<'a> Forcer<'a> {
         }
     }
 
-    /// How often the last run came by each switch, if it had no setting.
+    /// Returns how often the last run passed each switch. That run must have had no setting.
     pub fn executions(&self) -> Vec<u64> {
         self.server.switch_executions()
     }

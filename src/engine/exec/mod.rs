@@ -1,4 +1,8 @@
-//! Running one input: launch, confinement and executors.
+//! Runs the program under analysis on one input at a time, confined and within limits.
+//!
+//! A [`Subject`] is a program with a crashing input, and a [`Runner`] is one without. Both start
+//! [`Executor`]s, which run inputs under probes (`probed`, `server`) or under `ptrace`. `process`
+//! starts and confines the child processes, and `seed` learns from one input how to launch them.
 
 mod executor;
 mod forcer;
@@ -40,15 +44,16 @@ pub use subject::Subject;
 use crate::program;
 use stream::Sink;
 
-/// The longest input that can be run.
+/// The length in bytes of the longest input that can be run.
 pub const MAX_INPUT: usize = 16 << 20;
 
-/// Our own failures. Whatever the program does with an input is an `Outcome`.
+/// A failure of rcabench's own. Whatever the program does with an input is an `Outcome` instead.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
     Program(#[from] program::Error),
-    /// Exit status 3. The text says how the run ended and what to try.
+    /// The input does not crash, which is exit status 3. The text says how the run ended and what
+    /// to try.
     #[error("{0}")]
     NoCrash(String),
     #[error(
@@ -106,7 +111,7 @@ pub enum Error {
     NeedsProbes,
 }
 
-/// Names the action that failed.
+/// Turns an error of the operating system into an [`Error`] that names the action that failed.
 trait Context<T> {
     fn context(self, action: &str) -> Result<T, Error>;
 }

@@ -1,4 +1,4 @@
-//! What to run, and how.
+//! The command to run, and the user's choices of engine, limits and confinement.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -15,12 +15,13 @@ use crate::program::SearchPaths;
 pub struct Command {
     pub program: PathBuf,
     pub args: Vec<OsString>,
-    /// Added to our own environment.
+    /// Variables that the program gets in addition to our own environment.
     pub env: Vec<(OsString, OsString)>,
-    /// The name of the input file, for programs that look at its suffix; `input` if `None`.
+    /// The name of the input file, for programs that look at its suffix. The default is `input`.
     pub input_name: Option<OsString>,
 }
 
+/// The means by which runs are observed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Engine {
@@ -31,6 +32,7 @@ pub enum Engine {
     Ptrace,
 }
 
+/// How the probe engine gives each input a clean process.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum ExecutorKind {
@@ -57,25 +59,25 @@ pub enum Harness {
     Afl,
 }
 
-/// How programs are run.
+/// The settings that apply to every run of a program.
 #[derive(Clone, Debug)]
 pub struct Options {
     pub engine: Engine,
     pub executor: ExecutorKind,
     pub jobs: usize,
-    /// The limit on one run; fitted to the seed if `None`.
+    /// The time limit of one run. If it is `None`, a limit is fitted to the seed.
     pub timeout: Option<Duration>,
-    /// A run that is still going then times out, whatever its own limit.
+    /// The time at which any run that is still going times out, whatever its own limit.
     pub deadline: Option<Instant>,
-    /// Keep timing out of every decision, so that a run can be repeated exactly.
+    /// Whether timing is kept out of every decision, so that an analysis can be repeated exactly.
     pub repeatable: bool,
     pub memory_limit_mb: u64,
-    /// `false` lifts the confinement of all but forced runs; the limits stay.
+    /// Whether runs are confined. Forced runs always are, and the limits hold either way.
     pub confine: bool,
     /// Paths that the program may write, beside its scratch folder.
     pub allow_write: Vec<PathBuf>,
     pub harness: Harness,
-    /// How the input file's name ends, whatever the command says.
+    /// The suffix of the input file's name, which overrides the command's `input_name`.
     pub suffix: Option<String>,
     pub lookup: SearchPaths,
     /// The handle that cancels the runs and takes their warnings and progress.

@@ -1,4 +1,4 @@
-//! A program that is ready to run any input, whether or not one is known to crash it.
+//! A program that is ready to run any input, which triage and check-fix use for their many inputs.
 
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
@@ -18,7 +18,7 @@ const TIMEOUT_FACTOR: u32 = 20;
 
 /// A program, read and rewritten once for all its inputs and all its crashes.
 ///
-/// Its executors give crashes their whole stack, and allow a run its `generous_timeout`.
+/// Its executors record a crash's whole stack, and give each run the `generous_timeout`.
 pub struct Runner {
     pub(super) subject: Subject,
 }
@@ -32,15 +32,16 @@ impl Runner {
         Ok(Self { subject })
     }
 
-    /// Another runner, under which `input` crashes as it does the untouched program. Its
-    /// [`sample`](Self::sample) has that crash, and its executors repeat runs if that is flaky.
+    /// Returns a runner under which `input` crashes as it does in the untouched program. Its
+    /// [`sample`](Self::sample) has that crash, and its executors repeat runs if the crash is
+    /// flaky.
     pub fn adapted_to(&self, input: &[u8]) -> Result<Self, Error> {
         let mut subject = self.subject(input.to_vec())?;
         subject.record_whole_stacks();
         Ok(Self { subject })
     }
 
-    /// Another runner, with the settings that hide the fewest faults.
+    /// Returns a runner with the settings that hide the fewest faults.
     pub fn with_strictest_detection(&self) -> Self {
         self.with_launcher(|launcher| {
             launcher.tuning.halts_on_undefined = true;
@@ -50,13 +51,14 @@ impl Runner {
         })
     }
 
-    /// If this one lends the program entries of the working folder, another that lends none.
+    /// Returns a runner that shares no entries of the user's working folder with the program, or
+    /// `None` if this one shares none.
     pub fn sharing_no_files(&self) -> Option<Self> {
         let shares = !self.subject.launcher().shared_entries.is_empty();
         shares.then(|| self.with_launcher(|launcher| launcher.shared_entries.clear()))
     }
 
-    /// Another runner, whose input file has this name.
+    /// Returns a runner whose input file has this name.
     pub fn with_input_name(&self, input_name: Option<OsString>) -> Self {
         self.with_launcher(|launcher| launcher.command.input_name = input_name)
     }
@@ -65,7 +67,7 @@ impl Runner {
         self.subject.command().input_name.as_deref()
     }
 
-    /// Whether the program sees the input file's name, and the user has left that open.
+    /// Returns whether the program sees the input file's name, and the user has not fixed it.
     pub fn name_may_vary(&self) -> bool {
         self.subject.launcher().input_is_named() && self.options().suffix.is_none()
     }
@@ -75,16 +77,17 @@ impl Runner {
         FileUsage::record(self.subject.launcher(), input, false)
     }
 
-    /// What our confinement denies the untouched program in a run that takes `time`, if anything,
-    /// with the flags that allow it.
+    /// Describes the calls that our confinement denies in a run of `input`, which takes about
+    /// `time`, and the flags that would allow them.
     pub fn denials(&self, input: &[u8], time: Duration) -> Option<String> {
         let observed = Observer::new(&self.subject, input, time).observe(self.subject.launcher());
         let denials = observed.ok()??.denials;
         (!denials.is_empty()).then(|| observer::describe_denials(&denials))
     }
 
-    /// Another runner that lends the program what it used in `usage`, if this one does not.
-    /// Folders are lent only if asked for, since the program cannot write in a lent one.
+    /// Returns a runner that also shares the entries in `usage`, or `None` if that adds nothing.
+    /// Folders are shared only if `with_folders` is set, since the program cannot write in a shared
+    /// one.
     pub fn sharing_files(&self, usage: &FileUsage, with_folders: bool) -> Option<Self> {
         let needed = match with_folders {
             true => usage.used.clone(),
@@ -101,7 +104,7 @@ impl Runner {
         adds_any.then(|| self.with_launcher(share))
     }
 
-    /// Whether `usage` shows a library of the user's that was not read with the program.
+    /// Returns whether `usage` shows a library of the user's that was not read with the program.
     pub fn lacks_a_library(&self, usage: &FileUsage) -> bool {
         let is_systems = |path: &Path| {
             let folders = ["/lib", "/lib64", "/usr/lib", "/usr/lib64"];
@@ -112,41 +115,42 @@ impl Runner {
         (usage.libraries.iter()).any(|path| !is_systems(path) && !is_read(path))
     }
 
-    /// What it takes to repeat a crash that took `time`.
+    /// Returns what it takes to repeat, under this runner, a crash that took `time`.
     pub fn requirements(&self, time: Duration) -> RunRequirements {
         let mut subject = self.subject.duplicate();
         subject.raise_timeout(TIMEOUT_FACTOR * time);
         subject.requirements()
     }
 
+    /// Returns a copy of this runner with `change` applied to its launch settings.
     pub(super) fn with_launcher(&self, change: impl FnOnce(&mut Launcher)) -> Self {
         let mut subject = self.subject.duplicate();
         change(subject.launcher_mut());
         Self { subject }
     }
 
-    /// From now on, any run that is still going at `deadline` times out.
+    /// Makes any later run time out if it is still going at `deadline`.
     pub fn set_deadline(&mut self, deadline: Option<Instant>) {
         self.subject.launcher_mut().options.deadline = deadline;
     }
 
-    /// The program with its sample, which need not crash it.
+    /// Returns the program with its sample input, which need not crash it.
     pub fn sample(&self) -> &Subject {
         &self.subject
     }
 
-    /// The time limit of a run when there is no hurry: a second, or more if a crash is slow.
+    /// See [`Subject::generous_timeout`].
     pub fn generous_timeout(&self) -> Duration {
         self.subject.generous_timeout()
     }
 
-    /// Whether the program is known to exit normally after a fault.
+    /// Returns whether the program is known to exit normally after a fault.
     pub fn survives_faults(&self) -> bool {
         self.subject.launcher().survived_fault != SurvivedFault::Ignored
     }
 
-    /// Whether `input` crashes the untouched program or, where the exit status of that would hide
-    /// the fault, a fresh process under our engine.
+    /// Returns whether `input` crashes the untouched program. Where the exit status would hide the
+    /// fault, a fresh process under our engine decides.
     pub fn confirms_crash(&self, input: &[u8]) -> Result<bool, Error> {
         match self.run_plain(input)?.outcome {
             Outcome::Crash(_) => Ok(true),
@@ -158,7 +162,7 @@ impl Runner {
         }
     }
 
-    /// As [`Subject::prepare`], without reading or rewriting the program again.
+    /// Confirms that `seed` crashes, like [`Subject::prepare`], without reading the program again.
     pub fn subject(&self, seed: Vec<u8>) -> Result<Subject, Error> {
         self.subject.with_seed(seed).confirm()
     }
@@ -176,12 +180,12 @@ impl Runner {
         self.subject.run_plain(input)
     }
 
-    /// Whether LeakSanitizer reports a leak at the end of a run of `input`.
+    /// Returns whether LeakSanitizer reports a leak at the end of a run of `input`.
     pub fn leaks(&self, input: &[u8]) -> bool {
         no_crash::leaks(&self.subject, input)
     }
 
-    /// Why a `run` of `input` is no crash, and what to try.
+    /// Returns a message that says why this `run` of `input` is no crash, and what to try.
     pub fn explain_no_crash(&self, input: &[u8], run: &PlainRun) -> String {
         no_crash::explain(&self.subject, input, run)
     }

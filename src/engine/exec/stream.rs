@@ -1,9 +1,9 @@
-//! Handing a run's stream on, across repeated attempts at one input.
+//! Passes the stream that tracing probes write on to a consumer, once, even if a run is repeated.
 
-/// Takes the stream of a run, piece by piece.
+/// A consumer that takes a run's stream in chunks.
 pub type Sink<'a> = &'a mut dyn FnMut(&[u32]);
 
-/// One input's stream. When the input is run again, what the sink already has is not repeated.
+/// The stream of one input, across all attempts to run it.
 pub struct Stream<'s> {
     sink: Sink<'s>,
     delivered: usize,
@@ -14,6 +14,7 @@ impl<'s> Stream<'s> {
         Self { sink, delivered: 0 }
     }
 
+    /// Returns a sink for one attempt. It skips the words that earlier attempts have delivered.
     pub fn attempt(&mut self) -> impl FnMut(&[u32]) {
         let mut position = 0;
         move |words| {

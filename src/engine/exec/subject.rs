@@ -1,4 +1,4 @@
-//! A program and an input that is known to crash it.
+//! A program together with an input that is known to crash it, which is what methods work on.
 
 use std::any::Any;
 use std::ops::Range;
@@ -23,11 +23,12 @@ use crate::engine::probe::{Probes, covered_functions_and_callees};
 use crate::failure::{Crash, MAX_FRAMES};
 use crate::program::{Binary, Program};
 
-/// About 16 MB of code. Tracing a larger program whole would take gigabytes.
+/// The size above which a program is narrowed, about 16 MB of code. Tracing a larger program whole
+/// would take gigabytes.
 const MAX_INSTRUCTIONS: usize = 4_000_000;
 const MIN_GENEROUS_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// A program and an input that is known to crash it: all that a method may see.
+/// A program and an input, the seed, that is known to crash it. This is all that a method may see.
 pub struct Subject {
     launcher: Arc<Launcher>,
     program: Arc<Program>,
@@ -35,7 +36,7 @@ pub struct Subject {
     crash: Crash,
     reproduction: Reproduction,
     seed_profile: SeedProfile,
-    /// How many of the user's frames it takes to reach the seed's place.
+    /// The number of the user's frames that a crash must record to reach the seed's place.
     depth: usize,
     generous_timeout: Duration,
     pointer_ranges: Vec<Range<u64>>,
@@ -51,8 +52,8 @@ impl Subject {
         Self::read(command, seed, options)?.confirm_and_narrow(MAX_INSTRUCTIONS)
     }
 
-    /// As `confirm`; and of a program with over `max_instructions` instructions, keeps only the functions near
-    /// the crashing run.
+    /// Confirms the crash. If the program has over `max_instructions`, keeps only the functions
+    /// that the crashing run executes or may call directly.
     pub(super) fn confirm_and_narrow(mut self, max_instructions: usize) -> Result<Self, Error> {
         let coverage = self.learn_crash()?;
         let modules = self.program.modules().iter();
@@ -67,7 +68,7 @@ impl Subject {
         Ok(self)
     }
 
-    /// Reads the program. Until `confirm`, the seed is just an input and the crash is blank.
+    /// Reads the program without confirming a crash. Until `confirm`, the crash is blank.
     pub(super) fn read(command: Command, seed: Vec<u8>, options: Options) -> Result<Self, Error> {
         let mut launcher = Launcher::new(&command, &options)?;
         let executable = Binary::read(&launcher.program, &options.lookup)?;
@@ -87,7 +88,8 @@ impl Subject {
         Ok(Self::unconfirmed(launcher, program, seed, trust.into()))
     }
 
-    /// As `read` with another seed, sharing what has been read, rewritten and learnt.
+    /// Returns an unconfirmed subject with another seed. It shares the program, its rewritten
+    /// copies and the launch settings with this one.
     pub(super) fn with_seed(&self, seed: Vec<u8>) -> Self {
         let (launcher, program) = (self.launcher.clone(), self.program.clone());
         Self {
@@ -119,7 +121,7 @@ impl Subject {
         }
     }
 
-    /// A copy that can learn for itself.
+    /// Returns an unconfirmed copy whose launch settings can be changed without affecting this one.
     pub(super) fn duplicate(&self) -> Self {
         Self {
             generous_timeout: self.generous_timeout,
@@ -131,7 +133,7 @@ impl Subject {
         self.learn_crash().map(|_| self)
     }
 
-    /// Learns the seed's crash, and gives that run's coverage.
+    /// Finds and stores the seed's crash, and returns that run's coverage.
     fn learn_crash(&mut self) -> Result<Option<Vec<u8>>, Error> {
         let confirmed = confirm(self)?;
         let frames = confirmed.crash.stack.iter();
@@ -147,7 +149,8 @@ impl Subject {
         Ok(confirmed.coverage)
     }
 
-    /// Takes over whatever it needs to make the seed crash, if anything does.
+    /// Adopts the launch settings and the time limit under which the seed crashes, if there are
+    /// any.
     pub(super) fn adapt_to_seed(&mut self) {
         if let Ok(confirmed) = self.with_seed(self.seed.clone()).confirm() {
             self.launcher = confirmed.launcher;
@@ -155,7 +158,7 @@ impl Subject {
         }
     }
 
-    /// What has been learnt of how to run the program.
+    /// Returns what has been learnt about how the program must be run to crash.
     pub fn requirements(&self) -> RunRequirements {
         RunRequirements::from_launcher(&self.launcher, self.generous_timeout)
     }
@@ -165,8 +168,8 @@ impl Subject {
         self.generous_timeout = self.generous_timeout.max(limit);
     }
 
-    /// Makes a crash another bug unless it has the seed's innermost `frames`, for a place at
-    /// which several bugs are known to crash.
+    /// Makes the seed's innermost `frames` part of its identity, for a place at which several bugs
+    /// are known to crash.
     pub fn compare_frames(&mut self, frames: usize) {
         self.crash = self.crash.comparing_frames(frames);
         self.depth = self.depth.max(frames);
@@ -194,7 +197,7 @@ impl Subject {
         &self.options().monitor
     }
 
-    /// Makes all later runs answer to `monitor`.
+    /// Makes `monitor` the one that cancels later runs and takes their warnings.
     pub fn set_monitor(&mut self, monitor: Monitor) {
         self.launcher_mut().options.monitor = monitor;
     }
@@ -207,33 +210,34 @@ impl Subject {
         &self.seed
     }
 
-    /// The seed's crash.
+    /// Returns the seed's crash.
     pub fn crash(&self) -> &Crash {
         &self.crash
     }
 
-    /// How often the seed crashes the program.
+    /// Returns how often the seed crashes the program.
     pub fn reproduction(&self) -> Reproduction {
         self.reproduction
     }
 
-    /// What the seed's runs say of how far other runs can be trusted.
+    /// Returns what the seed's runs say about how far other runs can be trusted.
     pub fn seed_profile(&self) -> &SeedProfile {
         &self.seed_profile
     }
 
-    /// The heap's and the stack's ranges of run-time addresses, to tell pointers from numbers.
+    /// Returns the run-time address ranges of the heap and the stack, which distinguish pointers
+    /// from numbers.
     pub fn pointer_ranges(&self) -> &[Range<u64>] {
         &self.pointer_ranges
     }
 
-    /// Why snapshots were given up for the fork server, if they were.
+    /// Returns why snapshots were given up for the fork server, if they were.
     pub fn fork_reason(&self) -> Option<&str> {
         self.trust.fork_reason()
     }
 
-    /// Since when results may be wrong, if snapshots have been caught out since this was last
-    /// asked. All later runs are made by the fork server.
+    /// Returns the time from which results may be wrong, if snapshots have proved faulty since the
+    /// last call. All later runs are made by the fork server.
     pub fn take_unreliable_since(&self) -> Option<Instant> {
         self.trust.take_unreliable_since()
     }
@@ -248,8 +252,8 @@ impl Subject {
         slot.take()?.downcast().ok().map(|it| *it)
     }
 
-    /// Starts an executor, which stays on this thread.
-    /// The ptrace engine serves `Coverage`, `Path` and `BranchTrace` only.
+    /// Starts an executor, which must stay on this thread. The ptrace engine supports only the
+    /// probes `Coverage`, `Path` and `BranchTrace`.
     pub fn executor(&self, probes: &Probes) -> Result<Executor<'_>, Error> {
         Executor::new(self, probes)
     }
@@ -270,14 +274,15 @@ impl Subject {
             .collect()
     }
 
+    /// Returns the program rewritten with `probes`, from the cache if possible.
     pub(super) fn plan(&self, probes: &Probes) -> Result<Arc<LoadPlan>, Error> {
         // The lock is held while rewriting, so that workers wait for one plan and do not each make it.
         let mut plans = lock(&self.plans);
         if let Some(plan) = plans.iter().find(|plan| plan.probes == *probes) {
             return Ok(plan.clone());
         }
-        // Plans are large. The fork server referees with the one for coverage, and the others
-        // are worth keeping only if another crash of this program may want them.
+        // Plans are large. The one for coverage is kept because snapshots are checked against it.
+        // The others are worth keeping only if another subject shares the cache.
         let shared = Arc::strong_count(&self.plans) > 1;
         plans.retain(|plan| match plan.probes {
             Probes::Coverage => true,
@@ -290,6 +295,7 @@ impl Subject {
         Ok(plan)
     }
 
+    /// Returns the usual settings for starting a server.
     pub(super) fn setup(&self, snapshots: bool) -> ServerSetup<'_> {
         ServerSetup {
             launcher: &self.launcher,
@@ -302,7 +308,8 @@ impl Subject {
         }
     }
 
-    /// A failure to find one only costs speed, and shows again when the usual server starts.
+    /// Returns the point for a late snapshot, searching on the first call. Errors are ignored: they
+    /// only cost speed, and show again when the usual server starts.
     pub(super) fn late_snapshot_point(&self) -> Option<&SnapshotPoint> {
         self.late_snapshot_point
             .get_or_init(|| late::find(self).ok().flatten())
@@ -325,14 +332,16 @@ impl Subject {
         &self.trust
     }
 
-    /// The time limit of a run when there is no hurry.
+    /// Returns the time limit for a run whose result matters more than its cost: the user's limit,
+    /// or else at least a second, and more if the seed is slow.
     pub fn generous_timeout(&self) -> Duration {
         self.options().timeout.unwrap_or(self.generous_timeout)
     }
 }
 
-/// Linux puts position-independent programs with their heap, AddressSanitizer's heap, mappings
-/// and the stack all above 2^46. Only the heap of a program at a fixed address lies lower.
+/// Returns the address ranges that pointers fall in. Linux puts position-independent programs with
+/// their heap, AddressSanitizer's heap, mappings and the stack all above 2^46. Only the heap of a
+/// program at a fixed address lies lower.
 fn pointer_ranges(program: &Program) -> Vec<Range<u64>> {
     const LOW_HEAP: u64 = 64 << 20;
     let elf = &program.modules()[0].elf;

@@ -1,4 +1,4 @@
-//! Building the small C programs that tests run.
+//! Builds the small C programs that tests run.
 
 use std::path::{Path, PathBuf};
 use std::process;
@@ -8,13 +8,13 @@ use tempfile::TempDir;
 use super::process::launch::Launcher;
 use super::{Command, Options, Subject};
 
-/// A program that exists until this is dropped.
+/// A compiled program, which is deleted when this is dropped.
 pub struct Compiled {
     pub folder: TempDir,
     pub path: PathBuf,
 }
 
-/// A file in tests/programs.
+/// Returns the path of a file in tests/programs.
 pub fn source(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR"))
         .join("tests/programs")
@@ -53,7 +53,7 @@ pub(super) fn launcher(asan_options: &str) -> Launcher {
 }
 
 impl Compiled {
-    /// The program, with the input file as its argument.
+    /// Returns the command that runs the program with the input file as its argument.
     pub fn command(&self) -> Command {
         Command {
             program: self.path.clone(),

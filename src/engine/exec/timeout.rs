@@ -1,24 +1,26 @@
-//! A time limit fitted to the seed, so that inputs that hang do not eat the budget.
+//! Time limits for runs: deadlines, and a limit fitted to the seed so that hangs stay cheap.
 
 use std::time::{Duration, Instant};
 
 use crate::failure::Outcome;
 
 const MIN_LIMIT: Duration = Duration::from_millis(4);
-/// What a run gets that starts at its deadline.
+/// The time that a run still gets if it starts at its deadline.
 const MIN_LAST_RUN: Duration = Duration::from_millis(100);
-/// Inputs that time out get a second chance only when they are more than one in this many, and
-/// the second chances may take one part in this many of the time.
+/// Inputs that time out are retried only when they are more than one in this many, and the retries
+/// may take one part in this many of the time.
 const ONE_IN: u32 = 10;
 
-/// `limit`, or what is left until `deadline` if that is less. An ordinary run still gets to end.
+/// Returns `limit`, or the time left until `deadline` if that is less, but at least enough for an
+/// ordinary run to end.
 pub fn limit_to_deadline(limit: Duration, deadline: Option<Instant>) -> Duration {
     let left = deadline.map(|end| end.saturating_duration_since(Instant::now()));
     left.map_or(limit, |left| limit.min(left.max(MIN_LAST_RUN)))
 }
 
-/// When a run that starts now must end, even if it sleeps or waits for a core and so uses up none
-/// of its own limit.
+/// Returns the time at which a run that starts now must end, even if it sleeps or waits for a core
+/// and so uses none of its own limit. Unlike the executor's `deadline`, the `overall` one is never
+/// extended.
 pub fn latest_end(overall: Option<Instant>, deadline: Option<Instant>) -> Option<Instant> {
     let deadline = deadline.map(|end| end.max(Instant::now() + MIN_LAST_RUN));
     overall.into_iter().chain(deadline).min()
@@ -28,10 +30,11 @@ pub fn has_passed(deadline: Option<Instant>) -> bool {
     deadline.is_some_and(|end| Instant::now() >= end)
 }
 
+/// A time limit that starts short, and grows if many inputs turn out to need longer.
 #[derive(Default)]
 pub struct AdaptiveTimeout {
     limit: Duration,
-    /// What is allowed when there is no hurry.
+    /// The upper bound of `limit`, which is also what a retry gets.
     generous: Duration,
     runs: u32,
     timeouts: u32,
@@ -48,7 +51,8 @@ impl AdaptiveTimeout {
         }
     }
 
-    /// From the seed's time in a fresh process and in a warm one.
+    /// Sets the limit from the seed's time in a fresh (`cold`) process and in a reused (`warm`)
+    /// one.
     pub fn fit(&mut self, cold: Duration, warm: Duration) {
         self.limit = MIN_LIMIT.max(2 * cold).max(8 * warm).min(self.generous);
     }
@@ -61,8 +65,8 @@ impl AdaptiveTimeout {
         self.generous
     }
 
-    /// Counts a run, and gives the limit to try it again with, if that is worth doing. A seed
-    /// that crashes early says little about how long the program takes to finish.
+    /// Counts a run, and returns the limit with which to retry it, if that is worth doing. Retries
+    /// are needed because a seed that crashes early says little about how long other inputs take.
     pub fn after_run(&mut self, outcome: &Outcome, took: Duration) -> Option<Duration> {
         let timed_out = *outcome == Outcome::Timeout;
         self.runs = self.runs.saturating_add(1);
@@ -73,6 +77,7 @@ impl AdaptiveTimeout {
         (timed_out && common && affordable && self.limit < self.generous).then_some(self.generous)
     }
 
+    /// Counts a retry, and raises the limit if the input finished after all.
     pub fn after_retry(&mut self, outcome: &Outcome, took: Duration) {
         self.retrying += took;
         if !matches!(outcome, Outcome::Timeout | Outcome::Lost) {

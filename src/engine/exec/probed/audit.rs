@@ -1,4 +1,6 @@
-//! Deciding whether snapshots can be trusted. Wrong labels are worse than slow ones.
+//! Decides whether snapshots can be trusted, by comparing some of their runs with the fork server.
+//!
+//! Any doubt ends their use, because wrong labels are worse than slow ones.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, OnceLock};
@@ -12,12 +14,13 @@ use crate::failure::Outcome;
 
 /// Every executor compares this many of its first runs with the fork server.
 const FIRST_SAMPLE: u64 = 8;
-/// Of runs that take this long, a short budget has room for only a few, so one must do.
+/// A run that takes this long is compared only once at the start, since a short budget has room for
+/// few.
 const SLOW: Duration = Duration::from_millis(100);
 /// After that, comparing takes one part in this many of the time.
 const ONE_IN: u32 = 50;
 
-/// What all the executors of one program have learnt.
+/// What all the executors of one program have learnt about its snapshots.
 #[derive(Default)]
 pub struct SnapshotTrust {
     fork_reason: OnceLock<String>,
@@ -70,7 +73,7 @@ impl SnapshotTrust {
         self.rejected_late.load(Relaxed)
     }
 
-    /// Takes note that results since `time` may be wrong.
+    /// Records that results since `time` may be wrong.
     pub fn mark_unreliable_since(&self, time: Instant) {
         let mut since = lock(&self.unreliable_since);
         *since = Some(since.map_or(time, |earlier| earlier.min(time)));
@@ -81,12 +84,12 @@ impl SnapshotTrust {
     }
 }
 
-/// One executor's comparisons.
+/// The counts and times that decide when one executor next compares a run.
 pub struct Audit {
     runs: u64,
     discards: u64,
     checks: u64,
-    /// Differences that a fresh snapshot shows too.
+    /// The number of differences that a fresh snapshot shows too.
     layout_differences: u64,
     running: Duration,
     checking: Duration,
@@ -109,7 +112,7 @@ impl Audit {
         }
     }
 
-    /// Counts a run, and says whether to compare it.
+    /// Counts a run, and returns whether to compare it.
     pub fn after_run(&mut self, took: Duration, discarded: bool) -> bool {
         self.runs += 1;
         self.discards += u64::from(discarded);
@@ -118,7 +121,7 @@ impl Audit {
         is_first || self.checking <= self.running / ONE_IN
     }
 
-    /// Whether so many processes have had to be discarded that plain forking is faster.
+    /// Returns whether so many processes have had to be discarded that plain forking is faster.
     pub fn mostly_discards(&self) -> bool {
         self.runs >= 32 && 2 * self.discards > self.runs
     }
@@ -133,15 +136,16 @@ impl Audit {
         }
     }
 
-    /// Counts a difference that restoring is not to blame for: a wild pointer lands elsewhere in
-    /// each process. Says whether there are too many even so.
+    /// Counts a difference that restoring is not to blame for, as when a wild pointer lands
+    /// elsewhere in each process. Returns whether there are too many even so.
     pub fn count_layout_difference(&mut self) -> bool {
         self.layout_differences += 1;
         self.layout_differences >= 3 && 100 * self.layout_differences > self.checks
     }
 }
 
-/// Whether two runs of one input conflict. Running out of time or memory shows nothing.
+/// Returns whether two runs of one input contradict each other. An inconclusive run contradicts
+/// none.
 pub fn conflict(one: &Outcome, other: &Outcome) -> bool {
     match (one, other) {
         (Outcome::Crash(one), Outcome::Crash(other)) => !one.same_failure(other),
@@ -149,7 +153,7 @@ pub fn conflict(one: &Outcome, other: &Outcome) -> bool {
     }
 }
 
-/// What a run does when it makes this system call.
+/// Describes what runs do when they make this system call, as the end of "most runs ...".
 pub fn describe_call(number: u64) -> String {
     match number as i64 {
         libc::SYS_brk

@@ -1,5 +1,5 @@
-//! The probe engine's choice of server: a late snapshot where the input allows, an early one
-//! otherwise, and the fork server once snapshots cannot be trusted.
+//! The probe engine's backend, which chooses a server for each input: a late snapshot where the
+//! input allows, an early one otherwise, and the fork server once snapshots cannot be trusted.
 
 pub mod audit;
 pub mod late;
@@ -19,8 +19,9 @@ use crate::failure::Outcome;
 /// What comparing a run with the fork server has shown.
 pub enum AuditVerdict {
     Accepted,
+    /// The fork server's outcome differs and replaces it, but snapshots are not to blame.
     Corrected(Outcome),
-    /// Its server is no longer trusted.
+    /// The server that made the run is no longer trusted, so the input must be run again.
     RunAgain,
 }
 
@@ -29,12 +30,12 @@ pub struct ProbeBackend<'a> {
     plan: Arc<LoadPlan>,
     /// The server that made the last run.
     server: Server<'a>,
-    /// If there is a late server, whichever of it and the early one that is not.
+    /// The idle server, when there are both a late one and an early one.
     other: Option<Server<'a>>,
     /// The fork server that snapshots are compared with.
     fork_server: Option<Server<'a>>,
     audit: Audit,
-    /// A run that is still going then times out.
+    /// The time at which a run that is still going times out.
     pub deadline: Option<Instant>,
 }
 
@@ -72,6 +73,8 @@ impl<'a> ProbeBackend<'a> {
         &self.server
     }
 
+    /// Runs `input` on the best server for it. A lost run is repeated once, on a new server if
+    /// needed.
     pub fn run(
         &mut self,
         input: &[u8],
@@ -128,8 +131,8 @@ impl<'a> ProbeBackend<'a> {
         self.server.is_late() || self.other.as_ref().is_some_and(Server::is_late)
     }
 
-    /// If any executor has caught out the kind of snapshot that this one uses, casts doubt on
-    /// this one's results too.
+    /// Marks this executor's results as unreliable too, if any executor has rejected the kind of
+    /// snapshot that it uses.
     fn report_unreliable_results(&self) {
         let trust = self.subject.trust();
         if trust.are_late_snapshots_rejected() && self.has_late() {
@@ -139,7 +142,7 @@ impl<'a> ProbeBackend<'a> {
         }
     }
 
-    /// Now and then, compares the last run with the fork server.
+    /// Compares the last run with the fork server, if a comparison is due.
     pub fn audit(
         &mut self,
         input: &[u8],
@@ -184,6 +187,7 @@ impl<'a> ProbeBackend<'a> {
         Ok(AuditVerdict::RunAgain)
     }
 
+    /// Runs `input` on a new server that starts at the first use of the input.
     fn run_early(&self, input: &[u8], limit: Duration) -> Result<Outcome, Error> {
         let mut server = start(self.subject, &self.plan)?;
         Ok(server.run(input, limit)?.into_outcome())
@@ -239,7 +243,7 @@ fn start<'a>(subject: &'a Subject, plan: &LoadPlan) -> Result<Server<'a>, Error>
     }
 }
 
-/// With snapshots if they are wanted and possible here.
+/// Starts a server, with snapshots if they are wanted and possible here.
 fn start_any<'a>(subject: &'a Subject, plan: &LoadPlan) -> Result<Server<'a>, Error> {
     if wants_snapshots(subject) {
         match Server::start(subject.setup(true), plan) {

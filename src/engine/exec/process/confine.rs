@@ -1,4 +1,6 @@
-//! What a program under test may do. This guards against accidents, not against a hostile binary.
+//! Prepares a child between fork and exec: its session, signals, resource limits and confinement.
+//!
+//! This guards against accidents, not against a hostile binary.
 #![allow(unsafe_code)]
 
 use std::io;
@@ -20,24 +22,25 @@ use super::reaper;
 use crate::engine::exec::{Error, Options};
 
 const LARGEST_FILE: u64 = 64 << 20;
+/// The stack limit, in bytes, that a program gets if the user has none.
 pub const USUAL_STACK: u64 = 8 << 20;
-/// The runtime keeps descriptors with numbers in the hundreds.
+/// The limit on descriptors is raised to this, since the runtime uses numbers in the hundreds.
 const USUAL_DESCRIPTORS: u64 = 1024;
 
-/// What one child needs besides the common confinement.
+/// The settings in which one child differs from another.
 #[derive(Default)]
 pub struct ChildSetup {
     /// Descriptors of ours, each with the number that the child knows it by.
     pub descriptors: Vec<(RawFd, RawFd)>,
     pub cleanup: Cleanup,
-    /// A tool may write files of any size, and share memory with the program that it runs.
+    /// Whether the child is a tool, which may write files of any size and use System V IPC.
     pub is_tool: bool,
-    /// A forced run executes code that the user's arguments have switched off, so it is confined
-    /// to its scratch folder whatever the options allow.
+    /// Whether a branch or value is forced. Such a run executes code that the user's arguments have
+    /// switched off, so it is confined to its scratch folder whatever the options allow.
     pub is_forced: bool,
-    /// Leaves address randomisation as the user has it.
+    /// Whether address randomisation stays as the user has it.
     pub random_addresses: bool,
-    /// Leaves the stack unlimited if the user has it so.
+    /// Whether the stack stays unlimited if the user has it so.
     pub keeps_stack_limit: bool,
 }
 
@@ -50,8 +53,8 @@ impl From<Cleanup> for ChildSetup {
     }
 }
 
-/// As [`confine`], for a tool that runs the program itself and may write long traces of it.
-/// The child that we get is a [`reaper`].
+/// Confines a tool that runs the program itself and may write long traces of it. The child that
+/// `command` starts is a [`reaper`], with the tool below it.
 pub fn confine_tool(
     command: &mut process::Command,
     scratch: &Path,
@@ -67,16 +70,17 @@ pub fn confine_tool(
 /// Who ends the processes that the program starts.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Cleanup {
-    /// The server, from inside.
+    /// The server in our runtime does, from inside the program.
     #[default]
     Runtime,
-    /// The child that we get is a [`reaper`], and the program is its child.
+    /// A [`reaper`] does. It is our child, and the program is its child.
     Reaper,
+    /// We do, as the program's tracer.
     Tracer,
 }
 
-/// Our parent may have left SIGCHLD ignored, and the kernel would then discard every exit status.
-/// A handler that a caller of the library has installed stays.
+/// Stops ignoring SIGCHLD. Our parent may have left it ignored, and the kernel would then discard
+/// every exit status. A handler that a caller of the library has installed stays.
 pub fn reap_own_children() {
     // SAFETY: zeros are a valid `sigaction`, and no handler is installed but the one that was there.
     unsafe {
@@ -181,9 +185,10 @@ fn lower(resource: Resource, limit: u64) -> nix::Result<()> {
     setrlimit(resource, limit, limit)
 }
 
+/// Gives the child each of `descriptors` under its new number, and closes all others at exec.
 fn pass_descriptors(descriptors: &[(RawFd, RawFd)]) -> io::Result<()> {
     const MAX_COUNT: usize = 3;
-    /// Above every number that a descriptor is passed as, so that no move overwrites another.
+    /// A number above all that descriptors are passed as, so that no move overwrites another.
     const ASIDE: libc::c_int = 200;
     let mut aside = [0; MAX_COUNT];
     // SAFETY: system calls with no pointers, in a child that is about to exec.

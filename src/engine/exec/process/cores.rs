@@ -1,6 +1,6 @@
-//! Keeping a worker and its program on one core.
+//! Pins a worker thread and its program to one core.
 //!
-//! They take turns, so one core is enough, and waking another costs more than most runs do.
+//! The two take turns, so one core is enough, and waking another core costs more than most runs do.
 
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};

@@ -1,4 +1,5 @@
-//! The sanitizer options that decide which faults are detected, kept with a run for a later check.
+//! The sanitizer options that decide which faults are detected. They are stored with a run, so that
+//! check-fix can detect the same faults in a rebuilt program.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
@@ -9,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::launch::Launcher;
 use super::sanitizers::{FILE_OPTIONS, VARIABLES, split_options};
 
-/// How the names of those options start. None of them names a file or a program.
+/// The prefixes of the names of those options. None of these options names a file or a program.
 const PREFIXES: &str = "detect_ check_ strict_ poison_ allow_user_poisoning alloc_dealloc_ \
     allocator_may_return_null new_delete_ malloc_fill_ free_fill_ max_malloc_fill_ max_free_fill_ \
     max_allocation_size_mb redzone max_redzone quarantine_ thread_local_quarantine_ replace_ \
@@ -23,7 +24,8 @@ const MAY_RETURN_NULL: &str = "allocator_may_return_null";
 #[serde(default)]
 pub struct DetectionOptions {
     options: BTreeMap<String, BTreeMap<String, String>>,
-    /// Which of the options that name a file were given.
+    /// The names of the options that gave a file. The paths are not kept, as a stored run may not
+    /// name one.
     files: BTreeSet<String>,
 }
 
@@ -46,6 +48,7 @@ impl DetectionOptions {
         detection
     }
 
+    /// Switches an option on, unless it has a value already.
     pub fn set(&mut self, variable: &str, name: &str) {
         let options = self.options.entry(variable.to_owned()).or_default();
         options.entry(name.to_owned()).or_insert("1".to_owned());
@@ -58,7 +61,7 @@ impl DetectionOptions {
         self.files.extend(other.files);
     }
 
-    /// Whether options were read from a file then, and are not now.
+    /// Returns whether options were read from a file in the stored run, and `launcher` reads none.
     pub fn lacks_included_file(&self, launcher: &Launcher) -> bool {
         let includes = |files: &BTreeSet<String>| files.iter().any(|name| name != "suppressions");
         includes(&self.files) && !includes(&Self::from_launcher(launcher).files)
@@ -92,7 +95,8 @@ impl DetectionOptions {
     }
 }
 
-/// The name, the value and the whole text of each option that the user has put in `variable`.
+/// Returns the name, the value and the whole text of each option that the user has put in
+/// `variable`.
 fn users_options(launcher: &Launcher, variable: &str) -> Vec<(String, String, Vec<u8>)> {
     let users = launcher.variable(variable).unwrap_or_default();
     let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
@@ -102,7 +106,7 @@ fn users_options(launcher: &Launcher, variable: &str) -> Vec<(String, String, Ve
         .collect()
 }
 
-/// Whether it is an option of detection, spelt so that it cannot bring another with it.
+/// Returns whether this is a detection option, spelt so that it cannot smuggle in another option.
 fn is_safe(name: &str, value: &str) -> bool {
     let is_word = |word: &str| {
         let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_-".contains(&byte);

@@ -1,4 +1,4 @@
-//! Turning the user's command into a confined child in a scratch folder.
+//! Turns the user's command into a confined child process in a scratch folder.
 
 use std::collections::BTreeSet;
 use std::env;
@@ -36,18 +36,20 @@ pub struct Launcher {
     pub keeps_stack_limit: bool,
     /// Whether the server starts before `main`, and not at the first use of the input.
     pub serves_before_main: bool,
-    /// Entries of the user's working folder that the program names by itself, and those of them
-    /// that its own folder gets.
+    /// The entries of the user's working folder that the program opens without an argument naming
+    /// them.
     pub used_entries: Vec<PathBuf>,
+    /// Those of `used_entries` that are copied or linked into the scratch folder.
     pub shared_entries: Vec<PathBuf>,
     pub command: Command,
-    /// The names of those of the user's variables that the program is not given.
+    /// The names of the user's environment variables that the program is not given.
     pub hidden_variables: Vec<String>,
     /// Entries of the user's working folder that the arguments name.
     argument_entries: Vec<PathBuf>,
 }
 
-/// What is made of a fault in a child process, or of one that the program has a handler for.
+/// How to treat a fault that the program may survive: one in a child process, or one that it has a
+/// handler for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum SurvivedFault {
     /// It is no crash if the program then exits as if all were well.
@@ -59,6 +61,7 @@ pub enum SurvivedFault {
 }
 
 impl Launcher {
+    /// Finds the program as the shell would, and looks through libtool's wrapper script.
     pub fn new(command: &Command, options: &Options) -> Result<Self, Error> {
         reap_own_children();
         let mut command = command.clone();
@@ -93,7 +96,7 @@ impl Launcher {
         Ok(launcher)
     }
 
-    /// Settles the kind of harness, and gives it the arguments that it needs.
+    /// Decides the kind of harness, and adds the arguments that it needs.
     pub fn configure_harness(&mut self, elf: &Elf) {
         self.options.harness = self.options.harness.resolve(elf);
         if self.options.harness == Harness::Libfuzzer {
@@ -105,7 +108,7 @@ impl Launcher {
         }
     }
 
-    /// This launcher, with address randomisation as the user has it.
+    /// Returns a copy of this launcher with address randomisation as the user has it.
     pub fn with_random_addresses(&self) -> Self {
         self.with(|launcher| launcher.random_addresses = true)
     }
@@ -122,7 +125,7 @@ impl Launcher {
         copy
     }
 
-    /// A working folder that holds `input`.
+    /// Creates a scratch folder that holds `input`.
     pub fn scratch(&self, input: &[u8]) -> Result<Scratch, Error> {
         let name = self.command.input_name.as_deref();
         let name = name.unwrap_or("input".as_ref());
@@ -135,12 +138,13 @@ impl Launcher {
         Ok(scratch)
     }
 
-    /// Whether the input is named by an argument rather than sent to standard input.
+    /// Returns whether an argument names the input file. Otherwise the input goes to standard
+    /// input.
     pub fn input_is_named(&self) -> bool {
         (self.command.args.iter()).any(|argument| find_mark(argument.as_bytes()).is_some())
     }
 
-    /// A variable as the program would have it without us.
+    /// Returns the value that an environment variable would have for the program without us.
     pub fn variable(&self, name: &str) -> Option<OsString> {
         let given = self.command.env.iter().rev().find(|(key, _)| key == name);
         given
@@ -148,7 +152,7 @@ impl Launcher {
             .or_else(|| env::var_os(name))
     }
 
-    /// The command, with its output thrown away unless the caller sends it elsewhere.
+    /// Builds the command for one run. Its output is discarded unless the caller redirects it.
     pub fn command(
         &self,
         scratch: &Scratch,
@@ -192,6 +196,7 @@ impl Launcher {
         Ok(command)
     }
 
+    /// Confines and starts `command`.
     pub fn spawn(
         &self,
         mut command: process::Command,
@@ -233,8 +238,8 @@ fn find_program(here: &Path, program: &Path) -> Result<PathBuf, Error> {
     found.ok_or_else(|| Error::NotOnPath(program.display().to_string()))
 }
 
-/// Keeps a relative path in an argument working from the scratch folder. One that stays below
-/// the user's folder gives the entry to put there; one that climbs out is made absolute.
+/// Keeps a relative path in an argument working from the scratch folder. For a path below the
+/// user's folder, returns the entry to share. A path that climbs out is made absolute.
 fn resolve_argument(here: &Path, argument: &mut OsString) -> Option<PathBuf> {
     let (prefix, path) = crate::base::paths::split_argument(argument);
     let absolute = Some(here.join(path)).filter(|absolute| absolute.exists())?;
@@ -255,6 +260,7 @@ fn find_mark(bytes: &[u8]) -> Option<usize> {
         .position(|window| window == INPUT_MARK)
 }
 
+/// Replaces each `@@` in `argument` with the path of the input.
 fn substitute(argument: &OsStr, input: &Path) -> OsString {
     let (mut rest, mut result) = (argument.as_bytes(), Vec::new());
     while let Some(at) = find_mark(rest) {

@@ -1,4 +1,4 @@
-//! The scripts that libtool leaves in place of programs that are not installed yet.
+//! Reads the wrapper scripts that libtool leaves in place of programs that are not installed yet.
 
 use std::ffi::OsString;
 use std::fs::{self, File};
@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use crate::engine::exec::Error;
 
-/// No wrapper is longer.
+/// The number of bytes that are read of a script. No wrapper is longer.
 const LONGEST: u64 = 64 << 10;
 
 /// What a wrapper script would start.
@@ -17,7 +17,8 @@ pub struct Wrapped {
     pub library_path: OsString,
 }
 
-/// `None` if `path` is not such a script. It is read, not run: running it may relink the program.
+/// Returns what the script at `path` would start, or `None` if it is not such a wrapper. The script
+/// is read instead of run, because running it may relink the program.
 pub fn unwrap(path: &Path) -> Result<Option<Wrapped>, Error> {
     let mut bytes = Vec::new();
     let read = File::open(path).and_then(|file| file.take(LONGEST).read_to_end(&mut bytes));

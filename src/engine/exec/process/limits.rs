@@ -1,6 +1,7 @@
-//! Limits on one run's time and memory, enforced from outside.
+//! Enforces the limits on one run's time and memory from outside the program.
 //!
-//! A sanitizer reserves terabytes of addresses, so memory cannot be limited with an rlimit.
+//! Memory is polled instead of limited with an rlimit, because a sanitizer reserves terabytes of
+//! addresses.
 
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
@@ -16,7 +17,7 @@ use crate::base::monitor::Monitor;
 use crate::engine::exec::Options;
 use crate::failure::Outcome;
 
-/// How often a long run is looked at.
+/// The interval at which a long run is checked against its limits.
 pub const CHECK_INTERVAL: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Copy)]
@@ -37,8 +38,9 @@ impl<'a> RunLimits<'a> {
         }
     }
 
-    /// Whether a run that began `elapsed` ago, when its processor clock stood at `clock_before`,
-    /// must end. Time spent waiting for a busy core is not held against it.
+    /// Returns the outcome with which a run must be stopped, if it has passed a limit. The run
+    /// began `elapsed` ago, when its processor clock stood at `clock_before`. Time spent waiting
+    /// for a busy core is not held against it.
     pub fn exceeded(
         &self,
         process: Option<Pid>,
@@ -68,8 +70,11 @@ impl<'a> RunLimits<'a> {
         (elapsed >= longest || unwanted || is_late).then_some(Outcome::Timeout)
     }
 
-    /// Calls `wait`, which must return once `child` has ended but not reap what `kill` signals.
-    /// If the child has to be killed for it, the outcome comes with the result.
+    /// Calls `wait` while a watchdog thread checks `child`, and calls `kill` if it passes a limit.
+    /// Returns the result of `wait`, and the outcome if the child was killed.
+    ///
+    /// `wait` must return once `child` has ended, and must not reap the process that `kill`
+    /// signals.
     pub fn enforce<T>(
         &self,
         child: Option<Pid>,
@@ -95,7 +100,7 @@ impl<'a> RunLimits<'a> {
     }
 }
 
-/// Waits until a child has ended, leaving its id taken.
+/// Waits until a child has ended. It is left unreaped, so that no other process gets its id.
 pub fn await_end(child: Pid) {
     while waitid(Id::Pid(child), WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT)
         == Err(nix::Error::EINTR)

@@ -1,4 +1,4 @@
-//! Files in memory, which leave nothing behind however we end.
+//! Anonymous files in memory (memfd), which leave nothing behind however rcabench ends.
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
@@ -28,7 +28,7 @@ pub fn seal(file: &File, further: SealFlag) -> Result<(), Error> {
     sealed.map(drop).context("seal a file in memory")
 }
 
-/// The last megabyte of what a program has written.
+/// Reads the last megabyte of `file`.
 pub fn read_end(mut file: &File) -> io::Result<Vec<u8>> {
     const KEPT: u64 = 1 << 20;
     let mut bytes = Vec::new();
@@ -37,7 +37,7 @@ pub fn read_end(mut file: &File) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// Collects one of a child's output streams.
+/// A file in memory that collects one of a child's output streams.
 pub struct Capture(File);
 
 impl Capture {

@@ -1,4 +1,6 @@
-//! Starting the program as a confined process, and running it untouched.
+//! Starts programs as confined child processes in scratch folders, limits them and ends them.
+//!
+//! Both engines build on this, and `plain` uses it to run the program untouched.
 
 pub mod confine;
 pub mod cores;

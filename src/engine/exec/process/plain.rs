@@ -1,4 +1,4 @@
-//! Running the untouched binary, which is the truth that every executor must agree with.
+//! Runs the untouched program. Such a plain run is the truth that every executor must agree with.
 
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
@@ -20,18 +20,19 @@ use crate::failure::{FailureKind, Outcome, SanitizerReport};
 /// The limit on a run when the user gives none and nothing is known to fit one to.
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(20);
 
-/// What a Rust program exits with when its main thread panics.
+/// The exit status of a Rust program whose main thread panics.
 const PANIC_STATUS: i32 = 101;
 
 /// A run of the untouched binary, with its limits and confinement but nothing of ours inside.
 pub struct PlainRun {
-    /// A crash has its kind, but no place.
+    /// How the run ended. A crash has its kind, but no place.
     pub outcome: Outcome,
-    /// The last megabyte of each stream, and after standard error any sanitizer's report.
+    /// The last megabyte of standard output.
     pub stdout: Vec<u8>,
+    /// The last megabyte of standard error, followed by any sanitizer's report.
     pub stderr: Vec<u8>,
     pub elapsed: Duration,
-    /// What it was called and where it ran, which its output may mention.
+    /// The path of the program and the folder that it ran in, which its output may mention.
     pub program: PathBuf,
     pub folder: PathBuf,
 }
@@ -53,6 +54,7 @@ impl Launcher {
     }
 }
 
+/// Runs the program once in an existing `scratch` folder, with further environment `variables`.
 pub fn run_in(
     launcher: &Launcher,
     scratch: &Scratch,
@@ -114,8 +116,9 @@ impl PlainRun {
         matches!(self.report(), Some(SanitizerReport::Undefined(_)))
     }
 
-    /// Whether the crash may be an abort of the program's own. One that follows a report of
-    /// undefined behaviour has that report's kind, whether or not the program went on after it.
+    /// Returns whether the crash may be an abort of the program's own. An abort that follows a
+    /// report of undefined behaviour gets that report's kind, even if the program went on in
+    /// between.
     pub(in crate::engine::exec) fn may_be_abort(&self) -> bool {
         let Some(crash) = self.outcome.crash() else {
             return false;
@@ -124,12 +127,12 @@ impl PlainRun {
             || self.report() == Some(SanitizerReport::Undefined(crash.kind.clone()))
     }
 
-    /// Whether a sanitizer has ended the run for asking for too much memory at once.
+    /// Returns whether a sanitizer ended the run for asking for too much memory at once.
     pub(in crate::engine::exec) fn is_oversized(&self) -> bool {
         self.report() == Some(SanitizerReport::Error(FailureKind::AllocationSizeTooBig))
     }
 
-    /// Whether a Rust program went on after a panic, to end in another way.
+    /// Returns whether a Rust program went on after a panic, and then crashed in another way.
     pub(in crate::engine::exec) fn has_caught_a_panic(&self) -> bool {
         let is_other =
             matches!(&self.outcome, Outcome::Crash(crash) if crash.kind != FailureKind::Panic);
@@ -137,7 +140,8 @@ impl PlainRun {
     }
 }
 
-/// A sanitizer that cannot start aborts, just as it does for the program's own errors.
+/// Returns whether a sanitizer says that it could not start. Only its words show that, since it
+/// aborts just as it does for the program's own errors.
 fn reports_failed_start(stderr: &[u8]) -> bool {
     const SIGNS: [&str; 7] = [
         "ReserveShadowMemoryRange failed",
@@ -152,7 +156,7 @@ fn reports_failed_start(stderr: &[u8]) -> bool {
     SIGNS.iter().any(|sign| text.contains(sign))
 }
 
-/// The error for a program that has ended before its own code ran, and has said `stderr`.
+/// Returns the error for a program that ended before its own code ran, and printed `stderr`.
 pub fn failure_to_start(stderr: &[u8]) -> Error {
     let advice = match address_space_limit() {
         Some(kilobytes) => format!(
@@ -161,20 +165,20 @@ pub fn failure_to_start(stderr: &[u8]) -> Error {
         ),
         None => "Get the program to start by itself first.".into(),
     };
-    // The survey has the loader list what it does, in lines such as "1234:\tfile=libc.so.6".
+    // While `FileUsage` is recorded, the loader adds lines such as "1234:\tfile=libc.so.6".
     let text = String::from_utf8_lossy(stderr);
     let lines: Vec<_> = text.lines().filter(|line| !line.contains(":\t")).collect();
     let quoted = quote_end(lines.join("\n").as_bytes());
     Error::FailsToStart(format!("{quoted}\n{advice}"))
 }
 
-/// The user's `ulimit -v`, in kilobytes.
+/// Returns the user's `ulimit -v` in kilobytes, if there is one.
 pub fn address_space_limit() -> Option<u64> {
     let (soft, _) = getrlimit(Resource::RLIMIT_AS).ok()?;
     (soft != libc::RLIM_INFINITY).then_some(soft >> 10)
 }
 
-/// The last few lines of a program's output, each indented on a new line.
+/// Returns the last few lines of a program's output, each indented on a new line.
 pub fn quote_end(output: &[u8]) -> String {
     let text = String::from_utf8_lossy(output);
     let lines = text.lines().rev().filter(|line| !line.trim().is_empty());

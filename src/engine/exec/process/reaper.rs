@@ -1,7 +1,9 @@
-//! A process between us and an untouched program, which ends whatever the program leaves behind.
+//! The reaper: a process between us and an untouched program, which kills whatever the program
+//! leaves behind.
 //!
-//! It adopts the program's orphans, so a daemon cannot escape by leaving its process group, and
-//! it outlives us, so it does its work after `kill -9` too. It exits as the program did.
+//! It adopts the program's orphans (as a subreaper, in the words of prctl(2)), so a daemon cannot
+//! escape by leaving its process group. It outlives us, so it does its work after `kill -9` too. It
+//! exits with the program's status.
 #![allow(unsafe_code)]
 
 use std::io;
@@ -23,7 +25,7 @@ use super::tree;
 const PEEK: WaitPidFlag =
     (WaitPidFlag::WEXITED.union(WaitPidFlag::WNOHANG)).union(WaitPidFlag::WNOWAIT);
 
-/// Makes `command` start under a keeper, but otherwise free. It ends with the calling thread.
+/// Makes `command` start under a reaper, without confinement. It ends with the calling thread.
 pub fn run_under_reaper(command: &mut Command) {
     let parent = Pid::this();
     let prepare = move || {
@@ -35,8 +37,8 @@ pub fn run_under_reaper(command: &mut Command) {
     unsafe { command.pre_exec(prepare) };
 }
 
-/// Call between fork and exec. The caller becomes the keeper, and this returns in a new child,
-/// with the keeper's id. Nothing here allocates or locks.
+/// Turns the calling process into the reaper, and returns in a new child with the reaper's id. Call
+/// this between fork and exec. Nothing here allocates or locks.
 pub fn fork_program(parent: Pid) -> io::Result<Pid> {
     SigSet::all().thread_set_mask()?;
     prctl::set_pdeathsig(Signal::SIGTERM)?;
@@ -75,6 +77,7 @@ pub fn program_under(parent: Pid) -> Option<Pid> {
     tree::children(parent).first().copied()
 }
 
+/// Waits until the program ends or we are told to stop it, then kills all that is left and exits.
 fn supervise(program: Pid) -> ! {
     // Whoever kills rcabench by name must not take us too.
     let _ = prctl::set_name(c"reaper");
@@ -100,7 +103,7 @@ fn reap_orphans(program: Pid) -> bool {
     !has_ended(program)
 }
 
-/// Kills and reaps a child, and gives its status as wait(2) does.
+/// Kills and reaps a child, and returns its status as wait(2) gives it.
 fn kill_and_reap(child: Pid) -> i32 {
     let _ = kill(child, Signal::SIGKILL);
     let mut status = 0;
@@ -117,7 +120,8 @@ fn first_child() -> Option<Pid> {
     first.parse().ok().map(Pid::from_raw)
 }
 
-/// Starting a child is over only when every copy of a certain pipe is closed.
+/// Closes every descriptor. `Command::spawn` returns only when all copies of its pipe are closed,
+/// which usually happens at exec, and the reaper never calls exec.
 fn close_descriptors() {
     // SAFETY: nothing in this process uses a descriptor of ours again.
     unsafe {
@@ -129,6 +133,7 @@ fn close_descriptors() {
     }
 }
 
+/// Ends this process in the way that the wait(2) `status` describes.
 fn exit_with(status: i32) -> ! {
     // A core of ours would be of no use to anybody.
     let _ = prctl::set_dumpable(false);

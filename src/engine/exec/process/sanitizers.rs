@@ -1,4 +1,4 @@
-//! The options that sanitizers are given.
+//! Builds the sanitizers' options for a run, from our defaults, the user's and those that we need.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -6,8 +6,9 @@ use std::path::{self, Path};
 
 use crate::base::monitor::Monitor;
 
-/// Runtimes that are linked together share most options and read several of these, of which the
-/// last one read wins. So what we depend on is in all of them.
+/// The variables that sanitizers read. Runtimes that are linked together share most options and
+/// read several of these, of which the last one read wins. So what we depend on goes in all of
+/// them.
 pub const VARIABLES: [&str; 4] = [
     "ASAN_OPTIONS",
     "MSAN_OPTIONS",
@@ -29,10 +30,11 @@ pub enum SignalOwner {
 #[derive(Clone, Copy, Default)]
 pub struct SanitizerTuning {
     pub drops_users_options: bool,
-    /// UndefinedBehaviorSanitizer otherwise reports and goes on, unless built not to.
+    /// Whether UndefinedBehaviorSanitizer ends the run at its first report, instead of going on.
     pub halts_on_undefined: bool,
     pub finds_leaks: bool,
-    /// Our limit on one allocation would otherwise hand the program a null pointer.
+    /// Whether our limit on one allocation is lifted, because it would hand the program a null
+    /// pointer.
     pub allows_any_allocation: bool,
 }
 
@@ -41,15 +43,18 @@ pub struct SanitizerOptions<'a> {
     pub tuning: SanitizerTuning,
     pub signals: SignalOwner,
     pub memory_limit_mb: u64,
-    /// Recording where each block is allocated is slow, and changes what is left on the stack.
+    /// Whether the stack of each allocation is recorded. That is slow, and changes what is left on
+    /// the stack.
     pub records_allocations: bool,
-    /// Reports go to files, since the program may have closed standard error.
+    /// The start of the paths of reports. They go to files, since the program may close standard
+    /// error.
     pub report_prefix: &'a Path,
     pub monitor: &'a Monitor,
 }
 
 impl SanitizerOptions<'_> {
-    /// Later options win: the `users` override our defaults, but not what we depend on.
+    /// Returns the value for `variable`. Later options win, so the `users` override our defaults,
+    /// but not what we depend on.
     pub fn value(&self, variable: &str, users: Option<OsString>) -> OsString {
         let finds_memory_errors = matches!(variable, "ASAN_OPTIONS" | "MSAN_OPTIONS");
         let mut options: Vec<Vec<u8>> = Vec::new();
@@ -101,7 +106,8 @@ impl SanitizerOptions<'_> {
     }
 }
 
-/// The user's options, with the files that they name made absolute: the program runs elsewhere.
+/// Returns the user's options with the files that they name made absolute, since the program runs
+/// in another folder.
 fn relocated(variable: &str, text: &[u8], monitor: &Monitor) -> Vec<Vec<u8>> {
     let relocate = |[name, value, whole]: [&[u8]; 3]| {
         let file = (FILE_OPTIONS.iter().any(|option| option.as_bytes() == name))
@@ -115,7 +121,7 @@ fn relocated(variable: &str, text: &[u8], monitor: &Monitor) -> Vec<Vec<u8>> {
     options.into_iter().map(relocate).collect()
 }
 
-/// The name, the value and the whole text of each option in the `text` of a variable.
+/// Returns the name, the value and the whole text of each option in the `text` of a variable.
 pub fn split_options<'a>(
     variable: &str,
     mut text: &'a [u8],
@@ -140,7 +146,8 @@ pub fn split_options<'a>(
 
 const SEPARATORS: &[u8] = b" ,:\n\t\r";
 
-/// The name, the value and the rest, by the rules of the sanitizers' own parser.
+/// Splits off the first option's name and value from the rest, by the rules of the sanitizers'
+/// parser.
 fn first_option(text: &[u8]) -> Option<(&[u8], &[u8], &[u8])> {
     let word_end = text.iter().position(|byte| SEPARATORS.contains(byte));
     let (word, after_word) = text.split_at(word_end.unwrap_or(text.len()));
@@ -154,7 +161,8 @@ fn first_option(text: &[u8]) -> Option<(&[u8], &[u8], &[u8])> {
     }
 }
 
-/// That parser has no escapes, so a path with both kinds of quote and a separator has no spelling.
+/// Spells an option whose value is `path`. The sanitizers' parser has no escapes, so this returns
+/// `None` for a path that has both kinds of quote and a separator.
 fn option(name: &[u8], path: &[u8]) -> Option<Vec<u8>> {
     let is_bare = !path.iter().any(|byte| SEPARATORS.contains(byte));
     let quote = match [b"'", b"\""]

@@ -1,4 +1,5 @@
-//! The program's working folder, which holds the input and is the only place it may write.
+//! The scratch folder: the program's working folder, which holds the input and is the only place
+//! where it may write.
 
 use std::cmp::Reverse;
 use std::ffi::OsStr;
@@ -22,12 +23,13 @@ use crate::failure::Outcome;
 const LARGEST_COPY: u64 = 16 << 20;
 
 const AMPLE_FREE_SPACE: u64 = 2 * MAX_INPUT as u64;
-/// With less, a sanitizer's report may not fit.
+/// A folder with less free space counts as full, since a sanitizer's report may not fit.
 const MIN_FREE_SPACE: u64 = 64 << 10;
-/// How long another worker's program has to give back the room that it has filled.
+/// The time that another worker's program gets to give back the space that it has filled.
 const FREE_SPACE_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// A program may fork without end, and each process writes a report of its own.
+/// The maximum number of reports that are read. A program may fork without end, and each process
+/// writes its own.
 const MAX_REPORTS: usize = 16;
 const REPORT: &str = ".sanitizer";
 
@@ -36,9 +38,9 @@ pub struct Scratch {
     input_path: PathBuf,
     input: File,
     input_inode: u64,
-    /// The input file's length; `None` if the program may have changed it.
+    /// The input file's length, or `None` if the program may have changed it.
     length: Option<usize>,
-    /// Entries of the user's working folder that the command names.
+    /// The entries of the user's working folder that are copied or linked into this one.
     shared_entries: Vec<PathBuf>,
 }
 
@@ -85,12 +87,12 @@ impl Scratch {
         &self.input_path
     }
 
-    /// A sanitizer adds the id of each process that reports.
+    /// Returns the start of the paths of sanitizer reports, to which each process adds its id.
     pub fn report_prefix(&self) -> PathBuf {
         self.path().join(REPORT)
     }
 
-    /// What sanitizers have written since the folder was last restored.
+    /// Returns what sanitizers have written since the folder was last restored.
     pub fn reports(&self) -> Vec<u8> {
         let entries = fs::read_dir(self.path()).into_iter().flatten().flatten();
         let mut paths: Vec<PathBuf> = entries.map(|entry| entry.path()).collect();
@@ -184,7 +186,7 @@ impl Scratch {
     }
 }
 
-/// Free bytes, of which a file system that can make no more files has none.
+/// Returns the free bytes of a file system, or 0 if it can make no more files.
 fn free_space(statistics: nix::Result<Statvfs>) -> u64 {
     static IS_ROOT: LazyLock<bool> = LazyLock::new(|| geteuid().is_root());
     statistics.map_or(0, |disk| match *IS_ROOT {
@@ -196,7 +198,8 @@ fn free_space(statistics: nix::Result<Statvfs>) -> u64 {
     })
 }
 
-/// A copy is dated 1970, so that any write to it shows.
+/// Puts a copy of `source` or a link to it at `path`. A copy is dated 1970, so that any write
+/// shows.
 fn copy_or_link(source: &Path, path: &Path) -> io::Result<()> {
     if !fs::metadata(source)
         .is_ok_and(|metadata| metadata.is_file() && metadata.len() <= LARGEST_COPY)
@@ -208,7 +211,8 @@ fn copy_or_link(source: &Path, path: &Path) -> io::Result<()> {
     File::open(path)?.set_modified(SystemTime::UNIX_EPOCH)
 }
 
-/// The probes know a library by its inode, and the scratch folder may forbid running code.
+/// Returns whether the file is an ELF binary. Those are linked instead of copied, because the
+/// probes know a library by its inode, and the scratch folder may forbid running code.
 fn is_elf(path: &Path) -> bool {
     let mut magic = [0; 4];
     let read = File::open(path).and_then(|mut file| file.read_exact(&mut magic));

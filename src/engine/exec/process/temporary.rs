@@ -1,7 +1,7 @@
-//! Temporary folders that do not pile up, however we end.
+//! Temporary folders that do not pile up, however rcabench ends.
 //!
-//! Each is locked for as long as it is in use. The first that a process makes removes those that
-//! nobody holds, which `kill -9` has left.
+//! Each is locked for as long as it is in use. When a process makes its first one, it removes the
+//! unlocked ones, which `kill -9` has left.
 
 use std::fs::{self, File, Metadata, Permissions};
 use std::io;
@@ -19,13 +19,14 @@ pub struct TemporaryFolder {
     _lock: File,
 }
 
-/// Where such folders are made: in memory, so that inputs need not touch the disk, and in `TMPDIR`.
+/// Returns where such folders are made: in memory, so that inputs need not touch the disk, and in
+/// `TMPDIR`.
 pub(super) fn parents() -> [PathBuf; 2] {
     ["/dev/shm".into(), std::env::temp_dir()]
 }
 
 impl TemporaryFolder {
-    /// Makes one in `TMPDIR`.
+    /// Makes a folder in `TMPDIR`.
     pub fn new() -> io::Result<Self> {
         Self::new_in(&std::env::temp_dir())
     }
@@ -84,7 +85,8 @@ pub(super) fn make_accessible(folder: &Path) -> io::Result<()> {
     fs::set_permissions(folder, Permissions::from_mode(0o700))
 }
 
-/// Also removes folders that the program has locked itself out of. Follows no links.
+/// Removes a file or a tree, even one that the program has taken its own permissions from. It
+/// follows no links.
 pub(super) fn remove(path: &Path, metadata: &Metadata) -> io::Result<()> {
     if !metadata.is_dir() {
         return fs::remove_file(path);

@@ -1,4 +1,4 @@
-//! What `/proc` tells of a run's processes.
+//! Reads from `/proc` which processes belong to a run, and how much memory they hold together.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -10,10 +10,11 @@ use std::time::{Duration, Instant};
 use nix::unistd::Pid;
 
 const KIB_PER_PAGE: u64 = 4;
-/// Looking at every process of the machine takes milliseconds.
+/// The minimum time between searches of all the machine's processes, each of which takes
+/// milliseconds.
 const SEARCH_INTERVAL: Duration = Duration::from_millis(100);
 
-/// Some fields of proc_pid_stat(5).
+/// The fields of proc_pid_stat(5) that we use.
 #[derive(Clone, Copy)]
 pub struct ProcessStatus {
     pub is_runnable: bool,
@@ -24,7 +25,7 @@ pub struct ProcessStatus {
 }
 
 impl ProcessStatus {
-    /// Gives `None` if there is no such process or thread.
+    /// Reads the status of a process or thread. Returns `None` if there is no such one.
     pub fn read(process: Pid) -> Option<Self> {
         let bytes = fs::read(format!("/proc/{process}/stat")).ok()?;
         let text = String::from_utf8_lossy(&bytes);
@@ -41,7 +42,7 @@ impl ProcessStatus {
     }
 }
 
-/// Whether `program` and all that it has started hold more memory than `limit_mb` together.
+/// Returns whether `program` and all that it has started hold more than `limit_mb` together.
 pub fn exceeds_memory(program: Pid, status: ProcessStatus, limit_mb: u64) -> bool {
     let limit_kib = limit_mb << 10;
     if status.resident_kib > limit_kib {
@@ -52,11 +53,11 @@ pub fn exceeds_memory(program: Pid, status: ProcessStatus, limit_mb: u64) -> boo
     members.len() > 1 && (0..2).all(|_| total_exceeds(&members, limit_kib))
 }
 
-/// The processes of the run that `program` belongs to.
+/// Returns the processes of the run that `program` belongs to.
 pub fn members(program: Pid, status: ProcessStatus) -> Vec<Pid> {
     thread_local!(static LAST_SEARCH: Cell<Instant> = Cell::new(Instant::now()));
     let mut members = match status.parent == Pid::this() || status.parent.as_raw() <= 1 {
-        // A keeper or a server adopts the program's orphans, and has no other children.
+        // A reaper or a server adopts the program's orphans, and has no other children.
         false => children(status.parent),
         // Nobody adopts those of a traced program, but they stay in its session.
         true if LAST_SEARCH.get().elapsed() >= SEARCH_INTERVAL => {
@@ -91,7 +92,7 @@ fn total_exceeds(members: &[Pid], limit_kib: u64) -> bool {
     resident.sum::<u64>() > limit_kib && shares.sum::<u64>() > limit_kib
 }
 
-/// The kernel lists the oldest first.
+/// Returns the children of `process`, oldest first.
 pub fn children(process: Pid) -> Vec<Pid> {
     static ARE_LISTED: LazyLock<bool> =
         LazyLock::new(|| Path::new("/proc/thread-self/children").exists());
@@ -107,7 +108,7 @@ pub fn children(process: Pid) -> Vec<Pid> {
     ids.map(Pid::from_raw).collect()
 }
 
-/// This is for a kernel without `CONFIG_PROC_CHILDREN`.
+/// Finds the children of `parent` on a kernel without `CONFIG_PROC_CHILDREN`.
 fn search_for_children(parent: Pid) -> Vec<Pid> {
     search(|status| status.parent == parent)
 }
@@ -120,7 +121,7 @@ fn search(is_wanted: impl Fn(ProcessStatus) -> bool) -> Vec<Pid> {
         .collect()
 }
 
-/// The process's resident memory, with each shared page divided among those who share it.
+/// Returns the process's resident memory, with each shared page divided among those who share it.
 fn proportional_kib(process: Pid) -> Option<u64> {
     let summary = fs::read_to_string(format!("/proc/{process}/smaps_rollup")).ok()?;
     let line = summary.lines().find_map(|line| line.strip_prefix("Pss:"))?;

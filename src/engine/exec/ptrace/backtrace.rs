@@ -1,4 +1,4 @@
-//! The stack of a stopped thread.
+//! Unwinds the stack of a thread that is stopped under ptrace.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -9,14 +9,14 @@ use super::tracee::TraceeMemory;
 use crate::failure::MAX_FRAMES;
 use crate::program::{FrameRegisters, Program, UnwindTable, read_elf};
 
-/// Keeps the unwind tables of the files that it has met.
+/// An unwinder that caches the unwind table of each file that it has needed.
 #[derive(Default)]
 pub struct Unwinder {
     tables: HashMap<PathBuf, Option<UnwindTable>>,
 }
 
 impl Unwinder {
-    /// A run-time address within the current instruction of each frame, innermost first.
+    /// Returns a run-time address within the current instruction of each frame, innermost first.
     pub fn backtrace(
         &mut self,
         program: &Program,
@@ -57,7 +57,8 @@ impl Unwinder {
     }
 }
 
-/// A module of the program may be large, and has been read already.
+/// Returns the unwind table of a file. A module of the program may be large, so it is not read
+/// again.
 fn load(program: &Program, path: &Path) -> Option<UnwindTable> {
     let mut modules = program.modules().iter();
     match modules.find(|module| module.path.canonicalize().is_ok_and(|real| real == path)) {

@@ -1,7 +1,7 @@
-//! Finding the system calls that our confinement refuses, and what the program would do if they
-//! went through.
+//! Finds the system calls that our confinement refuses, and what the program would do if they went
+//! through.
 //!
-//! Nothing is ever let through. A denied change to a file is made again on a stand-in in the
+//! Nothing is ever let through. A denied change to a file is made again on a substitute in the
 //! scratch folder, and other calls only seem to succeed.
 
 use std::collections::{BTreeSet, HashMap};
@@ -21,7 +21,8 @@ use crate::engine::exec::process::guard::calls::{
     self, CallTarget, FileName, GuardedCall, Harm, When,
 };
 
-/// A program that tries ever new names must not fill our memory.
+/// The maximum number of denials kept, so that a program that tries ever new names cannot fill our
+/// memory.
 const MAX_DENIALS: usize = 64;
 /// The length of the `syscall` instruction.
 const CALL_SIZE: u64 = 2;
@@ -41,7 +42,7 @@ pub enum Denial {
 }
 
 impl Denial {
-    /// For a call that is refused whatever its arguments.
+    /// Returns the denial for a call that is refused whatever its arguments.
     fn for_forbidden_call(number: i64) -> Self {
         match number {
             libc::SYS_socket => Self::Socket,
@@ -83,7 +84,7 @@ impl fmt::Display for Denial {
     }
 }
 
-/// Looks at every system call of a traced program.
+/// Inspects every system call of a traced program, records those that we deny, and simulates them.
 pub struct DenialDetector {
     pub found: BTreeSet<Denial>,
     /// The threads that have returned from a signal handler.
@@ -112,7 +113,7 @@ impl DenialDetector {
         }
     }
 
-    /// Call this when `thread` has stopped on its way into a system call, or out of one.
+    /// Handles a `thread` that has stopped on its way into a system call, or out of one.
     pub fn on_stop(&mut self, thread: Pid) {
         let Ok(now) = ptrace::getregs(thread) else {
             return;
@@ -131,7 +132,8 @@ impl DenialDetector {
         }
     }
 
-    /// The registers that send a call to the stand-ins, if it needs any.
+    /// Returns the registers that send a call to the substitutes of its files, or `None` if it
+    /// cannot be redirected.
     fn redirect(&self, thread: Pid, mut call: user_regs_struct) -> Option<user_regs_struct> {
         const RED_ZONE: u64 = 128;
         if self.simulation == Simulation::Off || self.found.is_empty() {
@@ -171,7 +173,8 @@ impl DenialDetector {
         Some(call)
     }
 
-    /// The registers with which a `call` that has returned with `now` goes on, if they are others.
+    /// Handles a `call` that has returned with the registers `now`. Returns the registers to go on
+    /// with, if the result is to be changed or the call made again.
     fn finish(
         &mut self,
         thread: Pid,
@@ -224,7 +227,7 @@ impl DenialDetector {
         for denial in &denials {
             match denial {
                 Denial::Write(path) => self.substitutes.add(path)?,
-                // Without a stand-in, the change only seems to succeed.
+                // Without a substitute, the change only seems to succeed.
                 Denial::Attributes(path) => self.substitutes.add_attributes(path).unwrap_or(()),
                 _ => {}
             }
@@ -244,7 +247,7 @@ impl DenialDetector {
         }
     }
 
-    /// What we have refused, if `call` has failed with `error` because of us.
+    /// Returns what we have refused, if `call` has failed with `error` because of us.
     fn identify(&self, call: &PendingCall, error: i32) -> Vec<Denial> {
         match error {
             libc::EFBIG => return vec![Denial::LargeFile],
@@ -277,7 +280,8 @@ impl DenialDetector {
     }
 }
 
-/// Whether `call` on `path` is within the user's rights, which are ours: we are not confined.
+/// Returns whether `call` on `path` is within the user's rights. We can test that ourselves, since
+/// we are not confined.
 fn user_may_change(call: &GuardedCall, path: &Path) -> bool {
     let is_writable = |path: &Path| access(path, AccessFlags::W_OK).is_ok();
     match (call.targets, path.metadata()) {
@@ -317,7 +321,8 @@ fn arguments_match(condition: When, call: &PendingCall) -> bool {
     }
 }
 
-/// The file that a call acts on, and whether it follows a link at the end of the path.
+/// Returns the file that a call acts on, and whether the call follows a link at the end of the
+/// path.
 fn file_name(target: &CallTarget) -> Option<(FileName, bool)> {
     match *target {
         CallTarget::Content(name) | CallTarget::Attributes(name, _) => Some((name, true)),
@@ -330,7 +335,8 @@ fn file_name(target: &CallTarget) -> Option<(FileName, bool)> {
     }
 }
 
-/// The file whose attributes a call reads, and whether it follows a link at the end of the path.
+/// Returns the file whose attributes a call reads, and whether the call follows a link at the end
+/// of the path.
 fn inspected_file(number: i64) -> Option<(FileName, bool)> {
     Some(match number {
         libc::SYS_stat | libc::SYS_access | libc::SYS_getxattr | libc::SYS_listxattr => {
@@ -350,7 +356,7 @@ fn concerns_attributes(number: i64) -> bool {
         || GuardedCall::numbered(number).is_some_and(|call| call.harm == Harm::Attribute)
 }
 
-/// The call that does the same with a path in place of the descriptor.
+/// Returns the call that does the same as `number` with a path in place of the descriptor.
 fn by_path(number: i64) -> Option<i64> {
     Some(match number {
         libc::SYS_fstat => libc::SYS_stat,
@@ -364,7 +370,7 @@ fn by_path(number: i64) -> Option<i64> {
     })
 }
 
-/// The paths that a call changes or looks up, each with the arguments that give it.
+/// Returns the paths that a call changes or looks up, each with the arguments that give it.
 fn named_paths(call: &PendingCall) -> Vec<(FileName, PathBuf)> {
     let names = match call.number {
         libc::SYS_chdir | libc::SYS_statfs => vec![(calls::path(0), true)],

@@ -1,4 +1,4 @@
-//! Where the program's modules lie in a traced process, as the loader brings them in.
+//! Finds where the program's modules lie in a traced process, and sets breakpoints in them.
 
 use std::ops::ControlFlow;
 use std::{fs, io};
@@ -11,7 +11,8 @@ use crate::program::{Address, Program};
 
 pub const BREAKPOINT: u8 = 0xcc;
 
-/// Runs until the libraries are loaded. If the program ends first, gives its status instead.
+/// Runs the tracee until its libraries are loaded. If it ends first, breaks with its wait(2)
+/// status.
 pub fn run_to_entry<'a>(
     tracee: &mut Tracee,
     program: &'a Program,
@@ -64,11 +65,13 @@ impl<'a> LoadedModules<'a> {
         })
     }
 
+    /// Returns where a link-time address is in the process, if its module is loaded.
     pub fn run_time(&self, address: Address) -> Option<u64> {
         let bias = self.biases[address.module as usize]?;
         Some(address.offset.wrapping_add(bias))
     }
 
+    /// Returns the link-time address for one in the process, if it lies in a module of the program.
     pub fn link_time(&self, address: u64) -> Option<Address> {
         let mut modules = (0..).zip(self.program.modules()).zip(&self.biases);
         modules.find_map(|((module, binary), bias)| {
@@ -81,7 +84,8 @@ impl<'a> LoadedModules<'a> {
         self.biases.iter().all(Option::is_some)
     }
 
-    /// The empty function that the loader calls, for debuggers, around every change.
+    /// Returns the address of the empty function that the loader calls, for debuggers, around every
+    /// change.
     pub fn loader_hook(&self, memory: &TraceeMemory) -> Option<u64> {
         const DT_DEBUG: u64 = 21;
         /// Where `struct r_debug` has `r_brk`.
@@ -97,7 +101,7 @@ impl<'a> LoadedModules<'a> {
         memory.read_word(memory.read_word(entry + 8)?.wrapping_add(HOOK_AT))
     }
 
-    /// Looks again, and sets breakpoints on those `branches` whose modules are new.
+    /// Finds the modules again, and sets breakpoints on those `branches` whose modules are new.
     pub fn refresh(&mut self, memory: &TraceeMemory, branches: &[Address]) -> io::Result<()> {
         let old = std::mem::replace(self, Self::find(memory, self.program)?);
         for branches in branches.chunk_by(|one, next| one.module == next.module) {
@@ -109,7 +113,8 @@ impl<'a> LoadedModules<'a> {
         Ok(())
     }
 
-    /// `addresses` are sorted. Each run of neighbours takes one read and one write.
+    /// Sets a breakpoint at each of the sorted `addresses`, with one read and one write for each
+    /// run of neighbours.
     pub fn set_breakpoints(&self, memory: &TraceeMemory, addresses: &[Address]) -> io::Result<()> {
         let are_near = |one: &Address, next: &Address| {
             one.module == next.module && next.offset - one.offset < 4096

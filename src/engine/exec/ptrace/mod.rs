@@ -1,7 +1,7 @@
-//! The second engine: a breakpoint on every conditional branch.
+//! The ptrace engine, which sets a breakpoint on every conditional branch.
 //!
-//! It is slow, but simple, and it puts nothing into the program. So it serves static binaries,
-//! and is the reference against which the probes are tested.
+//! It is slow, but simple, and it puts nothing into the program. So it serves static binaries, and
+//! is the reference against which the probes are tested.
 
 mod backtrace;
 mod denials;
@@ -41,7 +41,8 @@ use crate::engine::probe::{Probes, extend_path_hash};
 use crate::failure::{FailureKind, Locator, Outcome};
 use crate::program::{Address, Program};
 
-/// Raises SIGILL, and leaves the instruction pointer where it is.
+/// An opcode that raises SIGILL and, unlike a breakpoint, leaves the instruction pointer where it
+/// is.
 const INVALID_INSTRUCTION: u8 = 0x06;
 const FATAL: [i32; 6] = [
     libc::SIGSEGV,
@@ -52,30 +53,32 @@ const FATAL: [i32; 6] = [
     libc::SIGTRAP,
 ];
 
+/// Runs inputs under ptrace, each in a fresh process.
 pub struct Tracer<'a> {
     launcher: &'a Launcher,
     program: &'a Program,
     probes: Probes,
-    /// Those that get a breakpoint.
+    /// The branches that get a breakpoint.
     branches: &'a [Address],
     scratch: Scratch,
     locator: Locator<'a>,
     unwinder: Unwinder,
     pub counters: Vec<u8>,
     pub path_hash: u64,
+    /// Whether the last run went on after its fault.
     pub survived_fault: bool,
     /// Whether the last run got to the program's entry point.
     has_started: bool,
     /// The executable of the process that had the last run's fault.
     faulted_in: Option<PathBuf>,
     denials: Option<DenialDetector>,
-    /// A run that is still going then times out.
+    /// The time at which a run that is still going times out.
     pub deadline: Option<Instant>,
 }
 
 /// A run of the untouched program, seen from outside.
 pub struct ObservedRun {
-    /// A crash has its place.
+    /// How the run ended. Unlike in a plain run, a crash has its place.
     pub outcome: Outcome,
     /// Whether the program went on after its fault.
     pub survived_fault: bool,
@@ -90,7 +93,7 @@ pub struct ObservedRun {
 struct Fault {
     kind: FailureKind,
     stack: Vec<Address>,
-    /// At run time.
+    /// The run-time address of the faulting instruction.
     address: u64,
     thread: Pid,
 }
@@ -179,11 +182,12 @@ impl<'a> Tracer<'a> {
         Ok(outcome)
     }
 
+    /// Combines the exit status, the last fault and the sanitizers' `output` into an outcome.
     fn outcome(&mut self, (status, fault): (i32, Option<Fault>), output: Vec<u8>) -> Outcome {
         let outcome = Outcome::from_wait_status(status);
         let exited = matches!(outcome, Outcome::Pass(_));
         self.survived_fault |= exited;
-        // Only a run whose system calls are seen shows that a handler has mended the fault.
+        // A return from a handler is a system call, so it shows only if those are traced.
         let returned = self.denials.as_ref().zip(fault.as_ref());
         let is_recovered =
             returned.is_some_and(|(calls, fault)| calls.returned.contains(&fault.thread));
@@ -197,6 +201,7 @@ impl<'a> Tracer<'a> {
         }
     }
 
+    /// Runs the tracee to its end, and returns its wait(2) status and its last fault.
     fn follow(&mut self, tracee: &mut Tracee, sink: Sink) -> io::Result<(i32, Option<Fault>)> {
         let mut loaded = match run_to_entry(tracee, self.program)? {
             ControlFlow::Continue(loaded) => loaded,
@@ -250,7 +255,8 @@ impl<'a> Tracer<'a> {
         }
     }
 
-    /// Gives the address of the trap in the loader, if a library is yet to come.
+    /// Sets the breakpoints and the trap for panics. If a library is yet to be loaded, also sets a
+    /// trap in the loader and returns its address.
     fn set_traps(&self, loaded: &LoadedModules, memory: &TraceeMemory) -> io::Result<Option<u64>> {
         loaded.set_breakpoints(memory, self.branches)?;
         let loader_hook = (!loaded.has_all_modules())
@@ -264,8 +270,8 @@ impl<'a> Tracer<'a> {
         Ok(loader_hook)
     }
 
-    /// If a breakpoint of ours has been hit, does what the branch would have. The breakpoint can
-    /// then stay, which halves the stops and leaves no gap for another thread to slip through.
+    /// If a breakpoint of ours has been hit, emulates its branch and returns true. The breakpoint
+    /// can then stay, which halves the stops and leaves no gap for another thread to slip through.
     fn take_branch(
         &mut self,
         loaded: &LoadedModules,
@@ -302,7 +308,8 @@ impl<'a> Tracer<'a> {
     }
 }
 
-/// By AddressSanitizer's rule, so that a plain run gives the crash the same name.
+/// Returns the kind of a fault. Stack exhaustion is recognised by AddressSanitizer's rule, so that
+/// a plain run gives the crash the same name.
 fn fault_kind(thread: Pid, signal: i32, stack_pointer: u64) -> FailureKind {
     let near_stack = |at: u64| {
         at.saturating_add(4096) > stack_pointer && at < stack_pointer.saturating_add(0xffff)
@@ -320,6 +327,7 @@ fn launch(launcher: &Launcher, scratch: &Scratch, stderr: &Capture) -> Result<Tr
     Tracee::attach(Pid::from_raw(child.id() as i32)).context("trace the program")
 }
 
+/// Returns whether a conditional branch is taken with these processor `flags`.
 fn condition_holds(condition: ConditionCode, flags: u64) -> bool {
     let [carry, parity, zero, sign, overflow] = [0, 2, 6, 7, 11].map(|bit| flags >> bit & 1 == 1);
     // The processor numbers the conditions in pairs, each followed by its opposite; iced from 1.

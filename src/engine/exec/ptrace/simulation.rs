@@ -1,4 +1,4 @@
-//! Answers for the denied calls that reach no file: sockets, System V IPC and the like.
+//! Simulates the denied calls that reach no file: sockets, System V IPC and the like.
 //!
 //! No connection is ever made, and nothing is created outside the program's own memory.
 
@@ -21,23 +21,24 @@ pub enum Simulation {
     Off,
     /// They seem to succeed, unless they are known to fail for the user too.
     Success,
-    /// As `Success`, but a server or a System V object that may not be there is not.
+    /// They seem to succeed, except those that need a server or a System V object that may not
+    /// exist.
     NoPeers,
 }
 
-/// The calls that give a descriptor, for which `/dev/null` stands in.
+/// The denied calls that return a descriptor. They are simulated by opening `/dev/null`.
 pub const OPENING: [i64; 3] = [
     libc::SYS_socket,
     libc::SYS_io_uring_setup,
     libc::SYS_mq_open,
 ];
 
-/// What the program believes that it has made.
+/// The sockets and System V objects that the program believes it has made.
 #[derive(Default)]
 pub struct SimulatedObjects {
     /// The descriptors that stand in for sockets.
     pub sockets: BTreeSet<u64>,
-    /// Where the program has bound them.
+    /// The addresses to which the program has bound those sockets.
     bound: Vec<Endpoint>,
     /// The key and size of each System V object. Its id is its index plus one.
     objects: Vec<(i32, u64)>,
@@ -53,7 +54,7 @@ enum Endpoint {
 }
 
 impl SimulatedObjects {
-    /// The result of a call on a socket whose peer never answers.
+    /// Returns the result of a call on a simulated socket, whose peer never answers.
     pub fn answer_for_socket(
         &mut self,
         thread: Pid,
@@ -82,8 +83,8 @@ impl SimulatedObjects {
         }
     }
 
-    /// The result of a forbidden call. `None` for one that needs privileges, and so usually fails
-    /// for the user too.
+    /// Returns the simulated result of a forbidden call. Returns `None` for one that needs
+    /// privileges, and so usually fails for the user too.
     pub fn answer(&mut self, call: &user_regs_struct, simulation: Simulation) -> Option<i64> {
         let (key, flags) = match call.orig_rax as i64 {
             libc::SYS_shmget | libc::SYS_semget => (call.rdi as i32, call.rdx as i32),
@@ -105,7 +106,7 @@ impl SimulatedObjects {
         Some(self.objects.len() as i64)
     }
 
-    /// The `mmap` that takes the place of `call`, if that attaches an imitated segment.
+    /// Returns the `mmap` that takes the place of `call`, if that attaches a simulated segment.
     pub fn attach(&self, call: &user_regs_struct) -> Option<user_regs_struct> {
         let index = (call.rdi as u32 as usize).checked_sub(1)?;
         let &(_, size) = self.objects.get(index)?;
@@ -121,14 +122,14 @@ impl SimulatedObjects {
         })
     }
 
-    /// Whether `call` detaches what may be an imitated segment.
+    /// Returns whether `call` detaches what may be a simulated segment.
     pub fn detaches(&self, call: &user_regs_struct) -> bool {
         call.orig_rax as i64 == libc::SYS_shmdt && !self.objects.is_empty()
     }
 }
 
 impl Endpoint {
-    /// The address that a call of `connect` or `bind` names.
+    /// Reads the address that a call of `connect` or `bind` names.
     fn from_call(thread: Pid, call: &user_regs_struct) -> Option<Self> {
         let mut bytes = vec![0; (call.rdx as usize).min(size_of::<libc::sockaddr_un>())];
         TraceeMemory::open(thread)
@@ -148,7 +149,7 @@ impl Endpoint {
         is_local.then_some(Self::Port(u16::from_be_bytes(*rest.first_chunk()?)))
     }
 
-    /// Whether it is a path at which `thread` would find nothing.
+    /// Returns whether this is a path at which `thread` would find nothing.
     fn is_missing(&self, thread: Pid) -> bool {
         let Self::Named(name) = self else {
             return false;
@@ -157,7 +158,8 @@ impl Endpoint {
         !name.starts_with(b"@") && !path.exists()
     }
 
-    /// Whether the kernel's tables, which proc_net(5) describes, show a server there.
+    /// Returns whether the kernel's tables, which proc_net(5) describes, show a server at this
+    /// address.
     fn has_listener(&self) -> bool {
         const LISTENING: &str = "0A";
         let any_row = |table: &str, matches: &dyn Fn(&[&str]) -> bool| {

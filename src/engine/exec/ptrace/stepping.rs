@@ -1,4 +1,5 @@
-//! The values of a run by single-stepping, as a reference for the value probes.
+//! Finds the values of a run by single-stepping, as the reference that the value probes are tested
+//! against.
 
 use iced_x86::{Register, RflagsBits};
 use nix::libc::{self, user_regs_struct};
@@ -23,7 +24,8 @@ fn register(regs: &user_regs_struct, register: Register) -> u64 {
     }
 }
 
-/// Each execution of a site, in order, with its value. For programs of one thread that pass.
+/// Returns each execution of a site, in order, with its value. The run must have one thread, and
+/// pass.
 pub fn values(launcher: &Launcher, program: &Program, input: &[u8]) -> Vec<(u32, u64)> {
     let scratch = launcher.scratch(input).unwrap();
     let mut tracee = launch(launcher, &scratch, &Capture::new().unwrap()).unwrap();

@@ -1,4 +1,5 @@
-//! Files and folders in the scratch folder that take the place of those that may not be written.
+//! Substitutes: files and folders in the scratch folder that take the place of those that the
+//! program may not write, so that we can see what it would do if it could.
 
 use std::fs::{self, File, Permissions};
 use std::io;
@@ -7,14 +8,14 @@ use std::path::{Path, PathBuf};
 
 use nix::libc;
 
-/// The stand-in for a larger file starts out empty.
+/// The substitute for a file larger than this starts out empty.
 const LARGEST_COPY: u64 = 16 << 20;
 
 pub struct Substitutes {
     scratch: PathBuf,
-    /// Each real path, with its stand-in.
+    /// Each real path, with its substitute.
     pairs: Vec<(PathBuf, PathBuf)>,
-    /// As `pairs`, for folders whose attributes have changed. Their entries are the real ones.
+    /// Each real folder whose attributes have changed, with a substitute for the attributes alone.
     folders: Vec<(PathBuf, PathBuf)>,
 }
 
@@ -27,7 +28,7 @@ impl Substitutes {
         }
     }
 
-    /// What takes the place of `path`, if it or a folder above it has a stand-in.
+    /// Returns what takes the place of `path`, if it or a folder above it has a substitute.
     pub fn find(&self, path: &Path) -> Option<PathBuf> {
         self.pairs.iter().find_map(|(real, substitute)| {
             let rest = path.strip_prefix(real).ok()?;
@@ -35,20 +36,22 @@ impl Substitutes {
         })
     }
 
-    /// As `find`, for a call that reads or changes only the attributes of `path`.
+    /// Returns what takes the place of `path` in a call that reads or changes only its attributes.
     pub fn find_attributes(&self, path: &Path) -> Option<PathBuf> {
         let folder = self.folders.iter().find(|(real, _)| real == path);
         self.find(path)
             .or(folder.map(|(_, substitute)| substitute.clone()))
     }
 
-    /// Gives `path` a stand-in that is like it, or missing if it is. `None` if that fails.
+    /// Gives `path` a substitute that is like it, or that is missing if it is. Returns `None` on
+    /// failure.
     pub fn add(&mut self, path: &Path) -> Option<()> {
         self.pairs.push((path.into(), self.create(path)?));
         Some(())
     }
 
-    /// Gives `path` a stand-in for its attributes. `None` if that would hide what a file holds.
+    /// Gives `path` a substitute for its attributes. Returns `None` if that would hide a file's
+    /// contents.
     pub fn add_attributes(&mut self, path: &Path) -> Option<()> {
         let found = fs::metadata(path).ok()?;
         if found.is_dir() {

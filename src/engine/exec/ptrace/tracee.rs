@@ -1,4 +1,5 @@
-//! A traced program: its stops, its memory and where its files are mapped.
+//! The ptrace calls on a traced program: waiting for its stops, resuming it, and reaching its
+//! memory.
 #![allow(unsafe_code)]
 
 use std::collections::BTreeSet;
@@ -39,7 +40,8 @@ pub struct Mapping {
 pub struct Tracee {
     pub id: Pid,
     others: BTreeSet<Pid>,
-    /// If there are any, every system call is shown to them.
+    /// The detector that is shown every system call. Without one, system calls do not stop the
+    /// program.
     pub denials: Option<DenialDetector>,
 }
 
@@ -129,7 +131,7 @@ impl TraceeMemory {
     pub fn mappings(&self) -> io::Result<Vec<Mapping>> {
         let listing = fs::read(format!("/proc/{}/maps", self.id))?;
         let mut file_start = 0;
-        // Such as "7f00-7f80 r-xp 00001000 fe:00 1234   /lib/a.so".
+        // A line looks like "7f00-7f80 r-xp 00001000 fe:00 1234   /lib/a.so".
         let parse = |line: &str| {
             let hex = |text: &str| u64::from_str_radix(text, 16).ok();
             let mut fields = line.splitn(6, ' ');
@@ -156,7 +158,7 @@ impl Drop for Tracee {
     }
 }
 
-/// The address at fault, if the kernel raised this signal for a bad access.
+/// Returns the address at fault, if the kernel raised the thread's signal for a bad access.
 pub fn fault_address(thread: Pid) -> Option<u64> {
     const NOT_MAPPED_OR_FORBIDDEN: Range<i32> = 1..3;
     let info = ptrace::getsiginfo(thread).ok()?;
@@ -166,7 +168,7 @@ pub fn fault_address(thread: Pid) -> Option<u64> {
     is_access.then(|| unsafe { info.si_addr() } as u64)
 }
 
-/// The thread, `si_code` and `si_status` of the next change.
+/// Waits for the next change, and returns its thread, `si_code` and `si_status`.
 fn wait(kind: libc::idtype_t, id: Pid, flags: i32) -> io::Result<(Pid, i32, i32)> {
     loop {
         // SAFETY: zeros are a valid `siginfo_t`, and waitid fills in the fields that are read.

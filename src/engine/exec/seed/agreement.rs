@@ -26,15 +26,15 @@ pub struct ExpectedCrash {
 }
 
 impl ExpectedCrash {
-    /// Takes in the crash of a watched run, unless being watched has changed it.
+    /// Records the crash of an observed run, unless observing has changed its kind.
     pub fn add(&mut self, observed: &ObservedRun) {
         let is_genuine = |crash: &&Crash| self.has_kind(crash, observed.survived_fault);
         self.crashes
             .extend(observed.outcome.crash().filter(is_genuine).cloned());
     }
 
-    /// A plain run sees only a signal where there is no report, and only the end of a fault that
-    /// a handler or a parent process has taken up.
+    /// Returns whether `crash` may be what the plain run had. A plain run sees only a signal where
+    /// there is no report, and sees only the aftermath of a fault that the program survived.
     fn has_kind(&self, crash: &Crash, survived_fault: bool) -> bool {
         match (&self.profile.plain_kind, &crash.kind) {
             (None, _) => survived_fault,
@@ -45,6 +45,7 @@ impl ExpectedCrash {
         }
     }
 
+    /// Returns whether our engine's run has the expected crash.
     fn matches(&self, program: &Program, engine_run: &EngineRun) -> bool {
         let Some(ours) = engine_run.outcome.crash() else {
             return false;
@@ -54,7 +55,7 @@ impl ExpectedCrash {
         }
         let is_alike = |theirs: &&Crash| theirs.same_site_across_engines(ours);
         let alike = Vec::from_iter(self.crashes.iter().filter(is_alike));
-        // Callers that differ among the untouched program's own runs tell nothing.
+        // Callers that vary among the untouched program's own runs are not compared.
         alike.iter().any(|theirs| {
             theirs.same_callers_across_engines(ours, program)
                 || !theirs.same_callers_across_engines(alike[0], program)
@@ -70,8 +71,8 @@ impl ExpectedCrash {
     }
 }
 
-/// Makes `subject` launch the program in the fastest way under which our engine has the
-/// `expected` crash, and gives that run.
+/// Gives `subject` the fastest launch settings under which our engine has the `expected` crash, and
+/// returns the run that showed it.
 pub fn find_agreeing_launcher(
     subject: &mut Subject,
     expected: &mut ExpectedCrash,
@@ -133,7 +134,7 @@ pub fn find_agreeing_launcher(
     Err(Error::CrashDiffers(difference))
 }
 
-/// Other ways to run the program, fastest first, each with the words for it.
+/// Returns the launch settings to try next, fastest first, each with its words for a warning.
 fn fallback_launchers(usual: &Launcher, is_flaky: bool) -> Vec<(Launcher, &'static str)> {
     let mut launchers = Vec::new();
     if is_flaky && !usual.random_addresses {
@@ -156,8 +157,8 @@ fn describe_crash(crash: &Crash) -> String {
     }
 }
 
-/// Makes a few runs, or many for a crash that comes and goes. Gives the first that is `wanted`,
-/// or else the last.
+/// Runs the seed a few times, or many if the crash comes and goes. Returns the first run that is
+/// `wanted`, or else the last.
 pub fn run_until(
     subject: &Subject,
     expected: &ExpectedCrash,

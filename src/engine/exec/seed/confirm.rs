@@ -1,6 +1,6 @@
-//! Confirming that the seed crashes the program, and finding where and how reliably.
+//! Confirms that the seed crashes the program, and finds where and how reliably.
 //!
-//! The untouched program says what the crash is. Our engine must then show the same one.
+//! The untouched program decides what the crash is. Our engine must then show the same one.
 
 use std::time::Duration;
 
@@ -14,36 +14,38 @@ use crate::engine::exec::process::plain::PlainRun;
 use crate::engine::exec::{Engine, Error, Subject};
 use crate::failure::{Crash, FailureKind, Outcome};
 
-/// If none of so many runs like the user's crashes, the crash is taken for an effect of our layout.
+/// If this many runs with random addresses all pass, the crash is put down to our fixed layout.
 const CONVINCING_RUNS: u32 = 20;
 
-/// What the seed does.
+/// What [`confirm`] has learnt about the seed.
 pub struct ConfirmedSeed {
     pub crash: Crash,
     pub reproduction: Reproduction,
     pub seed_profile: SeedProfile,
-    /// A generous limit on one run.
+    /// A time limit within which any input like the seed should finish.
     pub generous_timeout: Duration,
-    /// The crashing run's coverage counters; `None` under ptrace, or if it overwrote them.
+    /// The crashing run's coverage counters. There are none under ptrace, or if the run overwrote
+    /// them.
     pub coverage: Option<Vec<u8>>,
 }
 
-/// What the seed's runs say of how far other runs can be trusted.
+/// What the seed's runs say about how far other runs can be trusted.
 #[derive(Clone, Default)]
 pub struct SeedProfile {
-    /// What a plain run calls the crash; `None` if its exit status hides it.
+    /// The kind of the crash in a plain run, or `None` if the exit status hides the crash.
     pub plain_kind: Option<FailureKind>,
-    /// Whether it may be an abort that has been named after an earlier report.
+    /// Whether that kind may be an abort that was named after an earlier, unrelated report.
     pub may_be_abort: bool,
     /// How long a plain run takes.
     pub plain_time: Duration,
     /// Whether the crash comes and goes under our engine, and not only with the address layout.
     pub is_nondeterministic: bool,
-    /// Whether it comes from a wild pointer or a corrupt heap, where the layout decides the outcome.
+    /// Whether the layout of memory decides the outcome, as with a wild pointer or a corrupt heap.
     pub is_layout_sensitive: bool,
 }
 
-/// Changes how `subject` launches the program, where the crash depends on that.
+/// Confirms the seed's crash, and changes the launch settings of `subject` as far as the crash
+/// depends on them.
 pub fn confirm(subject: &mut Subject) -> Result<ConfirmedSeed, Error> {
     let mut launcher = subject.launcher().clone();
     let usual = launcher.survived_fault;
@@ -112,7 +114,8 @@ pub fn confirm(subject: &mut Subject) -> Result<ConfirmedSeed, Error> {
     })
 }
 
-/// Repeats a `run` that crashed, as the last of `runs`, with addresses as the user's runs have them.
+/// Measures how reliably the seed crashes with random addresses, as in the user's own runs. `run`
+/// is the first that crashed, and it took `runs` attempts.
 fn measure(
     subject: &Subject,
     run: &PlainRun,
@@ -143,8 +146,8 @@ fn measure(
     Ok((profile, reproduction))
 }
 
-/// As `measure` for a `run` that did not crash. Its exit status may hide a fault that only our
-/// engine can see.
+/// Measures a seed whose plain `run` did not crash. The exit status may hide a fault that only our
+/// engine can see; otherwise this fails with [`Error::NoCrash`].
 fn measure_hidden(subject: &Subject, run: &PlainRun) -> Result<(SeedProfile, Reproduction), Error> {
     let hidden = match run.outcome {
         Outcome::Pass(_) => EngineRun::new(subject, run.elapsed).ok(),
@@ -170,8 +173,8 @@ fn measure_hidden(subject: &Subject, run: &PlainRun) -> Result<(SeedProfile, Rep
     Ok((profile, reproduction))
 }
 
-/// Adds the place of the untouched program's crash to what is `expected`. If the crash comes from
-/// how we launch the program, it gives the launcher to start again with.
+/// Adds the place of the untouched program's crash to `expected`. If our launch settings cause the
+/// crash, returns less restrictive ones with which to start again.
 fn observe(
     subject: &Subject,
     run: &PlainRun,

@@ -1,5 +1,7 @@
-//! One run that shows what the program needs: the libraries that it loads, and the entries of the
-//! user's working folder that it names by itself.
+//! Finds, in one plain run, which libraries the program loads and which entries of the user's
+//! working folder it opens.
+//!
+//! The scratch folder gets a link to every entry, and the links' access times show which were used.
 
 use std::collections::HashSet;
 use std::os::unix::fs::{MetadataExt, symlink};
@@ -16,22 +18,26 @@ use crate::engine::exec::process::plain;
 use crate::engine::exec::{Context, Error};
 use crate::failure::Outcome;
 
-/// Libraries are loaded early, and an input that hangs should not be waited for twice.
+/// This limit is short because libraries load early, and a hang should not be waited for twice.
 const RUN_TIMEOUT: Duration = Duration::from_secs(3);
-/// A larger folder is a corpus, not a program's home.
+/// A working folder with more entries is taken for a corpus, and none of them is offered.
 const MAX_OFFERED: usize = 2000;
-/// A program that uses more is only listing its folder.
+/// A program that uses more entries is taken to be listing its folder, and none of them is shared.
 pub const MAX_USED: usize = 32;
 
+/// The files that one run of the program used.
 pub struct FileUsage {
-    /// Those that it starts with, in the loader's order, and then those that it opens.
+    /// The libraries that it starts with, in the loader's order, and then those that it opens.
     pub libraries: Vec<PathBuf>,
+    /// The entries of the user's working folder that it used.
     pub used: Vec<PathBuf>,
     /// How the untouched program ended, with the whole working folder within its reach.
     pub outcome: Outcome,
 }
 
 impl FileUsage {
+    /// Runs `input` and records the files that it uses. If `is_dynamic` is set, the loader is also
+    /// asked for its list of libraries.
     pub fn record(launcher: &Launcher, input: &[u8], is_dynamic: bool) -> Result<Self, Error> {
         match Self::try_record(launcher, input, is_dynamic, true) {
             // `--unconfined` must work on a kernel that refuses confinement.
@@ -98,8 +104,9 @@ impl FileUsage {
         })
     }
 
-    /// Files, and the folders of libraries. Another folder may be one that the program would
-    /// make for its output, and a link to it could not be written through.
+    /// Returns the used files, and the used folders that hold libraries. Any other folder may be
+    /// one that the program would make for its output, and a link to it could not be written
+    /// through.
     pub fn safe_to_share(&self) -> Vec<PathBuf> {
         let holds_library = |entry: &Path| {
             self.libraries
@@ -133,14 +140,14 @@ fn paths(output: &[u8], path_in: fn(&str) -> Option<&str>) -> Vec<PathBuf> {
     text.lines().filter_map(path_in).map(Into::into).collect()
 }
 
-/// From "libz.so.1 => /lib/libz.so.1 (0x7f00)".
+/// Returns the path in a line such as `libz.so.1 => /lib/libz.so.1 (0x7f00)`.
 fn parse_listed_library(line: &str) -> Option<&str> {
     let named = line.rsplit_once(" (0x")?.0;
     let path = named.split_once(" => ").map(|(_, path)| path);
     path.or(Some(named.trim_start()))
 }
 
-/// From "1234:\tcalling init: ./plugin.so".
+/// Returns the path in a line such as `1234:\tcalling init: ./plugin.so`.
 fn parse_initialised_library(line: &str) -> Option<&str> {
     Some(line.split_once(":\tcalling init: ")?.1)
 }

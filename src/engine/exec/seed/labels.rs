@@ -1,4 +1,4 @@
-//! Checking on the untouched program what our engine has said of an input.
+//! Checks on the untouched program the label that our engine has given to an input.
 
 use std::time::Instant;
 
@@ -9,15 +9,16 @@ use crate::failure::Outcome;
 /// Where the program's memory lies in a plain run.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum AddressLayout {
-    /// The same in every run, as under `setarch -R`.
+    /// Addresses are the same in every run, as under `setarch -R`.
     Fixed,
-    /// As in the user's own runs.
+    /// Addresses are randomised as in the user's own runs.
     Random,
 }
 
 impl Subject {
-    /// Whether a plain run of `input` has the seed's kind of crash if `crashes`, and else passes.
-    /// `None` if the run shows neither, as when it is still going at `deadline`.
+    /// Returns whether a plain run of `input` confirms its label: the seed's kind of crash if
+    /// `crashes` is set, and otherwise a pass. Returns `None` if the run shows neither, as when it
+    /// is still going at `deadline`.
     pub fn agrees_with_plain_run(
         &self,
         input: &[u8],

@@ -1,4 +1,7 @@
-//! Learning from one input how the program must be run, and whether and where it crashes.
+//! Learns from one input how the program must be launched, and whether and where it crashes.
+//!
+//! `confirm` leads the work, in three steps: plain runs give the kind of crash (`reproduce`), a run
+//! under ptrace gives its place (`observer`), and our engine must then show the same (`agreement`).
 
 mod agreement;
 pub mod confirm;

@@ -1,4 +1,4 @@
-//! Telling the user why an input does not crash the program, and what to try.
+//! Writes the message that says why an input does not crash the program, and what to try.
 
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use crate::engine::exec::timeout::has_passed;
 use crate::engine::exec::{Harness, Subject};
 use crate::failure::{Crash, FailureKind, Outcome, SanitizerReport};
 
-/// `run` is one of `input` that did not crash.
+/// Returns the message for a `run` of `input` that did not crash.
 pub fn explain(subject: &Subject, input: &[u8], run: &PlainRun) -> String {
     let (launcher, elf) = (subject.launcher(), &subject.program().modules()[0].elf);
     let stderr = String::from_utf8_lossy(&run.stderr);
@@ -106,8 +106,8 @@ pub fn explain(subject: &Subject, input: &[u8], run: &PlainRun) -> String {
     advice.fold(text, |text, (_, advice)| text + "\n" + advice)
 }
 
-/// For an input that has a crash of this `kind` in our fixed layout, and in none of so many `runs`
-/// like the user's.
+/// Returns the message for an input that has a crash of this `kind` in our fixed layout, but in
+/// none of `runs` runs with random addresses.
 pub fn explain_layout(subject: &Subject, kind: &FailureKind, runs: u32) -> String {
     let options = match subject.program().modules()[0].elf.has_asan {
         true => "ASAN_OPTIONS=malloc_context_size=0 ",
@@ -120,7 +120,7 @@ pub fn explain_layout(subject: &Subject, kind: &FailureKind, runs: u32) -> Strin
     )
 }
 
-/// What our confinement has denied the program, which may be why it does not crash.
+/// Describes what our confinement has denied the program, which may be why it does not crash.
 fn denials(subject: &Subject, input: &[u8], run: &PlainRun) -> Option<String> {
     // A program that hangs may be trying a denied call over and over, and has shown that by now.
     let run_time = match run.outcome {
@@ -143,7 +143,8 @@ fn denials(subject: &Subject, input: &[u8], run: &PlainRun) -> Option<String> {
     })
 }
 
-/// Whether the input crashes a program that finds none of the files in the user's folder.
+/// Returns whether `input` crashes the program when it finds none of the files in the user's
+/// folder.
 fn crashes_without_files(subject: &Subject, input: &[u8]) -> bool {
     let mut launcher = subject.launcher().clone();
     !std::mem::take(&mut launcher.shared_entries).is_empty()
@@ -152,7 +153,7 @@ fn crashes_without_files(subject: &Subject, input: &[u8]) -> bool {
             .is_ok_and(|run| matches!(run.outcome, Outcome::Crash(_)))
 }
 
-/// False if the program has no LeakSanitizer to say.
+/// Returns whether LeakSanitizer reports a leak for `input`. It is false if the program has none.
 pub fn leaks(subject: &Subject, input: &[u8]) -> bool {
     let elf = &subject.program().modules()[0].elf;
     if !elf.has_asan && !elf.has_symbol("__lsan_init") {

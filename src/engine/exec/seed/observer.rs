@@ -1,4 +1,4 @@
-//! Watching the untouched program from outside, to learn where it crashes and whether we are the
+//! Observes the untouched program through ptrace, to learn where it crashes and whether we are the
 //! cause: through a call that our confinement refuses, a limit, or a file that it does not find.
 
 use std::time::{Duration, Instant};
@@ -14,7 +14,7 @@ use crate::engine::exec::ptrace::{Denial, ObservedRun, Simulation, Tracer};
 use crate::engine::exec::{Error, Subject};
 use crate::failure::{Crash, FailureKind, Outcome};
 
-/// So many denials are named in a message.
+/// The maximum number of denials that one message names.
 const MAX_NAMED: usize = 4;
 
 /// Runs one input under ptrace, with no breakpoint on any branch.
@@ -37,7 +37,7 @@ impl<'a> Observer<'a> {
         }
     }
 
-    /// A run as it would go if we refused nothing. `None` where ptrace is forbidden.
+    /// Runs the input as if we refused nothing. Returns `None` where ptrace is forbidden.
     pub fn observe(&self, launcher: &Launcher) -> Result<Option<ObservedRun>, Error> {
         self.run(launcher, Simulation::Success)
     }
@@ -69,8 +69,8 @@ impl<'a> Observer<'a> {
         }
     }
 
-    /// A launcher that is closer to the user's own run, if the input ends in another way under it.
-    /// `run` and `observed` were made with `usual`.
+    /// Returns launch settings that are closer to the user's own run, if the input ends differently
+    /// under them. `run` and `observed` were made with the `usual` settings.
     pub fn find_less_restrictive_launcher(
         &self,
         usual: &Launcher,
@@ -116,8 +116,8 @@ impl<'a> Observer<'a> {
         Ok(None)
     }
 
-    /// Fails if the crash of `run` comes from our confinement, or is not in the program's own run.
-    /// Gives the watched run that stands for the user's.
+    /// Fails if the crash of `run` comes from our confinement, from start-up or from another
+    /// program. Otherwise returns the observed run that best represents the user's own.
     pub fn check_crash_is_genuine(
         &self,
         launcher: &Launcher,
@@ -188,8 +188,8 @@ impl<'a> Observer<'a> {
     }
 }
 
-/// For a crash that could not be watched. Fails if it follows a call that we may have denied, as
-/// far as the program's `errno` tells.
+/// Fails if `errno` suggests that the crash follows a call that we denied. This is the fallback for
+/// a crash that could not be observed through ptrace.
 pub fn check_errno_for_denial(crash: &Crash, errno: i32) -> Result<(), Error> {
     let is_denial = [libc::EACCES, libc::EPERM, libc::EROFS, libc::EFBIG].contains(&errno);
     match is_denial && crash.kind.may_follow_failed_call() {
@@ -201,8 +201,8 @@ pub fn check_errno_for_denial(crash: &Crash, errno: i32) -> Result<(), Error> {
     }
 }
 
-/// Names the user's `ulimit -v` if, by the program's `errno`, the crash follows a lack of memory.
-/// The user's own runs have that crash too.
+/// Warns about the user's `ulimit -v` if `errno` shows that the crash follows a lack of memory. It
+/// is not an error, because the user's own runs have that crash too.
 pub fn warn_of_address_space(subject: &Subject, errno: i32) {
     if let Some(kilobytes) = plain::address_space_limit().filter(|_| errno == libc::ENOMEM) {
         subject.warn(&format!(
@@ -212,7 +212,7 @@ pub fn warn_of_address_space(subject: &Subject, errno: i32) {
     }
 }
 
-/// Whether two runs are known to differ in more than their exit status.
+/// Returns whether two runs are known to differ in more than their exit status.
 fn outcomes_differ(one: &Outcome, other: &Outcome) -> bool {
     match (one, other) {
         (Outcome::Timeout | Outcome::Lost, _)
@@ -223,7 +223,7 @@ fn outcomes_differ(one: &Outcome, other: &Outcome) -> bool {
     }
 }
 
-/// The first few denials, each with the flag that lifts it.
+/// Lists the first few denials, each with the flag that lifts it.
 pub fn describe_denials(denials: &[Denial]) -> String {
     let mut all: Vec<_> = denials.iter().map(ToString::to_string).collect();
     all.dedup();

@@ -1,5 +1,5 @@
-//! Running a rebuilt program as its crash was run, and asking what a crash takes from its
-//! surroundings.
+//! Supports check-fix: runs a rebuilt program as its crash was run, and finds which environment
+//! variables and files a crash depends on.
 
 use std::collections::BTreeSet;
 use std::env;
@@ -19,7 +19,7 @@ use crate::engine::exec::process::sanitizers::VARIABLES;
 use crate::engine::exec::{Command, Context, Error, Options, RunRequirements, Runner, Subject};
 use crate::failure::{Crash, Outcome};
 
-/// A crash that seems to need more variables depends on their size, and not on what they say.
+/// A crash that seems to need more variables depends on their size, and not on their meaning.
 const MAX_VARIABLES: usize = 4;
 /// A value that no program gives a meaning to.
 const ARBITRARY: &str = "rcabench";
@@ -30,13 +30,13 @@ const ADDRESS_CHECKS: &str = "poison_heap=1:poison_partial=1:replace_intrin=1:re
     allow_user_poisoning=1:report_globals=1:";
 
 impl Runner {
-    /// Reads a program that may no longer crash, and so learns nothing from `sample` but its
-    /// libraries and files.
+    /// Reads a program that may no longer crash. Unlike [`Self::open`], it learns nothing from
+    /// `sample` but the libraries and files that are used.
     pub fn reopen(command: Command, sample: Vec<u8>, options: Options) -> Result<Self, Error> {
         Subject::read(command, sample, options).map(|subject| Self { subject })
     }
 
-    /// Another runner, which runs the program as a crash with these `requirements` was run.
+    /// Returns a runner that runs the program as a crash with these `requirements` was run.
     pub fn with_requirements(
         &self,
         requirements: &RunRequirements,
@@ -52,7 +52,7 @@ impl Runner {
         runner
     }
 
-    /// This runner, lending the program what the first few of `inputs` use in the working folder.
+    /// Returns a runner that also shares what the first few `inputs` use in the working folder.
     pub fn sharing_files_used_by<'a>(self, inputs: impl Iterator<Item = &'a [u8]>) -> Self {
         self.with_launcher(|launcher| {
             for input in inputs.take(MAX_INPUTS_SAMPLED) {
@@ -64,7 +64,7 @@ impl Runner {
         })
     }
 
-    /// Another runner, under which a fault shows even if the program now has a handler for it, has
+    /// Returns a runner under which a fault shows even if the program now has a handler for it, has
     /// switched a check off, or avoids it because of a variable that is not among those `needed`.
     pub fn with_faults_unmasked(&self, needed: &[String]) -> Self {
         self.with_launcher(|launcher| {
@@ -78,12 +78,12 @@ impl Runner {
         })
     }
 
-    /// Another runner, which gives this variable an arbitrary value.
+    /// Returns a runner that gives this environment variable an arbitrary value.
     pub fn with_arbitrary_value(&self, variable: &str) -> Self {
         self.with_launcher(|launcher| *launcher = with_arbitrary_value(launcher, variable))
     }
 
-    /// What is lacking here of that which a crash needed, each with the next step.
+    /// Lists what the crash needed and is lacking here, each item with the user's next step.
     pub fn unmet_requirements(
         &self,
         requirements: &RunRequirements,
@@ -97,9 +97,9 @@ impl Runner {
         unset.chain(requirements.unmet(launcher)).collect()
     }
 
-    /// Runs `input` once more in a fresh process, with addresses as random as they were when the
-    /// rate of its crash was measured. A fault that the program outlives gives a crash with no
-    /// kind, and a run that shows nothing gives `None`.
+    /// Runs `input` once more in a fresh process, with addresses as random as when its rate of
+    /// crashing was measured. A fault that the program survives gives a crash of unknown kind, and
+    /// a run that shows nothing gives `None`.
     pub fn run_again(&self, input: &[u8], limit: Duration) -> Result<Option<Outcome>, Error> {
         if self.survives_faults() && self.confirms_crash(input)? {
             return Ok(Some(Outcome::Crash(Crash::default())));
@@ -111,7 +111,7 @@ impl Runner {
         }
     }
 
-    /// Runs the untouched program once, and says whether it read its input.
+    /// Runs the untouched program once, and also returns whether it may have read its input.
     pub fn run_checking_input_is_read(
         &self,
         input: &[u8],
@@ -133,8 +133,8 @@ impl Runner {
 }
 
 impl Subject {
-    /// The files that the arguments name or that the program finds in its working folder, apart
-    /// from those that it may write.
+    /// Returns the files that the arguments name or that the program finds in its working folder,
+    /// apart from those that it may write.
     pub fn files_given(&self) -> Vec<PathBuf> {
         let launcher = self.launcher();
         let arguments = launcher.command.args.iter();
@@ -152,14 +152,14 @@ impl Subject {
             .collect()
     }
 
-    /// Puts off the end of all runs, if it is less than `time` away.
+    /// Postpones the deadline of all runs, if it is less than `time` away.
     pub fn extend_deadline(&mut self, time: Duration) {
         let deadline = &mut self.launcher_mut().options.deadline;
         *deadline = deadline.map(|end| end.max(Instant::now() + time));
     }
 
-    /// The names of the user's variables without which `input` does not crash. Where experiments
-    /// cannot tell by `deadline`, they are all those that the program names.
+    /// Returns the names of the user's variables without which `input` does not crash. If
+    /// experiments cannot decide that by `deadline`, returns all those that the program mentions.
     pub fn variables_needed(&self, input: &[u8], deadline: Option<Instant>) -> Vec<String> {
         let mut launcher = fully_confined(self.launcher());
         launcher.options.deadline = deadline;
@@ -175,7 +175,8 @@ impl Subject {
             while !crashes_with(&needed)? {
                 let is_steady = !self.reproduction().is_flaky() && needed.len() < MAX_VARIABLES;
                 (is_steady && crashes_with(&all)?).then_some(())?;
-                // The last of the shortest start of the list that brings the crash back is needed.
+                // Bisect for the shortest prefix of the list that brings the crash back. Its last
+                // variable is needed.
                 let (mut too_few, mut enough) = (0, all.len());
                 while enough - too_few > 1 {
                     let middle = too_few.midpoint(enough);
@@ -191,8 +192,8 @@ impl Subject {
         search().unwrap_or_else(|| self.variables_named())
     }
 
-    /// Those of the variables `needed` that the program's own code reads, and with an arbitrary
-    /// value of which `input` does not crash.
+    /// Returns those of the `needed` variables whose value matters: the program's own code mentions
+    /// them, and `input` passes if they have an arbitrary value.
     pub fn values_needed(
         &self,
         input: &[u8],
@@ -219,7 +220,7 @@ impl Subject {
             .collect()
     }
 
-    /// The names of the user's variables that the program's own code mentions.
+    /// Returns the names of the user's variables that the program's own code mentions.
     fn variables_named(&self) -> Vec<String> {
         let mut names = users_variables();
         let strings: BTreeSet<&[u8]> = self.program().short_strings().collect();
@@ -228,7 +229,7 @@ impl Subject {
     }
 }
 
-/// The names of the variables that are set, but for those that we or the loader need.
+/// Returns the names of the variables that are set, except those that we or the loader need.
 fn users_variables() -> Vec<String> {
     let names = env::vars_os().filter_map(|(name, _)| name.into_string().ok());
     let is_ours = |name: &str| ["LD_LIBRARY_PATH", "TMPDIR"].contains(&name);
@@ -245,8 +246,8 @@ fn with_arbitrary_value(launcher: &Launcher, variable: &str) -> Launcher {
     launcher
 }
 
-/// A variable may be all that keeps the program from doing harm, so a run without it is confined
-/// and writes nothing outside its scratch folder.
+/// Returns a launcher whose runs write nothing outside their scratch folder. Experiments on
+/// variables use it, because a variable may be all that keeps the program from doing harm.
 fn fully_confined(launcher: &Launcher) -> Launcher {
     let mut launcher = launcher.clone();
     launcher.options.confine = true;

@@ -1,4 +1,4 @@
-//! Making an input crash the untouched program, and measuring how reliably it does.
+//! Makes an input crash the untouched program, and measures how reliably it does.
 
 use std::time::{Duration, Instant};
 
@@ -9,7 +9,7 @@ use crate::engine::exec::timeout::has_passed;
 use crate::engine::exec::{Error, Subject};
 use crate::failure::{FailureKind, Outcome};
 
-/// How often to repeat a run: up to `max_runs` times, or for about as long as `time`.
+/// A limit on repeating a run: up to `max_runs` times, or for about as long as `time`.
 #[derive(Clone, Copy)]
 pub struct RepeatLimit {
     max_runs: u32,
@@ -17,13 +17,13 @@ pub struct RepeatLimit {
 }
 
 impl RepeatLimit {
-    /// Before an input is said not to crash.
+    /// The limit before an input is said not to crash.
     pub const REPRODUCING: Self = Self::new(40, 1500);
-    /// Before a crash is said to be reliable.
+    /// The limit before a crash is said to be reliable.
     const CHECKING: Self = Self::new(40, 500);
-    /// Before a place is said to be none that the untouched program crashes at.
+    /// The limit before it is concluded that the untouched program never crashes at some place.
     pub const LOCATING: Self = Self::new(12, 1000);
-    /// Once it is known not to be.
+    /// The limit on measuring the rate of a crash that is known to be flaky.
     const MEASURING: Self = Self::new(100, 2000);
 
     const fn new(max_runs: u32, milliseconds: u64) -> Self {
@@ -40,7 +40,8 @@ impl RepeatLimit {
         }
     }
 
-    /// No more repeats than fit in a small part of the time until `deadline`, if a run takes `run_time`.
+    /// Lowers the limit to the runs of `run_time` each that fit in a tenth of the time until
+    /// `deadline`.
     pub fn within(self, deadline: Option<Instant>, run_time: Duration) -> Self {
         const ONE_IN: u32 = 10;
         let Some(deadline) = deadline else {
@@ -50,7 +51,7 @@ impl RepeatLimit {
         self.at_most((spare.div_duration_f64(run_time) as u32).saturating_add(1))
     }
 
-    /// Whether another run may follow the `runs` made since `start`.
+    /// Returns whether another run may follow the `runs` made since `start`.
     pub fn allow(self, runs: u32, start: Instant) -> bool {
         // A busy machine must not cut the repeats of a quick program down to nothing.
         const MIN_QUICK_RUNS: u32 = 6;
@@ -76,7 +77,8 @@ impl Reproduction {
         f64::from(self.crashes) / f64::from(self.runs.max(1))
     }
 
-    /// How often to repeat a passing run, so that at most one crashing input in a hundred passes.
+    /// Returns how often to repeat a passing run, so that at most one crashing input in a hundred
+    /// is taken to pass.
     pub(in crate::engine::exec) fn retries(self) -> u32 {
         const MAX_COUNT: u32 = 20;
         if !self.is_flaky() {
@@ -86,8 +88,8 @@ impl Reproduction {
         (runs.ceil() as u32).saturating_sub(1).clamp(1, MAX_COUNT)
     }
 
-    /// Adds runs that take about `run_time` until there are enough, or as many as `deadline` leaves time
-    /// for. `crashes` makes one, and gives `None` if it shows nothing.
+    /// Adds runs, which take about `run_time` each, until there are enough or `deadline` is near.
+    /// `crashes` makes one run, and returns `None` if it shows nothing.
     pub(in crate::engine::exec) fn measure(
         mut self,
         deadline: Option<Instant>,
@@ -108,8 +110,8 @@ impl Reproduction {
     }
 }
 
-/// A run of the seed that crashes, and how many it took; or else the first under the usual
-/// settings. `launcher` is changed if that is what makes the input crash.
+/// Returns a crashing run of the seed and the number of attempts that it took. If none crashes,
+/// returns the first run. `launcher` is changed if that is what makes the input crash.
 pub fn find_crashing_run(
     subject: &Subject,
     launcher: &mut Launcher,
@@ -152,8 +154,8 @@ pub fn find_crashing_run(
     Ok((usual, runs))
 }
 
-/// A further run of an input that is known to end within `timeout`. `None` if the run shows
-/// nothing, because the time for all runs is over or a sanitizer has failed to start.
+/// Makes a further run of an input that is known to end within `timeout`. Returns `None` if the run
+/// shows nothing, because the deadline has passed or a sanitizer has failed to start.
 pub fn repeat(
     subject: &Subject,
     launcher: &Launcher,
@@ -180,7 +182,8 @@ pub fn repeat(
     Ok((!shows_nothing).then_some(run))
 }
 
-/// Other ways to run the program, each with what the user should know of it.
+/// Returns other launch settings that may bring out a crash, each with its warning, if it needs
+/// one.
 fn alternatives(usual: &Launcher, is_undefined: bool) -> Vec<(Launcher, Option<&'static str>)> {
     let mut all = Vec::new();
 

@@ -1,4 +1,5 @@
-//! What a crash needs in order to show, kept so that a rebuilt program is run in the same way.
+//! The launch settings that a crash depends on. They are stored with a run, so that check-fix can
+//! run a rebuilt program in the same way.
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -12,7 +13,8 @@ use crate::engine::exec::process::launch::{Launcher, SurvivedFault, sorted_union
 use crate::engine::exec::process::plain::DEFAULT_TIMEOUT;
 use crate::failure::FailureKind;
 
-/// Departures from the usual way to run a program, which only a crashing input can teach.
+/// The departures from the usual launch settings that a crashing input has shown to be necessary.
+/// Most fields mirror those of [`Launcher`].
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct RunRequirements {
@@ -25,10 +27,10 @@ pub struct RunRequirements {
     random_addresses: bool,
     keeps_stack_limit: bool,
     serves_before_main: bool,
-    /// Names of entries of the working folder.
+    /// The names of the entries of the working folder that the program gets.
     #[serde(rename = "lent")]
     shared_entries: Vec<String>,
-    /// Those that the program looks for and must not find.
+    /// The names of the entries that the program looks for and must not find.
     withheld: Vec<String>,
     #[serde(rename = "patience_ms")]
     timeout_ms: u64,
@@ -65,7 +67,7 @@ impl RunRequirements {
         }
     }
 
-    /// For a crash whose needs were not recorded: whatever could have shown it.
+    /// Returns the requirements to assume for a crash whose own were not recorded.
     pub fn assumed() -> Self {
         Self {
             survives_faults: true,
@@ -92,8 +94,9 @@ impl RunRequirements {
         }
     }
 
-    /// Adds what a crash of this kind needs, whatever the defaults of the new build's compiler.
-    /// `only_reports` says that this build would report such undefined behaviour and go on.
+    /// Adds the sanitizer options that detect this kind of crash, whatever the defaults of the new
+    /// build's compiler. `only_reports` says that this build would report such undefined behaviour
+    /// and go on.
     pub fn require_detection_of(&mut self, kind: &FailureKind, only_reports: bool) {
         let mut set = |name| self.sanitizers.set("ASAN_OPTIONS", name);
         match kind {
@@ -109,7 +112,7 @@ impl RunRequirements {
         }
     }
 
-    /// What the crashes of both need.
+    /// Returns requirements that satisfy both `self` and `other`.
     pub fn merge(mut self, other: Self) -> Self {
         self.halts_on_undefined |= other.halts_on_undefined;
         self.drops_users_options |= other.drops_users_options;
@@ -153,7 +156,7 @@ impl RunRequirements {
         self.sanitizers.apply(launcher, !self.knows_sanitizers);
     }
 
-    /// What `apply` cannot give the program, each with the next step.
+    /// Lists what `apply` cannot give the program, each item with the user's next step.
     pub(in crate::engine::exec) fn unmet(&self, launcher: &Launcher) -> Vec<String> {
         let mut unmet = Vec::new();
         for name in self
@@ -169,7 +172,7 @@ impl RunRequirements {
         let is_allowed = |path: &Path| {
             (options.allow_write.iter()).any(|allowed| match path.exists() {
                 true => canonical(path).starts_with(canonical(allowed)),
-                // The run has come from another place.
+                // The stored run comes from another machine or folder.
                 false => path.file_name() == canonical(allowed).file_name(),
             })
         };
@@ -194,7 +197,8 @@ impl RunRequirements {
         unmet
     }
 
-    /// A run from someone else gets no more than a survey offers: entries of this very folder.
+    /// Returns the stored names that are plain entries of the working folder. A stored run may come
+    /// from someone else, so it must not reach any other path.
     fn valid_shared_entries(&self) -> impl Iterator<Item = &String> {
         let is_entry = |name: &&String| Path::new(name).file_name() == Some(name.as_ref());
         self.shared_entries.iter().filter(is_entry).take(MAX_USED)

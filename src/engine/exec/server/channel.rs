@@ -1,4 +1,5 @@
-//! Taking turns with the server's process, within limits, and ending it.
+//! Takes turns with the server's process through futexes, enforces a run's limits, and ends the
+//! process.
 
 use std::process::Child;
 use std::sync::atomic::Ordering;
@@ -16,10 +17,12 @@ use crate::failure::Outcome;
 /// How long the server has to obey a signal.
 const GRACE: Duration = Duration::from_secs(5);
 
+/// What ended a wait for the server.
 pub enum Wait {
-    /// Any number, since the program can overwrite it.
+    /// The server posted this event. It may be any number, since the program can overwrite it.
     Event(u64),
     Exceeded(Outcome),
+    /// The server's process has ended.
     Gone,
 }
 
@@ -43,6 +46,7 @@ impl Channel {
         reaper::id_of(&self.process)
     }
 
+    /// Gives the turn to the program.
     pub fn hand_over(&self) {
         let control = self.shared.control();
         control.event.set(0);
@@ -50,8 +54,8 @@ impl Channel {
         wake(&control.turn);
     }
 
-    /// Waits for anything but a piece of the stream. `on_turn` takes each piece, and answers
-    /// whether it has seen enough; the time that it takes is not held against the run.
+    /// Waits for any event but a chunk of the stream. `on_turn` takes each chunk, and returns true
+    /// to stop the run. The time that it takes is not held against the run.
     pub fn await_event(&self, limits: RunLimits, mut on_turn: impl FnMut() -> bool) -> Wait {
         let (control, interval) = (self.shared.control(), limits.time.min(CHECK_INTERVAL));
         let mut start = Instant::now();
@@ -84,7 +88,8 @@ impl Channel {
         }
     }
 
-    /// Has the server kill its child, so that the next run gets a fresh one. False if it does not.
+    /// Has the server kill its child, so that the next run gets a fresh one. Returns whether it
+    /// obeyed.
     pub fn discard_child(&self) -> bool {
         let cancellations = &self.shared.control().cancellations;
         let (before, start) = (cancellations.load(Ordering::Acquire), Instant::now());
@@ -99,7 +104,7 @@ impl Channel {
         true
     }
 
-    /// Returns once the program has ended, with all that it started.
+    /// Ends the program and all that it started, and waits for that.
     pub fn close(&mut self) {
         // Only the server knows its child's process group, so it is asked first.
         if std::mem::take(&mut self.is_serving) && kill(self.id(), Signal::SIGHUP).is_ok() {

@@ -1,7 +1,8 @@
-//! Our side of the server in the program: starting it, and having it run inputs.
+//! Our side of the server that the runtime (`harness/`) starts inside the program: starting it, and
+//! having it run inputs.
 //!
 //! All that comes back lies in memory that the program can overwrite. It is copied before it is
-//! looked at, and a server whose memory shows signs of that is given up.
+//! looked at, and a server whose memory shows signs of a wild write is given up.
 
 mod channel;
 pub mod plan;
@@ -31,7 +32,7 @@ use super::{Error, Sink};
 use crate::engine::probe::{Probes, SwitchSetting};
 use crate::failure::{Locator, Outcome};
 
-/// Of a start-up that streams more words than this, only the end is kept.
+/// If start-up streams more words than this, only the end is kept.
 const MAX_START_UP_WORDS: usize = 64 << 20;
 
 /// What came of handing the server an input.
@@ -39,7 +40,8 @@ pub enum Reply {
     Ended(Outcome),
     /// The run was cut short, for this reason, because only a fork server can make it.
     NeedsFork(String),
-    /// The server is gone, or the program has overwritten its memory. Nothing was recorded.
+    /// The server is gone, or the program has overwritten its memory, so it must be replaced.
+    /// Nothing was recorded, and the outcome is `Lost` unless a crash or a limit was seen first.
     ServerLost(Outcome),
 }
 
@@ -53,9 +55,11 @@ impl Reply {
     }
 }
 
+/// The program, stopped at its first use of the input, from where it runs each input.
 pub struct Server<'a> {
     setup: ServerSetup<'a>,
-    /// Before `scratch`, so that the program has ended when its folder is removed.
+    /// The connection to the process. It is declared before `scratch` so that it is dropped first,
+    /// and the program has ended when its folder is removed.
     channel: Channel,
     recording: ProbeData,
     run_status: RunStatus,
@@ -63,7 +67,7 @@ pub struct Server<'a> {
     stream_start: Vec<u32>,
     scratch: Scratch,
     locator: Locator<'a>,
-    /// A run that is still going then times out.
+    /// The time at which a run that is still going times out.
     pub deadline: Option<Instant>,
 }
 
@@ -130,7 +134,7 @@ impl<'a> Server<'a> {
         Err(Error::Probes(format!("start: {why}")))
     }
 
-    /// The stream up to where the server stopped. The streams of later runs start from there.
+    /// Takes the stream up to where the server stopped, so that later runs' streams leave it out.
     pub fn take_start_up(&mut self) -> Vec<u32> {
         std::mem::take(&mut self.stream_start)
     }
@@ -139,7 +143,8 @@ impl<'a> Server<'a> {
         self.setup.snapshots
     }
 
-    /// A server that started late can run only inputs that would have got there the same way.
+    /// Returns whether this server can run `input`. One that started late can run only inputs that
+    /// would have reached its starting point by the same path.
     pub fn can_run(&self, input: &[u8]) -> bool {
         (self.setup.late).is_none_or(|point| point.lengths.contains(&input.len()))
     }
@@ -156,6 +161,7 @@ impl<'a> Server<'a> {
         self.run_until(input, time, &mut |_| false)
     }
 
+    /// Runs `input`, and passes its stream to `sink`.
     pub fn trace(&mut self, input: &[u8], time: Duration, sink: Sink) -> Result<Reply, Error> {
         self.run_until(input, time, &mut |words| {
             sink(words);
@@ -163,7 +169,7 @@ impl<'a> Server<'a> {
         })
     }
 
-    /// As `run`, but ends it as a timeout once `sink` answers that it has seen enough.
+    /// Runs `input` like `trace`, but ends the run as a timeout once `sink` returns true.
     pub fn run_until(
         &mut self,
         input: &[u8],
@@ -230,8 +236,9 @@ impl<'a> Server<'a> {
         })
     }
 
-    /// A crash is recorded after the writes that lead to it, and so stands, unless it may be a
-    /// probe's own, through the cursor of the stream.
+    /// Returns the reply for a run that has overwritten the shared memory. A crash is recorded
+    /// after the writes that lead to it, so it still counts. The exception is a run with a stream,
+    /// where a probe itself may have faulted on the overwritten cursor.
     fn reply_to_overwrite(&mut self, waited: &Wait) -> Reply {
         self.setup.launcher.options.monitor.warn(
             "on some inputs the program overwrites the memory that the probes record in. Unless \
@@ -267,12 +274,12 @@ impl<'a> Server<'a> {
         self.channel.discard_child();
     }
 
-    /// How the last run ended.
+    /// Returns how the last run ended.
     pub fn run_status(&self) -> &RunStatus {
         &self.run_status
     }
 
-    /// What the probes recorded in the last run.
+    /// Returns what the probes recorded in the last run.
     pub fn recording(&self) -> &ProbeData {
         &self.recording
     }

@@ -1,4 +1,5 @@
-//! The files that the runtime is started with: itself, and the images that it must load.
+//! Writes the files that the runtime is started with: its own library, and the probed copies of the
+//! program's modules that it must load.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -17,7 +18,7 @@ const PAGE: u64 = 4096;
 /// The fields of `struct module_plan` in `harness/protocol.h`.
 type ModuleHeader = [u64; 15];
 
-/// The program with one kind of probes. Every worker shares it.
+/// The program rewritten with one kind of probes, as sealed files that every worker shares.
 pub struct LoadPlan {
     pub probes: Probes,
     pub layout: ProbeLayout,
@@ -104,7 +105,8 @@ impl Writer<'_> {
         start
     }
 
-    /// In pieces, since a large program's map is larger than its code.
+    /// Appends `words` in chunks, since a large program's map is larger than its code, and returns
+    /// their offset.
     fn append_words(&mut self, mut words: impl Iterator<Item = u32>) -> io::Result<u64> {
         const PIECE: usize = 1 << 16;
         let start = self.reserve(0);

@@ -1,6 +1,7 @@
-//! The control block, as `harness/protocol.h` defines and documents it.
+//! The control block that we share with the runtime. `harness/protocol.h` defines it and documents
+//! each field, and this file mirrors that.
 //!
-//! The program can scribble on it, so no value read from here is trusted.
+//! The program can overwrite the block, so no value read from here is trusted.
 
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering};
 
@@ -15,7 +16,7 @@ pub const MAX_PLACES: usize = 32;
 pub const LATE_INPUT_SIZE: usize = 32 << 10;
 
 pub const MARK: u64 = 0x5ca1_ab00;
-/// What a guard holds until the program overwrites it.
+/// The value of a guard word until the program overwrites it.
 pub const INTACT: u64 = 0xa55a_c33c_9669_e11e;
 
 pub const TURN_PROGRAM: u32 = 0;
@@ -40,13 +41,13 @@ pub const NOTE_RECOVERED: u64 = 8;
 pub const NOTE_IN_CHILD: u64 = 16;
 pub const ALL_NOTES: u64 = 31;
 
-/// An address as the runtime knows it: the module in the high half, the offset in the low.
+/// Encodes an address as the runtime knows it: the module in the high half, the offset in the low.
 pub fn frame(program: &Program, address: Address) -> u64 {
     let span = &program.modules()[address.module as usize].elf.span;
     u64::from(address.module) << 32 | address.offset.wrapping_sub(span.start) & 0xffff_ffff
 }
 
-/// The reverse of [`frame`], if the module exists.
+/// Decodes a [`frame`]. Returns `None` if its module does not exist.
 pub fn address(program: &Program, frame: u64) -> Option<Address> {
     let module = (frame >> 32) as u32;
     let span = &program.modules().get(module as usize)?.elf.span;
@@ -54,7 +55,7 @@ pub fn address(program: &Program, frame: u64) -> Option<Address> {
     Some(Address { module, offset })
 }
 
-/// A field whose order is kept by the turn.
+/// A word of shared memory. Relaxed access is enough, since handing over the turn orders it.
 #[repr(transparent)]
 pub struct Field(AtomicU64);
 
@@ -126,7 +127,7 @@ impl Control {
         self.first_guard.get() == INTACT && self.last_guard.get() == INTACT
     }
 
-    /// For a server that started at a late point.
+    /// Stores the next input for a server that started at a late point.
     pub fn set_input(&self, input: &[u8]) {
         let (words, rest) = input.as_chunks::<8>();
         let last = std::array::from_fn(|n| rest.get(n).copied().unwrap_or(0));
@@ -136,6 +137,7 @@ impl Control {
         self.input_size.set(input.len() as u64);
     }
 
+    /// Returns the runtime's message, up to the first byte that is not printable.
     pub fn text(&self) -> String {
         let bytes = self.text.iter().map(|byte| byte.load(Ordering::Relaxed));
         bytes

@@ -1,4 +1,4 @@
-//! Copying out what the probes recorded, and resetting it for the next run.
+//! Copies out of shared memory what the probes recorded, and resets it for the next run.
 //!
 //! A run starts where the server stopped, so what was recorded up to there is part of every run.
 
@@ -16,17 +16,19 @@ pub struct Extremes {
     pub max: u64,
 }
 
-/// A least value that anything is below, and a greatest that anything is above.
+/// The minimum and maximum of a site that has not run. Any value replaces both.
 const UNREACHED: [u64; 2] = [u64::MAX, 0];
-/// How many sites' slots are cleared after each run, in turn, whether or not it reached them.
+/// The number of slots that are cleared after each run, in turn, whether or not it reached them.
 const SLOTS_CLEARED_PER_RUN: usize = 128;
 
 type Slot = [Field; 2];
 
+/// Our private copy of what the probes recorded in the last run, and before the server started.
 pub struct ProbeData {
     layout: ProbeLayout,
     start_counters: Vec<[u8; LINE]>,
-    /// Which of those lines hold only zeros. Most do, and need not be read to be compared with.
+    /// For each line of `start_counters`, whether it is all zeros. Most are, and then need not be
+    /// read.
     starts_blank: Vec<bool>,
     start_hash: u64,
     start_values: Vec<Extremes>,
@@ -72,7 +74,7 @@ impl ProbeData {
         self.start_values = std::mem::take(&mut self.values);
     }
 
-    /// Whether the data shows no sign of a wild write.
+    /// Returns whether the data shows no sign of a wild write.
     pub fn is_intact(&self, shared: &SharedMemory) -> bool {
         header(shared, GUARD_OFFSET).get() == INTACT && self.chunk_size(shared).is_some()
     }
@@ -88,7 +90,7 @@ impl ProbeData {
         }
     }
 
-    /// How often the last run came by each switch, if they were all off.
+    /// Returns how often the last run passed each switch, provided that they were all off.
     pub fn executions(&self, shared: &SharedMemory) -> Vec<u64> {
         let countdowns = shared.fields(&self.layout.switches).iter();
         let countdowns = countdowns.step_by(SWITCH_SIZE / 8);
@@ -146,8 +148,8 @@ impl ProbeData {
         self.values.extend(at_start);
     }
 
-    /// A site is marked as reached only by a value beyond those in its slot, so a wild write to
-    /// a slot could hide it for good.
+    /// Clears the next few slots. A site is marked as reached only by a value beyond those in its
+    /// slot, so without this a wild write to a slot could hide the site for good.
     fn clear_next_slots(&mut self, shared: &SharedMemory) {
         let rest = &slots(&self.layout, shared)[self.next_to_clear..];
         rest.iter().take(SLOTS_CLEARED_PER_RUN).for_each(clear);
@@ -173,7 +175,7 @@ impl ProbeData {
         !self.layout.stream.is_empty()
     }
 
-    /// The piece of the stream that the runtime has just handed over.
+    /// Returns the chunk of the stream that the runtime has just handed over.
     pub fn chunk(&mut self, shared: &SharedMemory) -> &[u32] {
         let words = self.chunk_size(shared).unwrap_or(0) / 4;
         if words == 0 {
@@ -184,7 +186,8 @@ impl ProbeData {
         &self.chunk[..words]
     }
 
-    /// `None` if the cursor has left the stream, or has run on to the end of the slack.
+    /// Returns the size of that chunk in bytes, or `None` if a wild write has moved the stream's
+    /// cursor out of its buffer.
     fn chunk_size(&self, shared: &SharedMemory) -> Option<usize> {
         let max_size = match self.has_stream() {
             true => self.layout.size - self.layout.stream.start - LINE,

@@ -1,15 +1,17 @@
-//! How a run ended, read once from the control block.
+//! Decodes how a run ended from the control block, which is read once since the program can change
+//! it.
 
 use super::protocol::{self as wire, Control};
 use crate::engine::exec::process::launch::SurvivedFault;
 use crate::failure::FailureKind;
 
+/// What the runtime reported at the end of a run.
 #[derive(Default)]
 pub struct RunStatus {
-    /// As wait(2) gives it.
+    /// The status of the process, as wait(2) gives it.
     pub status: i32,
     pub fault_address: u64,
-    /// What `errno` was at the fault.
+    /// The value of `errno` at the fault.
     pub errno: i32,
     /// Whether the program has overwritten the block. A fault that it had afterwards is still known.
     pub is_overwritten: bool,
@@ -50,7 +52,7 @@ impl RunStatus {
         self.notes & notes != 0
     }
 
-    /// The kind of the run's fault, if it had one that counts as a crash.
+    /// Returns the kind of the run's fault, if it had one that counts as a crash under `policy`.
     pub fn crash_kind(&self, policy: SurvivedFault) -> Option<FailureKind> {
         // A process that the program forked may have crashed, while the program has succeeded.
         let succeeded =
@@ -59,17 +61,17 @@ impl RunStatus {
         self.kind.clone().filter(|_| counts)
     }
 
-    /// Whether the fault went to the program's own handler, or was in a child process.
+    /// Returns whether the fault went to the program's own handler, or was in a child process.
     pub fn survived_fault(&self) -> bool {
         self.has(wire::NOTE_HANDLING | wire::NOTE_RECOVERED | wire::NOTE_IN_CHILD)
     }
 
-    /// Known only under snapshots.
+    /// Returns whether the run may have changed files. Only a run under snapshots reports that.
     pub fn has_changed_files(&self) -> bool {
         self.has(wire::NOTE_FILES)
     }
 
-    /// The system call that made the process impossible to restore, if one did.
+    /// Returns the system call that made the process impossible to restore, if one did.
     pub fn discarded_for(&self) -> Option<u64> {
         self.has(wire::NOTE_DISCARDED).then_some(self.call)
     }

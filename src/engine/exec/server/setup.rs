@@ -1,4 +1,5 @@
-//! Starting the program with the runtime in it, and telling that what to do.
+//! Starts the program with the runtime preloaded, and writes the runtime's settings to the control
+//! block.
 
 use std::ffi::OsString;
 use std::os::fd::AsRawFd;
@@ -31,12 +32,12 @@ pub struct ServerSetup<'a> {
     pub late: Option<&'a SnapshotPoint>,
     /// How many of the user's frames a crash records.
     pub depth: usize,
-    /// Where standard output goes; nowhere if `None`.
+    /// Where standard output goes. It is discarded if this is `None`.
     pub output: Option<&'a Capture>,
 }
 
 impl ServerSetup<'_> {
-    /// A working folder with the input that the program starts up on.
+    /// Creates a scratch folder with the input that the program starts up on.
     pub(super) fn scratch(&self) -> Result<Scratch, Error> {
         let reference = (self.late).map(|point| snapshot_point::reference(*point.lengths.end()));
         self.launcher.scratch(&reference.unwrap_or_default())

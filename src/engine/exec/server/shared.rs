@@ -20,9 +20,9 @@ use crate::engine::exec::{Context, Error};
 
 pub const LINE: usize = 64;
 
-/// A control block, then the probes' data.
+/// A mapping that holds the control block, and then the probes' data.
 ///
-/// The program may write to it at any moment, so it is lent out only as atomics, or copied.
+/// The program may write to it at any moment, so it is exposed only as atomics, or copied.
 pub struct SharedMemory {
     pub file: File,
     start: NonNull<libc::c_void>,
@@ -48,7 +48,8 @@ impl CacheLine {
         }
     }
 
-    /// Asked of every line after every run, and the compiler never makes vectors of atomics.
+    /// Returns whether the line equals `bytes`. This runs for every line after every run, so it is
+    /// vectorised by hand, which the compiler never does with atomics.
     #[inline(always)]
     pub fn holds(&self, bytes: &[u8; LINE]) -> bool {
         let ours = ptr::from_ref(self).cast::<sse::__m128i>();
@@ -66,7 +67,7 @@ impl CacheLine {
 }
 
 impl SharedMemory {
-    /// `data_size` is a whole number of pages.
+    /// Creates the mapping. `data_size` must be a whole number of pages.
     pub fn new(data_size: usize) -> Result<Self, Error> {
         let file = memory_file::create("probes")?;
         let size =
@@ -89,7 +90,7 @@ impl SharedMemory {
         unsafe { self.start.cast().as_ref() }
     }
 
-    /// A range of the data whose ends are multiples of [`LINE`].
+    /// Returns a range of the data, whose ends must be multiples of [`LINE`].
     pub fn lines(&self, range: &Range<usize>) -> &[CacheLine] {
         // SAFETY: whole pages of the mapping, which lives as long as `self`, seen as atomics.
         let all = unsafe {
@@ -99,7 +100,7 @@ impl SharedMemory {
         &all[range.start / LINE..range.end / LINE]
     }
 
-    /// The same range, word by word.
+    /// Returns the same range as `lines`, word by word.
     pub fn fields(&self, range: &Range<usize>) -> &[Field] {
         let lines = self.lines(range);
         // SAFETY: a line is an array of fields.
@@ -136,7 +137,7 @@ pub fn wake(word: &AtomicU32) {
     unsafe { libc::syscall(libc::SYS_futex, word.as_ptr(), libc::FUTEX_WAKE, i32::MAX) };
 }
 
-/// Whether `word` is `wanted`, after waiting for at most `longest` or until it is woken.
+/// Waits until `word` is woken or `longest` has passed, and returns whether it is then `wanted`.
 pub fn await_value(word: &AtomicU32, wanted: u32, longest: Duration) -> bool {
     let value = word.load(Ordering::Acquire);
     if value == wanted {

@@ -1,4 +1,6 @@
-//! A point after the reading of the input at which the server can start, as the runtime is told it.
+//! Describes to the runtime a point, after the input has been read, at which the server can start.
+//!
+//! `probed::late` finds such points, and `harness/late.c` uses them.
 
 use std::ops::RangeInclusive;
 
@@ -7,7 +9,8 @@ use iced_x86::Register;
 use super::protocol::{Control, frame};
 use crate::program::{Address, Program};
 
-/// Something that depends on the input. `offset` is a number less the input's length.
+/// A register or some memory whose content depends on the input. A register or a word holds the
+/// input's length plus `offset`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum InputSlot {
     Register {
@@ -19,7 +22,7 @@ pub enum InputSlot {
         width: u64,
         offset: i64,
     },
-    /// The input, then `trailer` bytes that do not depend on it.
+    /// A copy of the input, followed by `trailer` bytes that do not depend on it.
     Copy {
         address: u64,
         trailer: u64,
@@ -38,6 +41,7 @@ pub enum Tail {
     Unchecked,
 }
 
+/// The point of a late snapshot, and what must be written in there for each input.
 #[derive(Clone, Debug)]
 pub struct SnapshotPoint {
     /// An instruction that runs here for the first time.
@@ -49,13 +53,14 @@ pub struct SnapshotPoint {
     pub skipped: u64,
 }
 
-/// Bytes that memory is unlikely to hold by chance. `harness/late.c` checks for the same.
+/// Returns the reference input, whose bytes memory is unlikely to hold by chance. `harness/late.c`
+/// checks for the same bytes.
 pub fn reference(length: usize) -> Vec<u8> {
     (0..length).map(|index| (index % 251 + 1) as u8).collect()
 }
 
 impl SnapshotPoint {
-    /// Tells the runtime of it.
+    /// Writes this point to the control block.
     pub fn describe(&self, program: &Program, control: &Control) {
         control.late_point.set(frame(program, self.address));
         control.input_size.set(*self.lengths.end() as u64);

@@ -5,7 +5,8 @@ use crate::engine::exec::testing::Compiled;
 
 use crate::engine::probe::Probes;
 
-/// See calls.c for the letters.
+/// Compares runs of calls.c with plain ones. That file explains the letters in `before` and
+/// `inputs`.
 fn assert_calls_like_plain(program: &Compiled, before: &str, inputs: &[&str]) {
     let subject = subject_with_variable(program, ("BEFORE", before), options());
     assert!(!subject.launcher().serves_before_main, "{before}");

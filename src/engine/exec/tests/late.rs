@@ -1,4 +1,4 @@
-//! Snapshots taken after the input has been read.
+//! A late snapshot skips start-up, and still gives the results of a plain run.
 
 use super::traps::with_both_compilers;
 use super::{ASAN, TIMEOUT, build, options, summary, text};

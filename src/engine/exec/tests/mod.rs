@@ -1,4 +1,4 @@
-//! The engines against plain runs and against each other, on programs built during the test.
+//! Tests the engines against plain runs and against each other, on programs built during the test.
 
 mod calls;
 mod confinement;
@@ -67,7 +67,7 @@ fn subject_with_variable(
     Subject::prepare(command, b"!".to_vec(), options).unwrap()
 }
 
-/// What a plain run can tell of an outcome.
+/// Returns as much of an outcome as a plain run can show.
 fn summary(outcome: &Outcome) -> String {
     match outcome {
         Outcome::Crash(crash) if crash.kind == FailureKind::AssertionFailure => "ABRT".into(),

@@ -9,12 +9,12 @@ use crate::engine::exec::{Executor, ExecutorKind, Options};
 use crate::engine::probe::Probes;
 use crate::failure::Outcome;
 
-/// Five targets with five fillings each; see scribbles.c.
+/// The number of wild writes that scribbles.c can make: five targets, with five fillings each.
 const VARIANTS: u8 = 25;
 const CRASHING: &[u8] = b"Rz";
 const PASSING: &[u8] = b"R\x05";
 
-/// The outcome of a run and all that it recorded, but for values, which hold addresses.
+/// Returns the outcome of a run and all that it recorded, except values, which hold addresses.
 fn observe(executor: &mut Executor<'_>, input: &[u8]) -> impl PartialEq + std::fmt::Debug + use<> {
     let mut stream: Vec<u32> = Vec::new();
     let outcome = executor

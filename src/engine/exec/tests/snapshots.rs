@@ -8,7 +8,8 @@ use crate::engine::exec::Subject;
 use crate::engine::probe::Probes;
 use crate::failure::Outcome;
 
-/// See state.c for the letters. Each disturbance is also followed by a crash.
+/// Disturbs the process in each way that a letter of state.c stands for, with and without a crash
+/// after it.
 fn state_is_restored(compiler: &str) {
     let letters = "cCrowiIxjvhbgaAkmu".bytes();
     let inputs: Vec<Vec<u8>> = letters

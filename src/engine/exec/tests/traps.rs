@@ -1,4 +1,5 @@
-//! Code that is hard to copy. Probed runs must do what plain runs do, and see what ptrace sees.
+//! Tests code that is hard to copy. Probed runs must do what plain runs do, and see what ptrace
+//! sees.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -26,7 +27,7 @@ fn watch_all(subject: &Subject) -> Probes {
     }))
 }
 
-/// Each kind of probe, wherever it can stand. No switch is set.
+/// Returns each kind of probe, placed wherever it can stand. No switch is set.
 pub fn every_kind(subject: &Subject) -> [Probes; 10] {
     let (sites, branches) = (subject.program().sites(), subject.program().branches());
     let places = sites.iter().map(|site| &site.address).chain(branches);

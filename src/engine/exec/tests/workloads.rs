@@ -1,4 +1,4 @@
-//! A large real program at its own work, under every kind of probe.
+//! A large real program does its usual work unchanged under every kind of probe.
 
 use std::env;
 

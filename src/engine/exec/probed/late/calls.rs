@@ -1,4 +1,4 @@
-//! What the C library's functions do with the input and its length.
+//! Models for the tracker what the C library's functions do with the input and its length.
 
 use iced_x86::Register;
 
@@ -9,7 +9,7 @@ use crate::program::{Flow, Registers};
 
 const ARGUMENTS: [Register; 4] = [Register::RDI, Register::RSI, Register::RDX, Register::RCX];
 
-/// The input file, as a `FILE *` or a descriptor.
+/// The state of the input file. Its handle is a `FILE *` or a descriptor.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum InputFile {
     Unopened,
@@ -22,8 +22,9 @@ pub enum InputFile {
     Closed,
 }
 
+/// A call, with the values of its first four arguments and the lengths among them.
 pub struct LibraryCall<'a> {
-    /// `None` if indirect.
+    /// The name of the callee, or `None` for an indirect call.
     pub name: Option<&'a str>,
     values: [u64; 4],
     lengths: [Option<LengthValue>; 4],
@@ -46,8 +47,8 @@ impl<'a> LibraryCall<'a> {
     }
 }
 
-/// Functions that reach memory only through their first four arguments, and keep no pointer.
-/// Each has the number of arguments that it takes.
+/// Returns the number of a function's arguments that may matter, if it is known to reach memory
+/// only through those and to keep no pointer.
 fn arity_if_shallow(name: &str) -> Option<usize> {
     const BY_ARITY: [&str; 4] = [
         "errno_location localeconv clock ctype_b_loc ctype_tolower_loc ctype_toupper_loc getpid \
@@ -62,7 +63,7 @@ fn arity_if_shallow(name: &str) -> Option<usize> {
 }
 
 impl<'a> InputTracker<'a> {
-    /// Also for string instructions, which take the same registers.
+    /// Handles the start of a call, or a string instruction, which takes the same registers.
     pub(super) fn before_call(
         &mut self,
         operation: &Operation<'a>,
@@ -94,6 +95,7 @@ impl<'a> InputTracker<'a> {
         Ok(())
     }
 
+    /// Applies the effect of a library call that has returned `result`.
     pub(super) fn after_call(&mut self, call: &LibraryCall, result: u64) -> Result<(), InputUsed> {
         let ([a, b, c, d], lengths) = (call.values, call.lengths);
         self.forget(Registers::GENERAL - Registers::PRESERVED);
@@ -150,7 +152,8 @@ impl<'a> InputTracker<'a> {
         Ok(())
     }
 
-    /// A call that must have nothing to do with the input, in `size` bytes from any argument.
+    /// Ends the search unless the call has nothing to do with the input, within `size` bytes of any
+    /// of its arguments.
     fn check_unrelated_call(
         &mut self,
         call: &LibraryCall,
@@ -178,7 +181,8 @@ impl<'a> InputTracker<'a> {
         }
     }
 
-    /// All of the input must come in one piece.
+    /// Handles a read from the input file. The search ends unless all of the input comes in one
+    /// piece.
     fn read(
         &mut self,
         buffer: u64,

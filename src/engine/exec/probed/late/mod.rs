@@ -1,10 +1,10 @@
-//! Snapshots taken after the input has been read, so that an interpreter's start-up is not
-//! repeated.
+//! Finds the point for a late snapshot, which is taken after the input has been read, so that an
+//! interpreter's start-up is not repeated.
 //!
-//! Until a program looks at its input, all that depends on it is some copies of its bytes and
-//! some numbers that are its length plus a constant. One traced run on a long reference input
-//! finds them, and the last point up to which nothing else depends on it. The server stops there,
-//! and each run begins by writing the real input and its length into those places.
+//! Until a program looks at its input, all that depends on it is some copies of its bytes and some
+//! numbers that are its length plus a constant. One traced run on a long reference input finds
+//! these slots, and the last point up to which nothing else depends on the input. The server stops
+//! there, and each run begins by writing the real input and its length into the slots.
 
 mod calls;
 mod tracker;
@@ -22,7 +22,7 @@ use tracker::InputTracker;
 const MIN_SKIPPED: u64 = 5000;
 const MIN_REFERENCE_LENGTH: usize = 8 << 10;
 
-/// The latest sound point, if there is one worth having.
+/// Returns the latest sound point, if it skips enough to be worth having.
 pub fn find(subject: &Subject) -> Result<Option<SnapshotPoint>, Error> {
     let length = MIN_REFERENCE_LENGTH
         .max(4 * subject.seed().len())
@@ -56,7 +56,8 @@ pub fn find(subject: &Subject) -> Result<Option<SnapshotPoint>, Error> {
         .filter(|point| point.skipped >= MIN_SKIPPED && point.slots.len() <= MAX_PLACES))
 }
 
-/// The reference input may hang, and the search must not then use up the time that it is to save.
+/// Returns the limit on the traced run. The reference input may hang, and the search must not then
+/// use up the time that it is meant to save.
 fn time_limit(subject: &Subject) -> Duration {
     const ONE_IN: u32 = 30;
     const MIN_TIMEOUT: Duration = Duration::from_millis(50);

@@ -1,4 +1,4 @@
-//! Following the input and its length through a run, for as long as they are only copied.
+//! Follows the input and its length through a traced run, for as long as they are only copied.
 //!
 //! Anything that is not understood ends the search, so the point found is always a sound one.
 
@@ -9,14 +9,16 @@ use super::{InputSlot, SnapshotPoint, Tail};
 use crate::engine::probe::{Follower, Operation, Recorded};
 use crate::program::{Address, Flow, Program, Registers};
 
-/// No stack is deeper, so an address this far below the stack pointer is in a dead frame.
+/// A bound on the depth of any stack. An address less far below the stack pointer is in a dead
+/// frame.
 const STACK_SIZE: u64 = 1 << 30;
 
 /// A value that is the input's length plus something else.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum LengthValue {
+    /// The length plus a constant.
     Plus(i64),
-    /// Plus a value that we do not know, such as a buffer's address.
+    /// The length plus a value that we do not know, such as a buffer's address.
     PlusUnknown,
 }
 
@@ -33,12 +35,14 @@ pub fn overlap((start, size): (u64, u64), (other_start, other_size): (u64, u64))
     start < other_start.saturating_add(other_size) && other_start < start.saturating_add(size)
 }
 
+/// A taint tracker for the input's bytes and length, which keeps the latest usable snapshot point.
 pub struct InputTracker<'a> {
+    /// The length of the reference input.
     pub(super) length: u64,
     pub(super) has_asan: bool,
     pub(super) file: InputFile,
     pub(super) registers: [Option<LengthValue>; 16],
-    /// Words and copies.
+    /// The words and the copies in memory that depend on the input.
     pub(super) slots: Vec<InputSlot>,
     /// The addresses of words that hold the length plus something unknown.
     pub(super) unknown_words: Vec<u64>,
@@ -55,7 +59,9 @@ pub struct InputTracker<'a> {
     /// The last operation, if it was an indirect jump, which may be a call to a library.
     jump: Option<Address>,
     program: &'a Program,
+    /// The registers that hold a length.
     dependent: Registers,
+    /// The length of the shortest input that takes the same path so far.
     shortest: i64,
     entered: Vec<bool>,
     executed: u64,
@@ -127,7 +133,7 @@ impl<'a> InputTracker<'a> {
         self.dependent.intersects(registers)
     }
 
-    /// The first place that overlaps these bytes.
+    /// Returns the index of the first slot that overlaps these bytes.
     pub(super) fn find_slot(&self, start: u64, size: u64) -> Option<usize> {
         self.slots.iter().position(|slot| {
             let (address, extent) = match *slot {
@@ -141,7 +147,7 @@ impl<'a> InputTracker<'a> {
         })
     }
 
-    /// A block that is written to is no longer known to hold only zeros, or nothing.
+    /// Forgets the heap blocks that a write touches, since their content is no longer known.
     pub(super) fn invalidate_blocks(&mut self, address: u64, size: u64) -> Result<(), InputUsed> {
         let is_written =
             |block: &mut (u64, u64, Tail)| overlap((address, size), (block.0, block.1));
@@ -153,7 +159,8 @@ impl<'a> InputTracker<'a> {
         (self.unknown_words.iter()).any(|&word| overlap((start, size), (word, 8)))
     }
 
-    /// Keeps to the lengths for which `length + offset` compares with `constant` as it does now.
+    /// Narrows the lengths to those for which `length + offset` compares with `constant` as it does
+    /// now.
     fn compare(&mut self, offset: i64, constant: i64) -> Result<(), InputUsed> {
         let equal_at = constant.saturating_sub(offset);
         if equal_at < self.length as i64 {
@@ -162,7 +169,7 @@ impl<'a> InputTracker<'a> {
         require(equal_at != self.length as i64)
     }
 
-    /// The length in the word that an instruction loads, if one is there.
+    /// Returns the length in the word that an instruction loads, if one is there.
     fn load(&self, address: u64, size: u64) -> Result<Option<LengthValue>, InputUsed> {
         match self.find_slot(address, size).map(|index| self.slots[index]) {
             None if self.has_unknown(address, size) => Ok(Some(LengthValue::PlusUnknown)),
@@ -213,7 +220,7 @@ impl<'a> InputTracker<'a> {
         Ok(())
     }
 
-    /// `buffer[length] = 0`.
+    /// Handles `buffer[length] = 0`, the one use of a length in an address that can be replayed.
     fn terminate(&mut self, end: u64, operation: &Operation) -> Result<(), InputUsed> {
         let constant = operation.instruction.mnemonic() == Mnemonic::Mov
             && operation.instruction.op1_kind() == OpKind::Immediate8;
@@ -282,7 +289,7 @@ impl<'a> InputTracker<'a> {
         Ok(())
     }
 
-    /// What an instruction that reads a length produces.
+    /// Returns what an instruction that reads a length produces.
     fn compute(
         &mut self,
         operation: &Operation,
@@ -344,7 +351,8 @@ impl<'a> InputTracker<'a> {
         require(!flags_matter).map(|()| result)
     }
 
-    /// The point before `operation`, unless something there cannot be written in.
+    /// Returns the point before `operation`, unless a register there holds a value that cannot be
+    /// written in.
     fn point_at(&self, operation: &Operation) -> Option<SnapshotPoint> {
         let mut slots = self.slots.clone();
         for register in (self.dependent & operation.live).general() {

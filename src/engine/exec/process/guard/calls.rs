@@ -1,10 +1,12 @@
-//! The system calls by which a program can change something outside its own run.
+//! The table of system calls by which a program can change something outside its own run.
+//!
+//! The seccomp filters, the supervisor's policy and the detection of denials are all built from it.
 
 use nix::libc::{self, *};
 
 use crate::engine::exec::server::protocol::MARK;
 
-/// x32 has the same architecture as x86-64, and these calls under the same numbers but for this bit.
+/// The bit that marks an x32 call, whose number and architecture are otherwise those of x86-64.
 pub const X32_BIT: i64 = 1 << 30;
 
 // The libc crate has no names for these yet.
@@ -12,7 +14,7 @@ const SYS_SETXATTRAT: i64 = 463;
 const SYS_REMOVEXATTRAT: i64 = 466;
 const SYS_FILE_SETATTR: i64 = 469;
 
-/// These are always refused.
+/// The calls that are always refused.
 #[rustfmt::skip]
 pub const FORBIDDEN: &[i64] = &[
     // Landlock knows only TCP, and only from Linux 6.7. With no sockets there is no network at
@@ -54,7 +56,8 @@ pub enum Harm {
     Scheduling,
 }
 
-/// With which arguments a call can do harm. Arguments count from 0, and only their low half counts.
+/// The arguments with which a call can do harm. They are numbered from 0, and only their low half
+/// is tested.
 #[derive(Clone, Copy)]
 pub enum When {
     Always,
@@ -79,11 +82,12 @@ pub enum CallTarget {
     Attributes(FileName, Links),
     /// A process or a thread or, if negative, a process group.
     Process(usize),
-    /// As `Process`, if the first argument has this value. Otherwise it is all of a user's.
+    /// A process, if the first argument has this value. Otherwise the call acts on all of a user's.
     ProcessIf(u64, usize),
     /// The process that a descriptor stands for.
     ProcessDescriptor(usize),
-    /// The filter cannot see the call's flags, so the program is told to use an older call.
+    /// A file that is opened with flags that the filter cannot see. The call is refused as unknown,
+    /// so that the program uses an older one.
     Hidden,
 }
 
@@ -111,7 +115,7 @@ pub const fn path(path: usize) -> FileName {
     }
 }
 
-/// The calls that end in "at" take a folder's descriptor and then a path.
+/// Names a file as the calls that end in "at" do: by a folder's descriptor, and then a path.
 pub const fn at(descriptor: usize) -> FileName {
     FileName {
         descriptor: Some(descriptor),
@@ -134,7 +138,8 @@ const fn call(number: i64, harm: Harm, when: When, targets: &'static [CallTarget
 }
 
 const WRITING: u32 = (O_WRONLY | O_RDWR | O_CREAT) as u32;
-/// Landlock stops an opening for writing, but before version 3 not one that only truncates.
+/// The mask and the flags of an opening that only truncates. Landlock stops an opening for writing,
+/// but not this one before version 3.
 const TRUNCATING: (u32, &[u32]) = ((O_ACCMODE | O_TRUNC) as u32, &[O_TRUNC as u32]);
 /// The requests that pass something to a file system, such as chattr's, by direction and type: the
 /// common ones, those of XFS, and those of Btrfs.
@@ -142,11 +147,14 @@ const FILE_SYSTEM_REQUESTS: (u32, &[u32]) = (
     0xc000_ff00,
     &[0x4000_6600, 0x4000_7600, 0x4000_5800, 0x4000_9400],
 );
-/// `FIFREEZE` and `FS_IOC_SHUTDOWN` stop a whole file system, but are numbered as questions.
+/// `FIFREEZE` and `FS_IOC_SHUTDOWN`, which stop a whole file system although they are numbered as
+/// reads.
 const STOPPING_REQUESTS: &[u32] = &[0xc004_5877, 0x8004_587d];
-/// A process id of 0 stands for the caller, or for its group, which `setsid` has made the run's.
+/// The condition that a call names another process. An id of 0 stands for the caller, or for its
+/// group, which `setsid` has made the run's.
 const OF_ANOTHER: When = When::NoneOf(&[(0, 0)]);
 
+/// The calls that are allowed only if what they act on belongs to the run.
 #[rustfmt::skip]
 pub const GUARDED: &[GuardedCall] = {
     use {Harm::*, Links::*, CallTarget::*, When::*};
@@ -225,7 +233,8 @@ impl GuardedCall {
         GUARDED.iter().find(|call| call.number == number & !X32_BIT)
     }
 
-    /// `abort` and `raise` signal their own thread with these, so no filter may refuse them unseen.
+    /// Returns whether `abort` and `raise` use this call to signal their own thread. A filter
+    /// without a supervisor must let it through.
     pub fn is_needed_to_abort(&self) -> bool {
         matches!(self.number, libc::SYS_tkill | libc::SYS_tgkill)
     }

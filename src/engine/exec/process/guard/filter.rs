@@ -1,4 +1,5 @@
-//! Seccomp filters. Each kills a program that makes a 32-bit call, whose numbers are others.
+//! Builds and installs seccomp filters. Each also kills a program that makes a 32-bit system call,
+//! since those have other numbers and would slip through.
 #![allow(unsafe_code)]
 
 use std::collections::BTreeMap;
@@ -16,9 +17,10 @@ use seccompiler::{
 use super::calls::{GuardedCall, When, X32_BIT};
 use crate::engine::exec::{Context, Error};
 
-/// The flags to install a filter with; `None` if there are no filters.
+/// The flags to install a filter with, or `None` if this kernel has no filters.
 ///
-/// From Linux 4.17 to 5.15 a filtered process is otherwise slowed, against speculation attacks.
+/// Without `SPEC_ALLOW`, Linux 4.17 to 5.15 slows a filtered process to guard against speculation
+/// attacks.
 static FLAGS: LazyLock<Option<libc::c_ulong>> = LazyLock::new(|| {
     [libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW, 0]
         .into_iter()
@@ -35,12 +37,13 @@ impl Filter {
         FLAGS.is_some()
     }
 
-    /// The tracer waits for one process group, so leaving it only seems to succeed.
+    /// Returns a filter under which leaving the process group only seems to succeed. The tracer
+    /// needs that, because it waits for one group.
     pub fn one_group() -> Result<Self, Error> {
         Self::answering(&[libc::SYS_setsid, libc::SYS_setpgid], 0)
     }
 
-    /// Under this filter, the calls with these `numbers` do nothing but return `errno`.
+    /// Returns a filter under which the calls with these `numbers` do nothing but return `errno`.
     pub(super) fn answering(numbers: &[i64], errno: i32) -> Result<Self, Error> {
         let calls = numbers.iter().map(|&number| (number, When::Always));
         Self::new(calls, SeccompAction::Errno(errno as u32))
@@ -51,7 +54,7 @@ impl Filter {
         Self::new(calls, SeccompAction::Errno(libc::EPERM as u32))
     }
 
-    /// Under this filter, `calls` wait for the answer of whoever holds its listener.
+    /// Returns a filter under which `calls` wait for the answer of whoever holds its listener.
     pub(super) fn notifying(calls: &[&GuardedCall]) -> Result<Self, Error> {
         // The crate knows no such action, so another stands in while it compiles the filter.
         let calls = calls.iter().map(|call| (call.number, call.when));
@@ -88,7 +91,7 @@ impl Filter {
         Ok(set_filter(self.flags, Some(&self.program)).map(drop)?)
     }
 
-    /// Installs the filter, and gives the descriptor through which its notifications come.
+    /// Installs the filter, and returns the descriptor through which its notifications come.
     pub(super) fn install_with_listener(&self) -> io::Result<OwnedFd> {
         let flags = self.flags | libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
         // From Linux 5.19, a signal does not interrupt a call that the supervisor has taken up.
@@ -104,7 +107,8 @@ impl Filter {
     }
 }
 
-/// A call matches if any one of the rules holds, or if there are none.
+/// Translates a condition into rules. A call matches if any one of them holds, or if there are
+/// none.
 fn rules_for(when: When) -> Result<Vec<SeccompRule>, BackendError> {
     let test = |argument: u8, operator, value: u32| {
         SeccompCondition::new(argument, SeccompCmpArgLen::Dword, operator, value.into())
@@ -132,7 +136,7 @@ fn rules_for(when: When) -> Result<Vec<SeccompRule>, BackendError> {
     }
 }
 
-/// A kernel that takes the flags goes on to fault on the missing filter.
+/// Returns whether the kernel knows `flags`. One that does goes on to fault on the missing filter.
 fn takes_flags(flags: libc::c_ulong) -> bool {
     set_filter(flags, None) == Err(Errno::EFAULT)
 }

@@ -1,5 +1,5 @@
-//! Landlock: no writing but where allowed; and on newer kernels no TCP, and no signals to other
-//! processes.
+//! Sets up Landlock, which forbids writing outside the allowed paths. On newer kernels it also
+//! forbids TCP, and signals to other processes.
 #![allow(unsafe_code)]
 
 use std::collections::BTreeMap;
@@ -27,8 +27,8 @@ pub const SCOPES_ABI: u32 = 6;
 pub struct Landlock(OwnedFd);
 
 impl Landlock {
-    /// The newest version whose rules can really be put in force, or 0. Some RHEL 9 kernels report
-    /// version 6 but refuse its scopes, and a container may refuse any of the system calls.
+    /// Returns the newest version whose rules can really be put in force, or 0. Some RHEL 9 kernels
+    /// report version 6 but refuse its scopes, and a container may refuse any of the system calls.
     pub fn working_abi() -> u32 {
         let reported = Self::reported_abi();
         let works = |&abi: &u32| {
@@ -43,7 +43,8 @@ impl Landlock {
         candidates.into_iter().find(works).unwrap_or(0)
     }
 
-    /// The crate tells the version only to a process that confines itself.
+    /// Asks the kernel for its version of Landlock. The crate reveals that only to a process that
+    /// confines itself.
     fn reported_abi() -> u32 {
         const CREATE_RULESET_VERSION: u32 = 1;
         let no_rules = ptr::null::<u8>();
@@ -96,9 +97,9 @@ fn open_path(path: &Path) -> io::Result<File> {
     (File::options().read(true).custom_flags(libc::O_PATH)).open(path)
 }
 
-/// A rule is tied to an inode. The 9p file system, which WSL2 uses for Windows' disks, makes a new
-/// one for a path that nobody has open, and so forgets the rule (landlock-lsm/linux issue 45).
-/// A scratch folder is held open by its lock.
+/// Keeps `path` open for good, because a rule is tied to an inode. The 9p file system, which WSL2
+/// uses for Windows' disks, makes a new inode for a path that nobody has open, and so forgets the
+/// rule (landlock-lsm/linux issue 45). A scratch folder is already held open by its lock.
 fn keep_open(path: &Path) -> io::Result<()> {
     static OPEN: Mutex<BTreeMap<PathBuf, File>> = Mutex::new(BTreeMap::new());
     let mut open = lock(&OPEN);

@@ -1,8 +1,8 @@
-//! Keeping a program from changing anything outside its scratch folder, on old kernels and new.
+//! Keeps a program from changing anything outside its scratch folder, on old kernels and new.
 //!
-//! Landlock does what it can. A seccomp filter stops the system calls that it does not cover, and
-//! a supervisor lets those go on that stay within the run. All is prepared before the fork, so that
-//! putting it in force afterwards takes only system calls.
+//! Landlock does what it can. A seccomp filter stops the system calls that Landlock does not cover,
+//! and a supervisor lets those go on that stay within the run. All is prepared before the fork, so
+//! that putting it in force afterwards takes only system calls.
 
 pub mod calls;
 mod filter;
@@ -26,7 +26,7 @@ use self::policy::Policy;
 use self::supervisor::Supervisor;
 use crate::engine::exec::{Context, Error};
 
-/// What stops one kind of harm.
+/// The mechanism that stops one kind of harm.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Enforcer {
@@ -44,7 +44,7 @@ pub struct Confinement {
     pub landlock_abi: u32,
     pub writes: Enforcer,
     pub truncation: Enforcer,
-    /// Changes to the modes, owners, times and attributes of files.
+    /// What stops changes to the modes, owners, times and attributes of files.
     pub attributes: Enforcer,
     pub signals: Enforcer,
 }
@@ -103,8 +103,9 @@ pub struct Guard {
 }
 
 impl Guard {
-    /// The child may write to `scratch` and `allowed`. A fuzzer needs `system_v_ipc`, but a program
-    /// that is killed thousands of times would leave those objects behind.
+    /// Prepares a confinement in which the child may write to `scratch` and `allowed`.
+    /// `system_v_ipc` is for fuzzers, which need it. The program is denied it, because it is killed
+    /// thousands of times and would leave those objects behind.
     pub fn new(scratch: &Path, allowed: &[PathBuf], system_v_ipc: bool) -> Result<Self, Error> {
         let confinement = Confinement::detect()?;
         let resolve = |path: &Path| {
@@ -143,7 +144,7 @@ impl Guard {
         })
     }
 
-    /// Call this between fork and exec. It does not allocate or lock.
+    /// Confines the calling process. Call this between fork and exec: it does not allocate or lock.
     pub fn enforce(&self, family: ProcessFamily) -> io::Result<()> {
         self.landlock.iter().try_for_each(Landlock::enforce)?;
         self.forbidden.install()?;

@@ -1,4 +1,4 @@
-//! Deciding whether a system call stays within its run.
+//! Decides for the supervisor whether a system call stays within its run.
 //!
 //! The call waits meanwhile, but another thread could still change what it names. Only a hostile
 //! program would, and confinement is not meant for those.
@@ -22,7 +22,7 @@ const MAX_LINKS: u32 = 40;
 
 /// What one run may change.
 pub struct Policy {
-    /// These paths have no links in them.
+    /// The canonical paths at and below which it may write.
     pub writable: Vec<PathBuf>,
 }
 
@@ -42,14 +42,15 @@ pub struct PendingCall {
 }
 
 impl Policy {
-    /// Gives the error that the call is to fail with, unless it may go on.
+    /// Returns the error that the call is to fail with, unless it may go on.
     pub fn check(&self, request: &PendingCall, family: ProcessFamily) -> Result<(), Errno> {
         let call = GuardedCall::numbered(request.number).ok_or(Errno::ENOSYS)?;
         let mut targets = call.targets.iter();
         targets.try_for_each(|&target| self.check_target(target, request, family))
     }
 
-    /// A call that would fail anyway gets the kernel's own error, as `mkdir -p` depends on.
+    /// Checks one thing that a call acts on. A call that would fail anyway gets the kernel's own
+    /// error, which `mkdir -p` depends on.
     fn check_target(
         &self,
         target: CallTarget,
@@ -105,13 +106,13 @@ impl Policy {
     }
 }
 
-/// The other calls on an entry may name one that is yet to be made.
+/// Returns whether a call on an entry removes it. The others may name one that is yet to be made.
 fn call_only_removes(request: &PendingCall) -> bool {
     GuardedCall::numbered(request.number).is_some_and(|call| call.targets.len() == 1)
 }
 
 impl ProcessFamily {
-    /// `id` is as kill(2) takes it.
+    /// Fails unless `id`, as kill(2) takes it, names only processes of this run.
     fn check(self, id: i32, caller: Pid) -> Result<(), Errno> {
         let process = Pid::from_raw(id.saturating_abs());
         match id {
@@ -137,7 +138,7 @@ impl PendingCall {
         format!("/proc/{}/{name}", self.thread).into()
     }
 
-    /// The path without links that the caller means.
+    /// Returns the canonical path of the file that the caller means.
     pub fn resolve(&self, name: FileName, follows_last_link: bool) -> Result<PathBuf, Errno> {
         let path = match name.path.map(|index| self.arguments[index]) {
             None | Some(0) => PathBuf::new(),
@@ -164,7 +165,8 @@ impl PendingCall {
         )
     }
 
-    /// As realpath(3), but the file need not exist, and `/proc/self` is the caller.
+    /// Resolves `path` like realpath(3), but the file need not exist, and `/proc/self` is the
+    /// caller.
     fn without_links(&self, path: &Path, follows_last_link: bool) -> Result<PathBuf, Errno> {
         let parts = |path: &Path| path.iter().rev().map(OsString::from).collect::<Vec<_>>();
         let (mut resolved, mut pending, mut links) = (PathBuf::new(), parts(path), 0);
@@ -190,7 +192,8 @@ impl PendingCall {
         Ok(resolved)
     }
 
-    /// Whether a resolved path is the kernel's description of a file in memory, a pipe or the like.
+    /// Returns whether a resolved path is the kernel's description of a file in memory, a pipe or
+    /// the like.
     fn is_nameless(&self, path: &Path) -> bool {
         let text = path.to_string_lossy();
         let is_in_memory = text.starts_with("/memfd:") && text.ends_with(" (deleted)");
@@ -207,7 +210,7 @@ impl PendingCall {
         Ok(OsString::from_vec(bytes).into())
     }
 
-    /// The id of the process that a descriptor among the arguments stands for.
+    /// Returns the id of the process that the descriptor in this argument stands for.
     fn process_of(&self, index: usize) -> Result<i32, Errno> {
         let facts = self.in_proc(&format!("fdinfo/{}", self.arguments[index] as i32));
         let facts = fs::read_to_string(facts).map_err(|_| Errno::EBADF)?;

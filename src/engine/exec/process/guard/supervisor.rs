@@ -1,6 +1,7 @@
-//! A thread that answers the system calls which a child's filter holds up: seccomp_unotify(2).
+//! The supervisor: a thread that answers the system calls which a child's filter holds up, as
+//! seccomp_unotify(2) describes.
 //!
-//! Once it has gone, as after `kill -9`, all of those calls fail.
+//! Once the thread has gone, as after `kill -9`, all of those calls fail.
 #![allow(unsafe_code)]
 
 use std::io::{self, IoSlice, IoSliceMut};
@@ -18,7 +19,8 @@ use nix::unistd::Pid;
 use super::filter::Filter;
 use super::policy::{PendingCall, Policy, ProcessFamily};
 
-/// Before Linux 5.8 a listener is not told that its run has ended, so it looks this often.
+/// The interval at which the thread checks that its run is still there. Before Linux 5.8 a listener
+/// is not told when it ends.
 const LOOK_INTERVAL_MS: u16 = 1000;
 
 /// The child's end of the connection by which the thread gets its listener.
@@ -32,7 +34,8 @@ struct Rights {
 }
 
 impl Supervisor {
-    /// It takes Linux 5.5, and no other listener above us, such as WSL2's or LXD's.
+    /// Returns whether a supervisor can work here. It takes Linux 5.5, and no other listener above
+    /// us, such as WSL2's or LXD's.
     pub fn is_available() -> bool {
         // The filter binds only the thread that tries it.
         let trial = thread::Builder::new().spawn(|| {
@@ -45,7 +48,8 @@ impl Supervisor {
         trial.is_ok_and(|thread| matches!(thread.join(), Ok(Some(true))))
     }
 
-    /// The thread ends with the run, or when this is dropped without one.
+    /// Starts the thread. It ends with the run, or when this is dropped without a run having
+    /// started.
     pub fn start(policy: Policy) -> io::Result<Self> {
         let (ours, childs) = UnixStream::pair()?;
         let supervise = move || {
@@ -57,7 +61,8 @@ impl Supervisor {
         Ok(Self(childs))
     }
 
-    /// Call this in the child, between fork and exec. It does not allocate or lock.
+    /// Sends the filter's listener to the thread. Call this in the child, between fork and exec: it
+    /// does not allocate or lock.
     pub fn hand_over(&self, listener: OwnedFd, family: ProcessFamily) -> io::Result<()> {
         let ids = [family.session_leader, family.ancestor].map(|id| id.as_raw().to_ne_bytes());
         let mut rights = Rights::new(listener.as_raw_fd());
@@ -88,7 +93,7 @@ impl Rights {
     }
 }
 
-/// Gives `None` if no child was started.
+/// Waits for what the child sends in `hand_over`. Returns `None` if no child was started.
 fn receive(connection: UnixStream) -> Option<(OwnedFd, ProcessFamily)> {
     let (mut ids, mut rights) = ([[0; 4]; 2], Rights::new(-1));
     let mut data = IoSliceMut::new(ids.as_flattened_mut());
