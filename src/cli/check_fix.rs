@@ -69,7 +69,7 @@ pub fn run(args: CheckFixArgs) -> Result<()> {
     let (report, saved) = job.run()?;
     print(&match args.format {
         CheckFixFormat::Text => report.text(),
-        CheckFixFormat::Json => report.json(),
+        CheckFixFormat::Json => crate::report::json(&report),
     })?;
     saved?;
     ensure!(!report.interrupted, exec::Error::Interrupted);

@@ -84,7 +84,7 @@ pub fn run(args: TriageArgs) -> Result<()> {
     let (triage, saved) = job.run()?;
     print(&match args.format {
         ReportFormat::Text => triage.text(top),
-        ReportFormat::Json => triage.json(),
+        ReportFormat::Json => crate::report::json(&triage),
         ReportFormat::Sarif => sarif::triage(&triage, top),
         ReportFormat::Html => html::crash::triage(&triage, top),
     })?;

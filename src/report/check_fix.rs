@@ -1,4 +1,4 @@
-//! Decides the verdict on a repair from the results of its check, and renders it as JSON or text.
+//! Decides the verdict on a repair from the results of its check, and renders the report as text.
 
 use serde::Serialize;
 
@@ -177,10 +177,6 @@ impl FixReport {
 
     pub fn has_crashes(&self) -> bool {
         !(self.still_crashing.is_empty() && self.new_crashes.is_empty())
-    }
-
-    pub fn json(&self) -> String {
-        super::json(self)
     }
 
     pub fn text(&self) -> String {

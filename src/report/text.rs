@@ -87,8 +87,7 @@ impl<'a> TextReport<'a> {
         for location @ RankedLine { suspect, .. } in self.shown {
             lines.push(terminal::ranked_line(location, &self.sources));
             lines.extend(self.quote(&suspect.line));
-            let inlined = suspect.inlined_at.last();
-            let inlined = inlined.map(|call| self.sources.describe(call));
+            let inlined = (suspect.inlined_at.last()).map(|call| self.sources.describe(call));
             lines.extend(inlined.map(|call| format!("    inlined at {call}")));
             let reasons = suspect.why.iter().take(REASONS_SHOWN);
             lines.extend(reasons.map(|why| format!("    {why}")));

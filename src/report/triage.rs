@@ -1,5 +1,4 @@
-//! Builds the report of a triage and renders it as JSON or text. HTML and SARIF are made from it
-//! too.
+//! Builds the report of a triage, and renders it as text. JSON, HTML and SARIF use the same data.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -54,9 +53,9 @@ pub struct GroupReport {
     /// What sets the group apart, if another group crashes at one of the same lines.
     pub apart_because: Option<String>,
     /// Other groups that may have the same cause.
-    pub related: Vec<RelatedGroups>,
+    pub related: Vec<group::Relation>,
     pub explanation: Option<Explanation>,
-    /// Why there is no explanation.
+    /// The reason why there is no explanation.
     pub unexplained: Option<String>,
     /// The folder in which `--out` has stored the group's run.
     pub run: Option<String>,
@@ -67,14 +66,6 @@ pub struct GroupReport {
 pub struct SiteReport {
     pub crash: CrashSummary,
     pub inputs: Vec<String>,
-}
-
-/// Groups that have something in common with this one, which does not prove one cause.
-#[derive(Serialize)]
-pub struct RelatedGroups {
-    /// The groups' numbers, which count from 1.
-    pub groups: Vec<usize>,
-    pub because: String,
 }
 
 #[derive(Serialize)]
@@ -186,10 +177,6 @@ impl TriageReport {
         lists
     }
 
-    pub fn json(&self) -> String {
-        super::json(self)
-    }
-
     /// Reads the source files that the text report mentions.
     pub fn sources(&self, top: usize) -> Sources {
         let mentioned = self.groups.iter().flat_map(|group| {
@@ -239,10 +226,6 @@ impl GroupReport {
             crash.nearest_line = site.last_line.clone().or(crash.nearest_line);
             crash
         };
-        let related = |relation: &group::Relation| RelatedGroups {
-            groups: relation.groups.iter().map(|index| index + 1).collect(),
-            because: relation.because.clone(),
-        };
         let site = |site: &group::CrashSite| SiteReport {
             crash: crash(site),
             inputs: sorted(site.inputs.clone()),
@@ -254,7 +237,7 @@ impl GroupReport {
             sites: group.sites.iter().map(site).collect(),
             merged_because: group.merged_because.clone(),
             apart_because: group.apart_because.clone(),
-            related: group.related.iter().map(related).collect(),
+            related: group.related.clone(),
             explanation: None,
             unexplained: None,
             run: None,
@@ -281,7 +264,7 @@ impl GroupReport {
         };
         lines.extend(self.apart_because.iter().map(apart));
         for related in &self.related {
-            let groups = related.name_groups(|number| number.to_string());
+            let groups = name_groups(&related.groups, |number| number.to_string());
             lines.push(format!("  Related to {groups}: {}.", related.because));
         }
         lines.push(format!("  Example: {}", self.example));
@@ -291,10 +274,8 @@ impl GroupReport {
             return lines;
         };
         if let Some(input) = &explanation.evidence.input {
-            lines.push(format!(
-                "  Minimised: {}",
-                excerpt(&input.smallest_crashing)
-            ));
+            let minimised = excerpt(&input.smallest_crashing);
+            lines.push(format!("  Minimised: {minimised}"));
         }
         lines.push("  Likeliest causes:".to_owned());
         for location in top_ranked(explanation, top) {
@@ -308,21 +289,20 @@ impl GroupReport {
     }
 }
 
-impl RelatedGroups {
-    /// Returns a phrase such as "groups 2, 3 and 5", with each number as `show` writes it.
-    pub(super) fn name_groups(&self, show: impl Fn(usize) -> String) -> String {
-        const SHOWN: usize = 8;
-        let mut names = Vec::from_iter(self.groups.iter().take(SHOWN).map(|&number| show(number)));
-        if self.groups.len() > SHOWN {
-            names.push(format!("{} more", self.groups.len() - SHOWN));
-        }
-        match names.split_last() {
-            Some((last, others @ [_, ..])) => format!("groups {} and {last}", others.join(", ")),
-            _ => format!("group {}", names.concat()),
-        }
+/// Returns a phrase such as "groups 2, 3 and 5", with each number as `show` writes it.
+pub(super) fn name_groups(numbers: &[usize], show: impl Fn(usize) -> String) -> String {
+    const SHOWN: usize = 8;
+    let mut names = Vec::from_iter(numbers.iter().take(SHOWN).map(|&number| show(number)));
+    if numbers.len() > SHOWN {
+        names.push(format!("{} more", numbers.len() - SHOWN));
+    }
+    match names.split_last() {
+        Some((last, others @ [_, ..])) => format!("groups {} and {last}", others.join(", ")),
+        _ => format!("group {}", names.concat()),
     }
 }
 
+/// Quotes the start of an input, and gives its size.
 fn excerpt(input: &[u8]) -> String {
     const SHOWN: usize = 60;
     let (start, rest) = input.split_at(input.len().min(SHOWN));

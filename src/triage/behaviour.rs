@@ -28,6 +28,7 @@ const TIME_BOUNDS: [Duration; 2] = [Duration::from_millis(200), Duration::from_s
 const KEPT_BYTES: usize = 600;
 /// The text that marks the first line of a report of UndefinedBehaviorSanitizer.
 const UNDEFINED_REPORT: &str = ": runtime error: ";
+/// The limit on the lines that follow it in that report.
 const MAX_REPORT_LINES: usize = 300;
 
 /// The exit status and output of one passing run.
@@ -56,16 +57,17 @@ pub struct RecordedBehaviour {
 }
 
 impl Behaviour {
-    /// Returns the behaviour of a run, or `None` unless it passed.
-    pub fn from_run(run: &PlainRun) -> Option<Self> {
+    /// Runs an input without probes, and returns its behaviour if it passes.
+    pub fn observe(subject: &Subject, input: &[u8]) -> Result<Option<Self>, exec::Error> {
+        let run = subject.run_plain(input)?;
         let Outcome::Pass(status) = run.outcome else {
-            return None;
+            return Ok(None);
         };
-        Some(Self {
+        Ok(Some(Self {
             status,
-            stdout: StreamDigest::new(&run.stdout, run),
-            stderr: StreamDigest::new(&run.stderr, run),
-        })
+            stdout: StreamDigest::new(&run.stdout, &run),
+            stderr: StreamDigest::new(&run.stderr, &run),
+        }))
     }
 
     pub fn differs_from(&self, other: &Self) -> bool {
@@ -200,11 +202,7 @@ impl RecordedBehaviour {
         inputs: &[&[u8]],
         deadline: Deadline,
     ) -> Result<BTreeMap<String, Behaviour>, exec::Error> {
-        let observe = |input: &&[u8]| {
-            subject
-                .run_plain(input)
-                .map(|run| Behaviour::from_run(&run))
-        };
+        let observe = |input: &&[u8]| Behaviour::observe(subject, input);
         let pool = Pool::new("Recording output", inputs, deadline);
         let seen = pool.on_threads(subject.options().jobs, observe)?;
         let entry = |(input, seen): (&&[u8], Option<_>)| Some((sha256(input), seen?));
@@ -225,7 +223,7 @@ impl RecordedBehaviour {
         let deadline =
             deadline.with_time(deadline.left().map(|left| left.clamp(shortest, longest)));
         let (seed, first_part) = (&entries[0].bytes, deadline.share(0.6));
-        let coverage = CoverageRecord::make(subject, seed, &passing, true, first_part)?;
+        let coverage = CoverageRecord::new(subject, seed, &passing, true, first_part)?;
         let rest = deadline.with_time(deadline.left().map(|left| left.max(shortest / 2)));
         let recorded = Self {
             inputs: Self::run_all(subject, &passing, rest)?,

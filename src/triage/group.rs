@@ -7,6 +7,8 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use serde::Serialize;
+
 use super::group_by;
 use super::reproduce::{FindingRun, Reproduction};
 use crate::base::pool::{Deadline, Pool};
@@ -33,9 +35,9 @@ const MIN_TRACE_TIMEOUT: Duration = Duration::from_secs(5);
 pub struct CrashGroup {
     /// The ways in which its inputs crash, the one with the most inputs first.
     pub sites: Vec<CrashSite>,
-    /// Why crashes that differ in kind or stack are together.
+    /// The reasons why crashes that differ in kind or stack are in this one group.
     pub merged_because: Vec<String>,
-    /// What sets it apart, if another group crashes at one of its lines.
+    /// What sets the group apart, if another group crashes at one of its lines.
     pub apart_because: Option<String>,
     pub related: Vec<Relation>,
     /// How many stack frames distinguish its first site from other groups' crashes at that line.
@@ -43,8 +45,9 @@ pub struct CrashGroup {
 }
 
 /// What a group has in common with others, which does not prove one cause.
+#[derive(Clone, Serialize)]
 pub struct Relation {
-    /// The indices of the other groups.
+    /// The numbers of the other groups, which count from 1.
     pub groups: Vec<usize>,
     pub because: String,
 }
@@ -111,18 +114,18 @@ pub fn group_crashes(
 /// Records in each group which others share a hint with it.
 fn relate(groups: &mut [CrashGroup], sets: &[Vec<&GroupMember>]) {
     let mut sharing: BTreeMap<&Clue, BTreeSet<usize>> = BTreeMap::new();
-    for (position, set) in sets.iter().enumerate() {
+    for (set, number) in sets.iter().zip(1..) {
         for hint in set.iter().flat_map(|member| &member.evidence.hints) {
-            sharing.entry(hint).or_default().insert(position);
+            sharing.entry(hint).or_default().insert(number);
         }
     }
-    for (hint, positions) in sharing {
-        for &position in &positions {
-            let related = &mut groups[position].related;
+    for (hint, numbers) in sharing {
+        for &number in &numbers {
+            let related = &mut groups[number - 1].related;
             let is_new = |other: &usize| {
-                *other != position && related.iter().all(|known| !known.groups.contains(other))
+                *other != number && related.iter().all(|known| !known.groups.contains(other))
             };
-            let others = positions.iter().copied().filter(is_new).take(MAX_RELATED);
+            let others = numbers.iter().copied().filter(is_new).take(MAX_RELATED);
             let relation = Relation {
                 groups: others.collect(),
                 because: format!("in each, {}", hint.describe()),
@@ -300,30 +303,20 @@ fn merge<'m, 'a>(members: &'m [GroupMember<'a>]) -> Vec<Vec<&'m GroupMember<'a>>
             (bucket.iter()).partition(|&&position| members[position].evidence.clues.is_empty());
         let mut first_with_path = BTreeMap::new();
         for &position in &without_clues {
-            let member = &members[position];
-            if let Some(&same_path) = smashed
-                .get(&member.run.sketch)
-                .filter(|_| traced.is_empty())
-            {
-                join(position, same_path);
-                continue;
-            }
-            if member.top.is_empty() {
+            let (member, sketch) = (&members[position], &members[position].run.sketch);
+            let distance = |&&other: &&usize| {
+                let differs = members[other].crash.stack != member.crash.stack;
+                (differs, members[other].run.sketch.distance(sketch))
+            };
+            let partner = match smashed.get(sketch) {
+                Some(same_path) if traced.is_empty() => same_path,
                 // Without a stack, only the very same path through the program is evidence.
-                let same_path =
-                    (traced.iter()).find(|&&other| members[other].run.sketch == member.run.sketch);
-                let first = *first_with_path
-                    .entry(&member.run.sketch)
-                    .or_insert(position);
-                join(position, *same_path.unwrap_or(&first));
-                continue;
-            }
-            let nearest = traced.iter().min_by_key(|&&other| {
-                let other = &members[other];
-                let differs = other.crash.stack != member.crash.stack;
-                (differs, other.run.sketch.distance(&member.run.sketch))
-            });
-            join(position, *nearest.unwrap_or(&without_clues[0]));
+                _ if member.top.is_empty() => (traced.iter())
+                    .find(|&&other| members[other].run.sketch == *sketch)
+                    .unwrap_or(first_with_path.entry(sketch).or_insert(position)),
+                _ => (traced.iter().min_by_key(distance)).unwrap_or(&without_clues[0]),
+            };
+            join(position, *partner);
         }
     }
     let sets = group_by(0..members.len(), |&position| root(&parents, position));

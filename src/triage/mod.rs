@@ -14,8 +14,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
 
-use crate::base::disk::IoError;
-use crate::base::disk::ResultLayout;
+use crate::base::disk::{IoError, ResultLayout};
 use crate::engine::exec;
 use crate::session;
 

@@ -229,7 +229,7 @@ impl Reproduced<'_> {
 
     fn save_inputs(&self, number: usize, group: &CrashGroup) {
         let inputs = group.inputs().filter_map(|index| {
-            let input = self.reproduction.findings.inputs[index].read().ok()?;
+            let input = self.reproduction.read(index)?;
             Some((input, self.reproduction.runner_of(index).sample()))
         });
         if let Some(out) = &self.out {
@@ -247,8 +247,7 @@ impl Reproduced<'_> {
             .enumerate()
             .take_while(|_| !self.before_storing(deadline).has_passed())
         {
-            let read =
-                |input: usize| Some((input, self.reproduction.findings.inputs[input].read().ok()?));
+            let read = |input: usize| Some((input, self.reproduction.read(input)?));
             if let Some((input, bytes)) = group.inputs().find_map(read) {
                 let (subject, corpus) = (
                     self.reproduction.runner_of(input).sample(),

@@ -213,7 +213,7 @@ impl<'a> TriageWriter<'a> {
         [
             (TEXT_SUMMARY, triage.text(self.top)),
             (HTML_SUMMARY, html::crash::triage(triage, self.top)),
-            (LAYOUT.marker, triage.json()),
+            (LAYOUT.marker, crate::report::json(triage)),
         ]
     }
 

@@ -16,6 +16,7 @@ pub struct ResultChange {
     pub after: Behaviour,
 }
 
+/// The outcome of comparing the results of passing inputs with the record.
 #[derive(Default)]
 pub struct Changes {
     /// The changes, those of the exit status first.
@@ -36,13 +37,13 @@ impl Changes {
             Some((index, results.get(&sha256(&input.bytes))?))
         };
         let mut recorded: Vec<_> = (0..history.inputs.len()).filter_map(recorded).collect();
+        // Time may run out, so neighbouring inputs, which tend to be alike, are put far apart.
         recorded.sort_by_key(|(index, _)| index.reverse_bits());
         let observe = |&(index, _): &(usize, _)| observe(replay, index);
         let pool = Pool::new("Comparing", &recorded, deadline);
         let mut changes = Self::default();
-        for (&(input, before), after) in
-            pool.on_threads(replay.runner(0).options().jobs, observe)?
-        {
+        let jobs = replay.runner(0).options().jobs;
+        for (&(input, before), after) in pool.on_threads(jobs, observe)? {
             changes.compared += usize::from(after.is_some());
             let after = after.filter(|after| before.differs_from(after));
             changes.all.extend(after.map(|after| ResultChange {
@@ -54,6 +55,11 @@ impl Changes {
         (changes.all)
             .sort_by_key(|change| (change.before.status == change.after.status, change.input));
         Ok(changes)
+    }
+
+    /// Returns whether results were compared, and none has changed.
+    pub fn are_known_absent(&self) -> bool {
+        self.compared > 0 && self.all.is_empty()
     }
 
     /// Runs the changed inputs again, and drops those whose result changes again. Call it late
@@ -69,10 +75,7 @@ impl Changes {
         };
         let pool = Pool::new("Comparing again", &self.all, deadline);
         let runs = pool.on_threads(replay.runner(0).options().jobs, is_repeated)?;
-        let repeated: Vec<bool> = runs
-            .into_iter()
-            .map(|(_, is_repeated)| is_repeated)
-            .collect();
+        let repeated = Vec::from_iter(runs.into_iter().map(|(_, is_repeated)| is_repeated));
         drop(pool);
         // Those not run again are taken to be like those that were.
         let (count, rest) = (self.all.len(), !repeated.contains(&false));
@@ -84,6 +87,6 @@ impl Changes {
 }
 
 fn observe(replay: &FixReplay<'_>, input: usize) -> Result<Option<Behaviour>, Error> {
-    let run = (replay.runner(input)).run_plain(&replay.history.inputs[input].bytes)?;
-    Ok(Behaviour::from_run(&run))
+    let subject = replay.runner(input).sample();
+    Behaviour::observe(subject, &replay.history.inputs[input].bytes)
 }

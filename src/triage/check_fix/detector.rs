@@ -162,9 +162,8 @@ impl DetectorSearch<'_> {
     /// show that best, since a repair may rightly leave its own lines with nothing to check.
     fn lacking(&self, detector: &Detector) -> Option<String> {
         let LineMatching { old, new, .. } = self.matching;
-        let whole = || Some("this build".to_owned());
         if !self.has_runtime(detector) {
-            return whole();
+            return Some("this build".to_owned());
         }
         let is_asserted = matches!(detector, Detector::Assertion | Detector::Library);
         let had_check = |&id: &LineId| {
@@ -204,7 +203,7 @@ impl DetectorSearch<'_> {
             return lacking.map(|file| file_name(file).to_owned());
         }
         if !unedited.is_empty() && !is_anywhere {
-            return whole();
+            return Some("this build".to_owned());
         }
         self.lacking_in_new_build(detector, is_anywhere)
     }
@@ -224,10 +223,9 @@ impl DetectorSearch<'_> {
         });
         let has_none_left = || {
             let files = new.functions.iter().filter(|function| function.is_users());
-            let files = files.map(|function| &*function.file);
-            let files =
-                BTreeSet::from_iter(files.filter(|own| file.is_none_or(|file| file == *own)));
-            files.into_iter().all(|file| self.has_no_assertion(file))
+            let files = BTreeSet::from_iter(files.map(|function| &*function.file));
+            let mut near = (files.into_iter()).filter(|own| file.is_none_or(|file| file == *own));
+            near.all(|file| self.has_no_assertion(file))
         };
         let is_present = match detector {
             // The sanitizer's own `free` or `memcpy` finds errors of code that has no checks.
@@ -278,8 +276,7 @@ impl DetectorSearch<'_> {
         }
     }
 
-    /// For a program that aborted itself, names an unedited line of its stack that has lost its
-    /// call.
+    /// Names an unedited line on the stack of an abort or panic that no longer makes any call.
     fn lost_call(&self) -> Option<String> {
         let stopped_itself = matches!(self.original.kind, FailureKind::ABRT | FailureKind::Panic);
         let is_lost = |&&id: &&LineId| match self.matching.counterpart(id) {
@@ -298,21 +295,16 @@ mod tests {
 
     #[test]
     fn a_kind_of_crash_and_the_call_that_reports_it_have_one_detector() {
+        let ubsan = |handler: &str| format!("{HANDLER_PREFIX}{handler}");
         for (kind, callee) in [
             ("heap-use-after-free", "__asan_report_load4"),
-            (
-                "signed-integer-overflow",
-                "__ubsan_handle_mul_overflow_abort",
-            ),
-            (
-                "invalid-shift-exponent",
-                "__ubsan_handle_shift_out_of_bounds",
-            ),
+            ("signed-integer-overflow", &ubsan("mul_overflow_abort")),
+            ("invalid-shift-exponent", &ubsan("shift_out_of_bounds")),
             (
                 "function-type-mismatch",
-                "__ubsan_handle_function_type_mismatch_v1",
+                &ubsan("function_type_mismatch_v1"),
             ),
-            ("null-pointer-use", "__ubsan_handle_type_mismatch_v1_abort"),
+            ("null-pointer-use", &ubsan("type_mismatch_v1_abort")),
             ("use-of-uninitialized-value", "__msan_warning_noreturn"),
             ("assertion-failure", "__assert_fail"),
         ] {

@@ -8,7 +8,9 @@ use std::time::{Duration, SystemTime};
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 use serde::{Deserialize, Serialize};
 
+use super::CheckRequest;
 use super::history::{History, OldAnalysis};
+use super::replay::FixReplay;
 use crate::base::digest::sha256;
 use crate::base::pool::Deadline;
 use crate::base::text;
@@ -68,10 +70,39 @@ impl Environment {
     }
 }
 
-/// Returns what the crashing run had and the new one lacks, each with the next step.
-pub fn differences(analysis: &OldAnalysis, runner: &Runner, arguments: &[OsString]) -> Vec<String> {
-    let variables = (analysis.record()).map_or(&[][..], |record| &record.variables);
-    let mut missing = runner.unmet_requirements(&analysis.needs(runner.program()), variables);
+/// Returns what is wrong with how the program is started for one analysis, each with the next step.
+pub fn check_setup(
+    request: &CheckRequest<'_>,
+    number: usize,
+    replay: &FixReplay<'_>,
+    deadline: Deadline,
+) -> Result<Vec<String>, Error> {
+    const UNREAD: &str = "the program does not read its input; write @@ where it takes the file's \
+        name, and check its other arguments and the files that it needs";
+    const OLD_BUILD_PASSES: &str = "the program given to --before does not crash either, as it is \
+        run here; check that it is the old build, and the arguments and variables";
+    const UNCHANGED: &str =
+        "this is the very program that was analysed; rebuild it with the repair";
+    let analysis = &request.history.analyses[number];
+    let runner = replay.runner(analysis.seed);
+    let old_crashes = request.before.as_ref().map(|(_, crashes)| crashes[number]);
+    let mut missing = Vec::from_iter(replay.unread.contains(&number).then(|| UNREAD.to_owned()));
+    // An old build that crashes here proves that nothing in the set-up is missing.
+    if old_crashes != Some(true) {
+        missing.extend(differences(analysis, runner, request.arguments));
+        if missing.is_empty() {
+            missing = check_values(request.history, number, runner, deadline)?;
+        }
+    }
+    missing.extend((old_crashes == Some(false)).then(|| OLD_BUILD_PASSES.to_owned()));
+    missing.extend(is_unchanged(analysis, runner.program()).then(|| UNCHANGED.to_owned()));
+    Ok(missing)
+}
+
+/// Returns what the crashing run had and the new one lacks.
+fn differences(analysis: &OldAnalysis, runner: &Runner, arguments: &[OsString]) -> Vec<String> {
+    let needs = analysis.needs(runner.program());
+    let mut missing = runner.unmet_requirements(&needs, analysis.variables());
     let analysed =
         (analysis.provenance.as_ref()).and_then(|provenance| provenance.program.get(1..));
     if let Some(analysed) = analysed.filter(|analysed| !are_alike(analysed, arguments)) {
@@ -88,10 +119,9 @@ pub fn differences(analysis: &OldAnalysis, runner: &Runner, arguments: &[OsStrin
     missing
 }
 
-/// Checks the variables of which the crash needed a certain value. No value is recorded, so the
-/// evidence is that some input takes another path with the present value than with an arbitrary
-/// one.
-pub fn check_values(
+/// Checks the variables of which the crash needed a certain value. No value is recorded, so some
+/// input must take another path with the present value than with an arbitrary one.
+fn check_values(
     history: &History,
     number: usize,
     runner: &Runner,
@@ -148,7 +178,7 @@ fn are_alike(analysed: &[String], given: &[OsString]) -> bool {
 
 /// Returns whether `program` is the one that was analysed. A run has only the executable's hash, so
 /// without a coverage record a library counts as new only if it was written since.
-pub fn is_unchanged(analysis: &OldAnalysis, program: &Program) -> bool {
+fn is_unchanged(analysis: &OldAnalysis, program: &Program) -> bool {
     let Some(provenance) = &analysis.provenance else {
         return false;
     };

@@ -1,15 +1,14 @@
-//! Compares one old analysis with the new build: whether a crash is the analysed one, and whether
-//! the new code gives evidence that this crash is gone.
+//! Decides whether a crash of the new build is the analysed one, and lists the evidence that is
+//! missing to show that the analysed crash is gone.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use super::changes::Changes;
 use super::detector;
 use super::flags::CompilerFlags;
 use super::history::{InputRole, OldAnalysis};
 use super::matching::LineMatching;
 use super::outline::{BuildOutline, LineId, Mask, SymbolHash};
-use super::reach::{Reach, Witness};
+use super::reach::{Observations, Reach, Witness};
 use super::record::CoverageRecord;
 use super::replay::FixReplay;
 use crate::base::digest::sha256;
@@ -25,17 +24,6 @@ pub struct BuildComparison<'a> {
     matching: LineMatching<'a>,
     /// The lines and functions that the analysed input runs now, unless it did not end.
     analysed: Option<(BTreeMap<LineId, Mask>, Vec<SymbolHash>)>,
-}
-
-/// What the new build was seen to do.
-pub struct Observations<'a> {
-    pub replay: &'a FixReplay<'a>,
-    pub changes: &'a Changes,
-    pub symbols: &'a [SymbolHash],
-    /// The lines that the inputs that used to pass run.
-    pub replayed: BTreeMap<LineId, Mask>,
-    /// The lines that any passing input runs.
-    pub passing: BTreeMap<LineId, Mask>,
 }
 
 impl<'a> BuildComparison<'a> {
@@ -127,22 +115,19 @@ impl<'a> BuildComparison<'a> {
         else {
             return missing;
         };
-        let recorded = &self.analysis.behaviour.inputs;
-        let results = (recorded.values()).map(|result| (result.status, &result.stdout.sha256));
+        let results = self.analysis.behaviour.inputs.values();
+        let results = results.map(|result| (result.status, &result.stdout.sha256));
         let reach = Reach {
             matching: &self.matching,
             analysed,
-            replayed: &seen.replayed,
-            passing: &seen.passing,
+            seen,
             // Most programs have one answer for good inputs, and one for bad ones.
             has_uniform_results: results.collect::<HashSet<_>>().len() <= 2,
-            is_optimised_otherwise: record
-                .is_some_and(|old| old.flags.is_optimised_otherwise(&flags)),
-            keeps_results: seen.changes.compared > 0 && seen.changes.all.is_empty(),
+            is_optimised_differently: record
+                .is_some_and(|old| old.flags.is_optimised_differently(&flags)),
             original,
         };
-        let repair_problem =
-            record.and_then(|record| reach.check_repair(record, seen.symbols, entered));
+        let repair_problem = record.and_then(|record| reach.check_repair(record, entered));
         let feature_problem = || match record.filter(|record| !record.inputs.is_empty()) {
             Some(record) => reach.check_features(&self.witnesses(record, seen)),
             None => reach.check_without_record(),
@@ -157,16 +142,15 @@ impl<'a> BuildComparison<'a> {
         let passing = own.filter(|(_, input)| !input.role.used_to_crash());
         let hashes = passing.map(|(index, input)| (sha256(&input.bytes), index));
         let indices: HashMap<String, usize> = hashes.collect();
-        // Some programs never exit with 0.
-        let mut results = self.analysis.behaviour.inputs.values();
-        let can_reject = record.accepted > 0
-            || results.any(|result| !result.stderr.start.is_empty())
-            || self.analysis.behaviour.inputs.is_empty();
+        // An error status means a rejected input, except in a program that never exits with 0.
+        let results = &self.analysis.behaviour.inputs;
+        let has_message = (results.values()).any(|result| !result.stderr.start.is_empty());
+        let can_reject = record.accepted > 0 || has_message || results.is_empty();
         let witness = |(number, hash): (usize, &String)| {
             let Some(&index) = indices.get(hash) else {
                 return Witness::Untried;
             };
-            let before = self.analysis.behaviour.inputs.get(hash);
+            let before = results.get(hash);
             let was_rejected = number >= record.accepted && can_reject;
             match seen.replay.outcomes[index] {
                 None => Witness::Untried,
@@ -180,4 +164,37 @@ impl<'a> BuildComparison<'a> {
         };
         record.inputs.iter().enumerate().map(witness).collect()
     }
+}
+
+/// Names the runs that a verdict needs, and that were not made or did not end.
+pub fn missing_runs(replay: &FixReplay<'_>) -> Vec<String> {
+    let (inputs, analyses) = (&replay.history.inputs, &replay.history.analyses);
+    let seeds = || analyses.iter().map(|analysis| analysis.seed);
+    let any_seed = |ending| seeds().any(|seed| replay.outcomes[seed].as_ref() == Some(&ending));
+    let mut runs = inputs.iter().zip(&replay.outcomes);
+    let is_untried = runs.any(|(input, outcome)| input.role.used_to_crash() && outcome.is_none())
+        || seeds().any(|seed| replay.passes(seed) && !replay.analysed.contains_key(&seed));
+    let is_cut_short =
+        (replay.cut_short.iter()).any(|&index| inputs[index].role != InputRole::Neighbour);
+    let reasons = [
+        any_seed(Outcome::Timeout).then_some(
+            "an analysed input that used to crash ran out of time, and may crash later or hang; if \
+             it is only slow, raise --time and --timeout",
+        ),
+        any_seed(Outcome::OutOfMemory).then_some(
+            "an analysed input that used to crash ran out of memory, and may crash later; if it \
+             needs so much, raise --memory-limit",
+        ),
+        any_seed(Outcome::Lost).then_some(
+            "the run of an analysed input was killed from outside, or overwrote the probes' memory; \
+             check that the machine has memory to spare, and run that input by itself",
+        ),
+        is_untried.then_some("there was no time to replay every input that used to crash; raise --time"),
+        is_cut_short.then_some("there was no time to see whether the slowest inputs end; raise --time"),
+        (!replay.unrepeated.is_empty()).then_some(
+            "the crash came only in some runs, and there was no time to repeat its input often \
+             enough; raise --time",
+        ),
+    ];
+    reasons.into_iter().flatten().map(str::to_owned).collect()
 }

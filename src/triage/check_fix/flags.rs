@@ -33,13 +33,12 @@ impl CompilerFlags {
     }
 
     /// Returns whether `new` has an optimisation level that this build did not have.
-    pub fn is_optimised_otherwise(&self, new: &Self) -> bool {
+    pub fn is_optimised_differently(&self, new: &Self) -> bool {
         let mut added = new.0.difference(&self.0);
         !self.0.is_empty() && added.any(|flag| flag.starts_with("-O") && flag != "-O0")
     }
 
-    /// Returns the reason why `detector` may miss more with the `new` flags than with these, if
-    /// any.
+    /// Returns the reason, if any, why `detector` may miss more with the `new` flags.
     pub fn check_detector(&self, new: &Self, detector: &Detector) -> Option<String> {
         if self.0.is_empty() || new.0.is_empty() {
             return None;

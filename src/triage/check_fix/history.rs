@@ -34,6 +34,8 @@ pub enum InputRole {
     Neighbour,
 }
 
+/// An input that an earlier analysis stored.
+#[derive(Clone)]
 pub struct OldInput {
     pub path: PathBuf,
     pub bytes: Arc<[u8]>,
@@ -95,6 +97,11 @@ impl OldAnalysis {
         self.behaviour.coverage.as_ref()
     }
 
+    /// Returns the names of the environment variables that its crash needs.
+    pub fn variables(&self) -> &[String] {
+        self.record().map_or(&[], |record| &record.variables)
+    }
+
     /// Returns its crashes, that of the analysed input first.
     pub fn originals(&self) -> impl Iterator<Item = &CrashSummary> {
         let recorded = self.record().map(|record| &record.crash);
@@ -134,6 +141,7 @@ impl OldAnalysis {
 
 impl History {
     pub fn load(folder: &Path) -> Result<Self, Error> {
+        // The folder may be a triage or a run, and is read again if either is replaced meanwhile.
         let as_run = || exploration::LAYOUT.at(folder).read(|| Self::read(folder));
         LAYOUT.at(folder).read(as_run)
     }
@@ -215,6 +223,7 @@ impl History {
             if (group.inputs.get(index)).is_some_and(|listed| unreliable.contains(listed)) {
                 found.rate = rate.filter(|&rate| rate < 1.0).unwrap_or(UNRELIABLE_RATE);
             }
+            // A run without a provenance has no file name, so its first copy's name stands in.
             if provenance.is_none() && index == 0 {
                 (self.inputs[seed..].iter_mut())
                     .for_each(|input| input.name.clone_from(&found.name));
@@ -233,17 +242,14 @@ impl History {
 
     /// Adds the inputs that an analysis's coverage record holds. `path` is the record's file.
     pub fn add_neighbours(&mut self, analysis: usize, path: &Path) {
-        let OldAnalysis {
-            seed, behaviour, ..
-        } = &self.analyses[analysis];
-        for neighbour in (behaviour.coverage.iter()).flat_map(|record| &record.neighbours) {
+        let analysis = &self.analyses[analysis];
+        for neighbour in (analysis.record().iter()).flat_map(|record| &record.neighbours) {
             self.inputs.push(OldInput {
                 path: path.to_owned(),
                 bytes: neighbour.0[..neighbour.0.len().min(MAX_INPUT)].into(),
                 role: InputRole::Neighbour,
-                name: self.inputs[*seed].name.clone(),
                 rate: 1.0,
-                analysis,
+                ..self.inputs[analysis.seed].clone()
             });
         }
     }

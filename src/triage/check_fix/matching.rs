@@ -171,8 +171,11 @@ impl<'a> LineMatching<'a> {
 }
 
 pub fn line_ids(functions: &[FunctionLines]) -> impl Iterator<Item = LineId> {
-    let functions = functions.iter().enumerate();
-    functions.flat_map(|(index, function)| (0..function.lines.len()).map(move |line| (index, line)))
+    (0..functions.len()).flat_map(|index| line_ids_of(functions, index))
+}
+
+pub fn line_ids_of(functions: &[FunctionLines], index: usize) -> impl Iterator<Item = LineId> {
+    (0..functions[index].lines.len()).map(move |line| (index, line))
 }
 
 /// Returns the index pairs of a longest common subsequence of the two lists of lines.

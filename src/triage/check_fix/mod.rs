@@ -12,7 +12,6 @@ mod explore;
 mod flags;
 pub mod history;
 mod matching;
-mod missing;
 pub mod old_build;
 mod outline;
 mod reach;
@@ -27,10 +26,10 @@ use std::time::Duration;
 
 use self::changes::Changes;
 pub use self::changes::ResultChange;
-use self::evidence::{BuildComparison, Observations};
+use self::evidence::{BuildComparison, missing_runs};
 use self::history::{History, InputRole};
-use self::missing::missing_runs;
 use self::outline::{BuildOutline, edges_of};
+use self::reach::Observations;
 use self::replay::FixReplay;
 use super::Error;
 use crate::base::pool::Deadline;
@@ -56,6 +55,7 @@ pub struct CheckRequest<'a> {
 pub struct Crashing {
     pub crash: Crash,
     pub inputs: Vec<usize>,
+    /// Whether it is a crash that was analysed, and not another bug.
     pub is_analysed: bool,
 }
 
@@ -119,7 +119,8 @@ impl FixCheck {
                 }
             }
         }
-        let check_setup = |number| request.check_setup(number, &replay, deadline.share(0.2));
+        let check_setup =
+            |number| environment::check_setup(request, number, &replay, deadline.share(0.2));
         let setup_problems = (0..comparisons.len()).map(check_setup);
         let setup_problems = setup_problems.collect::<Result<Vec<_>, _>>()?;
         let mut check = Self {
@@ -172,30 +173,27 @@ impl FixCheck {
         order.retain(|&index| history.inputs[index].role != InputRole::Neighbour);
         order.sort_by_key(|&index| history.inputs[index].role);
         for index in order {
-            self.replayed += usize::from(replay.outcomes[index].is_some());
-            match &replay.outcomes[index] {
-                None | Some(Outcome::Pass(_)) => {}
-                Some(Outcome::Timeout | Outcome::OutOfMemory | Outcome::Lost) => {
-                    self.unfinished.push(index)
-                }
-                Some(Outcome::Crash(crash)) => {
-                    let list = match history.inputs[index].role.used_to_crash() {
-                        true => &mut self.still_crashing,
-                        false => &mut self.regressions,
-                    };
-                    let known = (list.iter()).position(|known| known.crash.same_failure(crash));
-                    if known.is_none() {
-                        list.push(Crashing {
-                            crash: crash.clone(),
-                            inputs: Vec::new(),
-                            is_analysed: false,
-                        });
-                    }
-                    let last = list.len() - 1;
-                    let alike = &mut list[known.unwrap_or(last)];
-                    alike.inputs.push(index);
-                    alike.is_analysed = alike.is_analysed || is_analysed(crash, Some(index));
-                }
+            let Some(outcome) = &replay.outcomes[index] else {
+                continue;
+            };
+            self.replayed += 1;
+            let Outcome::Crash(crash) = outcome else {
+                (self.unfinished).extend((!replay.passes(index)).then_some(index));
+                continue;
+            };
+            let list = match history.inputs[index].role.used_to_crash() {
+                true => &mut self.still_crashing,
+                false => &mut self.regressions,
+            };
+            if let Some(known) = (list.iter_mut()).find(|known| known.crash.same_failure(crash)) {
+                known.inputs.push(index);
+                known.is_analysed = known.is_analysed || is_analysed(crash, Some(index));
+            } else {
+                list.push(Crashing {
+                    crash: crash.clone(),
+                    inputs: vec![index],
+                    is_analysed: is_analysed(crash, Some(index)),
+                });
             }
         }
     }
@@ -205,8 +203,7 @@ impl FixCheck {
 /// is confined whatever the user asked for, so this machine may be unable to make it.
 fn hidden_crash(replay: &FixReplay<'_>, seed: usize, deadline: Deadline) -> Option<Crash> {
     let history = replay.history;
-    let record = history.analyses[history.inputs[seed].analysis].record();
-    let needed = record.map_or(&[][..], |record| &record.variables);
+    let needed = history.analyses[history.inputs[seed].analysis].variables();
     let mut runner = replay.runner(seed).with_faults_unmasked(needed);
     runner.set_deadline(deadline.end(Duration::ZERO));
     let mut executor = runner.sample().executor(&Probes::Path).ok()?;

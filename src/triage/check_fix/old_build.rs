@@ -38,7 +38,7 @@ pub fn record(old: &Runner, history: &mut History, deadline: Deadline) -> Result
         let (subject, first_half) = (runner.sample(), deadline.share(0.5));
         let coverage = match analysis.record() {
             None if has_crashed => {
-                CoverageRecord::make(subject, &seed.bytes, &passing, false, first_half)?
+                CoverageRecord::new(subject, &seed.bytes, &passing, false, first_half)?
             }
             _ => None,
         };

@@ -97,6 +97,7 @@ struct LineBuilder {
     instructions: Vec<(u32, usize)>,
 }
 
+/// For each function, by file and name, its module and its lines by number.
 type FunctionBuilders = BTreeMap<(Arc<str>, Arc<str>), (u32, BTreeMap<u32, LineBuilder>)>;
 
 pub fn edges_of(subject: &Subject) -> EdgeMap<'_> {
@@ -163,14 +164,13 @@ impl<'a> BuildOutline<'a> {
                 ..line.line
             });
         }
-        let mut function = FunctionLines {
+        let numbers = lines[0].number..=lines[lines.len() - 1].number;
+        self.functions.push(FunctionLines {
+            span: source.and_then(|source| source.span(numbers)),
             file,
             name,
-            span: None,
             lines,
-        };
-        function.span = source.and_then(|source| source.span(function.line_range()));
-        self.functions.push(function);
+        });
     }
 
     pub fn source(&self, file: &str) -> Option<&SourceText> {

@@ -3,10 +3,12 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use super::changes::Changes;
 use super::detector::Detector;
-use super::matching::{LineMatching, line_ids};
+use super::matching::{LineMatching, line_ids, line_ids_of};
 use super::outline::{LineId, Mask, SymbolHash, describe};
 use super::record::CoverageRecord;
+use super::replay::FixReplay;
 use crate::program::Module;
 use crate::session::CrashSummary;
 
@@ -28,22 +30,29 @@ pub enum Witness {
     },
 }
 
+/// What the new build was seen to do, on the inputs of all analyses.
+pub struct Observations<'a> {
+    pub replay: &'a FixReplay<'a>,
+    pub changes: &'a Changes,
+    /// All the functions of the binary that were outlined.
+    pub symbols: &'a [SymbolHash],
+    /// The lines that the inputs that used to pass run.
+    pub replayed: BTreeMap<LineId, Mask>,
+    /// The lines that any passing input runs, including the newly generated ones.
+    pub passing: BTreeMap<LineId, Mask>,
+}
+
 /// The coverage of the new build, beside the old build's lines and crash.
 pub struct Reach<'a> {
     pub matching: &'a LineMatching<'a>,
     pub original: &'a CrashSummary,
     /// The lines that the analysed input runs.
     pub analysed: &'a BTreeMap<LineId, Mask>,
-    /// The lines that the inputs that used to pass run.
-    pub replayed: &'a BTreeMap<LineId, Mask>,
-    /// The lines that any passing input runs, including the newly generated ones.
-    pub passing: &'a BTreeMap<LineId, Mask>,
+    pub seen: &'a Observations<'a>,
     /// Whether the recorded results vary too little to show that a feature has stopped working.
     pub has_uniform_results: bool,
     /// Whether the compiler says that it has optimised this build in another way.
-    pub is_optimised_otherwise: bool,
-    /// Whether results were compared, and none has changed.
-    pub keeps_results: bool,
+    pub is_optimised_differently: bool,
 }
 
 /// The old lines that passing inputs used to run, and that none runs now.
@@ -58,14 +67,9 @@ struct LostLines {
 }
 
 impl Reach<'_> {
-    /// Checks that the analysed input passes because of a repair. `symbols` are all those of the
-    /// outline, and `entered` those that this input enters.
-    pub fn check_repair(
-        &self,
-        record: &CoverageRecord,
-        symbols: &[SymbolHash],
-        entered: &[SymbolHash],
-    ) -> Option<String> {
+    /// Checks that the analysed input, which enters these functions, passes because of a repair.
+    pub fn check_repair(&self, record: &CoverageRecord, entered: &[SymbolHash]) -> Option<String> {
+        let symbols = self.seen.symbols;
         let has =
             |symbols: &[SymbolHash], name: &str| symbols.iter().any(|symbol| symbol.name == name);
         let modules = self.matching.new.program.modules();
@@ -90,7 +94,7 @@ impl Reach<'_> {
             );
         }
         let is_built_differently =
-            self.is_optimised_otherwise || self.matching.is_built_differently();
+            self.is_optimised_differently || self.matching.is_built_differently();
         if is_built_differently
             && (self.may_source_be_unchanged() || self.is_place_optimised_away())
         {
@@ -148,7 +152,7 @@ impl Reach<'_> {
         };
         let mut is_edited = false;
         for function in self.functions_on_path() {
-            let ids = (0..matching.old[function].lines.len()).map(|line| (function, line));
+            let ids = line_ids_of(matching.old, function);
             let mut is_reached = true;
             for old in ids.filter(|&old| matching.old_line(old).crashing != 0) {
                 let Some(new) = matching.counterpart(old) else {
@@ -167,8 +171,7 @@ impl Reach<'_> {
             let Some(successor) = matching.successor(function) else {
                 continue;
             };
-            let ids =
-                (0..matching.new.functions[successor].lines.len()).map(|line| (successor, line));
+            let ids = line_ids_of(&matching.new.functions, successor);
             for new in ids.filter(|&new| matching.is_new(new)) {
                 if self.analysed.contains_key(&new) {
                     return true;
@@ -195,7 +198,7 @@ impl Reach<'_> {
 
         // Where passing inputs still get to the place of the crash, the feature is plainly on.
         let is_place_run = |&place: &LineId| {
-            (matching.counterpart(place)).is_some_and(|new| self.passing.contains_key(&new))
+            (matching.counterpart(place)).is_some_and(|new| self.seen.passing.contains_key(&new))
         };
         let is_cut_off = on_path.len() > 1 && !stack.first().is_some_and(is_place_run);
         let cut_off = on_path.first().filter(|_| is_cut_off);
@@ -239,7 +242,7 @@ impl Reach<'_> {
             dropped.filter(|line| line.does_work() && !line.checks.contains(&Detector::Assertion));
         let branches: u32 = dropped.clone().map(|line| line.branches).sum();
         let is_added = |&&new: &&LineId| matching.is_new(new) && matching.new_line(new).does_work();
-        let added = self.replayed.keys().filter(is_added).count();
+        let added = self.seen.replayed.keys().filter(is_added).count();
         let mut own = (place.witnesses.iter()).filter_map(|&index| witnesses.get(index as usize));
         let all_changed = own.all(|witness| *witness != Witness::Passes { has_changed: false });
         // A call of `free` may rightly go, but a copy that overran did the feature's work.
@@ -250,11 +253,13 @@ impl Reach<'_> {
 
     fn losses(&self, witnesses: &[Witness]) -> LostLines {
         let (matching, mut losses) = (self.matching, LostLines::default());
-        let entered: HashSet<usize> = self.passing.keys().map(|id| id.0).collect();
+        let entered: HashSet<usize> = self.seen.passing.keys().map(|id| id.0).collect();
         for id in line_ids(matching.old).filter(|id| matching.old[id.0].is_users()) {
             let line = matching.old_line(id);
             let new = (matching.counterpart(id)).filter(|new| entered.contains(&new.0));
-            let runs = *new.and_then(|new| self.passing.get(&new)).unwrap_or(&0);
+            let runs = *new
+                .and_then(|new| self.seen.passing.get(&new))
+                .unwrap_or(&0);
             let is_same_code = new.is_some_and(|new| matching.new_line(new).code == line.code);
             let lost = match is_same_code || runs == 0 {
                 true => line.passing & !runs,
@@ -273,7 +278,9 @@ impl Reach<'_> {
             // Where few inputs ran a line and no result has changed, those inputs had the fault
             // too, and passed by luck. Results that hardly vary are weaker evidence of that.
             let rarity = if self.has_uniform_results { COMMON } else { 2 };
-            if self.keeps_results && rarity * (line.runs as usize) < witnesses.len() {
+            if self.seen.changes.are_known_absent()
+                && rarity * (line.runs as usize) < witnesses.len()
+            {
                 continue;
             }
             match new {
@@ -296,18 +303,19 @@ impl Reach<'_> {
         let (frame, index) =
             frames.find_map(|frame| Some((frame, find(frame.function.clone())?)))?;
         let lines = functions[index].lines.iter().enumerate();
-        let mut from_place = lines
-            .filter(|(_, line)| line.number >= frame.line && line.does_work())
-            .peekable();
-        let is_entered = self.passing.keys().any(|id| id.0 == index);
+        let later = lines.filter(|(_, line)| line.number >= frame.line && line.does_work());
+        let mut from_place = later.peekable();
+        let is_entered = self.seen.passing.keys().any(|id| id.0 == index);
         let is_reached = from_place.peek().is_none() && is_entered
-            || from_place.any(|(line, _)| self.passing.contains_key(&(index, line)));
-        (!is_reached && (self.has_uniform_results || !self.keeps_results)).then(|| {
-            format!(
-                "no input reaches {} of the old build, and the run has no record of whether \
+            || from_place.any(|(line, _)| self.seen.passing.contains_key(&(index, line)));
+        (!is_reached && (self.has_uniform_results || !self.seen.changes.are_known_absent())).then(
+            || {
+                format!(
+                    "no input reaches {} of the old build, and the run has no record of whether \
                  passing inputs did; name the old program with --before",
-                describe(frame)
-            )
-        })
+                    describe(frame)
+                )
+            },
+        )
     }
 }

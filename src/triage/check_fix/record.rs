@@ -78,7 +78,7 @@ struct EdgeInputs {
 
 impl CoverageRecord {
     /// Runs the inputs and records their coverage. Returns `None` if `seed` does not crash.
-    pub fn make(
+    pub fn new(
         subject: &Subject,
         seed: &[u8],
         passing: &[&[u8]],
@@ -105,6 +105,7 @@ impl CoverageRecord {
         };
         let mut inputs = passing.to_vec();
         inputs.extend(mutants.iter().map(Vec::as_slice));
+        // A mutant is kept only if it takes an edge that no input before it did.
         let mut by_edge: BTreeMap<u32, EdgeInputs> = BTreeMap::new();
         let mut room = NEIGHBOUR_BYTES;
         let passed = run_passing(subject, &edges, &inputs, deadline.share(0.5))?;
@@ -139,6 +140,7 @@ impl CoverageRecord {
         for (counter, takers) in by_edge {
             for ((function, line), mask) in outline.masks([counter]) {
                 let line = &mut record.functions[function].lines[line];
+                // A line gets a few witnesses at first, and one more for each further part.
                 let wanted = match (line.passing, mask & !line.passing) {
                     (0, _) => WITNESSES,
                     (_, added) => usize::from(added != 0),

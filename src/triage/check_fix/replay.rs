@@ -40,7 +40,7 @@ impl Batch {
         let mut configs: Vec<(&RunRequirements, &Option<OsString>, Vec<usize>)> = Vec::new();
         for (index, input) in history.inputs.iter().enumerate() {
             let (needs, name) = (&needs[input.analysis], &input.name);
-            let same = (configs.iter_mut()).find(|known| known.0 == needs && known.1 == name);
+            let same = (configs.iter_mut()).find(|known| (known.0, known.1) == (needs, name));
             match same {
                 Some((.., inputs)) => inputs.push(index),
                 None => configs.push((needs, name, vec![index])),
@@ -161,10 +161,8 @@ impl<'a> FixReplay<'a> {
         let Batch { runner, inputs } = batch;
         let history = self.history;
         let role = |index: &usize| history.inputs[*index].role;
-        for &seed in inputs
-            .iter()
-            .filter(|index| role(index) == InputRole::Analysed)
-        {
+        let is_seed = |index: &&usize| role(index) == InputRole::Analysed;
+        for &seed in inputs.iter().filter(is_seed) {
             runner.set_deadline(deadline.share(0.4).end(MIN_TIMEOUT));
             self.run_analysed(runner, seed, inputs)?;
         }
@@ -176,6 +174,7 @@ impl<'a> FixReplay<'a> {
         let (mut crashing, mut passing): (Vec<usize>, Vec<usize>) =
             ended.partition(|index| role(index).used_to_crash());
         crashing.sort_by_key(role);
+        // The inputs on which the evidence depends go first, in case time runs out.
         let witnesses = witnesses(history);
         passing.sort_by_cached_key(|&index| {
             !witnesses.contains(&*sha256(&history.inputs[index].bytes))
@@ -185,10 +184,8 @@ impl<'a> FixReplay<'a> {
         self.run_probed(runner, &crashing, false, deadline.share(0.7))?;
         self.repeat(runner, &crashing, deadline)?;
         self.run_probed(runner, &passing, false, deadline.share(0.7))?;
-        let slow = [crashing, passing].concat().into_iter();
-        let slow: Vec<usize> = slow
-            .filter(|index| self.cut_short.contains(index))
-            .collect();
+        let mut slow = [crashing, passing].concat();
+        slow.retain(|index| self.cut_short.contains(index));
         self.run_probed(runner, &slow, true, deadline)
     }
 
@@ -196,16 +193,14 @@ impl<'a> FixReplay<'a> {
     fn run_analysed(&mut self, runner: &Runner, seed: usize, batch: &[usize]) -> Result<(), Error> {
         let inputs = &self.history.inputs;
         let limit = runner.generous_timeout().max(ANALYSED_TIMEOUT);
-        let (run, mut is_read) = runner.run_checking_input_is_read(&inputs[seed].bytes, limit)?;
+        let check = |index: usize| runner.run_checking_input_is_read(&inputs[index].bytes, limit);
+        let (run, mut is_read) = check(seed)?;
         if let Outcome::Pass(_) = run.outcome {
             self.slow_timeout = self.slow_timeout.max(10 * run.elapsed);
             // A repair may reject a file for its size alone, so a few passing inputs are tried too.
             let passing = (batch.iter()).filter(|&&index| !inputs[index].role.used_to_crash());
             for &index in passing.take(3) {
-                is_read = is_read
-                    || runner
-                        .run_checking_input_is_read(&inputs[index].bytes, limit)?
-                        .1;
+                is_read = is_read || check(index)?.1;
             }
             (self.unread).extend((!is_read).then_some(inputs[seed].analysis));
         }

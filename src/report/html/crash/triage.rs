@@ -7,7 +7,7 @@ use super::parts::{self, ExplanationParts};
 use super::{LINES_SHADED, STYLE, input, methods, title};
 use crate::report::html::{Page, Section, counted, prose, tiles, warning};
 use crate::report::sources::Sources;
-use crate::report::triage::{GroupReport, TriageReport};
+use crate::report::triage::{GroupReport, TriageReport, name_groups};
 use crate::report::{caller, count};
 
 /// The limit on a list of paths, since a fuzzer can leave a hundred thousand.
@@ -111,7 +111,7 @@ fn members(group: &GroupReport, files: &PageSources<'_>) -> Markup {
             }
             @for related in &group.related {
                 @let link = |number| html! { a href={ "#group-" (number) } { (number) } }.into_string();
-                p.note { "Related to " (PreEscaped(related.name_groups(link))) ": " (prose(&related.because)) "." }
+                p.note { "Related to " (PreEscaped(name_groups(&related.groups, link))) ": " (prose(&related.because)) "." }
             }
             dl.fields {
                 dt { "example" } dd { code { (group.example) } }
