@@ -54,7 +54,7 @@ impl<'a> ResumeCheck<'a> {
         }
     }
 
-    /// Drops the steps that are done, and refuses folders that may not be written.
+    /// Drops the steps of `trial` that are done, and refuses folders that may not be written.
     pub fn trim(&mut self, trial: &mut Trial<'_>) -> Result<(), Error> {
         let corpus = trial.corpus.clone();
         let header = trial.stored_corpus().map(CorpusHeader::read).transpose()?;
@@ -243,8 +243,10 @@ impl<'a> ResumeCheck<'a> {
         if let Some(header) = header.filter(CorpusHeader::is_whole) {
             let origin = header.origin.as_ref();
             let belongs_here = trial.check_own_corpus(corpus, &header, method);
+            // Only a corpus that this same trial made is set aside or silently reused.
             let ours = origin.filter(|origin| origin.target.is_some() && belongs_here.is_ok());
-            if let Some(ours) = ours.filter(|ours| !is_same_release(&ours.release, &method.stamp()))
+            if let Some(ours) = ours
+                && !is_same_release(&ours.release, &method.stamp())
             {
                 let old = digest(&ours.release);
                 (self.stale).push((&exploration::LAYOUT, corpus.to_owned(), old));
@@ -267,6 +269,7 @@ impl<'a> ResumeCheck<'a> {
         Ok(false)
     }
 
+    /// Remembers the first result that is kept although it was made with other flags.
     fn note_drift(
         &mut self,
         trial: &Trial<'_>,

@@ -4,7 +4,6 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use super::Error;
 use crate::base::digest::sha256;
 use crate::base::disk;
 
@@ -29,11 +28,11 @@ impl UnfinishedMarker {
         fs::read_to_string(&self.path).is_ok_and(|command| command == self.command)
     }
 
-    pub fn create(&self) -> Result<(), Error> {
-        Ok(disk::write_atomically(&self.path, &self.command)?)
+    pub fn create(&self) -> Result<(), disk::Error> {
+        disk::write_atomically(&self.path, &self.command)
     }
 
-    pub fn remove(self) -> Result<(), Error> {
-        Ok(disk::remove(&self.path)?)
+    pub fn remove(self) -> Result<(), disk::Error> {
+        disk::remove(&self.path)
     }
 }

@@ -27,7 +27,7 @@ pub struct ExperimentArgs {
     config: PathBuf,
     /// Where trials run
     #[arg(long, value_enum, ignore_case = true, default_value = "local")]
-    backend: Backend,
+    backend: TrialBackend,
     /// Cores for each trial; as many trials run at once as fit into --jobs
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u16).range(1..))]
     trial_jobs: u16,
@@ -65,7 +65,7 @@ struct ClusterArgs {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-enum Backend {
+enum TrialBackend {
     /// This machine
     Local,
     /// Job arrays, on nodes that share the output, the cache and this program
@@ -75,7 +75,7 @@ enum Backend {
 pub fn run(args: ExperimentArgs, targets_dirs: &[PathBuf]) -> Result<()> {
     let remote = &args.cluster;
     let has_slurm_flags = !remote.sbatch.is_empty() || remote.array_size.is_some();
-    if has_slurm_flags && args.backend != Backend::Slurm {
+    if has_slurm_flags && args.backend != TrialBackend::Slurm {
         let why = "--sbatch and --array-size need --backend slurm";
         bail!(WrongUsage(why.to_owned()));
     }
@@ -103,8 +103,8 @@ pub fn run(args: ExperimentArgs, targets_dirs: &[PathBuf]) -> Result<()> {
     let failures = match (&remote.trial, args.backend) {
         (Some(key), _) => run_one(plan, &settings, key, prepared),
         (None, _) if remote.print_commands => print_commands(plan, &settings),
-        (None, Backend::Local) => run_here(plan, &settings, &args),
-        (None, Backend::Slurm) => run_on_slurm(plan, &settings, &args, &source),
+        (None, TrialBackend::Local) => run_here(plan, &settings, &args),
+        (None, TrialBackend::Slurm) => run_on_slurm(plan, &settings, &args, &source),
     };
     failures.iter().flatten().for_each(TrialFailure::report);
     if interrupt::requested() {

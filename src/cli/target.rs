@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail};
 use super::flags::Execution;
 use super::print;
 use crate::base::{disk, interrupt, progress};
-use crate::bench::target::{self, Catalog, CheckStatus, Target, TargetDraft};
+use crate::bench::target::{self, Catalog, StepStatus, Target, TargetDraft};
 use crate::engine::exec;
 
 #[derive(clap::Args)]
@@ -116,9 +116,9 @@ fn check(target: &Target, options: &exec::Options) -> Result<()> {
     let mut text = format!("{}\n", target.id);
     for (status, description) in &steps {
         let status = match status {
-            CheckStatus::Ok => "ok",
-            CheckStatus::Warning => "warning",
-            CheckStatus::Failed => "FAILED",
+            StepStatus::Ok => "ok",
+            StepStatus::Warning => "warning",
+            StepStatus::Failed => "FAILED",
         };
         let indented = description.replace('\n', "\n          ");
         text += &format!("  {status:8}{indented}\n");
@@ -126,7 +126,7 @@ fn check(target: &Target, options: &exec::Options) -> Result<()> {
     print(&text)?;
     if steps
         .iter()
-        .any(|(status, _)| *status == CheckStatus::Failed)
+        .any(|(status, _)| *status == StepStatus::Failed)
     {
         bail!("{} failed its check", target.id);
     }

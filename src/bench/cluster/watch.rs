@@ -65,10 +65,10 @@ impl Cluster {
         let (shared, state) = (plan.share()?, plan.first_output().join(STATE_FOLDER));
         let own = disk::lock(std::slice::from_ref(&state))?;
         let state = (state.canonicalize()).io_context("open", &state)?;
-        let place = sha256(state.as_os_str().as_bytes());
+        let digest = sha256(state.as_os_str().as_bytes());
         let cluster = Self {
             slurm: Slurm {
-                job_name: format!("rcabench-{place:.10}"),
+                job_name: format!("rcabench-{digest:.10}"),
             },
             options,
             command_line,
@@ -97,9 +97,8 @@ impl Cluster {
         builds: &PreparedBuilds,
     ) -> Result<Vec<TrialFailure>, bench::Error> {
         let built = (trials.iter()).filter(|trial| builds.has(trial));
-        let mut waiting: VecDeque<QueuedTrial<'_>> = built
-            .map(|trial| QueuedTrial { trial, attempts: 0 })
-            .collect();
+        let mut waiting =
+            VecDeque::from_iter(built.map(|trial| QueuedTrial { trial, attempts: 0 }));
         if waiting.is_empty() {
             return Ok(Vec::new());
         }
@@ -131,7 +130,7 @@ impl Cluster {
                         submitted.extend(trials.map(|(index, queued)| ((array, index), queued)));
                         refused_since = None;
                     }
-                    // Once it has taken an array, a refusal is a limit that time will lift.
+                    // After Slurm has accepted one array, a refusal means a limit that will lift.
                     Err(error) if !submitted.is_empty() || ended > 0 => {
                         let since = *refused_since.get_or_insert_with(Instant::now);
                         if submitted.is_empty() && since.elapsed() > RETRY_PERIOD {
@@ -145,22 +144,19 @@ impl Cluster {
             }
             let queue = self.poll_queue()?;
             let present: BTreeSet<_> = queue.iter().map(|task| (task.array, task.index)).collect();
-            for ((array, index), mut queued) in
-                submitted.extract_if(.., |id, _| !present.contains(id))
-            {
+            let gone = submitted.extract_if(.., |id, _| !present.contains(id));
+            for ((array, index), mut queued) in gone {
                 let (trial, outcome) = (queued.trial, queued.trial.outcome()?);
                 queued.attempts += 1;
                 if outcome.is_none() && queued.attempts < MAX_ATTEMPTS {
-                    let task = format!("task {array}_{index}");
                     progress::note(&format!(
-                        "{trial}: {task} ended without its results, and is run again"
+                        "{trial}: task {array}_{index} ended without its results, and is run again"
                     ));
                     waiting.push_back(queued);
                     continue;
                 }
                 let log = self.state.join(format!("{array}_{index}.log"));
-                let errors =
-                    outcome.unwrap_or_else(|| vec![lost_task_error(queued.attempts, &log)]);
+                let errors = outcome.unwrap_or_else(|| vec![lost_task_error(&log)]);
                 ended += 1;
                 schedule::note_ended(ended, total, trial, &errors);
                 failures.extend(TrialFailure::each(trial, errors));
@@ -221,12 +217,12 @@ impl Cluster {
     }
 }
 
-fn lost_task_error(attempts: u32, log: &Path) -> bench::Error {
+fn lost_task_error(log: &Path) -> bench::Error {
     let tail = match log.exists() {
         true => target::log_tail(log),
         false => "  (there is none: the task never began, or its node lacks this folder)".into(),
     };
-    bench::Error::Cluster(Error::Lost(attempts, log.to_owned(), tail))
+    bench::Error::Cluster(Error::Lost(MAX_ATTEMPTS, log.to_owned(), tail))
 }
 
 fn describe(queue: &[SlurmTask]) -> String {

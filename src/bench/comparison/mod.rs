@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::Error;
-use super::results::{MethodPair, ResultRow, ResultSet};
+use super::results::{MethodPair, RankingRow, ResultSet};
 use statistics::{MannWhitney, mann_whitney, median, median_interval};
 
 /// A way to count the rank of the root cause.
@@ -47,7 +47,7 @@ impl Metric {
     }
 
     /// Returns the row's rank by this metric, which is infinite for a miss.
-    pub fn rank(self, row: &ResultRow) -> f64 {
+    pub fn rank(self, row: &RankingRow) -> f64 {
         let rank = match self {
             Self::LocUniq => row.metrics.loc_uniq,
             Self::LocDup => row.metrics.loc_dup,
@@ -65,15 +65,15 @@ pub struct MethodComparison<'a> {
     /// The metrics that every result has.
     pub metrics: &'static [Metric],
     /// The summaries by time. Within one time, the baselines come last.
-    pub methods: Vec<MethodSummary>,
+    pub methods: Vec<RankSummary>,
     pub pairs: Vec<PairComparison>,
-    pub trials: &'a [ResultRow],
+    pub trials: &'a [RankingRow],
     pub warnings: &'a [String],
 }
 
 /// The figures of one method at one time.
 #[derive(Serialize)]
-pub struct MethodSummary {
+pub struct RankSummary {
     pub time: u64,
     pub method: String,
     #[serde(flatten)]
@@ -99,7 +99,7 @@ pub struct MethodSummary {
     pub extract_ratio: Option<f64>,
     /// The rank of every trial, by target.
     #[serde(skip)]
-    ranks: BTreeMap<String, Vec<f64>>,
+    pub ranks: BTreeMap<String, Vec<f64>>,
 }
 
 /// The comparison of two methods at one time, over the targets that both have.
@@ -128,7 +128,7 @@ impl<'a> MethodComparison<'a> {
             return Err(Error::NoSuchMetric(folder.clone(), metric.name()));
         }
         let groups = (results.rows).chunk_by(|a, b| (a.time, &a.method) == (b.time, &b.method));
-        let summarise = |rows| MethodSummary::new(rows, metric, metrics);
+        let summarise = |rows| RankSummary::new(rows, metric, metrics);
         let mut methods: Vec<_> = groups.filter_map(summarise).collect();
         methods.sort_by_key(|summary| (summary.time, summary.stages.da.is_none()));
         let mut pairs = Vec::new();
@@ -146,21 +146,31 @@ impl<'a> MethodComparison<'a> {
         })
     }
 
+    /// Lists the names and the stages of the methods, with the baselines last.
+    pub fn distinct_methods(&self) -> Vec<(&str, &MethodPair)> {
+        let mut methods = BTreeMap::new();
+        for summary in &self.methods {
+            let key = (summary.stages.da.is_none(), &summary.method);
+            methods.insert(key, (summary.method.as_str(), &summary.stages));
+        }
+        methods.into_values().collect()
+    }
+
     /// Returns the summary of `method` at `time`, if it was run for that time.
-    pub fn summary(&self, method: &str, time: u64) -> Option<&MethodSummary> {
+    pub fn summary(&self, method: &str, time: u64) -> Option<&RankSummary> {
         (self.methods.iter()).find(|summary| summary.time == time && summary.method == method)
     }
 }
 
-impl MethodSummary {
-    fn new(rows: &[ResultRow], metric: Metric, metrics: &[Metric]) -> Option<Self> {
+impl RankSummary {
+    fn new(rows: &[RankingRow], metric: Metric, metrics: &[Metric]) -> Option<Self> {
         let mut ranks: BTreeMap<String, Vec<f64>> = BTreeMap::new();
         for row in rows {
             ranks.entry(row.case()).or_default().push(metric.rank(row));
         }
         let within = |limit: f64| rows.iter().filter(|row| metric.rank(row) <= limit).count();
         let share = |limit: f64| within(limit) as f64 / rows.len() as f64;
-        let median_of = |value: &dyn Fn(&ResultRow) -> Option<f64>| {
+        let median_of = |value: &dyn Fn(&RankingRow) -> Option<f64>| {
             median(rows.iter().filter_map(value).collect())
         };
         let median_rank = |metric: Metric| median_of(&|row| Some(metric.rank(row)));
@@ -194,7 +204,7 @@ impl MethodSummary {
 }
 
 impl PairComparison {
-    fn new(a: &MethodSummary, b: &MethodSummary) -> Option<Self> {
+    fn new(a: &RankSummary, b: &RankSummary) -> Option<Self> {
         let mut targets = BTreeMap::new();
         let (mut pooled_a, mut pooled_b, mut orders) = (Vec::new(), Vec::new(), Vec::new());
         for (target, ranks_a) in &a.ranks {

@@ -12,7 +12,7 @@ use crate::base::names::UnknownName;
 use crate::base::yaml::{self, YamlError, YamlNode};
 use crate::base::{MAX_SECONDS, progress, stored, text};
 use crate::bench::Error;
-use crate::bench::target::{Catalog, DEFAULT_SEED, Target};
+use crate::bench::target::{Catalog, DEFAULT_SEED};
 use crate::methods::external::DetectorMode;
 use crate::methods::{CatalogError, Extractor, MethodCatalog, MethodKind};
 
@@ -62,26 +62,15 @@ fn parse<'a>(
     let name = config.require("exp_name")?.exact_text()?.to_owned();
     let rng_seed = config.get("rng_seed").map(|node| node.number(0..=u64::MAX));
     let rng_seed = rng_seed.transpose()?;
-    let multiple = match config.get("mode") {
-        None => false,
-        Some(mode) => match mode.text()?.to_lowercase().as_str() {
-            "single" => false,
-            "multiple" => true,
-            other => {
-                return Err(mode.error(UnknownName::new("mode", other, &["single", "multiple"])));
-            }
-        },
-    };
+    let is_matrix = config.get("mode").map_or(Ok(false), is_matrix_mode)?;
     let mode = config.get("FE").and_then(|fe| fe.get("mode"));
     let methods = &methods.with_default_mode(mode.map(DetectorMode::read).transpose()?);
-    let (trials, root) = if multiple {
+    let (trials, root) = if is_matrix {
         let matrix = parse_matrix(&config, catalog, methods)?;
         (matrix.trials(), Some(matrix.output))
     } else {
-        (
-            vec![parse_single(&config, catalog, methods)?.trial(None)],
-            None,
-        )
+        let single = parse_single(&config, catalog, methods)?;
+        (vec![single.trial(None)], None)
     };
     Ok(Plan {
         name,
@@ -89,6 +78,14 @@ fn parse<'a>(
         rng_seed,
         root,
     })
+}
+
+fn is_matrix_mode(mode: &YamlNode) -> Result<bool, YamlError> {
+    match mode.text()?.to_lowercase().as_str() {
+        "single" => Ok(false),
+        "multiple" => Ok(true),
+        other => Err(mode.error(UnknownName::new("mode", other, &["single", "multiple"]))),
+    }
 }
 
 fn parse_single<'a>(
@@ -107,9 +104,7 @@ fn parse_single<'a>(
     }
     let target = look_up(one(config.require("target_id")?)?, |id| catalog.get(id))?;
     let find_seed = |name: &str| target.find_seed_name(name);
-    let seed = config
-        .get("seed")
-        .map(|node| look_up(one(node)?, find_seed));
+    let seed = (config.get("seed")).map(|node| look_up(one(node)?, find_seed));
     let da = config.get("DA").map(|section| section.check_keys(DA_KEYS));
     let da = da.transpose()?;
     let name = da.and_then(|section| section.get("name"));
@@ -161,14 +156,9 @@ fn parse_matrix<'a>(
     // `all` leaves out a broken target, which is an error only where it is named.
     let mut ids = catalog.ids();
     ids.retain(|id| catalog.get(id).is_ok());
-    let id_of = |target: &&'a Target| &target.id;
+    let named = config.require("target_id")?;
     let mut targets = Vec::new();
-    for target in look_up_each(
-        config.require("target_id")?,
-        ids,
-        |id| catalog.get(id),
-        id_of,
-    )? {
+    for target in look_up_each(named, ids, |id| catalog.get(id), |target| target.id.clone())? {
         let find_seed = |name: &str| target.find_seed_name(name);
         let seeds = match config.get("seed") {
             None => vec![DEFAULT_SEED.to_owned()],
@@ -262,7 +252,7 @@ fn parse_times(config: &YamlNode) -> Result<Vec<u64>, YamlError> {
 fn path(node: &YamlNode) -> Result<PathBuf, YamlError> {
     let text = node.exact_text()?;
     Ok(match (text.strip_prefix("~/"), std::env::home_dir()) {
-        (Some(rest), Some(first_output)) => first_output.join(rest),
+        (Some(rest), Some(home)) => home.join(rest),
         _ => text.into(),
     })
 }

@@ -20,7 +20,6 @@ use super::target::{DEFAULT_SEED, Target};
 use super::trial::TrialSettings;
 use crate::base::names::UnknownName;
 use crate::base::{disk, stored};
-
 use crate::methods::external::ExternalMethod;
 use crate::methods::{Augmenter, Extractor, NO_CORPUS};
 use crate::session::exploration;
@@ -172,6 +171,7 @@ impl Plan<'_> {
         rankings.map(|planned| planned.folder.clone()).collect()
     }
 
+    /// Lists the folders to lock: a matrix's root, or else those of the corpora and the rankings.
     fn outputs(&self) -> Vec<PathBuf> {
         if let Some(root) = &self.root {
             return vec![root.clone()];
@@ -179,11 +179,8 @@ impl Plan<'_> {
         let mut outputs = Vec::new();
         for trial in &self.trials {
             outputs.extend(trial.augmentation.and(trial.corpus.clone()));
-            let base = trial
-                .rankings
-                .first()
-                .and_then(|ranking| ranking.folder.parent());
-            outputs.extend(base.map(Path::to_owned));
+            let first = trial.rankings.first();
+            outputs.extend(first.and_then(|planned| Some(planned.folder.parent()?.to_owned())));
         }
         outputs
     }
@@ -237,10 +234,7 @@ impl Trial<'_> {
 
     /// Lists the external methods that the trial has yet to run.
     pub fn externals(&self) -> impl Iterator<Item = &'static ExternalMethod> {
-        let extractions = self
-            .rankings
-            .iter()
-            .filter_map(|ranking| ranking.method.external());
+        let extractions = (self.rankings.iter()).filter_map(|ranking| ranking.method.external());
         extractions.chain(self.augmentation.and_then(Augmenter::external))
     }
 }

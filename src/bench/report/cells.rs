@@ -3,13 +3,13 @@
 use crate::report::table::{Cell, Column, Table};
 
 /// A table under construction, which has one row for each of `items`.
-pub struct TableBuilder<'a, T> {
+pub struct ColumnBuilder<'a, T> {
     items: &'a [T],
     columns: Vec<Column>,
     rows: Vec<Vec<Cell>>,
 }
 
-impl<'a, T> TableBuilder<'a, T> {
+impl<'a, T> ColumnBuilder<'a, T> {
     pub fn new(items: &'a [T]) -> Self {
         Self {
             items,

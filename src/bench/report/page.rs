@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use maud::{Markup, html};
 
 use super::{TableKind, tables};
-use crate::bench::comparison::{MethodComparison, MethodSummary};
+use crate::bench::comparison::{MethodComparison, RankSummary};
 use crate::bench::results::MethodPair;
 use crate::bench::review::ReviewScores;
 use crate::report::count;
@@ -75,38 +75,22 @@ impl<'a> ComparisonPage<'a> {
     fn new(comparison: &'a MethodComparison<'a>) -> Self {
         let summaries = || comparison.methods.iter();
         let times: BTreeSet<_> = summaries().map(|summary| summary.time).collect();
-        let methods: BTreeSet<_> = summaries()
-            .map(|summary| {
-                (
-                    summary.stages.da.is_none(),
-                    summary.method.as_str(),
-                    &summary.stages,
-                )
-            })
-            .collect();
-        let stages: Vec<&MethodPair> = methods.iter().map(|&(.., stages)| stages).collect();
-        let class = |method: &MethodPair| {
-            let colour =
-                distinct_index(stages.iter().map(|method| &method.fe), &method.fe) % COLOURS;
-            let dash = distinct_index(stages.iter().map(|method| &method.da), &method.da) % DASHES;
-            format!("series colour{colour} dash{dash}")
+        let targets = summaries().flat_map(|summary| summary.targets.keys());
+        let ranks = summaries().flat_map(|summary| summary.ranks.values().flatten());
+        let methods = comparison.distinct_methods();
+        // The colour stands for the extraction, and the dashes for the augmentation.
+        let with_class = |&(name, method): &(&'a str, &MethodPair)| {
+            let colour = distinct_index(methods.iter().map(|(_, other)| &other.fe), &method.fe);
+            let dash = distinct_index(methods.iter().map(|(_, other)| &other.da), &method.da);
+            let class = format!("series colour{} dash{}", colour % COLOURS, dash % DASHES);
+            (name, class)
         };
         Self {
             comparison,
             times: times.into_iter().collect(),
-            targets: summaries()
-                .flat_map(|summary| summary.targets.keys().map(String::as_str))
-                .collect(),
-            methods: methods
-                .iter()
-                .map(|&(_, name, stages)| (name, class(stages)))
-                .collect(),
-            axis: RankAxis::covering(
-                comparison
-                    .trials
-                    .iter()
-                    .map(|row| comparison.metric.rank(row)),
-            ),
+            targets: targets.map(String::as_str).collect(),
+            methods: methods.iter().map(with_class).collect(),
+            axis: RankAxis::covering(ranks.copied()),
         }
     }
 
@@ -138,7 +122,7 @@ impl<'a> ComparisonPage<'a> {
         page.render()
     }
 
-    fn summaries(&self, method: &str) -> impl Iterator<Item = &'a MethodSummary> {
+    fn summaries(&self, method: &str) -> impl Iterator<Item = &'a RankSummary> {
         (self.comparison.methods.iter()).filter(move |summary| summary.method == method)
     }
 
@@ -177,8 +161,7 @@ impl<'a> ComparisonPage<'a> {
             html! { td class={ "number grade" (grade) } data-sort=[order] { (rank_in_words(rank)) } }
         };
         let view = |time| {
-            let methods = self.methods.iter();
-            let columns: Vec<_> = methods
+            let columns: Vec<_> = (self.methods.iter())
                 .filter_map(|(name, _)| self.comparison.summary(name, time))
                 .collect();
             html! {
@@ -237,17 +220,13 @@ impl<'a> ComparisonPage<'a> {
         let method_panel = |(method, class): &(&str, String)| {
             let targets = self.targets.iter();
             let faint = targets.map(|target| self.series(target, "faint", method, target));
+            let medians = (self.summaries(method)).map(|summary| (summary.time, summary.median));
+            let intervals = self.summaries(method).map(|summary| summary.interval);
             let pooled = Series {
                 name: "median of all trials".to_owned(),
                 class: format!("{class} pooled"),
-                points: (self
-                    .summaries(method)
-                    .map(|summary| (summary.time, summary.median)))
-                .collect(),
-                intervals: self
-                    .summaries(method)
-                    .map(|summary| summary.interval)
-                    .collect(),
+                points: medians.collect(),
+                intervals: intervals.collect(),
                 shift: 0.0,
             };
             panel(method, faint.chain([pooled]).collect())
@@ -281,23 +260,19 @@ impl<'a> ComparisonPage<'a> {
 
     /// Plots the ranks of the single repeats, in a panel for each target.
     fn spread(&self) -> Markup {
-        let mut ranks: BTreeMap<_, Vec<f64>> = BTreeMap::new();
-        for row in self.comparison.trials {
-            let key = (row.time, row.case(), row.method.name());
-            let rank = self.comparison.metric.rank(row);
-            ranks.entry(key).or_default().push(rank);
-        }
-        ranks
-            .values_mut()
-            .for_each(|repeats| repeats.sort_by(f64::total_cmp));
+        let mut samples =
+            (self.comparison.methods.iter()).flat_map(|summary| summary.ranks.values());
+        let has_no_repeats = samples.all(|ranks| ranks.len() == 1);
         let panel = |time: u64, target: &str| {
             let rows = self.methods.iter().filter_map(|(name, class)| {
-                let key = (time, target.to_owned(), (*name).to_owned());
+                let summary = self.comparison.summary(name, time)?;
+                let mut ranks = summary.ranks.get(target)?.clone();
+                ranks.sort_by(f64::total_cmp);
                 Some(RepeatRanks {
                     name,
                     class,
-                    ranks: ranks.get(&key)?.clone(),
-                    median: *self.comparison.summary(name, time)?.targets.get(target)?,
+                    ranks,
+                    median: summary.targets[target],
                 })
             });
             let rows: Vec<_> = rows.collect();
@@ -310,7 +285,7 @@ impl<'a> ComparisonPage<'a> {
         html! {
             p.note {
                 "A dot is a rank, and grows with the repeats that gave it; the stroke is their median."
-                @if ranks.values().all(|repeats| repeats.len() == 1) {
+                @if has_no_repeats {
                     " Each trial was run once; raise " code { "repeat" } " to see a spread."
                 }
             }

@@ -2,14 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use super::cells::{TableBuilder, decimal, number, optional, percent, plain, rank, seconds, text};
-use crate::bench::comparison::{MethodComparison, MethodSummary, Metric};
+use super::cells::{ColumnBuilder, decimal, number, optional, percent, plain, rank, seconds, text};
+use crate::bench::comparison::{MethodComparison, Metric, RankSummary};
 use crate::bench::review::ReviewScores;
 use crate::report::table::Table;
 
 /// Starts a table that has a row for each method at each time.
-fn by_method<'a>(comparison: &'a MethodComparison<'_>) -> TableBuilder<'a, MethodSummary> {
-    TableBuilder::new(&comparison.methods)
+fn by_method<'a>(comparison: &'a MethodComparison<'_>) -> ColumnBuilder<'a, RankSummary> {
+    ColumnBuilder::new(&comparison.methods)
         .column("time", |summary| seconds(summary.time))
         .column("method", |summary| text(&summary.method))
 }
@@ -41,17 +41,16 @@ pub fn metrics(comparison: &MethodComparison<'_>) -> Table {
 }
 
 pub fn targets(comparison: &MethodComparison<'_>) -> Table {
-    let (mut rows, mut methods) = (BTreeSet::new(), BTreeSet::new());
+    let mut rows = BTreeSet::new();
     for summary in &comparison.methods {
         rows.extend(summary.targets.keys().map(|target| (summary.time, target)));
-        methods.insert((summary.stages.da.is_none(), &summary.method));
     }
     let rows = Vec::from_iter(rows);
-    let mut table = TableBuilder::new(&rows)
+    let mut table = ColumnBuilder::new(&rows)
         .column("time", |&(time, _)| seconds(time))
         .column("target", |(_, target)| text(target));
-    for (_, method) in methods {
-        table = table.headed_column(method, method.clone(), |&(time, target)| {
+    for (method, _) in comparison.distinct_methods() {
+        table = table.headed_column(method, method.to_owned(), |&(time, target)| {
             let summary = comparison.summary(method, time);
             match summary.and_then(|summary| summary.targets.get(target)) {
                 // An empty cell means "not run" here, so even CSV spells out a miss.
@@ -72,7 +71,7 @@ pub fn pairs(comparison: &MethodComparison<'_>) -> Table {
         true => "<0.001".to_owned(),
         false => format!("{p:.3}"),
     };
-    TableBuilder::new(&comparison.pairs)
+    ColumnBuilder::new(&comparison.pairs)
         .column("time", |pair| seconds(pair.time))
         .column("a", |pair| text(&pair.a))
         .column("b", |pair| text(&pair.b))
@@ -97,7 +96,7 @@ pub fn time(comparison: &MethodComparison<'_>) -> Table {
 }
 
 pub fn trials(comparison: &MethodComparison<'_>) -> Table {
-    let mut table = TableBuilder::new(comparison.trials)
+    let mut table = ColumnBuilder::new(comparison.trials)
         .column("exp_name", |row| text(&row.exp_name))
         .column("target", |row| text(&row.target))
         .column("seed", |row| text(&row.seed))
@@ -126,15 +125,15 @@ pub fn accuracy(scores: &ReviewScores) -> Table {
     let title = format!("Review of the top {} of each ranking", scores.top);
     let note = "Precision is the share of decided findings that are confirmed. \
                 Recall is the share of trials with a confirmed finding.";
-    TableBuilder::new(&scores.methods)
+    ColumnBuilder::new(&scores.methods)
         .column("time", |score| seconds(score.time))
         .column("method", |score| text(&score.method))
         .column("trials", |score| plain(score.trials))
-        .column("findings", |score| plain(score.findings))
-        .column("confirmed", |score| plain(score.confirmed))
-        .column("rejected", |score| plain(score.rejected))
-        .column("disputed", |score| plain(score.disputed))
-        .column("open", |score| plain(score.open))
+        .column("findings", |score| plain(score.counts.findings))
+        .column("confirmed", |score| plain(score.counts.confirmed))
+        .column("rejected", |score| plain(score.counts.rejected))
+        .column("disputed", |score| plain(score.counts.disputed))
+        .column("open", |score| plain(score.counts.open))
         .column("precision", |score| optional(score.precision, percent))
         .column("recall", |score| percent(score.recall))
         .finish(title, note)
@@ -143,7 +142,7 @@ pub fn accuracy(scores: &ReviewScores) -> Table {
 pub fn agreement(scores: &ReviewScores) -> Table {
     let note = "Cohen's kappa, over the findings to which both said yes or no. \
                 It needs two reviewers, and both answers to occur.";
-    TableBuilder::new(&scores.reviewers)
+    ColumnBuilder::new(&scores.reviewers)
         .column("a", |pair| text(&pair.a))
         .column("b", |pair| text(&pair.b))
         .column("findings", |pair| plain(pair.findings))

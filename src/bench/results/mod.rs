@@ -17,10 +17,8 @@ use super::record::{BaselineResult, TrialRecord};
 use super::scoring::RecordedTruth;
 use super::target::Catalog;
 use crate::base::disk::IoContext;
-use crate::methods::NO_CORPUS;
-
-use crate::methods::extract;
 use crate::methods::rank::Metrics;
+use crate::methods::{NO_CORPUS, extract};
 use search::ResultSearch;
 pub use versions::SourceId;
 
@@ -36,7 +34,7 @@ pub struct MethodPair {
 
 /// The figures of one ranking. A failed ranking has no rank, like a miss.
 #[derive(Clone, Debug, Serialize)]
-pub struct ResultRow {
+pub struct RankingRow {
     pub exp_name: String,
     /// The target's id, followed by `#` and a mark where the results hold several builds of it.
     pub target: String,
@@ -61,10 +59,10 @@ pub struct ResultRow {
     pub folder: Option<PathBuf>,
 }
 
-#[derive(Default)]
+/// All the results below some folders.
 pub struct ResultSet {
     /// The rows, sorted by time, method, target, seed and repeat.
-    pub rows: Vec<ResultRow>,
+    pub rows: Vec<RankingRow>,
     /// The number of folders that hold a failure.
     pub failed: usize,
     /// A folder with only the two ranks that RCABench stores, if there is one.
@@ -85,7 +83,7 @@ impl MethodPair {
     }
 }
 
-impl ResultRow {
+impl RankingRow {
     /// Returns the name of the target with its seed.
     pub fn case(&self) -> String {
         case_name(&self.target, &self.seed)
@@ -149,16 +147,15 @@ impl ResultSet {
         versions::mark_releases(&mut records, |record| (&mut record.da, &record.da_release));
         versions::mark_releases(&mut records, |record| (&mut record.fe, &record.fe_release));
         versions::identify_builds(&mut records, catalog);
-        let accepted = versions::score_alike(&mut records, catalog, &mut warnings)?;
+        let accepted = versions::score_by_source(&mut records, catalog, &mut warnings)?;
         versions::mark_builds(&mut records, &mut warnings);
-        let failed = records
-            .iter()
-            .filter(|record| record.error.is_some())
-            .count();
+        let count = |holds: fn(&&TrialRecord) -> bool| records.iter().filter(holds).count();
+        let failed = count(|record| record.error.is_some());
+        let short = count(|record| record.corpus_seconds.unwrap_or(f64::MAX) < record.time as f64);
         let mut rows = baseline_rows(&records);
         let others = records.iter().filter(|record| !is_baseline(record));
         let has_baselines = !rows.is_empty();
-        rows.extend(others.map(ResultRow::from_record));
+        rows.extend(others.map(RankingRow::from_record));
         rows.sort_by_cached_key(|row| (row.time, row.method.clone(), row.case(), row.repeat));
 
         if unfinished > 0 {
@@ -170,12 +167,7 @@ impl ResultSet {
         if failed > 0 {
             warnings.push(format!("{failed} of the rankings failed and count as misses; see failure.json in their folders"));
         }
-        let short = |record: &&TrialRecord| {
-            record
-                .corpus_seconds
-                .is_some_and(|had| had < record.time as f64)
-        };
-        if let short @ 1.. = records.iter().filter(short).count() {
+        if short > 0 {
             warnings.push(format!(
                 "{short} of the rankings had a corpus that was explored for less than their time"
             ));
@@ -211,8 +203,8 @@ fn is_baseline(record: &TrialRecord) -> bool {
 
 /// Returns one row for each baseline on each target, seed, repeat and time, although the record of
 /// every method there carries a copy. A copy that succeeded, or has a stored ranking, is preferred.
-fn baseline_rows(records: &[TrialRecord]) -> Vec<ResultRow> {
-    let mut rows: BTreeMap<_, ResultRow> = BTreeMap::new();
+fn baseline_rows(records: &[TrialRecord]) -> Vec<RankingRow> {
+    let mut rows: BTreeMap<_, RankingRow> = BTreeMap::new();
     for record in records {
         let mut baselines = record.baselines.clone();
         if is_baseline(record) {
@@ -225,10 +217,7 @@ fn baseline_rows(records: &[TrialRecord]) -> Vec<ResultRow> {
         }
         // A trial that never started is a miss for the baselines too, or it would favour them.
         if record.provenance.is_none() && record.error.is_some() {
-            for method in extract::METHODS
-                .iter()
-                .filter(|method| !method.needs_corpus)
-            {
+            for method in extract::METHODS.iter().filter(|known| !known.needs_corpus) {
                 let failed = BaselineResult {
                     error: record.error.clone(),
                     ..BaselineResult::default()
@@ -237,10 +226,10 @@ fn baseline_rows(records: &[TrialRecord]) -> Vec<ResultRow> {
             }
         }
         for (name, baseline) in baselines {
-            let row = ResultRow::from_baseline(record, &name, &baseline);
+            let row = RankingRow::from_baseline(record, &name, &baseline);
             let key = (&record.exp_name, row.case(), row.repeat, row.time, name);
             let adds_ranking = row.folder.is_some() && row.error.is_none();
-            let is_poorer = |known: &ResultRow| {
+            let is_poorer = |known: &RankingRow| {
                 known.error.is_some() || (adds_ranking && known.folder.is_none())
             };
             if rows.get(&key).is_none_or(is_poorer) {

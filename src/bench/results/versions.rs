@@ -60,7 +60,7 @@ pub fn identify_builds(records: &mut [TrialRecord], catalog: &Catalog) {
 }
 
 /// Scores all the results of each source against its present accepted lines, and returns those.
-pub fn score_alike(
+pub fn score_by_source(
     records: &mut [TrialRecord],
     catalog: &Catalog,
     warnings: &mut Vec<String>,
@@ -114,7 +114,7 @@ fn score_against(
     let records = group.iter_mut().map(|record| &mut **record);
     let due = records.filter(|record| accepted.may_differ_for(record));
     let outcomes = scoring::rescore(id, accepted, due.collect())?;
-    let count = |holds: fn(&Rescored) -> bool| outcomes.iter().filter(|one| holds(one)).count();
+    let count = |holds: fn(&Rescored) -> bool| outcomes.iter().filter(|&each| holds(each)).count();
     if let changed @ 1.. = count(|outcome| outcome.has_other_lines) {
         let lines = accepted.lines.join(", ");
         warnings.push(format!(
@@ -191,7 +191,8 @@ pub fn mark_releases(
             continue;
         };
         let stamps = || all.iter().flatten();
-        // A stamp that lacks the other files joins those that have them, unless these differ.
+        // An older stamp has no digest of the release's other files. It joins the newer stamps of
+        // the same program, unless those differ from one another.
         let identity = |stamp: &ReleaseStamp| {
             let alike = || stamps().filter(|other| other.digest == stamp.digest);
             match alike().all(|one| alike().all(|other| one.agrees_with(other))) {
@@ -213,8 +214,8 @@ pub fn mark_releases(
     }
 }
 
-/// Where one target and seed have results of several builds, or of several inputs under the seed's
-/// name, gives each a mark that tables add to the target's id.
+/// Marks the results of a target and seed that has several builds, or several inputs under the
+/// seed's name. Tables add the mark to the target's id, so that those results are not pooled.
 pub fn mark_builds(records: &mut [TrialRecord], warnings: &mut Vec<String>) {
     let mut cases: BTreeMap<_, Vec<&mut TrialRecord>> = BTreeMap::new();
     for record in records {
@@ -269,6 +270,8 @@ struct ProgramVersion {
 }
 
 impl ProgramVersion {
+    /// Returns `None` for RCABench's results. `known_seed` and `known_code` fill in hashes that the
+    /// record lacks.
     fn new(
         record: &TrialRecord,
         known_seed: &str,

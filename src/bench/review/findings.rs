@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::Error;
 use crate::base::paths::split_build;
 use crate::bench::record;
-use crate::bench::results::{ResultRow, ResultSet, SourceId};
+use crate::bench::results::{RankingRow, ResultSet, SourceId};
 use crate::methods::rank::{Ranking, Suspect};
 
 /// A line of a target, named in a way that is the same on every machine.
@@ -32,6 +32,7 @@ pub struct FindingLocation {
 }
 
 /// A line to review, with what each method said about it.
+#[derive(Clone)]
 pub struct ReviewFinding {
     pub place: FindingLocation,
     /// One mention for each method that named the line, the best rank first. It is never empty.
@@ -39,6 +40,7 @@ pub struct ReviewFinding {
 }
 
 /// The best rank that one method gave a finding, and its reasons there.
+#[derive(Clone)]
 pub struct Mention {
     pub method: String,
     pub rank: usize,
@@ -54,7 +56,7 @@ pub struct ReviewFindings {
     /// The findings, sorted by target and then by best rank.
     pub all: Vec<ReviewFinding>,
     /// Every ranking with the findings that it contributed. A failed one contributes none.
-    pub rankings: Vec<(ResultRow, Vec<FindingLocation>)>,
+    pub rankings: Vec<(RankingRow, Vec<FindingLocation>)>,
 }
 
 impl FindingLocation {
@@ -89,7 +91,7 @@ impl ReviewFindings {
     /// Takes the first `top` lines of each ranking. RCABench's results and the baselines of other
     /// trials store no ranking, and are left out.
     pub fn gather(results: &ResultSet, top: usize) -> Result<Self, Error> {
-        let read = |row: &ResultRow, folder| match row.error {
+        let read = |row: &RankingRow, folder| match row.error {
             Some(_) => Ok(Vec::new()),
             None => record::read_ranking(folder).map(|ranking| first_lines(&ranking, top)),
         };
@@ -192,16 +194,13 @@ mod tests {
 
     #[test]
     fn a_place_does_not_depend_on_the_cache_or_the_build() {
-        let file = |path| FindingLocation::new(&SourceId::default(), &suspect(path, 1, "")).file;
-        for (path, expected) in [
-            ("/a/builds/toy-0123456789ab/source/lib/x.c", "lib/x.c"),
-            (
-                "/builds/b/builds/toy-ba9876543210/source/lib/x.c",
-                "lib/x.c",
-            ),
-            ("/builds/my-toy/source/x.c", "/builds/my-toy/source/x.c"),
-        ] {
-            assert_eq!(file(path), expected);
+        let source = SourceId::default();
+        let file = |path: &str| FindingLocation::new(&source, &suspect(path, 1, "")).file;
+        for cache in ["/a", "/builds/b"] {
+            let built = format!("{cache}/builds/toy-0123456789ab/source/lib/x.c");
+            assert_eq!(file(&built), "lib/x.c");
         }
+        let elsewhere = "/builds/my-toy/source/x.c";
+        assert_eq!(file(elsewhere), elsewhere);
     }
 }

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::findings::{FindingLocation, ReviewFindings};
-use super::verdicts::{ReviewState, ReviewVerdicts, normalize_name};
-use crate::bench::results::ResultRow;
+use super::verdicts::{ReviewState, ReviewVerdicts, StateCounts, normalize_name};
+use crate::bench::results::RankingRow;
 
 #[derive(Serialize)]
 pub struct ReviewScores {
@@ -22,12 +22,8 @@ pub struct MethodAccuracy {
     pub time: u64,
     pub method: String,
     pub trials: usize,
-    pub findings: usize,
-    pub confirmed: usize,
-    pub rejected: usize,
-    pub disputed: usize,
-    /// The number of findings that have no verdict, or an unsure one.
-    pub open: usize,
+    #[serde(flatten)]
+    pub counts: StateCounts,
     /// The share of confirmed findings among those that are confirmed or rejected.
     pub precision: Option<f64>,
     /// The share of trials with a confirmed finding, since each trial has one bug to find.
@@ -48,41 +44,28 @@ impl ReviewScores {
     pub fn new(findings: &ReviewFindings, verdicts: &ReviewVerdicts) -> Self {
         let groups = (findings.rankings)
             .chunk_by(|(a, _), (b, _)| (a.time, &a.method) == (b.time, &b.method));
+        let methods = groups.map(|rankings| MethodAccuracy::new(rankings, verdicts));
         Self {
             top: findings.top,
-            methods: groups
-                .map(|rankings| MethodAccuracy::new(rankings, verdicts))
-                .collect(),
+            methods: methods.collect(),
             reviewers: agreements(findings, verdicts),
         }
     }
 }
 
 impl MethodAccuracy {
-    fn new(rankings: &[(ResultRow, Vec<FindingLocation>)], verdicts: &ReviewVerdicts) -> Self {
-        let places = rankings.iter().flat_map(|(_, places)| places);
-        let states: Vec<ReviewState> = places.map(|place| verdicts.state(place)).collect();
-        let decisions = || states.iter().filter_map(|state| state.decision());
-        let confirmed = decisions().filter(|&is_cause| is_cause).count();
-        let rejected = decisions().count() - confirmed;
-        let disputed = states
-            .iter()
-            .filter(|&&state| state == ReviewState::Disputed);
-        let disputed = disputed.count();
-        let is_confirmed = |place: &FindingLocation| verdicts.state(place).decision() == Some(true);
+    fn new(rankings: &[(RankingRow, Vec<FindingLocation>)], verdicts: &ReviewVerdicts) -> Self {
+        let counts = verdicts.count_states(rankings.iter().flat_map(|(_, places)| places));
+        let decided = counts.confirmed + counts.rejected;
+        let is_confirmed = |place| verdicts.state(place) == ReviewState::Decided(true);
         let found = (rankings.iter()).filter(|(_, places)| places.iter().any(is_confirmed));
         let (first, _) = &rankings[0];
         Self {
             time: first.time,
             method: first.method.name(),
             trials: rankings.len(),
-            findings: states.len(),
-            confirmed,
-            rejected,
-            disputed,
-            open: states.len() - confirmed - rejected - disputed,
-            precision: (confirmed + rejected > 0)
-                .then(|| confirmed as f64 / (confirmed + rejected) as f64),
+            precision: (decided > 0).then(|| counts.confirmed as f64 / decided as f64),
+            counts,
             recall: found.count() as f64 / rankings.len() as f64,
         }
     }

@@ -43,14 +43,14 @@ pub struct ReviewVerdict {
     pub saved: u64,
 }
 
-/// The combined result of the verdicts on one finding. The `bool` is true for a cause.
+/// The combined result of the verdicts on one finding.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ReviewState {
     Open,
     Unsure,
     Disputed,
-    Agreed(bool),
-    Resolved(bool),
+    /// The reviewers agree, or a resolution says, whether the line is a cause.
+    Decided(bool),
 }
 
 /// The current verdicts on every finding, and the number of lines that are under review.
@@ -64,6 +64,17 @@ pub struct ReviewVerdicts {
 struct StoredVerdicts {
     top: Option<usize>,
     verdicts: Vec<ReviewVerdict>,
+}
+
+/// The number of findings in each state.
+#[derive(Default, Serialize)]
+pub struct StateCounts {
+    pub findings: usize,
+    pub confirmed: usize,
+    pub rejected: usize,
+    pub disputed: usize,
+    /// The number of findings that have no verdict, or an unsure one.
+    pub open: usize,
 }
 
 impl ReviewAnswer {
@@ -104,15 +115,6 @@ pub fn normalize_name(name: &str) -> String {
     words.join(" ").to_lowercase()
 }
 
-impl ReviewState {
-    pub fn decision(self) -> Option<bool> {
-        match self {
-            Self::Agreed(yes) | Self::Resolved(yes) => Some(yes),
-            _ => None,
-        }
-    }
-}
-
 impl ReviewVerdicts {
     /// Reads and merges `files`. The first that has a `top` decides it.
     pub fn read(files: &[PathBuf]) -> Result<Self, Error> {
@@ -146,13 +148,10 @@ impl ReviewVerdicts {
 
     /// Matches the verdicts to the sources of `findings`. A verdict that names no source gets its
     /// target's only one. Verdicts on other sources do not count, and draw a warning.
-    pub fn applied_to(self, findings: &ReviewFindings) -> Self {
-        let mut applied = Self {
-            top: self.top,
-            ..Self::default()
-        };
+    pub fn applied_to(mut self, findings: &ReviewFindings) -> Self {
+        let verdicts = std::mem::take(&mut self.by_place);
         let mut sources = BTreeMap::new();
-        for mut verdict in self.by_place.into_values().flatten() {
+        for mut verdict in verdicts.into_values().flatten() {
             let FindingLocation { target, source, .. } = &mut verdict.place;
             let known = sources.entry(target.clone());
             match known.or_insert_with(|| findings.sources_of(target))[..] {
@@ -163,9 +162,9 @@ impl ReviewVerdicts {
                     "some verdicts on {target} are not about the source that these results have, and do not count"
                 )),
             }
-            applied.add(verdict);
+            self.add(verdict);
         }
-        applied
+        self
     }
 
     pub fn top(&self) -> usize {
@@ -214,10 +213,27 @@ impl ReviewVerdicts {
         self.on(place).iter().find(|verdict| verdict.resolution)
     }
 
+    pub fn count_states<'a>(
+        &self,
+        places: impl Iterator<Item = &'a FindingLocation>,
+    ) -> StateCounts {
+        let mut counts = StateCounts::default();
+        for place in places {
+            counts.findings += 1;
+            match self.state(place) {
+                ReviewState::Decided(true) => counts.confirmed += 1,
+                ReviewState::Decided(false) => counts.rejected += 1,
+                ReviewState::Disputed => counts.disputed += 1,
+                ReviewState::Open | ReviewState::Unsure => counts.open += 1,
+            }
+        }
+        counts
+    }
+
     pub fn state(&self, place: &FindingLocation) -> ReviewState {
         if let Some(resolution) = self.resolution(place) {
             return (resolution.answer.decision())
-                .map_or(ReviewState::Unsure, ReviewState::Resolved);
+                .map_or(ReviewState::Unsure, ReviewState::Decided);
         }
         let has_answer = |answer| {
             self.on(place)
@@ -228,7 +244,7 @@ impl ReviewVerdicts {
             [false, false, false] => ReviewState::Open,
             [true, true, _] => ReviewState::Disputed,
             [_, _, true] => ReviewState::Unsure,
-            [yes, _, _] => ReviewState::Agreed(yes),
+            [yes, _, _] => ReviewState::Decided(yes),
         }
     }
 }
@@ -248,29 +264,26 @@ mod tests {
         }
     }
 
+    fn state_of(verdicts: &ReviewVerdicts) -> ReviewState {
+        verdicts.state(&FindingLocation::default())
+    }
+
     #[test]
     fn each_verdict_moves_the_state() {
         let mut verdicts = ReviewVerdicts::default();
-        assert_eq!(
-            verdicts.state(&FindingLocation::default()),
-            ReviewState::Open
-        );
+        assert_eq!(state_of(&verdicts), ReviewState::Open);
         for (reviewer, answer, saved, state) in [
-            ("A b", ReviewAnswer::Yes, 1, ReviewState::Agreed(true)),
+            ("A b", ReviewAnswer::Yes, 1, ReviewState::Decided(true)),
             ("c", ReviewAnswer::Unsure, 1, ReviewState::Unsure),
             ("c", ReviewAnswer::No, 2, ReviewState::Disputed),
-            (" a  B", ReviewAnswer::No, 2, ReviewState::Agreed(false)),
-            ("c", ReviewAnswer::Yes, 1, ReviewState::Agreed(false)),
+            (" a  B", ReviewAnswer::No, 2, ReviewState::Decided(false)),
+            ("c", ReviewAnswer::Yes, 1, ReviewState::Decided(false)),
             ("c", ReviewAnswer::Yes, 2, ReviewState::Disputed),
-            ("judge", ReviewAnswer::Yes, 3, ReviewState::Resolved(true)),
+            ("judge", ReviewAnswer::Yes, 3, ReviewState::Decided(true)),
             ("judge", ReviewAnswer::Unsure, 3, ReviewState::Unsure),
         ] {
             verdicts.add(verdict(reviewer, answer, saved));
-            assert_eq!(
-                verdicts.state(&FindingLocation::default()),
-                state,
-                "{reviewer}"
-            );
+            assert_eq!(state_of(&verdicts), state, "{reviewer}");
         }
     }
 
@@ -281,10 +294,7 @@ mod tests {
         verdicts.add(verdicts.postdate(verdict("a", ReviewAnswer::No, 1)));
         // As when another file that holds the old answer is merged.
         verdicts.add(verdict("a", ReviewAnswer::Yes, 9));
-        assert_eq!(
-            verdicts.state(&FindingLocation::default()),
-            ReviewState::Agreed(false)
-        );
+        assert_eq!(state_of(&verdicts), ReviewState::Decided(false));
     }
 
     #[test]

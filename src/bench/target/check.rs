@@ -11,7 +11,7 @@ use crate::failure::{Crash, Outcome};
 use crate::methods::rank::GroundTruth;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum CheckStatus {
+pub enum StepStatus {
     Ok,
     /// The user should know, but the target can be used.
     Warning,
@@ -19,20 +19,20 @@ pub enum CheckStatus {
 }
 
 /// The status and the description of each step of a check.
-type CheckSteps = Vec<(CheckStatus, String)>;
+type CheckSteps = Vec<(StepStatus, String)>;
 
 impl Target {
     /// Builds the target and tests every claim that it makes. A false claim is a failed step, and
     /// only what prevents the check is an error.
     pub fn check(&self, options: &Options) -> Result<CheckSteps, Error> {
         let command = self.build()?;
-        let mut steps = vec![(CheckStatus::Ok, "it builds".to_owned())];
+        let mut steps = vec![(StepStatus::Ok, "it builds".to_owned())];
         let truth = self.truth()?;
         let mut crashing = Vec::new();
         for (name, seed) in &self.seeds {
             let subject = match Subject::prepare(command.clone(), seed.clone(), options.clone()) {
                 Err(exec::Error::NoCrash(how)) => {
-                    steps.push((CheckStatus::Failed, format!("seed {name}: {how}")));
+                    steps.push((StepStatus::Failed, format!("seed {name}: {how}")));
                     continue;
                 }
                 prepared => prepared?,
@@ -42,7 +42,7 @@ impl Target {
                 steps.extend(self.check_lines(&truth, &coverage));
             }
             let crash = describe(subject.crash());
-            steps.push((CheckStatus::Ok, format!("seed {name} crashes: {crash}")));
+            steps.push((StepStatus::Ok, format!("seed {name} crashes: {crash}")));
             let (status, lines) = check_execution(&truth, &coverage);
             steps.push((status, format!("seed {name} executes {lines}")));
             crashing.push((name, seed));
@@ -68,46 +68,46 @@ impl Target {
             if files.is_empty() {
                 // RCABench's own lists hold such lines, and its folders are not ours to correct.
                 let status = match self.recipe {
-                    Recipe::Classic(_) => CheckStatus::Warning,
-                    Recipe::Native(_) => CheckStatus::Failed,
+                    Recipe::Classic(_) => StepStatus::Warning,
+                    Recipe::Native(_) => StepStatus::Failed,
                 };
                 let why = "has no code in this build, so no method can rank it";
                 steps.push((status, format!("{location} {why}")));
             } else if files.len() > 1 {
                 let files = Vec::from_iter(files).join(" and ");
                 let text = format!("{location} matches {files}; add its folder");
-                steps.push((CheckStatus::Warning, text));
+                steps.push((StepStatus::Warning, text));
             }
         }
         if steps.is_empty() {
-            steps.push((CheckStatus::Ok, "every accepted line has code".into()));
+            steps.push((StepStatus::Ok, "every accepted line has code".into()));
         }
         steps
     }
 }
 
 /// Checks that a seed executes an accepted line, and lists those that it executes.
-fn check_execution(truth: &GroundTruth, coverage: &LineCoverage) -> (CheckStatus, String) {
+fn check_execution(truth: &GroundTruth, coverage: &LineCoverage) -> (StepStatus, String) {
     let executed: Vec<String> = (truth.locations().iter())
         .filter(|location| (coverage.iter()).any(|(line, &ran)| ran && location.matches(line)))
         .map(ToString::to_string)
         .collect();
     match executed.is_empty() {
-        true => (CheckStatus::Failed, "no accepted line".into()),
-        false => (CheckStatus::Ok, executed.join(" ")),
+        true => (StepStatus::Failed, "no accepted line".into()),
+        false => (StepStatus::Ok, executed.join(" ")),
     }
 }
 
 /// Checks that a seed's run of the repaired program passed, and says how it ended.
-fn check_repair(outcome: Outcome) -> (CheckStatus, String) {
+fn check_repair(outcome: Outcome) -> (StepStatus, String) {
     let failure = match outcome {
-        Outcome::Pass(_) => return (CheckStatus::Ok, "no longer crashes".into()),
+        Outcome::Pass(_) => return (StepStatus::Ok, "no longer crashes".into()),
         Outcome::Crash(crash) => format!("still crashes: {}", describe(&crash)),
         Outcome::Lost => "is killed from outside".into(),
         Outcome::Timeout => "times out".into(),
         Outcome::OutOfMemory => "runs out of memory".into(),
     };
-    (CheckStatus::Failed, failure)
+    (StepStatus::Failed, failure)
 }
 
 fn describe(crash: &Crash) -> String {

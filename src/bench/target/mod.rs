@@ -31,7 +31,7 @@ use std::path::PathBuf;
 pub use crate::session::target::Build;
 pub use cache::root as cache_root;
 pub use catalog::Catalog;
-pub use check::CheckStatus;
+pub use check::StepStatus;
 pub use draft::TargetDraft;
 pub use error::Error;
 pub use manifest::Bug;

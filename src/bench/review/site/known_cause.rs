@@ -30,45 +30,35 @@ impl KnownCause {
         accepted: Option<&RecordedTruth>,
         findings: &[ReviewFinding],
     ) -> Result<Self, bench::Error> {
-        let files = findings
-            .iter()
-            .map(|finding| &finding.best().suspect.line.file);
-        let named: Vec<_> = files
-            .filter_map(|file| build_of(Path::new(&**file)))
-            .collect();
-        let mut build = named.iter().find(|folder| folder.is_dir()).cloned();
+        let files = (findings.iter()).map(|finding| Path::new(&*finding.best().suspect.line.file));
+        let named: Vec<_> = files.filter_map(build_of).collect();
         let truth = accepted.map(|accepted| parse_truth(id, &accepted.lines));
-        let truth = truth.transpose()?;
-        let Some(target) = target else {
+        let mut known = Self {
+            truth: truth.or(target.map(Target::truth)).transpose()?,
+            build: named.iter().find(|folder| folder.is_dir()).cloned(),
+            ..Self::default()
+        };
+        let (Some(target), Some(truth)) = (target, &known.truth) else {
             progress::warn(&format!(
                 "only what the results record of {id} can be shown; give the --targets-dir that they were made with"
             ));
-            return Ok(Self {
-                truth,
-                build,
-                ..Self::default()
-            });
+            return Ok(known);
         };
         // Results from another machine name sources that only a build can bring here.
-        if build.is_none() && !named.is_empty() {
+        if known.build.is_none() && !named.is_empty() {
             match target.build() {
-                Ok(command) => build = build_of(&command.program),
+                Ok(command) => known.build = build_of(&command.program),
                 Err(error) => progress::warn(&format!("{id} is shown without sources: {error}")),
             }
         }
-        let truth = truth.map_or_else(|| target.truth(), Ok)?;
-        let functions = functions_at_fault(target, &truth, findings).unwrap_or_else(|error| {
-            progress::warn(&format!(
+        match functions_at_fault(target, truth, findings) {
+            Ok(functions) => known.functions = functions,
+            Err(error) => progress::warn(&format!(
                 "cannot tell which functions hold the cause of {id}: {error}"
-            ));
-            Vec::new()
-        });
-        Ok(Self {
-            bug: target.bug.clone(),
-            truth: Some(truth),
-            build,
-            functions,
-        })
+            )),
+        }
+        known.bug = target.bug.clone();
+        Ok(known)
     }
 
     /// Returns a finding's line with the path that its file has on this machine.
@@ -83,6 +73,7 @@ impl KnownCause {
         }
     }
 
+    /// Returns whether a finding is an accepted line, or a function that holds one.
     pub fn is_found_by(&self, finding: &ReviewFinding) -> bool {
         let suspect = &finding.best().suspect;
         match suspect.whole_function {
@@ -95,28 +86,24 @@ impl KnownCause {
         self.truth.as_ref().is_some_and(|truth| truth.accepts(line))
     }
 
-    /// Returns the accepted lines whose files can be found. A file that `findings` name is
-    /// preferred.
+    /// Returns the accepted lines whose files can be found, preferably among those of `findings`.
     pub fn accepted_lines(&self, findings: &[ReviewFinding]) -> Vec<SourceLine> {
-        let mut files: Vec<_> = findings
-            .iter()
-            .map(|finding| self.local_line(finding).file)
-            .collect();
-        let below = self.build.iter().flat_map(|build| files_below(build));
-        files.extend(below.map(|path| path.to_string_lossy().into()));
-        let find = |location: &AcceptedLine| {
-            let mut lines = files.iter().map(|file| SourceLine {
-                file: file.clone(),
-                line: location.line,
+        let named = findings.iter().map(|finding| self.local_line(finding).file);
+        let built = self.build.iter().flat_map(|build| files_below(build));
+        let files = Vec::from_iter(named.chain(built.map(|path| path.to_string_lossy().into())));
+        let find = |accepted: &AcceptedLine| {
+            Some(SourceLine {
+                file: files.iter().find(|file| accepted.is_in(file))?.clone(),
+                line: accepted.line,
                 function: "".into(),
-            });
-            lines.find(|line| location.matches(line))
+            })
         };
         let locations = self.truth.iter().flat_map(GroundTruth::locations);
         locations.filter_map(find).collect()
     }
 }
 
+/// Returns the top of the built sources in which `path` lies, in any machine's cache.
 fn build_of(path: &Path) -> Option<PathBuf> {
     Some(split_build(path)?.0.to_owned())
 }

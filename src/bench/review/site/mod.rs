@@ -5,7 +5,6 @@ mod http;
 mod known_cause;
 mod pages;
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -14,7 +13,7 @@ use super::{
     normalize_name,
 };
 use crate::base::{interrupt, progress};
-use crate::bench::results::{ResultSet, SourceId, VERDICTS};
+use crate::bench::results::{ResultSet, VERDICTS};
 use crate::bench::target::{Catalog, Target};
 pub use http::HttpServer;
 use http::{HttpRequest, HttpResponse};
@@ -29,12 +28,20 @@ pub struct ReviewSite {
     /// The verdict file in `folder`, followed by any below it.
     verdict_files: Vec<PathBuf>,
     findings: ReviewFindings,
-    targets: BTreeMap<SourceId, KnownCause>,
+    targets: Vec<TargetReview>,
+}
+
+/// The findings on one source of one target, and the cause that they are judged against.
+struct TargetReview {
+    id: String,
+    /// The source's digest if the target has several sources, and else empty.
+    source: String,
+    findings: Vec<ReviewFinding>,
+    known: KnownCause,
 }
 
 impl ReviewSite {
-    /// Collects the findings of `results`. Without `top`, the last review's number of lines is
-    /// used.
+    /// Collects the findings of `results`. `top` defaults to that of the last review.
     pub fn open(
         folder: &Path,
         results: &ResultSet,
@@ -49,7 +56,7 @@ impl ReviewSite {
             ReviewVerdicts::update(folder, |verdicts| verdicts.set_top(top))?;
         }
         verdict_files.insert(0, folder.join(VERDICTS));
-        let mut targets = BTreeMap::new();
+        let mut targets = Vec::new();
         for target_findings in findings.by_target().take_while(|_| !interrupt::requested()) {
             let source = target_findings[0].place.target_source();
             let (id, digest) = &source;
@@ -58,8 +65,13 @@ impl ReviewSite {
                 digest.is_empty() || target.source_digest().is_ok_and(|own| own == *digest)
             };
             let target = catalog.get(id).ok().filter(has_source);
-            let known = KnownCause::load(id, target, accepted, target_findings)?;
-            targets.insert(source, known);
+            let has_others = findings.sources_of(id).len() > 1;
+            targets.push(TargetReview {
+                id: id.clone(),
+                source: if has_others { digest } else { "" }.to_owned(),
+                findings: target_findings.to_vec(),
+                known: KnownCause::load(id, target, accepted, target_findings)?,
+            });
         }
         Ok(Self {
             folder: folder.to_owned(),
@@ -80,15 +92,6 @@ impl ReviewSite {
         })
     }
 
-    /// Returns the digest of the source that a request is about. It may be left out of a request
-    /// for a target that has only one.
-    fn requested_source<'a>(&'a self, request: &'a HttpRequest) -> &'a str {
-        match self.findings.sources_of(request.field("target"))[..] {
-            [only] if request.field("source").is_empty() => only,
-            _ => request.field("source"),
-        }
-    }
-
     fn route(&self, request: &HttpRequest) -> Result<HttpResponse, Error> {
         let files = self.verdict_files.iter().filter(|file| file.exists());
         let pages = PageRenderer {
@@ -98,34 +101,34 @@ impl ReviewSite {
             token: request.field("token"),
             reviewer: request.field("reviewer").trim(),
         };
-        let (mut targets, source) = (self.findings.by_target(), self.requested_source(request));
-        let target_findings = targets.find(|findings| {
-            let place = &findings[0].place;
-            place.target == request.field("target") && place.source == source
+        let target = self.targets.iter().find(|target| {
+            let sources = [&*target.source, &target.findings[0].place.source];
+            target.id == request.field("target") && sources.contains(&request.field("source"))
         });
-        let findings = target_findings.unwrap_or_default();
+        let findings = target.map_or(&[][..], |target| &target.findings);
         let index = findings.iter().position(|ReviewFinding { place, .. }| {
             [&place.file, &place.line.to_string(), &place.function]
                 == ["file", "line", "function"].map(|name| request.field(name))
         });
-        Ok(match (request.is_post, &*request.path, index) {
-            (false, "/", _) => HttpResponse::Page(pages.overview()),
-            (false, "/target", _) if !findings.is_empty() => {
-                HttpResponse::Page(pages.target(findings))
+        Ok(match (request.is_post, &*request.path, target, index) {
+            (false, "/", ..) => HttpResponse::Page(pages.overview()),
+            (false, "/target", Some(target), _) => HttpResponse::Page(pages.target(target)),
+            (false, "/finding", Some(target), Some(index)) => {
+                HttpResponse::Page(pages.finding(target, index))
             }
-            (false, "/finding", Some(index)) => HttpResponse::Page(pages.finding(findings, index)),
-            (true, "/finding", Some(index)) => match parse_verdict(request, &findings[index]) {
-                Ok(verdict) => {
-                    let next = pages.next_link(findings, index, verdict.resolution);
-                    // It must outdate a verdict in any merged file, and one saved just now.
-                    let verdict = pages.verdicts.postdate(verdict);
-                    ReviewVerdicts::update(&self.folder, |saved| {
-                        saved.add(saved.postdate(verdict))
-                    })?;
-                    HttpResponse::SeeOther(next)
+            (true, "/finding", Some(target), Some(index)) => {
+                match parse_verdict(request, &findings[index]) {
+                    Ok(verdict) => {
+                        let next = pages.next_link(target, index, verdict.resolution);
+                        // It must outdate a verdict in any merged file, and one saved just now.
+                        let verdict = pages.verdicts.postdate(verdict);
+                        let add = |saved: &mut ReviewVerdicts| saved.add(saved.postdate(verdict));
+                        ReviewVerdicts::update(&self.folder, add)?;
+                        HttpResponse::SeeOther(next)
+                    }
+                    Err(why) => HttpResponse::Error(400, format!("Nothing was saved: {why}.")),
                 }
-                Err(why) => HttpResponse::Error(400, format!("Nothing was saved: {why}.")),
-            },
+            }
             _ => HttpResponse::Error(404, "There is no such page.".to_owned()),
         })
     }

@@ -2,9 +2,9 @@
 
 use maud::{Markup, html};
 
-use super::ReviewSite;
 use super::evidence::{self, cause, cause_badge, source};
-use super::known_cause::KnownCause;
+use super::{ReviewSite, TargetReview};
+
 use crate::bench::report::{accuracy, agreement};
 use crate::bench::review::{
     FindingLocation, ReviewAnswer, ReviewFinding, ReviewScores, ReviewState, ReviewVerdict,
@@ -30,27 +30,20 @@ pub struct PageRenderer<'a> {
 impl PageRenderer<'_> {
     pub fn overview(&self) -> String {
         let collected = &self.site.findings;
-        let count_states = |findings: &[ReviewFinding], wanted: fn(ReviewState) -> bool| {
-            let states = findings
-                .iter()
-                .map(|finding| self.verdicts.state(&finding.place));
-            states.filter(|state| wanted(*state)).count()
+        // These are the numbers of all, of the decided and of the disputed findings.
+        let progress = |findings: &[ReviewFinding]| {
+            let places = findings.iter().map(|finding| &finding.place);
+            let counts = self.verdicts.count_states(places);
+            let decided = counts.confirmed + counts.rejected;
+            [counts.findings, decided, counts.disputed]
         };
-        let decided =
-            |findings: &[ReviewFinding]| count_states(findings, |state| state.decision().is_some());
-        let disputed = |findings: &[ReviewFinding]| {
-            count_states(findings, |state| state == ReviewState::Disputed)
-        };
+        let [total, decided, disputed] = progress(&collected.all).map(|count| count.to_string());
         let lead = html! {
             p {
                 "The first " (count(collected.top as u64, "line")) " of every ranking. A line that \
                  several methods name is judged once."
             }
-            (tiles(&[
-                ("findings", collected.all.len().to_string()),
-                ("decided", decided(&collected.all).to_string()),
-                ("disputed", disputed(&collected.all).to_string()),
-            ]))
+            (tiles(&[("findings", total), ("decided", decided), ("disputed", disputed)]))
             form.answers action="/" {
                 input type="hidden" name="token" value=(self.token);
                 (self.name_field())
@@ -64,11 +57,13 @@ impl PageRenderer<'_> {
                     @for heading in ["findings", "decided", "disputed", "yours"] { th.number { (heading) } }
                     td.progress {}
                 } }
-                tbody { @for findings in collected.by_target() {
+                tbody { @for target in &self.site.targets {
+                    @let findings = &target.findings;
                     @let answered = findings.iter().filter(|finding| self.own_verdict(finding).is_some()).count();
                     tr {
-                        th { a href=(self.target_link(&findings[0].place)) { (self.target_name(&findings[0].place)) } }
-                        @for number in [findings.len(), decided(findings), disputed(findings), answered] { td.number { (number) } }
+                        th { a href=(self.target_link(target)) { (target_name(target)) } }
+                        @for number in progress(findings) { td.number { (number) } }
+                        td.number { (answered) }
                         td.progress.known { (plot::bar(answered as f64 / findings.len() as f64)) }
                     }
                 } }
@@ -84,11 +79,8 @@ impl PageRenderer<'_> {
         page("Review".to_owned(), lead, sections)
     }
 
-    pub fn target(&self, findings: &[ReviewFinding]) -> String {
-        let (id, known) = (
-            self.target_name(&findings[0].place),
-            self.known(&findings[0]),
-        );
+    pub fn target(&self, target: &TargetReview) -> String {
+        let (findings, known) = (&target.findings, &target.known);
         let lead = html! {
             p { a href=(self.link("/", &[])) { "All targets" } }
             @if let Some(next) = findings.iter().find(|finding| self.own_verdict(finding).is_none()) {
@@ -103,7 +95,7 @@ impl PageRenderer<'_> {
                 } }
                 tbody { @for finding in findings { tr {
                     th {
-                        a href=(self.finding_link(&finding.place)) { (name(&finding.place)) }
+                        a href=(self.finding_link(&finding.place)) { (finding_name(&finding.place)) }
                         @if known.is_found_by(finding) { " " (cause_badge()) }
                     }
                     td { (finding.best().suspect.line.function) }
@@ -114,24 +106,22 @@ impl PageRenderer<'_> {
                 } } }
             } }
         };
+        let card = html! { div.card { (cause(known, findings)) } };
         let sections = vec![
-            Section::unlinked(
-                "Known cause",
-                html! { div.card { (cause(known, findings)) } },
-            ),
+            Section::unlinked("Known cause", card),
             Section::unlinked("Findings", list),
         ];
-        page(id, lead, sections)
+        page(target_name(target), lead, sections)
     }
 
-    pub fn finding(&self, findings: &[ReviewFinding], index: usize) -> String {
-        let (finding, known) = (&findings[index], self.known(&findings[index]));
-        let place = &finding.place;
+    pub fn finding(&self, target: &TargetReview, index: usize) -> String {
+        let (findings, known) = (&target.findings, &target.known);
+        let (finding, place) = (&findings[index], &findings[index].place);
         let neighbours = [("previous", index.wrapping_sub(1)), ("next", index + 1)];
         let lead = html! {
             p {
                 a href=(self.link("/", &[])) { "All targets" } " / "
-                a href=(self.target_link(place)) { (self.target_name(place)) } " / finding " (index + 1)
+                a href=(self.target_link(target)) { (target_name(target)) } " / finding " (index + 1)
                 " of " (findings.len())
                 @for (word, position) in neighbours {
                     @if let Some(other) = findings.get(position) {
@@ -154,53 +144,24 @@ impl PageRenderer<'_> {
             }
         };
         let title = match &*finding.best().suspect.line.function {
-            function if function.is_empty() || !place.function.is_empty() => name(place),
-            function => format!("{} in {function}", name(place)),
+            function if function.is_empty() || !place.function.is_empty() => finding_name(place),
+            function => format!("{} in {function}", finding_name(place)),
         };
         let question = Section::unlinked("Is this a cause of the bug?", beside);
         page(title, lead, vec![question])
     }
 
-    /// Returns the link to follow after a verdict on `findings[index]`. It leads to the next
-    /// finding that this reviewer has not answered or, after a resolution, to the next disputed
-    /// one.
-    pub fn next_link(
-        &self,
-        findings: &[ReviewFinding],
-        index: usize,
-        is_resolution: bool,
-    ) -> String {
+    /// Returns the link to follow after a verdict on the finding at `index`: to the next one that
+    /// this reviewer has not answered or, after a resolution, to the next disputed one.
+    pub fn next_link(&self, target: &TargetReview, index: usize, is_resolution: bool) -> String {
         let is_pending = |finding: &&ReviewFinding| match is_resolution {
             true => self.verdicts.state(&finding.place) == ReviewState::Disputed,
             false => self.own_verdict(finding).is_none(),
         };
-        match findings[index + 1..]
-            .iter()
-            .chain(&findings[..index])
-            .find(is_pending)
-        {
+        let (earlier, later) = (&target.findings[..index], &target.findings[index + 1..]);
+        match later.iter().chain(earlier).find(is_pending) {
             Some(next) => self.finding_link(&next.place),
-            None => self.target_link(&findings[index].place),
-        }
-    }
-
-    fn known(&self, finding: &ReviewFinding) -> &KnownCause {
-        &self.site.targets[&finding.place.target_source()]
-    }
-
-    /// Returns the digest of a place's source if its target has several, and else nothing.
-    fn distinguishing_source<'p>(&self, place: &'p FindingLocation) -> &'p str {
-        let mut sources = self.site.targets.keys();
-        match sources.any(|(id, source)| *id == place.target && *source != place.source) {
-            true => &place.source,
-            false => "",
-        }
-    }
-
-    fn target_name(&self, place: &FindingLocation) -> String {
-        match self.distinguishing_source(place) {
-            "" => place.target.clone(),
-            source => format!("{} (source {source})", place.target),
+            None => self.target_link(target),
         }
     }
 
@@ -212,15 +173,16 @@ impl PageRenderer<'_> {
     /// since they would sway the reviewer and inflate the agreement.
     fn state_badge(&self, finding: &ReviewFinding) -> Markup {
         let is_to_do = !self.reviewer.is_empty() && self.own_verdict(finding).is_none();
+        let is_resolved = self.verdicts.resolution(&finding.place).is_some();
         let (tone, words) = match self.verdicts.state(&finding.place) {
             ReviewState::Open => ("", "open"),
             ReviewState::Disputed => ("warn", "disputed"),
             _ if is_to_do => ("", "answered by others"),
             ReviewState::Unsure => ("warn", "unsure"),
-            ReviewState::Agreed(true) => ("good", "yes"),
-            ReviewState::Agreed(false) => ("bad", "no"),
-            ReviewState::Resolved(true) => ("good", "resolved: yes"),
-            ReviewState::Resolved(false) => ("bad", "resolved: no"),
+            ReviewState::Decided(true) if is_resolved => ("good", "resolved: yes"),
+            ReviewState::Decided(false) if is_resolved => ("bad", "resolved: no"),
+            ReviewState::Decided(true) => ("good", "yes"),
+            ReviewState::Decided(false) => ("bad", "no"),
         };
         html! { span class={ "badge " (tone) } { (words) } }
     }
@@ -228,7 +190,7 @@ impl PageRenderer<'_> {
     /// Renders the verdicts so far, with the form for a resolution where one is needed.
     fn verdict_list(&self, finding: &ReviewFinding) -> Markup {
         let verdicts = self.verdicts.on(&finding.place);
-        let needs_more = self.verdicts.state(&finding.place).decision().is_none();
+        let is_decided = matches!(self.verdicts.state(&finding.place), ReviewState::Decided(_));
         html! {
             @if !verdicts.is_empty() {
                 details.card #verdicts open[self.own_verdict(finding).is_some()] {
@@ -237,7 +199,7 @@ impl PageRenderer<'_> {
                         p { (answer_badge(verdict.answer)) " " b { (verdict.reviewer) } @if verdict.resolution { " (resolution)" } }
                         @if !verdict.comment.is_empty() { blockquote { (verdict.comment) } }
                     }
-                    @if needs_more || self.verdicts.resolution(&finding.place).is_some() {
+                    @if !is_decided || self.verdicts.resolution(&finding.place).is_some() {
                         h3 { "Settle it" }
                         p.note { "A resolution overrules the other verdicts and leaves them as they are." }
                         (self.form(&finding.place, true))
@@ -284,24 +246,22 @@ impl PageRenderer<'_> {
     /// Returns a link that carries the token, the reviewer's name and the non-empty `fields`.
     fn link(&self, path: &str, fields: &[(&str, &str)]) -> String {
         let visitor = [("token", self.token), ("reviewer", self.reviewer)];
-        let fields = visitor
-            .iter()
-            .chain(fields)
-            .filter(|(_, value)| !value.is_empty());
+        let fields = [&visitor, fields].concat();
+        let fields = fields.iter().filter(|(_, value)| !value.is_empty());
         let mut query = form_urlencoded::Serializer::new(String::new());
         format!("{path}?{}", query.extend_pairs(fields).finish())
     }
 
-    fn target_link(&self, place: &FindingLocation) -> String {
-        let source = self.distinguishing_source(place);
-        self.link("/target", &[("target", &place.target), ("source", source)])
+    fn target_link(&self, target: &TargetReview) -> String {
+        let fields = [("target", &*target.id), ("source", &target.source)];
+        self.link("/target", &fields)
     }
 
     fn finding_link(&self, place: &FindingLocation) -> String {
         let line = place.line.to_string();
         let fields = [
             ("target", &*place.target),
-            ("source", self.distinguishing_source(place)),
+            ("source", &place.source),
             ("file", &place.file),
             ("line", &line),
             ("function", &place.function),
@@ -321,7 +281,14 @@ fn page(title: String, lead: Markup, sections: Vec<Section>) -> String {
     page.render()
 }
 
-fn name(place: &FindingLocation) -> String {
+fn target_name(target: &TargetReview) -> String {
+    match &*target.source {
+        "" => target.id.clone(),
+        source => format!("{} (source {source})", target.id),
+    }
+}
+
+fn finding_name(place: &FindingLocation) -> String {
     match (&*place.function, place.line) {
         ("", 0) => place.file.clone(),
         ("", line) => format!("{}:{line}", place.file),
