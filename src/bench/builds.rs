@@ -46,6 +46,7 @@ impl PreparedBuilds {
         (builds, failures)
     }
 
+    /// Returns whether the trial's target was built.
     pub fn has(&self, trial: &Trial<'_>) -> bool {
         self.targets.contains_key(&trial.target.id)
     }

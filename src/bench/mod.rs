@@ -27,7 +27,6 @@ use std::path::PathBuf;
 
 use crate::base::{disk, stored, yaml};
 use crate::engine::exec;
-
 use crate::methods::{self, corpus};
 use crate::session;
 

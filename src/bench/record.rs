@@ -88,6 +88,7 @@ pub struct TrialRecord {
     pub build_mark: Option<String>,
 }
 
+/// The result of one baseline method in a trial.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct BaselineResult {
     pub metrics: Metrics,

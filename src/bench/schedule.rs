@@ -17,6 +17,7 @@ pub struct TrialFailure {
 }
 
 impl TrialFailure {
+    /// Attaches `name` to each of `errors`.
     pub fn each(name: impl Display, errors: Vec<Error>) -> impl Iterator<Item = Self> {
         errors.into_iter().map(move |error| Self {
             name: name.to_string(),

@@ -29,7 +29,7 @@ pub struct RecordedTruth {
     pub lines: Vec<String>,
     /// The target's folder, unless the target is bundled.
     pub folder: Option<PathBuf>,
-    /// When the lines were taken from the target, in milliseconds since 1970.
+    /// The time at which the lines were taken from the target, in milliseconds since 1970.
     pub read_ms: u64,
 }
 

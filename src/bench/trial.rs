@@ -13,10 +13,8 @@ use super::target::Build;
 use crate::base::disk::Staging;
 use crate::base::{interrupt, progress};
 use crate::engine::exec::{self, Options};
-
 use crate::methods::augment::Budget;
 use crate::methods::corpus::{Corpus, Label};
-
 use crate::methods::rank::{FunctionSpan, GroundTruth, Metrics};
 use crate::methods::{Augmenter, Extractor, MethodContext, NO_CORPUS, external, extract};
 use crate::session::exploration::Exploration;

@@ -7,14 +7,13 @@ use clap::{ArgGroup, value_parser};
 
 use super::{WrongUsage, flags, print};
 use crate::base::{MAX_SECONDS, disk, interrupt};
-use crate::bench::unfinished::UnfinishedMarker;
-
 use crate::bench::plan::{MAX_REPEATS, Plan, SingleExperiment, check_size};
 use crate::bench::record::TrialRecord;
 use crate::bench::resume::ExistingResults;
 use crate::bench::schedule::{self, TrialFailure};
 use crate::bench::target::Catalog;
 use crate::bench::trial::TrialSettings;
+use crate::bench::unfinished::UnfinishedMarker;
 use crate::engine::exec;
 use crate::session::exploration;
 

@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 
 use super::{PlannedRanking, Trial, case_name};
 use crate::bench::target::Target;
-
 use crate::methods::{Augmenter, Extractor, NO_CORPUS};
 use crate::session::exploration;
 

@@ -25,6 +25,7 @@ pub struct ResultSearch {
 }
 
 impl ResultSearch {
+    /// Collects the results in and below `folder`, unless it has been visited already.
     pub fn visit(&mut self, folder: &Path) -> Result<(), Error> {
         if !self.seen.insert(folder.to_owned()) {
             return Ok(());

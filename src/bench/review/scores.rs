@@ -73,7 +73,7 @@ impl MethodAccuracy {
 
 fn agreements(findings: &ReviewFindings, verdicts: &ReviewVerdicts) -> Vec<ReviewerAgreement> {
     let places = || findings.all.iter().map(|finding| &finding.place);
-    let given = places().flat_map(|place| verdicts.on(place));
+    let given = places().flat_map(|place| verdicts.at_location(place));
     // Of several spellings of one name, the first in sorted order is shown.
     let mut spellings = BTreeMap::new();
     for verdict in given.filter(|verdict| !verdict.resolution) {
@@ -85,7 +85,7 @@ fn agreements(findings: &ReviewFindings, verdicts: &ReviewVerdicts) -> Vec<Revie
     let mut agreements = Vec::new();
     for (index, &a) in names.iter().enumerate() {
         for &b in &names[index + 1..] {
-            let decision_of = |name, place| verdicts.by(name, place)?.answer.decision();
+            let decision_of = |name, place| verdicts.by_reviewer(name, place)?.answer.decision();
             let both: Vec<_> = places()
                 .filter_map(|place| decision_of(a, place).zip(decision_of(b, place)))
                 .collect();

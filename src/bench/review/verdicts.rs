@@ -95,6 +95,7 @@ impl ReviewAnswer {
 }
 
 impl ReviewVerdict {
+    /// Returns whether this is the reviewer's own verdict, and not a resolution.
     pub fn is_by(&self, reviewer: &str) -> bool {
         !self.resolution && normalize_name(&self.reviewer) == normalize_name(reviewer)
     }
@@ -192,25 +193,27 @@ impl ReviewVerdicts {
     /// Dates a new verdict after the one that it replaces, which may come from a clock that ran
     /// ahead.
     pub fn postdate(&self, mut verdict: ReviewVerdict) -> ReviewVerdict {
-        let mut known = self.on(&verdict.place).iter();
+        let mut known = self.at_location(&verdict.place).iter();
         if let Some(known) = known.find(|known| known.competes_with(&verdict)) {
             verdict.saved = verdict.saved.max(known.saved.saturating_add(1));
         }
         verdict
     }
 
-    pub fn on(&self, place: &FindingLocation) -> &[ReviewVerdict] {
+    pub fn at_location(&self, place: &FindingLocation) -> &[ReviewVerdict] {
         self.by_place.get(place).map_or(&[], Vec::as_slice)
     }
 
-    pub fn by(&self, reviewer: &str, place: &FindingLocation) -> Option<&ReviewVerdict> {
-        self.on(place)
+    pub fn by_reviewer(&self, reviewer: &str, place: &FindingLocation) -> Option<&ReviewVerdict> {
+        self.at_location(place)
             .iter()
             .find(|verdict| verdict.is_by(reviewer))
     }
 
     pub fn resolution(&self, place: &FindingLocation) -> Option<&ReviewVerdict> {
-        self.on(place).iter().find(|verdict| verdict.resolution)
+        self.at_location(place)
+            .iter()
+            .find(|verdict| verdict.resolution)
     }
 
     pub fn count_states<'a>(
@@ -236,7 +239,7 @@ impl ReviewVerdicts {
                 .map_or(ReviewState::Unsure, ReviewState::Decided);
         }
         let has_answer = |answer| {
-            self.on(place)
+            self.at_location(place)
                 .iter()
                 .any(|verdict| verdict.answer == answer)
         };
@@ -309,6 +312,6 @@ mod tests {
             }
         });
         let verdicts = ReviewVerdicts::read(&[folder.path().join(VERDICTS)]).unwrap();
-        assert_eq!(verdicts.on(&FindingLocation::default()).len(), 8);
+        assert_eq!(verdicts.at_location(&FindingLocation::default()).len(), 8);
     }
 }

@@ -25,12 +25,13 @@ const LOCATIONS: &str = "root_causes/locations";
 const BUILD_DIR: &str = "source";
 const MAX_FILES: usize = 100_000;
 
+/// A folder whose `build.sh` builds the program, and whose `config.sh` says how to run it.
 #[derive(Debug)]
 pub struct ClassicRecipe {
     folder: PathBuf,
 }
 
-/// Reads the accepted lines. No script runs before the target is built.
+/// Reads the accepted lines, and checks that the scripts can be read. No script runs yet.
 pub fn load(folder: &TargetFolder) -> Result<(Vec<String>, ClassicRecipe), Error> {
     for script in [CONFIG, BUILD] {
         folder.read_script(script)?;

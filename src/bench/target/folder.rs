@@ -18,6 +18,7 @@ static BUNDLED: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/targets");
 /// The limit on a file that a build uses, and on the whole of a folder in RCABench's format.
 pub const MAX_FILE_MIB: u64 = 1024;
 
+/// The path of a target's folder, among the bundled ones or on disk.
 #[derive(Clone, Debug)]
 pub enum TargetFolder {
     Bundled(PathBuf),

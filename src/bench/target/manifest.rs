@@ -19,6 +19,7 @@ pub const FILE: &str = "target.toml";
 /// The newest version of the format that we read, and the one that we write.
 pub const SCHEMA: i64 = 1;
 
+/// The whole file, with a field for each of its tables.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct TargetManifest {
@@ -47,7 +48,7 @@ pub struct Bug {
     pub name: String,
     /// The kind of bug, such as `use-after-free`.
     pub kind: String,
-    /// What the code does wrong.
+    /// A description of what the code does wrong.
     pub cause: String,
     /// The upstream fix.
     pub fix: String,
@@ -57,7 +58,7 @@ pub struct Bug {
     /// Whether the version that is built had the fix, which an edit takes out.
     #[serde(skip)]
     pub reintroduced: bool,
-    /// Why the accepted lines were chosen.
+    /// The reasons for choosing the accepted lines.
     #[serde(skip)]
     pub reasoning: String,
 }

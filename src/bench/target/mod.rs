@@ -55,7 +55,7 @@ pub const DEFAULT_SEED: &str = "default";
 pub struct Target {
     /// The name of its folder.
     pub id: String,
-    /// What is known about the bug. Mostly empty for a folder in RCABench's format.
+    /// The facts about the bug, which are mostly empty for a folder in RCABench's format.
     pub bug: Bug,
     /// The folder that the target was read from, unless it is bundled.
     pub folder: Option<PathBuf>,

@@ -20,7 +20,7 @@ use crate::engine::exec;
 /// The folder, inside the source, that receives the script and its files.
 pub const SCRIPT_FOLDER: &str = "rcabench";
 
-/// All that is needed to build and start a program.
+/// The source, the script and the arguments with which a program is built and started.
 #[derive(Debug)]
 pub struct NativeRecipe {
     /// The readable part of the build folder's name.

@@ -12,6 +12,7 @@ use crate::engine::exec::{Options, Subject};
 use crate::methods::rank::{AcceptedLine, GroundTruth};
 use crate::program::SourceLine;
 
+/// A target's bug and accepted lines, as far as they are known on this machine.
 #[derive(Default)]
 pub struct KnownCause {
     pub bug: Bug,

@@ -23,6 +23,8 @@ use pages::{MAX_COMMENT_CHARS, MAX_NAME_CHARS, PageRenderer};
 /// As in MUBench, a verdict given under this name is a resolution.
 const RESOLVER: &str = "resolution";
 
+/// The findings under review. Verdicts are read afresh for each request, as other sites may add
+/// some.
 pub struct ReviewSite {
     folder: PathBuf,
     /// The verdict file in `folder`, followed by any below it.

@@ -166,7 +166,7 @@ impl PageRenderer<'_> {
     }
 
     fn own_verdict(&self, finding: &ReviewFinding) -> Option<&ReviewVerdict> {
-        self.verdicts.by(self.reviewer, &finding.place)
+        self.verdicts.by_reviewer(self.reviewer, &finding.place)
     }
 
     /// Renders a finding's state. It hides the others' answers until the reviewer has answered,
@@ -189,7 +189,7 @@ impl PageRenderer<'_> {
 
     /// Renders the verdicts so far, with the form for a resolution where one is needed.
     fn verdict_list(&self, finding: &ReviewFinding) -> Markup {
-        let verdicts = self.verdicts.on(&finding.place);
+        let verdicts = self.verdicts.at_location(&finding.place);
         let is_decided = matches!(self.verdicts.state(&finding.place), ReviewState::Decided(_));
         html! {
             @if !verdicts.is_empty() {
@@ -212,7 +212,7 @@ impl PageRenderer<'_> {
     fn form(&self, place: &FindingLocation, is_resolution: bool) -> Markup {
         let (id, given) = match is_resolution {
             true => ("resolution", self.verdicts.resolution(place)),
-            false => ("verdict", self.verdicts.by(self.reviewer, place)),
+            false => ("verdict", self.verdicts.by_reviewer(self.reviewer, place)),
         };
         html! {
             form id=(id) method="post" action=(self.finding_link(place)) {

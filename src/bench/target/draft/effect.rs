@@ -1,4 +1,4 @@
-//! Tells from its text whether an edit of C or C++ changes what the program does.
+//! Decides from its text whether an edit of C or C++ changes what the program does.
 
 use crate::bench::target::edit::SourceEdit;
 
