@@ -1,4 +1,5 @@
-//! The time that extraction takes: probes against ptrace, and few inputs against many.
+//! Measures the time that extraction takes: with probes against ptrace, and for few inputs against
+//! many.
 
 mod common;
 
@@ -61,11 +62,11 @@ fn main() -> Result<()> {
         }
         corpora.push((id, inputs));
     }
-    engines(&args, &corpora)?;
-    sizes(&args, &corpora)
+    compare_engines(&args, &corpora)?;
+    compare_sizes(&args, &corpora)
 }
 
-fn engines(args: &Args, corpora: &[(String, Vec<Labelled>)]) -> Result<()> {
+fn compare_engines(args: &Args, corpora: &[(String, Vec<Labelled>)]) -> Result<()> {
     print_heading(
         "VulnLocFE on one core",
         &[
@@ -108,7 +109,7 @@ fn engines(args: &Args, corpora: &[(String, Vec<Labelled>)]) -> Result<()> {
     Ok(())
 }
 
-fn sizes(args: &Args, corpora: &[(String, Vec<Labelled>)]) -> Result<()> {
+fn compare_sizes(args: &Args, corpora: &[(String, Vec<Labelled>)]) -> Result<()> {
     let (small, large) = (args.small, args.small * 10);
     print_heading(
         &format!("{small} inputs against {large}, on all cores"),
@@ -145,7 +146,8 @@ fn sizes(args: &Args, corpora: &[(String, Vec<Labelled>)]) -> Result<()> {
     Ok(())
 }
 
-/// The seed, then distinct variants of the inputs: no augmentation keeps this many in a short time.
+/// Returns the seed and distinct variants of the inputs, `count` in all. They are made here because
+/// no augmentation keeps this many in a short time.
 fn multiply(inputs: &[Labelled], count: usize) -> Result<Vec<Labelled>> {
     let mut rng = Xoshiro256PlusPlus::seed_from_u64(1);
     let (mut many, mut seen) = (inputs[..1].to_vec(), HashSet::new());

@@ -1,4 +1,5 @@
-//! The verdicts of `check-fix` on each bundled target's true repair, and on rebuilds without it.
+//! Checks the verdicts of `check-fix` on each bundled target's true repair, and on rebuilds without
+//! it.
 
 mod common;
 
@@ -73,7 +74,7 @@ fn verdicts(args: &Args, id: &str) -> Result<[String; 3]> {
 
     let repaired = common::build(&format!("--repaired {id}"), &[])?;
     let unsanitized = common::build(id, &[("CFLAGS", "-g -O0")])?;
-    // With a byte more, the unrepaired program is not known by its hash.
+    // An appended byte keeps `check-fix` from recognising the unrepaired program by its hash.
     let (mut unrepaired, copy) = (common::build(id, &[])?, folder.path().join("program"));
     fs::copy(&unrepaired[0], &copy)?;
     fs::write(&copy, [fs::read(&copy)?, vec![0]].concat())?;

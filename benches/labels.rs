@@ -1,4 +1,4 @@
-//! The share of stored labels that a plain run of the untouched binary confirms.
+//! Measures the share of stored labels that a plain run of the untouched binary confirms.
 
 mod common;
 
@@ -16,7 +16,7 @@ use rayon::prelude::*;
 use common::{Corpus, Targets, print_heading, print_row, process};
 
 const TIME_LIMIT: Duration = Duration::from_secs(10);
-/// A report ends in a signal, so that no exit status of the program's own can pass for one.
+/// These options make a report end in a signal, which no exit status of the program's can imitate.
 const ASAN_OPTIONS: &str = "detect_leaks=0:abort_on_error=1:symbolize=0";
 const REPORT: &str = "SUMMARY: AddressSanitizer: ";
 
@@ -38,9 +38,9 @@ struct Args {
 }
 
 #[derive(Debug, PartialEq)]
-enum Verdict {
+enum PlainOutcome {
     Pass,
-    /// With the sanitizer's name for it, or else the signal.
+    /// A crash, with the sanitizer's name for it or else its signal.
     Crash(String),
     OverLimit,
 }
@@ -90,20 +90,20 @@ fn check(args: &Args, id: &str) -> Result<Vec<String>> {
     let plain = |input: &Path| run_plainly(&program, name.unwrap_or("input"), input);
     let seed = plain(&corpus.seed())?;
     ensure!(
-        matches!(seed, Verdict::Crash(_)),
+        matches!(seed, PlainOutcome::Crash(_)),
         "a plain run of the seed gives {seed:?}"
     );
 
     let inputs = common::spread(corpus.inputs(), args.inputs);
-    let verdicts = inputs
+    let outcomes = inputs
         .par_iter()
-        .map(|it| Ok((it.crashes, plain(&it.path)?)));
+        .map(|input| Ok((input.crashes, plain(&input.path)?)));
     let (mut false_crashes, mut false_passes, mut over_limit, mut other_kind) = (0, 0, 0, 0);
-    for verdict in verdicts.collect::<Result<Vec<_>>>()? {
-        match verdict {
-            (_, Verdict::OverLimit) => over_limit += 1,
-            (true, Verdict::Pass) => false_crashes += 1,
-            (false, Verdict::Crash(_)) => false_passes += 1,
+    for outcome in outcomes.collect::<Result<Vec<_>>>()? {
+        match outcome {
+            (_, PlainOutcome::OverLimit) => over_limit += 1,
+            (true, PlainOutcome::Pass) => false_crashes += 1,
+            (false, PlainOutcome::Crash(_)) => false_passes += 1,
             (true, crash) if crash != seed => other_kind += 1,
             _ => {}
         }
@@ -114,13 +114,13 @@ fn check(args: &Args, id: &str) -> Result<Vec<String>> {
     let share = format!("{:.2}%", agreeing as f64 * 100.0 / checked as f64);
     let mut cells = vec![checked.to_string(), share];
     cells.extend(
-        [false_crashes, false_passes, over_limit, other_kind].map(|it: usize| it.to_string()),
+        [false_crashes, false_passes, over_limit, other_kind].map(|count: usize| count.to_string()),
     );
     Ok(cells)
 }
 
 /// Runs one input in a fresh folder.
-fn run_plainly(program: &[String], name: &str, input: &Path) -> Result<Verdict> {
+fn run_plainly(program: &[String], name: &str, input: &Path) -> Result<PlainOutcome> {
     let scratch = common::scratch()?;
     let copy = scratch.path().join(name);
     fs::copy(input, &copy)?;
@@ -129,11 +129,11 @@ fn run_plainly(program: &[String], name: &str, input: &Path) -> Result<Verdict> 
         .args(
             program[1..]
                 .iter()
-                .map(|it| it.replace("@@", &copy.to_string_lossy())),
+                .map(|word| word.replace("@@", &copy.to_string_lossy())),
         )
         .env("ASAN_OPTIONS", ASAN_OPTIONS)
         .current_dir(scratch.path())
-        .stdin(match program.iter().any(|it| it.contains("@@")) {
+        .stdin(match program.iter().any(|word| word.contains("@@")) {
             true => Stdio::null(),
             false => File::open(&copy)?.into(),
         });
@@ -145,9 +145,11 @@ fn run_plainly(program: &[String], name: &str, input: &Path) -> Result<Verdict> 
         .rsplit_once(REPORT)
         .and_then(|(_, rest)| rest.split_whitespace().next());
     Ok(match finished.status.signal() {
-        _ if finished.over_limit => Verdict::OverLimit,
-        Some(SIGXFSZ) => Verdict::OverLimit,
-        Some(signal) => Verdict::Crash(reported.map_or_else(|| signal.to_string(), str::to_owned)),
-        None => Verdict::Pass,
+        _ if finished.over_limit => PlainOutcome::OverLimit,
+        Some(SIGXFSZ) => PlainOutcome::OverLimit,
+        Some(signal) => {
+            PlainOutcome::Crash(reported.map_or_else(|| signal.to_string(), str::to_owned))
+        }
+        None => PlainOutcome::Pass,
     })
 }

@@ -1,11 +1,11 @@
-//! Resident memory over a long exploration.
+//! Measures resident memory over a long exploration.
 
 mod common;
 
 use anyhow::Result;
 use clap::Parser;
 
-use common::process::{self, Sample};
+use common::process::{self, MemorySample};
 use common::{Targets, median, print_heading, print_row};
 
 const PERIODS: u32 = 10;
@@ -48,17 +48,18 @@ fn main() -> Result<()> {
             let within = finished
                 .samples
                 .iter()
-                .filter(|it| span.contains(&it.seconds));
-            let values = |of: fn(&Sample) -> f64| within.clone().map(of).collect::<Vec<_>>();
-            let most = values(|it| it.tree).into_iter().fold(0.0, f64::max);
+                .filter(|sample| span.contains(&sample.seconds));
+            let values =
+                |field: fn(&MemorySample) -> f64| within.clone().map(field).collect::<Vec<_>>();
+            let max = values(|sample| sample.tree).into_iter().fold(0.0, f64::max);
             let cells = [
-                median(values(|it| it.own)),
-                median(values(|it| it.tree)),
-                most,
+                median(values(|sample| sample.own)),
+                median(values(|sample| sample.tree)),
+                max,
             ];
             print_row(
                 &format!("{:.0} to {:.0}", span.start, span.end),
-                &cells.map(|it| format!("{it:.0}")),
+                &cells.map(|megabytes| format!("{megabytes:.0}")),
             );
         }
         println!(

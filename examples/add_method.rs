@@ -37,7 +37,7 @@ fn one_byte(explorer: &mut Explorer<'_>) -> Result<(), MethodError> {
     }
 }
 
-/// The formula of Jones and Harrold (ASE 2005).
+/// Scores each line by the Tarantula formula of Jones and Harrold (ASE 2005).
 fn tarantula(runs: &Runs<'_>) -> Result<Vec<Location>, MethodError> {
     // Each pair counts passing runs, then crashing ones.
     let mut all = [0_u32; 2];
@@ -50,7 +50,8 @@ fn tarantula(runs: &Runs<'_>) -> Result<Vec<Location>, MethodError> {
         }
     })?;
     let locate = |(line, ran): (Line, [u32; 2])| {
-        let [passing, crashing] = [0, 1].map(|it| f64::from(ran[it]) / f64::from(all[it].max(1)));
+        let [passing, crashing] =
+            [0, 1].map(|side| f64::from(ran[side]) / f64::from(all[side].max(1)));
         let why = format!("ran in {} crashing and {} passing runs", ran[1], ran[0]);
         Location::new(line, crashing / (crashing + passing), why)
     };

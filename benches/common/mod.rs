@@ -13,7 +13,7 @@ use tempfile::TempDir;
 
 pub const RCABENCH: &str = env!("CARGO_BIN_EXE_rcabench");
 
-/// Six programs of different kinds, from a small library to large interpreters.
+/// Six targets of different kinds, from a small library to large interpreters.
 pub const SIX_PROGRAMS: [&str; 6] = [
     "lua_cve-2019-6706",
     "onig_backref-empty",
@@ -28,12 +28,13 @@ pub struct Targets {
     /// Target ids, in the place of the benchmark's own choice
     #[arg(value_name = "ID")]
     ids: Vec<String>,
-    /// `cargo bench` passes this.
+    /// The flag that `cargo bench` passes, which is ignored.
     #[arg(long, hide = true)]
     bench: bool,
 }
 
 impl Targets {
+    /// Returns the targets that were named, or else `default`.
     pub fn or(&self, default: &[&str]) -> Vec<String> {
         match self.ids.is_empty() {
             true => default.iter().map(|id| id.to_string()).collect(),
@@ -41,7 +42,7 @@ impl Targets {
         }
     }
 
-    /// The targets that were named, or else every bundled one.
+    /// Returns the targets that were named, or else every bundled one.
     pub fn or_all(&self) -> Result<Vec<String>> {
         let listing = process::run(&mut rcabench("target list"))?.stdout;
         let all = listing.lines().filter_map(|line| line.split(' ').next());
@@ -49,19 +50,19 @@ impl Targets {
     }
 }
 
-/// Our binary with `words`, which are split at spaces.
+/// Returns a command that runs rcabench with `words`, which are split at spaces.
 pub fn rcabench(words: &str) -> Command {
     let mut command = Command::new(RCABENCH);
     command.args(words.split_whitespace());
     command
 }
 
-/// A folder in memory, so that no tool is timed on the disk.
+/// Creates a folder in memory, so that no tool's time includes the disk's.
 pub fn scratch() -> Result<TempDir> {
     tempfile::tempdir_in("/dev/shm").context("cannot make a folder in /dev/shm")
 }
 
-/// Builds a target unless it is cached, and gives its program and arguments.
+/// Builds a target unless it is cached, and returns its program and arguments.
 pub fn build(id: &str, env: &[(&str, &str)]) -> Result<Vec<String>> {
     let mut command = rcabench(&format!("target build {id}"));
     let line = process::run(command.envs(env.iter().copied()))?.stdout;
@@ -89,8 +90,8 @@ impl Corpus {
         Ok(Self { folder, index })
     }
 
-    /// The least corpus that holds a target's seed.
-    pub fn of_seed(id: &str) -> Result<Self> {
+    /// Returns the smallest corpus that holds a target's seed.
+    pub fn with_seed_only(id: &str) -> Result<Self> {
         Self::explore(id, "AFLcem", "--time 1 --execs 1")
     }
 
@@ -98,7 +99,7 @@ impl Corpus {
         self.folder.path().join("inputs/seed")
     }
 
-    /// Without the seed.
+    /// Returns the corpus's inputs, without the seed.
     pub fn inputs(&self) -> Vec<Input> {
         let listed = self.index["inputs"].as_array().into_iter().flatten();
         let input = |entry: &Value| Input {
@@ -116,12 +117,13 @@ pub fn read_json(path: &Path) -> Result<Value> {
     Ok(serde_json::from_slice(&text)?)
 }
 
+/// Returns the number at a JSON pointer in `document`.
 pub fn number(document: &Value, pointer: &str) -> Result<f64> {
     let found = document.pointer(pointer).and_then(Value::as_f64);
     found.with_context(|| format!("the result has no {pointer}"))
 }
 
-/// At most `count` items, evenly spread.
+/// Returns at most `count` of the items, evenly spaced.
 pub fn spread<T>(items: Vec<T>, count: usize) -> Vec<T> {
     let step = items.len().div_ceil(count.max(1)).max(1);
     items.into_iter().step_by(step).collect()
@@ -136,10 +138,10 @@ pub fn median(mut values: Vec<f64>) -> f64 {
 }
 
 pub fn geometric_mean(values: &[f64]) -> f64 {
-    (values.iter().map(|it| it.ln()).sum::<f64>() / values.len() as f64).exp()
+    (values.iter().map(|value| value.ln()).sum::<f64>() / values.len() as f64).exp()
 }
 
-/// Says what the figures were taken on.
+/// Prints the processor and the kernel on which the figures are measured.
 pub fn print_machine() -> Result<()> {
     let info = fs::read_to_string("/proc/cpuinfo")?;
     let model = info

@@ -1,4 +1,5 @@
-//! Running other programs: pinned, confined and watched, with nothing of our engine involved.
+//! Runs other programs pinned to cores, confined and with their memory sampled. It uses nothing of
+//! rcabench's engine, so that it can serve as a check on the engine.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -22,22 +23,23 @@ const MEMORY_LIMIT_MB: f64 = 2048.0;
 const FILE_LIMIT_BYTES: u64 = 64 << 20;
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(100);
 
+/// The result of a process that has ended.
 pub struct Finished {
     pub status: ExitStatus,
-    /// Whether we ended it, or a child of it, for its time or its memory.
+    /// Whether we killed the process, or a child of it, for its time or its memory.
     pub over_limit: bool,
     pub stdout: String,
     pub stderr: String,
-    pub samples: Vec<Sample>,
+    pub samples: Vec<MemorySample>,
 }
 
 /// Resident memory at one moment, in megabytes.
-pub struct Sample {
+pub struct MemorySample {
     pub seconds: f64,
     pub own: f64,
-    /// The kernel's high-water mark, which also sees between samples.
+    /// The kernel's high-water mark, which includes peaks between samples.
     pub own_peak: f64,
-    /// With all descendants; pages that they share count once for each.
+    /// The total with all descendants. A page that they share counts once for each.
     pub tree: f64,
 }
 
@@ -45,13 +47,14 @@ impl Finished {
     pub fn peak_mb(&self) -> f64 {
         self.samples
             .iter()
-            .map(|it| it.own_peak)
+            .map(|sample| sample.own_peak)
             .fold(0.0, f64::max)
     }
 
+    /// Fails with the end of the output, unless the process succeeded.
     pub fn succeeded(self, command: &Command) -> Result<Self> {
-        let said = [&*self.stdout, &self.stderr].concat();
-        let mut tail: Vec<_> = said.lines().rev().take(25).collect();
+        let output = [&*self.stdout, &self.stderr].concat();
+        let mut tail: Vec<_> = output.lines().rev().take(25).collect();
         tail.reverse();
         ensure!(
             self.status.success(),
@@ -68,7 +71,7 @@ pub fn run(command: &mut Command) -> Result<Finished> {
     watch(command.stdin(Stdio::null()), None)?.succeeded(command)
 }
 
-/// A command that leaves no core file and cannot fill the disk.
+/// Returns a command that leaves no core file and cannot fill the disk.
 pub fn limited(program: &str) -> Command {
     let mut command = Command::new("prlimit");
     command.args(["--core=0", &format!("--fsize={FILE_LIMIT_BYTES}"), program]);
@@ -100,7 +103,7 @@ pub fn watch(command: &mut Command, limit: Option<Duration>) -> Result<Finished>
                 over_limit |= kill(Pid::from_raw(pid), Signal::SIGKILL).is_ok();
             }
         }
-        samples.push(Sample {
+        samples.push(MemorySample {
             seconds: start.elapsed().as_secs_f64(),
             own: megabytes(own, "VmRSS:"),
             own_peak: megabytes(own, "VmHWM:"),
@@ -116,7 +119,7 @@ pub fn watch(command: &mut Command, limit: Option<Duration>) -> Result<Finished>
     })
 }
 
-/// A file in memory, which a confined thread may make too.
+/// Creates a file in memory, which even a confined thread may do.
 fn capture() -> Result<File> {
     use nix::sys::memfd::{MFdFlags, memfd_create};
     Ok(memfd_create("output", MFdFlags::MFD_CLOEXEC)?.into())
@@ -129,14 +132,14 @@ fn captured(mut file: File) -> Result<String> {
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
-/// A process and all below it.
+/// Returns a process and all its descendants.
 fn descendants(pid: i32) -> Vec<i32> {
     let threads = fs::read_dir(format!("/proc/{pid}/task"))
         .into_iter()
         .flatten()
         .flatten();
     let lists: String = threads
-        .filter_map(|it| fs::read_to_string(it.path().join("children")).ok())
+        .filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok())
         .collect();
     let children = lists
         .split_whitespace()
@@ -146,15 +149,15 @@ fn descendants(pid: i32) -> Vec<i32> {
         .collect()
 }
 
-/// Zero for a process that has just ended.
+/// Returns a size from a process's status, or zero if the process has just ended.
 fn megabytes(pid: i32, field: &str) -> f64 {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
     let value = status.lines().find_map(|line| line.strip_prefix(field));
-    let kilobytes = value.and_then(|it| it.trim_end_matches("kB").trim().parse::<f64>().ok());
+    let kilobytes = value.and_then(|text| text.trim_end_matches("kB").trim().parse::<f64>().ok());
     kilobytes.unwrap_or(0.0) / 1024.0
 }
 
-/// The cores that we may use.
+/// Returns the cores that this process may use.
 pub fn cores() -> Result<Vec<usize>> {
     let allowed = sched_getaffinity(Pid::from_raw(0))?;
     Ok((0..CpuSet::count())
@@ -202,7 +205,7 @@ pub fn confined<T: Send>(folder: &Path, work: impl FnOnce() -> Result<T> + Send)
     })
 }
 
-/// Affinity, Landlock and seccomp bind one thread and its children, and end with it.
+/// Runs `work` on a new thread, so that its affinity, Landlock and seccomp rules end with it.
 fn on_own_thread<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     thread::scope(|scope| scope.spawn(work).join())
         .unwrap_or_else(|panic| std::panic::resume_unwind(panic))

@@ -1,5 +1,5 @@
-//! Where `explain` ranks the known causes: by default, with other methods, and with each of
-//! Causal's signals left out.
+//! Measures where `explain` ranks the known causes: by default, with other methods, and with each
+//! of Causal's signals left out.
 
 #[path = "../common/mod.rs"]
 mod common;
@@ -62,7 +62,7 @@ struct Args {
 struct Target {
     id: String,
     held_out: bool,
-    /// Each as `file:line`.
+    /// The accepted lines, each as `file:line`.
     accepted: Vec<String>,
 }
 
@@ -137,7 +137,8 @@ fn read_targets(args: &Args) -> Result<Vec<Target>> {
     Ok(targets)
 }
 
-/// Causal's trial makes the inputs. Any other extraction then has the whole time to rank them.
+/// Runs one trial, or loads its stored result. Causal's trial makes the inputs, and any other
+/// extraction then has the whole time to rank them.
 fn trial(args: &Args, target: &Target, [da, fe]: [&str; 2], round: u64) -> Result<Trial> {
     let (id, seconds) = (&target.id, args.seconds);
     let kept = args.results.join(format!("{da}-{fe}-{id}-{round}.json"));
@@ -171,7 +172,7 @@ fn trial(args: &Args, target: &Target, [da, fe]: [&str; 2], round: u64) -> Resul
         peak_mb: finished
             .samples
             .iter()
-            .map(|it| it.tree.max(it.own_peak))
+            .map(|sample| sample.tree.max(sample.own_peak))
             .fold(0.0, f64::max),
         ..Trial::default()
     };
@@ -181,7 +182,9 @@ fn trial(args: &Args, target: &Target, [da, fe]: [&str; 2], round: u64) -> Resul
         let lines = report["locations"]
             .as_array()
             .context("the report has no locations")?;
-        trial.without = FACTORS.map(|it| rank_without(it, lines, target)).into();
+        trial.without = FACTORS
+            .map(|factor| rank_without(factor, lines, target))
+            .into();
     } else {
         eprintln!("{}", finished.stderr);
     }
@@ -196,12 +199,12 @@ fn trial(args: &Args, target: &Target, [da, fe]: [&str; 2], round: u64) -> Resul
 /// Ranks the lines again by their other factors. Ties keep their order.
 fn rank_without(left_out: &str, lines: &[Value], target: &Target) -> Option<u64> {
     let score = |line: &Value| -> f64 {
-        let others = FACTORS.iter().filter(|&&it| it != left_out);
+        let others = FACTORS.iter().filter(|&&factor| factor != left_out);
         others
-            .map(|it| number(line, &format!("/factors/{it}")).unwrap_or(1.0))
+            .map(|factor| number(line, &format!("/factors/{factor}")).unwrap_or(1.0))
             .product()
     };
-    let mut scored: Vec<(f64, &Value)> = lines.iter().map(|it| (score(it), it)).collect();
+    let mut scored: Vec<(f64, &Value)> = lines.iter().map(|line| (score(line), line)).collect();
     scored.sort_by(|a, b| b.0.total_cmp(&a.0));
     let is_accepted = |(_, line): &(f64, &Value)| {
         let place = format!(
@@ -212,7 +215,7 @@ fn rank_without(left_out: &str, lines: &[Value], target: &Target) -> Option<u64>
         target
             .accepted
             .iter()
-            .any(|it| Path::new(&place).ends_with(it))
+            .any(|accepted| Path::new(&place).ends_with(accepted))
     };
     scored
         .iter()

@@ -1,4 +1,4 @@
-//! AFL++ in crash exploration mode, with its own defaults.
+//! Runs AFL++ in crash exploration mode, with its own defaults.
 
 use std::fs;
 use std::path::Path;
@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 
 use crate::common::{self, process};
 
-/// A target's usual flags, sanitizer included, with the wrapper kept from adding `-O3` to them.
+/// The environment that builds a target for AFL++ with its usual flags, and without an added `-O3`.
 pub const BUILD_ENV: [(&str, &str); 4] = [
     ("CC", "afl-clang-fast"),
     ("CXX", "afl-clang-fast++"),
@@ -17,7 +17,7 @@ pub const BUILD_ENV: [(&str, &str); 4] = [
     ("AFL_QUIET", "1"),
 ];
 
-/// These spare the host the changes that AFL++ would otherwise ask for.
+/// The variables that keep AFL++ from demanding changes to the host.
 const SWITCHES: [&str; 4] = [
     "AFL_I_DONT_CARE_ABOUT_MISSING_CRASHES",
     "AFL_NO_AFFINITY",
@@ -25,10 +25,10 @@ const SWITCHES: [&str; 4] = [
     "AFL_SKIP_CPUFREQ",
 ];
 
-/// Time to start and to stop, after which it is killed.
+/// The time that AFL++ gets to start and to stop, after which it is killed.
 const GRACE_SECONDS: u64 = 60;
 
-/// Executions a second on one core.
+/// Returns AFL++'s executions a second on one core.
 pub fn rate(program: &[String], seed: &Path, seconds: u64, rng_seed: u32) -> Result<f64> {
     let scratch = common::scratch()?;
     let folder = scratch.path();

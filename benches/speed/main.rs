@@ -1,4 +1,5 @@
-//! Executions a second: against `afl-fuzz -C`, on one core against two, and where the time goes.
+//! Measures executions a second, against `afl-fuzz -C` and on one core against two, and profiles
+//! where the time goes.
 
 mod afl;
 #[path = "../common/mod.rs"]
@@ -59,19 +60,19 @@ fn main() -> Result<()> {
         Part::Afl => against_afl(&args, &targets),
         Part::Cores => against_two_cores(&args, &targets),
         Part::Persistent => persistent::compare(&args),
-        Part::Profile => profile::shares(args.seconds, &targets),
+        Part::Profile => profile::print_shares(args.seconds, &targets),
     })
 }
 
 impl Args {
-    /// The median of each figure that one round gives.
+    /// Runs every round, and returns the median of each figure that a round gives.
     fn medians<const N: usize>(
         &self,
         round: impl FnMut(u32) -> Result<[f64; N]>,
     ) -> Result<[f64; N]> {
         let rounds = (0..self.rounds).map(round).collect::<Result<Vec<_>>>()?;
         Ok(std::array::from_fn(|index| {
-            median(rounds.iter().map(|it| it[index]).collect())
+            median(rounds.iter().map(|figures| figures[index]).collect())
         }))
     }
 
@@ -83,7 +84,7 @@ impl Args {
     }
 }
 
-/// Our executions a second, and the peak memory of our own process.
+/// Returns rcabench's executions a second, and the peak memory of its own process.
 fn measure(cores: usize, command: &mut Command) -> Result<(f64, f64)> {
     let finished = process::on_cores(cores, || process::run(command))?;
     // A fall back to the fork server would otherwise go unexplained.
@@ -112,7 +113,10 @@ fn against_afl(args: &Args, targets: &[String]) -> Result<()> {
     );
     let (mut forks, mut autos) = (Vec::new(), Vec::new());
     for id in targets {
-        let (corpus, instrumented) = (Corpus::of_seed(id)?, common::build(id, &afl::BUILD_ENV)?);
+        let (corpus, instrumented) = (
+            Corpus::with_seed_only(id)?,
+            common::build(id, &afl::BUILD_ENV)?,
+        );
         let mut peak = 0.0_f64;
         let [afl, fork, auto] = args.medians(|round| {
             let afl = afl::rate(&instrumented, &corpus.seed(), args.seconds, round)?;

@@ -1,4 +1,4 @@
-//! AFL++ at its best: persistent mode, which needs a harness written for it.
+//! Compares with AFL++ at its fastest: in persistent mode, which needs a harness written for it.
 
 use std::path::Path;
 use std::process::Command;
@@ -15,7 +15,7 @@ const LIBRARY: &str = "regcomp.c regenc.c regerror.c regexec.c regparse.c regsyn
     unicode_unfold_key.c unicode_fold1_key.c unicode_fold2_key.c unicode_fold3_key.c";
 
 pub fn compare(args: &Args) -> Result<()> {
-    let (corpus, built) = (Corpus::of_seed(TARGET)?, common::build(TARGET, &[])?);
+    let (corpus, built) = (Corpus::with_seed_only(TARGET)?, common::build(TARGET, &[])?);
     let source = Path::new(&built[0])
         .parent()
         .context("the program has no folder")?;

@@ -1,4 +1,4 @@
-//! Where the processor's time goes during exploration, as `perf` samples it.
+//! Finds where the processor's time goes during exploration, by sampling with `perf`.
 
 use std::collections::BTreeSet;
 use std::process::Command;
@@ -7,6 +7,7 @@ use anyhow::{Result, ensure};
 
 use crate::common::{self, RCABENCH, print_heading, print_row, process};
 
+/// The part of the system that a sample's time is charged to.
 #[derive(Clone, Copy)]
 enum Owner {
     Program,
@@ -22,7 +23,7 @@ struct Sample<'a> {
     mapping: &'a str,
 }
 
-pub fn shares(seconds: u64, targets: &[String]) -> Result<()> {
+pub fn print_shares(seconds: u64, targets: &[String]) -> Result<()> {
     print_heading(
         "Share of the time on one core",
         &[
@@ -53,8 +54,8 @@ pub fn shares(seconds: u64, targets: &[String]) -> Result<()> {
         let listing = process::run(&mut perf("script -i perf.data -F pid,ip,dso"))?.stdout;
 
         let samples: Vec<_> = listing.lines().filter_map(Sample::parse).collect();
-        let ours = samples.iter().filter(|it| it.mapping == RCABENCH);
-        let ours: BTreeSet<_> = ours.map(|it| it.pid).collect();
+        let ours = samples.iter().filter(|sample| sample.mapping == RCABENCH);
+        let ours: BTreeSet<_> = ours.map(|sample| sample.pid).collect();
         let mut counts = [0_u32; 5];
         for sample in &samples {
             counts[sample.owner(&ours, &program[0]) as usize] += 1;
@@ -87,7 +88,7 @@ impl<'a> Sample<'a> {
         // perf names anonymous executable memory, where the probed copy lies, after a JIT's map.
         let anonymous = ["/tmp/perf-", "//anon"]
             .iter()
-            .any(|it| self.mapping.starts_with(it));
+            .any(|prefix| self.mapping.starts_with(prefix));
         if self.address >> 63 == 1 {
             Owner::Kernel
         } else if our_processes.contains(self.pid) {

@@ -1,4 +1,4 @@
-//! Pairwise precision and recall of `triage` and of stack hashing, on real bugs.
+//! Measures the pairwise precision and recall of `triage` and of stack hashing, on real bugs.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -13,7 +13,7 @@ use crate::program::Program;
 use crate::truth::{self, Cure, Label};
 
 pub const PROGRAMS: [&str; 4] = ["oniguruma", "sqlite", "mruby", "lua"];
-/// How many functions each stack hash has. ClusterFuzz takes three.
+/// The numbers of functions in the stack hashes. ClusterFuzz uses three.
 const DEPTHS: [usize; 3] = [1, 3, 5];
 
 type Labels = BTreeMap<String, Label>;
@@ -21,11 +21,11 @@ type Labels = BTreeMap<String, Label>;
 /// Counts of pairs of inputs of one program. A pair counts if a fix cures at least one of the two.
 #[derive(Clone, Copy, Default)]
 struct Pairs {
-    /// In one group, and cured by one fix.
+    /// The pairs that are in one group, and cured by one fix.
     right: u64,
-    /// In one group, though a fix cures one and not the other.
+    /// The pairs that are in one group, though a fix cures one input and not the other.
     wrong: u64,
-    /// Cured by one fix, and not in one group.
+    /// The pairs that are cured by one fix, but not in one group.
     missed: u64,
     groups: usize,
 }
@@ -34,7 +34,7 @@ pub fn run(names: &[String], rng_seed: u64) -> Result<()> {
     let mut rows = Vec::new();
     for name in names {
         let program = Arc::new(Program::load(name)?);
-        let (folder, labels) = findings(name, &program, rng_seed)?;
+        let (folder, labels) = crashing_inputs(name, &program, rng_seed)?;
         let mut all = vec![count(&labels, &triage(&program.build()?, &folder)?)];
         all.extend(DEPTHS.map(|depth| count(&labels, &stack_hashes(&labels, depth))));
         rows.push((name, labels, all));
@@ -74,8 +74,8 @@ pub fn run(names: &[String], rng_seed: u64) -> Result<()> {
     Ok(())
 }
 
-/// A folder of crashing inputs with their labels, which are made once and then cached.
-fn findings(name: &str, program: &Arc<Program>, rng_seed: u64) -> Result<(PathBuf, Labels)> {
+/// Returns a folder of crashing inputs and their labels, which are made once and then cached.
+fn crashing_inputs(name: &str, program: &Arc<Program>, rng_seed: u64) -> Result<(PathBuf, Labels)> {
     let cache = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("triage/{name}-{rng_seed}"));
     let (folder, index) = (cache.join("inputs"), cache.join("labels.json"));
     if !folder.exists() {
@@ -97,7 +97,8 @@ fn findings(name: &str, program: &Arc<Program>, rng_seed: u64) -> Result<(PathBu
     Ok((folder, serde_json::from_value(common::read_json(&index)?)?))
 }
 
-/// The group of each input that has one, by name. The report is left beside the folder.
+/// Runs `triage`, and returns the group of each input by name. The report is left beside the
+/// folder.
 fn triage(binary: &Path, folder: &Path) -> Result<BTreeMap<String, String>> {
     let mut command = common::rcabench("triage . --no-explain --time 600 --format json --");
     let printed = process::run(command.arg(binary).arg("@@").current_dir(folder))?.stdout;

@@ -1,4 +1,5 @@
-//! Crash exploration that keeps every kind of crash, as `afl-fuzz -C` does.
+//! Makes the inputs to triage, by exploration that keeps every kind of crash, as `afl-fuzz -C`
+//! does.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -17,17 +18,17 @@ const USUAL_RUNS: u64 = 1000;
 const KEPT_FOR_EACH_BUG: usize = 100;
 const TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Distinct crashing mutants, by how much they add.
+/// The distinct crashing mutants, by how much they add.
 #[derive(Default)]
 struct Crashes {
-    /// With the seed's kind and place, and new coverage.
+    /// The mutants with the seed's kind and place of crash, and new coverage.
     novel: Vec<Vec<u8>>,
-    /// With another kind or place.
+    /// The mutants with another kind or place of crash.
     elsewhere: Vec<Vec<u8>>,
     others: Vec<Vec<u8>>,
 }
 
-/// Crashing inputs that descend from the seeds of `bug`. They need not have that bug.
+/// Returns crashing inputs that descend from the seeds of `bug`. They need not have that bug.
 pub fn explore(
     program: &Arc<Program>,
     binary: &Path,
@@ -106,7 +107,7 @@ fn mutate(program: &Program, input: &mut Vec<u8>, rng: &mut Rng) {
     input.splice(range, new);
 }
 
-/// The word around `at`, or else the one byte there.
+/// Returns the range of the word around `at`, or else of the one byte there.
 fn token_at(input: &[u8], at: usize) -> Range<usize> {
     let is_letter = |byte: &&u8| byte.is_ascii_alphanumeric() || **byte == b'_';
     match input[at..].iter().take_while(is_letter).count() {

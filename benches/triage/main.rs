@@ -1,4 +1,4 @@
-//! How well `triage` groups the crashes of real bugs, and how fast it is.
+//! Measures how well `triage` groups the crashes of real bugs, and how fast it is.
 
 mod accuracy;
 #[path = "../common/mod.rs"]
@@ -23,7 +23,7 @@ struct Args {
     /// Measure only the time for this many inputs of a small program
     #[arg(long, value_name = "INPUTS")]
     speed: Option<usize>,
-    /// `cargo bench` passes this.
+    /// The flag that `cargo bench` passes, which is ignored.
     #[arg(long, hide = true)]
     bench: bool,
 }

@@ -13,7 +13,7 @@ const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Program {
-    /// The bundled target whose source and build it has.
+    /// The bundled target whose source and build the program uses.
     target: String,
     /// Edits that put further bugs back.
     #[serde(default)]
@@ -22,7 +22,7 @@ pub struct Program {
     pub bugs: Vec<Bug>,
     /// Tokens of the input's language, for the mutator.
     pub words: Vec<String>,
-    /// Whole statements, likewise.
+    /// Whole statements of the input's language, for the mutator.
     #[serde(default)]
     pub lines: Vec<String>,
     /// Statements that run `$BODY` under a deeper stack.
@@ -34,7 +34,7 @@ pub struct Program {
 #[serde(deny_unknown_fields)]
 pub struct Bug {
     pub name: String,
-    /// Paths below `targets/`.
+    /// The paths of the seeds, below `targets/`.
     seeds: Vec<PathBuf>,
     /// How many mutants are run, if the usual number is too many or too few.
     pub runs: Option<u64>,
@@ -42,7 +42,7 @@ pub struct Bug {
     fix: Vec<Edit>,
 }
 
-/// As in a target's `[[reintroduce]]`.
+/// A change to one line of the source, as in a target's `[[reintroduce]]`.
 #[derive(Clone, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 struct Edit {
@@ -59,12 +59,12 @@ impl Program {
         Ok(toml::from_str(&text)?)
     }
 
-    /// The binary that has all the bugs.
+    /// Builds the binary that has all the bugs.
     pub fn build(&self) -> Result<PathBuf> {
         self.build_with(Vec::new())
     }
 
-    /// A binary in which each bug's [`Bug::switch`] turns its fix on.
+    /// Builds a binary in which each bug's [`Bug::switch`] turns its fix on.
     pub fn build_with_fixes(&self) -> Result<PathBuf> {
         let switched = self.bugs.iter().flat_map(|bug| {
             let is_on = format!("getenv(\"{}\")", bug.switch());
@@ -98,7 +98,7 @@ impl Program {
 }
 
 impl Bug {
-    /// The environment variable that turns the fix on.
+    /// Returns the environment variable that turns the fix on.
     pub fn switch(&self) -> String {
         format!("FIX_{}", self.name.replace('-', "_"))
     }

@@ -1,4 +1,4 @@
-//! The time that `triage` takes for many inputs of five bugs, and whether it groups them rightly.
+//! Measures the time that `triage` takes for many inputs of five bugs, and checks its groups.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -15,8 +15,8 @@ use serde_json::Value;
 use crate::common::{self, number, print_heading, print_row, process};
 
 const SOURCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs/many_bugs.c");
-/// The letters that choose them. The first three crash at three sites each, and the last two in
-/// one call of memcpy.
+/// The first bytes that select the bugs. The first three bugs crash at three sites each, and the
+/// last two in one call of memcpy.
 const BUGS: [u8; 5] = *b"ABCHI";
 
 pub fn run(inputs: usize) -> Result<()> {
@@ -44,7 +44,9 @@ pub fn run(inputs: usize) -> Result<()> {
         let finished = process::run(triage.current_dir(scratch.path()))?;
         let report: Value = serde_json::from_str(&finished.stdout)?;
         let groups = report["groups"].as_array().map_or(&[][..], Vec::as_slice);
-        let explained = groups.iter().filter(|it| !it["explanation"].is_null());
+        let explained = groups
+            .iter()
+            .filter(|group| !group["explanation"].is_null());
         let cells = [
             groups.len().to_string(),
             explained.count().to_string(),
@@ -63,7 +65,7 @@ pub fn run(inputs: usize) -> Result<()> {
     Ok(())
 }
 
-/// Each is named after its bug.
+/// Writes `count` crashing inputs, each named after its bug.
 fn write_inputs(folder: &Path, count: usize) -> Result<()> {
     fs::create_dir(folder)?;
     let mut rng = Xoshiro256PlusPlus::seed_from_u64(1);
@@ -82,11 +84,11 @@ fn write_inputs(folder: &Path, count: usize) -> Result<()> {
 
 fn bugs_in(group: &Value) -> usize {
     let paths = group["inputs"].as_array().into_iter().flatten();
-    let bugs = paths.map(|path| path.as_str().and_then(|it| it.split('-').next()));
+    let bugs = paths.map(|path| path.as_str().and_then(|path| path.split('-').next()));
     bugs.collect::<BTreeSet<_>>().len()
 }
 
-/// Of the processes that have ended.
+/// Returns the processor time of all child processes that have ended.
 fn processor_seconds() -> Result<f64> {
     let usage = getrusage(UsageWho::RUSAGE_CHILDREN)?;
     Ok((usage.user_time() + usage.system_time()).num_microseconds() as f64 / 1e6)

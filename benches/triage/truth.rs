@@ -1,4 +1,5 @@
-//! Which fix cures which input, and its stack, from plain runs with nothing of our engine in them.
+//! Finds which fix cures each input, and the input's stack, from plain runs without rcabench's
+//! engine.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -14,13 +15,14 @@ use crate::program::{Bug, Program};
 const LIMIT: Duration = Duration::from_secs(30);
 const FRAMES_KEPT: usize = 5;
 
+/// Which fix makes a crashing input pass.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Cure {
-    /// This fix cures it, and no other does.
+    /// This fix cures the input, and no other does.
     Fix(String),
-    /// It crashes even with all the fixes, so it has a bug that we do not know.
+    /// The input crashes even with all the fixes, so it has a bug that we do not know.
     None,
-    /// Several fixes cure it, or only several together, or a repaired run does not end.
+    /// Several fixes cure the input, or only several together, or a repaired run does not end.
     Unclear,
 }
 
@@ -35,7 +37,7 @@ pub struct Label {
 
 enum Ending {
     Pass,
-    /// With the kind, and the addresses of the program's own frames.
+    /// A crash, with its kind and the addresses of the program's own frames.
     Crash(String, Vec<String>),
     Unfinished,
 }
