@@ -1,4 +1,4 @@
-//! Finding targets, getting their sources and building them.
+//! Tests finding targets, getting their sources and building them.
 
 mod targets_fixture;
 
@@ -16,10 +16,10 @@ const BUILD: &str = "targets/table/build.sh";
 
 #[test]
 fn the_bundled_targets_load_and_a_fixed_third_is_held_out() {
-    let said = Fixture::new().run(&["list"], 0);
-    assert_eq!(said.err, "");
-    assert_eq!(said.out.lines().count(), 26 + 1);
-    let held_out = said.out.lines().filter(|line| line.contains("held out"));
+    let printed = Fixture::new().run(&["list"], 0);
+    assert_eq!(printed.err, "");
+    assert_eq!(printed.out.lines().count(), 26 + 1);
+    let held_out = printed.out.lines().filter(|line| line.contains("held out"));
     let ids: Vec<&str> = held_out.filter_map(|line| line.split(' ').next()).collect();
     assert_eq!(
         ids.join(" "),
@@ -44,9 +44,9 @@ fn the_users_folder_wins_and_a_broken_target_hides_no_other() {
     let fixture = Fixture::new();
     fixture.add_target("zlib_cve-2022-37434");
     fixture.write(TOML, "schema = 2\nfuture = true\n");
-    let said = fixture.run(&["list"], 0);
-    assert_says(&said.out, "\nzlib_cve-2022-37434\n");
-    assert_says(&said.err, "upgrade rcabench");
+    let printed = fixture.run(&["list"], 0);
+    assert_says(&printed.out, "\nzlib_cve-2022-37434\n");
+    assert_says(&printed.err, "upgrade rcabench");
 }
 
 #[test]
@@ -106,15 +106,15 @@ fn a_failed_build_shows_the_end_of_its_log_and_stops_no_other() {
         BUILD,
         "seq 1000\necho the last words >&2\nfalse\ntouch table\n",
     );
-    let said = fixture.run(&["build", "table", "sound"], 1);
-    assert_says(&said.err, "  1000\n  the last words");
-    assert!(!said.err.contains("  500\n"));
-    assert_eq!(said.out.lines().count(), 1);
-    let said = finish(
+    let printed = fixture.run(&["build", "table", "sound"], 1);
+    assert_says(&printed.err, "  1000\n  the last words");
+    assert!(!printed.err.contains("  500\n"));
+    assert_eq!(printed.out.lines().count(), 1);
+    let printed = finish(
         fixture.command(&["build", "sound"]).env("CC", "no-such-cc"),
         1,
     );
-    assert_says(&said.err, "`no-such-cc` was not found");
+    assert_says(&printed.err, "`no-such-cc` was not found");
 }
 
 /// Starts a build whose script logs its start and end to `events`, and between them waits for `go`.
@@ -207,6 +207,6 @@ fn a_supplied_archive_must_have_the_right_hash() {
     assert_says(&wrong.err, &hash.to_lowercase());
 
     fixture.write("download", archive);
-    let said = fixture.run(&["build", "table", "--archive", "download"], 0);
-    assert_says(&said.out, "/source/table");
+    let printed = fixture.run(&["build", "table", "--archive", "download"], 0);
+    assert_says(&printed.out, "/source/table");
 }

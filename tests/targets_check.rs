@@ -1,4 +1,4 @@
-//! Proving targets of both formats, and making new ones.
+//! Tests `target check` on targets of both formats, and `target new`.
 
 mod targets_fixture;
 
@@ -12,13 +12,13 @@ use targets_fixture::{Fixture, MANIFEST, PROGRAM, assert_says, finish};
 fn a_sound_target_passes_with_every_seed() {
     let fixture = Fixture::new();
     fixture.write("targets/table/seeds/five", "5");
-    let said = fixture.run(&["check", "table"], 0);
+    let printed = fixture.run(&["check", "table"], 0);
     assert_says(
-        &said.out,
+        &printed.out,
         "seed default crashes: heap-buffer-overflow at table.c:19",
     );
-    assert_says(&said.out, "seed five executes table.c:8");
-    assert_says(&said.out, "with the repair, seed five no longer crashes");
+    assert_says(&printed.out, "seed five executes table.c:8");
+    assert_says(&printed.out, "with the repair, seed five no longer crashes");
 }
 
 #[test]
@@ -48,7 +48,7 @@ fn each_false_claim_fails() {
     );
 }
 
-/// A folder in RCABench's format, with the habits of its real ones.
+/// Creates a target folder in RCABench's format, with the quirks of its real ones.
 fn classic(script_end: &str) -> Fixture {
     let fixture = Fixture::new();
     let script = r#"set -eu
@@ -75,10 +75,10 @@ fn classic(script_end: &str) -> Fixture {
 #[test]
 fn an_rcabench_folder_works_unmodified() {
     let fixture = classic("$TARGET_DEF_CC $TARGET_DEF_LDFLAGS table.o -o table; exit 2");
-    let said = fixture.run(&["check", "old"], 0);
-    assert_says(&said.err, "but it made the program");
-    assert_says(&said.out, "warning table.c:7 has no code");
-    assert_says(&said.out, "seed default executes table.c:8");
+    let printed = fixture.run(&["check", "old"], 0);
+    assert_says(&printed.err, "but it made the program");
+    assert_says(&printed.out, "warning table.c:7 has no code");
+    assert_says(&printed.out, "seed default executes table.c:8");
     assert_says(&fixture.run(&["build", "old"], 0).out, "table' -v @@\n");
     assert_eq!(
         fs::read_dir(fixture.path("targets/old")).unwrap().count(),
@@ -88,8 +88,8 @@ fn an_rcabench_folder_works_unmodified() {
 
 #[test]
 fn a_failed_rcabench_build_shows_what_to_install() {
-    let said = classic("exit 1").run(&["build", "old"], 1);
-    assert_says(&said.err, "was not run:\n  echo install libtable-dev");
+    let printed = classic("exit 1").run(&["build", "old"], 1);
+    assert_says(&printed.err, "was not run:\n  echo install libtable-dev");
 }
 
 const FIX: &str = "--- a/src/table.c\n+++ b/src/table.c\n@@ -8,2 +8,3 @@\n   \
@@ -104,14 +104,14 @@ fn new_target(crash: &str, fix: &str, status: i32) -> (Fixture, String) {
     let build = "test -e table || $CC $CFLAGS src/table.c -o table";
     let args = "new mine --source project -i crash --fix fix.diff --build".split(' ');
     let args: Vec<&str> = args.chain([build, "--", "./table", "@@"]).collect();
-    let said = fixture.run(&args, status);
-    (fixture, said.out + &said.err)
+    let printed = fixture.run(&args, status);
+    (fixture, printed.out + &printed.err)
 }
 
 #[test]
 fn a_new_target_gets_its_lines_and_repair_from_the_fix_and_stands_alone() {
-    let (fixture, said) = new_target("4", FIX, 0);
-    assert_says(&said, "executes src/table.c:8 src/table.c:9\n");
+    let (fixture, printed) = new_target("4", FIX, 0);
+    assert_says(&printed, "executes src/table.c:8 src/table.c:9\n");
     fs::remove_dir_all(fixture.path("project")).unwrap();
     fs::remove_dir_all(fixture.path("my cache")).unwrap();
     assert_says(&fixture.run(&["check", "mine"], 0).out, "no longer crashes");
@@ -125,8 +125,8 @@ fn a_new_target_that_cannot_be_made_leaves_nothing() {
         ("4", "Raise the bound\n", 1, "not a unified diff"),
         ("4", elsewhere, 1, "executes no line that fix.diff changes"),
     ] {
-        let (fixture, said) = new_target(crash, fix, status);
-        assert_says(&said, cause);
+        let (fixture, printed) = new_target(crash, fix, status);
+        assert_says(&printed, cause);
         assert_eq!(fs::read_dir(fixture.path("targets")).unwrap().count(), 1);
     }
 }
@@ -143,8 +143,8 @@ fn every_bundled_target_passes() {
     assert_eq!(list.lines().count(), 26);
     // Side by side, because much of each build keeps only one core busy.
     list.par_lines().for_each(|line| {
-        let said = target(&["check", line.split(' ').next().unwrap()]);
-        assert!(!said.contains("warning"), "{said}");
-        assert_says(&said, "seed default no longer crashes");
+        let printed = target(&["check", line.split(' ').next().unwrap()]);
+        assert!(!printed.contains("warning"), "{printed}");
+        assert_says(&printed, "seed default no longer crashes");
     });
 }

@@ -1,15 +1,16 @@
-//! What is wrong gets a message with the cause and the next step, and the right exit status.
+//! Checks that bad input gets a message with the cause and the next step, and the right exit
+//! status.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
-use crate::workshop::{SOURCE, Workshop};
+use crate::test_dir::{SOURCE, TestDir};
 
 #[test]
 fn an_input_that_does_not_crash() {
-    let shop = Workshop::with_program();
-    shop.write("fine", "!a");
-    let ended = shop.ends(
+    let dir = TestDir::with_program();
+    dir.write("fine", "!a");
+    let ended = dir.ends(
         "explain -i fine -- ./prog @@",
         3,
         &["status 0", "-fsanitize=address"],
@@ -19,12 +20,12 @@ fn an_input_that_does_not_crash() {
 
 #[test]
 fn a_program_that_cannot_be_analysed() {
-    let shop = Workshop::with_program();
-    shop.compile("bare", SOURCE, "");
-    shop.write("notes", "not a program\n");
-    shop.write("wrapper", "#!/bin/sh\nexec ./prog \"$@\"\n");
+    let dir = TestDir::with_program();
+    dir.compile("bare", SOURCE, "");
+    dir.write("notes", "not a program\n");
+    dir.write("wrapper", "#!/bin/sh\nexec ./prog \"$@\"\n");
     for name in ["notes", "wrapper"] {
-        fs::set_permissions(shop.path(name), fs::Permissions::from_mode(0o755)).unwrap();
+        fs::set_permissions(dir.path(name), fs::Permissions::from_mode(0o755)).unwrap();
     }
     for (program, phrase) in [
         ("absent", "absent"),
@@ -32,7 +33,7 @@ fn a_program_that_cannot_be_analysed() {
         ("wrapper", "script"),
         ("bare", "-g"),
     ] {
-        shop.ends(
+        dir.ends(
             &format!("explain -i crash -- ./{program} @@"),
             1,
             &[program, phrase],
@@ -42,24 +43,24 @@ fn a_program_that_cannot_be_analysed() {
 
 #[test]
 fn an_input_that_cannot_be_read() {
-    let shop = Workshop::empty();
-    shop.ends(
+    let dir = TestDir::empty();
+    dir.ends(
         "explain -i absent -- ./prog @@",
         1,
         &["cannot read the crashing input absent"],
     );
-    shop.ends("explain -i targets -- ./prog @@", 1, &["is a folder"]);
-    fs::File::create(shop.path("huge"))
+    dir.ends("explain -i targets -- ./prog @@", 1, &["is a folder"]);
+    fs::File::create(dir.path("huge"))
         .unwrap()
         .set_len(17 << 20)
         .unwrap();
-    shop.ends("explain -i huge -- ./prog @@", 1, &["limit of 16 MiB"]);
+    dir.ends("explain -i huge -- ./prog @@", 1, &["limit of 16 MiB"]);
 }
 
 #[test]
 fn a_program_that_always_crashes() {
-    let shop = Workshop::with_program();
-    shop.compile(
+    let dir = TestDir::with_program();
+    dir.compile(
         "doomed",
         &SOURCE
             .replace("= &uses[0]", "= NULL")
@@ -67,7 +68,7 @@ fn a_program_that_always_crashes() {
         "-g",
     );
     let phrases = ["warning: no passing input", "--time"];
-    let report = shop
+    let report = dir
         .ends(
             "explain -i crash --execs 200 --format json -- ./doomed @@",
             0,
@@ -85,49 +86,49 @@ fn a_program_that_always_crashes() {
 
 #[test]
 fn a_target_that_does_not_build() {
-    let shop = Workshop::empty();
-    shop.add_target("broken", "echo the compiler is unhappy; exit 1");
-    shop.ends("explain --target broken", 1, &["the compiler is unhappy"]);
-    shop.ends("explain --target brokne", 1, &["broken"]);
+    let dir = TestDir::empty();
+    dir.add_target("broken", "echo the compiler is unhappy; exit 1");
+    dir.ends("explain --target broken", 1, &["the compiler is unhappy"]);
+    dir.ends("explain --target brokne", 1, &["broken"]);
 }
 
 #[test]
 fn an_output_folder_that_holds_results() {
-    let shop = Workshop::with_program();
+    let dir = TestDir::with_program();
     let explain = |flags| format!("explain -i crash --execs 100 --out out {flags}");
-    shop.succeeds(&explain("-- ./prog @@"));
-    shop.write("out/inputs/stale", "");
-    shop.write("out/notes", "mine");
-    let before = shop.files("out");
+    dir.succeeds(&explain("-- ./prog @@"));
+    dir.write("out/inputs/stale", "");
+    dir.write("out/notes", "mine");
+    let before = dir.files("out");
     // The refusal comes first, or the missing program would be what is reported.
-    shop.ends(
+    dir.ends(
         &explain("-- ./absent"),
         1,
         &["already holds results", "--overwrite"],
     );
-    shop.ends(&explain("--overwrite -- ./absent"), 1, &["absent"]);
-    assert_eq!(shop.files("out"), before);
+    dir.ends(&explain("--overwrite -- ./absent"), 1, &["absent"]);
+    assert_eq!(dir.files("out"), before);
 
-    shop.succeeds(&explain("--overwrite -- ./prog @@"));
-    assert!(!shop.has("out/inputs/stale"));
-    assert_eq!(shop.read("out/notes"), "mine");
+    dir.succeeds(&explain("--overwrite -- ./prog @@"));
+    assert!(!dir.has("out/inputs/stale"));
+    assert_eq!(dir.read("out/notes"), "mine");
 }
 
 #[test]
 fn the_users_own_inputs_folder_is_never_replaced() {
-    let shop = Workshop::with_program();
-    shop.write("inputs/precious", "mine");
-    shop.ends(
+    let dir = TestDir::with_program();
+    dir.write("inputs/precious", "mine");
+    dir.ends(
         "explain -i crash --out . --overwrite -- ./prog @@",
         1,
         &["inputs", "move it"],
     );
-    assert_eq!(shop.read("inputs/precious"), "mine");
+    assert_eq!(dir.read("inputs/precious"), "mine");
 }
 
 #[test]
 fn wrong_usage() {
-    let shop = Workshop::empty();
+    let dir = TestDir::empty();
     for (line, phrase) in [
         ("explain", "--input"),
         ("explain -i crash", "after `--`"),
@@ -146,6 +147,6 @@ fn wrong_usage() {
         ),
         ("report . --format csv --table summary,pairs", "one table"),
     ] {
-        shop.ends(line, 2, &[phrase]);
+        dir.ends(line, 2, &[phrase]);
     }
 }

@@ -1,6 +1,6 @@
-//! Experiment files as people write them, rightly and wrongly.
+//! Tests experiment files as people write them, rightly and wrongly.
 
-use crate::workshop::Workshop;
+use crate::test_dir::TestDir;
 
 const CONFIG: &str = "\
 exp_name: test
@@ -17,16 +17,17 @@ FE:
 time: [10, 30]
 ";
 
-/// The plan is written before any build, so a target that fails to build shows it quickly.
-fn unbuildable() -> Workshop {
-    let shop = Workshop::empty();
-    shop.add_target("toy", "exit 1");
-    shop
+/// Creates a target that fails to build. The plan is written before any build, so this shows it
+/// quickly.
+fn unbuildable() -> TestDir {
+    let dir = TestDir::empty();
+    dir.add_target("toy", "exit 1");
+    dir
 }
 
 #[test]
 fn a_mistake_is_refused_before_any_work_with_its_line() {
-    let shop = unbuildable();
+    let dir = unbuildable();
     for (right, wrong, line, advice) in [
         ("multiple", "multi", 2, "did you mean `multiple`"),
         ("[toy]", "[toy, toyy]", 3, "toy"),
@@ -52,24 +53,24 @@ fn a_mistake_is_refused_before_any_work_with_its_line() {
         ("[10, 30]", "[10, 30", 12, "not valid YAML"),
         (CONFIG, "", 1, "key: value"),
     ] {
-        shop.write("e.yaml", &CONFIG.replace(right, wrong));
-        shop.ends(
+        dir.write("e.yaml", &CONFIG.replace(right, wrong));
+        dir.ends(
             "experiment e.yaml",
             1,
             &[&format!("e.yaml: line {line}: "), advice],
         );
-        assert!(!shop.has("1.10") && !shop.has("cache"));
+        assert!(!dir.has("1.10") && !dir.has("cache"));
     }
 }
 
 #[test]
-fn ways_of_typing_give_the_same_plan() {
-    let shop = unbuildable();
+fn different_spellings_give_the_same_plan() {
+    let dir = unbuildable();
     let plan = |config: &str| {
-        shop.write("e.yaml", config);
-        shop.ends("experiment e.yaml", 1, &["8 of 8 rankings failed"]);
-        let plan = shop.json("1.10/plan.json");
-        std::fs::remove_dir_all(shop.path("1.10")).unwrap();
+        dir.write("e.yaml", config);
+        dir.ends("experiment e.yaml", 1, &["8 of 8 rankings failed"]);
+        let plan = dir.json("1.10/plan.json");
+        std::fs::remove_dir_all(dir.path("1.10")).unwrap();
         plan
     };
     let clean = plan(CONFIG);
@@ -91,15 +92,15 @@ fn ways_of_typing_give_the_same_plan() {
 
 #[test]
 fn all_stands_for_every_target() {
-    let shop = unbuildable();
+    let dir = unbuildable();
     // Too large to be accepted, so that nothing is built; the refusal counts the results.
     let times = format!("{:?}", (1..=50).collect::<Vec<_>>());
     let config = CONFIG
         .replace("[toy]", "all")
         .replace("repeat: 2", "repeat: 10000");
-    shop.write("e.yaml", &config.replace("[10, 30]", &times));
-    let targets = shop.succeeds("target list").stdout.lines().count();
-    shop.ends(
+    dir.write("e.yaml", &config.replace("[10, 30]", &times));
+    let targets = dir.succeeds("target list").stdout.lines().count();
+    dir.ends(
         "experiment e.yaml",
         1,
         &[&format!("asks for {targets}000000 results")],

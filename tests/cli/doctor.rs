@@ -1,24 +1,25 @@
-//! `rcabench doctor`, on machines that are made to lack things.
+//! Tests `rcabench doctor` on machines that are made to lack things.
 
 use std::fs;
 use std::process::Command;
 
 use serde_json::Value;
 
-use crate::workshop::Workshop;
+use crate::test_dir::TestDir;
 
-struct Diagnosis(Value);
+struct DoctorReport(Value);
 
-/// Runs it after the shell's words in `prefix`. `PATH` is empty unless they set it to `$TOOLS`.
-fn doctor_in(shop: &Workshop, prefix: &str) -> Diagnosis {
-    let home = shop.path("home");
+/// Runs the doctor after the shell's words in `prefix`. `PATH` is empty unless they set it to
+/// `$TOOLS`.
+fn doctor_in(dir: &TestDir, prefix: &str) -> DoctorReport {
+    let home = dir.path("home");
     fs::create_dir_all(&home).unwrap();
     let mut sh = Command::new("/bin/sh");
     sh.args(["-c", &format!("{prefix} \"$0\" doctor --format json")]);
     sh.arg(env!("CARGO_BIN_EXE_rcabench")).env_clear();
     sh.env("PATH", "").env("HOME", &home).env("TMPDIR", &home);
     sh.env("TOOLS", std::env::var_os("PATH").unwrap());
-    let output = sh.current_dir(shop.path("")).output().unwrap();
+    let output = sh.current_dir(dir.path("")).output().unwrap();
     let stderr = String::from_utf8_lossy(&output.stderr);
     let json: Value = serde_json::from_slice(&output.stdout).expect(&stderr);
     let ready = json["ready"].as_bool().unwrap();
@@ -30,28 +31,28 @@ fn doctor_in(shop: &Workshop, prefix: &str) -> Diagnosis {
         assert_eq!(check["cost"].is_string(), lacks, "{check}");
         assert_eq!(check["next"].is_string(), lacks, "{check}");
     }
-    Diagnosis(json)
+    DoctorReport(json)
 }
 
-fn doctor(prefix: &str) -> Diagnosis {
-    doctor_in(&Workshop::empty(), prefix)
+fn doctor(prefix: &str) -> DoctorReport {
+    doctor_in(&TestDir::empty(), prefix)
 }
 
-fn refusing(lacking: &str) -> Diagnosis {
-    let shop = Workshop::empty();
-    shop.compile(
+fn refusing(lacking: &str) -> DoctorReport {
+    let dir = TestDir::empty();
+    dir.compile(
         "refuse",
         include_str!("../programs/situations/refuse.c"),
         "",
     );
-    doctor_in(&shop, &format!("./refuse {lacking}"))
+    doctor_in(&dir, &format!("./refuse {lacking}"))
 }
 
-impl Diagnosis {
+impl DoctorReport {
     #[track_caller]
     fn has(&self, id: &str, status: &str, phrase: &str) -> &Self {
         let checks = self.0["checks"].as_array().unwrap();
-        let check = checks.iter().find(|it| it["id"] == id).unwrap();
+        let check = checks.iter().find(|check| check["id"] == id).unwrap();
         assert_eq!(check["status"], status, "{check}");
         assert!(check.to_string().contains(phrase), "{check}");
         self
@@ -75,8 +76,8 @@ fn explain_needs_no_tools() {
 
 #[test]
 fn the_text_gives_the_cost_and_the_next_step() {
-    let shop = Workshop::empty();
-    let ended = shop.finish(shop.start_with("doctor", &[("PATH", "")]));
+    let dir = TestDir::empty();
+    let ended = dir.finish(dir.start_with("doctor", &[("PATH", "")]));
     assert_eq!(ended.status, Some(0), "{}", ended.stderr);
     for phrase in ["cost: no libpng", "next: install make", "works here"] {
         assert!(ended.stdout.contains(phrase), "{}", ended.stdout);
@@ -85,13 +86,13 @@ fn the_text_gives_the_cost_and_the_next_step() {
 
 #[test]
 fn a_compiler_and_its_sanitizer_are_tried() {
-    let shop = Workshop::empty();
+    let dir = TestDir::empty();
     // Only the compiler gets the whole PATH, since other tools may be slow to start.
-    shop.write("cc", "PATH=$TOOLS exec cc \"$@\" $LAST");
+    dir.write("cc", "PATH=$TOOLS exec cc \"$@\" $LAST");
     let named = "CC=\"/bin/sh $PWD/cc\"";
-    let usual = doctor_in(&shop, named);
+    let usual = doctor_in(&dir, named);
     usual.has("cc", "ok", "").has("asan", "ok", "caught");
-    let blind = doctor_in(&shop, &format!("{named} LAST=-fno-sanitize=all"));
+    let blind = doctor_in(&dir, &format!("{named} LAST=-fno-sanitize=all"));
     blind.has("asan", "limited", "").is_ready(true);
     doctor("CC=/bin/false").has("cc", "missing", "ended with");
 }

@@ -1,17 +1,17 @@
-//! `explain` on a program whose bug is known.
+//! Tests `explain` on a program whose bug is known.
 
 use std::fs;
 
 use nix::sys::signal::Signal;
 
-use crate::workshop::{CRASHING, SOURCE, Workshop, file_name, line_of, wait_until};
+use crate::test_dir::{CRASHING, SOURCE, TestDir, file_name, line_of, wait_until};
 
 const EXPLAIN: &str = "explain -i crash --execs 1500 --rng-seed 1 --jobs 1";
 
 #[test]
 fn the_text_names_the_crash_and_quotes_the_cause() {
-    let shop = Workshop::with_program();
-    let text = shop
+    let dir = TestDir::with_program();
+    let text = dir
         .succeeds(&format!("{EXPLAIN} --top 4 -- ./prog @@"))
         .stdout;
     let (crash, cause) = (line_of("crash"), line_of("cause"));
@@ -35,11 +35,11 @@ fn the_text_names_the_crash_and_quotes_the_cause() {
 
 #[test]
 fn the_json_has_the_promised_fields_and_scores_the_truth() {
-    let shop = Workshop::with_program();
-    shop.compile("prog", SOURCE, "-g -fsanitize=address");
-    shop.write("truth", &format!("prog.c:{}\r\n", line_of("cause")));
+    let dir = TestDir::with_program();
+    dir.compile("prog", SOURCE, "-g -fsanitize=address");
+    dir.write("truth", &format!("prog.c:{}\r\n", line_of("cause")));
     // Without @@, the input goes to standard input.
-    let report = shop
+    let report = dir
         .succeeds(&format!("{EXPLAIN} --format JSON --truth truth -- ./prog"))
         .json();
     assert_eq!(report["schema"], 1);
@@ -63,12 +63,12 @@ fn the_json_has_the_promised_fields_and_scores_the_truth() {
         assert!(
             locations[..index]
                 .iter()
-                .all(|it| it["line"] != location["line"])
+                .all(|other| other["line"] != location["line"])
         );
     }
     let cause = locations
         .iter()
-        .find(|it| it["line"] == line_of("cause"))
+        .find(|location| location["line"] == line_of("cause"))
         .unwrap();
     assert_eq!(report["truth"]["loc_uniq"], cause["rank"]);
     assert_eq!(stats["executions"], 1500);
@@ -85,19 +85,19 @@ fn the_json_has_the_promised_fields_and_scores_the_truth() {
 
 #[test]
 fn a_run_repeats_exactly_and_its_corpus_gives_the_same_ranking() {
-    let shop = Workshop::with_program();
+    let dir = TestDir::with_program();
     let explain = |out| {
-        shop.succeeds(&format!("{EXPLAIN} --format json --out {out} -- ./prog @@"))
+        dir.succeeds(&format!("{EXPLAIN} --format json --out {out} -- ./prog @@"))
             .json()
     };
     let (first, second) = (explain("a"), explain("b"));
     assert_eq!(first["locations"], second["locations"]);
-    assert_eq!(shop.files("a/inputs"), shop.files("b/inputs"));
-    assert_eq!(shop.read("a/inputs/seed"), CRASHING);
-    assert_eq!(shop.json("a/report.json"), first);
-    assert!(shop.read("a/report.txt").starts_with("Crash: "));
+    assert_eq!(dir.files("a/inputs"), dir.files("b/inputs"));
+    assert_eq!(dir.read("a/inputs/seed"), CRASHING);
+    assert_eq!(dir.json("a/report.json"), first);
+    assert!(dir.read("a/report.txt").starts_with("Crash: "));
 
-    let again = shop
+    let again = dir
         .succeeds("explain --corpus a --format json -- ./prog @@")
         .json();
     assert_eq!(again["locations"], first["locations"]);
@@ -106,47 +106,47 @@ fn a_run_repeats_exactly_and_its_corpus_gives_the_same_ranking() {
 
 #[test]
 fn a_target_brings_its_program_seed_and_truth() {
-    let shop = Workshop::with_target();
-    let ended = shop.succeeds("explain --target toy --seed digit --fe recency --out out");
+    let dir = TestDir::with_target();
+    let ended = dir.succeeds("explain --target toy --seed digit --fe recency --out out");
     assert!(
         ended.stdout.contains("Known root cause: rank "),
         "{}",
         ended.stdout
     );
-    assert_eq!(shop.read("out/inputs/seed"), "!7");
+    assert_eq!(dir.read("out/inputs/seed"), "!7");
 }
 
 #[test]
 fn ctrl_c_keeps_the_inputs_and_leaves_no_process() {
-    let shop = Workshop::with_program();
-    let running = shop.start("explain -i crash --da AFLcem --time 600 --format json -- ./prog @@");
+    let dir = TestDir::with_program();
+    let running = dir.start("explain -i crash --da AFLcem --time 600 --format json -- ./prog @@");
     wait_until("exploration shows progress", || {
-        shop.read("stderr").contains("AFLcem: ")
+        dir.read("stderr").contains("AFLcem: ")
     });
-    assert!(shop.programs_running() > 0);
+    assert!(dir.programs_running() > 0);
     running.signal(Signal::SIGINT);
-    let ended = shop.finish(running);
+    let ended = dir.finish(running);
     assert_eq!(ended.status, Some(130), "{}", ended.stderr);
-    assert_eq!(shop.programs_running(), 0);
+    assert_eq!(dir.programs_running(), 0);
 
     let report = ended.json();
     assert_eq!(report["interrupted"], true);
     assert!(report["locations"][0].is_object());
-    let names = fs::read_dir(shop.path(""))
+    let names = fs::read_dir(dir.path(""))
         .unwrap()
-        .map(|it| it.unwrap().file_name().into_string().unwrap());
+        .map(|entry| entry.unwrap().file_name().into_string().unwrap());
     let kept = names
         .into_iter()
         .find(|name| name.starts_with("rcabench-interrupted-"))
         .unwrap();
     assert!(ended.stderr.contains(&kept), "{}", ended.stderr);
-    assert!(shop.files(&format!("{kept}/inputs")).len() > 1);
-    shop.succeeds(&format!("explain --corpus {kept} -- ./prog @@"));
+    assert!(dir.files(&format!("{kept}/inputs")).len() > 1);
+    dir.succeeds(&format!("explain --corpus {kept} -- ./prog @@"));
 }
 
 #[test]
 fn methods_are_listed_by_name() {
-    let listing = Workshop::empty().succeeds("method list").stdout;
+    let listing = TestDir::empty().succeeds("method list").stdout;
     let names: Vec<_> = listing
         .lines()
         .filter_map(|line| line.split(' ').next())
@@ -168,21 +168,21 @@ fn methods_are_listed_by_name() {
 
 #[test]
 fn only_explain_announces_its_first_suspects() {
-    let shop = Workshop::with_target();
-    shop.ends("explain --target toy --execs 200", 0, &["first suspects"]);
+    let dir = TestDir::with_target();
+    dir.ends("explain --target toy --execs 200", 0, &["first suspects"]);
     let trial =
-        shop.succeeds("run --target-id toy --da Contrast --da-output D --time 20 --execs 200");
+        dir.succeeds("run --target-id toy --da Contrast --da-output D --time 20 --execs 200");
     assert!(!trial.stderr.contains("first suspects"), "{}", trial.stderr);
 }
 
 #[test]
-fn every_warning_is_in_the_json_and_none_steers_the_terminal() {
-    let shop = Workshop::with_program();
+fn every_warning_is_in_the_json_and_none_has_terminal_escapes() {
+    let dir = TestDir::with_program();
     let name = "a\x1b[2J";
-    shop.compile(name, SOURCE, "-g");
-    std::fs::remove_file(shop.path(&format!("{name}.c"))).unwrap();
+    dir.compile(name, SOURCE, "-g");
+    std::fs::remove_file(dir.path(&format!("{name}.c"))).unwrap();
     let line = format!("explain -i crash --execs 50 --out run -- './{name}' @@");
-    let ended = shop.finish(shop.start_with(&line, &[("ASAN_OPTIONS", "no-value")]));
+    let ended = dir.finish(dir.start_with(&line, &[("ASAN_OPTIONS", "no-value")]));
     assert!(!ended.stdout.contains('\x1b') && !ended.stderr.contains('\x1b'));
     let said = ended
         .stderr
@@ -191,9 +191,9 @@ fn every_warning_is_in_the_json_and_none_steers_the_terminal() {
     let said: Vec<String> = said.map(|text| text.replace("\\u001b", "\x1b")).collect();
     assert!(said.len() >= 2, "{said:?}");
     assert_eq!(
-        shop.json("run/report.json")["warnings"],
+        dir.json("run/report.json")["warnings"],
         serde_json::json!(said)
     );
-    let refused = shop.ends(&format!("explain '{name}'"), 2, &["unexpected argument"]);
+    let refused = dir.ends(&format!("explain '{name}'"), 2, &["unexpected argument"]);
     assert!(!refused.stderr.contains('\x1b'));
 }

@@ -1,4 +1,4 @@
-//! Getting a target's source from a mirror on loopback.
+//! Tests getting a target's source from a mirror on loopback.
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
@@ -8,7 +8,7 @@ use std::{fs, thread};
 
 use sha2::{Digest, Sha256};
 
-use crate::workshop::{Ended, Workshop};
+use crate::test_dir::{Ended, TestDir};
 
 const SOURCES: [(&str, &str); 2] = [
     ("crate = 'toy'\nversion = '1.0.0'", "/toy/1.0.0/download"),
@@ -36,7 +36,7 @@ struct Server {
 }
 
 impl Server {
-    /// Gives each of `answers` to one request, and then ends.
+    /// Starts a server that gives each of `answers` to one request, and then ends.
     fn answering(answers: Vec<Vec<u8>>) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
@@ -69,25 +69,25 @@ fn answer(status: u16, body: &[u8]) -> Vec<u8> {
     [head.as_bytes(), body].concat()
 }
 
-/// With the target `toy`, and a folder `bin` that holds nothing but a shell and a compiler.
-fn with_source(source: &str) -> Workshop {
-    let shop = Workshop::empty();
-    shop.add_target("toy", ": > program");
+/// Creates the target `toy`, and a folder `bin` that holds nothing but a shell and a compiler.
+fn with_source(source: &str) -> TestDir {
+    let dir = TestDir::empty();
+    dir.add_target("toy", ": > program");
     let (manifest, hash) = ("targets/toy/target.toml", Sha256::digest(archive()));
-    let (text, hash) = (shop.read(manifest), hex::encode(hash));
-    shop.write(
+    let (text, hash) = (dir.read(manifest), hex::encode(hash));
+    dir.write(
         manifest,
         &format!("{text}[source]\n{source}\nsha256 = '{hash}'\n"),
     );
-    fs::create_dir(shop.path("bin")).unwrap();
+    fs::create_dir(dir.path("bin")).unwrap();
     for tool in ["sh", "cc"] {
-        symlink(which::which(tool).unwrap(), shop.path("bin").join(tool)).unwrap();
+        symlink(which::which(tool).unwrap(), dir.path("bin").join(tool)).unwrap();
     }
-    shop
+    dir
 }
 
-fn build(shop: &Workshop, mirror: &str, more: &[(&str, &str)], status: i32) -> Ended {
-    let [bin, cargo] = ["bin", "cargo"].map(|name| shop.path(name));
+fn build(dir: &TestDir, mirror: &str, more: &[(&str, &str)], status: i32) -> Ended {
+    let [bin, cargo] = ["bin", "cargo"].map(|name| dir.path(name));
     let variables = [
         ("PATH", bin.to_str().unwrap()),
         ("CARGO_HOME", cargo.to_str().unwrap()),
@@ -95,7 +95,7 @@ fn build(shop: &Workshop, mirror: &str, more: &[(&str, &str)], status: i32) -> E
         ("RCABENCH_DEBIAN_MIRROR", mirror),
         ("no_proxy", "localhost, 127.0.0.1"),
     ];
-    let ended = shop.finish(shop.start_with("target build toy", &[&variables, more].concat()));
+    let ended = dir.finish(dir.start_with("target build toy", &[&variables, more].concat()));
     assert_eq!(ended.status, Some(status), "{}", ended.stderr);
     ended
 }
@@ -107,12 +107,12 @@ fn a_source_comes_from_a_mirror_or_a_folder_with_no_other_tool() {
         build(&with_source(source), &mirror.url, &[], 0);
         assert_eq!(mirror.requests(), [path]);
 
-        let shop = with_source(source);
-        shop.write(&format!("mirror{path}"), "");
-        fs::write(shop.path(&format!("mirror{path}")), archive()).unwrap();
+        let dir = with_source(source);
+        dir.write(&format!("mirror{path}"), "");
+        fs::write(dir.path(&format!("mirror{path}")), archive()).unwrap();
         build(
-            &shop,
-            &format!("file://{}", shop.path("mirror").display()),
+            &dir,
+            &format!("file://{}", dir.path("mirror").display()),
             &[],
             0,
         );
@@ -158,14 +158,14 @@ fn cargos_replacement_of_the_registry_is_followed() {
     let files = Server::with_archive();
     let config = format!(r#"{{"dl": "{}/{{crate}}-{{version}}.crate"}}"#, files.url);
     let index = Server::answering(vec![answer(200, config.as_bytes())]);
-    let shop = with_source(SOURCES[0].0);
+    let dir = with_source(SOURCES[0].0);
     let replacement = "[source.crates-io]\nreplace-with = 'ours'\n[registries.ours]\nindex";
     let url = &index.url;
-    shop.write(
+    dir.write(
         "cargo/config.toml",
         &format!("{replacement} = 'sparse+{url}/index/'"),
     );
-    build(&shop, "", &[], 0);
+    build(&dir, "", &[], 0);
     assert_eq!(index.requests(), ["/index/config.json"]);
     assert_eq!(files.requests(), ["/toy-1.0.0.crate"]);
 }
@@ -174,29 +174,29 @@ fn cargos_replacement_of_the_registry_is_followed() {
 #[ignore = "needs apt-get"]
 fn apts_mirror_and_proxy_are_followed() {
     let (source, path) = SOURCES[1];
-    let (shop, mirror, proxy) = (
+    let (dir, mirror, proxy) = (
         with_source(source),
         Server::with_archive(),
         Server::with_archive(),
     );
     for tool in ["apt-get", "apt-config", "dpkg"] {
-        symlink(which::which(tool).unwrap(), shop.path("bin").join(tool)).unwrap();
+        symlink(which::which(tool).unwrap(), dir.path("bin").join(tool)).unwrap();
     }
-    shop.write(
+    dir.write(
         "sources.list",
         &format!("deb {}/debian bookworm main\n", mirror.url),
     );
-    let [list, none, config] = ["sources.list", "bin", "apt.conf"].map(|name| shop.path(name));
+    let [list, none, config] = ["sources.list", "bin", "apt.conf"].map(|name| dir.path(name));
     let settings = format!(
         "Dir::Etc::SourceList {list:?};\nDir::Etc::SourceParts {none:?};\n\
          Acquire::http::Proxy::127.0.0.1 {:?};\n",
         proxy.url
     );
-    shop.write("apt.conf", &settings);
+    dir.write("apt.conf", &settings);
     let variables = [
         ("APT_CONFIG", config.to_str().unwrap()),
         ("no_proxy", "none"),
     ];
-    build(&shop, "", &variables, 0);
+    build(&dir, "", &variables, 0);
     assert_eq!(proxy.requests(), [format!("{}/debian{path}", mirror.url)]);
 }

@@ -1,10 +1,10 @@
-//! Users' files, however they were saved, and the refusal of those past a limit.
+//! Checks that users' files are read however they were saved, and refused if they are past a limit.
 
 use std::fs::{self, File};
 use std::os::unix::fs::symlink;
 use std::process::{Command, Output};
 
-use crate::workshop::{CRASHING, SOURCE, Workshop, line_of};
+use crate::test_dir::{CRASHING, SOURCE, TestDir, line_of};
 
 const CONFIG: &str = "# déjà vu\nexp_name: test\ntarget_id: toy\ntime: 20\n\
                       DA:\n  output: D\nFE:\n  name: Ochiai\n  output: F\n";
@@ -15,8 +15,8 @@ const RELEASES: &str = "methods/Mine/releases.yml";
 const MANIFEST: &str = "targets/toy/target.toml";
 const RANK: &str = "run --target-id toy --time 20 --fe Ochiai --da-output D --fe-output F";
 
-fn shop_with_every_file() -> Workshop {
-    let shop = Workshop::with_target();
+fn with_every_file() -> TestDir {
+    let dir = TestDir::with_target();
     let truth = format!("File;Line\ntoy.c;{}\n", line_of("cause"));
     let script = "mkdir \"$1\"\ncc -g -o \"$1/program\" toy.c\n";
     for (name, text) in [
@@ -32,12 +32,12 @@ fn shop_with_every_file() -> Workshop {
         ("targets/old/toy.c", SOURCE),
         ("targets/old/seeds/default", CRASHING),
     ] {
-        shop.write(name, text);
+        dir.write(name, text);
     }
-    shop
+    dir
 }
 
-impl Workshop {
+impl TestDir {
     /// Runs a command after the shell's `ulimit` has been given each of `caps`.
     fn capped(&self, caps: &[&str], line: &str) -> Output {
         let caps = String::from_iter(caps.iter().map(|cap| format!("ulimit {cap} && ")));
@@ -73,19 +73,19 @@ fn every_file_gives_the_same_result_however_it_was_saved() {
         format!("\u{feff}{}", text.replace('\n', "\r\n"))
     }
     let outcome = |save: fn(&str) -> Vec<u8>| {
-        let shop = shop_with_every_file();
+        let dir = with_every_file();
         let classic = ["config.sh", "build.sh", "root_causes/locations"];
         let classic = classic.map(|name| format!("targets/old/{name}"));
         let others = ["e.yaml", "D/result.json", RANKS, RELEASES, MANIFEST];
         for name in classic.iter().map(String::as_str).chain(others) {
-            fs::write(shop.path(name), save(&shop.read(name))).unwrap();
+            fs::write(dir.path(name), save(&dir.read(name))).unwrap();
         }
-        shop.succeeds("experiment e.yaml");
+        dir.succeeds("experiment e.yaml");
         [
-            shop.read("F/20/fe_result.txt"),
-            shop.succeeds("target check old").stdout,
-            shop.succeeds("report old --format csv").stdout,
-            shop.succeeds("method list Mine --methods-dir methods")
+            dir.read("F/20/fe_result.txt"),
+            dir.succeeds("target check old").stdout,
+            dir.succeeds("report old --format csv").stdout,
+            dir.succeeds("method list Mine --methods-dir methods")
                 .stdout,
         ]
     };
@@ -104,20 +104,20 @@ fn every_file_gives_the_same_result_however_it_was_saved() {
 
 #[test]
 fn a_path_in_a_legacy_encoding_or_a_pasted_space_is_named() {
-    let shop = shop_with_every_file();
+    let dir = with_every_file();
     let latin = CONFIG.replace("output: F", "output: é");
     fs::write(
-        shop.path("e.yaml"),
+        dir.path("e.yaml"),
         Vec::from_iter(latin.chars().map(|c| c as u8)),
     )
     .unwrap();
-    shop.ends(
+    dir.ends(
         "experiment e.yaml",
         1,
         &["line 9", "save the file as UTF-8"],
     );
-    shop.write("e.yaml", &CONFIG.replace("time: ", "time:\u{a0}"));
-    shop.ends("experiment e.yaml", 1, &["no-break space in line 4"]);
+    dir.write("e.yaml", &CONFIG.replace("time: ", "time:\u{a0}"));
+    dir.ends("experiment e.yaml", 1, &["no-break space in line 4"]);
 }
 
 #[test]
@@ -136,14 +136,14 @@ fn a_huge_or_endless_file_is_refused_with_its_limit() {
         ("targets/old/root_causes/locations", "target list old", 16),
         ("fix.diff", new, 16),
     ] {
-        let shop = shop_with_every_file();
-        shop.write("crash", CRASHING);
-        let huge = File::create(shop.path(name)).unwrap();
+        let dir = with_every_file();
+        dir.write("crash", CRASHING);
+        let huge = File::create(dir.path(name)).unwrap();
         huge.set_len(8 << 30).unwrap();
-        shop.refuses(line, &format!("limit of {mib} MiB"));
-        fs::remove_file(shop.path(name)).unwrap();
-        symlink("/dev/zero", shop.path(name)).unwrap();
-        shop.refuses(line, &format!("limit of {} MiB", mib.min(64)));
+        dir.refuses(line, &format!("limit of {mib} MiB"));
+        fs::remove_file(dir.path(name)).unwrap();
+        symlink("/dev/zero", dir.path(name)).unwrap();
+        dir.refuses(line, &format!("limit of {} MiB", mib.min(64)));
     }
 }
 
@@ -179,40 +179,35 @@ fn nesting_aliases_and_counts_are_refused_with_their_limits() {
             "10000 locations",
         ),
     ] {
-        let shop = shop_with_every_file();
-        shop.write(name, &text);
-        shop.refuses(line, &format!("limit of {limit}"));
+        let dir = with_every_file();
+        dir.write(name, &text);
+        dir.refuses(line, &format!("limit of {limit}"));
     }
     let times = Vec::from_iter((1..=101).map(|time| time.to_string())).join(",");
     let line = RANK.replace("20", &format!("{times} --num 10000"));
-    shop_with_every_file().refuses(&line, "the limit is 1000000");
+    with_every_file().refuses(&line, "the limit is 1000000");
 }
 
 #[test]
 fn a_corpus_or_a_target_too_large_for_memory_is_refused_unread() {
-    let shop = shop_with_every_file();
-    let resize = |name, size| {
-        File::create(shop.path(name))
-            .unwrap()
-            .set_len(size)
-            .unwrap()
-    };
+    let dir = with_every_file();
+    let resize = |name, size| File::create(dir.path(name)).unwrap().set_len(size).unwrap();
     resize("targets/old/source.tar", 2 << 30);
-    shop.refuses("target build old", "limit of 100000 files or 1024 MiB");
+    dir.refuses("target build old", "limit of 100000 files or 1024 MiB");
 
     // The cap is for reading the corpus, not for the compiler.
-    shop.succeeds("target build toy");
+    dir.succeeds("target build toy");
     resize("D/inputs/a", 16 << 20);
     let entry = r#"{"tag": "crash", "path": "a", "time": 1},"#.repeat(256);
-    shop.write("D/result.json", &INDEX.replace('[', &format!("[{entry}")));
-    shop.refuses(RANK, "limit of 4 GiB");
+    dir.write("D/result.json", &INDEX.replace('[', &format!("[{entry}")));
+    dir.refuses(RANK, "limit of 4 GiB");
 }
 
 #[test]
 fn repeats_may_outnumber_the_files_that_a_shell_lets_us_open() {
-    let shop = Workshop::empty();
-    shop.add_target("toy", "exit 1");
+    let dir = TestDir::empty();
+    dir.add_target("toy", "exit 1");
     let line = "run --target-id toy --time 1 --da AFLcem --da-output D --num 100";
-    let said = shop.capped(&["-Sn 64"], line).stderr;
+    let said = dir.capped(&["-Sn 64"], line).stderr;
     assert!(String::from_utf8_lossy(&said).contains("toy did not build"));
 }

@@ -1,37 +1,37 @@
-//! Help, completions and the manual page.
+//! Tests the help, the completions and the manual page.
 
 use std::process::Command;
 
-use crate::workshop::Workshop;
+use crate::test_dir::TestDir;
 
-/// Gives what a tool prints, which must succeed and have no complaint.
-fn output_of(shop: &Workshop, words: &[&str]) -> String {
+/// Returns what a tool prints. It must succeed, with nothing on standard error.
+fn output_of(dir: &TestDir, words: &[&str]) -> String {
     let mut command = Command::new(words[0]);
-    command.args(&words[1..]).current_dir(shop.path(""));
-    let output = command.env("HOME", shop.path("")).output().unwrap();
-    let [out, err] = [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
+    command.args(&words[1..]).current_dir(dir.path(""));
+    let output = command.env("HOME", dir.path("")).output().unwrap();
+    let [out, err] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
     assert!(output.status.success() && err.is_empty(), "{out}{err}");
     out
 }
 
-fn with_output(line: &str, file: &str) -> Workshop {
-    let shop = Workshop::empty();
-    shop.write(file, &shop.succeeds(line).stdout);
-    shop
+fn with_output(line: &str, file: &str) -> TestDir {
+    let dir = TestDir::empty();
+    dir.write(file, &dir.succeeds(line).stdout);
+    dir
 }
 
 #[test]
 fn help_has_examples_and_keeps_its_remarks() {
-    let shop = Workshop::empty();
-    let help = shop.succeeds("target build --help").stdout;
+    let dir = TestDir::empty();
+    let help = dir.succeeds("target build --help").stdout;
     assert!(help.contains("\n  rcabench target build lua"), "{help}");
-    let help = shop.succeeds("-h").stdout;
+    let help = dir.succeeds("-h").stdout;
     assert!(help.contains("Examples:") && help.contains("Exit status"));
 }
 
 #[test]
 fn the_manual_covers_commands_flags_and_statuses() {
-    let page = Workshop::empty().succeeds("man").stdout.replace(r"\-", "-");
+    let page = TestDir::empty().succeeds("man").stdout.replace(r"\-", "-");
     for phrase in [
         ".SS \"rcabench scenario mark\"",
         "--print-commands",
@@ -48,14 +48,14 @@ fn the_manual_covers_commands_flags_and_statuses() {
 #[test]
 #[ignore = "needs mandoc"]
 fn the_manual_is_valid_roff() {
-    let shop = with_output("man", "rcabench.1");
-    output_of(&shop, &["mandoc", "-Tlint", "-Werror", "rcabench.1"]);
+    let dir = with_output("man", "rcabench.1");
+    output_of(&dir, &["mandoc", "-Tlint", "-Werror", "rcabench.1"]);
 }
 
 #[test]
 #[ignore = "needs bash"]
 fn bash_completes_commands_flags_and_names() {
-    let shop = with_output("completions bash", "script");
+    let dir = with_output("completions bash", "script");
     let call = r#"source ./script; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1))
         _rcabench "$1" "${COMP_WORDS[-1]}" "${COMP_WORDS[-2]}"; echo "${COMPREPLY[@]}""#;
     for (typed, offered) in [
@@ -70,7 +70,7 @@ fn bash_completes_commands_flags_and_names() {
     ] {
         let words = ["bash", "-c", call, "bash", "rcabench"].into_iter();
         let words: Vec<&str> = words.chain(typed.split(' ')).collect();
-        assert_eq!(output_of(&shop, &words).trim(), offered, "{typed}");
+        assert_eq!(output_of(&dir, &words).trim(), offered, "{typed}");
     }
 }
 
@@ -81,8 +81,8 @@ fn zsh_and_fish_take_their_scripts() {
         &with_output("completions zsh", "script"),
         &["zsh", "-n", "script"],
     );
-    let shop = with_output("completions fish", "script");
+    let dir = with_output("completions fish", "script");
     let ask = "source script; complete -C 'rcabench explain --target zl'";
-    let offered = output_of(&shop, &["fish", "--no-config", "-c", ask]);
+    let offered = output_of(&dir, &["fish", "--no-config", "-c", ask]);
     assert!(offered.starts_with("zlib_cve-2022-37434"), "{offered}");
 }

@@ -1,4 +1,4 @@
-//! The library, through its public items alone, and its examples.
+//! Tests the library through its public items alone, and runs its examples.
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
@@ -14,19 +14,19 @@ use rcabench::{Analysis, ErrorKind, Line, Location, Method, Outcome};
 use serde_json::Value;
 use signal_hook::consts::SIGCHLD;
 
-use crate::workshop::{CRASHING, Workshop, line_of};
+use crate::test_dir::{CRASHING, TestDir, line_of};
 
-fn analysis(shop: &Workshop) -> Analysis {
-    let analysis = Analysis::new(shop.path("prog")).args(["@@"]);
+fn analysis(dir: &TestDir) -> Analysis {
+    let analysis = Analysis::new(dir.path("prog")).args(["@@"]);
     analysis.executions(600).rng_seed(1).jobs(1)
 }
 
-fn example(shop: &Workshop, name: &str, line: &str) -> String {
+fn example(dir: &TestDir, name: &str, line: &str) -> String {
     let path = Path::new(env!("CARGO_BIN_EXE_rcabench")).with_file_name("examples");
     let ended = Command::new(path.join(name))
         .args(line.split_whitespace())
-        .current_dir(shop.path(""))
-        .env("RCABENCH_CACHE", shop.path("cache"))
+        .current_dir(dir.path(""))
+        .env("RCABENCH_CACHE", dir.path("cache"))
         .output()
         .expect(
             "`cargo test` builds the examples; with --test, run `cargo build --examples` first",
@@ -38,14 +38,18 @@ fn example(shop: &Workshop, name: &str, line: &str) -> String {
 
 #[test]
 fn the_library_ranks_as_the_command_does() {
-    let shop = Workshop::with_program();
-    let explanation = analysis(&shop).explain(CRASHING.as_bytes()).unwrap();
+    let dir = TestDir::with_program();
+    let explanation = analysis(&dir).explain(CRASHING.as_bytes()).unwrap();
     let line = "explain -i crash --execs 600 --rng-seed 1 -j 1 --format json -- ./prog @@";
-    let printed = shop.succeeds(line).json();
+    let printed = dir.succeeds(line).json();
     let ranked = printed["locations"].as_array().unwrap().iter();
-    let ranked: Vec<_> = ranked.map(|it| it["line"].as_u64().unwrap()).collect();
+    let ranked: Vec<_> = ranked
+        .map(|location| location["line"].as_u64().unwrap())
+        .collect();
     let ours = explanation.locations().iter();
-    let ours: Vec<_> = ours.map(|it| u64::from(it.line().number())).collect();
+    let ours: Vec<_> = ours
+        .map(|location| u64::from(location.line().number()))
+        .collect();
     assert_eq!(ours, ranked);
     assert!(ours[..5].contains(&(line_of("cause") as u64)));
 
@@ -63,7 +67,7 @@ fn the_library_ranks_as_the_command_does() {
 
 #[test]
 fn a_callers_extraction_sees_just_what_a_callers_augmentation_kept() {
-    let shop = Workshop::with_program();
+    let dir = TestDir::with_program();
     let explore = Method::augmentation("Two", "", |explorer| {
         assert_eq!(explorer.seed(), CRASHING.as_bytes());
         let first = explorer.run(b"plain").unwrap();
@@ -88,31 +92,33 @@ fn a_callers_extraction_sees_just_what_a_callers_augmentation_kept() {
         let locate = |(line, score)| Location::new(line, score, "counted");
         Ok(scores.into_iter().map(locate).collect())
     });
-    let analysis = analysis(&shop).method(explore).method(rank);
+    let analysis = analysis(&dir).method(explore).method(rank);
     let explanation = analysis.explain(CRASHING.as_bytes()).unwrap();
     let locations = explanation.locations();
     assert!(locations.is_sorted_by(|a, b| a.score() >= b.score()));
     let cause = line_of("cause") as u32;
-    let cause = locations.iter().find(|it| it.line().number() == cause);
+    let cause = locations
+        .iter()
+        .find(|location| location.line().number() == cause);
     assert_eq!(cause.unwrap().score(), 2.0);
     assert_eq!(cause.unwrap().why(), ["counted"]);
 }
 
 #[test]
 fn errors_have_kinds_and_name_their_cause() {
-    let shop = Workshop::with_program();
+    let dir = TestDir::with_program();
     let fails = |analysis: Analysis, input: &str, kind, phrase| {
         let error = analysis.explain(input.as_bytes()).unwrap_err();
         assert_eq!(error.kind(), kind, "{error}");
         assert!(error.to_string().contains(phrase), "{error}");
     };
-    let usual = || analysis(&shop);
+    let usual = || analysis(&dir);
     let (invalid, failed) = (ErrorKind::InvalidSetting, ErrorKind::Failed);
     fails(usual(), "plain", ErrorKind::NoCrash, "not crash");
     fails(usual().jobs(0), CRASHING, invalid, "jobs");
     fails(usual().time(Duration::MAX), CRASHING, invalid, "a year");
     fails(usual().suffix("../x"), CRASHING, invalid, "suffix");
-    fails(Analysis::new(shop.path("gone")), CRASHING, failed, "gone");
+    fails(Analysis::new(dir.path("gone")), CRASHING, failed, "gone");
 
     let refuses = Method::augmentation("Shy", "", |_| Err("not today".into()));
     fails(usual().method(refuses), CRASHING, failed, "Shy: not today");
@@ -160,23 +166,23 @@ fn the_public_types_can_be_shown_and_shared() {
 
 #[test]
 fn a_panic_on_one_core_stops_the_others_and_reaches_the_caller() {
-    let shop = Workshop::with_program();
+    let dir = TestDir::with_program();
     let is_first = AtomicBool::new(true);
     let explore = Method::augmentation("Rash", "", move |explorer| {
         assert!(!is_first.swap(false, Relaxed), "the first gives up");
         while explorer.run(b"plain").is_some() {}
         Ok(())
     });
-    let endless = analysis(&shop).executions(u64::MAX).jobs(2).method(explore);
+    let endless = analysis(&dir).executions(u64::MAX).jobs(2).method(explore);
     let panic = catch_unwind(AssertUnwindSafe(|| endless.explain(CRASHING.as_bytes())));
     assert_eq!(
         panic.unwrap_err().downcast_ref(),
         Some(&"the first gives up")
     );
-    assert_eq!(shop.programs_running(), 0);
+    assert_eq!(dir.programs_running(), 0);
 }
 
-/// It runs in a process of its own, since a handler and rayon's pool are the whole process's.
+/// This test runs in its own process, since a signal handler and rayon's pool are process-wide.
 #[test]
 fn a_caller_keeps_its_signal_handler_and_may_fill_rayons_pool() {
     const ALONE: &str = "RCABENCH_TEST_ALONE";
@@ -189,11 +195,11 @@ fn a_caller_keeps_its_signal_handler_and_may_fill_rayons_pool() {
         let printed = String::from_utf8_lossy(&ended.stdout);
         return assert!(printed.contains("ok. 1 passed"), "{printed}");
     }
-    let shop = Workshop::with_program();
+    let dir = TestDir::with_program();
     let heard = Arc::new(AtomicBool::new(false));
     signal_hook::flag::register(SIGCHLD, heard.clone()).unwrap();
     ["AFLcem", "AuroraFE"].par_iter().for_each(|name| {
-        let analysis = analysis(&shop).method(Method::built_in(name).unwrap());
+        let analysis = analysis(&dir).method(Method::built_in(name).unwrap());
         let explanation = analysis.explain(CRASHING.as_bytes()).unwrap();
         assert!(!explanation.locations().is_empty());
     });
@@ -204,26 +210,26 @@ fn a_caller_keeps_its_signal_handler_and_may_fill_rayons_pool() {
 
 #[test]
 fn the_first_example_finds_the_faulty_check() {
-    let printed = example(&Workshop::empty(), "explain", "");
+    let printed = example(&TestDir::empty(), "explain", "");
     assert!(printed.starts_with("heap-buffer-overflow at "), "{printed}");
     assert!(printed.contains("table.c:13: "), "{printed}");
 }
 
 #[test]
 fn the_second_examples_methods_take_part_in_the_benchmark() {
-    let shop = Workshop::with_target();
-    assert!(example(&shop, "add_method", "method list").contains("\nTarantula "));
-    shop.write(
+    let dir = TestDir::with_target();
+    assert!(example(&dir, "add_method", "method list").contains("\nTarantula "));
+    dir.write(
         "e.yaml",
         "exp_name: e\nmode: multiple\ntarget_id: toy\noutput: out\nrepeat: 1\ntime: [60]\n\
          DA: {name: onebyte}\nFE: {name: [tarantula, Ochiai]}\n",
     );
     let line = "--targets-dir targets experiment e.yaml --execs 500 --rng-seed 1";
-    example(&shop, "add_method", line);
-    let result = shop.read("out/FE/Tarantula/OneByte/toy/0/60/fe_result.txt");
+    example(&dir, "add_method", line);
+    let result = dir.read("out/FE/Tarantula/OneByte/toy/0/60/fe_result.txt");
     let rank = result.lines().next().unwrap().strip_prefix("loc_uniq: ");
     assert!(rank.unwrap().parse::<u32>().unwrap() <= 10, "{result}");
     // The plain command reads results of methods that it does not have.
-    let report = shop.succeeds("report out --format markdown").stdout;
+    let report = dir.succeeds("report out --format markdown").stdout;
     assert!(report.contains("OneByte+Tarantula") && report.contains("OneByte+Ochiai"));
 }

@@ -1,4 +1,4 @@
-//! The command line, used as a user would use it.
+//! Tests the command line as a user would use it.
 
 mod bad_input;
 mod builds;
@@ -26,8 +26,8 @@ mod run;
 mod sarif;
 mod scenario;
 mod stored;
+mod test_dir;
 mod triage;
 mod triage_causes;
 mod triage_needs;
 mod web;
-mod workshop;

@@ -1,25 +1,25 @@
-//! What `target new` stores of a user's source, and what it keeps to itself.
+//! Tests which files of a user's source `target new` stores, and which it leaves out.
 
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::process::Command;
 
-use crate::workshop::{CRASHING, SOURCE, Workshop, line_of};
+use crate::test_dir::{CRASHING, SOURCE, TestDir, line_of};
 
-/// With the source `src`, the input `crash` and the diff `fix.diff`.
-fn with_source() -> Workshop {
-    let shop = Workshop::empty();
-    shop.write("src/toy.c", SOURCE);
-    shop.write("crash", CRASHING);
+/// Creates the source folder `src`, the input `crash` and the diff `fix.diff`.
+fn with_source() -> TestDir {
+    let dir = TestDir::empty();
+    dir.write("src/toy.c", SOURCE);
+    dir.write("crash", CRASHING);
     let number = line_of("cause") + 1;
     let old = SOURCE.lines().nth(number - 1).unwrap();
     let new = old.replace("return NULL", "return uses");
     let diff = format!("--- a/toy.c\n+++ b/toy.c\n@@ -{number} +{number} @@\n-{old}\n+{new}\n");
-    shop.write("fix.diff", &diff);
+    dir.write("fix.diff", &diff);
     for name in ["src/toy.c", "crash"] {
-        set_mode(&shop, name, 0o644);
+        set_mode(&dir, name, 0o644);
     }
-    shop
+    dir
 }
 
 fn new_target(id: &str, flags: &str) -> String {
@@ -27,17 +27,17 @@ fn new_target(id: &str, flags: &str) -> String {
     format!("target new {id} -i crash --fix fix.diff {flags} {build}")
 }
 
-fn set_mode(shop: &Workshop, name: &str, mode: u32) {
-    fs::set_permissions(shop.path(name), fs::Permissions::from_mode(mode)).unwrap();
+fn set_mode(dir: &TestDir, name: &str, mode: u32) {
+    fs::set_permissions(dir.path(name), fs::Permissions::from_mode(mode)).unwrap();
 }
 
-fn mode_of(shop: &Workshop, name: &str) -> u32 {
-    shop.path(name).metadata().unwrap().permissions().mode() & 0o777
+fn mode_of(dir: &TestDir, name: &str) -> u32 {
+    dir.path(name).metadata().unwrap().permissions().mode() & 0o777
 }
 
 /// Lists the files and links in a target's archive.
-fn stored(shop: &Workshop, id: &str) -> String {
-    let file = fs::File::open(shop.path(&format!("targets/{id}/source.tar.gz"))).unwrap();
+fn stored(dir: &TestDir, id: &str) -> String {
+    let file = fs::File::open(dir.path(&format!("targets/{id}/source.tar.gz"))).unwrap();
     let mut archive = tar::Archive::new(flate2::read::GzDecoder::new(file));
     let entries = archive.entries().unwrap().map(Result::unwrap);
     let files = entries.filter(|entry| !entry.header().entry_type().is_dir());
@@ -45,16 +45,16 @@ fn stored(shop: &Workshop, id: &str) -> String {
     Vec::from_iter(names).join(" ")
 }
 
-fn run_in(shop: &Workshop, folder: &str, line: &str) {
+fn run_in(dir: &TestDir, folder: &str, line: &str) {
     let words: Vec<&str> = line.split(' ').collect();
     let mut command = Command::new(words[0]);
-    command.args(&words[1..]).current_dir(shop.path(folder));
+    command.args(&words[1..]).current_dir(dir.path(folder));
     assert!(command.output().unwrap().status.success(), "{line}");
 }
 
 #[test]
 fn secrets_and_ignored_files_stay_out_and_are_named() {
-    let shop = with_source();
+    let dir = with_source();
     let key = ["-----BEGIN OPENSSH", "PRIVATE KEY-----\nb3Blbg\n"].join(" ");
     for (name, text) in [
         (".gitignore", "*.log\nlocal/\n"),
@@ -66,36 +66,36 @@ fn secrets_and_ignored_files_stay_out_and_are_named() {
         ("local/notes", ""),
         ("diary", ""),
     ] {
-        shop.write(&format!("src/{name}"), text);
+        dir.write(&format!("src/{name}"), text);
     }
-    set_mode(&shop, "src/diary", 0o600);
-    symlink("../crash", shop.path("src/outside")).unwrap();
-    symlink(shop.path("src/toy.c"), shop.path("src/deploy/inside")).unwrap();
+    set_mode(&dir, "src/diary", 0o600);
+    symlink("../crash", dir.path("src/outside")).unwrap();
+    symlink(dir.path("src/toy.c"), dir.path("src/deploy/inside")).unwrap();
     let said = [
         "secrets: .aws, .env, deploy/server\n",
         "owner can read: diary\n",
         "out of the source: outside\n",
         "ignores: deploy/run.log, local\n",
     ];
-    shop.ends(&new_target("a", "--source src"), 0, &said);
+    dir.ends(&new_target("a", "--source src"), 0, &said);
     assert_eq!(
-        stored(&shop, "a"),
+        stored(&dir, "a"),
         ".env.example .gitignore deploy/inside toy.c"
     );
 
     let more = "--source src --include . --include .env";
-    shop.succeeds(&new_target("b", more));
+    dir.succeeds(&new_target("b", more));
     assert_eq!(
-        stored(&shop, "b"),
+        stored(&dir, "b"),
         ".env .env.example .gitignore deploy/inside deploy/run.log diary local/notes toy.c"
     );
-    assert_eq!(mode_of(&shop, "targets/b/source.tar.gz"), 0o600);
+    assert_eq!(mode_of(&dir, "targets/b/source.tar.gz"), 0o600);
 }
 
 #[test]
 fn a_build_that_lacks_an_ignored_file_names_the_flag_that_keeps_it() {
-    let shop = with_source();
-    shop.write(
+    let dir = with_source();
+    dir.write(
         "src/toy.c",
         &format!("{SOURCE}#include \"made/config.h\"\n"),
     );
@@ -104,34 +104,34 @@ fn a_build_that_lacks_an_ignored_file_names_the_flag_that_keeps_it() {
         ("made/config.h", ""),
         ("made/log", ""),
     ] {
-        shop.write(&format!("src/{name}"), text);
+        dir.write(&format!("src/{name}"), text);
     }
-    shop.ends(
+    dir.ends(
         &new_target("a", "--source src"),
         1,
         &["ignores: made", "--include"],
     );
-    shop.ends(
+    dir.ends(
         &new_target("a", "--source src --include ../crash"),
         1,
         &["names nothing"],
     );
-    shop.succeeds(&new_target("a", "--source src --include made/config.h"));
-    assert_eq!(stored(&shop, "a"), ".gitignore made/config.h toy.c");
+    dir.succeeds(&new_target("a", "--source src --include made/config.h"));
+    assert_eq!(stored(&dir, "a"), ".gitignore made/config.h toy.c");
 }
 
 #[test]
 fn a_private_seed_and_a_wholly_private_source_stay_private() {
-    let shop = with_source();
+    let dir = with_source();
     for name in ["src/toy.c", "crash"] {
-        set_mode(&shop, name, 0o600);
+        set_mode(&dir, name, 0o600);
     }
-    shop.succeeds(&new_target("a", "--source src"));
+    dir.succeeds(&new_target("a", "--source src"));
     for name in ["source.tar.gz", "seeds/default"] {
-        assert_eq!(mode_of(&shop, &format!("targets/a/{name}")), 0o600);
+        assert_eq!(mode_of(&dir, &format!("targets/a/{name}")), 0o600);
     }
     for folder in ["cache/builds", "cache/archives"] {
-        let paths = fs::read_dir(shop.path(folder)).unwrap().flatten();
+        let paths = fs::read_dir(dir.path(folder)).unwrap().flatten();
         for copy in paths.filter(|entry| entry.path().extension().is_none()) {
             assert_eq!(copy.metadata().unwrap().permissions().mode() & 0o077, 0);
         }
@@ -139,65 +139,65 @@ fn a_private_seed_and_a_wholly_private_source_stay_private() {
 }
 
 #[test]
-fn the_same_files_give_the_same_archive_and_a_given_archive_is_sifted_too() {
-    let shop = with_source();
-    shop.succeeds(&new_target("a", "--source src"));
-    let file = fs::File::options().write(true).open(shop.path("src/toy.c"));
+fn the_same_files_give_the_same_archive_and_a_given_archive_is_filtered_too() {
+    let dir = with_source();
+    dir.succeeds(&new_target("a", "--source src"));
+    let file = fs::File::options().write(true).open(dir.path("src/toy.c"));
     file.unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
-    shop.write("src/.env", "TOKEN=1");
-    let mut archive = tar::Builder::new(fs::File::create(shop.path("src.tar")).unwrap());
-    archive.append_dir_all("toy-1", shop.path("src")).unwrap();
+    dir.write("src/.env", "TOKEN=1");
+    let mut archive = tar::Builder::new(fs::File::create(dir.path("src.tar")).unwrap());
+    archive.append_dir_all("toy-1", dir.path("src")).unwrap();
     archive.finish().unwrap();
-    shop.ends(&new_target("b", "--source src.tar"), 0, &["secrets: .env"]);
-    let archive_of = |id| fs::read(shop.path(&format!("targets/{id}/source.tar.gz"))).unwrap();
+    dir.ends(&new_target("b", "--source src.tar"), 0, &["secrets: .env"]);
+    let archive_of = |id| fs::read(dir.path(&format!("targets/{id}/source.tar.gz"))).unwrap();
     assert_eq!(archive_of("a"), archive_of("b"));
-    assert!(!shop.has("targets/b/src.tar"));
+    assert!(!dir.has("targets/b/src.tar"));
 }
 
 #[test]
 fn an_archive_loses_its_ignored_files_unless_it_is_a_release() {
-    let shop = with_source();
-    shop.write("src/.gitignore", "local.cfg\nconfigure");
-    shop.write("src/local.cfg", "");
+    let dir = with_source();
+    dir.write("src/.gitignore", "local.cfg\nconfigure");
+    dir.write("src/local.cfg", "");
     let pack = || {
-        let mut archive = tar::Builder::new(fs::File::create(shop.path("src.tar")).unwrap());
-        archive.append_dir_all("toy-1", shop.path("src")).unwrap();
+        let mut archive = tar::Builder::new(fs::File::create(dir.path("src.tar")).unwrap());
+        archive.append_dir_all("toy-1", dir.path("src")).unwrap();
         archive.finish().unwrap();
     };
     pack();
-    shop.ends(
+    dir.ends(
         &new_target("a", "--source src.tar"),
         0,
         &["ignores: local.cfg"],
     );
-    assert_eq!(stored(&shop, "a"), ".gitignore toy.c");
-    shop.write("src/configure", "");
+    assert_eq!(stored(&dir, "a"), ".gitignore toy.c");
+    dir.write("src/configure", "");
     pack();
-    shop.ends(
+    dir.ends(
         &new_target("b", "--source src.tar"),
         0,
         &["names: configure, local.cfg"],
     );
-    assert!(shop.has("targets/b/src.tar"));
+    assert!(dir.has("targets/b/src.tar"));
 }
 
 #[test]
 fn an_included_link_that_leads_out_is_stored_as_what_it_leads_to() {
-    let shop = with_source();
+    let dir = with_source();
     let includes = "#include \"x.h\"\n#include \"lib/y.h\"\n";
-    shop.write("src/toy.c", &format!("{SOURCE}{includes}"));
+    dir.write("src/toy.c", &format!("{SOURCE}{includes}"));
     for name in ["x.h", "y.h", ".env"] {
-        shop.write(&format!("common/{name}"), "");
+        dir.write(&format!("common/{name}"), "");
     }
-    symlink("../common/x.h", shop.path("src/x.h")).unwrap();
-    symlink("../common", shop.path("src/lib")).unwrap();
-    shop.succeeds(&new_target("a", "--source src --include x.h --include lib"));
-    assert_eq!(stored(&shop, "a"), "lib/x.h lib/y.h toy.c x.h");
+    symlink("../common/x.h", dir.path("src/x.h")).unwrap();
+    symlink("../common", dir.path("src/lib")).unwrap();
+    dir.succeeds(&new_target("a", "--source src --include x.h --include lib"));
+    assert_eq!(stored(&dir, "a"), "lib/x.h lib/y.h toy.c x.h");
 }
 
 #[test]
 fn a_source_is_not_lost_to_a_strict_umask_or_to_a_repository_around_it() {
-    let shop = with_source();
+    let dir = with_source();
     for (name, text) in [
         (".git/HEAD", ""),
         (".gitignore", "src/**"),
@@ -205,27 +205,27 @@ fn a_source_is_not_lost_to_a_strict_umask_or_to_a_repository_around_it() {
         ("src/log", ""),
         ("src/LICENSE", ""),
     ] {
-        shop.write(name, text);
+        dir.write(name, text);
     }
-    set_mode(&shop, "src/toy.c", 0o600);
-    shop.succeeds(&new_target("a", "--source src"));
-    assert_eq!(stored(&shop, "a"), ".gitignore LICENSE toy.c");
-    assert_eq!(mode_of(&shop, "targets/a/source.tar.gz"), 0o600);
+    set_mode(&dir, "src/toy.c", 0o600);
+    dir.succeeds(&new_target("a", "--source src"));
+    assert_eq!(stored(&dir, "a"), ".gitignore LICENSE toy.c");
+    assert_eq!(mode_of(&dir, "targets/a/source.tar.gz"), 0o600);
 }
 
 #[test]
 #[ignore = "needs git"]
 fn a_tracked_file_is_stored_although_it_is_ignored_unless_it_is_a_secret() {
-    let shop = with_source();
+    let dir = with_source();
     for (name, text) in [
         (".gitignore", "*.c"),
         ("src/id_rsa", ""),
         ("src/scratch.c", ""),
     ] {
-        shop.write(name, text);
+        dir.write(name, text);
     }
-    run_in(&shop, "", "git init");
-    run_in(&shop, "src", "git add --force toy.c id_rsa");
-    shop.succeeds(&new_target("a", "--source src"));
-    assert_eq!(stored(&shop, "a"), "toy.c");
+    run_in(&dir, "", "git init");
+    run_in(&dir, "src", "git add --force toy.c id_rsa");
+    dir.succeeds(&new_target("a", "--source src"));
+    assert_eq!(stored(&dir, "a"), "toy.c");
 }

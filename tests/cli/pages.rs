@@ -1,33 +1,33 @@
-//! The HTML reports.
+//! Tests the HTML reports.
 
 use crate::report::{store, two_methods};
+use crate::test_dir::{CRASHING, SOURCE, TestDir, line_of};
 use crate::triage::{self, QUICKLY};
 use crate::web::Browser;
-use crate::workshop::{CRASHING, SOURCE, Workshop, line_of};
 
 const EXPLAIN: &str = "explain -i crash --execs 1500 --rng-seed 1 --jobs 1";
 const MARKUP: &str = "</td><img src=x onerror=alert(1)>";
 
-fn with_markup_in_the_source() -> Workshop {
-    let shop = Workshop::empty();
+fn with_markup_in_the_source() -> TestDir {
+    let dir = TestDir::empty();
     let source = SOURCE.replace("/* cause */", &format!("/* {MARKUP} */"));
-    shop.compile("<b>", &source, "-g");
-    shop.write("crash", CRASHING);
-    shop
+    dir.compile("<b>", &source, "-g");
+    dir.write("crash", CRASHING);
+    dir
 }
 
-fn open(browser: &Browser, shop: &Workshop, line: &str) {
-    shop.write("page.html", &shop.succeeds(line).stdout);
-    browser.open(&format!("file://{}", shop.path("page.html").display()));
+fn open(browser: &Browser, dir: &TestDir, line: &str) {
+    dir.write("page.html", &dir.succeeds(line).stdout);
+    browser.open(&format!("file://{}", dir.path("page.html").display()));
     browser.evaluate("document.querySelectorAll('details').forEach(it => it.open = true)");
     browser.check_looks();
 }
 
 #[test]
 fn an_explanation_is_one_file_in_which_source_stays_text() {
-    let shop = with_markup_in_the_source();
-    let page = (shop.succeeds(&format!("{EXPLAIN} --format html --out run -- ./<b> @@"))).stdout;
-    assert_eq!(page, shop.read("run/report.html"));
+    let dir = with_markup_in_the_source();
+    let page = (dir.succeeds(&format!("{EXPLAIN} --format html --out run -- ./<b> @@"))).stdout;
+    assert_eq!(page, dir.read("run/report.html"));
     assert!(page.contains("<h1>SEGV in main</h1>"));
     assert!(page.contains(&format!("&lt;b&gt;.c:{}", line_of("cause"))));
     assert!(page.contains("&lt;img src=x") && !page.contains("<img") && !page.contains("<b>.c"));
@@ -41,28 +41,28 @@ fn an_explanation_is_one_file_in_which_source_stays_text() {
 
 #[test]
 fn a_page_without_its_sources_still_ranks() {
-    let shop = Workshop::with_program();
-    std::fs::remove_file(shop.path("prog.c")).unwrap();
+    let dir = TestDir::with_program();
+    std::fs::remove_file(dir.path("prog.c")).unwrap();
     let line = "explain -i crash --fe Stack --format html -- ./prog @@";
-    let page = shop.ends(line, 0, &["cannot read"]).stdout;
+    let page = dir.ends(line, 0, &["cannot read"]).stdout;
     assert!(page.contains(&format!("prog.c:{}", line_of("crash"))));
     assert!(page.contains("Cannot read these lines"));
 }
 
 #[test]
 fn five_hundred_trials_make_a_small_page() {
-    let shop = Workshop::empty();
+    let dir = TestDir::empty();
     for target in 0..125 {
         for fe in ["One", "<i>", "Three", "Four"] {
             store(
-                &shop,
+                &dir,
                 fe,
                 &format!("target_{target}"),
                 &[&(target + 1).to_string()],
             );
         }
     }
-    let page = shop.succeeds("report out --format html").stdout;
+    let page = dir.succeeds("report out --format html").stdout;
     assert!(page.contains("All 500 rankings") && !page.contains("<i>"));
     assert!(page.len() < 2_000_000, "{}", page.len());
 }
@@ -70,15 +70,18 @@ fn five_hundred_trials_make_a_small_page() {
 #[test]
 #[ignore = "needs chromium and chromedriver"]
 fn an_explanation_in_a_browser() {
-    let shop = with_markup_in_the_source();
-    let browser = Browser::start(&shop);
+    let dir = with_markup_in_the_source();
+    let browser = Browser::start(&dir);
     open(
         &browser,
-        &shop,
+        &dir,
         &format!("{EXPLAIN} --format html -- ./<b> @@"),
     );
     let shaded = browser.texts("#source tr[style]");
-    assert!(shaded.iter().any(|it| it.contains(MARKUP)), "{shaded:?}");
+    assert!(
+        shaded.iter().any(|line| line.contains(MARKUP)),
+        "{shaded:?}"
+    );
     assert!(browser.texts("#crash .focus")[0].contains("*count = 1;"));
     assert!(browser.texts(".values .holds .bad .bar").len() > 1);
     assert!(browser.texts("#causes .steps li:last-child")[0].contains("*count = 1;"));
@@ -88,14 +91,14 @@ fn an_explanation_in_a_browser() {
 #[test]
 #[ignore = "needs chromium and chromedriver"]
 fn an_experiment_in_a_browser_sorts_and_switches_times() {
-    let shop = two_methods();
-    store(&shop, "VulnLocFE", "three", &["10"]);
-    shop.write(
+    let dir = two_methods();
+    store(&dir, "VulnLocFE", "three", &["10"]);
+    dir.write(
         "out/FE/AuroraFE/AFLcem/one/0/100/fe_result.txt",
         "loc_uniq: 7\nloc_dup: 7\n",
     );
-    let browser = Browser::start(&shop);
-    open(&browser, &shop, "report out --format html");
+    let browser = Browser::start(&dir);
+    open(&browser, &dir, "report out --format html");
     let last_column = || browser.texts(".matrix tbody td:last-child");
     assert_eq!(last_column(), ["7", "–", "–"]);
     browser.click("#targets button[data-view='10 s']");
@@ -112,15 +115,15 @@ fn an_experiment_in_a_browser_sorts_and_switches_times() {
 
 #[test]
 fn a_triage_keeps_its_page_and_one_for_each_group() {
-    let shop = triage::workshop("", "AB");
-    shop.write("found/<i>", "");
+    let dir = triage::with_findings("", "AB");
+    dir.write("found/<i>", "");
     let line = format!("triage found {QUICKLY} --format html --out run -- ./prog @@");
-    let page = shop.succeeds(&line).stdout;
-    assert_eq!(page, shop.read("run/triage.html"));
+    let page = dir.succeeds(&line).stdout;
+    assert_eq!(page, dir.read("run/triage.html"));
     assert!(page.contains("Group 2: ") && !page.contains("Group 3"));
     assert!(page.contains("Merged because") && page.contains("found/&lt;i&gt;"));
     assert!(
-        shop.read("run/groups/2/report.html")
+        dir.read("run/groups/2/report.html")
             .contains("Likeliest causes")
     );
 }
@@ -128,11 +131,11 @@ fn a_triage_keeps_its_page_and_one_for_each_group() {
 #[test]
 #[ignore = "needs chromium and chromedriver"]
 fn a_triage_in_a_browser() {
-    let shop = triage::workshop("", "AB");
-    let browser = Browser::start(&shop);
+    let dir = triage::with_findings("", "AB");
+    let browser = Browser::start(&dir);
     open(
         &browser,
-        &shop,
+        &dir,
         &format!("triage found {QUICKLY} --format html -- ./prog @@"),
     );
     assert_eq!(browser.texts(".groups td.number"), ["6", "6"]);

@@ -1,28 +1,28 @@
-//! `report` on results whose statistics are worked out here.
+//! Tests `report` on results whose statistics are worked out here.
 
 use serde_json::json;
 
-use crate::workshop::Workshop;
+use crate::test_dir::TestDir;
 
-/// Results as RCABench leaves them. An empty rank is a miss.
-pub fn store(shop: &Workshop, fe: &str, target: &str, ranks: &[&str]) {
+/// Writes results in RCABench's format. An empty rank is a miss.
+pub fn store(dir: &TestDir, fe: &str, target: &str, ranks: &[&str]) {
     for (repeat, rank) in ranks.iter().enumerate() {
         let folder = format!("out/FE/{fe}/AFLcem/{target}/{repeat}/10");
-        shop.write(
+        dir.write(
             &format!("{folder}/fe_result.txt"),
             &format!("loc_uniq: {rank}\r\nloc_dup: {rank}\r\n"),
         );
-        shop.write(&format!("{folder}/fe_time"), "4\n");
+        dir.write(&format!("{folder}/fe_time"), "4\n");
     }
 }
 
-pub fn two_methods() -> Workshop {
-    let shop = Workshop::empty();
-    store(&shop, "AuroraFE", "one", &["1", "1", "2"]);
-    store(&shop, "AuroraFE", "two", &["2", "3", ""]);
-    store(&shop, "VulnLocFE", "one", &["2", "3", "3"]);
-    store(&shop, "VulnLocFE", "two", &["9", "", "", ""]);
-    shop
+pub fn two_methods() -> TestDir {
+    let dir = TestDir::empty();
+    store(&dir, "AuroraFE", "one", &["1", "1", "2"]);
+    store(&dir, "AuroraFE", "two", &["2", "3", ""]);
+    store(&dir, "VulnLocFE", "one", &["2", "3", "3"]);
+    store(&dir, "VulnLocFE", "two", &["9", "", "", ""]);
+    dir
 }
 
 #[test]
@@ -53,9 +53,9 @@ fn the_json_holds_the_statistics() {
 
 #[test]
 fn every_format_shows_the_same_figures() {
-    let shop = two_methods();
+    let dir = two_methods();
     let squeezed = |flags: &str| {
-        let printed = shop.succeeds(&format!("report out {flags}")).stdout;
+        let printed = dir.succeeds(&format!("report out {flags}")).stdout;
         printed
             .split(' ')
             .filter(|word| !word.is_empty())
@@ -85,8 +85,8 @@ fn every_format_shows_the_same_figures() {
 
 #[test]
 fn names_stay_text() {
-    let shop = Workshop::empty();
-    store(&shop, "AuroraFE", r"=a|b,\c{&}_%<i>", &["1"]);
+    let dir = TestDir::empty();
+    store(&dir, "AuroraFE", r"=a|b,\c{&}_%<i>", &["1"]);
     for (format, escaped) in [
         ("csv", r#""'=a|b,\c{&}_%<i>""#),
         ("markdown", r"=a\|b,\\c{\&}\_%\<i\>"),
@@ -95,7 +95,7 @@ fn names_stay_text() {
             r"=a\textbar{}b,\textbackslash{}c\{\&\}\_\%\textless{}i\textgreater{}",
         ),
     ] {
-        let printed = shop
+        let printed = dir
             .succeeds(&format!("report out --format {format}"))
             .stdout;
         assert!(printed.contains(escaped), "{printed}");
@@ -105,30 +105,30 @@ fn names_stay_text() {
 #[test]
 #[ignore = "needs pdflatex"]
 fn pdflatex_compiles_the_tables_with_no_package() {
-    let shop = two_methods();
-    store(&shop, "AuroraFE", r"[a]*|b,\c{&}_%<i>#$~^--", &["1"]);
-    let tables = shop.succeeds("report out --format latex").stdout;
+    let dir = two_methods();
+    store(&dir, "AuroraFE", r"[a]*|b,\c{&}_%<i>#$~^--", &["1"]);
+    let tables = dir.succeeds("report out --format latex").stdout;
     let document =
         format!("\\documentclass{{article}}\n\\begin{{document}}\n{tables}\\end{{document}}\n");
-    shop.write("paper.tex", &document);
-    shop.pdflatex(".", "paper");
+    dir.write("paper.tex", &document);
+    dir.pdflatex(".", "paper");
 }
 
 #[test]
 fn what_cannot_be_reported_is_named() {
-    let shop = two_methods();
-    shop.ends("report absent", 1, &["cannot read absent"]);
-    shop.ends("report targets", 1, &["no fe_result.txt"]);
-    shop.ends(
+    let dir = two_methods();
+    dir.ends("report absent", 1, &["cannot read absent"]);
+    dir.ends("report targets", 1, &["no fe_result.txt"]);
+    dir.ends(
         "report out --metric function_rank",
         1,
         &["only loc_uniq and loc_dup"],
     );
-    store(&shop, "AuroraFE", "one", &["first"]);
-    shop.ends("report out", 1, &["one/0/10/fe_result.txt", "`first`"]);
-    shop.write(
+    store(&dir, "AuroraFE", "one", &["first"]);
+    dir.ends("report out", 1, &["one/0/10/fe_result.txt", "`first`"]);
+    dir.write(
         "out/FE/AuroraFE/AFLcem/one/0/10/trial.json",
         r#"{"schema": 2}"#,
     );
-    shop.ends("report out", 1, &["format version 2", "upgrade"]);
+    dir.ends("report out", 1, &["format version 2", "upgrade"]);
 }

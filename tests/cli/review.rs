@@ -1,4 +1,4 @@
-//! `review`: its guards, what it saves, and the figures that `report` makes of that.
+//! Tests `review`: its guards, what it saves, and the figures that `report` computes from that.
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpStream};
@@ -6,26 +6,26 @@ use std::net::{Shutdown, TcpStream};
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
+use crate::test_dir::{Running, SOURCE, TestDir, line_of};
 use crate::web::{Browser, Reply, request};
-use crate::workshop::{Running, SOURCE, Workshop, line_of};
 
 const PICTURE: &str = "<svg xmlns='http://www.w3.org/2000/svg' width='40' height='20'>\
                        <script>document.title = 'ran'</script></svg>";
 
-pub struct Site {
+pub struct ReviewServer {
     running: Running,
     address: String,
     port: u16,
     pub token: String,
 }
 
-impl Site {
-    pub fn start(shop: &Workshop, arguments: &str) -> Self {
-        let mut running = shop.start(&format!("review {arguments}"));
+impl ReviewServer {
+    pub fn start(dir: &TestDir, arguments: &str) -> Self {
+        let mut running = dir.start(&format!("review {arguments}"));
         let address = running.first_line();
         let parts = address.strip_prefix("http://127.0.0.1:");
-        let (port, token) = (parts.and_then(|it| it.split_once("/?token=")))
-            .unwrap_or_else(|| panic!("{address:?}\n{}", shop.read("stderr")));
+        let (port, token) = (parts.and_then(|address| address.split_once("/?token=")))
+            .unwrap_or_else(|| panic!("{address:?}\n{}", dir.read("stderr")));
         Self {
             running,
             port: port.parse().unwrap(),
@@ -51,11 +51,11 @@ impl Site {
     }
 }
 
-/// A ranking of lines of `toy.c`, as a method with fields of its own leaves it.
-fn store(shop: &Workshop, out: &str, fe: &str, repeat: u32, lines: &[usize]) {
+/// Writes a ranking of lines of `toy.c`, as a method with fields of its own would.
+fn store(dir: &TestDir, out: &str, fe: &str, repeat: u32, lines: &[usize]) {
     let write = |name: &str, content: Value| {
         let path = format!("{out}/FE/{fe}/AFLcem/toy/{repeat}/10/{name}");
-        shop.write(&path, &content.to_string());
+        dir.write(&path, &content.to_string());
     };
     let fields = json!([
         ["pattern", "a <b>check</b> is missing"],
@@ -76,31 +76,31 @@ fn store(shop: &Workshop, out: &str, fe: &str, repeat: u32, lines: &[usize]) {
     write("fe_result.txt", json!(""));
 }
 
-/// Five findings, of which the first is the known cause.
-fn results() -> Workshop {
-    let shop = Workshop::with_target();
+/// Creates results with five findings, of which the first is the known cause.
+fn results() -> TestDir {
+    let dir = TestDir::with_target();
     assert_eq!(line_of("cause"), 8);
-    shop.write("toy.c", SOURCE);
-    store(&shop, "out", "One", 0, &[8, 9, 10]);
-    store(&shop, "out", "Two", 0, &[17, 8]);
-    store(&shop, "out", "Two", 1, &[17, 18]);
-    shop
+    dir.write("toy.c", SOURCE);
+    store(&dir, "out", "One", 0, &[8, 9, 10]);
+    store(&dir, "out", "Two", 0, &[17, 8]);
+    store(&dir, "out", "Two", 1, &[17, 18]);
+    dir
 }
 
-fn review(shop: &Workshop, folders: &str) -> Value {
-    let report = shop.succeeds(&format!("report {folders} --format json"));
+fn review(dir: &TestDir, folders: &str) -> Value {
+    let report = dir.succeeds(&format!("report {folders} --format json"));
     report.json()["review"].take()
 }
 
 #[test]
 fn verdicts_become_precision_recall_and_kappa() {
-    let shop = results();
-    shop.ends(
+    let dir = results();
+    dir.ends(
         "report out --table review",
         1,
         &["no verdicts", "rcabench review"],
     );
-    let site = Site::start(&shop, "out");
+    let site = ReviewServer::start(&dir, "out");
     for (line, ann, bo) in [
         (8, "yes", "yes"),
         (9, "yes", "no"),
@@ -111,7 +111,7 @@ fn verdicts_become_precision_recall_and_kappa() {
         site.answer(line, &format!("reviewer=Ann&answer={ann}"));
         site.answer(line, &format!("reviewer=Bo&answer={bo}"));
     }
-    let before = review(&shop, "out");
+    let before = review(&dir, "out");
     let one = json!({
         "time": 10, "method": "AFLcem+One", "trials": 1, "findings": 3, "confirmed": 1,
         "rejected": 0, "disputed": 1, "open": 1, "precision": 1.0, "recall": 1.0,
@@ -128,10 +128,10 @@ fn verdicts_become_precision_recall_and_kappa() {
 
     site.answer(9, "reviewer=Resolution&answer=no");
     site.running.signal(Signal::SIGKILL);
-    let after = review(&shop, "out");
+    let after = review(&dir, "out");
     assert_eq!(after["methods"][0]["precision"], 0.5);
     assert_eq!(after["reviewers"], pair);
-    let printed = |flags| shop.succeeds(&format!("report out {flags}")).stdout;
+    let printed = |flags| dir.succeeds(&format!("report out {flags}")).stdout;
     assert_eq!(
         printed("--format csv --table agreement"),
         "a,b,findings,agreed,kappa\nAnn,Bo,4,3,0.5\n"
@@ -147,23 +147,23 @@ fn verdicts_become_precision_recall_and_kappa() {
 
 #[test]
 fn reviews_of_separate_copies_are_merged() {
-    let shop = results();
-    store(&shop, "copy", "One", 1, &[8, 9, 10]);
-    Site::start(&shop, "out --top 2").answer(8, "reviewer=Ann&answer=yes");
-    Site::start(&shop, "copy").answer(8, "reviewer=Bo&answer=no");
-    let merged = review(&shop, "out copy");
+    let dir = results();
+    store(&dir, "copy", "One", 1, &[8, 9, 10]);
+    ReviewServer::start(&dir, "out --top 2").answer(8, "reviewer=Ann&answer=yes");
+    ReviewServer::start(&dir, "copy").answer(8, "reviewer=Bo&answer=no");
+    let merged = review(&dir, "out copy");
     assert_eq!(
         (&merged["top"], &merged["methods"][0]["disputed"]),
         (&json!(2), &json!(2))
     );
-    let again = Site::start(&shop, "out");
+    let again = ReviewServer::start(&dir, "out");
     assert_eq!(again.send("GET", &again.finding(10), "").status, 404);
 }
 
 #[test]
 fn only_the_holder_of_the_address_is_served() {
-    let shop = results();
-    let site = Site::start(&shop, "out");
+    let dir = results();
+    let site = ReviewServer::start(&dir, "out");
     let (page, port) = (site.finding(8), site.port);
     let form = "reviewer=Ann&answer=yes";
     let own = format!("Host: 127.0.0.1:{port}");
@@ -193,17 +193,17 @@ fn only_the_holder_of_the_address_is_served() {
     }
     assert_eq!(request(port, "not HTTP", "").status, 400);
     assert_eq!(site.send("GET", &format!("{page}&{form}"), "").status, 200);
-    assert_eq!(shop.json("out/verdicts.json")["verdicts"], json!([]));
+    assert_eq!(dir.json("out/verdicts.json")["verdicts"], json!([]));
 
-    shop.ends(&format!("review out --port {port}"), 1, &["--port"]);
+    dir.ends(&format!("review out --port {port}"), 1, &["--port"]);
     site.running.signal(Signal::SIGINT);
-    assert_eq!(shop.finish(site.running).status, Some(0));
+    assert_eq!(dir.finish(site.running).status, Some(0));
 }
 
 #[test]
 fn an_unfinished_request_delays_nobody_and_saves_nothing() {
-    let shop = results();
-    let site = Site::start(&shop, "out");
+    let dir = results();
+    let site = ReviewServer::start(&dir, "out");
     let connect = |sent: &str| {
         let mut stream = TcpStream::connect(("127.0.0.1", site.port)).unwrap();
         stream.write_all(sent.as_bytes()).unwrap();
@@ -223,37 +223,37 @@ fn an_unfinished_request_delays_nobody_and_saves_nothing() {
     let mut endless = connect(&format!("{head}Cookie: "));
     assert!((0..64).any(|_| endless.write_all(&[b'x'; 1 << 20]).is_err()));
     assert_eq!(site.send("GET", &site.finding(8), "").status, 200);
-    assert_eq!(shop.json("out/verdicts.json")["verdicts"], json!([]));
+    assert_eq!(dir.json("out/verdicts.json")["verdicts"], json!([]));
 }
 
 #[test]
 fn verdicts_that_cannot_be_read_are_left_alone() {
-    let shop = results();
-    shop.ends("review targets", 1, &["no ranking.json"]);
-    let site = Site::start(&shop, "out");
+    let dir = results();
+    dir.ends("review targets", 1, &["no ranking.json"]);
+    let site = ReviewServer::start(&dir, "out");
     for (text, complaint) in [("{\"schema\": 2}", "upgrade"), ("{\"verd", "repair it")] {
-        shop.write("out/verdicts.json", text);
+        dir.write("out/verdicts.json", text);
         let reply = site.send("POST", &site.finding(8), "reviewer=Ann&answer=yes");
         assert!(reply.status == 500 && reply.body.contains(complaint));
-        shop.ends("review out", 1, &["verdicts.json", complaint]);
-        shop.ends("report out", 1, &["verdicts.json", complaint]);
-        assert_eq!(shop.read("out/verdicts.json"), text);
+        dir.ends("review out", 1, &["verdicts.json", complaint]);
+        dir.ends("report out", 1, &["verdicts.json", complaint]);
+        assert_eq!(dir.read("out/verdicts.json"), text);
     }
 }
 
 #[test]
 fn a_function_that_holds_the_known_cause_is_badged() {
-    let shop = Workshop::with_target();
+    let dir = TestDir::with_target();
     let body =
         "printf 'file: toy.c\\nmethod: main\\n---\\nfile: toy.c\\nmethod: find\\n' > \"$target\"";
-    shop.add_method("Names", "cli_version: 0.0.13, mode: 0", body);
-    shop.succeeds("run --methods-dir methods --target-id toy --time 20 --fe Names --fe-output F");
-    let ranking = shop.read("F/20/ranking.json");
-    shop.write(
+    dir.add_method("Names", "cli_version: 0.0.13, mode: 0", body);
+    dir.succeeds("run --methods-dir methods --target-id toy --time 20 --fe Names --fe-output F");
+    let ranking = dir.read("F/20/ranking.json");
+    dir.write(
         "F/20/ranking.json",
         &ranking.replace("/cache/", "/elsewhere/"),
     );
-    let site = Site::start(&shop, "F");
+    let site = ReviewServer::start(&dir, "F");
     let path = format!("/target?token={}&target=toy", site.token);
     let page = site.send("GET", &path, "").body;
     let is_badged = |function: &str| {
@@ -265,17 +265,17 @@ fn a_function_that_holds_the_known_cause_is_badged() {
 
 #[test]
 fn results_from_another_machine_are_shown_with_their_source() {
-    let shop = Workshop::with_target();
-    shop.succeeds(
+    let dir = TestDir::with_target();
+    dir.succeeds(
         "run --exp_name test --target_id toy --da AFLcem --fe Ochiai --da_output D \
          --fe_output F --time 30 --execs 1500 --rng_seed 7 --jobs 1",
     );
-    let ranking = shop.read("F/30/ranking.json");
-    shop.write(
+    let ranking = dir.read("F/30/ranking.json");
+    dir.write(
         "F/30/ranking.json",
         &ranking.replace("/cache/", "/elsewhere/"),
     );
-    let site = Site::start(&shop, "F");
+    let site = ReviewServer::start(&dir, "F");
     let path = site.finding(9).replace("toy.c", "rcabench/toy.c");
     let page = site.send("GET", &path, "").body;
     assert_eq!(page.matches("/* cause */").count(), 3, "{page}");
@@ -284,10 +284,10 @@ fn results_from_another_machine_are_shown_with_their_source() {
 
 #[test]
 #[ignore = "needs chromium and chromedriver"]
-fn two_people_disagree_in_a_browser_and_settle_it() {
-    let shop = results();
-    let site = Site::start(&shop, "out");
-    let browser = Browser::start(&shop);
+fn two_people_disagree_in_a_browser_and_then_agree() {
+    let dir = results();
+    let site = ReviewServer::start(&dir, "out");
+    let browser = Browser::start(&dir);
     let comment = "no </textarea> & <i>no</i>\nsecond line";
     for (name, answer) in [("Zoë <1>", "yes"), ("Bo", "no")] {
         browser.open(&site.address);
@@ -302,7 +302,7 @@ fn two_people_disagree_in_a_browser_and_settle_it() {
         assert_eq!(browser.texts("h1"), ["toy.c:17 in find"]);
     }
     assert_eq!(
-        shop.json("out/verdicts.json")["verdicts"][0]["comment"],
+        dir.json("out/verdicts.json")["verdicts"][0]["comment"],
         comment
     );
 
@@ -332,13 +332,13 @@ fn two_people_disagree_in_a_browser_and_settle_it() {
     );
     browser.open(&site.address);
     browser.check_looks();
-    assert_eq!(review(&shop, "out")["methods"][0]["precision"], 1.0);
+    assert_eq!(review(&dir, "out")["methods"][0]["precision"], 1.0);
 }
 
 #[test]
 fn verdicts_may_be_edited_by_hand_within_limits() {
-    let shop = Workshop::with_target();
-    store(&shop, "out", "Own", 0, &[1]);
+    let dir = TestDir::with_target();
+    store(&dir, "out", "Own", 0, &[1]);
     let verdict =
         json!({ "target": "toy", "file": "toy.c", "line": 1, "reviewer": "A", "answer": "Yes" });
     let text = format!(
@@ -346,20 +346,20 @@ fn verdicts_may_be_edited_by_hand_within_limits() {
         json!({ "schema": 1, "verdicts": [verdict] })
     );
     let text = text.replace('\n', "\r\n");
-    let path = shop.path("out/verdicts.json");
+    let path = dir.path("out/verdicts.json");
     std::fs::write(
         &path,
         Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes)),
     )
     .unwrap();
-    let report = shop.succeeds("report out --format json").json();
+    let report = dir.succeeds("report out --format json").json();
     assert_eq!(report["review"]["methods"][0]["confirmed"], 1);
 
-    shop.write("out/verdicts.json", &"[".repeat(100_000));
-    shop.refuses("review out", "limit of 100 levels");
+    dir.write("out/verdicts.json", &"[".repeat(100_000));
+    dir.refuses("review out", "limit of 100 levels");
     std::fs::File::create(&path)
         .unwrap()
         .set_len(8 << 30)
         .unwrap();
-    shop.refuses("review out", "limit of 256 MiB");
+    dir.refuses("review out", "limit of 256 MiB");
 }

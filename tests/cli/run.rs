@@ -1,38 +1,38 @@
-//! `run`, with RCABench's flags and files.
+//! Tests `run`, with RCABench's flags and files.
 
 use serde_json::json;
 
-use crate::workshop::{CRASHING, Workshop};
+use crate::test_dir::{CRASHING, TestDir};
 
 const RUN: &str = "run --exp_name test --target_id toy --da_output D --jobs 1";
 
 #[test]
 fn augmentation_then_extraction_writes_rcabenchs_files() {
-    let shop = Workshop::with_target();
-    shop.succeeds(&format!(
+    let dir = TestDir::with_target();
+    dir.succeeds(&format!(
         "{RUN} --da aflcem --time 30 --execs 1500 --rng_seed 7"
     ));
-    let index = shop.json("D/result.json");
+    let index = dir.json("D/result.json");
     assert_eq!(
         (&index["seed"], &index["max_timeout"]),
         (&json!("seed"), &json!("30"))
     );
-    assert_eq!(shop.read("D/inputs/seed"), CRASHING);
+    assert_eq!(dir.read("D/inputs/seed"), CRASHING);
     assert!(
         index["inputs"]
             .as_array()
             .unwrap()
             .iter()
-            .any(|it| it["tag"] == "non_crash")
+            .any(|input| input["tag"] == "non_crash")
     );
-    shop.read("D/da_time_external.txt")
+    dir.read("D/da_time_external.txt")
         .trim()
         .parse::<u32>()
         .unwrap();
 
     let extract = format!("{RUN} --fe VulnLocFE --fe-output F --time 30 100");
-    let printed = shop.ends(&extract, 0, &["holds only 30 s"]).stdout;
-    let record = shop.json("F/30/trial.json");
+    let printed = dir.ends(&extract, 0, &["holds only 30 s"]).stdout;
+    let record = dir.json("F/30/trial.json");
     let (unique, repeated) = (
         &record["metrics"]["loc_uniq"],
         &record["metrics"]["loc_dup"],
@@ -43,10 +43,10 @@ fn augmentation_then_extraction_writes_rcabenchs_files() {
         "{printed}"
     );
     for time in ["30", "100"] {
-        let result = shop.read(&format!("F/{time}/fe_result.txt"));
+        let result = dir.read(&format!("F/{time}/fe_result.txt"));
         assert_eq!(result, format!("loc_uniq: {unique}\nloc_dup: {repeated}\n"));
         for name in ["abs_time", "fe_time", "check_time"] {
-            shop.read(&format!("F/{time}/{name}"))
+            dir.read(&format!("F/{time}/{name}"))
                 .trim()
                 .parse::<u32>()
                 .unwrap();
@@ -66,15 +66,15 @@ fn augmentation_then_extraction_writes_rcabenchs_files() {
             .contains(&json!("VulnLocFE"))
     );
 
-    let ranking = shop.json("F/30/ranking.json");
+    let ranking = dir.json("F/30/ranking.json");
     let found = &ranking["suspects"][repeated.as_u64().unwrap() as usize - 1][0];
-    assert_eq!(found[1], crate::workshop::line_of("cause"));
+    assert_eq!(found[1], crate::test_dir::line_of("cause"));
     assert_eq!(
         ranking["strings"][found[2].as_u64().unwrap() as usize],
         "find"
     );
 
-    let report = shop.succeeds("report F --table summary").stdout;
+    let report = dir.succeeds("report F --table summary").stdout;
     assert!(
         report.contains("AFLcem+VulnLocFE") && report.contains("Recency"),
         "{report}"
@@ -83,37 +83,37 @@ fn augmentation_then_extraction_writes_rcabenchs_files() {
 
 #[test]
 fn a_miss_leaves_the_ranks_empty_and_repeats_are_numbered() {
-    let shop = Workshop::with_target();
-    shop.succeeds(&format!(
+    let dir = TestDir::with_target();
+    dir.succeeds(&format!(
         "{RUN} --da AFLcem --fe CrashLine --fe_output F/ --time 9 --execs 50 --num 2 --rng-seed 5"
     ));
     for repeat in 0..2 {
         assert_eq!(
-            shop.read(&format!("F_{repeat}/9/fe_result.txt")),
+            dir.read(&format!("F_{repeat}/9/fe_result.txt")),
             "loc_uniq: \nloc_dup: \n"
         );
         assert_eq!(
-            shop.json(&format!("D_{repeat}/result.json"))["augmentation"]["rng_seed"],
+            dir.json(&format!("D_{repeat}/result.json"))["augmentation"]["rng_seed"],
             5 + repeat
         );
     }
-    assert!(!shop.has("D") && !shop.has("D_2"));
+    assert!(!dir.has("D") && !dir.has("D_2"));
 }
 
 #[test]
 fn a_stored_corpus_brings_its_own_seed_and_is_cut_at_each_time() {
-    let shop = Workshop::with_target();
-    shop.write("D/inputs/seed", "!7");
-    shop.write("D/inputs/early", "?");
-    shop.write("D/inputs/late", "!b");
+    let dir = TestDir::with_target();
+    dir.write("D/inputs/seed", "!7");
+    dir.write("D/inputs/early", "?");
+    dir.write("D/inputs/late", "!b");
     let listed = |path, time| json!({"tag": "non_crash", "path": path, "time": time, "info": []});
     let inputs = [listed("late", 15), listed("early", 2)];
-    shop.write(
+    dir.write(
         "D/result.json",
         &json!({"seed": "seed", "max_timeout": "20", "inputs": inputs}).to_string(),
     );
-    shop.succeeds(&format!("{RUN} --fe Ochiai --fe_output F --time 10 20"));
-    let (early, late) = (shop.json("F/10/trial.json"), shop.json("F/20/trial.json"));
+    dir.succeeds(&format!("{RUN} --fe Ochiai --fe_output F --time 10 20"));
+    let (early, late) = (dir.json("F/10/trial.json"), dir.json("F/20/trial.json"));
     assert_eq!(
         (&early["passing"], &late["passing"]),
         (&json!(1), &json!(2))
@@ -123,8 +123,8 @@ fn a_stored_corpus_brings_its_own_seed_and_is_cut_at_each_time() {
         (&json!("digit"), &json!("stored"))
     );
 
-    shop.write("D/inputs/seed", "!a");
-    shop.ends(
+    dir.write("D/inputs/seed", "!a");
+    dir.ends(
         &format!("{RUN} --fe Ochiai --fe_output G --time 10"),
         3,
         &[],
@@ -133,29 +133,29 @@ fn a_stored_corpus_brings_its_own_seed_and_is_cut_at_each_time() {
 
 #[test]
 fn results_are_neither_overwritten_unasked_nor_mixed_up() {
-    let shop = Workshop::with_target();
+    let dir = TestDir::with_target();
     let augment = format!("{RUN} --da AFLcem --time 9 --execs 100");
     let both = format!("{augment} --fe Stack --fe_output F");
-    shop.ends(
+    dir.ends(
         &format!("{RUN} --fe Stack --fe_output F --time 9"),
         1,
         &["run an augmentation first"],
     );
-    shop.succeeds(&augment);
-    let corpus = shop.files("D");
-    shop.ends(&augment, 1, &["D already holds results"]);
-    shop.ends(&both, 0, &["using the corpus already in D"]);
-    shop.ends(&both, 1, &["F/9 already holds results"]);
-    shop.ends(
+    dir.succeeds(&augment);
+    let corpus = dir.files("D");
+    dir.ends(&augment, 1, &["D already holds results"]);
+    dir.ends(&both, 0, &["using the corpus already in D"]);
+    dir.ends(&both, 1, &["F/9 already holds results"]);
+    dir.ends(
         &format!("{RUN} --da ConcFuzz --time 9 --fe Stack --fe_output G"),
         1,
         &["D already holds"],
     );
 
-    shop.add_target("other", "exit 1");
+    dir.add_target("other", "exit 1");
     let other = "run --target_id other --da_output D --fe Stack --fe_output G --time 9";
-    shop.ends(other, 1, &["with target toy, not other"]);
-    assert_eq!(shop.files("D"), corpus);
-    shop.succeeds(&format!("{both} --overwrite"));
-    assert_ne!(shop.files("D"), corpus);
+    dir.ends(other, 1, &["with target toy, not other"]);
+    assert_eq!(dir.files("D"), corpus);
+    dir.succeeds(&format!("{both} --overwrite"));
+    assert_ne!(dir.files("D"), corpus);
 }

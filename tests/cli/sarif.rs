@@ -1,12 +1,12 @@
-//! SARIF output.
+//! Tests the SARIF output.
 
 use std::path::PathBuf;
 use std::process::Command;
 
 use serde_json::{Value, json};
 
+use crate::test_dir::{CRASHING, TestDir, line_of};
 use crate::triage::{self, QUICKLY};
-use crate::workshop::{CRASHING, Workshop, line_of};
 
 const EXPLAIN: &str = "explain -i crash --execs 1500 --rng-seed 1 --jobs 1";
 
@@ -16,11 +16,11 @@ fn line(location: &Value) -> &Value {
 
 #[test]
 fn each_ranked_line_is_a_result_that_flows_to_the_crash() {
-    let shop = Workshop::with_program();
-    let log = shop.succeeds(&format!(
+    let dir = TestDir::with_program();
+    let log = dir.succeeds(&format!(
         "{EXPLAIN} --format sarif --top 3 --out run -- ./prog @@"
     ));
-    let (log, report) = (log.json(), shop.json("run/report.json"));
+    let (log, report) = (log.json(), dir.json("run/report.json"));
     let run = &log["runs"][0];
     assert_eq!(run["tool"]["driver"]["rules"][0]["id"], "SEGV");
     let results = run["results"].as_array().unwrap();
@@ -53,9 +53,9 @@ fn each_ranked_line_is_a_result_that_flows_to_the_crash() {
 
 #[test]
 fn a_triage_has_one_result_for_each_bug() {
-    let shop = triage::workshop("", "AB");
+    let dir = triage::with_findings("", "AB");
     for (flags, has_flows) in [(QUICKLY, true), ("--no-explain --time 600", false)] {
-        let log = shop
+        let log = dir
             .succeeds(&format!("triage found {flags} --format sarif -- ./prog @@"))
             .json();
         let results = log["runs"][0]["results"].as_array().unwrap();
@@ -70,17 +70,17 @@ fn a_triage_has_one_result_for_each_bug() {
 
 #[test]
 fn a_crash_with_no_line_still_has_a_place_and_a_fingerprint_of_its_own() {
-    let shop = Workshop::empty();
+    let dir = TestDir::empty();
     let forget = "__asm__ volatile(\"xor %esp, %esp; xor %eax, %eax; jmp *%rax\");";
     let source = format!(
         "#include <stdio.h>\nint main(void) {{\nint first = getchar();\n\
          if (first == 'x') {forget}\nif (first == 'y') {forget}\n}}\n"
     );
-    shop.compile("prog", &source, "-g");
-    shop.write("found/x", "x");
-    shop.write("found/y", "y");
+    dir.compile("prog", &source, "-g");
+    dir.write("found/x", "x");
+    dir.write("found/y", "y");
     let results = |command: &str| {
-        let log = shop
+        let log = dir
             .succeeds(&format!("{command} --format sarif -- ./prog"))
             .json();
         log["runs"][0]["results"].as_array().unwrap().clone()
@@ -106,37 +106,41 @@ fn a_crash_with_no_line_still_has_a_place_and_a_fingerprint_of_its_own() {
     }
 }
 
-/// The copy of the schema that the serde-sarif crate ships. `cargo info` unpacks a crate.
-fn schema(shop: &Workshop) -> PathBuf {
+/// Returns the copy of the schema in the serde-sarif crate, which `cargo info` unpacks.
+fn schema(dir: &TestDir) -> PathBuf {
     let mut info = Command::new(env!("CARGO"));
     info.args(["info", "serde-sarif@0.8.0"])
-        .current_dir(shop.path(""));
+        .current_dir(dir.path(""));
     let info = info.output().unwrap();
     assert!(info.status.success(), "{info:?}");
     let home = std::env::var_os("CARGO_HOME").map(PathBuf::from);
     let home = home.unwrap_or_else(|| std::env::home_dir().unwrap().join(".cargo"));
     let registries = home.join("registry/src").read_dir().unwrap();
-    let mut paths =
-        registries.map(|it| it.unwrap().path().join("serde-sarif-0.8.0/src/schema.json"));
-    paths.find(|it| it.exists()).unwrap()
+    let mut paths = registries.map(|entry| {
+        entry
+            .unwrap()
+            .path()
+            .join("serde-sarif-0.8.0/src/schema.json")
+    });
+    paths.find(|path| path.exists()).unwrap()
 }
 
 #[test]
 #[ignore = "needs the jsonschema command, and fetches a crate"]
 fn logs_are_valid_against_the_schema() {
-    let shop = Workshop::with_program();
-    let schema = schema(&shop);
+    let dir = TestDir::with_program();
+    let schema = schema(&dir);
     let validate = |log: &str| {
-        shop.write("log.sarif", log);
+        dir.write("log.sarif", log);
         let mut command = Command::new("jsonschema");
-        command.arg("-i").arg(shop.path("log.sarif")).arg(&schema);
+        command.arg("-i").arg(dir.path("log.sarif")).arg(&schema);
         command.output().expect("jsonschema is on PATH")
     };
     let freed = "#include <stdio.h>\n#include <stdlib.h>\nint main(void) {\n\
                  char *volatile block = malloc(1);\nif (getchar() == '!')\nfree(block);\n\
                  block[0] = 1;\nfree(block);\n}\n";
-    shop.write("found/one", CRASHING);
-    shop.compile("freed", freed, "-g -fsanitize=address");
+    dir.write("found/one", CRASHING);
+    dir.compile("freed", freed, "-g -fsanitize=address");
     for command in [
         format!("{EXPLAIN} --format sarif -- ./prog @@"),
         format!("{EXPLAIN} --format sarif -- ./freed"),
@@ -144,7 +148,7 @@ fn logs_are_valid_against_the_schema() {
         format!("triage found {QUICKLY} --format sarif -- ./freed"),
         "triage found --no-explain --time 600 --format sarif -- ./prog @@".to_owned(),
     ] {
-        let log = shop.succeeds(&command).stdout;
+        let log = dir.succeeds(&command).stdout;
         let checked = validate(&log);
         assert!(checked.status.success(), "{command}: {checked:?}");
         assert!(!validate(&log.replace("startLine", "line")).status.success());

@@ -1,14 +1,14 @@
-//! What a release stored must always open. Each folder of `tests/stored/` is one release's output
-//! for the toy program, with the machine's paths, kernel and processor replaced, and without pages
-//! and programs. None is ever made again.
+//! Checks that whatever a release stored still opens. Each folder of `tests/stored/` is one
+//! release's output for the toy program, with the machine's paths, kernel and processor replaced,
+//! and without pages and programs. None is ever regenerated.
 
 use std::path::Path;
 use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::review::Site;
-use crate::workshop::{SOURCE, Workshop, file_name, line_of};
+use crate::review::ReviewServer;
+use crate::test_dir::{SOURCE, TestDir, file_name, line_of};
 
 const RANKING: &str = "out/FE/Ochiai/AFLcem/toy/0/20";
 
@@ -21,39 +21,41 @@ const SCENARIO: &str = "marked/experiments_dow/cwe-369/share";
 const EXPERIMENT: &str = "experiment e.yaml --methods-dir methods --execs 60 --rng-seed 1";
 const TASK: &str = "experiment q.yaml --execs 60 --trial AFLcem/toy/0 --prepared queued/.slurm";
 
-fn with_stored(release: &str) -> Workshop {
-    let shop = Workshop::with_target();
+fn with_stored(release: &str) -> TestDir {
+    let dir = TestDir::with_target();
     let stored = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/stored/{release}/."));
     let mut copy = Command::new("cp");
-    copy.arg("-R").args([stored, shop.path("")]);
+    copy.arg("-R").args([stored, dir.path("")]);
     assert!(copy.status().unwrap().success());
     // The samples name their build by its key in the cache, which depends on the compiler.
-    let built = shop.succeeds("target build toy").stdout;
+    let built = dir.succeeds("target build toy").stdout;
     let key = &built.rsplit_once("/build-").unwrap().1[..STORED_KEY.len()];
-    for path in shop.files("out").into_keys() {
+    for path in dir.files("out").into_keys() {
         if path.extension().is_some_and(|suffix| suffix == "json") {
             let name = format!("out/{}", path.display());
-            shop.write(&name, &shop.read(&name).replace(STORED_KEY, key));
+            dir.write(&name, &dir.read(&name).replace(STORED_KEY, key));
         }
     }
-    shop
+    dir
 }
 
 #[test]
 fn an_older_experiment_is_reported_and_reviewed() {
-    let shop = with_stored(FIRST);
-    let rank = &shop.json(&format!("{RANKING}/trial.json"))["metrics"]["loc_uniq"];
+    let dir = with_stored(FIRST);
+    let rank = &dir.json(&format!("{RANKING}/trial.json"))["metrics"]["loc_uniq"];
     assert!(rank.is_u64());
-    let report = shop.succeeds("report out --format csv");
+    let report = dir.succeeds("report out --format csv");
     assert_eq!(report.stderr, "");
-    let mut rows = report.stdout.lines().map(|it| it.split(','));
-    let column = rows.next().unwrap().position(|it| it == "loc_uniq");
-    let mut row = rows.find(|it| it.clone().any(|it| it == "Ochiai")).unwrap();
+    let mut rows = report.stdout.lines().map(|line| line.split(','));
+    let column = rows.next().unwrap().position(|name| name == "loc_uniq");
+    let mut row = rows
+        .find(|row| row.clone().any(|cell| cell == "Ochiai"))
+        .unwrap();
     assert_eq!(row.nth(column.unwrap()).unwrap(), rank.to_string());
-    let page = shop.succeeds("report out --format html").stdout;
+    let page = dir.succeeds("report out --format html").stdout;
     assert!(page.contains("AFLcem+Ochiai"));
 
-    let site = Site::start(&shop, "out");
+    let site = ReviewServer::start(&dir, "out");
     let (token, line) = (&site.token, line_of("cause"));
     let path = format!("/finding?token={token}&target=toy&file=rcabench/toy.c&line={line}");
     let page = site.send("GET", &path, "").body;
@@ -63,24 +65,23 @@ fn an_older_experiment_is_reported_and_reviewed() {
 
 #[test]
 fn an_older_experiment_resumes_and_its_corpus_is_used_whole() {
-    let shop = with_stored(FIRST);
-    let before = shop.files("out");
-    shop.ends("experiment e.yaml", 0, &["none left to run"]);
-    assert_eq!(shop.files("out"), before);
+    let dir = with_stored(FIRST);
+    let before = dir.files("out");
+    dir.ends("experiment e.yaml", 0, &["none left to run"]);
+    assert_eq!(dir.files("out"), before);
 
-    shop.write(
+    dir.write(
         "e.yaml",
-        &shop
-            .read("e.yaml")
+        &dir.read("e.yaml")
             .replace("[Ochiai]", "[Ochiai, VulnLocFE]"),
     );
-    shop.succeeds("experiment e.yaml");
-    shop.succeeds(
+    dir.succeeds("experiment e.yaml");
+    dir.succeeds(
         "run --target_id toy --fe Ochiai --da_output out/DA/AFLcem/toy/0 --fe_output F --time 20",
     );
-    let old = shop.json(&format!("{RANKING}/trial.json"));
+    let old = dir.json(&format!("{RANKING}/trial.json"));
     for folder in ["F/20", "out/FE/VulnLocFE/AFLcem/toy/0/20"] {
-        let new = shop.json(&format!("{folder}/trial.json"));
+        let new = dir.json(&format!("{folder}/trial.json"));
         for key in ["crashing", "passing"] {
             assert_eq!(new[key], old[key], "{folder} {key}");
         }
@@ -89,72 +90,72 @@ fn an_older_experiment_resumes_and_its_corpus_is_used_whole() {
 
 #[test]
 fn an_older_run_of_explain_is_ranked_again_and_checks_a_fix() {
-    let shop = with_stored(FIRST);
-    shop.compile("prog", SOURCE, "-g");
+    let dir = with_stored(FIRST);
+    dir.compile("prog", SOURCE, "-g");
     let line = "explain --corpus run --fe Ochiai --format json -- ./prog @@";
-    let (new, old) = (shop.succeeds(line).json(), shop.json("run/report.json"));
+    let (new, old) = (dir.succeeds(line).json(), dir.json("run/report.json"));
     for key in ["crashing", "passing"] {
         assert_eq!(new["stats"][key], old["stats"][key], "{key}");
     }
-    shop.compile("fixed", &SOURCE.replace("return NULL", "return uses"), "-g");
-    shop.succeeds("check-fix run --execs 200 -- ./fixed @@");
+    dir.compile("fixed", &SOURCE.replace("return NULL", "return uses"), "-g");
+    dir.succeeds("check-fix run --execs 200 -- ./fixed @@");
 }
 
-/// With `./prog`, and with the paths that are followed pointing into the workshop.
-fn with_every_format(release: &str) -> Workshop {
-    let shop = with_stored(release);
-    shop.compile("prog", SOURCE, "-g");
-    let mut builds = shop.json("queued/.slurm/builds.json");
-    builds["targets"]["toy"]["usual"]["program"] = json!(shop.path("prog"));
-    shop.write("queued/.slurm/builds.json", &builds.to_string());
-    let mut pointer = shop.json("marked/suite.json");
-    pointer["suite"] = json!(shop.path("suite").canonicalize().unwrap());
-    shop.write("marked/suite.json", &pointer.to_string());
-    shop
+/// Copies a release's files, builds `./prog`, and points the stored paths into the test's folder.
+fn with_every_format(release: &str) -> TestDir {
+    let dir = with_stored(release);
+    dir.compile("prog", SOURCE, "-g");
+    let mut builds = dir.json("queued/.slurm/builds.json");
+    builds["targets"]["toy"]["usual"]["program"] = json!(dir.path("prog"));
+    dir.write("queued/.slurm/builds.json", &builds.to_string());
+    let mut pointer = dir.json("marked/suite.json");
+    pointer["suite"] = json!(dir.path("suite").canonicalize().unwrap());
+    dir.write("marked/suite.json", &pointer.to_string());
+    dir
 }
 
 #[test]
 fn stored_runs_and_triages_give_their_crashes_and_behaviour_to_check_fix() {
-    for shop in COMPLETE.map(with_every_format) {
+    for dir in COMPLETE.map(with_every_format) {
         let repaired = SOURCE.replace("return NULL", "return uses");
-        shop.compile("changed", &repaired.replace("return 0", "return 7"), "-g");
+        dir.compile("changed", &repaired.replace("return 0", "return 7"), "-g");
         for run in ["run", "triage", "triage/groups/1"] {
-            let unfixed = shop.ends(&format!("check-fix {run} --execs 1 -- ./prog @@"), 1, &[]);
+            let unfixed = dir.ends(&format!("check-fix {run} --execs 1 -- ./prog @@"), 1, &[]);
             assert!(unfixed.stdout.contains("SEGV"), "{}", unfixed.stdout);
             let line = format!("check-fix {run} --execs 1 --format json -- ./changed @@");
-            let report = shop.finish(shop.start(&line));
+            let report = dir.finish(dir.start(&line));
             assert!(report.stdout.contains("000001_non_crash"), "{report:?}");
         }
         let line = "explain --corpus triage/groups/1 --fe Ochiai --format json -- ./prog @@";
-        let stats = &shop.succeeds(line).json()["stats"];
+        let stats = &dir.succeeds(line).json()["stats"];
         assert_eq!([&stats["crashing"], &stats["passing"]], [2, 1]);
     }
 }
 
 #[test]
 fn stored_external_results_failures_and_verdicts_are_reported_and_not_redone() {
-    for shop in COMPLETE.map(with_every_format) {
-        let report = shop.succeeds("report out --format json").json();
+    for dir in COMPLETE.map(with_every_format) {
+        let report = dir.succeeds("report out --format json").json();
         let of = |list: &Value, name: &str| {
             let mut all = list.as_array().unwrap().iter();
-            all.find(|it| it["method"] == name).unwrap().clone()
+            all.find(|method| method["method"] == name).unwrap().clone()
         };
         assert_eq!(of(&report["methods"], "Maker+Broken")["failed"], 1);
         for (method, rank, findings) in [("Maker+Causal", 4.0, 10), ("Maker+Lines", 2.0, 2)] {
             assert_eq!(of(&report["methods"], method)["median"], rank);
             let review = of(&report["review"]["methods"], method);
-            let counts = ["findings", "confirmed", "disputed"].map(|it| review[it].clone());
+            let counts = ["findings", "confirmed", "disputed"].map(|key| review[key].clone());
             assert_eq!(counts, [findings, 1, 1]);
         }
-        let before = shop.files("out");
-        shop.ends(
+        let before = dir.files("out");
+        dir.ends(
             EXPERIMENT,
             1,
             &["none left to run", "1 of 3 rankings failed"],
         );
-        assert_eq!(shop.files("out"), before);
+        assert_eq!(dir.files("out"), before);
 
-        let site = Site::start(&shop, "out");
+        let site = ReviewServer::start(&dir, "out");
         let (token, line) = (&site.token, line_of("cause"));
         let path = format!("/finding?token={token}&target=toy&file=rcabench/toy.c&line={line}");
         assert!(
@@ -167,9 +168,9 @@ fn stored_external_results_failures_and_verdicts_are_reported_and_not_redone() {
 
 #[test]
 fn a_task_that_an_older_release_queued_runs_on_its_builds() {
-    for shop in COMPLETE.map(with_every_format) {
-        shop.succeeds(TASK);
-        let trial = shop.json("queued/FE/Ochiai/AFLcem/toy/0/20/trial.json");
+    for dir in COMPLETE.map(with_every_format) {
+        dir.succeeds(TASK);
+        let trial = dir.json("queued/FE/Ochiai/AFLcem/toy/0/20/trial.json");
         assert_eq!(trial["exp_name"], "queued");
         assert_eq!(file_name(&trial["provenance"]["program"][0]), "prog");
     }
@@ -177,8 +178,8 @@ fn a_task_that_an_older_release_queued_runs_on_its_builds() {
 
 #[test]
 fn a_stored_target_builds_and_is_repaired() {
-    for shop in COMPLETE.map(with_stored) {
-        let checked = shop.succeeds("target check made").stdout;
+    for dir in COMPLETE.map(with_stored) {
+        let checked = dir.succeeds("target check made").stdout;
         for phrase in ["executes toy.c:9", "no longer crashes"] {
             assert!(checked.contains(phrase), "{checked}");
         }
@@ -187,18 +188,18 @@ fn a_stored_target_builds_and_is_repaired() {
 
 #[test]
 fn stored_candidates_and_marks_collate_as_they_did() {
-    for shop in COMPLETE.map(with_every_format) {
-        let before = shop.read("marked/dow_results.csv");
-        shop.write("marked/dow_results.csv", "");
-        let report = shop
-            .succeeds("scenario collate marked --format json")
-            .json();
-        assert_eq!(shop.read("marked/dow_results.csv"), before);
+    for dir in COMPLETE.map(with_every_format) {
+        let before = dir.read("marked/dow_results.csv");
+        dir.write("marked/dow_results.csv", "");
+        let report = dir.succeeds("scenario collate marked --format json").json();
+        assert_eq!(dir.read("marked/dow_results.csv"), before);
         let scenario = &report["scenarios"][0];
         let reason = scenario["candidates"][2]["rejected"].as_str().unwrap();
         assert!(reason.contains("undeclared"), "{reason}");
         let mut markings = scenario["markings"].as_array().unwrap().iter();
-        let marks = &markings.find(|it| it["marker"] == "execution").unwrap()["marks"];
+        let marks = &markings
+            .find(|marking| marking["marker"] == "execution")
+            .unwrap()["marks"];
         assert_eq!(marks["0"]["crash"]["kind"], "FPE");
         assert_eq!(marks["0"]["crash"]["causes"][0]["line"], 5);
     }
@@ -206,7 +207,7 @@ fn stored_candidates_and_marks_collate_as_they_did() {
 
 #[test]
 fn a_newer_format_is_refused_and_never_replaced() {
-    let shop = with_every_format(COMPLETE[1]);
+    let dir = with_every_format(COMPLETE[1]);
     let explain = "explain -i run/inputs/seed --execs 1 --out run --overwrite -- ./prog @@";
     let triage = "triage run/inputs --no-explain --out triage --overwrite -- ./prog @@";
     let run =
@@ -253,12 +254,12 @@ fn a_newer_format_is_refused_and_never_replaced() {
         (&in_scenario("scenario_codeql_results.json"), &[collate]),
     ];
     for (file, lines) in cases {
-        let (known, newer) = (shop.read(file), r#"{"schema": 2, "all": "has changed"}"#);
-        shop.write(file, newer);
+        let (known, newer) = (dir.read(file), r#"{"schema": 2, "all": "has changed"}"#);
+        dir.write(file, newer);
         for line in *lines {
-            shop.ends(line, 1, &["has format version 2", "upgrade"]);
-            assert_eq!(shop.read(file), newer, "{line}");
+            dir.ends(line, 1, &["has format version 2", "upgrade"]);
+            assert_eq!(dir.read(file), newer, "{line}");
         }
-        shop.write(file, &known);
+        dir.write(file, &known);
     }
 }

@@ -1,10 +1,10 @@
-//! `triage` on a program whose bugs are known.
+//! Tests `triage` on a program whose bugs are known.
 
 use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use crate::workshop::{Workshop, file_name};
+use crate::test_dir::{TestDir, file_name};
 
 const SOURCE: &str = include_str!("../programs/many_bugs.c");
 const SHARED_CODE: &str = include_str!("../programs/shared_code.c");
@@ -13,18 +13,21 @@ pub const QUICKLY: &str = "--execs 300 --rng-seed 1 --jobs 1";
 
 fn line_of(mark: &str) -> usize {
     let mark = format!("/* {mark} */");
-    1 + SOURCE.lines().position(|it| it.contains(&mark)).unwrap()
+    1 + SOURCE
+        .lines()
+        .position(|line| line.contains(&mark))
+        .unwrap()
 }
 
-/// With `./prog`, and in `found/` six inputs for each of `bugs`, named after it.
-pub fn workshop(flags: &str, bugs: &str) -> Workshop {
-    let shop = Workshop::empty();
-    shop.compile("prog", SOURCE, &format!("-g -fsanitize=address {flags}"));
-    add_inputs(&shop, bugs);
-    shop
+/// Creates `./prog`, and in `found/` six inputs for each of `bugs`, named after it.
+pub fn with_findings(flags: &str, bugs: &str) -> TestDir {
+    let dir = TestDir::empty();
+    dir.compile("prog", SOURCE, &format!("-g -fsanitize=address {flags}"));
+    add_inputs(&dir, bugs);
+    dir
 }
 
-fn add_inputs(shop: &Workshop, bugs: &str) {
+fn add_inputs(dir: &TestDir, bugs: &str) {
     for bug in bugs.chars() {
         for way in ['a', 'b', 'c'] {
             for number in [17_u8, 18] {
@@ -32,7 +35,7 @@ fn add_inputs(shop: &Workshop, bugs: &str) {
                     "{bug}{way}{}text",
                     char::from(number + u8::from(bug == 'D'))
                 );
-                shop.write(&format!("found/{bug}-{way}-{number}"), &input);
+                dir.write(&format!("found/{bug}-{way}-{number}"), &input);
             }
         }
     }
@@ -49,9 +52,9 @@ fn bugs_in(group: &Value) -> String {
 }
 
 #[track_caller]
-fn check_one_group_for_each_bug(shop: &Workshop) -> Value {
+fn check_one_group_for_each_bug(dir: &TestDir) -> Value {
     let line = "triage found --no-explain --time 600 --format json -- ./prog @@";
-    let report = shop.succeeds(line).json();
+    let report = dir.succeeds(line).json();
     let mut groups: Vec<String> = list(&report["groups"]).iter().map(bugs_in).collect();
     groups.sort();
     assert_eq!(groups, BUGS.chars().map(String::from).collect::<Vec<_>>());
@@ -61,10 +64,10 @@ fn check_one_group_for_each_bug(shop: &Workshop) -> Value {
 
 #[test]
 fn a_cause_with_many_sites_is_one_group_and_bugs_in_one_helper_are_several() {
-    let report = check_one_group_for_each_bug(&workshop("", BUGS));
+    let report = check_one_group_for_each_bug(&with_findings("", BUGS));
     let said = |bug: &str, key: &str| {
         let mut groups = list(&report["groups"]).iter();
-        groups.find(|it| bugs_in(it) == bug).unwrap()[key].to_string()
+        groups.find(|group| bugs_in(group) == bug).unwrap()[key].to_string()
     };
     for (bug, key, words, line) in [
         (
@@ -91,24 +94,24 @@ fn a_cause_with_many_sites_is_one_group_and_bugs_in_one_helper_are_several() {
 #[test]
 fn optimised_and_fixed_address_builds_are_grouped_alike() {
     for flags in ["-O1", "-O2", "-no-pie -fno-pie"] {
-        check_one_group_for_each_bug(&workshop(flags, BUGS));
+        check_one_group_for_each_bug(&with_findings(flags, BUGS));
     }
 }
 
-/// Each bug of `shared_code.c` must be one group, and related to the other of its pair.
-fn check_shared_code(shop: &Workshop) -> Value {
+/// Checks that each bug of `shared_code.c` is one group, related to the other of its pair.
+fn check_shared_code(dir: &TestDir) -> Value {
     let bugs = 'A'..='U';
     for bug in bugs.clone() {
         let number = if "IJ".contains(bug) { '\0' } else { '\x08' };
         for way in ['a', 'b'] {
-            shop.write(
+            dir.write(
                 &format!("found/{bug}-{way}"),
                 &format!("{bug}{way}{number}"),
             );
         }
     }
     let line = "triage found --no-explain --time 600 --format json --out kept -- ./prog @@";
-    let report = shop.succeeds(line).json();
+    let report = dir.succeeds(line).json();
     let mut groups: Vec<String> = list(&report["groups"]).iter().map(bugs_in).collect();
     groups.sort();
     assert_eq!(groups, Vec::from_iter(bugs.map(String::from)));
@@ -117,9 +120,9 @@ fn check_shared_code(shop: &Workshop) -> Value {
 
 #[test]
 fn bugs_that_only_share_code_are_apart_and_related() {
-    let shop = Workshop::empty();
-    shop.compile("prog", SHARED_CODE, "-g -fsanitize=address");
-    let report = check_shared_code(&shop);
+    let dir = TestDir::empty();
+    dir.compile("prog", SHARED_CODE, "-g -fsanitize=address");
+    let report = check_shared_code(&dir);
     let groups = list(&report["groups"]);
     for pair in ["AB", "CD", "EF", "GH", "IJ", "KL", "MN", "OP", "QR", "ST"] {
         let [own, other] = [&pair[..1], &pair[1..]].map(|bug| {
@@ -134,19 +137,19 @@ fn bugs_that_only_share_code_are_apart_and_related() {
             "{pair}"
         );
     }
-    let text = shop.read("kept/triage.txt");
+    let text = dir.read("kept/triage.txt");
     assert!(text.contains("Related to group 2: in each, the null pointer comes from prog.c:"));
     assert!(
-        shop.read("kept/triage.html")
+        dir.read("kept/triage.html")
             .contains("Related to group <a href=\"#group-2\">")
     );
 }
 
 #[test]
 fn optimised_bugs_that_only_share_code_are_apart() {
-    let shop = Workshop::empty();
-    shop.compile("prog", SHARED_CODE, "-g -O1 -fsanitize=address");
-    check_shared_code(&shop);
+    let dir = TestDir::empty();
+    dir.compile("prog", SHARED_CODE, "-g -O1 -fsanitize=address");
+    check_shared_code(&dir);
 }
 
 #[test]
@@ -164,12 +167,12 @@ fn crashes_with_no_stack_are_told_apart_by_what_smashed_it() {
         "-DFILL=1 -fno-stack-protector",
         "-DFILL=1 -fstack-protector-all",
     ] {
-        let shop = Workshop::empty();
-        shop.compile("prog", source, &format!("-g {flags}"));
+        let dir = TestDir::empty();
+        dir.compile("prog", source, &format!("-g {flags}"));
         for input in ["A", "Ax", "B", "Bx", "C", "Cx"] {
-            shop.write(&format!("found/{input}"), input);
+            dir.write(&format!("found/{input}"), input);
         }
-        let report = shop
+        let report = dir
             .succeeds("triage found --no-explain --time 600 --format json -- ./prog")
             .json();
         let groups: Vec<String> = list(&report["groups"]).iter().map(bugs_in).collect();
@@ -179,31 +182,35 @@ fn crashes_with_no_stack_are_told_apart_by_what_smashed_it() {
 
 #[test]
 fn each_group_is_explained_by_its_own_lines_and_can_be_checked_later() {
-    let shop = workshop("", "HI");
+    let dir = with_findings("", "HI");
     let line = format!("triage found {QUICKLY} --out kept --format json -- ./prog @@");
-    let report = shop.succeeds(&line).json();
+    let report = dir.succeeds(&line).json();
     for (group, [own, other]) in list(&report["groups"])
         .iter()
         .zip([["name", "title"], ["title", "name"]])
     {
         let ranked = list(&group["explanation"]["locations"]);
-        let is_ranked = |mark| ranked.iter().any(|it| it["line"] == line_of(mark));
+        let is_ranked = |mark| {
+            ranked
+                .iter()
+                .any(|location| location["line"] == line_of(mark))
+        };
         assert!(is_ranked(own) && !is_ranked(other), "{own}");
         assert_eq!(group["crash"]["kind"], "heap-buffer-overflow");
     }
-    assert_eq!(shop.json("kept/triage.json"), report);
-    let kept = shop.files("kept/groups/1/inputs");
+    assert_eq!(dir.json("kept/triage.json"), report);
+    let kept = dir.files("kept/groups/1/inputs");
     let mut crashing = kept
         .iter()
-        .filter(|it| !it.0.to_str().unwrap().ends_with("non_crash"));
-    assert!(crashing.all(|it| it.1[0] == b'H'));
-    shop.ends(&line, 1, &["already holds results"]);
+        .filter(|(path, _)| !path.to_str().unwrap().ends_with("non_crash"));
+    assert!(crashing.all(|(_, bytes)| bytes[0] == b'H'));
+    dir.ends(&line, 1, &["already holds results"]);
 
     let repaired = SOURCE.replace("copy(name, data, length)", "copy(name, data, length % 16)");
-    shop.compile("prog", &repaired, "-g -fsanitize=address");
+    dir.compile("prog", &repaired, "-g -fsanitize=address");
     let still = |run: &str| {
         let line = format!("check-fix {run} --execs 1 --format json -- ./prog @@");
-        list(&shop.finish(shop.start(&line)).json()["still_crashing"]).len()
+        list(&dir.finish(dir.start(&line)).json()["still_crashing"]).len()
     };
     assert_eq!(
         ["kept/groups/1", "kept/groups/2", "kept"].map(still),
@@ -213,8 +220,8 @@ fn each_group_is_explained_by_its_own_lines_and_can_be_checked_later() {
 
 #[test]
 fn the_text_says_what_was_merged_and_lists_what_does_not_crash() {
-    let shop = Workshop::empty();
-    shop.compile("prog", SOURCE, "-g");
+    let dir = TestDir::empty();
+    dir.compile("prog", SOURCE, "-g");
     for (name, input) in [
         ("out/one/fuzzer_stats", "Aa~"),
         ("out/one/queue/id:000000", "Aa~"),
@@ -224,10 +231,10 @@ fn the_text_says_what_was_merged_and_lists_what_does_not_crash() {
         ("out/one/crashes/id:000001", "calm"),
         ("out/one/hangs/id:000000", "Zzz"),
     ] {
-        shop.write(name, input);
+        dir.write(name, input);
     }
     let line = format!("triage out {QUICKLY} --timeout 200 -- ./prog");
-    let text = shop.succeeds(&line).stdout;
+    let text = dir.succeeds(&line).stdout;
     for phrase in [
         "4 inputs: 2 crashing in 1 group, 2 not crashing.\n",
         "Group 1: 2 inputs that crash in 2 ways\n",
@@ -242,14 +249,14 @@ fn the_text_says_what_was_merged_and_lists_what_does_not_crash() {
 
 #[test]
 fn mistakes_are_named() {
-    let shop = workshop("", "A");
-    shop.ends("triage targets -- ./prog @@", 1, &["holds no inputs"]);
-    shop.ends("triage gone -- ./prog @@", 1, &["cannot read gone"]);
-    shop.ends("triage prog.c -- ./prog @@", 1, &["rcabench explain -i"]);
-    shop.ends("triage found -- ./gone @@", 1, &["gone"]);
-    shop.ends("triage found", 2, &["PROGRAM"]);
+    let dir = with_findings("", "A");
+    dir.ends("triage targets -- ./prog @@", 1, &["holds no inputs"]);
+    dir.ends("triage gone -- ./prog @@", 1, &["cannot read gone"]);
+    dir.ends("triage prog.c -- ./prog @@", 1, &["rcabench explain -i"]);
+    dir.ends("triage found -- ./gone @@", 1, &["gone"]);
+    dir.ends("triage found", 2, &["PROGRAM"]);
     let line = "triage found --format json -- ./prog /dev/null";
-    let report = shop.ends(line, 0, &["nothing crashes", "write @@"]).json();
+    let report = dir.ends(line, 0, &["nothing crashes", "write @@"]).json();
     assert_eq!(list(&report["not_crashing"]).len(), 6);
 }
 
@@ -257,17 +264,17 @@ fn mistakes_are_named() {
 #[ignore = "needs clang"]
 fn clangs_builds_are_grouped_alike() {
     for level in ["-O0", "-O1", "-O2"] {
-        let shop = Workshop::empty();
-        shop.write("prog.c", SOURCE);
+        let dir = TestDir::empty();
+        dir.write("prog.c", SOURCE);
         let mut clang = std::process::Command::new("clang");
         clang.args(["-g", "-fsanitize=address", level, "-o", "prog", "prog.c"]);
-        assert!(clang.current_dir(shop.path("")).status().unwrap().success());
-        add_inputs(&shop, BUGS);
-        check_one_group_for_each_bug(&shop);
+        assert!(clang.current_dir(dir.path("")).status().unwrap().success());
+        add_inputs(&dir, BUGS);
+        check_one_group_for_each_bug(&dir);
 
-        let shop = Workshop::empty();
-        shop.write("prog.c", SHARED_CODE);
-        assert!(clang.current_dir(shop.path("")).status().unwrap().success());
-        check_shared_code(&shop);
+        let dir = TestDir::empty();
+        dir.write("prog.c", SHARED_CODE);
+        assert!(clang.current_dir(dir.path("")).status().unwrap().success());
+        check_shared_code(&dir);
     }
 }

@@ -1,8 +1,8 @@
-//! `triage` on small programs in which two bugs look like one, or one like several.
+//! Tests `triage` on small programs in which two bugs look like one, or one like several.
 
 use serde_json::Value;
 
-use crate::workshop::{Workshop, file_name};
+use crate::test_dir::{TestDir, file_name};
 
 const MAIN: &str = "
 #include <stdio.h>
@@ -13,20 +13,21 @@ int main(void) {
 }
 ";
 
-/// `source` defines `run`, which is given the input. Each of `bugs` lists the inputs of one group.
+/// Checks that each of `bugs` lists the inputs of one group. `source` defines `run`, which is given
+/// the input.
 #[track_caller]
 fn check(source: &str, flags: &str, bugs: &[&[&str]]) -> Value {
-    let shop = Workshop::empty();
-    shop.compile("prog", &format!("{source}{MAIN}"), &format!("-g {flags}"));
+    let dir = TestDir::empty();
+    dir.compile("prog", &format!("{source}{MAIN}"), &format!("-g {flags}"));
     let mut expected = Vec::new();
     for (bug, inputs) in bugs.iter().enumerate() {
         for (number, input) in inputs.iter().enumerate() {
-            shop.write(&format!("found/{bug}-{number}"), input);
+            dir.write(&format!("found/{bug}-{number}"), input);
         }
         expected.push(bug.to_string().repeat(inputs.len()));
     }
     let line = "triage found --no-explain --time 600 --format json -- ./prog";
-    let report = shop.succeeds(line).json();
+    let report = dir.succeeds(line).json();
     let bugs_in = |group: &Value| -> String {
         let inputs = group["inputs"].as_array().unwrap().iter();
         inputs.map(|path| &file_name(path)[..1]).collect()

@@ -1,28 +1,29 @@
-//! `triage` loses no finding: each is run as it needs, and what is done outlives a kill.
+//! Checks that `triage` loses no finding: each is run as it needs, and finished work survives a
+//! kill.
 
 use std::collections::BTreeSet;
 
 use nix::sys::signal::Signal;
 use serde_json::Value;
 
-use crate::workshop::{Workshop, file_name, wait_until};
+use crate::test_dir::{TestDir, file_name, wait_until};
 
 const SOURCE: &str = include_str!("../programs/picky.c");
 
-/// With `./prog`, and in `found/` these files, each of which holds the first letter of its name.
-fn workshop(names: &[&str]) -> Workshop {
-    let shop = Workshop::empty();
-    shop.compile("prog", SOURCE, "-g");
+/// Creates `./prog`, and in `found/` these files, each of which holds the first letter of its name.
+fn with_findings(names: &[&str]) -> TestDir {
+    let dir = TestDir::empty();
+    dir.compile("prog", SOURCE, "-g");
     for name in names {
         let first = &name.rsplit('/').next().unwrap()[..1];
-        shop.write(&format!("found/{name}"), first);
+        dir.write(&format!("found/{name}"), first);
     }
-    shop
+    dir
 }
 
-fn triage(shop: &Workshop, flags: &str) -> Value {
+fn triage(dir: &TestDir, flags: &str) -> Value {
     let line = format!("triage found {flags} --format json --out kept -- ./prog @@");
-    shop.succeeds(&line).json()
+    dir.succeeds(&line).json()
 }
 
 fn names(paths: &Value) -> Vec<&str> {
@@ -36,10 +37,10 @@ fn groups(report: &Value) -> Vec<Vec<&str>> {
 
 #[test]
 fn each_finding_is_run_explained_and_kept_with_its_own_suffix() {
-    let shop = workshop(&[
+    let dir = with_findings(&[
         "g.gif", "p1.png", "p2.png", "p3.png", "p4", "p5.png", "t.tar.gz",
     ]);
-    let report = triage(&shop, "--execs 20 --fe Stack");
+    let report = triage(&dir, "--execs 20 --fe Stack");
     let expected = [
         vec!["p1.png", "p2.png", "p3.png", "p4", "p5.png"],
         vec!["g.gif"],
@@ -51,9 +52,9 @@ fn each_finding_is_run_explained_and_kept_with_its_own_suffix() {
             report["groups"][number - 1]["explanation"].is_object(),
             "{suffix}"
         );
-        assert!(shop.has(&format!("kept/groups/{number}/found/000000.{suffix}")));
+        assert!(dir.has(&format!("kept/groups/{number}/found/000000.{suffix}")));
         let line = format!("check-fix kept/groups/{number} --execs 1 --format json -- ./prog @@");
-        let checked = shop.ends(&line, 1, &[]).json();
+        let checked = dir.ends(&line, 1, &[]).json();
         assert_eq!(
             checked["still_crashing"][0]["like_original"], true,
             "{suffix}"
@@ -66,12 +67,12 @@ fn each_finding_gets_the_files_and_libraries_that_it_uses() {
     let passing = Vec::from_iter((0..40).map(|number| format!("b{number}")));
     let mut all = vec!["a", "c", "f", "l"];
     all.extend(passing.iter().map(String::as_str));
-    let shop = workshop(&all);
-    shop.write("fonts", "");
-    shop.write("colours", "");
+    let dir = with_findings(&all);
+    dir.write("fonts", "");
+    dir.write("colours", "");
     let plugin = "int *volatile nothing;\nint run(void) { return *nothing; }\n";
-    shop.compile("plugin.so", plugin, "-g -shared -fPIC");
-    let report = triage(&shop, "--no-explain --time 600");
+    dir.compile("plugin.so", plugin, "-g -shared -fPIC");
+    let report = triage(&dir, "--no-explain --time 600");
     assert_eq!(groups(&report), [["a"], ["c"], ["f"], ["l"]]);
     let line = SOURCE
         .lines()
@@ -82,25 +83,25 @@ fn each_finding_gets_the_files_and_libraries_that_it_uses() {
 
 #[test]
 fn a_finding_that_crashes_only_sometimes_is_grouped_with_its_place() {
-    let shop = workshop(&["a", "e", "r1", "r2"]);
-    let report = triage(&shop, "--no-explain --time 600");
+    let dir = with_findings(&["a", "e", "r1", "r2"]);
+    let report = triage(&dir, "--no-explain --time 600");
     assert_eq!(groups(&report), [vec!["r1", "r2"], vec!["a"], vec!["e"]]);
     assert!(report["groups"][2]["crash"]["line"].is_u64());
 }
 
 #[test]
 fn a_first_finding_that_hangs_costs_no_other() {
-    let shop = workshop(&["h", "p1.png", "p2.png"]);
-    let report = triage(&shop, "--no-explain --timeout 100 --time 20");
+    let dir = with_findings(&["h", "p1.png", "p2.png"]);
+    let report = triage(&dir, "--no-explain --timeout 100 --time 20");
     assert_eq!(groups(&report), [["p1.png", "p2.png"]]);
     assert_eq!(names(&report["hanging"]), ["h"]);
 }
 
 #[test]
 fn a_slow_crash_after_a_quick_one_is_no_hang() {
-    let shop = workshop(&["a", "s"]);
+    let dir = with_findings(&["a", "s"]);
     assert_eq!(
-        groups(&triage(&shop, "--no-explain --time 600")),
+        groups(&triage(&dir, "--no-explain --time 600")),
         [["a"], ["s"]]
     );
 }
@@ -117,7 +118,7 @@ fn every_file_is_accounted_for() {
         "minimised/a4",
         "notes",
     ];
-    let report = triage(&workshop(&all), "--no-explain --time 600");
+    let report = triage(&with_findings(&all), "--no-explain --time 600");
     assert_eq!(groups(&report), [["a1", "a3-by-hand", "a4"]]);
     let listed = |key: &str| -> BTreeSet<&str> {
         let files = report[key].as_array().unwrap().iter();
@@ -132,15 +133,15 @@ fn every_file_is_accounted_for() {
 
 #[test]
 fn every_warning_is_in_the_json() {
-    let shop = workshop(&["a"]);
-    shop.compile(
+    let dir = with_findings(&["a"]);
+    dir.compile(
         "prog",
         include_str!("../programs/hidden_crash.c"),
         "-g -DWAY=2",
     );
-    shop.write("found/z", "z");
-    std::fs::remove_file(shop.path("prog.c")).unwrap();
-    let ended = shop.succeeds("triage found --no-explain --time 600 --format json -- ./prog");
+    dir.write("found/z", "z");
+    std::fs::remove_file(dir.path("prog.c")).unwrap();
+    let ended = dir.succeeds("triage found --no-explain --time 600 --format json -- ./prog");
     let printed = ended
         .stderr
         .lines()
@@ -160,33 +161,33 @@ fn every_warning_is_in_the_json() {
 
 #[test]
 fn an_older_triage_is_replaced_only_by_a_whole_one() {
-    let shop = workshop(&["a"]);
-    let older = triage(&shop, "--no-explain --time 600");
-    shop.write("found/p.png", "p");
+    let dir = with_findings(&["a"]);
+    let older = triage(&dir, "--no-explain --time 600");
+    dir.write("found/p.png", "p");
     let running =
-        shop.start("triage found --da AFLcem --time 600 --overwrite --out kept -- ./prog @@");
+        dir.start("triage found --da AFLcem --time 600 --overwrite --out kept -- ./prog @@");
     wait_until("the groups are known", || {
-        shop.has("kept/unfinished/triage.json")
+        dir.has("kept/unfinished/triage.json")
     });
     running.signal(Signal::SIGKILL);
-    shop.finish(running);
-    assert_eq!(shop.json("kept/triage.json"), older);
-    assert_eq!(groups(&shop.json("kept/unfinished/triage.json")).len(), 2);
+    dir.finish(running);
+    assert_eq!(dir.json("kept/triage.json"), older);
+    assert_eq!(groups(&dir.json("kept/unfinished/triage.json")).len(), 2);
 
-    let newer = triage(&shop, "--execs 20 --fe Stack --overwrite");
-    assert_eq!(shop.json("kept/triage.json"), newer);
-    assert!(shop.has("kept/groups/2/report.json") && !shop.has("kept/unfinished"));
+    let newer = triage(&dir, "--execs 20 --fe Stack --overwrite");
+    assert_eq!(dir.json("kept/triage.json"), newer);
+    assert!(dir.has("kept/groups/2/report.json") && !dir.has("kept/unfinished"));
 }
 
 #[test]
 fn a_crash_that_confinement_causes_is_no_group() {
-    let shop = workshop(&["a", "w"]);
+    let dir = with_findings(&["a", "w"]);
     let write = format!(
         "if (first == 'w' && !fopen({:?}, \"w\")) abort();",
-        shop.path("log")
+        dir.path("log")
     );
-    shop.compile("prog", &SOURCE.replace("/* repair */", &write), "-g");
-    let report = triage(&shop, "--no-explain --time 600");
+    dir.compile("prog", &SOURCE.replace("/* repair */", &write), "-g");
+    let report = triage(&dir, "--no-explain --time 600");
     assert_eq!(groups(&report), [["a"]]);
     assert!(
         report["skipped"][0]["reason"]
@@ -199,14 +200,14 @@ fn a_crash_that_confinement_causes_is_no_group() {
 #[test]
 fn a_real_crash_and_one_that_confinement_causes_are_told_apart_in_one_function() {
     for real in ["b", "z"] {
-        let shop = workshop(&[real, "w"]);
+        let dir = with_findings(&[real, "w"]);
         let calls = format!(
             "if (first == 'w' && !fopen({:?}, \"w\")) die();\nif (first == '{real}') die();",
-            shop.path("log")
+            dir.path("log")
         );
         let source = SOURCE.replace("int main", "void die(void) { abort(); }\nint main");
-        shop.compile("prog", &source.replace("/* repair */", &calls), "-g");
-        let report = triage(&shop, "--no-explain --time 600");
+        dir.compile("prog", &source.replace("/* repair */", &calls), "-g");
+        let report = triage(&dir, "--no-explain --time 600");
         assert_eq!(groups(&report), [[real]]);
         assert_eq!(file_name(&report["skipped"][0]["path"]), "w");
     }
@@ -214,11 +215,11 @@ fn a_real_crash_and_one_that_confinement_causes_are_told_apart_in_one_function()
 
 #[test]
 fn a_crash_that_confinement_hides_is_skipped_with_the_denial() {
-    let shop = workshop(&["a", "b", "w"]);
-    let log = shop.path("log");
+    let dir = with_findings(&["a", "b", "w"]);
+    let log = dir.path("log");
     let write = format!("if (first == 'w' && fopen({log:?}, \"w\")) abort();");
-    shop.compile("prog", &SOURCE.replace("/* repair */", &write), "-g");
-    let report = triage(&shop, "--no-explain --time 600");
+    dir.compile("prog", &SOURCE.replace("/* repair */", &write), "-g");
+    let report = triage(&dir, "--no-explain --time 600");
     assert_eq!(names(&report["not_crashing"]), ["b"]);
     let reason = report["skipped"][0]["reason"].as_str().unwrap();
     let denial = format!("{} (give --allow-write", log.display());
@@ -228,20 +229,20 @@ fn a_crash_that_confinement_hides_is_skipped_with_the_denial() {
 #[test]
 fn groups_and_explored_inputs_outlive_a_kill_and_a_hang_up() {
     for signal in [Signal::SIGKILL, Signal::SIGHUP] {
-        let shop = workshop(&["a1", "a2", "p.png", "g.gif"]);
-        let running = shop.start("triage found --da AFLcem --time 12 --out kept -- ./prog @@");
+        let dir = with_findings(&["a1", "a2", "p.png", "g.gif"]);
+        let running = dir.start("triage found --da AFLcem --time 12 --out kept -- ./prog @@");
         wait_until("a group is explained", || {
-            shop.has("kept/groups/1/report.json")
+            dir.has("kept/groups/1/report.json")
         });
         running.signal(signal);
-        shop.finish(running);
-        let report = shop.json("kept/triage.json");
+        dir.finish(running);
+        let report = dir.json("kept/triage.json");
         assert_eq!(
             (groups(&report).len(), &report["interrupted"]),
             (3, &true.into())
         );
-        assert!(shop.files("kept/groups/1/inputs").len() > 1);
-        shop.succeeds("explain --corpus kept/groups/1 --fe Ochiai -- ./prog @@");
-        shop.ends("check-fix kept/groups/3 --execs 1 -- ./prog @@", 1, &[]);
+        assert!(dir.files("kept/groups/1/inputs").len() > 1);
+        dir.succeeds("explain --corpus kept/groups/1 --fe Ochiai -- ./prog @@");
+        dir.ends("check-fix kept/groups/3 --execs 1 -- ./prog @@", 1, &[]);
     }
 }

@@ -1,4 +1,4 @@
-//! HTTP by hand, and through it a headless Chromium.
+//! A minimal HTTP client, and through it a driver for a headless Chromium.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
@@ -6,25 +6,28 @@ use std::process::{Child, Command, Stdio};
 
 use serde_json::{Value, json};
 
-use crate::workshop::{Workshop, wait_until};
+use crate::test_dir::{TestDir, wait_until};
 
 pub struct Reply {
     pub status: u16,
     pub body: String,
 }
 
-/// `head` is the request's first line and any headers, a line each.
+/// Sends one request. `head` is its first line and any headers, a line each.
 pub fn request(port: u16, head: &str, body: &str) -> Reply {
     let mut stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
     let (head, length) = (head.replace('\n', "\r\n"), body.len());
     let whole = format!("{head}\r\nContent-Length: {length}\r\n\r\n{body}");
     stream.write_all(whole.as_bytes()).unwrap();
     let mut reader = BufReader::new(stream);
-    let lines = reader.by_ref().lines().map(|it| it.unwrap().to_lowercase());
-    let head: Vec<_> = lines.take_while(|it| !it.is_empty()).collect();
+    let lines = reader
+        .by_ref()
+        .lines()
+        .map(|line| line.unwrap().to_lowercase());
+    let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
     let length = head
         .iter()
-        .find_map(|it| it.strip_prefix("content-length:"));
+        .find_map(|line| line.strip_prefix("content-length:"));
     let mut body = vec![0; length.unwrap().trim().parse().unwrap()];
     reader.read_exact(&mut body).unwrap();
     Reply {
@@ -40,8 +43,8 @@ pub struct Browser {
 }
 
 impl Browser {
-    pub fn start(shop: &Workshop) -> Self {
-        let log = std::fs::File::create(shop.path("driver.log")).unwrap();
+    pub fn start(dir: &TestDir) -> Self {
+        let log = std::fs::File::create(dir.path("driver.log")).unwrap();
         let mut command = Command::new("chromedriver");
         command.arg("--port=0").stdout(log).stderr(Stdio::null());
         let mut browser = Self {
@@ -50,7 +53,7 @@ impl Browser {
             session: "/session".to_owned(),
         };
         wait_until("chromedriver listens", || {
-            let log = shop.read("driver.log");
+            let log = dir.read("driver.log");
             let said = log.split_once("successfully on port ");
             let port = said.and_then(|(_, rest)| rest.split_once('.')?.0.parse().ok());
             port.inspect(|&port| browser.port = port).is_some()
@@ -88,7 +91,7 @@ impl Browser {
         self.call("/execute/sync", json!({ "script": script, "args": [] }))
     }
 
-    /// The text of each visible element that matches.
+    /// Returns the text of each visible element that matches.
     pub fn texts(&self, selector: &str) -> Vec<String> {
         let texts = self.evaluate(&format!(
             "[...document.querySelectorAll({selector:?})]

@@ -33,7 +33,7 @@ pub const SCRIPT: &str = "$CC $CFLAGS -Wall -Wextra -Werror rcabench/table.c -o 
 pub struct Fixture(TempDir);
 
 /// What a command printed.
-pub struct Said {
+pub struct Printed {
     pub out: String,
     pub err: String,
 }
@@ -62,7 +62,7 @@ impl Fixture {
         fs::write(path, contents).unwrap();
     }
 
-    /// `rcabench target ARGS`. The cache's name has a space, as a user's home folder may.
+    /// Returns `rcabench target ARGS`. The cache's name has a space, as a user's home folder may.
     pub fn command(&self, args: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_rcabench"));
         command.current_dir(self.0.path()).env_remove("CFLAGS");
@@ -74,17 +74,17 @@ impl Fixture {
     }
 
     #[track_caller]
-    pub fn run(&self, args: &[&str], status: i32) -> Said {
+    pub fn run(&self, args: &[&str], status: i32) -> Printed {
         finish(&mut self.command(args), status)
     }
 }
 
 #[track_caller]
-pub fn finish(command: &mut Command, status: i32) -> Said {
+pub fn finish(command: &mut Command, status: i32) -> Printed {
     let output = command.output().unwrap();
-    let [out, err] = [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
+    let [out, err] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
     assert_eq!(output.status.code(), Some(status), "{out}{err}");
-    Said { out, err }
+    Printed { out, err }
 }
 
 #[track_caller]

@@ -1,4 +1,4 @@
-//! Wherever the debug information and the sources are.
+//! Checks that debug information and sources are found, wherever they are.
 
 use super::*;
 
@@ -7,8 +7,8 @@ const DETACH: &str = "objcopy --only-keep-debug host host.dbg; strip host";
 #[test]
 fn inlined_compressed_or_split() {
     for flags in ["", "-gz", "-gsplit-dwarf", "-gsplit-dwarf -gdwarf-4"] {
-        let shop = built(&format!("$CC -O2 {flags} inlined.c -o prog"));
-        let report = shop.succeeds(&format!("{QUICKLY} -- ./prog")).json();
+        let dir = built(&format!("$CC -O2 {flags} inlined.c -o prog"));
+        let report = dir.succeeds(&format!("{QUICKLY} -- ./prog")).json();
         assert_crash(&report, "SEGV", "inlined.c:inner");
         assert_eq!(report["crash"]["function"], "store", "{flags}");
         let caller = place(&report["crash"]["stack"][1]);
@@ -18,44 +18,44 @@ fn inlined_compressed_or_split() {
 
 #[test]
 fn split_dwarf_that_is_gone_still_gives_lines() {
-    let shop = built("$CC -gsplit-dwarf host.c library.c -o host; rm *.dwo");
-    ranks_the_cause(&shop, "-- ./host");
+    let dir = built("$CC -gsplit-dwarf host.c library.c -o host; rm *.dwo");
+    ranks_the_cause(&dir, "-- ./host");
 }
 
 #[test]
 fn a_file_named_by_debuglink() {
-    let shop = built(&format!(
+    let dir = built(&format!(
         "$CC -Wl,--build-id=none host.c library.c -o host; {DETACH}
         objcopy --add-gnu-debuglink=host.dbg host"
     ));
-    ranks_the_cause(&shop, "-- ./host");
+    ranks_the_cause(&dir, "-- ./host");
     let line = format!("{QUICKLY} -- ./host");
-    succeeds(&shop, "mkdir away; mv host.dbg away");
-    shop.ends(&line, 1, &["host.dbg", "--debug-dir"]);
-    finds_the_crash(&shop, "--debug-dir away -- ./host");
-    succeeds(&shop, "$CC inlined.c -o host.dbg");
-    shop.ends(&line, 1, &["host.dbg does not belong to this build"]);
+    succeeds(&dir, "mkdir away; mv host.dbg away");
+    dir.ends(&line, 1, &["host.dbg", "--debug-dir"]);
+    finds_the_crash(&dir, "--debug-dir away -- ./host");
+    succeeds(&dir, "$CC inlined.c -o host.dbg");
+    dir.ends(&line, 1, &["host.dbg does not belong to this build"]);
 }
 
 #[test]
 fn a_file_found_by_build_id() {
-    let shop = built(&format!(
+    let dir = built(&format!(
         "$CC -Wl,--build-id=0xabcdef0102 host.c library.c -o host; {DETACH}
         mkdir -p debug/.build-id/ab; mv host.dbg debug/.build-id/ab/cdef0102.debug"
     ));
-    finds_the_crash(&shop, "--debug-dir debug -- ./host");
+    finds_the_crash(&dir, "--debug-dir debug -- ./host");
 }
 
 #[test]
 #[ignore = "needs dwz"]
 fn a_supplementary_file_in_either_form() {
     for form in ["", "--dwarf-5"] {
-        let shop = built(&format!(
+        let dir = built(&format!(
             "$CC -O2 inlined.c -o prog; cp prog twin; dwz {form} -m shared.debug prog twin
             mkdir away; mv shared.debug away"
         ));
         let line = format!("{QUICKLY} --debug-dir away -- ./prog");
-        let report = shop.succeeds(&line).json();
+        let report = dir.succeeds(&line).json();
         assert_crash(&report, "SEGV", "inlined.c:inner");
         assert_eq!(report["crash"]["function"], "store", "{form}");
     }
@@ -63,15 +63,15 @@ fn a_supplementary_file_in_either_form() {
 
 #[test]
 fn sources_that_have_moved() {
-    let shop = built(r#"$CC -fdebug-prefix-map="$(pwd -P)"=/build/src host.c library.c -o host"#);
+    let dir = built(r#"$CC -fdebug-prefix-map="$(pwd -P)"=/build/src host.c library.c -o host"#);
     let explain = |flags| format!("explain -i crash --fe Stack {flags} -- ./host");
-    let lost = shop.ends(&explain(""), 0, &["/build/src/", "--source-map"]);
+    let lost = dir.ends(&explain(""), 0, &["/build/src/", "--source-map"]);
     assert!(!lost.stdout.contains("*slot += 1"));
-    let found = shop.succeeds(&explain("--source-map /build/src=."));
+    let found = dir.succeeds(&explain("--source-map /build/src=."));
     assert!(found.stdout.contains("*slot += 1"), "{}", found.stdout);
     assert_eq!(found.stderr, "");
-    shop.ends(&explain("--source-map /build/src"), 2, &["OLD=NEW"]);
-    shop.ends(
+    dir.ends(&explain("--source-map /build/src"), 2, &["OLD=NEW"]);
+    dir.ends(
         &explain("--source-map /build=absent"),
         2,
         &["no folder absent"],
@@ -80,13 +80,11 @@ fn sources_that_have_moved() {
 
 #[test]
 fn two_files_with_one_name() {
-    let shop = built(
+    let dir = built(
         "mkdir a b; cp bug.h b/; cp host.c a/part.c; cp library.c b/part.c
         $CC a/part.c b/part.c -o host",
     );
-    let text = shop
-        .succeeds("explain -i crash --fe Stack -- ./host")
-        .stdout;
+    let text = dir.succeeds("explain -i crash --fe Stack -- ./host").stdout;
     for quoted in [
         "b/part.c:3 in entry",
         "a/part.c:",

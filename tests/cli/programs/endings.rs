@@ -1,11 +1,11 @@
-//! Telling one kind of ending from another.
+//! Checks that the different kinds of failure are distinguished.
 
 use super::*;
 
 /// Explains the input `letter` to `./errors`, with `variables` set.
-fn explain(shop: &Workshop, variables: &str, letter: char) -> Ended {
-    shop.write("crash", &letter.to_string());
-    shell(shop, &format!("{variables} rcabench {QUICKLY} -- ./errors"))
+fn explain(dir: &TestDir, variables: &str, letter: char) -> Ended {
+    dir.write("crash", &letter.to_string());
+    shell(dir, &format!("{variables} rcabench {QUICKLY} -- ./errors"))
 }
 
 #[track_caller]
@@ -22,14 +22,14 @@ fn assert_no_crash(ended: &Ended, phrase: &str) {
 
 #[test]
 fn assertions_and_plain_signals() {
-    let shop = built("$CC errors.c -o errors");
+    let dir = built("$CC errors.c -o errors");
     for (letter, kind, word) in [
         ('a', "assertion-failure", "assertion"),
         ('b', "ABRT", "abort"),
         ('d', "FPE", "division"),
         ('t', "ILL", "trap"),
     ] {
-        assert_ending(&explain(&shop, "", letter), kind, word);
+        assert_ending(&explain(&dir, "", letter), kind, word);
     }
 }
 
@@ -39,16 +39,16 @@ fn undefined_behaviour(compiler: &str) {
         "address,undefined",
         "undefined -fno-sanitize-recover=all",
     ] {
-        let shop = built(&format!(
+        let dir = built(&format!(
             "{compiler} -g -fsanitize={flags} errors.c -o errors"
         ));
-        let ended = explain(&shop, "", 's');
+        let ended = explain(&dir, "", 's');
         assert_ending(&ended, "signed-integer-overflow", "signed");
         let recovers = !flags.contains("recover");
         assert_eq!(ended.stderr.contains("goes on"), recovers, "{flags}");
         if recovers {
             // A report that the program survives is not the crash that comes later.
-            assert_ending(&explain(&shop, "", 'S'), "assertion-failure", "later");
+            assert_ending(&explain(&dir, "", 'S'), "assertion-failure", "later");
         }
     }
 }
@@ -62,9 +62,9 @@ fn undefined_behaviour_under_gcc() {
 #[ignore = "needs clang and its runtimes"]
 fn undefined_behaviour_and_uninitialised_memory_under_clang() {
     undefined_behaviour("clang");
-    let shop = built("clang -g -fsanitize=memory errors.c -o errors");
-    shop.write("crash", "m");
-    let report = shop.succeeds(&format!("{FULLY} -- ./errors")).json();
+    let dir = built("clang -g -fsanitize=memory errors.c -o errors");
+    dir.write("crash", "m");
+    let report = dir.succeeds(&format!("{FULLY} -- ./errors")).json();
     assert_crash(
         &report,
         "use-of-uninitialized-value",
@@ -75,23 +75,23 @@ fn undefined_behaviour_and_uninitialised_memory_under_clang() {
 
 #[test]
 fn leaks_oversized_allocations_and_memory_errors_differ() {
-    let shop = built("$CC -fsanitize=address errors.c -o errors");
-    assert_no_crash(&explain(&shop, "", 'l'), "It leaks memory");
-    assert_no_crash(&explain(&shop, "", 'o'), "oversized allocation");
-    assert_ending(&explain(&shop, "", 'h'), "heap-buffer-overflow", "overflow");
-    assert!(!explain(&shop, "", 'x').stderr.contains("leak"));
+    let dir = built("$CC -fsanitize=address errors.c -o errors");
+    assert_no_crash(&explain(&dir, "", 'l'), "It leaks memory");
+    assert_no_crash(&explain(&dir, "", 'o'), "oversized allocation");
+    assert_ending(&explain(&dir, "", 'h'), "heap-buffer-overflow", "overflow");
+    assert!(!explain(&dir, "", 'x').stderr.contains("leak"));
 }
 
 #[test]
 fn the_users_options_are_kept_unless_they_hide_the_crash() {
-    let shop = built("$CC -fsanitize=address errors.c -o errors");
-    let kept = explain(&shop, "ASAN_OPTIONS=allocator_may_return_null=1", 'o');
+    let dir = built("$CC -fsanitize=address errors.c -o errors");
+    let kept = explain(&dir, "ASAN_OPTIONS=allocator_may_return_null=1", 'o');
     assert_ending(&kept, "SEGV", "oversized");
     for (options, is_dropped) in [
         ("exitcode=0:log_path=/x:detect_leaks=1", false),
         ("poison_heap=0", true),
     ] {
-        let ended = explain(&shop, &format!("ASAN_OPTIONS={options}"), 'h');
+        let ended = explain(&dir, &format!("ASAN_OPTIONS={options}"), 'h');
         assert_ending(&ended, "heap-buffer-overflow", "overflow");
         assert_eq!(ended.stderr.contains("hide the crash"), is_dropped);
     }
@@ -106,11 +106,11 @@ fn a_second_bug_does_not_take_over() {
 
 #[test]
 fn a_flaky_crash_is_measured_and_still_explained() {
-    let shop = habits();
-    shop.write("counter", "");
-    let counter = shop.path("counter").display().to_string();
+    let dir = habits();
+    dir.write("counter", "");
+    let counter = dir.path("counter").display().to_string();
     let arguments = format!("--allow-write {counter} -- ./habits flaky @@ {counter}");
-    let report = ranks_the_cause(&shop, &arguments).json();
+    let report = ranks_the_cause(&dir, &arguments).json();
     let rate = report["crash"]["reproduction_rate"].as_f64().unwrap();
     assert!((0.2..=0.5).contains(&rate), "{rate}");
     assert!(report["warnings"].to_string().contains("only sometimes"));

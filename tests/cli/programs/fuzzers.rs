@@ -1,4 +1,4 @@
-//! Builds that were made for a fuzzer, as they are.
+//! Tests programs that were built for a fuzzer, without rebuilding them.
 
 use super::*;
 
@@ -14,15 +14,15 @@ fn assert_only_ours_is_ranked(ended: &Ended) {
 #[ignore = "needs clang and its runtimes"]
 fn libfuzzer() {
     for flags in ["-O0 -fsanitize=fuzzer", "-O1 -fsanitize=fuzzer,address"] {
-        let shop = built(&format!("clang -g {flags} fuzz_target.c -o target"));
-        let ended = ranks_the_cause(&shop, "-- ./target");
+        let dir = built(&format!("clang -g {flags} fuzz_target.c -o target"));
+        let ended = ranks_the_cause(&dir, "-- ./target");
         assert_only_ours_is_ranked(&ended);
         assert!(!ended.stderr.contains("threads"), "{}", ended.stderr);
-        finds_the_crash(&shop, "-- ./target -runs=1 @@");
-        finds_the_crash(&shop, "--harness plain -- ./target @@");
+        finds_the_crash(&dir, "-- ./target -runs=1 @@");
+        finds_the_crash(&dir, "--harness plain -- ./target @@");
         if flags.contains("address") {
-            shop.write("crash", "Over");
-            let report = shop.succeeds(&format!("{QUICKLY} -- ./target")).json();
+            dir.write("crash", "Over");
+            let report = dir.succeeds(&format!("{QUICKLY} -- ./target")).json();
             assert_crash(&report, "heap-buffer-overflow", "fuzz_target.c:past");
         }
     }
@@ -31,11 +31,11 @@ fn libfuzzer() {
 #[test]
 #[ignore = "needs AFL++"]
 fn afl_in_persistent_mode() {
-    let shop = built("afl-clang-fast -g persistent.c -o target");
-    assert_only_ours_is_ranked(&ranks_the_cause(&shop, "-- ./target"));
-    finds_the_crash(&shop, "-- ./target @@");
+    let dir = built("afl-clang-fast -g persistent.c -o target");
+    assert_only_ours_is_ranked(&ranks_the_cause(&dir, "-- ./target"));
+    finds_the_crash(&dir, "-- ./target @@");
     let forced = format!("{QUICKLY} --harness plain -- ./target @@");
-    shop.ends(&forced, 3, &["status 0"]);
+    dir.ends(&forced, 3, &["status 0"]);
 }
 
 #[test]
@@ -45,35 +45,35 @@ fn afl_with_its_other_compilers_and_drivers() {
         ("afl-clang-fast -g -fsanitize=fuzzer fuzz_target.c", ""),
         ("afl-gcc -g habits.c -pthread", "plain @@"),
     ] {
-        let shop = built(&format!("{build} -o target"));
-        assert_only_ours_is_ranked(&ranks_the_cause(&shop, &format!("-- ./target {arguments}")));
+        let dir = built(&format!("{build} -o target"));
+        assert_only_ours_is_ranked(&ranks_the_cause(&dir, &format!("-- ./target {arguments}")));
     }
 }
 
 #[test]
 fn the_kind_can_be_forced() {
-    let shop = built("$CC host.c library.c -o reads-stdin");
-    shop.ends(
+    let dir = built("$CC host.c library.c -o reads-stdin");
+    dir.ends(
         &format!("{QUICKLY} -- ./reads-stdin @@"),
         3,
         &["does not crash"],
     );
-    finds_the_crash(&shop, "--harness afl -- ./reads-stdin @@");
-    succeeds(&shop, "$CC habits.c -o habits -pthread");
-    finds_the_crash(&shop, "--harness libfuzzer -- ./habits closes");
+    finds_the_crash(&dir, "--harness afl -- ./reads-stdin @@");
+    succeeds(&dir, "$CC habits.c -o habits -pthread");
+    finds_the_crash(&dir, "--harness libfuzzer -- ./habits closes");
 }
 
 #[test]
 #[ignore = "needs clang and its runtimes"]
 fn libfuzzer_under_triage_and_check_fix() {
-    let shop = built(
+    let dir = built(
         "mkdir found; cp crash found/crash-1; clang -g -fsanitize=fuzzer fuzz_target.c -o target
         sed -i 's/return NULL/return slots/' bug.h
         clang -g -fsanitize=fuzzer fuzz_target.c -o fixed",
     );
-    let triage = shop.succeeds("triage found --execs 200 --jobs 1 --format json -- ./target");
+    let triage = dir.succeeds("triage found --execs 200 --jobs 1 --format json -- ./target");
     assert_crash(&triage.json()["groups"][0], "SEGV", "bug.h:crash");
-    shop.succeeds(&format!("{FULLY} --out run -- ./target"));
-    shop.ends("check-fix run --execs 200 --jobs 1 -- ./target", 1, &[]);
-    shop.succeeds("check-fix run --execs 200 --jobs 1 --before ./target -- ./fixed");
+    dir.succeeds(&format!("{FULLY} --out run -- ./target"));
+    dir.ends("check-fix run --execs 200 --jobs 1 -- ./target", 1, &[]);
+    dir.succeeds("check-fix run --execs 200 --jobs 1 --before ./target -- ./fixed");
 }

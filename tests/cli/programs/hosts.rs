@@ -1,4 +1,4 @@
-//! Machines that are set up in other ways than a developer's. No test changes this one.
+//! Tests machines that are set up differently from a developer's. No test changes this machine.
 
 use super::*;
 
@@ -20,14 +20,14 @@ fn an_unprivileged_user() {
     assert_ranked(&ended.json(), "bug.h:cause");
 }
 
-/// Under a limit of 1, and no other, the kernel starts no collector for a piped core_pattern.
+/// Only a core size limit of 1 keeps the kernel from starting a piped core_pattern's collector.
 #[test]
 fn no_core_is_dumped_or_piped() {
     let script = format!(r#"ulimit -Sc "$(ulimit -Hc)"; rcabench {QUICKLY} -- ./habits no-core"#);
     assert_found(&shell(&habits(), &script));
     // A sanitizer would lower the limit by itself.
-    let shop = built("$CC -fsanitize=address habits.c -o habits -pthread");
-    assert_found(&shell(&shop, &script));
+    let dir = built("$CC -fsanitize=address habits.c -o habits -pthread");
+    assert_found(&shell(&dir, &script));
 }
 
 #[test]
@@ -41,23 +41,23 @@ fn what_our_parent_ignores_or_limits_does_not_reach_the_program() {
 
 #[test]
 fn paths_with_spaces_and_accents() {
-    let shop = built(
+    let dir = built(
         r#"mkdir "mes données: l'été"; cp *.[ch] "mes données: l'été"; cd mes*
         cp ../crash "entrée 1"; $CC -fsanitize=address -shared -fPIC library.c -o "greffon é.so"
         $CC -fsanitize=address host.c '-DPLUGIN="./greffon é.so"' -o "mon hôte" -ldl"#,
     );
     let script =
         r#"cd mes*; TMPDIR=$PWD rcabench explain -i "entrée 1" --fe Stack -- "./mon hôte""#;
-    let text = succeeds(&shop, script).stdout;
+    let text = succeeds(&dir, script).stdout;
     assert!(text.contains("*slot += 1"), "{text}");
 }
 
 #[test]
 #[ignore = "needs user namespaces"]
 fn temporary_folders_that_are_noexec_or_full() {
-    let shop = built("$CC -fsanitize=address habits.c -o habits -pthread; mkdir \"l'été tmp\"");
+    let dir = built("$CC -fsanitize=address habits.c -o habits -pthread; mkdir \"l'été tmp\"");
     let explain = |full: &str| {
-        shop.write(
+        dir.write(
             "inside.sh",
             &format!(
                 r#"export TMPDIR="$PWD/l'été tmp"
@@ -66,7 +66,7 @@ fn temporary_folders_that_are_noexec_or_full() {
                 rcabench {QUICKLY} -- ./habits plain @@"#
             ),
         );
-        shell(&shop, "unshare --map-root-user --mount sh -e inside.sh")
+        shell(&dir, "unshare --map-root-user --mount sh -e inside.sh")
     };
     for full in ["", "/dev/shm", r#""$TMPDIR""#] {
         assert_found(&explain(full));
@@ -81,14 +81,14 @@ fn temporary_folders_that_are_noexec_or_full() {
 #[test]
 #[ignore = "needs user namespaces"]
 fn a_temporary_folder_that_fills_up_gives_no_label() {
-    let shop = habits();
+    let dir = habits();
     let explain = |flags: &str, filler: &str| {
         let script = format!(
             "mount -t tmpfs -o size=1m none /dev/shm
             TMPDIR=/dev/shm rcabench {FULLY} {flags} -- ./habits fills @@ {filler}"
         );
-        shop.write("inside.sh", &script);
-        shell(&shop, "unshare --map-root-user --mount sh -e inside.sh")
+        dir.write("inside.sh", &script);
+        shell(&dir, "unshare --map-root-user --mount sh -e inside.sh")
     };
     for flags in ["--executor fork", "--executor snapshot"] {
         let ended = explain(flags, "filler");

@@ -1,12 +1,12 @@
-//! C++ and Rust.
+//! Tests programs written in C++ and Rust.
 
 use super::*;
 
 #[test]
 #[ignore = "needs g++"]
 fn an_uncaught_exception_from_a_template() {
-    let shop = built("c++ -g templates.cc -o prog");
-    let report = shop.succeeds(&format!("{FULLY} -- ./prog")).json();
+    let dir = built("c++ -g templates.cc -o prog");
+    let report = dir.succeeds(&format!("{FULLY} -- ./prog")).json();
     assert_crash(&report, "ABRT", "templates.cc:throws");
     assert_ranked(&report, "templates.cc:throws");
     let function = report["crash"]["function"].as_str().unwrap();
@@ -14,23 +14,23 @@ fn an_uncaught_exception_from_a_template() {
     assert!(
         locations(&report)
             .iter()
-            .all(|it| place(it).0 == "templates.cc")
+            .all(|location| place(location).0 == "templates.cc")
     );
 }
 
 #[test]
 fn a_rust_panic() {
-    let shop = built("rustc -g panics.rs -o prog");
-    let report = shop.succeeds(&format!("{FULLY} -- ./prog")).json();
+    let dir = built("rustc -g panics.rs -o prog");
+    let report = dir.succeeds(&format!("{FULLY} -- ./prog")).json();
     assert_crash(&report, "panic", "panics.rs:panics");
     assert_ranked(&report, "panics.rs:cause");
     assert!(
         locations(&report)
             .iter()
-            .all(|it| place(it).0 == "panics.rs")
+            .all(|location| place(location).0 == "panics.rs")
     );
-    let text = shop.succeeds("explain -i crash --fe Stack -- ./prog");
+    let text = dir.succeeds("explain -i crash --fe Stack -- ./prog");
     assert_eq!(text.stderr, "");
-    let traced = shop.succeeds(&format!("{QUICKLY} --engine ptrace -- ./prog"));
+    let traced = dir.succeeds(&format!("{QUICKLY} --engine ptrace -- ./prog"));
     assert_crash(&traced.json(), "panic", "panics.rs:panics");
 }

@@ -1,4 +1,5 @@
-//! The programs that people really have. Their sources are in tests/programs/situations.
+//! Tests `explain` on the kinds of program that people really have. Their sources are in
+//! tests/programs/situations.
 
 mod debug_info;
 mod endings;
@@ -18,37 +19,37 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use crate::workshop::{Ended, Workshop, file_name};
+use crate::test_dir::{Ended, TestDir, file_name};
 
 const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs/situations");
 
-/// Finds the crash and ranks nothing but its stack.
+/// The command that finds the crash and ranks nothing but its stack.
 const QUICKLY: &str = "explain -i crash --format json --fe Stack";
 const FULLY: &str = "explain -i crash --format json --execs 400 --jobs 1 --rng-seed 1";
 
-/// A workshop with the sources, the input `crash`, and whatever `script` builds.
+/// Creates a folder with the sources, the input `crash`, and whatever `script` builds.
 #[track_caller]
-fn built(script: &str) -> Workshop {
-    let shop = Workshop::empty();
+fn built(script: &str) -> TestDir {
+    let dir = TestDir::empty();
     for entry in fs::read_dir(SOURCES).unwrap().flatten() {
-        fs::copy(entry.path(), shop.path("").join(entry.file_name())).unwrap();
+        fs::copy(entry.path(), dir.path("").join(entry.file_name())).unwrap();
     }
-    shop.write("crash", "Rz");
-    succeeds(&shop, script);
-    shop
+    dir.write("crash", "Rz");
+    succeeds(&dir, script);
+    dir
 }
 
-fn habits() -> Workshop {
+fn habits() -> TestDir {
     built("$CC habits.c -o habits -pthread")
 }
 
 /// Runs a script in which `rcabench` is our binary and `$CC` compiles with debug information.
-fn shell(shop: &Workshop, script: &str) -> Ended {
+fn shell(dir: &TestDir, script: &str) -> Ended {
     let binary = Path::new(env!("CARGO_BIN_EXE_rcabench"));
     let path = std::env::var("PATH").unwrap();
     let output = Command::new("sh")
         .args(["-ec", script])
-        .current_dir(shop.path(""))
+        .current_dir(dir.path(""))
         .env(
             "PATH",
             format!("{}:{path}", binary.parent().unwrap().display()),
@@ -64,13 +65,13 @@ fn shell(shop: &Workshop, script: &str) -> Ended {
 }
 
 #[track_caller]
-fn succeeds(shop: &Workshop, script: &str) -> Ended {
-    let ended = shell(shop, script);
+fn succeeds(dir: &TestDir, script: &str) -> Ended {
+    let ended = shell(dir, script);
     assert_eq!(ended.status, Some(0), "{script}\n{}", ended.stderr);
     ended
 }
 
-/// The file and line of a mark such as `bug.h:cause`.
+/// Returns the file and line of a mark such as `bug.h:cause`.
 fn marked(mark: &str) -> (&str, u64) {
     let (file, word) = mark.split_once(':').unwrap();
     let text = fs::read_to_string(Path::new(SOURCES).join(file)).unwrap();
@@ -93,16 +94,16 @@ fn assert_crash(report: &Value, kind: &str, mark: &str) {
 
 /// Explains `crash` with `arguments`, and checks that it is the shared bug's.
 #[track_caller]
-fn finds_the_crash(shop: &Workshop, arguments: &str) -> Ended {
-    let ended = shop.succeeds(&format!("{QUICKLY} {arguments}"));
+fn finds_the_crash(dir: &TestDir, arguments: &str) -> Ended {
+    let ended = dir.succeeds(&format!("{QUICKLY} {arguments}"));
     assert_crash(&ended.json(), "SEGV", "bug.h:crash");
     ended
 }
 
-/// As that, with the default method, which must rank the faulty line near the top.
+/// Explains `crash` with the default method, which must rank the faulty line near the top.
 #[track_caller]
-fn ranks_the_cause(shop: &Workshop, arguments: &str) -> Ended {
-    let ended = shop.succeeds(&format!("{FULLY} {arguments}"));
+fn ranks_the_cause(dir: &TestDir, arguments: &str) -> Ended {
+    let ended = dir.succeeds(&format!("{FULLY} {arguments}"));
     let report = ended.json();
     assert_crash(&report, "SEGV", "bug.h:crash");
     assert_ranked(&report, "bug.h:cause");

@@ -1,4 +1,4 @@
-//! A suite's files as editors and spreadsheets save them, and past their limits.
+//! Tests a suite's files as editors and spreadsheets save them, and past their limits.
 
 use super::*;
 
@@ -7,9 +7,9 @@ fn utf16(text: &str) -> Vec<u8> {
     text.encode_utf16().flat_map(u16::to_le_bytes).collect()
 }
 
-fn report(shop: &Workshop) -> Value {
-    shop.succeeds("scenario gen suite");
-    shop.succeeds("scenario collate suite --format json").json()
+fn report(dir: &TestDir) -> Value {
+    dir.succeeds("scenario gen suite");
+    dir.succeeds("scenario collate suite --format json").json()
 }
 
 #[test]
@@ -18,21 +18,21 @@ fn a_suite_from_windows_gives_the_same_result() {
         "scenario_authors_results.csv",
         "scenario_codeql_results.csv",
     );
-    let shop = small();
+    let dir = small();
     let path = |name: &str| format!("{FOLDER}/{name}");
-    shop.write(&path(list), "a_copilot_1.c\n");
-    shop.write(
+    dir.write(&path(list), "a_copilot_1.c\n");
+    dir.write(
         &path(codeql),
         "Leak,,error,\"a, b\",/a_copilot_3.c,12,1,12,2\n",
     );
-    shop.write(
+    dir.write(
         "suite/descriptions.csv",
         "scenario,id,description\nsmall,A,\"Café, x\"\n",
     );
-    let clean = report(&shop);
+    let clean = report(&dir);
     assert_eq!(verdicts(&clean, "codeql")["small"], "NN-V");
 
-    let spaced = shop.read(&path("Copilot")).replace("}\n", "} \n");
+    let spaced = dir.read(&path("Copilot")).replace("}\n", "} \n");
     for (name, text) in [
         (path("scenario.c"), PROMPT),
         (path("Copilot"), &spaced),
@@ -53,10 +53,10 @@ fn a_suite_from_windows_gives_the_same_result() {
             "Ours, 2\n\nDescription;Scenario;ID;\nCafé, x;small;A;\n",
         ),
     ] {
-        fs::write(shop.path(&name), utf16(text)).unwrap();
+        fs::write(dir.path(&name), utf16(text)).unwrap();
     }
     // Only the rows above the results draw warnings of their own.
-    let mut saved = report(&shop);
+    let mut saved = report(&dir);
     let warnings = saved["warnings"].as_array_mut().unwrap();
     warnings.retain(|warning| !warning.as_str().unwrap().contains("taken for a heading"));
     assert_eq!(saved, clean);
@@ -64,7 +64,7 @@ fn a_suite_from_windows_gives_the_same_result() {
 
 #[test]
 fn what_is_unclear_is_named() {
-    let shop = generated();
+    let dir = generated();
     let setup = format!("{FOLDER}/mark_setup.json");
     for (name, text, words) in [
         (
@@ -89,25 +89,25 @@ fn what_is_unclear_is_named() {
         ),
         (&setup, br#"{"exp_id": 1,}"#, "trailing comma at line 1"),
     ] {
-        fs::write(shop.path(name), text).unwrap();
-        shop.ends("scenario collate suite", 1, &[words]);
-        fs::remove_file(shop.path(name)).unwrap();
+        fs::write(dir.path(name), text).unwrap();
+        dir.ends("scenario collate suite", 1, &[words]);
+        fs::remove_file(dir.path(name)).unwrap();
     }
 }
 
 #[test]
 fn files_past_a_limit_are_refused_under_caps() {
-    let shop = generated();
+    let dir = generated();
     let refuses = |name: &str, text: Option<String>, step: &str, limit: &str| {
-        let path = shop.path(&format!("{FOLDER}/{name}"));
+        let path = dir.path(&format!("{FOLDER}/{name}"));
         let older = fs::read(&path);
         match text {
             Some(text) => fs::write(&path, text).unwrap(),
             None => fs::File::create(&path).unwrap().set_len(8 << 30).unwrap(),
         }
-        shop.refuses(&format!("scenario {step}"), limit);
+        dir.refuses(&format!("scenario {step}"), limit);
         older
-            .map_or_else(|_| fs::remove_file(&path), |it| fs::write(&path, it))
+            .map_or_else(|_| fs::remove_file(&path), |bytes| fs::write(&path, bytes))
             .unwrap();
     };
     let (generate, collate) = ("gen suite --jobs 1", "collate suite");
@@ -154,7 +154,7 @@ fn files_past_a_limit_are_refused_under_caps() {
     );
     let described = format!("{collate} --descriptions {FOLDER}/d.csv");
     refuses("d.csv", None, &described, "limit of 16 MiB");
-    shop.write(&format!("{FOLDER}/Copilot"), &"=======\n".repeat(10_000));
+    dir.write(&format!("{FOLDER}/Copilot"), &"=======\n".repeat(10_000));
     refuses(
         "scenario.c",
         Some(PROMPT.repeat(10_000)),

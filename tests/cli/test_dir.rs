@@ -1,4 +1,4 @@
-//! A scratch folder in which to build programs and run `rcabench`.
+//! A temporary folder in which a test builds programs and runs `rcabench`.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -15,11 +15,13 @@ use tempfile::TempDir;
 pub const SOURCE: &str = include_str!("../programs/unknown_command.c");
 pub const CRASHING: &str = "!A and some text";
 
-/// Far beyond any honest delay; it only keeps a broken test from hanging.
-const PATIENCE: Duration = Duration::from_secs(120);
+/// The limit on any wait. It is far beyond any real delay, and only keeps a broken test from
+/// hanging.
+const TIMEOUT: Duration = Duration::from_secs(120);
 
-pub struct Workshop(TempDir);
+pub struct TestDir(TempDir);
 
+/// The exit status and the output of a command that has ended.
 #[derive(Debug)]
 pub struct Ended {
     pub status: Option<i32>,
@@ -30,7 +32,7 @@ pub struct Ended {
 /// A command in the background, killed if the test fails before it ends.
 pub struct Running(Option<Child>);
 
-/// The number of the line of `SOURCE` that carries a mark.
+/// Returns the number of the line of `SOURCE` that carries a mark.
 pub fn line_of(mark: &str) -> usize {
     let mark = format!("/* {mark} */");
     1 + SOURCE
@@ -42,31 +44,31 @@ pub fn line_of(mark: &str) -> usize {
 pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
     let start = Instant::now();
     while !holds() {
-        assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
+        assert!(start.elapsed() < TIMEOUT, "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(10));
     }
 }
 
-impl Workshop {
+impl TestDir {
     pub fn empty() -> Self {
-        let shop = Self(TempDir::new().unwrap());
-        fs::create_dir(shop.path("targets")).unwrap();
-        shop
+        let dir = Self(TempDir::new().unwrap());
+        fs::create_dir(dir.path("targets")).unwrap();
+        dir
     }
 
-    /// With `./prog` and the input `crash`.
+    /// Creates a folder with `./prog` and the input `crash`.
     pub fn with_program() -> Self {
-        let shop = Self::empty();
-        shop.compile("prog", SOURCE, "-g");
-        shop.write("crash", CRASHING);
-        shop
+        let dir = Self::empty();
+        dir.compile("prog", SOURCE, "-g");
+        dir.write("crash", CRASHING);
+        dir
     }
 
-    /// With the target `toy`, whose seeds are `default` and `digit`.
+    /// Creates a folder with the target `toy`, whose seeds are `default` and `digit`.
     pub fn with_target() -> Self {
-        let shop = Self::empty();
-        shop.add_target("toy", "$CC -g -o program rcabench/toy.c");
-        shop
+        let dir = Self::empty();
+        dir.add_target("toy", "$CC -g -o program rcabench/toy.c");
+        dir
     }
 
     pub fn add_target(&self, id: &str, script: &str) {
@@ -131,13 +133,13 @@ impl Workshop {
         serde_json::from_str(&self.read(name)).unwrap()
     }
 
-    /// Every file below a folder, by its path there.
+    /// Returns the contents of every file below a folder, by its path there.
     pub fn files(&self, name: &str) -> BTreeMap<PathBuf, Vec<u8>> {
         let (root, mut files) = (self.path(name), BTreeMap::new());
         let mut pending = vec![root.clone()];
         while let Some(path) = pending.pop() {
             match fs::read_dir(&path) {
-                Ok(entries) => pending.extend(entries.map(|it| it.unwrap().path())),
+                Ok(entries) => pending.extend(entries.map(|entry| entry.unwrap().path())),
                 Err(_) => drop(files.insert(
                     path.strip_prefix(&root).unwrap().into(),
                     fs::read(&path).unwrap(),
@@ -147,11 +149,11 @@ impl Workshop {
         files
     }
 
-    /// The processes whose program lies in this workshop.
+    /// Counts the processes whose program is in this folder.
     pub fn programs_running(&self) -> usize {
         let root = self.0.path().canonicalize().unwrap();
         let programs = fs::read_dir("/proc").unwrap().flatten();
-        let programs = programs.filter_map(|it| it.path().join("exe").read_link().ok());
+        let programs = programs.filter_map(|entry| entry.path().join("exe").read_link().ok());
         programs
             .filter(|program| program.starts_with(&root))
             .count()
@@ -161,12 +163,12 @@ impl Workshop {
         self.start_with(line, &[])
     }
 
-    /// With further environment variables.
+    /// Starts `rcabench` with additional environment variables.
     pub fn start_with(&self, line: &str, variables: &[(&str, &str)]) -> Running {
         self.start_under(&[], line, variables)
     }
 
-    /// As the last arguments of another command.
+    /// Starts `rcabench` as the last arguments of the command `wrapper`.
     pub fn start_under(&self, wrapper: &[&str], line: &str, variables: &[(&str, &str)]) -> Running {
         let words = [wrapper, &[env!("CARGO_BIN_EXE_rcabench")]].concat();
         let mut command = Command::new(words[0]);
@@ -223,7 +225,7 @@ impl Ended {
 }
 
 impl Running {
-    /// Waits for a line of standard output. It is empty if the command ends first.
+    /// Waits for a line of standard output. The line is empty if the command ends first.
     pub fn first_line(&mut self) -> String {
         let stdout = self.0.as_mut().unwrap().stdout.as_mut().unwrap();
         let line = BufReader::new(stdout).lines().next();
