@@ -158,7 +158,8 @@ impl<'a, T: Sync> Pool<'a, T> {
         mut work: impl FnMut(&'a T) -> Result<R, E>,
     ) -> Result<Vec<(usize, R)>, E> {
         let results = self.take().map(|(index, item)| Ok((index, work(item)?)));
-        // Cancelling cuts runs short, which then look as if they hung, so their results are dropped.
+        // Cancelling cuts runs short, which then look as if they hung, so their results are
+        // dropped.
         let results = results.take_while(|_| !self.deadline.monitor.is_cancelled());
         let share = Result::from_iter(results);
         if share.is_err() {

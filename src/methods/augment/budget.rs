@@ -63,7 +63,8 @@ impl AddAssign for Stats {
     }
 }
 
-/// A budget while it is being spent. All workers share one, and each draws on it through a [`Lease`].
+/// A budget while it is being spent. All workers share one, and each draws on it through a
+/// [`Lease`].
 pub struct Meter {
     pub budget: Budget,
     pub started: Instant,

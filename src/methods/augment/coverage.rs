@@ -1,7 +1,7 @@
 //! AFL's coverage feedback: which edges ran, and roughly how often.
 //!
-//! The counters are scanned after every run. The loops go over fixed-size chunks without branching, which
-//! lets the compiler turn them into vector instructions.
+//! The counters are scanned after every run. The loops go over fixed-size chunks without branching,
+//! which lets the compiler turn them into vector instructions.
 
 use std::sync::Mutex;
 

@@ -60,7 +60,8 @@ struct CheckState {
     doubt: Doubt,
     /// For each label, the inputs that wait for a check, with when they were kept.
     waiting: [Vec<(Arc<[u8]>, Instant)>; 2],
-    /// For each label, whether an input has contradicted it in a random layout but not the fixed one.
+    /// For each label, whether an input has contradicted it in a random layout but not the fixed
+    /// one.
     depends_on_layout: [bool; 2],
     /// The inputs that no plain run has contradicted, with their labels and when they were kept.
     checked: HashMap<Arc<[u8]>, (Label, Instant)>,
@@ -103,7 +104,8 @@ impl<'a> LabelCheck<'a> {
         }
     }
 
-    /// Stops waiting to check the inputs that were kept at `time` or later, which have been dropped.
+    /// Stops waiting to check the inputs that were kept at `time` or later, which have been
+    /// dropped.
     pub fn forget_since(&self, time: Instant) {
         for waiting in &mut lock(&self.state).waiting {
             waiting.retain(|&(_, kept)| kept < time);

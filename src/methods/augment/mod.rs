@@ -26,8 +26,8 @@ use std::time::{Duration, Instant};
 use super::corpus::Corpus;
 use crate::engine::exec::{Error, Subject};
 
-/// The generator is a named one rather than `rand`'s default, so that a recorded seed gives the same
-/// numbers in every release.
+/// The generator is a named one rather than `rand`'s default, so that a recorded seed gives the
+/// same numbers in every release.
 type Rng = rand_xoshiro::Xoshiro256PlusPlus;
 
 /// A callback that saves the inputs found so far, while the exploration goes on.
@@ -93,7 +93,8 @@ impl Augmentation {
         Ok(campaign.finish())
     }
 
-    /// Runs the method, and starts it again whenever snapshots turn out to have given wrong results.
+    /// Runs the method, and starts it again whenever snapshots turn out to have given wrong
+    /// results.
     fn explore_until_reliable(&self, campaign: &Campaign<'_>) -> Result<(), Error> {
         loop {
             match (self.explore)(campaign) {

@@ -1,7 +1,7 @@
 //! The random edits that the augmentations apply to inputs. Nearly all of them are AFL's.
 //!
-//! An edit that does not fit the input leaves it alone. Havoc never allocates once the input has room
-//! for [`EditLimits::length`] bytes.
+//! An edit that does not fit the input leaves it alone. Havoc never allocates once the input has
+//! room for [`EditLimits::length`] bytes.
 
 use rand::RngExt;
 

@@ -24,7 +24,8 @@ const MAX_QUEUED_BYTES: usize = 256 << 20;
 pub struct CrashSearch<'a> {
     /// The name of the progress bar.
     pub name: &'a str,
-    /// The starting inputs. Each is run once, in order, and those that reach new code are then mutated.
+    /// The starting inputs. Each is run once, in order, and those that reach new code are then
+    /// mutated.
     pub inputs: &'a [Arc<[u8]>],
     /// This many of the first inputs are thought to be near a crash, and get half of all mutations.
     pub focus: usize,
@@ -45,8 +46,9 @@ impl CrashSearch<'_> {
         self.run_watching(runner, None, &|_| {})
     }
 
-    /// Does the same as `run`, and shows `watch` the counters of each passing input that reaches new
-    /// code. For crashes that come by chance, `confirmations` says how often each may fail to repeat.
+    /// Does the same as `run`, and shows `watch` the counters of each passing input that reaches
+    /// new code. For crashes that come by chance, `confirmations` says how often each may fail to
+    /// repeat.
     pub fn run_watching(
         &self,
         runner: &Runner,
@@ -86,7 +88,7 @@ impl CrashSearch<'_> {
     }
 }
 
-/// Returns up to `count` inputs that are each one edit away from `input`, the same ones every time.
+/// Returns up to `count` inputs one edit away from `input`, the same ones every time.
 pub fn neighbours(input: &[u8], count: usize) -> Vec<Vec<u8>> {
     let mut rng = Rng::seed_from_u64(0);
     let limits = EditLimits {

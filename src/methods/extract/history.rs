@@ -86,7 +86,8 @@ fn expand_blocks<'a>(
 mod tests {
     use super::*;
 
-    /// Returns the offsets executed, latest first, when block `b` holds `10b`, `10b + 1` and `10b + 2`.
+    /// Returns the offsets executed, latest first, when block `b` holds `10b`, `10b + 1` and `10b +
+    /// 2`.
     fn executed(stream: &[u32], fault: u64) -> Vec<u64> {
         let at = |offset| Address { module: 0, offset };
         let blocks = [0, 10, 20].map(|start| [start, start + 1, start + 2].map(at));

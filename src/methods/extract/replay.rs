@@ -74,7 +74,8 @@ impl<'a> Replay<'a> {
     /// Runs the inputs on all workers, and calls `record` after each run that ends as its label
     /// says. Each worker has a state of its own from `new_state`.
     ///
-    /// Returns the states, and the tally of recorded runs. The first input is run however late it is.
+    /// Returns the states, and the tally of recorded runs. The first input is run however late it
+    /// is.
     pub fn observe<S: Send>(
         &self,
         probes: &Probes,

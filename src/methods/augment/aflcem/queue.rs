@@ -30,6 +30,7 @@ impl Edges {
     }
 }
 
+/// A crashing input in the queue.
 struct QueueEntry {
     bytes: Arc<[u8]>,
     /// The cost of one run, in any unit that all entries share.
@@ -183,7 +184,8 @@ impl Queue {
         }
     }
 
-    /// Returns an entry's energy, which is more if it is quick, covers much, came late or lies deep.
+    /// Returns an entry's energy, which is more if it is quick, covers much, came late or lies
+    /// deep.
     fn energy(&mut self, index: usize) -> u64 {
         let count = self.entries.len() as f64;
         let entry = &mut self.entries[index];

@@ -25,6 +25,7 @@ const NOWHERE: u32 = u32::MAX;
 /// The offsets of the one or two bytes that are changed together.
 pub type Unit = Vec<usize>;
 
+/// What has been tried on one parent, and what that has shown.
 pub struct Sensitivity {
     untried_bytes: Vec<u32>,
     tried_pairs: HashSet<[usize; 2]>,

@@ -55,7 +55,8 @@ fn words(text: &[u8]) -> Vec<Range<usize>> {
     tokens::split(text).into_iter().flat_map(pieces).collect()
 }
 
-/// Tries to remove ever fewer pieces at a time. Returns `false` once `crashes` has ended the search.
+/// Tries to remove ever fewer pieces at a time. Returns `false` once `crashes` has ended the
+/// search.
 fn remove_pieces<E>(
     kept: &mut Vec<u8>,
     split: Split,

@@ -206,7 +206,7 @@ impl ContrastWorker<'_, '_, '_, '_> {
 
     fn record(&self, label: Label) {
         if let Some(top_lines) = &self.shared.top_lines {
-            lock(top_lines).observations.add(label, self.worker.last());
+            lock(top_lines).statistics.add(label, self.worker.last());
         }
     }
 }

@@ -22,6 +22,7 @@ const FIRST_FEW: usize = 150;
 const MAX_ORDINARY: usize = 50;
 const MAX_PARENT_BYTES: usize = 32 << 20;
 
+/// The inputs that have been kept, and those among them that serve as parents.
 pub struct Selection {
     seed: Arc<MarkedInput>,
     /// The shortest crashing input, which is the seed until that has been minimised.

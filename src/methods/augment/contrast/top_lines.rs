@@ -6,7 +6,9 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use crate::engine::exec::Executor;
 use crate::methods::corpus::Label;
-use crate::methods::extract::causal::{Observations, ScoredLine, TracedCrash, WEIGHTS, short_name};
+use crate::methods::extract::causal::{
+    LineStatistics, ScoredLine, TracedCrash, WEIGHTS, short_name,
+};
 use crate::methods::extract::predicates::Predicate;
 use crate::methods::extract::values::{Pointers, leading_bits};
 
@@ -35,9 +37,10 @@ pub enum Interest {
     Counterexample,
 }
 
+/// The current top lines, and what runs have shown of them so far.
 pub struct TopLines<'a> {
-    /// The runs whose inputs have been kept.
-    pub observations: Observations<'a>,
+    /// The statistics of the runs whose inputs have been kept.
+    pub statistics: LineStatistics<'a>,
     /// The latest rankings, oldest first.
     rankings: VecDeque<Vec<ScoredLine>>,
     /// The indices of the latest ranking's top lines, each with its best predicate.
@@ -55,7 +58,7 @@ impl<'a> TopLines<'a> {
     /// Makes the first ranking, which rests on the trace alone, and tells the user of it.
     pub fn new(crash: &'a TracedCrash<'a>) -> Self {
         let mut top = Self {
-            observations: Observations::new(crash),
+            statistics: LineStatistics::new(crash),
             rankings: VecDeque::new(),
             watched: Vec::new(),
             next_rerank: FIRST_RERANK,
@@ -84,7 +87,7 @@ impl<'a> TopLines<'a> {
     /// Returns how interesting the last run is. From now on, what it has shown counts as known.
     pub fn assess(&mut self, label: Label, run: &Executor<'_>) -> Interest {
         self.runs_by_label[label as usize] += 1;
-        let crash = self.observations.crash;
+        let crash = self.statistics.crash;
         let pointers = Pointers::new(crash.subject);
         let mut interest = Interest::None;
         let mut note = |fact: u64, contradicts: bool| {
@@ -115,9 +118,9 @@ impl<'a> TopLines<'a> {
     }
 
     fn rerank(&mut self) {
-        let ranking = WEIGHTS.rank(&self.observations.features());
+        let ranking = WEIGHTS.rank(&self.statistics.features());
         let watch = |line: &ScoredLine| {
-            let best = self.observations.best_predicate(line.index);
+            let best = self.statistics.best_predicate(line.index);
             (line.index, best.map(|best| best.predicate))
         };
         self.watched = ranking.iter().take(WATCHED_LINES).map(watch).collect();

@@ -32,19 +32,19 @@ pub struct LineFeatures {
     /// The runs in which the line's best condition held. That condition may be just that it ran.
     pub held: Tally,
     /// The forced runs of the line. Only the lines that rank high without them get any.
-    pub trials: Vec<Trial>,
+    pub forced_runs: Vec<ForcedRun>,
 }
 
 /// One run of the seed in which a branch or a value was forced.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Trial {
-    pub change: Change,
+pub struct ForcedRun {
+    pub change: Intervention,
     pub effect: Effect,
 }
 
-/// What was forced.
+/// The change that a forced run makes, at the execution nearest to the fault.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Change {
+pub enum Intervention {
     FlipBranch,
     /// The site with this id was given a value that passing runs have there.
     SetValue {
@@ -65,7 +65,7 @@ pub enum Effect {
 impl LineFeatures {
     /// Returns whether the line was forced, and the same crash came every time.
     pub fn forcing_changed_nothing(&self) -> bool {
-        let same_crash = |trial: &Trial| trial.effect == Effect::SameCrash;
-        !self.trials.is_empty() && self.trials.iter().all(same_crash)
+        let same_crash = |forced: &ForcedRun| forced.effect == Effect::SameCrash;
+        !self.forced_runs.is_empty() && self.forced_runs.iter().all(same_crash)
     }
 }

@@ -1,11 +1,11 @@
 //! Tests lines by forcing: the seed is run with one branch or value changed, to see whether the
-//! crash goes away. The results are the `trials` among a line's features.
+//! crash goes away. The results are the `forced_runs` among a line's features.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::features::{Change, Effect, Trial};
-use super::observations::Observations;
+use super::features::{Effect, ForcedRun, Intervention};
+use super::statistics::LineStatistics;
 use crate::engine::exec::{Error, Forcer};
 use crate::engine::probe::{SwitchSetting, Switches};
 use crate::failure::Outcome;
@@ -19,14 +19,14 @@ use crate::trace::Executed;
 const MAX_BRANCHES: usize = 4;
 const MIN_TIMEOUT: Duration = Duration::from_millis(100);
 
-/// Forces `lines` in order for as long as there is time, and returns each trial with its line.
+/// Forces `lines` in order for as long as there is time, and returns each forced run with its line.
 pub fn force(
     replay: &Replay<'_>,
-    observations: &Observations<'_>,
+    statistics: &LineStatistics<'_>,
     lines: impl Iterator<Item = usize>,
-) -> Result<Vec<(usize, Trial)>, Error> {
+) -> Result<Vec<(usize, ForcedRun)>, Error> {
     let subject = replay.subject;
-    let planned = Vec::from_iter(lines.flat_map(|line| plan(observations, line)));
+    let planned = Vec::from_iter(lines.flat_map(|line| plan(statistics, line)));
     // A crash that comes and goes by itself would seem to be stopped by anything.
     if planned.is_empty() || replay.is_late() || subject.seed_profile().is_nondeterministic {
         return Ok(Vec::new());
@@ -51,7 +51,7 @@ pub fn force(
         false => MIN_TIMEOUT.max(4 * start.elapsed()),
     };
     let executions = forcer.executions();
-    let mut trials = Vec::new();
+    let mut forced_runs = Vec::new();
     for (line, instruction, change) in planned.into_iter().take_while(|_| !replay.is_late()) {
         let switch = switches.0.partition_point(|&at| at < instruction.address);
         // The execution nearest to the fault is counted from the end of the run, because the
@@ -61,8 +61,8 @@ pub fn force(
             switch,
             execution: executions[switch].saturating_sub(later),
             value: match change {
-                Change::FlipBranch => 0,
-                Change::SetValue { value, .. } => value,
+                Intervention::FlipBranch => 0,
+                Intervention::SetValue { value, .. } => value,
             },
         };
         // An execution from before the input was opened is the same for every input.
@@ -75,37 +75,37 @@ pub fn force(
             outcome if outcome.reproduces(subject.crash()) => Effect::SameCrash,
             _ => Effect::Other,
         };
-        trials.push((line, Trial { change, effect }));
+        forced_runs.push((line, ForcedRun { change, effect }));
     }
-    Ok(trials)
+    Ok(forced_runs)
 }
 
 /// Chooses the changes to try on a line: its branches nearest to the fault, and one value.
 fn plan<'a>(
-    observations: &Observations<'a>,
+    statistics: &LineStatistics<'a>,
     line: usize,
-) -> impl Iterator<Item = (usize, &'a Executed, Change)> {
-    let subject = observations.crash.subject;
-    let mut instructions = observations.crash.instructions(line);
+) -> impl Iterator<Item = (usize, &'a Executed, Intervention)> {
+    let subject = statistics.crash.subject;
+    let mut instructions = statistics.crash.instructions(line);
     let distance = |at: &Executed| at.nearest.map_or(f64::INFINITY, |nearest| nearest.steps);
     instructions.sort_by(|a, b| distance(a).total_cmp(&distance(b)));
 
-    let predicates = observations.good_predicates(line).into_iter();
+    let predicates = statistics.good_predicates(line).into_iter();
     let value = predicates.rev().find_map(|fitted| {
         let Predicate::Value { site, test } = fitted.predicate else {
             return None;
         };
-        let value = test.commonest_passing_value(&observations.sites[&site])?;
+        let value = test.commonest_passing_value(&statistics.sites[&site])?;
         let Site { address, kind, .. } = subject.program().sites()[site as usize];
         // Addresses are recorded without their digits, and another run's would be no good here.
         let can_force =
             matches!(kind, SiteKind::Register(_)) && !Pointers::new(subject).contains(value);
         let instruction = instructions.iter().find(|at| at.address == address)?;
-        can_force.then_some((line, *instruction, Change::SetValue { site, value }))
+        can_force.then_some((line, *instruction, Intervention::SetValue { site, value }))
     });
     let branches = subject.program().branches();
     instructions.retain(|at| branches.binary_search(&at.address).is_ok());
     let flips = instructions.into_iter().take(MAX_BRANCHES);
-    let flips = flips.map(move |at| (line, at, Change::FlipBranch));
+    let flips = flips.map(move |at| (line, at, Intervention::FlipBranch));
     flips.chain(value)
 }

@@ -3,7 +3,7 @@
 //!
 //! The method has three parts, and this file runs them in turn:
 //!
-//! 1. `traced`, `observations` and `forcing` measure each line, which gives the `features`.
+//! 1. `traced`, `statistics` and `forcing` measure each line, which gives the `features`.
 //! 2. `model` scores the features with a set of weights.
 //! 3. `wording` and `roles` put the result into sentences, and `input` adds the smallest input.
 
@@ -11,8 +11,8 @@ mod features;
 mod forcing;
 mod input;
 mod model;
-mod observations;
 mod roles;
+mod statistics;
 #[cfg(test)]
 mod tests;
 mod traced;
@@ -24,8 +24,8 @@ use std::thread;
 use std::time::Duration;
 
 pub use model::{ScoredLine, WEIGHTS};
-pub use observations::Observations;
 pub use roles::short_name;
+pub use statistics::LineStatistics;
 pub use traced::TracedCrash;
 
 use super::baselines;
@@ -51,6 +51,7 @@ const OBSERVING_SHARE: f64 = 0.5;
 const FORCING_TIME: Duration = Duration::from_secs(6);
 const EXAMINING_TIME: Duration = Duration::from_secs(4);
 
+/// Ranks the lines that the seed executes, or only its call stack if it cannot be traced.
 pub fn rank(replay: &Replay<'_>) -> Result<Ranking, Error> {
     let deadline = replay.within_share(STEP_SHARE).deadline();
     match TracedCrash::open(replay.subject, deadline)? {
@@ -63,27 +64,30 @@ pub fn rank(replay: &Replay<'_>) -> Result<Ranking, Error> {
 fn rank_traced(replay: &Replay<'_>, crash: &TracedCrash<'_>) -> Result<(Ranking, Features), Error> {
     let observing = replay.at_most(MAX_RUNS_PER_LABEL);
     let observing = observing.within_share(OBSERVING_SHARE);
-    let observations = observe(&observing, crash)?;
+    let statistics = observe(&observing, crash)?;
     let was_cut_short = observing.is_late() && !replay.is_late();
-    let mut features = observations.features();
+    let mut features = statistics.features();
 
     // One core forces the top lines while another examines the input.
     let top = WEIGHTS.rank(&features).into_iter().take(FORCED_LINES);
     let top = top.map(|line| line.index);
     let within = |time: Duration| replay.within_share(STEP_SHARE).within(time);
-    let force = || forcing::force(&within(FORCING_TIME), &observations, top);
+    let force = || forcing::force(&within(FORCING_TIME), &statistics, top);
     let examine = || input::examine(&within(EXAMINING_TIME), &crash.probes());
-    let (trials, input) = thread::scope(|scope| {
+    let (forced_runs, input) = thread::scope(|scope| {
         if replay.subject.options().jobs <= 1 {
             return (force(), examine());
         }
         let examining = scope.spawn(examine);
-        let (trials, input) = (force(), examining.join());
-        (trials, input.unwrap_or_else(|panic| resume_unwind(panic)))
+        let (forced_runs, input) = (force(), examining.join());
+        (
+            forced_runs,
+            input.unwrap_or_else(|panic| resume_unwind(panic)),
+        )
     });
     let mut omissions = Vec::new();
-    for (line, trial) in or_omit(trials, "no line was tested by forcing", &mut omissions) {
-        features.lines[line].trials.push(trial);
+    for (line, forced) in or_omit(forced_runs, "no line was tested by forcing", &mut omissions) {
+        features.lines[line].forced_runs.push(forced);
     }
     let input = or_omit(input, "the input was not examined", &mut omissions);
     let ranked = WEIGHTS.rank(&features);
@@ -102,7 +106,7 @@ fn rank_traced(replay: &Replay<'_>, crash: &TracedCrash<'_>) -> Result<(Ranking,
             "there was time to compare only {runs} of the inputs; raise --time"
         ));
     }
-    let suspects = wording::suspects(&observations, &features, &ranked);
+    let suspects = wording::suspects(&statistics, &features, &ranked);
     let evidence = Evidence {
         landmarks: roles::landmarks(crash),
         input,
@@ -113,8 +117,11 @@ fn rank_traced(replay: &Replay<'_>, crash: &TracedCrash<'_>) -> Result<(Ranking,
 
 /// Runs the corpus under the crash's probes. The trace alone gives a ranking, so unlike other
 /// methods this one does not run even the first input past the deadline.
-fn observe<'a>(replay: &Replay<'_>, crash: &'a TracedCrash<'a>) -> Result<Observations<'a>, Error> {
-    let observations = Mutex::new(Observations::new(crash));
+fn observe<'a>(
+    replay: &Replay<'_>,
+    crash: &'a TracedCrash<'a>,
+) -> Result<LineStatistics<'a>, Error> {
+    let statistics = Mutex::new(LineStatistics::new(crash));
     if !replay.is_late() {
         replay.observe_with(
             &crash.probes(),
@@ -123,10 +130,10 @@ fn observe<'a>(replay: &Replay<'_>, crash: &'a TracedCrash<'a>) -> Result<Observ
                 executor.set_deadline(replay.deadline());
                 executor.run(input)
             },
-            |(), label, run| lock(&observations).add(label, run),
+            |(), label, run| lock(&statistics).add(label, run),
         )?;
     }
-    Ok(into_inner(observations))
+    Ok(into_inner(statistics))
 }
 
 /// Lets the ranking do without an optional step that was interrupted or failed. A failure is added

@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 
-use super::features::{Change, Effect, Features, LineFeatures, Trial};
+use super::features::{Effect, Features, ForcedRun, Intervention, LineFeatures};
 use crate::methods::corpus::Tally;
 use crate::methods::rank::evidence::Factors;
 use crate::trace::Part;
@@ -118,8 +118,8 @@ impl Weights {
         distance: f64,
         unconnected: Factors,
     ) -> Factors {
-        let flip_stops_crash = line.trials.contains(&Trial {
-            change: Change::FlipBranch,
+        let flip_stops_crash = line.forced_runs.contains(&ForcedRun {
+            change: Intervention::FlipBranch,
             effect: Effect::Pass,
         });
         let forcing_power = match part {
@@ -150,7 +150,7 @@ mod tests {
     const FEATURES: &str = r#"{"runs": {"crashing": 10, "passing": 10}, "lines": [{
         "source": {"file": "a.c", "line": 1, "function": "f"}, "parts": [["Steers", 2]],
         "reached": {"crashing": 10, "passing": 5}, "held": {"crashing": 9, "passing": 1},
-        "callers": 4, "trials": [{"change": "FlipBranch", "effect": "SameCrash"}]}]}"#;
+        "callers": 4, "forced_runs": [{"change": "FlipBranch", "effect": "SameCrash"}]}]}"#;
 
     #[test]
     fn each_weight_changes_the_score_as_documented() {

@@ -81,7 +81,12 @@ fn stored_features_give_the_same_ranking_without_the_program() {
         (ranking, serde_json::to_string(&features).unwrap())
     };
     let features: Features = serde_json::from_str(&json).unwrap();
-    assert!(features.lines.iter().any(|line| !line.trials.is_empty()));
+    assert!(
+        features
+            .lines
+            .iter()
+            .any(|line| !line.forced_runs.is_empty())
+    );
     let describe = |line: ScoredLine| (&features.lines[line.index].source, Some(line.factors));
     let rescored = Vec::from_iter(WEIGHTS.rank(&features).into_iter().map(describe));
     let original = (ranking.suspects.iter()).map(|suspect| (&suspect.line, suspect.factors));

@@ -1,10 +1,10 @@
 //! Turns features and scores into a ranking in words: the reasons for each line, and the reasons
 //! to doubt them all. Nothing here changes the order of the lines.
 
-use super::features::{Change, Effect, Features, LineFeatures};
+use super::features::{Effect, Features, Intervention, LineFeatures};
 use super::model::ScoredLine;
-use super::observations::Observations;
 use super::roles;
+use super::statistics::LineStatistics;
 use crate::methods::corpus::Tally;
 use crate::methods::extract::predicates::{self, Fitted, Predicate};
 use crate::methods::rank::Suspect;
@@ -24,11 +24,11 @@ const CROWD_SHARE: f64 = 0.85;
 
 /// Describes the ranked lines. The score shown is the square root of a line's share of the best.
 pub fn suspects(
-    observations: &Observations<'_>,
+    statistics: &LineStatistics<'_>,
     features: &Features,
     ranked: &[ScoredLine],
 ) -> Vec<Suspect> {
-    let (crash, all) = (observations.crash, features.runs);
+    let (crash, all) = (statistics.crash, features.runs);
     let program = crash.subject.program();
     let describe = |(place, scored): (usize, &ScoredLine)| {
         let (index, in_full) = (scored.index, place < LINES_IN_FULL);
@@ -45,9 +45,9 @@ pub fn suspects(
         let mut suspect = Suspect::at(program, at, score, role)?;
         suspect.factors = Some(scored.factors);
         if all.passing > 0 && line.held.separation(all) >= MIN_SEPARATION_SHOWN {
-            let condition = match observations.best_predicate(index) {
-                Some(best) if in_full => plainest_condition(observations, index, best),
-                Some(best) => unnamed_condition(observations, best, Vec::new()),
+            let condition = match statistics.best_predicate(index) {
+                Some(best) if in_full => plainest_condition(statistics, index, best),
+                Some(best) => unnamed_condition(statistics, best, Vec::new()),
                 None => reach_condition(line.reached, all),
             };
             let runs = condition.held.out_of(all);
@@ -88,14 +88,14 @@ pub fn weak_evidence(features: &Features, ranked: &[ScoredLine]) -> Option<&'sta
 
 /// Chooses, among a line's good predicates that have names in the source, the one with the fewest
 /// mistakes and then the shortest text. If none has names, it describes `best`.
-fn plainest_condition(observations: &Observations<'_>, line: usize, best: Fitted) -> Condition {
-    let (subject, all) = (observations.crash.subject, observations.runs);
+fn plainest_condition(statistics: &LineStatistics<'_>, line: usize, best: Fitted) -> Condition {
+    let (subject, all) = (statistics.crash.subject, statistics.runs);
     let name = |fitted: Fitted| match fitted.predicate {
         Predicate::Value { site, test } => {
-            predicates::name_value_test(subject, site, test, &observations.sites[&site])
+            predicates::name_value_test(subject, site, test, &statistics.sites[&site])
         }
         Predicate::Branch { branch, test } => {
-            predicates::name_branch_test(subject, branch, test, &observations.branches[&branch])
+            predicates::name_branch_test(subject, branch, test, &statistics.branches[&branch])
         }
     };
     let named = |fitted: Fitted| {
@@ -108,17 +108,17 @@ fn plainest_condition(observations: &Observations<'_>, line: usize, best: Fitted
         })
     };
     let mistakes = |held: Tally| all.crashing - held.crashing + held.passing;
-    (observations.good_predicates(line).into_iter())
+    (statistics.good_predicates(line).into_iter())
         .filter_map(named)
         .min_by_key(|condition| (mistakes(condition.held), condition.text.len()))
-        .unwrap_or_else(|| unnamed_condition(observations, best, name(best).1))
+        .unwrap_or_else(|| unnamed_condition(statistics, best, name(best).1))
 }
 
-fn unnamed_condition(observations: &Observations<'_>, best: Fitted, values: Vec<Bin>) -> Condition {
+fn unnamed_condition(statistics: &LineStatistics<'_>, best: Fitted, values: Vec<Bin>) -> Condition {
     Condition {
-        text: predicates::describe(best.predicate, observations.crash.subject),
+        text: predicates::describe(best.predicate, statistics.crash.subject),
         held: best.held,
-        total: observations.runs,
+        total: statistics.runs,
         values,
     }
 }
@@ -147,10 +147,13 @@ fn describe_forcing(program: &Program, line: &LineFeatures) -> Option<String> {
         true => (Effect::SameCrash, "does not stop"),
         false => (Effect::Pass, "stops"),
     };
-    let trial = line.trials.iter().find(|trial| trial.effect == effect)?;
-    let change = match trial.change {
-        Change::FlipBranch => "this branch the other way".to_owned(),
-        Change::SetValue { site, value } => {
+    let forced = line
+        .forced_runs
+        .iter()
+        .find(|forced| forced.effect == effect)?;
+    let change = match forced.change {
+        Intervention::FlipBranch => "this branch the other way".to_owned(),
+        Intervention::SetValue { site, value } => {
             let site = program.sites()[site as usize];
             match program.name_value(site) {
                 Some(name) => format!("{} to {}", name.expression, name.show(value, site.width)),

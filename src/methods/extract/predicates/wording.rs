@@ -11,6 +11,7 @@ const MAX_DECIMAL: u64 = 1_000_000;
 /// Values and branches share this wording, so that a line's reasons do not say it twice.
 pub const REACHED: &str = "this code ran";
 
+/// Returns a clause such as "the value stored here was at some point at least 64".
 pub fn describe(predicate: Predicate, subject: &Subject) -> String {
     let (program, pointers) = (subject.program(), Pointers::new(subject));
     match predicate {
@@ -24,7 +25,8 @@ pub fn describe(predicate: Predicate, subject: &Subject) -> String {
     }
 }
 
-/// Whether a jump means true or false is the compiler's choice, so a direction is named by its line.
+/// Whether a jump means true or false is the compiler's choice, so a direction is named by its
+/// line.
 fn word_branch(test: BranchTest, destination: impl Fn(bool) -> Option<u32>) -> String {
     let (taken, always) = match test {
         BranchTest::Reached => return REACHED.to_owned(),

@@ -3,6 +3,7 @@
 use super::Histogram;
 use crate::methods::corpus::Tally;
 
+/// The side of a threshold on which a predicate holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Side {
     Below,

@@ -14,7 +14,7 @@ const NEAR_BEST: f64 = 0.03;
 
 /// The counts for each site, branch and block of the lines, by id. They do not depend on the order
 /// in which runs are added.
-pub struct Observations<'a> {
+pub struct LineStatistics<'a> {
     pub crash: &'a TracedCrash<'a>,
     pub sites: BTreeMap<u32, SiteValues>,
     pub branches: BTreeMap<u32, BranchCounts>,
@@ -22,7 +22,7 @@ pub struct Observations<'a> {
     pub runs: Tally,
 }
 
-impl<'a> Observations<'a> {
+impl<'a> LineStatistics<'a> {
     pub fn new(crash: &'a TracedCrash<'a>) -> Self {
         fn empty<'a, T: Default>(ids: impl Iterator<Item = &'a u32>) -> BTreeMap<u32, T> {
             ids.map(|&id| (id, T::default())).collect()
@@ -56,7 +56,7 @@ impl<'a> Observations<'a> {
         }
     }
 
-    /// Measures every line. Forcing adds its trials later.
+    /// Measures every line. Forcing adds its runs later.
     pub fn features(&self) -> Features {
         let measure = |line: usize| {
             let (reached, parts) = (self.reached(line), self.crash.parts(line).into_iter());
@@ -66,7 +66,7 @@ impl<'a> Observations<'a> {
                 callers: self.crash.instructions(line)[0].callers,
                 reached,
                 held: self.best_predicate(line).map_or(reached, |best| best.held),
-                trials: Vec::new(),
+                forced_runs: Vec::new(),
             }
         };
         Features {
