@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::method::Step;
+use super::method::StepMethod;
 use super::{Error, Explanation, Method};
 use crate::base::MAX_SECONDS;
 use crate::base::monitor::{Monitor, Verbosity};
@@ -94,8 +94,10 @@ impl Analysis {
     /// Uses `method` for its step, augmentation or extraction, in the place of the default.
     pub fn method(mut self, method: Method) -> Self {
         match method.step {
-            Step::Augmentation(method) => self.config.augmentation = Chosen::BuiltIn(method),
-            Step::Extraction(method) => self.config.extraction = Some(Chosen::BuiltIn(method)),
+            StepMethod::Augmentation(method) => self.config.augmentation = Chosen::BuiltIn(method),
+            StepMethod::Extraction(method) => {
+                self.config.extraction = Some(Chosen::BuiltIn(method))
+            }
         }
         self
     }

@@ -10,10 +10,10 @@ use crate::session;
 /// The message says what to do next, and names settings by the command's flags. Its wording may
 /// change; its [`kind`](Self::kind) is what to match on.
 #[derive(Debug)]
-pub struct Error(Box<Cause>);
+pub struct Error(Box<ErrorCause>);
 
 #[derive(Debug)]
-enum Cause {
+enum ErrorCause {
     Invalid(String),
     Analysis(session::Error),
 }
@@ -35,25 +35,27 @@ impl Error {
     /// Returns which kind of error this is.
     pub fn kind(&self) -> ErrorKind {
         match *self.0 {
-            Cause::Invalid(_) => ErrorKind::InvalidSetting,
-            Cause::Analysis(session::Error::Exec(exec::Error::NoCrash(_))) => ErrorKind::NoCrash,
-            Cause::Analysis(_) => ErrorKind::Failed,
+            ErrorCause::Invalid(_) => ErrorKind::InvalidSetting,
+            ErrorCause::Analysis(session::Error::Exec(exec::Error::NoCrash(_))) => {
+                ErrorKind::NoCrash
+            }
+            ErrorCause::Analysis(_) => ErrorKind::Failed,
         }
     }
 
     pub(super) fn invalid(message: impl ToString) -> Self {
-        Self(Box::new(Cause::Invalid(message.to_string())))
+        Self(Box::new(ErrorCause::Invalid(message.to_string())))
     }
 
     /// Wraps a session's error. It is not a `From`, because that would be public.
     pub(super) fn failed(error: impl Into<session::Error>) -> Self {
-        Self(Box::new(Cause::Analysis(error.into())))
+        Self(Box::new(ErrorCause::Analysis(error.into())))
     }
 
     /// Returns the engine's error, if this is one that a method has only passed on.
     pub(super) fn into_exec(self) -> Result<exec::Error, Self> {
         match *self.0 {
-            Cause::Analysis(session::Error::Exec(error)) => Ok(error),
+            ErrorCause::Analysis(session::Error::Exec(error)) => Ok(error),
             other => Err(Self(Box::new(other))),
         }
     }
@@ -62,8 +64,8 @@ impl Error {
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &*self.0 {
-            Cause::Invalid(message) => f.write_str(message),
-            Cause::Analysis(error) => error.fmt(f),
+            ErrorCause::Invalid(message) => f.write_str(message),
+            ErrorCause::Analysis(error) => error.fmt(f),
         }
     }
 }

@@ -21,12 +21,12 @@ pub type MethodError = Box<dyn std::error::Error + Send + Sync>;
 /// long as the process, so make it once and copy it.
 #[derive(Clone, Copy)]
 pub struct Method {
-    pub(super) step: Step,
+    pub(super) step: StepMethod,
 }
 
 /// The private method behind a [`Method`], by the step that it performs.
 #[derive(Clone, Copy)]
-pub(super) enum Step {
+pub(super) enum StepMethod {
     Augmentation(&'static Augmentation),
     Extraction(&'static Extraction),
 }
@@ -38,8 +38,8 @@ impl Method {
     ///
     /// If no built-in method has the name. The message lists those that there are.
     pub fn built_in(name: &str) -> Result<Self, Error> {
-        let augmentations = augment::METHODS.iter().map(Step::Augmentation);
-        let steps = augmentations.chain(extract::METHODS.iter().map(Step::Extraction));
+        let augmentations = augment::METHODS.iter().map(StepMethod::Augmentation);
+        let steps = augmentations.chain(extract::METHODS.iter().map(StepMethod::Extraction));
         let all: Vec<Self> = steps.map(|step| Self { step }).collect();
         let found = all
             .iter()
@@ -71,7 +71,7 @@ impl Method {
             summary,
             explore: Box::leak(Box::new(explore)),
         };
-        let step = Step::Augmentation(Box::leak(Box::new(method)));
+        let step = StepMethod::Augmentation(Box::leak(Box::new(method)));
         Self { step }
     }
 
@@ -95,15 +95,15 @@ impl Method {
             needs_corpus: true,
             rank: Box::leak(Box::new(rank)),
         };
-        let step = Step::Extraction(Box::leak(Box::new(method)));
+        let step = StepMethod::Extraction(Box::leak(Box::new(method)));
         Self { step }
     }
 
     /// Returns the name by which reports and the command line know it.
     pub fn name(&self) -> &'static str {
         match self.step {
-            Step::Augmentation(method) => method.name,
-            Step::Extraction(method) => method.name,
+            StepMethod::Augmentation(method) => method.name,
+            StepMethod::Extraction(method) => method.name,
         }
     }
 
@@ -111,8 +111,8 @@ impl Method {
     pub(crate) fn add_to(self, methods: &mut BuiltInMethods) -> Result<(), CatalogError> {
         methods.check_new_name(self.name())?;
         match self.step {
-            Step::Augmentation(method) => methods.augmentations.push(method),
-            Step::Extraction(method) => methods.extractions.push(method),
+            StepMethod::Augmentation(method) => methods.augmentations.push(method),
+            StepMethod::Extraction(method) => methods.extractions.push(method),
         }
         Ok(())
     }

@@ -50,7 +50,7 @@ impl<'a> Runs<'a> {
         let record = |(): &mut (), label, run: &Executor<'_>| {
             let ran = blocks.entered(run.counters());
             let lines = ran.map(|index| &lines[index]).collect();
-            // A visitor that has panicked is not called again. The panic is raised when all have ended.
+            // Once `visit` has panicked it is not called again, and the panic is raised at the end.
             if let Ok(mut visit) = visit.lock() {
                 visit(&Run { label, lines });
             }

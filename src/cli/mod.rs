@@ -46,7 +46,7 @@ The whole manual: rcabench man | man -l -";
 #[command(name = "rcabench", bin_name = "rcabench", version, after_help = AFTER_HELP)]
 struct Cli {
     #[command(subcommand)]
-    command: Command,
+    command: CliCommand,
     /// A folder of further targets, which win over bundled ones of the same name
     #[arg(long, global = true, value_name = "DIR", display_order = 100)]
     targets_dir: Vec<PathBuf>,
@@ -56,7 +56,7 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {
+enum CliCommand {
     /// Rank the source lines that most likely cause a crash
     Explain(explain::ExplainArgs),
     /// Group a fuzzer's crashes by root cause, and explain each group
@@ -115,20 +115,15 @@ pub fn main_with(methods: impl IntoIterator<Item = Method>) -> ExitCode {
         }
         Err(help) => help.exit(),
     };
-    match dispatch(cli, methods) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            let status = exit_status(&error);
-            match status {
-                interrupt::EXIT_STATUS => progress::note("interrupted"),
-                _ => progress::note(&format!(
-                    "error: {}",
-                    disk::with_advice(describe(&error), &*error)
-                )),
-            }
-            status.into()
-        }
-    }
+    let Err(error) = dispatch(cli, methods) else {
+        return ExitCode::SUCCESS;
+    };
+    let status = exit_status(&error);
+    progress::note(&match status {
+        interrupt::EXIT_STATUS => "interrupted".to_owned(),
+        _ => format!("error: {}", disk::with_advice(describe(&error), &*error)),
+    });
+    status.into()
 }
 
 /// Returns the definition of every command and flag, with examples in their help.
@@ -136,29 +131,30 @@ fn command() -> clap::Command {
     examples::attach(Cli::command(), "")
 }
 
+/// Sets up what holds for the whole process, and runs the command.
 fn dispatch(cli: Cli, methods: impl IntoIterator<Item = Method>) -> Result<()> {
     added::set(methods)?;
     interrupt::install().context("cannot handle Ctrl-C")?;
     if matches!(
         cli.command,
-        Command::Explain(_) | Command::Run(_) | Command::Experiment(_)
+        CliCommand::Explain(_) | CliCommand::Run(_) | CliCommand::Experiment(_)
     ) {
         keep_as_private_as_seeds(&cli.targets_dir);
     }
     match cli.command {
-        Command::Explain(args) => explain::run(args, &cli.targets_dir),
-        Command::Triage(args) => triage::run(args),
-        Command::CheckFix(args) => check_fix::run(args),
-        Command::Run(args) => run::run(args, &cli.targets_dir),
-        Command::Experiment(args) => experiment::run(args, &cli.targets_dir),
-        Command::Report(args) => report::run(args, &cli.targets_dir),
-        Command::Review(args) => review::run(args, &cli.targets_dir),
-        Command::Scenario(command) => scenario::run(command),
-        Command::Target(args) => target::run(args, &cli.targets_dir),
-        Command::Method(command) => method::run(command, &cli.targets_dir),
-        Command::Doctor(args) => doctor::run(args),
-        Command::Completions(args) => completions::run(args),
-        Command::Man => man::run(),
+        CliCommand::Explain(args) => explain::run(args, &cli.targets_dir),
+        CliCommand::Triage(args) => triage::run(args),
+        CliCommand::CheckFix(args) => check_fix::run(args),
+        CliCommand::Run(args) => run::run(args, &cli.targets_dir),
+        CliCommand::Experiment(args) => experiment::run(args, &cli.targets_dir),
+        CliCommand::Report(args) => report::run(args, &cli.targets_dir),
+        CliCommand::Review(args) => review::run(args, &cli.targets_dir),
+        CliCommand::Scenario(command) => scenario::run(command),
+        CliCommand::Target(args) => target::run(args, &cli.targets_dir),
+        CliCommand::Method(command) => method::run(command, &cli.targets_dir),
+        CliCommand::Doctor(args) => doctor::run(args),
+        CliCommand::Completions(args) => completions::run(args),
+        CliCommand::Man => man::run(),
     }
 }
 
@@ -171,13 +167,16 @@ fn keep_as_private_as_seeds(targets_dirs: &[PathBuf]) {
     }
 }
 
+/// Picks the exit status for an error, however many layers have wrapped it.
 fn exit_status(error: &anyhow::Error) -> u8 {
-    let engine_error = match (error.downcast_ref(), error.downcast_ref()) {
-        (
-            Some(bench::Error::Exec(error) | bench::Error::Session(session::Error::Exec(error))),
-            _,
-        )
-        | (_, Some(session::Error::Exec(error))) => Some(error),
+    let session_error = match error.downcast_ref() {
+        Some(bench::Error::Session(error)) => Some(error),
+        _ => error.downcast_ref(),
+    };
+    let engine_error = match (session_error, error.downcast_ref()) {
+        (Some(session::Error::Exec(error)), _) | (_, Some(bench::Error::Exec(error))) => {
+            Some(error)
+        }
         _ => error.downcast_ref(),
     };
     let is_wrong_name = error

@@ -31,7 +31,7 @@ pub struct Explanation {
     pub methods: MethodsUsed,
     pub stats: AnalysisStats,
     pub interrupted: bool,
-    /// Reasons to trust the ranking less, each with the next step.
+    /// The reasons to trust the ranking less, each with the next step.
     pub warnings: Vec<String>,
 }
 
@@ -132,6 +132,7 @@ impl Explanation {
 }
 
 impl CrashSummary {
+    /// Looks up the source lines of a crash's addresses.
     pub fn new(crash: &failure::Crash, program: &Program) -> Self {
         let place = crash.place.as_ref();
         let frames = crash.stack.iter();
@@ -140,7 +141,9 @@ impl CrashSummary {
             file: place.map(|place| place.file.clone()),
             line: place.map(|place| place.line),
             function: place.map(|place| place.function.clone()),
-            stack: frames.flat_map(|&at| program.frames(at)).collect(),
+            stack: frames
+                .flat_map(|&address| program.frames(address))
+                .collect(),
             reproduction_rate: None,
             nearest_line: place.cloned().or_else(|| first_line(program)),
         }

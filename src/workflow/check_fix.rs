@@ -39,7 +39,8 @@ pub struct CheckFixJob<'a> {
 }
 
 impl CheckFixJob<'_> {
-    /// Also returns whether new inputs were stored: a full disk must not cost the user the verdict.
+    /// Returns the report, and whether the new crashing inputs were stored: a full disk must not
+    /// cost the user the verdict.
     pub fn run(&self) -> Result<(FixReport, Result<(), Error>), Error> {
         let (start, monitor) = (Instant::now(), &self.options.monitor);
         let out = self.out.map_or_else(std::env::temp_dir, Path::to_owned);
@@ -52,6 +53,7 @@ impl CheckFixJob<'_> {
         let mut old = old.transpose()?;
         let mut before = None;
         if let Some(old) = &mut old {
+            // The old build is consulted first, and must leave most of the time to the new one.
             old.set_deadline(deadline.share(0.3).end(Duration::ZERO));
             let crashes = old_build::record(old, &mut history, deadline.share(0.25))?;
             old.set_deadline(deadline.end(Duration::ZERO));
@@ -67,13 +69,8 @@ impl CheckFixJob<'_> {
                 ..self.budget
             },
         })?;
-        let (found_paths, saved) = match save_crashes(&check.found, self.out) {
-            Ok(paths) => (paths, Ok(())),
-            Err(error) => (
-                vec!["(not saved)".to_owned(); check.found.len()],
-                Err(error),
-            ),
-        };
+        let mut found_paths = vec!["(not saved)".to_owned(); check.found.len()];
+        let saved = save_crashes(&check.found, self.out).map(|paths| found_paths = paths);
         let mut report = FixReport::new(FixReportInput {
             program: runner.program(),
             history: &history,
@@ -83,7 +80,7 @@ impl CheckFixJob<'_> {
             seconds: start.elapsed().as_secs_f64(),
             interrupted: monitor.is_cancelled(),
         });
-        self.warn(&history, &check, report.passed);
+        self.warn_of_gaps(&history, &check, report.passed);
         monitor.merge_warnings(&mut report.warnings);
         Ok((report, saved))
     }
@@ -93,7 +90,7 @@ impl CheckFixJob<'_> {
         &self,
         program: &OsStr,
         history: &History,
-        deadline: Deadline,
+        deadline: Deadline<'_>,
     ) -> Result<Runner, Error> {
         let sample = &history.inputs[0];
         let mut command = super::command(self.command, sample.name.clone());
@@ -106,7 +103,7 @@ impl CheckFixJob<'_> {
     }
 
     /// Warns of what the check has left out, where no verdict depends on it.
-    fn warn(&self, history: &History, check: &FixCheck, passed: bool) {
+    fn warn_of_gaps(&self, history: &History, check: &FixCheck, passed: bool) {
         let warn = |message: &str| self.options.monitor.warn(message);
         let inputs = |number: usize| count(number as u64, "input");
         let all = history.count(&[InputRole::Analysed, InputRole::Crashing, InputRole::Passing]);
@@ -114,19 +111,15 @@ impl CheckFixJob<'_> {
             let left = inputs(all - check.replayed);
             warn(&format!("there was no time to replay {left}; raise --time"));
         }
-        let mut analyses = history.analyses.iter();
+        let analyses = || history.analyses.iter();
         if history.count(&[InputRole::Passing]) > 0
-            && analyses.all(|analysis| analysis.behaviour.inputs.is_empty())
+            && analyses().all(|analysis| analysis.behaviour.inputs.is_empty())
         {
             warn(
                 "the run has no record of what its passing inputs did, so results are not compared; \
                  name the old program with --before",
             );
-        } else if history
-            .analyses
-            .iter()
-            .any(|analysis| analysis.record().is_none())
-        {
+        } else if analyses().any(|analysis| analysis.record().is_none()) {
             warn(
                 "the run has no record of the code that its inputs ran, so only the place of the \
                  crash is checked for that; name the old program with --before",

@@ -6,12 +6,11 @@ use std::time::{Duration, Instant};
 
 use super::triage_folder::{TriageFolder, TriageWriter};
 use crate::base::disk;
-use crate::base::monitor::Monitor;
 use crate::base::pool::Deadline;
 use crate::engine::exec::{Engine, Options, RunRequirements, Runner, Subject};
 use crate::methods::corpus::Corpus;
 use crate::report::count;
-use crate::report::triage::{self as report, TriageReport, path_text};
+use crate::report::triage::{GroupReport, TriageReport, path_text};
 use crate::session::{Config, CrashSummary, Session};
 use crate::triage::Error;
 use crate::triage::findings::{Finding, Findings};
@@ -47,278 +46,241 @@ pub struct TriageJob<'a> {
     pub top: usize,
 }
 
-/// The findings, once they have been run, and the folder that is to get their groups.
-struct Reproduced<'a> {
+/// A job whose findings have been run and grouped.
+struct Grouped<'a> {
+    job: &'a TriageJob<'a>,
+    start: Instant,
+    deadline: Deadline<'a>,
     reproduction: Reproduction,
+    groups: Vec<CrashGroup>,
     out: Option<TriageWriter<'a>>,
-    monitor: Monitor,
 }
 
 impl TriageJob<'_> {
-    /// Also returns whether the triage was stored: a full disk must not cost the user the report.
+    /// Returns the report and whether it was stored: a full disk must not cost the user the report.
     pub fn run(&self) -> Result<(TriageReport, Result<(), Error>), Error> {
         let (start, monitor) = (Instant::now(), &self.options.monitor);
         let deadline = Deadline::after(self.config.time, monitor).share(WORKING_SHARE);
-        let _privacy = self
-            .out
-            .map(|out| disk::keep_as_private_as(self.folder, out));
-        let destination = self.out.map(|path| TriageFolder::new(path, self.overwrite));
-        let mut reproduced = self.reproduce(destination.as_ref(), deadline)?;
-        reproduced
-            .reproduction
-            .set_deadline(deadline.end(Duration::ZERO));
+        let _privacy = (self.out).map(|out| disk::keep_as_private_as(self.folder, out));
+        let folder = self.out.map(|path| TriageFolder::new(path, self.overwrite));
+        let (mut reproduction, out) = self.reproduce(folder.as_ref(), deadline)?;
+        reproduction.set_deadline(deadline.end(Duration::ZERO));
         let tracing = deadline.share(match (self.explains, self.out) {
             (true, _) => 0.4,
             // Every crashing input is yet to be copied and synced.
             (false, Some(_)) => 0.7,
             (false, None) => 0.9,
         });
-        let (groups, is_partial) = group::group_crashes(&reproduced.reproduction, tracing)?;
-        let mut triage = TriageReport::new(&reproduced.reproduction);
-        triage.stats.group_seconds = start.elapsed().as_secs_f64();
-        triage
-            .warnings
-            .extend(reproduced.grouping_warning(&groups, is_partial));
-        for (group, number) in groups.iter().zip(1..) {
-            let mut entry = report::GroupReport::new(group, &reproduced.reproduction);
-            entry.unexplained = self.explains.then(|| "interrupted".to_owned());
-            reproduced.save_inputs(number, group);
-            triage.groups.push(entry);
-        }
-        let program = reproduced
-            .reproduction
-            .default_runner()
-            .program()
-            .path()
-            .to_owned();
-        let update = |triage: &mut TriageReport, is_unfinished: bool| {
-            triage.interrupted = is_unfinished;
-            triage.stats.seconds = start.elapsed().as_secs_f64();
-            let doubts = triage.sources(self.top).warnings(&program);
-            triage.warnings.extend(doubts);
-            monitor.merge_warnings(&mut triage.warnings);
+        let (groups, is_partial) = group::group_crashes(&reproduction, tracing)?;
+        let mut grouped = Grouped {
+            job: self,
+            start,
+            deadline,
+            reproduction,
+            groups,
+            out,
         };
-        let mut interrupted = monitor.is_cancelled();
-        // What a kill leaves behind says that it is not the whole result.
-        update(&mut triage, interrupted || self.explains);
-        if let Some(out) = &mut reproduced.out {
-            out.put_in_place(&mut triage);
+        let mut report = grouped.report_groups(is_partial);
+        match self.explains {
+            true => grouped.explain_groups(&mut report),
+            false => grouped.save_behaviour(),
         }
-
-        if !self.explains {
-            reproduced.save_behaviour(&groups, deadline);
-            return Ok(reproduced.finish(triage));
-        }
-        for (index, group) in groups.iter().enumerate() {
-            interrupted |= monitor.is_cancelled();
-            if interrupted {
-                break;
-            }
-            let waiting = (groups.len() - index) as u32;
-            let deadline = reproduced.before_storing(deadline);
-            let time = (deadline.left()).map(|left| (left / waiting).max(USEFUL_TIME).min(left));
-            let entry = &mut triage.groups[index];
-            if time.is_some_and(|time| time < MIN_TIME) {
-                entry.unexplained = Some(NO_TIME.to_owned());
-                continue;
-            }
-            let config = Config {
-                time,
-                ..self.config
-            };
-            entry.unexplained = match reproduced.explain(config, index + 1, group, entry) {
-                Ok(()) => None,
-                Err(_) if deadline.left() == Some(Duration::ZERO) => Some(NO_TIME.to_owned()),
-                Err(error) => Some(error.to_string()),
-            };
-            interrupted |=
-                (entry.explanation.as_ref()).is_some_and(|explanation| explanation.interrupted);
-            if let Some(out) = reproduced.out.as_ref().filter(|_| index + 1 < groups.len()) {
-                update(&mut triage, true);
-                out.save_reports(&triage);
-            }
-        }
-        update(&mut triage, interrupted || monitor.is_cancelled());
-        reproduced
-            .out
-            .iter()
-            .for_each(|out| out.save_reports(&triage));
-        Ok(reproduced.finish(triage))
+        let saved = (grouped.out).map_or(Ok(()), |out| out.close(&mut report, monitor));
+        Ok((report, saved))
     }
 
-    /// Gathers the findings, claims the output folder and runs every input.
-    fn reproduce<'d>(
+    /// Gathers the findings, claims the output `folder` and runs every input.
+    fn reproduce<'a>(
         &self,
-        destination: Option<&'d TriageFolder<'d>>,
-        deadline: Deadline,
-    ) -> Result<Reproduced<'d>, Error> {
-        let excluded: Vec<&Path> = self
-            .out
-            .into_iter()
-            .chain([self.command[0].as_ref()])
-            .collect();
+        folder: Option<&'a TriageFolder<'a>>,
+        deadline: Deadline<'_>,
+    ) -> Result<(Reproduction, Option<TriageWriter<'a>>), Error> {
+        let excluded = Vec::from_iter(self.out.into_iter().chain([self.command[0].as_ref()]));
         let findings = Findings::scan(self.folder, &excluded)?;
         let first = findings.inputs.first();
         let command = super::command(self.command, first.and_then(Finding::input_name));
-        let sample = first
-            .and_then(|first| first.read().ok())
-            .unwrap_or_default();
+        let sample = first.and_then(|first| first.read().ok());
         let options = Options {
             deadline: deadline.end(Duration::ZERO),
             ..self.options.clone()
         };
-        let runner = Runner::reopen(command.clone(), sample, options)?;
-        let claim = |out| TriageWriter::claim(out, runner.sample(), &command, self.top);
-        let out = destination.map(claim).transpose()?;
-        let share = if self.explains { 0.7 } else { 0.8 };
-        let reproduction = Reproduction::run(runner, command, findings, deadline.share(share))?;
-        Ok(Reproduced {
-            reproduction,
-            out,
-            monitor: self.options.monitor.clone(),
-        })
+        let runner = Runner::reopen(command.clone(), sample.unwrap_or_default(), options)?;
+        let claim = |folder| TriageWriter::claim(folder, runner.sample(), &command, self.top);
+        let out = folder.map(claim).transpose()?;
+        let deadline = deadline.share(if self.explains { 0.7 } else { 0.8 });
+        Ok((Reproduction::run(runner, command, findings, deadline)?, out))
     }
 }
 
-impl Reproduced<'_> {
-    fn finish(self, mut triage: TriageReport) -> (TriageReport, Result<(), Error>) {
-        let saved = self
-            .out
-            .map_or(Ok(()), |out| out.close(&mut triage, &self.monitor));
-        (triage, saved)
+impl Grouped<'_> {
+    /// Makes the report of the groups, as yet unexplained, and stores it with their inputs.
+    /// `is_partial` says whether time ran out while they were traced.
+    fn report_groups(&mut self, is_partial: bool) -> TriageReport {
+        let mut report = TriageReport::new(&self.reproduction);
+        report.stats.group_seconds = self.start.elapsed().as_secs_f64();
+        report.warnings.extend(self.grouping_warning(is_partial));
+        for (group, number) in self.groups.iter().zip(1..) {
+            let mut entry = GroupReport::new(group, &self.reproduction);
+            entry.unexplained = self.job.explains.then(|| "interrupted".to_owned());
+            report.groups.push(entry);
+            if let Some(out) = &self.out {
+                let needs = self.reproduction.needs(group.inputs());
+                out.save_inputs(number, self.inputs(group), needs);
+            }
+        }
+        // What a kill leaves behind must say that it is not the whole result.
+        self.update(&mut report, self.job.explains);
+        if let Some(out) = &mut self.out {
+            out.put_in_place(&mut report);
+        }
+        report
     }
 
-    /// Returns an earlier deadline, which leaves the time that the disk needs.
-    fn before_storing<'d>(&self, deadline: Deadline<'d>) -> Deadline<'d> {
-        deadline.less((self.out.as_ref()).map_or(Duration::ZERO, TriageWriter::time_to_finish))
+    /// Brings the report's time, warnings and `interrupted` flag up to date.
+    fn update(&self, report: &mut TriageReport, is_unfinished: bool) {
+        let program = self.reproduction.default_runner().program().path();
+        report.interrupted = is_unfinished || self.deadline.monitor.is_cancelled();
+        report.stats.seconds = self.start.elapsed().as_secs_f64();
+        let source_warnings = report.sources(self.job.top).warnings(program);
+        report.warnings.extend(source_warnings);
+        self.deadline.monitor.merge_warnings(&mut report.warnings);
     }
 
     /// Returns the warning that the grouping calls for, if any.
-    fn grouping_warning(&self, groups: &[CrashGroup], is_partial: bool) -> Option<String> {
-        if self.monitor.is_cancelled() {
-            Some(
-                "the triage was interrupted, so some crashes are grouped by their stacks alone"
-                    .into(),
-            )
-        } else if groups.is_empty() {
-            // The reason that `explain` would give for the first input mostly holds for all.
-            let passed = |run: &Option<FindingRun>| {
-                (run.as_ref()).is_some_and(|run| run.passed() && run.skip_reason.is_none())
-            };
-            let index = self.reproduction.runs.iter().position(passed)?;
-            let (first, runner) = (
-                &self.reproduction.findings.inputs[index],
-                self.reproduction.runner_of(index),
-            );
-            let input = first.read().ok()?;
-            let reason = runner.explain_no_crash(&input, &runner.run_plain(&input).ok()?);
-            Some(format!(
-                "nothing crashes. {}: {reason}",
-                first.path.display()
-            ))
-        } else if self.reproduction.default_runner().options().engine == Engine::Ptrace {
-            Some("under ptrace values are not followed, so crashes are grouped by their stacks alone".into())
+    fn grouping_warning(&self, is_partial: bool) -> Option<String> {
+        let engine = self.reproduction.default_runner().options().engine;
+        let warning = if self.deadline.monitor.is_cancelled() {
+            "the triage was interrupted, so some crashes are grouped by their stacks alone"
+        } else if self.groups.is_empty() {
+            return self.explain_no_crash();
+        } else if engine == Engine::Ptrace {
+            "under ptrace values are not followed, so crashes are grouped by their stacks alone"
+        } else if is_partial {
+            "time ran out while tracing, so some crashes are grouped by their stacks alone; \
+             raise --time"
         } else {
-            is_partial.then(|| {
-                "time ran out while tracing, so some crashes are grouped by their stacks alone; raise --time".into()
-            })
-        }
+            return None;
+        };
+        Some(warning.to_owned())
     }
 
-    /// Returns the runner with which the finding at `index` was run.
+    /// Says why nothing crashes. The reason for the first passing input mostly holds for all.
+    fn explain_no_crash(&self) -> Option<String> {
+        let passed = |run: &FindingRun| run.passed() && run.skip_reason.is_none();
+        let mut runs = self.reproduction.runs.iter();
+        let index = runs.position(|run| run.as_ref().is_some_and(passed))?;
+        let finding = &self.reproduction.findings.inputs[index];
+        let (runner, input) = (self.reproduction.runner_of(index), finding.read().ok()?);
+        let reason = runner.explain_no_crash(&input, &runner.run_plain(&input).ok()?);
+        let path = finding.path.display();
+        Some(format!("nothing crashes. {path}: {reason}"))
+    }
 
-    fn save_inputs(&self, number: usize, group: &CrashGroup) {
-        let inputs = group.inputs().filter_map(|index| {
+    /// Reads those of a group's inputs that can be read, each with a subject that can run it.
+    fn inputs(&self, group: &CrashGroup) -> impl Iterator<Item = (Vec<u8>, &Subject)> {
+        group.inputs().filter_map(|index| {
             let input = self.reproduction.read(index)?;
             Some((input, self.reproduction.runner_of(index).sample()))
-        });
-        if let Some(out) = &self.out {
-            out.save_inputs(number, inputs, self.needs(group));
-        }
+        })
+    }
+
+    /// Returns the job's deadline, less the time that the disk will need.
+    fn working_deadline(&self) -> Deadline<'_> {
+        let storing = self.out.as_ref().map(TriageWriter::time_to_finish);
+        self.deadline.less(storing.unwrap_or_default())
     }
 
     /// Records the code that each group's first input runs, for groups that are not explained.
-    fn save_behaviour(&self, groups: &[CrashGroup], deadline: Deadline) {
+    fn save_behaviour(&self) {
         let Some(out) = &self.out else {
             return;
         };
-        for (index, group) in groups
-            .iter()
-            .enumerate()
-            .take_while(|_| !self.before_storing(deadline).has_passed())
-        {
-            let read = |input: usize| Some((input, self.reproduction.read(input)?));
-            if let Some((input, bytes)) = group.inputs().find_map(read) {
-                let (subject, corpus) = (
-                    self.reproduction.runner_of(input).sample(),
-                    Corpus::from_seed(&bytes),
-                );
-                let share = deadline.share(0.5 / (groups.len() - index) as f64);
-                out.save_behaviour(index + 1, subject, &corpus, share);
+        let groups = self.groups.iter().enumerate();
+        for (index, group) in groups.take_while(|_| !self.working_deadline().has_passed()) {
+            if let Some((input, subject)) = self.inputs(group).next() {
+                let deadline = (self.deadline).share(0.5 / (self.groups.len() - index) as f64);
+                out.save_behaviour(index + 1, subject, &Corpus::from_seed(&input), deadline);
             }
         }
     }
 
-    /// Returns what the program needs for a group's inputs to crash it.
-    fn needs(&self, group: &CrashGroup) -> Option<RunRequirements> {
-        self.reproduction.needs(group.inputs())
+    /// Explains the groups in turn, sharing the time that is left among them.
+    fn explain_groups(&self, report: &mut TriageReport) {
+        let indices = 0..self.groups.len();
+        for index in indices.take_while(|_| !self.deadline.monitor.is_cancelled()) {
+            let (waiting, deadline) = ((self.groups.len() - index) as u32, self.working_deadline());
+            let time = (deadline.left()).map(|left| (left / waiting).max(USEFUL_TIME).min(left));
+            let entry = &mut report.groups[index];
+            if time.is_some_and(|time| time < MIN_TIME) {
+                entry.unexplained = Some(NO_TIME.to_owned());
+                continue;
+            }
+            entry.unexplained = match self.explain_group(index, entry, time) {
+                Ok(()) => None,
+                Err(_) if deadline.left() == Some(Duration::ZERO) => Some(NO_TIME.to_owned()),
+                Err(error) => Some(error.to_string()),
+            };
+            if let Some(out) = self.out.as_ref().filter(|_| waiting > 1) {
+                self.update(report, true);
+                out.save_reports(report);
+            }
+        }
+        self.update(report, false);
+        self.out.iter().for_each(|out| out.save_reports(report));
     }
 
-    /// Explains the group of this `number`, fills in its `entry`, and stores its run.
-    fn explain(
+    /// Explains the group at `index` within `time`, fills in its `entry`, and stores its run.
+    fn explain_group(
         &self,
-        mut config: Config,
-        number: usize,
-        group: &CrashGroup,
-        entry: &mut report::GroupReport,
+        index: usize,
+        entry: &mut GroupReport,
+        time: Option<Duration>,
     ) -> Result<(), Error> {
-        let inputs = count(entry.inputs.len() as u64, "input");
-        self.monitor.note(&format!(
-            "explaining a group of {inputs} ({})",
-            entry.crash.kind
-        ));
-        let (start, deadline) = (Instant::now(), Deadline::after(config.time, &self.monitor));
-        if self.out.is_some() {
-            config.time = config.time.map(|time| time.mul_f64(ANALYSIS_SHARE));
-        }
-        let (example, mut subject) = self.example(group)?;
+        let (group, number) = (&self.groups[index], index + 1);
+        let (start, deadline) = (Instant::now(), self.deadline.with_time(time));
+        let (inputs, kind) = (count(entry.inputs.len() as u64, "input"), &entry.crash.kind);
+        (deadline.monitor).note(&format!("explaining a group of {inputs} ({kind})"));
+        let (example, mut subject) = self.confirm_example(group)?;
         subject.compare_frames(group.distinguishing_frames);
-        entry.example = path_text(&self.reproduction.findings.inputs[example].path);
-        let nearest_line = entry.crash.nearest_line.take();
+        entry.example = path_text(&example.path);
         entry.crash = CrashSummary {
-            nearest_line,
+            nearest_line: entry.crash.nearest_line.take(),
             ..CrashSummary::new(subject.crash(), subject.program())
         };
-        let provenance = self.out.as_ref().map(|out| {
-            let needs = (self.needs(group).into_iter())
+
+        let (mut config, mut provenance) = (self.job.config, None);
+        config.time = time;
+        if let Some(out) = &self.out {
+            config.time = time.map(|time| time.mul_f64(ANALYSIS_SHARE));
+            let needs = (self.reproduction.needs(group.inputs()).into_iter())
                 .fold(subject.requirements(), RunRequirements::merge);
-            out.provenance(&subject, subject.seed(), Some(needs))
-        });
+            provenance = Some(out.provenance(&subject, subject.seed(), Some(needs)));
+        }
         let mut session = Session::from_subject(subject, config, start);
         session.provenance = provenance;
         let exploration = session.explore(None)?;
         (self.out.iter()).for_each(|out| out.save_exploration(number, &exploration));
-        let explanation = entry
-            .explanation
-            .insert(session.explain(&exploration, None)?);
+        let explanation = session.explain(&exploration, None)?;
         if let Some(out) = &self.out {
-            out.save_explanation(number, explanation);
+            out.save_explanation(number, &explanation);
             if !explanation.interrupted {
                 out.save_behaviour(number, &session.subject, &exploration.corpus, deadline);
             }
         }
+        entry.explanation = Some(explanation);
         Ok(())
     }
 
-    /// Finds the first of a group's inputs that crashes the untouched program too, and returns its
-    /// index and its subject.
-    fn example(&self, group: &CrashGroup) -> Result<(usize, Subject), Error> {
-        let prepare = |index: usize| -> Result<_, Error> {
-            let input = self.reproduction.findings.inputs[index].read()?;
-            Ok((index, self.reproduction.runner_of(index).subject(input)?))
+    /// Finds the first of a group's inputs that crashes the untouched program too. If none does,
+    /// the error is that of the first.
+    fn confirm_example(&self, group: &CrashGroup) -> Result<(&Finding, Subject), Error> {
+        let confirm = |index: usize| -> Result<_, Error> {
+            let finding = &self.reproduction.findings.inputs[index];
+            let runner = self.reproduction.runner_of(index);
+            Ok((finding, runner.subject(finding.read()?)?))
         };
-        let mut others = group.inputs().take(EXAMPLES_TRIED).skip(1).map(prepare);
-        prepare(group.sites[0].inputs[0])
+        let mut others = group.inputs().take(EXAMPLES_TRIED).skip(1).map(confirm);
+        confirm(group.sites[0].inputs[0])
             .or_else(|error| others.find(Result::is_ok).unwrap_or(Err(error)))
     }
 }

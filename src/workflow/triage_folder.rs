@@ -181,7 +181,7 @@ impl<'a> TriageWriter<'a> {
                 for name in [LAYOUT.marker, TEXT_SUMMARY, HTML_SUMMARY] {
                     disk::remove(&self.root.join(name))?;
                 }
-                // It stays if the user has put something else there.
+                // The folder stays if the user has put something else there.
                 drop(fs::remove_dir(self.root));
                 self.commit(staging, self.path, triage)
             });
@@ -196,8 +196,8 @@ impl<'a> TriageWriter<'a> {
         folder: &Path,
         triage: &mut TriageReport,
     ) -> Result<(), Error> {
-        for (group, number) in triage.groups.iter_mut().zip(1..) {
-            group.run = Some(path_text(&folder.join(GROUPS).join(format!("{number}"))));
+        for (group, number) in triage.groups.iter_mut().zip(1usize..) {
+            group.run = Some(path_text(&folder.join(GROUPS).join(number.to_string())));
         }
         let mut reports = self.reports(triage).into_iter();
         let written =
@@ -209,6 +209,7 @@ impl<'a> TriageWriter<'a> {
         Ok(committed?)
     }
 
+    /// Returns the name and the contents of each of the triage's own reports.
     fn reports(&self, triage: &TriageReport) -> [(&'static str, String); 3] {
         [
             (TEXT_SUMMARY, triage.text(self.top)),
@@ -242,6 +243,7 @@ impl<'a> TriageWriter<'a> {
         }
     }
 
+    /// Returns the present place of the run of the group with this number.
     fn run_folder(&self, group: usize) -> PathBuf {
         let root = self.staging.as_ref().map_or(self.root, disk::Staging::path);
         root.join(GROUPS).join(group.to_string())

@@ -22,15 +22,15 @@ const SET_GROUP: u32 = 0o2000;
 const MAX_FILES: usize = 250_000;
 
 /// A folder, with the permission bits that nothing stored below it may have.
-type Rule = (PathBuf, u32);
+type PrivacyRule = (PathBuf, u32);
 
 /// The rules in force. Like file locks, they belong to folders and not to the process.
-static RULES: Mutex<Vec<Rule>> = Mutex::new(Vec::new());
+static RULES: Mutex<Vec<PrivacyRule>> = Mutex::new(Vec::new());
 
 /// Keeps a rule in force until it is dropped.
 #[derive(Default)]
 #[must_use]
-pub struct PrivacyGuard(Option<Rule>);
+pub struct PrivacyGuard(Option<PrivacyRule>);
 
 /// Ensures that whoever cannot read all of `source`, a file or a folder, cannot read what is stored
 /// below `destination`.
