@@ -84,7 +84,8 @@ mod cli;
 pub mod fuzzing;
 
 pub use api::{
-    Analysis, Attempt, Crash, Error, ErrorKind, Explanation, Explorer, Line, Location, Method,
-    MethodError, Outcome, Run, Runs,
+    Analysis, Attempt, BlockEventKind, Crash, Error, ErrorKind, Explanation, Explorer, HeapBlock,
+    InputBytes, Line, Location, Method, MethodError, Moment, Outcome, RecordedRun, Run, Runs,
+    Value,
 };
 pub use cli::{main, main_with};

@@ -2,13 +2,13 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::method::StepMethod;
-use super::{Error, Explanation, Method};
+use super::{Error, Explanation, Method, RecordedRun};
 use crate::base::MAX_SECONDS;
 use crate::base::monitor::{Monitor, Verbosity};
-use crate::engine::exec::{Command, Options};
+use crate::engine::exec::{Command, Options, Runner};
 use crate::methods::{Chosen, Extractor};
 use crate::session::{Case, Config, DEFAULT_TIME, Session};
 
@@ -144,6 +144,25 @@ impl Analysis {
         let mut explanation = session.explain(&exploration, None).map_err(Error::failed)?;
         monitor.merge_warnings(&mut explanation.warnings);
         Ok(Explanation::new(explanation))
+    }
+
+    /// Records one run of `input` with its values, whether it passes, crashes or hangs. Of a run of
+    /// more than about 27 million instructions, the last part is kept.
+    ///
+    /// What [`explain`](Self::explain) says of the calling process holds here too.
+    ///
+    /// # Errors
+    ///
+    /// If a setting is wrong, if the program cannot be read or run, or if it is linked statically.
+    pub fn record(&self, input: &[u8]) -> Result<RecordedRun, Error> {
+        self.check()?;
+        let options = Options {
+            monitor: Monitor::default().with_verbosity(Verbosity::Warnings),
+            deadline: Some(Instant::now() + self.config.time.unwrap_or(DEFAULT_TIME)),
+            ..self.options.clone()
+        };
+        let runner = Runner::open(self.command.clone(), input.to_vec(), options);
+        RecordedRun::new(&runner.map_err(Error::failed)?, input)
     }
 
     /// Refuses a setting that is out of range.

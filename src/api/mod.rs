@@ -7,11 +7,14 @@ mod error;
 mod explanation;
 mod explorer;
 mod method;
+mod recorded;
 mod runs;
 
+pub use crate::trace::BlockEventKind;
 pub use analysis::Analysis;
 pub use error::{Error, ErrorKind};
 pub use explanation::{Crash, Explanation, Line, Location};
 pub use explorer::{Attempt, Explorer, Outcome};
 pub use method::{Method, MethodError};
+pub use recorded::{HeapBlock, InputBytes, Moment, RecordedRun, Value};
 pub use runs::{Run, Runs};

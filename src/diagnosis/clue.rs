@@ -3,25 +3,25 @@
 
 use std::path::Path;
 
-use super::decision::Act;
+use super::handling::Handling;
 use crate::program::{Address, SourceLine, shorten_name};
 
 /// A line, then as many of its callers as it takes to reach the code that is responsible for it.
-pub type Site = Vec<SourceLine>;
+pub type CallPath = Vec<SourceLine>;
 
 /// The memory that an access was meant for.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Object {
-    Heap(Site),
+pub enum MemoryObject {
+    Heap(CallPath),
     Global(Address),
-    /// A variable of the function with this name.
+    /// A local variable of the function with this name.
     Local(String),
 }
 
 /// What a bad value was used for.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Use {
-    Within(Object),
+pub enum ValueUse {
+    Within(MemoryObject),
     /// An index into any global table with this many entries.
     Tables(u64),
     /// An index or a length for whatever object.
@@ -30,61 +30,66 @@ pub enum Use {
     At(SourceLine),
 }
 
-/// The more telling come first.
+/// One fact about the origin of a crash. The variants that say the most come first.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Clue {
+    /// The block of a use after free was freed at `at`.
     Freed {
-        at: Site,
+        at: CallPath,
         /// Where the dangling pointer was stored.
-        pointer: Site,
+        pointer: CallPath,
         /// The lines that gave up a reference, if the block was freed because none was left.
-        released: Site,
+        released: CallPath,
     },
-    /// `field` tells apart the members of something that was cleared as a whole.
+    /// A null pointer or a zero was made at `at`. `field` tells apart the members of something that was cleared as a whole.
     Zero {
         at: Option<SourceLine>,
         instruction: Option<Address>,
         field: Option<u64>,
         is_pointer: bool,
-        /// The line that took it from a call or from memory; empty for any. A line 0 stands for
-        /// any in its function.
-        taken: Site,
+        /// The line that took it from a call or from memory. An empty path stands for any line,
+        /// and line 0 for any in its function.
+        taken: CallPath,
     },
     /// A call returned a null pointer.
-    NullResult(Site),
+    NullResult(CallPath),
     /// The optimiser knew a pointer to be null at these inlined lines, and built the address in.
-    KnownNull(Site),
+    KnownNull(CallPath),
     /// A block is smaller than what it was allocated for.
-    TooSmall(Site),
-    /// A value from the input got its last treatment here.
-    Value { act: Act, at: Site, used: Use },
+    TooSmall(CallPath),
+    /// A value from the input was last read, computed or checked here.
+    Value {
+        act: Handling,
+        at: CallPath,
+        used: ValueUse,
+    },
     /// A loop has read past the end of an object in search of some byte.
     Scan {
-        at: Site,
-        object: Option<Object>,
-        last_written: Site,
+        at: CallPath,
+        object: Option<MemoryObject>,
+        last_written: CallPath,
     },
     /// A return address or a stack protector was overwritten here.
-    Smashed(Site),
+    Smashed(CallPath),
     /// The calls that fill the stack. A line 0 stands for any in a function that calls only itself.
-    Recursion(Site),
-    /// One of their functions, with its file, since static ones may share a name. The line is 0.
+    Recursion(CallPath),
+    /// One function of a recursion, with its file, since static ones may share a name. The line is 0.
     RecursionThrough(SourceLine),
-    /// Nothing further up the stack has had a say. A line 0 stands for any in its function.
+    /// This frame made the bad choice, whoever called it. A line 0 stands for any in its function.
     Responsible {
-        site: Site,
-        object: Option<Object>,
+        site: CallPath,
+        object: Option<MemoryObject>,
         /// Where the bad value was made, if it was not simply handed down the stack.
-        made: Site,
+        made: CallPath,
     },
     /// The program left the user's code for good after this line.
-    LastLine(Site),
+    LastLine(CallPath),
     /// Where the crash is.
     Place(Option<SourceLine>),
 }
 
 impl Clue {
-    /// False if it rests on code that has no line, which any other such code would match.
+    /// Returns false if the clue rests on code that has no line, which any other such code would match.
     pub fn has_place(&self) -> bool {
         match self {
             Self::Freed { at, .. }
@@ -98,7 +103,7 @@ impl Clue {
         }
     }
 
-    /// As a clause about "the crash", in plain words.
+    /// Returns the clue as a clause about "the crash", in plain words.
     pub fn describe(&self) -> String {
         match self {
             Self::Freed { at, released, .. } if released.is_empty() => {
@@ -137,18 +142,18 @@ impl Clue {
             Self::TooSmall(at) => format!("the block allocated at {} is too small", site(at)),
             Self::Value { act, at, used } => {
                 let value = match used {
-                    Use::Within(_) | Use::Index => "the index or length",
-                    Use::Tables(_) => "the index",
-                    Use::Divisor => "the divisor",
-                    Use::At(_) => "the bad value",
+                    ValueUse::Within(_) | ValueUse::Index => "the index or length",
+                    ValueUse::Tables(_) => "the index",
+                    ValueUse::Divisor => "the divisor",
+                    ValueUse::At(_) => "the bad value",
                 };
                 let act = match act {
-                    Act::Read => "comes from the input",
-                    Act::Computed => "was computed",
-                    Act::Checked => "got past its last check",
+                    Handling::Read => "comes from the input",
+                    Handling::Computed => "was computed",
+                    Handling::Checked => "got past its last check",
                 };
                 let object = match used {
-                    Use::Within(object) => format!(", and overruns {}", object.describe()),
+                    ValueUse::Within(object) => format!(", and overruns {}", object.describe()),
                     _ => String::new(),
                 };
                 format!("{value} {act} at {}{object}", site(at))
@@ -178,7 +183,7 @@ impl Clue {
     }
 }
 
-impl Object {
+impl MemoryObject {
     fn describe(&self) -> String {
         match self {
             Self::Heap(at) => format!("the block allocated at {}", site(at)),
@@ -188,11 +193,11 @@ impl Object {
     }
 }
 
-fn site(lines: &Site) -> String {
+fn site(lines: &CallPath) -> String {
     lines.last().map_or("an unknown line".to_owned(), name)
 }
 
-fn names(lines: &Site) -> String {
+fn names(lines: &CallPath) -> String {
     const SHOWN: usize = 4;
     let names = Vec::from_iter(lines.iter().take(SHOWN).map(name)).join(", ");
     match lines.len() > SHOWN {
@@ -201,7 +206,7 @@ fn names(lines: &Site) -> String {
     }
 }
 
-/// Stands for any line in the function of `line`.
+/// Returns a line that stands for any line in the function of `line`.
 pub fn whole_function(line: &SourceLine) -> SourceLine {
     SourceLine {
         line: 0,

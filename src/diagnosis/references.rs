@@ -1,51 +1,56 @@
-//! The changes to a count of references, where its last one has freed a block.
+//! Follows a reference count back from the release that freed a block, to find the release that
+//! was one too many.
 
 use std::collections::BTreeSet;
 use std::iter::{once, successors};
 
 use iced_x86::{Mnemonic, Register};
 
-use super::Inquiry;
-use super::clue::Site;
-use super::responsible::MOST_HELPERS;
-use super::trail::{Trail, callers, immediate};
-use crate::trace::dependences::Node;
+use super::Diagnoser;
+use super::clue::CallPath;
+use super::responsible::MAX_HELPERS;
+use super::value_slice::{ValueSlice, callers, immediate};
+use crate::trace::Node;
 
 /// How many branches in one function may stand between the test of the count and the free.
-const MOST_NESTED: usize = 2;
+const MAX_NESTED: usize = 2;
 
-/// A step of one, up or down.
-struct Change {
+/// One increment or decrement of a reference count.
+struct CountChange {
     node: Node,
     is_release: bool,
 }
 
-impl Inquiry<'_> {
-    /// The lines that released a reference which their function had not taken itself. Any of
-    /// them may be the one too many. Empty unless `free` depends on a count.
-    pub(super) fn releases(&self, free: Node) -> Site {
-        let run = self.run;
-        let frames = once(free).chain(callers(run, free)).take(1 + MOST_HELPERS);
+impl Diagnoser<'_> {
+    /// Returns the lines that released a reference which their function had not taken itself. Any of
+    /// them may be the one too many. There are none unless `free` depends on a count.
+    pub(super) fn releases(&self, free: Node) -> CallPath {
+        let trace = self.trace;
+        let frames = once(free).chain(callers(trace, free)).take(1 + MAX_HELPERS);
         let mut branches = frames.flat_map(|node| {
-            successors(self.controller(node), |&branch| self.controller(branch)).take(MOST_NESTED)
+            successors(self.trace.controller(node), |&branch| {
+                self.trace.controller(branch)
+            })
+            .take(MAX_NESTED)
         });
         let changes = branches.find_map(|branch| {
-            let tested = Trail::of_operands(run, branch);
+            let tested = ValueSlice::from_operands(trace, branch);
             let changes = Vec::from_iter(tested.nodes().filter_map(|node| self.change(node)));
             let last = changes.last()?;
-            (last.is_release && last.node > run.call(branch)).then_some(changes)
+            (last.is_release && last.node > trace.frame(branch)).then_some(changes)
         });
         let changes = changes.unwrap_or_default();
         let Some(helper) =
-            (changes.last()).and_then(|last| run.lines(last.node).into_iter().next())
+            (changes.last()).and_then(|last| trace.lines(last.node).into_iter().next())
         else {
-            return Site::new();
+            return CallPath::new();
         };
 
-        let (mut takers, mut released) = (Vec::<Site>::new(), BTreeSet::new());
+        let (mut takers, mut released) = (Vec::<CallPath>::new(), BTreeSet::new());
         for change in changes {
-            let nodes = Vec::from_iter(once(change.node).chain(callers(run, change.node)).take(2));
-            let mut lines = self.site(&nodes);
+            let nodes =
+                Vec::from_iter(once(change.node).chain(callers(trace, change.node)).take(2));
+            let mut lines = self.call_path(&nodes);
             lines.truncate(2);
             if !change.is_release {
                 takers.push(lines);
@@ -56,32 +61,32 @@ impl Inquiry<'_> {
                 continue;
             };
             let is_holder =
-                |taker: &Site| taker.iter().any(|line| line.function == holder.function);
+                |taker: &CallPath| taker.iter().any(|line| line.function == holder.function);
             match takers.iter().rposition(is_holder) {
                 Some(taken) => drop(takers.remove(taken)),
                 None => drop(released.insert(holder)),
             }
         }
-        Site::from_iter(released)
+        CallPath::from_iter(released)
     }
 
-    /// `None` unless `node` adds one to a number from outside its frame, or takes one from it.
-    fn change(&self, node: Node) -> Option<Change> {
-        let (run, instruction) = (self.run, self.run.instruction(node));
-        let constant = |node: Node| immediate(&run.instruction(node)).map(|value| value as i32);
+    /// Returns `None` unless `node` adds one to a number from outside its frame, or takes one from it.
+    fn change(&self, node: Node) -> Option<CountChange> {
+        let (trace, instruction) = (self.trace, self.trace.instruction(node));
+        let constant = |node: Node| immediate(&trace.instruction(node)).map(|value| value as i32);
         let step = match instruction.mnemonic() {
             Mnemonic::Inc => 1,
             Mnemonic::Dec => -1,
             Mnemonic::Add => constant(node)?,
             Mnemonic::Sub => constant(node)?.wrapping_neg(),
-            Mnemonic::Xadd => constant(run.operands(node).next()?.0)?,
+            Mnemonic::Xadd => constant(trace.operands(node).next()?)?,
             Mnemonic::Lea if instruction.memory_index() == Register::None => {
                 instruction.memory_displacement32() as i32
             }
             _ => return None,
         };
-        let is_shared = run.fetches(node) || run.operands(node).any(|(from, _)| run.fetches(from));
-        (is_shared && matches!(step, -1 | 1)).then_some(Change {
+        let is_shared = trace.fetches(node) || trace.operands(node).any(|from| trace.fetches(from));
+        (is_shared && matches!(step, -1 | 1)).then_some(CountChange {
             is_release: step < 0,
             node,
         })

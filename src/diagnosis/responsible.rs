@@ -1,76 +1,83 @@
-//! Telling the code that answers for a crash from helpers that only do as they are told.
+//! Finds the stack frame that is responsible for a crash, as opposed to the helpers that only carry
+//! out its request.
 
 use iced_x86::OpKind;
 
-use super::Inquiry;
-use super::clue::{Clue, Object, Site, Use, whole_function};
-use super::decision::{Act, Decision, is_arithmetic};
-use super::trail::{Trail, callers, immediate, is_users};
+use super::Diagnoser;
+use super::clue::{CallPath, Clue, MemoryObject, ValueUse, whole_function};
+use super::handling::{Handling, LastHandling, is_arithmetic};
+use super::value_slice::{ValueSlice, callers, immediate, is_user_code};
 use crate::program::SourceLine;
-use crate::trace::dependences::Node;
+use crate::trace::Node;
 
 /// How many of the user's frames may be helpers.
-pub const MOST_HELPERS: usize = 3;
+pub const MAX_HELPERS: usize = 3;
 /// A decision more lines than this from the crash is too remote to be blamed alone.
 const NEAR: u32 = 6;
 
 /// What is known of the memory that a bad access was meant for.
 #[derive(Default)]
-pub struct Target {
+pub struct AccessTarget {
     /// The node that chose it, or for an abort the one that chose to.
     pub named: Option<Node>,
-    pub object: Option<Object>,
+    pub object: Option<MemoryObject>,
     pub is_too_small: bool,
 }
 
-impl Inquiry<'_> {
+impl Diagnoser<'_> {
     /// Blames the first frame that chose the target or made the decision, whoever calls it.
     pub(super) fn responsible(
         &self,
-        value: &Trail<'_>,
-        decision: Option<&Decision>,
-        target: Target,
+        value: &ValueSlice<'_>,
+        handling: Option<&LastHandling>,
+        target: AccessTarget,
     ) -> Vec<Clue> {
-        let run = self.run;
+        let trace = self.trace;
         let mut frames: Vec<Node> = vec![self.start];
-        frames.extend(callers(run, self.start));
-        let users = (0..frames.len()).filter(|&depth| is_users(run, frames[depth]));
-        let users: Vec<usize> = users.take(1 + MOST_HELPERS).collect();
+        frames.extend(callers(trace, self.start));
+        let users = (0..frames.len()).filter(|&depth| is_user_code(trace, frames[depth]));
+        let users: Vec<usize> = users.take(1 + MAX_HELPERS).collect();
         let (Some(&place), Some(&deepest)) = (users.first(), users.last()) else {
             return Vec::new();
         };
-        let here = |decision| {
-            let line = run.lines(frames[place]).swap_remove(0);
-            self.value(decision, Use::At(line))
+        let here = |handling| {
+            let line = trace.lines(frames[place]).swap_remove(0);
+            self.value(handling, ValueUse::At(line))
         };
         let depth_of = |node: Node| {
-            let depth = frames.iter().position(|&it| run.call(it) == run.call(node));
+            let depth = frames
+                .iter()
+                .position(|&call| trace.frame(call) == trace.frame(node));
             depth.map(|depth| (depth.max(place), node))
         };
-        let decided = decision.and_then(|it| depth_of(it.top()));
-        let chosen = match decision.filter(|it| it.act != Act::Read && it.distance <= NEAR) {
+        let decided = handling.and_then(|handling| depth_of(handling.top()));
+        let chosen = match handling
+            .filter(|handling| handling.act != Handling::Read && handling.distance <= NEAR)
+        {
             // Between a check and the crash stand only those who trusted it.
             Some(_) if decided.is_some() => decided,
-            Some(decision) => return vec![here(decision)],
+            Some(handling) => return vec![here(handling)],
             None => (decided.into_iter().chain(target.named.and_then(depth_of))).min(),
         };
-        // Failing that, the first whose own branch led here, as a loop that seeks an end does.
+        // Failing that, the first whose own branch led here, as a loop that searches for an end does.
         let branching = || {
-            let own = |&depth: &usize| Some((depth, self.controller(frames[depth])?));
-            users[usize::from(decision.is_some())..]
+            let own = |&depth: &usize| Some((depth, self.trace.controller(frames[depth])?));
+            users[usize::from(handling.is_some())..]
                 .iter()
                 .find_map(own)
         };
-        let chosen = chosen.filter(|it| it.0 <= deepest).or_else(branching);
-        let depth = chosen.map_or(deepest, |it| it.0);
+        let chosen = chosen
+            .filter(|&(depth, _)| depth <= deepest)
+            .or_else(branching);
+        let depth = chosen.map_or(deepest, |(depth, _)| depth);
 
-        let mut site = self.site(&frames[..depth]);
+        let mut site = self.call_path(&frames[..depth]);
         // The last frame's callers by inlining matter as little as its callers on the stack.
         let function = chosen.and_then(|(_, node)| {
-            let mut lines = run.lines(node).into_iter();
+            let mut lines = trace.lines(node).into_iter();
             // Which of the inlined functions a frame's variable belongs to is not known.
             let is_variable =
-                Some(node) == target.named && matches!(target.object, Some(Object::Local(_)));
+                Some(node) == target.named && matches!(target.object, Some(MemoryObject::Local(_)));
             Some(
                 if is_variable {
                     lines.last()
@@ -80,27 +87,27 @@ impl Inquiry<'_> {
                 .function,
             )
         });
-        let last = run.lines(frames[depth]);
+        let last = trace.lines(frames[depth]);
         let end = last
             .iter()
-            .position(|it| Some(&it.function) == function.as_ref());
+            .position(|line| Some(&line.function) == function.as_ref());
         site.extend(last.into_iter().take(end.map_or(usize::MAX, |end| end + 1)));
 
         // Two bugs can share a stack, if each leaves a bad value for this code to trip over. What
         // the blamed function is handed by its callers is its own business.
         let definition = self.last_definition(value);
         let made_at = definition.last().and_then(|&top| Some(depth_of(top)?.0));
-        let mut made = Site::new();
+        let mut made = CallPath::new();
         if made_at.is_none_or(|made_at| made_at <= depth) {
             let top = definition.last().filter(|_| made_at != Some(place));
-            made.extend(top.and_then(|&top| run.lines(top).into_iter().next()));
+            made.extend(top.and_then(|&top| trace.lines(top).into_iter().next()));
             made.extend(self.failed_callee(&definition));
         }
 
         let mut clues = Vec::new();
         let has_helper = site.len() > 1;
         // A helper that is given a bad pointer may trip over it at any of its reads.
-        if has_helper && self.run.crash.kind.is_memory_access() && !self.is_write() {
+        if has_helper && self.crash.kind.is_memory_access() && !self.is_write() {
             let (mut site, object) = (site.clone(), target.object.clone());
             site[0].line = 0;
             clues.push(Clue::Responsible {
@@ -112,53 +119,53 @@ impl Inquiry<'_> {
         let object = target.object.filter(|_| has_helper && target.is_too_small);
         clues.push(Clue::Responsible { site, object, made });
         clues.extend(
-            decision
-                .filter(|it| it.act == Act::Checked && depth == place)
+            handling
+                .filter(|handling| handling.act == Handling::Checked && depth == place)
                 .map(here),
         );
         clues
     }
 
-    /// Where a number on `value` was last computed or set to a constant before the crashing
+    /// Returns where a number in `value` was last computed or set to a constant before the crashing
     /// function was entered, then the calls that handed it back from there.
-    fn last_definition(&self, value: &Trail<'_>) -> Vec<Node> {
-        let run = self.run;
+    fn last_definition(&self, value: &ValueSlice<'_>) -> Vec<Node> {
+        let trace = self.trace;
         let pointers = value.pointers();
         let defines = |&node: &Node| {
-            run.call(node) != run.call(self.start)
+            trace.frame(node) != trace.frame(self.start)
                 && !pointers.contains(&node)
-                && (is_arithmetic(run, node) || self.constant(node).is_some())
+                && (is_arithmetic(trace, node) || self.constant(node).is_some())
         };
         let Some(node) = value.nodes().rev().find(defines) else {
             return Vec::new();
         };
         // A value that is stored and later loaded by a caller has not been handed back.
-        let nodes = match value.onward(node).any(|next| self.is_fetch(next)) {
+        let nodes = match value.path_from(node).any(|next| self.is_fetch(next)) {
             true => vec![node],
-            false => value.landing(node),
+            false => value.return_path(node),
         };
-        match nodes.last().is_some_and(|&top| is_users(run, top)) {
+        match nodes.last().is_some_and(|&top| is_user_code(trace, top)) {
             true => nodes,
             false => Vec::new(),
         }
     }
 
-    /// The function that made a status which was handed back, since one call may reach several
+    /// Returns the function that made a status which was handed back, since one call may reach several
     /// that each fail for a reason of their own. A size or an index is no status, unless negative.
     fn failed_callee(&self, definition: &[Node]) -> Option<SourceLine> {
-        let run = self.run;
+        let trace = self.trace;
         let (&node, calls) = definition.split_first()?;
-        let is_indirect = |&call: &Node| run.instruction(call).op0_kind() != OpKind::NearBranch64;
+        let is_indirect = |&call: &Node| trace.instruction(call).op0_kind() != OpKind::NearBranch64;
         let is_status = match self.constant(node) {
-            Some(constant) => constant < 0 || !self.run.crash.kind.is_memory_access(),
-            None => !self.run.crash.kind.is_memory_access() && calls.iter().any(is_indirect),
+            Some(constant) => constant < 0 || !self.crash.kind.is_memory_access(),
+            None => !self.crash.kind.is_memory_access() && calls.iter().any(is_indirect),
         };
-        let line = run.lines(node).first().map(whole_function);
+        let line = trace.lines(node).first().map(whole_function);
         line.filter(|_| is_status && !calls.is_empty())
     }
 
     fn constant(&self, node: Node) -> Option<i32> {
-        let value = immediate(&self.run.instruction(node))?;
-        (self.run.operands(node).next().is_none()).then_some(value as i32)
+        let value = immediate(&self.trace.instruction(node))?;
+        (self.trace.operands(node).next().is_none()).then_some(value as i32)
     }
 }

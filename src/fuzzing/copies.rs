@@ -8,7 +8,7 @@ use crate::engine::probe::{Image, ProbeLayout, Probes, Switches, WatchList, rewr
 use crate::program::{Flow, Module, Program};
 
 /// Returns every kind of probe, each on all the sites and branches that it can take.
-pub fn every_kind(program: &Program) -> [Probes; 10] {
+pub fn every_kind(program: &Program) -> [Probes; 11] {
     let ids = |count: usize| BTreeSet::from_iter(0..count as u32);
     let (sites, branches) = (program.sites(), program.branches());
     let forced = sites
@@ -30,6 +30,7 @@ pub fn every_kind(program: &Program) -> [Probes; 10] {
         Probes::BranchTrace,
         Probes::BlockTrace,
         Probes::Flow,
+        Probes::FlowWithValues,
         Probes::Watch(watched.into()),
     ]
 }

@@ -9,6 +9,7 @@ use super::external::{self, ExternalMethod, ReleaseStamp};
 use super::extract::Extraction;
 use super::rank::Ranking;
 use crate::engine::exec::{self, Command, Subject};
+use crate::trace::SliceCache;
 
 /// A reason why a method gave no result.
 #[derive(Debug, thiserror::Error)]
@@ -41,7 +42,7 @@ impl Error {
 }
 
 /// What one use of a method needs to know besides its subject. Built-in methods use only the
-/// deadline and the checkpoint.
+/// deadline, the checkpoint and the cache.
 #[derive(Clone, Copy, Default)]
 pub struct MethodContext<'a> {
     /// The time by which the whole analysis must be over.
@@ -53,6 +54,7 @@ pub struct MethodContext<'a> {
     /// The folder in which a runner's output is kept, as [`external::OUTPUT_FOLDER`].
     pub keep_in: Option<&'a Path>,
     pub checkpoint: Option<Checkpoint<'a>>,
+    pub slices: Option<&'a SliceCache>,
 }
 
 /// The method for one step of an analysis.
@@ -96,7 +98,7 @@ impl Augmenter {
         context: MethodContext<'_>,
     ) -> Result<(Corpus, Stats), Error> {
         match self {
-            Self::BuiltIn(method) => Ok(method.run(subject, budget, context.checkpoint)?),
+            Self::BuiltIn(method) => Ok(method.run(subject, budget, context)?),
             Self::External(method) => external::augment(method, subject, budget, context)
                 .map_err(|cause| Error::from_external(method, cause)),
         }
@@ -125,7 +127,7 @@ impl Extractor {
         context: MethodContext<'_>,
     ) -> Result<Ranking, Error> {
         match self {
-            Self::BuiltIn(method) => Ok(method.run(subject, corpus, context.deadline)?),
+            Self::BuiltIn(method) => Ok(method.run(subject, corpus, context)?),
             Self::External(method) => external::extract(method, subject, corpus, context)
                 .map_err(|cause| Error::from_external(method, cause)),
         }

@@ -43,9 +43,9 @@ pub use fingerprint::Fingerprints;
 pub use instruction::Operands;
 pub use lines::SourceLine;
 pub use module::Module;
-pub use names::NamedValue;
 #[cfg(test)]
 pub use names::ValueKind;
+pub use names::{NamedValue, SourceVariable, VariableStorage};
 pub use registers::Registers;
 pub use sanitizer::{ASAN_FRAME_MAGIC, is_sanitizer_destructor, reported_access_size};
 pub use short_name::shorten_name;

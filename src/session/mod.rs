@@ -30,6 +30,7 @@ use crate::methods::external::ExternalMethod;
 use crate::methods::rank::{GroundTruth, Metrics, Ranking};
 use crate::methods::{Augmenter, Extractor, MethodContext, extract};
 use crate::program::Program;
+use crate::trace::SliceCache;
 use exploration::{CorpusOrigin, Exploration};
 use provenance::Provenance;
 use target::TargetBuilds;
@@ -95,6 +96,7 @@ pub struct Session {
     /// The moment from which the time limit counts.
     start: Instant,
     ranking_deadline: Option<Instant>,
+    slices: SliceCache,
 }
 
 impl Session {
@@ -120,6 +122,7 @@ impl Session {
             provenance: None,
             target: None,
             seed_name: None,
+            slices: SliceCache::default(),
             subject,
             config,
             start,
@@ -178,7 +181,7 @@ impl Session {
         budget: Budget,
         context: MethodContext<'_>,
     ) -> Result<Exploration, Error> {
-        let context = self.with_target(context, method.external())?;
+        let context = self.complete_context(context, method.external())?;
         let (corpus, stats) = method.run(&self.subject, budget, context)?;
         let interrupted = self.subject.monitor().is_cancelled();
         let full_time = budget.time.filter(|_| !interrupted);
@@ -215,7 +218,7 @@ impl Session {
             keep_in,
             ..MethodContext::default()
         };
-        let context = self.with_target(context, method.external())?;
+        let context = self.complete_context(context, method.external())?;
         Ok(method.run(&self.subject, corpus, context)?)
     }
 
@@ -256,8 +259,9 @@ impl Session {
         Exploration::new(corpus, self.provenance.clone())
     }
 
-    /// Adds to `context` what an external `method` needs to know of the benchmark target.
-    fn with_target<'a>(
+    /// Adds to `context` the session's cache, and what an external `method` needs to know of the
+    /// benchmark target.
+    fn complete_context<'a>(
         &'a self,
         mut context: MethodContext<'a>,
         method: Option<&ExternalMethod>,
@@ -266,6 +270,7 @@ impl Session {
             context.own_build = target.own_build(method.name())?;
             context.examples = Some(&target.id);
         }
+        context.slices = Some(&self.slices);
         Ok(context)
     }
 }

@@ -1,4 +1,5 @@
-//! Building the dependence graph from a run's operations.
+//! Builds the dependence graph from a run's operations. It keeps the node that last wrote each
+//! register and each byte of memory, and the branches that control the code that is running.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -6,24 +7,20 @@ use std::ops::Range;
 use iced_x86::{Mnemonic, Register};
 
 use super::graph::{Graph, Link, Node};
-use super::heap::{Heap, Misuse};
-use super::library::Call;
-use super::memory::Memory;
-use super::shape::{SLOTS, Shape, Shapes, slots};
-use crate::engine::probe::{Follower, Operation, Recorded};
-use crate::program::{Flow, Program, Registers};
+use super::heap::{Allocation, Heap};
+use super::instructions::{InstructionFacts, InstructionTable, SLOTS, SlotSet, slots};
+use super::library::LibraryCall;
+use super::shadow::ShadowMemory;
+use super::values::{FunctionEntry, ValueRecorder};
+use crate::engine::probe::{FlowVisitor, Operation, Recorded};
+use crate::program::{Address, Flow, Program};
 
-/// The registers that a function must restore.
-const CALLEE_SAVED: [Register; 6] = [
-    Register::RBP,
-    Register::RBX,
-    Register::R12,
-    Register::R13,
-    Register::R14,
-    Register::R15,
-];
+const CALLEE_SAVED: [Register; 6] = {
+    use Register::{R12, R13, R14, R15, RBP, RBX};
+    [RBP, RBX, R12, R13, R14, R15]
+};
 
-/// A write over a frame's return address, or over the register that is saved next to it.
+/// A write over a stack frame's return address, or over the register that is saved next to it.
 #[derive(Clone, Copy)]
 pub struct Smash {
     pub writer: Node,
@@ -31,336 +28,376 @@ pub struct Smash {
     pub frame: Node,
 }
 
-/// A call under way.
+/// A call that is under way.
 #[derive(Default)]
-struct Frame {
+struct StackFrame {
     call: Node,
     /// An address in the frame, once one is known. After a longjmp it tells which frames are gone.
-    stack: Option<u64>,
-    /// Where the first register is saved, mostly the frame pointer, and what gave its value.
+    address: Option<u64>,
+    /// Where the first register is saved, mostly the frame pointer, and the node that gave its value.
     saved: Option<(u64, Node)>,
     /// The values of rbp and rsp, as last seen.
     bases: [u64; 2],
-    /// The branches whose ways have not met again, each with the place where they will.
-    branches: Vec<(Option<u64>, Node)>,
+    /// The branches whose paths have not met again, each with the address at which they will.
+    open_branches: Vec<(Option<u64>, Node)>,
 }
 
-impl Frame {
-    fn smash(&self, memory: &mut Memory) -> Option<Smash> {
+impl StackFrame {
+    fn smash(&self, writers: &mut ShadowMemory) -> Option<Smash> {
         let (address, value) = self.saved?;
-        let (writer, frame) = (memory.writer(address), self.call);
+        let (writer, frame) = (writers.get(address), self.call);
         (writer != value && writer > frame).then_some(Smash { writer, frame })
     }
 }
 
-pub struct Builder<'a> {
+pub struct GraphBuilder<'a> {
     pub graph: Graph,
-    pub shapes: Shapes<'a>,
-    pub(super) registers: [Node; SLOTS],
-    pub(super) memory: Memory,
-    pub(super) heap: Heap,
-    /// A call that has not yet returned or turned out to be to the user's code.
-    pub(super) call: Option<Call<'a>>,
-    /// The slots written since the last call, which alone can hold its arguments.
-    pub(super) fresh: u64,
-    frame: Frame,
-    callers: Vec<Frame>,
-    /// The latest node, and the latest that was a call or a jump.
+    pub instructions: InstructionTable<'a>,
+    pub heap: Heap,
+    /// It is present if the run was recorded with values.
+    pub values: Option<ValueRecorder<'a>>,
+    /// The node that last wrote each register slot.
+    pub registers: [Node; SLOTS],
+    /// The node that last wrote each byte.
+    pub writers: ShadowMemory,
+    /// A call that has neither returned nor turned out to go to the user's code.
+    pub library_call: Option<LibraryCall<'a>>,
+    /// The registers written since the last call, which alone can hold the next one's arguments.
+    pub written_since_call: SlotSet,
+    /// The number of nodes that copies of memory have made.
+    pub copy_nodes: u32,
+    /// The first use of a freed block or write beside a block, and that block as it then was.
+    pub first_bad_access: Option<(Node, Allocation)>,
+    /// The latest node on which others can depend.
     pub last: Node,
-    transfer: Node,
-    /// The addressing register that the latest operation overwrote, and what it held.
-    replaced: Option<(usize, Node)>,
-    /// What overwrote the address that the latest return took, if anything did.
-    pub(super) return_address: Node,
-    /// The first among the frames that have been left.
+    frame: StackFrame,
+    callers: Vec<StackFrame>,
+    /// The latest node that was a call or a jump.
+    last_transfer: Node,
+    /// The addressing register that the latest operation overwrote, and its previous writer.
+    overwritten_base: Option<(usize, Node)>,
+    /// What overwrote the address that the latest return took, or 0 if nothing did.
+    return_address_writer: Node,
+    /// The first smash among the frames that have returned.
     smash: Option<Smash>,
-    /// How many nodes the copies of memory have made.
-    pub(super) copied: u32,
-    /// The first access through a pointer to a freed block, or write beside a pointer's block.
-    pub misuse: Option<(Node, Misuse)>,
-    most_nodes: Node,
 }
 
-impl<'a> Builder<'a> {
-    /// It follows no further once it has made `most_nodes`.
-    pub fn new(program: &'a Program, most_nodes: Node) -> Self {
+impl<'a> GraphBuilder<'a> {
+    pub fn new(program: &'a Program, values: Option<ValueRecorder<'a>>) -> Self {
         Self {
             graph: Graph::new(),
-            shapes: Shapes::new(program),
+            instructions: InstructionTable::new(program),
+            heap: Heap::new(),
+            values,
             registers: [0; SLOTS],
-            memory: Memory::default(),
-            heap: Heap::default(),
-            call: None,
-            fresh: 0,
-            frame: Frame::default(),
-            callers: Vec::new(),
+            writers: ShadowMemory::default(),
+            library_call: None,
+            written_since_call: 0,
+            copy_nodes: 0,
+            first_bad_access: None,
             last: 0,
-            transfer: 0,
-            replaced: None,
-            return_address: 0,
+            frame: StackFrame::default(),
+            callers: Vec::new(),
+            last_transfer: 0,
+            overwritten_base: None,
+            return_address_writer: 0,
             smash: None,
-            copied: 0,
-            misuse: None,
-            most_nodes,
         }
     }
 
-    pub(super) fn link_slots(&mut self, set: u64, link: Link) {
-        slots(set).for_each(|slot| self.graph.link(self.registers[slot], link));
+    /// Makes the next node depend on the writers of these registers.
+    pub fn depend_on_registers(&mut self, set: SlotSet, link: Link) {
+        slots(set).for_each(|slot| self.graph.add_edge(self.registers[slot], link));
     }
 
-    pub(super) fn link_memory(&mut self, address: u64, size: u64, link: Link) {
-        self.memory.range(address, size, |writers| {
-            writers
-                .iter()
-                .for_each(|&writer| self.graph.link(writer, link))
+    /// Makes the next node depend on the writers of these bytes.
+    pub fn depend_on_memory(&mut self, address: u64, size: u64, link: Link) {
+        self.writers.visit(address, size, |writers| {
+            for &mut writer in writers {
+                self.graph.add_edge(writer, link);
+            }
         });
     }
 
-    /// Makes a node, which also depends on whatever made its code run.
-    pub(super) fn close(&mut self, instruction: u32) -> Node {
-        if let Some(&(_, branch)) = self.frame.branches.last() {
-            self.graph.link(branch, Link::Controlled);
+    /// Adds a node, which also depends on the branch that made its code run.
+    pub fn add_node(&mut self, instruction: u32) -> Node {
+        if let Some(&(_, branch)) = self.frame.open_branches.last() {
+            self.graph.add_edge(branch, Link::Controlled);
         }
-        self.heap.derive(self.graph.pending());
-        self.last = self.graph.close(instruction, self.frame.call);
+        self.heap.add_node(self.graph.pending_edges());
+        self.last = self.graph.add_node(instruction, self.frame.call);
         self.last
     }
 
-    /// Takes note of an access through `pointer`, if it is the run's first bad one.
-    pub(super) fn check(
+    /// Adds a node on which no other will depend, for an operation that only moves the value of
+    /// `source` or manages the stack. It gives the operation's values a place in the history.
+    fn add_bookkeeping_node(&mut self, instruction: u32, source: Node) -> Node {
+        self.graph.add_edge(source, Link::Copied);
+        self.heap.add_node(&[]);
+        self.graph.add_node(instruction, self.frame.call)
+    }
+
+    /// Records an access through `pointer` if it is the first bad one of the run.
+    pub fn check_access(
         &mut self,
         instruction: u32,
         pointer: Node,
         bytes: Range<u64>,
         writes: bool,
     ) {
-        if self.misuse.is_none()
-            && let Some(misuse) = self.heap.check(pointer, bytes, writes)
+        if self.first_bad_access.is_none()
+            && let Some(block) = self.heap.check(pointer, bytes, writes).cloned()
         {
-            self.graph.link(pointer, Link::Copied);
-            self.misuse = Some((self.close(instruction), misuse));
+            self.graph.add_edge(pointer, Link::Copied);
+            self.first_bad_access = Some((self.add_node(instruction), block));
         }
     }
 
-    /// The node that an operation which means nothing by itself hands on.
-    fn hand_on(&mut self, shape: &Shape, operation: &Operation, address: u64) -> Node {
-        let mut node = slots(shape.values)
-            .next()
-            .map_or(0, |slot| self.registers[slot]);
-        self.memory
-            .range(address, operation.loads.min(1), |writers| node = writers[0]);
-        node
-    }
-
-    /// For a branch, the place among those under way of one whose ways meet where its own do.
-    /// What led to that one is as near as if this were the loop's first round.
-    fn last_round(&self, shape: &Shape) -> Option<usize> {
-        let mut branches = self.frame.branches.iter();
-        let same_join = || branches.position(|&(join, _)| join == shape.join);
-        shape.origin.is_branch.then(same_join).flatten()
-    }
-
-    /// Takes note of a push or a pop of `value` at `address`.
-    fn save_or_restore(&mut self, operation: &Operation, address: u64, value: Node) {
+    /// Returns the node whose value a transparent operation passes on.
+    fn pass_through(
+        &mut self,
+        facts: &InstructionFacts,
+        operation: &Operation,
+        address: u64,
+    ) -> Node {
+        let value = match operation.loads {
+            0 => (slots(facts.operands).next()).map_or(0, |slot| self.registers[slot]),
+            _ => self.writers.get(address),
+        };
         let instruction = &operation.instruction;
+        if instruction.is_stack_instruction() {
+            self.frame.address.get_or_insert(address);
+        }
         let is_saved_here = self.frame.saved.is_some_and(|(slot, _)| slot == address);
         match instruction.mnemonic() {
             Mnemonic::Push if CALLEE_SAVED.contains(&instruction.op0_register()) => {
                 self.frame.saved.get_or_insert((address, value));
             }
             Mnemonic::Pop | Mnemonic::Leave if is_saved_here => {
-                self.smash = self.smash.or(self.frame.smash(&mut self.memory));
+                self.smash = self.smash.or(self.frame.smash(&mut self.writers));
                 self.frame.saved = None;
             }
             _ => {}
         }
+        value
     }
 
-    /// The first frame to be left that was overwritten, or else the innermost such one under way.
+    /// Adds the node of an ordinary operation.
+    fn add_operation(
+        &mut self,
+        facts: &InstructionFacts,
+        operation: &Operation,
+        address: u64,
+    ) -> Node {
+        if facts.class.fetches || facts.class.stores {
+            let bytes = address..address.saturating_add(operation.loads.max(operation.stores));
+            for slot in slots(facts.addressing) {
+                let pointer = self.registers[slot];
+                self.check_access(operation.id, pointer, bytes.clone(), facts.class.stores);
+            }
+        }
+        // What led to a loop is as near to each later test of its condition as to the first.
+        if let Some(previous @ 1..) = self.previous_iteration(facts) {
+            let (_, outer) = self.frame.open_branches[previous - 1];
+            self.graph.add_edge(outer, Link::Controlled);
+        }
+        self.depend_on_registers(facts.operands, facts.link);
+        self.depend_on_registers(facts.addressing, Link::Addressed);
+        self.depend_on_memory(address, operation.loads, facts.link);
+        self.add_node(operation.id)
+    }
+
+    /// For a branch, returns the index of an open branch whose paths meet where its own do. In a
+    /// loop, that is the test of the previous iteration.
+    fn previous_iteration(&self, facts: &InstructionFacts) -> Option<usize> {
+        let mut branches = self.frame.open_branches.iter();
+        let same_join = || branches.position(|&(join, _)| join == facts.post_dominator);
+        facts.class.is_branch.then(same_join).flatten()
+    }
+
+    /// Handles a return through the address in `slot`. After a longjmp, it ends several frames.
+    fn return_from(&mut self, slot: u64) {
+        let (writer, frame) = (self.writers.get(slot), self.frame.call);
+        self.return_address_writer = if writer > frame { writer } else { 0 };
+        if writer > frame {
+            self.smash.get_or_insert(Smash { writer, frame });
+        }
+        let mut is_innermost = true;
+        while (self.frame.address).map_or(is_innermost, |address| address <= slot) {
+            let Some(caller) = self.callers.pop() else {
+                self.frame = StackFrame::default();
+                return;
+            };
+            (self.frame, is_innermost) = (caller, false);
+        }
+    }
+
+    /// Returns the first smash of a frame that has returned, or else the innermost of a live one.
     pub fn first_smash(&mut self) -> Option<Smash> {
-        let mut inner = 0;
+        let mut highest = 0;
         // A frame that a longjmp has abandoned lies no higher than one that was made later.
-        let is_live = |frame: &&Frame| {
+        let is_live = |frame: &&StackFrame| {
             let slot = frame.saved.map_or(0, |(slot, _)| slot);
-            let is_above = slot > inner;
-            inner = inner.max(slot);
+            let is_above = slot > highest;
+            highest = highest.max(slot);
             is_above
         };
         let frames = std::iter::once(&self.frame).chain(self.callers.iter().rev());
-        let live = (frames.filter(is_live)).find_map(|frame| frame.smash(&mut self.memory));
+        let live = (frames.filter(is_live)).find_map(|frame| frame.smash(&mut self.writers));
         self.smash.or(live)
     }
 
-    fn leave(&mut self, return_slot: u64) {
-        let mut first = true;
-        while self.frame.stack.map_or(first, |stack| stack <= return_slot) {
-            let Some(caller) = self.callers.pop() else {
-                self.frame = Frame::default();
-                return;
-            };
-            (self.frame, first) = (caller, false);
-        }
-    }
-
-    /// The address of an operand on the stack, for an operation that never got to record it.
+    /// Returns the address of an operand on the stack, for an operation that never recorded it.
     pub fn stack_address(&self, operation: &Operation) -> Option<u64> {
-        let base = self.frame.bases[base_of(operation)?];
+        let base = self.frame.bases[stack_base(operation)?];
         (base != 0).then(|| base.wrapping_add(operation.instruction.memory_displacement64()))
     }
 
-    /// A node for a fault in this operation. A bad access is the fault of its address alone.
-    pub fn fault(&mut self, operation: &Operation, is_access: bool) -> Node {
-        let shape = self.shapes.all[operation.id as usize];
-        self.shapes.all[operation.id as usize].has_run = true;
-        let mut registers = self.registers;
+    /// Adds the node for a fault in this operation. A bad access depends on its address alone.
+    pub fn add_fault(&mut self, operation: &Operation, is_access: bool) -> Node {
+        let facts = self.mark_as_run(operation);
         // If the operation has been executed, it may have replaced the register with its address.
-        if let Some((slot, before)) = self
-            .replaced
-            .filter(|_| self.graph.instruction(self.last) == operation.id)
+        if let Some((slot, before)) = self.overwritten_base
+            && self.graph.instruction(self.last) == operation.id
         {
-            registers[slot] = before;
+            self.registers[slot] = before;
         }
         match is_access {
-            _ if operation.step.flow == Flow::Return => {
-                self.graph.link(self.return_address, Link::Copied)
+            _ if operation.summary.flow == Flow::Return => {
+                (self.graph).add_edge(self.return_address_writer, Link::Copied)
             }
-            true => slots(shape.addressing)
-                .for_each(|slot| self.graph.link(registers[slot], Link::Copied)),
-            false => self.graph.link(self.last, Link::Copied),
+            true => self.depend_on_registers(facts.addressing, Link::Copied),
+            false => self.graph.add_edge(self.last, Link::Copied),
         }
-        self.close(operation.id)
+        self.add_node(operation.id)
     }
 
-    /// The calls under way that are under way many times over.
-    pub fn recursion(&self) -> Vec<Node> {
+    fn mark_as_run(&mut self, operation: &Operation) -> InstructionFacts {
+        let facts = &mut self.instructions.all[operation.id as usize];
+        facts.has_run = true;
+        *facts
+    }
+
+    /// Returns the calls under way whose instruction is on the stack many times over.
+    pub fn recursive_calls(&self) -> Vec<Node> {
         const MANY: usize = 8;
-        let calls = || {
-            self.callers
-                .iter()
-                .map(|frame| frame.call)
-                .filter(|&call| call != 0)
-        };
+        let calls = self.callers.iter().map(|frame| frame.call);
+        let mut calls = Vec::from_iter(calls.filter(|&call| call != 0));
         let mut counts: HashMap<u32, usize> = HashMap::new();
-        calls().for_each(|call| *counts.entry(self.graph.instruction(call)).or_default() += 1);
-        calls()
-            .filter(|&call| counts[&self.graph.instruction(call)] >= MANY)
-            .collect()
+        for &call in &calls {
+            *counts.entry(self.graph.instruction(call)).or_default() += 1;
+        }
+        calls.retain(|&call| counts[&self.graph.instruction(call)] >= MANY);
+        calls
     }
 }
 
-fn base_of(operation: &Operation) -> Option<usize> {
+/// Returns the index in [`StackFrame::bases`] of the register that alone gives an operand's address.
+fn stack_base(operation: &Operation) -> Option<usize> {
     let instruction = &operation.instruction;
-    let base = [Register::RBP, Register::RSP]
-        .iter()
-        .position(|&base| base == instruction.memory_base());
+    let mut bases = [Register::RBP, Register::RSP].into_iter();
+    let base = bases.position(|base| base == instruction.memory_base());
     base.filter(|_| instruction.memory_index() == Register::None)
 }
 
-impl<'a> Follower<'a> for Builder<'a> {
+impl<'a> FlowVisitor<'a> for GraphBuilder<'a> {
     fn enter(&mut self, _: u32, block: &[Operation<'a>]) {
         let first = &block[0];
-        if first.id as usize == self.shapes.all.len() {
-            self.shapes.learn(block);
+        if first.id as usize == self.instructions.all.len() {
+            self.instructions.add_block(block);
+            if let Some(values) = &mut self.values {
+                values.add_block(block, &self.instructions.all[first.id as usize..]);
+            }
         }
-        self.call = None;
-        if first.step.is_entry {
-            let frame = Frame {
-                call: self.transfer,
-                ..Frame::default()
+        if let (Some(call), Some(values)) = (self.library_call.take(), &mut self.values) {
+            values.suspend_call(self.callers.len(), call);
+        }
+        if first.summary.is_entry {
+            let frame = StackFrame {
+                call: self.last_transfer,
+                ..StackFrame::default()
             };
             self.callers.push(std::mem::replace(&mut self.frame, frame));
         }
-        let branches = &mut self.frame.branches;
-        if let Some(met) = branches
-            .iter()
-            .position(|&(join, _)| join == Some(first.address.offset))
-        {
-            branches.truncate(met);
+        let branches = &mut self.frame.open_branches;
+        let here = Some(first.address.offset);
+        if let Some(joined) = branches.iter().position(|&(join, _)| join == here) {
+            branches.truncate(joined);
         }
     }
 
     fn execute(&mut self, operation: &Operation<'a>, values: &[u64]) {
-        let (shape, address) = (self.shapes.all[operation.id as usize], values[0]);
-        self.shapes.all[operation.id as usize].has_run = true;
+        let (facts, address) = (self.mark_as_run(operation), values[0]);
         if operation.recorded == Recorded::Arguments {
-            self.transfer = self.begin_call(operation, &shape, values);
+            self.last_transfer = self.begin_call(operation, &facts, values);
             return;
         }
-        if let Some(base) = base_of(operation).filter(|_| operation.recorded == Recorded::Address) {
-            self.frame.bases[base] =
-                address.wrapping_sub(operation.instruction.memory_displacement64());
+        if let Some(base) = stack_base(operation)
+            && operation.recorded == Recorded::Address
+        {
+            let displacement = operation.instruction.memory_displacement64();
+            self.frame.bases[base] = address.wrapping_sub(displacement);
         }
-        let node = match operation.step.flow {
-            Flow::Return => {
-                let writer = self.memory.writer(address);
-                self.return_address = if writer > self.frame.call { writer } else { 0 };
-                if self.return_address != 0 {
-                    let frame = self.frame.call;
-                    self.smash.get_or_insert(Smash { writer, frame });
-                }
-                return self.leave(address);
-            }
-            _ if shape.transparent => {
-                if operation.instruction.is_stack_instruction() {
-                    self.frame.stack.get_or_insert(address);
-                }
-                let value = self.hand_on(&shape, operation, address);
-                self.save_or_restore(operation, address, value);
-                value
-            }
-            // Such as making room on the stack, or taking the frame's address.
-            Flow::Next
-                if shape.values | shape.addressing == 0
-                    && operation.step.reads == Registers::STACK_POINTER
-                    && operation.recorded == Recorded::Nothing =>
-            {
-                0
-            }
-            _ => {
-                if shape.origin.fetches || shape.origin.stores {
-                    let size = operation.loads.max(operation.stores);
-                    for slot in slots(shape.addressing) {
-                        let (pointer, bytes) =
-                            (self.registers[slot], address..address.saturating_add(size));
-                        self.check(operation.id, pointer, bytes, shape.origin.stores);
-                    }
-                }
-                if let Some(round) = self.last_round(&shape).filter(|&round| round > 0) {
-                    self.graph
-                        .link(self.frame.branches[round - 1].1, Link::Controlled);
-                }
-                self.link_slots(shape.values, shape.link);
-                self.link_slots(shape.addressing, Link::Addressed);
-                self.link_memory(address, operation.loads, shape.link);
-                self.close(operation.id)
-            }
+        let node = match operation.summary.flow {
+            Flow::Return => return self.return_from(address),
+            _ if facts.is_transparent => self.pass_through(&facts, operation, address),
+            _ if facts.only_locates_frame => 0,
+            _ => self.add_operation(&facts, operation, address),
         };
-        self.replaced = slots(shape.writes & shape.addressing)
-            .next()
-            .map(|slot| (slot, self.registers[slot]));
-        slots(shape.writes).for_each(|slot| self.registers[slot] = node);
-        self.memory.write(address, operation.stores, node);
-        self.fresh |= shape.writes;
-        if operation.step.flow != Flow::Next {
-            self.transfer = node;
+        if self.values.is_some() && (facts.is_transparent || facts.only_locates_frame) {
+            self.add_bookkeeping_node(operation.id, node);
         }
-        if shape.origin.is_branch {
-            // A loop's test takes the place of its last round's, which it has an edge to.
-            if let Some(round) = self.last_round(&shape) {
-                self.frame.branches.truncate(round);
+        if let Some(values) = &mut self.values {
+            values.executed(self.graph.end() - 1, operation, &facts, address);
+        }
+        let overwritten = slots(facts.writes & facts.addressing).next();
+        self.overwritten_base = overwritten.map(|slot| (slot, self.registers[slot]));
+        slots(facts.writes).for_each(|slot| self.registers[slot] = node);
+        self.writers.fill(address, operation.stores, node);
+        self.written_since_call |= facts.writes;
+        if operation.summary.flow != Flow::Next {
+            self.last_transfer = node;
+        }
+        if facts.class.is_branch {
+            // A loop's test replaces that of the previous iteration, to which it has an edge.
+            if let Some(previous) = self.previous_iteration(&facts) {
+                self.frame.open_branches.truncate(previous);
             }
-            self.frame.branches.push((shape.join, node));
+            self.frame.open_branches.push((facts.post_dominator, node));
         }
     }
 
     fn returned(&mut self, result: u64, length: u64) {
-        if let Some(call) = self.call.take() {
-            self.end_call(&call, result, length);
+        let depth = self.callers.len();
+        if let Some(call) = self.library_call.take() {
+            self.end_call(&call, Some(result), length);
+        } else if let Some(call) =
+            (self.values.as_mut()).and_then(|values| values.resume_call(depth))
+        {
+            // The user's code has run within the call, so its result needs a later node.
+            let source = self.registers[0];
+            let node = self.add_bookkeeping_node(call.instruction, source);
+            if let Some(values) = &mut self.values {
+                values.returned(node, &call, Some(result), length);
+            }
         }
     }
 
-    fn has_finished(&self) -> bool {
-        self.last >= self.most_nodes
+    fn produced(&mut self, operation: &Operation<'a>, outputs: &[u64]) {
+        if let Some(values) = &mut self.values {
+            values.produced(operation, outputs);
+        }
+    }
+
+    fn function_started(&mut self, start: Address, stack_pointer: u64, first_argument: u64) {
+        if let Some(values) = &mut self.values {
+            let entry = FunctionEntry {
+                first: self.graph.end(),
+                frame: self.frame.call,
+                function: start,
+                stack_pointer,
+            };
+            values.function_started(entry, first_argument);
+        }
     }
 }

@@ -1,24 +1,26 @@
-//! The dynamic dependence graph of one run.
+//! The storage of a dynamic dependence graph, compact enough for tens of millions of nodes.
 
 /// An execution of an instruction. Later ones have higher numbers, and 0 stands for none.
 pub type Node = u32;
 
-/// How one execution depends on an earlier one.
+/// The relation of an earlier execution to a later one that depends on it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Link {
+    /// The later one copies the earlier one's value.
     Copied,
+    /// The later one computes its value from the earlier one's.
     Computed,
-    /// It gave the address that was read or written.
+    /// The earlier one gave the address that is read or written.
     Addressed,
-    /// It called the function.
+    /// The earlier one called the function.
     Called,
-    /// It is the branch that led here.
+    /// The earlier one is the branch that led here.
     Controlled,
-    /// It freed the block that the fault is in, or called what did.
+    /// The earlier one freed the block that the fault is in, or called what did.
     Freed,
-    /// It allocated the block that the fault is beside.
+    /// The earlier one allocated the block that the fault is beside.
     Allocated,
-    /// It is a branch that tests a value on which the fault depends.
+    /// A branch tests a value on which the fault depends.
     Tested,
 }
 
@@ -41,7 +43,7 @@ impl Link {
 
 const LINK_BITS: u32 = 3;
 
-/// A node and a link in one word. The default is none.
+/// A node and a link in one word. The default stands for no edge.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Edge(u32);
 
@@ -60,77 +62,79 @@ impl Edge {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Record {
+struct NodeData {
     instruction: u32,
+    /// The node's edges lie between the previous node's end and this one.
     edges_end: u32,
-    call: Node,
+    frame: Node,
 }
 
+/// A graph that grows by one node at a time, and in which every edge leads to an earlier node.
 pub struct Graph {
-    nodes: Vec<Record>,
-    /// Each leads to an earlier node.
+    nodes: Vec<NodeData>,
     edges: Vec<Edge>,
 }
 
 impl Graph {
     pub fn new() -> Self {
         Self {
-            nodes: vec![Record::default()],
+            nodes: vec![NodeData::default()],
             edges: Vec::new(),
         }
     }
 
-    /// One more than the latest node.
+    /// Returns the number that the next node will get.
     pub fn end(&self) -> Node {
         self.nodes.len() as Node
     }
 
-    /// Adds an edge to the node that the next call of `close` makes.
-    pub fn link(&mut self, from: Node, link: Link) {
-        let edge = Edge::new(from, link);
-        if from != 0 && self.pending().last() != Some(&edge) {
+    /// Makes the next node depend on `earlier`.
+    pub fn add_edge(&mut self, earlier: Node, link: Link) {
+        let edge = Edge::new(earlier, link);
+        if earlier != 0 && self.pending_edges().last() != Some(&edge) {
             self.edges.push(edge);
         }
     }
 
-    pub fn pending(&self) -> &[Edge] {
+    /// Returns the edges that the next node has so far.
+    pub fn pending_edges(&self) -> &[Edge] {
         &self.edges[self.nodes[self.nodes.len() - 1].edges_end as usize..]
     }
 
-    pub fn close(&mut self, instruction: u32, call: Node) -> Node {
-        self.nodes.push(Record {
+    /// Adds a node with the pending edges, which ran within the call `frame`.
+    pub fn add_node(&mut self, instruction: u32, frame: Node) -> Node {
+        self.nodes.push(NodeData {
             instruction,
             edges_end: self.edges.len() as u32,
-            call,
+            frame,
         });
         self.end() - 1
     }
 
+    /// Returns the id of the instruction that `node` is an execution of.
     pub fn instruction(&self, node: Node) -> u32 {
         self.nodes[node as usize].instruction
     }
 
-    /// The call within which a node ran.
-    pub fn call(&self, node: Node) -> Node {
-        self.nodes[node as usize].call
+    /// Returns the call within which `node` ran.
+    pub fn frame(&self, node: Node) -> Node {
+        self.nodes[node as usize].frame
     }
 
-    /// The calls under way when a node ran, innermost first.
-    pub fn stack(&self, node: Node) -> impl Iterator<Item = Node> {
-        let outer = |&node: &Node| Some(self.call(node)).filter(|&call| call != 0);
-        std::iter::successors(outer(&node), outer)
+    /// Returns the calls that were under way when `node` ran, innermost first.
+    pub fn callers(&self, node: Node) -> impl Iterator<Item = Node> {
+        let caller = |&node: &Node| Some(self.frame(node)).filter(|&call| call != 0);
+        std::iter::successors(caller(&node), caller)
     }
 
     pub fn edges(&self, node: Node) -> &[Edge] {
-        let [start, end] = [node - 1, node].map(|it| self.nodes[it as usize].edges_end as usize);
-        &self.edges[start..end]
+        let end = |node: Node| self.nodes[node as usize].edges_end as usize;
+        &self.edges[end(node - 1)..end(node)]
     }
 
-    /// The nodes from whose values a node's is copied or computed.
-    pub fn sources(&self, node: Node) -> impl Iterator<Item = Node> {
-        let values = self.edges(node).iter();
-        values
-            .filter(|edge| edge.link().carries_value())
-            .map(|edge| edge.node())
+    /// Returns the nodes from whose values that of `node` is copied or computed.
+    pub fn operands(&self, node: Node) -> impl Iterator<Item = Node> {
+        let edges = self.edges(node).iter();
+        edges.filter_map(|edge| edge.link().carries_value().then_some(edge.node()))
     }
 }

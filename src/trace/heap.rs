@@ -1,154 +1,166 @@
 //! The heap's blocks, and which of them each value points into.
 //!
-//! A pointer belongs to the block that it was derived from, whatever lies at its address now. So
-//! a misuse shows where it happens, though no sanitizer watches and the crash comes much later.
+//! A pointer belongs to the block that it was derived from, whatever lies at its address now. So a
+//! bad access shows where it happens, even if no sanitizer watches and the crash comes much later.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::graph::{Edge, Node};
 
-/// How far from a block a fault still counts as overrunning it.
-const BESIDE: u64 = 4096;
+/// A fault within so many bytes of a block counts as overrunning it.
+const MAX_FAULT_GAP: u64 = 4096;
 /// The same for a write that the program survived. Further off, the pointer is likelier to have
 /// been moved to another block by arithmetic.
-const JUST_BESIDE: u64 = 16;
+const MAX_SURVIVED_GAP: u64 = 16;
 
-/// An index into the blocks, of which the first stands for none.
-type BlockId = u32;
+/// An index into the allocations, of which the first stands for none.
+type AllocationId = u32;
 
-#[derive(Default)]
-struct Block {
-    bytes: Range<u64>,
-    /// False for a block that the C library made, of which `bytes` holds only the start.
+/// One block of the heap.
+#[derive(Clone, Default)]
+pub struct Allocation {
+    pub bytes: Range<u64>,
+    /// It is false for a block that the C library made, of which `bytes` holds only the start.
     is_measured: bool,
-    made: Node,
-    freed: Option<Node>,
-}
-
-impl Block {
-    fn gap(&self, address: u64) -> u64 {
-        let before = self.bytes.start.saturating_sub(address);
-        before.max(address.saturating_sub(self.bytes.end))
-    }
-
-    fn misuse(&self) -> Misuse {
-        Misuse {
-            size: self.is_measured.then(|| self.bytes.end - self.bytes.start),
-            made: self.made,
-            freed: self.freed,
-        }
-    }
-}
-
-/// The block of a bad access: one that has been freed, or else one that is overrun.
-#[derive(Clone, Copy)]
-pub struct Misuse {
-    pub size: Option<u64>,
-    /// 0 if that was not seen.
-    pub made: Node,
+    /// The call that allocated the block, or 0 if that is not in the trace.
+    pub allocated: Node,
+    /// The first call that freed it.
     pub freed: Option<Node>,
 }
 
-pub struct Heap {
-    blocks: Vec<Block>,
-    /// The latest block at each address.
-    starts: BTreeMap<u64, BlockId>,
-    /// For each node.
-    pointees: Vec<BlockId>,
+impl Allocation {
+    pub fn size(&self) -> Option<u64> {
+        self.is_measured.then(|| self.bytes.end - self.bytes.start)
+    }
+
+    fn distance_to(&self, address: u64) -> u64 {
+        let before = self.bytes.start.saturating_sub(address);
+        before.max(address.saturating_sub(self.bytes.end))
+    }
 }
 
-impl Default for Heap {
-    fn default() -> Self {
+/// Something that happened to the block at `start` besides its allocation and its first release.
+pub struct HeapChange {
+    pub start: u64,
+    pub node: Node,
+    /// The sizes before and after a `realloc` in place. It is `None` for a repeated release.
+    pub sizes: Option<(u64, u64)>,
+}
+
+pub struct Heap {
+    /// The blocks in the order of their allocation.
+    pub allocations: Vec<Allocation>,
+    pub changes: Vec<HeapChange>,
+    /// The latest block at each address.
+    starts: BTreeMap<u64, AllocationId>,
+    /// For each node, the block that its value points into.
+    pointees: Vec<AllocationId>,
+}
+
+impl Heap {
+    pub fn new() -> Self {
         Self {
-            blocks: vec![Block::default()],
+            allocations: vec![Allocation::default()],
+            changes: Vec::new(),
             starts: BTreeMap::new(),
             pointees: vec![0],
         }
     }
-}
 
-impl Heap {
-    /// Takes in the next node, which has these edges. A value made from two pointers is none.
-    pub fn derive(&mut self, edges: &[Edge]) {
-        let sources = edges.iter().filter(|edge| edge.link().carries_value());
-        let mut blocks = sources
+    /// Frees what is needed only while the graph grows.
+    pub fn without_pointers(mut self) -> Self {
+        self.pointees = Vec::new();
+        self
+    }
+
+    /// Adds the next node, which has these edges. A value made from two pointers is no pointer.
+    pub fn add_node(&mut self, edges: &[Edge]) {
+        let operands = edges.iter().filter(|edge| edge.link().carries_value());
+        let mut blocks = operands
             .map(|edge| self.pointees[edge.node() as usize])
             .filter(|&block| block != 0);
         let only = blocks.next().filter(|_| blocks.next().is_none());
         self.pointees.push(only.unwrap_or(0));
     }
 
-    pub fn points_nowhere(&mut self, node: Node) {
+    pub fn mark_as_no_pointer(&mut self, node: Node) {
         self.pointees[node as usize] = 0;
     }
 
-    pub fn allocate(&mut self, start: u64, size: Option<u64>, made: Node) {
+    pub fn allocate(&mut self, start: u64, size: Option<u64>, call: Node) {
         if start == 0 {
             return;
         }
-        let id = self.blocks.len() as BlockId;
-        self.blocks.push(Block {
+        let id = self.allocations.len() as AllocationId;
+        self.allocations.push(Allocation {
             bytes: start..start.saturating_add(size.unwrap_or(1)),
             is_measured: size.is_some(),
-            made,
+            allocated: call,
             freed: None,
         });
         self.starts.insert(start, id);
-        if made != 0 {
-            self.pointees[made as usize] = id;
+        if call != 0 {
+            self.pointees[call as usize] = id;
         }
     }
 
-    /// Changes a block's size in place. `pointer` is a new value that points to it.
-    pub fn resize(&mut self, start: u64, size: u64, pointer: Option<Node>) {
-        if let Some(&id) = self.starts.get(&start) {
-            self.blocks[id as usize].bytes.end = start.saturating_add(size);
-            if let Some(pointer) = pointer {
-                self.pointees[pointer as usize] = id;
-            }
+    /// Changes a block's size in place. A `realloc` that does so returns a new pointer to it.
+    pub fn resize(&mut self, start: u64, size: u64, realloc: Option<Node>) {
+        let Some(&id) = self.starts.get(&start) else {
+            return;
+        };
+        let bytes = &mut self.allocations[id as usize].bytes;
+        let sizes = Some((bytes.end - start, size));
+        bytes.end = start.saturating_add(size);
+        if let Some(node) = realloc {
+            self.pointees[node as usize] = id;
+            self.changes.push(HeapChange { start, node, sizes });
         }
     }
 
-    /// Gives the block's size. Of two calls that free it, the first is the one to know.
+    /// Marks the block at `start` as freed by `node`, and returns its size.
     pub fn free(&mut self, start: u64, node: Node) -> u64 {
         if !self.starts.contains_key(&start) {
             self.allocate(start, None, 0);
         }
         self.starts.get(&start).map_or(0, |&id| {
-            let block = &mut self.blocks[id as usize];
-            block.freed.get_or_insert(node);
+            let block = &mut self.allocations[id as usize];
+            // The C library may have reused the address of an unmeasured block unseen.
+            if *block.freed.get_or_insert(node) != node && block.is_measured {
+                let sizes = None;
+                self.changes.push(HeapChange { start, node, sizes });
+            }
             block.bytes.end - start
         })
     }
 
-    /// What is wrong with an access through `pointer`. Reading beside a block is left alone, as
-    /// string functions that go a word at a time do it on purpose.
-    pub fn check(&self, pointer: Node, bytes: Range<u64>, writes: bool) -> Option<Misuse> {
+    /// Returns the block of `pointer` if an access through it uses the block after it was freed, or
+    /// writes just beside it. Reading beside a block is allowed, as string functions that go a word
+    /// at a time do that on purpose.
+    pub fn check(&self, pointer: Node, bytes: Range<u64>, writes: bool) -> Option<&Allocation> {
         let id = self.pointees[pointer as usize];
-        let block = &self.blocks[id as usize];
-        let inside = block.bytes.start <= bytes.start && bytes.end <= block.bytes.end;
+        let block = &self.allocations[id as usize];
+        let is_inside = block.bytes.start <= bytes.start && bytes.end <= block.bytes.end;
+        let is_beside = !is_inside && block.distance_to(bytes.start) < MAX_SURVIVED_GAP;
         let is_bad = match block.freed {
             _ if id == 0 || bytes.is_empty() => false,
-            Some(_) => inside,
-            None => writes && block.is_measured && !inside && block.gap(bytes.start) < JUST_BESIDE,
+            Some(_) => is_inside,
+            None => writes && block.is_measured && is_beside,
         };
-        is_bad.then(|| block.misuse())
+        is_bad.then_some(block)
     }
 
-    /// The block that a fault at `address` is in or beside: that of `pointer`, or the nearest.
-    pub fn blame(&self, pointer: Node, address: u64) -> Option<Misuse> {
+    /// Returns the block that a fault at `address` is in or beside: that of `pointer` if it is
+    /// close, or else the nearest.
+    pub fn block_near(&self, pointer: Node, address: u64) -> Option<&Allocation> {
+        let block = |id: AllocationId| &self.allocations[id as usize];
         let own = Some(self.pointees[pointer as usize]).filter(|&id| id != 0);
         let before = self.starts.range(..=address).next_back();
-        let neighbours = before
-            .into_iter()
-            .chain(self.starts.range(address..).next());
-        let block = |id: BlockId| &self.blocks[id as usize];
-        let nearest = neighbours.map(|(_, &id)| block(id));
-        let nearest = nearest.min_by_key(|block| block.gap(address));
+        let after = self.starts.range(address..).next();
+        let neighbours = before.into_iter().chain(after).map(|(_, &id)| block(id));
+        let nearest = neighbours.min_by_key(|block| block.distance_to(address));
         let mut candidates = own.map(block).into_iter().chain(nearest);
-        candidates
-            .find(|block| block.gap(address) < BESIDE)
-            .map(Block::misuse)
+        candidates.find(|block| block.distance_to(address) < MAX_FAULT_GAP)
     }
 }

@@ -1,208 +1,269 @@
-//! What the C library's functions do to values, since we do not see inside them.
+//! Models of what the C library's functions do to values, since their code is not traced.
 
 use iced_x86::{OpKind, Register};
 
-use super::builder::Builder;
+use super::builder::GraphBuilder;
 use super::graph::{Link, Node};
-use super::shape::{Shape, slot};
+use super::instructions::{InstructionFacts, slot, slot_set};
+use super::values::BulkEffect;
 use crate::engine::probe::Operation;
 use crate::program::Flow;
 
-const ARGUMENTS: [Register; 6] = [
-    Register::RDI,
-    Register::RSI,
-    Register::RDX,
-    Register::RCX,
-    Register::R8,
-    Register::R9,
-];
-const FREES: [&str; 4] = ["free", "ZdlPv", "ZdaPv", "ZdlPvm"];
-/// How much of a string its length or a comparison is taken to depend on.
-const EXAMINED: u64 = 8;
-/// How much of a new block is marked as the allocation's own.
-const FRESH: u64 = 16 << 10;
+pub const ARGUMENTS: [Register; 6] = {
+    use Register::{R8, R9, RCX, RDI, RDX, RSI};
+    [RDI, RSI, RDX, RCX, R8, R9]
+};
+/// `free`, and the mangled names of `operator delete`.
+pub const FREES: [&str; 4] = ["free", "ZdlPv", "ZdaPv", "ZdlPvm"];
+/// A string's length, or a comparison of it, is taken to depend on so many of its bytes.
+const EXAMINED_BYTES: u64 = 8;
+/// So many bytes of a new block are marked as written by its allocation.
+const MARKED_BYTES: u64 = 16 << 10;
 
-pub struct Call<'a> {
-    name: &'a str,
-    arguments: [u64; 4],
-    /// What gave each argument.
-    sources: [Node; 4],
-    instruction: u32,
-    node: Node,
+/// A call that may leave the user's code, or a string instruction, which is modelled like one.
+pub struct LibraryCall<'a> {
+    /// The name is empty for a call through a pointer.
+    pub name: &'a str,
+    /// Whether it is the `_chk` form of that function.
+    pub is_fortified: bool,
+    /// The last two are known only in a trace with values.
+    pub arguments: [u64; 6],
+    /// The arguments that the function is taken to use, as a set of register slots.
+    pub used: u64,
+    /// The node that gave the first argument.
+    destination: Node,
+    pub instruction: u32,
+    pub node: Node,
 }
 
-fn arity(name: &str) -> usize {
-    match name {
-        "malloc" | "free" | "strlen" | "strdup" | "Znwm" | "Znam" | "ZdlPv" | "ZdaPv"
-        | "ZdlPvm" => 1,
+/// Returns the number of arguments of a function that has a model.
+fn arity(name: &str) -> Option<usize> {
+    Some(match name {
+        "malloc" | "strlen" | "strdup" | "Znwm" | "Znam" => 1,
+        _ if FREES.contains(&name) => 1,
         "calloc" | "realloc" | "strcmp" | "strcpy" | "strcat" | "strchr" => 2,
         "memcpy" | "memmove" | "memset" | "memcmp" | "memchr" | "strncmp" | "strncpy" | "read" => 3,
         "abort" | "assert_fail" | "stack_chk_fail" => 0,
-        _ => ARGUMENTS.len(),
-    }
+        _ => return None,
+    })
 }
 
-impl<'a> Builder<'a> {
-    /// For a call that may leave the user's code, or a string instruction, which is much the same.
+impl<'a> GraphBuilder<'a> {
+    /// Adds the node of an operation whose arguments were recorded.
     pub(super) fn begin_call(
         &mut self,
         operation: &Operation<'a>,
-        shape: &Shape,
-        values: &[u64],
+        facts: &InstructionFacts,
+        recorded: &[u64],
     ) -> Node {
-        // The fortified functions take the same first arguments, but for `fread`.
+        // The fortified functions take the same first arguments, except for `fread`.
         let name = match operation.callee.unwrap_or_default() {
-            "fread_chk" => "",
+            name @ "fread_chk" => name,
             name => name.trim_end_matches("_chk"),
         };
-        let slot_of = |register: Register| slot(register).unwrap_or_default();
-        // Through a pointer we more often reach the user's code, which takes its own arguments.
-        let taken = operation.callee.map_or(0, |_| arity(name));
-        let slots = ARGUMENTS[..taken].iter().map(|&it| 1 << slot_of(it));
-        let mut given = slots.fold(0, |set, slot| set | slot);
-        if taken == ARGUMENTS.len() {
-            given &= self.fresh;
-        }
-        self.link_slots(given, Link::Copied);
-        self.link_slots(shape.values, Link::Copied);
-        self.link_slots(shape.addressing, Link::Addressed);
-        let node = self.close(operation.id);
-        self.heap.points_nowhere(node);
-        let mut call = Call {
+        let first = |count| {
+            ARGUMENTS[..count]
+                .iter()
+                .copied()
+                .map(slot_set)
+                .sum::<u64>()
+        };
+        let used = match operation.callee.map(|_| arity(name)) {
+            // A pointer more often leads to the user's code, which reads its own arguments.
+            None => 0,
+            Some(Some(count)) => first(count),
+            Some(None) => first(ARGUMENTS.len()) & self.written_since_call,
+        };
+        self.depend_on_registers(used, Link::Copied);
+        self.depend_on_registers(facts.operands, Link::Copied);
+        self.depend_on_registers(facts.addressing, Link::Addressed);
+        let node = self.add_node(operation.id);
+        self.heap.mark_as_no_pointer(node);
+        self.written_since_call = 0;
+        let mut call = LibraryCall {
             name,
-            arguments: std::array::from_fn(|n| values[n]),
-            sources: std::array::from_fn(|n| self.registers[slot_of(ARGUMENTS[n])]),
+            is_fortified: operation.callee.is_some_and(|name| name.ends_with("_chk")),
+            arguments: std::array::from_fn(|index| recorded.get(index).copied().unwrap_or(0)),
+            used,
+            destination: self.registers[slot(ARGUMENTS[0]).unwrap_or_default()],
             instruction: operation.id,
             node,
         };
-        self.fresh = 0;
-        match operation.step.flow {
-            Flow::Call => self.call = Some(call),
-            Flow::Jump => self.end_call(&call, 0, 0),
-            _ => {
-                let instruction = &operation.instruction;
-                let count = if instruction.has_rep_prefix() {
-                    values[3]
-                } else {
-                    1
-                };
-                call.arguments[2] = count.saturating_mul(instruction.memory_size().size() as u64);
-                match (instruction.op0_kind(), instruction.op1_kind()) {
-                    (OpKind::MemoryESRDI, OpKind::MemorySegRSI) => {
-                        self.copy(&call, values[0], values[1], call.arguments[2])
-                    }
-                    (OpKind::MemoryESRDI, _) => {
-                        self.memory.write(values[0], call.arguments[2], node)
-                    }
-                    _ => {}
-                }
-            }
+        if let Some(values) = &self.values {
+            values.complete_arguments(&mut call);
+        }
+        match operation.summary.flow {
+            Flow::Call => self.library_call = Some(call),
+            // A tail call leaves no record of its result.
+            Flow::Jump => self.end_call(&call, None, 0),
+            _ => self.run_string_instruction(operation, &call),
         }
         node
     }
 
-    pub(super) fn end_call(&mut self, call: &Call, result: u64, length: u64) {
-        let ([a, b, c, _], mut node) = (call.arguments, call.node);
-        let string = length.saturating_add(1);
-        let printed = u64::try_from(result as i32).map_or(0, |length| length + 1);
-        match call.name {
-            "malloc" | "Znwm" | "Znam" => {
-                self.heap.allocate(result, Some(a), node);
-                // What is read before it is written comes from here.
-                self.memory.write(result, a.min(FRESH), node);
-            }
-            // It has failed, or was jumped to and so left no record of its result.
-            "strdup" | "strndup" | "realloc" | "fgets" | "strcpy" | "strcat" | "strncat"
-                if result == 0 && (call.name != "realloc" || b != 0) => {}
-            "strdup" | "strndup" => {
-                self.heap.allocate(result, Some(string), node);
-                self.copy(call, result, a, string);
-            }
-            "malloc_usable_size" => self.heap.resize(a, result, None),
-            "realloc" if result == a => self.heap.resize(a, b, Some(node)),
-            "calloc" => {
-                self.heap.allocate(result, Some(a.saturating_mul(b)), node);
-                self.memory.write(result, a.saturating_mul(b), node);
-            }
-            "realloc" => {
-                let size = self.heap.free(a, node).min(b);
-                self.heap.allocate(result, Some(b), node);
-                let writers = self.memory.writers(a, size);
-                self.memory.write_each(result, &writers);
-            }
-            name if FREES.contains(&name) => drop(self.heap.free(a, node)),
-            "memcpy" | "memmove" | "strncpy" | "strcpy" => {
-                let size = if call.name == "strcpy" { string } else { c };
-                self.check_destination(call, size);
-                self.copy(call, a, b, size);
-                node = call.sources[0];
-            }
-            "memset" => self.fill(call, c),
-            "strcat" | "strncat" | "fgets" => self.fill(call, string),
-            "sprintf" | "vsprintf" => self.fill(call, printed),
-            "snprintf" | "vsnprintf" => self.fill(call, printed.min(b)),
-            "fread" => self.memory.write(a, b.saturating_mul(result), node),
-            "read" if result <= c => self.memory.write(b, result, node),
-            "strlen" | "strchr" | "memchr" | "strcmp" | "strncmp" | "memcmp" | "strtol"
-            | "strtoul" | "strtod" | "atoi" => {
-                self.graph.link(node, Link::Copied);
-                self.link_memory(a, EXAMINED, Link::Computed);
-                if call.name.ends_with("cmp") {
-                    self.link_memory(b, EXAMINED, Link::Computed);
-                }
-                node = self.close(call.instruction);
+    fn run_string_instruction(&mut self, operation: &Operation, call: &LibraryCall) {
+        let ([to, from, _, count, ..], instruction) = (call.arguments, &operation.instruction);
+        let count = if instruction.has_rep_prefix() {
+            count
+        } else {
+            1
+        };
+        let size = count.saturating_mul(instruction.memory_size().size() as u64);
+        match (instruction.op0_kind(), instruction.op1_kind()) {
+            (OpKind::MemoryESRDI, OpKind::MemorySegRSI) => self.copy(call, to, from, size),
+            (OpKind::MemoryESRDI, _) => {
+                let width = instruction.memory_size().size();
+                let fill = |values: &super::ValueRecorder| values.fill_from_rax(width);
+                let effect = self.values.as_ref().map_or(BulkEffect::Write, fill);
+                self.write(call, to, size, effect)
             }
             _ => {}
+        }
+    }
+
+    /// Applies the model of a call that has returned. `length` is that of a returned string.
+    pub(super) fn end_call(&mut self, call: &LibraryCall, recorded: Option<u64>, length: u64) {
+        let ([first, second, third, ..], mut node) = (call.arguments, call.node);
+        let (result, string_size) = (recorded.unwrap_or(0), length.saturating_add(1));
+        let printed_size = u64::try_from(result as i32).map_or(0, |length| length + 1);
+        match call.name {
+            "malloc" | "Znwm" | "Znam" => {
+                self.heap.allocate(result, Some(first), node);
+                // What is read before it is written comes from here.
+                self.writers.fill(result, first.min(MARKED_BYTES), node);
+                self.log(call, result, first, BulkEffect::Write);
+            }
+            // These have failed, or their result is unknown.
+            "realloc" if result == 0 && second != 0 => {}
+            "strdup" | "strndup" | "fgets" | "strcpy" | "strcat" | "strncat" if result == 0 => {}
+            "strdup" | "strndup" => {
+                self.heap.allocate(result, Some(string_size), node);
+                self.copy(call, result, first, string_size);
+                self.log(call, result.wrapping_add(length), 1, BulkEffect::Fill(0));
+            }
+            "malloc_usable_size" => self.heap.resize(first, result, None),
+            "realloc" if result == first => self.heap.resize(first, second, Some(node)),
+            "calloc" => {
+                let size = first.saturating_mul(second);
+                self.heap.allocate(result, Some(size), node);
+                self.write(call, result, size, BulkEffect::Fill(0));
+            }
+            "realloc" => {
+                let size = self.heap.free(first, node).min(second);
+                self.heap.allocate(result, Some(second), node);
+                let writers = self.writers.read(first, size);
+                self.writers.write(result, &writers);
+                self.log(call, result, second, BulkEffect::Write);
+                self.log(call, result, size, BulkEffect::Copy { from: first });
+            }
+            name if FREES.contains(&name) => drop(self.heap.free(first, node)),
+            "memcpy" | "memmove" | "strncpy" | "strcpy" => {
+                let size = if call.name == "strcpy" {
+                    string_size
+                } else {
+                    third
+                };
+                self.check_destination(call, size);
+                self.copy(call, first, second, size);
+                node = call.destination;
+            }
+            "memset" => self.write_destination(call, third, BulkEffect::Fill(second as u8)),
+            "strcat" | "strncat" | "fgets" => {
+                self.write_destination(call, string_size, BulkEffect::Write)
+            }
+            "sprintf" | "vsprintf" => self.write_destination(call, printed_size, BulkEffect::Write),
+            "snprintf" | "vsnprintf" => {
+                self.write_destination(call, printed_size.min(second), BulkEffect::Write)
+            }
+            "fread" => self.write(
+                call,
+                first,
+                second.saturating_mul(result),
+                BulkEffect::Write,
+            ),
+            "read" if result <= third => self.write(call, second, result, BulkEffect::Write),
+            "strlen" | "strchr" | "memchr" | "strcmp" | "strncmp" | "memcmp" | "strtol"
+            | "strtoul" | "strtod" | "atoi" => {
+                self.graph.add_edge(node, Link::Copied);
+                self.depend_on_memory(first, EXAMINED_BYTES, Link::Computed);
+                if call.name.ends_with("cmp") {
+                    self.depend_on_memory(second, EXAMINED_BYTES, Link::Computed);
+                }
+                node = self.add_node(call.instruction);
+            }
+            _ => {}
+        }
+        if let Some(values) = &mut self.values {
+            values.returned(node.max(call.node), call, recorded, length);
         }
         for register in [Register::RAX, Register::XMM0] {
             self.registers[slot(register).unwrap_or_default()] = node;
         }
     }
 
-    /// The block that the call under way is to free, if that has been freed before.
-    pub(super) fn freed_again(&self) -> Option<u64> {
-        let frees = |call: &&Call| FREES.contains(&call.name) || call.name == "realloc";
-        let start = self.call.as_ref().filter(frees)?.arguments[0];
-        self.heap.blame(0, start)?.freed.map(|_| start)
-    }
-
-    fn check_destination(&mut self, call: &Call, size: u64) {
-        let (start, pointer) = (call.arguments[0], call.sources[0]);
-        self.check(
-            call.instruction,
-            pointer,
-            start..start.saturating_add(size),
-            true,
-        );
-    }
-
-    /// For a call that writes at its first argument.
-    fn fill(&mut self, call: &Call, size: u64) {
-        self.check_destination(call, size);
-        self.memory.write(call.arguments[0], size, call.node);
-    }
-
-    /// Each stretch that one execution wrote stays apart from the others.
-    fn copy(&mut self, call: &Call, to: u64, from: u64, size: u64) {
-        /// Beyond this many, stretches keep their writers and the copying goes unnoticed.
-        const MOST_STRETCHES: usize = 64;
-        /// After so many in the whole run, that holds for all but the first of a copy.
-        const MOST_IN_ALL: u32 = 2 << 20;
-        let most = if self.copied < MOST_IN_ALL {
-            MOST_STRETCHES
-        } else {
-            1
-        };
-        let mut writers = self.memory.writers(from, size);
-        for (count, stretch) in writers.chunk_by_mut(|a, b| a == b).enumerate() {
-            if count < most {
-                self.copied += 1;
-                self.graph.link(stretch[0], Link::Copied);
-                self.graph.link(call.node, Link::Addressed);
-                self.close(call.instruction);
-                stretch.fill(self.last);
-            }
+    /// If the call under way frees a block that has been freed before, records that and returns the
+    /// block's address.
+    pub(super) fn free_again(&mut self) -> Option<u64> {
+        let frees = |call: &&LibraryCall| FREES.contains(&call.name) || call.name == "realloc";
+        let call = self.library_call.as_ref().filter(frees)?;
+        let start = call.arguments[0];
+        let block = self.heap.block_near(0, start)?;
+        block.freed?;
+        if block.bytes.start == start {
+            self.heap.free(start, call.node);
         }
-        self.memory.write_each(to, &writers);
+        Some(start)
+    }
+
+    fn check_destination(&mut self, call: &LibraryCall, size: u64) {
+        let bytes = call.arguments[0]..call.arguments[0].saturating_add(size);
+        self.check_access(call.instruction, call.destination, bytes, true);
+    }
+
+    /// Models a call that writes `size` bytes at its first argument.
+    fn write_destination(&mut self, call: &LibraryCall, size: u64, effect: BulkEffect) {
+        self.check_destination(call, size);
+        self.write(call, call.arguments[0], size, effect);
+    }
+
+    fn write(&mut self, call: &LibraryCall, address: u64, size: u64, effect: BulkEffect) {
+        self.writers.fill(address, size, call.node);
+        self.log(call, address, size, effect);
+    }
+
+    /// Adds an effect to the history, if the trace has values.
+    fn log(&mut self, call: &LibraryCall, address: u64, size: u64, effect: BulkEffect) {
+        if let Some(values) = &mut self.values {
+            values.add_bulk(call.node, address, size, effect);
+        }
+    }
+
+    /// Models a copy of memory. Each stretch that one execution wrote gets a node of its own, so
+    /// that the members of a structure keep their separate origins.
+    fn copy(&mut self, call: &LibraryCall, to: u64, from: u64, size: u64) {
+        /// Further stretches keep their writers, so the graph does not show that they were copied.
+        const MAX_STRETCHES: usize = 64;
+        /// After so many in the whole run, that holds for all but the first stretch of a copy.
+        const MAX_COPY_NODES: u32 = 2 << 20;
+        let limit = match self.copy_nodes {
+            ..MAX_COPY_NODES => MAX_STRETCHES,
+            _ => 1,
+        };
+        let mut writers = self.writers.read(from, size);
+        for stretch in writers.chunk_by_mut(|a, b| a == b).take(limit) {
+            self.copy_nodes += 1;
+            self.graph.add_edge(stretch[0], Link::Copied);
+            self.graph.add_edge(call.node, Link::Addressed);
+            stretch.fill(self.add_node(call.instruction));
+        }
+        self.writers.write(to, &writers);
+        let mut copied = size;
+        if let ("strncpy", Some(values)) = (call.name, &mut self.values) {
+            // It pads with zeros after a length that is known only for a string from the input.
+            copied = values.input.string_length(from, size);
+            values.add_bulk(call.node, to, size, BulkEffect::Write);
+        }
+        self.log(call, from, copied, BulkEffect::Read);
+        self.log(call, to, copied, BulkEffect::Copy { from });
     }
 }

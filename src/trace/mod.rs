@@ -1,92 +1,132 @@
-//! Tracing one crash, and building the graph of what depends on what in it.
+//! One recorded run of the program, with any outcome, and the questions that it answers.
+//!
+//! A [`Recording`] holds the raw stream of the probes, and builds a [`Trace`] from it. That is a
+//! dynamic dependence graph: a [`Node`] for each execution of an instruction, with an edge to each
+//! earlier execution on which it depends. Causal and Contrast take a [`Slice`] of the graph, and
+//! `diagnosis` walks it. A trace that was recorded with values also has a [`History`].
 
 mod builder;
-pub mod dependences;
-mod distance;
-mod fault;
+mod ending;
 mod graph;
 mod heap;
+mod instructions;
 mod library;
-mod memory;
 mod recording;
-mod shape;
+mod shadow;
 mod slice;
+mod values;
 
-use std::time::Instant;
+use std::sync::Arc;
 
-use iced_x86::FlowControl;
+use iced_x86::Instruction;
 
-pub use distance::Part;
-pub use graph::Link;
-pub use slice::{Event, Executed, Involvement, Landmark, Slice};
+pub use builder::Smash;
+pub use graph::{Link, Node};
+pub use recording::{Recording, TraceSettings};
+pub use slice::{
+    Landmark, LandmarkKind, Part, PathToFault, Slice, SliceCache, SliceError, SlicedInstruction,
+};
+pub use values::{BlockEventKind, History, ObservedValue, ValueSource};
 
-use crate::engine::exec::{Error, Subject};
-use crate::engine::probe::Probes;
-use crate::failure::{FailureKind, Outcome};
-use fault::run_to_fault;
-use recording::{Built, Recording};
+use crate::engine::probe::undecorated;
+use crate::failure::Outcome;
+use crate::program::{Address, Program, SourceLine};
+use ending::TraceEnd;
+use graph::Graph;
+use heap::Heap;
+use instructions::InstructionFacts;
+use values::{ValueLog, ValueRecorder};
 
-/// About 15 million of the program's instructions, whose graph takes some 700 MB.
-const MOST_WORDS: usize = 40 << 20;
-/// A runaway recursion only repeats itself.
-const MOST_WORDS_OF_RECURSION: usize = 8 << 20;
-/// Tracing can slow a program past the limit that suits other probes.
-const PATIENCE: u32 = 5;
-
-/// Why there is no slice.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Untraced {
-    NoCrash,
-    TooSlow,
-    /// Not even the graph of the run's last part fits in memory.
-    TooLong,
+/// The dependence graph of one run, with what is known of its heap and its end.
+pub struct Trace {
+    pub program: Arc<Program>,
+    pub outcome: Outcome,
+    /// Whether the run was too long, so that the trace lacks its start.
+    pub is_truncated: bool,
+    pub end: TraceEnd,
+    graph: Graph,
+    /// The instructions that the graph's nodes are executions of, by their ids.
+    instructions: Vec<InstructionFacts>,
+    heap: Heap,
+    values: Option<ValueLog>,
 }
 
-/// Follows the seed. At `deadline` it gives up on the run, or makes do with the end of it.
-pub fn follow(
-    subject: &Subject,
-    deadline: Option<Instant>,
-) -> Result<Result<Slice, Untraced>, Error> {
-    let most = match subject.crash().is_stack_overflow() {
-        true => MOST_WORDS_OF_RECURSION,
-        false => MOST_WORDS,
-    };
-    let mut executor = subject.executor(&Probes::Flow)?;
-    executor.set_timeout(PATIENCE * subject.generous_timeout());
-    executor.set_deadline(deadline);
-    let is_late =
-        || subject.monitor().is_cancelled() || deadline.is_some_and(|end| Instant::now() >= end);
-    let (outcome, recording) = Recording::of(&mut executor, subject.seed(), most)?;
-    let crash = match outcome {
-        Outcome::Crash(crash) if crash.same_failure(subject.crash()) => crash,
-        Outcome::Timeout => return Ok(Err(Untraced::TooSlow)),
-        _ => return Ok(Err(Untraced::NoCrash)),
-    };
-    let fault_address = crash.kind.accessed_address(executor.fault_address());
-    drop(executor);
-    let program = subject.program();
-    let Some(Built {
-        mut walker,
-        mut builder,
-        is_cut,
-    }) = recording.build(program, is_late)
-    else {
-        return Ok(Err(Untraced::TooLong));
-    };
-    let address = fault_address.or_else(|| builder.freed_again());
-    let recursion = crash.is_stack_overflow().then(|| builder.recursion());
-    let ending = match recursion.filter(|calls| !calls.is_empty()) {
-        Some(calls) => slice::Ending::Recursion(calls),
-        None if builder.last == 0 => return Ok(Err(Untraced::NoCrash)),
-        None => {
-            let node = run_to_fault(program, &crash, &mut walker, &mut builder);
-            let at = crash.stack.first().and_then(|&at| program.instruction(at));
-            let returns = at.is_some_and(|it| it.flow_control() == FlowControl::Return);
-            match returns || crash.kind == FailureKind::StackSmashing {
-                true => slice::Ending::Smashed(node),
-                false => slice::Ending::Fault { node, address },
-            }
-        }
-    };
-    Ok(Ok(Slice::of(builder, &ending, is_cut)))
+impl Trace {
+    /// Returns the earlier nodes on which `node` depends.
+    pub fn edges(&self, node: Node) -> impl Iterator<Item = (Node, Link)> {
+        let edges = self.graph.edges(node).iter();
+        edges.map(|edge| (edge.node(), edge.link()))
+    }
+
+    /// Returns the nodes from whose values that of `node` is copied or computed. Registers come
+    /// before memory.
+    pub fn operands(&self, node: Node) -> impl Iterator<Item = Node> {
+        self.graph.operands(node)
+    }
+
+    /// Returns whether `node` computes its value from others, instead of copying it.
+    pub fn computes(&self, node: Node) -> bool {
+        self.edges(node).any(|(_, link)| link == Link::Computed)
+    }
+
+    /// Returns the branch that decided that `node` would run, if its function has one.
+    pub fn controller(&self, node: Node) -> Option<Node> {
+        let mut edges = self.edges(node);
+        edges.find_map(|(branch, link)| (link == Link::Controlled).then_some(branch))
+    }
+
+    /// Returns the call within which `node` ran, which identifies its stack frame. That is 0 for
+    /// the outermost frame.
+    pub fn frame(&self, node: Node) -> Node {
+        self.graph.frame(node)
+    }
+
+    /// Returns the calls that were under way when `node` ran, innermost first.
+    pub fn callers(&self, node: Node) -> impl Iterator<Item = Node> {
+        self.graph.callers(node)
+    }
+
+    pub fn address(&self, node: Node) -> Address {
+        self.facts(node).address
+    }
+
+    /// Returns the user's lines of a node: its own, then the calls through which it was inlined.
+    pub fn lines(&self, node: Node) -> Vec<SourceLine> {
+        // An optimiser may let several lines share an access, but not the sanitizer's report.
+        let crash = self.outcome.crash().filter(|_| node == self.end.node);
+        let reported = crash.and_then(|crash| crash.stack.first().copied());
+        let mut lines = self.program.frames(reported.unwrap_or(self.address(node)));
+        lines.retain(|line| !line.in_system_header());
+        lines
+    }
+
+    pub fn instruction(&self, node: Node) -> Instruction {
+        let instruction = self.program.instruction(self.address(node));
+        instruction.unwrap_or_default()
+    }
+
+    /// Returns the undecorated name of the function outside the user's code that `node` calls.
+    pub fn library_callee(&self, node: Node) -> Option<&str> {
+        let (module, index) = self.program.locate(self.address(node))?;
+        let leaves = module.code[index].target.is_none();
+        let name = leaves.then(|| self.program.callee(self.address(node)))?;
+        name.map(undecorated)
+    }
+
+    pub fn same_line(&self, first: Node, second: Node) -> bool {
+        self.facts(first).class.line == self.facts(second).class.line
+    }
+
+    /// Returns whether `node` loads from memory outside its own stack frame.
+    pub fn fetches(&self, node: Node) -> bool {
+        self.facts(node).class.fetches
+    }
+
+    pub fn is_branch(&self, node: Node) -> bool {
+        self.facts(node).class.is_branch
+    }
+
+    fn facts(&self, node: Node) -> &InstructionFacts {
+        &self.instructions[self.graph.instruction(node) as usize]
+    }
 }

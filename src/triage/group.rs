@@ -12,13 +12,14 @@ use serde::Serialize;
 use super::group_by;
 use super::reproduce::{FindingRun, Reproduction};
 use crate::base::pool::{Deadline, Pool};
-use crate::diagnosis::{Clue, Evidence};
+use crate::diagnosis::{CauseEvidence, Clue};
 use crate::engine::exec::{Engine, Error, Executor};
-use crate::engine::probe::Probes;
 use crate::failure::{Crash, FailureKind};
 use crate::program::SourceLine;
-use crate::trace::dependences::Dependences;
+use crate::trace::{Recording, Trace, TraceSettings};
 
+/// Triage traces less of a run than Causal does, since every worker holds a graph of its own.
+const TRACE_SETTINGS: TraceSettings = TraceSettings::dependences(12 << 20);
 /// How many of the user's frames make two untraced crashes alike.
 const FRAMES_COMPARED: usize = 3;
 /// How many inputs of one bucket are traced. The others join the one with the nearest coverage.
@@ -71,7 +72,7 @@ struct GroupMember<'a> {
     run: &'a FindingRun,
     /// The innermost few of the user's frames.
     top: Vec<SourceLine>,
-    evidence: Evidence,
+    evidence: CauseEvidence,
 }
 
 impl CrashGroup {
@@ -157,28 +158,40 @@ fn trace(
             let input = reproduction.read(member.index).unwrap_or_default();
             let repeats = member.run.is_unreliable.then_some(TRACE_ATTEMPTS);
             for _ in 0..repeats.unwrap_or(1) {
-                match Dependences::trace(runner.program(), executor, &input)? {
+                match trace_failure(executor, &input)? {
                     // Where a smashed stack leads depends on the layout, which the probes change.
-                    Some(run)
-                        if run.smash.is_some()
+                    Some(trace)
+                        if trace.end.smash.is_some()
                             || config == member.run.config
-                                && run.crash.place == member.crash.place =>
+                                && trace.outcome.crash().map(|crash| &crash.place)
+                                    == Some(&member.crash.place) =>
                     {
-                        return Ok(Some(Evidence::of_run(&run)));
+                        return Ok(Some(CauseEvidence::from_trace(&trace)));
                     }
                     None if deadline.has_passed() => return Ok(None),
                     _ => {}
                 }
             }
-            Ok(Some(Evidence::default()))
+            Ok(Some(CauseEvidence::default()))
         };
         let pool = Pool::new("Tracing", &samples, deadline);
-        for (&sample, traced) in pool.on_executors(runner, &Probes::Flow, evidence)? {
+        for (&sample, traced) in pool.on_executors(runner, &TRACE_SETTINGS.probes(), evidence)? {
             count += usize::from(traced.is_some());
             members[sample].evidence.add(traced.unwrap_or_default());
         }
     }
     Ok(count)
+}
+
+/// Traces a run that crashes. One that has smashed its stack counts even if it passes.
+fn trace_failure(executor: &mut Executor<'_>, input: &[u8]) -> Result<Option<Trace>, Error> {
+    let recording = Recording::new(executor, input, TRACE_SETTINGS)?;
+    let is_conclusive = recording.outcome.is_conclusive();
+    let trace = is_conclusive
+        .then(|| recording.into_trace(|| false))
+        .flatten();
+    let has_failed = |trace: &Trace| trace.outcome.crash().is_some() || trace.end.smash.is_some();
+    Ok(trace.filter(|trace| trace.end.node != 0 && has_failed(trace)))
 }
 
 /// Counts the frames that it takes to distinguish `crash` from the `others` at its place.
@@ -201,7 +214,7 @@ impl<'a> GroupMember<'a> {
         let program = reproduction.runner_of(index).program();
         let lines = crash.stack.iter().flat_map(|&frame| program.frames(frame));
         let lines = lines.filter(|line| !line.in_system_header());
-        let evidence = Evidence::of_stack(program, crash);
+        let evidence = CauseEvidence::from_stack(program, crash);
         // The innermost frames of a recursion are whatever happened to be running.
         let top = match evidence.clues.is_empty() {
             true => lines.take(FRAMES_COMPARED).collect(),

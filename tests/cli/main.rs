@@ -20,6 +20,7 @@ mod library;
 mod packing;
 mod pages;
 mod programs;
+mod recorded;
 mod report;
 mod review;
 mod run;

@@ -2,6 +2,7 @@
 //!
 //! It adds what both engines share: the time limit, and repeating a run whose result is in doubt.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::probed::{AuditVerdict, ProbeBackend};
@@ -11,6 +12,7 @@ use super::timeout::{AdaptiveTimeout, limit_to_deadline};
 use super::{Engine, Error, Extremes, Sink, Subject};
 use crate::engine::probe::Probes;
 use crate::failure::Outcome;
+use crate::program::Program;
 
 /// Runs inputs one at a time. What the probes recorded stays readable until the next run.
 pub struct Executor<'a> {
@@ -178,5 +180,9 @@ impl<'a> Executor<'a> {
     /// Returns how long the last run took.
     pub fn elapsed(&self) -> Duration {
         self.elapsed
+    }
+
+    pub fn program(&self) -> &Arc<Program> {
+        self.subject.shared_program()
     }
 }

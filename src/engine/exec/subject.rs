@@ -1,6 +1,5 @@
 //! A program together with an input that is known to crash it, which is what methods work on.
 
-use std::any::Any;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
@@ -43,7 +42,6 @@ pub struct Subject {
     plans: Arc<Mutex<Vec<Arc<LoadPlan>>>>,
     trust: Arc<SnapshotTrust>,
     late_snapshot_point: OnceLock<Option<SnapshotPoint>>,
-    handed_on: Mutex<Option<Box<dyn Any + Send>>>,
 }
 
 impl Subject {
@@ -111,7 +109,6 @@ impl Subject {
             plans: Arc::default(),
             trust,
             late_snapshot_point: OnceLock::new(),
-            handed_on: Mutex::default(),
             launcher,
             program,
             seed,
@@ -189,6 +186,10 @@ impl Subject {
         &self.program
     }
 
+    pub(super) fn shared_program(&self) -> &Arc<Program> {
+        &self.program
+    }
+
     pub fn options(&self) -> &Options {
         &self.launcher.options
     }
@@ -240,16 +241,6 @@ impl Subject {
     /// last call. All later runs are made by the fork server.
     pub fn take_unreliable_since(&self) -> Option<Instant> {
         self.trust.take_unreliable_since()
-    }
-
-    /// Leaves what an augmentation has learned of the seed for one extraction to take.
-    pub fn hand_on(&self, learned: impl Any + Send) {
-        *lock(&self.handed_on) = Some(Box::new(learned));
-    }
-
-    pub fn take_handed_on<T: Any>(&self) -> Option<T> {
-        let mut slot = lock(&self.handed_on);
-        slot.take()?.downcast().ok().map(|it| *it)
     }
 
     /// Starts an executor, which must stay on this thread. The ptrace engine supports only the

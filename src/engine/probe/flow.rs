@@ -1,20 +1,29 @@
-//! The stream of [`super::Probes::Flow`]: every block, and the addresses that its instructions use.
+//! The probes behind a trace. They write a stream with every block that is entered, the addresses
+//! that its instructions use and, if asked, the values that they produce.
 //!
-//! A record is a word, then two for each value. The word is a block's id, or a tag and a count.
+//! A record is a header word, followed by two words for each of its values. [`super::FlowReader`]
+//! reads the stream back.
 
 use iced_x86::{Code, ConditionCode, Instruction, MemoryOperand, Mnemonic, Register};
 
-use super::assembler::{Assembler, RipTarget, stack};
+use super::assembler::{Assembler, stack};
 use super::record::append;
 use crate::program::{Flow, InstructionSummary, Module, Operands, Registers};
 
-pub const OPERANDS: u32 = 1 << 31;
-pub const RESULT: u32 = 3 << 30;
-pub const MOST_VALUES: usize = 4;
-/// These return the string that they have just written, whose length is recorded too.
-const GIVE_STRINGS: [&str; 6] = ["strcpy", "strcat", "strncat", "strdup", "strndup", "fgets"];
+/// A header below this one is a block's id. Any other has the kind of its record in the top three
+/// bits, and the number of its values in the bottom three.
+pub const OPERANDS: u32 = 0b100 << 29;
+pub const OUTPUTS: u32 = 0b101 << 29;
+pub const RESULT: u32 = 0b110 << 29;
+pub const ENTRY: u32 = 0b111 << 29;
+pub const KIND_MASK: u32 = 0b111 << 29;
+pub const COUNT_MASK: u32 = 0b111;
+pub const MAX_VALUES: usize = 4;
 
-/// What is recorded before an instruction.
+/// These functions return the string that they have just written, whose length is recorded too.
+const RETURN_STRINGS: [&str; 6] = ["strcpy", "strcat", "strncat", "strdup", "strndup", "fgets"];
+
+/// What is recorded before an instruction runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Recorded {
     Nothing,
@@ -24,95 +33,85 @@ pub enum Recorded {
     Arguments,
 }
 
-pub fn recorded(step: &InstructionSummary, instruction: &Instruction) -> Recorded {
-    match step.flow {
-        _ if step.ignored => Recorded::Nothing,
-        Flow::Call | Flow::Jump if step.target.is_none() => Recorded::Arguments,
-        Flow::Call | Flow::Jump => Recorded::Nothing,
-        _ if instruction.is_string_instruction() => Recorded::Arguments,
-        _ if matches!(instruction.mnemonic(), Mnemonic::Lea | Mnemonic::Nop) => Recorded::Nothing,
-        _ if instruction.has_memory_operand() && !instruction.has_ordinary_address() => {
-            Recorded::Nothing
+impl Recorded {
+    pub fn before(summary: &InstructionSummary, instruction: &Instruction) -> Self {
+        let has_operand = instruction.has_memory_operand();
+        match summary.flow {
+            _ if summary.ignored => Self::Nothing,
+            Flow::Call | Flow::Jump if summary.target.is_none() => Self::Arguments,
+            Flow::Call | Flow::Jump => Self::Nothing,
+            _ if instruction.is_string_instruction() => Self::Arguments,
+            _ if matches!(instruction.mnemonic(), Mnemonic::Lea | Mnemonic::Nop) => Self::Nothing,
+            _ if has_operand && !instruction.has_ordinary_address() => Self::Nothing,
+            _ if has_operand || instruction.is_stack_instruction() => Self::Address,
+            _ => Self::Nothing,
         }
-        _ if instruction.has_memory_operand() || instruction.is_stack_instruction() => {
-            Recorded::Address
-        }
-        _ => Recorded::Nothing,
     }
 }
 
-pub fn before(code: &mut Assembler, module: &Module, index: usize) {
-    let (step, live) = (&module.code[index], module.live[index]);
-    if step.ignored {
-        return;
-    }
+/// Emits the probe that stands before an instruction.
+pub fn before(asm: &mut Assembler, module: &Module, index: usize) {
+    let (summary, live) = (&module.code[index], module.live[index]);
     let instruction = module.instruction(index);
-    match recorded(step, &instruction) {
+    match Recorded::before(summary, &instruction) {
         Recorded::Nothing => {}
-        Recorded::Address => code.probe(live, step.reads, |code, [address, cursor]| {
+        Recorded::Address => asm.probe(live, summary.reads, |asm, [address, cursor]| {
+            let pushed = i64::from(instruction.stack_pointer_increment().min(0));
             let (mut operand, target) = match instruction.mnemonic() {
-                _ if instruction.has_memory_operand() => code.operand_of(&instruction),
+                _ if instruction.has_memory_operand() => asm.operand_of(&instruction),
                 Mnemonic::Leave => (MemoryOperand::with_base(Register::RBP), None),
-                _ => (
-                    stack(code.lowered() + i64::from(instruction.stack_pointer_increment().min(0))),
-                    None,
-                ),
+                _ => (stack(asm.lowered() + pushed), None),
             };
             operand.segment_prefix = Register::None;
-            code.emit_to(
-                Instruction::with2(Code::Lea_r64_m, address, operand),
-                target,
-            );
-            append(code, cursor, OPERANDS | 1, &[address]);
+            let load_address = Instruction::with2(Code::Lea_r64_m, address, operand);
+            asm.emit_to(load_address, target);
+            append(asm, cursor, OPERANDS | 1, &[address]);
         }),
-        Recorded::Arguments => code.probe(live, Registers::ARGUMENTS, |code, [cursor]| {
-            append(
-                code,
-                cursor,
-                OPERANDS | 4,
-                &[Register::RDI, Register::RSI, Register::RDX, Register::RCX],
-            );
+        Recorded::Arguments => asm.probe(live, Registers::ARGUMENTS, |asm, [cursor]| {
+            use Register::{RCX, RDI, RDX, RSI};
+            append(asm, cursor, OPERANDS | 4, &[RDI, RSI, RDX, RCX]);
         }),
     }
 }
 
-pub fn after(code: &mut Assembler, module: &Module, index: usize) {
-    let step = &module.code[index];
-    if step.flow != Flow::Call || step.target.is_some() || step.ignored {
+/// Emits the probe that records the result of a call which may leave the user's code.
+pub fn after(asm: &mut Assembler, module: &Module, index: usize) {
+    let summary = &module.code[index];
+    if summary.flow != Flow::Call || summary.target.is_some() || summary.ignored {
         return;
     }
     let live = module.live_after(index) | Registers::PRESERVED;
     let callee = module.callee(&module.instruction(index));
     let name = undecorated(callee.unwrap_or_default()).trim_end_matches("_chk");
-    if GIVE_STRINGS.contains(&name) {
-        code.probe(live, Registers::RESULTS, |code, [length, cursor]| {
-            measure_string(code, Register::RAX, length);
-            append(code, cursor, RESULT | 2, &[Register::RAX, length]);
+    if RETURN_STRINGS.contains(&name) {
+        asm.probe(live, Registers::RESULTS, |asm, [length, cursor]| {
+            measure_string(asm, Register::RAX, length);
+            append(asm, cursor, RESULT | 2, &[Register::RAX, length]);
         });
     } else {
-        code.probe(live, Registers::RESULTS, |code, [cursor]| {
-            append(code, cursor, RESULT | 1, &[Register::RAX]);
+        asm.probe(live, Registers::RESULTS, |asm, [cursor]| {
+            append(asm, cursor, RESULT | 1, &[Register::RAX]);
         });
     }
 }
 
-/// A null pointer has length 0.
-fn measure_string(code: &mut Assembler, string: Register, length: Register) {
-    let [again, done] = [code.label(), code.label()];
-    code.emit(Instruction::with2(Code::Xor_r64_rm64, length, length));
-    code.emit(Instruction::with2(Code::Test_rm64_r64, string, string));
-    code.branch(ConditionCode::e, RipTarget::Label(done));
-    code.bind(again);
+/// Emits an inline `strlen`, for which a null pointer has length 0.
+fn measure_string(asm: &mut Assembler, string: Register, length: Register) {
+    let [again, done] = [asm.label(), asm.label()];
+    asm.emit(Instruction::with2(Code::Xor_r64_rm64, length, length));
+    asm.emit(Instruction::with2(Code::Test_rm64_r64, string, string));
+    asm.branch(ConditionCode::e, done);
+    asm.bind(again);
     let next = MemoryOperand::with_base_index(string, length);
-    code.emit(Instruction::with2(Code::Cmp_rm8_imm8, next, 0));
-    code.branch(ConditionCode::e, RipTarget::Label(done));
-    code.emit(Instruction::with1(Code::Inc_rm64, length));
-    code.jump(RipTarget::Label(again));
-    code.bind(done);
+    asm.emit(Instruction::with2(Code::Cmp_rm8_imm8, next, 0));
+    asm.branch(ConditionCode::e, done);
+    asm.emit(Instruction::with1(Code::Inc_rm64, length));
+    asm.jump(again);
+    asm.bind(done);
 }
 
-/// A function's name without leading underscores or the marks of a sanitizer, of unlocked streams
-/// or of large files.
+/// Strips a function's name of leading underscores, and of the marks of a sanitizer, of unlocked
+/// streams and of large files.
 pub fn undecorated(name: &str) -> &str {
     let name = name
         .trim_start_matches("__asan_")

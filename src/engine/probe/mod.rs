@@ -9,28 +9,30 @@
 mod assembler;
 mod edge_map;
 mod flow;
+mod flow_reader;
 mod force;
 mod hooks;
 mod indirect;
 mod layout;
+mod outputs;
 mod patches;
 mod placer;
 mod reach;
 mod record;
 mod rewrite;
-mod walker;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 pub use edge_map::EdgeMap;
 pub use flow::{Recorded, undecorated};
+pub use flow_reader::{FlowReader, FlowVisitor, Operation, count_instructions};
 pub use force::{SWITCH_SIZE, SwitchSetting, Switches};
 pub use layout::{GUARD_OFFSET, PATH_HASH_OFFSET, ProbeLayout};
+pub use outputs::InstructionOutput;
 pub use reach::covered_functions_and_callees;
 pub use record::extend_path_hash;
 pub use rewrite::{Image, rewrite};
-pub use walker::{Follower, Operation, Walker};
 
 /// What the runs of an executor record.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -54,8 +56,10 @@ pub enum Probes {
     BranchTrace,
     /// A stream with one word for each block entered: its id.
     BlockTrace,
-    /// A stream of blocks and of the addresses that they use; see [`Walker`].
+    /// A stream of blocks and of the addresses that they use; see [`FlowReader`].
     Flow,
+    /// The stream of `Flow`, with the values that the instructions produce.
+    FlowWithValues,
     /// A stream for chosen sites and branches; see [`WatchList::decode`].
     Watch(Arc<WatchList>),
 }
@@ -65,7 +69,11 @@ impl Probes {
     pub fn streams(&self) -> bool {
         matches!(
             self,
-            Self::BranchTrace | Self::BlockTrace | Self::Flow | Self::Watch(_)
+            Self::BranchTrace
+                | Self::BlockTrace
+                | Self::Flow
+                | Self::FlowWithValues
+                | Self::Watch(_)
         )
     }
 }

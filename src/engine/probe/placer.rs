@@ -3,7 +3,7 @@
 use super::assembler::{Assembler, RipTarget};
 use super::layout::{ProbeLayout, has_entry_counter};
 use super::record::{self, SiteReader};
-use super::{Probes, SWITCH_SIZE, WatchList, flow, force};
+use super::{Probes, SWITCH_SIZE, WatchList, flow, force, outputs};
 use crate::program::{Address, Module, Program, Registers, SiteKind};
 
 /// Emits the probes for each instruction. It counts ids as it goes, so it must be given every
@@ -50,12 +50,17 @@ impl<'a> Placer<'a> {
             Probes::Blocks if self.starts_block(address) => {
                 record::set(asm, counters + take(&mut self.next_block))
             }
-            Probes::BlockTrace | Probes::Flow if self.starts_block(address) => {
+            Probes::BlockTrace | Probes::Flow | Probes::FlowWithValues
+                if self.starts_block(address) =>
+            {
                 record::word(asm, live, take(&mut self.next_block) as u32)
             }
             _ => {}
         }
-        if *self.probes == Probes::Flow {
+        if *self.probes == Probes::FlowWithValues {
+            outputs::before(asm, module, index);
+        }
+        if matches!(self.probes, Probes::Flow | Probes::FlowWithValues) {
             flow::before(asm, module, index);
         }
     }
@@ -83,7 +88,11 @@ impl<'a> Placer<'a> {
             Probes::Coverage | Probes::Path | Probes::BranchTrace => true,
             Probes::Values | Probes::Focus(_) => true,
             Probes::Watch(watched) => watched.branches.contains(&id),
-            Probes::Blocks | Probes::BlockTrace | Probes::Flow | Probes::Force(_) => false,
+            Probes::Blocks
+            | Probes::BlockTrace
+            | Probes::Flow
+            | Probes::FlowWithValues
+            | Probes::Force(_) => false,
         };
         if summary.ignored || !probed {
             return asm.branch(instruction.condition_code(), target);
@@ -112,7 +121,11 @@ impl<'a> Placer<'a> {
             Probes::Values | Probes::Focus(_) => record::set(asm, offset),
             Probes::BranchTrace => record::word(asm, live, counter),
             Probes::Watch(_) => record::word(asm, live, counter | WatchList::EDGE),
-            Probes::Blocks | Probes::BlockTrace | Probes::Flow | Probes::Force(_) => {}
+            Probes::Blocks
+            | Probes::BlockTrace
+            | Probes::Flow
+            | Probes::FlowWithValues
+            | Probes::Force(_) => {}
         }
     }
 
@@ -132,6 +145,10 @@ impl<'a> Placer<'a> {
             Probes::Focus(sites) => Some(&**sites),
             Probes::Watch(watched) => Some(&watched.sites),
             Probes::Flow => return flow::after(asm, module, index),
+            Probes::FlowWithValues => {
+                outputs::after(asm, module, index);
+                return flow::after(asm, module, index);
+            }
             _ => return,
         };
         let address = module.address_of(index);

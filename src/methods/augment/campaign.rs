@@ -13,6 +13,7 @@ use crate::engine::exec::{Error, Executor, Subject};
 use crate::engine::probe::Probes;
 use crate::failure::{Crash, Outcome};
 use crate::methods::corpus::{Corpus, Label};
+use crate::trace::SliceCache;
 
 /// How a run ended, as a method sees it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,6 +28,7 @@ pub enum Classification {
 /// One augmentation under way.
 pub struct Campaign<'a> {
     pub subject: &'a Subject,
+    pub(super) slices: Option<&'a SliceCache>,
     pub(super) meter: Meter,
     /// The time from which snapshots may have given wrong results. The meter is then halted.
     unreliable_since: Mutex<Option<Instant>>,
@@ -35,10 +37,16 @@ pub struct Campaign<'a> {
 }
 
 impl<'a> Campaign<'a> {
-    pub(super) fn start(name: &str, subject: &'a Subject, budget: Budget) -> Self {
+    pub(super) fn start(
+        name: &str,
+        subject: &'a Subject,
+        budget: Budget,
+        slices: Option<&'a SliceCache>,
+    ) -> Self {
         let meter = Meter::start(name, budget, subject.monitor());
         Self {
             subject,
+            slices,
             labels: LabelCheck::new(subject, meter.deadline(), budget.rng_seed),
             meter,
             unreliable_since: Mutex::default(),

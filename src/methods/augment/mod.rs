@@ -23,6 +23,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use super::MethodContext;
 use super::corpus::Corpus;
 use crate::engine::exec::{Error, Subject};
 
@@ -65,19 +66,19 @@ pub const METHODS: &[Augmentation] = &[
 ];
 
 impl Augmentation {
-    /// Explores, showing progress and calling `checkpoint` now and then from another thread. If it
+    /// Explores, showing progress and calling the context's checkpoint now and then from another thread. If it
     /// is cancelled, it returns what it has found.
     pub fn run(
         &self,
         subject: &Subject,
         budget: Budget,
-        checkpoint: Option<Checkpoint<'_>>,
+        context: MethodContext<'_>,
     ) -> Result<(Corpus, Stats), Error> {
-        let campaign = Campaign::start(self.name, subject, budget);
+        let campaign = Campaign::start(self.name, subject, budget, context.slices);
         thread::scope(|scope| {
             // Dropping the sender at the end of this scope stops the checkpoint thread.
             let (_exploring, ended) = mpsc::channel::<()>();
-            if let Some(checkpoint) = checkpoint {
+            if let Some(checkpoint) = context.checkpoint {
                 let campaign = &campaign;
                 scope.spawn(move || {
                     let mut pause = CHECKPOINT_INTERVAL;

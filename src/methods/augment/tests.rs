@@ -44,7 +44,9 @@ fn each_method_finds_both_labels_and_sets_another_bug_aside() {
     let program = compile("missing_slot", &[]);
     let subject = program.subject(SEED, options(3));
     for method in METHODS {
-        let (corpus, stats) = method.run(&subject, runs(6001, 1), None).unwrap();
+        let (corpus, stats) = method
+            .run(&subject, runs(6001, 1), Default::default())
+            .unwrap();
         let (name, entries) = (method.name, corpus.entries());
         assert_eq!(stats.executions, 6001, "{name}");
         assert!(stats.other_crashes > 0, "{name}");
@@ -66,7 +68,9 @@ fn a_run_repeats_exactly_from_its_random_seed() {
     let subject = program.subject(SEED, options(1));
     for method in METHODS {
         let inputs = |rng_seed| {
-            let (corpus, _) = method.run(&subject, runs(1200, rng_seed), None).unwrap();
+            let (corpus, _) = method
+                .run(&subject, runs(1200, rng_seed), Default::default())
+                .unwrap();
             Vec::from_iter(corpus.entries().iter().map(|entry| entry.bytes.clone()))
         };
         let first = inputs(7);
@@ -85,7 +89,7 @@ fn a_spent_budget_gives_the_seed_alone() {
     };
     for method in METHODS {
         for budget in [runs(0, 1), no_time] {
-            let (corpus, stats) = method.run(&subject, budget, None).unwrap();
+            let (corpus, stats) = method.run(&subject, budget, Default::default()).unwrap();
             assert_eq!((corpus, stats.executions), (Corpus::from_seed(SEED), 0));
         }
     }
@@ -96,7 +100,9 @@ fn concfuzz_starts_on_a_seed_with_billions_of_byte_pairs() {
     let program = compile("missing_slot", &[]);
     let subject = program.subject(&[SEED, &[0; 100_000]].concat(), options(2));
     let method = named("ConcFuzz");
-    let (_, stats) = method.run(&subject, runs(500, 1), None).unwrap();
+    let (_, stats) = method
+        .run(&subject, runs(500, 1), Default::default())
+        .unwrap();
     assert_eq!(stats.executions, 500);
 }
 
@@ -105,7 +111,9 @@ fn contrast_shortens_the_seed_closes_in_on_the_boundary_and_stops_by_itself() {
     let program = compile("missing_slot", &[]);
     let subject = program.subject(&[SEED, &[b'x'; 5000]].concat(), options(1));
     let method = named("Contrast");
-    let (corpus, stats) = method.run(&subject, runs(500_000, 1), None).unwrap();
+    let (corpus, stats) = method
+        .run(&subject, runs(500_000, 1), Default::default())
+        .unwrap();
     assert!(stats.executions < 100_000, "{stats:?}");
     let inputs = |label: Label| {
         let entries = corpus.entries().iter();

@@ -15,8 +15,7 @@ pub mod tests;
 pub mod values;
 mod vulnloc;
 
-use std::time::Instant;
-
+use super::MethodContext;
 use super::corpus::Corpus;
 use super::rank::Ranking;
 use crate::engine::exec::{Engine, Error, Subject};
@@ -82,15 +81,15 @@ pub const METHODS: &[Extraction] = &[
 ];
 
 impl Extraction {
-    /// Ranks, showing progress. At `deadline` or Ctrl-C it ranks from the inputs that it has run
+    /// Ranks, showing progress. At the deadline or Ctrl-C it ranks from the inputs that it has run
     /// so far; it fails with [`Error::Interrupted`] only if it could not even run the seed.
     pub fn run(
         &self,
         subject: &Subject,
         corpus: &Corpus,
-        deadline: Option<Instant>,
+        context: MethodContext<'_>,
     ) -> Result<Ranking, Error> {
-        let replay = Replay::new(self.name, subject, corpus, deadline);
+        let replay = Replay::new(self.name, subject, corpus, context);
         let ranking = (self.rank)(&replay)?;
         if subject.take_unreliable_since().is_none() {
             Ok(ranking)

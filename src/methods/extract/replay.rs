@@ -6,13 +6,16 @@ use crate::base::pool::{Deadline, Pool};
 use crate::engine::exec::{Error, Executor, Subject};
 use crate::engine::probe::Probes;
 use crate::failure::Outcome;
+use crate::methods::MethodContext;
 use crate::methods::corpus::{Corpus, Entry, Label, Tally};
+use crate::trace::SliceCache;
 
 /// All that an extraction may see: the program, the corpus and the time that it has.
 #[derive(Clone, Copy)]
 pub struct Replay<'a> {
     pub subject: &'a Subject,
     pub corpus: &'a Corpus,
+    pub slices: Option<&'a SliceCache>,
     /// The name of the progress bar.
     name: &'a str,
     /// The most inputs to run of each label.
@@ -25,12 +28,13 @@ impl<'a> Replay<'a> {
         name: &'a str,
         subject: &'a Subject,
         corpus: &'a Corpus,
-        end: Option<Instant>,
+        context: MethodContext<'a>,
     ) -> Self {
-        let monitor = subject.monitor();
+        let (end, monitor) = (context.deadline, subject.monitor());
         Self {
             subject,
             corpus,
+            slices: context.slices,
             name,
             limits: [usize::MAX; 2],
             deadline: Deadline { end, monitor },

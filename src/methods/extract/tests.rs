@@ -1,5 +1,7 @@
 //! Tests every extraction, from a corpus to a ranking, on a real program.
 
+use std::time::Instant;
+
 use std::time::Duration;
 
 use super::*;
@@ -48,7 +50,10 @@ pub(super) fn corpus() -> Corpus {
 }
 
 fn rank(name: &str, subject: &Subject) -> Ranking {
-    find(name).unwrap().run(subject, &corpus(), None).unwrap()
+    find(name)
+        .unwrap()
+        .run(subject, &corpus(), MethodContext::default())
+        .unwrap()
 }
 
 fn numbers(ranking: &Ranking) -> Vec<u32> {
@@ -127,7 +132,11 @@ fn past_the_deadline_every_method_ranks_from_the_seed_alone() {
     let program = compile("missing_slot", &[]);
     let subject = program.subject(SEED, options(2));
     for method in METHODS {
-        let rank_late = |corpus| method.run(&subject, &corpus, Some(Instant::now())).unwrap();
+        let late = MethodContext {
+            deadline: Some(Instant::now()),
+            ..MethodContext::default()
+        };
+        let rank_late = |corpus| method.run(&subject, &corpus, late).unwrap();
         let alone = rank_late(Corpus::from_seed(SEED));
         assert!(!alone.suspects.is_empty(), "{}", method.name);
         assert_eq!(rank_late(corpus()), alone, "{}", method.name);
@@ -155,6 +164,8 @@ fn an_input_that_contradicts_its_label_is_left_out() {
         let lines = ranking.lines().into_iter();
         Vec::from_iter(lines.map(|suspect| (suspect.line.line, suspect.score)))
     };
-    let ranking = find("Ochiai").unwrap().run(&subject, &mislabelled, None);
+    let ranking = find("Ochiai")
+        .unwrap()
+        .run(&subject, &mislabelled, MethodContext::default());
     assert_eq!(scores(ranking.unwrap()), scores(rank("Ochiai", &subject)));
 }

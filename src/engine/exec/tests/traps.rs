@@ -28,7 +28,7 @@ fn watch_all(subject: &Subject) -> Probes {
 }
 
 /// Returns each kind of probe, placed wherever it can stand. No switch is set.
-pub fn every_kind(subject: &Subject) -> [Probes; 10] {
+pub fn every_kind(subject: &Subject) -> [Probes; 11] {
     let (sites, branches) = (subject.program().sites(), subject.program().branches());
     let places = sites.iter().map(|site| &site.address).chain(branches);
     let switches = Vec::from_iter(places.copied().collect::<BTreeSet<_>>());
@@ -42,6 +42,7 @@ pub fn every_kind(subject: &Subject) -> [Probes; 10] {
         Probes::BranchTrace,
         Probes::BlockTrace,
         Probes::Flow,
+        Probes::FlowWithValues,
         watch_all(subject),
     ]
 }

@@ -24,6 +24,7 @@ use crate::engine::exec::{Engine, Error, MAX_INPUT};
 use crate::engine::probe::Probes;
 use crate::methods::corpus::{Label, is_text, survey};
 use crate::methods::extract::causal::TracedCrash;
+use crate::trace::SliceError;
 use edit::MarkedInput;
 use selection::Selection;
 use top_lines::{Interest, TopLines};
@@ -41,9 +42,14 @@ pub fn explore(campaign: &Campaign<'_>) -> Result<(), Error> {
     if subject.options().engine == Engine::Ptrace {
         return explore_with(campaign, None);
     }
-    let crash = TracedCrash::open(subject, campaign.meter.deadline())?;
+    let crash = match TracedCrash::open(subject, campaign.slices, campaign.meter.deadline()) {
+        Err(SliceError::Exec(error)) => return Err(error),
+        crash => crash,
+    };
     let result = explore_with(campaign, crash.as_ref().ok());
-    TracedCrash::hand_on(subject, crash);
+    if let Some(cache) = campaign.slices {
+        cache.put(crash.map(|crash| crash.slice));
+    }
     result
 }
 

@@ -13,7 +13,7 @@ use crate::methods::extract::predicates::Predicate;
 use crate::methods::extract::replay::Replay;
 use crate::methods::extract::values::Pointers;
 use crate::program::{Site, SiteKind};
-use crate::trace::Executed;
+use crate::trace::SlicedInstruction;
 
 /// The most branches to flip on one line, where a macro can put dozens.
 const MAX_BRANCHES: usize = 4;
@@ -84,10 +84,11 @@ pub fn force(
 fn plan<'a>(
     statistics: &LineStatistics<'a>,
     line: usize,
-) -> impl Iterator<Item = (usize, &'a Executed, Intervention)> {
+) -> impl Iterator<Item = (usize, &'a SlicedInstruction, Intervention)> {
     let subject = statistics.crash.subject;
     let mut instructions = statistics.crash.instructions(line);
-    let distance = |at: &Executed| at.nearest.map_or(f64::INFINITY, |nearest| nearest.steps);
+    let distance =
+        |at: &SlicedInstruction| at.nearest.map_or(f64::INFINITY, |nearest| nearest.steps);
     instructions.sort_by(|a, b| distance(a).total_cmp(&distance(b)));
 
     let predicates = statistics.good_predicates(line).into_iter();

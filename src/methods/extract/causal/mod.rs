@@ -34,7 +34,7 @@ use crate::base::sync::{into_inner, lock};
 use crate::engine::exec::Error;
 use crate::methods::rank::Ranking;
 use crate::methods::rank::evidence::Evidence;
-use crate::trace::Untraced;
+use crate::trace::SliceError;
 use features::Features;
 
 /// More runs than this of each label would move a share of runs by less than a percent or two.
@@ -54,9 +54,9 @@ const EXAMINING_TIME: Duration = Duration::from_secs(4);
 /// Ranks the lines that the seed executes, or only its call stack if it cannot be traced.
 pub fn rank(replay: &Replay<'_>) -> Result<Ranking, Error> {
     let deadline = replay.within_share(STEP_SHARE).deadline();
-    match TracedCrash::open(replay.subject, deadline)? {
+    match TracedCrash::open(replay.subject, replay.slices, deadline) {
         Ok(crash) => Ok(rank_traced(replay, &crash)?.0),
-        Err(untraced) => rank_untraced(replay, untraced),
+        Err(error) => rank_untraced(replay, error),
     }
 }
 
@@ -92,7 +92,7 @@ fn rank_traced(replay: &Replay<'_>, crash: &TracedCrash<'_>) -> Result<(Ranking,
     let input = or_omit(input, "the input was not examined", &mut omissions);
     let ranked = WEIGHTS.rank(&features);
 
-    let is_partial = crash.slice.is_cut && !crash.subject.crash().is_stack_overflow();
+    let is_partial = crash.slice.is_truncated && !crash.subject.crash().is_stack_overflow();
     let partial = is_partial.then_some(
         "the crashing run is too long to follow whole, so only its last part is analysed. A cause \
          before that is missed; a shorter input, or more --time, may bring it in",
@@ -148,21 +148,15 @@ fn or_omit<T: Default>(result: Result<T, Error>, loss: &str, doubts: &mut Vec<St
 }
 
 /// Falls back on the call stack, and says why.
-fn rank_untraced(replay: &Replay<'_>, untraced: Untraced) -> Result<Ranking, Error> {
+fn rank_untraced(replay: &Replay<'_>, error: SliceError) -> Result<Ranking, Error> {
+    let advice = match error {
+        SliceError::Exec(error) => return Err(error),
+        SliceError::NoCrash => ". Try --fe Ochiai, or rebuild with -fsanitize=address",
+        SliceError::TooSlow => "; raise --time or --timeout",
+        SliceError::TooLong => ". Try a shorter input, or --fe Ochiai",
+    };
     let mut ranking = baselines::stack(replay)?;
-    ranking.evidence.doubts.push(match untraced {
-        Untraced::NoCrash => {
-            "the input did not crash when it was traced, so the ranking is only the call stack. \
-             Try --fe Ochiai, or rebuild with -fsanitize=address"
-        }
-        Untraced::TooSlow => {
-            "the crashing run is too slow to trace in this time, so the ranking is only the call \
-             stack; raise --time or --timeout"
-        }
-        Untraced::TooLong => {
-            "the crashing run computes too much to follow, so the ranking is only the call stack. \
-             Try a shorter input, or --fe Ochiai"
-        }
-    }.to_owned());
+    let doubt = format!("{error}, so the ranking is only the call stack{advice}");
+    ranking.evidence.doubts.push(doubt);
     Ok(ranking)
 }

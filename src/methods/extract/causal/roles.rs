@@ -7,7 +7,7 @@ use super::traced::TracedCrash;
 use crate::failure::FailureKind;
 use crate::methods::rank::evidence::LineRole;
 use crate::program::{Address, SourceLine};
-use crate::trace::{Event, Involvement, Landmark, Link, Part};
+use crate::trace::{Landmark, LandmarkKind, Link, Part, PathToFault};
 
 /// Returns a line's file name and number, such as `lapi.c:1292`.
 pub fn short_name(line: &SourceLine) -> String {
@@ -16,21 +16,21 @@ pub fn short_name(line: &SourceLine) -> String {
 }
 
 /// Returns a sentence on what the instruction at `at` has to do with the crash.
-pub fn describe(crash: &TracedCrash<'_>, at: Address, involvement: &Involvement) -> String {
+pub fn describe(crash: &TracedCrash<'_>, at: Address, path: &PathToFault) -> String {
     let program = crash.subject.program();
     let own = program.line(at);
     // The chain may lead through the system's headers, which have no lines, and end there.
-    let links = involvement.chain.iter();
+    let links = path.chain.iter();
     let mut lines = links.filter_map(|&(_, to)| program.line(to)).peekable();
     let stays_on_line = lines.peek() == own.as_ref();
     let to = lines.find(|line| Some(line) != own.as_ref());
-    let Some((&(link, _), to)) = involvement.chain.first().zip(to.as_ref().map(short_name)) else {
-        return match involvement.is_whole {
+    let Some((&(link, _), to)) = path.chain.first().zip(to.as_ref().map(short_name)) else {
+        return match path.is_whole {
             true => describe_fault(crash, at).0,
             false => "the crash depends on it".to_owned(),
         };
     };
-    let role = match (link, involvement.part) {
+    let role = match (link, path.part) {
         (Link::Controlled, _) if stays_on_line => format!("its test decides what it gives {to}"),
         (Link::Freed, Part::Releases) => {
             return format!("this call frees the block that {to} then uses");
@@ -55,11 +55,15 @@ pub fn describe(crash: &TracedCrash<'_>, at: Address, involvement: &Involvement)
 /// Says what the instruction at the end of a chain does, both as a sentence and as a clause.
 fn describe_fault(traced: &TracedCrash<'_>, at: Address) -> (String, String) {
     let (crash, program) = (traced.subject.crash(), traced.subject.program());
-    let is_unnoticed = |Landmark { stack, event }: &&Landmark| {
-        stack[0] == at && matches!(event, Event::UsedFreed | Event::Overran | Event::Smashed)
+    let is_unnoticed = |Landmark { stack, kind }: &&Landmark| {
+        stack[0] == at
+            && matches!(
+                kind,
+                LandmarkKind::UsedFreed | LandmarkKind::Overran | LandmarkKind::Smashed
+            )
     };
     if let Some(landmark) = traced.slice.landmarks.iter().find(is_unnoticed) {
-        let clause = describe_event(landmark.event);
+        let clause = describe_event(landmark.kind);
         return (format!("it {clause}"), clause);
     }
     if crash.is_stack_overflow() {
@@ -77,7 +81,7 @@ fn describe_fault(traced: &TracedCrash<'_>, at: Address) -> (String, String) {
 }
 
 /// Returns the lines from the instruction at `start` to the fault, each with its role.
-pub fn chain(crash: &TracedCrash<'_>, start: Address, involvement: &Involvement) -> Vec<LineRole> {
+pub fn chain(crash: &TracedCrash<'_>, start: Address, path: &PathToFault) -> Vec<LineRole> {
     let program = crash.subject.program();
     let mut chain: Vec<LineRole> = Vec::new();
     // Of several steps in a row on one line, only the last is kept.
@@ -88,12 +92,12 @@ pub fn chain(crash: &TracedCrash<'_>, start: Address, involvement: &Involvement)
         }
     };
     let mut here = start;
-    for &(link, next) in &involvement.chain {
+    for &(link, next) in &path.chain {
         let role = match link {
             _ if here != start && program.line(here) == program.line(start) => {
                 "decides what it passes on"
             }
-            Link::Copied | Link::Computed if here == start && involvement.part == Part::Makes => {
+            Link::Copied | Link::Computed if here == start && path.part == Part::Makes => {
                 "makes the value"
             }
             Link::Copied | Link::Computed => "passes a value on",
@@ -107,7 +111,7 @@ pub fn chain(crash: &TracedCrash<'_>, start: Address, involvement: &Involvement)
         add(here, role.to_owned());
         here = next;
     }
-    match involvement.is_whole {
+    match path.is_whole {
         true => add(here, describe_fault(crash, here).1),
         false => add(here, "leads on to the crash".to_owned()),
     }
@@ -122,29 +126,34 @@ pub fn landmarks(crash: &TracedCrash<'_>) -> Vec<LineRole> {
             .filter(|line| !line.in_system_header())
             .collect();
         // A program's own allocator is the same for every block, so its caller is named instead.
-        let is_heap = matches!(landmark.event, Event::Allocated { .. } | Event::Freed);
+        let is_heap = matches!(
+            landmark.kind,
+            LandmarkKind::Allocated { .. } | LandmarkKind::Freed
+        );
         let outside_allocator = lines.iter().find(|line| {
             let name = line.function.to_lowercase();
             !(is_heap && (name.contains("alloc") || name.ends_with("free")))
         });
         Some(LineRole {
             line: outside_allocator.or(lines.first())?.clone(),
-            role: describe_event(landmark.event),
+            role: describe_event(landmark.kind),
         })
     };
     crash.slice.landmarks.iter().filter_map(role).collect()
 }
 
-fn describe_event(event: Event) -> String {
+fn describe_event(event: LandmarkKind) -> String {
     match event {
-        Event::MadeNull => "makes the NULL".to_owned(),
-        Event::StoredNull => "stores the NULL".to_owned(),
-        Event::Allocated { size: None } => "allocates the block".to_owned(),
-        Event::Allocated { size: Some(1) } => "allocates the block (1 byte)".to_owned(),
-        Event::Allocated { size: Some(size) } => format!("allocates the block ({size} bytes)"),
-        Event::Freed => "frees the block".to_owned(),
-        Event::UsedFreed => "uses the freed block first, unnoticed".to_owned(),
-        Event::Smashed => "writes past a buffer on the stack, unnoticed".to_owned(),
-        Event::Overran => "writes outside the block first, unnoticed".to_owned(),
+        LandmarkKind::MadeNull => "makes the NULL".to_owned(),
+        LandmarkKind::StoredNull => "stores the NULL".to_owned(),
+        LandmarkKind::Allocated { size: None } => "allocates the block".to_owned(),
+        LandmarkKind::Allocated { size: Some(1) } => "allocates the block (1 byte)".to_owned(),
+        LandmarkKind::Allocated { size: Some(size) } => {
+            format!("allocates the block ({size} bytes)")
+        }
+        LandmarkKind::Freed => "frees the block".to_owned(),
+        LandmarkKind::UsedFreed => "uses the freed block first, unnoticed".to_owned(),
+        LandmarkKind::Smashed => "writes past a buffer on the stack, unnoticed".to_owned(),
+        LandmarkKind::Overran => "writes outside the block first, unnoticed".to_owned(),
     }
 }

@@ -14,7 +14,10 @@ const ASAN: &[&str] = &["-fsanitize=address"];
 fn rank(program: &str, flags: &[&str], corpus: &Corpus) -> Ranking {
     let program = compile(program, flags);
     let subject = program.subject(corpus.seed(), options(2));
-    find("Causal").unwrap().run(&subject, corpus, None).unwrap()
+    find("Causal")
+        .unwrap()
+        .run(&subject, corpus, Default::default())
+        .unwrap()
 }
 
 /// Returns the comment at the end of a line, or an empty string.
@@ -75,8 +78,8 @@ fn stored_features_give_the_same_ranking_without_the_program() {
     let (ranking, json) = {
         let (program, corpus) = (compile("missing_slot", &[]), corpus());
         let subject = program.subject(SEED, options(2));
-        let crash = TracedCrash::open(&subject, None).unwrap().unwrap();
-        let replay = Replay::new("Causal", &subject, &corpus, None);
+        let crash = TracedCrash::open(&subject, None, None).unwrap();
+        let replay = Replay::new("Causal", &subject, &corpus, Default::default());
         let (ranking, features) = rank_traced(&replay, &crash).unwrap();
         (ranking, serde_json::to_string(&features).unwrap())
     };

@@ -7,10 +7,10 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Instant;
 
-use crate::engine::exec::{Error, Executor, Subject};
+use crate::engine::exec::{Executor, Subject};
 use crate::engine::probe::Probes;
 use crate::program::{Address, Program, SiteKind, SourceLine};
-use crate::trace::{self, Executed, Involvement, Part, Slice, Untraced};
+use crate::trace::{Part, PathToFault, Slice, SliceCache, SliceError, SlicedInstruction};
 
 /// Values are recorded only on this many lines, the nearest to the fault.
 const LINES_WITH_VALUES: usize = 600;
@@ -35,29 +35,26 @@ pub struct TracedLine {
 }
 
 impl<'a> TracedCrash<'a> {
-    /// Traces the seed within `deadline`, unless an earlier trace has been handed on.
+    /// Takes the seed's slice from `cache`, or else traces the seed within `deadline`.
     pub fn open(
         subject: &'a Subject,
+        cache: Option<&SliceCache>,
         deadline: Option<Instant>,
-    ) -> Result<Result<Self, Untraced>, Error> {
-        let slice = match subject.take_handed_on() {
-            Some(slice) => slice,
-            None => trace::follow(subject, deadline)?,
-        };
-        Ok(slice.map(|slice| Self::new(subject, slice)))
-    }
-
-    /// Saves the next method the seconds that tracing takes, or the finding that it fails.
-    pub fn hand_on(subject: &Subject, crash: Result<Self, Untraced>) {
-        subject.hand_on(crash.map(|crash| crash.slice));
+    ) -> Result<Self, SliceError> {
+        let cached = cache.and_then(SliceCache::take);
+        let slice = cached.unwrap_or_else(|| Slice::of_seed(subject, deadline))?;
+        Ok(Self::new(subject, slice))
     }
 
     pub fn new(subject: &'a Subject, slice: Slice) -> Self {
-        let mut lines = group_by_line(subject.program(), &slice.executed);
+        let mut lines = group_by_line(subject.program(), &slice.instructions);
         let distance = |line: &TracedLine| {
-            let instructions = line.executed.iter().map(|&index| &slice.executed[index]);
-            let involvements = instructions.flat_map(|instruction| &instruction.involvements);
-            involvements.fold(f64::INFINITY, |min, involvement| min.min(involvement.steps))
+            let instructions = line
+                .executed
+                .iter()
+                .map(|&index| &slice.instructions[index]);
+            let paths = instructions.flat_map(|instruction| &instruction.paths);
+            paths.fold(f64::INFINITY, |min, path| min.min(path.steps))
         };
         lines.sort_by(|a, b| distance(a).total_cmp(&distance(b)));
         for line in lines.iter_mut().skip(LINES_WITH_VALUES) {
@@ -83,23 +80,25 @@ impl<'a> TracedCrash<'a> {
     }
 
     /// Returns the executed instructions of a line. There is at least one.
-    pub fn instructions(&self, line: usize) -> Vec<&Executed> {
+    pub fn instructions(&self, line: usize) -> Vec<&SlicedInstruction> {
         let indices = self.lines[line].executed.iter();
-        indices.map(|&index| &self.slice.executed[index]).collect()
+        indices
+            .map(|&index| &self.slice.instructions[index])
+            .collect()
     }
 
     /// Returns, for each part that a line plays, its instruction that is nearest to the fault.
-    pub fn parts(&self, line: usize) -> BTreeMap<Part, (Address, &Involvement)> {
+    pub fn parts(&self, line: usize) -> BTreeMap<Part, (Address, &PathToFault)> {
         let mut parts = BTreeMap::new();
         for instruction in self.instructions(line) {
-            for involvement in &instruction.involvements {
+            for path in &instruction.paths {
                 // A function's opening line only receives its arguments, and so plays no part.
-                if instruction.is_opening && involvement.part != Part::Faults {
+                if instruction.is_opening && path.part != Part::Faults {
                     continue;
                 }
-                let candidate = (instruction.address, involvement);
-                let nearest = parts.entry(involvement.part).or_insert(candidate);
-                if involvement.steps < nearest.1.steps {
+                let candidate = (instruction.address, path);
+                let nearest = parts.entry(path.part).or_insert(candidate);
+                if path.steps < nearest.1.steps {
                     *nearest = candidate;
                 }
             }
@@ -109,10 +108,10 @@ impl<'a> TracedCrash<'a> {
 }
 
 /// Groups instructions by their line, in the order in which the lines first ran.
-fn group_by_line(program: &Program, executed: &[Executed]) -> Vec<TracedLine> {
+fn group_by_line(program: &Program, executed: &[SlicedInstruction]) -> Vec<TracedLine> {
     let mut positions = HashMap::new();
     let mut lines = Vec::new();
-    for (index, &Executed { address, .. }) in executed.iter().enumerate() {
+    for (index, &SlicedInstruction { address, .. }) in executed.iter().enumerate() {
         let Some(source) = program.line(address) else {
             continue;
         };

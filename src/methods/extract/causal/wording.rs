@@ -33,9 +33,9 @@ pub fn suspects(
     let describe = |(place, scored): (usize, &ScoredLine)| {
         let (index, in_full) = (scored.index, place < LINES_IN_FULL);
         let line = &features.lines[index];
-        let involvement = scored.part.map(|part| crash.parts(index)[&part]);
-        let (at, role) = match involvement {
-            Some((at, involvement)) => (at, roles::describe(crash, at, involvement)),
+        let path = scored.part.map(|part| crash.parts(index)[&part]);
+        let (at, role) = match path {
+            Some((at, path)) => (at, roles::describe(crash, at, path)),
             None => (
                 crash.instructions(index)[0].address,
                 "it ran before the crash, which does not depend on it directly".to_owned(),
@@ -54,8 +54,8 @@ pub fn suspects(
             suspect.why.push(format!("{} {runs}", condition.text));
             suspect.condition = in_full.then_some(condition);
         }
-        if let Some((at, involvement)) = involvement.filter(|_| in_full) {
-            suspect.chain = roles::chain(crash, at, involvement);
+        if let Some((at, path)) = path.filter(|_| in_full) {
+            suspect.chain = roles::chain(crash, at, path);
         }
         suspect.why.extend(describe_forcing(program, line));
         Some(suspect)

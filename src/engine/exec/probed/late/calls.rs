@@ -70,27 +70,27 @@ impl<'a> InputTracker<'a> {
         values: &[u64],
     ) -> Result<(), InputUsed> {
         let call = LibraryCall::new(operation, values, self);
-        if operation.step.flow == Flow::Next {
+        if operation.summary.flow == Flow::Next {
             let size = (operation.instruction.memory_size().size() as u64)
                 .saturating_mul(values[3].max(1));
             let touches = |(register, start): (Register, u64)| {
-                (operation.step.reads).intersects(Registers::containing(register))
+                (operation.summary.reads).intersects(Registers::containing(register))
                     && self.find_slot(start, size).is_some()
             };
-            let involved = self.depends(operation.step.reads)
+            let involved = self.depends(operation.summary.reads)
                 || ARGUMENTS[..2].iter().copied().zip(call.values).any(touches);
-            self.forget(operation.step.writes);
+            self.forget(operation.summary.writes);
             return require(!involved && !matches!(self.file, InputFile::Open { .. }));
         }
         // A call in tail position gives us no result, so only those that need none will do.
-        if operation.step.flow == Flow::Jump {
+        if operation.summary.flow == Flow::Jump {
             let copies = matches!(call.name, Some("memcpy" | "memmove"));
             let needs_result =
                 call.lengths != [None; 4] && !copies || self.file != InputFile::Closed;
             require(!needs_result)?;
             return self.after_call(&call, 0);
         }
-        require(!self.depends(operation.step.reads))?;
+        require(!self.depends(operation.summary.reads))?;
         self.call = Some(call);
         Ok(())
     }

@@ -15,7 +15,7 @@ use crate::engine::exec::server::protocol::{LATE_INPUT_SIZE, MAX_PLACES};
 use crate::engine::exec::server::snapshot_point::{InputSlot, SnapshotPoint, Tail, reference};
 use crate::engine::exec::server::{Server, ServerSetup};
 use crate::engine::exec::{Error, Harness, Subject};
-use crate::engine::probe::{Probes, Walker};
+use crate::engine::probe::{FlowReader, Probes};
 use tracker::InputTracker;
 
 /// Skipping fewer instructions than this does not pay for writing the input in.
@@ -40,15 +40,15 @@ pub fn find(subject: &Subject) -> Result<Option<SnapshotPoint>, Error> {
         ..subject.setup(false)
     };
     let mut server = Server::start(setup, &*subject.plan(&Probes::Flow)?)?;
-    let (mut walker, mut tracker) = (
-        Walker::new(program),
+    let (mut reader, mut tracker) = (
+        FlowReader::new(program),
         InputTracker::new(program, length as u64),
     );
     // Start-up ends in the call that opens the input.
-    walker.feed(&server.take_start_up(), &mut tracker);
+    reader.feed(&server.take_start_up(), &mut tracker);
     tracker.input_is_being_opened();
     server.run_until(&reference(length), time_limit(subject), &mut |words| {
-        walker.feed(words, &mut tracker);
+        reader.feed(words, &mut tracker);
         tracker.has_finished()
     })?;
     Ok(tracker

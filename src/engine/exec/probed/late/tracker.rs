@@ -6,7 +6,7 @@ use iced_x86::{Mnemonic, OpKind, Register};
 
 use super::calls::{InputFile, LibraryCall};
 use super::{InputSlot, SnapshotPoint, Tail};
-use crate::engine::probe::{Follower, Operation, Recorded};
+use crate::engine::probe::{FlowVisitor, Operation, Recorded};
 use crate::program::{Address, Flow, Program, Registers};
 
 /// A bound on the depth of any stack. An address less far below the stack pointer is in a dead
@@ -239,7 +239,7 @@ impl<'a> InputTracker<'a> {
     }
 
     fn step(&mut self, operation: &Operation<'a>, values: &[u64]) -> Result<(), InputUsed> {
-        let (step, instruction) = (&operation.step, &operation.instruction);
+        let (step, instruction) = (&operation.summary, &operation.instruction);
         let (loads, stores) = (operation.loads, operation.stores);
         if operation.recorded == Recorded::Arguments {
             return self.before_call(operation, values);
@@ -346,7 +346,7 @@ impl<'a> InputTracker<'a> {
             }
             _ => return Err(InputUsed),
         };
-        let written_flags = operation.step.writes & Registers::FLAGS;
+        let written_flags = operation.summary.writes & Registers::FLAGS;
         let flags_matter = result.is_some() && operation.live_after.intersects(written_flags);
         require(!flags_matter).map(|()| result)
     }
@@ -371,7 +371,7 @@ impl<'a> InputTracker<'a> {
     }
 }
 
-impl<'a> Follower<'a> for InputTracker<'a> {
+impl<'a> FlowVisitor<'a> for InputTracker<'a> {
     fn enter(&mut self, id: u32, block: &[Operation<'a>]) {
         // A call that has come here is the user's own, or calls back.
         self.finished |= self.call.take().is_some_and(|call| call.name.is_some())
@@ -382,7 +382,7 @@ impl<'a> Follower<'a> for InputTracker<'a> {
         };
         let left =
             (self.jump.take()).is_some_and(|jump| function(jump) != function(block[0].address));
-        self.finished |= left && !block[0].step.is_entry;
+        self.finished |= left && !block[0].summary.is_entry;
         let is_new = !std::mem::replace(&mut self.entered[id as usize], true);
         // A block that is fitted to the input but has not been given it yet cannot be resized.
         let is_restorable = self.unknown_words.is_empty()

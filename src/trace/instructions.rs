@@ -1,0 +1,208 @@
+//! What each instruction reads and writes, as the dependence graph sees it. This is worked out once
+//! for an instruction, however often it runs.
+
+use std::collections::HashMap;
+
+use iced_x86::{InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register};
+
+use super::graph::Link;
+use crate::engine::probe::{Operation, Recorded};
+use crate::program::{Address, Flow, Program, Registers, SourceLine};
+
+/// Registers are tracked in slots: the general ones by number, 32 vector ones, and the flags.
+pub const SLOTS: usize = 49;
+const FLAGS: SlotSet = 1 << 48;
+
+/// A bit for each slot.
+pub type SlotSet = u64;
+
+pub fn slot(register: Register) -> Option<usize> {
+    match register {
+        // The stack pointer only ever locates the frame, so nothing depends on it.
+        Register::RSP | Register::ESP => None,
+        _ if register.is_gpr() => Some(register.full_register().number()),
+        _ if register.is_vector_register() => Some(16 + register.number()),
+        _ => None,
+    }
+}
+
+pub fn slot_set(register: Register) -> SlotSet {
+    slot(register).map_or(0, |slot| 1 << slot)
+}
+
+fn only_if(condition: bool, set: SlotSet) -> SlotSet {
+    if condition { set } else { 0 }
+}
+
+/// Iterates over the slots in a set.
+pub fn slots(mut set: SlotSet) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let slot = (set != 0).then(|| set.trailing_zeros() as usize)?;
+        set &= set - 1;
+        Some(slot)
+    })
+}
+
+/// The few facts about an instruction that slicing looks up for every node.
+#[derive(Clone, Copy, Default)]
+pub struct InstructionClass {
+    /// A number that is equal for the instructions of one source line.
+    pub line: u32,
+    pub is_branch: bool,
+    pub is_call: bool,
+    /// Whether it reads memory outside its own stack frame.
+    pub fetches: bool,
+    /// Whether it writes memory outside its own stack frame.
+    pub stores: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct InstructionFacts {
+    pub address: Address,
+    /// The start of the instruction's function.
+    pub function: Address,
+    pub class: InstructionClass,
+    /// The registers from which it makes its result.
+    pub operands: SlotSet,
+    /// The registers from which it makes the address of its memory operand.
+    pub addressing: SlotSet,
+    pub writes: SlotSet,
+    /// How its result depends on its operands.
+    pub link: Link,
+    /// Whether it only saves or restores a register or spills an argument. No source line means
+    /// that, so a value passes through it without a dependence.
+    pub is_transparent: bool,
+    /// Whether it only makes room on the stack, takes the frame's address or the like.
+    pub only_locates_frame: bool,
+    /// For a branch, the address at which its two paths meet again.
+    pub post_dominator: Option<u64>,
+    /// Whether it belongs to a function's opening line.
+    pub in_prologue: bool,
+    /// It stays false for what follows the fault in its block.
+    pub has_run: bool,
+}
+
+/// The facts about every operation that a run has reached.
+pub struct InstructionTable<'a> {
+    pub program: &'a Program,
+    /// The index is the operation's id.
+    pub all: Vec<InstructionFacts>,
+    line_numbers: HashMap<Option<SourceLine>, u32>,
+    /// The post-dominators of the branches in each function, by the function's start.
+    post_dominators: HashMap<Address, HashMap<usize, usize>>,
+    factory: InstructionInfoFactory,
+}
+
+impl<'a> InstructionTable<'a> {
+    pub fn new(program: &'a Program) -> Self {
+        Self {
+            program,
+            all: Vec::new(),
+            line_numbers: HashMap::new(),
+            post_dominators: HashMap::new(),
+            factory: InstructionInfoFactory::new(),
+        }
+    }
+
+    /// Adds the operations of a block that is entered for the first time.
+    pub fn add_block(&mut self, block: &[Operation]) {
+        let Some((module, index)) = self.program.locate(block[0].address) else {
+            return;
+        };
+        let entry = module.code.function_of(index).indices.start;
+        let (function, first) = (module.address_of(entry), module.instruction(entry));
+        // An optimised function that needs no frame starts with its first statement.
+        let has_prologue = match first.mnemonic() {
+            Mnemonic::Push | Mnemonic::Endbr64 => true,
+            Mnemonic::Sub => first.op0_register() == Register::RSP,
+            _ => false,
+        };
+        let opening_line = has_prologue.then(|| self.line_number(function));
+        for operation in block {
+            let mut facts = self.describe(operation, function);
+            facts.in_prologue = opening_line == Some(facts.class.line);
+            facts.is_transparent |= facts.in_prologue
+                && facts.link == Link::Copied
+                && facts.operands.count_ones() == 1
+                && operation.loads == 0;
+            self.all.push(facts);
+        }
+    }
+
+    fn line_number(&mut self, address: Address) -> u32 {
+        let (line, next) = (self.program.line(address), self.line_numbers.len() as u32);
+        *self.line_numbers.entry(line).or_insert(next)
+    }
+
+    fn describe(&mut self, operation: &Operation, function: Address) -> InstructionFacts {
+        let (instruction, flow) = (&operation.instruction, operation.summary.flow);
+        let mnemonic = instruction.mnemonic();
+        let uses_memory = operation.loads + operation.stores > 0 || flow == Flow::Call;
+        let locating = slot_set(instruction.memory_base()) | slot_set(instruction.memory_index());
+        let addressing = only_if(uses_memory, locating);
+        let mut operands = only_if(instruction.rflags_read() != 0, FLAGS);
+        let mut writes = only_if(instruction.rflags_modified() != 0, FLAGS);
+        for used in self.factory.info(instruction).used_registers() {
+            let only_reads = matches!(used.access(), OpAccess::Read | OpAccess::CondRead);
+            operands |= only_if(used.access() != OpAccess::Write, slot_set(used.register()));
+            writes |= only_if(!only_reads, slot_set(used.register()));
+        }
+        let named = (0..instruction.op_count())
+            .filter(|&operand| instruction.op_kind(operand) == OpKind::Register)
+            .map(|operand| slot_set(instruction.op_register(operand)))
+            .fold(0, |set, register| set | register);
+        let is_load = is_move(mnemonic) && operation.loads > 0;
+        operands &= !addressing | only_if(!is_load, named);
+        if mnemonic == Mnemonic::Leave {
+            operands = 0;
+        }
+        let is_beyond_frame =
+            addressing & !slot_set(Register::RBP) != 0 || instruction.is_ip_rel_memory_operand();
+        let is_branch = matches!(flow, Flow::Branch | Flow::Loop | Flow::IndirectJump);
+        let post_dominator = is_branch.then(|| self.post_dominator(operation.address, function));
+        InstructionFacts {
+            address: operation.address,
+            function,
+            class: InstructionClass {
+                line: self.line_number(operation.address),
+                is_branch,
+                is_call: flow == Flow::Call,
+                fetches: is_beyond_frame && operation.loads > 0,
+                stores: is_beyond_frame && operation.stores > 0,
+            },
+            operands,
+            addressing,
+            writes,
+            link: match is_move(mnemonic) || is_branch {
+                true => Link::Copied,
+                false => Link::Computed,
+            },
+            is_transparent: matches!(mnemonic, Mnemonic::Pop | Mnemonic::Leave)
+                || mnemonic == Mnemonic::Push && named != 0,
+            only_locates_frame: flow == Flow::Next
+                && operands | addressing == 0
+                && operation.summary.reads == Registers::STACK_POINTER
+                && operation.recorded == Recorded::Nothing,
+            post_dominator: post_dominator.flatten(),
+            in_prologue: false,
+            has_run: false,
+        }
+    }
+
+    fn post_dominator(&mut self, branch: Address, function: Address) -> Option<u64> {
+        let (module, index) = self.program.locate(branch)?;
+        let all = self.post_dominators.entry(function);
+        let all = all.or_insert_with(|| module.post_dominators(index));
+        all.get(&index).map(|&join| module.code[join].address)
+    }
+}
+
+fn is_move(mnemonic: Mnemonic) -> bool {
+    use iced_x86::Mnemonic::*;
+    let general = [Mov, Movzx, Movsx, Movsxd, Cdqe, Cwde, Push, Pop];
+    let scalar = [Movd, Movq, Movss, Movsd];
+    let packed = [Movaps, Movapd, Movups, Movupd, Movdqa, Movdqu];
+    let wide = [Vmovdqa, Vmovdqu, Vmovaps, Vmovups];
+    let lists: [&[Mnemonic]; 4] = [&general, &scalar, &packed, &wide];
+    lists.iter().any(|list| list.contains(&mnemonic))
+}

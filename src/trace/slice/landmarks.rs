@@ -1,0 +1,157 @@
+//! Where the slice of a crash starts, and the events that a report should point out: where a null
+//! pointer was made, and where a block was allocated, freed and first misused.
+
+use std::collections::HashSet;
+use std::iter::once;
+
+use iced_x86::FlowControl;
+
+use super::LONGEST_CHAIN;
+use super::distance::Distances;
+use crate::failure::{self, FailureKind};
+use crate::program::Address;
+use crate::trace::heap::Allocation;
+use crate::trace::{Link, Node, Trace};
+
+/// The crash counts as so many steps away when it only follows from an earlier bad access.
+const STEPS_AFTER_BAD_ACCESS: u16 = 2;
+
+pub struct Landmark {
+    pub kind: LandmarkKind,
+    /// The instruction, then the calls that were under way.
+    pub stack: Vec<Address>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LandmarkKind {
+    MadeNull,
+    StoredNull,
+    Allocated {
+        size: Option<u64>,
+    },
+    Freed,
+    /// This and the following are bad accesses before the crash, which nothing reported.
+    UsedFreed,
+    Overran,
+    Smashed,
+}
+
+/// Tells `distances` where to start, and returns the landmarks in the order of time.
+pub fn start_search(trace: &Trace, distances: &mut Distances<'_>) -> Vec<Landmark> {
+    let (end, mut events) = (&trace.end, Vec::new());
+    let mut first_wrong = None;
+    if !end.recursive_calls.is_empty() {
+        (end.recursive_calls.iter()).for_each(|&call| distances.start_at(call, 0));
+        return Vec::new();
+    } else if is_smashed(trace) {
+        first_wrong = smashing_write(trace).map(|write| (LandmarkKind::Smashed, write));
+    } else if let Some((access, block)) = first_bad_access(trace) {
+        let kind = (block.freed).map_or(LandmarkKind::Overran, |_| LandmarkKind::UsedFreed);
+        first_wrong = (access != end.node).then_some((kind, access));
+    }
+    distances.start_at(end.node, first_wrong.map_or(0, |_| STEPS_AFTER_BAD_ACCESS));
+    if let Some((_, node)) = first_wrong {
+        distances.start_at(node, 0);
+    }
+    events.extend(first_wrong);
+    if !is_smashed(trace) {
+        if end.address.is_some_and(failure::is_null) {
+            events.extend(null_history(trace));
+        }
+        if let Some((access, block)) = first_bad_access(trace) {
+            events.push((
+                LandmarkKind::Allocated { size: block.size() },
+                block.allocated,
+            ));
+            events.extend(block.freed.map(|freed| (LandmarkKind::Freed, freed)));
+            match block.freed {
+                None => distances.add_cause(access, block.allocated, Link::Allocated),
+                Some(freed) => {
+                    distances.add_cause(access, freed, Link::Freed);
+                    distances.add_release(access, outermost_release(trace, freed, access));
+                }
+            }
+        }
+    }
+    events.retain(|&(_, node)| node != 0);
+    events.sort_by_key(|&(_, node)| node);
+    let landmark = |(kind, node): (LandmarkKind, Node)| {
+        let calls = once(node).chain(trace.callers(node)).take(LONGEST_CHAIN);
+        let stack = calls.map(|call| trace.address(call)).collect();
+        Landmark { kind, stack }
+    };
+    events.into_iter().map(landmark).collect()
+}
+
+/// Returns whether the crash is a return, or the check before one, that found its frame overwritten.
+pub fn is_smashed(trace: &Trace) -> bool {
+    trace.outcome.crash().is_some_and(|crash| {
+        let faulting =
+            (crash.stack.first()).and_then(|&address| trace.program.instruction(address));
+        crash.kind == FailureKind::StackSmashing
+            || faulting.is_some_and(|faulting| faulting.flow_control() == FlowControl::Return)
+    })
+}
+
+/// Returns the first bad access to the heap, which may be the fault itself, and its block.
+fn first_bad_access(trace: &Trace) -> Option<(Node, &Allocation)> {
+    let end = &trace.end;
+    let earlier = end
+        .first_bad_access
+        .as_ref()
+        .map(|(access, block)| (*access, block));
+    let earlier = earlier.filter(|&(access, _)| trace.address(access) != trace.address(end.node));
+    earlier.or(end.block.as_ref().map(|block| (end.node, block)))
+}
+
+/// Returns the latest value from another line that the faulting return, or its check, has read.
+fn smashing_write(trace: &Trace) -> Option<Node> {
+    const LONGEST_EPILOGUE: usize = 16;
+    let is_own = |node: &Node| trace.same_line(*node, trace.end.node);
+    let epilogue = (1..=trace.end.node)
+        .rev()
+        .take(LONGEST_EPILOGUE)
+        .take_while(is_own);
+    let read = epilogue.flat_map(|node| trace.operands(node));
+    // The prologue's write is the canary itself.
+    read.filter(|node| !is_own(node) && !trace.facts(*node).in_prologue)
+        .max()
+}
+
+/// Of `freed` and the calls that led to it, returns the one made by a function that is still under
+/// way at `access`. That function is the likeliest to have kept the pointer across the call.
+fn outermost_release(trace: &Trace, freed: Node, access: Node) -> Node {
+    let under_way: HashSet<Node> = trace.callers(access).collect();
+    let calls = once(freed).chain(trace.callers(freed));
+    let finished = calls.take_while(|call| !under_way.contains(call));
+    finished.last().unwrap_or(freed)
+}
+
+/// Returns where the fault's null pointer began and where it was last stored, provided that it has
+/// one source at each step.
+fn null_history(trace: &Trace) -> Vec<(LandmarkKind, Node)> {
+    let (fault, class) = (trace.end.node, |node: Node| trace.facts(node).class);
+    let (mut node, mut stored) = (fault, None);
+    while node == fault || !class(node).is_call {
+        let mut sources: Vec<Node> = trace.operands(node).collect();
+        if sources.is_empty() {
+            break;
+        } else if sources.len() > 1 {
+            // An offset is computed from an index, and the pointer to which it is added is copied.
+            sources.retain(|&source| !trace.computes(source));
+        }
+        let [source] = sources[..] else {
+            return Vec::new();
+        };
+        node = source;
+        stored = stored.or(class(node).stores.then_some(node));
+    }
+    // A load with no source read what was there before the trace began.
+    if trace.address(node) == trace.address(fault) || class(node).fetches {
+        return Vec::new();
+    }
+    let is_elsewhere = stored.is_none_or(|stored| !trace.same_line(stored, node));
+    let made = is_elsewhere.then_some((LandmarkKind::MadeNull, node));
+    let stored = stored.map(|stored| (LandmarkKind::StoredNull, stored));
+    made.into_iter().chain(stored).collect()
+}

@@ -1,0 +1,214 @@
+//! The backward slice of a crash, reduced to what ranking needs: how near each instruction comes
+//! to the fault, what part it plays there, and the landmarks on the way.
+
+mod distance;
+mod landmarks;
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Mutex;
+use std::time::Instant;
+
+pub use distance::Part;
+pub use landmarks::{Landmark, LandmarkKind};
+
+use super::{Link, Recording, Trace, TraceSettings};
+use crate::base::sync::lock;
+use crate::engine::exec::{self, Subject};
+use crate::failure::{self, Outcome};
+use crate::program::Address;
+use distance::{Distances, NearestByPart, NearestInPart};
+
+/// This is about 15 million of the program's instructions, which take some 700 MB.
+const USUAL: TraceSettings = TraceSettings::dependences(40 << 20);
+/// A runaway recursion only repeats itself, so less of it is enough.
+const FOR_RECURSION: TraceSettings = TraceSettings::dependences(8 << 20);
+/// Nobody reads a longer chain of lines.
+const LONGEST_CHAIN: usize = 40;
+/// Few lines further from the fault are ever shown, so they get only the first link of their chain.
+const MAX_STEPS_WITH_CHAIN: f64 = 12.0;
+
+/// The reason why a crash has no slice.
+#[derive(Debug, thiserror::Error)]
+pub enum SliceError {
+    #[error(transparent)]
+    Exec(#[from] exec::Error),
+    #[error("the input did not crash when it was traced")]
+    NoCrash,
+    #[error("the crashing run is too slow to trace in this time")]
+    TooSlow,
+    /// Not even the graph of the run's last part fits in memory.
+    #[error("the crashing run computes too much to follow")]
+    TooLong,
+}
+
+pub struct Slice {
+    /// Every instruction that ran, in the order of first execution.
+    pub instructions: Vec<SlicedInstruction>,
+    /// They are in the order of time.
+    pub landmarks: Vec<Landmark>,
+    /// Whether the fault is through a null pointer.
+    pub is_null: bool,
+    /// Whether only the last part of the run was traced.
+    pub is_truncated: bool,
+}
+
+/// An instruction that the crashing run executed.
+pub struct SlicedInstruction {
+    pub address: Address,
+    /// Whether it is on the opening line of a function that has other lines.
+    pub is_opening: bool,
+    /// The number of places from which its function was called.
+    pub callers: u32,
+    /// Its shortest path for each part that it plays. It has none unless its result leaves its line
+    /// on the way to the fault.
+    pub paths: Vec<PathToFault>,
+    /// It is `None` if the fault depends neither on it nor on a value that it tests.
+    pub nearest: Option<NearestExecution>,
+}
+
+/// The execution of an instruction that is nearest to the fault.
+#[derive(Clone, Copy)]
+pub struct NearestExecution {
+    pub steps: f64,
+    /// The number of executions of the instruction that followed it.
+    pub later: u64,
+}
+
+pub struct PathToFault {
+    pub part: Part,
+    pub steps: f64,
+    /// The next lines on the way to the fault, each with how it depends on the one before.
+    pub chain: Vec<(Link, Address)>,
+    /// Whether the chain goes all the way.
+    pub is_whole: bool,
+}
+
+/// Keeps the seed's slice from an augmentation for one extraction, which saves that the seconds of
+/// tracing, or of finding that tracing fails.
+#[derive(Default)]
+pub struct SliceCache(Mutex<Option<Result<Slice, SliceError>>>);
+
+impl SliceCache {
+    pub fn put(&self, slice: Result<Slice, SliceError>) {
+        *lock(&self.0) = Some(slice);
+    }
+
+    pub fn take(&self) -> Option<Result<Slice, SliceError>> {
+        lock(&self.0).take()
+    }
+}
+
+impl Slice {
+    /// Traces the seed and slices its crash. At `deadline` it gives up on the run, or makes do with
+    /// the end of it.
+    pub fn of_seed(subject: &Subject, deadline: Option<Instant>) -> Result<Self, SliceError> {
+        let expected = subject.crash();
+        let settings = if expected.is_stack_overflow() {
+            FOR_RECURSION
+        } else {
+            USUAL
+        };
+        let recording = Recording::with_new_executor(subject, subject.seed(), settings, deadline)?;
+        match &recording.outcome {
+            Outcome::Crash(crash) if crash.same_failure(expected) => {}
+            Outcome::Timeout => return Err(SliceError::TooSlow),
+            _ => return Err(SliceError::NoCrash),
+        }
+        let is_late = || {
+            subject.monitor().is_cancelled() || deadline.is_some_and(|end| Instant::now() >= end)
+        };
+        let trace = recording.into_trace(is_late).ok_or(SliceError::TooLong)?;
+        (trace.end.node != 0)
+            .then(|| Self::new(&trace))
+            .ok_or(SliceError::NoCrash)
+    }
+
+    /// Slices a trace backwards from its end.
+    pub fn new(trace: &Trace) -> Self {
+        let classes = Vec::from_iter(trace.instructions.iter().map(|facts| facts.class));
+        let mut distances = Distances::new(&trace.graph, &classes);
+        let landmarks = landmarks::start_search(trace, &mut distances);
+        let nearest_by_part = distances.measure();
+        let path = |nearest: &NearestInPart| {
+            let chain = distances.chain(nearest);
+            let mut chain = chain.map(|(link, node)| (link, trace.address(node)));
+            let length = if nearest.steps <= MAX_STEPS_WITH_CHAIN {
+                LONGEST_CHAIN
+            } else {
+                1
+            };
+            PathToFault {
+                part: nearest.part,
+                steps: nearest.steps,
+                chain: chain.by_ref().take(length).collect(),
+                is_whole: chain.next().is_none(),
+            }
+        };
+        let callers = count_callers(trace);
+        let executions = nearest_executions(trace, &distances, &nearest_by_part);
+        let in_bodies = trace.instructions.iter().filter(|facts| !facts.in_prologue);
+        let with_body: HashSet<Address> = in_bodies.map(|facts| facts.function).collect();
+        let instructions = (trace
+            .instructions
+            .iter()
+            .zip(&nearest_by_part)
+            .zip(executions))
+        .filter(|((facts, _), _)| facts.has_run)
+        .map(|((facts, parts), nearest)| SlicedInstruction {
+            address: facts.address,
+            is_opening: facts.in_prologue && with_body.contains(&facts.function),
+            callers: callers.get(&facts.function).copied().unwrap_or(1),
+            paths: parts.iter().flatten().map(path).collect(),
+            nearest,
+        });
+        let is_plain_fault = trace.end.recursive_calls.is_empty() && !landmarks::is_smashed(trace);
+        Self {
+            instructions: instructions.collect(),
+            landmarks,
+            is_null: is_plain_fault && trace.end.address.is_some_and(failure::is_null),
+            is_truncated: trace.is_truncated,
+        }
+    }
+}
+
+/// Returns the number of places from which each function was called, by the function's start.
+fn count_callers(trace: &Trace) -> HashMap<Address, u32> {
+    let (mut calls, mut newest_frame) = (HashSet::new(), 0);
+    for node in 1..trace.graph.end() {
+        let frame = trace.frame(node);
+        if frame > newest_frame {
+            newest_frame = frame;
+            calls.insert((trace.facts(node).function, trace.graph.instruction(frame)));
+        }
+    }
+    let mut counts = HashMap::new();
+    for (function, _) in calls {
+        *counts.entry(function).or_default() += 1;
+    }
+    counts
+}
+
+/// Returns each instruction's nearest execution. Of those that are equally near, it takes the last.
+fn nearest_executions(
+    trace: &Trace,
+    distances: &Distances<'_>,
+    nearest_by_part: &[NearestByPart],
+) -> Vec<Option<NearestExecution>> {
+    let mut all: Vec<Option<NearestExecution>> = vec![None; nearest_by_part.len()];
+    for node in 1..trace.graph.end() {
+        let instruction = trace.graph.instruction(node) as usize;
+        let as_test = nearest_by_part[instruction][Part::Tests as usize];
+        let as_test = as_test
+            .filter(|test| test.node == node)
+            .map(|test| test.steps);
+        let steps = distances.steps(node).into_iter().chain(as_test);
+        match (steps.reduce(f64::min), &mut all[instruction]) {
+            (Some(steps), best) if best.is_none_or(|best| steps <= best.steps) => {
+                *best = Some(NearestExecution { steps, later: 0 })
+            }
+            (_, Some(best)) => best.later += 1,
+            (_, None) => {}
+        }
+    }
+    all
+}

@@ -1,0 +1,97 @@
+//! The life of a heap block, from its allocation to any use after it was freed.
+
+use std::ops::Range;
+
+use super::{BulkEffect, History, MemoryAccess};
+use crate::trace::Node;
+
+/// One event in the life of a heap block.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum BlockEventKind {
+    /// The block was allocated.
+    Allocated {
+        /// Its size in bytes.
+        size: u64,
+    },
+    /// Some of its bytes were written for the first time.
+    FirstWritten,
+    /// `realloc` changed its size without moving it.
+    Resized {
+        /// Its new size in bytes.
+        size: u64,
+    },
+    /// It was read or written for the last time before it was freed, or before the run ended.
+    LastUsed,
+    /// It was freed, or `realloc` moved it.
+    Freed,
+    /// It was read or written for the first time after it was freed.
+    UsedAfterFree,
+    /// It was freed once more.
+    FreedAgain,
+}
+
+impl History<'_> {
+    /// Returns the bytes and the events of the latest block that was allocated at `address` before
+    /// `moment`. An address just past the end of a block counts as that block's.
+    pub fn block_life(
+        self,
+        address: u64,
+        moment: Node,
+    ) -> Option<(Range<u64>, Vec<(Node, BlockEventKind)>)> {
+        use BlockEventKind::*;
+        let (heap, end) = (&self.trace.heap, &self.trace.end);
+        let measured = || {
+            heap.allocations
+                .iter()
+                .filter(|block| block.size().is_some())
+        };
+        let earlier = || measured().filter(|block| block.allocated < moment);
+        let block = (earlier().rfind(|block| block.bytes.contains(&address)))
+            .or_else(|| earlier().rfind(|block| block.bytes.end == address))?;
+        let (bytes, freed) = (block.bytes.clone(), block.freed.unwrap_or(self.end()));
+        // Once another block takes its place, what happens there is no longer about this one.
+        let replaced = measured().find(|other| {
+            other.allocated >= freed
+                && other.bytes.start < bytes.end.max(bytes.start + 1)
+                && bytes.start < other.bytes.end
+        });
+        let gone = replaced.map_or(self.end(), |other| other.allocated);
+
+        let changes = heap.changes.iter();
+        let changes = changes.filter(|change| {
+            change.start == bytes.start && (block.allocated..gone).contains(&change.node)
+        });
+        let first_size = changes.clone().find_map(|change| change.sizes);
+        let size = first_size.map_or(bytes.end - bytes.start, |(before, _)| before);
+        let mut events = vec![(block.allocated, Allocated { size })];
+        events.extend(changes.map(|change| {
+            (
+                change.node,
+                change
+                    .sizes
+                    .map_or(FreedAgain, |(_, size)| Resized { size }),
+            )
+        }));
+
+        let uses = |nodes: Range<Node>| {
+            let is_certain = |access: &MemoryAccess| access.bulk != Some(BulkEffect::PassPointer);
+            self.accesses(bytes.clone(), nodes).filter(is_certain)
+        };
+        let live = block.allocated + 1..freed;
+        let first_write = uses(live.clone()).find(|access| self.is_write(access));
+        events.extend(first_write.map(|access| (access.node, FirstWritten)));
+        events.extend(uses(live).next_back().map(|access| (access.node, LastUsed)));
+        if block.freed.is_some() {
+            events.push((freed, Freed));
+            // A sanitizer stops the access of a crash before it is recorded.
+            let is_fault_here = end.address.is_some_and(|address| bytes.contains(&address));
+            let frees_again = events.iter().any(|&(_, event)| event == FreedAgain);
+            let fault = (is_fault_here && !frees_again && end.node < gone).then_some(end.node);
+            let dangling = uses(freed + 1..gone).next().map(|access| access.node);
+            events.extend(dangling.or(fault).map(|node| (node, UsedAfterFree)));
+        }
+        events.sort_by_key(|&(node, _)| node);
+        Some((bytes, events))
+    }
+}

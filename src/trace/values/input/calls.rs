@@ -1,0 +1,220 @@
+//! Models of the library functions that read streams, move within them, or compute a result from
+//! bytes that were read.
+
+use nix::libc::{MAP_ANONYMOUS, SEEK_CUR, SEEK_SET};
+
+use super::{InputTracker, StreamPosition};
+use crate::trace::Node;
+use crate::trace::library::{FREES, LibraryCall};
+use crate::trace::shadow::LONGEST_RANGE;
+
+/// A buffer that a call has filled from a stream: its address, its size and the stream's position.
+type StreamRead = (u64, u64, StreamPosition);
+
+impl InputTracker<'_> {
+    /// Returns a handle's start and position. A handle that is new stands for a new stream.
+    fn handle(&mut self, handle: u64) -> &mut [StreamPosition; 2] {
+        // A descriptor is an `int`, so the high half of its register may hold anything.
+        let key = handle & u64::from(u32::MAX);
+        if !self.handles.contains_key(&key) {
+            let start = self.new_stream();
+            let position = if self.is_truncated {
+                StreamPosition::UNKNOWN
+            } else {
+                start
+            };
+            self.handles.insert(key, [start, position]);
+        }
+        self.handles
+            .entry(key)
+            .or_insert([StreamPosition::UNKNOWN; 2])
+    }
+
+    /// Moves a handle on by `size` bytes, or to an unknown place, and returns where it was.
+    fn consume(&mut self, handle: u64, size: Option<u64>) -> StreamPosition {
+        let [_, position] = self.handle(handle);
+        let next = size.map_or(StreamPosition::UNKNOWN, |size| position.advanced(size));
+        std::mem::replace(position, next)
+    }
+
+    fn seek(&mut self, handle: u64, offset: i64, whence: u64) {
+        let end = self.input.len();
+        let [start, position] = self.handle(handle);
+        let origin = match whence as i32 {
+            SEEK_SET => Some(0),
+            SEEK_CUR => (*position != StreamPosition::UNKNOWN).then(|| position.offset()),
+            _ => Some(end),
+        };
+        let target = origin.and_then(|origin| (origin as u64).checked_add_signed(offset));
+        *position = target.map_or(StreamPosition::UNKNOWN, |target| start.advanced(target));
+    }
+
+    /// Models a call that asked for `wanted` bytes and got `got`.
+    fn read(
+        &mut self,
+        handle: u64,
+        buffer: u64,
+        wanted: u64,
+        got: Option<u64>,
+    ) -> Option<StreamRead> {
+        let got = got.map(|got| if got <= wanted { got } else { 0 });
+        let position = self.consume(handle, got);
+        let left = self.rest(position).len() as u64;
+        match got {
+            Some(got) if got > left => self.check(position, false),
+            Some(got) if got == left && got < wanted => self.check(position, true),
+            _ => {}
+        }
+        Some((buffer, got?, position))
+    }
+
+    /// Applies the model of a call whose result is the value of `node`. Returns the buffer that it
+    /// has filled from a stream, if any.
+    pub fn returned(
+        &mut self,
+        node: Node,
+        call: &LibraryCall,
+        result: Option<u64>,
+        length: u64,
+        has_pointers: bool,
+    ) -> Option<StreamRead> {
+        self.registers.fill((StreamPosition::NONE, 0));
+        if self.examine(node, call, result) {
+            return None;
+        }
+        let [a, b, c, d, e, f] = call.arguments;
+        let times = |size: u64| result.map(|count| count.saturating_mul(size));
+        let mut read = None;
+        match call.name {
+            "fread" => read = self.read(d, a, b.saturating_mul(c), times(b)),
+            "fread_chk" => read = self.read(e, a, c.saturating_mul(d), times(c)),
+            "read" => read = self.read(a, b, c, result),
+            "pread" => {
+                let size = result.filter(|&got| got <= c);
+                read = size.map(|size| (b, size, self.handle(a)[0].advanced(d)));
+            }
+            // `std::istream::read` does not return its count.
+            "ZNSi4readEPcl" => {
+                let position = self.handle(a)[1];
+                read = self.read(a, b, c, Some(c.min(self.rest(position).len() as u64)));
+            }
+            "mmap" if d as i32 & MAP_ANONYMOUS == 0 => {
+                let position = self.new_stream().advanced(f);
+                let size = b.min(self.rest(position).len() as u64);
+                read = result
+                    .filter(|&start| start != u64::MAX)
+                    .map(|start| (start, size, position));
+            }
+            "fgets" if result.is_some_and(|string| string != 0) => {
+                let (room, handle) = if call.is_fortified { (c, d) } else { (b, c) };
+                let position = self.handle(handle)[1];
+                let line = self
+                    .rest(position)
+                    .split_inclusive(|&byte| byte == b'\n')
+                    .next();
+                let line = line.unwrap_or_default();
+                let line = &line[..line.len().min((room as u32).saturating_sub(1) as usize)];
+                let before_zero = line.iter().take_while(|&&byte| byte != 0).count();
+                self.check(position, before_zero as u64 == length);
+                let size = length.max(line.len() as u64);
+                read = Some((a, size, self.consume(handle, Some(size))));
+            }
+            "getline" | "getdelim" => {
+                let handle = if call.name == "getline" { c } else { d };
+                let line = self.read(handle, a, i64::MAX as u64, result);
+                self.line = line.map(|(pointer, size, position)| (pointer, node, size, position));
+            }
+            "getc" | "IO_getc" | "fgetc" | "getchar" | "ZNSi3getEv" => {
+                let byte = result.map(|byte| u8::try_from(byte as i32));
+                let size = u64::from(byte.is_none_or(|byte| byte.is_ok()));
+                let handle = if call.name == "getchar" { 0 } else { a };
+                let position = self.consume(handle, Some(size));
+                self.add_taint(node, position, size, true);
+                if let Some(Ok(byte)) = byte {
+                    self.verify(node, &[byte]);
+                }
+                return None;
+            }
+            "ungetc" => self.seek(b, -1, SEEK_CUR as u64),
+            "rewind" => self.seek(a, 0, 0),
+            "fseek" | "fseeko" if result.is_none_or(|status| status as i32 == 0) => {
+                self.seek(a, b as i64, c)
+            }
+            "lseek" | "ftell" | "ftello" => {
+                self.seek(a, result.map_or(-1, |offset| offset as i64), 0)
+            }
+            "fclose" | "close" => drop(self.handles.remove(&(a & u64::from(u32::MAX)))),
+            "fscanf" | "isoc99_fscanf" | "isoc23_fscanf" => {
+                self.consume(a, None);
+                self.add_taint(node, StreamPosition::UNKNOWN, 0, true);
+                return None;
+            }
+            "malloc" | "calloc" | "realloc" | "strdup" | "strndup" | "Znwm" | "Znam" | "mmap" => {}
+            "memset" if b as u8 == 0 => {}
+            name if FREES.contains(&name) => {}
+            // What such a function returns may depend on any memory that it can reach.
+            _ if has_pointers => {
+                self.add_taint(node, StreamPosition::UNKNOWN, 0, false);
+                return None;
+            }
+            _ => return None,
+        }
+        // A new pointer, a count or a position is made from none of the call's arguments.
+        let is_too_long = read.is_some_and(|(_, size, _)| size > LONGEST_RANGE);
+        let origin = if is_too_long {
+            StreamPosition::UNKNOWN
+        } else {
+            StreamPosition::NONE
+        };
+        self.add_taint(node, origin, 0, true);
+        read
+    }
+
+    /// If the call computes its result from a string or a buffer that comes from a stream, taints
+    /// `node` with the bytes that it looks at and returns true.
+    fn examine(&mut self, node: Node, call: &LibraryCall, result: Option<u64>) -> bool {
+        let [first, second, third, ..] = call.arguments;
+        let name = call.name.trim_start_matches("isoc23_");
+        let mut strings = [first].to_vec();
+        let mut ranges = Vec::new();
+        if name.ends_with("cmp") {
+            strings.push(second);
+        }
+        for start in strings {
+            let size = match name {
+                "strlen" => self.string_length(start, result.unwrap_or(u64::MAX)),
+                "strcmp" | "strcasecmp" | "strchr" => self.string_length(start, u64::MAX),
+                "strncmp" | "strncasecmp" => self.string_length(start, third),
+                "memcmp" | "bcmp" | "memchr" => self.token_length(start, third, |_, _| true),
+                "atoi" | "atol" | "atoll" => self.token_length(start, u64::MAX, in_number("")),
+                "atof" | "strtod" | "strtof" => {
+                    self.token_length(start, u64::MAX, in_number(".eE"))
+                }
+                "strtol" | "strtoul" | "strtoll" | "strtoull" => {
+                    let letters = if third as u32 == 10 {
+                        ""
+                    } else {
+                        "xXabcdefABCDEF"
+                    };
+                    self.token_length(start, u64::MAX, in_number(letters))
+                }
+                _ => return false,
+            };
+            ranges.extend((size > 0).then_some((start, size)));
+        }
+        for &(start, size) in &ranges {
+            self.load(node, start, size, true);
+        }
+        !ranges.is_empty()
+    }
+}
+
+/// Returns a test of whether a byte continues a number that may have these `letters`.
+fn in_number(letters: &'static str) -> impl Fn(&[u8], u8) -> bool {
+    move |before, byte| {
+        let may_lead = byte.is_ascii_whitespace() || b"+-".contains(&byte);
+        byte.is_ascii_digit()
+            || letters.as_bytes().contains(&byte)
+            || may_lead && before.last().is_none_or(u8::is_ascii_whitespace)
+    }
+}

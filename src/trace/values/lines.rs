@@ -1,0 +1,263 @@
+//! The executions of a source line, and the values there under the source's names.
+
+use std::collections::HashMap;
+use std::ops::{Range, RangeInclusive};
+
+use iced_x86::Register;
+
+use super::History;
+use crate::program::{Site, SiteKind, SourceLine, SourceVariable, VariableStorage};
+use crate::trace::Node;
+
+/// Arguments that are passed on the stack lie within so many bytes of the return address.
+const STACK_ARGUMENTS: u64 = 4096;
+/// A loop within one line can compute any number of values. Only the first so many are named.
+const MAX_EXPRESSIONS: usize = 256;
+
+/// A variable, a member of one, or an expression, with its value at some moment.
+#[derive(Clone, Debug)]
+pub struct ObservedValue {
+    pub name: String,
+    /// The value's bits and its text as the source would write it, if the trace shows them.
+    pub value: Option<(u64, String)>,
+    pub source: ValueSource,
+}
+
+/// Where a value was, which is what a question about its origin starts from.
+#[derive(Clone, Debug)]
+pub enum ValueSource {
+    /// This node produced it.
+    Node(Node),
+    /// It was in these bytes just before this node.
+    Memory(Range<u64>, Node),
+    Unknown,
+}
+
+impl History<'_> {
+    /// Returns the first and last node of each execution of the lines that `is_wanted` accepts, in
+    /// the order in which they began. An execution ends when control moves back within the line or
+    /// leaves the stack frame for good, so each iteration of a loop is one.
+    pub fn executions(self, is_wanted: impl Fn(&SourceLine) -> bool) -> Vec<RangeInclusive<Node>> {
+        let (trace, mut wanted_lines) = (self.trace, HashMap::new());
+        let on_line = Vec::from_iter(trace.instructions.iter().map(|facts| {
+            let line = || trace.program.line(facts.address);
+            *(wanted_lines.entry(facts.class.line))
+                .or_insert_with(|| line().is_some_and(|line| is_wanted(&line)))
+        }));
+        let mut executions: Vec<RangeInclusive<Node>> = Vec::new();
+        // For each stack frame that may be live, the index of its latest execution.
+        let mut open: Vec<(Node, usize)> = Vec::new();
+        for node in (1..self.end()).filter(|&node| on_line[trace.graph.instruction(node) as usize])
+        {
+            let frame = trace.frame(node);
+            while open.pop_if(|(other, _)| *other > frame).is_some() {}
+            let current = open
+                .pop_if(|(other, _)| *other == frame)
+                .map(|(_, index)| index);
+            let continues = |&index: &usize| {
+                let last = *executions[index].end();
+                let (from, to) = (trace.address(last), trace.address(node));
+                // One call has several nodes: in a row, or around those of its callbacks.
+                from < to || from == to && (last + 1 == node || self.is_result_of_call(node))
+            };
+            let index = current.filter(continues).unwrap_or(executions.len());
+            match executions.get_mut(index) {
+                Some(execution) => *execution = *execution.start()..=node,
+                None => executions.push(node..=node),
+            }
+            open.push((frame, index));
+        }
+        executions
+    }
+
+    fn is_result_of_call(self, node: Node) -> bool {
+        let is_after_callee = self.trace.frame(node - 1) > self.trace.frame(node);
+        self.layout(node).leaves && is_after_callee && self.output(node, 0).is_some()
+    }
+
+    /// Returns the nodes of one execution of a line, without those of other lines in between.
+    fn own_nodes(self, execution: RangeInclusive<Node>) -> impl Iterator<Item = Node> {
+        let (trace, first) = (self.trace, *execution.start());
+        execution.filter(move |&node| {
+            trace.frame(node) == trace.frame(first) && trace.same_line(node, first)
+        })
+    }
+
+    /// Returns the moment at which an execution of a line really begins. An optimiser moves some of
+    /// its instructions up among those of earlier lines, so that is the start of the unbroken
+    /// stretch in which it first stores, calls or branches.
+    pub fn start_of(self, execution: RangeInclusive<Node>) -> Node {
+        let (mut start, mut previous) = (*execution.start(), *execution.start());
+        for node in self.own_nodes(execution) {
+            if node > previous + 1 {
+                start = node;
+            }
+            let class = self.trace.facts(node).class;
+            if class.is_call || class.is_branch || self.layout(node).stores {
+                break;
+            }
+            previous = node;
+        }
+        start
+    }
+
+    /// Returns the parameters and local variables in scope just before `node`. A structure or an
+    /// array is listed by its members.
+    pub fn variables(self, node: Node) -> Vec<ObservedValue> {
+        let variables = self.trace.program.variables_at(self.trace.address(node));
+        let values = |variable: &SourceVariable| self.variable(variable, node);
+        variables.iter().flat_map(values).collect()
+    }
+
+    fn variable(self, variable: &SourceVariable, node: Node) -> Vec<ObservedValue> {
+        let listed = variable
+            .members
+            .iter()
+            .map(|member| member.bytes().end)
+            .max();
+        let mut contents = vec![None; listed.unwrap_or(0) as usize];
+        let mut sources = Vec::new();
+        for (piece, storage) in &variable.pieces {
+            let size = piece
+                .end
+                .min(contents.len() as u64)
+                .saturating_sub(piece.start);
+            if let Some((bytes, source)) = self.read_piece(*storage, size, node) {
+                for (byte, read) in contents.iter_mut().skip(piece.start as usize).zip(bytes) {
+                    *byte = byte.or(read);
+                }
+                sources.push((piece, source));
+            }
+        }
+        let values = variable.members.iter().map(|member| {
+            let bytes = member.bytes();
+            let known = contents[bytes.start as usize..bytes.end as usize]
+                .iter()
+                .copied();
+            let source = match sources
+                .iter()
+                .find(|(piece, _)| piece.contains(&bytes.start))
+            {
+                Some((piece, ValueSource::Memory(place, _))) => {
+                    let start = place.start + (bytes.start - piece.start);
+                    ValueSource::Memory(start..start + (bytes.end - bytes.start), node)
+                }
+                Some((_, source)) => source.clone(),
+                None => ValueSource::Unknown,
+            };
+            ObservedValue {
+                name: member.name.clone(),
+                value: known
+                    .collect::<Option<Vec<u8>>>()
+                    .map(|bytes| member.decode(&bytes)),
+                source,
+            }
+        });
+        values.collect()
+    }
+
+    /// Returns the first `size` bytes of a piece of a variable, and where they are.
+    fn read_piece(
+        self,
+        storage: VariableStorage,
+        size: u64,
+        node: Node,
+    ) -> Option<(Vec<Option<u8>>, ValueSource)> {
+        let read = |start: u64, size: u64| {
+            let bytes = start..start.checked_add(size).filter(|_| size > 0)?;
+            Some((
+                self.contents(bytes.clone(), self.lifetime(start, node)),
+                bytes,
+            ))
+        };
+        let (contents, bytes) = match storage {
+            VariableStorage::Register(register) => {
+                let bytes = self.register(register, node)?.to_le_bytes().map(Some);
+                let writer = self.register_writer(register, node);
+                let source = writer.map_or(ValueSource::Unknown, ValueSource::Node);
+                return Some((bytes.into_iter().take(size as usize).collect(), source));
+            }
+            VariableStorage::Memory(base, offset) => {
+                read(self.register(base, node)?.wrapping_add_signed(offset), size)?
+            }
+            VariableStorage::Indirect(base, slot, offset) => {
+                let (pointer, _) = read(self.register(base, node)?.wrapping_add_signed(slot), 8)?;
+                let pointer: Vec<u8> = pointer.into_iter().collect::<Option<_>>()?;
+                read(
+                    u64::from_le_bytes(pointer.try_into().ok()?).wrapping_add_signed(offset),
+                    size,
+                )?
+            }
+        };
+        Some((contents, ValueSource::Memory(bytes, node)))
+    }
+
+    /// Returns the nodes before `node` that can have set a variable at `address`. What earlier calls
+    /// left in a local variable's place may since have been overwritten by library code.
+    fn lifetime(self, address: u64, node: Node) -> Range<Node> {
+        let (entries, frame) = (&self.log.entries, self.trace.frame(node));
+        let earlier = &entries[..entries.partition_point(|entry| entry.first <= node)];
+        let own = earlier.iter().rfind(|entry| entry.frame == frame);
+        let own = own.filter(|entry| {
+            entry.function == self.trace.facts(node).function
+                && address.wrapping_sub(entry.stack_pointer) >= STACK_ARGUMENTS
+        });
+        own.map_or(1, |entry| entry.first)..node
+    }
+
+    /// Returns the values that one execution of a line loads, computes and stores, in that order,
+    /// as far as they have names in the source.
+    pub fn expressions(self, execution: RangeInclusive<Node>) -> Vec<ObservedValue> {
+        let trace = self.trace;
+        let sites = trace.program.sites();
+        let mut values: Vec<ObservedValue> = Vec::new();
+        for node in self.own_nodes(execution).take(MAX_EXPRESSIONS) {
+            let address = trace.address(node);
+            let later = &sites[sites.partition_point(|site| site.address < address)..];
+            for &site in later.iter().take_while(|site| site.address == address) {
+                if let Some(new) = self.expression(site, node)
+                    && !values
+                        .iter()
+                        .any(|old| old.name == new.name && old.text() == new.text())
+                {
+                    values.push(new);
+                }
+            }
+        }
+        values
+    }
+
+    fn expression(self, site: Site, node: Node) -> Option<ObservedValue> {
+        let value = match site.kind {
+            SiteKind::Register(register) => {
+                self.written_value(node, Register::full_register(register))?
+            }
+            SiteKind::Store | SiteKind::Compared if self.layout(node).shown > 0 => {
+                self.output(node, 0)?
+            }
+            _ => return None,
+        };
+        let named = self.trace.program.name_value(site)?;
+        let value = value & u64::MAX >> (64 - 8 * u32::from(site.width));
+        // The origin of a loaded value is that of the bytes, which also have a last writer.
+        let layout = self.layout(node);
+        let source = match self.log.addresses.get(node) {
+            Some(start) if layout.shown > 0 => {
+                let moment = node + Node::from(layout.stores);
+                ValueSource::Memory(start..start.saturating_add(layout.size), moment)
+            }
+            _ => ValueSource::Node(node),
+        };
+        Some(ObservedValue {
+            value: Some((value, named.show(value, site.width))),
+            name: named.expression,
+            source,
+        })
+    }
+}
+
+impl ObservedValue {
+    pub fn text(&self) -> Option<&str> {
+        self.value.as_ref().map(|(_, text)| &text[..])
+    }
+}

@@ -1,0 +1,215 @@
+//! What some bytes of memory held at a moment, and who had written them.
+
+use std::ops::Range;
+
+use super::{BulkEffect, History, MemoryAccess};
+use crate::trace::Node;
+
+/// No instruction accesses more bytes than this, apart from those that save the processor's state.
+const LONGEST_ACCESS: u64 = 64;
+/// A search looks at so many nodes at a time, so that it can stop soon after its answer.
+const WINDOW: Node = 1 << 16;
+/// Bytes are followed back through at most so many copies.
+const MAX_COPIES: u32 = 32;
+/// A function without a model is taken to write at most this far past a pointer that it is given.
+const LIBRARY_REACH: u64 = 4096;
+
+/// Returns the bytes that two ranges share.
+pub fn overlap(first: &Range<u64>, second: &Range<u64>) -> Range<u64> {
+    first.start.max(second.start)..first.end.min(second.end)
+}
+
+impl<'t> History<'t> {
+    /// Returns the accesses by `nodes` that touch any of `bytes`, in the order of time.
+    pub(super) fn accesses(
+        self,
+        bytes: Range<u64>,
+        nodes: Range<Node>,
+    ) -> impl DoubleEndedIterator<Item = MemoryAccess> {
+        let starts = bytes.start.saturating_sub(LONGEST_ACCESS)..bytes.end;
+        (nodes.start / WINDOW..nodes.end.div_ceil(WINDOW)).flat_map(move |window| {
+            let nodes = nodes.start.max(window * WINDOW)..nodes.end.min((window + 1) * WINDOW);
+            let by_instructions = self.log.addresses.find(nodes.clone(), &starts);
+            let mut found = Vec::from_iter(by_instructions.into_iter().map(|(node, start)| {
+                let bytes = start..start.saturating_add(self.layout(node).size);
+                MemoryAccess {
+                    node,
+                    bytes,
+                    bulk: None,
+                }
+            }));
+            let touches = |access: &MemoryAccess| !overlap(&access.bytes, &bytes).is_empty();
+            found.retain(touches);
+            let all = &self.log.bulk_accesses;
+            let later = &all[all.partition_point(|access| access.node < nodes.start)..];
+            let bulk = later.iter().take_while(|access| access.node < nodes.end);
+            found.extend(bulk.filter(|access| touches(access)).cloned());
+            found.sort_by_key(|access| access.node);
+            found
+        })
+    }
+
+    pub(super) fn is_write(self, access: &MemoryAccess) -> bool {
+        match access.bulk {
+            None => self.layout(access.node).stores,
+            Some(effect) => effect != BulkEffect::Read,
+        }
+    }
+
+    /// Returns the byte at `address` just after an access to it, if the log shows it directly.
+    fn byte_after(self, access: &MemoryAccess, address: u64) -> Option<u8> {
+        let index = address.checked_sub(access.bytes.start)?;
+        match access.bulk {
+            None if index < self.layout(access.node).shown => {
+                let output = self.output(access.node, index as usize / 8)?;
+                Some(output.to_le_bytes()[index as usize % 8])
+            }
+            Some(BulkEffect::Fill(byte)) => Some(byte),
+            Some(BulkEffect::ReadFromStream(start)) => {
+                Some(self.log.input.bytes[self.log.input.offset(start.advanced(index))?])
+            }
+            _ => None,
+        }
+    }
+
+    /// Returns the contents of `bytes` if they lie among a module's read-only data.
+    pub(super) fn constant(self, bytes: &Range<u64>) -> Option<&'t [u8]> {
+        let mut modules = self
+            .trace
+            .program
+            .modules()
+            .iter()
+            .zip(&self.log.load_biases);
+        modules.find_map(|(module, bias)| {
+            let (elf, start) = (&module.elf, bytes.start.wrapping_sub((*bias)?));
+            let section = elf
+                .sections
+                .iter()
+                .find(|section| section.name == ".rodata")?;
+            let contents = elf
+                .bytes_at(start)
+                .get(..(bytes.end - bytes.start) as usize);
+            contents.filter(|_| section.addresses.contains(&start))
+        })
+    }
+
+    /// Returns the contents of one object's `bytes` just before the end of `lifetime`, which is the
+    /// nodes since the object came into being. A byte is `None` if the trace does not show it.
+    pub fn contents(self, bytes: Range<u64>, lifetime: Range<Node>) -> Vec<Option<u8>> {
+        let mut contents =
+            self.earlier_contents(bytes.clone(), lifetime.clone(), &mut { MAX_COPIES });
+        if contents.contains(&None) {
+            let later = self.later_contents(bytes, lifetime.end);
+            for (byte, loaded) in contents.iter_mut().zip(later) {
+                *byte = byte.or(loaded);
+            }
+        }
+        contents
+    }
+
+    /// Returns what the last access to each byte among `nodes` shows of it.
+    fn earlier_contents(
+        self,
+        bytes: Range<u64>,
+        nodes: Range<Node>,
+        copies_left: &mut u32,
+    ) -> Vec<Option<u8>> {
+        if let Some(constant) = self.constant(&bytes) {
+            return constant.iter().copied().map(Some).collect();
+        }
+        let accesses = self.accesses(bytes.clone(), nodes).rev();
+        self.first_evidence(&bytes, accesses, |access, touched| match access.bulk {
+            Some(BulkEffect::Copy { from }) if *copies_left > 0 => {
+                *copies_left -= 1;
+                let start = from.wrapping_add(touched.start - access.bytes.start);
+                let source = start..start.saturating_add(touched.end - touched.start);
+                self.earlier_contents(source, 1..access.node, copies_left)
+            }
+            _ => touched
+                .map(|address| self.byte_after(access, address))
+                .collect(),
+        })
+    }
+
+    /// Returns what loads from `moment` on show of each byte before it is written again.
+    fn later_contents(self, bytes: Range<u64>, moment: Node) -> Vec<Option<u8>> {
+        let accesses = self.accesses(bytes.clone(), moment..self.end());
+        self.first_evidence(&bytes, accesses, |access, touched| {
+            let loaded = |address| {
+                self.byte_after(access, address)
+                    .filter(|_| !self.is_write(access))
+            };
+            touched.map(loaded).collect()
+        })
+    }
+
+    /// For each of `bytes`, returns what `show` gives for the first of `accesses` that shows the
+    /// byte or writes it.
+    fn first_evidence(
+        self,
+        bytes: &Range<u64>,
+        accesses: impl Iterator<Item = MemoryAccess>,
+        mut show: impl FnMut(&MemoryAccess, Range<u64>) -> Vec<Option<u8>>,
+    ) -> Vec<Option<u8>> {
+        let size = (bytes.end - bytes.start) as usize;
+        let (mut contents, mut is_settled) = (vec![None; size], vec![false; size]);
+        let mut unsettled = size;
+        for access in accesses {
+            let mut touched = overlap(&access.bytes, bytes);
+            if access.bulk == Some(BulkEffect::PassPointer) {
+                touched.end = bytes.end;
+            }
+            let indices =
+                (touched.start - bytes.start) as usize..(touched.end - bytes.start) as usize;
+            if !is_settled[indices.clone()].contains(&false) {
+                continue;
+            }
+            let is_write = self.is_write(&access);
+            for (index, byte) in indices.zip(show(&access, touched)) {
+                if !is_settled[index] && (is_write || byte.is_some()) {
+                    (contents[index], is_settled[index]) = (byte, true);
+                    unsettled -= 1;
+                }
+            }
+            if unsettled == 0 {
+                break;
+            }
+        }
+        contents
+    }
+
+    /// Returns the node that last wrote any of `bytes` before `moment`. That is a call if a library
+    /// function did it. For new heap memory it is the allocation.
+    pub fn last_writer(self, bytes: Range<u64>, moment: Node) -> Option<Node> {
+        let is_seen_write = |access: &MemoryAccess| {
+            self.is_write(access) && access.bulk != Some(BulkEffect::PassPointer)
+        };
+        let seen = self.accesses(bytes.clone(), 1..moment).rfind(is_seen_write);
+        let since = seen.as_ref().map_or(1, |access| access.node + 1);
+        let bulk = &self.log.bulk_accesses;
+        let calls = bulk[..bulk.partition_point(|access| access.node < moment)]
+            .iter()
+            .rev();
+        let reach = bytes.start.saturating_sub(LIBRARY_REACH)..bytes.end;
+        let calls = calls
+            .take_while(|access| access.node >= since)
+            .filter(|access| {
+                access.bulk == Some(BulkEffect::PassPointer) && reach.contains(&access.bytes.start)
+            });
+        // A function without a model is the writer if the bytes differ before and after it. If that
+        // is unknown, it is taken to be the writer only of the bytes that it is pointed at.
+        let compared = bytes.start..bytes.end.min(bytes.start.saturating_add(LONGEST_ACCESS));
+        for call in calls.take(MAX_COPIES as usize) {
+            let before = self.earlier_contents(compared.clone(), 1..call.node, &mut { MAX_COPIES });
+            let after = self.later_contents(compared.clone(), call.node + 1);
+            let pairs = Vec::from_iter(before.iter().zip(&after).map(|(a, b)| a.zip(*b)));
+            let has_changed = pairs.iter().flatten().any(|(a, b)| a != b);
+            let is_first = after.iter().any(Option::is_some) && before.iter().all(Option::is_none);
+            let is_unclear = pairs.contains(&None) && bytes.contains(&call.bytes.start);
+            if has_changed || is_unclear || is_first && seen.is_none() {
+                return Some(call.node);
+            }
+        }
+        seen.map(|access| access.node)
+    }
+}

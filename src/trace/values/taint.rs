@@ -1,0 +1,191 @@
+//! Which bytes of the input a value is made from: a backward slice over copies and computations.
+//! A byte that only chose a branch or an address on the way does not count.
+
+use std::ops::Range;
+
+use super::input::{StreamPosition, Taint};
+use super::memory::overlap;
+use super::{BulkEffect, History, ValueSource};
+use crate::trace::Node;
+
+/// Bytes are followed back through at most so many copies of memory.
+const MAX_COPIES: u32 = 256;
+
+/// The bytes of the input from which a value is made.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct InputTaint {
+    /// Sorted ranges of offsets that neither overlap nor touch.
+    pub offsets: Vec<Range<usize>>,
+    /// It is false if the value also comes from somewhere that the trace does not show: a function
+    /// without a model, another file, or the part of a long run that was not kept.
+    pub is_complete: bool,
+}
+
+struct TaintSearch<'t> {
+    history: History<'t>,
+    /// A bit for each node that the value is made from and that has not been visited.
+    pending: Vec<u64>,
+    /// Whether each byte of the input has been reached.
+    is_reached: Vec<bool>,
+    is_complete: bool,
+    copies_left: u32,
+}
+
+impl History<'_> {
+    pub fn input_taint(self, source: &ValueSource) -> InputTaint {
+        let mut search = TaintSearch {
+            history: self,
+            pending: vec![0; (self.end() as usize).div_ceil(64)],
+            is_reached: vec![false; self.log.input.bytes.len()],
+            is_complete: !self.trace.is_truncated,
+            copies_left: MAX_COPIES,
+        };
+        match source {
+            ValueSource::Node(node) => search.add_node(*node),
+            ValueSource::Memory(bytes, moment) => search.add_memory(bytes.clone(), *moment),
+            ValueSource::Unknown => search.is_complete = false,
+        }
+        search.visit_pending();
+        let (mut offsets, mut start) = (Vec::new(), 0);
+        for run in search.is_reached.chunk_by(|a, b| a == b) {
+            offsets.extend(run[0].then_some(start..start + run.len()));
+            start += run.len();
+        }
+        InputTaint {
+            offsets,
+            is_complete: search.is_complete,
+        }
+    }
+}
+
+impl<'t> TaintSearch<'t> {
+    fn add_node(&mut self, node: Node) {
+        self.pending[node as usize / 64] |= 1 << (node % 64);
+    }
+
+    fn add_stream(&mut self, start: StreamPosition, length: u64) {
+        match self.history.log.input.offset(start) {
+            Some(offset) => {
+                let end = self
+                    .is_reached
+                    .len()
+                    .min(offset.saturating_add(length as usize));
+                self.is_reached[offset..end].fill(true)
+            }
+            None => {
+                let is_nothing = start == StreamPosition::NONE;
+                self.is_complete &= is_nothing || length == 0 && start != StreamPosition::UNKNOWN
+            }
+        }
+    }
+
+    /// Adds whatever last wrote each of `bytes` before `moment`.
+    fn add_memory(&mut self, bytes: Range<u64>, moment: Node) {
+        let history = self.history;
+        if history.constant(&bytes).is_some() {
+            return;
+        }
+        let writes = history.accesses(bytes.clone(), 1..moment).rev();
+        let mut writes = writes.filter(|access| history.is_write(access));
+        let mut unexplained = Vec::from_iter(Some(bytes));
+        while !unexplained.is_empty() {
+            let Some(write) = writes.next() else {
+                self.is_complete = false;
+                return;
+            };
+            for range in std::mem::take(&mut unexplained) {
+                let part = overlap(&range, &write.bytes);
+                if part.is_empty() {
+                    unexplained.push(range);
+                    continue;
+                }
+                let rest = [range.start..part.start, part.end..range.end];
+                unexplained.extend(rest.into_iter().filter(|rest| !rest.is_empty()));
+                let (skipped, size) = (part.start - write.bytes.start, part.end - part.start);
+                match (write.bulk, self.taints_of(write.node)) {
+                    (None, [.., copy]) if copy.is_final => {
+                        self.add_stream(copy.start.advanced(skipped), size)
+                    }
+                    (Some(BulkEffect::ReadFromStream(start)), _) => {
+                        self.add_stream(start.advanced(skipped), size)
+                    }
+                    (Some(BulkEffect::Copy { from }), _) if self.copies_left > 0 => {
+                        self.copies_left -= 1;
+                        let start = from.wrapping_add(skipped);
+                        self.add_memory(start..start.saturating_add(size), write.node);
+                    }
+                    (Some(BulkEffect::Fill(0)), _) => {}
+                    (None | Some(BulkEffect::Fill(_)), _) => self.add_node(write.node),
+                    // The bytes before this call are no origin of what it may have written.
+                    (Some(BulkEffect::PassPointer), _) => {
+                        self.is_complete = false;
+                        unexplained.retain(|rest| rest.start < part.start);
+                    }
+                    _ => self.is_complete = false,
+                }
+            }
+        }
+    }
+
+    fn taints_of(&self, node: Node) -> &'t [Taint] {
+        let all = &self.history.log.input.taints;
+        let later = &all[all.partition_point(|taint| taint.node < node)..];
+        &later[..later.partition_point(|taint| taint.node == node)]
+    }
+
+    /// Visits the pending nodes from the latest on. Every edge leads to an earlier node, so one
+    /// sweep reaches them all.
+    fn visit_pending(&mut self) {
+        let trace = self.history.trace;
+        let mut taints = self.history.log.input.taints.iter().rev().peekable();
+        for word in (0..self.pending.len()).rev() {
+            while let Some(bit) = self.pending[word].checked_ilog2() {
+                self.pending[word] ^= 1 << bit;
+                let (node, mut is_final, mut is_tainted) = (64 * word as Node + bit, false, false);
+                while let Some(taint) = taints.next_if(|taint| taint.node >= node) {
+                    if taint.node == node {
+                        self.add_stream(taint.start, taint.length.into());
+                        (is_final, is_tainted) = (is_final || taint.is_final, true);
+                    }
+                }
+                if is_final {
+                    continue;
+                }
+                match self.has_unseen_writer(node) {
+                    true => self.is_complete &= is_tainted,
+                    false => trace
+                        .operands(node)
+                        .for_each(|operand| self.add_node(operand)),
+                }
+            }
+        }
+    }
+
+    /// Returns whether `node` loads bytes that its edges do not account for: nothing in the trace
+    /// has written them, or the last store there had another value.
+    fn has_unseen_writer(&self, node: Node) -> bool {
+        let (history, layout) = (self.history, self.history.layout(node));
+        if !layout.copies_memory {
+            return false;
+        }
+        let Some(writer) = history.trace.operands(node).last() else {
+            // The slot of a pop, a global variable and a constant need no writer.
+            let facts = history.trace.facts(node);
+            let is_constant = |start: u64| {
+                history
+                    .constant(&(start..start.saturating_add(1)))
+                    .is_some()
+            };
+            return !facts.is_transparent
+                && facts.addressing != 0
+                && !history.log.addresses.get(node).is_some_and(is_constant);
+        };
+        let (log, store) = (history.log, history.layout(writer));
+        let mask = u64::MAX >> (64 - 8 * layout.shown.min(8));
+        let values = log.values.get(writer).zip(log.values.get(node));
+        store.stores
+            && store.shown >= layout.shown
+            && log.addresses.get(writer) == log.addresses.get(node)
+            && values.is_some_and(|(stored, loaded)| (stored ^ loaded) & mask != 0)
+    }
+}
