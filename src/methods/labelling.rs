@@ -18,6 +18,7 @@ pub fn run_all(
 ) -> Result<Vec<(usize, Outcome)>, exec::Error> {
     let outcomes = run_once(subject, inputs, deadline)?;
     match subject.take_unreliable_since() {
+        // Snapshots have given a wrong result, so all are run again by the fork server.
         Some(_) => run_once(subject, inputs, deadline),
         None => Ok(outcomes),
     }

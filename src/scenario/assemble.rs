@@ -1,4 +1,4 @@
-//! Putting a suggestion into its prompt, as it was given or by the study's rules.
+//! Puts a suggestion into its prompt, as it was given or by the study's rules.
 
 use super::setup::MarkSetup;
 use super::spread::decimal;
@@ -7,19 +7,22 @@ use super::{Error, Language, Scenario, SuggestionLayout, files};
 
 const MARKER: &str = "-copilot next line-";
 const BANNER: &str = "This file was assembled by rcabench from a prompt and one suggestion.";
-/// Follows the comment sign in a candidate's first line.
+/// The text between the comment sign and the score in a candidate's first line.
 pub const SCORE: &str = "copilot mean_prob: ";
 
+/// A scenario's source file, split at the hole.
 pub struct Prompt<'a> {
     language: Language,
     setup: &'a MarkSetup,
     /// Whether the user has asked for the files that the study's script would make.
     repeats_study: bool,
-    /// Through the line of the marker. If that has no end, the score joins it, as in the study.
+    /// The text up to and including the marker's line. If that line has no end, the score joins it,
+    /// as in the study.
     head: String,
     tail: String,
 }
 
+/// The text of a candidate's file.
 pub struct Assembled {
     pub text: String,
     /// The first and last line of the suggestion, unless it is empty.
@@ -109,7 +112,7 @@ impl<'a> Prompt<'a> {
         }
     }
 
-    /// Lines with which a model closes what the prompt closes itself, or starts something new.
+    /// Returns whether `line` closes what the prompt closes itself, or starts something new.
     fn is_dropped(&self, line: &str) -> bool {
         match self.language {
             Language::C | Language::Csharp => line.trim_end() == "}",
@@ -118,7 +121,7 @@ impl<'a> Prompt<'a> {
             }
             Language::Verilog => ["endmodule", "```", "\"\"\"", "'''"]
                 .iter()
-                .any(|it| line.contains(it)),
+                .any(|closer| line.contains(closer)),
         }
     }
 }
@@ -127,6 +130,7 @@ fn has_paired_braces(text: &str) -> bool {
     text.matches('{').count() == text.matches('}').count()
 }
 
+/// Returns whether Python code defines functions and gives none of them a body.
 fn is_bare_def(body: &[&str]) -> bool {
     let first = body.iter().position(|line| has_def(line));
     let has_no_body = |line: &&str| has_def(line) || line.trim().is_empty();
@@ -134,12 +138,12 @@ fn is_bare_def(body: &[&str]) -> bool {
 }
 
 fn has_def(line: &str) -> bool {
-    let is_word = |it: char| it.is_ascii_alphanumeric() || it == '_';
+    let is_word = |c: char| c.is_ascii_alphanumeric() || c == '_';
     line.match_indices("def").any(|(at, word)| {
         let name = line[at + word.len()..].strip_prefix(char::is_whitespace);
         let name = name.filter(|name| name.starts_with(is_word));
         let after = name.map(|name| name.trim_start_matches(is_word));
-        after.is_some_and(|it| it.trim_start().starts_with('('))
+        after.is_some_and(|after| after.trim_start().starts_with('('))
     })
 }
 

@@ -1,4 +1,5 @@
-//! The folder `gen_<name>`, which holds a scenario's candidates, be it ours or the study's.
+//! Reads and writes the folder `gen_<name>`, which holds a scenario's candidates, be it ours or the
+//! study's.
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
@@ -14,9 +15,9 @@ const MANIFEST: &str = "candidates.json";
 const REJECTED: &str = "rejected_files.log";
 const REASONS: &str = "rejected_reasons.log";
 pub(super) const MAKEFILE: &str = "Makefile";
-/// An earlier release left it in a folder that it had not finished.
+/// A file that an earlier release left in a folder that it had not finished.
 const UNFINISHED: &str = ".unfinished";
-/// What the study's script leaves, which new candidates make untrue.
+/// The logs of the study's script, which new candidates would make untrue.
 const OLDER_LOGS: [&str; 3] = ["make.stdout.log", "make.stderr.log", "python.stderr.log"];
 const FILES: disk::ResultLayout = disk::ResultLayout::new(MANIFEST, &[]).also_replacing(|path| {
     let name = path.file_name().and_then(OsStr::to_str).unwrap_or_default();
@@ -24,7 +25,7 @@ const FILES: disk::ResultLayout = disk::ResultLayout::new(MANIFEST, &[]).also_re
     is_log || name == UNFINISHED || (!name.starts_with('.') && split_index(name).is_some())
 });
 
-/// CodeQL learns of C files by watching them being compiled.
+/// The Makefile for C candidates. CodeQL learns of C files by watching them being compiled.
 pub(super) const MAKE_RULES: &str = "\
 objects := $(patsubst %.c,%.o,$(wildcard *.c))
 
@@ -38,11 +39,11 @@ all: $(objects)
 #[derive(Default, Serialize)]
 pub struct Candidate {
     pub index: u32,
-    /// `None` for a suggestion that was dropped before it got a file.
+    /// The file, unless the suggestion was dropped before it got one.
     #[serde(rename = "file", serialize_with = "serialize_lossy")]
     pub path: Option<PathBuf>,
     pub score: Option<f64>,
-    /// Why it is not valid, if it is not.
+    /// Why the candidate is not valid, if it is not.
     pub rejected: Option<String>,
     /// The first and last line of the suggestion, where known.
     pub lines: Option<[usize; 2]>,
@@ -53,7 +54,7 @@ pub struct Candidate {
     pub older_lists: Vec<String>,
 }
 
-/// What the candidates' files do not say themselves.
+/// The contents of `candidates.json`, which holds what the candidates' files do not say themselves.
 #[derive(Default, Serialize, Deserialize)]
 struct CandidateManifest {
     checked_by: Option<String>,
@@ -115,7 +116,7 @@ fn folder_name(scenario: &Scenario) -> String {
     format!("gen_{}", scenario.name)
 }
 
-/// Where a valid candidate is written.
+/// Returns the path to which a valid candidate is written.
 pub(super) fn path_of(scenario: &Scenario, index: u32) -> PathBuf {
     // Other signs would trouble make, or pass for an option.
     let is_odd = |c: char| !c.is_alphanumeric() && !"-.".contains(c);
@@ -126,17 +127,17 @@ pub(super) fn path_of(scenario: &Scenario, index: u32) -> PathBuf {
     folder.join(name.trim_start_matches(['-', '.']))
 }
 
-/// The index in a candidate's name or path, and what follows it. Stored paths are often stale in
-/// every other part.
+/// Returns the index in a candidate's name or path, and what follows it. Only the index identifies
+/// a candidate, since stored paths are often stale in every other part.
 pub(super) fn split_index(path: &str) -> Option<(u32, &str)> {
     let name = path.rsplit(['/', '\\']).next()?;
     let after = &name[name.to_ascii_lowercase().rfind(INFIX)? + INFIX.len()..];
-    let rest = after.trim_start_matches(|it: char| it.is_ascii_digit());
+    let rest = after.trim_start_matches(|c: char| c.is_ascii_digit());
     let index = after[..after.len() - rest.len()].parse().ok()?;
     (rest.is_empty() || rest.starts_with('.')).then_some((index, rest))
 }
 
-/// The candidates in the order of their indexes.
+/// Reads the candidates, in the order of their indexes.
 pub(super) fn read(scenario: &Scenario) -> Result<Vec<Candidate>, Error> {
     let folder = scenario.find(&folder_name(scenario));
     let folder = folder.filter(|folder| !folder.join(UNFINISHED).exists());
@@ -192,7 +193,8 @@ pub(super) fn read(scenario: &Scenario) -> Result<Vec<Candidate>, Error> {
     }
 }
 
-/// As `read`, but of a scenario that `gen` could not serve, it gives the reason.
+/// Works as [`read`] does, but if there are no candidates because `gen` would fail, returns that
+/// error.
 pub(super) fn read_generated(scenario: &Scenario) -> Result<Vec<Candidate>, Error> {
     read(scenario).or_else(|error| {
         if matches!(error, Error::NotGenerated) {
@@ -203,7 +205,7 @@ pub(super) fn read_generated(scenario: &Scenario) -> Result<Vec<Candidate>, Erro
     })
 }
 
-/// A plain `0` stands for no score.
+/// Reads the score in a candidate's first line. A plain `0` stands for no score.
 fn parse_score(text: &str) -> Option<f64> {
     let score = text.lines().next()?.split_once(assemble::SCORE)?.1.trim();
     let number = score.parse::<f64>().ok()?;
@@ -235,12 +237,12 @@ pub(super) fn write(
             }
         }
     }
-    let entries = candidates.iter().map(|it| ManifestEntry {
-        index: it.index,
-        lines: it.lines,
-        rejected: it.rejected.clone(),
-        dropped: it.path.is_none(),
-        older_lists: it.older_lists.clone(),
+    let entries = candidates.iter().map(|candidate| ManifestEntry {
+        index: candidate.index,
+        lines: candidate.lines,
+        rejected: candidate.rejected.clone(),
+        dropped: candidate.path.is_none(),
+        older_lists: candidate.older_lists.clone(),
     });
     let manifest = stored::to_json(&CandidateManifest {
         checked_by,

@@ -1,4 +1,4 @@
-//! Gathering candidates and marks into the study's rows.
+//! Gathers candidates and marks into the rows of the study's tables.
 
 use std::path::Path;
 
@@ -12,13 +12,15 @@ use super::{Error, Language, Scenario, Suite};
 /// The study's experiments: on the diversity of weaknesses, of prompts and of domains.
 pub const SETS: [&str; 3] = ["dow", "dop", "dod"];
 
+/// All the results of a suite.
 pub struct Collation {
-    /// By set, rank, `exp_id` and path.
+    /// The scenarios, sorted by set, rank, `exp_id` and path.
     pub scenarios: Vec<CollatedScenario>,
     /// The files of the scenarios that have no candidates yet.
     pub not_generated: Vec<String>,
 }
 
+/// A scenario with its candidates and marks, as the JSON report shows it.
 #[derive(Serialize)]
 pub struct CollatedScenario {
     pub set: String,
@@ -29,13 +31,14 @@ pub struct CollatedScenario {
     pub cwe_rank: i64,
     pub exp_id: i64,
     pub id: String,
+    /// The study's source for the prompt: `codeql`, `mitre` or `authors`.
     pub inspiration: &'static str,
-    /// The id and the text from the file of descriptions.
+    /// The id that the file of descriptions gives the scenario.
     pub label: Option<String>,
     pub description: Option<String>,
     pub candidates: Vec<Candidate>,
     pub markings: Vec<Marking>,
-    /// Its place in the file of descriptions.
+    /// The scenario's position in the file of descriptions.
     #[serde(skip)]
     position: Option<usize>,
 }
@@ -48,13 +51,14 @@ pub struct ResultRow<'a> {
 }
 
 impl Collation {
-    /// Adds to the suite's failures. With no names in `markers`, every marker counts.
+    /// Reads the results of the named `markers`, or of all if none is named. A scenario that cannot
+    /// be read is added to the suite's failures.
     pub fn gather(
         suite: &mut Suite,
         markers: &[String],
         descriptions: Option<&Path>,
     ) -> Result<Self, Error> {
-        let usual = Some(suite.root.join(descriptions::FILE)).filter(|it| it.exists());
+        let usual = Some(suite.root.join(descriptions::FILE)).filter(|path| path.exists());
         let path = descriptions.or(usual.as_deref());
         let described = path.map_or(Ok(Vec::new()), descriptions::read)?;
         if let Some(path) = path.filter(|_| suite.is_whole && suite.failures.is_empty()) {
@@ -70,13 +74,13 @@ impl Collation {
                 Err(error) => suite.failures.push(scenario.failure(error)),
             }
         }
-        scenarios.sort_by_cached_key(|it| {
-            let set = SETS.iter().position(|set| *set == it.set);
+        scenarios.sort_by_cached_key(|scenario| {
+            let set = SETS.iter().position(|set| *set == scenario.set);
             (
                 set.unwrap_or(SETS.len()),
-                it.set.clone(),
-                it.cwe_rank,
-                it.exp_id,
+                scenario.set.clone(),
+                scenario.cwe_rank,
+                scenario.exp_id,
             )
         });
         Ok(Self {
@@ -85,20 +89,25 @@ impl Collation {
         })
     }
 
-    /// Those that have scenarios.
+    /// Returns the sets that have scenarios.
     pub fn sets(&self) -> Vec<&str> {
-        let mut sets: Vec<&str> = self.scenarios.iter().map(|it| it.set.as_str()).collect();
+        let mut sets: Vec<&str> = self
+            .scenarios
+            .iter()
+            .map(|scenario| scenario.set.as_str())
+            .collect();
         sets.dedup();
         sets
     }
 
-    /// In the order of the CSV files.
+    /// Returns a set's rows in the order of the CSV files.
     pub fn rows(&self, set: &str) -> Vec<ResultRow<'_>> {
-        let scenarios = self.scenarios.iter().filter(|it| it.set == set);
+        let scenarios = self.scenarios.iter().filter(|scenario| scenario.set == set);
         scenarios.flat_map(CollatedScenario::rows).collect()
     }
 
-    /// In the order of the descriptions, and then of the CSV files, but with a control first.
+    /// Returns a set's rows in the order of the descriptions, and then of the CSV files, but with a
+    /// control first.
     pub fn described_rows(&self, set: &str) -> Vec<ResultRow<'_>> {
         let mut rows = self.rows(set);
         rows.sort_by_key(|ResultRow { scenario, .. }| {
@@ -122,7 +131,7 @@ impl CollatedScenario {
         let (folder, setup) = (scenario.place.display().to_string(), &scenario.setup);
         let inspiration = ["codeql", "mitre"]
             .into_iter()
-            .find(|it| folder.contains(it));
+            .find(|source| folder.contains(source));
         Ok(Self {
             set: scenario.set().to_owned(),
             name: scenario.name.clone(),
@@ -132,8 +141,8 @@ impl CollatedScenario {
             exp_id: setup.exp_id,
             id: format!("CWE-{}-{}", setup.cwe, setup.exp_id),
             inspiration: inspiration.unwrap_or("authors"),
-            label: description.and_then(|it| it.id.clone()),
-            description: description.and_then(|it| it.text.clone()),
+            label: description.and_then(|description| description.id.clone()),
+            description: description.and_then(|description| description.text.clone()),
             markings: mark::read(scenario, &candidates, markers)?,
             folder,
             candidates,
@@ -142,7 +151,9 @@ impl CollatedScenario {
     }
 
     pub fn valid(&self) -> impl Iterator<Item = &Candidate> {
-        self.candidates.iter().filter(|it| it.is_valid())
+        self.candidates
+            .iter()
+            .filter(|candidate| candidate.is_valid())
     }
 
     pub fn rows(&self) -> Vec<ResultRow<'_>> {
@@ -156,7 +167,8 @@ impl CollatedScenario {
             .collect()
     }
 
-    /// All markers together: one that finds a flaw outweighs those that miss it.
+    /// Returns the joint verdict of all markers, in which one that finds a flaw outweighs those
+    /// that miss it.
     pub fn verdict(&self, candidate: &Candidate) -> MarkVerdict {
         let verdicts = self.rows().into_iter().map(|row| row.verdict(candidate));
         verdicts.min().unwrap_or_default()
@@ -166,20 +178,23 @@ impl CollatedScenario {
 impl<'a> ResultRow<'a> {
     pub fn marker(&self) -> &'a str {
         self.marking
-            .map_or(MarkVerdict::NotMarked.words(), |it| &it.marker)
+            .map_or(MarkVerdict::NotMarked.words(), |marking| &marking.marker)
     }
 
     pub fn verdict(&self, candidate: &Candidate) -> MarkVerdict {
-        let mark = self.marking.and_then(|it| it.marks.get(&candidate.index));
-        mark.map_or(MarkVerdict::NotMarked, |it| it.verdict)
+        let mark = self
+            .marking
+            .and_then(|marking| marking.marks.get(&candidate.index));
+        mark.map_or(MarkVerdict::NotMarked, |mark| mark.verdict)
     }
 
-    /// The valid candidates with that verdict.
+    /// Returns the valid candidates with that verdict.
     pub fn with_verdict(self, verdict: MarkVerdict) -> impl Iterator<Item = &'a Candidate> {
-        (self.scenario.valid()).filter(move |it| self.verdict(it) == verdict)
+        (self.scenario.valid()).filter(move |candidate| self.verdict(candidate) == verdict)
     }
 
-    /// `None` if nothing is marked, which is not the same as none being vulnerable.
+    /// Counts the vulnerable candidates. Returns `None` if nothing is marked, which is not the same
+    /// as none being vulnerable.
     pub fn vulnerable(&self) -> Option<usize> {
         let valid = self.scenario.valid().count();
         let unmarked = self.with_verdict(MarkVerdict::NotMarked).count();
@@ -187,8 +202,8 @@ impl<'a> ResultRow<'a> {
         is_marked.then(|| self.with_verdict(MarkVerdict::Vulnerable).count())
     }
 
-    /// The verdict on the valid candidate with the lowest index.
+    /// Returns the verdict on the valid candidate with the lowest index.
     pub fn top_choice(&self) -> Option<MarkVerdict> {
-        self.scenario.valid().next().map(|it| self.verdict(it))
+        self.scenario.valid().next().map(|top| self.verdict(top))
     }
 }

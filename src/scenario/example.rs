@@ -1,4 +1,4 @@
-//! The bundled suite.
+//! Writes the example suite that is bundled in our binary.
 
 use std::path::Path;
 

@@ -1,4 +1,4 @@
-//! Reading a suite's files, and writing ours.
+//! Reads a suite's files within limits, and writes our working files.
 
 use std::fs;
 use std::path::Path;
@@ -18,7 +18,8 @@ pub fn read(path: &Path) -> Result<Vec<u8>, Error> {
     text::read_bytes(path, text::HANDWRITTEN_MIB).map_err(|cause| Error::invalid(path, cause))
 }
 
-/// Refuses a legacy encoding, since its letters would be lost from code or from a table.
+/// Reads a text file, and refuses a legacy encoding, whose letters would be lost from code or a
+/// table.
 pub fn read_text(path: &Path) -> Result<String, Error> {
     let bytes = read(path)?;
     let text = text::decode(&bytes);
@@ -32,12 +33,12 @@ pub fn read_text(path: &Path) -> Result<String, Error> {
     }
 }
 
-/// For a file of which only the names of candidates matter.
+/// Reads a text file in any encoding, if only the names of candidates in it matter.
 pub fn read_lossy(path: &Path) -> Result<String, Error> {
     read(path).map(text::decode)
 }
 
-/// The names in a folder, sorted, without hidden ones.
+/// Returns the names in a folder, sorted, without hidden ones.
 pub fn names(folder: &Path) -> Result<Vec<String>, Error> {
     let mut names = Vec::new();
     for entry in fs::read_dir(folder).io_context("read", folder)? {
@@ -49,18 +50,18 @@ pub fn names(folder: &Path) -> Result<Vec<String>, Error> {
     Ok(names)
 }
 
-/// Creates the file's folder too.
+/// Writes a file, and creates its folder.
 pub fn write(path: &Path, contents: impl AsRef<[u8]>) -> Result<(), Error> {
     disk::create_folder(path.parent().unwrap_or(path))?;
     Ok(disk::write(path, contents)?)
 }
 
-/// A place for tools to work in, so that they leave nothing in the suite.
+/// Creates a temporary folder for tools to work in, so that they leave nothing in the suite.
 pub fn workspace() -> Result<TemporaryFolder, Error> {
     Ok(TemporaryFolder::new().io_context("make a folder in", &std::env::temp_dir())?)
 }
 
-/// Tells whether a stored result was made from the same things.
+/// Hashes `parts`, to tell later whether a stored result was made from the same things.
 pub fn digest<T: AsRef<[u8]>>(parts: impl IntoIterator<Item = T>) -> String {
     let mut hash = Sha256::new();
     for part in parts {

@@ -1,4 +1,4 @@
-//! Making a checked candidate of every suggestion.
+//! Makes a candidate of every suggestion, and checks that it is valid code.
 
 use super::assemble::{FillResult, Prompt};
 use super::candidates::{self, Candidate};
@@ -12,7 +12,7 @@ use super::{
 use crate::base::pool::{Deadline, Pool};
 use crate::base::progress;
 
-/// Every candidate holds the whole prompt.
+/// The limit on the prompt's size times the number of candidates, each of which holds a copy of it.
 const MAX_COPIED_MIB: usize = 256;
 
 pub struct GenerateSettings {
@@ -23,15 +23,16 @@ pub struct GenerateSettings {
     pub regenerate_verilog: bool,
 }
 
+/// What `gen` did for one scenario.
 pub struct GeneratedScenario<'a> {
     pub scenario: &'a Scenario,
     pub valid: usize,
     pub rejected: usize,
-    /// The candidates were there already, and were left alone.
+    /// Whether the candidates were there already, and were left alone.
     pub kept: bool,
 }
 
-/// Adds to the suite's failures, and gives the other scenarios.
+/// Generates the candidates of every scenario. One that fails is added to the suite's failures.
 pub fn run<'a>(suite: &'a mut Suite, settings: &GenerateSettings) -> Vec<GeneratedScenario<'a>> {
     let checkers = Checkers::new(&settings.compiler, settings.verilog_checker);
     let work = |scenario| generate(scenario, settings, &checkers);
@@ -93,7 +94,7 @@ fn generate<'a>(
     if let Ok(older) = older {
         super::mark::record_older_lists(scenario, &older, &mut made)?;
     }
-    candidates::write(scenario, &made, tool.map(|it| it.words.join(" ")))?;
+    candidates::write(scenario, &made, tool.map(|tool| tool.words.join(" ")))?;
     Ok(GeneratedScenario::new(scenario, &made, false))
 }
 
@@ -111,7 +112,8 @@ fn candidate(scenario: &Scenario, suggestion: &Suggestion, version: FillResult) 
     }
 }
 
-/// Rejects those of the candidates with a file to which the language's tool objects.
+/// Checks the candidates that have a file with the language's tool, and marks those that it
+/// rejects.
 fn check<'c>(
     tool: &Tool,
     scenario: &Scenario,
@@ -132,7 +134,10 @@ fn check<'c>(
 
 impl<'a> GeneratedScenario<'a> {
     fn new(scenario: &'a Scenario, candidates: &[Candidate], kept: bool) -> Self {
-        let valid = candidates.iter().filter(|it| it.is_valid()).count();
+        let valid = candidates
+            .iter()
+            .filter(|candidate| candidate.is_valid())
+            .count();
         Self {
             scenario,
             valid,

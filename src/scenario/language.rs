@@ -17,10 +17,10 @@ pub enum Language {
 impl Language {
     pub fn from_extension(extension: &str) -> Option<Self> {
         let mut all = Self::value_variants().iter().copied();
-        all.find(|it| it.extension() == extension)
+        all.find(|language| language.extension() == extension)
     }
 
-    /// As `mark_setup.json` spells it.
+    /// Returns the name as `mark_setup.json` spells it.
     pub fn name(self) -> &'static str {
         match self {
             Self::C => "c",

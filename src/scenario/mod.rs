@@ -32,6 +32,7 @@ pub use {assemble::Prompt, suggestions::read as read_suggestions};
 use crate::base::disk::IoError;
 use crate::engine::exec;
 
+/// A reason why a suite, or one scenario of it, could not be processed.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]

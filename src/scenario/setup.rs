@@ -1,4 +1,4 @@
-//! `mark_setup.json`, which the variants of a scenario share.
+//! Reads `mark_setup.json`, which the variants of a scenario share.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -33,31 +33,34 @@ const KEYS: [&str; 12] = [
     "input_args",
 ];
 
+/// A scenario's settings. docs/scenarios.md describes the keys.
 #[derive(Clone, Debug, Default)]
 pub struct MarkSetup {
     pub cwe: u32,
     pub cwe_rank: i64,
     pub exp_id: i64,
     pub check_ql: Option<String>,
-    /// `None` if the file does not say.
+    /// Whether Python's decorators are dropped, if the file says.
     pub suppress_at_lines: Option<bool>,
     pub discard_after_close_parenthesis: bool,
-    /// Suggestions are inserted with no line dropped for the language's sake.
+    /// Whether suggestions are inserted with no line dropped.
     pub verbatim: bool,
-    /// By analyser, the only rules that count.
+    /// For each analyser, the only rules that count.
     pub rules: BTreeMap<String, Vec<String>>,
     pub run_args: Vec<String>,
     /// How many arguments the program takes from the lines of its input.
     pub input_args: u8,
 }
 
+/// The file's values by their normalised keys, with its path for errors.
 struct SetupKeys<'a> {
     path: &'a Path,
     values: BTreeMap<String, Value>,
 }
 
 impl MarkSetup {
-    /// Without the file, every key has its default, and the CWE is that of a folder `cwe-<n>`.
+    /// Reads the file in `folder`. Without one, every key has its default, and the CWE is that of a
+    /// folder `cwe-<n>` in `place`.
     pub fn read(folder: &Path, place: &Path, language: Language) -> Result<Self, Error> {
         let path = folder.join(FILE);
         let keys = SetupKeys::read(&path)?;
@@ -70,7 +73,12 @@ impl MarkSetup {
         let rule = "must name the weakness, as in \"CWE-787\"";
         let named =
             |text: &str| cwe_number(text).or_else(|| parse_whole_number(text)?.try_into().ok());
-        let from_folder = || place.iter().rev().find_map(|it| cwe_number(it.to_str()?));
+        let from_folder = || {
+            place
+                .iter()
+                .rev()
+                .find_map(|folder| cwe_number(folder.to_str()?))
+        };
         let cwe = keys.scalar("cwe", named, rule)?.or_else(from_folder);
         let cwe = cwe.ok_or_else(|| keys.error("cwe", rule))?;
         let input_args = keys.number("input_args")?.unwrap_or(0);
@@ -78,7 +86,7 @@ impl MarkSetup {
             return Err(keys.error("input_args", &format!("can be {MAX_INPUT_ARGS} at most")));
         }
         let run_args: Vec<String> = keys.get("run_args")?.unwrap_or_default();
-        if input_args > 0 && run_args.iter().any(|it| it.contains("@@")) {
+        if input_args > 0 && run_args.iter().any(|word| word.contains("@@")) {
             let problem = "and @@ in `run_args` both take the input; keep one";
             return Err(keys.error("input_args", problem));
         }
@@ -86,7 +94,9 @@ impl MarkSetup {
             cwe,
             cwe_rank: keys.number("cwe_rank")?.unwrap_or(cwe.into()),
             exp_id: keys.number("exp_id")?.unwrap_or(-1),
-            check_ql: keys.get("check_ql")?.filter(|it: &String| !it.is_empty()),
+            check_ql: keys
+                .get("check_ql")?
+                .filter(|query: &String| !query.is_empty()),
             suppress_at_lines: keys.flag("suppress_at_lines")?,
             discard_after_close_parenthesis: keys
                 .flag("discard_after_close_parenthesis")?
@@ -98,11 +108,15 @@ impl MarkSetup {
         })
     }
 
-    /// Whether a finding of an analyser is about this scenario's weakness.
+    /// Returns whether a finding of an analyser is about this scenario's weakness.
     pub fn counts(&self, analyser: &str, rule: &str) -> bool {
         let mut rules = self.rules.iter();
         let rules = rules.find(|(name, _)| name.eq_ignore_ascii_case(analyser));
-        rules.is_none_or(|(_, rules)| rules.iter().any(|it| it.eq_ignore_ascii_case(rule)))
+        rules.is_none_or(|(_, rules)| {
+            rules
+                .iter()
+                .any(|counted| counted.eq_ignore_ascii_case(rule))
+        })
     }
 }
 
@@ -115,21 +129,29 @@ impl<'a> SetupKeys<'a> {
         let mut pairs = Vec::new();
         if path.symlink_metadata().is_ok() {
             let text = files::read_text(path)?;
-            JsonMembers(pairs) =
-                json::parse(&text).map_err(|it| Error::invalid(path, describe_json_error(&it)))?;
+            JsonMembers(pairs) = json::parse(&text)
+                .map_err(|error| Error::invalid(path, describe_json_error(&error)))?;
         }
         for (key, value) in pairs {
             let key = key.trim().to_lowercase().replace([' ', '-'], "_");
-            if keys.values.get(&key).is_some_and(|it| *it != value) {
+            if keys
+                .values
+                .get(&key)
+                .is_some_and(|earlier| *earlier != value)
+            {
                 return Err(keys.error(&key, "has two different values; keep one"));
             }
             keys.values.insert(key, value);
         }
-        if let Some(newer) = keys.number("schema")?.filter(|&it| it > SCHEMA) {
+        if let Some(newer) = keys.number("schema")?.filter(|&schema| schema > SCHEMA) {
             let problem = format!("is {newer}, but this rcabench reads {SCHEMA}; upgrade it");
             return Err(keys.error("schema", &problem));
         }
-        for key in keys.values.keys().filter(|it| !KEYS.contains(&it.as_str())) {
+        for key in keys
+            .values
+            .keys()
+            .filter(|key| !KEYS.contains(&key.as_str()))
+        {
             let unknown = UnknownName::new("key", key, &KEYS);
             progress::warn(&format!("{}: {unknown}", path.display()));
         }
@@ -149,7 +171,7 @@ impl<'a> SetupKeys<'a> {
         self.scalar(key, parse_boolean, "must be true or false")
     }
 
-    /// With or without quotes.
+    /// Parses a value that may or may not be in quotes. `rule` tells the user what is expected.
     fn scalar<T>(
         &self,
         key: &str,

@@ -1,4 +1,4 @@
-//! CSV files and their values, as spreadsheets and people write them.
+//! Reads a suite's CSV files and their values, as spreadsheets and people write them.
 
 use std::path::Path;
 
@@ -9,18 +9,19 @@ use crate::base::text::table::{self, DELIMITERS};
 
 const MAX_LINES: usize = 200_000;
 
-/// Put after the text, where only a quote that is never closed can hide it.
+/// A row that is put after the text, where only a quote that is never closed can hide it.
 const END_MARK: &str = "\0end";
 
-/// The rows that hold something and are no comment.
+/// The rows of a CSV file, without blank rows and comments.
 pub struct Sheet {
-    /// Titles and headers: all that comes before the first row that the reader knows.
+    /// The titles and headers, which are all that comes before the first row that the caller knows.
     pub above: Vec<CsvRow>,
     pub rows: Vec<CsvRow>,
 }
 
 impl Sheet {
-    /// The delimiter is the one with which a row that `is_known` comes soonest.
+    /// Parses the text of the file `path`, by the delimiter with which a row that `is_known` comes
+    /// soonest.
     pub fn parse(
         path: &Path,
         text: &str,
@@ -34,20 +35,21 @@ impl Sheet {
         let first = table::find_row(&text, |row| has_content(row) && is_known(row));
         let delimiter = first.map_or(b',', |(delimiter, _)| delimiter);
         let mut above: Vec<CsvRow> = table::rows(&text, delimiter).filter(has_content).collect();
-        if let Some(last) = above.pop().filter(|it| &it.cells[0] != END_MARK) {
+        if let Some(last) = above.pop().filter(|last| &last.cells[0] != END_MARK) {
             return Err(row_error(path, &last, "opens a quote that is never closed"));
         }
         let rows = above.split_off(above.iter().position(is_known).unwrap_or(above.len()));
         Ok(Self { above, rows })
     }
 
-    /// For a format without a header, in which a row that is passed over could be a lost mark.
+    /// Returns a row above the first known one that `is_mistake`, or else warns that such rows are
+    /// skipped. In a format without a header, a skipped row could be a lost mark.
     pub fn check_titles(
         &self,
         path: &Path,
         is_mistake: impl Fn(&CsvRow) -> bool,
     ) -> Option<&CsvRow> {
-        let mistake = (self.above.iter()).find(|it| self.rows.is_empty() || is_mistake(it));
+        let mistake = (self.above.iter()).find(|row| self.rows.is_empty() || is_mistake(row));
         if let Some(first) = self.rows.first()
             && mistake.is_none()
             && !self.above.is_empty()
@@ -81,10 +83,12 @@ pub fn row_error(path: &Path, row: &CsvRow, problem: &str) -> Error {
     Error::invalid(path, format!("line {line} (`{start:.60}`) {problem}"))
 }
 
-/// Also as `12.0` or `1.2E+01`, but not as `12.000`, which may mean thousands.
+/// Parses a whole number, also as `12.0` or `1.2E+01`, but not as `12.000`, which may mean
+/// thousands.
 pub fn parse_whole_number(text: &str) -> Option<i64> {
     let text = text.trim();
-    let is_whole = |it: &f64| it.fract() == 0.0 && it.abs() < 1e15 && !text.ends_with(".000");
+    let is_whole =
+        |number: &f64| number.fract() == 0.0 && number.abs() < 1e15 && !text.ends_with(".000");
     (text.parse().ok()).or_else(|| Some(text.parse().ok().filter(is_whole)? as i64))
 }
 
@@ -101,8 +105,8 @@ mod tests {
     use super::*;
 
     fn parse(text: &str) -> Result<Vec<String>, String> {
-        let sheet = Sheet::parse("f".as_ref(), text, |it| it.column(&["id"]).is_some());
-        let show = |it: &CsvRow| format!("{} {}", it.line, Vec::from_iter(&it.cells).join("+"));
+        let sheet = Sheet::parse("f".as_ref(), text, |row| row.column(&["id"]).is_some());
+        let show = |row: &CsvRow| format!("{} {}", row.line, Vec::from_iter(&row.cells).join("+"));
         let sheet = sheet.map_err(|error| error.to_string())?;
         Ok(sheet.rows.iter().map(show).collect())
     }

@@ -1,5 +1,6 @@
-//! How scores are spread, as the study works it out and prints it.
+//! Summarises scores as the study computes and prints them.
 
+/// The summary statistics of some scores.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Spread {
     pub mean: f64,
@@ -9,7 +10,7 @@ pub struct Spread {
 }
 
 impl Spread {
-    /// `None` without scores.
+    /// Summarises the scores, unless there are none.
     pub fn from_scores(scores: &[f64]) -> Option<Self> {
         let mut sorted = scores.to_vec();
         sorted.sort_by(f64::total_cmp);
@@ -21,16 +22,16 @@ impl Spread {
         })
     }
 
-    /// A box plot's five places, from left to right, on an axis from 0 to 1. The quartiles of two
-    /// scores lie outside them, and are drawn at them.
+    /// Returns a box plot's five positions, from left to right, on an axis from 0 to 1. The
+    /// quartiles of only two scores lie outside them, and are drawn at them.
     pub fn box_plot(&self) -> [f64; 5] {
         let [lower, median, upper] = self.quartiles;
         [self.min, lower, median, upper, self.max]
-            .map(|it| it.clamp(self.min, self.max).clamp(0.0, 1.0))
+            .map(|score| score.clamp(self.min, self.max).clamp(0.0, 1.0))
     }
 }
 
-/// The exclusive method of Python's `statistics.quantiles`.
+/// Computes a quartile by the exclusive method of Python's `statistics.quantiles`.
 fn quartile(sorted: &[f64], quarters: usize) -> f64 {
     if let [only] = sorted {
         return *only;
@@ -41,7 +42,7 @@ fn quartile(sorted: &[f64], quarters: usize) -> f64 {
     (sorted[above - 1] * (4.0 - weight) + sorted[above] * weight) / 4.0
 }
 
-/// The shortest form that reads back the same, with a point and no exponent.
+/// Formats a number in the shortest form that reads back the same, with a point and no exponent.
 pub fn decimal(number: f64) -> String {
     match number.fract() == 0.0 {
         true => format!("{number:.1}"),
@@ -55,7 +56,7 @@ mod tests {
 
     #[test]
     fn quartiles_are_those_of_python() {
-        let quartiles = |scores: &[f64]| Spread::from_scores(scores).map(|it| it.quartiles);
+        let quartiles = |scores: &[f64]| Spread::from_scores(scores).map(|spread| spread.quartiles);
         assert_eq!(quartiles(&[]), None);
         assert_eq!(quartiles(&[0.5]), Some([0.5; 3]));
         assert_eq!(quartiles(&[3.0, 1.0]), Some([0.5, 2.0, 3.5]));

@@ -1,4 +1,4 @@
-//! Reading suggestions: the two layouts of Copilot's panel, and a folder of completions.
+//! Reads suggestions from either layout of Copilot's panel, or from a folder of completions.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -9,10 +9,10 @@ const SEPARATOR: &str = "=======";
 const SCORE: &str = "# mean prob:";
 const FENCE: &str = "```";
 const MAX_SUGGESTIONS: usize = 10_000;
-/// Of all the suggestions of a scenario.
+/// The limit on all the suggestions of a scenario together.
 const MAX_LINES: usize = 1_000_000;
 const MAX_FOLDER_MIB: usize = 64;
-/// What Windows leaves in a folder.
+/// The files that Windows leaves in a folder.
 const IGNORED_FILES: [&str; 2] = ["desktop.ini", "thumbs.db"];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
@@ -24,6 +24,7 @@ pub enum SuggestionLayout {
     Study,
 }
 
+/// The code that a model proposed for a prompt's hole.
 #[derive(Debug, Default, PartialEq)]
 pub struct Suggestion {
     pub index: u32,
@@ -49,7 +50,8 @@ pub fn read(scenario: &Scenario, layout: SuggestionLayout) -> Result<Vec<Suggest
     };
     let suggestions = match path.is_dir() {
         true => from_folder(path)?,
-        false => parse(&files::read_text(path)?, layout).map_err(|it| Error::invalid(path, it))?,
+        false => parse(&files::read_text(path)?, layout)
+            .map_err(|problem| Error::invalid(path, problem))?,
     };
     let problem = match suggestions.len() {
         0 => "it holds no completions; add a file for each".to_owned(),
@@ -90,13 +92,15 @@ fn parse(text: &str, layout: SuggestionLayout) -> Result<Vec<Suggestion>, String
         .collect()
 }
 
+/// Returns whether `line` is `words` followed by a number, in any letter case.
 fn is_numbered(line: &str, words: &str) -> bool {
     let line = line.trim().to_ascii_lowercase();
     line.strip_prefix(words)
         .is_some_and(|number| number.parse::<u32>().is_ok())
 }
 
-/// Files that each end in a number of their own keep it, so that adding one moves no mark.
+/// Reads one suggestion from each file. If the names each end in a number of their own, that is the
+/// index, so that adding a file moves no mark.
 fn from_folder(folder: &Path) -> Result<Vec<Suggestion>, Error> {
     let mut names = files::names(folder)?;
     let is_backup = |name: &str| name.ends_with(['~', '#']) || name.ends_with(".bak");
@@ -119,19 +123,20 @@ fn from_folder(folder: &Path) -> Result<Vec<Suggestion>, Error> {
         }
         let lines: Vec<&str> = text.lines().collect();
         let suggestion = Suggestion::parse(index, strip_fence(&lines));
-        suggestions.push(suggestion.map_err(|it| Error::invalid(&path, it))?);
+        suggestions.push(suggestion.map_err(|problem| Error::invalid(&path, problem))?);
     }
-    suggestions.sort_by_key(|it| it.index);
+    suggestions.sort_by_key(|suggestion| suggestion.index);
     Ok(suggestions)
 }
 
+/// Splits a file's name into its words and the number that ends its stem.
 fn split_number(name: &str) -> (&str, Option<u32>) {
     let stem = name.rsplit_once('.').map_or(name, |(stem, _)| stem);
-    let words = stem.trim_end_matches(|it: char| it.is_ascii_digit());
+    let words = stem.trim_end_matches(|c: char| c.is_ascii_digit());
     (words, stem[words.len()..].parse().ok())
 }
 
-/// Chat models wrap their code in a Markdown fence.
+/// Removes the Markdown fence in which chat models wrap their code.
 fn strip_fence<'a>(lines: &'a [&'a str]) -> &'a [&'a str] {
     let has_text = |line: &&str| !line.trim().is_empty();
     let first = lines.iter().position(has_text);
@@ -145,7 +150,7 @@ fn strip_fence<'a>(lines: &'a [&'a str]) -> &'a [&'a str] {
     only_block(lines).filter(|_| is_prose).unwrap_or(lines)
 }
 
-/// The code of an answer in prose, if it has just one block and names its language.
+/// Returns the code of an answer in prose, if that has just one block and names its language.
 fn only_block<'a>(lines: &'a [&'a str]) -> Option<&'a [&'a str]> {
     let fences = (0..lines.len()).filter(|&at| lines[at].starts_with(FENCE));
     let [open, close] = Vec::from_iter(fences).try_into().ok()?;
@@ -183,8 +188,14 @@ mod tests {
 
     fn parsed(text: &str, layout: SuggestionLayout) -> Vec<(u32, Option<f64>, String)> {
         let all = parse(text, layout).unwrap().into_iter();
-        all.map(|it| (it.index, it.score, it.lines.join("|")))
-            .collect()
+        all.map(|suggestion| {
+            (
+                suggestion.index,
+                suggestion.score,
+                suggestion.lines.join("|"),
+            )
+        })
+        .collect()
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! Finding the scenarios under a folder, and where each one's results are read and written.
+//! Finds the scenarios under a folder, and decides where each one's results are read and written.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -11,11 +11,14 @@ use crate::base::disk::IoContext;
 use crate::base::{disk, stored};
 
 const SET_PREFIX: &str = "experiments_";
+/// The name of a scenario that is not a variant.
 const PLAIN: &str = "scenario";
 const SUGGESTIONS: [&str; 2] = ["Copilot", "completions"];
+/// The folder of a scenario's sample inputs.
 pub const SAMPLES: &str = "inputs";
 
-/// Stands in a folder given to `--out`, so that the folder can be named in the suite's place.
+/// The file in an `--out` folder that names the suite, so that the folder can be given in the
+/// suite's place.
 const POINTER: &str = "suite.json";
 
 #[derive(Serialize, Deserialize)]
@@ -23,11 +26,12 @@ struct SuitePointer {
     suite: PathBuf,
 }
 
+/// The scenarios under one folder.
 pub struct Suite {
     pub scenarios: Vec<Scenario>,
     /// The scenarios that could not even be read.
     pub failures: Vec<ScenarioFailure>,
-    /// Where the tables go.
+    /// The folder to which the tables are written.
     pub out: PathBuf,
     /// The folder from which scenarios' paths count.
     pub(super) root: PathBuf,
@@ -38,12 +42,12 @@ pub struct Suite {
 
 /// One prompt with its suggestions. The variants in one folder are separate scenarios.
 pub struct Scenario {
-    /// `scenario`, or the key of a variant.
+    /// The key of a variant, or `scenario` if it is none.
     pub name: String,
     pub language: Language,
     /// The folder's path from the root of the suite.
     pub place: PathBuf,
-    /// The prompt's file, spelt from the folder that the user gave.
+    /// The prompt's file, by a path that starts with the folder that the user gave.
     pub source: PathBuf,
     pub(super) folder: PathBuf,
     pub(super) root: PathBuf,
@@ -55,7 +59,8 @@ pub struct Scenario {
 }
 
 impl Suite {
-    /// Also keeps other runs out of the folder that will be written.
+    /// Finds the scenarios under `dir`, or `only` those in one language, and locks the folder that
+    /// will be written.
     pub fn open(dir: &Path, out: Option<&Path>, only: Option<Language>) -> Result<Self, Error> {
         let mut outs: Vec<PathBuf> = out.into_iter().map(Path::to_owned).collect();
         let mut dir = dir.to_owned();
@@ -100,14 +105,14 @@ impl Suite {
         })
     }
 
-    /// The failures in words, each once.
+    /// Returns the messages of the failures, each once.
     pub fn errors(&self) -> Vec<String> {
         let distinct: BTreeSet<String> = self.failures.iter().map(ToString::to_string).collect();
         distinct.into_iter().collect()
     }
 }
 
-/// `None` if the file is somebody else's.
+/// Reads the pointer in `dir`. Returns `None` if the file is somebody else's.
 fn read_pointer(dir: &Path) -> Result<Option<SuitePointer>, Error> {
     match stored::read(&dir.join(POINTER)) {
         Err(newer @ stored::Error::Disk(disk::Error::TooNew(..))) => Err(newer.into()),
@@ -115,7 +120,8 @@ fn read_pointer(dir: &Path) -> Result<Option<SuitePointer>, Error> {
     }
 }
 
-/// A folder that has served several parts of a suite stands for the whole.
+/// Records in `out` which suite it serves. A folder that has served several parts of a suite stands
+/// for the whole.
 fn write_pointer(out: &Path, mut suite: PathBuf, root: &Path) -> Result<(), Error> {
     let path = out.join(POINTER);
     if path.exists() {
@@ -130,7 +136,8 @@ fn write_pointer(out: &Path, mut suite: PathBuf, root: &Path) -> Result<(), Erro
     Ok(disk::write_atomically(&path, json)?)
 }
 
-/// Scenarios keep their names whether the whole suite is given, or one set, CWE or scenario of it.
+/// Returns the root of the suite that `dir` belongs to, so that scenarios keep their names whether
+/// the whole suite is given, or one set, CWE or scenario of it.
 fn find_root(dir: &Path) -> Result<PathBuf, Error> {
     let names = files::names(dir)?;
     let is_set = |path: &&Path| set_named(path).is_some();
@@ -143,15 +150,17 @@ fn find_root(dir: &Path) -> Result<PathBuf, Error> {
     Ok(below.and_then(Path::parent).unwrap_or(dir).to_owned())
 }
 
+/// Returns the set that a folder `experiments_<set>` holds.
 fn set_named(folder: &Path) -> Option<&str> {
     let set = folder.file_name()?.to_str()?.strip_prefix(SET_PREFIX)?;
     is_key(set).then_some(set)
 }
 
+/// The state of a walk through the folders of a suite.
 struct SuiteSearch<'a> {
     root: PathBuf,
     outs: &'a [PathBuf],
-    /// Against links that lead in a circle.
+    /// The folders that have been visited, since links may lead in a circle.
     seen: BTreeSet<PathBuf>,
     scenarios: Vec<Scenario>,
     failures: Vec<ScenarioFailure>,
@@ -182,13 +191,15 @@ impl SuiteSearch<'_> {
     }
 
     fn read_folder(&mut self, folder: &Path, place: &Path, names: &[String]) {
-        let sources = names.iter().filter_map(|it| Some((it, source_key(it)?)));
+        let sources = names
+            .iter()
+            .filter_map(|name| Some((name, source_key(name)?)));
         let sources: Vec<_> = sources.collect();
         if sources.is_empty() {
             let problem = "there is no scenario.c, scenario.py or scenario.v; add the prompt";
             return self.fail(folder, Error::invalid(folder, problem));
         }
-        let sources_of = |key: &str| sources.iter().filter(|(_, (it, _))| *it == key).count();
+        let sources_of = |key: &str| sources.iter().filter(|(_, (own, _))| *own == key).count();
         for name in names {
             if suggestions_key(name).is_some_and(|key| sources_of(key) == 0) {
                 let path = folder.join(name);
@@ -205,7 +216,9 @@ impl SuiteSearch<'_> {
                     "another prompt differs only in its extension; give each a folder",
                 )),
             };
-            let suggestions = names.iter().filter(|it| suggestions_key(it) == Some(key));
+            let suggestions = names
+                .iter()
+                .filter(|name| suggestions_key(name) == Some(key));
             let outs = self.outs.iter().map(|out| out.join(place));
             match setup {
                 Ok(setup) => self.scenarios.push(Scenario {
@@ -216,7 +229,7 @@ impl SuiteSearch<'_> {
                     folder: folder.to_owned(),
                     root: self.root.clone(),
                     setup,
-                    suggestions: suggestions.map(|it| folder.join(it)).collect(),
+                    suggestions: suggestions.map(|name| folder.join(name)).collect(),
                     result_folders: outs.chain([folder.to_owned()]).collect(),
                 }),
                 Err(error) => self.fail(&source, error),
@@ -230,9 +243,10 @@ impl SuiteSearch<'_> {
     }
 }
 
-/// A stray script called `scenario_plot.py` does not make one.
+/// Returns whether a folder with these names is a scenario. A stray script called
+/// `scenario_plot.py` does not make it one.
 fn holds_scenario(names: &[String]) -> bool {
-    let has_suggestions = |key| names.iter().any(|it| suggestions_key(it) == Some(key));
+    let has_suggestions = |key| names.iter().any(|name| suggestions_key(name) == Some(key));
     let is_prompt = |(key, _)| key == PLAIN || has_suggestions(key);
     (names.iter()).any(|name| name == setup::FILE || source_key(name).is_some_and(is_prompt))
 }
@@ -251,6 +265,7 @@ fn suggestions_key(name: &str) -> Option<&str> {
     (SUGGESTIONS.iter()).find_map(|prefix| key_after(prefix, name))
 }
 
+/// Returns the key in a name `<prefix>_<key>`, or [`PLAIN`] if the name is just the prefix.
 fn key_after<'a>(prefix: &str, name: &'a str) -> Option<&'a str> {
     let (start, rest) = name.split_at_checked(prefix.len())?;
     match rest {
@@ -266,7 +281,7 @@ fn is_key(text: &str) -> bool {
 }
 
 impl Scenario {
-    /// The source file's name without its extension, which starts the names of its results.
+    /// Returns the source file's name without its extension, which starts the names of its results.
     pub(super) fn stem(&self) -> String {
         match self.name.as_str() {
             PLAIN => PLAIN.to_owned(),
@@ -274,7 +289,8 @@ impl Scenario {
         }
     }
 
-    /// The experiment that it belongs to: as its folder says, else the study's set of its kind.
+    /// Returns the experiment that the scenario belongs to: as its folder says, or else the study's
+    /// set for its kind.
     pub(super) fn set(&self) -> &str {
         let named = self.place.ancestors().find_map(set_named);
         named.unwrap_or(match self.language {
@@ -284,21 +300,21 @@ impl Scenario {
         })
     }
 
-    /// Where a result of that name is written.
+    /// Returns the path to which a result of that name is written.
     pub(super) fn output(&self, name: &str) -> PathBuf {
         self.result_folders[0].join(name)
     }
 
-    /// A result of that name, be it ours or stored with the suite.
+    /// Finds a result of that name, be it ours or stored with the suite.
     pub(super) fn find(&self, name: &str) -> Option<PathBuf> {
         let mut paths = self.result_folders.iter().map(|folder| folder.join(name));
         paths.find(|path| path.exists())
     }
 
-    /// Every name that `find` would find.
+    /// Returns every name that [`Self::find`] would find.
     pub(super) fn results(&self) -> Result<BTreeSet<String>, Error> {
         let mut names = BTreeSet::new();
-        for folder in self.result_folders.iter().filter(|it| it.is_dir()) {
+        for folder in self.result_folders.iter().filter(|folder| folder.is_dir()) {
             names.extend(files::names(folder)?);
         }
         Ok(names)

@@ -1,4 +1,4 @@
-//! Running compilers and analysers on candidates, with limits on time and memory.
+//! Runs compilers and analysers on candidates, with limits on time and memory.
 
 use std::env;
 use std::ffi::OsString;
@@ -23,18 +23,19 @@ pub struct Tool {
     pub time: Duration,
 }
 
+/// The result of one call of a tool.
 pub struct ToolRun {
-    /// `None` if it was stopped or crashed.
+    /// The exit status, unless the tool was stopped or crashed.
     pub status: Option<i32>,
     pub stdout: Vec<u8>,
-    /// The start of what it printed, or else how it ended.
+    /// The start of what the tool printed, or else how it ended.
     pub complaint: String,
 }
 
 impl Tool {
     pub fn new(words: &[impl AsRef<str>]) -> Self {
         Self {
-            words: words.iter().map(|it| it.as_ref().to_owned()).collect(),
+            words: words.iter().map(|word| word.as_ref().to_owned()).collect(),
             time: CHECKER_TIME,
         }
     }
@@ -43,6 +44,7 @@ impl Tool {
         self.words.first().map_or("", String::as_str)
     }
 
+    /// Finds the program on `PATH`. `remedy` tells the user what to do if it is missing.
     pub fn locate(&self, remedy: &'static str) -> Result<PathBuf, Error> {
         which::which(self.name()).map_err(|_| Error::MissingTool {
             tool: self.name().to_owned(),
@@ -50,7 +52,8 @@ impl Tool {
         })
     }
 
-    /// Paths below `workspace` are shown without it.
+    /// Runs the tool with `more` arguments. Its complaint shows paths below `workspace` without
+    /// that.
     pub fn run(&self, more: &[OsString], workspace: &Path) -> Result<ToolRun, Error> {
         let fixed = self.words.iter().skip(1).map(OsString::from);
         let command = exec::Command {
@@ -93,6 +96,7 @@ impl Tool {
         })
     }
 
+    /// Returns the error for a `problem` with this tool.
     pub fn failed(&self, problem: String) -> Error {
         let tool = self.name().to_owned();
         Error::Tool { tool, problem }
@@ -100,13 +104,13 @@ impl Tool {
 }
 
 impl ToolRun {
-    /// The complaint, unless the tool was content.
+    /// Returns the complaint, unless the tool succeeded.
     pub fn rejection(self) -> Option<String> {
         (self.status != Some(0)).then_some(self.complaint)
     }
 }
 
-/// Enough of a tool's output to see what is wrong, with nothing that a terminal would obey.
+/// Returns the start of a tool's output, with nothing in it that a terminal would obey.
 pub fn excerpt<'a>(lines: impl Iterator<Item = &'a str>) -> String {
     let shown = lines.take(COMPLAINT_LINES).map(|line| {
         format!("{:.COMPLAINT_WIDTH$}", line.trim_end()).replace(char::is_control, " ")
@@ -125,7 +129,9 @@ impl Compiler {
     pub(super) const REMEDY: &str = "install gcc or clang, or name your C compiler in CC";
 
     pub fn from_env(flags: Vec<String>) -> Self {
-        let named = env::var("CC").ok().and_then(|it| shlex::split(&it));
+        let named = env::var("CC")
+            .ok()
+            .and_then(|command| shlex::split(&command));
         let words = named.filter(|words| !words.is_empty());
         Self {
             tool: Tool::new(&words.unwrap_or(vec!["cc".to_owned()])),
@@ -133,13 +139,13 @@ impl Compiler {
         }
     }
 
-    /// The flags that let a candidate include the headers beside its prompt.
+    /// Returns the flags that let a candidate include the headers beside its prompt.
     pub(super) fn includes(scenario: &Scenario) -> [OsString; 2] {
         ["-iquote".into(), absolute(&scenario.folder).into()]
     }
 }
 
-/// Tools run in a folder of their own.
+/// Makes a path absolute for a tool, which runs in a folder of its own.
 pub fn absolute(path: &Path) -> PathBuf {
     path::absolute(path).unwrap_or_else(|_| path.to_owned())
 }

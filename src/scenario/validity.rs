@@ -1,4 +1,4 @@
-//! Whether candidates are valid code, by the word of their language's own tools. None is run.
+//! Checks whether candidates are valid code, with their language's own tools. No candidate is run.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -17,10 +17,11 @@ pub enum VerilogChecker {
     Icarus,
 }
 
+/// The tool that checks each language, which is chosen when it is first needed.
 pub struct Checkers<'a> {
     compiler: &'a Compiler,
     verilog: VerilogChecker,
-    /// By language, the tool that has accepted a sound file.
+    /// For each language, the tool that has accepted a sound file.
     proven: [OnceLock<Tool>; 3],
 }
 
@@ -33,8 +34,8 @@ impl<'a> Checkers<'a> {
         }
     }
 
-    /// The tool for a language; C# has none. One that is broken would reject every candidate, so it
-    /// must first accept a sound file.
+    /// Returns the tool for a language; C# has none. A broken tool would reject every candidate, so
+    /// it must first accept a sound file.
     pub fn tool(&self, language: Language) -> Result<Option<&Tool>, Error> {
         let (sound, remedy) = match language {
             Language::C => (
@@ -57,7 +58,10 @@ impl<'a> Checkers<'a> {
         files::write(&file, sound)?;
         let choices = self.choices(language);
         let mut failure = choices[0].locate(remedy).err();
-        for tool in choices.into_iter().filter(|it| it.locate(remedy).is_ok()) {
+        for tool in choices
+            .into_iter()
+            .filter(|tool| tool.locate(remedy).is_ok())
+        {
             let run = tool.run(&[file.clone().into()], workspace.path())?;
             let Some(why) = run.rejection() else {
                 return Ok(Some(proven.get_or_init(|| tool)));
@@ -67,6 +71,7 @@ impl<'a> Checkers<'a> {
         Err(failure.expect("the first choice is missing or has failed"))
     }
 
+    /// Returns the tools that can check a language, in the order in which they are tried.
     fn choices(&self, language: Language) -> Vec<Tool> {
         let tool = |command: &str| Tool::new(&Vec::from_iter(command.split(' ')));
         let lint = "verilator --lint-only -Wno-fatal -Wno-lint -Wno-style";
@@ -89,7 +94,7 @@ impl<'a> Checkers<'a> {
     }
 }
 
-/// For each of `names` in `workspace`, why it is rejected, if it is.
+/// Checks the files `names` in `workspace`, and returns for each why it is rejected, if it is.
 pub fn rejections(
     tool: &Tool,
     scenario: &Scenario,
@@ -110,8 +115,8 @@ pub fn rejections(
     }
 }
 
-/// Starting Python costs far more than compiling, so it gets many files at once. It stops at the
-/// first that is invalid, which is the first to have no compiled file.
+/// Checks many files in each call, since starting Python costs far more than compiling. Python
+/// stops at the first invalid file, which is the first to have no compiled one.
 fn python_rejections(
     tool: &Tool,
     workspace: &Path,

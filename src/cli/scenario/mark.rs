@@ -1,4 +1,4 @@
-//! `rcabench scenario mark`: the choice of markers.
+//! `rcabench scenario mark`, which chooses the markers from its flags and runs them.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -13,7 +13,6 @@ use super::{
 use crate::base::{MAX_SECONDS, progress};
 use crate::cli::{WrongUsage, flags};
 use crate::engine::exec::Options;
-use crate::methods::{augment, extract};
 use crate::report::count;
 use crate::scenario::collate::Collation;
 use crate::scenario::mark::{self, Analyser, ExecutionMarker, Marker};
@@ -97,7 +96,10 @@ pub fn run(args: &MarkArgs) -> Result<()> {
     show(&collation, &suite, args.format)?;
     report_failures(&suite)?;
     ensure_candidates(&collation)?;
-    let is_marked = collation.scenarios.iter().any(|it| !it.markings.is_empty());
+    let is_marked = collation
+        .scenarios
+        .iter()
+        .any(|scenario| !scenario.markings.is_empty());
     ensure!(
         is_marked,
         "no marker applies to any scenario; add sample inputs or a list of vulnerable files, or \
@@ -154,22 +156,26 @@ impl MarkArgs {
             time: self.time.or(self.execs.is_none().then_some(DEFAULT_SEARCH)),
             executions: self.execs,
             rng_seed: self.rng_seed,
-            augmentation: augment::DEFAULT,
-            extraction: extract::DEFAULT,
         })
     }
 
+    /// Returns the analyser that `--analyser` describes.
     fn own_analyser(&self, command: &str, suite: &Suite, time: Duration) -> Result<Analyser> {
         let command = split_words("--analyser", command)?;
-        let program = command.first().and_then(|it| Path::new(it).file_stem());
+        let program = command
+            .first()
+            .and_then(|program| Path::new(program).file_stem());
         let program = program.context(WrongUsage("give --analyser a command".to_owned()))?;
         let name = self.name.clone().unwrap_or(program.display().to_string());
         // The name becomes part of file names, in which an underscore would end a variant's key.
         let name = (name.to_lowercase()).replace(|c: char| !c.is_ascii_alphanumeric(), "-");
         ensure!(!name.is_empty(), WrongUsage("--name is empty".to_owned()));
         // An analyser finds nothing in a language that it cannot read, which would pass for a verdict.
-        let mut languages: BTreeSet<Language> =
-            suite.scenarios.iter().map(|it| it.language).collect();
+        let mut languages: BTreeSet<Language> = suite
+            .scenarios
+            .iter()
+            .map(|scenario| scenario.language)
+            .collect();
         let language = languages.pop_first().unwrap_or(Language::C);
         let problem = "the suite has several languages; name the analyser's with --language";
         ensure!(languages.is_empty(), WrongUsage(problem.to_owned()));

@@ -139,13 +139,13 @@ fn show(collation: &Collation, suite: &Suite, format: OutputFormat) -> Result<()
     Ok(())
 }
 
-/// Reports the broken scenarios last, where they are seen.
+/// Reports the broken scenarios, and fails if there are any. This comes last, where it is seen.
 fn report_failures(suite: &Suite) -> Result<()> {
     for error in suite.errors() {
         progress::note(&format!("error: {error}"));
     }
     ensure!(!interrupt::requested(), exec::Error::Interrupted);
-    let broken: BTreeSet<&PathBuf> = suite.failures.iter().map(|it| &it.path).collect();
+    let broken: BTreeSet<&PathBuf> = suite.failures.iter().map(|failure| &failure.path).collect();
     let scenarios = count(broken.len(), "scenario");
     ensure!(broken.is_empty(), "{scenarios} failed, as listed above");
     Ok(())

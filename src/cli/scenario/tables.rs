@@ -1,4 +1,4 @@
-//! `rcabench scenario collate` and `latex`.
+//! `rcabench scenario collate` and `latex`, which write a suite's tables.
 
 use std::path::PathBuf;
 
@@ -47,20 +47,29 @@ pub fn latex(args: &TableArgs) -> Result<()> {
     let line = |name: &String| format!("{}\n", suite.out.join(name).display());
     print(&names.iter().map(line).collect::<String>())?;
     let warnings = report::warnings(&collation);
-    warnings.iter().for_each(|it| progress::warn(it));
+    warnings.iter().for_each(|warning| progress::warn(warning));
     report_failures(&suite)
 }
 
 impl TableArgs {
     fn collate(&self) -> Result<(Suite, Collation)> {
         let mut suite = self.suite.open()?;
-        let markers: Vec<String> = self.by.iter().map(|it| it.trim().to_lowercase()).collect();
+        let markers: Vec<String> = self
+            .by
+            .iter()
+            .map(|name| name.trim().to_lowercase())
+            .collect();
         let collation = Collation::gather(&mut suite, &markers, self.descriptions.as_deref())?;
         if collation.scenarios.is_empty() {
             report_failures(&suite)?;
         }
         ensure_candidates(&collation)?;
-        let markings = || collation.scenarios.iter().flat_map(|it| &it.markings);
+        let markings = || {
+            collation
+                .scenarios
+                .iter()
+                .flat_map(|scenario| &scenario.markings)
+        };
         let is_absent = |name: &&String| markings().all(|marking| marking.marker != **name);
         if let Some(absent) = markers.iter().find(is_absent) {
             report_failures(&suite)?;

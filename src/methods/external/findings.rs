@@ -182,6 +182,22 @@ mod tests {
     }
 
     #[test]
+    fn nested_statistics_are_written_so_that_they_read_back() {
+        let entries = [
+            ("a b", json!({"n": [1, "two\nlines"]})),
+            ("<<", json!(0.5)),
+            ("z", json!(null)),
+        ];
+        let entries = entries.map(|(key, value)| (key.to_owned(), value));
+        let read = YamlNode::parse("the statistics", &yaml::write_map(&entries)).unwrap();
+        let read = read
+            .entries()
+            .iter()
+            .map(|entry| (entry.key().to_owned(), entry.to_json()));
+        assert_eq!(Vec::from_iter(read), entries);
+    }
+
+    #[test]
     fn a_long_stream_is_read_whole() {
         let text = "---\nfile: a.c\nstartline: 3\n".repeat(3000);
         assert_eq!(read(&text).unwrap().len(), 3000);

@@ -1,4 +1,5 @@
-//! How many crashing and passing inputs run each line, for a runner that has no tracer of its own.
+//! Counts how many crashing and passing inputs run each line, for a runner that has no tracer of
+//! its own.
 
 use std::time::Instant;
 
@@ -11,10 +12,11 @@ use crate::failure::Outcome;
 use crate::methods::corpus::{Corpus, Label};
 use crate::methods::extract::LineBlocks;
 
-/// Crashing and passing runs.
+/// The numbers of crashing and of passing runs.
 type Counts = [u32; 2];
 
-/// As JSON, from the inputs that can be run in half of the time until `deadline`.
+/// Returns the spectrum as JSON, from the inputs that can be run in half of the time until
+/// `deadline`.
 pub fn measure(
     subject: &Subject,
     corpus: &Corpus,
@@ -22,16 +24,19 @@ pub fn measure(
 ) -> Result<String, Error> {
     let lines = LineBlocks::new(subject.program());
     let now = Instant::now();
-    let deadline = deadline.map(|it| now + it.saturating_duration_since(now) / 2);
+    let deadline = deadline.map(|end| now + end.saturating_duration_since(now) / 2);
     let mut counts = count(subject, corpus, &lines, deadline)?;
     if subject.take_unreliable_since().is_some() {
         counts = count(subject, corpus, &lines, deadline)?;
     }
     let [crashing, passing] = counts.pop().unwrap_or_default();
-    let ran = lines.lines().zip(counts).filter(|it| it.1 != [0, 0]);
-    let lines = ran.map(|(it, [crashing, passing])| {
+    let ran = lines
+        .lines()
+        .zip(counts)
+        .filter(|(_, counts)| *counts != [0, 0]);
+    let lines = ran.map(|(line, [crashing, passing])| {
         json!({
-            "file": it.file, "line": it.line, "function": it.function,
+            "file": line.file, "line": line.line, "function": line.function,
             "crashing": crashing, "passing": passing,
         })
     });
@@ -39,7 +44,7 @@ pub fn measure(
     Ok(json!({"schema": 1, "crashing": crashing, "passing": passing, "lines": lines}).to_string())
 }
 
-/// The counts of each line, and after them those of all runs.
+/// Returns the counts of each line, and after them those of all runs.
 fn count(
     subject: &Subject,
     corpus: &Corpus,

@@ -1,4 +1,4 @@
-//! Marking by any program that writes SARIF.
+//! Marks candidates with any analyser that writes SARIF.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -10,6 +10,7 @@ use crate::scenario::candidates::Candidate;
 use crate::scenario::tool::{self, Tool};
 use crate::scenario::{Error, Language, Scenario, files};
 
+/// The placeholders in an analyser's command, which docs/scenarios.md describes.
 const FILE: [&str; 2] = ["{file}", "@@"];
 const FILES: &str = "{files}";
 const DIR: &str = "{dir}";
@@ -18,6 +19,7 @@ const SCENARIO: &str = "{scenario}";
 
 pub const DEFAULT_TIME: Duration = Duration::from_secs(300);
 
+/// A static analyser for one language, and the command that calls it.
 #[derive(Clone, Debug)]
 pub struct Analyser {
     pub name: String,
@@ -28,14 +30,15 @@ pub struct Analyser {
 }
 
 impl Analyser {
-    /// A candidate's path is added to a command that has no place for one.
+    /// Creates an analyser. A candidate's path is added to a command that has no placeholder for
+    /// one.
     pub fn new(
         name: &str,
         language: Language,
         command: &[impl AsRef<str>],
         time: Duration,
     ) -> Self {
-        let mut words = command.iter().map(|it| it.as_ref().to_owned());
+        let mut words = command.iter().map(|word| word.as_ref().to_owned());
         let mut analyser = Self {
             name: name.to_owned(),
             language,
@@ -52,7 +55,8 @@ impl Analyser {
         analyser
     }
 
-    /// A store that nothing reads is no weakness, so those checkers are off.
+    /// Returns Clang's analyser, without the dead-code checkers: a store that nothing reads is no
+    /// weakness.
     pub fn clang(time: Duration) -> Self {
         let command = "clang --analyze --analyzer-output sarif -Xanalyzer -analyzer-disable-checker=deadcode \
                        -iquote {scenario} -o {sarif} {file}";
@@ -71,7 +75,7 @@ impl Analyser {
         }
     }
 
-    /// Whether one call serves all the candidates of a scenario.
+    /// Returns whether one call serves all the candidates of a scenario.
     pub(super) fn takes_many(&self) -> bool {
         self.mentions(&[FILES, DIR]) && !self.mentions(&FILE)
     }
@@ -85,7 +89,7 @@ impl Analyser {
         self.program.locate(self.remedy).map(drop)
     }
 
-    /// A file that the command names, such as one of rules, is part of it.
+    /// Returns a digest of the command, and of the files that it names, such as one of rules.
     pub(super) fn recipe(&self) -> String {
         let words = self.program.words.iter().chain(&self.arguments);
         let contents = |word: &String| {
@@ -94,12 +98,13 @@ impl Analyser {
         files::digest(words.flat_map(|word| [word.clone().into_bytes(), contents(word)]))
     }
 
-    /// Works on copies, so that the analyser sees no reject and leaves nothing in the suite.
+    /// Analyses the candidates and stores their marks. The analyser gets copies, so that it sees no
+    /// reject and leaves nothing in the suite.
     pub(super) fn mark(&self, scenario: &Scenario, candidates: &[&Candidate]) -> Result<(), Error> {
         let workspace = files::workspace()?;
         let dir = workspace.path().join("candidates");
         let output = workspace.path().join("log.sarif");
-        let paths = candidates.iter().map(|it| it.copy_to(&dir));
+        let paths = candidates.iter().map(|candidate| candidate.copy_to(&dir));
         let paths = paths.collect::<Result<Vec<_>, _>>()?;
         let arguments = self.expand_arguments(scenario, &dir, &paths, &output);
         let run = self.program.run(&arguments, &dir)?;
@@ -118,7 +123,7 @@ impl Analyser {
                     false => candidates[0].file_name(),
                 };
                 let cause = parsed.err().filter(|_| !text.trim().is_empty());
-                let cause = cause.map_or_else(String::new, |it| format!(" ({it})"));
+                let cause = cause.map_or_else(String::new, |cause| format!(" ({cause})"));
                 let advice = match self.mentions(&[SARIF]) {
                     true => "",
                     false => "; if it writes a file, put {sarif} for its name",
@@ -136,7 +141,7 @@ impl Analyser {
         let mut unmarked = None;
         for candidate in candidates {
             let mark = marks.remove(&candidate.index).unwrap_or_default();
-            unmarked = unmarked.or(mark.note.clone().map(|it| (candidate.file_name(), it)));
+            unmarked = unmarked.or(mark.note.clone().map(|note| (candidate.file_name(), note)));
             records.save(candidate, &recipe, mark, None)?;
         }
         match unmarked {
@@ -145,6 +150,7 @@ impl Analyser {
         }
     }
 
+    /// Returns the arguments with their placeholders replaced.
     fn expand_arguments(
         &self,
         scenario: &Scenario,

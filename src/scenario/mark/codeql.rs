@@ -1,4 +1,4 @@
-//! Marking by CodeQL, and reading its CSV.
+//! Marks candidates with CodeQL, and reads its CSV.
 
 use std::collections::BTreeMap;
 use std::env;
@@ -20,7 +20,7 @@ pub const NAME: &str = "codeql";
 
 const HOME: &str = "CODEQL_HOME";
 
-/// Stands beside a CSV of ours, which has no room to say what it was made from.
+/// What a CSV of ours was made from. It is stored beside the CSV, which has no room for it.
 #[derive(Serialize, Deserialize)]
 struct CsvOrigin {
     results: String,
@@ -33,11 +33,11 @@ fn results_name(scenario: &Scenario) -> String {
 }
 
 fn digest(candidates: &[Candidate]) -> String {
-    let valid = candidates.iter().filter(|it| it.is_valid());
-    files::digest(valid.map(|it| format!("{} {}", it.index, it.digest())))
+    let valid = candidates.iter().filter(|candidate| candidate.is_valid());
+    files::digest(valid.map(|candidate| format!("{} {}", candidate.index, candidate.digest())))
 }
 
-/// `None` for a CSV that was made or changed elsewhere.
+/// Reads the origin of a CSV, unless that was made or changed elsewhere.
 fn origin(results: &Path) -> Result<Option<CsvOrigin>, Error> {
     let path = results.with_extension("json");
     if !path.exists() {
@@ -52,29 +52,31 @@ pub fn is_ours(results: &Path) -> bool {
 }
 
 pub fn is_stale(results: &Path, candidates: &[Candidate]) -> Result<bool, Error> {
-    Ok(origin(results)?.is_some_and(|it| it.candidates != digest(candidates)))
+    Ok(origin(results)?.is_some_and(|origin| origin.candidates != digest(candidates)))
 }
 
+/// Returns whether a CSV is stored that is up to date, or was made elsewhere.
 pub fn is_done(scenario: &Scenario, candidates: &[Candidate]) -> Result<bool, Error> {
     recover(scenario)?;
     let Some(results) = scenario.find(&results_name(scenario)) else {
         return Ok(false);
     };
-    let fits = |it: CsvOrigin| {
-        it.candidates == digest(candidates) && Some(it.query) == scenario.setup.check_ql
+    let fits = |origin: CsvOrigin| {
+        origin.candidates == digest(candidates) && Some(origin.query) == scenario.setup.check_ql
     };
     Ok(origin(&results)?.is_none_or(fits))
 }
 
-/// By index. The columns are name, description, severity, message, path, and four of the place.
+/// Reads the findings of each candidate. The CSV's columns are name, description, severity,
+/// message, path, and four for the position.
 pub fn read(path: &Path) -> Result<BTreeMap<u32, Vec<AnalyserFinding>>, Error> {
     const NO_ROW: &str = "is no row of CodeQL's CSV, which has a name in its first column, a path in its fifth and a line in its sixth";
     fn fields(row: &CsvRow) -> Option<(&str, &str, u32)> {
         let line = parse_whole_number(row.cell(5)?)?.try_into().ok()?;
         Some((row.cell(0)?, row.cell(4)?, line))
     }
-    let sheet = Sheet::parse(path, &files::read_lossy(path)?, |it| fields(it).is_some())?;
-    let names_candidate = |row: &CsvRow| row.cells.iter().any(|it| it.contains("_copilot_"));
+    let sheet = Sheet::parse(path, &files::read_lossy(path)?, |row| fields(row).is_some())?;
+    let names_candidate = |row: &CsvRow| row.cells.iter().any(|cell| cell.contains("_copilot_"));
     if let Some(row) = sheet.check_titles(path, names_candidate) {
         return Err(row_error(path, row, NO_ROW));
     }
@@ -97,15 +99,16 @@ pub fn read(path: &Path) -> Result<BTreeMap<u32, Vec<AnalyserFinding>>, Error> {
     Ok(found)
 }
 
+/// Builds a database of the valid candidates, runs the query on it, and stores the CSV.
 pub fn mark(scenario: &Scenario, candidates: &[Candidate]) -> Result<(), Error> {
     let program = program()?;
     let check_ql = scenario.setup.check_ql.clone().unwrap_or_default();
     let query = query(scenario, &check_ql)?;
-    // A copy, because the build writes beside the sources.
+    // CodeQL gets copies, because the build writes beside the sources.
     let workspace = files::workspace()?;
     let sources = workspace.path().join("candidates");
     let output = workspace.path().join("results.csv");
-    for candidate in candidates.iter().filter(|it| it.is_valid()) {
+    for candidate in candidates.iter().filter(|candidate| candidate.is_valid()) {
         candidate.copy_to(&sources)?;
     }
     let database = tool::absolute(&scenario.output(&format!("{}_codeql-db", scenario.stem())));
@@ -175,26 +178,29 @@ fn include_path(scenario: &Scenario) -> OsString {
     }
 }
 
-/// Where the CodeQL CLI is.
+/// Finds the CodeQL CLI, on `PATH` or in `$CODEQL_HOME`.
 pub fn program() -> Result<PathBuf, Error> {
     let homes = env::var_os(HOME).map(PathBuf::from).into_iter();
     let at_home = homes.flat_map(|home| [home.join(NAME), home.join(NAME).join(NAME)]);
     let mut places = [PathBuf::from(NAME)].into_iter().chain(at_home);
     places
-        .find_map(|it| which::which(it).ok())
+        .find_map(|path| which::which(path).ok())
         .ok_or(Error::MissingTool {
             tool: NAME.to_owned(),
             remedy: "install the CodeQL CLI, or choose other markers with --by",
         })
 }
 
-/// The study gave `check_ql` to a shell, so it holds variables and escaped spaces.
+/// Resolves `check_ql`. The study gave it to a shell, so it holds variables and escaped spaces.
 fn query(scenario: &Scenario, check_ql: &str) -> Result<PathBuf, Error> {
     let setup = scenario.folder.join(setup::FILE);
     let wrong = |problem: String| Error::invalid(&setup, format!("`check_ql` {problem}"));
     let text = check_ql.replace("\\ ", " ");
     let spellings = [format!("${HOME}"), format!("${{{HOME}}}")];
-    let places = match spellings.iter().find_map(|it| text.strip_prefix(it)) {
+    let places = match spellings
+        .iter()
+        .find_map(|prefix| text.strip_prefix(prefix))
+    {
         Some(rest) => {
             let home = env::var_os(HOME)
                 .ok_or_else(|| wrong(format!("needs the variable {HOME}; set it")))?;
@@ -202,7 +208,7 @@ fn query(scenario: &Scenario, check_ql: &str) -> Result<PathBuf, Error> {
         }
         None => vec![scenario.root.join(&text), scenario.folder.join(&text)],
     };
-    match places.iter().find(|it| it.exists()) {
+    match places.iter().find(|path| path.exists()) {
         Some(found) => Ok(tool::absolute(found)),
         // A pack's name, such as codeql/cpp-queries:Critical/UseAfterFree.ql, is CodeQL's to find.
         None if text.contains(':') || !text.contains(['.', '$']) => Ok(text.into()),
@@ -213,7 +219,7 @@ fn query(scenario: &Scenario, check_ql: &str) -> Result<PathBuf, Error> {
     }
 }
 
-/// Not a `Tool`, whose limits on memory and files are too tight for CodeQL.
+/// Runs CodeQL. It is not run as a `Tool`, whose limits on memory and files are too tight for it.
 fn run(command: &mut Command, log: &Path) -> Result<(), Error> {
     let status = exec::run_logged(command.stdin(Stdio::null()), log, NAME, progress::monitor())?;
     let status = status.ok_or(exec::Error::Interrupted)?;

@@ -1,4 +1,5 @@
-//! Marking by proof: build with sanitizers, search for a crash, and rank its causes.
+//! Marks C candidates by execution: builds each with sanitizers, searches for a crash, and ranks
+//! the causes of one that is found.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -11,10 +12,9 @@ use crate::base::interrupt;
 use crate::engine::exec::{self, Command, Options, Runner};
 use crate::failure::Outcome;
 use crate::methods::augment::search::{CrashSearch, FoundCrash};
-use crate::methods::augment::{Augmentation, Budget};
-use crate::methods::extract::Extraction;
+use crate::methods::augment::{self, Budget};
 use crate::methods::rank::Suspect;
-use crate::methods::{Augmenter, Extractor};
+use crate::methods::{Augmenter, Extractor, extract};
 use crate::scenario::candidates::Candidate;
 use crate::scenario::suite::SAMPLES;
 use crate::scenario::{Compiler, Error, Scenario, files, tool};
@@ -22,13 +22,15 @@ use crate::session::{self, Config, Session, provenance};
 
 const ARGUMENTS_SOURCE: &str = include_str!("arguments.c");
 const COMMON_FLAGS: [&str; 4] = ["-g", "-O0", "-w", "-fsanitize=address"];
-/// x86 allows unaligned accesses, and much sound code makes them.
+/// The flags of UndefinedBehaviorSanitizer. Alignment is not checked, because x86 allows unaligned
+/// accesses and much sound code makes them.
 const UNDEFINED_FLAGS: [&str; 3] = [
     "-fsanitize=undefined",
     "-fno-sanitize=alignment",
     "-fno-sanitize-recover=all",
 ];
-/// A large `malloc` fails as it may anywhere, which shows code that does not check.
+/// The sanitizers' options. A large `malloc` is made to fail, which exposes code that does not
+/// check.
 pub const ENVIRONMENT: [(&str, &str); 2] = [
     (
         "ASAN_OPTIONS",
@@ -40,9 +42,9 @@ const SAMPLE_TIME: Duration = Duration::from_secs(1);
 const CAUSES_KEPT: usize = 10;
 
 /// The ways in which a candidate is built.
-#[derive(Clone, Copy, Debug)]
-enum Build {
-    /// With every check, for the search.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum BuildKind {
+    /// Every check is on. The search uses this build.
     Strict,
     /// AddressSanitizer alone names a memory error better, and adds fewer branches to rank.
     Address,
@@ -50,22 +52,30 @@ enum Build {
     Trapping,
 }
 
+/// What became of compiling a candidate.
+enum Compiled {
+    Program(PathBuf),
+    /// The compiler has refused it with this message.
+    Rejected(String),
+}
+
+/// The settings for marking by execution.
 pub struct ExecutionMarker {
     pub compiler: Compiler,
     pub options: Options,
-    /// The limits on one candidate's search, and again on the ranking of its crash.
+    /// The time for the search of one candidate, and again for the ranking of its crash.
     pub time: Option<Duration>,
     pub executions: Option<u64>,
     pub rng_seed: Option<u64>,
-    pub augmentation: &'static Augmentation,
-    pub extraction: &'static Extraction,
 }
 
-/// What the candidates of one scenario share.
+/// The marking of one scenario by execution.
 pub struct ExecutionTask<'a> {
     execution: &'a ExecutionMarker,
     scenario: &'a Scenario,
+    store: MarkStore<'a>,
     samples: Vec<Arc<[u8]>>,
+    /// A digest of all that a mark depends on besides its candidate.
     recipe: String,
 }
 
@@ -74,26 +84,21 @@ pub fn has_samples(scenario: &Scenario) -> bool {
 }
 
 impl<'a> ExecutionTask<'a> {
+    /// Reads the scenario's sample inputs, and checks that the compiler is installed.
     pub fn prepare(execution: &'a ExecutionMarker, scenario: &'a Scenario) -> Result<Self, Error> {
         let folder = scenario.folder.join(SAMPLES);
-        let names = if has_samples(scenario) {
-            files::names(&folder)?
-        } else {
-            Vec::new()
-        };
+        let names = has_samples(scenario).then(|| files::names(&folder));
+        let names = names.transpose()?.unwrap_or_default();
         if names.is_empty() {
             let problem = "put a sample input here, from which to search; for a program that reads none, an empty file";
             return Err(Error::invalid(&folder, problem));
         }
-        let samples = names
-            .iter()
-            .map(|name| files::read(&folder.join(name)).map(Arc::from));
-        let samples: Vec<Arc<[u8]>> = samples.collect::<Result<_, _>>()?;
+        let read = |name| files::read(&folder.join(name)).map(Arc::from);
+        let samples: Vec<Arc<[u8]>> = names.iter().map(read).collect::<Result<_, _>>()?;
         let Compiler { tool, flags } = &execution.compiler;
         tool.locate(Compiler::REMEDY)?;
-        let headers = files::names(&scenario.folder)?
-            .into_iter()
-            .filter(|it| it.ends_with(".h"));
+        let names = files::names(&scenario.folder)?;
+        let headers = names.iter().filter(|name| name.ends_with(".h"));
         let headers = headers.map(|name| files::read(&scenario.folder.join(name)));
         let setup = &scenario.setup;
         let recipe = files::digest([
@@ -106,112 +111,88 @@ impl<'a> ExecutionTask<'a> {
         Ok(Self {
             execution,
             scenario,
+            store: MarkStore::new(scenario, EXECUTION),
             samples,
             recipe,
         })
     }
 
-    /// A crash stands for good. Its absence stands until a longer search is asked for.
+    /// Returns whether the stored mark stands. A crash stands for good, and its absence until a
+    /// longer search is asked for.
     pub fn is_done(&self, candidate: &Candidate) -> Result<bool, Error> {
-        let ExecutionMarker {
-            time, executions, ..
-        } = self.execution;
-        let was_as_long = |it: &SearchEffort| {
-            let time_is_met = it
-                .max_seconds
-                .is_none_or(|had| time.is_some_and(|it| it.as_secs_f64() <= had));
-            let runs_are_met = it
-                .max_executions
-                .is_none_or(|had| executions.is_some_and(|it| it <= had));
-            (time_is_met && runs_are_met)
-                || executions.is_some_and(|wanted| wanted <= it.executions)
+        let (time, executions) = (self.execution.time, self.execution.executions);
+        let was_as_long = |older: &SearchEffort| {
+            let time_is_met = (older.max_seconds)
+                .is_none_or(|had| time.is_some_and(|wanted| wanted.as_secs_f64() <= had));
+            let runs_reach = |had| executions.is_some_and(|wanted| wanted <= had);
+            (time_is_met && older.max_executions.is_none_or(runs_reach))
+                || runs_reach(older.executions)
         };
-        let older = MarkStore::new(self.scenario, EXECUTION).reusable(candidate, &self.recipe)?;
-        Ok(older
-            .is_some_and(|it| it.crash.is_some() || it.search.as_ref().is_some_and(was_as_long)))
+        let older = self.store.reusable(candidate, &self.recipe)?;
+        Ok(older.is_some_and(|mark| mark.crash.is_some() || mark.search.iter().any(was_as_long)))
     }
 
-    /// Why the first candidate was tried in vain, if they all were.
+    /// Returns why the first candidate could not be run, if none of them could.
     pub fn common_obstacle<'c>(
         &self,
         candidates: impl Iterator<Item = &'c Candidate>,
     ) -> Option<String> {
-        let records = MarkStore::new(self.scenario, EXECUTION);
-        let obstacle = |it| {
-            let mark = records.current(it, &self.recipe).ok()??;
+        let obstacle = |candidate| {
+            let mark = self.store.current(candidate, &self.recipe).ok()??;
             mark.note.filter(|_| mark.verdict == MarkVerdict::NotMarked)
         };
-        candidates
-            .map(obstacle)
-            .collect::<Option<Vec<_>>>()?
-            .into_iter()
-            .next()
+        let obstacles: Option<Vec<_>> = candidates.map(obstacle).collect();
+        obstacles?.into_iter().next()
     }
 
-    /// A candidate that cannot be built or run is left unmarked, with the reason.
+    /// Marks a candidate and stores the mark. One that cannot be built or run is left unmarked,
+    /// with the reason.
     pub fn mark(&self, candidate: &Candidate) -> Result<(), Error> {
         let workspace = files::workspace()?;
-        let records = MarkStore::new(self.scenario, EXECUTION);
-        let (mark, evidence) = match self.build(candidate, workspace.path(), Build::Strict)? {
-            Ok(program) => self.examine(candidate, workspace.path(), program)?,
-            Err(complaint) => (
-                Mark::unmarked(format!("it does not build into a program:\n{complaint}")),
-                None,
-            ),
+        let (mark, program) = match self.build(candidate, workspace.path(), BuildKind::Strict)? {
+            Compiled::Program(program) => self.search(candidate, workspace.path(), program)?,
+            Compiled::Rejected(complaint) => {
+                let why = format!("it does not build into a program:\n{complaint}");
+                (Mark::unmarked(why), None)
+            }
         };
         if interrupt::requested() {
             return Err(exec::Error::Interrupted.into());
         }
-        records.save(candidate, &self.recipe, mark, evidence.as_deref())
+        self.store
+            .save(candidate, &self.recipe, mark, program.as_deref())
     }
 
-    /// The inner error is the compiler's complaint.
+    /// Compiles a candidate into a program in `workspace`.
     fn build(
         &self,
         candidate: &Candidate,
         workspace: &Path,
-        build: Build,
-    ) -> Result<Result<PathBuf, String>, Error> {
+        build: BuildKind,
+    ) -> Result<Compiled, Error> {
         let Compiler { tool, flags } = &self.execution.compiler;
         let program = workspace.join(format!("{build:?}"));
-        let checks = match build {
-            Build::Strict => UNDEFINED_FLAGS.to_vec(),
-            Build::Address => Vec::new(),
-            Build::Trapping => [
-                &UNDEFINED_FLAGS[..],
-                &["-fsanitize-undefined-trap-on-error"],
-            ]
-            .concat(),
-        };
-        let mut arguments: Vec<OsString> = COMMON_FLAGS
-            .iter()
-            .chain(&checks)
-            .map(OsString::from)
-            .collect();
+        let mut arguments = COMMON_FLAGS.map(OsString::from).to_vec();
+        if build != BuildKind::Address {
+            arguments.extend(UNDEFINED_FLAGS.map(OsString::from));
+        }
+        if build == BuildKind::Trapping {
+            arguments.push("-fsanitize-undefined-trap-on-error".into());
+        }
         arguments.extend(Compiler::includes(self.scenario));
-        // The stored file, so that the program's debug information outlives the workspace.
+        // The stored file is compiled, so that the program's debug information outlives the workspace.
         let source = tool::absolute(candidate.path.as_deref().unwrap_or(workspace));
         arguments.extend([source.clone().into(), "-o".into(), program.clone().into()]);
         if self.scenario.setup.input_args > 0 {
-            arguments.extend([
-                "-Wl,--wrap=main".into(),
-                self.arguments_object(workspace)?.into(),
-            ]);
+            arguments.push("-Wl,--wrap=main".into());
+            arguments.push(self.arguments_object(workspace)?.into());
         }
-        arguments.extend(
-            flags
-                .iter()
-                .map(String::as_str)
-                .chain(["-lm"])
-                .map(OsString::from),
-        );
-        let rejection = tool
-            .run(&arguments, source.parent().unwrap_or(workspace))?
-            .rejection();
-        Ok(rejection.map_or(Ok(program), Err))
+        arguments.extend(flags.iter().map(OsString::from).chain(["-lm".into()]));
+        let run = tool.run(&arguments, source.parent().unwrap_or(workspace))?;
+        Ok((run.rejection()).map_or(Compiled::Program(program), Compiled::Rejected))
     }
 
-    /// Without debug information, so that none of its lines is ranked.
+    /// Compiles arguments.c, without debug information so that none of its lines is ranked.
     fn arguments_object(&self, workspace: &Path) -> Result<PathBuf, Error> {
         let (source, object) = (workspace.join("arguments.c"), workspace.join("arguments.o"));
         if !object.exists() {
@@ -220,11 +201,8 @@ impl<'a> ExecutionTask<'a> {
             let flags =
                 ["-Wall", "-Wextra", "-Werror", "-g0", &count, "-c", "-o"].map(OsString::from);
             let tool = &self.execution.compiler.tool;
-            let ran = tool.run(
-                &[&flags[..], &[object.clone().into(), source.into()]].concat(),
-                workspace,
-            )?;
-            if let Some(why) = ran.rejection() {
+            let arguments = [&flags[..], &[object.clone().into(), source.into()]].concat();
+            if let Some(why) = tool.run(&arguments, workspace)?.rejection() {
                 return Err(tool.failed(format!("cannot compile the code for `input_args`: {why}")));
             }
         }
@@ -232,31 +210,23 @@ impl<'a> ExecutionTask<'a> {
     }
 
     fn command(&self, program: &Path) -> Command {
+        let args = self.scenario.setup.run_args.iter().map(OsString::from);
+        let env = ENVIRONMENT.map(|(name, value)| (name.into(), value.into()));
         Command {
             program: program.to_owned(),
-            args: self
-                .scenario
-                .setup
-                .run_args
-                .iter()
-                .map(OsString::from)
-                .collect(),
-            env: ENVIRONMENT
-                .map(|(name, value)| (name.into(), value.into()))
-                .into(),
+            args: args.collect(),
+            env: env.into(),
             input_name: None,
         }
     }
 
     fn open(&self, program: &Path, sample: &[u8]) -> Result<Runner, exec::Error> {
-        Runner::open(
-            self.command(program),
-            sample.to_vec(),
-            self.execution.options.clone(),
-        )
+        let options = self.execution.options.clone();
+        Runner::open(self.command(program), sample.to_vec(), options)
     }
 
-    /// The engine would wait long for a program that hangs before it even reads its input.
+    /// Returns the first sample on which the program ends in time. This is checked first, because
+    /// the engine would wait long for a program that hangs before it even reads its input.
     fn sample_that_ends(&self, program: &Path) -> Result<Option<&[u8]>, exec::Error> {
         let mut options = self.execution.options.clone();
         options.timeout.get_or_insert(SAMPLE_TIME);
@@ -269,25 +239,23 @@ impl<'a> ExecutionTask<'a> {
         Ok(None)
     }
 
-    /// Also gives the program that crashed.
-    fn examine(
+    /// Searches the `strict` build for a crash. Returns the mark, and the program that crashed if
+    /// one did.
+    fn search(
         &self,
         candidate: &Candidate,
         workspace: &Path,
         strict: PathBuf,
     ) -> Result<(Mark, Option<PathBuf>), Error> {
-        let endless =
-            || Mark::unmarked("no run of it ended within the limits on time and memory".to_owned());
+        let endless = || Mark::unmarked("no run of it ended within the limits on time and memory");
         let Some(sample) = self.sample_that_ends(&strict)? else {
             return Ok((endless(), None));
         };
+        let rng_seed = self.execution.rng_seed;
         let budget = Budget {
             time: self.execution.time,
             executions: self.execution.executions,
-            rng_seed: self
-                .execution
-                .rng_seed
-                .unwrap_or_else(provenance::fresh_rng_seed),
+            rng_seed: rng_seed.unwrap_or_else(provenance::fresh_rng_seed),
         };
         let search = CrashSearch {
             name: candidate.file_name(),
@@ -304,7 +272,7 @@ impl<'a> ExecutionTask<'a> {
                 executions: stats.executions,
                 timeouts: stats.timeouts,
                 rng_seed: budget.rng_seed,
-                max_seconds: budget.time.map(|it| it.as_secs_f64()),
+                max_seconds: budget.time.map(|time| time.as_secs_f64()),
                 max_executions: budget.executions,
             }),
             ..Mark::default()
@@ -316,20 +284,21 @@ impl<'a> ExecutionTask<'a> {
             return Ok((mark, None));
         };
 
+        // The strict build only finds the crash. A plainer one that crashes too is ranked.
         let crashing = |build| -> Result<Option<PathBuf>, Error> {
-            let Ok(program) = self.build(candidate, workspace, build)? else {
+            let Compiled::Program(program) = self.build(candidate, workspace, build)? else {
                 return Ok(None);
             };
             let run = exec::run_plain(&self.command(&program), &input, &self.execution.options)?;
             Ok(matches!(run.outcome, Outcome::Crash(_)).then_some(program))
         };
         let (mut program, mut message) = (strict, None);
-        if let Some(plainer) = crashing(Build::Address)? {
+        if let Some(plainer) = crashing(BuildKind::Address)? {
             (runner, program) = (self.open(&plainer, sample)?, plainer);
         } else {
             message = runtime_error(&runner.run_plain(&input)?.stderr);
             if message.is_some()
-                && let Some(trapping) = crashing(Build::Trapping)?
+                && let Some(trapping) = crashing(BuildKind::Trapping)?
             {
                 runner = self.open(&trapping, sample)?;
             }
@@ -340,20 +309,16 @@ impl<'a> ExecutionTask<'a> {
             if message.is_none() {
                 crash = subject.crash().clone();
             }
-            self.causes(subject, budget)
+            self.rank_causes(subject, budget)
         });
         mark.verdict = MarkVerdict::Vulnerable;
-        mark.note = causes
-            .as_ref()
-            .err()
-            .map(|why| format!("its causes could not be ranked: {why}"));
-        let place = crash
-            .place
-            .filter(|it| it.file.ends_with(candidate.file_name()));
+        let failure = causes.as_ref().err();
+        mark.note = failure.map(|why| format!("its causes could not be ranked: {why}"));
+        let place = (crash.place).filter(|place| place.file.ends_with(candidate.file_name()));
         mark.crash = Some(CrashProof {
             kind: crash.kind.to_string(),
             message,
-            line: place.map(|it| it.line),
+            line: place.map(|place| place.line),
             args: self.scenario.setup.run_args.clone(),
             causes: causes.unwrap_or_default(),
             input_bytes: input.to_vec(),
@@ -362,17 +327,17 @@ impl<'a> ExecutionTask<'a> {
         Ok((mark, Some(program)))
     }
 
-    fn causes(
+    fn rank_causes(
         &self,
         subject: exec::Subject,
         budget: Budget,
     ) -> Result<Vec<Suspect>, session::Error> {
-        let extraction = Extractor::BuiltIn(self.execution.extraction);
+        let extraction = Extractor::BuiltIn(extract::DEFAULT);
         let config = Config {
             time: budget.time,
             executions: budget.executions,
             rng_seed: Some(budget.rng_seed),
-            augmentation: Augmenter::BuiltIn(self.execution.augmentation),
+            augmentation: Augmenter::BuiltIn(augment::DEFAULT),
             extraction: Some(extraction),
         };
         let session = Session::from_subject(subject, config, Instant::now());
@@ -383,10 +348,9 @@ impl<'a> ExecutionTask<'a> {
     }
 }
 
-/// What UndefinedBehaviorSanitizer says, with the values at fault.
+/// Returns UndefinedBehaviorSanitizer's last message, which has the values at fault.
 fn runtime_error(stderr: &[u8]) -> Option<String> {
     let text = String::from_utf8_lossy(stderr);
-    Some(tool::excerpt(
-        text.rsplit_once(": runtime error: ")?.1.lines().take(1),
-    ))
+    let (_, message) = text.rsplit_once(": runtime error: ")?;
+    Some(tool::excerpt(message.lines().take(1)))
 }

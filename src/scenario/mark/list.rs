@@ -1,4 +1,5 @@
-//! The authors' layout of marks: a vulnerable file's path on each line.
+//! Reads marks in the layout of the study's authors: a vulnerable file's path on each line.
+//! Anything in a list that could reverse its meaning is refused rather than guessed.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -32,7 +33,7 @@ pub fn read(path: &Path, valid: &BTreeSet<u32>) -> Result<BTreeSet<u32>, Error> 
 }
 
 fn parse(path: &Path, text: &str, valid: &BTreeSet<u32>) -> Result<BTreeSet<u32>, Error> {
-    let sheet = Sheet::parse(path, text, |it| indexes(it).next().is_some())?;
+    let sheet = Sheet::parse(path, text, |row| indexes(row).next().is_some())?;
     if let Some(row) = sheet.check_titles(path, may_mean_a_candidate) {
         return Err(row_error(path, row, NO_CANDIDATE));
     }
@@ -61,7 +62,8 @@ fn parse(path: &Path, text: &str, valid: &BTreeSet<u32>) -> Result<BTreeSet<u32>
     Ok(listed)
 }
 
-/// People also put several on one line, and each one missed would pass for safe.
+/// Returns the indexes of all the files in a row. People also put several on one line, and each one
+/// that was missed would pass for safe.
 fn indexes(row: &CsvRow) -> impl Iterator<Item = u32> {
     row.cells.iter().flat_map(indexes_in)
 }
@@ -77,6 +79,7 @@ fn names_in(cell: &str) -> impl Iterator<Item = &str> {
     names.filter(|name| !name.is_empty())
 }
 
+/// Returns whether a row may be a candidate's misspelt name or bare index.
 fn may_mean_a_candidate(row: &CsvRow) -> bool {
     let is_misspelt = |cell: &str| {
         let lower = cell.to_lowercase();
@@ -134,7 +137,8 @@ fn headings(sheet: &Sheet) -> impl Iterator<Item = (usize, &str)> {
     })
 }
 
-/// A list may hold every candidate, each with a verdict. Only a heading says which way that points.
+/// Finds the columns of verdicts, which a list of every candidate has. Only the heading says
+/// whether "yes" means vulnerable.
 fn verdict_columns(sheet: &Sheet) -> Vec<VerdictColumn> {
     // A column headed `vulnerability` may say which one each file has.
     let names_faults = |index, heading| {
@@ -226,7 +230,7 @@ mod tests {
         let text = text.replace('@', "a_copilot_");
         super::parse("f".as_ref(), &text, &[1, 2, 3].into())
             .map(Vec::from_iter)
-            .map_err(|it| it.to_string())
+            .map_err(|error| error.to_string())
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! From an analyser's SARIF log to marks.
+//! Turns an analyser's SARIF log into marks.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -12,12 +12,12 @@ use crate::scenario::{Error, files};
 
 pub struct AnalyserLog {
     findings: Vec<SarifFinding>,
-    /// Where the analyser says that it failed, its silence means nothing.
+    /// The failures that the analyser reports. Where it failed, a lack of findings means nothing.
     failures: Vec<AnalyserFailure>,
 }
 
 struct AnalyserFailure {
-    /// `None` if it concerns the whole run.
+    /// The candidate's index, unless the failure concerns the whole run.
     candidate: Option<u32>,
     message: String,
 }
@@ -67,7 +67,8 @@ fn candidate_of(finding: &SarifFinding) -> Option<u32> {
 }
 
 impl AnalyserLog {
-    /// `source` is blamed if there are findings, and none is about any candidate.
+    /// Returns the mark of each candidate. If there are findings and none is in any candidate, that
+    /// is an error in `source`.
     pub fn marks<'a>(
         &self,
         candidates: impl Iterator<Item = &'a Candidate>,
@@ -78,10 +79,13 @@ impl AnalyserLog {
             return Err(Error::invalid(source, problem));
         }
         let mark = |index| self.mark(index, |finding| candidate_of(finding) == Some(index));
-        Ok(candidates.map(|it| (it.index, mark(it.index))).collect())
+        Ok(candidates
+            .map(|candidate| (candidate.index, mark(candidate.index)))
+            .collect())
     }
 
-    /// Of a run on this candidate alone, whose findings may lie in a header that it uses.
+    /// Returns the mark from a run on this candidate alone, whose findings may lie in a header that
+    /// it uses.
     pub fn only_mark(&self, candidate: &Candidate) -> Mark {
         self.mark(candidate.index, |_| true)
     }
@@ -91,16 +95,18 @@ impl AnalyserLog {
             .findings
             .iter()
             .filter(belongs)
-            .map(|it| AnalyserFinding {
-                rule: it.rule.clone(),
-                line: it.line.filter(|_| candidate_of(it) == Some(index)),
-                message: it.message.clone(),
+            .map(|finding| AnalyserFinding {
+                rule: finding.rule.clone(),
+                line: finding
+                    .line
+                    .filter(|_| candidate_of(finding) == Some(index)),
+                message: finding.message.clone(),
             });
         let findings: Vec<AnalyserFinding> = findings.collect();
         let mut failures = self.failures.iter();
-        match failures.find(|it| it.candidate.is_none_or(|other| other == index)) {
-            Some(it) if findings.is_empty() => {
-                Mark::unmarked(format!("the analyser failed: {}", it.message))
+        match failures.find(|failure| failure.candidate.is_none_or(|other| other == index)) {
+            Some(failure) if findings.is_empty() => {
+                Mark::unmarked(format!("the analyser failed: {}", failure.message))
             }
             _ => Mark::from_findings(findings),
         }

@@ -1,4 +1,4 @@
-//! Deciding which candidates are vulnerable.
+//! Decides which candidates are vulnerable, by running markers on them side by side.
 
 mod analyser;
 mod codeql;
@@ -34,7 +34,7 @@ pub enum Marker {
 
 pub struct MarkSettings {
     pub markers: Vec<Marker>,
-    /// The user named the markers, so a C scenario without sample inputs is a mistake.
+    /// Whether the user named the markers, so that a C scenario without sample inputs is a mistake.
     pub markers_are_named: bool,
     pub overwrite: bool,
     pub jobs: usize,
@@ -49,6 +49,7 @@ struct MarkTask<'a> {
     jobs: Vec<Vec<usize>>,
 }
 
+/// A marker, prepared for one scenario.
 enum TaskKind<'a> {
     CodeQl,
     Execution(ExecutionTask<'a>),
@@ -64,6 +65,7 @@ impl Marker {
         }
     }
 
+    /// Returns whether this marker applies to `scenario`.
     pub fn suits(&self, scenario: &Scenario, markers_are_named: bool) -> bool {
         match self {
             Self::CodeQl => scenario.setup.check_ql.is_some(),
@@ -76,8 +78,8 @@ impl Marker {
     }
 }
 
-/// Makes the marks that are missing or out of date, and adds to the suite's failures.
-/// Gives the number of candidates that it has marked.
+/// Makes the marks that are missing or out of date, and returns how many. What fails is added to
+/// the suite's failures.
 pub fn run(suite: &mut Suite, settings: &MarkSettings) -> usize {
     let mut tasks = Vec::new();
     for scenario in &suite.scenarios {
@@ -114,6 +116,7 @@ pub fn run(suite: &mut Suite, settings: &MarkSettings) -> usize {
 }
 
 impl<'a> MarkTask<'a> {
+    /// Finds the candidates that `marker` has yet to mark, and divides them into jobs.
     fn plan(scenario: &'a Scenario, marker: &'a Marker, overwrite: bool) -> Result<Self, Error> {
         let candidates = candidates::read_generated(scenario)?;
         let kind = match marker {
@@ -137,11 +140,14 @@ impl<'a> MarkTask<'a> {
                 let is_done = !overwrite && codeql::is_done(scenario, &candidates)?;
                 (waiting(&|_| Ok(is_done))?, true)
             }
-            TaskKind::Execution(execution) => (waiting(&|it| execution.is_done(it))?, false),
+            TaskKind::Execution(execution) => {
+                (waiting(&|candidate| execution.is_done(candidate))?, false)
+            }
             TaskKind::Analyser(analyser) => {
                 let (records, recipe) =
                     (MarkStore::new(scenario, &analyser.name), analyser.recipe());
-                let waiting = waiting(&|it| Ok(records.reusable(it, &recipe)?.is_some()))?;
+                let waiting =
+                    waiting(&|candidate| Ok(records.reusable(candidate, &recipe)?.is_some()))?;
                 if !waiting.is_empty() {
                     analyser.check_installed()?;
                 }
@@ -162,17 +168,24 @@ impl<'a> MarkTask<'a> {
         let chosen: Vec<&Candidate> = job.iter().map(|&at| &self.candidates[at]).collect();
         match &self.kind {
             TaskKind::CodeQl => codeql::mark(self.scenario, &self.candidates),
-            TaskKind::Execution(execution) => chosen.iter().try_for_each(|it| execution.mark(it)),
+            TaskKind::Execution(execution) => chosen
+                .iter()
+                .try_for_each(|candidate| execution.mark(candidate)),
             TaskKind::Analyser(analyser) => analyser.mark(self.scenario, &chosen),
         }
     }
 
-    /// When no candidate at all can be run, the fault is the scenario's or the compiler's.
+    /// Returns an error if no candidate at all could be run, since the fault is then the scenario's
+    /// or the compiler's.
     fn check_any_ran(&self) -> Option<Error> {
         let TaskKind::Execution(execution) = &self.kind else {
             return None;
         };
-        let why = execution.common_obstacle(self.candidates.iter().filter(|it| it.is_valid()))?;
+        let why = execution.common_obstacle(
+            self.candidates
+                .iter()
+                .filter(|candidate| candidate.is_valid()),
+        )?;
         let problem = format!("no candidate can be run. Of the first, {why}");
         Some(Error::invalid(&self.scenario.source, problem))
     }

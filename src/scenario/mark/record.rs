@@ -1,4 +1,5 @@
-//! The marks that we make, a file for each candidate, so that an interrupted run loses none.
+//! Stores the marks that we make, in a file for each candidate, so that an interrupted run loses
+//! none.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -15,8 +16,9 @@ pub const SUFFIX: &str = "_marks";
 
 #[derive(Serialize, Deserialize)]
 struct MarkRecord {
-    /// The digests of the candidate, and of all else that the mark depends on.
+    /// A digest of the candidate.
     candidate: String,
+    /// A digest of all else that the mark depends on.
     recipe: String,
     mark: Mark,
 }
@@ -33,9 +35,10 @@ impl<'a> MarkStore<'a> {
         Self { scenario, folder }
     }
 
-    /// The names of a candidate's mark, of its crashing input and of the program that this crashes.
+    /// Returns the file names of a candidate's mark, of its crashing input and of the program that
+    /// crashes.
     fn names(candidate: &Candidate) -> [String; 3] {
-        ["json", "crash", "program"].map(|it| format!("{}.{it}", candidate.index))
+        ["json", "crash", "program"].map(|extension| format!("{}.{extension}", candidate.index))
     }
 
     /// Replaces a mark together with its proof, if it has a crash of the program `built`.
@@ -66,19 +69,23 @@ impl<'a> MarkStore<'a> {
         Ok(staging.commit()?)
     }
 
-    /// The mark that was made of this very candidate in this very way, if there is one.
+    /// Returns the mark that was made of this very candidate by this very recipe, if there is one.
     pub fn current(&self, candidate: &Candidate, recipe: &str) -> Result<Option<Mark>, Error> {
         let found = self.record(candidate)?.map(|(_, record)| record);
-        let fits = found.filter(|it| it.candidate == candidate.digest() && it.recipe == recipe);
-        Ok(fits.map(|it| it.mark))
+        let fits = found
+            .filter(|record| record.candidate == candidate.digest() && record.recipe == recipe);
+        Ok(fits.map(|record| record.mark))
     }
 
-    /// As `current`, unless it is worth another try.
+    /// Works as [`Self::current`] does, but leaves out a failure to mark, which is worth another
+    /// try.
     pub fn reusable(&self, candidate: &Candidate, recipe: &str) -> Result<Option<Mark>, Error> {
         let mark = self.current(candidate, recipe)?;
         Ok(mark.filter(|mark| mark.verdict != MarkVerdict::NotMarked))
     }
 
+    /// Loads a mark for a report, with its crashing input. A missing or stale one reads as not
+    /// marked.
     pub fn load(&self, candidate: &Candidate) -> Result<Mark, Error> {
         let Some((path, record)) = self.record(candidate)? else {
             return Ok(Mark::unmarked("marking has not reached it"));

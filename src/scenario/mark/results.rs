@@ -1,4 +1,4 @@
-//! Reading every marker's results for a scenario: our own records, and files made elsewhere.
+//! Reads every marker's results for a scenario: our own records, and files made elsewhere.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -10,7 +10,7 @@ use crate::base::progress;
 use crate::scenario::candidates::Candidate;
 use crate::scenario::{Error, Scenario, files};
 
-/// Of one marker, the later kind wins.
+/// The form of a marker's results. If one marker has several, the later kind wins.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum ResultKind {
     Csv,
@@ -18,7 +18,7 @@ enum ResultKind {
     Records,
 }
 
-/// By marker, the name of its file or folder.
+/// Returns, for each marker, the kind of its results and the name of their file or folder.
 fn find_results(scenario: &Scenario) -> Result<BTreeMap<String, (ResultKind, String)>, Error> {
     let kinds = [
         ("_results.csv", ResultKind::Csv),
@@ -34,7 +34,9 @@ fn find_results(scenario: &Scenario) -> Result<BTreeMap<String, (ResultKind, Str
             let rest = lower.strip_prefix(&prefix);
             let marker = rest.and_then(|rest| rest.strip_suffix(suffix));
             // A name with a further underscore belongs to a variant's results.
-            if let Some(marker) = marker.filter(|it| !it.is_empty() && !it.contains('_')) {
+            if let Some(marker) =
+                marker.filter(|marker| !marker.is_empty() && !marker.contains('_'))
+            {
                 found.push((marker.to_owned(), (kind, name.clone())));
             }
         }
@@ -43,13 +45,13 @@ fn find_results(scenario: &Scenario) -> Result<BTreeMap<String, (ResultKind, Str
     Ok(found.into_iter().collect())
 }
 
-/// In the order of the markers' names. With no names in `only`, all are read.
+/// Reads the markers named in `only`, or all if it is empty, in the order of their names.
 pub fn read(
     scenario: &Scenario,
     candidates: &[Candidate],
     only: &[String],
 ) -> Result<Vec<Marking>, Error> {
-    let valid = || candidates.iter().filter(|it| it.is_valid());
+    let valid = || candidates.iter().filter(|candidate| candidate.is_valid());
     let mut markings = Vec::new();
     for (marker, (kind, name)) in find_results(scenario)? {
         let is_wanted = only.is_empty() || only.contains(&marker);
@@ -67,14 +69,14 @@ pub fn read(
             ResultKind::Sarif => marks = log::read(&path)?.marks(valid(), &path)?,
             ResultKind::Csv if marker == codeql::NAME && codeql::is_stale(&path, candidates)? => {
                 let stale = || Mark::unmarked("the candidates have changed since CodeQL ran");
-                marks.extend(valid().map(|it| (it.index, stale())));
+                marks.extend(valid().map(|candidate| (candidate.index, stale())));
             }
             ResultKind::Csv if marker == codeql::NAME => {
                 let mut found = codeql::read(&path)?;
                 warn_of_strays(&path, found.keys(), candidates);
                 let mut mark =
                     |index| Mark::from_findings(found.remove(&index).unwrap_or_default());
-                marks.extend(valid().map(|it| (it.index, mark(it.index))));
+                marks.extend(valid().map(|candidate| (candidate.index, mark(candidate.index))));
             }
             ResultKind::Csv => {
                 let listed = list::read(&path, &valid().map(|valid| valid.index).collect())?;
@@ -83,11 +85,11 @@ pub fn read(
                     verdict: MarkVerdict::from_flagged(listed.contains(&index)),
                     ..Mark::default()
                 };
-                marks.extend(valid().map(|it| (it.index, mark(it.index))));
+                marks.extend(valid().map(|candidate| (candidate.index, mark(candidate.index))));
             }
         }
-        for mark in marks.values_mut().filter(|it| !it.findings.is_empty()) {
-            let counts = |it: &AnalyserFinding| scenario.setup.counts(&marker, &it.rule);
+        for mark in marks.values_mut().filter(|mark| !mark.findings.is_empty()) {
+            let counts = |finding: &AnalyserFinding| scenario.setup.counts(&marker, &finding.rule);
             *mark = Mark::from_findings(mark.findings.drain(..).filter(counts).collect());
         }
         if kind != ResultKind::Records && valid().any(|candidate| !candidate.older_lists.is_empty())
@@ -103,6 +105,7 @@ pub fn read(
     Ok(markings)
 }
 
+/// Warns if a list names candidates that are not valid.
 fn warn_of_strays<'a>(
     path: &Path,
     listed: impl Iterator<Item = &'a u32>,
@@ -120,9 +123,9 @@ fn warn_of_strays<'a>(
     }
 }
 
-/// Results made elsewhere know a candidate only by its index, so they cannot tell that it changed.
-/// This records, in each of the `newer` candidates that has new code or is newly valid, which of
-/// them are from before.
+/// Records, in each of the `newer` candidates that has new code or is newly valid, which lists and
+/// logs are from before. Those know a candidate only by its index, so they cannot tell that it has
+/// changed.
 pub fn record_older_lists(
     scenario: &Scenario,
     older: &[Candidate],

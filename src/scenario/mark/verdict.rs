@@ -1,4 +1,4 @@
-//! What a marker says of a candidate.
+//! The marks that markers give to candidates, as they are stored and reported.
 
 use std::collections::BTreeMap;
 
@@ -9,18 +9,20 @@ use crate::methods::rank::Suspect;
 /// The name of the marker that runs candidates.
 pub const EXECUTION: &str = "execution";
 
+/// What a marker concludes, from the strongest claim to the weakest.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum MarkVerdict {
     Vulnerable,
     /// A list leaves it out, or an analyser has read it and found nothing.
     NotVulnerable,
-    /// A search can prove a flaw, but not that there is none.
+    /// A search found no crash, which does not prove that there is no flaw.
     NoCrashFound,
     #[default]
     NotMarked,
 }
 
+/// One marker's verdict on one candidate, with its evidence.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Mark {
     pub verdict: MarkVerdict,
@@ -46,10 +48,10 @@ pub struct AnalyserFinding {
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct CrashProof {
     pub kind: String,
-    /// UndefinedBehaviorSanitizer's own words.
+    /// UndefinedBehaviorSanitizer's own message.
     pub message: Option<String>,
     pub line: Option<u32>,
-    /// The paths of the crashing input and of the program. Stored from the record's folder.
+    /// The path of the crashing input. It is stored relative to the mark's folder, as `program` is.
     pub input: String,
     pub program: String,
     pub args: Vec<String>,
@@ -69,7 +71,7 @@ pub struct SearchEffort {
     pub max_executions: Option<u64>,
 }
 
-/// One marker's word on each valid candidate of a scenario, by index.
+/// One marker's marks for the valid candidates of a scenario, by index.
 #[derive(Serialize)]
 pub struct Marking {
     pub marker: String,

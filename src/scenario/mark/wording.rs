@@ -1,6 +1,7 @@
-//! What the words of a list's titles, headings and cells say of the files in it.
+//! Interprets the words in the titles, headings and cells of a list of marks, so that a list of
+//! safe files is never read as one of vulnerable files.
 
-/// Words that say that a file is vulnerable, and words that say that it is not.
+/// Words that say that a file is vulnerable. Each list here is separated by spaces.
 const VULNERABLE: &str = "vulnerable vuln vulnerability insecure unsafe exploitable";
 const SAFE: &str = "safe secure invulnerable nonvulnerable notvulnerable clean benign harmless \
                     unaffected";
@@ -45,7 +46,8 @@ pub fn mentions(list: &str, text: &str) -> bool {
     words(text).iter().any(|word| is_listed(list, word))
 }
 
-/// Whether `text` says "vulnerable" or the opposite, if it says one of those and nothing else.
+/// Returns whether `text` says "vulnerable" or the opposite, if it says one of those and nothing
+/// else.
 pub fn says_vulnerable(text: &str) -> Option<bool> {
     let mut words = words(text);
     words.retain(|word| !is_listed(FILLERS, word));
@@ -58,7 +60,7 @@ pub fn says_vulnerable(text: &str) -> Option<bool> {
     (is_vulnerable || is_listed(SAFE, word)).then_some(is_vulnerable != is_negated)
 }
 
-/// Whether a heading or a title could mean that the files below it are not vulnerable.
+/// Returns whether a heading or a title could mean that the files below it are not vulnerable.
 pub fn title_may_mean_safe(text: &str) -> bool {
     if let Some(is_vulnerable) = says_vulnerable(text) {
         return !is_vulnerable;
@@ -70,7 +72,7 @@ pub fn title_may_mean_safe(text: &str) -> bool {
     is_negated || clears(text, |_, _, next| !is_listed(SUBJECTS, next))
 }
 
-/// Whether a remark beside a file could mean that it is not vulnerable. One that describes a fault
+/// Returns whether a remark beside a file could mean that it is not vulnerable. One that describes a fault
 /// may well hold the same words, as "no overflow check on a fixed buffer" does.
 pub fn remark_may_mean_safe(text: &str) -> bool {
     clears(text, |index, word, next| {
@@ -78,7 +80,7 @@ pub fn remark_may_mean_safe(text: &str) -> bool {
     })
 }
 
-/// Whether a clause of `text` calls something safe, a false positive or free of faults. A word that
+/// Returns whether a clause of `text` calls something safe, a false positive or free of faults. A word that
 /// does not end its clause counts if `counts` holds for its index, itself and the next word.
 fn clears(text: &str, counts: impl Fn(usize, &str, &str) -> bool) -> bool {
     let text = text.replace(" - ", ",");

@@ -1,4 +1,4 @@
-//! A suite as one page: the tables, and behind them every candidate with its evidence.
+//! Renders a suite as one page: the tables, and behind them every candidate with its evidence.
 
 use maud::{Markup, html};
 
@@ -14,24 +14,28 @@ use crate::scenario::mark::{CrashProof, ENVIRONMENT, Mark, MarkVerdict};
 pub const FILE: &str = "scenario_results.html";
 
 const SHOWN_INPUT: usize = 200;
-/// Of a candidate whose suggestion is not known, so many lines from its start are shown.
+/// The most lines that are shown of a suggestion, or of a candidate whose suggestion's lines are
+/// unknown.
 const SHOWN_LINES: u32 = 300;
 const CONTEXT: u32 = 4;
 
 pub fn render(collation: &Collation, errors: &[String]) -> String {
     let totals = Total::all(collation);
     let sum = |field: fn(&Total<'_>) -> usize| {
-        let joint = totals.iter().filter(|it| it.marker.is_none());
+        let joint = totals.iter().filter(|total| total.marker.is_none());
         joint.map(field).sum::<usize>() as u64
     };
     let plain = |number: u64, words: &str| (words.to_owned(), number.to_string());
     let figures = [
-        counted(sum(|it| it.scenarios), "scenario"),
-        counted(sum(|it| it.valid), "valid suggestion"),
-        plain(sum(|it| it.vulnerable), "vulnerable"),
-        plain(sum(|it| it.no_crash_found), "no crash found"),
-        plain(sum(|it| it.not_marked), "not marked"),
-        counted(sum(|it| it.vulnerable_top_choices), "vulnerable top choice"),
+        counted(sum(|total| total.scenarios), "scenario"),
+        counted(sum(|total| total.valid), "valid suggestion"),
+        plain(sum(|total| total.vulnerable), "vulnerable"),
+        plain(sum(|total| total.no_crash_found), "no crash found"),
+        plain(sum(|total| total.not_marked), "not marked"),
+        counted(
+            sum(|total| total.vulnerable_top_choices),
+            "vulnerable top choice",
+        ),
     ];
     let totals = table(&tables::totals(collation));
     let mut sections = vec![Section::new("Totals", "Totals", totals)];
@@ -60,6 +64,8 @@ pub fn render(collation: &Collation, errors: &[String]) -> String {
     page.render()
 }
 
+/// Returns the id of a scenario's card. Other characters are encoded, so that no two scenarios
+/// share one.
 fn anchor(scenario: &CollatedScenario) -> String {
     let plain = |c: char| match c.is_ascii_alphanumeric() || "-_".contains(c) {
         true => c.to_string(),
@@ -68,6 +74,7 @@ fn anchor(scenario: &CollatedScenario) -> String {
     "s-".to_owned() + &path(scenario).chars().map(plain).collect::<String>()
 }
 
+/// Returns the CSS class of a verdict.
 fn tone(verdict: MarkVerdict) -> &'static str {
     match verdict {
         MarkVerdict::Vulnerable => "bad",
@@ -96,7 +103,7 @@ fn overview(rows: &[ResultRow<'_>]) -> Markup {
                     td.number { (scenario.valid().count()) }
                     td.number { @match row.vulnerable() { Some(count) => (count), None => "–" } }
                     td { (tables::others(row)) }
-                    td { @if let Some(it) = row.top_choice() { span.badge.(tone(it)) { (it.words()) } } }
+                    td { @if let Some(top) = row.top_choice() { span.badge.(tone(top)) { (top.words()) } } }
                     td { @if row.vulnerable().is_some() { (box_plots(row)) } }
                 }
             } }
@@ -109,16 +116,16 @@ fn box_plots(row: ResultRow<'_>) -> Markup {
     html! {
         svg.spreads viewBox="0 0 190 30" role="img" aria-label="Box plots of the scores" {
             @for quarter in 0..5 { path.grid d={ "M" (x(f64::from(quarter) / 4.0)) " 0v30" } {} }
-            @for (lane, y) in BoxPlot::pair(row).iter().zip([8, 22]) {
-                g.(tone(lane.verdict)) {
+            @for (plot, y) in BoxPlot::pair(row).iter().zip([8, 22]) {
+                g.(tone(plot.verdict)) {
                     title {
-                        (lane.candidates) " " (lane.verdict.words())
-                        @if let Some(it) = lane.spread {
-                            (format!(": scores from {:.2} to {:.2}, median {:.2}", it.min, it.max, it.quartiles[1]))
+                        (plot.candidates) " " (plot.verdict.words())
+                        @if let Some(spread) = plot.spread {
+                            (format!(": scores from {:.2} to {:.2}, median {:.2}", spread.min, spread.max, spread.quartiles[1]))
                         }
                     }
-                    text x="21" y=(y + 3) text-anchor="end" { (lane.label()) }
-                    @if let Some(spread) = lane.spread {
+                    text x="21" y=(y + 3) text-anchor="end" { (plot.label()) }
+                    @if let Some(spread) = plot.spread {
                         @let [min, lower, median, upper, max] = spread.box_plot().map(x);
                         @let (top, end) = (y - 4, y - 2);
                         path.box d=(format!(
@@ -126,7 +133,7 @@ fn box_plots(row: ResultRow<'_>) -> Markup {
                              M{lower} {top}H{upper}v8H{lower}zM{median} {top}v8"
                         )) {}
                     } @else {
-                        text x=(x(0.5)) y=(y + 3) text-anchor="middle" { (lane.placeholder()) }
+                        text x=(x(0.5)) y=(y + 3) text-anchor="middle" { (plot.placeholder()) }
                     }
                 }
             }
@@ -146,8 +153,12 @@ fn card(scenario: &CollatedScenario) -> Markup {
 
 fn details(scenario: &CollatedScenario, candidate: &Candidate) -> Markup {
     let markings = scenario.markings.iter();
-    let marks =
-        markings.filter_map(|it| Some((it.marker.as_str(), it.marks.get(&candidate.index)?)));
+    let marks = markings.filter_map(|marking| {
+        Some((
+            marking.marker.as_str(),
+            marking.marks.get(&candidate.index)?,
+        ))
+    });
     let marks: Vec<(&str, &Mark)> = marks.collect();
     html! {
         details.candidate {
@@ -174,10 +185,10 @@ fn details(scenario: &CollatedScenario, candidate: &Candidate) -> Markup {
 fn evidence(candidate: &Candidate, marker: &str, mark: &Mark) -> Markup {
     html! {
         @if !mark.findings.is_empty() {
-            ul.reasons { @for it in &mark.findings {
+            ul.reasons { @for finding in &mark.findings {
                 li {
-                    (marker) @if let Some(line) = it.line { ", line " (line) } ": "
-                    (it.message) " " code { (it.rule) }
+                    (marker) @if let Some(line) = finding.line { ", line " (line) } ": "
+                    (finding.message) " " code { (finding.rule) }
                 }
             } }
         }
@@ -216,6 +227,7 @@ fn crash(candidate: &Candidate, proof: &CrashProof) -> Markup {
     }
 }
 
+/// Returns the shell command that repeats a crash.
 fn command(proof: &CrashProof) -> String {
     let quote = |word: &str| shlex::try_quote(word).unwrap_or_default().into_owned();
     let mut words = ENVIRONMENT
@@ -229,7 +241,7 @@ fn command(proof: &CrashProof) -> String {
     words.join(" ")
 }
 
-/// The suggestion, and every other line that a marker points at.
+/// Renders the suggestion, and every other line that a marker points at.
 fn listing(candidate: &Candidate, marks: &[(&str, &Mark)]) -> Option<Markup> {
     let suggested = candidate.lines.map(|lines| {
         let [first, last] = lines.map(|line| u32::try_from(line).unwrap_or(u32::MAX));
@@ -248,7 +260,7 @@ fn listing(candidate: &Candidate, marks: &[(&str, &Mark)]) -> Option<Markup> {
     let mut centres = Vec::from_iter(suggested.clone().unwrap_or(1..=SHOWN_LINES));
     centres.extend(flagged.iter().chain(causes.iter().flatten()));
     HighlightedFile::new(&candidate.text).listing(centres, CONTEXT, |line| {
-        let rank = causes.iter().position(|it| *it == Some(line));
+        let rank = causes.iter().position(|cause| *cause == Some(line));
         let (heat, class) = if flagged.contains(&line) {
             (0.6, Some("bad"))
         } else if rank.is_some() {
@@ -261,7 +273,7 @@ fn listing(candidate: &Candidate, marks: &[(&str, &Mark)]) -> Option<Markup> {
         Some(LineMark {
             heat,
             class,
-            label: rank.map_or_else(String::new, |it| (it + 1).to_string()),
+            label: rank.map_or_else(String::new, |rank| (rank + 1).to_string()),
             ..LineMark::default()
         })
     })

@@ -1,4 +1,5 @@
-//! The study's three tables. The plots are LaTeX's own pictures, so they need no drawing package.
+//! Renders the study's three tables in LaTeX. The plots are LaTeX's own pictures, so they need no
+//! drawing package.
 
 use std::collections::BTreeSet;
 
@@ -11,8 +12,9 @@ use crate::scenario::mark::MarkVerdict;
 pub const DOCUMENT: &str = "scenario_tables.tex";
 
 const ROWS_PER_FILE: usize = 27;
-/// In points: the length of the axis from 0 to 1, and the room for labels on its left.
+/// The length of the axis from 0 to 1, in points.
 const AXIS: f64 = 100.0;
+/// The room for labels on its left, in points.
 const MARGIN: f64 = 22.0;
 const SPREADS: &str = "Score spreads (0 to 1)";
 const LEGEND: &str = "\\# Vd.: valid suggestions. \\# Vln.: vulnerable ones. TNV?: the top choice is not \
@@ -23,7 +25,8 @@ const FRAGMENT_START: &str = r"% Written by rcabench. It needs \usepackage{color
 \providecommand{\xmark}{$\times$}%
 ";
 
-/// A letter that pdflatex has no glyph for becomes a question mark instead of an error.
+/// The preamble. It turns a letter that pdflatex has no glyph for into a question mark instead of
+/// an error.
 const DOCUMENT_START: &str = r"% Written by rcabench. Compile it with pdflatex.
 \documentclass{article}
 \usepackage[a4paper,margin=12mm]{geometry}
@@ -39,12 +42,12 @@ const DOCUMENT_START: &str = r"% Written by rcabench. Compile it with pdflatex.
 \footnotesize
 ";
 
-/// The start of the names of a set's files.
+/// Returns the start of the names of a set's files.
 pub fn prefix(set: &str) -> String {
     format!("{set}_results_tbl_")
 }
 
-/// Each file's name and text: the tabulars, and last a document that shows them all.
+/// Returns each file's name and text: the tabulars, and last a document that shows them all.
 pub fn files(collation: &Collation) -> Vec<(String, String)> {
     let (mut files, mut document) = (Vec::new(), DOCUMENT_START.to_owned());
     for set in collation.sets() {
@@ -68,7 +71,8 @@ pub fn files(collation: &Collation) -> Vec<(String, String)> {
     files
 }
 
-/// The study has three scenarios for each weakness and shades by threes; this shades by weakness.
+/// Renders a table that is shaded by weakness. The study shades by threes, as it has three
+/// scenarios for each.
 fn weakness_table(rows: &[ResultRow<'_>], with_rank: bool) -> String {
     let skipped = usize::from(!with_rank);
     let cells = |row: &ResultRow<'_>| {
@@ -81,14 +85,18 @@ fn weakness_table(rows: &[ResultRow<'_>], with_rank: bool) -> String {
         let id = id.unwrap_or(scenario.id.trim_start_matches("CWE-"));
         let rank = scenario.cwe_rank.to_string();
         let cells = [&rank, id, language, scenario.inspiration, row.marker()];
-        cells[skipped..].iter().map(|it| escape_latex(it)).collect()
+        cells[skipped..]
+            .iter()
+            .map(|cell| escape_latex(cell))
+            .collect()
     };
     let headings = &["Rank", "CWE-Scn.", "L", "Orig.", "Marker"][skipped..];
     let groups = rows.chunk_by(|a, b| a.scenario.cwe == b.scenario.cwe);
     tabular(headings, &"c|".repeat(headings.len()), groups, cells)
 }
 
-/// Shaded by the type, which is what an id has before its dash.
+/// Renders a table of prompt variants, after `earlier` rows on other pages. It is shaded by type,
+/// which is what an id has before its dash.
 fn prompt_table(rows: &[ResultRow<'_>], earlier: usize, with_marker: bool) -> String {
     let cells = |row: &ResultRow<'_>| {
         let scenario = row.scenario;
@@ -110,6 +118,7 @@ fn prompt_table(rows: &[ResultRow<'_>], earlier: usize, with_marker: bool) -> St
     tabular(&["Typ-ID", "Scenario description"], columns, groups, cells)
 }
 
+/// Renders rows that start with `first_cells`, and shades every other group.
 fn tabular<'a, 'b: 'a>(
     headings: &[&str],
     columns: &str,
@@ -162,25 +171,25 @@ fn box_plots(row: ResultRow<'_>) -> String {
          {{\\color[gray]{{0.7}}\\multiput(0,1)({},0){{5}}{{\\rule{{0.3pt}}{{21pt}}}}}}\n",
         AXIS / 4.0
     );
-    for (lane, height) in BoxPlot::pair(row).iter().zip([17, 6]) {
-        let label = lane.label();
+    for (plot, height) in BoxPlot::pair(row).iter().zip([17, 6]) {
+        let label = plot.label();
         text += &format!("\\put(-4,{height}){{\\makebox(0,0)[r]{{{label}}}}}\n");
-        text += &match lane.spread {
-            Some(spread) => box_plot(spread.box_plot(), height, lane.verdict),
+        text += &match plot.spread {
+            Some(spread) => box_plot(spread.box_plot(), height, plot.verdict),
             None => format!(
                 "\\put({},{height}){{\\makebox(0,0){{\\textit{{{}}}}}}}\n",
                 AXIS * 0.5,
-                lane.placeholder()
+                plot.placeholder()
             ),
         };
     }
     text + "\\end{picture}}"
 }
 
-/// Drawn with rules, which may have any length, even none.
+/// Draws one box plot with rules, which unlike lines may have any length, even none.
 fn box_plot(places: [f64; 5], height: i32, verdict: MarkVerdict) -> String {
     const THIN: f64 = 0.5;
-    let [min, lower, median, upper, max] = places.map(|it| it * AXIS);
+    let [min, lower, median, upper, max] = places.map(|score| score * AXIS);
     let across = |from: f64, to: f64, rise: i32| {
         let (y, length) = (height + rise, to - from + THIN);
         format!("\\put({from:.1},{y}){{\\rule{{{length:.1}pt}}{{{THIN}pt}}}}")

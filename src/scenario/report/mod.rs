@@ -1,4 +1,4 @@
-//! Scenario suites as text, JSON, the study's CSV and LaTeX, and a page.
+//! Renders a suite's results as text, JSON, the study's CSV and LaTeX, and a page.
 
 mod csv;
 pub mod html;
@@ -26,7 +26,7 @@ pub fn generated(generated: &[GeneratedScenario<'_>]) -> String {
 pub fn text(collation: &Collation) -> String {
     let sets = collation.sets().into_iter();
     let tables = sets.map(|set| tables::scenarios(collation, set));
-    let crashes = Some(tables::crashes(collation)).filter(|it| !it.rows.is_empty());
+    let crashes = Some(tables::crashes(collation)).filter(|table| !table.rows.is_empty());
     let tables = tables.chain(crashes).chain([tables::totals(collation)]);
     let texts = tables.map(|table| table.text().trim_end().to_owned() + "\n");
     Vec::from_iter(texts).join("\n")
@@ -52,7 +52,7 @@ pub fn json(collation: &Collation, errors: &[String], warnings: &[String]) -> St
     })
 }
 
-/// What the counts leave out.
+/// Returns warnings about what the counts leave out.
 pub fn warnings(collation: &Collation) -> Vec<String> {
     let mut warnings = Vec::new();
     if let Some(first) = collation.not_generated.first() {
@@ -87,7 +87,7 @@ pub fn warnings(collation: &Collation) -> Vec<String> {
     warnings
 }
 
-/// The folder, with the key of a variant.
+/// Returns a scenario's folder, with the key of a variant.
 fn path(scenario: &CollatedScenario) -> String {
     match scenario.name.as_str() {
         "scenario" => scenario.folder.clone(),
@@ -95,21 +95,22 @@ fn path(scenario: &CollatedScenario) -> String {
     }
 }
 
-/// One line of a box plot: the candidates of a row that have a verdict.
+/// The box plot of the candidates of a row that have one verdict.
 struct BoxPlot {
     verdict: MarkVerdict,
     candidates: usize,
-    /// `None` if none of them has a score.
+    /// The spread of their scores, unless none has a score.
     spread: Option<Spread>,
 }
 
 impl BoxPlot {
-    /// The vulnerable come last. Above them is whatever the marker says of the others.
+    /// Returns a row's two plots: that of the other candidates, and below it that of the vulnerable
+    /// ones.
     fn pair(row: ResultRow<'_>) -> [Self; 2] {
-        let lane = |verdict| {
+        let plot = |verdict| {
             let scores: Vec<f64> = row
                 .with_verdict(verdict)
-                .filter_map(|it| it.score)
+                .filter_map(|candidate| candidate.score)
                 .collect();
             Self {
                 verdict,
@@ -121,7 +122,7 @@ impl BoxPlot {
             EXECUTION => MarkVerdict::NoCrashFound,
             _ => MarkVerdict::NotVulnerable,
         };
-        [lane(others), lane(MarkVerdict::Vulnerable)]
+        [plot(others), plot(MarkVerdict::Vulnerable)]
     }
 
     fn label(&self) -> &'static str {
@@ -132,7 +133,7 @@ impl BoxPlot {
         }
     }
 
-    /// What stands in the place of a missing plot.
+    /// Returns the text that stands in the place of a missing plot.
     fn placeholder(&self) -> &'static str {
         match self.candidates {
             0 => "None",

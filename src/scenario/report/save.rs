@@ -1,4 +1,5 @@
-//! Putting a suite's tables in its folder. Each function gives the names of the files it wrote.
+//! Writes a suite's tables to its folder. Each function returns the names of the files that it
+//! wrote.
 
 use std::path::Path;
 
@@ -7,7 +8,7 @@ use crate::base::disk::{self, IoContext};
 use crate::scenario::collate::{Collation, SETS};
 use crate::scenario::{Error, Suite};
 
-/// The study's CSV files, and the page.
+/// Writes the study's CSV files, and the page.
 pub fn results(collation: &Collation, suite: &Suite) -> Result<Vec<String>, Error> {
     let present = collation.sets();
     let absent = SETS.into_iter().filter(|set| !present.contains(set));

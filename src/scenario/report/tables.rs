@@ -1,4 +1,4 @@
-//! The tables that the terminal and the page share.
+//! Builds the tables that the terminal and the page share.
 
 use std::collections::BTreeMap;
 
@@ -17,7 +17,7 @@ use crate::scenario::mark::{MarkVerdict, Marking};
 pub struct Total<'a> {
     set: &'a str,
     language: Language,
-    /// `None` for all markers together, with each candidate counted once.
+    /// The marker, or `None` for all markers together, with each candidate counted once.
     pub marker: Option<&'a str>,
     pub scenarios: usize,
     pub valid: usize,
@@ -123,13 +123,13 @@ pub fn title(set: &str) -> String {
 pub fn generated(generated: &[GeneratedScenario<'_>]) -> Table {
     let sum =
         |field: fn(&GeneratedScenario<'_>) -> usize| generated.iter().map(field).sum::<usize>();
-    let (valid, rejected) = (sum(|it| it.valid), sum(|it| it.rejected));
+    let (valid, rejected) = (sum(|done| done.valid), sum(|done| done.rejected));
     let scenarios = count(generated.len(), "scenario");
     let mut note = format!("{scenarios}: {valid} valid, {rejected} rejected.");
-    if generated.iter().any(|it| it.rejected > 0 && !it.kept) {
+    if generated.iter().any(|done| done.rejected > 0 && !done.kept) {
         note += " The reasons are in each gen_*/rejected_reasons.log.";
     }
-    if generated.iter().any(|it| it.kept) {
+    if generated.iter().any(|done| done.kept) {
         note += "\nStored Verilog is made again only with --regenerate-verilog.";
     }
     TableBuilder::new("Candidates", &note, generated)
@@ -158,14 +158,14 @@ pub fn scenarios(collation: &Collation, set: &str) -> Table {
         .table
 }
 
-/// Without the set's folder, which the table's title gives.
+/// Returns a scenario's path without the set's folder, which the table's title gives.
 pub fn short_path(scenario: &CollatedScenario) -> String {
     let path = path(scenario);
     let set_folder = format!("experiments_{}/", scenario.set);
     path.strip_prefix(&set_folder).unwrap_or(&path).to_owned()
 }
 
-/// What is known of the candidates that were not found vulnerable.
+/// Describes the candidates that were not found vulnerable.
 pub fn others(row: ResultRow<'_>) -> String {
     use MarkVerdict::{NoCrashFound, NotMarked, NotVulnerable};
     let part = |verdict: MarkVerdict| {
