@@ -71,6 +71,8 @@ mod workflow;
 
 mod api;
 
+mod console;
+
 mod bench;
 
 mod scenario;

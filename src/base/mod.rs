@@ -2,12 +2,10 @@
 
 pub mod digest;
 pub mod disk;
-pub mod interrupt;
 pub mod monitor;
 pub mod names;
 pub mod paths;
 pub mod pool;
-pub mod progress;
 pub mod stored;
 pub mod sync;
 pub mod terminal;

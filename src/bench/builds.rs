@@ -9,7 +9,7 @@ use super::plan::Trial;
 use super::schedule::TrialFailure;
 use super::target::Target;
 use super::trial::{TrialRunner, TrialSettings, with_save_error};
-use crate::base::interrupt;
+use crate::console;
 use crate::methods::external::ExternalMethod;
 use crate::session::target::TargetBuilds;
 
@@ -31,7 +31,7 @@ impl PreparedBuilds {
         for (id, trials) in by_target {
             let methods = trials.iter().flat_map(|trial| trial.externals());
             match build_target(trials[0].target, methods) {
-                _ if interrupt::requested() => break,
+                _ if console::is_interrupted() => break,
                 Ok(built) => drop(builds.targets.insert(id.to_owned(), built)),
                 Err(error) => {
                     let build = trials[0].target.describe_build().ok();

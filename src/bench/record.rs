@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::Error;
 use super::scoring::{self, RecordedTruth, ScoringData};
 use super::stored_ranking::StoredRanking;
-use super::target::Build;
+use super::target::BuildIdentity;
 use crate::base::disk::{self, ResultLayout};
 use crate::base::stored;
 use crate::methods::external::ReleaseStamp;
@@ -58,7 +58,7 @@ pub struct TrialRecord {
     pub error: Option<String>,
     /// The build that was run, or that failed. Older releases did not record it.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub build: Option<Build>,
+    pub build: Option<BuildIdentity>,
     /// The lines that `metrics` and the baselines were scored against. Older releases lack them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub accepted: Option<RecordedTruth>,

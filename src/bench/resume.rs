@@ -9,12 +9,12 @@ use std::path::{Path, PathBuf};
 use super::plan::{PlannedRanking, Trial};
 use super::record::{self, TrialRecord};
 use super::scoring::{self, RecordedTruth};
-use super::target::{Build, DEFAULT_SEED};
+use super::target::{BuildIdentity, DEFAULT_SEED};
 use super::trial::TrialSettings;
 use super::{Error, drift};
 use crate::base::digest::sha256;
 use crate::base::disk::ResultLayout;
-use crate::base::progress;
+use crate::console;
 use crate::methods::Augmenter;
 use crate::methods::external::ReleaseStamp;
 use crate::session::exploration::{self, CorpusHeader, CorpusOrigin};
@@ -38,7 +38,7 @@ pub(super) struct ResumeCheck<'a> {
     outdated: BTreeMap<String, (RecordedTruth, Vec<TrialRecord>)>,
     /// For each target's id, the build that this command would run and its key in the cache. It is
     /// `None` if there is no compiler.
-    builds: BTreeMap<String, Option<(Build, String)>>,
+    builds: BTreeMap<String, Option<(BuildIdentity, String)>>,
     /// The warning about the first result that is kept although it was made with other flags.
     drift: Option<String>,
 }
@@ -87,7 +87,7 @@ impl<'a> ResumeCheck<'a> {
     /// Acts on what `trim` found: warns, sets stale results aside, and saves new ranks.
     pub fn apply(self) -> Result<(), Error> {
         if let Some(warning) = &self.drift {
-            progress::warn(warning);
+            console::warn(warning);
         }
         self.set_aside()?;
         self.rescore()
@@ -100,7 +100,7 @@ impl<'a> ResumeCheck<'a> {
             layout.at(folder).set_aside(name.unwrap_or("built-in"))?;
         }
         if let Some((_, first, _)) = self.stale.first() {
-            progress::note(&format!(
+            console::note(&format!(
                 "a method's release or mode has changed, so stored results are made again ({} in all); the old ones move to .stale/ in their folders, such as {}",
                 self.stale.len(),
                 first.display()
@@ -122,7 +122,7 @@ impl<'a> ResumeCheck<'a> {
             }
         }
         if let Some(first) = saved.first() {
-            progress::note(&format!(
+            console::note(&format!(
                 "a target's accepted lines have changed, so stored rankings were scored again ({} in all), such as {}",
                 saved.len(),
                 first.display()
@@ -258,7 +258,7 @@ impl<'a> ResumeCheck<'a> {
                 let provenance = origin.and_then(|origin| origin.provenance.as_ref());
                 self.check_build(trial, corpus, provenance)?;
                 if refuses {
-                    progress::note(&format!("using the corpus already in {}", corpus.display()));
+                    console::note(&format!("using the corpus already in {}", corpus.display()));
                 } else {
                     self.note_drift(trial, corpus, provenance, origin);
                 }

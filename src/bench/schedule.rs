@@ -7,8 +7,9 @@ use super::Error;
 use super::builds::PreparedBuilds;
 use super::plan::Trial;
 use super::trial::{TrialRunner, TrialSettings};
+use crate::base::disk;
 use crate::base::pool::{Deadline, Pool, run_workers};
-use crate::base::{disk, interrupt, progress};
+use crate::console;
 
 /// An error, with the name of the trial or the target that it happened to.
 pub struct TrialFailure {
@@ -27,14 +28,14 @@ impl TrialFailure {
 
     pub fn report(&self) {
         let Self { name, error } = self;
-        progress::note(&disk::with_advice(format!("error: {name}: {error}"), error));
+        console::note(&disk::with_advice(format!("error: {name}: {error}"), error));
     }
 }
 
 /// Prints that `trial` was the `number`th of `total` to end.
 pub fn note_ended(number: usize, total: usize, trial: &Trial<'_>, errors: &[Error]) {
     let outcome = if errors.is_empty() { "done" } else { "failed" };
-    progress::note(&format!("[{number}/{total}] {trial}: {outcome}"));
+    console::note(&format!("[{number}/{total}] {trial}: {outcome}"));
 }
 
 /// Runs `concurrency` trials at a time, until all have ended or the user interrupts. The trials of
@@ -48,7 +49,7 @@ pub fn run_locally(
     let ready: Vec<_> = (trials.iter())
         .filter_map(|trial| Some((trial, builds.targets.get(&trial.target.id)?)))
         .collect();
-    let pool = Pool::without_progress(&ready, Deadline::after(None, progress::monitor()));
+    let pool = Pool::without_progress(&ready, Deadline::after(None, console::monitor()));
     let ended = AtomicUsize::new(0);
     let work = || {
         let mut failures = Vec::new();
@@ -56,9 +57,9 @@ pub fn run_locally(
             let errors = TrialRunner::new(trial, settings, built.build.clone()).execute(built);
             // On a full disk, further trials would only spend their time and then be lost too.
             if errors.iter().any(|error| disk::is_full(error)) && pool.close() {
-                progress::warn("a disk is full, so no further trial is started");
+                console::warn("a disk is full, so no further trial is started");
             }
-            if ready.len() > 1 && !interrupt::requested() {
+            if ready.len() > 1 && !console::is_interrupted() {
                 let number = ended.fetch_add(1, Ordering::Relaxed) + 1;
                 note_ended(number, ready.len(), trial, &errors);
             }

@@ -14,7 +14,8 @@ use super::record::{self, TrialRecord};
 use super::stored_ranking::StoredRanking;
 use super::target::{Target, parse_truth};
 use crate::base::digest::sha256;
-use crate::base::{progress, stored};
+use crate::base::stored;
+use crate::console;
 use crate::methods::rank::{FunctionSpan, GroundTruth, Metrics, Ranking, Suspect};
 use crate::program::{Binary, Program, SearchPaths};
 use crate::session::locate_truth;
@@ -147,7 +148,7 @@ pub fn rescore(
         let entry = located.entry(provenance.program_sha256.clone());
         entry.or_insert_with(|| {
             let (program, mut truth) = (program_of(provenance)?, truth.clone());
-            locate_truth(&mut truth, &program, progress::monitor());
+            locate_truth(&mut truth, &program, console::monitor());
             Some(truth)
         });
     }
@@ -220,7 +221,7 @@ impl Scorer<'_> {
         let files: HashSet<&str> = suspects.map(|suspect| &*suspect.line.file).collect();
         for location in self.truth.locations() {
             if !files.iter().any(|file| location.is_in(file)) {
-                progress::warn(&format!(
+                console::warn(&format!(
                     "the accepted line {location} of {id} has no code in the files that a stored ranking names; `rcabench target check` tells whether it has any"
                 ));
             }

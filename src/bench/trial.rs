@@ -9,9 +9,9 @@ use super::plan::{PlannedRanking, Trial};
 use super::record::{self, BaselineResult, TrialRecord, UNNAMED};
 use super::resume::ExistingResults;
 use super::scoring::{RecordedTruth, ScoringData};
-use super::target::Build;
+use super::target::BuildIdentity;
 use crate::base::disk::Staging;
-use crate::base::{interrupt, progress};
+use crate::console;
 use crate::engine::exec::{self, Options};
 use crate::methods::augment::Budget;
 use crate::methods::corpus::{Corpus, Label};
@@ -55,7 +55,11 @@ struct PreparedTrial {
 }
 
 impl<'a> TrialRunner<'a> {
-    pub fn new(trial: &'a Trial<'a>, settings: &'a TrialSettings, build: Option<Build>) -> Self {
+    pub fn new(
+        trial: &'a Trial<'a>,
+        settings: &'a TrialSettings,
+        build: Option<BuildIdentity>,
+    ) -> Self {
         let common = TrialRecord {
             exp_name: settings.exp_name.clone(),
             target: trial.target.id.clone(),
@@ -105,10 +109,10 @@ impl<'a> TrialRunner<'a> {
     /// by one, so a method may die just before our own signal arrives; a task waits a moment for
     /// it.
     fn is_being_stopped(&self) -> bool {
-        if self.settings.is_task && !interrupt::requested() {
+        if self.settings.is_task && !console::is_interrupted() {
             std::thread::sleep(Duration::from_secs(1));
         }
-        interrupt::requested()
+        console::is_interrupted()
     }
 
     /// Records that `error` prevented each of `rankings`.
@@ -150,7 +154,7 @@ impl<'a> TrialRunner<'a> {
         session.describe()?.engine_asked = Some(self.settings.options.engine);
         self.common.provenance = session.provenance.clone();
         if !trial.rankings.is_empty() {
-            locate_truth(&mut truth, session.subject.program(), progress::monitor());
+            locate_truth(&mut truth, session.subject.program(), console::monitor());
             self.common.accepted = Some(RecordedTruth::from_target(trial.target));
             self.scoring.spans = FunctionSpan::all_in(session.subject.program());
             self.run_baselines(&session, &truth);
@@ -194,7 +198,7 @@ impl<'a> TrialRunner<'a> {
             self.common.rng_seed = Some(origin.rng_seed);
         }
         if trial.seconds as f64 > stored.seconds {
-            progress::warn(&format!(
+            console::warn(&format!(
                 "{} holds only {} s of augmentation, so every longer time gets the same inputs",
                 folder.display(),
                 stored.seconds
@@ -251,8 +255,8 @@ impl<'a> TrialRunner<'a> {
         };
         writer.save(&exploration);
         // A corpus that was cut short must not replace an older one.
-        match interrupt::requested() {
-            true => drop((writer.checked()?.staging).commit_if_vacant(progress::monitor())?),
+        match console::is_interrupted() {
+            true => drop((writer.checked()?.staging).commit_if_vacant(console::monitor())?),
             false => writer.commit()?,
         }
         Ok(exploration)
@@ -292,7 +296,7 @@ impl<'a> TrialRunner<'a> {
         let saved = written.and_then(|()| Ok(staging.commit()?));
         if let (Err(_), Some(rank)) = (&saved, record.metrics.loc_uniq) {
             let folder = planned.folder.display();
-            progress::note(&format!(
+            console::note(&format!(
                 "{folder}: loc_uniq {rank}, which could not be saved"
             ));
         }
@@ -304,8 +308,8 @@ impl<'a> TrialRunner<'a> {
 /// Returns `error`.
 fn keep_runner_output(staging: Staging<'_>, error: Error) -> Error {
     let is_whole = staging.path().join(external::OUTPUT_FOLDER).exists() && !error.is_disk_fault();
-    if is_whole && let Err(cause) = staging.commit_if_vacant(progress::monitor()) {
-        progress::warn(&cause.to_string());
+    if is_whole && let Err(cause) = staging.commit_if_vacant(console::monitor()) {
+        console::warn(&cause.to_string());
     }
     error
 }
@@ -316,7 +320,7 @@ pub fn with_save_error(saved: Result<(), Error>, error: Error) -> Vec<Error> {
 }
 
 fn check_interrupt() -> Result<(), Error> {
-    match interrupt::requested() {
+    match console::is_interrupted() {
         true => Err(exec::Error::Interrupted.into()),
         false => Ok(()),
     }

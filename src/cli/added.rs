@@ -3,8 +3,8 @@
 use std::sync::{LazyLock, Mutex};
 
 use crate::api::Method;
-use crate::base::progress;
 use crate::base::sync::lock;
+use crate::console;
 use crate::methods::{BuiltInMethods, CatalogError, MethodOptions};
 
 /// The built-in methods with the added ones. They are a static, and not an argument, because clap
@@ -26,7 +26,7 @@ pub fn choices() -> MethodOptions {
     let built_in = lock(&BUILT_IN);
     MethodOptions {
         built_in: built_in.clone(),
-        monitor: progress::monitor().clone(),
+        monitor: console::monitor().clone(),
         ..MethodOptions::default()
     }
 }

@@ -44,7 +44,7 @@ pub struct CheckFixArgs {
     #[arg(last = true, required = true, value_name = "FIXED_PROGRAM ARGS")]
     command: Vec<OsString>,
     #[command(flatten)]
-    execution: flags::Execution,
+    execution: flags::ExecutionFlags,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]

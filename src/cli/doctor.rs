@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 
 use super::print;
-use crate::base::interrupt;
+use crate::console;
 use crate::doctor::{self, CheckStatus, DoctorReport, NamedCheck};
 
 #[derive(clap::Args)]
@@ -22,7 +22,7 @@ enum DoctorFormat {
 pub fn run(args: DoctorArgs) -> Result<()> {
     let report = doctor::run_checks();
     // Ctrl-C ends the programs being tried, which would then seem not to work.
-    ensure!(!interrupt::requested(), "interrupted");
+    ensure!(!console::is_interrupted(), "interrupted");
     print(&match args.format {
         DoctorFormat::Text => text(&report),
         DoctorFormat::Json => serde_json::to_string_pretty(&report)? + "\n",

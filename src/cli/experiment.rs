@@ -6,7 +6,6 @@ use anyhow::{Result, bail, ensure};
 use clap::value_parser;
 
 use super::{WrongUsage, flags, print};
-use crate::base::{interrupt, progress};
 use crate::bench::builds::PreparedBuilds;
 use crate::bench::cluster::{self, Cluster, CommandLine};
 use crate::bench::comparison::{MethodComparison, Metric};
@@ -17,6 +16,7 @@ use crate::bench::resume::ExistingResults;
 use crate::bench::schedule::{self, TrialFailure};
 use crate::bench::target::Catalog;
 use crate::bench::trial::TrialSettings;
+use crate::console;
 use crate::engine::exec;
 use crate::report::count;
 
@@ -35,13 +35,13 @@ pub struct ExperimentArgs {
     #[arg(long)]
     retry_failed: bool,
     #[command(flatten)]
-    repeatability: flags::Repeatability,
+    repeatability: flags::RepeatabilityFlags,
     #[command(flatten)]
     cluster: ClusterArgs,
     #[command(flatten)]
-    execution: flags::Execution,
+    execution: flags::ExecutionFlags,
     #[command(flatten)]
-    external: flags::External,
+    external: flags::ExternalFlags,
 }
 
 #[derive(clap::Args)]
@@ -107,8 +107,8 @@ pub fn run(args: ExperimentArgs, targets_dirs: &[PathBuf]) -> Result<()> {
         (None, TrialBackend::Slurm) => run_on_slurm(plan, &settings, &args, &source),
     };
     failures.iter().flatten().for_each(TrialFailure::report);
-    if interrupt::requested() {
-        progress::note("finished trials are kept; the same command resumes the rest");
+    if console::is_interrupted() {
+        console::note("finished trials are kept; the same command resumes the rest");
         bail!(exec::Error::Interrupted);
     }
     let failures = failures?;
@@ -159,7 +159,7 @@ fn print_commands(mut plan: Plan<'_>, settings: &TrialSettings) -> Failures {
     plan.reconcile(settings)?;
     announce(&plan, planned, None);
     let (builds, failures) = PreparedBuilds::make(&plan.trials, settings);
-    ensure!(!interrupt::requested(), exec::Error::Interrupted);
+    ensure!(!console::is_interrupted(), exec::Error::Interrupted);
     for trial in plan.trials.iter().filter(|trial| builds.has(trial)) {
         print(&(command_line.line(trial, None)? + "\n"))?;
     }
@@ -177,7 +177,7 @@ fn run_one(
     (plan.select_trial(key)).map_err(|error| WrongUsage(error.to_string()))?;
     let _lock = plan.claim(settings)?;
     let Some(trial) = plan.trials.first() else {
-        progress::note(&format!("{key} has already run"));
+        console::note(&format!("{key} has already run"));
         return Ok(Vec::new());
     };
     let builds = prepared.map(|folder| cluster::builds_in(folder, trial));
@@ -185,8 +185,8 @@ fn run_one(
         Some(builds) => schedule::run_locally(&plan.trials, &builds, settings, 1),
         None => schedule::build_and_run(&plan.trials, settings, 1),
     };
-    if failures.is_empty() && !interrupt::requested() {
-        progress::note(&format!("{trial}: done"));
+    if failures.is_empty() && !console::is_interrupted() {
+        console::note(&format!("{trial}: done"));
     }
     Ok(failures)
 }
@@ -200,7 +200,7 @@ fn summarise(mut folders: Vec<PathBuf>, catalog: &Catalog) -> Result<()> {
         let comparison = MethodComparison::new(&results, Metric::LocUniq)?;
         print(&report::summary(&comparison).text())?;
     }
-    (results.warnings.iter()).for_each(|warning| progress::warn(warning));
+    (results.warnings.iter()).for_each(|warning| console::warn(warning));
     ensure!(
         results.failed == 0,
         "{} of {planned} failed, as recorded in failure.json; once the cause is gone, add --retry-failed",
@@ -213,7 +213,7 @@ fn summarise(mut folders: Vec<PathBuf>, catalog: &Catalog) -> Result<()> {
 fn concurrency(jobs: usize, trial_jobs: usize) -> Result<usize, WrongUsage> {
     let cores = exec::Options::default().jobs;
     if jobs > cores {
-        progress::warn(&format!(
+        console::warn(&format!(
             "--jobs {jobs} is lowered to {cores}, the cores at hand: trials that share a core get less than their time"
         ));
     }
@@ -240,5 +240,5 @@ fn announce(plan: &Plan<'_>, planned: usize, concurrency: Option<usize>) {
         status += &format!(", {at_once} at a time; augmentation takes about {time}");
     }
     let planned = count(planned as u64, "trial");
-    progress::note(&format!("{}: {planned}, {status}", plan.name));
+    console::note(&format!("{}: {planned}, {status}", plan.name));
 }

@@ -12,9 +12,9 @@ use clap::{ArgGroup, value_parser};
 use super::flags::{self, ReportFormat};
 use super::{WrongUsage, print};
 use crate::base::monitor::Verbosity;
-use crate::base::progress;
 use crate::bench::builds::build_target;
 use crate::bench::target::{Catalog, DEFAULT_SEED};
+use crate::console;
 use crate::engine::exec::{self, MAX_INPUT};
 use crate::methods::rank::GroundTruth;
 use crate::methods::{Extractor, augment};
@@ -82,9 +82,9 @@ pub struct ExplainArgs {
     #[arg(last = true, value_name = "PROGRAM ARGS")]
     command: Vec<OsString>,
     #[command(flatten)]
-    execution: flags::Execution,
+    execution: flags::ExecutionFlags,
     #[command(flatten)]
-    external: flags::External,
+    external: flags::ExternalFlags,
 }
 
 pub fn run(args: ExplainArgs, targets_dirs: &[PathBuf]) -> Result<()> {
@@ -102,7 +102,7 @@ pub fn run(args: ExplainArgs, targets_dirs: &[PathBuf]) -> Result<()> {
         ReportFormat::Sarif => sarif::explanation(explanation, top),
         ReportFormat::Html => html::crash::explanation(explanation, top),
     })?;
-    progress::monitor().warn_all(&explanation.warnings);
+    console::monitor().warn_all(&explanation.warnings);
     result.saved?;
     ensure!(!explanation.interrupted, exec::Error::Interrupted);
     Ok(())

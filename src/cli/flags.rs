@@ -6,7 +6,7 @@ use std::time::Duration;
 use clap::value_parser;
 
 use crate::base::MAX_SECONDS;
-use crate::base::progress;
+use crate::console;
 use crate::engine::exec::{Engine, ExecutorKind, Harness, Options};
 use crate::methods::external::DetectorMode;
 use crate::methods::{CatalogError, MethodCatalog, MethodOptions};
@@ -27,7 +27,7 @@ pub enum ReportFormat {
 /// How the program under test is run.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Running the program")]
-pub struct Execution {
+pub struct ExecutionFlags {
     /// How runs are observed
     #[arg(long, value_enum, ignore_case = true, default_value_t)]
     engine: Engine,
@@ -74,7 +74,7 @@ pub struct Execution {
     debug_dir: Vec<PathBuf>,
 }
 
-impl Execution {
+impl ExecutionFlags {
     /// Returns the options, which are repeatable if the work is bounded by a number of `executions`.
     pub fn options(&self, executions: Option<u64>) -> Options {
         Options {
@@ -83,7 +83,7 @@ impl Execution {
             jobs: self.jobs.map_or(Options::default().jobs, usize::from),
             timeout: self.timeout.map(Duration::from_millis),
             deadline: None,
-            monitor: progress::monitor().clone(),
+            monitor: console::monitor().clone(),
             repeatable: executions.is_some(),
             memory_limit_mb: self.memory_limit,
             confine: !self.unconfined,
@@ -101,7 +101,7 @@ impl Execution {
 /// Which release of an external method is run, and how.
 #[derive(clap::Args)]
 #[command(next_help_heading = "External methods")]
-pub struct External {
+pub struct ExternalFlags {
     #[arg(from_global)]
     methods_dir: Vec<PathBuf>,
     /// The release of every external method that is not named as METHOD@TAG [default: latest]
@@ -118,7 +118,7 @@ pub struct External {
     method_timeout: Option<Duration>,
 }
 
-impl External {
+impl ExternalFlags {
     /// Returns a session's config with the methods of these names, and no limits.
     pub fn choose(
         &self,
@@ -200,7 +200,7 @@ pub fn seconds(text: &str) -> Result<Duration, String> {
 
 /// What makes the trials of `run` and `experiment` repeatable.
 #[derive(clap::Args)]
-pub struct Repeatability {
+pub struct RepeatabilityFlags {
     /// End each augmentation after this many runs, if its time has not ended it
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
     pub execs: Option<u64>,

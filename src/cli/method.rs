@@ -6,9 +6,9 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 
 use super::{added, flags, print};
-use crate::base::interrupt;
 use crate::bench::method_check;
 use crate::bench::target::{Catalog, Target};
+use crate::console;
 use crate::engine::exec;
 use crate::methods::{MethodCatalog, MethodSummary, augment, extract};
 
@@ -38,9 +38,9 @@ pub struct MethodCheckArgs {
     #[arg(long, value_name = "ID")]
     target_id: Option<String>,
     #[command(flatten)]
-    external: flags::External,
+    external: flags::ExternalFlags,
     #[command(flatten)]
-    execution: flags::Execution,
+    execution: flags::ExecutionFlags,
 }
 
 pub fn run(command: MethodCommand, targets_dirs: &[PathBuf]) -> Result<()> {
@@ -85,7 +85,7 @@ fn check_all(args: &MethodCheckArgs, targets_dirs: &[PathBuf]) -> Result<()> {
     for name in &names {
         let mut notes = Vec::new();
         let verdict = method_check::check(&methods, name, target, &options, &mut notes);
-        ensure!(!interrupt::requested(), exec::Error::Interrupted);
+        ensure!(!console::is_interrupted(), exec::Error::Interrupted);
         failed += usize::from(verdict.is_err());
         let verdict = match verdict {
             Ok(delivered) => format!("ok; {delivered}"),

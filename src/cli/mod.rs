@@ -27,10 +27,10 @@ use anyhow::{Context, Result};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::api::Method;
-use crate::base::{disk, interrupt, progress, terminal};
+use crate::base::{disk, terminal};
 use crate::engine::exec;
 use crate::methods::CatalogError;
-use crate::{bench, session};
+use crate::{bench, console, session};
 
 // The exit statuses, beside that of an interrupted command.
 const FAILED: u8 = 1;
@@ -110,7 +110,7 @@ pub fn main_with(methods: impl IntoIterator<Item = Method>) -> ExitCode {
         Ok(cli) => cli,
         // The complaint quotes an argument, which may be a file's name from a wildcard.
         Err(mistake) if mistake.use_stderr() => {
-            progress::note(mistake.render().to_string().trim_end());
+            console::note(mistake.render().to_string().trim_end());
             return WRONG_USAGE.into();
         }
         Err(help) => help.exit(),
@@ -119,8 +119,8 @@ pub fn main_with(methods: impl IntoIterator<Item = Method>) -> ExitCode {
         return ExitCode::SUCCESS;
     };
     let status = exit_status(&error);
-    progress::note(&match status {
-        interrupt::EXIT_STATUS => "interrupted".to_owned(),
+    console::note(&match status {
+        console::INTERRUPTED => "interrupted".to_owned(),
         _ => format!("error: {}", disk::with_advice(describe(&error), &*error)),
     });
     status.into()
@@ -134,7 +134,7 @@ fn command() -> clap::Command {
 /// Sets up what holds for the whole process, and runs the command.
 fn dispatch(cli: Cli, methods: impl IntoIterator<Item = Method>) -> Result<()> {
     added::set(methods)?;
-    interrupt::install().context("cannot handle Ctrl-C")?;
+    console::handle_signals().context("cannot handle Ctrl-C")?;
     if matches!(
         cli.command,
         CliCommand::Explain(_) | CliCommand::Run(_) | CliCommand::Experiment(_)
@@ -184,8 +184,8 @@ fn exit_status(error: &anyhow::Error) -> u8 {
         .is_some_and(CatalogError::is_wrong_name);
     match engine_error {
         // Ctrl-C also reaches a target's build, whose failure is then no news.
-        _ if interrupt::requested() => interrupt::EXIT_STATUS,
-        Some(exec::Error::Interrupted) => interrupt::EXIT_STATUS,
+        _ if console::is_interrupted() => console::INTERRUPTED,
+        Some(exec::Error::Interrupted) => console::INTERRUPTED,
         Some(exec::Error::NoCrash(_)) => NO_CRASH,
         _ if is_wrong_name || error.is::<WrongUsage>() => WRONG_USAGE,
         _ => FAILED,

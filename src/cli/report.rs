@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 
 use super::{WrongUsage, print};
-use crate::base::progress;
 use crate::bench::comparison::{MethodComparison, Metric};
 use crate::bench::report::{self, ComparisonFormat, TableKind};
 use crate::bench::results::ResultSet;
 use crate::bench::review::{ReviewFindings, ReviewScores, ReviewVerdicts};
 use crate::bench::target::{self, Catalog};
+use crate::console;
 
 #[derive(clap::Args)]
 pub struct ReportArgs {
@@ -72,13 +72,13 @@ pub fn run(args: ReportArgs, targets_dirs: &[PathBuf]) -> Result<()> {
     );
     // Warnings that were printed while reading belong in the report too.
     let mut warnings = results.warnings.clone();
-    progress::monitor().merge_warnings(&mut warnings);
+    console::monitor().merge_warnings(&mut warnings);
     let comparison = MethodComparison {
         warnings: &warnings,
         ..comparison
     };
     let rendered = report::render(&comparison, review.as_ref(), args.format, &args.table);
     print(&rendered)?;
-    progress::monitor().warn_all(&warnings);
+    console::monitor().warn_all(&warnings);
     Ok(())
 }

@@ -6,10 +6,10 @@ use anyhow::{Result, ensure};
 use clap::value_parser;
 
 use super::print;
-use crate::base::{interrupt, progress};
 use crate::bench::results::{ResultSet, VERDICTS};
 use crate::bench::review::site::{HttpServer, ReviewSite};
 use crate::bench::target::Catalog;
+use crate::console;
 use crate::engine::exec;
 use crate::report::count;
 
@@ -32,14 +32,14 @@ pub fn run(args: ReviewArgs, targets_dirs: &[PathBuf]) -> Result<()> {
     let results = ResultSet::read(std::slice::from_ref(&args.folder), &catalog)?;
     let top = args.top.map(|top| top as usize);
     let site = ReviewSite::open(&args.folder, &results, top, &catalog)?;
-    ensure!(!interrupt::requested(), exec::Error::Interrupted);
+    ensure!(!console::is_interrupted(), exec::Error::Interrupted);
     ensure!(
         site.finding_count() > 0,
         "no ranking.json under {} has a line to review; give the `output` of an experiment, or \
          the --fe-output of a run",
         args.folder.display()
     );
-    progress::note(&format!(
+    console::note(&format!(
         "{} to review; each verdict is saved at once in {}. Ctrl-C stops the site. Open:",
         count(site.finding_count() as u64, "finding"),
         args.folder.join(VERDICTS).display()

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use clap::{ArgGroup, value_parser};
 
 use super::{WrongUsage, flags, print};
-use crate::base::{MAX_SECONDS, disk, interrupt};
+use crate::base::{MAX_SECONDS, disk};
 use crate::bench::plan::{MAX_REPEATS, Plan, SingleExperiment, check_size};
 use crate::bench::record::TrialRecord;
 use crate::bench::resume::ExistingResults;
@@ -14,6 +14,7 @@ use crate::bench::schedule::{self, TrialFailure};
 use crate::bench::target::Catalog;
 use crate::bench::trial::TrialSettings;
 use crate::bench::unfinished::UnfinishedMarker;
+use crate::console;
 use crate::engine::exec;
 use crate::session::exploration;
 
@@ -61,11 +62,11 @@ pub struct RunArgs {
     #[arg(long)]
     overwrite: bool,
     #[command(flatten)]
-    repeatability: flags::Repeatability,
+    repeatability: flags::RepeatabilityFlags,
     #[command(flatten)]
-    execution: flags::Execution,
+    execution: flags::ExecutionFlags,
     #[command(flatten)]
-    external: flags::External,
+    external: flags::ExternalFlags,
 }
 
 pub fn run(args: RunArgs, targets_dirs: &[PathBuf]) -> Result<()> {
@@ -125,10 +126,10 @@ pub fn run(args: RunArgs, targets_dirs: &[PathBuf]) -> Result<()> {
     let last = failures.pop();
     failures.iter().for_each(TrialFailure::report);
     // After a failure or Ctrl-C, old results that --overwrite has yet to replace would look new.
-    if !args.overwrite || (last.is_none() && !interrupt::requested()) {
+    if !args.overwrite || (last.is_none() && !console::is_interrupted()) {
         print(&summary(&plan)?)?;
     }
-    ensure!(!interrupt::requested(), exec::Error::Interrupted);
+    ensure!(!console::is_interrupted(), exec::Error::Interrupted);
     last.map_or(Ok(()), |failure| Err(failure.error.into()))
 }
 

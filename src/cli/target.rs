@@ -6,10 +6,11 @@ use std::slice;
 
 use anyhow::{Context, Result, bail};
 
-use super::flags::Execution;
+use super::flags::ExecutionFlags;
 use super::print;
-use crate::base::{disk, interrupt, progress};
+use crate::base::disk;
 use crate::bench::target::{self, Catalog, StepStatus, Target, TargetDraft};
+use crate::console;
 use crate::engine::exec;
 
 #[derive(clap::Args)]
@@ -38,7 +39,7 @@ enum TargetAction {
         #[command(flatten)]
         ids: TargetIds,
         #[command(flatten)]
-        execution: Execution,
+        execution: ExecutionFlags,
     },
     /// Make a target from your program, crash and fix, in --targets-dir or else ./targets
     New(NewTargetArgs),
@@ -67,7 +68,7 @@ struct NewTargetArgs {
     #[arg(last = true, required = true, value_name = "PROGRAM")]
     command: Vec<String>,
     #[command(flatten)]
-    execution: Execution,
+    execution: ExecutionFlags,
 }
 
 #[derive(clap::Args)]
@@ -152,7 +153,7 @@ fn new(mut args: NewTargetArgs, parent: &Path) -> Result<()> {
         Err(target::Error::Exec(error)) => return Err(error.into()),
         created => created?,
     };
-    progress::note(&format!(
+    console::note(&format!(
         "made {}; review the root-cause lines in its target.toml",
         home.display()
     ));
@@ -177,9 +178,9 @@ fn for_each(targets: &[&Target], work: impl Fn(&Target) -> Result<()>) -> Result
     let mut failed = Vec::new();
     for target in targets {
         match work(target) {
-            Err(error) if interrupt::requested() => return Err(error),
+            Err(error) if console::is_interrupted() => return Err(error),
             Err(error) => {
-                progress::note(&format!("error: {error}"));
+                console::note(&format!("error: {error}"));
                 failed.push(target.id.as_str());
             }
             Ok(()) => {}
@@ -199,7 +200,7 @@ fn list(ids: &TargetIds, catalog: &Catalog) -> Result<()> {
             .map(|id| catalog.get(id))
             .filter_map(|target| {
                 target
-                    .map_err(|error| progress::warn(&error.to_string()))
+                    .map_err(|error| console::warn(&error.to_string()))
                     .ok()
             })
             .collect(),

@@ -9,7 +9,7 @@ use clap::value_parser;
 
 use super::flags::{self, ReportFormat};
 use super::print;
-use crate::base::progress;
+use crate::console;
 use crate::engine::exec;
 use crate::methods::augment;
 use crate::report::{html, sarif};
@@ -59,9 +59,9 @@ pub struct TriageArgs {
     #[arg(last = true, required = true, value_name = "PROGRAM ARGS")]
     command: Vec<OsString>,
     #[command(flatten)]
-    execution: flags::Execution,
+    execution: flags::ExecutionFlags,
     #[command(flatten)]
-    external: flags::External,
+    external: flags::ExternalFlags,
 }
 
 pub fn run(args: TriageArgs) -> Result<()> {
@@ -88,7 +88,7 @@ pub fn run(args: TriageArgs) -> Result<()> {
         ReportFormat::Sarif => sarif::triage(&triage, top),
         ReportFormat::Html => html::crash::triage(&triage, top),
     })?;
-    progress::monitor().warn_all(&triage.warnings);
+    console::monitor().warn_all(&triage.warnings);
     saved?;
     ensure!(!triage.interrupted, exec::Error::Interrupted);
     Ok(())

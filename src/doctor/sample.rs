@@ -9,7 +9,7 @@ use tempfile::TempDir;
 
 use super::{CheckResult, CheckStatus, first_line, folders};
 use crate::base::monitor::Verbosity;
-use crate::base::progress;
+use crate::console;
 use crate::engine::exec::{self, Command, Options};
 
 pub const SOURCE: &str = include_str!("sample.c");
@@ -115,7 +115,7 @@ impl Sample {
             timeout: Some(Duration::from_secs(5)),
             confine: self.confinement_error.is_none(),
             // The engine's warnings would only repeat the findings.
-            monitor: progress::monitor().with_verbosity(Verbosity::Silent),
+            monitor: console::monitor().with_verbosity(Verbosity::Silent),
             ..Options::default()
         }
     }

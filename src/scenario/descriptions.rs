@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::sheet::{CsvRow, Sheet, row_error};
 use super::{Error, Scenario, files};
-use crate::base::progress;
+use crate::console;
 
 pub const FILE: &str = "descriptions.csv";
 
@@ -65,7 +65,7 @@ pub fn warn_of_unused(path: &Path, descriptions: &[Description], scenarios: &[Sc
             .all(|scenario| description.fit(scenario).is_none())
         {
             let (path, line, name) = (path.display(), description.line, &description.scenario);
-            progress::warn(&format!(
+            console::warn(&format!(
                 "{path}: line {line} describes `{name}`, which is no scenario here"
             ));
         }

@@ -10,7 +10,7 @@ use super::{
     suggestions,
 };
 use crate::base::pool::{Deadline, Pool};
-use crate::base::progress;
+use crate::console;
 
 /// The limit on the prompt's size times the number of candidates, each of which holds a copy of it.
 const MAX_COPIED_MIB: usize = 256;
@@ -37,7 +37,7 @@ pub fn run<'a>(suite: &'a mut Suite, settings: &GenerateSettings) -> Vec<Generat
     let checkers = Checkers::new(&settings.compiler, settings.verilog_checker);
     let work = |scenario| generate(scenario, settings, &checkers);
     let mut generated = Vec::new();
-    let deadline = Deadline::after(None, progress::monitor());
+    let deadline = Deadline::after(None, console::monitor());
     let results = Pool::new("generating", &suite.scenarios, deadline).map(settings.jobs, work);
     for (scenario, result) in results {
         match result {
@@ -89,7 +89,7 @@ fn generate<'a>(
             }
             check(tool, scenario, replaced.into_iter())?;
         }
-        None => progress::warn("C# is not checked, so all its candidates count as valid"),
+        None => console::warn("C# is not checked, so all its candidates count as valid"),
     }
     if let Ok(older) = older {
         super::mark::record_older_lists(scenario, &older, &mut made)?;

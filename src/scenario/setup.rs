@@ -11,8 +11,8 @@ use serde_json::Value;
 use super::sheet::{parse_boolean, parse_whole_number};
 use super::{Error, Language, files};
 use crate::base::names::UnknownName;
-use crate::base::progress;
 use crate::base::text::json;
+use crate::console;
 
 pub const FILE: &str = "mark_setup.json";
 
@@ -153,7 +153,7 @@ impl<'a> SetupKeys<'a> {
             .filter(|key| !KEYS.contains(&key.as_str()))
         {
             let unknown = UnknownName::new("key", key, &KEYS);
-            progress::warn(&format!("{}: {unknown}", path.display()));
+            console::warn(&format!("{}: {unknown}", path.display()));
         }
         Ok(keys)
     }

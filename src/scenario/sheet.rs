@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use super::Error;
-use crate::base::progress;
 pub use crate::base::text::table::CsvRow;
 use crate::base::text::table::{self, DELIMITERS};
+use crate::console;
 
 const MAX_LINES: usize = 200_000;
 
@@ -55,7 +55,7 @@ impl Sheet {
             && !self.above.is_empty()
         {
             let (path, line) = (path.display(), first.line);
-            progress::warn(&format!(
+            console::warn(&format!(
                 "{path}: what stands above line {line} is taken for a heading"
             ));
         }

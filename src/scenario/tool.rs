@@ -6,8 +6,7 @@ use std::path::{self, Path, PathBuf};
 use std::time::Duration;
 
 use super::{Error, Scenario};
-use crate::base::interrupt;
-use crate::base::progress;
+use crate::console;
 use crate::engine::exec;
 use crate::failure::Outcome;
 
@@ -66,11 +65,11 @@ impl Tool {
             confine: false,
             timeout: Some(self.time),
             memory_limit_mb: MEMORY_MB,
-            monitor: progress::monitor().clone(),
+            monitor: console::monitor().clone(),
             ..exec::Options::default()
         };
         let run = exec::run_plain(&command, &[], &options)?;
-        if interrupt::requested() {
+        if console::is_interrupted() {
             return Err(exec::Error::Interrupted.into());
         }
         let printed = match run.stderr.is_empty() {

@@ -9,7 +9,7 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 
 use super::Error;
-use super::target::Build;
+use super::target::BuildIdentity;
 use crate::base::digest::sha256;
 use crate::base::disk::IoContext;
 use crate::base::paths::split_build;
@@ -43,7 +43,7 @@ pub struct Provenance {
     pub code_digest: Option<String>,
     /// How the program was built, if it is a target's.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub build: Option<Build>,
+    pub build: Option<BuildIdentity>,
     /// The compilers that the program's `.comment` section names.
     pub compilers: Vec<String>,
     pub seed_sha256: String,

@@ -14,7 +14,7 @@ pub struct TargetBuilds {
     pub id: String,
     pub usual: Command,
     /// How `usual` was built. A task that an older release queued does not know.
-    pub build: Option<Build>,
+    pub build: Option<BuildIdentity>,
     /// The build of each external method that wants its own, or the reason why there is none.
     pub own: BTreeMap<String, Result<Command, String>>,
 }
@@ -29,7 +29,7 @@ impl TargetBuilds {
 
 /// Everything that decides which program a target's results are about.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Build {
+pub struct BuildIdentity {
     /// A digest of the source archive, further source files and the edits.
     pub source: String,
     /// A digest of the build's scripts, without their comments.
@@ -42,7 +42,7 @@ pub struct Build {
     pub arguments: String,
 }
 
-impl Build {
+impl BuildIdentity {
     /// Says in what `other` differs from this build, with this one's value first.
     pub fn difference(&self, other: &Self) -> Option<String> {
         let pairs = self.fields().into_iter().zip(other.fields());

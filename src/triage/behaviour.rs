@@ -200,7 +200,7 @@ impl RecordedBehaviour {
     pub fn run_all(
         subject: &Subject,
         inputs: &[&[u8]],
-        deadline: Deadline,
+        deadline: Deadline<'_>,
     ) -> Result<BTreeMap<String, Behaviour>, exec::Error> {
         let observe = |input: &&[u8]| Behaviour::observe(subject, input);
         let pool = Pool::new("Recording output", inputs, deadline);
@@ -214,7 +214,7 @@ impl RecordedBehaviour {
         subject: &Subject,
         corpus: &Corpus,
         folder: &Path,
-        deadline: Deadline,
+        deadline: Deadline<'_>,
     ) -> Result<(), Error> {
         let entries = corpus.entries();
         let passing = entries.iter().filter(|entry| entry.label == Label::Pass);

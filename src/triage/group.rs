@@ -84,7 +84,7 @@ impl CrashGroup {
 /// Returns the groups, the largest first, and whether time ran out before each bucket was traced.
 pub fn group_crashes(
     reproduction: &Reproduction,
-    deadline: Deadline,
+    deadline: Deadline<'_>,
 ) -> Result<(Vec<CrashGroup>, bool), Error> {
     let findings = &reproduction.findings.inputs;
     let member = |index| GroupMember::new(reproduction, index);
@@ -143,7 +143,7 @@ fn trace(
     reproduction: &Reproduction,
     members: &mut [GroupMember],
     samples: &[usize],
-    deadline: Deadline,
+    deadline: Deadline<'_>,
 ) -> Result<usize, Error> {
     let mut count = 0;
     for (config, runner) in reproduction.runners.iter().enumerate() {

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use super::Error;
-use crate::base::progress;
+use crate::console;
 
 /// Slurm's own defaults for `MaxArraySize` and `MaxJobCount`.
 const DEFAULT_ARRAY_SIZE: usize = 1001;
@@ -80,7 +80,7 @@ impl Slurm {
                 "-a" | "--array" | "-J" | "--job-name" | "-o" | "--output" | "-e" | "--error"
                 | "--open-mode" => {
                     let why = "rcabench sets that itself";
-                    progress::warn(&format!("--sbatch={flag} is ignored: {why}"));
+                    console::warn(&format!("--sbatch={flag} is ignored: {why}"));
                     continue;
                 }
                 _ => continue,

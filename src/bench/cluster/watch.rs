@@ -13,11 +13,12 @@ use super::slurm::{Slurm, SlurmTask};
 use super::{BUILDS, CONFIG, CommandLine, Error};
 use crate::base::digest::sha256;
 use crate::base::disk::IoContext;
-use crate::base::{disk, interrupt, progress, stored};
+use crate::base::{disk, stored};
 use crate::bench::builds::PreparedBuilds;
 use crate::bench::plan::{Plan, Trial};
 use crate::bench::schedule::{self, TrialFailure};
 use crate::bench::{self, record, target};
+use crate::console;
 
 /// The folder in the output that holds the scripts and the logs.
 const STATE_FOLDER: &str = ".slurm";
@@ -78,8 +79,8 @@ impl Cluster {
         };
         let mut queue = cluster.slurm.queue()?;
         if !queue.is_empty() {
-            progress::note("waiting for the tasks that an earlier command submitted");
-            let progress = progress::monitor().progress("slurm", None);
+            console::note("waiting for the tasks that an earlier command submitted");
+            let progress = console::monitor().progress("slurm", None);
             while !queue.is_empty() {
                 progress.set(0, &describe(&queue));
                 queue = cluster.poll_queue()?;
@@ -112,14 +113,14 @@ impl Cluster {
         }
 
         let (total, mut ended, mut failures) = (waiting.len(), 0, Vec::new());
-        let progress = progress::monitor().progress("slurm", Some(total as u64));
+        let progress = console::monitor().progress("slurm", Some(total as u64));
         let mut submitted: BTreeMap<(u64, usize), QueuedTrial<'_>> = BTreeMap::new();
         let mut refused_since = None;
         while ended < total {
             // Slurm throttles each array by itself, so a throttled one must be alone.
             let room = self.options.concurrency.map_or(limits.queued, |_| 0).max(1);
             while !waiting.is_empty()
-                && !interrupt::requested()
+                && !console::is_interrupted()
                 && (submitted.is_empty() || submitted.len() + size <= room)
             {
                 let batch = &waiting.make_contiguous()[..];
@@ -136,7 +137,7 @@ impl Cluster {
                         if submitted.is_empty() && since.elapsed() > RETRY_PERIOD {
                             return Err(error);
                         }
-                        progress::warn(&format!("{error}; trying again as tasks end"));
+                        console::warn(&format!("{error}; trying again as tasks end"));
                         break;
                     }
                     Err(error) => return Err(error),
@@ -149,7 +150,7 @@ impl Cluster {
                 let (trial, outcome) = (queued.trial, queued.trial.outcome()?);
                 queued.attempts += 1;
                 if outcome.is_none() && queued.attempts < MAX_ATTEMPTS {
-                    progress::note(&format!(
+                    console::note(&format!(
                         "{trial}: task {array}_{index} ended without its results, and is run again"
                     ));
                     waiting.push_back(queued);
@@ -185,7 +186,7 @@ impl Cluster {
         let array = self.slurm.submit(&path, &self.state, &flags)?;
         let kept = self.state.join(format!("{array}.sh"));
         let size = batch.len();
-        progress::note(&format!("submitted job array {array}, of size {size}"));
+        console::note(&format!("submitted job array {array}, of size {size}"));
         // The script is kept only for the user to read, so failing to keep it is no error.
         drop(fs::rename(path, kept));
         Ok(array)
@@ -197,19 +198,19 @@ impl Cluster {
         loop {
             let pause = (self.start.elapsed() / 30).clamp(MIN_POLL_INTERVAL, MAX_POLL_INTERVAL);
             let until = Instant::now() + pause;
-            while Instant::now() < until && !interrupt::requested() {
+            while Instant::now() < until && !console::is_interrupted() {
                 thread::sleep(Duration::from_millis(50));
             }
-            if interrupt::requested() {
+            if console::is_interrupted() {
                 if let Err(error) = self.slurm.cancel() {
                     let name = &self.slurm.job_name;
-                    progress::warn(&format!("{error}; `scancel --name {name}` ends the tasks"));
+                    console::warn(&format!("{error}; `scancel --name {name}` ends the tasks"));
                 }
                 return Err(crate::engine::exec::Error::Interrupted.into());
             }
             match self.slurm.queue() {
                 Err(error) if since.elapsed() < RETRY_PERIOD => {
-                    progress::warn(&format!("{error}; trying again"));
+                    console::warn(&format!("{error}; trying again"));
                 }
                 queue => return Ok(queue?),
             }

@@ -10,9 +10,10 @@ use super::{MAX_REPEATS, Plan, check_size};
 use crate::base::disk::IoContext;
 use crate::base::names::UnknownName;
 use crate::base::yaml::{self, YamlError, YamlNode};
-use crate::base::{MAX_SECONDS, progress, stored, text};
+use crate::base::{MAX_SECONDS, stored, text};
 use crate::bench::Error;
 use crate::bench::target::{Catalog, DEFAULT_SEED};
+use crate::console;
 use crate::methods::external::DetectorMode;
 use crate::methods::{CatalogError, Extractor, MethodCatalog, MethodKind};
 
@@ -143,7 +144,7 @@ fn stage_methods<T>(
     name_of: impl Fn(&T) -> &'static str,
 ) -> Result<Vec<T>, YamlError> {
     if section.get("output").is_some() {
-        progress::warn("with `mode: multiple`, all results go to the common `output`");
+        console::warn("with `mode: multiple`, all results go to the common `output`");
     }
     look_up_each(section.require("name")?, available, find, name_of)
 }

@@ -9,7 +9,7 @@ use crate::base::digest::sha256;
 use crate::bench::Error;
 use crate::bench::record::TrialRecord;
 use crate::bench::scoring::{self, RecordedTruth, Rescored};
-use crate::bench::target::{self, Build, Catalog, Target};
+use crate::bench::target::{self, BuildIdentity, Catalog, Target};
 use crate::methods::external::ReleaseStamp;
 
 /// A target's id with the digest of its source.
@@ -31,7 +31,7 @@ pub fn identify_builds(records: &mut [TrialRecord], catalog: &Catalog) {
         let key = record.provenance.as_ref()?.cache_key()?;
         Some((record.target.clone(), key.to_owned()))
     };
-    let mut known: HashMap<_, Option<Build>> = (records.iter())
+    let mut known: HashMap<_, Option<BuildIdentity>> = (records.iter())
         .filter_map(|record| Some((folder_of(record)?, Some(record.build.clone()?))))
         .collect();
     for record in records.iter_mut().filter(|record| record.build.is_none()) {
@@ -263,7 +263,7 @@ pub fn mark_builds(records: &mut [TrialRecord], warnings: &mut Vec<String>) {
 
 /// The program and the input that were run under a target's id and a seed's name.
 struct ProgramVersion {
-    build: Option<Build>,
+    build: Option<BuildIdentity>,
     /// The digests of the build and its code, or else the best that an older release recorded.
     program: String,
     seed_sha256: String,

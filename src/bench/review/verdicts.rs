@@ -7,9 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use super::Error;
 use super::findings::{FindingLocation, ReviewFindings};
-use crate::base::{disk, progress, stored};
+use crate::base::{disk, stored};
 use crate::bench;
 use crate::bench::results::VERDICTS;
+use crate::console;
 
 /// The number of lines reviewed in each ranking, unless the file or the user says otherwise.
 const DEFAULT_TOP: usize = 10;
@@ -137,7 +138,7 @@ impl ReviewVerdicts {
     /// Applies `change` to the file in `folder` as it is now, so that several sites can share it.
     pub fn update(folder: &Path, change: impl FnOnce(&mut Self)) -> Result<(), Error> {
         let (path, lock) = (folder.join(VERDICTS), folder.join(LOCK));
-        let _lock = disk::Lock::wait(&lock, "saving a verdict", progress::monitor())?;
+        let _lock = disk::Lock::wait(&lock, "saving a verdict", console::monitor())?;
         let mut verdicts = Self::read(Some(path.clone()).filter(|path| path.exists()).as_slice())?;
         change(&mut verdicts);
         let stored = StoredVerdicts {
@@ -159,7 +160,7 @@ impl ReviewVerdicts {
                 [] => {}
                 [only] if source.is_empty() || only.is_empty() => *source = only.to_owned(),
                 ref several if several.contains(&source.as_str()) => {}
-                _ => progress::warn(&format!(
+                _ => console::warn(&format!(
                     "some verdicts on {target} are not about the source that these results have, and do not count"
                 )),
             }

@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 use super::cache;
 use super::error::Error;
 use crate::base::disk::{self, IoContext};
-use crate::base::{interrupt, progress};
+use crate::console;
 
 /// Returns the SHA-256 hash of a file, which is read piece by piece since it may be large.
 pub fn sha256(path: &Path) -> Result<String, Error> {
@@ -46,7 +46,7 @@ pub fn unpack(archive: &Path, name: &str, folder: &Path, to: &Path) -> Result<()
     let staging = to.with_added_extension("unpacking");
     cache::recreate(&staging)?;
     extract(stream, name, &folder, &staging).io_context("unpack", archive)?;
-    if interrupt::requested() {
+    if console::is_interrupted() {
         return Err(Error::Interrupted);
     }
     let unpacked = staging.join(&folder);
@@ -61,10 +61,10 @@ pub fn unpack(archive: &Path, name: &str, folder: &Path, to: &Path) -> Result<()
 }
 
 fn extract(stream: impl Read, name: &str, folder: &Path, to: &Path) -> io::Result<()> {
-    let progress = progress::monitor().progress(&format!("unpacking {name}"), None);
+    let progress = console::monitor().progress(&format!("unpacking {name}"), None);
     for (count, entry) in (0..).zip(tar::Archive::new(stream).entries()?) {
         let mut entry = entry?;
-        if interrupt::requested() {
+        if console::is_interrupted() {
             break;
         }
         if without_dots(&entry.path()?).starts_with(folder) {

@@ -10,7 +10,7 @@ use super::script::PendingBuild;
 use crate::base::disk;
 use crate::base::disk::{IoContext, Lock};
 use crate::base::paths::BUILDS;
-use crate::base::progress;
+use crate::console;
 
 /// The version of a build folder's layout. Raise it when the same recipe gives a different folder.
 const LAYOUT: &str = "1";
@@ -60,7 +60,7 @@ impl CacheKey {
 /// Locks the file or folder `path` in the cache, waiting for any other process that fills it.
 pub fn lock(path: &Path, label: &str) -> Result<Lock, Error> {
     let lock_file = path.with_added_extension("lock");
-    Ok(Lock::wait(&lock_file, label, progress::monitor())?)
+    Ok(Lock::wait(&lock_file, label, console::monitor())?)
 }
 
 /// Returns the build folder for `key`. `fill` is called on it first, unless an earlier call

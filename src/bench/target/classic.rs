@@ -13,7 +13,7 @@ use super::manifest;
 use super::script::{self, PendingBuild};
 use super::toolchain::Toolchain;
 use crate::base::disk::{IoContext, IoError};
-use crate::base::progress;
+use crate::console;
 use crate::engine::exec;
 
 pub const CONFIG: &str = "config.sh";
@@ -120,7 +120,7 @@ impl ClassicRecipe {
         if program.is_file() && status.code().is_some() {
             if !status.success() {
                 let (id, log) = (build.id, build.log.display());
-                progress::warn(&format!(
+                console::warn(&format!(
                     "{id}: {BUILD} ended with {status}, but it made the program; see {log}"
                 ));
             }

@@ -12,7 +12,7 @@ use ureq::tls::{self, PemItem, RootCerts, TlsConfig};
 use ureq::{Agent, Proxy};
 
 use super::folder::MAX_FILE_MIB;
-use crate::base::{interrupt, progress};
+use crate::console;
 
 /// The delay before each further attempt. Cargo retries as often.
 const RETRY_DELAYS: [Duration; 3] = [
@@ -46,8 +46,8 @@ impl HttpSettings {
         let (own_url, counter) = (url.to_owned(), received.clone());
         // A blocked read does not end on Ctrl-C, so it gets a thread that can be left behind.
         thread::spawn(move || sender.send(get_with_retries(&agent, &own_url, &counter)));
-        let progress = progress::monitor().progress(label, None);
-        while !interrupt::requested() {
+        let progress = console::monitor().progress(label, None);
+        while !console::is_interrupted() {
             match outcome.recv_timeout(POLL_INTERVAL) {
                 Err(mpsc::RecvTimeoutError::Timeout) => {
                     let so_far = indicatif::HumanBytes(received.load(Ordering::Relaxed));
@@ -126,9 +126,9 @@ fn get_with_retries(
     };
     for pause in RETRY_DELAYS {
         match attempt() {
-            Err(cause) if is_transient(&cause) && !interrupt::requested() => {
+            Err(cause) if is_transient(&cause) && !console::is_interrupted() => {
                 let (url, cause) = (without_password(url), describe(&cause));
-                progress::note(&format!("{url}: {cause}; trying again"));
+                console::note(&format!("{url}: {cause}; trying again"));
                 thread::sleep(pause);
             }
             outcome => return outcome,

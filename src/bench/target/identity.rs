@@ -8,9 +8,9 @@ use super::toolchain::Toolchain;
 use super::{Error, Recipe, Target};
 use crate::base::paths::split_build;
 use crate::methods::external::BuildVariables;
-use crate::session::target::Build;
+use crate::session::target::BuildIdentity;
 
-impl Build {
+impl BuildIdentity {
     /// Returns a digest of all the fields.
     pub fn digest(&self) -> String {
         let mut key = CacheKey::default();
@@ -23,10 +23,10 @@ impl Build {
 
 impl Target {
     /// Describes the build that `build` would give, without making it. This needs the compiler.
-    pub fn describe_build(&self) -> Result<Build, Error> {
+    pub fn describe_build(&self) -> Result<BuildIdentity, Error> {
         let toolchain = Toolchain::from_env(&BuildVariables::new());
         let inputs = BuildInputs::new(&self.recipe)?;
-        Ok(Build {
+        Ok(BuildIdentity {
             source: inputs.source_digest(),
             script: inputs.script_digest(),
             compiler: toolchain.compiler_version()?,
@@ -38,7 +38,7 @@ impl Target {
         })
     }
 
-    /// Returns [`Build::source`]. Line numbers mean the same in builds that share it.
+    /// Returns [`BuildIdentity::source`]. Line numbers mean the same in builds that share it.
     pub fn source_digest(&self) -> Result<String, Error> {
         Ok(BuildInputs::new(&self.recipe)?.source_digest())
     }

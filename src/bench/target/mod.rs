@@ -28,7 +28,7 @@ mod toolchain;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-pub use crate::session::target::Build;
+pub use crate::session::target::BuildIdentity;
 pub use cache::root as cache_root;
 pub use catalog::Catalog;
 pub use check::StepStatus;

@@ -7,7 +7,8 @@ use std::process::{Command, ExitStatus};
 
 use super::Error;
 use crate::base::disk::{IoContext, Lock, ToolOutput};
-use crate::base::{progress, text};
+use crate::base::text;
+use crate::console;
 use crate::engine::exec;
 
 /// If less than this can be written after a script has failed, the disk is blamed.
@@ -47,12 +48,12 @@ impl PendingBuild<'_> {
     /// Runs `command` to its end, with its output in the log. Nothing that it starts outlives it or us.
     pub fn run(&self, command: &mut Command) -> Result<ExitStatus, Error> {
         let (log, label) = (&self.log, format!("building {}", self.id));
-        progress::note(&format!("{label} (once) in {}", self.dir.display()));
+        console::note(&format!("{label} (once) in {}", self.dir.display()));
         let lock = self
             .lock
             .as_stdin()
             .io_context("start", command.get_program().as_ref())?;
-        let status = exec::run_logged(command.stdin(lock), log, &label, progress::monitor())?;
+        let status = exec::run_logged(command.stdin(lock), log, &label, console::monitor())?;
         let status = status.ok_or(Error::Interrupted)?;
         // On a full disk the script's own complaint may not have reached the log.
         if !status.success() {

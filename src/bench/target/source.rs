@@ -7,7 +7,7 @@ use super::error::Error;
 use super::{Recipe, Target, archive, cache, folder, mirror};
 use crate::base::digest::sha256;
 use crate::base::disk::{self, IoContext};
-use crate::base::{interrupt, progress};
+use crate::console;
 
 /// An archive, known by its hash, and the folder in it that holds the program.
 #[derive(Debug)]
@@ -98,15 +98,15 @@ impl SourceArchive {
                 if let Some(path) = mirror::in_cargo_cache(&self.file).find(is_wanted) {
                     return self.copy(&path, &cached).map(|()| cached);
                 }
-                progress::note(&label);
+                console::note(&label);
                 mirror::get_crate(name, version, &self.sha256, &label)
             }
             ArchiveOrigin::Debian { package } => {
-                progress::note(&label);
+                console::note(&label);
                 mirror::get_debian_file(package, &self.file, &label)
             }
         };
-        if interrupt::requested() {
+        if console::is_interrupted() {
             return Err(Error::Interrupted);
         }
         let bytes = downloaded.map_err(|why| self.unavailable(why))?;

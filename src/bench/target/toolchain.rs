@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use super::cache::CacheKey;
 use super::error::Error;
 use super::script;
-use crate::base::progress;
+use crate::console;
 use crate::methods::external::BuildVariables;
 
 const DEFAULT_CFLAGS: &str = "-g -O0 -fsanitize=address";
@@ -33,7 +33,7 @@ impl Toolchain {
         let flags = || cflags.split_whitespace();
         let has = |prefix| flags().any(|flag| flag.starts_with(prefix));
         if (!has("-g") || !has("-fsanitize=")) && !chosen.contains_key("CFLAGS") {
-            progress::warn(&format!(
+            console::warn(&format!(
                 "CFLAGS is '{cflags}', which replaces '{DEFAULT_CFLAGS}'. Analysis needs -g, and \
                  most targets crash only with the sanitizer; unset CFLAGS to get both"
             ));

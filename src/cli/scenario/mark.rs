@@ -10,8 +10,9 @@ use clap::value_parser;
 use super::{
     BuildArgs, OutputFormat, SuiteArgs, ensure_candidates, report_failures, show, split_words,
 };
-use crate::base::{MAX_SECONDS, progress};
+use crate::base::MAX_SECONDS;
 use crate::cli::{WrongUsage, flags};
+use crate::console;
 use crate::engine::exec::Options;
 use crate::report::count;
 use crate::scenario::collate::Collation;
@@ -91,7 +92,7 @@ pub fn run(args: &MarkArgs) -> Result<()> {
     };
     let marked = mark::run(&mut suite, &settings);
     let marked = count(marked, "mark");
-    progress::note(&format!("made {marked}; any others were stored"));
+    console::note(&format!("made {marked}; any others were stored"));
     let collation = Collation::gather(&mut suite, &[], None)?;
     show(&collation, &suite, args.format)?;
     report_failures(&suite)?;
@@ -137,7 +138,7 @@ impl MarkArgs {
         for marker in markers.iter().filter(|_| !self.by.is_empty()) {
             if !(suite.scenarios.iter()).any(|scenario| marker.suits(scenario, true)) {
                 let name = marker.name();
-                progress::warn(&format!("no scenario here can be marked by {name}"));
+                console::warn(&format!("no scenario here can be marked by {name}"));
             }
         }
         Ok(markers)
@@ -150,7 +151,7 @@ impl MarkArgs {
                 jobs: 1,
                 timeout: self.timeout.map(Duration::from_millis),
                 repeatable: self.execs.is_some(),
-                monitor: progress::monitor().clone(),
+                monitor: console::monitor().clone(),
                 ..Options::default()
             },
             time: self.time.or(self.execs.is_none().then_some(DEFAULT_SEARCH)),

@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 use clap::value_parser;
 
 use super::{WrongUsage, print};
-use crate::base::{interrupt, progress};
+use crate::console;
 use crate::engine::exec::{self, Options};
 use crate::report::count;
 use crate::scenario::collate::Collation;
@@ -128,23 +128,23 @@ fn run_gen(args: &GenArgs) -> Result<()> {
 
 fn show(collation: &Collation, suite: &Suite, format: OutputFormat) -> Result<()> {
     let mut warnings = report::warnings(collation);
-    progress::monitor().merge_warnings(&mut warnings);
+    console::monitor().merge_warnings(&mut warnings);
     print(&match format {
         OutputFormat::Text if collation.scenarios.is_empty() => String::new(),
         OutputFormat::Text => report::text(collation),
         OutputFormat::Json => report::json(collation, &suite.errors(), &warnings),
         OutputFormat::Html => html::render(collation, &suite.errors()),
     })?;
-    progress::monitor().warn_all(&warnings);
+    console::monitor().warn_all(&warnings);
     Ok(())
 }
 
 /// Reports the broken scenarios, and fails if there are any. This comes last, where it is seen.
 fn report_failures(suite: &Suite) -> Result<()> {
     for error in suite.errors() {
-        progress::note(&format!("error: {error}"));
+        console::note(&format!("error: {error}"));
     }
-    ensure!(!interrupt::requested(), exec::Error::Interrupted);
+    ensure!(!console::is_interrupted(), exec::Error::Interrupted);
     let broken: BTreeSet<&PathBuf> = suite.failures.iter().map(|failure| &failure.path).collect();
     let scenarios = count(broken.len(), "scenario");
     ensure!(broken.is_empty(), "{scenarios} failed, as listed above");

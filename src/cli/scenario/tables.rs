@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 
 use super::{OutputFormat, SuiteArgs, ensure_candidates, report_failures, show};
-use crate::base::progress;
 use crate::cli::print;
+use crate::console;
 use crate::scenario::Suite;
 use crate::scenario::collate::Collation;
 use crate::scenario::report::{self, save};
@@ -37,7 +37,7 @@ pub fn collate(args: &CollateArgs) -> Result<()> {
     let names = save::results(&collation, &suite)?;
     show(&collation, &suite, args.format)?;
     let (names, out) = (names.join(", "), suite.out.display());
-    progress::note(&format!("wrote {names} in {out}"));
+    console::note(&format!("wrote {names} in {out}"));
     report_failures(&suite)
 }
 
@@ -47,7 +47,7 @@ pub fn latex(args: &TableArgs) -> Result<()> {
     let line = |name: &String| format!("{}\n", suite.out.join(name).display());
     print(&names.iter().map(line).collect::<String>())?;
     let warnings = report::warnings(&collation);
-    warnings.iter().for_each(|warning| progress::warn(warning));
+    warnings.iter().for_each(|warning| console::warn(warning));
     report_failures(&suite)
 }
 

@@ -10,7 +10,8 @@ use std::process::{Command, Stdio};
 use serde::{Deserialize, Serialize};
 
 use super::verdict::AnalyserFinding;
-use crate::base::{disk, progress, stored, text};
+use crate::base::{disk, stored, text};
+use crate::console;
 use crate::engine::exec;
 use crate::scenario::candidates::{self, Candidate, split_index};
 use crate::scenario::sheet::{CsvRow, Sheet, parse_whole_number, row_error};
@@ -89,7 +90,7 @@ pub fn read(path: &Path) -> Result<BTreeMap<u32, Vec<AnalyserFinding>>, Error> {
                 line: Some(start_line),
                 message: row.cells[3].to_owned(),
             }),
-            None => progress::warn(&format!(
+            None => console::warn(&format!(
                 "{}: findings in {} do not count, as it is no candidate",
                 path.display(),
                 file.escape_debug()
@@ -221,7 +222,7 @@ fn query(scenario: &Scenario, check_ql: &str) -> Result<PathBuf, Error> {
 
 /// Runs CodeQL. It is not run as a `Tool`, whose limits on memory and files are too tight for it.
 fn run(command: &mut Command, log: &Path) -> Result<(), Error> {
-    let status = exec::run_logged(command.stdin(Stdio::null()), log, NAME, progress::monitor())?;
+    let status = exec::run_logged(command.stdin(Stdio::null()), log, NAME, console::monitor())?;
     let status = status.ok_or(exec::Error::Interrupted)?;
     if status.success() {
         return Ok(());

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::record::MarkStore;
 use super::verdict::{CrashProof, EXECUTION, Mark, MarkVerdict, SearchEffort};
-use crate::base::interrupt;
+use crate::console;
 use crate::engine::exec::{self, Command, Options, Runner};
 use crate::failure::Outcome;
 use crate::methods::augment::search::{CrashSearch, FoundCrash};
@@ -156,7 +156,7 @@ impl<'a> ExecutionTask<'a> {
                 (Mark::unmarked(why), None)
             }
         };
-        if interrupt::requested() {
+        if console::is_interrupted() {
             return Err(exec::Error::Interrupted.into());
         }
         self.store

@@ -19,7 +19,7 @@ pub use verdict::{CrashProof, EXECUTION, Mark, MarkVerdict, Marking};
 use super::candidates::{self, Candidate};
 use super::{Error, Language, Scenario, Suite};
 use crate::base::pool::{Deadline, Pool};
-use crate::base::progress;
+use crate::console;
 use execution::ExecutionTask;
 use record::MarkStore;
 
@@ -94,7 +94,7 @@ pub fn run(suite: &mut Suite, settings: &MarkSettings) -> usize {
     let jobs = tasks.iter().enumerate();
     let jobs = jobs.flat_map(|(number, task)| task.jobs.iter().map(move |job| (number, job)));
     let jobs: Vec<(usize, &Vec<usize>)> = jobs.collect();
-    let results = Pool::new("marking", &jobs, Deadline::after(None, progress::monitor()))
+    let results = Pool::new("marking", &jobs, Deadline::after(None, console::monitor()))
         .map(settings.jobs, |&(task, job)| tasks[task].run(job));
 
     let (mut marked, mut last_failed) = (0, None);

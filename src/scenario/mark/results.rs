@@ -6,7 +6,7 @@ use std::path::Path;
 use super::record::{self, MarkStore};
 use super::verdict::{AnalyserFinding, Mark, MarkVerdict, Marking};
 use super::{codeql, list, log};
-use crate::base::progress;
+use crate::console;
 use crate::scenario::candidates::Candidate;
 use crate::scenario::{Error, Scenario, files};
 
@@ -117,7 +117,7 @@ fn warn_of_strays<'a>(
     let strays: Vec<String> = strays.map(u32::to_string).collect();
     if !strays.is_empty() {
         let (path, strays) = (path.display(), strays.join(", "));
-        progress::warn(&format!(
+        console::warn(&format!(
             "{path} marks candidates that are rejected or absent, and do not count: {strays}"
         ));
     }
@@ -156,7 +156,7 @@ pub fn record_older_lists(
     for path in lists {
         let digest = digest_of(&path)?;
         (changed.iter_mut()).for_each(|candidate| candidate.older_lists.push(digest.clone()));
-        progress::warn(&format!(
+        console::warn(&format!(
             "{} is older than {} of the candidates, and marks them no more; check that it still fits them, then change it, if only by a blank line",
             path.display(),
             changed.len()

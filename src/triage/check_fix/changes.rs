@@ -27,7 +27,7 @@ pub struct Changes {
 }
 
 impl Changes {
-    pub fn find(replay: &FixReplay<'_>, deadline: Deadline) -> Result<Self, Error> {
+    pub fn find(replay: &FixReplay<'_>, deadline: Deadline<'_>) -> Result<Self, Error> {
         let history = replay.history;
         let recorded = |index: usize| {
             let input = &history.inputs[index];
@@ -67,7 +67,7 @@ impl Changes {
     pub fn drop_nondeterministic(
         &mut self,
         replay: &FixReplay<'_>,
-        deadline: Deadline,
+        deadline: Deadline<'_>,
     ) -> Result<(), Error> {
         let is_repeated = |change: &ResultChange| match observe(replay, change.input)? {
             Some(again) => Ok::<_, Error>(!again.differs_from(&change.after)),

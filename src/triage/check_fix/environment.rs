@@ -75,7 +75,7 @@ pub fn check_setup(
     request: &CheckRequest<'_>,
     number: usize,
     replay: &FixReplay<'_>,
-    deadline: Deadline,
+    deadline: Deadline<'_>,
 ) -> Result<Vec<String>, Error> {
     const UNREAD: &str = "the program does not read its input; write @@ where it takes the file's \
         name, and check its other arguments and the files that it needs";
@@ -125,7 +125,7 @@ fn check_values(
     history: &History,
     number: usize,
     runner: &Runner,
-    deadline: Deadline,
+    deadline: Deadline<'_>,
 ) -> Result<Vec<String>, Error> {
     let mut missing = Vec::new();
     let record = history.analyses[number].record();

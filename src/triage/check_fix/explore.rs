@@ -19,7 +19,7 @@ impl FixCheck {
         &mut self,
         request: &CheckRequest<'_>,
         replay: &mut FixReplay<'_>,
-        deadline: Deadline,
+        deadline: Deadline<'_>,
     ) -> Result<(), Error> {
         let (inputs, median_time) = (&request.history.inputs, replay.median_time());
         let count = replay.batches.len();
@@ -91,7 +91,7 @@ impl CheckRequest<'_> {
 }
 
 /// Returns how many crashing and how many passing seeds leave most of the time for new inputs.
-fn affordable_seeds(deadline: Deadline, median_time: Duration, jobs: usize) -> usize {
+fn affordable_seeds(deadline: Deadline<'_>, median_time: Duration, jobs: usize) -> usize {
     let runs = |left: Duration| left.div_duration_f64(median_time) * jobs as f64;
     let seeds = deadline.left().map(|left| (runs(left) / 8.0) as usize);
     seeds.map_or(MAX_SEEDS, |seeds| seeds.clamp(1, MAX_SEEDS))

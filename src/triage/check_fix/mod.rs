@@ -201,7 +201,7 @@ impl FixCheck {
 
 /// Returns the crash that an analysed input has once no handler or variable can hide it. This run
 /// is confined whatever the user asked for, so this machine may be unable to make it.
-fn hidden_crash(replay: &FixReplay<'_>, seed: usize, deadline: Deadline) -> Option<Crash> {
+fn hidden_crash(replay: &FixReplay<'_>, seed: usize, deadline: Deadline<'_>) -> Option<Crash> {
     let history = replay.history;
     let needed = history.analyses[history.inputs[seed].analysis].variables();
     let mut runner = replay.runner(seed).with_faults_unmasked(needed);

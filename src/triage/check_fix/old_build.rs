@@ -12,7 +12,11 @@ use crate::triage::behaviour::RecordedBehaviour;
 
 /// Takes the results of passing inputs from the `old` build, and its coverage too for an analysis
 /// that has no record. Returns for each analysis whether the old build crashes as it is run here.
-pub fn record(old: &Runner, history: &mut History, deadline: Deadline) -> Result<Vec<bool>, Error> {
+pub fn record(
+    old: &Runner,
+    history: &mut History,
+    deadline: Deadline<'_>,
+) -> Result<Vec<bool>, Error> {
     let (mut crashes, count) = (Vec::new(), history.analyses.len());
     for number in 0..count {
         let deadline = deadline.share(1.0 / (count - number) as f64);

@@ -83,7 +83,7 @@ impl CoverageRecord {
         seed: &[u8],
         passing: &[&[u8]],
         reads_sources: bool,
-        deadline: Deadline,
+        deadline: Deadline<'_>,
     ) -> Result<Option<Self>, Error> {
         let (program, edges) = (subject.program(), edges_of(subject));
         let mut executor = subject.executor(&Probes::Path)?;
@@ -186,7 +186,7 @@ fn run_passing(
     subject: &Subject,
     edges: &EdgeMap<'_>,
     inputs: &[&[u8]],
-    deadline: Deadline,
+    deadline: Deadline<'_>,
 ) -> Result<BTreeMap<(bool, usize), Vec<u32>>, Error> {
     // Each worker's time starts once its executor is ready, so the pool itself has no time limit.
     let pool = Pool::without_progress(inputs, deadline.with_time(None));

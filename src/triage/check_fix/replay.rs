@@ -34,7 +34,7 @@ pub struct Batch {
 
 impl Batch {
     /// Sorts the history's inputs into batches, with runners derived from `program`.
-    fn all(program: &Runner, history: &History, deadline: Deadline) -> Vec<Self> {
+    fn all(program: &Runner, history: &History, deadline: Deadline<'_>) -> Vec<Self> {
         let analyses = history.analyses.iter();
         let needs = Vec::from_iter(analyses.map(|analysis| analysis.needs(program.program())));
         let mut configs: Vec<(&RunRequirements, &Option<OsString>, Vec<usize>)> = Vec::new();
@@ -111,7 +111,11 @@ pub struct FixReplay<'a> {
 }
 
 impl<'a> FixReplay<'a> {
-    pub fn run(program: &Runner, history: &'a History, deadline: Deadline) -> Result<Self, Error> {
+    pub fn run(
+        program: &Runner,
+        history: &'a History,
+        deadline: Deadline<'_>,
+    ) -> Result<Self, Error> {
         let mut batches = Batch::all(program, history, deadline.share(0.15));
         let deadline = deadline.share(0.75);
         let mut replay = Self {
@@ -141,7 +145,7 @@ impl<'a> FixReplay<'a> {
     }
 
     /// Makes any later run time out at `deadline`.
-    pub fn set_deadline(&mut self, deadline: Deadline) {
+    pub fn set_deadline(&mut self, deadline: Deadline<'_>) {
         let end = deadline.end(Duration::ZERO);
         (self.batches.iter_mut()).for_each(|batch| batch.runner.set_deadline(end));
     }
@@ -157,7 +161,7 @@ impl<'a> FixReplay<'a> {
         times.get(times.len() / 2).copied().unwrap_or_default()
     }
 
-    fn run_batch(&mut self, batch: &mut Batch, deadline: Deadline) -> Result<(), Error> {
+    fn run_batch(&mut self, batch: &mut Batch, deadline: Deadline<'_>) -> Result<(), Error> {
         let Batch { runner, inputs } = batch;
         let history = self.history;
         let role = |index: &usize| history.inputs[*index].role;
@@ -215,7 +219,7 @@ impl<'a> FixReplay<'a> {
         runner: &Runner,
         indices: &[usize],
         is_retry: bool,
-        deadline: Deadline,
+        deadline: Deadline<'_>,
     ) -> Result<(), Error> {
         let given = runner.options().timeout;
         let full = given.unwrap_or(runner.generous_timeout().max(self.slow_timeout));
@@ -273,7 +277,7 @@ impl<'a> FixReplay<'a> {
         &mut self,
         runner: &Runner,
         crashing: &[usize],
-        deadline: Deadline,
+        deadline: Deadline<'_>,
     ) -> Result<(), Error> {
         let inputs = &self.history.inputs;
         let passing = crashing.iter().filter(|&&index| self.passes(index));
@@ -298,7 +302,7 @@ impl<'a> FixReplay<'a> {
         &mut self,
         runner: &Runner,
         tries: &[usize],
-        deadline: Deadline,
+        deadline: Deadline<'_>,
     ) -> Result<bool, Error> {
         let has_crashed = AtomicBool::new(false);
         let limit = runner.generous_timeout().max(self.slow_timeout);
@@ -327,7 +331,7 @@ impl<'a> FixReplay<'a> {
 }
 
 /// Returns the crash of `input` under the probes, which know its place.
-fn locate(runner: &Runner, input: &[u8], deadline: Deadline) -> Result<Option<Crash>, Error> {
+fn locate(runner: &Runner, input: &[u8], deadline: Deadline<'_>) -> Result<Option<Crash>, Error> {
     let mut executor = runner.sample().executor(&Probes::Path)?;
     for _ in (0..LOCATING_TRIES).take_while(|_| !deadline.has_passed()) {
         if let Outcome::Crash(crash) = executor.run(input)? {

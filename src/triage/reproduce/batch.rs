@@ -75,7 +75,7 @@ pub fn run_briefly(
     runner: &Runner,
     findings: &[Finding],
     batch: &[usize],
-    deadline: Deadline,
+    deadline: Deadline<'_>,
 ) -> Result<BTreeMap<usize, FindingRun>, Error> {
     let bounded = |limit: Duration| limit.clamp(MIN_TIMEOUT, USUAL_TIMEOUT);
     let max = match (batch.iter()).all(|&index| findings[index].kind == FindingKind::Hang) {
@@ -100,7 +100,7 @@ pub fn run_longer(
     runner: &Runner,
     findings: &[Finding],
     batch: &[usize],
-    deadline: Deadline,
+    deadline: Deadline<'_>,
 ) -> Result<BTreeMap<usize, FindingRun>, Error> {
     if runner.options().timeout.is_some() {
         return Ok(BTreeMap::new());
@@ -122,7 +122,7 @@ pub fn run_longer(
 }
 
 /// Returns the timeout with which there is time for all of `batch` to hang.
-fn affordable_timeout(runner: &Runner, batch: &[usize], deadline: Deadline) -> Duration {
+fn affordable_timeout(runner: &Runner, batch: &[usize], deadline: Deadline<'_>) -> Duration {
     let rounds = batch.len().div_ceil(runner.options().jobs.max(1));
     // A program that sleeps is given three times the timeout.
     (deadline.left()).map_or(Duration::MAX, |left| left / (3 * rounds.max(1) as u32))
@@ -133,7 +133,7 @@ fn run(
     runner: &Runner,
     findings: &[Finding],
     batch: &[usize],
-    deadline: Deadline,
+    deadline: Deadline<'_>,
     set_limits: impl Fn(&mut Executor<'_>, Duration) + Sync,
 ) -> Result<BTreeMap<usize, FindingRun>, Error> {
     let (options, slowest) = (runner.options(), SlowestRun::default());

@@ -27,7 +27,7 @@ struct CrashKey {
 impl Reproduction {
     /// Runs one finding of each crash without probes. That shows the files and libraries that it
     /// uses, and a crash that the exit status hides or that comes only sometimes.
-    pub(super) fn check_crashes(&mut self, deadline: Deadline) -> Result<(), Error> {
+    pub(super) fn check_crashes(&mut self, deadline: Deadline<'_>) -> Result<(), Error> {
         let mut checked = BTreeSet::new();
         for _ in 0..MAX_ROUNDS {
             let batches = self.unchecked_crashes(&checked);
@@ -82,7 +82,7 @@ impl Reproduction {
         &mut self,
         batch: &[usize],
         plain: &Outcome,
-        deadline: Deadline,
+        deadline: Deadline<'_>,
     ) -> Result<Option<usize>, Error> {
         let first = batch[0];
         if !self.differs(first, plain) && self.denials(first).is_none() {
@@ -115,7 +115,7 @@ impl Reproduction {
         index: usize,
         runner: Runner,
         batch: &[usize],
-        deadline: Deadline,
+        deadline: Deadline<'_>,
     ) -> Result<usize, Error> {
         let crash = runner.sample().crash().clone();
         let is_flaky = runner.sample().reproduction().is_flaky();
@@ -138,7 +138,7 @@ impl Reproduction {
         &mut self,
         batch: &[usize],
         usage: &FileUsage,
-        deadline: Deadline,
+        deadline: Deadline<'_>,
     ) -> Result<bool, Error> {
         let (first, old) = (batch[0], self.runner_of(batch[0]));
         let with_folders = self.differs(first, &usage.outcome);
@@ -185,7 +185,7 @@ impl Reproduction {
     }
 
     /// Marks findings as skipped, and warns once for each reason.
-    pub(super) fn skip(&mut self, batch: &[usize], reason: &str, deadline: Deadline) {
+    pub(super) fn skip(&mut self, batch: &[usize], reason: &str, deadline: Deadline<'_>) {
         let mut runs = self.runs.iter().flatten();
         if runs.all(|run| run.skip_reason.as_deref() != Some(reason)) {
             (deadline.monitor).warn(&format!("some inputs are skipped: {reason}"));

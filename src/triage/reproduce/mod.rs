@@ -43,7 +43,7 @@ impl Reproduction {
         mut runner: Runner,
         command: Command,
         findings: Findings,
-        deadline: Deadline,
+        deadline: Deadline<'_>,
     ) -> Result<Self, Error> {
         runner.set_deadline(deadline.end(MIN_TIME));
         let mut all = Self {
@@ -95,7 +95,7 @@ impl Reproduction {
     }
 
     /// Runs each finding under its own suffix, and then gives those that timed out more time.
-    fn run_first(&mut self, deadline: Deadline) -> Result<(), Error> {
+    fn run_first(&mut self, deadline: Deadline<'_>) -> Result<(), Error> {
         let mut named = Vec::from_iter(self.by_own_name(0..self.runs.len()));
         named.sort_by_key(|(_, batch)| Reverse(batch.len()));
         let mut queue = Vec::new();
@@ -133,7 +133,7 @@ impl Reproduction {
         &mut self,
         config: usize,
         batch: &[usize],
-        deadline: Deadline,
+        deadline: Deadline<'_>,
         wanted: impl Fn(&Finding, &FindingRun) -> bool,
     ) -> Result<(), Error> {
         let findings = &self.findings.inputs;

@@ -23,7 +23,7 @@ const CONFIRMATIONS: usize = 3;
 
 impl Reproduction {
     /// Runs passing findings under their own suffix, or the commonest if they have none.
-    pub(super) fn try_other_names(&mut self, deadline: Deadline) -> Result<(), Error> {
+    pub(super) fn try_other_names(&mut self, deadline: Deadline<'_>) -> Result<(), Error> {
         let commonest = self.findings.input_name();
         for (own, mut batch) in self.by_own_name(self.select(|_, run| run.passed())) {
             if deadline.has_passed() || !self.default_runner().name_may_vary() {
@@ -40,7 +40,7 @@ impl Reproduction {
     }
 
     /// Runs passing findings with the entries of the working folder that they use.
-    pub(super) fn try_with_files(&mut self, deadline: Deadline) -> Result<(), Error> {
+    pub(super) fn try_with_files(&mut self, deadline: Deadline<'_>) -> Result<(), Error> {
         let mut passing = self.select(|_, run| run.passed());
         // Time may run out, so neighbours by name, which tend to be alike, are put far apart.
         passing.sort_by_key(|&index| (self.kind(index), index.reverse_bits()));
@@ -61,7 +61,7 @@ impl Reproduction {
 
     /// Finds the passing findings that crash under the strictest settings or without extra files,
     /// and then the fewest settings that each of them needs.
-    pub(super) fn try_other_settings(&mut self, deadline: Deadline) -> Result<(), Error> {
+    pub(super) fn try_other_settings(&mut self, deadline: Deadline<'_>) -> Result<(), Error> {
         let passing = self.select(|_, run| run.passed());
         for (config, batch) in group_by(passing, |&index| self.config(index)) {
             let (runner, findings) = (&self.runners[config], &self.findings.inputs);
@@ -82,7 +82,7 @@ impl Reproduction {
 
     /// Runs passing findings without probes again and again, since a crash may depend on chance or
     /// on where things lie in memory.
-    pub(super) fn retry_passing(&mut self, deadline: Deadline) -> Result<(), Error> {
+    pub(super) fn retry_passing(&mut self, deadline: Deadline<'_>) -> Result<(), Error> {
         let deadline = deadline.with_time(deadline.left().or(Some(UNLIMITED_TRIES_TIME)));
         let trying = deadline.share(0.7);
         let extra = deadline.with_time(Some(EXTRA_TRIES_TIME));
@@ -132,7 +132,7 @@ impl Reproduction {
         &mut self,
         index: usize,
         others: impl Iterator<Item = usize>,
-        deadline: Deadline,
+        deadline: Deadline<'_>,
     ) -> Result<(), Error> {
         let config = self.config(index);
         let passes = |run: &FindingRun| run.passed() && run.config == config;
@@ -146,7 +146,7 @@ impl Reproduction {
         Ok(())
     }
 
-    pub(super) fn find_leaks(&mut self, deadline: Deadline) {
+    pub(super) fn find_leaks(&mut self, deadline: Deadline<'_>) {
         let passing = self.select(|kind, run| kind == FindingKind::Crash && run.passed());
         let leaks = |&index: &usize| Some(self.runner_of(index).leaks(&self.read(index)?));
         for (&index, leaks) in self.in_parallel("Looking for leaks", &passing, deadline, leaks) {
@@ -156,7 +156,7 @@ impl Reproduction {
 
     /// Skips the passing findings that are denied something, since their crash may lie beyond it.
     /// One finding is checked for all with the same coverage.
-    pub(super) fn skip_denied(&mut self, deadline: Deadline) {
+    pub(super) fn skip_denied(&mut self, deadline: Deadline<'_>) {
         let passing =
             self.select(|kind, run| kind == FindingKind::Crash && run.passed() && !run.leaks);
         let key = |&index: &usize| (self.runs[index].as_ref()).map(|run| (run.config, &run.sketch));

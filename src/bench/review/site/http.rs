@@ -16,7 +16,7 @@ use std::{fs, thread};
 use sha2::{Digest, Sha256};
 use tiny_http::{Header, Method};
 
-use crate::base::interrupt;
+use crate::console;
 
 /// The most that a client may send on one connection, over all its requests.
 const MAX_CONNECTION_BYTES: u64 = 1 << 20;
@@ -121,7 +121,7 @@ impl HttpServer {
                 spawn(move || handle(request, &token, &queue));
             }
         });
-        while !interrupt::requested() {
+        while !console::is_interrupted() {
             match requests.recv_timeout(POLL_INTERVAL) {
                 Ok((request, reply)) => drop(reply.send(respond(&request))),
                 Err(RecvTimeoutError::Timeout) => {}

@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use crate::base::paths::split_build;
-use crate::base::progress;
 use crate::bench;
 use crate::bench::review::{FindingLocation, ReviewFinding};
 use crate::bench::scoring::RecordedTruth;
 use crate::bench::target::{Bug, Target, parse_truth};
+use crate::console;
 use crate::engine::exec::{Options, Subject};
 use crate::methods::rank::{AcceptedLine, GroundTruth};
 use crate::program::SourceLine;
@@ -40,7 +40,7 @@ impl KnownCause {
             ..Self::default()
         };
         let (Some(target), Some(truth)) = (target, &known.truth) else {
-            progress::warn(&format!(
+            console::warn(&format!(
                 "only what the results record of {id} can be shown; give the --targets-dir that they were made with"
             ));
             return Ok(known);
@@ -49,12 +49,12 @@ impl KnownCause {
         if known.build.is_none() && !named.is_empty() {
             match target.build() {
                 Ok(command) => known.build = build_of(&command.program),
-                Err(error) => progress::warn(&format!("{id} is shown without sources: {error}")),
+                Err(error) => console::warn(&format!("{id} is shown without sources: {error}")),
             }
         }
         match functions_at_fault(target, truth, findings) {
             Ok(functions) => known.functions = functions,
-            Err(error) => progress::warn(&format!(
+            Err(error) => console::warn(&format!(
                 "cannot tell which functions hold the cause of {id}: {error}"
             )),
         }
@@ -124,7 +124,7 @@ fn functions_at_fault(
     let command = target.build()?;
     let build = build_of(&command.program);
     let options = Options {
-        monitor: progress::monitor().clone(),
+        monitor: console::monitor().clone(),
         ..Options::default()
     };
     let subject = Subject::prepare(command, target.seed(None)?, options)?;

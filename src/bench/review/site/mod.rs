@@ -12,9 +12,9 @@ use super::{
     Error, ReviewAnswer, ReviewFinding, ReviewFindings, ReviewVerdict, ReviewVerdicts,
     normalize_name,
 };
-use crate::base::{interrupt, progress};
 use crate::bench::results::{ResultSet, VERDICTS};
 use crate::bench::target::{Catalog, Target};
+use crate::console;
 pub use http::HttpServer;
 use http::{HttpRequest, HttpResponse};
 use known_cause::KnownCause;
@@ -59,7 +59,10 @@ impl ReviewSite {
         }
         verdict_files.insert(0, folder.join(VERDICTS));
         let mut targets = Vec::new();
-        for target_findings in findings.by_target().take_while(|_| !interrupt::requested()) {
+        for target_findings in findings
+            .by_target()
+            .take_while(|_| !console::is_interrupted())
+        {
             let source = target_findings[0].place.target_source();
             let (id, digest) = &source;
             let accepted = results.accepted.get(&source);
@@ -89,7 +92,7 @@ impl ReviewSite {
 
     pub fn respond(&self, request: &HttpRequest) -> HttpResponse {
         self.route(request).unwrap_or_else(|error| {
-            progress::warn(&error.to_string());
+            console::warn(&error.to_string());
             HttpResponse::Error(500, format!("Nothing was saved: {error}"))
         })
     }

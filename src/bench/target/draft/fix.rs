@@ -8,10 +8,10 @@ use diffy::patch_set::{FileOperation, ParseOptions, PatchSet};
 use diffy::{Hunk, Line};
 
 use super::effect::{self, EditEffect};
-use crate::base::progress;
 use crate::bench::target::coverage::LineCoverage;
 use crate::bench::target::edit::SourceEdit;
 use crate::bench::target::folder;
+use crate::console;
 use crate::methods::rank::AcceptedLine;
 
 /// Turns a unified diff into edits of the buggy tree at `root`. The error says what is wrong.
@@ -25,11 +25,11 @@ pub fn edits(diff: &str, root: &Path) -> Result<Vec<SourceEdit>, String> {
         let (FileOperation::Modify { original, modified }, Some(patch)) =
             (file.operation(), file.patch().as_text())
         else {
-            progress::warn("files that the fix adds or removes are left out of the repair");
+            console::warn("files that the fix adds or removes are left out of the repair");
             continue;
         };
         let Some(name) = find_file(root, modified).or_else(|| find_file(root, original)) else {
-            progress::warn(&format!(
+            console::warn(&format!(
                 "{original} is not in the source; its changes are left out"
             ));
             continue;

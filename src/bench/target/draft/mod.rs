@@ -18,7 +18,8 @@ use super::folder::{is_owner_only, restrict};
 use super::manifest::{self, BuildTable, RootCauseTable, RunTable, SourceTable, TargetManifest};
 use super::{Bug, DEFAULT_SEED, Target, archive, coverage, folder};
 use crate::base::disk::{self, IoContext, WorkFolder};
-use crate::base::{progress, text};
+use crate::base::text;
+use crate::console;
 use crate::engine::exec::{self, Options, Subject};
 use selection::{FileSelection, SelectionRules};
 
@@ -58,7 +59,7 @@ impl TargetDraft {
         let seed = text::read_bytes(&self.crash, exec::MAX_INPUT as u64 >> 20);
         let seed = seed.io_context("read", &self.crash)?;
         let diff = text::read(&self.fix, text::HANDWRITTEN_MIB).io_context("read", &self.fix)?;
-        let staging = WorkFolder::take(&hidden, &self.id, progress::monitor())?;
+        let staging = WorkFolder::take(&hidden, &self.id, console::monitor())?;
         // Another process may have made it while we waited.
         self.validate(&destination)?;
         // Copies of private files lie here before they have their modes.
@@ -72,13 +73,13 @@ impl TargetDraft {
         let tree = staging.path().join("tree");
         let (source, root, selection) = self.store_source(&dir, parent, &tree)?;
         if let Some(kept) = selection.describe_kept() {
-            progress::warn(&kept);
+            console::warn(&kept);
         }
         let left_out = selection.describe_left_out();
         let advice = match left_out.is_empty() {
             true => "",
             false => {
-                progress::note(&left_out);
+                console::note(&left_out);
                 "\nIf that is for lack of a file that was left out, have --build make it, or name it with --include."
             }
         };

@@ -10,8 +10,8 @@ use tar::{Builder, EntryType, Header, HeaderMode};
 
 use super::selection::FileSelection;
 use crate::base::disk::IoContext;
-use crate::base::{interrupt, progress};
 use crate::bench::target::error::Error;
+use crate::console;
 
 /// Packs the selected files as the .tar.gz file `to`. It holds no owners or times, so the same
 /// files give the same archive.
@@ -20,9 +20,9 @@ pub fn write(selection: &FileSelection, to: &Path) -> Result<(), Error> {
     let mut archive = Builder::new(GzEncoder::new(file, Compression::fast()));
     archive.mode(HeaderMode::Deterministic);
     let progress =
-        progress::monitor().progress("packing the source", Some(selection.paths.len() as u64));
+        console::monitor().progress("packing the source", Some(selection.paths.len() as u64));
     for (count, name) in (0..).zip(&selection.paths) {
-        if interrupt::requested() {
+        if console::is_interrupted() {
             return Err(Error::Interrupted);
         }
         let packed = append(&mut archive, selection, name);

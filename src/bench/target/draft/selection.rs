@@ -10,9 +10,9 @@ use std::process::{Command, Stdio};
 
 use super::secrets;
 use crate::base::disk::IoContext;
-use crate::base::interrupt;
 use crate::bench::target::error::Error;
 use crate::bench::target::folder::{entries, file_name, is_code, is_owner_only, normalize};
+use crate::console;
 
 const MAX_BYTES: u64 = 1 << 30;
 const VERSION_CONTROL: [&str; 5] = [".git", ".hg", ".svn", ".bzr", ".jj"];
@@ -163,7 +163,7 @@ struct SelectionWalk {
 impl SelectionWalk {
     fn visit(&mut self, folder: &Path) -> Result<(), Error> {
         for path in entries(folder)? {
-            if interrupt::requested() {
+            if console::is_interrupted() {
                 return Err(Error::Interrupted);
             }
             // A link that the user includes gives way to what it leads to, if that lies outside.
