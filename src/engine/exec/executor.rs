@@ -17,13 +17,13 @@ use crate::program::Program;
 /// Runs inputs one at a time. What the probes recorded stays readable until the next run.
 pub struct Executor<'a> {
     subject: &'a Subject,
-    backend: Backend<'a>,
+    backend: EngineBackend<'a>,
     timeout: AdaptiveTimeout,
     deadline: Option<Instant>,
     elapsed: Duration,
 }
 
-enum Backend<'a> {
+enum EngineBackend<'a> {
     Probes(Box<ProbeBackend<'a>>),
     Ptrace(Box<Tracer<'a>>),
 }
@@ -32,8 +32,8 @@ impl<'a> Executor<'a> {
     pub(super) fn new(subject: &'a Subject, probes: &Probes) -> Result<Self, Error> {
         let (launcher, program) = (subject.launcher(), subject.program());
         let backend = match subject.options().engine {
-            Engine::Probe => Backend::Probes(Box::new(ProbeBackend::new(subject, probes)?)),
-            Engine::Ptrace => Backend::Ptrace(Tracer::new(launcher, program, probes)?.into()),
+            Engine::Probe => EngineBackend::Probes(Box::new(ProbeBackend::new(subject, probes)?)),
+            Engine::Ptrace => EngineBackend::Ptrace(Tracer::new(launcher, program, probes)?.into()),
         };
         Ok(Self {
             subject,
@@ -73,8 +73,8 @@ impl<'a> Executor<'a> {
     pub fn set_deadline(&mut self, deadline: Option<Instant>) {
         self.deadline = deadline;
         match &mut self.backend {
-            Backend::Probes(probed) => probed.deadline = deadline,
-            Backend::Ptrace(tracer) => tracer.deadline = deadline,
+            EngineBackend::Probes(probed) => probed.deadline = deadline,
+            EngineBackend::Ptrace(tracer) => tracer.deadline = deadline,
         }
     }
 
@@ -119,7 +119,7 @@ impl<'a> Executor<'a> {
             outcome = self.attempt(input, longer, &mut stream)?;
             self.timeout.after_retry(&outcome, self.elapsed);
         }
-        let Backend::Probes(probed) = &mut self.backend else {
+        let EngineBackend::Probes(probed) = &mut self.backend else {
             return Ok(outcome);
         };
         let generous = limit_to_deadline(self.timeout.generous(), self.deadline);
@@ -138,8 +138,8 @@ impl<'a> Executor<'a> {
     ) -> Result<Outcome, Error> {
         let (start, limit) = (Instant::now(), limit_to_deadline(limit, self.deadline));
         let outcome = match &mut self.backend {
-            Backend::Probes(probed) => probed.run(input, limit, stream),
-            Backend::Ptrace(tracer) => tracer.run(input, limit, &mut stream.attempt()),
+            EngineBackend::Probes(probed) => probed.run(input, limit, stream),
+            EngineBackend::Ptrace(tracer) => tracer.run(input, limit, &mut stream.attempt()),
         };
         self.elapsed = start.elapsed();
         outcome
@@ -148,32 +148,32 @@ impl<'a> Executor<'a> {
     /// Returns the last run's coverage counters, padded with zeros to a multiple of 64.
     pub fn counters(&self) -> &[u8] {
         match &self.backend {
-            Backend::Probes(probed) => probed.server().recording().counters(),
-            Backend::Ptrace(tracer) => &tracer.counters,
+            EngineBackend::Probes(probed) => probed.server().recording().counters(),
+            EngineBackend::Ptrace(tracer) => &tracer.counters,
         }
     }
 
     /// Returns a hash of the sequence of branches that the last run took.
     pub fn path_hash(&self) -> u64 {
         match &self.backend {
-            Backend::Probes(probed) => probed.server().recording().path_hash(),
-            Backend::Ptrace(tracer) => tracer.path_hash,
+            EngineBackend::Probes(probed) => probed.server().recording().path_hash(),
+            EngineBackend::Ptrace(tracer) => tracer.path_hash,
         }
     }
 
     /// Returns the extreme values of each site that the last run reached, ordered by site.
     pub fn values(&self) -> &[Extremes] {
         match &self.backend {
-            Backend::Probes(probed) => probed.server().recording().values(),
-            Backend::Ptrace(_) => &[],
+            EngineBackend::Probes(probed) => probed.server().recording().values(),
+            EngineBackend::Ptrace(_) => &[],
         }
     }
 
     /// Returns the address that the last run tried to reach, if it crashed on a bad access.
     pub fn fault_address(&self) -> u64 {
         match &self.backend {
-            Backend::Probes(probed) => probed.server().run_status().fault_address,
-            Backend::Ptrace(_) => 0,
+            EngineBackend::Probes(probed) => probed.server().run_status().fault_address,
+            EngineBackend::Ptrace(_) => 0,
         }
     }
 

@@ -79,6 +79,7 @@ pub struct Options {
     pub harness: Harness,
     /// The suffix of the input file's name, which overrides the command's `input_name`.
     pub suffix: Option<String>,
+    /// The places in which to look for debug information and sources.
     pub lookup: SearchPaths,
     /// The handle that cancels the runs and takes their warnings and progress.
     pub monitor: Monitor,

@@ -86,8 +86,7 @@ impl<'a> ProbeBackend<'a> {
             self.choose_server(input)?;
             self.server.deadline = self.deadline;
             let reply = self.server.trace(input, limit, &mut stream.attempt())?;
-            // An input that overwrites the probes' memory would only do so again.
-            may_retry &= !self.server.run_status().is_overwritten;
+            let is_overwritten = self.server.run_status().is_overwritten;
             let outcome = match reply {
                 Reply::Ended(outcome) => outcome,
                 Reply::NeedsFork(reason) if self.server.takes_snapshots() => {
@@ -100,7 +99,15 @@ impl<'a> ProbeBackend<'a> {
                     outcome
                 }
             };
-            if outcome != Outcome::Lost || !std::mem::take(&mut may_retry) {
+            // An input that overwrites the probes' memory would only do so again.
+            if outcome != Outcome::Lost || is_overwritten {
+                return Ok(outcome);
+            }
+            if !std::mem::take(&mut may_retry) {
+                self.subject.warn(
+                    "some runs were killed from outside or lost their server, and are left out. \
+                     The machine may be out of memory",
+                );
                 return Ok(outcome);
             }
         }

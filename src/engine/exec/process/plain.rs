@@ -17,7 +17,7 @@ use super::scratch::Scratch;
 use crate::engine::exec::{Command, Context, Error, Options};
 use crate::failure::{FailureKind, Outcome, SanitizerReport};
 
-/// The limit on a run when the user gives none and nothing is known to fit one to.
+/// The time limit of a run when the user sets none and there is no seed's time to fit one to.
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// The exit status of a Rust program whose main thread panics.

@@ -270,8 +270,9 @@ impl<'a> Tracer<'a> {
         Ok(loader_hook)
     }
 
-    /// If a breakpoint of ours has been hit, emulates its branch and returns true. The breakpoint
-    /// can then stay, which halves the stops and leaves no gap for another thread to slip through.
+    /// Emulates the branch at a breakpoint, and returns whether the thread had stopped at one of
+    /// ours. The breakpoint can then stay, which halves the stops and leaves no gap for another
+    /// thread to slip through.
     fn take_branch(
         &mut self,
         loaded: &LoadedModules,

@@ -113,7 +113,7 @@ pub fn find_agreeing_launcher(
             Outcome::Crash(crash) => format!("has {}", describe_crash(crash)),
             Outcome::Pass(status) => format!("exits with status {status}"),
             Outcome::Timeout => "does not end".into(),
-            Outcome::Lost => "is killed, or overwrites their memory".into(),
+            Outcome::Lost => "is killed, or overwrites the probes' memory".into(),
             Outcome::OutOfMemory => "needs more memory than --memory-limit allows".into(),
         }
     );
@@ -166,11 +166,10 @@ pub fn run_until(
 ) -> Result<EngineRun, Error> {
     let (deadline, run_time) = (subject.options().deadline, expected.profile.plain_time);
     let (start, mut runs) = (Instant::now(), 0);
+    let repeats = RepeatLimit::REPRODUCING.within(deadline, run_time);
     let repeats = match expected.profile.is_nondeterministic {
-        true => RepeatLimit::REPRODUCING.within(deadline, run_time),
-        false => RepeatLimit::REPRODUCING
-            .at_most(ATTEMPTS)
-            .within(deadline, run_time),
+        true => repeats,
+        false => repeats.at_most(ATTEMPTS),
     };
     loop {
         let engine_run = EngineRun::new(subject, run_time)?;

@@ -46,7 +46,7 @@ pub enum Tail {
 pub struct SnapshotPoint {
     /// An instruction that runs here for the first time.
     pub address: Address,
-    /// The inputs that take the same path up to here. The longest is the reference.
+    /// The lengths of the inputs that take the same path up to here. The reference is the longest.
     pub lengths: RangeInclusive<usize>,
     pub slots: Vec<InputSlot>,
     /// How many instructions lie between the opening of the input and here.

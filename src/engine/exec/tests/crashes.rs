@@ -1,4 +1,4 @@
-//! Every engine gives a crash the same kind and place, and tells it from other endings.
+//! Every engine gives a crash the same kind and place, and distinguishes it from other outcomes.
 
 use std::time::Duration;
 

@@ -37,6 +37,15 @@ fn a_kill_that_none_of_our_limits_sent_is_lost() {
         assert_eq!(executor.run(b"pass").unwrap(), Outcome::Pass(1));
     }
     let subject = subject(&program);
+    let mut executor = subject.executor(&Probes::Coverage).unwrap();
+    executor.run(b"k").unwrap();
+    assert!(
+        subject
+            .monitor()
+            .warnings()
+            .concat()
+            .contains("killed from outside")
+    );
     assert_eq!(subject.run_plain(b"k").unwrap().outcome, Outcome::Lost);
     let switches = Arc::new(Switches(subject.program().branches().to_vec()));
     let mut forcer = Forcer::new(&subject, switches, None).unwrap();

@@ -8,7 +8,8 @@ use crate::engine::exec::testing::source;
 use crate::engine::exec::{Command, Subject};
 use crate::failure::Outcome;
 
-/// `WORKLOAD` names another command, and `DEBUG_DIR` a folder with its debug files.
+/// Runs Perl, unless `WORKLOAD` names another command and `DEBUG_DIR` a folder with its debug
+/// files.
 #[test]
 #[ignore = "needs Debian's perl-debug"]
 fn a_real_program_does_the_same_under_probes() {
