@@ -293,7 +293,7 @@ fn a_runners_descendants_do_not_outlive_kill_9() {
 
 #[test]
 fn a_runners_processes_share_its_memory_limit() {
-    let shop = Workshop::with_target();
+    let shop = TestDir::with_target();
     // Each shell holds 60 MB, so only the sum of the six is above the limit.
     let hold = "(x=$(head -c 60000000 /dev/zero | tr '\\0' a); while :; do sleep 0.1; done)";
     let body = format!(
