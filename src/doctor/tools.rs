@@ -10,7 +10,7 @@ use super::{CheckResult, CheckStatus, NamedCheck, first_line};
 use crate::bench::target::compilers;
 use crate::scenario::mark::find_codeql;
 
-struct Tool {
+struct NeededTool {
     id: &'static str,
     detect: Detect,
     /// What cannot be done without the tool.
@@ -31,8 +31,13 @@ enum Detect {
     Codeql,
 }
 
-const fn tool(id: &'static str, detect: Detect, cost: &'static str, next: &'static str) -> Tool {
-    Tool {
+const fn tool(
+    id: &'static str,
+    detect: Detect,
+    cost: &'static str,
+    next: &'static str,
+) -> NeededTool {
+    NeededTool {
         id,
         detect,
         cost,
@@ -41,7 +46,7 @@ const fn tool(id: &'static str, detect: Detect, cost: &'static str, next: &'stat
 }
 
 #[rustfmt::skip]
-const TOOLS: &[Tool] = &[
+const TOOLS: &[NeededTool] = &[
     tool("cc", Detect::CCompiler,
         "no target can be built, and no C scenario marked", "install gcc or clang, or set CC"),
     tool("c++", Detect::CxxCompiler, "no yaml-cpp target", "install g++, or set CXX"),
@@ -79,7 +84,7 @@ const TOOLS: &[Tool] = &[
 /// Checks each tool in the folder `scratch`, or else in one where none can leave a file.
 pub fn all(scratch: Option<&Path>) -> Vec<NamedCheck> {
     let folder = scratch.unwrap_or(Path::new("/proc"));
-    let check = |tool: &Tool| {
+    let check = |tool: &NeededTool| {
         let missing = |why| CheckResult::problem(CheckStatus::Missing, why, tool.cost, tool.next);
         let found = tool.detect.run(folder);
         found.map_or_else(missing, CheckResult::ok).named(tool.id)

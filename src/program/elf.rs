@@ -30,7 +30,8 @@ pub struct Symbol {
     pub range: Range<u64>,
 }
 
-pub struct Section {
+/// A section's name, its addresses once loaded, and where its contents are in the file.
+pub struct ElfSection {
     pub name: String,
     pub addresses: Range<u64>,
     bytes: Range<usize>,
@@ -46,7 +47,7 @@ struct Segment {
 pub struct Elf {
     bytes: Vec<u8>,
     segments: Vec<Segment>,
-    pub sections: Vec<Section>,
+    pub sections: Vec<ElfSection>,
     /// The addresses that the loaded file occupies.
     pub span: Range<u64>,
     pub entry: u64,
@@ -102,11 +103,8 @@ impl Elf {
                 reloc::R_X86_64_JUMP_SLOT | reloc::R_X86_64_GLOB_DAT | reloc::R_X86_64_TPOFF64 => {
                     import_slots.insert(entry.r_offset);
                     let symbol = file.dynsyms.get(entry.r_sym);
-                    if let Some(name) =
-                        symbol.and_then(|symbol| file.dynstrtab.get_at(symbol.st_name))
-                    {
-                        data_names.insert(entry.r_offset, name.to_owned());
-                    }
+                    let name = symbol.and_then(|symbol| file.dynstrtab.get_at(symbol.st_name));
+                    data_names.extend(name.map(|name| (entry.r_offset, name.to_owned())));
                 }
                 _ => {}
             }
@@ -260,13 +258,9 @@ pub fn overstates_a_section(bytes: &[u8]) -> bool {
     /// zlib's best ratio. zstd does better only on long runs, which DWARF does not have.
     const BEST_RATIO: u64 = 1032;
     object::File::parse(bytes).is_ok_and(|file| {
-        let mut contents = file
-            .sections()
-            .flat_map(|section| section.compressed_data());
-        contents.any(|content| {
-            content.format != CompressionFormat::None
-                && content.uncompressed_size / BEST_RATIO > content.data.len() as u64
-        })
+        let contents = (file.sections()).flat_map(|section| section.compressed_data());
+        let mut packed = contents.filter(|content| content.format != CompressionFormat::None);
+        packed.any(|content| content.uncompressed_size / BEST_RATIO > content.data.len() as u64)
     })
 }
 
@@ -287,8 +281,8 @@ fn unpack_relocations(packed: &[u8]) -> Vec<u64> {
     addresses
 }
 
-fn sections(file: &elf::Elf) -> Vec<Section> {
-    let section = |header: &section_header::SectionHeader| Section {
+fn sections(file: &elf::Elf) -> Vec<ElfSection> {
+    let section = |header: &section_header::SectionHeader| ElfSection {
         name: file.shdr_strtab.get_at(header.sh_name).unwrap_or("").into(),
         addresses: header.sh_addr..header.sh_addr.saturating_add(header.sh_size),
         bytes: header.file_range().unwrap_or_default(),
@@ -296,8 +290,7 @@ fn sections(file: &elf::Elf) -> Vec<Section> {
     file.section_headers.iter().map(section).collect()
 }
 
-/// Returns the functions, variables and thread-local variables. A stripped file has only its
-/// exports.
+/// Returns the functions, variables and thread-local variables, from the exports if stripped.
 fn symbols(file: &elf::Elf) -> (Vec<Symbol>, HashMap<u64, String>, Vec<Symbol>) {
     let (mut functions, mut variables, mut locals) = (Vec::new(), HashMap::new(), Vec::new());
     let (table, names) = match file.syms.is_empty() {

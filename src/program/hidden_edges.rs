@@ -39,8 +39,8 @@ pub fn find(elf: &Elf, code: &mut Disassembly) {
         for (index, needs) in found.needs {
             code.instructions[index].needs |= needs;
         }
-        (function.has_jump_table, function.jumps_to_undecoded) =
-            (found.has_jump_table, found.jumps_to_undecoded);
+        function.has_jump_table = found.has_jump_table;
+        function.jumps_to_undecoded = found.jumps_to_undecoded;
         function.cases = found.cases;
     }
 }
@@ -79,29 +79,22 @@ impl SourceFunction<'_> {
     /// Analyses the whole function, and returns what applies to `part`.
     fn analyse(&self, part: &Function) -> HiddenEdges {
         let (mut found, mut has_lost_cases) = (HiddenEdges::default(), false);
-        if self
-            .summaries()
-            .any(|(_, summary)| summary.flow == Flow::IndirectJump)
-        {
+        if (self.summaries()).any(|(_, summary)| summary.flow == Flow::IndirectJump) {
             found.cases = self.cases();
             has_lost_cases = self.has_unreached_code(&found.cases);
             found.has_jump_table = has_lost_cases || !found.cases.is_empty();
         }
-        let written =
-            (self.summaries()).fold(Registers::NONE, |all, (_, summary)| all | summary.writes);
+        let written: Registers = (self.summaries().map(|(_, summary)| summary.writes)).collect();
         let temporaries = written & Registers::TEMPORARY;
-        for (index, summary) in self
-            .summaries()
-            .filter(|(_, summary)| summary.target.is_none())
-        {
+        // An ordinary function follows the calling convention, but these may read any temporary.
+        let is_unconventional = |name| is_split_part(name) || takes_temporaries(name);
+        for (index, summary) in self.summaries() {
             let callee = || callee(self.elf, &instruction_at(self.elf, summary.address));
             let needs = match summary.flow {
+                _ if summary.target.is_some() => continue,
                 Flow::IndirectJump if has_lost_cases => temporaries,
                 Flow::Call if callee().is_some_and(takes_temporaries) => temporaries,
-                flow if flow.is_direct_jump()
-                    && callee()
-                        .is_none_or(|name| is_split_part(name) || takes_temporaries(name)) =>
-                {
+                flow if flow.is_direct_jump() && callee().is_none_or(is_unconventional) => {
                     found.jumps_to_undecoded = true;
                     temporaries | Registers::FLAGS
                 }
@@ -161,10 +154,8 @@ impl SourceFunction<'_> {
                 pending.extend(self.code.successors(index));
             }
         }
-        let is_padding = |summary: &InstructionSummary| {
-            summary.flow == Flow::Next && summary.writes == Registers::NONE
-        };
-        (self.summaries()).any(|(index, summary)| !reached.contains(&index) && !is_padding(summary))
+        let mut unreached = (self.summaries()).filter(|(index, _)| !reached.contains(index));
+        unreached.any(|(_, summary)| summary.flow != Flow::Next || !summary.writes.is_empty())
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
-use addr2line::{Context, Location, LookupContinuation, LookupResult, demangle_auto};
+use addr2line::{Context, LookupContinuation, LookupResult, demangle_auto};
 use serde::{Deserialize, Serialize};
 
 use super::binary::SearchPaths;
@@ -23,8 +23,8 @@ pub struct SourceLine {
 }
 
 impl SourceLine {
-    /// Returns whether the line is in the C or C++ library's headers, the compiler's, or Rust's
-    /// library.
+    /// Returns whether the line is in a header of libc, libstdc++ or the compiler, or in Rust's
+    /// std.
     pub fn in_system_header(&self) -> bool {
         const FOLDERS: [&str; 5] = [
             "/usr/include/",
@@ -82,22 +82,13 @@ impl LineTable {
             }
         };
         while let Ok(Some(frame)) = frames.next() {
-            let Some(Location {
-                file: Some(file),
-                line: Some(line @ 1..),
-                ..
-            }) = frame.location
-            else {
+            let place = frame.location.map(|place| (place.file, place.line));
+            let Some((Some(file), Some(line @ 1..))) = place else {
                 continue;
             };
             let name = (frame.function.as_ref()).and_then(|name| name.demangle().ok());
-            let symbol = || {
-                Some(demangle_auto(
-                    elf.function_containing(address)?.into(),
-                    None,
-                ))
-            };
-            let name = name.or_else(symbol).unwrap_or("?".into());
+            let symbol = || elf.function_containing(address).unwrap_or("?");
+            let name = name.unwrap_or_else(|| demangle_auto(symbol().into(), None));
             lines.push(SourceLine {
                 file: intern(&mut self.files, file, || remap(file, &self.source_map)),
                 line,

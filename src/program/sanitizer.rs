@@ -24,7 +24,7 @@ const SHADOW_OFFSET: u64 = 0x7fff_8000;
 pub const ASAN_FRAME_MAGIC: u64 = 0x41b5_8ab3;
 const RETIRED_FRAME: u64 = 0x45e0_360e;
 
-/// The most instructions that are searched on one side of a check's branch.
+/// The number of instructions that are searched on each side of a check's branch.
 const MAX_STRAIGHT: usize = 48;
 
 /// Returns whether a function is the destructor that AddressSanitizer adds to each file. In gcc's
@@ -68,9 +68,9 @@ enum Hint {
 /// Marks the sanitizer's instructions, and padding, as ignored.
 pub fn mark(elf: &Elf, code: &mut Disassembly) {
     let data = ToolData::find(elf);
-    let classify =
-        |summary: &InstructionSummary| find_hint(elf, &data, &instruction_at(elf, summary.address));
-    let hints: Vec<Hint> = code.par_iter().map(classify).collect();
+    let decode = |summary: &InstructionSummary| instruction_at(elf, summary.address);
+    let instructions = code.par_iter().map(decode);
+    let hints: Vec<Hint> = (instructions.map(|decoded| find_hint(elf, &data, &decoded))).collect();
     for (summary, &hint) in code.iter_mut().zip(&hints) {
         summary.ignored = !matches!(hint, Hint::None | Hint::Nop | Hint::Granule);
         summary.falls_through &= hint != Hint::Report { returns: false };
@@ -91,7 +91,7 @@ pub fn mark(elf: &Elf, code: &mut Disassembly) {
         return;
     }
     follow_shadow_values(code, &hints);
-    let mut marker = Marker {
+    let mut marker = CheckMarker {
         code,
         hints: &hints,
         predecessors: &predecessors,
@@ -150,14 +150,15 @@ fn find_hint(elf: &Elf, data: &ToolData, instruction: &Instruction) -> Hint {
     {
         return Hint::Shadow;
     }
-    let adds_offset = || constant_address(instruction) == Some(SHADOW_OFFSET);
+    let adds_offset = || {
+        instruction.op0_register().is_gpr64()
+            && constant_address(instruction) == Some(SHADOW_OFFSET)
+    };
     match (instruction.mnemonic(), instruction.try_immediate(1).ok()) {
         (Mnemonic::Mov, Some(ASAN_FRAME_MAGIC)) => Hint::LiveFrame,
         (Mnemonic::Mov, Some(RETIRED_FRAME)) => Hint::RetiredFrame,
         (Mnemonic::Shr, Some(3)) | (Mnemonic::And, Some(7)) => Hint::Granule,
-        (Mnemonic::Add, _) if instruction.op0_register().is_gpr64() && adds_offset() => {
-            Hint::Shadow
-        }
+        (Mnemonic::Add, _) if adds_offset() => Hint::Shadow,
         _ => Hint::None,
     }
 }
@@ -219,13 +220,13 @@ fn follow_shadow_values(code: &mut Disassembly, hints: &[Hint]) {
 }
 
 /// Spreads the mark from the instructions with a [`Hint`] to the code around them.
-struct Marker<'a> {
+struct CheckMarker<'a> {
     code: &'a mut Disassembly,
     hints: &'a [Hint],
     predecessors: &'a [u8],
 }
 
-impl Marker<'_> {
+impl CheckMarker<'_> {
     /// Returns a bounded [`Disassembly::straight_line`] from `start`.
     fn straight(&self, start: usize) -> impl Iterator<Item = usize> {
         self.code.straight_line(start).take(MAX_STRAIGHT)
@@ -263,16 +264,14 @@ impl Marker<'_> {
         self.ignore(self.branches_among(seen));
     }
 
-    /// Marks the branch by which clang, after it has retired a frame, tests whether it was a fake
-    /// one.
+    /// Marks the branch by which clang tests whether the frame it has just retired was fake.
     fn epilogue_after(&mut self, start: usize) {
         let after = self.straight(start).skip(1);
         let unjoined = after.take_while(|&at| self.has_one_predecessor(at));
         self.ignore(self.branches_among(unjoined));
     }
 
-    /// Marks a branch that leads straight to a report or, in gcc's code, to the retiring of a
-    /// frame.
+    /// Marks a branch that leads straight to a report or, under gcc, to a frame's retirement.
     fn guard(&mut self, branch: usize) {
         if self.code[branch].flow != Flow::Branch {
             return;
@@ -320,8 +319,7 @@ impl Marker<'_> {
         }
     }
 
-    /// Marks the second half of a check, which handles a partly addressable granule, and the jump
-    /// back.
+    /// Marks a check's second half, for a partly addressable granule, and the jump back.
     fn slow_path(&mut self, branch: usize) {
         let code = &*self.code;
         if code[branch].flow != Flow::Branch || !code[branch].ignored {

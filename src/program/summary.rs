@@ -48,8 +48,7 @@ pub struct InstructionSummary {
     pub is_entry: bool,
     /// Whether this is a likely target of an indirect jump.
     pub is_case: bool,
-    /// Whether this is padding or a sanitizer's code, which is copied but neither probed nor
-    /// ranked.
+    /// Whether this is padding or a sanitizer's code, which is copied but not probed or ranked.
     pub ignored: bool,
     /// Whether the instruction does nothing but compute registers, from registers or the stack.
     pub pure: bool,

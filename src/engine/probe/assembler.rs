@@ -27,12 +27,12 @@ pub const SAVED_FLAGS: i64 = 8;
 
 /// A position in the emitted code, which may be referred to before it is bound.
 #[derive(Clone, Copy)]
-pub struct Label(pub u32);
+pub struct CodeLabel(pub u32);
 
 /// What a 32-bit displacement from rip refers to.
 #[derive(Clone, Copy)]
 pub enum RipTarget {
-    Label(Label),
+    Label(CodeLabel),
     /// A link-time address in the module.
     Module(u64),
     /// An offset in the probes' data, which is mapped just before the code.
@@ -43,8 +43,8 @@ pub enum RipTarget {
     Table,
 }
 
-impl From<Label> for RipTarget {
-    fn from(label: Label) -> Self {
+impl From<CodeLabel> for RipTarget {
+    fn from(label: CodeLabel) -> Self {
         Self::Label(label)
     }
 }
@@ -75,7 +75,7 @@ struct CodeSection {
 }
 
 /// One module's finished code.
-pub struct Assembled {
+pub struct AssembledCode {
     /// The code, padded to a whole number of pages.
     pub code: Vec<u8>,
     /// The offsets of the displacements to which the runtime adds the distance to the module.
@@ -86,8 +86,8 @@ pub struct Assembled {
     labels: Vec<u32>,
 }
 
-impl Assembled {
-    pub fn offset_of(&self, label: Label) -> u32 {
+impl AssembledCode {
+    pub fn offset_of(&self, label: CodeLabel) -> u32 {
         self.labels[label.0 as usize]
     }
 }
@@ -123,12 +123,12 @@ impl Assembler {
         &mut self.sections[self.current]
     }
 
-    pub fn label(&mut self) -> Label {
+    pub fn label(&mut self) -> CodeLabel {
         self.labels.push((0, 0));
-        Label(self.labels.len() as u32 - 1)
+        CodeLabel(self.labels.len() as u32 - 1)
     }
 
-    pub fn bind(&mut self, label: Label) {
+    pub fn bind(&mut self, label: CodeLabel) {
         self.labels[label.0 as usize] = (self.current as u8, self.section().bytes.len() as u32);
     }
 
@@ -149,7 +149,7 @@ impl Assembler {
     }
 
     /// Emits `body` in the out-of-line section, and returns its label.
-    pub fn out_of_line(&mut self, body: impl FnOnce(&mut Self)) -> Label {
+    pub fn out_of_line(&mut self, body: impl FnOnce(&mut Self)) -> CodeLabel {
         let label = self.label();
         // Nested out-of-line code lands in the middle of the outer code, which must jump over it.
         let over = (self.current == 1).then(|| self.label());
@@ -222,8 +222,7 @@ impl Assembler {
         self.encoder.set_buffer(bytes);
     }
 
-    /// Returns the memory operand of one of the program's instructions, adjusted for use in a
-    /// probe.
+    /// Returns the memory operand of one of the program's instructions, adjusted for a probe.
     pub fn operand_of(&self, instruction: &Instruction) -> (MemoryOperand, Option<RipTarget>) {
         let mut operand = rip_relative();
         operand.segment_prefix = instruction.segment_prefix();
@@ -282,6 +281,8 @@ impl Assembler {
         if !flags && saved().next().is_none() {
             return body(self, scratch);
         }
+        // Below the red zone go a slot for rax, one for the flags, and one for each scratch
+        // register.
         let frame = RED_ZONE + 8 * (2 + N as i64);
         self.lower_stack(frame);
         saved().for_each(|(slot, register)| self.store(slot, register));
@@ -317,7 +318,7 @@ impl Assembler {
     }
 
     /// Joins the sections and fills in the displacements, given the size of the probes' data.
-    pub fn finish(self, data_size: usize) -> Assembled {
+    pub fn finish(self, data_size: usize) -> AssembledCode {
         let [main, out_of_line] = self.sections;
         let starts = [0, main.bytes.len() as u32];
         let labels = self.labels.iter();
@@ -348,7 +349,7 @@ impl Assembler {
                 code[at as usize..][..4].copy_from_slice(&displacement.to_le_bytes());
             }
         }
-        Assembled {
+        AssembledCode {
             code,
             relocations,
             map,

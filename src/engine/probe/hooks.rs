@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use iced_x86::{ConditionCode, Register};
 
-use super::assembler::{Assembler, Label, RipTarget, rip_relative, stack};
+use super::assembler::{Assembler, CodeLabel, RipTarget, rip_relative, stack};
 use super::patches::{PATCH_SIZE, Patch};
 use crate::program::{Elf, is_sanitizer_destructor, reported_access_size};
 
@@ -15,11 +15,17 @@ const LONG_COPY: i32 = 16 << 20;
 /// The runtime's functions. It writes their addresses at the start of the code, in this order.
 #[derive(Clone, Copy)]
 pub enum Hook {
+    /// Hands over the full stream, and empties it.
     Flush,
+    /// Records a bad access that AddressSanitizer's inline check has caught.
     Access,
+    /// Checks the ranges of a huge copy.
     LongCopy,
+    /// Records any other error that AddressSanitizer finds.
     Error,
+    /// Stands in for `_Unwind_Find_FDE`, so that exceptions can unwind through the copies.
     FindFde,
+    /// Stands in for `_Unwind_SetIP`, so that they land in the copies.
     SetIp,
 }
 
@@ -71,7 +77,7 @@ pub fn skip_unregistering(asm: &mut Assembler, elf: &Elf) -> Vec<Patch> {
 
 /// The stubs, one for each size of access, that make the runtime record a bad access unprinted.
 #[derive(Default)]
-pub struct ReportStubs(HashMap<u32, Label>);
+pub struct ReportStubs(HashMap<u32, CodeLabel>);
 
 impl ReportStubs {
     /// Returns the stub to call in the place of `callee`, if that is an `__asan_report_*` function.

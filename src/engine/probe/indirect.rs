@@ -5,7 +5,9 @@ use std::ops::Range;
 
 use iced_x86::{ConditionCode, MemoryOperand, OpKind, Register};
 
-use super::assembler::{Assembled, Assembler, Label, RED_ZONE, RipTarget, rip_relative, stack};
+use super::assembler::{
+    AssembledCode, Assembler, CodeLabel, RED_ZONE, RipTarget, rip_relative, stack,
+};
 use crate::program::{InstructionSummary, Module, Registers};
 
 /// The translation table: for each byte of original code, the offset of its copy, or 0.
@@ -24,7 +26,7 @@ fn covered(module: &Module) -> Range<u64> {
 impl TranslationTable {
     /// Builds the table. Function entries are left out: they are patched, and a function's address
     /// must stay what it is.
-    pub fn new(module: &Module, assembled: &Assembled) -> Self {
+    pub fn new(module: &Module, assembled: &AssembledCode) -> Self {
         let (code, covered) = (&module.code, covered(module));
         let position = |index: usize| (code[index].address - covered.start) as usize;
         let functions = code.functions.iter();
@@ -33,7 +35,7 @@ impl TranslationTable {
             let first = position(function.indices.start);
             let mut run = vec![0; position(function.indices.end - 1) - first + 1];
             for index in (function.indices.clone()).filter(|&index| !code[index].is_entry) {
-                run[position(index) - first] = assembled.offset_of(Label(index as u32));
+                run[position(index) - first] = assembled.offset_of(CodeLabel(index as u32));
             }
             (first, run)
         });

@@ -5,14 +5,14 @@ use std::collections::{BTreeSet, HashSet};
 
 use iced_x86::{Instruction, Register};
 
-use super::assembler::{Assembler, Label, RipTarget, rip_relative};
+use super::assembler::{Assembler, CodeLabel, RipTarget, rip_relative};
 use crate::program::{Flow, Function, InstructionSummary, Module, Registers};
 
 /// The length of a jump.
 pub const PATCH_SIZE: u64 = 5;
 
 /// A link-time address, and the target of the jump that is written there.
-pub type Patch = (u64, Label);
+pub type Patch = (u64, CodeLabel);
 
 /// Returns whether a function's first bytes can be overwritten. If not, only direct calls from
 /// other copies reach its copy.

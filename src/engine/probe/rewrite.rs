@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 
 use super::Probes;
-use super::assembler::{Assembled, Assembler, Label, RipTarget};
+use super::assembler::{AssembledCode, Assembler, CodeLabel, RipTarget};
 use super::hooks::{self, Hook, ReportStubs};
 use super::indirect::{self, TranslationTable};
 use super::layout::ProbeLayout;
@@ -14,7 +14,7 @@ use crate::program::{Flow, Module, Program};
 
 /// One module's copy, ready to be mapped within 2 GB of the module.
 pub struct Image {
-    pub assembled: Assembled,
+    pub assembled: AssembledCode,
     /// The jumps to write, each from an offset in the module to an offset in the code.
     pub patches: Vec<[u32; 2]>,
     pub table: TranslationTable,
@@ -60,7 +60,7 @@ impl Rewriter<'_> {
             }
             self.asm.jump(RipTarget::Module(span.end));
             if can_patch_entry(self.module, function) {
-                let entry = Label(function.indices.start as u32);
+                let entry = CodeLabel(function.indices.start as u32);
                 self.patches.push((span.start, entry));
             }
         }
@@ -81,11 +81,11 @@ impl Rewriter<'_> {
     fn copy(&mut self, placer: &mut Placer, index: usize) {
         let module = self.module;
         let summary = &module.code[index];
-        self.asm.bind(Label(index as u32));
+        self.asm.bind(CodeLabel(index as u32));
         self.asm.stand_for(summary.address);
         placer.before(&mut self.asm, module, index);
         let target = || match summary.target {
-            Some(target) => RipTarget::Label(Label(target)),
+            Some(target) => RipTarget::Label(CodeLabel(target)),
             None => RipTarget::Module(module.instruction(index).near_branch_target()),
         };
         match summary.flow {
