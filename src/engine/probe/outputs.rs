@@ -33,7 +33,7 @@ pub fn outputs(summary: &InstructionSummary, instruction: &Instruction) -> Vec<I
     // The recorded address of a push or a pop is its stack slot, which gives the stack pointer.
     let mut written = summary.writes;
     if instruction.is_stack_instruction() && !instruction.has_memory_operand() {
-        written = written - Registers::STACK_POINTER;
+        written -= Registers::STACK_POINTER;
     }
     let vector = Some(instruction.op0_register())
         .filter(|register| register.is_vector_register() && register.number() < 16)

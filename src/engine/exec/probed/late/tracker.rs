@@ -126,7 +126,7 @@ impl<'a> InputTracker<'a> {
         (registers & self.dependent)
             .general()
             .for_each(|register| self.registers[register.number()] = None);
-        self.dependent = self.dependent - registers;
+        self.dependent -= registers;
     }
 
     pub(super) fn depends(&self, registers: Registers) -> bool {
