@@ -8,7 +8,6 @@ use serde::{Deserialize, Serialize};
 use super::Error;
 use super::findings::{FindingLocation, ReviewFindings};
 use crate::base::{disk, stored};
-use crate::bench;
 use crate::bench::results::VERDICTS;
 use crate::console;
 
@@ -125,7 +124,7 @@ impl ReviewVerdicts {
             let stored: StoredVerdicts = stored::read(file).map_err(|error| match error {
                 // The usual advice, to run again, would cost people their work.
                 stored::Error::Damaged { path, cause } => Error::DamagedVerdicts(path, cause),
-                other => bench::Error::from(other).into(),
+                other => other.into(),
             })?;
             verdicts.top = verdicts.top.or(stored.top.filter(|&top| top > 0));
             for verdict in stored.verdicts {
