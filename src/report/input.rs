@@ -12,14 +12,15 @@ const BYTES_PER_TEXT_ROW: usize = 72;
 const FEW_BYTES: usize = 16;
 const MAX_QUOTED_BYTES: usize = 24;
 
+/// Returns the paragraph that shows the input, as text or as a hex dump.
 pub fn lines(input: &InputEvidence) -> Vec<String> {
     let bytes = &input.smallest_crashing;
     let is_text = corpus::is_text(bytes);
     let mattering: usize = input.bytes_that_matter.iter().map(Range::len).sum();
     // In a minimised script nearly every byte matters, and marks would underline everything.
     let nearly_all = bytes.len() > FEW_BYTES && mattering * 8 >= bytes.len() * 7;
-    let mut marked = input.bytes_that_matter.clone();
-    marked.retain(|_| !nearly_all);
+    let marked = Some(&input.bytes_that_matter[..]).filter(|_| !nearly_all);
+    let marked = marked.unwrap_or_default();
     let matters = |at: usize| marked.iter().any(|range| range.contains(&at));
     let size = count(bytes.len(), "byte");
     let note = match marked.is_empty() {
@@ -101,22 +102,22 @@ fn describe_edit(bytes: &[u8], InputEdit { replace, with }: &InputEdit, is_text:
 }
 
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
     use super::*;
 
-    fn shown(bytes: &[u8], matter: Range<usize>, with: &[u8]) -> Vec<String> {
-        lines(&InputEvidence {
+    /// Returns evidence that one range of `bytes` matters, and passes when replaced `with` others.
+    pub fn example(bytes: &[u8], replace: Range<usize>, with: &[u8]) -> InputEvidence {
+        let with = with.to_vec();
+        InputEvidence {
             smallest_crashing: bytes.to_vec(),
-            bytes_that_matter: vec![matter.clone()],
-            nearest_passing: Some(InputEdit {
-                replace: matter,
-                with: with.to_vec(),
-            }),
-        })
+            bytes_that_matter: vec![replace.clone()],
+            nearest_passing: Some(InputEdit { replace, with }),
+        }
     }
 
     #[test]
     fn marks_stand_under_their_bytes_in_text_and_in_hex() {
+        let shown = |bytes, matter, with| lines(&example(bytes, matter, with));
         let text = [
             "    | let a",
             "    | \\x1b = 64;",

@@ -37,10 +37,7 @@ impl Sources {
             path.starts_with(&current_dir)
                 && split_build(path).is_none_or(|(root, _)| current_dir.starts_with(root))
         };
-        let root = match paths.iter().any(is_own) {
-            true => None,
-            false => common_folder(&paths),
-        };
+        let root = common_folder(&paths).filter(|_| !paths.iter().any(is_own));
         Self {
             texts,
             system_headers,
@@ -58,6 +55,11 @@ impl Sources {
         let path = Path::new(file);
         let base = self.root().unwrap_or(&self.current_dir);
         path.strip_prefix(base).unwrap_or(path)
+    }
+
+    /// Returns the name and text of each file that could be read.
+    pub(super) fn files(&self) -> impl Iterator<Item = (&str, &str)> {
+        (self.texts.iter()).filter_map(|(file, text)| Some((&**file, text.as_deref()?)))
     }
 
     pub fn file_text(&self, file: &str) -> Option<&str> {

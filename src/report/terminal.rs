@@ -9,22 +9,22 @@ pub fn join(lines: &[String]) -> String {
     lines.iter().map(|line| printable(line) + "\n").collect()
 }
 
-/// Returns a paragraph with a title, a count and the first few `items`, or nothing without items.
-pub fn list(title: &str, items: &[String], shown: usize) -> Vec<String> {
-    if items.is_empty() {
+/// Returns a paragraph with a title, a count and the first few `rows`, or nothing without items.
+pub fn list(title: &str, rows: &[String], shown: usize) -> Vec<String> {
+    if rows.is_empty() {
         return Vec::new();
     }
-    let heading = vec![String::new(), format!("{title} ({}):", items.len())];
-    [heading, first_few(items, shown)].concat()
+    let heading = vec![String::new(), format!("{title} ({}):", rows.len())];
+    [heading, first_few(rows, shown)].concat()
 }
 
 /// Indents the first `shown` items, and counts the rest unless that is just one.
-pub fn first_few(items: &[String], shown: usize) -> Vec<String> {
-    let indented = items.iter().map(|item| format!("  {item}"));
-    if items.len() <= shown + 1 {
+pub fn first_few(rows: &[String], shown: usize) -> Vec<String> {
+    let indented = rows.iter().map(|row| format!("  {row}"));
+    if rows.len() <= shown + 1 {
         return indented.collect();
     }
-    let rest = items.len() - shown;
+    let rest = rows.len() - shown;
     let rest = format!("  and {rest} more, which --format json lists");
     indented.take(shown).chain([rest]).collect()
 }

@@ -180,7 +180,7 @@ impl TriageReport {
     /// Reads the source files that the text report mentions.
     pub fn sources(&self, top: usize) -> Sources {
         let mentioned = self.groups.iter().flat_map(|group| {
-            let ranked = (group.explanation.iter()).flat_map(|found| top_ranked(found, top));
+            let ranked = (group.explanation.iter()).flat_map(|result| top_ranked(result, top));
             let stacks = (group.sites.iter()).flat_map(|site| site.crash.users_frames().take(2));
             stacks.chain(ranked.map(|location| &location.suspect.line))
         });

@@ -22,7 +22,7 @@ use crate::methods::corpus::{Corpus, Label};
 use crate::session::exploration::BEHAVIOUR;
 
 const MAX_INPUTS: usize = 1000;
-/// Recording takes what is left of an analysis's time, within these bounds.
+/// The bounds on the time for recording, which takes what is left of an analysis's time.
 const TIME_BOUNDS: [Duration; 2] = [Duration::from_millis(200), Duration::from_secs(3)];
 /// How much of a stream is kept as text, to show how it changed.
 const KEPT_BYTES: usize = 600;
@@ -86,8 +86,7 @@ impl StreamDigest {
         let mask = |line: &[u8]| {
             let line = line.escape_ascii().to_string();
             let line = line.replace(&program, "PROGRAM").replace(&folder, ".");
-            line.strip_prefix(&name)
-                .map_or(line.clone(), |rest| format!("PROGRAM:{rest}"))
+            (line.strip_prefix(&name)).map_or(line.clone(), |rest| format!("PROGRAM:{rest}"))
         };
         let lines: Vec<String> = stream.split(|&byte| byte == b'\n').map(mask).collect();
         let text = without_tool_lines(&lines).join("\n");

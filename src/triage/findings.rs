@@ -1,5 +1,5 @@
-//! Scans a folder that AFL, AFL++, libFuzzer, honggfuzz or a person has filled, for the inputs that
-//! `triage` should run.
+//! Scans the output folder of AFL, AFL++, libFuzzer, honggfuzz or a person for the inputs to
+//! triage.
 
 use std::ffi::OsString;
 use std::fs::{self, File};
@@ -12,7 +12,7 @@ use crate::engine::exec::MAX_INPUT;
 
 pub const MAX_FILES: usize = 200_000;
 
-/// What AFL and AFL++ write beside an instance's folders.
+/// The files that AFL and AFL++ write beside an instance's folders.
 const AFL_RECORDS: [&str; 10] = [
     "cmdline",
     "fastresume.bin",
@@ -26,13 +26,14 @@ const AFL_RECORDS: [&str; 10] = [
     "target_hash",
 ];
 
-/// What a file's name and folder say that it is. Inputs are run in this order.
+/// The kind of finding that a file's name and folder suggest. Inputs are run in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum FindingKind {
     Crash,
-    /// The fuzzer saw it run out of time or memory.
+    /// An input on which the fuzzer saw the program run out of time or memory.
     Hang,
-    /// It lies beside a fuzzer's findings but is not named like one, and counts only if it crashes.
+    /// A file that lies beside a fuzzer's findings under another name. It counts only if it
+    /// crashes.
     Unlabelled,
 }
 
@@ -49,9 +50,9 @@ pub struct Finding {
 pub struct Findings {
     /// The files to run, ordered by kind and then by path.
     pub inputs: Vec<Finding>,
-    /// Files that cannot be run, with the reason.
+    /// The files that cannot be run, each with the reason.
     pub skipped: Vec<(PathBuf, String)>,
-    /// Files that are no findings, and folders that were not entered, with what they are.
+    /// The files that are not findings and the folders that were not entered, each with the reason.
     pub ignored: Vec<(PathBuf, &'static str)>,
     /// Whether any file or folder is named as a fuzzer names them.
     from_fuzzer: bool,

@@ -45,7 +45,7 @@ pub struct CrashGroup {
     pub distinguishing_frames: usize,
 }
 
-/// What a group has in common with others, which does not prove one cause.
+/// Something that a group has in common with others, which does not prove one cause.
 #[derive(Clone, Serialize)]
 pub struct Relation {
     /// The numbers of the other groups, which count from 1.
@@ -126,13 +126,10 @@ fn relate(groups: &mut [CrashGroup], sets: &[Vec<&GroupMember>]) {
             let is_new = |other: &usize| {
                 *other != number && related.iter().all(|known| !known.groups.contains(other))
             };
-            let others = numbers.iter().copied().filter(is_new).take(MAX_RELATED);
-            let relation = Relation {
-                groups: others.collect(),
-                because: format!("in each, {}", hint.describe()),
-            };
-            if !relation.groups.is_empty() && related.len() < MAX_REASONS {
-                related.push(relation);
+            let groups = Vec::from_iter(numbers.iter().copied().filter(is_new).take(MAX_RELATED));
+            if !groups.is_empty() && related.len() < MAX_REASONS {
+                let because = format!("in each, {}", hint.describe());
+                related.push(Relation { groups, because });
             }
         }
     }
@@ -196,7 +193,7 @@ fn trace_failure(executor: &mut Executor<'_>, input: &[u8]) -> Result<Option<Tra
 
 /// Counts the frames that it takes to distinguish `crash` from the `others` at its place.
 fn distinguishing_frames<'a>(crash: &Crash, others: impl Iterator<Item = &'a Crash>) -> usize {
-    /// Further out, callers vary within one bug too.
+    /// The limit on the frames compared. Further out, callers vary within one bug too.
     const MAX_FRAMES: usize = 8;
     let first_difference = |other: &Crash| {
         (1..MAX_FRAMES).find(|&frame| crash.stack.get(frame) != other.stack.get(frame))

@@ -41,11 +41,11 @@ pub struct Factors {
     pub part: f64,
     /// How well its best condition tells crashing runs from passing ones.
     pub contrast: f64,
-    /// More if forcing it stops the crash, less if that changes nothing.
+    /// The effect of forcing the line: high if that stops the crash, low if it changes nothing.
     pub forcing: f64,
-    /// Less for a function that serves many callers.
+    /// The penalty for a function that serves many callers.
     pub specificity: f64,
-    /// Less for each line ahead of it that plays the same part.
+    /// The penalty for the lines ranked ahead of this one that play the same part.
     pub variety: f64,
 }
 
@@ -71,7 +71,7 @@ pub struct Evidence {
     pub landmarks: Vec<LineRole>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub input: Option<InputEvidence>,
-    /// Reasons to trust the ranking less, each with the next step.
+    /// The reasons to trust the ranking less, each with the next step.
     #[serde(skip)]
     pub doubts: Vec<String>,
 }

@@ -65,9 +65,8 @@ impl Page {
             "default-src 'none'; style-src 'unsafe-inline'; img-src data:; \
              script-src 'sha256-{script}'; form-action 'self'; base-uri 'none'"
         );
-        let links =
-            (self.sections.iter()).filter_map(|section| Some((section.id()?, section.link?)));
-        let links: Vec<_> = links.collect();
+        let link = |section: &Section| section.id().zip(section.link);
+        let links: Vec<_> = self.sections.iter().filter_map(link).collect();
         let page = html! {
             (DOCTYPE)
             html lang="en" {

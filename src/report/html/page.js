@@ -2,7 +2,7 @@
 "use strict";
 
 /**
- * A number, or for a cell that has none, its text.
+ * Returns the number in a cell, or its text if it has none.
  * @param {HTMLTableCellElement} cell
  * @returns {number | string}
  */
@@ -13,7 +13,7 @@ function sortKey(cell) {
 }
 
 /**
- * Words, such as "miss", come after every number.
+ * Compares two sort keys. Words, such as "miss", come after every number.
  * @param {number | string} a
  * @param {number | string} b
  * @returns {number}

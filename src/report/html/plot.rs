@@ -7,12 +7,12 @@ use maud::{Markup, html};
 
 /// The share of a rank axis that finite ranks take. Misses stand alone at its end.
 const FINITE_SHARE: f64 = 0.84;
-/// This and the next three heights are in pixels.
+/// The margin above a chart. This and the next three heights are in pixels.
 const MARGIN_ABOVE: f64 = 10.0;
 const MARGIN_BELOW: f64 = 26.0;
 const CHART_HEIGHT: f64 = 140.0;
 const ROW_HEIGHT: f64 = 20.0;
-/// More labels than this would touch in a narrow plot.
+/// The limit on an axis's labels. More would touch in a narrow plot.
 const MAX_TICKS: usize = 5;
 
 /// A logarithmic axis of ranks, on which an infinite rank is a miss.
@@ -40,10 +40,8 @@ impl RankAxis {
     fn ticks(self) -> impl Iterator<Item = (f64, String)> {
         let whole = self.decades as usize;
         let powers = (0..=whole).step_by((whole + 1).div_ceil(MAX_TICKS));
-        let ranks = powers
-            .map(|power| 10f64.powi(power as i32))
-            .chain([f64::INFINITY]);
-        ranks.map(move |rank| {
+        let ranks = powers.map(|power| 10f64.powi(power as i32));
+        ranks.chain([f64::INFINITY]).map(move |rank| {
             let label = match rank >= 1000.0 && rank.is_finite() {
                 true => format!("{}k", rank / 1000.0),
                 false => rank_in_words(rank),

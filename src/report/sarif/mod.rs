@@ -32,18 +32,15 @@ pub fn explanation(explanation: &Explanation, top: usize) -> String {
 /// Renders one result for each group, so that a host raises one alert for each bug.
 pub fn triage(triage: &TriageReport, top: usize) -> String {
     let writer = SarifWriter::new(triage.groups.iter().flat_map(|group| {
-        let explained = group
-            .explanation
-            .iter()
-            .flat_map(|found| mentioned(found, top));
-        let crash = &group.crash;
+        let (crash, explanation) = (&group.crash, group.explanation.iter());
+        let explained = explanation.flat_map(|explanation| mentioned(explanation, top));
         (crash.stack.iter().chain(&crash.nearest_line)).chain(explained)
     }));
     let result = |group: &GroupReport| {
-        let explanation = group.explanation.as_ref();
-        let ranked = explanation.map_or(&[][..], |found| top_ranked(found, top));
-        let mut result = match (explanation, ranked) {
-            (Some(explanation), [first, others @ ..]) => writer.cause(explanation, first, others),
+        let mut result = match &group.explanation {
+            Some(explanation) if let [first, others @ ..] = top_ranked(explanation, top) => {
+                writer.cause(explanation, first, others)
+            }
             _ => writer.crash(&group.crash),
         };
         result["occurrenceCount"] = json!(group.inputs.len());
@@ -56,8 +53,7 @@ pub fn triage(triage: &TriageReport, top: usize) -> String {
     writer.finish(results, &triage.warnings, triage.interrupted)
 }
 
-/// Numbers repeated fingerprints. A host merges results that share one, but two bugs can share a
-/// line.
+/// Numbers repeated fingerprints, since a host would merge two bugs that share a line.
 fn make_fingerprints_unique(results: &mut [Value]) {
     let mut counts: BTreeMap<String, usize> = BTreeMap::new();
     for result in results {
@@ -95,10 +91,8 @@ struct SarifWriter {
 impl SarifWriter {
     /// Wraps the results in a whole log.
     fn finish(&self, results: Vec<Value>, warnings: &[String], interrupted: bool) -> String {
-        let kinds: BTreeSet<_> = (results
-            .iter()
-            .filter_map(|result| result["ruleId"].as_str()))
-        .collect();
+        let kinds = (results.iter()).filter_map(|result| result["ruleId"].as_str());
+        let kinds = BTreeSet::from_iter(kinds);
         let rule = |kind: &str| {
             json!({
                 "id": kind,
@@ -158,11 +152,9 @@ impl SarifWriter {
             result["partialFingerprints"] = self.fingerprints(crash, place);
         }
         if !crash.stack.is_empty() {
-            let frames =
-                (crash.stack.iter()).map(|line| json!({ "location": self.location(line) }));
-            let stack =
-                json!({ "message": message("At the crash"), "frames": Vec::from_iter(frames) });
-            result["stacks"] = json!([stack]);
+            let frame = |line| json!({ "location": self.location(line) });
+            let frames = Vec::from_iter(crash.stack.iter().map(frame));
+            result["stacks"] = json!([{ "message": message("At the crash"), "frames": frames }]);
         }
         result
     }
@@ -184,23 +176,13 @@ impl SarifWriter {
             line: other.suspect.line.clone(),
             role: format!("is likely cause {}", other.rank),
         };
-        let ending_in_fault = |mut steps: Vec<LineRole>| {
-            let last = steps.last().map(|step| step.line.clone());
-            steps.extend(
-                fault
-                    .clone()
-                    .filter(|fault| Some(&fault.line) != last.as_ref()),
-            );
-            steps
-        };
         let chain = match &suspect.chain[..] {
-            [] => vec![ranked(location)],
-            chain => chain.to_vec(),
+            [] => &[ranked(location)],
+            chain => chain,
         };
-        let mut flows = vec![self.flow("From the cause to the fault", &ending_in_fault(chain))];
+        let mut flows = vec![self.flow("From the cause to the fault", chain, fault.as_ref())];
         if !landmarks.is_empty() {
-            let steps = ending_in_fault(landmarks.clone());
-            flows.push(self.flow("What came before the crash", &steps));
+            flows.push(self.flow("What came before the crash", landmarks, fault.as_ref()));
         }
         let related = (fault.iter().chain(landmarks).cloned()).chain(others.iter().map(ranked));
         let related = related.zip(1..).map(|(step, id)| {
@@ -214,10 +196,8 @@ impl SarifWriter {
             format!(" at [{}:{}](1)", escape_link_text(name), place.line)
         });
         // Where room is short, only the first sentence is shown.
-        let mut text = format!(
-            "Likely cause {rank} of the {}{at}.",
-            escape_message(&crash.kind.to_string())
-        );
+        let kind = escape_message(&crash.kind.to_string());
+        let mut text = format!("Likely cause {rank} of the {kind}{at}.");
         if !suspect.why.is_empty() {
             let why = escape_message(&suspect.why.join("; "));
             text += &format!(" Why: {}.", why.trim_end_matches('.'));
@@ -235,10 +215,10 @@ impl SarifWriter {
         result
     }
 
-    fn flow(&self, title: &str, steps: &[LineRole]) -> Value {
-        let steps = steps
-            .iter()
-            .map(|step| json!({ "location": self.step(step) }));
+    /// Returns a code flow through `steps`, which goes on to the `fault` unless it ends there.
+    fn flow(&self, title: &str, steps: &[LineRole], fault: Option<&LineRole>) -> Value {
+        let fault = fault.filter(|fault| steps.last().is_none_or(|last| last.line != fault.line));
+        let steps = (steps.iter().chain(fault)).map(|step| json!({ "location": self.step(step) }));
         json!({ "message": message(title), "threadFlows": [{ "locations": Vec::from_iter(steps) }] })
     }
 
@@ -278,10 +258,8 @@ mod tests {
 
     #[test]
     fn code_in_a_message_is_neither_argument_nor_link() {
-        assert_eq!(
-            escape_message(r"a[i] == {0} || '\0'"),
-            r"a[i] == {{0}} || '\0'"
-        );
+        let escaped = escape_message(r"a[i] == {0} || '\0'");
+        assert_eq!(escaped, r"a[i] == {{0}} || '\0'");
         assert_eq!(escape_message("table[i](1)"), r"table\[i\](1)");
         assert_eq!(escape_message(r"c == '\\'"), r"c == '\\\\'");
     }

@@ -22,12 +22,13 @@ use crate::program::{Module, Program};
 /// The number of inputs on which a variable's value is compared with an arbitrary one.
 const MAX_COMPARED: usize = 64;
 
-/// What a program was started with, besides its arguments and variables.
+/// The files and limits that a program was started with. Arguments and variables are kept
+/// elsewhere.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Environment {
-    /// For each file that it was given, by name, two bytes of a hash: enough to notice a change,
-    /// and too few to tell what the file holds.
+    /// Two bytes of a hash of each file that it was given, by name. That is enough to notice a
+    /// change, and too little to reveal the contents.
     files: BTreeMap<String, String>,
     /// The limit on the stack's size, in bytes.
     stack_limit: Option<u64>,

@@ -14,7 +14,7 @@ const MAX_TABLE_CELLS: usize = 4 << 20;
 pub struct LineMatching<'a> {
     pub old: &'a [FunctionLines],
     pub new: &'a BuildOutline<'a>,
-    /// For each old function, the new one of that name.
+    /// The new function that has the name of each old one.
     same_name: Vec<Option<usize>>,
     /// The new line for each old line that has one.
     pairs: BTreeMap<LineId, LineId>,

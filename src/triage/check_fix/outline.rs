@@ -84,7 +84,7 @@ pub struct BuildOutline<'a> {
     edges: &'a EdgeMap<'a>,
     /// The functions of the binary that are outlined, by module and number.
     outlined: BTreeSet<(u32, usize)>,
-    /// For each instruction, by module and index, its lines and its bit in each.
+    /// The lines of each instruction, by its module and index, with its bit in each line.
     bits: HashMap<(u32, usize), Vec<(LineId, Mask)>>,
     sources: HashMap<Arc<str>, Option<SourceText>>,
 }
@@ -97,7 +97,7 @@ struct LineBuilder {
     instructions: Vec<(u32, usize)>,
 }
 
-/// For each function, by file and name, its module and its lines by number.
+/// The module and the numbered lines of each function, by its file and name.
 type FunctionBuilders = BTreeMap<(Arc<str>, Arc<str>), (u32, BTreeMap<u32, LineBuilder>)>;
 
 pub fn edges_of(subject: &Subject) -> EdgeMap<'_> {

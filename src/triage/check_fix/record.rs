@@ -39,7 +39,7 @@ const MIN_RUNS: usize = 8;
 #[serde(default)]
 pub struct CoverageRecord {
     pub crash: CrashSummary,
-    /// What stopped the program, if it did not die by itself.
+    /// The check that stopped the program, if it did not die by itself.
     pub detector: Option<Detector>,
     /// How many of the user's innermost lines distinguish this crash from others at its place.
     #[serde(rename = "telling_lines")]

@@ -271,7 +271,7 @@ impl<'a> FixReplay<'a> {
         matches!(self.outcomes[index], Some(Outcome::Crash(_)))
     }
 
-    /// Gives crashing inputs that now pass to fresh processes, since a crash may depend on chance
+    /// Reruns in fresh processes the crashing inputs that now pass, since a crash may depend on chance
     /// or on where things lie in memory. Those known to be unreliable must have all their repeats.
     fn repeat(
         &mut self,

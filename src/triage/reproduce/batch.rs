@@ -11,8 +11,7 @@ use crate::failure::Outcome;
 use crate::triage::findings::{Finding, FindingKind};
 use crate::triage::timeout::{MIN_TIMEOUT, SlowestRun, brief_timeout};
 
-/// The longest timeout of a first try and the shortest of a second, unless a crash is known to be
-/// slow.
+/// The longest timeout of a first try and the shortest of a second, unless a crash is slow.
 const USUAL_TIMEOUT: Duration = Duration::from_secs(1);
 const MAX_TIMEOUT: Duration = Duration::from_secs(20);
 /// A run that times out sooner than this may only have been slow.
@@ -56,7 +55,7 @@ pub struct FindingRun {
     pub config: usize,
     /// Whether it is known to pass with a leak.
     pub leaks: bool,
-    /// Why its outcome does not count, if our confinement may have caused it.
+    /// The reason why the outcome does not count, if our confinement may have caused it.
     pub skip_reason: Option<String>,
 }
 

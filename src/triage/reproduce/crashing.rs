@@ -14,7 +14,7 @@ use crate::triage::group_by;
 /// How often crashes are checked, since meeting one need may reveal another.
 const MAX_ROUNDS: usize = 4;
 
-/// What crashes must share for the check of one to stand for all.
+/// The parts that crashes must share for the check of one to stand for all.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct CrashKey {
     config: usize,
@@ -62,7 +62,7 @@ impl Reproduction {
         })
     }
 
-    /// Returns the findings of each unchecked crash. Every place has a turn before any has a second.
+    /// Returns the findings of each unchecked crash, with every place once before any comes twice.
     fn unchecked_crashes(&self, checked: &BTreeSet<CrashKey>) -> Vec<(CrashKey, Vec<usize>)> {
         let (mut batches, mut turns) = (Vec::new(), BTreeMap::new());
         for (key, batch) in group_by(0..self.runs.len(), |&index| self.crash_key(index)) {

@@ -21,7 +21,8 @@ use crate::engine::exec::{Command, Error, FileUsage, RunRequirements, Runner};
 use crate::failure::Outcome;
 pub use batch::FindingRun;
 
-/// Each suffix costs a start of the program. Findings with a rarer one get it only if they pass.
+/// The limit on the suffixes of the first runs, since each costs a start of the program. A finding
+/// with a rarer suffix gets it only if it passes.
 const MAX_FIRST_SUFFIXES: usize = 16;
 /// The time that an ordinary run has to end, however late it is.
 const MIN_TIME: Duration = Duration::from_millis(200);
@@ -96,27 +97,22 @@ impl Reproduction {
 
     /// Runs each finding under its own suffix, and then gives those that timed out more time.
     fn run_first(&mut self, deadline: Deadline<'_>) -> Result<(), Error> {
+        use FindingKind::{Crash, Hang, Unlabelled};
         let mut named = Vec::from_iter(self.by_own_name(0..self.runs.len()));
         named.sort_by_key(|(_, batch)| Reverse(batch.len()));
-        let mut queue = Vec::new();
-        for (rank, (name, batch)) in named.into_iter().enumerate() {
-            let config = (rank < MAX_FIRST_SUFFIXES).then(|| self.config_named(name.as_deref()));
-            queue.extend(batch.into_iter().map(|index| (config.unwrap_or(0), index)));
+        let mut configs = vec![0; self.runs.len()];
+        for (name, batch) in named.into_iter().take(MAX_FIRST_SUFFIXES) {
+            let config = self.config_named(name.as_deref());
+            batch.into_iter().for_each(|index| configs[index] = config);
         }
-        for (kind, share) in [
-            (FindingKind::Crash, 1.0),
-            (FindingKind::Hang, 0.5),
-            (FindingKind::Unlabelled, 0.3),
-        ] {
+        for (kind, share) in [(Crash, 1.0), (Hang, 0.5), (Unlabelled, 0.3)] {
             let deadline = deadline.share(share);
-            let of_kind = queue.iter().filter(|&&(_, index)| self.kind(index) == kind);
-            for (config, entries) in group_by(of_kind, |&&(config, _)| config) {
-                let batch = Vec::from_iter(entries.iter().map(|&&(_, index)| index));
+            let of_kind = (0..configs.len()).filter(|&index| self.kind(index) == kind);
+            for (config, batch) in group_by(of_kind, |&index| configs[index]) {
                 self.run_batch(config, &batch, deadline, |_, _| true)?;
             }
         }
-        let slow =
-            self.select(|kind, run| kind == FindingKind::Crash && run.outcome == Outcome::Timeout);
+        let slow = self.select(|kind, run| kind == Crash && run.outcome == Outcome::Timeout);
         for (config, batch) in group_by(slow, |&index| self.config(index)) {
             let findings = &self.findings.inputs;
             for (index, run) in

@@ -9,12 +9,7 @@ use crate::report::html::plot;
 /// Renders the condition. Bars show shares and not counts, since passing runs often outnumber
 /// crashing ones a hundredfold.
 pub fn condition(condition: &Condition) -> Markup {
-    let Condition {
-        text,
-        held,
-        total,
-        values,
-    } = condition;
+    let (held, total, values) = (&condition.held, &condition.total, &condition.values);
     let row = |label: &str, holds: bool, runs: Tally| {
         html! {
             tr.holds[holds] {
@@ -30,7 +25,7 @@ pub fn condition(condition: &Condition) -> Markup {
     };
     let rest = values.iter().map(|bin| &bin.runs).fold(*total, minus);
     html! {
-        h3 { code { (text) } }
+        h3 { code { (condition.text) } }
         p.note {
             "Holds in " (held.crashing) " of " (total.crashing) " crashing runs and in "
             (held.passing) " of " (total.passing) " passing."

@@ -10,21 +10,14 @@ use crate::report::sources::Sources;
 
 pub struct PageSources<'a> {
     sources: &'a Sources,
-    code: BTreeMap<&'a str, Option<HighlightedFile<'a>>>,
+    pub code: BTreeMap<&'a str, HighlightedFile<'a>>,
 }
 
 impl<'a> PageSources<'a> {
-    pub fn new(sources: &'a Sources, mentioned: &'a [SourceLine]) -> Self {
-        let mut code = BTreeMap::new();
-        for SourceLine { file, .. } in mentioned {
-            (code.entry(&**file))
-                .or_insert_with(|| sources.file_text(file).map(HighlightedFile::new));
-        }
+    pub fn new(sources: &'a Sources) -> Self {
+        let highlight = |(file, text)| (file, HighlightedFile::new(text));
+        let code = sources.files().map(highlight).collect();
         Self { sources, code }
-    }
-
-    pub fn code(&self, file: &str) -> Option<&HighlightedFile<'a>> {
-        self.code.get(file)?.as_ref()
     }
 
     pub fn path(&self, file: &str) -> String {
@@ -41,7 +34,7 @@ impl<'a> PageSources<'a> {
 
     /// Renders a line's text, or nothing if its file cannot be read.
     pub fn quote(&self, line: &SourceLine) -> Markup {
-        let quote = self.code(&line.file).and_then(|code| code.quote(line.line));
+        let quote = (self.code.get(&*line.file)).and_then(|code| code.quote(line.line));
         quote.unwrap_or_default()
     }
 }

@@ -58,7 +58,7 @@ fn heading(title: &str, file_name: &str, input: &[u8]) -> Markup {
         h3 {
             (title) " "
             small.muted {
-                (count(input.len() , "byte"))
+                (count(input.len(), "byte"))
                 @if input.len() <= MAX_DOWNLOAD_BYTES {
                     " · " a download=(file_name) href=(data_link("application/octet-stream", input)) { "save" }
                 }
@@ -134,23 +134,11 @@ fn rows_to_show(all: usize, marked: &[Range<usize>]) -> Vec<usize> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::methods::rank::evidence::InputEdit;
-
-    fn shown(input: &[u8], matters: Range<usize>, with: &[u8]) -> String {
-        let evidence = InputEvidence {
-            smallest_crashing: input.to_vec(),
-            bytes_that_matter: vec![matters.clone()],
-            nearest_passing: Some(InputEdit {
-                replace: matters,
-                with: with.to_vec(),
-            }),
-        };
-        inputs(&evidence).into_string()
-    }
+    use crate::report::input::tests::example;
 
     #[test]
     fn text_is_marked_and_stays_text() {
-        let page = shown(b"if a<b then\xff", 3..6, b"1");
+        let page = inputs(&example(b"if a<b then\xff", 3..6, b"1")).into_string();
         assert!(page.contains("if <mark>a&lt;b</mark> then<span class=\"stray\">\\xff<"));
         assert!(page.contains("if <mark>1</mark> then"));
     }
@@ -159,7 +147,7 @@ mod tests {
     fn a_long_input_is_cut_down_to_its_marks() {
         let mut input = vec![0; 1 << 20];
         input[0x8_0003] = 0xab;
-        let page = shown(&input, 0x8_0003..0x8_0004, b"");
+        let page = inputs(&example(&input, 0x8_0003..0x8_0004, b"")).into_string();
         assert!(page.contains("80000 ") && page.contains("<mark><i>ab</i></mark>"));
         assert!(page.contains("At offset 524291 it lacks 1 byte."));
         assert!(page.len() < 10_000);

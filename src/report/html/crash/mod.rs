@@ -25,9 +25,8 @@ const LINES_SHADED: usize = 100;
 /// Renders the page, with the first `top` ranked lines in full.
 pub fn explanation(explanation: &Explanation, top: usize) -> String {
     let shaded = LINES_SHADED.max(top);
-    let mentioned = parts::mentioned(explanation, top, shaded);
-    let sources = Sources::read(&mentioned);
-    let files = PageSources::new(&sources, &mentioned);
+    let sources = Sources::read(&parts::mentioned(explanation, top, shaded));
+    let files = PageSources::new(&sources);
     let parts = ExplanationParts::new(explanation, &files, shaded);
     let crash = &explanation.crash;
 
@@ -35,8 +34,8 @@ pub fn explanation(explanation: &Explanation, top: usize) -> String {
         Section::new("Causes", "Likeliest causes", parts.causes(top, UNFOLDED)),
         Section::new("Crash", "The crash", parts.crash()),
     ];
-    let input = explanation.evidence.input.as_ref();
-    sections.extend(input.map(|found| Section::new("Input", "The input", input::inputs(found))));
+    let input = explanation.evidence.input.as_ref().map(input::inputs);
+    sections.extend(input.map(|body| Section::new("Input", "The input", body)));
     if !explanation.locations.is_empty() {
         let heading = "Source, shaded by suspicion";
         sections.push(Section::new("Source", heading, parts.source()));
@@ -72,7 +71,7 @@ fn title(crash: &CrashSummary) -> String {
 fn methods(explanation: &Explanation) -> Markup {
     let methods = &explanation.methods;
     html! {
-        (methods.extraction) " ranked " (count(explanation.locations.len() , "line"))
+        (methods.extraction) " ranked " (count(explanation.locations.len(), "line"))
         @if let (Some(method), Some(seed)) = (&methods.augmentation, methods.rng_seed) {
             ", from inputs that " (method) " made with " code { "--rng-seed " (seed) }
         }

@@ -214,7 +214,7 @@ impl<'a> ExplanationParts<'a> {
                 remarks: html! { @if is_crash { span.badge.bad { "crash" } } },
             })
         };
-        let code = self.files.code(file);
+        let code = self.files.code.get(file);
         let listing = code.and_then(|code| code.listing(lines.iter().copied(), context, mark));
         listing.unwrap_or_else(|| html! { p.note { "Cannot read these lines of " (file) "." } })
     }

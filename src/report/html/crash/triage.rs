@@ -23,10 +23,10 @@ pub fn triage(triage: &TriageReport, top: usize) -> String {
             mentioned.extend(crash.place().into_iter().chain(caller(crash).cloned()));
         }
         let explanation = group.explanation.iter();
-        mentioned.extend(explanation.flat_map(|found| parts::mentioned(found, top, top)));
+        mentioned.extend(explanation.flat_map(|explained| parts::mentioned(explained, top, top)));
     }
     let sources = Sources::read(&mentioned);
-    let files = PageSources::new(&sources, &mentioned);
+    let files = PageSources::new(&sources);
 
     let mut sections = Vec::new();
     if !triage.groups.is_empty() {
@@ -88,7 +88,7 @@ fn overview(groups: &[GroupReport], files: &PageSources<'_>) -> Markup {
                     }
                 }
                 td {
-                    @if let Some(first) = group.explanation.as_ref().and_then(|found| found.locations.first()) {
+                    @if let Some(first) = group.explanation.as_ref().and_then(|explained| explained.locations.first()) {
                         (files.name_in_function(&first.suspect.line))
                     }
                 }
