@@ -293,18 +293,18 @@ fn a_runners_descendants_do_not_outlive_kill_9() {
 
 #[test]
 fn a_runners_processes_share_its_memory_limit() {
-    let shop = TestDir::with_target();
+    let dir = TestDir::with_target();
     // Each shell holds 60 MB, so only the sum of the six is above the limit.
     let hold = "(x=$(head -c 60000000 /dev/zero | tr '\\0' a); while :; do sleep 0.1; done)";
     let body = format!(
         "for n in 1 2 3 4 5 6; do ({hold} || touch killed) & done; until [ -e killed ]; do sleep 0.1; done"
     );
-    shop.add_method("Hoards", &format!("{OURS}, mode: 0, timeout: 100"), &body);
-    shop.succeeds(&format!(
+    dir.add_method("Hoards", &format!("{OURS}, mode: 0, timeout: 100"), &body);
+    dir.succeeds(&format!(
         "{RUN} --fe Hoards --fe-output F --jobs 1 --memory-limit 300"
     ));
     assert!(
-        shop.log("F")
+        dir.log("F")
             .contains("killed a process at the --memory-limit")
     );
 }
