@@ -66,6 +66,17 @@ fn the_library_ranks_as_the_command_does() {
 }
 
 #[test]
+fn an_explanation_has_the_warnings_of_its_own_analysis() {
+    let dir = TestDir::with_program();
+    let warns = |analysis: Analysis| {
+        let explanation = analysis.explain(CRASHING.as_bytes()).unwrap();
+        explanation.warnings().concat().contains("ASAN_OPTIONS")
+    };
+    assert!(warns(analysis(&dir).env("ASAN_OPTIONS", "no_value")));
+    assert!(!warns(analysis(&dir)));
+}
+
+#[test]
 fn a_callers_extraction_sees_just_what_a_callers_augmentation_kept() {
     let dir = TestDir::with_program();
     let explore = Method::augmentation("Two", "", |explorer| {
