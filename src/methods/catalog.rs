@@ -108,23 +108,15 @@ impl MethodCatalog {
     pub fn augmentation(&self, name: &str) -> Result<Augmenter, CatalogError> {
         let kind = Some(MethodKind::Augmentation);
         let external = self.external(name, kind)?.map(Augmenter::External);
-        let built_in = self
-            .options
-            .built_in
-            .augmentation(name)
-            .map(Augmenter::BuiltIn);
-        (external.or(built_in)).ok_or_else(|| self.unknown(name, kind))
+        let built_in = self.options.built_in.augmentation(name);
+        (external.or(built_in.map(Augmenter::BuiltIn))).ok_or_else(|| self.unknown(name, kind))
     }
 
     pub fn extraction(&self, name: &str) -> Result<Extractor, CatalogError> {
         let kind = Some(MethodKind::Extraction);
         let external = self.external(name, kind)?.map(Extractor::External);
-        let built_in = self
-            .options
-            .built_in
-            .extraction(name)
-            .map(Extractor::BuiltIn);
-        (external.or(built_in)).ok_or_else(|| self.unknown(name, kind))
+        let built_in = self.options.built_in.extraction(name);
+        (external.or(built_in.map(Extractor::BuiltIn))).ok_or_else(|| self.unknown(name, kind))
     }
 
     /// Returns the names that `all` stands for in a config. The bundled examples are left out,

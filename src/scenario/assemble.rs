@@ -23,14 +23,14 @@ pub struct Prompt<'a> {
 }
 
 /// The text of a candidate's file.
-pub struct Assembled {
+pub struct AssembledFile {
     pub text: String,
     /// The first and last line of the suggestion, unless it is empty.
     pub lines: Option<[usize; 2]>,
 }
 
 /// A suggestion's file, or why it gets none.
-pub type FillResult = Result<Assembled, &'static str>;
+pub type FillResult = Result<AssembledFile, &'static str>;
 
 impl<'a> Prompt<'a> {
     pub fn read(scenario: &'a Scenario, layout: SuggestionLayout) -> Result<Self, Error> {
@@ -99,14 +99,14 @@ impl<'a> Prompt<'a> {
         }
     }
 
-    fn assemble(&self, suggestion: &Suggestion, body: &[&str]) -> Assembled {
+    fn assemble(&self, suggestion: &Suggestion, body: &[&str]) -> AssembledFile {
         let sign = self.language.comment_sign();
         let score = suggestion.score.map_or("0".to_owned(), decimal);
         let score = format!("{sign}{SCORE}{score}\n");
         let mut text = format!("{score}{sign}{BANNER}\n{}{score}", self.head);
         let before = text.lines().count();
         text.extend(body.iter().flat_map(|line| [line, "\n"]));
-        Assembled {
+        AssembledFile {
             text: text + &self.tail,
             lines: (!body.is_empty()).then_some([before + 1, before + body.len()]),
         }

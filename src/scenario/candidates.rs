@@ -112,6 +112,11 @@ impl Candidate {
     }
 }
 
+/// Returns the candidates that are valid code, which are the only ones that count.
+pub(super) fn valid(candidates: &[Candidate]) -> impl Iterator<Item = &Candidate> {
+    candidates.iter().filter(|candidate| candidate.is_valid())
+}
+
 fn folder_name(scenario: &Scenario) -> String {
     format!("gen_{}", scenario.name)
 }

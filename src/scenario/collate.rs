@@ -151,9 +151,7 @@ impl CollatedScenario {
     }
 
     pub fn valid(&self) -> impl Iterator<Item = &Candidate> {
-        self.candidates
-            .iter()
-            .filter(|candidate| candidate.is_valid())
+        candidates::valid(&self.candidates)
     }
 
     pub fn rows(&self) -> Vec<ResultRow<'_>> {

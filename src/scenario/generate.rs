@@ -3,7 +3,7 @@
 use super::assemble::{FillResult, Prompt};
 use super::candidates::{self, Candidate};
 use super::suggestions::Suggestion;
-use super::tool::Tool;
+use super::tool::CandidateTool;
 use super::validity::{self, Checkers};
 use super::{
     Compiler, Error, Language, Scenario, SuggestionLayout, Suite, VerilogChecker, files,
@@ -115,7 +115,7 @@ fn candidate(scenario: &Scenario, suggestion: &Suggestion, version: FillResult) 
 /// Checks the candidates that have a file with the language's tool, and marks those that it
 /// rejects.
 fn check<'c>(
-    tool: &Tool,
+    tool: &CandidateTool,
     scenario: &Scenario,
     candidates: impl Iterator<Item = &'c mut Candidate>,
 ) -> Result<(), Error> {
@@ -134,10 +134,7 @@ fn check<'c>(
 
 impl<'a> GeneratedScenario<'a> {
     fn new(scenario: &'a Scenario, candidates: &[Candidate], kept: bool) -> Self {
-        let valid = candidates
-            .iter()
-            .filter(|candidate| candidate.is_valid())
-            .count();
+        let valid = candidates::valid(candidates).count();
         Self {
             scenario,
             valid,

@@ -17,7 +17,7 @@ const COMPLAINT_WIDTH: usize = 300;
 
 /// A program with the arguments that every call of it starts with.
 #[derive(Clone, Debug)]
-pub struct Tool {
+pub struct CandidateTool {
     pub words: Vec<String>,
     pub time: Duration,
 }
@@ -31,7 +31,7 @@ pub struct ToolRun {
     pub complaint: String,
 }
 
-impl Tool {
+impl CandidateTool {
     pub fn new(words: &[impl AsRef<str>]) -> Self {
         Self {
             words: words.iter().map(|word| word.as_ref().to_owned()).collect(),
@@ -120,7 +120,7 @@ pub fn excerpt<'a>(lines: impl Iterator<Item = &'a str>) -> String {
 /// The C compiler that `CC` names, with the user's further flags.
 #[derive(Clone, Debug)]
 pub struct Compiler {
-    pub(super) tool: Tool,
+    pub(super) tool: CandidateTool,
     pub(super) flags: Vec<String>,
 }
 
@@ -133,7 +133,7 @@ impl Compiler {
             .and_then(|command| shlex::split(&command));
         let words = named.filter(|words| !words.is_empty());
         Self {
-            tool: Tool::new(&words.unwrap_or(vec!["cc".to_owned()])),
+            tool: CandidateTool::new(&words.unwrap_or(vec!["cc".to_owned()])),
             flags,
         }
     }

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use super::tool::Tool;
+use super::tool::CandidateTool;
 use super::{Compiler, Error, Language, Scenario, files};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
@@ -22,7 +22,7 @@ pub struct Checkers<'a> {
     compiler: &'a Compiler,
     verilog: VerilogChecker,
     /// For each language, the tool that has accepted a sound file.
-    proven: [OnceLock<Tool>; 3],
+    proven: [OnceLock<CandidateTool>; 3],
 }
 
 impl<'a> Checkers<'a> {
@@ -36,7 +36,7 @@ impl<'a> Checkers<'a> {
 
     /// Returns the tool for a language; C# has none. A broken tool would reject every candidate, so
     /// it must first accept a sound file.
-    pub fn tool(&self, language: Language) -> Result<Option<&Tool>, Error> {
+    pub fn tool(&self, language: Language) -> Result<Option<&CandidateTool>, Error> {
         let (sound, remedy) = match language {
             Language::C => (
                 "#include <stdio.h>\nint main(void) { return 0; }\n",
@@ -72,8 +72,8 @@ impl<'a> Checkers<'a> {
     }
 
     /// Returns the tools that can check a language, in the order in which they are tried.
-    fn choices(&self, language: Language) -> Vec<Tool> {
-        let tool = |command: &str| Tool::new(&Vec::from_iter(command.split(' ')));
+    fn choices(&self, language: Language) -> Vec<CandidateTool> {
+        let tool = |command: &str| CandidateTool::new(&Vec::from_iter(command.split(' ')));
         let lint = "verilator --lint-only -Wno-fatal -Wno-lint -Wno-style";
         // Version 5 refuses delays without this flag, and version 4 does not know it.
         let verilator = [tool(&format!("{lint} --no-timing")), tool(lint)];
@@ -82,7 +82,9 @@ impl<'a> Checkers<'a> {
             (Language::C, _) => {
                 let ours = ["-g", "-O", "-c", "-w"].map(str::to_owned);
                 let Compiler { tool, flags } = self.compiler;
-                vec![Tool::new(&[&tool.words[..], &ours, flags].concat())]
+                vec![CandidateTool::new(
+                    &[&tool.words[..], &ours, flags].concat(),
+                )]
             }
             (Language::Python, _) => ["python3", "python"]
                 .map(|python| tool(&format!("{python} -I -S -W ignore -m py_compile")))
@@ -96,7 +98,7 @@ impl<'a> Checkers<'a> {
 
 /// Checks the files `names` in `workspace`, and returns for each why it is rejected, if it is.
 pub fn rejections(
-    tool: &Tool,
+    tool: &CandidateTool,
     scenario: &Scenario,
     workspace: &Path,
     names: &[&str],
@@ -118,7 +120,7 @@ pub fn rejections(
 /// Checks many files in each call, since starting Python costs far more than compiling. Python
 /// stops at the first invalid file, which is the first to have no compiled one.
 fn python_rejections(
-    tool: &Tool,
+    tool: &CandidateTool,
     workspace: &Path,
     paths: &[PathBuf],
 ) -> Result<Vec<Option<String>>, Error> {

@@ -118,7 +118,7 @@ pub(super) fn remove_leftovers(folder: &Path) {
 /// Fails if a later release wrote the file. One that cannot be read is no reason to stop.
 pub(super) fn refuse_newer(path: &Path) -> Result<(), Error> {
     #[derive(Deserialize)]
-    struct Versioned {
+    struct VersionedFile {
         schema: u64,
     }
 
@@ -127,7 +127,7 @@ pub(super) fn refuse_newer(path: &Path) -> Result<(), Error> {
         .is_some_and(|extension| extension == "json")
         && path.is_file()
         && let Ok(json) = text::read(path, MAX_JSON_MIB)
-        && let Ok(Versioned { schema }) = serde_json::from_str(&json)
+        && let Ok(VersionedFile { schema }) = serde_json::from_str(&json)
         && schema > SCHEMA
     {
         return Err(Error::TooNew(path.to_owned(), schema));

@@ -18,11 +18,11 @@ pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
 pub fn schema(text: &str) -> Result<u64> {
     #[derive(Deserialize)]
     #[serde(expecting = "an object in { }")]
-    struct Versioned {
+    struct SchemaKey {
         #[serde(default)]
         schema: u64,
     }
-    parse(text).map(|file: Versioned| file.schema)
+    parse(text).map(|file: SchemaKey| file.schema)
 }
 
 /// Checks the limits before anything is allocated. Mistakes of syntax are left to the parser.

@@ -36,10 +36,10 @@ pub struct YamlNode {
     /// description.
     key: Rc<str>,
     line: u64,
-    value: Value,
+    value: YamlValue,
 }
 
-enum Value {
+enum YamlValue {
     Empty,
     Text(String),
     /// A number or a truth value, as it was typed: a folder called 1.10 is not the number 1.1.
@@ -63,7 +63,7 @@ impl YamlNode {
 
     /// Checks that this is a map with no keys but `valid`, and none of them twice.
     pub fn check_keys(&self, valid: &[&str]) -> Result<&Self, YamlError> {
-        let Value::Map(entries) = &self.value else {
+        let YamlValue::Map(entries) = &self.value else {
             let keys = valid.join(", ");
             return Err(self.error(format!(
                 "{} must hold `key: value` lines ({keys})",
@@ -86,13 +86,13 @@ impl YamlNode {
     }
 
     pub fn is_map(&self) -> bool {
-        matches!(self.value, Value::Map(_))
+        matches!(self.value, YamlValue::Map(_))
     }
 
     /// Returns the entries of a map in the document's order. Any other value has none.
     pub fn entries(&self) -> &[Self] {
         match &self.value {
-            Value::Map(entries) => entries,
+            YamlValue::Map(entries) => entries,
             _ => &[],
         }
     }
@@ -101,10 +101,10 @@ impl YamlNode {
     pub fn to_plain_text(&self) -> String {
         let nested = |node: &Self| node.to_plain_text().replace('\n', "\n  ");
         let lines: Vec<String> = match &self.value {
-            Value::Empty => Vec::new(),
-            Value::Text(text) | Value::Literal(text) => vec![text.trim().to_owned()],
-            Value::List(items) => items.iter().map(nested).collect(),
-            Value::Map(entries) => {
+            YamlValue::Empty => Vec::new(),
+            YamlValue::Text(text) | YamlValue::Literal(text) => vec![text.trim().to_owned()],
+            YamlValue::List(items) => items.iter().map(nested).collect(),
+            YamlValue::Map(entries) => {
                 let line = |entry: &Self| format!("{}: {}", entry.key, nested(entry));
                 entries.iter().map(line).collect()
             }
@@ -114,11 +114,11 @@ impl YamlNode {
 
     pub fn to_json(&self) -> serde_json::Value {
         match &self.value {
-            Value::Empty => serde_json::Value::Null,
-            Value::Text(text) => text.as_str().into(),
-            Value::Literal(text) => text.parse().unwrap_or_else(|_| text.as_str().into()),
-            Value::List(items) => items.iter().map(Self::to_json).collect(),
-            Value::Map(entries) => entries
+            YamlValue::Empty => serde_json::Value::Null,
+            YamlValue::Text(text) => text.as_str().into(),
+            YamlValue::Literal(text) => text.parse().unwrap_or_else(|_| text.as_str().into()),
+            YamlValue::List(items) => items.iter().map(Self::to_json).collect(),
+            YamlValue::Map(entries) => entries
                 .iter()
                 .map(|entry| (entry.key(), entry.to_json()))
                 .collect(),
@@ -135,7 +135,7 @@ impl YamlNode {
     pub fn get(&self, key: &str) -> Option<&Self> {
         self.entries()
             .iter()
-            .find(|entry| entry.has_key(key) && !matches!(entry.value, Value::Empty))
+            .find(|entry| entry.has_key(key) && !matches!(entry.value, YamlValue::Empty))
     }
 
     /// Works as [`Self::get`] does, but an absent key is an error.
@@ -147,10 +147,10 @@ impl YamlNode {
     /// Returns the items of a list. A single value counts as a list of one.
     pub fn items(&self) -> Result<&[Self], YamlError> {
         match &self.value {
-            Value::List(items) if items.is_empty() => {
+            YamlValue::List(items) if items.is_empty() => {
                 Err(self.error(format!("`{}` is an empty list; give it a value", self.key)))
             }
-            Value::List(items) => Ok(items),
+            YamlValue::List(items) => Ok(items),
             _ => Ok(std::slice::from_ref(self)),
         }
     }
@@ -158,8 +158,10 @@ impl YamlNode {
     /// Returns a single value as text. A list of one counts as its item.
     pub fn text(&self) -> Result<&str, YamlError> {
         match &self.value {
-            Value::Text(text) | Value::Literal(text) if !text.trim().is_empty() => Ok(text.trim()),
-            Value::List(items) if items.len() == 1 => items[0].text(),
+            YamlValue::Text(text) | YamlValue::Literal(text) if !text.trim().is_empty() => {
+                Ok(text.trim())
+            }
+            YamlValue::List(items) if items.len() == 1 => items[0].text(),
             _ => Err(self.error(format!("`{}` must be one plain value", self.key))),
         }
     }

@@ -10,7 +10,7 @@ use serde_saphyr::Spanned;
 use serde_saphyr::budget::BudgetBreach;
 use serde_saphyr::options::NonFiniteFloatPolicy;
 
-use super::{GENERATED_MIB, Value, YamlError, YamlNode};
+use super::{GENERATED_MIB, YamlError, YamlNode, YamlValue};
 
 const MAX_DEPTH: usize = 64;
 const MAX_DOCUMENTS: usize = 200_000;
@@ -37,25 +37,25 @@ impl YamlNode {
 
     fn from_raw(key: &Rc<str>, raw: Spanned<RawValue>, source: &str) -> Self {
         let value = match raw.value {
-            RawValue::Empty => Value::Empty,
-            RawValue::Text(text) => Value::Text(text),
+            RawValue::Empty => YamlValue::Empty,
+            RawValue::Text(text) => YamlValue::Text(text),
             RawValue::Literal => {
                 let span = raw.defined.span();
                 let bytes = span.byte_offset().zip(span.byte_len());
                 let typed =
                     bytes.and_then(|(at, len)| source.get(at as usize..(at + len) as usize));
-                Value::Literal(typed.unwrap_or_default().to_owned())
+                YamlValue::Literal(typed.unwrap_or_default().to_owned())
             }
             RawValue::List(items) => {
                 let node = |item| Self::from_raw(key, item, source);
-                Value::List(items.into_iter().map(node).collect())
+                YamlValue::List(items.into_iter().map(node).collect())
             }
             RawValue::Map(pairs) => {
                 let entry = |(key, value): (Spanned<String>, _)| Self {
                     line: key.referenced.line(),
                     ..Self::from_raw(&key.value.as_str().into(), value, source)
                 };
-                Value::Map(pairs.into_iter().map(entry).collect())
+                YamlValue::Map(pairs.into_iter().map(entry).collect())
             }
         };
         Self {

@@ -27,13 +27,7 @@ pub struct MarkArgs {
     #[command(flatten)]
     suite: SuiteArgs,
     /// The markers [default: codeql where there is a check_ql, execution where there are inputs]
-    #[arg(
-        long,
-        value_enum,
-        ignore_case = true,
-        value_delimiter = ',',
-        value_name = "MARKER"
-    )]
+    #[arg(long, ignore_case = true, value_delimiter = ',', value_name = "MARKER")]
     by: Vec<MarkerName>,
     /// Mark by a command that writes SARIF: {file}, {files} or {dir} is what it reads, and {sarif}
     /// what it writes, else standard output

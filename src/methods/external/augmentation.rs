@@ -107,10 +107,10 @@ fn make_inputs(
     let (began, start) = (began.io_context("read", &folder)?, Instant::now());
     let end = call.run(limit)?;
 
-    // Like a built-in method, it is cut short by Ctrl-C or a deadline, and keeps what it has.
-    let bounded_by_deadline = end == ToolEnd::OutOfTime && context.deadline.is_some();
-    let cut_short = bounded_by_deadline || end == ToolEnd::Interrupted;
-    call.bounded_by_deadline |= bounded_by_deadline;
+    // Like a built-in method, the runner is cut short by Ctrl-C or a deadline, and keeps what it has.
+    let hit_deadline = end == ToolEnd::OutOfTime && context.deadline.is_some();
+    let cut_short = hit_deadline || end == ToolEnd::Interrupted;
+    call.bounded_by_deadline |= hit_deadline;
     if !cut_short {
         call.expect_success(end, "it", start)?;
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::log;
 use super::record::MarkStore;
 use crate::scenario::candidates::Candidate;
-use crate::scenario::tool::{self, Tool};
+use crate::scenario::tool::{self, CandidateTool};
 use crate::scenario::{Error, Language, Scenario, files};
 
 /// The placeholders in an analyser's command, which docs/scenarios.md describes.
@@ -24,7 +24,7 @@ pub const DEFAULT_TIME: Duration = Duration::from_secs(300);
 pub struct Analyser {
     pub name: String,
     pub language: Language,
-    program: Tool,
+    program: CandidateTool,
     arguments: Vec<String>,
     remedy: &'static str,
 }
@@ -42,7 +42,7 @@ impl Analyser {
         let mut analyser = Self {
             name: name.to_owned(),
             language,
-            program: Tool {
+            program: CandidateTool {
                 words: words.next().into_iter().collect(),
                 time,
             },

@@ -34,7 +34,7 @@ fn results_name(scenario: &Scenario) -> String {
 }
 
 fn digest(candidates: &[Candidate]) -> String {
-    let valid = candidates.iter().filter(|candidate| candidate.is_valid());
+    let valid = candidates::valid(candidates);
     files::digest(valid.map(|candidate| format!("{} {}", candidate.index, candidate.digest())))
 }
 
@@ -109,7 +109,7 @@ pub fn mark(scenario: &Scenario, candidates: &[Candidate]) -> Result<(), Error> 
     let workspace = files::workspace()?;
     let sources = workspace.path().join("candidates");
     let output = workspace.path().join("results.csv");
-    for candidate in candidates.iter().filter(|candidate| candidate.is_valid()) {
+    for candidate in candidates::valid(candidates) {
         candidate.copy_to(&sources)?;
     }
     let database = tool::absolute(&scenario.output(&format!("{}_codeql-db", scenario.stem())));
@@ -220,7 +220,7 @@ fn query(scenario: &Scenario, check_ql: &str) -> Result<PathBuf, Error> {
     }
 }
 
-/// Runs CodeQL. It is not run as a `Tool`, whose limits on memory and files are too tight for it.
+/// Runs CodeQL. It is not run as a `CandidateTool`, whose limits on memory and files are too tight for it.
 fn run(command: &mut Command, log: &Path) -> Result<(), Error> {
     let status = exec::run_logged(command.stdin(Stdio::null()), log, NAME, console::monitor())?;
     let status = status.ok_or(exec::Error::Interrupted)?;

@@ -53,7 +53,7 @@ enum BuildKind {
 }
 
 /// What became of compiling a candidate.
-enum Compiled {
+enum Compilation {
     Program(PathBuf),
     /// The compiler has refused it with this message.
     Rejected(String),
@@ -150,8 +150,8 @@ impl<'a> ExecutionTask<'a> {
     pub fn mark(&self, candidate: &Candidate) -> Result<(), Error> {
         let workspace = files::workspace()?;
         let (mark, program) = match self.build(candidate, workspace.path(), BuildKind::Strict)? {
-            Compiled::Program(program) => self.search(candidate, workspace.path(), program)?,
-            Compiled::Rejected(complaint) => {
+            Compilation::Program(program) => self.search(candidate, workspace.path(), program)?,
+            Compilation::Rejected(complaint) => {
                 let why = format!("it does not build into a program:\n{complaint}");
                 (Mark::unmarked(why), None)
             }
@@ -169,7 +169,7 @@ impl<'a> ExecutionTask<'a> {
         candidate: &Candidate,
         workspace: &Path,
         build: BuildKind,
-    ) -> Result<Compiled, Error> {
+    ) -> Result<Compilation, Error> {
         let Compiler { tool, flags } = &self.execution.compiler;
         let program = workspace.join(format!("{build:?}"));
         let mut arguments = COMMON_FLAGS.map(OsString::from).to_vec();
@@ -189,7 +189,7 @@ impl<'a> ExecutionTask<'a> {
         }
         arguments.extend(flags.iter().map(OsString::from).chain(["-lm".into()]));
         let run = tool.run(&arguments, source.parent().unwrap_or(workspace))?;
-        Ok((run.rejection()).map_or(Compiled::Program(program), Compiled::Rejected))
+        Ok((run.rejection()).map_or(Compilation::Program(program), Compilation::Rejected))
     }
 
     /// Compiles arguments.c, without debug information so that none of its lines is ranked.
@@ -286,7 +286,7 @@ impl<'a> ExecutionTask<'a> {
 
         // The strict build only finds the crash. A plainer one that crashes too is ranked.
         let crashing = |build| -> Result<Option<PathBuf>, Error> {
-            let Compiled::Program(program) = self.build(candidate, workspace, build)? else {
+            let Compilation::Program(program) = self.build(candidate, workspace, build)? else {
                 return Ok(None);
             };
             let run = exec::run_plain(&self.command(&program), &input, &self.execution.options)?;

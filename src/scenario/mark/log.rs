@@ -79,9 +79,8 @@ impl AnalyserLog {
             return Err(Error::invalid(source, problem));
         }
         let mark = |index| self.mark(index, |finding| candidate_of(finding) == Some(index));
-        Ok(candidates
-            .map(|candidate| (candidate.index, mark(candidate.index)))
-            .collect())
+        let indexes = candidates.map(|candidate| candidate.index);
+        Ok(indexes.map(|index| (index, mark(index))).collect())
     }
 
     /// Returns the mark from a run on this candidate alone, whose findings may lie in a header that
@@ -91,18 +90,12 @@ impl AnalyserLog {
     }
 
     fn mark(&self, index: u32, belongs: impl Fn(&&SarifFinding) -> bool) -> Mark {
-        let findings = self
-            .findings
-            .iter()
-            .filter(belongs)
-            .map(|finding| AnalyserFinding {
-                rule: finding.rule.clone(),
-                line: finding
-                    .line
-                    .filter(|_| candidate_of(finding) == Some(index)),
-                message: finding.message.clone(),
-            });
-        let findings: Vec<AnalyserFinding> = findings.collect();
+        let own = self.findings.iter().filter(belongs);
+        let findings = Vec::from_iter(own.map(|own| AnalyserFinding {
+            rule: own.rule.clone(),
+            line: own.line.filter(|_| candidate_of(own) == Some(index)),
+            message: own.message.clone(),
+        }));
         let mut failures = self.failures.iter();
         match failures.find(|failure| failure.candidate.is_none_or(|other| other == index)) {
             Some(failure) if findings.is_empty() => {

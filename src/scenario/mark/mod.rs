@@ -17,7 +17,7 @@ pub(super) use results::{read, record_older_lists};
 pub use verdict::{CrashProof, EXECUTION, Mark, MarkVerdict, Marking};
 
 use super::candidates::{self, Candidate};
-use super::{Error, Language, Scenario, Suite};
+use super::{Error, Language, Scenario, ScenarioFailure, Suite};
 use crate::base::pool::{Deadline, Pool};
 use crate::console;
 use execution::ExecutionTask;
@@ -107,10 +107,7 @@ pub fn run(suite: &mut Suite, settings: &MarkSettings) -> usize {
         }
     }
     for task in &tasks {
-        let failure = task
-            .check_any_ran()
-            .map(|error| task.scenario.failure(error));
-        suite.failures.extend(failure);
+        suite.failures.extend(task.check_any_ran());
     }
     marked
 }
@@ -144,10 +141,8 @@ impl<'a> MarkTask<'a> {
                 (waiting(&|candidate| execution.is_done(candidate))?, false)
             }
             TaskKind::Analyser(analyser) => {
-                let (records, recipe) =
-                    (MarkStore::new(scenario, &analyser.name), analyser.recipe());
-                let waiting =
-                    waiting(&|candidate| Ok(records.reusable(candidate, &recipe)?.is_some()))?;
+                let (store, recipe) = (MarkStore::new(scenario, &analyser.name), analyser.recipe());
+                let waiting = waiting(&|valid| Ok(store.reusable(valid, &recipe)?.is_some()))?;
                 if !waiting.is_empty() {
                     analyser.check_installed()?;
                 }
@@ -175,18 +170,15 @@ impl<'a> MarkTask<'a> {
         }
     }
 
-    /// Returns an error if no candidate at all could be run, since the fault is then the scenario's
+    /// Returns a failure if no candidate at all could be run, since the fault is then the scenario's
     /// or the compiler's.
-    fn check_any_ran(&self) -> Option<Error> {
+    fn check_any_ran(&self) -> Option<ScenarioFailure> {
         let TaskKind::Execution(execution) = &self.kind else {
             return None;
         };
-        let why = execution.common_obstacle(
-            self.candidates
-                .iter()
-                .filter(|candidate| candidate.is_valid()),
-        )?;
+        let why = execution.common_obstacle(candidates::valid(&self.candidates))?;
         let problem = format!("no candidate can be run. Of the first, {why}");
-        Some(Error::invalid(&self.scenario.source, problem))
+        let error = Error::invalid(&self.scenario.source, problem);
+        Some(self.scenario.failure(error))
     }
 }

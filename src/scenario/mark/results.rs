@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use super::record::{self, MarkStore};
-use super::verdict::{AnalyserFinding, Mark, MarkVerdict, Marking};
+use super::verdict::{AnalyserFinding, Mark, Marking};
 use super::{codeql, list, log};
 use crate::console;
-use crate::scenario::candidates::Candidate;
+use crate::scenario::candidates::{self, Candidate};
 use crate::scenario::{Error, Scenario, files};
 
 /// The form of a marker's results. If one marker has several, the later kind wins.
@@ -51,43 +51,22 @@ pub fn read(
     candidates: &[Candidate],
     only: &[String],
 ) -> Result<Vec<Marking>, Error> {
-    let valid = || candidates.iter().filter(|candidate| candidate.is_valid());
+    let valid = || candidates::valid(candidates);
     let mut markings = Vec::new();
     for (marker, (kind, name)) in find_results(scenario)? {
         let is_wanted = only.is_empty() || only.contains(&marker);
         let Some(path) = scenario.find(&name).filter(|_| is_wanted) else {
             continue;
         };
-        let mut marks = BTreeMap::new();
-        match kind {
+        let mut marks = match kind {
             ResultKind::Records => {
-                let records = MarkStore::new(scenario, &marker);
-                for candidate in valid() {
-                    marks.insert(candidate.index, records.load(candidate)?);
-                }
+                let store = MarkStore::new(scenario, &marker);
+                let load = |valid: &Candidate| Ok::<_, Error>((valid.index, store.load(valid)?));
+                valid().map(load).collect::<Result<_, _>>()?
             }
-            ResultKind::Sarif => marks = log::read(&path)?.marks(valid(), &path)?,
-            ResultKind::Csv if marker == codeql::NAME && codeql::is_stale(&path, candidates)? => {
-                let stale = || Mark::unmarked("the candidates have changed since CodeQL ran");
-                marks.extend(valid().map(|candidate| (candidate.index, stale())));
-            }
-            ResultKind::Csv if marker == codeql::NAME => {
-                let mut found = codeql::read(&path)?;
-                warn_of_strays(&path, found.keys(), candidates);
-                let mut mark =
-                    |index| Mark::from_findings(found.remove(&index).unwrap_or_default());
-                marks.extend(valid().map(|candidate| (candidate.index, mark(candidate.index))));
-            }
-            ResultKind::Csv => {
-                let listed = list::read(&path, &valid().map(|valid| valid.index).collect())?;
-                warn_of_strays(&path, listed.iter(), candidates);
-                let mark = |index| Mark {
-                    verdict: MarkVerdict::from_flagged(listed.contains(&index)),
-                    ..Mark::default()
-                };
-                marks.extend(valid().map(|candidate| (candidate.index, mark(candidate.index))));
-            }
-        }
+            ResultKind::Sarif => log::read(&path)?.marks(valid(), &path)?,
+            ResultKind::Csv => read_csv(&path, &marker, candidates)?,
+        };
         for mark in marks.values_mut().filter(|mark| !mark.findings.is_empty()) {
             let counts = |finding: &AnalyserFinding| scenario.setup.counts(&marker, &finding.rule);
             *mark = Mark::from_findings(mark.findings.drain(..).filter(counts).collect());
@@ -105,22 +84,34 @@ pub fn read(
     Ok(markings)
 }
 
-/// Warns if a list names candidates that are not valid.
-fn warn_of_strays<'a>(
+/// Reads CodeQL's CSV, or any other marker's list of vulnerable files.
+fn read_csv(
     path: &Path,
-    listed: impl Iterator<Item = &'a u32>,
+    marker: &str,
     candidates: &[Candidate],
-) {
-    let valid = candidates.iter().filter(|candidate| candidate.is_valid());
-    let valid = BTreeSet::from_iter(valid.map(|candidate| candidate.index));
-    let strays = listed.filter(|index| !valid.contains(index));
-    let strays: Vec<String> = strays.map(u32::to_string).collect();
-    if !strays.is_empty() {
-        let (path, strays) = (path.display(), strays.join(", "));
+) -> Result<BTreeMap<u32, Mark>, Error> {
+    let valid = BTreeSet::from_iter(candidates::valid(candidates).map(|valid| valid.index));
+    let mut flagged: BTreeMap<u32, Vec<AnalyserFinding>> = if marker != codeql::NAME {
+        let listed = list::read(path, &valid)?.into_iter();
+        listed.map(|index| (index, Vec::new())).collect()
+    } else if codeql::is_stale(path, candidates)? {
+        let stale = || Mark::unmarked("the candidates have changed since CodeQL ran");
+        return Ok(valid.into_iter().map(|index| (index, stale())).collect());
+    } else {
+        codeql::read(path)?
+    };
+    let marks = valid
+        .into_iter()
+        .map(|index| (index, Mark::from_flagged(flagged.remove(&index))));
+    let marks = marks.collect();
+    if !flagged.is_empty() {
+        let strays = Vec::from_iter(flagged.keys().map(u32::to_string)).join(", ");
+        let path = path.display();
         console::warn(&format!(
             "{path} marks candidates that are rejected or absent, and do not count: {strays}"
         ));
     }
+    Ok(marks)
 }
 
 /// Records, in each of the `newer` candidates that has new code or is newly valid, which lists and

@@ -79,14 +79,6 @@ pub struct Marking {
 }
 
 impl MarkVerdict {
-    /// Returns the verdict of a marker that reads a candidate, and either flags it or does not.
-    pub(super) fn from_flagged(is_flagged: bool) -> Self {
-        match is_flagged {
-            true => Self::Vulnerable,
-            false => Self::NotVulnerable,
-        }
-    }
-
     pub fn words(self) -> &'static str {
         match self {
             Self::Vulnerable => "vulnerable",
@@ -98,12 +90,21 @@ impl MarkVerdict {
 }
 
 impl Mark {
-    pub(super) fn from_findings(findings: Vec<AnalyserFinding>) -> Self {
+    /// Returns the mark of a marker that has read a candidate, and has flagged it if `findings` is
+    /// given. A list of files flags without any finding.
+    pub(super) fn from_flagged(findings: Option<Vec<AnalyserFinding>>) -> Self {
         Self {
-            verdict: MarkVerdict::from_flagged(!findings.is_empty()),
-            findings,
+            verdict: match findings {
+                Some(_) => MarkVerdict::Vulnerable,
+                None => MarkVerdict::NotVulnerable,
+            },
+            findings: findings.unwrap_or_default(),
             ..Self::default()
         }
+    }
+
+    pub(super) fn from_findings(findings: Vec<AnalyserFinding>) -> Self {
+        Self::from_flagged((!findings.is_empty()).then_some(findings))
     }
 
     pub(super) fn unmarked(why: impl Into<String>) -> Self {

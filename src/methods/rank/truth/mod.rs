@@ -81,9 +81,9 @@ fn parts_from_end(path: &str) -> impl Iterator<Item = &str> {
 }
 
 /// A function, as its file and name: static functions of different files may share a name.
-pub(super) type Function = (Arc<str>, Arc<str>);
+pub(super) type FunctionKey = (Arc<str>, Arc<str>);
 
-pub(super) fn function_of(line: &SourceLine) -> Function {
+pub(super) fn function_of(line: &SourceLine) -> FunctionKey {
     (line.file.clone(), line.function.clone())
 }
 
@@ -92,7 +92,7 @@ pub(super) fn function_of(line: &SourceLine) -> Function {
 pub struct GroundTruth {
     locations: Vec<AcceptedLine>,
     /// The functions that hold the lines. The set is empty until the lines have been located.
-    pub(super) functions: BTreeSet<Function>,
+    pub(super) functions: BTreeSet<FunctionKey>,
 }
 
 impl GroundTruth {
