@@ -2,7 +2,7 @@
 "use strict";
 
 /**
- * Returns the number in a cell, or its text if it has none.
+ * A number, or for a cell that has none, its text.
  * @param {HTMLTableCellElement} cell
  * @returns {number | string}
  */
@@ -13,7 +13,7 @@ function sortKey(cell) {
 }
 
 /**
- * Compares two sort keys. Words, such as "miss", come after every number.
+ * Words, such as "miss", come after every number.
  * @param {number | string} a
  * @param {number | string} b
  * @returns {number}
