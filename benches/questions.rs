@@ -58,7 +58,7 @@ fn main() -> Result<()> {
     let args = Args::parse();
     common::print_machine()?;
     let command = common::build(TARGET, &[])?;
-    let crash = std::fs::read_to_string(Corpus::of_seed(TARGET)?.seed())?;
+    let crash = std::fs::read_to_string(Corpus::with_seed_only(TARGET)?.seed())?;
     let analysis = Analysis::new(&command[0]).args(&command[1..]);
     let record = |iterations: u64| {
         let work = "local t, sum = {}, 7 for i = 1, N do sum = (sum * 31 + i) % 1000003 t[i % 500] = {sum} end";

@@ -22,6 +22,8 @@ struct image {
 };
 
 static volatile long sink;
+/* An unknown count keeps the loop from being unrolled, whose copies would be one execution. */
+static volatile int payload_length = 3;
 
 KEEP static size_t area(const struct header *header) {
   return (size_t)header->width * header->height; /* @area */
@@ -54,7 +56,7 @@ int main(int argc, char **argv) {
   image.pixels = malloc(image.size); /* @malloc */
   memset(image.pixels, 7, image.size); /* @clear */
   long number = strtol((char *)data + 8, NULL, 10);
-  long total = sum(data + 12, 3);
+  long total = sum(data + 12, payload_length);
   int scanned = 1;
   sscanf("41", "%d", &scanned); /* @scan */
   int order[3] = {1, 2, 3};
