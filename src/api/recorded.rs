@@ -150,12 +150,13 @@ impl<'r> Moment<'r> {
     /// Returns the latest heap block that was allocated at `address` before this moment, even if it
     /// had been freed by then.
     pub fn block(&self, address: u64) -> Option<HeapBlock<'r>> {
-        let (bytes, events) = self.history.block_life(address, self.start())?;
-        let events = events
+        let life = self.history.block_life(address, self.start())?;
+        let events = life
+            .events
             .into_iter()
             .map(|(node, kind)| (kind, Self::at(self.history, node)));
         Some(HeapBlock {
-            bytes,
+            bytes: life.bytes,
             events: events.collect(),
         })
     }

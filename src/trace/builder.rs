@@ -387,6 +387,10 @@ impl<'a> FlowVisitor<'a> for GraphBuilder<'a> {
         if let Some(values) = &mut self.values {
             values.produced(operation, outputs);
         }
+        // Only the outputs show where a push from memory has put an argument.
+        if operation.instruction.mnemonic() == Mnemonic::Push && operation.loads > 0 {
+            self.writers.fill(outputs[1], operation.loads, self.last);
+        }
     }
 
     fn function_started(&mut self, start: Address, stack_pointer: u64, first_argument: u64) {

@@ -110,7 +110,12 @@ fn check_unoptimised(command: &str) {
     for (name, text) in AT_PRINT {
         assert_eq!(variable("print", name).text(), Some(text), "{name}");
     }
-    assert_eq!(variable("seventh", "seventh").text(), Some("123"));
+    let seventh = variable("seventh", "seventh");
+    assert_eq!(
+        (seventh.text(), origin(&seventh)),
+        (Some("123"), Some(vec![(8, 11)]))
+    );
+    assert_eq!(origin(&variable("summed", "all")), Some(vec![(8, 11)]));
     // Nothing shows what `qsort` has left in this element, and its old value would be wrong.
     assert_eq!(variable("print", "order[2]").text().unwrap_or("1"), "1");
     assert_eq!(variable("size", "image.size").text(), Some("0"));

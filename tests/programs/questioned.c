@@ -41,8 +41,8 @@ KEEP static long sum(const unsigned char *bytes, int count) {
 static int descending(const void *a, const void *b) { return *(const int *)b - *(const int *)a; }
 
 KEEP static long many(long a, long b, long c, long d, long e, long f, long seventh) {
-  sink = a + b + c + d + e + f + seventh; /* @seventh */
-  return sink;
+  long all = a + b + c + d + e + f + seventh; /* @seventh */
+  return sink = all; /* @summed */
 }
 
 int main(int argc, char **argv) {

@@ -10,7 +10,7 @@ use super::dwarf::DebugInfo;
 use super::query::NameQuery;
 use super::types::{Type, members};
 use super::value_kind::sign_extend;
-use super::variables::{Storage, Variable, covers};
+use super::variables::{Placement, Storage, Variable, covers};
 use crate::program::{Address, Program, Registers};
 
 /// The limits on what is listed of one variable.
@@ -96,11 +96,18 @@ impl Program {
 }
 
 fn describe(query: &NameQuery, variable: &Variable, address: u64) -> SourceVariable {
-    let valid = (variable.placements.iter()).filter(|placement| placement.code.contains(&address));
-    let pieces = valid.filter_map(|placement| {
+    let piece = |placement: &Placement| {
         let bytes = placement.bytes.start as u64..placement.bytes.end as u64;
-        Some((bytes, locate(query, placement.storage)?))
-    });
+        let is_valid = placement.code.contains(&address);
+        Some((bytes, is_valid.then(|| locate(query, placement))??))
+    };
+    // With AddressSanitizer, gcc may name a register that holds the frame's base only in the
+    // prologue. So a place that we have found ourselves is preferred.
+    let is_ours = |placement: &&Placement| matches!(placement.storage, Storage::Fixed(_));
+    let mut pieces = Vec::from_iter(variable.placements.iter().filter(is_ours).find_map(piece));
+    if pieces.is_empty() {
+        pieces.extend(variable.placements.iter().filter_map(piece));
+    }
     let mut members = Vec::new();
     list_scalars(
         query.info,
@@ -110,14 +117,11 @@ fn describe(query: &NameQuery, variable: &Variable, address: u64) -> SourceVaria
         MAX_DEPTH,
         &mut members,
     );
-    SourceVariable {
-        pieces: pieces.collect(),
-        members,
-    }
+    SourceVariable { pieces, members }
 }
 
-/// Expresses a storage by the registers whose values a trace has.
-fn locate(query: &NameQuery, storage: Storage) -> Option<VariableStorage> {
+/// Expresses a placement by the registers whose values a trace has.
+fn locate(query: &NameQuery, placement: &Placement) -> Option<VariableStorage> {
     // The instructions of a sanitizer are not traced, so what they write is unknown.
     let is_traced = |register: &Register| {
         let writers = query.function.flow.all_writers(*register, query.queried);
@@ -131,11 +135,14 @@ fn locate(query: &NameQuery, storage: Storage) -> Option<VariableStorage> {
             (held.base == place.base).then(|| (register, place.offset.wrapping_sub(held.offset)))
         })
     };
+    let is_preserved = |register| Registers::PRESERVED.intersects(Registers::containing(register));
     let in_memory = |base: Option<Register>, offset: i64| match base {
+        // A register that calls overwrite cannot be a variable's base throughout its function.
+        Some(register) if placement.code.start == 0 && !is_preserved(register) => None,
         Some(register) => is_traced(&register).then_some((register, offset)),
         None => by_register(Base::Frame.plus(offset)),
     };
-    match storage {
+    match placement.storage {
         Storage::Register(register) => {
             is_traced(&register).then_some(VariableStorage::Register(register))
         }

@@ -31,14 +31,16 @@ pub enum BlockEventKind {
     FreedAgain,
 }
 
+pub struct BlockLife {
+    pub bytes: Range<u64>,
+    /// They are in the order of time.
+    pub events: Vec<(Node, BlockEventKind)>,
+}
+
 impl History<'_> {
-    /// Returns the bytes and the events of the latest block that was allocated at `address` before
+    /// Returns the life of the latest block that was allocated at `address` before
     /// `moment`. An address just past the end of a block counts as that block's.
-    pub fn block_life(
-        self,
-        address: u64,
-        moment: Node,
-    ) -> Option<(Range<u64>, Vec<(Node, BlockEventKind)>)> {
+    pub fn block_life(self, address: u64, moment: Node) -> Option<BlockLife> {
         use BlockEventKind::*;
         let (heap, end) = (&self.trace.heap, &self.trace.end);
         let measured = || {
@@ -92,6 +94,6 @@ impl History<'_> {
             events.extend(dangling.or(fault).map(|node| (node, UsedAfterFree)));
         }
         events.sort_by_key(|&(node, _)| node);
-        Some((bytes, events))
+        Some(BlockLife { bytes, events })
     }
 }

@@ -6,9 +6,10 @@
 use std::collections::BTreeMap;
 use std::io::{self, Read};
 use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::time::Duration;
 use std::{fs, thread};
@@ -37,9 +38,7 @@ pub enum Error {
     Listen(u16, io::Error),
     #[error("cannot make a random token: {0}")]
     Token(getrandom::Error),
-    #[error(
-        "cannot make the site's socket: {0}; set TMPDIR to a writable folder with a short path"
-    )]
+    #[error("cannot make the site's socket: {0}; set TMPDIR to a writable folder")]
     Socket(#[from] io::Error),
     #[error("the site cannot take more connections; its verdicts are saved, so start it again")]
     Stopped,
@@ -100,7 +99,9 @@ impl HttpServer {
     pub fn serve(self, respond: impl Fn(&HttpRequest) -> HttpResponse) -> Result<(), Error> {
         let owner_only = fs::Permissions::from_mode(0o700);
         let folder = tempfile::Builder::new().permissions(owner_only).tempdir()?;
-        let socket = folder.path().join("http");
+        // A socket's path may have only 107 bytes, which the folder's own path might pass.
+        let opened = fs::File::open(folder.path())?;
+        let socket = PathBuf::from(format!("/proc/self/fd/{}/http", opened.as_raw_fd()));
         let http = tiny_http::Server::from_listener(UnixListener::bind(&socket)?, None);
         let http = http.map_err(io::Error::other)?;
         // Each connection and each request gets a thread, so that a slow client delays no other.
