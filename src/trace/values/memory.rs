@@ -13,6 +13,8 @@ const WINDOW: Node = 1 << 16;
 const MAX_COPIES: u32 = 32;
 /// A function without a model is taken to write at most this far past a pointer that it is given.
 const LIBRARY_REACH: u64 = 4096;
+/// Each such function costs two searches, so only the latest few are tried as a last writer.
+const MAX_CALLS_COMPARED: usize = 2;
 
 /// Returns the bytes that two ranges share.
 pub fn overlap(first: &Range<u64>, second: &Range<u64>) -> Range<u64> {
@@ -199,7 +201,8 @@ impl<'t> History<'t> {
         // A function without a model is the writer if the bytes differ before and after it. If that
         // is unknown, it is taken to be the writer only of the bytes that it is pointed at.
         let compared = bytes.start..bytes.end.min(bytes.start.saturating_add(LONGEST_ACCESS));
-        for call in calls.take(MAX_COPIES as usize) {
+        let inside = calls.clone().find(|call| bytes.contains(&call.bytes.start));
+        for call in calls.take(MAX_CALLS_COMPARED).chain(inside) {
             let before = self.earlier_contents(compared.clone(), 1..call.node, &mut { MAX_COPIES });
             let after = self.later_contents(compared.clone(), call.node + 1);
             let pairs = Vec::from_iter(before.iter().zip(&after).map(|(a, b)| a.zip(*b)));
