@@ -106,3 +106,15 @@ fn all_stands_for_every_target() {
         &[&format!("asks for {targets}000000 results")],
     );
 }
+
+#[test]
+fn a_broken_method_is_mentioned_only_where_all_would_include_it() {
+    let dir = unbuildable();
+    dir.write("methods/Broken/releases.yml", "not a list\n");
+    for (name, is_mentioned) in [("AFLcem", false), ("all", true)] {
+        dir.write("e.yaml", &CONFIG.replace("AFLcem", name));
+        let ended = dir.ends("experiment e.yaml --methods-dir methods", 1, &[]);
+        let has_warning = ended.stderr.contains("`all` leaves out a method");
+        assert_eq!(has_warning, is_mentioned, "{}", ended.stderr);
+    }
+}

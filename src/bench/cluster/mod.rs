@@ -15,7 +15,7 @@ pub use watch::{Cluster, SlurmOptions};
 
 use super::builds::PreparedBuilds;
 use super::plan::Trial;
-use crate::base::stored;
+use crate::base::{disk::ToolOutput, stored};
 
 const CONFIG: &str = "config.yaml";
 const BUILDS: &str = "builds.json";
@@ -35,7 +35,7 @@ pub enum Error {
     #[error("this cluster allows no job arrays; --print-commands gives a command for each trial")]
     NoArrays,
     #[error("its task ended {0} times without a result. The end of {1}:\n{2}")]
-    Lost(u32, PathBuf, String),
+    Lost(u32, PathBuf, #[source] ToolOutput),
     #[error("this machine does not have {0}; set RCABENCH_CACHE to a folder that all nodes share")]
     NotShared(PathBuf),
     #[error("cannot make a shell command that starts this rcabench: {0}")]

@@ -39,7 +39,7 @@ pub struct Slurm {
     pub job_name: String,
 }
 
-#[derive(Debug, PartialEq, Eq)]
+/// The cluster's limits on what we may submit.
 pub struct SlurmLimits {
     pub array_size: usize,
     /// The most tasks that we may have in the queue.
@@ -173,9 +173,8 @@ fn run_tool(
     command.args(arguments).stdin(Stdio::null());
     // It gets its own process group, so that Ctrl-C cannot end it before it prints the job's id.
     command.process_group(0);
-    let output = command
-        .output()
-        .map_err(|cause| Error::Start(tool, cause))?;
+    let output = command.output();
+    let output = output.map_err(|cause| Error::Start(tool, cause))?;
     let text = |bytes| String::from_utf8_lossy(bytes).trim().to_owned();
     match output.status.success() {
         true => Ok(text(&output.stdout)),
@@ -234,10 +233,8 @@ mod tests {
         let size = |config| parse_limits(config).map(|limits| limits.array_size).ok();
         assert_eq!(size("MaxArraySize   = 4\nMaxJobCount = 10000"), Some(4));
         assert_eq!(size("MaxArraySize = 4000000"), Some(1001));
-        assert_eq!(
-            size("SchedulerParameters = defer,max_array_tasks=7"),
-            Some(7)
-        );
+        let scheduler = "SchedulerParameters = defer,max_array_tasks=7";
+        assert_eq!(size(scheduler), Some(7));
         assert_eq!(size("MaxJobCount = 20"), Some(10));
         assert_eq!(size("MaxArraySize = 0"), None);
     }

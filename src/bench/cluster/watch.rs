@@ -12,8 +12,8 @@ use std::{fs, thread};
 use super::slurm::{Slurm, SlurmTask};
 use super::{BUILDS, CONFIG, CommandLine, Error};
 use crate::base::digest::sha256;
-use crate::base::disk::IoContext;
-use crate::base::{disk, stored};
+use crate::base::disk::{self, IoContext};
+use crate::base::stored;
 use crate::bench::builds::PreparedBuilds;
 use crate::bench::plan::{Plan, Trial};
 use crate::bench::schedule::{self, TrialFailure};
@@ -123,11 +123,10 @@ impl Cluster {
                 && !console::is_interrupted()
                 && (submitted.is_empty() || submitted.len() + size <= room)
             {
-                let batch = &waiting.make_contiguous()[..];
-                let batch = &batch[..size.min(batch.len())];
-                match self.submit(batch) {
+                let count = size.min(waiting.len());
+                match self.submit(&waiting.make_contiguous()[..count]) {
                     Ok(array) => {
-                        let trials = waiting.drain(..size.min(waiting.len())).enumerate();
+                        let trials = waiting.drain(..count).enumerate();
                         submitted.extend(trials.map(|(index, queued)| ((array, index), queued)));
                         refused_since = None;
                     }
@@ -179,16 +178,14 @@ impl Cluster {
         let path = self.state.join("array.sh");
         disk::write_atomically(&path, &(script + "esac\n"))?;
         let throttle = self.options.concurrency.map(|limit| format!("%{limit}"));
-        let throttle = throttle.unwrap_or_default();
+        let (size, throttle) = (batch.len(), throttle.unwrap_or_default());
         let mut flags = vec![format!("--cpus-per-task={}", self.options.trial_jobs)];
         flags.extend(self.options.flags.iter().cloned());
-        flags.push(format!("--array=0-{}{throttle}", batch.len() - 1));
+        flags.push(format!("--array=0-{}{throttle}", size - 1));
         let array = self.slurm.submit(&path, &self.state, &flags)?;
-        let kept = self.state.join(format!("{array}.sh"));
-        let size = batch.len();
         console::note(&format!("submitted job array {array}, of size {size}"));
         // The script is kept only for the user to read, so failing to keep it is no error.
-        drop(fs::rename(path, kept));
+        drop(fs::rename(path, self.state.join(format!("{array}.sh"))));
         Ok(array)
     }
 
@@ -218,17 +215,31 @@ impl Cluster {
     }
 }
 
+/// Returns the error of a trial whose last task also ended without results.
 fn lost_task_error(log: &Path) -> bench::Error {
     let tail = match log.exists() {
         true => target::log_tail(log),
         false => "  (there is none: the task never began, or its node lacks this folder)".into(),
     };
-    bench::Error::Cluster(Error::Lost(MAX_ATTEMPTS, log.to_owned(), tail))
+    Error::Lost(MAX_ATTEMPTS, log.to_owned(), disk::ToolOutput(tail)).into()
 }
 
+/// Counts the running and the pending tasks, for the progress bar.
 fn describe(queue: &[SlurmTask]) -> String {
     let pending: Vec<&SlurmTask> = queue.iter().filter(|task| task.is_pending).collect();
     let reason = pending.first().map(|task| format!(" ({})", task.reason));
     let (running, reason) = (queue.len() - pending.len(), reason.unwrap_or_default());
     format!("{running} running, {} pending{reason}", pending.len())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lost_task_is_known_to_have_filled_the_disk() {
+        let log = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&log, "cannot write trial.json: No space left on device\n").unwrap();
+        assert!(disk::is_full(&lost_task_error(log.path())));
+    }
 }

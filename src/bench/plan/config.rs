@@ -15,7 +15,7 @@ use crate::bench::Error;
 use crate::bench::target::{Catalog, DEFAULT_SEED};
 use crate::console;
 use crate::methods::external::DetectorMode;
-use crate::methods::{CatalogError, Extractor, MethodCatalog, MethodKind};
+use crate::methods::{Extractor, MethodCatalog, MethodKind};
 
 const KEYS: &[&str] = &[
     "schema",
@@ -136,17 +136,12 @@ fn parse_single<'a>(
     })
 }
 
-/// Finds the methods that the `DA` or `FE` section of a matrix names.
-fn stage_methods<T>(
-    section: &YamlNode,
-    available: Vec<String>,
-    find: impl Fn(&str) -> Result<T, CatalogError>,
-    name_of: impl Fn(&T) -> &'static str,
-) -> Result<Vec<T>, YamlError> {
+/// Returns the `name` of a matrix's `DA` or `FE` section, and warns of an `output` beside it.
+fn method_names(section: &YamlNode) -> Result<&YamlNode, YamlError> {
     if section.get("output").is_some() {
         console::warn("with `mode: multiple`, all results go to the common `output`");
     }
-    look_up_each(section.require("name")?, available, find, name_of)
+    section.require("name")
 }
 
 fn parse_matrix<'a>(
@@ -159,38 +154,35 @@ fn parse_matrix<'a>(
     ids.retain(|id| catalog.get(id).is_ok());
     let named = config.require("target_id")?;
     let mut targets = Vec::new();
-    for target in look_up_each(named, ids, |id| catalog.get(id), |target| target.id.clone())? {
+    for target in look_up_each(named, || ids, |id| catalog.get(id), |target| &target.id)? {
         let find_seed = |name: &str| target.find_seed_name(name);
         let seeds = match config.get("seed") {
             None => vec![DEFAULT_SEED.to_owned()],
-            Some(node) => look_up_each(node, target.seed_names(), find_seed, String::clone)?,
+            Some(node) => look_up_each(node, || target.seed_names(), find_seed, String::as_str)?,
         };
         targets.push((target, seeds));
     }
     let repeat = config.require("repeat")?;
     let seeds = config.get("seed").map_or(Ok(&[][..]), YamlNode::items)?;
-    let augmentations = config.get("DA").map(|section| {
-        stage_methods(
-            section.check_keys(DA_KEYS)?,
-            methods.all(MethodKind::Augmentation),
-            |name| methods.augmentation(name),
-            |method| method.name(),
-        )
-    });
-    let augmentations = augmentations.transpose()?;
-    let extractions = stage_methods(
-        config.require("FE")?.check_keys(FE_KEYS)?,
-        methods.all(MethodKind::Extraction),
-        |name| methods.extraction(name),
-        |method| method.name(),
-    )?;
+    let mut augmentations = vec![None];
+    if let Some(section) = config.get("DA") {
+        let names = method_names(section.check_keys(DA_KEYS)?)?;
+        let all = || methods.all(MethodKind::Augmentation);
+        let find = |name: &str| methods.augmentation(name);
+        let chosen = look_up_each(names, all, find, |method| method.name())?;
+        augmentations = chosen.into_iter().map(Some).collect();
+    }
+    let names = method_names(config.require("FE")?.check_keys(FE_KEYS)?)?;
+    let all = || methods.all(MethodKind::Extraction);
+    let find = |name: &str| methods.extraction(name);
+    let extractions = look_up_each(names, all, find, |method| method.name())?;
     if extractions.iter().copied().any(Extractor::needs_corpus) {
         config.require("DA")?;
     }
     let matrix = MatrixExperiment {
         targets,
         varies_seeds: seeds.len() > 1 || seeds.iter().any(is_all),
-        augmentations: augmentations.map_or(vec![None], |all| all.into_iter().map(Some).collect()),
+        augmentations,
         extractions,
         times: parse_times(config)?,
         repeats: repeat.number(1..=MAX_REPEATS.into())? as u32,
@@ -208,12 +200,13 @@ fn is_all(node: &YamlNode) -> bool {
         .is_ok_and(|text| text.eq_ignore_ascii_case("all"))
 }
 
-/// Finds what a value or a list names, without duplicates. `all` stands for the `available` names.
-fn look_up_each<T, K: PartialEq, E: Display>(
+/// Finds what a value or a list names, without duplicates. `all` stands for the `available` names,
+/// which are listed only then, since listing methods reads them all and warns of broken ones.
+fn look_up_each<T, N: AsRef<str>, E: Display>(
     node: &YamlNode,
-    available: Vec<impl AsRef<str>>,
+    available: impl FnOnce() -> Vec<N>,
     find: impl Fn(&str) -> Result<T, E>,
-    key: impl Fn(&T) -> K,
+    key: impl Fn(&T) -> &str,
 ) -> Result<Vec<T>, YamlError> {
     let mut chosen: Vec<T> = Vec::new();
     // Repeated names are skipped, since finding an external method reads and verifies its program.
@@ -228,7 +221,7 @@ fn look_up_each<T, K: PartialEq, E: Display>(
     if !node.items()?.iter().any(is_all) {
         return Ok(chosen);
     }
-    let found = available.iter().map(|name| find(name.as_ref()));
+    let found = available().into_iter().map(|name| find(name.as_ref()));
     (found.collect::<Result<_, _>>()).map_err(|error| node.error(error))
 }
 
