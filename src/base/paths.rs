@@ -1,8 +1,8 @@
-//! Splits the paths and command-line arguments whose form several modules must recognise.
+//! Splits and tidies the paths and command-line arguments whose form several modules must recognise.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Component, Path, PathBuf};
 
 /// The folder of the user's cache that holds the builds of targets, each in `NAME-KEY`.
 pub const BUILDS: &str = "builds";
@@ -27,4 +27,16 @@ pub fn split_argument(argument: &OsStr) -> (&[u8], &Path) {
     let start = equals.filter(|_| bytes[0] == b'-').map_or(0, |at| at + 1);
     let (prefix, path) = bytes.split_at(start);
     (prefix, Path::new(OsStr::from_bytes(path)))
+}
+
+/// Resolves the `..` in a path such as `build/../src/a.c`, without asking the file system.
+pub fn resolve_dots(path: &Path) -> PathBuf {
+    let mut plain = PathBuf::new();
+    for part in path.components() {
+        match part {
+            Component::ParentDir => drop(plain.pop()),
+            other => plain.push(other),
+        }
+    }
+    plain
 }

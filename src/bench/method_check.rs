@@ -84,21 +84,16 @@ fn release_notes(method: &ExternalMethod) -> Vec<String> {
 
 /// Describes the first likely mistake in a method's findings.
 fn ranking_note(ranking: &Ranking) -> Option<String> {
-    let mut suspects = ranking.suspects.iter();
     if ranking.suspects.is_empty() {
         return Some("it found nothing; findings go to the file that `target` names".to_owned());
     }
-    let unmatched = suspects.find(|suspect| {
+    ranking.suspects.iter().find_map(|suspect| {
         let (file, function) = (&*suspect.line.file, &*suspect.line.function);
-        !std::path::Path::new(file).is_file() || (suspect.whole_function && function == "?")
-    })?;
-    Some(match &*unmatched.line.function {
-        "?" if unmatched.whole_function => {
-            "a finding has neither `startline` nor `method`, so it can match nothing".to_owned()
+        if suspect.whole_function && function == "?" {
+            let note = "a finding has neither `startline` nor `method`, so it can match nothing";
+            return Some(note.to_owned());
         }
-        _ => format!(
-            "a finding names {}, which is not among the sources",
-            unmatched.line.file
-        ),
+        let is_missing = !std::path::Path::new(file).is_file();
+        is_missing.then(|| format!("a finding names {file}, which is not among the sources"))
     })
 }

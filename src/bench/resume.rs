@@ -89,12 +89,7 @@ impl<'a> ResumeCheck<'a> {
         if let Some(warning) = &self.drift {
             console::warn(warning);
         }
-        self.set_aside()?;
-        self.rescore()
-    }
-
-    /// Moves the stale results out of the way, and out of every report.
-    fn set_aside(&self) -> Result<(), Error> {
+        // Setting a result aside also takes it out of every report.
         for (layout, folder, digest) in &self.stale {
             let name = Some(digest.as_str()).filter(|digest| !digest.is_empty());
             layout.at(folder).set_aside(name.unwrap_or("built-in"))?;
@@ -106,7 +101,7 @@ impl<'a> ResumeCheck<'a> {
                 first.display()
             ));
         }
-        Ok(())
+        self.rescore()
     }
 
     /// Saves new ranks for the results whose target's accepted lines have changed.

@@ -39,15 +39,14 @@ impl RecordedTruth {
     pub fn from_target(target: &Target) -> Self {
         let elapsed = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         Self {
-            lines: target.locations().to_vec(),
+            lines: target.locations.clone(),
             // JSON cannot hold a path that is not UTF-8.
             folder: (target.folder.clone()).filter(|path| path.to_str().is_some()),
             read_ms: elapsed.as_millis() as u64,
         }
     }
 
-    /// Returns whether a result was scored against other lines than these, or does not record its
-    /// lines.
+    /// Returns whether a result was scored against other lines than these, or against unknown ones.
     pub fn may_differ_for(&self, record: &TrialRecord) -> bool {
         let own = HashSet::<&String>::from_iter(&self.lines);
         (record.accepted.as_ref()).is_none_or(|other| own != HashSet::from_iter(&other.lines))
@@ -120,8 +119,7 @@ impl ScoringData {
 struct Scorer<'a> {
     accepted: &'a RecordedTruth,
     truth: GroundTruth,
-    /// For each program's hash, the lines tied to their functions in it, if the program still
-    /// exists.
+    /// For each program's hash, the lines tied to their functions, unless that program is gone.
     located: HashMap<String, Option<GroundTruth>>,
 }
 

@@ -18,9 +18,8 @@ use crate::methods::corpus::{Corpus, Label};
 use crate::methods::rank::{FunctionSpan, GroundTruth, Metrics};
 use crate::methods::{Augmenter, Extractor, MethodContext, NO_CORPUS, external, extract};
 use crate::session::exploration::Exploration;
-use crate::session::provenance;
 use crate::session::target::TargetBuilds;
-use crate::session::{Case, Config, RunWriter, Session, locate_truth};
+use crate::session::{Case, Config, RunWriter, Session, locate_truth, provenance};
 
 /// The settings that all the trials of a plan share.
 pub struct TrialSettings {
@@ -60,17 +59,13 @@ impl<'a> TrialRunner<'a> {
         settings: &'a TrialSettings,
         build: Option<BuildIdentity>,
     ) -> Self {
+        let without_da = trial.corpus.as_ref().map_or(NO_CORPUS, |_| UNNAMED);
         let common = TrialRecord {
             exp_name: settings.exp_name.clone(),
             target: trial.target.id.clone(),
             seed: trial.seed_name().to_owned(),
             repeat: trial.repeat,
-            da: match (trial.da, &trial.corpus) {
-                (Some(method), _) => method.name(),
-                (None, Some(_)) => UNNAMED,
-                (None, None) => NO_CORPUS,
-            }
-            .to_owned(),
+            da: trial.da.map_or(without_da, Augmenter::name).to_owned(),
             da_release: trial.da.and_then(Augmenter::stamp),
             build,
             ..TrialRecord::default()
@@ -106,8 +101,7 @@ impl<'a> TrialRunner<'a> {
     }
 
     /// Returns whether an error came from an interrupt. A scheduler signals a task's processes one
-    /// by one, so a method may die just before our own signal arrives; a task waits a moment for
-    /// it.
+    /// by one, so a method may die just before our own signal arrives; a task waits a moment.
     fn is_being_stopped(&self) -> bool {
         if self.settings.is_task && !console::is_interrupted() {
             std::thread::sleep(Duration::from_secs(1));
@@ -124,6 +118,7 @@ impl<'a> TrialRunner<'a> {
         Ok(())
     }
 
+    /// Returns the part of a ranking's record that is the same whether it succeeds or fails.
     fn base_record(&self, planned: &PlannedRanking) -> TrialRecord {
         TrialRecord {
             fe: planned.method.name().to_owned(),
@@ -181,17 +176,12 @@ impl<'a> TrialRunner<'a> {
     fn load_corpus(&mut self, folder: &Path) -> Result<Exploration, Error> {
         let (trial, target) = (self.trial, self.trial.target);
         let stored = Exploration::load(folder)?;
-        let is_its_seed = |name: &&str| {
-            target
-                .seed(Some(name))
-                .is_ok_and(|seed| seed == stored.seed())
-        };
+        let seed = stored.seed();
+        let is_its_seed = |name: &&str| target.seed(Some(name)).is_ok_and(|own| own == seed);
         let mut names = std::iter::once(trial.seed_name()).chain(target.seed_names());
-        self.common.seed = match (names.find(is_its_seed), trial.da) {
-            (_, Some(_)) => trial.seed_name(),
-            (name, None) => name.unwrap_or(UNNAMED),
+        if trial.da.is_none() {
+            self.common.seed = names.find(is_its_seed).unwrap_or(UNNAMED).to_owned();
         }
-        .to_owned();
         if let Some(origin) = &stored.origin {
             self.common.da = origin.method.clone();
             self.common.da_release = origin.release.clone();
@@ -265,7 +255,8 @@ impl<'a> TrialRunner<'a> {
     /// Runs one extraction, scores its ranking and stores both.
     fn extract(&self, prepared: &PreparedTrial, planned: &PlannedRanking) -> Result<(), Error> {
         check_interrupt()?;
-        let corpus = prepared.exploration.corpus.until(planned.seconds as f64);
+        let limit = planned.seconds as f64;
+        let corpus = prepared.exploration.corpus.until(limit);
         let staging = record::LAYOUT.at(&planned.folder).stage()?;
         let start = Instant::now();
         let ranked = (prepared.session).rank(planned.method, &corpus, Some(staging.path()));
@@ -281,12 +272,7 @@ impl<'a> TrialRunner<'a> {
             metrics: Metrics::new(&ranking, &prepared.truth),
             crashing: Some(corpus.count(Label::Crash)),
             passing: Some(corpus.count(Label::Pass)),
-            augment_seconds: Some(
-                prepared
-                    .exploration
-                    .seconds_taken()
-                    .min(planned.seconds as f64),
-            ),
+            augment_seconds: Some(prepared.exploration.seconds_taken().min(limit)),
             extract_seconds: Some(extracting.as_secs_f64()),
             ..self.base_record(planned)
         };

@@ -58,7 +58,7 @@ pub fn run(args: ReportArgs, targets_dirs: &[PathBuf]) -> Result<()> {
     let review = match verdicts.is_empty() {
         true => None,
         false => {
-            let findings = ReviewFindings::gather(&results, verdicts.top())?;
+            let findings = ReviewFindings::gather(&results, verdicts.top_or_default())?;
             Some(ReviewScores::new(
                 &findings,
                 &verdicts.applied_to(&findings),

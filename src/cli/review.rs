@@ -34,14 +34,14 @@ pub fn run(args: ReviewArgs, targets_dirs: &[PathBuf]) -> Result<()> {
     let site = ReviewSite::open(&args.folder, &results, top, &catalog)?;
     ensure!(!console::is_interrupted(), exec::Error::Interrupted);
     ensure!(
-        site.finding_count() > 0,
+        !site.findings.all.is_empty(),
         "no ranking.json under {} has a line to review; give the `output` of an experiment, or \
          the --fe-output of a run",
         args.folder.display()
     );
     console::note(&format!(
         "{} to review; each verdict is saved at once in {}. Ctrl-C stops the site. Open:",
-        count(site.finding_count() as u64, "finding"),
+        count(site.findings.all.len() as u64, "finding"),
         args.folder.join(VERDICTS).display()
     ));
     print(&(server.url() + "\n"))?;

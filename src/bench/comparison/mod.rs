@@ -4,6 +4,7 @@ mod statistics;
 
 use std::collections::BTreeMap;
 
+use clap::ValueEnum;
 use serde::Serialize;
 
 use super::Error;
@@ -11,7 +12,7 @@ use super::results::{MethodPair, RankingRow, ResultSet};
 use statistics::{MannWhitney, mann_whitney, median, median_interval};
 
 /// A way to count the rank of the root cause.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, ValueEnum)]
 #[serde(rename_all = "snake_case")]
 #[value(rename_all = "snake_case")]
 pub enum Metric {
@@ -30,13 +31,6 @@ pub enum Metric {
 }
 
 impl Metric {
-    pub const ALL: [Self; 4] = [
-        Self::LocUniq,
-        Self::LocDup,
-        Self::LocTies,
-        Self::FunctionRank,
-    ];
-
     pub fn name(self) -> &'static str {
         match self {
             Self::LocUniq => "loc_uniq",
@@ -122,7 +116,7 @@ impl<'a> MethodComparison<'a> {
     pub fn new(results: &'a ResultSet, metric: Metric) -> Result<Self, Error> {
         let metrics: &[Metric] = match results.bare {
             Some(_) => &[Metric::LocUniq, Metric::LocDup],
-            None => &Metric::ALL,
+            None => Metric::value_variants(),
         };
         if let Some(folder) = results.bare.as_ref().filter(|_| !metrics.contains(&metric)) {
             return Err(Error::NoSuchMetric(folder.clone(), metric.name()));

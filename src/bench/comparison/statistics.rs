@@ -53,18 +53,13 @@ pub fn mann_whitney(a: &[f64], b: &[f64]) -> Option<MannWhitney> {
     if a.is_empty() || b.is_empty() {
         return None;
     }
-    let tagged = |sample: &[f64], first| {
-        sample
-            .iter()
-            .map(|&value| (value, first))
-            .collect::<Vec<_>>()
-    };
-    let mut pooled = [tagged(a, true), tagged(b, false)].concat();
+    let mut pooled = Vec::from_iter(a.iter().map(|&value| (value, true)));
+    pooled.extend(b.iter().map(|&value| (value, false)));
     pooled.sort_unstable_by(|left, right| left.0.total_cmp(&right.0));
     let (mut u, mut lower_in_b, mut ties) = (0.0, 0.0, 0.0);
     for equal in pooled.chunk_by(|left, right| left.0 == right.0) {
         let size = equal.len() as f64;
-        let in_a = equal.iter().filter(|(_, first)| *first).count() as f64;
+        let in_a = equal.iter().filter(|(_, is_in_a)| *is_in_a).count() as f64;
         u += in_a * (lower_in_b + (size - in_a) / 2.0);
         lower_in_b += size - in_a;
         ties += size.powi(3) - size;

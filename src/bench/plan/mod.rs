@@ -156,10 +156,8 @@ impl Plan<'_> {
 
     /// Checks that every corpus that the plan reads, and does not make, is there.
     fn check_corpora(&self) -> Result<(), crate::session::Error> {
-        for trial in &self.trials {
-            if let Some(corpus) = trial.stored_corpus()
-                && !exploration::LAYOUT.at(corpus).is_complete()
-            {
+        for corpus in self.trials.iter().filter_map(Trial::stored_corpus) {
+            if !exploration::LAYOUT.at(corpus).is_complete() {
                 return Err(crate::methods::corpus::Error::Missing(corpus.to_owned()).into());
             }
         }

@@ -96,8 +96,8 @@ impl<'a> ComparisonPage<'a> {
 
     fn render(&self, sections: Vec<Section>) -> String {
         let trials = self.comparison.trials;
-        let names: BTreeSet<_> = trials.iter().map(|row| row.exp_name.as_str()).collect();
-        let names: Vec<_> = names.into_iter().filter(|name| !name.is_empty()).collect();
+        let mut names: BTreeSet<_> = trials.iter().map(|row| row.exp_name.as_str()).collect();
+        names.remove("");
         let repeats: BTreeSet<_> = trials.iter().map(|row| row.repeat).collect();
         let figures = [
             ("target", self.targets.len()),
@@ -107,7 +107,7 @@ impl<'a> ComparisonPage<'a> {
             ("ranking", trials.len()),
         ];
         let page = Page {
-            title: match names[..] {
+            title: match Vec::from_iter(names)[..] {
                 [name] => format!("Methods compared: {name}"),
                 _ => "Methods compared".to_owned(),
             },
@@ -197,14 +197,13 @@ impl<'a> ComparisonPage<'a> {
         }
     }
 
+    /// Returns the line of one method's median ranks on one target, over time.
     fn series(&self, name: &str, class: &str, method: &str, target: &str) -> Series {
-        let points = self.summaries(method);
-        let points =
-            points.filter_map(|summary| Some((summary.time, *summary.targets.get(target)?)));
+        let point = |summary: &RankSummary| Some((summary.time, *summary.targets.get(target)?));
         Series {
             name: name.to_owned(),
             class: class.to_owned(),
-            points: points.collect(),
+            points: self.summaries(method).filter_map(point).collect(),
             intervals: Vec::new(),
             shift: 0.0,
         }

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use clap::ValueEnum;
+
 use super::cells::{ColumnBuilder, decimal, number, optional, percent, plain, rank, seconds, text};
 use crate::bench::comparison::{MethodComparison, Metric, RankSummary};
 use crate::bench::review::ReviewScores;
@@ -104,7 +106,7 @@ pub fn trials(comparison: &MethodComparison<'_>) -> Table {
         .column("da", |row| text(row.method.da.as_deref().unwrap_or("")))
         .column("fe", |row| text(&row.method.fe))
         .column("time", |row| seconds(row.time));
-    for metric in Metric::ALL {
+    for &metric in Metric::value_variants() {
         let is_known = comparison.metrics.contains(&metric);
         table = table.column(metric.name(), |row| {
             optional(is_known.then(|| metric.rank(row)), rank)

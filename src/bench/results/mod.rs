@@ -141,8 +141,7 @@ impl ResultSet {
         for folder in folders {
             search.visit(&folder.canonicalize().io_context("read", folder)?)?;
         }
-        let mut records = search.records;
-        let (bare, unfinished) = (search.bare, search.unfinished);
+        let (mut records, bare, unfinished) = (search.records, search.bare, search.unfinished);
         let mut warnings = Vec::new();
         versions::mark_releases(&mut records, |record| (&mut record.da, &record.da_release));
         versions::mark_releases(&mut records, |record| (&mut record.fe, &record.fe_release));

@@ -295,6 +295,7 @@ impl ProgramVersion {
         })
     }
 
+    /// Returns the eight digits that tables add to the target's id.
     fn mark(&self) -> String {
         let both = format!("{}{}", self.program, self.seed_sha256);
         format!("{:.8}", sha256(both.as_bytes()))

@@ -56,7 +56,7 @@ pub enum ReviewState {
 /// The current verdicts on every finding, and the number of lines that are under review.
 #[derive(Default)]
 pub struct ReviewVerdicts {
-    top: Option<usize>,
+    pub top: Option<usize>,
     by_place: BTreeMap<FindingLocation, Vec<ReviewVerdict>>,
 }
 
@@ -117,10 +117,10 @@ pub fn normalize_name(name: &str) -> String {
 }
 
 impl ReviewVerdicts {
-    /// Reads and merges `files`. The first that has a `top` decides it.
+    /// Reads and merges those of `files` that exist. The first that has a `top` decides it.
     pub fn read(files: &[PathBuf]) -> Result<Self, Error> {
         let mut verdicts = Self::default();
-        for file in files {
+        for file in files.iter().filter(|file| file.exists()) {
             let stored: StoredVerdicts = stored::read(file).map_err(|error| match error {
                 // The usual advice, to run again, would cost people their work.
                 stored::Error::Damaged { path, cause } => Error::DamagedVerdicts(path, cause),
@@ -138,7 +138,7 @@ impl ReviewVerdicts {
     pub fn update(folder: &Path, change: impl FnOnce(&mut Self)) -> Result<(), Error> {
         let (path, lock) = (folder.join(VERDICTS), folder.join(LOCK));
         let _lock = disk::Lock::wait(&lock, "saving a verdict", console::monitor())?;
-        let mut verdicts = Self::read(Some(path.clone()).filter(|path| path.exists()).as_slice())?;
+        let mut verdicts = Self::read(std::slice::from_ref(&path))?;
         change(&mut verdicts);
         let stored = StoredVerdicts {
             top: verdicts.top,
@@ -168,12 +168,8 @@ impl ReviewVerdicts {
         self
     }
 
-    pub fn top(&self) -> usize {
+    pub fn top_or_default(&self) -> usize {
         self.top.unwrap_or(DEFAULT_TOP)
-    }
-
-    pub fn set_top(&mut self, top: usize) {
-        self.top = Some(top);
     }
 
     pub fn is_empty(&self) -> bool {
@@ -205,15 +201,13 @@ impl ReviewVerdicts {
     }
 
     pub fn by_reviewer(&self, reviewer: &str, place: &FindingLocation) -> Option<&ReviewVerdict> {
-        self.at_location(place)
-            .iter()
-            .find(|verdict| verdict.is_by(reviewer))
+        let given = self.at_location(place);
+        given.iter().find(|verdict| verdict.is_by(reviewer))
     }
 
     pub fn resolution(&self, place: &FindingLocation) -> Option<&ReviewVerdict> {
-        self.at_location(place)
-            .iter()
-            .find(|verdict| verdict.resolution)
+        let given = self.at_location(place);
+        given.iter().find(|verdict| verdict.resolution)
     }
 
     pub fn count_states<'a>(
@@ -238,11 +232,8 @@ impl ReviewVerdicts {
             return (resolution.answer.decision())
                 .map_or(ReviewState::Unsure, ReviewState::Decided);
         }
-        let has_answer = |answer| {
-            self.at_location(place)
-                .iter()
-                .any(|verdict| verdict.answer == answer)
-        };
+        let given = self.at_location(place);
+        let has_answer = |answer| given.iter().any(|verdict| verdict.answer == answer);
         match ReviewAnswer::ALL.map(has_answer) {
             [false, false, false] => ReviewState::Open,
             [true, true, _] => ReviewState::Disputed,
@@ -306,9 +297,8 @@ mod tests {
         std::thread::scope(|scope| {
             for reviewer in 0..8 {
                 let verdict = verdict(&reviewer.to_string(), ReviewAnswer::Yes, 0);
-                scope.spawn(|| {
-                    ReviewVerdicts::update(folder.path(), |verdicts| verdicts.add(verdict)).unwrap()
-                });
+                let add = |verdicts: &mut ReviewVerdicts| verdicts.add(verdict);
+                scope.spawn(|| ReviewVerdicts::update(folder.path(), add).unwrap());
             }
         });
         let verdicts = ReviewVerdicts::read(&[folder.path().join(VERDICTS)]).unwrap();

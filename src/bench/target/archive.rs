@@ -7,8 +7,7 @@ use std::path::{Component, Path, PathBuf};
 
 use sha2::{Digest, Sha256};
 
-use super::cache;
-use super::error::Error;
+use super::{Error, cache};
 use crate::base::disk::{self, IoContext};
 use crate::console;
 

@@ -11,25 +11,22 @@ use std::sync::LazyLock;
 use regex::bytes::Regex;
 
 use super::cache::CacheKey;
-use super::{Error, Recipe, classic, folder, native};
+use super::{Error, Recipe, classic, compile_regex, folder, native};
 
 type FileContents = BTreeMap<PathBuf, Vec<u8>>;
 
+/// The names of documents and backups, which no build reads.
 static DOCUMENT: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(
+    compile_regex(
         r"(?ix-u) ^(readme|notes?|licen[cs]e|copying|changelog|todo)(\.txt)?$
           | \.(md|markdown|rst|adoc|pdf|bak|orig|swp)$ | ~$ | ^\.git",
     )
 });
 static SCRIPT: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r"(?i-u)\.(sh|mk)$|^(makefile|cmakelists\.txt)$"));
+    LazyLock::new(|| compile_regex(r"(?i-u)\.(sh|mk)$|^(makefile|cmakelists\.txt)$"));
 /// The commands with which a script brings or edits source code.
 static CHANGES_SOURCE: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r"(?-u)\b(git|svn|hg|wget|curl|apt|patch|sed)\s"));
-
-fn pattern(text: &str) -> Regex {
-    Regex::new(text).expect("the pattern is valid")
-}
+    LazyLock::new(|| compile_regex(r"(?-u)\b(git|svn|hg|wget|curl|apt|patch|sed)\s"));
 
 /// The files that a recipe lists, or that a folder in RCABench's format holds.
 pub struct BuildInputs<'a> {

@@ -5,10 +5,9 @@ use std::{env, fs};
 
 use sha2::{Digest, Sha256};
 
-use super::error::Error;
+use super::Error;
 use super::script::PendingBuild;
-use crate::base::disk;
-use crate::base::disk::{IoContext, Lock};
+use crate::base::disk::{self, IoContext, Lock};
 use crate::base::paths::BUILDS;
 use crate::console;
 

@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::error::Error;
 use super::folder::{self, TargetFolder};
-use super::{DEFAULT_SEED, Recipe, Target, classic, manifest};
+use super::{DEFAULT_SEED, Error, Recipe, Target, classic, manifest};
 use crate::base::disk::IoContext;
 
 /// The available targets, by id.
@@ -78,20 +77,15 @@ fn is_target(folder: &TargetFolder) -> bool {
 /// Lists the targets in `dir`, which may also be one target's own folder.
 fn targets_in(dir: &Path) -> Result<Vec<TargetFolder>, Error> {
     let root = fs::canonicalize(dir).io_context("open the folder of targets", dir)?;
-    let itself = TargetFolder::Disk(root.clone());
-    if is_target(&itself) {
-        return Ok(vec![itself]);
+    if Target::exists(&root) {
+        return Ok(vec![TargetFolder::Disk(root)]);
     }
-    let found: Vec<TargetFolder> = folder::entries(&root)?
-        .into_iter()
-        .filter(|path| !folder::file_name(path).starts_with('.'))
-        .map(TargetFolder::Disk)
-        .filter(is_target)
-        .collect();
-    if found.is_empty() {
+    let mut paths = folder::entries(&root)?;
+    paths.retain(|path| !folder::file_name(path).starts_with('.') && Target::exists(path));
+    if paths.is_empty() {
         return Err(Error::NoTargets(dir.to_owned()));
     }
-    Ok(found)
+    Ok(paths.into_iter().map(TargetFolder::Disk).collect())
 }
 
 fn load(folder: &TargetFolder) -> Result<Target, Error> {

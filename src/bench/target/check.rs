@@ -4,8 +4,7 @@
 use std::collections::BTreeSet;
 
 use super::coverage::{self, LineCoverage};
-use super::error::Error;
-use super::{Recipe, Target};
+use super::{Error, Recipe, Target};
 use crate::engine::exec::{self, Options, Subject};
 use crate::failure::{Crash, Outcome};
 use crate::methods::rank::GroundTruth;
@@ -51,8 +50,8 @@ impl Target {
             && let Some(repaired) = self.build_repaired()?
         {
             for (name, seed) in crashing {
-                let (status, end) =
-                    check_repair(exec::run_plain(&repaired, seed, options)?.outcome);
+                let outcome = exec::run_plain(&repaired, seed, options)?.outcome;
+                let (status, end) = check_repair(outcome);
                 steps.push((status, format!("with the repair, seed {name} {end}")));
             }
         }

@@ -7,11 +7,10 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use super::cache::{self, CacheKey};
-use super::error::Error;
 use super::folder::{self, MAX_FILE_MIB, TargetFolder};
-use super::manifest;
 use super::script::{self, PendingBuild};
 use super::toolchain::Toolchain;
+use super::{Error, manifest};
 use crate::base::disk::{IoContext, IoError};
 use crate::console;
 use crate::engine::exec;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::error::Error;
+use super::Error;
 use crate::base::disk::IoContext;
 
 /// A replacement of the text `old`, which starts in line `line` of `file`, by `new`.
@@ -28,10 +28,12 @@ pub fn apply(root: &Path, edits: &[SourceEdit]) -> Result<(), Error> {
     for edit in bottom_up {
         let path = root.join(&edit.file);
         let text = fs::read(&path).io_context("edit", &path)?;
-        let edited = edit.applied_to(&text).ok_or_else(|| {
-let (path, old, line) = (path.display(), &edit.old, edit.line);
-Error::Invalid(format!("cannot edit {path}: {old:?} does not start in line {line}; correct the edit in target.toml"))
-        })?;
+        let Some(edited) = edit.applied_to(&text) else {
+            let (path, old, line) = (path.display(), &edit.old, edit.line);
+            return Err(Error::Invalid(format!(
+                "cannot edit {path}: {old:?} does not start in line {line}; correct the edit in target.toml"
+            )));
+        };
         fs::write(&path, edited).io_context("edit", &path)?;
     }
     Ok(())

@@ -25,8 +25,8 @@ pub enum Error {
     Invalid(String),
     #[error("cannot tell where the cache is; set RCABENCH_CACHE to a folder")]
     NoCache,
-    #[error("`{tool}` was not found; {remedy}")]
-    MissingTool { tool: String, remedy: String },
+    #[error("`{0}` was not found; {1}")]
+    MissingTool(String, String),
     #[error(
         "cannot get {file}: {why}\nIf you have that file from elsewhere, pass it to `rcabench target build --archive FILE`. Its SHA-256 is {sha256}."
     )]

@@ -8,9 +8,9 @@ use std::path::{Component, Path, PathBuf};
 
 use include_dir::{Dir, include_dir};
 
-use super::error::Error;
+use super::Error;
 use crate::base::disk::IoContext;
-use crate::base::text;
+use crate::base::{paths::resolve_dots, text};
 use crate::engine::exec;
 
 static BUNDLED: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/targets");
@@ -49,7 +49,7 @@ impl TargetFolder {
         let path = self.path().join(name);
         let contents = match self {
             Self::Bundled(_) => BUNDLED
-                .get_file(normalize(&path))
+                .get_file(resolve_dots(&path))
                 .map(|file| file.contents().to_vec())
                 .ok_or_else(|| ErrorKind::NotFound.into()),
             Self::Disk(_) => text::read_bytes(&path, max_mib),
@@ -97,9 +97,8 @@ impl TargetFolder {
         };
         let read = |file: &str| self.read(format!("{name}/{file}"), exec::MAX_INPUT as u64 >> 20);
         let visible = names.iter().filter(|file| !file.starts_with('.'));
-        visible
-            .map(|file| Ok((file.clone(), read(file)?)))
-            .collect()
+        let inputs = visible.map(|file| Ok((file.clone(), read(file)?)));
+        inputs.collect()
     }
 
     /// Returns an error about the file `name`.
@@ -146,16 +145,4 @@ pub fn restrict(path: &Path) -> Result<(), Error> {
 pub fn stays_inside(path: &Path) -> bool {
     path.components()
         .all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
-}
-
-/// Resolves `..` without asking the file system.
-pub fn normalize(path: &Path) -> PathBuf {
-    let mut plain = PathBuf::new();
-    for part in path.components() {
-        match part {
-            Component::ParentDir => drop(plain.pop()),
-            other => plain.push(other),
-        }
-    }
-    plain
 }

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::Error;
 use super::edit::SourceEdit;
-use super::error::Error;
 use super::folder::{self, TargetFolder};
 use super::native::NativeRecipe;
 use super::source::{ArchiveOrigin, SourceArchive};
@@ -52,8 +52,7 @@ pub struct Bug {
     pub cause: String,
     /// The upstream fix.
     pub fix: String,
-    /// Whether the bug is kept out of the development of methods, so that they can be measured on
-    /// it.
+    /// Whether the bug is kept out of the development of methods, to measure them on it.
     pub held_out: bool,
     /// Whether the version that is built had the fix, which an edit takes out.
     #[serde(skip)]
@@ -87,7 +86,7 @@ pub struct SourceTable {
     pub folder: Option<PathBuf>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct BuildTable {
     pub script: String,
@@ -97,7 +96,7 @@ pub struct BuildTable {
     pub needs: Vec<String>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct RunTable {
     pub program: PathBuf,

@@ -164,9 +164,7 @@ mod tests {
         let url = |template, name| crate_url(template, name, "1.0.0", "f00");
         assert_eq!(url("/dl/", "toy"), "/dl/toy/1.0.0/download");
         assert_eq!(url("/{prefix}/{crate}-{version}", "toy"), "/3/t/toy-1.0.0");
-        assert_eq!(
-            url("/{lowerprefix}/{sha256-checksum}", "Lua-src"),
-            "/lu/a-/f00"
-        );
+        let by_hash = "/{lowerprefix}/{sha256-checksum}";
+        assert_eq!(url(by_hash, "Lua-src"), "/lu/a-/f00");
     }
 }

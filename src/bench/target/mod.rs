@@ -59,7 +59,8 @@ pub struct Target {
     pub bug: Bug,
     /// The folder that the target was read from, unless it is bundled.
     pub folder: Option<PathBuf>,
-    locations: Vec<String>,
+    /// The accepted root-cause lines, each as `file:line`.
+    pub locations: Vec<String>,
     seeds: BTreeMap<String, Vec<u8>>,
     recipe: Recipe,
 }
@@ -75,6 +76,10 @@ enum Recipe {
 pub fn parse_truth(id: &str, lines: &[String]) -> Result<GroundTruth, Error> {
     GroundTruth::parse(&lines.join("\n"))
         .map_err(|cause| Error::Invalid(format!("the accepted lines of {id}: {cause}")))
+}
+
+fn compile_regex(pattern: &str) -> regex::bytes::Regex {
+    regex::bytes::Regex::new(pattern).expect("the pattern is valid")
 }
 
 impl Target {
@@ -101,11 +106,6 @@ impl Target {
     /// Returns the names of the crashing inputs, sorted.
     pub fn seed_names(&self) -> Vec<&str> {
         self.seeds.keys().map(String::as_str).collect()
-    }
-
-    /// Returns the accepted root-cause lines, each as `file:line`.
-    pub fn locations(&self) -> &[String] {
-        &self.locations
     }
 
     /// Parses the accepted lines, for scoring rankings.

@@ -2,18 +2,17 @@
 //! script.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::{env, fs};
 
 use super::cache::{self, CacheKey};
 use super::edit::{self, SourceEdit};
-use super::error::Error;
-use super::folder;
 use super::manifest::RunTable;
 use super::script::{self, PendingBuild};
 use super::source::SourceArchive;
 use super::toolchain::Toolchain;
+use super::{Error, folder};
 use crate::base::disk::IoContext;
 use crate::engine::exec;
 
@@ -21,7 +20,7 @@ use crate::engine::exec;
 pub const SCRIPT_FOLDER: &str = "rcabench";
 
 /// The source, the script and the arguments with which a program is built and started.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct NativeRecipe {
     /// The readable part of the build folder's name.
     pub name: String,
@@ -89,8 +88,7 @@ impl NativeRecipe {
 
     /// Reads the files of source code that a build starts with, by their paths in it.
     pub fn read_code(&self) -> Result<BTreeMap<PathBuf, Vec<u8>>, Error> {
-        let scratch =
-            tempfile::tempdir().io_context("create a folder in", &std::env::temp_dir())?;
+        let scratch = tempfile::tempdir().io_context("create a folder in", &env::temp_dir())?;
         folder::restrict(scratch.path())?;
         let root = scratch.path().join("source");
         self.lay_out(&root, &[])?;

@@ -1,7 +1,5 @@
 //! A built-in target with a tiny program, on which `method check` tries an external method.
 
-use std::collections::BTreeMap;
-
 use super::manifest::RunTable;
 use super::native::NativeRecipe;
 use super::{Bug, DEFAULT_SEED, Recipe, Target};
@@ -13,24 +11,21 @@ impl Target {
         let files = [("build.sh", script), ("sample.c", include_str!("sample.c"))];
         let recipe = NativeRecipe {
             name: "sample".to_owned(),
-            source: None,
             script: "build.sh".to_owned(),
             files: files.map(|(name, text)| (name.into(), text.into())).into(),
-            needs: Vec::new(),
             run: RunTable {
                 program: "program".into(),
                 args: vec!["@@".into()],
                 input_name: None,
             },
-            reintroduce: Vec::new(),
-            repair: Vec::new(),
+            ..NativeRecipe::default()
         };
         Self {
             id: "sample".to_owned(),
             bug: Bug::default(),
             folder: None,
             locations: Vec::new(),
-            seeds: BTreeMap::from([(DEFAULT_SEED.to_owned(), b"+7 and more".to_vec())]),
+            seeds: [(DEFAULT_SEED.to_owned(), b"+7 and more".to_vec())].into(),
             recipe: Recipe::Native(Box::new(recipe)),
         }
     }

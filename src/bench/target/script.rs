@@ -14,12 +14,9 @@ use crate::engine::exec;
 /// If less than this can be written after a script has failed, the disk is blamed.
 const MIN_FREE_BYTES: usize = 64 << 10;
 
-/// Finds a program on `PATH`.
+/// Finds a program on `PATH`. `remedy` tells the user what to do if it is missing.
 pub fn find(tool: &str, remedy: &str) -> Result<PathBuf, Error> {
-    which::which(tool).map_err(|_| Error::MissingTool {
-        tool: tool.to_owned(),
-        remedy: remedy.to_owned(),
-    })
+    which::which(tool).map_err(|_| Error::MissingTool(tool.to_owned(), remedy.to_owned()))
 }
 
 /// Returns a command that runs the program `shell` in `dir`, with the environment of any build.
@@ -49,10 +46,8 @@ impl PendingBuild<'_> {
     pub fn run(&self, command: &mut Command) -> Result<ExitStatus, Error> {
         let (log, label) = (&self.log, format!("building {}", self.id));
         console::note(&format!("{label} (once) in {}", self.dir.display()));
-        let lock = self
-            .lock
-            .as_stdin()
-            .io_context("start", command.get_program().as_ref())?;
+        let lock = self.lock.as_stdin();
+        let lock = lock.io_context("start", command.get_program().as_ref())?;
         let status = exec::run_logged(command.stdin(lock), log, &label, console::monitor())?;
         let status = status.ok_or(Error::Interrupted)?;
         // On a full disk the script's own complaint may not have reached the log.

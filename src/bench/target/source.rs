@@ -3,8 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::error::Error;
-use super::{Recipe, Target, archive, cache, folder, mirror};
+use super::{Error, Recipe, Target, archive, cache, folder, mirror};
 use crate::base::digest::sha256;
 use crate::base::disk::{self, IoContext};
 use crate::console;

@@ -4,8 +4,7 @@ use std::env;
 use std::process::{Command, Stdio};
 
 use super::cache::CacheKey;
-use super::error::Error;
-use super::script;
+use super::{Error, script};
 use crate::console;
 use crate::methods::external::BuildVariables;
 
@@ -13,13 +12,12 @@ const DEFAULT_CFLAGS: &str = "-g -O0 -fsanitize=address";
 
 /// The usual `make` variables, each with a value.
 pub struct Toolchain {
-    pub cc: String,
-    pub cxx: String,
+    cc: String,
+    cxx: String,
     pub cflags: String,
-    pub cxxflags: String,
+    cxxflags: String,
     pub ldflags: String,
-    /// This is not passed on, since scripts inherit it from the environment, but it changes the
-    /// build.
+    /// The preprocessor's flags, which scripts inherit. They are here only to identify the build.
     cppflags: String,
 }
 
@@ -79,11 +77,11 @@ impl Toolchain {
         let version = |command: &str| {
             version_text(command).map(|text| version_in(&String::from_utf8_lossy(&text)))
         };
-        let c = version(&self.cc)?;
+        let cc = version(&self.cc)?;
         let is_chosen = self.cxx != matching_cxx(&self.cc);
         Ok(match is_chosen.then(|| version(&self.cxx)) {
-            Some(Ok(cxx)) if cxx != c => format!("{c}; C++: {cxx}"),
-            _ => c,
+            Some(Ok(cxx)) if cxx != cc => format!("{cc}; C++: {cxx}"),
+            _ => cc,
         })
     }
 
@@ -142,8 +140,8 @@ fn matching_cxx(cc: &str) -> String {
         ("clang", "clang++"),
         ("gcc", "g++"),
     ];
-    match families.iter().find(|(c, _)| name.contains(c)) {
-        Some((c, cxx)) => format!("{before}{}", name.replacen(c, cxx, 1)),
+    match families.iter().find(|(family, _)| name.contains(family)) {
+        Some((family, cxx)) => format!("{before}{}", name.replacen(family, cxx, 1)),
         None => "c++".into(),
     }
 }

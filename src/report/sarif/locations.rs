@@ -1,13 +1,14 @@
 //! Turns source lines into SARIF locations, and into the fingerprints by which a code host
 //! recognises a result after an edit.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::Path;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
 use super::SarifWriter;
 use crate::base::digest::sha256;
+use crate::base::paths::resolve_dots;
 use crate::program::SourceLine;
 use crate::report::sources::Sources;
 use crate::session::CrashSummary;
@@ -58,7 +59,7 @@ impl SarifWriter {
     /// Returns a file's URI. GitHub follows no links, so one in the repository gets its real path.
     fn artifact(&self, file: &str) -> Value {
         let path = self.root.join(file);
-        let paths = [path.canonicalize().unwrap_or_default(), without_dots(&path)];
+        let paths = [path.canonicalize().unwrap_or_default(), resolve_dots(&path)];
         match paths
             .iter()
             .find_map(|path| path.strip_prefix(&self.root).ok())
@@ -117,18 +118,6 @@ fn line_hash(source: &str, line: u32) -> Option<String> {
 
 fn encode(path: &Path) -> String {
     utf8_percent_encode(&path.to_string_lossy(), ESCAPED).to_string()
-}
-
-/// Resolves `..` in a path such as `build/../src/a.c`, which an out-of-tree build records.
-fn without_dots(path: &Path) -> PathBuf {
-    let mut plain = PathBuf::new();
-    for part in path.components() {
-        match part {
-            Component::ParentDir => drop(plain.pop()),
-            _ => plain.push(part),
-        }
-    }
-    plain
 }
 
 #[cfg(test)]

@@ -19,6 +19,7 @@ pub fn cause_badge() -> Markup {
     html! { span.badge.known { "known cause" } }
 }
 
+/// Renders the rank, the score and the reasons that one method gave a finding.
 pub fn mention(mention: &Mention) -> Markup {
     html! {
         p {
@@ -85,11 +86,8 @@ pub fn cause(known: &KnownCause, findings: &[ReviewFinding]) -> Markup {
     let listing = |lines: &[SourceLine]| {
         let numbers: Vec<u32> = lines.iter().map(|line| line.line).collect();
         let mark = |number| numbers.contains(&number).then(cause_mark);
-        HighlightedFile::new(sources.file_text(&lines[0].file)?).listing(
-            numbers.clone(),
-            CAUSE_CONTEXT,
-            mark,
-        )
+        let code = HighlightedFile::new(sources.file_text(&lines[0].file)?);
+        code.listing(numbers.clone(), CAUSE_CONTEXT, mark)
     };
     let locations: Vec<_> = truth.locations().iter().map(ToString::to_string).collect();
     let bug = &known.bug;

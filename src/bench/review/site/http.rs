@@ -186,10 +186,8 @@ fn check(
     token: &str,
 ) -> Result<HttpRequest, (u16, &'static str)> {
     let header = |name| {
-        let found = request
-            .headers()
-            .iter()
-            .find(|header| header.field.equiv(name));
+        let mut headers = request.headers().iter();
+        let found = headers.find(|header| header.field.equiv(name));
         found.map(|header| header.value.as_str().to_ascii_lowercase())
     };
     let host = header("host").unwrap_or_default();

@@ -3,8 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::base::paths::split_build;
-use crate::bench;
-use crate::bench::review::{FindingLocation, ReviewFinding};
+use crate::bench::review::{Error, FindingLocation, ReviewFinding};
 use crate::bench::scoring::RecordedTruth;
 use crate::bench::target::{Bug, Target, parse_truth};
 use crate::console;
@@ -30,7 +29,7 @@ impl KnownCause {
         target: Option<&Target>,
         accepted: Option<&RecordedTruth>,
         findings: &[ReviewFinding],
-    ) -> Result<Self, bench::Error> {
+    ) -> Result<Self, Error> {
         let files = (findings.iter()).map(|finding| Path::new(&*finding.best().suspect.line.file));
         let named: Vec<_> = files.filter_map(build_of).collect();
         let truth = accepted.map(|accepted| parse_truth(id, &accepted.lines));
@@ -115,7 +114,7 @@ fn functions_at_fault(
     target: &Target,
     truth: &GroundTruth,
     findings: &[ReviewFinding],
-) -> Result<Vec<FindingLocation>, bench::Error> {
+) -> Result<Vec<FindingLocation>, Error> {
     let is_whole = |finding: &&ReviewFinding| finding.best().suspect.whole_function;
     let whole: Vec<&ReviewFinding> = findings.iter().filter(is_whole).collect();
     if whole.is_empty() {

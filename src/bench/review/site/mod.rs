@@ -23,13 +23,12 @@ use pages::{MAX_COMMENT_CHARS, MAX_NAME_CHARS, PageRenderer};
 /// As in MUBench, a verdict given under this name is a resolution.
 const RESOLVER: &str = "resolution";
 
-/// The findings under review. Verdicts are read afresh for each request, as other sites may add
-/// some.
+/// The findings under review. Each request reads the verdicts afresh, as other sites may add some.
 pub struct ReviewSite {
     folder: PathBuf,
     /// The verdict file in `folder`, followed by any below it.
     verdict_files: Vec<PathBuf>,
-    findings: ReviewFindings,
+    pub findings: ReviewFindings,
     targets: Vec<TargetReview>,
 }
 
@@ -51,18 +50,16 @@ impl ReviewSite {
         catalog: &Catalog,
     ) -> Result<Self, Error> {
         let mut verdict_files = results.verdicts.clone();
-        let top = top.unwrap_or(ReviewVerdicts::read(&verdict_files)?.top());
+        let top = top.unwrap_or(ReviewVerdicts::read(&verdict_files)?.top_or_default());
         let findings = ReviewFindings::gather(results, top)?;
         if !findings.all.is_empty() {
             // Writing now also shows that verdicts can be saved, before anyone has given one.
-            ReviewVerdicts::update(folder, |verdicts| verdicts.set_top(top))?;
+            ReviewVerdicts::update(folder, |verdicts| verdicts.top = Some(top))?;
         }
         verdict_files.insert(0, folder.join(VERDICTS));
         let mut targets = Vec::new();
-        for target_findings in findings
-            .by_target()
-            .take_while(|_| !console::is_interrupted())
-        {
+        let groups = findings.by_target();
+        for target_findings in groups.take_while(|_| !console::is_interrupted()) {
             let source = target_findings[0].place.target_source();
             let (id, digest) = &source;
             let accepted = results.accepted.get(&source);
@@ -86,10 +83,7 @@ impl ReviewSite {
         })
     }
 
-    pub fn finding_count(&self) -> usize {
-        self.findings.all.len()
-    }
-
+    /// Renders the page that `request` asks for, or saves the verdict that it posts.
     pub fn respond(&self, request: &HttpRequest) -> HttpResponse {
         self.route(request).unwrap_or_else(|error| {
             console::warn(&error.to_string());
@@ -98,11 +92,9 @@ impl ReviewSite {
     }
 
     fn route(&self, request: &HttpRequest) -> Result<HttpResponse, Error> {
-        let files = self.verdict_files.iter().filter(|file| file.exists());
         let pages = PageRenderer {
             site: self,
-            verdicts: ReviewVerdicts::read(&files.cloned().collect::<Vec<_>>())?
-                .applied_to(&self.findings),
+            verdicts: ReviewVerdicts::read(&self.verdict_files)?.applied_to(&self.findings),
             token: request.field("token"),
             reviewer: request.field("reviewer").trim(),
         };

@@ -4,15 +4,13 @@ use maud::{Markup, html};
 
 use super::evidence::{self, cause, cause_badge, source};
 use super::{ReviewSite, TargetReview};
-
 use crate::bench::report::{accuracy, agreement};
 use crate::bench::review::{
     FindingLocation, ReviewAnswer, ReviewFinding, ReviewScores, ReviewState, ReviewVerdict,
     ReviewVerdicts,
 };
 use crate::report::count;
-use crate::report::html::plot;
-use crate::report::html::{Page, Section, table, tiles};
+use crate::report::html::{Page, Section, plot, table, tiles};
 
 pub const MAX_NAME_CHARS: usize = 80;
 pub const MAX_COMMENT_CHARS: usize = 10_000;

@@ -37,11 +37,8 @@ pub fn classify(edit: &SourceEdit, source: &str) -> EditEffect {
         let mut many = many.iter();
         few.iter().all(|token| many.any(|other| other == token))
     };
-    let names = |all: &[&str]| {
-        all.iter()
-            .filter(|token| [",", ";"].contains(token))
-            .count()
-    };
+    let ends_name = |token: &&&str| matches!(**token, "," | ";");
+    let names = |all: &[&str]| all.iter().filter(ends_name).count();
     // A variable that gets another type or size may well be the fix.
     let others_stay =
         names(old) != names(new) && (is_subsequence(old, new) || is_subsequence(new, old));
@@ -53,17 +50,16 @@ pub fn classify(edit: &SourceEdit, source: &str) -> EditEffect {
 
 /// Returns whether the tokens are only declarations of variables without initial values.
 fn only_declares(tokens: &[&str]) -> bool {
-    tokens
-        .split_inclusive(|token| *token == ";")
-        .all(|statement| {
-            let is_plain = |token: &&str| is_word(token) || "*,[]:;".contains(token);
-            let declarator = statement.iter().skip(1).find(|token| **token != "*");
-            statement.ends_with(&[";"])
-                && statement.iter().all(is_plain)
-                && is_word(statement[0])
-                && !STATEMENTS.contains(&statement[0])
-                && declarator.is_some_and(|token| is_word(token))
-        })
+    let mut statements = tokens.split_inclusive(|token| *token == ";");
+    statements.all(|statement| {
+        let is_plain = |token: &&str| is_word(token) || "*,[]:;".contains(token);
+        let declarator = statement.iter().skip(1).find(|token| **token != "*");
+        statement.ends_with(&[";"])
+            && statement.iter().all(is_plain)
+            && is_word(statement[0])
+            && !STATEMENTS.contains(&statement[0])
+            && declarator.is_some_and(|token| is_word(token))
+    })
 }
 
 fn is_word(token: &str) -> bool {

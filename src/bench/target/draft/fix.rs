@@ -8,9 +8,7 @@ use diffy::patch_set::{FileOperation, ParseOptions, PatchSet};
 use diffy::{Hunk, Line};
 
 use super::effect::{self, EditEffect};
-use crate::bench::target::coverage::LineCoverage;
-use crate::bench::target::edit::SourceEdit;
-use crate::bench::target::folder;
+use crate::bench::target::{coverage::LineCoverage, edit::SourceEdit, folder};
 use crate::console;
 use crate::methods::rank::AcceptedLine;
 
@@ -73,6 +71,7 @@ fn locate_hunk(hunk: &Hunk<'_, str>, source: &[&str]) -> Option<usize> {
         .min_by_key(|at| at.abs_diff(stated))
 }
 
+/// Says why a hunk fits nowhere in `file`.
 fn describe_misfit(hunk: &Hunk<'_, str>, source: &[&str], file: &Path) -> String {
     let (file, line) = (file.display(), hunk.old_range().start());
     match locate_hunk(&hunk.reverse(), source) {
@@ -193,21 +192,17 @@ mod tests {
 
     #[test]
     fn only_executed_code_is_accepted() {
-        let code = [
-            (2, "f", true),
-            (5, "f", true),
-            (6, "f", false),
-            (9, "g", true),
-        ];
-        let coverage = LineCoverage::from(code.map(|(line, function, executed)| {
-            let (file, function) = ("/build/src/a.c".into(), function.into());
-            let line = SourceLine {
-                file,
-                line,
-                function,
-            };
-            (line, executed)
-        }));
+        let at = |line, function: &str| SourceLine {
+            file: "/build/src/a.c".into(),
+            line,
+            function: function.into(),
+        };
+        let coverage = LineCoverage::from([
+            (at(2, "f"), true),
+            (at(5, "f"), true),
+            (at(6, "f"), false),
+            (at(9, "g"), true),
+        ]);
         let changed = |line, old: &str, new: &str| {
             let edit = SourceEdit::new("src/a.c", line, old, new);
             root_cause(&[edit], Path::new(""), &coverage).join(" ")

@@ -13,15 +13,14 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::edit::SourceEdit;
-use super::error::Error;
 use super::folder::{is_owner_only, restrict};
 use super::manifest::{self, BuildTable, RootCauseTable, RunTable, SourceTable, TargetManifest};
-use super::{Bug, DEFAULT_SEED, Target, archive, coverage, folder};
+use super::{Bug, DEFAULT_SEED, Error, Target, archive, coverage, folder};
 use crate::base::disk::{self, IoContext, WorkFolder};
 use crate::base::text;
 use crate::console;
 use crate::engine::exec::{self, Options, Subject};
-use selection::{FileSelection, SelectionRules};
+use selection::FileSelection;
 
 const PACKED: &str = "source.tar.gz";
 const SCRIPT: &str = "build.sh";
@@ -145,12 +144,7 @@ impl TargetDraft {
                 _ => tree.to_owned(),
             };
         }
-        let rules = SelectionRules {
-            targets: parent,
-            included: &self.included,
-            is_unpacked: !metadata.is_dir(),
-        };
-        let selection = FileSelection::new(&top, &rules)?;
+        let selection = FileSelection::new(&top, self, parent)?;
         // An archive from which nothing is left out keeps the hash that its publisher gives.
         let stays_whole = !metadata.is_dir() && selection.is_whole();
         let file = if stays_whole { name } else { PACKED.into() };
@@ -194,8 +188,7 @@ impl TargetDraft {
             source: Some(source),
             build: BuildTable {
                 script: SCRIPT.into(),
-                files: Vec::new(),
-                needs: Vec::new(),
+                ..Default::default()
             },
             run: RunTable {
                 program: self.program.clone(),

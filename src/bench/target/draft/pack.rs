@@ -10,7 +10,7 @@ use tar::{Builder, EntryType, Header, HeaderMode};
 
 use super::selection::FileSelection;
 use crate::base::disk::IoContext;
-use crate::bench::target::error::Error;
+use crate::bench::target::Error;
 use crate::console;
 
 /// Packs the selected files as the .tar.gz file `to`. It holds no owners or times, so the same

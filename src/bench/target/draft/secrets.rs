@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use regex::bytes::Regex;
 
-use crate::bench::target::folder::is_code;
+use crate::bench::target::{compile_regex, folder::is_code};
 
 /// The names under which tools and people keep credentials.
 const NAMES: &str = r"(?ix-u) ^(
@@ -48,15 +48,11 @@ const URL: &str = r#"(?-u)[a-z]://[^\s/:@"'<>]*:([^\s/@"'<>]+)@[\w\[]"#;
 const PLACEHOLDER: &str =
     r"(?i-u)^([$%{\[(].*|(my|your)?_?(pass(w(or)?d)?|pwd?|secret|token)|[x*.]+)$";
 
-fn compile(pattern: &str) -> Regex {
-    Regex::new(pattern).expect("the pattern is valid")
-}
-
 /// Returns whether a file or a folder is named as secrets are.
 pub fn has_secret_name(name: &str, is_folder: bool) -> bool {
-    static ANY: LazyLock<Regex> = LazyLock::new(|| compile(NAMES));
-    static FILES: LazyLock<Regex> = LazyLock::new(|| compile(FILE_NAMES));
-    static COPY: LazyLock<Regex> = LazyLock::new(|| compile(COPY_MARKS));
+    static ANY: LazyLock<Regex> = LazyLock::new(|| compile_regex(NAMES));
+    static FILES: LazyLock<Regex> = LazyLock::new(|| compile_regex(FILE_NAMES));
+    static COPY: LazyLock<Regex> = LazyLock::new(|| compile_regex(COPY_MARKS));
     let original = COPY.replace_all(name.as_bytes(), &b""[..]);
     // Vim hides its copy with a dot in front.
     let unhidden = (original.strip_prefix(b".")).filter(|_| original.len() < name.len());
@@ -68,9 +64,9 @@ pub fn has_secret_name(name: &str, is_folder: bool) -> bool {
 /// Returns whether the contents of the file at `path` hold a private key, a token or a URL with a
 /// password. Source code may hold such a URL, since code that parses URLs is full of examples.
 pub fn holds_secret(path: &Path, contents: &[u8]) -> bool {
-    static PATTERN: LazyLock<Regex> = LazyLock::new(|| compile(CONTENTS));
-    static URLS: LazyLock<Regex> = LazyLock::new(|| compile(URL));
-    static EXAMPLE: LazyLock<Regex> = LazyLock::new(|| compile(PLACEHOLDER));
+    static PATTERN: LazyLock<Regex> = LazyLock::new(|| compile_regex(CONTENTS));
+    static URLS: LazyLock<Regex> = LazyLock::new(|| compile_regex(URL));
+    static EXAMPLE: LazyLock<Regex> = LazyLock::new(|| compile_regex(PLACEHOLDER));
     let mut urls = URLS.captures_iter(contents);
     PATTERN.is_match(contents) || (!is_code(path) && urls.any(|url| !EXAMPLE.is_match(&url[1])))
 }

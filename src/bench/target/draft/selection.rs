@@ -8,10 +8,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use super::secrets;
+use super::{TargetDraft, secrets};
 use crate::base::disk::IoContext;
-use crate::bench::target::error::Error;
-use crate::bench::target::folder::{entries, file_name, is_code, is_owner_only, normalize};
+use crate::base::paths::resolve_dots;
+use crate::bench::target::Error;
+use crate::bench::target::folder::{entries, file_name, is_code, is_owner_only};
 use crate::console;
 
 const MAX_BYTES: u64 = 1 << 30;
@@ -44,16 +45,6 @@ impl ExclusionReason {
     }
 }
 
-/// The settings that decide the selection, besides the files themselves.
-pub struct SelectionRules<'a> {
-    /// The folder of targets, which may lie in the source.
-    pub targets: &'a Path,
-    /// Paths in the source that the user wants in spite of the rules.
-    pub included: &'a [PathBuf],
-    /// Whether the source came as an archive, whose folders may have the modes of our own umask.
-    pub is_unpacked: bool,
-}
-
 /// The selected and the excluded files. All paths are relative to `source`.
 #[derive(Default)]
 pub struct FileSelection {
@@ -68,12 +59,14 @@ pub struct FileSelection {
 }
 
 impl FileSelection {
-    /// Chooses among the files below the folder `source`.
-    pub fn new(source: &Path, rules: &SelectionRules<'_>) -> Result<Self, Error> {
+    /// Chooses among the files below `source`, which is the draft's folder or its unpacked archive.
+    /// The folder of `targets` may lie in it, and is skipped.
+    pub fn new(source: &Path, draft: &TargetDraft, targets: &Path) -> Result<Self, Error> {
+        let is_unpacked = !draft.source.is_dir();
         let source = fs::canonicalize(source).io_context("read", source)?;
         let mut included = Vec::new();
-        for path in rules.included {
-            let whole = normalize(&source.join(path));
+        for path in &draft.included {
+            let whole = resolve_dots(&source.join(path));
             if !whole.starts_with(&source) || whole.symlink_metadata().is_err() {
                 return Err(Error::Invalid(format!(
                     "--include {} names nothing in the source; give a path from its top folder",
@@ -82,33 +75,29 @@ impl FileSelection {
             }
             included.push(whole);
         }
-        let unignored = unignored(&source, rules.is_unpacked);
+        let unignored = unignored(&source, is_unpacked);
+        let empty = || Self {
+            source: source.clone(),
+            ..Self::default()
+        };
         let mut walk = SelectionWalk {
-            targets: fs::canonicalize(rules.targets).io_context("read", rules.targets)?,
+            targets: fs::canonicalize(targets).io_context("read", targets)?,
             included,
             checks_permissions: !is_mostly_private(&source, &unignored),
             unignored,
-            is_release: rules.is_unpacked && is_release(&source),
-            is_unpacked: rules.is_unpacked,
+            is_release: is_unpacked && is_release(&source),
+            is_unpacked,
             bytes: 0,
             files: 0,
-            selection: Self::empty(&source),
+            selection: empty(),
         };
         walk.visit(&source)?;
-        // Permissions mean nothing if they exclude every file, as in a language that we do not
-        // know.
+        // Permissions mean nothing if they exclude every file, as they can in an unknown language.
         if walk.files == 0 {
-            (walk.checks_permissions, walk.selection) = (false, Self::empty(&source));
+            (walk.checks_permissions, walk.selection) = (false, empty());
             walk.visit(&source)?;
         }
         Ok(walk.selection)
-    }
-
-    fn empty(source: &Path) -> Self {
-        Self {
-            source: source.to_owned(),
-            ..Self::default()
-        }
     }
 
     /// Says what stays out, in a line for each reason. It is empty if nothing does.
@@ -140,7 +129,7 @@ impl FileSelection {
 
     /// Finds where a link leads, as a path from the source's top, unless that is outside.
     pub fn destination(&self, link: &Path) -> Option<PathBuf> {
-        let dangling = || Some(normalize(&link.parent()?.join(link.read_link().ok()?)));
+        let dangling = || Some(resolve_dots(&link.parent()?.join(link.read_link().ok()?)));
         let real = link.canonicalize().ok().or_else(dangling)?;
         Some(real.strip_prefix(&self.source).ok()?.to_owned())
     }
@@ -154,6 +143,7 @@ struct SelectionWalk {
     is_release: bool,
     /// Whether a file is left out if only its owner can read it.
     checks_permissions: bool,
+    /// Whether the source came as an archive, whose folders may have the modes of our own umask.
     is_unpacked: bool,
     bytes: u64,
     files: usize,
