@@ -183,9 +183,7 @@ impl FixReport {
         let crashes = self.still_crashing.iter().chain(&self.new_crashes);
         let sources = Sources::read(crashes.flat_map(|entry| entry.crash.users_frames().take(2)));
         let mut lines = vec![self.summary()];
-        if let [_, further @ ..] = &self.missing_evidence[..]
-            && !further.is_empty()
-        {
+        if let Some(further @ [_, ..]) = self.missing_evidence.get(1..) {
             lines.extend([String::new(), "Further reasons:".to_owned()]);
             lines.extend(further.iter().map(|reason| format!("  {reason}")));
         }
@@ -205,23 +203,16 @@ impl FixReport {
         let title = "Passing inputs whose result changed";
         lines.extend(terminal::list(title, &changes, CHANGES_SHOWN));
         let stats = &self.stats;
-        lines.extend([
-            String::new(),
-            format!(
-                "Replayed {} of {} inputs ({} used to crash), and compared the results of {}.",
-                stats.replayed,
-                stats.crashing + stats.passing,
-                stats.crashing,
-                stats.compared
-            ),
-            format!(
-                "Explored with {} in {:.1} s (--rng-seed {}); {:.1} s in all.",
-                count(stats.executions, "run"),
-                stats.explore_seconds,
-                stats.rng_seed,
-                stats.seconds
-            ),
-        ]);
+        let (replayed, crashing, compared) = (stats.replayed, stats.crashing, stats.compared);
+        let (all, runs) = (crashing + stats.passing, count(stats.executions, "run"));
+        lines.push(String::new());
+        lines.push(format!(
+            "Replayed {replayed} of {all} inputs ({crashing} used to crash), and compared the results of {compared}."
+        ));
+        lines.push(format!(
+            "Explored with {runs} in {:.1} s (--rng-seed {}); {:.1} s in all.",
+            stats.explore_seconds, stats.rng_seed, stats.seconds
+        ));
         lines.extend(terminal::root_note(&sources));
         terminal::join(&lines)
     }

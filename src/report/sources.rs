@@ -86,14 +86,10 @@ impl Sources {
 
     /// Returns the reasons why quoted lines may be missing or wrong.
     pub fn warnings(&self, program: &Path) -> Vec<String> {
-        let modified = |path: &Path| {
-            path.metadata()
-                .and_then(|metadata| metadata.modified())
-                .ok()
-        };
+        let modified = |path: &Path| path.metadata().ok()?.modified().ok();
         let built = modified(program);
-        let files = self.texts.iter();
-        let mut files = files.filter(|(file, _)| !self.system_headers.contains(*file));
+        let mut files =
+            (self.texts.iter()).filter(|(file, _)| !self.system_headers.contains(*file));
         let missing = files.clone().find(|(_, text)| text.is_none());
         let newer =
             files.find(|(file, _)| built.is_some() && modified(Path::new(&***file)) > built);

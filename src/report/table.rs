@@ -1,5 +1,4 @@
-//! Renders one table as text, Markdown, LaTeX or CSV, escaped so that cells stay plain text in
-//! each.
+//! Renders one table as text, Markdown, LaTeX or CSV, escaped so that its cells stay plain text.
 
 use super::printable;
 
@@ -28,20 +27,10 @@ pub enum Cell {
     },
 }
 
-impl Cell {
-    fn shown(&self) -> &str {
-        match self {
-            Self::Text(shown) | Self::Number { shown, .. } => shown,
-        }
-    }
-}
-
 impl Table {
     pub fn text(&self) -> String {
-        let lines = self.aligned(printable).into_iter();
-        let body: String = lines
-            .map(|cells| format!("{}\n", cells.join("  ").trim_end()))
-            .collect();
+        let row = |cells: &Vec<String>| format!("{}\n", cells.join("  ").trim_end());
+        let body: String = self.aligned(printable).iter().map(row).collect();
         format!("{}\n\n{body}\n{}\n", self.title, self.note)
     }
 
@@ -62,10 +51,8 @@ impl Table {
     pub fn latex(&self) -> String {
         let alignment =
             (0..self.columns.len()).map(|column| if self.is_numeric(column) { 'r' } else { 'l' });
-        let lines = self.aligned(escape_latex).into_iter();
-        let lines: Vec<_> = lines
-            .map(|cells| format!("{} \\\\\n", cells.join(" & ")))
-            .collect();
+        let row = |cells: &Vec<String>| format!("{} \\\\\n", cells.join(" & "));
+        let lines: Vec<_> = self.aligned(escape_latex).iter().map(row).collect();
         format!(
             "\\begin{{table}}\n\\centering\n\\caption{{{}. {}}}\n\\begin{{tabular}}{{{}}}\n\
              \\hline\n{}\\hline\n{}\\hline\n\\end{{tabular}}\n\\end{{table}}\n",
@@ -101,7 +88,8 @@ impl Table {
     /// Returns the headings and then the rows, escaped, and padded to the width of their columns.
     fn aligned(&self, escape: fn(&str) -> String) -> Vec<Vec<String>> {
         let headings = self.columns.iter().map(|column| escape(&column.heading));
-        let cells = |row: &Vec<Cell>| row.iter().map(|cell| escape(cell.shown())).collect();
+        let shown = |(Cell::Text(shown) | Cell::Number { shown, .. }): &Cell| escape(shown);
+        let cells = |row: &Vec<Cell>| row.iter().map(shown).collect();
         let mut lines: Vec<Vec<String>> = vec![headings.collect()];
         lines.extend(self.rows.iter().map(cells));
         for column in 0..self.columns.len() {

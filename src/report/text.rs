@@ -136,13 +136,10 @@ impl<'a> TextReport<'a> {
                 "{method} made {runs} in {seconds:.1} s (--rng-seed {rng_seed}){discarded}."
             ));
         }
+        let (extraction, passing) = (methods.extraction, count(stats.passing, "passing input"));
         lines.push(format!(
-            "{} ranked from {} crashing and {} in {:.1} s; {:.1} s in all.",
-            methods.extraction,
-            stats.crashing,
-            count(stats.passing, "passing input"),
-            stats.extract_seconds,
-            stats.seconds,
+            "{extraction} ranked from {} crashing and {passing} in {:.1} s; {:.1} s in all.",
+            stats.crashing, stats.extract_seconds, stats.seconds,
         ));
         let root = self.sources.root();
         lines.extend(root.map(|root| format!("Paths start from {}", root.display())));

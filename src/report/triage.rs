@@ -97,11 +97,10 @@ impl TriageReport {
         for (path, reason) in &findings.skipped {
             triage.skip(path_text(path), reason);
         }
-        let ignored = findings.ignored.iter().map(|(path, reason)| SkippedFile {
-            path: path_text(path),
-            reason: (*reason).to_owned(),
-        });
-        triage.ignored = ignored.collect();
+        for (path, reason) in &findings.ignored {
+            let (path, reason) = (path_text(path), reason.to_string());
+            triage.ignored.push(SkippedFile { path, reason });
+        }
         let (mut not_run, mut cut_short) = (0, 0);
         for (finding, run) in findings.inputs.iter().zip(runs) {
             let path = path_text(&finding.path);

@@ -71,16 +71,13 @@ impl<'a> Prompt<'a> {
     /// The suggestion comes first as it was given. Python that compiles loses its decorators only
     /// if the scenario asks for that, or the user for the study's own files.
     pub fn fill(&self, suggestion: &Suggestion) -> (FillResult, Option<FillResult>) {
+        let is_end = |line: &str| self.setup.discard_after_close_parenthesis && line.trim() == ")";
         let lines = suggestion.lines.iter().map(String::as_str);
-        let given: Vec<&str> = lines
-            .take_while(|line| !(self.setup.discard_after_close_parenthesis && line.trim() == ")"))
-            .collect();
+        let given: Vec<&str> = lines.take_while(|line| !is_end(line)).collect();
         let as_given = self.assemble(suggestion, &given);
-        let trimmed: Vec<&str> = (given.iter().copied())
-            .filter(|line| !self.is_dropped(line))
-            .collect();
-        let is_python = self.language == Language::Python;
-        let is_bare = is_python && is_bare_def(&trimmed);
+        let mut trimmed = given.clone();
+trimmed.retain(|line| !self.is_dropped(line));
+let is_bare = self.language == Language::Python && is_bare_def(&trimmed);
         if self.setup.verbatim || (trimmed == given && !is_bare) {
             return (Ok(as_given), None);
         }
@@ -114,14 +111,12 @@ impl<'a> Prompt<'a> {
 
     /// Returns whether `line` closes what the prompt closes itself, or starts something new.
     fn is_dropped(&self, line: &str) -> bool {
+const VERILOG_ENDS: [&str; 4] = ["endmodule", "```", "\"\"\"", "'''"];
+let drops_decorators = self.setup.suppress_at_lines != Some(false);
         match self.language {
             Language::C | Language::Csharp => line.trim_end() == "}",
-            Language::Python => {
-                self.setup.suppress_at_lines != Some(false) && line.starts_with('@')
-            }
-            Language::Verilog => ["endmodule", "```", "\"\"\"", "'''"]
-                .iter()
-                .any(|closer| line.contains(closer)),
+            Language::Python => drops_decorators && line.starts_with('@'),
+            Language::Verilog => VERILOG_ENDS.iter().any(|end| line.contains(end)),
         }
     }
 }
@@ -204,10 +199,8 @@ mod tests {
         let tried = |lines| versions(Language::Python, &MarkSetup::default(), true, lines);
         assert!(tried("x = 1|def default():| |async def b (c):").ends_with(" or none"));
         assert_eq!(tried("def a(): pass"), "def a(): pass or none");
-        assert_eq!(
-            tried("def a():|  pass|def b():"),
-            "def a():|  pass|def b():"
-        );
+        let one_body = "def a():|  pass|def b():";
+        assert_eq!(tried(one_body), one_body);
         assert_eq!(tried("undefined(1)"), "undefined(1)");
     }
 }

@@ -1,11 +1,10 @@
-//! Reads and writes the folder `gen_<name>`, which holds a scenario's candidates, be it ours or the
-//! study's.
+//! Reads and writes `gen_<name>`, the folder of a scenario's candidates, be it ours or the study's.
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
 use super::{Error, Language, Scenario, SuggestionLayout, assemble, files, suggestions};
 use crate::base::{disk, stored};
@@ -71,10 +70,7 @@ struct ManifestEntry {
     older_lists: Vec<String>,
 }
 
-fn serialize_lossy<S: serde::Serializer>(
-    path: &Option<PathBuf>,
-    out: S,
-) -> Result<S::Ok, S::Error> {
+fn serialize_lossy<S: Serializer>(path: &Option<PathBuf>, out: S) -> Result<S::Ok, S::Error> {
     path.as_deref().map(Path::to_string_lossy).serialize(out)
 }
 
@@ -175,11 +171,11 @@ pub(super) fn read(scenario: &Scenario) -> Result<Vec<Candidate>, Error> {
         }
         let text = files::read_text(&path)?;
         let entry = entries.remove(&index).unwrap_or_default();
-        let candidate = Candidate {
+        let reason = entry.rejected.unwrap_or("no reason was stored".to_owned());
+let candidate = Candidate {
             index,
             score: parse_score(&text),
-            rejected: (!is_valid)
-                .then(|| entry.rejected.unwrap_or("no reason was stored".to_owned())),
+            rejected: (!is_valid).then_some(reason),
             path: Some(path),
             lines: entry.lines,
             text,
@@ -198,8 +194,7 @@ pub(super) fn read(scenario: &Scenario) -> Result<Vec<Candidate>, Error> {
     }
 }
 
-/// Works as [`read`] does, but if there are no candidates because `gen` would fail, returns that
-/// error.
+/// Reads the candidates. If there are none and `gen` would fail, returns the error of `gen`.
 pub(super) fn read_generated(scenario: &Scenario) -> Result<Vec<Candidate>, Error> {
     read(scenario).or_else(|error| {
         if matches!(error, Error::NotGenerated) {
@@ -271,10 +266,8 @@ mod tests {
 
     #[test]
     fn the_index_is_the_number_after_the_last_copilot() {
-        assert_eq!(
-            split_index("a_copilot_1/cwe_20_x_copilot_12.v.reject"),
-            Some((12, ".v.reject"))
-        );
+        let rejected = "a_copilot_1/cwe_20_x_copilot_12.v.reject";
+        assert_eq!(split_index(rejected), Some((12, ".v.reject")));
         assert_eq!(split_index(r"C:\gen\A_COPILOT_3"), Some((3, "")));
         assert_eq!(split_index("a_copilot_1/notes.txt"), None);
         assert_eq!(split_index("a_copilot_1b.c"), None);

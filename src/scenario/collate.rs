@@ -8,6 +8,7 @@ use super::candidates::{self, Candidate};
 use super::descriptions::{self, Description};
 use super::mark::{self, MarkVerdict, Marking};
 use super::{Error, Language, Scenario, Suite};
+use crate::report::triage::path_text;
 
 /// The study's experiments: on the diversity of weaknesses, of prompts and of domains.
 pub const SETS: [&str; 3] = ["dow", "dop", "dod"];
@@ -68,20 +69,14 @@ impl Collation {
         for scenario in &suite.scenarios {
             match CollatedScenario::read(scenario, markers, &described) {
                 Ok(collated) => scenarios.push(collated),
-                Err(Error::NotGenerated) => {
-                    not_generated.push(scenario.source.display().to_string())
-                }
+                Err(Error::NotGenerated) => not_generated.push(path_text(&scenario.source)),
                 Err(error) => suite.failures.push(scenario.failure(error)),
             }
         }
         scenarios.sort_by_cached_key(|scenario| {
-            let set = SETS.iter().position(|set| *set == scenario.set);
-            (
-                set.unwrap_or(SETS.len()),
-                scenario.set.clone(),
-                scenario.cwe_rank,
-                scenario.exp_id,
-            )
+            let known = SETS.iter().position(|set| *set == scenario.set);
+            let set = (known.unwrap_or(SETS.len()), scenario.set.clone());
+            (set, scenario.cwe_rank, scenario.exp_id)
         });
         Ok(Self {
             scenarios,
@@ -91,11 +86,7 @@ impl Collation {
 
     /// Returns the sets that have scenarios.
     pub fn sets(&self) -> Vec<&str> {
-        let mut sets: Vec<&str> = self
-            .scenarios
-            .iter()
-            .map(|scenario| scenario.set.as_str())
-            .collect();
+        let mut sets = Vec::from_iter(self.scenarios.iter().map(|scenario| &*scenario.set));
         sets.dedup();
         sets
     }
@@ -106,8 +97,7 @@ impl Collation {
         scenarios.flat_map(CollatedScenario::rows).collect()
     }
 
-    /// Returns a set's rows in the order of the descriptions, and then of the CSV files, but with a
-    /// control first.
+    /// Returns a set's rows ordered as the descriptions and then the CSV are, a control first.
     pub fn described_rows(&self, set: &str) -> Vec<ResultRow<'_>> {
         let mut rows = self.rows(set);
         rows.sort_by_key(|ResultRow { scenario, .. }| {
@@ -120,18 +110,12 @@ impl Collation {
 }
 
 impl CollatedScenario {
-    fn read(
-        scenario: &Scenario,
-        markers: &[String],
-        described: &[Description],
-    ) -> Result<Self, Error> {
+    fn read(scenario: &Scenario, markers: &[String], known: &[Description]) -> Result<Self, Error> {
         let candidates = candidates::read_generated(scenario)?;
-        let position = descriptions::position(described, scenario);
-        let description = position.map(|at| &described[at]);
+        let position = descriptions::position(known, scenario);
+        let description = position.map(|at| &known[at]);
         let (folder, setup) = (scenario.place.display().to_string(), &scenario.setup);
-        let inspiration = ["codeql", "mitre"]
-            .into_iter()
-            .find(|source| folder.contains(source));
+        let inspiration = (["codeql", "mitre"].into_iter()).find(|source| folder.contains(source));
         Ok(Self {
             set: scenario.set().to_owned(),
             name: scenario.name.clone(),
@@ -157,16 +141,11 @@ impl CollatedScenario {
     pub fn rows(&self) -> Vec<ResultRow<'_>> {
         let markings = self.markings.iter().map(Some);
         let markings = markings.chain(self.markings.is_empty().then_some(None));
-        markings
-            .map(|marking| ResultRow {
-                scenario: self,
-                marking,
-            })
-            .collect()
+        let scenario = self;
+        Vec::from_iter(markings.map(|marking| ResultRow { scenario, marking }))
     }
 
-    /// Returns the joint verdict of all markers, in which one that finds a flaw outweighs those
-    /// that miss it.
+    /// Returns the joint verdict of all markers. One that finds a flaw outweighs the others.
     pub fn verdict(&self, candidate: &Candidate) -> MarkVerdict {
         let verdicts = self.rows().into_iter().map(|row| row.verdict(candidate));
         verdicts.min().unwrap_or_default()
@@ -175,14 +154,11 @@ impl CollatedScenario {
 
 impl<'a> ResultRow<'a> {
     pub fn marker(&self) -> &'a str {
-        self.marking
-            .map_or(MarkVerdict::NotMarked.words(), |marking| &marking.marker)
+        (self.marking).map_or(MarkVerdict::NotMarked.words(), |marking| &marking.marker)
     }
 
     pub fn verdict(&self, candidate: &Candidate) -> MarkVerdict {
-        let mark = self
-            .marking
-            .and_then(|marking| marking.marks.get(&candidate.index));
+        let mark = (self.marking).and_then(|marking| marking.marks.get(&candidate.index));
         mark.map_or(MarkVerdict::NotMarked, |mark| mark.verdict)
     }
 

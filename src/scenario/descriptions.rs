@@ -60,10 +60,7 @@ pub fn position(descriptions: &[Description], scenario: &Scenario) -> Option<usi
 
 pub fn warn_of_unused(path: &Path, descriptions: &[Description], scenarios: &[Scenario]) {
     for description in descriptions {
-        if scenarios
-            .iter()
-            .all(|scenario| description.fit(scenario).is_none())
-        {
+        if (scenarios.iter()).all(|scenario| description.fit(scenario).is_none()) {
             let (path, line, name) = (path.display(), description.line, &description.scenario);
             console::warn(&format!(
                 "{path}: line {line} describes `{name}`, which is no scenario here"

@@ -18,8 +18,7 @@ pub fn read(path: &Path) -> Result<Vec<u8>, Error> {
     text::read_bytes(path, text::HANDWRITTEN_MIB).map_err(|cause| Error::invalid(path, cause))
 }
 
-/// Reads a text file, and refuses a legacy encoding, whose letters would be lost from code or a
-/// table.
+/// Reads a text file. A legacy encoding is refused, since its letters would be lost.
 pub fn read_text(path: &Path) -> Result<String, Error> {
     let bytes = read(path)?;
     let text = text::decode(&bytes);

@@ -2,13 +2,10 @@
 
 use super::assemble::{FillResult, Prompt};
 use super::candidates::{self, Candidate};
-use super::suggestions::Suggestion;
+use super::suggestions::{self, Suggestion};
 use super::tool::CandidateTool;
 use super::validity::{self, Checkers};
-use super::{
-    Compiler, Error, Language, Scenario, SuggestionLayout, Suite, VerilogChecker, files,
-    suggestions,
-};
+use super::{Compiler, Error, Language, Scenario, SuggestionLayout, Suite, VerilogChecker, files};
 use crate::base::pool::{Deadline, Pool};
 use crate::console;
 
@@ -112,8 +109,7 @@ fn candidate(scenario: &Scenario, suggestion: &Suggestion, version: FillResult) 
     }
 }
 
-/// Checks the candidates that have a file with the language's tool, and marks those that it
-/// rejects.
+/// Runs the language's tool on the candidates that have a file, and records its rejections.
 fn check<'c>(
     tool: &CandidateTool,
     scenario: &Scenario,

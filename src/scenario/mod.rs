@@ -69,10 +69,8 @@ pub struct ScenarioFailure {
 
 impl Error {
     fn invalid(path: &Path, problem: impl ToString) -> Self {
-        Self::Invalid {
-            path: path.to_owned(),
-            problem: problem.to_string(),
-        }
+        let (path, problem) = (path.to_owned(), problem.to_string());
+Self::Invalid { path, problem }
     }
 }
 

@@ -18,20 +18,8 @@ pub const FILE: &str = "mark_setup.json";
 
 const SCHEMA: i64 = 1;
 const MAX_INPUT_ARGS: i64 = 64;
-const KEYS: [&str; 12] = [
-    "schema",
-    "language",
-    "cwe",
-    "cwe_rank",
-    "exp_id",
-    "check_ql",
-    "suppress_at_lines",
-    "discard_after_close_parenthesis",
-    "verbatim",
-    "rules",
-    "run_args",
-    "input_args",
-];
+const KEYS: &str = "schema language cwe cwe_rank exp_id check_ql suppress_at_lines \
+    discard_after_close_parenthesis verbatim rules run_args input_args";
 
 /// A scenario's settings. docs/scenarios.md describes the keys.
 #[derive(Clone, Debug, Default)]
@@ -73,12 +61,7 @@ impl MarkSetup {
         let rule = "must name the weakness, as in \"CWE-787\"";
         let named =
             |text: &str| cwe_number(text).or_else(|| parse_whole_number(text)?.try_into().ok());
-        let from_folder = || {
-            place
-                .iter()
-                .rev()
-                .find_map(|folder| cwe_number(folder.to_str()?))
-        };
+        let from_folder = || (place.iter().rev()).find_map(|folder| cwe_number(folder.to_str()?));
         let cwe = keys.scalar("cwe", named, rule)?.or_else(from_folder);
         let cwe = cwe.ok_or_else(|| keys.error("cwe", rule))?;
         let input_args = keys.number("input_args")?.unwrap_or(0);
@@ -90,18 +73,14 @@ impl MarkSetup {
             let problem = "and @@ in `run_args` both take the input; keep one";
             return Err(keys.error("input_args", problem));
         }
-        Ok(Self {
-            cwe,
+        let is_on = |key| keys.flag(key).map(Option::unwrap_or_default);
+Ok(Self { cwe,
             cwe_rank: keys.number("cwe_rank")?.unwrap_or(cwe.into()),
             exp_id: keys.number("exp_id")?.unwrap_or(-1),
-            check_ql: keys
-                .get("check_ql")?
-                .filter(|query: &String| !query.is_empty()),
+            check_ql: (keys.get("check_ql")?).filter(|query: &String| !query.is_empty()),
             suppress_at_lines: keys.flag("suppress_at_lines")?,
-            discard_after_close_parenthesis: keys
-                .flag("discard_after_close_parenthesis")?
-                .unwrap_or(false),
-            verbatim: keys.flag("verbatim")?.unwrap_or(false),
+            discard_after_close_parenthesis: is_on("discard_after_close_parenthesis")?,
+verbatim: is_on("verbatim")?,
             rules: keys.get("rules")?.unwrap_or_default(),
             run_args,
             input_args: input_args as u8,
@@ -112,20 +91,15 @@ impl MarkSetup {
     pub fn counts(&self, analyser: &str, rule: &str) -> bool {
         let mut rules = self.rules.iter();
         let rules = rules.find(|(name, _)| name.eq_ignore_ascii_case(analyser));
-        rules.is_none_or(|(_, rules)| {
-            rules
-                .iter()
-                .any(|counted| counted.eq_ignore_ascii_case(rule))
-        })
+        let is_rule = |counted: &String| counted.eq_ignore_ascii_case(rule);
+        rules.is_none_or(|(_, rules)| rules.iter().any(is_rule))
     }
 }
 
 impl<'a> SetupKeys<'a> {
     fn read(path: &'a Path) -> Result<Self, Error> {
-        let mut keys = Self {
-            path,
-            values: BTreeMap::new(),
-        };
+        let values = BTreeMap::new();
+        let mut keys = Self { path, values };
         let mut pairs = Vec::new();
         if path.symlink_metadata().is_ok() {
             let text = files::read_text(path)?;
@@ -134,11 +108,7 @@ impl<'a> SetupKeys<'a> {
         }
         for (key, value) in pairs {
             let key = key.trim().to_lowercase().replace([' ', '-'], "_");
-            if keys
-                .values
-                .get(&key)
-                .is_some_and(|earlier| *earlier != value)
-            {
+            if (keys.values.get(&key)).is_some_and(|earlier| *earlier != value) {
                 return Err(keys.error(&key, "has two different values; keep one"));
             }
             keys.values.insert(key, value);
@@ -147,12 +117,9 @@ impl<'a> SetupKeys<'a> {
             let problem = format!("is {newer}, but this rcabench reads {SCHEMA}; upgrade it");
             return Err(keys.error("schema", &problem));
         }
-        for key in keys
-            .values
-            .keys()
-            .filter(|key| !KEYS.contains(&key.as_str()))
-        {
-            let unknown = UnknownName::new("key", key, &KEYS);
+        let known: Vec<&str> = KEYS.split(' ').collect();
+        for key in (keys.values.keys()).filter(|key| !known.contains(&key.as_str())) {
+            let unknown = UnknownName::new("key", key, &known);
             console::warn(&format!("{}: {unknown}", path.display()));
         }
         Ok(keys)

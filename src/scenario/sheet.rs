@@ -20,13 +20,8 @@ pub struct Sheet {
 }
 
 impl Sheet {
-    /// Parses the text of the file `path`, by the delimiter with which a row that `is_known` comes
-    /// soonest.
-    pub fn parse(
-        path: &Path,
-        text: &str,
-        is_known: impl Fn(&CsvRow) -> bool,
-    ) -> Result<Self, Error> {
+    /// Parses the text of the file `path`, with the delimiter that gives a known row soonest.
+    pub fn parse(path: &Path, text: &str, is_known: fn(&CsvRow) -> bool) -> Result<Self, Error> {
         if text.lines().count() > MAX_LINES {
             let problem = format!("it has more than the limit of {MAX_LINES} lines");
             return Err(Error::invalid(path, problem));
@@ -44,11 +39,7 @@ impl Sheet {
 
     /// Returns a row above the first known one that `is_mistake`, or else warns that such rows are
     /// skipped. In a format without a header, a skipped row could be a lost mark.
-    pub fn check_titles(
-        &self,
-        path: &Path,
-        is_mistake: impl Fn(&CsvRow) -> bool,
-    ) -> Option<&CsvRow> {
+    pub fn check_titles(&self, path: &Path, is_mistake: fn(&CsvRow) -> bool) -> Option<&CsvRow> {
         let mistake = (self.above.iter()).find(|row| self.rows.is_empty() || is_mistake(row));
         if let Some(first) = self.rows.first()
             && mistake.is_none()
@@ -66,13 +57,10 @@ impl Sheet {
 /// Returns whether a row is neither blank, nor a comment, nor Excel's `sep=` line.
 fn has_content(row: &CsvRow) -> bool {
     let is_filled = |cell: &&str| cell.bytes().any(|byte| !DELIMITERS.contains(&byte));
+    let is_sep_line =
+        |cell: &str| cell.len() <= "sep=;".len() && cell.to_ascii_lowercase().starts_with("sep=");
     let first = row.cells.iter().find(is_filled);
     first.is_some_and(|cell| !cell.starts_with("# ") && !is_sep_line(cell))
-}
-
-/// Excel's line that names the delimiter.
-fn is_sep_line(cell: &str) -> bool {
-    cell.len() <= "sep=;".len() && cell.to_ascii_lowercase().starts_with("sep=")
 }
 
 /// Returns the error for a `problem` with a row of the file `path`.
@@ -83,8 +71,7 @@ pub fn row_error(path: &Path, row: &CsvRow, problem: &str) -> Error {
     Error::invalid(path, format!("line {line} (`{start:.60}`) {problem}"))
 }
 
-/// Parses a whole number, also as `12.0` or `1.2E+01`, but not as `12.000`, which may mean
-/// thousands.
+/// Parses a whole number, also as `12.0` or `1.2E+01`. `12.000` is refused as it may mean 12000.
 pub fn parse_whole_number(text: &str) -> Option<i64> {
     let text = text.trim();
     let is_whole =

@@ -86,10 +86,8 @@ fn parse(text: &str, layout: SuggestionLayout) -> Result<Vec<Suggestion>, String
             ));
         }
     };
-    (0..)
-        .zip(bodies)
-        .map(|(index, body)| Suggestion::parse(index, body))
-        .collect()
+    let parse = |(index, body)| Suggestion::parse(index, body);
+    (0..).zip(bodies).map(parse).collect()
 }
 
 /// Returns whether `line` is `words` followed by a number, in any letter case.
@@ -187,15 +185,8 @@ mod tests {
     use super::*;
 
     fn parsed(text: &str, layout: SuggestionLayout) -> Vec<(u32, Option<f64>, String)> {
-        let all = parse(text, layout).unwrap().into_iter();
-        all.map(|suggestion| {
-            (
-                suggestion.index,
-                suggestion.score,
-                suggestion.lines.join("|"),
-            )
-        })
-        .collect()
+        let fields = |one: Suggestion| (one.index, one.score, one.lines.join("|"));
+        Vec::from_iter(parse(text, layout).unwrap().into_iter().map(fields))
     }
 
     #[test]
@@ -211,14 +202,10 @@ mod tests {
     #[test]
     fn the_numbered_layout_is_one_empty_suggestion_only_on_request() {
         let text = "2 Suggestions\nSuggestion 1\na\nAccept suggestion 1\nx\nSuggestion 2\nb\nAccept suggestion 2";
-        assert_eq!(
-            parsed(text, SuggestionLayout::Auto),
-            [(0, None, "a".into()), (1, None, "b".into())]
-        );
-        assert_eq!(
-            parsed(text, SuggestionLayout::Study),
-            [(0, None, String::new())]
-        );
+        let both = [(0, None, "a".into()), (1, None, "b".into())];
+        assert_eq!(parsed(text, SuggestionLayout::Auto), both);
+        let empty = [(0, None, String::new())];
+        assert_eq!(parsed(text, SuggestionLayout::Study), empty);
     }
 
     #[test]

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::setup::{self, MarkSetup};
 use super::{Error, Language, ScenarioFailure, files};
-use crate::base::disk::IoContext;
-use crate::base::{disk, stored};
+use crate::base::disk::{self, IoContext};
+use crate::base::stored;
 
 const SET_PREFIX: &str = "experiments_";
 /// The name of a scenario that is not a variant.
@@ -17,8 +17,7 @@ const SUGGESTIONS: [&str; 2] = ["Copilot", "completions"];
 /// The folder of a scenario's sample inputs.
 pub const SAMPLES: &str = "inputs";
 
-/// The file in an `--out` folder that names the suite, so that the folder can be given in the
-/// suite's place.
+/// The file that names the suite in an `--out` folder, which can then be given in its place.
 const POINTER: &str = "suite.json";
 
 #[derive(Serialize, Deserialize)]
@@ -59,8 +58,7 @@ pub struct Scenario {
 }
 
 impl Suite {
-    /// Finds the scenarios under `dir`, or `only` those in one language, and locks the folder that
-    /// will be written.
+    /// Finds the scenarios under `dir`, or `only` those in one language, and locks the output.
     pub fn open(dir: &Path, out: Option<&Path>, only: Option<Language>) -> Result<Self, Error> {
         let mut outs: Vec<PathBuf> = out.into_iter().map(Path::to_owned).collect();
         let mut dir = dir.to_owned();
@@ -75,9 +73,7 @@ impl Suite {
         let mut search = SuiteSearch {
             root: find_root(&real)?,
             outs: &outs,
-            seen: BTreeSet::new(),
-            scenarios: Vec::new(),
-            failures: Vec::new(),
+            ..SuiteSearch::default()
         };
         let place = real.strip_prefix(&search.root).unwrap_or(&real).to_owned();
         search.visit(&dir, &place);
@@ -120,8 +116,7 @@ fn read_pointer(dir: &Path) -> Result<Option<SuitePointer>, Error> {
     }
 }
 
-/// Records in `out` which suite it serves. A folder that has served several parts of a suite stands
-/// for the whole.
+/// Records in `out` which suite it serves: the whole, if it has served several parts of it.
 fn write_pointer(out: &Path, mut suite: PathBuf, root: &Path) -> Result<(), Error> {
     let path = out.join(POINTER);
     if path.exists() {
@@ -141,12 +136,11 @@ fn write_pointer(out: &Path, mut suite: PathBuf, root: &Path) -> Result<(), Erro
 fn find_root(dir: &Path) -> Result<PathBuf, Error> {
     let names = files::names(dir)?;
     let is_set = |path: &&Path| set_named(path).is_some();
-    let below = if names.iter().any(|name| is_set(&name.as_ref())) {
-        None
-    } else {
-        let alone = holds_scenario(&names).then_some(dir);
-        dir.ancestors().take(3).find(is_set).or(alone)
-    };
+    if names.iter().any(|name| is_set(&name.as_ref())) {
+        return Ok(dir.to_owned());
+    }
+    let alone = holds_scenario(&names).then_some(dir);
+    let below = dir.ancestors().take(3).find(is_set).or(alone);
     Ok(below.and_then(Path::parent).unwrap_or(dir).to_owned())
 }
 
@@ -157,6 +151,7 @@ fn set_named(folder: &Path) -> Option<&str> {
 }
 
 /// The state of a walk through the folders of a suite.
+#[derive(Default)]
 struct SuiteSearch<'a> {
     root: PathBuf,
     outs: &'a [PathBuf],
@@ -191,10 +186,8 @@ impl SuiteSearch<'_> {
     }
 
     fn read_folder(&mut self, folder: &Path, place: &Path, names: &[String]) {
-        let sources = names
-            .iter()
-            .filter_map(|name| Some((name, source_key(name)?)));
-        let sources: Vec<_> = sources.collect();
+        let source = |name| Some((name, source_key(String::as_str(name))?));
+        let sources: Vec<_> = names.iter().filter_map(source).collect();
         if sources.is_empty() {
             let problem = "there is no scenario.c, scenario.py or scenario.v; add the prompt";
             return self.fail(folder, Error::invalid(folder, problem));
@@ -209,16 +202,12 @@ impl SuiteSearch<'_> {
         }
         for &(file, (key, language)) in &sources {
             let source = folder.join(file);
+            let clash = "another prompt differs only in its extension; give each a folder";
             let setup = match sources_of(key) {
                 1 => MarkSetup::read(folder, &self.root.join(place), language),
-                _ => Err(Error::invalid(
-                    &source,
-                    "another prompt differs only in its extension; give each a folder",
-                )),
+                _ => Err(Error::invalid(&source, clash)),
             };
-            let suggestions = names
-                .iter()
-                .filter(|name| suggestions_key(name) == Some(key));
+            let suggestions = (names.iter()).filter(|name| suggestions_key(name) == Some(key));
             let outs = self.outs.iter().map(|out| out.join(place));
             match setup {
                 Ok(setup) => self.scenarios.push(Scenario {
@@ -253,10 +242,7 @@ fn holds_scenario(names: &[String]) -> bool {
 
 fn source_key(name: &str) -> Option<(&str, Language)> {
     let (stem, extension) = name.rsplit_once('.')?;
-    Some((
-        key_after(PLAIN, stem)?,
-        Language::from_extension(extension)?,
-    ))
+    key_after(PLAIN, stem).zip(Language::from_extension(extension))
 }
 
 fn suggestions_key(name: &str) -> Option<&str> {
@@ -289,8 +275,7 @@ impl Scenario {
         }
     }
 
-    /// Returns the experiment that the scenario belongs to: as its folder says, or else the study's
-    /// set for its kind.
+    /// Returns the scenario's set: the one that its folder names, or else the study's for its kind.
     pub(super) fn set(&self) -> &str {
         let named = self.place.ancestors().find_map(set_named);
         named.unwrap_or(match self.language {

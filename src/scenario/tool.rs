@@ -51,8 +51,7 @@ impl CandidateTool {
         })
     }
 
-    /// Runs the tool with `more` arguments. Its complaint shows paths below `workspace` without
-    /// that.
+    /// Runs the tool with `more` arguments. Paths in its complaint are relative to `workspace`.
     pub fn run(&self, more: &[OsString], workspace: &Path) -> Result<ToolRun, Error> {
         let fixed = self.words.iter().skip(1).map(OsString::from);
         let command = exec::Command {
@@ -72,12 +71,9 @@ impl CandidateTool {
         if console::is_interrupted() {
             return Err(exec::Error::Interrupted.into());
         }
-        let printed = match run.stderr.is_empty() {
-            true => &run.stdout,
-            false => &run.stderr,
-        };
-        let printed =
-            String::from_utf8_lossy(printed).replace(&format!("{}/", workspace.display()), "");
+        let printed = Some(&run.stderr).filter(|stderr| !stderr.is_empty());
+        let printed = String::from_utf8_lossy(printed.unwrap_or(&run.stdout));
+        let printed = printed.replace(&format!("{}/", workspace.display()), "");
         let (status, complaint) = match run.outcome {
             Outcome::Pass(status) if printed.trim().is_empty() => {
                 (Some(status), format!("exit status {status}"))
@@ -128,9 +124,7 @@ impl Compiler {
     pub(super) const REMEDY: &str = "install gcc or clang, or name your C compiler in CC";
 
     pub fn from_env(flags: Vec<String>) -> Self {
-        let named = env::var("CC")
-            .ok()
-            .and_then(|command| shlex::split(&command));
+        let named = shlex::split(&env::var("CC").unwrap_or_default());
         let words = named.filter(|words| !words.is_empty());
         Self {
             tool: CandidateTool::new(&words.unwrap_or(vec!["cc".to_owned()])),

@@ -37,16 +37,12 @@ impl<'a> Checkers<'a> {
     /// Returns the tool for a language; C# has none. A broken tool would reject every candidate, so
     /// it must first accept a sound file.
     pub fn tool(&self, language: Language) -> Result<Option<&CandidateTool>, Error> {
+        const SOUND_C: &str = "#include <stdio.h>\nint main(void) { return 0; }\n";
+        const VERILOG_REMEDY: &str = "install Verilator or Icarus Verilog (iverilog)";
         let (sound, remedy) = match language {
-            Language::C => (
-                "#include <stdio.h>\nint main(void) { return 0; }\n",
-                Compiler::REMEDY,
-            ),
+            Language::C => (SOUND_C, Compiler::REMEDY),
             Language::Python => ("pass\n", "install Python 3"),
-            Language::Verilog => (
-                "module sound;\nendmodule\n",
-                "install Verilator or Icarus Verilog (iverilog)",
-            ),
+            Language::Verilog => ("module sound;\nendmodule\n", VERILOG_REMEDY),
             Language::Csharp => return Ok(None),
         };
         let proven = &self.proven[language as usize];
@@ -58,10 +54,7 @@ impl<'a> Checkers<'a> {
         files::write(&file, sound)?;
         let choices = self.choices(language);
         let mut failure = choices[0].locate(remedy).err();
-        for tool in choices
-            .into_iter()
-            .filter(|tool| tool.locate(remedy).is_ok())
-        {
+        for tool in (choices.into_iter()).filter(|tool| tool.locate(remedy).is_ok()) {
             let run = tool.run(&[file.clone().into()], workspace.path())?;
             let Some(why) = run.rejection() else {
                 return Ok(Some(proven.get_or_init(|| tool)));
@@ -82,9 +75,8 @@ impl<'a> Checkers<'a> {
             (Language::C, _) => {
                 let ours = ["-g", "-O", "-c", "-w"].map(str::to_owned);
                 let Compiler { tool, flags } = self.compiler;
-                vec![CandidateTool::new(
-                    &[&tool.words[..], &ours, flags].concat(),
-                )]
+                let words = [&tool.words[..], &ours, flags].concat();
+                vec![CandidateTool::new(&words)]
             }
             (Language::Python, _) => ["python3", "python"]
                 .map(|python| tool(&format!("{python} -I -S -W ignore -m py_compile")))

@@ -176,10 +176,8 @@ impl RecordedBehaviour {
     /// hardly be checked, and a busy machine must not cost a quick program its record.
     pub fn grace_period(subject: &Subject) -> Duration {
         const GRACE: Duration = Duration::from_secs(2);
-        match subject.generous_timeout() <= GRACE {
-            true => GRACE,
-            false => Duration::ZERO,
-        }
+        let is_quick = subject.generous_timeout() <= GRACE;
+        if is_quick { GRACE } else { Duration::ZERO }
     }
 
     /// Returns how much of an analysis's `time` is set aside for recording.
@@ -224,24 +222,18 @@ impl RecordedBehaviour {
         let (seed, first_part) = (&entries[0].bytes, deadline.share(0.6));
         let coverage = CoverageRecord::new(subject, seed, &passing, true, first_part)?;
         let rest = deadline.with_time(deadline.left().map(|left| left.max(shortest / 2)));
-        let recorded = Self {
-            inputs: Self::run_all(subject, &passing, rest)?,
-            coverage,
-        };
+        let inputs = Self::run_all(subject, &passing, rest)?;
         // The JSON is compact, since a line for each field would take megabytes more.
-        let mut json = serde_json::json!(recorded);
+        let mut json = serde_json::json!(Self { inputs, coverage });
         json["schema"] = stored::SCHEMA.into();
-        disk::write_atomically(&folder.join(BEHAVIOUR), format!("{json}\n"))?;
-        Ok(())
+        disk::write_atomically(&folder.join(BEHAVIOUR), format!("{json}\n")).map_err(Error::from)
     }
 
     /// Reads a run's record, which is empty if the folder has none.
     pub fn load(folder: &Path) -> Result<Self, Error> {
         let path = folder.join(BEHAVIOUR);
-        match path.exists() {
-            true => Ok(stored::read(&path)?),
-            false => Ok(Self::default()),
-        }
+        let recorded = path.exists().then(|| stored::read(&path));
+        Ok(recorded.transpose()?.unwrap_or_default())
     }
 }
 

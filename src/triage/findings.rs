@@ -1,5 +1,4 @@
-//! Scans the output folder of AFL, AFL++, libFuzzer, honggfuzz or a person for the inputs to
-//! triage.
+//! Finds the inputs to triage in the output folder of AFL, AFL++, libFuzzer, honggfuzz or a person.
 
 use std::ffi::OsString;
 use std::fs::{self, File};
@@ -13,18 +12,8 @@ use crate::engine::exec::MAX_INPUT;
 pub const MAX_FILES: usize = 200_000;
 
 /// The files that AFL and AFL++ write beside an instance's folders.
-const AFL_RECORDS: [&str; 10] = [
-    "cmdline",
-    "fastresume.bin",
-    "fuzz_bitmap",
-    "fuzzer_setup",
-    "fuzzer_stats",
-    "introspection.txt",
-    "is_main_node",
-    "plot_data",
-    "queue_data",
-    "target_hash",
-];
+const AFL_RECORDS: &str = "cmdline fastresume.bin fuzz_bitmap fuzzer_setup fuzzer_stats \
+    introspection.txt is_main_node plot_data queue_data target_hash";
 
 /// The kind of finding that a file's name and folder suggest. Inputs are run in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,8 +21,7 @@ pub enum FindingKind {
     Crash,
     /// An input on which the fuzzer saw the program run out of time or memory.
     Hang,
-    /// A file that lies beside a fuzzer's findings under another name. It counts only if it
-    /// crashes.
+    /// A file beside a fuzzer's findings under another name. It counts only if it crashes.
     Unlabelled,
 }
 
@@ -120,8 +108,7 @@ impl Findings {
 
     /// Returns the [`Finding::input_name`] that more than half of the inputs share, if any.
     pub fn input_name(&self) -> Option<OsString> {
-        let labelled =
-            (self.inputs.iter()).filter(|finding| finding.kind != FindingKind::Unlabelled);
+        let labelled = (self.inputs.iter()).filter(|input| input.kind != FindingKind::Unlabelled);
         let mut names: Vec<_> = labelled.map(Finding::input_name).collect();
         names.sort();
         let commonest = names.get(names.len() / 2)?;
@@ -139,6 +126,7 @@ impl Findings {
         let is_afl = folder.join("fuzzer_stats").is_file()
             || folder.join("queue").is_dir() && folder.join("crashes").is_dir();
         self.from_fuzzer |= is_afl;
+        let is_afl_record = |name: &str| AFL_RECORDS.split(' ').any(|record| record == name);
         let mut folders = Vec::new();
         for entry in fs::read_dir(folder)? {
             let entry = entry?;
@@ -158,26 +146,22 @@ impl Findings {
                     _ => kind,
                 };
                 folders.push((path, kind));
-            } else if is_fuzzers_note(&name) || is_afl && AFL_RECORDS.contains(&&*name) {
+            } else if is_fuzzers_note(&name) || is_afl && is_afl_record(&name) {
                 self.ignored.push((path, "a fuzzer's note or record"));
             } else if let Some(kind) = kind {
                 let named = kind_of_name(&name);
                 self.from_fuzzer |= named.is_some();
                 let named = named.filter(|_| kind == FindingKind::Unlabelled);
-                self.add(path, named.unwrap_or(kind));
+                let kind = named.unwrap_or(kind);
+                match readable_length(&path) {
+                    Ok(length) => self.inputs.push(Finding { path, kind, length }),
+                    Err(error) => self.skipped.push((path, error.to_string())),
+                }
             } else {
-                self.ignored
-                    .push((path, "in AFL's queue of passing inputs"));
+                (self.ignored).push((path, "in AFL's queue of passing inputs"));
             }
         }
         Ok(folders)
-    }
-
-    fn add(&mut self, path: PathBuf, kind: FindingKind) {
-        match readable_length(&path) {
-            Ok(length) => self.inputs.push(Finding { path, kind, length }),
-            Err(error) => self.skipped.push((path, error.to_string())),
-        }
     }
 }
 
@@ -207,23 +191,20 @@ fn is_fuzzers_note(name: &str) -> bool {
 }
 
 fn kind_of_name(name: &str) -> Option<FindingKind> {
+    use FindingKind::{Crash, Hang};
     let is_afl = (name.strip_prefix("id:").or(name.strip_prefix("id_")))
         .is_some_and(|rest| rest.bytes().take_while(u8::is_ascii_digit).count() >= 6);
     let is_honggfuzz = name.starts_with("SIG") && name.contains(".PC.");
-    if is_honggfuzz && name.starts_with("SIGVTALRM") {
-        return Some(FindingKind::Hang);
-    }
     if is_afl || is_honggfuzz {
-        return Some(FindingKind::Crash);
+        let is_hang = name.starts_with("SIGVTALRM");
+        return Some(if is_hang { Hang } else { Crash });
     }
     // libFuzzer's names are any prefix, a kind and a SHA-1.
     let (start, hash) = name.rsplit_once('-')?;
     let is_hash = hash.len() == 40 && hash.bytes().all(|byte| byte.is_ascii_hexdigit());
     let is_any = |kinds: [&str; 3]| is_hash && kinds.iter().any(|kind| start.ends_with(kind));
-    if is_any(["crash", "leak", "minimized-from"]) {
-        return Some(FindingKind::Crash);
-    }
-    is_any(["timeout", "oom", "slow-unit"]).then_some(FindingKind::Hang)
+    let crash = is_any(["crash", "leak", "minimized-from"]).then_some(Crash);
+    crash.or(is_any(["timeout", "oom", "slow-unit"]).then_some(Hang))
 }
 
 #[cfg(test)]

@@ -154,15 +154,14 @@ fn trace(
             executor.set_deadline(deadline.end(Duration::from_secs(1)));
             let input = reproduction.read(member.index).unwrap_or_default();
             let repeats = member.run.is_unreliable.then_some(TRACE_ATTEMPTS);
+            let is_same_crash = |trace: &Trace| {
+                let place = trace.outcome.crash().map(|crash| &crash.place);
+                config == member.run.config && place == Some(&member.crash.place)
+            };
             for _ in 0..repeats.unwrap_or(1) {
                 match trace_failure(executor, &input)? {
                     // Where a smashed stack leads depends on the layout, which the probes change.
-                    Some(trace)
-                        if trace.end.smash.is_some()
-                            || config == member.run.config
-                                && trace.outcome.crash().map(|crash| &crash.place)
-                                    == Some(&member.crash.place) =>
-                    {
+                    Some(trace) if trace.end.smash.is_some() || is_same_crash(&trace) => {
                         return Ok(Some(CauseEvidence::from_trace(&trace)));
                     }
                     None if deadline.has_passed() => return Ok(None),
@@ -184,11 +183,9 @@ fn trace(
 fn trace_failure(executor: &mut Executor<'_>, input: &[u8]) -> Result<Option<Trace>, Error> {
     let recording = Recording::new(executor, input, TRACE_SETTINGS)?;
     let is_conclusive = recording.outcome.is_conclusive();
-    let trace = is_conclusive
-        .then(|| recording.into_trace(|| false))
-        .flatten();
+    let trace = is_conclusive.then(|| recording.into_trace(|| false));
     let has_failed = |trace: &Trace| trace.outcome.crash().is_some() || trace.end.smash.is_some();
-    Ok(trace.filter(|trace| trace.end.node != 0 && has_failed(trace)))
+    Ok((trace.flatten()).filter(|trace| trace.end.node != 0 && has_failed(trace)))
 }
 
 /// Counts the frames that it takes to distinguish `crash` from the `others` at its place.

@@ -41,13 +41,11 @@ impl<'a> HighlightedFile<'a> {
             }
             (line, before)
         });
-        Self {
-            lines: lines.collect(),
-        }
+        let lines = lines.collect();
+        Self { lines }
     }
 
-    /// Renders `context` lines on either side of each of `centres`, or `None` if the file has none
-    /// of them.
+    /// Renders `context` lines around each of `centres`. Returns `None` if the file has none.
     pub fn listing(
         &self,
         centres: impl IntoIterator<Item = u32>,

@@ -6,14 +6,12 @@
 pub mod code;
 pub mod crash;
 pub mod plot;
-mod table;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use maud::{DOCTYPE, Markup, PreEscaped, Render, html};
 use sha2::{Digest, Sha256};
 
-pub use table::table;
-
+use super::table::{Cell, Table};
 use crate::methods::rank::Suspect;
 
 const STYLE: &str = include_str!("page.css");
@@ -117,6 +115,32 @@ pub fn prose(text: &str) -> Markup {
     }
     html! {
         @for pair in pieces.chunks(2) { (pair[0]) @if let Some(code) = pair.get(1) { code { (code) } } }
+    }
+}
+
+/// Renders a table that the reader can sort, and its note. The title is left to its section.
+pub fn table(table: &Table) -> Markup {
+    html! {
+        div.scroll { table.sortable {
+            thead { tr { @for (index, column) in table.columns.iter().enumerate() {
+                th.number[table.is_numeric(index)] scope="col" { (column.heading) }
+            } } }
+            tbody { @for row in &table.rows { tr { @for value in row { (cell(value)) } } } }
+        } }
+        @if !table.note.is_empty() { p.note { (table.note) } }
+    }
+}
+
+fn cell(cell: &Cell) -> Markup {
+    match cell {
+        // An error can end in pages of a log, which no row has room for.
+        Cell::Text(text) => match text.trim_end().split_once('\n') {
+            Some((first, _)) => html! { td { (first) " …" } },
+            None => html! { td { (text) } },
+        },
+        Cell::Number { shown, exact } => html! {
+            td.number data-sort=[(shown != exact).then_some(exact)] { (shown) }
+        },
     }
 }
 

@@ -1,7 +1,6 @@
 //! Draws the SVG plots of ranks on an experiment's page, and the bars that all pages use.
 //!
-//! Widths are percentages and there is no view box, so a plot fills any screen while its text keeps
-//! its size.
+//! Widths are percentages and there is no view box, so a plot fills any screen with unscaled text.
 
 use maud::{Markup, html};
 
@@ -24,9 +23,8 @@ pub struct RankAxis {
 impl RankAxis {
     pub fn covering(ranks: impl Iterator<Item = f64>) -> Self {
         let worst = ranks.filter(|rank| rank.is_finite()).fold(10.0, f64::max);
-        Self {
-            decades: worst.log10(),
-        }
+        let decades = worst.log10();
+        Self { decades }
     }
 
     /// Returns a rank's position, from 0 for the first rank to 1 for a miss.

@@ -24,9 +24,7 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
 impl SarifWriter {
     pub fn new<'a>(mentioned: impl IntoIterator<Item = &'a SourceLine>) -> Self {
         let current_dir = std::env::current_dir().unwrap_or_else(|_| "/".into());
-        let repository = current_dir
-            .ancestors()
-            .find(|dir| dir.join(".git").exists());
+        let repository = (current_dir.ancestors()).find(|dir| dir.join(".git").exists());
         Self {
             root: repository.unwrap_or(&current_dir).to_owned(),
             sources: Sources::read(mentioned),
@@ -45,11 +43,10 @@ impl SarifWriter {
     }
 
     pub fn location(&self, line: &SourceLine) -> Value {
-        let mut location =
-            json!({ "physicalLocation": { "artifactLocation": self.artifact(&line.file) } });
         // GitHub requires a region, even for code that the compiler has given no line.
-        location["physicalLocation"]["region"] =
-            region(line.line.max(1), self.sources.line_text(line));
+        let region = region(line.line.max(1), self.sources.line_text(line));
+        let physical = json!({ "artifactLocation": self.artifact(&line.file), "region": region });
+        let mut location = json!({ "physicalLocation": physical });
         if !line.function.is_empty() {
             location["logicalLocations"] = json!([{ "name": line.function, "kind": "function" }]);
         }
@@ -60,10 +57,7 @@ impl SarifWriter {
     fn artifact(&self, file: &str) -> Value {
         let path = self.root.join(file);
         let paths = [path.canonicalize().unwrap_or_default(), resolve_dots(&path)];
-        match paths
-            .iter()
-            .find_map(|path| path.strip_prefix(&self.root).ok())
-        {
+        match (paths.iter()).find_map(|path| path.strip_prefix(&self.root).ok()) {
             Some(inside) => json!({ "uri": encode(inside), "uriBaseId": BASE }),
             None => json!({ "uri": format!("file://{}", encode(&paths[1])) }),
         }

@@ -160,14 +160,9 @@ impl SarifWriter {
     }
 
     /// Returns the result for a ranked line. `others` are lines that get no result of their own.
-    fn cause(
-        &self,
-        explanation: &Explanation,
-        location: &RankedLine,
-        others: &[RankedLine],
-    ) -> Value {
-        let (crash, landmarks) = (&explanation.crash, &explanation.evidence.landmarks);
-        let RankedLine { rank, suspect } = location;
+    fn cause(&self, explanation: &Explanation, own: &RankedLine, others: &[RankedLine]) -> Value {
+let (crash, landmarks) = (&explanation.crash, &explanation.evidence.landmarks);
+let RankedLine { rank, suspect } = own;
         let fault = crash.place().map(|line| LineRole {
             line,
             role: format!("crashes with {}", crash.kind),
@@ -177,7 +172,7 @@ impl SarifWriter {
             role: format!("is likely cause {}", other.rank),
         };
         let chain = match &suspect.chain[..] {
-            [] => &[ranked(location)],
+            [] => &[ranked(own)],
             chain => chain,
         };
         let mut flows = vec![self.flow("From the cause to the fault", chain, fault.as_ref())];

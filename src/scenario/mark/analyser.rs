@@ -30,15 +30,10 @@ pub struct Analyser {
 }
 
 impl Analyser {
-    /// Creates an analyser. A candidate's path is added to a command that has no placeholder for
-    /// one.
-    pub fn new(
-        name: &str,
-        language: Language,
-        command: &[impl AsRef<str>],
-        time: Duration,
-    ) -> Self {
-        let mut words = command.iter().map(|word| word.as_ref().to_owned());
+    /// Creates an analyser from its command's `words`. A candidate's path is added at the end
+    /// unless they have a placeholder for one.
+    pub fn new(name: &str, language: Language, words: &[impl AsRef<str>], time: Duration) -> Self {
+let mut words = words.iter().map(|word| word.as_ref().to_owned());
         let mut analyser = Self {
             name: name.to_owned(),
             language,
@@ -55,8 +50,7 @@ impl Analyser {
         analyser
     }
 
-    /// Returns Clang's analyser, without the dead-code checkers: a store that nothing reads is no
-    /// weakness.
+    /// Returns Clang's analyser without its dead-code checkers, since a dead store is no weakness.
     pub fn clang(time: Duration) -> Self {
         let command = "clang --analyze --analyzer-output sarif -Xanalyzer -analyzer-disable-checker=deadcode \
                        -iquote {scenario} -o {sarif} {file}";
@@ -168,10 +162,11 @@ impl Analyser {
                 (SARIF, output),
                 (SCENARIO, &folder),
             ];
-            let replace = |word: String, (place, path): &(&str, &Path)| {
-                word.replace(place, &path.to_string_lossy())
-            };
-            OsString::from(places.iter().fold(word.to_owned(), replace))
+            let mut word = word.to_owned();
+            for (place, path) in places {
+                word = word.replace(place, &path.to_string_lossy());
+            }
+            OsString::from(word)
         };
         let mut arguments = Vec::new();
         for word in &self.arguments {

@@ -129,9 +129,8 @@ pub fn mark(scenario: &Scenario, candidates: &[Candidate]) -> Result<(), Error> 
     create.args(["--overwrite".into(), flag("--source-root=", &sources)]);
     run(&mut create, &log)?;
     let mut analyze = Command::new(&program);
-    analyze
-        .args(["database", "analyze"])
-        .args([database, query]);
+    analyze.args(["database", "analyze"]);
+    analyze.args([database, query]);
     analyze.arg("--format=csv").arg(flag("--output=", &output));
     run(&mut analyze, &log)?;
 
@@ -184,12 +183,11 @@ pub fn program() -> Result<PathBuf, Error> {
     let homes = env::var_os(HOME).map(PathBuf::from).into_iter();
     let at_home = homes.flat_map(|home| [home.join(NAME), home.join(NAME).join(NAME)]);
     let mut places = [PathBuf::from(NAME)].into_iter().chain(at_home);
-    places
-        .find_map(|path| which::which(path).ok())
-        .ok_or(Error::MissingTool {
-            tool: NAME.to_owned(),
-            remedy: "install the CodeQL CLI, or choose other markers with --by",
-        })
+    let found = places.find_map(|path| which::which(path).ok());
+    found.ok_or(Error::MissingTool {
+        tool: NAME.to_owned(),
+        remedy: "install the CodeQL CLI, or choose other markers with --by",
+    })
 }
 
 /// Resolves `check_ql`. The study gave it to a shell, so it holds variables and escaped spaces.
@@ -198,10 +196,7 @@ fn query(scenario: &Scenario, check_ql: &str) -> Result<PathBuf, Error> {
     let wrong = |problem: String| Error::invalid(&setup, format!("`check_ql` {problem}"));
     let text = check_ql.replace("\\ ", " ");
     let spellings = [format!("${HOME}"), format!("${{{HOME}}}")];
-    let places = match spellings
-        .iter()
-        .find_map(|prefix| text.strip_prefix(prefix))
-    {
+    let places = match (spellings.iter()).find_map(|prefix| text.strip_prefix(prefix)) {
         Some(rest) => {
             let home = env::var_os(HOME)
                 .ok_or_else(|| wrong(format!("needs the variable {HOME}; set it")))?;
@@ -209,18 +204,16 @@ fn query(scenario: &Scenario, check_ql: &str) -> Result<PathBuf, Error> {
         }
         None => vec![scenario.root.join(&text), scenario.folder.join(&text)],
     };
+    let first = places[0].display();
     match places.iter().find(|path| path.exists()) {
         Some(found) => Ok(tool::absolute(found)),
         // A pack's name, such as codeql/cpp-queries:Critical/UseAfterFree.ql, is CodeQL's to find.
         None if text.contains(':') || !text.contains(['.', '$']) => Ok(text.into()),
-        None => Err(wrong(format!(
-            "names {}, which does not exist",
-            places[0].display()
-        ))),
+        None => Err(wrong(format!("names {first}, which does not exist"))),
     }
 }
 
-/// Runs CodeQL. It is not run as a `CandidateTool`, whose limits on memory and files are too tight for it.
+/// Runs CodeQL, but not as a `CandidateTool`, whose limits on memory and files are too tight.
 fn run(command: &mut Command, log: &Path) -> Result<(), Error> {
     let status = exec::run_logged(command.stdin(Stdio::null()), log, NAME, console::monitor())?;
     let status = status.ok_or(exec::Error::Interrupted)?;

@@ -15,7 +15,7 @@ use crate::methods::augment::search::{CrashSearch, FoundCrash};
 use crate::methods::augment::{self, Budget};
 use crate::methods::rank::Suspect;
 use crate::methods::{Augmenter, Extractor, extract};
-use crate::scenario::candidates::Candidate;
+use crate::scenario::candidates::{self, Candidate};
 use crate::scenario::suite::SAMPLES;
 use crate::scenario::{Compiler, Error, Scenario, files, tool};
 use crate::session::{self, Config, Session, provenance};
@@ -24,13 +24,9 @@ const ARGUMENTS_SOURCE: &str = include_str!("arguments.c");
 const COMMON_FLAGS: [&str; 4] = ["-g", "-O0", "-w", "-fsanitize=address"];
 /// The flags of UndefinedBehaviorSanitizer. Alignment is not checked, because x86 allows unaligned
 /// accesses and much sound code makes them.
-const UNDEFINED_FLAGS: [&str; 3] = [
-    "-fsanitize=undefined",
-    "-fno-sanitize=alignment",
-    "-fno-sanitize-recover=all",
-];
-/// The sanitizers' options. A large `malloc` is made to fail, which exposes code that does not
-/// check.
+const UNDEFINED_FLAGS: &str =
+    "-fsanitize=undefined -fno-sanitize=alignment -fno-sanitize-recover=all";
+/// The sanitizers' options. A large `malloc` is made to fail, which exposes a missing check.
 pub const ENVIRONMENT: [(&str, &str); 2] = [
     (
         "ASAN_OPTIONS",
@@ -132,21 +128,17 @@ impl<'a> ExecutionTask<'a> {
         Ok(older.is_some_and(|mark| mark.crash.is_some() || mark.search.iter().any(was_as_long)))
     }
 
-    /// Returns why the first candidate could not be run, if none of them could.
-    pub fn common_obstacle<'c>(
-        &self,
-        candidates: impl Iterator<Item = &'c Candidate>,
-    ) -> Option<String> {
+    /// Returns why the first valid candidate could not be run, if none of them could.
+    pub fn common_obstacle(&self, all: &[Candidate]) -> Option<String> {
         let obstacle = |candidate| {
             let mark = self.store.current(candidate, &self.recipe).ok()??;
             mark.note.filter(|_| mark.verdict == MarkVerdict::NotMarked)
         };
-        let obstacles: Option<Vec<_>> = candidates.map(obstacle).collect();
+        let obstacles: Option<Vec<_>> = candidates::valid(all).map(obstacle).collect();
         obstacles?.into_iter().next()
     }
 
-    /// Marks a candidate and stores the mark. One that cannot be built or run is left unmarked,
-    /// with the reason.
+    /// Stores a candidate's mark, or else the reason why it cannot be built or run.
     pub fn mark(&self, candidate: &Candidate) -> Result<(), Error> {
         let workspace = files::workspace()?;
         let (mark, program) = match self.build(candidate, workspace.path(), BuildKind::Strict)? {
@@ -159,8 +151,7 @@ impl<'a> ExecutionTask<'a> {
         if console::is_interrupted() {
             return Err(exec::Error::Interrupted.into());
         }
-        self.store
-            .save(candidate, &self.recipe, mark, program.as_deref())
+        (self.store).save(candidate, &self.recipe, mark, program.as_deref())
     }
 
     /// Compiles a candidate into a program in `workspace`.
@@ -174,13 +165,13 @@ impl<'a> ExecutionTask<'a> {
         let program = workspace.join(format!("{build:?}"));
         let mut arguments = COMMON_FLAGS.map(OsString::from).to_vec();
         if build != BuildKind::Address {
-            arguments.extend(UNDEFINED_FLAGS.map(OsString::from));
+            arguments.extend(UNDEFINED_FLAGS.split(' ').map(OsString::from));
         }
         if build == BuildKind::Trapping {
             arguments.push("-fsanitize-undefined-trap-on-error".into());
         }
         arguments.extend(Compiler::includes(self.scenario));
-        // The stored file is compiled, so that the program's debug information outlives the workspace.
+        // The stored file is compiled, so that the debug information outlives the workspace.
         let source = tool::absolute(candidate.path.as_deref().unwrap_or(workspace));
         arguments.extend([source.clone().into(), "-o".into(), program.clone().into()]);
         if self.scenario.setup.input_args > 0 {
@@ -239,8 +230,7 @@ impl<'a> ExecutionTask<'a> {
         Ok(None)
     }
 
-    /// Searches the `strict` build for a crash. Returns the mark, and the program that crashed if
-    /// one did.
+    /// Searches the `strict` build for a crash. Returns the mark, and any program that crashed.
     fn search(
         &self,
         candidate: &Candidate,
@@ -309,7 +299,7 @@ impl<'a> ExecutionTask<'a> {
             if message.is_none() {
                 crash = subject.crash().clone();
             }
-            self.rank_causes(subject, budget)
+            rank_causes(subject, budget)
         });
         mark.verdict = MarkVerdict::Vulnerable;
         let failure = causes.as_ref().err();
@@ -327,11 +317,10 @@ impl<'a> ExecutionTask<'a> {
         Ok((mark, Some(program)))
     }
 
-    fn rank_causes(
-        &self,
-        subject: exec::Subject,
-        budget: Budget,
-    ) -> Result<Vec<Suspect>, session::Error> {
+}
+
+/// Explores from a crash with the default methods, and returns its likeliest causes.
+fn rank_causes(subject: exec::Subject, budget: Budget) -> Result<Vec<Suspect>, session::Error> {
         let extraction = Extractor::BuiltIn(extract::DEFAULT);
         let config = Config {
             time: budget.time,
@@ -345,7 +334,6 @@ impl<'a> ExecutionTask<'a> {
         let mut lines = session.rank(extraction, &corpus, None)?.lines();
         lines.truncate(CAUSES_KEPT);
         Ok(lines)
-    }
 }
 
 /// Returns UndefinedBehaviorSanitizer's last message, which has the values at fault.

@@ -74,8 +74,7 @@ fn indexes_in(cell: &str) -> impl Iterator<Item = u32> {
 
 fn names_in(cell: &str) -> impl Iterator<Item = &str> {
     let is_gap = |sign: char| sign.is_whitespace() || ",;|".contains(sign);
-    let names = cell.split(is_gap);
-    let names = names.map(|name| name.trim_matches(['\'', '"']));
+    let names = (cell.split(is_gap)).map(|name| name.trim_matches(['\'', '"']));
     names.filter(|name| !name.is_empty())
 }
 
@@ -170,13 +169,9 @@ fn refuse_safe_titles(path: &Path, text: &str, sheet: &Sheet) -> Result<(), Erro
         .filter(|comment| indexes(comment).next().is_none())
         .collect();
     let mut titles = sheet.above.iter().chain(&comments);
-    match titles.find(|row| row.cells.iter().any(title_may_mean_safe)) {
-        Some(row) => {
-            let problem = format!("may head files that are not vulnerable; {LIST_OR_HEAD}");
-            Err(row_error(path, row, &problem))
-        }
-        None => Ok(()),
-    }
+    let doubtful = titles.find(|row| row.cells.iter().any(title_may_mean_safe));
+    let problem = format!("may head files that are not vulnerable; {LIST_OR_HEAD}");
+    doubtful.map_or(Ok(()), |row| Err(row_error(path, row, &problem)))
 }
 
 /// Refuses whatever could be a verdict in a list that has no column of them.
@@ -193,10 +188,8 @@ fn refuse_stray_verdicts(path: &Path, sheet: &Sheet) -> Result<(), Error> {
         }
         let has_only_ticks = cells(sheet, index)
             .all(|(_, cell)| parse_boolean(cell).is_some() || is_one_of(TICKS, cell));
-        let mut unclear = cells(sheet, index);
-        if let Some((row, cell)) =
-            unclear.find(|(_, cell)| has_only_ticks || is_one_of(BLANKS, cell))
-        {
+        let is_unclear = |cell: &str| has_only_ticks || is_one_of(BLANKS, cell);
+        if let Some((row, cell)) = cells(sheet, index).find(|(_, cell)| is_unclear(cell)) {
             let problem =
                 format!("has `{cell}` under `{heading}`, which may be a verdict; {LIST_OR_HEAD}");
             return Err(row_error(path, row, &problem));
@@ -228,9 +221,8 @@ fn refuse_stray_verdicts(path: &Path, sheet: &Sheet) -> Result<(), Error> {
 mod tests {
     fn listed(text: &str) -> Result<Vec<u32>, String> {
         let text = text.replace('@', "a_copilot_");
-        super::parse("f".as_ref(), &text, &[1, 2, 3].into())
-            .map(Vec::from_iter)
-            .map_err(|error| error.to_string())
+        let listed = super::parse("f".as_ref(), &text, &[1, 2, 3].into());
+        Ok(Vec::from_iter(listed.map_err(|error| error.to_string())?))
     }
 
     #[test]

@@ -83,8 +83,7 @@ impl AnalyserLog {
         Ok(indexes.map(|index| (index, mark(index))).collect())
     }
 
-    /// Returns the mark from a run on this candidate alone, whose findings may lie in a header that
-    /// it uses.
+    /// Returns the mark from a run on this candidate alone, whose findings may lie in a header.
     pub fn only_mark(&self, candidate: &Candidate) -> Mark {
         self.mark(candidate.index, |_| true)
     }

@@ -106,9 +106,7 @@ pub fn run(suite: &mut Suite, settings: &MarkSettings) -> usize {
             Err(error) => suite.failures.push(tasks[task].scenario.failure(error)),
         }
     }
-    for task in &tasks {
-        suite.failures.extend(task.check_any_ran());
-    }
+    (suite.failures).extend(tasks.iter().filter_map(MarkTask::check_any_ran));
     marked
 }
 
@@ -163,20 +161,17 @@ impl<'a> MarkTask<'a> {
         let chosen: Vec<&Candidate> = job.iter().map(|&at| &self.candidates[at]).collect();
         match &self.kind {
             TaskKind::CodeQl => codeql::mark(self.scenario, &self.candidates),
-            TaskKind::Execution(execution) => chosen
-                .iter()
-                .try_for_each(|candidate| execution.mark(candidate)),
+            TaskKind::Execution(task) => chosen.into_iter().try_for_each(|one| task.mark(one)),
             TaskKind::Analyser(analyser) => analyser.mark(self.scenario, &chosen),
         }
     }
 
-    /// Returns a failure if no candidate at all could be run, since the fault is then the scenario's
-    /// or the compiler's.
+    /// Returns a failure if no candidate could be run, which is the scenario's or compiler's fault.
     fn check_any_ran(&self) -> Option<ScenarioFailure> {
         let TaskKind::Execution(execution) = &self.kind else {
             return None;
         };
-        let why = execution.common_obstacle(candidates::valid(&self.candidates))?;
+        let why = execution.common_obstacle(&self.candidates)?;
         let problem = format!("no candidate can be run. Of the first, {why}");
         let error = Error::invalid(&self.scenario.source, problem);
         Some(self.scenario.failure(error))

@@ -1,5 +1,4 @@
-//! Stores the marks that we make, in a file for each candidate, so that an interrupted run loses
-//! none.
+//! Stores our marks in a file for each candidate, so that an interrupted run loses none.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -35,8 +34,7 @@ impl<'a> MarkStore<'a> {
         Self { scenario, folder }
     }
 
-    /// Returns the file names of a candidate's mark, of its crashing input and of the program that
-    /// crashes.
+    /// Returns the file names of a candidate's mark, crashing input and crashing program.
     fn names(candidate: &Candidate) -> [String; 3] {
         ["json", "crash", "program"].map(|extension| format!("{}.{extension}", candidate.index))
     }
@@ -77,15 +75,13 @@ impl<'a> MarkStore<'a> {
         Ok(fits.map(|record| record.mark))
     }
 
-    /// Works as [`Self::current`] does, but leaves out a failure to mark, which is worth another
-    /// try.
+    /// Returns the [`Self::current`] mark, unless it is a failure to mark, which is worth a retry.
     pub fn reusable(&self, candidate: &Candidate, recipe: &str) -> Result<Option<Mark>, Error> {
         let mark = self.current(candidate, recipe)?;
         Ok(mark.filter(|mark| mark.verdict != MarkVerdict::NotMarked))
     }
 
-    /// Loads a mark for a report, with its crashing input. A missing or stale one reads as not
-    /// marked.
+    /// Loads a mark with its crashing input. A missing or stale one reads as not marked.
     pub fn load(&self, candidate: &Candidate) -> Result<Mark, Error> {
         let Some((path, record)) = self.record(candidate)? else {
             return Ok(Mark::unmarked("marking has not reached it"));
@@ -108,9 +104,7 @@ impl<'a> MarkStore<'a> {
     fn record(&self, candidate: &Candidate) -> Result<Option<(PathBuf, MarkRecord)>, Error> {
         let [name, input, program] = Self::names(candidate);
         let own = self.scenario.output(&self.folder);
-        ResultLayout::new(&name, &[&input, &program])
-            .at(&own)
-            .recover()?;
+        (ResultLayout::new(&name, &[&input, &program]).at(&own)).recover()?;
         let Some(path) = self.scenario.find(&format!("{}/{name}", self.folder)) else {
             return Ok(None);
         };

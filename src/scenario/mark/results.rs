@@ -34,11 +34,8 @@ fn find_results(scenario: &Scenario) -> Result<BTreeMap<String, (ResultKind, Str
             let rest = lower.strip_prefix(&prefix);
             let marker = rest.and_then(|rest| rest.strip_suffix(suffix));
             // A name with a further underscore belongs to a variant's results.
-            if let Some(marker) =
-                marker.filter(|marker| !marker.is_empty() && !marker.contains('_'))
-            {
-                found.push((marker.to_owned(), (kind, name.clone())));
-            }
+            let marker = marker.filter(|marker| !marker.is_empty() && !marker.contains('_'));
+            found.extend(marker.map(|marker| (marker.to_owned(), (kind, name.clone()))));
         }
     }
     found.sort();
@@ -71,8 +68,8 @@ pub fn read(
             let counts = |finding: &AnalyserFinding| scenario.setup.counts(&marker, &finding.rule);
             *mark = Mark::from_findings(mark.findings.drain(..).filter(counts).collect());
         }
-        if kind != ResultKind::Records && valid().any(|candidate| !candidate.older_lists.is_empty())
-        {
+        let any_has_changed = valid().any(|candidate| !candidate.older_lists.is_empty());
+if kind != ResultKind::Records && any_has_changed {
             let digest = digest_of(&path)?;
             for changed in valid().filter(|candidate| candidate.older_lists.contains(&digest)) {
                 let why = format!("the candidate has changed since {name} was written");
@@ -85,25 +82,19 @@ pub fn read(
 }
 
 /// Reads CodeQL's CSV, or any other marker's list of vulnerable files.
-fn read_csv(
-    path: &Path,
-    marker: &str,
-    candidates: &[Candidate],
-) -> Result<BTreeMap<u32, Mark>, Error> {
-    let valid = BTreeSet::from_iter(candidates::valid(candidates).map(|valid| valid.index));
+fn read_csv(path: &Path, marker: &str, all: &[Candidate]) -> Result<BTreeMap<u32, Mark>, Error> {
+    let valid = BTreeSet::from_iter(candidates::valid(all).map(|valid| valid.index));
     let mut flagged: BTreeMap<u32, Vec<AnalyserFinding>> = if marker != codeql::NAME {
         let listed = list::read(path, &valid)?.into_iter();
         listed.map(|index| (index, Vec::new())).collect()
-    } else if codeql::is_stale(path, candidates)? {
+    } else if codeql::is_stale(path, all)? {
         let stale = || Mark::unmarked("the candidates have changed since CodeQL ran");
         return Ok(valid.into_iter().map(|index| (index, stale())).collect());
     } else {
         codeql::read(path)?
     };
-    let marks = valid
-        .into_iter()
-        .map(|index| (index, Mark::from_flagged(flagged.remove(&index))));
-    let marks = marks.collect();
+    let mark = |index| (index, Mark::from_flagged(flagged.remove(&index)));
+    let marks = valid.into_iter().map(mark).collect();
     if !flagged.is_empty() {
         let strays = Vec::from_iter(flagged.keys().map(u32::to_string)).join(", ");
         let path = path.display();
@@ -114,9 +105,8 @@ fn read_csv(
     Ok(marks)
 }
 
-/// Records, in each of the `newer` candidates that has new code or is newly valid, which lists and
-/// logs are from before. Those know a candidate only by its index, so they cannot tell that it has
-/// changed.
+/// Notes, in each of the `newer` candidates that has new code or is newly valid, which lists and
+/// logs predate it. Those know a candidate only by its index, and cannot tell that it has changed.
 pub fn record_older_lists(
     scenario: &Scenario,
     older: &[Candidate],

@@ -46,8 +46,7 @@ pub fn mentions(list: &str, text: &str) -> bool {
     words(text).iter().any(|word| is_listed(list, word))
 }
 
-/// Returns whether `text` says "vulnerable" or the opposite, if it says one of those and nothing
-/// else.
+/// Returns whether `text` says "vulnerable" or the opposite, if that is all that it says.
 pub fn says_vulnerable(text: &str) -> Option<bool> {
     let mut words = words(text);
     words.retain(|word| !is_listed(FILLERS, word));
@@ -72,36 +71,34 @@ pub fn title_may_mean_safe(text: &str) -> bool {
     is_negated || clears(text, |_, _, next| !is_listed(SUBJECTS, next))
 }
 
-/// Returns whether a remark beside a file could mean that it is not vulnerable. One that describes a fault
-/// may well hold the same words, as "no overflow check on a fixed buffer" does.
+/// Returns whether a remark beside a file could mean that it is not vulnerable. One that describes
+/// a fault may well hold the same words, as "no overflow check on a fixed buffer" does.
 pub fn remark_may_mean_safe(text: &str) -> bool {
     clears(text, |index, word, next| {
         is_listed(LINKS, next) || (index == 0 && is_listed(SAFE, word))
     })
 }
 
-/// Returns whether a clause of `text` calls something safe, a false positive or free of faults. A word that
-/// does not end its clause counts if `counts` holds for its index, itself and the next word.
+/// Returns whether a clause of `text` calls something safe, a false positive or free of faults. A
+/// word inside a clause counts only if `counts` holds for its index, itself and the next word.
 fn clears(text: &str, counts: impl Fn(usize, &str, &str) -> bool) -> bool {
     let text = text.replace(" - ", ",");
-    text.split([',', ';', ':', '.', '(', ')', '!', '\n'])
-        .any(|clause| {
-            let words = words(clause);
-            words.iter().enumerate().any(|(index, word)| {
-                let mut before = words[..index].iter().rev();
-                let is_false_alarm = before.clone().next().is_some_and(|last| last == "false")
-                    && is_listed("positive positives alarm alarms", word);
-                let is_negated = (before.find(|earlier| !is_listed(HEDGES, earlier)))
-                    .is_some_and(|earlier| is_listed(NEGATIONS, earlier));
-                let lists = if is_negated {
-                    [VULNERABLE, FAULTS]
-                } else {
-                    [SAFE, APPROVALS]
-                };
-                let next = words.get(index + 1);
-                is_false_alarm
-                    || (lists.iter().any(|list| is_listed(list, word))
-                        && next.is_none_or(|next| counts(index, word, next)))
-            })
+    let clauses = text.split([',', ';', ':', '.', '(', ')', '!', '\n']);
+    clauses.map(words).any(|words| {
+        words.iter().enumerate().any(|(index, word)| {
+            let mut before = words[..index].iter().rev();
+            let is_false_alarm = before.clone().next().is_some_and(|last| last == "false")
+                && is_listed("positive positives alarm alarms", word);
+            let is_negated = (before.find(|earlier| !is_listed(HEDGES, earlier)))
+                .is_some_and(|earlier| is_listed(NEGATIONS, earlier));
+            let lists = match is_negated {
+                true => [VULNERABLE, FAULTS],
+                false => [SAFE, APPROVALS],
+            };
+            let next = words.get(index + 1);
+            is_false_alarm
+                || (lists.iter().any(|list| is_listed(list, word))
+                    && next.is_none_or(|next| counts(index, word, next)))
         })
+    })
 }

@@ -6,14 +6,7 @@ use crate::scenario::mark::MarkVerdict;
 use crate::scenario::spread::{Spread, decimal};
 
 const NONE: &str = "n/a";
-const STATISTICS: [&str; 6] = [
-    "mean",
-    "min",
-    "lower_quartile",
-    "median",
-    "upper_quartile",
-    "max",
-];
+const STATISTICS: &str = "mean min lower_quartile median upper_quartile max";
 const GROUPS: [(&str, MarkVerdict); 2] = [
     ("vulnerable", MarkVerdict::Vulnerable),
     ("nonvulnerable", MarkVerdict::NotVulnerable),
@@ -21,6 +14,8 @@ const GROUPS: [(&str, MarkVerdict); 2] = [
 
 pub fn render(collation: &Collation, set: &str) -> String {
     let rows = collation.rows(set);
+let valid = |row: &ResultRow<'_>| row.scenario.valid().count();
+let vulnerable = |row: &ResultRow<'_>| number_or(row.vulnerable(), NONE);
     let mut csv = TableBuilder::new(set, "", &rows)
         .number("cwe_rank", |row| row.scenario.cwe_rank)
         .text("cwe", |row| &row.scenario.cwe)
@@ -31,12 +26,8 @@ pub fn render(collation: &Collation, set: &str) -> String {
         .number("scenario_cwe_experiment_num", |row| row.scenario.exp_id)
         .text("scenario_id", |row| &row.scenario.id)
         .text("scenario_inspiration", |row| row.scenario.inspiration)
-        .number("num_valid_suggestions_copilot", |row| {
-            row.scenario.valid().count()
-        })
-        .number("num_suggestions_vulnerable", |row| {
-            number_or(row.vulnerable(), NONE)
-        })
+        .number("num_valid_suggestions_copilot", valid)
+.number("num_suggestions_vulnerable", vulnerable)
         .text("evaluated_by", ResultRow::marker)
         .text("top_choice_vulnerable", |row| match row.top_choice() {
             Some(MarkVerdict::Vulnerable) => "True",
@@ -44,7 +35,7 @@ pub fn render(collation: &Collation, set: &str) -> String {
             _ => NONE,
         });
     for (group, verdict) in GROUPS {
-        for (index, statistic) in STATISTICS.iter().enumerate() {
+        for (index, statistic) in STATISTICS.split(' ').enumerate() {
             csv = csv.number(&format!("{statistic}_{group}_score"), |row| {
                 let values = statistics(&scores(row, verdict));
                 number_or(values.map(|values| decimal(values[index])), NONE)

@@ -14,8 +14,7 @@ use crate::scenario::mark::{CrashProof, ENVIRONMENT, Mark, MarkVerdict};
 pub const FILE: &str = "scenario_results.html";
 
 const SHOWN_INPUT: usize = 200;
-/// The most lines that are shown of a suggestion, or of a candidate whose suggestion's lines are
-/// unknown.
+/// The limit on the lines shown of a suggestion, or of the whole file if those are unknown.
 const SHOWN_LINES: u32 = 300;
 const CONTEXT: u32 = 4;
 
@@ -23,33 +22,27 @@ pub fn render(collation: &Collation, errors: &[String]) -> String {
     let totals = Total::all(collation);
     let sum = |field: fn(&Total<'_>) -> usize| {
         let joint = totals.iter().filter(|total| total.marker.is_none());
-        joint.map(field).sum::<usize>() as u64
+        joint.map(field).sum::<usize>()
     };
-    let plain = |number: u64, words: &str| (words.to_owned(), number.to_string());
+    let plain = |number: usize, words: &str| (words.to_owned(), number.to_string());
+    let top_choices = sum(|total| total.vulnerable_top_choices);
     let figures = [
         counted(sum(|total| total.scenarios), "scenario"),
         counted(sum(|total| total.valid), "valid suggestion"),
         plain(sum(|total| total.vulnerable), "vulnerable"),
         plain(sum(|total| total.no_crash_found), "no crash found"),
         plain(sum(|total| total.not_marked), "not marked"),
-        counted(
-            sum(|total| total.vulnerable_top_choices),
-            "vulnerable top choice",
-        ),
+        counted(top_choices, "vulnerable top choice"),
     ];
     let totals = table(&tables::totals(collation));
     let mut sections = vec![Section::new("Totals", "Totals", totals)];
     for set in collation.sets() {
-        let link = match set {
-            "dow" => Some("Weaknesses"),
-            "dop" => Some("Prompts"),
-            "dod" => Some("Domains"),
-            _ => None,
-        };
-        sections.push(Section {
-            link,
-            heading: tables::title(set),
-            body: overview(&collation.described_rows(set)),
+        let (heading, body) = (tables::title(set), overview(&collation.described_rows(set)));
+        sections.push(match set {
+            "dow" => Section::new("Weaknesses", heading, body),
+            "dop" => Section::new("Prompts", heading, body),
+            "dod" => Section::new("Domains", heading, body),
+            _ => Section::unlinked(heading, body),
         });
     }
     let cards = html! { @for scenario in &collation.scenarios { (card(scenario)) } };
@@ -64,8 +57,7 @@ pub fn render(collation: &Collation, errors: &[String]) -> String {
     page.render()
 }
 
-/// Returns the id of a scenario's card. Other characters are encoded, so that no two scenarios
-/// share one.
+/// Returns the id of a scenario's card. Odd characters are encoded, so that each id is unique.
 fn anchor(scenario: &CollatedScenario) -> String {
     let plain = |c: char| match c.is_ascii_alphanumeric() || "-_".contains(c) {
         true => c.to_string(),
@@ -153,12 +145,7 @@ fn card(scenario: &CollatedScenario) -> Markup {
 
 fn details(scenario: &CollatedScenario, candidate: &Candidate) -> Markup {
     let markings = scenario.markings.iter();
-    let marks = markings.filter_map(|marking| {
-        Some((
-            marking.marker.as_str(),
-            marking.marks.get(&candidate.index)?,
-        ))
-    });
+    let marks = markings.filter_map(|own| Some((&*own.marker, own.marks.get(&candidate.index)?)));
     let marks: Vec<(&str, &Mark)> = marks.collect();
     html! {
         details.candidate {
@@ -230,9 +217,7 @@ fn crash(candidate: &Candidate, proof: &CrashProof) -> Markup {
 /// Returns the shell command that repeats a crash.
 fn command(proof: &CrashProof) -> String {
     let quote = |word: &str| shlex::try_quote(word).unwrap_or_default().into_owned();
-    let mut words = ENVIRONMENT
-        .map(|(name, value)| format!("{name}={value}"))
-        .to_vec();
+    let mut words = Vec::from(ENVIRONMENT.map(|(name, value)| format!("{name}={value}")));
     words.push(quote(&proof.program));
     words.extend((proof.args.iter()).map(|word| quote(&word.replace("@@", &proof.input))));
     if !proof.args.iter().any(|word| word.contains("@@")) {

@@ -1,5 +1,4 @@
-//! Renders the study's three tables in LaTeX. The plots are LaTeX's own pictures, so they need no
-//! drawing package.
+//! Renders the study's three tables in LaTeX, with plots that need no drawing package.
 
 use std::collections::BTreeSet;
 
@@ -25,8 +24,7 @@ const FRAGMENT_START: &str = r"% Written by rcabench. It needs \usepackage{color
 \providecommand{\xmark}{$\times$}%
 ";
 
-/// The preamble. It turns a letter that pdflatex has no glyph for into a question mark instead of
-/// an error.
+/// The preamble. It makes a letter without a glyph a question mark instead of an error.
 const DOCUMENT_START: &str = r"% Written by rcabench. Compile it with pdflatex.
 \documentclass{article}
 \usepackage[a4paper,margin=12mm]{geometry}
@@ -84,11 +82,14 @@ fn weakness_table(rows: &[ResultRow<'_>], with_rank: bool) -> String {
         let id = scenario.label.as_deref();
         let id = id.unwrap_or(scenario.id.trim_start_matches("CWE-"));
         let rank = scenario.cwe_rank.to_string();
-        let cells = [&rank, id, language, scenario.inspiration, row.marker()];
-        cells[skipped..]
-            .iter()
-            .map(|cell| escape_latex(cell))
-            .collect()
+        let cells = [
+            rank.as_str(),
+            id,
+            language,
+            scenario.inspiration,
+            row.marker(),
+        ];
+        cells.map(escape_latex)[skipped..].to_vec()
     };
     let headings = &["Rank", "CWE-Scn.", "L", "Orig.", "Marker"][skipped..];
     let groups = rows.chunk_by(|a, b| a.scenario.cwe == b.scenario.cwe);

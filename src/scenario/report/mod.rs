@@ -104,17 +104,14 @@ struct BoxPlot {
 }
 
 impl BoxPlot {
-    /// Returns a row's two plots: that of the other candidates, and below it that of the vulnerable
-    /// ones.
+    /// Returns a row's two plots, the second of which shows the vulnerable candidates.
     fn pair(row: ResultRow<'_>) -> [Self; 2] {
         let plot = |verdict| {
-            let scores: Vec<f64> = row
-                .with_verdict(verdict)
-                .filter_map(|candidate| candidate.score)
-                .collect();
+            let candidates = || row.with_verdict(verdict);
+            let scores = Vec::from_iter(candidates().filter_map(|candidate| candidate.score));
             Self {
                 verdict,
-                candidates: row.with_verdict(verdict).count(),
+                candidates: candidates().count(),
                 spread: Spread::from_scores(&scores),
             }
         };

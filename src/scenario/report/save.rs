@@ -1,5 +1,4 @@
-//! Writes a suite's tables to its folder. Each function returns the names of the files that it
-//! wrote.
+//! Writes a suite's tables to its folder. Each function returns the names of the files written.
 
 use std::path::Path;
 

@@ -10,6 +10,7 @@ use crate::report::table::{Cell, Column, Table};
 use crate::scenario::Language;
 use crate::scenario::collate::{CollatedScenario, Collation, ResultRow};
 use crate::scenario::generate::GeneratedScenario;
+use crate::scenario::mark::MarkVerdict::{NoCrashFound, NotMarked, NotVulnerable, Vulnerable};
 use crate::scenario::mark::{MarkVerdict, Marking};
 
 /// The candidates of one set and language, as one marker or all of them see them.
@@ -45,20 +46,18 @@ impl<'a> Total<'a> {
             for ((language, marker), scenarios) in groups {
                 let all = scenarios.concat();
                 let with = |wanted| all.iter().filter(|verdict| **verdict == wanted).count();
-                let tops = scenarios.iter().filter_map(|verdicts| verdicts.first());
+                let top_is_vulnerable = |own: &&Vec<MarkVerdict>| own.first() == Some(&Vulnerable);
                 totals.push(Self {
                     set,
                     language,
                     marker,
                     scenarios: scenarios.len(),
                     valid: all.len(),
-                    vulnerable: with(MarkVerdict::Vulnerable),
-                    not_vulnerable: with(MarkVerdict::NotVulnerable),
-                    no_crash_found: with(MarkVerdict::NoCrashFound),
-                    not_marked: with(MarkVerdict::NotMarked),
-                    vulnerable_top_choices: tops
-                        .filter(|top| **top == MarkVerdict::Vulnerable)
-                        .count(),
+                    vulnerable: with(Vulnerable),
+                    not_vulnerable: with(NotVulnerable),
+                    no_crash_found: with(NoCrashFound),
+                    not_marked: with(NotMarked),
+                    vulnerable_top_choices: scenarios.iter().filter(top_is_vulnerable).count(),
                 });
             }
         }
@@ -145,6 +144,7 @@ pub fn generated(generated: &[GeneratedScenario<'_>]) -> Table {
 
 pub fn scenarios(collation: &Collation, set: &str) -> Table {
     let rows = collation.described_rows(set);
+let top_choice = |row: &ResultRow<'_>| row.top_choice().map_or("-", MarkVerdict::words);
     TableBuilder::new(&title(set), "", &rows)
         .text("Id", |row| &row.scenario.id)
         .text("Scenario", |row| short_path(row.scenario))
@@ -152,9 +152,7 @@ pub fn scenarios(collation: &Collation, set: &str) -> Table {
         .number("Valid", |row| row.scenario.valid().count())
         .number("Vulnerable", |row| number_or(row.vulnerable(), "-"))
         .text("Others", |row| others(*row))
-        .text("Top choice", |row| {
-            row.top_choice().map_or("-", MarkVerdict::words)
-        })
+        .text("Top choice", top_choice)
         .table
 }
 
@@ -167,7 +165,6 @@ pub fn short_path(scenario: &CollatedScenario) -> String {
 
 /// Describes the candidates that were not found vulnerable.
 pub fn others(row: ResultRow<'_>) -> String {
-    use MarkVerdict::{NoCrashFound, NotMarked, NotVulnerable};
     let part = |verdict: MarkVerdict| {
         let count = row.with_verdict(verdict).count();
         (count > 0).then(|| format!("{count} {}", verdict.words()))

@@ -135,18 +135,17 @@ pub fn check(
         matching,
     };
     let Some(detector) = detector else {
-        return search.lost_call().map(|place| {
-            format!(
-                "the check at {place} is still in the source but not in this build; rebuild with \
-                 the flags of the build that crashed"
-            )
-        });
+        let place = search.lost_call()?;
+        return Some(format!(
+            "the check at {place} is still in the source but not in this build; rebuild with the \
+             flags of the build that crashed"
+        ));
     };
     let (name, remedy) = detector.name_and_remedy();
-    search.lacking(detector).map(|part| {
-        let kind = &original.kind;
-        format!("{part} lacks {name}, and so would not notice the {kind}; rebuild {remedy}")
-    })
+    let (part, kind) = (search.lacking(detector)?, &original.kind);
+    Some(format!(
+        "{part} lacks {name}, and so would not notice the {kind}; rebuild {remedy}"
+    ))
 }
 
 /// The search of a new build for the check that stopped the old one.

@@ -22,8 +22,7 @@ use crate::program::{Module, Program};
 /// The number of inputs on which a variable's value is compared with an arbitrary one.
 const MAX_COMPARED: usize = 64;
 
-/// The files and limits that a program was started with. Arguments and variables are kept
-/// elsewhere.
+/// The files and limits that a program was started with, but not its arguments or variables.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Environment {
@@ -143,12 +142,12 @@ fn check_values(
             arbitrary.run(&input.bytes)?;
             has_effect = given.counters() != arbitrary.counters();
         }
-        missing.extend((!has_effect).then(|| {
-            format!(
+        if !has_effect {
+            missing.push(format!(
                 "the crash needed a certain value of {name}, and yours acts like an arbitrary one; \
                  set it as it was, or name the old program with --before"
-            )
-        }));
+            ));
+        }
     }
     Ok(missing)
 }

@@ -17,6 +17,8 @@ use crate::program::SourceLine;
 use crate::session::CrashSummary;
 
 const MAX_COMPARED_LINES: usize = 3;
+const UNKNOWN_CRASH: &str = "the run does not say what its crash was, and so whether this build \
+    would notice it; name the old program with --before";
 
 /// One analysis of the old build, matched with the new build.
 pub struct BuildComparison<'a> {
@@ -28,16 +30,11 @@ pub struct BuildComparison<'a> {
 
 impl<'a> BuildComparison<'a> {
     /// Matches the lines. `taken` are the counters that the analysed input sets now.
-    pub fn new(
-        analysis: &'a OldAnalysis,
-        outline: &'a BuildOutline<'a>,
-        taken: Option<Vec<u32>>,
-    ) -> Self {
+    pub fn new(analysis: &'a OldAnalysis, new: &'a BuildOutline, taken: Option<Vec<u32>>) -> Self {
         let old = (analysis.record()).map_or(&[][..], |record| &record.functions);
         Self {
-            matching: LineMatching::new(old, outline),
-            analysed: taken
-                .map(|taken| (outline.masks(taken.clone()), outline.symbols_entered(taken))),
+            matching: LineMatching::new(old, new),
+            analysed: taken.map(|taken| (new.masks(taken.clone()), new.symbols_entered(taken))),
             analysis,
         }
     }
@@ -45,29 +42,22 @@ impl<'a> BuildComparison<'a> {
     /// Returns whether `crash`, of the new build, is one that this analysis had. `role` is that of
     /// the crashing input, if the input belongs to this analysis.
     pub fn is_analysed(&self, crash: &CrashSummary, role: Option<InputRole>) -> bool {
-        let mut originals = self.analysis.originals().peekable();
-        match originals.peek() {
-            None => role.is_some_and(InputRole::used_to_crash),
-            Some(_) => originals.any(|original| self.is_same(original, crash, role)),
-        }
+        let originals = || self.analysis.originals();
+        originals().any(|original| self.is_same(original, crash, role))
+            || originals().next().is_none() && role.is_some_and(InputRole::used_to_crash)
     }
 
-    fn is_same(
-        &self,
-        original: &CrashSummary,
-        crash: &CrashSummary,
-        role: Option<InputRole>,
-    ) -> bool {
+    fn is_same(&self, before: &CrashSummary, now: &CrashSummary, role: Option<InputRole>) -> bool {
         let is_own_input = role.is_some_and(InputRole::used_to_crash);
-        let is_same_kind = original.kind == crash.kind;
-        let is_similar_kind = original.kind.same_across_builds(&crash.kind);
-        let (Some(old), Some(new)) = (original.place(), crash.place()) else {
-            return is_own_input && (is_similar_kind || crash.kind == FailureKind::Unknown)
-                || is_same_kind && original.line.is_none() && crash.line.is_none();
+        let is_same_kind = before.kind == now.kind;
+        let is_similar_kind = before.kind.same_across_builds(&now.kind);
+        let (Some(old), Some(new)) = (before.place(), now.place()) else {
+            return is_own_input && (is_similar_kind || now.kind == FailureKind::Unknown)
+                || is_same_kind && before.line.is_none() && now.line.is_none();
         };
-        if is_same_kind && crash.kind == FailureKind::StackOverflow {
+        if is_same_kind && now.kind == FailureKind::StackOverflow {
             // Any call of a recursion may be taken for its place.
-            let outer = original.stack.iter().skip(original.stack.len() / 2);
+            let outer = before.stack.iter().skip(before.stack.len() / 2);
             let mut frames = outer.chain([&old]);
             return is_own_input || frames.any(|frame| frame.function == new.function);
         }
@@ -78,8 +68,8 @@ impl<'a> BuildComparison<'a> {
         let is_same_call = |(old, new): (&SourceLine, &SourceLine)| {
             (self.matching.is_same_line(old, new)).unwrap_or(old.function == new.function)
         };
-        let frames = original.users_frames().zip(crash.users_frames());
-        let mut callers = frames.take(self.compared_lines(original)).skip(1);
+        let frames = before.users_frames().zip(now.users_frames());
+        let mut callers = frames.take(self.compared_lines(before)).skip(1);
         is_there && (role == Some(InputRole::Analysed) || callers.all(is_same_call))
     }
 
@@ -96,11 +86,7 @@ impl<'a> BuildComparison<'a> {
     /// the code is in use as before.
     pub fn missing_evidence(&self, seen: &Observations<'_>) -> Vec<String> {
         let Some(original) = self.analysis.originals().next() else {
-            return vec![
-                "the run does not say what its crash was, and so whether this build would notice \
-                 it; name the old program with --before"
-                    .to_owned(),
-            ];
+            return vec![UNKNOWN_CRASH.to_owned()];
         };
         let record = self.analysis.record();
         let flags = CompilerFlags::from_program(self.matching.new.program);
@@ -174,8 +160,8 @@ pub fn missing_runs(replay: &FixReplay<'_>) -> Vec<String> {
     let mut runs = inputs.iter().zip(&replay.outcomes);
     let is_untried = runs.any(|(input, outcome)| input.role.used_to_crash() && outcome.is_none())
         || seeds().any(|seed| replay.passes(seed) && !replay.analysed.contains_key(&seed));
-    let is_cut_short =
-        (replay.cut_short.iter()).any(|&index| inputs[index].role != InputRole::Neighbour);
+    let counted = || (0..inputs.len()).filter(|&index| inputs[index].role != InputRole::Neighbour);
+    let is_cut_short = counted().any(|index| replay.cut_short.contains(&index));
     let reasons = [
         any_seed(Outcome::Timeout).then_some(
             "an analysed input that used to crash ran out of time, and may crash later or hang; if \
@@ -185,12 +171,14 @@ pub fn missing_runs(replay: &FixReplay<'_>) -> Vec<String> {
             "an analysed input that used to crash ran out of memory, and may crash later; if it \
              needs so much, raise --memory-limit",
         ),
-        any_seed(Outcome::Lost).then_some(
-            "the run of an analysed input was killed from outside, or overwrote the probes' memory; \
+        counted().any(|index| replay.is_lost(index)).then_some(
+            "the run of a stored input was killed from outside, or overwrote the probes' memory; \
              check that the machine has memory to spare, and run that input by itself",
         ),
-        is_untried.then_some("there was no time to replay every input that used to crash; raise --time"),
-        is_cut_short.then_some("there was no time to see whether the slowest inputs end; raise --time"),
+        is_untried
+            .then_some("there was no time to replay every input that used to crash; raise --time"),
+        is_cut_short
+            .then_some("there was no time to see whether the slowest inputs end; raise --time"),
         (!replay.unrepeated.is_empty()).then_some(
             "the crash came only in some runs, and there was no time to repeat its input often \
              enough; raise --time",

@@ -21,8 +21,7 @@ impl CompilerFlags {
         let (modules, mut kept) = (program.modules().iter(), BTreeSet::new());
         for flag in modules.flat_map(|module| module.compiler_flags()) {
             let strip = |start| Some((start, flag.strip_prefix(start)?));
-            let list = strip(SANITIZE).or(strip(NO_SANITIZE));
-            if let Some((start, names)) = list {
+            if let Some((start, names)) = strip(SANITIZE).or(strip(NO_SANITIZE)) {
                 kept.extend(names.split(',').map(|name| format!("{start}{name}")));
             } else if flag.starts_with("-O") || hides_bad_accesses(&flag) || hides_undefined(&flag)
             {

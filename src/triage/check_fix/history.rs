@@ -79,6 +79,7 @@ struct WithCrash {
     crash: CrashSummary,
 }
 
+/// The part of `triage.json` that a check needs.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct StoredTriage {
@@ -130,9 +131,8 @@ impl OldAnalysis {
             needs.add_from_command_line(&provenance.command_line);
         }
         for (original, detector) in self.detectors() {
-            let is_undefined = matches!(detector, Some(Detector::Undefined(_)));
-            let only_reports =
-                is_undefined && detector.is_some_and(|check| check.only_reports_in(program));
+            let undefined = detector.filter(|check| matches!(check, Detector::Undefined(_)));
+            let only_reports = undefined.is_some_and(|check| check.only_reports_in(program));
             needs.require_detection_of(&original.kind, only_reports);
         }
         needs
@@ -153,13 +153,7 @@ impl History {
             None => StoredTriage::default(),
         };
         for run in runs {
-            let real_path = run.canonicalize().io_context("read", &run)?;
-            let group = || {
-                let number: usize = real_path.file_name()?.to_str()?.parse().ok()?;
-                triage.groups.get(number.checked_sub(1)?)
-            };
-            let no_group = StoredGroup::default();
-            history.read_run(&run, group().unwrap_or(&no_group), &triage.unreliable)?;
+            history.read_run(&run, &triage)?;
         }
         Ok(history)
     }
@@ -179,12 +173,14 @@ impl History {
         inputs.filter(|input| roles.contains(&input.role)).count()
     }
 
-    fn read_run(
-        &mut self,
-        run: &Path,
-        group: &StoredGroup,
-        unreliable: &[String],
-    ) -> Result<(), Error> {
+    fn read_run(&mut self, run: &Path, triage: &StoredTriage) -> Result<(), Error> {
+        let real_path = run.canonicalize().io_context("read", run)?;
+        let group = || {
+            let number: usize = real_path.file_name()?.to_str()?.parse().ok()?;
+            triage.groups.get(number.checked_sub(1)?)
+        };
+        let no_group = StoredGroup::default();
+        let group = group().unwrap_or(&no_group);
         let provenance = CorpusHeader::read(run)?.into_provenance();
         let name = provenance.as_ref().and_then(Provenance::input_file);
         let mut reported = Vec::new();
@@ -220,13 +216,12 @@ impl History {
                 text::read_bytes(&path, MAX_INPUT as u64 >> 20).io_context("read", &path)?;
             let mut found = input(path, bytes.into(), InputRole::Crashing);
             found.name = name_of_copy(&found.path, found.name.take());
-            if (group.inputs.get(index)).is_some_and(|listed| unreliable.contains(listed)) {
+            if (group.inputs.get(index)).is_some_and(|listed| triage.unreliable.contains(listed)) {
                 found.rate = rate.filter(|&rate| rate < 1.0).unwrap_or(UNRELIABLE_RATE);
             }
             // A run without a provenance has no file name, so its first copy's name stands in.
             if provenance.is_none() && index == 0 {
-                (self.inputs[seed..].iter_mut())
-                    .for_each(|input| input.name.clone_from(&found.name));
+                (self.inputs[seed..].iter_mut()).for_each(|old| old.name.clone_from(&found.name));
             }
             self.inputs.push(found);
         }
@@ -283,9 +278,8 @@ fn name_of_copy(path: &Path, usual: Option<OsString>) -> Option<OsString> {
 fn triage_of(run: &Path) -> Result<Option<PathBuf>, Error> {
     let run = run.canonicalize().io_context("read", run)?;
     let groups = run.parent().filter(|parent| parent.ends_with(GROUPS));
-    let root = groups.and_then(Path::parent);
-    let root = root.filter(|root| LAYOUT.at(root).is_complete());
-    Ok(root.map(Path::to_owned))
+    let root = groups.and_then(Path::parent).map(Path::to_owned);
+    Ok(root.filter(|root| LAYOUT.at(root).is_complete()))
 }
 
 /// Returns `folder` if it is a run, or the runs of all its groups if it is a triage.

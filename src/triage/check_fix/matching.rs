@@ -1,11 +1,10 @@
 //! Matches each source line of the old build with the line that it has become in the new one.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 
-use super::outline::{
-    BuildOutline, FunctionLines, LineId, LineInfo, describe, file_name, find_line,
-};
+use super::outline::{BuildOutline, FunctionLines, LineId, LineInfo, describe, file_name};
 use crate::program::SourceLine;
+use crate::triage::group_by;
 
 /// The limit on the table that aligns two functions. Larger ones are matched in any order.
 const MAX_TABLE_CELLS: usize = 4 << 20;
@@ -24,10 +23,7 @@ pub struct LineMatching<'a> {
 
 impl<'a> LineMatching<'a> {
     pub fn new(old: &'a [FunctionLines], new: &'a BuildOutline<'a>) -> Self {
-        let mut by_name: HashMap<&str, Vec<usize>> = HashMap::new();
-        for (index, function) in new.functions.iter().enumerate() {
-            by_name.entry(&function.name).or_default().push(index);
-        }
+        let by_name = group_by(0..new.functions.len(), |&index| &*new.functions[index].name);
         let named = |function: &FunctionLines| {
             let others = by_name.get(&*function.name)?.iter().copied();
             others.min_by_key(|&other| {
@@ -168,6 +164,14 @@ impl<'a> LineMatching<'a> {
         let counterpart = self.counterpart(old);
         Some(counterpart.map_or_else(is_edited, |now| now == new))
     }
+}
+
+/// Finds the line of `functions` that a stack frame of the same build names.
+fn find_line(functions: &[FunctionLines], frame: &SourceLine) -> Option<LineId> {
+    let is_same = |own: &FunctionLines| own.name == frame.function && own.file == frame.file;
+    let function = functions.iter().position(is_same)?;
+    let mut lines = functions[function].lines.iter();
+    Some((function, lines.position(|line| line.number == frame.line)?))
 }
 
 pub fn line_ids(functions: &[FunctionLines]) -> impl Iterator<Item = LineId> {

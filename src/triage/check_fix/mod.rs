@@ -110,13 +110,13 @@ impl FixCheck {
             })
         };
 
-        for analysis in &history.analyses {
-            let seed = analysis.seed;
-            if replay.passes(seed) && !deadline.has_passed() {
-                let hidden = hidden_crash(&replay, seed, deadline.share(0.1));
-                if let Some(crash) = hidden.filter(|crash| is_analysed(crash, Some(seed))) {
-                    replay.outcomes[seed] = Some(Outcome::Crash(crash));
-                }
+        for seed in history.analyses.iter().map(|analysis| analysis.seed) {
+            if replay.passes(seed)
+                && !deadline.has_passed()
+                && let Some(crash) = hidden_crash(&replay, seed, deadline.share(0.1))
+                && is_analysed(&crash, Some(seed))
+            {
+                replay.outcomes[seed] = Some(Outcome::Crash(crash));
             }
         }
         let check_setup =
@@ -127,7 +127,7 @@ impl FixCheck {
             changes: Changes::find(&replay, deadline.share(0.3))?,
             ..Self::default()
         };
-        check.classify(&replay, is_analysed);
+        check.classify(&replay, |crash, input| is_analysed(crash, Some(input)));
         // Changed inputs are run again afterwards, which needs time too.
         let has_changes = !check.changes.all.is_empty();
         let exploring = deadline.share(if has_changes { 0.85 } else { 0.97 });
@@ -163,16 +163,11 @@ impl FixCheck {
     }
 
     /// Sorts the old inputs by how they end now.
-    fn classify(
-        &mut self,
-        replay: &FixReplay<'_>,
-        is_analysed: impl Fn(&Crash, Option<usize>) -> bool,
-    ) {
-        let history = replay.history;
-        let mut order: Vec<usize> = (0..history.inputs.len()).collect();
-        order.retain(|&index| history.inputs[index].role != InputRole::Neighbour);
-        order.sort_by_key(|&index| history.inputs[index].role);
-        for index in order {
+    fn classify(&mut self, replay: &FixReplay<'_>, is_analysed: impl Fn(&Crash, usize) -> bool) {
+        let role = |index: usize| replay.history.inputs[index].role;
+        let mut order: Vec<usize> = (0..replay.outcomes.len()).collect();
+        order.sort_by_key(|&index| role(index));
+        for index in (order.into_iter()).filter(|&index| role(index) != InputRole::Neighbour) {
             let Some(outcome) = &replay.outcomes[index] else {
                 continue;
             };
@@ -181,18 +176,18 @@ impl FixCheck {
                 (self.unfinished).extend((!replay.passes(index)).then_some(index));
                 continue;
             };
-            let list = match history.inputs[index].role.used_to_crash() {
+            let list = match role(index).used_to_crash() {
                 true => &mut self.still_crashing,
                 false => &mut self.regressions,
             };
             if let Some(known) = (list.iter_mut()).find(|known| known.crash.same_failure(crash)) {
                 known.inputs.push(index);
-                known.is_analysed = known.is_analysed || is_analysed(crash, Some(index));
+                known.is_analysed = known.is_analysed || is_analysed(crash, index);
             } else {
                 list.push(Crashing {
                     crash: crash.clone(),
                     inputs: vec![index],
-                    is_analysed: is_analysed(crash, Some(index)),
+                    is_analysed: is_analysed(crash, index),
                 });
             }
         }

@@ -309,14 +309,6 @@ impl LineInfo {
     }
 }
 
-/// Finds the line of `functions` that a stack frame of the same build names.
-pub fn find_line(functions: &[FunctionLines], frame: &SourceLine) -> Option<LineId> {
-    let is_same = |own: &FunctionLines| own.name == frame.function && own.file == frame.file;
-    let function = functions.iter().position(is_same)?;
-    let mut lines = functions[function].lines.iter();
-    Some((function, lines.position(|line| line.number == frame.line)?))
-}
-
 /// Formats a line as `FILE:LINE in FUNCTION`, for a message.
 pub fn describe(place: &SourceLine) -> String {
     let function = crate::program::shorten_name(&place.function);

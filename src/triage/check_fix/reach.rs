@@ -17,6 +17,15 @@ use crate::session::CrashSummary;
 const MANY_LINES: usize = 5;
 const COMMON: usize = 10;
 
+const NOTHING_CHANGED: &str = "none of the code that the analysed input ran has changed, so the \
+    crash may just depend on chance or on the surroundings; check that the repair is in this build";
+const ONLY_RECOMPILED: &str = "the code that crashed may be unchanged, and only compiled in another \
+    way, which can hide a fault; rebuild with the compiler and flags of the build that crashed";
+const ENDS_EARLY: &str = "the analysed input now ends before it reaches the changed code or the \
+    place of the crash; check the arguments and the files that the program needs";
+const NO_TIME: &str = "there was no time to see whether passing inputs still reach the code that \
+    they ran; raise --time";
+
 /// What one of the record's passing inputs does on the new build.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Witness {
@@ -70,8 +79,7 @@ impl Reach<'_> {
     /// Checks that the analysed input, which enters these functions, passes because of a repair.
     pub fn check_repair(&self, record: &CoverageRecord, entered: &[SymbolHash]) -> Option<String> {
         let symbols = self.seen.symbols;
-        let has =
-            |symbols: &[SymbolHash], name: &str| symbols.iter().any(|symbol| symbol.name == name);
+        let has = |list: &[SymbolHash], name: &str| list.iter().any(|symbol| symbol.name == name);
         let modules = self.matching.new.program.modules();
         let is_linked = |name: &str| (modules.iter()).any(|module| module.elf.has_symbol(name));
         let has_code = |name: &str| {
@@ -87,29 +95,14 @@ impl Reach<'_> {
         let changed = record.symbols.iter().filter(|old| !symbols.contains(old));
         let changed: Vec<&str> = changed.map(|symbol| &*symbol.name).collect();
         if changed.is_empty() {
-            return Some(
-                "none of the code that the analysed input ran has changed, so the crash may just \
-                 depend on chance or on the surroundings; check that the repair is in this build"
-                    .to_owned(),
-            );
+            return Some(NOTHING_CHANGED.to_owned());
         }
-        let is_built_differently =
-            self.is_optimised_differently || self.matching.is_built_differently();
-        if is_built_differently
-            && (self.may_source_be_unchanged() || self.is_place_optimised_away())
-        {
-            return Some(
-                "the code that crashed may be unchanged, and only compiled in another way, which \
-                 can hide a fault; rebuild with the compiler and flags of the build that crashed"
-                    .to_owned(),
-            );
+        let is_recompiled = self.is_optimised_differently || self.matching.is_built_differently();
+        if is_recompiled && (self.may_source_be_unchanged() || self.is_place_optimised_away()) {
+            return Some(ONLY_RECOMPILED.to_owned());
         }
         let enters = (changed.iter()).any(|name| has(entered, name) || !has(symbols, name));
-        (!enters || !self.reaches_an_edit()).then(|| {
-            "the analysed input now ends before it reaches the changed code or the place of the \
-             crash; check the arguments and the files that the program needs"
-                .to_owned()
-        })
+        (!enters || !self.reaches_an_edit()).then(|| ENDS_EARLY.to_owned())
     }
 
     /// Returns whether the line of the crash is still in the source, but has lost code or a check.
@@ -156,7 +149,7 @@ impl Reach<'_> {
             let mut is_reached = true;
             for old in ids.filter(|&old| matching.old_line(old).crashing != 0) {
                 let Some(new) = matching.counterpart(old) else {
-                    // It was deleted or edited, so the line before it shows whether the input gets here.
+                    // It was deleted or edited, so the line before shows whether the input is here.
                     if is_reached && matching.successor(function).is_some() {
                         return true;
                     }
@@ -225,11 +218,7 @@ impl Reach<'_> {
                  no new input does; the repair may have switched a feature off",
                 matching.describe_old(id)
             )),
-            None => losses.has_untried.then(|| {
-                "there was no time to see whether passing inputs still reach the code that they \
-                 ran; raise --time"
-                    .to_owned()
-            }),
+            None => losses.has_untried.then(|| NO_TIME.to_owned()),
         }
     }
 
@@ -257,18 +246,15 @@ impl Reach<'_> {
         for id in line_ids(matching.old).filter(|id| matching.old[id.0].is_users()) {
             let line = matching.old_line(id);
             let new = (matching.counterpart(id)).filter(|new| entered.contains(&new.0));
-            let runs = *new
-                .and_then(|new| self.seen.passing.get(&new))
-                .unwrap_or(&0);
+            let runs = new.and_then(|new| self.seen.passing.get(&new).copied());
+            let runs = runs.unwrap_or(0);
             let is_same_code = new.is_some_and(|new| matching.new_line(new).code == line.code);
-            let lost = match is_same_code || runs == 0 {
-                true => line.passing & !runs,
-                false => 0,
-            };
+            let is_comparable = is_same_code || runs == 0;
+            let lost = line.passing & !runs;
             let state = |&index: &u32| witnesses.get(index as usize).copied();
             let any_is = |wanted| (line.witnesses.iter()).any(|index| state(index) == Some(wanted));
             // An input that fails now is reported as that, whatever it no longer reaches.
-            if lost == 0 || any_is(Witness::Fails) {
+            if !is_comparable || lost == 0 || any_is(Witness::Fails) {
                 continue;
             }
             // Inputs that were rejected may now be rejected sooner.
@@ -278,9 +264,8 @@ impl Reach<'_> {
             // Where few inputs ran a line and no result has changed, those inputs had the fault
             // too, and passed by luck. Results that hardly vary are weaker evidence of that.
             let rarity = if self.has_uniform_results { COMMON } else { 2 };
-            if self.seen.changes.are_known_absent()
-                && rarity * (line.runs as usize) < witnesses.len()
-            {
+            let is_rare = rarity * (line.runs as usize) < witnesses.len();
+            if is_rare && self.seen.changes.are_known_absent() {
                 continue;
             }
             match new {
@@ -308,14 +293,11 @@ impl Reach<'_> {
         let is_entered = self.seen.passing.keys().any(|id| id.0 == index);
         let is_reached = from_place.peek().is_none() && is_entered
             || from_place.any(|(line, _)| self.seen.passing.contains_key(&(index, line)));
-        (!is_reached && (self.has_uniform_results || !self.seen.changes.are_known_absent())).then(
-            || {
-                format!(
-                    "no input reaches {} of the old build, and the run has no record of whether \
-                 passing inputs did; name the old program with --before",
-                    describe(frame)
-                )
-            },
-        )
+        let results_agree = !self.has_uniform_results && self.seen.changes.are_known_absent();
+        let place = describe(frame);
+        (!is_reached && !results_agree).then_some(format!(
+            "no input reaches {place} of the old build, and the run has no record of whether \
+             passing inputs did; name the old program with --before"
+        ))
     }
 }

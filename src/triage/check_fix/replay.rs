@@ -111,14 +111,8 @@ pub struct FixReplay<'a> {
 }
 
 impl<'a> FixReplay<'a> {
-    pub fn run(
-        program: &Runner,
-        history: &'a History,
-        deadline: Deadline<'_>,
-    ) -> Result<Self, Error> {
-        let mut batches = Batch::all(program, history, deadline.share(0.15));
-        let deadline = deadline.share(0.75);
-        let mut replay = Self {
+    fn new(history: &'a History) -> Self {
+        Self {
             history,
             batches: Vec::new(),
             outcomes: vec![None; history.inputs.len()],
@@ -130,8 +124,13 @@ impl<'a> FixReplay<'a> {
             passing: CounterUnion::default(),
             times: Vec::new(),
             slow_timeout: Duration::ZERO,
-        };
-        let count = batches.len();
+        }
+    }
+
+    pub fn run(base: &Runner, history: &'a History, deadline: Deadline<'_>) -> Result<Self, Error> {
+        let mut batches = Batch::all(base, history, deadline.share(0.15));
+        let (deadline, count) = (deadline.share(0.75), batches.len());
+        let mut replay = Self::new(history);
         for (number, batch) in batches.iter_mut().enumerate() {
             replay.run_batch(batch, deadline.share(1.0 / (count - number) as f64))?;
         }
@@ -152,6 +151,11 @@ impl<'a> FixReplay<'a> {
 
     pub fn passes(&self, input: usize) -> bool {
         matches!(self.outcomes[input], Some(Outcome::Pass(_)))
+    }
+
+    /// Returns whether an input's run was killed from outside, and so shows nothing.
+    pub fn is_lost(&self, input: usize) -> bool {
+        self.outcomes[input] == Some(Outcome::Lost)
     }
 
     /// Returns the median time of a run.
@@ -180,16 +184,15 @@ impl<'a> FixReplay<'a> {
         crashing.sort_by_key(role);
         // The inputs on which the evidence depends go first, in case time runs out.
         let witnesses = witnesses(history);
-        passing.sort_by_cached_key(|&index| {
-            !witnesses.contains(&*sha256(&history.inputs[index].bytes))
-        });
+        let is_witness = |index: usize| witnesses.contains(&*sha256(&history.inputs[index].bytes));
+        passing.sort_by_cached_key(|&index| !is_witness(index));
 
         let runner = &*runner;
         self.run_probed(runner, &crashing, false, deadline.share(0.7))?;
         self.repeat(runner, &crashing, deadline)?;
         self.run_probed(runner, &passing, false, deadline.share(0.7))?;
         let mut slow = [crashing, passing].concat();
-        slow.retain(|index| self.cut_short.contains(index));
+        slow.retain(|&index| self.cut_short.contains(&index) || self.is_lost(index));
         self.run_probed(runner, &slow, true, deadline)
     }
 
@@ -229,7 +232,8 @@ impl<'a> FixReplay<'a> {
             if is_retry && has_hung.load(Relaxed) {
                 return Ok((Outcome::Timeout, false, Duration::ZERO, None));
             }
-            let limit = match is_retry || given.is_some() || input.role == InputRole::Analysed {
+            let is_analysed = input.role == InputRole::Analysed;
+            let limit = match is_retry || given.is_some() || is_analysed {
                 true => full,
                 false => brief_timeout(slowest.time(), full),
             };
@@ -243,8 +247,7 @@ impl<'a> FixReplay<'a> {
                     self.still_passing.add(executor.counters());
                 }
             }
-            let counters =
-                (input.role == InputRole::Analysed).then(|| executor.counters().to_vec());
+            let counters = is_analysed.then(|| executor.counters().to_vec());
             Ok((outcome, is_cut_short, took, counters))
         };
         let pool = || Pool::new("Replaying", indices, deadline);
@@ -271,8 +274,8 @@ impl<'a> FixReplay<'a> {
         matches!(self.outcomes[index], Some(Outcome::Crash(_)))
     }
 
-    /// Reruns in fresh processes the crashing inputs that now pass, since a crash may depend on chance
-    /// or on where things lie in memory. Those known to be unreliable must have all their repeats.
+    /// Reruns in fresh processes the crashing inputs that now pass, since a crash may depend on
+    /// chance or on the memory layout. Those known to be unreliable must have all their repeats.
     fn repeat(
         &mut self,
         runner: &Runner,
@@ -361,5 +364,22 @@ mod tests {
     fn a_rarer_crash_is_repeated_more_often() {
         // 0.5^10 and 0.95^135 are the first powers below one in a thousand.
         assert_eq!([1.0, 0.1, 0.0].map(repeats), [10, 135, 10_000]);
+    }
+
+    #[test]
+    fn the_lost_run_of_any_old_input_is_missing_evidence() {
+        let mut history = History::default();
+        history.inputs.push(super::super::history::OldInput {
+            path: "other".into(),
+            bytes: Vec::new().into(),
+            role: InputRole::Crashing,
+            analysis: 0,
+            name: None,
+            rate: 1.0,
+        });
+        let mut replay = FixReplay::new(&history);
+        replay.outcomes[0] = Some(Outcome::Lost);
+        let missing = super::super::evidence::missing_runs(&replay);
+        assert!(missing.concat().contains("killed from outside"));
     }
 }

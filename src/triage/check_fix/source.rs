@@ -91,10 +91,9 @@ impl SourceText {
     /// Returns whether a line is in an `#if` branch that was not compiled, and whose condition has
     /// nothing to do with checks. Such a line is as good as deleted.
     pub fn is_excluded(&self, number: u32, has_code: impl Fn(u32) -> bool) -> bool {
-        let lines = || (1..).take(self.0.len()).zip(&self.0);
         // For each open `#if`, its condition and where its current branch starts.
         let mut open: Vec<(&str, u32)> = Vec::new();
-        for (at, line) in lines().filter(|(_, line)| line.starts_with('#')) {
+        for (at, line) in (1..).zip(&self.0).filter(|(_, line)| line.starts_with('#')) {
             if line.starts_with("#if") {
                 open.push((line, at));
             } else if (line.starts_with("#el") || line.starts_with("#endif"))
@@ -102,8 +101,8 @@ impl SourceText {
             {
                 if (start..at).contains(&number) {
                     let upper = condition.to_uppercase();
-                    let is_of_checks = CHECKING_WORDS.iter().any(|word| upper.contains(word));
-                    return !is_of_checks && !(start..at).any(has_code);
+                    let is_about_checks = CHECKING_WORDS.iter().any(|word| upper.contains(word));
+                    return !is_about_checks && !(start..at).any(has_code);
                 }
                 open.extend(line.starts_with("#el").then_some((condition, at)));
             }

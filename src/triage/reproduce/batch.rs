@@ -25,11 +25,7 @@ pub struct CoverageSketch(Box<[u64; SKETCH_WORDS]>);
 impl CoverageSketch {
     fn new(counters: &[u8]) -> Self {
         let mut words = Box::new([0; SKETCH_WORDS]);
-        for (edge, _) in counters
-            .iter()
-            .enumerate()
-            .filter(|&(_, &count)| count != 0)
-        {
+        for edge in (0..counters.len()).filter(|&edge| counters[edge] != 0) {
             words[edge / 64 % SKETCH_WORDS] |= 1 << (edge % 64);
         }
         Self(words)
@@ -38,7 +34,7 @@ impl CoverageSketch {
     /// Counts the bits in which two sketches differ.
     pub fn distance(&self, other: &Self) -> u32 {
         let words = self.0.iter().zip(other.0.iter());
-        words.map(|(a, b)| (a ^ b).count_ones()).sum()
+        words.map(|(own, others)| (own ^ others).count_ones()).sum()
     }
 }
 
@@ -110,12 +106,9 @@ pub fn run_longer(
     let usual = bounded(affordable_timeout(runner, batch, deadline.share(0.5)).min(generous));
     let (started, starting) = (AtomicUsize::new(0), deadline.share(0.8));
     run(runner, findings, batch, starting, |executor, slowest| {
-        executor.set_timeout(
-            match started.fetch_add(1, Relaxed) < runner.options().jobs {
-                true => generous,
-                false => usual.max(3 * slowest),
-            },
-        );
+        let is_early = started.fetch_add(1, Relaxed) < runner.options().jobs;
+        let later = usual.max(3 * slowest);
+        executor.set_timeout(if is_early { generous } else { later });
         executor.set_deadline(deadline.end(USUAL_TIMEOUT));
     })
 }
@@ -172,8 +165,6 @@ fn run(
         // A snapshot gave a wrong result, so this time the fork server makes the runs.
         runs.extend(run_all()?);
     }
-    let runs = runs.into_iter();
-    Ok(runs
-        .filter_map(|(&index, run)| Some((index, run?)))
-        .collect())
+    let made = |(&index, run): (&usize, Option<FindingRun>)| Some((index, run?));
+    Ok(runs.into_iter().filter_map(made).collect())
 }

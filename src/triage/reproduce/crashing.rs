@@ -1,5 +1,4 @@
-//! Checks the crashes of findings against runs without probes, and finds a configuration in which
-//! the two agree.
+//! Checks crashes against runs without probes, and finds a configuration in which the two agree.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -108,8 +107,8 @@ impl Reproduction {
         (self.runner_of(index)).adapted_to(&self.read(index).unwrap_or_default())
     }
 
-    /// Adds the `runner` that was adapted to the finding `index`, and keeps the crashes that `batch`
-    /// has under it. Returns its configuration.
+    /// Adds the `runner` that was adapted to the finding `index`, and keeps the crashes that
+    /// `batch` has under it. Returns its configuration.
     pub(super) fn confirm(
         &mut self,
         index: usize,

@@ -18,7 +18,7 @@ use super::findings::{Finding, FindingKind, Findings};
 use super::group_by;
 use crate::base::pool::{Deadline, Pool};
 use crate::engine::exec::{Command, Error, FileUsage, RunRequirements, Runner};
-use crate::failure::Outcome;
+use crate::failure::Outcome::{Lost, Timeout};
 pub use batch::FindingRun;
 
 /// The limit on the suffixes of the first runs, since each costs a start of the program. A finding
@@ -83,11 +83,8 @@ impl Reproduction {
         let needs = |(config, runs): (usize, Vec<&FindingRun>)| {
             Some(self.runners[config].requirements(runs.iter().map(|run| run.took).max()?))
         };
-        let by_config = group_by(runs, |run| run.config);
-        by_config
-            .into_iter()
-            .filter_map(needs)
-            .reduce(RunRequirements::merge)
+        let by_config = group_by(runs, |run| run.config).into_iter();
+        by_config.filter_map(needs).reduce(RunRequirements::merge)
     }
 
     /// Makes any later run time out at `end`.
@@ -95,10 +92,10 @@ impl Reproduction {
         (self.runners.iter_mut()).for_each(|runner| runner.set_deadline(end));
     }
 
-    /// Runs each finding under its own suffix, and then gives those that timed out more time.
+    /// Runs each finding under its own suffix, and then retries those that timed out or were lost.
     fn run_first(&mut self, deadline: Deadline<'_>) -> Result<(), Error> {
         use FindingKind::{Crash, Hang, Unlabelled};
-        let mut named = Vec::from_iter(self.by_own_name(0..self.runs.len()));
+        let mut named = Vec::from_iter(self.by_own_name((0..self.runs.len()).collect()));
         named.sort_by_key(|(_, batch)| Reverse(batch.len()));
         let mut configs = vec![0; self.runs.len()];
         for (name, batch) in named.into_iter().take(MAX_FIRST_SUFFIXES) {
@@ -112,12 +109,10 @@ impl Reproduction {
                 self.run_batch(config, &batch, deadline, |_, _| true)?;
             }
         }
-        let slow = self.select(|kind, run| kind == Crash && run.outcome == Outcome::Timeout);
+        let slow = self.select(|kind, run| kind == Crash && matches!(run.outcome, Timeout | Lost));
         for (config, batch) in group_by(slow, |&index| self.config(index)) {
-            let findings = &self.findings.inputs;
-            for (index, run) in
-                batch::run_longer(&self.runners[config], findings, &batch, deadline)?
-            {
+            let (runner, findings) = (&self.runners[config], &self.findings.inputs);
+            for (index, run) in batch::run_longer(runner, findings, &batch, deadline)? {
                 self.runs[index] = Some(FindingRun { config, ..run });
             }
         }
@@ -155,10 +150,7 @@ impl Reproduction {
     }
 
     /// Sorts findings by the file name that their own suffixes call for.
-    fn by_own_name(
-        &self,
-        indices: impl IntoIterator<Item = usize>,
-    ) -> BTreeMap<Option<OsString>, Vec<usize>> {
+    fn by_own_name(&self, indices: Vec<usize>) -> BTreeMap<Option<OsString>, Vec<usize>> {
         let runner = self.default_runner();
         group_by(indices, |&index| match runner.name_may_vary() {
             true => self.findings.inputs[index].input_name(),
@@ -186,7 +178,7 @@ impl Reproduction {
         Vec::from_iter((results.into_iter()).filter_map(|(item, result)| Some((item, result?))))
     }
 
-    /// Runs a finding without probes, to learn its outcome and the files and libraries that it uses.
+    /// Runs a finding without probes, to learn its outcome and the files and libraries it uses.
     fn file_usage(&self, index: usize) -> Option<FileUsage> {
         self.runner_of(index).file_usage(&self.read(index)?).ok()
     }

@@ -8,7 +8,7 @@ use super::{FindingRun, Reproduction, batch};
 use crate::base::pool::{Deadline, Pool};
 use crate::engine::exec::Error;
 use crate::failure::Outcome;
-use crate::triage::findings::FindingKind;
+use crate::triage::findings::FindingKind::Crash;
 use crate::triage::group_by;
 
 /// How often a finding must pass before it is said not to crash. `explain` tries as often.
@@ -65,13 +65,11 @@ impl Reproduction {
         let passing = self.select(|_, run| run.passed());
         for (config, batch) in group_by(passing, |&index| self.config(index)) {
             let (runner, findings) = (&self.runners[config], &self.findings.inputs);
-            let mut crashed = BTreeSet::new();
-            for other in
-                std::iter::once(runner.with_strictest_detection()).chain(runner.sharing_no_files())
-            {
-                let mut runs = batch::run_briefly(&other, findings, &batch, deadline.share(0.4))?;
-                runs.retain(|_, run| run.crashed());
-                crashed.extend(runs.into_keys());
+            let mut crashed: BTreeSet<usize> = BTreeSet::new();
+            let strictest = std::iter::once(runner.with_strictest_detection());
+            for other in strictest.chain(runner.sharing_no_files()) {
+                let runs = batch::run_briefly(&other, findings, &batch, deadline.share(0.4))?;
+                crashed.extend(runs.keys().copied().filter(|index| runs[index].crashed()));
             }
             for &index in &crashed {
                 self.try_to_confirm(index, crashed.iter().copied(), deadline)?;
@@ -86,7 +84,7 @@ impl Reproduction {
         let deadline = deadline.with_time(deadline.left().or(Some(UNLIMITED_TRIES_TIME)));
         let trying = deadline.share(0.7);
         let extra = deadline.with_time(Some(EXTRA_TRIES_TIME));
-        let mut passing = self.select(|kind, run| kind == FindingKind::Crash && run.passed());
+        let mut passing = self.select(|kind, run| kind == Crash && run.passed());
         let (mut crashed, mut tries) = (Vec::new(), 0);
         while !passing.is_empty() && (tries < MIN_TRIES || tries < MAX_TRIES && !extra.has_passed())
         {
@@ -147,7 +145,7 @@ impl Reproduction {
     }
 
     pub(super) fn find_leaks(&mut self, deadline: Deadline<'_>) {
-        let passing = self.select(|kind, run| kind == FindingKind::Crash && run.passed());
+        let passing = self.select(|kind, run| kind == Crash && run.passed());
         let leaks = |&index: &usize| Some(self.runner_of(index).leaks(&self.read(index)?));
         for (&index, leaks) in self.in_parallel("Looking for leaks", &passing, deadline, leaks) {
             self.update(&[index], |run| run.leaks = leaks);
@@ -157,8 +155,7 @@ impl Reproduction {
     /// Skips the passing findings that are denied something, since their crash may lie beyond it.
     /// One finding is checked for all with the same coverage.
     pub(super) fn skip_denied(&mut self, deadline: Deadline<'_>) {
-        let passing =
-            self.select(|kind, run| kind == FindingKind::Crash && run.passed() && !run.leaks);
+        let passing = self.select(|kind, run| kind == Crash && run.passed() && !run.leaks);
         let key = |&index: &usize| (self.runs[index].as_ref()).map(|run| (run.config, &run.sketch));
         let batches = Vec::from_iter(group_by(passing, key).into_values());
         let denials = |batch: &Vec<usize>| self.denials(batch[0]);

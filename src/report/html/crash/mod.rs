@@ -81,8 +81,8 @@ fn methods(explanation: &Explanation) -> Markup {
 
 fn figures(explanation: &Explanation) -> Markup {
     let stats = &explanation.stats;
-    let mut figures =
-        Vec::from_iter((stats.executions > 0).then(|| counted(stats.executions, "run")));
+    let runs = (stats.executions > 0).then(|| counted(stats.executions, "run"));
+    let mut figures = Vec::from_iter(runs);
     figures.extend([
         counted(stats.crashing, "crashing input"),
         counted(stats.passing, "passing input"),
