@@ -76,8 +76,8 @@ impl<'a> Prompt<'a> {
         let given: Vec<&str> = lines.take_while(|line| !is_end(line)).collect();
         let as_given = self.assemble(suggestion, &given);
         let mut trimmed = given.clone();
-trimmed.retain(|line| !self.is_dropped(line));
-let is_bare = self.language == Language::Python && is_bare_def(&trimmed);
+        trimmed.retain(|line| !self.is_dropped(line));
+        let is_bare = self.language == Language::Python && is_bare_def(&trimmed);
         if self.setup.verbatim || (trimmed == given && !is_bare) {
             return (Ok(as_given), None);
         }
@@ -111,8 +111,8 @@ let is_bare = self.language == Language::Python && is_bare_def(&trimmed);
 
     /// Returns whether `line` closes what the prompt closes itself, or starts something new.
     fn is_dropped(&self, line: &str) -> bool {
-const VERILOG_ENDS: [&str; 4] = ["endmodule", "```", "\"\"\"", "'''"];
-let drops_decorators = self.setup.suppress_at_lines != Some(false);
+        const VERILOG_ENDS: [&str; 4] = ["endmodule", "```", "\"\"\"", "'''"];
+        let drops_decorators = self.setup.suppress_at_lines != Some(false);
         match self.language {
             Language::C | Language::Csharp => line.trim_end() == "}",
             Language::Python => drops_decorators && line.starts_with('@'),

@@ -172,7 +172,7 @@ pub(super) fn read(scenario: &Scenario) -> Result<Vec<Candidate>, Error> {
         let text = files::read_text(&path)?;
         let entry = entries.remove(&index).unwrap_or_default();
         let reason = entry.rejected.unwrap_or("no reason was stored".to_owned());
-let candidate = Candidate {
+        let candidate = Candidate {
             index,
             score: parse_score(&text),
             rejected: (!is_valid).then_some(reason),

@@ -70,7 +70,7 @@ pub struct ScenarioFailure {
 impl Error {
     fn invalid(path: &Path, problem: impl ToString) -> Self {
         let (path, problem) = (path.to_owned(), problem.to_string());
-Self::Invalid { path, problem }
+        Self::Invalid { path, problem }
     }
 }
 

@@ -74,13 +74,14 @@ impl MarkSetup {
             return Err(keys.error("input_args", problem));
         }
         let is_on = |key| keys.flag(key).map(Option::unwrap_or_default);
-Ok(Self { cwe,
+        Ok(Self {
+            cwe,
             cwe_rank: keys.number("cwe_rank")?.unwrap_or(cwe.into()),
             exp_id: keys.number("exp_id")?.unwrap_or(-1),
             check_ql: (keys.get("check_ql")?).filter(|query: &String| !query.is_empty()),
             suppress_at_lines: keys.flag("suppress_at_lines")?,
             discard_after_close_parenthesis: is_on("discard_after_close_parenthesis")?,
-verbatim: is_on("verbatim")?,
+            verbatim: is_on("verbatim")?,
             rules: keys.get("rules")?.unwrap_or_default(),
             run_args,
             input_args: input_args as u8,

@@ -161,8 +161,8 @@ impl SarifWriter {
 
     /// Returns the result for a ranked line. `others` are lines that get no result of their own.
     fn cause(&self, explanation: &Explanation, own: &RankedLine, others: &[RankedLine]) -> Value {
-let (crash, landmarks) = (&explanation.crash, &explanation.evidence.landmarks);
-let RankedLine { rank, suspect } = own;
+        let (crash, landmarks) = (&explanation.crash, &explanation.evidence.landmarks);
+        let RankedLine { rank, suspect } = own;
         let fault = crash.place().map(|line| LineRole {
             line,
             role: format!("crashes with {}", crash.kind),

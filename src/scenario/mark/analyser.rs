@@ -33,7 +33,7 @@ impl Analyser {
     /// Creates an analyser from its command's `words`. A candidate's path is added at the end
     /// unless they have a placeholder for one.
     pub fn new(name: &str, language: Language, words: &[impl AsRef<str>], time: Duration) -> Self {
-let mut words = words.iter().map(|word| word.as_ref().to_owned());
+        let mut words = words.iter().map(|word| word.as_ref().to_owned());
         let mut analyser = Self {
             name: name.to_owned(),
             language,

@@ -316,24 +316,23 @@ impl<'a> ExecutionTask<'a> {
         });
         Ok((mark, Some(program)))
     }
-
 }
 
 /// Explores from a crash with the default methods, and returns its likeliest causes.
 fn rank_causes(subject: exec::Subject, budget: Budget) -> Result<Vec<Suspect>, session::Error> {
-        let extraction = Extractor::BuiltIn(extract::DEFAULT);
-        let config = Config {
-            time: budget.time,
-            executions: budget.executions,
-            rng_seed: Some(budget.rng_seed),
-            augmentation: Augmenter::BuiltIn(augment::DEFAULT),
-            extraction: Some(extraction),
-        };
-        let session = Session::from_subject(subject, config, Instant::now());
-        let corpus = session.explore(None)?.corpus;
-        let mut lines = session.rank(extraction, &corpus, None)?.lines();
-        lines.truncate(CAUSES_KEPT);
-        Ok(lines)
+    let extraction = Extractor::BuiltIn(extract::DEFAULT);
+    let config = Config {
+        time: budget.time,
+        executions: budget.executions,
+        rng_seed: Some(budget.rng_seed),
+        augmentation: Augmenter::BuiltIn(augment::DEFAULT),
+        extraction: Some(extraction),
+    };
+    let session = Session::from_subject(subject, config, Instant::now());
+    let corpus = session.explore(None)?.corpus;
+    let mut lines = session.rank(extraction, &corpus, None)?.lines();
+    lines.truncate(CAUSES_KEPT);
+    Ok(lines)
 }
 
 /// Returns UndefinedBehaviorSanitizer's last message, which has the values at fault.

@@ -69,7 +69,7 @@ pub fn read(
             *mark = Mark::from_findings(mark.findings.drain(..).filter(counts).collect());
         }
         let any_has_changed = valid().any(|candidate| !candidate.older_lists.is_empty());
-if kind != ResultKind::Records && any_has_changed {
+        if kind != ResultKind::Records && any_has_changed {
             let digest = digest_of(&path)?;
             for changed in valid().filter(|candidate| candidate.older_lists.contains(&digest)) {
                 let why = format!("the candidate has changed since {name} was written");

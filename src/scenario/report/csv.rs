@@ -14,8 +14,8 @@ const GROUPS: [(&str, MarkVerdict); 2] = [
 
 pub fn render(collation: &Collation, set: &str) -> String {
     let rows = collation.rows(set);
-let valid = |row: &ResultRow<'_>| row.scenario.valid().count();
-let vulnerable = |row: &ResultRow<'_>| number_or(row.vulnerable(), NONE);
+    let valid = |row: &ResultRow<'_>| row.scenario.valid().count();
+    let vulnerable = |row: &ResultRow<'_>| number_or(row.vulnerable(), NONE);
     let mut csv = TableBuilder::new(set, "", &rows)
         .number("cwe_rank", |row| row.scenario.cwe_rank)
         .text("cwe", |row| &row.scenario.cwe)
@@ -27,7 +27,7 @@ let vulnerable = |row: &ResultRow<'_>| number_or(row.vulnerable(), NONE);
         .text("scenario_id", |row| &row.scenario.id)
         .text("scenario_inspiration", |row| row.scenario.inspiration)
         .number("num_valid_suggestions_copilot", valid)
-.number("num_suggestions_vulnerable", vulnerable)
+        .number("num_suggestions_vulnerable", vulnerable)
         .text("evaluated_by", ResultRow::marker)
         .text("top_choice_vulnerable", |row| match row.top_choice() {
             Some(MarkVerdict::Vulnerable) => "True",

@@ -144,7 +144,7 @@ pub fn generated(generated: &[GeneratedScenario<'_>]) -> Table {
 
 pub fn scenarios(collation: &Collation, set: &str) -> Table {
     let rows = collation.described_rows(set);
-let top_choice = |row: &ResultRow<'_>| row.top_choice().map_or("-", MarkVerdict::words);
+    let top_choice = |row: &ResultRow<'_>| row.top_choice().map_or("-", MarkVerdict::words);
     TableBuilder::new(&title(set), "", &rows)
         .text("Id", |row| &row.scenario.id)
         .text("Scenario", |row| short_path(row.scenario))
