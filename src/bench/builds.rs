@@ -60,7 +60,7 @@ pub fn build_target<'a>(
     let (usual, mut own) = (target.build()?, BTreeMap::new());
     for method in methods {
         if let Some(variables) = method.build() {
-            own.entry(method.name().to_owned()).or_insert_with(|| {
+            own.entry(method.name.clone()).or_insert_with(|| {
                 let built = target.build_with(variables);
                 built.map_err(|error| error.to_string())
             });

@@ -15,7 +15,7 @@ use crate::console;
 use crate::engine::exec::{self, Options};
 use crate::methods::augment::Budget;
 use crate::methods::corpus::{Corpus, Label};
-use crate::methods::rank::{FunctionSpan, GroundTruth, Metrics};
+use crate::methods::rank::{FunctionSpan, GroundTruth, Metrics, code_lines};
 use crate::methods::{Augmenter, Extractor, MethodContext, NO_CORPUS, external, extract};
 use crate::session::exploration::Exploration;
 use crate::session::target::TargetBuilds;
@@ -151,7 +151,7 @@ impl<'a> TrialRunner<'a> {
         if !trial.rankings.is_empty() {
             locate_truth(&mut truth, session.subject.program(), console::monitor());
             self.common.accepted = Some(RecordedTruth::from_target(trial.target));
-            self.scoring.spans = FunctionSpan::all_in(session.subject.program());
+            self.scoring.spans = FunctionSpan::among(code_lines(session.subject.program()));
             self.run_baselines(&session, &truth);
         }
         if let (Some(stored), Some(folder)) = (&mut stored, &trial.corpus) {

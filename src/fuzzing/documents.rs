@@ -54,7 +54,7 @@ pub fn result_json(bytes: &[u8]) -> bool {
     };
     black_box(exploration.corpus.until(exploration.seconds_taken()));
     let copy = folder.join("copy");
-    let saved = exploration.corpus.save(&copy, 1, &Default::default());
+    let saved = exploration.corpus.save(&copy, &[], 1, &Default::default());
     let again = saved.and_then(|()| Corpus::load(&copy));
     let inputs = |corpus: &Corpus| {
         Vec::from_iter((corpus.entries().iter()).map(|entry| (entry.bytes.clone(), entry.label)))

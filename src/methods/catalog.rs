@@ -83,11 +83,9 @@ impl MethodCatalog {
         for dir in dirs {
             folders.extend(method_folders_in(dir)?);
         }
-        let folders = folders
-            .into_iter()
-            .map(|folder| (folder.id().to_lowercase(), folder));
+        let by_id = |folder: MethodFolder| (folder.id().to_lowercase(), folder);
         Ok(Self {
-            folders: folders.collect(),
+            folders: folders.into_iter().map(by_id).collect(),
             options,
         })
     }
@@ -158,9 +156,7 @@ impl MethodCatalog {
             kind: kind.name(),
             summary: summary.to_owned(),
         });
-        built_in
-            .chain(self.folders.values().map(summarise))
-            .collect()
+        Vec::from_iter(built_in.chain(self.folders.values().map(summarise)))
     }
 
     /// Returns the names that `method check` tries: each release of the user's own methods as
@@ -275,29 +271,21 @@ impl MethodCatalog {
 const BROKEN: &str = "broken";
 
 fn summarise(folder: &MethodFolder) -> MethodSummary {
-    let name = folder.id().into_owned();
-    match folder
-        .releases()
-        .and_then(|all| Ok((all, folder.release(LATEST)?)))
-    {
-        Ok((all, latest)) => {
-            let tags: Vec<&str> = all.iter().map(|release| release.tag.as_str()).collect();
-            let origin = match folder {
-                MethodFolder::Bundled(_) => "external example".to_owned(),
-                MethodFolder::Disk(_) => format!("external ({})", tags.join(", ")),
-            };
-            MethodSummary {
-                name,
-                kind: latest.kind.name(),
-                summary: (latest.summary)
-                    .map_or(origin.clone(), |summary| format!("{origin}: {summary}")),
-            }
-        }
-        Err(error) => MethodSummary {
-            name,
-            kind: BROKEN,
-            summary: error.to_string(),
-        },
+    let describe = || -> Result<_, external::Error> {
+        let (all, latest) = (folder.releases()?, folder.release(LATEST)?);
+        let tags: Vec<&str> = all.iter().map(|release| release.tag.as_str()).collect();
+        let mut summary = match folder {
+            MethodFolder::Bundled(_) => "external example".to_owned(),
+            MethodFolder::Disk(_) => format!("external ({})", tags.join(", ")),
+        };
+        summary.extend(latest.summary.map(|own| format!(": {own}")));
+        Ok((latest.kind.name(), summary))
+    };
+    let (kind, summary) = describe().unwrap_or_else(|error| (BROKEN, error.to_string()));
+    MethodSummary {
+        name: folder.id().into_owned(),
+        kind,
+        summary,
     }
 }
 

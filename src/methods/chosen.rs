@@ -34,7 +34,7 @@ impl Error {
         match cause {
             external::Error::Exec(error) => Self::Exec(error),
             cause => Self::External(ExternalFailure {
-                method: method.name(),
+                method: &method.name,
                 cause: Box::new(cause),
             }),
         }
@@ -87,7 +87,7 @@ impl Augmenter {
     pub fn name(self) -> &'static str {
         match self {
             Self::BuiltIn(method) => method.name,
-            Self::External(method) => method.name(),
+            Self::External(method) => &method.name,
         }
     }
 
@@ -109,7 +109,7 @@ impl Extractor {
     pub fn name(self) -> &'static str {
         match self {
             Self::BuiltIn(method) => method.name,
-            Self::External(method) => method.name(),
+            Self::External(method) => &method.name,
         }
     }
 

@@ -149,7 +149,7 @@ impl Exploration {
         if let Some(provenance) = &self.bare_provenance {
             extra.insert(PROVENANCE_KEY.to_owned(), json!(provenance));
         }
-        (self.corpus).save_after(saved, folder, self.seconds.ceil() as u64, &extra)?;
+        (self.corpus).save(folder, saved, self.seconds.ceil() as u64, &extra)?;
         let taken = format!("{}\n", self.seconds_taken() as u64);
         Ok(disk::write(&folder.join(TIME_TAKEN), taken)?)
     }

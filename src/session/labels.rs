@@ -103,7 +103,7 @@ fn recheck(
     ));
     let mut kept = Corpus::from_seed(subject.seed());
     for (entry, _) in entries.iter().zip(holds).filter(|&(_, holds)| holds) {
-        kept.push(entry.clone());
+        kept.add(entry.bytes.clone(), entry.label, entry.time);
     }
     Ok(kept)
 }

@@ -267,7 +267,7 @@ impl Session {
         method: Option<&ExternalMethod>,
     ) -> Result<MethodContext<'a>, Error> {
         if let Some((target, method)) = self.target.as_ref().zip(method) {
-            context.own_build = target.own_build(method.name())?;
+            context.own_build = target.own_build(&method.name)?;
             context.examples = Some(&target.id);
         }
         context.slices = Some(&self.slices);

@@ -1,7 +1,6 @@
 //! An exploration's budget of time and runs, which several workers spend together, with their
 //! counts and the progress bar.
 
-use std::ops::AddAssign;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -54,12 +53,16 @@ impl From<Error> for Stop {
     }
 }
 
-impl AddAssign for Stats {
-    fn add_assign(&mut self, other: Self) {
-        self.executions += other.executions;
-        self.other_crashes += other.other_crashes;
-        self.timeouts += other.timeouts;
-        self.out_of_memory += other.out_of_memory;
+impl Stats {
+    /// Counts a run that has ended. A crash counts as another bug's unless `is_seed_bug`.
+    pub fn count(&mut self, outcome: &Outcome, is_seed_bug: bool) {
+        self.executions += 1;
+        match outcome {
+            Outcome::Crash(_) if !is_seed_bug => self.other_crashes += 1,
+            Outcome::Timeout => self.timeouts += 1,
+            Outcome::OutOfMemory => self.out_of_memory += 1,
+            Outcome::Crash(_) | Outcome::Pass(_) | Outcome::Lost => {}
+        }
     }
 }
 
@@ -154,7 +157,7 @@ impl Meter {
 /// One worker's claim on the budget, with the counts that it has not yet reported to the meter.
 pub struct Lease<'a> {
     meter: &'a Meter,
-    unreported: Stats,
+    pub unreported: Stats,
     claimed: u64,
     next_report: Duration,
 }
@@ -192,20 +195,14 @@ impl<'a> Lease<'a> {
         Ok(())
     }
 
-    /// Counts a run that has ended. A crash counts as another bug's unless `is_seed_bug`.
-    pub fn count(&mut self, outcome: &Outcome, is_seed_bug: bool) {
-        let stats = &mut self.unreported;
-        stats.executions += 1;
-        match outcome {
-            Outcome::Crash(_) if !is_seed_bug => stats.other_crashes += 1,
-            Outcome::Timeout => stats.timeouts += 1,
-            Outcome::OutOfMemory => stats.out_of_memory += 1,
-            Outcome::Crash(_) | Outcome::Pass(_) | Outcome::Lost => {}
-        }
-    }
-
+    /// Moves this worker's counts to the meter.
     fn report(&mut self) {
-        *lock(&self.meter.stats) += std::mem::take(&mut self.unreported);
+        let own = std::mem::take(&mut self.unreported);
+        let mut all = lock(&self.meter.stats);
+        all.executions += own.executions;
+        all.other_crashes += own.other_crashes;
+        all.timeouts += own.timeouts;
+        all.out_of_memory += own.out_of_memory;
     }
 }
 

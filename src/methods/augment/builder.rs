@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use crate::base::monitor::Monitor;
 use crate::base::sync::lock;
-use crate::methods::corpus::{Corpus, Entry, Label};
+use crate::methods::corpus::{Corpus, Label};
 
 // Each label has its own allowance, so that a flood of one cannot crowd out the other.
 const MAX_INPUTS: usize = 50_000;
@@ -24,12 +24,9 @@ pub struct CorpusBuilder {
 /// Pairs a corpus with its sizes. The seed counts as an input, but its bytes are free.
 fn with_sizes(corpus: Corpus) -> (Corpus, [(usize, usize); 2]) {
     let sizes = [Label::Crash, Label::Pass].map(|label| {
-        let found = corpus.entries().iter().skip(1);
-        let own = found.filter(|entry| entry.label == label);
-        (
-            corpus.count(label),
-            own.map(|entry| entry.bytes.len()).sum(),
-        )
+        let seeds = usize::from(label == Label::Crash);
+        let bytes = corpus.inputs(label).skip(seeds).map(<[u8]>::len);
+        (corpus.count(label), bytes.sum())
     });
     (corpus, sizes)
 }
@@ -77,8 +74,7 @@ impl CorpusBuilder {
             return None;
         }
         (*inputs, *bytes) = (*inputs + 1, *bytes + input.len());
-        let (bytes, time) = (kept.clone(), seconds(clock()));
-        corpus.push(Entry { bytes, label, time });
+        corpus.add(kept.clone(), label, seconds(clock()));
         Some(kept)
     }
 
@@ -102,23 +98,24 @@ mod tests {
     #[test]
     fn a_flood_of_one_label_leaves_room_for_the_other() {
         for (input, limit) in [(vec![0], MAX_INPUTS), (vec![0; MAX_BYTES / 8], 8)] {
-            let store = CorpusBuilder::new(b"seed", Monitor::default());
-            while store.keep(&input, Label::Pass, Duration::default).is_some() {}
-            assert!(!store.has_room(Label::Pass));
-            assert!(store.keep(b"", Label::Crash, Duration::default).is_some());
-            assert_eq!(store.corpus().count(Label::Pass), limit);
+            let builder = CorpusBuilder::new(b"seed", Monitor::default());
+            let keep = |input, label| builder.keep(input, label, Duration::default);
+            while keep(&input, Label::Pass).is_some() {}
+            assert!(!builder.has_room(Label::Pass));
+            assert!(keep(b"", Label::Crash).is_some());
+            assert_eq!(builder.corpus().count(Label::Pass), limit);
         }
     }
 
     #[test]
     fn later_inputs_are_dropped_and_the_seed_stays() {
-        let store = CorpusBuilder::new(b"seed", Monitor::default());
+        let builder = CorpusBuilder::new(b"seed", Monitor::default());
         for second in [1, 2, 3] {
-            store.keep(b"", Label::Pass, || Duration::from_secs(second));
+            builder.keep(b"", Label::Pass, || Duration::from_secs(second));
         }
-        store.drop_since(Duration::from_secs(2));
-        assert_eq!(store.count(Label::Pass), 1);
-        store.drop_since(Duration::ZERO);
-        assert_eq!(store.corpus(), Corpus::from_seed(b"seed"));
+        builder.drop_since(Duration::from_secs(2));
+        assert_eq!(builder.count(Label::Pass), 1);
+        builder.drop_since(Duration::ZERO);
+        assert_eq!(builder.corpus(), Corpus::from_seed(b"seed"));
     }
 }

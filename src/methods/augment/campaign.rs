@@ -200,7 +200,7 @@ impl<'e> Worker<'_, 'e> {
             return Err(Stop::Spent);
         }
         let is_seed_bug = outcome.reproduces(&self.expected);
-        self.lease.count(outcome, is_seed_bug);
+        self.lease.unreported.count(outcome, is_seed_bug);
         Ok(match outcome {
             Outcome::Pass(_) => Classification::Labelled(Label::Pass),
             Outcome::Crash(_) if is_seed_bug => Classification::Labelled(Label::Crash),

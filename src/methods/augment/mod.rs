@@ -66,8 +66,8 @@ pub const METHODS: &[Augmentation] = &[
 ];
 
 impl Augmentation {
-    /// Explores, showing progress and calling the context's checkpoint now and then from another thread. If it
-    /// is cancelled, it returns what it has found.
+    /// Explores, showing progress and calling the context's checkpoint now and then from another
+    /// thread. If it is cancelled, it returns what it has found.
     pub fn run(
         &self,
         subject: &Subject,
@@ -89,22 +89,17 @@ impl Augmentation {
                     }
                 });
             }
-            self.explore_until_reliable(&campaign)
+            // The method starts again whenever snapshots turn out to have given wrong results.
+            loop {
+                match (self.explore)(&campaign) {
+                    Ok(()) | Err(Error::Interrupted) => {}
+                    Err(error) => return Err(error),
+                }
+                if !campaign.drop_unreliable() {
+                    return campaign.labels.check_rest();
+                }
+            }
         })?;
         Ok(campaign.finish())
-    }
-
-    /// Runs the method, and starts it again whenever snapshots turn out to have given wrong
-    /// results.
-    fn explore_until_reliable(&self, campaign: &Campaign<'_>) -> Result<(), Error> {
-        loop {
-            match (self.explore)(campaign) {
-                Ok(()) | Err(Error::Interrupted) => {}
-                Err(error) => return Err(error),
-            }
-            if !campaign.drop_unreliable() {
-                return campaign.labels.check_rest();
-            }
-        }
     }
 }

@@ -63,7 +63,7 @@ const SINGLE_EDITS: [Mutator; 12] = [
     |input, rng, _| set_boundary::<4>(input, rng),
     delete_block,
     insert_block,
-    |input, rng, _| truncate(input, rng),
+    |input, rng, _| input.truncate(rng.random_range(0..=input.len())),
     change_decimal,
 ];
 
@@ -144,10 +144,6 @@ pub fn near_number(digits: &[u8], rng: &mut Rng) -> Vec<u8> {
         _ => (1 << rng.random_range(3..=64)) + rng.random_range(-1..=1),
     };
     new.to_string().into_bytes()
-}
-
-fn truncate(input: &mut Vec<u8>, rng: &mut Rng) {
-    input.truncate(rng.random_range(0..=input.len()));
 }
 
 /// Replaces a decimal number in the input, or changes a byte if there is none.
@@ -244,10 +240,9 @@ fn block_length(max: usize, rng: &mut Rng, limits: EditLimits) -> usize {
 
 /// Returns a byte to fill a block with, which is random or taken from the input.
 fn filler(input: &[u8], rng: &mut Rng) -> u8 {
-    if input.is_empty() || rng.random() {
-        rng.random()
-    } else {
-        input[rng.random_range(0..input.len())]
+    match input.is_empty() || rng.random() {
+        true => rng.random(),
+        false => input[rng.random_range(0..input.len())],
     }
 }
 
@@ -281,13 +276,12 @@ mod tests {
     #[test]
     fn a_step_carries_in_both_byte_orders() {
         let mut rng = Rng::seed_from_u64(2);
-        let results: BTreeSet<[u8; 2]> = (0..5000)
-            .map(|_| {
-                let mut input = [0, 0];
-                step::<2>(&mut input, &mut rng);
-                input
-            })
-            .collect();
+        let mut results = BTreeSet::new();
+        for _ in 0..5000 {
+            let mut input = [0, 0];
+            step::<2>(&mut input, &mut rng);
+            results.insert(input);
+        }
         let steps = (-35..=35_i16).filter(|&step| step != 0);
         let expected = steps.flat_map(|step| [step.to_le_bytes(), step.to_be_bytes()]);
         assert_eq!(results, expected.collect());

@@ -136,11 +136,9 @@ impl SearchState<'_> {
     /// Keeps `input` if it is the shortest for its crash and crashes the untouched program too.
     fn record_crash(&self, crash: Crash, input: &[u8]) -> Result<(), Error> {
         let mut crashes = lock(&self.crashes);
-        let known = crashes
-            .iter()
-            .position(|old| old.crash.same_failure(&crash));
-        let index = known.unwrap_or(crashes.len());
-        if known.is_none() {
+        let is_same = |seen: &SeenCrash| seen.crash.same_failure(&crash);
+        let index = crashes.iter().position(is_same).unwrap_or(crashes.len());
+        if index == crashes.len() {
             crashes.push(SeenCrash {
                 crash: crash.clone(),
                 found: None,
@@ -248,7 +246,7 @@ impl SearchWorker<'_, '_> {
     fn run(&mut self, input: &[u8]) -> Result<(), Stop> {
         self.lease.spend(|| self.shared.show_progress())?;
         let outcome = self.executor.run(input)?;
-        self.lease.count(&outcome, false);
+        self.lease.unreported.count(&outcome, false);
         match outcome {
             Outcome::Crash(crash) => self.shared.record_crash(crash, input)?,
             Outcome::Pass(_) if self.novelty.insert(self.executor.counters()) => {
@@ -271,22 +269,18 @@ mod tests {
     use crate::engine::exec::testing::compile;
     use crate::methods::augment::tests::{options, runs};
 
-    fn crashes(runner: &Runner, stop_at_first: bool) -> (Vec<FoundCrash>, Stats) {
-        let search = CrashSearch {
-            name: "search",
-            inputs: &[b"R\x00\x01ab"[..].into()],
-            focus: 0,
-            budget: runs(3000, 1),
-            stop_at_first,
-        };
-        search.run(runner).unwrap()
-    }
-
     #[test]
     fn a_passing_input_leads_to_both_bugs_each_of_which_can_be_analysed() {
         let program = compile("missing_slot", &[]);
         let runner = Runner::open(program.command(), Vec::new(), options(1)).unwrap();
-        let (found, stats) = crashes(&runner, false);
+        let mut search = CrashSearch {
+            name: "search",
+            inputs: &[b"R\x00\x01ab"[..].into()],
+            focus: 0,
+            budget: runs(3000, 1),
+            stop_at_first: false,
+        };
+        let (found, stats) = search.run(&runner).unwrap();
         assert_eq!(stats.executions, 3000);
         let mut kinds = Vec::from_iter(found.iter().map(|found| found.crash.kind.to_string()));
         kinds.sort_unstable();
@@ -296,7 +290,8 @@ mod tests {
         }
         assert!(matches!(runner.subject(Vec::new()), Err(Error::NoCrash(_))));
 
-        let (first, stats) = crashes(&runner, true);
+        search.stop_at_first = true;
+        let (first, stats) = search.run(&runner).unwrap();
         assert!(first.len() == 1 && stats.executions < 3000);
     }
 }

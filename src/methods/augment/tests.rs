@@ -7,7 +7,7 @@ use super::*;
 use crate::engine::exec::Options;
 use crate::engine::exec::testing::compile;
 use crate::methods::corpus::Label;
-use crate::methods::extract::tests::SEED;
+use crate::methods::extract::{self, tests::SEED};
 
 /// Returns what missing_slot.c does with an input, or `None` if that hits its second bug.
 fn true_label(input: &[u8]) -> Option<Label> {
@@ -20,10 +20,8 @@ fn true_label(input: &[u8]) -> Option<Label> {
 
 pub fn options(jobs: usize) -> Options {
     Options {
-        jobs,
         repeatable: jobs == 1,
-        timeout: Some(Duration::from_secs(10)),
-        ..Options::default()
+        ..extract::tests::options(jobs)
     }
 }
 
@@ -35,8 +33,9 @@ pub fn runs(executions: u64, rng_seed: u64) -> Budget {
     }
 }
 
-fn named(name: &str) -> &'static Augmentation {
-    METHODS.iter().find(|method| method.name == name).unwrap()
+fn explore(name: &str, subject: &Subject, budget: Budget) -> (Corpus, Stats) {
+    let method = METHODS.iter().find(|method| method.name == name).unwrap();
+    method.run(subject, budget, Default::default()).unwrap()
 }
 
 #[test]
@@ -44,9 +43,7 @@ fn each_method_finds_both_labels_and_sets_another_bug_aside() {
     let program = compile("missing_slot", &[]);
     let subject = program.subject(SEED, options(3));
     for method in METHODS {
-        let (corpus, stats) = method
-            .run(&subject, runs(6001, 1), Default::default())
-            .unwrap();
+        let (corpus, stats) = explore(method.name, &subject, runs(6001, 1));
         let (name, entries) = (method.name, corpus.entries());
         assert_eq!(stats.executions, 6001, "{name}");
         assert!(stats.other_crashes > 0, "{name}");
@@ -68,9 +65,7 @@ fn a_run_repeats_exactly_from_its_random_seed() {
     let subject = program.subject(SEED, options(1));
     for method in METHODS {
         let inputs = |rng_seed| {
-            let (corpus, _) = method
-                .run(&subject, runs(1200, rng_seed), Default::default())
-                .unwrap();
+            let (corpus, _) = explore(method.name, &subject, runs(1200, rng_seed));
             Vec::from_iter(corpus.entries().iter().map(|entry| entry.bytes.clone()))
         };
         let first = inputs(7);
@@ -89,7 +84,7 @@ fn a_spent_budget_gives_the_seed_alone() {
     };
     for method in METHODS {
         for budget in [runs(0, 1), no_time] {
-            let (corpus, stats) = method.run(&subject, budget, Default::default()).unwrap();
+            let (corpus, stats) = explore(method.name, &subject, budget);
             assert_eq!((corpus, stats.executions), (Corpus::from_seed(SEED), 0));
         }
     }
@@ -99,10 +94,7 @@ fn a_spent_budget_gives_the_seed_alone() {
 fn concfuzz_starts_on_a_seed_with_billions_of_byte_pairs() {
     let program = compile("missing_slot", &[]);
     let subject = program.subject(&[SEED, &[0; 100_000]].concat(), options(2));
-    let method = named("ConcFuzz");
-    let (_, stats) = method
-        .run(&subject, runs(500, 1), Default::default())
-        .unwrap();
+    let (_, stats) = explore("ConcFuzz", &subject, runs(500, 1));
     assert_eq!(stats.executions, 500);
 }
 
@@ -110,15 +102,9 @@ fn concfuzz_starts_on_a_seed_with_billions_of_byte_pairs() {
 fn contrast_shortens_the_seed_closes_in_on_the_boundary_and_stops_by_itself() {
     let program = compile("missing_slot", &[]);
     let subject = program.subject(&[SEED, &[b'x'; 5000]].concat(), options(1));
-    let method = named("Contrast");
-    let (corpus, stats) = method
-        .run(&subject, runs(500_000, 1), Default::default())
-        .unwrap();
+    let (corpus, stats) = explore("Contrast", &subject, runs(500_000, 1));
     assert!(stats.executions < 100_000, "{stats:?}");
-    let inputs = |label: Label| {
-        let entries = corpus.entries().iter();
-        entries.filter_map(move |entry| (entry.label == label).then_some(&*entry.bytes))
-    };
+    let inputs = |label| corpus.inputs(label);
     assert!(inputs(Label::Crash).any(|input| input.len() == 3));
     assert!(inputs(Label::Crash).any(|input| (64..80).contains(&input[2])));
     let just_passes = |input: &[u8]| matches!(*input, [b'R', mode, 56..64, ..] if mode & 1 == 1);

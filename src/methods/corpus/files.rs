@@ -5,12 +5,11 @@ use std::io;
 use std::iter::once;
 use std::path::{Component, Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::Error as _};
 use serde_json::{Map, Value};
 
 use super::{Corpus, Entry, Label};
-use crate::base::disk::{self, SCHEMA};
-use crate::base::disk::{IoContext, IoError};
+use crate::base::disk::{self, IoContext, IoError, SCHEMA};
 use crate::base::text::{self, json};
 use crate::engine::exec::MAX_INPUT;
 
@@ -29,13 +28,10 @@ pub enum Error {
     Missing(PathBuf),
     #[error(transparent)]
     Io(#[from] IoError),
-    #[error("{path} is not a list of inputs: {cause}; repair it or run the augmentation again")]
-    Malformed {
-        path: PathBuf,
-        cause: serde_json::Error,
-    },
-    #[error("the input {name:?} is not a file inside {folder}; copy it there and list its name")]
-    Outside { folder: PathBuf, name: String },
+    #[error("{0} is not a list of inputs: {1}; repair it or run the augmentation again")]
+    Malformed(PathBuf, serde_json::Error),
+    #[error("the input {0:?} is not a file inside {1}; copy it there and list its name")]
+    Outside(String, PathBuf),
     #[error("{0} is longer than the limit of {limit} MiB; take it off the list", limit = MAX_INPUT >> 20)]
     TooLong(PathBuf),
     #[error("the inputs in {0} are longer in all than the limit of {MAX_GIB} GiB; list fewer")]
@@ -69,7 +65,7 @@ struct CorpusIndex {
 
 #[derive(Serialize, Deserialize)]
 struct IndexEntry {
-    #[serde(serialize_with = "as_tag", deserialize_with = "parse_tag")]
+    #[serde(deserialize_with = "parse_tag")]
     tag: Label,
     path: String,
     #[serde(deserialize_with = "parse_seconds")]
@@ -79,20 +75,13 @@ struct IndexEntry {
     info: [(); 0],
 }
 
-fn as_tag<S: serde::Serializer>(label: &Label, to: S) -> Result<S::Ok, S::Error> {
-    to.serialize_str(match label {
-        Label::Crash => "crash",
-        Label::Pass => "non_crash",
-    })
-}
-
 /// Reads a tag, ignoring case and separators.
 fn parse_tag<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Label, D::Error> {
     let tag = String::deserialize(from)?;
     match &*tag.trim().to_ascii_lowercase().replace(['_', '-', ' '], "") {
         "crash" => Ok(Label::Crash),
         "noncrash" => Ok(Label::Pass),
-        _ => Err(serde::de::Error::custom(format!(
+        _ => Err(D::Error::custom(format!(
             "the tag `{tag:.80}` is neither `crash` nor `non_crash`"
         ))),
     }
@@ -109,37 +98,30 @@ fn parse_seconds<'de, D: serde::Deserializer<'de>>(from: D) -> Result<f64, D::Er
         Value::String(text) => text.trim().parse().ok(),
         other => other.as_f64(),
     };
-    number
-        .filter(|number| number.is_finite())
-        .ok_or_else(|| serde::de::Error::custom(format!("{value} is not a number of seconds")))
+    let number = number.filter(|number| number.is_finite());
+    number.ok_or_else(|| D::Error::custom(format!("{value} is not a number of seconds")))
 }
 
 impl Corpus {
-    /// Fills a new folder with `inputs/` and `result.json`, which has `extra` as further keys.
+    /// Writes `inputs/` and `result.json`, which has `extra` as further keys.
+    ///
+    /// The folder already holds the entries `saved`, which are none if it is new. Only the
+    /// difference is written, and `result.json` never lists a file that is not whole.
     pub fn save(
         &self,
         folder: &Path,
-        max_timeout: u64,
-        extra: &Map<String, Value>,
-    ) -> Result<(), Error> {
-        self.save_after(&[], folder, max_timeout, extra)
-    }
-
-    /// Does the same as [`save`](Self::save), in a folder that holds the entries `saved`. Only the
-    /// difference is written, and `result.json` never lists a file that is not whole.
-    pub fn save_after(
-        &self,
         saved: &[Entry],
-        folder: &Path,
         max_timeout: u64,
         extra: &Map<String, Value>,
     ) -> Result<(), Error> {
+        let write_index =
+            |entries| disk::rewrite(&folder.join(INDEX), index_json(entries, max_timeout, extra));
         let inputs = folder.join(INPUTS);
         disk::create_folder(&inputs)?;
         let pairs = saved.iter().zip(&self.entries);
         let common = pairs.take_while(|(old, new)| old == new).count();
         if common < saved.len() {
-            write_index(&saved[..common], folder, max_timeout, extra)?;
+            write_index(&saved[..common])?;
         }
         for (number, entry) in saved.iter().enumerate().skip(common) {
             disk::remove(&inputs.join(file_name(number, entry)))?;
@@ -147,7 +129,7 @@ impl Corpus {
         for (number, entry) in self.entries.iter().enumerate().skip(common) {
             disk::write(&inputs.join(file_name(number, entry)), &entry.bytes)?;
         }
-        write_index(&self.entries, folder, max_timeout, extra)
+        Ok(write_index(&self.entries)?)
     }
 
     /// Reads a folder that this program or RCABench wrote.
@@ -170,7 +152,7 @@ impl Corpus {
         let read = |(path, _): &(PathBuf, u64)| fs::read(path).io_context("read", path);
         let mut corpus = Self::from_seed(&read(&found[0])?);
         for (listed, file) in index.inputs.iter().zip(&found[1..]) {
-            corpus.add(&read(file)?, listed.tag, listed.time);
+            corpus.add(read(file)?.into(), listed.tag, listed.time);
         }
         Ok(StoredCorpus {
             corpus,
@@ -189,12 +171,7 @@ fn file_name(number: usize, entry: &Entry) -> String {
     }
 }
 
-fn write_index(
-    entries: &[Entry],
-    folder: &Path,
-    max_timeout: u64,
-    extra: &Map<String, Value>,
-) -> Result<(), Error> {
+fn index_json(entries: &[Entry], max_timeout: u64, extra: &Map<String, Value>) -> String {
     let listed = |(number, entry): (usize, &Entry)| IndexEntry {
         tag: entry.label,
         path: file_name(number, entry),
@@ -210,9 +187,7 @@ fn write_index(
         extra,
         inputs: entries.iter().enumerate().skip(1).map(listed).collect(),
     };
-    let mut text = serde_json::to_vec_pretty(&index).expect("every key is a string");
-    text.push(b'\n');
-    Ok(disk::rewrite(&folder.join(INDEX), text)?)
+    serde_json::to_string_pretty(&index).expect("every key is a string") + "\n"
 }
 
 fn read_index(folder: &Path) -> Result<CorpusIndex, Error> {
@@ -221,10 +196,7 @@ fn read_index(folder: &Path) -> Result<CorpusIndex, Error> {
         io::ErrorKind::NotFound => Error::Missing(folder.to_owned()),
         _ => IoError::new("read", &path, cause).into(),
     })?;
-    let malformed = |cause| Error::Malformed {
-        path: path.clone(),
-        cause,
-    };
+    let malformed = |cause| Error::Malformed(path.clone(), cause);
     let found = json::schema(&text).map_err(malformed)?;
     if found > SCHEMA {
         return Err(disk::Error::TooNew(path, found).into());
@@ -235,10 +207,7 @@ fn read_index(folder: &Path) -> Result<CorpusIndex, Error> {
 /// Returns the path and size of `name` in `folder`, a canonical path. A corpus may come from a
 /// stranger, so neither `..` nor a link may lead us to another of the user's files.
 fn find_input(folder: &Path, name: &str) -> Result<(PathBuf, u64), Error> {
-    let outside = || Error::Outside {
-        folder: folder.to_owned(),
-        name: name.to_owned(),
-    };
+    let outside = || Error::Outside(name.to_owned(), folder.to_owned());
     let descends = |part| matches!(part, Component::Normal(_) | Component::CurDir);
     if !Path::new(name).components().all(descends) {
         return Err(outside());
@@ -286,11 +255,11 @@ mod tests {
     #[test]
     fn a_saved_corpus_loads_unchanged_and_has_rcabenchs_form() {
         let mut corpus = Corpus::from_seed(b"boom");
-        corpus.add(b"", Label::Pass, 0.25);
-        corpus.add(b"\xff", Label::Crash, 3.0);
+        corpus.add([].into(), Label::Pass, 0.25);
+        corpus.add([0xff].into(), Label::Crash, 3.0);
         let folder = TempDir::new().unwrap();
         let extra = Map::from_iter([("rng_seed".to_owned(), json!(u64::MAX))]);
-        corpus.save(folder.path(), 10, &extra).unwrap();
+        corpus.save(folder.path(), &[], 10, &extra).unwrap();
 
         let stored = Corpus::load(folder.path()).unwrap();
         assert_eq!(stored.corpus, corpus);
@@ -298,27 +267,22 @@ mod tests {
         let index = fs::read(folder.path().join(INDEX)).unwrap();
         let index: Value = serde_json::from_slice(&index).unwrap();
         assert_eq!(index["max_timeout"], "10");
-        assert_eq!(
-            index["inputs"][0],
-            json!({"tag": "non_crash", "path": "000001_non_crash", "time": 0.25, "info": []})
-        );
+        let path = "000001_non_crash";
+        let first = json!({"tag": "non_crash", "path": path, "time": 0.25, "info": []});
+        assert_eq!(index["inputs"][0], first);
     }
 
     #[test]
     fn saving_again_adds_the_new_inputs_and_removes_the_dropped_ones() {
         let (folder, mut saved) = (TempDir::new().unwrap(), Vec::new());
-        // Only the input `d` crashes.
         for inputs in ["a", "abc", "ad"] {
             let mut corpus = Corpus::from_seed(b"boom");
             for byte in inputs.bytes() {
-                let label = if byte == b'd' {
-                    Label::Crash
-                } else {
-                    Label::Pass
-                };
-                corpus.add(&[byte], label, 1.0);
+                let crashes = byte == b'd';
+                let label = if crashes { Label::Crash } else { Label::Pass };
+                corpus.add([byte].into(), label, 1.0);
             }
-            (corpus.save_after(&saved, folder.path(), 1, &Map::new())).unwrap();
+            (corpus.save(folder.path(), &saved, 1, &Map::new())).unwrap();
             assert_eq!(Corpus::load(folder.path()).unwrap().corpus, corpus);
             let files = fs::read_dir(folder.path().join(INPUTS)).unwrap();
             assert_eq!(files.count(), corpus.entries().len());
@@ -352,7 +316,7 @@ mod tests {
             let link = folder.path().join("inputs/link");
             std::os::unix::fs::symlink(elsewhere.path(), link).unwrap();
             let error = Corpus::load(folder.path()).unwrap_err();
-            assert!(matches!(error, Error::Outside { .. }), "{name}: {error}");
+            assert!(matches!(error, Error::Outside(..)), "{name}: {error}");
         }
     }
 

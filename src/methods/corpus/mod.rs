@@ -17,9 +17,11 @@ pub fn is_text(input: &[u8]) -> bool {
 }
 
 /// Whether an input crashes with the seed's bug, or does not crash at all.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize)]
 pub enum Label {
+    #[serde(rename = "crash")]
     Crash,
+    #[serde(rename = "non_crash")]
     Pass,
 }
 
@@ -40,19 +42,14 @@ pub struct Corpus {
 
 impl Corpus {
     pub fn from_seed(seed: &[u8]) -> Self {
-        let mut corpus = Self { entries: vec![] };
-        corpus.add(seed, Label::Crash, 0.0);
-        corpus
+        let (bytes, label, time) = (seed.into(), Label::Crash, 0.0);
+        let entries = vec![Entry { bytes, label, time }];
+        Self { entries }
     }
 
-    pub fn push(&mut self, entry: Entry) {
-        self.entries.push(entry);
-    }
-
-    /// Appends a copy of an input that was found `time` seconds into the augmentation.
-    pub fn add(&mut self, input: &[u8], label: Label, time: f64) {
-        let bytes = input.into();
-        self.push(Entry { bytes, label, time });
+    /// Appends an input that was found `time` seconds into the augmentation.
+    pub fn add(&mut self, bytes: Arc<[u8]>, label: Label, time: f64) {
+        self.entries.push(Entry { bytes, label, time });
     }
 
     /// Returns the crashing input from which the corpus was made.
@@ -64,10 +61,14 @@ impl Corpus {
         &self.entries
     }
 
-    /// Returns the number of inputs with `label`. The seed counts as a crash.
+    /// Returns the inputs with `label`, in order. The seed counts as a crash.
+    pub fn inputs(&self, label: Label) -> impl Iterator<Item = &[u8]> {
+        let labelled = (self.entries.iter()).filter(move |entry| entry.label == label);
+        labelled.map(|entry| &*entry.bytes)
+    }
+
     pub fn count(&self, label: Label) -> usize {
-        let labelled = self.entries.iter().filter(|entry| entry.label == label);
-        labelled.count()
+        self.inputs(label).count()
     }
 
     /// Returns a corpus of the seed and the other entries that `keep` accepts.

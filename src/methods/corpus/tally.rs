@@ -1,6 +1,6 @@
 //! Counts of crashing and passing runs, and how well they separate the two labels.
 
-use std::ops::{Add, AddAssign, Sub};
+use std::ops::{AddAssign, Sub};
 
 use indicatif::HumanCount;
 use serde::{Deserialize, Serialize};
@@ -84,14 +84,6 @@ impl Accuracy {
     }
 }
 
-impl Add for Tally {
-    type Output = Self;
-
-    fn add(self, other: Self) -> Self {
-        Self::new(self.crashing + other.crashing, self.passing + other.passing)
-    }
-}
-
 impl Sub for Tally {
     type Output = Self;
 
@@ -102,13 +94,16 @@ impl Sub for Tally {
 
 impl AddAssign for Tally {
     fn add_assign(&mut self, other: Self) {
-        *self = *self + other;
+        self.crashing += other.crashing;
+        self.passing += other.passing;
     }
 }
 
 impl std::iter::Sum for Tally {
     fn sum<I: Iterator<Item = Self>>(tallies: I) -> Self {
-        tallies.fold(Self::default(), Add::add)
+        let mut sum = Self::default();
+        tallies.for_each(|tally| sum += tally);
+        sum
     }
 }
 
@@ -118,20 +113,12 @@ mod tests {
 
     #[test]
     fn counts_read_as_plain_words() {
-        let words = |some: (u32, u32), all: (u32, u32)| {
-            Tally::new(some.0, some.1).out_of(Tally::new(all.0, all.1))
-        };
-        assert_eq!(
-            words((212, 3), (212, 1840)),
-            "in all 212 crashing runs and in 3 of 1,840 passing"
-        );
-        assert_eq!(
-            words((2, 0), (3, 4)),
-            "in 2 of 3 crashing runs and in none of 4 passing"
-        );
-        assert_eq!(
-            words((1, 0), (1, 0)),
-            "in the one crashing run (no passing run is known)"
-        );
+        let words = |crashing, passing, all| Tally::new(crashing, passing).out_of(all);
+        let many = "in all 212 crashing runs and in 3 of 1,840 passing";
+        assert_eq!(words(212, 3, Tally::new(212, 1840)), many);
+        let few = "in 2 of 3 crashing runs and in none of 4 passing";
+        assert_eq!(words(2, 0, Tally::new(3, 4)), few);
+        let seed_alone = "in the one crashing run (no passing run is known)";
+        assert_eq!(words(1, 0, Tally::new(1, 0)), seed_alone);
     }
 }

@@ -12,8 +12,7 @@ use super::runner_call::{DEFAULT_TIMEOUT, RunnerCall};
 use super::{Error, ExternalMethod};
 use crate::base::disk::IoContext;
 use crate::base::monitor::Monitor;
-use crate::engine::exec::ToolEnd;
-use crate::engine::exec::{MAX_INPUT, Subject};
+use crate::engine::exec::{MAX_INPUT, Subject, ToolEnd};
 use crate::failure::Outcome;
 use crate::methods::MethodContext;
 use crate::methods::augment::{Budget, Stats};
@@ -44,7 +43,7 @@ pub fn run(
     let start = Instant::now();
     let mut call = RunnerCall::start(method, subject, context)?;
     call.add_argument("target_classpath", subject.program().path());
-    let inputs = make_inputs(&mut call, budget, context);
+    let inputs = make_inputs(&mut call, budget);
     let reported = call.statistics.iter().find(|(key, _)| key == "executions");
     let (reported, runtime) = (reported.and_then(|(_, value)| value.as_u64()), call.runtime);
     let mut inputs = call.finish(inputs, "number_of_inputs", Vec::len)?;
@@ -53,39 +52,28 @@ pub fn run(
     inputs.retain(|(_, bytes)| seen.insert(bytes.clone()));
     let contents: Vec<&[u8]> = inputs.iter().map(|(_, bytes)| &**bytes).collect();
     let outcomes = labelling::run_all(subject, &contents, context.deadline)?;
-    let mut stats = Stats {
-        executions: reported.unwrap_or(outcomes.len() as u64),
-        seconds: (context.deadline.map_or(runtime, |_| start.elapsed())).as_secs_f64(),
-        ..Stats::default()
-    };
+    let mut stats = Stats::default();
     let mut corpus = Corpus::from_seed(subject.seed());
     for (index, outcome) in outcomes {
         let (time, bytes) = inputs[index].clone();
-        let mut keep = |label| {
-            let bytes = bytes.clone();
-            corpus.push(Entry { bytes, label, time });
-        };
-        match outcome {
-            Outcome::Pass(_) => keep(Label::Pass),
-            Outcome::Crash(crash) if crash.same_failure(subject.crash()) => keep(Label::Crash),
-            Outcome::Crash(_) => stats.other_crashes += 1,
-            Outcome::Lost => {}
-            Outcome::Timeout => stats.timeouts += 1,
-            Outcome::OutOfMemory => stats.out_of_memory += 1,
+        let is_seed_bug = outcome.reproduces(subject.crash());
+        stats.count(&outcome, is_seed_bug);
+        if is_seed_bug {
+            corpus.add(bytes, Label::Crash, time);
+        } else if let Outcome::Pass(_) = outcome {
+            corpus.add(bytes, Label::Pass, time);
         }
     }
+    stats.executions = reported.unwrap_or(stats.executions);
+    stats.seconds = (context.deadline.map_or(runtime, |_| start.elapsed())).as_secs_f64();
     Ok((corpus, stats))
 }
 
 /// Runs the runner, and returns the inputs that it made within its time, oldest first.
-fn make_inputs(
-    call: &mut RunnerCall<'_>,
-    budget: Budget,
-    context: MethodContext<'_>,
-) -> Result<Vec<TimedInput>, Error> {
+fn make_inputs(call: &mut RunnerCall<'_>, budget: Budget) -> Result<Vec<TimedInput>, Error> {
     let (folder, own_limit) = (call.work.join("made"), call.method.timeout);
     fs::create_dir(&folder).io_context("create", &folder)?;
-    let (announced, limit) = match (budget.time, context.deadline) {
+    let (announced, limit) = match (budget.time, call.context.deadline) {
         (Some(time), Some(_)) => (time.mul_f64(ANNOUNCED_SHARE), time.mul_f64(STOPPED_SHARE)),
         (Some(time), None) => (time, time + own_limit.unwrap_or(OVERRUN)),
         (None, _) => {
@@ -107,8 +95,8 @@ fn make_inputs(
     let (began, start) = (began.io_context("read", &folder)?, Instant::now());
     let end = call.run(limit)?;
 
-    // Like a built-in method, the runner is cut short by Ctrl-C or a deadline, and keeps what it has.
-    let hit_deadline = end == ToolEnd::OutOfTime && context.deadline.is_some();
+    // Like a built-in method, a runner that Ctrl-C or a deadline cuts short keeps what it has.
+    let hit_deadline = end == ToolEnd::OutOfTime && call.context.deadline.is_some();
     let cut_short = hit_deadline || end == ToolEnd::Interrupted;
     call.bounded_by_deadline |= hit_deadline;
     if !cut_short {
@@ -131,19 +119,17 @@ fn make_inputs(
             "all its inputs date from after its time; deliver them as they come, or with `cp -p`";
         return Err(Error::BadOutput(why.to_owned()));
     }
-    inputs
-        .iter_mut()
-        .for_each(|(time, _)| *time = time.clamp(0.0, last));
+    for (time, _) in &mut inputs {
+        *time = time.clamp(0.0, last);
+    }
     Ok(inputs)
 }
 
 /// Reads the inputs of a corpus in RCABench's form.
 fn read_corpus(folder: &Path) -> Result<Vec<TimedInput>, Error> {
     let stored = Corpus::load(folder).map_err(|error| Error::BadOutput(error.to_string()))?;
-    let entries = stored.corpus.entries().iter();
-    Ok(entries
-        .map(|entry| (entry.time, entry.bytes.clone()))
-        .collect())
+    let timed = |entry: &Entry| (entry.time, entry.bytes.clone());
+    Ok(stored.corpus.entries().iter().map(timed).collect())
 }
 
 /// Reads every plain file below `folder` that is not hidden, and times it by its last change.
@@ -152,12 +138,9 @@ fn read_files(
     began: SystemTime,
     monitor: &Monitor,
 ) -> Result<Vec<TimedInput>, Error> {
-    let walk = ignore::WalkBuilder::new(folder)
-        .standard_filters(false)
-        .hidden(true)
-        .build();
+    let mut walk = ignore::WalkBuilder::new(folder);
     let mut found = Vec::new();
-    for entry in walk.flatten() {
+    for entry in walk.standard_filters(false).hidden(true).build().flatten() {
         match entry.metadata().ok().filter(fs::Metadata::is_file) {
             Some(file) if file.len() > MAX_INPUT as u64 => {
                 monitor.warn("an input of over 16 MiB is left out")

@@ -1,6 +1,6 @@
 //! Resolves the file, line and method that a finding names to lines of the program's own code.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
@@ -27,31 +27,23 @@ impl CodeIndex {
     pub fn resolve(&self, file: &Path, finding: &RunnerFinding) -> Vec<SourceLine> {
         let files = self.matching_files(file);
         let named: Arc<str> = finding.method.as_deref().unwrap_or("?").into();
-        let as_written = |line| SourceLine {
-            file: match &files[..] {
-                [(only, _)] => Arc::clone(only),
-                _ => file.to_string_lossy().into(),
-            },
-            line,
-            function: named.clone(),
+        let name = match &files[..] {
+            [(only, _)] => Arc::clone(only),
+            _ => file.to_string_lossy().into(),
         };
+        let as_written = |line| source_line(&name, line, &named);
         let Some(line) = finding.line else {
-            let found = find_functions(&files, finding.method.as_deref().unwrap_or_default());
-            return if found.is_empty() {
-                vec![as_written(1)]
-            } else {
-                found
-            };
+            let mut found = find_functions(&files, finding.method.as_deref().unwrap_or_default());
+            if found.is_empty() {
+                found.push(as_written(1));
+            }
+            return found;
         };
         let around = files.iter().filter_map(|(file, lines)| {
             // A declaration or comment belongs to the function whose code surrounds it.
             let (_, above) = lines.range(..=line).next_back()?;
             let (_, below) = lines.range(line..).next()?;
-            (above == below).then(|| SourceLine {
-                file: Arc::clone(file),
-                line,
-                function: above.clone(),
-            })
+            (above == below).then(|| source_line(file, line, above))
         });
         let mut around: Vec<SourceLine> = around.collect();
         if around.len() > 1 {
@@ -72,16 +64,9 @@ impl CodeIndex {
         };
         // There may be thousands of files and of findings, and this test is the cheap one.
         let name = file.file_name().unwrap_or_default().to_string_lossy();
-        let mut files: Vec<IndexedFile<'_>> = self
-            .0
-            .iter()
-            .filter(|(path, _)| path.ends_with(&*name))
-            .collect();
-        let max_shared = files
-            .iter()
-            .map(|(path, _)| shared(path))
-            .max()
-            .unwrap_or(0);
+        let mut files = Vec::from_iter(self.0.iter().filter(|(path, _)| path.ends_with(&*name)));
+        let lengths = files.iter().map(|(path, _)| shared(path));
+        let max_shared = lengths.max().unwrap_or(0);
         // Sharing a name alone does not make /usr/include/error.h the program's error.h.
         let enough = max_shared > usize::from(file.is_absolute() && file.exists());
         files.retain(|(path, _)| enough && shared(path) == max_shared);
@@ -91,31 +76,29 @@ impl CodeIndex {
 
 type IndexedFile<'a> = (&'a Arc<str>, &'a BTreeMap<u32, Arc<str>>);
 
+fn source_line(file: &Arc<str>, line: u32, function: &Arc<str>) -> SourceLine {
+    SourceLine {
+        file: file.clone(),
+        line,
+        function: function.clone(),
+    }
+}
+
 /// Returns the first line of each function called `method`. As in MUBench, parameters choose among
 /// overloads, and are ignored if they fit none.
 fn find_functions(files: &[IndexedFile<'_>], method: &str) -> Vec<SourceLine> {
     let mut found: Vec<SourceLine> = Vec::new();
     for (file, lines) in files {
-        for (&line, function) in lines
-            .iter()
-            .filter(|(_, function)| is_same_name(function, method))
-        {
-            if !(found.iter())
-                .any(|earlier| earlier.file == **file && earlier.function == *function)
-            {
-                found.push(SourceLine {
-                    file: Arc::clone(file),
-                    line,
-                    function: function.clone(),
-                });
+        let mut seen = HashSet::new();
+        for (&line, function) in *lines {
+            if is_same_name(function, method) && seen.insert(function) {
+                found.push(source_line(file, line, function));
             }
         }
     }
     let parameters = |name: &str| {
-        split_signature(name)
-            .1
-            .replace(' ', "")
-            .replace("(void)", "()")
+        let (_, parameters) = split_signature(name);
+        parameters.replace(' ', "").replace("(void)", "()")
     };
     let fits = |line: &SourceLine| parameters(&line.function).starts_with(&parameters(method));
     if found.iter().any(fits) {
@@ -126,10 +109,8 @@ fn find_functions(files: &[IndexedFile<'_>], method: &str) -> Vec<SourceLine> {
 
 /// Returns whether `written` is the function's name, with as many of its scopes as were given.
 fn is_same_name(function: &str, written: &str) -> bool {
-    let (function, written) = (
-        split_signature(function).0,
-        split_signature(written).0.trim(),
-    );
+    let function = split_signature(function).0;
+    let written = split_signature(written).0.trim();
     // A return type may stand before either.
     let written = match written.contains(['<', '(']) || written.contains("operator") {
         true => written,
@@ -170,22 +151,17 @@ mod tests {
     use super::*;
 
     fn resolve(file: &str, line: Option<u32>, method: Option<&str>) -> Vec<String> {
-        let code = CodeIndex(functions_by_line(
-            [
-                ("/p/a/io.c", 10, "read"),
-                ("/p/a/io.c", 14, "read"),
-                ("/p/a/io.c", 20, "read_all"),
-                ("/p/b/io.c", 10, "write"),
-                ("/p/x.cc", 5, "ns::T::at(int) const"),
-                ("/p/x.cc", 9, "ns::T::at(char const*)"),
-                ("/p/x.cc", 12, "(anonymous namespace)::help()"),
-            ]
-            .map(|(file, line, function)| SourceLine {
-                file: file.into(),
-                line,
-                function: function.into(),
-            }),
-        ));
+        let lines = [
+            ("/p/a/io.c", 10, "read"),
+            ("/p/a/io.c", 14, "read"),
+            ("/p/a/io.c", 20, "read_all"),
+            ("/p/b/io.c", 10, "write"),
+            ("/p/x.cc", 5, "ns::T::at(int) const"),
+            ("/p/x.cc", 9, "ns::T::at(char const*)"),
+            ("/p/x.cc", 12, "(anonymous namespace)::help()"),
+        ];
+        let lines = lines.map(|(file, line, name)| source_line(&file.into(), line, &name.into()));
+        let code = CodeIndex(functions_by_line(lines));
         let finding = RunnerFinding {
             line,
             method: method.map(str::to_owned),
@@ -197,20 +173,15 @@ mod tests {
 
     #[test]
     fn a_line_gets_its_file_and_function() {
-        assert_eq!(
-            resolve("./b/../a/io.c", Some(12), None),
-            ["/p/a/io.c:12 read"]
-        );
-        assert_eq!(
-            resolve("io.c", Some(10), Some("write")),
-            ["/p/b/io.c:10 write"]
-        );
-        assert_eq!(resolve("io.c", Some(10), None), ["io.c:10 ?"]);
-        assert_eq!(
-            resolve("/elsewhere/a/io.c", Some(2), None),
-            ["/p/a/io.c:2 ?"]
-        );
-        assert_eq!(resolve("o.c", Some(10), None), ["o.c:10 ?"]);
+        for (file, line, method, expected) in [
+            ("./b/../a/io.c", 12, None, "/p/a/io.c:12 read"),
+            ("io.c", 10, Some("write"), "/p/b/io.c:10 write"),
+            ("io.c", 10, None, "io.c:10 ?"),
+            ("/elsewhere/a/io.c", 2, None, "/p/a/io.c:2 ?"),
+            ("o.c", 10, None, "o.c:10 ?"),
+        ] {
+            assert_eq!(resolve(file, Some(line), method), [expected]);
+        }
     }
 
     #[test]

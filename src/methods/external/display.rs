@@ -10,8 +10,7 @@ use super::findings::{self, RunnerFinding};
 use super::process::{self, RunnerLimits, RunnerLog};
 use super::runner_call::RunnerCall;
 use crate::base::monitor::Monitor;
-use crate::engine::exec::TemporaryFolder;
-use crate::engine::exec::ToolEnd;
+use crate::engine::exec::{TemporaryFolder, ToolEnd};
 use crate::methods::rank::Ranking;
 
 const POSTPROCESSED: &str = "specialised.yml";
@@ -37,11 +36,10 @@ pub fn postprocess(
     let end = call.run_program(program, limit)?;
     call.expect_success(end, program, start)?;
     let documents = findings::read_documents(&written, "each finding")?;
-    if documents.len() != found.len() {
+    let (wrote, wanted) = (documents.len(), found.len());
+    if wrote != wanted {
         return Err(Error::BadOutput(format!(
-            "{program} must write one document for each finding, but wrote {} for {}",
-            documents.len(),
-            found.len()
+            "{program} must write one document for each finding, but wrote {wrote} for {wanted}"
         )));
     }
     for (finding, document) in found.iter_mut().zip(&documents) {

@@ -33,7 +33,7 @@ pub fn run(
     let sources = SourceCopy::new(&code, call.work.join("src"), subject.monitor())?;
     let writes_sarif = method.release.writes_sarif;
     let output = call.out.join(if writes_sarif { SARIF } else { FINDINGS });
-    add_arguments(&mut call, subject, corpus, context, &sources, &output)?;
+    add_arguments(&mut call, corpus, &sources, &output)?;
     let found = run_runner(&mut call, &output);
     let count = |(findings, _): &(Vec<_>, _)| findings.len();
     let found = call.finish(found, "number_of_findings", count)?;
@@ -45,32 +45,26 @@ pub fn run(
 /// Adds MUBench's keys in MUBench's order, and then ours if the runner has declared our interface.
 fn add_arguments(
     call: &mut RunnerCall<'_>,
-    subject: &Subject,
     corpus: &Corpus,
-    context: MethodContext<'_>,
     sources: &SourceCopy,
     output: &Path,
 ) -> Result<(), Error> {
-    let (method, program) = (call.method, subject.program());
-    let release = &method.release;
+    let (method, subject, context) = (call.method, call.subject, call.context);
+    let (release, program) = (&method.release, subject.program());
     let corpus_folder = call.work.join("corpus");
     match (method.mode, &method.examples) {
         (DetectorMode::MineAndDetect, _) => call.add_argument("detector_mode", "0"),
         (DetectorMode::DetectOnly, Some(all)) => {
             let own = context.examples.map(|name| all.join(name));
-            let examples = own
-                .filter(|folder| folder.is_dir())
-                .unwrap_or_else(|| all.clone());
+            let examples = own.as_ref().filter(|folder| folder.is_dir()).unwrap_or(all);
             call.add_argument("detector_mode", "1");
-            call.add_argument("training_src_path", &examples);
-            call.add_argument("training_classpath", &examples);
+            call.add_argument("training_src_path", examples);
+            call.add_argument("training_classpath", examples);
         }
         (DetectorMode::DetectOnly, None) => {
-            let seconds = corpus
-                .entries()
-                .last()
-                .map_or(0.0, |entry| entry.time.ceil());
-            corpus.save(&corpus_folder, seconds as u64, &serde_json::Map::new())?;
+            let last = corpus.entries().last();
+            let seconds = last.map_or(0, |entry| entry.time.ceil() as u64);
+            corpus.save(&corpus_folder, &[], seconds, &serde_json::Map::new())?;
             call.add_argument("detector_mode", "1");
             call.add_argument("training_src_path", &corpus_folder);
             call.add_argument("training_classpath", corpus_folder.join("inputs"));
@@ -79,9 +73,7 @@ fn add_arguments(
     call.add_argument("target_src_path", &sources.folder);
     call.add_argument("target_classpath", program.path());
     if !(OLDEST..WITH_DEPENDENCIES).contains(&release.version) {
-        let libraries = program.modules()[1..]
-            .iter()
-            .map(|module| module.path.as_path());
+        let libraries = program.modules()[1..].iter().map(|module| &*module.path);
         let all: Vec<OsString> = libraries.chain([program.path()]).map(Into::into).collect();
         call.add_argument("dep_classpath", all.join(":".as_ref()));
     }
@@ -152,10 +144,10 @@ fn to_ranking(
     let mut resolved = HashMap::new();
     for (number, (finding, score)) in (1..).zip(found.iter().zip(scores)) {
         let message = finding.field(&["why", "message", "description"]);
-        let message = message.map_or_else(
-            || format!("finding {number} of {name}"),
-            |text| text.replace(char::is_control, " "),
-        );
+        let message = match message {
+            Some(text) => text.replace(char::is_control, " "),
+            None => format!("finding {number} of {name}"),
+        };
         let lines = resolved
             .entry((&finding.file, finding.line, &finding.method))
             .or_insert_with(|| code.resolve(&sources.original(&finding.file), finding));

@@ -25,11 +25,8 @@ pub struct RunnerFinding {
 impl RunnerFinding {
     /// Returns the value of the first of `keys` that the finding has.
     pub fn field(&self, keys: &[&str]) -> Option<&str> {
-        let value = |key: &&str| {
-            self.fields
-                .iter()
-                .find(|(own, _)| own.eq_ignore_ascii_case(key))
-        };
+        let value =
+            |key: &&str| (self.fields.iter()).find(|(own, _)| own.eq_ignore_ascii_case(key));
         keys.iter().find_map(value).map(|(_, text)| text.as_str())
     }
 }
@@ -99,16 +96,14 @@ fn trimmed(value: &YamlNode) -> String {
 /// Results with no file are left out.
 pub fn read_sarif(path: &Path) -> Result<Vec<RunnerFinding>, Error> {
     if !path.is_file() {
-        return Err(bad_output(
-            path,
-            "it was not written to the path in `target`",
-        ));
+        let why = "it was not written to the path in `target`";
+        return Err(bad_output(path, why));
     }
     let text = text::read(path, text::GENERATED_MIB).map_err(|cause| bad_output(path, cause))?;
     let mut results = sarif::parse(&text).map_err(|cause| bad_output(path, cause))?;
     let levels = ["error", "warning", "note"];
-    results
-        .sort_by_key(|result| (levels.iter().take_while(|&&level| level != result.level)).count());
+    let severity = |level: &str| levels.iter().take_while(|&&known| known != level).count();
+    results.sort_by_key(|result| severity(&result.level));
     let finding = |result: sarif::SarifFinding| {
         let cwes: Vec<String> = result.cwes.iter().map(|cwe| format!("CWE-{cwe}")).collect();
         let fields = [
@@ -132,19 +127,12 @@ pub fn read_sarif(path: &Path) -> Result<Vec<RunnerFinding>, Error> {
 pub fn to_yaml(findings: &[RunnerFinding]) -> String {
     let document = |finding: &RunnerFinding| {
         let mut entries = vec![("file".to_owned(), json!(finding.file))];
-        entries.extend(
-            finding
-                .method
-                .iter()
-                .map(|name| ("method".into(), json!(name))),
-        );
+        let method = finding.method.as_ref();
+        entries.extend(method.map(|name| ("method".into(), json!(name))));
         entries.extend(finding.line.map(|line| (LINE_KEYS[0].into(), json!(line))));
-        entries.extend(
-            finding
-                .fields
-                .iter()
-                .map(|(key, text)| (key.clone(), json!(text))),
-        );
+        for (key, text) in &finding.fields {
+            entries.push((key.clone(), json!(text)));
+        }
         format!("---\n{}", yaml::write_map(&entries))
     };
     findings.iter().map(document).collect()
@@ -166,7 +154,8 @@ mod tests {
                     ---\n---\nfile: b.c\nmethod: f(int)\nstartline: -1\n";
         let found = read(text).unwrap();
         let fields = [("z", "1.10"), ("list", "a\n2"), ("map", "k: .nan")];
-        assert_eq!(found[0].fields, fields.map(|(k, v)| (k.into(), v.into())));
+        let fields = fields.map(|(key, value)| (key.into(), value.into()));
+        assert_eq!(found[0].fields, fields);
         assert_eq!((found[0].line, found[1].line), (Some(7), None));
         assert_eq!(found[1].method.as_deref(), Some("f(int)"));
         let from_windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
@@ -190,11 +179,8 @@ mod tests {
         ];
         let entries = entries.map(|(key, value)| (key.to_owned(), value));
         let read = YamlNode::parse("the statistics", &yaml::write_map(&entries)).unwrap();
-        let read = read
-            .entries()
-            .iter()
-            .map(|entry| (entry.key().to_owned(), entry.to_json()));
-        assert_eq!(Vec::from_iter(read), entries);
+        let entry = |node: &YamlNode| (node.key().to_owned(), node.to_json());
+        assert_eq!(Vec::from_iter(read.entries().iter().map(entry)), entries);
     }
 
     #[test]

@@ -37,7 +37,7 @@ pub const LOG_FILE: &str = "out.log";
 /// One release of an external method, as the user has set it up.
 pub struct ExternalMethod {
     /// The method's id, followed by `@tag` if it was chosen that way.
-    pub(super) name: String,
+    pub name: String,
     pub release: Release,
     pub mode: DetectorMode,
     /// The folder of `--examples`, if the runner is given that instead of a corpus.
@@ -80,10 +80,6 @@ impl ReleaseStamp {
 }
 
 impl ExternalMethod {
-    pub fn name(&self) -> &str {
-        &self.name
-    }
-
     /// Returns the compilers and flags with which the method wants a target built, if not the usual
     /// ones.
     pub fn build(&self) -> Option<&BuildVariables> {

@@ -12,8 +12,7 @@ use super::process::{self, RunnerLimits, RunnerLog};
 use super::{Error, ExternalMethod, LOG_FILE, OUTPUT_FOLDER, findings};
 use crate::base::disk::{self, IoContext};
 use crate::base::yaml::{self, YamlNode};
-use crate::engine::exec::ToolEnd;
-use crate::engine::exec::{self, Subject, TemporaryFolder};
+use crate::engine::exec::{self, Subject, TemporaryFolder, ToolEnd};
 use crate::methods::MethodContext;
 
 /// The limit on a runner for which neither the user nor its release gives one.
@@ -24,7 +23,7 @@ const RUN_INFO: &str = "run.yml";
 pub struct RunnerCall<'a> {
     pub method: &'a ExternalMethod,
     pub subject: &'a Subject,
-    context: MethodContext<'a>,
+    pub context: MethodContext<'a>,
     _folder: TemporaryFolder,
     /// The runner's working folder.
     pub work: PathBuf,
@@ -83,10 +82,7 @@ impl<'a> RunnerCall<'a> {
             Some(own) => (own.program.as_path(), own),
             None => (subject.program().path(), subject.command()),
         };
-        let arguments = command
-            .args
-            .iter()
-            .map(|argument| with_absolute_path(argument));
+        let arguments = command.args.iter().map(|word| with_absolute_path(word));
         let words: Vec<OsString> = [program.into()].into_iter().chain(arguments).collect();
         let line = shlex::bytes::try_join(words.iter().map(|word| word.as_bytes()))
             .map_err(|_| Error::Unusable("the program's command holds a NUL".to_owned()))?;
@@ -169,10 +165,8 @@ impl<'a> RunnerCall<'a> {
 
     fn read_statistics(&self) -> Result<Vec<(String, Value)>, Error> {
         let maps = findings::read_documents(&self.out.join(RUN_INFO), "the statistics")?;
-        let entries = maps.iter().flat_map(YamlNode::entries);
-        Ok(entries
-            .map(|entry| (entry.key().into(), entry.to_json()))
-            .collect())
+        let entry = |node: &YamlNode| (node.key().into(), node.to_json());
+        Ok(maps.iter().flat_map(YamlNode::entries).map(entry).collect())
     }
 
     /// Adds the log to a complaint about the output, and keeps the run's files. The statistics get
@@ -217,10 +211,8 @@ impl<'a> RunnerCall<'a> {
     fn keep_output(&self, kept: &Path) -> Result<(), Error> {
         copy_tree(&self.out, kept)?;
         disk::write(&kept.join(LOG_FILE), self.log.text())?;
-        Ok(disk::write(
-            &kept.join(RUN_INFO),
-            yaml::write_map(&self.statistics),
-        )?)
+        let statistics = yaml::write_map(&self.statistics);
+        Ok(disk::write(&kept.join(RUN_INFO), statistics)?)
     }
 }
 
@@ -240,10 +232,8 @@ fn copy_tree(from: &Path, to: &Path) -> Result<(), Error> {
     disk::create_folder(to)?;
     for entry in fs::read_dir(from).into_iter().flatten() {
         let entry = entry.io_context("read", from)?;
-        let (kind, copy) = (
-            entry.file_type().io_context("read", from)?,
-            to.join(entry.file_name()),
-        );
+        let kind = entry.file_type().io_context("read", from)?;
+        let copy = to.join(entry.file_name());
         if kind.is_dir() {
             copy_tree(&entry.path(), &copy)?;
         } else if kind.is_file() {

@@ -30,17 +30,14 @@ pub struct SourceCopy {
 impl SourceCopy {
     /// Copies the files of `code`, and the headers around them, into the new folder `copy`.
     pub fn new(code: &CodeIndex, copy: PathBuf, monitor: &Monitor) -> Result<Self, Error> {
-        let found = code
-            .files()
-            .filter(|file| file.is_absolute() && file.is_file());
+        let found = (code.files()).filter(|file| file.is_absolute() && file.is_file());
         let mut files: BTreeSet<PathBuf> = found.map(Path::to_owned).collect();
         let holds_all = |folder: &&Path| files.iter().all(|file| file.starts_with(folder));
         let first = files.first().and_then(|file| file.parent());
         let common = first.and_then(|folder| folder.ancestors().find(holds_all));
         let mut root = common.unwrap_or(Path::new("/")).to_owned();
-        let mut searched: BTreeSet<PathBuf> = (files.iter())
-            .filter_map(|file| Some(file.parent()?.to_owned()))
-            .collect();
+        let folders = files.iter().filter_map(|file| file.parent());
+        let mut searched: BTreeSet<PathBuf> = folders.map(Path::to_owned).collect();
         if files.is_empty() {
             monitor.warn(
                 "the program's sources are not where it was built, so an external method gets none",
@@ -93,15 +90,12 @@ fn find_headers(mut seen: BTreeSet<PathBuf>) -> Vec<PathBuf> {
         entries += inside.len();
         for entry in inside {
             let (path, name) = (entry.path(), entry.file_name());
-            let is_header = HEADER_EXTENSIONS
-                .iter()
-                .any(|extension| path.extension() == Some(extension.as_ref()));
+            let extension = path.extension().unwrap_or_default();
+            let is_header = HEADER_EXTENSIONS.iter().any(|known| extension == *known);
             if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-                let skipped = [&b"."[..], b"rcabench-"];
                 let name = name.as_encoded_bytes();
-                if !skipped.iter().any(|prefix| name.starts_with(prefix))
-                    && seen.insert(path.clone())
-                {
+                let is_skipped = name.starts_with(b".") || name.starts_with(b"rcabench-");
+                if !is_skipped && seen.insert(path.clone()) {
                     pending.push_back(path);
                 }
             } else if is_header && path.is_file() {

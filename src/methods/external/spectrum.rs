@@ -9,11 +9,8 @@ use crate::base::pool::{Deadline, Pool};
 use crate::engine::exec::{Error, Executor, Subject};
 use crate::engine::probe::Probes;
 use crate::failure::Outcome;
-use crate::methods::corpus::{Corpus, Label};
+use crate::methods::corpus::{Corpus, Label, Tally};
 use crate::methods::extract::LineBlocks;
-
-/// The numbers of crashing and of passing runs.
-type Counts = [u32; 2];
 
 /// Returns the spectrum as JSON, from the inputs that can be run in half of the time until
 /// `deadline`.
@@ -23,18 +20,15 @@ pub fn measure(
     deadline: Option<Instant>,
 ) -> Result<String, Error> {
     let lines = LineBlocks::new(subject.program());
-    let now = Instant::now();
-    let deadline = deadline.map(|end| now + end.saturating_duration_since(now) / 2);
+    let (end, monitor) = (deadline, subject.monitor());
+    let deadline = Deadline { end, monitor }.share(0.5);
     let mut counts = count(subject, corpus, &lines, deadline)?;
     if subject.take_unreliable_since().is_some() {
         counts = count(subject, corpus, &lines, deadline)?;
     }
-    let [crashing, passing] = counts.pop().unwrap_or_default();
-    let ran = lines
-        .lines()
-        .zip(counts)
-        .filter(|(_, counts)| *counts != [0, 0]);
-    let lines = ran.map(|(line, [crashing, passing])| {
+    let Tally { crashing, passing } = counts.pop().unwrap_or_default();
+    let ran = (lines.lines().zip(counts)).filter(|(_, runs)| runs.total() > 0);
+    let lines = ran.map(|(line, Tally { crashing, passing })| {
         json!({
             "file": line.file, "line": line.line, "function": line.function,
             "crashing": crashing, "passing": passing,
@@ -49,33 +43,26 @@ fn count(
     subject: &Subject,
     corpus: &Corpus,
     lines: &LineBlocks,
-    deadline: Option<Instant>,
-) -> Result<Vec<Counts>, Error> {
+    deadline: Deadline<'_>,
+) -> Result<Vec<Tally>, Error> {
     let (all, monitor) = (lines.lines().len(), subject.monitor());
-    let deadline = Deadline {
-        end: deadline,
-        monitor,
-    };
     let pool = Pool::new("spectrum", corpus.entries(), deadline).with_first();
     let work = |_, executor: &mut Executor<'_>| {
-        let mut counts = vec![Counts::default(); all + 1];
+        let mut counts = vec![Tally::default(); all + 1];
         for (_, entry) in pool.take() {
-            let side = match (executor.run(&entry.bytes)?, entry.label) {
-                (Outcome::Crash(_), Label::Crash) => 0,
-                (Outcome::Pass(_), Label::Pass) => 1,
-                _ => continue,
-            };
-            for line in lines.entered(executor.counters()) {
-                counts[line][side] += 1;
+            let ended = (executor.run(&entry.bytes)?, entry.label);
+            if let (Outcome::Crash(_), Label::Crash) | (Outcome::Pass(_), Label::Pass) = ended {
+                for line in lines.entered(executor.counters()).chain([all]) {
+                    counts[line] += Tally::one(entry.label);
+                }
             }
-            counts[all][side] += 1;
         }
         Ok(counts)
     };
-    let mut total = vec![Counts::default(); all + 1];
+    let mut total = vec![Tally::default(); all + 1];
     for counts in subject.on_workers(&Probes::Blocks, work)? {
         for (sum, count) in total.iter_mut().zip(counts) {
-            *sum = [sum[0] + count[0], sum[1] + count[1]];
+            *sum += count;
         }
     }
     if monitor.is_cancelled() {

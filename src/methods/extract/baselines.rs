@@ -38,13 +38,10 @@ pub fn recency(replay: &Replay<'_>) -> Result<Ranking, Error> {
     let program = replay.subject.program();
     let executed = history::instructions(replay)?.into_iter();
     let lines = executed.filter_map(|(_, address)| program.line(address));
-    Ok(in_order(lines, |_, later| match later {
-        0 => "the last line to run before the crash".to_owned(),
-        1 => "1 other line ran between this one and the crash".to_owned(),
-        _ => format!(
-            "{} other lines ran between this one and the crash",
-            HumanCount(later as u64)
-        ),
+    Ok(in_order(lines, |_, later| match HumanCount(later as u64) {
+        HumanCount(0) => "the last line to run before the crash".to_owned(),
+        HumanCount(1) => "1 other line ran between this one and the crash".to_owned(),
+        count => format!("{count} other lines ran between this one and the crash"),
     }))
 }
 

@@ -70,9 +70,8 @@ fn expand_blocks<'a>(
         let instructions = instructions_of(block);
         // What follows the fault in its block ran only on an earlier visit, if there was one.
         let faulting = instructions.iter().position(|&at| Some(at) == fault);
-        let end = faulting
-            .filter(|_| last == visits.now)
-            .unwrap_or(usize::MAX);
+        let is_latest = last == visits.now;
+        let end = faulting.filter(|_| is_latest).unwrap_or(usize::MAX);
         for (index, &address) in instructions.iter().enumerate().rev() {
             timed.push((if index <= end { last } else { before }, block, address));
         }
@@ -86,8 +85,7 @@ fn expand_blocks<'a>(
 mod tests {
     use super::*;
 
-    /// Returns the offsets executed, latest first, when block `b` holds `10b`, `10b + 1` and `10b +
-    /// 2`.
+    /// Returns the offsets executed, latest first, when block `b` holds `10b..=10b + 2`.
     fn executed(stream: &[u32], fault: u64) -> Vec<u64> {
         let at = |offset| Address { module: 0, offset };
         let blocks = [0, 10, 20].map(|start| [start, start + 1, start + 2].map(at));
@@ -104,10 +102,8 @@ mod tests {
 
     #[test]
     fn the_rest_of_it_dates_from_its_previous_visit() {
-        assert_eq!(
-            executed(&[0, 1, 2, 1], 10),
-            [10, 22, 21, 20, 12, 11, 2, 1, 0]
-        );
+        let expected = [10, 22, 21, 20, 12, 11, 2, 1, 0];
+        assert_eq!(executed(&[0, 1, 2, 1], 10), expected);
     }
 
     #[test]

@@ -91,17 +91,16 @@ impl Extraction {
     ) -> Result<Ranking, Error> {
         let replay = Replay::new(self.name, subject, corpus, context);
         let ranking = (self.rank)(&replay)?;
-        if subject.take_unreliable_since().is_none() {
-            Ok(ranking)
-        } else if replay.is_late() {
-            let warning = "the ranking rests on doubtful runs; repeat it with --executor fork";
-            subject.monitor().warn(warning);
-            Ok(ranking)
-        } else {
+        if subject.take_unreliable_since().is_some() {
             // Snapshots gave wrong results. A method keeps only sums, from which the doubtful runs
             // cannot be taken out, so it starts again. This time the fork server makes every run.
-            (self.rank)(&replay)
+            if !replay.is_late() {
+                return (self.rank)(&replay);
+            }
+            let warning = "the ranking rests on doubtful runs; repeat it with --executor fork";
+            subject.monitor().warn(warning);
         }
+        Ok(ranking)
     }
 }
 

@@ -1,6 +1,6 @@
 //! Ochiai: the classic spectrum formula, over the blocks that the seed executes.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use super::history;
 use super::replay::Replay;
@@ -12,19 +12,17 @@ use crate::methods::rank::{Ranking, Suspect};
 pub fn rank(replay: &Replay<'_>) -> Result<Ranking, Error> {
     let program = replay.subject.program();
     let executed = history::instructions(replay)?;
-    let mut blocks: Vec<usize> = executed.iter().map(|&(block, _)| block).collect();
-    blocks.sort_unstable();
-    blocks.dedup();
-    let new_spectrum = || vec![Tally::default(); blocks.len()];
-    let (spectra, all) =
-        replay.observe(&Probes::Blocks, new_spectrum, |spectrum, label, run| {
-            let (one, counters) = (Tally::one(label), run.counters());
-            for (ran, &block) in spectrum.iter_mut().zip(&blocks) {
-                if counters[block] != 0 {
-                    *ran += one;
-                }
+    let blocks = BTreeSet::from_iter(executed.iter().map(|&(block, _)| block));
+    let blocks = Vec::from_iter(blocks);
+    let zeros = || vec![Tally::default(); blocks.len()];
+    let (spectra, all) = replay.observe(&Probes::Blocks, zeros, |spectrum, label, run| {
+        let (one, counters) = (Tally::one(label), run.counters());
+        for (ran, &block) in spectrum.iter_mut().zip(&blocks) {
+            if counters[block] != 0 {
+                *ran += one;
             }
-        })?;
+        }
+    })?;
 
     let mut listed = HashSet::new();
     let mut suspects = Vec::new();

@@ -1,8 +1,6 @@
 //! Tests every extraction, from a corpus to a ranking, on a real program.
 
-use std::time::Instant;
-
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::*;
 use crate::engine::exec::testing::{compile, source};
@@ -42,18 +40,20 @@ pub(super) fn corpus() -> Corpus {
             for text in [&b""[..], b"A", b"ab"] {
                 let crashes = mode == 1 && slot >= 64;
                 let label = if crashes { Label::Crash } else { Label::Pass };
-                corpus.add(&[&[b'R', mode, slot], text].concat(), label, 0.0);
+                corpus.add([&[b'R', mode, slot], text].concat().into(), label, 0.0);
             }
         }
     }
     corpus
 }
 
+pub(super) fn rank_corpus(name: &str, subject: &Subject, corpus: &Corpus) -> Ranking {
+    let method = find(name).unwrap();
+    method.run(subject, corpus, Default::default()).unwrap()
+}
+
 fn rank(name: &str, subject: &Subject) -> Ranking {
-    find(name)
-        .unwrap()
-        .run(subject, &corpus(), MethodContext::default())
-        .unwrap()
+    rank_corpus(name, subject, &corpus())
 }
 
 fn numbers(ranking: &Ranking) -> Vec<u32> {
@@ -158,14 +158,12 @@ fn an_input_that_contradicts_its_label_is_left_out() {
     let program = compile("missing_slot", &[]);
     let subject = program.subject(SEED, options(1));
     let mut mislabelled = corpus();
-    mislabelled.add(SEED, Label::Pass, 0.0);
-    mislabelled.add(b"R\x00\x03", Label::Crash, 0.0);
+    mislabelled.add(SEED.into(), Label::Pass, 0.0);
+    mislabelled.add([b'R', 0, 3].into(), Label::Crash, 0.0);
     let scores = |ranking: Ranking| {
         let lines = ranking.lines().into_iter();
         Vec::from_iter(lines.map(|suspect| (suspect.line.line, suspect.score)))
     };
-    let ranking = find("Ochiai")
-        .unwrap()
-        .run(&subject, &mislabelled, MethodContext::default());
-    assert_eq!(scores(ranking.unwrap()), scores(rank("Ochiai", &subject)));
+    let ranking = rank_corpus("Ochiai", &subject, &mislabelled);
+    assert_eq!(scores(ranking), scores(rank("Ochiai", &subject)));
 }

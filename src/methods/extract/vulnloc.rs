@@ -45,9 +45,8 @@ fn order(ran: &[Tally], all: Tally) -> Vec<(usize, f64)> {
     let ratio = |part: u32, whole: u32| f64::from(part) / f64::from(whole.max(1));
     let necessity = rescaled(ran.iter().map(|ran| ratio(ran.crashing, all.crashing)));
     let sufficiency = rescaled(ran.iter().map(|ran| ratio(ran.crashing, ran.total())));
-    let scores = necessity
-        .zip(sufficiency)
-        .map(|(n, s)| (n * n + s * s).sqrt());
+    let length = |(x, y): (f64, f64)| (x * x + y * y).sqrt();
+    let scores = necessity.zip(sufficiency).map(length);
     let mut order: Vec<(usize, f64)> = scores.enumerate().collect();
     order.sort_by(|a, b| b.1.total_cmp(&a.1));
     order

@@ -32,9 +32,7 @@ impl Metrics {
         let first = lines.iter().position(accepted);
         let last_of_ties = first.map(|first| {
             let score = lines[first].score;
-            let tied = lines[first..]
-                .iter()
-                .take_while(|suspect| suspect.score == score);
+            let tied = lines[first..].iter().take_while(|line| line.score == score);
             first + tied.filter(|suspect| !accepted(suspect)).count()
         });
 

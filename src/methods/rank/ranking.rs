@@ -102,10 +102,8 @@ impl Ranking {
 
 impl FromIterator<Suspect> for Ranking {
     fn from_iter<I: IntoIterator<Item = Suspect>>(suspects: I) -> Self {
-        Self {
-            suspects: suspects.into_iter().collect(),
-            evidence: Evidence::default(),
-        }
+        let (suspects, evidence) = (Vec::from_iter(suspects), Evidence::default());
+        Self { suspects, evidence }
     }
 }
 

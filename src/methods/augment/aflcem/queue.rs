@@ -235,17 +235,8 @@ mod tests {
     fn add(queue: &mut Queue, length: usize, effort: u64, edges: &[usize]) {
         let mut counters = [0; 128];
         edges.iter().for_each(|&edge| counters[edge] = 1);
-        queue.add(
-            vec![0; length].into(),
-            Edges::from_run(&counters),
-            effort,
-            0,
-        );
-    }
-
-    fn favourites(queue: &mut Queue) -> Vec<bool> {
-        queue.choose_favourites();
-        queue.entries.iter().map(|entry| entry.favoured).collect()
+        let edges = Edges::from_run(&counters);
+        queue.add(vec![0; length].into(), edges, effort, 0);
     }
 
     #[test]
@@ -254,7 +245,9 @@ mod tests {
         add(&mut queue, 100, 1, &[1, 70]);
         add(&mut queue, 10, 1, &[1, 2, 70]);
         add(&mut queue, 500, 1, &[1, 127]);
-        assert_eq!(favourites(&mut queue), [false, true, true]);
+        queue.choose_favourites();
+        let favoured = Vec::from_iter(queue.entries.iter().map(|entry| entry.favoured));
+        assert_eq!(favoured, [false, true, true]);
         queue.shorten(2, [0; 5].into());
         assert_eq!(queue.cheapest[1].as_ref().unwrap().0, 2);
     }
@@ -264,9 +257,8 @@ mod tests {
         let mut queue = Queue::default();
         (1..=20).for_each(|length| add(&mut queue, length, 1, &[1]));
         let mut rng = Rng::seed_from_u64(1);
-        let turns = (0..2000)
-            .filter(|_| queue.next(&mut rng).index == 0)
-            .count();
+        let turns = (0..2000).map(|_| queue.next(&mut rng));
+        let turns = turns.filter(|turn| turn.index == 0).count();
         // A cycle gives it one turn, and the 19 others 5% of a turn each.
         assert!((900..1150).contains(&turns), "{turns}");
     }

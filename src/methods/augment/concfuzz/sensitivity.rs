@@ -26,6 +26,7 @@ const NOWHERE: u32 = u32::MAX;
 pub type Unit = Vec<usize>;
 
 /// What has been tried on one parent, and what that has shown.
+#[derive(Default)]
 pub struct Sensitivity {
     untried_bytes: Vec<u32>,
     tried_pairs: HashSet<[usize; 2]>,
@@ -46,12 +47,9 @@ impl Sensitivity {
         untried_bytes.shuffle(rng);
         Self {
             untried_bytes,
-            tried_pairs: HashSet::new(),
             steers: vec![NOWHERE; input_length],
             explored: vec![false; trace_length],
-            position: 0,
-            pairs_here: 0,
-            pairs_before_sweep: 0,
+            ..Self::default()
         }
     }
 
@@ -140,10 +138,8 @@ mod tests {
         let set = |units: &[Unit]| units.iter().cloned().collect::<HashSet<_>>();
         let bytes = [0, 1, 2, 3, 4, 5].map(|offset| vec![offset]);
         assert_eq!(set(&units[..6]), set(&bytes));
-        assert_eq!(
-            set(&units[6..]),
-            set(&[[3, 4], [3, 5], [4, 5]].map(Vec::from))
-        );
+        let pairs = [[3, 4], [3, 5], [4, 5]].map(Vec::from);
+        assert_eq!(set(&units[6..]), set(&pairs));
     }
 
     #[test]

@@ -25,10 +25,8 @@ impl MarkedInput {
     pub fn new(bytes: &[u8], matter: &[Range<usize>]) -> Self {
         let mut matters = vec![false; bytes.len()];
         (matter.iter()).for_each(|range| matters[range.clone()].fill(true));
-        Self {
-            bytes: bytes.to_vec(),
-            matters,
-        }
+        let bytes = bytes.to_vec();
+        Self { bytes, matters }
     }
 
     /// Edits the input with the aim of giving it a label. To pass, it needs one change where bytes

@@ -45,11 +45,8 @@ pub fn minimise<E>(
 /// Splits text into tokens, and overlong tokens into bytes.
 fn words(text: &[u8]) -> Vec<Range<usize>> {
     let pieces = |Token { bytes, .. }| {
-        let width = if bytes.len() > LONGEST_WORD {
-            1
-        } else {
-            bytes.len()
-        };
+        let is_overlong = bytes.len() > LONGEST_WORD;
+        let width = if is_overlong { 1 } else { bytes.len() };
         bytes.step_by(width).map(move |at| at..at + width)
     };
     tokens::split(text).into_iter().flat_map(pieces).collect()

@@ -107,11 +107,7 @@ struct ContrastWorker<'a, 's, 'w, 'e> {
 impl ContrastWorker<'_, '_, '_, '_> {
     /// Minimises the seed, and marks the bytes of the result that the crash needs.
     fn prepare(&mut self) -> Result<(), Stop> {
-        let ContrastState {
-            campaign,
-            selection,
-            ..
-        } = self.shared;
+        let (campaign, selection) = (self.shared.campaign, &self.shared.selection);
         let seed = campaign.subject.seed();
         if self.worker.run(seed)? == Classification::Labelled(Label::Crash) {
             self.assess(Label::Crash);

@@ -23,6 +23,7 @@ const MAX_ORDINARY: usize = 50;
 const MAX_PARENT_BYTES: usize = 32 << 20;
 
 /// The inputs that have been kept, and those among them that serve as parents.
+#[derive(Default)]
 pub struct Selection {
     seed: Arc<MarkedInput>,
     /// The shortest crashing input, which is the seed until that has been minimised.
@@ -41,11 +42,8 @@ impl Selection {
         Self {
             seed: marked.clone(),
             smallest: marked,
-            crashes: Vec::new(),
-            counterexamples: Vec::new(),
-            parent_bytes: 0,
             kept: HashSet::from([seed.into()]),
-            counts: [0; 2],
+            ..Self::default()
         }
     }
 

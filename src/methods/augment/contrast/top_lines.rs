@@ -88,7 +88,7 @@ impl<'a> TopLines<'a> {
     pub fn assess(&mut self, label: Label, run: &Executor<'_>) -> Interest {
         self.runs_by_label[label as usize] += 1;
         let crash = self.statistics.crash;
-        let pointers = Pointers::new(crash.subject);
+        let (pointers, entered) = (Pointers::new(crash.subject), crash.block_counters(run));
         let mut interest = Interest::None;
         let mut note = |fact: u64, contradicts: bool| {
             if self.seen.insert(fact) {
@@ -98,16 +98,15 @@ impl<'a> TopLines<'a> {
                 });
             }
         };
-        let (mut reached_lines, mut contradicts_any) = (Vec::new(), false);
+        let (mut reached_lines, mut contradicts_any) = (Vec::with_capacity(WATCHED_LINES), false);
         for &(line, predicate) in &self.watched {
-            let reached = (crash.lines[line].blocks.iter()).any(|&id| crash.entered(run, id));
+            let reached = (crash.lines[line].blocks.iter()).any(|&id| entered[id as usize] != 0);
             reached_lines.extend(reached.then_some(line));
             let holds = predicate.map_or(reached, |predicate| predicate.holds(run, pointers));
             let contradicts = holds != (label == Label::Crash);
             contradicts_any |= contradicts;
-            if let Some((site, [min, max])) =
-                predicate.and_then(|best| best.extremes(run, pointers))
-            {
+            let extremes = predicate.and_then(|best| best.extremes(run, pointers));
+            if let Some((site, [min, max])) = extremes {
                 note(hash((label, 2 * site, magnitude(min))), contradicts);
                 note(hash((label, 2 * site + 1, magnitude(max))), contradicts);
             }

@@ -138,13 +138,12 @@ impl MethodFolder {
     }
 
     fn read(&self, path: &Path) -> Result<Vec<u8>, Error> {
-        match self {
+        let bytes = match self {
             Self::Bundled(_) => (BUNDLED.get_file(path).map(|file| file.contents().to_vec()))
                 .ok_or(std::io::ErrorKind::NotFound.into()),
             Self::Disk(_) => fs::read(path),
-        }
-        .io_context("read", path)
-        .map_err(Into::into)
+        };
+        Ok(bytes.io_context("read", path)?)
     }
 
     /// Reads the releases in the file's order. There is at least one.
@@ -165,9 +164,8 @@ impl MethodFolder {
     /// Returns the first release with that tag. Failing that, `latest` is the first of all.
     pub fn release(&self, tag: &str) -> Result<Release, Error> {
         let mut all = self.releases()?;
-        let found = all
-            .iter()
-            .position(|release| release.tag.eq_ignore_ascii_case(tag));
+        let has_tag = |release: &Release| release.tag.eq_ignore_ascii_case(tag);
+        let found = all.iter().position(has_tag);
         match found.or(tag.eq_ignore_ascii_case(LATEST).then_some(0)) {
             Some(index) => Ok(all.swap_remove(index)),
             None => {
@@ -185,12 +183,11 @@ impl Release {
         // The first of `words` is the default.
         let one_of = |key, words: [&'static str; 2]| {
             let given = text(key)?.unwrap_or(words[0]);
-            match words.iter().find(|word| word.eq_ignore_ascii_case(given)) {
-                Some(&word) => Ok(word),
-                None => Err(entry
-                    .require(key)?
-                    .error(UnknownName::new(key, given, &words))),
+            if let Some(&word) = words.iter().find(|word| word.eq_ignore_ascii_case(given)) {
+                return Ok(word);
             }
+            let unknown = UnknownName::new(key, given, &words);
+            Err(entry.require(key)?.error(unknown))
         };
         let declared = entry.require("cli_version")?;
         let version = parse_version(declared)?;
@@ -203,9 +200,8 @@ impl Release {
                 }
             }
         }
-        let timeout = entry
-            .get("timeout")
-            .map(|seconds| seconds.number(1..=MAX_SECONDS));
+        let timeout = (entry.get("timeout")).map(|seconds| seconds.number(1..=MAX_SECONDS));
+        let mode = entry.get("mode").map(DetectorMode::read);
         let java_options = entry.get("java_options").map(YamlNode::items).transpose()?;
         let java_options = java_options.unwrap_or_default().iter();
         let release = Self {
@@ -220,9 +216,7 @@ impl Release {
             },
             summary: text("summary")?.map(|summary| summary.replace(['\n', '\r'], " ")),
             program: name("program")?,
-            mode: (entry
-                .get("mode")
-                .map_or(Ok(DetectorMode::DetectOnly), DetectorMode::read))?,
+            mode: mode.transpose()?.unwrap_or(DetectorMode::DetectOnly),
             writes_sarif: one_of("output", ["findings", "sarif"])? == "sarif",
             postprocess: name("postprocess")?,
             timeout: timeout.transpose()?.map(Duration::from_secs),

@@ -26,17 +26,11 @@ impl Release {
     pub fn verified_program(&self) -> Result<String, Error> {
         let id = self.method_folder.id();
         let base = id.split('_').next().unwrap_or_default();
-        let names = match &self.program {
-            Some(name) => vec![name.clone()],
-            None => [base, &id]
-                .map(|stem| [format!("{stem}.jar"), stem.to_owned()])
-                .concat(),
-        };
+        let usual = [base, &id].map(|stem| [format!("{stem}.jar"), stem.to_owned()]);
+        let names = (self.program.clone()).map_or(usual.concat(), |name| vec![name]);
         let folder = self.folder();
-        let Some(name) = names
-            .iter()
-            .find(|name| self.method_folder.has(&folder.join(name)))
-        else {
+        let exists = |name: &&String| self.method_folder.has(&folder.join(name));
+        let Some(name) = names.iter().find(exists) else {
             return Err(Error::Unusable(match &names[..] {
                 [jar, plain, ..] => format!(
                     "{} holds neither {jar} nor {plain}; put the runner there, or give its name as `program` in {FILE}",

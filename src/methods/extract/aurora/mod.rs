@@ -47,12 +47,8 @@ pub fn rank(replay: &Replay<'_>) -> Result<Ranking, Error> {
     let suspect = |((at, Fitted { predicate, held }), _)| {
         let claim = predicates::describe(predicate, replay.subject);
         let (score, runs) = (held.accuracy(all).value(), held.out_of(all));
-        Suspect::at(
-            replay.subject.program(),
-            at,
-            score,
-            format!("{claim} {runs}"),
-        )
+        let why = format!("{claim} {runs}");
+        Suspect::at(replay.subject.program(), at, score, why)
     };
     Ok(order.into_iter().filter_map(suspect).collect())
 }

@@ -5,6 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::failure::{Crash, Outcome};
 use crate::methods::corpus::Tally;
 use crate::program::SourceLine;
 use crate::trace::Part;
@@ -45,12 +46,10 @@ pub struct ForcedRun {
 /// The change that a forced run makes, at the execution nearest to the fault.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Intervention {
+    /// The branch was sent the other way.
     FlipBranch,
     /// The site with this id was given a value that passing runs have there.
-    SetValue {
-        site: u32,
-        value: u64,
-    },
+    SetValue { site: u32, value: u64 },
 }
 
 /// How a forced run ended.
@@ -58,8 +57,18 @@ pub enum Intervention {
 pub enum Effect {
     SameCrash,
     Pass,
-    /// The run crashed in another way, or ran out of time or memory.
+    /// The run crashed in another way, ran out of time or memory, or lost its result.
     Other,
+}
+
+impl Effect {
+    pub fn from_outcome(outcome: &Outcome, seed_crash: &Crash) -> Self {
+        match outcome {
+            Outcome::Pass(_) => Self::Pass,
+            _ if outcome.reproduces(seed_crash) => Self::SameCrash,
+            _ => Self::Other,
+        }
+    }
 }
 
 impl LineFeatures {

@@ -8,7 +8,6 @@ use super::features::{Effect, ForcedRun, Intervention};
 use super::statistics::LineStatistics;
 use crate::engine::exec::{Error, Forcer};
 use crate::engine::probe::{SwitchSetting, Switches};
-use crate::failure::Outcome;
 use crate::methods::extract::predicates::Predicate;
 use crate::methods::extract::replay::Replay;
 use crate::methods::extract::values::Pointers;
@@ -69,12 +68,8 @@ pub fn force(
         if setting.execution == 0 {
             continue;
         }
-        let effect = match forcer.run(replay.corpus.seed(), Some(setting), timeout)? {
-            Outcome::Lost => continue,
-            Outcome::Pass(_) => Effect::Pass,
-            outcome if outcome.reproduces(subject.crash()) => Effect::SameCrash,
-            _ => Effect::Other,
-        };
+        let outcome = forcer.run(replay.corpus.seed(), Some(setting), timeout)?;
+        let effect = Effect::from_outcome(&outcome, subject.crash());
         forced_runs.push((line, ForcedRun { change, effect }));
     }
     Ok(forced_runs)
@@ -86,7 +81,7 @@ fn plan<'a>(
     line: usize,
 ) -> impl Iterator<Item = (usize, &'a SlicedInstruction, Intervention)> {
     let subject = statistics.crash.subject;
-    let mut instructions = statistics.crash.instructions(line);
+    let mut instructions = Vec::from_iter(statistics.crash.instructions(line));
     let distance =
         |at: &SlicedInstruction| at.nearest.map_or(f64::INFINITY, |nearest| nearest.steps);
     instructions.sort_by(|a, b| distance(a).total_cmp(&distance(b)));

@@ -15,25 +15,21 @@ const PASSES_TRIED: usize = 100;
 /// One changed byte counts as much in an input's distance as this many skipped edges and blocks.
 const PER_BYTE: usize = 4;
 
-/// Returns `None` if time has run out, or no crashing input is short enough to show.
+/// Finds the evidence, unless time has run out or no crashing input is short enough to show.
 pub fn examine(replay: &Replay<'_>, probes: &Probes) -> Result<Option<InputEvidence>, Error> {
     if replay.is_late() {
         return Ok(None);
     }
     let mut executor = replay.subject.executor(probes)?;
     executor.set_deadline(replay.deadline());
-    let labelled = |label: Label| {
-        let entries = replay.corpus.entries().iter();
-        entries.filter_map(move |entry| (entry.label == label).then_some(&*entry.bytes))
-    };
-    let mut crashes: Vec<&[u8]> = labelled(Label::Crash).collect();
+    let mut crashes = Vec::from_iter(replay.corpus.inputs(Label::Crash));
     crashes.sort_by_key(|input| input.len());
     crashes.truncate(CRASHES_TRIED);
     crashes.push(replay.corpus.seed());
     let can_show = |input: &&[u8]| input.len() <= LONGEST_SHOWN;
     for smallest in crashes.into_iter().filter(can_show) {
         if !replay.is_late() && is_seed_crash(replay, &executor.run(smallest)?) {
-            let mut passes = Vec::from_iter(labelled(Label::Pass).filter(can_show));
+            let mut passes = Vec::from_iter(replay.corpus.inputs(Label::Pass).filter(can_show));
             passes.sort_by_cached_key(|input| size(&difference(smallest, input)));
             passes.truncate(PASSES_TRIED);
             return compare(replay, &mut executor, smallest, &passes).map(Some);

@@ -79,11 +79,9 @@ fn rank_traced(replay: &Replay<'_>, crash: &TracedCrash<'_>) -> Result<(Ranking,
             return (force(), examine());
         }
         let examining = scope.spawn(examine);
-        let (forced_runs, input) = (force(), examining.join());
-        (
-            forced_runs,
-            input.unwrap_or_else(|panic| resume_unwind(panic)),
-        )
+        let (forced_runs, joined) = (force(), examining.join());
+        let input = joined.unwrap_or_else(|panic| resume_unwind(panic));
+        (forced_runs, input)
     });
     let mut omissions = Vec::new();
     for (line, forced) in or_omit(forced_runs, "no line was tested by forcing", &mut omissions) {

@@ -7,6 +7,7 @@ use super::traced::TracedCrash;
 use crate::failure::FailureKind;
 use crate::methods::rank::evidence::LineRole;
 use crate::program::{Address, SourceLine};
+use crate::trace::LandmarkKind::*;
 use crate::trace::{Landmark, LandmarkKind, Link, Part, PathToFault};
 
 /// Returns a line's file name and number, such as `lapi.c:1292`.
@@ -56,11 +57,7 @@ pub fn describe(crash: &TracedCrash<'_>, at: Address, path: &PathToFault) -> Str
 fn describe_fault(traced: &TracedCrash<'_>, at: Address) -> (String, String) {
     let (crash, program) = (traced.subject.crash(), traced.subject.program());
     let is_unnoticed = |Landmark { stack, kind }: &&Landmark| {
-        stack[0] == at
-            && matches!(
-                kind,
-                LandmarkKind::UsedFreed | LandmarkKind::Overran | LandmarkKind::Smashed
-            )
+        stack[0] == at && matches!(kind, UsedFreed | Overran | Smashed)
     };
     if let Some(landmark) = traced.slice.landmarks.iter().find(is_unnoticed) {
         let clause = describe_event(landmark.kind);
@@ -126,10 +123,7 @@ pub fn landmarks(crash: &TracedCrash<'_>) -> Vec<LineRole> {
             .filter(|line| !line.in_system_header())
             .collect();
         // A program's own allocator is the same for every block, so its caller is named instead.
-        let is_heap = matches!(
-            landmark.kind,
-            LandmarkKind::Allocated { .. } | LandmarkKind::Freed
-        );
+        let is_heap = matches!(landmark.kind, Allocated { .. } | Freed);
         let outside_allocator = lines.iter().find(|line| {
             let name = line.function.to_lowercase();
             !(is_heap && (name.contains("alloc") || name.ends_with("free")))
@@ -144,16 +138,14 @@ pub fn landmarks(crash: &TracedCrash<'_>) -> Vec<LineRole> {
 
 fn describe_event(event: LandmarkKind) -> String {
     match event {
-        LandmarkKind::MadeNull => "makes the NULL".to_owned(),
-        LandmarkKind::StoredNull => "stores the NULL".to_owned(),
-        LandmarkKind::Allocated { size: None } => "allocates the block".to_owned(),
-        LandmarkKind::Allocated { size: Some(1) } => "allocates the block (1 byte)".to_owned(),
-        LandmarkKind::Allocated { size: Some(size) } => {
-            format!("allocates the block ({size} bytes)")
-        }
-        LandmarkKind::Freed => "frees the block".to_owned(),
-        LandmarkKind::UsedFreed => "uses the freed block first, unnoticed".to_owned(),
-        LandmarkKind::Smashed => "writes past a buffer on the stack, unnoticed".to_owned(),
-        LandmarkKind::Overran => "writes outside the block first, unnoticed".to_owned(),
+        MadeNull => "makes the NULL".to_owned(),
+        StoredNull => "stores the NULL".to_owned(),
+        Allocated { size: None } => "allocates the block".to_owned(),
+        Allocated { size: Some(1) } => "allocates the block (1 byte)".to_owned(),
+        Allocated { size: Some(size) } => format!("allocates the block ({size} bytes)"),
+        Freed => "frees the block".to_owned(),
+        UsedFreed => "uses the freed block first, unnoticed".to_owned(),
+        Smashed => "writes past a buffer on the stack, unnoticed".to_owned(),
+        Overran => "writes outside the block first, unnoticed".to_owned(),
     }
 }

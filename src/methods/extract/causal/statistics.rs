@@ -40,13 +40,14 @@ impl<'a> LineStatistics<'a> {
     pub fn add(&mut self, label: Label, run: &Executor<'_>) {
         let one = Tally::one(label);
         self.runs += one;
+        let (counters, entered) = (run.counters(), self.crash.block_counters(run));
         for (&block, runs) in &mut self.blocks {
-            if self.crash.entered(run, block) {
+            if entered[block as usize] != 0 {
                 *runs += one;
             }
         }
         for (&branch, counts) in &mut self.branches {
-            counts.add(predicates::directions(run, branch), one);
+            counts.add(predicates::directions(counters, branch), one);
         }
         let pointers = Pointers::new(self.crash.subject);
         for &extremes in run.values() {
@@ -63,7 +64,7 @@ impl<'a> LineStatistics<'a> {
             LineFeatures {
                 source: self.crash.lines[line].source.clone(),
                 parts: Vec::from_iter(parts.map(|(part, (_, nearest))| (part, nearest.steps))),
-                callers: self.crash.instructions(line)[0].callers,
+                callers: self.crash.first_instruction(line).callers,
                 reached,
                 held: self.best_predicate(line).map_or(reached, |best| best.held),
                 forced_runs: Vec::new(),

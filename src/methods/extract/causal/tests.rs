@@ -1,10 +1,11 @@
 //! Tests Causal's ranking and reasons on small programs, whose lines are marked by comments.
 
+use super::features::Effect;
 use super::{Features, Replay, ScoredLine, TracedCrash, WEIGHTS, rank_traced};
 use crate::engine::exec::testing::{compile, source};
+use crate::failure::Outcome;
 use crate::methods::corpus::{Corpus, Label};
-use crate::methods::extract::find;
-use crate::methods::extract::tests::{SEED, corpus, line, options, suspect_at};
+use crate::methods::extract::tests::{SEED, corpus, line, options, rank_corpus, suspect_at};
 use crate::methods::rank::Ranking;
 use crate::methods::rank::evidence::LineRole;
 use crate::program::SourceLine;
@@ -14,10 +15,7 @@ const ASAN: &[&str] = &["-fsanitize=address"];
 fn rank(program: &str, flags: &[&str], corpus: &Corpus) -> Ranking {
     let program = compile(program, flags);
     let subject = program.subject(corpus.seed(), options(2));
-    find("Causal")
-        .unwrap()
-        .run(&subject, corpus, Default::default())
-        .unwrap()
+    rank_corpus("Causal", &subject, corpus)
 }
 
 /// Returns the comment at the end of a line, or an empty string.
@@ -84,12 +82,8 @@ fn stored_features_give_the_same_ranking_without_the_program() {
         (ranking, serde_json::to_string(&features).unwrap())
     };
     let features: Features = serde_json::from_str(&json).unwrap();
-    assert!(
-        features
-            .lines
-            .iter()
-            .any(|line| !line.forced_runs.is_empty())
-    );
+    let mut lines = features.lines.iter();
+    assert!(lines.any(|line| !line.forced_runs.is_empty()));
     let describe = |line: ScoredLine| (&features.lines[line.index].source, Some(line.factors));
     let rescored = Vec::from_iter(WEIGHTS.rank(&features).into_iter().map(describe));
     let original = (ranking.suspects.iter()).map(|suspect| (&suspect.line, suspect.factors));
@@ -102,6 +96,14 @@ fn what_only_goes_with_the_crash_ranks_low_and_what_never_ran_not_at_all() {
     let mut functions = suspects.iter().map(|suspect| &*suspect.line.function);
     assert!(functions.position(|name| name == "count_letters").unwrap() > 5);
     assert!(suspects.iter().all(|ranked| mark(&ranked.line) != "after"));
+}
+
+#[test]
+fn a_lost_forced_run_does_not_show_that_forcing_changes_nothing() {
+    let program = compile("missing_slot", &[]);
+    let subject = program.subject(SEED, options(1));
+    let effect = Effect::from_outcome(&Outcome::Lost, subject.crash());
+    assert_eq!(effect, Effect::Other);
 }
 
 #[test]
@@ -167,8 +169,8 @@ fn a_run_too_long_to_follow_is_ranked_from_its_end_with_a_warning() {
 fn labels_that_no_line_explains_are_called_weak_evidence() {
     let mut corpus = Corpus::from_seed(b"\x01");
     for rest in 0..20 {
-        corpus.add(&[1, rest], Label::Crash, 0.0);
-        corpus.add(&[0, rest], Label::Pass, 0.0);
+        corpus.add([1, rest].into(), Label::Crash, 0.0);
+        corpus.add([0, rest].into(), Label::Pass, 0.0);
     }
     let doubts = rank("opaque", &[], &corpus).evidence.doubts;
     assert!(doubts[0].starts_with("the evidence is weak"), "{doubts:?}");

@@ -43,28 +43,20 @@ impl<'a> TracedCrash<'a> {
     ) -> Result<Self, SliceError> {
         let cached = cache.and_then(SliceCache::take);
         let slice = cached.unwrap_or_else(|| Slice::of_seed(subject, deadline))?;
-        Ok(Self::new(subject, slice))
-    }
-
-    pub fn new(subject: &'a Subject, slice: Slice) -> Self {
         let mut lines = group_by_line(subject.program(), &slice.instructions);
         let distance = |line: &TracedLine| {
-            let instructions = line
-                .executed
-                .iter()
-                .map(|&index| &slice.instructions[index]);
-            let paths = instructions.flat_map(|instruction| &instruction.paths);
+            let paths = (line.executed.iter()).flat_map(|&index| &slice.instructions[index].paths);
             paths.fold(f64::INFINITY, |min, path| min.min(path.steps))
         };
         lines.sort_by(|a, b| distance(a).total_cmp(&distance(b)));
         for line in lines.iter_mut().skip(LINES_WITH_VALUES) {
             line.sites.clear();
         }
-        Self {
+        Ok(Self {
             subject,
             slice,
             lines,
-        }
+        })
     }
 
     /// Returns the probes that record all branches and blocks, and the lines' values.
@@ -73,18 +65,19 @@ impl<'a> TracedCrash<'a> {
         Probes::Focus(Arc::new(sites.copied().collect()))
     }
 
-    /// Returns whether the last run under these probes entered the block with this id.
-    pub fn entered(&self, run: &Executor<'_>, block: u32) -> bool {
+    /// Returns each block's counter, by its id, from the last run under these probes.
+    pub fn block_counters<'r>(&self, run: &'r Executor<'_>) -> &'r [u8] {
         // The blocks' counters come after the two of each branch.
-        run.counters()[2 * self.subject.program().branches().len() + block as usize] != 0
+        &run.counters()[2 * self.subject.program().branches().len()..]
     }
 
-    /// Returns the executed instructions of a line. There is at least one.
-    pub fn instructions(&self, line: usize) -> Vec<&SlicedInstruction> {
-        let indices = self.lines[line].executed.iter();
-        indices
-            .map(|&index| &self.slice.instructions[index])
-            .collect()
+    /// Returns the executed instructions of a line.
+    pub fn instructions(&self, line: usize) -> impl Iterator<Item = &SlicedInstruction> {
+        (self.lines[line].executed.iter()).map(|&index| &self.slice.instructions[index])
+    }
+
+    pub fn first_instruction(&self, line: usize) -> &SlicedInstruction {
+        &self.slice.instructions[self.lines[line].executed[0]]
     }
 
     /// Returns, for each part that a line plays, its instruction that is nearest to the fault.

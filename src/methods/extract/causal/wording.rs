@@ -37,7 +37,7 @@ pub fn suspects(
         let (at, role) = match path {
             Some((at, path)) => (at, roles::describe(crash, at, path)),
             None => (
-                crash.instructions(index)[0].address,
+                crash.first_instruction(index).address,
                 "it ran before the crash, which does not depend on it directly".to_owned(),
             ),
         };
@@ -125,19 +125,16 @@ fn unnamed_condition(statistics: &LineStatistics<'_>, best: Fitted, values: Vec<
 
 /// Returns the condition that a line ran.
 fn reach_condition(reached: Tally, all: Tally) -> Condition {
-    let bins = [
-        ("ran", true, reached),
-        ("did not run", false, all - reached),
-    ];
-    let bins = bins.map(|(label, holds, runs)| {
+    let bin = |label: &str, holds, runs| {
         let label = label.to_owned();
         Bin { label, holds, runs }
-    });
+    };
+    let missed = all - reached;
     Condition {
         text: predicates::REACHED.to_owned(),
         held: reached,
         total: all,
-        values: bins.into(),
+        values: vec![bin("ran", true, reached), bin("did not run", false, missed)],
     }
 }
 
@@ -147,10 +144,7 @@ fn describe_forcing(program: &Program, line: &LineFeatures) -> Option<String> {
         true => (Effect::SameCrash, "does not stop"),
         false => (Effect::Pass, "stops"),
     };
-    let forced = line
-        .forced_runs
-        .iter()
-        .find(|forced| forced.effect == effect)?;
+    let forced = line.forced_runs.iter().find(|run| run.effect == effect)?;
     let change = match forced.change {
         Intervention::FlipBranch => "this branch the other way".to_owned(),
         Intervention::SetValue { site, value } => {

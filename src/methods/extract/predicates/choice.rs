@@ -92,6 +92,8 @@ mod tests {
     use crate::methods::extract::values::Threshold;
 
     const ALL: Tally = Tally::new(10, 10);
+    const CRASHES: Tally = Tally::new(10, 0);
+    const PASSES: Tally = Tally::new(0, 10);
 
     fn site_test(kind: SiteKind, runs: &[([u64; 2], Tally)]) -> Option<(ValueTest, Tally)> {
         let mut values = SiteValues::default();
@@ -106,40 +108,27 @@ mod tests {
     #[test]
     fn the_extreme_that_separates_the_labels_is_chosen() {
         let runs = [([0, 17], Tally::new(10, 1)), ([0, 16], Tally::new(0, 9))];
-        let threshold = Threshold {
-            side: Side::Above,
-            below: 16,
-            above: 17,
-        };
+        let (side, below, above) = (Side::Above, 16, 17);
+        let threshold = Threshold { side, below, above };
         let expected = ValueTest::Threshold(Extreme::Greatest, threshold);
-        assert_eq!(
-            site_test(SiteKind::Store, &runs),
-            Some((expected, runs[0].1))
-        );
+        let found = site_test(SiteKind::Store, &runs);
+        assert_eq!(found, Some((expected, runs[0].1)));
     }
 
     #[test]
     fn flags_are_tested_by_bit_and_never_negated() {
         let (zero, clear) = ([0x44; 2], [0x04; 2]);
-        let (crashes, passes) = (Tally::new(10, 0), Tally::new(0, 10));
-        assert_eq!(
-            site_test(SiteKind::Flags, &[(zero, crashes), (clear, passes)]),
-            Some((ValueTest::Flag(Flag::Zero), crashes))
-        );
-        assert_eq!(
-            site_test(SiteKind::Flags, &[(clear, crashes), (zero, passes)]),
-            Some((ValueTest::Reached, ALL))
-        );
+        let when_set = site_test(SiteKind::Flags, &[(zero, CRASHES), (clear, PASSES)]);
+        assert_eq!(when_set, Some((ValueTest::Flag(Flag::Zero), CRASHES)));
+        let when_clear = site_test(SiteKind::Flags, &[(clear, CRASHES), (zero, PASSES)]);
+        assert_eq!(when_clear, Some((ValueTest::Reached, ALL)));
     }
 
     #[test]
     fn a_site_needs_a_crash_and_without_a_pass_is_only_reached() {
-        let (crashes, passes) = (Tally::new(10, 0), Tally::new(0, 10));
-        assert_eq!(site_test(SiteKind::Store, &[([1, 1], passes)]), None);
-        assert_eq!(
-            site_test(SiteKind::Store, &[([1, 1], crashes)]),
-            Some((ValueTest::Reached, crashes))
-        );
+        assert_eq!(site_test(SiteKind::Store, &[([1, 1], PASSES)]), None);
+        let found = site_test(SiteKind::Store, &[([1, 1], CRASHES)]);
+        assert_eq!(found, Some((ValueTest::Reached, CRASHES)));
     }
 
     #[test]

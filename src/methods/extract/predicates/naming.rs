@@ -167,9 +167,8 @@ mod tests {
             pointers: Pointers(std::slice::from_ref(&(5000..6000))),
             seen: &seen,
         };
-        value
-            .claim(ValueTest::Threshold(Extreme::Least, threshold))
-            .unwrap()
+        let test = ValueTest::Threshold(Extreme::Least, threshold);
+        value.claim(test).unwrap()
     }
 
     #[test]
@@ -184,9 +183,7 @@ mod tests {
         assert_eq!(signed(&[1, 3], &[9, -4], Below), "0 <= n <= 3");
         assert_eq!(signed(&[4], &[5, 9], Below), "n == 4");
         assert_eq!(claim(ValueKind::Pointer, &[0], &[5000], Below), "n == NULL");
-        assert_eq!(
-            claim(ValueKind::Pointer, &[1, 7], &[5000], Below),
-            "n was too small for an address"
-        );
+        let small = claim(ValueKind::Pointer, &[1, 7], &[5000], Below);
+        assert_eq!(small, "n was too small for an address");
     }
 }

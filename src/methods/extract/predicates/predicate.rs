@@ -61,7 +61,7 @@ impl Predicate {
         match self {
             Self::Value { test, .. } => (self.extremes(run, pointers))
                 .is_some_and(|(_, values)| test.is_met_by(values[test.extreme() as usize])),
-            Self::Branch { branch, test } => test.holds(directions(run, branch)),
+            Self::Branch { branch, test } => test.holds(directions(run.counters(), branch)),
         }
     }
 
@@ -147,9 +147,9 @@ impl BranchTest {
 /// Whether a branch fell through in a run, and whether it jumped.
 type Directions = (bool, bool);
 
-/// Returns the directions in which a branch went in the last run.
-pub fn directions(run: &Executor<'_>, branch: u32) -> Directions {
-    let went = |taken: usize| run.counters()[2 * branch as usize + taken] != 0;
+/// Returns the directions in which a branch went in the run with these counters.
+pub fn directions(counters: &[u8], branch: u32) -> Directions {
+    let went = |taken: usize| counters[2 * branch as usize + taken] != 0;
     (went(0), went(1))
 }
 

@@ -1,6 +1,7 @@
 //! Counts the runs of each label in which a site had each value, in bounded memory.
 
 use crate::methods::corpus::Tally;
+
 /// This must be at least 65, the number of buckets at the lowest precision.
 const MAX_BUCKETS: usize = 128;
 
@@ -92,7 +93,6 @@ mod tests {
     use rand::{RngExt, SeedableRng};
 
     use super::*;
-    use crate::methods::corpus::Tally;
 
     fn histogram_of(values: &[u64]) -> Histogram {
         let mut histogram = Histogram::default();

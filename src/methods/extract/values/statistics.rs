@@ -93,9 +93,8 @@ impl<'a> SiteStatistics<'a> {
 
     /// Returns the sites that were reached, with their ids. Finish every collector first.
     pub fn into_sites(self) -> impl Iterator<Item = (u32, Box<SiteValues>)> {
-        (0..)
-            .zip(self.sites)
-            .filter_map(|(id, site)| Some((id, into_inner(site)?)))
+        let sites = (0..).zip(self.sites);
+        sites.filter_map(|(id, site)| Some((id, into_inner(site)?)))
     }
 
     fn add(&self, site: u32, values: [u64; 2], runs: Tally) {
@@ -129,10 +128,8 @@ impl Collector<'_> {
                 continue;
             };
             let values = [pointers.fold(min), pointers.fold(max)];
-            match slot
-                .checked_sub(1)
-                .map(|at| &mut self.first_seen[at as usize])
-            {
+            let index = slot.checked_sub(1);
+            match index.map(|index| &mut self.first_seen[index as usize]) {
                 Some(first) if first.values == values => first.runs += runs,
                 Some(_) => self.statistics.add(site, values, runs),
                 None => {
@@ -173,10 +170,7 @@ mod tests {
         let sites = gather(1);
         let least = |index: usize| -> Vec<(u64, Tally)> {
             let buckets = sites[index].1.histogram(Extreme::Least).buckets();
-            buckets
-                .iter()
-                .map(|bucket| (bucket.low, bucket.runs))
-                .collect()
+            Vec::from_iter(buckets.iter().map(|bucket| (bucket.low, bucket.runs)))
         };
         assert_eq!(Vec::from_iter(sites.iter().map(|&(id, _)| id)), [1, 3]);
         assert_eq!(least(0), [(0, Tally::new(2, 4)), (1, Tally::new(2, 4))]);

@@ -66,17 +66,12 @@ pub fn parse(text: &str) -> Result<Vec<SarifFinding>, Error> {
             return Err(Error::External);
         }
         let rules = RuleTable::new(run);
-        for result in run
-            .results
-            .iter()
-            .flatten()
-            .filter(|result| is_problem(result))
-        {
+        let results = run.results.iter().flatten();
+        for result in results.filter(|result| is_problem(result)) {
             let found = to_finding(run, result, rules.defaults_for(result));
             let texts = [&found.rule, &found.level, &found.message].into_iter();
-            size += (texts.chain(&found.file).chain(&found.function))
-                .map(String::len)
-                .sum::<usize>();
+            let texts = texts.chain(&found.file).chain(&found.function);
+            size += texts.map(String::len).sum::<usize>();
             if size > MAX_TEXT_BYTES {
                 return Err(Error::TooLarge);
             }
@@ -87,18 +82,17 @@ pub fn parse(text: &str) -> Result<Vec<SarifFinding>, Error> {
 }
 
 fn is_problem(result: &SarifResult) -> bool {
+    let kind = result.kind.as_deref();
     let mut suppressions = result.suppressions.iter().flatten();
-    !matches!(
-        result.kind.as_deref(),
-        Some("pass" | "informational" | "notApplicable")
-    ) && result.baseline_state.as_deref() != Some("absent")
-        && !suppressions
-            .any(|suppression| matches!(suppression.status.as_deref(), None | Some("accepted")))
+    !matches!(kind, Some("pass" | "informational" | "notApplicable"))
+        && result.baseline_state.as_deref() != Some("absent")
+        && !suppressions.any(|given| matches!(given.status.as_deref(), None | Some("accepted")))
 }
 
 fn to_finding(run: &SarifRun, result: &SarifResult, defaults: RuleDefaults<'_>) -> SarifFinding {
     let rule = defaults.rule;
     let id = result.rule_id.as_ref().or(result.rule.id.as_ref());
+    let id = id.or(rule.map(|rule| &rule.id));
     let default_level = match result.kind.as_deref() {
         None | Some("fail") => defaults.level,
         Some(_) => Some("none"),
@@ -108,10 +102,7 @@ fn to_finding(run: &SarifRun, result: &SarifResult, defaults: RuleDefaults<'_>) 
     let physical = location.map(|location| &location.physical_location);
     let line = physical.and_then(|place| u32::try_from(place.region.start_line?).ok());
     SarifFinding {
-        rule: id
-            .or(rule.map(|rule| &rule.id))
-            .cloned()
-            .unwrap_or_default(),
+        rule: id.cloned().unwrap_or_default(),
         level: level.unwrap_or("warning").to_owned(),
         message: format_message(result, rule, defaults.component).unwrap_or_default(),
         file: physical.and_then(|place| resolve_file(run, &place.artifact_location)),
@@ -197,13 +188,9 @@ fn function_name(run: &SarifRun, location: &SarifLocation) -> Option<String> {
     location.logical_locations.iter().find_map(|given| {
         let stored = given.index.look_up(&run.logical_locations).unwrap_or(given);
         let kind = given.kind.as_deref().or(stored.kind.as_deref());
-        let names = [
-            &given.fully_qualified_name,
-            &stored.fully_qualified_name,
-            &given.name,
-            &stored.name,
-        ];
-        let name = names.into_iter().flatten().next()?;
+        let qualified = [&given.fully_qualified_name, &stored.fully_qualified_name];
+        let names = qualified.into_iter().chain([&given.name, &stored.name]);
+        let name = names.flatten().next()?;
         matches!(kind, None | Some("function" | "member")).then(|| name.clone())
     })
 }
@@ -255,7 +242,7 @@ mod tests {
 
     #[test]
     fn every_way_to_name_a_file_is_resolved() {
-        let results = [
+        let artifacts = [
             json!({"uri": "file:///my%20src/a.c", "uriBaseId": "SRC"}),
             json!({"uri": "FILE://localhost/my%20src/a.c"}),
             json!({"uri": "a.c", "uriBaseId": "SRC", "index": -1}),
@@ -263,10 +250,9 @@ mod tests {
             json!({"uri": "a.c", "uriBaseId": "%SRCROOT%"}),
             json!({"uri": "a.c", "uriBaseId": "LOOP"}),
             json!({"index": 9}),
-        ]
-        .map(
-            |artifact| json!({"locations": [{"physicalLocation": {"artifactLocation": artifact}}]}),
-        );
+        ];
+        let results = artifacts
+            .map(|at| json!({"locations": [{"physicalLocation": {"artifactLocation": at}}]}));
         let found = findings(json!({
             "originalUriBaseIds": {
                 "ROOT": {"uri": "file:///"},
@@ -276,10 +262,7 @@ mod tests {
             "artifacts": [{"location": {"uri": "a.c", "uriBaseId": "SRC"}}],
             "results": results,
         }));
-        let files: Vec<_> = found
-            .iter()
-            .map(|finding| finding.file.as_deref())
-            .collect();
+        let files = Vec::from_iter(found.iter().map(|finding| finding.file.as_deref()));
         assert_eq!(files[..4], [Some("/my src/a.c"); 4]);
         assert_eq!(files[4..], [Some("a.c"), Some("x/a.c"), None]);
     }
@@ -294,10 +277,7 @@ mod tests {
             {"ruleId": "gone", "baselineState": "absent"},
             {"ruleId": "a", "suppressions": [{"status": "rejected"}]},
         ]}));
-        let kept: Vec<_> = found
-            .iter()
-            .map(|finding| (&*finding.rule, &*finding.level))
-            .collect();
+        let kept = Vec::from_iter(found.iter().map(|kept| (&*kept.rule, &*kept.level)));
         assert_eq!(kept, [("z", "note"), ("a", "warning")]);
     }
 

@@ -85,19 +85,12 @@ impl<'a> RuleTable<'a> {
     ) -> (usize, Option<usize>) {
         let cited = &rule.tool_component;
         let extension = cited.index.get().map(|index| index + 1);
-        let owner = (extension.filter(|&index| index < self.components.len()))
-            .or_else(|| {
-                self.components
-                    .iter()
-                    .position(|component| has_guid(component, cited))
-            })
-            .unwrap_or(0);
+        let extension = extension.filter(|&index| index < self.components.len());
+        let by_guid = || self.components.iter().position(|own| has_guid(own, cited));
+        let owner = extension.or_else(by_guid).unwrap_or(0);
         let is_listed = |index: &usize| *index < self.components[owner].rules.len();
-        let index = index
-            .get()
-            .into_iter()
-            .chain(rule.index.get())
-            .find(is_listed);
+        let indices = [index.get(), rule.index.get()];
+        let index = indices.into_iter().flatten().find(is_listed);
         let id = id.or(rule.id.as_deref());
         // An id may have one part more than its rule's, as in CA5350/md5.
         let parent = id.and_then(|id| Some(id.rsplit_once('/')?.0));
@@ -133,17 +126,11 @@ pub fn cwes(run: &SarifRun, result: &SarifResult, rule: Option<&SarifRule>) -> V
     let related = rule.iter().flat_map(|rule| &rule.relationships);
     let is_apart = |kind: &String| kind == "disjoint" || kind == "incomparable";
     let related = related.filter(|relation| !relation.kinds.iter().any(is_apart));
-    for taxon in result
-        .taxa
-        .iter()
-        .chain(related.map(|relation| &relation.target))
-    {
+    let targets = related.map(|relation| &relation.target);
+    for taxon in result.taxa.iter().chain(targets) {
         let cited = &taxon.tool_component;
-        let taxonomy = (cited.index.look_up(&run.taxonomies)).or_else(|| {
-            run.taxonomies
-                .iter()
-                .find(|taxonomy| has_guid(taxonomy, cited))
-        });
+        let by_guid = || run.taxonomies.iter().find(|own| has_guid(own, cited));
+        let taxonomy = cited.index.look_up(&run.taxonomies).or_else(by_guid);
         let name = (cited.name.as_ref()).or_else(|| taxonomy?.name.as_ref());
         let listed = taxonomy.and_then(|taxonomy| taxon.index.look_up(&taxonomy.taxa));
         let Some(id) = taxon.id.as_ref().or(listed.map(|entry| &entry.id)) else {

@@ -41,10 +41,9 @@ pub fn parse(text: &str) -> Result<Vec<AcceptedLine>, Error> {
         let below = text.splitn(index + 2, '\n').nth(index + 1);
         for row in table::rows(below.unwrap_or_default(), delimiter) {
             if !row.cell(0).is_some_and(|first| first.starts_with('#')) {
-                let cells = columns
-                    .iter()
-                    .map(|&column| row.cell(column).unwrap_or_default());
-                add(index + 1 + row.line, &Vec::from_iter(cells).join(","))?;
+                let cell = |&column: &usize| row.cell(column).unwrap_or_default();
+                let cells = Vec::from_iter(columns.iter().map(cell));
+                add(index + 1 + row.line, &cells.join(","))?;
             }
         }
     }
@@ -65,9 +64,7 @@ fn location_columns(row: &CsvRow) -> Option<Vec<usize>> {
     // Unlike `CsvRow::column`, this keeps punctuation, since the title `Locations:` is no header.
     let column = |names: &[&str]| {
         let plain = |cell: &str| cell.to_lowercase().replace([' ', '_', '-'], "");
-        row.cells
-            .iter()
-            .position(|cell| names.contains(&&*plain(cell)))
+        (row.cells.iter()).position(|cell| names.contains(&&*plain(cell)))
     };
     let file = column(&["file", "filename", "path", "filepath", "sourcefile"]);
     let line = column(&["line", "linenumber", "lineno", "startline"]);
@@ -88,12 +85,7 @@ fn is_separator(c: char) -> bool {
 
 /// Strips a comment, which starts at a `#` that begins a word.
 fn without_comment(line: &str) -> &str {
-    let starts_word = |&at: &usize| {
-        line[..at]
-            .chars()
-            .next_back()
-            .is_none_or(char::is_whitespace)
-    };
+    let starts_word = |&at: &usize| at == 0 || line[..at].ends_with(char::is_whitespace);
     let comment = line.match_indices('#').map(|(at, _)| at).find(starts_word);
     line[..comment.unwrap_or(line.len())].trim()
 }

@@ -28,8 +28,8 @@ pub enum Error {
     Empty,
     #[error("it lists more than the limit of {} locations", list::MAX_LOCATIONS)]
     TooMany,
-    #[error("{path}: {cause}")]
-    InFile { path: PathBuf, cause: Box<Error> },
+    #[error("{0}: {1}")]
+    InFile(PathBuf, Box<Error>),
 }
 
 /// One accepted line.
@@ -48,12 +48,8 @@ impl AcceptedLine {
     /// Returns whether `path` ends in this line's folders and file name, in any letter case.
     pub fn is_in(&self, path: &str) -> bool {
         let mut parts = parts_from_end(path);
-        let mut wanted = self.file.rsplit('/');
-        wanted.all(|want| {
-            parts
-                .next()
-                .is_some_and(|part| part.eq_ignore_ascii_case(want))
-        })
+        let is_next = |wanted| (parts.next()).is_some_and(|part| part.eq_ignore_ascii_case(wanted));
+        self.file.rsplit('/').all(is_next)
     }
 }
 
@@ -110,10 +106,7 @@ impl GroundTruth {
 
     pub fn read(path: &Path) -> Result<Self, Error> {
         let text = text::read(path, text::HANDWRITTEN_MIB).io_context("read", path)?;
-        Self::parse(&text).map_err(|cause| Error::InFile {
-            path: path.to_owned(),
-            cause: Box::new(cause),
-        })
+        Self::parse(&text).map_err(|cause| Error::InFile(path.to_owned(), Box::new(cause)))
     }
 
     pub fn locations(&self) -> &[AcceptedLine] {
@@ -146,8 +139,7 @@ impl GroundTruth {
         // Comparing paths is slow, so each file is judged once.
         let mut is_named = HashMap::new();
         let code = Vec::from_iter(code.filter(|line| {
-            let is_in =
-                |file: &Arc<str>| self.locations.iter().any(|accepted| accepted.is_in(file));
+            let is_in = |file: &Arc<str>| self.locations.iter().any(|place| place.is_in(file));
             *is_named.entry(line.file.clone()).or_insert_with_key(is_in)
         }));
         self.locate_in(&FunctionSpan::among(code.iter().cloned()));

@@ -35,11 +35,6 @@ pub struct FunctionSpan {
 }
 
 impl FunctionSpan {
-    /// Finds the spans of all the functions of a program.
-    pub fn all_in(program: &Program) -> Vec<Self> {
-        Self::among(code_lines(program))
-    }
-
     /// Finds the spans that some lines of code form, in order of file and line.
     pub fn among(code: impl Iterator<Item = SourceLine>) -> Vec<Self> {
         let mut spans = Vec::new();
