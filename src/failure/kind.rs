@@ -155,11 +155,8 @@ impl FailureKind {
     /// Returns whether a program typically crashes like this after a system call has failed,
     /// because it either gives up or does not notice.
     pub fn may_follow_failed_call(&self) -> bool {
-        self.is_trap()
-            || matches!(
-                self,
-                Self::Signal(SIGABRT | SIGSEGV) | Self::AssertionFailure | Self::Panic
-            )
+        let gives_up = matches!(self, Self::AssertionFailure | Self::Panic) || self.is_trap();
+        gives_up || matches!(self, Self::Signal(SIGABRT | SIGSEGV))
     }
 
     /// Returns whether this is a sanitizer's report that memory ran out, which is not a crash.

@@ -31,9 +31,7 @@ impl<'a> Locator<'a> {
     ) -> Outcome {
         let (program, mut frames) = (self.program, frames.peekable());
         let panics = frames.peek().is_some() && frames.peek().copied() == program.panic_entry();
-        let stack: Vec<Address> = frames
-            .filter_map(|frame| program.instruction_start(frame))
-            .collect();
+        let stack = Vec::from_iter(frames.filter_map(|frame| program.instruction_start(frame)));
         let callee = || stack.first().and_then(|&call| program.callee(call));
         let reported = |by_ubsan| SanitizerReport::last_in(&read_reports())?.kind(by_ubsan);
         let refined = match kind {
@@ -52,18 +50,12 @@ impl<'a> Locator<'a> {
             return outcome;
         };
         crash.stack = stack;
-        let cycle = if crash.is_stack_overflow() {
-            cycle(&crash.stack)
-        } else {
-            Vec::new()
-        };
+        let cycle = crash.is_stack_overflow().then(|| cycle(&crash.stack));
         let line = |&address: &Address| {
-            self.lines
-                .entry(address)
-                .or_insert_with(|| program.line(address))
-                .clone()
+            let cached = self.lines.entry(address);
+            cached.or_insert_with(|| program.line(address)).clone()
         };
-        crash.place = cycle.iter().chain(&crash.stack).find_map(line);
+        crash.place = cycle.iter().flatten().chain(&crash.stack).find_map(line);
         outcome
     }
 }
@@ -72,14 +64,11 @@ impl<'a> Locator<'a> {
 /// innermost half is left out: it holds whatever happened to be running.
 fn cycle(stack: &[Address]) -> Vec<Address> {
     let mut counts: BTreeMap<Address, usize> = BTreeMap::new();
-    stack[stack.len() / 2..]
-        .iter()
-        .for_each(|&call| *counts.entry(call).or_default() += 1);
-    counts
-        .into_iter()
-        .filter(|&(_, count)| count > 1)
-        .map(|(call, _)| call)
-        .collect()
+    for &call in &stack[stack.len() / 2..] {
+        *counts.entry(call).or_default() += 1;
+    }
+    counts.retain(|_, count| *count > 1);
+    counts.into_keys().collect()
 }
 
 #[cfg(test)]
@@ -90,11 +79,8 @@ mod tests {
     fn a_cycle_is_the_same_wherever_the_stack_ran_out() {
         let at = |offset| Address { module: 0, offset };
         let stack = |top: &[u64], skip| {
-            top.iter()
-                .chain([30, 10, 20].iter().cycle().skip(skip))
-                .take(256)
-                .map(|&offset| at(offset))
-                .collect::<Vec<_>>()
+            let offsets = top.iter().chain([30, 10, 20].iter().cycle().skip(skip));
+            Vec::from_iter(offsets.take(256).copied().map(at))
         };
         assert_eq!(cycle(&stack(&[1, 1, 2], 0)), [at(10), at(20), at(30)]);
         assert_eq!(cycle(&stack(&[7], 2)), [at(10), at(20), at(30)]);

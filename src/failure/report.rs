@@ -44,24 +44,14 @@ mod tests {
 
     #[test]
     fn reads_the_kind_from_a_report() {
-        for (text, expected) in [
-            (
-                "\n\nSUMMARY: AddressSanitizer: double-free (/a+0x1)\n",
-                Some(SanitizerReport::Error(FailureKind::DoubleFree)),
-            ),
-            (
-                "SUMMARY: UndefinedBehaviorSanitizer: invalid-shift-base a.c:3:1 in",
-                Some(SanitizerReport::Undefined(FailureKind::from_name(
-                    "invalid-shift-base",
-                ))),
-            ),
-            (
-                "SUMMARY: AddressSanitizer: 8 byte(s) leaked in 1 allocation(s).",
-                Some(SanitizerReport::Leak),
-            ),
-            ("SUMMARY: all is well", None),
-        ] {
-            assert_eq!(SanitizerReport::last_in(text.as_bytes()), expected);
-        }
+        let read = |text: &str| SanitizerReport::last_in(text.as_bytes());
+        let error = read("\n\nSUMMARY: AddressSanitizer: double-free (/a+0x1)\n");
+        assert_eq!(error, Some(SanitizerReport::Error(FailureKind::DoubleFree)));
+        let shift = read("SUMMARY: UndefinedBehaviorSanitizer: invalid-shift-base a.c:3:1 in");
+        let kind = FailureKind::from_name("invalid-shift-base");
+        assert_eq!(shift, Some(SanitizerReport::Undefined(kind)));
+        let leak = read("SUMMARY: AddressSanitizer: 8 byte(s) leaked in 1 allocation(s).");
+        assert_eq!(leak, Some(SanitizerReport::Leak));
+        assert_eq!(read("SUMMARY: all is well"), None);
     }
 }

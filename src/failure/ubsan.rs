@@ -32,19 +32,16 @@ const CHECKS: [(&str, &str); 17] = [
 
 /// Returns the check that a handler belongs to, given its name after `__ubsan_handle_`.
 pub fn check_for_handler(handler: &str) -> Option<&'static str> {
-    find_check(handler, |(handlers, _)| handlers)
+    let (handlers, _) = CHECKS.iter().find(|row| has_prefix(handler, row.0))?;
+    handlers.split(' ').next()
 }
 
 /// Returns the check that reports the kind of failure with this name.
 pub(super) fn check_for_kind(name: &str) -> Option<&'static str> {
-    find_check(name, |(_, kinds)| kinds)
+    let (handlers, _) = CHECKS.iter().find(|row| has_prefix(name, row.1))?;
+    handlers.split(' ').next()
 }
 
-fn find_check(
-    name: &str,
-    column: for<'a> fn((&'a str, &'a str)) -> &'a str,
-) -> Option<&'static str> {
-    let has_prefix = |prefixes: &str| prefixes.split(' ').any(|prefix| name.starts_with(prefix));
-    let (handlers, _) = CHECKS.into_iter().find(|&row| has_prefix(column(row)))?;
-    handlers.split(' ').next()
+fn has_prefix(name: &str, prefixes: &str) -> bool {
+    prefixes.split(' ').any(|prefix| name.starts_with(prefix))
 }

@@ -130,25 +130,45 @@ impl<'a> Executor<'a> {
         }
     }
 
+    /// Makes one run. A lost run is repeated once, unless it overwrote the probes' memory, which it
+    /// would only do again.
     fn attempt(
         &mut self,
         input: &[u8],
         limit: Duration,
         stream: &mut Stream,
     ) -> Result<Outcome, Error> {
-        let (start, limit) = (Instant::now(), limit_to_deadline(limit, self.deadline));
-        let outcome = match &mut self.backend {
-            EngineBackend::Probes(probed) => probed.run(input, limit, stream),
-            EngineBackend::Ptrace(tracer) => tracer.run(input, limit, &mut stream.attempt()),
-        };
-        self.elapsed = start.elapsed();
-        outcome
+        for _ in 0..2 {
+            let (start, limit) = (Instant::now(), limit_to_deadline(limit, self.deadline));
+            let outcome = match &mut self.backend {
+                EngineBackend::Probes(probed) => probed.run(input, limit, stream)?,
+                EngineBackend::Ptrace(tracer) => tracer.run(input, limit, &mut stream.attempt())?,
+            };
+            self.elapsed = start.elapsed();
+            let has_overwritten = || self.probed().is_some_and(|probed| probed.was_overwritten);
+            if outcome != Outcome::Lost || has_overwritten() {
+                return Ok(outcome);
+            }
+        }
+        self.subject.warn(
+            "some runs were killed from outside or lost their server, and are left out. The \
+             machine may be out of memory",
+        );
+        Ok(Outcome::Lost)
+    }
+
+    /// Returns the probe engine's backend, or `None` under ptrace.
+    pub(super) fn probed(&self) -> Option<&ProbeBackend<'a>> {
+        match &self.backend {
+            EngineBackend::Probes(probed) => Some(probed),
+            EngineBackend::Ptrace(_) => None,
+        }
     }
 
     /// Returns the last run's coverage counters, padded with zeros to a multiple of 64.
     pub fn counters(&self) -> &[u8] {
         match &self.backend {
-            EngineBackend::Probes(probed) => probed.server().recording().counters(),
+            EngineBackend::Probes(probed) => probed.server.recording.counters(),
             EngineBackend::Ptrace(tracer) => &tracer.counters,
         }
     }
@@ -156,25 +176,19 @@ impl<'a> Executor<'a> {
     /// Returns a hash of the sequence of branches that the last run took.
     pub fn path_hash(&self) -> u64 {
         match &self.backend {
-            EngineBackend::Probes(probed) => probed.server().recording().path_hash(),
+            EngineBackend::Probes(probed) => probed.server.recording.path_hash,
             EngineBackend::Ptrace(tracer) => tracer.path_hash,
         }
     }
 
     /// Returns the extreme values of each site that the last run reached, ordered by site.
     pub fn values(&self) -> &[Extremes] {
-        match &self.backend {
-            EngineBackend::Probes(probed) => probed.server().recording().values(),
-            EngineBackend::Ptrace(_) => &[],
-        }
+        (self.probed()).map_or(&[], |probed| probed.server.recording.values())
     }
 
     /// Returns the address that the last run tried to reach, if it crashed on a bad access.
     pub fn fault_address(&self) -> u64 {
-        match &self.backend {
-            EngineBackend::Probes(probed) => probed.server().run_status().fault_address,
-            EngineBackend::Ptrace(_) => 0,
-        }
+        (self.probed()).map_or(0, |probed| probed.server.run_status.fault_address)
     }
 
     /// Returns how long the last run took.

@@ -139,7 +139,7 @@ impl Runner {
         &self.subject
     }
 
-    /// See [`Subject::generous_timeout`].
+    /// Returns the time limit for a run whose result matters more than its cost.
     pub fn generous_timeout(&self) -> Duration {
         self.subject.generous_timeout()
     }
@@ -189,20 +189,6 @@ impl Runner {
     pub fn explain_no_crash(&self, input: &[u8], run: &PlainRun) -> String {
         no_crash::explain(&self.subject, input, run)
     }
-
-    /// See [`Subject::take_unreliable_since`].
-    pub fn take_unreliable_since(&self) -> Option<Instant> {
-        self.subject.take_unreliable_since()
-    }
-
-    /// See [`Subject::on_workers`].
-    pub fn on_workers<T: Send>(
-        &self,
-        probes: &Probes,
-        work: impl Fn(usize, &mut Executor<'_>) -> Result<T, Error> + Sync,
-    ) -> Result<Vec<T>, Error> {
-        self.subject.on_workers(probes, work)
-    }
 }
 
 impl<'a, T: Sync> Pool<'a, T> {
@@ -217,7 +203,7 @@ impl<'a, T: Sync> Pool<'a, T> {
             return Ok(Vec::new());
         }
         let share = |_, executor: &mut Executor<'_>| self.work_share(|item| work(item, executor));
-        match runner.on_workers(probes, share) {
+        match runner.subject.on_workers(probes, share) {
             Err(Error::Interrupted) => Ok(Vec::new()),
             shares => Ok(self.merge(shares?)),
         }

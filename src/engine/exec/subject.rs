@@ -11,9 +11,9 @@ use super::process::launch::Launcher;
 use super::process::plain::PlainRun;
 use super::seed::confirm::{SeedProfile, confirm};
 use super::seed::file_usage::FileUsage;
-use super::server::ServerSetup;
 use super::server::plan::LoadPlan;
 use super::server::snapshot_point::SnapshotPoint;
+use super::server::{Server, ServerSetup};
 use super::{Command, Engine, Error, Executor, Options, Reproduction, RunRequirements};
 use crate::base::monitor::Monitor;
 use crate::base::pool::run_workers;
@@ -260,9 +260,7 @@ impl Subject {
             let _core = cores::claim();
             work(number, &mut self.executor(probes)?)
         };
-        run_workers(self.options().jobs, worker)
-            .into_iter()
-            .collect()
+        Result::from_iter(run_workers(self.options().jobs, worker))
     }
 
     /// Returns the program rewritten with `probes`, from the cache if possible.
@@ -286,6 +284,11 @@ impl Subject {
         Ok(plan)
     }
 
+    /// Starts a fork server for the program rewritten with `probes`.
+    pub(super) fn start_fork_server(&self, probes: &Probes) -> Result<Server<'_>, Error> {
+        Server::start(self.setup(false), &*self.plan(probes)?)
+    }
+
     /// Returns the usual settings for starting a server.
     pub(super) fn setup(&self, snapshots: bool) -> ServerSetup<'_> {
         ServerSetup {
@@ -302,9 +305,8 @@ impl Subject {
     /// Returns the point for a late snapshot, searching on the first call. Errors are ignored: they
     /// only cost speed, and show again when the usual server starts.
     pub(super) fn late_snapshot_point(&self) -> Option<&SnapshotPoint> {
-        self.late_snapshot_point
-            .get_or_init(|| late::find(self).ok().flatten())
-            .as_ref()
+        let find = || late::find(self).ok().flatten();
+        self.late_snapshot_point.get_or_init(find).as_ref()
     }
 
     pub(super) fn launcher(&self) -> &Launcher {
@@ -338,8 +340,5 @@ fn pointer_ranges(program: &Program) -> Vec<Range<u64>> {
     let elf = &program.modules()[0].elf;
     let low_heap =
         (elf.span.start != 0 && !elf.has_asan).then(|| elf.span.end..elf.span.end + LOW_HEAP);
-    low_heap
-        .into_iter()
-        .chain(std::iter::once(1 << 46..1 << 47))
-        .collect()
+    Vec::from_iter([low_heap, Some(1 << 46..1 << 47)].into_iter().flatten())
 }

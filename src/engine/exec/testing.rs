@@ -16,9 +16,7 @@ pub struct Compiled {
 
 /// Returns the path of a file in tests/programs.
 pub fn source(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR"))
-        .join("tests/programs")
-        .join(name)
+    Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs")).join(name)
 }
 
 /// Compiles tests/programs/NAME.c with the default compiler, `-g -O0`, and then `flags`.

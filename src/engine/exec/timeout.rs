@@ -103,9 +103,7 @@ mod tests {
     #[test]
     fn grows_when_ordinary_inputs_are_slower_than_the_seed() {
         let mut timeout = fitted();
-        let retries: Vec<_> = (0..3)
-            .map(|_| timeout.after_run(&Outcome::Timeout, 8 * MS))
-            .collect();
+        let retries = [(); 3].map(|()| timeout.after_run(&Outcome::Timeout, 8 * MS));
         assert_eq!(retries, [None, None, Some(1000 * MS)]);
         timeout.after_retry(&Outcome::Pass(0), 50 * MS);
         assert_eq!(timeout.limit(), 100 * MS);

@@ -78,7 +78,7 @@ impl CrashSearch<'_> {
             };
             shared.meter.finish_worker(worker.explore(number))
         };
-        match runner.on_workers(&Probes::Coverage, work) {
+        match runner.sample().on_workers(&Probes::Coverage, work) {
             Ok(_) | Err(Error::Interrupted) => {}
             Err(error) => return Err(error),
         }

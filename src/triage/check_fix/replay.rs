@@ -252,7 +252,7 @@ impl<'a> FixReplay<'a> {
         };
         let pool = || Pool::new("Replaying", indices, deadline);
         let mut runs = pool().on_executors(runner, &Probes::Path, run)?;
-        if runner.take_unreliable_since().is_some() {
+        if runner.sample().take_unreliable_since().is_some() {
             // A snapshot gave a wrong result, so only the fork server's runs count.
             runs = pool().on_executors(runner, &Probes::Path, run)?;
         }

@@ -161,7 +161,7 @@ fn run(
         pool.on_executors(runner, &Probes::Coverage, run_one)
     };
     let mut runs = run_all()?;
-    if runner.take_unreliable_since().is_some() {
+    if runner.sample().take_unreliable_since().is_some() {
         // A snapshot gave a wrong result, so this time the fork server makes the runs.
         runs.extend(run_all()?);
     }

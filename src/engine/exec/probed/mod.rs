@@ -29,7 +29,9 @@ pub struct ProbeBackend<'a> {
     subject: &'a Subject,
     plan: Arc<LoadPlan>,
     /// The server that made the last run.
-    server: Server<'a>,
+    pub server: Server<'a>,
+    /// Whether the last run overwrote the probes' memory, so that its server has been replaced.
+    pub was_overwritten: bool,
     /// The idle server, when there are both a late one and an early one.
     other: Option<Server<'a>>,
     /// The fork server that snapshots are compared with.
@@ -43,16 +45,14 @@ impl<'a> ProbeBackend<'a> {
     pub fn new(subject: &'a Subject, probes: &Probes) -> Result<Self, Error> {
         // Values and streams from before a late point would be the reference input's. A focus
         // leaves them out.
-        let suits = matches!(
+        let suits_late = matches!(
             probes,
             Probes::Coverage | Probes::Path | Probes::Blocks | Probes::Focus(_)
         );
-        let late =
-            (suits && wants_snapshots(subject) && !subject.trust().are_late_snapshots_rejected())
-                .then(|| subject.late_snapshot_point())
-                .flatten();
+        let is_trusted = wants_snapshots(subject) && !subject.trust().are_late_snapshots_rejected();
+        let late = (suits_late && is_trusted).then(|| subject.late_snapshot_point());
         let plan = subject.plan(probes)?;
-        let late = late.and_then(|point| {
+        let late = late.flatten().and_then(|point| {
             let mut setup = subject.setup(true);
             setup.late = Some(point);
             Server::start(setup, &plan).ok()
@@ -62,6 +62,7 @@ impl<'a> ProbeBackend<'a> {
             subject,
             plan,
             server,
+            was_overwritten: false,
             other: None,
             fork_server: None,
             audit: Audit::new(),
@@ -69,46 +70,27 @@ impl<'a> ProbeBackend<'a> {
         })
     }
 
-    pub fn server(&self) -> &Server<'a> {
-        &self.server
-    }
-
-    /// Runs `input` on the best server for it. A lost run is repeated once, on a new server if
-    /// needed.
+    /// Runs `input` on the best server for it, and replaces that server if the run loses it.
     pub fn run(
         &mut self,
         input: &[u8],
         limit: Duration,
         stream: &mut Stream,
     ) -> Result<Outcome, Error> {
-        let mut may_retry = true;
         loop {
             self.choose_server(input)?;
             self.server.deadline = self.deadline;
             let reply = self.server.trace(input, limit, &mut stream.attempt())?;
-            let is_overwritten = self.server.run_status().is_overwritten;
-            let outcome = match reply {
-                Reply::Ended(outcome) => outcome,
+            self.was_overwritten = self.server.run_status.is_overwritten;
+            match reply {
                 Reply::NeedsFork(reason) if self.server.takes_snapshots() => {
-                    self.subject.trust().fall_back(reason);
-                    continue;
+                    self.subject.trust().fall_back(reason)
                 }
-                Reply::NeedsFork(_) => Outcome::Lost,
                 Reply::ServerLost(outcome) => {
                     self.server = start(self.subject, &self.plan)?;
-                    outcome
+                    return Ok(outcome);
                 }
-            };
-            // An input that overwrites the probes' memory would only do so again.
-            if outcome != Outcome::Lost || is_overwritten {
-                return Ok(outcome);
-            }
-            if !std::mem::take(&mut may_retry) {
-                self.subject.warn(
-                    "some runs were killed from outside or lost their server, and are left out. \
-                     The machine may be out of memory",
-                );
-                return Ok(outcome);
+                reply => return Ok(reply.into_outcome()),
             }
         }
     }
@@ -161,7 +143,7 @@ impl<'a> ProbeBackend<'a> {
             return Ok(AuditVerdict::Accepted);
         }
         let trust = self.subject.trust();
-        let discarded_for = self.server.run_status().discarded_for();
+        let discarded_for = self.server.run_status.discarded_for();
         let due = self.audit.after_run(took, discarded_for.is_some());
         if let Some(call) = discarded_for.filter(|_| self.audit.mostly_discards()) {
             let action = describe_call(call);
@@ -203,10 +185,7 @@ impl<'a> ProbeBackend<'a> {
     fn run_forked(&mut self, input: &[u8], limit: Duration) -> Result<Outcome, Error> {
         let mut fork_server = match self.fork_server.take() {
             Some(fork_server) => fork_server,
-            None => Server::start(
-                self.subject.setup(false),
-                &*self.subject.plan(&Probes::Coverage)?,
-            )?,
+            None => self.subject.start_fork_server(&Probes::Coverage)?,
         };
         fork_server.deadline = self.deadline;
         let Reply::Ended(outcome) = fork_server.run(input, limit)? else {

@@ -187,10 +187,10 @@ fn lower(resource: Resource, limit: u64) -> nix::Result<()> {
 
 /// Gives the child each of `descriptors` under its new number, and closes all others at exec.
 fn pass_descriptors(descriptors: &[(RawFd, RawFd)]) -> io::Result<()> {
-    const MAX_COUNT: usize = 3;
+    const MAX_PASSED: usize = 3;
     /// A number above all that descriptors are passed as, so that no move overwrites another.
     const ASIDE: libc::c_int = 200;
-    let mut aside = [0; MAX_COUNT];
+    let mut aside = [0; MAX_PASSED];
     // SAFETY: system calls with no pointers, in a child that is about to exec.
     unsafe {
         // Whatever our own parent left open is not the program's. The quick way takes Linux 5.11.

@@ -43,9 +43,7 @@ fn has_libfuzzer(elf: &Elf) -> bool {
     let has_message = || {
         let constants = elf.section(".rodata").unwrap_or_default();
         elf.has_symbol("__sanitizer_cov_8bit_counters_init")
-            && constants
-                .windows(MESSAGE.len())
-                .any(|window| window == MESSAGE)
+            && (constants.windows(MESSAGE.len())).any(|window| window == MESSAGE)
     };
     names.any(|name| name.starts_with("_ZN6fuzzer12FuzzerDriver")) || has_message()
 }

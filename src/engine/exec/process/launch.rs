@@ -87,9 +87,8 @@ impl Launcher {
             hidden_variables: Vec::new(),
             argument_entries,
         };
-        if let Some(wrapped) = libtool::unwrap(&launcher.program)? {
-            launcher.program = wrapped.program;
-            let mut folders = wrapped.library_path;
+        if let Some((program, mut folders)) = libtool::unwrap(&launcher.program)? {
+            launcher.program = program;
             folders.push(launcher.variable("LD_LIBRARY_PATH").unwrap_or_default());
             (launcher.command.env).push(("LD_LIBRARY_PATH".into(), folders));
         }
@@ -147,9 +146,7 @@ impl Launcher {
     /// Returns the value that an environment variable would have for the program without us.
     pub fn variable(&self, name: &str) -> Option<OsString> {
         let given = self.command.env.iter().rev().find(|(key, _)| key == name);
-        given
-            .map(|(_, value)| value.clone())
-            .or_else(|| env::var_os(name))
+        given.map_or_else(|| env::var_os(name), |(_, value)| Some(value.clone()))
     }
 
     /// Builds the command for one run. Its output is discarded unless the caller redirects it.
@@ -207,17 +204,14 @@ impl Launcher {
         setup.keeps_stack_limit = self.keeps_stack_limit;
         let is_traced = setup.cleanup == Cleanup::Tracer;
         confine(&mut command, scratch.path(), &self.options, setup)?;
-        match command.spawn() {
-            Err(error) if is_traced && error.raw_os_error() == Some(libc::EPERM) => {
-                Err(Error::PtraceForbidden)
-            }
-            Err(error) if error.raw_os_error() == Some(libc::EACCES) => {
-                Err(error).context(&format!(
-                    "start {}, which must be executable and not on a noexec mount",
-                    self.program.display()
-                ))
-            }
-            started => started.context(&format!("start {}", self.program.display())),
+        let (started, program) = (command.spawn(), self.program.display());
+        let failure = started.as_ref().err();
+        match failure.and_then(|error| error.raw_os_error()) {
+            Some(libc::EPERM) if is_traced => Err(Error::PtraceForbidden),
+            Some(libc::EACCES) => started.context(&format!(
+                "start {program}, which must be executable and not on a noexec mount"
+            )),
+            _ => started.context(&format!("start {program}")),
         }
     }
 }
@@ -255,9 +249,7 @@ fn resolve_argument(here: &Path, argument: &mut OsString) -> Option<PathBuf> {
 }
 
 fn find_mark(bytes: &[u8]) -> Option<usize> {
-    bytes
-        .windows(INPUT_MARK.len())
-        .position(|window| window == INPUT_MARK)
+    (bytes.windows(INPUT_MARK.len())).position(|window| window == INPUT_MARK)
 }
 
 /// Replaces each `@@` in `argument` with the path of the input.

@@ -10,16 +10,10 @@ use crate::engine::exec::Error;
 /// The number of bytes that are read of a script. No wrapper is longer.
 const LONGEST: u64 = 64 << 10;
 
-/// What a wrapper script would start.
-pub struct Wrapped {
-    pub program: PathBuf,
-    /// The folders that it puts before LD_LIBRARY_PATH, each followed by a colon.
-    pub library_path: OsString,
-}
-
-/// Returns what the script at `path` would start, or `None` if it is not such a wrapper. The script
+/// Returns the program that the script at `path` would start, and the folders that it puts before
+/// LD_LIBRARY_PATH, each followed by a colon. Returns `None` if it is not such a wrapper. The script
 /// is read instead of run, because running it may relink the program.
-pub fn unwrap(path: &Path) -> Result<Option<Wrapped>, Error> {
+pub fn unwrap(path: &Path) -> Result<Option<(PathBuf, OsString)>, Error> {
     let mut bytes = Vec::new();
     let read = File::open(path).and_then(|file| file.take(LONGEST).read_to_end(&mut bytes));
     if read.is_err() || !bytes.starts_with(b"#!") {
@@ -27,10 +21,8 @@ pub fn unwrap(path: &Path) -> Result<Option<Wrapped>, Error> {
     }
     let text = String::from_utf8_lossy(&bytes);
     let after = |start: &str| Some(text.split_once(start)?.1.lines().next()?.trim());
-    let (Some(wrapped), Ok(script)) = (
-        after(" - temporary wrapper script for "),
-        fs::canonicalize(path),
-    ) else {
+    let wrapped = after(" - temporary wrapper script for ");
+    let (Some(wrapped), Ok(script)) = (wrapped, fs::canonicalize(path)) else {
         return Ok(None);
     };
     let mut program = script.with_file_name("").join(wrapped);
@@ -42,8 +34,5 @@ pub fn unwrap(path: &Path) -> Result<Option<Wrapped>, Error> {
     }
     let folders =
         after(" LD_LIBRARY_PATH=\"").and_then(|value| value.split_once("$LD_LIBRARY_PATH"));
-    Ok(Some(Wrapped {
-        program,
-        library_path: folders.unwrap_or_default().0.into(),
-    }))
+    Ok(Some((program, folders.unwrap_or_default().0.into())))
 }

@@ -15,6 +15,7 @@ use nix::unistd::Pid;
 use super::tree::{ProcessStatus, exceeds_memory};
 use crate::base::monitor::Monitor;
 use crate::engine::exec::Options;
+use crate::engine::exec::timeout::has_passed;
 use crate::failure::Outcome;
 
 /// The interval at which a long run is checked against its limits.
@@ -66,8 +67,7 @@ impl<'a> RunLimits<'a> {
         };
         // After Ctrl-C, nobody wants to wait for a slow run.
         let unwanted = self.monitor.is_cancelled() && elapsed >= Duration::from_millis(200);
-        let is_late = self.deadline.is_some_and(|end| Instant::now() >= end);
-        (elapsed >= longest || unwanted || is_late).then_some(Outcome::Timeout)
+        (elapsed >= longest || unwanted || has_passed(self.deadline)).then_some(Outcome::Timeout)
     }
 
     /// Calls `wait` while a watchdog thread checks `child`, and calls `kill` if it passes a limit.
@@ -102,9 +102,8 @@ impl<'a> RunLimits<'a> {
 
 /// Waits until a child has ended. It is left unreaped, so that no other process gets its id.
 pub fn await_end(child: Pid) {
-    while waitid(Id::Pid(child), WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT)
-        == Err(nix::Error::EINTR)
-    {}
+    let flags = WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT;
+    while waitid(Id::Pid(child), flags) == Err(nix::Error::EINTR) {}
 }
 
 /// Kills a child that has not been reaped, and its process group.

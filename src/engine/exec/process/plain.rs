@@ -67,7 +67,6 @@ pub fn run_in(
         .stdout(stdout.stdio()?)
         .stderr(stderr.stdio()?);
     let start = Instant::now();
-
     let mut child = launcher.spawn(command, scratch, Cleanup::Reaper.into())?;
     let id = reaper::id_of(&child);
     // A limit meant for one input must not count the program's start-up against it.
@@ -183,15 +182,8 @@ pub fn quote_end(output: &[u8]) -> String {
     let text = String::from_utf8_lossy(output);
     let lines = text.lines().rev().filter(|line| !line.trim().is_empty());
     let quote = |line: &str| {
-        let shown = line.chars().take(200);
-        let shown = shown.map(|character| {
-            if character.is_control() {
-                ' '
-            } else {
-                character
-            }
-        });
-        "\n  | ".chars().chain(shown).collect()
+        let shown: String = line.chars().take(200).collect();
+        format!("\n  | {}", shown.replace(char::is_control, " "))
     };
     let last: Vec<String> = lines.take(5).map(quote).collect();
     last.into_iter().rev().collect()

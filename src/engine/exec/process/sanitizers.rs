@@ -165,10 +165,8 @@ fn first_option(text: &[u8]) -> Option<(&[u8], &[u8], &[u8])> {
 /// `None` for a path that has both kinds of quote and a separator.
 fn option(name: &[u8], path: &[u8]) -> Option<Vec<u8>> {
     let is_bare = !path.iter().any(|byte| SEPARATORS.contains(byte));
-    let quote = match [b"'", b"\""]
-        .into_iter()
-        .find(|quote| !path.contains(&quote[0]))
-    {
+    let mut quotes = [b"'", b"\""].into_iter();
+    let quote = match quotes.find(|quote| !path.contains(&quote[0])) {
         Some(quote) => &quote[..],
         None => is_bare.then_some(&[])?,
     };
@@ -183,24 +181,19 @@ mod tests {
     fn the_users_options_are_split_as_a_sanitizer_would_and_their_files_are_found() {
         let here = std::env::current_dir().unwrap();
         let here = here.display();
-        for (users, expected) in [
-            (
-                " a=1,b='x: y'c=\td=it's\r\n",
-                "a=1|b='x: y'|c=|d=it's".to_owned(),
-            ),
-            (
-                "include=\"Cargo.toml\"\nsuppressions=LICENSE:suppressions=absent",
-                format!(
-                    "include='{here}/Cargo.toml'|suppressions='{here}/LICENSE'|suppressions=absent"
-                ),
-            ),
-            ("a=1:verbose:b=2", "a=1".to_owned()),
-            ("a=1:b='open", "a=1".to_owned()),
-        ] {
-            let options =
-                relocated("ASAN_OPTIONS", users.as_bytes(), &Monitor::default()).join(&b'|');
-            assert_eq!(String::from_utf8(options).unwrap(), expected);
-        }
+        let split = |users: &str| {
+            let options = relocated("ASAN_OPTIONS", users.as_bytes(), &Monitor::default());
+            String::from_utf8(options.join(&b'|')).unwrap()
+        };
+        let mixed = split(" a=1,b='x: y'c=\td=it's\r\n");
+        assert_eq!(mixed, "a=1|b='x: y'|c=|d=it's");
+        assert_eq!(
+            split("include=\"Cargo.toml\"\nsuppressions=LICENSE:suppressions=absent"),
+            format!(
+                "include='{here}/Cargo.toml'|suppressions='{here}/LICENSE'|suppressions=absent"
+            )
+        );
+        assert_eq!(["a=1:verbose:b=2", "a=1:b='open"].map(split), ["a=1"; 2]);
     }
 
     #[test]

@@ -54,11 +54,8 @@ impl Scratch {
             .or_else(|_| TemporaryFolder::new_in(&parents[1]))?;
         let input_path = folder.path().join(input_name);
         let input = File::create_new(&input_path)?;
-        let shared_entries = shared_entries
-            .iter()
-            .filter(|path| path.file_name() != Some(input_name))
-            .cloned()
-            .collect();
+        let mut shared_entries = shared_entries.to_vec();
+        shared_entries.retain(|path| path.file_name() != Some(input_name));
         let mut scratch = Self {
             folder,
             input_inode: input.metadata()?.ino(),
@@ -161,10 +158,8 @@ impl Scratch {
             let entry = entry?;
             let (path, metadata) = (entry.path(), entry.metadata()?);
             let shared = (missing.iter()).position(|source| source.file_name() == path.file_name());
-            if path == self.input_path
-                && metadata.ino() == self.input_inode
-                && metadata.mode() & 0o600 == 0o600
-            {
+            let is_input = path == self.input_path && metadata.ino() == self.input_inode;
+            if is_input && metadata.mode() & 0o600 == 0o600 {
                 has_input = true;
             } else if let Some(index) =
                 shared.filter(|&index| is_unchanged(&path, &metadata, missing[index]))
@@ -201,10 +196,8 @@ fn free_space(statistics: nix::Result<Statvfs>) -> u64 {
 /// Puts a copy of `source` or a link to it at `path`. A copy is dated 1970, so that any write
 /// shows.
 fn copy_or_link(source: &Path, path: &Path) -> io::Result<()> {
-    if !fs::metadata(source)
-        .is_ok_and(|metadata| metadata.is_file() && metadata.len() <= LARGEST_COPY)
-        || is_elf(source)
-    {
+    let is_small_file = |found: Metadata| found.is_file() && found.len() <= LARGEST_COPY;
+    if !fs::metadata(source).is_ok_and(is_small_file) || is_elf(source) {
         return symlink(source, path);
     }
     fs::copy(source, path)?;

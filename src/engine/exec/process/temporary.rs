@@ -35,9 +35,8 @@ impl TemporaryFolder {
         static SWEPT: Once = Once::new();
         SWEPT.call_once(|| parents().iter().for_each(|parent| sweep(parent)));
         let mut builder = tempfile::Builder::new();
-        builder
-            .prefix(PREFIX)
-            .permissions(Permissions::from_mode(0o700));
+        builder.prefix(PREFIX);
+        builder.permissions(Permissions::from_mode(0o700));
         // Another process may sweep it away before it is claimed, but each sweeps only once.
         loop {
             let path = builder.tempdir_in(path::absolute(parent)?)?.keep();
@@ -114,9 +113,7 @@ mod tests {
         fs::create_dir_all(abandoned.join("deep")).unwrap();
         fs::create_dir(&results).unwrap();
         sweep(parent.path());
-        assert_eq!(
-            [held.path(), &abandoned, &results].map(Path::exists),
-            [true, false, true]
-        );
+        let kept = [held.path(), &abandoned, &results].map(Path::exists);
+        assert_eq!(kept, [true, false, true]);
     }
 }

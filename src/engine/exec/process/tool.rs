@@ -74,9 +74,7 @@ impl RunningTool {
     /// one input that takes too much memory.
     pub fn enforce_memory_limit(&self, each_mb: u64, total_mb: u64) -> bool {
         let processes = self.processes();
-        let largest = processes
-            .iter()
-            .max_by_key(|(_, status)| status.resident_kib);
+        let largest = (processes.iter()).max_by_key(|(_, status)| status.resident_kib);
         let Some((&(tool, status), &(largest, its_status))) = processes.first().zip(largest) else {
             return false;
         };
@@ -88,10 +86,8 @@ impl RunningTool {
     fn processes(&self) -> Vec<(Pid, ProcessStatus)> {
         let with_status = |process| Some((process, ProcessStatus::read(process)?));
         let tool = reaper::program_under(reaper::id_of(&self.0)).and_then(with_status);
-        let members = tool
-            .into_iter()
-            .flat_map(|(tool, status)| tree::members(tool, status));
-        members.filter_map(with_status).collect()
+        let members = tool.map(|(tool, status)| tree::members(tool, status));
+        Vec::from_iter(members.into_iter().flatten().filter_map(with_status))
     }
 }
 

@@ -75,10 +75,8 @@ pub fn members(program: Pid, status: ProcessStatus) -> Vec<Pid> {
 }
 
 fn total_exceeds(members: &[Pid], limit_kib: u64) -> bool {
-    let described = members
-        .iter()
-        .filter_map(|&id| Some((id, ProcessStatus::read(id)?)));
-    let members: BTreeMap<Pid, ProcessStatus> = described.collect();
+    let with_status = |&id: &Pid| Some((id, ProcessStatus::read(id)?));
+    let members = BTreeMap::from_iter(members.iter().filter_map(with_status));
     // Until it calls exec, the child of `system` or `posix_spawn` has its parent's very memory.
     let size = |status: &ProcessStatus| (status.mapped_bytes, status.resident_kib);
     let owners = members.iter().filter(|(_, status)| {

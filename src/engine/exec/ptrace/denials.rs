@@ -182,13 +182,9 @@ impl DenialDetector {
         now: user_regs_struct,
     ) -> Option<user_regs_struct> {
         let number = call.orig_rax as i64;
-        self.returned
-            .extend((number == libc::SYS_rt_sigreturn).then_some(thread));
+        (self.returned).extend((number == libc::SYS_rt_sigreturn).then_some(thread));
         // These replace all registers.
-        if matches!(
-            number,
-            libc::SYS_rt_sigreturn | libc::SYS_execve | libc::SYS_execveat
-        ) {
+        if let libc::SYS_rt_sigreturn | libc::SYS_execve | libc::SYS_execveat = number {
             return None;
         }
         let returning = |result: i64| user_regs_struct {
@@ -270,9 +266,7 @@ impl DenialDetector {
             _ => Denial::Write,
         };
         let paths = named_paths(call).into_iter().map(|(_, path)| path);
-        let outside: Vec<_> = paths
-            .filter(|path| !path.starts_with(&self.scratch))
-            .collect();
+        let outside = Vec::from_iter(paths.filter(|path| !path.starts_with(&self.scratch)));
         match outside.iter().all(|path| user_may_change(guarded, path)) {
             true => outside.into_iter().map(denial).collect(),
             false => Vec::new(),

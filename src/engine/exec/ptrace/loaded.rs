@@ -18,13 +18,9 @@ pub fn run_to_entry<'a>(
     program: &'a Program,
 ) -> io::Result<ControlFlow<i32, LoadedModules<'a>>> {
     let memory = TraceeMemory::open(tracee.id)?;
-    let entry = Address {
-        module: 0,
-        offset: program.modules()[0].elf.entry,
-    };
-    let entry = LoadedModules::find(&memory, program)?
-        .run_time(entry)
-        .ok_or(io::ErrorKind::NotFound)?;
+    let offset = program.modules()[0].elf.entry;
+    let entry = LoadedModules::find(&memory, program)?.run_time(Address { module: 0, offset });
+    let entry = entry.ok_or(io::ErrorKind::NotFound)?;
     let mut original = [0];
     memory.read(entry, &mut original)?;
     memory.write(entry, &[BREAKPOINT])?;
@@ -59,10 +55,8 @@ impl<'a> LoadedModules<'a> {
             let first_page = module.elf.span.start & !0xfff;
             Some(mapping.range.start.wrapping_sub(first_page))
         });
-        Ok(Self {
-            program,
-            biases: biases.collect(),
-        })
+        let biases = biases.collect();
+        Ok(Self { program, biases })
     }
 
     /// Returns where a link-time address is in the process, if its module is loaded.
@@ -93,11 +87,10 @@ impl<'a> LoadedModules<'a> {
         let sections = &self.program.modules()[0].elf.sections;
         let dynamic = sections.iter().find(|section| section.name == ".dynamic")?;
         let entries = dynamic.addresses.clone().step_by(16);
-        let entry = entries
+        let (entry, _) = entries
             .map_while(|offset| self.run_time(Address { module: 0, offset }))
             .map_while(|entry| Some((entry, memory.read_word(entry)?)))
-            .find(|&(_, tag)| tag == DT_DEBUG)?
-            .0;
+            .find(|&(_, tag)| tag == DT_DEBUG)?;
         memory.read_word(memory.read_word(entry + 8)?.wrapping_add(HOOK_AT))
     }
 

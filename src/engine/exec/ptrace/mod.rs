@@ -18,7 +18,7 @@ use std::time::{Duration, Instant};
 use std::{fs, io};
 
 use iced_x86::ConditionCode;
-use nix::libc::{self, user_regs_struct};
+use nix::libc::{SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGTRAP, user_regs_struct};
 use nix::sys::ptrace;
 use nix::unistd::Pid;
 
@@ -44,14 +44,7 @@ use crate::program::{Address, Program};
 /// An opcode that raises SIGILL and, unlike a breakpoint, leaves the instruction pointer where it
 /// is.
 const INVALID_INSTRUCTION: u8 = 0x06;
-const FATAL: [i32; 6] = [
-    libc::SIGSEGV,
-    libc::SIGBUS,
-    libc::SIGFPE,
-    libc::SIGILL,
-    libc::SIGABRT,
-    libc::SIGTRAP,
-];
+const FATAL: [i32; 6] = [SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT, SIGTRAP];
 
 /// Runs inputs under ptrace, each in a fresh process.
 pub struct Tracer<'a> {
@@ -104,12 +97,9 @@ impl<'a> Tracer<'a> {
         program: &'a Program,
         probes: &Probes,
     ) -> Result<Self, Error> {
-        if !matches!(
-            probes,
-            Probes::Coverage | Probes::Path | Probes::BranchTrace
-        ) {
+        let (Probes::Coverage | Probes::Path | Probes::BranchTrace) = probes else {
             return Err(Error::NeedsProbes);
-        }
+        };
         Ok(Self {
             launcher,
             program,
@@ -137,12 +127,8 @@ impl<'a> Tracer<'a> {
         simulation: Simulation,
     ) -> Result<ObservedRun, Error> {
         let mut tracer = Self::new(launcher, program, &Probes::Coverage)?;
-        let is_confined = launcher.options.confine;
-        tracer.denials = Some(DenialDetector::new(
-            tracer.scratch.path(),
-            is_confined,
-            simulation,
-        ));
+        let (scratch, is_confined) = (tracer.scratch.path(), launcher.options.confine);
+        tracer.denials = Some(DenialDetector::new(scratch, is_confined, simulation));
         tracer.branches = &[];
         let outcome = tracer.run(input, time, &mut |_| {})?;
         let is_other =
@@ -166,11 +152,8 @@ impl<'a> Tracer<'a> {
         let mut limits = RunLimits::new(time, &self.launcher.options);
         limits.deadline = latest_end(limits.deadline, self.deadline);
         let id = tracee.id;
-        let (followed, stopped) = limits.enforce(
-            Some(id),
-            || kill_process_group(id),
-            || self.follow(&mut tracee, sink),
-        );
+        let kill = || kill_process_group(id);
+        let (followed, stopped) = limits.enforce(Some(id), kill, || self.follow(&mut tracee, sink));
         self.denials = tracee.denials.take();
         drop(tracee);
         let output = [stderr.read()?, self.scratch.reports()].concat();
@@ -194,9 +177,7 @@ impl<'a> Tracer<'a> {
         let counts = matches!(outcome, Outcome::Crash(_))
             || exited && !is_recovered && self.launcher.survived_fault != SurvivedFault::Ignored;
         match fault.filter(|_| counts) {
-            Some(Fault { kind, stack, .. }) => {
-                self.locator.locate(kind, stack.into_iter(), || output)
-            }
+            Some(fault) => (self.locator).locate(fault.kind, fault.stack.into_iter(), || output),
             None => outcome,
         }
     }
@@ -219,10 +200,10 @@ impl<'a> Tracer<'a> {
             let Ok(mut registers) = ptrace::getregs(thread) else {
                 continue;
             };
-            if signal == libc::SIGTRAP && self.take_branch(&loaded, &mut registers, sink) {
+            if signal == SIGTRAP && self.take_branch(&loaded, &mut registers, sink) {
                 let _ = ptrace::setregs(thread, registers);
                 signal = 0;
-            } else if signal == libc::SIGILL && Some(registers.rip) == loader_hook {
+            } else if signal == SIGILL && Some(registers.rip) == loader_hook {
                 let memory = TraceeMemory::open(thread)?;
                 loaded.refresh(&memory, self.branches)?;
                 registers.rip = memory.read_word(registers.rsp).unwrap_or(0);
@@ -283,17 +264,14 @@ impl<'a> Tracer<'a> {
         let Some(address) = loaded.link_time(at) else {
             return false;
         };
-        let Ok(branch) = self.branches.binary_search(&address) else {
-            return false;
-        };
-        let Some(instruction) = self.program.instruction(address) else {
+        let branch = self.branches.binary_search(&address).ok();
+        let Some((branch, instruction)) = branch.zip(self.program.instruction(address)) else {
             return false;
         };
         let taken = condition_holds(instruction.condition_code(), registers.eflags);
-        let next = if taken {
-            instruction.near_branch_target()
-        } else {
-            instruction.next_ip()
+        let next = match taken {
+            true => instruction.near_branch_target(),
+            false => instruction.next_ip(),
         };
         registers.rip = at.wrapping_add(next.wrapping_sub(address.offset));
         let counter = 2 * branch + usize::from(taken);

@@ -132,10 +132,8 @@ impl Endpoint {
     /// Reads the address that a call of `connect` or `bind` names.
     fn from_call(thread: Pid, call: &user_regs_struct) -> Option<Self> {
         let mut bytes = vec![0; (call.rdx as usize).min(size_of::<libc::sockaddr_un>())];
-        TraceeMemory::open(thread)
-            .ok()?
-            .read(call.rsi, &mut bytes)
-            .ok()?;
+        let memory = TraceeMemory::open(thread).ok()?;
+        memory.read(call.rsi, &mut bytes).ok()?;
         let (family, rest) = bytes.split_first_chunk()?;
         let is_local = match (i32::from(u16::from_ne_bytes(*family)), rest) {
             (libc::AF_UNIX, [0, name @ ..]) => return Some(Self::Named([b"@", name].concat())),

@@ -1,7 +1,7 @@
 //! Finds the values of a run by single-stepping, as the reference that the value probes are tested
 //! against.
 
-use iced_x86::{Register, RflagsBits};
+use iced_x86::{OpKind, Register, RflagsBits};
 use nix::libc::{self, user_regs_struct};
 use nix::sys::ptrace;
 
@@ -52,38 +52,23 @@ pub fn values(launcher: &Launcher, program: &Program, input: &[u8]) -> Vec<(u32,
         let after = ptrace::getregs(thread).unwrap();
         let instruction = program.instruction(address).unwrap();
         let first = sites.partition_point(|site| site.address < address);
-        for (id, site) in (first as u32..)
-            .zip(&sites[first..])
-            .take_while(|(_, site)| site.address == address)
-        {
+        let rest = (first as u32..).zip(&sites[first..]);
+        for (id, site) in rest.take_while(|(_, site)| site.address == address) {
             let value = match site.kind {
                 SiteKind::Register(written) => register(&after, written),
                 SiteKind::Flags => {
                     use RflagsBits as F;
                     let defined = instruction.rflags_modified() & !instruction.rflags_undefined();
-                    let bits = [
-                        (F::CF, 1),
-                        (F::PF, 4),
-                        (F::AF, 0x10),
-                        (F::ZF, 0x40),
-                        (F::SF, 0x80),
-                        (F::OF, 0x800),
-                    ];
-                    bits.iter()
-                        .filter(|(flag, _)| defined & flag != 0)
-                        .map(|(_, bit)| after.eflags & bit)
-                        .sum()
+                    let flags = [F::CF, F::PF, F::AF, F::ZF, F::SF, F::OF];
+                    let bits = flags.into_iter().zip([1, 4, 0x10, 0x40, 0x80, 0x800]);
+                    let bits = bits.filter(|(flag, _)| defined & flag != 0);
+                    bits.map(|(_, bit)| after.eflags & bit).sum()
                 }
                 SiteKind::Store | SiteKind::Compared => {
-                    let operand = instruction
-                        .op_kinds()
-                        .position(|kind| kind == iced_x86::OpKind::Memory)
-                        .unwrap();
-                    let at = instruction
-                        .virtual_address(operand as u32, 0, |name, _, _| {
-                            Some(register(&before, name))
-                        })
-                        .unwrap();
+                    let mut kinds = instruction.op_kinds();
+                    let operand = kinds.position(|kind| kind == OpKind::Memory).unwrap() as u32;
+                    let value_of = |name, _, _| Some(register(&before, name));
+                    let at = instruction.virtual_address(operand, 0, value_of).unwrap();
                     let is_relative = instruction.is_ip_rel_memory_operand();
                     let bias = u64::from(is_relative) * (before.rip - address.offset);
                     let mut bytes = [0; 8];

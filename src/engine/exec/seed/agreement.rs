@@ -141,9 +141,8 @@ fn fallback_launchers(usual: &Launcher, is_flaky: bool) -> Vec<(Launcher, &'stat
         launchers.push((usual.with_random_addresses(), "addresses stay random"));
     }
     if usual.options.engine == Engine::Probe {
-        let (mut early, mut traced) = (usual.clone(), usual.clone());
-        early.serves_before_main = true;
-        traced.options.engine = Engine::Ptrace;
+        let early = usual.with(|launcher| launcher.serves_before_main = true);
+        let traced = usual.with(|launcher| launcher.options.engine = Engine::Ptrace);
         launchers.push((early, "every run starts before main"));
         launchers.push((traced, "the slow ptrace engine is used"));
     }

@@ -163,7 +163,7 @@ fn measure_hidden(subject: &Subject, run: &PlainRun) -> Result<(SeedProfile, Rep
     let reproduction = first.measure(subject.options().deadline, engine_run.took, || {
         let again = EngineRun::new(subject, run.elapsed)?.outcome;
         let is_same = |crash| engine_run.outcome.reproduces(crash);
-        Ok(Some(again.crash().is_some_and(is_same)))
+        Ok((again != Outcome::Lost).then(|| again.crash().is_some_and(is_same)))
     })?;
     let profile = SeedProfile {
         plain_time: run.elapsed,

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use crate::engine::exec::process::plain::DEFAULT_TIMEOUT;
 use crate::engine::exec::ptrace::Tracer;
-use crate::engine::exec::server::{Reply, Server};
+use crate::engine::exec::server::Reply;
 use crate::engine::exec::{Engine, Error, Subject};
 use crate::engine::probe::Probes;
 use crate::failure::{FailureKind, Outcome, is_null};
@@ -42,12 +42,11 @@ impl EngineRun {
             run.outcome = tracer.run(subject.seed(), timeout, &mut |_| {})?;
             run.survived_fault = tracer.survived_fault;
         } else {
-            let plan = subject.plan(&Probes::Coverage)?;
-            let mut server = Server::start(subject.setup(false), &plan)?;
+            let mut server = subject.start_fork_server(&Probes::Coverage)?;
             let reply = server.run(subject.seed(), timeout)?;
             if let Reply::Ended(_) = reply {
-                let status = server.run_status();
-                run.coverage = Some(server.recording().counters().to_vec());
+                let status = &server.run_status;
+                run.coverage = Some(server.recording.counters().to_vec());
                 (run.fault_address, run.errno) = (Some(status.fault_address), status.errno);
                 run.survived_fault = status.survived_fault();
             }

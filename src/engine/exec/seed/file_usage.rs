@@ -61,10 +61,7 @@ impl FileUsage {
         launcher.options.timeout.get_or_insert(RUN_TIMEOUT);
         let scratch = launcher.scratch(input)?;
         let entries = fs::read_dir(&here).into_iter().flatten().flatten();
-        let mut offered: Vec<_> = entries
-            .take(MAX_OFFERED + 1)
-            .map(|entry| entry.path())
-            .collect();
+        let mut offered = Vec::from_iter(entries.take(MAX_OFFERED + 1).map(|entry| entry.path()));
         if offered.len() > MAX_OFFERED || !confined {
             offered.clear();
         }
@@ -108,14 +105,9 @@ impl FileUsage {
     /// one that the program would make for its output, and a link to it could not be written
     /// through.
     pub fn safe_to_share(&self) -> Vec<PathBuf> {
-        let holds_library = |entry: &Path| {
-            self.libraries
-                .iter()
-                .any(|library| library.starts_with(entry))
-        };
-        let needed = self.used.iter();
-        let needed = needed.filter(|entry| entry.is_file() || holds_library(entry));
-        needed.cloned().collect()
+        let has_library = |entry: &Path| self.libraries.iter().any(|file| file.starts_with(entry));
+        let is_safe = |entry: &&PathBuf| entry.is_file() || has_library(entry);
+        self.used.iter().filter(is_safe).cloned().collect()
     }
 }
 

@@ -37,73 +37,56 @@ pub fn explain(subject: &Subject, input: &[u8], run: &PlainRun) -> String {
     let is_plain = launcher.options.harness == Harness::Plain;
     let is_named = launcher.input_is_named();
     let failed = passed && run.outcome != Outcome::Pass(0);
-    let advice = [
-        (
-            run.outcome == Outcome::Timeout && !has_passed(launcher.options.deadline),
-            "If it crashes later, raise --timeout.",
-        ),
-        (
-            run.outcome == Outcome::Timeout && has_passed(launcher.options.deadline),
-            "If it crashes later, raise --time, and --timeout too if it needs over 20 s.",
-        ),
-        (
-            plain::address_space_limit().is_some(),
-            "Its address space is limited: try without ulimit -v.",
-        ),
-        (
-            run.outcome == Outcome::OutOfMemory,
-            "If it crashes with more, raise --memory-limit.",
-        ),
-        (
-            oversized,
-            "If it crashes when the allocation fails, as under afl-fuzz, set \
-             ASAN_OPTIONS=allocator_may_return_null=1.",
-        ),
-        (
-            passed && leaks(subject, input),
-            "It leaks memory. A leak is not a memory error and has no crash to explain: run the \
-             program by itself, and LeakSanitizer shows where the block was allocated.",
-        ),
-        (
-            passed && run.reports_undefined(),
-            "To count undefined behaviour as a crash, set UBSAN_OPTIONS=halt_on_error=1.",
-        ),
-        (
-            stderr.contains("libFuzzer: fuzz target exited"),
-            "libFuzzer counts a call of exit as a crash, and rcabench does not: call abort there.",
-        ),
-        (
-            passed && crashes_without_files(subject, input),
-            "It crashes if it does not find the files that it uses in this folder. To explain that \
-             crash, start rcabench in an empty folder.",
-        ),
-        (
-            stderr.contains("error while loading shared libraries"),
-            "Set LD_LIBRARY_PATH to the folder that holds the library.",
-        ),
-        (
-            passed && is_plain && !is_named,
-            "It got the input on standard input; write @@ where it takes a file name.",
-        ),
-        (
-            failed && is_plain && is_named,
-            "If the input's name must end in a certain way, give --suffix.",
-        ),
-        (
-            passed && !is_plain,
-            "It was run as a fuzzer's harness; --harness plain runs the command as it is written.",
-        ),
-        (
-            passed && !has_sanitizer,
-            "Many memory errors go unnoticed in a plain build: rebuild with -g -fsanitize=address.",
-        ),
-        (
-            passed && has_sanitizer,
-            "Check that the arguments and the -fsanitize=address build are those that crashed.",
-        ),
-    ];
-    let advice = advice.iter().filter(|(applies, _)| *applies);
-    advice.fold(text, |text, (_, advice)| text + "\n" + advice)
+    if run.outcome == Outcome::Timeout && !has_passed(launcher.options.deadline) {
+        text += "\nIf it crashes later, raise --timeout.";
+    }
+    if run.outcome == Outcome::Timeout && has_passed(launcher.options.deadline) {
+        text += "\nIf it crashes later, raise --time, and --timeout too if it needs over 20 s.";
+    }
+    if plain::address_space_limit().is_some() {
+        text += "\nIts address space is limited: try without ulimit -v.";
+    }
+    if run.outcome == Outcome::OutOfMemory {
+        text += "\nIf it crashes with more, raise --memory-limit.";
+    }
+    if oversized {
+        text += "\nIf it crashes when the allocation fails, as under afl-fuzz, set \
+             ASAN_OPTIONS=allocator_may_return_null=1.";
+    }
+    if passed && leaks(subject, input) {
+        text += "\nIt leaks memory. A leak is not a memory error and has no crash to explain: run the \
+             program by itself, and LeakSanitizer shows where the block was allocated.";
+    }
+    if passed && run.reports_undefined() {
+        text += "\nTo count undefined behaviour as a crash, set UBSAN_OPTIONS=halt_on_error=1.";
+    }
+    if stderr.contains("libFuzzer: fuzz target exited") {
+        text += "\nlibFuzzer counts a call of exit as a crash, and rcabench does not: call abort there.";
+    }
+    if passed && crashes_without_files(subject, input) {
+        text += "\nIt crashes if it does not find the files that it uses in this folder. To explain that \
+             crash, start rcabench in an empty folder.";
+    }
+    if stderr.contains("error while loading shared libraries") {
+        text += "\nSet LD_LIBRARY_PATH to the folder that holds the library.";
+    }
+    if passed && is_plain && !is_named {
+        text += "\nIt got the input on standard input; write @@ where it takes a file name.";
+    }
+    if failed && is_plain && is_named {
+        text += "\nIf the input's name must end in a certain way, give --suffix.";
+    }
+    if passed && !is_plain {
+        text += "\nIt was run as a fuzzer's harness; --harness plain runs the command as it is written.";
+    }
+    if passed && !has_sanitizer {
+        text += "\nMany memory errors go unnoticed in a plain build: rebuild with -g -fsanitize=address.";
+    }
+    if passed && has_sanitizer {
+        text +=
+            "\nCheck that the arguments and the -fsanitize=address build are those that crashed.";
+    }
+    text
 }
 
 /// Returns the message for an input that has a crash of this `kind` in our fixed layout, but in
@@ -148,9 +131,7 @@ fn denials(subject: &Subject, input: &[u8], run: &PlainRun) -> Option<String> {
 fn crashes_without_files(subject: &Subject, input: &[u8]) -> bool {
     let mut launcher = subject.launcher().clone();
     !std::mem::take(&mut launcher.shared_entries).is_empty()
-        && launcher
-            .run_plain(input)
-            .is_ok_and(|run| matches!(run.outcome, Outcome::Crash(_)))
+        && (launcher.run_plain(input)).is_ok_and(|run| run.outcome.crash().is_some())
 }
 
 /// Returns whether LeakSanitizer reports a leak for `input`. It is false if the program has none.
@@ -160,7 +141,6 @@ pub fn leaks(subject: &Subject, input: &[u8]) -> bool {
         return false;
     }
     let launcher = (subject.launcher()).with(|launcher| launcher.tuning.finds_leaks = true);
-    launcher
-        .run_plain(input)
-        .is_ok_and(|run| run.report() == Some(SanitizerReport::Leak))
+    let run = launcher.run_plain(input);
+    run.is_ok_and(|run| run.report() == Some(SanitizerReport::Leak))
 }

@@ -103,10 +103,8 @@ impl<'a> Observer<'a> {
             && getrlimit(Resource::RLIMIT_STACK).is_ok_and(|(soft, _)| soft == libc::RLIM_INFINITY);
         let overflows = (observed.outcome.crash()).is_some_and(Crash::is_stack_overflow);
         // A recursion that uses up all memory instead is a runaway one under any limit.
-        if was_limited
-            && overflows
-            && differs(&recursing)?.is_some_and(|other| other.is_conclusive())
-        {
+        let ends = |other: Outcome| other.is_conclusive();
+        if was_limited && overflows && differs(&recursing)?.is_some_and(ends) {
             self.subject.warn(
                 "the stack overflows only under rcabench's limit of 8 MB, so it stays unlimited as \
                  you have it. To explain that overflow, set ulimit -s 8192",
@@ -130,12 +128,10 @@ impl<'a> Observer<'a> {
         if let (Some(other), Outcome::Crash(_)) = (&observed.crashed_in, &observed.outcome) {
             return Err(Error::OtherProgram(other.clone()));
         }
-        let is_foreign =
-            matches!(&run.outcome, Outcome::Crash(crash) if crash.kind == FailureKind::SYS);
-        if is_foreign && launcher.options.confine {
-            return Err(Error::Denied(
-                "a 32-bit system call (give --unconfined)".into(),
-            ));
+        let was_refused = (run.outcome.crash()).is_some_and(|crash| crash.kind == FailureKind::SYS);
+        if was_refused && launcher.options.confine {
+            let call = "a 32-bit system call (give --unconfined)";
+            return Err(Error::Denied(call.into()));
         }
         match observed.denials.is_empty() {
             true => Ok(observed),

@@ -123,11 +123,8 @@ impl Runner {
         reset_access_time(scratch.input_path(), FollowSymlink).context("date the input")?;
         let run = plain::run_in(&launcher, &scratch, &[])?;
         let mount = statvfs(scratch.path()).context("look at the scratch folder")?;
-        let accessed = scratch
-            .input_metadata()
-            .context("look at the input")?
-            .atime();
-        let may_be_read = accessed != 0 || mount.flags().contains(FsFlags::ST_NOATIME);
+        let file = scratch.input_metadata().context("look at the input")?;
+        let may_be_read = file.atime() != 0 || mount.flags().contains(FsFlags::ST_NOATIME);
         Ok((run, may_be_read))
     }
 }
@@ -146,10 +143,8 @@ impl Subject {
             let is_writable = |real: &PathBuf| writable.iter().any(|root| real.starts_with(root));
             (path.canonicalize()).is_ok_and(|real| real.is_file() && !is_writable(&real))
         };
-        named
-            .chain(launcher.shared_entries.clone())
-            .filter(is_given)
-            .collect()
+        let paths = named.chain(launcher.shared_entries.clone());
+        paths.filter(is_given).collect()
     }
 
     /// Postpones the deadline of all runs, if it is less than `time` away.
@@ -215,9 +210,7 @@ impl Subject {
             matches!(outcome, Ok(Outcome::Pass(_)))
         };
         let named = self.variables_named().into_iter();
-        named
-            .filter(|name| needed.contains(name) && passes(name))
-            .collect()
+        Vec::from_iter(named.filter(|name| needed.contains(name) && passes(name)))
     }
 
     /// Returns the names of the user's variables that the program's own code mentions.

@@ -27,17 +27,13 @@ impl RepeatLimit {
     const MEASURING: Self = Self::new(100, 2000);
 
     const fn new(max_runs: u32, milliseconds: u64) -> Self {
-        Self {
-            max_runs,
-            time: Duration::from_millis(milliseconds),
-        }
+        let time = Duration::from_millis(milliseconds);
+        Self { max_runs, time }
     }
 
     pub fn at_most(self, runs: u32) -> Self {
-        Self {
-            max_runs: self.max_runs.min(runs),
-            ..self
-        }
+        let max_runs = self.max_runs.min(runs);
+        Self { max_runs, ..self }
     }
 
     /// Lowers the limit to the runs of `run_time` each that fit in a tenth of the time until
@@ -80,12 +76,12 @@ impl Reproduction {
     /// Returns how often to repeat a passing run, so that at most one crashing input in a hundred
     /// is taken to pass.
     pub(in crate::engine::exec) fn retries(self) -> u32 {
-        const MAX_COUNT: u32 = 20;
+        const MAX_RETRIES: u32 = 20;
         if !self.is_flaky() {
             return 0;
         }
         let runs = 0.01f64.ln() / (1.0 - self.rate()).ln();
-        (runs.ceil() as u32).saturating_sub(1).clamp(1, MAX_COUNT)
+        (runs.ceil() as u32).saturating_sub(1).clamp(1, MAX_RETRIES)
     }
 
     /// Adds runs, which take about `run_time` each, until there are enough or `deadline` is near.
@@ -155,7 +151,7 @@ pub fn find_crashing_run(
 }
 
 /// Makes a further run of an input that is known to end within `timeout`. Returns `None` if the run
-/// shows nothing, because the deadline has passed or a sanitizer has failed to start.
+/// shows nothing, because it was lost, the deadline has passed or a sanitizer has failed to start.
 pub fn repeat(
     subject: &Subject,
     launcher: &Launcher,
@@ -174,6 +170,7 @@ pub fn repeat(
     let may_fail = launcher.random_addresses && (elf.has_asan || elf.has_symbol("__msan_init"));
     let shows_nothing = match &run.outcome {
         Outcome::Pass(_) => false,
+        Outcome::Lost => true,
         Outcome::Crash(crash) => {
             may_fail && crash.kind == FailureKind::SEGV && run.report().is_none()
         }
@@ -186,7 +183,6 @@ pub fn repeat(
 /// one.
 fn alternatives(usual: &Launcher, is_undefined: bool) -> Vec<(Launcher, Option<&'static str>)> {
     let mut all = Vec::new();
-
     if VARIABLES.iter().any(|name| usual.variable(name).is_some()) {
         let warning =
             "your ASAN_OPTIONS, or another sanitizer's options, hide the crash and are left out";

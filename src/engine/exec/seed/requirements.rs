@@ -159,10 +159,8 @@ impl RunRequirements {
     /// Lists what `apply` cannot give the program, each item with the user's next step.
     pub(in crate::engine::exec) fn unmet(&self, launcher: &Launcher) -> Vec<String> {
         let mut unmet = Vec::new();
-        for name in self
-            .valid_shared_entries()
-            .filter(|name| !Path::new(name).exists())
-        {
+        let entries = self.valid_shared_entries();
+        for name in entries.filter(|name| !Path::new(name).exists()) {
             unmet.push(format!(
                 "the program used {name:?} in its working folder when it crashed, and there is \
                  none here; run this from that folder"
@@ -223,9 +221,7 @@ mod tests {
             ..RunRequirements::default()
         };
         requirements.apply(&mut launcher);
-        assert_eq!(
-            launcher.shared_entries,
-            [env::current_dir().unwrap().join("src")]
-        );
+        let expected = env::current_dir().unwrap().join("src");
+        assert_eq!(launcher.shared_entries, [expected]);
     }
 }

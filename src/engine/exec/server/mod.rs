@@ -61,8 +61,10 @@ pub struct Server<'a> {
     /// The connection to the process. It is declared before `scratch` so that it is dropped first,
     /// and the program has ended when its folder is removed.
     channel: Channel,
-    recording: ProbeData,
-    run_status: RunStatus,
+    /// What the probes recorded in the last run.
+    pub recording: ProbeData,
+    /// How the last run ended.
+    pub run_status: RunStatus,
     /// The stream up to where the server stopped.
     stream_start: Vec<u32>,
     scratch: Scratch,
@@ -257,10 +259,8 @@ impl<'a> Server<'a> {
     }
 
     fn outcome(&mut self) -> Outcome {
-        let Some(kind) = self
-            .run_status
-            .crash_kind(self.setup.launcher.survived_fault)
-        else {
+        let policy = self.setup.launcher.survived_fault;
+        let Some(kind) = self.run_status.crash_kind(policy) else {
             return Outcome::from_wait_status(self.run_status.status);
         };
         let control = self.channel.shared.control();
@@ -272,16 +272,6 @@ impl<'a> Server<'a> {
     /// Gives the next run a fresh process, if the server still answers.
     pub fn discard_child(&self) {
         self.channel.discard_child();
-    }
-
-    /// Returns how the last run ended.
-    pub fn run_status(&self) -> &RunStatus {
-        &self.run_status
-    }
-
-    /// Returns what the probes recorded in the last run.
-    pub fn recording(&self) -> &ProbeData {
-        &self.recording
     }
 
     pub fn set_switches(&mut self, setting: Option<SwitchSetting>) {

@@ -130,7 +130,7 @@ impl Control {
     /// Stores the next input for a server that started at a late point.
     pub fn set_input(&self, input: &[u8]) {
         let (words, rest) = input.as_chunks::<8>();
-        let last = std::array::from_fn(|n| rest.get(n).copied().unwrap_or(0));
+        let last = std::array::from_fn(|index| rest.get(index).copied().unwrap_or(0));
         for (field, word) in self.input.iter().zip(words.iter().chain([&last])) {
             field.set(u64::from_le_bytes(*word));
         }
@@ -140,9 +140,7 @@ impl Control {
     /// Returns the runtime's message, up to the first byte that is not printable.
     pub fn text(&self) -> String {
         let bytes = self.text.iter().map(|byte| byte.load(Ordering::Relaxed));
-        bytes
-            .take_while(|&byte| byte == b' ' || byte.is_ascii_graphic())
-            .map(char::from)
-            .collect()
+        let printable = bytes.take_while(|&byte| byte == b' ' || byte.is_ascii_graphic());
+        printable.map(char::from).collect()
     }
 }

@@ -35,7 +35,7 @@ pub struct ProbeData {
     counters: Vec<[u8; LINE]>,
     /// The lines in which `counters` differs from `start_counters`.
     changed: Vec<usize>,
-    hash: u64,
+    pub path_hash: u64,
     values: Vec<Extremes>,
     next_to_clear: usize,
     chunk: Vec<u32>,
@@ -55,7 +55,7 @@ impl ProbeData {
             start_values: Vec::new(),
             counters: zeros,
             changed: Vec::new(),
-            hash: 0,
+            path_hash: 0,
             values: Vec::new(),
             next_to_clear: 0,
             chunk: Vec::new(),
@@ -92,17 +92,15 @@ impl ProbeData {
 
     /// Returns how often the last run passed each switch, provided that they were all off.
     pub fn executions(&self, shared: &SharedMemory) -> Vec<u64> {
-        let countdowns = shared.fields(&self.layout.switches).iter();
-        let countdowns = countdowns.step_by(SWITCH_SIZE / 8);
-        countdowns
-            .map(|countdown| countdown.get().wrapping_neg())
-            .collect()
+        let fields = shared.fields(&self.layout.switches);
+        let countdowns = fields.iter().step_by(SWITCH_SIZE / 8);
+        Vec::from_iter(countdowns.map(|countdown| countdown.get().wrapping_neg()))
     }
 
     /// Takes what the run that has just ended has recorded, and puts the data back to the start.
     pub fn collect(&mut self, shared: &SharedMemory) {
         self.collect_counters(shared);
-        self.hash = header(shared, PATH_HASH_OFFSET).get();
+        self.path_hash = header(shared, PATH_HASH_OFFSET).get();
         header(shared, PATH_HASH_OFFSET).set(self.start_hash);
         self.collect_values(shared);
         self.clear_next_slots(shared);
@@ -161,10 +159,6 @@ impl ProbeData {
 
     pub fn counters(&self) -> &[u8] {
         self.counters.as_flattened()
-    }
-
-    pub fn path_hash(&self) -> u64 {
-        self.hash
     }
 
     pub fn values(&self) -> &[Extremes] {

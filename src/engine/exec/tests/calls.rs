@@ -2,7 +2,6 @@
 
 use super::{assert_like_plain, build, options, subject_with_variable};
 use crate::engine::exec::testing::Compiled;
-
 use crate::engine::probe::Probes;
 
 /// Compares runs of calls.c with plain ones. That file explains the letters in `before` and

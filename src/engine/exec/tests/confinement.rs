@@ -39,10 +39,8 @@ fn a_file_named_in_the_arguments_is_copied() {
     let copy = scratch.path().join("settings.txt");
     std::fs::write(&copy, "scribble").unwrap();
     scratch.restore().unwrap();
-    assert_eq!(
-        [&settings, &copy].map(|path| std::fs::read_to_string(path).unwrap()),
-        ["original"; 2]
-    );
+    let texts = [&settings, &copy].map(|path| std::fs::read_to_string(path).unwrap());
+    assert_eq!(texts, ["original"; 2]);
 }
 
 #[test]

@@ -40,10 +40,8 @@ fn kinds_and_places(compiler: &str) {
         let reports: &[_] = if flags.contains(&ASAN) { &REPORTS } else { &[] };
         let faults = [&SIGNALS, reports].concat();
         let subject = subject(&program);
-        let inputs: Vec<&[u8]> = faults
-            .iter()
-            .flat_map(|(letter, _)| [letter.as_bytes(), b"pass"])
-            .collect();
+        let letters = faults.iter().map(|(letter, _)| letter.as_bytes());
+        let inputs = Vec::from_iter(letters.flat_map(|letter| [letter, b"pass"]));
         assert_like_plain(&subject, &[Probes::Coverage], &inputs, compiler);
         let check = |subject: &Subject, probes: Probes, faults: &[(&str, &str)]| {
             let engine = subject.options().engine;
@@ -114,15 +112,12 @@ fn a_static_program_is_traced() {
 #[test]
 fn an_input_that_passes_is_refused_with_advice() {
     let program = build("cc", "faults.c", &[]);
-    let Err(Error::NoCrash(text)) =
-        Subject::prepare(program.command(), b"pass".to_vec(), Options::default())
-    else {
+    let prepared = Subject::prepare(program.command(), b"pass".to_vec(), Options::default());
+    let Err(Error::NoCrash(text)) = prepared else {
         panic!("it was accepted")
     };
-    assert!(
-        text.contains("status 1") && text.contains("-fsanitize=address"),
-        "{text}"
-    );
+    assert!(text.contains("status 1"), "{text}");
+    assert!(text.contains("-fsanitize=address"), "{text}");
 }
 
 #[test]
@@ -139,11 +134,8 @@ fn a_large_program_keeps_only_the_functions_near_the_crashing_run() {
     };
     // This input crashes in main, which could have called run, which could have called recurse.
     let subject = narrowed(b"!");
-    let functions = ["main", "run", "recurse"];
-    assert_eq!(
-        functions.map(|name| has(&subject, name)),
-        [true, true, false]
-    );
+    let kept = ["main", "run", "recurse"].map(|name| has(&subject, name));
+    assert_eq!(kept, [true, true, false]);
     assert!(has(&narrowed(b"n"), "recurse"));
     for probes in [Probes::Coverage, Probes::Flow] {
         let mut executor = subject.executor(&probes).unwrap();

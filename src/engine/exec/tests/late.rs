@@ -2,33 +2,18 @@
 
 use super::traps::with_both_compilers;
 use super::{ASAN, TIMEOUT, build, options, summary, text};
-use crate::engine::exec::process::memory_file::Capture;
-
 use crate::engine::exec::ExecutorKind;
+use crate::engine::exec::process::memory_file::Capture;
 use crate::engine::exec::server::{Reply, Server, ServerSetup};
 use crate::engine::probe::Probes;
 
 fn start_up_is_skipped(compiler: &str) {
-    let long = vec![b'x'; 8192];
-    let too_long = vec![b'y'; 9000];
-    let inputs: [&[u8]; 10] = [
-        b"hello",
-        &long,
-        b"ab",
-        b">1234567",
-        b">12",
-        b"a\0b",
-        b"!!",
-        b"",
-        b"!",
-        &too_long,
+    let (long, too_long) = ("x".repeat(8192), "y".repeat(9000));
+    let inputs = [
+        "hello", &long, "ab", ">1234567", ">12", "a\0b", "!!", "", "!", &too_long,
     ];
-    for flags in [
-        ["-O0", "-DREAD=0"],
-        ["-O2", "-DREAD=0"],
-        ["-O0", "-DREAD=1"],
-        ["-O2", "-DREAD=1"],
-    ] {
+    let levels = |reader| [["-O0", reader], ["-O2", reader]];
+    for flags in [levels("-DREAD=0"), levels("-DREAD=1")].concat() {
         let context = format!("{compiler} {flags:?}");
         let program = build(compiler, "interpreter.c", &[&flags[..], &[ASAN]].concat());
         let mut options = options();
@@ -36,10 +21,8 @@ fn start_up_is_skipped(compiler: &str) {
         let subject = program.subject(b"!!", options);
         let point = subject.late_snapshot_point().expect(&context);
         assert!(point.skipped > 20_000, "{context} {point:?}");
-        assert!(
-            [2..=8192, 3..=8192].contains(&point.lengths),
-            "{context} {point:?}"
-        );
+        let is_expected = [2..=8192, 3..=8192].contains(&point.lengths);
+        assert!(is_expected, "{context} {point:?}");
 
         let output = Capture::new().unwrap();
         let setup = ServerSetup {
@@ -52,16 +35,13 @@ fn start_up_is_skipped(compiler: &str) {
         let mut early = Server::start(subject.setup(false), &plan).unwrap();
         let mut executor = subject.executor(&Probes::Path).unwrap();
         let mut printed = Vec::new();
-        for input in inputs {
+        for input in inputs.map(str::as_bytes) {
             let plain = subject.launcher().run_plain(input).unwrap();
             let outcome = executor.run(input).unwrap();
             assert_eq!(summary(&outcome), summary(&plain.outcome), "{context}");
             early.run(input, TIMEOUT).unwrap();
-            assert_eq!(
-                (executor.counters(), executor.path_hash()),
-                (early.recording().counters(), early.recording().path_hash()),
-                "{context}"
-            );
+            assert_eq!(executor.counters(), early.recording.counters(), "{context}");
+            assert_eq!(executor.path_hash(), early.recording.path_hash, "{context}");
             if server.can_run(input) {
                 let reply = server.run(input, TIMEOUT).unwrap();
                 assert!(matches!(reply, Reply::Ended(_)));

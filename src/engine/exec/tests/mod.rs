@@ -14,7 +14,6 @@ use std::ffi::OsString;
 use std::time::Duration;
 
 use super::process::memory_file::Capture;
-
 use super::server::{Reply, Server, ServerSetup};
 use super::testing::{Compiled, compile_with};
 use super::{Engine, ExecutorKind, Options, Subject};

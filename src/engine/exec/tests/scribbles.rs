@@ -17,16 +17,11 @@ const PASSING: &[u8] = b"R\x05";
 /// Returns the outcome of a run and all that it recorded, except values, which hold addresses.
 fn observe(executor: &mut Executor<'_>, input: &[u8]) -> impl PartialEq + std::fmt::Debug + use<> {
     let mut stream: Vec<u32> = Vec::new();
-    let outcome = executor
-        .trace(input, &mut |words| stream.extend(words))
-        .unwrap();
-    let sites: Vec<u32> = executor
-        .values()
-        .iter()
-        .map(|extremes| extremes.site)
-        .collect();
+    let outcome = executor.trace(input, &mut |words| stream.extend(words));
+    let sites = Vec::from_iter(executor.values().iter().map(|extremes| extremes.site));
     let counters = executor.counters().to_vec();
-    (outcome, counters, executor.path_hash(), sites, stream)
+    let recorded = (counters, executor.path_hash(), sites, stream);
+    (outcome.unwrap(), recorded)
 }
 
 fn later_runs_are_unharmed(executor: ExecutorKind) {
@@ -35,30 +30,23 @@ fn later_runs_are_unharmed(executor: ExecutorKind) {
     options.executor = executor;
     let subject = program.subject(CRASHING, options);
     let sites: BTreeSet<u32> = (0..subject.program().sites().len() as u32).collect();
-    for probes in [
-        Probes::Path,
-        Probes::Focus(Arc::new(sites)),
-        Probes::BlockTrace,
-    ] {
+    let focus = Probes::Focus(Arc::new(sites));
+    for probes in [Probes::Path, focus, Probes::BlockTrace] {
         let mut executor = subject.executor(&probes).unwrap();
         let expected = [CRASHING, PASSING].map(|input| observe(&mut executor, input));
         for variant in 0..VARIANTS {
             // Garbage in the runtime's variables can leave a run waiting for ever.
             executor.set_timeout(Duration::from_millis(100));
-            executor
-                .run(&[b'R', [5, b'z'][usize::from(variant % 2)], 2 * variant + 1])
-                .unwrap();
+            let input = [b'R', [5, b'z'][usize::from(variant % 2)], 2 * variant + 1];
+            executor.run(&input).unwrap();
             executor.set_timeout(super::TIMEOUT);
             // Slots for values are cleared a few at a time.
             for _ in 0..8 {
-                assert_eq!(
-                    executor.run(PASSING).unwrap(),
-                    Outcome::Pass(0),
-                    "{variant}"
-                );
+                let outcome = executor.run(PASSING).unwrap();
+                assert_eq!(outcome, Outcome::Pass(0), "{variant}");
             }
             let found = [CRASHING, PASSING].map(|input| observe(&mut executor, input));
-            assert_eq!(found, expected, "way {variant} under {probes:?}");
+            assert_eq!(found, expected, "variant {variant} under {probes:?}");
         }
     }
     assert_eq!(subject.trust().fork_reason(), None);

@@ -57,25 +57,17 @@ fn assert_same_branches(subject: &Subject, context: &str) {
     for input in INPUTS {
         let context = format!("{context}, input {}", input.escape_ascii());
         let (mut expected, mut probed) = (Vec::<u32>::new(), Vec::new());
-        let by_ptrace = tracing
-            .run(input, TIMEOUT, &mut |words| expected.extend(words))
-            .unwrap();
-        let by_probes = traces
-            .trace(input, &mut |words| probed.extend_from_slice(words))
-            .unwrap();
+        let by_ptrace = tracing.run(input, TIMEOUT, &mut |words| expected.extend(words));
+        let by_probes = traces.trace(input, &mut |words| probed.extend_from_slice(words));
+        let (by_ptrace, by_probes) = (by_ptrace.unwrap(), by_probes.unwrap());
         assert!(!expected.is_empty(), "{context}");
         assert_eq!(probed, expected, "{context}");
-        assert!(
-            !conflict(&by_probes, &by_ptrace),
-            "{by_probes:?} {by_ptrace:?} {context}"
-        );
+        let agree = !conflict(&by_probes, &by_ptrace);
+        assert!(agree, "{by_probes:?} {by_ptrace:?} {context}");
         counting.run(input, TIMEOUT, &mut |_| {}).unwrap();
         counts.run(input).unwrap();
-        assert_eq!(
-            counts.counters()[..edges],
-            counting.counters[..edges],
-            "{context}"
-        );
+        let counted = &counts.counters()[..edges];
+        assert_eq!(counted, &counting.counters[..edges], "{context}");
         hashing.run(input, TIMEOUT, &mut |_| {}).unwrap();
         hashes.run(input).unwrap();
         assert_eq!(hashes.path_hash(), hashing.path_hash, "{context}");
@@ -83,11 +75,12 @@ fn assert_same_branches(subject: &Subject, context: &str) {
 }
 
 fn check(compiler: &str, file: &str, variants: &[&[&str]], deterministic: bool) {
-    for (level, variant) in ["-O0", "-O2"]
-        .iter()
-        .flat_map(|level| variants.iter().map(move |variant| (level, variant)))
-    {
-        let flags = [&[*level], *variant].concat();
+    let at = |level| {
+        variants
+            .iter()
+            .map(move |&variant| [&[level], variant].concat())
+    };
+    for flags in at("-O0").chain(at("-O2")) {
         let context = format!("{compiler} {file} {flags:?}");
         let program = build(compiler, file, &flags);
         let subject = subject(&program);
@@ -215,25 +208,18 @@ fn same_values(compiler: &str) {
             let (min, max) = extremes.entry(site).or_insert((value, value));
             (*min, *max) = (value.min(*min), value.max(*max));
         }
-        let expected: Vec<_> = extremes
-            .into_iter()
-            .map(|(site, (min, max))| (site, number(min), number(max)))
-            .collect();
-        let recorded: Vec<_> = (executor.values().iter())
-            .filter(|seen| in_program(&(seen.site, 0)))
-            .map(|seen| (seen.site, number(seen.min), number(seen.max)))
-            .collect();
+        let row = |(site, (min, max))| (site, number(min), number(max));
+        let expected = Vec::from_iter(extremes.into_iter().map(row));
+        let recorded = (executor.values().iter()).filter(|seen| in_program(&(seen.site, 0)));
+        let recorded = Vec::from_iter(recorded.map(|seen| row((seen.site, (seen.min, seen.max)))));
         assert_eq!(recorded, expected, "{compiler} {file}");
     }
 }
 
 fn shared_library_is_probed(compiler: &str) {
     let library = build(compiler, "library.c", &["-O2", "-shared", "-fPIC"]);
-    let program = build(
-        compiler,
-        "uses_library.c",
-        &[library.path.to_str().unwrap()],
-    );
+    let library_path = library.path.to_str().unwrap();
+    let program = build(compiler, "uses_library.c", &[library_path]);
     let subject = program.subject(b"ax", Options::default());
     assert_eq!(subject.program().modules().len(), 2);
     let place = subject.crash().place.as_ref().unwrap();

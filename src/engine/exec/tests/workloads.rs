@@ -13,13 +13,11 @@ use crate::failure::Outcome;
 #[test]
 #[ignore = "needs Debian's perl-debug"]
 fn a_real_program_does_the_same_under_probes() {
-    let words = env::var("WORKLOAD").map_or_else(
-        |_| {
-            let script = source("engine/workload.pl").display().to_string();
-            vec!["debugperl".into(), script]
-        },
-        |line| shlex::split(&line).expect("a command as the shell takes it"),
-    );
+    let script = source("engine/workload.pl").display().to_string();
+    let words = match env::var("WORKLOAD") {
+        Ok(line) => shlex::split(&line).expect("a command as the shell takes it"),
+        Err(_) => vec!["debugperl".into(), script],
+    };
     let command = Command {
         program: words[0].clone().into(),
         args: words[1..].iter().map(Into::into).collect(),

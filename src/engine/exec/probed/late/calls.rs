@@ -9,16 +9,15 @@ use crate::program::{Flow, Registers};
 
 const ARGUMENTS: [Register; 4] = [Register::RDI, Register::RSI, Register::RDX, Register::RCX];
 
-/// The state of the input file. Its handle is a `FILE *` or a descriptor.
+/// The state of the input file.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum InputFile {
     Unopened,
     Opening,
-    Open {
-        handle: u64,
-        at_end: bool,
-        read: bool,
-    },
+    /// It is open, and none of it has been read.
+    Unread,
+    /// It is still open, and all of it has been read.
+    Read,
     Closed,
 }
 
@@ -32,13 +31,9 @@ pub struct LibraryCall<'a> {
 
 impl<'a> LibraryCall<'a> {
     pub fn new(operation: &Operation<'a>, values: &[u64], tracker: &InputTracker) -> Self {
-        let argument = |register: Register| {
-            tracker.length_in(register).filter(|_| {
-                tracker
-                    .argument_registers
-                    .intersects(Registers::containing(register))
-            })
-        };
+        let written = tracker.argument_registers;
+        let is_set = |register| written.intersects(Registers::containing(register));
+        let argument = |register| tracker.length_in(register).filter(|_| is_set(register));
         Self {
             name: operation.callee,
             values: std::array::from_fn(|index| values[index]),
@@ -80,7 +75,7 @@ impl<'a> InputTracker<'a> {
             let involved = self.depends(operation.summary.reads)
                 || ARGUMENTS[..2].iter().copied().zip(call.values).any(touches);
             self.forget(operation.summary.writes);
-            return require(!involved && !matches!(self.file, InputFile::Open { .. }));
+            return require(!involved && !self.is_open());
         }
         // A call in tail position gives us no result, so only those that need none will do.
         if operation.summary.flow == Flow::Jump {
@@ -101,14 +96,10 @@ impl<'a> InputTracker<'a> {
         self.forget(Registers::GENERAL - Registers::PRESERVED);
         self.argument_registers = Registers::RESULTS;
         let name = call.name.ok_or(InputUsed)?;
-        let is_input = |handle: u64| matches!(self.file, InputFile::Open { handle: input, .. } if input as u32 == handle as u32);
+        let is_input = |handle: u64| self.is_open() && self.handle as u32 == handle as u32;
         match name {
             "fopen" | "open" if self.file == InputFile::Opening => {
-                self.file = InputFile::Open {
-                    handle: result,
-                    at_end: false,
-                    read: false,
-                }
+                (self.file, self.handle) = (InputFile::Unread, result)
             }
             _ if self.file == InputFile::Opening => return Err(InputUsed),
             "fread" if is_input(d) && b == 1 && lengths[0].is_none() => {
@@ -152,6 +143,10 @@ impl<'a> InputTracker<'a> {
         Ok(())
     }
 
+    fn is_open(&self) -> bool {
+        matches!(self.file, InputFile::Unread | InputFile::Read)
+    }
+
     /// Ends the search unless the call has nothing to do with the input, within `size` bytes of any
     /// of its arguments.
     fn check_unrelated_call(
@@ -168,14 +163,11 @@ impl<'a> InputTracker<'a> {
                 || self.has_unknown(call.values[index], size)
                 || self.find_slot(call.values[index], size).is_some()
         };
-        let unread = matches!(self.file, InputFile::Open { read: false, .. });
-        require(!unread && !(0..arity).any(involved))
+        require(self.file != InputFile::Unread && !(0..arity).any(involved))
     }
 
     fn seek(&mut self, to_end: bool, gives_offset: bool) {
-        if let InputFile::Open { at_end, .. } = &mut self.file {
-            *at_end = to_end;
-        }
+        self.is_at_end = to_end;
         if to_end && gives_offset {
             self.set_length(Register::RAX, LengthValue::Plus(0));
         }
@@ -190,23 +182,10 @@ impl<'a> InputTracker<'a> {
         wanted_length: Option<LengthValue>,
         got: u64,
     ) -> Result<(), InputUsed> {
-        let InputFile::Open {
-            handle,
-            at_end: false,
-            ..
-        } = self.file
-        else {
-            return Err(InputUsed);
-        };
-        if got != self.length || wanted < got || wanted_length == Some(LengthValue::PlusUnknown) {
-            return Err(InputUsed);
-        }
+        require(!self.is_at_end && got == self.length && wanted >= got)?;
+        require(wanted_length != Some(LengthValue::PlusUnknown))?;
         self.add_copy(buffer)?;
-        self.file = InputFile::Open {
-            handle,
-            at_end: true,
-            read: true,
-        };
+        (self.file, self.is_at_end) = (InputFile::Read, true);
         self.set_length(Register::RAX, LengthValue::Plus(0));
         Ok(())
     }
@@ -241,17 +220,14 @@ impl<'a> InputTracker<'a> {
 
     fn add_copy(&mut self, address: u64) -> Result<(), InputUsed> {
         let overwrites = |&written: &(u64, u64)| overlap(written, (address, self.length));
-        if self.find_slot(address, self.length).is_some() || self.written.iter().any(overwrites) {
-            return Err(InputUsed);
-        }
+        require(self.find_slot(address, self.length).is_none())?;
+        require(!self.written.iter().any(overwrites))?;
         let block = self.blocks.iter().position(|&(start, ..)| start == address);
         let (trailer, tail) = match block.map(|index| self.blocks.swap_remove(index)) {
             Some((_, size, Tail::Fitted)) => (size - self.length, Tail::Fitted),
             Some((.., tail)) => (0, tail),
             // What was there is checked when the input is opened, so it must be the first copy.
-            None if matches!(self.file, InputFile::Open { read: false, .. }) => {
-                (0, Tail::Unchecked)
-            }
+            None if self.file == InputFile::Unread => (0, Tail::Unchecked),
             None => return Err(InputUsed),
         };
         self.slots.push(InputSlot::Copy {

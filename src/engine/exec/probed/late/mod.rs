@@ -15,7 +15,7 @@ use crate::engine::exec::server::protocol::{LATE_INPUT_SIZE, MAX_PLACES};
 use crate::engine::exec::server::snapshot_point::{InputSlot, SnapshotPoint, Tail, reference};
 use crate::engine::exec::server::{Server, ServerSetup};
 use crate::engine::exec::{Error, Harness, Subject};
-use crate::engine::probe::{FlowReader, Probes};
+use crate::engine::probe::{FlowReader, FlowVisitor, Probes};
 use tracker::InputTracker;
 
 /// Skipping fewer instructions than this does not pay for writing the input in.
@@ -24,9 +24,7 @@ const MIN_REFERENCE_LENGTH: usize = 8 << 10;
 
 /// Returns the latest sound point, if it skips enough to be worth having.
 pub fn find(subject: &Subject) -> Result<Option<SnapshotPoint>, Error> {
-    let length = MIN_REFERENCE_LENGTH
-        .max(4 * subject.seed().len())
-        .min(LATE_INPUT_SIZE);
+    let length = (4 * subject.seed().len()).clamp(MIN_REFERENCE_LENGTH, LATE_INPUT_SIZE);
     let program = subject.program();
     // A fuzzer's harness is handed its input, and so starts up first.
     let opens_input =
@@ -40,10 +38,8 @@ pub fn find(subject: &Subject) -> Result<Option<SnapshotPoint>, Error> {
         ..subject.setup(false)
     };
     let mut server = Server::start(setup, &*subject.plan(&Probes::Flow)?)?;
-    let (mut reader, mut tracker) = (
-        FlowReader::new(program),
-        InputTracker::new(program, length as u64),
-    );
+    let mut reader = FlowReader::new(program);
+    let mut tracker = InputTracker::new(program, length as u64);
     // Start-up ends in the call that opens the input.
     reader.feed(&server.take_start_up(), &mut tracker);
     tracker.input_is_being_opened();
@@ -51,9 +47,8 @@ pub fn find(subject: &Subject) -> Result<Option<SnapshotPoint>, Error> {
         reader.feed(words, &mut tracker);
         tracker.has_finished()
     })?;
-    Ok(tracker
-        .into_point()
-        .filter(|point| point.skipped >= MIN_SKIPPED && point.slots.len() <= MAX_PLACES))
+    let point = tracker.into_point();
+    Ok(point.filter(|point| point.skipped >= MIN_SKIPPED && point.slots.len() <= MAX_PLACES))
 }
 
 /// Returns the limit on the traced run. The reference input may hang, and the search must not then

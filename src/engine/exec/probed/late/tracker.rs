@@ -41,6 +41,9 @@ pub struct InputTracker<'a> {
     pub(super) length: u64,
     pub(super) has_asan: bool,
     pub(super) file: InputFile,
+    /// The `FILE *` or the descriptor of the input, while it is open.
+    pub(super) handle: u64,
+    pub(super) is_at_end: bool,
     pub(super) registers: [Option<LengthValue>; 16],
     /// The words and the copies in memory that depend on the input.
     pub(super) slots: Vec<InputSlot>,
@@ -75,6 +78,8 @@ impl<'a> InputTracker<'a> {
             length,
             has_asan: program.modules()[0].elf.has_asan,
             file: InputFile::Unopened,
+            handle: 0,
+            is_at_end: false,
             registers: [None; 16],
             slots: Vec::new(),
             unknown_words: Vec::new(),
@@ -99,18 +104,12 @@ impl<'a> InputTracker<'a> {
         self.finished = self.call.is_none();
     }
 
-    pub fn has_finished(&self) -> bool {
-        self.finished
-    }
-
     pub fn into_point(self) -> Option<SnapshotPoint> {
         self.point
     }
 
     pub(super) fn length_in(&self, register: Register) -> Option<LengthValue> {
-        register
-            .is_gpr()
-            .then(|| self.registers[register.full_register().number()])?
+        (register.is_gpr()).then(|| self.registers[register.full_register().number()])?
     }
 
     pub(super) fn set_length(&mut self, register: Register, value: LengthValue) {
@@ -212,9 +211,7 @@ impl<'a> InputTracker<'a> {
                 offset,
             }),
             Some(_) => return Err(InputUsed),
-            None if matches!(self.file, InputFile::Open { read: false, .. }) => {
-                self.written.push((address, width))
-            }
+            None if self.file == InputFile::Unread => self.written.push((address, width)),
             None => {}
         }
         Ok(())
@@ -233,9 +230,7 @@ impl<'a> InputTracker<'a> {
             } if address.wrapping_add(length) == end && constant => Some(trailer),
             _ => None,
         });
-        trailer
-            .map(|trailer| *trailer = (*trailer).max(1))
-            .ok_or(InputUsed)
+        (trailer.map(|trailer| *trailer = (*trailer).max(1))).ok_or(InputUsed)
     }
 
     fn step(&mut self, operation: &Operation<'a>, values: &[u64]) -> Result<(), InputUsed> {
@@ -244,9 +239,7 @@ impl<'a> InputTracker<'a> {
         if operation.recorded == Recorded::Arguments {
             return self.before_call(operation, values);
         }
-        if step.flow == Flow::Branch && step.target.is_none() {
-            return Err(InputUsed);
-        }
+        require(step.flow != Flow::Branch || step.target.is_some())?;
         self.jump = (step.flow == Flow::IndirectJump).then_some(operation.address);
         let address = values[0];
         if step.flow == Flow::Return {
@@ -272,17 +265,13 @@ impl<'a> InputTracker<'a> {
         };
         self.forget(step.writes);
         self.argument_registers |= step.writes;
+        let target = instruction.op0_register();
         match result {
             _ if stores > 0 => self.store(address, stores, result)?,
             Some(value) if instruction.mnemonic() == Mnemonic::Cdqe => {
                 self.set_length(Register::RAX, value)
             }
-            Some(value)
-                if instruction.op0_register().is_gpr()
-                    && instruction.op0_register().size() >= 4 =>
-            {
-                self.set_length(instruction.op0_register(), value);
-            }
+            Some(value) if target.is_gpr() && target.size() >= 4 => self.set_length(target, value),
             Some(_) => return Err(InputUsed),
             None => {}
         }
@@ -334,15 +323,10 @@ impl<'a> InputTracker<'a> {
             }
             (Mnemonic::Lea, ..) if instruction.memory_index_scale() == 1 => {
                 let (base, index) = (instruction.memory_base(), instruction.memory_index());
-                let value = self
-                    .length_in(base)
-                    .xor(self.length_in(index))
-                    .ok_or(InputUsed)?;
+                let value = self.length_in(base).xor(self.length_in(index));
                 let displacement = i64::from(instruction.memory_displacement64() as i32);
-                Some(sum(
-                    value,
-                    (index == Register::None).then_some(displacement),
-                ))
+                let constant = (index == Register::None).then_some(displacement);
+                Some(sum(value.ok_or(InputUsed)?, constant))
             }
             _ => return Err(InputUsed),
         };
@@ -405,11 +389,8 @@ impl<'a> FlowVisitor<'a> for InputTracker<'a> {
     }
 
     fn returned(&mut self, result: u64, _: u64) {
-        if let Some(call) = self
-            .call
-            .take()
-            .filter(|_| self.file != InputFile::Unopened)
-        {
+        let call = self.call.take();
+        if let Some(call) = call.filter(|_| self.file != InputFile::Unopened) {
             self.finished |= self.after_call(&call, result).is_err();
         }
     }

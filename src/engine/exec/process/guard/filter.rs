@@ -22,9 +22,8 @@ use crate::engine::exec::{Context, Error};
 /// Without `SPEC_ALLOW`, Linux 4.17 to 5.15 slows a filtered process to guard against speculation
 /// attacks.
 static FLAGS: LazyLock<Option<libc::c_ulong>> = LazyLock::new(|| {
-    [libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW, 0]
-        .into_iter()
-        .find(|&flags| takes_flags(flags))
+    let candidates = [libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW, 0];
+    candidates.into_iter().find(|&flags| takes_flags(flags))
 });
 
 pub struct Filter {
@@ -93,14 +92,12 @@ impl Filter {
 
     /// Installs the filter, and returns the descriptor through which its notifications come.
     pub(super) fn install_with_listener(&self) -> io::Result<OwnedFd> {
-        let flags = self.flags | libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
+        let mut flags = self.flags | libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
         // From Linux 5.19, a signal does not interrupt a call that the supervisor has taken up.
         let uninterruptible = flags | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
-        let flags = if takes_flags(uninterruptible) {
-            uninterruptible
-        } else {
-            flags
-        };
+        if takes_flags(uninterruptible) {
+            flags = uninterruptible;
+        }
         let listener = set_filter(flags, Some(&self.program))?;
         // SAFETY: with that flag the call returns a new descriptor, which nothing else owns.
         Ok(unsafe { OwnedFd::from_raw_fd(listener as i32) })
@@ -147,14 +144,7 @@ fn set_filter(flags: libc::c_ulong, filter: Option<&BpfProgram>) -> nix::Result<
         filter: filter.as_ptr().cast_mut().cast(),
     });
     let program = program.as_ref().map_or(ptr::null(), ptr::from_ref);
+    let mode = libc::SECCOMP_SET_MODE_FILTER;
     // SAFETY: `program` is null or has `len` instructions in the kernel's layout, which it copies.
-    let result = unsafe {
-        libc::syscall(
-            libc::SYS_seccomp,
-            libc::SECCOMP_SET_MODE_FILTER,
-            flags,
-            program,
-        )
-    };
-    Errno::result(result)
+    Errno::result(unsafe { libc::syscall(libc::SYS_seccomp, mode, flags, program) })
 }

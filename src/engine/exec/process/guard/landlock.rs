@@ -47,16 +47,9 @@ impl Landlock {
     /// confines itself.
     fn reported_abi() -> u32 {
         const CREATE_RULESET_VERSION: u32 = 1;
-        let no_rules = ptr::null::<u8>();
+        let (call, no_rules) = (libc::SYS_landlock_create_ruleset, ptr::null::<u8>());
         // SAFETY: with this flag the call only answers, and reads nothing.
-        let answer = unsafe {
-            libc::syscall(
-                libc::SYS_landlock_create_ruleset,
-                no_rules,
-                0usize,
-                CREATE_RULESET_VERSION,
-            )
-        };
+        let answer = unsafe { libc::syscall(call, no_rules, 0usize, CREATE_RULESET_VERSION) };
         answer.try_into().unwrap_or(0)
     }
 

@@ -84,7 +84,7 @@ impl Confinement {
         })
     }
 
-    fn means(&self, harm: Harm) -> Enforcer {
+    fn enforcer_for(&self, harm: Harm) -> Enforcer {
         match harm {
             Harm::Write => self.writes,
             Harm::Truncation => self.truncation,
@@ -123,16 +123,14 @@ impl Guard {
 
         let is_supervised = confinement.attributes == Enforcer::Supervisor;
         let mut calls: Vec<_> = calls::GUARDED.iter().collect();
-        calls.retain(|call| confinement.means(call.harm) != Enforcer::Landlock);
-        let (guarded, supervisor) = match is_supervised {
-            true => (
-                Filter::notifying(&calls)?,
-                Some(Supervisor::start(Policy { writable }).context("start a supervisor")?),
-            ),
-            false => {
-                calls.retain(|call| !call.is_needed_to_abort());
-                (Filter::refusing(&calls)?, None)
-            }
+        calls.retain(|call| confinement.enforcer_for(call.harm) != Enforcer::Landlock);
+        let (guarded, supervisor) = if is_supervised {
+            let supervisor =
+                Supervisor::start(Policy { writable }).context("start a supervisor")?;
+            (Filter::notifying(&calls)?, Some(supervisor))
+        } else {
+            calls.retain(|call| !call.is_needed_to_abort());
+            (Filter::refusing(&calls)?, None)
         };
         let ipc = calls::SYSTEM_V_IPC.iter().filter(|_| !system_v_ipc);
         let forbidden: Vec<i64> = calls::FORBIDDEN.iter().chain(ipc).copied().collect();

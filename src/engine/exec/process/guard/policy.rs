@@ -159,10 +159,7 @@ impl PendingCall {
         // A final slash or dot has the kernel follow a link, whatever the call.
         let text = path.as_os_str().as_encoded_bytes();
         let names_folder = text.is_empty() || text.ends_with(b"/") || text.ends_with(b"/.");
-        self.without_links(
-            &base.join(path.as_path()),
-            follows_last_link || names_folder,
-        )
+        self.without_links(&base.join(&path), follows_last_link || names_folder)
     }
 
     /// Resolves `path` like realpath(3), but the file need not exist, and `/proc/self` is the

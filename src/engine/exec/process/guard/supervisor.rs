@@ -21,7 +21,7 @@ use super::policy::{PendingCall, Policy, ProcessFamily};
 
 /// The interval at which the thread checks that its run is still there. Before Linux 5.8 a listener
 /// is not told when it ends.
-const LOOK_INTERVAL_MS: u16 = 1000;
+const CHECK_INTERVAL_MS: u16 = 1000;
 
 /// The child's end of the connection by which the thread gets its listener.
 pub struct Supervisor(UnixStream);
@@ -106,13 +106,11 @@ fn receive(connection: UnixStream) -> Option<(OwnedFd, ProcessFamily)> {
     let listener =
         (rights.descriptor >= 0).then(|| unsafe { OwnedFd::from_raw_fd(rights.descriptor) })?;
     let [session_leader, ancestor] = ids.map(|id| Pid::from_raw(i32::from_ne_bytes(id)));
-    Some((
-        listener,
-        ProcessFamily {
-            session_leader,
-            ancestor,
-        },
-    ))
+    let family = ProcessFamily {
+        session_leader,
+        ancestor,
+    };
+    Some((listener, family))
 }
 
 fn serve(listener: &OwnedFd, policy: &Policy, family: ProcessFamily) {
@@ -125,7 +123,7 @@ fn serve(listener: &OwnedFd, policy: &Policy, family: ProcessFamily) {
     loop {
         let mut watched = [PollFd::new(listener.as_fd(), PollFlags::POLLIN)];
         let has_call = |watched: &PollFd<'_>| watched.all() == Some(true);
-        match poll(&mut watched, LOOK_INTERVAL_MS) {
+        match poll(&mut watched, CHECK_INTERVAL_MS) {
             Ok(0) if kill(family.ancestor, None) != Err(Errno::ESRCH) => {}
             Err(Errno::EINTR) => {}
             Ok(_) if has_call(&watched[0]) => {
