@@ -1,6 +1,6 @@
 //! The interface through which methods run inputs, whichever engine is in use.
 //!
-//! It adds what both engines share: the time limit, and repeating a run whose result is in doubt.
+//! It adds what both engines share: the time limit, and repeating a lost or doubtful run.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};

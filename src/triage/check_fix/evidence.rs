@@ -139,7 +139,7 @@ impl<'a> BuildComparison<'a> {
             let before = results.get(hash);
             let was_rejected = number >= record.accepted && can_reject;
             match seen.replay.outcomes[index] {
-                None | Some(Outcome::Lost) => Witness::Untried,
+                None => Witness::Untried,
                 Some(Outcome::Pass(1..)) if was_rejected => Witness::Rejected,
                 Some(Outcome::Pass(status)) => Witness::Passes {
                     has_changed: before.is_some_and(|before| before.status != status)

@@ -173,7 +173,8 @@ impl FixCheck {
             };
             self.replayed += 1;
             let Outcome::Crash(crash) = outcome else {
-                (self.unfinished).extend((!replay.passes(index)).then_some(index));
+                let has_hit_limit = matches!(outcome, Outcome::Timeout | Outcome::OutOfMemory);
+                self.unfinished.extend(has_hit_limit.then_some(index));
                 continue;
             };
             let list = match role(index).used_to_crash() {

@@ -30,7 +30,7 @@ pub struct ProbeBackend<'a> {
     plan: Arc<LoadPlan>,
     /// The server that made the last run.
     pub server: Server<'a>,
-    /// Whether the last run overwrote the probes' memory, so that its server has been replaced.
+    /// Whether the last run overwrote the probes' memory. Its server has then been replaced.
     pub was_overwritten: bool,
     /// The idle server, when there are both a late one and an early one.
     other: Option<Server<'a>>,

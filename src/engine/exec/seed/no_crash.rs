@@ -51,21 +51,22 @@ pub fn explain(subject: &Subject, input: &[u8], run: &PlainRun) -> String {
     }
     if oversized {
         text += "\nIf it crashes when the allocation fails, as under afl-fuzz, set \
-             ASAN_OPTIONS=allocator_may_return_null=1.";
+                 ASAN_OPTIONS=allocator_may_return_null=1.";
     }
     if passed && leaks(subject, input) {
-        text += "\nIt leaks memory. A leak is not a memory error and has no crash to explain: run the \
-             program by itself, and LeakSanitizer shows where the block was allocated.";
+        text += "\nIt leaks memory. A leak is not a memory error and has no crash to explain: run \
+                 the program by itself, and LeakSanitizer shows where the block was allocated.";
     }
     if passed && run.reports_undefined() {
         text += "\nTo count undefined behaviour as a crash, set UBSAN_OPTIONS=halt_on_error=1.";
     }
     if stderr.contains("libFuzzer: fuzz target exited") {
-        text += "\nlibFuzzer counts a call of exit as a crash, and rcabench does not: call abort there.";
+        text += "\nlibFuzzer counts a call of exit as a crash, and rcabench does not: call \
+                 abort there.";
     }
     if passed && crashes_without_files(subject, input) {
-        text += "\nIt crashes if it does not find the files that it uses in this folder. To explain that \
-             crash, start rcabench in an empty folder.";
+        text += "\nIt crashes if it does not find the files that it uses in this folder. To \
+                 explain that crash, start rcabench in an empty folder.";
     }
     if stderr.contains("error while loading shared libraries") {
         text += "\nSet LD_LIBRARY_PATH to the folder that holds the library.";
@@ -77,14 +78,16 @@ pub fn explain(subject: &Subject, input: &[u8], run: &PlainRun) -> String {
         text += "\nIf the input's name must end in a certain way, give --suffix.";
     }
     if passed && !is_plain {
-        text += "\nIt was run as a fuzzer's harness; --harness plain runs the command as it is written.";
+        text += "\nIt was run as a fuzzer's harness; --harness plain runs the command as it is \
+                 written.";
     }
     if passed && !has_sanitizer {
-        text += "\nMany memory errors go unnoticed in a plain build: rebuild with -g -fsanitize=address.";
+        text += "\nMany memory errors go unnoticed in a plain build: rebuild with -g \
+                 -fsanitize=address.";
     }
     if passed && has_sanitizer {
-        text +=
-            "\nCheck that the arguments and the -fsanitize=address build are those that crashed.";
+        text += "\nCheck that the arguments and the -fsanitize=address build are those that \
+                 crashed.";
     }
     text
 }

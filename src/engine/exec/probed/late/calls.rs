@@ -143,6 +143,7 @@ impl<'a> InputTracker<'a> {
         Ok(())
     }
 
+    /// Returns whether the input file is open, and so `handle` is valid.
     fn is_open(&self) -> bool {
         matches!(self.file, InputFile::Unread | InputFile::Read)
     }
