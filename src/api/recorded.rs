@@ -114,11 +114,8 @@ impl<'r> Moment<'r> {
 
     fn values(&self, observed: Vec<ObservedValue>) -> Vec<Value<'r>> {
         let history = self.history;
-        Vec::from_iter(
-            observed
-                .into_iter()
-                .map(|observed| Value { history, observed }),
-        )
+        let value = |observed| Value { history, observed };
+        observed.into_iter().map(value).collect()
     }
 
     /// Returns the line that was running, and then the lines of the calls that were under way.
@@ -143,6 +140,7 @@ impl<'r> Moment<'r> {
     /// Returns the instruction that last wrote any of these addresses before this moment. That is a
     /// call if a library function did it, and the allocation for heap memory that was never written.
     pub fn last_writer(&self, bytes: Range<u64>) -> Option<Moment<'r>> {
+        let bytes = Some(bytes).filter(|bytes| !bytes.is_empty())?;
         let writer = self.history.last_writer(bytes, self.start())?;
         Some(Self::at(self.history, writer))
     }
@@ -151,13 +149,10 @@ impl<'r> Moment<'r> {
     /// had been freed by then.
     pub fn block(&self, address: u64) -> Option<HeapBlock<'r>> {
         let life = self.history.block_life(address, self.start())?;
-        let events = life
-            .events
-            .into_iter()
-            .map(|(node, kind)| (kind, Self::at(self.history, node)));
+        let at = |(node, kind)| (kind, Self::at(self.history, node));
         Some(HeapBlock {
             bytes: life.bytes,
-            events: events.collect(),
+            events: life.events.into_iter().map(at).collect(),
         })
     }
 }
@@ -204,19 +199,16 @@ impl<'r> Value<'r> {
         let taint = self.history.input_taint(&self.observed.source);
         InputBytes {
             offsets: taint.offsets,
-            is_complete: taint.is_complete,
+            // An unknown value may have been replaced unseen, and its origin with it.
+            is_complete: taint.is_complete && self.observed.value.is_some(),
         }
     }
 }
 
 impl fmt::Display for Value<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{} = {}",
-            self.name(),
-            self.text().unwrap_or("<unknown>")
-        )
+        let text = self.text().unwrap_or("<unknown>");
+        write!(f, "{} = {text}", self.name())
     }
 }
 

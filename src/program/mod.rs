@@ -40,7 +40,7 @@ pub use blocks::Block;
 pub use code::Function;
 pub use elf::Elf;
 pub use fingerprint::Fingerprints;
-pub use instruction::Operands;
+pub use instruction::{Operands, is_high_byte};
 pub use lines::SourceLine;
 pub use module::Module;
 #[cfg(test)]

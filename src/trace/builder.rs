@@ -228,6 +228,10 @@ impl<'a> GraphBuilder<'a> {
                 self.frame = StackFrame::default();
                 return;
             };
+            // A history must show a library's next callback within the same call as this one.
+            if self.values.is_some() {
+                self.last_transfer = self.frame.call;
+            }
             (self.frame, is_innermost) = (caller, false);
         }
     }

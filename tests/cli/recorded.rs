@@ -177,7 +177,10 @@ fn check_unoptimised(command: &str) {
             "{name}"
         );
     }
-    assert_eq!(origin(&variable("print", "scanned")), None);
+    for name in ["scanned", "order[2]"] {
+        assert_eq!(origin(&variable("print", name)), None, "{name}");
+    }
+    assert!(run.end().last_writer(pixels + 100..pixels).is_none());
 }
 
 /// An optimised build may have lost a variable, but must never give a wrong value for one.
@@ -308,5 +311,24 @@ fn the_input_is_told_from_other_files_however_it_is_read() {
             other.offsets.is_empty() && !other.is_complete,
             "{how}: {other:?}"
         );
+    }
+}
+
+#[test]
+fn what_a_library_does_unseen_is_not_laid_on_the_program() {
+    let program = Program::compile("unseen", "cc -O0");
+    let run = program.analysis().record(b"\x06\x03 and more\n").unwrap();
+    assert_eq!(run.exit_status(), Some(0));
+
+    let first = named(program.at(&run, "free").variables(), "first");
+    let block = run.end().block(first.bits().unwrap()).unwrap();
+    let (last_event, _) = block.events.last().unwrap();
+    assert_eq!(*last_event, BlockEventKind::Freed);
+
+    let comparisons = run.executions(&program.file, program.line("compare"));
+    assert!(comparisons.len() > 1);
+    for moment in comparisons {
+        let stack = Vec::from_iter(moment.stack().iter().map(|line| line.number()));
+        assert_eq!(stack, [program.line("compare"), program.line("sort")]);
     }
 }

@@ -1,11 +1,11 @@
 //! The probes that add values to a trace: what each instruction has produced, and the stack
 //! pointer with which each function is entered.
 
-use iced_x86::{Code, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register};
+use iced_x86::{Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register};
 
-use super::assembler::{Assembler, stack};
+use super::assembler::{Assembler, RipTarget, stack};
 use super::flow::{ENTRY, MAX_VALUES, OUTPUTS, Recorded};
-use super::record::append;
+use super::record::{append, zero_extending_load};
 use crate::program::{Flow, InstructionSummary, Module, Operands, Registers};
 
 /// One value that is recorded after an instruction has run.
@@ -59,13 +59,11 @@ fn recorded_memory_size(summary: &InstructionSummary, instruction: &Instruction)
     let size = instruction.memory_size().size();
     let is_readable = access != OpAccess::NoMemAccess
         && matches!(size, 1 | 2 | 4 | 8 | 16 | 32)
-        && !summary.writes.intersects(address_registers(instruction));
+        && (instruction.memory_displacement32() as i32)
+            .checked_add(size as i32)
+            .is_some()
+        && !summary.writes.intersects(instruction.address_registers());
     if is_readable { size as u8 } else { 0 }
-}
-
-fn address_registers(instruction: &Instruction) -> Registers {
-    Registers::containing(instruction.memory_base())
-        | Registers::containing(instruction.memory_index())
 }
 
 /// Returns the header of an instruction's outputs, without their number. It holds the low bits of
@@ -98,7 +96,7 @@ pub fn after(asm: &mut Assembler, module: &Module, index: usize) {
         append(asm, cursor, header, &values);
     };
     let live = module.live_after(index);
-    let keep = summary.writes | address_registers(&instruction);
+    let keep = summary.writes | instruction.address_registers();
     match outputs.len() {
         0 => {}
         1 => asm.probe(live, keep, |asm, [cursor, value]| {
@@ -120,9 +118,7 @@ fn load(
     match output {
         InstructionOutput::Register(Register::RSP) => load_stack_pointer(asm, scratch),
         InstructionOutput::Register(register) if register.is_gpr() => return register,
-        InstructionOutput::Register(vector) => {
-            asm.emit(Instruction::with2(Code::Movq_rm64_xmm, scratch, vector))
-        }
+        InstructionOutput::Register(vector) => emit!(asm, Movq_rm64_xmm, scratch, vector),
         InstructionOutput::Memory { .. } if instruction.mnemonic() == Mnemonic::Push => {
             asm.load(scratch, stack(asm.lowered()))
         }
@@ -131,12 +127,7 @@ fn load(
             let displacement = moved.memory_displacement64();
             moved.set_memory_displacement64(displacement.wrapping_add(offset.into()));
             let (operand, target) = asm.operand_of(&moved);
-            let (load, register) = match width {
-                1 => (Code::Movzx_r32_rm8, scratch.full_register32()),
-                2 => (Code::Movzx_r32_rm16, scratch.full_register32()),
-                4 => (Code::Mov_r32_rm32, scratch.full_register32()),
-                _ => (Code::Mov_r64_rm64, scratch),
-            };
+            let (load, register) = zero_extending_load(scratch, width);
             asm.emit_to(Instruction::with2(load, register, operand), target);
         }
     }
@@ -145,6 +136,5 @@ fn load(
 
 /// Loads the program's own stack pointer, which the probe may have lowered.
 fn load_stack_pointer(asm: &mut Assembler, register: Register) {
-    let top = stack(asm.lowered());
-    asm.emit(Instruction::with2(Code::Lea_r64_m, register, top));
+    emit!(asm, Lea_r64_m, register, stack(asm.lowered()));
 }

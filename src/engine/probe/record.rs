@@ -112,12 +112,7 @@ impl SiteReader<'_> {
 
     /// Emits code that loads the value, zero-extended, into `to`.
     fn load(&self, asm: &mut Assembler, to: Register) {
-        let (load, to) = match self.site.width {
-            1 => (Code::Movzx_r32_rm8, to.full_register32()),
-            2 => (Code::Movzx_r32_rm16, to.full_register32()),
-            4 => (Code::Mov_r32_rm32, to.full_register32()),
-            _ => (Code::Mov_r64_rm64, to),
-        };
+        let (load, to) = zero_extending_load(to, self.site.width);
         match self.site.kind {
             SiteKind::Register(register) => asm.emit(Instruction::with2(load, to, register)),
             SiteKind::Store | SiteKind::Compared => {
@@ -132,6 +127,16 @@ impl SiteReader<'_> {
                 emit!(asm, And_rm32_imm32, to, defined_flags(self.instruction));
             }
         }
+    }
+}
+
+/// Returns the form and the first operand of a load of `width` bytes that fills all of `to`.
+pub fn zero_extending_load(to: Register, width: u8) -> (Code, Register) {
+    match width {
+        1 => (Code::Movzx_r32_rm8, to.full_register32()),
+        2 => (Code::Movzx_r32_rm16, to.full_register32()),
+        4 => (Code::Mov_r32_rm32, to.full_register32()),
+        _ => (Code::Mov_r64_rm64, to),
     }
 }
 

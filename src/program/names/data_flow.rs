@@ -23,6 +23,8 @@ pub struct Writers(u32, u32);
 
 impl Writers {
     const NONE: Self = Self(u32::MAX, 0);
+    /// The writers of a register that still holds what the caller left in it.
+    pub const CALLER: Self = Self(ENTRY, ENTRY);
 
     /// Returns the writer if there is exactly one, and it is in the function.
     pub fn only(self) -> Option<usize> {
@@ -127,7 +129,7 @@ impl DataFlow {
                 // A landing pad finds the preserved registers as the function left them.
                 for (n, writers) in self.writers[node].iter_mut().enumerate() {
                     if summary.is_entry || !Registers::PRESERVED.intersects(tracked(n)) {
-                        *writers = Writers(ENTRY, ENTRY);
+                        *writers = Writers::CALLER;
                     }
                 }
                 pending.insert(node);

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use iced_x86::Register;
 
-use super::data_flow::{Base, Symbolic};
+use super::data_flow::{Base, Symbolic, Writers};
 use super::dwarf::DebugInfo;
 use super::query::NameQuery;
 use super::types::{Type, members};
@@ -58,7 +58,7 @@ impl Scalar {
         let (kind, size) = (self.ty.kind(), self.ty.size().unwrap_or(8) as u8);
         let text = match self.ty {
             Type::Float(4) => f32::from_bits(value as u32).to_string(),
-            Type::Float(_) => f64::from_bits(value).to_string(),
+            Type::Float(8) => f64::from_bits(value).to_string(),
             // A bit-field has its sign in its own top bit.
             _ if kind.is_signed() == Some(true) => {
                 kind.show((sign_extend(value << spare, 8) >> spare) as u64, size)
@@ -136,9 +136,13 @@ fn locate(query: &NameQuery, placement: &Placement) -> Option<VariableStorage> {
         })
     };
     let is_preserved = |register| Registers::PRESERVED.intersects(Registers::containing(register));
+    let callers_frame = Base::Written(Register::RBP, Writers::CALLER).plus(0);
+    let is_in_prologue = query.resolve(Register::RBP, query.queried) == Some(callers_frame);
     let in_memory = |base: Option<Register>, offset: i64| match base {
         // A register that calls overwrite cannot be a variable's base throughout its function.
         Some(register) if placement.code.start == 0 && !is_preserved(register) => None,
+        // Until the prologue sets the frame pointer, it leads to the caller's variables.
+        Some(Register::RBP) if placement.code.start == 0 && is_in_prologue => None,
         Some(register) => is_traced(&register).then_some((register, offset)),
         None => by_register(Base::Frame.plus(offset)),
     };

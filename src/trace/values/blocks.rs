@@ -1,9 +1,10 @@
 //! The life of a heap block, from its allocation to any use after it was freed.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use super::{BulkEffect, History, MemoryAccess};
-use crate::trace::Node;
+use crate::trace::{Link, Node};
 
 /// One event in the life of a heap block.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,7 +56,7 @@ impl History<'_> {
         // Once another block takes its place, what happens there is no longer about this one.
         let replaced = measured().find(|other| {
             other.allocated >= freed
-                && other.bytes.start < bytes.end.max(bytes.start + 1)
+                && other.bytes.start < bytes.end.max(bytes.start.saturating_add(1))
                 && bytes.start < other.bytes.end
         });
         let gone = replaced.map_or(self.end(), |other| other.allocated);
@@ -64,6 +65,9 @@ impl History<'_> {
         let changes = changes.filter(|change| {
             change.start == bytes.start && (block.allocated..gone).contains(&change.node)
         });
+        // A function without a model, such as `getline`, may have allocated this place again.
+        let is_own = |&node: &Node| node <= freed || self.uses_result_of(node, block.allocated);
+        let changes = changes.take_while(|change| is_own(&change.node));
         let first_size = changes.clone().find_map(|change| change.sizes);
         let size = first_size.map_or(bytes.end - bytes.start, |(before, _)| before);
         let mut events = vec![(block.allocated, Allocated { size })];
@@ -91,9 +95,27 @@ impl History<'_> {
             let frees_again = events.iter().any(|&(_, event)| event == FreedAgain);
             let fault = (is_fault_here && !frees_again && end.node < gone).then_some(end.node);
             let dangling = uses(freed + 1..gone).next().map(|access| access.node);
-            events.extend(dangling.or(fault).map(|node| (node, UsedAfterFree)));
+            events.extend(
+                dangling
+                    .filter(is_own)
+                    .or(fault)
+                    .map(|node| (node, UsedAfterFree)),
+            );
         }
         events.sort_by_key(|&(node, _)| node);
         Some(BlockLife { bytes, events })
+    }
+
+    /// Returns whether an address or an argument of `node` is made from the result of `call`.
+    fn uses_result_of(self, node: Node, call: Node) -> bool {
+        let is_used = |(_, link): &(Node, Link)| link.carries_value() || *link == Link::Addressed;
+        let used = self.trace.edges(node).filter(is_used);
+        let mut pending = BTreeSet::from_iter(used.map(|(earlier, _)| earlier));
+        while !pending.contains(&call)
+            && let Some(latest) = pending.pop_last().filter(|&latest| latest > call)
+        {
+            pending.extend(self.trace.operands(latest));
+        }
+        pending.contains(&call)
     }
 }

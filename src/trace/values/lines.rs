@@ -6,6 +6,7 @@ use std::ops::{Range, RangeInclusive};
 use iced_x86::Register;
 
 use super::History;
+use crate::engine::probe::InstructionOutput;
 use crate::program::{Site, SiteKind, SourceLine, SourceVariable, VariableStorage};
 use crate::trace::Node;
 
@@ -140,7 +141,7 @@ impl History<'_> {
             {
                 Some((piece, ValueSource::Memory(place, _))) => {
                     let start = place.start + (bytes.start - piece.start);
-                    ValueSource::Memory(start..start + (bytes.end - bytes.start), node)
+                    ValueSource::Memory(start..start.saturating_add(bytes.end - bytes.start), node)
                 }
                 Some((_, source)) => source.clone(),
                 None => ValueSource::Unknown,
@@ -165,10 +166,8 @@ impl History<'_> {
     ) -> Option<(Vec<Option<u8>>, ValueSource)> {
         let read = |start: u64, size: u64| {
             let bytes = start..start.checked_add(size).filter(|_| size > 0)?;
-            Some((
-                self.contents(bytes.clone(), self.lifetime(start, node)),
-                bytes,
-            ))
+            let contents = self.contents(bytes.clone(), node, self.lifetime(start, node));
+            Some((contents, bytes))
         };
         let (contents, bytes) = match storage {
             VariableStorage::Register(register) => {
@@ -192,17 +191,23 @@ impl History<'_> {
         Some((contents, ValueSource::Memory(bytes, node)))
     }
 
-    /// Returns the nodes before `node` that can have set a variable at `address`. What earlier calls
-    /// left in a local variable's place may since have been overwritten by library code.
+    /// Returns the nodes around `node` whose accesses to `address` are about the variable that is
+    /// there at `node`. Before and after its stack frame, library code may use that place unseen.
     fn lifetime(self, address: u64, node: Node) -> Range<Node> {
         let (entries, frame) = (&self.log.entries, self.trace.frame(node));
-        let earlier = &entries[..entries.partition_point(|entry| entry.first <= node)];
+        let (earlier, later) =
+            entries.split_at(entries.partition_point(|entry| entry.first <= node));
         let own = earlier.iter().rfind(|entry| entry.frame == frame);
-        let own = own.filter(|entry| {
-            entry.function == self.trace.facts(node).function
-                && address.wrapping_sub(entry.stack_pointer) >= STACK_ARGUMENTS
-        });
-        own.map_or(1, |entry| entry.first)..node
+        let Some(own) = own.filter(|entry| entry.function == self.trace.facts(node).function)
+        else {
+            return 1..self.end();
+        };
+        let is_argument = address.wrapping_sub(own.stack_pointer) < STACK_ARGUMENTS;
+        let first = if is_argument { 1 } else { own.first };
+        let successor = later
+            .iter()
+            .find(|entry| entry.stack_pointer >= own.stack_pointer);
+        first..successor.map_or(self.end(), |entry| entry.first)
     }
 
     /// Returns the values that one execution of a line loads, computes and stores, in that order,
@@ -241,8 +246,11 @@ impl History<'_> {
         let value = value & u64::MAX >> (64 - 8 * u32::from(site.width));
         // The origin of a loaded value is that of the bytes, which also have a last writer.
         let layout = self.layout(node);
+        // A division by an operand in memory shows that operand, but its result is in a register.
+        let shows_operand = matches!(layout.outputs[..], [InstructionOutput::Memory { .. }, ..]);
+        let is_computed = shows_operand && matches!(site.kind, SiteKind::Register(_));
         let source = match self.log.addresses.get(node) {
-            Some(start) if layout.shown > 0 => {
+            Some(start) if layout.shown > 0 && !is_computed => {
                 let moment = node + Node::from(layout.stores);
                 ValueSource::Memory(start..start.saturating_add(layout.size), moment)
             }

@@ -95,13 +95,18 @@ impl<'t> History<'t> {
         })
     }
 
-    /// Returns the contents of one object's `bytes` just before the end of `lifetime`, which is the
-    /// nodes since the object came into being. A byte is `None` if the trace does not show it.
-    pub fn contents(self, bytes: Range<u64>, lifetime: Range<Node>) -> Vec<Option<u8>> {
-        let mut contents =
-            self.earlier_contents(bytes.clone(), lifetime.clone(), &mut { MAX_COPIES });
+    /// Returns the contents of one object's `bytes` just before `moment`, which lies in the object's
+    /// `lifetime`. A byte is `None` if the trace does not show it.
+    pub fn contents(
+        self,
+        bytes: Range<u64>,
+        moment: Node,
+        lifetime: Range<Node>,
+    ) -> Vec<Option<u8>> {
+        let earlier = lifetime.start..moment;
+        let mut contents = self.earlier_contents(bytes.clone(), earlier, &mut { MAX_COPIES });
         if contents.contains(&None) {
-            let later = self.later_contents(bytes, lifetime.end);
+            let later = self.contents_loaded_by(bytes, moment..lifetime.end);
             for (byte, loaded) in contents.iter_mut().zip(later) {
                 *byte = byte.or(loaded);
             }
@@ -135,7 +140,12 @@ impl<'t> History<'t> {
 
     /// Returns what loads from `moment` on show of each byte before it is written again.
     fn later_contents(self, bytes: Range<u64>, moment: Node) -> Vec<Option<u8>> {
-        let accesses = self.accesses(bytes.clone(), moment..self.end());
+        self.contents_loaded_by(bytes, moment..self.end())
+    }
+
+    /// Returns what the loads among `nodes` show of each byte before it is written again.
+    fn contents_loaded_by(self, bytes: Range<u64>, nodes: Range<Node>) -> Vec<Option<u8>> {
+        let accesses = self.accesses(bytes.clone(), nodes);
         self.first_evidence(&bytes, accesses, |access, touched| {
             let loaded = |address| {
                 self.byte_after(access, address)

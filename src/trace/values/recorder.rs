@@ -6,7 +6,7 @@ use super::input::InputTracker;
 use super::{BulkEffect, FunctionEntry, MemoryAccess, OutputLayout, ValueLog};
 use crate::engine::probe::{InstructionOutput, Operation, Recorded};
 use crate::failure::is_null;
-use crate::program::{Address, Flow, Module, Operands, Program, Registers};
+use crate::program::{Address, Flow, Module, Operands, Program, Registers, is_high_byte};
 use crate::trace::instructions::{InstructionFacts, slot_set};
 use crate::trace::library::{ARGUMENTS, FREES, LibraryCall};
 use crate::trace::{Link, Node};
@@ -217,8 +217,8 @@ impl<'a> ValueRecorder<'a> {
 fn layout((operation, facts): (&Operation, &InstructionFacts)) -> OutputLayout {
     let (instruction, summary) = (&operation.instruction, &operation.summary);
     let size = operation.loads.max(operation.stores);
-    let is_high_byte = (Register::AH..=Register::BH).contains(&instruction.op0_register());
-    let is_load = facts.link == Link::Copied && operation.loads > 0 && !is_high_byte;
+    let is_shifted = is_high_byte(instruction.op0_register());
+    let is_load = facts.link == Link::Copied && operation.loads > 0 && !is_shifted;
     let shown = match operation.outputs.first() {
         Some(InstructionOutput::Memory { .. }) => size,
         Some(InstructionOutput::Register(_)) if is_load => size.min(8),

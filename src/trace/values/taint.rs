@@ -42,7 +42,10 @@ impl History<'_> {
         };
         match source {
             ValueSource::Node(node) => search.add_node(*node),
-            ValueSource::Memory(bytes, moment) => search.add_memory(bytes.clone(), *moment),
+            ValueSource::Memory(bytes, moment) => match self.is_written_unseen(bytes, *moment) {
+                true => search.is_complete = false,
+                false => search.add_memory(bytes.clone(), *moment),
+            },
             ValueSource::Unknown => search.is_complete = false,
         }
         search.visit_pending();
@@ -55,6 +58,18 @@ impl History<'_> {
             offsets,
             is_complete: search.is_complete,
         }
+    }
+
+    /// Returns whether a function without a model last wrote `bytes`. It may have been given a
+    /// pointer to the start of the object of which they are a part.
+    fn is_written_unseen(self, bytes: &Range<u64>, moment: Node) -> bool {
+        self.last_writer(bytes.clone(), moment)
+            .is_some_and(|writer| {
+                let all = &self.log.bulk_accesses;
+                let later = all[all.partition_point(|access| access.node < writer)..].iter();
+                let last = later.take_while(|access| access.node == writer).last();
+                last.is_some_and(|access| access.bulk == Some(BulkEffect::PassPointer))
+            })
     }
 }
 

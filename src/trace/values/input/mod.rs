@@ -10,6 +10,7 @@ use std::collections::HashMap;
 
 use super::BulkEffect;
 use crate::engine::probe::Operation;
+use crate::program::is_high_byte;
 use crate::trace::instructions::{InstructionFacts, SLOTS, slots};
 use crate::trace::shadow::ShadowMemory;
 use crate::trace::{Link, Node};
@@ -189,8 +190,12 @@ impl<'a> InputTracker<'a> {
     ) {
         let is_copy = facts.link == Link::Copied;
         let loaded = self.load(node, address, operation.loads, is_copy);
+        // A register's tag is that of its low bytes, which ah and its like are not.
+        let instruction = &operation.instruction;
+        let is_shifted =
+            is_high_byte(instruction.op0_register()) || is_high_byte(instruction.op1_register());
         let held = match (loaded, slots(facts.operands).next()) {
-            _ if !is_copy => None,
+            _ if !is_copy || is_shifted => None,
             (Some(start), _) => Some((start, operation.loads)),
             (None, Some(slot)) if operation.stores > 0 => Some(self.registers[slot]),
             _ => None,
