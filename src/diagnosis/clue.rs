@@ -41,7 +41,8 @@ pub enum Clue {
         /// The lines that gave up a reference, if the block was freed because none was left.
         released: CallPath,
     },
-    /// A null pointer or a zero was made at `at`. `field` tells apart the members of something that was cleared as a whole.
+    /// A null pointer or a zero was made at `at`. `field` tells apart the members of something
+    /// that was cleared as a whole.
     Zero {
         at: Option<SourceLine>,
         instruction: Option<Address>,
@@ -122,9 +123,7 @@ impl Clue {
                 ..
             } => {
                 let value = if *is_pointer { "null pointer" } else { "zero" };
-                let origin = at
-                    .as_ref()
-                    .map_or("a variable that was never set".to_owned(), name);
+                let origin = (at.as_ref()).map_or("a variable that was never set".to_owned(), name);
                 match taken.iter().find(|&taken| Some(taken) != at.as_ref()) {
                     Some(taken) => format!(
                         "the {value} comes from {origin} and is taken unchecked at {}",
@@ -133,11 +132,8 @@ impl Clue {
                     None => format!("the {value} comes from {origin}"),
                 }
             }
-            Self::NullResult(call) => {
-                format!(
-                    "the null pointer is the result of the call at {}",
-                    site(call)
-                )
+            Self::NullResult(at) => {
+                format!("the null pointer is the result of the call at {}", site(at))
             }
             Self::TooSmall(at) => format!("the block allocated at {} is too small", site(at)),
             Self::Value { act, at, used } => {
@@ -216,13 +212,9 @@ pub fn whole_function(line: &SourceLine) -> SourceLine {
 
 fn name(line: &SourceLine) -> String {
     let file = Path::new(&*line.file).file_name().unwrap_or_default();
-    if line.line == 0 {
-        return format!("lines of {}", shorten_name(&line.function));
+    let function = shorten_name(&line.function);
+    match line.line {
+        0 => format!("lines of {function}"),
+        number => format!("{}:{number} in {function}", file.display()),
     }
-    format!(
-        "{}:{} in {}",
-        file.display(),
-        line.line,
-        shorten_name(&line.function)
-    )
 }

@@ -5,9 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use iced_x86::Mnemonic;
 
-use super::value_slice::{ValueOrigin, ValueSlice, callers, immediate, is_ordering, is_user_code};
+use super::value_slice::{
+    ValueOrigin, ValueSlice, call_stack, immediate, is_ordering, is_user_code,
+};
 use crate::trace::{Link, Node, Trace};
 
+/// What the program did with a value from the input.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Handling {
     Read,
@@ -31,13 +34,12 @@ impl LastHandling {
     /// function, and the branch `own`, are part of the use and decide nothing.
     pub fn last(trace: &Trace, slice: &ValueSlice<'_>, own: Option<Node>) -> Option<Self> {
         let user = faulting_user_node(trace);
-        Self::last_outside(trace, slice, own, |node| {
-            trace.frame(node) == trace.frame(user)
-        })
+        let is_use = |node| trace.frame(node) == trace.frame(user);
+        Self::last_outside(trace, slice, own, is_use)
     }
 
-    /// Does the same as [`Self::last`], but only the crashing line is the use: a function may compute a bad value and
-    /// then use it both itself and through others.
+    /// Does the same as [`Self::last`], but only the crashing line is the use: a function may
+    /// compute a bad value and then use it both itself and through others.
     pub fn last_before_line(
         trace: &Trace,
         slice: &ValueSlice<'_>,
@@ -89,10 +91,8 @@ impl LastHandling {
 
 /// Returns the fault, or the call that leads to it from the user's code.
 fn faulting_user_node(trace: &Trace) -> Node {
-    let mut frames = std::iter::once(trace.end.node).chain(callers(trace, trace.end.node));
-    frames
-        .find(|&node| is_user_code(trace, node))
-        .unwrap_or(trace.end.node)
+    let user = call_stack(trace, trace.end.node).find(|&node| is_user_code(trace, node));
+    user.unwrap_or(trace.end.node)
 }
 
 /// Returns whether the user's code makes a new value at `node`.
@@ -117,8 +117,8 @@ fn is_conversion(trace: &Trace, node: Node) -> bool {
 /// Returns the last branch that compared one of `values`, or a sum made of it on the same line, with a
 /// limit. A branch that does so again and again belongs to a loop.
 fn last_check(trace: &Trace, values: &BTreeSet<Node>, own: Option<Node>) -> Option<Node> {
-    #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
     /// What a node holds: one of `values`, something computed from one, or neither.
+    #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
     enum Holds {
         Nothing,
         Sum,

@@ -26,7 +26,7 @@ pub use clue::Clue;
 use clue::{CallPath, ValueUse, whole_function};
 use handling::{Handling, LastHandling};
 use responsible::{AccessTarget, MAX_HELPERS};
-use value_slice::{ValueSlice, callers, is_load, is_user_code};
+use value_slice::{ValueSlice, call_stack, callers, is_load, is_user_code};
 
 /// What is known of the origin of one crash.
 #[derive(Default)]
@@ -50,11 +50,8 @@ impl CauseEvidence {
         }
         let mut hints = Vec::from_iter(functions.into_iter().map(Clue::RecursionThrough));
         hints.push(Clue::Place(crash.place.clone()));
-        Self {
-            clues: Vec::from_iter((!cycle.is_empty()).then_some(Clue::Recursion(cycle))),
-            last_line: None,
-            hints,
-        }
+        let recursion = (!cycle.is_empty()).then_some(Clue::Recursion(cycle));
+        Self::new(Vec::from_iter(recursion), hints)
     }
 
     /// Returns what the trace of a crash tells, which may be nothing. A run that passed in spite of a
@@ -176,22 +173,16 @@ impl<'a> Diagnoser<'a> {
     /// Examines an abort or a failed assertion, which some branch has chosen.
     fn abort(&self) -> CauseEvidence {
         let trace = self.trace;
-        let mut frames = std::iter::once(self.start).chain(callers(trace, self.start));
-        let Some(branch) = frames.find_map(|call| {
-            trace
-                .controller(call)
-                .filter(|&branch| is_user_code(trace, branch))
-        }) else {
+        let mut branches = call_stack(trace, self.start).filter_map(|call| trace.controller(call));
+        let Some(branch) = branches.find(|&branch| is_user_code(trace, branch)) else {
             return CauseEvidence::default();
         };
         let slice = ValueSlice::from_operands(trace, branch);
         let handling = LastHandling::last(trace, &slice, Some(branch));
         // A helper that is handed a verdict, as in `require(size < 8)`, only carries it out.
         let is_verdict = |node: Node| {
-            matches!(
-                trace.instruction(node).mnemonic(),
-                Mnemonic::Cmp | Mnemonic::Test
-            ) && handling.is_none()
+            let mnemonic = trace.instruction(node).mnemonic();
+            matches!(mnemonic, Mnemonic::Cmp | Mnemonic::Test) && handling.is_none()
         };
         let judge = match trace.operands(branch).find(|&operand| is_verdict(operand)) {
             Some(test) => *self.with_wrappers(test).last().unwrap_or(&branch),
@@ -209,8 +200,8 @@ impl<'a> Diagnoser<'a> {
         CauseEvidence::new(clues, Vec::new())
     }
 
-    /// Returns the fault's operands. The graph takes any register that was set lately for an argument of
-    /// a function that it does not know, but those for strings have few.
+    /// Returns the fault's operands. The graph takes any register that was set lately for an
+    /// argument of a function that it does not know, but those for strings have few.
     fn arguments(&self) -> Vec<Node> {
         use Register::{R8, R9, RCX, RDX};
         let trace = self.trace;
@@ -233,10 +224,9 @@ impl<'a> Diagnoser<'a> {
     }
 
     fn is_write(&self) -> bool {
+        const WRITERS: [&str; 4] = ["cpy", "cat", "printf", "memset"];
         match self.trace.library_callee(self.start) {
-            Some(name) => ["cpy", "cat", "printf", "memset"]
-                .iter()
-                .any(|part| name.contains(part)),
+            Some(name) => WRITERS.iter().any(|part| name.contains(part)),
             None => !is_load(&self.trace.instruction(self.start)),
         }
     }
@@ -270,12 +260,9 @@ impl<'a> Diagnoser<'a> {
     fn with_returned_callers(&self, mut nodes: Vec<Node>, limit: usize) -> Vec<Node> {
         let trace = self.trace;
         let live = Vec::from_iter(callers(trace, self.start));
-        let calls = nodes
-            .last()
-            .into_iter()
-            .flat_map(|&top| callers(trace, top));
-        let returned = Vec::from_iter(calls.take_while(|call| !live.contains(call)).take(limit));
-        nodes.extend(returned);
+        let top = nodes.last().copied();
+        let calls = top.into_iter().flat_map(|top| callers(trace, top));
+        nodes.extend(calls.take_while(|call| !live.contains(call)).take(limit));
         nodes
     }
 
@@ -290,9 +277,6 @@ impl<'a> Diagnoser<'a> {
     }
 
     fn call_path(&self, nodes: &[Node]) -> CallPath {
-        nodes
-            .iter()
-            .flat_map(|&node| self.trace.lines(node))
-            .collect()
+        CallPath::from_iter(nodes.iter().flat_map(|&node| self.trace.lines(node)))
     }
 }

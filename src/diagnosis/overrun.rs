@@ -1,11 +1,14 @@
 //! Finds the origin of an access outside an object: a block that is too small, an index or a length
 //! that got past its check, or a scan that found no end.
 
+use std::iter::once;
+
 use super::clue::{Clue, MemoryObject, ValueUse};
 use super::handling::{Handling, LastHandling, is_arithmetic};
 use super::responsible::{AccessTarget, MAX_HELPERS};
 use super::value_slice::{
-    ValueOrigin, ValueSlice, callers, immediate, is_load, is_ordering, is_user_code, named_global,
+    ValueOrigin, ValueSlice, call_stack, immediate, is_load, is_ordering, is_user_code,
+    named_global,
 };
 use super::{CauseEvidence, Diagnoser};
 use crate::failure::Region;
@@ -31,15 +34,11 @@ impl<'a> Diagnoser<'a> {
         let size = (object.as_ref())
             .filter(|(_, object)| matches!(object, MemoryObject::Heap(_)))
             .map(|(made, _)| ValueSlice::from_operands(trace, *made));
-        let sized_by = Vec::from_iter(
-            size.iter()
-                .flat_map(|size| size.originating(ValueOrigin::Input)),
-        );
+        let reads = |slice: &ValueSlice<'_>| Vec::from_iter(slice.originating(ValueOrigin::Input));
+        let sized_by = size.as_ref().map_or_else(Vec::new, reads);
         let too_small = !sized_by.is_empty()
             && match handling {
-                Some(_) => extent
-                    .originating(ValueOrigin::Input)
-                    .any(|read| sized_by.contains(&read)),
+                Some(_) => reads(extent).iter().any(|read| sized_by.contains(read)),
                 None => self.is_write(),
             };
         // Every parser reads the input's buffer, and each can overrun it in its own way.
@@ -77,15 +76,11 @@ impl<'a> Diagnoser<'a> {
             };
             if is_to_blame {
                 let table = self.table_checked(handling, object).filter(|_| is_indexed);
-                let uses = [
-                    Some(ValueUse::Within(object.clone())),
-                    table.map(ValueUse::Tables),
-                ];
-                (evidence.clues).extend(
-                    uses.into_iter()
-                        .flatten()
-                        .map(|used| self.value(handling, used)),
-                );
+                for used in
+                    once(ValueUse::Within(object.clone())).chain(table.map(ValueUse::Tables))
+                {
+                    evidence.clues.push(self.value(handling, used));
+                }
             }
         }
         evidence.clues.extend(self.scan(address, object.clone()));
@@ -137,30 +132,30 @@ impl<'a> Diagnoser<'a> {
             let load = trace.instruction(node);
             is_load(&load) && load.memory_size().size() == 1 && trace.same_line(node, self.start)
         };
-        let earlier = (1..branch).rev().take(MAX_NODES).filter(is_own);
-        let last_read = earlier.into_iter().find(reads_cursor)?;
+        let earlier = (1..branch).rev().take(MAX_NODES);
+        let last_read = earlier.filter(is_own).find(reads_cursor)?;
         let steps = address.nodes().rev().take_while(|&node| node > last_read);
-        let has_stepped = steps
-            .filter(is_own)
-            .any(|node| node != self.start && is_step(&node));
+        let has_stepped = (steps.filter(is_own)).any(|node| node != self.start && is_step(&node));
         let tested = ValueSlice::from_operands(trace, branch);
         let searches = tested.nodes().any(|node| {
             node == last_read || node > last_read && trace.library_callee(node).is_some()
         });
         let writer = trace.operands(last_read).last();
         // A cursor that a library's search has found no longer leads back to its block.
-        let beside = self
-            .heap_call()
-            .filter(|(_, link)| *link == Link::Allocated);
-        let block = |(made, _)| {
-            MemoryObject::Heap(self.call_path(&self.with_returned_callers(vec![made], MAX_HELPERS)))
+        let object = match self.heap_call() {
+            Some((made, Link::Allocated)) => Some(self.heap_object(vec![made])),
+            _ => object,
         };
-        let object = beside.map(block).or(object);
         (has_stepped && searches).then(|| Clue::Scan {
             at: trace.lines(self.start).into_iter().take(1).collect(),
             last_written: self.call_path(writer.as_slice()),
             object,
         })
+    }
+
+    /// Returns the block that the first of `nodes` allocated, and that the others handed back.
+    fn heap_object(&self, nodes: Vec<Node>) -> MemoryObject {
+        MemoryObject::Heap(self.call_path(&self.with_returned_callers(nodes, MAX_HELPERS)))
     }
 
     /// Returns what the access was meant for, with the node that made or named it.
@@ -173,28 +168,19 @@ impl<'a> Diagnoser<'a> {
         let blamed = blamed.filter(|origin| slice.origins.contains(origin));
         let mut origins: Vec<_> = blamed.into_iter().chain(own).collect();
         origins.extend(&slice.origins);
-        origins.retain(|(_, origin)| {
-            matches!(
-                origin,
-                ValueOrigin::Heap | ValueOrigin::Global(_) | ValueOrigin::Local
-            )
-        });
+        origins.retain(|(_, origin)| origin.is_address());
         // A library's function has several pointers, and the sanitizer says where the bad one is.
         let fits = |(_, origin): &&(Node, ValueOrigin)| match origin {
             ValueOrigin::Heap => region == Some(Region::Heap),
             ValueOrigin::Global(_) => region == Some(Region::Global),
             _ => region == Some(Region::Stack),
         };
-        let guarded = self
-            .guarded_frame()
-            .filter(|_| region == Some(Region::Stack));
+        let guarded = (self.guarded_frame()).filter(|_| region == Some(Region::Stack));
         let guarded = guarded.map(|node| (node, ValueOrigin::Local));
         let &(node, origin) =
             (origins.iter().find(fits).or(guarded.as_ref())).or(origins.first())?;
         let object = match origin {
-            ValueOrigin::Heap => MemoryObject::Heap(
-                self.call_path(&self.with_returned_callers(slice.return_path(node), MAX_HELPERS)),
-            ),
+            ValueOrigin::Heap => self.heap_object(slice.return_path(node)),
             ValueOrigin::Global(address) => MemoryObject::Global(address),
             _ => MemoryObject::Local(self.call_path(&[node]).pop()?.function.to_string()),
         };
@@ -211,28 +197,22 @@ impl<'a> Diagnoser<'a> {
                 steps.any(|index| immediate(&module.instruction(index)) == Some(ASAN_FRAME_MAGIC))
             })
         };
-        let mut frames = std::iter::once(self.start).chain(callers(trace, self.start));
-        frames.find(|node| is_user_code(trace, *node) && is_guarded(node))
+        call_stack(trace, self.start).find(|node| is_user_code(trace, *node) && is_guarded(node))
     }
 
     /// Returns the branch of a loop around the fault and the slice of its limit, if the input sets that.
     fn loop_bound(&self) -> Option<(Node, ValueSlice<'a>)> {
         const NESTED: usize = 3;
         let trace = self.trace;
-        let branches = std::iter::successors(self.trace.controller(self.start), |&inner| {
-            trace.controller(inner)
-        });
-        branches.take(NESTED).find_map(|branch| {
+        let branches = |node| trace.controllers(node).take(NESTED);
+        branches(self.start).find_map(|branch| {
             let slice = ValueSlice::from_operands(trace, branch);
             let read = slice.originating(ValueOrigin::Input).max()?;
             // A loop that looks for a string's end has no limit.
             let searches = !is_ordering(&trace.instruction(branch))
                 && trace.frame(read) == trace.frame(branch);
-            let repeats = std::iter::successors(self.trace.controller(branch), |&inner| {
-                trace.controller(inner)
-            })
-            .take(NESTED)
-            .any(|outer| trace.address(outer) == trace.address(branch));
+            let repeats =
+                branches(branch).any(|outer| trace.address(outer) == trace.address(branch));
             (repeats && !searches).then_some((branch, slice))
         })
     }

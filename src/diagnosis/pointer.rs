@@ -1,11 +1,12 @@
 //! Finds the origin of a null pointer, a zero divisor or a dangling pointer.
 
-use iced_x86::{OpKind, Register};
+use iced_x86::Register;
 
 use super::clue::{CallPath, Clue};
-use super::value_slice::{ValueOrigin, ValueSlice, callers, field_of, is_load};
+use super::value_slice::{ValueOrigin, ValueSlice, call_stack, field_of, is_load};
 use super::{CauseEvidence, Diagnoser};
-use crate::trace::{Link, Node};
+use crate::program::Operands;
+use crate::trace::{Link, Node, Trace};
 
 const DEALLOCATORS: [&str; 7] = [
     "free",
@@ -17,9 +18,15 @@ const DEALLOCATORS: [&str; 7] = [
     "ZdaPvm",
 ];
 
+/// Returns whether `node` accesses a static variable.
+fn is_static(trace: &Trace, node: Node) -> bool {
+    trace.instruction(node).is_ip_rel_memory_operand()
+}
+
 impl Diagnoser<'_> {
-    /// Finds where a zero was made. A null pointer may be a proper result or state, for which each line that takes it must
-    /// test. So crashes have one cause only if one line took it, from a call or from memory.
+    /// Finds where a zero was made. A null pointer may be a proper result or state, for which each
+    /// line that takes it must test. So crashes have one cause only if one line took it, from a
+    /// call or from memory.
     pub(super) fn zero(&self, slice: &ValueSlice<'_>, is_pointer: bool) -> Option<CauseEvidence> {
         let trace = self.trace;
         let is_zero = |(_, origin): &&(Node, ValueOrigin)| {
@@ -37,9 +44,8 @@ impl Diagnoser<'_> {
         }
         let (writer, field) = match origin {
             ValueOrigin::Cleared(writer) => {
-                let load = slice
-                    .path_from(node)
-                    .find(|&next| is_load(&trace.instruction(next)));
+                let mut onward = slice.path_from(node);
+                let load = onward.find(|&next| is_load(&trace.instruction(next)));
                 (writer, load.map(|load| field_of(trace, load)))
             }
             _ => (node, None),
@@ -56,9 +62,8 @@ impl Diagnoser<'_> {
             // An optimiser makes copies of a line, and an allocator clears memory for anyone.
             _ => self.call_path(&self.with_wrappers(writer)).pop(),
         };
-        let is_static = trace.instruction(node).is_ip_rel_memory_operand();
         let clue = |taken| Clue::Zero {
-            instruction: (at.is_none() && !is_static).then(|| trace.address(node)),
+            instruction: (at.is_none() && !is_static(trace, node)).then(|| trace.address(node)),
             at: at.clone(),
             field,
             is_pointer,
@@ -74,10 +79,7 @@ impl Diagnoser<'_> {
         } else if let Some(&fetch) = fetches.last() {
             let mut taken = taker(slice.return_path(fetch));
             // A member that one line has cleared breaks the same assumption throughout a function.
-            if origin == ValueOrigin::Zero
-                && fetches.len() == 1
-                && !trace.instruction(fetch).is_ip_rel_memory_operand()
-            {
+            if origin == ValueOrigin::Zero && fetches.len() == 1 && !is_static(trace, fetch) {
                 taken.iter_mut().take(1).for_each(|line| line.line = 0);
             }
             clues.push(clue(taken));
@@ -87,26 +89,26 @@ impl Diagnoser<'_> {
         Some(CauseEvidence::new(clues, vec![clue(CallPath::new())]))
     }
 
-    /// Recognises a null pointer that the optimiser knew of. An optimiser that sees a path on which a pointer is null gives that path an access to a
-    /// fixed address. No value leads there, so only the inlined calls tell who took the pointer.
+    /// Recognises a null pointer that the optimiser knew of, and replaced by an access to a fixed
+    /// address. No value leads there, so only the inlined calls tell who took the pointer.
     pub(super) fn known_null(&self) -> Option<CauseEvidence> {
         let access = self.trace.instruction(self.start);
-        let is_fixed = access.op_kinds().any(|kind| kind == OpKind::Memory)
+        let is_fixed = access.has_memory_operand()
             && [access.memory_base(), access.memory_index()] == [Register::None; 2];
         let clue = || Clue::KnownNull(self.trace.lines(self.start));
         is_fixed.then(|| CauseEvidence::new(vec![clue()], Vec::new()))
     }
 
-    /// Finds the call that freed the block. Returns `None` if the pointer was never to the freed block, which a wild index merely hit.
+    /// Finds the call that freed the block. Returns `None` if the pointer was never to the freed
+    /// block, which a wild index merely hit.
     pub(super) fn freed(&self, slice: &ValueSlice<'_>) -> Option<CauseEvidence> {
         let trace = self.trace;
         let blamed = self.heap_call().filter(|(_, link)| *link == Link::Freed);
         let blamed = blamed.map(|(free, _)| free);
         let blocks: Vec<Node> = slice.originating(ValueOrigin::Heap).collect();
         let shared = |free: Node| {
-            let freed: Vec<Node> = ValueSlice::from_operands(trace, free)
-                .originating(ValueOrigin::Heap)
-                .collect();
+            let freed = ValueSlice::from_operands(trace, free);
+            let freed = Vec::from_iter(freed.originating(ValueOrigin::Heap));
             Some((free, *blocks.iter().find(|block| freed.contains(block))?))
         };
         let is_free = |&node: &Node| {
@@ -120,23 +122,17 @@ impl Diagnoser<'_> {
                 (free, self.with_wrappers(stored.unwrap_or(made)))
             }
             // The pointer's past is not in the trace, so only its use can tell.
-            None => {
-                let frames = std::iter::once(self.start).chain(callers(trace, self.start));
-                (blamed?, frames.take(2).collect())
-            }
+            None => (blamed?, call_stack(trace, self.start).take(2).collect()),
         };
         // A function that frees a member of what it is given may be called too early by anyone.
         let wrappers = self.with_wrappers(free);
         let freed = ValueSlice::from_operands(trace, free);
-        let mut own = freed
-            .nodes()
-            .filter(|&node| trace.frame(node) == trace.frame(wrappers[wrappers.len() - 1]));
-        let frees_a_member = own
-            .any(|node| self.is_fetch(node) && !trace.instruction(node).is_ip_rel_memory_operand());
+        let frame = trace.frame(wrappers[wrappers.len() - 1]);
+        let mut own = freed.nodes().filter(|&node| trace.frame(node) == frame);
+        let frees_a_member = own.any(|node| self.is_fetch(node) && !is_static(trace, node));
+        let calls = self.with_returned_callers(wrappers.clone(), usize::from(frees_a_member));
         let clue = Clue::Freed {
-            at: self.call_path(
-                &self.with_returned_callers(wrappers.clone(), usize::from(frees_a_member)),
-            ),
+            at: self.call_path(&calls),
             pointer: self.call_path(&holder),
             released: self.releases(free),
         };

@@ -2,14 +2,13 @@
 //! was one too many.
 
 use std::collections::BTreeSet;
-use std::iter::{once, successors};
 
 use iced_x86::{Mnemonic, Register};
 
 use super::Diagnoser;
 use super::clue::CallPath;
 use super::responsible::MAX_HELPERS;
-use super::value_slice::{ValueSlice, callers, immediate};
+use super::value_slice::{ValueSlice, call_stack, immediate};
 use crate::trace::Node;
 
 /// How many branches in one function may stand between the test of the count and the free.
@@ -26,13 +25,8 @@ impl Diagnoser<'_> {
     /// them may be the one too many. There are none unless `free` depends on a count.
     pub(super) fn releases(&self, free: Node) -> CallPath {
         let trace = self.trace;
-        let frames = once(free).chain(callers(trace, free)).take(1 + MAX_HELPERS);
-        let mut branches = frames.flat_map(|node| {
-            successors(self.trace.controller(node), |&branch| {
-                self.trace.controller(branch)
-            })
-            .take(MAX_NESTED)
-        });
+        let frames = call_stack(trace, free).take(1 + MAX_HELPERS);
+        let mut branches = frames.flat_map(|node| trace.controllers(node).take(MAX_NESTED));
         let changes = branches.find_map(|branch| {
             let tested = ValueSlice::from_operands(trace, branch);
             let changes = Vec::from_iter(tested.nodes().filter_map(|node| self.change(node)));
@@ -40,16 +34,14 @@ impl Diagnoser<'_> {
             (last.is_release && last.node > trace.frame(branch)).then_some(changes)
         });
         let changes = changes.unwrap_or_default();
-        let Some(helper) =
-            (changes.last()).and_then(|last| trace.lines(last.node).into_iter().next())
-        else {
+        let last_lines = changes.last().map(|last| trace.lines(last.node));
+        let Some(helper) = last_lines.iter().flatten().next() else {
             return CallPath::new();
         };
 
         let (mut takers, mut released) = (Vec::<CallPath>::new(), BTreeSet::new());
         for change in changes {
-            let nodes =
-                Vec::from_iter(once(change.node).chain(callers(trace, change.node)).take(2));
+            let nodes = Vec::from_iter(call_stack(trace, change.node).take(2));
             let mut lines = self.call_path(&nodes);
             lines.truncate(2);
             if !change.is_release {

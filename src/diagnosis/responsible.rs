@@ -6,7 +6,7 @@ use iced_x86::OpKind;
 use super::Diagnoser;
 use super::clue::{CallPath, Clue, MemoryObject, ValueUse, whole_function};
 use super::handling::{Handling, LastHandling, is_arithmetic};
-use super::value_slice::{ValueSlice, callers, immediate, is_user_code};
+use super::value_slice::{ValueSlice, call_stack, immediate, is_user_code};
 use crate::program::SourceLine;
 use crate::trace::Node;
 
@@ -33,8 +33,7 @@ impl Diagnoser<'_> {
         target: AccessTarget,
     ) -> Vec<Clue> {
         let trace = self.trace;
-        let mut frames: Vec<Node> = vec![self.start];
-        frames.extend(callers(trace, self.start));
+        let frames = Vec::from_iter(call_stack(trace, self.start));
         let users = (0..frames.len()).filter(|&depth| is_user_code(trace, frames[depth]));
         let users: Vec<usize> = users.take(1 + MAX_HELPERS).collect();
         let (Some(&place), Some(&deepest)) = (users.first(), users.last()) else {
@@ -45,15 +44,12 @@ impl Diagnoser<'_> {
             self.value(handling, ValueUse::At(line))
         };
         let depth_of = |node: Node| {
-            let depth = frames
-                .iter()
-                .position(|&call| trace.frame(call) == trace.frame(node));
-            depth.map(|depth| (depth.max(place), node))
+            let shares_frame = |&call: &Node| trace.frame(call) == trace.frame(node);
+            Some((frames.iter().position(shares_frame)?.max(place), node))
         };
         let decided = handling.and_then(|handling| depth_of(handling.top()));
-        let chosen = match handling
-            .filter(|handling| handling.act != Handling::Read && handling.distance <= NEAR)
-        {
+        let near = handling.filter(|last| last.act != Handling::Read && last.distance <= NEAR);
+        let chosen = match near {
             // Between a check and the crash stand only those who trusted it.
             Some(_) if decided.is_some() => decided,
             Some(handling) => return vec![here(handling)],
@@ -62,35 +58,28 @@ impl Diagnoser<'_> {
         // Failing that, the first whose own branch led here, as a loop that searches for an end does.
         let branching = || {
             let own = |&depth: &usize| Some((depth, self.trace.controller(frames[depth])?));
-            users[usize::from(handling.is_some())..]
-                .iter()
-                .find_map(own)
+            let skipped = usize::from(handling.is_some());
+            users[skipped..].iter().find_map(own)
         };
-        let chosen = chosen
-            .filter(|&(depth, _)| depth <= deepest)
-            .or_else(branching);
+        let chosen = (chosen.filter(|&(depth, _)| depth <= deepest)).or_else(branching);
         let depth = chosen.map_or(deepest, |(depth, _)| depth);
 
         let mut site = self.call_path(&frames[..depth]);
         // The last frame's callers by inlining matter as little as its callers on the stack.
         let function = chosen.and_then(|(_, node)| {
-            let mut lines = trace.lines(node).into_iter();
+            let lines = trace.lines(node);
             // Which of the inlined functions a frame's variable belongs to is not known.
             let is_variable =
                 Some(node) == target.named && matches!(target.object, Some(MemoryObject::Local(_)));
-            Some(
-                if is_variable {
-                    lines.last()
-                } else {
-                    lines.next()
-                }?
-                .function,
-            )
+            let line = if is_variable {
+                lines.last()
+            } else {
+                lines.first()
+            };
+            Some(line?.function.clone())
         });
         let last = trace.lines(frames[depth]);
-        let end = last
-            .iter()
-            .position(|line| Some(&line.function) == function.as_ref());
+        let end = (last.iter()).position(|line| Some(&line.function) == function.as_ref());
         site.extend(last.into_iter().take(end.map_or(usize::MAX, |end| end + 1)));
 
         // Two bugs can share a stack, if each leaves a bad value for this code to trip over. What
@@ -110,19 +99,13 @@ impl Diagnoser<'_> {
         if has_helper && self.crash.kind.is_memory_access() && !self.is_write() {
             let (mut site, object) = (site.clone(), target.object.clone());
             site[0].line = 0;
-            clues.push(Clue::Responsible {
-                site,
-                object,
-                made: made.clone(),
-            });
+            let made = made.clone();
+            clues.push(Clue::Responsible { site, object, made });
         }
         let object = target.object.filter(|_| has_helper && target.is_too_small);
         clues.push(Clue::Responsible { site, object, made });
-        clues.extend(
-            handling
-                .filter(|handling| handling.act == Handling::Checked && depth == place)
-                .map(here),
-        );
+        let check = handling.filter(|last| last.act == Handling::Checked && depth == place);
+        clues.extend(check.map(here));
         clues
     }
 

@@ -31,31 +31,24 @@ impl Diagnoser<'_> {
     /// Examines a crash after a frame was overrun, or another that has no way back to the user's code.
     pub(super) fn wild_jump(&self) -> CauseEvidence {
         let trace = self.trace;
-        let is_own = |&node: &Node| is_user_code(trace, node);
-        let Some(last) = (1..=trace.end.node)
-            .rev()
-            .take(MAX_WITHOUT_LINE)
-            .find(is_own)
-        else {
+        let mut recent = (1..=trace.end.node).rev().take(MAX_WITHOUT_LINE);
+        let Some(last) = recent.find(|&node| is_user_code(trace, node)) else {
             return CauseEvidence::default();
         };
         let at = self.call_path(&[last]);
+        let last_line = at.first().cloned();
+        let clue = (trace.end.smash).map_or(Clue::LastLine(at), |smash| self.overwriter(smash));
         CauseEvidence {
-            last_line: at.first().cloned(),
-            clues: vec![
-                (trace.end.smash).map_or(Clue::LastLine(at), |smash| self.overwriter(smash)),
-            ],
-            hints: Vec::new(),
+            last_line,
+            ..CauseEvidence::new(vec![clue], Vec::new())
         }
     }
 
     /// Returns what overwrote the stack protector's value that `branch` tests.
     pub(super) fn smashed(&self, slice: &ValueSlice<'_>, branch: Node) -> Option<Clue> {
         let (trace, frame) = (self.trace, self.trace.frame(branch));
-        let loads = slice
-            .nodes()
-            .rev()
-            .filter(|&node| trace.frame(node) == frame && is_load(&trace.instruction(node)));
+        let own = slice.nodes().filter(|&node| trace.frame(node) == frame);
+        let loads = own.rev().filter(|&node| is_load(&trace.instruction(node)));
         let writer = (loads.take(2))
             .filter_map(|load| trace.operands(load).last())
             .filter(|&writer| !trace.same_line(writer, branch))

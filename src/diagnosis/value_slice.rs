@@ -41,6 +41,13 @@ pub enum ValueOrigin {
     Cleared(Node),
 }
 
+impl ValueOrigin {
+    /// Returns whether the value is the address of an object.
+    pub fn is_address(self) -> bool {
+        matches!(self, Self::Heap | Self::Global(_) | Self::Local)
+    }
+}
+
 /// How a node leads to the slice's start: by way of `next`, and across so many lines in all.
 #[derive(Clone, Copy)]
 struct PathToStart {
@@ -78,7 +85,7 @@ impl<'a> ValueSlice<'a> {
             slice.paths.insert(node, path);
             if let Some(origin) = origin(trace, node) {
                 slice.origins.push((node, origin));
-            } else if trace.library_callee(node).is_none() || is_bulk_copy(trace, node) {
+            } else if uses_operands(trace, node) {
                 let operands = trace.edges(node).filter(|(_, link)| link.carries_value());
                 pending.extend(operands.map(|(from, link)| {
                     let sums = sums + u32::from(link == Link::Computed);
@@ -103,11 +110,8 @@ impl<'a> ValueSlice<'a> {
     }
 
     pub fn originating(&self, origin: ValueOrigin) -> impl Iterator<Item = Node> {
-        let matching = self
-            .origins
-            .iter()
-            .filter(move |&&(_, other)| other == origin);
-        matching.map(|&(node, _)| node)
+        let origins = self.origins.iter();
+        origins.filter_map(move |&(node, other)| (other == origin).then_some(node))
     }
 
     /// Returns `node` and those that its value passes, up to the start.
@@ -128,28 +132,14 @@ impl<'a> ValueSlice<'a> {
 
     /// Returns the nodes whose values come from an object's address.
     pub fn pointers(&self) -> BTreeSet<Node> {
-        let is_address = |origin: ValueOrigin| {
-            matches!(
-                origin,
-                ValueOrigin::Heap | ValueOrigin::Global(_) | ValueOrigin::Local
-            )
-        };
-        let addresses = self
-            .origins
-            .iter()
-            .filter(|(_, origin)| is_address(*origin));
+        let addresses = (self.origins.iter()).filter(|(_, origin)| origin.is_address());
         self.made_from(addresses.map(|(node, _)| *node).collect())
     }
 
     fn made_from(&self, mut tainted: BTreeSet<Node>) -> BTreeSet<Node> {
         for &node in self.paths.keys() {
             let mut operands = self.trace.operands(node);
-            if self
-                .trace
-                .library_callee(node)
-                .is_none_or(|_| is_bulk_copy(self.trace, node))
-                && operands.any(|from| tainted.contains(&from))
-            {
+            if uses_operands(self.trace, node) && operands.any(|from| tainted.contains(&from)) {
                 tainted.insert(node);
             }
         }
@@ -172,10 +162,8 @@ impl<'a> ValueSlice<'a> {
                 continue;
             }
             let above: Vec<Node> = callers(trace, top).take(MAX_SKIPPED).collect();
-            match above
-                .iter()
-                .position(|&call| trace.frame(call) == trace.frame(later))
-            {
+            let is_beside_later = |&call: &Node| trace.frame(call) == trace.frame(later);
+            match above.iter().position(is_beside_later) {
                 Some(last) => {
                     calls.extend(&above[..=last]);
                     top = above[last];
@@ -198,6 +186,11 @@ impl<'a> ValueSlice<'a> {
 pub fn callers(trace: &Trace, node: Node) -> impl Iterator<Item = Node> {
     const DEEPEST: usize = 64;
     trace.callers(node).take(DEEPEST)
+}
+
+/// Returns `node`, then its [`callers`].
+pub fn call_stack(trace: &Trace, node: Node) -> impl Iterator<Item = Node> {
+    std::iter::once(node).chain(callers(trace, node))
 }
 
 /// Returns whether `node` is outside the system's headers.
@@ -225,9 +218,7 @@ pub fn immediate(instruction: &Instruction) -> Option<u64> {
 /// Returns the constant part of the address that `load` reads: the offset of a member.
 pub fn field_of(trace: &Trace, load: Node) -> u64 {
     const PARKING_MOVES: usize = 3;
-    let addends = trace
-        .edges(load)
-        .filter(|&(_, link)| link == Link::Addressed);
+    let addends = (trace.edges(load)).filter(|&(_, link)| link == Link::Addressed);
     let added = addends.filter_map(|(from, _)| {
         let instruction = trace.instruction(from);
         match instruction.mnemonic() {
@@ -245,10 +236,8 @@ pub fn field_of(trace: &Trace, load: Node) -> u64 {
             _ => None,
         }
     });
-    added.fold(
-        trace.instruction(load).memory_displacement64(),
-        u64::wrapping_add,
-    )
+    let displacement = trace.instruction(load).memory_displacement64();
+    added.fold(displacement, u64::wrapping_add)
 }
 
 /// Returns the variable whose address `node` has built in.
@@ -265,11 +254,8 @@ pub fn named_global(trace: &Trace, node: Node) -> Option<Address> {
 }
 
 fn is_move(mnemonic: Mnemonic) -> bool {
-    use Mnemonic as M;
-    matches!(
-        mnemonic,
-        M::Mov | M::Movq | M::Movd | M::Movups | M::Movaps | M::Movdqu | M::Movdqa
-    )
+    use Mnemonic::{Mov, Movaps, Movd, Movdqa, Movdqu, Movq, Movups};
+    [Mov, Movq, Movd, Movups, Movaps, Movdqu, Movdqa].contains(&mnemonic)
 }
 
 /// Returns whether `node` stands for a stretch of memory that memcpy or the like has moved.
@@ -277,6 +263,11 @@ fn is_bulk_copy(trace: &Trace, node: Node) -> bool {
     let is_own_call =
         |(from, link)| link == Link::Addressed && trace.address(from) == trace.address(node);
     trace.edges(node).any(is_own_call)
+}
+
+/// Returns whether the value of `node` is made from its operands, which a library's result may not be.
+fn uses_operands(trace: &Trace, node: Node) -> bool {
+    trace.library_callee(node).is_none() || is_bulk_copy(trace, node)
 }
 
 /// Returns the origin of the value of `node`, if the value begins there.
@@ -325,12 +316,10 @@ fn origin_in_memory(trace: &Trace, node: Node, load: &Instruction) -> Option<Val
             false => ValueOrigin::Input,
         });
     };
+    let is_string_instruction = trace.instruction(writer).is_string_instruction();
     match trace.library_callee(writer) {
         Some("calloc" | "memset") => Some(ValueOrigin::Cleared(writer)),
         Some("fread" | "read") => Some(ValueOrigin::Input),
-        _ if trace.instruction(writer).is_string_instruction() => {
-            Some(ValueOrigin::Cleared(writer))
-        }
-        _ => None,
+        _ => is_string_instruction.then_some(ValueOrigin::Cleared(writer)),
     }
 }

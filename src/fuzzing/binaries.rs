@@ -37,10 +37,8 @@ pub fn rewrite(bytes: &[u8]) -> bool {
     thread_local!(static HOST: PathBuf = compile_host());
     let bytes = &bytes[..bytes.len().min(ROOM)];
     let instructions = Decoder::new(64, bytes, DecoderOptions::NONE).into_iter();
-    let end = instructions
-        .take_while(|decoded| !decoded.is_invalid())
-        .last();
-    let Some(length) = end.map(|last| last.next_ip()) else {
+    let valid = instructions.take_while(|decoded| !decoded.is_invalid());
+    let Some(length) = valid.last().map(|last| last.next_ip()) else {
         return false;
     };
     let host = HOST.with(|path| Binary::read(path, &SearchPaths::default()));
@@ -50,10 +48,9 @@ pub fn rewrite(bytes: &[u8]) -> bool {
     let room = file.windows(ROOM).position(|run| run == [0xcc; ROOM]);
     file[room.expect("it is in host.c")..][..bytes.len()].copy_from_slice(bytes);
     host.elf = Elf::parse(file).expect("only code has changed");
-    host.elf
-        .functions
-        .retain(|function| function.range.start == start);
-    host.elf.functions[0].range.end = start + length;
+    let functions = &mut host.elf.functions;
+    functions.retain(|function| function.range.start == start);
+    functions[0].range.end = start + length;
     host.elf.has_asan = bytes.len() % 2 == 1;
 
     let Some(program) = analyse(host) else {
@@ -72,10 +69,7 @@ fn compile_host() -> PathBuf {
     let flags = "-g -O2 -Wall -Wextra -Werror -fcf-protection=none -shared -nostdlib -o";
     let mut cc = Command::new("cc");
     let status = cc.args(flags.split(' ')).args([&path, &source]).status();
-    assert!(
-        status.is_ok_and(|status| status.success()),
-        "cc builds host.c"
-    );
+    assert!(status.expect("cc runs").success(), "cc builds host.c");
     path
 }
 
@@ -104,6 +98,7 @@ fn query(program: &Program, choice: usize) {
         black_box(program.callee(address));
         black_box(program.after_sanitizer_check(address));
         black_box(program.name_pointer(address));
+        black_box(program.variables_at(address));
         black_box(program.name_condition(address, index % 2 == 0));
         black_box(unwind.caller(offset, &FrameRegisters([offset; 17]), &Some));
         queried.insert(address);

@@ -11,11 +11,8 @@ use crate::program::{Flow, Module, Program};
 pub fn every_kind(program: &Program) -> [Probes; 11] {
     let ids = |count: usize| BTreeSet::from_iter(0..count as u32);
     let (sites, branches) = (program.sites(), program.branches());
-    let forced = sites
-        .iter()
-        .map(|site| &site.address)
-        .chain(branches)
-        .copied();
+    let forced = sites.iter().map(|site| &site.address).chain(branches);
+    let forced = BTreeSet::from_iter(forced.copied());
     let watched = WatchList {
         sites: ids(sites.len()),
         branches: ids(branches.len()),
@@ -26,7 +23,7 @@ pub fn every_kind(program: &Program) -> [Probes; 11] {
         Probes::Blocks,
         Probes::Values,
         Probes::Focus(ids(sites.len()).into()),
-        Probes::Force(Switches(BTreeSet::from_iter(forced).into_iter().collect()).into()),
+        Probes::Force(Switches(forced.into_iter().collect()).into()),
         Probes::BranchTrace,
         Probes::BlockTrace,
         Probes::Flow,
@@ -44,10 +41,7 @@ pub fn check(program: &Program, probes: &Probes) {
         let decoder = Decoder::with_ip(64, code, first, DecoderOptions::NONE);
         let padding = code.iter().rev().take_while(|&&byte| byte == 0xcc).count();
         let end = first + (code.len() - padding) as u64;
-        let copy: Vec<_> = decoder
-            .into_iter()
-            .take_while(|next| next.ip() < end)
-            .collect();
+        let copy = Vec::from_iter(decoder.into_iter().take_while(|next| next.ip() < end));
         check_jumps(image, &copy);
         check_map(image, &copy, module);
     }

@@ -14,6 +14,7 @@ use crate::methods::{MethodCatalog, MethodOptions};
 use crate::scenario::{Prompt, SuggestionLayout, Suite, read_suggestions};
 use crate::session::exploration::{CorpusHeader, Exploration};
 
+const FINDINGS: &str = "runner/findings.yml";
 const PROMPT: &[u8] = b"before\n//-copilot next line-\nafter\n";
 
 /// Parses a sanitizer's report, and checks that earlier output makes no difference.
@@ -31,14 +32,9 @@ pub fn ground_truth(bytes: &[u8]) -> bool {
     let Some(truth) = accepted(GroundTruth::read(&write_file("truth/locations", bytes))) else {
         return false;
     };
-    let lines = truth
-        .locations()
-        .iter()
-        .map(|location| format!("{location}\n"));
-    assert_eq!(
-        GroundTruth::parse(&String::from_iter(lines)).ok(),
-        Some(truth)
-    );
+    let lines = (truth.locations().iter()).map(|location| format!("{location}\n"));
+    let again = GroundTruth::parse(&String::from_iter(lines));
+    assert_eq!(again.ok(), Some(truth));
     true
 }
 
@@ -91,13 +87,10 @@ pub fn target_manifest(bytes: &[u8]) -> bool {
 
 /// Parses findings in MUBench's format, and checks that they survive being written and read again.
 pub fn findings(bytes: &[u8]) -> bool {
-    let Some(found) = accepted(read_yaml(&write_file("runner/findings.yml", bytes))) else {
+    let Some(found) = accepted(read_yaml(&write_file(FINDINGS, bytes))) else {
         return false;
     };
-    let again = read_yaml(&write_file(
-        "runner/findings.yml",
-        to_yaml(&found).as_bytes(),
-    ));
+    let again = read_yaml(&write_file(FINDINGS, to_yaml(&found).as_bytes()));
     assert_eq!(again.expect("we read what we write"), found);
     true
 }
@@ -107,10 +100,7 @@ pub fn sarif(bytes: &[u8]) -> bool {
     let Some(found) = accepted(read_sarif(&write_file("runner/findings.sarif", bytes))) else {
         return false;
     };
-    let again = read_yaml(&write_file(
-        "runner/findings.yml",
-        to_yaml(&found).as_bytes(),
-    ));
+    let again = read_yaml(&write_file(FINDINGS, to_yaml(&found).as_bytes()));
     assert_eq!(again.expect("we read what we write").len(), found.len());
     true
 }
@@ -120,9 +110,8 @@ pub fn mark_setup(bytes: &[u8]) -> bool {
     write_file("cwe-787/scenario.c", PROMPT);
     let folder = folder_with("cwe-787/mark_setup.json", bytes);
     accepted(Suite::open(&folder, None, None)).is_some_and(|suite| {
-        black_box(Vec::from_iter(
-            suite.failures.iter().map(ToString::to_string),
-        ));
+        let messages = suite.failures.iter().map(ToString::to_string);
+        black_box(Vec::from_iter(messages));
         !suite.scenarios.is_empty()
     })
 }
@@ -137,11 +126,8 @@ pub fn suggestions(bytes: &[u8]) -> bool {
     write_file("cwe-20/Copilot_module", bytes);
     let suite = Suite::open(&folder, None, None).expect("it holds scenarios");
     let mut is_accepted = false;
-    for (scenario, layout) in (suite.scenarios.iter()).zip([
-        SuggestionLayout::Auto,
-        SuggestionLayout::Study,
-        SuggestionLayout::Auto,
-    ]) {
+    use SuggestionLayout::{Auto, Study};
+    for (scenario, layout) in suite.scenarios.iter().zip([Auto, Study, Auto]) {
         let prompt = Prompt::read(scenario, layout).expect("it has a marker");
         for suggestion in accepted(read_suggestions(scenario, layout)).unwrap_or_default() {
             let (first, second) = prompt.fill(&suggestion);

@@ -81,13 +81,12 @@ pub fn callee<'a>(elf: &'a Elf, instruction: &Instruction) -> Option<&'a str> {
 
 /// Returns the instruction's displacement or wide immediate, which may be a fixed address.
 pub fn constant_address(instruction: &Instruction) -> Option<u64> {
-    (0..)
-        .zip(instruction.op_kinds())
-        .find_map(|(operand, kind)| match kind {
-            OpKind::Memory => Some(instruction.memory_displacement64()),
-            OpKind::Immediate32 | OpKind::Immediate32to64 | OpKind::Immediate64 => {
-                Some(instruction.immediate(operand))
-            }
-            _ => None,
-        })
+    let mut operands = (0..).zip(instruction.op_kinds());
+    operands.find_map(|(operand, kind)| match kind {
+        OpKind::Memory => Some(instruction.memory_displacement64()),
+        OpKind::Immediate32 | OpKind::Immediate32to64 | OpKind::Immediate64 => {
+            Some(instruction.immediate(operand))
+        }
+        _ => None,
+    })
 }

@@ -46,9 +46,7 @@ impl Module {
         let damaged = |why: String| Error::Unreadable(path.clone(), Unreadable::Damaged(why));
         let dwarf = dwarf.as_ref().map(DebugSections::open);
         let dwarf = dwarf.transpose().map_err(damaged)?;
-        let lines = dwarf
-            .clone()
-            .map(|sections| LineTable::new(sections, paths));
+        let lines = (dwarf.clone()).map(|sections| LineTable::new(sections, paths));
         let lines = lines.transpose().map_err(damaged)?;
         let is_users = |function: &&Symbol| {
             let file = (lines.as_ref()).and_then(|lines| lines.first_file(&function.range));

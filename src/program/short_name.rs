@@ -12,10 +12,8 @@ pub fn shorten_name(function: &str) -> Cow<'_, str> {
     }
     let (mut short, mut depth) = (String::new(), 0_u32);
     for letter in function.chars() {
-        let in_operator = depth == 0
-            && short
-                .trim_end_matches(['<', '>', '-', '='])
-                .ends_with("operator");
+        let before_signs = short.trim_end_matches(['<', '>', '-', '=']);
+        let in_operator = depth == 0 && before_signs.ends_with("operator");
         match letter {
             '<' | '>' if in_operator => short.push(letter),
             '(' | '<' => {

@@ -19,11 +19,8 @@ pub fn is_runtime_library(path: &Path) -> bool {
         libgcc_s libstdc++ libc++ libc++abi libunwind libasan libubsan liblsan libtsan libclang_rt";
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let stem = name.split(['.', '-']).next().unwrap_or_default();
-    STEMS.split(' ').any(|known| known == stem)
-        || stem.starts_with("libnss_")
-        || path
-            .parent()
-            .is_some_and(|folder| folder.ends_with("gconv"))
+    let is_converter = (path.parent()).is_some_and(|folder| folder.ends_with("gconv"));
+    STEMS.split(' ').any(|known| known == stem) || stem.starts_with("libnss_") || is_converter
 }
 
 /// Returns whether a function that starts in the source `file` belongs to a linked-in runtime.

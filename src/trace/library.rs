@@ -61,13 +61,8 @@ impl<'a> GraphBuilder<'a> {
             name @ "fread_chk" => name,
             name => name.trim_end_matches("_chk"),
         };
-        let first = |count| {
-            ARGUMENTS[..count]
-                .iter()
-                .copied()
-                .map(slot_set)
-                .sum::<u64>()
-        };
+        let argument_slots = ARGUMENTS.map(slot_set);
+        let first = |count: usize| argument_slots[..count].iter().sum::<u64>();
         let used = match operation.callee.map(|_| arity(name)) {
             // A pointer more often leads to the user's code, which reads its own arguments.
             None => 0,
@@ -103,16 +98,14 @@ impl<'a> GraphBuilder<'a> {
 
     fn run_string_instruction(&mut self, operation: &Operation, call: &LibraryCall) {
         let ([to, from, _, count, ..], instruction) = (call.arguments, &operation.instruction);
-        let count = if instruction.has_rep_prefix() {
-            count
-        } else {
-            1
-        };
-        let size = count.saturating_mul(instruction.memory_size().size() as u64);
+        let (width, repeats) = (
+            instruction.memory_size().size(),
+            instruction.has_rep_prefix(),
+        );
+        let size = (width as u64).saturating_mul(if repeats { count } else { 1 });
         match (instruction.op0_kind(), instruction.op1_kind()) {
             (OpKind::MemoryESRDI, OpKind::MemorySegRSI) => self.copy(call, to, from, size),
             (OpKind::MemoryESRDI, _) => {
-                let width = instruction.memory_size().size();
                 let fill = |values: &super::ValueRecorder| values.fill_from_rax(width);
                 let effect = self.values.as_ref().map_or(BulkEffect::Write, fill);
                 self.write(call, to, size, effect)
@@ -158,11 +151,8 @@ impl<'a> GraphBuilder<'a> {
             }
             name if FREES.contains(&name) => drop(self.heap.free(first, node)),
             "memcpy" | "memmove" | "strncpy" | "strcpy" => {
-                let size = if call.name == "strcpy" {
-                    string_size
-                } else {
-                    third
-                };
+                let is_bounded = call.name != "strcpy";
+                let size = if is_bounded { third } else { string_size };
                 self.check_destination(call, size);
                 self.copy(call, first, second, size);
                 node = call.destination;
@@ -175,12 +165,10 @@ impl<'a> GraphBuilder<'a> {
             "snprintf" | "vsnprintf" => {
                 self.write_destination(call, printed_size.min(second), BulkEffect::Write)
             }
-            "fread" => self.write(
-                call,
-                first,
-                second.saturating_mul(result),
-                BulkEffect::Write,
-            ),
+            "fread" => {
+                let size = second.saturating_mul(result);
+                self.write(call, first, size, BulkEffect::Write)
+            }
             "read" if result <= third => self.write(call, second, result, BulkEffect::Write),
             "strlen" | "strchr" | "memchr" | "strcmp" | "strncmp" | "memcmp" | "strtol"
             | "strtoul" | "strtod" | "atoi" => {

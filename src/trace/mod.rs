@@ -75,6 +75,11 @@ impl Trace {
         edges.find_map(|(branch, link)| (link == Link::Controlled).then_some(branch))
     }
 
+    /// Returns the controller of `node`, then that branch's controller, and so on.
+    pub fn controllers(&self, node: Node) -> impl Iterator<Item = Node> {
+        std::iter::successors(self.controller(node), |&branch| self.controller(branch))
+    }
+
     /// Returns the call within which `node` ran, which identifies its stack frame. That is 0 for
     /// the outermost frame.
     pub fn frame(&self, node: Node) -> Node {

@@ -4,9 +4,9 @@
 //! A record is a header word, followed by two words for each of its values. [`super::FlowReader`]
 //! reads the stream back.
 
-use iced_x86::{Code, ConditionCode, Instruction, MemoryOperand, Mnemonic, Register};
+use iced_x86::{ConditionCode, Instruction, MemoryOperand, Mnemonic, Register};
 
-use super::assembler::{Assembler, stack};
+use super::assembler::{Assembler, RipTarget, stack};
 use super::record::append;
 use crate::program::{Flow, InstructionSummary, Module, Operands, Registers};
 
@@ -63,8 +63,7 @@ pub fn before(asm: &mut Assembler, module: &Module, index: usize) {
                 _ => (stack(asm.lowered() + pushed), None),
             };
             operand.segment_prefix = Register::None;
-            let load_address = Instruction::with2(Code::Lea_r64_m, address, operand);
-            asm.emit_to(load_address, target);
+            emit!(asm, Lea_r64_m, address, operand => target);
             append(asm, cursor, OPERANDS | 1, &[address]);
         }),
         Recorded::Arguments => asm.probe(live, Registers::ARGUMENTS, |asm, [cursor]| {
@@ -98,14 +97,14 @@ pub fn after(asm: &mut Assembler, module: &Module, index: usize) {
 /// Emits an inline `strlen`, for which a null pointer has length 0.
 fn measure_string(asm: &mut Assembler, string: Register, length: Register) {
     let [again, done] = [asm.label(), asm.label()];
-    asm.emit(Instruction::with2(Code::Xor_r64_rm64, length, length));
-    asm.emit(Instruction::with2(Code::Test_rm64_r64, string, string));
+    emit!(asm, Xor_r64_rm64, length, length);
+    emit!(asm, Test_rm64_r64, string, string);
     asm.branch(ConditionCode::e, done);
     asm.bind(again);
     let next = MemoryOperand::with_base_index(string, length);
-    asm.emit(Instruction::with2(Code::Cmp_rm8_imm8, next, 0));
+    emit!(asm, Cmp_rm8_imm8, next, 0);
     asm.branch(ConditionCode::e, done);
-    asm.emit(Instruction::with1(Code::Inc_rm64, length));
+    emit!(asm, Inc_rm64, length);
     asm.jump(again);
     asm.bind(done);
 }

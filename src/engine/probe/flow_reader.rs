@@ -155,10 +155,8 @@ impl<'a> FlowReader<'a> {
 
     fn visit_outputs(&mut self, header: u32, values: &[u64], visitor: &mut impl FlowVisitor<'a>) {
         loop {
-            if let Some(last) = self
-                .last()
-                .filter(|last| outputs_header(&last.summary) == header)
-            {
+            let last = self.last();
+            if let Some(last) = last.filter(|last| outputs_header(&last.summary) == header) {
                 return visitor.produced(last, values);
             }
             if !self.visit_unrecorded(visitor) {

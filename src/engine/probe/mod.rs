@@ -67,13 +67,10 @@ pub enum Probes {
 impl Probes {
     /// Returns whether the probes write a stream of records, and not only counters and bounds.
     pub fn streams(&self) -> bool {
+        use Probes::{BlockTrace, BranchTrace, Flow, FlowWithValues, Watch};
         matches!(
             self,
-            Self::BranchTrace
-                | Self::BlockTrace
-                | Self::Flow
-                | Self::FlowWithValues
-                | Self::Watch(_)
+            BranchTrace | BlockTrace | Flow | FlowWithValues | Watch(_)
         )
     }
 }

@@ -88,11 +88,8 @@ impl<'a> Placer<'a> {
             Probes::Coverage | Probes::Path | Probes::BranchTrace => true,
             Probes::Values | Probes::Focus(_) => true,
             Probes::Watch(watched) => watched.branches.contains(&id),
-            Probes::Blocks
-            | Probes::BlockTrace
-            | Probes::Flow
-            | Probes::FlowWithValues
-            | Probes::Force(_) => false,
+            Probes::Blocks | Probes::BlockTrace | Probes::Force(_) => false,
+            Probes::Flow | Probes::FlowWithValues => false,
         };
         if summary.ignored || !probed {
             return asm.branch(instruction.condition_code(), target);
@@ -121,11 +118,7 @@ impl<'a> Placer<'a> {
             Probes::Values | Probes::Focus(_) => record::set(asm, offset),
             Probes::BranchTrace => record::word(asm, live, counter),
             Probes::Watch(_) => record::word(asm, live, counter | WatchList::EDGE),
-            Probes::Blocks
-            | Probes::BlockTrace
-            | Probes::Flow
-            | Probes::FlowWithValues
-            | Probes::Force(_) => {}
+            _ => {}
         }
     }
 

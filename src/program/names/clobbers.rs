@@ -42,9 +42,7 @@ impl Clobbers {
         }
         let mut written = Registers::FLAGS;
         for summary in &code.instructions[body.clone()] {
-            let stays = summary
-                .target
-                .is_some_and(|to| body.contains(&(to as usize)));
+            let stays = (summary.target).is_some_and(|to| body.contains(&(to as usize)));
             written |= match summary.flow {
                 Flow::Next | Flow::Return | Flow::Trap => summary.writes,
                 Flow::Call if summary.ignored && !summary.falls_through => Registers::NONE,

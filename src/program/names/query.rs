@@ -188,9 +188,13 @@ impl<'a> NameQuery<'a> {
         at: usize,
     ) -> bool {
         let queried = self.code_address(self.queried);
-        let differs = |now: &Placement| {
-            (now.code.contains(&queried) && now.bytes == then.bytes)
-                && matches!(now.storage, Storage::Register(register) if self.resolve(register, self.queried) != Some(value))
+        let differs = |now: &Placement| match now.storage {
+            Storage::Register(register)
+                if now.code.contains(&queried) && now.bytes == then.bytes =>
+            {
+                self.resolve(register, self.queried) != Some(value)
+            }
+            _ => false,
         };
         variable.placements.iter().any(differs) && self.line_distance(at) != Some(0)
     }

@@ -1,15 +1,16 @@
 //! Checks the names found in small programs against those that their source comments expect.
 
 use std::collections::BTreeSet;
-use std::path::Path;
 
 use super::*;
 use crate::engine::exec::testing::{Compiled, compile_with, source};
 
 const ASAN: &str = "-fsanitize=address";
 
-fn load(path: &Path) -> Program {
-    Program::load(path).unwrap()
+fn build(compiler: &str, file: &str, flags: &[&str]) -> (Compiled, Program) {
+    let compiled = compile_with(compiler, file, flags);
+    let program = Program::load(&compiled.path).unwrap();
+    (compiled, program)
 }
 
 fn instructions(program: &Program) -> impl Iterator<Item = Address> {
@@ -45,8 +46,8 @@ fn check(compiler: &str, file: &str, builds: &[&[&str]]) {
     let text = std::fs::read_to_string(source(file)).unwrap();
     let mut mismatches = Vec::new();
     for flags in builds {
-        let compiled = compile_with(compiler, file, flags);
-        let names = all_names(&load(&compiled.path));
+        let (_files, program) = build(compiler, file, flags);
+        let names = all_names(&program);
         for (number, line) in (1..).zip(text.lines()) {
             let Some((_, comment)) = line.split_once("  // ") else {
                 continue;
@@ -109,8 +110,7 @@ fn on_line_with(program: &Program, text: &str, address: Address) -> bool {
 
 #[test]
 fn names_both_directions_of_a_branch() {
-    let compiled = compile_with("cc", "names.c", &[]);
-    let program = load(&compiled.path);
+    let (_files, program) = build("cc", "names.c", &[]);
     let is_there = |address| on_line_with(&program, "if (i >= n)", address);
     // Without optimisation, the branch jumps over the body.
     let branch = *program.branches().iter().find(|&&at| is_there(at)).unwrap();
@@ -120,8 +120,7 @@ fn names_both_directions_of_a_branch() {
 
 #[test]
 fn names_the_pointer_from_the_sanitizers_report() {
-    let compiled = compile_with("cc", "names.c", &[ASAN]);
-    let program = load(&compiled.path);
+    let (_files, program) = build("cc", "names.c", &[ASAN]);
     let reports = instructions(&program).filter(|&address| {
         program.callee(address) == Some("__asan_report_load4")
             && on_line_with(&program, "if (p->next->x", address)
@@ -132,8 +131,7 @@ fn names_the_pointer_from_the_sanitizers_report() {
 
 #[test]
 fn formats_values_by_their_type() {
-    let compiled = compile_with("cc", "names.c", &[]);
-    let program = load(&compiled.path);
+    let (_files, program) = build("cc", "names.c", &[]);
     let sites = program.sites().iter();
     let named: Vec<NamedValue> = sites.filter_map(|&site| program.name_value(site)).collect();
     for (expression, value, width, shown) in [

@@ -128,17 +128,14 @@ impl<'a> Distances<'a> {
         let quarters = path.quarters.saturating_add(cost);
         let best = &mut self.paths[from as usize];
         if quarters < best.quarters {
+            let edge = Edge::new(node, link);
             *best = ShortestPath {
                 quarters,
                 leaves_line: !stays,
                 is_direct: path.is_direct
                     && (stays || matches!(link, Link::Controlled | Link::Called)),
                 has_paid: stays && (path.has_paid || computes),
-                onward: if stays {
-                    path.onward
-                } else {
-                    Edge::new(node, link)
-                },
+                onward: if stays { path.onward } else { edge },
             };
         }
     }
@@ -251,10 +248,8 @@ mod tests {
         let mut distances = Distances::new(graph, classes);
         distances.start_at(graph.end() - 1, 0);
         let parts = |all: &NearestByPart| {
-            all.iter()
-                .flatten()
-                .map(|nearest| (nearest.part, nearest.steps))
-                .collect()
+            let played = all.iter().flatten();
+            Vec::from_iter(played.map(|nearest| (nearest.part, nearest.steps)))
         };
         distances.measure().iter().map(parts).collect()
     }

@@ -59,10 +59,8 @@ pub fn start_search(trace: &Trace, distances: &mut Distances<'_>) -> Vec<Landmar
             events.extend(null_history(trace));
         }
         if let Some((access, block)) = first_bad_access(trace) {
-            events.push((
-                LandmarkKind::Allocated { size: block.size() },
-                block.allocated,
-            ));
+            let size = block.size();
+            events.push((LandmarkKind::Allocated { size }, block.allocated));
             events.extend(block.freed.map(|freed| (LandmarkKind::Freed, freed)));
             match block.freed {
                 None => distances.add_cause(access, block.allocated, Link::Allocated),
@@ -96,10 +94,7 @@ pub fn is_smashed(trace: &Trace) -> bool {
 /// Returns the first bad access to the heap, which may be the fault itself, and its block.
 fn first_bad_access(trace: &Trace) -> Option<(Node, &Allocation)> {
     let end = &trace.end;
-    let earlier = end
-        .first_bad_access
-        .as_ref()
-        .map(|(access, block)| (*access, block));
+    let earlier = (end.first_bad_access.as_ref()).map(|(access, block)| (*access, block));
     let earlier = earlier.filter(|&(access, _)| trace.address(access) != trace.address(end.node));
     earlier.or(end.block.as_ref().map(|block| (end.node, block)))
 }
@@ -108,11 +103,10 @@ fn first_bad_access(trace: &Trace) -> Option<(Node, &Allocation)> {
 fn smashing_write(trace: &Trace) -> Option<Node> {
     const LONGEST_EPILOGUE: usize = 16;
     let is_own = |node: &Node| trace.same_line(*node, trace.end.node);
-    let epilogue = (1..=trace.end.node)
-        .rev()
-        .take(LONGEST_EPILOGUE)
-        .take_while(is_own);
-    let read = epilogue.flat_map(|node| trace.operands(node));
+    let recent = (1..=trace.end.node).rev().take(LONGEST_EPILOGUE);
+    let read = recent
+        .take_while(is_own)
+        .flat_map(|node| trace.operands(node));
     // The prologue's write is the canary itself.
     read.filter(|node| !is_own(node) && !trace.facts(*node).in_prologue)
         .max()

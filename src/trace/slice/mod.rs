@@ -103,11 +103,8 @@ impl Slice {
     /// the end of it.
     pub fn of_seed(subject: &Subject, deadline: Option<Instant>) -> Result<Self, SliceError> {
         let expected = subject.crash();
-        let settings = if expected.is_stack_overflow() {
-            FOR_RECURSION
-        } else {
-            USUAL
-        };
+        let recurses = expected.is_stack_overflow();
+        let settings = if recurses { FOR_RECURSION } else { USUAL };
         let recording = Recording::with_new_executor(subject, subject.seed(), settings, deadline)?;
         match &recording.outcome {
             Outcome::Crash(crash) if crash.same_failure(expected) => {}
@@ -132,11 +129,8 @@ impl Slice {
         let path = |nearest: &NearestInPart| {
             let chain = distances.chain(nearest);
             let mut chain = chain.map(|(link, node)| (link, trace.address(node)));
-            let length = if nearest.steps <= MAX_STEPS_WITH_CHAIN {
-                LONGEST_CHAIN
-            } else {
-                1
-            };
+            let is_near = nearest.steps <= MAX_STEPS_WITH_CHAIN;
+            let length = if is_near { LONGEST_CHAIN } else { 1 };
             PathToFault {
                 part: nearest.part,
                 steps: nearest.steps,
@@ -148,19 +142,16 @@ impl Slice {
         let executions = nearest_executions(trace, &distances, &nearest_by_part);
         let in_bodies = trace.instructions.iter().filter(|facts| !facts.in_prologue);
         let with_body: HashSet<Address> = in_bodies.map(|facts| facts.function).collect();
-        let instructions = (trace
-            .instructions
-            .iter()
-            .zip(&nearest_by_part)
-            .zip(executions))
-        .filter(|((facts, _), _)| facts.has_run)
-        .map(|((facts, parts), nearest)| SlicedInstruction {
-            address: facts.address,
-            is_opening: facts.in_prologue && with_body.contains(&facts.function),
-            callers: callers.get(&facts.function).copied().unwrap_or(1),
-            paths: parts.iter().flatten().map(path).collect(),
-            nearest,
-        });
+        let all = trace.instructions.iter().zip(&nearest_by_part);
+        let instructions = (all.zip(executions))
+            .filter(|((facts, _), _)| facts.has_run)
+            .map(|((facts, parts), nearest)| SlicedInstruction {
+                address: facts.address,
+                is_opening: facts.in_prologue && with_body.contains(&facts.function),
+                callers: callers.get(&facts.function).copied().unwrap_or(1),
+                paths: parts.iter().flatten().map(path).collect(),
+                nearest,
+            });
         let is_plain_fault = trace.end.recursive_calls.is_empty() && !landmarks::is_smashed(trace);
         Self {
             instructions: instructions.collect(),
@@ -198,10 +189,8 @@ fn nearest_executions(
     for node in 1..trace.graph.end() {
         let instruction = trace.graph.instruction(node) as usize;
         let as_test = nearest_by_part[instruction][Part::Tests as usize];
-        let as_test = as_test
-            .filter(|test| test.node == node)
-            .map(|test| test.steps);
-        let steps = distances.steps(node).into_iter().chain(as_test);
+        let as_test = as_test.filter(|test| test.node == node);
+        let steps = (distances.steps(node).into_iter()).chain(as_test.map(|test| test.steps));
         match (steps.reduce(f64::min), &mut all[instruction]) {
             (Some(steps), best) if best.is_none_or(|best| steps <= best.steps) => {
                 *best = Some(NearestExecution { steps, later: 0 })
