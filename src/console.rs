@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
+use crate::base::disk;
 use crate::base::monitor::{Monitor, Verbosity};
 pub use crate::base::terminal::note;
 
@@ -32,6 +33,7 @@ pub fn is_interrupted() -> bool {
 /// Makes Ctrl-C, `kill` and a closed terminal cancel the command. A second Ctrl-C ends the process
 /// at once. Programs under test do not outlive it either way: they run with a parent-death signal.
 pub fn handle_signals() -> io::Result<()> {
+    disk::monitor_saving(&COMMAND);
     let flag = || COMMAND.cancel_flag();
     signal_hook::flag::register_conditional_shutdown(SIGINT, INTERRUPTED.into(), flag())?;
     let hang_up = (!is_under_nohup()).then_some(SIGHUP);

@@ -8,12 +8,12 @@ use super::method::StepMethod;
 use super::{Error, Explanation, Method, RecordedRun};
 use crate::base::MAX_SECONDS;
 use crate::base::monitor::{Monitor, Verbosity};
+use crate::base::paths::is_valid_suffix;
 use crate::engine::exec::{Command, Options, Runner};
 use crate::methods::{Chosen, Extractor};
 use crate::session::{Case, Config, DEFAULT_TIME, Session};
 
 const MAX_JOBS: usize = 1024;
-const MAX_SUFFIX: usize = 200;
 
 /// A program, and how its crashes are to be explained. The defaults are `rcabench explain`'s.
 ///
@@ -93,11 +93,10 @@ impl Analysis {
 
     /// Uses `method` for its step, augmentation or extraction, in the place of the default.
     pub fn method(mut self, method: Method) -> Self {
+        let config = &mut self.config;
         match method.step {
-            StepMethod::Augmentation(method) => self.config.augmentation = Chosen::BuiltIn(method),
-            StepMethod::Extraction(method) => {
-                self.config.extraction = Some(Chosen::BuiltIn(method))
-            }
+            StepMethod::Augmentation(method) => config.augmentation = Chosen::BuiltIn(method),
+            StepMethod::Extraction(method) => config.extraction = Some(Chosen::BuiltIn(method)),
         }
         self
     }
@@ -168,18 +167,14 @@ impl Analysis {
     /// Refuses a setting that is out of range.
     fn check(&self) -> Result<(), Error> {
         let is_bad_time = |time: Duration| time.is_zero() || time.as_secs() > MAX_SECONDS;
-        let is_bad_suffix = |suffix: &str| {
-            !(1..=MAX_SUFFIX).contains(&suffix.len()) || suffix.contains(['/', '\0'])
-        };
-        let mistake = if self.config.time.is_some_and(is_bad_time)
-            || self.options.timeout.is_some_and(is_bad_time)
-        {
+        let times = [self.config.time, self.options.timeout];
+        let mistake = if times.into_iter().flatten().any(is_bad_time) {
             "give a time above zero and up to a year".to_owned()
         } else if self.config.executions == Some(0) {
             "allow at least one execution".to_owned()
         } else if !(1..=MAX_JOBS).contains(&self.options.jobs) {
             format!("give from 1 to {MAX_JOBS} jobs")
-        } else if self.options.suffix.as_deref().is_some_and(is_bad_suffix) {
+        } else if !self.options.suffix.as_deref().is_none_or(is_valid_suffix) {
             "give the end of a file's name as the suffix, such as png".to_owned()
         } else {
             return Ok(());

@@ -1,7 +1,5 @@
 //! The one error type of the library, which hides the private errors behind a kind and a message.
 
-use std::fmt;
-
 use crate::engine::exec;
 use crate::session;
 
@@ -9,10 +7,12 @@ use crate::session;
 ///
 /// The message says what to do next, and names settings by the command's flags. Its wording may
 /// change; its [`kind`](Self::kind) is what to match on.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
 pub struct Error(Box<ErrorCause>);
 
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
 enum ErrorCause {
     Invalid(String),
     Analysis(session::Error),
@@ -60,14 +60,3 @@ impl Error {
         }
     }
 }
-
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &*self.0 {
-            ErrorCause::Invalid(message) => f.write_str(message),
-            ErrorCause::Analysis(error) => error.fmt(f),
-        }
-    }
-}
-
-impl std::error::Error for Error {}

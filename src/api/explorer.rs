@@ -26,7 +26,7 @@ pub struct Explorer<'a> {
 pub struct Attempt<'a> {
     campaign: &'a Campaign<'a>,
     input: &'a [u8],
-    verdict: Classification,
+    classification: Classification,
     is_novel: bool,
 }
 
@@ -67,10 +67,10 @@ impl<'a> Explorer<'a> {
             return None;
         }
         let tried = (self.run_input)(input).map_err(|stop| self.stopped = Some(stop));
-        tried.ok().map(|(verdict, is_novel)| Attempt {
+        tried.ok().map(|(classification, is_novel)| Attempt {
             campaign: self.campaign,
             input,
-            verdict,
+            classification,
             is_novel,
         })
     }
@@ -79,7 +79,7 @@ impl<'a> Explorer<'a> {
 impl Attempt<'_> {
     /// Returns how the run ended.
     pub fn outcome(&self) -> Outcome {
-        match self.verdict {
+        match self.classification {
             Classification::Labelled(Label::Crash) => Outcome::Crash,
             Classification::Labelled(Label::Pass) => Outcome::Pass,
             Classification::OtherCrash => Outcome::OtherCrash,
@@ -97,7 +97,7 @@ impl Attempt<'_> {
     /// passed is kept, and of each kind up to 50,000 inputs or 128 MiB. An input that is kept twice
     /// counts twice.
     pub fn keep(self) -> bool {
-        match self.verdict {
+        match self.classification {
             Classification::Labelled(label) => self.campaign.keep(self.input, label).is_some(),
             Classification::OtherCrash | Classification::Unfinished => false,
         }
@@ -131,10 +131,10 @@ pub(super) fn on_workers(
         let rng_seed = worker.rng.random();
         let mut novelty = coverage.each_ref().map(Novelty::new);
         let mut run_input = |input: &[u8]| {
-            let verdict = worker.run(input)?;
-            let is_novel = matches!(verdict, Classification::Labelled(label)
+            let classification = worker.run(input)?;
+            let is_novel = matches!(classification, Classification::Labelled(label)
                 if novelty[label as usize].insert(worker.last().counters()));
-            Ok((verdict, is_novel))
+            Ok((classification, is_novel))
         };
         let mut explorer = Explorer {
             campaign,

@@ -41,10 +41,8 @@ impl Method {
         let augmentations = augment::METHODS.iter().map(StepMethod::Augmentation);
         let steps = augmentations.chain(extract::METHODS.iter().map(StepMethod::Extraction));
         let all: Vec<Self> = steps.map(|step| Self { step }).collect();
-        let found = all
-            .iter()
-            .find(|method| method.name().eq_ignore_ascii_case(name));
-        found.copied().ok_or_else(|| {
+        let is_named = |method: &&Self| method.name().eq_ignore_ascii_case(name);
+        all.iter().find(is_named).copied().ok_or_else(|| {
             let names: Vec<&str> = all.iter().map(Self::name).collect();
             Error::invalid(UnknownName::new("method", name, &names))
         })
@@ -126,10 +124,8 @@ impl fmt::Debug for Method {
 
 /// Checks and sorts what the caller's extraction has returned.
 fn into_ranking(mut locations: Vec<Location>) -> Result<Ranking, MethodError> {
-    if let Some(invalid) = locations
-        .iter()
-        .find(|location| !location.score().is_finite())
-    {
+    let is_invalid = |location: &&Location| !location.score().is_finite();
+    if let Some(invalid) = locations.iter().find(is_invalid) {
         let (line, score) = (invalid.line(), invalid.score());
         return Err(format!("it scored {line} as {score}; give finite scores").into());
     }

@@ -6,12 +6,8 @@ const MAX_NAME_LENGTH: usize = 200;
 
 /// A name that is not among the valid ones, with the nearest that is.
 #[derive(Debug, thiserror::Error)]
-#[error("unknown {kind} `{name}`{advice}")]
-pub struct UnknownName {
-    kind: String,
-    name: String,
-    advice: String,
-}
+#[error("{0}")]
+pub struct UnknownName(String);
 
 impl UnknownName {
     /// Creates the error for `name`. `kind` says what it should have named, such as "method".
@@ -20,19 +16,14 @@ impl UnknownName {
         let valid: Vec<&str> = valid.iter().map(AsRef::as_ref).collect();
         let similarity =
             |other: &str| strsim::jaro_winkler(&name.to_lowercase(), &other.to_lowercase());
-        let nearest = valid
-            .iter()
-            .min_by(|a, b| similarity(b).total_cmp(&similarity(a)));
-        let mut advice = nearest.map_or_else(String::new, |nearest| {
-            format!("; did you mean `{nearest}`?")
-        });
+        let mut message = format!("unknown {kind} `{name}`");
+        let nearest = (valid.iter()).min_by(|a, b| similarity(b).total_cmp(&similarity(a)));
+        if let Some(nearest) = nearest {
+            message += &format!("; did you mean `{nearest}`?");
+        }
         if (2..=MAX_LISTED).contains(&valid.len()) {
-            advice += &format!(" (one of {})", valid.join(", "));
+            message += &format!(" (one of {})", valid.join(", "));
         }
-        Self {
-            kind: kind.to_owned(),
-            name,
-            advice,
-        }
+        Self(message)
     }
 }

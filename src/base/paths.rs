@@ -1,4 +1,4 @@
-//! Splits and tidies the paths and command-line arguments whose form several modules must recognise.
+//! Splits, tidies and checks the paths and arguments whose form several modules must recognise.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -39,4 +39,9 @@ pub fn resolve_dots(path: &Path) -> PathBuf {
         }
     }
     plain
+}
+
+/// Returns whether `suffix` can be the end of an input file's name.
+pub fn is_valid_suffix(suffix: &str) -> bool {
+    (1..=200).contains(&suffix.len()) && !suffix.contains(['/', '\0'])
 }

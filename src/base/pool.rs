@@ -6,13 +6,13 @@
 use std::convert::Infallible;
 use std::panic::resume_unwind;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::thread;
+use std::thread::{self, ScopedJoinHandle};
 use std::time::{Duration, Instant};
 
 use super::monitor::Monitor;
 use super::terminal::Progress;
 
-/// Updating the progress bar for every item would slow down work whose items take microseconds.
+/// The time between updates of the progress bar, which would slow down very short items.
 const REPORT_INTERVAL: Duration = Duration::from_millis(100);
 
 /// The time at which a piece of work must end, if any, and the monitor that can end it sooner.
@@ -66,10 +66,9 @@ impl<'a> Deadline<'a> {
 pub fn run_workers<R: Send>(count: usize, work: impl Fn(usize) -> R + Sync) -> Vec<R> {
     thread::scope(|scope| {
         let work = &work;
-        let threads = (0..count.max(1)).map(|number| scope.spawn(move || work(number)));
-        let results = Vec::from_iter(threads)
-            .into_iter()
-            .map(|thread| thread.join());
+        let spawn = |number| scope.spawn(move || work(number));
+        let threads: Vec<_> = (0..count.max(1)).map(spawn).collect();
+        let results = threads.into_iter().map(ScopedJoinHandle::join);
         Vec::from_iter(results.map(|result| result.unwrap_or_else(|panic| resume_unwind(panic))))
     })
 }
@@ -158,8 +157,7 @@ impl<'a, T: Sync> Pool<'a, T> {
         mut work: impl FnMut(&'a T) -> Result<R, E>,
     ) -> Result<Vec<(usize, R)>, E> {
         let results = self.take().map(|(index, item)| Ok((index, work(item)?)));
-        // Cancelling cuts runs short, which then look as if they hung, so their results are
-        // dropped.
+        // A run that cancelling has cut short looks as if it hung, so its result is dropped.
         let results = results.take_while(|_| !self.deadline.monitor.is_cancelled());
         let share = Result::from_iter(results);
         if share.is_err() {

@@ -29,6 +29,7 @@ pub fn damaged<E: ToString>(path: &Path) -> impl FnOnce(E) -> Error {
     }
 }
 
+/// The contents of a file, after the version of its format.
 #[derive(Serialize)]
 struct Versioned<T> {
     schema: u64,
@@ -62,8 +63,6 @@ pub fn to_compact_json(content: &impl Serialize) -> String {
 }
 
 fn versioned<T>(content: T) -> Versioned<T> {
-    Versioned {
-        schema: SCHEMA,
-        content,
-    }
+    let schema = SCHEMA;
+    Versioned { schema, content }
 }

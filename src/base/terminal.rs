@@ -35,7 +35,7 @@ pub fn note(message: &str) {
 pub struct Progress {
     label: String,
     bar: ProgressBar,
-    /// The time at which the last plain line was printed. It is `None` on a terminal, or if nothing is shown.
+    /// The time of the last plain line. It is `None` on a terminal, or if nothing is shown.
     plain: Option<Mutex<Instant>>,
 }
 

@@ -23,9 +23,8 @@ pub fn set(methods: impl IntoIterator<Item = Method>) -> Result<(), CatalogError
 
 /// Returns the default options for a catalog that has the added methods.
 pub fn choices() -> MethodOptions {
-    let built_in = lock(&BUILT_IN);
     MethodOptions {
-        built_in: built_in.clone(),
+        built_in: lock(&BUILT_IN).clone(),
         monitor: console::monitor().clone(),
         ..MethodOptions::default()
     }

@@ -7,7 +7,8 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use clap::value_parser;
 
-use super::{flags, print};
+use super::flags::{self, PlainFormat};
+use super::print;
 use crate::engine::exec;
 use crate::methods::augment::Budget;
 use crate::report::check_fix::FixVerdict;
@@ -36,7 +37,7 @@ pub struct CheckFixArgs {
     before: Option<PathBuf>,
     /// What goes to standard output
     #[arg(long, value_enum, ignore_case = true, default_value = "text")]
-    format: CheckFixFormat,
+    format: PlainFormat,
     /// Write new crashing inputs here [default: a new temporary folder]
     #[arg(short, long, value_name = "DIR")]
     out: Option<PathBuf>,
@@ -45,12 +46,6 @@ pub struct CheckFixArgs {
     command: Vec<OsString>,
     #[command(flatten)]
     execution: flags::ExecutionFlags,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum CheckFixFormat {
-    Text,
-    Json,
 }
 
 pub fn run(args: CheckFixArgs) -> Result<()> {
@@ -68,8 +63,8 @@ pub fn run(args: CheckFixArgs) -> Result<()> {
     };
     let (report, saved) = job.run()?;
     print(&match args.format {
-        CheckFixFormat::Text => report.text(),
-        CheckFixFormat::Json => crate::report::json(&report),
+        PlainFormat::Text => report.text(),
+        PlainFormat::Json => crate::report::json(&report),
     })?;
     saved?;
     ensure!(!report.interrupted, exec::Error::Interrupted);

@@ -29,12 +29,9 @@ pub fn run(args: CompletionsArgs) -> Result<()> {
         let methods = methods.iter().filter(|method| method.kind == kind.name());
         methods.map(|method| method.name.clone()).collect()
     };
+    let catalog = Catalog::open(&[])?;
     let names = BundledNames {
-        targets: Catalog::open(&[])?
-            .ids()
-            .into_iter()
-            .map(Into::into)
-            .collect(),
+        targets: catalog.ids().into_iter().map(Into::into).collect(),
         augmentations: of_kind(MethodKind::Augmentation),
         extractions: of_kind(MethodKind::Extraction),
     };

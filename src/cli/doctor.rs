@@ -2,6 +2,7 @@
 
 use anyhow::{Result, ensure};
 
+use super::flags::PlainFormat;
 use super::print;
 use crate::console;
 use crate::doctor::{self, CheckStatus, DoctorReport, NamedCheck};
@@ -10,13 +11,7 @@ use crate::doctor::{self, CheckStatus, DoctorReport, NamedCheck};
 pub struct DoctorArgs {
     /// What goes to standard output
     #[arg(long, value_enum, ignore_case = true, default_value = "text")]
-    format: DoctorFormat,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum DoctorFormat {
-    Text,
-    Json,
+    format: PlainFormat,
 }
 
 pub fn run(args: DoctorArgs) -> Result<()> {
@@ -24,8 +19,8 @@ pub fn run(args: DoctorArgs) -> Result<()> {
     // Ctrl-C ends the programs being tried, which would then seem not to work.
     ensure!(!console::is_interrupted(), "interrupted");
     print(&match args.format {
-        DoctorFormat::Text => text(&report),
-        DoctorFormat::Json => serde_json::to_string_pretty(&report)? + "\n",
+        PlainFormat::Text => text(&report),
+        PlainFormat::Json => serde_json::to_string_pretty(&report)? + "\n",
     })?;
     let failed = ids(&report, CheckStatus::Failed);
     ensure!(

@@ -193,14 +193,14 @@ fn run_one(
 
 /// Prints the comparison of the results in `folders`, and fails if any ranking did.
 fn summarise(mut folders: Vec<PathBuf>, catalog: &Catalog) -> Result<()> {
-    let planned = count(folders.len() as u64, "ranking");
+    let planned = count(folders.len(), "ranking");
     folders.retain(|folder| folder.exists());
     let results = ResultSet::read(&folders, catalog)?;
     if !results.rows.is_empty() {
         let comparison = MethodComparison::new(&results, Metric::LocUniq)?;
         print(&report::summary(&comparison).text())?;
     }
-    (results.warnings.iter()).for_each(|warning| console::warn(warning));
+    console::monitor().warn_all(&results.warnings);
     ensure!(
         results.failed == 0,
         "{} of {planned} failed, as recorded in failure.json; once the cause is gone, add --retry-failed",
@@ -239,6 +239,6 @@ fn announce(plan: &Plan<'_>, planned: usize, concurrency: Option<usize>) {
         let time = indicatif::HumanDuration(std::time::Duration::from_secs(seconds));
         status += &format!(", {at_once} at a time; augmentation takes about {time}");
     }
-    let planned = count(planned as u64, "trial");
+    let planned = count(planned, "trial");
     console::note(&format!("{}: {planned}, {status}", plan.name));
 }

@@ -6,7 +6,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::{ArgGroup, value_parser};
 
 use super::flags::{self, ReportFormat};
@@ -41,12 +41,8 @@ pub struct ExplainArgs {
     #[arg(long, value_name = "NAME", conflicts_with_all = ["input", "corpus", "command"])]
     seed: Option<String>,
     /// Rank from the inputs of an earlier run instead of exploring
-    #[arg(
-        long,
-        value_name = "DIR",
-        group = "crash",
-        conflicts_with_all = ["input", "da", "execs", "rng_seed"]
-    )]
+    #[arg(long, value_name = "DIR", group = "crash")]
+    #[arg(conflicts_with_all = ["input", "da", "execs", "rng_seed"])]
     corpus: Option<PathBuf>,
     /// The limit on the whole analysis [default: 60, or none with --execs]
     #[arg(long, value_name = "SECONDS", value_parser = flags::seconds)]
@@ -118,11 +114,8 @@ impl ExplainArgs {
             ..self.external.choose(&self.da, self.fe.as_deref())?
         };
         let mut truth = self.truth.as_deref().map(GroundTruth::read).transpose()?;
-        let stored = self
-            .corpus
-            .as_deref()
-            .map(Exploration::load_or_recover)
-            .transpose()?;
+        let corpus = self.corpus.as_deref();
+        let stored = corpus.map(Exploration::load_or_recover).transpose()?;
         let seed = match &stored {
             Some(stored) => Some(stored.seed().to_vec()),
             None => self.input.as_deref().map(read_input).transpose()?,
@@ -133,8 +126,8 @@ impl ExplainArgs {
             let (seed, seed_name) = match seed {
                 Some(seed) => (seed, None),
                 None => {
-                    let name =
-                        target.find_seed_name(self.seed.as_deref().unwrap_or(DEFAULT_SEED))?;
+                    let name = self.seed.as_deref().unwrap_or(DEFAULT_SEED);
+                    let name = target.find_seed_name(name)?;
                     (target.seed(Some(&name))?, Some(name))
                 }
             };
@@ -143,10 +136,8 @@ impl ExplainArgs {
                 truth = Some(target.truth()?);
             }
             let extraction = config.extraction.and_then(Extractor::external);
-            let builds = build_target(
-                target,
-                config.augmentation.external().into_iter().chain(extraction),
-            )?;
+            let externals = config.augmentation.external().into_iter().chain(extraction);
+            let builds = build_target(target, externals)?;
             Case {
                 command: builds.usual.clone(),
                 seed,
@@ -156,8 +147,7 @@ impl ExplainArgs {
         } else {
             // The program may look at the extension of its input file.
             let extension = self.input.as_deref().and_then(Path::extension);
-            let name =
-                extension.map(|extension| Path::new("input").with_extension(extension).into());
+            let name = extension.map(|suffix| Path::new("input").with_extension(suffix).into());
             let recorded_name = || stored.as_ref()?.provenance()?.input_file();
             Case {
                 command: workflow::command(&self.command, name.or_else(recorded_name)),
@@ -171,7 +161,7 @@ impl ExplainArgs {
             case,
             config,
             options,
-            stored: stored.zip(self.corpus.as_deref()),
+            stored: stored.zip(corpus),
             truth,
             top: self.top as usize,
         })
@@ -180,18 +170,16 @@ impl ExplainArgs {
 
 fn read_input(path: &Path) -> Result<Vec<u8>> {
     let shown = path.display();
-    ensure!(
-        !path.is_dir(),
-        "{shown} is a folder; give -i one crashing input from it"
-    );
+    if path.is_dir() {
+        bail!("{shown} is a folder; give -i one crashing input from it");
+    }
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(MAX_INPUT as u64 + 1).read_to_end(&mut bytes))
         .with_context(|| format!("cannot read the crashing input {shown}"))?;
     let limit = MAX_INPUT >> 20;
-    ensure!(
-        bytes.len() <= MAX_INPUT,
-        "{shown} is longer than the limit of {limit} MiB; minimise it first"
-    );
+    if bytes.len() > MAX_INPUT {
+        bail!("{shown} is longer than the limit of {limit} MiB; minimise it first");
+    }
     Ok(bytes)
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use clap::value_parser;
 
 use crate::base::MAX_SECONDS;
+use crate::base::paths::is_valid_suffix;
 use crate::console;
 use crate::engine::exec::{Engine, ExecutorKind, Harness, Options};
 use crate::methods::external::DetectorMode;
@@ -22,6 +23,13 @@ pub enum ReportFormat {
     Sarif,
     /// One page that needs no other file
     Html,
+}
+
+/// The formats of `check-fix` and `doctor`.
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum PlainFormat {
+    Text,
+    Json,
 }
 
 /// How the program under test is run.
@@ -41,12 +49,8 @@ pub struct ExecutionFlags {
     #[arg(long, value_name = "MS", value_parser = value_parser!(u64).range(1..=MAX_SECONDS * 1000))]
     timeout: Option<u64>,
     /// The limit on one run's memory, its children's included, in megabytes
-    #[arg(
-        long,
-        value_name = "MB",
-        value_parser = value_parser!(u64).range(1..=1 << 30),
-        default_value_t = Options::default().memory_limit_mb
-    )]
+    #[arg(long, value_name = "MB", value_parser = value_parser!(u64).range(1..=1 << 30))]
+    #[arg(default_value_t = Options::default().memory_limit_mb)]
     memory_limit: u64,
     /// Let the program write here too, beside its scratch folder
     #[arg(long, value_name = "PATH", value_parser = existing_path)]
@@ -55,13 +59,8 @@ pub struct ExecutionFlags {
     #[arg(long)]
     unconfined: bool,
     /// The kind of build, which decides how it is given the input
-    #[arg(
-        long,
-        value_enum,
-        value_name = "KIND",
-        ignore_case = true,
-        default_value_t
-    )]
+    #[arg(long, value_enum, ignore_case = true, default_value_t)]
+    #[arg(value_name = "KIND")]
     harness: Harness,
     /// How the name of the input file must end, such as .png [default: as the crashing input's]
     #[arg(long, value_name = "EXT", value_parser = suffix)]
@@ -126,11 +125,10 @@ impl ExternalFlags {
         extraction: Option<&str>,
     ) -> Result<Config, CatalogError> {
         let methods = self.methods()?;
+        let extraction = extraction.map(|name| methods.extraction(name));
         Ok(Config {
             augmentation: methods.augmentation(augmentation)?,
-            extraction: extraction
-                .map(|name| methods.extraction(name))
-                .transpose()?,
+            extraction: extraction.transpose()?,
             ..Config::default()
         })
     }
@@ -163,26 +161,23 @@ fn existing_path(text: &str) -> Result<PathBuf, String> {
 }
 
 fn existing_folder(text: &str) -> Result<PathBuf, String> {
-    let folder = std::fs::canonicalize(text)
-        .ok()
-        .filter(|path| path.is_dir());
+    let folder = existing_path(text).ok().filter(|path| path.is_dir());
     folder.ok_or_else(|| format!("there is no folder {text}"))
 }
 
 /// Parses `OLD=NEW`.
 fn moved_folder(text: &str) -> Result<(PathBuf, PathBuf), String> {
-    let (old, new) = text
-        .split_once('=')
-        .ok_or("give the two folders as OLD=NEW, such as /build/src=.")?;
+    let mistake = "give the two folders as OLD=NEW, such as /build/src=.";
+    let (old, new) = text.split_once('=').ok_or(mistake)?;
     Ok((old.into(), existing_folder(new)?))
 }
 
 /// Parses a file name's extension, and returns it without its dot.
 fn suffix(text: &str) -> Result<String, String> {
     let suffix = text.strip_prefix('.').unwrap_or(text);
-    match suffix.is_empty() || suffix.len() > 200 || suffix.contains('/') {
-        true => Err("give the end of a file's name, such as .png".into()),
-        false => Ok(suffix.into()),
+    match is_valid_suffix(suffix) {
+        true => Ok(suffix.into()),
+        false => Err("give the end of a file's name, such as .png".into()),
     }
 }
 

@@ -11,7 +11,6 @@ use crate::bench::target::{Catalog, Target};
 use crate::console;
 use crate::engine::exec;
 use crate::methods::{MethodCatalog, MethodSummary, augment, extract};
-
 use crate::report::count;
 
 /// The limit on the sample program. It has twenty lines, so a method that takes longer has hung.
@@ -54,11 +53,8 @@ pub fn run(command: MethodCommand, targets_dirs: &[PathBuf]) -> Result<()> {
 }
 
 fn format_list(methods: &[MethodSummary]) -> String {
-    let width = methods
-        .iter()
-        .map(|method| method.name.len())
-        .max()
-        .unwrap_or(0);
+    let lengths = methods.iter().map(|method| method.name.len());
+    let width = lengths.max().unwrap_or(0);
     let line = |method: &MethodSummary| {
         let (name, kind, summary) = (method.name.as_str(), method.kind, &method.summary);
         let default = [augment::DEFAULT.name, extract::DEFAULT.name].contains(&name);
@@ -94,13 +90,10 @@ fn check_all(args: &MethodCheckArgs, targets_dirs: &[PathBuf]) -> Result<()> {
             }
             Err(error) => format!("FAILED: {error}"),
         };
-        let notes: String = notes
-            .iter()
-            .map(|note| format!("  note: {note}\n"))
-            .collect();
+        let notes = String::from_iter(notes.iter().map(|note| format!("  note: {note}\n")));
         print(&format!("{name}: {verdict}\n{notes}"))?;
     }
-    let all = count(names.len() as u64, "release");
+    let all = count(names.len(), "release");
     ensure!(failed == 0, "{failed} of {all} failed the check");
     Ok(())
 }

@@ -75,7 +75,8 @@ enum CliCommand {
     #[command(subcommand)]
     Scenario(scenario::ScenarioCommand),
     /// List, build, check or make benchmark targets
-    Target(target::TargetArgs),
+    #[command(subcommand)]
+    Target(target::TargetCommand),
     /// List the methods, or check an external one
     #[command(subcommand)]
     Method(method::MethodCommand),
@@ -135,10 +136,7 @@ fn command() -> clap::Command {
 fn dispatch(cli: Cli, methods: impl IntoIterator<Item = Method>) -> Result<()> {
     added::set(methods)?;
     console::handle_signals().context("cannot handle Ctrl-C")?;
-    if matches!(
-        cli.command,
-        CliCommand::Explain(_) | CliCommand::Run(_) | CliCommand::Experiment(_)
-    ) {
+    if let CliCommand::Explain(_) | CliCommand::Run(_) | CliCommand::Experiment(_) = cli.command {
         keep_as_private_as_seeds(&cli.targets_dir);
     }
     match cli.command {
@@ -150,7 +148,7 @@ fn dispatch(cli: Cli, methods: impl IntoIterator<Item = Method>) -> Result<()> {
         CliCommand::Report(args) => report::run(args, &cli.targets_dir),
         CliCommand::Review(args) => review::run(args, &cli.targets_dir),
         CliCommand::Scenario(command) => scenario::run(command),
-        CliCommand::Target(args) => target::run(args, &cli.targets_dir),
+        CliCommand::Target(command) => target::run(command, &cli.targets_dir),
         CliCommand::Method(command) => method::run(command, &cli.targets_dir),
         CliCommand::Doctor(args) => doctor::run(args),
         CliCommand::Completions(args) => completions::run(args),
@@ -174,14 +172,10 @@ fn exit_status(error: &anyhow::Error) -> u8 {
         _ => error.downcast_ref(),
     };
     let engine_error = match (session_error, error.downcast_ref()) {
-        (Some(session::Error::Exec(error)), _) | (_, Some(bench::Error::Exec(error))) => {
-            Some(error)
-        }
+        (Some(session::Error::Exec(exec)), _) | (_, Some(bench::Error::Exec(exec))) => Some(exec),
         _ => error.downcast_ref(),
     };
-    let is_wrong_name = error
-        .downcast_ref()
-        .is_some_and(CatalogError::is_wrong_name);
+    let is_wrong_name = (error.downcast_ref()).is_some_and(CatalogError::is_wrong_name);
     match engine_error {
         // Ctrl-C also reaches a target's build, whose failure is then no news.
         _ if console::is_interrupted() => console::INTERRUPTED,

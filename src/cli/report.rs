@@ -29,18 +29,13 @@ pub struct ReportArgs {
 }
 
 pub fn run(args: ReportArgs, targets_dirs: &[PathBuf]) -> Result<()> {
-    let refusal = match args.format {
-        ComparisonFormat::Csv if args.table.len() > 1 => {
-            Some("CSV holds one table; give --table one name")
-        }
-        ComparisonFormat::Json if !args.table.is_empty() => {
-            Some("JSON holds everything; leave out --table")
-        }
-        _ => None,
-    };
-    if let Some(refusal) = refusal {
-        return Err(WrongUsage(refusal.to_owned()).into());
+    let refuse = |why: &str| Err(WrongUsage(why.to_owned()));
+    match (args.format, args.table.len()) {
+        (ComparisonFormat::Csv, 2..) => refuse("CSV holds one table; give --table one name")?,
+        (ComparisonFormat::Json, 1..) => refuse("JSON holds everything; leave out --table")?,
+        _ => (),
     }
+    let first_folder = args.folders[0].display();
     // A report can do without any target.
     let catalog = match Catalog::open(targets_dirs) {
         Err(target::Error::NoTargets(_)) => Catalog::open(&[]),
@@ -49,34 +44,25 @@ pub fn run(args: ReportArgs, targets_dirs: &[PathBuf]) -> Result<()> {
     let results = ResultSet::read(&args.folders, &catalog?)?;
     ensure!(
         !results.rows.is_empty(),
-        "there is no fe_result.txt under {}; give the `output` of an experiment, or the \
-         --fe-output of a run",
-        args.folders[0].display()
+        "there is no fe_result.txt under {first_folder}; give the `output` of an experiment, or \
+         the --fe-output of a run"
     );
-    let comparison = MethodComparison::new(&results, args.metric)?;
+    let mut comparison = MethodComparison::new(&results, args.metric)?;
     let verdicts = ReviewVerdicts::read(&results.verdicts)?;
-    let review = match verdicts.is_empty() {
-        true => None,
-        false => {
-            let findings = ReviewFindings::gather(&results, verdicts.top_or_default())?;
-            Some(ReviewScores::new(
-                &findings,
-                &verdicts.applied_to(&findings),
-            ))
-        }
-    };
+    let mut review = None;
+    if !verdicts.is_empty() {
+        let findings = ReviewFindings::gather(&results, verdicts.top_or_default())?;
+        let applied = verdicts.applied_to(&findings);
+        review = Some(ReviewScores::new(&findings, &applied));
+    }
     ensure!(
         review.is_some() || !args.table.iter().any(|table| table.needs_review()),
-        "there are no verdicts under {}; `rcabench review` takes them",
-        args.folders[0].display()
+        "there are no verdicts under {first_folder}; `rcabench review` takes them"
     );
     // Warnings that were printed while reading belong in the report too.
     let mut warnings = results.warnings.clone();
     console::monitor().merge_warnings(&mut warnings);
-    let comparison = MethodComparison {
-        warnings: &warnings,
-        ..comparison
-    };
+    comparison.warnings = &warnings;
     let rendered = report::render(&comparison, review.as_ref(), args.format, &args.table);
     print(&rendered)?;
     console::monitor().warn_all(&warnings);

@@ -41,7 +41,7 @@ pub fn run(args: ReviewArgs, targets_dirs: &[PathBuf]) -> Result<()> {
     );
     console::note(&format!(
         "{} to review; each verdict is saved at once in {}. Ctrl-C stops the site. Open:",
-        count(site.findings.all.len() as u64, "finding"),
+        count(site.findings.all.len(), "finding"),
         args.folder.join(VERDICTS).display()
     ));
     print(&(server.url() + "\n"))?;

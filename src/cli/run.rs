@@ -43,14 +43,8 @@ pub struct RunArgs {
     #[arg(long, value_name = "ID")]
     target_id: String,
     /// Augment for the longest of these, and rank from what was found within each
-    #[arg(
-        long,
-        value_name = "SECONDS",
-        required = true,
-        num_args = 1..,
-        value_delimiter = ',',
-        value_parser = value_parser!(u64).range(1..=MAX_SECONDS)
-    )]
+    #[arg(long, value_name = "SECONDS", required = true, num_args = 1..)]
+    #[arg(value_delimiter = ',', value_parser = value_parser!(u64).range(1..=MAX_SECONDS))]
     time: Vec<u64>,
     /// Which of the target's crashing inputs to start from
     #[arg(long, value_name = "NAME")]
@@ -141,13 +135,10 @@ fn summary(plan: &Plan<'_>) -> Result<String> {
             && exploration::LAYOUT.at(corpus).is_complete()
             && let Some(origin) = exploration::CorpusHeader::read(corpus)?.origin
         {
+            let (corpus, crashing, passing) = (corpus.display(), origin.crashing, origin.passing);
+            let (runs, seconds) = (origin.stats.executions, origin.stats.seconds);
             text += &format!(
-                "{}: {} crashing and {} passing inputs from {} runs in {:.1} s\n",
-                corpus.display(),
-                origin.crashing,
-                origin.passing,
-                origin.stats.executions,
-                origin.stats.seconds
+                "{corpus}: {crashing} crashing and {passing} passing inputs from {runs} runs in {seconds:.1} s\n"
             );
         }
         for planned in &trial.rankings {

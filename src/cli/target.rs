@@ -4,7 +4,7 @@ use std::iter::once;
 use std::path::{Path, PathBuf};
 use std::slice;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::flags::ExecutionFlags;
 use super::print;
@@ -13,14 +13,8 @@ use crate::bench::target::{self, Catalog, StepStatus, Target, TargetDraft};
 use crate::console;
 use crate::engine::exec;
 
-#[derive(clap::Args)]
-pub struct TargetArgs {
-    #[command(subcommand)]
-    action: TargetAction,
-}
-
 #[derive(clap::Subcommand)]
-enum TargetAction {
+pub enum TargetCommand {
     /// Print one target a line, its id first
     List(TargetIds),
     /// Fetch and build targets, and print the command that runs each
@@ -46,7 +40,7 @@ enum TargetAction {
 }
 
 #[derive(clap::Args)]
-struct NewTargetArgs {
+pub struct NewTargetArgs {
     /// The name of the new target's folder
     id: String,
     /// The source before the fix: a folder, or a .tar, .tar.gz, .tar.bz2 or .tar.xz file
@@ -72,16 +66,16 @@ struct NewTargetArgs {
 }
 
 #[derive(clap::Args)]
-struct TargetIds {
+pub struct TargetIds {
     /// The targets; all of them if none is named
     #[arg(value_name = "ID")]
     ids: Vec<String>,
 }
 
-pub fn run(args: TargetArgs, targets_dirs: &[PathBuf]) -> Result<()> {
-    match args.action {
-        TargetAction::List(ids) => list(&ids, &Catalog::open(targets_dirs)?),
-        TargetAction::Build {
+pub fn run(command: TargetCommand, targets_dirs: &[PathBuf]) -> Result<()> {
+    match command {
+        TargetCommand::List(ids) => list(&ids, &Catalog::open(targets_dirs)?),
+        TargetCommand::Build {
             ids,
             archive,
             repaired,
@@ -100,12 +94,12 @@ pub fn run(args: TargetArgs, targets_dirs: &[PathBuf]) -> Result<()> {
                 print(&format!("{}\n", command_line(&command)?))
             })
         }
-        TargetAction::Check { ids, execution } => {
+        TargetCommand::Check { ids, execution } => {
             let catalog = Catalog::open(targets_dirs)?;
             let options = execution.options(None);
             for_each(&ids.targets(&catalog)?, |target| check(target, &options))
         }
-        TargetAction::New(args) => {
+        TargetCommand::New(args) => {
             let parent = targets_dirs.last().map(PathBuf::as_path);
             new(args, parent.unwrap_or(Path::new("targets")))
         }
@@ -125,12 +119,8 @@ fn check(target: &Target, options: &exec::Options) -> Result<()> {
         text += &format!("  {status:8}{indented}\n");
     }
     print(&text)?;
-    if steps
-        .iter()
-        .any(|(status, _)| *status == StepStatus::Failed)
-    {
-        bail!("{} failed its check", target.id);
-    }
+    let has_failed = (steps.iter()).any(|(status, _)| *status == StepStatus::Failed);
+    ensure!(!has_failed, "{} failed its check", target.id);
     Ok(())
 }
 
@@ -148,8 +138,7 @@ fn new(mut args: NewTargetArgs, parent: &Path) -> Result<()> {
         args: args.command,
     };
     let home = match draft.create(parent, &options) {
-        // The inner error is returned so that an input that does not crash gets its own exit
-        // status.
+        // Only the inner error gives an input that does not crash its own exit status.
         Err(target::Error::Exec(error)) => return Err(error.into()),
         created => created?,
     };
@@ -194,15 +183,11 @@ fn for_each(targets: &[&Target], work: impl Fn(&Target) -> Result<()>) -> Result
 }
 
 fn list(ids: &TargetIds, catalog: &Catalog) -> Result<()> {
+    let warn = |error: target::Error| console::warn(&error.to_string());
     let targets = match ids.ids.as_slice() {
         // One broken folder should not hide the others.
         [] => (catalog.ids().iter())
-            .map(|id| catalog.get(id))
-            .filter_map(|target| {
-                target
-                    .map_err(|error| console::warn(&error.to_string()))
-                    .ok()
-            })
+            .flat_map(|id| catalog.get(id).map_err(warn))
             .collect(),
         _ => ids.targets(catalog)?,
     };
@@ -236,7 +221,6 @@ fn row(target: &Target) -> [String; 4] {
 fn command_line(command: &exec::Command) -> Result<String> {
     let words = once(command.program.as_os_str()).chain(command.args.iter().map(AsRef::as_ref));
     let words: Option<Vec<&str>> = words.map(|word| word.to_str()).collect();
-    let words =
-        words.context("the cache's path is not UTF-8; set RCABENCH_CACHE to one that is")?;
-    Ok(shlex::try_join(words)?)
+    let problem = "the cache's path is not UTF-8; set RCABENCH_CACHE to one that is";
+    Ok(shlex::try_join(words.context(problem)?)?)
 }

@@ -6,25 +6,17 @@ use nix::sys::resource::{Resource, getrlimit};
 
 use super::sample::{CRASHING, OVERFLOWING, PASSING, SOURCE, Sample};
 use super::{CheckResult, CheckStatus, first_line, sysctl, tools};
-use crate::engine::exec::{self, Command, Engine, ExecutorKind, Options, Subject};
+use crate::engine::exec::{Command, Engine, ExecutorKind, Options, Subject};
 use crate::engine::probe::Probes;
 use crate::failure::{FailureKind, Outcome};
 
-#[derive(Debug, thiserror::Error)]
-enum Error {
-    #[error(transparent)]
-    Exec(#[from] exec::Error),
-    #[error("{0}")]
-    Misbehaved(String),
-}
+/// The engine's error, or a description of what the sample program did wrong.
+type Error = Box<dyn std::error::Error>;
 
-impl Error {
-    /// Returns the error's first sentence. The rest is the engine's advice, and a check has its
-    /// own.
-    fn first_sentence(&self) -> String {
-        let line = first_line(&self.to_string());
-        line.split(". ").next().unwrap_or_default().to_owned()
-    }
+/// Returns an error's first sentence. The rest is the engine's advice, and a check has its own.
+fn first_sentence(error: Error) -> String {
+    let line = first_line(&error.to_string());
+    line.split(". ").next().unwrap_or_default().to_owned()
 }
 
 /// Checks that the engine locates the crash, distinguishes it from a passing run, and records
@@ -32,7 +24,7 @@ impl Error {
 fn check_engine(command: Command, crashing: &[u8], options: Options) -> Result<Subject, Error> {
     const ROUNDS: usize = 3;
     let subject = Subject::prepare(command, crashing.to_vec(), options)?;
-    let wrong = |what: &str| Err(Error::Misbehaved(format!("the test program {what}")));
+    let wrong = |what: &str| Err(format!("the test program {what}").into());
     if subject.crash().place.is_none() {
         return wrong("crashed at no known line");
     }
@@ -75,13 +67,13 @@ pub fn probes(sample: &Sample) -> CheckResult {
         _ => "use --executor fork or --engine ptrace, or run outside this sandbox",
     };
     let cost = "the default engine does not work";
-    CheckResult::problem(CheckStatus::Failed, error.first_sentence(), cost, next)
+    CheckResult::problem(CheckStatus::Failed, first_sentence(error), cost, next)
 }
 
 pub fn snapshots(sample: &Sample) -> CheckResult {
     let problem = match run_with(sample, Engine::Probe, ExecutorKind::Snapshot) {
         Ok(subject) => subject.fork_reason().map(String::from),
-        Err(error) => Some(error.first_sentence()),
+        Err(error) => Some(first_sentence(error)),
     };
     match problem {
         None => CheckResult::ok("memory is restored in place between runs"),
@@ -105,7 +97,7 @@ pub fn ptrace(sample: &Sample) -> CheckResult {
         _ => "allow ptrace in the container or sandbox, as with --cap-add SYS_PTRACE",
     };
     let cost = "no static binaries, no --engine ptrace, and slower runs of some interpreters";
-    CheckResult::limited(error.first_sentence(), cost, next)
+    CheckResult::limited(first_sentence(error), cost, next)
 }
 
 pub fn sanitizer(sample: &Sample) -> CheckResult {
@@ -120,9 +112,8 @@ pub fn sanitizer(sample: &Sample) -> CheckResult {
     }
     let (compiler, folder) = (tools::c_compiler(), sample.folder());
     if tools::run_tool(&compiler, &["--version"], folder).is_err() {
-        return CheckResult::untried(
-            "there is room for its addresses, but no C compiler to try it with",
-        );
+        let why = "there is room for its addresses, but no C compiler to try it with";
+        return CheckResult::untried(why);
     }
     let flags = ["-g", "-fsanitize=address", "-o", "sanitized", "sample.c"];
     let built = fs::write(folder.join("sample.c"), SOURCE)
@@ -142,12 +133,11 @@ pub fn sanitizer(sample: &Sample) -> CheckResult {
     };
     let found = match check_engine(command, OVERFLOWING, options) {
         Ok(subject) if subject.crash().kind == FailureKind::HeapBufferOverflow => {
-            return CheckResult::ok(
-                "a build with -fsanitize=address runs, and its overflow is caught",
-            );
+            let found = "a build with -fsanitize=address runs, and its overflow is caught";
+            return CheckResult::ok(found);
         }
         Ok(subject) => format!("an overflow was reported as {}", subject.crash().kind),
-        Err(error) => error.first_sentence(),
+        Err(error) => first_sentence(error),
     };
     let next = match sample.facts.fixed_addresses {
         true => "unset ASAN_OPTIONS and LD_PRELOAD, or name another compiler in CC",

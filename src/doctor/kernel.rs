@@ -32,9 +32,8 @@ pub fn landlock(sample: &Sample) -> CheckResult {
             "if it needs to, run rcabench outside the sandbox that supervises them already",
         )
     } else {
-        CheckResult::ok(format!(
-            "{version}; a write outside the scratch folder was refused"
-        ))
+        let found = format!("{version}; a write outside the scratch folder was refused");
+        CheckResult::ok(found)
     }
 }
 

@@ -5,13 +5,11 @@ use std::path::Path;
 
 use super::{CheckResult, gigabytes};
 use crate::engine::exec::Options;
+use crate::report::count;
 
 pub fn cores_and_memory() -> CheckResult {
     let defaults = Options::default();
-    let cores = match defaults.jobs {
-        1 => "1 core".to_owned(),
-        count => format!("{count} cores"),
-    };
+    let cores = count(defaults.jobs, "core");
     let Some(memory) = available().into_iter().chain(cgroup_limit()).min() else {
         return CheckResult::ok(cores);
     };

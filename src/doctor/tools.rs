@@ -10,13 +10,8 @@ use super::{CheckResult, CheckStatus, NamedCheck, first_line};
 use crate::bench::target::compilers;
 use crate::scenario::mark::find_codeql;
 
-struct NeededTool {
-    id: &'static str,
-    detect: Detect,
-    /// What cannot be done without the tool.
-    cost: &'static str,
-    next: &'static str,
-}
+/// A tool's id, how it is detected, what cannot be done without it, and how to get it.
+type NeededTool = (&'static str, Detect, &'static str, &'static str);
 
 /// How to find out whether a tool is there.
 enum Detect {
@@ -31,63 +26,49 @@ enum Detect {
     Codeql,
 }
 
-const fn tool(
-    id: &'static str,
-    detect: Detect,
-    cost: &'static str,
-    next: &'static str,
-) -> NeededTool {
-    NeededTool {
-        id,
-        detect,
-        cost,
-        next,
-    }
-}
-
 #[rustfmt::skip]
 const TOOLS: &[NeededTool] = &[
-    tool("cc", Detect::CCompiler,
+    ("cc", Detect::CCompiler,
         "no target can be built, and no C scenario marked", "install gcc or clang, or set CC"),
-    tool("c++", Detect::CxxCompiler, "no yaml-cpp target", "install g++, or set CXX"),
-    tool("sh", Detect::Run(&["sh -c :"]), "no target can be built", "put /bin on PATH"),
-    tool("make", Detect::Run(&["make --version"]),
+    ("c++", Detect::CxxCompiler, "no yaml-cpp target", "install g++, or set CXX"),
+    ("sh", Detect::Run(&["sh -c :"]), "no target can be built", "put /bin on PATH"),
+    ("make", Detect::Run(&["make --version"]),
         "no libjpeg, libtiff or libxml2 targets", "install make"),
-    tool("cmake", Detect::Run(&["cmake --version"]),
+    ("cmake", Detect::Run(&["cmake --version"]),
         "no libjpeg, libtiff or libxml2 targets", "install cmake"),
-    tool("zlib", Detect::Header("zlib.h"), "no libpng target", "install zlib1g-dev"),
-    tool("libjpeg", Detect::Header("jpeglib.h"), "no libtiff target", "install libjpeg-dev"),
-    tool("git", Detect::Run(&["git --version"]),
+    ("zlib", Detect::Header("zlib.h"), "no libpng target", "install zlib1g-dev"),
+    ("libjpeg", Detect::Header("jpeglib.h"), "no libtiff target", "install libjpeg-dev"),
+    ("git", Detect::Run(&["git --version"]),
         "RCABench's own target folders cannot fetch their sources", "install git"),
-    tool("python3", Detect::Run(&["python3 --version"]),
+    ("python3", Detect::Run(&["python3 --version"]),
         "no DStar, ClangAnalyzer or AFLplusplus method, and no Python scenarios", "install python3"),
-    tool("clang", Detect::Run(&["clang --version"]),
+    ("clang", Detect::Run(&["clang --version"]),
         "no ClangAnalyzer method, and no `scenario mark --by clang`", "install clang"),
-    tool("afl++", Detect::Find(&["afl-fuzz", "afl-clang-fast"]),
+    ("afl++", Detect::Find(&["afl-fuzz", "afl-clang-fast"]),
         "no AFLplusplus method", "install afl++"),
-    tool("java", Detect::Run(&["java -XX:-UsePerfData -version"]),
+    ("java", Detect::Run(&["java -XX:-UsePerfData -version"]),
         "no external methods that are .jar files", "install default-jre-headless"),
-    tool("dot", Detect::Run(&["dot -V"]),
+    ("dot", Detect::Run(&["dot -V"]),
         "external methods' graphs are not drawn", "install graphviz"),
-    tool("verilog", Detect::Run(&["verilator --version", "iverilog -V"]),
+    ("verilog", Detect::Run(&["verilator --version", "iverilog -V"]),
         "no Verilog scenarios", "install verilator or iverilog"),
-    tool("bandit", Detect::Find(&["bandit"]),
+    ("bandit", Detect::Find(&["bandit"]),
         "no `scenario mark --by bandit`", "pipx install 'bandit[sarif]'"),
-    tool("codeql", Detect::Codeql,
+    ("codeql", Detect::Codeql,
         "scenarios with a check_ql need stored results", "install CodeQL on PATH, or set CODEQL_HOME"),
-    tool("pdflatex", Detect::Run(&["pdflatex --version"]),
+    ("pdflatex", Detect::Run(&["pdflatex --version"]),
         "LaTeX tables are written, but cannot be typeset here", "install texlive-latex-base"),
-    tool("slurm", Detect::Find(&["sbatch", "squeue", "scancel", "scontrol"]),
+    ("slurm", Detect::Find(&["sbatch", "squeue", "scancel", "scontrol"]),
         "no `experiment --backend slurm`", "run it on a cluster's login node, or use --print-commands"),
 ];
 
 /// Checks each tool in the folder `scratch`, or else in one where none can leave a file.
 pub fn all(scratch: Option<&Path>) -> Vec<NamedCheck> {
     let folder = scratch.unwrap_or(Path::new("/proc"));
-    let check = |tool: &NeededTool| {
-        let missing = |why| CheckResult::problem(CheckStatus::Missing, why, tool.cost, tool.next);
-        let found = tool.detect.run(folder);
-        found.map_or_else(missing, CheckResult::ok).named(tool.id)
+    let check = |(id, detect, cost, next): &NeededTool| {
+        let missing = |why| CheckResult::problem(CheckStatus::Missing, why, cost, next);
+        let found = detect.run(folder);
+        found.map_or_else(missing, CheckResult::ok).named(id)
     };
     TOOLS.par_iter().map(check).collect()
 }
@@ -157,14 +138,12 @@ pub fn run_tool(command: &str, args: &[&str], folder: &Path) -> Result<String, S
     })?;
     let quote = |streams: [&[u8]; 2]| first_line(&String::from_utf8_lossy(&streams.join(&b'\n')));
     let (stdout, stderr) = (&output.stdout[..], &output.stderr[..]);
+    let complaint = quote([stderr, stdout]);
     match (output.status.success(), quote([stdout, stderr])) {
         (true, line) if line.is_empty() => Ok(path),
         (true, line) => Ok(format!("{line:.72}")),
         (false, line) if line.is_empty() => Err(format!("{program} ended with {}", output.status)),
-        (false, _) => Err(format!(
-            "{program} failed: {:.200}",
-            quote([stderr, stdout])
-        )),
+        (false, _) => Err(format!("{program} failed: {complaint:.200}")),
     }
 }
 
@@ -181,15 +160,13 @@ mod tests {
         let mut needs = Vec::new();
         for manifest in paths.flat_map(fs::read_to_string) {
             let manifest: toml::Table = manifest.parse().unwrap();
-            let listed = manifest["build"]
-                .get("needs")
-                .and_then(toml::Value::as_array);
+            let listed = (manifest["build"].get("needs")).and_then(toml::Value::as_array);
             needs.extend(listed.into_iter().flatten().cloned());
         }
         assert!(!needs.is_empty());
         for package in needs {
             let advice = format!("install {}", package.as_str().unwrap());
-            let is_checked = TOOLS.iter().any(|tool| tool.next.starts_with(&advice));
+            let is_checked = TOOLS.iter().any(|(.., next)| next.starts_with(&advice));
             assert!(is_checked, "{package}");
         }
     }

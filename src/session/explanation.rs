@@ -98,15 +98,14 @@ impl Explanation {
         let origin = exploration.origin.as_ref().filter(|_| exploration.is_fresh);
         let explored = origin.map(|origin| origin.stats).unwrap_or_default();
         let lines = ranking.lines().into_iter().zip(1..);
+        let locations = lines.map(|(suspect, rank)| RankedLine { rank, suspect });
         Self {
             schema: SCHEMA,
             crash: CrashSummary {
                 reproduction_rate: Some(subject.reproduction().rate()),
                 ..CrashSummary::new(subject.crash(), subject.program())
             },
-            locations: lines
-                .map(|(suspect, rank)| RankedLine { rank, suspect })
-                .collect(),
+            locations: locations.collect(),
             evidence: ranking.evidence.clone(),
             truth: None,
             methods: MethodsUsed {
@@ -135,15 +134,13 @@ impl CrashSummary {
     /// Looks up the source lines of a crash's addresses.
     pub fn new(crash: &failure::Crash, program: &Program) -> Self {
         let place = crash.place.as_ref();
-        let frames = crash.stack.iter();
+        let frames = (crash.stack.iter()).flat_map(|&address| program.frames(address));
         Self {
             kind: crash.kind.clone(),
             file: place.map(|place| place.file.clone()),
             line: place.map(|place| place.line),
             function: place.map(|place| place.function.clone()),
-            stack: frames
-                .flat_map(|&address| program.frames(address))
-                .collect(),
+            stack: frames.collect(),
             reproduction_rate: None,
             nearest_line: place.cloned().or_else(|| first_line(program)),
         }
@@ -169,11 +166,8 @@ fn first_line(program: &Program) -> Option<SourceLine> {
     let elf = &program.modules()[0].elf;
     let entries = ["LLVMFuzzerTestOneInput", "main"].map(|name| elf.function_named(name));
     let entries = (entries.into_iter().flatten()).map(|offset| Address { module: 0, offset });
-    let steps = program
-        .modules()
-        .iter()
+    let instructions = (program.modules().iter())
         .flat_map(|module| (0..module.code.len()).map(|index| module.address_of(index)));
-    entries
-        .chain(steps)
-        .find_map(|address| program.line(address))
+    let mut addresses = entries.chain(instructions);
+    addresses.find_map(|address| program.line(address))
 }

@@ -31,9 +31,7 @@ pub fn verify(
         return Ok(());
     };
     let difference = match (&stored.build, &present.build) {
-        (Some(old), Some(new)) => {
-            (old.difference(new)).or_else(|| stored.code_difference(&present))
-        }
+        (Some(old), Some(new)) => old.difference(new).or(stored.code_difference(&present)),
         (None, Some(_)) => (present.cache_key()).and_then(|key| stored.key_difference(key)),
         (_, None) => None,
     };
@@ -65,17 +63,14 @@ fn recheck(
     let mut holds = vec![true; entries.len()];
     for (index, outcome) in run_all(subject, &inputs, deadline)? {
         let label = entries[index].label;
+        let is_same_crash = outcome.reproduces(subject.crash());
         holds[index] = match (label, outcome) {
             (Label::Pass, Outcome::Pass(_)) => true,
-            (Label::Crash, Outcome::Crash(crash)) => crash.same_failure(subject.crash()),
+            (Label::Crash, _) if is_same_crash => true,
             // These say more of the machine, or of chance, than of the program.
             (_, Outcome::Timeout | Outcome::OutOfMemory | Outcome::Lost) => continue,
             (Label::Crash, Outcome::Pass(_)) if is_flaky => continue,
-            (Label::Pass, Outcome::Crash(crash))
-                if is_flaky && crash.same_failure(subject.crash()) =>
-            {
-                continue;
-            }
+            (Label::Pass, _) if is_flaky && is_same_crash => continue,
             _ => false,
         };
         checked[label as usize] += 1;

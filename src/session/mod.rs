@@ -236,8 +236,8 @@ impl Session {
         }
         let ranking_start = Instant::now();
         let ranking = self.rank(self.extraction(), &exploration.corpus, None)?;
-        let mut explanation =
-            Explanation::new(self, exploration, &ranking, ranking_start.elapsed());
+        let ranking_time = ranking_start.elapsed();
+        let mut explanation = Explanation::new(self, exploration, &ranking, ranking_time);
         let out_of_time = (self.ranking_deadline).is_some_and(|end| Instant::now() >= end);
         explanation.truth = truth.map(|mut truth| {
             locate_truth(&mut truth, self.subject.program(), &monitor);

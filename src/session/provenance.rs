@@ -1,6 +1,7 @@
 //! The record of what it takes to repeat a result, which every stored corpus and ranking carries.
 
 use std::ffi::{OsStr, OsString};
+use std::fs;
 use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
 use std::sync::LazyLock;
@@ -17,7 +18,7 @@ use crate::engine::exec::{Command, Confinement, Engine, ExecutorKind, RunRequire
 
 /// The hash of our own executable, which is large and so is read only once.
 static OWN_HASH: LazyLock<Option<String>> =
-    LazyLock::new(|| std::fs::read("/proc/self/exe").ok().as_deref().map(sha256));
+    LazyLock::new(|| fs::read("/proc/self/exe").ok().as_deref().map(sha256));
 
 /// The versions, flags and hashes behind a result.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -69,10 +70,10 @@ impl Provenance {
     /// Describes work on `subject`, which was prepared from `command`.
     pub fn new(subject: &Subject, command: &Command) -> Result<Self, Error> {
         let path: &Path = subject.program().path();
-        let binary = std::fs::read(path).io_context("read", path)?;
+        let binary = fs::read(path).io_context("read", path)?;
         let (mut libraries_sha256, mut sizes) = (Vec::new(), function_sizes(&binary));
         for library in &subject.program().modules()[1..] {
-            let bytes = std::fs::read(&library.path).io_context("read", &library.path)?;
+            let bytes = fs::read(&library.path).io_context("read", &library.path)?;
             libraries_sha256.push(sha256(&bytes));
             if cache_key_in(&library.path).is_some() {
                 sizes.extend(function_sizes(&bytes));
@@ -84,16 +85,14 @@ impl Provenance {
         let options = subject.options();
         let suffixed = (options.suffix.as_ref()).map(|suffix| format!("input.{suffix}"));
         let words = command.args.iter().map(lossy);
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let kernel = fs::read_to_string("/proc/sys/kernel/osrelease");
         Ok(Self {
             rcabench_version: env!("CARGO_PKG_VERSION").to_owned(),
             rcabench_sha256: OWN_HASH.clone(),
             command_line: std::env::args_os().map(lossy).collect(),
-            started: SystemTime::UNIX_EPOCH
-                .elapsed()
-                .map_or(0, |since| since.as_secs()),
-            kernel: std::fs::read_to_string("/proc/sys/kernel/osrelease")
-                .ok()
-                .map(|release| release.trim().to_owned()),
+            started: now.as_secs(),
+            kernel: kernel.ok().map(|release| release.trim().to_owned()),
             cpu: cpu_model(),
             program: std::iter::once(lossy(path)).chain(words).collect(),
             input_name: suffixed.or(command.input_name.as_ref().map(lossy)),
@@ -166,7 +165,7 @@ fn lossy(word: impl AsRef<OsStr>) -> String {
 }
 
 fn cpu_model() -> Option<String> {
-    let info = std::fs::read_to_string("/proc/cpuinfo").ok()?;
+    let info = fs::read_to_string("/proc/cpuinfo").ok()?;
     let line = info.lines().find(|line| line.starts_with("model name"))?;
     Some(line.split_once(':')?.1.trim().to_owned())
 }

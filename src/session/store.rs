@@ -2,7 +2,6 @@
 //! a kill, and are rescued if the session is cancelled or its ranking fails.
 
 use std::cell::OnceCell;
-use std::env;
 use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -10,7 +9,7 @@ use std::sync::Mutex;
 
 use super::exploration::{Exploration, LAYOUT};
 use super::{Error, Explanation, Session};
-use crate::base::disk::{self, Staging};
+use crate::base::disk::{self, PrivacyGuard, Staging, keep_as_private_as};
 use crate::base::monitor::Monitor;
 use crate::base::sync::lock;
 use crate::methods::augment::Checkpoint;
@@ -24,6 +23,8 @@ pub struct RunWriter<'a> {
     /// The inputs that are on disk already.
     saved: Vec<Entry>,
     last_save: Result<(), Error>,
+    /// Whether the user has been told where the inputs are.
+    is_announced: bool,
 }
 
 impl<'a> RunWriter<'a> {
@@ -33,6 +34,7 @@ impl<'a> RunWriter<'a> {
             staging: LAYOUT.at(folder).stage()?,
             saved: Vec::new(),
             last_save: Ok(()),
+            is_announced: false,
         })
     }
 
@@ -59,23 +61,30 @@ impl<'a> RunWriter<'a> {
     /// Puts the inputs of an unfinished run in place and says where, unless that would cost an
     /// older run.
     pub fn commit_unfinished(self, monitor: &Monitor) -> Result<(), Error> {
-        let folder = self.folder.display();
-        if self.checked()?.staging.commit_if_vacant(monitor)? {
-            monitor.note(&format!(
-                "the inputs found so far are in {folder}; --corpus reads them"
-            ));
+        let (folder, is_announced) = (self.folder, self.is_announced);
+        if self.checked()?.staging.commit_if_vacant(monitor)? && !is_announced {
+            announce(folder, monitor);
         }
         Ok(())
     }
 }
 
+/// Tells the user that `folder` has the inputs of an unfinished run.
+fn announce(folder: &Path, monitor: &Monitor) {
+    let folder = folder.display();
+    let note = format!("the inputs found so far are in {folder}; --corpus reads them");
+    monitor.note(&note);
+}
+
 /// The folder that is to get a run, if the user has named one. It is locked while this lives.
 pub struct Destination {
     pub folder: Option<PathBuf>,
+    /// The input or corpus that the run starts from.
+    source: Option<PathBuf>,
     /// The temporary folder that takes the inputs of a cancelled run if `folder` cannot.
-    rescue: OnceCell<PathBuf>,
+    rescue: OnceCell<(PathBuf, Option<PrivacyGuard>)>,
     _lock: disk::Lock,
-    _privacy: disk::PrivacyGuard,
+    _privacy: Option<PrivacyGuard>,
 }
 
 impl Destination {
@@ -86,23 +95,30 @@ impl Destination {
         overwrite: bool,
         source: Option<&Path>,
     ) -> Result<Self, Error> {
-        let place = folder.clone().unwrap_or_else(env::temp_dir);
-        let _privacy = source.map(|source| disk::keep_as_private_as(source, &place));
+        let _privacy = (source.zip(folder.as_ref())).map(|(from, to)| keep_as_private_as(from, to));
         let _lock = disk::lock(folder.as_slice())?;
         if let Some(folder) = &folder {
             LAYOUT.at(folder).check_writable(overwrite)?;
         }
         Ok(Self {
             folder,
+            source: source.map(Path::to_owned),
             rescue: OnceCell::new(),
             _lock,
-            _privacy: _privacy.unwrap_or_default(),
+            _privacy,
         })
+    }
+
+    /// Makes `folder` the one that takes the run, as private as the named one, and returns it.
+    fn rescue_to(&self, folder: PathBuf) -> &Path {
+        let privacy = (self.source.as_ref()).map(|source| keep_as_private_as(source, &folder));
+        &self.rescue.get_or_init(|| (folder, privacy)).0
     }
 
     /// Returns whether a run can be put in its folder without replacing an older one.
     fn is_vacant(&self) -> bool {
-        let folder = self.rescue.get().or(self.folder.as_ref());
+        let rescue = self.rescue.get().map(|(folder, _)| folder);
+        let folder = rescue.or(self.folder.as_ref());
         folder.is_some_and(|folder| !LAYOUT.at(folder).is_complete())
     }
 }
@@ -117,26 +133,34 @@ impl Session {
     /// The caller adds the reports to the run that is returned, and commits it.
     pub fn run<'a>(
         &mut self,
-        stored: Option<(Exploration, &Path)>,
+        mut stored: Option<(Exploration, &Path)>,
         truth: Option<GroundTruth>,
         destination: &'a Destination,
     ) -> Result<(Exploration, Explanation, PendingRun<'a>), Error> {
         let monitor = self.subject.monitor().clone();
-        let stored =
-            stored.map(|(mut stored, folder)| self.adopt(&mut stored, folder).map(|()| stored));
-        let stored = stored.transpose()?;
+        if let Some((stored, folder)) = &mut stored {
+            self.adopt(stored, folder)?;
+        }
         if destination.folder.is_some() {
             self.describe()?;
         }
         let mut run = destination.folder.as_deref().map(RunWriter::begin);
         let mut exploration = match stored {
-            Some(stored) => stored,
+            Some((stored, _)) => stored,
             None => self.explore_and_checkpoint(run.iter_mut().flatten().next())?,
         };
         (run.iter_mut().flatten()).for_each(|writer| writer.save(&exploration));
 
-        // Inputs are rescued before ranking too, because a second Ctrl-C ends the process.
+        // A second Ctrl-C ends the process, so the inputs are rescued and named before ranking too.
         self.rescue(&monitor, &mut exploration, destination, &mut run);
+        if let Some(Ok(writer)) = &mut run
+            && monitor.is_cancelled()
+            && writer.last_save.is_ok()
+            && destination.is_vacant()
+        {
+            announce(writer.folder, &monitor);
+            writer.is_announced = true;
+        }
         let explained = self.explain(&exploration, truth);
         self.rescue(&monitor, &mut exploration, destination, &mut run);
         match explained {
@@ -190,7 +214,7 @@ impl Session {
             .tempdir();
         match created {
             Ok(folder) => {
-                let writer = RunWriter::begin(destination.rescue.get_or_init(|| folder.keep()));
+                let writer = RunWriter::begin(destination.rescue_to(folder.keep()));
                 (run.insert(writer).iter_mut()).for_each(|writer| writer.save(exploration));
             }
             Err(error) => monitor.warn(&format!("cannot keep the inputs found so far: {error}")),

@@ -2,7 +2,7 @@
 
 use super::Session;
 use super::explanation::{AnalysisStats, Explanation};
-use crate::engine::exec::Reproduction;
+use crate::engine::exec::{Reproduction, Subject};
 
 /// The number of lines at the top score beyond which their order says little.
 const MANY_TIED: usize = 10;
@@ -11,22 +11,17 @@ const MANY_TIED: usize = 10;
 pub fn all(session: &Session, explanation: &Explanation, out_of_time: bool) -> Vec<String> {
     let mut warnings = Vec::new();
     if session.extraction().needs_corpus() {
+        let interrupted = "the analysis was interrupted, so the ranking rests on few inputs";
+        let late = "time ran out while ranking, so some inputs may be left out; raise --time";
         if explanation.interrupted {
-            warnings
-                .push("the analysis was interrupted, so the ranking rests on few inputs".into());
+            warnings.push(interrupted.to_owned());
         } else if out_of_time {
-            warnings.push(
-                "time ran out while ranking, so some inputs may be left out; raise --time".into(),
-            );
+            warnings.push(late.to_owned());
         }
         warnings.extend(weak_comparison(explanation));
         warnings.extend(lost_runs(&explanation.stats));
     }
-    let subject = &session.subject;
-    warnings.extend(flakiness(
-        subject.reproduction(),
-        subject.seed_profile().is_nondeterministic,
-    ));
+    warnings.extend(flakiness(&session.subject));
     warnings.extend(explanation.evidence.doubts.iter().cloned());
     warnings
 }
@@ -64,17 +59,16 @@ fn lost_runs(stats: &AnalysisStats) -> impl Iterator<Item = String> {
         (stats.timeouts, "timed out", "--timeout"),
         (stats.out_of_memory, "ran out of memory", "--memory-limit"),
     ];
-    let common = losses
-        .into_iter()
-        .filter(move |(count, ..)| count * 4 > all);
+    let common = (losses.into_iter()).filter(move |(count, ..)| count * 4 > all);
     common.map(move |(count, reason, flag)| {
         format!("{count} of {all} runs {reason} and were left out; raise {flag}")
     })
 }
 
-/// Warns of a crash that comes only sometimes. An erratic one does so even in a fixed layout.
-fn flakiness(reproduction: Reproduction, is_nondeterministic: bool) -> Option<String> {
-    let Reproduction { crashes, runs } = reproduction;
+/// Warns of a crash that comes only sometimes, whether by chance or with the layout of memory.
+fn flakiness(subject: &Subject) -> Option<String> {
+    let reproduction @ Reproduction { crashes, runs } = subject.reproduction();
+    let is_nondeterministic = subject.seed_profile().is_nondeterministic;
     reproduction.is_flaky().then(|| match is_nondeterministic {
         true => format!(
             "the crash reproduces only sometimes, in {crashes} of {runs} runs, so some inputs that \

@@ -4,6 +4,8 @@ use std::ffi::{OsStr, OsString};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use tempfile::TempDir;
+
 use crate::base::digest::sha256;
 use crate::base::disk;
 use crate::base::pool::Deadline;
@@ -105,7 +107,7 @@ impl CheckFixJob<'_> {
     /// Warns of what the check has left out, where no verdict depends on it.
     fn warn_of_gaps(&self, history: &History, check: &FixCheck, passed: bool) {
         let warn = |message: &str| self.options.monitor.warn(message);
-        let inputs = |number: usize| count(number as u64, "input");
+        let inputs = |number: usize| count(number, "input");
         let all = history.count(&[InputRole::Analysed, InputRole::Crashing, InputRole::Passing]);
         if check.replayed < all {
             let left = inputs(all - check.replayed);
@@ -146,11 +148,8 @@ fn save_crashes(found: &[NewCrash], out: Option<&Path>) -> Result<Vec<String>, E
     let folder = match out {
         _ if found.is_empty() => return Ok(Vec::new()),
         Some(out) => out.to_owned(),
-        None => (tempfile::Builder::new()
-            .prefix("rcabench-crashes-")
-            .tempdir())
-        .map_err(Error::NoTemporaryFolder)?
-        .keep(),
+        None => (TempDir::with_prefix("rcabench-crashes-").map(TempDir::keep))
+            .map_err(Error::NoTemporaryFolder)?,
     };
     let write = |found: &NewCrash| {
         let path = folder.join(format!("crash-{}", &sha256(&found.input)[..NAME_DIGITS]));

@@ -50,25 +50,18 @@ impl ExplainJob<'_> {
             if !explanation.interrupted {
                 let left = time.map(|time| time.saturating_sub(session.elapsed()));
                 let subject = &mut session.subject;
-                subject.extend_deadline(
-                    left.unwrap_or_default()
-                        .max(RecordedBehaviour::grace_period(subject)),
-                );
-                let deadline = Deadline::after(left, &monitor);
-                record_behaviour(
-                    subject,
-                    &exploration.corpus,
-                    writer.staging.path(),
-                    deadline,
-                )?;
+                let grace_period = RecordedBehaviour::grace_period(subject);
+                subject.extend_deadline(left.unwrap_or_default().max(grace_period));
+                let (folder, deadline) = (writer.staging.path(), Deadline::after(left, &monitor));
+                record_behaviour(subject, &exploration.corpus, folder, deadline)?;
             }
             Ok(writer)
         });
 
         let report = TextReport::new(&explanation, self.top);
-        let doubts = report.sources.warnings(session.subject.program().path());
+        let source_warnings = report.sources.warnings(session.subject.program().path());
         let text = report.render();
-        explanation.warnings.extend(doubts);
+        explanation.warnings.extend(source_warnings);
         monitor.merge_warnings(&mut explanation.warnings);
         let saved = run.map_or(Ok(()), |writer| {
             let writer = writer?;

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use super::triage_folder::{TriageFolder, TriageWriter};
+use super::triage_folder::TriageWriter;
 use crate::base::disk;
 use crate::base::pool::Deadline;
 use crate::engine::exec::{Engine, Options, RunRequirements, Runner, Subject};
@@ -62,8 +62,9 @@ impl TriageJob<'_> {
         let (start, monitor) = (Instant::now(), &self.options.monitor);
         let deadline = Deadline::after(self.config.time, monitor).share(WORKING_SHARE);
         let _privacy = (self.out).map(|out| disk::keep_as_private_as(self.folder, out));
-        let folder = self.out.map(|path| TriageFolder::new(path, self.overwrite));
-        let (mut reproduction, out) = self.reproduce(folder.as_ref(), deadline)?;
+        let unfinished = self.out.map(|out| out.join("unfinished"));
+        let folders = self.out.zip(unfinished.as_deref());
+        let (mut reproduction, out) = self.reproduce(folders, deadline)?;
         reproduction.set_deadline(deadline.end(Duration::ZERO));
         let tracing = deadline.share(match (self.explains, self.out) {
             (true, _) => 0.4,
@@ -89,10 +90,10 @@ impl TriageJob<'_> {
         Ok((report, saved))
     }
 
-    /// Gathers the findings, claims the output `folder` and runs every input.
+    /// Gathers the findings, claims the output `folders` and runs every input.
     fn reproduce<'a>(
         &self,
-        folder: Option<&'a TriageFolder<'a>>,
+        folders: Option<(&'a Path, &'a Path)>,
         deadline: Deadline<'_>,
     ) -> Result<(Reproduction, Option<TriageWriter<'a>>), Error> {
         let excluded = Vec::from_iter(self.out.into_iter().chain([self.command[0].as_ref()]));
@@ -105,8 +106,8 @@ impl TriageJob<'_> {
             ..self.options.clone()
         };
         let runner = Runner::reopen(command.clone(), sample.unwrap_or_default(), options)?;
-        let claim = |folder| TriageWriter::claim(folder, runner.sample(), &command, self.top);
-        let out = folder.map(claim).transpose()?;
+        let claim = |folders| TriageWriter::claim(self, folders, runner.sample(), &command);
+        let out = folders.map(claim).transpose()?;
         let deadline = deadline.share(if self.explains { 0.7 } else { 0.8 });
         Ok((Reproduction::run(runner, command, findings, deadline)?, out))
     }
@@ -192,9 +193,7 @@ impl Grouped<'_> {
 
     /// Records the code that each group's first input runs, for groups that are not explained.
     fn save_behaviour(&self) {
-        let Some(out) = &self.out else {
-            return;
-        };
+        let Some(out) = &self.out else { return };
         let groups = self.groups.iter().enumerate();
         for (index, group) in groups.take_while(|_| !self.working_deadline().has_passed()) {
             if let Some((input, subject)) = self.inputs(group).next() {
@@ -238,7 +237,7 @@ impl Grouped<'_> {
     ) -> Result<(), Error> {
         let (group, number) = (&self.groups[index], index + 1);
         let (start, deadline) = (Instant::now(), self.deadline.with_time(time));
-        let (inputs, kind) = (count(entry.inputs.len() as u64, "input"), &entry.crash.kind);
+        let (inputs, kind) = (count(entry.inputs.len(), "input"), &entry.crash.kind);
         (deadline.monitor).note(&format!("explaining a group of {inputs} ({kind})"));
         let (example, mut subject) = self.confirm_example(group)?;
         subject.compare_frames(group.distinguishing_frames);

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use super::explain::{record_behaviour, run_reports};
+use super::triage::TriageJob;
 use crate::base::digest::sha256;
 use crate::base::disk::{self, IoContext};
 use crate::base::monitor::Monitor;
@@ -42,36 +43,19 @@ pub struct TriageWriter<'a> {
     _lock: disk::Lock,
 }
 
-/// The folder that the user has named. It owns the paths that a [`TriageWriter`] borrows.
-pub struct TriageFolder<'a> {
-    path: &'a Path,
-    unfinished: PathBuf,
-    overwrite: bool,
-}
-
-impl<'a> TriageFolder<'a> {
-    pub fn new(path: &'a Path, overwrite: bool) -> Self {
-        Self {
-            unfinished: path.join("unfinished"),
-            path,
-            overwrite,
-        }
-    }
-}
-
 impl<'a> TriageWriter<'a> {
-    /// Locks the folder and begins a triage in it. `sample` is any subject of the program.
+    /// Locks the folder `path` and begins the triage of `job` in it or, if it holds an older one,
+    /// in `unfinished`. `sample` is any subject of the program.
     pub fn claim(
-        destination: &'a TriageFolder<'a>,
+        job: &TriageJob<'_>,
+        (path, unfinished): (&'a Path, &'a Path),
         sample: &Subject,
         command: &Command,
-        top: usize,
     ) -> Result<Self, Error> {
-        let path = destination.path;
         let _lock = disk::lock(&[path.to_owned()])?;
-        LAYOUT.at(path).check_writable(destination.overwrite)?;
+        LAYOUT.at(path).check_writable(job.overwrite)?;
         let root = match LAYOUT.at(path).is_complete() {
-            true => &destination.unfinished,
+            true => unfinished,
             false => path,
         };
         LAYOUT.at(root).check_writable(true)?;
@@ -84,7 +68,7 @@ impl<'a> TriageWriter<'a> {
             provenance: Provenance::new(sample, command)?,
             path,
             root,
-            top,
+            top: job.top,
             _lock,
         })
     }
@@ -157,12 +141,8 @@ impl<'a> TriageWriter<'a> {
 
     /// Brings the reports up to date.
     pub fn save_reports(&self, triage: &TriageReport) {
-        self.timed_write(|| {
-            for (name, text) in self.reports(triage) {
-                disk::write_atomically(&self.root.join(name), text)?;
-            }
-            Ok(())
-        });
+        let write = |(name, text)| disk::write_atomically(&self.root.join(name), text);
+        self.timed_write(|| Ok(self.reports(triage).into_iter().try_for_each(write)?));
     }
 
     /// Replaces any older triage, unless this one was interrupted. Returns the first failure to
@@ -170,9 +150,8 @@ impl<'a> TriageWriter<'a> {
     pub fn close(self, triage: &mut TriageReport, monitor: &Monitor) -> Result<(), Error> {
         if self.root != self.path && triage.interrupted {
             let [path, root] = [self.path, self.root].map(Path::display);
-            monitor.note(&format!(
-                "{path} keeps its older result; this one is in {root}"
-            ));
+            let note = format!("{path} keeps its older result; this one is in {root}");
+            monitor.note(&note);
         } else if self.root != self.path {
             self.timed_write(|| {
                 let staging = LAYOUT.at(self.path).stage()?;
@@ -199,9 +178,8 @@ impl<'a> TriageWriter<'a> {
         for (group, number) in triage.groups.iter_mut().zip(1usize..) {
             group.run = Some(path_text(&folder.join(GROUPS).join(number.to_string())));
         }
-        let mut reports = self.reports(triage).into_iter();
-        let written =
-            reports.try_for_each(|(name, text)| disk::write(&staging.path().join(name), text));
+        let write = |(name, text)| disk::write(&staging.path().join(name), text);
+        let written = self.reports(triage).into_iter().try_for_each(write);
         let committed = written.and_then(|()| staging.commit());
         if committed.is_err() {
             triage.groups.iter_mut().for_each(|group| group.run = None);
@@ -230,8 +208,7 @@ impl<'a> TriageWriter<'a> {
     fn timed_write(&self, step: impl FnOnce() -> Result<(), Error>) {
         let start = Instant::now();
         self.write(step);
-        self.slowest_step
-            .set(start.elapsed().max(self.slowest_step.get()));
+        (self.slowest_step).update(|slowest| slowest.max(start.elapsed()));
     }
 
     /// Runs one step of storing, unless an earlier one has failed.

@@ -1,6 +1,7 @@
 //! Tests `explain` on a program whose bug is known.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 
 use nix::sys::signal::Signal;
 
@@ -142,6 +143,45 @@ fn ctrl_c_keeps_the_inputs_and_leaves_no_process() {
     assert!(ended.stderr.contains(&kept), "{}", ended.stderr);
     assert!(dir.files(&format!("{kept}/inputs")).len() > 1);
     dir.succeeds(&format!("explain --corpus {kept} -- ./prog @@"));
+}
+
+#[test]
+fn the_rescued_inputs_are_private_and_outlast_a_second_ctrl_c() {
+    let dir = TestDir::with_program();
+    fs::set_permissions(dir.path("crash"), fs::Permissions::from_mode(0o600)).unwrap();
+    let running = dir.start("explain -i crash --da AFLcem --time 600 -- ./prog @@");
+    let says = |phrase| dir.read("stderr").contains(phrase);
+    wait_until("exploration shows progress", || says("AFLcem: "));
+    running.signal(Signal::SIGINT);
+    wait_until("the folder is named", || says("--corpus reads them"));
+    running.signal(Signal::SIGINT);
+    let ended = dir.finish(running);
+    assert_eq!(ended.status, Some(130), "{}", ended.stderr);
+    let prefix = "rcabench-interrupted-";
+    assert_eq!(ended.stderr.matches(prefix).count(), 1, "{}", ended.stderr);
+    let (_, rest) = ended.stderr.split_once(prefix).unwrap();
+    let (name, _) = rest.split_once(';').unwrap();
+    let folder = format!("{prefix}{name}");
+    dir.succeeds(&format!("explain --corpus {folder} -- ./prog @@"));
+    let files = dir.files(&folder);
+    let seed = files.keys().find(|path| path.ends_with("inputs/seed"));
+    let seed = dir.path(&folder).join(seed.unwrap()).metadata().unwrap();
+    assert_eq!(seed.permissions().mode() & 0o077, 0);
+}
+
+#[test]
+fn ctrl_c_ends_the_wait_for_another_writer() {
+    let dir = TestDir::with_program();
+    fs::create_dir_all(dir.path("out/.result.json.partial")).unwrap();
+    let lock = fs::File::create(dir.path("out/.result.json.partial/lock")).unwrap();
+    lock.lock().unwrap();
+    let running = dir.start(&format!("{EXPLAIN} --out out -- ./prog @@"));
+    wait_until("the wait is shown", || {
+        dir.read("stderr").contains("out: waiting for another")
+    });
+    running.signal(Signal::SIGINT);
+    let ended = dir.finish(running);
+    assert_eq!(ended.status, Some(130), "{}", ended.stderr);
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! The errors of reading and writing files, and how a full disk is recognised among them.
 
 use std::path::{Path, PathBuf};
-use std::{fmt, io, iter};
+use std::{io, iter};
 
 use nix::libc::{EDQUOT, ENOSPC};
 
@@ -30,6 +30,7 @@ pub enum Error {
 
 /// An I/O error, with the action that failed and the file that it was tried on.
 #[derive(Debug, thiserror::Error)]
+#[error("{}", with_advice(format!("cannot {} {}: {}", .action, .path.display(), .cause), .cause))]
 pub struct IoError {
     action: &'static str,
     path: PathBuf,
@@ -45,16 +46,6 @@ impl IoError {
             path: path.to_owned(),
             cause,
         }
-    }
-}
-
-impl fmt::Display for IoError {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (action, path, cause) = (self.action, self.path.display(), &self.cause);
-        out.write_str(&with_advice(
-            format!("cannot {action} {path}: {cause}"),
-            cause,
-        ))
     }
 }
 
@@ -79,9 +70,7 @@ pub struct ToolOutput(pub String);
 /// Returns whether `error`, or one of its sources, comes from a full disk or an exhausted quota.
 pub fn is_full(error: &(dyn std::error::Error + 'static)) -> bool {
     iter::successors(Some(error), |error| error.source()).any(|error| {
-        let mut full = [ENOSPC, EDQUOT]
-            .into_iter()
-            .map(io::Error::from_raw_os_error);
+        let mut full = ([ENOSPC, EDQUOT].into_iter()).map(io::Error::from_raw_os_error);
         match (error.downcast_ref::<io::Error>(), error.downcast_ref()) {
             (Some(cause), _) => full.any(|full| full.kind() == cause.kind()),
             (_, Some(ToolOutput(output))) => full.any(|full| {

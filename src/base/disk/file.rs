@@ -9,9 +9,9 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
+use super::lock::saving_monitor;
 use super::sync::sync_folder;
 use super::{Error, IoContext, Lock, parent, privacy};
-use crate::base::monitor::Monitor;
 use crate::base::text;
 
 /// The newest version of our JSON files, which each states under the key `schema`.
@@ -48,12 +48,8 @@ pub fn rewrite(path: &Path, contents: impl AsRef<[u8]>) -> Result<(), Error> {
 fn create(path: &Path) -> io::Result<File> {
     let (usual, allowed) = (0o666, privacy::mode(path, 0o666));
     let mut options = File::options();
-    options
-        .write(true)
-        .create(true)
-        .truncate(true)
-        .mode(allowed);
-    let file = options.open(path)?;
+    options.write(true).create(true).truncate(true);
+    let file = options.mode(allowed).open(path)?;
     if allowed != usual {
         let mode = file.metadata()?.permissions().mode() & 0o777;
         if mode != privacy::mode(path, mode) {
@@ -77,7 +73,7 @@ fn partial_path(path: &Path) -> PathBuf {
 pub fn write_atomically(path: &Path, contents: impl AsRef<[u8]>) -> Result<(), Error> {
     refuse_newer(path)?;
     let partial = partial_path(path);
-    let _lock = Lock::wait(&partial, "saving", &Monitor::default())?;
+    let _lock = Lock::wait(&partial, "saving", &saving_monitor())?;
     let written = create(&partial).and_then(|mut file| {
         file.write_all(contents.as_ref())?;
         file.sync_all()?;
@@ -92,25 +88,22 @@ pub fn write_atomically(path: &Path, contents: impl AsRef<[u8]>) -> Result<(), E
 
 /// Removes a file or a folder, if it is there.
 pub fn remove(path: &Path) -> Result<(), Error> {
-    match path.symlink_metadata() {
+    let removed = match path.symlink_metadata() {
         Ok(found) if found.is_dir() => fs::remove_dir_all(path),
         Ok(_) => fs::remove_file(path),
         Err(_) => Ok(()),
-    }
-    .io_context("remove", path)
-    .map_err(Into::into)
+    };
+    Ok(removed.io_context("remove", path)?)
 }
 
 /// Removes the files that killed writers have left in a folder.
 pub(super) fn remove_leftovers(folder: &Path) {
     for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-        if entry
-            .file_name()
-            .to_string_lossy()
-            .ends_with(PARTIAL_SUFFIX)
-            && let Ok(Some(_lock)) = Lock::try_take(&entry.path())
+        let path = entry.path();
+        if path.to_string_lossy().ends_with(PARTIAL_SUFFIX)
+            && let Ok(Some(_lock)) = Lock::try_take(&path)
         {
-            drop(fs::remove_file(entry.path()));
+            drop(fs::remove_file(path));
         }
     }
 }
@@ -122,9 +115,7 @@ pub(super) fn refuse_newer(path: &Path) -> Result<(), Error> {
         schema: u64,
     }
 
-    if path
-        .extension()
-        .is_some_and(|extension| extension == "json")
+    if path.extension() == Some("json".as_ref())
         && path.is_file()
         && let Ok(json) = text::read(path, MAX_JSON_MIB)
         && let Ok(VersionedFile { schema }) = serde_json::from_str(&json)
@@ -146,8 +137,8 @@ mod tests {
         std::thread::scope(|scope| {
             for byte in 1..5 {
                 let contents = vec![byte; 1000 * usize::from(byte)];
-                scope
-                    .spawn(move || (0..3).for_each(|_| write_atomically(path, &contents).unwrap()));
+                let write = move |_| write_atomically(path, &contents).unwrap();
+                scope.spawn(move || (0..3).for_each(write));
             }
         });
         let found = fs::read(path).unwrap();

@@ -16,7 +16,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::file::refuse_newer;
-use super::lock::refuse_link;
+use super::lock::{refuse_link, saving_monitor};
 use super::sync::{sync_folder, sync_tree};
 use super::{Error, IoContext, WorkFolder, create_folder, remove, write_atomically};
 use crate::base::monitor::Monitor;
@@ -83,10 +83,8 @@ impl<'a> ResultFolder<'a> {
             return true;
         }
         let work_path = self.work_path();
-        if [READY, PLACING]
-            .iter()
-            .any(|state| work_path.join(state).exists())
-            && let Ok(mut work) = WorkFolder::wait(&work_path, "reading", &Monitor::default())
+        if (work_path.join(READY).exists() || work_path.join(PLACING).exists())
+            && let Ok(mut work) = WorkFolder::wait(&work_path, "reading", &saving_monitor())
         {
             drop(self.finish_replacing(&mut work));
         }
@@ -139,7 +137,8 @@ impl<'a> ResultFolder<'a> {
 
     /// Begins a result that is to take the place of any older one.
     pub fn stage(self) -> Result<Staging<'a>, Error> {
-        let mut work = WorkFolder::wait(&self.work_path(), "saving", &Monitor::default())?;
+        let label = self.path.display().to_string();
+        let mut work = WorkFolder::wait(&self.work_path(), &label, &saving_monitor())?;
         self.finish_replacing(&mut work)?;
         self.refuse_newer()?;
         work.clear()?;
@@ -237,12 +236,9 @@ impl Staging<'_> {
     pub fn commit(mut self) -> Result<(), Error> {
         // Past this point there is no way back, and a rename replaces only a file with a file.
         let replaced = BTreeSet::from_iter(self.folder.replaced_names()?);
-        for name in list(&self.new)?
-            .iter()
-            .filter(|name| !replaced.contains(*name))
-        {
-            let (from, to) = (self.new.join(name), self.folder.path.join(name));
-            if exists(&to)? && (from.is_dir() || to.is_dir()) {
+        for name in list(&self.new)? {
+            let (from, to) = (self.new.join(&name), self.folder.path.join(&name));
+            if !replaced.contains(&name) && exists(&to)? && (from.is_dir() || to.is_dir()) {
                 return Err(Error::InTheWay(to));
             }
         }
@@ -350,10 +346,9 @@ mod tests {
         let text = |name| fs::read_to_string(root.path().join(name)).unwrap();
         let both = LAYOUT.at(root.path()).read(|| {
             let first = text("done.json");
-            rival
-                .take()
-                .into_iter()
-                .for_each(|rival| rival.commit().unwrap());
+            if let Some(rival) = rival.take() {
+                rival.commit().unwrap();
+            }
             first + &text("data")
         });
         assert_eq!(both, "newnew");

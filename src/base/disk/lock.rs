@@ -7,6 +7,7 @@ use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::thread;
 use std::time::Duration;
 
@@ -16,6 +17,19 @@ use crate::base::monitor::Monitor;
 const POLL: Duration = Duration::from_millis(20);
 const RETRIES: u32 = 10;
 const LOCK: &str = "lock";
+
+/// The monitor of the waits inside a save or a read, which are for another process's save.
+static SAVING_MONITOR: OnceLock<Monitor> = OnceLock::new();
+
+/// Lets `monitor` show and cancel every such wait. It holds for the whole process, so only a
+/// command may call this.
+pub fn monitor_saving(monitor: &Monitor) {
+    SAVING_MONITOR.get_or_init(|| monitor.clone());
+}
+
+pub(super) fn saving_monitor() -> Monitor {
+    SAVING_MONITOR.get().cloned().unwrap_or_default()
+}
 
 /// A lock on some files or folders, which is held until it is dropped.
 pub struct Lock(Vec<File>);

@@ -13,14 +13,14 @@ use std::path::Path;
 pub use error::{Error, IoContext, IoError, ToolOutput, is_full, with_advice};
 pub use file::{SCHEMA, create_folder, remove, rewrite, write, write_atomically};
 pub use folder::{ResultFolder, ResultLayout, Staging};
-pub use lock::{Lock, WorkFolder, lock, share};
+pub use lock::{Lock, WorkFolder, lock, monitor_saving, share};
 pub use privacy::{PrivacyGuard, keep_all_as_private_as, keep_as_private_as};
 pub use sync::{publish, sync_tree};
 
 /// Returns the folder that holds `path`, which is `.` for a bare name.
 fn parent(path: &Path) -> &Path {
-    let parent = path
-        .parent()
-        .filter(|parent| !parent.as_os_str().is_empty());
-    parent.unwrap_or(Path::new("."))
+    match path.parent() {
+        Some(parent) if !parent.as_os_str().is_empty() => parent,
+        _ => Path::new("."),
+    }
 }

@@ -28,9 +28,8 @@ type PrivacyRule = (PathBuf, u32);
 static RULES: Mutex<Vec<PrivacyRule>> = Mutex::new(Vec::new());
 
 /// Keeps a rule in force until it is dropped.
-#[derive(Default)]
 #[must_use]
-pub struct PrivacyGuard(Option<PrivacyRule>);
+pub struct PrivacyGuard(PrivacyRule);
 
 /// Ensures that whoever cannot read all of `source`, a file or a folder, cannot read what is stored
 /// below `destination`.
@@ -38,7 +37,7 @@ pub fn keep_as_private_as(source: &Path, destination: &Path) -> PrivacyGuard {
     let folder = path::absolute(destination).unwrap_or_default();
     let rule = (folder, denied_bits(source, destination));
     lock(&RULES).push(rule.clone());
-    PrivacyGuard(Some(rule))
+    PrivacyGuard(rule)
 }
 
 /// Does as [`keep_as_private_as`] for good and in every folder, since a benchmark's command also
@@ -50,7 +49,7 @@ pub fn keep_all_as_private_as(source: &Path, destination: &Path) {
 impl Drop for PrivacyGuard {
     fn drop(&mut self) {
         let mut rules = lock(&RULES);
-        if let Some(index) = rules.iter().position(|rule| Some(rule) == self.0.as_ref()) {
+        if let Some(index) = rules.iter().position(|rule| *rule == self.0) {
             rules.swap_remove(index);
         }
     }
@@ -72,18 +71,16 @@ fn denied_bits(source: &Path, destination: &Path) -> u32 {
     };
     // A closed folder above both guards the copies as it does the source.
     let destination = path::absolute(destination).unwrap_or_default();
-    let existing = destination
-        .ancestors()
-        .find_map(|ancestor| ancestor.canonicalize().ok());
-    let existing = existing.unwrap_or_default();
+    let mut existing = destination.ancestors().flat_map(Path::canonicalize);
+    let existing = existing.next().unwrap_or_default();
     let new_group = (fs::metadata(&existing).ok())
         .filter(|folder| folder.mode() & SET_GROUP != 0)
         .map_or(getegid().as_raw(), |folder| folder.gid());
     let denied = |metadata: &Metadata| denied_by(metadata, new_group);
     let above = source.ancestors().skip(1);
     let above = above.take_while(|folder| !existing.starts_with(folder));
-    let mut bits =
-        (above.flat_map(fs::metadata)).fold(0, |bits, metadata| bits | denied(&metadata));
+    let above = above.flat_map(fs::metadata);
+    let mut bits = above.fold(0, |bits, metadata| bits | denied(&metadata));
 
     let mut pending: Vec<PathBuf> = vec![source];
     for _ in 0..MAX_FILES {

@@ -6,6 +6,8 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::thread;
 
+use ignore::WalkBuilder;
+
 use super::{Error, IoContext, IoError, parent};
 
 /// Past this many files one sync of the whole file system is quicker, though it also waits for
@@ -18,24 +20,22 @@ const MIN_FILES_PER_THREAD: usize = 8;
 
 /// Syncs a folder and all below it.
 pub fn sync_tree(root: &Path) -> Result<(), Error> {
-    let sync_each = |paths: &[PathBuf]| paths.iter().try_for_each(|path| sync(path));
-    let synced = list_tree(root).map(|paths| {
-        thread::scope(|scope| {
-            let shares = paths.chunks(paths.len().div_ceil(THREADS).max(MIN_FILES_PER_THREAD));
-            let start =
-                |share| thread::Builder::new().spawn_scoped(scope, move || sync_each(share));
-            let threads: Vec<_> = shares.map(start).collect();
-            (threads.into_iter())
-                .try_for_each(|thread| thread?.join().expect("syncing does not panic"))
-        })
-    });
-    match synced {
+    let synced = match list_tree(root).map(|paths| sync_all(&paths)) {
         Some(Err(cause)) if !is_unsupported(&cause) => Err(cause),
         Some(Ok(())) => Ok(()),
         _ => File::open(root).and_then(|folder| Ok(nix::unistd::syncfs(folder)?)),
-    }
-    .io_context("write", root)
-    .map_err(Into::into)
+    };
+    Ok(synced.io_context("write", root)?)
+}
+
+fn sync_all(paths: &[PathBuf]) -> io::Result<()> {
+    let sync_each = |share: &[PathBuf]| share.iter().try_for_each(|path| sync(path));
+    let shares = paths.chunks(paths.len().div_ceil(THREADS).max(MIN_FILES_PER_THREAD));
+    thread::scope(|scope| {
+        let start = |share| thread::Builder::new().spawn_scoped(scope, move || sync_each(share));
+        let threads: Vec<_> = shares.map(start).collect();
+        (threads.into_iter()).try_for_each(|thread| thread?.join().expect("syncing does not panic"))
+    })
 }
 
 /// Syncs a finished folder and renames it to `to`, which must not exist.
@@ -67,10 +67,7 @@ fn is_unsupported(cause: &io::Error) -> bool {
 /// listed.
 fn list_tree(root: &Path) -> Option<Vec<PathBuf>> {
     let mut paths = Vec::new();
-    for entry in ignore::WalkBuilder::new(root)
-        .standard_filters(false)
-        .build()
-    {
+    for entry in WalkBuilder::new(root).standard_filters(false).build() {
         let entry = entry.ok().filter(|_| paths.len() < MAX_FILES)?;
         let kind = entry.file_type()?;
         paths.extend((kind.is_dir() || kind.is_file()).then(|| entry.into_path()));

@@ -78,10 +78,7 @@ pub fn tail(output: &[u8]) -> String {
     const LINES: usize = 20;
     const WIDTH: usize = 300;
     let text = anstream::adapter::strip_str(&String::from_utf8_lossy(output)).to_string();
-    let lines: Vec<&str> = text
-        .lines()
-        .filter(|line| !line.trim().is_empty())
-        .collect();
+    let lines = Vec::from_iter(text.lines().filter(|line| !line.trim().is_empty()));
     if lines.is_empty() {
         return "  (it is empty)".to_owned();
     }

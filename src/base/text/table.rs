@@ -45,13 +45,9 @@ pub fn find_row(text: &str, is_wanted: impl Fn(&CsvRow) -> bool) -> Option<(u8, 
 impl CsvRow {
     /// Returns the first column whose heading is one of `names`, in any case and punctuation.
     pub fn column(&self, names: &[&str]) -> Option<usize> {
-        let plain = |cell: &str| {
-            cell.to_lowercase()
-                .replace(|c: char| !c.is_alphanumeric(), "")
-        };
-        self.cells
-            .iter()
-            .position(|cell| names.contains(&&*plain(cell)))
+        let is_punctuation = |character: char| !character.is_alphanumeric();
+        let plain = |cell: &str| cell.to_lowercase().replace(is_punctuation, "");
+        (self.cells.iter()).position(|cell| names.contains(&&*plain(cell)))
     }
 
     /// Returns the cell in `column`, unless it is missing or empty.

@@ -64,11 +64,8 @@ impl YamlNode {
     /// Checks that this is a map with no keys but `valid`, and none of them twice.
     pub fn check_keys(&self, valid: &[&str]) -> Result<&Self, YamlError> {
         let YamlValue::Map(entries) = &self.value else {
-            let keys = valid.join(", ");
-            return Err(self.error(format!(
-                "{} must hold `key: value` lines ({keys})",
-                self.key
-            )));
+            let (key, keys) = (&self.key, valid.join(", "));
+            return Err(self.error(format!("{key} must hold `key: value` lines ({keys})")));
         };
         for (index, entry) in entries.iter().enumerate() {
             let Some(key) = valid.iter().find(|key| entry.has_key(key)) else {
@@ -113,15 +110,13 @@ impl YamlNode {
     }
 
     pub fn to_json(&self) -> serde_json::Value {
+        let pair = |entry: &Self| (entry.key.to_string(), entry.to_json());
         match &self.value {
             YamlValue::Empty => serde_json::Value::Null,
             YamlValue::Text(text) => text.as_str().into(),
             YamlValue::Literal(text) => text.parse().unwrap_or_else(|_| text.as_str().into()),
             YamlValue::List(items) => items.iter().map(Self::to_json).collect(),
-            YamlValue::Map(entries) => entries
-                .iter()
-                .map(|entry| (entry.key(), entry.to_json()))
-                .collect(),
+            YamlValue::Map(entries) => entries.iter().map(pair).collect(),
         }
     }
 
@@ -133,9 +128,8 @@ impl YamlNode {
 
     /// Returns the entry of a map under `key`. A key without a value counts as absent.
     pub fn get(&self, key: &str) -> Option<&Self> {
-        self.entries()
-            .iter()
-            .find(|entry| entry.has_key(key) && !matches!(entry.value, YamlValue::Empty))
+        let mut entries = self.entries().iter();
+        entries.find(|entry| entry.has_key(key) && !matches!(entry.value, YamlValue::Empty))
     }
 
     /// Works as [`Self::get`] does, but an absent key is an error.
@@ -166,8 +160,7 @@ impl YamlNode {
         }
     }
 
-    /// Returns the text of a path or a flag, which is refused if decoding has lost a character of
-    /// it.
+    /// Returns the text of a path or a flag, unless decoding has lost a character of it.
     pub fn exact_text(&self) -> Result<&str, YamlError> {
         text::require_utf8(self.text()?).map_err(|why| self.error(why))
     }
@@ -183,19 +176,14 @@ impl YamlNode {
     /// Returns the value as a whole number, which must lie in `range`.
     pub fn number(&self, range: std::ops::RangeInclusive<u64>) -> Result<u64, YamlError> {
         let text = self.text()?;
-        text::parse_whole_number(text)
-            .filter(|number| range.contains(number))
-            .ok_or_else(|| {
-                let (key, min, max) = (&self.key, range.start(), range.end());
-                let list = if text.contains([',', ' ', ';']) {
-                    "; a list is written [10, 30]"
-                } else {
-                    ""
-                };
-                self.error(format!(
-                    "`{key}` takes a whole number from {min} to {max}, not `{text:.80}`{list}"
-                ))
-            })
+        let (key, min, max) = (&self.key, range.start(), range.end());
+        let mut problem =
+            format!("`{key}` takes a whole number from {min} to {max}, not `{text:.80}`");
+        if text.contains([',', ' ', ';']) {
+            problem += "; a list is written [10, 30]";
+        }
+        let number = text::parse_whole_number(text).filter(|number| range.contains(number));
+        number.ok_or_else(|| self.error(problem))
     }
 }
 

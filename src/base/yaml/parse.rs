@@ -70,15 +70,11 @@ impl YamlError {
     fn from_parser(error: &serde_saphyr::Error, source: &str) -> Self {
         let line = error.location().map_or(1, |at| at.line());
         // The parser often stumbles only on the line after such a space.
-        let mut near = (1..=line)
-            .zip(source.lines())
-            .skip(line.saturating_sub(2) as usize);
+        let lines = (1..=line).zip(source.lines());
+        let mut near = lines.skip(line.saturating_sub(2) as usize);
         let no_break_space = near.find(|(_, text)| text.contains('\u{a0}'));
-        let message = match (
-            exceeded_limit(error),
-            error.without_snippet(),
-            no_break_space,
-        ) {
+        let cause = error.without_snippet();
+        let message = match (exceeded_limit(error), cause, no_break_space) {
             (Some(limit), ..) => format!("this is past the limit of {limit}"),
             (_, serde_saphyr::Error::DuplicateMappingKey { key: Some(key), .. }, _) => format!(
                 "`{key}` is given twice; remove one, or start a further finding with `---` and a further item with `-`"

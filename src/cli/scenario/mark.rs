@@ -84,19 +84,15 @@ pub fn run(args: &MarkArgs) -> Result<()> {
         overwrite: args.overwrite,
         jobs: args.build.jobs(),
     };
-    let marked = mark::run(&mut suite, &settings);
-    let marked = count(marked, "mark");
+    let marked = count(mark::run(&mut suite, &settings), "mark");
     console::note(&format!("made {marked}; any others were stored"));
     let collation = Collation::gather(&mut suite, &[], None)?;
     show(&collation, &suite, args.format)?;
     report_failures(&suite)?;
     ensure_candidates(&collation)?;
-    let is_marked = collation
-        .scenarios
-        .iter()
-        .any(|scenario| !scenario.markings.is_empty());
+    let mut scenarios = collation.scenarios.iter();
     ensure!(
-        is_marked,
+        scenarios.any(|scenario| !scenario.markings.is_empty()),
         "no marker applies to any scenario; add sample inputs or a list of vulnerable files, or \
          choose an analyser with --by or --analyser"
     );
@@ -148,7 +144,7 @@ impl MarkArgs {
                 monitor: console::monitor().clone(),
                 ..Options::default()
             },
-            time: self.time.or(self.execs.is_none().then_some(DEFAULT_SEARCH)),
+            time: flags::time_limit(self.time, self.execs, DEFAULT_SEARCH),
             executions: self.execs,
             rng_seed: self.rng_seed,
         })
@@ -157,20 +153,15 @@ impl MarkArgs {
     /// Returns the analyser that `--analyser` describes.
     fn own_analyser(&self, command: &str, suite: &Suite, time: Duration) -> Result<Analyser> {
         let command = split_words("--analyser", command)?;
-        let program = command
-            .first()
-            .and_then(|program| Path::new(program).file_stem());
+        let program = command.first().map(Path::new).and_then(Path::file_stem);
         let program = program.context(WrongUsage("give --analyser a command".to_owned()))?;
         let name = self.name.clone().unwrap_or(program.display().to_string());
         // The name becomes part of file names, in which an underscore would end a variant's key.
         let name = (name.to_lowercase()).replace(|c: char| !c.is_ascii_alphanumeric(), "-");
         ensure!(!name.is_empty(), WrongUsage("--name is empty".to_owned()));
         // An analyser finds nothing in a language that it cannot read, which would pass for a verdict.
-        let mut languages: BTreeSet<Language> = suite
-            .scenarios
-            .iter()
-            .map(|scenario| scenario.language)
-            .collect();
+        let languages = suite.scenarios.iter().map(|scenario| scenario.language);
+        let mut languages = BTreeSet::from_iter(languages);
         let language = languages.pop_first().unwrap_or(Language::C);
         let problem = "the suite has several languages; name the analyser's with --language";
         ensure!(languages.is_empty(), WrongUsage(problem.to_owned()));

@@ -70,13 +70,8 @@ pub struct GenArgs {
     #[arg(long, value_enum, ignore_case = true, default_value_t)]
     layout: SuggestionLayout,
     /// What checks Verilog
-    #[arg(
-        long,
-        value_enum,
-        ignore_case = true,
-        default_value_t,
-        value_name = "TOOL"
-    )]
+    #[arg(long, value_enum, ignore_case = true, default_value_t)]
+    #[arg(value_name = "TOOL")]
     verilog_checker: VerilogChecker,
     /// Replace Verilog candidates that are stored already
     #[arg(long)]
@@ -98,9 +93,8 @@ pub fn run(command: ScenarioCommand) -> Result<()> {
             example::write(&folder)?;
             let quoted = folder.to_string_lossy();
             let quoted = shlex::try_quote(&quoted)?;
-            let steps = ["gen", "mark", "collate"]
-                .map(|step| format!("  rcabench scenario {step} {quoted}\n"));
-            let steps = steps.concat();
+            let line = |step| format!("  rcabench scenario {step} {quoted}\n");
+            let steps = ["gen", "mark", "collate"].map(line).concat();
             print(&format!("Wrote the example suite. Next:\n{steps}"))
         }
         ScenarioCommand::Gen(args) => run_gen(&args),
@@ -166,8 +160,8 @@ fn split_words(flag: &str, text: &str) -> Result<Vec<String>> {
 
 impl SuiteArgs {
     fn open(&self) -> Result<Suite> {
-        let suite = Suite::open(&self.folder, self.out.as_deref(), self.language);
-        Ok(suite?)
+        let out = self.out.as_deref();
+        Ok(Suite::open(&self.folder, out, self.language)?)
     }
 }
 

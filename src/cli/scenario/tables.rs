@@ -46,30 +46,20 @@ pub fn latex(args: &TableArgs) -> Result<()> {
     let names = save::latex(&collation, &suite.out)?;
     let line = |name: &String| format!("{}\n", suite.out.join(name).display());
     print(&names.iter().map(line).collect::<String>())?;
-    let warnings = report::warnings(&collation);
-    warnings.iter().for_each(|warning| console::warn(warning));
+    console::monitor().warn_all(&report::warnings(&collation));
     report_failures(&suite)
 }
 
 impl TableArgs {
     fn collate(&self) -> Result<(Suite, Collation)> {
         let mut suite = self.suite.open()?;
-        let markers: Vec<String> = self
-            .by
-            .iter()
-            .map(|name| name.trim().to_lowercase())
-            .collect();
+        let markers = Vec::from_iter(self.by.iter().map(|name| name.trim().to_lowercase()));
         let collation = Collation::gather(&mut suite, &markers, self.descriptions.as_deref())?;
         if collation.scenarios.is_empty() {
             report_failures(&suite)?;
         }
         ensure_candidates(&collation)?;
-        let markings = || {
-            collation
-                .scenarios
-                .iter()
-                .flat_map(|scenario| &scenario.markings)
-        };
+        let markings = || (collation.scenarios.iter()).flat_map(|scenario| &scenario.markings);
         let is_absent = |name: &&String| markings().all(|marking| marking.marker != **name);
         if let Some(absent) = markers.iter().find(is_absent) {
             report_failures(&suite)?;
