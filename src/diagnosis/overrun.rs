@@ -1,8 +1,6 @@
 //! Finds the origin of an access outside an object: a block that is too small, an index or a length
 //! that got past its check, or a scan that found no end.
 
-use std::iter::once;
-
 use super::clue::{Clue, MemoryObject, ValueUse};
 use super::handling::{Handling, LastHandling, is_arithmetic};
 use super::responsible::{AccessTarget, MAX_HELPERS};
@@ -76,11 +74,9 @@ impl<'a> Diagnoser<'a> {
             };
             if is_to_blame {
                 let table = self.table_checked(handling, object).filter(|_| is_indexed);
-                for used in
-                    once(ValueUse::Within(object.clone())).chain(table.map(ValueUse::Tables))
-                {
-                    evidence.clues.push(self.value(handling, used));
-                }
+                let mut uses = vec![ValueUse::Within(object.clone())];
+                uses.extend(table.map(ValueUse::Tables));
+                (evidence.clues).extend(uses.into_iter().map(|used| self.value(handling, used)));
             }
         }
         evidence.clues.extend(self.scan(address, object.clone()));
@@ -116,8 +112,9 @@ impl<'a> Diagnoser<'a> {
         (limit.abs_diff(entries) <= 1).then_some(entries)
     }
 
-    /// Returns the clue for a loop that has read its way out of an object, because no byte in it made it stop.
-    /// Who called it matters less than what it scanned, and who wrote the last byte there.
+    /// Returns the clue for a loop that has read its way out of an object, because no byte in it
+    /// made it stop. Who called it matters less than what it scanned, and who wrote the last byte
+    /// there.
     fn scan(&self, address: &ValueSlice<'_>, object: Option<MemoryObject>) -> Option<Clue> {
         /// The previous iteration of the loop is looked for among so many nodes.
         const MAX_NODES: usize = 200;
@@ -193,14 +190,15 @@ impl<'a> Diagnoser<'a> {
         let trace = self.trace;
         let is_guarded = |&node: &Node| {
             (trace.program.locate(trace.address(node))).is_some_and(|(module, index)| {
-                let mut steps = module.code.function_of(index).indices.clone();
-                steps.any(|index| immediate(&module.instruction(index)) == Some(ASAN_FRAME_MAGIC))
+                let mut indices = module.code.function_of(index).indices.clone();
+                indices.any(|index| immediate(&module.instruction(index)) == Some(ASAN_FRAME_MAGIC))
             })
         };
         call_stack(trace, self.start).find(|node| is_user_code(trace, *node) && is_guarded(node))
     }
 
-    /// Returns the branch of a loop around the fault and the slice of its limit, if the input sets that.
+    /// Returns the branch of a loop around the fault and the slice of its limit, if the input sets
+    /// that.
     fn loop_bound(&self) -> Option<(Node, ValueSlice<'a>)> {
         const NESTED: usize = 3;
         let trace = self.trace;

@@ -6,17 +6,10 @@ use super::clue::{CallPath, Clue};
 use super::value_slice::{ValueOrigin, ValueSlice, call_stack, field_of, is_load};
 use super::{CauseEvidence, Diagnoser};
 use crate::program::Operands;
-use crate::trace::{Link, Node, Trace};
+use crate::trace::{FREES, Link, Node, Trace};
 
-const DEALLOCATORS: [&str; 7] = [
-    "free",
-    "realloc",
-    "reallocarray",
-    "ZdlPv",
-    "ZdaPv",
-    "ZdlPvm",
-    "ZdaPvm",
-];
+/// The functions that free a block, besides those in [`FREES`].
+const OTHER_FREES: [&str; 3] = ["realloc", "reallocarray", "ZdaPvm"];
 
 /// Returns whether `node` accesses a static variable.
 fn is_static(trace: &Trace, node: Node) -> bool {
@@ -112,7 +105,8 @@ impl Diagnoser<'_> {
             Some((free, *blocks.iter().find(|block| freed.contains(block))?))
         };
         let is_free = |&node: &Node| {
-            (trace.library_callee(node)).is_some_and(|name| DEALLOCATORS.contains(&name))
+            let callee = trace.library_callee(node);
+            callee.is_some_and(|name| FREES.contains(&name) || OTHER_FREES.contains(&name))
         };
         let (free, holder) = match blocks.iter().min() {
             Some(&oldest) => {

@@ -13,7 +13,8 @@ const MAX_WITHOUT_LINE: usize = 10_000;
 const MAX_CALLS: usize = 2;
 
 impl Diagnoser<'_> {
-    /// Returns whether a frame was overrun. Where such a run crashes depends on how far the overrun went.
+    /// Returns whether a frame was overrun. Where such a run crashes depends on how far the overrun
+    /// went.
     pub(super) fn follows_smash(&self) -> bool {
         let trace = self.trace;
         trace.end.smash.is_some_and(|Smash { writer, .. }| {

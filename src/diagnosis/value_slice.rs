@@ -146,7 +146,8 @@ impl<'a> ValueSlice<'a> {
         tainted
     }
 
-    /// Returns `node`, then each call that its value is handed back through, or that the user wrote for it.
+    /// Returns `node`, then each call that its value is handed back through, or that the user wrote
+    /// for it.
     pub fn return_path(&self, node: Node) -> Vec<Node> {
         self.return_path_before(node, Node::MAX)
     }

@@ -25,17 +25,6 @@ pub enum Link {
 }
 
 impl Link {
-    const ALL: [Self; 8] = [
-        Self::Copied,
-        Self::Computed,
-        Self::Addressed,
-        Self::Called,
-        Self::Controlled,
-        Self::Freed,
-        Self::Allocated,
-        Self::Tested,
-    ];
-
     pub fn carries_value(self) -> bool {
         matches!(self, Self::Copied | Self::Computed)
     }
@@ -57,7 +46,11 @@ impl Edge {
     }
 
     pub fn link(self) -> Link {
-        Link::ALL[self.0 as usize % Link::ALL.len()]
+        use Link::*;
+        const ALL: [Link; 8] = [
+            Copied, Computed, Addressed, Called, Controlled, Freed, Allocated, Tested,
+        ];
+        ALL[self.0 as usize % ALL.len()]
     }
 }
 

@@ -22,6 +22,7 @@ use iced_x86::Instruction;
 
 pub use builder::Smash;
 pub use graph::{Link, Node};
+pub use library::FREES;
 pub use recording::{Recording, TraceSettings};
 pub use slice::{
     Landmark, LandmarkKind, Part, PathToFault, Slice, SliceCache, SliceError, SlicedInstruction,

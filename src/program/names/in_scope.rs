@@ -85,11 +85,8 @@ impl Program {
                 namesakes.any(|other| other.scope.depth > variable.scope.depth)
             };
             let shown = visible.iter().filter(|variable| !is_shadowed(variable));
-            Some(
-                shown
-                    .map(|variable| describe(query, variable, address.offset))
-                    .collect(),
-            )
+            let described = shown.map(|variable| describe(query, variable, address.offset));
+            Some(described.collect())
         };
         self.with_query(address, list).unwrap_or_default()
     }
@@ -108,15 +105,8 @@ fn describe(query: &NameQuery, variable: &Variable, address: u64) -> SourceVaria
     if pieces.is_empty() {
         pieces.extend(variable.placements.iter().filter_map(piece));
     }
-    let mut members = Vec::new();
-    list_scalars(
-        query.info,
-        &variable.name,
-        &variable.ty,
-        (0, None),
-        MAX_DEPTH,
-        &mut members,
-    );
+    let (mut members, Variable { name, ty, .. }) = (Vec::new(), variable);
+    list_scalars(query.info, name, ty, (0, None), MAX_DEPTH, &mut members);
     SourceVariable { pieces, members }
 }
 
@@ -185,24 +175,20 @@ fn list_scalars(
         Type::Array(element, count) => {
             let size = element.size().unwrap_or(0);
             for index in 0..count.unwrap_or(0).min(MAX_ELEMENTS) {
-                let (name, place) = (
-                    format!("{name}[{index}]"),
-                    (first_bit + 8 * size * index, None),
-                );
+                let name = format!("{name}[{index}]");
+                let place = (first_bit + 8 * size * index, None);
                 list_scalars(info, &name, element, place, depth - 1, scalars);
             }
         }
         _ => {
             let width = width.or(ty.size().map(|size| 8 * size));
-            scalars.extend(
-                width
-                    .filter(|width| (1..=64).contains(width))
-                    .map(|width| Scalar {
-                        name: name.to_owned(),
-                        bits: first_bit as u64..(first_bit + width) as u64,
-                        ty: ty.clone(),
-                    }),
-            );
+            if let Some(width @ 1..=64) = width {
+                scalars.push(Scalar {
+                    name: name.to_owned(),
+                    bits: first_bit as u64..(first_bit + width) as u64,
+                    ty: ty.clone(),
+                });
+            }
         }
     }
 }

@@ -107,8 +107,8 @@ impl<'a> Distances<'a> {
         }
     }
 
-    /// Makes `fault` depend on the call in its own call stack's functions that led to the freeing of
-    /// its block.
+    /// Makes `fault` depend on the call that led to the freeing of its block, from a function that
+    /// is still under way at the fault.
     pub fn add_release(&mut self, fault: Node, call: Node) {
         self.relax(fault, call, Link::Freed);
         self.releases.push(call);
@@ -231,7 +231,8 @@ impl<'a> Distances<'a> {
         (quarters != FAR).then(|| f64::from(quarters) / f64::from(STEP))
     }
 
-    /// Returns the nodes by which an execution leads to the fault, each with how it depends on the last.
+    /// Returns the nodes by which an execution leads to the fault, each with how it depends on the
+    /// last.
     pub fn chain(&self, from: &NearestInPart) -> impl Iterator<Item = (Link, Node)> {
         let onward = |edge: &Edge| Some(self.paths[edge.node() as usize].onward);
         std::iter::successors(Some(from.onward), onward)

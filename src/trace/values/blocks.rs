@@ -44,11 +44,7 @@ impl History<'_> {
     pub fn block_life(self, address: u64, moment: Node) -> Option<BlockLife> {
         use BlockEventKind::*;
         let (heap, end) = (&self.trace.heap, &self.trace.end);
-        let measured = || {
-            heap.allocations
-                .iter()
-                .filter(|block| block.size().is_some())
-        };
+        let measured = || (heap.allocations.iter()).filter(|block| block.size().is_some());
         let earlier = || measured().filter(|block| block.allocated < moment);
         let block = (earlier().rfind(|block| block.bytes.contains(&address)))
             .or_else(|| earlier().rfind(|block| block.bytes.end == address))?;
@@ -71,13 +67,9 @@ impl History<'_> {
         let first_size = changes.clone().find_map(|change| change.sizes);
         let size = first_size.map_or(bytes.end - bytes.start, |(before, _)| before);
         let mut events = vec![(block.allocated, Allocated { size })];
-        events.extend(changes.map(|change| {
-            (
-                change.node,
-                change
-                    .sizes
-                    .map_or(FreedAgain, |(_, size)| Resized { size }),
-            )
+        events.extend(changes.map(|change| match change.sizes {
+            Some((_, size)) => (change.node, Resized { size }),
+            None => (change.node, FreedAgain),
         }));
 
         let uses = |nodes: Range<Node>| {

@@ -52,16 +52,15 @@ impl History<'_> {
         {
             let frame = trace.frame(node);
             while open.pop_if(|(other, _)| *other > frame).is_some() {}
-            let current = open
-                .pop_if(|(other, _)| *other == frame)
-                .map(|(_, index)| index);
+            let current = open.pop_if(|(other, _)| *other == frame);
             let continues = |&index: &usize| {
                 let last = *executions[index].end();
                 let (from, to) = (trace.address(last), trace.address(node));
                 // One call has several nodes: in a row, or around those of its callbacks.
                 from < to || from == to && (last + 1 == node || self.is_result_of_call(node))
             };
-            let index = current.filter(continues).unwrap_or(executions.len());
+            let index = current.map(|(_, index)| index).filter(continues);
+            let index = index.unwrap_or(executions.len());
             match executions.get_mut(index) {
                 Some(execution) => *execution = *execution.start()..=node,
                 None => executions.push(node..=node),
@@ -111,18 +110,12 @@ impl History<'_> {
     }
 
     fn variable(self, variable: &SourceVariable, node: Node) -> Vec<ObservedValue> {
-        let listed = variable
-            .members
-            .iter()
-            .map(|member| member.bytes().end)
-            .max();
-        let mut contents = vec![None; listed.unwrap_or(0) as usize];
+        let ends = variable.members.iter().map(|member| member.bytes().end);
+        let listed = ends.max().unwrap_or(0);
+        let mut contents = vec![None; listed as usize];
         let mut sources = Vec::new();
         for (piece, storage) in &variable.pieces {
-            let size = piece
-                .end
-                .min(contents.len() as u64)
-                .saturating_sub(piece.start);
+            let size = piece.end.min(listed).saturating_sub(piece.start);
             if let Some((bytes, source)) = self.read_piece(*storage, size, node) {
                 for (byte, read) in contents.iter_mut().skip(piece.start as usize).zip(bytes) {
                     *byte = byte.or(read);
@@ -132,13 +125,10 @@ impl History<'_> {
         }
         let values = variable.members.iter().map(|member| {
             let bytes = member.bytes();
-            let known = contents[bytes.start as usize..bytes.end as usize]
-                .iter()
-                .copied();
-            let source = match sources
-                .iter()
-                .find(|(piece, _)| piece.contains(&bytes.start))
-            {
+            let own = &contents[bytes.start as usize..bytes.end as usize];
+            let known: Option<Vec<u8>> = own.iter().copied().collect();
+            let mut pieces = sources.iter();
+            let source = match pieces.find(|(piece, _)| piece.contains(&bytes.start)) {
                 Some((piece, ValueSource::Memory(place, _))) => {
                     let start = place.start + (bytes.start - piece.start);
                     ValueSource::Memory(start..start.saturating_add(bytes.end - bytes.start), node)
@@ -148,9 +138,7 @@ impl History<'_> {
             };
             ObservedValue {
                 name: member.name.clone(),
-                value: known
-                    .collect::<Option<Vec<u8>>>()
-                    .map(|bytes| member.decode(&bytes)),
+                value: known.map(|bytes| member.decode(&bytes)),
                 source,
             }
         });
@@ -182,10 +170,8 @@ impl History<'_> {
             VariableStorage::Indirect(base, slot, offset) => {
                 let (pointer, _) = read(self.register(base, node)?.wrapping_add_signed(slot), 8)?;
                 let pointer: Vec<u8> = pointer.into_iter().collect::<Option<_>>()?;
-                read(
-                    u64::from_le_bytes(pointer.try_into().ok()?).wrapping_add_signed(offset),
-                    size,
-                )?
+                let pointer = u64::from_le_bytes(pointer.try_into().ok()?);
+                read(pointer.wrapping_add_signed(offset), size)?
             }
         };
         Some((contents, ValueSource::Memory(bytes, node)))
@@ -204,9 +190,7 @@ impl History<'_> {
         };
         let is_argument = address.wrapping_sub(own.stack_pointer) < STACK_ARGUMENTS;
         let first = if is_argument { 1 } else { own.first };
-        let successor = later
-            .iter()
-            .find(|entry| entry.stack_pointer >= own.stack_pointer);
+        let successor = (later.iter()).find(|entry| entry.stack_pointer >= own.stack_pointer);
         first..successor.map_or(self.end(), |entry| entry.first)
     }
 
@@ -221,9 +205,7 @@ impl History<'_> {
             let later = &sites[sites.partition_point(|site| site.address < address)..];
             for &site in later.iter().take_while(|site| site.address == address) {
                 if let Some(new) = self.expression(site, node)
-                    && !values
-                        .iter()
-                        .any(|old| old.name == new.name && old.text() == new.text())
+                    && !(values.iter()).any(|old| old.name == new.name && old.text() == new.text())
                 {
                     values.push(new);
                 }

@@ -76,21 +76,11 @@ impl<'t> History<'t> {
 
     /// Returns the contents of `bytes` if they lie among a module's read-only data.
     pub(super) fn constant(self, bytes: &Range<u64>) -> Option<&'t [u8]> {
-        let mut modules = self
-            .trace
-            .program
-            .modules()
-            .iter()
-            .zip(&self.log.load_biases);
+        let mut modules = (self.trace.program.modules().iter()).zip(&self.log.load_biases);
         modules.find_map(|(module, bias)| {
             let (elf, start) = (&module.elf, bytes.start.wrapping_sub((*bias)?));
-            let section = elf
-                .sections
-                .iter()
-                .find(|section| section.name == ".rodata")?;
-            let contents = elf
-                .bytes_at(start)
-                .get(..(bytes.end - bytes.start) as usize);
+            let section = (elf.sections.iter()).find(|section| section.name == ".rodata")?;
+            let contents = (elf.bytes_at(start)).get(..(bytes.end - bytes.start) as usize);
             contents.filter(|_| section.addresses.contains(&start))
         })
     }
@@ -147,10 +137,8 @@ impl<'t> History<'t> {
     fn contents_loaded_by(self, bytes: Range<u64>, nodes: Range<Node>) -> Vec<Option<u8>> {
         let accesses = self.accesses(bytes.clone(), nodes);
         self.first_evidence(&bytes, accesses, |access, touched| {
-            let loaded = |address| {
-                self.byte_after(access, address)
-                    .filter(|_| !self.is_write(access))
-            };
+            let is_load = !self.is_write(access);
+            let loaded = |address| self.byte_after(access, address).filter(|_| is_load);
             touched.map(loaded).collect()
         })
     }

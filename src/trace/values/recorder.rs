@@ -34,9 +34,8 @@ pub struct ValueRecorder<'a> {
 
 impl<'a> ValueRecorder<'a> {
     pub fn new(program: &Program, input: &'a [u8], is_truncated: bool) -> Self {
-        let fuzz_target = program.modules()[0]
-            .elf
-            .function_named("LLVMFuzzerTestOneInput");
+        let executable = &program.modules()[0].elf;
+        let fuzz_target = executable.function_named("LLVMFuzzerTestOneInput");
         let fixed_bias = |module: &Module| (module.elf.span.start != 0).then_some(0);
         Self {
             log: ValueLog {
@@ -108,12 +107,8 @@ impl<'a> ValueRecorder<'a> {
         // The recorded address of a push from memory is its source.
         if instruction.mnemonic() == Mnemonic::Push && operation.loads > 0 {
             let top = self.registers[Register::RSP.number()];
-            self.add_bulk(
-                node,
-                top,
-                operation.loads,
-                BulkEffect::Copy { from: address },
-            );
+            let effect = BulkEffect::Copy { from: address };
+            self.add_bulk(node, top, operation.loads, effect);
         }
     }
 
@@ -174,16 +169,10 @@ impl<'a> ValueRecorder<'a> {
             self.registers[Register::RAX.number()] = result;
         }
         let has_pointers = self.pass_pointers(node, call);
-        let read = self
-            .input
-            .returned(node, call, result, length, has_pointers);
+        let read = (self.input).returned(node, call, result, length, has_pointers);
         if let Some((buffer, size, position)) = read {
-            self.add_bulk(
-                call.node,
-                buffer,
-                size,
-                BulkEffect::ReadFromStream(position),
-            );
+            let effect = BulkEffect::ReadFromStream(position);
+            self.add_bulk(call.node, buffer, size, effect);
         }
     }
 

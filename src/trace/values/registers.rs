@@ -29,10 +29,7 @@ impl History<'_> {
 
     /// Returns the value of `register` after `node`, if the address that the node used shows it.
     fn base_value(self, node: Node, register: Register) -> Option<u64> {
-        let (_, distance) = self
-            .layout(node)
-            .base
-            .filter(|&(base, _)| base == register)?;
+        let (_, distance) = (self.layout(node).base).filter(|&(base, _)| base == register)?;
         Some(self.log.addresses.get(node)?.wrapping_add(distance))
     }
 
@@ -64,10 +61,8 @@ impl History<'_> {
         let (trace, set) = (self.trace, Registers::containing(register));
         let is_preserved = Registers::PRESERVED.intersects(set);
         let (mut frame, mut function) = (trace.frame(moment), trace.facts(moment).function);
-        let mut entries = &self.log.entries[..self
-            .log
-            .entries
-            .partition_point(|entry| entry.first <= moment)];
+        let started = (self.log.entries).partition_point(|entry| entry.first <= moment);
+        let mut entries = &self.log.entries[..started];
         let mut node = moment;
         loop {
             node = node.checked_sub(1)?;
@@ -86,10 +81,8 @@ impl History<'_> {
                 }
                 // The caller's registers count only if no library code lies between the two.
                 (node == frame && node != 0).then_some(())?;
-                let pushed = self
-                    .register(Register::RSP, node)?
-                    .wrapping_sub(entry.stack_pointer);
-                matches!(pushed, 0 | 8).then_some(())?;
+                let before_call = self.register(Register::RSP, node)?;
+                matches!(before_call.wrapping_sub(entry.stack_pointer), 0 | 8).then_some(())?;
                 (frame, function) = (trace.frame(node), trace.facts(node).function);
                 continue;
             }

@@ -81,10 +81,7 @@ impl<'t> TaintSearch<'t> {
     fn add_stream(&mut self, start: StreamPosition, length: u64) {
         match self.history.log.input.offset(start) {
             Some(offset) => {
-                let end = self
-                    .is_reached
-                    .len()
-                    .min(offset.saturating_add(length as usize));
+                let end = (offset.saturating_add(length as usize)).min(self.is_reached.len());
                 self.is_reached[offset..end].fill(true)
             }
             None => {
@@ -166,11 +163,10 @@ impl<'t> TaintSearch<'t> {
                 if is_final {
                     continue;
                 }
-                match self.has_unseen_writer(node) {
-                    true => self.is_complete &= is_tainted,
-                    false => trace
-                        .operands(node)
-                        .for_each(|operand| self.add_node(operand)),
+                if self.has_unseen_writer(node) {
+                    self.is_complete &= is_tainted;
+                } else {
+                    (trace.operands(node)).for_each(|operand| self.add_node(operand));
                 }
             }
         }
@@ -186,14 +182,10 @@ impl<'t> TaintSearch<'t> {
         let Some(writer) = history.trace.operands(node).last() else {
             // The slot of a pop, a global variable and a constant need no writer.
             let facts = history.trace.facts(node);
-            let is_constant = |start: u64| {
-                history
-                    .constant(&(start..start.saturating_add(1)))
-                    .is_some()
-            };
+            let constant = |start: u64| history.constant(&(start..start.saturating_add(1)));
             return !facts.is_transparent
                 && facts.addressing != 0
-                && !history.log.addresses.get(node).is_some_and(is_constant);
+                && history.log.addresses.get(node).and_then(constant).is_none();
         };
         let (log, store) = (history.log, history.layout(writer));
         let mask = u64::MAX >> (64 - 8 * layout.shown.min(8));

@@ -18,10 +18,9 @@ impl InputTracker<'_> {
         let key = handle & u64::from(u32::MAX);
         if !self.handles.contains_key(&key) {
             let start = self.new_stream();
-            let position = if self.is_truncated {
-                StreamPosition::UNKNOWN
-            } else {
-                start
+            let position = match self.is_truncated {
+                true => StreamPosition::UNKNOWN,
+                false => start,
             };
             self.handles.insert(key, [start, position]);
         }
@@ -82,52 +81,56 @@ impl InputTracker<'_> {
         if self.examine(node, call, result) {
             return None;
         }
-        let [a, b, c, d, e, f] = call.arguments;
+        let [first, second, third, fourth, fifth, sixth] = call.arguments;
         let times = |size: u64| result.map(|count| count.saturating_mul(size));
         let mut read = None;
         match call.name {
-            "fread" => read = self.read(d, a, b.saturating_mul(c), times(b)),
-            "fread_chk" => read = self.read(e, a, c.saturating_mul(d), times(c)),
-            "read" => read = self.read(a, b, c, result),
+            "fread" => read = self.read(fourth, first, second.saturating_mul(third), times(second)),
+            "fread_chk" => {
+                read = self.read(fifth, first, third.saturating_mul(fourth), times(third))
+            }
+            "read" => read = self.read(first, second, third, result),
             "pread" => {
-                let size = result.filter(|&got| got <= c);
-                read = size.map(|size| (b, size, self.handle(a)[0].advanced(d)));
+                let size = result.filter(|&got| got <= third);
+                read = size.map(|size| (second, size, self.handle(first)[0].advanced(fourth)));
             }
             // `std::istream::read` does not return its count.
             "ZNSi4readEPcl" => {
-                let position = self.handle(a)[1];
-                read = self.read(a, b, c, Some(c.min(self.rest(position).len() as u64)));
+                let position = self.handle(first)[1];
+                let got = third.min(self.rest(position).len() as u64);
+                read = self.read(first, second, third, Some(got));
             }
-            "mmap" if d as i32 & MAP_ANONYMOUS == 0 => {
-                let position = self.new_stream().advanced(f);
-                let size = b.min(self.rest(position).len() as u64);
+            "mmap" if fourth as i32 & MAP_ANONYMOUS == 0 => {
+                let position = self.new_stream().advanced(sixth);
+                let size = second.min(self.rest(position).len() as u64);
                 read = result
                     .filter(|&start| start != u64::MAX)
                     .map(|start| (start, size, position));
             }
             "fgets" if result.is_some_and(|string| string != 0) => {
-                let (room, handle) = if call.is_fortified { (c, d) } else { (b, c) };
+                let (room, handle) = match call.is_fortified {
+                    true => (third, fourth),
+                    false => (second, third),
+                };
                 let position = self.handle(handle)[1];
-                let line = self
-                    .rest(position)
-                    .split_inclusive(|&byte| byte == b'\n')
-                    .next();
-                let line = line.unwrap_or_default();
+                let mut lines = self.rest(position).split_inclusive(|&byte| byte == b'\n');
+                let line = lines.next().unwrap_or_default();
                 let line = &line[..line.len().min((room as u32).saturating_sub(1) as usize)];
                 let before_zero = line.iter().take_while(|&&byte| byte != 0).count();
                 self.check(position, before_zero as u64 == length);
                 let size = length.max(line.len() as u64);
-                read = Some((a, size, self.consume(handle, Some(size))));
+                read = Some((first, size, self.consume(handle, Some(size))));
             }
             "getline" | "getdelim" => {
-                let handle = if call.name == "getline" { c } else { d };
-                let line = self.read(handle, a, i64::MAX as u64, result);
+                let has_delimiter = call.name == "getdelim";
+                let handle = if has_delimiter { fourth } else { third };
+                let line = self.read(handle, first, i64::MAX as u64, result);
                 self.line = line.map(|(pointer, size, position)| (pointer, node, size, position));
             }
             "getc" | "IO_getc" | "fgetc" | "getchar" | "ZNSi3getEv" => {
                 let byte = result.map(|byte| u8::try_from(byte as i32));
                 let size = u64::from(byte.is_none_or(|byte| byte.is_ok()));
-                let handle = if call.name == "getchar" { 0 } else { a };
+                let handle = if call.name == "getchar" { 0 } else { first };
                 let position = self.consume(handle, Some(size));
                 self.add_taint(node, position, size, true);
                 if let Some(Ok(byte)) = byte {
@@ -135,22 +138,22 @@ impl InputTracker<'_> {
                 }
                 return None;
             }
-            "ungetc" => self.seek(b, -1, SEEK_CUR as u64),
-            "rewind" => self.seek(a, 0, 0),
+            "ungetc" => self.seek(second, -1, SEEK_CUR as u64),
+            "rewind" => self.seek(first, 0, 0),
             "fseek" | "fseeko" if result.is_none_or(|status| status as i32 == 0) => {
-                self.seek(a, b as i64, c)
+                self.seek(first, second as i64, third)
             }
             "lseek" | "ftell" | "ftello" => {
-                self.seek(a, result.map_or(-1, |offset| offset as i64), 0)
+                self.seek(first, result.map_or(-1, |offset| offset as i64), 0)
             }
-            "fclose" | "close" => drop(self.handles.remove(&(a & u64::from(u32::MAX)))),
+            "fclose" | "close" => drop(self.handles.remove(&(first & u64::from(u32::MAX)))),
             "fscanf" | "isoc99_fscanf" | "isoc23_fscanf" => {
-                self.consume(a, None);
+                self.consume(first, None);
                 self.add_taint(node, StreamPosition::UNKNOWN, 0, true);
                 return None;
             }
             "malloc" | "calloc" | "realloc" | "strdup" | "strndup" | "Znwm" | "Znam" | "mmap" => {}
-            "memset" if b as u8 == 0 => {}
+            "memset" if second as u8 == 0 => {}
             name if FREES.contains(&name) => {}
             // What such a function returns may depend on any memory that it can reach.
             _ if has_pointers => {
@@ -161,10 +164,9 @@ impl InputTracker<'_> {
         }
         // A new pointer, a count or a position is made from none of the call's arguments.
         let is_too_long = read.is_some_and(|(_, size, _)| size > LONGEST_RANGE);
-        let origin = if is_too_long {
-            StreamPosition::UNKNOWN
-        } else {
-            StreamPosition::NONE
+        let origin = match is_too_long {
+            true => StreamPosition::UNKNOWN,
+            false => StreamPosition::NONE,
         };
         self.add_taint(node, origin, 0, true);
         read
@@ -191,11 +193,8 @@ impl InputTracker<'_> {
                     self.token_length(start, u64::MAX, in_number(".eE"))
                 }
                 "strtol" | "strtoul" | "strtoll" | "strtoull" => {
-                    let letters = if third as u32 == 10 {
-                        ""
-                    } else {
-                        "xXabcdefABCDEF"
-                    };
+                    let is_decimal = third as u32 == 10;
+                    let letters = if is_decimal { "" } else { "xXabcdefABCDEF" };
                     self.token_length(start, u64::MAX, in_number(letters))
                 }
                 _ => return false,
