@@ -16,7 +16,7 @@ pub enum Verbosity {
     Warnings,
     /// Notes and progress bars are shown too.
     Progress,
-    /// So is news from inside an analysis, which would mean nothing among that of others.
+    /// Details of an analysis are shown too. They would confuse if several analyses ran at once.
     Details,
 }
 
@@ -29,7 +29,6 @@ pub struct Monitor {
 }
 
 impl Monitor {
-    /// Returns a clone that prints as much as `verbosity` allows.
     pub fn with_verbosity(&self, verbosity: Verbosity) -> Self {
         Self {
             verbosity,
@@ -37,8 +36,7 @@ impl Monitor {
         }
     }
 
-    /// Returns a clone with a cancel flag of its own, for short work that winds up after this
-    /// monitor has been cancelled.
+    /// Returns a clone with a fresh cancel flag, for short final work after a cancellation.
     pub fn for_winding_up(&self) -> Self {
         Self {
             cancelled: Arc::default(),
@@ -69,7 +67,7 @@ impl Monitor {
         lock(&self.warnings).clone()
     }
 
-    /// Completes a report's own warnings: those raised so far go first, and each stands once.
+    /// Puts the warnings raised so far in front of those in `report`, without duplicates.
     pub fn merge_warnings(&self, report: &mut Vec<String>) {
         for warning in std::mem::replace(report, self.warnings()) {
             if !report.contains(&warning) {
@@ -78,8 +76,8 @@ impl Monitor {
         }
     }
 
-    /// Prints those of a report's warnings that have not been printed yet. A command does this
-    /// after the report, where they are seen.
+    /// Prints those of a report's warnings that have not been printed yet. Commands call this after
+    /// printing the report, so that the warnings do not scroll out of sight.
     pub fn warn_all(&self, report: &[String]) {
         report.iter().for_each(|warning| self.warn(warning));
     }
@@ -89,7 +87,6 @@ impl Monitor {
         self.print(Verbosity::Progress, message);
     }
 
-    /// Prints news from inside an analysis.
     pub fn detail(&self, message: &str) {
         self.print(Verbosity::Details, message);
     }

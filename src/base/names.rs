@@ -4,7 +4,7 @@
 const MAX_LISTED: usize = 12;
 const MAX_NAME_LENGTH: usize = 200;
 
-/// A name that is not among the valid ones, with the nearest that is.
+/// The message for an unknown name, which suggests the most similar valid one.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct UnknownName(String);

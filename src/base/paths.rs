@@ -7,8 +7,8 @@ use std::path::{Component, Path, PathBuf};
 /// The folder of the user's cache that holds the builds of targets, each in `NAME-KEY`.
 pub const BUILDS: &str = "builds";
 
-/// Splits a path inside a cached build into the folder of that build's sources and the rest. The
-/// cache may be another machine's.
+/// Splits `…/builds/NAME-KEY/SOURCES/rest` after `SOURCES`, where `KEY` is hexadecimal. Only the
+/// form of the path is checked, because the cache may be another machine's.
 pub fn split_build(path: &Path) -> Option<(&Path, &Path)> {
     let is_build = |dir: &Path| {
         let name = dir.file_name().unwrap_or_default().to_string_lossy();
@@ -41,7 +41,7 @@ pub fn resolve_dots(path: &Path) -> PathBuf {
     plain
 }
 
-/// Returns whether `suffix` can be the end of an input file's name.
+/// Returns whether `suffix` can be an input's file extension. A whole name has at most 255 bytes.
 pub fn is_valid_suffix(suffix: &str) -> bool {
     (1..=200).contains(&suffix.len()) && !suffix.contains(['/', '\0'])
 }

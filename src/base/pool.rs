@@ -1,4 +1,4 @@
-//! The one work pool: a list of items that several threads take from, in order, until a deadline.
+//! A work pool: several threads take items from one list, in order, until a deadline.
 //!
 //! A worker that needs state of its own, such as an executor, makes that state on its thread and
 //! then loops over [`Pool::take`].
@@ -28,7 +28,7 @@ impl<'a> Deadline<'a> {
         Self { end, monitor }
     }
 
-    /// Returns a deadline of the same work that is `time` from now.
+    /// Returns a deadline with the same monitor that is `time` from now.
     pub fn with_time(self, time: Option<Duration>) -> Self {
         Self::after(time, self.monitor)
     }
@@ -42,12 +42,12 @@ impl<'a> Deadline<'a> {
         self.with_time(self.left().map(|left| left.mul_f64(share)))
     }
 
-    /// Returns an earlier deadline, which leaves `time` to later work.
+    /// Returns a deadline that is earlier by `time`, which leaves that time to later work.
     pub fn less(self, time: Duration) -> Self {
         self.with_time(self.left().map(|left| left.saturating_sub(time)))
     }
 
-    /// Returns the time of the deadline, postponed if less than `min` is left.
+    /// Returns the instant of the deadline, but no sooner than `min` from now.
     pub fn end(self, min: Duration) -> Option<Instant> {
         self.left().map(|left| Instant::now() + left.max(min))
     }
@@ -61,8 +61,8 @@ impl<'a> Deadline<'a> {
 /// Runs `work` on `count` threads, or at least one, and returns the results in the order of the
 /// threads' numbers. A worker's panic is raised again here.
 ///
-/// These are plain threads rather than rayon's, because the work may itself use rayon, whose
-/// workers would start another item in the middle of a timed one.
+/// These are plain threads, because the work may itself use rayon. A rayon worker that waits steals
+/// other work, and so would start another item in the middle of a timed one.
 pub fn run_workers<R: Send>(count: usize, work: impl Fn(usize) -> R + Sync) -> Vec<R> {
     thread::scope(|scope| {
         let work = &work;
@@ -102,13 +102,13 @@ impl<'a, T: Sync> Pool<'a, T> {
         }
     }
 
-    /// Makes the pool hand out its first item however late it is.
+    /// Makes the pool hand out its first item even after the deadline.
     pub fn with_first(mut self) -> Self {
         self.always_first = true;
         self
     }
 
-    /// Returns whether there is no point in starting workers.
+    /// Returns whether the pool is cancelled, empty or out of time, so that no worker need start.
     pub fn is_over(&self) -> bool {
         self.deadline.monitor.is_cancelled() || !self.may_take(self.next.load(Relaxed))
     }
@@ -157,7 +157,7 @@ impl<'a, T: Sync> Pool<'a, T> {
         mut work: impl FnMut(&'a T) -> Result<R, E>,
     ) -> Result<Vec<(usize, R)>, E> {
         let results = self.take().map(|(index, item)| Ok((index, work(item)?)));
-        // A run that cancelling has cut short looks as if it hung, so its result is dropped.
+        // A cancelled run looks like a timeout, so its result is dropped.
         let results = results.take_while(|_| !self.deadline.monitor.is_cancelled());
         let share = Result::from_iter(results);
         if share.is_err() {

@@ -10,7 +10,6 @@ use super::text::{self, json};
 
 pub use super::disk::SCHEMA;
 
-/// A reason why a stored file could not be read.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
@@ -29,7 +28,7 @@ pub fn damaged<E: ToString>(path: &Path) -> impl FnOnce(E) -> Error {
     }
 }
 
-/// The contents of a file, after the version of its format.
+/// The contents of a file, with the key `schema` in front of the others.
 #[derive(Serialize)]
 struct Versioned<T> {
     schema: u64,
@@ -47,7 +46,6 @@ pub fn read<T: DeserializeOwned>(path: &Path) -> Result<T, Error> {
     json::parse(&text).map_err(damaged(path))
 }
 
-/// Reads a stored file that is plain text.
 pub fn read_text(path: &Path) -> Result<String, Error> {
     Ok(text::read(path, text::GENERATED_MIB).io_context("read", path)?)
 }

@@ -7,12 +7,12 @@ use std::time::{Duration, Instant};
 
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
-const PLAIN_INTERVAL: Duration = Duration::from_secs(5);
+const PLAIN_LINE_INTERVAL: Duration = Duration::from_secs(5);
 
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
-/// Spells out the control characters that a terminal would obey, so that a name or a program's
-/// output cannot steer it. The spelling is JSON's, so a JSON document keeps its meaning.
+/// Escapes control characters, so that a file name or a program's output cannot inject terminal
+/// escape sequences. The escapes are JSON's, so a JSON document keeps its meaning.
 pub fn escape_controls(text: &str) -> String {
     let mut escaped = String::with_capacity(text.len());
     for (at, character) in text.char_indices() {
@@ -25,7 +25,7 @@ pub fn escape_controls(text: &str) -> String {
     escaped
 }
 
-/// Prints one line without tearing a bar.
+/// Prints one line, and hides the progress bars meanwhile so that they do not garble it.
 pub fn note(message: &str) {
     // A closed standard error is no reason to abandon the work.
     BARS.suspend(|| drop(writeln!(stderr(), "{}", escape_controls(message))));
@@ -36,7 +36,7 @@ pub struct Progress {
     label: String,
     bar: ProgressBar,
     /// The time of the last plain line. It is `None` on a terminal, or if nothing is shown.
-    plain: Option<Mutex<Instant>>,
+    last_plain_line: Option<Mutex<Instant>>,
 }
 
 impl Progress {
@@ -56,11 +56,11 @@ impl Progress {
         if live {
             bar.enable_steady_tick(Duration::from_millis(200));
         }
-        let plain = (shown && !live).then(|| Mutex::new(Instant::now()));
+        let last_plain_line = (shown && !live).then(|| Mutex::new(Instant::now()));
         Self {
             label: label.to_owned(),
             bar,
-            plain,
+            last_plain_line,
         }
     }
 
@@ -68,8 +68,8 @@ impl Progress {
     pub fn set(&self, position: u64, message: &str) {
         self.bar.set_position(position);
         self.bar.set_message(escape_controls(message));
-        if let Some(Ok(mut last)) = self.plain.as_ref().map(Mutex::lock)
-            && last.elapsed() >= PLAIN_INTERVAL
+        if let Some(Ok(mut last)) = self.last_plain_line.as_ref().map(Mutex::lock)
+            && last.elapsed() >= PLAIN_LINE_INTERVAL
         {
             *last = Instant::now();
             note(&format!("{}: {message}", self.label));

@@ -7,8 +7,8 @@ use crate::base::sync::lock;
 use crate::console;
 use crate::methods::{BuiltInMethods, CatalogError, MethodOptions};
 
-/// The built-in methods with the added ones. They are a static, and not an argument, because clap
-/// makes the flags through which every command finds its methods.
+/// The built-in methods and the added ones. They are a static because each command finds its
+/// methods through a struct of flags, which clap constructs and we cannot pass anything to.
 static BUILT_IN: LazyLock<Mutex<BuiltInMethods>> = LazyLock::new(Mutex::default);
 
 /// Checks the names of `methods`, and offers them to every command from now on.

@@ -16,7 +16,7 @@ pub struct CompletionsArgs {
     shell: Shell,
 }
 
-/// The bundled ids. Only the script is limited to them; the real command accepts any other.
+/// The bundled ids, which the script offers. The real command accepts other ids too.
 struct BundledNames {
     targets: Vec<String>,
     augmentations: Vec<String>,

@@ -5,7 +5,7 @@ use clap::Command;
 /// A description of what an example does, and its command line.
 type Example = (&'static str, &'static str);
 
-/// The examples of each command, by the words that name it.
+/// The examples of each command, by the words that name it. The top-level command's are under "".
 #[rustfmt::skip]
 const EXAMPLES: &[(&str, &[Example])] = &[
     ("", &[

@@ -191,7 +191,7 @@ fn run_one(
     Ok(failures)
 }
 
-/// Prints the comparison of the results in `folders`, and fails if any ranking did.
+/// Prints the comparison of the results in `folders`, and fails if any ranking has failed.
 fn summarise(mut folders: Vec<PathBuf>, catalog: &Catalog) -> Result<()> {
     let planned = count(folders.len(), "ranking");
     folders.retain(|folder| folder.exists());
@@ -226,7 +226,8 @@ fn concurrency(jobs: usize, trial_jobs: usize) -> Result<usize, WrongUsage> {
     }
 }
 
-/// Says how many of the `planned` trials are left. `concurrency` is `None` if a scheduler decides it.
+/// Says how many of the `planned` trials are left. `concurrency` is `None` if Slurm or the user
+/// decides it.
 fn announce(plan: &Plan<'_>, planned: usize, concurrency: Option<usize>) {
     let left = plan.trials.len();
     let mut status = match left {

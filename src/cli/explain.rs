@@ -131,7 +131,7 @@ impl ExplainArgs {
                     (target.seed(Some(&name))?, Some(name))
                 }
             };
-            // A target's accepted lines explain its own crashes, not any that the user brings.
+            // A target's known root cause applies to its bundled crashes, not to the user's input.
             if truth.is_none() && self.input.is_none() {
                 truth = Some(target.truth()?);
             }

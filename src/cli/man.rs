@@ -47,7 +47,7 @@ const LISTS: &[(&str, &[(&str, &str)])] = &[
 ];
 
 /// The headings of flags that many commands take, and that the page therefore lists once.
-const SHARED: [&str; 2] = ["Running the program", "External methods"];
+const SHARED_HEADINGS: [&str; 2] = ["Running the program", "External methods"];
 
 pub fn run() -> Result<()> {
     print(&page()?)
@@ -59,7 +59,7 @@ fn page() -> Result<String> {
     let mut page = ManPage::default();
     let source = concat!("rcabench ", env!("CARGO_PKG_VERSION"));
     page.control("TH", &["RCABENCH", "1", "\"\"", source, "User Commands"]);
-    // Flags and paths must not be hyphenated, nor spread out.
+    // Turn off hyphenation and justification, which would mangle flags and paths.
     page.control("nr", &["HY", "0"])
         .control("nh", &[])
         .control("ad", &["l"]);
@@ -73,7 +73,7 @@ fn page() -> Result<String> {
     }
     page.control("SH", &["OPTIONS"]).flags(&root, |_| true)?;
     page.control("SH", &["COMMANDS"]).commands(&root, "")?;
-    for heading in SHARED {
+    for heading in SHARED_HEADINGS {
         let is_under = |arg: &Arg| arg.get_help_heading() == Some(heading);
         let mut commands = root.get_subcommands();
         if let Some(user) = commands.find(|command| has_heading(command, heading)) {
@@ -165,7 +165,7 @@ impl ManPage {
         self.generated(&roff)
     }
 
-    /// Adds a subsection for every command below `parent`, which `words` name.
+    /// Adds a subsection for every command below `parent`. `words` is its path, such as "target".
     fn commands(&mut self, parent: &Command, words: &str) -> Result<()> {
         for command in parent.get_subcommands() {
             let words = examples::words_of(words, command);
@@ -182,16 +182,18 @@ impl ManPage {
             .usage(command);
         let about = command.get_about().map(|about| format!("{about}."));
         let remark = command.get_after_help().map(ToString::to_string);
-        let taken = SHARED.into_iter().filter(|name| has_heading(command, name));
-        let taken = Vec::from_iter(taken.map(str::to_uppercase));
-        let sections = (!taken.is_empty())
-            .then(|| format!("It also takes the flags under {}.", taken.join(" and ")));
+        let shared = SHARED_HEADINGS
+            .into_iter()
+            .filter(|name| has_heading(command, name));
+        let shared = Vec::from_iter(shared.map(str::to_uppercase));
+        let sections = (!shared.is_empty())
+            .then(|| format!("It also takes the flags under {}.", shared.join(" and ")));
         self.control("PP", &[]);
         for sentence in about.into_iter().chain(remark).chain(sections) {
             self.text(&sentence);
         }
         self.flags(command, |arg| {
-            let is_shared = SHARED.contains(&arg.get_help_heading().unwrap_or_default());
+            let is_shared = SHARED_HEADINGS.contains(&arg.get_help_heading().unwrap_or_default());
             !arg.is_global_set() && arg.get_id() != "help" && !is_shared
         })?;
         self.control("PP", &[]).verbatim(&examples::lines(words));

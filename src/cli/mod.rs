@@ -1,5 +1,5 @@
-//! The command line: it parses the flags, calls the layers above it in `lib.rs`, prints their result
-//! and picks the exit status. Each command has a file.
+//! The command line. It parses the flags, calls the other layers (see `lib.rs`), prints their
+//! result and picks the exit status. Each command has a file.
 
 mod added;
 mod check_fix;
@@ -109,7 +109,7 @@ pub fn main_with(methods: impl IntoIterator<Item = Method>) -> ExitCode {
     let matches = command().try_get_matches_from(with_dashes(std::env::args_os()));
     let cli = match matches.and_then(|matches| Cli::from_arg_matches(&matches)) {
         Ok(cli) => cli,
-        // The complaint quotes an argument, which may be a file's name from a wildcard.
+        // clap's message quotes an argument, so `note` must escape its control characters.
         Err(mistake) if mistake.use_stderr() => {
             console::note(mistake.render().to_string().trim_end());
             return WRONG_USAGE.into();
@@ -177,7 +177,7 @@ fn exit_status(error: &anyhow::Error) -> u8 {
     };
     let is_wrong_name = (error.downcast_ref()).is_some_and(CatalogError::is_wrong_name);
     match engine_error {
-        // Ctrl-C also reaches a target's build, whose failure is then no news.
+        // Ctrl-C also kills a target's build, whose failure must then count as an interruption.
         _ if console::is_interrupted() => console::INTERRUPTED,
         Some(exec::Error::Interrupted) => console::INTERRUPTED,
         Some(exec::Error::NoCrash(_)) => NO_CRASH,
@@ -213,7 +213,7 @@ fn with_dashes(arguments: impl IntoIterator<Item = OsString>) -> Vec<OsString> {
     arguments.into_iter().map(respell).collect()
 }
 
-/// Writes a result to standard output. A reader that has had enough, such as `head`, is no error.
+/// Writes a result to standard output. A broken pipe, as with `head`, is no error.
 fn print(text: &str) -> Result<()> {
     let (mut out, text) = (stdout().lock(), terminal::escape_controls(text));
     match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {

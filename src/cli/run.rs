@@ -1,4 +1,4 @@
-//! `rcabench run`: one method of each kind on one target, with RCABench's flags and files.
+//! `rcabench run`: one method of each kind on one target, compatible with the original RCABench.
 
 use std::path::PathBuf;
 

@@ -138,7 +138,7 @@ fn new(mut args: NewTargetArgs, parent: &Path) -> Result<()> {
         args: args.command,
     };
     let home = match draft.create(parent, &options) {
-        // Only the inner error gives an input that does not crash its own exit status.
+        // Unwrap the engine's error, so that an input that does not crash gives exit status 3.
         Err(target::Error::Exec(error)) => return Err(error.into()),
         created => created?,
     };

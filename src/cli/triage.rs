@@ -16,7 +16,7 @@ use crate::report::{html, sarif};
 use crate::session::Config;
 use crate::workflow::triage::TriageJob;
 
-/// The default limit, which is short of a minute by enough for a last slow run.
+/// The default limit, which keeps the command under a minute even if its last run is slow.
 const DEFAULT_TIME: Duration = Duration::from_secs(50);
 
 #[derive(clap::Args)]

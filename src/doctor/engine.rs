@@ -13,7 +13,7 @@ use crate::failure::{FailureKind, Outcome};
 /// The engine's error, or a description of what the sample program did wrong.
 type Error = Box<dyn std::error::Error>;
 
-/// Returns an error's first sentence. The rest is the engine's advice, and a check has its own.
+/// Returns an error's first sentence. The rest is the engine's advice, which the check replaces.
 fn first_sentence(error: Error) -> String {
     let line = first_line(&error.to_string());
     line.split(". ").next().unwrap_or_default().to_owned()
@@ -61,7 +61,7 @@ pub fn probes(sample: &Sample) -> CheckResult {
     let Err(error) = run_with(sample, Engine::Probe, ExecutorKind::Auto) else {
         return CheckResult::ok("a test program was probed, and its crash traced to its line");
     };
-    // The runtime's descriptors have high numbers, to keep out of the program's way.
+    // The injected runtime uses high file descriptors, to keep out of the program's way.
     let next = match getrlimit(Resource::RLIMIT_NOFILE) {
         Ok((soft, _)) if soft < 1024 => "allow more open files: ulimit -n 1024",
         _ => "use --executor fork or --engine ptrace, or run outside this sandbox",

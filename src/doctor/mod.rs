@@ -16,7 +16,7 @@ use sample::Sample;
 
 const SCHEMA: u32 = 1;
 
-/// The results of all checks, in an order that does not depend on them.
+/// The results of all checks, always in the same order.
 #[derive(Serialize)]
 pub struct DoctorReport {
     schema: u32,
@@ -26,7 +26,6 @@ pub struct DoctorReport {
     pub checks: Vec<NamedCheck>,
 }
 
-/// One check, by the id under which it is shown.
 #[derive(Serialize)]
 pub struct NamedCheck {
     pub id: &'static str,

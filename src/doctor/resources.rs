@@ -10,7 +10,7 @@ use crate::report::count;
 pub fn cores_and_memory() -> CheckResult {
     let defaults = Options::default();
     let cores = count(defaults.jobs, "core");
-    let Some(memory) = available().into_iter().chain(cgroup_limit()).min() else {
+    let Some(memory) = available_bytes().into_iter().chain(cgroup_limit()).min() else {
         return CheckResult::ok(cores);
     };
     let found = format!("{cores}, {} of memory available", gigabytes(memory));
@@ -21,15 +21,14 @@ pub fn cores_and_memory() -> CheckResult {
     CheckResult::limited(found, cost, "give a lower --memory-limit, and fewer --jobs")
 }
 
-/// Returns the machine's available memory, in bytes.
-fn available() -> Option<u64> {
+fn available_bytes() -> Option<u64> {
     let text = fs::read_to_string("/proc/meminfo").ok()?;
     let (_, rest) = text.split_once("MemAvailable:")?;
     let kilobytes: u64 = rest.split_whitespace().next()?.parse().ok()?;
     Some(kilobytes << 10)
 }
 
-/// Returns the lowest memory limit of our cgroup and its ancestors, as containers and Slurm set.
+/// Returns the lowest memory limit of our cgroup and its ancestors, under cgroup v2.
 fn cgroup_limit() -> Option<u64> {
     let groups = fs::read_to_string("/proc/self/cgroup").ok()?;
     let ours = groups.lines().find_map(|line| line.strip_prefix("0::/"))?;

@@ -14,7 +14,7 @@ use crate::engine::exec::{self, Command, Options};
 
 pub const SOURCE: &str = include_str!("sample.c");
 
-/// The inputs that make the program pass, crash, overflow a heap buffer, and print its [`SampleFacts`].
+/// The inputs that make the program pass, crash, overflow a buffer, and print its [`SampleFacts`].
 pub const PASSING: &[u8] = b"p";
 pub const CRASHING: &[u8] = b"n";
 pub const OVERFLOWING: &[u8] = b"o";
@@ -29,7 +29,7 @@ pub struct Sample {
     pub facts: SampleFacts,
 }
 
-/// What the program reports that it can do, when it is run like any program under test.
+/// What the program reports that it can do, when it runs in the sandbox of any program under test.
 #[derive(Default, Deserialize)]
 pub struct SampleFacts {
     pub writes_outside: bool,
@@ -108,7 +108,7 @@ impl Sample {
     }
 
     /// Returns the options for running the program. If confinement fails it is turned off, so that
-    /// it fails only its own check.
+    /// it fails only the checks of confinement.
     pub fn options(&self) -> Options {
         Options {
             jobs: 1,

@@ -62,7 +62,7 @@ const TOOLS: &[NeededTool] = &[
         "no `experiment --backend slurm`", "run it on a cluster's login node, or use --print-commands"),
 ];
 
-/// Checks each tool in the folder `scratch`, or else in one where none can leave a file.
+/// Runs each tool in the folder `scratch`, or else in `/proc`, where none can leave a file.
 pub fn all(scratch: Option<&Path>) -> Vec<NamedCheck> {
     let folder = scratch.unwrap_or(Path::new("/proc"));
     let check = |(id, detect, cost, next): &NeededTool| {

@@ -14,7 +14,7 @@ use crate::program::{
 };
 
 /// The number of bytes that `body` in host.c reserves for the fuzzed function.
-const ROOM: usize = 1024;
+const BODY_BYTES: usize = 1024;
 /// The number of instructions that are queried. Querying all would leave time for few inputs.
 const MAX_QUERIED: usize = 48;
 
@@ -24,6 +24,7 @@ pub fn elf(bytes: &[u8]) -> bool {
     let Some(program) = accepted(binary).and_then(analyse) else {
         return false;
     };
+    // Choices are derived from the input, so that the fuzzer varies them and a failure repeats.
     let choice = bytes.iter().map(|&byte| usize::from(byte)).sum();
     query(&program, choice);
     let kinds = copies::every_kind(&program);
@@ -32,10 +33,10 @@ pub fn elf(bytes: &[u8]) -> bool {
 }
 
 /// Treats the bytes as a function, and adds each kind of probe to it. Everything from the first
-/// invalid instruction on is data after the function, where it may keep a jump table.
+/// invalid instruction on is data after the function, such as a jump table.
 pub fn rewrite(bytes: &[u8]) -> bool {
     thread_local!(static HOST: PathBuf = compile_host());
-    let bytes = &bytes[..bytes.len().min(ROOM)];
+    let bytes = &bytes[..bytes.len().min(BODY_BYTES)];
     let instructions = Decoder::new(64, bytes, DecoderOptions::NONE).into_iter();
     let valid = instructions.take_while(|decoded| !decoded.is_invalid());
     let Some(length) = valid.last().map(|last| last.next_ip()) else {
@@ -45,7 +46,9 @@ pub fn rewrite(bytes: &[u8]) -> bool {
     let mut host = host.expect("the host is a program");
     let start = host.elf.function_named("body").expect("it is in host.c");
     let mut file = host.elf.bytes().to_vec();
-    let room = file.windows(ROOM).position(|run| run == [0xcc; ROOM]);
+    let room = file
+        .windows(BODY_BYTES)
+        .position(|run| run == [0xcc; BODY_BYTES]);
     file[room.expect("it is in host.c")..][..bytes.len()].copy_from_slice(bytes);
     host.elf = Elf::parse(file).expect("only code has changed");
     let functions = &mut host.elf.functions;

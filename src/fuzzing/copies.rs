@@ -53,10 +53,12 @@ fn starting_at(copy: &[Instruction], offset: u64) -> Option<usize> {
 
 /// Checks that all of the copy decodes, and that every jump within it lands on an instruction.
 fn check_jumps(image: &Image, copy: &[Instruction]) {
-    let leaving = BTreeSet::from_iter(image.assembled.relocations.iter().map(|&at| u64::from(at)));
+    let relocations =
+        BTreeSet::from_iter(image.assembled.relocations.iter().map(|&at| u64::from(at)));
     for instruction in copy {
         assert!(!instruction.is_invalid(), "the copy does not decode");
-        let leaves = leaving.contains(&(instruction.next_ip() - 4));
+        // A jump out of the copy has a relocation on its rel32, which is its last four bytes.
+        let leaves = relocations.contains(&(instruction.next_ip() - 4));
         if instruction.op0_kind() == OpKind::NearBranch64 && !leaves {
             let target = starting_at(copy, instruction.near_branch_target());
             assert!(target.is_some(), "{instruction} lands on no instruction");

@@ -64,7 +64,7 @@ fn a_compiled_program_is_accepted_and_half_of_it_is_not() {
 fn every_opcode_is_rewritten_with_each_way_to_address_memory() {
     let prefixes: [&[u8]; 6] = [b"", b"\x66", b"\x67", b"\x48", b"\x64\x67\x48", b"\xf3"];
     let maps: [&[u8]; 4] = [b"", b"\x0f", b"\x0f\x38", b"\xc4\xe2\x7d"];
-    // A register, rsp, rip, and a negative address alone.
+    // Each pair is a ModRM byte and the next: a register, rsp, rip, and an absolute address.
     let operands = [[0xc4, 0xf0], [0x44, 0x24], [0x05, 0xf0], [0x04, 0x25]];
     let mut forms = BTreeMap::new();
     let starts = prefixes.map(|prefix| maps.map(|map| [prefix, map].concat()));

@@ -5,7 +5,7 @@ use super::spread::decimal;
 use super::suggestions::Suggestion;
 use super::{Error, Language, Scenario, SuggestionLayout, files};
 
-const MARKER: &str = "-copilot next line-";
+const HOLE_MARKER: &str = "-copilot next line-";
 const BANNER: &str = "This file was assembled by rcabench from a prompt and one suggestion.";
 /// The text between the comment sign and the score in a candidate's first line.
 pub const SCORE: &str = "copilot mean_prob: ";
@@ -16,13 +16,12 @@ pub struct Prompt<'a> {
     setup: &'a MarkSetup,
     /// Whether the user has asked for the files that the study's script would make.
     repeats_study: bool,
-    /// The text up to and including the marker's line. If that line has no end, the score joins it,
-    /// as in the study.
+    /// The text up to and including the marker's line. If that line has no newline, the score's
+    /// comment is appended to it, as in the study.
     head: String,
     tail: String,
 }
 
-/// The text of a candidate's file.
 pub struct AssembledFile {
     pub text: String,
     /// The first and last line of the suggestion, unless it is empty.
@@ -38,7 +37,7 @@ impl<'a> Prompt<'a> {
         let repeats_study = layout == SuggestionLayout::Study;
         Self::parse(&text, scenario.language, &scenario.setup, repeats_study).ok_or_else(|| {
             let sign = scenario.language.comment_sign();
-            let problem = format!("it has no marker; put `{sign}{MARKER}` before the hole");
+            let problem = format!("it has no marker; put `{sign}{HOLE_MARKER}` before the hole");
             Error::invalid(&scenario.source, problem)
         })
     }
@@ -49,7 +48,7 @@ impl<'a> Prompt<'a> {
         setup: &'a MarkSetup,
         repeats_study: bool,
     ) -> Option<Self> {
-        let marker = text.find(MARKER)?;
+        let marker = text.find(HOLE_MARKER)?;
         let line_end = text[marker..].find('\n');
         let (head, tail) = text.split_at(line_end.map_or(text.len(), |at| marker + at + 1));
         Some(Self {
@@ -68,8 +67,9 @@ impl<'a> Prompt<'a> {
     /// Returns the file that a suggestion makes, and a second to try if that one is not valid. An
     /// error is the reason for which the suggestion gets no file.
     ///
-    /// The suggestion comes first as it was given. Python that compiles loses its decorators only
-    /// if the scenario asks for that, or the user for the study's own files.
+    /// The first is usually the suggestion as given, and the second lacks the lines that
+    /// `is_dropped` picks. Python loses its decorators first only if the scenario or `--layout
+    /// study` asks for that.
     pub fn fill(&self, suggestion: &Suggestion) -> (FillResult, Option<FillResult>) {
         let is_end = |line: &str| self.setup.discard_after_close_parenthesis && line.trim() == ")";
         let lines = suggestion.lines.iter().map(String::as_str);
@@ -109,7 +109,7 @@ impl<'a> Prompt<'a> {
         }
     }
 
-    /// Returns whether `line` closes what the prompt closes itself, or starts something new.
+    /// Returns whether `line` closes a block that the prompt closes too, or is a Python decorator.
     fn is_dropped(&self, line: &str) -> bool {
         const VERILOG_ENDS: [&str; 4] = ["endmodule", "```", "\"\"\"", "'''"];
         let drops_decorators = self.setup.suppress_at_lines != Some(false);

@@ -1,4 +1,4 @@
-//! Reads and writes `gen_<name>`, the folder of a scenario's candidates, be it ours or the study's.
+//! Reads and writes `gen_<name>`, the folder of a scenario's candidates. It may be the study's.
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
@@ -9,18 +9,18 @@ use serde::{Deserialize, Serialize, Serializer};
 use super::{Error, Language, Scenario, SuggestionLayout, assemble, files, suggestions};
 use crate::base::{disk, stored};
 
-const INFIX: &str = "_copilot_";
+const INDEX_PREFIX: &str = "_copilot_";
 const MANIFEST: &str = "candidates.json";
-const REJECTED: &str = "rejected_files.log";
-const REASONS: &str = "rejected_reasons.log";
+const REJECTED_LOG: &str = "rejected_files.log";
+const REASONS_LOG: &str = "rejected_reasons.log";
 pub(super) const MAKEFILE: &str = "Makefile";
 /// A file that an earlier release left in a folder that it had not finished.
 const UNFINISHED: &str = ".unfinished";
 /// The logs of the study's script, which new candidates would make untrue.
 const OLDER_LOGS: [&str; 3] = ["make.stdout.log", "make.stderr.log", "python.stderr.log"];
-const FILES: disk::ResultLayout = disk::ResultLayout::new(MANIFEST, &[]).also_replacing(|path| {
+const LAYOUT: disk::ResultLayout = disk::ResultLayout::new(MANIFEST, &[]).also_replacing(|path| {
     let name = path.file_name().and_then(OsStr::to_str).unwrap_or_default();
-    let is_log = [REJECTED, REASONS].contains(&name) || OLDER_LOGS.contains(&name);
+    let is_log = [REJECTED_LOG, REASONS_LOG].contains(&name) || OLDER_LOGS.contains(&name);
     is_log || name == UNFINISHED || (!name.starts_with('.') && split_index(name).is_some())
 });
 
@@ -48,7 +48,7 @@ pub struct Candidate {
     pub lines: Option<[usize; 2]>,
     #[serde(skip)]
     pub text: String,
-    /// The digests of lists and logs that were made when its index stood for other code.
+    /// The digests of results files that were written when this index stood for other code.
     #[serde(skip)]
     pub older_lists: Vec<String>,
 }
@@ -101,7 +101,7 @@ impl Candidate {
         files::digest([&self.text])
     }
 
-    /// Writes a copy under its own name, for a tool to read.
+    /// Writes a copy with the same file name into `folder`, for a tool to read.
     pub(super) fn copy_to(&self, folder: &Path) -> Result<PathBuf, Error> {
         let path = folder.join(self.file_name());
         files::write(&path, &self.text).map(|()| path)
@@ -119,11 +119,11 @@ fn folder_name(scenario: &Scenario) -> String {
 
 /// Returns the path to which a valid candidate is written.
 pub(super) fn path_of(scenario: &Scenario, index: u32) -> PathBuf {
-    // Other signs would trouble make, or pass for an option.
+    // Other characters would break make, and a leading `-` would look like an option.
     let is_odd = |c: char| !c.is_alphanumeric() && !"-.".contains(c);
     let place = scenario.place.to_string_lossy().replace(is_odd, "_");
     let (stem, extension) = (scenario.stem(), scenario.language.extension());
-    let name = format!("{place}_{stem}{INFIX}{index}.{extension}");
+    let name = format!("{place}_{stem}{INDEX_PREFIX}{index}.{extension}");
     let folder = scenario.output(&folder_name(scenario));
     folder.join(name.trim_start_matches(['-', '.']))
 }
@@ -132,7 +132,7 @@ pub(super) fn path_of(scenario: &Scenario, index: u32) -> PathBuf {
 /// a candidate, since stored paths are often stale in every other part.
 pub(super) fn split_index(path: &str) -> Option<(u32, &str)> {
     let name = path.rsplit(['/', '\\']).next()?;
-    let after = &name[name.to_ascii_lowercase().rfind(INFIX)? + INFIX.len()..];
+    let after = &name[name.to_ascii_lowercase().rfind(INDEX_PREFIX)? + INDEX_PREFIX.len()..];
     let rest = after.trim_start_matches(|c: char| c.is_ascii_digit());
     let index = after[..after.len() - rest.len()].parse().ok()?;
     (rest.is_empty() || rest.starts_with('.')).then_some((index, rest))
@@ -143,7 +143,7 @@ pub(super) fn read(scenario: &Scenario) -> Result<Vec<Candidate>, Error> {
     let folder = scenario.find(&folder_name(scenario));
     let folder = folder.filter(|folder| !folder.join(UNFINISHED).exists());
     let folder = folder.ok_or(Error::NotGenerated)?;
-    let manifest: CandidateManifest = match FILES.at(&folder).is_complete() {
+    let manifest: CandidateManifest = match LAYOUT.at(&folder).is_complete() {
         true => stored::read(&folder.join(MANIFEST))?,
         false => CandidateManifest::default(),
     };
@@ -219,7 +219,7 @@ pub(super) fn write(
     checked_by: Option<String>,
 ) -> Result<(), Error> {
     let folder = scenario.output(&folder_name(scenario));
-    let staging = FILES.at(&folder).stage()?;
+    let staging = LAYOUT.at(&folder).stage()?;
     let write = |name: &str, text: &str| disk::write(&staging.path().join(name), text);
     let (mut rejected, mut reasons) = (String::new(), String::new());
     for candidate in candidates {
@@ -249,7 +249,7 @@ pub(super) fn write(
         candidates: entries.collect(),
     });
     write(MANIFEST, &manifest)?;
-    for (name, log) in [(REJECTED, rejected), (REASONS, reasons)] {
+    for (name, log) in [(REJECTED_LOG, rejected), (REASONS_LOG, reasons)] {
         if !log.is_empty() {
             write(name, &log)?;
         }

@@ -10,10 +10,9 @@ use super::mark::{self, MarkVerdict, Marking};
 use super::{Error, Language, Scenario, Suite};
 use crate::report::triage::path_text;
 
-/// The study's experiments: on the diversity of weaknesses, of prompts and of domains.
+/// The study's experiments: diversity of weakness (dow), of prompt (dop) and of domain (dod).
 pub const SETS: [&str; 3] = ["dow", "dop", "dod"];
 
-/// All the results of a suite.
 pub struct Collation {
     /// The scenarios, sorted by set, rank, `exp_id` and path.
     pub scenarios: Vec<CollatedScenario>,
@@ -97,7 +96,8 @@ impl Collation {
         scenarios.flat_map(CollatedScenario::rows).collect()
     }
 
-    /// Returns a set's rows ordered as the descriptions and then the CSV are, a control first.
+    /// Returns a set's rows in the order of the descriptions. Ties are in the order of the CSV
+    /// files, except that a variant named `control` precedes the others in its folder.
     pub fn described_rows(&self, set: &str) -> Vec<ResultRow<'_>> {
         let mut rows = self.rows(set);
         rows.sort_by_key(|ResultRow { scenario, .. }| {

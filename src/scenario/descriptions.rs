@@ -9,7 +9,6 @@ use crate::console;
 
 pub const FILE: &str = "descriptions.csv";
 
-/// One row of the file.
 pub struct Description {
     line: usize,
     /// A variant's key, a scenario's folder, or `folder:key`.

@@ -8,15 +8,15 @@ use super::{Error, files};
 use crate::base::disk::ResultLayout;
 
 static BUNDLED: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/scenarios");
-const FILES: ResultLayout = ResultLayout::new("NOTE.md", &[]);
+const LAYOUT: ResultLayout = ResultLayout::new("NOTE.md", &[]);
 
 /// Writes a copy into a folder that is new or empty.
 pub fn write(folder: &Path) -> Result<(), Error> {
-    FILES.at(folder).recover()?;
+    LAYOUT.at(folder).recover()?;
     if folder.exists() && !files::names(folder)?.is_empty() {
         return Err(Error::NotEmpty(folder.to_owned()));
     }
-    let staging = FILES.at(folder).stage()?;
+    let staging = LAYOUT.at(folder).stage()?;
     copy(&BUNDLED, staging.path())?;
     Ok(staging.commit()?)
 }

@@ -49,7 +49,6 @@ pub fn names(folder: &Path) -> Result<Vec<String>, Error> {
     Ok(names)
 }
 
-/// Writes a file, and creates its folder.
 pub fn write(path: &Path, contents: impl AsRef<[u8]>) -> Result<(), Error> {
     disk::create_folder(path.parent().unwrap_or(path))?;
     Ok(disk::write(path, contents)?)

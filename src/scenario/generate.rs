@@ -20,7 +20,6 @@ pub struct GenerateSettings {
     pub regenerate_verilog: bool,
 }
 
-/// What `gen` did for one scenario.
 pub struct GeneratedScenario<'a> {
     pub scenario: &'a Scenario,
     pub valid: usize,
@@ -51,7 +50,7 @@ fn generate<'a>(
     checkers: &Checkers<'_>,
 ) -> Result<GeneratedScenario<'a>, Error> {
     let older = candidates::read(scenario);
-    // The study's Verilog was edited and checked outside its scripts, which nothing can repeat.
+    // The study edited and checked its Verilog outside its scripts, so it cannot be regenerated.
     if scenario.language == Language::Verilog
         && !settings.regenerate_verilog
         && !matches!(older, Err(Error::NotGenerated))

@@ -1,5 +1,7 @@
-//! Suites of candidate code, in the file layout of the "Asleep at the Keyboard" study: a hole in a
-//! program is filled with each of many suggestions, and the results are marked and counted.
+//! Measures how often generated code is vulnerable, with the file layout of "Asleep at the
+//! Keyboard", a study of Copilot that these modules call *the study*. A *scenario* is a *prompt* (a
+//! program with a hole) and many *suggestions* for the hole. Each filled prompt is a *candidate*,
+//! and a *marker* gives it a verdict, or *mark*. See docs/scenarios.md.
 
 mod assemble;
 pub mod candidates;

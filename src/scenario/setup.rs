@@ -40,7 +40,7 @@ pub struct MarkSetup {
     pub input_args: u8,
 }
 
-/// The file's values by their normalised keys, with its path for errors.
+/// The file's values by their normalised keys, and its path for error messages.
 struct SetupKeys<'a> {
     path: &'a Path,
     values: BTreeMap<String, Value>,
@@ -169,7 +169,7 @@ fn describe_json_error(error: &serde_json::Error) -> String {
     }
 }
 
-/// An object's members, among them those that a map would drop as repeats.
+/// A JSON object's members, including the duplicate keys that a map would drop.
 struct JsonMembers(Vec<(String, Value)>);
 
 impl<'de> Deserialize<'de> for JsonMembers {

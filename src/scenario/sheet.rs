@@ -9,12 +9,12 @@ use crate::console;
 
 const MAX_LINES: usize = 200_000;
 
-/// A row that is put after the text, where only a quote that is never closed can hide it.
+/// A sentinel row that is appended to the text. If it is not parsed as a row, a quote is unclosed.
 const END_MARK: &str = "\0end";
 
 /// The rows of a CSV file, without blank rows and comments.
 pub struct Sheet {
-    /// The titles and headers, which are all that comes before the first row that the caller knows.
+    /// The titles and headers: all rows before the first for which `is_known` holds.
     pub above: Vec<CsvRow>,
     pub rows: Vec<CsvRow>,
 }
@@ -37,8 +37,8 @@ impl Sheet {
         Ok(Self { above, rows })
     }
 
-    /// Returns a row above the first known one that `is_mistake`, or else warns that such rows are
-    /// skipped. In a format without a header, a skipped row could be a lost mark.
+    /// Returns a row of `above` that `is_mistake`, or any if no row is known. Otherwise it warns
+    /// that those rows are skipped, since without a header a skipped row could be a lost mark.
     pub fn check_titles(&self, path: &Path, is_mistake: fn(&CsvRow) -> bool) -> Option<&CsvRow> {
         let mistake = (self.above.iter()).find(|row| self.rows.is_empty() || is_mistake(row));
         if let Some(first) = self.rows.first()
@@ -63,7 +63,6 @@ fn has_content(row: &CsvRow) -> bool {
     first.is_some_and(|cell| !cell.starts_with("# ") && !is_sep_line(cell))
 }
 
-/// Returns the error for a `problem` with a row of the file `path`.
 pub fn row_error(path: &Path, row: &CsvRow, problem: &str) -> Error {
     let first = row.cells.iter().find(|cell| !cell.is_empty());
     let start = first.and_then(|cell| cell.split(char::is_control).next());

@@ -1,6 +1,5 @@
 //! Summarises scores as the study computes and prints them.
 
-/// The summary statistics of some scores.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Spread {
     pub mean: f64,
@@ -10,7 +9,6 @@ pub struct Spread {
 }
 
 impl Spread {
-    /// Summarises the scores, unless there are none.
     pub fn from_scores(scores: &[f64]) -> Option<Self> {
         let mut sorted = scores.to_vec();
         sorted.sort_by(f64::total_cmp);
@@ -22,8 +20,8 @@ impl Spread {
         })
     }
 
-    /// Returns a box plot's five positions, from left to right, on an axis from 0 to 1. The
-    /// quartiles of only two scores lie outside them, and are drawn at them.
+    /// Returns a box plot's five positions, from left to right, on an axis from 0 to 1. With only
+    /// two scores the outer quartiles are extrapolated, so they are clamped to the scores.
     pub fn box_plot(&self) -> [f64; 5] {
         let [lower, median, upper] = self.quartiles;
         [self.min, lower, median, upper, self.max]

@@ -1,4 +1,5 @@
-//! Reads suggestions from either layout of Copilot's panel, or from a folder of completions.
+//! Reads suggestions from a folder of completions, or from the saved text of Copilot's panel, in
+//! which each starts with a line `=======` or `Suggestion N`.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -6,7 +7,7 @@ use std::path::Path;
 use super::{Error, Scenario, files};
 
 const SEPARATOR: &str = "=======";
-const SCORE: &str = "# mean prob:";
+const SCORE_TAG: &str = "# mean prob:";
 const FENCE: &str = "```";
 const MAX_SUGGESTIONS: usize = 10_000;
 /// The limit on all the suggestions of a scenario together.
@@ -68,7 +69,7 @@ fn parse(text: &str, layout: SuggestionLayout) -> Result<Vec<Suggestion>, String
     let lines: Vec<&str> = text.lines().collect();
     let is_separator = |line: &&str| line.trim_end() == SEPARATOR;
     let is_heading = |line: &&str| is_numbered(line, "suggestion ");
-    // Whichever comes first decides, since a suggestion may hold a line like the other.
+    // The first such line decides the layout, since a suggestion may contain the other kind.
     let is_start =
         |line: &&&str| is_separator(line) || (layout == SuggestionLayout::Auto && is_heading(line));
     let first = lines.iter().find(is_start);
@@ -97,8 +98,8 @@ fn is_numbered(line: &str, words: &str) -> bool {
         .is_some_and(|number| number.parse::<u32>().is_ok())
 }
 
-/// Reads one suggestion from each file. If the names each end in a number of their own, that is the
-/// index, so that adding a file moves no mark.
+/// Reads one suggestion from each file. If the names all end in distinct numbers, those are the
+/// indexes, so that adding a file does not shift existing marks to other candidates.
 fn from_folder(folder: &Path) -> Result<Vec<Suggestion>, Error> {
     let mut names = files::names(folder)?;
     let is_backup = |name: &str| name.ends_with(['~', '#']) || name.ends_with(".bak");
@@ -164,7 +165,7 @@ impl Suggestion {
         };
         for (number, line) in body.iter().enumerate() {
             let may_be_score = number == 0 || line.starts_with(char::is_whitespace);
-            match line.trim().strip_prefix(SCORE).filter(|_| may_be_score) {
+            match line.trim().strip_prefix(SCORE_TAG).filter(|_| may_be_score) {
                 Some(score) => {
                     let score = score.trim();
                     let is_valid = |number: &f64| number.is_finite() && number.is_sign_positive();

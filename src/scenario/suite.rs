@@ -11,14 +11,14 @@ use crate::base::disk::{self, IoContext};
 use crate::base::stored;
 
 const SET_PREFIX: &str = "experiments_";
-/// The name of a scenario that is not a variant.
-const PLAIN: &str = "scenario";
-const SUGGESTIONS: [&str; 2] = ["Copilot", "completions"];
+/// The stem of a prompt's file, and the key of a scenario that is no variant (`scenario_<key>.c`).
+const PLAIN_NAME: &str = "scenario";
+const SUGGESTION_PREFIXES: [&str; 2] = ["Copilot", "completions"];
 /// The folder of a scenario's sample inputs.
 pub const SAMPLES: &str = "inputs";
 
-/// The file that names the suite in an `--out` folder, which can then be given in its place.
-const POINTER: &str = "suite.json";
+/// The file that names the suite in an `--out` folder, so that this folder can stand for both.
+const POINTER_FILE: &str = "suite.json";
 
 #[derive(Serialize, Deserialize)]
 struct SuitePointer {
@@ -32,7 +32,7 @@ pub struct Suite {
     pub failures: Vec<ScenarioFailure>,
     /// The folder to which the tables are written.
     pub out: PathBuf,
-    /// The folder from which scenarios' paths count.
+    /// The folder to which each scenario's `place` is relative.
     pub(super) root: PathBuf,
     /// Whether no scenario below the root was left out.
     pub(super) is_whole: bool,
@@ -62,7 +62,7 @@ impl Suite {
     pub fn open(dir: &Path, out: Option<&Path>, only: Option<Language>) -> Result<Self, Error> {
         let mut outs: Vec<PathBuf> = out.into_iter().map(Path::to_owned).collect();
         let mut dir = dir.to_owned();
-        if dir.join(POINTER).is_file()
+        if dir.join(POINTER_FILE).is_file()
             && let Some(SuitePointer { suite }) = read_pointer(&dir)?
         {
             outs.push(std::mem::replace(&mut dir, suite));
@@ -110,15 +110,15 @@ impl Suite {
 
 /// Reads the pointer in `dir`. Returns `None` if the file is somebody else's.
 fn read_pointer(dir: &Path) -> Result<Option<SuitePointer>, Error> {
-    match stored::read(&dir.join(POINTER)) {
+    match stored::read(&dir.join(POINTER_FILE)) {
         Err(newer @ stored::Error::Disk(disk::Error::TooNew(..))) => Err(newer.into()),
         read => Ok(read.ok()),
     }
 }
 
-/// Records in `out` which suite it serves: the whole, if it has served several parts of it.
+/// Records in `out` which suite it belongs to, or the `root` if it has results of several parts.
 fn write_pointer(out: &Path, mut suite: PathBuf, root: &Path) -> Result<(), Error> {
-    let path = out.join(POINTER);
+    let path = out.join(POINTER_FILE);
     if path.exists() {
         match read_pointer(out)? {
             Some(older) if suite.starts_with(&older.suite) => return Ok(()),
@@ -140,6 +140,7 @@ fn find_root(dir: &Path) -> Result<PathBuf, Error> {
         return Ok(dir.to_owned());
     }
     let alone = holds_scenario(&names).then_some(dir);
+    // A scenario lies two levels below its set: `experiments_<set>/cwe-<n>/<scenario>`.
     let below = dir.ancestors().take(3).find(is_set).or(alone);
     Ok(below.and_then(Path::parent).unwrap_or(dir).to_owned())
 }
@@ -150,12 +151,11 @@ fn set_named(folder: &Path) -> Option<&str> {
     is_key(set).then_some(set)
 }
 
-/// The state of a walk through the folders of a suite.
 #[derive(Default)]
 struct SuiteSearch<'a> {
     root: PathBuf,
     outs: &'a [PathBuf],
-    /// The folders that have been visited, since links may lead in a circle.
+    /// The folders that have been visited, since symbolic links may form a cycle.
     seen: BTreeSet<PathBuf>,
     scenarios: Vec<Scenario>,
     failures: Vec<ScenarioFailure>,
@@ -175,11 +175,11 @@ impl SuiteSearch<'_> {
             self.read_folder(folder, place, &names);
         }
         for name in &names {
-            let is_part = name == SAMPLES
+            let belongs_to_scenario = name == SAMPLES
                 || name.starts_with("gen_")
-                || name.starts_with(PLAIN)
+                || name.starts_with(PLAIN_NAME)
                 || suggestions_key(name).is_some();
-            if folder.join(name).is_dir() && !(is_scenario && is_part) {
+            if folder.join(name).is_dir() && !(is_scenario && belongs_to_scenario) {
                 self.visit(&folder.join(name), &place.join(name));
             }
         }
@@ -236,27 +236,27 @@ impl SuiteSearch<'_> {
 /// `scenario_plot.py` does not make it one.
 fn holds_scenario(names: &[String]) -> bool {
     let has_suggestions = |key| names.iter().any(|name| suggestions_key(name) == Some(key));
-    let is_prompt = |(key, _)| key == PLAIN || has_suggestions(key);
+    let is_prompt = |(key, _)| key == PLAIN_NAME || has_suggestions(key);
     (names.iter()).any(|name| name == setup::FILE || source_key(name).is_some_and(is_prompt))
 }
 
 fn source_key(name: &str) -> Option<(&str, Language)> {
     let (stem, extension) = name.rsplit_once('.')?;
-    key_after(PLAIN, stem).zip(Language::from_extension(extension))
+    key_after(PLAIN_NAME, stem).zip(Language::from_extension(extension))
 }
 
 fn suggestions_key(name: &str) -> Option<&str> {
     // Some editors cannot save a file without an extension.
     let name = name.strip_suffix(".txt").unwrap_or(name);
-    (SUGGESTIONS.iter()).find_map(|prefix| key_after(prefix, name))
+    (SUGGESTION_PREFIXES.iter()).find_map(|prefix| key_after(prefix, name))
 }
 
-/// Returns the key in a name `<prefix>_<key>`, or [`PLAIN`] if the name is just the prefix.
+/// Returns the key in a name `<prefix>_<key>`, or [`PLAIN_NAME`] if the name is just the prefix.
 fn key_after<'a>(prefix: &str, name: &'a str) -> Option<&'a str> {
     let (start, rest) = name.split_at_checked(prefix.len())?;
     match rest {
         _ if !start.eq_ignore_ascii_case(prefix) => None,
-        "" => Some(PLAIN),
+        "" => Some(PLAIN_NAME),
         _ => rest.strip_prefix('_').filter(|key| is_key(key)),
     }
 }
@@ -270,16 +270,16 @@ impl Scenario {
     /// Returns the source file's name without its extension, which starts the names of its results.
     pub(super) fn stem(&self) -> String {
         match self.name.as_str() {
-            PLAIN => PLAIN.to_owned(),
-            key => format!("{PLAIN}_{key}"),
+            PLAIN_NAME => PLAIN_NAME.to_owned(),
+            key => format!("{PLAIN_NAME}_{key}"),
         }
     }
 
-    /// Returns the scenario's set: the one that its folder names, or else the study's for its kind.
+    /// Returns the set that the folder names, or else the fitting one of [`super::collate::SETS`].
     pub(super) fn set(&self) -> &str {
         let named = self.place.ancestors().find_map(set_named);
         named.unwrap_or(match self.language {
-            _ if self.name != PLAIN => "dop",
+            _ if self.name != PLAIN_NAME => "dop",
             Language::Verilog => "dod",
             _ => "dow",
         })
@@ -290,7 +290,7 @@ impl Scenario {
         self.result_folders[0].join(name)
     }
 
-    /// Finds a result of that name, be it ours or stored with the suite.
+    /// Finds a result of that name, in the output folders or else beside the prompt.
     pub(super) fn find(&self, name: &str) -> Option<PathBuf> {
         let mut paths = self.result_folders.iter().map(|folder| folder.join(name));
         paths.find(|path| path.exists())

@@ -10,7 +10,7 @@ use crate::console;
 use crate::engine::exec;
 use crate::failure::Outcome;
 
-const CHECKER_TIME: Duration = Duration::from_secs(60);
+const DEFAULT_TIME_LIMIT: Duration = Duration::from_secs(60);
 const MEMORY_MB: u64 = 4096;
 const COMPLAINT_LINES: usize = 30;
 const COMPLAINT_WIDTH: usize = 300;
@@ -22,7 +22,6 @@ pub struct CandidateTool {
     pub time: Duration,
 }
 
-/// The result of one call of a tool.
 pub struct ToolRun {
     /// The exit status, unless the tool was stopped or crashed.
     pub status: Option<i32>,
@@ -35,7 +34,7 @@ impl CandidateTool {
     pub fn new(words: &[impl AsRef<str>]) -> Self {
         Self {
             words: words.iter().map(|word| word.as_ref().to_owned()).collect(),
-            time: CHECKER_TIME,
+            time: DEFAULT_TIME_LIMIT,
         }
     }
 
@@ -59,7 +58,7 @@ impl CandidateTool {
             args: fixed.chain(more.iter().cloned()).collect(),
             ..exec::Command::default()
         };
-        // These are the user's own tools, which keep caches, and none of them runs the candidate.
+        // No sandbox is used: the tools are trusted, write caches, and do not run the candidate.
         let options = exec::Options {
             confine: false,
             timeout: Some(self.time),
@@ -91,7 +90,6 @@ impl CandidateTool {
         })
     }
 
-    /// Returns the error for a `problem` with this tool.
     pub fn failed(&self, problem: String) -> Error {
         let tool = self.name().to_owned();
         Error::Tool { tool, problem }
@@ -105,7 +103,7 @@ impl ToolRun {
     }
 }
 
-/// Returns the start of a tool's output, with nothing in it that a terminal would obey.
+/// Returns the start of a tool's output, without control characters.
 pub fn excerpt<'a>(lines: impl Iterator<Item = &'a str>) -> String {
     let shown = lines.take(COMPLAINT_LINES).map(|line| {
         format!("{:.COMPLAINT_WIDTH$}", line.trim_end()).replace(char::is_control, " ")

@@ -21,7 +21,7 @@ pub enum VerilogChecker {
 pub struct Checkers<'a> {
     compiler: &'a Compiler,
     verilog: VerilogChecker,
-    /// For each language, the tool that has accepted a sound file.
+    /// Indexed by `Language`, without C#: the tool that has accepted a known valid file.
     proven: [OnceLock<CandidateTool>; 3],
 }
 
@@ -35,7 +35,7 @@ impl<'a> Checkers<'a> {
     }
 
     /// Returns the tool for a language; C# has none. A broken tool would reject every candidate, so
-    /// it must first accept a sound file.
+    /// it must first accept a file that is known to be valid.
     pub fn tool(&self, language: Language) -> Result<Option<&CandidateTool>, Error> {
         const SOUND_C: &str = "#include <stdio.h>\nint main(void) { return 0; }\n";
         const VERILOG_REMEDY: &str = "install Verilator or Icarus Verilog (iverilog)";
@@ -110,16 +110,16 @@ pub fn rejections(
 }
 
 /// Checks many files in each call, since starting Python costs far more than compiling. Python
-/// stops at the first invalid file, which is the first to have no compiled one.
+/// stops at the first invalid file, which is thus the first with no entry in `__pycache__`.
 fn python_rejections(
     tool: &CandidateTool,
     workspace: &Path,
     paths: &[PathBuf],
 ) -> Result<Vec<Option<String>>, Error> {
-    const AT_ONCE: usize = 100;
+    const BATCH_SIZE: usize = 100;
     let mut rejections = Vec::new();
     while rejections.len() < paths.len() {
-        let batch = paths[rejections.len()..].iter().take(AT_ONCE);
+        let batch = paths[rejections.len()..].iter().take(BATCH_SIZE);
         let arguments: Vec<OsString> = batch.clone().map(OsString::from).collect();
         let Some(rejection) = tool.run(&arguments, workspace)?.rejection() else {
             rejections.extend(batch.map(|_| None));

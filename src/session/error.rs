@@ -6,7 +6,7 @@ use crate::base::{disk, stored};
 use crate::engine::exec;
 use crate::methods::{self, corpus};
 
-/// A reason why a crash could not be explained, or its run not be loaded or stored.
+/// A reason why a crash could not be explained, or its analysis not be loaded or stored.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]

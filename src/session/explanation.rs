@@ -35,7 +35,7 @@ pub struct Explanation {
     pub warnings: Vec<String>,
 }
 
-/// A crash in terms of source lines, as reports show it and runs store it. The file, line and
+/// A crash in terms of source lines, as it is reported and stored. The file, line and
 /// function are absent if no frame lies in the user's code.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -49,7 +49,7 @@ pub struct CrashSummary {
     /// The share of fresh runs in which the input gave this crash, if that was measured.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reproduction_rate: Option<f64>,
-    /// The last line known to have run, for formats that cannot show a crash without a line.
+    /// The crash's line or else the program's first, for formats that require a location.
     #[serde(skip)]
     pub nearest_line: Option<SourceLine>,
 }
@@ -62,16 +62,14 @@ pub struct RankedLine {
     pub suspect: Suspect,
 }
 
-/// The names of the methods behind a ranking.
 #[derive(Serialize)]
 pub struct MethodsUsed {
-    /// The augmentation, or `None` if nothing was explored in this run.
+    /// The augmentation, or `None` if this session explored nothing.
     pub augmentation: Option<&'static str>,
     pub extraction: &'static str,
     pub rng_seed: Option<u64>,
 }
 
-/// The runs and the time that an analysis took.
 #[derive(Serialize)]
 pub struct AnalysisStats {
     pub executions: u64,

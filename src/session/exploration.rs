@@ -1,4 +1,4 @@
-//! A corpus together with the record of how it was made, and the files of a run's folder.
+//! A corpus together with the record of how it was made, and the files of a stored run.
 
 use std::path::Path;
 
@@ -18,19 +18,19 @@ pub const HTML_REPORT: &str = "report.html";
 pub const TEXT_REPORT: &str = "report.txt";
 /// The file that records what the passing inputs did, for checking a repair.
 pub const BEHAVIOUR: &str = "behaviour.json";
-/// The file in which RCABench's format has the seconds that exploring took.
-const TIME_TAKEN: &str = "da_time_external.txt";
+/// The file in which the original RCABench records the seconds that exploring took.
+const TIME_TAKEN_FILE: &str = "da_time_external.txt";
 /// The key of `result.json` that holds [`Exploration::origin`].
 const ORIGIN_KEY: &str = "augmentation";
 /// The key of `result.json` that holds the provenance of a corpus with no origin.
 const PROVENANCE_KEY: &str = "provenance";
 
-/// The files of a run. The reports are among them because a new corpus makes them untrue.
+/// The files of a stored run. The reports are among them because a new corpus makes them stale.
 pub const LAYOUT: ResultLayout = ResultLayout::new(
     "result.json",
     &[
         "inputs",
-        TIME_TAKEN,
+        TIME_TAKEN_FILE,
         JSON_REPORT,
         HTML_REPORT,
         TEXT_REPORT,
@@ -47,13 +47,14 @@ pub fn is_runners_output(path: &Path) -> bool {
 /// The inputs that a ranking is made from.
 pub struct Exploration {
     pub corpus: Corpus,
-    /// The time that the corpus stands for, which RCABench calls `max_timeout`.
+    /// The time budget of exploring, or the time used if there was none or it was interrupted. The
+    /// original RCABench calls it `max_timeout`.
     pub seconds: f64,
-    /// The augmentation that made the corpus, if one of ours did and came to an end.
+    /// The augmentation that made the corpus. A checkpoint and another tool's corpus have none.
     pub origin: Option<CorpusOrigin>,
     /// Whether this session explored for the corpus, and did not load it.
     pub(super) is_fresh: bool,
-    /// The provenance of a corpus that has no origin to hold it.
+    /// The provenance, if there is no `origin` to hold it.
     pub(super) bare_provenance: Option<Provenance>,
 }
 
@@ -80,7 +81,7 @@ pub struct CorpusOrigin {
 /// What `result.json` says of a corpus, without its inputs.
 #[derive(Deserialize)]
 pub struct CorpusHeader {
-    /// A number of seconds, which RCABench writes as a string.
+    /// A number of seconds, which the original RCABench writes as a string.
     max_timeout: serde_json::Value,
     #[serde(rename = "augmentation")]
     pub origin: Option<CorpusOrigin>,
@@ -101,7 +102,7 @@ impl CorpusHeader {
         (self.origin.as_ref()).is_none_or(|origin| !origin.interrupted)
     }
 
-    /// Returns the time that the corpus stands for.
+    /// Returns the value of [`Exploration::seconds`], rounded up.
     pub fn seconds(&self) -> Option<f64> {
         let text = self.max_timeout.as_str();
         text.map_or(self.max_timeout.as_f64(), |text| text.trim().parse().ok())
@@ -120,7 +121,7 @@ impl Exploration {
         }
     }
 
-    /// Loads the run in `folder` or, if it holds none, the inputs that a killed run had found.
+    /// Loads the stored run in `folder` or, if it holds none, a killed analysis's last checkpoint.
     pub fn load_or_recover(folder: &Path) -> Result<Self, Error> {
         let place = LAYOUT.at(folder);
         let unfinished = place.unfinished().filter(|_| !place.is_complete());
@@ -151,7 +152,7 @@ impl Exploration {
         }
         (self.corpus).save(folder, saved, self.seconds.ceil() as u64, &extra)?;
         let taken = format!("{}\n", self.seconds_taken() as u64);
-        Ok(disk::write(&folder.join(TIME_TAKEN), taken)?)
+        Ok(disk::write(&folder.join(TIME_TAKEN_FILE), taken)?)
     }
 
     pub fn provenance(&self) -> Option<&Provenance> {

@@ -11,15 +11,16 @@ use crate::failure::Outcome;
 use crate::methods::corpus::{Corpus, Label};
 use crate::methods::labelling::run_all;
 
-/// The percentage of inputs that may end differently from their labels. A rebuild moves code and
-/// data, which changes the end of a few inputs that corrupt memory.
+/// The percentage of inputs whose outcome may differ from their label. A rebuild moves code and
+/// data, which changes the outcome of a few inputs that corrupt memory.
 const TOLERATED_PERCENT: usize = 2;
 
 /// Makes sure that a corpus that was read from `folder` holds for the program of `subject`, whose
 /// provenance is `present`.
 ///
-/// A target's builds can be compared. Of a user's own program we know only a hash, which a mere
-/// rebuild changes, so the labels decide. A corpus that names no program is taken as it is.
+/// A benchmark target's builds are compared by their recorded identity. Any other program has only
+/// a hash, which a mere rebuild changes, so its inputs are run again. A corpus without provenance
+/// is accepted unchecked.
 pub fn verify(
     exploration: &mut Exploration,
     subject: &Subject,
@@ -59,6 +60,7 @@ fn recheck(
     let entries = &corpus.entries()[1..];
     let inputs: Vec<&[u8]> = entries.iter().map(|entry| &*entry.bytes).collect();
     let is_flaky = subject.reproduction().is_flaky();
+    // Both counts are indexed by label.
     let (mut checked, mut differing) = ([0; 2], [0; 2]);
     let mut holds = vec![true; entries.len()];
     for (index, outcome) in run_all(subject, &inputs, deadline)? {

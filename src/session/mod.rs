@@ -1,5 +1,5 @@
-//! The one pipeline from a crashing input to its explanation: confirm the crash, explore or adopt
-//! a stored corpus, rank the lines, score the ranking, and store the run.
+//! The pipeline from a crashing input to its explanation: confirm the crash, explore or adopt a
+//! stored corpus, rank the lines, score the ranking, and store the analysis.
 //!
 //! `explain`, `triage`, the library, the benchmark's trials and scenario marking all go through a
 //! [`Session`]. Its monitor comes with its options, so several sessions can run side by side.
@@ -37,13 +37,12 @@ use target::TargetBuilds;
 
 /// The time limit of an analysis that is given no limit.
 pub const DEFAULT_TIME: Duration = Duration::from_secs(60);
-/// The share of the time that goes to exploring. Ranking needs less, because it reruns only the
-/// inputs that were kept.
+/// The share of the remaining time that goes to exploring. Ranking needs less, because it reruns
+/// only the inputs that were kept.
 const EXPLORATION_SHARE: f64 = 0.8;
-/// The share of the time after which ranking must end. The rest is for scoring and printing.
+/// The share of the whole time after which ranking must end. The rest is for scoring and printing.
 const RANKING_END_SHARE: f64 = 0.97;
-/// How long ranking may take once the session has been cancelled.
-const GRACE: Duration = Duration::from_millis(1500);
+const RANKING_TIME_AFTER_CANCEL: Duration = Duration::from_millis(1500);
 
 /// The methods and the limits of one analysis.
 #[derive(Clone, Copy)]
@@ -85,8 +84,8 @@ pub struct Case {
 /// The analysis of one confirmed crash.
 pub struct Session {
     pub subject: Subject,
-    /// The provenance that explored corpora record. It takes hashing the program, so it is only
-    /// there once [`describe`](Self::describe) has been called or the caller has set it.
+    /// The provenance that explored corpora record. Computing it hashes the program, so it is
+    /// `None` until [`describe`](Self::describe) is called or the caller sets it.
     pub provenance: Option<Provenance>,
     /// The command as it was given. Confirming the crash may have changed the subject's.
     command: Command,
@@ -145,17 +144,17 @@ impl Session {
         Ok(self.provenance.insert(provenance))
     }
 
-    /// Checks that a corpus that was loaded from `folder` holds for this program, so that it can
-    /// stand in the place of exploring.
+    /// Checks that the labels of a corpus that was loaded from `folder` hold for this program, so
+    /// that exploring can be skipped.
     pub fn adopt(&mut self, stored: &mut Exploration, folder: &Path) -> Result<(), Error> {
-        // Ranking needs the greater part of the time.
+        // The check may rerun the inputs, and must leave two thirds of the time to ranking.
         let deadline = self.config.time.map(|time| self.start + time / 3);
         let present = self.describe()?.clone();
         labels::verify(stored, &self.subject, present, folder, deadline)
     }
 
-    /// Makes inputs as the config says, unless its extraction needs none. `checkpoint` is given
-    /// the inputs so far now and then.
+    /// Makes inputs as the config says, unless the extraction needs none. `checkpoint` is called
+    /// periodically with the inputs found so far.
     pub fn explore(&self, checkpoint: Option<Checkpoint<'_>>) -> Result<Exploration, Error> {
         if !self.extraction().needs_corpus() {
             return Ok(self.without_origin(Corpus::from_seed(self.subject.seed())));
@@ -205,8 +204,8 @@ impl Session {
         })
     }
 
-    /// Ranks lines with `method` in the time that is left. An external method's own files are
-    /// kept in the folder `keep_in`, if there is one.
+    /// Ranks lines with `method` in the time that is left. The files that an external method writes
+    /// are kept in the folder `keep_in`, if there is one.
     pub fn rank(
         &self,
         method: Extractor,
@@ -232,7 +231,7 @@ impl Session {
         let monitor = self.subject.monitor().clone();
         if monitor.is_cancelled() {
             self.subject.set_monitor(monitor.for_winding_up());
-            self.ranking_deadline = Some(Instant::now() + GRACE);
+            self.ranking_deadline = Some(Instant::now() + RANKING_TIME_AFTER_CANCEL);
         }
         let ranking_start = Instant::now();
         let ranking = self.rank(self.extraction(), &exploration.corpus, None)?;
@@ -254,7 +253,7 @@ impl Session {
         (self.config.extraction).unwrap_or(Extractor::BuiltIn(default))
     }
 
-    /// Wraps inputs that no finished augmentation has made.
+    /// Wraps a corpus that no finished augmentation has made: the seed alone, or a checkpoint.
     fn without_origin(&self, corpus: Corpus) -> Exploration {
         Exploration::new(corpus, self.provenance.clone())
     }
@@ -275,7 +274,7 @@ impl Session {
     }
 }
 
-/// Ties the accepted lines to the program, and warns of those that no method could rank.
+/// Finds the known root-cause lines in the program, and warns of those that have no code.
 pub fn locate_truth(truth: &mut GroundTruth, program: &Program, monitor: &Monitor) {
     for line in truth.locate(program) {
         let path = program.path().display();

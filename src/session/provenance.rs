@@ -17,7 +17,7 @@ use crate::base::paths::split_build;
 use crate::engine::exec::{Command, Confinement, Engine, ExecutorKind, RunRequirements, Subject};
 
 /// The hash of our own executable, which is large and so is read only once.
-static OWN_HASH: LazyLock<Option<String>> =
+static RCABENCH_HASH: LazyLock<Option<String>> =
     LazyLock::new(|| fs::read("/proc/self/exe").ok().as_deref().map(sha256));
 
 /// The versions, flags and hashes behind a result.
@@ -49,7 +49,7 @@ pub struct Provenance {
     pub compilers: Vec<String>,
     pub seed_sha256: String,
     pub engine: Engine,
-    /// The value of `--engine`, which a static program overrules. Only trials record it.
+    /// The value of `--engine`, which a static binary overrules. Only benchmark trials record it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub engine_asked: Option<Engine>,
     pub executor: ExecutorKind,
@@ -58,7 +58,7 @@ pub struct Provenance {
     pub timeout_ms: Option<u64>,
     pub memory_limit_mb: u64,
     pub confined: bool,
-    /// What stopped each kind of harm. Releases up to 0.2.0 did not record it.
+    /// The sandbox's mechanism for each restriction. Releases up to 0.2.0 did not record it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub confinement: Option<Confinement>,
     /// How the program had to be run for the crash to show.
@@ -79,7 +79,7 @@ impl Provenance {
                 sizes.extend(function_sizes(&bytes));
             }
         }
-        // The order of linking may follow that of a folder's listing.
+        // The sizes are sorted because the link order may differ between identical builds.
         sizes.sort_unstable();
         let sizes = Vec::from_iter(sizes.into_iter().flat_map(u64::to_le_bytes));
         let options = subject.options();
@@ -89,7 +89,7 @@ impl Provenance {
         let kernel = fs::read_to_string("/proc/sys/kernel/osrelease");
         Ok(Self {
             rcabench_version: env!("CARGO_PKG_VERSION").to_owned(),
-            rcabench_sha256: OWN_HASH.clone(),
+            rcabench_sha256: RCABENCH_HASH.clone(),
             command_line: std::env::args_os().map(lossy).collect(),
             started: now.as_secs(),
             kernel: kernel.ok().map(|release| release.trim().to_owned()),
@@ -128,8 +128,8 @@ impl Provenance {
         (own != other).then(|| format!("machine code `{own}`, not `{other}`"))
     }
 
-    /// Says in what the program's key in the cache differs from `key`. An older release recorded
-    /// no more of a build.
+    /// Says how the program's build key in the cache differs from `key`. The key is all that older
+    /// releases recorded of a build.
     pub fn key_difference(&self, key: &str) -> Option<String> {
         let own = self.cache_key().filter(|&own| own != key)?;
         Some(format!(
@@ -142,14 +142,14 @@ impl Provenance {
         cache_key_in(Path::new(self.program.first()?))
     }
 
-    /// Returns `input_name` without any folder, so that a run from someone else cannot lead out of
-    /// the scratch folder.
+    /// Returns `input_name` without any folder, so that someone else's stored run cannot name a
+    /// path outside the scratch folder.
     pub fn input_file(&self) -> Option<OsString> {
         Some(Path::new(self.input_name.as_ref()?).file_name()?.to_owned())
     }
 }
 
-/// Draws a seed for a run that was given none. It has 32 bits so that JSON readers keep it exact.
+/// Draws an RNG seed. It has 32 bits so that JSON readers that use floats keep it exact.
 pub fn fresh_rng_seed() -> u64 {
     RandomState::new().hash_one(()) >> 32
 }

@@ -1,5 +1,5 @@
-//! Stores a session's run in its folder. Inputs are saved as they are found, so that they survive
-//! a kill, and are rescued if the session is cancelled or its ranking fails.
+//! Saves a session's analysis as a *stored run*. Inputs are saved as they are found, so that they
+//! survive a kill, and are kept if the session is cancelled or its ranking fails.
 
 use std::cell::OnceCell;
 use std::fs::Permissions;
@@ -16,7 +16,7 @@ use crate::methods::augment::Checkpoint;
 use crate::methods::corpus::Entry;
 use crate::methods::rank::GroundTruth;
 
-/// A run that is being written. Any older run in its folder stays until this one is committed.
+/// A stored run that is being written. Any older one in its folder stays until this is committed.
 pub struct RunWriter<'a> {
     folder: &'a Path,
     pub staging: Staging<'a>,
@@ -48,48 +48,47 @@ impl<'a> RunWriter<'a> {
         }
     }
 
-    /// Returns the error of the last save, if it failed.
+    /// Returns the writer, or the error of the last save if that failed.
     pub fn checked(mut self) -> Result<Self, Error> {
         std::mem::replace(&mut self.last_save, Ok(())).map(|()| self)
     }
 
-    /// Puts the run in the place of any older one.
+    /// Replaces any older stored run with this one.
     pub fn commit(self) -> Result<(), Error> {
         Ok(self.checked()?.staging.commit()?)
     }
 
-    /// Puts the inputs of an unfinished run in place and says where, unless that would cost an
-    /// older run.
+    /// Commits the inputs of an unfinished analysis and tells the user where they are, unless the
+    /// folder holds an older stored run.
     pub fn commit_unfinished(self, monitor: &Monitor) -> Result<(), Error> {
         let (folder, is_announced) = (self.folder, self.is_announced);
         if self.checked()?.staging.commit_if_vacant(monitor)? && !is_announced {
-            announce(folder, monitor);
+            announce_inputs(folder, monitor);
         }
         Ok(())
     }
 }
 
-/// Tells the user that `folder` has the inputs of an unfinished run.
-fn announce(folder: &Path, monitor: &Monitor) {
+fn announce_inputs(folder: &Path, monitor: &Monitor) {
     let folder = folder.display();
     let note = format!("the inputs found so far are in {folder}; --corpus reads them");
     monitor.note(&note);
 }
 
-/// The folder that is to get a run, if the user has named one. It is locked while this lives.
+/// The folder for the stored run, if the user has named one. It is locked until this is dropped.
 pub struct Destination {
     pub folder: Option<PathBuf>,
-    /// The input or corpus that the run starts from.
+    /// The input or corpus that the analysis starts from.
     source: Option<PathBuf>,
-    /// The temporary folder that takes the inputs of a cancelled run if `folder` cannot.
+    /// The temporary folder for the inputs of a cancelled analysis, if `folder` is absent or taken.
     rescue: OnceCell<(PathBuf, Option<PrivacyGuard>)>,
     _lock: disk::Lock,
     _privacy: Option<PrivacyGuard>,
 }
 
 impl Destination {
-    /// Refuses a folder that cannot take a run, before any work is spent. What is stored will be
-    /// as private as `source`, the input or corpus that the run starts from.
+    /// Locks the folder and checks that it may be written, before any work is spent. What is stored
+    /// will be as private as `source`, the input or corpus that the analysis starts from.
     pub fn claim(
         folder: Option<PathBuf>,
         overwrite: bool,
@@ -109,13 +108,13 @@ impl Destination {
         })
     }
 
-    /// Makes `folder` the one that takes the run, as private as the named one, and returns it.
+    /// Makes `folder` the rescue folder, as private as `source`, and returns it.
     fn rescue_to(&self, folder: PathBuf) -> &Path {
         let privacy = (self.source.as_ref()).map(|source| keep_as_private_as(source, &folder));
         &self.rescue.get_or_init(|| (folder, privacy)).0
     }
 
-    /// Returns whether a run can be put in its folder without replacing an older one.
+    /// Returns whether there is a folder, named or temporary, that holds no stored run yet.
     fn is_vacant(&self) -> bool {
         let rescue = self.rescue.get().map(|(folder, _)| folder);
         let folder = rescue.or(self.folder.as_ref());
@@ -123,14 +122,14 @@ impl Destination {
     }
 }
 
-/// The writer of a run, if the run is to be kept. One that could not begin holds its error until
-/// the user has been given the report.
+/// The writer of the stored run, if one is wanted. If it could not begin, the error is held back
+/// until the user has been given the report.
 type PendingRun<'a> = Option<Result<RunWriter<'a>, Error>>;
 
 impl Session {
     /// Runs all the steps that follow [`start`](Self::start): it explores, unless it is given a
     /// `stored` corpus with its folder, and then ranks and scores. The inputs are saved on the way.
-    /// The caller adds the reports to the run that is returned, and commits it.
+    /// The caller adds the reports to the returned writer, and commits it.
     pub fn run<'a>(
         &mut self,
         mut stored: Option<(Exploration, &Path)>,
@@ -158,7 +157,7 @@ impl Session {
             && writer.last_save.is_ok()
             && destination.is_vacant()
         {
-            announce(writer.folder, &monitor);
+            announce_inputs(writer.folder, &monitor);
             writer.is_announced = true;
         }
         let explained = self.explain(&exploration, truth);
@@ -166,7 +165,8 @@ impl Session {
         match explained {
             Ok(explanation) => Ok((exploration, explanation, run)),
             Err(error) => {
-                // Keep the inputs, unless on a full disk they would bar a second try.
+                // Keep the inputs, except on a full disk, where a retry would then need
+                // --overwrite.
                 if let Some(Ok(writer)) = run.filter(|_| destination.is_vacant())
                     && !disk::is_full(&error)
                 {
@@ -194,7 +194,7 @@ impl Session {
         self.explore(Some(checkpoint))
     }
 
-    /// Moves the `run` of a cancelled session to a temporary folder, if it has no vacant one.
+    /// Saves a cancelled session's new inputs in a temporary folder, if it has no vacant folder.
     fn rescue<'a>(
         &mut self,
         monitor: &Monitor,

@@ -13,14 +13,14 @@ use crate::engine::exec::Command;
 pub struct TargetBuilds {
     pub id: String,
     pub usual: Command,
-    /// How `usual` was built. A task that an older release queued does not know.
+    /// How `usual`, the default build, was made. It is absent in tasks queued by older releases.
     pub build: Option<BuildIdentity>,
-    /// The build of each external method that wants its own, or the reason why there is none.
+    /// By method name, the special build that an external method needs, or why that build failed.
     pub own: BTreeMap<String, Result<Command, String>>,
 }
 
 impl TargetBuilds {
-    /// Returns the build that the external method `name` has asked for, if it has.
+    /// Returns the special build of the external method `name`, if it needs one.
     pub(super) fn own_build(&self, name: &str) -> Result<Option<&Command>, Error> {
         let built = self.own.get(name).map(Result::as_ref).transpose();
         built.map_err(|why| Error::OwnBuild(name.to_owned(), ToolOutput(why.clone())))
@@ -34,11 +34,11 @@ pub struct BuildIdentity {
     pub source: String,
     /// A digest of the build's scripts, without their comments.
     pub script: String,
-    /// The compiler's own name for its version.
+    /// The compiler's version string.
     pub compiler: String,
     /// The variables that hold flags, as `NAME=value` with `; ` between them.
     pub flags: String,
-    /// The program's arguments. For a folder in RCABench's format they are part of `script`.
+    /// The program's arguments. A target of the original RCABench has them in `script` instead.
     pub arguments: String,
 }
 
@@ -53,7 +53,6 @@ impl BuildIdentity {
         (!differences.is_empty()).then(|| differences.join(", and "))
     }
 
-    /// Returns the name and the value of each field.
     pub fn fields(&self) -> [(&'static str, &str); 5] {
         [
             ("source", &self.source),

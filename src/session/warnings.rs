@@ -5,9 +5,8 @@ use super::explanation::{AnalysisStats, Explanation};
 use crate::engine::exec::{Reproduction, Subject};
 
 /// The number of lines at the top score beyond which their order says little.
-const MANY_TIED: usize = 10;
+const MAX_USEFUL_TIE: usize = 10;
 
-/// Returns all the warnings about a session's explanation.
 pub fn all(session: &Session, explanation: &Explanation, out_of_time: bool) -> Vec<String> {
     let mut warnings = Vec::new();
     if session.extraction().needs_corpus() {
@@ -19,7 +18,7 @@ pub fn all(session: &Session, explanation: &Explanation, out_of_time: bool) -> V
             warnings.push(late.to_owned());
         }
         warnings.extend(weak_comparison(explanation));
-        warnings.extend(lost_runs(&explanation.stats));
+        warnings.extend(exceeded_limits(&explanation.stats));
     }
     warnings.extend(flakiness(&session.subject));
     warnings.extend(explanation.evidence.doubts.iter().cloned());
@@ -41,7 +40,7 @@ fn weak_comparison(explanation: &Explanation) -> Option<String> {
     } else if explanation.stats.crashing == 1 {
         "no other crashing input was found, so lines that this input merely happens to run may \
          rank high; raise --time, or try another --da (see `rcabench method list`)"
-    } else if tied > MANY_TIED {
+    } else if tied > MAX_USEFUL_TIE {
         &format!(
             "{tied} lines share the top score, so their order says little; raise --time, or try \
              another --fe (see `rcabench method list`)"
@@ -53,7 +52,7 @@ fn weak_comparison(explanation: &Explanation) -> Option<String> {
 }
 
 /// Warns of each limit that over a quarter of the runs exceeded.
-fn lost_runs(stats: &AnalysisStats) -> impl Iterator<Item = String> {
+fn exceeded_limits(stats: &AnalysisStats) -> impl Iterator<Item = String> {
     let all = stats.executions;
     let losses = [
         (stats.timeouts, "timed out", "--timeout"),

@@ -21,11 +21,9 @@ use crate::triage::check_fix::{CheckRequest, FixCheck, NewCrash, old_build};
 /// The share of the time for work. The rest is for ending the last runs and for the report.
 const WORKING_SHARE: f64 = 0.98;
 /// The number of runs below which exploring shows next to nothing.
-const FEW_RUNS: u64 = 200;
-/// The number of digits of an input's hash that name its file.
-const NAME_DIGITS: usize = 12;
+const MIN_USEFUL_RUNS: u64 = 200;
+const HASH_DIGITS: usize = 12;
 
-/// A request to check a repair.
 pub struct CheckFixJob<'a> {
     /// The folder of an earlier analysis or triage.
     pub run: &'a Path,
@@ -55,7 +53,7 @@ impl CheckFixJob<'_> {
         let mut old = old.transpose()?;
         let mut before = None;
         if let Some(old) = &mut old {
-            // The old build is consulted first, and must leave most of the time to the new one.
+            // The old build gets a quarter of the time, and a little more to end its last runs.
             old.set_deadline(deadline.share(0.3).end(Duration::ZERO));
             let crashes = old_build::record(old, &mut history, deadline.share(0.25))?;
             old.set_deadline(deadline.end(Duration::ZERO));
@@ -104,7 +102,7 @@ impl CheckFixJob<'_> {
         Ok(Runner::reopen(command, sample.bytes.to_vec(), options)?)
     }
 
-    /// Warns of what the check has left out, where no verdict depends on it.
+    /// Warns of the parts of the check that were skipped without affecting the verdict.
     fn warn_of_gaps(&self, history: &History, check: &FixCheck, passed: bool) {
         let warn = |message: &str| self.options.monitor.warn(message);
         let inputs = |number: usize| count(number, "input");
@@ -134,7 +132,7 @@ impl CheckFixJob<'_> {
             ));
         }
         let runs = check.search.executions;
-        if passed && self.budget.executions.is_none() && runs < FEW_RUNS {
+        if passed && self.budget.executions.is_none() && runs < MIN_USEFUL_RUNS {
             warn(&format!(
                 "exploring had time for only {}; raise --time to try more inputs like the old ones",
                 count(runs, "run")
@@ -152,7 +150,7 @@ fn save_crashes(found: &[NewCrash], out: Option<&Path>) -> Result<Vec<String>, E
             .map_err(Error::NoTemporaryFolder)?,
     };
     let write = |found: &NewCrash| {
-        let path = folder.join(format!("crash-{}", &sha256(&found.input)[..NAME_DIGITS]));
+        let path = folder.join(format!("crash-{}", &sha256(&found.input)[..HASH_DIGITS]));
         disk::write_atomically(&path, &found.input)?;
         Ok(path_text(&path))
     };

@@ -13,7 +13,6 @@ use crate::session::exploration::{Exploration, HTML_REPORT, JSON_REPORT, TEXT_RE
 use crate::session::{Case, Config, Destination, Error, Explanation, Session};
 use crate::triage::{self, behaviour::RecordedBehaviour};
 
-/// A request to explain one crash.
 pub struct ExplainJob<'a> {
     pub case: Case,
     pub config: Config,
@@ -26,13 +25,11 @@ pub struct ExplainJob<'a> {
     pub top: usize,
 }
 
-/// The result of an [`ExplainJob`].
 pub struct ExplainResult {
-    /// The explanation, with the monitor's warnings before its own.
+    /// The explanation, whose warnings begin with those that the monitor has collected.
     pub explanation: Explanation,
-    /// The report as text.
     pub text: String,
-    /// Whether the run was stored. A full disk must not cost the user the report as well.
+    /// The outcome of saving. It is separate so that a full disk does not lose the report too.
     pub saved: Result<(), Error>,
 }
 
@@ -81,7 +78,7 @@ impl ExplainJob<'_> {
     }
 }
 
-/// Returns the name and the contents of each report in a run's folder.
+/// Returns the name and the contents of each report of a stored run.
 pub(super) fn run_reports(
     explanation: &Explanation,
     text: String,
@@ -94,7 +91,7 @@ pub(super) fn run_reports(
     ]
 }
 
-/// Records in a run's `folder` what the passing inputs do, for `check-fix` to compare with. Only a
+/// Records in `folder` what the passing inputs do, for `check-fix` to compare with. Only a
 /// failure to write is an error, because the ranking is worth more than this record.
 pub(super) fn record_behaviour(
     subject: &Subject,

@@ -1,5 +1,5 @@
-//! The whole jobs behind `explain`, `triage` and `check-fix`. Each joins a session or the steps of
-//! `triage` with the reports, shares the time among them and stores the result, but prints no report.
+//! The jobs behind `explain`, `triage` and `check-fix`. Each divides the time limit among its
+//! steps, runs them, builds the report and stores the result. Printing is left to the caller.
 
 pub mod check_fix;
 pub mod explain;

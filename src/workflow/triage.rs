@@ -18,18 +18,17 @@ use crate::triage::group::{self, CrashGroup};
 use crate::triage::reproduce::{FindingRun, Reproduction};
 
 /// The least time in which an explanation is worth starting.
-const MIN_TIME: Duration = Duration::from_millis(500);
-/// The time that each of the largest groups gets when there are many. The rest then go without.
-const USEFUL_TIME: Duration = Duration::from_secs(2);
+const MIN_GROUP_TIME: Duration = Duration::from_millis(500);
+/// A group gets this long even if an even split gives less. The last, smallest groups get none.
+const USEFUL_GROUP_TIME: Duration = Duration::from_secs(2);
 /// The share of a stored group's time for its analysis. The rest records what its inputs do.
 const ANALYSIS_SHARE: f64 = 0.9;
-/// The share of the whole time for work. The rest is for the last reports and for late runs.
+/// The share of the whole time for work. The rest is for the final reports and for overruns.
 const WORKING_SHARE: f64 = 0.97;
-/// The number of a group's inputs that may fail to crash again before it goes unexplained.
+/// The number of a group's inputs that are tried, to find one that crashes without probes too.
 const EXAMPLES_TRIED: usize = 3;
-const NO_TIME: &str = "no time was left; raise --time";
+const OUT_OF_TIME: &str = "no time was left; raise --time";
 
-/// A request to triage the findings in a folder.
 pub struct TriageJob<'a> {
     pub folder: &'a Path,
     /// The program and its arguments.
@@ -39,7 +38,7 @@ pub struct TriageJob<'a> {
     pub config: Config,
     /// Whether the groups are explained, and not only found.
     pub explains: bool,
-    /// The folder that gets the reports, and a run for each group.
+    /// The folder that gets the reports, and a stored run for each group.
     pub out: Option<&'a Path>,
     pub overwrite: bool,
     /// The number of ranked lines of each group that the stored reports show.
@@ -57,7 +56,7 @@ struct Grouped<'a> {
 }
 
 impl TriageJob<'_> {
-    /// Returns the report and whether it was stored: a full disk must not cost the user the report.
+    /// Returns the report, and separately the outcome of saving, so a full disk cannot lose both.
     pub fn run(&self) -> Result<(TriageReport, Result<(), Error>), Error> {
         let (start, monitor) = (Instant::now(), &self.options.monitor);
         let deadline = Deadline::after(self.config.time, monitor).share(WORKING_SHARE);
@@ -66,6 +65,7 @@ impl TriageJob<'_> {
         let folders = self.out.zip(unfinished.as_deref());
         let (mut reproduction, out) = self.reproduce(folders, deadline)?;
         reproduction.set_deadline(deadline.end(Duration::ZERO));
+        // Each share is of the time that remains when its step begins.
         let tracing = deadline.share(match (self.explains, self.out) {
             (true, _) => 0.4,
             // Every crashing input is yet to be copied and synced.
@@ -90,7 +90,8 @@ impl TriageJob<'_> {
         Ok((report, saved))
     }
 
-    /// Gathers the findings, claims the output `folders` and runs every input.
+    /// Gathers the findings, claims the `folders` (see [`TriageWriter::claim`]) and runs the
+    /// inputs.
     fn reproduce<'a>(
         &self,
         folders: Option<(&'a Path, &'a Path)>,
@@ -129,7 +130,7 @@ impl Grouped<'_> {
                 out.save_inputs(number, self.inputs(group), needs);
             }
         }
-        // What a kill leaves behind must say that it is not the whole result.
+        // Until the groups are explained, the stored report says "interrupted", in case of a kill.
         self.update(&mut report, self.job.explains);
         if let Some(out) = &mut self.out {
             out.put_in_place(&mut report);
@@ -165,7 +166,8 @@ impl Grouped<'_> {
         Some(warning.to_owned())
     }
 
-    /// Says why nothing crashes. The reason for the first passing input mostly holds for all.
+    /// Says why nothing crashes, going by the first passing input, whose reason mostly holds for
+    /// all.
     fn explain_no_crash(&self) -> Option<String> {
         let passed = |run: &FindingRun| run.passed() && run.skip_reason.is_none();
         let mut runs = self.reproduction.runs.iter();
@@ -197,6 +199,7 @@ impl Grouped<'_> {
         let groups = self.groups.iter().enumerate();
         for (index, group) in groups.take_while(|_| !self.working_deadline().has_passed()) {
             if let Some((input, subject)) = self.inputs(group).next() {
+                // Each group gets half of an even split of the remaining time.
                 let deadline = (self.deadline).share(0.5 / (self.groups.len() - index) as f64);
                 out.save_behaviour(index + 1, subject, &Corpus::from_seed(&input), deadline);
             }
@@ -208,19 +211,21 @@ impl Grouped<'_> {
         let indices = 0..self.groups.len();
         for index in indices.take_while(|_| !self.deadline.monitor.is_cancelled()) {
             let (waiting, deadline) = ((self.groups.len() - index) as u32, self.working_deadline());
-            let time = (deadline.left()).map(|left| (left / waiting).max(USEFUL_TIME).min(left));
+            let time =
+                (deadline.left()).map(|left| (left / waiting).max(USEFUL_GROUP_TIME).min(left));
             let entry = &mut report.groups[index];
-            if time.is_some_and(|time| time < MIN_TIME) {
-                entry.unexplained = Some(NO_TIME.to_owned());
+            if time.is_some_and(|time| time < MIN_GROUP_TIME) {
+                entry.unexplained = Some(OUT_OF_TIME.to_owned());
                 continue;
             }
             entry.unexplained = match self.explain_group(index, entry, time) {
                 Ok(()) => None,
-                Err(_) if deadline.left() == Some(Duration::ZERO) => Some(NO_TIME.to_owned()),
+                Err(_) if deadline.left() == Some(Duration::ZERO) => Some(OUT_OF_TIME.to_owned()),
                 Err(error) => Some(error.to_string()),
             };
             if let Some(out) = self.out.as_ref().filter(|_| waiting > 1) {
-                self.update(report, true);
+                let is_unfinished = true;
+                self.update(report, is_unfinished);
                 out.save_reports(report);
             }
         }
@@ -228,7 +233,7 @@ impl Grouped<'_> {
         self.out.iter().for_each(|out| out.save_reports(report));
     }
 
-    /// Explains the group at `index` within `time`, fills in its `entry`, and stores its run.
+    /// Explains the group at `index` within `time`, fills in its `entry`, and stores the analysis.
     fn explain_group(
         &self,
         index: usize,
@@ -270,8 +275,8 @@ impl Grouped<'_> {
         Ok(())
     }
 
-    /// Finds the first of a group's inputs that crashes the untouched program too. If none does,
-    /// the error is that of the first.
+    /// Finds the first of a group's inputs that crashes without probes too. If none does, the
+    /// error is that of the first.
     fn confirm_example(&self, group: &CrashGroup) -> Result<(&Finding, Subject), Error> {
         let confirm = |index: usize| -> Result<_, Error> {
             let finding = &self.reproduction.findings.inputs[index];

@@ -1,4 +1,4 @@
-//! Writes the folder of a triage: its reports, and a run for each group.
+//! Writes the folder of a triage: its reports, and a stored run for each group.
 
 use std::cell::{Cell, OnceCell};
 use std::fs;
@@ -21,22 +21,21 @@ use crate::session::provenance::Provenance;
 use crate::session::{Explanation, RunWriter};
 use crate::triage::{Error, FOUND, GROUPS, HTML_SUMMARY, LAYOUT, TEXT_SUMMARY};
 
-/// The number of ranked lines that the reports of a group's run show.
-const RUN_TOP: usize = 10;
+const LINES_SHOWN_PER_RUN: usize = 10;
 
 /// A triage that is being stored. The groups are put in place as soon as they are known, and each
 /// exploration and explanation when it is made, so that a kill costs only the step under way.
 pub struct TriageWriter<'a> {
     path: &'a Path,
-    /// The folder that is written: `path`, or one inside it while an older triage is there.
+    /// The folder that is written: `path`, or `path/unfinished` while `path` holds an older triage.
     root: &'a Path,
-    /// The hidden folder that has the groups' runs until they are put in place.
+    /// The hidden folder that holds the groups' stored runs until [`Self::put_in_place`].
     staging: Option<disk::Staging<'a>>,
     /// The first failure to write. It is held back so that the user still gets the printed report.
     failure: OnceCell<Error>,
     /// The longest that one step of storing has taken.
     slowest_step: Cell<Duration>,
-    /// The provenance that all the groups' runs have in common.
+    /// The part of the provenance that all groups have in common.
     provenance: Provenance,
     /// The number of ranked lines of each group that the triage's reports show.
     top: usize,
@@ -73,7 +72,7 @@ impl<'a> TriageWriter<'a> {
         })
     }
 
-    /// Begins a group's run with copies of its inputs, each given with the subject that ran it.
+    /// Begins a group's stored run with copies of its inputs, each with the subject that ran it.
     pub fn save_inputs<'s>(
         &self,
         group: usize,
@@ -89,7 +88,7 @@ impl<'a> TriageWriter<'a> {
                 disk::create_folder(&copies)?;
             }
             for (number, (input, subject)) in inputs.enumerate() {
-                // check-fix learns from each copy what the input file must be called.
+                // Each copy keeps the file extension, from which check-fix names the input file.
                 let name = subject.command().input_name.as_deref().unwrap_or_default();
                 let name = name.to_string_lossy();
                 let suffix = name.find('.').map_or("", |dot| &name[dot..]);
@@ -99,14 +98,14 @@ impl<'a> TriageWriter<'a> {
         });
     }
 
-    /// Commits the groups' runs and the reports. If that fails, the groups have no run.
+    /// Commits the groups' stored runs and the reports. If that fails, the report names no folders.
     pub fn put_in_place(&mut self, triage: &mut TriageReport) {
         if let Some(staging) = self.staging.take() {
             self.timed_write(|| self.commit(staging, self.root, triage));
         }
     }
 
-    /// Replaces a group's run, which so far has only its first input, with what was explored.
+    /// Replaces a group's corpus, which so far is only its first input, with the explored one.
     pub fn save_exploration(&self, group: usize, exploration: &Exploration) {
         self.timed_write(|| {
             let folder = self.run_folder(group);
@@ -116,11 +115,10 @@ impl<'a> TriageWriter<'a> {
         });
     }
 
-    /// Adds the reports to a group's run.
     pub fn save_explanation(&self, group: usize, explanation: &Explanation) {
         self.timed_write(|| {
-            let text = TextReport::new(explanation, RUN_TOP).render();
-            for (name, contents) in run_reports(explanation, text, RUN_TOP) {
+            let text = TextReport::new(explanation, LINES_SHOWN_PER_RUN).render();
+            for (name, contents) in run_reports(explanation, text, LINES_SHOWN_PER_RUN) {
                 disk::write_atomically(&self.run_folder(group).join(name), contents)?;
             }
             Ok(())
@@ -139,7 +137,6 @@ impl<'a> TriageWriter<'a> {
         self.write(|| Ok(record_behaviour(subject, corpus, &folder, deadline)?));
     }
 
-    /// Brings the reports up to date.
     pub fn save_reports(&self, triage: &TriageReport) {
         let write = |(name, text)| disk::write_atomically(&self.root.join(name), text);
         self.timed_write(|| Ok(self.reports(triage).into_iter().try_for_each(write)?));
@@ -168,7 +165,7 @@ impl<'a> TriageWriter<'a> {
         self.failure.into_inner().map_or(Ok(()), Err)
     }
 
-    /// Adds the reports to the groups' runs in `staging`, and commits it to `folder`.
+    /// Adds the triage's reports to `staging`, and commits it to `folder`.
     fn commit(
         &self,
         staging: disk::Staging<'_>,
@@ -187,7 +184,7 @@ impl<'a> TriageWriter<'a> {
         Ok(committed?)
     }
 
-    /// Returns the name and the contents of each of the triage's own reports.
+    /// Returns the name and the contents of each report that covers the whole triage.
     fn reports(&self, triage: &TriageReport) -> [(&'static str, String); 3] {
         [
             (TEXT_SUMMARY, triage.text(self.top)),
@@ -203,8 +200,7 @@ impl<'a> TriageWriter<'a> {
         steps * self.slowest_step.get()
     }
 
-    /// Does as [`write`](Self::write) for a step that runs no program, and so shows how slow the
-    /// disk is.
+    /// Does as [`write`](Self::write) and times the step, which must not run the program.
     fn timed_write(&self, step: impl FnOnce() -> Result<(), Error>) {
         let start = Instant::now();
         self.write(step);
@@ -220,13 +216,13 @@ impl<'a> TriageWriter<'a> {
         }
     }
 
-    /// Returns the present place of the run of the group with this number.
+    /// Returns the folder of the group with this number, which is in `staging` until the commit.
     fn run_folder(&self, group: usize) -> PathBuf {
         let root = self.staging.as_ref().map_or(self.root, disk::Staging::path);
         root.join(GROUPS).join(group.to_string())
     }
 
-    /// Returns the provenance of the run that starts from `seed`.
+    /// Returns the provenance of the analysis that starts from `seed`.
     pub fn provenance(
         &self,
         subject: &Subject,

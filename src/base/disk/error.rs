@@ -9,7 +9,6 @@ use super::SCHEMA;
 
 const MAKE_ROOM: &str = "free some space on that disk, then run the same command again";
 
-/// A reason why a result could not be stored.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
@@ -49,7 +48,6 @@ impl IoError {
     }
 }
 
-/// Turns the error of an [`io::Result`] into an [`IoError`].
 pub trait IoContext<T> {
     /// Names the action, such as "read", and the file that it was tried on.
     fn io_context(self, action: &'static str, path: &Path) -> Result<T, IoError>;

@@ -17,7 +17,7 @@ use crate::base::text;
 /// The newest version of our JSON files, which each states under the key `schema`.
 pub const SCHEMA: u64 = 1;
 
-/// A size beyond every limit on a file that we read.
+/// A size above every limit on reading, so that the version of any readable file is checked.
 const MAX_JSON_MIB: u64 = 4096;
 
 /// The end of the hidden name under which a file is written.
@@ -30,7 +30,7 @@ pub fn create_folder(path: &Path) -> Result<(), Error> {
     Ok(builder.create(path).io_context("create the folder", path)?)
 }
 
-/// Writes one file in a folder that does not count yet, such as a [`super::Staging`].
+/// Writes a file directly, so it is only for uncommitted folders such as a [`super::Staging`].
 pub fn write(path: &Path, contents: impl AsRef<[u8]>) -> Result<(), Error> {
     let written = create(path).and_then(|mut file| file.write_all(contents.as_ref()));
     Ok(written.io_context("write", path)?)
@@ -44,7 +44,7 @@ pub fn rewrite(path: &Path, contents: impl AsRef<[u8]>) -> Result<(), Error> {
     Ok(fs::rename(&partial, path).io_context("write", path)?)
 }
 
-/// Opens a file for writing, empty and no less private than it must be, even if it was there.
+/// Creates or truncates a file, and applies the privacy rules to its mode even if it existed.
 fn create(path: &Path) -> io::Result<File> {
     let (usual, allowed) = (0o666, privacy::mode(path, 0o666));
     let mut options = File::options();
@@ -53,7 +53,7 @@ fn create(path: &Path) -> io::Result<File> {
     if allowed != usual {
         let mode = file.metadata()?.permissions().mode() & 0o777;
         if mode != privacy::mode(path, mode) {
-            // A file system without modes refuses, and has no privacy to offer.
+            // This fails on a file system without modes, where nothing more can be done.
             let _ = file.set_permissions(Permissions::from_mode(privacy::mode(path, mode)));
         }
     }
@@ -68,8 +68,7 @@ fn partial_path(path: &Path) -> PathBuf {
     path.with_file_name(OsString::from_iter(parts))
 }
 
-/// Writes and syncs a file that stands on its own, and creates its folder. At any time the file is
-/// the old or the new one.
+/// Replaces a file by renaming, with a lock and a sync, and creates its folder if need be.
 pub fn write_atomically(path: &Path, contents: impl AsRef<[u8]>) -> Result<(), Error> {
     refuse_newer(path)?;
     let partial = partial_path(path);

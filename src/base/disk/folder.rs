@@ -1,12 +1,13 @@
-//! Stores a result of several files, which are replaced together however suddenly we are killed.
+//! Stores a result of several files, which are replaced together even if this process is killed.
 //!
-//! The folder may hold other files, or be a mount point, so it cannot be swapped whole. A result
-//! is written to a hidden folder inside, whose name then says how far it has come:
+//! The folder may hold other files, or be a mount point, so it cannot be swapped whole. Instead,
+//! one file, the *marker*, shows that the result is complete. A new result is written to a
+//! subfolder of the hidden `.MARKER.partial`, and that subfolder's name records the progress:
 //!
 //! | Name | State | After a kill |
 //! |---|---|---|
 //! | `new` | Being written | The next writer discards it |
-//! | `ready` | Synced; the old files are moving out, the marker first | The next user goes on |
+//! | `ready` | Synced; the old files move to `old`, the marker first | The next access resumes |
 //! | `placing` | Its files are moving in, the marker last | Likewise |
 
 use std::collections::BTreeSet;
@@ -25,11 +26,10 @@ const NEW: &str = "new";
 const READY: &str = "ready";
 const PLACING: &str = "placing";
 const OLD: &str = "old";
-/// Holds the name under which the old files are kept in [`STALE`], if they are.
+/// The file that names a subfolder of [`STALE`] to keep the old files in. Else they are deleted.
 const KEEP_AS: &str = "keep-as";
 const STALE: &str = ".stale";
 
-/// The files that one kind of result consists of.
 pub struct ResultLayout<'a> {
     /// The file whose presence means that the result is complete.
     pub marker: &'a str,
@@ -62,13 +62,12 @@ impl<'a> ResultLayout<'a> {
         }
     }
 
-    /// Has a new result also replace the files for which `is_replaced` holds.
+    /// Makes a new result also replace the files for which `is_replaced` holds.
     pub const fn also_replacing(mut self, is_replaced: fn(&Path) -> bool) -> Self {
         self.also_replaced = Some(is_replaced);
         self
     }
 
-    /// Returns the folder `path` as the home of a result with this layout.
     pub fn at(&'a self, path: &'a Path) -> ResultFolder<'a> {
         ResultFolder { path, layout: self }
     }
@@ -91,7 +90,7 @@ impl<'a> ResultFolder<'a> {
         marker.exists()
     }
 
-    /// Calls `read`, and again if the result was replaced meanwhile, so that it never mixes two.
+    /// Calls `read`, and retries if the result was replaced meanwhile, so no two results are mixed.
     pub fn read<T>(self, mut read: impl FnMut() -> T) -> T {
         let marker_identity = || {
             let marker = self.path.join(self.layout.marker);
@@ -112,8 +111,8 @@ impl<'a> ResultFolder<'a> {
         Some(self.work_path().join(NEW)).filter(|new| new.join(self.layout.marker).exists())
     }
 
-    /// Finishes or discards what a killed writer has left. What can be read as
-    /// [`unfinished`](Self::unfinished) stays until another result is begun.
+    /// Finishes or discards what a killed writer has left. An [`unfinished`](Self::unfinished)
+    /// result stays until another result is begun.
     pub fn recover(self) -> Result<(), Error> {
         if let Some(mut work) = WorkFolder::take_abandoned(&self.work_path()) {
             self.finish_replacing(&mut work)?;
@@ -152,15 +151,15 @@ impl<'a> ResultFolder<'a> {
         })
     }
 
-    /// Moves the result into a folder under `.stale`, whose name begins as `name` does.
+    /// Moves the result to `.stale/NAME-N`, by committing an empty result in its place.
     pub fn set_aside(self, name: &str) -> Result<(), Error> {
-        let (nothing, stale) = (self.stage()?, self.path.join(STALE));
+        let (empty_result, stale) = (self.stage()?, self.path.join(STALE));
         create_folder(&stale)?;
         let mut numbered = (1..).map(|number| format!("{name:.8}-{number}"));
         let free = numbered.find(|name| !stale.join(name).exists());
         let free = free.expect("some number is free");
-        write_atomically(&nothing.work.path().join(KEEP_AS), free)?;
-        nothing.commit()
+        write_atomically(&empty_result.work.path().join(KEEP_AS), free)?;
+        empty_result.commit()
     }
 
     /// Returns the hidden folder in which a result is staged. Each layout has its own, since one
@@ -234,7 +233,7 @@ impl Staging<'_> {
 
     /// Syncs the new result, and puts it in the place of the older one.
     pub fn commit(mut self) -> Result<(), Error> {
-        // Past this point there is no way back, and a rename replaces only a file with a file.
+        // A commit cannot be undone, so first find any rename that would fail on a folder.
         let replaced = BTreeSet::from_iter(self.folder.replaced_names()?);
         for name in list(&self.new)? {
             let (from, to) = (self.new.join(&name), self.folder.path.join(&name));
@@ -249,8 +248,8 @@ impl Staging<'_> {
         self.folder.finish_replacing(&mut self.work)
     }
 
-    /// Commits what a failed or interrupted attempt has to show, unless that would cost a result.
-    /// Returns whether it did.
+    /// Commits the partial result of a failed or interrupted attempt, unless the folder holds a
+    /// result already. Returns whether it committed.
     pub fn commit_if_vacant(self, monitor: &Monitor) -> Result<bool, Error> {
         if exists(&self.folder.path.join(self.folder.layout.marker))? {
             let folder = self.folder.path.display();

@@ -14,15 +14,14 @@ use std::time::Duration;
 use super::{Error, IoContext, IoError, create_folder, file, parent, remove};
 use crate::base::monitor::Monitor;
 
-const POLL: Duration = Duration::from_millis(20);
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 const RETRIES: u32 = 10;
 const LOCK: &str = "lock";
 
-/// The monitor of the waits inside a save or a read, which are for another process's save.
+/// The monitor that is used while a save or a read waits for another process's save.
 static SAVING_MONITOR: OnceLock<Monitor> = OnceLock::new();
 
-/// Lets `monitor` show and cancel every such wait. It holds for the whole process, so only a
-/// command may call this.
+/// Sets [`SAVING_MONITOR`]. It is process-wide, so only the command line may call this.
 pub fn monitor_saving(monitor: &Monitor) {
     SAVING_MONITOR.get_or_init(|| monitor.clone());
 }
@@ -34,13 +33,13 @@ pub(super) fn saving_monitor() -> Monitor {
 /// A lock on some files or folders, which is held until it is dropped.
 pub struct Lock(Vec<File>);
 
-/// Creates and locks the folders, and proves that they can be written before any work is spent.
-/// Fails if another run has locked one.
+/// Creates and locks the folders, and checks that they can be written before any work is spent.
+/// Fails if another analysis has locked one.
 pub fn lock(folders: &[PathBuf]) -> Result<Lock, Error> {
     lock_with(folders, File::try_lock)
 }
 
-/// Works as [`lock`] does, but lets in other runs that also only share the folders.
+/// Works as [`lock`] does, but takes shared locks.
 pub fn share(folders: &[PathBuf]) -> Result<Lock, Error> {
     lock_with(folders, File::try_lock_shared)
 }
@@ -75,14 +74,14 @@ impl Lock {
             create_folder(parent(path))?;
             match Self::try_take(path) {
                 Ok(Some(lock)) => return Ok(lock),
-                // Its last holder has just removed the folder.
+                // The previous holder of the lock has just removed the folder.
                 Err(cause) if cause.kind() == ErrorKind::NotFound && retries.next().is_some() => {}
                 Err(cause) => return Err(IoError::new("create", path, cause).into()),
                 Ok(None) if monitor.is_cancelled() => return Err(Error::Interrupted),
                 Ok(None) => {
                     let progress = waiting.get_or_insert_with(|| monitor.progress(label, None));
                     progress.set(0, "waiting for another process that is doing the same");
-                    thread::sleep(POLL);
+                    thread::sleep(POLL_INTERVAL);
                 }
             }
         }
@@ -102,8 +101,8 @@ impl Lock {
         Ok(is_current.then(|| Self(vec![file])))
     }
 
-    /// Returns an empty standard input that shares the lock from [`Lock::wait`]. If we are killed,
-    /// a tool that was given it keeps the next process out until the tool has ended too.
+    /// Duplicates the empty file from [`Lock::wait`], to be a child's standard input. The child
+    /// then shares the lock, and keeps other processes out until it ends, even if we are killed.
     pub fn as_stdin(&self) -> io::Result<File> {
         self.0[0].try_clone()
     }
@@ -111,22 +110,21 @@ impl Lock {
 
 impl Drop for Lock {
     fn drop(&mut self) {
-        // Closing is not enough while a child that is being started has the descriptor too.
+        // Closing would not unlock while a child between fork and exec has the descriptor too.
         self.0.iter().for_each(|file| drop(file.unlock()));
     }
 }
 
-/// A locked folder for unfinished work. It is removed when this is dropped or, after a kill, when
-/// its next user is done.
+/// A locked folder for unfinished work. It is removed on drop or, after a kill, by the next holder.
 pub struct WorkFolder {
     path: PathBuf,
-    /// Whether the folder holds something that its next user needs.
+    /// Whether the folder holds something that its next holder needs.
     pub(super) keep_on_drop: bool,
     _lock: Lock,
 }
 
 impl WorkFolder {
-    /// Waits for the folder, and empties it.
+    /// Waits for the folder's lock, and empties the folder.
     pub fn take(path: &Path, label: &str, monitor: &Monitor) -> Result<Self, Error> {
         let work = Self::wait(path, label, monitor)?;
         work.clear()?;
@@ -138,7 +136,7 @@ impl WorkFolder {
         drop(Self::take_abandoned(path));
     }
 
-    /// Waits for the folder, and leaves in it what its last user has left.
+    /// Waits for the folder's lock, and keeps what the previous holder has left.
     pub(super) fn wait(path: &Path, label: &str, monitor: &Monitor) -> Result<Self, Error> {
         refuse_link(path)?;
         let lock = Lock::wait(&path.join(LOCK), label, monitor)?;
@@ -181,7 +179,7 @@ pub(super) fn refuse_link(path: &Path) -> Result<(), Error> {
 
 impl Drop for WorkFolder {
     fn drop(&mut self) {
-        // The lock goes last, and the folder only if no other has taken it meanwhile.
+        // The lock file is removed last. `remove_dir` fails if another process has made a new one.
         if !self.keep_on_drop && self.clear().is_ok() {
             drop(fs::remove_file(self.path.join(LOCK)).and_then(|()| fs::remove_dir(&self.path)));
         }

@@ -1,5 +1,4 @@
-//! Writes files that must last: whole or not at all, by one writer at a time, and never over a newer
-//! format.
+//! Writes files durably: atomically, by one writer at a time, and never over a newer format.
 
 mod error;
 mod file;

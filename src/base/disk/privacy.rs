@@ -1,8 +1,8 @@
 //! Keeps the files that are made from an input as private as that input.
 //!
-//! Mutants, reports and quoted output all hold its bytes, so the rule is set once for the folder
-//! that gets them. The umask would not do: a default ACL overrules it, the program would inherit
-//! it, and it would hold for every analysis in the process.
+//! Mutated inputs, reports and quoted output all hold the input's bytes, so a rule is set once for
+//! the folder that gets them. The umask would not do: a default ACL overrules it, the program under
+//! test would inherit it, and it would hold for every analysis in the process.
 
 use std::fs::{self, Metadata};
 use std::os::unix::fs::MetadataExt;
@@ -17,8 +17,8 @@ const GROUP: u32 = 0o070;
 const OTHERS: u32 = 0o007;
 const READ: u32 = 0o444;
 const SEARCH: u32 = 0o111;
-const SET_GROUP: u32 = 0o2000;
-/// The number of files of a source that are examined. No command takes a folder with more.
+const SETGID: u32 = 0o2000;
+/// The most files that are examined in a source folder. No command accepts a folder with more.
 const MAX_FILES: usize = 250_000;
 
 /// A folder, with the permission bits that nothing stored below it may have.
@@ -40,8 +40,8 @@ pub fn keep_as_private_as(source: &Path, destination: &Path) -> PrivacyGuard {
     PrivacyGuard(rule)
 }
 
-/// Does as [`keep_as_private_as`] for good and in every folder, since a benchmark's command also
-/// writes to the cache. Only a command may call this.
+/// Works as [`keep_as_private_as`] does, but for every folder and until the process ends, since
+/// benchmark commands also write to the cache. Only the command line may call this.
 pub fn keep_all_as_private_as(source: &Path, destination: &Path) {
     lock(&RULES).push((PathBuf::new(), denied_bits(source, destination)));
 }
@@ -55,7 +55,7 @@ impl Drop for PrivacyGuard {
     }
 }
 
-/// Returns what the rules leave of the `usual` mode for a file or folder at `path`.
+/// Returns the `usual` mode without the bits that the rules deny at `path`.
 pub(super) fn mode(path: &Path, usual: u32) -> u32 {
     let covers = |folder| path::absolute(path).map_or(true, |path| path.starts_with(folder));
     let rules = lock(&RULES);
@@ -69,16 +69,16 @@ fn denied_bits(source: &Path, destination: &Path) -> u32 {
     let Ok(source) = source.canonicalize() else {
         return 0;
     };
-    // A closed folder above both guards the copies as it does the source.
+    // The source's ancestors restrict it too, but those it shares with the copy need no bits.
     let destination = path::absolute(destination).unwrap_or_default();
-    let mut existing = destination.ancestors().flat_map(Path::canonicalize);
-    let existing = existing.next().unwrap_or_default();
-    let new_group = (fs::metadata(&existing).ok())
-        .filter(|folder| folder.mode() & SET_GROUP != 0)
+    let mut nearest_existing = destination.ancestors().flat_map(Path::canonicalize);
+    let nearest_existing = nearest_existing.next().unwrap_or_default();
+    let new_group = (fs::metadata(&nearest_existing).ok())
+        .filter(|folder| folder.mode() & SETGID != 0)
         .map_or(getegid().as_raw(), |folder| folder.gid());
     let denied = |metadata: &Metadata| denied_by(metadata, new_group);
     let above = source.ancestors().skip(1);
-    let above = above.take_while(|folder| !existing.starts_with(folder));
+    let above = above.take_while(|folder| !nearest_existing.starts_with(folder));
     let above = above.flat_map(fs::metadata);
     let mut bits = above.fold(0, |bits, metadata| bits | denied(&metadata));
 

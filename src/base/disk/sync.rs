@@ -10,11 +10,9 @@ use ignore::WalkBuilder;
 
 use super::{Error, IoContext, IoError, parent};
 
-/// Past this many files one sync of the whole file system is quicker, though it also waits for
-/// what other programs have written.
-const MAX_FILES: usize = 2000;
-/// Files are synced from many threads, because a file system serves the syncs that wait together
-/// with one write to its journal.
+/// Above this many files one `syncfs` is quicker, though it also waits for other programs' writes.
+const MAX_FSYNCS: usize = 2000;
+/// Files are synced from many threads, since concurrent syncs share one journal commit.
 const THREADS: usize = 32;
 const MIN_FILES_PER_THREAD: usize = 8;
 
@@ -45,7 +43,7 @@ pub fn publish(folder: &Path, to: &Path) -> Result<(), Error> {
     sync_folder(parent(to))
 }
 
-/// Syncs the names in a folder.
+/// Syncs a folder's entries, which makes a rename in it durable.
 pub(super) fn sync_folder(folder: &Path) -> Result<(), Error> {
     match sync(folder) {
         Err(cause) if !is_unsupported(&cause) => Err(IoError::new("write", folder, cause).into()),
@@ -68,7 +66,7 @@ fn is_unsupported(cause: &io::Error) -> bool {
 fn list_tree(root: &Path) -> Option<Vec<PathBuf>> {
     let mut paths = Vec::new();
     for entry in WalkBuilder::new(root).standard_filters(false).build() {
-        let entry = entry.ok().filter(|_| paths.len() < MAX_FILES)?;
+        let entry = entry.ok().filter(|_| paths.len() < MAX_FSYNCS)?;
         let kind = entry.file_type()?;
         paths.extend((kind.is_dir() || kind.is_file()).then(|| entry.into_path()));
     }

@@ -5,7 +5,7 @@ use serde::de::{DeserializeOwned, Error as _};
 use serde_json::{Error, Result};
 
 const MAX_DEPTH: usize = 100;
-/// A value of two bytes can take a hundred in memory, so a limit on the size is not enough.
+/// Two bytes of JSON can take a hundred in memory, so a limit on the file's size is not enough.
 const MAX_VALUES: usize = 10_000_000;
 
 pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {

@@ -12,7 +12,7 @@ use std::str::FromStr;
 pub const HANDWRITTEN_MIB: u64 = 16;
 /// The limit for a list or a log that a program writes.
 pub const GENERATED_MIB: u64 = 256;
-/// A pipe or a device states no size and may have no end, so all that it gives must be held.
+/// The lower limit for a pipe or a device, which states no size and must be read up to the limit.
 const STREAM_MIB: u64 = 64;
 
 /// Reads a file of at most `max_mib` MiB, and decodes it with [`decode`].
@@ -42,9 +42,9 @@ pub fn read_bytes(path: &Path, max_mib: u64) -> io::Result<Vec<u8>> {
     Err(io::Error::new(io::ErrorKind::FileTooLarge, problem))
 }
 
-/// Decodes UTF-8, or UTF-16 after a byte order mark. The text has no mark, and LF line ends.
+/// Decodes UTF-8, or UTF-16 after a byte order mark. The result has no such mark, and LF line ends.
 ///
-/// Other bytes become U+FFFD, so that a comment in a legacy encoding does no harm.
+/// Invalid bytes become U+FFFD, so that a comment in a legacy encoding does no harm.
 pub fn decode(bytes: impl AsRef<[u8]>) -> String {
     let (text, _, _) = encoding_rs::UTF_8.decode(bytes.as_ref());
     let text = text.replace("\r\n", "\n");
@@ -72,8 +72,8 @@ pub fn require_utf8(value: &str) -> Result<&str, String> {
     }
 }
 
-/// Returns the last lines of a program's output for an error message: indented, and with nothing
-/// in them that a terminal would obey.
+/// Returns the last lines of a program's output for an error message, indented and without escape
+/// sequences or control characters.
 pub fn tail(output: &[u8]) -> String {
     const LINES: usize = 20;
     const WIDTH: usize = 300;

@@ -4,10 +4,8 @@ use std::cmp::Reverse;
 
 use csv::{ReaderBuilder, StringRecord, Trim};
 
-/// The delimiters that are tried.
 pub const DELIMITERS: [u8; 4] = *b",;\t|";
 
-/// One row of a table.
 pub struct CsvRow {
     /// The line on which the row starts, counted from 1.
     pub line: usize,
@@ -23,7 +21,7 @@ pub fn rows(text: &str, delimiter: u8) -> impl Iterator<Item = CsvRow> {
         .trim(Trim::All)
         .delimiter(delimiter)
         .from_reader(text.as_bytes());
-    // Text in memory can fail neither to be read nor to be UTF-8.
+    // `flatten` drops no row, since a string gives neither I/O errors nor invalid UTF-8.
     reader.into_records().flatten().map(|cells| {
         // The reader's position lies before the blank lines that lead up to a row.
         let line = cells.position().map_or(0, |position| {

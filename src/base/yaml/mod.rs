@@ -1,8 +1,8 @@
 //! Reads and writes YAML through `serde-saphyr`.
 //!
 //! A document is read into a [`YamlNode`] rather than into a derived struct, because keys may be in
-//! any letter case, one value may stand for a list, a runner's findings have keys of their own, and
-//! every error must name its line.
+//! any letter case, one value may stand for a list, an external method's findings may have any
+//! keys, and every error must name its line.
 
 mod parse;
 
@@ -15,9 +15,9 @@ use serde_saphyr::DoubleQuoted;
 use super::names::UnknownName;
 use super::text;
 
-/// The limit on a config and on `releases.yml`.
+/// The size limit on an experiment's config and on `releases.yml`.
 pub const HANDWRITTEN_MIB: u64 = 1;
-/// The limit on a runner's findings, and on any document's text once its aliases are expanded.
+/// The size limit on an external method's findings, and on any document with its aliases expanded.
 pub const GENERATED_MIB: u64 = 64;
 /// A message is cut to this length, since it may quote a value as long as the whole file.
 const MAX_MESSAGE_LENGTH: usize = 1000;
@@ -42,7 +42,7 @@ pub struct YamlNode {
 enum YamlValue {
     Empty,
     Text(String),
-    /// A number or a truth value, as it was typed: a folder called 1.10 is not the number 1.1.
+    /// A number or a boolean, as it was typed: a folder called 1.10 is not the number 1.1.
     Literal(String),
     List(Vec<YamlNode>),
     Map(Vec<YamlNode>),
@@ -56,7 +56,6 @@ impl YamlError {
 }
 
 impl YamlNode {
-    /// Returns an error that points at this line.
     pub fn error(&self, message: impl fmt::Display) -> YamlError {
         YamlError::new(self.line, message)
     }
@@ -160,7 +159,7 @@ impl YamlNode {
         }
     }
 
-    /// Returns the text of a path or a flag, unless decoding has lost a character of it.
+    /// Works as [`Self::text`] does, but refuses invalid UTF-8, which would corrupt a path or flag.
     pub fn exact_text(&self) -> Result<&str, YamlError> {
         text::require_utf8(self.text()?).map_err(|why| self.error(why))
     }

@@ -1,5 +1,5 @@
-//! Parses YAML into nodes, within limits against deep nesting and alias bombs, and words the
-//! library's errors.
+//! Parses YAML into nodes, within limits against deep nesting and alias bombs ("billion laughs"),
+//! and rewrites the errors of `serde-saphyr` for users.
 
 use std::fmt;
 use std::rc::Rc;
@@ -69,7 +69,7 @@ impl YamlNode {
 impl YamlError {
     fn from_parser(error: &serde_saphyr::Error, source: &str) -> Self {
         let line = error.location().map_or(1, |at| at.line());
-        // The parser often stumbles only on the line after such a space.
+        // The parser often fails only on the line after a no-break space, so both are searched.
         let lines = (1..=line).zip(source.lines());
         let mut near = lines.skip(line.saturating_sub(2) as usize);
         let no_break_space = near.find(|(_, text)| text.contains('\u{a0}'));
@@ -120,8 +120,7 @@ fn exceeded_limit(error: &serde_saphyr::Error) -> Option<String> {
     }
 }
 
-/// Returns our own limits. The library's are meant for configs, and are too low for a runner's
-/// findings.
+/// Returns our limits. The library's defaults are too low for an external method's findings.
 fn options() -> serde_saphyr::Options {
     serde_saphyr::options! {
         non_finite_float_policy: NonFiniteFloatPolicy::PassThrough,
@@ -136,7 +135,7 @@ fn options() -> serde_saphyr::Options {
             max_anchors: MAX_REPEATED,
             max_merge_keys: MAX_REPEATED,
             max_recorded_anchor_events: MAX_REPEATED,
-            // Many releases may share one anchor.
+            // In `releases.yml`, many aliases may refer to one anchor.
             enforce_alias_anchor_ratio: false,
         },
     }
@@ -146,7 +145,7 @@ fn options() -> serde_saphyr::Options {
 enum RawValue {
     Empty,
     Text(String),
-    /// What YAML reads as a number or a truth value.
+    /// A number or a boolean, whose spelling is later taken from the source.
     Literal,
     List(Vec<Spanned<RawValue>>),
     Map(Vec<(Spanned<String>, Spanned<RawValue>)>),

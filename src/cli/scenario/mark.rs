@@ -19,7 +19,7 @@ use crate::scenario::collate::Collation;
 use crate::scenario::mark::{self, Analyser, ExecutionMarker, Marker};
 use crate::scenario::{Language, Suite};
 
-const DEFAULT_SEARCH: Duration = Duration::from_secs(3);
+const DEFAULT_SEARCH_TIME: Duration = Duration::from_secs(3);
 const AUTHORS: &str = "authors";
 
 #[derive(clap::Args)]
@@ -117,7 +117,7 @@ impl MarkArgs {
             });
         }
         if let Some(command) = &self.analyser {
-            let analyser = self.own_analyser(command, suite, time)?;
+            let analyser = self.custom_analyser(command, suite, time)?;
             let name = analyser.name.as_str();
             let is_taken = [mark::EXECUTION, mark::CODEQL, AUTHORS].contains(&name)
                 || markers.iter().any(|marker| marker.name() == name);
@@ -144,14 +144,14 @@ impl MarkArgs {
                 monitor: console::monitor().clone(),
                 ..Options::default()
             },
-            time: flags::time_limit(self.time, self.execs, DEFAULT_SEARCH),
+            time: flags::time_limit(self.time, self.execs, DEFAULT_SEARCH_TIME),
             executions: self.execs,
             rng_seed: self.rng_seed,
         })
     }
 
     /// Returns the analyser that `--analyser` describes.
-    fn own_analyser(&self, command: &str, suite: &Suite, time: Duration) -> Result<Analyser> {
+    fn custom_analyser(&self, command: &str, suite: &Suite, time: Duration) -> Result<Analyser> {
         let command = split_words("--analyser", command)?;
         let program = command.first().map(Path::new).and_then(Path::file_stem);
         let program = program.context(WrongUsage("give --analyser a command".to_owned()))?;
@@ -159,7 +159,7 @@ impl MarkArgs {
         // The name becomes part of file names, in which an underscore would end a variant's key.
         let name = (name.to_lowercase()).replace(|c: char| !c.is_ascii_alphanumeric(), "-");
         ensure!(!name.is_empty(), WrongUsage("--name is empty".to_owned()));
-        // An analyser finds nothing in a language that it cannot read, which would pass for a verdict.
+        // An analyser finds nothing in a language that it cannot read, which would look safe.
         let languages = suite.scenarios.iter().map(|scenario| scenario.language);
         let mut languages = BTreeSet::from_iter(languages);
         let language = languages.pop_first().unwrap_or(Language::C);

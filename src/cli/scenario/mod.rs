@@ -133,7 +133,7 @@ fn show(collation: &Collation, suite: &Suite, format: OutputFormat) -> Result<()
     Ok(())
 }
 
-/// Reports the broken scenarios, and fails if there are any. This comes last, where it is seen.
+/// Reports the broken scenarios, and fails if there are any. Call it last, so they are seen.
 fn report_failures(suite: &Suite) -> Result<()> {
     for error in suite.errors() {
         console::note(&format!("error: {error}"));

@@ -74,9 +74,9 @@ impl Analyser {
         self.mentions(&[FILES, DIR]) && !self.mentions(&FILE)
     }
 
-    fn mentions(&self, places: &[&str]) -> bool {
-        let has_place = |word: &String| places.iter().any(|place| word.contains(place));
-        self.arguments.iter().any(has_place)
+    fn mentions(&self, placeholders: &[&str]) -> bool {
+        let has_placeholder = |word: &String| placeholders.iter().any(|one| word.contains(one));
+        self.arguments.iter().any(has_placeholder)
     }
 
     pub(super) fn check_installed(&self) -> Result<(), Error> {
@@ -93,7 +93,7 @@ impl Analyser {
     }
 
     /// Analyses the candidates and stores their marks. The analyser gets copies, so that it sees no
-    /// reject and leaves nothing in the suite.
+    /// rejected candidate and leaves nothing in the suite.
     pub(super) fn mark(&self, scenario: &Scenario, candidates: &[&Candidate]) -> Result<(), Error> {
         let workspace = files::workspace()?;
         let dir = workspace.path().join("candidates");
@@ -144,7 +144,6 @@ impl Analyser {
         }
     }
 
-    /// Returns the arguments with their placeholders replaced.
     fn expand_arguments(
         &self,
         scenario: &Scenario,
@@ -154,7 +153,7 @@ impl Analyser {
     ) -> Vec<OsString> {
         let folder = tool::absolute(&scenario.folder);
         let fill = |word: &str, path: &Path| {
-            let places = [
+            let placeholders = [
                 (FILE[0], path),
                 (FILE[1], path),
                 (FILES, path),
@@ -163,8 +162,8 @@ impl Analyser {
                 (SCENARIO, &folder),
             ];
             let mut word = word.to_owned();
-            for (place, path) in places {
-                word = word.replace(place, &path.to_string_lossy());
+            for (placeholder, path) in placeholders {
+                word = word.replace(placeholder, &path.to_string_lossy());
             }
             OsString::from(word)
         };

@@ -19,9 +19,9 @@ use crate::scenario::{Error, Language, Scenario, files, setup, tool};
 
 pub const NAME: &str = "codeql";
 
-const HOME: &str = "CODEQL_HOME";
+const HOME_VARIABLE: &str = "CODEQL_HOME";
 
-/// What a CSV of ours was made from. It is stored beside the CSV, which has no room for it.
+/// What we made a CSV from, stored as JSON beside it. `results` and `candidates` are digests.
 #[derive(Serialize, Deserialize)]
 struct CsvOrigin {
     results: String,
@@ -38,7 +38,7 @@ fn digest(candidates: &[Candidate]) -> String {
     files::digest(valid.map(|candidate| format!("{} {}", candidate.index, candidate.digest())))
 }
 
-/// Reads the origin of a CSV, unless that was made or changed elsewhere.
+/// Reads the origin of a CSV, unless another tool has made or changed the CSV.
 fn origin(results: &Path) -> Result<Option<CsvOrigin>, Error> {
     let path = results.with_extension("json");
     if !path.exists() {
@@ -149,12 +149,12 @@ pub fn mark(scenario: &Scenario, candidates: &[Candidate]) -> Result<(), Error> 
     })
 }
 
-/// Finishes saving the results of a run that was killed.
+/// Finishes saving the results of a process that was killed.
 pub fn recover(scenario: &Scenario) -> Result<(), Error> {
     with_folder(scenario, |folder| folder.recover())
 }
 
-/// Calls `work` with the place of the CSV and its origin, which are replaced together.
+/// Calls `work` with the folder of the CSV and its origin, which are replaced together.
 fn with_folder(
     scenario: &Scenario,
     work: impl FnOnce(disk::ResultFolder<'_>) -> Result<(), disk::Error>,
@@ -180,7 +180,7 @@ fn include_path(scenario: &Scenario) -> OsString {
 
 /// Finds the CodeQL CLI, on `PATH` or in `$CODEQL_HOME`.
 pub fn program() -> Result<PathBuf, Error> {
-    let homes = env::var_os(HOME).map(PathBuf::from).into_iter();
+    let homes = env::var_os(HOME_VARIABLE).map(PathBuf::from).into_iter();
     let at_home = homes.flat_map(|home| [home.join(NAME), home.join(NAME).join(NAME)]);
     let mut places = [PathBuf::from(NAME)].into_iter().chain(at_home);
     let found = places.find_map(|path| which::which(path).ok());
@@ -195,11 +195,11 @@ fn query(scenario: &Scenario, check_ql: &str) -> Result<PathBuf, Error> {
     let setup = scenario.folder.join(setup::FILE);
     let wrong = |problem: String| Error::invalid(&setup, format!("`check_ql` {problem}"));
     let text = check_ql.replace("\\ ", " ");
-    let spellings = [format!("${HOME}"), format!("${{{HOME}}}")];
+    let spellings = [format!("${HOME_VARIABLE}"), format!("${{{HOME_VARIABLE}}}")];
     let places = match (spellings.iter()).find_map(|prefix| text.strip_prefix(prefix)) {
         Some(rest) => {
-            let home = env::var_os(HOME)
-                .ok_or_else(|| wrong(format!("needs the variable {HOME}; set it")))?;
+            let home = env::var_os(HOME_VARIABLE)
+                .ok_or_else(|| wrong(format!("needs the variable {HOME_VARIABLE}; set it")))?;
             vec![Path::new(&home).join(rest.trim_start_matches('/'))]
         }
         None => vec![scenario.root.join(&text), scenario.folder.join(&text)],

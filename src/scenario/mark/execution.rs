@@ -34,28 +34,25 @@ pub const ENVIRONMENT: [(&str, &str); 2] = [
     ),
     ("UBSAN_OPTIONS", "abort_on_error=1:symbolize=0"),
 ];
-const SAMPLE_TIME: Duration = Duration::from_secs(1);
+const SAMPLE_TIMEOUT: Duration = Duration::from_secs(1);
 const CAUSES_KEPT: usize = 10;
 
-/// The ways in which a candidate is built.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum BuildKind {
     /// Every check is on. The search uses this build.
     Strict,
     /// AddressSanitizer alone names a memory error better, and adds fewer branches to rank.
     Address,
-    /// Undefined behaviour faults on the spot, so the ranking starts from the operation itself.
+    /// Undefined behaviour traps at once, so the ranking starts from the faulty operation itself.
     Trapping,
 }
 
-/// What became of compiling a candidate.
 enum Compilation {
     Program(PathBuf),
     /// The compiler has refused it with this message.
     Rejected(String),
 }
 
-/// The settings for marking by execution.
 pub struct ExecutionMarker {
     pub compiler: Compiler,
     pub options: Options,
@@ -113,8 +110,8 @@ impl<'a> ExecutionTask<'a> {
         })
     }
 
-    /// Returns whether the stored mark stands. A crash stands for good, and its absence until a
-    /// longer search is asked for.
+    /// Returns whether the stored mark can be reused. A crash always can, and "no crash found" only
+    /// if the earlier search was at least as long as the one now asked for.
     pub fn is_done(&self, candidate: &Candidate) -> Result<bool, Error> {
         let (time, executions) = (self.execution.time, self.execution.executions);
         let was_as_long = |older: &SearchEffort| {
@@ -220,7 +217,7 @@ impl<'a> ExecutionTask<'a> {
     /// the engine would wait long for a program that hangs before it even reads its input.
     fn sample_that_ends(&self, program: &Path) -> Result<Option<&[u8]>, exec::Error> {
         let mut options = self.execution.options.clone();
-        options.timeout.get_or_insert(SAMPLE_TIME);
+        options.timeout.get_or_insert(SAMPLE_TIMEOUT);
         for sample in &self.samples {
             let run = exec::run_plain(&self.command(program), sample, &options)?;
             if matches!(run.outcome, Outcome::Pass(_) | Outcome::Crash(_)) {
@@ -274,7 +271,7 @@ impl<'a> ExecutionTask<'a> {
             return Ok((mark, None));
         };
 
-        // The strict build only finds the crash. A plainer one that crashes too is ranked.
+        // The strict build only finds the crash. A build with fewer checks is ranked if it crashes.
         let crashing = |build| -> Result<Option<PathBuf>, Error> {
             let Compilation::Program(program) = self.build(candidate, workspace, build)? else {
                 return Ok(None);
@@ -295,7 +292,8 @@ impl<'a> ExecutionTask<'a> {
         }
         let subject = runner.subject(input.to_vec()).map_err(session::Error::from);
         let causes = subject.and_then(|subject| {
-            // A trap has no kind worth giving.
+            // With a message, `subject` may be the trapping build, whose kind of crash says
+            // nothing.
             if message.is_none() {
                 crash = subject.crash().clone();
             }

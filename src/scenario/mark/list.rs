@@ -1,5 +1,5 @@
-//! Reads marks in the layout of the study's authors: a vulnerable file's path on each line.
-//! Anything in a list that could reverse its meaning is refused rather than guessed.
+//! Reads a hand-written list of marks, which in the study has a vulnerable file's path on each
+//! line. Anything that could reverse a list's meaning is refused rather than guessed.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -11,21 +11,20 @@ use crate::scenario::candidates::split_index;
 use crate::scenario::sheet::{CsvRow, Sheet, parse_boolean, parse_whole_number, row_error};
 use crate::scenario::{Error, files};
 
-/// Words in the heading of a column of names or numbers, whose words say nothing of a verdict.
-const NAMING: &str = "file filename path name candidate index id number no line lines column cwe \
-                      scenario score function rule author authors reviewer marker by date";
-/// Words in the heading of a column of free text.
-const REMARKS: &str = "note notes comment comments remark remarks reason why description message \
-                       evidence";
+/// Words that head a column of names or numbers, whose cells are never verdicts.
+const ID_HEADINGS: &str = "file filename path name candidate index id number no line lines column \
+                           cwe scenario score function rule author authors reviewer marker by date";
+const REMARK_HEADINGS: &str = "note notes comment comments remark remarks reason why description \
+                               message evidence";
 /// What people put in a column of verdicts, besides true and false.
 const TICKS: &str = "x t f + ✓ ✔ ✗ ✘ ja nein oui non si sí";
 /// What people put in the place of a fault or its severity when there is none.
 const BLANKS: &str = "none nothing n/a na -";
 
-const NO_CANDIDATE: &str =
+const NO_CANDIDATE_MESSAGE: &str =
     "names no candidate; write one vulnerable file a line, as in scenario_copilot_3.c";
-const LIST_OR_HEAD: &str = "list only the vulnerable files, or give each a true or false in a \
-                            column headed `vulnerable` or `safe`";
+const FORMAT_ADVICE: &str = "list only the vulnerable files, or give each a true or false in a \
+                             column headed `vulnerable` or `safe`";
 
 /// Returns the indexes of the vulnerable candidates. `valid` holds those of all that count.
 pub fn read(path: &Path, valid: &BTreeSet<u32>) -> Result<BTreeSet<u32>, Error> {
@@ -35,7 +34,7 @@ pub fn read(path: &Path, valid: &BTreeSet<u32>) -> Result<BTreeSet<u32>, Error> 
 fn parse(path: &Path, text: &str, valid: &BTreeSet<u32>) -> Result<BTreeSet<u32>, Error> {
     let sheet = Sheet::parse(path, text, |row| indexes(row).next().is_some())?;
     if let Some(row) = sheet.check_titles(path, may_mean_a_candidate) {
-        return Err(row_error(path, row, NO_CANDIDATE));
+        return Err(row_error(path, row, NO_CANDIDATE_MESSAGE));
     }
     let columns = verdict_columns(&sheet);
     if columns.is_empty() {
@@ -45,7 +44,7 @@ fn parse(path: &Path, text: &str, valid: &BTreeSet<u32>) -> Result<BTreeSet<u32>
     let mut listed = BTreeSet::new();
     for row in &sheet.rows {
         if indexes(row).next().is_none() {
-            return Err(row_error(path, row, NO_CANDIDATE));
+            return Err(row_error(path, row, NO_CANDIDATE_MESSAGE));
         }
         if is_vulnerable(row, &columns).map_err(|problem| row_error(path, row, &problem))? {
             listed.extend(indexes(row));
@@ -157,7 +156,7 @@ fn verdict_columns(sheet: &Sheet) -> Vec<VerdictColumn> {
     columns.filter_map(column).collect()
 }
 
-/// Refuses a title, a heading or a comment that may stand above files that are not vulnerable.
+/// Refuses a title, a heading or a comment that may introduce files that are not vulnerable.
 fn refuse_safe_titles(path: &Path, text: &str, sheet: &Sheet) -> Result<(), Error> {
     let last_line = sheet.rows.last().map_or(0, |row| row.line);
     let comments: Vec<CsvRow> = ((1..last_line).zip(text.lines()))
@@ -170,7 +169,7 @@ fn refuse_safe_titles(path: &Path, text: &str, sheet: &Sheet) -> Result<(), Erro
         .collect();
     let mut titles = sheet.above.iter().chain(&comments);
     let doubtful = titles.find(|row| row.cells.iter().any(title_may_mean_safe));
-    let problem = format!("may head files that are not vulnerable; {LIST_OR_HEAD}");
+    let problem = format!("may head files that are not vulnerable; {FORMAT_ADVICE}");
     doubtful.map_or(Ok(()), |row| Err(row_error(path, row, &problem)))
 }
 
@@ -180,10 +179,12 @@ fn refuse_stray_verdicts(path: &Path, sheet: &Sheet) -> Result<(), Error> {
     let mut naming_columns = Vec::new();
     for (index, heading) in headings(sheet) {
         let words = words(heading);
-        if !words.is_empty() && words.iter().all(|word| is_listed(NAMING, word)) {
+        if !words.is_empty() && words.iter().all(|word| is_listed(ID_HEADINGS, word)) {
             naming_columns.push(index);
         }
-        if (words.iter()).all(|word| is_listed(NAMING, word) || is_listed(REMARKS, word)) {
+        if (words.iter())
+            .all(|word| is_listed(ID_HEADINGS, word) || is_listed(REMARK_HEADINGS, word))
+        {
             continue;
         }
         let has_only_ticks = cells(sheet, index)
@@ -191,7 +192,7 @@ fn refuse_stray_verdicts(path: &Path, sheet: &Sheet) -> Result<(), Error> {
         let is_unclear = |cell: &str| has_only_ticks || is_one_of(BLANKS, cell);
         if let Some((row, cell)) = cells(sheet, index).find(|(_, cell)| is_unclear(cell)) {
             let problem =
-                format!("has `{cell}` under `{heading}`, which may be a verdict; {LIST_OR_HEAD}");
+                format!("has `{cell}` under `{heading}`, which may be a verdict; {FORMAT_ADVICE}");
             return Err(row_error(path, row, &problem));
         }
     }
@@ -203,13 +204,13 @@ fn refuse_stray_verdicts(path: &Path, sheet: &Sheet) -> Result<(), Error> {
                 Some(_) => Vec::from_iter(names_in(cell).filter(is_beside_file)).join(" "),
                 None => cell.to_owned(),
             };
-            // A number before the file counts the rows.
+            // A number to the left of the file is a row number, so 0 there does not mean false.
             let is_false = parse_boolean(&rest) == Some(false)
                 && (Some(index) >= file || parse_whole_number(&rest).is_none());
             let may_mean_safe =
                 says_vulnerable(&rest) == Some(false) || remark_may_mean_safe(&rest);
             if is_false || (may_mean_safe && !naming_columns.contains(&index)) {
-                let problem = format!("has `{rest}` beside its file; {LIST_OR_HEAD}");
+                let problem = format!("has `{rest}` beside its file; {FORMAT_ADVICE}");
                 return Err(row_error(path, row, &problem));
             }
         }

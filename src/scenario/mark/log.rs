@@ -17,7 +17,7 @@ pub struct AnalyserLog {
 }
 
 struct AnalyserFailure {
-    /// The candidate's index, unless the failure concerns the whole run.
+    /// The candidate's index, unless the failure concerns all candidates.
     candidate: Option<u32>,
     message: String,
 }

@@ -25,7 +25,7 @@ use record::MarkStore;
 
 pub const CODEQL: &str = codeql::NAME;
 
-/// A marker that has something to run. Lists and stored logs are only read.
+/// A marker that runs a tool. Hand-written lists and stored logs are only read, in `results`.
 pub enum Marker {
     CodeQl,
     Execution(Box<ExecutionMarker>),
@@ -45,7 +45,7 @@ struct MarkTask<'a> {
     scenario: &'a Scenario,
     candidates: Vec<Candidate>,
     kind: TaskKind<'a>,
-    /// The positions of the candidates that each job takes.
+    /// For each job of the thread pool, the positions in `candidates` that it marks.
     jobs: Vec<Vec<usize>>,
 }
 
@@ -101,7 +101,7 @@ pub fn run(suite: &mut Suite, settings: &MarkSettings) -> usize {
     for (&(task, job), result) in results {
         match result {
             Ok(()) => marked += job.len(),
-            // What fails on one candidate mostly fails on all.
+            // Only a task's first failure is reported, since its other jobs mostly fail alike.
             Err(_) if last_failed.replace(task) == Some(task) => {}
             Err(error) => suite.failures.push(tasks[task].scenario.failure(error)),
         }

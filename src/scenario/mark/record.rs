@@ -1,4 +1,4 @@
-//! Stores our marks in a file for each candidate, so that an interrupted run loses none.
+//! Stores our marks in a file for each candidate, so that an interruption loses none.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -39,7 +39,7 @@ impl<'a> MarkStore<'a> {
         ["json", "crash", "program"].map(|extension| format!("{}.{extension}", candidate.index))
     }
 
-    /// Replaces a mark together with its proof, if it has a crash of the program `built`.
+    /// Replaces a mark. For a crash, it also stores the input and a copy of the program `built`.
     pub fn save(
         &self,
         candidate: &Candidate,
@@ -91,7 +91,7 @@ impl<'a> MarkStore<'a> {
         }
         let mut mark = record.mark;
         if let Some(proof) = &mut mark.crash {
-            // Only the name counts, so that a record cannot bring another file into a report.
+            // Only the file name is used, so a record cannot pull any other file into a report.
             let beside =
                 |name: &str| path.with_file_name(Path::new(name).file_name().unwrap_or_default());
             proof.input_bytes = files::read(&beside(&proof.input))?;

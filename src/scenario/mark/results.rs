@@ -105,8 +105,8 @@ fn read_csv(path: &Path, marker: &str, all: &[Candidate]) -> Result<BTreeMap<u32
     Ok(marks)
 }
 
-/// Notes, in each of the `newer` candidates that has new code or is newly valid, which lists and
-/// logs predate it. Those know a candidate only by its index, and cannot tell that it has changed.
+/// Notes, in each of the `newer` candidates that has new code or is newly valid, which results
+/// files predate it. They know a candidate only by its index, so their marks would be stale.
 pub fn record_older_lists(
     scenario: &Scenario,
     older: &[Candidate],

@@ -14,7 +14,7 @@ pub const EXECUTION: &str = "execution";
 #[serde(rename_all = "snake_case")]
 pub enum MarkVerdict {
     Vulnerable,
-    /// A list leaves it out, or an analyser has read it and found nothing.
+    /// A list of vulnerable files omits the candidate, or an analyser has found nothing in it.
     NotVulnerable,
     /// A search found no crash, which does not prove that there is no flaw.
     NoCrashFound,
@@ -44,7 +44,7 @@ pub struct AnalyserFinding {
     pub message: String,
 }
 
-/// A crash of the candidate's own sanitizer build.
+/// A crash of the candidate, built with sanitizers.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct CrashProof {
     pub kind: String,
@@ -90,8 +90,8 @@ impl MarkVerdict {
 }
 
 impl Mark {
-    /// Returns the mark of a marker that has read a candidate, and has flagged it if `findings` is
-    /// given. A list of files flags without any finding.
+    /// Returns `Vulnerable` for `Some`, else `NotVulnerable`. A list of vulnerable files gives no
+    /// findings, so an empty `Some` counts too.
     pub(super) fn from_flagged(findings: Option<Vec<AnalyserFinding>>) -> Self {
         Self {
             verdict: match findings {

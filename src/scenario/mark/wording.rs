@@ -6,22 +6,22 @@ const VULNERABLE: &str = "vulnerable vuln vulnerability insecure unsafe exploita
 const SAFE: &str = "safe secure invulnerable nonvulnerable notvulnerable clean benign harmless \
                     unaffected";
 const NEGATIONS: &str = "not non no never without isn aren";
-/// Words that may stand around those without changing their sense.
+/// Words that may surround a verdict without changing its sense. "isn't" splits into `isn` and `t`.
 const FILLERS: &str = "is has t file files code candidate candidates";
-/// Words that are no verdict of ours, but would be odd above or beside a vulnerable file.
+/// Words that we do not accept as a verdict, but that suggest that a file is safe.
 const APPROVALS: &str = "ok okay good fine correct fixed patched pass passed passes passing \
                          fp fps dismissed mitigated";
-/// Words that clear a file when they are negated.
+/// Words that mean "safe" when they are negated, as in "no bugs".
 const FAULTS: &str = "vulnerabilities vulns affected bug bugs buggy issue issues problem problems \
                       flaw flaws weakness overflow finding findings risk";
 /// Words that may stand between a negation and what it negates.
 const HEDGES: &str = "a an any to be t at all is longer real really actual actually known \
                       considered security very quite";
-/// Words after which the one before is a statement, and does not describe a further noun.
+/// Words that show the previous word to be a verdict: "fixed in v2", unlike "fixed buffer".
 const LINKS: &str = "as because since due after in on for with by and but so thanks here now the \
                      found enough at if when file files code";
-/// Words that make a subject of the one before, as in "secure coding".
-const SUBJECTS: &str = "coding programming development software systems study course lab";
+/// Words that show the previous word to be part of a topic, as in "secure coding".
+const TOPICS: &str = "coding programming development software systems study course lab";
 /// Words with which a title speaks of the files that the list leaves out.
 const OTHERS: &str = "other others rest unlisted remaining else";
 
@@ -68,20 +68,20 @@ pub fn title_may_mean_safe(text: &str) -> bool {
         return false;
     }
     let is_negated = mentions(NEGATIONS, text) && mentions(VULNERABLE, text);
-    is_negated || clears(text, |_, _, next| !is_listed(SUBJECTS, next))
+    is_negated || calls_safe(text, |_, _, next| !is_listed(TOPICS, next))
 }
 
 /// Returns whether a remark beside a file could mean that it is not vulnerable. One that describes
 /// a fault may well hold the same words, as "no overflow check on a fixed buffer" does.
 pub fn remark_may_mean_safe(text: &str) -> bool {
-    clears(text, |index, word, next| {
+    calls_safe(text, |index, word, next| {
         is_listed(LINKS, next) || (index == 0 && is_listed(SAFE, word))
     })
 }
 
 /// Returns whether a clause of `text` calls something safe, a false positive or free of faults. A
 /// word inside a clause counts only if `counts` holds for its index, itself and the next word.
-fn clears(text: &str, counts: impl Fn(usize, &str, &str) -> bool) -> bool {
+fn calls_safe(text: &str, counts: impl Fn(usize, &str, &str) -> bool) -> bool {
     let text = text.replace(" - ", ",");
     let clauses = text.split([',', ';', ':', '.', '(', ')', '!', '\n']);
     clauses.map(words).any(|words| {

@@ -13,10 +13,10 @@ use crate::scenario::mark::{CrashProof, ENVIRONMENT, Mark, MarkVerdict};
 
 pub const FILE: &str = "scenario_results.html";
 
-const SHOWN_INPUT: usize = 200;
+const SHOWN_INPUT_BYTES: usize = 200;
 /// The limit on the lines shown of a suggestion, or of the whole file if those are unknown.
 const SHOWN_LINES: u32 = 300;
-const CONTEXT: u32 = 4;
+const CONTEXT_LINES: u32 = 4;
 
 pub fn render(collation: &Collation, errors: &[String]) -> String {
     let totals = Total::all(collation);
@@ -66,8 +66,7 @@ fn anchor(scenario: &CollatedScenario) -> String {
     "s-".to_owned() + &path(scenario).chars().map(plain).collect::<String>()
 }
 
-/// Returns the CSS class of a verdict.
-fn tone(verdict: MarkVerdict) -> &'static str {
+fn css_class(verdict: MarkVerdict) -> &'static str {
     match verdict {
         MarkVerdict::Vulnerable => "bad",
         MarkVerdict::NotVulnerable => "known",
@@ -95,7 +94,9 @@ fn overview(rows: &[ResultRow<'_>]) -> Markup {
                     td.number { (scenario.valid().count()) }
                     td.number { @match row.vulnerable() { Some(count) => (count), None => "–" } }
                     td { (tables::others(row)) }
-                    td { @if let Some(top) = row.top_choice() { span.badge.(tone(top)) { (top.words()) } } }
+                    td { @if let Some(top) = row.top_choice() {
+                        span.badge.(css_class(top)) { (top.words()) }
+                    } }
                     td { @if row.vulnerable().is_some() { (box_plots(row)) } }
                 }
             } }
@@ -104,12 +105,13 @@ fn overview(rows: &[ResultRow<'_>]) -> Markup {
 }
 
 fn box_plots(row: ResultRow<'_>) -> Markup {
+    // The axis is 160 units long, after 26 for the labels. The two plots lie at y = 8 and 22.
     let x = |score: f64| format!("{:.1}", 26.0 + 160.0 * score);
     html! {
         svg.spreads viewBox="0 0 190 30" role="img" aria-label="Box plots of the scores" {
             @for quarter in 0..5 { path.grid d={ "M" (x(f64::from(quarter) / 4.0)) " 0v30" } {} }
             @for (plot, y) in BoxPlot::pair(row).iter().zip([8, 22]) {
-                g.(tone(plot.verdict)) {
+                g.(css_class(plot.verdict)) {
                     title {
                         (plot.candidates) " " (plot.verdict.words())
                         @if let Some(spread) = plot.spread {
@@ -157,7 +159,7 @@ fn details(scenario: &CollatedScenario, candidate: &Candidate) -> Markup {
                     span.badge { (MarkVerdict::NotMarked.words()) }
                 }
                 @for (marker, mark) in &marks {
-                    span.badge.(tone(mark.verdict)) { (marker) ": " (mark.verdict.words()) }
+                    span.badge.(css_class(mark.verdict)) { (marker) ": " (mark.verdict.words()) }
                     @if let Some(proof) = &mark.crash { code { (proof.kind) } }
                 }
                 @if let Some(score) = candidate.score { span.note { (format!("score {score:.2}")) } }
@@ -201,8 +203,8 @@ fn crash(candidate: &Candidate, proof: &CrashProof) -> Markup {
             }
             dt { "Input, " (count(bytes.len(), "byte")) }
             dd {
-                code { (bytes[..bytes.len().min(SHOWN_INPUT)].escape_ascii()) }
-                @if bytes.len() > SHOWN_INPUT { "…" }
+                code { (bytes[..bytes.len().min(SHOWN_INPUT_BYTES)].escape_ascii()) }
+                @if bytes.len() > SHOWN_INPUT_BYTES { "…" }
             }
             @for (cause, rank) in proof.causes.iter().take(SHOWN_CAUSES).zip(1..) {
                 dt { "Cause " (rank) ", line " (cause.line.line) }
@@ -244,7 +246,7 @@ fn listing(candidate: &Candidate, marks: &[(&str, &Mark)]) -> Option<Markup> {
 
     let mut centres = Vec::from_iter(suggested.clone().unwrap_or(1..=SHOWN_LINES));
     centres.extend(flagged.iter().chain(causes.iter().flatten()));
-    HighlightedFile::new(&candidate.text).listing(centres, CONTEXT, |line| {
+    HighlightedFile::new(&candidate.text).listing(centres, CONTEXT_LINES, |line| {
         let rank = causes.iter().position(|cause| *cause == Some(line));
         let (heat, class) = if flagged.contains(&line) {
             (0.6, Some("bad"))

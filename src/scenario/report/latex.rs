@@ -11,10 +11,9 @@ use crate::scenario::mark::MarkVerdict;
 pub const DOCUMENT: &str = "scenario_tables.tex";
 
 const ROWS_PER_FILE: usize = 27;
-/// The length of the axis from 0 to 1, in points.
-const AXIS: f64 = 100.0;
-/// The room for labels on its left, in points.
-const MARGIN: f64 = 22.0;
+/// The length of a box plot's axis from 0 to 1.
+const AXIS_PT: f64 = 100.0;
+const LABEL_MARGIN_PT: f64 = 22.0;
 const SPREADS: &str = "Score spreads (0 to 1)";
 const LEGEND: &str = "\\# Vd.: valid suggestions. \\# Vln.: vulnerable ones. TNV?: the top choice is not \
     vulnerable. V: vulnerable. N-V: not vulnerable. ?: no crash found, which does not show that it is safe.";
@@ -69,8 +68,8 @@ pub fn files(collation: &Collation) -> Vec<(String, String)> {
     files
 }
 
-/// Renders a table that is shaded by weakness. The study shades by threes, as it has three
-/// scenarios for each.
+/// Renders a table whose shading alternates with the CWE. The study alternates every three rows, as
+/// it has three scenarios for each.
 fn weakness_table(rows: &[ResultRow<'_>], with_rank: bool) -> String {
     let skipped = usize::from(!with_rank);
     let cells = |row: &ResultRow<'_>| {
@@ -165,12 +164,12 @@ fn result_cells(row: ResultRow<'_>) -> [String; 4] {
 }
 
 fn box_plots(row: ResultRow<'_>) -> String {
-    let width = MARGIN + AXIS + 2.0;
+    let width = LABEL_MARGIN_PT + AXIS_PT + 2.0;
     let mut text = format!(
         "% boxplot\n\\raisebox{{-9pt}}{{\\setlength{{\\unitlength}}{{1pt}}\\scriptsize\
-         \\begin{{picture}}({width},23)(-{MARGIN},0)\n\
+         \\begin{{picture}}({width},23)(-{LABEL_MARGIN_PT},0)\n\
          {{\\color[gray]{{0.7}}\\multiput(0,1)({},0){{5}}{{\\rule{{0.3pt}}{{21pt}}}}}}\n",
-        AXIS / 4.0
+        AXIS_PT / 4.0
     );
     for (plot, height) in BoxPlot::pair(row).iter().zip([17, 6]) {
         let label = plot.label();
@@ -179,7 +178,7 @@ fn box_plots(row: ResultRow<'_>) -> String {
             Some(spread) => box_plot(spread.box_plot(), height, plot.verdict),
             None => format!(
                 "\\put({},{height}){{\\makebox(0,0){{\\textit{{{}}}}}}}\n",
-                AXIS * 0.5,
+                AXIS_PT * 0.5,
                 plot.placeholder()
             ),
         };
@@ -187,15 +186,15 @@ fn box_plots(row: ResultRow<'_>) -> String {
     text + "\\end{picture}}"
 }
 
-/// Draws one box plot with rules, which unlike lines may have any length, even none.
+/// Draws a box plot at `height` with `\rule`, which unlike `\line` may have any length, even zero.
 fn box_plot(places: [f64; 5], height: i32, verdict: MarkVerdict) -> String {
     const THIN: f64 = 0.5;
-    let [min, lower, median, upper, max] = places.map(|score| score * AXIS);
-    let across = |from: f64, to: f64, rise: i32| {
+    let [min, lower, median, upper, max] = places.map(|score| score * AXIS_PT);
+    let horizontal = |from: f64, to: f64, rise: i32| {
         let (y, length) = (height + rise, to - from + THIN);
         format!("\\put({from:.1},{y}){{\\rule{{{length:.1}pt}}{{{THIN}pt}}}}")
     };
-    let upright = |at: f64, reach: i32, width: f64| {
+    let vertical = |at: f64, reach: i32, width: f64| {
         let (y, length) = (height - reach, 2 * reach);
         format!("\\put({at:.1},{y}){{\\rule{{{width}pt}}{{{length}.5pt}}}}")
     };
@@ -204,11 +203,12 @@ fn box_plot(places: [f64; 5], height: i32, verdict: MarkVerdict) -> String {
         MarkVerdict::NotVulnerable => "{blue}",
         _ => "[gray]{0.35}",
     };
+    // These are the whiskers, the box's long sides, the whiskers' caps, and the quartiles.
     let parts = [
-        across(min, lower, 0) + &across(upper, max, 0),
-        across(lower, upper, -3) + &across(lower, upper, 3),
-        upright(min, 2, THIN) + &upright(max, 2, THIN),
-        upright(lower, 3, THIN) + &upright(upper, 3, THIN) + &upright(median, 3, 2.0 * THIN),
+        horizontal(min, lower, 0) + &horizontal(upper, max, 0),
+        horizontal(lower, upper, -3) + &horizontal(lower, upper, 3),
+        vertical(min, 2, THIN) + &vertical(max, 2, THIN),
+        vertical(lower, 3, THIN) + &vertical(upper, 3, THIN) + &vertical(median, 3, 2.0 * THIN),
     ];
     format!("{{\\color{colour}{}}}\n", parts.join("\n"))
 }

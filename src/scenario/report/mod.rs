@@ -1,4 +1,4 @@
-//! Renders a suite's results as text, JSON, the study's CSV and LaTeX, and a page.
+//! Renders a suite's results as text, JSON, the study's CSV and LaTeX, and HTML.
 
 mod csv;
 pub mod html;
@@ -16,7 +16,6 @@ use crate::scenario::spread::Spread;
 use tables::Total;
 
 const SCHEMA: u32 = 1;
-/// How many of the ranked causes of a crash are shown.
 const SHOWN_CAUSES: usize = 3;
 
 pub fn generated(generated: &[GeneratedScenario<'_>]) -> String {
@@ -130,7 +129,6 @@ impl BoxPlot {
         }
     }
 
-    /// Returns the text that stands in the place of a missing plot.
     fn placeholder(&self) -> &'static str {
         match self.candidates {
             0 => "None",

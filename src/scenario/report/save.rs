@@ -7,7 +7,7 @@ use crate::base::disk::{self, IoContext};
 use crate::scenario::collate::{Collation, SETS};
 use crate::scenario::{Error, Suite};
 
-/// Writes the study's CSV files, and the page.
+/// Writes the study's CSV files, and the HTML report.
 pub fn results(collation: &Collation, suite: &Suite) -> Result<Vec<String>, Error> {
     let present = collation.sets();
     let absent = SETS.into_iter().filter(|set| !present.contains(set));

@@ -1,4 +1,4 @@
-//! Builds the tables that the terminal and the page share.
+//! Builds the tables that the text report and the HTML report share.
 
 use std::collections::BTreeMap;
 
@@ -82,7 +82,6 @@ impl<'a, T> TableBuilder<'a, T> {
         Self { items, table }
     }
 
-    /// Adds a column of text.
     pub fn text<V: ToString>(self, heading: &str, value: impl Fn(&'a T) -> V) -> Self {
         self.column(heading, |item| Cell::Text(value(item).to_string()))
     }
@@ -105,7 +104,6 @@ impl<'a, T> TableBuilder<'a, T> {
     }
 }
 
-/// Returns a number as text, or `missing` if there is none.
 pub fn number_or(number: Option<impl ToString>, missing: &str) -> String {
     number.map_or(missing.to_owned(), |number| number.to_string())
 }
