@@ -18,7 +18,7 @@ pub enum MemoryObject {
     Local(String),
 }
 
-/// What a bad value was used for.
+/// What a bad value was used for. Two [`Clue::Value`]s match only if this matches too.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum ValueUse {
     Within(MemoryObject),
@@ -41,8 +41,8 @@ pub enum Clue {
         /// The lines that gave up a reference, if the block was freed because none was left.
         released: CallPath,
     },
-    /// A null pointer or a zero was made at `at`. `field` tells apart the members of something
-    /// that was cleared as a whole.
+    /// A null pointer or a zero was made at `at`, or at `instruction` if that has no line. `field`
+    /// is the member's offset, if a whole object was cleared.
     Zero {
         at: Option<SourceLine>,
         instruction: Option<Address>,
@@ -54,7 +54,7 @@ pub enum Clue {
     },
     /// A call returned a null pointer.
     NullResult(CallPath),
-    /// The optimiser knew a pointer to be null at these inlined lines, and built the address in.
+    /// The optimiser knew a pointer to be null at these inlined lines, and used a constant address.
     KnownNull(CallPath),
     /// A block is smaller than what it was allocated for.
     TooSmall(CallPath),
@@ -74,23 +74,22 @@ pub enum Clue {
     Smashed(CallPath),
     /// The calls that fill the stack. A line 0 stands for any in a function that calls only itself.
     Recursion(CallPath),
-    /// One function of a recursion, with its file, since static ones may share a name. The line is 0.
+    /// One function of a recursion, as line 0 of its file, since static functions may share a name.
     RecursionThrough(SourceLine),
-    /// This frame made the bad choice, whoever called it. A line 0 stands for any in its function.
+    /// The last frame of `site` is to blame, whoever called it. Line 0 stands for a whole function.
     Responsible {
         site: CallPath,
         object: Option<MemoryObject>,
         /// Where the bad value was made, if it was not simply handed down the stack.
         made: CallPath,
     },
-    /// The program left the user's code for good after this line.
+    /// The last line of the user's code that ran, for a crash with no usable stack.
     LastLine(CallPath),
-    /// Where the crash is.
     Place(Option<SourceLine>),
 }
 
 impl Clue {
-    /// Returns false if the clue rests on code that has no line, which any other such code would match.
+    /// Returns false if the clue's code has no line, since it would then match any other such code.
     pub fn has_place(&self) -> bool {
         match self {
             Self::Freed { at, .. }

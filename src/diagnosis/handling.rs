@@ -21,7 +21,7 @@ pub enum Handling {
 
 pub struct LastHandling {
     pub act: Handling,
-    /// The node, then the calls that it handed the value back through.
+    /// The node that handled the value, then the calls that returned the value from there.
     pub nodes: Vec<Node>,
     /// How many lines lie between it and the crash.
     pub distance: u32,
@@ -30,12 +30,13 @@ pub struct LastHandling {
 }
 
 impl LastHandling {
-    /// Returns `None` if nothing in the slice comes from the input. Arithmetic within the crashing
-    /// function, and the branch `own`, are part of the use and decide nothing.
-    pub fn last(trace: &Trace, slice: &ValueSlice<'_>, own: Option<Node>) -> Option<Self> {
+    /// Returns `None` if nothing in the slice comes from the input. Arithmetic in the crashing
+    /// function, and the branch `at_use` (a loop's or an assertion's test), count as the use
+    /// itself.
+    pub fn last(trace: &Trace, slice: &ValueSlice<'_>, at_use: Option<Node>) -> Option<Self> {
         let user = faulting_user_node(trace);
         let is_use = |node| trace.frame(node) == trace.frame(user);
-        Self::last_outside(trace, slice, own, is_use)
+        Self::last_outside(trace, slice, at_use, is_use)
     }
 
     /// Does the same as [`Self::last`], but only the crashing line is the use: a function may
@@ -43,28 +44,28 @@ impl LastHandling {
     pub fn last_before_line(
         trace: &Trace,
         slice: &ValueSlice<'_>,
-        own: Option<Node>,
+        at_use: Option<Node>,
     ) -> Option<Self> {
         let user = faulting_user_node(trace);
-        Self::last_outside(trace, slice, own, |node| trace.same_line(node, user))
+        Self::last_outside(trace, slice, at_use, |node| trace.same_line(node, user))
     }
 
     fn last_outside(
         trace: &Trace,
         slice: &ValueSlice<'_>,
-        own: Option<Node>,
+        at_use: Option<Node>,
         is_use: impl Fn(Node) -> bool,
     ) -> Option<Self> {
         let tainted = slice.tainted();
         let read = slice.originating(ValueOrigin::Input).max()?;
-        let own_test = own.and_then(|own| trace.operands(own).next());
+        let use_test = at_use.and_then(|at_use| trace.operands(at_use).next());
         let computed = tainted.range(read..trace.end.node).rev().find(|&&node| {
-            node != read && Some(node) != own_test && !is_use(node) && is_arithmetic(trace, node)
+            node != read && Some(node) != use_test && !is_use(node) && is_arithmetic(trace, node)
         });
         let (act, node) =
             computed.map_or((Handling::Read, read), |&node| (Handling::Computed, node));
         let distance = slice.distance(node);
-        let Some(check) = last_check(trace, &tainted, own).filter(|&check| check >= node) else {
+        let Some(check) = last_check(trace, &tainted, at_use).filter(|&check| check >= node) else {
             return Some(Self {
                 nodes: slice.return_path(node),
                 limit: None,
@@ -83,8 +84,7 @@ impl LastHandling {
         })
     }
 
-    /// Returns the outermost of its nodes.
-    pub fn top(&self) -> Node {
+    pub fn outermost(&self) -> Node {
         self.nodes[self.nodes.len() - 1]
     }
 }
@@ -114,14 +114,14 @@ fn is_conversion(trace: &Trace, node: Node) -> bool {
     }
 }
 
-/// Returns the last branch that compared one of `values`, or a sum made of it on the same line, with a
-/// limit. A branch that does so again and again belongs to a loop.
-fn last_check(trace: &Trace, values: &BTreeSet<Node>, own: Option<Node>) -> Option<Node> {
+/// Returns the last branch that compared one of `values` with a limit, directly or after arithmetic
+/// within one line. A branch that does so repeatedly in one call is a loop's, and no check.
+fn last_check(trace: &Trace, values: &BTreeSet<Node>, at_use: Option<Node>) -> Option<Node> {
     /// What a node holds: one of `values`, something computed from one, or neither.
     #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
     enum Holds {
         Nothing,
-        Sum,
+        Derived,
         Value,
     }
     let first = *values.first()?;
@@ -138,8 +138,8 @@ fn last_check(trace: &Trace, values: &BTreeSet<Node>, own: Option<Node>) -> Opti
     for node in first..trace.end.node {
         let passed = |(from, link): (Node, Link)| match holds[from.checked_sub(first)? as usize] {
             Holds::Value if link == Link::Copied => Some(Holds::Value),
-            Holds::Value => Some(Holds::Sum),
-            Holds::Sum if trace.same_line(from, node) => Some(Holds::Sum),
+            Holds::Value => Some(Holds::Derived),
+            Holds::Derived if trace.same_line(from, node) => Some(Holds::Derived),
             _ => None,
         };
         let operands = trace.edges(node).filter(|(_, link)| link.carries_value());
@@ -158,7 +158,7 @@ fn last_check(trace: &Trace, values: &BTreeSet<Node>, own: Option<Node>) -> Opti
     }
     let single = tests.into_values().filter(|nodes| nodes.len() == 1);
     let is_check = |&node: &Node| {
-        Some(node) != own && is_ordering(&trace.instruction(node)) && is_user_code(trace, node)
+        Some(node) != at_use && is_ordering(&trace.instruction(node)) && is_user_code(trace, node)
     };
     single.flatten().chain(clamps).filter(is_check).max()
 }

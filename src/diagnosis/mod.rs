@@ -1,10 +1,10 @@
 //! Works out from a trace where a crash comes from, with a file for each kind of crash. Triage
 //! groups crashes by the [`Clue`]s that this gives.
 //!
-//! The stack says where a bad value was used. Whether two crashes need one repair or two depends
-//! on where it was made: the call that freed the block, the line that took the null pointer, the
-//! last check of the index. What unrelated code shares, such as an allocator, a dispatcher or a
-//! test for the end of the file, is only a hint, since a wrong merge hides a bug.
+//! The stack says where a bad value was used. Whether two crashes need one repair or two depends on
+//! where the value was made: the call that freed the block, the line that took the null pointer,
+//! the last check of the index. Code that unrelated bugs share, such as an allocator, a dispatcher
+//! or a test for the end of the file, gives only a hint, since a wrong merge hides a bug.
 
 mod clue;
 mod handling;
@@ -44,7 +44,7 @@ impl CauseEvidence {
     pub fn from_stack(program: &Program, crash: &Crash) -> Self {
         let mut cycle = recurring_calls(program, crash);
         let functions = BTreeSet::from_iter(cycle.iter().map(whole_function));
-        // One limit on the depth mends a function that calls only itself, from whichever line.
+        // One depth limit repairs a directly recursive function, whichever of its lines recurses.
         if functions.len() == 1 {
             cycle = CallPath::from_iter(functions.clone());
         }
@@ -54,12 +54,12 @@ impl CauseEvidence {
         Self::new(Vec::from_iter(recursion), hints)
     }
 
-    /// Returns what the trace of a crash tells, which may be nothing. A run that passed in spite of a
-    /// smashed stack counts as a crash with no kind and no place.
+    /// Returns what the trace of a crash tells, which may be nothing. A run that passed in spite of
+    /// a smashed stack counts as a crash with no kind and no place.
     pub fn from_trace(trace: &Trace) -> Self {
         let no_crash = Crash::default();
         let crash = trace.outcome.crash().unwrap_or(&no_crash);
-        // A call or a division that faults has a node for its execution before that for the fault.
+        // A faulting call or division has two nodes. The earlier, its execution, has the operands.
         let is_same = |&node: &Node| trace.address(node) == trace.address(trace.end.node);
         let executed = trace.operands(trace.end.node).find(is_same);
         let is_call = trace.library_callee(trace.end.node).is_some();
@@ -72,8 +72,8 @@ impl CauseEvidence {
         };
         let mut evidence = match *kind {
             _ if crash.place.is_none() || diagnoser.follows_smash() => diagnoser.wild_jump(),
-            FailureKind::FPE => diagnoser.division(),
-            _ if kind.is_memory_access() => diagnoser.access(),
+            FailureKind::FPE => diagnoser.division_by_zero(),
+            _ if kind.is_memory_access() => diagnoser.bad_access(),
             _ => diagnoser.abort(),
         };
         evidence.clues.retain(Clue::has_place);
@@ -98,24 +98,25 @@ impl CauseEvidence {
 
 /// Returns the sorted lines whose calls fill an exhausted stack, or none for any other crash.
 fn recurring_calls(program: &Program, crash: &Crash) -> CallPath {
-    /// A call that is this many times rarer than the commonest is no part of the cycle.
-    const RARE: usize = 12;
+    /// A call that is this many times rarer than the commonest is not part of the cycle.
+    const RARITY_FACTOR: usize = 12;
     if !crash.is_stack_overflow() {
         return CallPath::new();
     }
     let mut counts = BTreeMap::new();
-    // The innermost half holds whatever happened to be running.
+    // Count the outer half of the stack, since the innermost frames are whatever was running.
     for call in &crash.stack[crash.stack.len() / 2..] {
         *counts.entry(*call).or_insert(0) += 1;
     }
     let highest = counts.values().copied().max().unwrap_or(0);
-    counts.retain(|_, count| *count > 1 && *count * RARE > highest);
+    counts.retain(|_, count| *count > 1 && *count * RARITY_FACTOR > highest);
     let lines = counts.into_keys().flat_map(|call| program.frames(call));
     let lines = lines.filter(|line| !line.in_system_header());
     BTreeSet::from_iter(lines).into_iter().collect()
 }
 
-/// One traced crash under examination.
+/// One traced crash under examination. A [`Node`] is one execution of an instruction: later ones
+/// are greater, 0 is none, and a stack frame is identified by the node of the call that made it.
 struct Diagnoser<'a> {
     trace: &'a Trace,
     crash: &'a Crash,
@@ -124,8 +125,7 @@ struct Diagnoser<'a> {
 }
 
 impl<'a> Diagnoser<'a> {
-    /// Examines a bad access to memory.
-    fn access(&self) -> CauseEvidence {
+    fn bad_access(&self) -> CauseEvidence {
         let (trace, kind) = (self.trace, &self.crash.kind);
         let slice = ValueSlice::new(trace, self.start, self.arguments());
         if *kind == FailureKind::SEGV
@@ -142,10 +142,9 @@ impl<'a> Diagnoser<'a> {
         self.overrun(&slice)
     }
 
-    /// Examines a division by zero.
-    fn division(&self) -> CauseEvidence {
+    fn division_by_zero(&self) -> CauseEvidence {
         let trace = self.trace;
-        // The dividend comes first, in rax and then, widened, in rdx.
+        // Skip the dividend, which is the first operand (rax) and its extension into rdx.
         let is_divisor = |&node: &Node| {
             let instruction = trace.instruction(node);
             !matches!(instruction.mnemonic(), Mnemonic::Cdq | Mnemonic::Cqo)
@@ -159,7 +158,7 @@ impl<'a> Diagnoser<'a> {
         let nearer = LastHandling::last_before_line(trace, &slice, None);
         let mut evidence = CauseEvidence::default();
         for handling in std::iter::once(&handling).chain(&nearer) {
-            // Every user of a number from the input has to check it for itself.
+            // A divisor that was not computed is only a hint, since each use needs a check.
             let list = match handling.act {
                 Handling::Computed => &mut evidence.clues,
                 Handling::Read | Handling::Checked => &mut evidence.hints,
@@ -170,7 +169,7 @@ impl<'a> Diagnoser<'a> {
         evidence
     }
 
-    /// Examines an abort or a failed assertion, which some branch has chosen.
+    /// Examines an abort or a failed assertion, starting from the branch that led to it.
     fn abort(&self) -> CauseEvidence {
         let trace = self.trace;
         let mut branches = call_stack(trace, self.start).filter_map(|call| trace.controller(call));
@@ -179,17 +178,17 @@ impl<'a> Diagnoser<'a> {
         };
         let slice = ValueSlice::from_operands(trace, branch);
         let handling = LastHandling::last(trace, &slice, Some(branch));
-        // A helper that is handed a verdict, as in `require(size < 8)`, only carries it out.
+        // In `require(size < 8)`, blame the caller that compares and not the helper that aborts.
         let is_verdict = |node: Node| {
             let mnemonic = trace.instruction(node).mnemonic();
             matches!(mnemonic, Mnemonic::Cmp | Mnemonic::Test) && handling.is_none()
         };
-        let judge = match trace.operands(branch).find(|&operand| is_verdict(operand)) {
+        let decider = match trace.operands(branch).find(|&operand| is_verdict(operand)) {
             Some(test) => *self.with_wrappers(test).last().unwrap_or(&branch),
             None => branch,
         };
         let target = AccessTarget {
-            named: Some(judge),
+            named: Some(decider),
             ..AccessTarget::default()
         };
         let mut clues = self.responsible(&slice, handling.as_ref(), target);
@@ -200,8 +199,8 @@ impl<'a> Diagnoser<'a> {
         CauseEvidence::new(clues, Vec::new())
     }
 
-    /// Returns the fault's operands. The graph takes any register that was set lately for an
-    /// argument of a function that it does not know, but those for strings have few.
+    /// Returns the fault's operands. For an unknown callee the trace takes every recently set
+    /// argument register for an operand, so drop those that string and memory functions do not use.
     fn arguments(&self) -> Vec<Node> {
         use Register::{R8, R9, RCX, RDX};
         let trace = self.trace;
@@ -216,7 +215,7 @@ impl<'a> Diagnoser<'a> {
         trace.operands(self.start).filter(is_used).collect()
     }
 
-    /// Returns the call that freed the block at the fault's address, or else made the block beside it.
+    /// Returns the call that freed, or else allocated, the block at or beside the fault's address.
     fn heap_call(&self) -> Option<(Node, Link)> {
         let block = self.trace.end.block.as_ref()?;
         let allocated = (block.allocated != 0).then_some((block.allocated, Link::Allocated));
@@ -231,7 +230,7 @@ impl<'a> Diagnoser<'a> {
         }
     }
 
-    /// Returns `node`, then the calls of wrappers that only hand it their caller's value.
+    /// Returns `node`, then the calls of wrappers that only forward their caller's value to it.
     fn with_wrappers(&self, node: Node) -> Vec<Node> {
         let trace = self.trace;
         let (mut nodes, mut top) = (vec![node], node);
@@ -239,7 +238,7 @@ impl<'a> Diagnoser<'a> {
         let mut value = source(&node);
         while trace.frame(top) != 0 && nodes.len() <= 4 * MAX_HELPERS {
             let frame = trace.frame(top);
-            // What a wrapper loads from anywhere but its own frame is its own choice.
+            // Follow the value out of the frame, unless the frame computes or fetches it.
             while let Some(inside) = value.filter(|&source| source > frame) {
                 let instruction = trace.instruction(inside);
                 let is_spill = [Register::RBP, Register::RSP].contains(&instruction.memory_base());
@@ -255,8 +254,8 @@ impl<'a> Diagnoser<'a> {
         nodes
     }
 
-    /// Returns `nodes`, then up to `limit` calls that led to the last of them and have returned since.
-    /// A helper that has many callers, such as an allocator, is told apart by them.
+    /// Returns `nodes`, then up to `limit` calls that led to the last of them and had returned by
+    /// the crash. These tell apart the uses of a helper with many callers, such as an allocator.
     fn with_returned_callers(&self, mut nodes: Vec<Node>, limit: usize) -> Vec<Node> {
         let trace = self.trace;
         let live = Vec::from_iter(callers(trace, self.start));

@@ -13,8 +13,7 @@ use crate::failure::Region;
 use crate::program::ASAN_FRAME_MAGIC;
 use crate::trace::{Link, Node};
 
-/// Limits that test a value's sign or type, as for the end of a file or for ASCII, and so say
-/// nothing of any object's size.
+/// Constants that test a value's sign or type, as for EOF or ASCII, and not any object's size.
 const TYPE_LIMITS: [i32; 11] = [-1, 0, 1, 126, 127, 128, 254, 255, 256, 65535, 65536];
 
 impl<'a> Diagnoser<'a> {
@@ -22,24 +21,27 @@ impl<'a> Diagnoser<'a> {
         let trace = self.trace;
         let object = self.object(address);
         let is_indexed = address.originating(ValueOrigin::Input).next().is_some();
+        // `extent` is what decided how far the access went: its address, or else a loop's limit.
         let bound = if is_indexed { None } else { self.loop_bound() };
-        let (own, extent) = match &bound {
+        let (loop_branch, extent) = match &bound {
             Some((branch, limit)) => (Some(*branch), limit),
             None => (None, address),
         };
-        let handling = LastHandling::last(trace, extent, own);
+        let handling = LastHandling::last(trace, extent, loop_branch);
 
         let size = (object.as_ref())
             .filter(|(_, object)| matches!(object, MemoryObject::Heap(_)))
             .map(|(made, _)| ValueSlice::from_operands(trace, *made));
         let reads = |slice: &ValueSlice<'_>| Vec::from_iter(slice.originating(ValueOrigin::Input));
         let sized_by = size.as_ref().map_or_else(Vec::new, reads);
+        // Blame the block if the input set its size, and the same input set the extent. If the
+        // input did not set the extent at all, blame the block only for a write.
         let too_small = !sized_by.is_empty()
             && match handling {
                 Some(_) => reads(extent).iter().any(|read| sized_by.contains(read)),
                 None => self.is_write(),
             };
-        // Every parser reads the input's buffer, and each can overrun it in its own way.
+        // A buffer that holds the whole input is no clue, since unrelated parsers can overrun it.
         let is_length = |(_, origin): &(Node, ValueOrigin)| {
             matches!(origin, ValueOrigin::Length | ValueOrigin::Cleared(0))
         };
@@ -50,7 +52,7 @@ impl<'a> Diagnoser<'a> {
         let named = object.as_ref().map(|(made, _)| address.return_path(*made));
         let object = object.map(|(_, object)| object);
         if let Some(MemoryObject::Heap(at)) = object.as_ref().filter(|_| too_small) {
-            // If the size is just what the input says, each use may be to blame for itself.
+            // A size taken straight from the input is only a hint: each use may need a check.
             let mut tainted = size.iter().flat_map(ValueSlice::tainted);
             let list = match tainted.any(|node| is_arithmetic(trace, node)) {
                 true => &mut evidence.clues,
@@ -58,7 +60,7 @@ impl<'a> Diagnoser<'a> {
             };
             list.push(Clue::TooSmall(at.clone()));
         }
-        let nearer = LastHandling::last_before_line(trace, extent, own);
+        let nearer = LastHandling::last_before_line(trace, extent, loop_branch);
         for handling in handling.iter().chain(&nearer) {
             evidence.hints.push(self.value(handling, ValueUse::Index));
             let Some(object) = object.as_ref().filter(|_| !holds_input) else {
@@ -66,11 +68,11 @@ impl<'a> Diagnoser<'a> {
             };
             let is_to_blame = match (handling.act, handling.limit) {
                 (Handling::Read, _) => false,
-                // Every user of a cursor moves it on, and none of those steps need be the bad one.
+                // Advancing a pointer is not to blame, since every user of a cursor does that.
                 (Handling::Computed, _) => !extent.pointers().contains(&handling.nodes[0]),
                 (Handling::Checked, Some(limit)) => !TYPE_LIMITS.contains(&limit),
                 (Handling::Checked, None) => (size.as_ref())
-                    .is_some_and(|size| self.compares_with(handling.top(), extent, size)),
+                    .is_some_and(|size| self.compares_with(handling.outermost(), extent, size)),
             };
             if is_to_blame {
                 let table = self.table_checked(handling, object).filter(|_| is_indexed);
@@ -89,15 +91,15 @@ impl<'a> Diagnoser<'a> {
         evidence
     }
 
-    /// Returns whether the branch `check` compares a value on `extent` with what `size` was made from.
+    /// Returns whether the branch `check` compares a value in `extent` with a source of `size`.
     fn compares_with(&self, check: Node, extent: &ValueSlice<'_>, size: &ValueSlice<'_>) -> bool {
         let compared = ValueSlice::from_operands(self.trace, check);
         let mut limit = compared.nodes().filter(|&node| !extent.contains(node));
         limit.any(|node| size.contains(node))
     }
 
-    /// Returns the number of entries of a global table, if the limit of the check is within one of it.
-    /// Any other limit may be meant for something else, and leave each table to its own check.
+    /// Returns a global table's number of entries, if the check's limit is within 1 of that number.
+    /// Any other limit may be meant for something else, so that each table needs its own check.
     fn table_checked(&self, handling: &LastHandling, object: &MemoryObject) -> Option<u64> {
         let MemoryObject::Global(address) = object else {
             return None;
@@ -112,11 +114,10 @@ impl<'a> Diagnoser<'a> {
         (limit.abs_diff(entries) <= 1).then_some(entries)
     }
 
-    /// Returns the clue for a loop that has read its way out of an object, because no byte in it
-    /// made it stop. Who called it matters less than what it scanned, and who wrote the last byte
-    /// there.
+    /// Returns the clue for a loop that read past an object's end because it found no terminator.
+    /// Its caller matters less than what it scanned, and who wrote the last byte there.
     fn scan(&self, address: &ValueSlice<'_>, object: Option<MemoryObject>) -> Option<Clue> {
-        /// The previous iteration of the loop is looked for among so many nodes.
+        /// How many nodes back to look for the loop's previous iteration.
         const MAX_NODES: usize = 200;
         let trace = self.trace;
         let is_own = |node: &Node| trace.frame(*node) == trace.frame(self.start);
@@ -138,7 +139,7 @@ impl<'a> Diagnoser<'a> {
             node == last_read || node > last_read && trace.library_callee(node).is_some()
         });
         let writer = trace.operands(last_read).last();
-        // A cursor that a library's search has found no longer leads back to its block.
+        // A result of `strchr` has no data flow from its block, so go by the fault's address.
         let object = match self.heap_call() {
             Some((made, Link::Allocated)) => Some(self.heap_object(vec![made])),
             _ => object,
@@ -155,7 +156,7 @@ impl<'a> Diagnoser<'a> {
         MemoryObject::Heap(self.call_path(&self.with_returned_callers(nodes, MAX_HELPERS)))
     }
 
-    /// Returns what the access was meant for, with the node that made or named it.
+    /// Returns the object that the access was meant for, with the node that produced its address.
     fn object(&self, slice: &ValueSlice<'_>) -> Option<(Node, MemoryObject)> {
         let (trace, region) = (self.trace, self.crash.kind.region());
         let own =
@@ -166,7 +167,7 @@ impl<'a> Diagnoser<'a> {
         let mut origins: Vec<_> = blamed.into_iter().chain(own).collect();
         origins.extend(&slice.origins);
         origins.retain(|(_, origin)| origin.is_address());
-        // A library's function has several pointers, and the sanitizer says where the bad one is.
+        // A library call may take several pointers, so prefer one in the crash's region.
         let fits = |(_, origin): &&(Node, ValueOrigin)| match origin {
             ValueOrigin::Heap => region == Some(Region::Heap),
             ValueOrigin::Global(_) => region == Some(Region::Global),
@@ -184,8 +185,8 @@ impl<'a> Diagnoser<'a> {
         Some((node, object))
     }
 
-    /// Returns a node in the innermost frame whose variables AddressSanitizer guards. Their addresses
-    /// may be made by the sanitizer's code, which is not traced.
+    /// Returns a node in the innermost frame whose variables AddressSanitizer guards. The slice may
+    /// miss their addresses, since the sanitizer's code computes them and is not traced.
     fn guarded_frame(&self) -> Option<Node> {
         let trace = self.trace;
         let is_guarded = |&node: &Node| {
@@ -197,12 +198,12 @@ impl<'a> Diagnoser<'a> {
         call_stack(trace, self.start).find(|node| is_user_code(trace, *node) && is_guarded(node))
     }
 
-    /// Returns the branch of a loop around the fault and the slice of its limit, if the input sets
-    /// that.
+    /// Returns the branch of a loop around the fault and its limit's slice, if the input sets the
+    /// limit.
     fn loop_bound(&self) -> Option<(Node, ValueSlice<'a>)> {
-        const NESTED: usize = 3;
+        const MAX_NESTED: usize = 3;
         let trace = self.trace;
-        let branches = |node| trace.controllers(node).take(NESTED);
+        let branches = |node| trace.controllers(node).take(MAX_NESTED);
         branches(self.start).find_map(|branch| {
             let slice = ValueSlice::from_operands(trace, branch);
             let read = slice.originating(ValueOrigin::Input).max()?;

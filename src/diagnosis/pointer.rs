@@ -8,7 +8,7 @@ use super::{CauseEvidence, Diagnoser};
 use crate::program::Operands;
 use crate::trace::{FREES, Link, Node, Trace};
 
-/// The functions that free a block, besides those in [`FREES`].
+/// The functions that free a block, besides [`FREES`]. `ZdaPvm` is the sized `operator delete[]`.
 const OTHER_FREES: [&str; 3] = ["realloc", "reallocarray", "ZdaPvm"];
 
 /// Returns whether `node` accesses a static variable.
@@ -17,9 +17,9 @@ fn is_static(trace: &Trace, node: Node) -> bool {
 }
 
 impl Diagnoser<'_> {
-    /// Finds where a zero was made. A null pointer may be a proper result or state, for which each
-    /// line that takes it must test. So crashes have one cause only if one line took it, from a
-    /// call or from memory.
+    /// Finds where a zero was made. A null pointer may be a valid result or state that every
+    /// receiver must test for, so crashes have one cause only if the same line took it from a call
+    /// or memory.
     pub(super) fn zero(&self, slice: &ValueSlice<'_>, is_pointer: bool) -> Option<CauseEvidence> {
         let trace = self.trace;
         let is_zero = |(_, origin): &&(Node, ValueOrigin)| {
@@ -52,7 +52,7 @@ impl Diagnoser<'_> {
             _ if origin == ValueOrigin::Zero && fetches.is_empty() && returned.len() == 1 => {
                 trace.lines(writer).into_iter().next()
             }
-            // An optimiser makes copies of a line, and an allocator clears memory for anyone.
+            // Name a line, as optimisers duplicate code, and skip shared `calloc` wrappers.
             _ => self.call_path(&self.with_wrappers(writer)).pop(),
         };
         let clue = |taken| Clue::Zero {
@@ -67,11 +67,11 @@ impl Diagnoser<'_> {
         if origin == ValueOrigin::Zero && returned.len() > 1 {
             let call = taker(returned);
             clues.push(clue(call.clone()));
-            // One test after the call covers every reason for the result.
+            // One null check after the call would repair every reason for that result.
             clues.extend((is_pointer && fetches.is_empty()).then_some(Clue::NullResult(call)));
         } else if let Some(&fetch) = fetches.last() {
             let mut taken = taker(slice.return_path(fetch));
-            // A member that one line has cleared breaks the same assumption throughout a function.
+            // A cleared member breaks the same assumption on any line (line 0) of the function.
             if origin == ValueOrigin::Zero && fetches.len() == 1 && !is_static(trace, fetch) {
                 taken.iter_mut().take(1).for_each(|line| line.line = 0);
             }
@@ -115,10 +115,10 @@ impl Diagnoser<'_> {
                 let stored = slice.path_from(made).take_while(|&node| node < free).last();
                 (free, self.with_wrappers(stored.unwrap_or(made)))
             }
-            // The pointer's past is not in the trace, so only its use can tell.
+            // The allocation is not in the slice, so identify the pointer by where it was used.
             None => (blamed?, call_stack(trace, self.start).take(2).collect()),
         };
-        // A function that frees a member of what it is given may be called too early by anyone.
+        // A destructor that frees a member may be called too early, so its caller counts too.
         let wrappers = self.with_wrappers(free);
         let freed = ValueSlice::from_operands(trace, free);
         let frame = trace.frame(wrappers[wrappers.len() - 1]);

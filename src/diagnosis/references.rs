@@ -11,7 +11,7 @@ use super::responsible::MAX_HELPERS;
 use super::value_slice::{ValueSlice, call_stack, immediate};
 use crate::trace::Node;
 
-/// How many branches in one function may stand between the test of the count and the free.
+/// How many nested branches in one function may lie between the test of the count and the free.
 const MAX_NESTED: usize = 2;
 
 /// One increment or decrement of a reference count.
@@ -21,15 +21,15 @@ struct CountChange {
 }
 
 impl Diagnoser<'_> {
-    /// Returns the lines that released a reference which their function had not taken itself. Any of
-    /// them may be the one too many. There are none unless `free` depends on a count.
+    /// Returns the lines that released a reference which their function had not acquired. Any of
+    /// them may be the extra release. There are none unless `free` depends on a reference count.
     pub(super) fn releases(&self, free: Node) -> CallPath {
         let trace = self.trace;
         let frames = call_stack(trace, free).take(1 + MAX_HELPERS);
         let mut branches = frames.flat_map(|node| trace.controllers(node).take(MAX_NESTED));
         let changes = branches.find_map(|branch| {
             let tested = ValueSlice::from_operands(trace, branch);
-            let changes = Vec::from_iter(tested.nodes().filter_map(|node| self.change(node)));
+            let changes = Vec::from_iter(tested.nodes().filter_map(|node| self.count_change(node)));
             let last = changes.last()?;
             (last.is_release && last.node > trace.frame(branch)).then_some(changes)
         });
@@ -39,13 +39,15 @@ impl Diagnoser<'_> {
             return CallPath::new();
         };
 
-        let (mut takers, mut released) = (Vec::<CallPath>::new(), BTreeSet::new());
+        // `helper` holds the final decrement. Pair each release with an acquisition by the same
+        // caller.
+        let (mut acquirers, mut released) = (Vec::<CallPath>::new(), BTreeSet::new());
         for change in changes {
             let nodes = Vec::from_iter(call_stack(trace, change.node).take(2));
             let mut lines = self.call_path(&nodes);
             lines.truncate(2);
             if !change.is_release {
-                takers.push(lines);
+                acquirers.push(lines);
                 continue;
             }
             let Some(holder) = (lines.into_iter()).find(|line| line.function != helper.function)
@@ -53,17 +55,17 @@ impl Diagnoser<'_> {
                 continue;
             };
             let is_holder =
-                |taker: &CallPath| taker.iter().any(|line| line.function == holder.function);
-            match takers.iter().rposition(is_holder) {
-                Some(taken) => drop(takers.remove(taken)),
+                |acquirer: &CallPath| acquirer.iter().any(|line| line.function == holder.function);
+            match acquirers.iter().rposition(is_holder) {
+                Some(taken) => drop(acquirers.remove(taken)),
                 None => drop(released.insert(holder)),
             }
         }
         CallPath::from_iter(released)
     }
 
-    /// Returns `None` unless `node` adds one to a number from outside its frame, or takes one from it.
-    fn change(&self, node: Node) -> Option<CountChange> {
+    /// Recognises an increment or decrement of a number that is stored outside the node's frame.
+    fn count_change(&self, node: Node) -> Option<CountChange> {
         let (trace, instruction) = (self.trace, self.trace.instruction(node));
         let constant = |node: Node| immediate(&trace.instruction(node)).map(|value| value as i32);
         let step = match instruction.mnemonic() {

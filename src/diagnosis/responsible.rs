@@ -10,7 +10,7 @@ use super::value_slice::{ValueSlice, call_stack, immediate, is_user_code};
 use crate::program::SourceLine;
 use crate::trace::Node;
 
-/// How many of the user's frames may be helpers.
+/// How many of the user's innermost frames may be passed over as mere helpers.
 pub const MAX_HELPERS: usize = 3;
 /// A decision more lines than this from the crash is too remote to be blamed alone.
 const NEAR: u32 = 6;
@@ -18,14 +18,14 @@ const NEAR: u32 = 6;
 /// What is known of the memory that a bad access was meant for.
 #[derive(Default)]
 pub struct AccessTarget {
-    /// The node that chose it, or for an abort the one that chose to.
+    /// The node that chose the object, or for an abort the node that decided to abort.
     pub named: Option<Node>,
     pub object: Option<MemoryObject>,
     pub is_too_small: bool,
 }
 
 impl Diagnoser<'_> {
-    /// Blames the first frame that chose the target or made the decision, whoever calls it.
+    /// Blames the innermost frame that chose the target or handled the value, whoever calls it.
     pub(super) fn responsible(
         &self,
         value: &ValueSlice<'_>,
@@ -34,41 +34,41 @@ impl Diagnoser<'_> {
     ) -> Vec<Clue> {
         let trace = self.trace;
         let frames = Vec::from_iter(call_stack(trace, self.start));
-        let users = (0..frames.len()).filter(|&depth| is_user_code(trace, frames[depth]));
-        let users: Vec<usize> = users.take(1 + MAX_HELPERS).collect();
-        let (Some(&place), Some(&deepest)) = (users.first(), users.last()) else {
+        let user_depths = (0..frames.len()).filter(|&depth| is_user_code(trace, frames[depth]));
+        let user_depths: Vec<usize> = user_depths.take(1 + MAX_HELPERS).collect();
+        let (Some(&crash_depth), Some(&deepest)) = (user_depths.first(), user_depths.last()) else {
             return Vec::new();
         };
         let here = |handling| {
-            let line = trace.lines(frames[place]).swap_remove(0);
+            let line = trace.lines(frames[crash_depth]).swap_remove(0);
             self.value(handling, ValueUse::At(line))
         };
         let depth_of = |node: Node| {
             let shares_frame = |&call: &Node| trace.frame(call) == trace.frame(node);
-            Some((frames.iter().position(shares_frame)?.max(place), node))
+            Some((frames.iter().position(shares_frame)?.max(crash_depth), node))
         };
-        let decided = handling.and_then(|handling| depth_of(handling.top()));
+        let decided = handling.and_then(|handling| depth_of(handling.outermost()));
         let near = handling.filter(|last| last.act != Handling::Read && last.distance <= NEAR);
         let chosen = match near {
-            // Between a check and the crash stand only those who trusted it.
+            // The frames between a nearby check and the crash merely trusted that check.
             Some(_) if decided.is_some() => decided,
             Some(handling) => return vec![here(handling)],
             None => (decided.into_iter().chain(target.named.and_then(depth_of))).min(),
         };
-        // Failing that, the first whose own branch led here, as a loop that searches for an end does.
+        // Failing that, blame the first frame with a branch that led here, such as a scanning loop.
         let branching = || {
             let own = |&depth: &usize| Some((depth, self.trace.controller(frames[depth])?));
             let skipped = usize::from(handling.is_some());
-            users[skipped..].iter().find_map(own)
+            user_depths[skipped..].iter().find_map(own)
         };
         let chosen = (chosen.filter(|&(depth, _)| depth <= deepest)).or_else(branching);
         let depth = chosen.map_or(deepest, |(depth, _)| depth);
 
         let mut site = self.call_path(&frames[..depth]);
-        // The last frame's callers by inlining matter as little as its callers on the stack.
+        // End the site at the blamed function, leaving out the callers into which it was inlined.
         let function = chosen.and_then(|(_, node)| {
             let lines = trace.lines(node);
-            // Which of the inlined functions a frame's variable belongs to is not known.
+            // A local may belong to any function inlined in its frame, so take the outermost.
             let is_variable =
                 Some(node) == target.named && matches!(target.object, Some(MemoryObject::Local(_)));
             let line = if is_variable {
@@ -82,20 +82,20 @@ impl Diagnoser<'_> {
         let end = (last.iter()).position(|line| Some(&line.function) == function.as_ref());
         site.extend(last.into_iter().take(end.map_or(usize::MAX, |end| end + 1)));
 
-        // Two bugs can share a stack, if each leaves a bad value for this code to trip over. What
-        // the blamed function is handed by its callers is its own business.
+        // Two bugs can share a stack if each leaves a bad value for this code, so note where the
+        // value was made, unless the blamed function's callers simply passed it in.
         let definition = self.last_definition(value);
         let made_at = definition.last().and_then(|&top| Some(depth_of(top)?.0));
         let mut made = CallPath::new();
         if made_at.is_none_or(|made_at| made_at <= depth) {
-            let top = definition.last().filter(|_| made_at != Some(place));
+            let top = definition.last().filter(|_| made_at != Some(crash_depth));
             made.extend(top.and_then(|&top| trace.lines(top).into_iter().next()));
             made.extend(self.failed_callee(&definition));
         }
 
         let mut clues = Vec::new();
         let has_helper = site.len() > 1;
-        // A helper that is given a bad pointer may trip over it at any of its reads.
+        // A helper may fault at any of its reads of a bad pointer, so add a clue without its line.
         if has_helper && self.crash.kind.is_memory_access() && !self.is_write() {
             let (mut site, object) = (site.clone(), target.object.clone());
             site[0].line = 0;
@@ -104,7 +104,7 @@ impl Diagnoser<'_> {
         }
         let object = target.object.filter(|_| has_helper && target.is_too_small);
         clues.push(Clue::Responsible { site, object, made });
-        let check = handling.filter(|last| last.act == Handling::Checked && depth == place);
+        let check = handling.filter(|last| last.act == Handling::Checked && depth == crash_depth);
         clues.extend(check.map(here));
         clues
     }
@@ -133,8 +133,9 @@ impl Diagnoser<'_> {
         }
     }
 
-    /// Returns the function that made a status which was handed back, since one call may reach several
-    /// that each fail for a reason of their own. A size or an index is no status, unless negative.
+    /// Returns the function that produced a returned error status, since one call may reach several
+    /// that fail for different reasons. In a bad access only a negative constant counts as a
+    /// status.
     fn failed_callee(&self, definition: &[Node]) -> Option<SourceLine> {
         let trace = self.trace;
         let (&node, calls) = definition.split_first()?;

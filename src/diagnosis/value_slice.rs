@@ -8,7 +8,7 @@ use iced_x86::{ConditionCode, Instruction, Mnemonic, OpKind};
 use crate::program::Address;
 use crate::trace::{Link, Node, Trace};
 
-/// A slice stops growing at this size. Longer chains are counters of loops, whose start says little.
+/// A slice stops growing at this size. Longer chains are loop counters, whose start says little.
 const MAX_NODES: usize = 20_000;
 
 const ALLOCATORS: [&str; 8] = [
@@ -22,10 +22,9 @@ const ALLOCATORS: [&str; 8] = [
     "memalign",
 ];
 
-/// Where a value begins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ValueOrigin {
-    /// It is read from the input, or made by a library from something that may be.
+    /// It is read from the input, or returned by a library function, which may have parsed it.
     Input,
     /// It is the input's length, or something else that only the system knows.
     Length,
@@ -37,7 +36,7 @@ pub enum ValueOrigin {
     Local,
     /// It is a zero that was written for this value alone.
     Zero,
-    /// It is loaded from memory that this node cleared wholesale, or that none has written.
+    /// It is loaded from memory that this node cleared in bulk, or that was never written (node 0).
     Cleared(Node),
 }
 
@@ -48,14 +47,14 @@ impl ValueOrigin {
     }
 }
 
-/// How a node leads to the slice's start: by way of `next`, and across so many lines in all.
+/// A node's path to the slice's start: the next node on it, and how often it changes source line.
 #[derive(Clone, Copy)]
 struct PathToStart {
     next: Node,
     lines: u32,
 }
 
-/// All that some values were made from.
+/// The backward data-flow slice of one node's operands.
 pub struct ValueSlice<'a> {
     trace: &'a Trace,
     paths: BTreeMap<Node, PathToStart>,
@@ -64,7 +63,7 @@ pub struct ValueSlice<'a> {
 }
 
 impl<'a> ValueSlice<'a> {
-    /// Follows the `operands` of `start`.
+    /// Follows the `operands` of `start` by the paths of least arithmetic, then fewest lines.
     pub fn new(trace: &'a Trace, start: Node, operands: Vec<Node>) -> Self {
         let mut slice = Self {
             trace,
@@ -74,13 +73,13 @@ impl<'a> ValueSlice<'a> {
         let lines = |a, b| u32::from(!trace.same_line(a, b));
         let first = |node| Reverse((0, lines(node, start), node, start));
         let mut pending: BinaryHeap<_> = operands.into_iter().map(first).collect();
-        while let Some(Reverse((sums, passed, node, next))) = pending.pop() {
+        while let Some(Reverse((computations, lines_crossed, node, next))) = pending.pop() {
             if slice.paths.contains_key(&node) || slice.paths.len() > MAX_NODES {
                 continue;
             }
             let path = PathToStart {
                 next,
-                lines: passed,
+                lines: lines_crossed,
             };
             slice.paths.insert(node, path);
             if let Some(origin) = origin(trace, node) {
@@ -88,8 +87,8 @@ impl<'a> ValueSlice<'a> {
             } else if uses_operands(trace, node) {
                 let operands = trace.edges(node).filter(|(_, link)| link.carries_value());
                 pending.extend(operands.map(|(from, link)| {
-                    let sums = sums + u32::from(link == Link::Computed);
-                    Reverse((sums, passed + lines(from, node), from, node))
+                    let computations = computations + u32::from(link == Link::Computed);
+                    Reverse((computations, lines_crossed + lines(from, node), from, node))
                 }));
             }
         }
@@ -114,13 +113,13 @@ impl<'a> ValueSlice<'a> {
         origins.filter_map(move |&(node, other)| (other == origin).then_some(node))
     }
 
-    /// Returns `node` and those that its value passes, up to the start.
+    /// Returns `node` and the nodes through which its value flows, up to the slice's start.
     pub fn path_from(&self, node: Node) -> impl Iterator<Item = Node> {
         let next = |node: &Node| Some(self.paths.get(node)?.next).filter(|&next| next != 0);
         std::iter::successors(Some(node), next)
     }
 
-    /// Returns how many lines the value of `node` passes on its way.
+    /// Returns how many changes of source line lie between `node` and the slice's start.
     pub fn distance(&self, node: Node) -> u32 {
         self.paths.get(&node).map_or(0, |path| path.lines)
     }
@@ -146,8 +145,8 @@ impl<'a> ValueSlice<'a> {
         tainted
     }
 
-    /// Returns `node`, then each call that its value is handed back through, or that the user wrote
-    /// for it.
+    /// Returns `node`, then each call that returns its value, going on until one is in the user's
+    /// code.
     pub fn return_path(&self, node: Node) -> Vec<Node> {
         self.return_path_before(node, Node::MAX)
     }
@@ -169,7 +168,7 @@ impl<'a> ValueSlice<'a> {
                     calls.extend(&above[..=last]);
                     top = above[last];
                 }
-                // It may yet come back from a function that it was passed to.
+                // It may yet come back from a function that it was lines_crossed to.
                 None if callers(trace, later).any(|call| trace.frame(call) == trace.frame(top)) => {
                 }
                 None => break,
@@ -183,7 +182,7 @@ impl<'a> ValueSlice<'a> {
     }
 }
 
-/// Returns the innermost of the calls that were under way at `node`.
+/// Returns the calls that were under way at `node`, innermost first, up to a limit.
 pub fn callers(trace: &Trace, node: Node) -> impl Iterator<Item = Node> {
     const DEEPEST: usize = 64;
     trace.callers(node).take(DEEPEST)
@@ -194,7 +193,7 @@ pub fn call_stack(trace: &Trace, node: Node) -> impl Iterator<Item = Node> {
     std::iter::once(node).chain(callers(trace, node))
 }
 
-/// Returns whether `node` is outside the system's headers.
+/// Returns whether `node` has a source line outside the system's headers.
 pub fn is_user_code(trace: &Trace, node: Node) -> bool {
     !trace.lines(node).is_empty()
 }
@@ -218,18 +217,18 @@ pub fn immediate(instruction: &Instruction) -> Option<u64> {
 
 /// Returns the constant part of the address that `load` reads: the offset of a member.
 pub fn field_of(trace: &Trace, load: Node) -> u64 {
-    const PARKING_MOVES: usize = 3;
+    const MAX_SPILL_MOVES: usize = 3;
     let addends = (trace.edges(load)).filter(|&(_, link)| link == Link::Addressed);
     let added = addends.filter_map(|(from, _)| {
         let instruction = trace.instruction(from);
         match instruction.mnemonic() {
             Mnemonic::Add => immediate(&instruction),
             Mnemonic::Lea => Some(instruction.memory_displacement64()),
-            // Unoptimised code parks an address on the stack while the sanitizer checks it.
+            // Unoptimised code spills an address to the stack while the sanitizer checks it.
             Mnemonic::Mov => {
                 let copied = |&node: &Node| trace.operands(node).next();
                 let mut chain = std::iter::successors(Some(from), copied)
-                    .take(PARKING_MOVES)
+                    .take(MAX_SPILL_MOVES)
                     .map(|node| trace.instruction(node));
                 let sum = chain.find(|instruction| instruction.mnemonic() != Mnemonic::Mov)?;
                 immediate(&sum).filter(|_| sum.mnemonic() == Mnemonic::Add)
@@ -241,7 +240,7 @@ pub fn field_of(trace: &Trace, load: Node) -> u64 {
     added.fold(displacement, u64::wrapping_add)
 }
 
-/// Returns the variable whose address `node` has built in.
+/// Returns the global variable that `node` addresses, RIP-relative or, without PIE, absolutely.
 pub fn named_global(trace: &Trace, node: Node) -> Option<Address> {
     let (instruction, at) = (trace.instruction(node), trace.address(node));
     let span = &trace.program.modules()[at.module as usize].elf.span;
@@ -266,7 +265,7 @@ fn is_bulk_copy(trace: &Trace, node: Node) -> bool {
     trace.edges(node).any(is_own_call)
 }
 
-/// Returns whether the value of `node` is made from its operands, which a library's result may not be.
+/// Returns whether the value of `node` is made from its operands. A library's result may not be.
 fn uses_operands(trace: &Trace, node: Node) -> bool {
     trace.library_callee(node).is_none() || is_bulk_copy(trace, node)
 }
@@ -310,7 +309,7 @@ fn origin_in_memory(trace: &Trace, node: Node, load: &Instruction) -> Option<Val
         writer = trace.operands(copy).next();
     }
     let Some(writer) = writer else {
-        // Narrow values are mostly the input's, put there by fgets, mmap or a fuzzer's driver.
+        // An untraced narrow value is mostly input, from fgets, mmap or a fuzzer's driver.
         let is_variable = load.memory_size().size() == 8 || load.is_ip_rel_memory_operand();
         return Some(match is_variable {
             true => ValueOrigin::Cleared(0),

@@ -12,12 +12,12 @@ use crate::triage::behaviour::StreamDigest;
 use crate::triage::check_fix::history::{History, InputRole};
 use crate::triage::check_fix::{self, FixCheck};
 
-const SCHEMA: u32 = 1;
+const SCHEMA_VERSION: u32 = 1;
 const INPUTS_SHOWN: usize = 3;
 const CHANGES_SHOWN: usize = 5;
 const DIFFERENCE_WIDTH: usize = 60;
 
-/// The verdict on a repair. Where several apply, the first is given.
+/// The verdict on a repair. If several apply, the one that is declared first wins.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum FixVerdict {
@@ -60,12 +60,11 @@ struct CrashReport {
     passed_before: Option<bool>,
 }
 
-/// How the result of one passing input has changed.
 #[derive(Serialize)]
 struct ChangeReport {
     input: String,
     status: Option<Difference<i32>>,
-    /// The first lines that differ. They are `None` if they come late in a long output.
+    /// The first lines that differ, or `None` if they lie beyond the stored start of the output.
     stdout: Option<Difference<Option<String>>>,
     stderr: Option<Difference<Option<String>>>,
 }
@@ -91,7 +90,6 @@ struct FixStats {
     seconds: f64,
 }
 
-/// Everything from which a [`FixReport`] is made.
 pub struct FixReportInput<'a> {
     pub program: &'a Program,
     pub history: &'a History,
@@ -151,7 +149,7 @@ impl FixReport {
             FixVerdict::Fixed
         };
         Self {
-            schema: SCHEMA,
+            schema: SCHEMA_VERSION,
             verdict,
             passed: verdict == FixVerdict::Fixed,
             missing_evidence,

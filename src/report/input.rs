@@ -9,7 +9,7 @@ use crate::methods::rank::evidence::{InputEdit, InputEvidence};
 const MAX_ROWS: usize = 8;
 const BYTES_PER_HEX_ROW: usize = 16;
 const BYTES_PER_TEXT_ROW: usize = 72;
-const FEW_BYTES: usize = 16;
+const ALWAYS_MARKED_BYTES: usize = 16;
 const MAX_QUOTED_BYTES: usize = 24;
 
 /// Returns the paragraph that shows the input, as text or as a hex dump.
@@ -18,7 +18,7 @@ pub fn lines(input: &InputEvidence) -> Vec<String> {
     let is_text = corpus::is_text(bytes);
     let mattering: usize = input.bytes_that_matter.iter().map(Range::len).sum();
     // In a minimised script nearly every byte matters, and marks would underline everything.
-    let nearly_all = bytes.len() > FEW_BYTES && mattering * 8 >= bytes.len() * 7;
+    let nearly_all = bytes.len() > ALWAYS_MARKED_BYTES && mattering * 8 >= bytes.len() * 7;
     let marked = Some(&input.bytes_that_matter[..]).filter(|_| !nearly_all);
     let marked = marked.unwrap_or_default();
     let matters = |at: usize| marked.iter().any(|range| range.contains(&at));

@@ -8,7 +8,6 @@ use crate::base::paths::split_build;
 use crate::base::text;
 use crate::program::{SourceLine, shorten_name};
 
-/// The source files that one report mentions.
 pub struct Sources {
     /// The text of each file, or `None` if it cannot be read.
     texts: BTreeMap<Arc<str>, Option<String>>,
@@ -32,12 +31,12 @@ impl Sources {
         }
         let current_dir = std::env::current_dir().unwrap_or_default();
         let paths: Vec<&Path> = texts.keys().map(|file| Path::new(&**file)).collect();
-        // The cache lies below the home folder, but its builds are not the user's own files.
-        let is_own = |path: &&Path| {
+        // Benchmark builds in the cache may lie below the current folder, but are not the user's.
+        let is_in_project = |path: &&Path| {
             path.starts_with(&current_dir)
                 && split_build(path).is_none_or(|(root, _)| current_dir.starts_with(root))
         };
-        let root = common_folder(&paths).filter(|_| !paths.iter().any(is_own));
+        let root = common_folder(&paths).filter(|_| !paths.iter().any(is_in_project));
         Self {
             texts,
             system_headers,
@@ -46,7 +45,7 @@ impl Sources {
         }
     }
 
-    /// Returns the folder that short paths start from, unless it is the current one.
+    /// Returns the folder that short paths are relative to, unless it is the current one.
     pub fn root(&self) -> Option<&Path> {
         self.root.as_deref()
     }

@@ -12,7 +12,7 @@ pub struct Table {
 
 #[derive(Clone)]
 pub struct Column {
-    /// The heading in CSV, which programs rely on.
+    /// The heading in CSV, which must stay stable since scripts rely on it.
     pub key: String,
     pub heading: String,
 }
@@ -95,7 +95,7 @@ impl Table {
         for column in 0..self.columns.len() {
             let widths = lines.iter().map(|line| line[column].chars().count());
             let width = widths.max().unwrap_or(0);
-            // One long error message would otherwise widen every line, past what `format!` takes.
+            // Without a cap, one long error message would widen every row and overflow `format!`.
             let (width, numeric) = (width.min(80), self.is_numeric(column));
             for cell in lines.iter_mut().map(|line| &mut line[column]) {
                 *cell = match numeric {
@@ -113,7 +113,7 @@ fn escape_markdown(text: &str) -> String {
     let is_word = |index: usize| letters.get(index).is_some_and(|c| c.is_alphanumeric());
     let mut escaped = String::new();
     for (index, &letter) in letters.iter().enumerate() {
-        // Inside a word an underscore means nothing, and most targets have one there.
+        // An underscore inside a word is not emphasis, and most targets' names have one.
         let inside_word = index > 0 && is_word(index - 1) && is_word(index + 1);
         if "\\`*[]<>|&~$".contains(letter) || (letter == '_' && !inside_word) {
             escaped.push('\\');
@@ -143,7 +143,7 @@ pub fn escape_latex(text: &str) -> String {
     escaped
 }
 
-/// Puts an apostrophe before text that a spreadsheet would otherwise run as a formula.
+/// Prevents CSV injection, by putting an apostrophe before text that looks like a formula.
 fn defuse_formula(text: &str) -> String {
     match text.trim_start().starts_with(['=', '+', '-', '@']) {
         true => format!("'{text}"),

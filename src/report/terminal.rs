@@ -4,7 +4,7 @@ use super::sources::Sources;
 use super::{caller, printable};
 use crate::session::{CrashSummary, RankedLine};
 
-/// Joins the lines of a report, leaving nothing in them that a terminal would obey.
+/// Joins the lines of a report, blanking control characters to prevent terminal escapes.
 pub fn join(lines: &[String]) -> String {
     lines.iter().map(|line| printable(line) + "\n").collect()
 }
@@ -18,7 +18,7 @@ pub fn list(title: &str, rows: &[String], shown: usize) -> Vec<String> {
     [heading, first_few(rows, shown)].concat()
 }
 
-/// Indents the first `shown` items, and counts the rest unless that is just one.
+/// Indents the first `shown` rows and counts the rest. A single further row is shown instead.
 pub fn first_few(rows: &[String], shown: usize) -> Vec<String> {
     let indented = rows.iter().map(|row| format!("  {row}"));
     if rows.len() <= shown + 1 {

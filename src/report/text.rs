@@ -8,7 +8,7 @@ use crate::session::{Explanation, RankedLine};
 
 const CALLERS_SHOWN: usize = 4;
 const REASONS_SHOWN: usize = 3;
-/// The limit on the lines of a chain. The middle of a longer one is left out.
+/// The limit on the lines of a chain from cause to crash. The middle of a longer one is left out.
 const LINKS_SHOWN: usize = 8;
 const QUOTE_WIDTH: usize = 110;
 

@@ -12,9 +12,9 @@ use crate::failure::Outcome;
 use crate::session::{CrashSummary, Explanation};
 use crate::triage::findings::FindingKind;
 use crate::triage::group;
-use crate::triage::reproduce::Reproduction;
+use crate::triage::reproduce::ReproducedFindings;
 
-const SCHEMA: u32 = 1;
+const SCHEMA_VERSION: u32 = 1;
 const SITES_SHOWN: usize = 5;
 const INPUTS_SHOWN: usize = 5;
 const QUOTE_WIDTH: usize = 100;
@@ -55,9 +55,9 @@ pub struct GroupReport {
     /// Other groups that may have the same cause.
     pub related: Vec<group::Relation>,
     pub explanation: Option<Explanation>,
-    /// The reason why there is no explanation.
+    /// Why `explanation` is `None`.
     pub unexplained: Option<String>,
-    /// The folder in which `--out` has stored the group's run.
+    /// The folder in which `--out` has saved the group's analysis.
     pub run: Option<String>,
 }
 
@@ -78,7 +78,7 @@ pub struct SkippedFile {
 pub struct TriageStats {
     pub inputs: usize,
     pub crashing: usize,
-    /// The time until the groups were known.
+    /// The time that reproducing and grouping took, before any group was explained.
     pub group_seconds: f64,
     pub seconds: f64,
 }
@@ -89,9 +89,9 @@ pub fn path_text(path: &Path) -> String {
 
 impl TriageReport {
     /// Sorts the findings by how their runs ended. The caller adds the groups.
-    pub fn new(Reproduction { findings, runs, .. }: &Reproduction) -> Self {
+    pub fn new(ReproducedFindings { findings, runs, .. }: &ReproducedFindings) -> Self {
         let mut triage = Self {
-            schema: SCHEMA,
+            schema: SCHEMA_VERSION,
             ..Self::default()
         };
         for (path, reason) in &findings.skipped {
@@ -213,7 +213,7 @@ impl TriageReport {
 
 impl GroupReport {
     /// Describes a group that has not been explained yet.
-    pub fn new(group: &group::CrashGroup, reproduction: &Reproduction) -> Self {
+    pub fn new(group: &group::CrashGroup, reproduction: &ReproducedFindings) -> Self {
         let path = |index: usize| path_text(&reproduction.findings.inputs[index].path);
         let sorted = |mut indices: Vec<usize>| {
             indices.sort_unstable();

@@ -1,7 +1,7 @@
 //! Records the exit status and output of passing inputs, for `check-fix` to compare with.
 //!
-//! The run folder keeps results and not the program: by the time of the check that has usually been
-//! rebuilt in place, and a folder from someone else should not bring code to run.
+//! A saved analysis keeps results and not the program: by the time of the check the program has
+//! usually been rebuilt in place, and a folder from someone else should not bring code to run.
 
 use std::collections::BTreeMap;
 use std::os::unix::ffi::OsStrExt;
@@ -26,9 +26,9 @@ const MAX_INPUTS: usize = 1000;
 const TIME_BOUNDS: [Duration; 2] = [Duration::from_millis(200), Duration::from_secs(3)];
 /// How much of a stream is kept as text, to show how it changed.
 const KEPT_BYTES: usize = 600;
-/// The text that marks the first line of a report of UndefinedBehaviorSanitizer.
-const UNDEFINED_REPORT: &str = ": runtime error: ";
-/// The limit on the lines that follow it in that report.
+/// This text is in the first line of each report of UndefinedBehaviorSanitizer.
+const UBSAN_MARKER: &str = ": runtime error: ";
+/// The limit on the further lines of such a report.
 const MAX_REPORT_LINES: usize = 300;
 
 /// The exit status and output of one passing run.
@@ -47,7 +47,7 @@ pub struct StreamDigest {
     pub start: String,
 }
 
-/// The contents of a run's `behaviour.json`.
+/// The contents of a saved analysis's `behaviour.json`.
 #[derive(Default, Serialize, Deserialize)]
 pub struct RecordedBehaviour {
     /// The behaviour of each passing input, by the input's SHA-256.
@@ -97,7 +97,7 @@ impl StreamDigest {
         }
     }
 
-    /// Compares the hashes. An older record that includes a tool's lines never counts as different.
+    /// Compares the hashes, unless `self` is from an older release that kept a tool's lines.
     pub fn differs_from(&self, other: &Self) -> bool {
         self.sha256 != other.sha256 && !self.start.split('\n').any(is_from_tool)
     }
@@ -115,7 +115,7 @@ impl StreamDigest {
 fn mask_variables(text: &str) -> String {
     /// A shorter value is too like the words and numbers of any output.
     const MIN_VALUE_BYTES: usize = 5;
-    /// Each line of a value, with its replacement, the longest first.
+    /// Each line of each variable's value, with its `$NAME`, the longest first.
     static VALUES: LazyLock<Vec<(String, String)>> = LazyLock::new(|| {
         let mut values = Vec::new();
         for (name, value) in std::env::vars_os() {
@@ -154,7 +154,7 @@ fn is_from_tool(line: &str) -> bool {
     ];
     let pid = || Some(line.strip_prefix("==")?.split_once("==")?.0);
     STARTS.iter().any(|start| line.starts_with(start))
-        || line.contains(UNDEFINED_REPORT)
+        || line.contains(UBSAN_MARKER)
         || pid().is_some_and(|pid| pid.parse::<u32>().is_ok())
 }
 
@@ -164,7 +164,7 @@ fn without_tool_lines(lines: &[String]) -> Vec<&str> {
     while let Some((line, after)) = rest.split_first() {
         let is_summary = |line: &String| line.starts_with("SUMMARY: UndefinedBehaviorSanitizer");
         let summary = || after.iter().take(MAX_REPORT_LINES).position(is_summary);
-        let summary = line.contains(UNDEFINED_REPORT).then(summary).flatten();
+        let summary = line.contains(UBSAN_MARKER).then(summary).flatten();
         rest = &after[summary.map_or(0, |at| at + 1)..];
         own.extend((!is_from_tool(line)).then_some(line.as_str()));
     }
@@ -172,8 +172,8 @@ fn without_tool_lines(lines: &[String]) -> Vec<&str> {
 }
 
 impl RecordedBehaviour {
-    /// Returns how long recording may go on, however late it is. Without a record a repair can
-    /// hardly be checked, and a busy machine must not cost a quick program its record.
+    /// Returns how long recording may go on past the deadline. A repair can hardly be checked
+    /// without a record, so a quick program must get one even on a busy machine.
     pub fn grace_period(subject: &Subject) -> Duration {
         const GRACE: Duration = Duration::from_secs(2);
         let is_quick = subject.generous_timeout() <= GRACE;
@@ -185,7 +185,7 @@ impl RecordedBehaviour {
         (time / 10).min(TIME_BOUNDS[1])
     }
 
-    /// Picks the inputs to record, in an order in which every prefix is spread evenly over all.
+    /// Picks the inputs to record in bit-reversal order, so that any prefix is an even sample.
     pub fn sample(inputs: Vec<&[u8]>) -> Vec<&[u8]> {
         let mut order: Vec<usize> = (0..inputs.len()).collect();
         order.sort_by_key(|index| index.reverse_bits());
@@ -193,7 +193,7 @@ impl RecordedBehaviour {
         sample.map(|index| inputs[index]).collect()
     }
 
-    /// Runs as many of `inputs` as there is time for.
+    /// Runs as many of `inputs` as there is time for, and keys the passing ones by SHA-256.
     pub fn run_all(
         subject: &Subject,
         inputs: &[&[u8]],
@@ -229,7 +229,7 @@ impl RecordedBehaviour {
         disk::write_atomically(&folder.join(BEHAVIOUR), format!("{json}\n")).map_err(Error::from)
     }
 
-    /// Reads a run's record, which is empty if the folder has none.
+    /// Reads the record of a saved analysis, which is empty if the folder has none.
     pub fn load(folder: &Path) -> Result<Self, Error> {
         let path = folder.join(BEHAVIOUR);
         let recorded = path.exists().then(|| stored::read(&path));

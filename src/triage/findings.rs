@@ -12,7 +12,7 @@ use crate::engine::exec::MAX_INPUT;
 pub const MAX_FILES: usize = 200_000;
 
 /// The files that AFL and AFL++ write beside an instance's folders.
-const AFL_RECORDS: &str = "cmdline fastresume.bin fuzz_bitmap fuzzer_setup fuzzer_stats \
+const AFL_STATE_FILES: &str = "cmdline fastresume.bin fuzz_bitmap fuzzer_setup fuzzer_stats \
     introspection.txt is_main_node plot_data queue_data target_hash";
 
 /// The kind of finding that a file's name and folder suggest. Inputs are run in this order.
@@ -21,11 +21,10 @@ pub enum FindingKind {
     Crash,
     /// An input on which the fuzzer saw the program run out of time or memory.
     Hang,
-    /// A file beside a fuzzer's findings under another name. It counts only if it crashes.
+    /// A file in a fuzzer's folder that is not named like a finding. It counts only if it crashes.
     Unlabelled,
 }
 
-/// One input file to triage.
 #[derive(Debug)]
 pub struct Finding {
     pub path: PathBuf,
@@ -42,7 +41,7 @@ pub struct Findings {
     pub skipped: Vec<(PathBuf, String)>,
     /// The files that are not findings and the folders that were not entered, each with the reason.
     pub ignored: Vec<(PathBuf, &'static str)>,
-    /// Whether any file or folder is named as a fuzzer names them.
+    /// Whether any name looks like a fuzzer's. If none does, every file is taken for a crash.
     from_fuzzer: bool,
 }
 
@@ -55,18 +54,18 @@ impl Finding {
         Ok(bytes)
     }
 
-    /// Returns the file name to run it under, if its own has a suffix such as `png` or `tar.gz`.
+    /// Returns the name `input.EXT` to run it under, if it has an extension such as `tar.gz`.
     pub fn input_name(&self) -> Option<OsString> {
-        const MAX_SUFFIX_BYTES: usize = 32;
+        const MAX_EXTENSION_BYTES: usize = 32;
         let (stem, last) = self.path.file_name()?.to_str()?.rsplit_once('.')?;
         let fits = |c: char| c.is_alphanumeric() || "+-_~".contains(c);
-        if !(1..=MAX_SUFFIX_BYTES).contains(&last.len()) || !last.chars().all(fits) {
+        if !(1..=MAX_EXTENSION_BYTES).contains(&last.len()) || !last.chars().all(fits) {
             return None;
         }
-        let is_suffix =
+        let is_extension =
             |part: &&str| (1..=4).contains(&part.len()) && part.chars().all(char::is_alphabetic);
         let inner = stem.rsplit_once('.').map(|(_, inner)| inner);
-        Some(match inner.filter(is_suffix) {
+        Some(match inner.filter(is_extension) {
             Some(inner) => format!("input.{inner}.{last}").into(),
             None => format!("input.{last}").into(),
         })
@@ -111,12 +110,13 @@ impl Findings {
         let labelled = (self.inputs.iter()).filter(|input| input.kind != FindingKind::Unlabelled);
         let mut names: Vec<_> = labelled.map(Finding::input_name).collect();
         names.sort();
+        // A strict majority, if there is one, must include the median.
         let commonest = names.get(names.len() / 2)?;
         let agreeing = names.iter().filter(|name| *name == commonest).count();
         commonest.clone().filter(|_| 2 * agreeing > names.len())
     }
 
-    /// Adds a folder's files, and returns its subfolders. AFL's queue has no `kind`.
+    /// Adds a folder's files and returns its subfolders. `kind` is `None` within AFL's queue.
     fn visit(
         &mut self,
         folder: &Path,
@@ -126,7 +126,7 @@ impl Findings {
         let is_afl = folder.join("fuzzer_stats").is_file()
             || folder.join("queue").is_dir() && folder.join("crashes").is_dir();
         self.from_fuzzer |= is_afl;
-        let is_afl_record = |name: &str| AFL_RECORDS.split(' ').any(|record| record == name);
+        let is_afl_state = |name: &str| AFL_STATE_FILES.split(' ').any(|record| record == name);
         let mut folders = Vec::new();
         for entry in fs::read_dir(folder)? {
             let entry = entry?;
@@ -137,7 +137,7 @@ impl Findings {
             } else if file_id(&path).is_some_and(|found| excluded.contains(&found)) {
                 let reason = "the program, or the folder of --out";
                 self.ignored.push((path, reason));
-            // A link to a folder is not followed, since it may lead in a circle.
+            // A symlink to a folder is not followed, since it may form a cycle.
             } else if entry.file_type()?.is_dir() {
                 let kind = match name.split('.').next() {
                     Some("crashes") if is_afl => Some(FindingKind::Crash),
@@ -146,7 +146,7 @@ impl Findings {
                     _ => kind,
                 };
                 folders.push((path, kind));
-            } else if is_fuzzers_note(&name) || is_afl && is_afl_record(&name) {
+            } else if is_fuzzers_note(&name) || is_afl && is_afl_state(&name) {
                 self.ignored.push((path, "a fuzzer's note or record"));
             } else if let Some(kind) = kind {
                 let named = kind_of_name(&name);
@@ -268,7 +268,7 @@ mod tests {
     }
 
     #[test]
-    fn a_finding_keeps_its_own_suffix() {
+    fn a_finding_keeps_its_extension() {
         for (path, expected) in [
             ("a.PNG", Some("input.PNG")),
             ("v1.2/a.tar.gz", Some("input.tar.gz")),

@@ -10,7 +10,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::group_by;
-use super::reproduce::{FindingRun, Reproduction};
+use super::reproduce::{FindingRun, ReproducedFindings};
 use crate::base::pool::{Deadline, Pool};
 use crate::diagnosis::{CauseEvidence, Clue};
 use crate::engine::exec::{Engine, Error, Executor};
@@ -18,7 +18,7 @@ use crate::failure::{Crash, FailureKind};
 use crate::program::SourceLine;
 use crate::trace::{Recording, Trace, TraceSettings};
 
-/// Triage traces less of a run than Causal does, since every worker holds a graph of its own.
+/// Triage records fewer trace words than the Causal method, since each worker holds a whole graph.
 const TRACE_SETTINGS: TraceSettings = TraceSettings::dependences(12 << 20);
 /// How many of the user's frames make two untraced crashes alike.
 const FRAMES_COMPARED: usize = 3;
@@ -36,7 +36,7 @@ const MIN_TRACE_TIMEOUT: Duration = Duration::from_secs(5);
 pub struct CrashGroup {
     /// The ways in which its inputs crash, the one with the most inputs first.
     pub sites: Vec<CrashSite>,
-    /// The reasons why crashes that differ in kind or stack are in this one group.
+    /// Why crashes that differ in kind or stack were merged into this group.
     pub merged_because: Vec<String>,
     /// What sets the group apart, if another group crashes at one of its lines.
     pub apart_because: Option<String>,
@@ -55,9 +55,8 @@ pub struct Relation {
 
 /// The inputs of one group whose crashes agree in kind, line and caller.
 pub struct CrashSite {
-    /// The crash of the first input.
     pub crash: Crash,
-    /// The index of the runner that ran the first input.
+    /// The index of the runner that ran the first input, whose crash is `crash`.
     pub config: usize,
     /// The last line that the first input ran, if it was traced and its crash has no place.
     pub last_line: Option<SourceLine>,
@@ -70,7 +69,7 @@ struct GroupMember<'a> {
     index: usize,
     crash: &'a Crash,
     run: &'a FindingRun,
-    /// The innermost few of the user's frames.
+    /// The innermost few frames in the user's code, by which crashes are bucketed.
     top: Vec<SourceLine>,
     evidence: CauseEvidence,
 }
@@ -81,9 +80,9 @@ impl CrashGroup {
     }
 }
 
-/// Returns the groups, the largest first, and whether time ran out before each bucket was traced.
+/// Returns the groups, the largest first, and whether time ran out with some bucket untraced.
 pub fn group_crashes(
-    reproduction: &Reproduction,
+    reproduction: &ReproducedFindings,
     deadline: Deadline<'_>,
 ) -> Result<(Vec<CrashGroup>, bool), Error> {
     let findings = &reproduction.findings.inputs;
@@ -135,9 +134,9 @@ fn relate(groups: &mut [CrashGroup], sets: &[Vec<&GroupMember>]) {
     }
 }
 
-/// Traces the members at the positions `samples`, and returns how many there was time for.
+/// Traces the `members` at the indices `samples`, and returns how many there was time for.
 fn trace(
-    reproduction: &Reproduction,
+    reproduction: &ReproducedFindings,
     members: &mut [GroupMember],
     samples: &[usize],
     deadline: Deadline<'_>,
@@ -160,7 +159,7 @@ fn trace(
             };
             for _ in 0..repeats.unwrap_or(1) {
                 match trace_failure(executor, &input)? {
-                    // Where a smashed stack leads depends on the layout, which the probes change.
+                    // Where a smashed stack crashes depends on the layout, which the probes change.
                     Some(trace) if trace.end.smash.is_some() || is_same_crash(&trace) => {
                         return Ok(Some(CauseEvidence::from_trace(&trace)));
                     }
@@ -183,6 +182,7 @@ fn trace(
 fn trace_failure(executor: &mut Executor<'_>, input: &[u8]) -> Result<Option<Trace>, Error> {
     let recording = Recording::new(executor, input, TRACE_SETTINGS)?;
     let is_conclusive = recording.outcome.is_conclusive();
+    // The closure says never to cancel. An end node of 0 means that none of the user's code ran.
     let trace = is_conclusive.then(|| recording.into_trace(|| false));
     let has_failed = |trace: &Trace| trace.outcome.crash().is_some() || trace.end.smash.is_some();
     Ok((trace.flatten()).filter(|trace| trace.end.node != 0 && has_failed(trace)))
@@ -202,7 +202,7 @@ fn distinguishing_frames<'a>(crash: &Crash, others: impl Iterator<Item = &'a Cra
 
 impl<'a> GroupMember<'a> {
     /// Returns `None` unless the finding crashed and was not skipped.
-    fn new(reproduction: &'a Reproduction, index: usize) -> Option<Self> {
+    fn new(reproduction: &'a ReproducedFindings, index: usize) -> Option<Self> {
         let run = reproduction.runs[index].as_ref()?;
         let crash = run.outcome.crash().filter(|_| run.skip_reason.is_none())?;
         let program = reproduction.runner_of(index).program();
@@ -223,9 +223,9 @@ impl<'a> GroupMember<'a> {
         })
     }
 
-    /// Chooses the runner to trace with, since only the probes follow values. A crash with no place
-    /// that needs ptrace may still show a smashed stack under the default runner.
-    fn tracing_config(&self, reproduction: &Reproduction) -> Option<usize> {
+    /// Chooses a runner with the probe engine, since ptrace records no data flow. A crash that
+    /// needs ptrace but has no source line may still show a smashed stack under the default runner.
+    fn tracing_config(&self, reproduction: &ReproducedFindings) -> Option<usize> {
         let usual = self.crash.place.is_none().then_some(0);
         let mut candidates = std::iter::once(self.run.config).chain(usual);
         candidates.find(|&config| reproduction.runners[config].options().engine == Engine::Probe)
@@ -242,9 +242,9 @@ fn buckets(members: &[GroupMember]) -> Vec<Vec<usize>> {
     group_by(0..members.len(), key).into_values().collect()
 }
 
-/// Chooses the members to trace. The first list has one of each bucket. The second takes from each
-/// bucket in turn the member whose coverage is least like those before.
-fn samples(reproduction: &Reproduction, members: &[GroupMember]) -> [Vec<usize>; 2] {
+/// Chooses the members to trace: first one of each bucket, and then, round-robin, further ones by
+/// farthest-point sampling on their coverage.
+fn samples(reproduction: &ReproducedFindings, members: &[GroupMember]) -> [Vec<usize>; 2] {
     let mut samples = Vec::new();
     for mut bucket in buckets(members) {
         bucket.retain(|&position| {
@@ -287,7 +287,7 @@ fn merge<'m, 'a>(members: &'m [GroupMember<'a>]) -> Vec<Vec<&'m GroupMember<'a>>
         let (a, b) = (root(&parents, a), root(&parents, b));
         parents[a.max(b)] = a.min(b);
     };
-    // These hold the first member with each clue, and the first smashed stack with each coverage.
+    // These map each clue, and the coverage of each smashed stack, to its first member.
     let (mut holders, mut smashed) = (BTreeMap::new(), BTreeMap::new());
     for (position, member) in members.iter().enumerate() {
         for clue in &member.evidence.clues {
@@ -297,7 +297,7 @@ fn merge<'m, 'a>(members: &'m [GroupMember<'a>]) -> Vec<Vec<&'m GroupMember<'a>>
             smashed.entry(&member.run.sketch).or_insert(position);
         }
     }
-    // A return into the middle of other code may garble a trace, but the path up to it is the same.
+    // A wild return may garble a trace, so join it to a known smash with the same coverage.
     for (position, member) in members.iter().enumerate() {
         if let [Clue::LastLine(_)] = member.evidence.clues[..]
             && let Some(&same_path) = smashed.get(&member.run.sketch)
@@ -335,7 +335,7 @@ fn places<'a>(set: &[&GroupMember<'a>]) -> BTreeSet<&'a SourceLine> {
     BTreeSet::from_iter(set.iter().filter_map(|member| member.crash.place.as_ref()))
 }
 
-/// Builds the group of one merged set, without what depends on the other groups.
+/// Builds one merged set's group, apart from relations. A site's key has 2 frames: line and caller.
 fn describe(set: &[&GroupMember], shares_a_line: bool) -> CrashGroup {
     let alike = group_by(set.iter().copied(), |member| member.bucket_key(2));
     let mut spans: BTreeMap<&Clue, BTreeSet<_>> = BTreeMap::new();
@@ -357,7 +357,7 @@ fn describe(set: &[&GroupMember], shares_a_line: bool) -> CrashGroup {
     let mut sites: Vec<CrashSite> = alike.into_values().map(site).collect();
     sites.sort_by_key(|site| Reverse(site.inputs.len()));
 
-    // A clue is a reason for the merge if it spans sites that the reasons before it do not.
+    // A clue is a reason for the merge if it covers sites that the reasons before it do not.
     let mut spans: Vec<_> = spans.into_iter().collect();
     spans.sort_by_key(|(_, keys)| Reverse(keys.len()));
     let (mut covered, mut merged_because) = (BTreeSet::new(), Vec::new());

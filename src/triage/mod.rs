@@ -1,7 +1,8 @@
 //! Groups a fuzzer's findings by root cause, and checks whether a repair has fixed a crash.
 //!
-//! A triage scans a folder ([`findings`]), runs each file until it crashes ([`reproduce`]) and
-//! sorts the crashes ([`group`]). [`behaviour`] records what [`check_fix`] later compares with.
+//! A triage scans a folder ([`findings`]), tries to reproduce a crash with each file
+//! ([`reproduce`]) and groups the crashes ([`group`]). [`behaviour`] records the old build's output
+//! on passing inputs, so that [`check_fix`] can compare the repaired build with it.
 
 pub mod behaviour;
 pub mod check_fix;
@@ -18,21 +19,24 @@ use crate::base::disk::{IoError, ResultLayout};
 use crate::engine::exec;
 use crate::session;
 
-/// The subfolder of a triage's output that has a run for each group, by its number.
+/// The subfolder of a triage's output with one saved analysis for each group, named by its number.
 pub const GROUPS: &str = "groups";
-/// The subfolder of a group's run that has copies of all its inputs.
-pub const FOUND: &str = "found";
+/// The subfolder of a group's saved analysis that holds copies of all the group's inputs.
+pub const GROUP_INPUTS_FOLDER: &str = "found";
 pub const TEXT_SUMMARY: &str = "triage.txt";
 pub const HTML_SUMMARY: &str = "triage.html";
+/// The entries of a triage's output folder, which `triage.json` marks as complete.
 pub const LAYOUT: ResultLayout =
     ResultLayout::new("triage.json", &[GROUPS, TEXT_SUMMARY, HTML_SUMMARY]);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
+    /// A folder of results cannot be written or replaced.
     #[error(transparent)]
     Disk(#[from] crate::base::disk::Error),
     #[error(transparent)]
     Exec(#[from] exec::Error),
+    /// A file of a saved analysis is unreadable or damaged.
     #[error(transparent)]
     Stored(#[from] crate::base::stored::Error),
     #[error(transparent)]
@@ -47,6 +51,7 @@ pub enum Error {
     TooManyFiles(PathBuf),
     #[error("{0} holds no run; name the folder that --out of `explain` or `triage` wrote")]
     NoRun(PathBuf),
+    /// `check-fix` has nowhere to save the crashing inputs that its search found.
     #[error("cannot keep the new crashing inputs: {0}; name a folder with --out")]
     NoTemporaryFolder(#[source] io::Error),
 }

@@ -16,7 +16,7 @@ pub fn brief_timeout(slowest: Duration, max: Duration) -> Duration {
     }
 }
 
-/// The time, in microseconds, of the slowest run that did not time out on any of several threads.
+/// The longest time, in microseconds, of any run that did not time out. Threads can share it.
 #[derive(Default)]
 pub struct SlowestRun(AtomicU64);
 
@@ -25,7 +25,7 @@ impl SlowestRun {
         Duration::from_micros(self.0.load(Relaxed))
     }
 
-    /// Runs an input and counts its time.
+    /// Runs an input, and records its time if it is the slowest so far.
     pub fn run(&self, executor: &mut Executor<'_>, input: &[u8]) -> Result<Outcome, Error> {
         let outcome = executor.run(input)?;
         if outcome != Outcome::Timeout {

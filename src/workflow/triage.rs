@@ -15,7 +15,7 @@ use crate::session::{Config, CrashSummary, Session};
 use crate::triage::Error;
 use crate::triage::findings::{Finding, Findings};
 use crate::triage::group::{self, CrashGroup};
-use crate::triage::reproduce::{FindingRun, Reproduction};
+use crate::triage::reproduce::{FindingRun, ReproducedFindings};
 
 /// The least time in which an explanation is worth starting.
 const MIN_GROUP_TIME: Duration = Duration::from_millis(500);
@@ -50,7 +50,7 @@ struct Grouped<'a> {
     job: &'a TriageJob<'a>,
     start: Instant,
     deadline: Deadline<'a>,
-    reproduction: Reproduction,
+    reproduction: ReproducedFindings,
     groups: Vec<CrashGroup>,
     out: Option<TriageWriter<'a>>,
 }
@@ -96,7 +96,7 @@ impl TriageJob<'_> {
         &self,
         folders: Option<(&'a Path, &'a Path)>,
         deadline: Deadline<'_>,
-    ) -> Result<(Reproduction, Option<TriageWriter<'a>>), Error> {
+    ) -> Result<(ReproducedFindings, Option<TriageWriter<'a>>), Error> {
         let excluded = Vec::from_iter(self.out.into_iter().chain([self.command[0].as_ref()]));
         let findings = Findings::scan(self.folder, &excluded)?;
         let first = findings.inputs.first();
@@ -110,7 +110,10 @@ impl TriageJob<'_> {
         let claim = |folders| TriageWriter::claim(self, folders, runner.sample(), &command);
         let out = folders.map(claim).transpose()?;
         let deadline = deadline.share(if self.explains { 0.7 } else { 0.8 });
-        Ok((Reproduction::run(runner, command, findings, deadline)?, out))
+        Ok((
+            ReproducedFindings::run(runner, command, findings, deadline)?,
+            out,
+        ))
     }
 }
 
@@ -126,7 +129,7 @@ impl Grouped<'_> {
             entry.unexplained = self.job.explains.then(|| "interrupted".to_owned());
             report.groups.push(entry);
             if let Some(out) = &self.out {
-                let needs = self.reproduction.needs(group.inputs());
+                let needs = self.reproduction.requirements(group.inputs());
                 out.save_inputs(number, self.inputs(group), needs);
             }
         }
@@ -256,7 +259,7 @@ impl Grouped<'_> {
         config.time = time;
         if let Some(out) = &self.out {
             config.time = time.map(|time| time.mul_f64(ANALYSIS_SHARE));
-            let needs = (self.reproduction.needs(group.inputs()).into_iter())
+            let needs = (self.reproduction.requirements(group.inputs()).into_iter())
                 .fold(subject.requirements(), RunRequirements::merge);
             provenance = Some(out.provenance(&subject, subject.seed(), Some(needs)));
         }

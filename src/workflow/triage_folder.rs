@@ -19,7 +19,7 @@ use crate::report::triage::{TriageReport, path_text};
 use crate::session::exploration::Exploration;
 use crate::session::provenance::Provenance;
 use crate::session::{Explanation, RunWriter};
-use crate::triage::{Error, FOUND, GROUPS, HTML_SUMMARY, LAYOUT, TEXT_SUMMARY};
+use crate::triage::{Error, GROUP_INPUTS_FOLDER, GROUPS, HTML_SUMMARY, LAYOUT, TEXT_SUMMARY};
 
 const LINES_SHOWN_PER_RUN: usize = 10;
 
@@ -81,7 +81,7 @@ impl<'a> TriageWriter<'a> {
     ) {
         self.timed_write(|| {
             let folder = &self.run_folder(group);
-            let (copies, mut inputs) = (folder.join(FOUND), inputs.peekable());
+            let (copies, mut inputs) = (folder.join(GROUP_INPUTS_FOLDER), inputs.peekable());
             if let Some((first, subject)) = inputs.peek() {
                 let provenance = self.provenance(subject, first, needs);
                 Exploration::new(Corpus::from_seed(first), Some(provenance)).write(folder, &[])?;

@@ -21,7 +21,7 @@ pub struct HighlightedFile<'a> {
 /// The decoration of one line in a listing.
 #[derive(Default)]
 pub struct LineMark {
-    /// The depth of the line's shade, from 0 to 1.
+    /// The intensity of the line's background colour, from 0 to 1.
     pub heat: f64,
     /// A CSS class that gives the shade another colour, or the line more weight.
     pub class: Option<&'static str>,
@@ -45,7 +45,7 @@ impl<'a> HighlightedFile<'a> {
         Self { lines }
     }
 
-    /// Renders `context` lines around each of `centres`. Returns `None` if the file has none.
+    /// Renders `context` lines around each of `centres`, or `None` if none of those is in the file.
     pub fn listing(
         &self,
         centres: impl IntoIterator<Item = u32>,
@@ -59,8 +59,8 @@ impl<'a> HighlightedFile<'a> {
         (!numbers.is_empty()).then(|| {
             html! {
                 div.listing { table {
-                    @for run in numbers.chunk_by(|a, b| a + 1 == *b) {
-                        tbody { @for &number in run { (self.row(number, mark(number))) } }
+                    @for stretch in numbers.chunk_by(|a, b| a + 1 == *b) {
+                        tbody { @for &number in stretch { (self.row(number, mark(number))) } }
                     }
                 } }
             }

@@ -1,7 +1,7 @@
 //! Renders self-contained HTML pages, and the parts that all of them share.
 //!
 //! All markup is written with maud, which escapes every value. Only our own style and script are
-//! exempt, and each page's policy lets the browser load or run nothing else.
+//! exempt, and each page's Content Security Policy lets the browser load or run nothing else.
 
 pub mod code;
 pub mod crash;
@@ -107,7 +107,7 @@ pub fn warning(text: &str) -> Markup {
     html! { p.warning { (prose(text)) } }
 }
 
-/// Converts text written for a terminal, in which backticks surround code.
+/// Renders text in which backticks surround code. If one is unpaired, all are left as they are.
 pub fn prose(text: &str) -> Markup {
     let pieces: Vec<_> = text.split('`').collect();
     if pieces.len() % 2 == 0 {
@@ -156,8 +156,8 @@ pub fn counted(number: impl std::fmt::Display, noun: &str) -> (String, String) {
     (super::inflect(&number, noun), number.to_string())
 }
 
-/// Renders a method's reasons for a line, and its own fields. An SVG is embedded as an image, where
-/// it can run no script.
+/// Renders a method's reasons for a line, and any extra fields that the method gives. An SVG is
+/// embedded as an image, where it can run no script.
 pub fn reasons(suspect: &Suspect) -> Markup {
     let is_drawn = |key: &String| suspect.pictures.iter().any(|(drawn, _)| drawn == key);
     let words: Vec<_> = (suspect.fields.iter().filter(|(key, _)| !is_drawn(key))).collect();

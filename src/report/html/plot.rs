@@ -4,7 +4,7 @@
 
 use maud::{Markup, html};
 
-/// The share of a rank axis that finite ranks take. Misses stand alone at its end.
+/// The share of a rank axis for finite ranks. A miss (root cause not ranked) stands at its end.
 const FINITE_SHARE: f64 = 0.84;
 /// The margin above a chart. This and the next three heights are in pixels.
 const MARGIN_ABOVE: f64 = 10.0;
@@ -56,7 +56,6 @@ pub fn rank_in_words(rank: f64) -> String {
     }
 }
 
-/// One line of a chart.
 pub struct Series {
     pub name: String,
     pub class: String,
@@ -75,6 +74,7 @@ pub fn rank_against_time(title: &str, axis: RankAxis, times: &[u64], series: &[S
             0 | 1 => 0.5,
             all => times.partition_point(|&other| other < time) as f64 / (all - 1) as f64,
         };
+        // The left of the plot is kept free for the labels of the rank axis.
         percent(0.22 + 0.68 * share)
     };
     let y = |position: f64| (MARGIN_ABOVE + CHART_HEIGHT * position).round();
@@ -117,7 +117,7 @@ pub struct RepeatRanks<'a> {
     pub median: f64,
 }
 
-/// Draws a row for each method, with a dot for each rank that grows with the repeats that have it.
+/// Draws a row for each method, with a dot at each rank whose area shows how many repeats had it.
 pub fn spread(axis: RankAxis, rows: &[RepeatRanks<'_>]) -> Markup {
     let x = |position: f64| percent(0.04 + 0.89 * position);
     let at = |rank: f64| x(axis.position(rank));

@@ -53,7 +53,7 @@ impl SarifWriter {
         location
     }
 
-    /// Returns a file's URI. GitHub follows no links, so one in the repository gets its real path.
+    /// Returns a file's URI. GitHub follows no symlinks, so those in the repository are resolved.
     fn artifact(&self, file: &str) -> Value {
         let path = self.root.join(file);
         let paths = [path.canonicalize().unwrap_or_default(), resolve_dots(&path)];
@@ -92,11 +92,12 @@ fn region(line: u32, text: Option<&str>) -> Value {
     region
 }
 
-/// Computes the only fingerprint that GitHub reads, as its upload action does: a polynomial of the
-/// next 100 code units other than spaces and tabs, and how many lines so far have the same.
+/// Computes `primaryLocationLineHash` as GitHub's upload action does: a rolling hash of 100 UTF-16
+/// units from the line's start, without spaces and tabs, and how many lines so far have that hash.
 fn line_hash(source: &str, line: u32) -> Option<String> {
     const WINDOW: usize = 100;
     let source = source.replace([' ', '\t'], "");
+    // The action marks the end of the file with 0xffff, and pads with zeros.
     let units: Vec<u16> = source.encode_utf16().chain([u16::MAX]).collect();
     let starts = (0..units.len()).filter(|&at| at == 0 || units[at - 1] == u16::from(b'\n'));
     let hash = |start: usize| {

@@ -26,7 +26,7 @@ pub fn explanation(explanation: &Explanation, top: usize) -> String {
     if results.is_empty() {
         results.push(writer.crash(&explanation.crash));
     }
-    writer.finish(results, &explanation.warnings, explanation.interrupted)
+    writer.render_log(results, &explanation.warnings, explanation.interrupted)
 }
 
 /// Renders one result for each group, so that a host raises one alert for each bug.
@@ -50,7 +50,7 @@ pub fn triage(triage: &TriageReport, top: usize) -> String {
     };
     let mut results: Vec<Value> = triage.groups.iter().map(result).collect();
     make_fingerprints_unique(&mut results);
-    writer.finish(results, &triage.warnings, triage.interrupted)
+    writer.render_log(results, &triage.warnings, triage.interrupted)
 }
 
 /// Numbers repeated fingerprints, since a host would merge two bugs that share a line.
@@ -83,14 +83,13 @@ fn mentioned(explanation: &Explanation, top: usize) -> impl Iterator<Item = &Sou
 
 /// Builds the parts of one SARIF log.
 struct SarifWriter {
-    /// The top of the repository, from which hosts match paths wherever in it we were run.
+    /// The repository's root. Hosts match paths relative to it, whatever our current folder is.
     root: PathBuf,
     sources: Sources,
 }
 
 impl SarifWriter {
-    /// Wraps the results in a whole log.
-    fn finish(&self, results: Vec<Value>, warnings: &[String], interrupted: bool) -> String {
+    fn render_log(&self, results: Vec<Value>, warnings: &[String], interrupted: bool) -> String {
         let kinds = (results.iter()).filter_map(|result| result["ruleId"].as_str());
         let kinds = BTreeSet::from_iter(kinds);
         let rule = |kind: &str| {
@@ -159,10 +158,10 @@ impl SarifWriter {
         result
     }
 
-    /// Returns the result for a ranked line. `others` are lines that get no result of their own.
-    fn cause(&self, explanation: &Explanation, own: &RankedLine, others: &[RankedLine]) -> Value {
+    /// Returns the result for a ranked line. `others` are lines that get no result of their cause.
+    fn cause(&self, explanation: &Explanation, cause: &RankedLine, others: &[RankedLine]) -> Value {
         let (crash, landmarks) = (&explanation.crash, &explanation.evidence.landmarks);
-        let RankedLine { rank, suspect } = own;
+        let RankedLine { rank, suspect } = cause;
         let fault = crash.place().map(|line| LineRole {
             line,
             role: format!("crashes with {}", crash.kind),
@@ -172,7 +171,7 @@ impl SarifWriter {
             role: format!("is likely cause {}", other.rank),
         };
         let chain = match &suspect.chain[..] {
-            [] => &[ranked(own)],
+            [] => &[ranked(cause)],
             chain => chain,
         };
         let mut flows = vec![self.flow("From the cause to the fault", chain, fault.as_ref())];
@@ -190,7 +189,7 @@ impl SarifWriter {
             // A code host shows a related location only through a link. The fault is the first.
             format!(" at [{}:{}](1)", escape_link_text(name), place.line)
         });
-        // Where room is short, only the first sentence is shown.
+        // A viewer that is short of room shows only the first sentence.
         let kind = escape_message(&crash.kind.to_string());
         let mut text = format!("Likely cause {rank} of the {kind}{at}.");
         if !suspect.why.is_empty() {

@@ -8,7 +8,6 @@ use crate::engine::exec::Error;
 use crate::failure::Outcome;
 use crate::triage::behaviour::Behaviour;
 
-/// A passing input whose result has changed.
 pub struct ResultChange {
     /// The input's index in the history.
     pub input: usize,
@@ -19,7 +18,7 @@ pub struct ResultChange {
 /// The outcome of comparing the results of passing inputs with the record.
 #[derive(Default)]
 pub struct Changes {
-    /// The changes, those of the exit status first.
+    /// The changes, with those of the exit status first.
     pub all: Vec<ResultChange>,
     pub compared: usize,
     /// How many inputs have results that vary from run to run, and so cannot be compared.
@@ -37,7 +36,7 @@ impl Changes {
             Some((index, results.get(&sha256(&input.bytes))?))
         };
         let mut recorded: Vec<_> = (0..history.inputs.len()).filter_map(recorded).collect();
-        // Time may run out, so neighbouring inputs, which tend to be alike, are put far apart.
+        // Time may run out, so use bit-reversal order, which spreads similar neighbours apart.
         recorded.sort_by_key(|(index, _)| index.reverse_bits());
         let observe = |&(index, _): &(usize, _)| observe(replay, index);
         let pool = Pool::new("Comparing", &recorded, deadline);
@@ -77,10 +76,11 @@ impl Changes {
         let runs = pool.on_threads(replay.runner(0).options().jobs, is_repeated)?;
         let repeated = Vec::from_iter(runs.into_iter().map(|(_, is_repeated)| is_repeated));
         drop(pool);
-        // Those not run again are taken to be like those that were.
-        let (count, rest) = (self.all.len(), !repeated.contains(&false));
+        // Changes that there was no time to rerun are kept only if every rerun confirmed its
+        // change.
+        let (count, keeps_rest) = (self.all.len(), !repeated.contains(&false));
         let mut repeated = repeated.into_iter();
-        self.all.retain(|_| repeated.next().unwrap_or(rest));
+        self.all.retain(|_| repeated.next().unwrap_or(keeps_rest));
         self.nondeterministic = count - self.all.len();
         Ok(())
     }

@@ -30,7 +30,7 @@ pub enum Detector {
     Fortify,
     /// The assertions of libstdc++ or libc++.
     Library,
-    /// An instruction that traps, as `-fsanitize-trap` and libc++'s hardening leave.
+    /// A trap instruction, as `-fsanitize-trap` and libc++'s hardening emit.
     Trap,
 }
 
@@ -43,7 +43,7 @@ impl Detector {
         Some(match name {
             "__assert_fail" | "__assert_perror_fail" => Self::Assertion,
             "__stack_chk_fail" => Self::StackProtector,
-            // A function that is exempt from the sanitizer still makes this call.
+            // Even a function with `no_sanitize` makes this call, so it shows no check.
             "__asan_handle_no_return" => return None,
             _ if name.starts_with("__asan_") => Self::Address,
             _ if name.starts_with("__msan_warning") => Self::Memory,
@@ -61,7 +61,6 @@ impl Detector {
         (is_fortified && frame.file.contains("/bits/")).then_some(Self::Fortify)
     }
 
-    /// Returns the check that a crash of this kind comes from.
     pub fn from_kind(kind: &FailureKind) -> Option<Self> {
         match kind {
             FailureKind::AssertionFailure => Some(Self::Assertion),
@@ -83,8 +82,7 @@ impl Detector {
         Self::from_kind(&original.kind).or_else(aborting)
     }
 
-    /// Returns whether `program` has this check of UndefinedBehaviorSanitizer only in the form that
-    /// reports and goes on.
+    /// Returns whether `program` has this UBSan check only in its recoverable, non-aborting form.
     pub fn only_reports_in(&self, program: &Program) -> bool {
         let is_own_handler = |name: &&str| Self::from_callee(name).as_ref() == Some(self);
         let handlers: Vec<&str> = handlers_called(program).filter(is_own_handler).collect();
@@ -170,11 +168,12 @@ impl DetectorSearch<'_> {
                 && (self.matching.counterpart(id).is_some()
                     || is_asserted && self.matching.is_compiled_out(id))
         };
+        // These are the old functions in which an unedited line had the check.
         let unedited: BTreeSet<usize> = line_ids(old).filter(had_check).map(|id| id.0).collect();
         let successor = |&old: &usize| self.matching.successor_function(old);
 
-        // A sanitizer can be switched off for one function. An error of memory may be seen only
-        // with the help of the code that made the object, which can be anywhere.
+        // A sanitizer can be switched off for one function, so look at `depth` frames. A memory
+        // error may need the checks of the code that allocated the object, which can be anywhere.
         let is_memory_error = matches!(detector, Detector::Address | Detector::Memory);
         let depth = match detector {
             _ if is_memory_error => self.stack.len(),
@@ -207,7 +206,7 @@ impl DetectorSearch<'_> {
         self.lacking_in_new_build(detector, is_anywhere)
     }
 
-    /// Does the work of `lacking` where the old build has no line near the crash to compare with.
+    /// Falls back on the new build alone, when no unedited line near the crash had the check.
     fn lacking_in_new_build(&self, detector: &Detector, is_anywhere: bool) -> Option<String> {
         let LineMatching { old, new, .. } = self.matching;
         let is_crashing =
@@ -227,7 +226,7 @@ impl DetectorSearch<'_> {
             near.all(|file| self.has_no_assertion(file))
         };
         let is_present = match detector {
-            // The sanitizer's own `free` or `memcpy` finds errors of code that has no checks.
+            // The sanitizer's `free` and `memcpy` interceptors find errors in uninstrumented code.
             Detector::Address | Detector::Memory => is_in_file || !old.is_empty(),
             Detector::Assertion => is_in_file || has_none_left(),
             Detector::Undefined(_) | Detector::Library | Detector::Trap => is_anywhere || is_edited,
@@ -264,12 +263,12 @@ impl DetectorSearch<'_> {
             Detector::Undefined(_) => {
                 let libraries = elves().filter_map(|elf| elf.section(".dynstr"));
                 let mut names = libraries.flat_map(|strings| strings.split(|&byte| byte == 0));
-                // clang links these handlers with its other runtimes too.
-                let has_other =
+                // clang's other runtimes include the UBSan handlers, which then prove nothing.
+                let has_other_runtime =
                     has("__asan_init") || has("__msan_init") || has("LLVMFuzzerRunDriver");
                 handlers_called(program).next().is_some()
                     || names.any(|name| name.starts_with(b"libubsan"))
-                    || has("__ubsan_handle_add_overflow") && !has_other
+                    || has("__ubsan_handle_add_overflow") && !has_other_runtime
             }
             _ => true,
         }

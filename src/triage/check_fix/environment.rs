@@ -19,8 +19,8 @@ use crate::engine::probe::Probes;
 use crate::failure::FailureKind;
 use crate::program::{Module, Program};
 
-/// The number of inputs on which a variable's value is compared with an arbitrary one.
-const MAX_COMPARED: usize = 64;
+/// The limit on the inputs that are run with both a variable's given value and an arbitrary one.
+const MAX_COMPARED_INPUTS: usize = 64;
 
 /// The files and limits that a program was started with, but not its arguments or variables.
 #[derive(Default, Serialize, Deserialize)]
@@ -38,7 +38,7 @@ impl Environment {
         let describe = |path: PathBuf| {
             let bytes = text::read_bytes(&path, text::HANDWRITTEN_MIB).ok()?;
             let name = path.file_name()?.to_string_lossy().into_owned();
-            // A library may hold the repair.
+            // ELF files are left out, since a library may rightly change with the repair.
             (!bytes.starts_with(b"\x7fELF")).then(|| (name, sha256(&bytes)[..4].to_owned()))
         };
         let files = subject.files_given().into_iter();
@@ -57,7 +57,7 @@ impl Environment {
                  has changed; restore it, or name the old program with --before"
             ));
         }
-        // A stack without a limit gets the usual one, unless the crash needs it so.
+        // We replace an unlimited stack with the usual limit, unless the crash needs it.
         let bounded = |limit: u64| match limit {
             RLIM_INFINITY => USUAL_STACK,
             limit => limit,
@@ -70,7 +70,7 @@ impl Environment {
     }
 }
 
-/// Returns what is wrong with how the program is started for one analysis, each with the next step.
+/// Returns a message for each problem with how the program is started for the analysis `number`.
 pub fn check_setup(
     request: &CheckRequest<'_>,
     number: usize,
@@ -119,8 +119,8 @@ fn differences(analysis: &OldAnalysis, runner: &Runner, arguments: &[OsString]) 
     missing
 }
 
-/// Checks the variables of which the crash needed a certain value. No value is recorded, so some
-/// input must take another path with the present value than with an arbitrary one.
+/// Checks the environment variables that the crash needed to have a certain value. Values are never
+/// recorded, so some input must take different paths with the given and an arbitrary value.
 fn check_values(
     history: &History,
     number: usize,
@@ -134,7 +134,7 @@ fn check_values(
         let mut given = runner.sample().executor(&Probes::Path)?;
         let mut arbitrary = control.sample().executor(&Probes::Path)?;
         let mut has_effect = false;
-        for (_, input) in history.inputs_of(number).take(MAX_COMPARED) {
+        for (_, input) in history.inputs_of(number).take(MAX_COMPARED_INPUTS) {
             if has_effect || deadline.has_passed() {
                 break;
             }
@@ -152,7 +152,7 @@ fn check_values(
     Ok(missing)
 }
 
-/// Names the variables whose values, and not the repair, may be why results have changed.
+/// Warns of each variable whose value, and not the repair, may be why results have changed.
 pub fn values_that_may_differ(history: &History) -> impl Iterator<Item = String> {
     let names = history.records().flat_map(|record| &record.values_needed);
     names.map(|name| {
@@ -176,8 +176,8 @@ fn are_alike(analysed: &[String], given: &[OsString]) -> bool {
     given.eq(analysed.iter().filter_map(|word| without_folders(word)))
 }
 
-/// Returns whether `program` is the one that was analysed. A run has only the executable's hash, so
-/// without a coverage record a library counts as new only if it was written since.
+/// Returns whether `program` is the one that was analysed. Only the executable's hash is stored, so
+/// a library counts as new if modified since, or if a coverage record will compare its code.
 fn is_unchanged(analysis: &OldAnalysis, program: &Program) -> bool {
     let Some(provenance) = &analysis.provenance else {
         return false;

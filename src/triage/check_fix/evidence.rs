@@ -29,7 +29,7 @@ pub struct BuildComparison<'a> {
 }
 
 impl<'a> BuildComparison<'a> {
-    /// Matches the lines. `taken` are the counters that the analysed input sets now.
+    /// Matches the lines. `taken` are the coverage counters that the analysed input sets now.
     pub fn new(analysis: &'a OldAnalysis, new: &'a BuildOutline, taken: Option<Vec<u32>>) -> Self {
         let old = (analysis.record()).map_or(&[][..], |record| &record.functions);
         Self {
@@ -56,7 +56,7 @@ impl<'a> BuildComparison<'a> {
                 || is_same_kind && before.line.is_none() && now.line.is_none();
         };
         if is_same_kind && now.kind == FailureKind::StackOverflow {
-            // Any call of a recursion may be taken for its place.
+            // A stack overflow may be reported at any call of the recursion.
             let outer = before.stack.iter().skip(before.stack.len() / 2);
             let mut frames = outer.chain([&old]);
             return is_own_input || frames.any(|frame| frame.function == new.function);
@@ -96,7 +96,7 @@ impl<'a> BuildComparison<'a> {
                     .or_else(|| record?.flags.check_detector(&flags, found.as_ref()?))
             })
             .collect();
-        // Other reasons would only follow from those, or from an input that does not end.
+        // If a detector is missing or the input did not end, further reasons would be noise.
         let Some((analysed, entered)) = self.analysed.as_ref().filter(|_| missing.is_empty())
         else {
             return missing;
@@ -107,7 +107,7 @@ impl<'a> BuildComparison<'a> {
             matching: &self.matching,
             analysed,
             seen,
-            // Most programs have one answer for good inputs, and one for bad ones.
+            // Two results, one for good inputs and one for bad, say little about features.
             has_uniform_results: results.collect::<HashSet<_>>().len() <= 2,
             is_optimised_differently: record
                 .is_some_and(|old| old.flags.is_optimised_differently(&flags)),
@@ -128,7 +128,7 @@ impl<'a> BuildComparison<'a> {
         let passing = own.filter(|(_, input)| !input.role.used_to_crash());
         let hashes = passing.map(|(index, input)| (sha256(&input.bytes), index));
         let indices: HashMap<String, usize> = hashes.collect();
-        // An error status means a rejected input, except in a program that never exits with 0.
+        // An error status means rejection only if the program ever exits with 0 or uses stderr.
         let results = &self.analysis.behaviour.inputs;
         let has_message = (results.values()).any(|result| !result.stderr.start.is_empty());
         let can_reject = record.accepted > 0 || has_message || results.is_empty();

@@ -27,7 +27,7 @@ impl FixCheck {
             let (runner, own) = (&mut batch.runner, &batch.inputs);
             let deadline = deadline.share(1.0 / (count - number) as f64);
             runner.set_deadline(deadline.end(Duration::ZERO));
-            // A crash that is found at the last moment has yet to be confirmed.
+            // Leave time to confirm a crash that is found at the last moment.
             let searching = deadline.less(2 * median_time).share(0.98);
             if searching.has_passed() {
                 continue;
@@ -77,7 +77,7 @@ impl FixCheck {
 }
 
 impl CheckRequest<'_> {
-    /// Returns whether the old build passes `input`, when run as the old input `like` is.
+    /// Returns whether the old build passes `input`, run with the settings of the old input `like`.
     fn passed_before(&self, like: usize, input: &[u8]) -> Option<bool> {
         let (old, like) = (self.before.as_ref()?.0, &self.history.inputs[like]);
         let needs = self.history.analyses[like.analysis].needs(old.program());
@@ -90,7 +90,7 @@ impl CheckRequest<'_> {
     }
 }
 
-/// Returns how many crashing and how many passing seeds leave most of the time for new inputs.
+/// Returns how many seeds of each kind, crashing and passing, take an eighth of the time to rerun.
 fn affordable_seeds(deadline: Deadline<'_>, median_time: Duration, jobs: usize) -> usize {
     let runs = |left: Duration| left.div_duration_f64(median_time) * jobs as f64;
     let seeds = deadline.left().map(|left| (runs(left) / 8.0) as usize);

@@ -11,8 +11,8 @@ const SANITIZE: &str = "-fsanitize=";
 const UNDEFINED: &str = "-fsanitize=undefined";
 const NO_SANITIZE: &str = "-fno-sanitize=";
 
-/// The relevant flags of a build, with one entry for each sanitizer of a list. The set is empty if
-/// the compiler recorded no flags.
+/// The relevant flags of a build, with `-fsanitize=a,b` split into one entry for each sanitizer.
+/// The set is empty if the debug information records no flags.
 #[derive(Default, Serialize, Deserialize)]
 pub struct CompilerFlags(BTreeSet<String>);
 
@@ -23,15 +23,14 @@ impl CompilerFlags {
             let strip = |start| Some((start, flag.strip_prefix(start)?));
             if let Some((start, names)) = strip(SANITIZE).or(strip(NO_SANITIZE)) {
                 kept.extend(names.split(',').map(|name| format!("{start}{name}")));
-            } else if flag.starts_with("-O") || hides_bad_accesses(&flag) || hides_undefined(&flag)
-            {
+            } else if flag.starts_with("-O") || weakens_asan(&flag) || weakens_ubsan(&flag) {
                 kept.insert(flag);
             }
         }
         Self(kept)
     }
 
-    /// Returns whether `new` has an optimisation level that this build did not have.
+    /// Returns whether `new` has an optimisation level, other than `-O0`, that this build lacked.
     pub fn is_optimised_differently(&self, new: &Self) -> bool {
         let mut added = new.0.difference(&self.0);
         !self.0.is_empty() && added.any(|flag| flag.starts_with("-O") && flag != "-O0")
@@ -44,8 +43,8 @@ impl CompilerFlags {
         }
         let (mut added, mut lost) = (new.0.difference(&self.0), self.0.difference(&new.0));
         let change = match detector {
-            Detector::Address => format!("has {}", added.find(|flag| hides_bad_accesses(flag))?),
-            Detector::Undefined(_) => match added.find(|flag| hides_undefined(flag)) {
+            Detector::Address => format!("has {}", added.find(|flag| weakens_asan(flag))?),
+            Detector::Undefined(_) => match added.find(|flag| weakens_ubsan(flag)) {
                 Some(flag) => format!("has {flag}"),
                 None => format!("lacks {}", lost.find(|flag| *flag == UNDEFINED)?),
             },
@@ -58,10 +57,10 @@ impl CompilerFlags {
     }
 }
 
-fn hides_bad_accesses(flag: &str) -> bool {
+fn weakens_asan(flag: &str) -> bool {
     flag.contains("asan-") && flag.ends_with("=0") || flag.starts_with("-fno-sanitize-address")
 }
 
-fn hides_undefined(flag: &str) -> bool {
+fn weakens_ubsan(flag: &str) -> bool {
     flag.starts_with(NO_SANITIZE) || flag.starts_with("-fwrapv") || flag == "-fno-strict-overflow"
 }

@@ -18,7 +18,7 @@ use crate::session::CrashSummary;
 use crate::session::exploration::{self, BEHAVIOUR, CorpusHeader, JSON_REPORT};
 use crate::session::provenance::Provenance;
 use crate::triage::behaviour::RecordedBehaviour;
-use crate::triage::{Error, FOUND, GROUPS, LAYOUT};
+use crate::triage::{Error, GROUP_INPUTS_FOLDER, GROUPS, LAYOUT};
 
 /// The crash rate that is assumed for an input that is only known to be unreliable.
 const UNRELIABLE_RATE: f64 = 0.05;
@@ -30,11 +30,10 @@ pub enum InputRole {
     Analysed,
     Crashing,
     Passing,
-    /// A passing mutant that a coverage record holds, only to see which code it reaches.
+    /// A passing mutant of the analysed input, from a coverage record. Only its coverage is used.
     Neighbour,
 }
 
-/// An input that an earlier analysis stored.
 #[derive(Clone)]
 pub struct OldInput {
     pub path: PathBuf,
@@ -48,7 +47,7 @@ pub struct OldInput {
     pub rate: f64,
 }
 
-/// One run of `explain`, or one group of a triage.
+/// One saved analysis: the output of `explain`, or one group of a triage.
 pub struct OldAnalysis {
     /// The index of its analysed input.
     pub seed: usize,
@@ -103,7 +102,7 @@ impl OldAnalysis {
         self.record().map_or(&[], |record| &record.variables)
     }
 
-    /// Returns its crashes, that of the analysed input first.
+    /// Returns the old build's crashes, with that of the analysed input first.
     pub fn originals(&self) -> impl Iterator<Item = &CrashSummary> {
         let recorded = self.record().map(|record| &record.crash);
         recorded.into_iter().chain(&self.reported)
@@ -141,19 +140,19 @@ impl OldAnalysis {
 
 impl History {
     pub fn load(folder: &Path) -> Result<Self, Error> {
-        // The folder may be a triage or a run, and is read again if either is replaced meanwhile.
+        // The folder may hold a triage or one analysis, and is reread if it is replaced meanwhile.
         let as_run = || exploration::LAYOUT.at(folder).read(|| Self::read(folder));
         LAYOUT.at(folder).read(as_run)
     }
 
     fn read(folder: &Path) -> Result<Self, Error> {
-        let (mut history, runs) = (Self::default(), runs(folder)?);
+        let (mut history, runs) = (Self::default(), analysis_folders(folder)?);
         let triage = match triage_of(&runs[0])? {
             Some(root) => stored::read(&root.join(LAYOUT.marker))?,
             None => StoredTriage::default(),
         };
         for run in runs {
-            history.read_run(&run, &triage)?;
+            history.read_analysis(&run, &triage)?;
         }
         Ok(history)
     }
@@ -167,13 +166,12 @@ impl History {
         (self.inputs.iter().enumerate()).filter(move |(_, input)| input.analysis == analysis)
     }
 
-    /// Counts the inputs that have one of these roles.
     pub fn count(&self, roles: &[InputRole]) -> usize {
         let inputs = self.inputs.iter();
         inputs.filter(|input| roles.contains(&input.role)).count()
     }
 
-    fn read_run(&mut self, run: &Path, triage: &StoredTriage) -> Result<(), Error> {
+    fn read_analysis(&mut self, run: &Path, triage: &StoredTriage) -> Result<(), Error> {
         let real_path = run.canonicalize().io_context("read", run)?;
         let group = || {
             let number: usize = real_path.file_name()?.to_str()?.parse().ok()?;
@@ -211,7 +209,7 @@ impl History {
         let rate = reported.first().and_then(|crash| crash.reproduction_rate);
         self.inputs[seed].rate = rate.unwrap_or(1.0);
         // The copies of a group's inputs are numbered in the order in which it lists them.
-        for (index, path) in found_copies(run)?.into_iter().enumerate() {
+        for (index, path) in group_input_copies(run)?.into_iter().enumerate() {
             let bytes =
                 text::read_bytes(&path, MAX_INPUT as u64 >> 20).io_context("read", &path)?;
             let mut found = input(path, bytes.into(), InputRole::Crashing);
@@ -219,7 +217,7 @@ impl History {
             if (group.inputs.get(index)).is_some_and(|listed| triage.unreliable.contains(listed)) {
                 found.rate = rate.filter(|&rate| rate < 1.0).unwrap_or(UNRELIABLE_RATE);
             }
-            // A run without a provenance has no file name, so its first copy's name stands in.
+            // Without a provenance no input file name is recorded, so the first copy's stands in.
             if provenance.is_none() && index == 0 {
                 (self.inputs[seed..].iter_mut()).for_each(|old| old.name.clone_from(&found.name));
             }
@@ -251,8 +249,8 @@ impl History {
 }
 
 /// Returns the paths of the copies of a group's inputs, in order.
-fn found_copies(run: &Path) -> Result<Vec<PathBuf>, Error> {
-    let folder = run.join(FOUND);
+fn group_input_copies(run: &Path) -> Result<Vec<PathBuf>, Error> {
+    let folder = run.join(GROUP_INPUTS_FOLDER);
     if !folder.is_dir() {
         return Ok(Vec::new());
     }
@@ -264,7 +262,7 @@ fn found_copies(run: &Path) -> Result<Vec<PathBuf>, Error> {
     Ok(paths)
 }
 
-/// Returns the name to run a copy under. Its own suffix counts, if that is not the `usual` one.
+/// Returns the file name to run a copy under: `usual`, unless the copy has another extension.
 fn name_of_copy(path: &Path, usual: Option<OsString>) -> Option<OsString> {
     let suffix_of = |path: &Path| Some(path.file_name()?.to_str()?.split_once('.')?.1.to_owned());
     let own = suffix_of(path);
@@ -274,7 +272,7 @@ fn name_of_copy(path: &Path, usual: Option<OsString>) -> Option<OsString> {
     }
 }
 
-/// Returns the folder of the triage of which `run` is a group, if it is one.
+/// Returns the folder of the triage that has the saved analysis `run` as a group, if there is one.
 fn triage_of(run: &Path) -> Result<Option<PathBuf>, Error> {
     let run = run.canonicalize().io_context("read", run)?;
     let groups = run.parent().filter(|parent| parent.ends_with(GROUPS));
@@ -282,8 +280,8 @@ fn triage_of(run: &Path) -> Result<Option<PathBuf>, Error> {
     Ok(root.filter(|root| LAYOUT.at(root).is_complete()))
 }
 
-/// Returns `folder` if it is a run, or the runs of all its groups if it is a triage.
-fn runs(folder: &Path) -> Result<Vec<PathBuf>, Error> {
+/// Returns `folder` if it is a saved analysis, or a triage's group folders in numerical order.
+fn analysis_folders(folder: &Path) -> Result<Vec<PathBuf>, Error> {
     folder.metadata().io_context("read", folder)?;
     let is_run = |path: &PathBuf| exploration::LAYOUT.at(path).is_complete();
     let mut runs = vec![folder.to_owned()];

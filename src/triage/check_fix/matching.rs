@@ -6,16 +6,15 @@ use super::outline::{BuildOutline, FunctionLines, LineId, LineInfo, describe, fi
 use crate::program::SourceLine;
 use crate::triage::group_by;
 
-/// The limit on the table that aligns two functions. Larger ones are matched in any order.
+/// The limit on the LCS table of two functions. Beyond it, lines are paired only as moved lines.
 const MAX_TABLE_CELLS: usize = 4 << 20;
 
-/// The pairs of old and new lines. The old side is empty for a run without a coverage record.
+/// The pairs of old and new lines. `old` is empty if the analysis has no coverage record.
 pub struct LineMatching<'a> {
     pub old: &'a [FunctionLines],
     pub new: &'a BuildOutline<'a>,
-    /// The new function that has the name of each old one.
+    /// For each old function, the index of the new function with the same name.
     same_name: Vec<Option<usize>>,
-    /// The new line for each old line that has one.
     pairs: BTreeMap<LineId, LineId>,
     /// The new lines in `pairs`.
     matched: HashSet<LineId>,
@@ -88,7 +87,7 @@ impl<'a> LineMatching<'a> {
         self.pairs.get(&old).copied()
     }
 
-    /// Returns the new function that an old one has become: that with its name, or else its lines.
+    /// Returns the new function with an old one's name, or else the one to which its lines moved.
     pub fn successor(&self, old: usize) -> Option<usize> {
         let mut pairs = self.pairs.range((old, 0)..(old + 1, 0));
         self.same_name[old].or_else(|| Some(pairs.next()?.1.0))
@@ -107,7 +106,7 @@ impl<'a> LineMatching<'a> {
         describe(&self.old[old.0].place(self.old_line(old)))
     }
 
-    /// Returns whether no old line has become this new one.
+    /// Returns whether a line of the new build has no counterpart in the old one.
     pub fn is_new(&self, new: LineId) -> bool {
         !self.matched.contains(&new)
     }

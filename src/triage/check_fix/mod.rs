@@ -39,19 +39,18 @@ use crate::failure::{Crash, Outcome};
 use crate::methods::augment::{Budget, Stats};
 use crate::session::CrashSummary;
 
-/// The builds, the history and the budget of one check.
 pub struct CheckRequest<'a> {
     /// The new build.
     pub runner: &'a Runner,
     pub arguments: &'a [OsString],
     pub history: &'a History,
-    /// The old build, and for each analysis whether that crashes as it is run here.
+    /// The old build (`--before`), and for each analysis whether its input crashes that build here.
     pub before: Option<(&'a Runner, Vec<bool>)>,
     /// The budget, whose time covers the whole check.
     pub budget: Budget,
 }
 
-/// One crash of the new build, with the indices of the old inputs that have it.
+/// One crash of the new build, with the indices in the history of the inputs that cause it.
 pub struct Crashing {
     pub crash: Crash,
     pub inputs: Vec<usize>,
@@ -77,7 +76,7 @@ pub struct FixCheck {
     pub found: Vec<NewCrash>,
     /// The inputs that now run out of time or memory.
     pub unfinished: Vec<usize>,
-    /// The evidence that is missing, each piece with the next step.
+    /// Messages that each name a piece of missing evidence, and what the user can do about it.
     pub missing: Vec<String>,
     pub changes: Changes,
     pub replayed: usize,
@@ -91,13 +90,14 @@ impl FixCheck {
         let mut replay = FixReplay::run(runner, history, deadline)?;
         replay.set_deadline(deadline);
 
+        // Match the new build's lines with each analysis's. A "seed" is an analysed input.
         let edges = edges_of(runner.sample());
         let taken = |seed: usize| Some(edges.taken(replay.analysed.get(&seed)?));
         let seeds = (history.analyses.iter()).filter_map(|analysis| taken(analysis.seed));
-        let mut all: BTreeSet<u32> = seeds.flatten().collect();
-        all.extend(edges.taken(&replay.passing.counters()));
-        let named = recorded_functions(history);
-        let outline = BuildOutline::new(runner.program(), &edges, &all, &named, true);
+        let mut covered: BTreeSet<u32> = seeds.flatten().collect();
+        covered.extend(edges.taken(&replay.passing.counters()));
+        let (named, reads_sources) = (recorded_functions(history), true);
+        let outline = BuildOutline::new(runner.program(), &edges, &covered, &named, reads_sources);
         let comparisons: Vec<BuildComparison> = (history.analyses.iter())
             .map(|analysis| BuildComparison::new(analysis, &outline, taken(analysis.seed)))
             .collect();
@@ -162,7 +162,7 @@ impl FixCheck {
         Ok(check)
     }
 
-    /// Sorts the old inputs by how they end now.
+    /// Sorts the old inputs into `still_crashing`, `regressions` and `unfinished`.
     fn classify(&mut self, replay: &FixReplay<'_>, is_analysed: impl Fn(&Crash, usize) -> bool) {
         let role = |index: usize| replay.history.inputs[index].role;
         let mut order: Vec<usize> = (0..replay.outcomes.len()).collect();
@@ -195,8 +195,8 @@ impl FixCheck {
     }
 }
 
-/// Returns the crash that an analysed input has once no handler or variable can hide it. This run
-/// is confined whatever the user asked for, so this machine may be unable to make it.
+/// Returns the crash that an analysed input has once no signal handler or environment variable can
+/// hide it. This run always needs the sandbox, so a machine without one gives `None`.
 fn hidden_crash(replay: &FixReplay<'_>, seed: usize, deadline: Deadline<'_>) -> Option<Crash> {
     let history = replay.history;
     let needed = history.analyses[history.inputs[seed].analysis].variables();

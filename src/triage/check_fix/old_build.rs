@@ -10,8 +10,8 @@ use crate::engine::exec::Runner;
 use crate::triage::Error;
 use crate::triage::behaviour::RecordedBehaviour;
 
-/// Takes the results of passing inputs from the `old` build, and its coverage too for an analysis
-/// that has no record. Returns for each analysis whether the old build crashes as it is run here.
+/// Replaces the stored results of passing inputs with the `old` build's, and records its coverage
+/// where an analysis has none. Returns for each analysis whether its input crashes `old` here.
 pub fn record(
     old: &Runner,
     history: &mut History,

@@ -18,7 +18,7 @@ use crate::program::{Address, Fingerprints, Flow, Module, Operands, Program, Sou
 /// The index of a function in an outline, and of a line in that function.
 pub type LineId = (usize, usize);
 
-/// The instructions of a line that ran, with a bit for each. Bits are reused after 32.
+/// A set of one line's instructions, in which the nth instruction is bit n modulo 32.
 pub type Mask = u32;
 
 /// A function of the source, whether or not it was inlined.
@@ -52,7 +52,7 @@ pub struct LineInfo {
     /// Whether it uses memory outside its stack frame.
     #[serde(skip_serializing_if = "is_default")]
     pub uses_memory: bool,
-    /// The instructions that the analysed input ran. This and the rest are set only in a record.
+    /// The instructions that the analysed input ran. Only a record sets this and later fields.
     #[serde(skip_serializing_if = "is_default")]
     pub crashing: Mask,
     /// The instructions that passing inputs ran.
@@ -61,7 +61,7 @@ pub struct LineInfo {
     /// A lower bound on the number of passing inputs that ran it.
     #[serde(skip_serializing_if = "is_default")]
     pub runs: u32,
-    /// The indices of a few of the record's inputs, which together ran all of `passing`.
+    /// A few inputs that together ran all of `passing`, as indices into `CoverageRecord::inputs`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub witnesses: Vec<u32>,
 }
@@ -82,14 +82,13 @@ pub struct BuildOutline<'a> {
     pub program: &'a Program,
     pub functions: Vec<FunctionLines>,
     edges: &'a EdgeMap<'a>,
-    /// The functions of the binary that are outlined, by module and number.
+    /// The outlined functions of the binary, each as a module id and a function index.
     outlined: BTreeSet<(u32, usize)>,
-    /// The lines of each instruction, by its module and index, with its bit in each line.
+    /// Maps a module id and instruction index to the instruction's lines, and its bit in each.
     bits: HashMap<(u32, usize), Vec<(LineId, Mask)>>,
     sources: HashMap<Arc<str>, Option<SourceText>>,
 }
 
-/// A line while its instructions are being gathered.
 #[derive(Default)]
 struct LineBuilder {
     line: LineInfo,
@@ -97,7 +96,7 @@ struct LineBuilder {
     instructions: Vec<(u32, usize)>,
 }
 
-/// The module and the numbered lines of each function, by its file and name.
+/// Maps a function's file and name to its module id and its lines by number.
 type FunctionBuilders = BTreeMap<(Arc<str>, Arc<str>), (u32, BTreeMap<u32, LineBuilder>)>;
 
 pub fn edges_of(subject: &Subject) -> EdgeMap<'_> {
@@ -105,7 +104,7 @@ pub fn edges_of(subject: &Subject) -> EdgeMap<'_> {
 }
 
 impl<'a> BuildOutline<'a> {
-    /// Outlines the functions in which any of the counters `taken` lies, and those `named`.
+    /// Outlines the functions that contain any of the coverage counters `taken`, and those `named`.
     /// `reads_sources` is false for an old build, whose source files may hold the repair by now.
     pub fn new(
         program: &'a Program,
@@ -177,7 +176,7 @@ impl<'a> BuildOutline<'a> {
         self.sources.get(file)?.as_ref()
     }
 
-    /// Returns the instructions of each line that the counters `taken` stand for.
+    /// Returns the instructions of each line that ran, given the coverage counters `taken`.
     pub fn masks(&self, taken: impl IntoIterator<Item = u32>) -> BTreeMap<LineId, Mask> {
         let mut masks = BTreeMap::new();
         for counter in taken {
@@ -243,9 +242,10 @@ fn add_instruction(
         Flow::Next | Flow::Branch => None,
         _ => program.callee(address).and_then(Detector::from_callee),
     };
-    // Which jumps a line needs depends on where the compiler puts the lines around it.
-    let is_own = !step.ignored && (step.flow != Flow::Jump || program.callee(address).is_some());
-    if !is_own && detector.is_none() {
+    // Jumps other than tail calls depend on the code layout, so they do not count for a line.
+    let is_counted =
+        !step.ignored && (step.flow != Flow::Jump || program.callee(address).is_some());
+    if !is_counted && detector.is_none() {
         return;
     }
     let (instruction, frames) = (binary.instruction(index), program.frames(address));
@@ -256,7 +256,7 @@ fn add_instruction(
         let (_, lines) = function.or_insert_with(|| (module, BTreeMap::new()));
         let builder = lines.entry(frame.line).or_default();
         builder.line.checks.extend(detector.clone());
-        if is_own {
+        if is_counted {
             fingerprints.add_instruction(index, &mut builder.code);
             builder.instructions.push((module, index));
             builder.line.branches += u32::from(step.flow == Flow::Branch);

@@ -1,5 +1,5 @@
 //! Checks that the analysed input reaches the repair, and that passing inputs still reach the code
-//! that they used to run. Each check returns the reason for its failure, with the next step.
+//! that they used to run. A check that fails returns a message with the reason and the remedy.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -12,8 +12,8 @@ use super::replay::FixReplay;
 use crate::program::Module;
 use crate::session::CrashSummary;
 
-/// This many lost lines away from the crash count as a feature, if each was run by one passing
-/// input in `COMMON`. Correct repairs lose fewer too, when they make later checks needless.
+/// Losing this many lines elsewhere than at the crash counts as losing a feature, if at least one
+/// passing input in `COMMON` ran each. A correct repair may lose a few needless checks.
 const MANY_LINES: usize = 5;
 const COMMON: usize = 10;
 
@@ -45,7 +45,7 @@ pub struct Observations<'a> {
     pub changes: &'a Changes,
     /// All the functions of the binary that were outlined.
     pub symbols: &'a [SymbolHash],
-    /// The lines that the inputs that used to pass run.
+    /// The lines that are run by the old inputs that passed before and still do.
     pub replayed: BTreeMap<LineId, Mask>,
     /// The lines that any passing input runs, including the newly generated ones.
     pub passing: BTreeMap<LineId, Mask>,
@@ -60,7 +60,7 @@ pub struct Reach<'a> {
     pub seen: &'a Observations<'a>,
     /// Whether the recorded results vary too little to show that a feature has stopped working.
     pub has_uniform_results: bool,
-    /// Whether the compiler says that it has optimised this build in another way.
+    /// Whether the recorded compiler flags have another optimisation level than the old build's.
     pub is_optimised_differently: bool,
 }
 
@@ -76,7 +76,7 @@ struct LostLines {
 }
 
 impl Reach<'_> {
-    /// Checks that the analysed input, which enters these functions, passes because of a repair.
+    /// Checks that the analysed input, which now runs `entered`, passes because of a repair.
     pub fn check_repair(&self, record: &CoverageRecord, entered: &[SymbolHash]) -> Option<String> {
         let symbols = self.seen.symbols;
         let has = |list: &[SymbolHash], name: &str| list.iter().any(|symbol| symbol.name == name);
@@ -149,7 +149,7 @@ impl Reach<'_> {
             let mut is_reached = true;
             for old in ids.filter(|&old| matching.old_line(old).crashing != 0) {
                 let Some(new) = matching.counterpart(old) else {
-                    // It was deleted or edited, so the line before shows whether the input is here.
+                    // A deleted or edited line counts as reached if the line before it is.
                     if is_reached && matching.successor(function).is_some() {
                         return true;
                     }
@@ -180,7 +180,9 @@ impl Reach<'_> {
         self.matching.old_lines(self.original.users_frames())
     }
 
-    /// Checks that the repair has not switched a feature off. `witnesses` are the record's inputs.
+    /// Checks that the repair has not switched a feature off, by four signs among the lines that
+    /// passing inputs have lost: one is on the crash's stack, several are on its path, one on its
+    /// stack was deleted, or many are elsewhere. `witnesses` has an entry for each recorded input.
     pub fn check_features(&self, witnesses: &[Witness]) -> Option<String> {
         let (matching, losses) = (self.matching, self.losses(witnesses));
         let stack = self.stack();
@@ -222,8 +224,8 @@ impl Reach<'_> {
         }
     }
 
-    /// Returns whether `place`, a dropped line of the crash's stack, was deleted with its feature
-    /// and with little or nothing in its place.
+    /// Returns whether `place`, a dropped line of the crash's stack, was deleted along with its
+    /// feature, and little or no code replaces it.
     fn is_feature_deleted(&self, place: LineId, losses: &LostLines, witnesses: &[Witness]) -> bool {
         let (matching, place) = (self.matching, self.matching.old_line(place));
         let dropped = losses.dropped.iter().map(|&id| matching.old_line(id));
@@ -234,7 +236,7 @@ impl Reach<'_> {
         let added = self.seen.replayed.keys().filter(is_added).count();
         let mut own = (place.witnesses.iter()).filter_map(|&index| witnesses.get(index as usize));
         let all_changed = own.all(|witness| *witness != Witness::Passes { has_changed: false });
-        // A call of `free` may rightly go, but a copy that overran did the feature's work.
+        // A repair may rightly delete a `free`, but a copy that overran did the feature's work.
         let was_copying = self.original.kind.is_buffer_overflow() && (branches > 0 || place.calls);
         2 * added < dropped.count() && all_changed
             || self.has_uniform_results && added == 0 && (branches > 1 || was_copying)
@@ -253,7 +255,7 @@ impl Reach<'_> {
             let lost = line.passing & !runs;
             let state = |&index: &u32| witnesses.get(index as usize).copied();
             let any_is = |wanted| (line.witnesses.iter()).any(|index| state(index) == Some(wanted));
-            // An input that fails now is reported as that, whatever it no longer reaches.
+            // An input that now fails is reported as a failure, and not as lost coverage.
             if !is_comparable || lost == 0 || any_is(Witness::Fails) {
                 continue;
             }
@@ -261,8 +263,9 @@ impl Reach<'_> {
             if (line.witnesses.iter()).all(|index| state(index) == Some(Witness::Rejected)) {
                 continue;
             }
-            // Where few inputs ran a line and no result has changed, those inputs had the fault
-            // too, and passed by luck. Results that hardly vary are weaker evidence of that.
+            // If few inputs ran a line and no result has changed, assume that those inputs had the
+            // fault too and passed by luck. Uniform results show less, so the line must then be
+            // rarer.
             let rarity = if self.has_uniform_results { COMMON } else { 2 };
             let is_rare = rarity * (line.runs as usize) < witnesses.len();
             if is_rare && self.seen.changes.are_known_absent() {
@@ -279,8 +282,8 @@ impl Reach<'_> {
         losses
     }
 
-    /// Checks that some input reaches the crash's line. This stands in for `check_features` for a
-    /// run without a record, which knows only the names and old numbers of the crash's lines.
+    /// Checks that some input reaches the crash's line. This replaces `check_features` for an
+    /// analysis without a coverage record, which has only the old stack's functions and lines.
     pub fn check_without_record(&self) -> Option<String> {
         let functions = &self.matching.new.functions;
         let find = |name| functions.iter().position(|function| function.name == name);

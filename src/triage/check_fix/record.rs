@@ -26,15 +26,15 @@ use crate::triage::timeout::brief_timeout;
 const FEW_INPUTS: usize = 16;
 const NEIGHBOURS: usize = 400;
 /// The limit on the total size of the mutants that a record holds.
-const NEIGHBOUR_BYTES: usize = 1 << 20;
-/// How many inputs are noted for each line, to see later what became of those that ran it.
+const MAX_NEIGHBOUR_BYTES: usize = 1 << 20;
+/// How many inputs are noted as witnesses that a line ran, to see later what became of them.
 const WITNESSES: usize = 3;
-/// The time that passing inputs get at least, however long the program took to start.
+/// The passing inputs get at least this long, even if starting the program used up the time.
 const MIN_TIME: Duration = Duration::from_millis(100);
-/// The number of runs that each worker makes at least.
+/// Each worker makes at least this many runs, even past the deadline.
 const MIN_RUNS: usize = 8;
 
-/// The `coverage` entry of a run's `behaviour.json`.
+/// The `coverage` entry of a saved analysis's `behaviour.json`.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct CoverageRecord {
@@ -49,7 +49,7 @@ pub struct CoverageRecord {
     pub environment: Environment,
     /// The symbols on the crash's stack.
     pub stack: BTreeSet<String>,
-    /// The names of the variables that the crash needs, but never their values.
+    /// The names of the environment variables that the crash needs, but never their values.
     pub variables: Vec<String>,
     /// The `variables` for which an arbitrary value will not do.
     pub values_needed: Vec<String>,
@@ -59,7 +59,7 @@ pub struct CoverageRecord {
     pub inputs: Vec<String>,
     /// How many of `inputs` exited with status 0. Those come first.
     pub accepted: usize,
-    /// The passing mutants that were made for this record, and so are in no other file.
+    /// The passing mutants of the analysed input, which are stored only in this record.
     pub neighbours: Vec<StoredInput>,
     /// The functions that any input entered.
     pub functions: Vec<FunctionLines>,
@@ -92,7 +92,7 @@ impl CoverageRecord {
         };
         let crashing = edges.taken(executor.counters());
         drop(executor);
-        // An executor stops unwinding at the place of a crash that is known.
+        // Prefer the subject's crash, since an executor stops unwinding at a known crash's place.
         let crash = Some(subject.crash()).filter(|known| known.same_failure(&found));
         let mut record = Self::from_crash(subject, crash.unwrap_or(&found));
         let end = deadline.share(0.3).end(3 * MIN_TIME);
@@ -107,7 +107,7 @@ impl CoverageRecord {
         inputs.extend(mutants.iter().map(Vec::as_slice));
         // A mutant is kept only if it takes an edge that no input before it did.
         let mut by_edge: BTreeMap<u32, EdgeInputs> = BTreeMap::new();
-        let mut room = NEIGHBOUR_BYTES;
+        let mut room = MAX_NEIGHBOUR_BYTES;
         let passed = run_passing(subject, &edges, &inputs, deadline.share(0.5))?;
         for ((is_rejected, index), taken) in passed {
             let input = inputs[index];
@@ -140,7 +140,7 @@ impl CoverageRecord {
         for (counter, takers) in by_edge {
             for ((function, line), mask) in outline.masks([counter]) {
                 let line = &mut record.functions[function].lines[line];
-                // A line gets a few witnesses at first, and one more for each further part.
+                // A line gets a few witnesses at first, and one more for each edge that adds to it.
                 let wanted = match (line.passing, mask & !line.passing) {
                     (0, _) => WITNESSES,
                     (_, added) => usize::from(added != 0),
@@ -181,7 +181,7 @@ impl CoverageRecord {
 }
 
 /// Returns the counters of each of `inputs` that passes, as far as there is time. The key is
-/// whether its exit status is an error, and its index.
+/// whether its exit status is nonzero and then its index, so that accepted inputs sort first.
 fn run_passing(
     subject: &Subject,
     edges: &EdgeMap<'_>,
@@ -201,7 +201,7 @@ fn run_passing(
                 break;
             }
             if let Outcome::Pass(status) = executor.run(input)? {
-                // A neighbour may hang.
+                // A mutant may hang, so fit the timeout to the runs so far.
                 slowest = slowest.max(executor.elapsed());
                 executor.set_timeout(brief_timeout(slowest, subject.generous_timeout()));
                 let taken = edges.taken(executor.counters());

@@ -16,8 +16,8 @@ use crate::failure::{Crash, Outcome};
 use crate::triage::timeout::{MIN_TIMEOUT, SlowestRun, brief_timeout};
 
 /// The shortest timeout of an analysed input, which may now run long past its old crash.
-const ANALYSED_TIMEOUT: Duration = Duration::from_secs(5);
-/// The accepted chance that an unreliable crash is still there and shows in none of its repeats.
+const MIN_ANALYSED_TIMEOUT: Duration = Duration::from_secs(5);
+/// The accepted probability that a flaky crash is still there but shows in none of its repeats.
 const MISS_CHANCE: f64 = 0.001;
 const MAX_REPEATS: f64 = 10_000.0;
 /// How many other crashing inputs are also run without probes, as time allows.
@@ -48,6 +48,7 @@ impl Batch {
         }
         let batch = |(needs, name, inputs): (&RunRequirements, &Option<OsString>, Vec<usize>)| {
             let own = inputs.iter().map(|&index| &history.inputs[index]);
+            // If an analysis has no recorded requirements, run its crashes to find their files.
             let unrecorded = own.filter(|input| !history.analyses[input.analysis].has_needs());
             let crashing = unrecorded.filter(|input| input.role.used_to_crash());
             let mut runner = program.with_requirements(needs, name.clone());
@@ -59,8 +60,8 @@ impl Batch {
     }
 }
 
-/// Returns how many passing runs show that an input that crashed at this rate no longer does. The
-/// rate was measured on few runs, and is halved to allow for that.
+/// Returns how many passing runs in a row show that a crash with this probability is gone. The rate
+/// was measured on few runs, so it is halved to be safe.
 pub fn repeats(rate: f64) -> usize {
     let runs = MISS_CHANCE.ln() / (1.0 - rate.clamp(0.0, 1.0) / 2.0).ln();
     runs.abs().ceil().min(MAX_REPEATS) as usize
@@ -96,15 +97,15 @@ pub struct FixReplay<'a> {
     pub cut_short: BTreeSet<usize>,
     /// The unreliable inputs that were not repeated often enough.
     pub unrepeated: BTreeSet<usize>,
-    /// The analyses whose program was not seen to read its input.
+    /// The indices of the analyses in which the new build was not seen to read its input.
     pub unread: BTreeSet<usize>,
-    /// The counters of each analysed input.
+    /// The coverage counters of each analysed input, by its index in the history.
     pub analysed: BTreeMap<usize, Vec<u8>>,
     /// The coverage of the inputs that used to pass, and still do.
     pub still_passing: CounterUnion,
     /// The coverage of all the inputs that pass.
     pub passing: CounterUnion,
-    /// The times of the runs that ended.
+    /// The times of the runs that did not time out.
     times: Vec<Duration>,
     /// The timeout that the slowest analysed input calls for.
     slow_timeout: Duration,
@@ -143,7 +144,6 @@ impl<'a> FixReplay<'a> {
         &(self.batches.iter().find(holds).unwrap_or(&self.batches[0])).runner
     }
 
-    /// Makes any later run time out at `deadline`.
     pub fn set_deadline(&mut self, deadline: Deadline<'_>) {
         let end = deadline.end(Duration::ZERO);
         (self.batches.iter_mut()).for_each(|batch| batch.runner.set_deadline(end));
@@ -158,7 +158,6 @@ impl<'a> FixReplay<'a> {
         self.outcomes[input] == Some(Outcome::Lost)
     }
 
-    /// Returns the median time of a run.
     pub fn median_time(&self) -> Duration {
         let mut times = self.times.clone();
         times.sort_unstable();
@@ -182,7 +181,7 @@ impl<'a> FixReplay<'a> {
         let (mut crashing, mut passing): (Vec<usize>, Vec<usize>) =
             ended.partition(|index| role(index).used_to_crash());
         crashing.sort_by_key(role);
-        // The inputs on which the evidence depends go first, in case time runs out.
+        // Witnesses (see `LineInfo::witnesses`) go first, in case time runs out.
         let witnesses = witnesses(history);
         let is_witness = |index: usize| witnesses.contains(&*sha256(&history.inputs[index].bytes));
         passing.sort_by_cached_key(|&index| !is_witness(index));
@@ -199,7 +198,7 @@ impl<'a> FixReplay<'a> {
     /// Runs an analysed input without probes, and checks that the program reads it.
     fn run_analysed(&mut self, runner: &Runner, seed: usize, batch: &[usize]) -> Result<(), Error> {
         let inputs = &self.history.inputs;
-        let limit = runner.generous_timeout().max(ANALYSED_TIMEOUT);
+        let limit = runner.generous_timeout().max(MIN_ANALYSED_TIMEOUT);
         let check = |index: usize| runner.run_checking_input_is_read(&inputs[index].bytes, limit);
         let (run, mut is_read) = check(seed)?;
         if let Outcome::Pass(_) = run.outcome {
@@ -320,7 +319,7 @@ impl<'a> FixReplay<'a> {
         let runs =
             Pool::new("Repeating", tries, deadline).on_threads(runner.options().jobs, run)?;
         let passes = (runs.iter()).filter(|(_, outcome)| matches!(outcome, Some(Outcome::Pass(_))));
-        // A sanitizer fails to start in some layouts, for which the number of repeats leaves room.
+        // A sanitizer fails to start in some ASLR layouts, so it is enough that most runs pass.
         let is_complete = runs.len() == tries.len() && 2 * passes.count() > tries.len()
             || has_crashed.into_inner();
         for (&index, outcome) in runs {
@@ -344,7 +343,7 @@ fn locate(runner: &Runner, input: &[u8], deadline: Deadline<'_>) -> Result<Optio
     Ok(None)
 }
 
-/// Returns the SHA-256 of each input by which a record knows that a line used to be reached.
+/// Returns the SHA-256 of each input that a coverage record names as having reached some line.
 fn witnesses(history: &History) -> HashSet<&str> {
     let mut all = HashSet::new();
     for record in history.records() {

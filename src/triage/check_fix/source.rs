@@ -14,7 +14,7 @@ const CHECKING_WORDS: [&str; 4] = ["DEBUG", "ASSERT", "CHECK", "SANITIZ"];
 /// A file's lines without their comments and spacing.
 pub struct SourceText(Vec<String>);
 
-/// The hashes by which a range of lines can be found again: of its first line, and of all.
+/// Identifies a range of lines by the hash of its first line, its length and the hash of them all.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct SpanHash {
     first: u32,
@@ -36,6 +36,7 @@ impl SourceText {
             let (mut kept, mut quote) = (String::new(), None);
             let mut characters = line.chars().peekable();
             while let Some(character) = characters.next() {
+                // `next()` consumes the second character of a comment delimiter or an escape.
                 match (character, characters.peek()) {
                     ('*', Some('/')) if in_comment => in_comment = characters.next().is_none(),
                     _ if in_comment => {}
@@ -58,7 +59,7 @@ impl SourceText {
         Self(text.lines().map(strip).collect())
     }
 
-    /// Returns the hash of the line with this number.
+    /// Returns the hash of a line's text. Line numbers count from 1.
     pub fn text(&self, number: u32) -> Option<u32> {
         let index = number.checked_sub(1)? as usize;
         self.0.get(index..=index).map(hash)

@@ -11,14 +11,14 @@ use crate::failure::Outcome;
 use crate::triage::findings::{Finding, FindingKind};
 use crate::triage::timeout::{MIN_TIMEOUT, SlowestRun, brief_timeout};
 
-/// The longest timeout of a first try and the shortest of a second, unless a crash is slow.
+/// The upper bound on a first try's timeout and the lower on a retry's, unless the program is slow.
 const USUAL_TIMEOUT: Duration = Duration::from_secs(1);
 const MAX_TIMEOUT: Duration = Duration::from_secs(20);
 /// A run that times out sooner than this may only have been slow.
 const HANG_TIME: Duration = Duration::from_secs(4);
 const SKETCH_WORDS: usize = 128;
 
-/// The edges that a run took, folded into a fixed number of bits.
+/// The edges that a run took, hashed into a fixed-size bitmap.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct CoverageSketch(Box<[u64; SKETCH_WORDS]>);
 
@@ -31,27 +31,26 @@ impl CoverageSketch {
         Self(words)
     }
 
-    /// Counts the bits in which two sketches differ.
+    /// Returns the Hamming distance between two sketches.
     pub fn distance(&self, other: &Self) -> u32 {
         let words = self.0.iter().zip(other.0.iter());
         words.map(|(own, others)| (own ^ others).count_ones()).sum()
     }
 }
 
-/// The result of running one finding.
 pub struct FindingRun {
     pub outcome: Outcome,
     pub sketch: CoverageSketch,
     /// Whether it has both crashed and passed.
     pub is_unreliable: bool,
-    /// Whether it timed out before the user's limit, or without one before [`HANG_TIME`].
+    /// Whether it timed out sooner than `--timeout`, or than [`HANG_TIME`] if that is not given.
     pub was_cut_short: bool,
     pub took: Duration,
     /// The index of the runner that made the run.
     pub config: usize,
     /// Whether it is known to pass with a leak.
     pub leaks: bool,
-    /// The reason why the outcome does not count, if our confinement may have caused it.
+    /// The reason why the outcome does not count, if our sandbox may have caused it.
     pub skip_reason: Option<String>,
 }
 
@@ -75,7 +74,7 @@ pub fn run_briefly(
     let bounded = |limit: Duration| limit.clamp(MIN_TIMEOUT, USUAL_TIMEOUT);
     let max = match (batch.iter()).all(|&index| findings[index].kind == FindingKind::Hang) {
         true => bounded(affordable_timeout(runner, batch, deadline.share(0.5))),
-        // A few that hang must not use up a short job before the others have run.
+        // A few hanging inputs must not use up a short time limit before the others have run.
         false => bounded(deadline.share(1.0 / 16.0).left().unwrap_or(USUAL_TIMEOUT))
             .max(runner.generous_timeout() / 10),
     };
@@ -89,8 +88,8 @@ pub fn run_briefly(
 
 /// Runs findings that timed out again with a longer timeout, unless the user has set one.
 ///
-/// The first runs get a generous timeout. If one of them ends, the program is slow and does not
-/// hang, so the others get a multiple of its time even if there is not enough for all.
+/// Each worker's first run gets a long timeout. If one of those ends, the program is slow and not
+/// hanging, so later runs get three times its time, even if some findings then go unretried.
 pub fn run_longer(
     runner: &Runner,
     findings: &[Finding],
@@ -113,7 +112,7 @@ pub fn run_longer(
     })
 }
 
-/// Returns the timeout with which there is time for all of `batch` to hang.
+/// Returns the longest timeout that meets the deadline even if every finding of `batch` hangs.
 fn affordable_timeout(runner: &Runner, batch: &[usize], deadline: Deadline<'_>) -> Duration {
     let rounds = batch.len().div_ceil(runner.options().jobs.max(1));
     // A program that sleeps is given three times the timeout.
@@ -138,7 +137,7 @@ fn run(
         set_limits(executor, slowest.time());
         let (outcome, took) = (slowest.run(executor, &input)?, executor.elapsed());
         let timed_out = outcome == Outcome::Timeout;
-        // The end of the job may cut a run short before it can show anything.
+        // A run that the triage's deadline killed almost at once shows nothing.
         if timed_out && took < MIN_TIMEOUT && is_over() {
             return Ok(None);
         }
@@ -155,7 +154,7 @@ fn run(
     };
     let run_all = || {
         let pool = Pool::new("Reproducing", batch, deadline);
-        // A report needs at least the first finding, however long the program took to read.
+        // A report needs at least the first finding, even if loading the program used up the time.
         let is_first = batch.first() == Some(&0);
         let pool = if is_first { pool.with_first() } else { pool };
         pool.on_executors(runner, &Probes::Coverage, run_one)

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{FindingRun, Reproduction};
+use super::{FindingRun, ReproducedFindings};
 use crate::base::pool::Deadline;
 use crate::engine::exec::{Command, Error, FileUsage, Runner};
 use crate::failure::{FailureKind, Outcome};
@@ -10,10 +10,10 @@ use crate::program::{Address, SourceLine};
 use crate::triage::findings::FindingKind;
 use crate::triage::group_by;
 
-/// How often crashes are checked, since meeting one need may reveal another.
+/// How often crashes are checked, since supplying one missing file or setting may reveal another.
 const MAX_ROUNDS: usize = 4;
 
-/// The parts that crashes must share for the check of one to stand for all.
+/// Findings whose crashes have the same key are checked through one representative.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct CrashKey {
     config: usize,
@@ -23,7 +23,7 @@ struct CrashKey {
     stack: Vec<Address>,
 }
 
-impl Reproduction {
+impl ReproducedFindings {
     /// Runs one finding of each crash without probes. That shows the files and libraries that it
     /// uses, and a crash that the exit status hides or that comes only sometimes.
     pub(super) fn check_crashes(&mut self, deadline: Deadline<'_>) -> Result<(), Error> {
@@ -61,7 +61,7 @@ impl Reproduction {
         })
     }
 
-    /// Returns the findings of each unchecked crash, with every place once before any comes twice.
+    /// Returns the findings of each unchecked crash, round-robin by place in case time runs out.
     fn unchecked_crashes(&self, checked: &BTreeSet<CrashKey>) -> Vec<(CrashKey, Vec<usize>)> {
         let (mut batches, mut turns) = (Vec::new(), BTreeMap::new());
         for (key, batch) in group_by(0..self.runs.len(), |&index| self.crash_key(index)) {
@@ -75,8 +75,9 @@ impl Reproduction {
         batches.into_iter().map(|(_, batch)| batch).collect()
     }
 
-    /// If the first of `batch` ends otherwise than its `plain` run, or our confinement may have
-    /// caused its crash, reruns the batch in a configuration that is confirmed, and returns that.
+    /// If the first of `batch` ended differently without probes (`plain`), or our sandbox may have
+    /// caused its crash, reruns the batch as `explain` would. Returns the new configuration, if
+    /// any.
     fn reconcile(
         &mut self,
         batch: &[usize],
@@ -146,7 +147,7 @@ impl Reproduction {
         else {
             return Ok(false);
         };
-        // A fuzzer may have run the program without these files, so its crash stands.
+        // The fuzzer may have lacked these files too, so a pass with them does not cancel a crash.
         let had_crashed = self.run_is(first, FindingRun::crashed);
         let config = self.add_config(runner);
         self.run_batch(config, batch, deadline, |finding, run| {
@@ -155,7 +156,7 @@ impl Reproduction {
         Ok(self.config(first) == config)
     }
 
-    /// Reads the program again with the libraries that a finding loads, if any of them is new.
+    /// Reloads the program with the libraries that a finding loads, if any of them is new.
     fn reopen(&self, index: usize) -> Option<Runner> {
         let old = self.runner_of(index);
         let command = Command {
@@ -169,7 +170,7 @@ impl Reproduction {
         adds.then_some(new)
     }
 
-    /// Returns whether a finding's run ended otherwise than `plain`. Hitting a limit shows nothing.
+    /// Returns whether a finding's run contradicts `plain`. A timeout or other limit never does.
     fn differs(&self, index: usize, plain: &Outcome) -> bool {
         self.run_is(index, |run| match (&run.outcome, plain) {
             (Outcome::Crash(own), Outcome::Crash(plain)) => own.kind != plain.kind,
@@ -178,7 +179,7 @@ impl Reproduction {
         })
     }
 
-    /// Returns what our confinement denies the program on a finding, if anything.
+    /// Describes the calls that our sandbox denies the program on a finding, if any.
     pub(super) fn denials(&self, index: usize) -> Option<String> {
         (self.runner_of(index)).denials(&self.read(index)?, self.runs[index].as_ref()?.took)
     }

@@ -1,9 +1,9 @@
-//! Runs each finding until it crashes as it does without our probes, or is known to pass.
+//! Tries to reproduce a crash with each finding, the same one that it has without our probes.
 //!
-//! A finding may need its own configuration: a name for the input file, files and libraries within
-//! reach, or settings such as halting at undefined behaviour. Such settings could put another fault
-//! in the place of an ordinary crash, so each is used only for the findings that need it. There is
-//! one [`Runner`] for each configuration, and a finding is known by its index.
+//! A crash may need a certain configuration: a file extension, files or libraries shared with the
+//! sandbox, or settings such as halting at undefined behaviour. Those settings could mask an
+//! ordinary crash with an earlier fault, so each is used only for the findings that need it.
+//! Throughout, `index` points into `findings.inputs` and `runs`, and `config` into `runners`.
 
 mod batch;
 mod crashing;
@@ -21,14 +21,14 @@ use crate::engine::exec::{Command, Error, FileUsage, RunRequirements, Runner};
 use crate::failure::Outcome::{Lost, Timeout};
 pub use batch::FindingRun;
 
-/// The limit on the suffixes of the first runs, since each costs a start of the program. A finding
-/// with a rarer suffix gets it only if it passes.
-const MAX_FIRST_SUFFIXES: usize = 16;
-/// The time that an ordinary run has to end, however late it is.
-const MIN_TIME: Duration = Duration::from_millis(200);
+/// The first pass uses only this many of the commonest file extensions, since each costs a start of
+/// the program. A finding with a rarer one gets it only if it passes without it.
+const MAX_FIRST_EXTENSIONS: usize = 16;
+/// A run gets at least this long, even past the deadline.
+const MIN_RUN_TIME: Duration = Duration::from_millis(200);
 
-/// The findings of a triage, each with its best run so far and the runner that made it.
-pub struct Reproduction {
+/// The findings of a triage, each with the run that counts for it and the runner that made it.
+pub struct ReproducedFindings {
     pub findings: Findings,
     /// The run of each finding, unless there was no time for it or its file has gone.
     pub runs: Vec<Option<FindingRun>>,
@@ -38,7 +38,7 @@ pub struct Reproduction {
     command: Command,
 }
 
-impl Reproduction {
+impl ReproducedFindings {
     /// Reproduces all findings. `runner` was opened with `command`.
     pub fn run(
         mut runner: Runner,
@@ -46,21 +46,22 @@ impl Reproduction {
         findings: Findings,
         deadline: Deadline<'_>,
     ) -> Result<Self, Error> {
-        runner.set_deadline(deadline.end(MIN_TIME));
+        runner.set_deadline(deadline.end(MIN_RUN_TIME));
         let mut all = Self {
             runs: findings.inputs.iter().map(|_| None).collect(),
             runners: vec![runner],
             findings,
             command,
         };
-        all.run_first(deadline.share(0.8))?;
-        all.try_other_names(deadline.share(0.3))?;
+        // Each share is of the time that remains. A later phase may replace a finding's run.
+        all.run_first_pass(deadline.share(0.8))?;
+        all.try_other_extensions(deadline.share(0.3))?;
         all.check_crashes(deadline.share(0.3))?;
         all.try_with_files(deadline.share(0.2))?;
         all.try_other_settings(deadline.share(0.4))?;
         all.retry_passing(deadline.share(0.6))?;
         all.find_leaks(deadline.share(0.3));
-        all.skip_denied(deadline.share(0.5));
+        all.skip_denied_by_sandbox(deadline.share(0.5));
         Ok(all)
     }
 
@@ -77,8 +78,8 @@ impl Reproduction {
         self.findings.inputs[index].read().ok()
     }
 
-    /// Returns what it takes to repeat the runs of all these findings.
-    pub fn needs(&self, indices: impl Iterator<Item = usize>) -> Option<RunRequirements> {
+    /// Returns the merged settings that are needed to repeat the runs of these findings.
+    pub fn requirements(&self, indices: impl Iterator<Item = usize>) -> Option<RunRequirements> {
         let runs = indices.filter_map(|index| self.runs[index].as_ref());
         let needs = |(config, runs): (usize, Vec<&FindingRun>)| {
             Some(self.runners[config].requirements(runs.iter().map(|run| run.took).max()?))
@@ -92,14 +93,15 @@ impl Reproduction {
         (self.runners.iter_mut()).for_each(|runner| runner.set_deadline(end));
     }
 
-    /// Runs each finding under its own suffix, and then retries those that timed out or were lost.
-    fn run_first(&mut self, deadline: Deadline<'_>) -> Result<(), Error> {
+    /// Runs each finding with its file extension, and retries crashes that timed out or were
+    /// killed.
+    fn run_first_pass(&mut self, deadline: Deadline<'_>) -> Result<(), Error> {
         use FindingKind::{Crash, Hang, Unlabelled};
-        let mut named = Vec::from_iter(self.by_own_name((0..self.runs.len()).collect()));
-        named.sort_by_key(|(_, batch)| Reverse(batch.len()));
+        let mut batches = Vec::from_iter(self.by_input_name((0..self.runs.len()).collect()));
+        batches.sort_by_key(|(_, batch)| Reverse(batch.len()));
         let mut configs = vec![0; self.runs.len()];
-        for (name, batch) in named.into_iter().take(MAX_FIRST_SUFFIXES) {
-            let config = self.config_named(name.as_deref());
+        for (name, batch) in batches.into_iter().take(MAX_FIRST_EXTENSIONS) {
+            let config = self.config_for_input_name(name.as_deref());
             batch.into_iter().for_each(|index| configs[index] = config);
         }
         for (kind, share) in [(Crash, 1.0), (Hang, 0.5), (Unlabelled, 0.3)] {
@@ -141,16 +143,17 @@ impl Reproduction {
         self.runners.len() - 1
     }
 
-    /// Returns the configuration that differs from the default only in the input file's name.
-    fn config_named(&mut self, name: Option<&OsStr>) -> usize {
+    /// Finds or adds the default configuration with this name for the input file. Matching on the
+    /// name suffices, since a runner with other settings follows the one whose name it inherited.
+    fn config_for_input_name(&mut self, name: Option<&OsStr>) -> usize {
         let known = (self.runners.iter()).position(|runner| runner.input_name() == name);
         known.unwrap_or_else(|| {
             self.add_config(self.runners[0].with_input_name(name.map(Into::into)))
         })
     }
 
-    /// Sorts findings by the file name that their own suffixes call for.
-    fn by_own_name(&self, indices: Vec<usize>) -> BTreeMap<Option<OsString>, Vec<usize>> {
+    /// Groups findings by the input file name that their extensions call for, such as `input.png`.
+    fn by_input_name(&self, indices: Vec<usize>) -> BTreeMap<Option<OsString>, Vec<usize>> {
         let runner = self.default_runner();
         group_by(indices, |&index| match runner.name_may_vary() {
             true => self.findings.inputs[index].input_name(),
@@ -189,11 +192,11 @@ impl Reproduction {
         }
     }
 
-    /// Returns whether a finding has a run, and that run passes `test`.
     fn run_is(&self, index: usize, test: impl Fn(&FindingRun) -> bool) -> bool {
         self.runs[index].as_ref().is_some_and(test)
     }
 
+    /// Returns the configuration of a finding's run, or the default if it has not run.
     fn config(&self, index: usize) -> usize {
         self.runs[index].as_ref().map_or(0, |run| run.config)
     }

@@ -1,10 +1,10 @@
-//! Tries to make the findings that pass crash after all: with another file name, more files, other
-//! settings or more attempts. Those that still pass are checked for leaks and denied calls.
+//! Tries to make the findings that pass crash after all: with another extension, more files, other
+//! settings or more attempts. Any that still pass are checked for leaks and sandbox denials.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::{FindingRun, Reproduction, batch};
+use super::{FindingRun, ReproducedFindings, batch};
 use crate::base::pool::{Deadline, Pool};
 use crate::engine::exec::Error;
 use crate::failure::Outcome;
@@ -18,21 +18,21 @@ const MAX_TRIES: usize = 400;
 const EXTRA_TRIES_TIME: Duration = Duration::from_millis(1500);
 /// The time for retries when the job has no limit.
 const UNLIMITED_TRIES_TIME: Duration = Duration::from_secs(60);
-/// How often we try to catch under the probes a crash that a plain run has had.
+/// How often we try to reproduce under the probes a crash that a run without them has had.
 const CONFIRMATIONS: usize = 3;
 
-impl Reproduction {
-    /// Runs passing findings under their own suffix, or the commonest if they have none.
-    pub(super) fn try_other_names(&mut self, deadline: Deadline<'_>) -> Result<(), Error> {
+impl ReproducedFindings {
+    /// Reruns passing findings with their file extension, or with the majority's if they have none.
+    pub(super) fn try_other_extensions(&mut self, deadline: Deadline<'_>) -> Result<(), Error> {
         let commonest = self.findings.input_name();
-        for (own, mut batch) in self.by_own_name(self.select(|_, run| run.passed())) {
+        for (own, mut batch) in self.by_input_name(self.select(|_, run| run.passed())) {
             if deadline.has_passed() || !self.default_runner().name_may_vary() {
                 break;
             }
             let (name, is_own) = (own.as_deref().or(commonest.as_deref()), own.is_some());
             batch.retain(|&index| self.runner_of(index).input_name() != name);
             if !batch.is_empty() {
-                let config = self.config_named(name);
+                let config = self.config_for_input_name(name);
                 self.run_batch(config, &batch, deadline, |_, run| is_own || run.crashed())?;
             }
         }
@@ -42,7 +42,7 @@ impl Reproduction {
     /// Runs passing findings with the entries of the working folder that they use.
     pub(super) fn try_with_files(&mut self, deadline: Deadline<'_>) -> Result<(), Error> {
         let mut passing = self.select(|_, run| run.passed());
-        // Time may run out, so neighbours by name, which tend to be alike, are put far apart.
+        // Time may run out, so use bit-reversal order, which spreads similar neighbours apart.
         passing.sort_by_key(|&index| (self.kind(index), index.reverse_bits()));
         let usage = |&index: &usize| self.file_usage(index);
         let usages = self.in_parallel("Checking", &passing, deadline.share(0.7), usage);
@@ -78,8 +78,7 @@ impl Reproduction {
         Ok(())
     }
 
-    /// Runs passing findings without probes again and again, since a crash may depend on chance or
-    /// on where things lie in memory.
+    /// Repeats passing findings without probes, since a crash may depend on chance or on ASLR.
     pub(super) fn retry_passing(&mut self, deadline: Deadline<'_>) -> Result<(), Error> {
         let deadline = deadline.with_time(deadline.left().or(Some(UNLIMITED_TRIES_TIME)));
         let trying = deadline.share(0.7);
@@ -152,9 +151,9 @@ impl Reproduction {
         }
     }
 
-    /// Skips the passing findings that are denied something, since their crash may lie beyond it.
-    /// One finding is checked for all with the same coverage.
-    pub(super) fn skip_denied(&mut self, deadline: Deadline<'_>) {
+    /// Skips the passing findings to which the sandbox denies a call, since they might have crashed
+    /// had it succeeded. One finding is checked on behalf of all with the same coverage.
+    pub(super) fn skip_denied_by_sandbox(&mut self, deadline: Deadline<'_>) {
         let passing = self.select(|kind, run| kind == Crash && run.passed() && !run.leaks);
         let key = |&index: &usize| (self.runs[index].as_ref()).map(|run| (run.config, &run.sketch));
         let batches = Vec::from_iter(group_by(passing, key).into_values());

@@ -17,7 +17,7 @@ const MAX_DOWNLOAD_BYTES: usize = 64 << 10;
 pub fn inputs(evidence: &InputEvidence) -> Markup {
     let (crashing, matter) = (&evidence.smallest_crashing, &evidence.bytes_that_matter);
     let passing = evidence.passing().zip(evidence.nearest_passing.as_ref());
-    // Both are shown alike, so that the eye can compare them.
+    // Both inputs are shown as text or both as hex, so that they are easy to compare.
     let as_text = is_text(crashing)
         && (passing.as_ref()).is_none_or(|(input, _)| input.len() <= MAX_TEXT_BYTES);
     let mattering = count(matter.iter().map(Range::len).sum::<usize>(), "byte");
@@ -71,7 +71,7 @@ fn is_plain(byte: u8) -> bool {
     matches!(byte, b' '..=b'~' | b'\n' | b'\t')
 }
 
-/// Returns whether to show the input as text. A fuzzer leaves a few stray bytes even in a script.
+/// Returns whether to show the input as text. An eighth may be unprintable, as a fuzzer leaves it.
 fn is_text(input: &[u8]) -> bool {
     let stray = input.iter().filter(|&&byte| !is_plain(byte)).count();
     input.len() <= MAX_TEXT_BYTES && stray * 8 <= input.len()
@@ -83,12 +83,12 @@ fn bytes(input: &[u8], marked: &[Range<usize>], as_text: bool) -> Markup {
         let range = marked.get(marked.partition_point(|range| range.end <= at));
         range.is_some_and(|range| range.contains(&at))
     };
-    let runs = |span: Range<usize>, show: &dyn Fn(u8) -> Markup| {
+    let highlighted = |span: Range<usize>, show: &dyn Fn(u8) -> Markup| {
         let offsets = Vec::from_iter(span);
         html! {
-            @for run in offsets.chunk_by(|&a, &b| is_marked(a) == is_marked(b)) {
-                @let shown = html! { @for &at in run { (show(input[at])) } };
-                @if is_marked(run[0]) { mark { (shown) } } @else { (shown) }
+            @for stretch in offsets.chunk_by(|&a, &b| is_marked(a) == is_marked(b)) {
+                @let shown = html! { @for &at in stretch { (show(input[at])) } };
+                @if is_marked(stretch[0]) { mark { (shown) } } @else { (shown) }
             }
         }
     };
@@ -98,7 +98,7 @@ fn bytes(input: &[u8], marked: &[Range<usize>], as_text: bool) -> Markup {
             _ if is_plain(byte) => html! { (char::from(byte)) },
             _ => html! { span.stray { (format!("\\x{byte:02x}")) } },
         };
-        return html! { pre.text { (runs(0..input.len(), &letter)) } };
+        return html! { pre.text { (highlighted(0..input.len(), &letter)) } };
     }
     let digits = |byte: u8| html! { i { (format!("{byte:02x}")) } };
     let letter =
@@ -111,14 +111,14 @@ fn bytes(input: &[u8], marked: &[Range<usize>], as_text: bool) -> Markup {
                 @let span = row * BYTES_PER_ROW..input.len().min((row + 1) * BYTES_PER_ROW);
                 @if row != index.checked_sub(1).map_or(0, |before| rows[before] + 1) { "⋮\n" }
                 span.muted { (format!("{:05x} ", span.start)) }
-                span.digits { (runs(span.clone(), &digits)) } " " (runs(span, &letter)) "\n"
+                span.digits { (highlighted(span.clone(), &digits)) } " " (highlighted(span, &letter)) "\n"
             }
             @if rows.last().is_some_and(|last| last + 1 < all) { "⋮" }
         }
     }
 }
 
-/// Chooses the rows of a hex dump: all, or for a long input the first and those around marks.
+/// Chooses among a hex dump's `all` rows: for a long input, the first and those around marks.
 fn rows_to_show(all: usize, marked: &[Range<usize>]) -> Vec<usize> {
     if all <= MAX_ROWS {
         return (0..all).collect();

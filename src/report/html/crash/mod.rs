@@ -19,7 +19,7 @@ pub use triage::triage;
 const STYLE: &str = include_str!("crash.css");
 /// How many of the likeliest causes are unfolded at first.
 const UNFOLDED: usize = 3;
-/// How far down the ranking the source is shaded and the table goes.
+/// How many of the ranked lines are shaded in the source and listed in the table.
 const LINES_SHADED: usize = 100;
 
 /// Renders the page, with the first `top` ranked lines in full.

@@ -14,7 +14,7 @@ use crate::report::html::{prose, reasons};
 use crate::report::{count, top_ranked};
 use crate::session::{Explanation, RankedLine};
 
-/// The number of lines shown on either side of a cause or the crash, and of any other ranked line.
+/// The lines of context on either side of a cause or the crash, and of any other ranked line.
 const AROUND_CAUSE: u32 = 5;
 const AROUND_RANKED: u32 = 2;
 const FRAMES_SHOWN: usize = 24;
@@ -26,11 +26,11 @@ pub struct ExplanationParts<'a> {
     place: Option<SourceLine>,
     /// The ranked lines that are shaded in the source.
     shaded: &'a [RankedLine],
-    /// The rank and heat of each of `shaded`, by file and line.
+    /// The rank and the shade (from 0 to 1) of each of `shaded`, by file and line.
     heat: BTreeMap<(&'a str, u32), (usize, f64)>,
 }
 
-/// Returns the lines whose files a page needs.
+/// Returns the source lines that a page mentions, so that their files can be read.
 pub fn mentioned(explanation: &Explanation, top: usize, shaded: usize) -> Vec<SourceLine> {
     let ranked = explanation.locations.iter().map(|ranked| &ranked.suspect);
     let detailed = ranked.clone().take(top);

@@ -123,9 +123,9 @@ fn members(group: &GroupReport, files: &PageSources<'_>) -> Markup {
 }
 
 fn others(triage: &TriageReport) -> Option<Section> {
-    let filled = triage.others();
-    let body = html! { @for (title, list) in &filled { div.card { (paths(title, list)) } } };
-    (!filled.is_empty()).then(|| Section::unlinked("Other inputs", body))
+    let lists = triage.others();
+    let body = html! { @for (title, list) in &lists { div.card { (paths(title, list)) } } };
+    (!lists.is_empty()).then(|| Section::unlinked("Other inputs", body))
 }
 
 fn paths(title: &str, paths: &[String]) -> Markup {
