@@ -1,7 +1,7 @@
 //! A crash, and the relations that say whether two crashes are the same.
 //!
-//! [`Crash::same_failure`] is the definition. The relations beside it serve callers that compare
-//! runs made in different ways, and each says why it has to differ.
+//! [`Crash::same_failure`] is the definition. The other relations compare runs that were made in
+//! different ways, and each says why it has to differ.
 
 use super::FailureKind;
 use crate::program::{Address, Program, SourceLine};
@@ -16,8 +16,8 @@ pub struct Crash {
     /// The innermost line of the user's code. For stack exhaustion, where the last access is
     /// arbitrary, it is a call in the recursion.
     pub place: Option<SourceLine>,
-    /// The user's frames, innermost first: the faulting instruction, then the calls. The seed's
-    /// crash has all of them, whereas an executor may stop unwinding once it has the place.
+    /// The frames in the user's code, innermost first: the faulting instruction, then the calls.
+    /// The seed's crash has all of them, but an executor may stop unwinding once it has the place.
     pub stack: Vec<Address>,
     /// The number of innermost frames that belong to the identity of this crash. It is more than
     /// one where the place is not enough, as in a helper that fails for several callers.
@@ -82,7 +82,6 @@ impl Crash {
         }
     }
 
-    /// Returns whether the program exhausted its stack.
     pub fn is_stack_overflow(&self) -> bool {
         self.kind == FailureKind::StackOverflow
     }

@@ -1,4 +1,4 @@
-//! The kind of a failure, its name in reports and stored files, and the questions asked of it.
+//! The kind of a failure, its name in reports and stored files, and the classes that it belongs to.
 
 use std::cmp::Ordering;
 use std::fmt;
@@ -189,8 +189,8 @@ impl FailureKind {
         }
     }
 
-    /// Returns the address that the program failed to access, given the one that came with the
-    /// fault. With other signals, the kernel reports the instruction or the sender in its place.
+    /// Returns the address that the program failed to access, given the `reported` fault address.
+    /// For signals such as SIGFPE, that field holds the instruction or the sender instead.
     pub fn accessed_address(&self, reported: u64) -> Option<u64> {
         let is_access = match self {
             Self::Signal(SIGSEGV) => true,

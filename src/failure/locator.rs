@@ -21,8 +21,8 @@ impl<'a> Locator<'a> {
 
     /// Returns the outcome of a run that had a fault of this `kind`.
     ///
-    /// `frames` are addresses anywhere inside instructions, innermost first, the user's or not.
-    /// `read_reports` returns the sanitizers' output, and is called only if that could name the crash.
+    /// `frames` are addresses anywhere inside instructions, innermost first, in any module.
+    /// `read_reports` returns the sanitizers' output, and is called only if that may give the kind.
     pub fn locate(
         &mut self,
         kind: FailureKind,

@@ -1,8 +1,8 @@
 //! What counts as a failure of the program, and when two failures are the same.
 //!
 //! The engine observes a run, and this layer names what it saw: an [`Outcome`], and for a crash its
-//! [`FailureKind`] and place. Everything above asks [`Crash::same_failure`] and the methods of
-//! `FailureKind`, and never reads a kind's text.
+//! [`FailureKind`] and *place* (source line). Other modules use [`Crash::same_failure`] and the
+//! methods of `FailureKind`, and never match on a kind's name.
 
 mod crash;
 mod kind;

@@ -1,4 +1,5 @@
-//! The checks of UndefinedBehaviorSanitizer, each named after the first of its handlers.
+//! Maps UndefinedBehaviorSanitizer's handler functions and kinds of report to its checks, so that a
+//! report can be matched with the code that detects it. A check is named after its first handler.
 
 /// For each check, the prefixes of its handlers' names and of the kinds that they report.
 const CHECKS: [(&str, &str); 17] = [

@@ -1,6 +1,8 @@
 //! The interface through which methods run inputs, whichever engine is in use.
 //!
-//! It adds what both engines share: the time limit, and repeating a lost or doubtful run.
+//! It adds what both engines share: the time limit, and repeating a run whose result is unreliable.
+//! `trace` repeats passing runs if the crash is flaky. It calls `trace_once`, which retries
+//! timeouts and audits snapshots. That calls `attempt`, which repeats an `Outcome::Lost`.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -45,8 +47,8 @@ impl<'a> Executor<'a> {
     }
 
     /// Shortens the time limit to a multiple of the seed's time with these probes. That suits
-    /// exploration, where a hang costs more than a missed input. Stored inputs should be replayed
-    /// with the generous limit instead.
+    /// exploration, where a hang costs more than a missed input, but not the replay of stored
+    /// inputs. A `repeatable` analysis keeps the long limit, since measured times vary.
     pub fn fit_timeout(&mut self) -> Result<(), Error> {
         let options = self.subject.options();
         if options.timeout.is_some() || options.repeatable {
@@ -54,17 +56,17 @@ impl<'a> Executor<'a> {
         }
         self.run(self.subject.seed())?;
         let (cold, mut warm) = (self.elapsed, self.elapsed);
+        // The first run includes warming up. Time a few more, if they are cheap.
         let is_quick = cold < Duration::from_millis(100);
         for _ in 0..if is_quick { 3 } else { 0 } {
             self.run(self.subject.seed())?;
             warm = warm.min(self.elapsed);
         }
-        // On a busy machine, the first run may have been kept waiting.
+        // Cap `cold`, since on a busy machine the first run may have waited for a core.
         self.timeout.fit(cold.min(20 * warm), warm);
         Ok(())
     }
 
-    /// Replaces the time limit of later runs.
     pub fn set_timeout(&mut self, limit: Duration) {
         self.timeout = AdaptiveTimeout::fixed(limit);
     }
@@ -78,34 +80,34 @@ impl<'a> Executor<'a> {
         }
     }
 
-    /// Runs `input` and returns how the run ended.
     pub fn run(&mut self, input: &[u8]) -> Result<Outcome, Error> {
         self.trace(input, &mut |_| {})
     }
 
     /// Runs `input`, and passes the probes' stream to `sink` in chunks, in order, from the
-    /// program's start. The program can overwrite the stream, so look its ids up with `get`.
+    /// program's start. A repeated run delivers nothing twice. The program may corrupt the stream,
+    /// so callers must bounds-check the ids in it.
     pub fn trace(&mut self, input: &[u8], sink: Sink) -> Result<Outcome, Error> {
-        /// The length of the longest stream that is held back until its attempt is known to be the
-        /// last.
-        const MAX_HELD: usize = 16 << 20;
+        /// A run's stream is buffered until we know that the run will not be repeated. If it is
+        /// longer than this, we stop retrying and make one last run that goes straight to `sink`.
+        const MAX_BUFFERED_WORDS: usize = 16 << 20;
         // If the crash comes only sometimes, one passing run proves little, so it is repeated.
         let retries = match self.subject.seed_profile().is_nondeterministic {
             true => self.subject.reproduction().retries(),
             false => 0,
         };
         for _ in 0..retries {
-            let mut held = Vec::new();
+            let mut buffered = Vec::new();
             let outcome = self.trace_once(input, &mut |words| {
-                if held.len() <= MAX_HELD {
-                    held.extend(words);
+                if buffered.len() <= MAX_BUFFERED_WORDS {
+                    buffered.extend(words);
                 }
             })?;
-            if held.len() > MAX_HELD {
+            if buffered.len() > MAX_BUFFERED_WORDS {
                 break;
             }
             if !matches!(outcome, Outcome::Pass(_)) {
-                sink(&held);
+                sink(&buffered);
                 return Ok(outcome);
             }
         }
@@ -122,16 +124,16 @@ impl<'a> Executor<'a> {
         let EngineBackend::Probes(probed) = &mut self.backend else {
             return Ok(outcome);
         };
-        let generous = limit_to_deadline(self.timeout.generous(), self.deadline);
-        match probed.audit(input, &outcome, self.elapsed, generous)? {
+        let generous_limit = limit_to_deadline(self.timeout.generous(), self.deadline);
+        match probed.audit(input, &outcome, self.elapsed, generous_limit)? {
             AuditVerdict::Accepted => Ok(outcome),
             AuditVerdict::Corrected(outcome) => Ok(outcome),
             AuditVerdict::RunAgain => self.attempt(input, self.timeout.generous(), &mut stream),
         }
     }
 
-    /// Makes one run. A lost run is repeated once, unless it overwrote the probes' memory, which it
-    /// would only do again.
+    /// Makes one run, and repeats it once if it is `Lost`. A run that was lost because the program
+    /// overwrote the probes' memory is not repeated, since that would happen again.
     fn attempt(
         &mut self,
         input: &[u8],
@@ -145,7 +147,10 @@ impl<'a> Executor<'a> {
                 EngineBackend::Ptrace(tracer) => tracer.run(input, limit, &mut stream.attempt())?,
             };
             self.elapsed = start.elapsed();
-            let has_overwritten = || self.probed().is_some_and(|probed| probed.was_overwritten);
+            let has_overwritten = || {
+                self.probe_backend()
+                    .is_some_and(|probed| probed.was_overwritten)
+            };
             if outcome != Outcome::Lost || has_overwritten() {
                 return Ok(outcome);
             }
@@ -157,15 +162,14 @@ impl<'a> Executor<'a> {
         Ok(Outcome::Lost)
     }
 
-    /// Returns the probe engine's backend, or `None` under ptrace.
-    pub(super) fn probed(&self) -> Option<&ProbeBackend<'a>> {
+    pub(super) fn probe_backend(&self) -> Option<&ProbeBackend<'a>> {
         match &self.backend {
             EngineBackend::Probes(probed) => Some(probed),
             EngineBackend::Ptrace(_) => None,
         }
     }
 
-    /// Returns the last run's coverage counters, padded with zeros to a multiple of 64.
+    /// Returns the last run's coverage counters, zero-padded so that callers can scan 64 at a time.
     pub fn counters(&self) -> &[u8] {
         match &self.backend {
             EngineBackend::Probes(probed) => probed.server.recording.counters(),
@@ -181,17 +185,17 @@ impl<'a> Executor<'a> {
         }
     }
 
-    /// Returns the extreme values of each site that the last run reached, ordered by site.
+    /// Returns the extreme values of each site that the last run reached, ordered by site. The
+    /// ptrace engine records none.
     pub fn values(&self) -> &[Extremes] {
-        (self.probed()).map_or(&[], |probed| probed.server.recording.values())
+        (self.probe_backend()).map_or(&[], |probed| probed.server.recording.values())
     }
 
-    /// Returns the address that the last run tried to reach, if it crashed on a bad access.
+    /// Returns the address of the bad access on which the last run crashed. It is 0 under ptrace.
     pub fn fault_address(&self) -> u64 {
-        (self.probed()).map_or(0, |probed| probed.server.run_status.fault_address)
+        (self.probe_backend()).map_or(0, |probed| probed.server.run_status.fault_address)
     }
 
-    /// Returns how long the last run took.
     pub fn elapsed(&self) -> Duration {
         self.elapsed
     }

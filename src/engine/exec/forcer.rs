@@ -1,6 +1,6 @@
-//! Runs an input with one branch or value forced, so that Causal can test a suspect.
+//! Runs an input with one branch or value forced, so that the Causal method can test a suspect.
 //!
-//! A forced program may do anything to itself, so each run is a fresh process of the fork server.
+//! Forcing may corrupt the process in any way, so each run is a fresh fork, never a snapshot.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -12,7 +12,7 @@ use super::{Confinement, Error, Subject};
 use crate::engine::probe::{Probes, SwitchSetting, Switches};
 use crate::failure::Outcome;
 
-/// A fork server whose probes are switches.
+/// A fork server whose probes are switches, each of which can override one branch or value.
 pub struct Forcer<'a> {
     subject: &'a Subject,
     plan: Arc<LoadPlan>,

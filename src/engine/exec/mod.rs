@@ -1,8 +1,9 @@
 //! Runs the program under analysis on one input at a time, confined and within limits.
 //!
-//! A [`Subject`] is a program with a crashing input, and a [`Runner`] is one without. Both start
-//! [`Executor`]s, which run inputs under probes (`probed`, `server`) or under `ptrace`. `process`
-//! starts and confines the child processes, and `seed` learns from one input how to launch them.
+//! A [`Subject`] is a program with a crashing input (the seed), and a [`Runner`] is one without.
+//! Both start [`Executor`]s, which run inputs under probes (`probed`, `server`) or under `ptrace`.
+//! `process` starts and sandboxes child processes, and `seed` learns from one input how to launch
+//! them. A *plain run* executes the untouched program, with no probes and no tracer.
 
 mod executor;
 mod forcer;
@@ -47,7 +48,7 @@ use stream::Sink;
 /// The length in bytes of the longest input that can be run.
 pub const MAX_INPUT: usize = 16 << 20;
 
-/// A failure of rcabench's own. Whatever the program does with an input is an `Outcome` instead.
+/// A failure in rcabench itself. Whatever the program does with an input is an `Outcome` instead.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]

@@ -17,7 +17,7 @@ pub struct Command {
     pub args: Vec<OsString>,
     /// Variables that the program gets in addition to our own environment.
     pub env: Vec<(OsString, OsString)>,
-    /// The name of the input file, for programs that look at its suffix. The default is `input`.
+    /// The input file's name, for programs that look at its extension. The default is `input`.
     pub input_name: Option<OsString>,
 }
 
@@ -72,12 +72,12 @@ pub struct Options {
     /// Whether timing is kept out of every decision, so that an analysis can be repeated exactly.
     pub repeatable: bool,
     pub memory_limit_mb: u64,
-    /// Whether runs are confined. Forced runs always are, and the limits hold either way.
+    /// Whether runs are sandboxed. A `Forcer`'s runs always are, and the limits hold either way.
     pub confine: bool,
     /// Paths that the program may write, beside its scratch folder.
     pub allow_write: Vec<PathBuf>,
     pub harness: Harness,
-    /// The suffix of the input file's name, which overrides the command's `input_name`.
+    /// The input file's extension. If set, it overrides the command's `input_name`.
     pub suffix: Option<String>,
     /// The places in which to look for debug information and sources.
     pub lookup: SearchPaths,

@@ -13,7 +13,7 @@ use crate::engine::probe::Probes;
 use crate::failure::Outcome;
 use crate::program::Program;
 
-/// A run may take this many times as long as the crash did.
+/// The time limit for repeating a crash is this many times as long as the crashing run took.
 const TIMEOUT_FACTOR: u32 = 20;
 
 /// A program, read and rewritten once for all its inputs and all its crashes.
@@ -41,7 +41,7 @@ impl Runner {
         Ok(Self { subject })
     }
 
-    /// Returns a runner with the settings that hide the fewest faults.
+    /// Returns a runner with the sanitizer and launch settings that detect the most faults.
     pub fn with_strictest_detection(&self) -> Self {
         self.with_launcher(|launcher| {
             launcher.tuning.halts_on_undefined = true;
@@ -58,7 +58,6 @@ impl Runner {
         shares.then(|| self.with_launcher(|launcher| launcher.shared_entries.clear()))
     }
 
-    /// Returns a runner whose input file has this name.
     pub fn with_input_name(&self, input_name: Option<OsString>) -> Self {
         self.with_launcher(|launcher| launcher.command.input_name = input_name)
     }
@@ -67,7 +66,7 @@ impl Runner {
         self.subject.command().input_name.as_deref()
     }
 
-    /// Returns whether the program sees the input file's name, and the user has not fixed it.
+    /// Returns whether the program gets the input file's name, and `--suffix` has not set it.
     pub fn name_may_vary(&self) -> bool {
         self.subject.launcher().input_is_named() && self.options().suffix.is_none()
     }
@@ -77,27 +76,26 @@ impl Runner {
         FileUsage::record(self.subject.launcher(), input, false)
     }
 
-    /// Describes the calls that our confinement denies in a run of `input`, which takes about
-    /// `time`, and the flags that would allow them.
+    /// Describes the system calls that the sandbox denies in a run of `input`, and the flags that
+    /// would allow them. `time` is about how long a plain run of `input` takes.
     pub fn denials(&self, input: &[u8], time: Duration) -> Option<String> {
         let observed = Observer::new(&self.subject, input, time).observe(self.subject.launcher());
         let denials = observed.ok()??.denials;
         (!denials.is_empty()).then(|| observer::describe_denials(&denials))
     }
 
-    /// Returns a runner that also shares the entries in `usage`, or `None` if that adds nothing.
-    /// Folders are shared only if `with_folders` is set, since the program cannot write in a shared
-    /// one.
+    /// Returns a runner whose scratch folder also gets the entries in `usage`, or `None` if that
+    /// adds nothing. Folders need `with_folders`, since they are linked and so are read-only.
     pub fn sharing_files(&self, usage: &FileUsage, with_folders: bool) -> Option<Self> {
         let needed = match with_folders {
             true => usage.used.clone(),
             false => usage.safe_to_share(),
         };
-        let own = self.subject.launcher();
-        let shared = sorted_union(&own.shared_entries, &needed);
-        let used = sorted_union(&own.used_entries, &usage.used);
+        let current = self.subject.launcher();
+        let shared = sorted_union(&current.shared_entries, &needed);
+        let used = sorted_union(&current.used_entries, &usage.used);
         let adds_any =
-            shared.len() > own.shared_entries.len() || used.len() > own.used_entries.len();
+            shared.len() > current.shared_entries.len() || used.len() > current.used_entries.len();
         let share = |launcher: &mut Launcher| {
             (launcher.shared_entries, launcher.used_entries) = (shared, used)
         };
@@ -106,23 +104,22 @@ impl Runner {
 
     /// Returns whether `usage` shows a library of the user's that was not read with the program.
     pub fn lacks_a_library(&self, usage: &FileUsage) -> bool {
-        let is_systems = |path: &Path| {
+        let is_system_library = |path: &Path| {
             let folders = ["/lib", "/lib64", "/usr/lib", "/usr/lib64"];
             folders.iter().any(|folder| path.starts_with(folder))
         };
         let modules = self.program().modules();
         let is_read = |path: &Path| modules.iter().any(|module| module.path == path);
-        (usage.libraries.iter()).any(|path| !is_systems(path) && !is_read(path))
+        (usage.libraries.iter()).any(|path| !is_system_library(path) && !is_read(path))
     }
 
-    /// Returns what it takes to repeat, under this runner, a crash that took `time`.
+    /// Returns the settings needed to reproduce, under this runner, a crash whose run took `time`.
     pub fn requirements(&self, time: Duration) -> RunRequirements {
         let mut subject = self.subject.duplicate();
         subject.raise_timeout(TIMEOUT_FACTOR * time);
         subject.requirements()
     }
 
-    /// Returns a copy of this runner with `change` applied to its launch settings.
     pub(super) fn with_launcher(&self, change: impl FnOnce(&mut Launcher)) -> Self {
         let mut subject = self.subject.duplicate();
         change(subject.launcher_mut());
@@ -175,7 +172,6 @@ impl Runner {
         self.subject.options()
     }
 
-    /// Runs the untouched program once.
     pub fn run_plain(&self, input: &[u8]) -> Result<PlainRun, Error> {
         self.subject.run_plain(input)
     }
@@ -192,7 +188,7 @@ impl Runner {
 }
 
 impl<'a, T: Sync> Pool<'a, T> {
-    /// Does the same as [`Pool::on_threads`], with an executor for each of the runner's workers.
+    /// Works like [`Pool::on_threads`], but gives each worker thread an executor.
     pub fn on_executors<R: Send>(
         &self,
         runner: &Runner,

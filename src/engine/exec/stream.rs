@@ -6,6 +6,7 @@ pub type Sink<'a> = &'a mut dyn FnMut(&[u32]);
 /// The stream of one input, across all attempts to run it.
 pub struct Stream<'s> {
     sink: Sink<'s>,
+    /// The number of words that `sink` has been given.
     delivered: usize,
 }
 

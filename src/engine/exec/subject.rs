@@ -22,8 +22,8 @@ use crate::engine::probe::{Probes, covered_functions_and_callees};
 use crate::failure::{Crash, MAX_FRAMES};
 use crate::program::{Binary, Program};
 
-/// The size above which a program is narrowed, about 16 MB of code. Tracing a larger program whole
-/// would take gigabytes.
+/// A program with more instructions (about 16 MB of code) is cut down to the functions near the
+/// crashing run, since tracing all of it would take gigabytes.
 const MAX_INSTRUCTIONS: usize = 4_000_000;
 const MIN_GENEROUS_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -35,10 +35,11 @@ pub struct Subject {
     crash: Crash,
     reproduction: Reproduction,
     seed_profile: SeedProfile,
-    /// The number of the user's frames that a crash must record to reach the seed's place.
-    depth: usize,
+    /// The number of frames of the user's code that a crash must record to include the crash line.
+    unwind_depth: usize,
     generous_timeout: Duration,
     pointer_ranges: Vec<Range<u64>>,
+    /// The cache of rewritten copies of the program, at most one for each set of probes.
     plans: Arc<Mutex<Vec<Arc<LoadPlan>>>>,
     trust: Arc<SnapshotTrust>,
     late_snapshot_point: OnceLock<Option<SnapshotPoint>>,
@@ -105,7 +106,7 @@ impl Subject {
         Self {
             pointer_ranges: pointer_ranges(&program),
             generous_timeout: MIN_GENEROUS_TIMEOUT,
-            depth: MAX_FRAMES,
+            unwind_depth: MAX_FRAMES,
             plans: Arc::default(),
             trust,
             late_snapshot_point: OnceLock::new(),
@@ -135,9 +136,10 @@ impl Subject {
         let confirmed = confirm(self)?;
         let frames = confirmed.crash.stack.iter();
         let before_place = frames.take_while(|&&frame| self.program.line(frame).is_none());
-        self.depth = match before_place.count() {
+        self.unwind_depth = match before_place.count() {
             0 => 1,
-            // Another input may take another way through the same headers.
+            // The innermost frames have no line of the user's, as in library headers. Another input
+            // may need more such frames, so add a margin.
             frames => frames + 8,
         };
         self.generous_timeout = MIN_GENEROUS_TIMEOUT.max(confirmed.generous_timeout);
@@ -160,24 +162,22 @@ impl Subject {
         RunRequirements::from_launcher(&self.launcher, self.generous_timeout)
     }
 
-    /// Raises the time limit of a run to at least `limit`.
     pub(super) fn raise_timeout(&mut self, limit: Duration) {
         self.generous_timeout = self.generous_timeout.max(limit);
     }
 
-    /// Makes the seed's innermost `frames` part of its identity, for a place at which several bugs
-    /// are known to crash.
+    /// Makes the innermost `frames` stack frames part of the crash's identity, to tell apart
+    /// several bugs that crash on one line.
     pub fn compare_frames(&mut self, frames: usize) {
         self.crash = self.crash.comparing_frames(frames);
-        self.depth = self.depth.max(frames);
+        self.unwind_depth = self.unwind_depth.max(frames);
     }
 
     /// Makes executors record every frame of a crash, and not only those up to the seed's place.
     pub(super) fn record_whole_stacks(&mut self) {
-        self.depth = MAX_FRAMES;
+        self.unwind_depth = MAX_FRAMES;
     }
 
-    /// Runs the untouched program once.
     pub fn run_plain(&self, input: &[u8]) -> Result<PlainRun, Error> {
         self.launcher.run_plain(input)
     }
@@ -211,7 +211,6 @@ impl Subject {
         &self.seed
     }
 
-    /// Returns the seed's crash.
     pub fn crash(&self) -> &Crash {
         &self.crash
     }
@@ -221,7 +220,6 @@ impl Subject {
         self.reproduction
     }
 
-    /// Returns what the seed's runs say about how far other runs can be trusted.
     pub fn seed_profile(&self) -> &SeedProfile {
         &self.seed_profile
     }
@@ -265,7 +263,8 @@ impl Subject {
 
     /// Returns the program rewritten with `probes`, from the cache if possible.
     pub(super) fn plan(&self, probes: &Probes) -> Result<Arc<LoadPlan>, Error> {
-        // The lock is held while rewriting, so that workers wait for one plan and do not each make it.
+        // Hold the lock while rewriting, so that the workers do not each make
+        // it.
         let mut plans = lock(&self.plans);
         if let Some(plan) = plans.iter().find(|plan| plan.probes == *probes) {
             return Ok(plan.clone());
@@ -289,7 +288,7 @@ impl Subject {
         Server::start(self.setup(false), &*self.plan(probes)?)
     }
 
-    /// Returns the usual settings for starting a server.
+    /// Returns the usual settings for a snapshot server or, without `snapshots`, a fork server.
     pub(super) fn setup(&self, snapshots: bool) -> ServerSetup<'_> {
         ServerSetup {
             launcher: &self.launcher,
@@ -297,7 +296,7 @@ impl Subject {
             snapshots,
             warm: snapshots,
             late: None,
-            depth: self.depth,
+            depth: self.unwind_depth,
             output: None,
         }
     }
@@ -336,9 +335,9 @@ impl Subject {
 /// their heap, AddressSanitizer's heap, mappings and the stack all above 2^46. Only the heap of a
 /// program at a fixed address lies lower.
 fn pointer_ranges(program: &Program) -> Vec<Range<u64>> {
-    const LOW_HEAP: u64 = 64 << 20;
+    const LOW_HEAP_BYTES: u64 = 64 << 20;
     let elf = &program.modules()[0].elf;
     let low_heap =
-        (elf.span.start != 0 && !elf.has_asan).then(|| elf.span.end..elf.span.end + LOW_HEAP);
+        (elf.span.start != 0 && !elf.has_asan).then(|| elf.span.end..elf.span.end + LOW_HEAP_BYTES);
     Vec::from_iter([low_heap, Some(1 << 46..1 << 47)].into_iter().flatten())
 }

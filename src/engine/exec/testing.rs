@@ -14,16 +14,16 @@ pub struct Compiled {
     pub path: PathBuf,
 }
 
-/// Returns the path of a file in tests/programs.
-pub fn source(name: &str) -> PathBuf {
-    Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs")).join(name)
+pub fn source(file: &str) -> PathBuf {
+    Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs")).join(file)
 }
 
-/// Compiles tests/programs/NAME.c with the default compiler, `-g -O0`, and then `flags`.
+/// Compiles tests/programs/NAME.c with `cc`, as [`compile_with`] does.
 pub fn compile(name: &str, flags: &[&str]) -> Compiled {
     compile_with("cc", &format!("{name}.c"), flags)
 }
 
+/// Compiles a `file` of tests/programs with `-g -O0` and then `flags`. Panics on any warning.
 pub fn compile_with(compiler: &str, file: &str, flags: &[&str]) -> Compiled {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("program");
@@ -40,7 +40,7 @@ pub fn compile_with(compiler: &str, file: &str, flags: &[&str]) -> Compiled {
     Compiled { folder, path }
 }
 
-/// Returns a launcher for a program that is never started, with these `ASAN_OPTIONS`.
+/// Returns a launcher with these `ASAN_OPTIONS`, for tests that only inspect its settings.
 pub(super) fn launcher(asan_options: &str) -> Launcher {
     let command = Command {
         program: "./program".into(),

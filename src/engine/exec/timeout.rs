@@ -5,22 +5,19 @@ use std::time::{Duration, Instant};
 use crate::failure::Outcome;
 
 const MIN_LIMIT: Duration = Duration::from_millis(4);
-/// The time that a run still gets if it starts at its deadline.
+/// A run gets at least this long, even past its executor's deadline.
 const MIN_LAST_RUN: Duration = Duration::from_millis(100);
-/// Inputs that time out are retried only when they are more than one in this many, and the retries
-/// may take one part in this many of the time.
-const ONE_IN: u32 = 10;
+/// Timeouts are retried only if over a tenth of runs time out, and for at most a tenth of the time.
+const RETRY_SHARE_DIVISOR: u32 = 10;
 
-/// Returns `limit`, or the time left until `deadline` if that is less, but at least enough for an
-/// ordinary run to end.
+/// Caps `limit` at the time left until `deadline`, but never shortens it below `MIN_LAST_RUN`.
 pub fn limit_to_deadline(limit: Duration, deadline: Option<Instant>) -> Duration {
     let left = deadline.map(|end| end.saturating_duration_since(Instant::now()));
     left.map_or(limit, |left| limit.min(left.max(MIN_LAST_RUN)))
 }
 
-/// Returns the time at which a run that starts now must end, even if it sleeps or waits for a core
-/// and so uses none of its own limit. Unlike the executor's `deadline`, the `overall` one is never
-/// extended.
+/// Returns the wall-clock time at which a run that starts now must end. The executor's `deadline`
+/// is extended to allow `MIN_LAST_RUN`, but the `overall` one, of the whole analysis, never is.
 pub fn latest_end(overall: Option<Instant>, deadline: Option<Instant>) -> Option<Instant> {
     let deadline = deadline.map(|end| end.max(Instant::now() + MIN_LAST_RUN));
     overall.into_iter().chain(deadline).min()
@@ -38,8 +35,8 @@ pub struct AdaptiveTimeout {
     generous: Duration,
     runs: u32,
     timeouts: u32,
-    running: Duration,
-    retrying: Duration,
+    time_running: Duration,
+    time_retrying: Duration,
 }
 
 impl AdaptiveTimeout {
@@ -71,15 +68,15 @@ impl AdaptiveTimeout {
         let timed_out = *outcome == Outcome::Timeout;
         self.runs = self.runs.saturating_add(1);
         self.timeouts += u32::from(timed_out);
-        self.running += took;
-        let common = self.timeouts >= 3 && self.timeouts > self.runs / ONE_IN;
-        let affordable = self.retrying <= self.running / ONE_IN;
+        self.time_running += took;
+        let common = self.timeouts >= 3 && self.timeouts > self.runs / RETRY_SHARE_DIVISOR;
+        let affordable = self.time_retrying <= self.time_running / RETRY_SHARE_DIVISOR;
         (timed_out && common && affordable && self.limit < self.generous).then_some(self.generous)
     }
 
     /// Counts a retry, and raises the limit if the input finished after all.
     pub fn after_retry(&mut self, outcome: &Outcome, took: Duration) {
-        self.retrying += took;
+        self.time_retrying += took;
         if !matches!(outcome, Outcome::Timeout | Outcome::Lost) {
             self.limit = self.limit.max(2 * took).min(self.generous);
             (self.runs, self.timeouts) = (0, 0);

@@ -13,12 +13,11 @@ use crate::base::sync::lock;
 use crate::failure::Outcome;
 
 /// Every executor compares this many of its first runs with the fork server.
-const FIRST_SAMPLE: u64 = 8;
-/// A run that takes this long is compared only once at the start, since a short budget has room for
-/// few.
-const SLOW: Duration = Duration::from_millis(100);
-/// After that, comparing takes one part in this many of the time.
-const ONE_IN: u32 = 50;
+const INITIAL_CHECKS: u64 = 8;
+/// Runs this slow get only one initial check, since a short budget has room for few of them.
+const SLOW_RUN: Duration = Duration::from_millis(100);
+/// Further comparisons may take one fiftieth of the time spent on runs.
+const CHECK_SHARE_DIVISOR: u32 = 50;
 
 /// What all the executors of one program have learnt about its snapshots.
 #[derive(Default)]
@@ -43,7 +42,7 @@ impl SnapshotTrust {
         self.fork_reason.get().map(String::as_str)
     }
 
-    /// Ends the use of snapshots, whose results so far stand.
+    /// Switches all executors to the fork server. The results so far remain valid.
     pub fn fall_back(&self, reason: String) {
         if self.fork_reason.set(reason.clone()).is_ok() {
             self.monitor
@@ -89,7 +88,7 @@ pub struct Audit {
     runs: u64,
     discards: u64,
     checks: u64,
-    /// The number of differences that a fresh snapshot shows too.
+    /// The number of mismatches that recur in a fresh process, and so are put down to the layout.
     layout_differences: u64,
     running: Duration,
     checking: Duration,
@@ -117,8 +116,8 @@ impl Audit {
         self.runs += 1;
         self.discards += u64::from(discarded);
         self.running += took;
-        let is_first = self.checks == 0 || self.checks < FIRST_SAMPLE && took < SLOW;
-        is_first || self.checking <= self.running / ONE_IN
+        let is_first = self.checks == 0 || self.checks < INITIAL_CHECKS && took < SLOW_RUN;
+        is_first || self.checking <= self.running / CHECK_SHARE_DIVISOR
     }
 
     /// Returns whether so many processes have had to be discarded that plain forking is faster.
@@ -128,7 +127,7 @@ impl Audit {
 
     pub fn after_check(&mut self, took: Duration, agreed: bool) {
         self.checks += 1;
-        if self.checks > FIRST_SAMPLE || took >= SLOW {
+        if self.checks > INITIAL_CHECKS || took >= SLOW_RUN {
             self.checking += took;
         }
         if agreed {
@@ -136,8 +135,8 @@ impl Audit {
         }
     }
 
-    /// Counts a difference that restoring is not to blame for, as when a wild pointer lands
-    /// elsewhere in each process. Returns whether there are too many even so.
+    /// Counts a mismatch that is due to the memory layout, as when a wild pointer lands elsewhere
+    /// in each process. Returns whether these are too common: at least 3, and over 1% of checks.
     pub fn count_layout_difference(&mut self) -> bool {
         self.layout_differences += 1;
         self.layout_differences >= 3 && 100 * self.layout_differences > self.checks

@@ -1,5 +1,7 @@
-//! The probe engine's backend, which chooses a server for each input: a late snapshot where the
-//! input allows, an early one otherwise, and the fork server once snapshots cannot be trusted.
+//! The probe engine's backend, which chooses the fastest trustworthy server for each input. A
+//! snapshot server restores one process in place after each run. Its snapshot is *late* (after the
+//! input is read) where the input allows, and otherwise *early* (at the input's first use). The
+//! slower fork server takes over once snapshots cannot be trusted.
 
 pub mod audit;
 pub mod late;
@@ -19,7 +21,7 @@ use crate::failure::Outcome;
 /// What comparing a run with the fork server has shown.
 pub enum AuditVerdict {
     Accepted,
-    /// The fork server's outcome differs and replaces it, but snapshots are not to blame.
+    /// The fork server's outcome replaces the run's. They differ only because of the memory layout.
     Corrected(Outcome),
     /// The server that made the run is no longer trusted, so the input must be run again.
     RunAgain,
@@ -33,7 +35,7 @@ pub struct ProbeBackend<'a> {
     /// Whether the last run overwrote the probes' memory. Its server has then been replaced.
     pub was_overwritten: bool,
     /// The idle server, when there are both a late one and an early one.
-    other: Option<Server<'a>>,
+    idle_server: Option<Server<'a>>,
     /// The fork server that snapshots are compared with.
     fork_server: Option<Server<'a>>,
     audit: Audit,
@@ -43,8 +45,8 @@ pub struct ProbeBackend<'a> {
 
 impl<'a> ProbeBackend<'a> {
     pub fn new(subject: &'a Subject, probes: &Probes) -> Result<Self, Error> {
-        // Values and streams from before a late point would be the reference input's. A focus
-        // leaves them out.
+        // Up to a late snapshot the program runs on a dummy input, so values and streams from that
+        // part would be wrong. `Focus` records values, but leaves that part out.
         let suits_late = matches!(
             probes,
             Probes::Coverage | Probes::Path | Probes::Blocks | Probes::Focus(_)
@@ -63,14 +65,14 @@ impl<'a> ProbeBackend<'a> {
             plan,
             server,
             was_overwritten: false,
-            other: None,
+            idle_server: None,
             fork_server: None,
             audit: Audit::new(),
             deadline: None,
         })
     }
 
-    /// Runs `input` on the best server for it, and replaces that server if the run loses it.
+    /// Runs `input` on the best server for it, and restarts that server if the run takes it down.
     pub fn run(
         &mut self,
         input: &[u8],
@@ -99,25 +101,26 @@ impl<'a> ProbeBackend<'a> {
         let trust = self.subject.trust();
         if self.server.takes_snapshots() && trust.fork_reason().is_some() {
             self.report_unreliable_results();
-            (self.other, self.fork_server) = (None, None);
+            (self.idle_server, self.fork_server) = (None, None);
             self.server = start(self.subject, &self.plan)?;
         }
         if trust.are_late_snapshots_rejected() && self.has_late() {
             self.report_unreliable_results();
-            self.other = None;
+            self.idle_server = None;
             self.server = start(self.subject, &self.plan)?;
         }
         let late_would_do =
-            (self.other.as_ref()).is_some_and(|other| other.is_late() && other.can_run(input));
+            (self.idle_server.as_ref()).is_some_and(|idle| idle.is_late() && idle.can_run(input));
         if late_would_do || !self.server.can_run(input) {
-            let next = (self.other.take()).map_or_else(|| start(self.subject, &self.plan), Ok)?;
-            self.other = Some(std::mem::replace(&mut self.server, next));
+            let next =
+                (self.idle_server.take()).map_or_else(|| start(self.subject, &self.plan), Ok)?;
+            self.idle_server = Some(std::mem::replace(&mut self.server, next));
         }
         Ok(())
     }
 
     fn has_late(&self) -> bool {
-        self.server.is_late() || self.other.as_ref().is_some_and(Server::is_late)
+        self.server.is_late() || self.idle_server.as_ref().is_some_and(Server::is_late)
     }
 
     /// Marks this executor's results as unreliable too, if any executor has rejected the kind of
@@ -131,7 +134,7 @@ impl<'a> ProbeBackend<'a> {
         }
     }
 
-    /// Compares the last run with the fork server, if a comparison is due.
+    /// Checks, if an audit is due, that the fork server gives the same `outcome` as the snapshot.
     pub fn audit(
         &mut self,
         input: &[u8],
@@ -154,13 +157,14 @@ impl<'a> ProbeBackend<'a> {
         }
         let start = Instant::now();
         let forked = self.run_forked(input, limit)?;
-        // A program that disagrees with itself says nothing about snapshots.
+        // If two forked runs conflict too, the input is flaky, and snapshots are not to blame.
         let agreed =
             !conflict(outcome, &forked) || conflict(&forked, &self.run_forked(input, limit)?);
         self.audit.after_check(start.elapsed(), agreed);
         if agreed {
             return Ok(AuditVerdict::Accepted);
         }
+        // Find the culprit: state left by an earlier run, the late snapshot, or the memory layout.
         self.server.discard_child();
         let afresh = self.run(input, limit, &mut Stream::new(&mut |_| {}))?;
         if conflict(outcome, &afresh) {
@@ -204,15 +208,15 @@ impl Drop for ProbeBackend<'_> {
 
 fn wants_snapshots(subject: &Subject) -> bool {
     let wanted = match subject.options().executor {
-        // Comparing two runs of a program that disagrees with itself shows nothing.
+        // Snapshots cannot be audited if the program is nondeterministic.
         ExecutorKind::Auto => !subject.seed_profile().is_nondeterministic,
         kind => kind == ExecutorKind::Snapshot,
     };
     wanted && subject.trust().fork_reason().is_none()
 }
 
-/// Starts a server at the input's first use. What a program leaves to chance before that point is
-/// the same in all of a server's runs, so for a flaky crash it takes one in which the seed crashes.
+/// Starts a server at the input's first use. Random choices made before that point are fixed for
+/// all of a server's runs, so for a flaky crash this restarts until the seed crashes.
 fn start<'a>(subject: &'a Subject, plan: &LoadPlan) -> Result<Server<'a>, Error> {
     let (began, mut runs) = (Instant::now(), 0);
     loop {

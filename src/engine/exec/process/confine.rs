@@ -21,16 +21,16 @@ use super::guard::{Filter, Guard, ProcessFamily};
 use super::reaper;
 use crate::engine::exec::{Error, Options};
 
-const LARGEST_FILE: u64 = 64 << 20;
-/// The stack limit, in bytes, that a program gets if the user has none.
+const MAX_FILE_BYTES: u64 = 64 << 20;
+/// The stack limit, in bytes, that a program gets if the user's stack is unlimited.
 pub const USUAL_STACK: u64 = 8 << 20;
 /// The limit on descriptors is raised to this, since the runtime uses numbers in the hundreds.
-const USUAL_DESCRIPTORS: u64 = 1024;
+const MIN_FD_LIMIT: u64 = 1024;
 
 /// The settings in which one child differs from another.
 #[derive(Default)]
 pub struct ChildSetup {
-    /// Descriptors of ours, each with the number that the child knows it by.
+    /// The descriptors to pass on, each as its number in rcabench and its number in the child.
     pub descriptors: Vec<(RawFd, RawFd)>,
     pub cleanup: Cleanup,
     /// Whether the child is a tool, which may write files of any size and use System V IPC.
@@ -122,7 +122,7 @@ pub fn confine(
         prepare_child(reaper.unwrap_or(us))?;
         fix_address_space(&setup)?;
         if !setup.is_tool {
-            lower(Resource::RLIMIT_FSIZE, LARGEST_FILE)?;
+            lower(Resource::RLIMIT_FSIZE, MAX_FILE_BYTES)?;
         }
         let family = ProcessFamily {
             session_leader: Pid::this(),
@@ -132,7 +132,7 @@ pub fn confine(
         one_group.iter().try_for_each(Filter::install)?;
         pass_descriptors(&setup.descriptors)?;
         if setup.cleanup == Cleanup::Tracer {
-            // Sandboxes refuse it with all sorts of errors.
+            // Containers refuse ptrace with various errors. `Launcher::spawn` looks for `EPERM`.
             ptrace::traceme().map_err(|_| Errno::EPERM)?;
         }
         Ok(())
@@ -145,6 +145,7 @@ pub fn confine(
 
 fn prepare_child(parent: Pid) -> io::Result<()> {
     prctl::set_pdeathsig(Signal::SIGKILL)?;
+    // The parent may have died before the death signal was set.
     if getppid() != parent {
         return Err(io::Error::from_raw_os_error(libc::ESRCH));
     }
@@ -158,15 +159,15 @@ fn prepare_child(parent: Pid) -> io::Result<()> {
     SigSet::empty().thread_set_mask()?;
     // With a limit of 1, unlike 0, the kernel does not even pipe a core to a collector.
     lower(Resource::RLIMIT_CORE, 1)?;
-    if let (..USUAL_DESCRIPTORS, hard) = getrlimit(Resource::RLIMIT_NOFILE)? {
-        setrlimit(Resource::RLIMIT_NOFILE, USUAL_DESCRIPTORS.min(hard), hard)?;
+    if let (..MIN_FD_LIMIT, hard) = getrlimit(Resource::RLIMIT_NOFILE)? {
+        setrlimit(Resource::RLIMIT_NOFILE, MIN_FD_LIMIT.min(hard), hard)?;
     }
     Ok(prctl::set_no_new_privs()?)
 }
 
-/// Makes runs repeatable, and ends a runaway recursion before it has used up the memory.
+/// Turns off ASLR to make runs repeatable, and limits the stack so that infinite recursion crashes.
 fn fix_address_space(setup: &ChildSetup) -> nix::Result<()> {
-    // Only the soft limit, which a program that needs a deep stack raises by itself.
+    // Set only the soft limit, so that a program that needs a deep stack can still raise it.
     if let (libc::RLIM_INFINITY, hard) = getrlimit(Resource::RLIMIT_STACK)?
         && !setup.keeps_stack_limit
     {
@@ -188,20 +189,20 @@ fn lower(resource: Resource, limit: u64) -> nix::Result<()> {
 /// Gives the child each of `descriptors` under its new number, and closes all others at exec.
 fn pass_descriptors(descriptors: &[(RawFd, RawFd)]) -> io::Result<()> {
     const MAX_PASSED: usize = 3;
-    /// A number above all that descriptors are passed as, so that no move overwrites another.
-    const ASIDE: libc::c_int = 200;
+    /// Descriptors are first moved above all target numbers, so that no `dup2` overwrites another.
+    const FIRST_TEMPORARY_FD: libc::c_int = 200;
     let mut aside = [0; MAX_PASSED];
     // SAFETY: system calls with no pointers, in a child that is about to exec.
     unsafe {
-        // Whatever our own parent left open is not the program's. The quick way takes Linux 5.11.
+        // Do not leak descriptors that we inherited. `close_range` can do this from Linux 5.11.
         let at_exec = libc::CLOSE_RANGE_CLOEXEC;
         if libc::syscall(libc::SYS_close_range, 3, u32::MAX, at_exec) < 0 {
-            for descriptor in 3..USUAL_DESCRIPTORS as i32 {
+            for descriptor in 3..MIN_FD_LIMIT as i32 {
                 libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC);
             }
         }
         for (aside, &(ours, _)) in aside.iter_mut().zip(descriptors) {
-            *aside = Errno::result(libc::fcntl(ours, libc::F_DUPFD_CLOEXEC, ASIDE))?;
+            *aside = Errno::result(libc::fcntl(ours, libc::F_DUPFD_CLOEXEC, FIRST_TEMPORARY_FD))?;
         }
         for (&aside, &(_, theirs)) in aside.iter().zip(descriptors) {
             Errno::result(libc::dup2(aside, theirs))?;

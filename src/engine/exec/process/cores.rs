@@ -1,6 +1,6 @@
 //! Pins a worker thread and its program to one core.
 //!
-//! The two take turns, so one core is enough, and waking another core costs more than most runs do.
+//! They never run at once, so one core is enough, and waking another costs more than most runs.
 
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};

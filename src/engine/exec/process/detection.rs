@@ -1,5 +1,5 @@
-//! The sanitizer options that decide which faults are detected. They are stored with a run, so that
-//! check-fix can detect the same faults in a rebuilt program.
+//! The sanitizer options that decide which faults are detected. They are saved with an analysis (a
+//! *stored run*), so that check-fix can detect the same faults in a rebuilt program.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use super::launch::Launcher;
 use super::sanitizers::{FILE_OPTIONS, VARIABLES, split_options};
 
-/// The prefixes of the names of those options. None of these options names a file or a program.
-const PREFIXES: &str = "detect_ check_ strict_ poison_ allow_user_poisoning alloc_dealloc_ \
+/// The prefixes of the names of such options. None of them names a file or a program.
+const NAME_PREFIXES: &str = "detect_ check_ strict_ poison_ allow_user_poisoning alloc_dealloc_ \
     allocator_may_return_null new_delete_ malloc_fill_ free_fill_ max_malloc_fill_ max_free_fill_ \
     max_allocation_size_mb redzone max_redzone quarantine_ thread_local_quarantine_ replace_ \
     intercept_ halt_on_error min_uar_ max_uar_ report_globals report_umrs soft_rss_limit_mb \
@@ -24,8 +24,8 @@ const MAY_RETURN_NULL: &str = "allocator_may_return_null";
 #[serde(default)]
 pub struct DetectionOptions {
     options: BTreeMap<String, BTreeMap<String, String>>,
-    /// The names of the options that gave a file. The paths are not kept, as a stored run may not
-    /// name one.
+    /// The names of the options whose value was a file. The paths are not kept, since a stored run
+    /// is untrusted and must not choose files.
     files: BTreeSet<String>,
 }
 
@@ -67,15 +67,15 @@ impl DetectionOptions {
         includes(&self.files) && !includes(&Self::from_launcher(launcher).files)
     }
 
-    /// Gives the program these options. Unless `keeps_users` is set, those of the user's that
-    /// could hide a fault are left out.
-    pub fn apply(&self, launcher: &mut Launcher, keeps_users: bool) {
+    /// Gives the program these options. Unless `keeps_user_options` is set, the user's current
+    /// options that could hide a fault are left out.
+    pub fn apply(&self, launcher: &mut Launcher, keeps_user_options: bool) {
         for variable in VARIABLES {
             let recorded = self.options.get(variable).cloned().unwrap_or_default();
             let mut words = Vec::new();
             for (name, value, word) in users_options(launcher, variable) {
                 let affects_detection = FILE_OPTIONS.contains(&&*name) || is_safe(&name, &value);
-                if keeps_users || name == MAY_RETURN_NULL || self.files.contains(&name) {
+                if keeps_user_options || name == MAY_RETURN_NULL || self.files.contains(&name) {
                     words.push(word);
                 } else if affects_detection && recorded.get(&name) != Some(&value) {
                     launcher.options.monitor.warn(&format!(
@@ -84,7 +84,7 @@ impl DetectionOptions {
                     ));
                 }
             }
-            // The run may come from someone else.
+            // The stored run may come from someone else, so check its options again.
             let safe = recorded.iter().filter(|(name, value)| is_safe(name, value));
             words.extend(safe.map(|(name, value)| format!("{name}={value}").into_bytes()));
             if !words.is_empty() || launcher.variable(variable).is_some() {
@@ -112,7 +112,7 @@ fn is_safe(name: &str, value: &str) -> bool {
         let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_-".contains(&byte);
         !word.is_empty() && word.bytes().all(is_plain)
     };
-    let mut prefixes = PREFIXES.split(' ');
+    let mut prefixes = NAME_PREFIXES.split(' ');
     is_word(name) && is_word(value) && prefixes.any(|prefix| name.starts_with(prefix))
 }
 

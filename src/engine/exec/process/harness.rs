@@ -38,7 +38,7 @@ pub fn libfuzzer_flags(elf: &Elf) -> Vec<OsString> {
 
 fn has_libfuzzer(elf: &Elf) -> bool {
     let mut names = elf.functions.iter().map(|function| &function.name);
-    // A stripped one is still known by the message of its driver.
+    // A stripped libFuzzer binary can still be recognised by a message in its driver.
     const MESSAGE: &[u8] = b"fuzzing was not performed, you have only";
     let has_message = || {
         let constants = elf.section(".rodata").unwrap_or_default();

@@ -29,8 +29,8 @@ pub struct Launcher {
     pub survived_fault: SurvivedFault,
     /// Whether a Rust panic ends the run at once, as it does under a fuzzer.
     pub stops_panics: bool,
-    /// Whether memory is as in the user's own runs: addresses stay random, and a sanitizer leaves
-    /// on the stack what it usually does.
+    /// Whether memory is as it is outside rcabench: ASLR stays on, and a sanitizer records
+    /// allocation stacks, which changes the stale data on the stack.
     pub random_addresses: bool,
     /// Whether the stack stays unlimited if the user has it so.
     pub keeps_stack_limit: bool,
@@ -99,7 +99,7 @@ impl Launcher {
     pub fn configure_harness(&mut self, elf: &Elf) {
         self.options.harness = self.options.harness.resolve(elf);
         if self.options.harness == Harness::Libfuzzer {
-            // Given no file, it would start to fuzz.
+            // Without a file argument, libFuzzer would start fuzzing.
             if !self.input_is_named() {
                 self.command.args.push(OsStr::from_bytes(INPUT_MARK).into());
             }
@@ -107,7 +107,6 @@ impl Launcher {
         }
     }
 
-    /// Returns a copy of this launcher with address randomisation as the user has it.
     pub fn with_random_addresses(&self) -> Self {
         self.with(|launcher| launcher.random_addresses = true)
     }
@@ -117,7 +116,6 @@ impl Launcher {
         self.with(|launcher| launcher.shared_entries = self.used_entries.clone())
     }
 
-    /// Returns a copy of this launcher with `change` applied.
     pub fn with(&self, change: impl FnOnce(&mut Self)) -> Self {
         let mut copy = self.clone();
         change(&mut copy);
@@ -193,7 +191,6 @@ impl Launcher {
         Ok(command)
     }
 
-    /// Confines and starts `command`.
     pub fn spawn(
         &self,
         mut command: process::Command,

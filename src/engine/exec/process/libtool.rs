@@ -7,15 +7,15 @@ use std::path::{Path, PathBuf};
 
 use crate::engine::exec::Error;
 
-/// The number of bytes that are read of a script. No wrapper is longer.
-const LONGEST: u64 = 64 << 10;
+const MAX_WRAPPER_BYTES: u64 = 64 << 10;
 
 /// Returns the program that the script at `path` would start, and the folders that it puts before
 /// LD_LIBRARY_PATH, each followed by a colon. Returns `None` if it is not such a wrapper. The script
 /// is read instead of run, because running it may relink the program.
 pub fn unwrap(path: &Path) -> Result<Option<(PathBuf, OsString)>, Error> {
     let mut bytes = Vec::new();
-    let read = File::open(path).and_then(|file| file.take(LONGEST).read_to_end(&mut bytes));
+    let read =
+        File::open(path).and_then(|file| file.take(MAX_WRAPPER_BYTES).read_to_end(&mut bytes));
     if read.is_err() || !bytes.starts_with(b"#!") {
         return Ok(None);
     }

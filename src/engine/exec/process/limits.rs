@@ -40,18 +40,18 @@ impl<'a> RunLimits<'a> {
     }
 
     /// Returns the outcome with which a run must be stopped, if it has passed a limit. The run
-    /// began `elapsed` ago, when its processor clock stood at `clock_before`. Time spent waiting
-    /// for a busy core is not held against it.
+    /// began `elapsed` ago, when its process had used `cpu_time_at_start`. The time limit applies
+    /// to CPU time, so that waiting for a busy core does not count.
     pub fn exceeded(
         &self,
         process: Option<Pid>,
         elapsed: Duration,
-        clock_before: Duration,
+        cpu_time_at_start: Duration,
     ) -> Option<Outcome> {
-        let clock = process
+        let cpu_time = process
             .and_then(|id| clock_getcpuclockid(id).and_then(clock_gettime).ok())
             .map_or(Duration::ZERO, Duration::from);
-        if clock.saturating_sub(clock_before).min(elapsed) >= self.time {
+        if cpu_time.saturating_sub(cpu_time_at_start).min(elapsed) >= self.time {
             return Some(Outcome::Timeout);
         }
         let status = process.and_then(ProcessStatus::read);
@@ -60,14 +60,17 @@ impl<'a> RunLimits<'a> {
         {
             return Some(Outcome::OutOfMemory);
         }
-        let longest = if status.is_none_or(|status| status.is_runnable) {
+        // This catches a blocked run. A runnable one may be waiting for a core, so it gets
+        // longer.
+        let wall_clock_limit = if status.is_none_or(|status| status.is_runnable) {
             self.time * 10 + Duration::from_secs(2)
         } else {
             self.time * 3
         };
         // After Ctrl-C, nobody wants to wait for a slow run.
         let unwanted = self.monitor.is_cancelled() && elapsed >= Duration::from_millis(200);
-        (elapsed >= longest || unwanted || has_passed(self.deadline)).then_some(Outcome::Timeout)
+        (elapsed >= wall_clock_limit || unwanted || has_passed(self.deadline))
+            .then_some(Outcome::Timeout)
     }
 
     /// Calls `wait` while a watchdog thread checks `child`, and calls `kill` if it passes a limit.

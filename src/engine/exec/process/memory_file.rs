@@ -19,8 +19,8 @@ pub fn create(name: &str) -> Result<File, Error> {
     Ok(file.context("create a file in memory")?.into())
 }
 
-/// Fixes the size for good, since reading a mapping past a file's end raises SIGBUS. Adds the
-/// `further` seals if the kernel knows them.
+/// Seals the file's size, since reading a mapping past a file's end raises SIGBUS. Also adds the
+/// `further` seals if the kernel supports them.
 pub fn seal(file: &File, further: SealFlag) -> Result<(), Error> {
     let add = |seals| fcntl(file, FcntlArg::F_ADD_SEALS(seals));
     let size = SealFlag::F_SEAL_SHRINK | SealFlag::F_SEAL_GROW | SealFlag::F_SEAL_SEAL;
@@ -30,10 +30,12 @@ pub fn seal(file: &File, further: SealFlag) -> Result<(), Error> {
 
 /// Reads the last megabyte of `file`.
 pub fn read_end(mut file: &File) -> io::Result<Vec<u8>> {
-    const KEPT: u64 = 1 << 20;
+    const ONE_MIB: u64 = 1 << 20;
     let mut bytes = Vec::new();
-    file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(KEPT)))?;
-    file.take(KEPT).read_to_end(&mut bytes)?;
+    file.seek(SeekFrom::Start(
+        file.metadata()?.len().saturating_sub(ONE_MIB),
+    ))?;
+    file.take(ONE_MIB).read_to_end(&mut bytes)?;
     Ok(bytes)
 }
 

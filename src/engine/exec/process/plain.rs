@@ -69,7 +69,7 @@ pub fn run_in(
     let start = Instant::now();
     let mut child = launcher.spawn(command, scratch, Cleanup::Reaper.into())?;
     let id = reaper::id_of(&child);
-    // A limit meant for one input must not count the program's start-up against it.
+    // `--timeout` does not cover the program's start-up, which a plain run includes.
     let time =
         (launcher.options.timeout).map_or(DEFAULT_TIMEOUT, |limit| limit + Duration::from_secs(1));
     let ((), stopped) = RunLimits::new(time, &launcher.options).enforce(
@@ -105,12 +105,10 @@ pub fn run_in(
 }
 
 impl PlainRun {
-    /// Returns the last sanitizer report of the run.
     pub fn report(&self) -> Option<SanitizerReport> {
         SanitizerReport::last_in(&self.stderr)
     }
 
-    /// Returns whether the last report is one of undefined behaviour.
     pub fn reports_undefined(&self) -> bool {
         matches!(self.report(), Some(SanitizerReport::Undefined(_)))
     }
@@ -139,10 +137,10 @@ impl PlainRun {
     }
 }
 
-/// Returns whether a sanitizer says that it could not start. Only its words show that, since it
-/// aborts just as it does for the program's own errors.
+/// Returns whether a sanitizer says that it could not start. Only its message shows that, since it
+/// aborts just as it does for an error in the program.
 fn reports_failed_start(stderr: &[u8]) -> bool {
-    const SIGNS: [&str; 7] = [
+    const MESSAGES: [&str; 7] = [
         "ReserveShadowMemoryRange failed",
         "Shadow memory range interleaves with an existing memory mapping",
         "Sanitizer can not mmap the shadow memory",
@@ -152,7 +150,7 @@ fn reports_failed_start(stderr: &[u8]) -> bool {
         "linked against incompatible ASan runtimes",
     ];
     let text = String::from_utf8_lossy(stderr);
-    SIGNS.iter().any(|sign| text.contains(sign))
+    MESSAGES.iter().any(|message| text.contains(message))
 }
 
 /// Returns the error for a program that ended before its own code ran, and printed `stderr`.

@@ -1,9 +1,9 @@
 //! The reaper: a process between us and an untouched program, which kills whatever the program
 //! leaves behind.
 //!
-//! It adopts the program's orphans (as a subreaper, in the words of prctl(2)), so a daemon cannot
-//! escape by leaving its process group. It outlives us, so it does its work after `kill -9` too. It
-//! exits with the program's status.
+//! It is a subreaper (prctl(2)): it adopts the program's orphans, so a daemon cannot escape by
+//! leaving its process group. It outlives rcabench, so it cleans up after `kill -9` too. It exits
+//! with the program's status.
 #![allow(unsafe_code)]
 
 use std::io;
@@ -61,7 +61,6 @@ pub fn stop(reaper: Pid) {
     let _ = kill(reaper, Signal::SIGTERM);
 }
 
-/// Returns the process id of `child`.
 pub fn id_of(child: &Child) -> Pid {
     Pid::from_raw(child.id().cast_signed())
 }
@@ -79,7 +78,7 @@ pub fn program_under(parent: Pid) -> Option<Pid> {
 
 /// Waits until the program ends or we are told to stop it, then kills all that is left and exits.
 fn supervise(program: Pid) -> ! {
-    // Whoever kills rcabench by name must not take us too.
+    // Take another name, so that `killall rcabench` leaves the reaper to clean up.
     let _ = prctl::set_name(c"reaper");
     close_descriptors();
     let awaited = SigSet::from_iter([Signal::SIGCHLD, Signal::SIGTERM]);
@@ -135,7 +134,7 @@ fn close_descriptors() {
 
 /// Ends this process in the way that the wait(2) `status` describes.
 fn exit_with(status: i32) -> ! {
-    // A core of ours would be of no use to anybody.
+    // The signal raised below must not dump the reaper's core.
     let _ = prctl::set_dumpable(false);
     let signal = libc::WTERMSIG(status);
     // SAFETY: zeros are a valid `sigset_t`, and the process ends here.

@@ -6,9 +6,8 @@ use std::path::{self, Path};
 
 use crate::base::monitor::Monitor;
 
-/// The variables that sanitizers read. Runtimes that are linked together share most options and
-/// read several of these, of which the last one read wins. So what we depend on goes in all of
-/// them.
+/// The environment variables that sanitizers read. Sanitizers that are linked together read
+/// several, and the last one read wins, so the options that we depend on go in all of them.
 pub const VARIABLES: [&str; 4] = [
     "ASAN_OPTIONS",
     "MSAN_OPTIONS",
@@ -26,7 +25,7 @@ pub enum SignalOwner {
     Engine,
 }
 
-/// Departures from the usual options, each made only for an input that does not crash without.
+/// Departures from the usual options, each made only if an input does not crash otherwise.
 #[derive(Clone, Copy, Default)]
 pub struct SanitizerTuning {
     pub drops_users_options: bool,
@@ -38,7 +37,6 @@ pub struct SanitizerTuning {
     pub allows_any_allocation: bool,
 }
 
-/// What the options of one run depend on.
 pub struct SanitizerOptions<'a> {
     pub tuning: SanitizerTuning,
     pub signals: SignalOwner,
@@ -53,8 +51,8 @@ pub struct SanitizerOptions<'a> {
 }
 
 impl SanitizerOptions<'_> {
-    /// Returns the value for `variable`. Later options win, so the `users` override our defaults,
-    /// but not what we depend on.
+    /// Returns the value for `variable`, given the user's value in `users`. The last option wins,
+    /// so our defaults come first, then the user's options, and then those that we depend on.
     pub fn value(&self, variable: &str, users: Option<OsString>) -> OsString {
         let finds_memory_errors = matches!(variable, "ASAN_OPTIONS" | "MSAN_OPTIONS");
         let mut options: Vec<Vec<u8>> = Vec::new();
@@ -76,7 +74,8 @@ impl SanitizerOptions<'_> {
             options.extend(relocated(variable, users.as_bytes(), self.monitor));
         }
         let mut add = |text: &str| options.push(text.into());
-        // A runtime dies of more than twenty options that it does not know, counting the user's.
+        // A sanitizer aborts on over twenty unknown options, so add these only where
+        // known.
         match variable {
             "ASAN_OPTIONS" => add("verify_asan_link_order=0"),
             "UBSAN_OPTIONS" => add("report_error_type=1"),
@@ -88,10 +87,10 @@ impl SanitizerOptions<'_> {
         // Below the threshold shadow memory is cleared in place, which a snapshot can undo.
         add("clear_shadow_mmap_threshold=1048576");
         add("symbolize=0:abort_on_error=1:print_summary=1:color=never:log_exe_name=0");
-        // It would lower our limit on core files from 1 to 0, at which a core is still piped.
+        // A sanitizer would lower `RLIMIT_CORE` from 1 to 0, at which cores are still piped out.
         add("disable_coredump=0");
         add(match self.tuning.finds_leaks {
-            // A block without a stack is never called a leak.
+            // LeakSanitizer ignores a block that has no allocation stack.
             true => "detect_leaks=1:malloc_context_size=2",
             false => "detect_leaks=0",
         });

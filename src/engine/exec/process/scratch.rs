@@ -20,18 +20,18 @@ use crate::engine::exec::{Error, MAX_INPUT};
 use crate::failure::Outcome;
 
 /// A larger file is linked to rather than copied, and so cannot be written.
-const LARGEST_COPY: u64 = 16 << 20;
+const MAX_COPY_BYTES: u64 = 16 << 20;
 
-const AMPLE_FREE_SPACE: u64 = 2 * MAX_INPUT as u64;
+const AMPLE_FREE_BYTES: u64 = 2 * MAX_INPUT as u64;
 /// A folder with less free space counts as full, since a sanitizer's report may not fit.
-const MIN_FREE_SPACE: u64 = 64 << 10;
+const MIN_FREE_BYTES: u64 = 64 << 10;
 /// The time that another worker's program gets to give back the space that it has filled.
 const FREE_SPACE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The maximum number of reports that are read. A program may fork without end, and each process
 /// writes its own.
 const MAX_REPORTS: usize = 16;
-const REPORT: &str = ".sanitizer";
+const LOG_NAME: &str = ".sanitizer";
 
 pub struct Scratch {
     folder: TemporaryFolder,
@@ -47,8 +47,9 @@ pub struct Scratch {
 impl Scratch {
     pub fn new(input_name: &OsStr, shared_entries: &[PathBuf]) -> io::Result<Self> {
         let mut parents = temporary::parents();
+        // The sort is stable, so /dev/shm stays first unless it is short of space.
         parents.sort_by_cached_key(|parent| {
-            Reverse(free_space(statvfs(parent)).min(AMPLE_FREE_SPACE))
+            Reverse(free_space(statvfs(parent)).min(AMPLE_FREE_BYTES))
         });
         let folder = TemporaryFolder::new_in(&parents[0])
             .or_else(|_| TemporaryFolder::new_in(&parents[1]))?;
@@ -69,8 +70,8 @@ impl Scratch {
         Ok(scratch)
     }
 
-    /// Takes the input out of the folder, for a program that gets it on standard input. A server
-    /// keeps that open, so the file must never be replaced.
+    /// Unlinks the input file, for a program that gets it on standard input. A server keeps its
+    /// standard input open, so `restore` must never replace the file.
     pub fn hide_input(&mut self) -> io::Result<()> {
         let unnamed = format!("/proc/self/fd/{}", self.input.as_raw_fd());
         fs::remove_file(std::mem::replace(&mut self.input_path, unnamed.into()))
@@ -86,14 +87,14 @@ impl Scratch {
 
     /// Returns the start of the paths of sanitizer reports, to which each process adds its id.
     pub fn report_prefix(&self) -> PathBuf {
-        self.path().join(REPORT)
+        self.path().join(LOG_NAME)
     }
 
     /// Returns what sanitizers have written since the folder was last restored.
     pub fn reports(&self) -> Vec<u8> {
         let entries = fs::read_dir(self.path()).into_iter().flatten().flatten();
         let mut paths: Vec<PathBuf> = entries.map(|entry| entry.path()).collect();
-        let is_report = |name: &OsStr| name.as_encoded_bytes().starts_with(REPORT.as_bytes());
+        let is_report = |name: &OsStr| name.as_encoded_bytes().starts_with(LOG_NAME.as_bytes());
         paths.retain(|path| path.file_name().is_some_and(is_report) && path.is_file());
         paths.sort();
         let latest = paths[paths.len().saturating_sub(MAX_REPORTS)..].iter();
@@ -122,11 +123,11 @@ impl Scratch {
     }
 
     pub fn is_full(&self) -> bool {
-        free_space(fstatvfs(&self.input)) < MIN_FREE_SPACE
+        free_space(fstatvfs(&self.input)) < MIN_FREE_BYTES
     }
 
-    /// Restores the folder after a run. A program that could not write may have ended in any way,
-    /// so a run that leaves no room is out of memory, and it is an error if none comes back.
+    /// Restores the folder after a run. If the run filled the disk, its outcome means nothing and
+    /// becomes `OutOfMemory`. Fails if the disk stays full.
     pub fn end_run(&mut self, outcome: &mut Outcome) -> Result<(), Error> {
         let was_full = self.is_full();
         self.restore().map_err(Error::Scratch)?;
@@ -196,7 +197,7 @@ fn free_space(statistics: nix::Result<Statvfs>) -> u64 {
 /// Puts a copy of `source` or a link to it at `path`. A copy is dated 1970, so that any write
 /// shows.
 fn copy_or_link(source: &Path, path: &Path) -> io::Result<()> {
-    let is_small_file = |found: Metadata| found.is_file() && found.len() <= LARGEST_COPY;
+    let is_small_file = |found: Metadata| found.is_file() && found.len() <= MAX_COPY_BYTES;
     if !fs::metadata(source).is_ok_and(is_small_file) || is_elf(source) {
         return symlink(source, path);
     }

@@ -37,7 +37,7 @@ impl TemporaryFolder {
         let mut builder = tempfile::Builder::new();
         builder.prefix(PREFIX);
         builder.permissions(Permissions::from_mode(0o700));
-        // Another process may sweep it away before it is claimed, but each sweeps only once.
+        // Another rcabench may sweep the folder before we lock it. Each sweeps once, so this ends.
         loop {
             let path = builder.tempdir_in(path::absolute(parent)?)?.keep();
             let lock = match File::open(&path) {
@@ -74,7 +74,7 @@ fn sweep(parent: &Path) {
             && let Ok(folder) = File::open(entry.path())
             && folder.try_lock().is_ok()
         {
-            // It is only litter; whoever comes next may try again.
+            // A failure is harmless, and the next sweep will try again.
             let _ = remove(&entry.path(), &metadata);
         }
     }
@@ -84,8 +84,7 @@ pub(super) fn make_accessible(folder: &Path) -> io::Result<()> {
     fs::set_permissions(folder, Permissions::from_mode(0o700))
 }
 
-/// Removes a file or a tree, even one that the program has taken its own permissions from. It
-/// follows no links.
+/// Removes a file or a tree, even one that the program has made inaccessible. Follows no symlinks.
 pub(super) fn remove(path: &Path, metadata: &Metadata) -> io::Result<()> {
     if !metadata.is_dir() {
         return fs::remove_file(path);

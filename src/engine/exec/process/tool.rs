@@ -17,11 +17,10 @@ use super::tree::{self, ProcessStatus};
 use crate::base::disk::{IoContext, IoError};
 use crate::base::monitor::Monitor;
 
-const POLL: Duration = Duration::from_millis(20);
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 /// The time between asking a tool to stop and killing it.
-const GRACE: Duration = Duration::from_millis(300);
+const SIGTERM_GRACE: Duration = Duration::from_millis(300);
 
-/// How a tool ended.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum ToolEnd {
     Exited(ExitStatus),
@@ -44,7 +43,7 @@ impl RunningTool {
     ) -> io::Result<ToolEnd> {
         let (progress, start) = (monitor.progress(label, None), Instant::now());
         let end = loop {
-            pause(&self, POLL);
+            pause(&self, POLL_INTERVAL);
             if monitor.is_cancelled() {
                 break ToolEnd::Interrupted;
             } else if let Some(status) = self.0.try_wait()? {
@@ -59,8 +58,8 @@ impl RunningTool {
             let _ = kill(process, Signal::SIGTERM);
         }
         let asked = Instant::now();
-        while asked.elapsed() < GRACE {
-            pause(&self, POLL);
+        while asked.elapsed() < SIGTERM_GRACE {
+            pause(&self, POLL_INTERVAL);
             if self.0.try_wait()?.is_some() {
                 return Ok(end);
             }

@@ -30,7 +30,7 @@ impl ProcessStatus {
         let bytes = fs::read(format!("/proc/{process}/stat")).ok()?;
         let text = String::from_utf8_lossy(&bytes);
         let fields: Vec<&str> = text.rsplit_once(')')?.1.split_whitespace().collect();
-        // The manual counts from 1, and the first two end at the bracket.
+        // proc(5) numbers the fields from 1, and `fields` starts at the third, after the name.
         let field = |number: usize| fields.get(number - 3).copied();
         Some(Self {
             is_runnable: !matches!(field(3)?, "S" | "T"),
@@ -49,7 +49,7 @@ pub fn exceeds_memory(program: Pid, status: ProcessStatus, limit_mb: u64) -> boo
         return true;
     }
     let members = members(program, status);
-    // A process that starts or ends while they are added up can spoil the sum, but hardly twice.
+    // Add up twice, since a process that starts or ends meanwhile can inflate one sum.
     members.len() > 1 && (0..2).all(|_| total_exceeds(&members, limit_kib))
 }
 
@@ -59,7 +59,7 @@ pub fn members(program: Pid, status: ProcessStatus) -> Vec<Pid> {
     let mut members = match status.parent == Pid::this() || status.parent.as_raw() <= 1 {
         // A reaper or a server adopts the program's orphans, and has no other children.
         false => children(status.parent),
-        // Nobody adopts those of a traced program, but they stay in its session.
+        // A traced program has no subreaper, but its orphans stay in its session.
         true if LAST_SEARCH.get().elapsed() >= SEARCH_INTERVAL => {
             LAST_SEARCH.set(Instant::now());
             search(|other| other.session == program)
@@ -77,12 +77,12 @@ pub fn members(program: Pid, status: ProcessStatus) -> Vec<Pid> {
 fn total_exceeds(members: &[Pid], limit_kib: u64) -> bool {
     let with_status = |&id: &Pid| Some((id, ProcessStatus::read(id)?));
     let members = BTreeMap::from_iter(members.iter().filter_map(with_status));
-    // Until it calls exec, the child of `system` or `posix_spawn` has its parent's very memory.
+    // Skip a child of `vfork` or `system`, which shares its parent's memory until exec.
     let size = |status: &ProcessStatus| (status.mapped_bytes, status.resident_kib);
     let owners = members.iter().filter(|(_, status)| {
         (members.get(&status.parent)).is_none_or(|parent| size(parent) != size(status))
     });
-    // Pages that a fork left shared are resident in each process. Sharing them out is slow.
+    // RSS counts shared pages in every process. PSS does not, but is slow, so it is read second.
     let resident = owners.clone().map(|(_, status)| status.resident_kib);
     let shares = owners.filter_map(|(&id, _)| {
         proportional_kib(id).or_else(|| Some(ProcessStatus::read(id)?.resident_kib))

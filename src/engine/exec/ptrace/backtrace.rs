@@ -9,7 +9,6 @@ use super::tracee::TraceeMemory;
 use crate::failure::MAX_FRAMES;
 use crate::program::{FrameRegisters, Program, UnwindTable, read_elf};
 
-/// An unwinder that caches the unwind table of each file that it has needed.
 #[derive(Default)]
 pub struct Unwinder {
     tables: HashMap<PathBuf, Option<UnwindTable>>,
@@ -31,7 +30,7 @@ impl Unwinder {
         ]);
         let mut stack = Vec::new();
         while stack.len() < MAX_FRAMES {
-            // A return address may belong to the next line, or the next function.
+            // Subtract 1 from a return address, which may belong to the next line or function.
             let pc = frame.0[FrameRegisters::PC].wrapping_sub(u64::from(!stack.is_empty()));
             stack.push(pc);
             let caller = match mappings.iter().find(|mapping| mapping.range.contains(&pc)) {

@@ -1,8 +1,7 @@
-//! Finds the system calls that our confinement refuses, and what the program would do if they went
-//! through.
+//! Finds the system calls that the sandbox denies, and what the program would do if they succeeded.
 //!
-//! Nothing is ever let through. A denied change to a file is made again on a substitute in the
-//! scratch folder, and other calls only seem to succeed.
+//! No denied call is ever allowed. A change to a file is redirected to a substitute in the scratch
+//! folder, and the success of other calls is faked.
 
 use std::collections::{BTreeSet, HashMap};
 use std::fmt;
@@ -13,7 +12,7 @@ use nix::libc::{self, user_regs_struct};
 use nix::sys::ptrace;
 use nix::unistd::{AccessFlags, Pid, access, geteuid};
 
-use super::simulation::{OPENING, SimulatedObjects, Simulation};
+use super::simulation::{FD_RETURNING_CALLS, SimulatedObjects, Simulation};
 use super::substitutes::Substitutes;
 use super::tracee::TraceeMemory;
 use crate::engine::exec::process::guard::PendingCall;
@@ -24,10 +23,9 @@ use crate::engine::exec::process::guard::calls::{
 /// The maximum number of denials kept, so that a program that tries ever new names cannot fill our
 /// memory.
 const MAX_DENIALS: usize = 64;
-/// The length of the `syscall` instruction.
-const CALL_SIZE: u64 = 2;
+const SYSCALL_INSTRUCTION_BYTES: u64 = 2;
 
-/// Something that would have worked for the user, and that we refused.
+/// An action that the sandbox refused, and that would have worked outside it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Denial {
     Write(PathBuf),
@@ -55,7 +53,8 @@ impl fmt::Display for Denial {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let what = match self {
             Self::Write(path) | Self::Attributes(path) => {
-                // A rule needs a path that exists, and a file's own rule does not let it be removed.
+                // Suggest a folder: `--allow-write` needs an existing path, and a rule on a file
+                // does not allow removing that file.
                 let is_file_or_new = path.is_file() || !path.exists();
                 let mut folders = path.ancestors().filter(|_| is_file_or_new);
                 let allowed = folders.find(|folder| folder.is_dir()).unwrap_or(path);
@@ -118,7 +117,7 @@ impl DenialDetector {
         let Ok(now) = ptrace::getregs(thread) else {
             return;
         };
-        // The kernel puts this error in place before it looks the call up.
+        // On entry to a system call, the kernel has set `rax` to `-ENOSYS`.
         let changed = if now.rax as i64 == -i64::from(libc::ENOSYS) {
             self.calls.insert(thread, now);
             self.redirect(thread, now)
@@ -132,10 +131,10 @@ impl DenialDetector {
         }
     }
 
-    /// Returns the registers that send a call to the substitutes of its files, or `None` if it
-    /// cannot be redirected.
+    /// Returns the registers that redirect `call` to substitutes or simulated objects, or `None` if
+    /// it cannot be redirected.
     fn redirect(&self, thread: Pid, mut call: user_regs_struct) -> Option<user_regs_struct> {
-        const RED_ZONE: u64 = 128;
+        const RED_ZONE_BYTES: u64 = 128;
         if self.simulation == Simulation::Off || self.found.is_empty() {
             return None;
         }
@@ -143,7 +142,9 @@ impl DenialDetector {
             return Some(mapping);
         }
         let (number, mut paths) = (call.orig_rax as i64, Vec::new());
-        if OPENING.contains(&number) && self.found.contains(&Denial::for_forbidden_call(number)) {
+        if FD_RETURNING_CALLS.contains(&number)
+            && self.found.contains(&Denial::for_forbidden_call(number))
+        {
             (call.orig_rax, call.rsi) = (libc::SYS_open as u64, libc::O_RDWR as u64);
             paths.push((0, PathBuf::from("/dev/null")));
         } else {
@@ -152,9 +153,10 @@ impl DenialDetector {
                     true => self.substitutes.find_attributes(&path),
                     false => self.substitutes.find(&path),
                 };
-                match (name.path, substitute, by_path(number)) {
+                match (name.path, substitute, path_variant_of(number)) {
                     (Some(index), Some(substitute), _) => paths.push((index, substitute)),
-                    // A descriptor outlives the removal of its file.
+                    // Turn `fchmod` and the like into calls by path. If the substitute has been
+                    // removed, leave the call alone, since a descriptor outlives its file.
                     (None, Some(substitute), Some(other)) if substitute.exists() => {
                         call.orig_rax = other as u64;
                         paths.push((0, substitute));
@@ -163,7 +165,8 @@ impl DenialDetector {
                 }
             }
         }
-        let mut free = call.rsp.checked_sub(RED_ZONE)?;
+        // Write each new path below the stack's red zone, and point its argument at it.
+        let mut free = call.rsp.checked_sub(RED_ZONE_BYTES)?;
         for (index, path) in paths {
             let text = [path.as_os_str().as_encoded_bytes(), &[0]].concat();
             free = free.checked_sub(text.len() as u64)?;
@@ -174,7 +177,7 @@ impl DenialDetector {
     }
 
     /// Handles a `call` that has returned with the registers `now`. Returns the registers to go on
-    /// with, if the result is to be changed or the call made again.
+    /// with, if the result is to be changed or the call restarted.
     fn finish(
         &mut self,
         thread: Pid,
@@ -183,7 +186,7 @@ impl DenialDetector {
     ) -> Option<user_regs_struct> {
         let number = call.orig_rax as i64;
         (self.returned).extend((number == libc::SYS_rt_sigreturn).then_some(thread));
-        // These replace all registers.
+        // These calls replace all registers, so the ones that we saved must not be restored.
         if let libc::SYS_rt_sigreturn | libc::SYS_execve | libc::SYS_execveat = number {
             return None;
         }
@@ -191,9 +194,9 @@ impl DenialDetector {
             rax: result as u64,
             ..call
         };
-        let again = user_regs_struct {
+        let restarted = user_regs_struct {
             rax: call.orig_rax,
-            rip: call.rip.wrapping_sub(CALL_SIZE),
+            rip: call.rip.wrapping_sub(SYSCALL_INSTRUCTION_BYTES),
             ..call
         };
         let result = now.rax as i64;
@@ -231,14 +234,17 @@ impl DenialDetector {
         // A call that cannot be redirected would be denied again for ever.
         let redirected = self.redirect(thread, call);
         if redirected.is_some_and(|redirected| arguments(&redirected) != arguments(&call)) {
-            return Some(again);
+            return Some(restarted);
         }
         match denials[0] {
             Denial::Write(_) | Denial::Socket => None,
             Denial::LargeFile if matches!(number, libc::SYS_write | libc::SYS_pwrite64) => {
                 Some(returning(call.rdx as i64))
             }
-            Denial::Call(_) => self.simulated.answer(&call, self.simulation).map(returning),
+            Denial::Call(_) => self
+                .simulated
+                .fake_result(&call, self.simulation)
+                .map(returning),
             _ => Some(returning(0)),
         }
     }
@@ -274,8 +280,7 @@ impl DenialDetector {
     }
 }
 
-/// Returns whether `call` on `path` is within the user's rights. We can test that ourselves, since
-/// we are not confined.
+/// Returns whether `call` on `path` would succeed outside the sandbox, going by file permissions.
 fn user_may_change(call: &GuardedCall, path: &Path) -> bool {
     let is_writable = |path: &Path| access(path, AccessFlags::W_OK).is_ok();
     match (call.targets, path.metadata()) {
@@ -288,7 +293,7 @@ fn user_may_change(call: &GuardedCall, path: &Path) -> bool {
         }
         ([CallTarget::Attributes(..)], Err(_)) => false,
         (_, Ok(_)) if matches!(call.number, libc::SYS_link | libc::SYS_linkat) => true,
-        ([CallTarget::Content(_) | CallTarget::Hidden], Ok(_)) => is_writable(path),
+        ([CallTarget::Content(_) | CallTarget::OpenWithHiddenFlags], Ok(_)) => is_writable(path),
         _ => path.parent().is_some_and(is_writable),
     }
 }
@@ -322,10 +327,8 @@ fn file_name(target: &CallTarget) -> Option<(FileName, bool)> {
         CallTarget::Content(name) | CallTarget::Attributes(name, _) => Some((name, true)),
         CallTarget::NewEntry(name) | CallTarget::Entry(name) => Some((name, false)),
         // This is openat2, of which only the flags are hidden.
-        CallTarget::Hidden => Some((calls::at(0), true)),
-        CallTarget::Process(_) | CallTarget::ProcessIf(..) | CallTarget::ProcessDescriptor(_) => {
-            None
-        }
+        CallTarget::OpenWithHiddenFlags => Some((calls::at(0), true)),
+        CallTarget::Process(_) | CallTarget::ProcessIfKind(..) | CallTarget::Pidfd(_) => None,
     }
 }
 
@@ -351,7 +354,7 @@ fn concerns_attributes(number: i64) -> bool {
 }
 
 /// Returns the call that does the same as `number` with a path in place of the descriptor.
-fn by_path(number: i64) -> Option<i64> {
+fn path_variant_of(number: i64) -> Option<i64> {
     Some(match number {
         libc::SYS_fstat => libc::SYS_stat,
         libc::SYS_fchmod => libc::SYS_chmod,

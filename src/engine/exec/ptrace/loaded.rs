@@ -78,20 +78,20 @@ impl<'a> LoadedModules<'a> {
         self.biases.iter().all(Option::is_some)
     }
 
-    /// Returns the address of the empty function that the loader calls, for debuggers, around every
-    /// change.
+    /// Returns the address of `_dl_debug_state`, the empty function that the loader calls for
+    /// debuggers whenever it loads or unloads a library.
     pub fn loader_hook(&self, memory: &TraceeMemory) -> Option<u64> {
         const DT_DEBUG: u64 = 21;
-        /// Where `struct r_debug` has `r_brk`.
-        const HOOK_AT: u64 = 16;
+        const R_BRK_OFFSET: u64 = 16;
         let sections = &self.program.modules()[0].elf.sections;
         let dynamic = sections.iter().find(|section| section.name == ".dynamic")?;
+        // Each entry is an 8-byte tag and an 8-byte value. `DT_DEBUG`'s points to `struct r_debug`.
         let entries = dynamic.addresses.clone().step_by(16);
         let (entry, _) = entries
             .map_while(|offset| self.run_time(Address { module: 0, offset }))
             .map_while(|entry| Some((entry, memory.read_word(entry)?)))
             .find(|&(_, tag)| tag == DT_DEBUG)?;
-        memory.read_word(memory.read_word(entry + 8)?.wrapping_add(HOOK_AT))
+        memory.read_word(memory.read_word(entry + 8)?.wrapping_add(R_BRK_OFFSET))
     }
 
     /// Finds the modules again, and sets breakpoints on those `branches` whose modules are new.
@@ -107,19 +107,20 @@ impl<'a> LoadedModules<'a> {
     }
 
     /// Sets a breakpoint at each of the sorted `addresses`, with one read and one write for each
-    /// run of neighbours.
+    /// cluster of nearby ones.
     pub fn set_breakpoints(&self, memory: &TraceeMemory, addresses: &[Address]) -> io::Result<()> {
         let are_near = |one: &Address, next: &Address| {
             one.module == next.module && next.offset - one.offset < 4096
         };
-        for run in addresses.chunk_by(are_near) {
-            let Some(start) = self.run_time(run[0]) else {
+        for cluster in addresses.chunk_by(are_near) {
+            let Some(start) = self.run_time(cluster[0]) else {
                 continue;
             };
-            let position = |address: &Address| (address.offset - run[0].offset) as usize;
-            let mut text = vec![0; position(&run[run.len() - 1]) + 1];
+            let position = |address: &Address| (address.offset - cluster[0].offset) as usize;
+            let mut text = vec![0; position(&cluster[cluster.len() - 1]) + 1];
             memory.read(start, &mut text)?;
-            run.iter()
+            cluster
+                .iter()
                 .for_each(|address| text[position(address)] = BREAKPOINT);
             memory.write(start, &text)?;
         }

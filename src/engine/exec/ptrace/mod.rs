@@ -1,7 +1,7 @@
 //! The ptrace engine, which sets a breakpoint on every conditional branch.
 //!
-//! It is slow, but simple, and it puts nothing into the program. So it serves static binaries, and
-//! is the reference against which the probes are tested.
+//! It is slow, but simple, and it loads no code into the program. So it works on static binaries,
+//! and is the reference against which the probes are tested.
 
 mod backtrace;
 mod denials;
@@ -44,7 +44,7 @@ use crate::program::{Address, Program};
 /// An opcode that raises SIGILL and, unlike a breakpoint, leaves the instruction pointer where it
 /// is.
 const INVALID_INSTRUCTION: u8 = 0x06;
-const FATAL: [i32; 6] = [SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT, SIGTRAP];
+const FATAL_SIGNALS: [i32; 6] = [SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT, SIGTRAP];
 
 /// Runs inputs under ptrace, each in a fresh process.
 pub struct Tracer<'a> {
@@ -170,13 +170,13 @@ impl<'a> Tracer<'a> {
         let outcome = Outcome::from_wait_status(status);
         let exited = matches!(outcome, Outcome::Pass(_));
         self.survived_fault |= exited;
-        // A return from a handler is a system call, so it shows only if those are traced.
+        // Returning from a signal handler is `rt_sigreturn`, which we see only if calls are traced.
         let returned = self.denials.as_ref().zip(fault.as_ref());
         let is_recovered =
             returned.is_some_and(|(calls, fault)| calls.returned.contains(&fault.thread));
-        let counts = matches!(outcome, Outcome::Crash(_))
+        let is_crash = matches!(outcome, Outcome::Crash(_))
             || exited && !is_recovered && self.launcher.survived_fault != SurvivedFault::Ignored;
-        match fault.filter(|_| counts) {
+        match fault.filter(|_| is_crash) {
             Some(fault) => (self.locator).locate(fault.kind, fault.stack.into_iter(), || output),
             None => outcome,
         }
@@ -206,15 +206,17 @@ impl<'a> Tracer<'a> {
             } else if signal == SIGILL && Some(registers.rip) == loader_hook {
                 let memory = TraceeMemory::open(thread)?;
                 loaded.refresh(&memory, self.branches)?;
+                // The hook is an empty function, so emulate its `ret`.
                 registers.rip = memory.read_word(registers.rsp).unwrap_or(0);
                 registers.rsp = registers.rsp.wrapping_add(8);
                 let _ = ptrace::setregs(thread, registers);
                 signal = 0;
-            } else if FATAL.contains(&signal)
+            } else if FATAL_SIGNALS.contains(&signal)
                 && let Ok(memory) = TraceeMemory::open(thread)
             {
                 let stack = self.unwinder.backtrace(self.program, &memory, &registers);
-                // A handler that aborts, or faults in its turn, still has the first fault under it.
+                // If a handler aborts or faults, the first fault is still on the stack and is kept.
+                // A backtrace subtracts 1 from each caller's address, so add that back.
                 let mut callers = stack.iter().skip(1).map(|pc| pc.wrapping_add(1));
                 self.survived_fault =
                     callers.any(|pc| fault.as_ref().is_some_and(|first| first.address == pc));
@@ -251,9 +253,9 @@ impl<'a> Tracer<'a> {
         Ok(loader_hook)
     }
 
-    /// Emulates the branch at a breakpoint, and returns whether the thread had stopped at one of
-    /// ours. The breakpoint can then stay, which halves the stops and leaves no gap for another
-    /// thread to slip through.
+    /// Emulates the branch at a breakpoint, and returns whether the thread was at one of ours.
+    /// Unlike single-stepping, this leaves the breakpoint in place, which halves the stops and
+    /// keeps other threads from missing it.
     fn take_branch(
         &mut self,
         loaded: &LoadedModules,
@@ -309,7 +311,7 @@ fn launch(launcher: &Launcher, scratch: &Scratch, stderr: &Capture) -> Result<Tr
 /// Returns whether a conditional branch is taken with these processor `flags`.
 fn condition_holds(condition: ConditionCode, flags: u64) -> bool {
     let [carry, parity, zero, sign, overflow] = [0, 2, 6, 7, 11].map(|bit| flags >> bit & 1 == 1);
-    // The processor numbers the conditions in pairs, each followed by its opposite; iced from 1.
+    // x86 numbers each condition just before its negation. iced uses that order, but counts from 1.
     let number = condition as usize - 1;
     let less = sign != overflow;
     let tests = [

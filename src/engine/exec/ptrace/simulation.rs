@@ -1,6 +1,8 @@
-//! Simulates the denied calls that reach no file: sockets, System V IPC and the like.
+//! Fakes the success of denied calls that involve no file (sockets, System V IPC and the like), so
+//! that we can tell whether the sandbox is what causes a crash.
 //!
-//! No connection is ever made, and nothing is created outside the program's own memory.
+//! No connection is ever made, and nothing is created outside the program's memory. A `call` has
+//! its number in `orig_rax`, and its arguments in `rdi`, `rsi`, `rdx`, `r10`, `r8` and `r9`.
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
@@ -19,15 +21,15 @@ use crate::engine::exec::process::guard::calls::SYSTEM_V_IPC;
 pub enum Simulation {
     /// They fail, as in any confined run.
     Off,
-    /// They seem to succeed, unless they are known to fail for the user too.
+    /// They seem to succeed, unless they are known to fail outside the sandbox too.
     Success,
-    /// They seem to succeed, except those that need a server or a System V object that may not
-    /// exist.
+    /// Like `Success`, but connecting fails unless a server is really listening, and so does
+    /// opening a System V object that the program did not create.
     NoPeers,
 }
 
 /// The denied calls that return a descriptor. They are simulated by opening `/dev/null`.
-pub const OPENING: [i64; 3] = [
+pub const FD_RETURNING_CALLS: [i64; 3] = [
     libc::SYS_socket,
     libc::SYS_io_uring_setup,
     libc::SYS_mq_open,
@@ -41,7 +43,7 @@ pub struct SimulatedObjects {
     /// The addresses to which the program has bound those sockets.
     bound: Vec<Endpoint>,
     /// The key and size of each System V object. Its id is its index plus one.
-    objects: Vec<(i32, u64)>,
+    ipc_objects: Vec<(i32, u64)>,
 }
 
 #[derive(PartialEq, Eq)]
@@ -63,13 +65,13 @@ impl SimulatedObjects {
     ) -> i64 {
         let endpoint = || Endpoint::from_call(thread, call).unwrap_or(Endpoint::Elsewhere);
         match call.orig_rax as i64 {
-            libc::SYS_sendto => call.rdx as i64,
+            libc::SYS_sendto => call.rdx as i64, // Every byte was sent.
             libc::SYS_bind => {
                 self.bound.push(endpoint());
                 0
             }
             libc::SYS_connect => match endpoint() {
-                own if self.bound.contains(&own) => 0,
+                address if self.bound.contains(&address) => 0,
                 missing if missing.is_missing(thread) => -i64::from(libc::ENOENT),
                 other if simulation == Simulation::Success || other.has_listener() => 0,
                 _ => -i64::from(libc::ECONNREFUSED),
@@ -79,13 +81,15 @@ impl SimulatedObjects {
             | libc::SYS_getsockopt
             | libc::SYS_getsockname
             | libc::SYS_shutdown => 0,
+            // Any other call, such as `recvfrom` or `accept`, finds the peer gone.
             _ => -i64::from(libc::ECONNRESET),
         }
     }
 
-    /// Returns the simulated result of a forbidden call. Returns `None` for one that needs
-    /// privileges, and so usually fails for the user too.
-    pub fn answer(&mut self, call: &user_regs_struct, simulation: Simulation) -> Option<i64> {
+    /// Returns the simulated result of a forbidden call, or `None` to let it fail. That is for
+    /// calls that need root, and for a `shmat` of an unknown id, since `attach` handles the known
+    /// ones.
+    pub fn fake_result(&mut self, call: &user_regs_struct, simulation: Simulation) -> Option<i64> {
         let (key, flags) = match call.orig_rax as i64 {
             libc::SYS_shmget | libc::SYS_semget => (call.rdi as i32, call.rdx as i32),
             libc::SYS_msgget => (call.rdi as i32, call.rsi as i32),
@@ -97,19 +101,19 @@ impl SimulatedObjects {
             libc::SYS_shmat => return None,
             number => return SYSTEM_V_IPC.contains(&number).then_some(0),
         };
-        let is_new = key == libc::IPC_PRIVATE || flags & libc::IPC_CREAT != 0;
-        let is_own = self.objects.iter().any(|&(own, _)| own == key);
-        if !is_new && !is_own && simulation == Simulation::NoPeers {
+        let creates = key == libc::IPC_PRIVATE || flags & libc::IPC_CREAT != 0;
+        let was_created = self.ipc_objects.iter().any(|&(known, _)| known == key);
+        if !creates && !was_created && simulation == Simulation::NoPeers {
             return Some(-i64::from(libc::ENOENT));
         }
-        self.objects.push((key, call.rsi));
-        Some(self.objects.len() as i64)
+        self.ipc_objects.push((key, call.rsi));
+        Some(self.ipc_objects.len() as i64)
     }
 
-    /// Returns the `mmap` that takes the place of `call`, if that attaches a simulated segment.
+    /// Returns an anonymous `mmap` to make instead of `call`, if that is `shmat` of a simulated id.
     pub fn attach(&self, call: &user_regs_struct) -> Option<user_regs_struct> {
         let index = (call.rdi as u32 as usize).checked_sub(1)?;
-        let &(_, size) = self.objects.get(index)?;
+        let &(_, size) = self.ipc_objects.get(index)?;
         (call.orig_rax as i64 == libc::SYS_shmat).then_some(user_regs_struct {
             orig_rax: libc::SYS_mmap as u64,
             rdi: 0,
@@ -124,7 +128,7 @@ impl SimulatedObjects {
 
     /// Returns whether `call` detaches what may be a simulated segment.
     pub fn detaches(&self, call: &user_regs_struct) -> bool {
-        call.orig_rax as i64 == libc::SYS_shmdt && !self.objects.is_empty()
+        call.orig_rax as i64 == libc::SYS_shmdt && !self.ipc_objects.is_empty()
     }
 }
 
@@ -135,6 +139,8 @@ impl Endpoint {
         let memory = TraceeMemory::open(thread).ok()?;
         memory.read(call.rsi, &mut bytes).ok()?;
         let (family, rest) = bytes.split_first_chunk()?;
+        // After the family come 2 bytes of port, and then the IPv4 address, or 4 bytes of flow
+        // label and the IPv6 address. The local addresses are 0.x, 127.x, `::` and `::1`.
         let is_local = match (i32::from(u16::from_ne_bytes(*family)), rest) {
             (libc::AF_UNIX, [0, name @ ..]) => return Some(Self::Named([b"@", name].concat())),
             (libc::AF_UNIX, path) => {
@@ -156,8 +162,8 @@ impl Endpoint {
         !name.starts_with(b"@") && !path.exists()
     }
 
-    /// Returns whether the kernel's tables, which proc_net(5) describes, show a server at this
-    /// address.
+    /// Returns whether the tables of proc_net(5) show a server at this address. Counting from 0,
+    /// column 7 of `unix` is the path, and columns 1 and 3 of `tcp` are the address and the state.
     fn has_listener(&self) -> bool {
         const LISTENING: &str = "0A";
         let any_row = |table: &str, matches: &dyn Fn(&[&str]) -> bool| {

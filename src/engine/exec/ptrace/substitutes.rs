@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use nix::libc;
 
 /// The substitute for a file larger than this starts out empty.
-const LARGEST_COPY: u64 = 16 << 20;
+const MAX_COPY_BYTES: u64 = 16 << 20;
 
 pub struct Substitutes {
     scratch: PathBuf,
@@ -43,8 +43,8 @@ impl Substitutes {
             .or(folder.map(|(_, substitute)| substitute.clone()))
     }
 
-    /// Gives `path` a substitute that is like it, or that is missing if it is. Returns `None` on
-    /// failure.
+    /// Gives `path` a copy as its substitute, or an unused path if `path` does not exist. Returns
+    /// `None` on failure.
     pub fn add(&mut self, path: &Path) -> Option<()> {
         self.pairs.push((path.into(), self.create(path)?));
         Some(())
@@ -58,7 +58,7 @@ impl Substitutes {
             self.folders.push((path.into(), self.create(path)?));
             return Some(());
         }
-        (found.is_file() && found.len() <= LARGEST_COPY).then(|| self.add(path))?
+        (found.is_file() && found.len() <= MAX_COPY_BYTES).then(|| self.add(path))?
     }
 
     fn create(&self, path: &Path) -> Option<PathBuf> {
@@ -78,7 +78,7 @@ impl Substitutes {
             options.open(&substitute).ok()?
         } else {
             let mut file = File::create_new(&substitute).ok()?;
-            if found.is_file() && (1..=LARGEST_COPY).contains(&found.len()) {
+            if found.is_file() && (1..=MAX_COPY_BYTES).contains(&found.len()) {
                 io::copy(&mut File::open(path).ok()?, &mut file).ok()?;
             }
             file

@@ -16,7 +16,7 @@ use nix::unistd::Pid;
 use super::denials::DenialDetector;
 use crate::engine::exec::process::limits::kill_process_group;
 
-const IN_SYSTEM_CALL: i32 = libc::SIGTRAP | 0x80;
+const SYSCALL_STOP_SIGNAL: i32 = libc::SIGTRAP | 0x80;
 
 /// Why a thread has stopped. Signals are numbers, since nix has no names for real-time ones.
 #[derive(Debug, PartialEq, Eq)]
@@ -72,19 +72,20 @@ impl Tracee {
         unsafe { libc::ptrace(request, thread.as_raw(), 0usize, signal as usize) };
     }
 
-    /// Waits for a signal or the end. The first process is left unreaped, so its id stays ours.
+    /// Waits for a signal or the end. The first process is not reaped, so its pid cannot be reused.
     pub fn next_stop(&mut self) -> io::Result<TraceeStop> {
         loop {
             let flags = libc::WEXITED | libc::WSTOPPED | libc::WNOWAIT;
             let (thread, code, status) = wait(libc::P_PGID, self.id, flags)?;
             match code {
-                libc::CLD_TRAPPED if status == IN_SYSTEM_CALL => {
+                libc::CLD_TRAPPED if status == SYSCALL_STOP_SIGNAL => {
                     (self.denials.iter_mut()).for_each(|denials| denials.on_stop(thread));
                     self.resume(thread, 0);
                 }
                 libc::CLD_TRAPPED | libc::CLD_STOPPED => {
                     let is_new = thread != self.id && self.others.insert(thread);
-                    // The high bits name a ptrace event. A new thread starts with a SIGSTOP of ours.
+                    // Skip ptrace events, which set the high bits, and a new thread's first
+                    // SIGSTOP.
                     match status > 0xff || is_new || status == libc::SIGSTOP {
                         true => self.resume(thread, 0),
                         false => return Ok(TraceeStop::Signal(thread, status)),
@@ -101,7 +102,7 @@ impl Tracee {
     }
 }
 
-/// The address space of a traced thread, which is its own if the program has forked it.
+/// The address space of a traced thread. After a fork, it differs from the first process's.
 pub struct TraceeMemory {
     id: Pid,
     file: File,
@@ -152,7 +153,7 @@ impl TraceeMemory {
 
 impl Drop for Tracee {
     fn drop(&mut self) {
-        // None can leave the group, whereas an id in `others` may by now be a stranger's.
+        // Kill by group: no tracee can leave it, whereas a pid in `others` may have been reused.
         kill_process_group(self.id);
         while wait(libc::P_PGID, self.id, libc::WEXITED).is_ok() {}
     }

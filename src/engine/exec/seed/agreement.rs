@@ -14,7 +14,7 @@ use crate::failure::{Crash, FailureKind, Outcome};
 use crate::program::Program;
 
 /// The number of runs that our engine gets to repeat a crash that the untouched program always has.
-const ATTEMPTS: u32 = 3;
+const RELIABLE_CRASH_ATTEMPTS: u32 = 3;
 
 /// What is known of the untouched program's crash, which our engine must reproduce.
 pub struct ExpectedCrash {
@@ -55,7 +55,7 @@ impl ExpectedCrash {
         }
         let is_alike = |theirs: &&Crash| theirs.same_site_across_engines(ours);
         let alike = Vec::from_iter(self.crashes.iter().filter(is_alike));
-        // Callers that vary among the untouched program's own runs are not compared.
+        // Callers are not compared if they vary even among the untouched program's runs.
         alike.iter().any(|theirs| {
             theirs.same_callers_across_engines(ours, program)
                 || !theirs.same_callers_across_engines(alike[0], program)
@@ -84,7 +84,7 @@ pub fn find_agreeing_launcher(
         })
     };
     let first = try_launcher(subject, expected)?;
-    // The place of a wild write's crash may differ from one of the user's runs to the next.
+    // A wild write may crash on a different line in each run, so collect more untouched crashes.
     if first.outcome.crash().is_some() && !expected.crashes.is_empty() {
         let observer = Observer::new(subject, subject.seed(), expected.profile.plain_time);
         let repeats =
@@ -134,7 +134,7 @@ pub fn find_agreeing_launcher(
     Err(Error::CrashDiffers(difference))
 }
 
-/// Returns the launch settings to try next, fastest first, each with its words for a warning.
+/// Returns the launch settings to try next, fastest first, each with its text for a warning.
 fn fallback_launchers(usual: &Launcher, is_flaky: bool) -> Vec<(Launcher, &'static str)> {
     let mut launchers = Vec::new();
     if is_flaky && !usual.random_addresses {
@@ -168,7 +168,7 @@ pub fn run_until(
     let repeats = RepeatLimit::REPRODUCING.within(deadline, run_time);
     let repeats = match expected.profile.is_nondeterministic {
         true => repeats,
-        false => repeats.at_most(ATTEMPTS),
+        false => repeats.at_most(RELIABLE_CRASH_ATTEMPTS),
     };
     loop {
         let engine_run = EngineRun::new(subject, run_time)?;

@@ -14,10 +14,9 @@ use crate::engine::exec::process::plain::PlainRun;
 use crate::engine::exec::{Engine, Error, Subject};
 use crate::failure::{Crash, FailureKind, Outcome};
 
-/// If this many runs with random addresses all pass, the crash is put down to our fixed layout.
+/// If this many runs with ASLR all pass, the crash is blamed on our turning ASLR off.
 const CONVINCING_RUNS: u32 = 20;
 
-/// What [`confirm`] has learnt about the seed.
 pub struct ConfirmedSeed {
     pub crash: Crash,
     pub reproduction: Reproduction,
@@ -34,7 +33,7 @@ pub struct ConfirmedSeed {
 pub struct SeedProfile {
     /// The kind of the crash in a plain run, or `None` if the exit status hides the crash.
     pub plain_kind: Option<FailureKind>,
-    /// Whether that kind may be an abort that was named after an earlier, unrelated report.
+    /// Whether the crash may be a plain abort, with its kind taken from an earlier UBSan report.
     pub may_be_abort: bool,
     /// How long a plain run takes.
     pub plain_time: Duration,
@@ -48,7 +47,7 @@ pub struct SeedProfile {
 /// depends on them.
 pub fn confirm(subject: &mut Subject) -> Result<ConfirmedSeed, Error> {
     let mut launcher = subject.launcher().clone();
-    let usual = launcher.survived_fault;
+    let usual_fault_policy = launcher.survived_fault;
     let (run, mut expected, reproduction) = loop {
         let (run, runs) = reproduce::find_crashing_run(subject, &mut launcher)?;
         // A panic that the program catches must not take the place of the crash that follows.
@@ -88,10 +87,11 @@ pub fn confirm(subject: &mut Subject) -> Result<ConfirmedSeed, Error> {
              handler catches; that fault is taken as the crash",
         );
     }
-    subject.launcher_mut().survived_fault = usual;
+    subject.launcher_mut().survived_fault = usual_fault_policy;
     if engine_run.survived_fault {
         subject.launcher_mut().survived_fault = SurvivedFault::EndsRun;
-        // An earlier fault, which the program survives on purpose, would end the run instead.
+        // Undo that if it ends the run at an earlier fault, which the program means to
+        // survive.
         let reproduces = |run: &EngineRun| run.outcome.reproduces(&crash);
         if !reproduces(&run_until(subject, &expected, reproduces)?) {
             subject.launcher_mut().survived_fault = SurvivedFault::Counted;
@@ -114,8 +114,8 @@ pub fn confirm(subject: &mut Subject) -> Result<ConfirmedSeed, Error> {
     })
 }
 
-/// Measures how reliably the seed crashes with random addresses, as in the user's own runs. `run`
-/// is the first that crashed, and it took `runs` attempts.
+/// Measures how reliably the seed crashes with ASLR, as it would outside rcabench. `run` is the
+/// first that crashed, and finding it took `runs` attempts.
 fn measure(
     subject: &Subject,
     run: &PlainRun,

@@ -10,7 +10,6 @@ use crate::engine::probe::Probes;
 use crate::failure::{FailureKind, Outcome, is_null};
 use crate::program::Program;
 
-/// What our engine saw in one run of the seed.
 pub struct EngineRun {
     pub outcome: Outcome,
     /// Whether the fault went to the program's own handler, or was in a child process.
@@ -34,7 +33,6 @@ impl EngineRun {
         Self::with_timeout(subject, timeout)
     }
 
-    /// Runs the seed for at most `timeout`.
     pub fn with_timeout(subject: &Subject, timeout: Duration) -> Result<Self, Error> {
         let (start, mut run) = (Instant::now(), Self::from_outcome(Outcome::Lost));
         if subject.options().engine == Engine::Ptrace {

@@ -20,8 +20,8 @@ use crate::failure::Outcome;
 
 /// This limit is short because libraries load early, and a hang should not be waited for twice.
 const RUN_TIMEOUT: Duration = Duration::from_secs(3);
-/// A working folder with more entries is taken for a corpus, and none of them is offered.
-const MAX_OFFERED: usize = 2000;
+/// A working folder with more entries is assumed to be a corpus, and none of them is linked.
+const MAX_ENTRIES: usize = 2000;
 /// A program that uses more entries is taken to be listing its folder, and none of them is shared.
 pub const MAX_USED: usize = 32;
 
@@ -31,7 +31,7 @@ pub struct FileUsage {
     pub libraries: Vec<PathBuf>,
     /// The entries of the user's working folder that it used.
     pub used: Vec<PathBuf>,
-    /// How the untouched program ended, with the whole working folder within its reach.
+    /// How the untouched program ended, with every entry of the working folder available to it.
     pub outcome: Outcome,
 }
 
@@ -56,23 +56,23 @@ impl FileUsage {
     ) -> Result<Self, Error> {
         let here = env::current_dir().context("find the working folder")?;
         let mut launcher = launcher.clone();
-        // Nothing may be written through the links.
+        // Confine even an `--unconfined` program, so that it cannot write through the links.
         launcher.options.confine = confined;
         launcher.options.timeout.get_or_insert(RUN_TIMEOUT);
         let scratch = launcher.scratch(input)?;
         let entries = fs::read_dir(&here).into_iter().flatten().flatten();
-        let mut offered = Vec::from_iter(entries.take(MAX_OFFERED + 1).map(|entry| entry.path()));
-        if offered.len() > MAX_OFFERED || !confined {
+        let mut offered = Vec::from_iter(entries.take(MAX_ENTRIES + 1).map(|entry| entry.path()));
+        if offered.len() > MAX_ENTRIES || !confined {
             offered.clear();
         }
         let link = |entry: &Path| scratch.path().join(entry.file_name().unwrap_or_default());
         offered.retain(|entry| offer(entry, &link(entry)).is_ok());
-        // An input that hangs must leave most of a job's time to the rest of it.
+        // Spend at most an eighth of the remaining time, in case the input hangs.
         let now = Instant::now();
         let share = |end: Instant| now + end.saturating_duration_since(now) / 8;
         launcher.options.deadline = launcher.options.deadline.map(share);
         let run = plain::run_in(&launcher, &scratch, &[("LD_DEBUG", "files")])?;
-        // The loader's list of libraries is quick, and is needed however late it is.
+        // Listing the libraries is quick, and is needed even past the deadline.
         launcher.options.deadline = None;
         let mut used = offered;
         used.retain(|entry| was_followed(&link(entry)));
@@ -101,9 +101,8 @@ impl FileUsage {
         })
     }
 
-    /// Returns the used files, and the used folders that hold libraries. Any other folder may be
-    /// one that the program would make for its output, and a link to it could not be written
-    /// through.
+    /// Returns the used files, and the used folders that hold libraries. Other folders are left out
+    /// because the program may want to write its output there, and a linked folder is read-only.
     pub fn safe_to_share(&self) -> Vec<PathBuf> {
         let has_library = |entry: &Path| self.libraries.iter().any(|file| file.starts_with(entry));
         let is_safe = |entry: &&PathBuf| entry.is_file() || has_library(entry);

@@ -1,4 +1,4 @@
-//! Checks on the untouched program the label that our engine has given to an input.
+//! Checks an input's label (crashing or passing) from our engine against the untouched program.
 
 use std::time::Instant;
 

@@ -1,7 +1,7 @@
 //! Learns from one input how the program must be launched, and whether and where it crashes.
 //!
-//! `confirm` leads the work, in three steps: plain runs give the kind of crash (`reproduce`), a run
-//! under ptrace gives its place (`observer`), and our engine must then show the same (`agreement`).
+//! `confirm` does this in three steps: plain runs give the kind of crash (`reproduce`), a run under
+//! ptrace gives its source line (`observer`), and our engine must then match both (`agreement`).
 
 mod agreement;
 pub mod confirm;

@@ -8,7 +8,6 @@ use crate::engine::exec::timeout::has_passed;
 use crate::engine::exec::{Harness, Subject};
 use crate::failure::{Crash, FailureKind, Outcome, SanitizerReport};
 
-/// Returns the message for a `run` of `input` that did not crash.
 pub fn explain(subject: &Subject, input: &[u8], run: &PlainRun) -> String {
     let (launcher, elf) = (subject.launcher(), &subject.program().modules()[0].elf);
     let stderr = String::from_utf8_lossy(&run.stderr);
@@ -108,7 +107,7 @@ pub fn explain_layout(subject: &Subject, kind: &FailureKind, runs: u32) -> Strin
 
 /// Describes what our confinement has denied the program, which may be why it does not crash.
 fn denials(subject: &Subject, input: &[u8], run: &PlainRun) -> Option<String> {
-    // A program that hangs may be trying a denied call over and over, and has shown that by now.
+    // Trace a hanging program only briefly: if it loops on a denied call, that shows at once.
     let run_time = match run.outcome {
         Outcome::Timeout => Duration::ZERO,
         _ => run.elapsed,
@@ -129,8 +128,7 @@ fn denials(subject: &Subject, input: &[u8], run: &PlainRun) -> Option<String> {
     })
 }
 
-/// Returns whether `input` crashes the program when it finds none of the files in the user's
-/// folder.
+/// Returns whether `input` crashes the program when no files of the working folder are shared.
 fn crashes_without_files(subject: &Subject, input: &[u8]) -> bool {
     let mut launcher = subject.launcher().clone();
     !std::mem::take(&mut launcher.shared_entries).is_empty()

@@ -1,5 +1,5 @@
-//! Observes the untouched program through ptrace, to learn where it crashes and whether we are the
-//! cause: through a call that our confinement refuses, a limit, or a file that it does not find.
+//! Observes the untouched program through ptrace, to learn where it crashes and whether rcabench
+//! causes the crash: by a denied call, a resource limit, or a file missing from the scratch folder.
 
 use std::time::{Duration, Instant};
 
@@ -14,8 +14,7 @@ use crate::engine::exec::ptrace::{Denial, ObservedRun, Simulation, Tracer};
 use crate::engine::exec::{Error, Subject};
 use crate::failure::{Crash, FailureKind, Outcome};
 
-/// The maximum number of denials that one message names.
-const MAX_NAMED: usize = 4;
+const MAX_DENIALS_SHOWN: usize = 4;
 
 /// Runs one input under ptrace, with no breakpoint on any branch.
 pub struct Observer<'a> {
@@ -37,7 +36,7 @@ impl<'a> Observer<'a> {
         }
     }
 
-    /// Runs the input as if we refused nothing. Returns `None` where ptrace is forbidden.
+    /// Runs the input with denied calls faked to succeed. Returns `None` if ptrace is forbidden.
     pub fn observe(&self, launcher: &Launcher) -> Result<Option<ObservedRun>, Error> {
         self.run(launcher, Simulation::Success)
     }
@@ -48,7 +47,7 @@ impl<'a> Observer<'a> {
         simulation: Simulation,
     ) -> Result<Option<ObservedRun>, Error> {
         let deadline = launcher.options.deadline;
-        // Each system call stops the program twice, which the rest of the analysis must not pay for.
+        // Tracing system calls is slow, so allow extra time: about a quarter of what remains.
         let spare = deadline.map_or(Duration::MAX, |end| (end - Instant::now().min(end)) / 4);
         let limit =
             3 * self.run_time + spare.clamp(Duration::from_millis(500), Duration::from_secs(5));
@@ -69,7 +68,7 @@ impl<'a> Observer<'a> {
         }
     }
 
-    /// Returns launch settings that are closer to the user's own run, if the input ends differently
+    /// Returns launch settings with one of our restrictions lifted, if the input ends differently
     /// under them. `run` and `observed` were made with the `usual` settings.
     pub fn find_less_restrictive_launcher(
         &self,
@@ -102,7 +101,7 @@ impl<'a> Observer<'a> {
         let was_limited = !std::mem::replace(&mut recursing.keeps_stack_limit, true)
             && getrlimit(Resource::RLIMIT_STACK).is_ok_and(|(soft, _)| soft == libc::RLIM_INFINITY);
         let overflows = (observed.outcome.crash()).is_some_and(Crash::is_stack_overflow);
-        // A recursion that uses up all memory instead is a runaway one under any limit.
+        // If it then runs out of memory or time instead, the recursion is infinite under any limit.
         let ends = |other: Outcome| other.is_conclusive();
         if was_limited && overflows && differs(&recursing)?.is_some_and(ends) {
             self.subject.warn(
@@ -114,8 +113,8 @@ impl<'a> Observer<'a> {
         Ok(None)
     }
 
-    /// Fails if the crash of `run` comes from our confinement, from start-up or from another
-    /// program. Otherwise returns the observed run that best represents the user's own.
+    /// Fails if the crash of `run` comes from the sandbox, from start-up or from another program.
+    /// Otherwise returns the observed run that is most like a run outside rcabench.
     pub fn check_crash_is_genuine(
         &self,
         launcher: &Launcher,
@@ -223,7 +222,8 @@ fn outcomes_differ(one: &Outcome, other: &Outcome) -> bool {
 pub fn describe_denials(denials: &[Denial]) -> String {
     let mut all: Vec<_> = denials.iter().map(ToString::to_string).collect();
     all.dedup();
-    let more = (all.len() > MAX_NAMED).then(|| format!("{} more", all.len() - MAX_NAMED));
-    let named = all.into_iter().take(MAX_NAMED);
+    let more =
+        (all.len() > MAX_DENIALS_SHOWN).then(|| format!("{} more", all.len() - MAX_DENIALS_SHOWN));
+    let named = all.into_iter().take(MAX_DENIALS_SHOWN);
     named.chain(more).collect::<Vec<_>>().join(", and ")
 }

@@ -19,10 +19,9 @@ use crate::engine::exec::process::sanitizers::VARIABLES;
 use crate::engine::exec::{Command, Context, Error, Options, RunRequirements, Runner, Subject};
 use crate::failure::{Crash, Outcome};
 
-/// A crash that seems to need more variables depends on their size, and not on their meaning.
+/// If a crash seems to need more variables, it depends on the environment's size, not its content.
 const MAX_VARIABLES: usize = 4;
-/// A value that no program gives a meaning to.
-const ARBITRARY: &str = "rcabench";
+const MEANINGLESS_VALUE: &str = "rcabench";
 const MAX_INPUTS_SAMPLED: usize = 8;
 /// AddressSanitizer's own defaults, which a program can overrule with `__asan_default_options`.
 const ADDRESS_CHECKS: &str = "poison_heap=1:poison_partial=1:replace_intrin=1:replace_str=1:\
@@ -56,7 +55,7 @@ impl Runner {
     pub fn sharing_files_used_by<'a>(self, inputs: impl Iterator<Item = &'a [u8]>) -> Self {
         self.with_launcher(|launcher| {
             for input in inputs.take(MAX_INPUTS_SAMPLED) {
-                // Entries that are shared already are not offered again, so none is added twice.
+                // `record` never reports an entry that is already shared, so none is added twice.
                 if let Ok(usage) = FileUsage::record(launcher, input, false) {
                     launcher.shared_entries.extend(usage.used);
                 }
@@ -64,8 +63,9 @@ impl Runner {
         })
     }
 
-    /// Returns a runner under which a fault shows even if the program now has a handler for it, has
-    /// switched a check off, or avoids it because of a variable that is not among those `needed`.
+    /// Returns a runner that still detects a fault if the rebuilt program catches it in a handler,
+    /// turns a sanitizer check off, or avoids it through a variable that is not among those
+    /// `needed`.
     pub fn with_faults_unmasked(&self, needed: &[String]) -> Self {
         self.with_launcher(|launcher| {
             *launcher = fully_confined(launcher);
@@ -213,7 +213,7 @@ impl Subject {
         Vec::from_iter(named.filter(|name| needed.contains(name) && passes(name)))
     }
 
-    /// Returns the names of the user's variables that the program's own code mentions.
+    /// Returns the user's environment variables whose names occur as strings in the program.
     fn variables_named(&self) -> Vec<String> {
         let mut names = users_variables();
         let strings: BTreeSet<&[u8]> = self.program().short_strings().collect();
@@ -232,9 +232,10 @@ fn users_variables() -> Vec<String> {
 
 fn with_arbitrary_value(launcher: &Launcher, variable: &str) -> Launcher {
     let mut launcher = fully_confined(launcher);
-    // The name may come from someone else's run, so only one that the user has set is changed.
+    // The name may come from an untrusted stored run, so it must be one that the user has
+    // set.
     if users_variables().iter().any(|name| name == variable) {
-        (launcher.command.env).push((variable.into(), ARBITRARY.into()));
+        (launcher.command.env).push((variable.into(), MEANINGLESS_VALUE.into()));
     }
     launcher
 }

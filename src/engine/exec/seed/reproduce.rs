@@ -17,11 +17,11 @@ pub struct RepeatLimit {
 }
 
 impl RepeatLimit {
-    /// The limit before an input is said not to crash.
+    /// How long to try before concluding that an input does not crash.
     pub const REPRODUCING: Self = Self::new(40, 1500);
-    /// The limit before a crash is said to be reliable.
+    /// How long to try before concluding that a crash is reliable.
     const CHECKING: Self = Self::new(40, 500);
-    /// The limit before it is concluded that the untouched program never crashes at some place.
+    /// How long to try before concluding that the untouched program never crashes on a given line.
     pub const LOCATING: Self = Self::new(12, 1000);
     /// The limit on measuring the rate of a crash that is known to be flaky.
     const MEASURING: Self = Self::new(100, 2000);
@@ -39,11 +39,11 @@ impl RepeatLimit {
     /// Lowers the limit to the runs of `run_time` each that fit in a tenth of the time until
     /// `deadline`.
     pub fn within(self, deadline: Option<Instant>, run_time: Duration) -> Self {
-        const ONE_IN: u32 = 10;
+        const TIME_SHARE_DIVISOR: u32 = 10;
         let Some(deadline) = deadline else {
             return self;
         };
-        let spare = deadline.saturating_duration_since(Instant::now()) / ONE_IN;
+        let spare = deadline.saturating_duration_since(Instant::now()) / TIME_SHARE_DIVISOR;
         self.at_most((spare.div_duration_f64(run_time) as u32).saturating_add(1))
     }
 
@@ -85,7 +85,7 @@ impl Reproduction {
     }
 
     /// Adds runs, which take about `run_time` each, until there are enough or `deadline` is near.
-    /// `crashes` makes one run, and returns `None` if it shows nothing.
+    /// `crashes` makes one run, and returns whether it crashed, or `None` if it was inconclusive.
     pub(in crate::engine::exec) fn measure(
         mut self,
         deadline: Option<Instant>,
@@ -151,7 +151,7 @@ pub fn find_crashing_run(
 }
 
 /// Makes a further run of an input that is known to end within `timeout`. Returns `None` if the run
-/// shows nothing, because it was lost, the deadline has passed or a sanitizer has failed to start.
+/// is inconclusive: it was lost, the deadline has passed, or a sanitizer failed to start.
 pub fn repeat(
     subject: &Subject,
     launcher: &Launcher,
@@ -164,19 +164,20 @@ pub fn repeat(
         Err(Error::FailsToStart(_)) => return Ok(None),
         run => run?,
     };
-    // Older sanitizers cannot start in some layouts of a kernel with much randomness, and then
-    // fault or hang without a report.
+    // Older sanitizers sometimes fail to start under high-entropy ASLR, and then fault or hang
+    // without a report.
     let elf = &subject.program().modules()[0].elf;
-    let may_fail = launcher.random_addresses && (elf.has_asan || elf.has_symbol("__msan_init"));
-    let shows_nothing = match &run.outcome {
+    let may_fail_to_start =
+        launcher.random_addresses && (elf.has_asan || elf.has_symbol("__msan_init"));
+    let is_inconclusive = match &run.outcome {
         Outcome::Pass(_) => false,
         Outcome::Lost => true,
         Outcome::Crash(crash) => {
-            may_fail && crash.kind == FailureKind::SEGV && run.report().is_none()
+            may_fail_to_start && crash.kind == FailureKind::SEGV && run.report().is_none()
         }
-        _ => may_fail || has_passed(launcher.options.deadline),
+        _ => may_fail_to_start || has_passed(launcher.options.deadline),
     };
-    Ok((!shows_nothing).then_some(run))
+    Ok((!is_inconclusive).then_some(run))
 }
 
 /// Returns other launch settings that may bring out a crash, each with its warning, if it needs

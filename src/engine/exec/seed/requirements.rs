@@ -1,5 +1,5 @@
-//! The launch settings that a crash depends on. They are stored with a run, so that check-fix can
-//! run a rebuilt program in the same way.
+//! The launch settings that a crash depends on. They are saved with an analysis (a *stored run*),
+//! so that check-fix can run a rebuilt program in the same way.
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -37,7 +37,7 @@ pub struct RunRequirements {
     sanitizers: DetectionOptions,
     /// Whether `sanitizers` has all the user's options. Older releases kept none.
     knows_sanitizers: bool,
-    /// The paths of `--allow-write`. A stored run never grants them, nor `unconfined`.
+    /// The paths of `--allow-write`. These and `unconfined` are only reported, never applied.
     writable: Vec<String>,
     unconfined: bool,
 }
@@ -67,7 +67,7 @@ impl RunRequirements {
         }
     }
 
-    /// Returns the requirements to assume for a crash whose own were not recorded.
+    /// Returns the requirements to assume if a stored run has none.
     pub fn assumed() -> Self {
         Self {
             survives_faults: true,
@@ -75,7 +75,8 @@ impl RunRequirements {
         }
     }
 
-    /// Adds what older releases recorded only as words of their own `command_line`.
+    /// Recovers the sandbox flags from the rcabench `command_line` of a run that an older release
+    /// stored, since such releases recorded them nowhere else.
     pub fn add_from_command_line(&mut self, command_line: &[String]) {
         if self.knows_sanitizers {
             return;
@@ -106,7 +107,7 @@ impl RunRequirements {
             _ => {}
         }
         self.halts_on_undefined |= only_reports;
-        // An unsigned number may wrap, and is often how a repair avoids a signed overflow.
+        // Unsigned wrapping is legal, and a fix for a signed overflow often relies on it.
         if only_reports && *kind != FailureKind::UnsignedIntegerOverflow {
             (self.sanitizers).set("UBSAN_OPTIONS", "silence_unsigned_overflow");
         }

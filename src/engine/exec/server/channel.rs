@@ -14,8 +14,7 @@ use crate::engine::exec::process::limits::{CHECK_INTERVAL, RunLimits, kill_proce
 use crate::engine::exec::process::reaper;
 use crate::failure::Outcome;
 
-/// How long the server has to obey a signal.
-const GRACE: Duration = Duration::from_secs(5);
+const SIGNAL_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// What ended a wait for the server.
 pub enum Wait {
@@ -54,8 +53,8 @@ impl Channel {
         wake(&control.turn);
     }
 
-    /// Waits for any event but a chunk of the stream. `on_turn` takes each chunk, and returns true
-    /// to stop the run. The time that it takes is not held against the run.
+    /// Waits for an event other than `EVENT_STREAM`. `on_turn` reads each chunk of the stream, and
+    /// returns true to stop the run. The time spent in it does not count towards the run's limit.
     pub fn await_event(&self, limits: RunLimits, mut on_turn: impl FnMut() -> bool) -> Wait {
         let (control, interval) = (self.shared.control(), limits.time.min(CHECK_INTERVAL));
         let mut start = Instant::now();
@@ -77,12 +76,14 @@ impl Channel {
             } else if start.elapsed() < interval {
                 continue;
             }
-            let runner = match self.is_serving {
+            let running_process = match self.is_serving {
                 true => reaper::program_under(self.id()),
                 false => Some(self.id()),
             };
-            let clock_before = Duration::from_nanos(control.child_cpu_ns.get());
-            if let Some(outcome) = limits.exceeded(runner, start.elapsed(), clock_before) {
+            let cpu_time_at_start = Duration::from_nanos(control.child_cpu_ns.get());
+            if let Some(outcome) =
+                limits.exceeded(running_process, start.elapsed(), cpu_time_at_start)
+            {
                 return Wait::Exceeded(outcome);
             }
         }
@@ -97,7 +98,7 @@ impl Channel {
         let _ = kill(self.id(), Signal::SIGTERM);
         while !await_value(cancellations, after, CHECK_INTERVAL) {
             let is_overwritten = ![before, after].contains(&cancellations.load(Ordering::Acquire));
-            if is_overwritten || reaper::has_ended(self.id()) || start.elapsed() > GRACE {
+            if is_overwritten || reaper::has_ended(self.id()) || start.elapsed() > SIGNAL_TIMEOUT {
                 return false;
             }
         }
@@ -109,7 +110,7 @@ impl Channel {
         // Only the server knows its child's process group, so it is asked first.
         if std::mem::take(&mut self.is_serving) && kill(self.id(), Signal::SIGHUP).is_ok() {
             let start = Instant::now();
-            while !reaper::has_ended(self.id()) && start.elapsed() < GRACE {
+            while !reaper::has_ended(self.id()) && start.elapsed() < SIGNAL_TIMEOUT {
                 std::thread::sleep(Duration::from_micros(200));
             }
         }

@@ -1,8 +1,8 @@
-//! Our side of the server that the runtime (`harness/`) starts inside the program: starting it, and
-//! having it run inputs.
+//! Our side of the fork server or snapshot server, which our preloaded library, the *runtime*
+//! (`harness/`), starts inside the program.
 //!
-//! All that comes back lies in memory that the program can overwrite. It is copied before it is
-//! looked at, and a server whose memory shows signs of a wild write is given up.
+//! All results come through shared memory that the program can overwrite. So they are copied before
+//! use, and a server whose memory shows signs of a wild write is replaced.
 
 mod channel;
 pub mod plan;
@@ -46,7 +46,7 @@ pub enum Reply {
 }
 
 impl Reply {
-    /// Returns the outcome of the run, for a caller that will not make it again under a fork server.
+    /// Returns the run's outcome, for a caller that will not repeat the run under a fork server.
     pub fn into_outcome(self) -> Outcome {
         match self {
             Self::Ended(outcome) | Self::ServerLost(outcome) => outcome,
@@ -65,8 +65,8 @@ pub struct Server<'a> {
     pub recording: ProbeData,
     /// How the last run ended.
     pub run_status: RunStatus,
-    /// The stream up to where the server stopped.
-    stream_start: Vec<u32>,
+    /// The stream of the program's start-up, with which every run's stream begins.
+    start_up_stream: Vec<u32>,
     scratch: Scratch,
     locator: Locator<'a>,
     /// The time at which a run that is still going times out.
@@ -82,7 +82,7 @@ impl<'a> Server<'a> {
         let mut server = Self {
             channel: Channel::new(setup.spawn(plan, &shared, &scratch)?, shared),
             run_status: RunStatus::default(),
-            stream_start: Vec::new(),
+            start_up_stream: Vec::new(),
             locator: Locator::new(setup.program),
             deadline: None,
             setup,
@@ -113,7 +113,7 @@ impl<'a> Server<'a> {
             self.control().is_intact() && self.recording.is_intact(&self.channel.shared);
         let why = match waited {
             Wait::Event(wire::EVENT_READY) if is_intact => {
-                (self.channel.is_serving, self.stream_start) = (true, stream);
+                (self.channel.is_serving, self.start_up_stream) = (true, stream);
                 return Ok(());
             }
             Wait::Event(wire::EVENT_FAILED) => return Err(Error::Probes(self.failure())),
@@ -136,9 +136,9 @@ impl<'a> Server<'a> {
         Err(Error::Probes(format!("start: {why}")))
     }
 
-    /// Takes the stream up to where the server stopped, so that later runs' streams leave it out.
+    /// Takes the stream of the program's start-up, so that later runs' streams leave it out.
     pub fn take_start_up(&mut self) -> Vec<u32> {
-        std::mem::take(&mut self.stream_start)
+        std::mem::take(&mut self.start_up_stream)
     }
 
     pub fn takes_snapshots(&self) -> bool {
@@ -189,8 +189,8 @@ impl<'a> Server<'a> {
         }
         self.control().fault.set(wire::FAULT_NONE);
         self.control().notes.set(0);
-        if !self.stream_start.is_empty() {
-            sink(&self.stream_start);
+        if !self.start_up_stream.is_empty() {
+            sink(&self.start_up_stream);
         }
         self.channel.hand_over();
         let waited = self.await_event(limits, sink);

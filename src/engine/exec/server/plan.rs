@@ -34,8 +34,8 @@ impl LoadPlan {
         runtime.write_all(RUNTIME).context("unpack the runtime")?;
         write(&file, program.modules(), rewrite(program, probes, &layout))
             .context("store the probed program")?;
-        // Every worker's program gets these very files. Before Linux 6.7 one that is sealed against
-        // all writing cannot be mapped as shared, even to be read.
+        // All workers share these files, so seal them against the program. The plan gets the weaker
+        // seal, since before Linux 6.7 `F_SEAL_WRITE` forbids even read-only shared mappings.
         memory_file::seal(&file, SealFlag::F_SEAL_FUTURE_WRITE)?;
         memory_file::seal(&runtime, SealFlag::F_SEAL_WRITE)?;
         Ok(Self {
@@ -108,10 +108,10 @@ impl Writer<'_> {
     /// Appends `words` in chunks, since a large program's map is larger than its code, and returns
     /// their offset.
     fn append_words(&mut self, mut words: impl Iterator<Item = u32>) -> io::Result<u64> {
-        const PIECE: usize = 1 << 16;
+        const WORDS_PER_WRITE: usize = 1 << 16;
         let start = self.reserve(0);
         loop {
-            let piece = bytes(words.by_ref().take(PIECE));
+            let piece = bytes(words.by_ref().take(WORDS_PER_WRITE));
             if piece.is_empty() {
                 return Ok(start);
             }

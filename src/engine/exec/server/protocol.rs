@@ -15,6 +15,7 @@ pub const CONTROL_SIZE: usize = 36 << 10;
 pub const MAX_PLACES: usize = 32;
 pub const LATE_INPUT_SIZE: usize = 32 << 10;
 
+/// The base of the protocol's codes, chosen so that a wild write is unlikely to produce one.
 pub const MARK: u64 = 0x5ca1_ab00;
 /// The value of a guard word until the program overwrites it.
 pub const INTACT: u64 = 0xa55a_c33c_9669_e11e;
@@ -55,7 +56,7 @@ pub fn address(program: &Program, frame: u64) -> Option<Address> {
     Some(Address { module, offset })
 }
 
-/// A word of shared memory. Relaxed access is enough, since handing over the turn orders it.
+/// A word of shared memory. Relaxed access is enough, since `Control::turn` synchronises the sides.
 #[repr(transparent)]
 pub struct Field(AtomicU64);
 

@@ -1,9 +1,9 @@
 //! Copies out of shared memory what the probes recorded, and resets it for the next run.
 //!
-//! A run starts where the server stopped, so what was recorded up to there is part of every run.
+//! Each run resumes after the program's start-up, so what start-up recorded is added to every run.
 
 use super::protocol::{Field, INTACT};
-use super::shared::{LINE, SharedMemory};
+use super::shared::{CACHE_LINE, SharedMemory};
 use crate::engine::probe::{
     GUARD_OFFSET, PATH_HASH_OFFSET, ProbeLayout, SWITCH_SIZE, SwitchSetting,
 };
@@ -26,14 +26,13 @@ type Slot = [Field; 2];
 /// Our private copy of what the probes recorded in the last run, and before the server started.
 pub struct ProbeData {
     layout: ProbeLayout,
-    start_counters: Vec<[u8; LINE]>,
-    /// For each line of `start_counters`, whether it is all zeros. Most are, and then need not be
-    /// read.
+    start_counters: Vec<[u8; CACHE_LINE]>,
+    /// Whether each cache line of `start_counters` is all zeros. Most are, and need not be read.
     starts_blank: Vec<bool>,
     start_hash: u64,
     start_values: Vec<Extremes>,
-    counters: Vec<[u8; LINE]>,
-    /// The lines in which `counters` differs from `start_counters`.
+    counters: Vec<[u8; CACHE_LINE]>,
+    /// The indices of the cache lines in which `counters` differs from `start_counters`.
     changed: Vec<usize>,
     pub path_hash: u64,
     values: Vec<Extremes>,
@@ -42,11 +41,10 @@ pub struct ProbeData {
 }
 
 impl ProbeData {
-    /// Readies the data for a program that is about to start.
     pub fn new(layout: &ProbeLayout, shared: &SharedMemory) -> Self {
         slots(layout, shared).iter().for_each(clear);
         header(shared, GUARD_OFFSET).set(INTACT);
-        let zeros = vec![[0; LINE]; layout.counters.len() / LINE];
+        let zeros = vec![[0; CACHE_LINE]; layout.counters.len() / CACHE_LINE];
         Self {
             layout: layout.clone(),
             start_counters: zeros.clone(),
@@ -62,11 +60,11 @@ impl ProbeData {
         }
     }
 
-    /// Takes what has been recorded so far as the start of every run.
+    /// Keeps what start-up has recorded as the baseline of every run.
     pub fn keep_as_start(&mut self, shared: &SharedMemory) {
         let lines = shared.lines(&self.layout.counters);
         self.start_counters = lines.iter().map(|line| line.get()).collect();
-        let is_blank = |line: &[u8; LINE]| *line == [0; LINE];
+        let is_blank = |line: &[u8; CACHE_LINE]| *line == [0; CACHE_LINE];
         self.starts_blank = self.start_counters.iter().map(is_blank).collect();
         self.counters.clone_from(&self.start_counters);
         self.start_hash = header(shared, PATH_HASH_OFFSET).get();
@@ -94,10 +92,11 @@ impl ProbeData {
     pub fn executions(&self, shared: &SharedMemory) -> Vec<u64> {
         let fields = shared.fields(&self.layout.switches);
         let countdowns = fields.iter().step_by(SWITCH_SIZE / 8);
+        // A switch that is off counts down from 0.
         Vec::from_iter(countdowns.map(|countdown| countdown.get().wrapping_neg()))
     }
 
-    /// Takes what the run that has just ended has recorded, and puts the data back to the start.
+    /// Copies out what the last run recorded, and resets the shared memory to the baseline.
     pub fn collect(&mut self, shared: &SharedMemory) {
         self.collect_counters(shared);
         self.path_hash = header(shared, PATH_HASH_OFFSET).get();
@@ -114,7 +113,7 @@ impl ProbeData {
         let starts = self.start_counters.iter().zip(&self.starts_blank);
         for (index, (line, (start, &is_blank))) in lines.zip(starts).enumerate() {
             let is_unchanged = match is_blank {
-                true => line.holds(&[0; LINE]),
+                true => line.holds(&[0; CACHE_LINE]),
                 false => line.holds(start),
             };
             if !is_unchanged {
@@ -184,7 +183,7 @@ impl ProbeData {
     /// cursor out of its buffer.
     fn chunk_size(&self, shared: &SharedMemory) -> Option<usize> {
         let max_size = match self.has_stream() {
-            true => self.layout.size - self.layout.stream.start - LINE,
+            true => self.layout.size - self.layout.stream.start - CACHE_LINE,
             false => 0,
         };
         Some(shared.control().stream_bytes.get() as usize).filter(|&size| size <= max_size)
@@ -192,7 +191,7 @@ impl ProbeData {
 }
 
 fn header(shared: &SharedMemory, offset: usize) -> &Field {
-    &shared.fields(&(0..LINE))[offset / 8]
+    &shared.fields(&(0..CACHE_LINE))[offset / 8]
 }
 
 fn slots<'a>(layout: &ProbeLayout, shared: &'a SharedMemory) -> &'a [Slot] {
@@ -207,15 +206,16 @@ fn clear(slot: &Slot) {
 /// Calls `visit` with each site that is marked as reached, in order, and takes the marks away.
 fn take_reached(layout: &ProbeLayout, shared: &SharedMemory, mut visit: impl FnMut(u32)) {
     for (index, line) in shared.lines(&layout.reached).iter().enumerate() {
-        if line.holds(&[0; LINE]) {
+        if line.holds(&[0; CACHE_LINE]) {
             continue;
         }
         let marks = line.get();
-        line.set(&[0; LINE]);
+        line.set(&[0; CACHE_LINE]);
         for (group, marks) in marks.as_chunks().0.iter().enumerate() {
+            // Each site has a byte, whose low bit is its mark. Test eight at a time.
             let mut reached = u64::from_le_bytes(*marks) & 0x0101_0101_0101_0101;
             while reached != 0 {
-                visit((LINE * index + 8 * group) as u32 + reached.trailing_zeros() / 8);
+                visit((CACHE_LINE * index + 8 * group) as u32 + reached.trailing_zeros() / 8);
                 reached &= reached - 1;
             }
         }

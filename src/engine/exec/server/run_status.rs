@@ -1,5 +1,4 @@
-//! Decodes how a run ended from the control block, which is read once since the program can change
-//! it.
+//! Decodes how a run ended. The control block is read only once, since the program can change it.
 
 use super::protocol::{self as wire, Control};
 use crate::engine::exec::process::launch::SurvivedFault;
@@ -13,11 +12,12 @@ pub struct RunStatus {
     pub fault_address: u64,
     /// The value of `errno` at the fault.
     pub errno: i32,
-    /// Whether the program has overwritten the block. A fault that it had afterwards is still known.
+    /// Whether the program has overwritten the control block. A later fault is still recorded.
     pub is_overwritten: bool,
     kind: Option<FailureKind>,
+    /// A set of the protocol's `NOTE_` flags.
     notes: u64,
-    call: u64,
+    unrestorable_call: u64,
 }
 
 impl RunStatus {
@@ -42,7 +42,7 @@ impl RunStatus {
             fault_address: control.fault_address.get(),
             errno: control.error_number.get() as i32,
             notes: if is_overwritten { 0 } else { notes },
-            call: control.detail_call.get(),
+            unrestorable_call: control.detail_call.get(),
             is_overwritten,
             kind,
         }
@@ -73,6 +73,7 @@ impl RunStatus {
 
     /// Returns the system call that made the process impossible to restore, if one did.
     pub fn discarded_for(&self) -> Option<u64> {
-        self.has(wire::NOTE_DISCARDED).then_some(self.call)
+        self.has(wire::NOTE_DISCARDED)
+            .then_some(self.unrestorable_call)
     }
 }

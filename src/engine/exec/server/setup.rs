@@ -53,7 +53,7 @@ impl ServerSetup<'_> {
         let mut command = self.launcher.command(scratch, SignalOwner::Engine)?;
         let mut preload = OsString::from(format!("/proc/self/fd/{}:", wire::RUNTIME_FD));
         preload.push(self.launcher.variable("LD_PRELOAD").unwrap_or_default());
-        // Binding now saves doing it again in every run.
+        // Resolve symbols at start-up, since lazy binding would be repeated in every run.
         command.env("LD_PRELOAD", preload).env("LD_BIND_NOW", "1");
         if let Some(output) = self.output {
             command.stdout(output.stdio()?);

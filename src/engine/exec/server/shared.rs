@@ -18,7 +18,7 @@ use super::protocol::{CONTROL_SIZE, Control, Field};
 use crate::engine::exec::process::memory_file;
 use crate::engine::exec::{Context, Error};
 
-pub const LINE: usize = 64;
+pub const CACHE_LINE: usize = 64;
 
 /// A mapping that holds the control block, and then the probes' data.
 ///
@@ -29,20 +29,19 @@ pub struct SharedMemory {
     data_size: usize,
 }
 
-/// A cache line of the data.
 #[repr(C, align(64))]
-pub struct CacheLine([Field; LINE / 8]);
+pub struct CacheLine([Field; CACHE_LINE / 8]);
 
 impl CacheLine {
-    pub fn get(&self) -> [u8; LINE] {
-        let mut bytes = [0; LINE];
+    pub fn get(&self) -> [u8; CACHE_LINE] {
+        let mut bytes = [0; CACHE_LINE];
         for (word, field) in bytes.as_chunks_mut().0.iter_mut().zip(&self.0) {
             *word = field.get().to_le_bytes();
         }
         bytes
     }
 
-    pub fn set(&self, bytes: &[u8; LINE]) {
+    pub fn set(&self, bytes: &[u8; CACHE_LINE]) {
         for (word, field) in bytes.as_chunks().0.iter().zip(&self.0) {
             field.set(u64::from_le_bytes(*word));
         }
@@ -51,11 +50,11 @@ impl CacheLine {
     /// Returns whether the line equals `bytes`. This runs for every line after every run, so it is
     /// vectorised by hand, which the compiler never does with atomics.
     #[inline(always)]
-    pub fn holds(&self, bytes: &[u8; LINE]) -> bool {
+    pub fn holds(&self, bytes: &[u8; CACHE_LINE]) -> bool {
         let ours = ptr::from_ref(self).cast::<sse::__m128i>();
         let theirs = bytes.as_ptr().cast::<sse::__m128i>();
         // SAFETY: both are four vectors long, ours is aligned, and every x86-64 has SSE2. The
-        // mapping is no allocation of Rust's, so a volatile read takes whatever is there.
+        // mapping is not a Rust allocation, so a volatile read of changing memory is allowed.
         unsafe {
             let same = |n| {
                 sse::_mm_cmpeq_epi8(ours.add(n).read_volatile(), theirs.add(n).read_unaligned())
@@ -90,14 +89,14 @@ impl SharedMemory {
         unsafe { self.start.cast().as_ref() }
     }
 
-    /// Returns a range of the data, whose ends must be multiples of [`LINE`].
+    /// Returns a range of the data, whose ends must be multiples of [`CACHE_LINE`].
     pub fn lines(&self, range: &Range<usize>) -> &[CacheLine] {
         // SAFETY: whole pages of the mapping, which lives as long as `self`, seen as atomics.
         let all = unsafe {
             let data = self.start.byte_add(CONTROL_SIZE).cast().as_ptr();
-            std::slice::from_raw_parts(data, self.data_size / LINE)
+            std::slice::from_raw_parts(data, self.data_size / CACHE_LINE)
         };
-        &all[range.start / LINE..range.end / LINE]
+        &all[range.start / CACHE_LINE..range.end / CACHE_LINE]
     }
 
     /// Returns the same range as `lines`, word by word.
@@ -107,10 +106,10 @@ impl SharedMemory {
         unsafe { std::slice::from_raw_parts(lines.as_ptr().cast(), size_of_val(lines) / 8) }
     }
 
-    /// Fills `words` from the data at `start`, a multiple of [`LINE`].
+    /// Fills `words` from the data at `start`, a multiple of [`CACHE_LINE`].
     pub fn copy_out(&self, start: usize, words: &mut [u32]) {
         let size = size_of_val(words);
-        let from = self.lines(&(start..start + size.next_multiple_of(LINE)));
+        let from = self.lines(&(start..start + size.next_multiple_of(CACHE_LINE)));
         // SAFETY: both are at least `size` bytes long. Unlike a memcpy, which may assume that its
         // source stands still, this reads each byte once, as a relaxed atomic would.
         unsafe {
@@ -159,17 +158,17 @@ mod tests {
         let shared = SharedMemory::new(4096).unwrap();
         assert!(shared.file.set_len(0).is_err());
         let lines = shared.lines(&(0..4096));
-        assert!(lines.iter().all(|line| line.holds(&[0; LINE])));
+        assert!(lines.iter().all(|line| line.holds(&[0; CACHE_LINE])));
     }
 
     #[test]
     fn a_line_shows_a_change_in_any_byte() {
         let shared = SharedMemory::new(4096).unwrap();
-        let line = &shared.lines(&(LINE..2 * LINE))[0];
-        for at in 0..LINE {
+        let line = &shared.lines(&(CACHE_LINE..2 * CACHE_LINE))[0];
+        for at in 0..CACHE_LINE {
             let bytes = std::array::from_fn(|n| u8::from(n == at));
             line.set(&bytes);
-            assert!(line.holds(&bytes) && !line.holds(&[0; LINE]) && line.get() == bytes);
+            assert!(line.holds(&bytes) && !line.holds(&[0; CACHE_LINE]) && line.get() == bytes);
         }
     }
 }

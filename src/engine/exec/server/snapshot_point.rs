@@ -41,7 +41,7 @@ pub enum Tail {
     Unchecked,
 }
 
-/// The point of a late snapshot, and what must be written in there for each input.
+/// The point of a late snapshot, and the slots that must be filled in there for each input.
 #[derive(Clone, Debug)]
 pub struct SnapshotPoint {
     /// An instruction that runs here for the first time.
@@ -53,14 +53,15 @@ pub struct SnapshotPoint {
     pub skipped: u64,
 }
 
-/// Returns the reference input, whose bytes memory is unlikely to hold by chance. `harness/late.c`
-/// checks for the same bytes.
+/// Returns the reference input: a dummy whose bytes are unlikely to be in memory by chance.
+/// `harness/late.c` checks for the same bytes.
 pub fn reference(length: usize) -> Vec<u8> {
     (0..length).map(|index| (index % 251 + 1) as u8).collect()
 }
 
 impl SnapshotPoint {
-    /// Writes this point to the control block.
+    /// Writes this point to the control block. Each slot becomes a `struct place` of
+    /// `harness/protocol.h`: its kind, address, size and offset.
     pub fn describe(&self, program: &Program, control: &Control) {
         control.late_point.set(frame(program, self.address));
         control.input_size.set(*self.lengths.end() as u64);

@@ -1,4 +1,4 @@
-//! A run that we lose is neither the program's timeout nor its lack of memory.
+//! Tests that a run killed from outside is `Lost`, and not a timeout or a lack of memory.
 
 use std::sync::Arc;
 
@@ -17,12 +17,15 @@ fn a_run_whose_server_has_died_is_made_again() {
     options.executor = ExecutorKind::Fork;
     let subject = program.subject(b"!", options);
     let mut executor = subject.executor(&Probes::Coverage).unwrap();
-    let killed = executor.probed().unwrap().server.process_id();
+    let killed = executor.probe_backend().unwrap().server.process_id();
     kill(killed, Signal::SIGKILL).unwrap();
     await_end(killed);
 
     assert_eq!(executor.run(b"pass").unwrap(), Outcome::Pass(1));
-    assert_ne!(executor.probed().unwrap().server.process_id(), killed);
+    assert_ne!(
+        executor.probe_backend().unwrap().server.process_id(),
+        killed
+    );
 }
 
 #[test]

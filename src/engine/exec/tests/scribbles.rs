@@ -1,4 +1,4 @@
-//! Whatever a run writes to the memory that it shares with us, the next is as it would have been.
+//! Tests that a run's wild writes to the memory that it shares with us cannot affect later runs.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

@@ -1,4 +1,4 @@
-//! Nothing that one run does may show in the next.
+//! Tests that restoring a snapshot leaves nothing of one run for the next to see.
 
 use std::time::Instant;
 

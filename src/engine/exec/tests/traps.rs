@@ -1,5 +1,5 @@
-//! Tests code that is hard to copy. Probed runs must do what plain runs do, and see what ptrace
-//! sees.
+//! Tests machine code that is hard to rewrite with probes. Probed runs must behave like plain runs,
+//! and record what ptrace records.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

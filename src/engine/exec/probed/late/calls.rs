@@ -9,7 +9,6 @@ use crate::program::{Flow, Registers};
 
 const ARGUMENTS: [Register; 4] = [Register::RDI, Register::RSI, Register::RDX, Register::RCX];
 
-/// The state of the input file.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum InputFile {
     Unopened,
@@ -21,7 +20,7 @@ pub enum InputFile {
     Closed,
 }
 
-/// A call, with the values of its first four arguments and the lengths among them.
+/// A call, with its first four arguments and, for each, how it depends on the input's length.
 pub struct LibraryCall<'a> {
     /// The name of the callee, or `None` for an indirect call.
     pub name: Option<&'a str>,
@@ -42,8 +41,8 @@ impl<'a> LibraryCall<'a> {
     }
 }
 
-/// Returns the number of a function's arguments that may matter, if it is known to reach memory
-/// only through those and to keep no pointer.
+/// Returns how many arguments to check for a function that is known to access memory only through
+/// its arguments and to keep no pointer. That number is its index in `BY_ARITY`.
 fn arity_if_shallow(name: &str) -> Option<usize> {
     const BY_ARITY: [&str; 4] = [
         "errno_location localeconv clock ctype_b_loc ctype_tolower_loc ctype_toupper_loc getpid \
@@ -65,6 +64,7 @@ impl<'a> InputTracker<'a> {
         values: &[u64],
     ) -> Result<(), InputUsed> {
         let call = LibraryCall::new(operation, values, self);
+        // A string instruction, such as `rep movs`, has pointers in rdi and rsi and a count in rcx.
         if operation.summary.flow == Flow::Next {
             let size = (operation.instruction.memory_size().size() as u64)
                 .saturating_mul(values[3].max(1));
@@ -77,7 +77,7 @@ impl<'a> InputTracker<'a> {
             self.forget(operation.summary.writes);
             return require(!involved && !self.is_open());
         }
-        // A call in tail position gives us no result, so only those that need none will do.
+        // We never see the result of a tail call, so end the search if the model would need it.
         if operation.summary.flow == Flow::Jump {
             let copies = matches!(call.name, Some("memcpy" | "memmove"));
             let needs_result =
@@ -92,6 +92,7 @@ impl<'a> InputTracker<'a> {
 
     /// Applies the effect of a library call that has returned `result`.
     pub(super) fn after_call(&mut self, call: &LibraryCall, result: u64) -> Result<(), InputUsed> {
+        // The arguments are in C's order. For a seek, `c` is `whence`: 0 start, 1 current, 2 end.
         let ([a, b, c, d], lengths) = (call.values, call.lengths);
         self.forget(Registers::GENERAL - Registers::PRESERVED);
         self.argument_registers = Registers::RESULTS;
@@ -199,7 +200,8 @@ impl<'a> InputTracker<'a> {
         zeroed: bool,
     ) -> Result<(), InputUsed> {
         match length {
-            // Only under AddressSanitizer can a block be made to look shorter than it is.
+            // The block's size depends on the input's length. Only under AddressSanitizer can the
+            // runtime shrink it for a shorter input.
             Some(LengthValue::Plus(trailer @ 0..=64))
                 if self.has_asan
                     && start != 0

@@ -1,10 +1,10 @@
 //! Finds the point for a late snapshot, which is taken after the input has been read, so that an
 //! interpreter's start-up is not repeated.
 //!
-//! Until a program looks at its input, all that depends on it is some copies of its bytes and some
-//! numbers that are its length plus a constant. One traced run on a long reference input finds
-//! these slots, and the last point up to which nothing else depends on the input. The server stops
-//! there, and each run begins by writing the real input and its length into the slots.
+//! Until a program inspects its input, the only state that depends on the input is copies of its
+//! bytes, and numbers that are its length plus a constant. We call these *slots*. One traced run on
+//! a long dummy input, the *reference*, finds the slots and the last point at which nothing else
+//! depends on the input. The server stops there, and each run begins by filling the slots.
 
 mod calls;
 mod tracker;
@@ -18,21 +18,22 @@ use crate::engine::exec::{Error, Harness, Subject};
 use crate::engine::probe::{FlowReader, FlowVisitor, Probes};
 use tracker::InputTracker;
 
-/// Skipping fewer instructions than this does not pay for writing the input in.
-const MIN_SKIPPED: u64 = 5000;
+/// A late snapshot must skip this many instructions to be worth filling the slots in every run.
+const MIN_SKIPPED_INSTRUCTIONS: u64 = 5000;
 const MIN_REFERENCE_LENGTH: usize = 8 << 10;
 
 /// Returns the latest sound point, if it skips enough to be worth having.
 pub fn find(subject: &Subject) -> Result<Option<SnapshotPoint>, Error> {
     let length = (4 * subject.seed().len()).clamp(MIN_REFERENCE_LENGTH, LATE_INPUT_SIZE);
     let program = subject.program();
-    // A fuzzer's harness is handed its input, and so starts up first.
+    // A fuzzer's harness starts up before it gets its input, so an early snapshot is enough.
     let opens_input =
         subject.launcher().input_is_named() && subject.options().harness == Harness::Plain;
     if subject.seed().len() > length || !opens_input || subject.launcher().serves_before_main {
         return Ok(None);
     }
-    // The heap must lie as it will under snapshots, but what the run maps must really be mapped.
+    // Warm the heap to get the addresses that snapshots will have, but use a fork server, so that
+    // the run's mappings are really made.
     let setup = ServerSetup {
         warm: true,
         ..subject.setup(false)
@@ -48,16 +49,20 @@ pub fn find(subject: &Subject) -> Result<Option<SnapshotPoint>, Error> {
         tracker.has_finished()
     })?;
     let point = tracker.into_point();
-    Ok(point.filter(|point| point.skipped >= MIN_SKIPPED && point.slots.len() <= MAX_PLACES))
+    Ok(point.filter(|point| {
+        point.skipped >= MIN_SKIPPED_INSTRUCTIONS && point.slots.len() <= MAX_PLACES
+    }))
 }
 
 /// Returns the limit on the traced run. The reference input may hang, and the search must not then
 /// use up the time that it is meant to save.
 fn time_limit(subject: &Subject) -> Duration {
-    const ONE_IN: u32 = 30;
+    const TIME_SHARE_DIVISOR: u32 = 30;
     const MIN_TIMEOUT: Duration = Duration::from_millis(50);
     let left =
         (subject.options().deadline).map(|end| end.saturating_duration_since(Instant::now()));
-    let spare = left.map_or(Duration::MAX, |left| MIN_TIMEOUT.max(left / ONE_IN));
+    let spare = left.map_or(Duration::MAX, |left| {
+        MIN_TIMEOUT.max(left / TIME_SHARE_DIVISOR)
+    });
     subject.generous_timeout().min(spare)
 }

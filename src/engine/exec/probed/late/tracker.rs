@@ -11,7 +11,7 @@ use crate::program::{Address, Flow, Program, Registers};
 
 /// A bound on the depth of any stack. An address less far below the stack pointer is in a dead
 /// frame.
-const STACK_SIZE: u64 = 1 << 30;
+const MAX_STACK_BYTES: u64 = 1 << 30;
 
 /// A value that is the input's length plus something else.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -22,7 +22,7 @@ pub enum LengthValue {
     PlusUnknown,
 }
 
-/// The search is over: the program does something with its input that cannot be written in later.
+/// Ends the search: the program uses its input in a way that filling in slots cannot reproduce.
 pub struct InputUsed;
 
 /// Ends the search unless `condition` holds.
@@ -49,11 +49,12 @@ pub struct InputTracker<'a> {
     pub(super) slots: Vec<InputSlot>,
     /// The addresses of words that hold the length plus something unknown.
     pub(super) unknown_words: Vec<u64>,
-    /// Heap blocks made since the input was opened, each with what follows a copy put there.
+    /// The start, size and tail of each heap block, allocated since the input was opened, that
+    /// could take a copy of it.
     pub(super) blocks: Vec<(u64, u64, Tail)>,
-    /// Memory written between the opening of the input and its reading.
+    /// The start and size of each range written between opening the input and reading it.
     pub(super) written: Vec<(u64, u64)>,
-    /// The registers set since the last call, which alone can be its arguments.
+    /// The registers written since the last call. Only these can hold the next call's arguments.
     pub(super) argument_registers: Registers,
     /// A call whose result has not come yet.
     pub(super) call: Option<LibraryCall<'a>>,
@@ -66,6 +67,7 @@ pub struct InputTracker<'a> {
     dependent: Registers,
     /// The length of the shortest input that takes the same path so far.
     shortest: i64,
+    /// Whether each basic block has run yet. A snapshot point must be a block's first execution.
     entered: Vec<bool>,
     executed: u64,
     point: Option<SnapshotPoint>,
@@ -114,7 +116,7 @@ impl<'a> InputTracker<'a> {
 
     pub(super) fn set_length(&mut self, register: Register, value: LengthValue) {
         if let LengthValue::Plus(offset) = value {
-            // Widening is the identity only for numbers that are not negative.
+            // Keep the value non-negative, so that sign or zero extension cannot change it.
             self.shortest = self.shortest.max(-offset);
         }
         self.registers[register.full_register().number()] = Some(value);
@@ -243,7 +245,7 @@ impl<'a> InputTracker<'a> {
         self.jump = (step.flow == Flow::IndirectJump).then_some(operation.address);
         let address = values[0];
         if step.flow == Flow::Return {
-            let dead = address.saturating_sub(STACK_SIZE)..address;
+            let dead = address.saturating_sub(MAX_STACK_BYTES)..address;
             self.unknown_words.retain(|word| !dead.contains(word));
             self.slots.retain(
                 |slot| !matches!(slot, InputSlot::Word { address, .. } if dead.contains(address)),
@@ -293,7 +295,7 @@ impl<'a> InputTracker<'a> {
         let (first, second) = (operand(0), operand(1));
         let constant =
             (instruction.try_immediate(1).ok()).map(|constant| i64::from(constant as i32));
-        let narrow = (0..instruction.op_count())
+        let has_narrow_register = (0..instruction.op_count())
             .map(|operand| instruction.op_register(operand))
             .any(|register| register.is_gpr() && register.size() < 4);
         let sum = |value: LengthValue, constant: Option<i64>| match (value, constant) {
@@ -301,7 +303,7 @@ impl<'a> InputTracker<'a> {
             _ => PlusUnknown,
         };
         let result = match (instruction.mnemonic(), first, second) {
-            _ if narrow => return Err(InputUsed),
+            _ if has_narrow_register => return Err(InputUsed),
             (Mnemonic::Mov | Mnemonic::Movsxd, _, value) => value,
             (Mnemonic::Push, value, _) if loaded.is_none() => value,
             (Mnemonic::Pop, ..) if operation.stores == 0 => loaded,
@@ -335,8 +337,7 @@ impl<'a> InputTracker<'a> {
         require(!flags_matter).map(|()| result)
     }
 
-    /// Returns the point before `operation`, unless a register there holds a value that cannot be
-    /// written in.
+    /// Returns the point before `operation`, or `None` if a live register holds a `PlusUnknown`.
     fn point_at(&self, operation: &Operation) -> Option<SnapshotPoint> {
         let mut slots = self.slots.clone();
         for register in (self.dependent & operation.live).general() {
@@ -357,16 +358,17 @@ impl<'a> InputTracker<'a> {
 
 impl<'a> FlowVisitor<'a> for InputTracker<'a> {
     fn enter(&mut self, id: u32, block: &[Operation<'a>]) {
-        // A call that has come here is the user's own, or calls back.
+        // A pending call has entered the user's code. That is fine for an indirect call, but a
+        // named library function must be making a callback, which we cannot model.
         self.finished |= self.call.take().is_some_and(|call| call.name.is_some())
             && self.file != InputFile::Unopened;
         let function = |address: Address| {
             let (module, index) = self.program.locate(address)?;
             Some((address.module, module.code.function_of(index).indices.start))
         };
-        let left =
+        let left_function =
             (self.jump.take()).is_some_and(|jump| function(jump) != function(block[0].address));
-        self.finished |= left && !block[0].summary.is_entry;
+        self.finished |= left_function && !block[0].summary.is_entry;
         let is_new = !std::mem::replace(&mut self.entered[id as usize], true);
         // A block that is fitted to the input but has not been given it yet cannot be resized.
         let is_restorable = self.unknown_words.is_empty()

@@ -1,4 +1,4 @@
-//! The table of system calls by which a program can change something outside its own run.
+//! The table of system calls by which a program can change files or processes outside its sandbox.
 //!
 //! The seccomp filters, the supervisor's policy and the detection of denials are all built from it.
 
@@ -17,12 +17,12 @@ const SYS_FILE_SETATTR: i64 = 469;
 /// The calls that are always refused.
 #[rustfmt::skip]
 pub const FORBIDDEN: &[i64] = &[
-    // Landlock knows only TCP, and only from Linux 6.7. With no sockets there is no network at
-    // all. A ring could make one, or change a file, without the system call.
+    // Landlock restricts only TCP, and only from Linux 6.7, so all sockets are refused. An io_uring
+    // could open a socket or change a file without a system call that the filter sees.
     SYS_socket, SYS_io_uring_setup,
     // Message queues and keys outlive the run.
     SYS_mq_open, SYS_mq_unlink, SYS_add_key, SYS_keyctl,
-    // Root, as which containers and CI run us, could change the whole machine.
+    // Containers and CI often run us as root, for whom these could change the whole machine.
     SYS_reboot, SYS_kexec_load, SYS_kexec_file_load, SYS_init_module, SYS_finit_module,
     SYS_delete_module, SYS_swapon, SYS_swapoff, SYS_mount, SYS_umount2, SYS_pivot_root,
     SYS_move_mount, SYS_mount_setattr, SYS_fsconfig, SYS_settimeofday, SYS_clock_settime,
@@ -56,8 +56,8 @@ pub enum Harm {
     Scheduling,
 }
 
-/// The arguments with which a call can do harm. They are numbered from 0, and only their low half
-/// is tested.
+/// The condition under which a call can do harm. Each `u8` is an argument's index, from 0. Only the
+/// low 32 bits of an argument are tested.
 #[derive(Clone, Copy)]
 pub enum When {
     Always,
@@ -69,7 +69,7 @@ pub enum When {
     NoneOf(&'static [(u8, u32)]),
 }
 
-/// What a call acts on. The numbers say which arguments name it.
+/// What a call acts on. Each `usize`, here and in `FileName` and `Links`, is an argument's index.
 #[derive(Clone, Copy)]
 pub enum CallTarget {
     /// The bytes of a file, which it may also create.
@@ -82,17 +82,16 @@ pub enum CallTarget {
     Attributes(FileName, Links),
     /// A process or a thread or, if negative, a process group.
     Process(usize),
-    /// A process, if the first argument has this value. Otherwise the call acts on all of a user's.
-    ProcessIf(u64, usize),
-    /// The process that a descriptor stands for.
-    ProcessDescriptor(usize),
-    /// A file that is opened with flags that the filter cannot see. The call is refused as unknown,
-    /// so that the program uses an older one.
-    Hidden,
+    /// A process, if argument 0 has this value, such as `PRIO_PROCESS`. Other values are refused.
+    ProcessIfKind(u64, usize),
+    Pidfd(usize),
+    /// The file of `openat2`, whose flags are behind a pointer that seccomp cannot follow. The call
+    /// fails with `ENOSYS`, so that the program falls back to `openat`.
+    OpenWithHiddenFlags,
 }
 
-/// A path from the folder that a descriptor stands for, or from the working folder if there is no
-/// descriptor. Without a path, or with an empty one, it is the descriptor's own file.
+/// The arguments that name a file: a path relative to a folder's descriptor or, without one, to the
+/// working folder. With no path, or an empty one, the file is the descriptor's.
 #[derive(Clone, Copy)]
 pub struct FileName {
     pub descriptor: Option<usize>,
@@ -137,30 +136,29 @@ const fn call(number: i64, harm: Harm, when: When, targets: &'static [CallTarget
     }
 }
 
-const WRITING: u32 = (O_WRONLY | O_RDWR | O_CREAT) as u32;
-/// The mask and the flags of an opening that only truncates. Landlock stops an opening for writing,
-/// but not this one before version 3.
+const OPEN_WRITE_FLAGS: u32 = (O_WRONLY | O_RDWR | O_CREAT) as u32;
+/// The mask and value of `O_RDONLY | O_TRUNC`, which Landlock does not stop before version 3.
 const TRUNCATING: (u32, &[u32]) = ((O_ACCMODE | O_TRUNC) as u32, &[O_TRUNC as u32]);
-/// The requests that pass something to a file system, such as chattr's, by direction and type: the
-/// common ones, those of XFS, and those of Btrfs.
-const FILE_SYSTEM_REQUESTS: (u32, &[u32]) = (
+/// The mask and values of the ioctls that write to a file system, such as chattr's. They match the
+/// direction (write) and the type: `f` and `v` for any file system, `X` for XFS, 0x94 for Btrfs.
+const FS_WRITE_IOCTLS: (u32, &[u32]) = (
     0xc000_ff00,
     &[0x4000_6600, 0x4000_7600, 0x4000_5800, 0x4000_9400],
 );
 /// `FIFREEZE` and `FS_IOC_SHUTDOWN`, which stop a whole file system although they are numbered as
 /// reads.
-const STOPPING_REQUESTS: &[u32] = &[0xc004_5877, 0x8004_587d];
+const FS_STOP_IOCTLS: &[u32] = &[0xc004_5877, 0x8004_587d];
 /// The condition that a call names another process. An id of 0 stands for the caller, or for its
 /// group, which `setsid` has made the run's.
-const OF_ANOTHER: When = When::NoneOf(&[(0, 0)]);
+const NAMES_OTHER_PID: When = When::NoneOf(&[(0, 0)]);
 
 /// The calls that are allowed only if what they act on belongs to the run.
 #[rustfmt::skip]
 pub const GUARDED: &[GuardedCall] = {
     use {Harm::*, Links::*, CallTarget::*, When::*};
     &[
-        call(SYS_open, Write, AnyFlag(1, WRITING), &[Content(path(0))]),
-        call(SYS_openat, Write, AnyFlag(2, WRITING), &[Content(at(0))]),
+        call(SYS_open, Write, AnyFlag(1, OPEN_WRITE_FLAGS), &[Content(path(0))]),
+        call(SYS_openat, Write, AnyFlag(2, OPEN_WRITE_FLAGS), &[Content(at(0))]),
         call(SYS_creat, Write, Always, &[Content(path(0))]),
         call(SYS_mkdir, Write, Always, &[NewEntry(path(0))]),
         call(SYS_mkdirat, Write, Always, &[NewEntry(at(0))]),
@@ -182,7 +180,7 @@ pub const GUARDED: &[GuardedCall] = {
         call(SYS_truncate, Truncation, Always, &[Content(path(0))]),
         call(SYS_open, Truncation, OneOf(1, TRUNCATING.0, TRUNCATING.1), &[Content(path(0))]),
         call(SYS_openat, Truncation, OneOf(2, TRUNCATING.0, TRUNCATING.1), &[Content(at(0))]),
-        call(SYS_openat2, Truncation, Always, &[Hidden]),
+        call(SYS_openat2, Truncation, Always, &[OpenWithHiddenFlags]),
 
         call(SYS_chmod, Attribute, Always, &[Attributes(path(0), Followed)]),
         call(SYS_fchmod, Attribute, Always, &[Attributes(DESCRIPTOR, Followed)]),
@@ -205,26 +203,28 @@ pub const GUARDED: &[GuardedCall] = {
         call(SYS_fremovexattr, Attribute, Always, &[Attributes(DESCRIPTOR, Followed)]),
         call(SYS_REMOVEXATTRAT, Attribute, Always, &[Attributes(at(0), ByFlag(2))]),
         call(SYS_FILE_SETATTR, Attribute, Always, &[Attributes(at(0), ByFlag(4))]),
-        call(SYS_ioctl, Attribute, OneOf(1, FILE_SYSTEM_REQUESTS.0, FILE_SYSTEM_REQUESTS.1),
+        call(SYS_ioctl, Attribute, OneOf(1, FS_WRITE_IOCTLS.0, FS_WRITE_IOCTLS.1),
              &[Attributes(DESCRIPTOR, Followed)]),
-        call(SYS_ioctl, Attribute, OneOf(1, !0, STOPPING_REQUESTS), &[Attributes(DESCRIPTOR, Followed)]),
+        call(SYS_ioctl, Attribute, OneOf(1, !0, FS_STOP_IOCTLS),
+             &[Attributes(DESCRIPTOR, Followed)]),
 
-        // Signal 0 only asks whether the process is there, and the runtime marks its own signals.
+        // Signal 0 only tests for a process. Our runtime puts `MARK` in an unused argument of
+        // `kill`.
         call(SYS_kill, Signal, NoneOf(&[(0, 0), (1, 0), (5, MARK as u32)]), &[Process(0)]),
         call(SYS_tkill, Signal, NoneOf(&[(1, 0)]), &[Process(0)]),
         call(SYS_tgkill, Signal, NoneOf(&[(2, 0)]), &[Process(1)]),
         call(SYS_rt_sigqueueinfo, Signal, Always, &[Process(0)]),
         call(SYS_rt_tgsigqueueinfo, Signal, Always, &[Process(1)]),
-        call(SYS_pidfd_send_signal, Signal, Always, &[ProcessDescriptor(0)]),
+        call(SYS_pidfd_send_signal, Signal, Always, &[Pidfd(0)]),
         call(SYS_fcntl, Signal, OneOf(1, !0, &[F_SETOWN as u32]), &[Process(2)]),
 
         call(SYS_prlimit64, Scheduling, NoneOf(&[(0, 0), (2, 0)]), &[Process(0)]),
-        call(SYS_sched_setaffinity, Scheduling, OF_ANOTHER, &[Process(0)]),
-        call(SYS_sched_setscheduler, Scheduling, OF_ANOTHER, &[Process(0)]),
-        call(SYS_sched_setparam, Scheduling, OF_ANOTHER, &[Process(0)]),
-        call(SYS_sched_setattr, Scheduling, OF_ANOTHER, &[Process(0)]),
-        call(SYS_setpriority, Scheduling, Always, &[ProcessIf(PRIO_PROCESS as u64, 1)]),
-        call(SYS_ioprio_set, Scheduling, Always, &[ProcessIf(1, 1)]),
+        call(SYS_sched_setaffinity, Scheduling, NAMES_OTHER_PID, &[Process(0)]),
+        call(SYS_sched_setscheduler, Scheduling, NAMES_OTHER_PID, &[Process(0)]),
+        call(SYS_sched_setparam, Scheduling, NAMES_OTHER_PID, &[Process(0)]),
+        call(SYS_sched_setattr, Scheduling, NAMES_OTHER_PID, &[Process(0)]),
+        call(SYS_setpriority, Scheduling, Always, &[ProcessIfKind(PRIO_PROCESS as u64, 1)]),
+        call(SYS_ioprio_set, Scheduling, Always, &[ProcessIfKind(1, 1)]), // IOPRIO_WHO_PROCESS
     ]
 };
 

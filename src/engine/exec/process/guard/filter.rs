@@ -21,7 +21,7 @@ use crate::engine::exec::{Context, Error};
 ///
 /// Without `SPEC_ALLOW`, Linux 4.17 to 5.15 slows a filtered process to guard against speculation
 /// attacks.
-static FLAGS: LazyLock<Option<libc::c_ulong>> = LazyLock::new(|| {
+static INSTALL_FLAGS: LazyLock<Option<libc::c_ulong>> = LazyLock::new(|| {
     let candidates = [libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW, 0];
     candidates.into_iter().find(|&flags| takes_flags(flags))
 });
@@ -33,11 +33,11 @@ pub struct Filter {
 
 impl Filter {
     pub fn is_available() -> bool {
-        FLAGS.is_some()
+        INSTALL_FLAGS.is_some()
     }
 
-    /// Returns a filter under which leaving the process group only seems to succeed. The tracer
-    /// needs that, because it waits for one group.
+    /// Returns a filter that turns `setsid` and `setpgid` into successful no-ops. The ptrace engine
+    /// needs that, because it waits for one process group.
     pub fn one_group() -> Result<Self, Error> {
         Self::answering(&[libc::SYS_setsid, libc::SYS_setpgid], 0)
     }
@@ -55,7 +55,7 @@ impl Filter {
 
     /// Returns a filter under which `calls` wait for the answer of whoever holds its listener.
     pub(super) fn notifying(calls: &[&GuardedCall]) -> Result<Self, Error> {
-        // The crate knows no such action, so another stands in while it compiles the filter.
+        // seccompiler has no `USER_NOTIF` action, so compile with `Trace` and patch the result.
         let calls = calls.iter().map(|call| (call.number, call.when));
         let mut filter = Self::new(calls, SeccompAction::Trace(0))?;
         for instruction in &mut filter.program {
@@ -82,7 +82,7 @@ impl Filter {
         let program = compile().map_err(io::Error::other);
         Ok(Self {
             program: program.context("build a seccomp filter")?,
-            flags: FLAGS.unwrap_or_default(),
+            flags: INSTALL_FLAGS.unwrap_or_default(),
         })
     }
 
@@ -93,7 +93,7 @@ impl Filter {
     /// Installs the filter, and returns the descriptor through which its notifications come.
     pub(super) fn install_with_listener(&self) -> io::Result<OwnedFd> {
         let mut flags = self.flags | libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
-        // From Linux 5.19, a signal does not interrupt a call that the supervisor has taken up.
+        // From Linux 5.19, a signal need not interrupt a call that the supervisor has received.
         let uninterruptible = flags | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
         if takes_flags(uninterruptible) {
             flags = uninterruptible;
@@ -133,7 +133,7 @@ fn rules_for(when: When) -> Result<Vec<SeccompRule>, BackendError> {
     }
 }
 
-/// Returns whether the kernel knows `flags`. One that does goes on to fault on the missing filter.
+/// Returns whether the kernel supports `flags`. If so, it gets as far as rejecting the null filter.
 fn takes_flags(flags: libc::c_ulong) -> bool {
     set_filter(flags, None) == Err(Errno::EFAULT)
 }

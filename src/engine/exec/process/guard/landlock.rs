@@ -32,7 +32,7 @@ impl Landlock {
     pub fn working_abi() -> u32 {
         let reported = Self::reported_abi();
         let works = |&abi: &u32| {
-            // The rules bind only the thread that tries them.
+            // Try them on a throwaway thread, since the rules cannot be lifted.
             let trial = thread::Builder::new().spawn(move || {
                 prctl::set_no_new_privs()?;
                 Self::new(abi, Path::new("/dev/null"), &[])?.enforce()
@@ -90,9 +90,9 @@ fn open_path(path: &Path) -> io::Result<File> {
     (File::options().read(true).custom_flags(libc::O_PATH)).open(path)
 }
 
-/// Keeps `path` open for good, because a rule is tied to an inode. The 9p file system, which WSL2
-/// uses for Windows' disks, makes a new inode for a path that nobody has open, and so forgets the
-/// rule (landlock-lsm/linux issue 45). A scratch folder is already held open by its lock.
+/// Keeps `path` open until we exit, because a rule is tied to an inode. The 9p file system, which
+/// WSL2 uses for Windows' disks, makes a new inode for a path that nobody has open, and so loses
+/// the rule (landlock-lsm/linux issue 45). A scratch folder is already held open by its lock.
 fn keep_open(path: &Path) -> io::Result<()> {
     static OPEN: Mutex<BTreeMap<PathBuf, File>> = Mutex::new(BTreeMap::new());
     let mut open = lock(&OPEN);

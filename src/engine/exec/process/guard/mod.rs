@@ -1,8 +1,8 @@
-//! Keeps a program from changing anything outside its scratch folder, on old kernels and new.
+//! The sandbox, which keeps a program from changing anything outside its scratch folder.
 //!
-//! Landlock does what it can. A seccomp filter stops the system calls that Landlock does not cover,
-//! and a supervisor lets those go on that stay within the run. All is prepared before the fork, so
-//! that putting it in force afterwards takes only system calls.
+//! Landlock enforces what this kernel's version supports. A seccomp filter catches the other system
+//! calls, and a supervisor allows those that affect only the run's files and processes. All is
+//! prepared before the fork, since the child may not allocate between fork and exec.
 
 pub mod calls;
 mod filter;
@@ -31,9 +31,9 @@ use crate::engine::exec::{Context, Error};
 #[serde(rename_all = "lowercase")]
 pub enum Enforcer {
     Landlock,
-    /// The filter hands each such call to rcabench, which allows it only within the run.
+    /// A seccomp notification asks rcabench, which allows the call only on what belongs to the run.
     Supervisor,
-    /// The filter refuses such calls, even within the run.
+    /// The seccomp filter refuses such calls, even on the run's files and processes.
     Filter,
 }
 
@@ -50,10 +50,10 @@ pub struct Confinement {
 }
 
 impl Confinement {
-    /// Finds the best that this kernel offers, and fails if that would leave a gap.
+    /// Picks the best mechanisms that this kernel offers, and fails if some harm cannot be stopped.
     pub fn detect() -> Result<Self, Error> {
-        static FOUND: LazyLock<Result<Confinement, &str>> = LazyLock::new(Confinement::find);
-        FOUND.map_err(Error::Unconfinable)
+        static DETECTED: LazyLock<Result<Confinement, &str>> = LazyLock::new(Confinement::find);
+        DETECTED.map_err(Error::Unconfinable)
     }
 
     fn find() -> Result<Self, &'static str> {
@@ -61,7 +61,7 @@ impl Confinement {
             return Err("seccomp filters cannot be installed. Allow the seccomp system call");
         }
         let landlock_abi = Landlock::working_abi();
-        let otherwise = match Supervisor::is_available() {
+        let without_landlock = match Supervisor::is_available() {
             true => Enforcer::Supervisor,
             false if landlock_abi > 0 => Enforcer::Filter,
             false => {
@@ -73,13 +73,13 @@ impl Confinement {
         };
         let landlock_from = |first_abi| match landlock_abi >= first_abi {
             true => Enforcer::Landlock,
-            false => otherwise,
+            false => without_landlock,
         };
         Ok(Self {
             landlock_abi,
             writes: landlock_from(1),
             truncation: landlock_from(landlock::TRUNCATION_ABI),
-            attributes: otherwise,
+            attributes: without_landlock,
             signals: landlock_from(landlock::SCOPES_ABI),
         })
     }
@@ -103,9 +103,9 @@ pub struct Guard {
 }
 
 impl Guard {
-    /// Prepares a confinement in which the child may write to `scratch` and `allowed`.
-    /// `system_v_ipc` is for fuzzers, which need it. The program is denied it, because it is killed
-    /// thousands of times and would leave those objects behind.
+    /// Prepares a sandbox in which the child may write to `scratch` and `allowed`. Fuzzers need
+    /// `system_v_ipc`. The program under analysis is denied it, because the program is killed
+    /// thousands of times and would leak IPC objects.
     pub fn new(scratch: &Path, allowed: &[PathBuf], system_v_ipc: bool) -> Result<Self, Error> {
         let confinement = Confinement::detect()?;
         let resolve = |path: &Path| {

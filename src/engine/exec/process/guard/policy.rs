@@ -1,7 +1,7 @@
-//! Decides for the supervisor whether a system call stays within its run.
+//! Decides for the supervisor whether a system call affects only its run's files and processes.
 //!
-//! The call waits meanwhile, but another thread could still change what it names. Only a hostile
-//! program would, and confinement is not meant for those.
+//! There is a TOCTOU race: another thread could change a path after it has been checked. We accept
+//! that, since the sandbox guards against accidents and not against hostile programs.
 
 use std::ffi::OsString;
 use std::fs::{self, File};
@@ -17,12 +17,11 @@ use nix::unistd::{Pid, getpgid};
 use super::calls::{CallTarget, FileName, GuardedCall, Links};
 use crate::engine::exec::process::tree::ProcessStatus;
 
-/// The kernel's own limit on the links in one path.
-const MAX_LINKS: u32 = 40;
+/// The kernel's limit on the symbolic links followed in one path.
+const MAX_SYMLINKS: u32 = 40;
 
-/// What one run may change.
 pub struct Policy {
-    /// The canonical paths at and below which it may write.
+    /// The canonical paths at and below which a run may write.
     pub writable: Vec<PathBuf>,
 }
 
@@ -30,11 +29,11 @@ pub struct Policy {
 #[derive(Clone, Copy)]
 pub struct ProcessFamily {
     pub session_leader: Pid,
-    /// The process that adopts the run's orphans.
+    /// The top of the run's process tree: our reaper (a subreaper), or else the program itself.
     pub ancestor: Pid,
 }
 
-/// A system call that waits for our answer.
+/// A system call that is blocked until we answer its seccomp notification.
 pub struct PendingCall {
     pub thread: Pid,
     pub number: i64,
@@ -42,15 +41,15 @@ pub struct PendingCall {
 }
 
 impl Policy {
-    /// Returns the error that the call is to fail with, unless it may go on.
+    /// Returns `Ok` if the call is allowed, and otherwise the error that it is to fail with.
     pub fn check(&self, request: &PendingCall, family: ProcessFamily) -> Result<(), Errno> {
         let call = GuardedCall::numbered(request.number).ok_or(Errno::ENOSYS)?;
         let mut targets = call.targets.iter();
         targets.try_for_each(|&target| self.check_target(target, request, family))
     }
 
-    /// Checks one thing that a call acts on. A call that would fail anyway gets the kernel's own
-    /// error, which `mkdir -p` depends on.
+    /// Checks one file or process that a call acts on. A call that would fail anyway gets the error
+    /// that the kernel would give: `mkdir -p`, for one, needs `EEXIST` for the parent folders.
     fn check_target(
         &self,
         target: CallTarget,
@@ -58,8 +57,9 @@ impl Policy {
         family: ProcessFamily,
     ) -> Result<(), Errno> {
         let argument = |index: usize| request.arguments[index];
-        let may_change = |path: &Path| self.is_writable(path) || request.is_nameless(path);
+        let may_change = |path: &Path| self.is_writable(path) || request.is_anonymous_file(path);
         let may_change_entry = |path: &Path| path.parent().is_some_and(|up| self.is_writable(up));
+        // The flag to `resolve` says whether a final symlink is followed. Calls on entries do not.
         let exists = |path: &Path| path.symlink_metadata().is_ok();
         match target {
             CallTarget::Content(name) => match request.resolve(name, true)? {
@@ -80,7 +80,7 @@ impl Policy {
                 let follows = match links {
                     Links::Followed => true,
                     Links::NotFollowed => false,
-                    Links::ByFlag(flags) => argument(flags) as i32 & libc::AT_SYMLINK_NOFOLLOW == 0,
+                    Links::ByFlag(index) => argument(index) as i32 & libc::AT_SYMLINK_NOFOLLOW == 0,
                 };
                 match request.resolve(name, follows)? {
                     path if may_change(&path) => Ok(()),
@@ -88,16 +88,16 @@ impl Policy {
                     _ => Err(Errno::EPERM),
                 }
             }
-            CallTarget::ProcessIf(kind, _) if argument(0) as u32 != kind as u32 => {
+            CallTarget::ProcessIfKind(kind, _) if argument(0) as u32 != kind as u32 => {
                 Err(Errno::EPERM)
             }
-            CallTarget::Process(id) | CallTarget::ProcessIf(_, id) => {
-                family.check(argument(id) as i32, request.thread)
+            CallTarget::Process(pid_index) | CallTarget::ProcessIfKind(_, pid_index) => {
+                family.check(argument(pid_index) as i32, request.thread)
             }
-            CallTarget::ProcessDescriptor(descriptor) => {
-                family.check(request.process_of(descriptor)?, request.thread)
+            CallTarget::Pidfd(pidfd_index) => {
+                family.check(request.pid_of_pidfd(pidfd_index)?, request.thread)
             }
-            CallTarget::Hidden => Err(Errno::ENOSYS),
+            CallTarget::OpenWithHiddenFlags => Err(Errno::ENOSYS),
         }
     }
 
@@ -106,29 +106,31 @@ impl Policy {
     }
 }
 
-/// Returns whether a call on an entry removes it. The others may name one that is yet to be made.
+/// Returns whether a call with an `Entry` target is `unlink` or `rmdir`, which have one target.
+/// `rename` and `link` have two, of which the destination need not exist.
 fn call_only_removes(request: &PendingCall) -> bool {
     GuardedCall::numbered(request.number).is_some_and(|call| call.targets.len() == 1)
 }
 
 impl ProcessFamily {
-    /// Fails unless `id`, as kill(2) takes it, names only processes of this run.
+    /// Fails unless `id` names only processes of this run. As in kill(2), -1 means every process, 0
+    /// the caller's group, and any other negative number the group with that id.
     fn check(self, id: i32, caller: Pid) -> Result<(), Errno> {
         let process = Pid::from_raw(id.saturating_abs());
         match id {
             -1 => Err(Errno::EPERM),
             _ if id == 0 || process == caller => Ok(()),
-            // A group may outlive the process whose id it has.
+            // The caller's group is allowed without a lookup, since its leader may have exited.
             ..0 if getpgid(Some(caller)) == Ok(process) => Ok(()),
             _ => self.includes(process)?.then_some(()).ok_or(Errno::EPERM),
         }
     }
 
     fn includes(self, process: Pid) -> Result<bool, Errno> {
-        let first = ProcessStatus::read(process).ok_or(Errno::ESRCH)?;
-        let mut line =
-            std::iter::successors(Some(first), |child| ProcessStatus::read(child.parent));
-        Ok(line
+        let status = ProcessStatus::read(process).ok_or(Errno::ESRCH)?;
+        let mut lineage =
+            std::iter::successors(Some(status), |child| ProcessStatus::read(child.parent));
+        Ok(lineage
             .any(|status| status.session == self.session_leader || status.parent == self.ancestor))
     }
 }
@@ -138,7 +140,8 @@ impl PendingCall {
         format!("/proc/{}/{name}", self.thread).into()
     }
 
-    /// Returns the canonical path of the file that the caller means.
+    /// Returns the canonical path of the file that the call names. A null or empty path names the
+    /// descriptor's file, as in `futimens` or with `AT_EMPTY_PATH`.
     pub fn resolve(&self, name: FileName, follows_last_link: bool) -> Result<PathBuf, Errno> {
         let path = match name.path.map(|index| self.arguments[index]) {
             None | Some(0) => PathBuf::new(),
@@ -156,7 +159,7 @@ impl PendingCall {
                 link
             }
         };
-        // A final slash or dot has the kernel follow a link, whatever the call.
+        // After a trailing slash or dot, the kernel follows a final symlink whatever the call.
         let text = path.as_os_str().as_encoded_bytes();
         let names_folder = text.is_empty() || text.ends_with(b"/") || text.ends_with(b"/.");
         self.without_links(&base.join(&path), follows_last_link || names_folder)
@@ -178,7 +181,7 @@ impl PendingCall {
                     && let Ok(target) = fs::read_link(&resolved)
                 {
                     links += 1;
-                    if links > MAX_LINKS {
+                    if links > MAX_SYMLINKS {
                         return Err(Errno::ELOOP);
                     }
                     resolved.pop();
@@ -189,16 +192,15 @@ impl PendingCall {
         Ok(resolved)
     }
 
-    /// Returns whether a resolved path is the kernel's description of a file in memory, a pipe or
-    /// the like.
-    fn is_nameless(&self, path: &Path) -> bool {
+    /// Returns whether `path` is how `/proc` shows a memfd, or a file such as `pipe:[123]`.
+    fn is_anonymous_file(&self, path: &Path) -> bool {
         let text = path.to_string_lossy();
         let is_in_memory = text.starts_with("/memfd:") && text.ends_with(" (deleted)");
         is_in_memory || path.starts_with(self.in_proc("fd")) && text.ends_with(']')
     }
 
     fn read_path(&self, address: u64) -> Result<PathBuf, Errno> {
-        // Where the caller's memory is closed to us, nothing can be allowed.
+        // If we cannot read the caller's memory, we cannot check the path, so deny the call.
         let memory = File::open(self.in_proc("mem")).map_err(|_| Errno::EPERM)?;
         let mut bytes = vec![0; libc::PATH_MAX as usize];
         let length = (memory.read_at(&mut bytes, address)).map_err(|_| Errno::EFAULT)?;
@@ -207,11 +209,11 @@ impl PendingCall {
         Ok(OsString::from_vec(bytes).into())
     }
 
-    /// Returns the id of the process that the descriptor in this argument stands for.
-    fn process_of(&self, index: usize) -> Result<i32, Errno> {
-        let facts = self.in_proc(&format!("fdinfo/{}", self.arguments[index] as i32));
-        let facts = fs::read_to_string(facts).map_err(|_| Errno::EBADF)?;
-        let id = facts.lines().find_map(|line| line.strip_prefix("Pid:"));
+    /// Returns the id of the process that the pidfd in argument number `index` refers to.
+    fn pid_of_pidfd(&self, index: usize) -> Result<i32, Errno> {
+        let fdinfo = self.in_proc(&format!("fdinfo/{}", self.arguments[index] as i32));
+        let fdinfo = fs::read_to_string(fdinfo).map_err(|_| Errno::EBADF)?;
+        let id = fdinfo.lines().find_map(|line| line.strip_prefix("Pid:"));
         match id.and_then(|id| id.trim().parse().ok()) {
             Some(id @ 1..) => Ok(id),
             Some(_) => Err(Errno::ESRCH),

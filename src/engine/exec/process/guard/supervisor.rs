@@ -1,7 +1,6 @@
-//! The supervisor: a thread that answers the system calls which a child's filter holds up, as
-//! seccomp_unotify(2) describes.
+//! The supervisor: a thread that answers a child's seccomp notifications (seccomp_unotify(2)).
 //!
-//! Once the thread has gone, as after `kill -9`, all of those calls fail.
+//! If the thread is gone, as after `kill -9` of rcabench, every call that it would answer fails.
 #![allow(unsafe_code)]
 
 use std::io::{self, IoSlice, IoSliceMut};
@@ -19,14 +18,14 @@ use nix::unistd::Pid;
 use super::filter::Filter;
 use super::policy::{PendingCall, Policy, ProcessFamily};
 
-/// The interval at which the thread checks that its run is still there. Before Linux 5.8 a listener
-/// is not told when it ends.
+/// How often the thread checks that its run still exists. Before Linux 5.8, the listener (the
+/// descriptor that delivers notifications) does not report that the filtered processes have ended.
 const CHECK_INTERVAL_MS: u16 = 1000;
 
 /// The child's end of the connection by which the thread gets its listener.
 pub struct Supervisor(UnixStream);
 
-/// A control message that passes one descriptor: unix(7).
+/// An `SCM_RIGHTS` control message that passes one descriptor, as unix(7) describes.
 #[repr(C)]
 struct Rights {
     header: libc::cmsghdr,
@@ -34,15 +33,15 @@ struct Rights {
 }
 
 impl Supervisor {
-    /// Returns whether a supervisor can work here. It takes Linux 5.5, and no other listener above
-    /// us, such as WSL2's or LXD's.
+    /// Returns whether a supervisor can work here. That needs Linux 5.5, and no enclosing sandbox
+    /// with a seccomp listener, as WSL2 and LXD have.
     pub fn is_available() -> bool {
-        // The filter binds only the thread that tries it.
+        // Try it on a throwaway thread, since a filter cannot be removed.
         let trial = thread::Builder::new().spawn(|| {
             prctl::set_no_new_privs().ok()?;
             let filter = Filter::notifying(&[]).ok()?;
             let listener = filter.install_with_listener().ok()?;
-            // A kernel that can let a call go on complains only that no such call waits.
+            // A kernel that knows the `CONTINUE` flag objects only to the made-up id, 0.
             Some(answer(&listener, 0, Ok(())) == Err(Errno::ENOENT))
         });
         trial.is_ok_and(|thread| matches!(thread.join(), Ok(Some(true))))
@@ -114,8 +113,8 @@ fn receive(connection: UnixStream) -> Option<(OwnedFd, ProcessFamily)> {
 }
 
 fn serve(listener: &OwnedFd, policy: &Policy, family: ProcessFamily) {
-    // A signal can interrupt a call until we have taken it up. From Linux 6.6 this makes that
-    // moment short, by having the caller hand its core straight to us.
+    // A signal can interrupt a call until we have received its notification. From Linux 6.6 this
+    // flag shortens that window, by having the caller hand its core straight to us.
     const SYNC_WAKE_UP: libc::c_ulong = 1;
     let request = libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS;
     // SAFETY: this request takes a number, not a pointer.
