@@ -29,7 +29,8 @@ impl BuiltInMethods {
     }
 
     pub(super) fn has(&self, name: &str) -> bool {
-        self.all().any(|(own, ..)| own.eq_ignore_ascii_case(name))
+        self.all()
+            .any(|(built_in_name, ..)| built_in_name.eq_ignore_ascii_case(name))
     }
 
     pub(super) fn augmentation(&self, name: &str) -> Option<&'static Augmentation> {

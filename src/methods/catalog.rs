@@ -54,7 +54,7 @@ pub struct MethodOptions {
     pub mode: Option<DetectorMode>,
     pub examples: Option<PathBuf>,
     pub timeout: Option<Duration>,
-    /// The limit for a release that has none of its own.
+    /// The timeout that applies if neither `timeout` nor the release sets one.
     pub default_timeout: Option<Duration>,
     /// The monitor that takes warnings about the methods themselves.
     pub monitor: Monitor,
@@ -97,7 +97,6 @@ impl MethodCatalog {
         methods
     }
 
-    /// Sets the limit that holds where neither the user nor a release sets one.
     pub fn with_default_timeout(mut self, limit: Option<Duration>) -> Self {
         self.options.default_timeout = limit;
         self
@@ -161,7 +160,7 @@ impl MethodCatalog {
 
     /// Returns the names that `method check` tries: each release of the user's own methods as
     /// `id@tag`, or only the id if `--tag` picks the release. With a `name`, only that method's are
-    /// returned, of which a built-in one has none.
+    /// returned. A built-in method has no releases.
     pub fn releases(&self, name: Option<&str>) -> Result<Vec<String>, CatalogError> {
         let folders: Vec<&MethodFolder> = match name {
             None => (self.folders.values())
@@ -197,8 +196,8 @@ impl MethodCatalog {
             let mut matching = self.folders.iter().filter(|(id, _)| id.starts_with(&name));
             let (_, only) = matching.next().filter(|_| matching.next().is_none())?;
             let mut built_in = self.options.built_in.all();
-            let is_ours = built_in.any(|(own, ..)| own.to_lowercase().starts_with(&name));
-            (!is_ours && matches!(only, MethodFolder::Disk(_))).then_some(only)
+            let is_shared = built_in.any(|(other, ..)| other.to_lowercase().starts_with(&name));
+            (!is_shared && matches!(only, MethodFolder::Disk(_))).then_some(only)
         })
     }
 
@@ -216,10 +215,10 @@ impl MethodCatalog {
         let Some(folder) = folder else {
             return Ok(None);
         };
-        // A bundled example has one release, and must not keep --tag from the method beside it.
-        let common = self.options.tag.as_deref();
-        let common = common.filter(|_| matches!(folder, MethodFolder::Disk(_)));
-        let release = folder.release(tag.or(common).unwrap_or(LATEST))?;
+        // --tag applies to all chosen methods. A bundled example has one release and ignores it.
+        let tag_option = self.options.tag.as_deref();
+        let tag_option = tag_option.filter(|_| matches!(folder, MethodFolder::Disk(_)));
+        let release = folder.release(tag.or(tag_option).unwrap_or(LATEST))?;
         let name = match tag {
             Some(_) => format!("{}@{}", folder.id(), release.tag),
             None => folder.id().into_owned(),
@@ -247,7 +246,7 @@ impl MethodCatalog {
         let examples = self.options.examples.clone();
         let examples = examples.filter(|_| is_extraction && mode == DetectorMode::DetectOnly);
         let stamp = stamp_release(&release, is_extraction.then_some(mode), examples.as_deref())?;
-        // The few methods that a command names live as long as it does, like the built-in ones.
+        // Leaking makes it `'static` like a built-in method. A command names only a few methods.
         Ok(Some(Box::leak(Box::new(ExternalMethod {
             timeout: (self.options.timeout.or(release.timeout)).or(self.options.default_timeout),
             name,
@@ -278,7 +277,7 @@ fn summarise(folder: &MethodFolder) -> MethodSummary {
             MethodFolder::Bundled(_) => "external example".to_owned(),
             MethodFolder::Disk(_) => format!("external ({})", tags.join(", ")),
         };
-        summary.extend(latest.summary.map(|own| format!(": {own}")));
+        summary.extend(latest.summary.map(|text| format!(": {text}")));
         Ok((latest.kind.name(), summary))
     };
     let (kind, summary) = describe().unwrap_or_else(|error| (BROKEN, error.to_string()));
@@ -332,7 +331,7 @@ fn method_folders_in(dir: &Path) -> Result<Vec<MethodFolder>, CatalogError> {
     for entry in fs::read_dir(&root).io_context(action, dir)? {
         let entry = entry.io_context(action, dir)?;
         let hidden = entry.file_name().as_encoded_bytes().starts_with(b".");
-        // A folder that lacks its releases.yml stays, so that asking for it says what is missing.
+        // A method with a missing or misnamed releases.yml is listed too, to get a helpful error.
         let markers = [release::FILE, "releases.yaml", LATEST];
         if !hidden && markers.iter().any(|name| entry.path().join(name).exists()) {
             found.push(entry.path());

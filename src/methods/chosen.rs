@@ -20,7 +20,7 @@ pub enum Error {
     External(ExternalFailure),
 }
 
-/// A failure that is an external method's own, and not the engine's.
+/// A failure of an external method itself, as opposed to a failure of our engine.
 #[derive(Debug, thiserror::Error)]
 #[error("{method}: {cause}")]
 pub struct ExternalFailure {
@@ -47,7 +47,7 @@ impl Error {
 pub struct MethodContext<'a> {
     /// The time by which the whole analysis must be over.
     pub deadline: Option<Instant>,
-    /// The program as an external method asked to have it built.
+    /// The command for a second build of the program, made with an external method's flags.
     pub own_build: Option<&'a Command>,
     /// The subfolder of `--examples` to prefer, which is the id of the target.
     pub examples: Option<&'a str>,

@@ -8,7 +8,7 @@ use crate::engine::probe::Probes;
 use crate::failure::Outcome;
 
 /// How long labelling may go on after Ctrl-C.
-const GRACE: Duration = Duration::from_secs(1);
+const GRACE_AFTER_CANCEL: Duration = Duration::from_secs(1);
 
 /// Returns the index and outcome of each input that there was time to run, in order.
 pub fn run_all(
@@ -16,22 +16,22 @@ pub fn run_all(
     inputs: &[&[u8]],
     deadline: Option<Instant>,
 ) -> Result<Vec<(usize, Outcome)>, exec::Error> {
-    let outcomes = run_once(subject, inputs, deadline)?;
+    let outcomes = run_each(subject, inputs, deadline)?;
     match subject.take_unreliable_since() {
-        // Snapshots have given a wrong result, so all are run again by the fork server.
-        Some(_) => run_once(subject, inputs, deadline),
+        // The snapshot executor gave a wrong result, so the fork server runs every input again.
+        Some(_) => run_each(subject, inputs, deadline),
         None => Ok(outcomes),
     }
 }
 
-fn run_once(
+fn run_each(
     subject: &Subject,
     inputs: &[&[u8]],
     deadline: Option<Instant>,
 ) -> Result<Vec<(usize, Outcome)>, exec::Error> {
     let winding_up = subject.monitor().for_winding_up();
     let deadline = match subject.monitor() {
-        monitor if monitor.is_cancelled() => Deadline::after(Some(GRACE), &winding_up),
+        monitor if monitor.is_cancelled() => Deadline::after(Some(GRACE_AFTER_CANCEL), &winding_up),
         monitor => Deadline {
             end: deadline,
             monitor,

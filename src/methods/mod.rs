@@ -15,7 +15,7 @@ pub use built_in::BuiltInMethods;
 pub use catalog::{CatalogError, MethodCatalog, MethodOptions, MethodSummary};
 pub use chosen::{Augmenter, Chosen, Error, ExternalFailure, Extractor, MethodContext};
 
-/// The name that stands in the place of an augmentation where no corpus is needed.
+/// The placeholder name of the augmentation when the extraction needs no corpus.
 pub const NO_CORPUS: &str = "none";
 
 /// The step of an analysis that a method performs.

@@ -14,7 +14,7 @@ use crate::base::terminal::Progress;
 use crate::engine::exec::Error;
 use crate::failure::Outcome;
 
-/// Workers draw on the budget this many runs at a time, so as not to fight over one cache line.
+/// Workers draw on the budget this many runs at a time, to avoid contention on the counter.
 const RUNS_PER_CLAIM: u64 = 32;
 const REPORT_INTERVAL: Duration = Duration::from_millis(250);
 const PROGRESS_STEPS: u64 = 1000;
@@ -158,6 +158,7 @@ impl Meter {
 pub struct Lease<'a> {
     meter: &'a Meter,
     pub unreported: Stats,
+    /// The runs that this worker has claimed and not yet made.
     claimed: u64,
     next_report: Duration,
 }
@@ -197,12 +198,12 @@ impl<'a> Lease<'a> {
 
     /// Moves this worker's counts to the meter.
     fn report(&mut self) {
-        let own = std::mem::take(&mut self.unreported);
+        let counts = std::mem::take(&mut self.unreported);
         let mut all = lock(&self.meter.stats);
-        all.executions += own.executions;
-        all.other_crashes += own.other_crashes;
-        all.timeouts += own.timeouts;
-        all.out_of_memory += own.out_of_memory;
+        all.executions += counts.executions;
+        all.other_crashes += counts.other_crashes;
+        all.timeouts += counts.timeouts;
+        all.out_of_memory += counts.out_of_memory;
     }
 }
 

@@ -21,7 +21,7 @@ pub struct CorpusBuilder {
     monitor: Monitor,
 }
 
-/// Pairs a corpus with its sizes. The seed counts as an input, but its bytes are free.
+/// Pairs a corpus with its sizes. The seed counts as an input, but its bytes do not count.
 fn with_sizes(corpus: Corpus) -> (Corpus, [(usize, usize); 2]) {
     let sizes = [Label::Crash, Label::Pass].map(|label| {
         let seeds = usize::from(label == Label::Crash);

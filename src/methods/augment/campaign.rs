@@ -140,7 +140,7 @@ impl<'a> Campaign<'a> {
     }
 }
 
-/// One core's share of a campaign. Every run goes through it, and so is counted and budgeted.
+/// One worker thread of a campaign. Every run goes through it, and so is counted and budgeted.
 pub struct Worker<'w, 'e> {
     campaign: &'w Campaign<'w>,
     executor: &'w mut Executor<'e>,
@@ -168,7 +168,7 @@ impl<'e> Worker<'_, 'e> {
         self.classify(&outcome)
     }
 
-    /// From now on, a crash at the seed's place counts as another bug if it has another caller.
+    /// From now on, a crash where the seed crashes counts as another bug if its caller differs.
     pub fn compare_callers(&mut self) {
         self.expected = self.expected.comparing_frames(Crash::WITH_CALLER);
     }

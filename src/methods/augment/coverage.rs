@@ -7,9 +7,9 @@ use std::sync::Mutex;
 
 use crate::base::sync::lock;
 
-const CHUNK: usize = 64;
+const CHUNK_BYTES: usize = 64;
 
-/// Returns a hit count's class as one bit: 1, 2, 3, 4-7, 8-15, 16-31, 32-127, or 128 and more.
+/// Returns a hit count's class (AFL's bucket) as one bit: 1, 2, 3, 4-7, 8-15, 16-31, 32-127, 128+.
 #[inline(always)]
 fn class(count: u8) -> u8 {
     // Each step clears the bit of the class below and sets its own. A table would not vectorise.
@@ -25,7 +25,7 @@ fn class(count: u8) -> u8 {
 }
 
 #[inline(always)]
-fn is_zero(chunk: &[u8; CHUNK]) -> bool {
+fn is_zero(chunk: &[u8; CHUNK_BYTES]) -> bool {
     let words = chunk.as_chunks().0.iter();
     words.fold(0, |any, word| any | u64::from_ne_bytes(*word)) == 0
 }
@@ -42,8 +42,8 @@ impl HitClasses {
 
     /// Returns whether a run shows an edge in a class that is not here.
     fn lacks(&self, counters: &[u8]) -> bool {
-        let chunks = counters.as_chunks::<CHUNK>().0.iter();
-        let mut pairs = chunks.zip(self.0.as_chunks::<CHUNK>().0);
+        let chunks = counters.as_chunks::<CHUNK_BYTES>().0.iter();
+        let mut pairs = chunks.zip(self.0.as_chunks::<CHUNK_BYTES>().0);
         self.0.len() < counters.len()
             || pairs.any(|(run, seen)| {
                 let fresh = || std::array::from_fn(|i| class(run[i]) & !seen[i]);
@@ -97,7 +97,7 @@ mod tests {
     use super::*;
 
     fn run(hits: &[(usize, u8)]) -> Vec<u8> {
-        let mut counters = vec![0; 4 * CHUNK];
+        let mut counters = vec![0; 4 * CHUNK_BYTES];
         for &(edge, count) in hits {
             counters[edge] = count;
         }
@@ -122,7 +122,7 @@ mod tests {
         assert!(second.insert(&run(&[(3, 8)])));
         assert!(!first.insert(&run(&[(3, 9)])));
         assert!(!first.insert(&run(&[])));
-        for edge in 0..4 * CHUNK {
+        for edge in 0..4 * CHUNK_BYTES {
             assert!(first.insert(&run(&[(edge, 1)])), "{edge}");
         }
     }

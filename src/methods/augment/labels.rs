@@ -1,4 +1,4 @@
-//! Checks the labels of kept inputs against plain runs of the untouched program.
+//! Checks the labels of kept inputs against plain runs, which are runs without probes.
 //!
 //! A wild pointer or uninitialised memory can give an input one outcome under the probes and
 //! another without them. A plain run costs as much as a hundred probed ones, so only a sample is
@@ -18,20 +18,20 @@ use crate::methods::corpus::{Corpus, Label};
 
 /// The number of random address layouts in which an input must keep its label, once a layout has
 /// changed the outcome of any input with that label.
-const LAYOUTS: usize = 6;
+const RANDOM_LAYOUTS: usize = 6;
 
 /// This many inputs are checked at a higher rate, or a short exploration would check hardly any.
 const FIRST_SAMPLE: usize = 64;
 /// A repeatable exploration checks this many inputs in all, unless a label is wrong.
 const REPEATABLE_SAMPLE: usize = 2000;
-/// Any other exploration that ends early goes on checking for its [`Doubt::share`] of this time.
-const OVERTIME: Duration = Duration::from_secs(25);
+/// Otherwise, checking goes on after the exploration for [`Doubt::share`] of this time.
+const FINAL_CHECK_BASE_TIME: Duration = Duration::from_secs(25);
 
 /// How much reason there is to doubt the labels.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Doubt {
     Usual,
-    /// The seed's crash is of a kind that the layout of memory decides.
+    /// The seed's crash is of a kind that depends on the address space layout.
     LayoutSensitive,
     /// A label has turned out to be wrong.
     Proven,
@@ -98,7 +98,7 @@ impl<'a> LabelCheck<'a> {
 
     /// Queues a kept input for a check.
     pub fn add(&self, input: &Arc<[u8]>, label: Label) {
-        // One plain run says nothing of a crash that comes by chance. The executor repeats those.
+        // One plain run proves nothing about a flaky crash. The executor retries such crashes.
         if !self.subject.seed_profile().is_nondeterministic {
             lock(&self.state).waiting[label as usize].push((input.clone(), Instant::now()));
         }
@@ -126,7 +126,7 @@ impl<'a> LabelCheck<'a> {
         let has_time = |state: &CheckState| match state.doubt {
             Doubt::Proven => true,
             _ if self.subject.options().repeatable => state.checked.len() < REPEATABLE_SAMPLE,
-            doubt => start.elapsed() < OVERTIME.mul_f64(doubt.share()),
+            doubt => start.elapsed() < FINAL_CHECK_BASE_TIME.mul_f64(doubt.share()),
         };
         let results = run_workers(self.subject.options().jobs, |_| self.check_while(has_time));
         results.into_iter().collect()
@@ -172,7 +172,7 @@ impl<'a> LabelCheck<'a> {
                 return Ok(());
             };
             let layouts = self.layouts(&state, label);
-            // Other workers must not start checks on the strength of the same allowance.
+            // Reserve the expected time now, so that other workers do not spend it too.
             state.spent += run_time;
             drop(state);
             let refuting = match self.find_refuting(&input, label, &layouts) {
@@ -201,7 +201,7 @@ impl<'a> LabelCheck<'a> {
             _ if label == Label::Crash && self.subject.reproduction().is_flaky() => {
                 return vec![AddressLayout::Fixed];
             }
-            true => LAYOUTS,
+            true => RANDOM_LAYOUTS,
             false => 1,
         };
         let fixed = (state.doubt != Doubt::Usual).then_some(AddressLayout::Fixed);
@@ -240,6 +240,7 @@ impl CheckState {
     /// Removes and returns a random waiting input, of each label in turn.
     fn take(&mut self) -> Option<(Arc<[u8]>, Label, Instant)> {
         self.turn += 1;
+        // Skipping the first entry on odd turns swaps the order of preference.
         let labels = [Label::Crash, Label::Pass, Label::Crash];
         let mut labels = labels.into_iter().skip(self.turn % 2);
         let label = labels.find(|&label| !self.waiting[label as usize].is_empty())?;
@@ -249,16 +250,16 @@ impl CheckState {
         Some((input, label, kept))
     }
 
-    /// Counts a wrong label. Inputs that have had a weaker check than is due now wait for another.
+    /// Counts a wrong label, and requeues the inputs whose check was weaker than is now required.
     fn refute(&mut self, label: Label, layout: AddressLayout) {
         self.wrong += 1;
-        // A sample is not run in the fixed layout, so it cannot tell what is to blame.
+        // Under `Doubt::Usual` the fixed layout is not tried, so ASLR cannot be singled out.
         let blames_layout = layout == AddressLayout::Random && self.doubt != Doubt::Usual;
         let is_stricter = blames_layout && !self.depends_on_layout[label as usize];
         self.depends_on_layout[label as usize] |= blames_layout;
         let were_sampled = std::mem::replace(&mut self.doubt, Doubt::Proven) == Doubt::Usual;
-        let is_due = |_: &Arc<[u8]>, (own, _): &mut (Label, Instant)| {
-            were_sampled || is_stricter && *own == label
+        let is_due = |_: &Arc<[u8]>, (checked_label, _): &mut (Label, Instant)| {
+            were_sampled || is_stricter && *checked_label == label
         };
         for (input, (label, kept)) in self.checked.extract_if(is_due) {
             self.waiting[label as usize].push((input, kept));

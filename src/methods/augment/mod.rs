@@ -1,6 +1,6 @@
 //! Data augmentation: making inputs like the seed, some that crash and some that pass.
 //!
-//! A method is a function from a [`Campaign`] and a line in [`METHODS`].
+//! To add a method, write a function that takes a [`Campaign`], and list it in [`METHODS`].
 
 mod aflcem;
 mod budget;
@@ -35,8 +35,8 @@ type Rng = rand_xoshiro::Xoshiro256PlusPlus;
 pub type Checkpoint<'a> = &'a (dyn Fn(Corpus) + Sync);
 
 const CHECKPOINT_INTERVAL: Duration = Duration::from_millis(500);
-/// A large corpus is saved less often, with a pause of this many times the last save.
-const PAUSE_PER_SAVE: u32 = 10;
+/// A large corpus is saved less often, with a pause this many times as long as the last save took.
+const PAUSE_TO_SAVE_RATIO: u32 = 10;
 
 /// A method that makes a corpus from the seed.
 pub struct Augmentation {
@@ -85,7 +85,7 @@ impl Augmentation {
                     while ended.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
                         let start = Instant::now();
                         checkpoint(campaign.found_so_far());
-                        pause = CHECKPOINT_INTERVAL.max(PAUSE_PER_SAVE * start.elapsed());
+                        pause = CHECKPOINT_INTERVAL.max(PAUSE_TO_SAVE_RATIO * start.elapsed());
                     }
                 });
             }

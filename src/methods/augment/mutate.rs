@@ -11,8 +11,7 @@ use crate::engine::exec::MAX_INPUT;
 /// The greatest step of an arithmetic edit.
 const MAX_STEP: u32 = 35;
 
-/// Values at which programs often change their behaviour: nine bytes, ten more that need two
-/// bytes, and eight that need four.
+/// AFL's "interesting values". The rows hold nine 8-bit, ten 16-bit and eight 32-bit values.
 #[rustfmt::skip]
 const BOUNDARIES: [i32; 27] = [
     -128, -1, 0, 1, 16, 32, 64, 100, 127,
@@ -76,7 +75,7 @@ pub fn single_edit(input: &mut Vec<u8>, rng: &mut Rng, limits: EditLimits) {
     SINGLE_EDITS[rng.random_range(0..SINGLE_EDITS.len())](input, rng, limits);
 }
 
-/// Applies 2, 4, ... or 128 edits.
+/// Applies AFL's havoc stage, a stack of 2, 4, ... or 128 random edits.
 pub fn havoc(input: &mut Vec<u8>, rng: &mut Rng, limits: EditLimits) {
     for _ in 0..1 << rng.random_range(1..=7) {
         HAVOC[rng.random_range(0..HAVOC.len())](input, rng, limits);
@@ -130,7 +129,7 @@ pub fn step<const WIDTH: usize>(input: &mut [u8], rng: &mut Rng) {
     });
 }
 
-/// Returns a replacement for a decimal number: a near one, a small one, or one by a power of two.
+/// Returns a replacement for a decimal number: near it, small, negated, or near a power of two.
 pub fn near_number(digits: &[u8], rng: &mut Rng) -> Vec<u8> {
     let digit = |number: i128, digit: &u8| 10 * number + i128::from(digit - b'0');
     let old = digits.iter().take(20).fold(0, digit);
@@ -226,7 +225,7 @@ fn edit_number<const WIDTH: usize>(
     }
 }
 
-/// Returns a random length from 1 to `max`.
+/// Returns a random length from 1 to `max`. The ranges are AFL's block sizes.
 fn block_length(max: usize, rng: &mut Rng, limits: EditLimits) -> usize {
     let (low, high) = match rng.random_range(0..limits.block_sizes) {
         0 => (1, 32),

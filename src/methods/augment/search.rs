@@ -15,8 +15,8 @@ use crate::engine::probe::Probes;
 use crate::failure::{Crash, Outcome};
 
 const RUNS_PER_PARENT: u32 = 32;
-/// A crash is ignored once this many of its inputs have failed to crash the untouched program.
-const CONFIRMATIONS: u32 = 5;
+/// By default, a crash is ignored once this many plain runs (without probes) have not shown it.
+const MAX_REFUTATIONS: u32 = 5;
 /// This bounds the memory that the queue takes.
 const MAX_QUEUED_BYTES: usize = 256 << 20;
 
@@ -33,7 +33,7 @@ pub struct CrashSearch<'a> {
     pub stop_at_first: bool,
 }
 
-/// A crash that the untouched program has too, with the shortest input found for it.
+/// A crash that also occurs without probes, with the shortest input found for it.
 pub struct FoundCrash {
     pub crash: Crash,
     pub input: Arc<[u8]>,
@@ -47,8 +47,7 @@ impl CrashSearch<'_> {
     }
 
     /// Does the same as `run`, and shows `watch` the counters of each passing input that reaches
-    /// new code. For crashes that come by chance, `confirmations` says how often each may fail to
-    /// repeat.
+    /// new code. For flaky crashes, `confirmations` replaces `MAX_REFUTATIONS`.
     pub fn run_watching(
         &self,
         runner: &Runner,
@@ -59,7 +58,7 @@ impl CrashSearch<'_> {
         let shared = SearchState {
             search: self,
             runner,
-            confirmations: confirmations.unwrap_or(CONFIRMATIONS),
+            confirmations: confirmations.unwrap_or(MAX_REFUTATIONS),
             watch,
             max_length: mutate::longest_mutant(longest.unwrap_or(0)),
             meter: Meter::start(self.name, self.budget, &runner.options().monitor),
@@ -128,12 +127,12 @@ struct SearchQueue {
 struct SeenCrash {
     crash: Crash,
     found: Option<FoundCrash>,
-    /// The number of runs of the untouched program that did not crash.
+    /// The number of plain runs that did not crash.
     refuted: u32,
 }
 
 impl SearchState<'_> {
-    /// Keeps `input` if it is the shortest for its crash and crashes the untouched program too.
+    /// Keeps `input` if it is the shortest for its crash and also crashes in a plain run.
     fn record_crash(&self, crash: Crash, input: &[u8]) -> Result<(), Error> {
         let mut crashes = lock(&self.crashes);
         let is_same = |seen: &SeenCrash| seen.crash.same_failure(&crash);
@@ -150,10 +149,10 @@ impl SearchState<'_> {
         if seen.refuted >= self.confirmations || seen.found.as_ref().is_some_and(no_better) {
             return Ok(());
         }
-        // A crash that comes by chance may not be seen again, so this input gets all its tries.
+        // A flaky crash may not be found again, so this input gets all the tries above the default.
         let mut is_confirmed = self.runner.confirms_crash(input)?;
         while !is_confirmed
-            && seen.refuted + CONFIRMATIONS < self.confirmations
+            && seen.refuted + MAX_REFUTATIONS < self.confirmations
             && !self.meter.is_out_of_time()
         {
             seen.refuted += 1;
@@ -191,8 +190,8 @@ impl SearchWorker<'_, '_> {
     /// Runs this worker's share of the starting inputs, and then mutants until the budget is spent.
     fn explore(&mut self, number: usize) -> Result<(), Stop> {
         let SearchState { search, runner, .. } = self.shared;
-        let own = search.inputs.iter().skip(number);
-        for input in own.step_by(runner.options().jobs.max(1)) {
+        let own_inputs = search.inputs.iter().skip(number);
+        for input in own_inputs.step_by(runner.options().jobs.max(1)) {
             self.run(input)?;
         }
         self.executor.fit_timeout()?;
@@ -218,7 +217,7 @@ impl SearchWorker<'_, '_> {
         if choices.is_empty() {
             return Arc::default();
         }
-        // Squaring favours the first of the focus, and the latest of the queue.
+        // Squaring favours low indices: the first starting inputs, or the newest in the queue.
         let index = (self.rng.random::<f64>().powi(2) * choices.len() as f64) as usize;
         let last = choices.len() - 1;
         choices[if from_end { last - index } else { index }].clone()
@@ -228,6 +227,7 @@ impl SearchWorker<'_, '_> {
         let rng = &mut self.rng;
         let limits = EditLimits {
             length: self.shared.max_length,
+            // This is 1 (small blocks only) four times in six, and otherwise 2 or 3.
             block_sizes: rng.random_range(1..=6_u32).saturating_sub(3).max(1),
         };
         if !(rng.random_ratio(1, 8) && mutate::splice(parent, other, rng, mutant)) {

@@ -1,4 +1,4 @@
-//! Saves and loads a corpus in RCABench's form: a folder `inputs/` and its index, `result.json`.
+//! Saves and loads a corpus in the original RCABench's format: `inputs/` and `result.json`.
 
 use std::fs;
 use std::io;
@@ -14,8 +14,8 @@ use crate::base::text::{self, json};
 use crate::engine::exec::MAX_INPUT;
 
 const INDEX: &str = "result.json";
-const INPUTS: &str = "inputs";
-const SEED: &str = "seed";
+const INPUTS_DIR: &str = "inputs";
+const SEED_FILE: &str = "seed";
 
 /// The limit for all the inputs together, since they are held in memory.
 const MAX_GIB: u64 = 4;
@@ -46,7 +46,7 @@ pub struct StoredCorpus {
     pub paths: Vec<PathBuf>,
     /// The seconds that the augmentation was given.
     pub max_timeout: f64,
-    /// The keys of `result.json` that are not the corpus's own.
+    /// The keys of `result.json` other than those that describe the corpus.
     pub extra: Map<String, Value>,
 }
 
@@ -70,7 +70,7 @@ struct IndexEntry {
     path: String,
     #[serde(deserialize_with = "parse_seconds")]
     time: f64,
-    /// RCABench's tools expect the key; nothing reads its content.
+    /// The original RCABench's tools expect the key; nothing reads its content.
     #[serde(skip_deserializing)]
     info: [(); 0],
 }
@@ -91,7 +91,7 @@ fn as_text<S: serde::Serializer>(seconds: &f64, to: S) -> Result<S::Ok, S::Error
     to.collect_str(seconds)
 }
 
-/// Reads a number of seconds, which RCABench sometimes writes as a string.
+/// Reads a number of seconds, which the original RCABench sometimes writes as a string.
 fn parse_seconds<'de, D: serde::Deserializer<'de>>(from: D) -> Result<f64, D::Error> {
     let value = Value::deserialize(from)?;
     let number = match &value {
@@ -105,8 +105,8 @@ fn parse_seconds<'de, D: serde::Deserializer<'de>>(from: D) -> Result<f64, D::Er
 impl Corpus {
     /// Writes `inputs/` and `result.json`, which has `extra` as further keys.
     ///
-    /// The folder already holds the entries `saved`, which are none if it is new. Only the
-    /// difference is written, and `result.json` never lists a file that is not whole.
+    /// `saved` is what the previous call wrote to the folder, if any. Only the difference is
+    /// written, in an order that keeps `result.json` from ever listing a missing or partial file.
     pub fn save(
         &self,
         folder: &Path,
@@ -116,7 +116,7 @@ impl Corpus {
     ) -> Result<(), Error> {
         let write_index =
             |entries| disk::rewrite(&folder.join(INDEX), index_json(entries, max_timeout, extra));
-        let inputs = folder.join(INPUTS);
+        let inputs = folder.join(INPUTS_DIR);
         disk::create_folder(&inputs)?;
         let pairs = saved.iter().zip(&self.entries);
         let common = pairs.take_while(|(old, new)| old == new).count();
@@ -132,17 +132,17 @@ impl Corpus {
         Ok(write_index(&self.entries)?)
     }
 
-    /// Reads a folder that this program or RCABench wrote.
+    /// Reads a folder that this program or the original RCABench wrote.
     pub fn load(folder: &Path) -> Result<StoredCorpus, Error> {
         let mut index = read_index(folder)?;
-        let inputs = folder.join(INPUTS);
+        let inputs = folder.join(INPUTS_DIR);
         let inputs = inputs.canonicalize().io_context("read", &inputs)?;
 
         index.inputs.retain(|input| input.path != index.seed);
-        // RCABench lists inputs by label and in directory order.
+        // The original RCABench lists inputs by label, but a corpus is ordered by time.
         index.inputs.sort_by(|a, b| a.time.total_cmp(&b.time));
         let names = once(&index.seed).chain(index.inputs.iter().map(|input| &input.path));
-        let paths = (names.clone().map(|name| folder.join(INPUTS).join(name))).collect();
+        let paths = (names.clone().map(|name| folder.join(INPUTS_DIR).join(name))).collect();
         let found = names.map(|name| find_input(&inputs, name));
         let found = found.collect::<Result<Vec<_>, _>>()?;
         if found.iter().map(|(_, size)| size).sum::<u64>() > MAX_GIB << 30 {
@@ -165,7 +165,7 @@ impl Corpus {
 
 fn file_name(number: usize, entry: &Entry) -> String {
     match entry.label {
-        _ if number == 0 => SEED.to_owned(),
+        _ if number == 0 => SEED_FILE.to_owned(),
         Label::Crash => format!("{number:06}_crash"),
         Label::Pass => format!("{number:06}_non_crash"),
     }
@@ -182,7 +182,7 @@ fn index_json(entries: &[Entry], max_timeout: u64, extra: &Map<String, Value>) -
     extra.retain(|key, _| !["schema", "seed", "max_timeout", "inputs"].contains(&key.as_str()));
     let index = CorpusIndex {
         schema: SCHEMA,
-        seed: SEED.to_owned(),
+        seed: SEED_FILE.to_owned(),
         max_timeout: max_timeout as f64,
         extra,
         inputs: entries.iter().enumerate().skip(1).map(listed).collect(),
@@ -205,7 +205,7 @@ fn read_index(folder: &Path) -> Result<CorpusIndex, Error> {
 }
 
 /// Returns the path and size of `name` in `folder`, a canonical path. A corpus may come from a
-/// stranger, so neither `..` nor a link may lead us to another of the user's files.
+/// stranger, so path traversal by `..` or by a symlink is refused.
 fn find_input(folder: &Path, name: &str) -> Result<(PathBuf, u64), Error> {
     let outside = || Error::Outside(name.to_owned(), folder.to_owned());
     let descends = |part| matches!(part, Component::Normal(_) | Component::CurDir);
@@ -214,7 +214,7 @@ fn find_input(folder: &Path, name: &str) -> Result<(PathBuf, u64), Error> {
     }
     let mut path = folder.join(name);
     let mut metadata = path.symlink_metadata().io_context("read", &path)?;
-    // Resolving costs a system call for each folder of the path, which plain names are spared.
+    // Canonicalising costs a system call per path component, so plain file names skip it.
     if metadata.is_symlink() || name.contains('/') {
         path = path.canonicalize().io_context("read", &path)?;
         metadata = path.metadata().io_context("read", &path)?;
@@ -238,9 +238,9 @@ mod tests {
     /// Makes a folder with the inputs `seed`, `a` and `b`, each holding its own name.
     fn folder_with(index: &str) -> TempDir {
         let folder = TempDir::new().unwrap();
-        fs::create_dir(folder.path().join(INPUTS)).unwrap();
+        fs::create_dir(folder.path().join(INPUTS_DIR)).unwrap();
         for name in ["seed", "a", "b"] {
-            fs::write(folder.path().join(INPUTS).join(name), name).unwrap();
+            fs::write(folder.path().join(INPUTS_DIR).join(name), name).unwrap();
         }
         fs::write(folder.path().join(INDEX), index).unwrap();
         folder
@@ -284,7 +284,7 @@ mod tests {
             }
             (corpus.save(folder.path(), &saved, 1, &Map::new())).unwrap();
             assert_eq!(Corpus::load(folder.path()).unwrap().corpus, corpus);
-            let files = fs::read_dir(folder.path().join(INPUTS)).unwrap();
+            let files = fs::read_dir(folder.path().join(INPUTS_DIR)).unwrap();
             assert_eq!(files.count(), corpus.entries().len());
             saved = corpus.entries().to_vec();
         }

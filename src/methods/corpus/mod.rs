@@ -10,7 +10,7 @@ use std::sync::Arc;
 pub use files::Error;
 pub use tally::Tally;
 
-/// Returns whether an input is text. A fuzzer leaves stray bytes in text, so a few are allowed.
+/// Returns whether at least 80% of an input is ASCII text. A fuzzer leaves stray bytes in text.
 pub fn is_text(input: &[u8]) -> bool {
     let plain = |byte: &&u8| byte.is_ascii_graphic() || byte.is_ascii_whitespace();
     input.iter().filter(plain).count() * 5 >= input.len() * 4

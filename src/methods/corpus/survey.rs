@@ -17,7 +17,7 @@ pub fn bytes_that_matter<E>(
     for start in (0..input.len()).step_by(width) {
         let range = start..input.len().min(start + width);
         let mut matters = false;
-        // The first mask keeps a letter a letter. The second takes a number far from what it was.
+        // 0x01 is a small change that usually keeps text valid. 0xc0 changes a number greatly.
         for mask in [0x01, 0xc0] {
             let bytes = changed[range.clone()].iter_mut().zip(&input[range.clone()]);
             bytes.for_each(|(byte, old)| *byte = old ^ mask);

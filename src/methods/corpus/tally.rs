@@ -20,7 +20,6 @@ impl Tally {
         Self { crashing, passing }
     }
 
-    /// Returns the tally of a single run.
     pub fn one(label: Label) -> Self {
         match label {
             Label::Crash => Self::new(1, 0),
@@ -32,17 +31,17 @@ impl Tally {
         self.crashing + self.passing
     }
 
-    /// Returns the accuracy over `all` runs of a condition that held in these.
+    /// Returns the accuracy over `all` runs of a condition that held in the runs of `self`.
     pub fn accuracy(self, all: Self) -> Accuracy {
         let (crashes, passes) = (u64::from(all.crashing), u64::from(all.passing));
-        let right_passes = passes - u64::from(self.passing);
+        let true_negatives = passes - u64::from(self.passing);
         Accuracy {
-            numerator: u64::from(self.crashing) * passes + right_passes * crashes,
+            numerator: u64::from(self.crashing) * passes + true_negatives * crashes,
             denominator: (2 * crashes * passes).max(1),
         }
     }
 
-    /// Returns these runs' share of all crashes less their share of all passes, but at least 0.
+    /// Returns the true positive rate minus the false positive rate (Youden's J), but at least 0.
     pub fn separation(self, all: Self) -> f64 {
         match all.passing {
             0 => f64::from(self.crashing) / f64::from(all.crashing.max(1)),
@@ -50,7 +49,7 @@ impl Tally {
         }
     }
 
-    /// Words the tally, as in "in all 212 crashing runs and in 3 of 1,840 passing".
+    /// Formats the tally, as in "in all 212 crashing runs and in 3 of 1,840 passing".
     pub fn out_of(self, all: Self) -> String {
         let share = |some: u32, all: u32| match (some, HumanCount(all.into())) {
             (0, total) => format!("none of {total}"),

@@ -1,6 +1,6 @@
 //! Runs an external augmentation: the runner makes inputs, and we label them by running each.
 //!
-//! The runner's own labels are not trusted, since another build or another bug may be behind them.
+//! The runner's own labels are not trusted, since they may stem from another build or another bug.
 
 use std::collections::HashSet;
 use std::fs;
@@ -19,9 +19,9 @@ use crate::methods::augment::{Budget, Stats};
 use crate::methods::corpus::{Corpus, Entry, Label};
 use crate::methods::labelling;
 
-/// How long past its time a runner may take to start and to convert its output.
+/// The time that a runner gets beyond its budget, to start up and to convert its output.
 const OVERRUN: Duration = Duration::from_secs(30);
-/// Inputs delivered so soon after its time count as made within it. Later ones would be unfair.
+/// Inputs written this soon after the budget ends still count. Later ones would skew comparisons.
 const LATE_TOLERANCE: Duration = Duration::from_secs(2);
 /// The share of the time until a deadline that the runner is told to use.
 const ANNOUNCED_SHARE: f64 = 0.7;
@@ -71,13 +71,13 @@ pub fn run(
 
 /// Runs the runner, and returns the inputs that it made within its time, oldest first.
 fn make_inputs(call: &mut RunnerCall<'_>, budget: Budget) -> Result<Vec<TimedInput>, Error> {
-    let (folder, own_limit) = (call.work.join("made"), call.method.timeout);
+    let (folder, method_timeout) = (call.work.join("made"), call.method.timeout);
     fs::create_dir(&folder).io_context("create", &folder)?;
     let (announced, limit) = match (budget.time, call.context.deadline) {
         (Some(time), Some(_)) => (time.mul_f64(ANNOUNCED_SHARE), time.mul_f64(STOPPED_SHARE)),
-        (Some(time), None) => (time, time + own_limit.unwrap_or(OVERRUN)),
+        (Some(time), None) => (time, time + method_timeout.unwrap_or(OVERRUN)),
         (None, _) => {
-            let time = own_limit.unwrap_or(DEFAULT_TIMEOUT);
+            let time = method_timeout.unwrap_or(DEFAULT_TIMEOUT);
             (time, time + OVERRUN)
         }
     };
@@ -112,27 +112,27 @@ fn make_inputs(call: &mut RunnerCall<'_>, budget: Budget) -> Result<Vec<TimedInp
         return Err(Error::BadOutput(why.to_owned()));
     }
     inputs.sort_by(|a, b| a.0.total_cmp(&b.0));
-    let last = budget.time.map_or(f64::MAX, |time| time.as_secs_f64());
-    inputs.retain(|&(time, _)| time <= last + LATE_TOLERANCE.as_secs_f64());
+    let budget_seconds = budget.time.map_or(f64::MAX, |time| time.as_secs_f64());
+    inputs.retain(|&(time, _)| time <= budget_seconds + LATE_TOLERANCE.as_secs_f64());
     if inputs.is_empty() && end != ToolEnd::Interrupted {
         let why =
             "all its inputs date from after its time; deliver them as they come, or with `cp -p`";
         return Err(Error::BadOutput(why.to_owned()));
     }
     for (time, _) in &mut inputs {
-        *time = time.clamp(0.0, last);
+        *time = time.clamp(0.0, budget_seconds);
     }
     Ok(inputs)
 }
 
-/// Reads the inputs of a corpus in RCABench's form.
+/// Reads the inputs of a corpus in the original RCABench's format.
 fn read_corpus(folder: &Path) -> Result<Vec<TimedInput>, Error> {
     let stored = Corpus::load(folder).map_err(|error| Error::BadOutput(error.to_string()))?;
     let timed = |entry: &Entry| (entry.time, entry.bytes.clone());
     Ok(stored.corpus.entries().iter().map(timed).collect())
 }
 
-/// Reads every plain file below `folder` that is not hidden, and times it by its last change.
+/// Reads every plain file below `folder` that is not hidden, and dates it by its mtime.
 fn read_files(
     folder: &Path,
     began: SystemTime,

@@ -22,8 +22,8 @@ impl CodeIndex {
     }
 
     /// Returns the line that a finding names or, if it names none, the first line of each function
-    /// that fits its method. A place that the program does not have stays as the runner wrote it,
-    /// and so still takes up a rank.
+    /// that matches its `method`. A location that is not in the program stays as the runner wrote
+    /// it, and so still takes up a rank.
     pub fn resolve(&self, file: &Path, finding: &RunnerFinding) -> Vec<SourceLine> {
         let files = self.matching_files(file);
         let named: Arc<str> = finding.method.as_deref().unwrap_or("?").into();
@@ -55,19 +55,19 @@ impl CodeIndex {
         }
     }
 
-    /// Returns the files whose paths share the longest ending with `file`.
+    /// Returns the files whose paths share the longest suffix of components with `file`.
     fn matching_files(&self, file: &Path) -> Vec<IndexedFile<'_>> {
         let file = normalise(file);
         let shared = |known: &str| {
             let pairs = Path::new(known).iter().rev().zip(file.iter().rev());
             pairs.take_while(|(a, b)| a == b).count()
         };
-        // There may be thousands of files and of findings, and this test is the cheap one.
+        // There may be thousands of files and of findings, so a cheap test of the name comes first.
         let name = file.file_name().unwrap_or_default().to_string_lossy();
         let mut files = Vec::from_iter(self.0.iter().filter(|(path, _)| path.ends_with(&*name)));
         let lengths = files.iter().map(|(path, _)| shared(path));
         let max_shared = lengths.max().unwrap_or(0);
-        // Sharing a name alone does not make /usr/include/error.h the program's error.h.
+        // An absolute path that exists must share a folder too: /usr/include/x.h is not src/x.h.
         let enough = max_shared > usize::from(file.is_absolute() && file.exists());
         files.retain(|(path, _)| enough && shared(path) == max_shared);
         files
@@ -111,7 +111,7 @@ fn find_functions(files: &[IndexedFile<'_>], method: &str) -> Vec<SourceLine> {
 fn is_same_name(function: &str, written: &str) -> bool {
     let function = split_signature(function).0;
     let written = split_signature(written).0.trim();
-    // A return type may stand before either.
+    // Either name may be preceded by a return type.
     let written = match written.contains(['<', '(']) || written.contains("operator") {
         true => written,
         false => written.rsplit([' ', '*', '&']).next().unwrap_or(written),

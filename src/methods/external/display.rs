@@ -13,7 +13,7 @@ use crate::base::monitor::Monitor;
 use crate::engine::exec::{TemporaryFolder, ToolEnd};
 use crate::methods::rank::Ranking;
 
-const POSTPROCESSED: &str = "specialised.yml";
+const POSTPROCESSED_FILE: &str = "specialised.yml";
 /// Only the first graphs are drawn, since nobody reviews further down and a picture takes tens of
 /// kilobytes.
 const MAX_PICTURES: usize = 100;
@@ -21,8 +21,8 @@ const MAX_PICTURE_BYTES: usize = 1 << 20;
 /// The time for all the pictures of one ranking.
 const DRAWING_TIME: Duration = Duration::from_secs(60);
 
-/// Has the release's post-processing program rewrite each finding's own fields. Places and order
-/// stay, so that it cannot change a rank.
+/// Has the release's post-processing program rewrite each finding's `fields`. The locations and
+/// their order are kept, so that it cannot change a rank.
 pub fn postprocess(
     call: &mut RunnerCall<'_>,
     program: &str,
@@ -30,7 +30,7 @@ pub fn postprocess(
     yaml: &Path,
     found: &mut [RunnerFinding],
 ) -> Result<(), Error> {
-    let (written, start) = (call.out.join(POSTPROCESSED), Instant::now());
+    let (written, start) = (call.out.join(POSTPROCESSED_FILE), Instant::now());
     call.add_argument("findings", yaml);
     call.add_argument("target", &written);
     let end = call.run_program(program, limit)?;
@@ -43,12 +43,12 @@ pub fn postprocess(
         )));
     }
     for (finding, document) in found.iter_mut().zip(&documents) {
-        finding.fields = findings::own_fields(document);
+        finding.fields = findings::extra_fields(document);
     }
     Ok(())
 }
 
-/// Adds a picture for each field that is Graphviz text. A failure only draws a warning.
+/// Adds a picture for each field that is Graphviz text. A failure is only a warning.
 pub fn draw_graphs(ranking: &mut Ranking, deadline: Option<Instant>, monitor: &Monitor) {
     let latest = Instant::now() + DRAWING_TIME;
     let deadline = deadline.map_or(latest, |deadline| deadline.min(latest));

@@ -55,8 +55,8 @@ fn add_arguments(
     match (method.mode, &method.examples) {
         (DetectorMode::MineAndDetect, _) => call.add_argument("detector_mode", "0"),
         (DetectorMode::DetectOnly, Some(all)) => {
-            let own = context.examples.map(|name| all.join(name));
-            let examples = own.as_ref().filter(|folder| folder.is_dir()).unwrap_or(all);
+            let subfolder = context.examples.map(|name| all.join(name));
+            let examples = subfolder.as_ref().filter(|dir| dir.is_dir()).unwrap_or(all);
             call.add_argument("detector_mode", "1");
             call.add_argument("training_src_path", examples);
             call.add_argument("training_classpath", examples);
@@ -126,10 +126,11 @@ fn run_runner(
 /// Returns the runner's own scores, which reveal ties, if they agree with the order of its
 /// findings. Otherwise the order decides, and each score is 1/rank.
 fn scores(found: &[RunnerFinding]) -> Vec<f64> {
-    let own =
+    let parse =
         |finding: &RunnerFinding| finding.field(&["confidence", "score"])?.parse::<f64>().ok();
-    let own: Option<Vec<f64>> = found.iter().map(own).collect();
-    own.filter(|all| all.iter().all(|score| score.is_finite()) && all.is_sorted_by(|a, b| a >= b))
+    let given: Option<Vec<f64>> = found.iter().map(parse).collect();
+    given
+        .filter(|all| all.iter().all(|score| score.is_finite()) && all.is_sorted_by(|a, b| a >= b))
         .unwrap_or_else(|| (1..=found.len()).map(|rank| 1.0 / rank as f64).collect())
 }
 

@@ -26,7 +26,7 @@ impl RunnerFinding {
     /// Returns the value of the first of `keys` that the finding has.
     pub fn field(&self, keys: &[&str]) -> Option<&str> {
         let value =
-            |key: &&str| (self.fields.iter()).find(|(own, _)| own.eq_ignore_ascii_case(key));
+            |key: &&str| (self.fields.iter()).find(|(name, _)| name.eq_ignore_ascii_case(key));
         keys.iter().find_map(value).map(|(_, text)| text.as_str())
     }
 }
@@ -75,15 +75,16 @@ fn parse_finding(document: &YamlNode) -> Result<RunnerFinding, YamlError> {
         file: document.require("file")?.text()?.to_owned(),
         line: line.transpose()?.flatten(),
         method: method.filter(|name| !name.is_empty()),
-        fields: own_fields(document),
+        fields: extra_fields(document),
     })
 }
 
-/// Returns the entries of a finding that have a value and do not name its place.
-pub fn own_fields(document: &YamlNode) -> Vec<(String, String)> {
+/// Returns the entries of a finding that have a value and are not among the `PLACE_KEYS`.
+pub fn extra_fields(document: &YamlNode) -> Vec<(String, String)> {
     let entries = document.entries().iter();
-    let own = entries.filter(|entry| !PLACE_KEYS.iter().any(|key| entry.has_key(key)));
-    own.map(|entry| (entry.key().to_owned(), trimmed(entry)))
+    let extra = entries.filter(|entry| !PLACE_KEYS.iter().any(|key| entry.has_key(key)));
+    extra
+        .map(|entry| (entry.key().to_owned(), trimmed(entry)))
         .filter(|(_, value)| !value.is_empty())
         .collect()
 }

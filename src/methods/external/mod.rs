@@ -1,5 +1,5 @@
-//! Runs other people's programs as methods, through MUBench's detector interface. Such a program is
-//! called a runner.
+//! Runs other people's programs as methods, through the detector interface of MUBench, a benchmark
+//! of API-misuse detectors. Such a program is called a runner.
 //!
 //! Nothing here is given a target or its accepted lines, so no runner can be handed them.
 
@@ -46,8 +46,7 @@ pub struct ExternalMethod {
     pub(super) stamp: ReleaseStamp,
 }
 
-/// The identity of the release that made a result. The result is stale once that release has
-/// changed.
+/// The identity of the release that made a result. The result is stale once that release changes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ReleaseStamp {
     pub tag: String,
@@ -58,7 +57,7 @@ pub struct ReleaseStamp {
     /// A digest of the runner, and of all else in the release and its set-up that decides the
     /// result.
     pub digest: String,
-    /// A digest of the other files in the release's folder. Older releases did not record it.
+    /// A digest of the other files in the release's folder. Older results do not record it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub other_files: Option<String>,
 }

@@ -1,4 +1,4 @@
-//! Starts one of an external method's programs in confinement, and collects what it prints.
+//! Starts one of an external method's programs in a sandbox, and collects what it prints.
 
 use std::collections::VecDeque;
 use std::io::{self, PipeReader, Read};
@@ -20,10 +20,9 @@ const MEMORY_CHECK_INTERVAL: Duration = Duration::from_millis(500);
 /// How much of the end of a log is kept.
 const LOG_BYTES: usize = 1 << 20;
 
-/// What bounds one run of a program.
 pub struct RunnerLimits<'a> {
     pub time: Duration,
-    /// The limits of the program under test, which also bind a runner that may run that program.
+    /// The sandbox and memory limits of the program under test, if they apply to the runner too.
     pub confinement: Option<&'a Options>,
     pub monitor: &'a Monitor,
 }
@@ -83,7 +82,7 @@ pub fn run(
         .stderr(writer);
     let mut options = limits.confinement.cloned().unwrap_or_default();
     options.confine &= limits.confinement.is_some();
-    // Semaphores and shared memory live there.
+    // POSIX semaphores and shared memory need write access to /dev/shm.
     let shared_memory = Some(PathBuf::from("/dev/shm")).filter(|path| path.exists());
     options.allow_write.extend(shared_memory);
     exec::confine_tool(&mut command, work, &options)?;
@@ -97,27 +96,28 @@ pub fn run(
     // The command holds our copies of the pipe's writing end.
     drop(command);
 
-    let each_mb = options.memory_limit_mb;
-    let total_mb = each_mb.saturating_mul(options.jobs as u64);
+    let per_process_mb = options.memory_limit_mb;
+    let total_mb = per_process_mb.saturating_mul(options.jobs as u64);
     let mut memory_checked = Instant::now();
     let end = RunningTool(runner).wait(limits.time, label, limits.monitor, |runner, pause| {
         log.read_from(&mut output, pause);
         if limits.confinement.is_some() && memory_checked.elapsed() >= MEMORY_CHECK_INTERVAL {
             memory_checked = Instant::now();
-            if runner.enforce_memory_limit(each_mb, total_mb) {
-                let note =
-                    format!("rcabench: killed a process at the --memory-limit, {each_mb} MB\n");
+            if runner.enforce_memory_limit(per_process_mb, total_mb) {
+                let note = format!(
+                    "rcabench: killed a process at the --memory-limit, {per_process_mb} MB\n"
+                );
                 log.append(note.as_bytes());
             }
         }
     });
-    // Read no more than a pipe holds, since a process that slipped away could write for ever.
+    // Drain at most 16 × 64 KiB, a full pipe, since a process that escaped could write for ever.
     let _ = (0..16).all(|_| log.read_from(&mut output, Duration::ZERO));
     Ok(end.io_context("wait for", &program)?)
 }
 
-/// Starts `command`, and retries while its file is busy. A program that was just unpacked is busy
-/// for as long as another thread's new child has it open for writing too.
+/// Starts `command`, retrying for two seconds on ETXTBSY. That occurs if another thread forked
+/// while the program was being unpacked, and its child still holds the writable descriptor.
 fn spawn(command: &mut Command) -> io::Result<Child> {
     for _ in 0..100 {
         match command.spawn() {

@@ -32,7 +32,7 @@ pub struct RunnerCall<'a> {
     arguments: Vec<OsString>,
     log: RunnerLog,
     pub runtime: Duration,
-    /// Whether the deadline, rather than the runner's own limit, bounded the last program.
+    /// Whether the last program's time limit came from the deadline, not from the method's timeout.
     pub bounded_by_deadline: bool,
     /// What the runner wrote to `run_info`.
     pub statistics: Vec<(String, Value)>,
@@ -79,7 +79,7 @@ impl<'a> RunnerCall<'a> {
     pub fn add_program_arguments(&mut self) -> Result<(), Error> {
         let (subject, options) = (self.subject, self.subject.options());
         let (program, command) = match self.context.own_build {
-            Some(own) => (own.program.as_path(), own),
+            Some(build) => (build.program.as_path(), build),
             None => (subject.program().path(), subject.command()),
         };
         let arguments = command.args.iter().map(|word| with_absolute_path(word));
@@ -169,7 +169,7 @@ impl<'a> RunnerCall<'a> {
         Ok(maps.iter().flat_map(YamlNode::entries).map(entry).collect())
     }
 
-    /// Adds the log to a complaint about the output, and keeps the run's files. The statistics get
+    /// Attaches the log to a `BadOutput` error, and saves the runner's files. The statistics get
     /// the `count` of what the runner delivered, under `count_key`.
     pub fn finish<T>(
         mut self,
@@ -201,7 +201,7 @@ impl<'a> RunnerCall<'a> {
             ("md5", json!(self.method.release.md5)),
             (count_key, json!(count)),
         ] {
-            self.statistics.retain(|(own, _)| own != key);
+            self.statistics.retain(|(existing, _)| existing != key);
             self.statistics.push((key.to_owned(), value));
         }
         let kept = self.keep_output(&folder.join(OUTPUT_FOLDER));

@@ -17,7 +17,7 @@ const HEADER_EXTENSIONS: [&str; 10] = [
 ];
 /// The limit that ends the search for headers when the sources lie in a home folder, or have only
 /// `/` in common.
-const MAX_ENTRIES: usize = 50_000;
+const MAX_FOLDER_ENTRIES: usize = 50_000;
 
 /// A copy of a program's sources.
 pub struct SourceCopy {
@@ -57,7 +57,7 @@ impl SourceCopy {
             let folder = to.parent().unwrap_or(&copy);
             fs::create_dir_all(folder).io_context("create", folder)?;
             match fs::copy(file, &to) {
-                // Somebody else's header, in a shared folder.
+                // Skip unreadable files, such as another user's header in a shared folder.
                 Err(cause) if cause.kind() == std::io::ErrorKind::PermissionDenied => {}
                 copied => drop(copied.io_context("copy", file)?),
             }
@@ -65,8 +65,7 @@ impl SourceCopy {
         Ok(Self { root, folder: copy })
     }
 
-    /// Returns the path of the original file that a runner means, which it may have named in the
-    /// copy.
+    /// Maps a path that a runner wrote, which may point into the copy, back to the original file.
     pub fn original(&self, written: &str) -> PathBuf {
         let written = PathBuf::from(written.replace('\\', "/"));
         let in_copy = self.folder.join(&written);
@@ -82,7 +81,7 @@ impl SourceCopy {
 fn find_headers(mut seen: BTreeSet<PathBuf>) -> Vec<PathBuf> {
     let mut pending: VecDeque<PathBuf> = seen.iter().cloned().collect();
     let (mut found, mut entries) = (Vec::new(), 0);
-    while entries < MAX_ENTRIES
+    while entries < MAX_FOLDER_ENTRIES
         && let Some(folder) = pending.pop_front()
     {
         let mut inside = Vec::from_iter(fs::read_dir(folder).into_iter().flatten().flatten());

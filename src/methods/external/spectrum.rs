@@ -24,6 +24,7 @@ pub fn measure(
     let deadline = Deadline { end, monitor }.share(0.5);
     let mut counts = count(subject, corpus, &lines, deadline)?;
     if subject.take_unreliable_since().is_some() {
+        // The snapshot executor gave wrong results, so the fork server repeats the runs.
         counts = count(subject, corpus, &lines, deadline)?;
     }
     let Tally { crashing, passing } = counts.pop().unwrap_or_default();
@@ -38,28 +39,28 @@ pub fn measure(
     Ok(json!({"schema": 1, "crashing": crashing, "passing": passing, "lines": lines}).to_string())
 }
 
-/// Returns the counts of each line, and after them those of all runs.
+/// Returns a tally for each line, and as one more element the tally of all runs.
 fn count(
     subject: &Subject,
     corpus: &Corpus,
     lines: &LineBlocks,
     deadline: Deadline<'_>,
 ) -> Result<Vec<Tally>, Error> {
-    let (all, monitor) = (lines.lines().len(), subject.monitor());
+    let (line_count, monitor) = (lines.lines().len(), subject.monitor());
     let pool = Pool::new("spectrum", corpus.entries(), deadline).with_first();
     let work = |_, executor: &mut Executor<'_>| {
-        let mut counts = vec![Tally::default(); all + 1];
+        let mut counts = vec![Tally::default(); line_count + 1];
         for (_, entry) in pool.take() {
             let ended = (executor.run(&entry.bytes)?, entry.label);
             if let (Outcome::Crash(_), Label::Crash) | (Outcome::Pass(_), Label::Pass) = ended {
-                for line in lines.entered(executor.counters()).chain([all]) {
+                for line in lines.entered(executor.counters()).chain([line_count]) {
                     counts[line] += Tally::one(entry.label);
                 }
             }
         }
         Ok(counts)
     };
-    let mut total = vec![Tally::default(); all + 1];
+    let mut total = vec![Tally::default(); line_count + 1];
     for counts in subject.on_workers(&Probes::Blocks, work)? {
         for (sum, count) in total.iter_mut().zip(counts) {
             *sum += count;

@@ -45,8 +45,8 @@ pub fn recency(replay: &Replay<'_>) -> Result<Ranking, Error> {
     }))
 }
 
-/// Ranks each line at its first occurrence. `why` gets the index of that occurrence, and the number
-/// of lines ranked before it.
+/// Ranks each line at its first occurrence, with the score 1/rank. `why` gets the index of that
+/// occurrence in `lines`, and the number of distinct lines before it.
 fn in_order(
     lines: impl IntoIterator<Item = SourceLine>,
     why: impl Fn(usize, usize) -> String,

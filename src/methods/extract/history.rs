@@ -8,7 +8,7 @@ use crate::engine::exec::Error;
 use crate::engine::probe::Probes;
 use crate::program::Address;
 
-/// The times of the last two visits to each id in a stream. Times count from 1, and 0 is never.
+/// The logical times of each id's last two visits, latest first. Times count from 1; 0 is never.
 struct Visits {
     times: Vec<[u64; 2]>,
     now: u64,
@@ -35,18 +35,18 @@ impl Visits {
     }
 }
 
-/// Returns the ids of the conditional branches that the seed executes.
+/// Returns the ids of the conditional branches that the seed executes, latest first.
 pub fn branches(replay: &Replay<'_>) -> Result<Vec<usize>, Error> {
     let mut visits = Visits::new(replay.subject.program().branches().len());
     let mut executor = replay.subject.executor(&Probes::BranchTrace)?;
     executor.trace(replay.corpus.seed(), &mut |counters| {
-        // Each branch has two counters.
+        // The stream holds counter numbers, and branch `b` has the counters `2b` and `2b + 1`.
         counters.iter().for_each(|id| visits.record(id / 2));
     })?;
     Ok(visits.latest_first())
 }
 
-/// Returns the instructions that the seed executes, each with the id of its block.
+/// Returns the instructions that the seed executes, latest first, each with its block's id.
 pub fn instructions(replay: &Replay<'_>) -> Result<Vec<(usize, Address)>, Error> {
     let blocks = replay.subject.program().blocks();
     let mut visits = Visits::new(blocks.len());

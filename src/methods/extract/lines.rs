@@ -26,7 +26,7 @@ impl LineBlocks {
         self.0.iter().map(|(line, _)| line)
     }
 
-    /// Returns the indices in `lines` of those that ran, given the counters of `Probes::Blocks`.
+    /// Returns the `lines()` index of each line that ran, given the counters of `Probes::Blocks`.
     pub fn entered(&self, counters: &[u8]) -> impl Iterator<Item = usize> {
         let ran = |index: &usize| self.0[*index].1.iter().any(|&block| counters[block] != 0);
         (0..self.0.len()).filter(ran)

@@ -1,6 +1,6 @@
 //! Feature extraction: comparing crashing and passing runs to rank source lines.
 //!
-//! A method is a function from a [`Replay`] to a ranking, and a line in [`METHODS`].
+//! To add a method, write a function from a [`Replay`] to a ranking, and list it in [`METHODS`].
 
 mod aurora;
 mod baselines;

@@ -1,4 +1,4 @@
-//! Ochiai: the classic spectrum formula, over the blocks that the seed executes.
+//! Ochiai: classic spectrum-based fault localisation, over the blocks that the seed executes.
 
 use std::collections::{BTreeSet, HashSet};
 
@@ -14,12 +14,13 @@ pub fn rank(replay: &Replay<'_>) -> Result<Ranking, Error> {
     let executed = history::instructions(replay)?;
     let blocks = BTreeSet::from_iter(executed.iter().map(|&(block, _)| block));
     let blocks = Vec::from_iter(blocks);
+    // Each worker fills one spectrum, which tallies the runs that entered each block.
     let zeros = || vec![Tally::default(); blocks.len()];
     let (spectra, all) = replay.observe(&Probes::Blocks, zeros, |spectrum, label, run| {
         let (one, counters) = (Tally::one(label), run.counters());
-        for (ran, &block) in spectrum.iter_mut().zip(&blocks) {
+        for (runs, &block) in spectrum.iter_mut().zip(&blocks) {
             if counters[block] != 0 {
-                *ran += one;
+                *runs += one;
             }
         }
     })?;
@@ -29,20 +30,20 @@ pub fn rank(replay: &Replay<'_>) -> Result<Ranking, Error> {
     for (block, address) in executed {
         if listed.insert((block, program.line(address))) {
             let index = blocks.partition_point(|&other| other < block);
-            let ran: Tally = spectra.iter().map(|spectrum| spectrum[index]).sum();
-            let why = format!("this code ran {}", ran.out_of(all));
-            suspects.extend(Suspect::at(program, address, score(ran, all), why));
+            let entered: Tally = spectra.iter().map(|spectrum| spectrum[index]).sum();
+            let why = format!("this code ran {}", entered.out_of(all));
+            suspects.extend(Suspect::at(program, address, score(entered, all), why));
         }
     }
-    // The sort is stable, so that equal scores stay latest first.
+    // The sort is stable, so among equal scores the line that ran last still comes first.
     suspects.sort_by(|a, b| b.score.total_cmp(&a.score));
     Ok(Ranking::from_iter(suspects))
 }
 
-fn score(ran: Tally, all: Tally) -> f64 {
+fn score(entered: Tally, all: Tally) -> f64 {
     // A single division of whole numbers makes equal scores equal to the last bit.
-    let divisor = f64::from(all.crashing) * f64::from(ran.total());
-    (f64::from(ran.crashing).powi(2) / divisor.max(1.0)).sqrt()
+    let divisor = f64::from(all.crashing) * f64::from(entered.total());
+    (f64::from(entered.crashing).powi(2) / divisor.max(1.0)).sqrt()
 }
 
 #[cfg(test)]

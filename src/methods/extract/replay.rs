@@ -18,7 +18,7 @@ pub struct Replay<'a> {
     pub slices: Option<&'a SliceCache>,
     /// The name of the progress bar.
     name: &'a str,
-    /// The most inputs to run of each label.
+    /// The most inputs to run of each label, indexed by `Label as usize`.
     limits: [usize; 2],
     deadline: Deadline<'a>,
 }
@@ -50,7 +50,6 @@ impl<'a> Replay<'a> {
         self.deadline.has_passed()
     }
 
-    /// Leaves out the passing inputs.
     pub fn crashes_only(mut self) -> Self {
         self.limits[Label::Pass as usize] = 0;
         self
@@ -68,18 +67,17 @@ impl<'a> Replay<'a> {
         self
     }
 
-    /// Takes no longer than `time`, unless the result has to repeat exactly.
+    /// Takes no longer than `time`, unless the `repeatable` option forbids depending on timing.
     pub fn within(mut self, time: Duration) -> Self {
-        let own = (!self.subject.options().repeatable).then(|| Instant::now() + time);
-        self.deadline.end = self.deadline.end.into_iter().chain(own).min();
+        let end = (!self.subject.options().repeatable).then(|| Instant::now() + time);
+        self.deadline.end = self.deadline.end.into_iter().chain(end).min();
         self
     }
 
     /// Runs the inputs on all workers, and calls `record` after each run that ends as its label
     /// says. Each worker has a state of its own from `new_state`.
     ///
-    /// Returns the states, and the tally of recorded runs. The first input is run however late it
-    /// is.
+    /// Returns the states and a tally of recorded runs. The first input ignores the deadline.
     pub fn observe<S: Send>(
         &self,
         probes: &Probes,
@@ -113,9 +111,9 @@ impl<'a> Replay<'a> {
                         return Err(error);
                     }
                 };
-                // An input whose crash comes by chance takes the same path when it does not crash.
-                let is_by_chance = !crashed && self.subject.reproduction().is_flaky();
-                if crashed == (entry.label == Label::Crash) || is_by_chance {
+                // With a flaky crash, a crashing input takes the same path even when it survives.
+                let is_flaky_miss = !crashed && self.subject.reproduction().is_flaky();
+                if crashed == (entry.label == Label::Crash) || is_flaky_miss {
                     record(&mut state, entry.label, executor);
                     recorded += Tally::one(entry.label);
                 } else {
@@ -128,6 +126,7 @@ impl<'a> Replay<'a> {
         let (states, counts): (Vec<S>, Vec<(Tally, u32)>) = results.into_iter().unzip();
         let recorded: Tally = counts.iter().map(|&(recorded, _)| recorded).sum();
         let mislabelled: u32 = counts.iter().map(|(_, mislabelled)| mislabelled).sum();
+        // Up to 5% of mislabelled inputs draw no warning, unless a label has no runs left.
         let tolerated = match recorded.crashing.min(recorded.passing) {
             0 => 0,
             _ => (recorded.total() / 20).max(2),

@@ -32,7 +32,7 @@ pub struct Bin {
     pub runs: Tally,
 }
 
-/// The signals behind a score of Causal's, each from 0 to 1.
+/// The factors whose product is Causal's score for a line, each from 0 to 1.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Factors {
     /// How directly the fault depends on the line.
@@ -71,7 +71,7 @@ pub struct Evidence {
     pub landmarks: Vec<LineRole>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub input: Option<InputEvidence>,
-    /// The reasons to trust the ranking less, each with the next step.
+    /// The reasons to trust the ranking less, each with advice on what to do.
     #[serde(skip)]
     pub doubts: Vec<String>,
 }

@@ -9,7 +9,7 @@ use super::{GroundTruth, Ranking, Suspect};
 
 /// The rank of the true cause by four definitions. Ranks count from 1, and `None` is a miss.
 ///
-/// Only a suspect's own line counts. Crediting the calls through which it was inlined would let
+/// Only `Suspect::line` counts. Crediting the call sites in `Suspect::inlined_at` too would let
 /// one entry name several lines, and so favour optimised builds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Metrics {

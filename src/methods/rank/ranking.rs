@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::evidence::{Condition, Evidence, Factors, LineRole};
 use crate::program::{Address, Program, SourceLine};
 
-/// The limit on a line's reasons. Those of its many instructions soon only restate the first.
+/// The limit on a line's reasons. A line has many instructions, whose reasons soon repeat.
 const REASONS_PER_LINE: usize = 3;
 
 /// One suspect instruction, as its source line.
@@ -26,17 +26,17 @@ pub struct Suspect {
     /// The lines by which this one leads to the fault, from itself to the fault.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub chain: Vec<LineRole>,
-    /// Whether an external method named only the function. `line` is then its first.
+    /// Whether an external method named only the function. `line` is then its first line.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub whole_function: bool,
     /// Causal's factors. The score is the square root of their product, relative to rank 1.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub factors: Option<Factors>,
-    /// The keys and values that an external method reports for this line, in its own order.
+    /// The keys and values that an external method reports for this line, in the order given.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub fields: Vec<(String, String)>,
     /// The key of each field that holds Graphviz text, and that graph as SVG. The text comes
-    /// from the method, so a page shows it as an image and never as its own markup.
+    /// from the method, so an HTML report must embed it as an image, never inline.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pictures: Vec<(String, String)>,
 }

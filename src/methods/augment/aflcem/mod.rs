@@ -14,12 +14,12 @@ use crate::engine::probe::Probes;
 use crate::methods::corpus::Label;
 use queue::{Edges, MAX_ENERGY, Queue, Turn};
 
-// These are AFL's own figures, for an entry of ordinary energy.
+// These are AFL's constants. The numbers of runs are for an entry with an energy of 100%.
 const HAVOC_RUNS: u64 = 256;
 const SPLICES: u32 = 15;
 const RUNS_PER_SPLICE: u64 = 32;
 const MIN_RUNS: u64 = 16;
-const MIN_TRIM: usize = 4;
+const MIN_TRIM_BYTES: usize = 4;
 
 pub fn explore(campaign: &Campaign<'_>) -> Result<(), Error> {
     let seed = campaign.subject.seed();
@@ -84,7 +84,7 @@ impl Fuzzer<'_, '_, '_> {
         Ok(())
     }
 
-    /// Runs mutants of `parent`, for twice as long each time that one is queued.
+    /// Runs mutants of `parent`. As in AFL, the number of runs doubles whenever a mutant is queued.
     fn havoc(&mut self, parent: &[u8], base_runs: u64, turn: &Turn) -> Result<(), Stop> {
         let limits = EditLimits {
             length: self.max_length,
@@ -127,7 +127,7 @@ impl Fuzzer<'_, '_, '_> {
             let counters = self.worker.last().counters().iter();
             return Ok(counters.map(|&count| u64::from(count)).sum());
         }
-        // A first visit to new code also pays for its page faults.
+        // The first run of new code is slowed by page faults, so take the faster of two runs.
         let first = self.worker.last().elapsed();
         self.worker.run(input)?;
         Ok(first.min(self.worker.last().elapsed()).as_micros() as u64)
@@ -139,7 +139,8 @@ impl Fuzzer<'_, '_, '_> {
         let classes = HitClasses::from_run(self.worker.last().counters());
         let mut kept = input.to_vec();
         let fraction =
-            |length: usize, parts: usize| (length.next_power_of_two() / parts).max(MIN_TRIM);
+            |length: usize, parts: usize| (length.next_power_of_two() / parts).max(MIN_TRIM_BYTES);
+        // As in AFL, blocks shrink from 1/16 to 1/1024 of the input's length.
         let mut block = fraction(kept.len(), 16);
         while block >= fraction(kept.len(), 1024) {
             let mut at = block;

@@ -131,7 +131,7 @@ impl Queue {
         };
         let energy = self.energy(index);
         let entry = &mut self.entries[index];
-        // Marked now and not when the turn ends, or every idle worker would take the same one.
+        // The entry is marked before it is fuzzed, or else every idle worker would pick it.
         let is_first = !std::mem::replace(&mut entry.fuzzed, true);
         self.unfuzzed_favourites -= usize::from(is_first && entry.favoured);
         Turn {
@@ -184,8 +184,8 @@ impl Queue {
         }
     }
 
-    /// Returns an entry's energy, which is more if it is quick, covers much, came late or lies
-    /// deep.
+    /// Returns an entry's energy by AFL's `calculate_score`. It is higher for an entry that is
+    /// faster or covers more than the average, was found late, or is many generations deep.
     fn energy(&mut self, index: usize) -> u64 {
         let count = self.entries.len() as f64;
         let entry = &mut self.entries[index];

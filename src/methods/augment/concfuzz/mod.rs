@@ -1,7 +1,7 @@
-//! ConcFuzz: concentrated fuzzing, which looks for inputs that leave a crashing path at each of
-//! its branches in turn.
+//! ConcFuzz, the concentrated fuzzing of the VulnLoc paper, looks for inputs that diverge from a
+//! crashing path at each of its branches in turn.
 //!
-//! All workers share one parent input and take different units of its bytes.
+//! All workers share one parent input and mutate different units (one or two bytes) of it.
 
 mod sensitivity;
 mod trace;
@@ -92,8 +92,8 @@ impl Schedule {
     }
 }
 
-/// Runs a unit's mutants, keeps those with new traces, and returns where they left the parent's.
-/// `seen` is the worker's own part of the shared set, which spares it the lock on most runs.
+/// Runs a unit's mutants, keeps those with new traces, and returns where they diverged from the
+/// parent's trace. `seen` is the worker's cache of `Schedule::seen`, which avoids most locking.
 fn try_unit(
     campaign: &Campaign<'_>,
     schedule: &Mutex<Schedule>,

@@ -1,8 +1,8 @@
 //! ConcFuzz's sensitivity map: which bytes steer which branches of a parent's trace, and so which
 //! bytes to change next.
 //!
-//! Every byte is tried alone first. Then a sweep moves along the trace: at each position that no
-//! mutant has left yet, it tries pairs of the bytes that do not steer anything earlier.
+//! Every byte is tried alone first. Then a sweep moves along the trace: at each position where no
+//! mutant has diverged yet, it tries pairs of the "free" bytes, which steer nothing earlier.
 
 use std::collections::HashSet;
 
@@ -15,7 +15,7 @@ use crate::methods::augment::Rng;
 const PAIRS_PER_POSITION: u32 = 4;
 
 /// Pairs are drawn rather than listed. If this many in a row were tried before, few can be left.
-const DRAWS: u32 = 64;
+const MAX_DRAWS: u32 = 64;
 
 /// This bounds the record of tried pairs, at 200 million runs for one parent.
 const MAX_PAIRS: usize = 1 << 20;
@@ -32,7 +32,7 @@ pub struct Sensitivity {
     tried_pairs: HashSet<[usize; 2]>,
     /// For each byte, the earliest position that it steers, or `NOWHERE`.
     steers: Vec<u32>,
-    /// For each position of the trace, whether a mutant has left it there.
+    /// For each position of the trace, whether a mutant has diverged there.
     explored: Vec<bool>,
     /// The sweep's position in the trace, and the number of pairs tried there.
     position: usize,
@@ -70,7 +70,7 @@ impl Sensitivity {
                 self.pairs_here += 1;
                 return Some(pair);
             }
-            // Until one more byte is frozen, every position would draw from the same pairs.
+            // Skip to where another byte stops being free; until then the pairs stay the same.
             let next = free.iter().map(|&offset| self.steers[offset]).min()?;
             self.position = next as usize + 1;
             self.pairs_here = 0;
@@ -85,7 +85,7 @@ impl Sensitivity {
         std::mem::replace(&mut self.pairs_before_sweep, tried) < tried
     }
 
-    /// Records the positions at which a unit's mutants left the trace.
+    /// Records the positions at which a unit's mutants diverged from the trace.
     pub fn record(&mut self, unit: &[usize], departures: &[usize]) {
         for &position in departures {
             let known = std::mem::replace(&mut self.explored[position], true);
@@ -103,7 +103,7 @@ impl Sensitivity {
         if free.len() < 2 {
             return None;
         }
-        (0..DRAWS).find_map(|_| {
+        (0..MAX_DRAWS).find_map(|_| {
             let first = rng.random_range(0..free.len());
             let second = (first + rng.random_range(1..free.len())) % free.len();
             let pair = [free[first.min(second)], free[first.max(second)]];

@@ -4,7 +4,7 @@
 /// Positions past this are not explored, which bounds a trace at 32 MiB.
 const MAX_LENGTH: usize = 8 << 20;
 
-/// The hash so far is saved this often, so that a mutant need not hash the prefix that it shares.
+/// The hash so far is saved once in this many words, so a mutant need not hash a shared prefix.
 const STRIDE: usize = 256;
 
 fn extend_hash(hash: u64, words: &[u32]) -> u64 {

@@ -10,7 +10,7 @@ use crate::methods::augment::{Rng, mutate};
 use crate::methods::corpus::Label;
 
 /// Text is split into tokens only this far on each side of an edit.
-const WINDOW: usize = 512;
+const WINDOW_BYTES: usize = 512;
 const SYMBOLS: &[u8] = b"()[]{}<>+-*/%=!&|^~?:;,.'\"\\#@$ \n";
 
 /// An input, and for each byte whether the crash is thought to need it.
@@ -29,8 +29,8 @@ impl MarkedInput {
         Self { bytes, matters }
     }
 
-    /// Edits the input with the aim of giving it a label. To pass, it needs one change where bytes
-    /// matter. To crash, it needs none there, and the more else changes, the more it shows.
+    /// Edits the input, aiming at a label. For a pass, a few edits target the bytes that the crash
+    /// needs. For a crash, more edits target the other bytes, to show what is irrelevant.
     pub fn edit(&mut self, aim: Label, is_text: bool, rng: &mut Rng) {
         let max_edits = match aim {
             Label::Pass => 2,
@@ -53,7 +53,7 @@ impl MarkedInput {
         }
     }
 
-    /// Draws an offset, usually one whose mark equals `matters`.
+    /// Draws an offset. Four times in five, it retries until the byte's mark equals `matters`.
     fn draw_offset(&self, matters: bool, rng: &mut Rng) -> usize {
         let mut at = 0;
         for _ in 0..if rng.random_ratio(1, 5) { 1 } else { 64 } {
@@ -102,8 +102,8 @@ fn edit_bytes(input: &[u8], at: usize, rng: &mut Rng) -> Edit {
 
 /// Draws an edit of the statement or the token at offset `at`.
 fn edit_text(input: &[u8], at: usize, rng: &mut Rng) -> Edit {
-    let start = at.saturating_sub(WINDOW);
-    let text = &input[start..input.len().min(at + WINDOW)];
+    let start = at.saturating_sub(WINDOW_BYTES);
+    let text = &input[start..input.len().min(at + WINDOW_BYTES)];
     let (range, with) = match rng.random_range(0..6) {
         0 => edit_statement(text, at - start, rng),
         _ => edit_token(text, at - start, rng),
@@ -113,40 +113,40 @@ fn edit_text(input: &[u8], at: usize, rng: &mut Rng) -> Edit {
 
 fn edit_statement(text: &[u8], at: usize, rng: &mut Rng) -> Edit {
     let all = tokens::statements(text);
-    let own = all[all.partition_point(|range| range.end <= at)].clone();
+    let here = all[all.partition_point(|range| range.end <= at)].clone();
     let other = text[all[rng.random_range(0..all.len())].clone()].to_vec();
     match rng.random_range(0..4) {
-        0 => (own, Vec::new()),
-        1 => (own, other),
-        2 => (own.start..own.start, other),
-        _ => (own.end..own.end, other),
+        0 => (here, Vec::new()),
+        1 => (here, other),
+        2 => (here.start..here.start, other),
+        _ => (here.end..here.end, other),
     }
 }
 
 fn edit_token(text: &[u8], at: usize, rng: &mut Rng) -> Edit {
     let all = tokens::split(text);
     let index = all.partition_point(|token| token.bytes.end <= at);
-    let Token { kind, bytes: own } = all[index].clone();
+    let Token { kind, bytes: here } = all[index].clone();
     let span = |first: usize, rng: &mut Rng| {
         let last = (first + rng.random_range(0..3) * rng.random_range(0..4)).min(all.len() - 1);
         all[first].bytes.start..all[last].bytes.end
     };
     let elsewhere = text[span(rng.random_range(0..all.len()), rng)].to_vec();
     match (rng.random_range(0..10), kind) {
-        (0..6, TokenKind::Number) => (own.clone(), mutate::near_number(&text[own], rng)),
+        (0..6, TokenKind::Number) => (here.clone(), mutate::near_number(&text[here], rng)),
         (0..3, TokenKind::Word | TokenKind::Symbol) => {
             let alike: Vec<&Token> = all.iter().filter(|token| token.kind == kind).collect();
             let other = alike.choose(rng).map_or(0..0, |token| token.bytes.clone());
-            (own, text[other].to_vec())
+            (here, text[other].to_vec())
         }
-        (3, TokenKind::Word) => (own, mutate::near_number(b"1", rng)),
+        (3, TokenKind::Word) => (here, mutate::near_number(b"1", rng)),
         (4, TokenKind::Word) => (at..at + 1, vec![rng.random_range(b'a'..=b'z')]),
-        (3 | 4, TokenKind::Symbol) => (own, vec![SYMBOLS[rng.random_range(0..SYMBOLS.len())]]),
+        (3 | 4, TokenKind::Symbol) => (here, vec![SYMBOLS[rng.random_range(0..SYMBOLS.len())]]),
         (5, _) => (at..at, vec![rng.random_range(b' '..=b'~')]),
         (6 | 7, _) => (span(index, rng), Vec::new()),
         (8, _) => (span(index, rng), elsewhere),
-        (9, _) => (own.start..own.start, text[span(index, rng)].to_vec()),
-        _ => (own.start..own.start, elsewhere),
+        (9, _) => (here.start..here.start, text[span(index, rng)].to_vec()),
+        _ => (here.start..here.start, elsewhere),
     }
 }
 

@@ -1,4 +1,4 @@
-//! Minimises a crashing input by removing pieces for as long as it crashes in the same way.
+//! Minimises a crashing input by delta debugging: pieces are removed while the crash remains.
 
 use std::ops::Range;
 
@@ -6,10 +6,10 @@ use super::tokens::{self, Token};
 use crate::methods::corpus::is_text;
 
 /// A window of up to this many pieces is tried at every position. Longer windows do not overlap.
-const LONGEST_SLIDING: usize = 4;
+const MAX_SLIDING_PIECES: usize = 4;
 
-/// A longer token is likelier to be filling than a name, and is shortened by bytes.
-const LONGEST_WORD: usize = 20;
+/// A longer token is more likely padding than an identifier, and is shortened by bytes.
+const MAX_WORD_BYTES: usize = 20;
 
 /// A way of splitting an input into the pieces to remove.
 type Split = fn(&[u8]) -> Vec<Range<usize>>;
@@ -45,15 +45,14 @@ pub fn minimise<E>(
 /// Splits text into tokens, and overlong tokens into bytes.
 fn words(text: &[u8]) -> Vec<Range<usize>> {
     let pieces = |Token { bytes, .. }| {
-        let is_overlong = bytes.len() > LONGEST_WORD;
+        let is_overlong = bytes.len() > MAX_WORD_BYTES;
         let width = if is_overlong { 1 } else { bytes.len() };
         bytes.step_by(width).map(move |at| at..at + width)
     };
     tokens::split(text).into_iter().flat_map(pieces).collect()
 }
 
-/// Tries to remove ever fewer pieces at a time. Returns `false` once `crashes` has ended the
-/// search.
+/// Tries to remove ever smaller windows of pieces. Returns `false` if `crashes` ends the search.
 fn remove_pieces<E>(
     kept: &mut Vec<u8>,
     split: Split,
@@ -63,7 +62,7 @@ fn remove_pieces<E>(
     let mut count = pieces.len().next_power_of_two() / 2;
     let mut shorter = Vec::new();
     while count > 0 {
-        let slides = count <= LONGEST_SLIDING;
+        let slides = count <= MAX_SLIDING_PIECES;
         // Going from the end removes a use before its definition, and keeps earlier offsets valid.
         let mut end = pieces.len();
         while end > 0 {

@@ -29,7 +29,7 @@ use edit::MarkedInput;
 use selection::Selection;
 use top_lines::{Interest, TopLines};
 
-/// The shares of the budget by which shortening and the survey of bytes must have ended.
+/// The shares of the budget by which minimising and the survey of needed bytes must have ended.
 const MINIMISED_BY: f64 = 0.5;
 const SURVEYED_BY: f64 = 0.7;
 const MAX_MINIMISING_RUNS: u32 = 6000;
@@ -65,7 +65,7 @@ fn explore_with(campaign: &Campaign<'_>, crash: Option<&TracedCrash<'_>>) -> Res
             length: (2 * seed.len()).clamp(4 << 10, MAX_INPUT),
             block_sizes: 1,
         },
-        prepared: AtomicBool::new(false),
+        is_preparation_claimed: AtomicBool::new(false),
     };
     let probes = crash.map_or(Probes::Coverage, TracedCrash::probes);
     campaign.on_workers(&probes, |worker| {
@@ -75,7 +75,7 @@ fn explore_with(campaign: &Campaign<'_>, crash: Option<&TracedCrash<'_>>) -> Res
             novelty: shared.coverage.each_ref().map(Novelty::new),
             worker,
         };
-        if !shared.prepared.swap(true, Relaxed) {
+        if !shared.is_preparation_claimed.swap(true, Relaxed) {
             explorer.prepare()?;
         }
         loop {
@@ -94,8 +94,8 @@ struct ContrastState<'a> {
     selection: Mutex<Selection>,
     is_text: bool,
     limits: EditLimits,
-    /// Whether a worker has taken on the minimising of the seed.
-    prepared: AtomicBool,
+    /// Whether a worker has claimed the task of minimising the seed.
+    is_preparation_claimed: AtomicBool,
 }
 
 struct ContrastWorker<'a, 's, 'w, 'e> {
@@ -111,7 +111,7 @@ impl ContrastWorker<'_, '_, '_, '_> {
         let seed = campaign.subject.seed();
         if self.worker.run(seed)? == Classification::Labelled(Label::Crash) {
             self.assess(Label::Crash);
-            self.record(Label::Crash);
+            self.add_to_statistics(Label::Crash);
         }
         let mut runs = 0;
         let smallest = minimise::minimise(seed, |input| {
@@ -145,7 +145,7 @@ impl ContrastWorker<'_, '_, '_, '_> {
         let (parent, aim) = lock(&self.shared.selection).pick(&mut self.worker.rng);
         for _ in 0..RUNS_PER_PARENT {
             let (mut child, rng) = (MarkedInput::clone(&parent), &mut self.worker.rng);
-            // Inputs far from the crash show which lines run whatever the input.
+            // An occasional havoc mutant, far from the crash, shows which lines always run.
             if rng.random_ratio(1, 12) {
                 mutate::havoc(&mut child.bytes, rng, limits);
                 child = MarkedInput::new(&child.bytes, &[]);
@@ -162,7 +162,6 @@ impl ContrastWorker<'_, '_, '_, '_> {
         }
     }
 
-    /// Runs an input, and keeps it if it is wanted.
     fn try_input(&mut self, input: &MarkedInput) -> Result<Classification, Stop> {
         let class = self.worker.run(&input.bytes)?;
         if let Some(top_lines) = &self.shared.top_lines {
@@ -202,11 +201,11 @@ impl ContrastWorker<'_, '_, '_, '_> {
             return false;
         };
         selection.record_kept(kept, label);
-        self.record(label);
+        self.add_to_statistics(label);
         true
     }
 
-    fn record(&self, label: Label) {
+    fn add_to_statistics(&self, label: Label) {
         if let Some(top_lines) = &self.shared.top_lines {
             lock(top_lines).statistics.add(label, self.worker.last());
         }

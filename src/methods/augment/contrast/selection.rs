@@ -11,14 +11,14 @@ use super::top_lines::Interest;
 use crate::methods::augment::Rng;
 use crate::methods::corpus::Label;
 
-/// More inputs than this of each label would move a share of runs by no more than a few percent.
+/// This many inputs of each label estimate a proportion of runs to within a few percent.
 const MAX_KEPT: usize = 1000;
-/// Past `FIRST_FEW` inputs, a label may have at most this many times the other's, unless they are
-/// counterexamples.
+/// A label with over `MIN_QUOTA` inputs may have at most this many times as many as the other
+/// label. Counterexamples are exempt.
 const MAX_IMBALANCE: usize = 3;
-const FIRST_FEW: usize = 150;
-/// A small program soon has no interesting runs. So that its shares rest on more than a handful of
-/// runs, ordinary inputs fill each label up to this many.
+const MIN_QUOTA: usize = 150;
+/// A small program soon has no interesting runs. So that its statistics rest on more than a handful
+/// of runs, uninteresting inputs fill each label up to this many.
 const MAX_ORDINARY: usize = 50;
 const MAX_PARENT_BYTES: usize = 32 << 20;
 
@@ -52,7 +52,7 @@ impl Selection {
         let (own, other) = (self.counts[label as usize], self.counts[1 - label as usize]);
         match interest {
             Interest::None => own < MAX_ORDINARY,
-            Interest::Variation => own < (MAX_IMBALANCE * other).clamp(FIRST_FEW, MAX_KEPT),
+            Interest::Variation => own < (MAX_IMBALANCE * other).clamp(MIN_QUOTA, MAX_KEPT),
             Interest::Counterexample => own < MAX_KEPT,
         }
     }

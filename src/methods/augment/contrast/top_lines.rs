@@ -15,23 +15,23 @@ use crate::methods::extract::values::{Pointers, leading_bits};
 /// The number of top lines on which each run is examined.
 const WATCHED_LINES: usize = 40;
 /// The lines are ranked again after this many runs, and then whenever the runs have grown by half.
-const FIRST_RERANK: u64 = 128;
-/// The ranking is stable when none of this many top lines has moved by more than `TOLERANCE` of the
-/// top score over `STABLE_RANKINGS` rankings, in which the runs have more than trebled.
+const FIRST_RERANK_RUNS: u64 = 128;
+/// The ranking is stable when the relative scores of this many top lines are within `TOLERANCE` of
+/// those in the last `STABLE_RANKINGS` rankings, over which the number of runs has trebled.
 const STABLE_LINES: usize = 10;
 const TOLERANCE: f64 = 0.05;
 const STABLE_RANKINGS: usize = 3;
 /// No ranking is stable before this many runs, so that a rare counterexample has had its chance.
 const MIN_RUNS: u64 = 15_000;
-/// While a label has had fewer than `RARE_LABEL` runs, the minimum is this instead.
+/// While a label has had fewer runs than `FEW_RUNS`, the minimum is this instead.
 const MIN_RUNS_IF_RARE: u64 = 100_000;
-const RARE_LABEL: u64 = 100;
+const FEW_RUNS: u64 = 100;
 
 /// What a run adds to what is known of the top lines.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Interest {
     None,
-    /// The run reached a new set of them, or gave one a new value.
+    /// The run reached a new set of top lines, or gave one of them a new value.
     Variation,
     /// The run also crashed though a line's condition failed, or passed though one held.
     Counterexample,
@@ -61,7 +61,7 @@ impl<'a> TopLines<'a> {
             statistics: LineStatistics::new(crash),
             rankings: VecDeque::new(),
             watched: Vec::new(),
-            next_rerank: FIRST_RERANK,
+            next_rerank: FIRST_RERANK_RUNS,
             runs: 0,
             runs_by_label: [0; 2],
             seen: HashSet::new(),
@@ -107,6 +107,7 @@ impl<'a> TopLines<'a> {
             contradicts_any |= contradicts;
             let extremes = predicate.and_then(|best| best.extremes(run, pointers));
             if let Some((site, [min, max])) = extremes {
+                // `2 * site` identifies the site's minimum, and `2 * site + 1` its maximum.
                 note(hash((label, 2 * site, magnitude(min))), contradicts);
                 note(hash((label, 2 * site + 1, magnitude(max))), contradicts);
             }
@@ -123,7 +124,7 @@ impl<'a> TopLines<'a> {
             (line.index, best.map(|best| best.predicate))
         };
         self.watched = ranking.iter().take(WATCHED_LINES).map(watch).collect();
-        let is_rare = self.runs_by_label.iter().any(|&runs| runs < RARE_LABEL);
+        let is_rare = self.runs_by_label.iter().any(|&runs| runs < FEW_RUNS);
         self.is_stable = self.runs >= if is_rare { MIN_RUNS_IF_RARE } else { MIN_RUNS }
             && self.rankings.len() == STABLE_RANKINGS
             && (self.rankings.iter()).all(|old| agree(old, &ranking) && agree(&ranking, old));

@@ -28,7 +28,7 @@ pub const OLDEST: InterfaceVersion = [0, 0, 7];
 /// The interface that added the key `dep_classpath`.
 pub const WITH_DEPENDENCIES: InterfaceVersion = [0, 0, 8];
 /// Our own interface, which also tells a runner how to run the program.
-const OURS: InterfaceVersion = [1, 0, 0];
+const OUR_INTERFACE: InterfaceVersion = [1, 0, 0];
 
 const KEYS: &[&str] = &[
     "cli_version",
@@ -46,7 +46,7 @@ const KEYS: &[&str] = &[
     "build",
 ];
 
-const VARIABLES: [&str; 5] = ["CC", "CXX", "CFLAGS", "CXXFLAGS", "LDFLAGS"];
+const BUILD_VARIABLE_NAMES: [&str; 5] = ["CC", "CXX", "CFLAGS", "CXXFLAGS", "LDFLAGS"];
 
 /// Values for some of `make`'s usual variables, with which a method wants a target built.
 pub type BuildVariables = std::collections::BTreeMap<&'static str, String>;
@@ -78,7 +78,7 @@ pub enum MethodFolder {
 pub struct Release {
     pub method_folder: MethodFolder,
     pub tag: String,
-    /// The interface as it was typed, which `version` holds parsed.
+    /// The interface version as it was typed. `version` is its parsed form.
     pub cli_version: String,
     pub version: InterfaceVersion,
     pub md5: String,
@@ -161,7 +161,7 @@ impl MethodFolder {
         parse().map_err(|error| Error::Releases(path.clone(), error))
     }
 
-    /// Returns the first release with that tag. Failing that, `latest` is the first of all.
+    /// Returns the first release with that tag. If none is tagged `latest`, that means the first.
     pub fn release(&self, tag: &str) -> Result<Release, Error> {
         let mut all = self.releases()?;
         let has_tag = |release: &Release| release.tag.eq_ignore_ascii_case(tag);
@@ -193,8 +193,8 @@ impl Release {
         let version = parse_version(declared)?;
         let mut build = BuildVariables::new();
         if let Some(node) = entry.get("build") {
-            node.check_keys(&VARIABLES)?;
-            for name in VARIABLES {
+            node.check_keys(&BUILD_VARIABLE_NAMES)?;
+            for name in BUILD_VARIABLE_NAMES {
                 if let Some(value) = node.get(name) {
                     build.insert(name, value.exact_text()?.to_owned());
                 }
@@ -241,7 +241,7 @@ impl Release {
     }
 
     pub fn has_our_interface(&self) -> bool {
-        self.version >= OURS
+        self.version >= OUR_INTERFACE
     }
 }
 
@@ -269,7 +269,7 @@ fn parse_version(node: &YamlNode) -> Result<InterfaceVersion, YamlError> {
         Ok(&[major, minor, patch]) => [major, minor, patch],
         _ => return Err(node.error(format!("`{text}` is no version; write 1.0.0 or 0.0.13"))),
     };
-    match version[..2] > OURS[..2] {
+    match version[..2] > OUR_INTERFACE[..2] {
         true => Err(node.error(format!(
             "interface {text} is newer than 1.0.0, the newest that this rcabench knows; upgrade it"
         ))),

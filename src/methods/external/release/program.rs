@@ -14,7 +14,7 @@ impl Release {
     /// Returns the folder that the tag names.
     fn folder(&self) -> PathBuf {
         let exact = self.method_folder.path().join(&self.tag);
-        // MUBench lowers the tag before it makes a path of it.
+        // MUBench uses the tag in lower case as the folder's name.
         let lowered = self.method_folder.path().join(self.tag.to_lowercase());
         match !exact.is_dir() && lowered.is_dir() {
             true => lowered,
@@ -25,6 +25,7 @@ impl Release {
     /// Returns the runner's file name, after checking that its contents match the listed md5.
     pub fn verified_program(&self) -> Result<String, Error> {
         let id = self.method_folder.id();
+        // By default the runner is named after the id, with or without the part from its first `_`.
         let base = id.split('_').next().unwrap_or_default();
         let usual = [base, &id].map(|stem| [format!("{stem}.jar"), stem.to_owned()]);
         let names = (self.program.clone()).map_or(usual.concat(), |name| vec![name]);

@@ -9,12 +9,12 @@ use crate::methods::extract::predicates::Predicate;
 use crate::methods::extract::replay::Replay;
 use crate::methods::extract::values::Pointers;
 
-/// Ranks are summed in fixed point, since sums of floats depend on their order.
+/// The fixed-point 1.0. Ranks are not floats, since a sum of floats depends on its order.
 const ONE: u64 = 1 << 32;
-/// The rank of a predicate in a run in which it never comes true.
+/// The rank of a predicate that never comes true in a run. All other ranks are below `ONE`.
 const ABSENT: u64 = 2 * ONE;
 
-/// Returns, for each predicate, the sum of its ranks over the crashing runs. Less is earlier.
+/// Returns, for each predicate, the sum of its ranks over the crashing runs. Lower is earlier.
 pub fn measure(replay: &Replay<'_>, predicates: &[Predicate]) -> Result<Vec<u64>, Error> {
     let empty = RankSums::new(predicates, Pointers::new(replay.subject));
     let observed = replay.crashes_only().observe_with(

@@ -1,5 +1,5 @@
-//! AuroraFE: finds for each instruction the predicate that best tells crashes from passes, and
-//! ranks the good ones by accuracy, then by how early they come true.
+//! AuroraFE, the feature extraction (FE) of the Aurora paper, finds each instruction's predicate
+//! that best tells crashes from passes, and ranks them by accuracy, then by how early they hold.
 
 mod execution_rank;
 
@@ -17,9 +17,9 @@ use crate::methods::rank::{Ranking, Suspect};
 use crate::program::Address;
 
 /// Only predicates more accurate than this are ranked.
-const CUT_OFF: f64 = 0.9;
+const MIN_ACCURACY: f64 = 0.9;
 
-/// Under a deadline, the rest of the time goes to the second pass, which only breaks ties.
+/// The share of the remaining time for fitting predicates. The second pass only breaks ties.
 const FIRST_PASS_SHARE: f64 = 0.75;
 
 pub fn rank(replay: &Replay<'_>) -> Result<Ranking, Error> {
@@ -33,7 +33,7 @@ pub fn rank(replay: &Replay<'_>) -> Result<Ranking, Error> {
     }
     if fitted.is_empty() {
         monitor.warn(&format!(
-            "AuroraFE found no predicate more accurate than {CUT_OFF}; \
+            "AuroraFE found no predicate more accurate than {MIN_ACCURACY}; \
              explore for longer or try another extraction"
         ));
         return Ok(Ranking::default());
@@ -53,7 +53,7 @@ pub fn rank(replay: &Replay<'_>) -> Result<Ranking, Error> {
     Ok(order.into_iter().filter_map(suspect).collect())
 }
 
-/// Returns each instruction's best predicate if that passes the cut-off, and the tally of all runs.
+/// Returns each instruction's best predicate if it is accurate enough, and the tally of all runs.
 fn fit_predicates(replay: &Replay<'_>) -> Result<(BTreeMap<Address, Fitted>, Tally), Error> {
     let program = replay.subject.program();
     let statistics = SiteStatistics::new(program.sites().len(), Pointers::new(replay.subject));
@@ -62,7 +62,7 @@ fn fit_predicates(replay: &Replay<'_>) -> Result<(BTreeMap<Address, Fitted>, Tal
     let (states, all) = replay.observe(&Probes::Values, new_state, |state, label, run| {
         let (values, branches) = state;
         values.add_run(label, run.values());
-        // Most branches never run, so their counters are skipped a chunk at a time.
+        // Most branches never run, so zeros are skipped 64 counters (32 branches) at a time.
         let (chunks, _) = run.counters().as_chunks::<64>();
         for (chunk, branches) in chunks.iter().zip(branches.chunks_mut(32)) {
             if *chunk != [0; 64] {
@@ -72,17 +72,17 @@ fn fit_predicates(replay: &Replay<'_>) -> Result<(BTreeMap<Address, Fitted>, Tal
             }
         }
     })?;
-    for (values, own_branches) in states {
+    for (values, worker_branches) in states {
         values.finish();
-        for (sum, own) in branches.iter_mut().zip(own_branches) {
-            own.iter().for_each(|(went, runs)| sum.add(went, runs));
+        for (sum, counts) in branches.iter_mut().zip(worker_branches) {
+            counts.iter().for_each(|(went, runs)| sum.add(went, runs));
         }
     }
 
     let mut best = BTreeMap::new();
     let mut offer = |address: Address, fitted: Option<Fitted>| {
         let accuracy = |fitted: &Fitted| fitted.held.accuracy(all);
-        if let Some(fitted) = fitted.filter(|fitted| accuracy(fitted).value() > CUT_OFF) {
+        if let Some(fitted) = fitted.filter(|fitted| accuracy(fitted).value() > MIN_ACCURACY) {
             let kept = best.entry(address).or_insert(fitted);
             *kept = std::cmp::max_by_key(*kept, fitted, accuracy);
         }

@@ -26,7 +26,7 @@ pub fn force(
 ) -> Result<Vec<(usize, ForcedRun)>, Error> {
     let subject = replay.subject;
     let planned = Vec::from_iter(lines.flat_map(|line| plan(statistics, line)));
-    // A crash that comes and goes by itself would seem to be stopped by anything.
+    // Any forced change could seem to stop a flaky crash.
     if planned.is_empty() || replay.is_late() || subject.seed_profile().is_nondeterministic {
         return Ok(Vec::new());
     }
@@ -38,7 +38,7 @@ pub fn force(
     let (options, start) = (subject.options(), Instant::now());
     let unforced = forcer.run(replay.corpus.seed(), None, subject.generous_timeout())?;
     if !unforced.reproduces(subject.crash()) {
-        // Forced runs are always confined, which may be what keeps the crash away.
+        // Forced runs are always sandboxed, with no extra access, which may prevent the crash.
         let needs_more_access = !options.confine || !options.allow_write.is_empty();
         return match needs_more_access && !replay.is_late() {
             true => Err(Error::NotForced("the crash does not show there")),
@@ -47,6 +47,7 @@ pub fn force(
     }
     let timeout = match options.repeatable {
         true => subject.generous_timeout(),
+        // Forcing can cause an endless loop, so allow only four times the unforced run's time.
         false => MIN_TIMEOUT.max(4 * start.elapsed()),
     };
     let executions = forcer.executions();
@@ -55,16 +56,16 @@ pub fn force(
         let switch = switches.0.partition_point(|&at| at < instruction.address);
         // The execution nearest to the fault is counted from the end of the run, because the
         // trace may have lost its start.
-        let later = instruction.nearest.map_or(0, |nearest| nearest.later);
+        let later_executions = instruction.nearest.map_or(0, |nearest| nearest.later);
         let setting = SwitchSetting {
             switch,
-            execution: executions[switch].saturating_sub(later),
+            execution: executions[switch].saturating_sub(later_executions),
             value: match change {
                 Intervention::FlipBranch => 0,
                 Intervention::SetValue { value, .. } => value,
             },
         };
-        // An execution from before the input was opened is the same for every input.
+        // 0 means that it ran before the input was opened, and so is the same for every input.
         if setting.execution == 0 {
             continue;
         }
@@ -93,7 +94,7 @@ fn plan<'a>(
         };
         let value = test.commonest_passing_value(&statistics.sites[&site])?;
         let Site { address, kind, .. } = subject.program().sites()[site as usize];
-        // Addresses are recorded without their digits, and another run's would be no good here.
+        // Pointers cannot be forced, since `Pointers::fold` has discarded their exact values.
         let can_force =
             matches!(kind, SiteKind::Register(_)) && !Pointers::new(subject).contains(value);
         let instruction = instructions.iter().find(|at| at.address == address)?;

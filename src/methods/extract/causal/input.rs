@@ -9,11 +9,11 @@ use crate::methods::extract::replay::Replay;
 use crate::methods::rank::evidence::{InputEdit, InputEvidence};
 
 /// A report holds the input whole, and nobody reads more than this.
-const LONGEST_SHOWN: usize = 64 << 10;
+const MAX_SHOWN_BYTES: usize = 64 << 10;
 const CRASHES_TRIED: usize = 10;
 const PASSES_TRIED: usize = 100;
 /// One changed byte counts as much in an input's distance as this many skipped edges and blocks.
-const PER_BYTE: usize = 4;
+const DISTANCE_PER_BYTE: usize = 4;
 
 /// Finds the evidence, unless time has run out or no crashing input is short enough to show.
 pub fn examine(replay: &Replay<'_>, probes: &Probes) -> Result<Option<InputEvidence>, Error> {
@@ -26,7 +26,7 @@ pub fn examine(replay: &Replay<'_>, probes: &Probes) -> Result<Option<InputEvide
     crashes.sort_by_key(|input| input.len());
     crashes.truncate(CRASHES_TRIED);
     crashes.push(replay.corpus.seed());
-    let can_show = |input: &&[u8]| input.len() <= LONGEST_SHOWN;
+    let can_show = |input: &&[u8]| input.len() <= MAX_SHOWN_BYTES;
     for smallest in crashes.into_iter().filter(can_show) {
         if !replay.is_late() && is_seed_crash(replay, &executor.run(smallest)?) {
             let mut passes = Vec::from_iter(replay.corpus.inputs(Label::Pass).filter(can_show));
@@ -47,8 +47,8 @@ fn compare(
 ) -> Result<InputEvidence, Error> {
     let crashing_path = executor.counters().to_vec();
     executor.fit_timeout()?;
-    // An input that is refused at once is a byte away too, and shows nothing. The nearest is the
-    // one that leaves out the least of the crashing run.
+    // Edit size alone is a poor distance: one bad byte can make the program reject an input at
+    // once. So the distance also counts the edges and blocks of the crashing run that were skipped.
     let mut nearest: Option<(usize, InputEdit)> = None;
     let mut run = |input: &[u8]| -> Result<Option<bool>, Error> {
         if replay.is_late() {
@@ -58,7 +58,8 @@ fn compare(
         if let Outcome::Pass(_) = outcome {
             let both = crashing_path.iter().zip(executor.counters());
             let edit = difference(smallest, input);
-            let distance = both.filter(|(old, new)| old > new).count() + PER_BYTE * size(&edit);
+            let distance =
+                both.filter(|(old, new)| old > new).count() + DISTANCE_PER_BYTE * size(&edit);
             if nearest.as_ref().is_none_or(|(min, _)| distance < *min) {
                 nearest = Some((distance, edit));
             }
@@ -80,15 +81,15 @@ fn is_seed_crash(replay: &Replay<'_>, outcome: &Outcome) -> bool {
     outcome.reproduces(&replay.subject.crash().comparing_frames(Crash::WITH_CALLER))
 }
 
-/// Returns the one edit that turns `from` into `to`.
+/// Returns the edit that turns `from` into `to`, keeping their common prefix and suffix.
 fn difference(from: &[u8], to: &[u8]) -> InputEdit {
     let same = |(a, b): &(&u8, &u8)| a == b;
-    let start = from.iter().zip(to).take_while(same).count();
-    let ends = from[start..].iter().rev().zip(to[start..].iter().rev());
-    let end = ends.take_while(same).count();
+    let prefix = from.iter().zip(to).take_while(same).count();
+    let ends = from[prefix..].iter().rev().zip(to[prefix..].iter().rev());
+    let suffix = ends.take_while(same).count();
     InputEdit {
-        replace: start..from.len() - end,
-        with: to[start..to.len() - end].to_vec(),
+        replace: prefix..from.len() - suffix,
+        with: to[prefix..to.len() - suffix].to_vec(),
     }
 }
 

@@ -37,7 +37,7 @@ use crate::methods::rank::evidence::Evidence;
 use crate::trace::SliceError;
 use features::Features;
 
-/// More runs than this of each label would move a share of runs by less than a percent or two.
+/// A sample of this size estimates a proportion of runs to within a percent or two.
 const MAX_RUNS_PER_LABEL: usize = 1200;
 /// The user is warned if there was time for fewer runs than this.
 const ENOUGH_RUNS: usize = 100;
@@ -47,7 +47,7 @@ const FORCED_LINES: usize = 80;
 const STEP_SHARE: f64 = 0.8;
 /// The share of the time left that running the corpus may take.
 const OBSERVING_SHARE: f64 = 0.5;
-/// The time limits of the last two steps, which only a slow program reaches.
+/// The time limits for forcing and for examining the input. Only a slow program reaches them.
 const FORCING_TIME: Duration = Duration::from_secs(6);
 const EXAMINING_TIME: Duration = Duration::from_secs(4);
 
@@ -135,7 +135,7 @@ fn observe<'a>(
 }
 
 /// Lets the ranking do without an optional step that was interrupted or failed. A failure is added
-/// to `doubts`, after the words in `loss`.
+/// to `doubts`, prefixed with `loss`, which says what the ranking lacks.
 fn or_omit<T: Default>(result: Result<T, Error>, loss: &str, doubts: &mut Vec<String>) -> T {
     result.unwrap_or_else(|error| {
         if !matches!(error, Error::Interrupted) {

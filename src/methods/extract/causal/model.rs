@@ -1,6 +1,7 @@
 //! Causal's score: a pure function of [`Features`] and [`Weights`].
 //!
-//! A line's score is the product of six [`Factors`], in the part of the crash that scores highest.
+//! A line's score is the product of six [`Factors`]. A line may play several [`Part`]s (roles) in
+//! the crash; it is scored in each, and the highest score counts.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
@@ -12,7 +13,6 @@ use crate::methods::corpus::Tally;
 use crate::methods::rank::evidence::Factors;
 use crate::trace::Part;
 
-/// The weights that the method uses, from the file that is embedded in the binary.
 pub static WEIGHTS: LazyLock<Weights> =
     LazyLock::new(|| toml::from_str(include_str!("weights.toml")).expect("the weights are valid"));
 
@@ -33,7 +33,7 @@ pub struct Weights {
     pub reach_power: f64,
     /// `specificity` is the number of callers to the power of minus this.
     pub callers_power: f64,
-    /// `part` is 1 for the call across which a freed pointer was kept, and 1 over this otherwise.
+    /// `part` is 1 for [`Part::Releases`], and the reciprocal of this for every other part.
     pub release_odds: f64,
     /// The multiplier of `forcing` if a flip stops the crash, and its divisor if nothing changes.
     pub forcing_odds: f64,
@@ -122,6 +122,7 @@ impl Weights {
             change: Intervention::FlipBranch,
             effect: Effect::Pass,
         });
+        // The exponents are shifted from 1, 0 and -1 so that the factor is at most 1.
         let forcing_power = match part {
             _ if line.forcing_changed_nothing() => -2,
             // Flipping a guard of the fault stops any crash, so only a steering branch counts.

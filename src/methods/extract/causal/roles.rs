@@ -1,5 +1,5 @@
 //! The wording of what the slice shows: a line's role in the crash, the chain of lines from it to
-//! the fault, and the crash's landmarks.
+//! the fault, and the crash's landmarks. A "block" here is a heap allocation, not a basic block.
 
 use std::path::Path;
 
@@ -19,12 +19,12 @@ pub fn short_name(line: &SourceLine) -> String {
 /// Returns a sentence on what the instruction at `at` has to do with the crash.
 pub fn describe(crash: &TracedCrash<'_>, at: Address, path: &PathToFault) -> String {
     let program = crash.subject.program();
-    let own = program.line(at);
+    let own_line = program.line(at);
     // The chain may lead through the system's headers, which have no lines, and end there.
     let links = path.chain.iter();
     let mut lines = links.filter_map(|&(_, to)| program.line(to)).peekable();
-    let stays_on_line = lines.peek() == own.as_ref();
-    let to = lines.find(|line| Some(line) != own.as_ref());
+    let stays_on_line = lines.peek() == own_line.as_ref();
+    let to = lines.find(|line| Some(line) != own_line.as_ref());
     let Some((&(link, _), to)) = path.chain.first().zip(to.as_ref().map(short_name)) else {
         return match path.is_whole {
             true => describe_fault(crash, at).0,
@@ -122,7 +122,7 @@ pub fn landmarks(crash: &TracedCrash<'_>) -> Vec<LineRole> {
             .flat_map(|&at| crash.subject.program().frames(at))
             .filter(|line| !line.in_system_header())
             .collect();
-        // A program's own allocator is the same for every block, so its caller is named instead.
+        // A program's malloc wrapper is the same for every block, so its caller is named instead.
         let is_heap = matches!(landmark.kind, Allocated { .. } | Freed);
         let outside_allocator = lines.iter().find(|line| {
             let name = line.function.to_lowercase();

@@ -9,8 +9,8 @@ use crate::methods::corpus::{Label, Tally};
 use crate::methods::extract::predicates::{self, BranchCounts, Fitted};
 use crate::methods::extract::values::{Pointers, SiteValues};
 
-/// A predicate that separates the labels within this much of the best is as good to show or force.
-const NEAR_BEST: f64 = 0.03;
+/// A predicate whose separation is this close to a line's best is equally good to show or force.
+const SEPARATION_TOLERANCE: f64 = 0.03;
 
 /// The counts for each site, branch and block of the lines, by id. They do not depend on the order
 /// in which runs are added.
@@ -87,7 +87,7 @@ impl<'a> LineStatistics<'a> {
     pub fn good_predicates(&self, line: usize) -> Vec<Fitted> {
         let separation = |fitted: Fitted| fitted.held.separation(self.runs);
         let best = self.best_predicate(line).map_or(f64::INFINITY, separation);
-        let is_good = |&fitted: &Fitted| separation(fitted) >= best - NEAR_BEST;
+        let is_good = |&fitted: &Fitted| separation(fitted) >= best - SEPARATION_TOLERANCE;
         self.predicates(line).filter(is_good).collect()
     }
 
@@ -96,8 +96,8 @@ impl<'a> LineStatistics<'a> {
         let (line, all) = (&self.crash.lines[line], self.runs);
         let blocks = line.blocks.iter().map(|block| self.blocks[block]);
         let reached = match self.crash.subject.crash().place.as_ref() == Some(&line.source) {
-            // Every crash reached the crash's own line, even if a sanitizer's check failed before
-            // the block of the access was entered.
+            // Every crashing run reached the faulting line, even if a sanitizer's check failed
+            // before the block of the access was entered.
             true => blocks
                 .map(|runs| Tally::new(all.crashing, runs.passing))
                 .min_by_key(|runs| runs.accuracy(all)),

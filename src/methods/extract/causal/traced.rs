@@ -1,4 +1,4 @@
-//! The slice of a traced crash, grouped by source line.
+//! The backward slice of a traced crash (what the fault depends on), grouped by source line.
 //!
 //! It says which blocks, branches and values to watch in other runs. Contrast and Causal both
 //! start from it.
@@ -71,7 +71,6 @@ impl<'a> TracedCrash<'a> {
         &run.counters()[2 * self.subject.program().branches().len()..]
     }
 
-    /// Returns the executed instructions of a line.
     pub fn instructions(&self, line: usize) -> impl Iterator<Item = &SlicedInstruction> {
         (self.lines[line].executed.iter()).map(|&index| &self.slice.instructions[index])
     }
@@ -134,12 +133,12 @@ fn group_by_line(program: &Program, executed: &[SlicedInstruction]) -> Vec<Trace
 }
 
 /// Returns the id of the block that holds an instruction. It need not be the last block to start
-/// before it, because those that follow a sanitizer's checks can lie inside an earlier one.
+/// before it, because blocks that follow a sanitizer's checks can lie inside an earlier block.
 fn find_block(program: &Program, address: Address) -> Option<u32> {
-    const MAX_BETWEEN: usize = 64;
+    const MAX_BLOCKS_SEARCHED: usize = 64;
     let blocks = program.blocks();
     let after = blocks.partition_point(|block| block.instructions[0] <= address);
-    let mut earlier = (0..after).rev().take(MAX_BETWEEN);
+    let mut earlier = (0..after).rev().take(MAX_BLOCKS_SEARCHED);
     let found = earlier.find(|&id| blocks[id].instructions.contains(&address));
     found.map(|id| id as u32)
 }

@@ -15,11 +15,11 @@ use crate::program::Program;
 const LINES_IN_FULL: usize = 50;
 /// A condition that separates the labels less than this is not worth a reader's time.
 const MIN_SEPARATION_SHOWN: f64 = 0.2;
-/// The evidence is weak if none of the first `FIRST_FEW` lines separates the labels this well.
+/// The evidence is weak if none of the first `LEADING_LINES` separates the labels this well.
 const CONVINCING_SEPARATION: f64 = 0.5;
-const FIRST_FEW: usize = 3;
+const LEADING_LINES: usize = 3;
 /// The evidence is also weak if this many lines have `CROWD_SHARE` of the first line's score.
-const CROWD: usize = 10;
+const CROWD_SIZE: usize = 10;
 const CROWD_SHARE: f64 = 0.85;
 
 /// Describes the ranked lines. The score shown is the square root of a line's share of the best.
@@ -73,13 +73,13 @@ pub fn weak_evidence(features: &Features, ranked: &[ScoredLine]) -> Option<&'sta
     };
     if features.runs.passing == 0 {
         None
-    } else if !ranked.iter().take(FIRST_FEW).any(convinces) {
+    } else if !ranked.iter().take(LEADING_LINES).any(convinces) {
         Some(
             "the evidence is weak: no condition on the first lines tells the crashing runs from \
              the passing ones. They lead only because the crash depends on them closely",
         )
     } else {
-        (ranked.iter().filter(is_near_first).count() >= CROWD).then_some(
+        (ranked.iter().filter(is_near_first).count() >= CROWD_SIZE).then_some(
             "the evidence is weak: ten lines or more are about equally suspect, so their order \
              says little. Read them as a group",
         )

@@ -13,7 +13,7 @@ pub fn best_for_site(site: u32, kind: SiteKind, seen: &SiteValues, all: Tally) -
     let mut tests = vec![(ValueTest::Reached, seen.reached())];
     for extreme in [Extreme::Greatest, Extreme::Least] {
         if kind == SiteKind::Flags {
-            // Six flags make at most 64 words, so each has a bucket to itself.
+            // Six flags have at most 64 combinations, so the histogram counts each exactly.
             tests.extend(Flag::ALL.map(|flag| {
                 let buckets = seen.histogram(extreme).buckets().iter();
                 let set = buckets.filter(|bucket| flag.is_set(bucket.low));
@@ -69,7 +69,7 @@ fn fit_threshold(
     Some((ValueTest::Threshold(extreme, threshold), held))
 }
 
-/// Returns the most accurate test, or the last of several, as a predicate. The first test must be
+/// Returns the most accurate test as a predicate; a tie goes to the last. The first test must be
 /// that the instruction was reached. Returns `None` if no crashing run reached it.
 fn best<T: Copy>(
     tests: &[(T, Tally)],

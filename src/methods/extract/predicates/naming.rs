@@ -1,4 +1,4 @@
-//! Words a predicate in the source's own names, such as `slot > 63`, and bins the runs behind it.
+//! Writes a predicate with source-level names, as in `slot > 63`, and builds its histogram.
 
 use super::predicate::{BranchCounts, BranchTest, ValueTest};
 use super::wording;
@@ -11,7 +11,7 @@ use crate::program::NamedValue;
 /// The most bins for each range of values in which the predicate holds, or fails.
 const MAX_BINS: usize = 5;
 
-/// Returns the test in the source's names if the debug information has them, and the runs by value.
+/// Returns the test as source text if the debug information allows, and a histogram by value.
 pub fn name_value_test(
     subject: &Subject,
     site: u32,
@@ -28,7 +28,7 @@ pub fn name_value_test(
     (value.claim(test), value.bins(test))
 }
 
-/// Does the same as [`name_value_test`] for a branch, with the runs by direction.
+/// Does the same as [`name_value_test`] for a branch, with a histogram by direction.
 pub fn name_branch_test(
     subject: &Subject,
     branch: u32,
@@ -78,8 +78,9 @@ impl ValueWording<'_> {
 
     fn claim(&self, test: ValueTest) -> Option<String> {
         let name = &self.named.as_ref()?.expression;
-        let binds_loosely = |operator| name.contains(operator);
-        let name = match [" & ", " | ", " ^ ", " ? "].into_iter().any(binds_loosely) {
+        // These operators bind less tightly than a comparison, and so need parentheses.
+        let has_operator = |operator| name.contains(operator);
+        let name = match [" & ", " | ", " ^ ", " ? "].into_iter().any(has_operator) {
             true => format!("({name})"),
             false => name.clone(),
         };
@@ -94,7 +95,7 @@ impl ValueWording<'_> {
         Some(qualify(claim, self.seen.is_single_valued()))
     }
 
-    /// Words a threshold. Values are ordered without sign, so negative ones lie above all others.
+    /// Describes a threshold. Values are ordered as unsigned, so negative ones are the greatest.
     fn bound(&self, name: &str, extreme: Extreme, threshold: Threshold) -> String {
         let Threshold { side, below, above } = threshold;
         let buckets = self.seen.histogram(extreme).buckets();

@@ -16,7 +16,7 @@ pub enum Flag {
 }
 
 impl Flag {
-    /// A tie goes to the last, so those that mean most to a reader come last.
+    /// Among equally accurate flags the last one wins, so the most meaningful come last.
     pub const ALL: [Self; 6] = [
         Self::Adjust,
         Self::Parity,
@@ -134,7 +134,7 @@ impl BranchTest {
         }
     }
 
-    /// Returns whether one execution satisfies the test. None can show `OneWay` or `BothWays`.
+    /// Returns whether one execution satisfies the test. `OneWay` and `BothWays` need a whole run.
     pub fn is_met_by(self, jumped: bool) -> bool {
         match self {
             Self::Reached => true,

@@ -1,4 +1,4 @@
-//! Words a predicate without the source's names, for someone who does not read machine code.
+//! Describes a predicate without source-level names, for someone who does not read machine code.
 
 use super::predicate::{BranchTest, Flag, Predicate, ValueTest};
 use crate::engine::exec::Subject;
@@ -106,10 +106,10 @@ fn word_bound(threshold: Threshold, width: u8, pointers: Pointers<'_>) -> String
     }
 }
 
-/// Formats a value. Values are compared without sign, so a small negative one is shown both ways.
+/// Formats a value. Values are compared as unsigned, so a small negative one is shown both ways.
 pub(super) fn number(value: u64, width: u8) -> String {
-    let unused = u64::BITS - 8 * u32::from(width.clamp(1, 8));
-    let signed = (value << unused).cast_signed() >> unused;
+    let unused_bits = u64::BITS - 8 * u32::from(width.clamp(1, 8));
+    let signed = (value << unused_bits).cast_signed() >> unused_bits;
     if value <= MAX_DECIMAL {
         value.to_string()
     } else if signed.unsigned_abs() <= MAX_DECIMAL {

@@ -2,7 +2,7 @@
 
 use crate::methods::corpus::Tally;
 
-/// This must be at least 65, the number of buckets at the lowest precision.
+/// This must be at least 65, since a precision of one bit leaves 64 powers of two and zero.
 const MAX_BUCKETS: usize = 128;
 
 /// The runs whose values lay in `low..=high`. Both bounds were observed.
@@ -58,7 +58,7 @@ impl Histogram {
         match self.buckets.get_mut(index) {
             Some(bucket) if leading_bits(bucket.low, self.precision) == key => bucket.merge(&new),
             _ => {
-                // Doubling for the one bucket that is about to be merged away would waste half.
+                // Buckets are about to be merged, so do not let the `Vec` double its capacity.
                 if self.buckets.len() == MAX_BUCKETS {
                     self.buckets.reserve_exact(1);
                 }

@@ -28,8 +28,8 @@ impl<'a> Pointers<'a> {
         self.0.iter().any(|range| range.contains(&value))
     }
 
-    /// Makes all addresses of a range one value. Where an object happens to lie explains nothing,
-    /// yet would make most sites vary; that a pointer is null or wild stays visible.
+    /// Maps every heap or stack address to the start of its range. Exact addresses explain nothing,
+    /// yet would make most sites vary. Null and wild pointers keep their values.
     pub fn fold(self, value: u64) -> u64 {
         let range = self.0.iter().find(|range| range.contains(&value));
         range.map_or(value, |range| range.start)

@@ -1,4 +1,5 @@
-//! Reads what an analyser found from its SARIF 2.1.0 log.
+//! Reads a static analyser's findings from its SARIF 2.1.0 log. A "run" here is SARIF's term for
+//! the output of one tool.
 
 mod rules;
 mod schema;
@@ -47,7 +48,7 @@ pub struct SarifFinding {
     pub file: Option<String>,
     pub line: Option<u32>,
     pub function: Option<String>,
-    /// The numbers of the weaknesses that the result or its rule is tagged with, ascending.
+    /// The CWE numbers that the result or its rule is tagged with, ascending.
     pub cwes: Vec<u32>,
 }
 
@@ -112,7 +113,7 @@ fn to_finding(run: &SarifRun, result: &SarifResult, defaults: RuleDefaults<'_>) 
     }
 }
 
-/// Returns a result's message, with its arguments in the place of `{0}`, `{1}` and so on.
+/// Returns a result's message, with its arguments substituted for `{0}`, `{1}` and so on.
 fn format_message(
     result: &SarifResult,
     rule: Option<&SarifRule>,
@@ -125,7 +126,7 @@ fn format_message(
         let stored = stored.or(component.global_message_strings.get(id))?;
         stored.text.as_ref()
     })?;
-    // Analysers leave the braces of quoted code undoubled when they have nothing to fill in.
+    // SARIF escapes braces by doubling, but analysers omit that in messages without arguments.
     if message.arguments.is_empty() {
         return Some(template.clone());
     }
@@ -155,7 +156,7 @@ fn resolve_file<'a>(run: &'a SarifRun, mut location: &'a ArtifactLocation) -> Op
         location = &location.index.look_up(&run.artifacts)?.location;
     }
     let mut uri = location.uri.clone()?;
-    // Bases may rest on bases. Each serves once, so that a cycle ends.
+    // A base URI may be relative to another. Each is used at most once, which breaks cycles.
     let mut used = BTreeSet::new();
     while !uri.starts_with('/')
         && without_scheme(&uri).is_none()

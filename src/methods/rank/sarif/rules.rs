@@ -1,5 +1,4 @@
-//! Finds the rule behind a SARIF result, and the level and weaknesses that the result inherits from
-//! it.
+//! Finds the rule behind a SARIF result, and the level and CWEs that the result inherits from it.
 
 use std::collections::{BTreeSet, HashMap};
 use std::iter::once;
@@ -19,8 +18,8 @@ pub struct RuleTable<'a> {
     run: &'a SarifRun,
     /// The driver, then the extensions.
     components: Vec<&'a ToolComponent>,
-    /// The index of each rule, by its component and its id or guid.
-    named: HashMap<(usize, &'a str), usize>,
+    /// The index of each rule, by the index of its component (its "owner") and its id or guid.
+    index_by_name: HashMap<(usize, &'a str), usize>,
     /// The levels that each invocation gave to rules.
     overrides: HashMap<(usize, RulePosition), &'a str>,
 }
@@ -37,13 +36,13 @@ impl<'a> RuleTable<'a> {
         let mut rules = Self {
             run,
             components: once(&run.tool.driver).chain(&run.tool.extensions).collect(),
-            named: HashMap::new(),
+            index_by_name: HashMap::new(),
             overrides: HashMap::new(),
         };
         for (owner, component) in rules.components.iter().enumerate() {
             for (index, rule) in component.rules.iter().enumerate() {
                 for name in once(&rule.id).chain(&rule.guid) {
-                    rules.named.entry((owner, name)).or_insert(index);
+                    rules.index_by_name.entry((owner, name)).or_insert(index);
                 }
             }
         }
@@ -76,7 +75,7 @@ impl<'a> RuleTable<'a> {
     }
 
     /// Returns the index of the component that `rule` refers to, and that of the rule if the
-    /// component lists it. A result may give the `index` and the `id` beside its reference.
+    /// component lists it. `index` and `id` are a result's `ruleIndex` and `ruleId`, if any.
     fn find(
         &self,
         rule: &DescriptorReference,
@@ -95,8 +94,8 @@ impl<'a> RuleTable<'a> {
         // An id may have one part more than its rule's, as in CA5350/md5.
         let parent = id.and_then(|id| Some(id.rsplit_once('/')?.0));
         let mut names = [rule.guid.as_deref(), id, parent].into_iter().flatten();
-        let named = || names.find_map(|name| self.named.get(&(owner, name)).copied());
-        (owner, index.or_else(named))
+        let by_name = || names.find_map(|name| self.index_by_name.get(&(owner, name)).copied());
+        (owner, index.or_else(by_name))
     }
 }
 
@@ -105,7 +104,7 @@ fn has_guid(component: &ToolComponent, cited: &ComponentReference) -> bool {
     both.is_some_and(|(own, wanted)| own.eq_ignore_ascii_case(wanted))
 }
 
-/// Returns the numbers of the weaknesses of a result and its rule, ascending. Analysers either tag
+/// Returns the CWE numbers of a result and its rule, ascending. Analysers either tag
 /// them (`external/cwe/cwe-079`, `CWE-79: Cross-site scripting`) or cite a taxonomy.
 pub fn cwes(run: &SarifRun, result: &SarifResult, rule: Option<&SarifRule>) -> Vec<u32> {
     fn number_in(tag: &str) -> Option<u32> {

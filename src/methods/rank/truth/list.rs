@@ -30,8 +30,9 @@ pub fn parse(text: &str) -> Result<Vec<AcceptedLine>, Error> {
         })?);
         Ok(())
     };
-    let above = header.as_ref().map_or(usize::MAX, |(index, _)| *index);
-    for (number, line) in (1..).zip(text.lines().take(above)) {
+    let lines_above_header = header.as_ref().map_or(usize::MAX, |(index, _)| *index);
+    for (number, line) in (1..).zip(text.lines().take(lines_above_header)) {
+        // `sep=;` is Excel's line that declares the delimiter.
         let is_title = header.is_some() && parse_location(without_comment(line)).is_none();
         if !is_title && !line.starts_with("sep=") {
             add(number, line)?;
@@ -114,6 +115,7 @@ fn parse_location(text: &str) -> Option<AcceptedLine> {
     let file = parts.join("/");
     // Without these, `a.c 1 400` and the title `Causes 2024` would name files.
     let is_name = split_number(&file).is_none() && (between.contains(':') || file.contains('.'));
+    // The name must parse the same when written back, and hold no sign of a decoding error.
     let is_plain = file == without_comment(file.trim_matches(is_separator))
         && !BULLETS.iter().any(|bullet| file.starts_with(bullet))
         && !file.starts_with("sep=")

@@ -35,7 +35,7 @@ pub enum Error {
 /// One accepted line.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct AcceptedLine {
-    /// A file name, after as many of its folders as were given.
+    /// A path suffix: the file name, with any parent folders that were given.
     pub file: String,
     pub line: u32,
 }
@@ -61,15 +61,15 @@ impl fmt::Display for AcceptedLine {
 
 /// Returns the name and folders of a path, innermost first, with `.` and `..` resolved.
 fn parts_from_end(path: &str) -> impl Iterator<Item = &str> {
-    let mut ups = 0;
+    let mut folders_to_skip = 0;
     path.rsplit(['/', '\\']).filter(move |&part| match part {
         "" | "." => false,
         ".." => {
-            ups += 1;
+            folders_to_skip += 1;
             false
         }
-        _ if ups > 0 => {
-            ups -= 1;
+        _ if folders_to_skip > 0 => {
+            folders_to_skip -= 1;
             false
         }
         _ => true,
@@ -83,7 +83,7 @@ pub(super) fn function_of(line: &SourceLine) -> FunctionKey {
     (line.file.clone(), line.function.clone())
 }
 
-/// The accepted lines of one bug. Ranking any of them finds it.
+/// The accepted lines of one bug, also called its locations. Ranking any of them finds the bug.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct GroundTruth {
     locations: Vec<AcceptedLine>,
@@ -136,7 +136,7 @@ impl GroundTruth {
         &mut self,
         code: impl Iterator<Item = SourceLine>,
     ) -> Vec<AcceptedLine> {
-        // Comparing paths is slow, so each file is judged once.
+        // Comparing paths is slow, so the answer is cached for each file.
         let mut is_named = HashMap::new();
         let code = Vec::from_iter(code.filter(|line| {
             let is_in = |file: &Arc<str>| self.locations.iter().any(|place| place.is_in(file));
